@@ -1,0 +1,84 @@
+package messages
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/dustin/go-humanize"
+)
+
+// The error codes, which are also targets for [errors.Is]. proto/ says what each means.
+const (
+	ErrInvalid      = ErrorCode_ERROR_CODE_INVALID
+	ErrUnauthorized = ErrorCode_ERROR_CODE_UNAUTHORIZED
+	ErrNotFound     = ErrorCode_ERROR_CODE_NOT_FOUND
+	ErrTooLarge     = ErrorCode_ERROR_CODE_TOO_LARGE
+	ErrQueueFull    = ErrorCode_ERROR_CODE_QUEUE_FULL
+	ErrRaised       = ErrorCode_ERROR_CODE_RAISED
+	ErrCrashed      = ErrorCode_ERROR_CODE_CRASHED
+	ErrNoCapacity   = ErrorCode_ERROR_CODE_NO_CAPACITY
+	ErrTimedOut     = ErrorCode_ERROR_CODE_TIMED_OUT
+	ErrLoadFailed   = ErrorCode_ERROR_CODE_LOAD_FAILED
+	ErrUnavailable  = ErrorCode_ERROR_CODE_UNAVAILABLE
+	ErrCancelled    = ErrorCode_ERROR_CODE_CANCELLED
+	ErrNotStarted   = ErrorCode_ERROR_CODE_NOT_STARTED
+)
+
+func (c ErrorCode) Error() string { return c.Word() }
+
+// Errorf returns an error that can cross the wire.
+func Errorf(code ErrorCode, format string, args ...any) *Error {
+	// A protobuf string must be UTF-8, and file names and output need not be.
+	return &Error{Code: code, Message: strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD")}
+}
+
+// Error returns the message, followed by the traceback if there is one.
+func (e *Error) Error() string {
+	if traceback := e.GetException().GetTraceback(); traceback != "" {
+		return e.GetMessage() + "\n" + strings.TrimRight(traceback, "\n")
+	}
+	return e.GetMessage()
+}
+
+// Unwrap returns the code, so that errors.Is(err, ErrQueueFull) works.
+func (e *Error) Unwrap() error { return e.GetCode() }
+
+// AsError returns err in the form that crosses the wire. An error with no code
+// of its own is a fault in the cluster and not in the request: ErrUnavailable.
+func AsError(err error) *Error {
+	coded, ok := errors.AsType[*Error](err)
+	switch {
+	case !ok:
+		return Errorf(ErrUnavailable, "%s", err.Error())
+	case coded.Exception != nil || error(coded) == err: //nolint:errorlint // Asks whether it is wrapped.
+		return coded
+	default:
+		return Errorf(coded.Code, "%s", err.Error())
+	}
+}
+
+// NotFound says that no function has the name, and suggests a known one that is close.
+func NotFound(name string, known []string) *Error {
+	const mostTypos = 2
+	if len(name) > maxNameLength {
+		return Errorf(ErrNotFound, "no function %q…; a name has at most %d characters", name[:maxNameLength], maxNameLength)
+	}
+	distance := func(other string) int { return levenshtein.ComputeDistance(name, other) }
+	if len(known) > 0 {
+		slices.Sort(known)
+		closest := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
+		if distance(closest) <= min(mostTypos, len(name)/2) {
+			return Errorf(ErrNotFound, "no function %q; did you mean %q?", name, closest)
+		}
+	}
+	return Errorf(ErrNotFound, "no function %q; deploy it first, or list what is deployed with `hotpin status`", name)
+}
+
+// TooLarge says that a payload is over the limit. What names it, such as "the result".
+func TooLarge(what string, size, limit int) *Error {
+	return Errorf(ErrTooLarge, "%s is %s bytes, over the limit of %s; send less, or raise --max-payload",
+		what, humanize.Comma(int64(size)), humanize.IBytes(uint64(limit)))
+}

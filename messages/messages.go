@@ -1,0 +1,100 @@
+// Package messages is hotpin's protocol: the code generated from proto/, and
+// the few rules that every reader and writer of those messages shares.
+package messages
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+)
+
+// Short names for the enums' values.
+const (
+	JSON  = Codec_CODEC_JSON
+	Bytes = Codec_CODEC_BYTES
+
+	Monitor   = Tier_TIER_MONITOR
+	Scheduler = Tier_TIER_SCHEDULER
+	Executor  = Tier_TIER_EXECUTOR
+	Storage   = Tier_TIER_STORAGE
+
+	MemberUp       = MemberState_MEMBER_STATE_UP
+	MemberDraining = MemberState_MEMBER_STATE_DRAINING
+	MemberLeft     = MemberState_MEMBER_STATE_LEFT
+
+	CPU = ThreadKind_THREAD_KIND_CPU
+	GPU = ThreadKind_THREAD_KIND_GPU
+
+	ReplicaStarting = ReplicaState_REPLICA_STATE_STARTING
+	ReplicaReady    = ReplicaState_REPLICA_STATE_READY
+	ReplicaDraining = ReplicaState_REPLICA_STATE_DRAINING
+)
+
+// Word is the tier as people read it, such as "executor".
+func (t Tier) Word() string { return word(t, "TIER_") }
+
+// Word is the state as people read it, such as "up".
+func (s MemberState) Word() string { return word(s, "MEMBER_STATE_") }
+
+// Word is the kind as people read it, such as "gpu".
+func (k ThreadKind) Word() string { return word(k, "THREAD_KIND_") }
+
+// Word is the state as people read it, such as "ready".
+func (s ReplicaState) Word() string { return word(s, "REPLICA_STATE_") }
+
+// Word is the code as people read it, such as "queue_full".
+func (c ErrorCode) Word() string { return word(c, "ERROR_CODE_") }
+
+func word(value interface{ String() string }, prefix string) string {
+	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
+}
+
+// Succeed returns the response that ends request id well.
+func Succeed(id uint64, values ...*Value) *Message {
+	return &Message{Id: id, Values: values, Body: &Message_Response{Response: &GenericResponse{Success: true}}}
+}
+
+// Answer returns the response that ends request id well, with a detail.
+func Answer(id uint64, detail isGenericResponse_Detail) *Message {
+	m := Succeed(id)
+	m.GetResponse().Detail = detail
+	return m
+}
+
+// Respond returns the response that ends request id with err, or well if err is nil.
+func Respond(id uint64, err error) *Message {
+	if err == nil {
+		return Succeed(id)
+	}
+	return &Message{Id: id, Body: &Message_Response{Response: &GenericResponse{Error: AsError(err)}}}
+}
+
+// Err returns the error that a response carries, or nil.
+func (m *Message) Err() error {
+	if err := m.GetResponse().GetError(); err != nil {
+		return err
+	}
+	return nil
+}
+
+// PayloadSize is the size that payload limits apply to.
+func PayloadSize(values []*Value) int {
+	size := 0
+	for _, v := range values {
+		size += len(v.GetData())
+	}
+	return size
+}
+
+// MarshalJSON renders m on one line, with every field present under its name in proto/.
+func MarshalJSON(m proto.Message) ([]byte, error) {
+	loose, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
+	if err != nil {
+		return nil, fmt.Errorf("render JSON: %w", err)
+	}
+	// protojson varies its spacing on purpose; scripts deserve the same bytes each time.
+	return json.Marshal(json.RawMessage(loose))
+}

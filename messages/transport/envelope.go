@@ -1,0 +1,80 @@
+package transport
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+const (
+	// ownFrame is the size from which a value travels outside protobuf, which would copy it.
+	ownFrame = 64 << 10
+	// fullEnvelope is the size at which an envelope takes no more messages.
+	fullEnvelope = 64 << 10
+
+	messagesField = 1 // Of pb.Envelope.
+)
+
+// parcel is one ZeroMQ message in the making: an encoded [pb.Envelope] and the frames that follow it.
+type parcel struct {
+	envelope []byte
+	payloads [][]byte
+}
+
+func (p *parcel) full() bool { return len(p.envelope) >= fullEnvelope || len(p.payloads) > 0 }
+
+func (p *parcel) size() int {
+	size := len(p.envelope)
+	for _, payload := range p.payloads {
+		size += len(payload)
+	}
+	return size
+}
+
+// add appends m, which it does not change. A repeated field is encoded as its
+// elements one after another, so an envelope can grow a message at a time.
+func (p *parcel) add(m *pb.Message) error {
+	payloads := p.payloads
+	if slices.ContainsFunc(m.Values, isLarge) {
+		m = &pb.Message{Id: m.Id, Body: m.Body, Values: slices.Clone(m.Values)}
+		for i, v := range m.Values {
+			if isLarge(v) {
+				payloads = append(payloads, v.Data)
+				m.Values[i] = &pb.Value{Codec: v.Codec, Frame: uint32(len(payloads))}
+			}
+		}
+	}
+	envelope := protowire.AppendTag(p.envelope, messagesField, protowire.BytesType)
+	envelope = protowire.AppendVarint(envelope, uint64(proto.Size(m)))
+	envelope, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(envelope, m)
+	if err != nil {
+		return pb.Errorf(pb.ErrInvalid, "cannot encode the message: %v", err)
+	}
+	p.envelope, p.payloads = envelope, payloads
+	return nil
+}
+
+func isLarge(v *pb.Value) bool { return len(v.GetData()) >= ownFrame }
+
+// unpack returns the messages in frames, with each value's data in place.
+func unpack(frames [][]byte) ([]*pb.Message, error) {
+	var envelope pb.Envelope
+	if err := proto.Unmarshal(frames[0], &envelope); err != nil {
+		return nil, fmt.Errorf("the first frame is not a hotpin.v1.Envelope: %w", err)
+	}
+	for _, m := range envelope.Messages {
+		for _, v := range m.Values {
+			if int(v.Frame) >= len(frames) {
+				return nil, fmt.Errorf("a value names frame %d, but the last frame is %d", v.Frame, len(frames)-1)
+			}
+			if v.Frame > 0 {
+				v.Data, v.Frame = frames[v.Frame], 0
+			}
+		}
+	}
+	return envelope.Messages, nil
+}

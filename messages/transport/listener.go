@@ -1,0 +1,147 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	zmq "github.com/pebbe/zmq4"
+	"golang.org/x/sys/unix"
+)
+
+// readRound is how many messages are read between looks at connection events,
+// so that a flood from one peer cannot hide another's disconnect.
+const readRound = 1024
+
+// listener accepts peers that have the token.
+type listener struct {
+	endpoint *endpoint
+	handler  Handler
+
+	peers map[string]*Peer // By ROUTER identity.
+	// Connection events name only a descriptor, so each open one is listed
+	// here, with its peer once that has sent something.
+	connections map[int][]*Peer
+	leaving     []*Peer
+}
+
+// Serve takes over a bound TCP socket and serves it until the Network closes.
+// Binding is left to the caller, so that a port can outlive the process that serves it.
+func (n *Network) Serve(bound *net.TCPListener, handler Handler) error {
+	if err := n.guard(); err != nil {
+		return fmt.Errorf("start the token check: %w", err)
+	}
+	address := Address(bound)
+	fd, err := detach(bound)
+	if err != nil {
+		return fmt.Errorf("serve %s: %w", address, err)
+	}
+	e, err := n.open(zmq.ROUTER, zmq.EVENT_ACCEPTED|zmq.EVENT_DISCONNECTED, func(z *zmq.Socket) error {
+		if err := errors.Join(
+			z.SetZapDomain(zapDomain),
+			z.SetPlainServer(1),
+			z.SetRouterMandatory(1), // Otherwise a full queue drops messages silently.
+			z.SetRouterHandover(true),
+			z.SetUseFd(fd),
+		); err != nil {
+			return err
+		}
+		return z.Bind(address)
+	})
+	if err != nil {
+		_ = unix.Close(fd)
+		return fmt.Errorf("serve %s: %w", address, err)
+	}
+	l := &listener{endpoint: e, handler: handler, peers: map[string]*Peer{}, connections: map[int][]*Peer{}}
+	go e.run(l.drain, l.finish)
+	return nil
+}
+
+// detach closes l and returns a descriptor for its socket that Go does not manage.
+func detach(l *net.TCPListener) (fd int, err error) {
+	conn, err := l.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	control := conn.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) })
+	return fd, errors.Join(control, err, l.Close())
+}
+
+func (l *listener) drain() {
+	for more := true; more && !l.endpoint.stopped.Load(); {
+		if l.endpoint.hasEvents.Swap(false) {
+			l.readEvents()
+		}
+		for i := 0; more && i < readRound; i++ {
+			more = l.readMessage()
+		}
+		for _, p := range l.leaving {
+			delete(l.peers, string(p.identity))
+			p.disconnect(l.handler)
+		}
+		l.leaving = nil
+	}
+}
+
+func (l *listener) readEvents() {
+	l.endpoint.readEvents(func(event zmq.Event, fd int) {
+		if event == zmq.EVENT_ACCEPTED {
+			l.connections[fd] = nil
+			return
+		}
+		l.leaving = append(l.leaving, l.connections[fd]...)
+		delete(l.connections, fd)
+	})
+}
+
+// readMessage handles one ZeroMQ message, and reports whether there was one.
+func (l *listener) readMessage() bool {
+	var (
+		from   *Peer
+		frames [][]byte
+	)
+	err := l.endpoint.use(func(z *zmq.Socket) error {
+		identity, err := z.RecvBytes(zmq.DONTWAIT)
+		if err != nil {
+			return err
+		}
+		if from = l.peers[string(identity)]; from != nil {
+			frames, err = z.RecvMessageBytes(zmq.DONTWAIT)
+			return err
+		}
+		var properties map[string]string
+		frames, properties, err = z.RecvMessageBytesWithMetadata(zmq.DONTWAIT, "__fd")
+		fd, _ := strconv.Atoi(properties["__fd"])
+		from = l.admit(identity, fd)
+		return err
+	})
+	if err != nil {
+		return false
+	}
+	from.deliver(frames, l.handler)
+	return true
+}
+
+func (l *listener) admit(identity []byte, fd int) *Peer {
+	// The descriptor may be a reused one. The disconnect of its last owner was
+	// announced before it was closed, so reading the events now settles that.
+	l.readEvents()
+	p := newPeer(l.endpoint, identity)
+	l.peers[string(identity)] = p
+	if sharers, open := l.connections[fd]; open {
+		l.connections[fd] = append(sharers, p)
+	} else {
+		l.leaving = append(l.leaving, p)
+	}
+	return p
+}
+
+func (l *listener) finish() time.Duration {
+	for _, p := range l.peers {
+		p.flush()
+		p.disconnect(l.handler)
+	}
+	return closeLinger
+}

@@ -1,0 +1,144 @@
+package transport
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// Peer is the other end of one connection.
+type Peer struct {
+	outbox
+	done chan struct{}
+
+	lastID  atomic.Uint64
+	mu      sync.Mutex
+	awaited map[uint64]chan *pb.Message // Nil once the peer is lost.
+}
+
+func newPeer(e *endpoint, identity []byte) *Peer {
+	return &Peer{
+		outbox:  outbox{endpoint: e, identity: identity},
+		done:    make(chan struct{}),
+		awaited: map[uint64]chan *pb.Message{},
+	}
+}
+
+// Send queues m, whose values must not change afterwards. If the connection is
+// lost first, m is dropped: the handler's Disconnect is the news of that.
+func (p *Peer) Send(m *pb.Message) {
+	if err := p.post(m); err != nil {
+		p.endpoint.network.log.WithError(err).Error("message not sent")
+	}
+}
+
+// Request sets m's id, sends it, and waits for the response. A response that
+// carries an error is returned as that error.
+func (p *Peer) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	m.Id = p.lastID.Add(1)
+	answer := make(chan *pb.Message, 1)
+	if !p.await(m.Id, answer) {
+		return nil, pb.Errorf(pb.ErrUnavailable, "the connection was lost before the request was sent; a retry is safe")
+	}
+	if err := p.post(m); err != nil {
+		p.claim(m.Id)
+		return nil, err
+	}
+	select {
+	case response, ok := <-answer:
+		if !ok {
+			return nil, pb.Errorf(pb.ErrUnavailable, "the connection was lost before the answer came; the request may or may not have been carried out")
+		}
+		if err := response.Err(); err != nil {
+			return nil, err
+		}
+		return response, nil
+	case <-ctx.Done():
+		p.claim(m.Id)
+		return nil, context.Cause(ctx)
+	}
+}
+
+// Done is closed when the connection is lost.
+func (p *Peer) Done() <-chan struct{} { return p.done }
+
+// Lost reports whether the connection is lost.
+func (p *Peer) Lost() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Close starts to end a connection made by [Network.Dial]. It does not wait, so a handler may call it.
+func (p *Peer) Close() {
+	if p.identity == nil {
+		p.endpoint.stop()
+	}
+}
+
+func (p *Peer) await(id uint64, answer chan *pb.Message) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.awaited == nil {
+		return false
+	}
+	p.awaited[id] = answer
+	return true
+}
+
+// claim ends the wait for a response, and returns where it was to go, if anywhere.
+func (p *Peer) claim(id uint64) chan *pb.Message {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	answer := p.awaited[id]
+	delete(p.awaited, id)
+	return answer
+}
+
+func (p *Peer) deliver(frames [][]byte, handler Handler) {
+	messages, err := unpack(frames)
+	if err != nil {
+		p.Send(pb.Respond(0, pb.Errorf(pb.ErrInvalid, "%v", err)))
+		return
+	}
+	for _, m := range messages {
+		if m.GetResponse() != nil {
+			if answer := p.claim(m.Id); answer != nil {
+				answer <- m
+				continue
+			}
+		}
+		if handler.Message != nil {
+			handler.Message(p, m)
+		}
+	}
+}
+
+func (p *Peer) disconnect(handler Handler) {
+	p.discard()
+	close(p.done)
+	p.mu.Lock()
+	awaited := p.awaited
+	p.awaited = nil
+	p.mu.Unlock()
+	for _, answer := range awaited {
+		close(answer)
+	}
+	if handler.Disconnect != nil {
+		handler.Disconnect(p)
+	}
+}
+
+// Refuse answers a request that the receiver's tier does not serve. Notices and
+// stray responses get no answer, so two peers never refuse each other for ever.
+func (p *Peer) Refuse(m *pb.Message, tier pb.Tier) {
+	if m.Id != 0 && m.GetResponse() == nil {
+		p.Send(pb.Respond(m.Id, pb.Errorf(pb.ErrInvalid,
+			"this %s does not serve that request; clients connect to a scheduler, and members join the monitor", tier.Word())))
+	}
+}

@@ -1,0 +1,52 @@
+package transport
+
+import (
+	"crypto/subtle"
+
+	zmq "github.com/pebbe/zmq4"
+)
+
+const (
+	zapAddress = "inproc://zeromq.zap.01" // Fixed by ZeroMQ RFC 27.
+	zapDomain  = "hotpin"
+	// The user name is not checked, but ZeroMQ picks PLAIN only if there is one.
+	plainUser      = "hotpin"
+	maxTokenLength = 255 // PLAIN's limit on a password.
+)
+
+// guard starts the handler that ZeroMQ asks about each incoming handshake. The
+// binding's own handler is not used, because it admits unknown users.
+func (n *Network) guard() (err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.endpoints == nil {
+		return errClosed
+	}
+	if n.zap != nil {
+		return nil
+	}
+	n.zap, err = newSocket(n.zmq, zmq.REP, func(z *zmq.Socket) error { return z.Bind(zapAddress) })
+	if err != nil {
+		return err
+	}
+	n.running.Go(func() {
+		defer n.zap.close(0)
+		n.zap.watch(func() {
+			for request := n.zap.receive(); request != nil; request = n.zap.receive() {
+				_ = n.zap.send(n.verdict(request)...) // Unanswered, the handshake fails.
+			}
+		})
+	})
+	return nil
+}
+
+// verdict answers a request of version, id, domain, address, identity, mechanism and credentials.
+func (n *Network) verdict(request [][]byte) [][]byte {
+	status, text := "400", "wrong token"
+	if len(request) == 8 && string(request[5]) == "PLAIN" && subtle.ConstantTimeCompare(request[7], []byte(n.token)) == 1 {
+		status, text = "200", "OK"
+	} else {
+		n.log.WithField("address", string(request[3])).Warn("connection refused: wrong token")
+	}
+	return [][]byte{request[0], request[1], []byte(status), []byte(text), nil, nil}
+}
