@@ -563,8 +563,9 @@ type ReplicaStatus struct {
 	RunTime     *durationpb.Duration `protobuf:"bytes,11,opt,name=run_time,json=runTime,proto3" json:"run_time,omitempty"`
 	// Time since that was spent in calls, ended or not.
 	Busy *durationpb.Duration `protobuf:"bytes,12,opt,name=busy,proto3" json:"busy,omitempty"`
-	// Time since that was spent on a CPU or waiting for one.
+	// Time since that was spent on a CPU, and waiting for one.
 	Cpu           *durationpb.Duration `protobuf:"bytes,13,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	CpuWait       *durationpb.Duration `protobuf:"bytes,14,opt,name=cpu_wait,json=cpuWait,proto3" json:"cpu_wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -686,6 +687,13 @@ func (x *ReplicaStatus) GetBusy() *durationpb.Duration {
 func (x *ReplicaStatus) GetCpu() *durationpb.Duration {
 	if x != nil {
 		return x.Cpu
+	}
+	return nil
+}
+
+func (x *ReplicaStatus) GetCpuWait() *durationpb.Duration {
+	if x != nil {
+		return x.CpuWait
 	}
 	return nil
 }
@@ -1257,7 +1265,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12\x16\n" +
 	"\x06device\x18\x03 \x01(\tR\x06device\x12 \n" +
 	"\vutilization\x18\x04 \x01(\x01R\vutilization\x122\n" +
-	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\"\xe2\x03\n" +
+	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\"\x98\x04\n" +
 	"\rReplicaStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -1272,7 +1280,8 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	" \x01(\x04R\vcompletions\x124\n" +
 	"\brun_time\x18\v \x01(\v2\x19.google.protobuf.DurationR\arunTime\x12-\n" +
 	"\x04busy\x18\f \x01(\v2\x19.google.protobuf.DurationR\x04busy\x12+\n" +
-	"\x03cpu\x18\r \x01(\v2\x19.google.protobuf.DurationR\x03cpu\"\xa6\x01\n" +
+	"\x03cpu\x18\r \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x124\n" +
+	"\bcpu_wait\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\acpuWait\"\xa6\x01\n" +
 	"\x06Demand\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\barrivals\x18\x02 \x01(\x04R\barrivals\x12\x16\n" +
@@ -1381,19 +1390,20 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	18, // 11: hotpin.v1.ReplicaStatus.run_time:type_name -> google.protobuf.Duration
 	18, // 12: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
 	18, // 13: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
-	19, // 14: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
-	20, // 15: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
-	14, // 16: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
-	20, // 17: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
-	15, // 18: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
-	21, // 19: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
-	4,  // 20: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
-	4,  // 21: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	18, // 14: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
+	19, // 15: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
+	20, // 16: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
+	14, // 17: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
+	20, // 18: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
+	15, // 19: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
+	21, // 20: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
+	4,  // 21: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
+	4,  // 22: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }

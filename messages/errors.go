@@ -43,6 +43,12 @@ func (e *Error) Error() string {
 	return e.GetMessage()
 }
 
+// Headline is the first line of the message.
+func (e *Error) Headline() string {
+	line, _, _ := strings.Cut(e.GetMessage(), "\n")
+	return line
+}
+
 // Unwrap returns the code, so that errors.Is(err, ErrQueueFull) works.
 func (e *Error) Unwrap() error { return e.GetCode() }
 

@@ -698,9 +698,11 @@ func (x *GetLogs) GetAfter() uint64 {
 
 // LogPage is a function's recent output, oldest first.
 type LogPage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Lines         []*LogLine             `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
-	Cursor        uint64                 `protobuf:"varint,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Lines  []*LogLine             `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
+	Cursor uint64                 `protobuf:"varint,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// The highest version of the function so far, loaded or not.
+	LastVersion   uint32 `protobuf:"varint,3,opt,name=last_version,json=lastVersion,proto3" json:"last_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -745,6 +747,13 @@ func (x *LogPage) GetLines() []*LogLine {
 func (x *LogPage) GetCursor() uint64 {
 	if x != nil {
 		return x.Cursor
+	}
+	return 0
+}
+
+func (x *LogPage) GetLastVersion() uint32 {
+	if x != nil {
+		return x.LastVersion
 	}
 	return 0
 }
@@ -876,10 +885,11 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\backed_by\x18\x06 \x03(\tR\aackedBy\";\n" +
 	"\aGetLogs\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x14\n" +
-	"\x05after\x18\x02 \x01(\x04R\x05after\"K\n" +
+	"\x05after\x18\x02 \x01(\x04R\x05after\"n\n" +
 	"\aLogPage\x12(\n" +
 	"\x05lines\x18\x01 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x04R\x06cursor\"\x93\x01\n" +
+	"\x06cursor\x18\x02 \x01(\x04R\x06cursor\x12!\n" +
+	"\flast_version\x18\x03 \x01(\rR\vlastVersion\"\x93\x01\n" +
 	"\aLogLine\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x16\n" +

@@ -1,0 +1,116 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/hotpin/hotpin/internal/bundle"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
+	"github.com/hotpin/hotpin/python"
+)
+
+// unusedKept is how many bundles stay unpacked with no replica, for a quick wake from zero.
+const unusedKept = 32
+
+// cache holds the files that workers run: the worker itself, and unpacked bundles.
+type cache struct {
+	dir        string
+	workerFile string
+	storage    *transport.Remote
+
+	mu      sync.Mutex
+	bundles map[string]*cachedBundle
+	unused  []string // Least recently used first.
+}
+
+type cachedBundle struct {
+	users     int
+	unpacking chan struct{} // A lock that a context can give up on. It guards dir.
+	dir       string        // Empty until it is unpacked.
+}
+
+// openCache empties its folders in dir, since an earlier executor may have died while it unpacked.
+func openCache(dir string, storage *transport.Remote) (*cache, error) {
+	dir, err := filepath.Abs(dir)
+	c := &cache{
+		dir:        filepath.Join(dir, "bundles"),
+		workerFile: filepath.Join(dir, "hotpin_worker.py"),
+		storage:    storage,
+		bundles:    map[string]*cachedBundle{},
+	}
+	err = errors.Join(err, os.RemoveAll(c.dir), os.MkdirAll(c.dir, 0o700), os.WriteFile(c.workerFile, python.Worker, 0o600))
+	if err != nil {
+		return nil, fmt.Errorf("prepare the executor's cache: %w", err)
+	}
+	return c, nil
+}
+
+// get returns the folder of a bundle, which stays until release is called.
+func (c *cache) get(ctx context.Context, digest string) (dir string, release func(), err error) {
+	b := c.use(digest)
+	release = func() { c.release(digest) }
+	select {
+	case b.unpacking <- struct{}{}:
+		if b.dir == "" {
+			b.dir, err = c.unpack(ctx, digest)
+		}
+		dir = b.dir
+		<-b.unpacking
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		release()
+	}
+	return dir, release, err
+}
+
+func (c *cache) unpack(ctx context.Context, digest string) (string, error) {
+	response, err := c.storage.Request(ctx, &pb.Message{Body: &pb.Message_GetBundle{GetBundle: &pb.GetBundle{Digest: digest}}})
+	if errors.Is(err, pb.ErrNotFound) || (err == nil && (len(response.Values) != 1 || bundle.Digest(response.Values[0].Data) != digest)) {
+		return "", pb.Errorf(pb.ErrLoadFailed, "the function's bundle is missing from storage or damaged; deploy it again")
+	} else if err != nil {
+		return "", fmt.Errorf("fetch the bundle: %w", err)
+	}
+	dir, err := os.MkdirTemp(c.dir, "")
+	if err == nil {
+		err = bundle.Unpack(response.Values[0].Data, dir)
+	}
+	if err != nil {
+		return "", pb.Errorf(pb.ErrLoadFailed, "%v", errors.Join(err, os.RemoveAll(dir)))
+	}
+	return dir, nil
+}
+
+func (c *cache) use(digest string) *cachedBundle {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := c.bundles[digest]
+	if b == nil {
+		b = &cachedBundle{unpacking: make(chan struct{}, 1)}
+		c.bundles[digest] = b
+	}
+	b.users++
+	c.unused = slices.DeleteFunc(c.unused, func(unused string) bool { return unused == digest })
+	return b
+}
+
+func (c *cache) release(digest string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := c.bundles[digest]
+	if b.users--; b.users == 0 {
+		c.unused = append(c.unused, digest)
+	}
+	if len(c.unused) > unusedKept {
+		_ = os.RemoveAll(c.bundles[c.unused[0]].dir) // What stays is removed at the next start.
+		delete(c.bundles, c.unused[0])
+		c.unused = c.unused[1:]
+	}
+}

@@ -1,0 +1,206 @@
+// Package executor is the tier that runs functions. It owns a node's threads and
+// their worker processes, and is the authority on what is pinned there.
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/reaper"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
+)
+
+// Config is an executor's settings.
+type Config struct {
+	member.Config
+	// Threads is the number of CPU threads.
+	Threads int
+	// GPUs are the devices, each of which gets a thread of its own.
+	GPUs []string
+	// CPUs is how many the node may use.
+	CPUs int
+	// CacheDir is where bundles are unpacked. It is this executor's alone.
+	CacheDir   string
+	MaxPayload int
+}
+
+type executor struct {
+	Config
+	link     *member.Link
+	children *reaper.Reaper
+	cache    *cache
+	cpus     cpuMeter
+	lives    sync.WaitGroup // Of replicas, and of the requests that wait for them.
+
+	mu       sync.RWMutex
+	threads  []*thread
+	replicas map[uint64]*replica
+	draining bool
+}
+
+type thread struct {
+	id      uint32
+	kind    pb.ThreadKind
+	device  string
+	replica *replica // Nil when free.
+}
+
+// Run serves until the executor has drained or ctx ends. It leaves no process behind.
+func Run(ctx context.Context, config Config) error {
+	defer config.Network.Close()
+	e := &executor{Config: config, replicas: map[uint64]*replica{}}
+	for range config.Threads {
+		e.threads = append(e.threads, &thread{id: uint32(len(e.threads)), kind: pb.CPU})
+	}
+	for _, device := range config.GPUs {
+		e.threads = append(e.threads, &thread{id: uint32(len(e.threads)), kind: pb.GPU, device: device})
+	}
+	e.link = member.NewLink(config.Config, config.Identity(pb.Executor), member.Tier{
+		Report: e.report,
+		Handle: func(monitor *transport.Peer, m *pb.Message) { e.handleControl(ctx, monitor, m) },
+	})
+
+	var err error
+	if e.cache, err = openCache(config.CacheDir, e.link.Storage); err != nil {
+		return err
+	}
+	if e.children, err = reaper.New(); err != nil {
+		return err
+	}
+	defer e.children.Close()
+	if err := config.Network.Serve(config.Listener, transport.Handler{Message: e.handleCalls, Disconnect: e.senderLost}); err != nil {
+		return err
+	}
+	return e.link.Run(ctx, e.drain)
+}
+
+func (e *executor) handleControl(ctx context.Context, monitor *transport.Peer, m *pb.Message) {
+	// The monitor acts on reports, so each answer follows one that shows its effect.
+	acknowledge := func(err error) {
+		e.link.Report()
+		monitor.Send(pb.Respond(m.Id, err))
+	}
+	switch body := m.Body.(type) {
+	case *pb.Message_Pin:
+		if err := e.pin(ctx, body.Pin, acknowledge); err != nil {
+			acknowledge(err)
+		}
+	case *pb.Message_Unpin:
+		if !e.unpin(body.Unpin.Replica, acknowledge) {
+			acknowledge(nil)
+		}
+	}
+}
+
+// pin takes the thread and starts the replica's life, unless it refuses.
+func (e *executor) pin(ctx context.Context, pin *pb.PinFunction, loaded func(error)) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	t, err := e.freeThread(pin)
+	if err != nil {
+		return pb.Errorf(pb.ErrNoCapacity, "%s refused the pin: %v", e.Name, err)
+	}
+	r := newReplica(pin.Replica, pin.Function, t, e.link.ReportSoon)
+	t.replica, e.replicas[r.id] = r, r
+	e.lives.Go(func() { e.live(ctx, r, loaded) })
+	return nil
+}
+
+func (e *executor) freeThread(pin *pb.PinFunction) (*thread, error) {
+	if e.draining {
+		return nil, errors.New("it is draining")
+	}
+	if int(pin.Thread) >= len(e.threads) {
+		return nil, fmt.Errorf("it has no thread %d", pin.Thread)
+	}
+	t := e.threads[pin.Thread]
+	if t.replica != nil {
+		return nil, fmt.Errorf("thread %d holds %s", t.id, t.replica.function.Name)
+	}
+	if kind := pin.GetFunction().GetOptions().ThreadKind(); kind != t.kind {
+		return nil, fmt.Errorf("thread %d is not a %s thread", t.id, kind.Word())
+	}
+	return t, nil
+}
+
+// unpin retires a replica and calls gone when its thread is free. It reports
+// false if there is no such replica.
+func (e *executor) unpin(id uint64, gone func(error)) bool {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	r := e.replicas[id]
+	if r == nil {
+		return false
+	}
+	r.retire()
+	e.lives.Go(func() {
+		<-r.gone
+		gone(nil)
+	})
+	return true
+}
+
+// free gives back the thread of a replica whose processes are gone.
+func (e *executor) free(r *replica) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	r.thread.replica = nil
+	delete(e.replicas, r.id)
+	close(r.gone)
+}
+
+// drain retires every replica and waits for them. They are killed if Run's context ends.
+func (e *executor) drain() {
+	e.mu.Lock()
+	e.draining = true
+	e.mu.Unlock()
+	for _, r := range e.pinned() {
+		r.retireWithNode()
+	}
+	e.lives.Wait()
+}
+
+func (e *executor) pinned() (replicas []*replica) {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	for _, t := range e.threads {
+		if t.replica != nil {
+			replicas = append(replicas, t.replica)
+		}
+	}
+	return replicas
+}
+
+func (e *executor) replica(id uint64) *replica {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	return e.replicas[id]
+}
+
+func (e *executor) handleCalls(sender *transport.Peer, m *pb.Message) {
+	switch body := m.Body.(type) {
+	case *pb.Message_Call:
+		if r := e.replica(body.Call.Replica); r == nil || !r.submit(sender, m) {
+			if r == nil {
+				sender.Send(closedCredit(body.Call.Replica))
+			}
+			sender.Send(pb.Respond(m.Id, errNotStarted))
+		}
+	case *pb.Message_Want:
+		if r := e.replica(body.Want.Replica); r == nil || !r.want(sender, body.Want.Backlog) {
+			sender.Send(closedCredit(body.Want.Replica))
+		}
+	default:
+		sender.Refuse(m, pb.Executor)
+	}
+}
+
+func (e *executor) senderLost(sender *transport.Peer) {
+	for _, r := range e.pinned() {
+		r.senderLost(sender)
+	}
+}

@@ -1,0 +1,118 @@
+package worker
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+	"unicode/utf8"
+)
+
+const (
+	maxLine  = 8 << 10 // A longer line is split.
+	lastKept = 10      // Lines, for the error of a crash.
+	// An unfinished line, such as "Loading…", is passed on after this long.
+	unfinishedWait = 200 * time.Millisecond
+	// A pipe holds no more than this, so one read empties it.
+	pipeCapacity = 64 << 10
+)
+
+// output reads a worker's standard output and standard error as fast as they
+// are written, so that printing never blocks a function.
+type output struct {
+	pipe    *os.File
+	raw     syscall.RawConn
+	emit    func([]string)
+	reading sync.WaitGroup
+
+	mu         sync.Mutex
+	buffer     []byte
+	unfinished []byte
+	finish     *time.Timer
+	last       []string
+}
+
+// newOutput returns an output and the end of its pipe that the worker writes to.
+func newOutput(emit func([]string)) (*output, *os.File, error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, nil, fmt.Errorf("make a worker's output pipe: %w", err)
+	}
+	o := &output{pipe: r, emit: emit, buffer: make([]byte, pipeCapacity)}
+	o.raw, _ = r.SyscallConn() // Fails only for nil.
+	o.reading.Go(func() {
+		// Each pass reads once, so that close can get in between the reads of an endless writer.
+		for open := true; open; {
+			err := o.raw.Read(func(fd uintptr) bool {
+				n := o.read(fd, false)
+				open = n != 0
+				return n >= 0
+			})
+			open = open && err == nil
+		}
+	})
+	return o, w, nil
+}
+
+// read passes on the whole lines in the pipe, or with all set everything. It
+// returns how many bytes there were: 0 at the pipe's end, and -1 for none yet.
+func (o *output) read(fd uintptr, all bool) int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	n, _ := syscall.Read(int(fd), o.buffer)
+	var lines []string
+	lines, o.unfinished = splitLines(append(o.unfinished, o.buffer[:max(n, 0)]...), all)
+	if len(lines) > 0 {
+		o.last = append(o.last, lines[max(0, len(lines)-lastKept):]...)
+		o.last = o.last[max(0, len(o.last)-lastKept):]
+		o.emit(lines)
+	}
+	if o.finish != nil && (len(lines) > 0 || all) {
+		o.finish.Stop()
+		o.finish = nil
+	}
+	if o.finish == nil && len(o.unfinished) > 0 {
+		o.finish = time.AfterFunc(unfinishedWait, func() { o.sync() })
+	}
+	return n
+}
+
+// sync passes on everything written so far, and returns the last lines.
+func (o *output) sync() []string {
+	_ = o.raw.Control(func(fd uintptr) { o.read(fd, true) })
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Clone(o.last)
+}
+
+func (o *output) close() {
+	o.sync()
+	closeAll(o.pipe)
+	o.reading.Wait()
+}
+
+// splitLines returns the lines in text, as UTF-8, and the unfinished rest, which
+// with all set is a line too. Of a line that a progress bar has redrawn with
+// carriage returns, it keeps the last drawing.
+func splitLines(text []byte, all bool) (lines []string, rest []byte) {
+	for len(text) > 0 {
+		line, after, ended := bytes.Cut(text, []byte("\n"))
+		if len(line) > maxLine {
+			cut := maxLine
+			for cut > maxLine-utf8.UTFMax && !utf8.RuneStart(text[cut]) {
+				cut--
+			}
+			line, after = text[:cut], text[cut:]
+		} else if !ended && !all {
+			break
+		}
+		line = bytes.TrimRight(line, "\r")
+		line = line[bytes.LastIndexByte(line, '\r')+1:]
+		lines, text = append(lines, strings.ToValidUTF8(string(line), "\uFFFD")), after
+	}
+	return lines, bytes.Clone(text)
+}

@@ -1,0 +1,131 @@
+// Package worker runs one replica's process and speaks to it.
+//
+// One goroutine calls [Worker.Receive] until it fails and then [Worker.Close].
+// The other methods never block and are safe from any goroutine.
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/hotpin/hotpin/internal/reaper"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// Spec says what to run.
+type Spec struct {
+	// Command is the program, with its folder and environment.
+	Command *exec.Cmd
+	// MaxResult is the largest result that is passed on.
+	MaxResult int
+	// Output gets the lines that the process prints. It must not block.
+	Output func(lines []string)
+}
+
+// Worker is a running process.
+type Worker struct {
+	process   *reaper.Child
+	sockets   *sockets
+	output    *output
+	maxResult int
+	incoming  []byte // Receive's buffer.
+	watching  sync.WaitGroup
+
+	mu       sync.Mutex
+	outgoing []byte
+	large    map[uint64][]*pb.Value // Arguments that the worker has yet to fetch.
+}
+
+// Start starts the process, which then loads its code. Its first reply says how that went.
+func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
+	sockets, err := newSockets()
+	if err != nil {
+		return nil, err
+	}
+	output, pipe, err := newOutput(spec.Output)
+	if err != nil {
+		sockets.close()
+		return nil, err
+	}
+	cmd := spec.Command
+	cmd.Stdout, cmd.Stderr = pipe, pipe
+	cmd.ExtraFiles = []*os.File{sockets.workerPackets, sockets.workerBulk}
+	process, err := children.Start(cmd, syscall.SIGKILL)
+	_ = pipe.Close()
+	if err != nil {
+		sockets.close()
+		output.close()
+		return nil, err
+	}
+	w := &Worker{
+		process:   process,
+		sockets:   sockets,
+		output:    output,
+		maxResult: spec.MaxResult,
+		incoming:  make([]byte, headerSize+maxInline),
+		large:     map[uint64][]*pb.Value{},
+	}
+	w.watching.Go(func() {
+		<-process.Done()
+		sockets.hangUp() // Our copies of the worker's ends hide its exit from Receive.
+	})
+	return w, nil
+}
+
+// Pid is the process's id.
+func (w *Worker) Pid() int { return w.process.Pid }
+
+// Stop asks the process to exit once it has answered the calls that it holds.
+func (w *Worker) Stop() { _ = w.sockets.packets.CloseWrite() }
+
+// Kill ends the process now.
+func (w *Worker) Kill() { w.process.Signal(syscall.SIGKILL) }
+
+// Wait waits for the process to exit, and says how it did, such as "exited with code 3".
+func (w *Worker) Wait() error {
+	if err := w.process.Wait(); err != nil {
+		return err
+	}
+	return errors.New("exited with code 0")
+}
+
+// LastOutput passes on all that the process has printed so far, and returns its last lines.
+func (w *Worker) LastOutput() []string { return w.output.sync() }
+
+// CPUTime is a process's use of CPUs so far.
+type CPUTime struct {
+	// Running includes its threads, and the children that it has waited for.
+	Running time.Duration
+	// Waiting is how long its main thread was ready to run and had no CPU.
+	Waiting time.Duration
+}
+
+// CPUTime measures the process.
+func (w *Worker) CPUTime() (CPUTime, error) {
+	process, err := procfs.NewProc(w.Pid())
+	if err != nil {
+		return CPUTime{}, fmt.Errorf("read the worker's CPU time: %w", err)
+	}
+	stat, err := process.Stat()
+	if err != nil {
+		return CPUTime{}, fmt.Errorf("read the worker's CPU time: %w", err)
+	}
+	const tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs.
+	ticks := time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
+	main, _ := process.Schedstat() // Exact, but only of the main thread, and zero on some kernels.
+	return CPUTime{Running: max(ticks, time.Duration(main.RunningNanoseconds)), Waiting: time.Duration(main.WaitingNanoseconds)}, nil
+}
+
+// Close releases the sockets of a process that has exited.
+func (w *Worker) Close() {
+	w.watching.Wait()
+	w.sockets.close()
+	w.output.close()
+}

@@ -1,0 +1,129 @@
+package dispatch
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// function is a queue and the replicas that serve it.
+type function struct {
+	*pb.Function
+	replicas []*replica // Oldest first.
+	failure  *pb.Error  // While set, calls end with it.
+	queue    []*call    // Oldest first.
+	running  int
+
+	arrivals uint64 // Since the last Demand.
+	watch    *time.Timer
+	outcomes map[pb.ErrorCode]uint64
+	retries  uint64
+}
+
+// Update applies the monitor's routes.
+func (d *Dispatcher) Update(routes *pb.Routes) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	deleted := routes.Deleted
+	if routes.Complete {
+		unlisted := maps.Clone(d.functions)
+		for _, route := range routes.Routes {
+			delete(unlisted, route.GetFunction().GetName())
+		}
+		deleted = slices.Collect(maps.Keys(unlisted))
+	}
+	for _, name := range deleted {
+		if f := d.functions[name]; f != nil {
+			d.route(f, nil, pb.Errorf(pb.ErrNotFound, "%s was deleted before this call could run", name))
+			delete(d.functions, name)
+		}
+	}
+	for _, route := range routes.Routes {
+		f := d.functions[route.GetFunction().GetName()]
+		if f == nil {
+			f = &function{outcomes: map[pb.ErrorCode]uint64{}}
+			d.functions[route.GetFunction().GetName()] = f
+		}
+		f.Function = route.Function
+		d.route(f, route.Replicas, route.Error)
+	}
+}
+
+func (d *Dispatcher) route(f *function, addresses []*pb.ReplicaAddress, failure *pb.Error) {
+	before := f.replicas
+	for _, r := range before {
+		r.routed = false
+	}
+	f.replicas, f.failure = nil, failure
+	for _, address := range addresses {
+		r := d.replicas[address.Id]
+		if r == nil {
+			r = &replica{id: address.Id}
+			d.replicas[r.id] = r
+		}
+		if executor := address.GetExecutor().GetIncarnation(); r.executor != executor {
+			r.executor = executor
+			r.dropCredit()
+		}
+		r.function, r.routed = f, true
+		f.replicas = append(f.replicas, r)
+	}
+	for _, r := range before {
+		d.forgetIfDone(r)
+	}
+	if failure != nil {
+		d.failQueued(f, failure, everyCall)
+	}
+	d.pump(f)
+}
+
+// Uses reports whether any route leads to an executor.
+func (d *Dispatcher) Uses(executor uint64) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, r := range d.replicas {
+		if r.routed && r.executor == executor {
+			return true
+		}
+	}
+	return false
+}
+
+// Connect lets calls flow to an executor, named by its incarnation.
+func (d *Dispatcher) Connect(executor uint64, link Peer) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.links[executor] = link
+	d.pumpAll()
+}
+
+// Disconnect ends a link. Any of its unanswered calls may have started, so each
+// spends a retry; cause completes the error of one that has none left.
+func (d *Dispatcher) Disconnect(executor uint64, cause string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	link := d.links[executor]
+	delete(d.links, executor)
+	for _, r := range d.replicas {
+		if r.executor == executor {
+			r.dropCredit()
+		}
+	}
+	for id, c := range d.running {
+		if c.link == link {
+			d.endAttempt(id, c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s", cause)))
+		}
+	}
+	d.pumpAll()
+}
+
+// dropCredit forgets what was granted or asked for: credit belongs to a connection.
+func (r *replica) dropCredit() { r.window, r.asked, r.heard = 0, false, false }
+
+func (d *Dispatcher) pumpAll() {
+	for _, f := range d.functions {
+		d.pump(f)
+	}
+}

@@ -1,0 +1,174 @@
+// Package reaper starts child processes and sees that nothing outlives them.
+//
+// The process becomes a subreaper, so a descendant whose parent dies becomes
+// its child and not init's, however it was detached. [Reaper.KillOrphans] then
+// finds every one. A process may have one Reaper, and must start all its
+// children through it, because it waits for any child that exits.
+package reaper
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// Reaper owns the process's children.
+type Reaper struct {
+	exits   chan os.Signal
+	reaping sync.WaitGroup
+
+	// Held while reaping and while signalling, so that a pid is never reused in between.
+	mu       sync.Mutex
+	children map[int]*Child
+}
+
+// Child is a process that a Reaper started.
+type Child struct {
+	Pid int
+
+	reaper *Reaper
+	mark   string // In its environment, which its descendants inherit.
+	done   chan struct{}
+	status syscall.WaitStatus
+}
+
+// New makes this process a subreaper. The caller must Close the result.
+func New() (*Reaper, error) {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return nil, fmt.Errorf("become a subreaper: %w", err)
+	}
+	r := &Reaper{exits: make(chan os.Signal, 1), children: map[int]*Child{}}
+	signal.Notify(r.exits, syscall.SIGCHLD)
+	r.reaping.Go(func() {
+		for range r.exits {
+			r.reap()
+		}
+	})
+	return r, nil
+}
+
+// Close stops waiting for children.
+func (r *Reaper) Close() {
+	signal.Stop(r.exits)
+	close(r.exits)
+	r.reaping.Wait()
+}
+
+// Start runs cmd in a session of its own. It gets orphaned if this process
+// dies. Its standard streams must be files, because cmd.Wait is never called.
+func (r *Reaper) Start(cmd *exec.Cmd, orphaned syscall.Signal) (*Child, error) {
+	child := &Child{reaper: r, mark: "HOTPIN_LINEAGE=" + rand.Text(), done: make(chan struct{})}
+	cmd.Env = append(cmd.Environ(), child.mark)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: orphaned}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	child.Pid = cmd.Process.Pid
+	r.children[child.Pid] = child
+	return child, cmd.Process.Release()
+}
+
+func (r *Reaper) reap() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if errors.Is(err, syscall.EINTR) {
+			continue
+		}
+		if pid <= 0 {
+			return
+		}
+		if child := r.children[pid]; child != nil {
+			delete(r.children, pid)
+			child.status = status
+			close(child.done)
+		}
+	}
+}
+
+// KillOrphans kills what is left of the descendants of children that have
+// exited, and returns once they are gone or ctx ends.
+func (r *Reaper) KillOrphans(ctx context.Context) error {
+	// Each round orphans the next generation.
+	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+		if found, err := r.killOrphans(); err != nil || !found {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return fmt.Errorf("some descendants outlived SIGKILL: %w", context.Cause(ctx))
+		}
+	}
+}
+
+func (r *Reaper) killOrphans() (found bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	processes, err := procfs.AllProcs()
+	if err != nil {
+		return false, fmt.Errorf("list processes: %w", err)
+	}
+	for _, p := range processes {
+		if stat, err := p.Stat(); err == nil && stat.PPID == os.Getpid() && !r.hasLiveAncestor(p, stat.Session) {
+			_ = syscall.Kill(p.PID, syscall.SIGKILL) // The next round shows whether it worked.
+			found = true
+		}
+	}
+	return found, nil
+}
+
+// hasLiveAncestor tells a running child, or a daemon that one started, from an
+// orphan. A daemon may change its session or its environment, but rarely both.
+func (r *Reaper) hasLiveAncestor(p procfs.Proc, session int) bool {
+	if r.children[session] != nil {
+		return true
+	}
+	environment, _ := p.Environ()
+	for _, child := range r.children {
+		if slices.Contains(environment, child.mark) {
+			return true
+		}
+	}
+	return false
+}
+
+// Done is closed when the child has exited.
+func (c *Child) Done() <-chan struct{} { return c.done }
+
+// Signal signals the child, unless it has exited.
+func (c *Child) Signal(sig syscall.Signal) {
+	c.reaper.mu.Lock()
+	defer c.reaper.mu.Unlock()
+	if c.reaper.children[c.Pid] == c {
+		_ = syscall.Kill(c.Pid, sig) // It is our unreaped child, so this cannot fail.
+	}
+}
+
+// Wait returns how the child ended: nil for exit code 0, or an error that reads
+// like "was killed by SIGSEGV" or "exited with code 3".
+func (c *Child) Wait() error {
+	<-c.done
+	switch {
+	case c.status.Signaled():
+		return fmt.Errorf("was killed by %s (signal %d)", unix.SignalName(c.status.Signal()), c.status.Signal())
+	case c.status.ExitStatus() != 0:
+		return fmt.Errorf("exited with code %d", c.status.ExitStatus())
+	}
+	return nil
+}

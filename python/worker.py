@@ -1,0 +1,207 @@
+"""One replica of a function: python -u worker.py FILE NAME, in its bundle.
+
+Needs only the standard library of Python 3.9. The executor passes two sockets,
+and executor/worker/protocol.go describes what goes over them. Standard output
+and standard error are the function's own; the protocol never touches them.
+
+Every import here delays each cold start, so what only some workers need is
+imported where it is used.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib.machinery
+import importlib.util
+import json
+import os
+import struct
+import sys
+from time import perf_counter_ns
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+PACKETS, BULK = 3, 4  # File descriptors.
+CALL, READY, RESULT, RAISED, INVALID, FETCH = range(1, 7)
+JSON, BYTES = 1, 2
+
+HEADER = struct.Struct("<HHIQQ")  # kind, attempt, body size, call, run time
+VALUE = struct.Struct("<BI")  # codec, size
+MAX_INLINE = 32 * 1024
+MAX_TEXT = 16 * 1024  # Of an exception's message, and of its traceback.
+
+CO_COROUTINE = 0x80
+
+encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+class UnsendableResult(TypeError):
+    """A function returned something that is neither JSON nor bytes."""
+
+
+def to_json(value: object) -> bytes:
+    # A lone surrogate comes out as the escape that JSON has for it.
+    return encode_json(value).encode("utf-8", "backslashreplace")
+
+
+def encode_result(result: object) -> tuple[int, bytes]:
+    if isinstance(result, (bytes, bytearray, memoryview)):
+        return BYTES, bytes(result)
+    try:
+        return JSON, to_json(result)
+    except (TypeError, ValueError) as error:
+        raise UnsendableResult(
+            f"the function returned a {type(result).__name__} that is not JSON ({error}); "
+            "return bytes, or None, booleans, finite numbers, strings, lists and dicts"
+        ) from None
+
+
+def decode_arguments(body: bytes, offset: int) -> list[object]:
+    arguments: list[object] = []
+    while offset < len(body):
+        codec, size = VALUE.unpack_from(body, offset)
+        offset += VALUE.size + size
+        data = body[offset - size:offset]
+        arguments.append(json.loads(data) if codec == JSON else data)
+    return arguments
+
+
+def send(kind: int, call: int, run_time: int, codec: int, data: bytes) -> None:
+    size = VALUE.size + len(data)
+    header = HEADER.pack(kind, 0, min(size, 0xFFFFFFFF), call, run_time)
+    if size <= MAX_INLINE:
+        os.write(PACKETS, header + VALUE.pack(codec, len(data)) + data)
+        return
+    os.write(PACKETS, header)
+    with open(BULK, "wb", closefd=False) as bulk:
+        bulk.write(VALUE.pack(codec, len(data)))
+        bulk.write(data)
+
+
+def fetch(call: int, size: int) -> bytes:
+    os.write(PACKETS, HEADER.pack(FETCH, 0, 0, call, 0))
+    with open(BULK, "rb", closefd=False) as bulk:
+        return bulk.read(size)
+
+
+def describe(error: BaseException) -> bytes:
+    """Returns an exception's type, message and traceback, without this file's frames."""
+    import traceback
+
+    frames = error.__traceback__
+    while frames and (
+        frames.tb_frame.f_globals is globals() or frames.tb_frame.f_code.co_filename.startswith("<frozen importlib")
+    ):
+        frames = frames.tb_next
+    kind = type(error)
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its message could not be turned into text)"
+    lines = traceback.format_exception(kind, error, frames)
+    return to_json({
+        "type": kind.__qualname__ if kind.__module__ in ("builtins", __name__)
+        else f"{kind.__module__}.{kind.__qualname__}",
+        "message": clip(message),
+        # The bundle's place on this node means nothing to the reader.
+        "traceback": clip("".join(lines).replace(BUNDLE + os.sep, "")),
+    })
+
+
+def clip(text: str) -> str:
+    if len(text) <= MAX_TEXT:
+        return text
+    return f"{text[:MAX_TEXT // 2]}\n[{len(text) - MAX_TEXT} characters left out]\n{text[-MAX_TEXT // 2:]}"
+
+
+def load(file: str, name: str) -> Callable[..., object]:
+    """Imports file and returns what to call: the function, or an instance of the class."""
+    module_name = os.path.splitext(os.path.basename(file))[0]
+    if module_name in sys.modules:  # Such as json.py, which must not replace ours.
+        module_name += "_"
+    loader = importlib.machinery.SourceFileLoader(module_name, os.path.abspath(file))
+    spec = importlib.util.spec_from_file_location(module_name, loader.path, loader=loader)
+    assert spec is not None
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+
+    if not hasattr(module, name):
+        defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
+        raise LookupError(f"{file} has no {name!r}; it defines {', '.join(defined) or 'no function or class'}")
+    target = getattr(module, name)
+    if isinstance(target, type):
+        target = target()
+    if not callable(target):
+        raise TypeError(f"{name} cannot be called; deploy a function, or a class that has a __call__ method")
+    return synchronous(target)
+
+
+def synchronous(target: Callable[..., Any]) -> Callable[..., object]:
+    code = getattr(target, "__code__", None) or getattr(type(target).__call__, "__code__", None)
+    if not (code and code.co_flags & CO_COROUTINE):
+        return target
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    return lambda *arguments: loop.run_until_complete(target(*arguments))
+
+
+def serve(function: Callable[..., object]) -> None:
+    """Answers calls until the executor closes the socket.
+
+    It reads one packet at a time, so whatever is still in the socket has not
+    begun and can be taken back.
+    """
+    while packet := os.read(PACKETS, HEADER.size + MAX_INLINE):
+        _, _, size, call, _ = HEADER.unpack_from(packet)
+        started = perf_counter_ns()
+        try:
+            if size <= MAX_INLINE:
+                arguments = decode_arguments(packet, HEADER.size)
+            else:
+                arguments = decode_arguments(fetch(call, size), 0)
+        except (ValueError, RecursionError) as error:
+            send(INVALID, call, 0, JSON, describe(error))
+            continue
+        try:
+            kind, (codec, data) = RESULT, encode_result(function(*arguments))
+        except BaseException as error:  # Even sys.exit ends only the call.
+            kind, codec, data = RAISED, JSON, describe(error)
+        send(kind, call, perf_counter_ns() - started, codec, data)
+        del arguments, data  # An idle replica should not hold its last payloads.
+
+
+def disown_sockets() -> None:
+    """Keeps a forked child from answering calls, should it return into serve."""
+    if SOCKETS:
+        nothing = os.open(os.devnull, os.O_RDWR)
+        while SOCKETS:
+            os.dup2(nothing, SOCKETS.pop(), inheritable=False)
+        os.close(nothing)
+
+
+BUNDLE = os.getcwd()
+SOCKETS = [PACKETS, BULK]
+
+
+def main() -> None:
+    _, file, name = sys.argv
+    sys.argv = [file]
+    sys.path[0:0] = [os.path.dirname(os.path.abspath(file))]
+    for socket in SOCKETS:
+        os.set_inheritable(socket, False)
+    os.register_at_fork(after_in_child=disown_sockets)
+    faulthandler.enable()
+    try:
+        function = load(file, name)
+    except BaseException as error:
+        send(RAISED, 0, 0, JSON, describe(error))
+        sys.exit(1)
+    os.write(PACKETS, HEADER.pack(READY, 0, 0, 0, 0))
+    serve(function)
+
+
+if __name__ == "__main__":
+    main()
