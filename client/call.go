@@ -1,0 +1,70 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// Result is what a function returned.
+type Result struct {
+	// Codec is [pb.JSON], or [pb.Bytes] if the function returned bytes.
+	Codec pb.Codec
+	Data  []byte
+}
+
+// Decode stores a JSON result in v, as [json.Unmarshal] does.
+func (r Result) Decode(v any) error {
+	if r.Codec != pb.JSON {
+		return errors.New("the result is bytes and not JSON; read its Data")
+	}
+	return json.Unmarshal(r.Data, v)
+}
+
+// Call runs a function and waits for its result. A []byte argument arrives as
+// bytes, and any other as its JSON. If ctx ends first, a call that is still
+// queued is withdrawn, and one that has started runs on unheard.
+func (c *Client) Call(ctx context.Context, function string, args ...any) (Result, error) {
+	values, err := encode(args)
+	if err != nil {
+		return Result{}, err
+	}
+	if size := pb.PayloadSize(values); size > c.maxPayload {
+		return Result{}, pb.TooLarge("the call", size, c.maxPayload)
+	}
+	scheduler, err := c.scheduler.Peer(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	call := &pb.Message{Values: values, Body: &pb.Message_Call{Call: &pb.Call{Function: function}}}
+	response, err := scheduler.Request(ctx, call)
+	if err != nil {
+		if ctx.Err() != nil {
+			scheduler.Send(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: call.Id}}})
+		}
+		return Result{}, err
+	}
+	if len(response.Values) != 1 {
+		return Result{}, fmt.Errorf("the scheduler answered with %d values, where a result is one", len(response.Values))
+	}
+	return Result{Codec: response.Values[0].Codec, Data: response.Values[0].Data}, nil
+}
+
+func encode(args []any) ([]*pb.Value, error) {
+	values := make([]*pb.Value, len(args))
+	for i, arg := range args {
+		if data, ok := arg.([]byte); ok {
+			values[i] = &pb.Value{Codec: pb.Bytes, Data: data}
+			continue
+		}
+		data, err := json.Marshal(arg)
+		if err != nil {
+			return nil, pb.Errorf(pb.ErrInvalid, "argument %d cannot be sent as JSON: %v", i+1, err)
+		}
+		values[i] = &pb.Value{Codec: pb.JSON, Data: data}
+	}
+	return values, nil
+}

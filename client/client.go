@@ -1,0 +1,137 @@
+// Package client deploys and calls functions on a hotpin cluster.
+//
+//	config, err := client.Discover()
+//	…
+//	c, err := client.Connect(ctx, config)
+//	…
+//	defer c.Close()
+//	result, err := c.Call(ctx, "greet", "world")
+//
+// A failure that the cluster reports is a [*pb.Error], and [errors.Is] matches it
+// against a code such as [pb.ErrQueueFull] or [pb.ErrRaised].
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/hotpin/hotpin/internal/home"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
+)
+
+// Config says how to reach a cluster.
+type Config struct {
+	// Addresses are its schedulers. The first that answers is used.
+	Addresses []string
+	Token     string
+	// Local says that the cluster runs on this machine, and so can use its interpreters.
+	Local bool
+}
+
+// Discover finds a cluster as the CLI does: by HOTPIN_ADDRESS (schedulers,
+// separated by commas) and HOTPIN_TOKEN, and for whichever of them is unset, by
+// the cluster.json that `hotpin up` wrote.
+func Discover() (Config, error) {
+	config := Config{
+		Addresses: strings.Fields(strings.ReplaceAll(os.Getenv("HOTPIN_ADDRESS"), ",", " ")),
+		Token:     os.Getenv("HOTPIN_TOKEN"),
+	}
+	if len(config.Addresses) > 0 && config.Token != "" {
+		return config, nil
+	}
+	dir, err := home.Find()
+	if err != nil {
+		return config, err
+	}
+	cluster, err := dir.ReadCluster()
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && len(config.Addresses) > 0:
+		return config, pb.Errorf(pb.ErrUnauthorized, "HOTPIN_ADDRESS is set and HOTPIN_TOKEN is not; set it to that cluster's token")
+	case errors.Is(err, fs.ErrNotExist):
+		return config, pb.Errorf(pb.ErrUnavailable, "no cluster is running in %s; start one with `hotpin up -d`, or set HOTPIN_ADDRESS and HOTPIN_TOKEN", dir)
+	case err != nil:
+		return config, err
+	}
+	if config.Token == "" {
+		config.Token = cluster.Token
+	}
+	if len(config.Addresses) == 0 {
+		config.Addresses, config.Local = []string{cluster.Address}, true
+		for _, door := range cluster.Schedulers {
+			if door.Address != cluster.Address {
+				config.Addresses = append(config.Addresses, door.Address)
+			}
+		}
+	}
+	return config, nil
+}
+
+// Client is a connection to a cluster, safe for any number of goroutines. If the
+// connection is lost, the requests on it fail and the next one connects again.
+type Client struct {
+	network    *transport.Network
+	scheduler  *transport.Remote
+	local      bool
+	maxPayload int
+}
+
+// Connect returns once a scheduler has accepted the token. The caller must Close the result.
+func Connect(ctx context.Context, config Config) (*Client, error) {
+	silent := logrus.New()
+	silent.SetOutput(io.Discard)
+	network, err := transport.New(config.Token, silent)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{network: network, scheduler: network.Remote("scheduler", config.Addresses...), local: config.Local}
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{}}})
+	if err != nil {
+		network.Close()
+		if errors.Is(err, pb.ErrUnavailable) {
+			err = fmt.Errorf("%w; start the cluster with `hotpin up -d`, or check HOTPIN_ADDRESS", err)
+		}
+		return nil, err
+	}
+	c.maxPayload = int(response.GetWelcome().GetMaxPayload())
+	return c, nil
+}
+
+// Close ends the connection. Calls that are still queued are withdrawn.
+func (c *Client) Close() { c.network.Close() }
+
+func (c *Client) ask(ctx context.Context, m *pb.Message) (*pb.GenericResponse, error) {
+	response, err := c.scheduler.Request(ctx, m)
+	return response.GetResponse(), err
+}
+
+// Status returns what runs where.
+func (c *Client) Status(ctx context.Context) (*pb.Status, error) {
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetStatus{GetStatus: &pb.GetStatus{}}})
+	return response.GetStatus(), err
+}
+
+// Events returns what the monitor has recently decided and seen, oldest first.
+func (c *Client) Events(ctx context.Context) ([]*pb.Event, error) {
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetEvents{GetEvents: &pb.GetEvents{}}})
+	return response.GetEvents().GetEvents(), err
+}
+
+// Logs returns a function's recent output: all of it if after is zero, or what followed the page with that cursor.
+func (c *Client) Logs(ctx context.Context, function string, after uint64) (*pb.LogPage, error) {
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetLogs{GetLogs: &pb.GetLogs{Function: function, After: after}}})
+	return response.GetLogs(), err
+}
+
+// Delete removes a function. Its queued calls fail, and those that have started run to their end.
+func (c *Client) Delete(ctx context.Context, function string) error {
+	_, err := c.ask(ctx, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: function}}})
+	return err
+}

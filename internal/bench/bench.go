@@ -1,0 +1,124 @@
+// Package bench measures the call path on this machine, beside a bare ZeroMQ echo.
+package bench
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/hotpin/hotpin/internal/home"
+)
+
+// The method, which is the same for both paths.
+const (
+	Rounds      = 5
+	PayloadSize = 64
+	InFlight    = 256
+	Replicas    = 2
+
+	roundTrips = 2000    // Timed one by one, in each round.
+	burstCalls = 150_000 // Timed together, in each round.
+	warmUp     = 10      // The warm-up is this fraction of a round.
+)
+
+// Report is what was measured.
+type Report struct {
+	BareEcho  Speed `json:"bare_echo"`
+	Scheduler Speed `json:"scheduler"`
+	// StartSeconds is how long `up -d` took.
+	StartSeconds float64 `json:"start_seconds"`
+	Idle         Cost    `json:"idle"`
+}
+
+// Speed is one path's medians over the rounds.
+type Speed struct {
+	P50Micros      float64 `json:"p50_us"`
+	CallsPerSecond float64 `json:"calls_per_second"`
+}
+
+// exchange makes count calls that return payload, with at most inFlight unanswered.
+type exchange func(payload []byte, count, inFlight int) error
+
+// Run starts a cluster and an echo server of its own, measures them, and stops them. It calls step before each part.
+func Run(ctx context.Context, step func(what string)) (report Report, err error) {
+	dir, err := os.MkdirTemp("", "hotpin-bench")
+	if err != nil {
+		return report, err
+	}
+	defer os.RemoveAll(dir)
+
+	step("starting a cluster")
+	cluster, err := startCluster(ctx, home.Dir(dir))
+	if err != nil {
+		return report, err
+	}
+	defer func() { err = errors.Join(err, cluster.stop(ctx)) }()
+	report.StartSeconds = math.Round(1000*cluster.startTime.Seconds()) / 1000
+
+	step("watching it idle")
+	if report.Idle, err = cluster.idleCost(ctx); err != nil {
+		return report, err
+	}
+	bare, stopEcho, err := startEcho(ctx)
+	if err != nil {
+		return report, err
+	}
+	defer stopEcho()
+
+	speeds, err := compare(step, bare.Exchange, cluster.exchange(ctx))
+	if err != nil {
+		return report, err
+	}
+	report.BareEcho, report.Scheduler = speeds[0], speeds[1]
+	return report, nil
+}
+
+// compare interleaves the paths' rounds, so that a noisy moment falls on all of them alike.
+func compare(step func(string), paths ...exchange) ([]Speed, error) {
+	payload := bytes.Repeat([]byte{'x'}, PayloadSize)
+	for _, path := range paths {
+		if err := path(payload, burstCalls/warmUp, InFlight); err != nil {
+			return nil, err
+		}
+	}
+	latencies, rates := make([][]float64, len(paths)), make([][]float64, len(paths))
+	for round := range Rounds {
+		step(fmt.Sprintf("round %d of %d", round+1, Rounds))
+		for i, path := range paths {
+			speed, err := measure(path, payload)
+			if err != nil {
+				return nil, err
+			}
+			latencies[i], rates[i] = append(latencies[i], speed.P50Micros), append(rates[i], speed.CallsPerSecond)
+		}
+	}
+	speeds := make([]Speed, len(paths))
+	for i := range paths {
+		speeds[i] = Speed{math.Round(10*median(latencies[i])) / 10, math.Round(median(rates[i]))}
+	}
+	return speeds, nil
+}
+
+func measure(path exchange, payload []byte) (Speed, error) {
+	micros := make([]float64, roundTrips)
+	for i := range micros {
+		start := time.Now()
+		if err := path(payload, 1, 1); err != nil {
+			return Speed{}, err
+		}
+		micros[i] = float64(time.Since(start)) / float64(time.Microsecond)
+	}
+	start := time.Now()
+	err := path(payload, burstCalls, InFlight)
+	return Speed{median(micros), burstCalls / time.Since(start).Seconds()}, err
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]
+}

@@ -1,0 +1,179 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/launcher"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+const (
+	noopSource     = "def noop(payload):\n    return payload\n"
+	replicaTimeout = 30 * time.Second
+	idleWatch      = 3 * time.Second
+)
+
+// Cost is what an idle cluster uses: its supervisor, its members and its replicas.
+type Cost struct {
+	PSSMiB float64 `json:"pss_mib"`
+	// CPUPercent is of one core.
+	CPUPercent float64 `json:"cpu_percent"`
+}
+
+// cluster is a default cluster with a no-op function on it.
+type cluster struct {
+	home      home.Dir
+	client    *client.Client
+	startTime time.Duration
+	pids      []int
+}
+
+func startCluster(ctx context.Context, dir home.Dir) (*cluster, error) {
+	start := time.Now()
+	if err := launcher.Detach(dir, "up", "--port=0"); err != nil {
+		return nil, err
+	}
+	c := &cluster{home: dir, startTime: time.Since(start)}
+	if err := c.deploy(ctx); err != nil {
+		return nil, errors.Join(err, c.stop(ctx))
+	}
+	return c, nil
+}
+
+func (c *cluster) deploy(ctx context.Context) error {
+	doors, err := c.home.ReadCluster()
+	if err != nil {
+		return err
+	}
+	if c.client, err = client.Connect(ctx, client.Config{Addresses: []string{doors.Address}, Token: doors.Token, Local: true}); err != nil {
+		return err
+	}
+	file := filepath.Join(string(c.home), "noop", "noop.py")
+	if err := errors.Join(os.Mkdir(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(noopSource), 0o600)); err != nil {
+		return err
+	}
+	options := &pb.Options{MinReplicas: Replicas, MaxReplicas: Replicas}
+	if _, err := c.client.Deploy(ctx, client.Deployment{File: file, Symbol: "noop", Options: options}); err != nil {
+		return err
+	}
+	return c.awaitReplicas(ctx)
+}
+
+// awaitReplicas waits until all are ready, and notes the cluster's processes.
+func (c *cluster) awaitReplicas(ctx context.Context) error {
+	supervisor, err := launcher.Supervisor(c.home)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, replicaTimeout)
+	defer cancel()
+	for ; ; time.Sleep(10 * time.Millisecond) {
+		status, err := c.client.Status(ctx)
+		if err != nil {
+			return fmt.Errorf("wait for %d replicas: %w", Replicas, err)
+		}
+		c.pids = nil
+		for _, r := range status.Functions[0].Replicas {
+			if r.State == pb.ReplicaReady.Word() {
+				c.pids = append(c.pids, int(r.Pid))
+			}
+		}
+		if len(c.pids) == Replicas {
+			c.pids = append(c.pids, supervisor)
+			for _, m := range status.Members {
+				c.pids = append(c.pids, int(m.Pid))
+			}
+			return nil
+		}
+	}
+}
+
+func (c *cluster) stop(ctx context.Context) error {
+	if c.client != nil {
+		c.client.Close()
+	}
+	_, err := launcher.Stop(ctx, c.home)
+	return err
+}
+
+// exchange calls as a Go program would: one goroutine for each call in flight.
+func (c *cluster) exchange(ctx context.Context) exchange {
+	return func(payload []byte, count, inFlight int) error {
+		var started atomic.Int64
+		caller := func() error {
+			for started.Add(1) <= int64(count) {
+				result, err := c.client.Call(ctx, "noop", payload)
+				if err != nil {
+					return err
+				}
+				if !bytes.Equal(result.Data, payload) {
+					return errors.New("the function's result is not its argument")
+				}
+			}
+			return nil
+		}
+		var others errgroup.Group
+		for range inFlight - 1 {
+			others.Go(caller)
+		}
+		return errors.Join(caller(), others.Wait())
+	}
+}
+
+func (c *cluster) idleCost(ctx context.Context) (Cost, error) {
+	start := time.Now()
+	_, before, err := c.usage()
+	if err != nil {
+		return Cost{}, err
+	}
+	select {
+	case <-time.After(idleWatch):
+	case <-ctx.Done():
+		return Cost{}, context.Cause(ctx)
+	}
+	pss, after, err := c.usage()
+	return Cost{
+		PSSMiB:     math.Round(10*float64(pss)/(1<<20)) / 10,
+		CPUPercent: math.Round(100*100*float64(after-before)/float64(time.Since(start))) / 100,
+	}, err
+}
+
+// usage sums the processes' memory, and their CPU time to the nanosecond.
+func (c *cluster) usage() (pss uint64, cpu time.Duration, err error) {
+	for _, pid := range c.pids {
+		process, err := procfs.NewProc(pid)
+		if err != nil {
+			return 0, 0, err
+		}
+		memory, err := process.ProcSMapsRollup()
+		if err != nil {
+			return 0, 0, err
+		}
+		pss += memory.Pss
+		threads, err := procfs.AllThreads(pid)
+		if err != nil {
+			return 0, 0, err
+		}
+		for _, thread := range threads {
+			stat, err := thread.Schedstat()
+			if err != nil {
+				return 0, 0, err
+			}
+			cpu += time.Duration(stat.RunningNanoseconds)
+		}
+	}
+	return pss, cpu, nil
+}

@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/hotpin/hotpin/internal/bench"
+	"github.com/hotpin/hotpin/messages/echo"
+)
+
+func newBench() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure calls on this machine, beside a bare ZeroMQ echo",
+		Long: fmt.Sprintf(`Start a cluster of its own, and call a no-op Python function on %d replicas with
+%d bytes: one call at a time, then %d in flight. A bare ZeroMQ echo between two
+processes gets the same. The figures are medians of %d interleaved rounds.`, bench.Replicas, bench.PayloadSize, bench.InFlight, bench.Rounds),
+		Args: takes(0, 0),
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, _ := untilSignalled(cmd.Context(), 0)
+		report, err := bench.Run(ctx, func(step string) { say("%s", step) })
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return json.NewEncoder(os.Stdout).Encode(report)
+		}
+		row := func(name string, s bench.Speed) []string {
+			return cells(name, fmt.Sprintf("%.0f µs", s.P50Micros), humanize.Comma(int64(s.CallsPerSecond)))
+		}
+		bare, ours := report.BareEcho, report.Scheduler
+		table(os.Stdout, [][]string{
+			{"PATH", "MEDIAN ROUND TRIP", "CALLS A SECOND"},
+			row("bare ZeroMQ echo", bare),
+			row("through a scheduler", ours),
+			cells("ratio", fmt.Sprintf("%.2f times", ours.P50Micros/bare.P50Micros), fmt.Sprintf("%.0f%%", 100*ours.CallsPerSecond/bare.CallsPerSecond)),
+		})
+		_, err = fmt.Printf("\nThe cluster started in %.2f s. Idle, it used %.0f MiB (PSS) and %.2f%% of a core.\n",
+			report.StartSeconds, report.Idle.PSSMiB, report.Idle.CPUPercent)
+		return err
+	}
+	return cmd
+}
+
+func newBenchEcho() *cobra.Command {
+	return &cobra.Command{
+		Use:    bench.EchoCommand,
+		Hidden: true,
+		RunE: func(*cobra.Command, []string) error {
+			return echo.Serve(func(address string) { fmt.Println(address) })
+		},
+	}
+}

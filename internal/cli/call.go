@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hotpin/hotpin/client"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+func newCall() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "call NAME [ARG...]",
+		Short: "Call a function and print its result",
+		Long: `Call a function and print its result as JSON, or as it is if it is bytes.
+
+An argument is JSON, or else a string. @FILE sends a file's bytes, and @- those
+of standard input.`,
+		Example: "  hotpin call greet world\n  hotpin call resize @photo.jpg '{\"width\": 200}' > small.jpg",
+		Args:    takes(1, -1),
+		RunE: connected(func(ctx context.Context, c *client.Client, words []string) error {
+			args := make([]any, len(words)-1)
+			for i, word := range words[1:] {
+				var err error
+				if args[i], err = parseArgument(word); err != nil {
+					return fmt.Errorf("argument %d: %w", i+1, err)
+				}
+			}
+			result, err := c.Call(ctx, words[0], args...)
+			if err != nil {
+				return err
+			}
+			if result.Codec == pb.JSON {
+				result.Data = append(result.Data, '\n')
+			}
+			_, err = os.Stdout.Write(result.Data)
+			return err
+		}),
+	}
+	cmd.Flags().SetInterspersed(false) // So that -5 is an argument.
+	return cmd
+}
+
+func parseArgument(word string) (any, error) {
+	if path, ok := strings.CutPrefix(word, "@"); ok {
+		file, err := openInput(path)
+		if err != nil {
+			return nil, fmt.Errorf(`%w; for a string that starts with @, write '"%s"'`, err, word)
+		}
+		defer file.Close()
+		return io.ReadAll(file)
+	}
+	if !utf8.ValidString(word) {
+		return nil, errors.New("it is not UTF-8; send bytes from a file, with @FILE")
+	}
+	if json.Valid([]byte(word)) {
+		return json.RawMessage(word), nil
+	}
+	return word, nil
+}
+
+// openInput opens a file, or standard input for "-".
+func openInput(path string) (*os.File, error) {
+	if path == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(path)
+}

@@ -1,0 +1,107 @@
+// Package cli is the hotpin command. Results go to standard output, and all else to standard error.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/hotpin/hotpin/client"
+)
+
+// Main runs the command line and returns the exit code.
+func Main() int {
+	if err := newRoot().Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "hotpin:", err)
+		return 1
+	}
+	return 0
+}
+
+func newRoot() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "hotpin",
+		Short: "hotpin serves functions from warm processes, and adds replicas while they are hot.",
+		Example: `  hotpin up -d
+  hotpin deploy examples/hello.py:greet
+  hotpin call greet world`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Run a cluster", newUp(), newDown(), newStatus(), newEvents(), newBench())
+	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newDelete())
+	group("Run one member", newMonitor(), newScheduler(), newExecutor(), newStorage())
+	root.AddCommand(newBenchEcho())
+	return root
+}
+
+// takes accepts between least and most arguments, or with a negative most any number from least.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || (most >= 0 && len(args) > most) {
+			return fmt.Errorf("usage: %s; see `%s --help`", cmd.UseLine(), cmd.CommandPath())
+		}
+		return nil
+	}
+}
+
+// connected returns a command's action, which runs with a client of the cluster.
+func connected(run func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		config, err := client.Discover()
+		if err != nil {
+			return err
+		}
+		c, err := client.Connect(cmd.Context(), config)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return run(cmd.Context(), c, args)
+	}
+}
+
+// untilSignalled closes drain at the first signal to stop. The context ends at the second, or timeout after the first.
+func untilSignalled(parent context.Context, timeout time.Duration) (ctx context.Context, drain <-chan struct{}) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	ctx, cut := context.WithCancelCause(parent)
+	draining := make(chan struct{})
+	go func() {
+		<-signals
+		close(draining)
+		select {
+		case <-signals:
+		case <-time.After(timeout):
+		}
+		cut(errors.New("interrupted"))
+	}()
+	return ctx, draining
+}
+
+func newLogger() *logrus.Logger {
+	log := logrus.New()
+	log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: "2006-01-02T15:04:05.000Z07:00"})
+	return log
+}
+
+// say tells the person at the terminal something that is not a result.
+func say(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }

@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+	"unicode/utf8"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/textfile"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// errorsShown is how many failed lines get their whole error. The rest get its first line.
+const errorsShown = 3
+
+func newMap() *cobra.Command {
+	return &cobra.Command{
+		Use:   "map NAME FILE",
+		Short: "Call a function on each line of a JSON Lines file",
+		Long: `Call a function once for each line of FILE (- is standard input), many at a time,
+and print the results in the same order, one a line. Blank lines are skipped.
+
+A result that is bytes is printed as a base64 string. A call that fails prints
+null, its error goes to standard error, and the exit code is 1.`,
+		Example: "  seq 100 | hotpin map square - > squares.jsonl",
+		Args:    takes(2, 2),
+		RunE: connected(func(ctx context.Context, c *client.Client, args []string) error {
+			file, err := openInput(args[1])
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			inputs, err := readJSONLines(file)
+			if err != nil {
+				return fmt.Errorf("%s: %w; no call was made", file.Name(), err)
+			}
+			return mapLines(ctx, c, args[0], inputs)
+		}),
+	}
+}
+
+type inputLine struct {
+	number int
+	value  json.RawMessage
+}
+
+// readJSONLines checks the whole input first, so that a typo near its end does not come to light an hour in.
+func readJSONLines(r io.Reader) (inputs []inputLine, err error) {
+	text, err := io.ReadAll(textfile.Decode(r))
+	if err != nil {
+		return nil, err
+	}
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		if line = bytes.TrimSpace(line); len(line) == 0 {
+			continue
+		}
+		if !utf8.Valid(line) {
+			return nil, fmt.Errorf("line %d is not UTF-8; save the file as UTF-8", number)
+		}
+		var value json.RawMessage
+		if err := json.Unmarshal(line, &value); err != nil {
+			return nil, fmt.Errorf(`line %d is not JSON (%w); put one whole value on each line, and strings in "double quotes"`, number, err)
+		}
+		inputs = append(inputs, inputLine{number, value})
+	}
+	return inputs, nil
+}
+
+func mapLines(ctx context.Context, c *client.Client, function string, inputs []inputLine) error {
+	values := func(yield func(any) bool) {
+		for i := 0; i < len(inputs) && yield(inputs[i].value); {
+			i++
+		}
+	}
+	bar := newProgressBar(function, len(inputs))
+	defer bar.Clear() //nolint:errcheck // A bar that cannot be drawn harms no result.
+	sharesScreen := isTerminal(os.Stdout)
+	done, failed := 0, 0
+	for result, err := range c.Map(ctx, function, values) {
+		line := inputs[done].number
+		if err != nil && !isAboutOneCall(err) {
+			return fmt.Errorf("stopped at line %d, after %d results: %w", line, done, err)
+		}
+		if err != nil {
+			if failed++; failed > errorsShown {
+				err = errors.New(pb.AsError(err).Headline())
+			}
+			_ = bar.Clear()
+			say("line %d: %v", line, err)
+		}
+		if sharesScreen {
+			_ = bar.Clear()
+		}
+		// Not buffered, so that an interrupted run keeps every result that came.
+		if _, err := os.Stdout.Write(append(jsonResult(result, err), '\n')); err != nil {
+			return fmt.Errorf("write the results: %w", err)
+		}
+		done++
+		_ = bar.Add(1)
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d calls failed, and their results are null", failed, len(inputs))
+	}
+	return nil
+}
+
+// isAboutOneCall tells an error that another input may avoid from one that all the rest would get.
+func isAboutOneCall(err error) bool {
+	switch pb.AsError(err).Code {
+	case pb.ErrRaised, pb.ErrCrashed, pb.ErrTimedOut, pb.ErrTooLarge, pb.ErrInvalid:
+		return true
+	default:
+		return false
+	}
+}
+
+func jsonResult(result client.Result, err error) []byte {
+	switch {
+	case err != nil:
+		return []byte("null")
+	case result.Codec == pb.JSON:
+		return result.Data
+	}
+	text, _ := json.Marshal(append([]byte{}, result.Data...)) // Bytes always encode, and empty ones not as null.
+	return text
+}
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+func newProgressBar(function string, total int) *progressbar.ProgressBar {
+	return progressbar.NewOptions(max(total, 1),
+		progressbar.OptionSetWriter(os.Stderr),
+		progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
+		progressbar.OptionSetDescription(function),
+		progressbar.OptionShowCount(),
+		progressbar.OptionShowIts(),
+		progressbar.OptionSetItsString("calls"),
+		progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionSetRenderBlankState(true),
+		progressbar.OptionClearOnFinish(),
+	)
+}

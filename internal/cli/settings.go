@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
+
+	"github.com/hotpin/hotpin/internal/member"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
+)
+
+const (
+	defaultPort   = 7470
+	threadsPerCPU = 8
+	maxThreads    = 4096
+)
+
+// settings are what `up` and the members share, so that each has one name, default and check.
+type settings struct {
+	drainTimeout     time.Duration
+	heartbeatTimeout time.Duration
+	maxPayload       byteSize
+	threads          int
+	gpus             []string
+}
+
+// tierSettings names the settings that each tier reads.
+var tierSettings = map[pb.Tier][]string{
+	pb.Monitor:   {"heartbeat-timeout"},
+	pb.Scheduler: {"drain-timeout", "max-payload"},
+	pb.Executor:  {"drain-timeout", "max-payload", "threads", "gpus"},
+}
+
+// usableCPUs honours both the affinity mask and a container's CPU limit.
+func usableCPUs() int { return runtime.GOMAXPROCS(0) }
+
+func (s *settings) flags() *pflag.FlagSet {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.IntVar(&s.threads, "threads", min(threadsPerCPU*usableCPUs(), maxThreads), "CPU threads of an executor, each holding one replica; 8 for each usable CPU")
+	flags.StringSliceVar(&s.gpus, "gpus", nil, "GPUs to offer, a thread each, as a `list` like CUDA_VISIBLE_DEVICES")
+	s.maxPayload = 256 << 20
+	flags.Var(&s.maxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be")
+	flags.DurationVar(&s.heartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost")
+	flags.DurationVar(&s.drainTimeout, "drain-timeout", 30*time.Second, "how long calls get to end at a stop")
+	return flags
+}
+
+// faults collects what is wrong with a command line, to report it all together.
+type faults []error
+
+func (f *faults) require(ok bool, format string, args ...any) {
+	if !ok {
+		*f = append(*f, fmt.Errorf(format, args...))
+	}
+}
+
+func (s *settings) check() error {
+	var f faults
+	f.require(s.threads >= 0 && s.threads <= maxThreads, "--threads (%d) must be from 0 to %d", s.threads, maxThreads)
+	f.require(s.threads != 0 || len(s.gpus) > 0, "--threads is 0 and there are no --gpus, so nothing could run; raise one")
+	for i, gpu := range s.gpus {
+		s.gpus[i] = strings.TrimSpace(gpu)
+		f.require(s.gpus[i] != "" && !slices.Contains(s.gpus[:i], s.gpus[i]), "--gpus must name each device once, such as 0,1, and %q is empty or repeated", gpu)
+	}
+	f.require(s.maxPayload >= 1<<10 && s.maxPayload <= transport.MaxFrame, "--max-payload (%s) must be from 1KiB to 1GiB", &s.maxPayload)
+	f.require(s.heartbeatTimeout >= 2*member.ReportInterval,
+		"--heartbeat-timeout (%s) must be at least %s, twice the time between reports", s.heartbeatTimeout, 2*member.ReportInterval)
+	f.require(s.drainTimeout >= 0, "--drain-timeout (%s) must not be negative", s.drainTimeout)
+	return errors.Join(f...)
+}
+
+// byteSize is a flag such as 200MiB.
+type byteSize uint64
+
+func (b *byteSize) Type() string { return "size" }
+
+// String is exact, because `up` passes it on to the members.
+func (b *byteSize) String() string {
+	text := strings.ReplaceAll(humanize.IBytes(uint64(*b)), " ", "")
+	if parsed, _ := humanize.ParseBytes(text); parsed == uint64(*b) {
+		return text
+	}
+	return fmt.Sprintf("%dB", uint64(*b))
+}
+
+func (b *byteSize) Set(text string) error {
+	size, err := humanize.ParseBytes(text)
+	if err != nil {
+		return errors.New("a size reads like 200MiB")
+	}
+	*b = byteSize(size)
+	return nil
+}

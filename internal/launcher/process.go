@@ -1,0 +1,200 @@
+package launcher
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/reaper"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+const (
+	// A member that dies young is restarted after a pause that doubles up to longestPause.
+	youth        = 2 * time.Second
+	firstPause   = 50 * time.Millisecond
+	longestPause = 5 * time.Second
+	// killAfter is how long a member that was told to stop at once has before SIGKILL.
+	killAfter = 5 * time.Second
+)
+
+// process is one member, through all its restarts.
+type process struct {
+	name      string
+	tier      pb.Tier
+	args      []string
+	home      home.Dir
+	listeners []*os.File
+	log       logrus.FieldLogger
+
+	stopping, stopped chan struct{}
+}
+
+func newProcess(config Config, tier pb.Tier, name string, args []string) *process {
+	return &process{
+		name:     name,
+		tier:     tier,
+		args:     slices.Concat([]string{tier.Word(), "--name=" + name}, args, config.Flags[tier]),
+		home:     config.Home,
+		log:      config.Log.WithField("member", name),
+		stopping: make(chan struct{}),
+		stopped:  make(chan struct{}),
+	}
+}
+
+// listen binds a port for the member to inherit as flag, and returns its host and port.
+func (p *process) listen(flag string, port int, setting string) (string, error) {
+	l, err := Listen(loopback(port), setting)
+	if err != nil {
+		return "", err
+	}
+	defer l.Close()
+	file, err := l.File()
+	if err != nil {
+		return "", fmt.Errorf("pass %s to %s: %w", l.Addr(), p.name, err)
+	}
+	p.args = append(p.args, fmt.Sprintf("%s=%s%d", flag, inheritedScheme, firstInherited+len(p.listeners)))
+	p.listeners = append(p.listeners, file)
+	return l.Addr().String(), nil
+}
+
+func (p *process) closeListeners() {
+	for _, l := range p.listeners {
+		_ = l.Close()
+	}
+}
+
+// supervise keeps the member running until stop, and tells died of each death.
+func (p *process) supervise(ctx context.Context, children *reaper.Reaper, died func(error)) {
+	defer close(p.stopped)
+	defer p.closeListeners() // So that nobody waits on a port that will not be served again.
+	for pause := time.Duration(0); ; pause = min(max(2*pause, firstPause), longestPause) {
+		started := time.Now()
+		err := p.run(ctx, children)
+		select {
+		case <-p.stopping:
+			return
+		default:
+		}
+		if err == nil && p.tier == pb.Executor {
+			p.log.Info("executor left; it is not restarted")
+			return
+		}
+		if err == nil {
+			err = errors.New("exited")
+		}
+		died(fmt.Errorf("%s %w: %s", p.name, err, lastLine(p.home.Log(p.name))))
+		p.log.WithField("reason", err).Warn("member died; restarting it")
+		if time.Since(started) > youth {
+			pause = 0
+		}
+		select {
+		case <-time.After(pause):
+		case <-p.stopping:
+			return
+		}
+	}
+}
+
+func (p *process) run(ctx context.Context, children *reaper.Reaper) error {
+	cmd, err := self(p.home, p.args...)
+	if err != nil {
+		return err
+	}
+	log, err := openLog(p.home, p.name)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, p.listeners
+	return runChild(ctx, children, cmd, p.stopping)
+}
+
+func (p *process) stop() {
+	close(p.stopping)
+	<-p.stopped
+}
+
+// runChild runs a member until it exits, and then ends whatever it left running.
+// It asks the member to drain when drain is closed, and to stop at once when ctx ends too.
+func runChild(ctx context.Context, children *reaper.Reaper, cmd *exec.Cmd, drain <-chan struct{}) error {
+	child, err := children.Start(cmd, syscall.SIGTERM)
+	if err != nil {
+		return fmt.Errorf("could not start: %w", err)
+	}
+	signalAt := func(moment <-chan struct{}, sig syscall.Signal) {
+		select {
+		case <-moment:
+			child.Signal(sig)
+		case <-child.Done():
+		}
+	}
+	signalAt(drain, syscall.SIGTERM)
+	signalAt(ctx.Done(), syscall.SIGINT) // A second signal cuts a drain short; the same one twice might merge.
+	overdue, cancel := context.WithTimeout(context.WithoutCancel(ctx), killAfter)
+	defer cancel()
+	signalAt(overdue.Done(), syscall.SIGKILL)
+	exit := child.Wait()
+
+	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), killAfter)
+	defer cancel()
+	return errors.Join(exit, children.KillOrphans(patience))
+}
+
+// Keep runs an executor that has no `hotpin up` above it, as a child of this
+// process. An executor killed with SIGKILL cannot end its workers' descendants,
+// so something has to outlive it; and if this process is killed, the executor drains.
+func Keep(ctx context.Context, drain <-chan struct{}, dir home.Dir, args []string) error {
+	children, err := reaper.New()
+	if err != nil {
+		return err
+	}
+	defer children.Close()
+	cmd, err := self(dir, append(args, "--supervised")...)
+	if err != nil {
+		return err
+	}
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	if err := runChild(ctx, children, cmd, drain); err != nil {
+		return fmt.Errorf("the executor %w", err)
+	}
+	return nil
+}
+
+// self returns a command that runs this binary on a state folder.
+func self(dir home.Dir, args ...string) (*exec.Cmd, error) {
+	binary, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("find the hotpin binary: %w", err)
+	}
+	cmd := exec.Command(binary, args...)
+	cmd.Env = append(os.Environ(), "HOTPIN_HOME="+string(dir))
+	return cmd, nil
+}
+
+func openLog(dir home.Dir, name string) (*os.File, error) {
+	return os.OpenFile(dir.Log(name), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+// lastLine returns the end of a log, where a member that fails to start says why.
+func lastLine(path string) string {
+	const most = 4096
+	var tail []byte
+	if f, err := os.Open(path); err == nil {
+		defer f.Close()
+		_, _ = f.Seek(-most, io.SeekEnd) // A shorter file is read from its start.
+		tail, _ = io.ReadAll(f)
+	}
+	tail = bytes.TrimSpace(tail)
+	return fmt.Sprintf("%s (from %s)", bytes.TrimPrefix(tail[bytes.LastIndexByte(tail, '\n')+1:], []byte("hotpin: ")), path)
+}

@@ -1,0 +1,139 @@
+package monitor
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/journal"
+	"github.com/hotpin/hotpin/monitor/placement"
+	"github.com/hotpin/hotpin/monitor/policy"
+)
+
+const (
+	outputBudget = 2 << 20 // Bytes, for each function.
+
+	firstBackoff = 250 * time.Millisecond
+	lastBackoff  = 30 * time.Second
+	// unpromptedLoads is how often a function that will not load is tried with
+	// nobody asking. After that, only a call brings another try.
+	unpromptedLoads = 3
+)
+
+// function is a name, and the versions deployed under it that still matter.
+type function struct {
+	name        string
+	current     *version // Takes the calls. Nil until the first deploy has ended.
+	deploying   *version // Takes over once it has loaded and is stored.
+	replyDeploy func(*pb.Message)
+	writing     bool // Storage has been asked to change it, and has not answered.
+	lastVersion uint32
+	output      *journal.Journal[*pb.LogLine]
+}
+
+// version is one deploy of a function, and what has been learned of it.
+type version struct {
+	*pb.Function
+	// rejected marks a first deploy that failed. It was never stored and is never
+	// started again; it is kept so that status and callers can be told why.
+	rejected bool
+
+	meter       policy.Meter
+	metered     int // How many replicas the meter's period began with.
+	profile     placement.Profile
+	lastArrival time.Time
+	lastPinned  time.Time
+	startup     time.Duration // Of its latest replica.
+
+	lost       int
+	lostReason string
+	lostAt     time.Time
+
+	failure   *pb.Error // Why it has no replica, since its last load failed.
+	setbacks  int
+	setbackAt time.Time
+	retryAt   time.Time
+
+	limit         string // Why it last got fewer replicas than it wanted.
+	limitAt       time.Time
+	hopelessSince time.Time // Zero unless it wants a first replica that cannot be had.
+}
+
+func (c *core) function(name string) *function {
+	f := c.functions[name]
+	if f == nil {
+		f = &function{name: name, output: journal.New(outputBudget, func(l *pb.LogLine) int { return entryWeight + len(l.Text) })}
+		c.functions[name] = f
+	}
+	return f
+}
+
+func (c *core) sortedFunctions() []*function {
+	all := make([]*function, 0, len(c.functions))
+	for _, name := range slices.Sorted(maps.Keys(c.functions)) {
+		all = append(all, c.functions[name])
+	}
+	return all
+}
+
+func (c *core) notFound(name string) error {
+	return pb.NotFound(name, slices.Collect(maps.Keys(c.functions)))
+}
+
+// shown is the version that callers and status are told of.
+func (f *function) shown() *version {
+	if f.current == nil || (f.current.rejected && f.deploying != nil) {
+		return f.deploying
+	}
+	return f.current
+}
+
+// versionOf returns what a replica runs, or nil if that has been replaced or deleted.
+func (c *core) versionOf(r *replica) *version {
+	if f := c.functions[r.Function]; f != nil {
+		for _, v := range []*version{f.current, f.deploying} {
+			if v != nil && v.DeployId == r.DeployId && !v.rejected {
+				return v
+			}
+		}
+	}
+	return nil
+}
+
+// owe notes that a replica went, or never came, with no unpin.
+func (v *version) owe(reason string, now time.Time) {
+	v.lost++
+	v.lostReason, v.lostAt = reason, now
+}
+
+// backOff delays the next start, by twice as much for each setback in a row.
+func (v *version) backOff(now time.Time) {
+	if now.Before(v.retryAt) {
+		return // Replicas that started together fail together, and that is one setback.
+	}
+	if now.Sub(v.setbackAt) > 2*lastBackoff+v.Options.StartupTimeoutOrDefault() {
+		v.setbacks = 0
+	}
+	v.retryAt = now.Add(min(firstBackoff<<min(v.setbacks, 16), lastBackoff))
+	v.setbacks++
+	v.setbackAt = now
+}
+
+// mayStart reports whether backing off allows a new replica. Callers of a
+// function that is not known to be broken never wait for a back-off.
+func (v *version) mayStart(now time.Time, stranded bool) bool {
+	if v.failure == nil {
+		return stranded || !now.Before(v.retryAt)
+	}
+	return !now.Before(v.retryAt) && (v.setbacks < unpromptedLoads || v.lastArrival.After(v.setbackAt))
+}
+
+// restartPeriods discards the counts so far, because the set of members that report them has changed.
+func (c *core) restartPeriods() {
+	for _, f := range c.functions {
+		if f.current != nil {
+			f.current.metered = -1
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package monitor
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/policy"
+)
+
+const (
+	// pinTimeout is how long an executor may take to show that it has a pin.
+	// Loading may take much longer, and the executor times that itself.
+	pinTimeout = 10 * time.Second
+	// shunTime keeps pins off a thread that has just failed one, so that the next goes elsewhere.
+	shunTime = 2 * time.Second
+)
+
+// pin asks for a replica, which counts as capacity from now on.
+func (c *core) pin(v *version, t *thread, reason string) {
+	r := &replica{
+		ReplicaStatus: &pb.ReplicaStatus{Id: rand.Uint64(), Function: v.Name, Version: v.Version, DeployId: v.DeployId, State: pb.ReplicaStarting},
+		thread:        t,
+		pinnedAt:      c.now,
+	}
+	t.replica = r
+	v.lost, v.lastPinned = max(0, v.lost-1), c.now
+	pin := &pb.PinFunction{Replica: r.Id, Thread: t.Id, Function: v.Function}
+	c.request(t.node, &pb.Message{Body: &pb.Message_Pin{Pin: pin}}, func(response *pb.Message) {
+		if err := response.Err(); err != nil {
+			c.pinFailed(r, err)
+			return
+		}
+		v.startup, v.failure = c.now.Sub(r.pinnedAt), nil
+		c.record(&pb.Event{Kind: "pin", Function: v.Name, Member: t.node.Name,
+			Reason: fmt.Sprintf("%s (thread %d, ready in %s)", reason, t.Id, policy.Round(v.startup))})
+		if f := c.functions[v.Name]; f != nil && f.deploying == v && !f.writing {
+			c.commit(f)
+		}
+	})
+}
+
+func (c *core) pinFailed(r *replica, err error) {
+	if r.thread.replica == r {
+		r.thread.replica = nil
+	}
+	v := c.versionOf(r)
+	if v == nil || r.leaving { // It was not wanted any more, or its loss has been noted.
+		return
+	}
+	failure := pb.AsError(err)
+	c.record(&pb.Event{Kind: "pin_failed", Function: r.Function, Member: r.thread.node.Name, Reason: failure.Headline()})
+
+	switch f := c.functions[v.Name]; {
+	case !errors.Is(err, pb.ErrLoadFailed):
+		r.thread.shunnedUntil = c.now.Add(shunTime)
+		c.lose(r, fmt.Sprintf("in place of the pin on %s, which failed", r.place()))
+	case f.deploying == v && !f.writing:
+		c.reject(f, failure)
+	default:
+		v.backOff(c.now)
+		if !slices.ContainsFunc(c.liveReplicas()[v], (*replica).ready) {
+			v.failure = failure
+		}
+	}
+}
+
+// expirePins gives up on pins that no report has shown. If one lands after all,
+// a report will show it and it is adopted; the policy then removes any surplus.
+func (c *core) expirePins() {
+	for _, r := range c.replicas() {
+		if !r.reported && c.now.Sub(r.pinnedAt) >= pinTimeout {
+			c.pinFailed(r, pb.Errorf(pb.ErrUnavailable, "%s did not take up the pin within %s", r.thread.node.Name, pinTimeout))
+		}
+	}
+}
+
+// unpin takes a replica out of the routes. Its thread stays taken until the executor reports it free.
+func (c *core) unpin(r *replica, reason string) {
+	r.leaving = true
+	t := r.thread
+	c.request(t.node, &pb.Message{Body: &pb.Message_Unpin{Unpin: &pb.UnpinFunction{Replica: r.Id}}}, func(response *pb.Message) {
+		if response.Err() == nil { // Otherwise the node has departed, which has its own event.
+			c.record(&pb.Event{Kind: "unpin", Function: r.Function, Member: t.node.Name, Reason: fmt.Sprintf("%s (thread %d)", reason, t.Id)})
+		}
+	})
+}

@@ -1,0 +1,202 @@
+package monitor
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hotpin/hotpin/internal/member"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/placement"
+	"github.com/hotpin/hotpin/monitor/policy"
+)
+
+const (
+	// A replica that must share its thread keeps it for this many start-up
+	// times, and at least shortestTurn, so that most of the time goes to calls.
+	turnStartups = 5
+	shortestTurn = time.Second
+	// limitRepeat keeps a limit that goes on holding from filling the events.
+	limitRepeat = 30 * time.Second
+)
+
+// round is one pass of planning: a snapshot, and the way back from it to the core's records.
+type round struct {
+	*core
+	nodes     map[*memberRecord]*placement.Node
+	executors map[*placement.Node]*memberRecord
+	versions  map[*placement.Claim]*version
+	byID      map[uint64]*replica
+	claims    []*placement.Claim
+}
+
+// plan asks the policy how many replicas each function should have and placement where, and acts on the answer.
+func (c *core) plan() {
+	live, demand := c.liveReplicas(), c.totalDemand()
+	for _, r := range live[nil] {
+		c.unpin(r, fmt.Sprintf("version %d has been replaced or deleted", r.Version))
+	}
+	p := &round{
+		core:      c,
+		nodes:     map[*memberRecord]*placement.Node{},
+		executors: map[*placement.Node]*memberRecord{},
+		versions:  map[*placement.Claim]*version{},
+		byID:      map[uint64]*replica{},
+	}
+	vacancies := p.surveyNodes()
+	for _, f := range c.sortedFunctions() {
+		if v := f.current; v != nil && !v.rejected {
+			p.claim(v, live[v], c.decide(v, live[v], demand[f.name])).Queued = demand[f.name].GetQueued() > 0
+		}
+		if v := f.deploying; v != nil {
+			p.claim(v, live[v], policy.Decision{Replicas: 1, Reason: fmt.Sprintf("deploying version %d", v.Version)}).Deploying = true
+		}
+	}
+	p.apply(placement.Plan(p.claims, vacancies))
+}
+
+// decide runs the policy on a function's snapshot.
+func (c *core) decide(v *version, replicas []*replica, demand *pb.Demand) policy.Decision {
+	restartPeriod := func() {
+		v.meter.Restart(c.now)
+		v.metered = len(replicas)
+		for _, r := range replicas {
+			r.busy = 0
+		}
+	}
+	if v.metered != len(replicas) || v.meter.Period.Start.IsZero() {
+		restartPeriod()
+	}
+	decision := policy.Threshold(c.snapshot(v, replicas, demand), c.now)
+	if v.meter.Period.Over(c.now) {
+		restartPeriod()
+	}
+
+	if v.failure != nil { // One replica at a time finds out whether it loads again.
+		decision = policy.Decision{Replicas: max(1, len(replicas)), Reason: "trying again after a failed load"}
+	}
+	if stranded := len(replicas) == 0 && demand.GetQueued() > 0; !v.mayStart(c.now, stranded) {
+		decision.Replicas = min(decision.Replicas, len(replicas))
+	}
+	return decision
+}
+
+func (c *core) snapshot(v *version, replicas []*replica, demand *pb.Demand) policy.Function {
+	o := v.Options
+	// A loss that found no room for this long would have gone idle by now.
+	if c.now.Sub(v.lostAt) > max(o.IdleTimeoutOrDefault(), lastBackoff) {
+		v.lost = 0
+	}
+	if limit := int(o.GetMaxReplicas()); limit > 0 {
+		v.lost = min(v.lost, max(0, limit-len(replicas)))
+	}
+	f := policy.Function{
+		Min:         int(o.GetMinReplicas()),
+		Max:         int(o.GetMaxReplicas()),
+		IdleTimeout: o.IdleTimeoutOrDefault(),
+		TargetWait:  o.TargetWaitOrDefault(),
+		Lost:        v.lost,
+		LostReason:  v.lostReason,
+		Queue:       policy.Queue{Calls: int(demand.GetQueued()), Waiting: demand.GetWaiting(), Offered: int(demand.GetOffered())},
+		LastArrival: v.lastArrival,
+		Period:      v.meter.Period,
+		History:     v.meter.History(),
+	}
+	f.Period.Partial = f.Period.Over(c.now) && slices.ContainsFunc(c.members, func(m *memberRecord) bool {
+		return c.now.Sub(m.lastReport) > 2*member.ReportInterval
+	})
+	for _, r := range replicas {
+		f.Replicas = append(f.Replicas, policy.Replica{Starting: !r.ready(), Idle: r.Idle.AsDuration(), CallAge: r.CallAge.AsDuration(), Busy: r.busy})
+	}
+	return f
+}
+
+// surveyNodes notes the executors that take pins, and returns their vacant threads.
+func (p *round) surveyNodes() (vacancies []placement.Vacancy) {
+	for _, m := range p.tier(pb.Executor) {
+		if m.state != pb.MemberUp {
+			continue
+		}
+		node := &placement.Node{Name: m.Name, CPUs: m.cpus, CPUUtilization: m.cpuUtilization}
+		p.nodes[m], p.executors[node] = node, m
+		for _, t := range m.threads {
+			vacancy := placement.Vacancy{Thread: p.thread(t)}
+			switch r := t.replica; {
+			case r == nil && p.now.Before(t.shunnedUntil):
+				vacancy.When = placement.Later
+			case r == nil:
+				vacancy.When = placement.Now
+			case !r.leaving:
+				continue
+			case r.CallAge.AsDuration() > 0:
+				vacancy.When = placement.Later
+			default:
+				vacancy.When = placement.Soon
+			}
+			vacancies = append(vacancies, vacancy)
+		}
+	}
+	return vacancies
+}
+
+func (p *round) thread(t *thread) placement.Thread {
+	return placement.Thread{Node: p.nodes[t.node], ID: int(t.Id), Kind: t.Kind}
+}
+
+func (p *round) claim(v *version, replicas []*replica, decision policy.Decision) *placement.Claim {
+	claim := &placement.Claim{
+		Function:   v.Name,
+		Kind:       v.Options.ThreadKind(),
+		Want:       decision.Replicas,
+		Reason:     decision.Reason,
+		Min:        int(v.Options.GetMinReplicas()),
+		CPUBound:   v.profile.CPUBound(),
+		LastPinned: v.lastPinned,
+	}
+	for _, r := range replicas {
+		p.byID[r.Id] = r
+		claim.Replicas = append(claim.Replicas, placement.Replica{
+			ID:       r.Id,
+			Thread:   p.thread(r.thread),
+			Starting: !r.ready(),
+			Idle:     r.Idle.AsDuration(),
+			TurnOver: r.ready() && p.now.Sub(r.readyAt) >= max(shortestTurn, turnStartups*v.startup),
+		})
+	}
+	p.claims, p.versions[claim] = append(p.claims, claim), v
+	return claim
+}
+
+func (p *round) apply(actions placement.Actions) {
+	for _, unpin := range actions.Unpins {
+		p.unpin(p.byID[unpin.Replica], unpin.Reason)
+	}
+	for _, pin := range actions.Pins {
+		p.pin(p.versions[pin.Claim], p.executors[pin.Node].threads[pin.ID], pin.Claim.Reason)
+	}
+	hopeless := map[*version]bool{}
+	for _, limit := range actions.Limits {
+		hopeless[p.versions[limit.Claim]] = limit.Hopeless
+		p.noteLimit(limit)
+	}
+	for _, v := range p.versions {
+		if !hopeless[v] {
+			v.hopelessSince = time.Time{}
+		}
+	}
+}
+
+func (p *round) noteLimit(limit placement.Limit) {
+	claim, v := limit.Claim, p.versions[limit.Claim]
+	if limit.Hopeless && v.hopelessSince.IsZero() {
+		v.hopelessSince = p.now
+	}
+	if limit.Reason != v.limit || p.now.Sub(v.limitAt) >= limitRepeat {
+		v.limit, v.limitAt = limit.Reason, p.now
+		p.record(&pb.Event{Kind: "limit", Function: v.Name, Reason: fmt.Sprintf("wants %d (%s), but %s", claim.Want, claim.Reason, limit.Reason)})
+	}
+	// With no executor at all, one may be restarting, so even a deploy waits a little.
+	if f := p.functions[v.Name]; claim.Deploying && !f.writing && limit.Hopeless && (len(p.nodes) > 0 || v.outOfPatience(p.now)) {
+		p.reject(f, v.noCapacity())
+	}
+}

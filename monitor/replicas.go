@@ -1,0 +1,120 @@
+package monitor
+
+import (
+	"fmt"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// infancy is how long after loading a replica's unprovoked death counts as a
+// failure to start, so that a function that cannot stay up is restarted ever more slowly.
+const infancy = 10 * time.Second
+
+// thread is a slot of an executor.
+type thread struct {
+	*pb.ThreadStatus // As last reported.
+	node             *memberRecord
+	replica          *replica // The reported one or, failing that, one whose pin is in flight.
+	shunnedUntil     time.Time
+}
+
+// replica is a replica as the monitor sees it, which may be ahead of its executor's reports.
+type replica struct {
+	*pb.ReplicaStatus // As last reported or, until then, as pinned.
+	thread            *thread
+	reported          bool
+	// leaving says that it no longer counts: it was unpinned, or it is lost and was noted as such.
+	leaving  bool
+	pinnedAt time.Time
+	readyAt  time.Time
+	worked   bool
+	busy     time.Duration // In its function's current period.
+}
+
+func (r *replica) ready() bool { return !r.leaving && r.State == pb.ReplicaReady }
+
+func (r *replica) place() string { return fmt.Sprintf("%s thread %d", r.thread.node.Name, r.thread.Id) }
+
+// takeNodeStatus brings the picture of a node into line with its executor, which is the authority.
+func (c *core) takeNodeStatus(m *memberRecord, node *pb.NodeStatus) {
+	m.cpus, m.cpuUtilization = int(node.GetCpus()), node.GetCpuUtilization()
+	for i, status := range node.GetThreads() {
+		if i == len(m.threads) {
+			m.threads = append(m.threads, &thread{node: m})
+		}
+		t := m.threads[i]
+		t.ThreadStatus = status
+		if r := t.replica; r != nil && r.Id != status.GetReplica().GetId() && (r.reported || status.Replica != nil) {
+			t.replica = nil
+		}
+		if status.Replica != nil {
+			if t.replica == nil {
+				t.replica = &replica{thread: t, pinnedAt: c.now} // Adopted: its pin was late, or an earlier monitor's.
+			}
+			c.takeReplicaStatus(t.replica, status.Replica)
+		}
+		if t.replica != nil && m.state != pb.MemberUp {
+			c.lose(t.replica, fmt.Sprintf("replacing the replica on %s, which is leaving", m.Name))
+		}
+	}
+}
+
+func (c *core) takeReplicaStatus(r *replica, status *pb.ReplicaStatus) {
+	firstSight := r.ReplicaStatus == nil
+	r.ReplicaStatus, r.reported = status, true
+	if firstSight && status.State == pb.ReplicaDraining {
+		r.leaving = true
+	}
+	if r.readyAt.IsZero() && status.State == pb.ReplicaReady {
+		r.readyAt = c.now
+	}
+	v := c.versionOf(r)
+	if busy := status.Busy.AsDuration(); v != nil && busy > 0 {
+		r.worked = true
+		r.busy += busy
+		v.meter.Period.Completed.Count += int(status.Completions)
+		v.meter.Period.Completed.RunTime += status.RunTime.AsDuration()
+		v.profile.Add(busy, status.Cpu.AsDuration(), status.CpuWait.AsDuration())
+	}
+	if status.Fault != "" && !r.leaving {
+		c.record(&pb.Event{Kind: "crash", Function: r.Function, Member: r.thread.node.Name,
+			Reason: fmt.Sprintf("the worker on thread %d (pid %d) %s", r.thread.Id, r.Pid, status.Fault)})
+		if v != nil && !r.worked && c.now.Sub(r.readyAt) < infancy {
+			v.backOff(c.now)
+		}
+		c.lose(r, fmt.Sprintf("replacing the replica on %s, whose worker %s", r.place(), status.Fault))
+	}
+}
+
+// lose stops counting a replica that was still wanted, so that the policy replaces it.
+func (c *core) lose(r *replica, reason string) {
+	if v := c.versionOf(r); v != nil && !r.leaving {
+		v.owe(reason, c.now)
+	}
+	r.leaving = true
+}
+
+// replicas returns every replica, in the order of nodes and threads.
+func (c *core) replicas() (all []*replica) {
+	for _, m := range c.members {
+		for _, t := range m.threads {
+			if t.replica != nil {
+				all = append(all, t.replica)
+			}
+		}
+	}
+	return all
+}
+
+// liveReplicas groups the replicas that count by what they run. Under nil are those of no version.
+func (c *core) liveReplicas() map[*version][]*replica {
+	groups := map[*version][]*replica{}
+	for _, r := range c.replicas() {
+		if !r.leaving {
+			v := c.versionOf(r)
+			groups[v] = append(groups[v], r)
+		}
+	}
+	return groups
+}

@@ -1,0 +1,71 @@
+package monitor
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// capacityPatience is how long calls wait for a thread that nothing is going to
+// free, before they fail. It outlasts the restart of an executor.
+const capacityPatience = 5 * time.Second
+
+func (v *version) outOfPatience(now time.Time) bool {
+	return !v.hopelessSince.IsZero() && now.Sub(v.hopelessSince) >= capacityPatience
+}
+
+func (v *version) noCapacity() *pb.Error {
+	return pb.Errorf(pb.ErrNoCapacity, "%s has nowhere to run: %s", v.Name, v.limit)
+}
+
+// route says where a function's calls go, or why they cannot.
+func (c *core) route(f *function, live map[*version][]*replica) *pb.Route {
+	v := f.shown()
+	route := &pb.Route{Function: v.Function}
+	if v == f.current {
+		ready := slices.DeleteFunc(slices.Clone(live[v]), func(r *replica) bool { return !r.ready() })
+		slices.SortStableFunc(ready, func(a, b *replica) int { return a.readyAt.Compare(b.readyAt) })
+		for _, r := range ready {
+			route.Replicas = append(route.Replicas, &pb.ReplicaAddress{Id: r.Id, Executor: r.thread.node.Member})
+		}
+	}
+	switch {
+	case route.Replicas != nil:
+	case v.failure != nil:
+		route.Error = v.failure
+	case v.outOfPatience(c.now):
+		route.Error = v.noCapacity()
+	}
+	return route
+}
+
+// publishRoutes sends each scheduler what has changed, or everything if it is new.
+func (c *core) publishRoutes() {
+	live := c.liveReplicas()
+	changes := &pb.Routes{}
+	for name, f := range c.functions {
+		if route := c.route(f, live); !proto.Equal(route, c.routes[name]) {
+			c.routes[name] = route
+			changes.Routes = append(changes.Routes, route)
+		}
+	}
+	for name := range c.routes {
+		if c.functions[name] == nil {
+			delete(c.routes, name)
+			changes.Deleted = append(changes.Deleted, name)
+		}
+	}
+	for _, m := range c.tier(pb.Scheduler) {
+		routes := changes
+		if !m.hasRoutes {
+			routes, m.hasRoutes = &pb.Routes{Complete: true, Routes: slices.Collect(maps.Values(c.routes))}, true
+		}
+		if routes.Complete || routes.Routes != nil || routes.Deleted != nil {
+			m.peer.Send(&pb.Message{Body: &pb.Message_Routes{Routes: routes}})
+		}
+	}
+}
