@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/hotpin/hotpin/internal/member"
@@ -35,6 +36,7 @@ type executor struct {
 	cache    *cache
 	cpus     cpuMeter
 	lives    sync.WaitGroup // Of replicas, and of the requests that wait for them.
+	unfed    []*replica     // Those that the envelope in hand has calls for. Only the listener touches it.
 
 	mu       sync.RWMutex
 	threads  []*thread
@@ -72,7 +74,8 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer e.children.Close()
-	if err := config.Network.Serve(config.Listener, transport.Handler{Message: e.handleCalls, Disconnect: e.senderLost}); err != nil {
+	handler := transport.Handler{Message: e.handleCalls, Batch: e.handleBatch, Disconnect: e.senderLost}
+	if err := config.Network.Serve(config.Listener, handler); err != nil {
 		return err
 	}
 	return e.link.Run(ctx, e.drain)
@@ -181,14 +184,26 @@ func (e *executor) replica(id uint64) *replica {
 	return e.replicas[id]
 }
 
+// handleBatch admits an envelope's calls, and then writes each worker's share at once.
+func (e *executor) handleBatch(handle func()) {
+	e.Network.Coalesce(handle)
+	for _, r := range e.unfed {
+		r.feedAdmitted()
+	}
+	e.unfed = slices.Delete(e.unfed, 0, len(e.unfed))
+}
+
 func (e *executor) handleCalls(sender *transport.Peer, m *pb.Message) {
 	switch body := m.Body.(type) {
 	case *pb.Message_Call:
-		if r := e.replica(body.Call.Replica); r == nil || !r.submit(sender, m) {
-			if r == nil {
-				sender.Send(closedCredit(body.Call.Replica))
-			}
+		switch r := e.replica(body.Call.Replica); {
+		case r == nil:
+			sender.Send(closedCredit(body.Call.Replica))
 			sender.Send(pb.Respond(m.Id, errNotStarted))
+		case !r.admit(sender, m):
+			sender.Send(pb.Respond(m.Id, errNotStarted))
+		case !slices.Contains(e.unfed, r):
+			e.unfed = append(e.unfed, r)
 		}
 	case *pb.Message_Want:
 		if r := e.replica(body.Want.Replica); r == nil || !r.want(sender, body.Want.Backlog) {

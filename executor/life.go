@@ -80,14 +80,14 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	}
 	ready()
 	for {
-		reply, err := w.Receive()
+		replies, err := w.Receive()
+		e.Network.Coalesce(func() { r.finish(replies) })
 		if err != nil {
 			if r.ended(err) {
 				e.link.Report() // The fault must be seen before the thread is free.
 			}
 			return err
 		}
-		r.finish(reply)
 	}
 }
 
@@ -118,16 +118,16 @@ func (e *executor) startWorker(r *replica, dir string) (*worker.Worker, error) {
 // awaitLoad waits for a worker's first reply, and kills the worker if ctx ends first.
 func awaitLoad(ctx context.Context, f *pb.Function, w *worker.Worker) error {
 	spare := context.AfterFunc(ctx, w.Kill)
-	reply, err := w.Receive()
+	replies, err := w.Receive()
 	output := w.LastOutput() // So that a deploy shows all of it before its outcome.
 	switch {
 	case !spare():
 		return context.Cause(ctx)
-	case err != nil:
+	case len(replies) == 0:
 		return pb.Errorf(pb.ErrLoadFailed, "%s failed to load: its worker (%s) %v%s", f.Name, f.Options.PythonOrDefault(), err, quote(output))
-	case reply.Err != nil:
-		failure := pb.Errorf(pb.ErrLoadFailed, "%s failed to load: %s", f.Name, summary(reply.Err.Exception))
-		failure.Exception = reply.Err.Exception
+	case replies[0].Err != nil:
+		failure := pb.Errorf(pb.ErrLoadFailed, "%s failed to load: %s", f.Name, summary(replies[0].Err.Exception))
+		failure.Exception = replies[0].Err.Exception
 		return failure
 	}
 	return nil

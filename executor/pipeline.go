@@ -23,7 +23,7 @@ var errNotStarted = pb.Errorf(pb.ErrNotStarted, "the call was not started")
 
 // pipeline is the calls that a replica has admitted. The first is running.
 type pipeline struct {
-	calls    []*call
+	calls    []call
 	written  int       // How many of them the worker's socket has taken.
 	since    time.Time // When the first call began or, with none, the last one ended.
 	lastCall uint64
@@ -34,9 +34,9 @@ type pipeline struct {
 }
 
 type call struct {
-	id      uint64 // Senders' ids may collide, so the worker gets this one.
-	sender  *transport.Peer
-	request *pb.Message
+	worker.Call // With an id of the replica's own, since senders' ids may collide.
+	sender      *transport.Peer
+	senderID    uint64
 }
 
 // want takes a sender's Want, and reports false if the replica takes no calls.
@@ -54,8 +54,8 @@ func (r *replica) want(sender *transport.Peer, backlog bool) bool {
 	return true
 }
 
-// submit gives the worker a call, and reports false if the sender has no credit for it.
-func (r *replica) submit(sender *transport.Peer, request *pb.Message) bool {
+// admit takes a call, and reports false if the sender has no credit for it. A feedAdmitted must follow.
+func (r *replica) admit(sender *transport.Peer, request *pb.Message) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.ledger.Admit(sender) {
@@ -65,32 +65,41 @@ func (r *replica) submit(sender *transport.Peer, request *pb.Message) bool {
 		r.since = time.Now()
 	}
 	r.lastCall++
-	r.calls = append(r.calls, &call{id: r.lastCall, sender: sender, request: request})
-	r.feed()
+	r.calls = append(r.calls, call{
+		Call:     worker.Call{ID: r.lastCall, Attempt: request.GetCall().Attempt, Args: request.Values},
+		sender:   sender,
+		senderID: request.Id,
+	})
 	return true
 }
 
+func (r *replica) feedAdmitted() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.feed()
+}
+
+// feed writes to the worker as many of the admitted calls as its socket takes.
 func (r *replica) feed() {
-	for ; r.written < len(r.calls); r.written++ {
-		if c := r.calls[r.written]; !r.worker.Send(c.id, c.request.GetCall().Attempt, c.request.Values) {
-			break
-		}
-	}
+	unwritten := r.calls[r.written:]
+	r.written += r.worker.Send(len(unwritten), func(i int) worker.Call { return unwritten[i].Call })
 	r.setWatchdog()
 }
 
-// finish passes a worker's reply to the call's sender.
-func (r *replica) finish(reply worker.Reply) {
+// finish passes a worker's replies to the calls' senders.
+func (r *replica) finish(replies []worker.Reply) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	i := slices.IndexFunc(r.calls, func(c *call) bool { return c.id == reply.Call })
-	if i < 0 {
-		return // It timed out just before.
+	now := time.Now()
+	for _, reply := range replies {
+		// A call that has just timed out is no longer here.
+		if i := slices.IndexFunc(r.calls, func(c call) bool { return c.ID == reply.Call }); i >= 0 {
+			r.since = now
+			r.usage.completed(reply.RunTime)
+			r.resize(reply.RunTime)
+			r.end(i, r.response(reply))
+		}
 	}
-	r.since = time.Now()
-	r.usage.completed(reply.RunTime)
-	r.resize(reply.RunTime)
-	r.end(i, r.response(reply))
 	r.feed()
 	r.stopIfDone()
 }
@@ -112,7 +121,8 @@ func (r *replica) response(reply worker.Reply) *pb.Message {
 // whose turn is over hears so before the response tempts it to send another.
 func (r *replica) end(i int, response *pb.Message) {
 	c := r.calls[i]
-	r.calls = slices.Delete(r.calls, i, i+1)
+	copy(r.calls[1:], r.calls[:i]) // It is nearly always the first, so the front closes the gap.
+	r.calls[0], r.calls = call{}, r.calls[1:]
 	if i < r.written {
 		r.written--
 	}
@@ -120,7 +130,7 @@ func (r *replica) end(i int, response *pb.Message) {
 	if c.sender.Lost() {
 		r.forgetIfDone(c.sender)
 	}
-	response.Id = c.request.Id
+	response.Id = c.senderID
 	c.sender.Send(response)
 }
 
@@ -143,7 +153,7 @@ func (r *replica) takeBack() {
 	}
 	withdrawn := r.worker.TakeBack()
 	for i := len(r.calls) - 1; i >= 0; i-- {
-		if i >= r.written || slices.Contains(withdrawn, r.calls[i].id) {
+		if i >= r.written || slices.Contains(withdrawn, r.calls[i].ID) {
 			r.end(i, pb.Respond(0, errNotStarted))
 		}
 	}
@@ -167,7 +177,7 @@ func (r *replica) forgetIfDone(sender *transport.Peer) {
 }
 
 func (r *replica) hasCallOf(sender *transport.Peer) bool {
-	return slices.ContainsFunc(r.calls, func(c *call) bool { return c.sender == sender })
+	return slices.ContainsFunc(r.calls, func(c call) bool { return c.sender == sender })
 }
 
 // setWatchdog sees that checkRunning is called no later than it has something

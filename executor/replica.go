@@ -136,9 +136,9 @@ func (r *replica) ended(exit error) (faulty bool) {
 // timeOut answers the running call and kills the worker, which is the only sure way to end it.
 func (r *replica) timeOut(limit time.Duration) {
 	r.fault = fmt.Sprintf("was killed because a call ran past its timeout of %s", limit)
-	overdue := r.calls[0]
+	overdue := r.calls[0].ID
 	r.shut()
-	if len(r.calls) > 0 && r.calls[0] == overdue { // Unless a frozen worker never began it.
+	if len(r.calls) > 0 && r.calls[0].ID == overdue { // Unless a frozen worker never began it.
 		r.end(0, pb.Respond(0, pb.Errorf(pb.ErrTimedOut,
 			"%s ran past its timeout of %s and was stopped; deploy it with a longer --timeout to allow more", r.function.Name, limit)))
 	}

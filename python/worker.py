@@ -29,7 +29,7 @@ JSON, BYTES = 1, 2
 
 HEADER = struct.Struct("<HHIQQ")  # kind, attempt, body size, call, run time
 VALUE = struct.Struct("<BI")  # codec, size
-MAX_INLINE = 32 * 1024
+MAX_INLINE = 16 * 1024
 MAX_TEXT = 16 * 1024  # Of an exception's message, and of its traceback.
 
 CO_COROUTINE = 0x80

@@ -55,7 +55,7 @@ func (e *executorLinks) connect(routes *pb.Routes) {
 // serve carries calls on one connection until it is lost or the executor departs.
 func (e *executorLinks) serve(ctx context.Context, executor *pb.Member) {
 	handle := func(from *transport.Peer, m *pb.Message) { e.dispatcher.Handle(from, m) }
-	peer, err := e.network.Dial(ctx, executor.Address, transport.Handler{Message: handle})
+	peer, err := e.network.Dial(ctx, executor.Address, transport.Handler{Message: handle, Batch: e.network.Coalesce})
 	if err != nil {
 		e.log.WithError(err).WithField("node", executor.Name).Warn("cannot reach an executor")
 		return

@@ -61,7 +61,11 @@ func Run(ctx context.Context, config Config) error {
 	})
 
 	err := config.Network.Serve(config.Listener, transport.Handler{
-		Message:    func(client *transport.Peer, m *pb.Message) { s.handleClient(serving, client, m) },
+		Message: func(client *transport.Peer, m *pb.Message) { s.handleClient(serving, client, m) },
+		Batch: func(handle func()) {
+			_ = s.awaitRoutes() // Waited for here, where it holds no other message back. Each request gets the error.
+			config.Network.Coalesce(handle)
+		},
 		Disconnect: s.clientLost,
 	})
 	if err != nil {

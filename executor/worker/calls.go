@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
@@ -19,23 +20,45 @@ type Reply struct {
 	Err *pb.Error
 }
 
-// Send queues a call behind those that the worker already has. It reports false
-// if the socket is full, and there is room again once the worker has replied.
-func (w *Worker) Send(call uint64, attempt uint32, args []*pb.Value) bool {
+// Call is one call for the worker. Its ID must not be zero.
+type Call struct {
+	ID      uint64
+	Attempt uint32
+	Args    []*pb.Value
+}
+
+// Send queues count calls behind those that the worker already has, and returns
+// how many the socket took. It has room for more once the worker has replied.
+func (w *Worker) Send(count int, call func(i int) Call) (sent int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	size := bodySize(args)
-	w.outgoing = header{kind: kindCall, attempt: uint16(attempt), size: uint32(size), call: call}.appendTo(w.outgoing[:0])
-	if size <= maxInline {
-		for _, v := range args {
-			w.outgoing = append(appendValueHeader(w.outgoing, v), v.Data...)
+	for sent < count {
+		batch := w.outgoing[:min(count-sent, packetBatch)]
+		for i := range batch {
+			batch[i] = w.appendCall(batch[i][:0], call(sent+i))
+		}
+		taken := w.sockets.trySend(batch)
+		for i := taken; i < len(batch); i++ {
+			delete(w.large, call(sent+i).ID)
+		}
+		if sent += taken; taken < len(batch) {
+			break
 		}
 	}
-	sent := w.sockets.trySend(w.outgoing)
-	if sent && size > maxInline {
-		w.large[call] = args
-	}
 	return sent
+}
+
+func (w *Worker) appendCall(packet []byte, c Call) []byte {
+	size := bodySize(c.Args)
+	packet = header{kind: kindCall, attempt: uint16(c.Attempt), size: uint32(size), call: c.ID}.appendTo(packet)
+	if size > maxInline {
+		w.large[c.ID] = c.Args
+		return packet
+	}
+	for _, v := range c.Args {
+		packet = append(appendValueHeader(packet, v), v.Data...)
+	}
+	return packet
 }
 
 // TakeBack withdraws the calls that the worker has not begun, and returns their
@@ -51,43 +74,49 @@ func (w *Worker) TakeBack() (calls []uint64) {
 	return calls
 }
 
-// Receive waits for the next reply. Once the process has exited and its last
-// reply has been returned, the error says how it ended.
-func (w *Worker) Receive() (Reply, error) {
-	reply, err := w.receive()
-	if err == nil {
-		return reply, nil
+// Receive waits for replies, which are valid until the next call. With the last
+// of a process that has exited, if any, comes an error that says how it ended.
+func (w *Worker) Receive() ([]Reply, error) {
+	w.replies = slices.Delete(w.replies, 0, len(w.replies))
+	var err error
+	for len(w.replies) == 0 && err == nil {
+		var batch [][]byte
+		batch, err = w.sockets.receive()
+		for i := 0; i < len(batch) && err == nil; i++ {
+			err = w.take(batch[i])
+		}
 	}
-	w.Kill() // If it has not exited, it cannot be trusted to go on.
-	if exit := w.Wait(); !errors.Is(err, errProtocol) {
-		err = exit
+	if err != nil {
+		w.Kill() // If it has not exited, it cannot be trusted to go on.
+		if exit := w.Wait(); !errors.Is(err, errProtocol) {
+			err = exit
+		}
 	}
-	return Reply{}, err
+	return w.replies, err
 }
 
-func (w *Worker) receive() (Reply, error) {
-	for {
-		n, err := w.sockets.packets.Read(w.incoming)
-		if err != nil {
-			return Reply{}, err
-		}
-		h, err := parseHeader(w.incoming[:n])
-		if err != nil {
-			return Reply{}, err
-		}
-		switch h.kind {
-		case kindReady:
-			return Reply{}, nil
-		case kindResult, kindRaised, kindInvalid:
-			return w.readReply(h, w.incoming[headerSize:n])
-		case kindFetch:
-			if err := w.sendLarge(h.call); err != nil {
-				return Reply{}, err
-			}
-		default:
-			return Reply{}, errProtocol
-		}
+func (w *Worker) take(packet []byte) error {
+	if len(packet) == 0 {
+		return io.EOF
 	}
+	h, err := parseHeader(packet)
+	if err != nil {
+		return err
+	}
+	var reply Reply
+	switch h.kind {
+	case kindFetch:
+		return w.sendLarge(h.call)
+	case kindReady:
+	case kindResult, kindRaised, kindInvalid:
+		if reply, err = w.readReply(h, packet[headerSize:]); err != nil {
+			return err
+		}
+	default:
+		return errProtocol
+	}
+	w.replies = append(w.replies, reply)
+	return nil
 }
 
 func (w *Worker) sendLarge(call uint64) error {

@@ -22,7 +22,7 @@ import (
 const (
 	headerSize      = 24
 	valueHeaderSize = 5
-	maxInline       = 32 << 10
+	maxInline       = 16 << 10
 )
 
 type kind uint16

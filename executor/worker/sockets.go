@@ -6,6 +6,8 @@ import (
 	"net"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // sendBuffer lets a full pipeline of calls wait in the socket. The kernel may grant less.
@@ -17,6 +19,9 @@ type sockets struct {
 	workerPackets, workerBulk *os.File
 	// Raw access, for the calls that must not wait.
 	rawPackets, rawWorkerPackets syscall.RawConn
+
+	sending, receiving packets
+	received           [packetBatch][]byte
 }
 
 func newSockets() (*sockets, error) {
@@ -31,6 +36,10 @@ func newSockets() (*sockets, error) {
 	}
 	s.rawPackets, _ = s.packets.SyscallConn() // These fail only for nil.
 	s.rawWorkerPackets, _ = s.workerPackets.SyscallConn()
+	for i := range s.received {
+		s.received[i] = make([]byte, headerSize+maxInline)
+		s.receiving.set(i, s.received[i])
+	}
 	return s, nil
 }
 
@@ -53,12 +62,32 @@ func socketPair(kind int) (*net.UnixConn, *os.File, error) {
 	return conn.(*net.UnixConn), theirs, nil
 }
 
-// trySend writes a packet if there is room for it.
-func (s *sockets) trySend(packet []byte) (sent bool) {
-	_ = s.rawPackets.Control(func(fd uintptr) {
-		sent = syscall.Sendto(int(fd), packet, syscall.MSG_DONTWAIT|syscall.MSG_NOSIGNAL, nil) == nil
-	})
+// trySend writes the packets that there is room for, and returns how many.
+func (s *sockets) trySend(batch [][]byte) (sent int) {
+	for i, packet := range batch {
+		s.sending.set(i, packet)
+	}
+	_ = s.rawPackets.Control(func(fd uintptr) { sent, _ = s.sending.move(unix.SYS_SENDMMSG, fd, len(batch)) })
 	return sent
+}
+
+// receive waits for packets, which are valid until the next call. An empty one is the end.
+func (s *sockets) receive() ([][]byte, error) {
+	var count int
+	var errno syscall.Errno
+	err := s.rawPackets.Read(func(fd uintptr) bool {
+		count, errno = s.receiving.move(unix.SYS_RECVMMSG, fd, packetBatch)
+		return errno != syscall.EAGAIN
+	})
+	if err != nil {
+		return nil, err
+	} else if errno != 0 {
+		return nil, errno
+	}
+	for i := range count {
+		s.received[i] = s.received[i][:s.receiving.headers[i].length]
+	}
+	return s.received[:count], nil
 }
 
 // trySteal reads the start of a packet from the worker's own end, if one waits there.

@@ -35,11 +35,11 @@ type Worker struct {
 	sockets   *sockets
 	output    *output
 	maxResult int
-	incoming  []byte // Receive's buffer.
+	replies   []Reply // Receive's result, kept to use again.
 	watching  sync.WaitGroup
 
 	mu       sync.Mutex
-	outgoing []byte
+	outgoing [packetBatch][]byte
 	large    map[uint64][]*pb.Value // Arguments that the worker has yet to fetch.
 }
 
@@ -57,7 +57,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 	cmd := spec.Command
 	cmd.Stdout, cmd.Stderr = pipe, pipe
 	cmd.ExtraFiles = []*os.File{sockets.workerPackets, sockets.workerBulk}
-	process, err := children.Start(cmd, syscall.SIGKILL)
+	process, err := children.Start(cmd, reaper.Options{Orphaned: syscall.SIGKILL})
 	_ = pipe.Close()
 	if err != nil {
 		sockets.close()
@@ -69,7 +69,6 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		sockets:   sockets,
 		output:    output,
 		maxResult: spec.MaxResult,
-		incoming:  make([]byte, headerSize+maxInline),
 		large:     map[uint64][]*pb.Value{},
 	}
 	w.watching.Go(func() {

@@ -26,6 +26,9 @@ const (
 	longestPause = 5 * time.Second
 	// killAfter is how long a member that was told to stop at once has before SIGKILL.
 	killAfter = 5 * time.Second
+	// timerSlack calms the Go runtime's monitor thread, which otherwise wakes
+	// every 20 µs around each call into ZeroMQ and takes a fifth of a round trip.
+	timerSlack = time.Millisecond
 )
 
 // process is one member, through all its restarts.
@@ -128,7 +131,7 @@ func (p *process) stop() {
 // runChild runs a member until it exits, and then ends whatever it left running.
 // It asks the member to drain when drain is closed, and to stop at once when ctx ends too.
 func runChild(ctx context.Context, children *reaper.Reaper, cmd *exec.Cmd, drain <-chan struct{}) error {
-	child, err := children.Start(cmd, syscall.SIGTERM)
+	child, err := children.Start(cmd, reaper.Options{Orphaned: syscall.SIGTERM, TimerSlack: timerSlack})
 	if err != nil {
 		return fmt.Errorf("could not start: %w", err)
 	}

@@ -7,6 +7,7 @@
 package reaper
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -65,15 +66,23 @@ func (r *Reaper) Close() {
 	r.reaping.Wait()
 }
 
-// Start runs cmd in a session of its own. It gets orphaned if this process
-// dies. Its standard streams must be files, because cmd.Wait is never called.
-func (r *Reaper) Start(cmd *exec.Cmd, orphaned syscall.Signal) (*Child, error) {
+// Options are what a child gets besides its command.
+type Options struct {
+	// Orphaned is the signal that it gets if this process dies.
+	Orphaned syscall.Signal
+	// TimerSlack is how late its timers may be. Zero is the usual, whatever this process has.
+	TimerSlack time.Duration
+}
+
+// Start runs cmd in a session of its own. Its standard streams must be files,
+// because cmd.Wait is never called.
+func (r *Reaper) Start(cmd *exec.Cmd, options Options) (*Child, error) {
 	child := &Child{reaper: r, mark: "HOTPIN_LINEAGE=" + rand.Text(), done: make(chan struct{})}
 	cmd.Env = append(cmd.Environ(), child.mark)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: orphaned}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: options.Orphaned}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err := cmd.Start(); err != nil {
+	if err := withTimerSlack(cmp.Or(options.TimerSlack, usualTimerSlack), cmd.Start); err != nil {
 		return nil, err
 	}
 	child.Pid = cmd.Process.Pid

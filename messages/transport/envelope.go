@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -37,25 +36,20 @@ func (p *parcel) size() int {
 
 // add appends m, which it does not change. A repeated field is encoded as its
 // elements one after another, so an envelope can grow a message at a time.
-func (p *parcel) add(m *pb.Message) error {
-	payloads := p.payloads
+func (p *parcel) add(m *pb.Message) {
 	if slices.ContainsFunc(m.Values, isLarge) {
 		m = &pb.Message{Id: m.Id, Body: m.Body, Values: slices.Clone(m.Values)}
 		for i, v := range m.Values {
 			if isLarge(v) {
-				payloads = append(payloads, v.Data)
-				m.Values[i] = &pb.Value{Codec: v.Codec, Frame: uint32(len(payloads))}
+				p.payloads = append(p.payloads, v.Data)
+				m.Values[i] = &pb.Value{Codec: v.Codec, Frame: uint32(len(p.payloads))}
 			}
 		}
 	}
-	envelope := protowire.AppendTag(p.envelope, messagesField, protowire.BytesType)
-	envelope = protowire.AppendVarint(envelope, uint64(proto.Size(m)))
-	envelope, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(envelope, m)
-	if err != nil {
-		return pb.Errorf(pb.ErrInvalid, "cannot encode the message: %v", err)
-	}
-	p.envelope, p.payloads = envelope, payloads
-	return nil
+	size := m.SizeVT()
+	p.envelope = protowire.AppendVarint(protowire.AppendTag(p.envelope, messagesField, protowire.BytesType), uint64(size))
+	p.envelope = append(p.envelope, make([]byte, size)...)
+	_, _ = m.MarshalToSizedBufferVT(p.envelope) // It fills from the end, and fails only for want of room.
 }
 
 func isLarge(v *pb.Value) bool { return len(v.GetData()) >= ownFrame }
@@ -63,7 +57,7 @@ func isLarge(v *pb.Value) bool { return len(v.GetData()) >= ownFrame }
 // unpack returns the messages in frames, with each value's data in place.
 func unpack(frames [][]byte) ([]*pb.Message, error) {
 	var envelope pb.Envelope
-	if err := proto.Unmarshal(frames[0], &envelope); err != nil {
+	if err := envelope.UnmarshalVT(frames[0]); err != nil {
 		return nil, fmt.Errorf("the first frame is not a hotpin.v1.Envelope: %w", err)
 	}
 	for _, m := range envelope.Messages {

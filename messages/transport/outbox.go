@@ -38,31 +38,32 @@ type outbox struct {
 // and ZeroMQ's own queue for it is full.
 func (o *outbox) Backlog() int { return int(o.backlog.Load()) }
 
-func (o *outbox) post(m *pb.Message) error {
+func (o *outbox) post(m *pb.Message) {
 	o.mu.Lock()
 	if o.discarded {
 		o.mu.Unlock()
-		return nil
+		return
 	}
 	if len(o.parcels) == 0 || o.parcels[len(o.parcels)-1].full() {
 		o.parcels = append(o.parcels, parcel{envelope: o.spare})
 		o.spare = nil
 	}
-	err := o.parcels[len(o.parcels)-1].add(m)
+	o.parcels[len(o.parcels)-1].add(m)
 	due := o.flushDue
 	inBurst := !due && time.Since(o.lastFlush) < burstGap
 	o.flushDue = true
 	o.mu.Unlock()
 
-	if inBurst {
+	switch {
+	case due || o.endpoint.network.cork.hold(o):
+	case inBurst:
 		go func() {
 			runtime.Gosched() // Lets the rest of the burst join.
 			o.flush()
 		}()
-	} else if !due {
+	default:
 		o.flush()
 	}
-	return err
 }
 
 func (o *outbox) flush() {
@@ -98,9 +99,6 @@ func (o *outbox) flush() {
 }
 
 func (o *outbox) send(p parcel) error {
-	if len(p.envelope) == 0 { // Its only message could not be encoded.
-		return nil
-	}
 	frames := make([][]byte, 0, 4)
 	if o.identity != nil {
 		frames = append(frames, o.identity)

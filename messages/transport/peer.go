@@ -28,11 +28,7 @@ func newPeer(e *endpoint, identity []byte) *Peer {
 
 // Send queues m, whose values must not change afterwards. If the connection is
 // lost first, m is dropped: the handler's Disconnect is the news of that.
-func (p *Peer) Send(m *pb.Message) {
-	if err := p.post(m); err != nil {
-		p.endpoint.network.log.WithError(err).Error("message not sent")
-	}
-}
+func (p *Peer) Send(m *pb.Message) { p.post(m) }
 
 // Request sets m's id, sends it, and waits for the response. A response that
 // carries an error is returned as that error.
@@ -42,10 +38,7 @@ func (p *Peer) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) 
 	if !p.await(m.Id, answer) {
 		return nil, pb.Errorf(pb.ErrUnavailable, "the connection was lost before the request was sent; a retry is safe")
 	}
-	if err := p.post(m); err != nil {
-		p.claim(m.Id)
-		return nil, err
-	}
+	p.post(m)
 	select {
 	case response, ok := <-answer:
 		if !ok {
@@ -93,6 +86,9 @@ func (p *Peer) await(id uint64, answer chan *pb.Message) bool {
 
 // claim ends the wait for a response, and returns where it was to go, if anywhere.
 func (p *Peer) claim(id uint64) chan *pb.Message {
+	if id > p.lastID.Load() { // The usual case on the call path between members, which has its own ids.
+		return nil
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	answer := p.awaited[id]
@@ -106,6 +102,14 @@ func (p *Peer) deliver(frames [][]byte, handler Handler) {
 		p.Send(pb.Respond(0, pb.Errorf(pb.ErrInvalid, "%v", err)))
 		return
 	}
+	if handler.Batch == nil {
+		p.handle(messages, handler)
+	} else {
+		handler.Batch(func() { p.handle(messages, handler) })
+	}
+}
+
+func (p *Peer) handle(messages []*pb.Message, handler Handler) {
 	for _, m := range messages {
 		if m.GetResponse() != nil {
 			if answer := p.claim(m.Id); answer != nil {

@@ -23,10 +23,13 @@ import (
 const MaxFrame = 1 << 30
 
 // Handler receives what one socket reads. Its functions run one at a time on
-// the socket's goroutine, so they must not wait for a peer. Either may be nil.
+// the socket's goroutine, so they must not wait for a peer. Any may be nil.
 type Handler struct {
 	// Message gets every message but the responses that [Peer.Request] awaits.
 	Message func(from *Peer, m *pb.Message)
+	// Batch, if set, must call handle, which passes the messages of one envelope
+	// to Message. [Network.Coalesce] is such a function.
+	Batch func(handle func())
 	// Disconnect is called once for each peer, after its last message.
 	Disconnect func(*Peer)
 }
@@ -37,6 +40,7 @@ type Network struct {
 	zmq   *zmq.Context
 	token string
 	log   logrus.FieldLogger
+	cork  cork
 
 	mu        sync.Mutex
 	endpoints map[*endpoint]struct{} // Nil once closed.

@@ -1,0 +1,42 @@
+package worker
+
+import (
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// packetBatch is the most packets that one system call moves. For a call of
+// microseconds, a system call each way would cost more than the rest together.
+const packetBatch = 32
+
+// mmsghdr is the kernel's struct of that name, which x/sys does not have.
+type mmsghdr struct {
+	unix.Msghdr
+	length uint32
+}
+
+// packets is the argument of sendmmsg or recvmmsg.
+type packets struct {
+	headers [packetBatch]mmsghdr
+	vectors [packetBatch]unix.Iovec
+}
+
+// set makes buffer, which must not be empty, the place of packet i.
+func (p *packets) set(i int, buffer []byte) {
+	p.vectors[i].Base = &buffer[0]
+	p.vectors[i].SetLen(len(buffer))
+	p.headers[i].Iov = &p.vectors[i]
+	p.headers[i].SetIovlen(1)
+}
+
+// move sends or receives up to count packets without waiting, and returns how many it did.
+func (p *packets) move(call, fd uintptr, count int) (int, syscall.Errno) {
+	// Raw, since it cannot block, and the scheduler's bookkeeping shows in a profile.
+	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&p.headers[0])), uintptr(count), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), 0
+}
