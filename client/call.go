@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
 )
 
 // Result is what a function returned.
@@ -28,23 +29,38 @@ func (r Result) Decode(v any) error {
 // bytes, and any other as its JSON. If ctx ends first, a call that is still
 // queued is withdrawn, and one that has started runs on unheard.
 func (c *Client) Call(ctx context.Context, function string, args ...any) (Result, error) {
-	values, err := encode(args)
+	call, err := c.newCall(function, args...)
 	if err != nil {
 		return Result{}, err
-	}
-	if size := pb.PayloadSize(values); size > c.maxPayload {
-		return Result{}, pb.TooLarge("the call", size, c.maxPayload)
 	}
 	scheduler, err := c.scheduler.Peer(ctx)
 	if err != nil {
 		return Result{}, err
 	}
-	call := &pb.Message{Values: values, Body: &pb.Message_Call{Call: &pb.Call{Function: function}}}
 	response, err := scheduler.Request(ctx, call)
+	if err != nil && ctx.Err() != nil {
+		cancelCall(scheduler, call)
+	}
+	return resultOf(response, err)
+}
+
+func (c *Client) newCall(function string, args ...any) (*pb.Message, error) {
+	values, err := encode(args)
 	if err != nil {
-		if ctx.Err() != nil {
-			scheduler.Send(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: call.Id}}})
-		}
+		return nil, err
+	}
+	if size := pb.PayloadSize(values); size > c.maxPayload {
+		return nil, pb.TooLarge("the call", size, c.maxPayload)
+	}
+	return &pb.Message{Values: values, Body: &pb.Message_Call{Call: &pb.Call{Function: function}}}, nil
+}
+
+func cancelCall(scheduler *transport.Peer, call *pb.Message) {
+	scheduler.Send(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: call.Id}}})
+}
+
+func resultOf(response *pb.Message, err error) (Result, error) {
+	if err != nil {
 		return Result{}, err
 	}
 	if len(response.Values) != 1 {

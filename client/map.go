@@ -4,77 +4,163 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
 )
 
 const (
-	// mapCalls is how many calls a Map has in the cluster at once.
-	mapCalls = 256
+	// MapCalls is how many calls a [Client.Map] has in the cluster at once.
+	MapCalls = 256
 	// mapLead is how far it runs ahead of a slow call, holding the results meanwhile.
 	mapLead = 4096
-	// fullQueuePause is the mean wait before a refused call is offered again.
-	fullQueuePause = 50 * time.Millisecond
+	// fullQueuePause is the wait before refused calls are offered again.
+	fullQueuePause = 20 * time.Millisecond
 )
-
-type outcome struct {
-	result Result
-	err    error
-}
 
 // Map calls a function once for each input, many at a time, and yields the
 // outcomes in the order of the inputs. A failed call yields its error and the
-// others go on. Calls that a full queue refuses are held back and offered again.
-// Inputs are read on another goroutine, and only as they are needed.
+// others go on; if ctx ends or the cluster cannot be reached, that error is the
+// last. Calls that a full queue refuses are held back and offered again. Inputs
+// are read on another goroutine, a little ahead of the calls.
 func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any]) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
-		var running sync.WaitGroup
-		defer running.Wait()
+		var reading sync.WaitGroup
+		defer reading.Wait()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 
-		pending := make(chan chan outcome, mapLead)
-		running.Go(func() {
-			defer close(pending)
-			slots := make(chan struct{}, mapCalls)
+		read := make(chan *mapCall, MapCalls)
+		reading.Go(func() {
+			defer close(read)
 			for input := range inputs {
-				done := make(chan outcome, 1)
-				slots <- struct{}{}
-				pending <- done
-				if ctx.Err() != nil {
-					done <- outcome{err: context.Cause(ctx)}
+				call := &mapCall{}
+				call.request, call.err = c.newCall(function, input)
+				select {
+				case read <- call:
+				case <-ctx.Done():
 					return
 				}
-				running.Go(func() {
-					result, err := c.callWhenThereIsRoom(ctx, function, input)
-					done <- outcome{result, err}
-					<-slots
-				})
 			}
 		})
-		for done := range pending {
-			if o := <-done; !yield(o.result, o.err) {
-				cancel()
-				for range pending { //nolint:revive // Emptying it lets the sender see the cancellation.
+		m := &mapping{client: c, inputs: read, answered: make(chan *mapCall, MapCalls)}
+		defer m.withdraw()
+		for m.inputs != nil || len(m.ordered) > 0 {
+			if err := m.step(ctx); err != nil {
+				yield(Result{}, err)
+				return
+			}
+			for len(m.ordered) > 0 && m.ordered[0].ended {
+				call := m.ordered[0]
+				m.ordered[0], m.ordered = nil, m.ordered[1:]
+				if !yield(call.result, call.err) {
+					return
 				}
 			}
 		}
 	}
 }
 
-func (c *Client) callWhenThereIsRoom(ctx context.Context, function string, input any) (Result, error) {
-	for {
-		result, err := c.Call(ctx, function, input)
-		if !errors.Is(err, pb.ErrQueueFull) {
-			return result, err
+type mapCall struct {
+	request   *pb.Message
+	scheduler *transport.Peer // Where it was last sent.
+	result    Result
+	err       error
+	ended     bool
+}
+
+// mapping is one Map under way. It has no goroutine for each call, because
+// waking those would scatter a batch of results into many small batches of calls.
+type mapping struct {
+	client   *Client
+	inputs   <-chan *mapCall // Nil after the last.
+	answered chan *mapCall
+	ordered  []*mapCall // Read, and not yet yielded.
+	open     int        // How many of those have not ended.
+	unsent   []*mapCall
+	refused  []*mapCall
+	retry    <-chan time.Time // Nil when none is refused.
+}
+
+// step waits until something happens, takes in all that has, and sends the calls that there is room for.
+func (m *mapping) step(ctx context.Context) error {
+	select {
+	case call, ok := <-m.inputsIfRoom():
+		m.add(call, ok)
+	case call := <-m.answered:
+		m.settle(call)
+	case <-m.retry:
+		m.unsent, m.refused, m.retry = m.refused, nil, nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	for len(m.answered) > 0 {
+		m.settle(<-m.answered)
+	}
+	for len(m.inputsIfRoom()) > 0 {
+		m.add(<-m.inputs, true)
+	}
+	return m.send(ctx)
+}
+
+func (m *mapping) inputsIfRoom() <-chan *mapCall {
+	if m.open < MapCalls && len(m.ordered) < mapLead && m.refused == nil {
+		return m.inputs
+	}
+	return nil
+}
+
+func (m *mapping) add(call *mapCall, ok bool) {
+	if !ok {
+		m.inputs = nil
+		return
+	}
+	m.ordered = append(m.ordered, call)
+	if call.ended = call.err != nil; !call.ended {
+		m.unsent = append(m.unsent, call)
+		m.open++
+	}
+}
+
+func (m *mapping) settle(call *mapCall) {
+	if !errors.Is(call.err, pb.ErrQueueFull) {
+		call.request, call.ended = nil, true
+		m.open--
+	} else if m.refused = append(m.refused, call); m.retry == nil {
+		m.retry = time.After(fullQueuePause)
+	}
+}
+
+func (m *mapping) send(ctx context.Context) error {
+	if len(m.unsent) == 0 {
+		return nil
+	}
+	scheduler, err := m.client.scheduler.Peer(ctx)
+	if err != nil {
+		return err
+	}
+	m.client.network.Coalesce(func() {
+		for _, call := range m.unsent {
+			call.scheduler = scheduler
+			scheduler.Start(call.request, func(response *pb.Message) {
+				call.result, call.err = resultOf(response, response.Err())
+				m.answered <- call
+			})
 		}
-		select {
-		case <-time.After(rand.N(2 * fullQueuePause)):
-		case <-ctx.Done():
-			return Result{}, context.Cause(ctx)
+	})
+	clear(m.unsent)
+	m.unsent = m.unsent[:0]
+	return nil
+}
+
+// withdraw cancels the calls of a Map that ends early, the newest first, since the oldest are the next to start.
+func (m *mapping) withdraw() {
+	for _, call := range slices.Backward(m.ordered) {
+		if !call.ended && call.scheduler != nil {
+			cancelCall(call.scheduler, call.request)
 		}
 	}
 }

@@ -14,7 +14,7 @@ const (
 	// pipelineWork is how much work may wait at a worker. It hides the round
 	// trip to a sender, and is too little for a call to wait behind.
 	pipelineWork = 2 * time.Millisecond
-	maxSlots     = 128
+	maxSlots     = 256
 	// A call that has run this long has the calls behind it taken back.
 	stallAfter = 10 * time.Millisecond
 )
@@ -90,18 +90,25 @@ func (r *replica) feed() {
 func (r *replica) finish(replies []worker.Reply) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	for _, reply := range replies {
+		r.learn(reply.RunTime)
+	}
+	r.ledger.Resize(r.fittingSlots())
+	r.answer(replies)
+	r.feed()
+	r.stopIfDone()
+}
+
+func (r *replica) answer(replies []worker.Reply) {
 	now := time.Now()
 	for _, reply := range replies {
 		// A call that has just timed out is no longer here.
 		if i := slices.IndexFunc(r.calls, func(c call) bool { return c.ID == reply.Call }); i >= 0 {
 			r.since = now
 			r.usage.completed(reply.RunTime)
-			r.resize(reply.RunTime)
 			r.end(i, r.response(reply))
 		}
 	}
-	r.feed()
-	r.stopIfDone()
 }
 
 func (r *replica) response(reply worker.Reply) *pb.Message {
@@ -134,16 +141,16 @@ func (r *replica) end(i int, response *pb.Message) {
 	c.sender.Send(response)
 }
 
-// resize sets the slots to what fits in pipelineWork: one for a slow function,
-// many for a quick one. A power of two keeps them from changing with each call.
-func (r *replica) resize(run time.Duration) {
+func (r *replica) learn(run time.Duration) {
 	run = min(run, stallAfter) // So that one slow call is soon forgotten.
-	if r.meanRun == 0 {
-		r.meanRun = pipelineWork
-	}
-	r.meanRun += (run - r.meanRun) / 8
+	r.meanRun += (run - r.meanRun) / 16
+}
+
+// fittingSlots is how many calls make up pipelineWork: one of a slow function,
+// many of a quick one. A power of two keeps it from changing with each call.
+func (r *replica) fittingSlots() int {
 	fit := min(max(pipelineWork/max(r.meanRun, 1), 1), maxSlots)
-	r.ledger.Resize(1 << (bits.Len(uint(fit)) - 1))
+	return 1 << (bits.Len(uint(fit)) - 1)
 }
 
 // takeBack returns the calls that the worker has not begun to their senders.
@@ -151,7 +158,8 @@ func (r *replica) takeBack() {
 	if len(r.calls) == 0 {
 		return
 	}
-	withdrawn := r.worker.TakeBack()
+	withdrawn, ended := r.worker.TakeBack()
+	r.answer(ended)
 	for i := len(r.calls) - 1; i >= 0; i-- {
 		if i >= r.written || slices.Contains(withdrawn, r.calls[i].ID) {
 			r.end(i, pb.Respond(0, errNotStarted))
@@ -213,19 +221,21 @@ func (r *replica) checkRunning() {
 	if len(r.calls) == 0 || r.fault != "" {
 		return
 	}
-	age := time.Since(r.since)
-	if limit := r.function.Options.GetTimeout().AsDuration(); limit > 0 && age >= limit {
+	limit := r.function.Options.GetTimeout().AsDuration()
+	overdue := func() bool { return limit > 0 && time.Since(r.since) >= limit }
+	if overdue() || (time.Since(r.since) >= stallAfter && r.mayHoldOthersUp()) {
+		r.ledger.Resize(1)
+		if len(r.calls) > 1 {
+			r.takeBack()
+		}
+		if len(r.calls) > 1 {
+			return // The worker has begun them all, so replies are on their way, and will set the watchdog.
+		}
+	}
+	if len(r.calls) == 1 && overdue() {
 		r.timeOut(limit)
 		r.reportSoon()
 		return
-	}
-	if age >= stallAfter && r.mayHoldOthersUp() {
-		r.ledger.Resize(1)
-		r.takeBack()
-		if len(r.calls) > 1 {
-			// The worker has begun them all, so replies are on their way, and each sets the watchdog.
-			return
-		}
 	}
 	r.setWatchdog()
 }

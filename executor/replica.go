@@ -38,6 +38,7 @@ type replica struct {
 
 func newReplica(id uint64, function *pb.Function, t *thread, reportSoon func()) *replica {
 	r := &replica{id: id, function: function, thread: t, reportSoon: reportSoon, gone: make(chan struct{}), state: pb.ReplicaStarting}
+	r.meanRun = pipelineWork // One slot, until its calls prove quick.
 	r.retired, r.markRetired = context.WithCancel(context.Background())
 	r.ledger = credit.NewLedger(func(to *transport.Peer, window int) {
 		to.Send(&pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: id, Window: uint32(window)}}})

@@ -76,7 +76,7 @@ func newCore(self *pb.Member, heartbeatTimeout time.Duration, log logrus.FieldLo
 // advance sets the time for the inputs that follow.
 func (c *core) advance(now time.Time) {
 	// If the monitor itself was frozen, the silence is its own and not the members'.
-	if gap := now.Sub(c.now); gap > c.heartbeatTimeout/3 {
+	if gap := now.Sub(c.now); gap > 2*longestSleep {
 		for _, m := range c.members {
 			m.lastReport = m.lastReport.Add(gap)
 		}
@@ -126,6 +126,21 @@ func (c *core) act() {
 		c.plan()
 		c.publishRoutes()
 	}
+}
+
+// sleep is how long the core can wait if no message comes.
+func (c *core) sleep() time.Duration {
+	sleep := longestSleep
+	until := func(deadline time.Time) {
+		if deadline.After(c.now) {
+			sleep = min(sleep, deadline.Sub(c.now))
+		}
+	}
+	until(c.started.Add(settleTime))
+	for _, m := range c.members {
+		until(m.lastReport.Add(c.heartbeatTimeout))
+	}
+	return sleep
 }
 
 // settled reports whether the picture is whole enough to act on.

@@ -19,7 +19,7 @@ func (c *core) disconnected(from peer) {
 
 func (c *core) dropSilentMembers() {
 	for _, m := range slices.Clone(c.members) {
-		if c.now.Sub(m.lastReport) > c.heartbeatTimeout {
+		if c.now.Sub(m.lastReport) >= c.heartbeatTimeout {
 			c.depart(m, &pb.Departure{Lost: true, Reason: fmt.Sprintf("lost: silent for its heartbeat-timeout of %s", c.heartbeatTimeout)})
 		}
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// tickInterval is how often the core is woken with no message, for its deadlines.
-const tickInterval = 250 * time.Millisecond
+// longestSleep is how long the core goes without a look at its deadlines.
+const longestSleep = member.ReportInterval
 
 // Config is a monitor's settings.
 type Config struct {
@@ -52,8 +52,8 @@ func Run(ctx context.Context, config Config) error {
 	}
 	config.Log.WithField("address", c.self.Address).Info("monitor started")
 
-	tick := time.NewTicker(tickInterval)
-	defer tick.Stop()
+	wake := time.NewTimer(longestSleep)
+	defer wake.Stop()
 	for {
 		select {
 		case in := <-inbox:
@@ -62,7 +62,7 @@ func Run(ctx context.Context, config Config) error {
 			for range len(inbox) { // One plan serves all that has come.
 				c.take(<-inbox)
 			}
-		case <-tick.C:
+		case <-wake.C:
 			c.advance(time.Now())
 		case <-config.Drain:
 			return nil
@@ -70,6 +70,7 @@ func Run(ctx context.Context, config Config) error {
 			return nil
 		}
 		c.act()
+		wake.Reset(c.sleep())
 	}
 }
 

@@ -1,7 +1,7 @@
 """One replica of a function: python -u worker.py FILE NAME, in its bundle.
 
-Needs only the standard library of Python 3.9. The executor passes two sockets,
-and executor/worker/protocol.go describes what goes over them. Standard output
+Needs only the standard library of Python 3.9. The executor passes four descriptors,
+which executor/worker/protocol.go describes. Standard output
 and standard error are the function's own; the protocol never touches them.
 
 Every import here delays each cold start, so what only some workers need is
@@ -14,6 +14,7 @@ import faulthandler
 import importlib.machinery
 import importlib.util
 import json
+import mmap
 import os
 import struct
 import sys
@@ -23,13 +24,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-PACKETS, BULK = 3, 4  # File descriptors.
-CALL, READY, RESULT, RAISED, INVALID, FETCH = range(1, 7)
+CALLS, REPLIES, BULK, SHELF = range(3, 7)  # File descriptors.
+CALL, READY, RESULT, RAISED, INVALID, FETCH, QUIET_CALL, PING = range(1, 9)
 JSON, BYTES = 1, 2
 
-HEADER = struct.Struct("<HHIQQ")  # kind, attempt, body size, call, run time
+HEADER = struct.Struct("<HHIQQ")  # kind, attempt, body size, call, extra
 VALUE = struct.Struct("<BI")  # codec, size
+SINGLE = struct.Struct("<HHIQQBI")  # A header and its first value's
+VALUE_SIZE = VALUE.size
 MAX_INLINE = 16 * 1024
+MAX_INLINE_VALUE = MAX_INLINE - VALUE_SIZE
+MAX_PACKET = HEADER.size + MAX_INLINE
+MAX_SHELVED_VALUE = 512 - SINGLE.size
 MAX_TEXT = 16 * 1024  # Of an exception's message, and of its traceback.
 
 CO_COROUTINE = 0x80
@@ -58,30 +64,31 @@ def encode_result(result: object) -> tuple[int, bytes]:
         ) from None
 
 
-def decode_arguments(body: bytes, offset: int) -> list[object]:
+def decode_arguments(body: bytes) -> list[object]:
     arguments: list[object] = []
+    offset = 0
     while offset < len(body):
         codec, size = VALUE.unpack_from(body, offset)
-        offset += VALUE.size + size
+        offset += VALUE_SIZE + size
         data = body[offset - size:offset]
         arguments.append(json.loads(data) if codec == JSON else data)
     return arguments
 
 
 def send(kind: int, call: int, run_time: int, codec: int, data: bytes) -> None:
-    size = VALUE.size + len(data)
+    size = VALUE_SIZE + len(data)
     header = HEADER.pack(kind, 0, min(size, 0xFFFFFFFF), call, run_time)
     if size <= MAX_INLINE:
-        os.write(PACKETS, header + VALUE.pack(codec, len(data)) + data)
+        os.write(REPLIES, header + VALUE.pack(codec, len(data)) + data)
         return
-    os.write(PACKETS, header)
+    os.write(REPLIES, header)
     with open(BULK, "wb", closefd=False) as bulk:
         bulk.write(VALUE.pack(codec, len(data)))
         bulk.write(data)
 
 
 def fetch(call: int, size: int) -> bytes:
-    os.write(PACKETS, HEADER.pack(FETCH, 0, 0, call, 0))
+    os.write(REPLIES, HEADER.pack(FETCH, 0, 0, call, 0))
     with open(BULK, "rb", closefd=False) as bulk:
         return bulk.read(size)
 
@@ -148,34 +155,50 @@ def synchronous(target: Callable[..., Any]) -> Callable[..., object]:
     return lambda *arguments: loop.run_until_complete(target(*arguments))
 
 
-def serve(function: Callable[..., object]) -> None:
+def serve(function: Callable[..., object], shelf: mmap.mmap) -> None:
     """Answers calls until the executor closes the socket.
 
     It reads one packet at a time, so whatever is still in the socket has not
     begun and can be taken back.
     """
-    while packet := os.read(PACKETS, HEADER.size + MAX_INLINE):
-        _, _, size, call, _ = HEADER.unpack_from(packet)
-        started = perf_counter_ns()
+    # This loop is a third of a no-op call's cost, so it looks nothing up twice.
+    read, write, now = os.read, os.write, perf_counter_ns
+    unpack, pack, start = SINGLE.unpack_from, SINGLE.pack, SINGLE.size
+    while packet := read(CALLS, MAX_PACKET):
+        started = now()
+        kind, _, size, call, slot, codec, length = unpack(packet.ljust(start))
         try:
-            if size <= MAX_INLINE:
-                arguments = decode_arguments(packet, HEADER.size)
+            if len(packet) - start == length:  # The usual call: one small argument.
+                arguments = [json.loads(packet[start:]) if codec == JSON else packet[start:]]
+            elif kind == PING:
+                write(REPLIES, packet)
+                continue
             else:
-                arguments = decode_arguments(fetch(call, size), 0)
+                arguments = decode_arguments(packet[HEADER.size:] if size <= MAX_INLINE else fetch(call, size))
         except (ValueError, RecursionError) as error:
             send(INVALID, call, 0, JSON, describe(error))
             continue
         try:
-            kind, (codec, data) = RESULT, encode_result(function(*arguments))
+            result = function(*arguments)
+            codec, data = (BYTES, result) if type(result) is bytes else encode_result(result)
         except BaseException as error:  # Even sys.exit ends only the call.
-            kind, codec, data = RAISED, JSON, describe(error)
-        send(kind, call, perf_counter_ns() - started, codec, data)
-        del arguments, data  # An idle replica should not hold its last payloads.
+            send(RAISED, call, now() - started, JSON, describe(error))
+            continue
+        if (length := len(data)) <= MAX_INLINE_VALUE:
+            reply = pack(RESULT, 0, VALUE_SIZE + length, call, now() - started, codec, length) + data
+            if kind == QUIET_CALL and length <= MAX_SHELVED_VALUE:
+                shelf[slot:slot + start + length] = reply
+            else:
+                write(REPLIES, reply)
+        else:
+            send(RESULT, call, now() - started, codec, data)
+        del arguments, result, data  # An idle replica should not hold its last payloads.
 
 
-def disown_sockets() -> None:
+def disown(shelf: mmap.mmap) -> None:
     """Keeps a forked child from answering calls, should it return into serve."""
     if SOCKETS:
+        shelf.close()
         nothing = os.open(os.devnull, os.O_RDWR)
         while SOCKETS:
             os.dup2(nothing, SOCKETS.pop(), inheritable=False)
@@ -183,7 +206,7 @@ def disown_sockets() -> None:
 
 
 BUNDLE = os.getcwd()
-SOCKETS = [PACKETS, BULK]
+SOCKETS = [CALLS, REPLIES, BULK]
 
 
 def main() -> None:
@@ -192,15 +215,17 @@ def main() -> None:
     sys.path[0:0] = [os.path.dirname(os.path.abspath(file))]
     for socket in SOCKETS:
         os.set_inheritable(socket, False)
-    os.register_at_fork(after_in_child=disown_sockets)
+    shelf = mmap.mmap(SHELF, 0)
+    os.close(SHELF)
+    os.register_at_fork(after_in_child=lambda: disown(shelf))
     faulthandler.enable()
     try:
         function = load(file, name)
     except BaseException as error:
         send(RAISED, 0, 0, JSON, describe(error))
         sys.exit(1)
-    os.write(PACKETS, HEADER.pack(READY, 0, 0, 0, 0))
-    serve(function)
+    os.write(REPLIES, HEADER.pack(READY, 0, 0, 0, 0))
+    serve(function, shelf)
 
 
 if __name__ == "__main__":

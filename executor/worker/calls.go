@@ -1,30 +1,27 @@
 package worker
 
 import (
-	"bytes"
-	"errors"
-	"io"
 	"slices"
-	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// Reply is the end of a call or, with a Call of zero, of loading.
-type Reply struct {
-	Call    uint64
-	RunTime time.Duration
-	Result  *pb.Value
-	// Err has the code ErrRaised, ErrInvalid or ErrTooLarge. The first two have
-	// an exception and no message, since only the caller knows the function's name.
-	Err *pb.Error
-}
+// longestQuietRun is how many calls may share a wake-up. It is half of the deepest
+// pipeline, so that a sender refills one half while the worker is at the other.
+const longestQuietRun = 128
 
-// Call is one call for the worker. Its ID must not be zero.
+// Call is one call for the worker. IDs must rise, from 1.
 type Call struct {
 	ID      uint64
 	Attempt uint32
 	Args    []*pb.Value
+}
+
+// openCall is a call that was sent, and is not known to have ended.
+type openCall struct {
+	id    uint64
+	slot  int         // On the shelf, if it is quiet.
+	large []*pb.Value // Arguments that the worker has to fetch.
 }
 
 // Send queues count calls behind those that the worker already has, and returns
@@ -35,128 +32,86 @@ func (w *Worker) Send(count int, call func(i int) Call) (sent int) {
 	for sent < count {
 		batch := w.outgoing[:min(count-sent, packetBatch)]
 		for i := range batch {
-			batch[i] = w.appendCall(batch[i][:0], call(sent+i))
+			place := sent + i + 1
+			batch[i] = w.openCall(batch[i][:0], call(sent+i), place < count && place%longestQuietRun != 0)
 		}
 		taken := w.sockets.trySend(batch)
-		for i := taken; i < len(batch); i++ {
-			delete(w.large, call(sent+i).ID)
-		}
-		if sent += taken; taken < len(batch) {
+		sent += taken
+		if taken < len(batch) {
+			w.forget(len(w.open) - len(batch) + taken)
 			break
 		}
 	}
 	return sent
 }
 
-func (w *Worker) appendCall(packet []byte, c Call) []byte {
-	size := bodySize(c.Args)
-	packet = header{kind: kindCall, attempt: uint16(c.Attempt), size: uint32(size), call: c.ID}.appendTo(packet)
-	if size > maxInline {
-		w.large[c.ID] = c.Args
-		return packet
+// openCall notes a call and appends its packet.
+func (w *Worker) openCall(packet []byte, c Call, anotherFollows bool) []byte {
+	size, open := bodySize(c.Args), openCall{id: c.ID, slot: noSlot}
+	h := header{kind: kindCall, attempt: uint16(c.Attempt), size: uint32(size), call: c.ID}
+	// A whole run of small calls fits the socket, so the call that ends it, whose reply wakes Receive, is sent too.
+	if anotherFollows && size <= slotSize {
+		if open.slot = w.shelf.reserve(); open.slot != noSlot {
+			h.kind, h.extra = kindQuietCall, uint64(open.slot)
+		}
 	}
-	for _, v := range c.Args {
-		packet = append(appendValueHeader(packet, v), v.Data...)
+	if packet = h.appendTo(packet); size > maxInline {
+		open.large = c.Args
+	} else {
+		for _, v := range c.Args {
+			packet = append(appendValueHeader(packet, v), v.Data...)
+		}
 	}
+	w.open = append(w.open, open)
 	return packet
 }
 
-// TakeBack withdraws the calls that the worker has not begun, and returns their
-// ids. It works while the worker is blocked in a call, and after it has died.
-func (w *Worker) TakeBack() (calls []uint64) {
+// forget drops the open calls from index i on, which the worker never got.
+func (w *Worker) forget(i int) {
+	for _, c := range w.open[i:] {
+		w.shelf.release(c.slot)
+	}
+	w.open = slices.Delete(w.open, i, len(w.open))
+}
+
+// TakeBack withdraws the calls that the worker has not begun. It also returns the
+// results that it had left on the shelf, since the reply that was to announce them
+// may never come. It works while the worker is blocked in a call, and after it has died.
+func (w *Worker) TakeBack() (withdrawn []uint64, ended []Reply) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for start := make([]byte, headerSize); w.sockets.trySteal(start); {
-		h, _ := parseHeader(start) // Send wrote it.
-		delete(w.large, h.call)
-		calls = append(calls, h.call)
+		if h, _ := parseHeader(start); h.kind != kindPing { // We wrote it.
+			withdrawn = append(withdrawn, h.call)
+		}
 	}
-	return calls
+	w.open = slices.DeleteFunc(w.open, func(c openCall) bool {
+		if !slices.Contains(withdrawn, c.id) {
+			return false
+		}
+		w.shelf.release(c.slot)
+		return true
+	})
+	if len(w.open) == 0 {
+		return withdrawn, nil
+	}
+	// The worker has begun all that are left, so all but the last have ended.
+	last := w.open[len(w.open)-1]
+	if last.slot != noSlot {
+		w.sockets.trySend([][]byte{header{kind: kindPing, call: last.id}.appendTo(nil)})
+	}
+	return withdrawn, w.collect(nil, last.id-1)
 }
 
-// Receive waits for replies, which are valid until the next call. With the last
-// of a process that has exited, if any, comes an error that says how it ended.
-func (w *Worker) Receive() ([]Reply, error) {
-	w.replies = slices.Delete(w.replies, 0, len(w.replies))
-	var err error
-	for len(w.replies) == 0 && err == nil {
-		var batch [][]byte
-		batch, err = w.sockets.receive()
-		for i := 0; i < len(batch) && err == nil; i++ {
-			err = w.take(batch[i])
+// collect closes the calls up to one that is known to have ended, and appends the results that they left on the shelf.
+func (w *Worker) collect(replies []Reply, through uint64) []Reply {
+	n := 0
+	for ; n < len(w.open) && w.open[n].id <= through; n++ {
+		if reply, ok := w.shelf.result(w.open[n].slot, w.open[n].id); ok {
+			replies = append(replies, reply)
 		}
+		w.shelf.release(w.open[n].slot)
 	}
-	if err != nil {
-		w.Kill() // If it has not exited, it cannot be trusted to go on.
-		if exit := w.Wait(); !errors.Is(err, errProtocol) {
-			err = exit
-		}
-	}
-	return w.replies, err
-}
-
-func (w *Worker) take(packet []byte) error {
-	if len(packet) == 0 {
-		return io.EOF
-	}
-	h, err := parseHeader(packet)
-	if err != nil {
-		return err
-	}
-	var reply Reply
-	switch h.kind {
-	case kindFetch:
-		return w.sendLarge(h.call)
-	case kindReady:
-	case kindResult, kindRaised, kindInvalid:
-		if reply, err = w.readReply(h, packet[headerSize:]); err != nil {
-			return err
-		}
-	default:
-		return errProtocol
-	}
-	w.replies = append(w.replies, reply)
-	return nil
-}
-
-func (w *Worker) sendLarge(call uint64) error {
-	w.mu.Lock()
-	args, ok := w.large[call]
-	delete(w.large, call)
-	w.mu.Unlock()
-	if !ok {
-		return errProtocol
-	}
-	body := largeBody(args)
-	_, err := body.WriteTo(w.sockets.bulk)
-	return err
-}
-
-func (w *Worker) readReply(h header, inline []byte) (reply Reply, err error) {
-	reply = Reply{Call: h.call, RunTime: h.runTime}
-	body := bytes.Clone(inline)
-	if size := int(h.size) - valueHeaderSize; h.kind == kindResult && size > w.maxResult {
-		reply.Err = pb.TooLarge("the result", size, w.maxResult)
-		if h.size > maxInline {
-			_, err = io.CopyN(io.Discard, w.sockets.bulk, int64(h.size))
-		}
-		return reply, err
-	}
-	if h.size > maxInline {
-		body = make([]byte, h.size)
-		if _, err := io.ReadFull(w.sockets.bulk, body); err != nil {
-			return reply, err
-		}
-	}
-	value, err := parseValue(body)
-	if err != nil || h.kind == kindResult {
-		reply.Result = value
-		return reply, err
-	}
-	reply.Err = &pb.Error{Code: pb.ErrRaised}
-	if h.kind == kindInvalid {
-		reply.Err.Code = pb.ErrInvalid
-	}
-	reply.Err.Exception, err = parseException(value)
-	return reply, err
+	w.open = slices.Delete(w.open, 0, n)
+	return replies
 }

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -10,15 +11,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sendBuffer lets a full pipeline of calls wait in the socket. The kernel may grant less.
+// sendBuffer lets a full pipeline of calls wait in a socket. The kernel may grant less.
 const sendBuffer = 4 << 20
 
-// sockets are both ends of a worker's two socket pairs.
+// sockets are both ends of a worker's three socket pairs.
 type sockets struct {
-	packets, bulk             *net.UnixConn
-	workerPackets, workerBulk *os.File
-	// Raw access, for the calls that must not wait.
-	rawPackets, rawWorkerPackets syscall.RawConn
+	// Calls have a pair to themselves so that our end can stay out of Go's
+	// netpoller, which would wake a thread each time that the worker read one.
+	calls                                  *os.File
+	replies, bulk                          *net.UnixConn
+	workerCalls, workerReplies, workerBulk *os.File
+	// Raw access, for the system calls that must not wait.
+	rawCalls, rawWorkerCalls, rawReplies syscall.RawConn
 
 	sending, receiving packets
 	received           [packetBatch][]byte
@@ -26,16 +30,17 @@ type sockets struct {
 
 func newSockets() (*sockets, error) {
 	s := &sockets{}
-	var err error
-	if s.packets, s.workerPackets, err = socketPair(syscall.SOCK_SEQPACKET); err != nil {
-		return nil, err
+	var errs [3]error
+	s.calls, s.workerCalls, errs[0] = socketPair(syscall.SOCK_SEQPACKET)
+	s.replies, s.workerReplies, errs[1] = polled(socketPair(syscall.SOCK_SEQPACKET))
+	s.bulk, s.workerBulk, errs[2] = polled(socketPair(syscall.SOCK_STREAM))
+	if err := errors.Join(errs[:]...); err != nil {
+		s.close()
+		return nil, fmt.Errorf("make a worker's sockets: %w", err)
 	}
-	if s.bulk, s.workerBulk, err = socketPair(syscall.SOCK_STREAM); err != nil {
-		closeAll(s.packets, s.workerPackets)
-		return nil, err
-	}
-	s.rawPackets, _ = s.packets.SyscallConn() // These fail only for nil.
-	s.rawWorkerPackets, _ = s.workerPackets.SyscallConn()
+	s.rawCalls, _ = s.calls.SyscallConn() // These fail only for nil.
+	s.rawWorkerCalls, _ = s.workerCalls.SyscallConn()
+	s.rawReplies, _ = s.replies.SyscallConn()
 	for i := range s.received {
 		s.received[i] = make([]byte, headerSize+maxInline)
 		s.receiving.set(i, s.received[i])
@@ -43,39 +48,56 @@ func newSockets() (*sockets, error) {
 	return s, nil
 }
 
-// socketPair returns our end, which uses the netpoller, and the worker's, which blocks.
-func socketPair(kind int) (*net.UnixConn, *os.File, error) {
+func socketPair(kind int) (ours, theirs *os.File, err error) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, kind|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, nil, fmt.Errorf("make a worker's socket: %w", err)
+		return nil, nil, err
 	}
 	for _, fd := range fds {
 		_ = syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, sendBuffer)
 	}
-	ours, theirs := os.NewFile(uintptr(fds[0]), "executor"), os.NewFile(uintptr(fds[1]), "worker")
-	defer ours.Close()
-	conn, err := net.FileConn(ours)
-	if err != nil {
-		closeAll(theirs)
-		return nil, nil, fmt.Errorf("make a worker's socket: %w", err)
-	}
-	return conn.(*net.UnixConn), theirs, nil
+	return os.NewFile(uintptr(fds[0]), "executor"), os.NewFile(uintptr(fds[1]), "worker"), nil
 }
 
-// trySend writes the packets that there is room for, and returns how many.
+// polled moves our end of a pair into the netpoller.
+func polled(ours, theirs *os.File, err error) (*net.UnixConn, *os.File, error) {
+	if err != nil {
+		return nil, nil, err
+	}
+	defer ours.Close()
+	conn, err := net.FileConn(ours)
+	unixConn, _ := conn.(*net.UnixConn)
+	return unixConn, theirs, err
+}
+
+// trySend writes the calls that there is room for, and returns how many.
 func (s *sockets) trySend(batch [][]byte) (sent int) {
 	for i, packet := range batch {
 		s.sending.set(i, packet)
 	}
-	_ = s.rawPackets.Control(func(fd uintptr) { sent, _ = s.sending.move(unix.SYS_SENDMMSG, fd, len(batch)) })
+	_ = s.rawCalls.Control(func(fd uintptr) { sent, _ = s.sending.move(unix.SYS_SENDMMSG, fd, len(batch)) })
 	return sent
+}
+
+// trySteal reads the start of a call from the worker's own end, if one waits there.
+func (s *sockets) trySteal(start []byte) (stolen bool) {
+	_ = s.rawWorkerCalls.Control(func(fd uintptr) {
+		n, _, err := syscall.Recvfrom(int(fd), start, syscall.MSG_DONTWAIT)
+		stolen = err == nil && n > 0
+	})
+	return stolen
+}
+
+// endCalls makes the worker read the end of its input, after the calls already sent.
+func (s *sockets) endCalls() {
+	_ = s.rawCalls.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_WR) })
 }
 
 // receive waits for packets, which are valid until the next call. An empty one is the end.
 func (s *sockets) receive() ([][]byte, error) {
 	var count int
 	var errno syscall.Errno
-	err := s.rawPackets.Read(func(fd uintptr) bool {
+	err := s.rawReplies.Read(func(fd uintptr) bool {
 		count, errno = s.receiving.move(unix.SYS_RECVMMSG, fd, packetBatch)
 		return errno != syscall.EAGAIN
 	})
@@ -90,23 +112,19 @@ func (s *sockets) receive() ([][]byte, error) {
 	return s.received[:count], nil
 }
 
-// trySteal reads the start of a packet from the worker's own end, if one waits there.
-func (s *sockets) trySteal(start []byte) (stolen bool) {
-	_ = s.rawWorkerPackets.Control(func(fd uintptr) {
-		n, _, err := syscall.Recvfrom(int(fd), start, syscall.MSG_DONTWAIT)
-		stolen = err == nil && n > 0
-	})
-	return stolen
-}
-
 // hangUp makes reads end once they have returned what was already sent.
 func (s *sockets) hangUp() {
-	_ = s.packets.CloseRead()
-	_ = s.bulk.CloseRead()
-	_ = s.bulk.CloseWrite()
+	_ = errors.Join(s.replies.CloseRead(), s.bulk.CloseRead(), s.bulk.CloseWrite())
 }
 
-func (s *sockets) close() { closeAll(s.packets, s.bulk, s.workerPackets, s.workerBulk) }
+func (s *sockets) close() {
+	closeAll(s.calls, s.workerCalls, s.workerReplies, s.workerBulk)
+	for _, conn := range []*net.UnixConn{s.replies, s.bulk} {
+		if conn != nil {
+			closeAll(conn)
+		}
+	}
+}
 
 func closeAll(closers ...io.Closer) {
 	for _, c := range closers {

@@ -16,7 +16,6 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/hotpin/hotpin/internal/reaper"
-	pb "github.com/hotpin/hotpin/messages"
 )
 
 // Spec says what to run.
@@ -40,7 +39,8 @@ type Worker struct {
 
 	mu       sync.Mutex
 	outgoing [packetBatch][]byte
-	large    map[uint64][]*pb.Value // Arguments that the worker has yet to fetch.
+	open     []openCall // In the order sent.
+	shelf    *shelf
 }
 
 // Start starts the process, which then loads its code. Its first reply says how that went.
@@ -49,18 +49,25 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	output, pipe, err := newOutput(spec.Output)
+	shelf, err := newShelf()
 	if err != nil {
 		sockets.close()
 		return nil, err
 	}
+	output, pipe, err := newOutput(spec.Output)
+	if err != nil {
+		sockets.close()
+		shelf.close()
+		return nil, err
+	}
 	cmd := spec.Command
 	cmd.Stdout, cmd.Stderr = pipe, pipe
-	cmd.ExtraFiles = []*os.File{sockets.workerPackets, sockets.workerBulk}
+	cmd.ExtraFiles = []*os.File{sockets.workerCalls, sockets.workerReplies, sockets.workerBulk, shelf.file}
 	process, err := children.Start(cmd, reaper.Options{Orphaned: syscall.SIGKILL})
 	_ = pipe.Close()
 	if err != nil {
 		sockets.close()
+		shelf.close()
 		output.close()
 		return nil, err
 	}
@@ -69,7 +76,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		sockets:   sockets,
 		output:    output,
 		maxResult: spec.MaxResult,
-		large:     map[uint64][]*pb.Value{},
+		shelf:     shelf,
 	}
 	w.watching.Go(func() {
 		<-process.Done()
@@ -82,7 +89,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 func (w *Worker) Pid() int { return w.process.Pid }
 
 // Stop asks the process to exit once it has answered the calls that it holds.
-func (w *Worker) Stop() { _ = w.sockets.packets.CloseWrite() }
+func (w *Worker) Stop() { w.sockets.endCalls() }
 
 // Kill ends the process now.
 func (w *Worker) Kill() { w.process.Signal(syscall.SIGKILL) }
@@ -127,4 +134,8 @@ func (w *Worker) Close() {
 	w.watching.Wait()
 	w.sockets.close()
 	w.output.close()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.open = nil // So that nothing reads the shelf again.
+	w.shelf.close()
 }

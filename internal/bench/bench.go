@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/home"
 )
 
@@ -18,7 +19,7 @@ import (
 const (
 	Rounds      = 5
 	PayloadSize = 64
-	InFlight    = 256
+	InFlight    = client.MapCalls
 	Replicas    = 2
 
 	roundTrips = 2000    // Timed one by one, in each round.
@@ -41,7 +42,7 @@ type Speed struct {
 	CallsPerSecond float64 `json:"calls_per_second"`
 }
 
-// exchange makes count calls that return payload, with at most inFlight unanswered.
+// exchange makes calls that return payload: one, or count with InFlight unanswered.
 type exchange func(payload []byte, count, inFlight int) error
 
 // Run starts a cluster and an echo server of its own, measures them, and stops them. It calls step before each part.

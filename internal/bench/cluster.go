@@ -8,11 +8,10 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/home"
@@ -109,27 +108,24 @@ func (c *cluster) stop(ctx context.Context) error {
 	return err
 }
 
-// exchange calls as a Go program would: one goroutine for each call in flight.
+// exchange uses the public client: Call for one call at a time, and Map for many.
 func (c *cluster) exchange(ctx context.Context) exchange {
 	return func(payload []byte, count, inFlight int) error {
-		var started atomic.Int64
-		caller := func() error {
-			for started.Add(1) <= int64(count) {
-				result, err := c.client.Call(ctx, "noop", payload)
-				if err != nil {
-					return err
-				}
-				if !bytes.Equal(result.Data, payload) {
-					return errors.New("the function's result is not its argument")
-				}
+		check := func(result client.Result, err error) error {
+			if err == nil && !bytes.Equal(result.Data, payload) {
+				return errors.New("the function's result is not its argument")
 			}
-			return nil
+			return err
 		}
-		var others errgroup.Group
-		for range inFlight - 1 {
-			others.Go(caller)
+		if inFlight == 1 {
+			return check(c.client.Call(ctx, "noop", payload))
 		}
-		return errors.Join(caller(), others.Wait())
+		for result, err := range c.client.Map(ctx, "noop", slices.Values(slices.Repeat([]any{payload}, count))) {
+			if err := check(result, err); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -90,9 +92,21 @@ func (m *memberCommand) serve(run func(context.Context, member.Config) error) (e
 	if config.Network, err = transport.New(m.token, config.Log); err != nil {
 		return err
 	}
+	tuneRuntime()
 	ctx, drain := untilSignalled(m.Context(), m.drainTimeout)
 	config.Drain = drain
 	return run(ctx, config)
+}
+
+// tuneRuntime suits the Go runtime to a process that shares its machine with
+// workers and forwards more than it keeps. GOMAXPROCS and GOGC still win.
+func tuneRuntime() {
+	if cpus := usableCPUs(); os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(max(1, cpus/2)) // More would spin, looking for work, on CPUs that workers need.
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(300) // With so little live heap, the default collects hundreds of times a second.
+	}
 }
 
 func newMonitor() *cobra.Command {

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -38,8 +39,9 @@ var tierSettings = map[pb.Tier][]string{
 	pb.Executor:  {"drain-timeout", "max-payload", "threads", "gpus"},
 }
 
-// usableCPUs honours both the affinity mask and a container's CPU limit.
-func usableCPUs() int { return runtime.GOMAXPROCS(0) }
+// usableCPUs honours both the affinity mask and a container's CPU limit. It is
+// read once, before tuneRuntime can lower it.
+var usableCPUs = sync.OnceValue(func() int { return runtime.GOMAXPROCS(0) })
 
 func (s *settings) flags() *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)

@@ -28,7 +28,7 @@ const (
 	killAfter = 5 * time.Second
 	// timerSlack calms the Go runtime's monitor thread, which otherwise wakes
 	// every 20 µs around each call into ZeroMQ and takes a fifth of a round trip.
-	timerSlack = time.Millisecond
+	timerSlack = 5 * time.Millisecond
 )
 
 // process is one member, through all its restarts.

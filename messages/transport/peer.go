@@ -15,14 +15,14 @@ type Peer struct {
 
 	lastID  atomic.Uint64
 	mu      sync.Mutex
-	awaited map[uint64]chan *pb.Message // Nil once the peer is lost.
+	awaited map[uint64]func(*pb.Message) // Nil once the peer is lost.
 }
 
 func newPeer(e *endpoint, identity []byte) *Peer {
 	return &Peer{
 		outbox:  outbox{endpoint: e, identity: identity},
 		done:    make(chan struct{}),
-		awaited: map[uint64]chan *pb.Message{},
+		awaited: map[uint64]func(*pb.Message){},
 	}
 }
 
@@ -30,20 +30,23 @@ func newPeer(e *endpoint, identity []byte) *Peer {
 // lost first, m is dropped: the handler's Disconnect is the news of that.
 func (p *Peer) Send(m *pb.Message) { p.post(m) }
 
-// Request sets m's id, sends it, and waits for the response. A response that
-// carries an error is returned as that error.
-func (p *Peer) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+// Start sets m's id and sends it. It calls done, which must not block, exactly
+// once: with the response, or with one that says that the connection was lost.
+func (p *Peer) Start(m *pb.Message, done func(response *pb.Message)) {
 	m.Id = p.lastID.Add(1)
-	answer := make(chan *pb.Message, 1)
-	if !p.await(m.Id, answer) {
-		return nil, pb.Errorf(pb.ErrUnavailable, "the connection was lost before the request was sent; a retry is safe")
+	if p.await(m.Id, done) {
+		p.post(m)
+	} else {
+		done(pb.Respond(m.Id, pb.Errorf(pb.ErrUnavailable, "the connection was lost before the request was sent; a retry is safe")))
 	}
-	p.post(m)
+}
+
+// Request is Start and a wait for the response. One that carries an error is returned as that error.
+func (p *Peer) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	answer := make(chan *pb.Message, 1)
+	p.Start(m, func(response *pb.Message) { answer <- response })
 	select {
-	case response, ok := <-answer:
-		if !ok {
-			return nil, pb.Errorf(pb.ErrUnavailable, "the connection was lost before the answer came; the request may or may not have been carried out")
-		}
+	case response := <-answer:
 		if err := response.Err(); err != nil {
 			return nil, err
 		}
@@ -74,26 +77,26 @@ func (p *Peer) Close() {
 	}
 }
 
-func (p *Peer) await(id uint64, answer chan *pb.Message) bool {
+func (p *Peer) await(id uint64, done func(*pb.Message)) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.awaited == nil {
 		return false
 	}
-	p.awaited[id] = answer
+	p.awaited[id] = done
 	return true
 }
 
 // claim ends the wait for a response, and returns where it was to go, if anywhere.
-func (p *Peer) claim(id uint64) chan *pb.Message {
+func (p *Peer) claim(id uint64) func(*pb.Message) {
 	if id > p.lastID.Load() { // The usual case on the call path between members, which has its own ids.
 		return nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	answer := p.awaited[id]
+	done := p.awaited[id]
 	delete(p.awaited, id)
-	return answer
+	return done
 }
 
 func (p *Peer) deliver(frames [][]byte, handler Handler) {
@@ -112,8 +115,8 @@ func (p *Peer) deliver(frames [][]byte, handler Handler) {
 func (p *Peer) handle(messages []*pb.Message, handler Handler) {
 	for _, m := range messages {
 		if m.GetResponse() != nil {
-			if answer := p.claim(m.Id); answer != nil {
-				answer <- m
+			if done := p.claim(m.Id); done != nil {
+				done(m)
 				continue
 			}
 		}
@@ -130,8 +133,8 @@ func (p *Peer) disconnect(handler Handler) {
 	awaited := p.awaited
 	p.awaited = nil
 	p.mu.Unlock()
-	for _, answer := range awaited {
-		close(answer)
+	for id, done := range awaited {
+		done(pb.Respond(id, pb.Errorf(pb.ErrUnavailable, "the connection was lost before the answer came; the request may or may not have been carried out")))
 	}
 	if handler.Disconnect != nil {
 		handler.Disconnect(p)

@@ -25,7 +25,7 @@ const MaxFrame = 1 << 30
 // Handler receives what one socket reads. Its functions run one at a time on
 // the socket's goroutine, so they must not wait for a peer. Any may be nil.
 type Handler struct {
-	// Message gets every message but the responses that [Peer.Request] awaits.
+	// Message gets every message but the responses that [Peer.Start] awaits.
 	Message func(from *Peer, m *pb.Message)
 	// Batch, if set, must call handle, which passes the messages of one envelope
 	// to Message. [Network.Coalesce] is such a function.

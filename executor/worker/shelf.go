@@ -1,0 +1,82 @@
+package worker
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	shelfSlots = 256
+	slotSize   = 512
+	noSlot     = -1
+)
+
+// shelf is memory shared with the worker, where it leaves small results. Unlike
+// its own memory, it can be read while the worker is blocked and after it has died.
+type shelf struct {
+	file   *os.File
+	memory []byte
+	free   []int // Offsets of the slots that no call holds.
+}
+
+func newShelf() (*shelf, error) {
+	fd, err := unix.MemfdCreate("hotpin-shelf", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, fmt.Errorf("make a worker's shared memory: %w", err)
+	}
+	s := &shelf{file: os.NewFile(uintptr(fd), "shelf")}
+	if err = s.file.Truncate(shelfSlots * slotSize); err == nil {
+		// If the worker could shrink it, reading it could fault the executor.
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
+	}
+	if err == nil {
+		s.memory, err = unix.Mmap(fd, 0, shelfSlots*slotSize, unix.PROT_READ, unix.MAP_SHARED)
+	}
+	if err != nil {
+		closeAll(s.file)
+		return nil, fmt.Errorf("make a worker's shared memory: %w", err)
+	}
+	for slot := range shelfSlots {
+		s.free = append(s.free, slot*slotSize)
+	}
+	return s, nil
+}
+
+// reserve returns a slot's offset, or noSlot.
+func (s *shelf) reserve() int {
+	if len(s.free) == 0 {
+		return noSlot
+	}
+	slot := s.free[len(s.free)-1]
+	s.free = s.free[:len(s.free)-1]
+	return slot
+}
+
+func (s *shelf) release(slot int) {
+	if slot != noSlot {
+		s.free = append(s.free, slot)
+	}
+}
+
+// result returns what a call that has ended left in its slot, if it left anything.
+func (s *shelf) result(slot int, call uint64) (Reply, bool) {
+	if slot == noSlot {
+		return Reply{}, false
+	}
+	packet := s.memory[slot : slot+slotSize]
+	h, _ := parseHeader(packet) // A slot is longer than a header.
+	if h.call != call || h.size > slotSize-headerSize {
+		return Reply{}, false
+	}
+	value, err := parseValue(bytes.Clone(packet[headerSize : headerSize+h.size]))
+	return Reply{Call: call, RunTime: time.Duration(h.extra), Result: value}, err == nil
+}
+
+func (s *shelf) close() {
+	_ = unix.Munmap(s.memory)
+	closeAll(s.file)
+}
