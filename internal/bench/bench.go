@@ -22,9 +22,10 @@ const (
 	InFlight    = client.MapCalls
 	Replicas    = 2
 
-	roundTrips = 2000    // Timed one by one, in each round.
-	burstCalls = 150_000 // Timed together, in each round.
-	warmUp     = 10      // The warm-up is this fraction of a round.
+	// DefaultCalls is how many calls a round times together.
+	DefaultCalls = 150_000
+	// For each this many of those, it times one alone.
+	callsPerRoundTrip = 75
 )
 
 // Report is what was measured.
@@ -45,8 +46,9 @@ type Speed struct {
 // exchange makes calls that return payload: one, or count with InFlight unanswered.
 type exchange func(payload []byte, count, inFlight int) error
 
-// Run starts a cluster and an echo server of its own, measures them, and stops them. It calls step before each part.
-func Run(ctx context.Context, step func(what string)) (report Report, err error) {
+// Run starts a cluster and an echo server of its own, measures them, and stops them. 
+// A round has calls calls. It calls step before each part.
+func Run(ctx context.Context, calls int, step func(what string)) (report Report, err error) {
 	dir, err := os.MkdirTemp("", "hotpin-bench")
 	if err != nil {
 		return report, err
@@ -71,7 +73,7 @@ func Run(ctx context.Context, step func(what string)) (report Report, err error)
 	}
 	defer stopEcho()
 
-	speeds, err := compare(step, bare.Exchange, cluster.exchange(ctx))
+	speeds, err := compare(calls, step, bare.Exchange, cluster.exchange(ctx))
 	if err != nil {
 		return report, err
 	}
@@ -80,10 +82,10 @@ func Run(ctx context.Context, step func(what string)) (report Report, err error)
 }
 
 // compare interleaves the paths' rounds, so that a noisy moment falls on all of them alike.
-func compare(step func(string), paths ...exchange) ([]Speed, error) {
+func compare(calls int, step func(string), paths ...exchange) ([]Speed, error) {
 	payload := bytes.Repeat([]byte{'x'}, PayloadSize)
 	for _, path := range paths {
-		if err := path(payload, burstCalls/warmUp, InFlight); err != nil {
+		if err := path(payload, calls/10, InFlight); err != nil { // A warm-up.
 			return nil, err
 		}
 	}
@@ -91,7 +93,7 @@ func compare(step func(string), paths ...exchange) ([]Speed, error) {
 	for round := range Rounds {
 		step(fmt.Sprintf("round %d of %d", round+1, Rounds))
 		for i, path := range paths {
-			speed, err := measure(path, payload)
+			speed, err := measure(path, payload, calls)
 			if err != nil {
 				return nil, err
 			}
@@ -105,8 +107,8 @@ func compare(step func(string), paths ...exchange) ([]Speed, error) {
 	return speeds, nil
 }
 
-func measure(path exchange, payload []byte) (Speed, error) {
-	micros := make([]float64, roundTrips)
+func measure(path exchange, payload []byte, calls int) (Speed, error) {
+	micros := make([]float64, max(1, calls/callsPerRoundTrip))
 	for i := range micros {
 		start := time.Now()
 		if err := path(payload, 1, 1); err != nil {
@@ -115,8 +117,8 @@ func measure(path exchange, payload []byte) (Speed, error) {
 		micros[i] = float64(time.Since(start)) / float64(time.Microsecond)
 	}
 	start := time.Now()
-	err := path(payload, burstCalls, InFlight)
-	return Speed{median(micros), burstCalls / time.Since(start).Seconds()}, err
+	err := path(payload, calls, InFlight)
+	return Speed{median(micros), float64(calls) / time.Since(start).Seconds()}, err
 }
 
 func median(values []float64) float64 {

@@ -22,9 +22,13 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 		Args: takes(0, 0),
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	calls := cmd.Flags().Int("calls", bench.DefaultCalls, "how many calls a round makes with many in flight")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *calls < bench.InFlight {
+			return fmt.Errorf("--calls (%d) must be at least the %d in flight", *calls, bench.InFlight)
+		}
 		ctx, _ := untilSignalled(cmd.Context(), 0)
-		report, err := bench.Run(ctx, func(step string) { say("%s", step) })
+		report, err := bench.Run(ctx, *calls, func(step string) { say("%s", step) })
 		if err != nil {
 			return err
 		}

@@ -252,7 +252,7 @@ func (p *planner) explain(s *share) Limit {
 	for _, other := range p.shares {
 		if other.Kind == s.Kind {
 			threads += other.size()
-			yielding = yielding || other.Deploying || (other != s && other.size() > other.Min)
+			yielding = yielding || (other != s && other.size() > 0 && (other.Deploying || other.size() > other.Min))
 		}
 	}
 	limit := Limit{Claim: s.Claim, Hopeless: s.size() == 0 && !yielding}

@@ -1,0 +1,43 @@
+TOOLS := bin/tools
+
+.PHONY: build demo test lint generate bench clean
+
+build: ## Leave bin/hotpin.
+	@scripts/install-packages build
+	go build -o bin/hotpin ./cmd/hotpin
+
+demo: build ## Put real work through a cluster, and watch it scale.
+	python3 examples/demo/demo.py bin/hotpin
+
+test: ## Run every test, with the race detector.
+	@scripts/install-packages test
+	go test -race -count=1 -p 1 -parallel 4 -timeout 15m ./...
+
+bench: build ## Measure this machine, and fail on a missed target.
+	bin/hotpin bench --json | python3 bench/targets.py
+
+lint: $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Run the linters.
+	@scripts/install-packages lint
+	$(TOOLS)/golangci-lint run
+	go mod tidy -diff
+	$(TOOLS)/buf lint
+	$(TOOLS)/buf format --diff --exit-code
+	scripts/check-generated
+	/usr/bin/python3 -m flake8
+	/usr/bin/python3 -m mypy
+
+generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Write messages/*.pb.go from proto/.
+	rm -f messages/*.pb.go
+	$(TOOLS)/buf generate
+
+clean:
+	rm -rf bin
+
+# Each tool is built at its version outside this module, so none is in go.mod.
+$(TOOLS)/buf: PACKAGE = github.com/bufbuild/buf/cmd/buf@v1.75.0
+$(TOOLS)/golangci-lint: PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+$(TOOLS)/protoc-gen-go: PACKAGE = google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+$(TOOLS)/protoc-gen-go-vtproto: PACKAGE = github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto@v0.6.0
+$(TOOLS)/%: Makefile
+	GOBIN=$(abspath $(TOOLS)) go install $(PACKAGE)
+	@touch $@

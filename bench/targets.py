@@ -1,0 +1,28 @@
+"""Reads `hotpin bench --json`, prints each figure beside its target, and fails on a miss."""
+
+import json
+import sys
+
+
+def main() -> int:
+    report = json.load(sys.stdin)
+    bare, ours, idle = report["bare_echo"], report["scheduler"], report["idle"]
+    round_trip = ours["p50_us"] / bare["p50_us"]
+    rate = ours["calls_per_second"] / bare["calls_per_second"]
+    checks = [
+        (round_trip <= 2.5,
+         f"round trip {ours['p50_us']:.0f} µs, {round_trip:.2f} times the echo's {bare['p50_us']:.0f} (at most 2.5)"),
+        (rate >= 0.3,
+         f"{ours['calls_per_second']:,} calls a second, {rate:.0%} of the echo's {bare['calls_per_second']:,}"
+         " (at least 30%)"),
+        (report["start_seconds"] < 1, f"ready in {report['start_seconds']} s (under 1)"),
+        (idle["pss_mib"] < 100, f"idle at {idle['pss_mib']} MiB (under 100)"),
+        (idle["cpu_percent"] < 1, f"idle at {idle['cpu_percent']}% of a core (under 1)"),
+    ]
+    for met, figure in checks:
+        print("met   " if met else "MISSED", figure)
+    return 0 if all(met for met, _ in checks) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

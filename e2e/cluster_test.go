@@ -1,0 +1,270 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/home"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+const (
+	// patience bounds every wait. It says that something never came, not that it was slow.
+	patience    = time.Minute
+	fixtures    = "testdata/functions/fixtures.py"
+	raceOptions = "GORACE=atexit_sleep_ms=0"
+)
+
+// cluster is a state folder and, once it is up, a client of the cluster in it.
+type cluster struct {
+	*client.Client
+	t     *testing.T
+	ctx   context.Context
+	home  string
+	doors home.Cluster
+}
+
+func newCluster(t *testing.T) *cluster {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
+	c := &cluster{t: t, ctx: ctx, home: t.TempDir()}
+	t.Cleanup(func() {
+		cancel()
+		c.hotpin("down", "--timeout=0s")
+		assert.Empty(t, c.processes(), "processes left after down")
+		checkLogs(t, c.home)
+	})
+	return c
+}
+
+// start runs a test in parallel, on a cluster of its own.
+func start(t *testing.T, flags ...string) *cluster {
+	t.Helper()
+	t.Parallel()
+	c := newCluster(t)
+	c.up(flags...)
+	return c
+}
+
+func (c *cluster) up(flags ...string) {
+	c.t.Helper()
+	c.hotpin(append([]string{"up", "-d", "--port=0", "--threads=8"}, flags...)...)
+	var err error
+	c.doors, err = home.Dir(c.home).ReadCluster()
+	require.NoError(c.t, err)
+	c.Client = c.connect(c.doors.Address)
+}
+
+func (c *cluster) connect(address string) *client.Client {
+	c.t.Helper()
+	connected, err := client.Connect(c.ctx, client.Config{Addresses: []string{address}, Token: c.doors.Token})
+	require.NoError(c.t, err)
+	c.t.Cleanup(connected.Close)
+	return connected
+}
+
+func (c *cluster) command(args ...string) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
+	c.t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, "hotpin", args...)
+	cmd.Env = append(os.Environ(), "HOTPIN_HOME="+c.home, "HOTPIN_ADDRESS=", "HOTPIN_TOKEN=", raceOptions)
+	return cmd
+}
+
+func (c *cluster) hotpin(args ...string) string {
+	c.t.Helper()
+	output, err := c.command(args...).CombinedOutput()
+	require.NoError(c.t, err, "hotpin %s: %s", args, output)
+	return string(output)
+}
+
+// refused runs a command that must fail, and returns what it said.
+func (c *cluster) refused(args ...string) string {
+	c.t.Helper()
+	output, err := c.command(args...).CombinedOutput()
+	require.Error(c.t, err, "hotpin %s: %s", args, output)
+	return string(output)
+}
+
+// deploy deploys one of the fixtures.
+func (c *cluster) deploy(symbol string, flags ...string) {
+	c.t.Helper()
+	c.hotpin(append([]string{"deploy", fixtures + ":" + symbol}, flags...)...)
+}
+
+// source writes a Python file in a folder of its own, and returns its path.
+func (c *cluster) source(format string, args ...any) string {
+	path := filepath.Join(c.t.TempDir(), "function.py")
+	require.NoError(c.t, os.WriteFile(path, fmt.Appendf(nil, format, args...), 0o600))
+	return path
+}
+
+func call[T any](c *cluster, function string, args ...any) (value T) {
+	c.t.Helper()
+	result, err := c.Call(c.ctx, function, args...)
+	require.NoError(c.t, err)
+	require.NoError(c.t, result.Decode(&value))
+	return value
+}
+
+// background starts a call, and returns the function that waits for it.
+func (c *cluster) background(through *client.Client, function string, args ...any) func() (string, error) {
+	var result client.Result
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		result, err = through.Call(c.ctx, function, args...)
+	}()
+	return func() (string, error) {
+		<-done
+		return string(result.Data), err
+	}
+}
+
+// mapNumbers calls a function that returns its argument on 0 to n-1, and checks each result.
+func (c *cluster) mapNumbers(through *client.Client, function string, n int) {
+	c.t.Helper()
+	inputs := make([]any, n)
+	for i := range inputs {
+		inputs[i] = i
+	}
+	got := 0
+	for result, err := range through.Map(c.ctx, function, slices.Values(inputs)) {
+		if !assert.NoError(c.t, err) || !assert.Equal(c.t, strconv.Itoa(got), string(result.Data)) {
+			return
+		}
+		got++
+	}
+	assert.Equal(c.t, n, got)
+}
+
+func (c *cluster) await(what string, happened func() bool) {
+	c.t.Helper()
+	for deadline := time.Now().Add(patience); !happened(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			status, _ := c.command("status").CombinedOutput()
+			events, _ := c.command("events").CombinedOutput()
+			c.t.Fatalf("never happened: %s\n%s\n%s", what, status, events)
+		}
+	}
+}
+
+// function returns a function's status, or nil if the monitor cannot give it just now.
+func (c *cluster) function(name string) *pb.FunctionSummary {
+	status, _ := c.Status(c.ctx)
+	for _, f := range status.GetFunctions() {
+		if f.Name == name {
+			return f
+		}
+	}
+	return nil
+}
+
+func (c *cluster) member(name string) *pb.MemberSummary {
+	status, _ := c.Status(c.ctx)
+	for _, m := range status.GetMembers() {
+		if m.Name == name {
+			return m
+		}
+	}
+	return nil
+}
+
+// awaitReplicas waits until a function has exactly n replicas, all ready.
+func (c *cluster) awaitReplicas(name string, n int) (replicas []*pb.ReplicaSummary) {
+	c.t.Helper()
+	c.await(fmt.Sprintf("%d ready replicas of %s", n, name), func() bool {
+		f := c.function(name)
+		replicas = f.GetReplicas()
+		return f != nil && len(replicas) == n && !slices.ContainsFunc(replicas, func(r *pb.ReplicaSummary) bool { return r.State != "ready" })
+	})
+	return replicas
+}
+
+func (c *cluster) events(kind string) []*pb.Event {
+	events, _ := c.Events(c.ctx)
+	return slices.DeleteFunc(events, func(e *pb.Event) bool { return e.Kind != kind })
+}
+
+func (c *cluster) awaitEvent(kind, reason string) (event *pb.Event) {
+	c.t.Helper()
+	c.await(fmt.Sprintf("a %s event that says %q", kind, reason), func() bool {
+		return slices.ContainsFunc(c.events(kind), func(e *pb.Event) bool {
+			event = e
+			return strings.Contains(e.Reason, reason)
+		})
+	})
+	return event
+}
+
+func (c *cluster) signal(pid uint32, sig syscall.Signal) {
+	c.t.Helper()
+	require.Contains(c.t, c.processes(), int(pid), "not a process of this cluster")
+	require.NoError(c.t, syscall.Kill(int(pid), sig))
+}
+
+// processes lists the live processes that descend from this cluster's commands.
+func (c *cluster) processes() (pids []int) {
+	all, err := procfs.AllProcs()
+	require.NoError(c.t, err)
+	for _, p := range all {
+		if environment, _ := p.Environ(); slices.Contains(environment, "HOTPIN_HOME="+c.home) {
+			pids = append(pids, p.PID)
+		}
+	}
+	return pids
+}
+
+func alive(pid int) bool {
+	p, err := procfs.NewProc(pid)
+	if err != nil {
+		return false
+	}
+	stat, err := p.Stat()
+	return err == nil && stat.State != "Z"
+}
+
+// gate holds calls of the fixture "work" until it is opened.
+type gate string
+
+func (c *cluster) gate() gate { return gate(filepath.Join(c.t.TempDir(), "gate")) }
+
+func (c *cluster) open(g gate) { require.NoError(c.t, os.WriteFile(string(g), nil, 0o600)) }
+
+// started returns the pid of each worker that has begun a call on the gate.
+func (g gate) started() []string {
+	notes, _ := os.ReadFile(string(g) + ".started")
+	return strings.Fields(string(notes))
+}
+
+func (c *cluster) awaitStarted(g gate, n int) {
+	c.t.Helper()
+	c.await(fmt.Sprintf("%d calls at the gate", n), func() bool { return len(g.started()) >= n })
+}
+
+// checkLogs fails the test if any member raced or panicked.
+func checkLogs(t *testing.T, home string) {
+	logs, _ := filepath.Glob(filepath.Join(home, "logs", "*.log"))
+	for _, path := range logs {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		if log := string(text); strings.Contains(log, "DATA RACE") || strings.Contains(log, "goroutine ") {
+			t.Errorf("%s:\n%s", path, log)
+		}
+	}
+}

@@ -1,0 +1,178 @@
+package e2e
+
+import (
+	"encoding/json"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/internal/bench"
+	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/launcher"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+var tiers = []string{"monitor-1", "scheduler-1", "executor-1", "storage-1"}
+
+func TestEachTierIsAProcessWithItsOwnLog(t *testing.T) {
+	c := start(t)
+	pids := map[uint32]bool{}
+	for _, name := range tiers {
+		pids[c.member(name).GetPid()] = true
+		assert.FileExists(t, filepath.Join(c.home, "logs", name+".log"))
+	}
+	assert.Len(t, pids, 4)
+	for _, secret := range []string{"cluster.json", "token"} {
+		info, err := os.Stat(filepath.Join(c.home, secret))
+		require.NoError(t, err)
+		assert.Equal(t, os.FileMode(0o600), info.Mode().Perm())
+	}
+}
+
+func TestAnyMemberThatDiesIsRestarted(t *testing.T) {
+	c := start(t)
+	c.deploy("echo", "--min-replicas=2")
+	for _, name := range tiers {
+		before, killed := c.awaitReplicas("echo", 2), c.member(name).Pid
+		c.signal(killed, syscall.SIGKILL)
+		c.await(name+" to come back", func() bool {
+			status, _ := c.Status(c.ctx)
+			return len(status.GetMembers()) == 4 && c.member(name).GetPid() != killed
+		})
+		assert.Equal(t, name, call[string](c, "echo", name))
+		if after := c.awaitReplicas("echo", 2); name != "executor-1" {
+			assert.Equal(t, []uint32{before[0].Pid, before[1].Pid}, []uint32{after[0].Pid, after[1].Pid}, "replicas outlive %s", name)
+		}
+	}
+	c.deploy("nap")
+}
+
+func TestCallsGoOnWhileTheMonitorIsFrozen(t *testing.T) {
+	c := start(t)
+	c.deploy("echo")
+	monitor := c.member("monitor-1").Pid
+	c.signal(monitor, syscall.SIGSTOP)
+	c.mapNumbers(c.Client, "echo", 500)
+	c.signal(monitor, syscall.SIGCONT)
+}
+
+func TestFunctionsSurviveDownAndUp(t *testing.T) {
+	c := start(t)
+	c.deploy("echo")
+	c.deploy("echo", "--min-replicas=2")
+	c.deploy("nap")
+	c.hotpin("delete", "nap")
+	token := c.doors.Token
+
+	c.hotpin("down")
+	assert.Empty(t, c.processes())
+	assert.NoFileExists(t, filepath.Join(c.home, "cluster.json"))
+
+	c.up()
+	assert.Equal(t, token, c.doors.Token)
+	assert.Equal(t, 7, call[int](c, "echo", 7))
+	c.awaitReplicas("echo", 2)
+	assert.EqualValues(t, 2, c.function("echo").Version)
+	assert.Nil(t, c.function("nap"))
+}
+
+func TestDownLetsCallsEnd(t *testing.T) {
+	c := start(t)
+	c.deploy("work", "--max-replicas=1")
+	c.deploy("echo")
+	g := c.gate()
+	running, queued := c.background(c.Client, "work", g), c.background(c.Client, "work", g)
+	c.await("a queued call", func() bool { return c.function("work").GetQueued() == 1 })
+
+	down := c.command("down")
+	require.NoError(t, down.Start())
+	c.await("new calls to be refused", func() bool {
+		_, err := c.Call(c.ctx, "echo")
+		return err != nil
+	})
+	c.open(g)
+	for _, wait := range []func() (string, error){running, queued} {
+		_, err := wait()
+		require.NoError(t, err)
+	}
+	require.NoError(t, down.Wait())
+}
+
+func TestDownCutsCallsAtItsDeadlineAndSaysSo(t *testing.T) {
+	c := start(t, "--drain-timeout=200ms")
+	c.deploy("work")
+	g := c.gate()
+	wait := c.background(c.Client, "work", g)
+	c.awaitStarted(g, 1)
+	c.hotpin("down")
+	_, err := wait()
+	require.ErrorIs(t, err, pb.ErrUnavailable)
+	assert.ErrorContains(t, err, "drain-timeout")
+}
+
+func TestMembersDoNotOutliveAKilledSupervisor(t *testing.T) {
+	c := start(t)
+	c.deploy("spawn")
+	call[[]int](c, "spawn")
+	supervisor, err := launcher.Supervisor(home.Dir(c.home))
+	require.NoError(t, err)
+	c.signal(uint32(supervisor), syscall.SIGKILL)
+	c.await("every process to go", func() bool { return len(c.processes()) == 0 })
+	c.up()
+}
+
+func TestATakenPortIsNamedAndLeavesNothingRunning(t *testing.T) {
+	t.Parallel()
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer taken.Close()
+	address, port := taken.Addr().String(), strconv.Itoa(taken.Addr().(*net.TCPAddr).Port)
+
+	c := newCluster(t)
+	for _, row := range []struct {
+		args             []string
+		address, setting string
+	}{
+		{[]string{"up", "-d", "--port", port, "--http-port=0"}, address, "--port"},
+		{[]string{"up", "--port=0", "--http-port", port}, address, "--http-port"},
+		{[]string{"scheduler", "--listen", "tcp://" + address, "--join", "tcp://" + address}, address, "--listen"},
+		{[]string{"scheduler", "--listen=tcp://127.0.0.1:0", "--http", address, "--join", "tcp://" + address}, address, "--http"},
+		{[]string{"executor", "--listen", "tcp://" + address, "--join", "tcp://" + address}, address, "--listen"},
+		{[]string{"monitor", "--listen=tcp://0.0.0.0:0"}, "0.0.0.0:0", "--listen"},
+	} {
+		said := c.refused(row.args...)
+		assert.Contains(t, said, row.address)
+		assert.Contains(t, said, "choose another with "+row.setting)
+		assert.Empty(t, c.processes())
+	}
+}
+
+func TestTwoClustersShareAMachine(t *testing.T) {
+	one := start(t)
+	two := newCluster(t)
+	two.up()
+	one.deploy("echo")
+	assert.Contains(t, two.refused("call", "echo"), "no function")
+	two.hotpin("down")
+	assert.Equal(t, 1, call[int](one, "echo", 1))
+}
+
+func TestBenchReportsBothPaths(t *testing.T) {
+	t.Parallel()
+	output, err := newCluster(t).command("bench", "--json", "--calls=1000").Output()
+	require.NoError(t, err)
+	var report bench.Report
+	require.NoError(t, json.Unmarshal(output, &report))
+	for _, figure := range []float64{
+		report.BareEcho.P50Micros, report.BareEcho.CallsPerSecond, report.Scheduler.P50Micros, report.Scheduler.CallsPerSecond,
+		report.StartSeconds, report.Idle.PSSMiB, report.Idle.CPUPercent,
+	} {
+		assert.Positive(t, figure, "%s", output)
+	}
+}

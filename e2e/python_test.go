@@ -1,0 +1,96 @@
+package e2e
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+func TestFunctionsAndClassesRunInEachInterpreter(t *testing.T) {
+	c := start(t)
+	for python, implementation := range map[string]string{"python3": "cpython", "pypy3": "pypy"} {
+		for _, symbol := range []string{"Counter", "echo", "later", "fail"} {
+			c.deploy(symbol, "--python", python, "--max-replicas=1")
+		}
+		assert.Equal(t, []any{1.0, implementation}, call[[]any](c, "Counter"))
+		assert.Equal(t, []any{2.0, implementation}, call[[]any](c, "Counter"), "a class is built once")
+		assert.Equal(t, "é", call[string](c, "later", "é"))
+		_, err := c.Call(c.ctx, "fail", "no")
+		require.ErrorContains(t, err, "ValueError: no")
+		c.mapNumbers(c.Client, "echo", 2000)
+		large := strings.Repeat("x", 1<<20)
+		assert.Equal(t, large, call[string](c, "echo", large))
+	}
+}
+
+func TestTheActiveInterpreterIsTheDefault(t *testing.T) {
+	c := start(t)
+	venv := filepath.Join(t.TempDir(), "venv")
+	require.NoError(t, exec.Command("python3", "-m", "venv", "--without-pip", venv).Run())
+	deploy := c.command("deploy", c.source("import sys\ndef prefix(): return sys.prefix")+":prefix")
+	deploy.Env = append(deploy.Env, "PATH="+filepath.Join(venv, "bin")+":"+os.Getenv("PATH"))
+	require.NoError(t, deploy.Run())
+	assert.Equal(t, venv, call[string](c, "prefix"))
+}
+
+func TestPayloadsArriveByteForByte(t *testing.T) {
+	const limit = 8 << 20
+	c := start(t, "--max-payload=8MiB")
+	c.deploy("echo")
+	c.deploy("grow")
+	// Either side of each size at which a payload changes its way of travel.
+	for _, size := range []int{0, 483, 484, 16379, 16380, 65535, 65536, limit} {
+		payload := make([]byte, size)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
+		for result, err := range c.Map(c.ctx, "echo", func(yield func(any) bool) {
+			for i := 0; i < min(200, limit/(size+1)+1) && yield(payload); {
+				i++
+			}
+		}) {
+			require.NoError(t, err)
+			require.True(t, bytes.Equal(payload, result.Data), "%d bytes", size)
+		}
+	}
+	_, err := c.Call(c.ctx, "echo", make([]byte, limit+1))
+	require.ErrorContains(t, err, "the call is 8,388,609 bytes, over the limit of 8.0 MiB")
+	_, err = c.Call(c.ctx, "grow", limit+1)
+	require.ErrorIs(t, err, pb.ErrTooLarge)
+	result, err := c.Call(c.ctx, "grow", 3)
+	require.NoError(t, err)
+	assert.Equal(t, "xxx", string(result.Data))
+}
+
+func TestOutputCannotBlockOrCorruptCalls(t *testing.T) {
+	c := start(t)
+	c.deploy("shout")
+	assert.Equal(t, "still here", call[string](c, "shout", 16))
+	assert.Equal(t, "still here", call[string](c, "shout", 0))
+	c.await("a note of the skipped lines", func() bool { return strings.Contains(c.hotpin("logs", "shout"), "[hotpin skipped") })
+	assert.Empty(t, c.events("departure"))
+}
+
+func TestAForkedChildCannotAnswerCalls(t *testing.T) {
+	c := start(t)
+	c.deploy("fork_and_return", "--max-replicas=1")
+	c.mapNumbers(c.Client, "fork_and_return", 50)
+}
+
+func TestAFunctionIsNotGivenTheToken(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	up := c.command("up", "-d", "--port=0")
+	up.Env = append(up.Env, "HOTPIN_TOKEN=chosen-by-the-user", "SETTING=kept")
+	require.NoError(t, up.Run())
+	c.deploy("environment")
+	assert.Equal(t, "null\n", c.hotpin("call", "environment", "HOTPIN_TOKEN"))
+	assert.Equal(t, "\"kept\"\n", c.hotpin("call", "environment", "SETTING"))
+}
