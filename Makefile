@@ -11,7 +11,7 @@ demo: build ## Put real work through a cluster, and watch it scale.
 
 test: ## Run every test, with the race detector.
 	@scripts/install-packages test
-	go test -race -count=1 -p 1 -parallel 4 -timeout 15m ./...
+	RAPID_SEED=1 go test -race -count=1 -p 1 -parallel 4 -timeout 15m ./...
 
 bench: build ## Measure this machine, and fail on a missed target.
 	bin/hotpin bench --json | python3 bench/targets.py

@@ -46,7 +46,7 @@ type Speed struct {
 // exchange makes calls that return payload: one, or count with InFlight unanswered.
 type exchange func(payload []byte, count, inFlight int) error
 
-// Run starts a cluster and an echo server of its own, measures them, and stops them. 
+// Run starts a cluster and an echo server of its own, measures them, and stops them.
 // A round has calls calls. It calls step before each part.
 func Run(ctx context.Context, calls int, step func(what string)) (report Report, err error) {
 	dir, err := os.MkdirTemp("", "hotpin-bench")

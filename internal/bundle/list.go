@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"unicode/utf8"
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
@@ -77,7 +78,7 @@ func (l *lister) walk(dir string, above []fs.FileInfo) error {
 		info, err := os.Stat(filepath.Join(l.root, name))
 		switch {
 		case name != l.entry && l.ignore.Match(strings.Split(name, "/"), err == nil && info.IsDir()):
-		case errors.Is(err, fs.ErrNotExist): // A dangling link, which nothing can be reading.
+		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ELOOP): // A broken link, which nothing can be reading.
 		case err != nil:
 			return unreadable(err)
 		case !utf8.ValidString(name):

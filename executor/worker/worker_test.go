@@ -1,0 +1,126 @@
+package worker
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/internal/reaper"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+const source = `import os, signal
+def f(value):
+    if value == "block":
+        print("blocked")
+        signal.pause()
+    if value == "garble":
+        os.write(4, b"?")
+    return value
+`
+
+func start(t *testing.T) (w *Worker, printed <-chan string) {
+	children, err := reaper.New()
+	require.NoError(t, err)
+	program, err := filepath.Abs("../../python/worker.py")
+	require.NoError(t, err)
+	cmd := exec.Command("python3", "-u", program, "f.py", "f")
+	cmd.Dir = t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, "f.py"), []byte(source), 0o600))
+	lines := make(chan string, 10)
+	w, err = Start(children, Spec{Command: cmd, MaxResult: 1 << 20, Output: func(l []string) { lines <- strings.Join(l, "\n") }})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		w.Kill()
+		w.Close()
+		children.Close()
+	})
+	ready, err := w.Receive()
+	require.NoError(t, err)
+	require.Equal(t, []Reply{{}}, ready)
+	return w, lines
+}
+
+// send sends one call for each JSON argument, with ids from first.
+func send(t *testing.T, w *Worker, first uint64, args ...string) {
+	require.Equal(t, len(args), w.Send(len(args), func(i int) Call {
+		return Call{ID: first + uint64(i), Args: []*pb.Value{{Codec: pb.JSON, Data: []byte(args[i])}}}
+	}))
+}
+
+func TestCallsAreTakenBackFromABlockedOrDeadWorker(t *testing.T) {
+	for _, dead := range []bool{false, true} {
+		t.Run("dead="+strconv.FormatBool(dead), func(t *testing.T) {
+			w, printed := start(t)
+			send(t, w, 1, "1", `"block"`, "3", strings.Repeat("4", 2*maxInline))
+			require.Equal(t, "blocked", <-printed)
+			if dead {
+				w.Kill()
+				_, err := w.Receive()
+				require.ErrorContains(t, err, "was killed by SIGKILL")
+			}
+			withdrawn, ended := w.TakeBack()
+			assert.Equal(t, []uint64{3, 4}, withdrawn)
+			require.Len(t, ended, 1, "the result before the blocked call does not wait for it")
+			assert.Equal(t, "1", string(ended[0].Result.Data))
+		})
+	}
+}
+
+func TestRacedCallsAreNeitherLostNorDoubled(t *testing.T) {
+	const batch = 50
+	w, _ := start(t)
+	for round := range uint64(400) {
+		first, args := 1+round*batch, make([]string, batch)
+		var want []uint64
+		for i := range args {
+			want = append(want, first+uint64(i))
+			args[i] = strconv.FormatUint(want[i], 10)
+		}
+		send(t, w, first, args...)
+		seen, replies := w.TakeBack()
+		for {
+			for _, r := range replies {
+				require.Equal(t, strconv.FormatUint(r.Call, 10), string(r.Result.Data))
+				seen = append(seen, r.Call)
+			}
+			if len(seen) >= batch {
+				break
+			}
+			var err error
+			replies, err = w.Receive()
+			require.NoError(t, err)
+		}
+		slices.Sort(seen)
+		require.Equal(t, want, seen)
+	}
+	assert.Len(t, w.shelf.free, shelfSlots)
+}
+
+func TestAWorkerThatBreaksTheProtocolIsKilled(t *testing.T) {
+	w, _ := start(t)
+	send(t, w, 1, `"garble"`)
+	_, err := w.Receive()
+	require.ErrorIs(t, err, errProtocol)
+}
+
+func TestSplitLines(t *testing.T) {
+	long := strings.Repeat("x", maxLine-1)
+	for text, want := range map[string][]string{
+		"a\r\n\nb\nrest":       {"a", "", "b"},
+		"10%\r50%\r100%\nrest": {"100%"},
+		"\xff\nrest":           {"\uFFFD"},
+		long + "éé\nrest":      {long, "éé"},
+	} {
+		lines, rest := splitLines([]byte(text), false)
+		assert.Equal(t, want, lines)
+		assert.Equal(t, "rest", string(rest))
+	}
+}

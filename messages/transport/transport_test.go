@@ -1,0 +1,200 @@
+package transport
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"testing"
+	"time"
+
+	zmq "github.com/pebbe/zmq4"
+	"github.com/sirupsen/logrus"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+const token = "secret"
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func newNetwork(t *testing.T, token string) *Network {
+	log := logrus.New()
+	log.SetOutput(io.Discard)
+	n, err := New(token, log)
+	require.NoError(t, err)
+	t.Cleanup(n.Close)
+	return n
+}
+
+func serve(t *testing.T, handler Handler) (*Network, string) {
+	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	n, address := newNetwork(t, token), Address(l)
+	require.NoError(t, n.Serve(l, handler))
+	return n, address
+}
+
+func dial(t *testing.T, address string, handler Handler) *Peer {
+	p, err := newNetwork(t, token).Dial(t.Context(), address, handler)
+	require.NoError(t, err)
+	return p
+}
+
+func rawDealer(t *testing.T, address string, setUp func(*zmq.Socket) error) *zmq.Socket {
+	context, err := zmq.NewContext()
+	require.NoError(t, err)
+	s, err := context.NewSocket(zmq.DEALER)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, errors.Join(s.Close(), context.Term())) })
+	require.NoError(t, errors.Join(s.SetLinger(0), s.SetRcvtimeo(time.Minute), setUp(s), s.Connect(address)))
+	return s
+}
+
+func plain(user, password string) func(*zmq.Socket) error {
+	return func(s *zmq.Socket) error { return errors.Join(s.SetPlainUsername(user), s.SetPlainPassword(password)) }
+}
+
+func echo(from *Peer, m *pb.Message) { from.Send(pb.Succeed(m.Id, m.Values...)) }
+
+func hello(data ...[]byte) *pb.Message {
+	m := &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{}}}
+	for _, d := range data {
+		m.Values = append(m.Values, &pb.Value{Codec: pb.Bytes, Data: d})
+	}
+	return m
+}
+
+// Bursts from many goroutines are what loses the edge of ZMQ_FD, if anything does.
+func TestBurstsOfMixedSizesAllComeBack(t *testing.T) {
+	_, address := serve(t, Handler{Message: echo})
+	p := dial(t, address, Handler{})
+	for burst := range 300 {
+		var requests errgroup.Group
+		for i := range 1 + burst%16 {
+			requests.Go(func() error {
+				small, other := []byte{byte(i)}, bytes.Repeat([]byte{byte(burst)}, []int{0, 100, ownFrame - 1, ownFrame}[i%4])
+				response, err := p.Request(t.Context(), hello(other, small, other))
+				if err == nil && !proto.Equal(pb.Succeed(response.Id, hello(other, small, other).Values...), response) {
+					return errors.New("the values changed")
+				}
+				return err
+			})
+		}
+		require.NoError(t, requests.Wait())
+	}
+}
+
+func TestLargeValuesTravelOutsideProtobuf(t *testing.T) {
+	var p parcel
+	m := hello([]byte("small"), make([]byte, ownFrame))
+	p.add(m)
+	assert.Less(t, len(p.envelope), 100)
+	assert.Same(t, &m.Values[1].Data[0], &p.payloads[0][0])
+}
+
+func TestOnlyTheTokenGetsIn(t *testing.T) {
+	_, address := serve(t, Handler{Message: func(*Peer, *pb.Message) { t.Error("a stranger was heard") }})
+	_, err := newNetwork(t, token+"x").Dial(t.Context(), address, Handler{})
+	require.ErrorIs(t, err, pb.ErrUnauthorized)
+
+	frame, err := proto.Marshal(&pb.Envelope{Messages: []*pb.Message{hello()}})
+	require.NoError(t, err)
+	for name, credentials := range map[string]func(*zmq.Socket) error{
+		"no mechanism":          func(*zmq.Socket) error { return nil },
+		"no password":           func(s *zmq.Socket) error { return s.SetPlainUsername("anyone") },
+		"the token as the user": plain(token, "x"),
+	} {
+		var events *zmq.Socket
+		s := rawDealer(t, address, func(s *zmq.Socket) error {
+			context, _ := s.Context()
+			events, _ = context.NewSocket(zmq.PAIR)
+			return errors.Join(credentials(s), s.Monitor("inproc://events", dialEvents), events.Connect("inproc://events"))
+		})
+		_, _ = s.SendBytes(frame, zmq.DONTWAIT)
+		event, _, _, err := events.RecvEvent(0)
+		require.NoError(t, errors.Join(err, s.Monitor("", 0), events.Close()))
+		assert.NotEqual(t, zmq.EVENT_HANDSHAKE_SUCCEEDED, event, name)
+	}
+}
+
+func TestADisconnectFollowsThePeersLastMessage(t *testing.T) {
+	story := make(chan string, 3)
+	_, address := serve(t, Handler{
+		Message:    func(*Peer, *pb.Message) { story <- "message" },
+		Disconnect: func(*Peer) { story <- "disconnect" },
+	})
+	for range 50 { // Each connection reuses the descriptor of the last.
+		p := dial(t, address, Handler{})
+		p.Send(hello())
+		p.Close()
+		require.Equal(t, []string{"message", "disconnect"}, []string{<-story, <-story})
+	}
+}
+
+func TestALostConnectionFailsItsRequestsAndStaysLost(t *testing.T) {
+	heard := make(chan struct{})
+	server, address := serve(t, Handler{Message: func(*Peer, *pb.Message) { close(heard) }})
+	p := dial(t, address, Handler{})
+	go func() {
+		<-heard
+		server.Close()
+	}()
+	_, err := p.Request(t.Context(), hello())
+	require.ErrorContains(t, err, "may or may not")
+	_, err = p.Request(t.Context(), hello())
+	require.ErrorContains(t, err, "a retry is safe")
+}
+
+func TestAPeerThatStopsReadingLosesNothing(t *testing.T) {
+	const count = 3000
+	peers := make(chan *Peer, 1)
+	_, address := serve(t, Handler{Message: func(from *Peer, _ *pb.Message) { peers <- from }})
+	s := rawDealer(t, address, func(s *zmq.Socket) error { return errors.Join(plain("u", token)(s), s.SetRcvhwm(1)) })
+	frame, _ := proto.Marshal(&pb.Envelope{Messages: []*pb.Message{hello()}})
+	_, err := s.SendBytes(frame, 0)
+	require.NoError(t, err)
+
+	p, value := <-peers, &pb.Value{Data: make([]byte, ownFrame)}
+	for id := range uint64(count) {
+		p.Send(pb.Succeed(id, value))
+	}
+	require.Eventually(t, func() bool { return p.Backlog() > 0 }, time.Minute, time.Millisecond)
+	for id := range uint64(count) {
+		frames, err := s.RecvMessageBytes(0)
+		require.NoError(t, err)
+		messages, err := unpack(frames)
+		require.NoError(t, err)
+		require.Equal(t, id, messages[0].Id)
+	}
+}
+
+func TestAMalformedMessageIsAnswered(t *testing.T) {
+	_, address := serve(t, Handler{Message: echo})
+	s := rawDealer(t, address, plain("u", token))
+	missingFrame, _ := proto.Marshal(&pb.Envelope{Messages: []*pb.Message{{Values: []*pb.Value{{Frame: 1}}}}})
+	for frame, says := range map[string]string{"\xff\xff": "not a hotpin.v1.Envelope", string(missingFrame): "names frame 1"} {
+		_, err := s.Send(frame, 0)
+		require.NoError(t, err)
+		frames, err := s.RecvMessageBytes(0)
+		require.NoError(t, err)
+		messages, err := unpack(frames)
+		require.NoError(t, err)
+		require.ErrorContains(t, messages[0].Err(), says)
+	}
+}
+
+func TestTheTokenStaysOnLoopback(t *testing.T) {
+	for address, allowed := range map[string]bool{
+		"tcp://127.0.0.2:1": true, "tcp://localhost:1": true, "tcp://[::1]:1": true,
+		"tcp://0.0.0.0:1": false, "tcp://192.0.2.1:1": false, "tcp://example.invalid:1": false, "127.0.0.1:1": false, "tcp://127.0.0.1": false,
+	} {
+		_, err := ParseAddress(address)
+		assert.Equal(t, allowed, err == nil, address)
+	}
+}

@@ -1,0 +1,268 @@
+package monitor
+
+import (
+	"io"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// world drives the core in virtual time, with the test playing every member.
+type world struct {
+	*core
+	t     *testing.T
+	fakes []*fake
+}
+
+type fake struct {
+	w      *world
+	report *pb.Report
+	inbox  []*pb.Message
+	silent bool
+}
+
+func (f *fake) Send(m *pb.Message) { f.inbox = append(f.inbox, proto.CloneOf(m)) }
+
+// newWorld returns a monitor that has heard from storage, which holds a function f.
+func newWorld(t *testing.T, options *pb.Options) (w *world, storage *fake) {
+	log := logrus.New()
+	log.SetOutput(io.Discard)
+	w = &world{core: newCore(&pb.Member{Name: "monitor", Tier: pb.Monitor}, 3*time.Second, log, time.Unix(1000, 0)), t: t}
+	storage = w.add("storage", pb.Storage, 0)
+	f := &pb.Function{Name: "f", Version: 1, DeployId: 1, Options: options}
+	storage.say(pb.Answer(only(storage, (*pb.Message).GetListFunctions).Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: []*pb.Function{f}}}))
+	return w, storage
+}
+
+func (w *world) add(name string, tier pb.Tier, threads int) *fake {
+	f := &fake{w: w, report: &pb.Report{
+		Member: &pb.Member{Name: name, Tier: tier, Incarnation: uint64(len(w.fakes) + 1)},
+		State:  pb.MemberUp,
+		Node:   &pb.NodeStatus{Cpus: 64},
+	}}
+	for id := range threads {
+		f.report.Node.Threads = append(f.report.Node.Threads, &pb.ThreadStatus{Id: uint32(id), Kind: pb.CPU})
+	}
+	w.fakes = append(w.fakes, f)
+	f.sendReport()
+	return f
+}
+
+func (w *world) pass(d time.Duration) {
+	for end := w.now.Add(d); w.now.Before(end); {
+		w.advance(w.now.Add(100 * time.Millisecond))
+		w.act()
+		for _, f := range w.fakes {
+			if !f.silent {
+				f.sendReport()
+			}
+		}
+	}
+}
+
+func (f *fake) say(m *pb.Message) {
+	f.w.handle(f, proto.CloneOf(m))
+	f.w.act()
+}
+
+func (f *fake) sendReport() { f.say(&pb.Message{Body: &pb.Message_Report{Report: f.report}}) }
+
+// take removes and returns the messages of one kind that a member has been sent.
+func take[Body any](f *fake, body func(*pb.Message) *Body) (taken []*pb.Message) {
+	f.inbox = slices.DeleteFunc(f.inbox, func(m *pb.Message) bool {
+		if body(m) != nil {
+			taken = append(taken, m)
+		}
+		return body(m) != nil
+	})
+	return taken
+}
+
+func only[Body any](f *fake, body func(*pb.Message) *Body) *pb.Message {
+	f.w.t.Helper()
+	taken := take(f, body)
+	require.Len(f.w.t, taken, 1)
+	return taken[0]
+}
+
+func (f *fake) pins() []*pb.Message { return take(f, (*pb.Message).GetPin) }
+
+func (f *fake) show(m *pb.Message, state pb.ReplicaState) *pb.ReplicaStatus {
+	pin := m.GetPin()
+	r := &pb.ReplicaStatus{Id: pin.Replica, Function: pin.Function.Name, DeployId: pin.Function.DeployId, State: state}
+	f.report.Node.Threads[pin.Thread].Replica = r
+	f.sendReport()
+	return r
+}
+
+func (f *fake) load(pin *pb.Message) *pb.ReplicaStatus {
+	r := f.show(pin, pb.ReplicaReady)
+	f.say(pb.Succeed(pin.Id))
+	return r
+}
+
+func (w *world) eventsOf(kind string) []*pb.Event {
+	events, _ := w.events.After(0)
+	return slices.DeleteFunc(slices.Clone(events), func(e *pb.Event) bool { return e.Kind != kind })
+}
+
+func TestPinsRunInParallelAndEachAckNamesItsOwn(t *testing.T) {
+	w, _ := newWorld(t, &pb.Options{MinReplicas: 3})
+	node := w.add("node", pb.Executor, 5)
+	w.pass(time.Second)
+	pins := node.pins()
+	require.Len(t, pins, 3)
+
+	node.load(pins[2])
+	node.say(pb.Respond(pins[0].Id, pb.Errorf(pb.ErrNoCapacity, "taken")))
+	again := only(node, (*pb.Message).GetPin)
+	assert.EqualValues(t, 3, again.GetPin().Thread, "a refusal moves to another thread, and uses up no wanted replica")
+	assert.Equal(t, pins[2].GetPin().Replica, w.routes["f"].Replicas[0].Id)
+	assert.Len(t, w.routes["f"].Replicas, 1, "only what is ready gets calls")
+}
+
+func TestAnUnheardPinMovesOnAndALateOneIsUndone(t *testing.T) {
+	w, _ := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1})
+	node := w.add("node", pb.Executor, 2)
+	w.pass(time.Second)
+	late := only(node, (*pb.Message).GetPin)
+	w.pass(pinTimeout)
+	node.load(only(node, (*pb.Message).GetPin))
+	node.load(late)
+	only(node, (*pb.Message).GetUnpin)
+	assert.Len(t, w.routes["f"].Replicas, 1)
+}
+
+func TestAMinuteOfLoadingIsNotATimeOut(t *testing.T) {
+	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
+	node := w.add("node", pb.Executor, 2)
+	w.pass(time.Second)
+	pin := only(node, (*pb.Message).GetPin)
+	node.show(pin, pb.ReplicaStarting)
+	w.pass(time.Minute)
+	node.load(pin)
+	assert.Empty(t, node.pins())
+	assert.Empty(t, take(node, (*pb.Message).GetUnpin))
+	assert.Len(t, w.routes["f"].Replicas, 1)
+}
+
+func TestAnUnpinLeavesTheRoutesAtOnceAndIsDoneOnItsAck(t *testing.T) {
+	w, _ := newWorld(t, &pb.Options{IdleTimeout: durationpb.New(time.Second)})
+	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
+	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 1, Waiting: true}}
+	w.pass(time.Second)
+	r := node.load(only(node, (*pb.Message).GetPin))
+	scheduler.report.Demand, r.Idle = nil, durationpb.New(time.Second)
+	w.pass(time.Second)
+	unpin := only(node, (*pb.Message).GetUnpin)
+	assert.Empty(t, w.routes["f"].Replicas)
+
+	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 1, Waiting: true}}
+	w.pass(time.Second)
+	assert.Empty(t, node.pins(), "the thread is not free until its executor says so")
+	assert.Empty(t, w.eventsOf("unpin"))
+	node.report.Node.Threads[0].Replica = nil
+	node.sendReport()
+	node.say(pb.Succeed(unpin.Id))
+	assert.Len(t, node.pins(), 1)
+	assert.Len(t, w.eventsOf("unpin"), 1)
+}
+
+func TestANewMonitorAdoptsReplicasAndDoublesNone(t *testing.T) {
+	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
+	empty := w.add("empty", pb.Executor, 1)
+	w.pass(100 * time.Millisecond)
+	holder := w.add("holder", pb.Executor, 1)
+	holder.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: 1, State: pb.ReplicaReady}
+	w.pass(time.Second)
+	assert.Empty(t, empty.pins())
+	assert.EqualValues(t, 7, w.routes["f"].Replicas[0].Id)
+}
+
+func TestFailedLoadsBackOffAndStopUntilSomebodyCalls(t *testing.T) {
+	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
+	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
+	var tries []time.Time
+	failFor := func(d time.Duration) {
+		for end := w.now.Add(d); w.now.Before(end); w.pass(100 * time.Millisecond) {
+			for _, pin := range node.pins() {
+				tries = append(tries, w.now)
+				node.say(pb.Respond(pin.Id, pb.Errorf(pb.ErrLoadFailed, "no weights")))
+			}
+		}
+	}
+	failFor(5 * time.Minute)
+	require.Len(t, tries, unpromptedLoads)
+	assert.Greater(t, tries[2].Sub(tries[1]), tries[1].Sub(tries[0]))
+	assert.Equal(t, "no weights", w.routes["f"].Error.GetMessage())
+
+	scheduler.report.Demand = []*pb.Demand{{Function: "f", Arrivals: 1}}
+	failFor(5 * time.Minute)
+	assert.Equal(t, lastBackoff, tries[len(tries)-1].Sub(tries[len(tries)-2]))
+}
+
+func TestADepartureIsRepeatedUntilEachTierAcknowledges(t *testing.T) {
+	w, storage := newWorld(t, &pb.Options{MinReplicas: 1})
+	doomed, scheduler := w.add("doomed", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
+	w.pass(time.Second)
+	doomed.load(only(doomed, (*pb.Message).GetPin))
+	survivor := w.add("survivor", pb.Executor, 1)
+
+	doomed.silent = true
+	w.pass(2900 * time.Millisecond)
+	assert.Empty(t, w.eventsOf("departure"))
+	w.pass(100 * time.Millisecond)
+	notice := only(storage, (*pb.Message).GetDeparture)
+	assert.Equal(t, "doomed", notice.GetDeparture().Member.Name)
+	assert.Len(t, survivor.pins(), 1)
+
+	storage.say(pb.Succeed(notice.Id))
+	storage.say(pb.Succeed(notice.Id))
+	w.pass(time.Second)
+	assert.Empty(t, take(storage, (*pb.Message).GetDeparture))
+	assert.Equal(t, []string{"monitor", "storage"}, w.eventsOf("departure")[0].AckedBy)
+	notices := take(scheduler, (*pb.Message).GetDeparture)
+	require.Len(t, notices, 3)
+	assert.True(t, proto.Equal(notices[0], notices[2]))
+	scheduler.say(pb.Succeed(notices[0].Id))
+	assert.Equal(t, []string{"monitor", "storage", "scheduler"}, w.eventsOf("departure")[0].AckedBy)
+
+	doomed.sendReport()
+	only(doomed, (*pb.Message).GetDeparture)
+	assert.Len(t, w.tier(pb.Executor), 1, "it must come back as a new incarnation")
+}
+
+func TestAFrozenMonitorBlamesNobody(t *testing.T) {
+	w, _ := newWorld(t, nil)
+	w.advance(w.now.Add(time.Hour))
+	w.act()
+	assert.Empty(t, w.eventsOf("departure"))
+}
+
+func TestADeployIsAcknowledgedOnlyOnceStored(t *testing.T) {
+	w, storage := newWorld(t, nil)
+	node, scheduler := w.add("node", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
+	w.pass(time.Second)
+	deploy := func() (put *pb.Message) {
+		scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Function: &pb.Function{Name: "f", File: "f.py", Symbol: "f"}}}})
+		node.load(only(node, (*pb.Message).GetPin))
+		assert.Empty(t, take(scheduler, (*pb.Message).GetResponse))
+		return only(storage, (*pb.Message).GetPutFunction)
+	}
+	storage.say(pb.Respond(deploy().Id, pb.Errorf(pb.ErrUnavailable, "disk full")))
+	require.ErrorContains(t, only(scheduler, (*pb.Message).GetResponse).Err(), "disk full")
+	assert.EqualValues(t, 1, w.routes["f"].Function.Version)
+	only(node, (*pb.Message).GetUnpin)
+
+	storage.say(pb.Succeed(deploy().Id))
+	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
+	assert.EqualValues(t, 3, w.routes["f"].Function.Version)
+}
