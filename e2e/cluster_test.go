@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"iter"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -145,12 +146,20 @@ func (c *cluster) mapNumbers(through *client.Client, function string, n int) {
 	}
 	got := 0
 	for result, err := range through.Map(c.ctx, function, slices.Values(inputs)) {
-		if !assert.NoError(c.t, err) || !assert.Equal(c.t, strconv.Itoa(got), string(result.Data)) {
+		if !assert.Equal(c.t, strconv.Itoa(got), string(result.Data), err) {
 			return
 		}
 		got++
 	}
 	assert.Equal(c.t, n, got)
+}
+
+func endless(input any) iter.Seq[any] {
+	return func(yield func(any) bool) {
+		for more := true; more; {
+			more = yield(input)
+		}
+	}
 }
 
 func (c *cluster) await(what string, happened func() bool) {

@@ -55,17 +55,15 @@ func TestShortCallsNeverWaitBehindALongOne(t *testing.T) {
 func TestTwoSchedulersTakeTurnsOnOneSlot(t *testing.T) {
 	const calls = 30
 	c := start(t, "--schedulers=2")
-	c.hotpin("deploy", c.source("import time\ndef f(_):\n    time.sleep(0.01)\n    return time.monotonic()")+":f", "--max-replicas=1")
+	c.deploy("nap", "--name=f", "--max-replicas=1")
 	flood, stop := context.WithCancel(c.ctx)
 	defer stop()
 	flooding := make(chan struct{})
 	var senders sync.WaitGroup
 	senders.Go(func() {
 		once := sync.OnceFunc(func() { close(flooding) })
-		for range c.Map(flood, "f", func(yield func(any) bool) {
-			for yield(0) { //nolint:revive // Until it is stopped.
-			}
-		}) {
+		for _, err := range c.Map(flood, "f", endless(0.01)) {
+			assert.True(t, err == nil || flood.Err() != nil, err)
 			once()
 		}
 	})
@@ -75,7 +73,7 @@ func TestTwoSchedulersTakeTurnsOnOneSlot(t *testing.T) {
 		_, err := second.Call(c.ctx, "f", 0)
 		require.NoError(t, err)
 	}
-	assert.Positive(t, c.function("f").Queued)
+	c.await("the flood's backlog to show", func() bool { return c.function("f").GetQueued() > 0 })
 	stop()
 	senders.Wait()
 	c.await("the abandoned calls to go", func() bool { return c.function("f").GetQueued() == 0 })

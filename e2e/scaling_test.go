@@ -53,7 +53,7 @@ func TestIdleReplicasGoAndALongCallStays(t *testing.T) {
 	c.open(short)
 
 	left := c.awaitReplicas("work", 1)
-	assert.Equal(t, long.started(), []string{fmt.Sprint(left[0].Pid)})
+	assert.Equal(t, []string{fmt.Sprint(left[0].Pid)}, long.started())
 	c.await("its thread to show as busy", func() bool { return c.member(left[0].Node).Threads[left[0].Thread].Utilization > 0.9 })
 	c.open(long)
 	_, err := wait()
@@ -104,8 +104,7 @@ func TestCallsAroundTheRemovalOfTheLastReplicaRunOnce(t *testing.T) {
 			for n := f * calls; n < (f+1)*calls; n++ {
 				time.Sleep(time.Duration(random.Int64N(int64(250 * time.Millisecond)))) // The timing is the input here.
 				result, err := c.Call(c.ctx, name, runs, n)
-				assert.NoError(t, err)
-				assert.Equal(t, fmt.Sprint(n), string(result.Data))
+				assert.Equal(t, fmt.Sprint(n), string(result.Data), err)
 			}
 		})
 	}
@@ -160,13 +159,9 @@ func TestFunctionsTakeTurnsOnOneThread(t *testing.T) {
 	c.deploy("echo")
 	c.awaitEvent("unpin", "evicted for echo")
 
-	endless := func(yield func(any) bool) {
-		for yield(0.02) { //nolint:revive // Until the test has seen enough.
-		}
-	}
 	var wait func() (string, error)
 	served := make(chan struct{})
-	for _, err := range c.Map(c.ctx, "busy", endless) {
+	for _, err := range c.Map(c.ctx, "busy", endless(0.02)) {
 		require.NoError(t, err)
 		if wait == nil {
 			wait = c.background(c.Client, "echo", 1)

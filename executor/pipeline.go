@@ -160,9 +160,11 @@ func (r *replica) takeBack() {
 	}
 	withdrawn, ended := r.worker.TakeBack()
 	r.answer(ended)
-	for i := len(r.calls) - 1; i >= 0; i-- {
+	for i := 0; i < len(r.calls); {
 		if i >= r.written || slices.Contains(withdrawn, r.calls[i].ID) {
 			r.end(i, pb.Respond(0, errNotStarted))
+		} else {
+			i++
 		}
 	}
 }

@@ -32,8 +32,8 @@ type replica struct {
 	nodeLeaving bool
 	exitTimer   *time.Timer
 	ledger      *credit.Ledger[*transport.Peer]
+	usage       usage
 	pipeline
-	usage
 }
 
 func newReplica(id uint64, function *pb.Function, t *thread, reportSoon func()) *replica {

@@ -49,7 +49,7 @@ func (r *replica) status() (status *pb.ReplicaStatus, utilization float64) {
 		status.Idle = durationpb.New(age)
 	}
 	r.usage.take(status, r.worker, now)
-	return status, r.utilization
+	return status, r.usage.utilization
 }
 
 // usage is a replica's work since it was last reported.

@@ -150,7 +150,7 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 		Want:       decision.Replicas,
 		Reason:     decision.Reason,
 		Min:        int(v.Options.GetMinReplicas()),
-		CPUBound:   v.profile.CPUBound(),
+		Profile:    v.profile,
 		LastPinned: v.lastPinned,
 	}
 	for _, r := range replicas {

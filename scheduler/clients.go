@@ -36,7 +36,9 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 		client.Send(pb.Answer(m.Id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: uint64(s.MaxPayload)}}))
 	case *pb.Message_Deploy:
 		s.relay(client, m.Id, func() (*pb.Message, error) { return s.deploy(ctx, body.Deploy.Function, m.Values) })
-	case *pb.Message_DeleteFunction, *pb.Message_GetStatus, *pb.Message_GetEvents, *pb.Message_GetLogs:
+	case *pb.Message_GetStatus:
+		s.relay(client, m.Id, func() (*pb.Message, error) { return s.status(ctx) })
+	case *pb.Message_DeleteFunction, *pb.Message_GetEvents, *pb.Message_GetLogs:
 		s.relay(client, m.Id, func() (*pb.Message, error) { return s.link.Request(ctx, m) })
 	default:
 		client.Refuse(m, pb.Scheduler)
@@ -87,6 +89,12 @@ func (s *scheduler) relay(client *transport.Peer, id uint64, ask func() (*pb.Mes
 		response.Id = id
 		client.Send(response)
 	})
+}
+
+// status reports first, so that a caller never sees its own ended call as running.
+func (s *scheduler) status(ctx context.Context) (*pb.Message, error) {
+	s.link.Report()
+	return s.link.Request(ctx, &pb.Message{Body: &pb.Message_GetStatus{GetStatus: &pb.GetStatus{}}})
 }
 
 // deploy sends the bundle straight to storage, so that the monitor's connection never carries a payload.

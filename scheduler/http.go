@@ -125,7 +125,7 @@ func (s *scheduler) readArguments(w http.ResponseWriter, r *http.Request) ([]*pb
 }
 
 func (s *scheduler) httpStatus(w http.ResponseWriter, r *http.Request) {
-	response, err := s.link.Request(r.Context(), &pb.Message{Body: &pb.Message_GetStatus{GetStatus: &pb.GetStatus{}}})
+	response, err := s.status(r.Context())
 	var status []byte
 	if err == nil {
 		status, err = pb.MarshalJSON(response.GetResponse().GetStatus())

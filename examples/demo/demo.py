@@ -19,7 +19,7 @@ from typing import Any, Callable, Sequence
 WORK = Path(__file__).with_name("work.py")
 IDLE_TIMEOUT = "3s"
 SERVICE_DELAY = 0.25
-RECORDS = 600
+RECORDS = 900
 
 
 class Cluster:

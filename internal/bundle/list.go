@@ -18,7 +18,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// IgnoreFile, beside the function's file, names what to leave out, in the syntax
+// IgnoreFile is beside the function's file, and names what to leave out, in the syntax
 // of .gitignore. Hidden files, __pycache__ and virtual environments are left out
 // without it, and a line that starts with "!" brings back the first two.
 const IgnoreFile = ".hotpinignore"

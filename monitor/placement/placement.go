@@ -69,7 +69,7 @@ type Claim struct {
 	Min      int
 	// Deploying marks a new version, which may displace the old one whatever its Min.
 	Deploying bool
-	CPUBound  bool
+	Profile   Profile
 	// Queued says that it has calls queued, so its replicas are not as idle as they look.
 	Queued bool
 	// LastPinned breaks ties, so that a thread freed for one function is not retaken by its last holder.
@@ -188,7 +188,7 @@ func (p *planner) unpin(s *share, r Replica, reason string) {
 // grow finds one more thread for s, by the least disruptive means, or records why there is none.
 func (p *planner) grow(s *share) bool {
 	spare := p.spareCPUs(s)
-	needsCPU := s.CPUBound && s.Kind == pb.CPU && !s.essential()
+	needsCPU := s.Profile.CPUBound() && s.Kind == pb.CPU && !s.essential()
 	barredByCPU := false
 	fits := func(t Thread) bool {
 		barred := t.Kind == s.Kind && needsCPU && (spare(t.Node) <= 0 || t.Node.CPUUtilization >= saturated)
@@ -200,8 +200,10 @@ func (p *planner) grow(s *share) bool {
 		return true
 	}
 	limit := p.explain(s)
-	if barredByCPU {
+	if barredByCPU && s.Profile.known() {
 		limit.Reason = "it is CPU-bound, and every node's CPUs are saturated"
+	} else if barredByCPU {
+		limit.Reason = "no CPU is spare, and it has yet to show that its calls wait more than they compute"
 	}
 	p.Limits = append(p.Limits, limit)
 	return false
@@ -212,7 +214,7 @@ func (p *planner) grow(s *share) bool {
 func (p *planner) spareCPUs(s *share) func(*Node) int {
 	taken := map[*Node]int{}
 	for _, other := range p.shares {
-		if other != s && (!other.CPUBound || other.Kind != pb.CPU) {
+		if other != s && (!other.Profile.CPUBound() || other.Kind != pb.CPU) {
 			continue
 		}
 		for _, r := range other.replicas {

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 	"time"
@@ -13,8 +14,9 @@ import (
 )
 
 var (
-	a, b    = &Node{Name: "a", CPUs: 2}, &Node{Name: "b", CPUs: 2}
-	crowded = &Node{Name: "crowded", CPUs: 2, CPUUtilization: 0.95}
+	a, b            = &Node{Name: "a", CPUs: 2}, &Node{Name: "b", CPUs: 2}
+	computes, waits = Profile{time.Second, time.Second}, Profile{time.Second, 0}
+	crowded         = &Node{Name: "crowded", CPUs: 2, CPUUtilization: 0.95}
 )
 
 func free(n *Node, ids ...int) (vacancies []Vacancy) {
@@ -32,9 +34,8 @@ func on(n *Node, id int, idle time.Duration) Replica {
 func story(claims []Claim, vacancies []Vacancy) (lines []string) {
 	var pointers []*Claim
 	for _, c := range claims {
-		if c.Kind == 0 {
-			c.Kind = pb.CPU
-		}
+		c.Kind = cmp.Or(c.Kind, pb.CPU)
+		c.Profile = cmp.Or(c.Profile, waits)
 		pointers = append(pointers, &c)
 	}
 	actions := Plan(pointers, vacancies)
@@ -67,13 +68,15 @@ func TestPlan(t *testing.T) {
 		{"removes the longest idle first", []Claim{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), on(a, 1, 0), on(a, 2, time.Hour)}}}, nil,
 			[]string{"unpin 2", "unpin 0"}},
 
-		{"stops a CPU-bound function at the CPUs", []Claim{{Function: "f", Want: 4, CPUBound: true}}, free(a, 0, 1, 2, 3),
+		{"stops a CPU-bound function at the CPUs", []Claim{{Function: "f", Want: 4, Profile: computes}}, free(a, 0, 1, 2, 3),
 			[]string{"pin f a/0", "pin f a/1", "limit f: it is CPU-bound"}},
-		{"passes over a saturated node", []Claim{{Function: "f", Want: 3, CPUBound: true, Replicas: []Replica{on(a, 0, 0)}}}, append(free(crowded, 0), free(a, 1)...),
+		{"passes over a saturated node", []Claim{{Function: "f", Want: 3, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}}, append(free(crowded, 0), free(a, 1)...),
 			[]string{"pin f a/1", "limit f: it is CPU-bound"}},
-		{"counts other functions' busy replicas", []Claim{{Function: "f", Want: 2, CPUBound: true, Replicas: []Replica{on(a, 0, 0)}}, {Want: 1, CPUBound: true, Replicas: []Replica{on(a, 1, 0)}}}, free(a, 2),
+		{"counts other functions' busy replicas", []Claim{{Function: "f", Want: 2, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}, {Want: 1, Profile: computes, Replicas: []Replica{on(a, 1, 0)}}}, free(a, 2),
 			[]string{"limit f: it is CPU-bound"}},
-		{"still serves min_replicas there", []Claim{{Function: "f", Want: 3, Min: 2, CPUBound: true}}, free(crowded, 0, 1, 2),
+		{"is as careful with one that it does not know", []Claim{{Function: "f", Want: 3, Profile: Profile{busy: 1}}}, free(a, 0, 1, 2),
+			[]string{"pin f a/0", "pin f a/1", "limit f: no CPU is spare"}},
+		{"still serves min_replicas there", []Claim{{Function: "f", Want: 3, Min: 2, Profile: computes}}, free(crowded, 0, 1, 2),
 			[]string{"pin f crowded/0", "pin f crowded/1", "limit f: it is CPU-bound"}},
 		{"lets one that waits grow there", []Claim{{Function: "f", Want: 3}}, free(crowded, 0, 1, 2),
 			[]string{"pin f crowded/0", "pin f crowded/1", "pin f crowded/2"}},
@@ -110,7 +113,7 @@ func TestPlansSettle(t *testing.T) {
 		claims := make([]*Claim, rapid.IntRange(1, 5).Draw(t, "functions"))
 		holder, wanted, floors := map[int]*Claim{}, 0, 0
 		for i := range claims {
-			c := &Claim{Function: fmt.Sprint(i), Kind: pb.CPU, Want: rapid.IntRange(0, 8).Draw(t, "want")}
+			c := &Claim{Function: fmt.Sprint(i), Kind: pb.CPU, Profile: waits, Want: rapid.IntRange(0, 8).Draw(t, "want")}
 			c.Min = rapid.IntRange(0, min(c.Want, 2)).Draw(t, "min")
 			claims[i], wanted, floors = c, wanted+c.Want, floors+max(c.Min, min(c.Want, 1))
 		}
