@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -93,4 +94,33 @@ func TestAFunctionIsNotGivenTheToken(t *testing.T) {
 	c.deploy("environment")
 	assert.Equal(t, "null\n", c.hotpin("call", "environment", "HOTPIN_TOKEN"))
 	assert.Equal(t, "\"kept\"\n", c.hotpin("call", "environment", "SETTING"))
+}
+
+const raisesBetweenCalls = `import os, signal, threading, time
+def ring(*_):
+    raise TimeoutError("a leftover alarm")
+def f():
+    threading.Thread(target=time.sleep, args=[600]).start()
+    signal.signal(signal.SIGALRM, ring)
+    return os.getpid()
+`
+
+func TestAWorkerThatStopsServingIsReplaced(t *testing.T) {
+	c := start(t)
+	c.hotpin("deploy", c.source(raisesBetweenCalls)+":f")
+	first := call[uint32](c, "f")
+	c.signal(first, syscall.SIGALRM)
+	c.awaitEvent("crash", "exited with code 1")
+	assert.Contains(t, c.hotpin("logs", "f"), "a leftover alarm")
+	assert.NotEqual(t, first, call[uint32](c, "f"))
+}
+
+func TestASiblingThatShadowsAStandardModuleDoesNotTurnAnExceptionIntoACrash(t *testing.T) {
+	c := start(t)
+	file := c.source("def f(): raise KeyError(7)")
+	require.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(file), "traceback.py"), nil, 0o600))
+	c.hotpin("deploy", file+":f")
+	_, err := c.Call(c.ctx, "f")
+	require.ErrorIs(t, err, pb.ErrRaised)
+	require.ErrorContains(t, err, "KeyError: 7")
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"syscall"
 	"testing"
 
 	zmq "github.com/pebbe/zmq4"
@@ -174,4 +175,21 @@ func TestASlowReaderLosesNothingAndHarmsNobody(t *testing.T) {
 	}
 	assert.GreaterOrEqual(t, results, pb.DefaultMaxQueue)
 	assert.Empty(t, c.events("departure"))
+}
+
+func TestAFrozenSchedulerDoesNotKeepItsTurn(t *testing.T) {
+	c := start(t, "--schedulers=2")
+	c.deploy("work", "--max-replicas=1")
+	g := c.gate()
+	wait := c.background(c.Client, "work", g)
+	c.awaitStarted(g, 1)
+	c.background(c.connect(c.doors.Schedulers[1].Address), "work", 1)
+	c.await("it to be in line", func() bool { return c.function("work").GetQueued() == 1 })
+	frozen := c.member("scheduler-2").Pid
+	c.signal(frozen, syscall.SIGSTOP)
+	defer c.signal(frozen, syscall.SIGCONT)
+	c.open(g)
+	_, err := wait()
+	require.NoError(t, err)
+	assert.Equal(t, 2, call[int](c, "work", 2))
 }

@@ -12,8 +12,12 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// exitWait is how long an unpinned worker may spend in its exit handlers.
-const exitWait = 2 * time.Second
+const (
+	// exitWait is how long an unpinned worker may spend in its exit handlers.
+	exitWait = 2 * time.Second
+	// grantWait is how long a sender has to use new credit. It is enough to send the largest payload.
+	grantWait = time.Second
+)
 
 // replica is a pinned function. This file has its states, and pipeline.go its calls.
 type replica struct {
@@ -42,6 +46,9 @@ func newReplica(id uint64, function *pb.Function, t *thread, reportSoon func()) 
 	r.retired, r.markRetired = context.WithCancel(context.Background())
 	r.ledger = credit.NewLedger(func(to *transport.Peer, window int) {
 		to.Send(&pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: id, Window: uint32(window)}}})
+		if window > 0 { // A frozen sender must not keep its turn from the others.
+			time.AfterFunc(grantWait, func() { r.want(to, false) })
+		}
 	})
 	return r
 }

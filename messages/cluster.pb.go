@@ -702,7 +702,7 @@ func (x *ReplicaStatus) GetCpuWait() *durationpb.Duration {
 type Demand struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	// Calls that came since, refused ones included.
+	// Calls that came since, less those refused by a full queue.
 	Arrivals uint64 `protobuf:"varint,2,opt,name=arrivals,proto3" json:"arrivals,omitempty"`
 	// Calls that wait for credit.
 	Queued uint32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`

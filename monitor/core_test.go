@@ -266,3 +266,64 @@ func TestADeployIsAcknowledgedOnlyOnceStored(t *testing.T) {
 	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
 	assert.EqualValues(t, 3, w.routes["f"].Function.Version)
 }
+
+// vanish has a member declared lost, and then come back with all that it held.
+func (f *fake) vanish() {
+	f.silent = true
+	f.w.pass(3 * time.Second)
+	f.silent = false
+	f.report.Member.Incarnation += 100
+	f.sendReport()
+}
+
+func TestANodeThatComesBackIsNotDoubled(t *testing.T) {
+	w, _ := newWorld(t, &pb.Options{MinReplicas: 2})
+	node := w.add("node", pb.Executor, 8)
+	w.pass(time.Second)
+	for _, pin := range node.pins() {
+		node.load(pin)
+	}
+	w.functions["f"].current.profile.Add(time.Second, 0, 0)
+	node.vanish()
+	w.pass(time.Second)
+	assert.Empty(t, node.pins())
+	assert.Len(t, w.routes["f"].Replicas, 2)
+}
+
+func TestADeployEndsEvenIfItsAckWasLost(t *testing.T) {
+	w, storage := newWorld(t, nil)
+	node, scheduler := w.add("node", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
+	w.pass(time.Second)
+	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Function: &pb.Function{Name: "g", File: "g.py", Symbol: "g"}}}})
+	r := node.show(only(node, (*pb.Message).GetPin), pb.ReplicaStarting)
+	node.vanish()
+	r.State = pb.ReplicaReady
+	node.sendReport()
+	storage.say(pb.Succeed(only(storage, (*pb.Message).GetPutFunction).Id))
+	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
+}
+
+func TestNothingIsPinnedBetweenAFailedLoadAndItsAnswer(t *testing.T) {
+	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
+	node := w.add("node", pb.Executor, 2)
+	w.pass(time.Second)
+	node.show(only(node, (*pb.Message).GetPin), pb.ReplicaStarting)
+	node.report.Node.Threads[0].Replica = nil
+	node.sendReport()
+	assert.Empty(t, node.pins())
+}
+
+func TestAFunctionThatCannotStayUpFailsItsCallers(t *testing.T) {
+	w, _ := newWorld(t, nil)
+	node := w.add("node", pb.Executor, 1)
+	w.add("scheduler", pb.Scheduler, 0).report.Demand = []*pb.Demand{{Function: "f", Queued: 1, Waiting: true}}
+	for range 100 {
+		w.pass(100 * time.Millisecond)
+		for _, pin := range node.pins() {
+			node.load(pin).Fault = "exited with code 1"
+			node.sendReport()
+			node.report.Node.Threads[0].Replica = nil
+		}
+	}
+	assert.Contains(t, w.routes["f"].Error.GetMessage(), "does not stay up: before any call, its worker exited with code 1")
+}

@@ -142,7 +142,7 @@ func (c *core) loadFunctions(storage *memberRecord) {
 		stored := map[string]bool{}
 		for _, spec := range response.GetResponse().GetFunctions().GetFunctions() {
 			stored[spec.Name] = true
-			if f := c.function(spec.Name); f.current == nil || f.current.DeployId != spec.DeployId {
+			if f := c.function(spec.Name); f.current == nil || f.current.rejected || f.current.DeployId != spec.DeployId {
 				f.current, f.lastVersion = &version{Function: spec}, max(f.lastVersion, spec.Version)
 			}
 		}

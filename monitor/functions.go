@@ -50,7 +50,7 @@ type version struct {
 	lostReason string
 	lostAt     time.Time
 
-	failure   *pb.Error // Why it has no replica, since its last load failed.
+	failure   *pb.Error // Why its last replica failed to start, until another is ready.
 	setbacks  int
 	setbackAt time.Time
 	retryAt   time.Time
@@ -106,6 +106,9 @@ func (v *version) owe(reason string, now time.Time) {
 	v.lost++
 	v.lostReason, v.lostAt = reason, now
 }
+
+// repay notes that a replica has come, which settles one that was owed.
+func (v *version) repay() { v.lost = max(0, v.lost-1) }
 
 // backOff delays the next start, by twice as much for each setback in a row.
 func (v *version) backOff(now time.Time) {

@@ -25,21 +25,21 @@ func (c *core) pin(v *version, t *thread, reason string) {
 		ReplicaStatus: &pb.ReplicaStatus{Id: rand.Uint64(), Function: v.Name, Version: v.Version, DeployId: v.DeployId, State: pb.ReplicaStarting},
 		thread:        t,
 		pinnedAt:      c.now,
+		pinning:       true,
 	}
 	t.replica = r
-	v.lost, v.lastPinned = max(0, v.lost-1), c.now
+	v.repay()
+	v.lastPinned = c.now
 	pin := &pb.PinFunction{Replica: r.Id, Thread: t.Id, Function: v.Function}
 	c.request(t.node, &pb.Message{Body: &pb.Message_Pin{Pin: pin}}, func(response *pb.Message) {
+		r.pinning = false
 		if err := response.Err(); err != nil {
 			c.pinFailed(r, err)
 			return
 		}
-		v.startup, v.failure = c.now.Sub(r.pinnedAt), nil
+		v.startup = c.now.Sub(r.pinnedAt)
 		c.record(&pb.Event{Kind: "pin", Function: v.Name, Member: t.node.Name,
 			Reason: fmt.Sprintf("%s (thread %d, ready in %s)", reason, t.Id, policy.Round(v.startup))})
-		if f := c.functions[v.Name]; f != nil && f.deploying == v && !f.writing {
-			c.commit(f)
-		}
 	})
 }
 
@@ -62,8 +62,20 @@ func (c *core) pinFailed(r *replica, err error) {
 		c.reject(f, failure)
 	default:
 		v.backOff(c.now)
-		if !slices.ContainsFunc(c.liveReplicas()[v], (*replica).ready) {
-			v.failure = failure
+		v.failure = failure
+	}
+}
+
+// noteLoaded acts on each version that has a ready replica. It goes by the
+// picture and not by acks, because an adopted replica comes with none.
+func (c *core) noteLoaded(live map[*version][]*replica) {
+	for v, replicas := range live {
+		if v == nil || !slices.ContainsFunc(replicas, func(r *replica) bool { return r.ready() && !r.pinning }) {
+			continue
+		}
+		v.failure = nil
+		if f := c.functions[v.Name]; f.deploying == v && !f.writing {
+			c.commit(f)
 		}
 	}
 }

@@ -16,6 +16,8 @@ const (
 	// times, and at least shortestTurn, so that most of the time goes to calls.
 	turnStartups = 5
 	shortestTurn = time.Second
+	// longCall is the age from which nothing is assumed of when a call will end.
+	longCall = time.Second
 	// limitRepeat keeps a limit that goes on holding from filling the events.
 	limitRepeat = 30 * time.Second
 )
@@ -33,6 +35,7 @@ type round struct {
 // plan asks the policy how many replicas each function should have and placement where, and acts on the answer.
 func (c *core) plan() {
 	live, demand := c.liveReplicas(), c.totalDemand()
+	c.noteLoaded(live)
 	for _, r := range live[nil] {
 		c.unpin(r, fmt.Sprintf("version %d has been replaced or deleted", r.Version))
 	}
@@ -128,6 +131,8 @@ func (p *round) surveyNodes() (vacancies []placement.Vacancy) {
 				vacancy.When = placement.Now
 			case !r.leaving:
 				continue
+			case r.CallAge.AsDuration() >= longCall:
+				vacancy.When = placement.Someday
 			case r.CallAge.AsDuration() > 0:
 				vacancy.When = placement.Later
 			default:
@@ -160,6 +165,7 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 			Thread:   p.thread(r.thread),
 			Starting: !r.ready(),
 			Idle:     r.Idle.AsDuration(),
+			CallAge:  r.CallAge.AsDuration(),
 			TurnOver: r.ready() && p.now.Sub(r.readyAt) >= max(shortestTurn, turnStartups*v.startup),
 		})
 	}

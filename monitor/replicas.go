@@ -11,6 +11,9 @@ import (
 // failure to start, so that a function that cannot stay up is restarted ever more slowly.
 const infancy = 10 * time.Second
 
+// crashLoop is how many such deaths in a row mean that callers should stop waiting.
+const crashLoop = 5
+
 // thread is a slot of an executor.
 type thread struct {
 	*pb.ThreadStatus // As last reported.
@@ -19,11 +22,14 @@ type thread struct {
 	shunnedUntil     time.Time
 }
 
-// replica is a replica as the monitor sees it, which may be ahead of its executor's reports.
+// replica is a replica as the monitor sees it, which may be ahead of its
+// executor's reports. It begins with a pin or by adoption from a report, counts
+// as capacity until it is leaving, and ends when a report shows its thread free.
 type replica struct {
 	*pb.ReplicaStatus // As last reported or, until then, as pinned.
 	thread            *thread
 	reported          bool
+	pinning           bool // Its pin has not been answered.
 	// leaving says that it no longer counts: it was unpinned, or it is lost and was noted as such.
 	leaving  bool
 	pinnedAt time.Time
@@ -45,14 +51,15 @@ func (c *core) takeNodeStatus(m *memberRecord, node *pb.NodeStatus) {
 		}
 		t := m.threads[i]
 		t.ThreadStatus = status
-		if r := t.replica; r != nil && r.Id != status.GetReplica().GetId() && (r.reported || status.Replica != nil) {
+		switch r := t.replica; {
+		case status.Replica == nil && r != nil && r.pinning:
+			// The answer says what became of it, and nothing is pinned in its place before that.
+		case status.Replica == nil:
 			t.replica = nil
-		}
-		if status.Replica != nil {
-			if t.replica == nil {
-				t.replica = &replica{thread: t, pinnedAt: c.now} // Adopted: its pin was late, or an earlier monitor's.
-			}
-			c.takeReplicaStatus(t.replica, status.Replica)
+		case r == nil || r.Id != status.Replica.Id:
+			c.adopt(t, status.Replica)
+		default:
+			c.takeReplicaStatus(r, status.Replica)
 		}
 		if t.replica != nil && m.state != pb.MemberUp {
 			c.lose(t.replica, fmt.Sprintf("replacing the replica on %s, which is leaving", m.Name))
@@ -60,12 +67,17 @@ func (c *core) takeNodeStatus(m *memberRecord, node *pb.NodeStatus) {
 	}
 }
 
-func (c *core) takeReplicaStatus(r *replica, status *pb.ReplicaStatus) {
-	firstSight := r.ReplicaStatus == nil
-	r.ReplicaStatus, r.reported = status, true
-	if firstSight && status.State == pb.ReplicaDraining {
-		r.leaving = true
+// adopt takes on a replica of a late pin, of an earlier monitor, or of a node that has come back.
+func (c *core) adopt(t *thread, status *pb.ReplicaStatus) {
+	t.replica = &replica{thread: t, pinnedAt: c.now, leaving: status.State == pb.ReplicaDraining}
+	c.takeReplicaStatus(t.replica, status)
+	if v := c.versionOf(t.replica); v != nil && !t.replica.leaving {
+		v.repay()
 	}
+}
+
+func (c *core) takeReplicaStatus(r *replica, status *pb.ReplicaStatus) {
+	r.ReplicaStatus, r.reported = status, true
 	if r.readyAt.IsZero() && status.State == pb.ReplicaReady {
 		r.readyAt = c.now
 	}
@@ -81,7 +93,9 @@ func (c *core) takeReplicaStatus(r *replica, status *pb.ReplicaStatus) {
 		c.record(&pb.Event{Kind: "crash", Function: r.Function, Member: r.thread.node.Name,
 			Reason: fmt.Sprintf("the worker on thread %d (pid %d) %s", r.thread.Id, r.Pid, status.Fault)})
 		if v != nil && !r.worked && c.now.Sub(r.readyAt) < infancy {
-			v.backOff(c.now)
+			if v.backOff(c.now); v.setbacks >= crashLoop {
+				v.failure = pb.Errorf(pb.ErrLoadFailed, "%s loads but does not stay up: before any call, its worker %s; see `hotpin logs %[1]s`", v.Name, status.Fault)
+			}
 		}
 		c.lose(r, fmt.Sprintf("replacing the replica on %s, whose worker %s", r.place(), status.Fault))
 	}

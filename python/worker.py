@@ -93,8 +93,8 @@ def fetch(call: int, size: int) -> bytes:
         return bulk.read(size)
 
 
-def describe(error: BaseException) -> bytes:
-    """Returns an exception's type, message and traceback, without this file's frames."""
+def format_traceback(error: BaseException) -> str:
+    """Leaves out the frames of this file and of the import system."""
     import traceback
 
     frames = error.__traceback__
@@ -102,18 +102,28 @@ def describe(error: BaseException) -> bytes:
         frames.tb_frame.f_globals is globals() or frames.tb_frame.f_code.co_filename.startswith("<frozen importlib")
     ):
         frames = frames.tb_next
+    if frames is None and not isinstance(error, SyntaxError):
+        return ""  # It would only repeat the type and message.
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def describe(error: BaseException) -> bytes:
+    """Returns an exception's type, message and traceback."""
     kind = type(error)
     try:
         message = str(error)
     except Exception:
         message = "(its message could not be turned into text)"
-    lines = traceback.format_exception(kind, error, frames)
+    try:
+        trace = format_traceback(error)
+    except Exception as cause:  # A sibling named like a standard module, such as token.py, does this.
+        trace = f"(Python's traceback module could not be used: {cause!r})"
     return to_json({
         "type": kind.__qualname__ if kind.__module__ in ("builtins", __name__)
         else f"{kind.__module__}.{kind.__qualname__}",
         "message": clip(message),
         # The bundle's place on this node means nothing to the reader.
-        "traceback": clip("".join(lines).replace(BUNDLE + os.sep, "")),
+        "traceback": clip(trace.replace(BUNDLE + os.sep, "")),
     })
 
 
@@ -225,7 +235,12 @@ def main() -> None:
         send(RAISED, 0, 0, JSON, describe(error))
         sys.exit(1)
     os.write(REPLIES, HEADER.pack(READY, 0, 0, 0, 0))
-    serve(function, shelf)
+    try:
+        serve(function, shelf)
+    except BaseException:  # Such as one that a signal handler raised between calls.
+        if SOCKETS:
+            sys.excepthook(*sys.exc_info())
+        os._exit(1)  # A plain exit would wait for the function's threads, with calls unanswered.
 
 
 if __name__ == "__main__":

@@ -136,6 +136,7 @@ func newScheduler() *cobra.Command {
 
 func newExecutor() *cobra.Command {
 	m := newMemberCommand(pb.Executor, "Run an executor, which holds replicas", anyPort)
+	cpus := m.Flags().Int("cpus", usableCPUs(), "how many CPU-bound replicas it can run at once")
 	supervised := m.Flags().Bool("supervised", false, "")
 	_ = m.Flags().MarkHidden("supervised")
 	m.RunE = func(*cobra.Command, []string) error {
@@ -148,7 +149,7 @@ func newExecutor() *cobra.Command {
 				Config:     config,
 				Threads:    m.threads,
 				GPUs:       m.gpus,
-				CPUs:       usableCPUs(),
+				CPUs:       max(1, *cpus),
 				CacheDir:   m.home.Cache(m.name),
 				MaxPayload: int(m.maxPayload),
 			})

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -126,7 +127,8 @@ func (up *upCommand) configure() error {
 
 // memberFlags passes each tier the settings that it reads. The launcher deals out the GPUs itself.
 func (up *upCommand) memberFlags() map[pb.Tier][]string {
-	flags := map[pb.Tier][]string{}
+	cpus := max(1, usableCPUs()/max(1, up.cluster.Executors)) // They share one machine.
+	flags := map[pb.Tier][]string{pb.Executor: {"--cpus=" + strconv.Itoa(cpus)}}
 	for tier, names := range tierSettings {
 		for _, name := range names {
 			if name != "gpus" {

@@ -4,7 +4,11 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// replica is this sender's view of one replica.
+// replica is this sender's view of one replica. Its credit goes round:
+//
+//	none ──backlog: Want──▶ asked ──Credit of 1 or more──▶ granted ──Credit of 0──▶ none
+//
+// A new grant is answered at once, by a call or by a Want that passes.
 type replica struct {
 	id       uint64
 	executor uint64 // Its incarnation.

@@ -67,8 +67,11 @@ func (d *Dispatcher) Submit(caller Peer, id uint64, name string, args []*pb.Valu
 		caller.Send(pb.Respond(id, pb.NotFound(name, slices.Collect(maps.Keys(d.functions)))))
 		return
 	}
-	f.arrivals++
-	if refusal := d.refuse(f); refusal != nil {
+	refusal := d.refuse(f)
+	if refusal.GetCode() != pb.ErrQueueFull { // That call will be offered again, and counted then.
+		f.arrivals++
+	}
+	if refusal != nil {
 		f.outcomes[refusal.Code]++
 		caller.Send(pb.Respond(id, refusal))
 		return

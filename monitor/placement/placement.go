@@ -43,9 +43,10 @@ type Availability int
 
 // The availabilities.
 const (
-	Now   Availability = iota
-	Soon               // Its replica is exiting.
-	Later              // Its replica is finishing a call, or it has just refused a pin.
+	Now     Availability = iota
+	Soon                 // Its replica is exiting.
+	Later                // Its replica is finishing a call, or it has just refused a pin.
+	Someday              // Its replica is in a long call.
 )
 
 // Replica is a ready or starting replica.
@@ -55,6 +56,8 @@ type Replica struct {
 	Starting bool
 	// Idle is how long it has had no call: zero during one, and while it starts.
 	Idle time.Duration
+	// CallAge is how long its current call has run.
+	CallAge time.Duration
 	// TurnOver says that it has been ready long enough to be worth its start-up.
 	TurnOver bool
 }
@@ -163,9 +166,9 @@ func first(a, b bool) int {
 	return 1
 }
 
-// byExpendability puts the longest idle first, then those starting, then those in a call.
+// byExpendability puts the longest idle first, then those starting, then those in the youngest call.
 func byExpendability(a, b Replica) int {
-	return cmp.Or(cmp.Compare(b.Idle, a.Idle), first(a.Starting, b.Starting))
+	return cmp.Or(cmp.Compare(b.Idle, a.Idle), first(a.Starting, b.Starting), cmp.Compare(a.CallAge, b.CallAge))
 }
 
 func (p *planner) shrink(s *share) {
@@ -195,8 +198,13 @@ func (p *planner) grow(s *share) bool {
 		barredByCPU = barredByCPU || barred
 		return t.Kind == s.Kind && !barred
 	}
-	if p.takeVacancy(s, Now, fits, spare) || p.takeVacancy(s, Soon, fits, spare) || p.evictIdle(s, fits) ||
-		p.takeVacancy(s, Later, fits, spare) || p.evictBusy(s, fits) {
+	take := func(when Availability) bool { return p.takeVacancy(s, when, fits, spare) }
+	switch {
+	case take(Now), take(Soon), p.evictIdle(s, fits), take(Later):
+		return true
+	case s.essential() && p.evictBusy(s, fits): // It must not starve behind one long call.
+		return true
+	case take(Someday), p.evictBusy(s, fits):
 		return true
 	}
 	limit := p.explain(s)

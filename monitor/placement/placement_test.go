@@ -54,6 +54,8 @@ func story(claims []Claim, vacancies []Vacancy) (lines []string) {
 func TestPlan(t *testing.T) {
 	turnOver := on(a, 0, 0)
 	turnOver.TurnOver = true
+	inLongCall := on(a, 0, 0)
+	inLongCall.CallAge = time.Hour
 	gpu := Vacancy{Thread{a, 9, pb.GPU}, Now}
 	for _, row := range []struct {
 		name      string
@@ -91,6 +93,8 @@ func TestPlan(t *testing.T) {
 			[]string{"unpin 0"}},
 		{"evens out busy functions", []Claim{{Function: "f", Want: 9, Replicas: []Replica{on(a, 0, 0)}}, {Function: "g", Want: 3, Replicas: []Replica{on(a, 1, 0), on(a, 2, 0), on(a, 3, 0)}}}, nil,
 			[]string{"unpin 1", "limit f: every cpu threa"}},
+		{"does not starve behind a long call", []Claim{{Function: "f", Want: 1}, {Want: 2, Replicas: []Replica{inLongCall, on(a, 1, 0)}}}, []Vacancy{{Thread{a, 2, pb.CPU}, Someday}},
+			[]string{"unpin 1"}},
 		{"lets a new replica have its turn", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, 0)}}}, nil,
 			[]string{"limit f: every cpu threa"}},
 		{"then gives the thread to the starving", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{turnOver}}}, nil,
