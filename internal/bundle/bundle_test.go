@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,6 +46,7 @@ func TestWhatIsLeftOut(t *testing.T) {
 	for saved, text := range map[string]string{
 		"clean":                    rules,
 		"in UTF-16":                utf16,
+		"with bare CRs":            strings.ReplaceAll(rules, "\n", "\r"),
 		"with a BOM, CRLF, spaces": "\uFEFFdata/ \r\n\r\n  *.log\r\n!keep.log\r\n/notes.txt\r\n./old\r\n!.config\r\nmain.py",
 	} {
 		dir := folder(t, "main.py", "lib/é ü.py", "keep.log", "lib/notes.txt", ".config",

@@ -49,7 +49,7 @@ func list(root, entry string) ([]file, error) {
 		return nil, err
 	}
 	var patterns []gitignore.Pattern
-	for line := range strings.Lines(".*\n__pycache__\n" + string(rules)) {
+	for line := range strings.FieldsFuncSeq(".*\n__pycache__\n"+string(rules), func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "#") {
 			patterns = append(patterns, gitignore.ParsePattern(strings.TrimPrefix(line, "./"), nil))
 		}
