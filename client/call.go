@@ -28,29 +28,54 @@ func (r Result) Decode(v any) error {
 // Call runs a function and waits for its result. A []byte argument arrives as
 // bytes, and any other as its JSON. If ctx ends first, a call that is still
 // queued is withdrawn, and one that has started runs on unheard.
+//
+// A call whose scheduler dies may have started, so sending it to another spends
+// one of the function's retries.
 func (c *Client) Call(ctx context.Context, function string, args ...any) (Result, error) {
 	call, err := c.newCall(function, args...)
 	if err != nil {
 		return Result{}, err
 	}
-	scheduler, err := c.scheduler.Peer(ctx)
-	if err != nil {
-		return Result{}, err
+	for lost := error(nil); ; {
+		scheduler, err := c.scheduler.Peer(ctx)
+		if err != nil {
+			return Result{}, errors.Join(lost, err)
+		}
+		response, err := scheduler.Request(ctx, call)
+		if err != nil && ctx.Err() != nil {
+			cancelCall(scheduler, call)
+		} else if failOver(scheduler, call, err) {
+			lost = graver(lost, err)
+			continue
+		}
+		return resultOf(response, err)
 	}
-	response, err := scheduler.Request(ctx, call)
-	if err != nil && ctx.Err() != nil {
-		cancelCall(scheduler, call)
+}
+
+// failOver reports whether a call that ended with err is to go to another
+// scheduler. If it may have started, that scheduler is told, and spends a retry.
+func failOver(scheduler *transport.Peer, call *pb.Message, err error) bool {
+	if err == nil || pb.FailoverOf(err) == pb.NoFailover || !scheduler.Spent() {
+		return false
 	}
-	return resultOf(response, err)
+	if pb.FailoverOf(err) == pb.FailoverMayRepeat {
+		call.GetCall().Attempt++
+	}
+	return true
+}
+
+// graver returns the error to tell if no scheduler is left: that a call may have run outweighs that it did not.
+func graver(earlier, later error) error {
+	if pb.FailoverOf(earlier) == pb.FailoverMayRepeat {
+		return earlier
+	}
+	return later
 }
 
 func (c *Client) newCall(function string, args ...any) (*pb.Message, error) {
-	values, err := encode(args)
+	values, err := c.encode(args)
 	if err != nil {
 		return nil, err
-	}
-	if size := pb.PayloadSize(values); size > c.maxPayload {
-		return nil, pb.TooLarge("the call", size, c.maxPayload)
 	}
 	return &pb.Message{Values: values, Body: &pb.Message_Call{Call: &pb.Call{Function: function}}}, nil
 }
@@ -69,7 +94,7 @@ func resultOf(response *pb.Message, err error) (Result, error) {
 	return Result{Codec: response.Values[0].Codec, Data: response.Values[0].Data}, nil
 }
 
-func encode(args []any) ([]*pb.Value, error) {
+func (c *Client) encode(args []any) ([]*pb.Value, error) {
 	values := make([]*pb.Value, len(args))
 	for i, arg := range args {
 		if data, ok := arg.([]byte); ok {
@@ -81,6 +106,9 @@ func encode(args []any) ([]*pb.Value, error) {
 			return nil, pb.Errorf(pb.ErrInvalid, "argument %d cannot be sent as JSON: %v", i+1, err)
 		}
 		values[i] = &pb.Value{Codec: pb.JSON, Data: data}
+	}
+	if size, limit := pb.PayloadSize(values), int(c.maxPayload.Load()); size > limit {
+		return nil, pb.TooLarge("the call", size, limit)
 	}
 	return values, nil
 }

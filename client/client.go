@@ -19,17 +19,23 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/sirupsen/logrus"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hotpin/hotpin/internal/home"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
+// patience is how long requests wait for a scheduler once theirs has gone.
+const patience = 5 * time.Second
+
 // Config says how to reach a cluster.
 type Config struct {
-	// Addresses are its schedulers. The first that answers is used.
+	// Addresses are its schedulers. The first that answers is used, and the others if it goes.
 	Addresses []string
 	Token     string
 	// Local says that the cluster runs on this machine, and so can use its interpreters.
@@ -64,7 +70,7 @@ func Discover() (Config, error) {
 		config.Token = cluster.Token
 	}
 	if len(config.Addresses) == 0 {
-		config.Addresses, config.Local = []string{cluster.Address}, true
+		config.Addresses, config.Local = []string{cluster.Address}, !cluster.Remote
 		for _, door := range cluster.Schedulers {
 			if door.Address != cluster.Address {
 				config.Addresses = append(config.Addresses, door.Address)
@@ -74,13 +80,14 @@ func Discover() (Config, error) {
 	return config, nil
 }
 
-// Client is a connection to a cluster, safe for any number of goroutines. If the
-// connection is lost, the requests on it fail and the next one connects again.
+// Client is a connection to a cluster, safe for any number of goroutines. If its
+// scheduler drains, dies or falls silent, its requests move to another, or to the
+// same one if that restarts within 5 s.
 type Client struct {
 	network    *transport.Network
 	scheduler  *transport.Remote
 	local      bool
-	maxPayload int
+	maxPayload atomic.Int64
 }
 
 // Connect returns once a scheduler has accepted the token. The caller must Close the result.
@@ -91,17 +98,29 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{network: network, scheduler: network.Remote("scheduler", config.Addresses...), local: config.Local}
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{}}})
-	if err != nil {
+	c := &Client{network: network, local: config.Local}
+	c.scheduler = network.Remote(transport.Service{Tier: pb.Scheduler, Patience: patience, Greet: c.greet}, config.Addresses...)
+	if _, err := c.scheduler.Peer(ctx); err != nil {
 		network.Close()
-		if errors.Is(err, pb.ErrUnavailable) {
+		if errors.Is(err, pb.ErrUnavailable) && pb.FailoverOf(err) == pb.NoFailover {
 			err = fmt.Errorf("%w; start the cluster with `hotpin up -d`, or check HOTPIN_ADDRESS", err)
 		}
 		return nil, err
 	}
-	c.maxPayload = int(response.GetWelcome().GetMaxPayload())
 	return c, nil
+}
+
+func (c *Client) greet(ctx context.Context, scheduler *transport.Peer) error {
+	response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{}}})
+	if err != nil {
+		return err
+	}
+	welcome := response.GetResponse().GetWelcome()
+	if welcome == nil {
+		return pb.Errorf(pb.ErrInvalid, "that member is not a scheduler; clients connect to a scheduler, and members join a monitor")
+	}
+	c.maxPayload.Store(int64(welcome.MaxPayload))
+	return nil
 }
 
 // Close ends the connection. Calls that are still queued are withdrawn.
@@ -133,5 +152,33 @@ func (c *Client) Logs(ctx context.Context, function string, after uint64) (*pb.L
 // Delete removes a function. Its queued calls fail, and those that have started run to their end.
 func (c *Client) Delete(ctx context.Context, function string) error {
 	_, err := c.ask(ctx, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: function}}})
+	return err
+}
+
+// Drain asks a member to finish its work and exit, and returns when it has. An
+// executor's replicas are moved first. Calls are cut short after timeout or, if
+// that is nil, after the member's own drain-timeout.
+func (c *Client) Drain(ctx context.Context, member string, timeout *time.Duration) error {
+	drain := &pb.Drain{Member: member}
+	if timeout != nil {
+		drain.Timeout = durationpb.New(*timeout)
+	}
+	_, err := c.ask(ctx, &pb.Message{Body: &pb.Message_Drain{Drain: drain}})
+	return err
+}
+
+// Export returns the part of a backup that follows a cursor, and the next cursor. Both ends are the empty one.
+func (c *Client) Export(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
+	response, err := c.scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Export{Export: &pb.Export{Cursor: cursor}}})
+	if err != nil {
+		return nil, "", err
+	}
+	part = &pb.BackupPart{}
+	return part, response.GetResponse().GetExported().GetCursor(), pb.Unpack(response.Values, part)
+}
+
+// Import stores what a part of a backup has and the cluster lacks. A dry run only finds out whether it could.
+func (c *Client) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) error {
+	_, err := c.ask(ctx, &pb.Message{Values: []*pb.Value{pb.Pack(part)}, Body: &pb.Message_Import{Import: &pb.Import{DryRun: dryRun}}})
 	return err
 }

@@ -52,7 +52,7 @@ func (c *Client) Deploy(ctx context.Context, d Deployment) (*pb.Function, error)
 	} else if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a file; name the Python file that defines %s", d.File, d.Symbol)
 	}
-	archive, err := bundle.Pack(d.File, c.maxPayload)
+	archive, err := bundle.Pack(d.File, int(c.maxPayload.Load()))
 	if err != nil {
 		return nil, err
 	}

@@ -83,6 +83,7 @@ type mapping struct {
 	unsent   []*mapCall
 	refused  []*mapCall
 	retry    <-chan time.Time // Nil when none is refused.
+	lost     error            // What became of the last scheduler, if one has gone.
 }
 
 // step waits until something happens, takes in all that has, and sends the calls that there is room for.
@@ -126,11 +127,16 @@ func (m *mapping) add(call *mapCall, ok bool) {
 }
 
 func (m *mapping) settle(call *mapCall) {
-	if !errors.Is(call.err, pb.ErrQueueFull) {
+	switch {
+	case failOver(call.scheduler, call.request, call.err):
+		m.unsent, m.lost = append(m.unsent, call), graver(m.lost, call.err)
+	case errors.Is(call.err, pb.ErrQueueFull):
+		if m.refused = append(m.refused, call); m.retry == nil {
+			m.retry = time.After(fullQueuePause)
+		}
+	default:
 		call.request, call.ended = nil, true
 		m.open--
-	} else if m.refused = append(m.refused, call); m.retry == nil {
-		m.retry = time.After(fullQueuePause)
 	}
 }
 
@@ -140,7 +146,7 @@ func (m *mapping) send(ctx context.Context) error {
 	}
 	scheduler, err := m.client.scheduler.Peer(ctx)
 	if err != nil {
-		return err
+		return errors.Join(m.lost, err)
 	}
 	m.client.network.Coalesce(func() {
 		for _, call := range m.unsent {

@@ -76,7 +76,7 @@ func (c *cache) unpack(ctx context.Context, digest string) (string, error) {
 	if errors.Is(err, pb.ErrNotFound) || (err == nil && (len(response.Values) != 1 || bundle.Digest(response.Values[0].Data) != digest)) {
 		return "", pb.Errorf(pb.ErrLoadFailed, "the function's bundle is missing from storage or damaged; deploy it again")
 	} else if err != nil {
-		return "", fmt.Errorf("fetch the bundle: %w", err)
+		return "", pb.Errorf(pb.ErrUnavailable, "no replica can start, because its code cannot be fetched from storage: %v", err)
 	}
 	dir, err := os.MkdirTemp(c.dir, "")
 	if err == nil {

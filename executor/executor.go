@@ -41,14 +41,14 @@ type executor struct {
 	mu       sync.RWMutex
 	threads  []*thread
 	replicas map[uint64]*replica
-	draining bool
 }
 
 type thread struct {
-	id      uint32
-	kind    pb.ThreadKind
-	device  string
-	replica *replica // Nil when free.
+	id       uint32
+	kind     pb.ThreadKind
+	device   string
+	replica  *replica // Nil when free.
+	departed bool     // Or it will have, once its replica is gone.
 }
 
 // Run serves until the executor has drained or ctx ends. It leaves no process behind.
@@ -61,7 +61,8 @@ func Run(ctx context.Context, config Config) error {
 	for _, device := range config.GPUs {
 		e.threads = append(e.threads, &thread{id: uint32(len(e.threads)), kind: pb.GPU, device: device})
 	}
-	e.link = member.NewLink(config.Config, config.Identity(pb.Executor), member.Tier{
+	e.link = member.NewLink(config.Config, member.Tier{
+		Tier:   pb.Executor,
 		Report: e.report,
 		Handle: func(monitor *transport.Peer, m *pb.Message) { e.handleControl(ctx, monitor, m) },
 	})
@@ -75,10 +76,10 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer e.children.Close()
 	handler := transport.Handler{Message: e.handleCalls, Batch: e.handleBatch, Disconnect: e.senderLost}
-	if err := config.Network.Serve(config.Listener, handler); err != nil {
+	if err := e.link.Serve(handler); err != nil {
 		return err
 	}
-	return e.link.Run(ctx, e.drain)
+	return e.link.Run(ctx, func() { e.drain(ctx) })
 }
 
 func (e *executor) handleControl(ctx context.Context, monitor *transport.Peer, m *pb.Message) {
@@ -96,6 +97,8 @@ func (e *executor) handleControl(ctx context.Context, monitor *transport.Peer, m
 		if !e.unpin(body.Unpin.Replica, acknowledge) {
 			acknowledge(nil)
 		}
+	case *pb.Message_DepartThread:
+		e.departThread(body.DepartThread.Thread, func(err error) { monitor.Send(pb.Respond(m.Id, err)) })
 	}
 }
 
@@ -114,7 +117,7 @@ func (e *executor) pin(ctx context.Context, pin *pb.PinFunction, loaded func(err
 }
 
 func (e *executor) freeThread(pin *pb.PinFunction) (*thread, error) {
-	if e.draining {
+	if e.Drain.HasBegun() {
 		return nil, errors.New("it is draining")
 	}
 	if int(pin.Thread) >= len(e.threads) {
@@ -154,17 +157,6 @@ func (e *executor) free(r *replica) {
 	r.thread.replica = nil
 	delete(e.replicas, r.id)
 	close(r.gone)
-}
-
-// drain retires every replica and waits for them. They are killed if Run's context ends.
-func (e *executor) drain() {
-	e.mu.Lock()
-	e.draining = true
-	e.mu.Unlock()
-	for _, r := range e.pinned() {
-		r.retireWithNode()
-	}
-	e.lives.Wait()
 }
 
 func (e *executor) pinned() (replicas []*replica) {

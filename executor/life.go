@@ -97,7 +97,7 @@ func (e *executor) startWorker(r *replica, dir string) (*worker.Worker, error) {
 	cmd := exec.Command(python, "-u", e.cache.workerFile, f.File, f.Symbol)
 	cmd.Dir = dir
 	cmd.Env = append(
-		slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HOTPIN_TOKEN=") }),
+		slices.DeleteFunc(os.Environ(), isSecret),
 		"PWD="+dir,
 		"PYTHONIOENCODING=utf-8:backslashreplace",
 		"CUDA_VISIBLE_DEVICES="+r.thread.device, // Empty on a CPU thread, which hides every device.
@@ -113,6 +113,12 @@ func (e *executor) startWorker(r *replica, dir string) (*worker.Worker, error) {
 		return nil, pb.Errorf(pb.ErrLoadFailed, "%s could not start on %s: %v", f.Name, e.Name, err)
 	}
 	return w, nil
+}
+
+// isSecret reports whether an entry of the environment is one that workers do not get.
+func isSecret(entry string) bool {
+	name, _, _ := strings.Cut(entry, "=")
+	return name == "HOTPIN_TOKEN" || name == "HOTPIN_CALL_TOKEN" || name == "HOTPIN_STORE"
 }
 
 // awaitLoad waits for a worker's first reply, and kills the worker if ctx ends first.

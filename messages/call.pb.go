@@ -144,7 +144,9 @@ type Call struct {
 	Function string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
 	// To an executor: the replica whose credit the call uses.
 	Replica uint64 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
-	// To an executor: how many earlier attempts may have started.
+	// How many earlier attempts may have started. A client that sends a call
+	// again after losing its scheduler raises it, and is refused once it is over
+	// the function's retries.
 	Attempt       uint32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

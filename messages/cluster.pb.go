@@ -326,7 +326,7 @@ func (x *Member) GetHttp() string {
 	return ""
 }
 
-// Report is a member's notice to the monitor, sent twice a second and when
+// Report is a member's notice to every monitor, sent twice a second and when
 // something changes. The first one joins, and each is a heartbeat. Counts and
 // times "since" are since the previous report.
 type Report struct {
@@ -336,7 +336,16 @@ type Report struct {
 	// From an executor.
 	Node *NodeStatus `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
 	// From a scheduler: each function that has calls, or had some since.
-	Demand        []*Demand `protobuf:"bytes,4,rep,name=demand,proto3" json:"demand,omitempty"`
+	Demand []*Demand `protobuf:"bytes,4,rep,name=demand,proto3" json:"demand,omitempty"`
+	// The version of the protocol between members. A monitor answers any but its
+	// own with an error that has no id.
+	Protocol uint32 `protobuf:"varint,5,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// The highest epoch that the member has heard of.
+	Epoch uint64 `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// From a monitor: it leads in that epoch.
+	Leading bool `protobuf:"varint,7,opt,name=leading,proto3" json:"leading,omitempty"`
+	// What is unsafe in how the member is set up.
+	Warnings      []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -395,6 +404,34 @@ func (x *Report) GetNode() *NodeStatus {
 func (x *Report) GetDemand() []*Demand {
 	if x != nil {
 		return x.Demand
+	}
+	return nil
+}
+
+func (x *Report) GetProtocol() uint32 {
+	if x != nil {
+		return x.Protocol
+	}
+	return 0
+}
+
+func (x *Report) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Report) GetLeading() bool {
+	if x != nil {
+		return x.Leading
+	}
+	return false
+}
+
+func (x *Report) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -713,7 +750,10 @@ type Demand struct {
 	Waiting bool `protobuf:"varint,5,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// How many replicas the queued calls have been offered to. With it, a report
 	// that is older than the newest replica does not ask for that replica twice.
-	Offered       uint32 `protobuf:"varint,6,opt,name=offered,proto3" json:"offered,omitempty"`
+	Offered uint32 `protobuf:"varint,6,opt,name=offered,proto3" json:"offered,omitempty"`
+	// Durable calls that are due and that no scheduler has room for. Every
+	// scheduler sees the same ones, so these are not summed.
+	Stored        uint32 `protobuf:"varint,7,opt,name=stored,proto3" json:"stored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -786,6 +826,13 @@ func (x *Demand) GetWaiting() bool {
 func (x *Demand) GetOffered() uint32 {
 	if x != nil {
 		return x.Offered
+	}
+	return 0
+}
+
+func (x *Demand) GetStored() uint32 {
+	if x != nil {
+		return x.Stored
 	}
 	return 0
 }
@@ -952,7 +999,109 @@ func (x *UnpinFunction) GetReplica() uint64 {
 	return 0
 }
 
-// Routes is the monitor's notice to a scheduler of where calls go.
+// Drain asks a member to finish its work and exit. A client sends it to a
+// scheduler, and is answered when the member has left. The leader sends it on
+// to the member, which answers at once.
+type Drain struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Member string                 `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
+	// When calls are cut short; the member's drain-timeout unless set.
+	Timeout       *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drain) Reset() {
+	*x = Drain{}
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drain) ProtoMessage() {}
+
+func (x *Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drain.ProtoReflect.Descriptor instead.
+func (*Drain) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Drain) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *Drain) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+// DepartThread ends a thread of a draining executor. It is answered once any
+// replica on it is gone, and the executor exits after its last such answer.
+type DepartThread struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Thread        uint32                 `protobuf:"varint,1,opt,name=thread,proto3" json:"thread,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DepartThread) Reset() {
+	*x = DepartThread{}
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DepartThread) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DepartThread) ProtoMessage() {}
+
+func (x *DepartThread) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DepartThread.ProtoReflect.Descriptor instead.
+func (*DepartThread) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *DepartThread) GetThread() uint32 {
+	if x != nil {
+		return x.Thread
+	}
+	return 0
+}
+
+// Routes is the leader's notice to a scheduler of where calls go.
 type Routes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Functions that are not listed no longer exist.
@@ -965,7 +1114,7 @@ type Routes struct {
 
 func (x *Routes) Reset() {
 	*x = Routes{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[9]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1126,7 @@ func (x *Routes) String() string {
 func (*Routes) ProtoMessage() {}
 
 func (x *Routes) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[9]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1139,7 @@ func (x *Routes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Routes.ProtoReflect.Descriptor instead.
 func (*Routes) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Routes) GetComplete() bool {
@@ -1028,7 +1177,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[10]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1189,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[10]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1202,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Route) GetFunction() *Function {
@@ -1088,7 +1237,7 @@ type ReplicaAddress struct {
 
 func (x *ReplicaAddress) Reset() {
 	*x = ReplicaAddress{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[11]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1249,7 @@ func (x *ReplicaAddress) String() string {
 func (*ReplicaAddress) ProtoMessage() {}
 
 func (x *ReplicaAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[11]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1262,7 @@ func (x *ReplicaAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaAddress.ProtoReflect.Descriptor instead.
 func (*ReplicaAddress) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReplicaAddress) GetId() uint64 {
@@ -1130,17 +1279,22 @@ func (x *ReplicaAddress) GetExecutor() *Member {
 	return nil
 }
 
-// Directory is the monitor's notice to every member of where storage is.
+// Directory is the leader's notice of who is in the cluster. It is the first
+// that a member hears from a new leader.
 type Directory struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Storage       []string               `protobuf:"bytes,1,rep,name=storage,proto3" json:"storage,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The address of every storage member.
+	Storage []string `protobuf:"bytes,1,rep,name=storage,proto3" json:"storage,omitempty"`
+	// Members that the receiver may not have heard of. Each stays in its
+	// ClusterMembership until a Departure names it.
+	Joined        []*Member `protobuf:"bytes,2,rep,name=joined,proto3" json:"joined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[12]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1306,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[12]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1319,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Directory) GetStorage() []string {
@@ -1175,8 +1329,154 @@ func (x *Directory) GetStorage() []string {
 	return nil
 }
 
+func (x *Directory) GetJoined() []*Member {
+	if x != nil {
+		return x.Joined
+	}
+	return nil
+}
+
+// GetMembership asks a scheduler or storage member for its ClusterMembership.
+type GetMembership struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMembership) Reset() {
+	*x = GetMembership{}
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMembership) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMembership) ProtoMessage() {}
+
+func (x *GetMembership) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMembership.ProtoReflect.Descriptor instead.
+func (*GetMembership) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{15}
+}
+
+// ClusterMembership is every member that the sender takes to be there. Storage
+// includes those that hold claims on durable calls.
+type ClusterMembership struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Members       []*Member              `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterMembership) Reset() {
+	*x = ClusterMembership{}
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterMembership) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterMembership) ProtoMessage() {}
+
+func (x *ClusterMembership) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterMembership.ProtoReflect.Descriptor instead.
+func (*ClusterMembership) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ClusterMembership) GetMembers() []*Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+// History is the leader's notice to a standby of its events.
+type History struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These take the place of all that the standby has.
+	Complete bool `protobuf:"varint,1,opt,name=complete,proto3" json:"complete,omitempty"`
+	// A departure comes again with each acknowledgement.
+	Events        []*Event `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *History) Reset() {
+	*x = History{}
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *History) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*History) ProtoMessage() {}
+
+func (x *History) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use History.ProtoReflect.Descriptor instead.
+func (*History) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *History) GetComplete() bool {
+	if x != nil {
+		return x.Complete
+	}
+	return false
+}
+
+func (x *History) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
 // Departure tells the storage, routing and monitor tiers that a member is
 // gone. Its Message.id numbers it, and it is repeated until it is answered.
+// A scheduler that starts to drain also sends its clients one, as a notice.
 type Departure struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Member *Member                `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
@@ -1189,7 +1489,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[13]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1501,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[13]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1514,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Departure) GetMember() *Member {
@@ -1249,12 +1549,16 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\vincarnation\x18\x03 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03pid\x18\x04 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04http\x18\x06 \x01(\tR\x04http\"\xb7\x01\n" +
+	"\x04http\x18\x06 \x01(\tR\x04http\"\x9f\x02\n" +
 	"\x06Report\x12)\n" +
 	"\x06member\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\x06member\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.hotpin.v1.MemberStateR\x05state\x12)\n" +
 	"\x04node\x18\x03 \x01(\v2\x15.hotpin.v1.NodeStatusR\x04node\x12)\n" +
-	"\x06demand\x18\x04 \x03(\v2\x11.hotpin.v1.DemandR\x06demand\"|\n" +
+	"\x06demand\x18\x04 \x03(\v2\x11.hotpin.v1.DemandR\x06demand\x12\x1a\n" +
+	"\bprotocol\x18\x05 \x01(\rR\bprotocol\x12\x14\n" +
+	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\x12\x18\n" +
+	"\aleading\x18\a \x01(\bR\aleading\x12\x1a\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\"|\n" +
 	"\n" +
 	"NodeStatus\x121\n" +
 	"\athreads\x18\x01 \x03(\v2\x17.hotpin.v1.ThreadStatusR\athreads\x12\x12\n" +
@@ -1281,14 +1585,15 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\brun_time\x18\v \x01(\v2\x19.google.protobuf.DurationR\arunTime\x12-\n" +
 	"\x04busy\x18\f \x01(\v2\x19.google.protobuf.DurationR\x04busy\x12+\n" +
 	"\x03cpu\x18\r \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x124\n" +
-	"\bcpu_wait\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\acpuWait\"\xa6\x01\n" +
+	"\bcpu_wait\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\acpuWait\"\xbe\x01\n" +
 	"\x06Demand\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\barrivals\x18\x02 \x01(\x04R\barrivals\x12\x16\n" +
 	"\x06queued\x18\x03 \x01(\rR\x06queued\x12\x18\n" +
 	"\arunning\x18\x04 \x01(\rR\arunning\x12\x18\n" +
 	"\awaiting\x18\x05 \x01(\bR\awaiting\x12\x18\n" +
-	"\aoffered\x18\x06 \x01(\rR\aoffered\"N\n" +
+	"\aoffered\x18\x06 \x01(\rR\aoffered\x12\x16\n" +
+	"\x06stored\x18\a \x01(\rR\x06stored\"N\n" +
 	"\x06Output\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12(\n" +
 	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"p\n" +
@@ -1297,7 +1602,12 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12/\n" +
 	"\bfunction\x18\x03 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\")\n" +
 	"\rUnpinFunction\x12\x18\n" +
-	"\areplica\x18\x01 \x01(\x06R\areplica\"h\n" +
+	"\areplica\x18\x01 \x01(\x06R\areplica\"T\n" +
+	"\x05Drain\x12\x16\n" +
+	"\x06member\x18\x01 \x01(\tR\x06member\x123\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"&\n" +
+	"\fDepartThread\x12\x16\n" +
+	"\x06thread\x18\x01 \x01(\rR\x06thread\"h\n" +
 	"\x06Routes\x12\x1a\n" +
 	"\bcomplete\x18\x01 \x01(\bR\bcomplete\x12(\n" +
 	"\x06routes\x18\x02 \x03(\v2\x10.hotpin.v1.RouteR\x06routes\x12\x18\n" +
@@ -1308,9 +1618,16 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x05error\x18\x03 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\"O\n" +
 	"\x0eReplicaAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12-\n" +
-	"\bexecutor\x18\x02 \x01(\v2\x11.hotpin.v1.MemberR\bexecutor\"%\n" +
+	"\bexecutor\x18\x02 \x01(\v2\x11.hotpin.v1.MemberR\bexecutor\"P\n" +
 	"\tDirectory\x12\x18\n" +
-	"\astorage\x18\x01 \x03(\tR\astorage\"b\n" +
+	"\astorage\x18\x01 \x03(\tR\astorage\x12)\n" +
+	"\x06joined\x18\x02 \x03(\v2\x11.hotpin.v1.MemberR\x06joined\"\x0f\n" +
+	"\rGetMembership\"@\n" +
+	"\x11ClusterMembership\x12+\n" +
+	"\amembers\x18\x01 \x03(\v2\x11.hotpin.v1.MemberR\amembers\"O\n" +
+	"\aHistory\x12\x1a\n" +
+	"\bcomplete\x18\x01 \x01(\bR\bcomplete\x12(\n" +
+	"\x06events\x18\x02 \x03(\v2\x10.hotpin.v1.EventR\x06events\"b\n" +
 	"\tDeparture\x12)\n" +
 	"\x06member\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\x06member\x12\x12\n" +
 	"\x04lost\x18\x02 \x01(\bR\x04lost\x12\x16\n" +
@@ -1350,7 +1667,7 @@ func file_hotpin_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_hotpin_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_hotpin_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_hotpin_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_hotpin_v1_cluster_proto_goTypes = []any{
 	(Tier)(0),                   // 0: hotpin.v1.Tier
 	(MemberState)(0),            // 1: hotpin.v1.MemberState
@@ -1365,15 +1682,21 @@ var file_hotpin_v1_cluster_proto_goTypes = []any{
 	(*Output)(nil),              // 10: hotpin.v1.Output
 	(*PinFunction)(nil),         // 11: hotpin.v1.PinFunction
 	(*UnpinFunction)(nil),       // 12: hotpin.v1.UnpinFunction
-	(*Routes)(nil),              // 13: hotpin.v1.Routes
-	(*Route)(nil),               // 14: hotpin.v1.Route
-	(*ReplicaAddress)(nil),      // 15: hotpin.v1.ReplicaAddress
-	(*Directory)(nil),           // 16: hotpin.v1.Directory
-	(*Departure)(nil),           // 17: hotpin.v1.Departure
-	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
-	(*LogLine)(nil),             // 19: hotpin.v1.LogLine
-	(*Function)(nil),            // 20: hotpin.v1.Function
-	(*Error)(nil),               // 21: hotpin.v1.Error
+	(*Drain)(nil),               // 13: hotpin.v1.Drain
+	(*DepartThread)(nil),        // 14: hotpin.v1.DepartThread
+	(*Routes)(nil),              // 15: hotpin.v1.Routes
+	(*Route)(nil),               // 16: hotpin.v1.Route
+	(*ReplicaAddress)(nil),      // 17: hotpin.v1.ReplicaAddress
+	(*Directory)(nil),           // 18: hotpin.v1.Directory
+	(*GetMembership)(nil),       // 19: hotpin.v1.GetMembership
+	(*ClusterMembership)(nil),   // 20: hotpin.v1.ClusterMembership
+	(*History)(nil),             // 21: hotpin.v1.History
+	(*Departure)(nil),           // 22: hotpin.v1.Departure
+	(*durationpb.Duration)(nil), // 23: google.protobuf.Duration
+	(*LogLine)(nil),             // 24: hotpin.v1.LogLine
+	(*Function)(nil),            // 25: hotpin.v1.Function
+	(*Error)(nil),               // 26: hotpin.v1.Error
+	(*Event)(nil),               // 27: hotpin.v1.Event
 }
 var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: hotpin.v1.Member.tier:type_name -> hotpin.v1.Tier
@@ -1385,25 +1708,29 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	2,  // 6: hotpin.v1.ThreadStatus.kind:type_name -> hotpin.v1.ThreadKind
 	8,  // 7: hotpin.v1.ThreadStatus.replica:type_name -> hotpin.v1.ReplicaStatus
 	3,  // 8: hotpin.v1.ReplicaStatus.state:type_name -> hotpin.v1.ReplicaState
-	18, // 9: hotpin.v1.ReplicaStatus.idle:type_name -> google.protobuf.Duration
-	18, // 10: hotpin.v1.ReplicaStatus.call_age:type_name -> google.protobuf.Duration
-	18, // 11: hotpin.v1.ReplicaStatus.run_time:type_name -> google.protobuf.Duration
-	18, // 12: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
-	18, // 13: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
-	18, // 14: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
-	19, // 15: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
-	20, // 16: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
-	14, // 17: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
-	20, // 18: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
-	15, // 19: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
-	21, // 20: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
-	4,  // 21: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
-	4,  // 22: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	23, // 9: hotpin.v1.ReplicaStatus.idle:type_name -> google.protobuf.Duration
+	23, // 10: hotpin.v1.ReplicaStatus.call_age:type_name -> google.protobuf.Duration
+	23, // 11: hotpin.v1.ReplicaStatus.run_time:type_name -> google.protobuf.Duration
+	23, // 12: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
+	23, // 13: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
+	23, // 14: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
+	24, // 15: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
+	25, // 16: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
+	23, // 17: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
+	16, // 18: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
+	25, // 19: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
+	17, // 20: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
+	26, // 21: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
+	4,  // 22: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
+	4,  // 23: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
+	4,  // 24: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
+	27, // 25: hotpin.v1.History.events:type_name -> hotpin.v1.Event
+	4,  // 26: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }
@@ -1420,7 +1747,7 @@ func file_hotpin_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_cluster_proto_rawDesc), len(file_hotpin_v1_cluster_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   14,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -76,6 +76,9 @@ type Message struct {
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The payload: a call's arguments, its result, or a bundle.
 	Values []*Value `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	// On all that a leader sends of its own accord. A member refuses an epoch
+	// older than one that it has heard of.
+	Epoch uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Message_Response
@@ -89,6 +92,12 @@ type Message struct {
 	//	*Message_GetStatus
 	//	*Message_GetEvents
 	//	*Message_GetLogs
+	//	*Message_Drain
+	//	*Message_Submit
+	//	*Message_GetResult
+	//	*Message_CancelSubmitted
+	//	*Message_Export
+	//	*Message_Import
 	//	*Message_Report
 	//	*Message_Output
 	//	*Message_Pin
@@ -96,11 +105,16 @@ type Message struct {
 	//	*Message_Routes
 	//	*Message_Directory
 	//	*Message_Departure
+	//	*Message_DepartThread
+	//	*Message_GetMembership
+	//	*Message_History
 	//	*Message_PutBundle
 	//	*Message_GetBundle
 	//	*Message_PruneBundles
 	//	*Message_PutFunction
 	//	*Message_ListFunctions
+	//	*Message_TakeLease
+	//	*Message_Claim
 	Body          isMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -148,6 +162,13 @@ func (x *Message) GetValues() []*Value {
 		return x.Values
 	}
 	return nil
+}
+
+func (x *Message) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
 }
 
 func (x *Message) GetBody() isMessage_Body {
@@ -256,6 +277,60 @@ func (x *Message) GetGetLogs() *GetLogs {
 	return nil
 }
 
+func (x *Message) GetDrain() *Drain {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Drain); ok {
+			return x.Drain
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetSubmit() *Submit {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Submit); ok {
+			return x.Submit
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetGetResult() *GetResult {
+	if x != nil {
+		if x, ok := x.Body.(*Message_GetResult); ok {
+			return x.GetResult
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetCancelSubmitted() *CancelSubmitted {
+	if x != nil {
+		if x, ok := x.Body.(*Message_CancelSubmitted); ok {
+			return x.CancelSubmitted
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetExport() *Export {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Export); ok {
+			return x.Export
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetImport() *Import {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Import); ok {
+			return x.Import
+		}
+	}
+	return nil
+}
+
 func (x *Message) GetReport() *Report {
 	if x != nil {
 		if x, ok := x.Body.(*Message_Report); ok {
@@ -319,6 +394,33 @@ func (x *Message) GetDeparture() *Departure {
 	return nil
 }
 
+func (x *Message) GetDepartThread() *DepartThread {
+	if x != nil {
+		if x, ok := x.Body.(*Message_DepartThread); ok {
+			return x.DepartThread
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetGetMembership() *GetMembership {
+	if x != nil {
+		if x, ok := x.Body.(*Message_GetMembership); ok {
+			return x.GetMembership
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetHistory() *History {
+	if x != nil {
+		if x, ok := x.Body.(*Message_History); ok {
+			return x.History
+		}
+	}
+	return nil
+}
+
 func (x *Message) GetPutBundle() *PutBundle {
 	if x != nil {
 		if x, ok := x.Body.(*Message_PutBundle); ok {
@@ -359,6 +461,24 @@ func (x *Message) GetListFunctions() *ListFunctions {
 	if x != nil {
 		if x, ok := x.Body.(*Message_ListFunctions); ok {
 			return x.ListFunctions
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetTakeLease() *TakeLease {
+	if x != nil {
+		if x, ok := x.Body.(*Message_TakeLease); ok {
+			return x.TakeLease
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetClaim() *Claim {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Claim); ok {
+			return x.Claim
 		}
 	}
 	return nil
@@ -414,8 +534,33 @@ type Message_GetLogs struct {
 	GetLogs *GetLogs `protobuf:"bytes,21,opt,name=get_logs,json=getLogs,proto3,oneof"`
 }
 
+type Message_Drain struct {
+	Drain *Drain `protobuf:"bytes,22,opt,name=drain,proto3,oneof"`
+}
+
+type Message_Submit struct {
+	// From a client to a scheduler, which passes them to storage.
+	Submit *Submit `protobuf:"bytes,23,opt,name=submit,proto3,oneof"`
+}
+
+type Message_GetResult struct {
+	GetResult *GetResult `protobuf:"bytes,24,opt,name=get_result,json=getResult,proto3,oneof"`
+}
+
+type Message_CancelSubmitted struct {
+	CancelSubmitted *CancelSubmitted `protobuf:"bytes,25,opt,name=cancel_submitted,json=cancelSubmitted,proto3,oneof"`
+}
+
+type Message_Export struct {
+	Export *Export `protobuf:"bytes,26,opt,name=export,proto3,oneof"`
+}
+
+type Message_Import struct {
+	Import *Import `protobuf:"bytes,27,opt,name=import,proto3,oneof"`
+}
+
 type Message_Report struct {
-	// Between a member and the monitor.
+	// Between a member and a monitor.
 	Report *Report `protobuf:"bytes,32,opt,name=report,proto3,oneof"`
 }
 
@@ -443,6 +588,18 @@ type Message_Departure struct {
 	Departure *Departure `protobuf:"bytes,38,opt,name=departure,proto3,oneof"`
 }
 
+type Message_DepartThread struct {
+	DepartThread *DepartThread `protobuf:"bytes,39,opt,name=depart_thread,json=departThread,proto3,oneof"`
+}
+
+type Message_GetMembership struct {
+	GetMembership *GetMembership `protobuf:"bytes,40,opt,name=get_membership,json=getMembership,proto3,oneof"`
+}
+
+type Message_History struct {
+	History *History `protobuf:"bytes,41,opt,name=history,proto3,oneof"`
+}
+
 type Message_PutBundle struct {
 	// To the storage tier, which also takes delete_function.
 	PutBundle *PutBundle `protobuf:"bytes,48,opt,name=put_bundle,json=putBundle,proto3,oneof"`
@@ -462,6 +619,14 @@ type Message_PutFunction struct {
 
 type Message_ListFunctions struct {
 	ListFunctions *ListFunctions `protobuf:"bytes,52,opt,name=list_functions,json=listFunctions,proto3,oneof"`
+}
+
+type Message_TakeLease struct {
+	TakeLease *TakeLease `protobuf:"bytes,53,opt,name=take_lease,json=takeLease,proto3,oneof"`
+}
+
+type Message_Claim struct {
+	Claim *Claim `protobuf:"bytes,54,opt,name=claim,proto3,oneof"`
 }
 
 func (*Message_Response) isMessage_Body() {}
@@ -486,6 +651,18 @@ func (*Message_GetEvents) isMessage_Body() {}
 
 func (*Message_GetLogs) isMessage_Body() {}
 
+func (*Message_Drain) isMessage_Body() {}
+
+func (*Message_Submit) isMessage_Body() {}
+
+func (*Message_GetResult) isMessage_Body() {}
+
+func (*Message_CancelSubmitted) isMessage_Body() {}
+
+func (*Message_Export) isMessage_Body() {}
+
+func (*Message_Import) isMessage_Body() {}
+
 func (*Message_Report) isMessage_Body() {}
 
 func (*Message_Output) isMessage_Body() {}
@@ -500,6 +677,12 @@ func (*Message_Directory) isMessage_Body() {}
 
 func (*Message_Departure) isMessage_Body() {}
 
+func (*Message_DepartThread) isMessage_Body() {}
+
+func (*Message_GetMembership) isMessage_Body() {}
+
+func (*Message_History) isMessage_Body() {}
+
 func (*Message_PutBundle) isMessage_Body() {}
 
 func (*Message_GetBundle) isMessage_Body() {}
@@ -509,6 +692,10 @@ func (*Message_PruneBundles) isMessage_Body() {}
 func (*Message_PutFunction) isMessage_Body() {}
 
 func (*Message_ListFunctions) isMessage_Body() {}
+
+func (*Message_TakeLease) isMessage_Body() {}
+
+func (*Message_Claim) isMessage_Body() {}
 
 // GenericResponse ends the request that has the same Message.id.
 type GenericResponse struct {
@@ -526,6 +713,11 @@ type GenericResponse struct {
 	//	*GenericResponse_Status
 	//	*GenericResponse_Events
 	//	*GenericResponse_Logs
+	//	*GenericResponse_Membership
+	//	*GenericResponse_Lease
+	//	*GenericResponse_DurableCall
+	//	*GenericResponse_Claimed
+	//	*GenericResponse_Exported
 	Detail        isGenericResponse_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -636,6 +828,51 @@ func (x *GenericResponse) GetLogs() *LogPage {
 	return nil
 }
 
+func (x *GenericResponse) GetMembership() *ClusterMembership {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Membership); ok {
+			return x.Membership
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetLease() *Lease {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Lease); ok {
+			return x.Lease
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetDurableCall() *DurableCall {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_DurableCall); ok {
+			return x.DurableCall
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetClaimed() *Claimed {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Claimed); ok {
+			return x.Claimed
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetExported() *Exported {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Exported); ok {
+			return x.Exported
+		}
+	}
+	return nil
+}
+
 type isGenericResponse_Detail interface {
 	isGenericResponse_Detail()
 }
@@ -664,6 +901,26 @@ type GenericResponse_Logs struct {
 	Logs *LogPage `protobuf:"bytes,8,opt,name=logs,proto3,oneof"`
 }
 
+type GenericResponse_Membership struct {
+	Membership *ClusterMembership `protobuf:"bytes,9,opt,name=membership,proto3,oneof"`
+}
+
+type GenericResponse_Lease struct {
+	Lease *Lease `protobuf:"bytes,10,opt,name=lease,proto3,oneof"`
+}
+
+type GenericResponse_DurableCall struct {
+	DurableCall *DurableCall `protobuf:"bytes,11,opt,name=durable_call,json=durableCall,proto3,oneof"`
+}
+
+type GenericResponse_Claimed struct {
+	Claimed *Claimed `protobuf:"bytes,12,opt,name=claimed,proto3,oneof"`
+}
+
+type GenericResponse_Exported struct {
+	Exported *Exported `protobuf:"bytes,13,opt,name=exported,proto3,oneof"`
+}
+
 func (*GenericResponse_Welcome) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Function) isGenericResponse_Detail() {}
@@ -676,7 +933,18 @@ func (*GenericResponse_Events) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Logs) isGenericResponse_Detail() {}
 
-// Hello asks a scheduler for a Welcome. A client may skip it.
+func (*GenericResponse_Membership) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Lease) isGenericResponse_Detail() {}
+
+func (*GenericResponse_DurableCall) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Claimed) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Exported) isGenericResponse_Detail() {}
+
+// Hello asks a scheduler for a Welcome, and any member whether it is ready for
+// work. A client may skip it.
 type Hello struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -763,12 +1031,13 @@ var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xe8\t\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xc3\x0e\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
-	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x128\n" +
+	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
+	"\x05epoch\x18\b \x01(\x04R\x05epoch\x128\n" +
 	"\bresponse\x18\x03 \x01(\v2\x1a.hotpin.v1.GenericResponseH\x00R\bresponse\x12%\n" +
 	"\x04call\x18\x04 \x01(\v2\x0f.hotpin.v1.CallH\x00R\x04call\x12+\n" +
 	"\x06cancel\x18\x05 \x01(\v2\x11.hotpin.v1.CancelH\x00R\x06cancel\x12%\n" +
@@ -781,22 +1050,35 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"get_status\x18\x13 \x01(\v2\x14.hotpin.v1.GetStatusH\x00R\tgetStatus\x125\n" +
 	"\n" +
 	"get_events\x18\x14 \x01(\v2\x14.hotpin.v1.GetEventsH\x00R\tgetEvents\x12/\n" +
-	"\bget_logs\x18\x15 \x01(\v2\x12.hotpin.v1.GetLogsH\x00R\agetLogs\x12+\n" +
+	"\bget_logs\x18\x15 \x01(\v2\x12.hotpin.v1.GetLogsH\x00R\agetLogs\x12(\n" +
+	"\x05drain\x18\x16 \x01(\v2\x10.hotpin.v1.DrainH\x00R\x05drain\x12+\n" +
+	"\x06submit\x18\x17 \x01(\v2\x11.hotpin.v1.SubmitH\x00R\x06submit\x125\n" +
+	"\n" +
+	"get_result\x18\x18 \x01(\v2\x14.hotpin.v1.GetResultH\x00R\tgetResult\x12G\n" +
+	"\x10cancel_submitted\x18\x19 \x01(\v2\x1a.hotpin.v1.CancelSubmittedH\x00R\x0fcancelSubmitted\x12+\n" +
+	"\x06export\x18\x1a \x01(\v2\x11.hotpin.v1.ExportH\x00R\x06export\x12+\n" +
+	"\x06import\x18\x1b \x01(\v2\x11.hotpin.v1.ImportH\x00R\x06import\x12+\n" +
 	"\x06report\x18  \x01(\v2\x11.hotpin.v1.ReportH\x00R\x06report\x12+\n" +
 	"\x06output\x18! \x01(\v2\x11.hotpin.v1.OutputH\x00R\x06output\x12*\n" +
 	"\x03pin\x18\" \x01(\v2\x16.hotpin.v1.PinFunctionH\x00R\x03pin\x120\n" +
 	"\x05unpin\x18# \x01(\v2\x18.hotpin.v1.UnpinFunctionH\x00R\x05unpin\x12+\n" +
 	"\x06routes\x18$ \x01(\v2\x11.hotpin.v1.RoutesH\x00R\x06routes\x124\n" +
 	"\tdirectory\x18% \x01(\v2\x14.hotpin.v1.DirectoryH\x00R\tdirectory\x124\n" +
-	"\tdeparture\x18& \x01(\v2\x14.hotpin.v1.DepartureH\x00R\tdeparture\x125\n" +
+	"\tdeparture\x18& \x01(\v2\x14.hotpin.v1.DepartureH\x00R\tdeparture\x12>\n" +
+	"\rdepart_thread\x18' \x01(\v2\x17.hotpin.v1.DepartThreadH\x00R\fdepartThread\x12A\n" +
+	"\x0eget_membership\x18( \x01(\v2\x18.hotpin.v1.GetMembershipH\x00R\rgetMembership\x12.\n" +
+	"\ahistory\x18) \x01(\v2\x12.hotpin.v1.HistoryH\x00R\ahistory\x125\n" +
 	"\n" +
 	"put_bundle\x180 \x01(\v2\x14.hotpin.v1.PutBundleH\x00R\tputBundle\x125\n" +
 	"\n" +
 	"get_bundle\x181 \x01(\v2\x14.hotpin.v1.GetBundleH\x00R\tgetBundle\x12>\n" +
 	"\rprune_bundles\x182 \x01(\v2\x17.hotpin.v1.PruneBundlesH\x00R\fpruneBundles\x12;\n" +
 	"\fput_function\x183 \x01(\v2\x16.hotpin.v1.PutFunctionH\x00R\vputFunction\x12A\n" +
-	"\x0elist_functions\x184 \x01(\v2\x18.hotpin.v1.ListFunctionsH\x00R\rlistFunctionsB\x06\n" +
-	"\x04body\"\x80\x03\n" +
+	"\x0elist_functions\x184 \x01(\v2\x18.hotpin.v1.ListFunctionsH\x00R\rlistFunctions\x125\n" +
+	"\n" +
+	"take_lease\x185 \x01(\v2\x14.hotpin.v1.TakeLeaseH\x00R\ttakeLease\x12(\n" +
+	"\x05claim\x186 \x01(\v2\x10.hotpin.v1.ClaimH\x00R\x05claimB\x06\n" +
+	"\x04body\"\x8a\x05\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12.\n" +
@@ -805,7 +1087,15 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\tfunctions\x18\x05 \x01(\v2\x17.hotpin.v1.FunctionListH\x00R\tfunctions\x12+\n" +
 	"\x06status\x18\x06 \x01(\v2\x11.hotpin.v1.StatusH\x00R\x06status\x12.\n" +
 	"\x06events\x18\a \x01(\v2\x14.hotpin.v1.EventListH\x00R\x06events\x12(\n" +
-	"\x04logs\x18\b \x01(\v2\x12.hotpin.v1.LogPageH\x00R\x04logsB\b\n" +
+	"\x04logs\x18\b \x01(\v2\x12.hotpin.v1.LogPageH\x00R\x04logs\x12>\n" +
+	"\n" +
+	"membership\x18\t \x01(\v2\x1c.hotpin.v1.ClusterMembershipH\x00R\n" +
+	"membership\x12(\n" +
+	"\x05lease\x18\n" +
+	" \x01(\v2\x10.hotpin.v1.LeaseH\x00R\x05lease\x12;\n" +
+	"\fdurable_call\x18\v \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\vdurableCall\x12.\n" +
+	"\aclaimed\x18\f \x01(\v2\x12.hotpin.v1.ClaimedH\x00R\aclaimed\x121\n" +
+	"\bexported\x18\r \x01(\v2\x13.hotpin.v1.ExportedH\x00R\bexportedB\b\n" +
 	"\x06detail\"\a\n" +
 	"\x05Hello\"*\n" +
 	"\aWelcome\x12\x1f\n" +
@@ -826,39 +1116,55 @@ func file_hotpin_v1_envelope_proto_rawDescGZIP() []byte {
 
 var file_hotpin_v1_envelope_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_hotpin_v1_envelope_proto_goTypes = []any{
-	(*Envelope)(nil),        // 0: hotpin.v1.Envelope
-	(*Message)(nil),         // 1: hotpin.v1.Message
-	(*GenericResponse)(nil), // 2: hotpin.v1.GenericResponse
-	(*Hello)(nil),           // 3: hotpin.v1.Hello
-	(*Welcome)(nil),         // 4: hotpin.v1.Welcome
-	(*Value)(nil),           // 5: hotpin.v1.Value
-	(*Call)(nil),            // 6: hotpin.v1.Call
-	(*Cancel)(nil),          // 7: hotpin.v1.Cancel
-	(*Want)(nil),            // 8: hotpin.v1.Want
-	(*Credit)(nil),          // 9: hotpin.v1.Credit
-	(*Deploy)(nil),          // 10: hotpin.v1.Deploy
-	(*DeleteFunction)(nil),  // 11: hotpin.v1.DeleteFunction
-	(*GetStatus)(nil),       // 12: hotpin.v1.GetStatus
-	(*GetEvents)(nil),       // 13: hotpin.v1.GetEvents
-	(*GetLogs)(nil),         // 14: hotpin.v1.GetLogs
-	(*Report)(nil),          // 15: hotpin.v1.Report
-	(*Output)(nil),          // 16: hotpin.v1.Output
-	(*PinFunction)(nil),     // 17: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),   // 18: hotpin.v1.UnpinFunction
-	(*Routes)(nil),          // 19: hotpin.v1.Routes
-	(*Directory)(nil),       // 20: hotpin.v1.Directory
-	(*Departure)(nil),       // 21: hotpin.v1.Departure
-	(*PutBundle)(nil),       // 22: hotpin.v1.PutBundle
-	(*GetBundle)(nil),       // 23: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),    // 24: hotpin.v1.PruneBundles
-	(*PutFunction)(nil),     // 25: hotpin.v1.PutFunction
-	(*ListFunctions)(nil),   // 26: hotpin.v1.ListFunctions
-	(*Error)(nil),           // 27: hotpin.v1.Error
-	(*Function)(nil),        // 28: hotpin.v1.Function
-	(*FunctionList)(nil),    // 29: hotpin.v1.FunctionList
-	(*Status)(nil),          // 30: hotpin.v1.Status
-	(*EventList)(nil),       // 31: hotpin.v1.EventList
-	(*LogPage)(nil),         // 32: hotpin.v1.LogPage
+	(*Envelope)(nil),          // 0: hotpin.v1.Envelope
+	(*Message)(nil),           // 1: hotpin.v1.Message
+	(*GenericResponse)(nil),   // 2: hotpin.v1.GenericResponse
+	(*Hello)(nil),             // 3: hotpin.v1.Hello
+	(*Welcome)(nil),           // 4: hotpin.v1.Welcome
+	(*Value)(nil),             // 5: hotpin.v1.Value
+	(*Call)(nil),              // 6: hotpin.v1.Call
+	(*Cancel)(nil),            // 7: hotpin.v1.Cancel
+	(*Want)(nil),              // 8: hotpin.v1.Want
+	(*Credit)(nil),            // 9: hotpin.v1.Credit
+	(*Deploy)(nil),            // 10: hotpin.v1.Deploy
+	(*DeleteFunction)(nil),    // 11: hotpin.v1.DeleteFunction
+	(*GetStatus)(nil),         // 12: hotpin.v1.GetStatus
+	(*GetEvents)(nil),         // 13: hotpin.v1.GetEvents
+	(*GetLogs)(nil),           // 14: hotpin.v1.GetLogs
+	(*Drain)(nil),             // 15: hotpin.v1.Drain
+	(*Submit)(nil),            // 16: hotpin.v1.Submit
+	(*GetResult)(nil),         // 17: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 18: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 19: hotpin.v1.Export
+	(*Import)(nil),            // 20: hotpin.v1.Import
+	(*Report)(nil),            // 21: hotpin.v1.Report
+	(*Output)(nil),            // 22: hotpin.v1.Output
+	(*PinFunction)(nil),       // 23: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 24: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 25: hotpin.v1.Routes
+	(*Directory)(nil),         // 26: hotpin.v1.Directory
+	(*Departure)(nil),         // 27: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 28: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 29: hotpin.v1.GetMembership
+	(*History)(nil),           // 30: hotpin.v1.History
+	(*PutBundle)(nil),         // 31: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 32: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 33: hotpin.v1.PruneBundles
+	(*PutFunction)(nil),       // 34: hotpin.v1.PutFunction
+	(*ListFunctions)(nil),     // 35: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 36: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 37: hotpin.v1.Claim
+	(*Error)(nil),             // 38: hotpin.v1.Error
+	(*Function)(nil),          // 39: hotpin.v1.Function
+	(*FunctionList)(nil),      // 40: hotpin.v1.FunctionList
+	(*Status)(nil),            // 41: hotpin.v1.Status
+	(*EventList)(nil),         // 42: hotpin.v1.EventList
+	(*LogPage)(nil),           // 43: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 44: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 45: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 46: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 47: hotpin.v1.Claimed
+	(*Exported)(nil),          // 48: hotpin.v1.Exported
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -874,30 +1180,46 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	12, // 10: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
 	13, // 11: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
 	14, // 12: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
-	15, // 13: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	16, // 14: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	17, // 15: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	18, // 16: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	19, // 17: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	20, // 18: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	21, // 19: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	22, // 20: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	23, // 21: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	24, // 22: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	25, // 23: hotpin.v1.Message.put_function:type_name -> hotpin.v1.PutFunction
-	26, // 24: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	27, // 25: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	4,  // 26: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	28, // 27: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	29, // 28: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	30, // 29: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	31, // 30: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	32, // 31: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	15, // 13: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
+	16, // 14: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	17, // 15: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	18, // 16: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	19, // 17: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	20, // 18: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	21, // 19: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	22, // 20: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	23, // 21: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	24, // 22: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	25, // 23: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	26, // 24: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	27, // 25: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	28, // 26: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	29, // 27: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	30, // 28: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	31, // 29: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	32, // 30: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	33, // 31: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	34, // 32: hotpin.v1.Message.put_function:type_name -> hotpin.v1.PutFunction
+	35, // 33: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	36, // 34: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	37, // 35: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	38, // 36: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	4,  // 37: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	39, // 38: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	40, // 39: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	41, // 40: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	42, // 41: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	43, // 42: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	44, // 43: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	45, // 44: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	46, // 45: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	47, // 46: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	48, // 47: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -907,6 +1229,7 @@ func file_hotpin_v1_envelope_proto_init() {
 	}
 	file_hotpin_v1_call_proto_init()
 	file_hotpin_v1_cluster_proto_init()
+	file_hotpin_v1_durable_proto_init()
 	file_hotpin_v1_error_proto_init()
 	file_hotpin_v1_function_proto_init()
 	file_hotpin_v1_status_proto_init()
@@ -923,6 +1246,12 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_GetStatus)(nil),
 		(*Message_GetEvents)(nil),
 		(*Message_GetLogs)(nil),
+		(*Message_Drain)(nil),
+		(*Message_Submit)(nil),
+		(*Message_GetResult)(nil),
+		(*Message_CancelSubmitted)(nil),
+		(*Message_Export)(nil),
+		(*Message_Import)(nil),
 		(*Message_Report)(nil),
 		(*Message_Output)(nil),
 		(*Message_Pin)(nil),
@@ -930,11 +1259,16 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Routes)(nil),
 		(*Message_Directory)(nil),
 		(*Message_Departure)(nil),
+		(*Message_DepartThread)(nil),
+		(*Message_GetMembership)(nil),
+		(*Message_History)(nil),
 		(*Message_PutBundle)(nil),
 		(*Message_GetBundle)(nil),
 		(*Message_PruneBundles)(nil),
 		(*Message_PutFunction)(nil),
 		(*Message_ListFunctions)(nil),
+		(*Message_TakeLease)(nil),
+		(*Message_Claim)(nil),
 	}
 	file_hotpin_v1_envelope_proto_msgTypes[2].OneofWrappers = []any{
 		(*GenericResponse_Welcome)(nil),
@@ -943,6 +1277,11 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_Status)(nil),
 		(*GenericResponse_Events)(nil),
 		(*GenericResponse_Logs)(nil),
+		(*GenericResponse_Membership)(nil),
+		(*GenericResponse_Lease)(nil),
+		(*GenericResponse_DurableCall)(nil),
+		(*GenericResponse_Claimed)(nil),
+		(*GenericResponse_Exported)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -30,7 +30,7 @@ const (
 	ErrorCode_ERROR_CODE_INVALID ErrorCode = 1
 	// The token is missing or wrong.
 	ErrorCode_ERROR_CODE_UNAUTHORIZED ErrorCode = 2
-	// No function has that name.
+	// No function, member or durable call has that name or id.
 	ErrorCode_ERROR_CODE_NOT_FOUND ErrorCode = 3
 	// A payload is over the limit.
 	ErrorCode_ERROR_CODE_TOO_LARGE ErrorCode = 4
@@ -48,11 +48,13 @@ const (
 	ErrorCode_ERROR_CODE_LOAD_FAILED ErrorCode = 10
 	// A member that the request needs is unreachable or stopping.
 	ErrorCode_ERROR_CODE_UNAVAILABLE ErrorCode = 11
-	// The caller withdrew the call before it started.
+	// The caller withdrew the call.
 	ErrorCode_ERROR_CODE_CANCELLED ErrorCode = 12
 	// An executor hands back a call that no worker began. Schedulers route it
 	// again, so their clients never see this.
 	ErrorCode_ERROR_CODE_NOT_STARTED ErrorCode = 13
+	// The request contradicts what is stored, which is left as it was.
+	ErrorCode_ERROR_CODE_CONFLICT ErrorCode = 14
 )
 
 // Enum value maps for ErrorCode.
@@ -72,6 +74,7 @@ var (
 		11: "ERROR_CODE_UNAVAILABLE",
 		12: "ERROR_CODE_CANCELLED",
 		13: "ERROR_CODE_NOT_STARTED",
+		14: "ERROR_CODE_CONFLICT",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED":  0,
@@ -88,6 +91,7 @@ var (
 		"ERROR_CODE_UNAVAILABLE":  11,
 		"ERROR_CODE_CANCELLED":    12,
 		"ERROR_CODE_NOT_STARTED":  13,
+		"ERROR_CODE_CONFLICT":     14,
 	}
 )
 
@@ -118,6 +122,59 @@ func (ErrorCode) EnumDescriptor() ([]byte, []int) {
 	return file_hotpin_v1_error_proto_rawDescGZIP(), []int{0}
 }
 
+// Failover says whether another member of the same tier might do better.
+type Failover int32
+
+const (
+	// It would not.
+	Failover_FAILOVER_UNSPECIFIED Failover = 0
+	// It might, and the request was not carried out.
+	Failover_FAILOVER_SAFE Failover = 1
+	// It might, but the request may have been carried out.
+	Failover_FAILOVER_MAY_REPEAT Failover = 2
+)
+
+// Enum value maps for Failover.
+var (
+	Failover_name = map[int32]string{
+		0: "FAILOVER_UNSPECIFIED",
+		1: "FAILOVER_SAFE",
+		2: "FAILOVER_MAY_REPEAT",
+	}
+	Failover_value = map[string]int32{
+		"FAILOVER_UNSPECIFIED": 0,
+		"FAILOVER_SAFE":        1,
+		"FAILOVER_MAY_REPEAT":  2,
+	}
+)
+
+func (x Failover) Enum() *Failover {
+	p := new(Failover)
+	*p = x
+	return p
+}
+
+func (x Failover) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Failover) Descriptor() protoreflect.EnumDescriptor {
+	return file_hotpin_v1_error_proto_enumTypes[1].Descriptor()
+}
+
+func (Failover) Type() protoreflect.EnumType {
+	return &file_hotpin_v1_error_proto_enumTypes[1]
+}
+
+func (x Failover) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Failover.Descriptor instead.
+func (Failover) EnumDescriptor() ([]byte, []int) {
+	return file_hotpin_v1_error_proto_rawDescGZIP(), []int{1}
+}
+
 // Error is a failed request.
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -126,6 +183,7 @@ type Error struct {
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// Set when the user's code raised.
 	Exception     *Exception `protobuf:"bytes,3,opt,name=exception,proto3" json:"exception,omitempty"`
+	Failover      Failover   `protobuf:"varint,4,opt,name=failover,proto3,enum=hotpin.v1.Failover" json:"failover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -179,6 +237,13 @@ func (x *Error) GetException() *Exception {
 		return x.Exception
 	}
 	return nil
+}
+
+func (x *Error) GetFailover() Failover {
+	if x != nil {
+		return x.Failover
+	}
+	return Failover_FAILOVER_UNSPECIFIED
 }
 
 // Exception is what the user's code raised.
@@ -247,15 +312,16 @@ var File_hotpin_v1_error_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\x7f\n" +
+	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xb0\x01\n" +
 	"\x05Error\x12(\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x14.hotpin.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x122\n" +
-	"\texception\x18\x03 \x01(\v2\x14.hotpin.v1.ExceptionR\texception\"W\n" +
+	"\texception\x18\x03 \x01(\v2\x14.hotpin.v1.ExceptionR\texception\x12/\n" +
+	"\bfailover\x18\x04 \x01(\x0e2\x13.hotpin.v1.FailoverR\bfailover\"W\n" +
 	"\tException\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\ttraceback\x18\x03 \x01(\tR\ttraceback*\xfe\x02\n" +
+	"\ttraceback\x18\x03 \x01(\tR\ttraceback*\x97\x03\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_CODE_INVALID\x10\x01\x12\x1b\n" +
@@ -271,7 +337,12 @@ const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\x12\x1a\n" +
 	"\x16ERROR_CODE_UNAVAILABLE\x10\v\x12\x18\n" +
 	"\x14ERROR_CODE_CANCELLED\x10\f\x12\x1a\n" +
-	"\x16ERROR_CODE_NOT_STARTED\x10\rB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"\x16ERROR_CODE_NOT_STARTED\x10\r\x12\x17\n" +
+	"\x13ERROR_CODE_CONFLICT\x10\x0e*P\n" +
+	"\bFailover\x12\x18\n" +
+	"\x14FAILOVER_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rFAILOVER_SAFE\x10\x01\x12\x17\n" +
+	"\x13FAILOVER_MAY_REPEAT\x10\x02B#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_error_proto_rawDescOnce sync.Once
@@ -285,21 +356,23 @@ func file_hotpin_v1_error_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_error_proto_rawDescData
 }
 
-var file_hotpin_v1_error_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_hotpin_v1_error_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_hotpin_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_hotpin_v1_error_proto_goTypes = []any{
 	(ErrorCode)(0),    // 0: hotpin.v1.ErrorCode
-	(*Error)(nil),     // 1: hotpin.v1.Error
-	(*Exception)(nil), // 2: hotpin.v1.Exception
+	(Failover)(0),     // 1: hotpin.v1.Failover
+	(*Error)(nil),     // 2: hotpin.v1.Error
+	(*Exception)(nil), // 3: hotpin.v1.Exception
 }
 var file_hotpin_v1_error_proto_depIdxs = []int32{
 	0, // 0: hotpin.v1.Error.code:type_name -> hotpin.v1.ErrorCode
-	2, // 1: hotpin.v1.Error.exception:type_name -> hotpin.v1.Exception
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	3, // 1: hotpin.v1.Error.exception:type_name -> hotpin.v1.Exception
+	1, // 2: hotpin.v1.Error.failover:type_name -> hotpin.v1.Failover
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_error_proto_init() }
@@ -312,7 +385,7 @@ func file_hotpin_v1_error_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_error_proto_rawDesc), len(file_hotpin_v1_error_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -48,6 +48,11 @@ func (m *Error) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Failover != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Failover))
+		i--
+		dAtA[i] = 0x20
+	}
 	if m.Exception != nil {
 		size, err := m.Exception.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -143,6 +148,9 @@ func (m *Error) SizeVT() (n int) {
 	if m.Exception != nil {
 		l = m.Exception.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.Failover != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Failover))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -286,6 +294,25 @@ func (m *Error) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Failover", wireType)
+			}
+			m.Failover = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Failover |= Failover(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

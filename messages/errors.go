@@ -25,6 +25,7 @@ const (
 	ErrUnavailable  = ErrorCode_ERROR_CODE_UNAVAILABLE
 	ErrCancelled    = ErrorCode_ERROR_CODE_CANCELLED
 	ErrNotStarted   = ErrorCode_ERROR_CODE_NOT_STARTED
+	ErrConflict     = ErrorCode_ERROR_CODE_CONFLICT
 )
 
 func (c ErrorCode) Error() string { return c.Word() }
@@ -33,6 +34,24 @@ func (c ErrorCode) Error() string { return c.Word() }
 func Errorf(code ErrorCode, format string, args ...any) *Error {
 	// A protobuf string must be UTF-8, and file names and output need not be.
 	return &Error{Code: code, Message: strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD")}
+}
+
+// Elsewhere returns the error of a member that cannot serve a request, where another of its tier might.
+func Elsewhere(failover Failover, format string, args ...any) *Error {
+	err := Errorf(ErrUnavailable, format, args...)
+	err.Failover = failover
+	return err
+}
+
+// Deposed refuses a monitor that acts in an epoch that is over.
+func Deposed(epoch, current uint64) *Error {
+	return Elsewhere(FailoverSafe, "the monitor that led in epoch %d has been replaced in epoch %d; try again", epoch, current)
+}
+
+// FailoverOf says whether a request that ended with err, which may be nil, is worth sending elsewhere.
+func FailoverOf(err error) Failover {
+	coded, _ := errors.AsType[*Error](err)
+	return coded.GetFailover()
 }
 
 // Error returns the message, followed by the traceback if there is one.
@@ -62,8 +81,15 @@ func AsError(err error) *Error {
 	case coded.Exception != nil || error(coded) == err: //nolint:errorlint // Asks whether it is wrapped.
 		return coded
 	default:
-		return Errorf(coded.Code, "%s", err.Error())
+		wrapped := Errorf(coded.Code, "%s", err.Error())
+		wrapped.Failover = coded.Failover
+		return wrapped
 	}
+}
+
+// OutOfRetries ends a call whose last attempt was cut off by cause.
+func OutOfRetries(function string, attempts uint32, retries int, cause string) *Error {
+	return Errorf(ErrCrashed, "%s crashed on attempt %d of %[2]d (retries is %d): %s", function, attempts, retries, cause)
 }
 
 // NotFound says that no function has the name, and suggests a known one that is close.

@@ -343,8 +343,10 @@ func (x *Deploy) GetFunction() *Function {
 
 // DeleteFunction removes a function. Calls that have started run to their end.
 type DeleteFunction struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// To storage: the deploy that is meant. Any other is a conflict.
+	DeployId      uint64 `protobuf:"fixed64,2,opt,name=deploy_id,json=deployId,proto3" json:"deploy_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,6 +388,13 @@ func (x *DeleteFunction) GetName() string {
 	return ""
 }
 
+func (x *DeleteFunction) GetDeployId() uint64 {
+	if x != nil {
+		return x.DeployId
+	}
+	return 0
+}
+
 var File_hotpin_v1_function_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_function_proto_rawDesc = "" +
@@ -419,9 +428,10 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\fFunctionList\x121\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\"9\n" +
 	"\x06Deploy\x12/\n" +
-	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\"$\n" +
+	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\"A\n" +
 	"\x0eDeleteFunction\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04nameB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
+	"\tdeploy_id\x18\x02 \x01(\x06R\bdeployIdB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_function_proto_rawDescOnce sync.Once

@@ -11,6 +11,10 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
+// Protocol is the version of the protocol between members. It rises only with a
+// change that older members cannot ignore.
+const Protocol = 1
+
 // Short names for the enums' values.
 const (
 	JSON  = Codec_CODEC_JSON
@@ -31,6 +35,14 @@ const (
 	ReplicaStarting = ReplicaState_REPLICA_STATE_STARTING
 	ReplicaReady    = ReplicaState_REPLICA_STATE_READY
 	ReplicaDraining = ReplicaState_REPLICA_STATE_DRAINING
+
+	DurableWaiting = DurableState_DURABLE_STATE_WAITING
+	DurableRunning = DurableState_DURABLE_STATE_RUNNING
+	DurableEnded   = DurableState_DURABLE_STATE_ENDED
+
+	NoFailover        = Failover_FAILOVER_UNSPECIFIED
+	FailoverSafe      = Failover_FAILOVER_SAFE
+	FailoverMayRepeat = Failover_FAILOVER_MAY_REPEAT
 )
 
 // Word is the tier as people read it, such as "executor".
@@ -45,6 +57,9 @@ func (k ThreadKind) Word() string { return word(k, "THREAD_KIND_") }
 // Word is the state as people read it, such as "ready".
 func (s ReplicaState) Word() string { return word(s, "REPLICA_STATE_") }
 
+// Word is the state as people read it, such as "waiting".
+func (s DurableState) Word() string { return word(s, "DURABLE_STATE_") }
+
 // Word is the code as people read it, such as "queue_full".
 func (c ErrorCode) Word() string { return word(c, "ERROR_CODE_") }
 
@@ -58,8 +73,8 @@ func Succeed(id uint64, values ...*Value) *Message {
 }
 
 // Answer returns the response that ends request id well, with a detail.
-func Answer(id uint64, detail isGenericResponse_Detail) *Message {
-	m := Succeed(id)
+func Answer(id uint64, detail isGenericResponse_Detail, values ...*Value) *Message {
+	m := Succeed(id, values...)
 	m.GetResponse().Detail = detail
 	return m
 }
@@ -87,6 +102,23 @@ func PayloadSize(values []*Value) int {
 		size += len(v.GetData())
 	}
 	return size
+}
+
+// Pack encodes a message as one value, for a member that stores or forwards it unread.
+func Pack(m interface{ MarshalVT() ([]byte, error) }) *Value {
+	data, _ := m.MarshalVT() // It fails only for want of room, which it makes itself.
+	return &Value{Codec: Bytes, Data: data}
+}
+
+// Unpack decodes the one value that [Pack] made.
+func Unpack(values []*Value, m interface{ UnmarshalVT([]byte) error }) error {
+	if len(values) != 1 {
+		return Errorf(ErrInvalid, "the message must have one value, and has %d", len(values))
+	}
+	if err := m.UnmarshalVT(values[0].Data); err != nil {
+		return Errorf(ErrInvalid, "the message's value does not decode: %v", err)
+	}
+	return nil
 }
 
 // MarshalJSON renders m on one line, with every field present under its name in proto/.

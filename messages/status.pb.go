@@ -122,10 +122,12 @@ type MemberSummary struct {
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	Pid   uint32 `protobuf:"varint,4,opt,name=pid,proto3" json:"pid,omitempty"`
 	// It is the monitor that decides.
-	Leader        bool             `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
-	Address       string           `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
-	Http          string           `protobuf:"bytes,7,opt,name=http,proto3" json:"http,omitempty"`
-	Threads       []*ThreadSummary `protobuf:"bytes,8,rep,name=threads,proto3" json:"threads,omitempty"`
+	Leader  bool             `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
+	Address string           `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
+	Http    string           `protobuf:"bytes,7,opt,name=http,proto3" json:"http,omitempty"`
+	Threads []*ThreadSummary `protobuf:"bytes,8,rep,name=threads,proto3" json:"threads,omitempty"`
+	// What is unsafe in how it is set up.
+	Warnings      []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -212,6 +214,13 @@ func (x *MemberSummary) GetHttp() string {
 func (x *MemberSummary) GetThreads() []*ThreadSummary {
 	if x != nil {
 		return x.Threads
+	}
+	return nil
+}
+
+func (x *MemberSummary) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -558,8 +567,8 @@ func (x *EventList) GetEvents() []*Event {
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// "deploy", "delete", "pin", "pin_failed", "unpin", "crash", "limit", "join"
-	// or "departure".
+	// "deploy", "delete", "pin", "pin_failed", "unpin", "crash", "limit", "join",
+	// "drain", "departure" or "leader".
 	Kind     string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Function string `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
 	Member   string `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
@@ -843,7 +852,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\tGetStatus\"v\n" +
 	"\x06Status\x122\n" +
 	"\amembers\x18\x01 \x03(\v2\x18.hotpin.v1.MemberSummaryR\amembers\x128\n" +
-	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xd9\x01\n" +
+	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xf5\x01\n" +
 	"\rMemberSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04tier\x18\x02 \x01(\tR\x04tier\x12\x14\n" +
@@ -852,7 +861,8 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\x06leader\x18\x05 \x01(\bR\x06leader\x12\x18\n" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04http\x18\a \x01(\tR\x04http\x122\n" +
-	"\athreads\x18\b \x03(\v2\x18.hotpin.v1.ThreadSummaryR\athreads\"U\n" +
+	"\athreads\x18\b \x03(\v2\x18.hotpin.v1.ThreadSummaryR\athreads\x12\x1a\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\"U\n" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n" +

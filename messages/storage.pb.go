@@ -9,6 +9,7 @@ package messages
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -151,8 +152,11 @@ func (x *PruneBundles) GetKeep() []string {
 
 // PutFunction stores a function in place of its earlier version.
 type PutFunction struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Function      *Function              `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Function *Function              `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// The deploy_id of that version, or zero for none. Any other is a conflict,
+	// so a write that was held up cannot undo a later one.
+	Replaces      uint64 `protobuf:"fixed64,2,opt,name=replaces,proto3" json:"replaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -194,6 +198,13 @@ func (x *PutFunction) GetFunction() *Function {
 	return nil
 }
 
+func (x *PutFunction) GetReplaces() uint64 {
+	if x != nil {
+		return x.Replaces
+	}
+	return 0
+}
+
 // ListFunctions asks for a FunctionList of all that is stored.
 type ListFunctions struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -231,19 +242,476 @@ func (*ListFunctions) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{4}
 }
 
+// TakeLease asks for the right to lead, or renews it. It is answered with the Lease.
+type TakeLease struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Monitor *Member                `protobuf:"bytes,1,opt,name=monitor,proto3" json:"monitor,omitempty"`
+	// How long it lasts. Zero only asks who has it.
+	Ttl *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// The highest epoch that the monitor has heard of, other than its own. It gets a higher one.
+	Above uint64 `protobuf:"varint,3,opt,name=above,proto3" json:"above,omitempty"`
+	// An epoch whose leader is known to be gone, so that its lease need not run out.
+	Vacated       uint64 `protobuf:"varint,4,opt,name=vacated,proto3" json:"vacated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeLease) Reset() {
+	*x = TakeLease{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeLease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeLease) ProtoMessage() {}
+
+func (x *TakeLease) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeLease.ProtoReflect.Descriptor instead.
+func (*TakeLease) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *TakeLease) GetMonitor() *Member {
+	if x != nil {
+		return x.Monitor
+	}
+	return nil
+}
+
+func (x *TakeLease) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *TakeLease) GetAbove() uint64 {
+	if x != nil {
+		return x.Above
+	}
+	return 0
+}
+
+func (x *TakeLease) GetVacated() uint64 {
+	if x != nil {
+		return x.Vacated
+	}
+	return 0
+}
+
+// Lease says who leads. Storage keeps the first two fields in this encoding.
+type Lease struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The latest leader, if there has been one.
+	Leader *Member `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
+	Epoch  uint64  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Its lease has not run out.
+	Held bool `protobuf:"varint,3,opt,name=held,proto3" json:"held,omitempty"`
+	// Changes whenever a stored function does.
+	Catalog       string `protobuf:"bytes,4,opt,name=catalog,proto3" json:"catalog,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lease) Reset() {
+	*x = Lease{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lease) ProtoMessage() {}
+
+func (x *Lease) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lease.ProtoReflect.Descriptor instead.
+func (*Lease) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Lease) GetLeader() *Member {
+	if x != nil {
+		return x.Leader
+	}
+	return nil
+}
+
+func (x *Lease) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Lease) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *Lease) GetCatalog() string {
+	if x != nil {
+		return x.Catalog
+	}
+	return ""
+}
+
+// Export asks for the next part of a backup. The response has an Exported and
+// one value, a BackupPart.
+type Export struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the previous response; empty at first.
+	Cursor        string `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Export) Reset() {
+	*x = Export{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Export) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Export) ProtoMessage() {}
+
+func (x *Export) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Export.ProtoReflect.Descriptor instead.
+func (*Export) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Export) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+// Exported follows a part of a backup.
+type Exported struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty after the last part.
+	Cursor        string `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exported) Reset() {
+	*x = Exported{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exported) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exported) ProtoMessage() {}
+
+func (x *Exported) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exported.ProtoReflect.Descriptor instead.
+func (*Exported) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Exported) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+// Import stores the message's one value, a BackupPart. What is already there is
+// kept, and a different function under the same name is a conflict.
+type Import struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only look for conflicts.
+	DryRun        bool `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Import) Reset() {
+	*x = Import{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Import) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Import) ProtoMessage() {}
+
+func (x *Import) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Import.ProtoReflect.Descriptor instead.
+func (*Import) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Import) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// BackupPart is some of a cluster's state. A backup file is a gzip stream of
+// them, each after its size as a varint, so a field's number and meaning never change.
+type BackupPart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The version of the format: 1.
+	Format        uint32         `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Entries       []*BackupEntry `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupPart) Reset() {
+	*x = BackupPart{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupPart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupPart) ProtoMessage() {}
+
+func (x *BackupPart) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupPart.ProtoReflect.Descriptor instead.
+func (*BackupPart) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BackupPart) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *BackupPart) GetEntries() []*BackupEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+// BackupEntry is one thing that was stored, whole.
+type BackupEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*BackupEntry_Function
+	//	*BackupEntry_Call
+	Kind isBackupEntry_Kind `protobuf_oneof:"kind"`
+	// A function's bundle, or a durable call's payload.
+	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupEntry) Reset() {
+	*x = BackupEntry{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupEntry) ProtoMessage() {}
+
+func (x *BackupEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupEntry.ProtoReflect.Descriptor instead.
+func (*BackupEntry) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *BackupEntry) GetKind() isBackupEntry_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *BackupEntry) GetFunction() *Function {
+	if x != nil {
+		if x, ok := x.Kind.(*BackupEntry_Function); ok {
+			return x.Function
+		}
+	}
+	return nil
+}
+
+func (x *BackupEntry) GetCall() *DurableCall {
+	if x != nil {
+		if x, ok := x.Kind.(*BackupEntry_Call); ok {
+			return x.Call
+		}
+	}
+	return nil
+}
+
+func (x *BackupEntry) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type isBackupEntry_Kind interface {
+	isBackupEntry_Kind()
+}
+
+type BackupEntry_Function struct {
+	Function *Function `protobuf:"bytes,1,opt,name=function,proto3,oneof"`
+}
+
+type BackupEntry_Call struct {
+	Call *DurableCall `protobuf:"bytes,2,opt,name=call,proto3,oneof"`
+}
+
+func (*BackupEntry_Function) isBackupEntry_Kind() {}
+
+func (*BackupEntry_Call) isBackupEntry_Kind() {}
+
 var File_hotpin_v1_storage_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x18hotpin/v1/function.proto\"\v\n" +
+	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x18hotpin/v1/function.proto\"\v\n" +
 	"\tPutBundle\"#\n" +
 	"\tGetBundle\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\"\"\n" +
 	"\fPruneBundles\x12\x12\n" +
-	"\x04keep\x18\x01 \x03(\tR\x04keep\">\n" +
+	"\x04keep\x18\x01 \x03(\tR\x04keep\"Z\n" +
 	"\vPutFunction\x12/\n" +
-	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\"\x0f\n" +
-	"\rListFunctionsB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x12\x1a\n" +
+	"\breplaces\x18\x02 \x01(\x06R\breplaces\"\x0f\n" +
+	"\rListFunctions\"\x95\x01\n" +
+	"\tTakeLease\x12+\n" +
+	"\amonitor\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\amonitor\x12+\n" +
+	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x14\n" +
+	"\x05above\x18\x03 \x01(\x04R\x05above\x12\x18\n" +
+	"\avacated\x18\x04 \x01(\x04R\avacated\"v\n" +
+	"\x05Lease\x12)\n" +
+	"\x06leader\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\x06leader\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x12\n" +
+	"\x04held\x18\x03 \x01(\bR\x04held\x12\x18\n" +
+	"\acatalog\x18\x04 \x01(\tR\acatalog\" \n" +
+	"\x06Export\x12\x16\n" +
+	"\x06cursor\x18\x01 \x01(\tR\x06cursor\"\"\n" +
+	"\bExported\x12\x16\n" +
+	"\x06cursor\x18\x01 \x01(\tR\x06cursor\"!\n" +
+	"\x06Import\x12\x17\n" +
+	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"V\n" +
+	"\n" +
+	"BackupPart\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x120\n" +
+	"\aentries\x18\x02 \x03(\v2\x16.hotpin.v1.BackupEntryR\aentries\"\x8a\x01\n" +
+	"\vBackupEntry\x121\n" +
+	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionH\x00R\bfunction\x12,\n" +
+	"\x04call\x18\x02 \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\x04call\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04dataB\x06\n" +
+	"\x04kindB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_storage_proto_rawDescOnce sync.Once
@@ -257,22 +725,38 @@ func file_hotpin_v1_storage_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_storage_proto_rawDescData
 }
 
-var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_hotpin_v1_storage_proto_goTypes = []any{
-	(*PutBundle)(nil),     // 0: hotpin.v1.PutBundle
-	(*GetBundle)(nil),     // 1: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),  // 2: hotpin.v1.PruneBundles
-	(*PutFunction)(nil),   // 3: hotpin.v1.PutFunction
-	(*ListFunctions)(nil), // 4: hotpin.v1.ListFunctions
-	(*Function)(nil),      // 5: hotpin.v1.Function
+	(*PutBundle)(nil),           // 0: hotpin.v1.PutBundle
+	(*GetBundle)(nil),           // 1: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),        // 2: hotpin.v1.PruneBundles
+	(*PutFunction)(nil),         // 3: hotpin.v1.PutFunction
+	(*ListFunctions)(nil),       // 4: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),           // 5: hotpin.v1.TakeLease
+	(*Lease)(nil),               // 6: hotpin.v1.Lease
+	(*Export)(nil),              // 7: hotpin.v1.Export
+	(*Exported)(nil),            // 8: hotpin.v1.Exported
+	(*Import)(nil),              // 9: hotpin.v1.Import
+	(*BackupPart)(nil),          // 10: hotpin.v1.BackupPart
+	(*BackupEntry)(nil),         // 11: hotpin.v1.BackupEntry
+	(*Function)(nil),            // 12: hotpin.v1.Function
+	(*Member)(nil),              // 13: hotpin.v1.Member
+	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
+	(*DurableCall)(nil),         // 15: hotpin.v1.DurableCall
 }
 var file_hotpin_v1_storage_proto_depIdxs = []int32{
-	5, // 0: hotpin.v1.PutFunction.function:type_name -> hotpin.v1.Function
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	12, // 0: hotpin.v1.PutFunction.function:type_name -> hotpin.v1.Function
+	13, // 1: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
+	14, // 2: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
+	13, // 3: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
+	11, // 4: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
+	12, // 5: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
+	15, // 6: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_storage_proto_init() }
@@ -280,14 +764,20 @@ func file_hotpin_v1_storage_proto_init() {
 	if File_hotpin_v1_storage_proto != nil {
 		return
 	}
+	file_hotpin_v1_cluster_proto_init()
+	file_hotpin_v1_durable_proto_init()
 	file_hotpin_v1_function_proto_init()
+	file_hotpin_v1_storage_proto_msgTypes[11].OneofWrappers = []any{
+		(*BackupEntry_Function)(nil),
+		(*BackupEntry_Call)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_storage_proto_rawDesc), len(file_hotpin_v1_storage_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

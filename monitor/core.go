@@ -1,26 +1,22 @@
 package monitor
 
 import (
-	"maps"
 	"slices"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/sirupsen/logrus"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/journal"
 )
 
 const (
-	// settleTime is how long a new monitor hears reports before it acts, so that
+	// settleTime is how long a new leader hears reports before it acts, so that
 	// it adopts the replicas that are running instead of doubling them.
 	settleTime = 300 * time.Millisecond
-
-	eventBudget    = 4 << 20 // Bytes.
-	entryWeight    = 200     // About what an event or a line of output costs besides its text.
-	departuresKept = 4096
+	// namesKept bounds what is remembered of departed members, and the functions whose output is.
+	namesKept = 4096
 )
 
 // peer is a connection to a member. Send encodes its message before it returns.
@@ -30,102 +26,121 @@ type peer interface{ Send(*pb.Message) }
 type core struct {
 	self             *pb.Member
 	heartbeatTimeout time.Duration
+	leave            func() // Makes this monitor drain.
 	log              logrus.FieldLogger
-	started, now     time.Time
+	now              time.Time
 
-	members  []*memberRecord // In the order that they joined.
-	byPeer   map[peer]*memberRecord
-	departed *lru.Cache[uint64, *pb.Departure] // By incarnation.
-
-	functions map[string]*function
-	loaded    bool                 // Storage has listed its functions.
-	routes    map[string]*pb.Route // As schedulers last heard them.
+	members   []*memberRecord // In the order that they joined.
+	byPeer    map[peer]*memberRecord
+	lastHeard time.Time                         // From any member.
+	missing   *lru.Cache[uint64, absence]       // Gone, and not yet announced. By incarnation, as is departed.
+	departed  *lru.Cache[uint64, *pb.Departure] // Announced.
 
 	requests    map[uint64]*request
 	lastRequest uint64
 	events      *journal.Journal[*pb.Event]
+	outputs     *lru.Cache[string, *journal.Journal[*pb.LogLine]]
+
+	candidacy
+	reign
 }
 
-// request is one that a member has yet to answer.
-type request struct {
-	to *memberRecord
-	// done gets the response or, if the member departs first, one that says so.
-	done    func(response *pb.Message)
-	message *pb.Message
-	// repeatAt is when to send it again, or zero for never.
-	repeatAt time.Time
+// reign is what a monitor knows only while it leads. A standby has the zero value.
+type reign struct {
+	epoch     uint64
+	began     time.Time
+	settled   bool // Its picture has become whole enough to act on.
+	checkedAt time.Time
+
+	functions map[string]*function
+	catalog   catalog
+	routes    map[string]*pb.Route // As schedulers last heard them.
 }
 
-func newCore(self *pb.Member, heartbeatTimeout time.Duration, log logrus.FieldLogger, now time.Time) *core {
-	departed, _ := lru.New[uint64, *pb.Departure](departuresKept) // Fails only for a size under 1.
+func newCore(self *pb.Member, heartbeatTimeout time.Duration, leave func(), log logrus.FieldLogger, now time.Time) *core {
 	return &core{
 		self:             self,
 		heartbeatTimeout: heartbeatTimeout,
+		leave:            leave,
 		log:              log,
-		started:          now,
 		now:              now,
 		byPeer:           map[peer]*memberRecord{},
-		departed:         departed,
-		functions:        map[string]*function{},
-		routes:           map[string]*pb.Route{},
+		missing:          newMemory[uint64, absence](),
+		departed:         newMemory[uint64, *pb.Departure](),
 		requests:         map[uint64]*request{},
-		events:           journal.New(eventBudget, func(e *pb.Event) int { return entryWeight + len(e.Reason) }),
+		events:           newEvents(),
+		outputs:          newMemory[string, *journal.Journal[*pb.LogLine]](),
 	}
 }
 
-// advance sets the time for the inputs that follow.
-func (c *core) advance(now time.Time) {
-	// If the monitor itself was frozen, the silence is its own and not the members'.
-	if gap := now.Sub(c.now); gap > 2*longestSleep {
-		for _, m := range c.members {
-			m.lastReport = m.lastReport.Add(gap)
-		}
-	}
-	c.now = now
+func newMemory[K comparable, V any]() *lru.Cache[K, V] {
+	memory, _ := lru.New[K, V](namesKept) // Fails only for a size under 1.
+	return memory
 }
 
 // handle takes one message, and reports false if it is not one for a monitor.
 func (c *core) handle(from peer, m *pb.Message) bool {
-	reply := func(response *pb.Message) {
-		response.Id = m.Id
-		from.Send(response)
-	}
 	switch body := m.Body.(type) {
 	case *pb.Message_Report:
 		c.report(from, body.Report)
 	case *pb.Message_Output:
 		c.output(body.Output)
 	case *pb.Message_Response:
-		if r := c.requests[m.Id]; r != nil && r.to.peer == from {
-			delete(c.requests, m.Id)
-			r.done(m)
-		}
-	case *pb.Message_Deploy:
-		c.deploy(body.Deploy.GetFunction(), reply)
-	case *pb.Message_DeleteFunction:
-		c.delete(body.DeleteFunction.Name, reply)
-	case *pb.Message_GetStatus:
-		reply(pb.Answer(0, &pb.GenericResponse_Status{Status: c.status()}))
-	case *pb.Message_GetEvents:
-		events, _ := c.events.After(0)
-		reply(pb.Answer(0, &pb.GenericResponse_Events{Events: &pb.EventList{Events: events}}))
-	case *pb.Message_GetLogs:
-		reply(c.logs(body.GetLogs))
+		c.takeResponse(from, m)
+	case *pb.Message_Deploy, *pb.Message_DeleteFunction, *pb.Message_Drain, *pb.Message_GetStatus, *pb.Message_GetEvents, *pb.Message_GetLogs:
+		c.serve(m, func(response *pb.Message) {
+			response.Id = m.Id
+			from.Send(response)
+		})
 	default:
 		return false
 	}
 	return true
 }
 
+// serve takes a client's request, as a scheduler has passed it on.
+func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
+	if !c.settled {
+		reply(pb.Respond(0, pb.Elsewhere(pb.FailoverSafe, "no monitor is ready to lead: %s has yet to hear from storage and the executors; try again", c.self.Name)))
+		return
+	}
+	switch body := m.Body.(type) {
+	case *pb.Message_Deploy:
+		c.deploy(body.Deploy.GetFunction(), reply)
+	case *pb.Message_DeleteFunction:
+		c.delete(body.DeleteFunction.Name, reply)
+	case *pb.Message_Drain:
+		c.drain(body.Drain, reply)
+	case *pb.Message_GetStatus:
+		reply(pb.Answer(0, &pb.GenericResponse_Status{Status: c.status()}))
+	case *pb.Message_GetEvents:
+		reply(pb.Answer(0, &pb.GenericResponse_Events{Events: &pb.EventList{Events: c.history()}}))
+	case *pb.Message_GetLogs:
+		reply(c.logs(body.GetLogs))
+	}
+}
+
 // act does what the inputs so far and the time call for.
 func (c *core) act() {
 	c.dropSilentMembers()
+	if !c.leading() {
+		return
+	}
+	c.announceMissing()
+	c.checkMembership()
 	c.repeatRequests()
-	if c.settled() {
+	if c.settled = c.settled || c.pictureIsWhole(); c.settled {
 		c.expirePins()
 		c.plan()
+		c.departThreads()
 		c.publishRoutes()
 	}
+}
+
+// pictureIsWhole reports whether a new leader knows of every function and replica.
+func (c *core) pictureIsWhole() bool {
+	awaited := slices.ContainsFunc(c.missing.Values(), func(a absence) bool { return a.Member.Tier == pb.Executor })
+	return c.catalog.listed && (len(c.functions) == 0 || (!awaited && c.now.Sub(c.began) >= settleTime))
 }
 
 // sleep is how long the core can wait if no message comes.
@@ -136,43 +151,9 @@ func (c *core) sleep() time.Duration {
 			sleep = min(sleep, deadline.Sub(c.now))
 		}
 	}
-	until(c.started.Add(settleTime))
+	until(c.began.Add(settleTime))
 	for _, m := range c.members {
 		until(m.lastReport.Add(c.heartbeatTimeout))
 	}
 	return sleep
-}
-
-// settled reports whether the picture is whole enough to act on.
-func (c *core) settled() bool {
-	if c.loaded && len(c.functions) == 0 {
-		c.started = time.Time{} // No function, so no replica to wait for.
-	}
-	return c.loaded && c.now.Sub(c.started) >= settleTime
-}
-
-func (c *core) request(to *memberRecord, m *pb.Message, done func(response *pb.Message)) *request {
-	c.lastRequest++
-	m.Id = c.lastRequest
-	r := &request{to: to, done: done, message: m}
-	c.requests[m.Id] = r
-	to.peer.Send(m)
-	return r
-}
-
-// failRequests ends, in the order sent, what a departed member had not answered.
-func (c *core) failRequests(to *memberRecord, err error) {
-	for _, id := range slices.Sorted(maps.Keys(c.requests)) {
-		if r := c.requests[id]; r.to == to {
-			delete(c.requests, id)
-			r.done(pb.Respond(id, err))
-		}
-	}
-}
-
-func (c *core) record(event *pb.Event) *pb.Event {
-	event.Time = timestamppb.New(c.now)
-	c.events.Add(event)
-	c.log.WithFields(logrus.Fields{"function": event.Function, "node": event.Member, "reason": event.Reason}).Info(event.Kind)
-	return event
 }

@@ -1,12 +1,9 @@
 package monitor
 
 import (
-	"io"
-	"slices"
 	"testing"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
@@ -14,105 +11,6 @@ import (
 
 	pb "github.com/hotpin/hotpin/messages"
 )
-
-// world drives the core in virtual time, with the test playing every member.
-type world struct {
-	*core
-	t     *testing.T
-	fakes []*fake
-}
-
-type fake struct {
-	w      *world
-	report *pb.Report
-	inbox  []*pb.Message
-	silent bool
-}
-
-func (f *fake) Send(m *pb.Message) { f.inbox = append(f.inbox, proto.CloneOf(m)) }
-
-// newWorld returns a monitor that has heard from storage, which holds a function f.
-func newWorld(t *testing.T, options *pb.Options) (w *world, storage *fake) {
-	log := logrus.New()
-	log.SetOutput(io.Discard)
-	w = &world{core: newCore(&pb.Member{Name: "monitor", Tier: pb.Monitor}, 3*time.Second, log, time.Unix(1000, 0)), t: t}
-	storage = w.add("storage", pb.Storage, 0)
-	f := &pb.Function{Name: "f", Version: 1, DeployId: 1, Options: options}
-	storage.say(pb.Answer(only(storage, (*pb.Message).GetListFunctions).Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: []*pb.Function{f}}}))
-	return w, storage
-}
-
-func (w *world) add(name string, tier pb.Tier, threads int) *fake {
-	f := &fake{w: w, report: &pb.Report{
-		Member: &pb.Member{Name: name, Tier: tier, Incarnation: uint64(len(w.fakes) + 1)},
-		State:  pb.MemberUp,
-		Node:   &pb.NodeStatus{Cpus: 64},
-	}}
-	for id := range threads {
-		f.report.Node.Threads = append(f.report.Node.Threads, &pb.ThreadStatus{Id: uint32(id), Kind: pb.CPU})
-	}
-	w.fakes = append(w.fakes, f)
-	f.sendReport()
-	return f
-}
-
-func (w *world) pass(d time.Duration) {
-	for end := w.now.Add(d); w.now.Before(end); {
-		w.advance(w.now.Add(100 * time.Millisecond))
-		w.act()
-		for _, f := range w.fakes {
-			if !f.silent {
-				f.sendReport()
-			}
-		}
-	}
-}
-
-func (f *fake) say(m *pb.Message) {
-	f.w.handle(f, proto.CloneOf(m))
-	f.w.act()
-}
-
-func (f *fake) sendReport() { f.say(&pb.Message{Body: &pb.Message_Report{Report: f.report}}) }
-
-// take removes and returns the messages of one kind that a member has been sent.
-func take[Body any](f *fake, body func(*pb.Message) *Body) (taken []*pb.Message) {
-	f.inbox = slices.DeleteFunc(f.inbox, func(m *pb.Message) bool {
-		if body(m) != nil {
-			taken = append(taken, m)
-		}
-		return body(m) != nil
-	})
-	return taken
-}
-
-func only[Body any](f *fake, body func(*pb.Message) *Body) *pb.Message {
-	f.w.t.Helper()
-	taken := take(f, body)
-	require.Len(f.w.t, taken, 1)
-	return taken[0]
-}
-
-func (f *fake) pins() []*pb.Message { return take(f, (*pb.Message).GetPin) }
-
-func (f *fake) show(m *pb.Message, state pb.ReplicaState) *pb.ReplicaStatus {
-	pin := m.GetPin()
-	r := &pb.ReplicaStatus{Id: pin.Replica, Function: pin.Function.Name, DeployId: pin.Function.DeployId, State: state}
-	f.report.Node.Threads[pin.Thread].Replica = r
-	f.sendReport()
-	return r
-}
-
-func (f *fake) load(pin *pb.Message) *pb.ReplicaStatus {
-	r := f.show(pin, pb.ReplicaReady)
-	f.say(pb.Succeed(pin.Id))
-	return r
-}
-
-func (w *world) eventsOf(kind string) []*pb.Event {
-	events, _ := w.events.After(0)
-	return slices.DeleteFunc(slices.Clone(events), func(e *pb.Event) bool { return e.Kind != kind })
-}
 
 func TestPinsRunInParallelAndEachAckNamesItsOwn(t *testing.T) {
 	w, _ := newWorld(t, &pb.Options{MinReplicas: 3})
@@ -242,8 +140,10 @@ func TestADepartureIsRepeatedUntilEachTierAcknowledges(t *testing.T) {
 
 func TestAFrozenMonitorBlamesNobody(t *testing.T) {
 	w, _ := newWorld(t, nil)
-	w.advance(w.now.Add(time.Hour))
+	other := w.add("other", pb.Executor, 1)
+	w.now = w.now.Add(time.Hour)
 	w.act()
+	other.sendReport()
 	assert.Empty(t, w.eventsOf("departure"))
 }
 

@@ -5,35 +5,97 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// repeatInterval is how long a notice of departure waits for its ack before it is sent again.
-const repeatInterval = 500 * time.Millisecond
+const (
+	// deafAfter is how long no member at all may be heard before the monitor
+	// takes the silence for its own: it was frozen, or is cut off.
+	deafAfter = 3 * member.ReportInterval / 2
+	// checkInterval is the time between membership checks.
+	checkInterval = 3 * time.Second
+)
+
+// absence is a departure that the leader announces when it is due, unless the member reports first.
+type absence struct {
+	*pb.Departure
+	due time.Time
+}
+
+func (c *core) deaf() bool { return c.now.Sub(c.lastHeard) > deafAfter }
+
+func (c *core) noteHeard() {
+	if c.deaf() {
+		for _, m := range c.members {
+			m.lastReport = m.lastReport.Add(c.now.Sub(c.lastHeard))
+		}
+	}
+	c.lastHeard = c.now
+}
 
 func (c *core) disconnected(from peer) {
 	if m := c.byPeer[from]; m != nil {
-		c.depart(m, &pb.Departure{Lost: true, Reason: "lost: its connection closed"})
+		c.drop(m, &pb.Departure{Lost: true, Reason: "lost: its connection closed"})
 	}
 }
 
 func (c *core) dropSilentMembers() {
 	for _, m := range slices.Clone(c.members) {
-		if c.now.Sub(m.lastReport) >= c.heartbeatTimeout {
-			c.depart(m, &pb.Departure{Lost: true, Reason: fmt.Sprintf("lost: silent for its heartbeat-timeout of %s", c.heartbeatTimeout)})
+		if !c.deaf() && c.now.Sub(m.lastReport) >= c.heartbeatTimeout {
+			c.drop(m, &pb.Departure{Lost: true, Reason: fmt.Sprintf("lost: silent for its heartbeat-timeout of %s", c.heartbeatTimeout)})
 		}
 	}
 }
 
-// depart drops a member, and tells the storage, routing and monitor tiers until each acknowledges.
-func (c *core) depart(gone *memberRecord, departure *pb.Departure) {
+// drop acts on a departure that this monitor has seen for itself.
+func (c *core) drop(gone *memberRecord, departure *pb.Departure) {
 	departure.Member = gone.Member
+	c.forget(gone)
+	switch {
+	case c.leading():
+		c.announce(departure)
+		c.writeOff(gone, departure)
+	case !c.deaf(): // If the leader is about to go too, this one will have to say it.
+		c.missing.Add(gone.Incarnation, absence{departure, c.now})
+		if gone.leads != 0 && c.now.Sub(gone.lastReport) <= deafAfter { // One that fell silent may only be out of this one's reach.
+			c.vacate(gone.leads)
+		}
+	}
+	c.failRequests(gone)
+}
+
+func (c *core) forget(gone *memberRecord) {
 	c.members = slices.DeleteFunc(c.members, func(m *memberRecord) bool { return m == gone })
 	delete(c.byPeer, gone.peer)
-	c.departed.Add(gone.Incarnation, departure)
+}
 
+// writeOff makes up for what a departed member had.
+func (c *core) writeOff(gone *memberRecord, departure *pb.Departure) {
+	for _, t := range gone.threads {
+		if t.replica != nil {
+			c.lose(t.replica, fmt.Sprintf("replacing the replica on %s, which departed", gone.Name))
+		}
+	}
+	c.restartPeriods()
+	if gone.Tier == pb.Storage {
+		for _, m := range c.members {
+			c.sendDirectory(m)
+		}
+	}
+	if departure.Lost {
+		gone.answerDrains(pb.Errorf(pb.ErrCrashed, "%s is gone, but did not finish its drain (%s)", gone.Name, departure.Reason))
+	} else {
+		gone.answerDrains(nil)
+	}
+}
+
+// announce tells the storage, routing and monitor tiers of a departure, until each member acknowledges.
+func (c *core) announce(departure *pb.Departure) {
+	c.missing.Remove(departure.Member.Incarnation)
+	c.departed.Add(departure.Member.Incarnation, departure)
 	// Dropping the member is the monitor tier's part, so this monitor's ack is the first.
-	event := c.record(&pb.Event{Kind: "departure", Member: gone.Name, Reason: departure.Reason, AckedBy: []string{c.self.Name}})
+	event := c.record(&pb.Event{Kind: "departure", Member: departure.Member.Name, Reason: departure.Reason, AckedBy: []string{c.self.Name}})
 	for _, m := range c.members {
 		if m.Tier == pb.Executor {
 			continue
@@ -41,28 +103,57 @@ func (c *core) depart(gone *memberRecord, departure *pb.Departure) {
 		notice := c.request(m, &pb.Message{Body: &pb.Message_Departure{Departure: departure}}, func(response *pb.Message) {
 			if response.Err() == nil {
 				event.AckedBy = append(event.AckedBy, m.Name)
+				c.share(event)
 			}
 		})
 		notice.repeatAt = c.now.Add(repeatInterval)
 	}
+}
 
-	for _, t := range gone.threads {
-		if t.replica != nil {
-			c.lose(t.replica, fmt.Sprintf("replacing the replica on %s, which departed", gone.Name))
-		}
+// takeDeparture is a standby's part in the leader's announcement.
+func (c *core) takeDeparture(departure *pb.Departure) {
+	if c.leading() {
+		return // It is the last word of a predecessor.
 	}
-	c.failRequests(gone, pb.Errorf(pb.ErrUnavailable, "%s departed before it answered", gone.Name))
-	c.restartPeriods()
-	if gone.Tier == pb.Storage {
-		c.sendDirectory(c.members...)
+	incarnation := departure.GetMember().GetIncarnation()
+	c.missing.Remove(incarnation)
+	c.departed.Add(incarnation, departure)
+	if gone := c.member(incarnation); gone != nil {
+		c.forget(gone)
+		c.failRequests(gone)
 	}
 }
 
-func (c *core) repeatRequests() {
-	for _, r := range c.requests {
-		if !r.repeatAt.IsZero() && !c.now.Before(r.repeatAt) {
-			r.to.peer.Send(r.message)
-			r.repeatAt = c.now.Add(repeatInterval)
+func (c *core) announceMissing() {
+	for _, a := range c.missing.Values() {
+		if !c.now.Before(a.due) {
+			c.announce(a.Departure)
 		}
+	}
+}
+
+// checkMembership finds the members that others still count on, and that went while no leader was watching.
+func (c *core) checkMembership() {
+	if c.now.Sub(c.checkedAt) < checkInterval {
+		return
+	}
+	c.checkedAt = c.now
+	for _, m := range c.members {
+		if m.keepsRoster() && !awaits(c, m, (*pb.Message).GetGetMembership) {
+			c.request(m, &pb.Message{Body: &pb.Message_GetMembership{GetMembership: &pb.GetMembership{}}}, func(response *pb.Message) {
+				for _, listed := range response.GetResponse().GetMembership().GetMembers() {
+					c.checkListed(m, listed)
+				}
+			})
+		}
+	}
+}
+
+func (c *core) checkListed(lister *memberRecord, listed *pb.Member) {
+	if departure, ok := c.departed.Get(listed.Incarnation); ok {
+		c.tell(lister, &pb.Message{Body: &pb.Message_Departure{Departure: departure}})
+	} else if listed.Incarnation != c.self.Incarnation && c.member(listed.Incarnation) == nil {
+		reason := fmt.Sprintf("lost: %s lists it, but it does not report", lister.Name)
+		c.missing.ContainsOrAdd(listed.Incarnation, absence{&pb.Departure{Member: listed, Lost: true, Reason: reason}, c.now.Add(c.heartbeatTimeout)})
 	}
 }

@@ -6,14 +6,11 @@ import (
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/journal"
 	"github.com/hotpin/hotpin/monitor/placement"
 	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 const (
-	outputBudget = 2 << 20 // Bytes, for each function.
-
 	firstBackoff = 250 * time.Millisecond
 	lastBackoff  = 30 * time.Second
 	// unpromptedLoads is how often a function that will not load is tried with
@@ -24,12 +21,11 @@ const (
 // function is a name, and the versions deployed under it that still matter.
 type function struct {
 	name        string
-	current     *version // Takes the calls. Nil until the first deploy has ended.
-	deploying   *version // Takes over once it has loaded and is stored.
-	replyDeploy func(*pb.Message)
-	writing     bool // Storage has been asked to change it, and has not answered.
+	current     *version          // Takes the calls. Nil until the first deploy has ended.
+	deploying   *version          // Takes over once it has loaded and is stored.
+	replyChange func(*pb.Message) // To the deploy or delete under way.
+	writing     bool              // Storage has been asked to change it, and has not answered.
 	lastVersion uint32
-	output      *journal.Journal[*pb.LogLine]
 }
 
 // version is one deploy of a function, and what has been learned of it.
@@ -55,6 +51,7 @@ type version struct {
 	setbackAt time.Time
 	retryAt   time.Time
 
+	limited       bool   // The last plan gave it fewer replicas than it wanted.
 	limit         string // Why it last got fewer replicas than it wanted.
 	limitAt       time.Time
 	hopelessSince time.Time // Zero unless it wants a first replica that cannot be had.
@@ -63,7 +60,7 @@ type version struct {
 func (c *core) function(name string) *function {
 	f := c.functions[name]
 	if f == nil {
-		f = &function{name: name, output: journal.New(outputBudget, func(l *pb.LogLine) int { return entryWeight + len(l.Text) })}
+		f = &function{name: name}
 		c.functions[name] = f
 	}
 	return f
@@ -87,6 +84,14 @@ func (f *function) shown() *version {
 		return f.deploying
 	}
 	return f.current
+}
+
+// storedID is the deploy that storage has, or zero for none.
+func (f *function) storedID() uint64 {
+	if f.current == nil || f.current.rejected {
+		return 0
+	}
+	return f.current.DeployId
 }
 
 // versionOf returns what a replica runs, or nil if that has been replaced or deleted.

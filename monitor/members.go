@@ -2,63 +2,146 @@ package monitor
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// memberRecord is one incarnation of a member.
+// memberRecord is one incarnation of a member, as it last reported.
 type memberRecord struct {
 	*pb.Member
 	peer       peer
 	state      pb.MemberState
 	lastReport time.Time
+	warnings   []string
 
-	// Of an executor.
-	threads        []*thread
-	cpus           int
-	cpuUtilization float64
+	node    *pb.NodeStatus // Of an executor.
+	demand  []*pb.Demand   // Of a scheduler.
+	leads   uint64         // Of a monitor: the epoch that it says it leads in.
+	failing bool           // Of a storage member: its store did not answer.
 
-	// Of a scheduler.
-	demand    []*pb.Demand
+	charge
+}
+
+// charge is what only a leader keeps of a member.
+type charge struct {
+	threads   []*thread
 	hasRoutes bool
+	drains    []func(*pb.Message) // Requests that are answered when it has gone.
 }
 
 func (c *core) report(from peer, report *pb.Report) {
-	incarnation := report.GetMember().GetIncarnation()
-	if departure, ok := c.departed.Get(incarnation); ok {
-		// Every tier has written it off, so it must join as a new incarnation.
-		from.Send(&pb.Message{Body: &pb.Message_Departure{Departure: departure}})
+	if report.Member == nil || c.isSelf(report.Member) {
 		return
 	}
-	m := c.byPeer[from]
-	if m == nil {
-		if report.Member == nil || report.State == pb.MemberLeft {
-			return
-		}
-		m = c.join(from, report.Member)
+	if report.Protocol != pb.Protocol {
+		from.Send(pb.Respond(0, pb.Errorf(pb.ErrInvalid, "%s speaks protocol %d, and the cluster speaks %d; run the same release of hotpin as %s",
+			report.Member.Name, report.Protocol, pb.Protocol, c.self.Name)))
+		return
 	}
-	m.lastReport, m.state = c.now, report.State
-	c.takeNodeStatus(m, report.Node)
-	c.takeDemand(m, report.Demand)
+	c.noteHeard()
+	c.hear(report.Epoch)
+	m := c.identify(from, report)
+	if m == nil {
+		return
+	}
+	if c.leading() && m.Tier == pb.Executor && m.state == pb.MemberUp && report.State == pb.MemberDraining && m.drains == nil {
+		c.record(&pb.Event{Kind: "drain", Member: m.Name, Reason: "it was signalled to stop"})
+	}
+	m.lastReport, m.state, m.warnings = c.now, report.State, report.Warnings
+	m.node, m.demand, m.leads = report.Node, report.Demand, 0
+	if report.Leading {
+		m.leads = report.Epoch
+	}
+	if c.leading() {
+		c.takeNodeStatus(m)
+		c.countArrivals(m)
+	}
 	if report.State == pb.MemberLeft {
-		c.depart(m, &pb.Departure{Reason: "left: it was asked to stop, and finished its work"})
+		c.drop(m, &pb.Departure{Reason: "left: it was asked to stop, and finished its work"})
+	} else if m.Tier == pb.Storage {
+		c.askLease(m)
 	}
 }
 
-func (c *core) join(from peer, identity *pb.Member) *memberRecord {
-	m := &memberRecord{Member: identity, peer: from, state: pb.MemberUp}
-	c.members = append(c.members, m)
-	c.byPeer[from] = m
-	c.record(&pb.Event{Kind: "join", Member: m.Name, Reason: fmt.Sprintf("%s at %s, pid %d", m.Tier.Word(), m.Address, m.Pid)})
-	c.restartPeriods()
-	if m.Tier == pb.Storage {
-		c.sendDirectory(c.members...)
-		c.loadFunctions(m)
-	} else {
-		c.sendDirectory(m)
+// identify returns the record of a report's sender, which joins if it is new, or nil if the report does not count.
+func (c *core) identify(from peer, report *pb.Report) *memberRecord {
+	incarnation := report.Member.Incarnation
+	if m := c.byPeer[from]; m != nil {
+		if m.Incarnation == incarnation {
+			return m
+		}
+		c.drop(m, &pb.Departure{Lost: true, Reason: "lost: it came back as a new incarnation"})
+	}
+	if departure, ok := c.departed.Get(incarnation); ok {
+		if c.leading() { // Every tier has written it off, so it must join as a new incarnation.
+			from.Send(&pb.Message{Epoch: c.epoch, Body: &pb.Message_Departure{Departure: departure}})
+		}
+		return nil
+	}
+	if report.State == pb.MemberLeft || c.member(incarnation) != nil { // A second connection counts once the first is given up.
+		return nil
+	}
+	m := &memberRecord{Member: report.Member, peer: from, state: report.State}
+	c.members, c.byPeer[from] = append(c.members, m), m
+	c.missing.Remove(incarnation)
+	if c.leading() {
+		c.welcome(m)
 	}
 	return m
+}
+
+func (c *core) welcome(joined *memberRecord) {
+	c.brief(joined)
+	c.record(joinEvent(joined))
+	c.restartPeriods()
+	for _, m := range c.members {
+		if m != joined && (m.Tier != pb.Executor || joined.Tier == pb.Storage) {
+			c.sendDirectory(m, joined.Member)
+		}
+	}
+	if joined.Tier == pb.Storage {
+		c.retryFetches()
+	}
+}
+
+func joinEvent(m *memberRecord) *pb.Event {
+	return &pb.Event{Kind: "join", Member: m.Name, Reason: fmt.Sprintf("%s at %s, pid %d", m.Tier.Word(), m.Address, m.Pid)}
+}
+
+// brief is the first that a member hears from a leader.
+func (c *core) brief(to *memberRecord) {
+	everyone := []*pb.Member{c.self}
+	for _, m := range c.members {
+		if m != to {
+			everyone = append(everyone, m.Member)
+		}
+	}
+	c.sendDirectory(to, everyone...)
+	if to.Tier == pb.Monitor {
+		c.tell(to, &pb.Message{Body: &pb.Message_History{History: &pb.History{Complete: true, Events: c.history()}}})
+	}
+}
+
+func (c *core) sendDirectory(to *memberRecord, joined ...*pb.Member) {
+	directory := &pb.Directory{}
+	for _, m := range c.tier(pb.Storage) {
+		directory.Storage = append(directory.Storage, m.Address)
+	}
+	if to.keepsRoster() {
+		directory.Joined = joined
+	}
+	c.tell(to, &pb.Message{Body: &pb.Message_Directory{Directory: directory}})
+}
+
+func (m *memberRecord) keepsRoster() bool { return m.Tier == pb.Scheduler || m.Tier == pb.Storage }
+
+func (c *core) member(incarnation uint64) *memberRecord {
+	if i := slices.IndexFunc(c.members, func(m *memberRecord) bool { return m.Incarnation == incarnation }); i >= 0 {
+		return c.members[i]
+	}
+	return nil
 }
 
 func (c *core) tier(tier pb.Tier) (members []*memberRecord) {
@@ -68,44 +151,4 @@ func (c *core) tier(tier pb.Tier) (members []*memberRecord) {
 		}
 	}
 	return members
-}
-
-func (c *core) sendDirectory(to ...*memberRecord) {
-	directory := &pb.Directory{}
-	for _, m := range c.tier(pb.Storage) {
-		directory.Storage = append(directory.Storage, m.Address)
-	}
-	for _, m := range to {
-		m.peer.Send(&pb.Message{Body: &pb.Message_Directory{Directory: directory}})
-	}
-}
-
-func (c *core) takeDemand(m *memberRecord, demand []*pb.Demand) {
-	m.demand = demand
-	for _, d := range demand {
-		if f := c.functions[d.Function]; f != nil && f.current != nil && d.Arrivals > 0 {
-			f.current.meter.Period.Arrivals += int(d.Arrivals)
-			f.current.lastArrival = c.now
-		}
-	}
-}
-
-// totalDemand sums the schedulers' latest reports, by function.
-func (c *core) totalDemand() map[string]*pb.Demand {
-	totals := map[string]*pb.Demand{}
-	for _, m := range c.members {
-		for _, d := range m.demand {
-			total := totals[d.Function]
-			if total == nil {
-				total = &pb.Demand{}
-				totals[d.Function] = total
-			}
-			total.Queued += d.Queued
-			total.Running += d.Running
-			if d.Waiting {
-				total.Waiting, total.Offered = true, max(total.Offered, d.Offered)
-			}
-		}
-	}
-	return totals
 }

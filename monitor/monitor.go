@@ -3,12 +3,16 @@
 // the call path, and holds nothing that it cannot rebuild from storage and from
 // the members' reports, except its history of events and output.
 //
+// Every monitor hears every report, and the one that holds the lease acts.
+//
 // All of its state is in [core], which one goroutine drives with messages and
 // the time. The core never waits: each request that it sends has a callback.
 package monitor
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hotpin/hotpin/internal/member"
@@ -22,62 +26,95 @@ const longestSleep = member.ReportInterval
 // Config is a monitor's settings.
 type Config struct {
 	member.Config
-	// HeartbeatTimeout is how long a member may be silent before it is declared lost.
+	// HeartbeatTimeout is how long a member may be silent before it is declared lost, and how long a lease lasts.
 	HeartbeatTimeout time.Duration
 }
 
-// input is a message from a peer or, with none, the peer's disconnect.
-type input struct {
-	from    *transport.Peer
-	message *pb.Message
+// monitor connects a core to the network. To other monitors it is a member like any other.
+type monitor struct {
+	link     *member.Link
+	core     *core
+	inbox    chan func() // Work for the core's goroutine.
+	stopped  <-chan struct{}
+	standing atomic.Pointer[standing]
 }
 
 // Run serves until the monitor is asked to drain or ctx ends.
 func Run(ctx context.Context, config Config) error {
 	defer config.Network.Close()
-	ctx, stop := context.WithCancel(ctx)
+	deciding, stop := context.WithCancel(ctx)
 	defer stop()
 
-	c := newCore(config.Identity(pb.Monitor), config.HeartbeatTimeout, config.Log, time.Now())
-	inbox := make(chan input, 1024)
-	enqueue := func(from *transport.Peer, m *pb.Message) {
-		select {
-		case inbox <- input{from, m}:
-		case <-ctx.Done():
-		}
-	}
-	handler := transport.Handler{Message: enqueue, Disconnect: func(p *transport.Peer) { enqueue(p, nil) }}
-	if err := config.Network.Serve(config.Listener, handler); err != nil {
+	m := &monitor{inbox: make(chan func(), 1024), stopped: deciding.Done()}
+	m.standing.Store(&standing{})
+	m.link = member.NewLink(config.Config, member.Tier{
+		Tier: pb.Monitor,
+		Report: func(report *pb.Report) {
+			s := m.standing.Load()
+			report.Epoch, report.Leading = s.epoch, s.leading
+		},
+		Handle: func(_ *transport.Peer, notice *pb.Message) {
+			m.enqueue(func() { m.core.takeHistory(notice.GetHistory()) })
+		},
+		Departed: func(departure *pb.Departure, acknowledge func()) {
+			m.enqueue(func() {
+				m.core.takeDeparture(departure)
+				acknowledge()
+			})
+		},
+	})
+	m.core = newCore(m.link.Self(), config.HeartbeatTimeout, config.Drain.Begin, config.Log, time.Now())
+	err := m.link.Serve(transport.Handler{
+		Message: func(from *transport.Peer, message *pb.Message) {
+			m.enqueue(func() {
+				if !m.core.handle(from, message) {
+					from.Refuse(message, pb.Monitor)
+				}
+			})
+		},
+		Disconnect: func(from *transport.Peer) { m.enqueue(func() { m.core.disconnected(from) }) },
+	})
+	if err != nil {
 		return err
 	}
-	config.Log.WithField("address", c.self.Address).Info("monitor started")
+	var driving sync.WaitGroup
+	driving.Go(m.drive)
+	return m.link.Run(ctx, func() { // A standby takes over on hearing that this one has left, so it stops deciding first.
+		stop()
+		driving.Wait()
+	})
+}
 
-	wake := time.NewTimer(longestSleep)
-	defer wake.Stop()
-	for {
-		select {
-		case in := <-inbox:
-			c.advance(time.Now())
-			c.take(in)
-			for range len(inbox) { // One plan serves all that has come.
-				c.take(<-inbox)
-			}
-		case <-wake.C:
-			c.advance(time.Now())
-		case <-config.Drain:
-			return nil
-		case <-ctx.Done():
-			return nil
-		}
-		c.act()
-		wake.Reset(c.sleep())
+func (m *monitor) enqueue(work func()) {
+	select {
+	case m.inbox <- work:
+	case <-m.stopped:
 	}
 }
 
-func (c *core) take(in input) {
-	if in.message == nil {
-		c.disconnected(in.from)
-	} else if !c.handle(in.from, in.message) {
-		in.from.Refuse(in.message, pb.Monitor)
+func (m *monitor) drive() {
+	c := m.core
+	wake := time.NewTimer(longestSleep)
+	defer wake.Stop()
+	for {
+		work := func() {}
+		select {
+		case work = <-m.inbox:
+		case <-wake.C:
+		case <-m.stopped:
+			return
+		}
+		c.now = time.Now()
+		c.become(m.link.Self())
+		work()
+		for range len(m.inbox) { // One plan serves all that has come.
+			(<-m.inbox)()
+		}
+		c.act()
+		if s := c.standing(); s != *m.standing.Load() {
+			m.standing.Store(&s)
+			m.link.ReportSoon()
+		}
+		wake.Reset(c.sleep())
 	}
 }

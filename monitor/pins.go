@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -55,7 +54,7 @@ func (c *core) pinFailed(r *replica, err error) {
 	c.record(&pb.Event{Kind: "pin_failed", Function: r.Function, Member: r.thread.node.Name, Reason: failure.Headline()})
 
 	switch f := c.functions[v.Name]; {
-	case !errors.Is(err, pb.ErrLoadFailed):
+	case !failedToStart(failure):
 		r.thread.shunnedUntil = c.now.Add(shunTime)
 		c.lose(r, fmt.Sprintf("in place of the pin on %s, which failed", r.place()))
 	case f.deploying == v && !f.writing:
@@ -63,6 +62,20 @@ func (c *core) pinFailed(r *replica, err error) {
 	default:
 		v.backOff(c.now)
 		v.failure = failure
+	}
+}
+
+// failedToStart tells a pin that was taken up, and whose code did not load or could not be fetched, from one that was refused.
+func failedToStart(failure *pb.Error) bool {
+	return failure.Code == pb.ErrLoadFailed || (failure.Code == pb.ErrUnavailable && failure.Failover == pb.NoFailover)
+}
+
+// retryFetches lets the versions that failed for want of storage start at once, now that it is back.
+func (c *core) retryFetches() {
+	for _, f := range c.functions {
+		if v := f.current; v != nil && !v.rejected && v.failure.GetCode() == pb.ErrUnavailable {
+			v.failure, v.setbacks, v.retryAt = nil, 0, time.Time{}
+		}
 	}
 }
 
@@ -85,7 +98,7 @@ func (c *core) noteLoaded(live map[*version][]*replica) {
 func (c *core) expirePins() {
 	for _, r := range c.replicas() {
 		if !r.reported && c.now.Sub(r.pinnedAt) >= pinTimeout {
-			c.pinFailed(r, pb.Errorf(pb.ErrUnavailable, "%s did not take up the pin within %s", r.thread.node.Name, pinTimeout))
+			c.pinFailed(r, pb.Errorf(pb.ErrTimedOut, "%s did not take up the pin within %s", r.thread.node.Name, pinTimeout))
 		}
 	}
 }

@@ -120,7 +120,7 @@ func (p *round) surveyNodes() (vacancies []placement.Vacancy) {
 		if m.state != pb.MemberUp {
 			continue
 		}
-		node := &placement.Node{Name: m.Name, CPUs: m.cpus, CPUUtilization: m.cpuUtilization}
+		node := &placement.Node{Name: m.Name, CPUs: int(m.node.GetCpus()), CPUUtilization: m.node.GetCpuUtilization()}
 		p.nodes[m], p.executors[node] = node, m
 		for _, t := range m.threads {
 			vacancy := placement.Vacancy{Thread: p.thread(t)}
@@ -180,13 +180,13 @@ func (p *round) apply(actions placement.Actions) {
 	for _, pin := range actions.Pins {
 		p.pin(p.versions[pin.Claim], p.executors[pin.Node].threads[pin.ID], pin.Claim.Reason)
 	}
-	hopeless := map[*version]bool{}
+	limits := map[*version]placement.Limit{}
 	for _, limit := range actions.Limits {
-		hopeless[p.versions[limit.Claim]] = limit.Hopeless
+		limits[p.versions[limit.Claim]] = limit
 		p.noteLimit(limit)
 	}
 	for _, v := range p.versions {
-		if !hopeless[v] {
+		if _, v.limited = limits[v]; !limits[v].Hopeless {
 			v.hopelessSince = time.Time{}
 		}
 	}

@@ -20,6 +20,8 @@ type thread struct {
 	node             *memberRecord
 	replica          *replica // The reported one or, failing that, one whose pin is in flight.
 	shunnedUntil     time.Time
+	// It has been told to depart, and has acknowledged that.
+	departing, departed bool
 }
 
 // replica is a replica as the monitor sees it, which may be ahead of its
@@ -31,21 +33,26 @@ type replica struct {
 	reported          bool
 	pinning           bool // Its pin has not been answered.
 	// leaving says that it no longer counts: it was unpinned, or it is lost and was noted as such.
-	leaving  bool
-	pinnedAt time.Time
-	readyAt  time.Time
-	worked   bool
-	busy     time.Duration // In its function's current period.
+	leaving bool
+	// lingering says that it is leaving with its node, and takes calls until its thread departs.
+	lingering bool
+	pinnedAt  time.Time
+	readyAt   time.Time
+	worked    bool
+	busy      time.Duration // In its function's current period.
 }
 
 func (r *replica) ready() bool { return !r.leaving && r.State == pb.ReplicaReady }
 
+func (r *replica) serving() bool {
+	return r.State == pb.ReplicaReady && (!r.leaving || (r.lingering && !r.thread.departing))
+}
+
 func (r *replica) place() string { return fmt.Sprintf("%s thread %d", r.thread.node.Name, r.thread.Id) }
 
 // takeNodeStatus brings the picture of a node into line with its executor, which is the authority.
-func (c *core) takeNodeStatus(m *memberRecord, node *pb.NodeStatus) {
-	m.cpus, m.cpuUtilization = int(node.GetCpus()), node.GetCpuUtilization()
-	for i, status := range node.GetThreads() {
+func (c *core) takeNodeStatus(m *memberRecord) {
+	for i, status := range m.node.GetThreads() {
 		if i == len(m.threads) {
 			m.threads = append(m.threads, &thread{node: m})
 		}
@@ -61,15 +68,17 @@ func (c *core) takeNodeStatus(m *memberRecord, node *pb.NodeStatus) {
 		default:
 			c.takeReplicaStatus(r, status.Replica)
 		}
-		if t.replica != nil && m.state != pb.MemberUp {
-			c.lose(t.replica, fmt.Sprintf("replacing the replica on %s, which is leaving", m.Name))
+		if r := t.replica; r != nil && !r.leaving && m.state != pb.MemberUp {
+			r.lingering = true
+			c.lose(r, fmt.Sprintf("replacing the replica on %s, which is leaving", m.Name))
 		}
 	}
 }
 
 // adopt takes on a replica of a late pin, of an earlier monitor, or of a node that has come back.
 func (c *core) adopt(t *thread, status *pb.ReplicaStatus) {
-	t.replica = &replica{thread: t, pinnedAt: c.now, leaving: status.State == pb.ReplicaDraining}
+	lingering := t.node.state != pb.MemberUp // An earlier leader may have replaced it, so none is owed.
+	t.replica = &replica{thread: t, pinnedAt: c.now, leaving: lingering || status.State == pb.ReplicaDraining, lingering: lingering}
 	c.takeReplicaStatus(t.replica, status)
 	if v := c.versionOf(t.replica); v != nil && !t.replica.leaving {
 		v.repay()
@@ -123,9 +132,16 @@ func (c *core) replicas() (all []*replica) {
 
 // liveReplicas groups the replicas that count by what they run. Under nil are those of no version.
 func (c *core) liveReplicas() map[*version][]*replica {
+	return c.groupReplicas(func(r *replica) bool { return !r.leaving })
+}
+
+// servingReplicas groups those that take calls.
+func (c *core) servingReplicas() map[*version][]*replica { return c.groupReplicas((*replica).serving) }
+
+func (c *core) groupReplicas(match func(*replica) bool) map[*version][]*replica {
 	groups := map[*version][]*replica{}
 	for _, r := range c.replicas() {
-		if !r.leaving {
+		if match(r) {
 			v := c.versionOf(r)
 			groups[v] = append(groups[v], r)
 		}

@@ -23,13 +23,12 @@ func (v *version) noCapacity() *pb.Error {
 }
 
 // route says where a function's calls go, or why they cannot.
-func (c *core) route(f *function, live map[*version][]*replica) *pb.Route {
+func (c *core) route(f *function, serving map[*version][]*replica) *pb.Route {
 	v := f.shown()
 	route := &pb.Route{Function: v.Function}
 	if v == f.current {
-		ready := slices.DeleteFunc(slices.Clone(live[v]), func(r *replica) bool { return !r.ready() })
-		slices.SortStableFunc(ready, func(a, b *replica) int { return a.readyAt.Compare(b.readyAt) })
-		for _, r := range ready {
+		slices.SortStableFunc(serving[v], func(a, b *replica) int { return a.readyAt.Compare(b.readyAt) })
+		for _, r := range serving[v] {
 			route.Replicas = append(route.Replicas, &pb.ReplicaAddress{Id: r.Id, Executor: r.thread.node.Member})
 		}
 	}
@@ -45,10 +44,10 @@ func (c *core) route(f *function, live map[*version][]*replica) *pb.Route {
 
 // publishRoutes sends each scheduler what has changed, or everything if it is new.
 func (c *core) publishRoutes() {
-	live := c.liveReplicas()
+	serving := c.servingReplicas()
 	changes := &pb.Routes{}
 	for name, f := range c.functions {
-		if route := c.route(f, live); !proto.Equal(route, c.routes[name]) {
+		if route := c.route(f, serving); !proto.Equal(route, c.routes[name]) {
 			c.routes[name] = route
 			changes.Routes = append(changes.Routes, route)
 		}
@@ -65,7 +64,7 @@ func (c *core) publishRoutes() {
 			routes, m.hasRoutes = &pb.Routes{Complete: true, Routes: slices.Collect(maps.Values(c.routes))}, true
 		}
 		if routes.Complete || routes.Routes != nil || routes.Deleted != nil {
-			m.peer.Send(&pb.Message{Body: &pb.Message_Routes{Routes: routes}})
+			c.tell(m, &pb.Message{Body: &pb.Message_Routes{Routes: routes}})
 		}
 	}
 }

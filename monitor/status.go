@@ -9,23 +9,23 @@ import (
 )
 
 func (c *core) status() *pb.Status {
-	self := summarize(&memberRecord{Member: c.self, state: pb.MemberUp})
-	self.Leader = true
-	status := &pb.Status{Members: []*pb.MemberSummary{self}}
-	members := slices.Clone(c.members)
+	status := &pb.Status{}
+	members := append(slices.Clone(c.members), &memberRecord{Member: c.self, state: pb.MemberUp})
 	slices.SortStableFunc(members, func(a, b *memberRecord) int {
 		// Shorter first puts executor-10 after executor-9.
 		return cmp.Or(cmp.Compare(a.Tier, b.Tier), len(a.Name)-len(b.Name), cmp.Compare(a.Name, b.Name))
 	})
 	for _, m := range members {
-		status.Members = append(status.Members, summarize(m))
+		summary := summarize(m)
+		summary.Leader = m.Member == c.self
+		status.Members = append(status.Members, summary)
 	}
 
 	replicas := map[string][]*pb.ReplicaSummary{}
 	for _, r := range c.replicas() {
 		replicas[r.Function] = append(replicas[r.Function], r.summary())
 	}
-	live, demand := c.liveReplicas(), c.totalDemand()
+	serving, demand := c.servingReplicas(), c.totalDemand()
 	for _, f := range c.sortedFunctions() {
 		summary := &pb.FunctionSummary{
 			Name:     f.name,
@@ -35,7 +35,7 @@ func (c *core) status() *pb.Status {
 			Running:  demand[f.name].GetRunning(),
 			Replicas: replicas[f.name],
 		}
-		if route := c.route(f, live); route.Replicas != nil {
+		if route := c.route(f, serving); route.Replicas != nil {
 			summary.State = "ready"
 		} else if route.Error != nil {
 			summary.State, summary.Error = "failed", route.Error.Error()
@@ -46,7 +46,7 @@ func (c *core) status() *pb.Status {
 }
 
 func summarize(m *memberRecord) *pb.MemberSummary {
-	summary := &pb.MemberSummary{Name: m.Name, Tier: m.Tier.Word(), State: m.state.Word(), Pid: m.Pid, Address: m.Address, Http: m.Http}
+	summary := &pb.MemberSummary{Name: m.Name, Tier: m.Tier.Word(), State: m.state.Word(), Pid: m.Pid, Address: m.Address, Http: m.Http, Warnings: m.warnings}
 	for _, t := range m.threads {
 		summary.Threads = append(summary.Threads, &pb.ThreadSummary{Id: t.Id, Kind: t.Kind.Word(), Utilization: math.Round(1000*t.Utilization) / 1000})
 	}
@@ -62,24 +62,4 @@ func (r *replica) summary() *pb.ReplicaSummary {
 		summary.Gpus = []string{r.thread.Device}
 	}
 	return summary
-}
-
-func (c *core) output(output *pb.Output) {
-	if f := c.functions[output.Function]; f != nil {
-		for _, line := range output.Lines {
-			f.output.Add(line)
-		}
-	}
-}
-
-func (c *core) logs(request *pb.GetLogs) *pb.Message {
-	f := c.functions[request.Function]
-	if f == nil && !c.loaded {
-		return pb.Respond(0, pb.Errorf(pb.ErrUnavailable, "the monitor has yet to hear from storage; try again"))
-	} else if f == nil {
-		return pb.Respond(0, c.notFound(request.Function))
-	}
-	page := &pb.LogPage{LastVersion: f.lastVersion}
-	page.Lines, page.Cursor = f.output.After(request.After)
-	return pb.Answer(0, &pb.GenericResponse_Logs{Logs: page})
 }

@@ -2,9 +2,9 @@ package scheduler
 
 import (
 	"context"
-	"fmt"
+	"time"
 
-	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -15,6 +15,9 @@ const (
 	maxUnread = 16 << 20
 	// maxRefusals bounds the memory that those refusals take in turn.
 	maxRefusals = 1 << 20
+	// farewellTime lets the requests that clients sent before they heard of a
+	// drain arrive and be refused, which unlike a lost connection spends no retry.
+	farewellTime = 200 * time.Millisecond
 )
 
 var errUnread = pb.Errorf(pb.ErrQueueFull, "too many unread responses; read them, then a retry is safe")
@@ -29,20 +32,41 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 			client.Send(pb.Respond(m.Id, err))
 			return
 		}
-		s.call(client, m.Id, body.Call.Function, m.Values)
+		s.call(client, m.Id, dispatch.Call{Function: body.Call.Function, Args: m.Values, Attempt: body.Call.Attempt})
 	case *pb.Message_Cancel:
 		s.dispatcher.Cancel(client, body.Cancel.Call)
 	case *pb.Message_Hello:
-		client.Send(pb.Answer(m.Id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: uint64(s.MaxPayload)}}))
-	case *pb.Message_Deploy:
-		s.relay(client, m.Id, func() (*pb.Message, error) { return s.deploy(ctx, body.Deploy.Function, m.Values) })
-	case *pb.Message_GetStatus:
-		s.relay(client, m.Id, func() (*pb.Message, error) { return s.status(ctx) })
-	case *pb.Message_DeleteFunction, *pb.Message_GetEvents, *pb.Message_GetLogs:
-		s.relay(client, m.Id, func() (*pb.Message, error) { return s.link.Request(ctx, m) })
+		client.Send(s.greet(client, m.Id))
 	default:
-		client.Refuse(m, pb.Scheduler)
+		if ask := s.relayed(m); ask != nil {
+			s.relay(ctx, client, m, ask)
+		} else {
+			client.Refuse(m, pb.Scheduler)
+		}
 	}
+}
+
+// greet answers a Hello, and notes that its client wants to hear of a drain.
+func (s *scheduler) greet(client *transport.Peer, id uint64) *pb.Message {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.readiness(); err != nil {
+		return pb.Respond(id, err)
+	}
+	s.greeted[client] = struct{}{}
+	return pb.Answer(id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: uint64(s.MaxPayload)}})
+}
+
+// bidFarewell sends clients to the other schedulers, and returns when they will have heard.
+func (s *scheduler) bidFarewell() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	heard := time.Now()
+	for client := range s.greeted {
+		client.Send(&pb.Message{Body: &pb.Message_Departure{Departure: &pb.Departure{Member: s.link.Self(), Reason: "it is draining"}}})
+		heard = time.Now().Add(farewellTime)
+	}
+	return heard
 }
 
 func checkCodecs(args []*pb.Value) error {
@@ -73,44 +97,7 @@ func (s *scheduler) refuseUnread(client *transport.Peer, id uint64) bool {
 func (s *scheduler) clientLost(client *transport.Peer) {
 	delete(s.refusals, client)
 	s.dispatcher.Abandon(client)
-}
-
-// relay answers a request that has to wait for another member, without holding up the calls behind it.
-func (s *scheduler) relay(client *transport.Peer, id uint64, ask func() (*pb.Message, error)) {
-	s.relays.Go(func() {
-		var response *pb.Message
-		err := s.awaitRoutes()
-		if err == nil {
-			response, err = ask()
-		}
-		if err != nil {
-			response = pb.Respond(id, err)
-		}
-		response.Id = id
-		client.Send(response)
-	})
-}
-
-// status reports first, so that a caller never sees its own ended call as running.
-func (s *scheduler) status(ctx context.Context) (*pb.Message, error) {
-	s.link.Report()
-	return s.link.Request(ctx, &pb.Message{Body: &pb.Message_GetStatus{GetStatus: &pb.GetStatus{}}})
-}
-
-// deploy sends the bundle straight to storage, so that the monitor's connection never carries a payload.
-func (s *scheduler) deploy(ctx context.Context, f *pb.Function, values []*pb.Value) (*pb.Message, error) {
-	if err := f.Validate(); err != nil {
-		return nil, err
-	}
-	if len(values) != 1 {
-		return nil, pb.Errorf(pb.ErrInvalid, "a deploy has one value, the bundle, and this one has %d", len(values))
-	}
-	if size := pb.PayloadSize(values); size > s.MaxPayload {
-		return nil, pb.TooLarge("the bundle", size, s.MaxPayload)
-	}
-	if _, err := s.link.Storage.Request(ctx, &pb.Message{Values: values, Body: &pb.Message_PutBundle{PutBundle: &pb.PutBundle{}}}); err != nil {
-		return nil, fmt.Errorf("store the bundle: %w", err)
-	}
-	f.Bundle = bundle.Digest(values[0].Data)
-	return s.link.Request(ctx, &pb.Message{Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Function: f}}})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.greeted, client)
 }

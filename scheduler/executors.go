@@ -9,7 +9,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/internal/dispatch"
-	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -42,23 +41,31 @@ func (e *executorLinks) connect(routes *pb.Routes) {
 			if executor := replica.Executor; e.links[executor.Incarnation] == nil {
 				ctx, cancel := context.WithCancelCause(e.ctx)
 				e.links[executor.Incarnation] = cancel
-				e.running.Go(func() {
-					for e.serve(ctx, executor); e.stillNeeded(ctx, executor); e.serve(ctx, executor) {
-						time.Sleep(member.RedialInterval)
-					}
-				})
+				e.running.Go(func() { e.keep(ctx, executor) })
 			}
 		}
 	}
 }
 
+func (e *executorLinks) keep(ctx context.Context, executor *pb.Member) {
+	for warned := false; ; time.Sleep(transport.RedialInterval) {
+		err := e.serve(ctx, executor)
+		if !e.stillNeeded(ctx, executor) {
+			return
+		}
+		if err != nil && !warned {
+			e.log.WithError(err).WithField("node", executor.Name).Warn("cannot reach an executor")
+		}
+		warned = err != nil
+	}
+}
+
 // serve carries calls on one connection until it is lost or the executor departs.
-func (e *executorLinks) serve(ctx context.Context, executor *pb.Member) {
+func (e *executorLinks) serve(ctx context.Context, executor *pb.Member) error {
 	handle := func(from *transport.Peer, m *pb.Message) { e.dispatcher.Handle(from, m) }
 	peer, err := e.network.Dial(ctx, executor.Address, transport.Handler{Message: handle, Batch: e.network.Coalesce})
 	if err != nil {
-		e.log.WithError(err).WithField("node", executor.Name).Warn("cannot reach an executor")
-		return
+		return err
 	}
 	defer peer.Close()
 	e.dispatcher.Connect(executor.Incarnation, peer)
@@ -69,6 +76,7 @@ func (e *executorLinks) serve(ctx context.Context, executor *pb.Member) {
 		cause = context.Cause(ctx).Error()
 	}
 	e.dispatcher.Disconnect(executor.Incarnation, cause)
+	return nil
 }
 
 // stillNeeded reports whether to connect again, and if not forgets the link.
@@ -84,7 +92,8 @@ func (e *executorLinks) stillNeeded(ctx context.Context, executor *pb.Member) bo
 }
 
 // departed reroutes the calls of an executor that is gone, even if its connection still looks alive.
-func (e *executorLinks) departed(departure *pb.Departure) {
+func (e *executorLinks) departed(departure *pb.Departure, acknowledge func()) {
+	defer acknowledge()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	cancel := e.links[departure.GetMember().GetIncarnation()]

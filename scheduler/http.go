@@ -3,15 +3,18 @@ package scheduler
 import (
 	"context"
 	"crypto/subtle"
+	"crypto/tls"
 	"errors"
 	"io"
 	"mime"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -27,22 +30,14 @@ const (
 
 // serveHTTP starts the HTTP front end, and returns the function that stops it.
 func (s *scheduler) serveHTTP() (stop func()) {
-	guarded := http.NewServeMux()
-	route(guarded, http.MethodPost, "/v1/call/{name}", http.HandlerFunc(s.httpCall))
-	route(guarded, http.MethodGet, "/v1/status", http.HandlerFunc(s.httpStatus))
-	route(guarded, http.MethodGet, "/metrics", metricsHandler(s.dispatcher))
-	guarded.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, pb.Errorf(pb.ErrNotFound, "no route %q; call a function with POST /v1/call/NAME", r.URL.Path))
-	})
-	routes := http.NewServeMux()
-	route(routes, http.MethodGet, "/healthz", http.HandlerFunc(writeOK))
-	route(routes, http.MethodGet, "/readyz", http.HandlerFunc(s.httpReady))
-	routes.Handle("/", s.requireToken(guarded))
-
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
+	server := &http.Server{Handler: s.routes(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
+	listener := net.Listener(s.HTTP)
+	if s.TLS != nil {
+		listener = tls.NewListener(listener, s.TLS)
+	}
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		if err := server.Serve(s.HTTP); !errors.Is(err, http.ErrServerClosed) {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			s.Log.WithError(err).Error("HTTP stopped")
 		}
 	})
@@ -56,6 +51,24 @@ func (s *scheduler) serveHTTP() (stop func()) {
 	}
 }
 
+func (s *scheduler) routes() http.Handler {
+	guarded := http.NewServeMux()
+	route(guarded, http.MethodPost, "/v1/call/{name}", http.HandlerFunc(s.httpCall))
+	route(guarded, http.MethodPost, "/v1/submit/{name}", http.HandlerFunc(s.httpSubmit))
+	route(guarded, http.MethodGet, "/v1/result/{id}", http.HandlerFunc(s.httpResult))
+	route(guarded, http.MethodPost, "/v1/cancel/{id}", http.HandlerFunc(s.httpCancel))
+	route(guarded, http.MethodGet, "/v1/status", s.refuseCallToken(http.HandlerFunc(s.httpStatus)))
+	route(guarded, http.MethodGet, "/metrics", s.refuseCallToken(metricsHandler(s.dispatcher)))
+	guarded.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, pb.Errorf(pb.ErrNotFound, "no route %q; call a function with POST /v1/call/NAME", r.URL.Path))
+	})
+	routes := http.NewServeMux()
+	route(routes, http.MethodGet, "/healthz", http.HandlerFunc(writeOK))
+	route(routes, http.MethodGet, "/readyz", http.HandlerFunc(s.httpReady))
+	routes.Handle("/", s.requireToken(guarded))
+	return routes
+}
+
 // route serves one method of a path, and answers the others with a problem document.
 func route(mux *http.ServeMux, method, path string, handler http.Handler) {
 	mux.Handle(method+" "+path, handler)
@@ -65,12 +78,26 @@ func route(mux *http.ServeMux, method, path string, handler http.Handler) {
 	})
 }
 
+func bears(r *http.Request, token string) bool {
+	scheme, borne, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	return strings.EqualFold(scheme, "Bearer") && borne != "" && subtle.ConstantTimeCompare([]byte(borne), []byte(token)) == 1
+}
+
 func (s *scheduler) requireToken(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(token), []byte(s.Token)) != 1 {
+		if !bears(r, s.Token) && !bears(r, s.CallToken) {
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			writeError(w, pb.Errorf(pb.ErrUnauthorized, `send the token from the cluster's cluster.json as "Authorization: Bearer TOKEN"`))
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (s *scheduler) refuseCallToken(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !bears(r, s.Token) {
+			writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "the call-only token can only call functions; this route needs the cluster's token"))
 			return
 		}
 		next.ServeHTTP(w, r)
@@ -89,18 +116,22 @@ func (s *scheduler) httpCall(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	caller := make(httpCaller, 1)
-	s.call(caller, 0, r.PathValue("name"), args)
+	s.call(caller, 0, dispatch.Call{Function: r.PathValue("name"), Args: args})
 	select {
 	case response := <-caller:
-		if err := response.Err(); err != nil {
-			writeError(w, err)
-		} else if result := response.Values[0]; result.Codec == pb.JSON {
-			write(w, http.StatusOK, jsonType, result.Data)
-		} else {
-			write(w, http.StatusOK, bytesType, result.Data)
-		}
+		writeResult(w, response)
 	case <-r.Context().Done():
 		s.dispatcher.Abandon(caller)
+	}
+}
+
+func writeResult(w http.ResponseWriter, response *pb.Message) {
+	if err := response.Err(); err != nil {
+		writeError(w, err)
+	} else if result := response.Values[0]; result.Codec == pb.JSON {
+		write(w, http.StatusOK, jsonType, result.Data)
+	} else {
+		write(w, http.StatusOK, bytesType, result.Data)
 	}
 }
 
@@ -125,7 +156,7 @@ func (s *scheduler) readArguments(w http.ResponseWriter, r *http.Request) ([]*pb
 }
 
 func (s *scheduler) httpStatus(w http.ResponseWriter, r *http.Request) {
-	response, err := s.status(r.Context())
+	response, err := s.status(r.Context(), &pb.Message{Body: &pb.Message_GetStatus{GetStatus: &pb.GetStatus{}}})
 	var status []byte
 	if err == nil {
 		status, err = pb.MarshalJSON(response.GetResponse().GetStatus())
@@ -138,15 +169,13 @@ func (s *scheduler) httpStatus(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *scheduler) httpReady(w http.ResponseWriter, r *http.Request) {
-	select {
-	case <-s.Drain:
+	switch {
+	case s.Drain.HasBegun():
 		writeError(w, pb.Errorf(pb.ErrUnavailable, "the scheduler is stopping"))
+	case !s.hasRoutes(): // This needs no token, so it does not say where the monitors are.
+		writeError(w, pb.Errorf(pb.ErrUnavailable, "the scheduler has no routes yet"))
 	default:
-		if s.hasRoutes() {
-			writeOK(w, r)
-		} else {
-			writeError(w, pb.Errorf(pb.ErrUnavailable, "the scheduler has no routes yet"))
-		}
+		writeOK(w, r)
 	}
 }
 

@@ -14,6 +14,8 @@ var httpStatuses = map[pb.ErrorCode]int{
 	pb.ErrNotFound:     http.StatusNotFound,
 	pb.ErrTooLarge:     http.StatusRequestEntityTooLarge,
 	pb.ErrQueueFull:    http.StatusTooManyRequests,
+	pb.ErrConflict:     http.StatusConflict,
+	pb.ErrCancelled:    http.StatusGone,
 	pb.ErrRaised:       http.StatusInternalServerError,
 	pb.ErrCrashed:      http.StatusBadGateway,
 	pb.ErrTimedOut:     http.StatusGatewayTimeout,

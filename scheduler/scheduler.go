@@ -1,11 +1,14 @@
 // Package scheduler is the routing tier and the cluster's front door. It takes
-// calls over ZeroMQ and HTTP and routes them to replicas, and passes everything
-// else on to the monitor. It holds nothing that cannot be rebuilt.
+// calls over ZeroMQ and HTTP and routes them to replicas, runs the durable calls
+// that it has room for, and passes everything else on to the leader or storage.
+// It holds nothing that cannot be rebuilt.
 package scheduler
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +16,7 @@ import (
 	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
+	"github.com/hotpin/hotpin/scheduler/durable"
 )
 
 // routesPatience is how long requests wait for a new scheduler to get its routes.
@@ -22,9 +26,11 @@ const routesPatience = 5 * time.Second
 type Config struct {
 	member.Config
 	HTTP *net.TCPListener
-	// Token is what HTTP callers must present.
-	Token      string
-	MaxPayload int
+	// TLS, if set, makes that HTTPS.
+	TLS *tls.Config
+	// Token admits an HTTP caller to every route, and CallToken to those that call functions.
+	Token, CallToken string
+	MaxPayload       int
 }
 
 type scheduler struct {
@@ -32,35 +38,45 @@ type scheduler struct {
 	link       *member.Link
 	dispatcher *dispatch.Dispatcher
 	executors  *executorLinks
+	durable    *durable.Calls
 	routed     chan struct{} // Closed by the first routes.
 	started    time.Time
 
 	relays   sync.WaitGroup
 	refusals map[*transport.Peer]int // Of calls from clients that have stopped reading.
+
+	mu      sync.Mutex
+	greeted map[*transport.Peer]struct{}
 }
 
 // Run serves until the scheduler has drained or ctx ends.
 func Run(ctx context.Context, config Config) error {
-	s := &scheduler{Config: config, routed: make(chan struct{}), started: time.Now(), refusals: map[*transport.Peer]int{}}
-	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	s := &scheduler{
+		Config:   config,
+		routed:   make(chan struct{}),
+		started:  time.Now(),
+		refusals: map[*transport.Peer]int{},
+		greeted:  map[*transport.Peer]struct{}{},
+	}
+	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer func() {
-		stop()
+		stop(pb.Elsewhere(pb.FailoverMayRepeat, "%s stopped before it could answer; the request may or may not have been carried out", s.Name))
 		config.Network.Close()
 		s.executors.wait()
 		s.relays.Wait()
 	}()
 
-	self := config.Identity(pb.Scheduler)
-	self.Http = "http://" + config.HTTP.Addr().String()
-	s.dispatcher = dispatch.New(func() { s.link.ReportSoon() })
-	s.executors = newExecutorLinks(serving, config.Network, s.dispatcher, config.Log)
-	s.link = member.NewLink(config.Config, self, member.Tier{
+	s.link = member.NewLink(config.Config, member.Tier{
+		Tier:     pb.Scheduler,
 		Report:   func(report *pb.Report) { report.Demand = s.dispatcher.Demand() },
 		Handle:   s.handleControl,
-		Departed: s.executors.departed,
+		Departed: func(departure *pb.Departure, acknowledge func()) { s.executors.departed(departure, acknowledge) },
 	})
+	s.dispatcher = dispatch.New(s.link)
+	s.executors = newExecutorLinks(serving, config.Network, s.dispatcher, config.Log)
+	s.durable = durable.New(s.link, s.dispatcher, config.Drain.Begun(), config.Log)
 
-	err := config.Network.Serve(config.Listener, transport.Handler{
+	err := s.link.Serve(transport.Handler{
 		Message: func(client *transport.Peer, m *pb.Message) { s.handleClient(serving, client, m) },
 		Batch: func(handle func()) {
 			_ = s.awaitRoutes() // Waited for here, where it holds no other message back. Each request gets the error.
@@ -72,22 +88,30 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer s.serveHTTP()()
+	stopDurable := s.durable.Start()
 	return s.link.Run(ctx, func() {
+		heard := s.bidFarewell()
 		select {
 		case <-s.dispatcher.Drain():
 		case <-ctx.Done():
 			s.dispatcher.Cut()
 		}
+		stopDurable()
+		time.Sleep(time.Until(heard))
 	})
 }
 
-func (s *scheduler) handleControl(_ *transport.Peer, m *pb.Message) {
-	if routes := m.GetRoutes(); routes != nil {
-		s.dispatcher.Update(routes)
-		s.executors.connect(routes)
+func (s *scheduler) handleControl(monitor *transport.Peer, m *pb.Message) {
+	switch body := m.Body.(type) {
+	case *pb.Message_Routes:
+		s.dispatcher.Update(body.Routes)
+		s.executors.connect(body.Routes)
+		s.durable.Wake()
 		if !s.hasRoutes() {
 			close(s.routed)
 		}
+	case *pb.Message_GetMembership:
+		monitor.Send(s.link.Membership(m.Id))
 	}
 }
 
@@ -100,6 +124,18 @@ func (s *scheduler) hasRoutes() bool {
 	}
 }
 
+// readiness says why the scheduler takes no new request, or returns nil.
+func (s *scheduler) readiness() error {
+	switch {
+	case s.Drain.HasBegun():
+		return pb.Elsewhere(pb.FailoverSafe, "%s is stopping, and takes no more requests", s.Name)
+	case !s.hasRoutes():
+		return pb.Elsewhere(pb.FailoverSafe, "%s has no routes yet: it needs a monitor at %s, and that needs a storage member and its store",
+			s.Name, strings.Join(s.Monitors, " or "))
+	}
+	return nil
+}
+
 // awaitRoutes holds the first requests back, since until the routes come a
 // scheduler cannot tell an unknown function from one that it has yet to hear of.
 func (s *scheduler) awaitRoutes() error {
@@ -108,20 +144,19 @@ func (s *scheduler) awaitRoutes() error {
 	}
 	select {
 	case <-s.routed:
-		return nil
-	case <-s.Drain:
+	case <-s.Drain.Begun():
 	case <-time.After(routesPatience - time.Since(s.started)):
 	}
-	return pb.Errorf(pb.ErrUnavailable, "%s has no routes yet: it needs the monitor at %s, and that needs a storage member", s.Name, s.Monitor)
+	return s.readiness()
 }
 
 // call starts a call from either front end.
-func (s *scheduler) call(caller dispatch.Peer, id uint64, function string, args []*pb.Value) {
-	if size := pb.PayloadSize(args); size > s.MaxPayload {
+func (s *scheduler) call(caller dispatch.Peer, id uint64, call dispatch.Call) {
+	if size := pb.PayloadSize(call.Args); size > s.MaxPayload {
 		caller.Send(pb.Respond(id, pb.TooLarge("the call", size, s.MaxPayload)))
 	} else if err := s.awaitRoutes(); err != nil {
 		caller.Send(pb.Respond(id, err))
 	} else {
-		s.dispatcher.Submit(caller, id, function, args)
+		s.dispatcher.Submit(caller, id, call)
 	}
 }

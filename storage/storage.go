@@ -5,80 +5,103 @@ package storage
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/sirupsen/logrus"
+
 	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
-	"github.com/hotpin/hotpin/storage/bolt"
+	"github.com/hotpin/hotpin/storage/state"
 )
 
-// uploadGrace protects a bundle between its upload and the monitor's hearing of the deploy.
-const uploadGrace = time.Minute
+const (
+	// requestTimeout is how long the engine has for a request, with the largest payload.
+	requestTimeout = 30 * time.Second
+	// quickTimeout is for a request with none, which is made again soon anyway.
+	quickTimeout = 3 * time.Second
+	// uploadGrace protects a bundle between its upload and the monitor's hearing of the deploy.
+	uploadGrace = time.Minute
+)
 
 // Config is a storage member's settings.
 type Config struct {
 	member.Config
-	// Path is the store's file, which is made if it is missing.
-	Path string
+	// Store is a file's path or a Redis URL.
+	Store string
+}
+
+type storage struct {
+	Config
+	ctx     context.Context // Bounds every request.
+	store   *state.Store
+	link    *member.Link
+	serving sync.WaitGroup
 }
 
 // Run serves until the member has drained or ctx ends.
 func Run(ctx context.Context, config Config) (err error) {
-	store, err := bolt.Open(config.Path)
-	if err != nil {
+	s := &storage{Config: config, ctx: ctx}
+	if s.store, err = state.Open(ctx, config.Store); err != nil {
 		config.Network.Close()
 		return err
 	}
 	defer func() {
-		config.Network.Close() // First, because it waits for the requests in hand.
-		err = errors.Join(err, store.Close())
+		config.Network.Close() // What it cuts off is safe to repeat, and its sender will.
+		s.serving.Wait()
+		err = errors.Join(err, s.store.Close())
 	}()
-
-	// Each socket's requests are carried out in order, on its own goroutine: the
-	// monitor relies on a function's writes landing in the order that it sent them.
-	handle := func(from *transport.Peer, m *pb.Message) {
-		if response := serve(store, m); response != nil {
-			from.Send(response)
-		} else {
-			from.Refuse(m, pb.Storage)
-		}
-	}
-	link := member.NewLink(config.Config, config.Identity(pb.Storage), member.Tier{Handle: handle})
-	if err := config.Network.Serve(config.Listener, transport.Handler{Message: handle}); err != nil {
+	config.Log.WithField("store", s.store).Info("store opened")
+	config.Warnings = append(config.Warnings, s.store.Risks(ctx)...)
+	s.link = member.NewLink(config.Config, member.Tier{Tier: pb.Storage, Handle: s.handle, Departed: s.departed})
+	if err := s.link.Serve(transport.Handler{Message: s.handle}); err != nil {
 		return err
 	}
-	return link.Run(ctx, func() {})
+	return s.link.Run(ctx, func() {})
 }
 
-// serve returns the response to a request, or nil if it is not one for storage.
-func serve(store *bolt.Store, m *pb.Message) *pb.Message {
-	switch body := m.Body.(type) {
-	case *pb.Message_PutBundle:
-		if len(m.Values) != 1 {
-			return pb.Respond(m.Id, pb.Errorf(pb.ErrInvalid, "a bundle is one value, not %d", len(m.Values)))
-		}
-		archive := m.Values[0].Data
-		return pb.Respond(m.Id, store.PutBundle(bundle.Digest(archive), archive, time.Now()))
-	case *pb.Message_GetBundle:
-		archive, err := store.Bundle(body.GetBundle.Digest)
-		if err != nil {
-			return pb.Respond(m.Id, err)
-		}
-		return pb.Succeed(m.Id, &pb.Value{Codec: pb.Bytes, Data: archive})
-	case *pb.Message_PruneBundles:
-		return pb.Respond(m.Id, store.PruneBundles(body.PruneBundles.Keep, time.Now().Add(-uploadGrace)))
-	case *pb.Message_PutFunction:
-		return pb.Respond(m.Id, store.PutFunction(body.PutFunction.Function))
-	case *pb.Message_DeleteFunction:
-		return pb.Respond(m.Id, store.DeleteFunction(body.DeleteFunction.Name))
-	case *pb.Message_ListFunctions:
-		functions, err := store.Functions()
-		if err != nil {
-			return pb.Respond(m.Id, err)
-		}
-		return pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: functions}})
+// handle serves requests side by side, so that a large bundle never holds up the lease.
+func (s *storage) handle(from *transport.Peer, m *pb.Message) {
+	timeout := requestTimeout
+	if m.GetTakeLease() != nil || m.GetGetMembership() != nil {
+		timeout = quickTimeout
 	}
-	return nil
+	s.start(timeout, func(ctx context.Context) {
+		response, err := s.serve(ctx, m)
+		switch {
+		case err != nil:
+			from.Send(pb.Respond(m.Id, err))
+		case response == nil:
+			from.Refuse(m, pb.Storage)
+		default:
+			response.Id = m.Id
+			from.Send(response)
+		}
+	})
+}
+
+func (s *storage) start(timeout time.Duration, work func(context.Context)) {
+	s.serving.Go(func() {
+		ctx, cancel := context.WithTimeout(s.ctx, timeout)
+		defer cancel()
+		work(ctx)
+	})
+}
+
+// departed acknowledges a scheduler's departure only once its claims are released, so a failure is tried again.
+func (s *storage) departed(departure *pb.Departure, acknowledge func()) {
+	if departure.GetMember().GetTier() != pb.Scheduler {
+		acknowledge()
+		return
+	}
+	s.start(quickTimeout, func(ctx context.Context) {
+		released, err := s.store.Release(ctx, departure)
+		if err != nil {
+			s.Log.WithError(err).Warn("cannot release a departed scheduler's claims yet")
+			return
+		}
+		s.Log.WithFields(logrus.Fields{"departed": departure.Member.Name, "calls": released}).Info("claims released")
+		acknowledge()
+	})
 }

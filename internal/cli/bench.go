@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/internal/bench"
+	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/messages/echo"
 )
 
@@ -27,7 +28,7 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 		if *calls < bench.InFlight {
 			return fmt.Errorf("--calls (%d) must be at least the %d in flight", *calls, bench.InFlight)
 		}
-		ctx, _ := untilSignalled(cmd.Context(), 0)
+		ctx, _ := drain.OnSignals(cmd.Context(), 0)
 		report, err := bench.Run(ctx, *calls, func(step string) { say("%s", step) })
 		if err != nil {
 			return err

@@ -27,26 +27,36 @@ of standard input.`,
 		Example: "  hotpin call greet world\n  hotpin call resize @photo.jpg '{\"width\": 200}' > small.jpg",
 		Args:    takes(1, -1),
 		RunE: connected(func(ctx context.Context, c *client.Client, words []string) error {
-			args := make([]any, len(words)-1)
-			for i, word := range words[1:] {
-				var err error
-				if args[i], err = parseArgument(word); err != nil {
-					return fmt.Errorf("argument %d: %w", i+1, err)
-				}
-			}
-			result, err := c.Call(ctx, words[0], args...)
+			args, err := parseArguments(words[1:])
 			if err != nil {
 				return err
 			}
-			if result.Codec == pb.JSON {
-				result.Data = append(result.Data, '\n')
-			}
-			_, err = os.Stdout.Write(result.Data)
-			return err
+			return printResult(c.Call(ctx, words[0], args...))
 		}),
 	}
 	cmd.Flags().SetInterspersed(false) // So that -5 is an argument.
 	return cmd
+}
+
+func printResult(result client.Result, err error) error {
+	if err != nil {
+		return err
+	}
+	if result.Codec == pb.JSON {
+		result.Data = append(result.Data, '\n')
+	}
+	_, err = os.Stdout.Write(result.Data)
+	return err
+}
+
+func parseArguments(words []string) (args []any, err error) {
+	args = make([]any, len(words))
+	for i, word := range words {
+		if args[i], err = parseArgument(word); err != nil {
+			return nil, fmt.Errorf("argument %d: %w", i+1, err)
+		}
+	}
+	return args, nil
 }
 
 func parseArgument(word string) (any, error) {

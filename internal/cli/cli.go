@@ -3,12 +3,8 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
-	"time"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
@@ -46,9 +42,10 @@ func newRoot() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run a cluster", newUp(), newDown(), newStatus(), newEvents(), newBench())
+	group("Run a cluster", newUp(), newDown(), newStatus(), newEvents(), newDrain(), newBackup(), newRestore(), newBench())
 	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newDelete())
-	group("Run one member", newMonitor(), newScheduler(), newExecutor(), newStorage())
+	group("Make durable calls", newSubmit(), newResult(), newCancel())
+	group("Run one member", newMonitor(), newScheduler(), newExecutor(), newStorage(), newPing())
 	root.AddCommand(newBenchEcho())
 	return root
 }
@@ -79,24 +76,6 @@ func connected(run func(ctx context.Context, c *client.Client, args []string) er
 	}
 }
 
-// untilSignalled closes drain at the first signal to stop. The context ends at the second, or timeout after the first.
-func untilSignalled(parent context.Context, timeout time.Duration) (ctx context.Context, drain <-chan struct{}) {
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	ctx, cut := context.WithCancelCause(parent)
-	draining := make(chan struct{})
-	go func() {
-		<-signals
-		close(draining)
-		select {
-		case <-signals:
-		case <-time.After(timeout):
-		}
-		cut(errors.New("interrupted"))
-	}()
-	return ctx, draining
-}
-
 func newLogger() *logrus.Logger {
 	log := logrus.New()
 	log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: "2006-01-02T15:04:05.000Z07:00"})
@@ -105,3 +84,9 @@ func newLogger() *logrus.Logger {
 
 // say tells the person at the terminal something that is not a result.
 func say(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
+
+func warn(warnings []string) {
+	for _, warning := range warnings {
+		say("Warning: %s", warning)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -99,7 +100,11 @@ func showStatus(w io.Writer, status *pb.Status) {
 		if len(m.Threads) > 0 {
 			inUse = fmt.Sprintf("%d of %d", pinned[m.Name], len(m.Threads))
 		}
-		members = append(members, cells(m.Name, m.Tier, m.State, m.Pid, m.Address, inUse))
+		state := m.State
+		if m.Leader {
+			state += ", leader"
+		}
+		members = append(members, cells(m.Name, m.Tier, state, m.Pid, m.Address, inUse))
 	}
 
 	table(w, members)
@@ -115,6 +120,18 @@ func showStatus(w io.Writer, status *pb.Status) {
 	for _, note := range failures {
 		fmt.Fprintf(w, "\n%s\n", note)
 	}
+	for _, warning := range warningsOf(status) {
+		fmt.Fprintf(w, "\nWarning: %s\n", warning)
+	}
+}
+
+// warningsOf returns the members' warnings, each once.
+func warningsOf(status *pb.Status) (warnings []string) {
+	for _, m := range status.GetMembers() {
+		warnings = append(warnings, m.Warnings...)
+	}
+	slices.Sort(warnings)
+	return slices.Compact(warnings)
 }
 
 func newEvents() *cobra.Command {

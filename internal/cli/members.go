@@ -8,10 +8,15 @@ import (
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/executor"
+	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/launcher"
 	"github.com/hotpin/hotpin/internal/member"
@@ -34,8 +39,9 @@ var (
 type memberCommand struct {
 	*cobra.Command
 	settings
-	tier               pb.Tier
-	name, listen, join string
+	tier                    pb.Tier
+	name, listen, advertise string
+	join                    []string
 
 	home  home.Dir
 	token string
@@ -58,14 +64,18 @@ func newMemberCommand(tier pb.Tier, short, listen string) *memberCommand {
 			return cmp.Or(m.check(), m.home.Make())
 		},
 	}
+	host, _ := os.Hostname() // It only tells names apart.
 	flags := m.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&m.name, "name", fmt.Sprintf("%s-%d", tier.Word(), os.Getpid()), "its name in status and events")
-	flags.Lookup("name").DefValue = tier.Word() + "-PID"
-	flags.StringVar(&m.listen, "listen", listen, "its ZeroMQ `address`")
-	if tier != pb.Monitor {
-		flags.StringVar(&m.join, "join", "", "the monitor's `address` (default that of the cluster in $HOTPIN_HOME, or "+defaultMonitor+")")
+	flags.StringVar(&m.name, "name", fmt.Sprintf("%s-%s-%d", tier.Word(), host, os.Getpid()), "its name in status and events")
+	flags.Lookup("name").DefValue = tier.Word() + "-HOST-PID"
+	flags.StringVar(&m.listen, "listen", listen, "its ZeroMQ `address`: tcp:// on loopback, or curve:// anywhere")
+	flags.StringVar(&m.advertise, "advertise", "", "the `HOST[:PORT]` by which others reach it (default the one that it listens on)")
+	joinDefault := "those of the cluster in $HOTPIN_HOME, or " + defaultMonitor
+	if tier == pb.Monitor {
+		joinDefault = "none: it is the only one"
 	}
+	flags.StringSliceVar(&m.join, "join", nil, "every monitor's address, as a `list` (default "+joinDefault+")")
 	shared := m.flags()
 	for _, name := range tierSettings[tier] {
 		flags.AddFlag(shared.Lookup(name))
@@ -75,27 +85,44 @@ func newMemberCommand(tier pb.Tier, short, listen string) *memberCommand {
 
 // serve prepares the member's port and network, and hands them to its tier.
 func (m *memberCommand) serve(run func(context.Context, member.Config) error) (err error) {
-	config := member.Config{Name: m.name, Monitor: m.join, Log: newLogger().WithField("member", m.name)}
-	if config.Monitor == "" {
-		cluster, _ := m.home.ReadCluster() // With none, the default applies.
-		config.Monitor = cmp.Or(cluster.Monitor, defaultMonitor)
-	}
-	if _, err := transport.ParseAddress(config.Monitor); err != nil {
-		return fmt.Errorf("--join: %w", err)
+	config := member.Config{Name: m.name, Log: newLogger().WithField("member", m.name)}
+	if config.Monitors, err = m.monitors(); err != nil {
+		return err
 	}
 	if m.token, err = m.home.Token(); err != nil {
 		return err
 	}
-	if config.Listener, err = launcher.Listen(m.listen, "--listen"); err != nil {
+	if err := m.openPort(&config); err != nil {
 		return err
 	}
 	if config.Network, err = transport.New(m.token, config.Log); err != nil {
 		return err
 	}
 	tuneRuntime()
-	ctx, drain := untilSignalled(m.Context(), m.drainTimeout)
-	config.Drain = drain
+	ctx := m.Context()
+	ctx, config.Drain = drain.OnSignals(ctx, m.drainTimeout)
 	return run(ctx, config)
+}
+
+// monitors returns the addresses to join. A monitor that is given none is the only one.
+func (m *memberCommand) monitors() ([]string, error) {
+	var addresses []string
+	for _, text := range m.join {
+		address, err := transport.ParseAddress(strings.TrimSpace(text))
+		if err != nil {
+			return nil, fmt.Errorf("--join: %w", err)
+		}
+		if !slices.Contains(addresses, address.String()) {
+			addresses = append(addresses, address.String())
+		}
+	}
+	if addresses != nil || m.tier == pb.Monitor {
+		return addresses, nil
+	}
+	if cluster, _ := m.home.ReadCluster(); cluster.Monitors != nil { // With none, the default applies.
+		return cluster.Monitors, nil
+	}
+	return []string{defaultMonitor}, nil
 }
 
 // tuneRuntime suits the Go runtime to a process that shares its machine with
@@ -110,7 +137,7 @@ func tuneRuntime() {
 }
 
 func newMonitor() *cobra.Command {
-	m := newMemberCommand(pb.Monitor, "Run the monitor, which decides what runs where", defaultMonitor)
+	m := newMemberCommand(pb.Monitor, "Run a monitor, which decides what runs where or stands by to", defaultMonitor)
 	m.RunE = func(*cobra.Command, []string) error {
 		return m.serve(func(ctx context.Context, config member.Config) error {
 			return monitor.Run(ctx, monitor.Config{Config: config, HeartbeatTimeout: m.heartbeatTimeout})
@@ -124,11 +151,11 @@ func newScheduler() *cobra.Command {
 	httpAddress := m.Flags().String("http", defaultHTTP, "its HTTP `address`")
 	m.RunE = func(*cobra.Command, []string) error {
 		return m.serve(func(ctx context.Context, config member.Config) error {
-			http, err := launcher.Listen(*httpAddress, "--http")
-			if err != nil {
+			settings := scheduler.Config{Config: config, Token: m.token, CallToken: home.CallToken(m.token), MaxPayload: int(m.maxPayload)}
+			if err := m.openHTTP(&settings, *httpAddress); err != nil {
 				return err
 			}
-			return scheduler.Run(ctx, scheduler.Config{Config: config, HTTP: http, Token: m.token, MaxPayload: int(m.maxPayload)})
+			return scheduler.Run(ctx, settings)
 		})
 	}
 	return m.Command
@@ -141,8 +168,8 @@ func newExecutor() *cobra.Command {
 	_ = m.Flags().MarkHidden("supervised")
 	m.RunE = func(*cobra.Command, []string) error {
 		if !*supervised {
-			ctx, drain := untilSignalled(m.Context(), m.drainTimeout)
-			return launcher.Keep(ctx, drain, m.home, os.Args[1:])
+			ctx, stop := drain.OnSignals(m.Context(), m.drainTimeout)
+			return launcher.Keep(ctx, stop.Begun(), m.home, append(os.Args[1:], "--name="+m.name))
 		}
 		return m.serve(func(ctx context.Context, config member.Config) error {
 			return executor.Run(ctx, executor.Config{
@@ -159,11 +186,45 @@ func newExecutor() *cobra.Command {
 }
 
 func newStorage() *cobra.Command {
-	m := newMemberCommand(pb.Storage, "Run storage, which keeps deployed functions in $HOTPIN_HOME", anyPort)
+	m := newMemberCommand(pb.Storage, "Run a storage member, which keeps functions and durable calls", anyPort)
+	store := storeFlag(m.Flags())
 	m.RunE = func(*cobra.Command, []string) error {
 		return m.serve(func(ctx context.Context, config member.Config) error {
-			return storage.Run(ctx, storage.Config{Config: config, Path: m.home.Store()})
+			return storage.Run(ctx, storage.Config{Config: config, Store: store(m.home)})
 		})
 	}
 	return m.Command
+}
+
+func newPing() *cobra.Command {
+	const timeout = 5 * time.Second
+	return &cobra.Command{
+		Use:     "ping ADDRESS",
+		Short:   "Ask one member whether it is ready for work",
+		Long:    "Exit 0 if the member at a ZeroMQ address has joined its cluster and is not draining. It is for health checks.",
+		Example: "  hotpin ping " + defaultScheduler,
+		Args:    takes(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			token := os.Getenv("HOTPIN_TOKEN")
+			if token == "" {
+				config, err := client.Discover()
+				if err != nil {
+					return err
+				}
+				token = config.Token
+			}
+			network, err := transport.New(token, newLogger())
+			if err != nil {
+				return err
+			}
+			defer network.Close()
+			ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, fmt.Errorf("%s did not answer within %s", args[0], timeout))
+			defer cancel()
+			peer, err := network.Dial(ctx, args[0], transport.Handler{})
+			if err == nil {
+				_, err = peer.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{}}})
+			}
+			return err
+		},
+	}
 }

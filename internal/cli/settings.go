@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -12,7 +15,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
+	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/textfile"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -30,12 +35,13 @@ type settings struct {
 	maxPayload       byteSize
 	threads          int
 	gpus             []string
+	tlsCert, tlsKey  string
 }
 
 // tierSettings names the settings that each tier reads.
 var tierSettings = map[pb.Tier][]string{
 	pb.Monitor:   {"heartbeat-timeout"},
-	pb.Scheduler: {"drain-timeout", "max-payload"},
+	pb.Scheduler: {"drain-timeout", "max-payload", "tls-cert", "tls-key"},
 	pb.Executor:  {"drain-timeout", "max-payload", "threads", "gpus"},
 }
 
@@ -52,6 +58,8 @@ func (s *settings) flags() *pflag.FlagSet {
 	flags.Var(&s.maxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be")
 	flags.DurationVar(&s.heartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost")
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 30*time.Second, "how long calls get to end at a stop")
+	flags.StringVar(&s.tlsCert, "tls-cert", "", "serve HTTPS, with the certificate chain in this PEM `file`")
+	flags.StringVar(&s.tlsKey, "tls-key", "", "the PEM `file` of that certificate's key")
 	return flags
 }
 
@@ -72,11 +80,34 @@ func (s *settings) check() error {
 		s.gpus[i] = strings.TrimSpace(gpu)
 		f.require(s.gpus[i] != "" && !slices.Contains(s.gpus[:i], s.gpus[i]), "--gpus must name each device once, such as 0,1, and %q is empty or repeated", gpu)
 	}
-	f.require(s.maxPayload >= 1<<10 && s.maxPayload <= transport.MaxFrame, "--max-payload (%s) must be from 1KiB to 1GiB", &s.maxPayload)
+	f.require(s.maxPayload >= 1<<10 && s.maxPayload <= transport.MaxPayload, "--max-payload (%s) must be from 1KiB to 1GiB", &s.maxPayload)
 	f.require(s.heartbeatTimeout >= 2*member.ReportInterval,
 		"--heartbeat-timeout (%s) must be at least %s, twice the time between reports", s.heartbeatTimeout, 2*member.ReportInterval)
 	f.require(s.drainTimeout >= 0, "--drain-timeout (%s) must not be negative", s.drainTimeout)
-	return errors.Join(f...)
+	_, err := s.loadTLS()
+	return errors.Join(append(f, err)...)
+}
+
+// loadTLS returns nil for plain HTTP.
+func (s *settings) loadTLS() (*tls.Config, error) {
+	if s.tlsCert == "" && s.tlsKey == "" {
+		return nil, nil
+	} else if s.tlsCert == "" || s.tlsKey == "" {
+		return nil, errors.New("--tls-cert and --tls-key go together; give both, or neither")
+	}
+	chain, chainErr := textfile.Read(s.tlsCert)
+	key, keyErr := textfile.Read(s.tlsKey)
+	certificate, err := tls.X509KeyPair(chain, key)
+	if err = cmp.Or(chainErr, keyErr, err); err != nil {
+		return nil, fmt.Errorf("--tls-cert and --tls-key must be a certificate and its unencrypted key, as PEM files: %w", err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{certificate}}, nil
+}
+
+// storeFlag declares --store, and returns the function that says where the store is.
+func storeFlag(flags *pflag.FlagSet) func(home.Dir) string {
+	store := flags.String("store", "", "a file, or a redis:// or rediss:// `URL` (default $HOTPIN_STORE, or store.db in $HOTPIN_HOME)")
+	return func(dir home.Dir) string { return cmp.Or(*store, os.Getenv("HOTPIN_STORE"), dir.Store()) }
 }
 
 // byteSize is a flag such as 200MiB.

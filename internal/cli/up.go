@@ -7,15 +7,18 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"strings"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/launcher"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
 )
 
 // maxMembers of one tier is far more than a machine has use for, and catches a port typed into the wrong flag.
@@ -24,7 +27,7 @@ const maxMembers = 256
 type upCommand struct {
 	settings
 	cluster          launcher.Config
-	monitors         int
+	store            func(home.Dir) string
 	configurable     *pflag.FlagSet // What --config may set.
 	configFile       string
 	detach, detached bool
@@ -35,7 +38,7 @@ func newUp() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start a cluster on this machine",
-		Long: `Start a monitor, storage, schedulers and executors, each as its own process, and
+		Long: `Start monitors, storage, schedulers and executors, each as its own process, and
 restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin).`,
 		Example: "  hotpin up -d\n  hotpin up -d --port 0 --executors 2 --gpus 0,1",
 		Args:    takes(0, 0),
@@ -53,7 +56,11 @@ restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin
 	flags.IntVar(&up.cluster.HTTPPort, "http-port", 0, "its HTTP port (default one above --port, or a free one if that is 0)")
 	flags.IntVar(&up.cluster.Executors, "executors", 1, "how many executors")
 	flags.IntVar(&up.cluster.Schedulers, "schedulers", 1, "how many schedulers")
-	flags.IntVar(&up.monitors, "monitors", 1, "how many monitors; only 1 is supported")
+	flags.IntVar(&up.cluster.Monitors, "monitors", 1, "how many monitors; one leads, and the others stand by")
+	up.store = storeFlag(flags)
+	flags.StringVar(&up.cluster.Bind, "bind", "127.0.0.1", "the `host` to listen on; beyond loopback, ZeroMQ is encrypted and other machines may join")
+	flags.StringVar(&up.cluster.Advertise, "advertise", "", "the `host` by which others reach this machine (default the bound one)")
+	flags.IntVar(&up.cluster.MonitorPort, "monitor-port", 0, "the first of the monitors' ports (default two above --port beyond loopback, otherwise free ones)")
 	flags.AddFlagSet(up.flags())
 
 	cmd.Flags().SortFlags = false
@@ -73,28 +80,43 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	if config.Home, err = home.Find(); err != nil {
 		return err
 	}
-	announce := func(cluster home.Cluster) {
-		say("hotpin is up at %s and %s\nIts token is in %s, and its logs in %s", cluster.Address, cluster.HTTP, config.Home.ClusterFile(), config.Home.Logs())
-	}
 	if up.detach && !up.detached {
 		if err := launcher.Detach(config.Home, os.Args[1:]...); err != nil {
 			return err
 		}
 		cluster, err := config.Home.ReadCluster()
-		announce(cluster)
+		if err == nil {
+			announce(ctx, config.Home, cluster)
+		}
 		return err
 	}
 
 	config.GPUs, config.Flags, config.Log = up.gpus, up.memberFlags(), newLogger()
+	config.Store, config.HTTPS = up.store(config.Home), up.tlsCert != ""
 	config.Ready = func(cluster home.Cluster) {
-		if announce(cluster); up.detached {
+		if up.detached {
 			launcher.Tell(nil)
+		} else {
+			announce(ctx, config.Home, cluster)
 		}
 	}
 	// Catching it turns a write to a reader that has gone, such as an interrupted `up -d`, into a mere error.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	ctx, config.Drain = untilSignalled(ctx, up.drainTimeout)
+	ctx, stop := drain.OnSignals(ctx, up.drainTimeout)
+	config.Drain = stop.Begun()
 	return launcher.Run(ctx, config)
+}
+
+func announce(ctx context.Context, dir home.Dir, cluster home.Cluster) {
+	say("hotpin is up at %s and %s\nIts token is in %s, and its logs in %s", cluster.Address, cluster.HTTP, dir.ClusterFile(), dir.Logs())
+	if cluster.Remote {
+		say("Another machine joins with that token as HOTPIN_TOKEN, and:\n  hotpin executor --listen curve://0.0.0.0:0 --join %s", strings.Join(cluster.Monitors, ","))
+	}
+	if c, err := client.Connect(ctx, client.Config{Addresses: []string{cluster.Address}, Token: cluster.Token}); err == nil {
+		defer c.Close()
+		status, _ := c.Status(ctx) // It was ready a moment ago, and the next command will say if it is not.
+		warn(warningsOf(status))
+	}
 }
 
 func (up *upCommand) configure() error {
@@ -113,12 +135,16 @@ func (up *upCommand) configure() error {
 			c.HTTPPort = c.Port + 1
 		}
 	}
+	if c.MonitorPort == 0 && c.Port > 0 && !transport.IsLoopback(c.Bind) {
+		c.MonitorPort = c.Port + 2 // Members on other machines must find them again after a restart.
+	}
 	var f faults
+	f.require(c.MonitorPort >= 0 && c.MonitorPort+c.Monitors-1 <= math.MaxUint16, "--monitor-port (%d) must be from 0 to 65535, with a port for each monitor", c.MonitorPort)
 	f.require(c.Port >= 0 && c.Port <= math.MaxUint16, "--port (%d) must be from 0 to 65535", c.Port)
 	f.require(c.HTTPPort >= 0 && c.HTTPPort <= math.MaxUint16, "--http-port (%d) must be from 0 to 65535", c.HTTPPort)
 	f.require(c.Executors >= 0 && c.Executors <= maxMembers, "--executors (%d) must be from 0 to %d", c.Executors, maxMembers)
 	f.require(c.Schedulers >= 1 && c.Schedulers <= maxMembers, "--schedulers (%d) must be from 1 to %d", c.Schedulers, maxMembers)
-	f.require(up.monitors == 1, "--monitors (%d) must be 1: a cluster has one monitor, which is restarted if it dies", up.monitors)
+	f.require(c.Monitors >= 1 && c.Monitors <= maxMembers, "--monitors (%d) must be from 1 to %d", c.Monitors, maxMembers)
 	f.require(c.Executors != 0 || len(up.gpus) == 0, "--gpus needs an executor to offer them; raise --executors")
 	f.require(up.threads != 0 || len(up.gpus) == 0 || len(up.gpus) >= c.Executors,
 		"with --threads 0, each of the %d executors needs one of the --gpus; lower --executors", c.Executors)
@@ -137,40 +163,4 @@ func (up *upCommand) memberFlags() map[pb.Tier][]string {
 		}
 	}
 	return flags
-}
-
-func newDown() *cobra.Command {
-	var timeout time.Duration
-	cmd := &cobra.Command{
-		Use:   "down",
-		Short: "Let the cluster's calls end, then stop it",
-		Long:  "Refuse new calls, let the accepted ones end, and stop every process. Deployed functions are kept for the next `hotpin up`.",
-		Args:  takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := home.Find()
-			if err != nil {
-				return err
-			}
-			ctx := cmd.Context()
-			if cmd.Flags().Changed("timeout") {
-				var cancel func()
-				ctx, cancel = context.WithTimeout(ctx, timeout)
-				defer cancel()
-			}
-			slow := time.AfterFunc(time.Second, func() { say("Waiting for calls to end; `hotpin down --timeout 0s` cuts them short.") })
-			defer slow.Stop()
-			found, err := launcher.Stop(ctx, dir)
-			switch {
-			case err != nil:
-				return err
-			case found:
-				say("hotpin is down")
-			default:
-				say("no cluster is running in %s", dir)
-			}
-			return nil
-		},
-	}
-	cmd.Flags().DurationVar(&timeout, "timeout", 0, "cut calls short after this long, if that is sooner than the cluster's --drain-timeout")
-	return cmd
 }

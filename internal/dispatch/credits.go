@@ -12,6 +12,7 @@ import (
 type replica struct {
 	id       uint64
 	executor uint64 // Its incarnation.
+	node     *pb.Member
 	function *function
 	routed   bool // Once false, it is kept only until its calls end.
 

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
@@ -13,6 +14,8 @@ const (
 	passingWait = 5 * time.Millisecond
 	// waitingUpdate is how often the monitor hears of a queue that goes on waiting.
 	waitingUpdate = 50 * time.Millisecond
+	// strandedWait is how long calls wait with no replica in reach and none on its way.
+	strandedWait = 10 * time.Second
 )
 
 func (f *function) waiting() bool {
@@ -26,14 +29,20 @@ func (d *Dispatcher) watchQueue(f *function) {
 	}
 	announced := f.waiting()
 	if announced {
-		d.demandChanged()
+		d.monitor.ReportSoon()
 	}
+	hopeful := time.Now()
 	f.watch = time.AfterFunc(passingWait, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
+		if err := d.stranded(f); err == nil {
+			hopeful = time.Now()
+		} else if time.Since(hopeful) >= strandedWait {
+			d.failQueued(f, err, everyCall)
+		}
 		waiting := f.waiting()
 		if waiting || announced {
-			d.demandChanged()
+			d.monitor.ReportSoon()
 		}
 		announced = waiting
 		switch {
@@ -47,13 +56,59 @@ func (d *Dispatcher) watchQueue(f *function) {
 	})
 }
 
+// stranded says why nothing is going to serve a function's queue, or returns nil.
+func (d *Dispatcher) stranded(f *function) *pb.Error {
+	switch {
+	case slices.ContainsFunc(f.replicas, func(r *replica) bool { return d.links[r.executor] != nil && !r.closed }):
+		return nil
+	case !d.monitor.Led():
+		return pb.Errorf(pb.ErrUnavailable, "%s has no replica in reach, and no monitor leads to start one; this call was not run, so a retry is safe", f.Name)
+	case len(f.replicas) > 0 && d.links[f.replicas[0].executor] == nil:
+		node := f.replicas[0].node
+		return pb.Errorf(pb.ErrUnavailable, "%s runs on %s, which this scheduler cannot reach at %s; check that executor's --listen and --advertise, and any firewall",
+			f.Name, node.GetName(), node.GetAddress())
+	}
+	return nil
+}
+
+// Room returns how many calls of each function could start or fail at once, were none here already.
+func (d *Dispatcher) Room() map[string]uint32 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	room := map[string]uint32{}
+	if d.refusal != nil {
+		return room
+	}
+	for name, f := range d.functions {
+		if f.failure.GetCode() == pb.ErrLoadFailed {
+			room[name] = uint32(f.Options.MaxQueueOrDefault())
+		}
+		for _, r := range f.replicas {
+			room[name] += uint32(max(1, r.window))
+		}
+	}
+	return room
+}
+
+// SetStored says how many durable calls of each function wait in storage, so that they count as demand.
+func (d *Dispatcher) SetStored(stored map[string]uint32) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, f := range d.functions {
+		if f.stored != stored[name] {
+			f.stored = stored[name]
+			d.monitor.ReportSoon()
+		}
+	}
+}
+
 // Demand returns the load on each function that has any, and starts counting arrivals afresh.
 func (d *Dispatcher) Demand() []*pb.Demand {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var all []*pb.Demand
 	for name, f := range d.functions {
-		if f.arrivals == 0 && f.running == 0 && len(f.queue) == 0 {
+		if f.arrivals == 0 && f.running == 0 && f.stored == 0 && len(f.queue) == 0 {
 			continue
 		}
 		demand := &pb.Demand{
@@ -61,7 +116,8 @@ func (d *Dispatcher) Demand() []*pb.Demand {
 			Arrivals: f.arrivals,
 			Queued:   uint32(len(f.queue)),
 			Running:  uint32(f.running),
-			Waiting:  f.waiting(),
+			Waiting:  f.waiting() || f.stored > 0,
+			Stored:   f.stored,
 		}
 		for _, r := range f.replicas {
 			if r.heard && !r.closed {

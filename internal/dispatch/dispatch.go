@@ -18,9 +18,27 @@ import (
 // Peer is a caller or an executor. Send must not block or call the Dispatcher.
 type Peer interface{ Send(*pb.Message) }
 
+// Monitor is the tier that adds replicas. Its methods must not block or call the Dispatcher.
+type Monitor interface {
+	// ReportSoon is called when it should hear of a queue without delay.
+	ReportSoon()
+	// Led reports whether it is there to hear.
+	Led() bool
+}
+
+// Call is a call to submit.
+type Call struct {
+	Function string
+	Args     []*pb.Value
+	// Attempt is how many earlier attempts may have started.
+	Attempt uint32
+	// Durable says that storage queues the call and counts its retries, so neither limit applies here.
+	Durable bool
+}
+
 // Dispatcher routes calls to replicas.
 type Dispatcher struct {
-	demandChanged func()
+	monitor Monitor
 
 	mu        sync.Mutex
 	functions map[string]*function
@@ -41,33 +59,33 @@ type call struct {
 	args     []*pb.Value
 	arrived  time.Time
 	attempt  uint32
+	durable  bool
 	replica  *replica // Of the current attempt, as is link.
 	link     Peer
 }
 
-// New returns a Dispatcher with no functions. It calls demandChanged, which
-// must not block, when the monitor should hear of a queue without delay.
-func New(demandChanged func()) *Dispatcher {
+// New returns a Dispatcher with no functions.
+func New(monitor Monitor) *Dispatcher {
 	return &Dispatcher{
-		demandChanged: demandChanged,
-		functions:     map[string]*function{},
-		replicas:      map[uint64]*replica{},
-		links:         map[uint64]Peer{},
-		running:       map[uint64]*call{},
-		drained:       make(chan struct{}),
+		monitor:   monitor,
+		functions: map[string]*function{},
+		replicas:  map[uint64]*replica{},
+		links:     map[uint64]Peer{},
+		running:   map[uint64]*call{},
+		drained:   make(chan struct{}),
 	}
 }
 
 // Submit starts a call. Its response goes to caller, under id.
-func (d *Dispatcher) Submit(caller Peer, id uint64, name string, args []*pb.Value) {
+func (d *Dispatcher) Submit(caller Peer, id uint64, c Call) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	f := d.functions[name]
+	f := d.functions[c.Function]
 	if f == nil {
-		caller.Send(pb.Respond(id, pb.NotFound(name, slices.Collect(maps.Keys(d.functions)))))
+		caller.Send(pb.Respond(id, pb.NotFound(c.Function, slices.Collect(maps.Keys(d.functions)))))
 		return
 	}
-	refusal := d.refuse(f)
+	refusal := d.refuse(f, c)
 	if refusal.GetCode() != pb.ErrQueueFull { // That call will be offered again, and counted then.
 		f.arrivals++
 	}
@@ -77,17 +95,19 @@ func (d *Dispatcher) Submit(caller Peer, id uint64, name string, args []*pb.Valu
 		return
 	}
 	d.open++
-	f.queue = append(f.queue, &call{caller: caller, callerID: id, function: f, args: args, arrived: time.Now()})
+	f.queue = append(f.queue, &call{caller: caller, callerID: id, function: f, args: c.Args, arrived: time.Now(), attempt: c.Attempt, durable: c.Durable})
 	d.pump(f)
 }
 
-func (d *Dispatcher) refuse(f *function) *pb.Error {
-	switch limit := f.Options.MaxQueueOrDefault(); {
+func (d *Dispatcher) refuse(f *function, c Call) *pb.Error {
+	switch retries, limit := f.Options.RetriesOrDefault(), f.Options.MaxQueueOrDefault(); {
+	case !c.Durable && int(c.Attempt) > retries:
+		return pb.OutOfRetries(f.Name, c.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")
 	case d.refusal != nil:
 		return d.refusal
 	case f.failure != nil:
 		return f.failure
-	case len(f.queue) >= limit:
+	case !c.Durable && len(f.queue) >= limit:
 		return pb.Errorf(pb.ErrQueueFull,
 			"%s has %d calls waiting, which is its max_queue; this call did not run, so a retry is safe", f.Name, limit)
 	}
@@ -115,18 +135,17 @@ func (d *Dispatcher) endAttempt(id uint64, c *call, response *pb.Message) {
 	c.function.running--
 	d.release(c.replica)
 
-	switch failure := response.GetResponse().GetError(); failure.GetCode() {
-	case pb.ErrNotStarted:
+	switch failure := response.GetResponse().GetError(); {
+	case failure.GetCode() == pb.ErrNotStarted:
 		d.requeue(c)
-	case pb.ErrCrashed:
+	case failure.GetCode() == pb.ErrCrashed && !c.durable:
 		retries := c.function.Options.RetriesOrDefault()
 		if c.attempt++; int(c.attempt) <= retries {
 			c.function.retries++
 			d.requeue(c)
 			return
 		}
-		d.answer(c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s crashed on attempt %d of %d (retries is %d): %s",
-			c.function.Name, c.attempt, c.attempt, retries, failure.Message)))
+		d.answer(c, pb.Respond(0, pb.OutOfRetries(c.function.Name, c.attempt, retries, failure.Message)))
 	default:
 		d.answer(c, response)
 	}
@@ -189,7 +208,7 @@ func (d *Dispatcher) Drain() <-chan struct{} {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.refusal == nil {
-		d.refusal = pb.Errorf(pb.ErrUnavailable, "the scheduler is stopping; this call did not run, so a retry elsewhere is safe")
+		d.refusal = pb.Elsewhere(pb.FailoverSafe, "the scheduler is stopping; this call did not run, so a retry elsewhere is safe")
 		if d.open == 0 {
 			close(d.drained)
 		}
@@ -202,7 +221,7 @@ func (d *Dispatcher) Cut() {
 	d.Drain()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	cut := pb.Errorf(pb.ErrUnavailable, "the call was cut short: the scheduler stopped, and its drain-timeout ran out before the call ended")
+	cut := pb.Elsewhere(pb.FailoverMayRepeat, "the call was cut short: the scheduler stopped, and its drain-timeout ran out before the call ended")
 	for id, c := range d.running {
 		d.endAttempt(id, c, pb.Respond(0, cut))
 	}

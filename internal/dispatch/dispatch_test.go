@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,6 +26,20 @@ func (m *mailbox) pop() *pb.Message {
 	return first
 }
 
+type fakeMonitor struct {
+	news chan struct{}
+	down atomic.Bool
+}
+
+func (m *fakeMonitor) Led() bool { return !m.down.Load() }
+
+func (m *fakeMonitor) ReportSoon() {
+	select {
+	case m.news <- struct{}{}:
+	default:
+	}
+}
+
 // routes puts f on the given replicas, each on an executor of the same number.
 func routes(options *pb.Options, replicas ...uint64) *pb.Routes {
 	route := &pb.Route{Function: &pb.Function{Name: "f", Options: options}}
@@ -41,16 +56,16 @@ func creditOf(replica uint64, window int) *pb.Message {
 func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		news := make(chan struct{}, 100)
-		d := New(func() { news <- struct{}{} })
+		d := New(&fakeMonitor{news: news})
 		caller, link := &mailbox{}, &mailbox{}
 		d.Update(routes(nil, 1))
 		d.Connect(1, link)
-		d.Submit(caller, 1, "f", nil)
+		d.Submit(caller, 1, Call{Function: "f"})
 		d.Handle(link, creditOf(1, 1))
 		time.Sleep(time.Second)
 		assert.Empty(t, news, "asking for credit is not waiting")
 
-		d.Submit(caller, 2, "f", nil)
+		d.Submit(caller, 2, Call{Function: "f"})
 		time.Sleep(passingWait)
 		synctest.Wait()
 		assert.Len(t, news, 1)
@@ -62,8 +77,38 @@ func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 		assert.Len(t, news, 2, "and the monitor hears that the queue is gone")
 
 		d.Update(routes(nil))
-		d.Submit(caller, 3, "f", nil)
+		d.Submit(caller, 3, Call{Function: "f"})
 		assert.Len(t, news, 3, "with no replica it hears at once")
+		d.Cut()
+	})
+}
+
+func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		monitor, caller := &fakeMonitor{}, &mailbox{}
+		d := New(monitor)
+		after := func(wait time.Duration) []*pb.Message {
+			time.Sleep(wait)
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			return caller.messages
+		}
+		d.Update(routes(nil))
+		d.Submit(caller, 1, Call{Function: "f"})
+		assert.Empty(t, after(time.Minute), "a replica may take long to load")
+		monitor.down.Store(true)
+		assert.Empty(t, after(strandedWait-time.Second))
+		require.ErrorContains(t, after(2 * time.Second)[0].Err(), "no monitor leads")
+
+		monitor.down.Store(false)
+		d.Update(routes(nil, 1))
+		d.Submit(caller, 2, Call{Function: "f"})
+		require.ErrorContains(t, after(strandedWait + time.Second)[1].Err(), "cannot reach")
+
+		monitor.down.Store(true)
+		d.Connect(1, &mailbox{})
+		d.Submit(caller, 3, Call{Function: "f"})
+		assert.Len(t, after(time.Minute), 2, "a busy replica needs no monitor")
 		d.Cut()
 	})
 }
@@ -130,7 +175,7 @@ func checkInterleaving(t *rapid.T) {
 		return w
 	}
 	for range rapid.IntRange(1, 3).Draw(t, "schedulers") {
-		d := New(func() {})
+		d := New(&fakeMonitor{})
 		defer d.Cut()
 		d.Update(routes(&pb.Options{Retries: &retries, MaxQueue: proto.Uint32(6)}, []uint64{0, 1}[:len(executors)]...))
 		schedulers = append(schedulers, d)
@@ -167,7 +212,7 @@ func checkInterleaving(t *rapid.T) {
 		e, possible := executors[pick(len(executors))], moves()
 		switch {
 		case action < 5:
-			schedulers[pick(len(schedulers))].Submit(caller, uint64(len(runs)), "f", []*pb.Value{{Data: []byte{byte(len(runs))}}})
+			schedulers[pick(len(schedulers))].Submit(caller, uint64(len(runs)), Call{Function: "f", Args: []*pb.Value{{Data: []byte{byte(len(runs))}}}})
 			runs = append(runs, 0)
 		case action == 5:
 			e.ledger.Resize(1 << pick(4))

@@ -15,6 +15,7 @@ type function struct {
 	failure  *pb.Error  // While set, calls end with it.
 	queue    []*call    // Oldest first.
 	running  int
+	stored   uint32 // Durable calls that are due, and that no scheduler has room for.
 
 	arrivals uint64 // Since the last Demand.
 	watch    *time.Timer
@@ -67,7 +68,7 @@ func (d *Dispatcher) route(f *function, addresses []*pb.ReplicaAddress, failure 
 			r.executor = executor
 			r.dropCredit()
 		}
-		r.function, r.routed = f, true
+		r.function, r.node, r.routed = f, address.Executor, true
 		f.replicas = append(f.replicas, r)
 	}
 	for _, r := range before {

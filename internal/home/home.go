@@ -4,6 +4,7 @@ package home
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/hotpin/hotpin/internal/textfile"
+	"github.com/hotpin/hotpin/messages/transport"
 )
 
 // Dir is the folder's absolute path.
@@ -83,6 +85,11 @@ func (d Dir) Token() (string, error) {
 	return "", fmt.Errorf("the token in %s is empty; remove the file to have a new one made", path)
 }
 
+// CallToken returns $HOTPIN_CALL_TOKEN, or else the call-only token that follows from the cluster's.
+func CallToken(token string) string {
+	return cmp.Or(os.Getenv("HOTPIN_CALL_TOKEN"), hex.EncodeToString(transport.Derive(token, "hotpin call token")[:16]))
+}
+
 // createOnce writes a whole file unless there is one, so that members that start together agree.
 func createOnce(path, text string) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), ".draft")
@@ -104,9 +111,12 @@ func createOnce(path, text string) error {
 type Cluster struct {
 	// Door is the first scheduler's.
 	Door
-	Token      string `json:"token"`
-	Monitor    string `json:"monitor,omitempty"`
-	Schedulers []Door `json:"schedulers,omitempty"`
+	Token      string   `json:"token"`
+	CallToken  string   `json:"call_token,omitempty"`
+	Monitors   []string `json:"monitors,omitempty"`
+	Schedulers []Door   `json:"schedulers,omitempty"`
+	// Remote says that executors may be on other machines, or in containers.
+	Remote bool `json:"remote,omitempty"`
 }
 
 // Door is where one scheduler listens.

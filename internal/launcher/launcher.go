@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
-	"strconv"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,15 +24,22 @@ const (
 	readyPoll    = 5 * time.Millisecond
 )
 
-// stopOrder lets each tier finish its work while the tiers that it needs are still there.
-var stopOrder = []pb.Tier{pb.Scheduler, pb.Executor, pb.Storage, pb.Monitor}
+// stopOrder lets each tier finish its work while the tiers that it needs are
+// still there. The monitors go before the executors, so that no replica is moved.
+var stopOrder = []pb.Tier{pb.Scheduler, pb.Monitor, pb.Executor, pb.Storage}
 
 // Config describes a local cluster.
 type Config struct {
 	Home home.Dir
-	// Port and HTTPPort are the first scheduler's, and zero takes a free one, as every other listener does.
-	Port, HTTPPort        int
-	Schedulers, Executors int
+	// Bind is the host that every member listens on, and Advertise the one that others are given, if it differs.
+	Bind, Advertise string
+	// Port and HTTPPort are the first scheduler's, and MonitorPort the first of the
+	// monitors'. Zero takes a free one, as every other listener does.
+	Port, HTTPPort, MonitorPort     int
+	HTTPS                           bool
+	Monitors, Schedulers, Executors int
+	// Store is storage's, or empty for the embedded one.
+	Store string
 	// GPUs are dealt out among the executors.
 	GPUs []string
 	// Flags are passed to every member of a tier.
@@ -55,13 +60,9 @@ func Run(ctx context.Context, config Config) error {
 	defer unlock()
 	defer os.Remove(config.Home.ClusterFile())
 
-	processes, cluster, err := layOut(config)
-	defer func() {
-		for _, p := range processes {
-			p.closeListeners()
-		}
-	}()
-	if err != nil {
+	c := &cluster{Config: config}
+	defer c.closeListeners()
+	if err := c.layOut(); err != nil {
 		return err
 	}
 	children, err := reaper.New()
@@ -72,69 +73,25 @@ func Run(ctx context.Context, config Config) error {
 
 	starting, failStart := context.WithCancelCause(ctx)
 	defer failStart(nil)
+	processes, file := slices.Clone(c.processes), c.file()
 	for _, p := range processes {
-		go p.supervise(ctx, children, failStart)
+		go p.supervise(ctx, children, c.mayLeave, failStart)
 	}
 	defer stopAll(processes)
 
-	if err := awaitReady(starting, config.Drain, cluster, len(processes)); err != nil {
+	if err := awaitReady(starting, config.Drain, file, len(processes)); err != nil {
 		return err
 	}
-	if err := config.Home.WriteCluster(cluster); err != nil {
+	if err := config.Home.WriteCluster(file); err != nil {
 		return fmt.Errorf("write the cluster file: %w", err)
 	}
-	config.Ready(cluster)
+	config.Ready(file)
 	select {
 	case <-config.Drain:
 	case <-ctx.Done():
 	}
 	config.Log.Info("stopping")
 	return nil
-}
-
-// layOut binds the cluster's ports and describes its processes. The ports that
-// others dial stay bound here, so a member that restarts finds its own waiting.
-func layOut(config Config) (processes []*process, cluster home.Cluster, err error) {
-	if cluster.Token, err = config.Home.Token(); err != nil {
-		return nil, cluster, err
-	}
-	add := func(tier pb.Tier, n int, args ...string) *process {
-		p := newProcess(config, tier, fmt.Sprintf("%s-%d", tier.Word(), n+1), args)
-		processes = append(processes, p)
-		return p
-	}
-	monitor, err := add(pb.Monitor, 0).listen("--listen", 0, "")
-	if err != nil {
-		return processes, cluster, err
-	}
-	cluster.Monitor = "tcp://" + monitor
-	join := "--join=" + cluster.Monitor
-	add(pb.Storage, 0, join)
-
-	port, httpPort := config.Port, config.HTTPPort
-	for n := range config.Schedulers {
-		p := add(pb.Scheduler, n, join)
-		address, err := p.listen("--listen", port, "--port")
-		if err != nil {
-			return processes, cluster, err
-		}
-		httpAddress, err := p.listen("--http", httpPort, "--http-port (by default one above --port)")
-		if err != nil {
-			return processes, cluster, err
-		}
-		cluster.Schedulers = append(cluster.Schedulers, home.Door{Address: "tcp://" + address, HTTP: "http://" + httpAddress})
-		port, httpPort = 0, 0
-	}
-	cluster.Door = cluster.Schedulers[0]
-
-	for n := range config.Executors {
-		var gpus []string
-		for i := n; i < len(config.GPUs); i += config.Executors {
-			gpus = append(gpus, config.GPUs[i])
-		}
-		add(pb.Executor, n, join, "--supervised", "--gpus="+strings.Join(gpus, ","))
-	}
-	return processes, cluster, nil
 }
 
 func stopAll(processes []*process) {
@@ -167,20 +124,14 @@ func awaitReady(ctx context.Context, drain <-chan struct{}, cluster home.Cluster
 
 func isReady(ctx context.Context, cluster home.Cluster, members int) bool {
 	for _, door := range cluster.Schedulers {
-		request, _ := http.NewRequestWithContext(ctx, http.MethodGet, door.HTTP+"/readyz", nil) // The URL is our own.
-		request.Close = true
-		response, err := http.DefaultClient.Do(request)
-		if err != nil || response.Body.Close() != nil || response.StatusCode != http.StatusOK {
+		c, err := client.Connect(ctx, client.Config{Addresses: []string{door.Address}, Token: cluster.Token})
+		if err != nil {
+			return false
+		}
+		status, _ := c.Status(ctx)
+		if c.Close(); len(status.GetMembers()) < members {
 			return false
 		}
 	}
-	c, err := client.Connect(ctx, client.Config{Addresses: []string{cluster.Address}, Token: cluster.Token})
-	if err != nil {
-		return false
-	}
-	defer c.Close()
-	status, _ := c.Status(ctx)
-	return len(status.GetMembers()) >= members
+	return true
 }
-
-func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -36,9 +38,12 @@ type process struct {
 	name      string
 	tier      pb.Tier
 	args      []string
+	env       []string
 	home      home.Dir
 	listeners []*os.File
 	log       logrus.FieldLogger
+
+	door home.Door // Where others reach it, if the launcher binds its port.
 
 	stopping, stopped chan struct{}
 }
@@ -55,20 +60,20 @@ func newProcess(config Config, tier pb.Tier, name string, args []string) *proces
 	}
 }
 
-// listen binds a port for the member to inherit as flag, and returns its host and port.
-func (p *process) listen(flag string, port int, setting string) (string, error) {
-	l, err := Listen(loopback(port), setting)
+// listen binds a port for the member to inherit as flag, and returns which.
+func (p *process) listen(flag, host string, port int, setting string) (uint16, error) {
+	l, err := Listen(net.JoinHostPort(host, strconv.Itoa(port)), setting)
 	if err != nil {
-		return "", err
+		return 0, err
 	}
 	defer l.Close()
 	file, err := l.File()
 	if err != nil {
-		return "", fmt.Errorf("pass %s to %s: %w", l.Addr(), p.name, err)
+		return 0, fmt.Errorf("pass %s to %s: %w", l.Addr(), p.name, err)
 	}
 	p.args = append(p.args, fmt.Sprintf("%s=%s%d", flag, inheritedScheme, firstInherited+len(p.listeners)))
 	p.listeners = append(p.listeners, file)
-	return l.Addr().String(), nil
+	return l.Addr().(*net.TCPAddr).AddrPort().Port(), nil
 }
 
 func (p *process) closeListeners() {
@@ -77,8 +82,8 @@ func (p *process) closeListeners() {
 	}
 }
 
-// supervise keeps the member running until stop, and tells died of each death.
-func (p *process) supervise(ctx context.Context, children *reaper.Reaper, died func(error)) {
+// supervise keeps the member running until stop, or until it drains and mayLeave agrees. It tells died of each death.
+func (p *process) supervise(ctx context.Context, children *reaper.Reaper, mayLeave func(*process) bool, died func(error)) {
 	defer close(p.stopped)
 	defer p.closeListeners() // So that nobody waits on a port that will not be served again.
 	for pause := time.Duration(0); ; pause = min(max(2*pause, firstPause), longestPause) {
@@ -89,8 +94,8 @@ func (p *process) supervise(ctx context.Context, children *reaper.Reaper, died f
 			return
 		default:
 		}
-		if err == nil && p.tier == pb.Executor {
-			p.log.Info("executor left; it is not restarted")
+		if err == nil && mayLeave(p) {
+			p.log.Info("member left; it is not restarted")
 			return
 		}
 		if err == nil {
@@ -119,7 +124,7 @@ func (p *process) run(ctx context.Context, children *reaper.Reaper) error {
 		return err
 	}
 	defer log.Close()
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, p.listeners
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.Env = log, log, p.listeners, append(cmd.Env, p.env...)
 	return runChild(ctx, children, cmd, p.stopping)
 }
 

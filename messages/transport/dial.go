@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"time"
 
 	zmq "github.com/pebbe/zmq4"
@@ -12,6 +14,7 @@ import (
 )
 
 const (
+	connectTimeout   = 2 * time.Second
 	handshakeTimeout = 5 * time.Second
 	// silenceLimit ends a connection whose other end is frozen or cut off. It is
 	// generous, because a ping waits behind the frame being sent; the monitor
@@ -32,20 +35,55 @@ type dialer struct {
 	lost      bool
 }
 
-// Dial makes one attempt to connect, and returns once the other end has accepted the token.
+// Dial connects, and returns once the other end has accepted the token.
 func (n *Network) Dial(ctx context.Context, address string, handler Handler) (*Peer, error) {
-	target, err := ParseAddress(address)
+	return n.dial(ctx, address, handler, silenceLimit)
+}
+
+func (n *Network) dial(ctx context.Context, address string, handler Handler, silence time.Duration) (p *Peer, err error) {
+	a, err := ParseAddress(address)
 	if err != nil {
 		return nil, err
 	}
+	// ZeroMQ would look the name up on its I/O thread, and hold up every other connection meanwhile.
+	lookup, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	ips, err := net.DefaultResolver.LookupNetIP(lookup, "ip", a.Host)
+	if err != nil {
+		return nil, pb.Errorf(pb.ErrUnavailable, "cannot find %s: %v", a, err)
+	}
+	for _, ip := range ips {
+		target := netip.AddrPortFrom(ip.Unmap(), a.Port)
+		connect := func() (*Peer, error) {
+			return n.connect(ctx, a, target, &dialer{address: address, handler: handler}, silence)
+		}
+		if p, err = connect(); errors.Is(err, errHandshake) {
+			// The listener that explains may be the successor of one that died, so it gets its own try.
+			if err = explainHandshake(ctx, a, target.String()); errors.Is(err, pb.ErrUnauthorized) {
+				if second, failure := connect(); !errors.Is(failure, errHandshake) {
+					p, err = second, failure
+				}
+			}
+		}
+		if !errors.Is(err, pb.ErrUnavailable) {
+			break
+		}
+	}
+	return p, err
+}
+
+func (n *Network) connect(ctx context.Context, a Address, target netip.AddrPort, d *dialer, silence time.Duration) (*Peer, error) {
+	if a.Mechanism == Plain && !target.Addr().IsLoopback() {
+		return nil, pb.Errorf(pb.ErrInvalid, "%s leads to %s, which is not on loopback; use curve://", a, target)
+	}
 	e, err := n.open(zmq.DEALER, dialEvents, func(z *zmq.Socket) error {
 		if err := errors.Join(
+			n.setUpClient(z, a.Mechanism),
 			z.SetIpv6(target.Addr().Is6()),
-			z.SetPlainUsername(plainUser),
-			z.SetPlainPassword(n.token),
+			z.SetConnectTimeout(connectTimeout),
 			z.SetHandshakeIvl(handshakeTimeout),
-			z.SetHeartbeatIvl(silenceLimit/3),
-			z.SetHeartbeatTimeout(silenceLimit),
+			z.SetHeartbeatIvl(silence/5),
+			z.SetHeartbeatTimeout(silence),
 			z.SetHeartbeatTtl(silenceLimit),
 			// Turning reconnection off would discard unread messages at a
 			// disconnect, so it is put off until the socket is long closed.
@@ -53,12 +91,13 @@ func (n *Network) Dial(ctx context.Context, address string, handler Handler) (*P
 		); err != nil {
 			return err
 		}
-		return z.Connect(scheme + target.String())
+		return z.Connect("tcp://" + target.String())
 	})
 	if err != nil {
-		return nil, fmt.Errorf("connect to %s: %w", address, err)
+		return nil, fmt.Errorf("connect to %s: %w", a, err)
 	}
-	d := &dialer{address: address, peer: newPeer(e, nil), handler: handler, outcome: make(chan error, 1)}
+	d.peer, d.outcome = newPeer(e, nil), make(chan error, 1)
+	d.peer.address = d.address
 	go e.run(d.drain, d.finish)
 
 	select {
@@ -103,11 +142,11 @@ func (d *dialer) handleEvent(event zmq.Event, _ int) {
 func (d *dialer) refusal(event zmq.Event) error {
 	switch event {
 	case zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-		return pb.Errorf(pb.ErrUnauthorized, "%s refused the token; use the one in that cluster's cluster.json", d.address)
+		return errWrongToken(d.address)
 	case zmq.EVENT_CONNECT_RETRIED:
-		return pb.Errorf(pb.ErrUnavailable, "nothing is listening at %s", d.address)
+		return pb.Errorf(pb.ErrUnavailable, "nothing answers at %s", d.address)
 	default:
-		return pb.Errorf(pb.ErrUnavailable, "%s did not complete a ZeroMQ handshake", d.address)
+		return errHandshake
 	}
 }
 

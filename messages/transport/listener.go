@@ -29,26 +29,28 @@ type listener struct {
 
 // Serve takes over a bound TCP socket and serves it until the Network closes.
 // Binding is left to the caller, so that a port can outlive the process that serves it.
-func (n *Network) Serve(bound *net.TCPListener, handler Handler) error {
+func (n *Network) Serve(bound *net.TCPListener, mechanism Mechanism, handler Handler) error {
+	address := BoundAddress(mechanism, bound)
+	if err := address.check(); err != nil {
+		return err
+	}
 	if err := n.guard(); err != nil {
 		return fmt.Errorf("start the token check: %w", err)
 	}
-	address := Address(bound)
 	fd, err := detach(bound)
 	if err != nil {
 		return fmt.Errorf("serve %s: %w", address, err)
 	}
 	e, err := n.open(zmq.ROUTER, zmq.EVENT_ACCEPTED|zmq.EVENT_DISCONNECTED, func(z *zmq.Socket) error {
 		if err := errors.Join(
-			z.SetZapDomain(zapDomain),
-			z.SetPlainServer(1),
+			n.setUpServer(z, mechanism),
 			z.SetRouterMandatory(1), // Otherwise a full queue drops messages silently.
 			z.SetRouterHandover(true),
 			z.SetUseFd(fd),
 		); err != nil {
 			return err
 		}
-		return z.Bind(address)
+		return z.Bind("tcp://" + address.HostPort())
 	})
 	if err != nil {
 		_ = unix.Close(fd)

@@ -11,7 +11,9 @@ import (
 // Peer is the other end of one connection.
 type Peer struct {
 	outbox
-	done chan struct{}
+	done    chan struct{}
+	address string      // As it was dialled, if it was.
+	leaving atomic.Bool // It has said so to a [Remote].
 
 	lastID  atomic.Uint64
 	mu      sync.Mutex
@@ -37,20 +39,17 @@ func (p *Peer) Start(m *pb.Message, done func(response *pb.Message)) {
 	if p.await(m.Id, done) {
 		p.post(m)
 	} else {
-		done(pb.Respond(m.Id, pb.Errorf(pb.ErrUnavailable, "the connection was lost before the request was sent; a retry is safe")))
+		done(pb.Respond(m.Id, pb.Elsewhere(pb.FailoverSafe, "the connection was lost before the request was sent; a retry is safe")))
 	}
 }
 
-// Request is Start and a wait for the response. One that carries an error is returned as that error.
+// Request is Start and a wait for the response. The error of one that has failed is returned with it.
 func (p *Peer) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	answer := make(chan *pb.Message, 1)
 	p.Start(m, func(response *pb.Message) { answer <- response })
 	select {
 	case response := <-answer:
-		if err := response.Err(); err != nil {
-			return nil, err
-		}
-		return response, nil
+		return response, response.Err()
 	case <-ctx.Done():
 		p.claim(m.Id)
 		return nil, context.Cause(ctx)
@@ -69,6 +68,9 @@ func (p *Peer) Lost() bool {
 		return false
 	}
 }
+
+// Spent reports whether a [Remote] has given up on the peer, or is about to.
+func (p *Peer) Spent() bool { return p.leaving.Load() || p.Lost() }
 
 // Close starts to end a connection made by [Network.Dial]. It does not wait, so a handler may call it.
 func (p *Peer) Close() {
@@ -134,7 +136,7 @@ func (p *Peer) disconnect(handler Handler) {
 	p.awaited = nil
 	p.mu.Unlock()
 	for id, done := range awaited {
-		done(pb.Respond(id, pb.Errorf(pb.ErrUnavailable, "the connection was lost before the answer came; the request may or may not have been carried out")))
+		done(pb.Respond(id, pb.Elsewhere(pb.FailoverMayRepeat, "the connection was lost before the answer came; the request may or may not have been carried out")))
 	}
 	if handler.Disconnect != nil {
 		handler.Disconnect(p)
@@ -146,6 +148,6 @@ func (p *Peer) disconnect(handler Handler) {
 func (p *Peer) Refuse(m *pb.Message, tier pb.Tier) {
 	if m.Id != 0 && m.GetResponse() == nil {
 		p.Send(pb.Respond(m.Id, pb.Errorf(pb.ErrInvalid,
-			"this %s does not serve that request; clients connect to a scheduler, and members join the monitor", tier.Word())))
+			"this %s does not serve that request; clients connect to a scheduler, and members join a monitor", tier.Word())))
 	}
 }

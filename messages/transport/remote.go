@@ -1,67 +1,198 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// Remote is a service that any of several addresses provides. It keeps one
-// connection, and makes another when that is needed and lost.
-type Remote struct {
-	network   *Network
-	service   string
-	addresses atomic.Pointer[[]string]
-	peer      atomic.Pointer[Peer]
-	dialing   chan struct{} // A lock that a context can give up on.
+const (
+	// RedialInterval is the pause between attempts to reach a member.
+	RedialInterval = 50 * time.Millisecond
+	// headStart is how long an address has to answer before the next is tried as well.
+	headStart = 250 * time.Millisecond
+	// maxSends bounds a request that takes down each member that it is sent to.
+	maxSends = 4
+	// watchSilence is how long a member may be frozen or cut off when there is another to turn to.
+	watchSilence = 3 * time.Second
+)
+
+// Service describes a tier whose members are interchangeable.
+type Service struct {
+	Tier pb.Tier
+	// Patience is how long requests wait for a member to replace the last one.
+	Patience time.Duration
+	// Greet, if set, must succeed before a connection is used.
+	Greet func(context.Context, *Peer) error
 }
 
-// Remote returns a service that is not yet connected. Its name is for errors.
-func (n *Network) Remote(service string, addresses ...string) *Remote {
-	r := &Remote{network: n, service: service, dialing: make(chan struct{}, 1)}
-	r.SetAddresses(addresses)
+// Remote keeps a connection to one member of a service, and turns to another
+// when that one is lost, falls silent, or says that it is leaving.
+type Remote struct {
+	network   *Network
+	service   Service
+	addresses atomic.Pointer[[]string]
+	current   atomic.Pointer[Peer]
+
+	dialing     singleflight.Group
+	outageStart time.Time // Zero unless the last attempt failed. Only dialing touches it.
+}
+
+// Remote returns a service that is not yet connected.
+func (n *Network) Remote(service Service, addresses ...string) *Remote {
+	r := &Remote{network: n, service: service}
+	r.addresses.Store(&addresses)
 	return r
 }
 
-// SetAddresses says where the next connection may go, in order of preference.
-func (r *Remote) SetAddresses(addresses []string) { r.addresses.Store(&addresses) }
+// SetAddresses says where the service is, in order of preference, and ends a connection to anywhere else.
+func (r *Remote) SetAddresses(addresses []string) {
+	r.addresses.Store(&addresses)
+	if p := r.current.Load(); p != nil && !slices.Contains(addresses, p.address) {
+		p.Close()
+	}
+}
 
-// Peer returns a live connection.
+// Peer returns a connection that takes requests.
 func (r *Remote) Peer(ctx context.Context) (*Peer, error) {
-	if p := r.peer.Load(); p != nil && !p.Lost() {
+	if p := r.current.Load(); p != nil && !p.Spent() {
 		return p, nil
 	}
 	select {
-	case r.dialing <- struct{}{}:
-		defer func() { <-r.dialing }()
+	case result := <-r.dialing.DoChan("", func() (any, error) { return r.connect() }):
+		return result.Val.(*Peer), result.Err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if p := r.peer.Load(); p != nil && !p.Lost() {
-		return p, nil
+}
+
+// Request is [Peer.Request] for a request that is safe to repeat: if its member goes, it is sent to another.
+func (r *Remote) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	var lost error
+	for range maxSends {
+		p, err := r.Peer(ctx)
+		if err != nil {
+			return nil, errors.Join(lost, err)
+		}
+		response, err := p.Request(ctx, m)
+		if pb.FailoverOf(err) == pb.NoFailover || !p.Spent() {
+			return response, err
+		}
+		lost = err
 	}
-	var failures []error
-	for _, address := range *r.addresses.Load() {
-		p, err := r.network.Dial(ctx, address, Handler{})
+	return nil, lost
+}
+
+func (r *Remote) connect() (*Peer, error) {
+	last := r.current.Load()
+	if last != nil && !last.Spent() {
+		return last, nil
+	}
+	r.outageStart = cmp.Or(r.outageStart, time.Now())
+	for {
+		p, err := r.dialAny(last)
 		if err == nil {
-			r.peer.Store(p)
+			r.outageStart = time.Time{}
+			r.current.Store(p)
 			return p, nil
 		}
-		failures = append(failures, err)
+		// With no connection ever made, the address is more likely wrong than its member restarting.
+		if last == nil || !errors.Is(err, pb.ErrUnavailable) || time.Since(r.outageStart) >= r.service.Patience {
+			return nil, err
+		}
+		select {
+		case <-time.After(RedialInterval):
+		case <-r.network.life.Done():
+			return nil, err
+		}
 	}
-	if failures == nil {
-		return nil, pb.Errorf(pb.ErrUnavailable, "no %s member is up; try again when `hotpin status` lists one", r.service)
+}
+
+// dialAny returns the first connection to succeed. The address of the last one goes to the back.
+func (r *Remote) dialAny(last *Peer) (*Peer, error) {
+	addresses := *r.addresses.Load()
+	if len(addresses) == 0 {
+		return nil, pb.Errorf(pb.ErrUnavailable, "no %s member is up; try again when `hotpin status` lists one", r.service.Tier.Word())
+	}
+	if last != nil {
+		next := slices.Index(addresses, last.address) + 1
+		addresses = slices.Concat(addresses[next:], addresses[:next])
+	}
+	ctx, cancel := context.WithCancel(r.network.life)
+	defer cancel()
+	type outcome struct {
+		peer *Peer
+		err  error
+	}
+	outcomes := make(chan outcome)
+	var failures []error
+	for started := 0; len(failures) < len(addresses); {
+		var overdue <-chan time.Time
+		if started < len(addresses) {
+			go func(address string) {
+				p, err := r.dial(ctx, address)
+				select {
+				case outcomes <- outcome{p, err}:
+				case <-ctx.Done():
+					if p != nil {
+						p.Close()
+					}
+				}
+			}(addresses[started])
+			started, overdue = started+1, time.After(headStart)
+		}
+		select {
+		case o := <-outcomes:
+			if o.err == nil {
+				if len(addresses) > 1 {
+					go r.watch(o.peer)
+				}
+				return o.peer, nil
+			}
+			failures = append(failures, o.err)
+		case <-overdue:
+		case <-ctx.Done():
+			return nil, errClosed
+		}
 	}
 	return nil, errors.Join(failures...)
 }
 
-// Request is [Peer.Request] on a live connection.
-func (r *Remote) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	p, err := r.Peer(ctx)
-	if err != nil {
-		return nil, err
+func (r *Remote) dial(ctx context.Context, address string) (*Peer, error) {
+	p, err := r.network.Dial(ctx, address, Handler{Message: func(from *Peer, m *pb.Message) {
+		if m.GetDeparture() != nil {
+			from.leaving.Store(true)
+		}
+	}})
+	if err == nil && r.service.Greet != nil {
+		if err = r.service.Greet(ctx, p); err != nil {
+			p.Close()
+			return nil, err
+		}
 	}
-	return p.Request(ctx, m)
+	return p, err
+}
+
+// watch ends a connection whose member has fallen silent. It listens on a second
+// one, since on the first a heartbeat may be waiting behind a large payload.
+func (r *Remote) watch(p *Peer) {
+	if idle, err := r.network.dial(r.network.life, p.address, Handler{}, watchSilence); err == nil {
+		defer idle.Close()
+		select {
+		case <-idle.Done():
+		case <-p.Done():
+		}
+	}
+	select {
+	case <-time.After(closeLinger / 4): // A member that has just exited may have left answers to read.
+		p.Close()
+	case <-p.Done():
+	}
 }

@@ -36,7 +36,7 @@ func newSocket(context *zmq.Context, kind zmq.Type, setUp func(*zmq.Socket) erro
 		return nil, fmt.Errorf("open a ZeroMQ socket: %w", err)
 	}
 	fd, err := raw.GetFd()
-	if err = errors.Join(err, raw.SetLinger(0), raw.SetMaxmsgsize(MaxFrame)); err == nil {
+	if err = errors.Join(err, raw.SetLinger(0), raw.SetMaxmsgsize(maxFrame)); err == nil {
 		err = setUp(raw)
 	}
 	if err == nil {

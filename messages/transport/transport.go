@@ -9,6 +9,7 @@
 package transport
 
 import (
+	"context"
 	"fmt"
 	"sync"
 
@@ -18,9 +19,13 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// MaxFrame bounds one frame, and so every payload limit. ZeroMQ answers a
-// larger frame by disconnecting, with no error for its sender.
-const MaxFrame = 1 << 30
+const (
+	// MaxPayload is the highest that a payload limit may be.
+	MaxPayload = 1 << 30
+	// maxFrame has room for a payload that is packed for storage. ZeroMQ answers
+	// a larger frame by disconnecting, with no error for its sender.
+	maxFrame = MaxPayload + 64<<20
+)
 
 // Handler receives what one socket reads. Its functions run one at a time on
 // the socket's goroutine, so they must not wait for a peer. Any may be nil.
@@ -37,10 +42,12 @@ type Handler struct {
 // Network is a process's access to one cluster: a ZeroMQ context in which every
 // connection, in or out, needs the cluster's token.
 type Network struct {
-	zmq   *zmq.Context
-	token string
-	log   logrus.FieldLogger
-	cork  cork
+	credentials
+	zmq  *zmq.Context
+	log  logrus.FieldLogger
+	cork cork
+	life context.Context // Ends at Close.
+	end  func()
 
 	mu        sync.Mutex
 	endpoints map[*endpoint]struct{} // Nil once closed.
@@ -53,20 +60,23 @@ func New(token string, log logrus.FieldLogger) (*Network, error) {
 	if len(token) == 0 || len(token) > maxTokenLength {
 		return nil, pb.Errorf(pb.ErrUnauthorized, "the token must be 1 to %d bytes; set HOTPIN_TOKEN to the one in cluster.json", maxTokenLength)
 	}
-	context, err := zmq.NewContext()
+	z, err := zmq.NewContext()
 	if err != nil {
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
 	// A scheduler holds three sockets for each executor, and the default is 1,023.
-	if err := context.SetMaxSockets(16384); err != nil {
+	if err := z.SetMaxSockets(16384); err != nil {
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
-	return &Network{zmq: context, token: token, log: log, endpoints: map[*endpoint]struct{}{}}, nil
+	n := &Network{credentials: newCredentials(token), zmq: z, log: log, endpoints: map[*endpoint]struct{}{}}
+	n.life, n.end = context.WithCancel(context.Background())
+	return n, nil
 }
 
 // Close gives unsent messages a moment to leave, closes every socket, and waits
 // for their goroutines. A [Handler] must not call it.
 func (n *Network) Close() {
+	n.end()
 	n.mu.Lock()
 	endpoints := n.endpoints
 	n.endpoints = nil

@@ -6,13 +6,7 @@ import (
 	zmq "github.com/pebbe/zmq4"
 )
 
-const (
-	zapAddress = "inproc://zeromq.zap.01" // Fixed by ZeroMQ RFC 27.
-	zapDomain  = "hotpin"
-	// The user name is not checked, but ZeroMQ picks PLAIN only if there is one.
-	plainUser      = "hotpin"
-	maxTokenLength = 255 // PLAIN's limit on a password.
-)
+const zapAddress = "inproc://zeromq.zap.01" // Fixed by ZeroMQ RFC 27.
 
 // guard starts the handler that ZeroMQ asks about each incoming handshake. The
 // binding's own handler is not used, because it admits unknown users.
@@ -43,10 +37,21 @@ func (n *Network) guard() (err error) {
 // verdict answers a request of version, id, domain, address, identity, mechanism and credentials.
 func (n *Network) verdict(request [][]byte) [][]byte {
 	status, text := "400", "wrong token"
-	if len(request) == 8 && string(request[5]) == "PLAIN" && subtle.ConstantTimeCompare(request[7], []byte(n.token)) == 1 {
+	if n.admits(Mechanism(request[2]), string(request[5]), request[6:]) {
 		status, text = "200", "OK"
 	} else {
 		n.log.WithField("address", string(request[3])).Warn("connection refused: wrong token")
 	}
 	return [][]byte{request[0], request[1], []byte(status), []byte(text), nil, nil}
+}
+
+func (c credentials) admits(demanded Mechanism, used string, proof [][]byte) bool {
+	switch {
+	case used != wireNames[demanded]:
+		return false
+	case demanded == Plain:
+		return len(proof) == 2 && subtle.ConstantTimeCompare(proof[1], []byte(c.token)) == 1
+	default:
+		return len(proof) == 1 && subtle.ConstantTimeCompare(proof[0], c.client.PublicKey().Bytes()) == 1
+	}
 }

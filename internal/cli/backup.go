@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/backup"
+	"github.com/hotpin/hotpin/internal/home"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/state"
+)
+
+const whichStore = `It goes through the running cluster. With --store, or if none is running, it opens
+the store itself.`
+
+func newBackup() *cobra.Command {
+	return onStore(&cobra.Command{
+		Use:     "backup FILE",
+		Short:   "Write the functions and durable calls to a file",
+		Long:    "Write every function, with its code, and every durable call to a file.\n\n" + whichStore,
+		Example: "  hotpin backup state.hotpin",
+	}, false, func(ctx context.Context, store backup.Store, name, path string) error {
+		contents, err := backup.Write(ctx, store, path)
+		if err == nil {
+			say("%s has %s, from %s", path, describe(contents), name)
+		}
+		return err
+	})
+}
+
+func newRestore() *cobra.Command {
+	return onStore(&cobra.Command{
+		Use:     "restore FILE",
+		Short:   "Add a backup's functions and durable calls, on any engine",
+		Long:    "Add what a backup has. Nothing is overwritten: if a function of the same name is\nanother deploy, nothing is restored.\n\n" + whichStore,
+		Example: "  hotpin restore state.hotpin\n  hotpin restore state.hotpin --store redis://127.0.0.1:6379",
+	}, true, func(ctx context.Context, store backup.Store, name, path string) error {
+		contents, err := backup.Restore(ctx, store, path)
+		if err != nil {
+			return err
+		}
+		if c, running := store.(*client.Client); running {
+			awaitFunctions(ctx, c, contents.Functions)
+		}
+		say("%s has the backup's %s", name, describe(contents))
+		return nil
+	})
+}
+
+func describe(c backup.Contents) string {
+	return english.Plural(len(c.Functions), "function", "") + " and " + english.Plural(c.Calls, "durable call", "")
+}
+
+// onStore gives a command its action, which runs on the cluster or on a store that it opens.
+func onStore(cmd *cobra.Command, mayCreate bool, run func(ctx context.Context, store backup.Store, name, path string) error) *cobra.Command {
+	locate := storeFlag(cmd.Flags())
+	cmd.Args = takes(1, 1)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if _, err := client.Discover(); !cmd.Flags().Changed("store") && !errors.Is(err, pb.ErrUnavailable) {
+			return connected(func(ctx context.Context, c *client.Client, args []string) error {
+				return run(ctx, c, "the cluster", args[0])
+			})(cmd, args)
+		}
+		dir, err := home.Find()
+		if err != nil {
+			return err
+		}
+		location := locate(dir)
+		if mayCreate {
+			err = dir.Make()
+		} else if _, missing := os.Stat(location); missing != nil && !strings.Contains(location, "://") {
+			err = fmt.Errorf("there is no store at %s; start the cluster, or name its store with --store", location)
+		}
+		if err != nil {
+			return err
+		}
+		store, err := state.Open(cmd.Context(), location)
+		if err != nil {
+			return err
+		}
+		if mayCreate {
+			warn(store.Risks(cmd.Context()))
+		}
+		return errors.Join(run(cmd.Context(), store, store.String(), args[0]), store.Close())
+	}
+	return cmd
+}
+
+// awaitFunctions gives the leader, which looks at the store twice a second, the time to serve them.
+func awaitFunctions(ctx context.Context, c *client.Client, names []string) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for len(names) > 0 && ctx.Err() == nil {
+		time.Sleep(20 * time.Millisecond)
+		status, _ := c.Status(ctx) // They are stored, whatever this says.
+		for _, f := range status.GetFunctions() {
+			names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == f.Name })
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/launcher"
+)
+
+func newDown() *cobra.Command {
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "down",
+		Short: "Let the cluster's calls end, then stop it",
+		Long:  "Refuse new calls, let the accepted ones end, and stop every process. Deployed functions are kept for the next `hotpin up`.",
+		Args:  takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			dir, err := home.Find()
+			if err != nil {
+				return err
+			}
+			ctx := cmd.Context()
+			if cmd.Flags().Changed("timeout") {
+				var cancel func()
+				ctx, cancel = context.WithTimeout(ctx, timeout)
+				defer cancel()
+			}
+			slow := time.AfterFunc(time.Second, func() { say("Waiting for calls to end; `hotpin down --timeout 0s` cuts them short.") })
+			defer slow.Stop()
+			found, err := launcher.Stop(ctx, dir)
+			switch {
+			case err != nil:
+				return err
+			case found:
+				say("hotpin is down")
+			default:
+				say("no cluster that `hotpin up` started is running in %s", dir)
+			}
+			return nil
+		},
+	}
+	cmd.Flags().DurationVar(&timeout, "timeout", 0, "cut calls short after this long, if that is sooner than the cluster's --drain-timeout")
+	return cmd
+}
+
+func newDrain() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "drain MEMBER",
+		Short: "Take a member out of the cluster, and fail no call",
+		Long: `Ask a member to finish its work and exit, as SIGTERM does, and wait until it has.
+An executor's replicas are started elsewhere first. The member is not restarted.`,
+		Example: "  hotpin drain executor-2\n  hotpin drain executor-2 --timeout 10m",
+		Args:    takes(1, 1),
+	}
+	timeout := cmd.Flags().Duration("timeout", 0, "cut calls short after this long (default the member's --drain-timeout)")
+	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
+		if !cmd.Flags().Changed("timeout") {
+			timeout = nil
+		} else if *timeout < 0 {
+			return fmt.Errorf("--timeout (%s) must not be negative", *timeout)
+		}
+		if err := c.Drain(ctx, args[0], timeout); err != nil {
+			return err
+		}
+		say("%s has left", args[0])
+		return nil
+	})
+	return cmd
+}

@@ -1,0 +1,99 @@
+package monitor
+
+import (
+	"slices"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+var errNoStorage = pb.Errorf(pb.ErrUnavailable, "no storage member is up, so functions cannot be changed; try again when `hotpin status` lists one")
+
+// catalog is how the leader's functions stand to the stored ones, which a restore or an unanswered write may change.
+type catalog struct {
+	listed         bool
+	mark           string // The store's, when it was last listed.
+	begun, pending int    // Writes.
+}
+
+// storage returns the member to send a request to, or nil.
+func (c *core) storage() *memberRecord {
+	members := c.tier(pb.Storage)
+	if members == nil {
+		return nil
+	}
+	return members[max(0, slices.IndexFunc(members, func(m *memberRecord) bool { return !m.failing }))]
+}
+
+// write asks storage to change a function, and keeps other changes to it away until done.
+func (c *core) write(f *function, change *pb.Message, done func(error)) {
+	storage := c.storage()
+	if storage == nil {
+		done(errNoStorage)
+		return
+	}
+	f.writing = true
+	c.catalog.begun++
+	c.catalog.pending++
+	c.request(storage, change, func(response *pb.Message) {
+		f.writing = false
+		c.catalog.pending--
+		if !slices.Contains(c.members, storage) && c.storage() != nil {
+			c.write(f, change, done) // A repeat changes nothing twice.
+		} else {
+			done(response.Err())
+		}
+	})
+}
+
+// followCatalog lists the stored functions if they have changed.
+func (c *core) followCatalog(storage *memberRecord, mark string) {
+	before := c.catalog
+	if (before.listed && before.mark == mark) || before.pending > 0 || awaits(c, storage, (*pb.Message).GetListFunctions) {
+		return
+	}
+	c.request(storage, &pb.Message{Body: &pb.Message_ListFunctions{ListFunctions: &pb.ListFunctions{}}}, func(response *pb.Message) {
+		if err := response.Err(); err != nil {
+			c.log.WithError(err).Error("cannot list the deployed functions")
+		} else if c.catalog == before { // Otherwise the list may be out of date, and the next renewal brings another.
+			c.takeFunctions(response.GetResponse().GetFunctions().GetFunctions())
+			c.catalog.listed, c.catalog.mark = true, mark
+		}
+	})
+}
+
+func (c *core) takeFunctions(specs []*pb.Function) {
+	stored := map[string]bool{}
+	for _, spec := range specs {
+		stored[spec.Name] = true
+		if f := c.function(spec.Name); f.storedID() != spec.DeployId {
+			f.current, f.lastVersion = &version{Function: spec}, max(f.lastVersion, spec.Version)
+		}
+	}
+	for name, f := range c.functions {
+		switch {
+		case stored[name] || f.storedID() == 0:
+		case f.deploying != nil:
+			f.current = nil
+		default:
+			delete(c.functions, name)
+		}
+	}
+}
+
+func (c *core) pruneBundles() {
+	storage := c.storage()
+	if storage == nil {
+		return
+	}
+	prune := &pb.PruneBundles{}
+	for _, f := range c.functions {
+		if f.deploying != nil {
+			prune.Keep = append(prune.Keep, f.deploying.Bundle)
+		}
+	}
+	c.request(storage, &pb.Message{Body: &pb.Message_PruneBundles{PruneBundles: prune}}, func(response *pb.Message) {
+		if err := response.Err(); err != nil {
+			c.log.WithError(err).Warn("unused bundles stay until the next deploy")
+		}
+	})
+}

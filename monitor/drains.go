@@ -1,0 +1,108 @@
+package monitor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// drain asks a member to leave, and replies when it has.
+func (c *core) drain(drain *pb.Drain, reply func(*pb.Message)) {
+	self := &memberRecord{Member: c.self, state: pb.MemberUp}
+	m, err := c.findDrainable(append([]*memberRecord{self}, c.members...), drain.Member)
+	if m == nil {
+		reply(pb.Respond(0, err))
+		return
+	}
+	if m.drains == nil && m.state == pb.MemberUp {
+		c.record(&pb.Event{Kind: "drain", Member: m.Name, Reason: "a client asked"})
+	}
+	if m == self {
+		c.leave() // The scheduler asks again, and the next leader answers.
+		return
+	}
+	m.drains = append(m.drains, reply)
+	c.tell(m, &pb.Message{Body: &pb.Message_Drain{Drain: drain}})
+}
+
+// findDrainable returns the member of a name. With neither a member nor an error, it has left already.
+func (c *core) findDrainable(everyone []*memberRecord, name string) (*memberRecord, error) {
+	named := slices.DeleteFunc(slices.Clone(everyone), func(m *memberRecord) bool { return m.Name != name })
+	if len(named) > 1 {
+		return nil, pb.Errorf(pb.ErrInvalid, "%d members are named %s; send SIGTERM to the one that you mean, and give each its own --name", len(named), name)
+	}
+	if len(named) == 0 {
+		for _, departure := range slices.Backward(c.departed.Values()) {
+			if departure.Member.Name == name && departure.Lost {
+				return nil, pb.Errorf(pb.ErrNotFound, "%s is gone already (%s)", name, departure.Reason)
+			} else if departure.Member.Name == name {
+				return nil, nil
+			}
+		}
+		var names []string
+		for _, m := range everyone {
+			names = append(names, m.Name)
+		}
+		slices.Sort(names)
+		return nil, pb.Errorf(pb.ErrNotFound, "no member %.128q; the members are %s", name, strings.Join(names, ", "))
+	}
+	m := named[0]
+	stays := func(other *memberRecord) bool {
+		return other != m && other.Tier == m.Tier && other.state == pb.MemberUp && other.drains == nil
+	}
+	if m.Tier != pb.Executor && !slices.ContainsFunc(everyone, stays) {
+		return nil, pb.Errorf(pb.ErrInvalid, "%s is the last %s, and the cluster needs one; start another first, or stop everything with `hotpin down`", name, m.Tier.Word())
+	}
+	return m, nil
+}
+
+func (m *memberRecord) answerDrains(err error) {
+	for _, reply := range m.drains {
+		reply(pb.Respond(0, err))
+	}
+}
+
+// departThreads tells each thread of a draining executor to depart, once its
+// replica can be spared, and releases the node on the last ack.
+func (c *core) departThreads() {
+	for _, m := range c.tier(pb.Executor) {
+		if m.state != pb.MemberDraining {
+			continue
+		}
+		live, demand := c.liveReplicas(), c.totalDemand()
+		for _, t := range m.threads {
+			if r := t.replica; !t.departing && (r == nil || !r.serving() || c.canSpare(r, live, demand)) {
+				c.departThread(t)
+			}
+		}
+	}
+}
+
+// canSpare reports whether a draining node's replica has been replaced, as far as it can be.
+func (c *core) canSpare(r *replica, live map[*version][]*replica, demand map[string]*pb.Demand) bool {
+	v := c.versionOf(r)
+	switch {
+	case v == nil:
+		return true
+	case slices.ContainsFunc(live[v], func(other *replica) bool { return !other.ready() }):
+		return false
+	case v.lost == 0:
+		return true
+	case len(live[v]) > 0:
+		return v.limited
+	default: // With nowhere else to run, it serves those that are waiting.
+		return !v.hopelessSince.IsZero() && demand[v.Name].GetQueued() == 0
+	}
+}
+
+func (c *core) departThread(t *thread) {
+	t.departing = true
+	c.request(t.node, &pb.Message{Body: &pb.Message_DepartThread{DepartThread: &pb.DepartThread{Thread: t.Id}}}, func(response *pb.Message) {
+		t.departed = response.Err() == nil
+		if threads := t.node.threads; !slices.ContainsFunc(threads, func(t *thread) bool { return !t.departed }) {
+			c.drop(t.node, &pb.Departure{Reason: fmt.Sprintf("left: all %d of its threads acknowledged their departure", len(threads))})
+		}
+	})
+}

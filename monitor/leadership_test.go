@@ -1,0 +1,192 @@
+package monitor
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+func (w *world) addLeader() *fake {
+	leader := w.add("leader", pb.Monitor, 0)
+	leader.report.Epoch, leader.report.Leading = 1, true
+	leader.sendReport()
+	return leader
+}
+
+func (f *fake) disconnect() {
+	f.silent = true
+	f.w.disconnected(f)
+	f.w.act()
+}
+
+func (f *fake) hold(replica uint64) {
+	f.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: replica, Function: "f", DeployId: 1, State: pb.ReplicaReady}
+	f.sendReport()
+}
+
+func (w *world) departures() (names []string) {
+	for _, e := range w.eventsOf("departure") {
+		names = append(names, e.Member)
+	}
+	return names
+}
+
+func TestAStandbyDoesNothingUntilItTakesOverAndThenDoublesNothing(t *testing.T) {
+	w, _ := newStandby(t, &pb.Options{MinReplicas: 1})
+	leader, empty, holder, doomed := w.addLeader(), w.add("empty", pb.Executor, 1), w.add("holder", pb.Executor, 1), w.add("doomed", pb.Executor, 1)
+	holder.hold(7)
+	w.pass(5 * time.Second)
+	doomed.disconnect()
+	assert.Empty(t, empty.inbox)
+	assert.Empty(t, w.history())
+
+	leader.disconnect()
+	w.pass(100 * time.Millisecond)
+	assert.EqualValues(t, 2, only(empty, (*pb.Message).GetDirectory).Epoch, "the lease of a leader that is gone need not run out")
+	w.pass(time.Second)
+	assert.Empty(t, empty.pins())
+	assert.EqualValues(t, 7, w.routes["f"].Replicas[0].Id)
+	assert.Equal(t, []string{"doomed", "leader"}, w.departures(), "it announces what its predecessor had not")
+}
+
+func TestAStandbyLeavesAFreedLeaseToALeaderThatItHears(t *testing.T) {
+	w, storage := newStandby(t, nil)
+	w.addLeader()
+	w.lease.Held = false
+	for range standbyPatience {
+		storage.sendReport()
+		assert.False(t, w.leading())
+	}
+	storage.sendReport()
+	assert.True(t, w.leading(), "unless that leader cannot reach storage")
+}
+
+func TestALeaderGoesOnWithoutStorageUntilItHearsOfALaterEpoch(t *testing.T) {
+	w, storage := newWorld(t, &pb.Options{MinReplicas: 1})
+	scheduler := w.add("scheduler", pb.Scheduler, 0)
+	w.pass(time.Second)
+	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Function: &pb.Function{Name: "g", File: "g.py", Symbol: "g"}}}})
+	storage.disconnect()
+	node := w.add("node", pb.Executor, 2)
+	w.pass(5 * time.Second)
+	pins := node.pins()
+	require.Len(t, pins, 2)
+	assert.Equal(t, w.epoch, pins[0].Epoch)
+
+	node.report.Epoch = w.epoch + 1
+	node.sendReport()
+	assert.False(t, w.leading())
+	assert.Equal(t, pb.FailoverMayRepeat, pb.FailoverOf(only(scheduler, (*pb.Message).GetResponse).Err()), "the deploy goes to the next leader")
+	node.inbox = nil
+	node.load(pins[0])
+	w.pass(time.Minute)
+	assert.Empty(t, node.inbox)
+
+	w.lease.Held = false
+	w.add("storage", pb.Storage, 0)
+	assert.Greater(t, w.epoch, node.report.Epoch, "a new epoch exceeds every one that a member reports")
+}
+
+func TestTheMembershipCheckFindsWhoWentUnwatched(t *testing.T) {
+	w, _ := newStandby(t, &pb.Options{MinReplicas: 1})
+	scheduler, node := w.add("scheduler", pb.Scheduler, 0), w.add("node", pb.Executor, 1)
+	ghost, slow := &pb.Member{Name: "ghost", Tier: pb.Executor, Incarnation: 77}, &pb.Member{Name: "slow", Tier: pb.Executor, Incarnation: 4}
+	list := func(members ...*pb.Member) {
+		id := only(scheduler, (*pb.Message).GetGetMembership).Id
+		scheduler.say(pb.Answer(id, &pb.GenericResponse_Membership{Membership: &pb.ClusterMembership{Members: members}}))
+	}
+	w.lease.Held = false
+	w.pass(100 * time.Millisecond)
+	list(ghost, slow, node.report.Member)
+	w.pass(2 * time.Second)
+	w.add("slow", pb.Executor, 1).hold(7)
+	w.pass(1100 * time.Millisecond)
+	assert.Equal(t, []string{"ghost"}, w.departures())
+	assert.Empty(t, node.pins(), "the first plan waited for the executors that were listed")
+	scheduler.say(pb.Succeed(only(scheduler, (*pb.Message).GetDeparture).Id))
+
+	list(ghost)
+	only(scheduler, (*pb.Message).GetDeparture)
+	assert.Len(t, w.departures(), 1, "a member that missed the news is told again, with no second event")
+}
+
+func TestARestoredFunctionIsServed(t *testing.T) {
+	w, _ := newWorld(t, nil)
+	w.stored, w.lease.Catalog = append(w.stored, &pb.Function{Name: "g", DeployId: 2}), "changed"
+	w.pass(time.Second)
+	assert.Contains(t, w.routes, "g")
+}
+
+func TestAnotherProtocolIsRefusedAtJoin(t *testing.T) {
+	w, _ := newWorld(t, nil)
+	stranger := &fake{w: w, report: &pb.Report{Member: &pb.Member{Name: "stranger"}, Protocol: pb.Protocol + 1}}
+	stranger.sendReport()
+	require.ErrorContains(t, only(stranger, (*pb.Message).GetResponse).Err(), "stranger speaks protocol 2, and the cluster speaks 1")
+	assert.Len(t, w.members, 1)
+}
+
+func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
+	w, _ := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1})
+	leaver, scheduler := w.add("leaver", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
+	leaver.hold(7)
+	stayer := w.add("stayer", pb.Executor, 1)
+	w.pass(time.Second)
+	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Drain{Drain: &pb.Drain{Member: "leaver"}}})
+	only(leaver, (*pb.Message).GetDrain)
+	leaver.report.State = pb.MemberDraining
+	w.pass(5 * time.Second)
+	vacant := only(leaver, (*pb.Message).GetDepartThread)
+	assert.EqualValues(t, 1, vacant.GetDepartThread().Thread)
+	assert.EqualValues(t, 7, w.routes["f"].Replicas[0].Id, "it serves while its replacement loads")
+
+	moved := stayer.load(only(stayer, (*pb.Message).GetPin))
+	require.Len(t, w.routes["f"].Replicas, 1)
+	assert.Equal(t, moved.Id, w.routes["f"].Replicas[0].Id)
+	leaver.say(pb.Succeed(vacant.Id))
+	leaver.say(pb.Succeed(vacant.Id))
+	assert.Empty(t, w.departures(), "acks are identified, not counted")
+	leaver.say(pb.Succeed(only(leaver, (*pb.Message).GetDepartThread).Id))
+	assert.Equal(t, []string{"leaver"}, w.departures())
+	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
+	assert.Empty(t, stayer.pins())
+}
+
+func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
+	w, _ := newWorld(t, nil)
+	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
+	node.hold(7)
+	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 5, Waiting: true, Offered: 1}}
+	w.pass(time.Second)
+	node.report.State = pb.MemberDraining
+	w.pass(10 * time.Second)
+	assert.Empty(t, take(node, (*pb.Message).GetDepartThread))
+	assert.Nil(t, w.routes["f"].Error)
+	scheduler.report.Demand = nil
+	w.pass(100 * time.Millisecond)
+	only(node, (*pb.Message).GetDepartThread)
+}
+
+func TestADrainIsRefusedWhereItWouldBreakTheCluster(t *testing.T) {
+	w, _ := newWorld(t, nil)
+	scheduler := w.add("scheduler", pb.Scheduler, 0)
+	w.add("twin", pb.Executor, 1)
+	w.add("twin", pb.Executor, 1)
+	w.pass(time.Second)
+	drain := func(name string) {
+		scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Drain{Drain: &pb.Drain{Member: name}}})
+	}
+	for name, refusal := range map[string]string{
+		"storage": "the last storage", "monitor": "the last monitor", "scheduler": "the last scheduler",
+		"twin": "2 members are named twin", "nobody": "the members are monitor, scheduler, storage",
+	} {
+		drain(name)
+		require.ErrorContains(t, only(scheduler, (*pb.Message).GetResponse).Err(), refusal)
+	}
+	w.add("standby", pb.Monitor, 0)
+	drain("monitor")
+	assert.True(t, w.left)
+}

@@ -1,0 +1,142 @@
+package monitor
+
+import (
+	"io"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// world drives the core in virtual time, with the test playing every member.
+type world struct {
+	*core
+	t      *testing.T
+	fakes  []*fake
+	lease  *pb.Lease
+	stored []*pb.Function
+	left   bool
+}
+
+type fake struct {
+	w      *world
+	report *pb.Report
+	inbox  []*pb.Message
+	silent bool
+}
+
+func (f *fake) Send(m *pb.Message) { f.inbox = append(f.inbox, proto.CloneOf(m)) }
+
+// newStandby returns a monitor whose storage, which holds a function f, says that another has the lease.
+func newStandby(t *testing.T, options *pb.Options) (w *world, storage *fake) {
+	log := logrus.New()
+	log.SetOutput(io.Discard)
+	w = &world{t: t, lease: &pb.Lease{Leader: &pb.Member{Incarnation: 999}, Epoch: 1, Held: true}}
+	w.core = newCore(&pb.Member{Name: "monitor", Tier: pb.Monitor, Incarnation: 1000}, 3*time.Second, func() { w.left = true }, log, time.Unix(1000, 0))
+	w.stored = []*pb.Function{{Name: "f", Version: 1, DeployId: 1, Options: options}}
+	return w, w.add("storage", pb.Storage, 0)
+}
+
+// newWorld returns such a monitor once it has taken over.
+func newWorld(t *testing.T, options *pb.Options) (w *world, storage *fake) {
+	w, storage = newStandby(t, options)
+	w.lease.Held = false
+	storage.sendReport()
+	require.True(t, w.leading())
+	return w, storage
+}
+
+// playStorage answers what a monitor asks of storage as a matter of routine.
+func (f *fake) playStorage() {
+	for _, m := range take(f, (*pb.Message).GetTakeLease) {
+		ask, lease := m.GetTakeLease(), f.w.lease
+		if ask.Ttl != nil && (!lease.Held || lease.Epoch == ask.Vacated) {
+			lease.Leader, lease.Epoch, lease.Held = ask.Monitor, max(lease.Epoch, ask.Above)+1, true
+		}
+		f.say(pb.Answer(m.Id, &pb.GenericResponse_Lease{Lease: lease}))
+	}
+	for _, m := range take(f, (*pb.Message).GetListFunctions) {
+		f.say(pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.w.stored}}))
+	}
+}
+
+func (w *world) add(name string, tier pb.Tier, threads int) *fake {
+	f := &fake{w: w, report: &pb.Report{
+		Member:   &pb.Member{Name: name, Tier: tier, Incarnation: uint64(len(w.fakes) + 1)},
+		State:    pb.MemberUp,
+		Protocol: pb.Protocol,
+		Node:     &pb.NodeStatus{Cpus: 64},
+	}}
+	for id := range threads {
+		f.report.Node.Threads = append(f.report.Node.Threads, &pb.ThreadStatus{Id: uint32(id), Kind: pb.CPU})
+	}
+	w.fakes = append(w.fakes, f)
+	f.sendReport()
+	return f
+}
+
+func (w *world) pass(d time.Duration) {
+	for end := w.now.Add(d); w.now.Before(end); {
+		w.now = w.now.Add(100 * time.Millisecond)
+		w.act()
+		for _, f := range w.fakes {
+			if !f.silent {
+				f.sendReport()
+			}
+		}
+	}
+}
+
+func (f *fake) say(m *pb.Message) {
+	f.w.handle(f, proto.CloneOf(m))
+	f.w.act()
+	if f.report.Member.Tier == pb.Storage {
+		f.playStorage()
+	}
+}
+
+func (f *fake) sendReport() { f.say(&pb.Message{Body: &pb.Message_Report{Report: f.report}}) }
+
+// take removes and returns the messages of one kind that a member has been sent.
+func take[Body any](f *fake, body func(*pb.Message) *Body) (taken []*pb.Message) {
+	f.inbox = slices.DeleteFunc(f.inbox, func(m *pb.Message) bool {
+		if body(m) != nil {
+			taken = append(taken, m)
+		}
+		return body(m) != nil
+	})
+	return taken
+}
+
+func only[Body any](f *fake, body func(*pb.Message) *Body) *pb.Message {
+	f.w.t.Helper()
+	taken := take(f, body)
+	require.Len(f.w.t, taken, 1)
+	return taken[0]
+}
+
+func (f *fake) pins() []*pb.Message { return take(f, (*pb.Message).GetPin) }
+
+func (f *fake) show(m *pb.Message, state pb.ReplicaState) *pb.ReplicaStatus {
+	pin := m.GetPin()
+	r := &pb.ReplicaStatus{Id: pin.Replica, Function: pin.Function.Name, DeployId: pin.Function.DeployId, State: state}
+	f.report.Node.Threads[pin.Thread].Replica = r
+	f.sendReport()
+	return r
+}
+
+func (f *fake) load(pin *pb.Message) *pb.ReplicaStatus {
+	r := f.show(pin, pb.ReplicaReady)
+	f.say(pb.Succeed(pin.Id))
+	return r
+}
+
+func (w *world) eventsOf(kind string) []*pb.Event {
+	events, _ := w.events.After(0)
+	return slices.DeleteFunc(slices.Clone(events), func(e *pb.Event) bool { return e.Kind != kind })
+}

@@ -1,0 +1,136 @@
+// Package redis is the engine for a cluster: Redis or Valkey, alone or behind
+// Sentinel, shared by any number of storage members.
+//
+// A key K is the string "hotpin:key:K" and, since Redis does not order its keys,
+// a member of the sorted set "hotpin:keys". The lease is "hotpin:lease".
+package redis
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hotpin/hotpin/storage/engine"
+)
+
+const (
+	keyPrefix = "hotpin:key:"
+	indexKey  = "hotpin:keys"
+	leaseKey  = "hotpin:lease"
+
+	// replicaWait is how long a replica has to confirm a commit.
+	replicaWait = 5 * time.Second
+)
+
+// Engine is a pool of connections. Its methods are those of [engine.Engine].
+type Engine struct {
+	client   *redis.Client
+	name     string
+	sentinel bool
+}
+
+// Get implements [engine.Engine].
+func (e *Engine) Get(ctx context.Context, keys ...string) ([][]byte, error) {
+	return get(ctx, e.client, keys)
+}
+
+func get(ctx context.Context, from redis.Cmdable, keys []string) ([][]byte, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	replies, err := from.MGet(ctx, prefixed(keys)...).Result()
+	values := make([][]byte, len(replies))
+	for i, reply := range replies {
+		if text, ok := reply.(string); ok {
+			values[i] = []byte(text)
+		}
+	}
+	return values, err
+}
+
+func prefixed(keys []string) []string {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = keyPrefix + key
+	}
+	return names
+}
+
+// Keys implements [engine.Engine].
+func (e *Engine) Keys(ctx context.Context, from, to string, limit int) ([]string, error) {
+	return e.client.ZRangeArgs(ctx, redis.ZRangeArgs{Key: indexKey, Start: "[" + from, Stop: "(" + to, ByLex: true, Count: int64(limit)}).Result()
+}
+
+// Commit implements [engine.Engine].
+func (e *Engine) Commit(ctx context.Context, expected, changes engine.Values) error {
+	watched := slices.Collect(maps.Keys(expected))
+	err := e.client.Watch(ctx, func(tx *redis.Tx) error {
+		found, err := get(ctx, tx, watched)
+		if err != nil {
+			return err
+		}
+		if !slices.EqualFunc(watched, found, func(key string, value []byte) bool { return bytes.Equal(expected[key], value) }) {
+			return engine.ErrChanged
+		}
+		_, err = tx.TxPipelined(ctx, func(multi redis.Pipeliner) error {
+			for key, value := range changes {
+				if len(value) == 0 {
+					multi.Del(ctx, keyPrefix+key)
+					multi.ZRem(ctx, indexKey, key)
+				} else {
+					multi.Set(ctx, keyPrefix+key, value, 0)
+					multi.ZAdd(ctx, indexKey, redis.Z{Member: key})
+				}
+			}
+			return nil
+		})
+		if err == nil && e.sentinel {
+			err = awaitReplica(ctx, tx)
+		}
+		return err
+	}, prefixed(watched)...)
+	if errors.Is(err, redis.TxFailedErr) {
+		return engine.ErrChanged
+	}
+	return err
+}
+
+// awaitReplica returns once a replica has this connection's writes, so that a
+// failover keeps them. With none connected, as just after one, there is none to wait for.
+func awaitReplica(ctx context.Context, tx *redis.Tx) error {
+	info := tx.InfoMap(ctx, "replication")
+	if info.Err() != nil || info.Item("Replication", "connected_slaves") == "0" {
+		return info.Err()
+	}
+	confirmed, err := tx.Wait(ctx, 1, replicaWait).Result()
+	if err == nil && confirmed == 0 {
+		return errors.New("no replica confirmed the write, so a failover could lose it")
+	}
+	return err
+}
+
+var leaseScript = redis.NewScript(`
+local holder = redis.call('GET', KEYS[1])
+if ARGV[3] ~= '0' and (not holder or holder == ARGV[1] or holder == ARGV[2]) then
+	redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
+	return ARGV[1]
+end
+return holder or ''`)
+
+// Lease implements [engine.Engine].
+func (e *Engine) Lease(ctx context.Context, holder, ousted string, ttl time.Duration) (string, error) {
+	return leaseScript.Run(ctx, e.client, []string{leaseKey}, holder, ousted, ttl.Milliseconds()).Text()
+}
+
+// Now implements [engine.Engine].
+func (e *Engine) Now(ctx context.Context) (time.Time, error) { return e.client.Time(ctx).Result() }
+
+func (e *Engine) String() string { return e.name }
+
+// Close ends the connections.
+func (e *Engine) Close() error { return e.client.Close() }

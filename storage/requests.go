@@ -1,0 +1,61 @@
+package storage
+
+import (
+	"context"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// serve returns the response to a request, or nil if it is not one for storage.
+func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	store, done := s.store, pb.Succeed(0)
+	switch body := m.Body.(type) {
+	case *pb.Message_TakeLease:
+		lease, err := store.TakeLease(ctx, body.TakeLease)
+		return pb.Answer(0, &pb.GenericResponse_Lease{Lease: lease}), err
+	case *pb.Message_GetMembership:
+		claimants, err := store.Claimants(ctx)
+		return s.link.Membership(0, claimants...), err
+
+	case *pb.Message_PutBundle:
+		if len(m.Values) != 1 {
+			return nil, pb.Errorf(pb.ErrInvalid, "a bundle is one value, not %d", len(m.Values))
+		}
+		return done, store.PutBundle(ctx, m.Values[0].Data)
+	case *pb.Message_GetBundle:
+		archive, err := store.Bundle(ctx, body.GetBundle.Digest)
+		return pb.Succeed(0, &pb.Value{Codec: pb.Bytes, Data: archive}), err
+	case *pb.Message_PruneBundles:
+		return done, store.PruneBundles(ctx, body.PruneBundles.Keep, uploadGrace)
+	case *pb.Message_PutFunction:
+		return done, store.PutFunction(ctx, m.Epoch, body.PutFunction)
+	case *pb.Message_DeleteFunction:
+		return done, store.DeleteFunction(ctx, m.Epoch, body.DeleteFunction)
+	case *pb.Message_ListFunctions:
+		functions, err := store.Functions(ctx)
+		return pb.Answer(0, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: functions}}), err
+
+	case *pb.Message_Submit:
+		call, err := store.Submit(ctx, body.Submit, m.Values)
+		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: call}), err
+	case *pb.Message_GetResult:
+		return store.Result(ctx, body.GetResult.Id)
+	case *pb.Message_CancelSubmitted:
+		call, err := store.Cancel(ctx, body.CancelSubmitted.Id)
+		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: call}), err
+	case *pb.Message_Claim:
+		claimed, payloads, err := store.Claim(ctx, body.Claim, m.Values)
+		return pb.Answer(0, &pb.GenericResponse_Claimed{Claimed: claimed}, payloads...), err
+
+	case *pb.Message_Export:
+		part, next, err := store.Export(ctx, body.Export.Cursor)
+		return pb.Answer(0, &pb.GenericResponse_Exported{Exported: &pb.Exported{Cursor: next}}, pb.Pack(part)), err
+	case *pb.Message_Import:
+		part := &pb.BackupPart{}
+		if err := pb.Unpack(m.Values, part); err != nil {
+			return nil, err
+		}
+		return done, store.Import(ctx, part, body.Import.DryRun)
+	}
+	return nil, nil
+}

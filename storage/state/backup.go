@@ -1,0 +1,107 @@
+package state
+
+import (
+	"context"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hotpin/hotpin/internal/bundle"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// backupFormat is the only one that this release reads and writes.
+const backupFormat = 1
+
+// Export returns the part of a backup that follows a cursor, and the next
+// cursor, which is empty at the end. Functions come before the calls that need them.
+func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
+	err = s.transact(ctx, func(t *txn) error {
+		prefix, entry := functionKeys, t.functionEntry
+		if next = callKeys; strings.HasPrefix(cursor, callKeys) {
+			prefix, entry, next = callKeys, t.callEntry, ""
+		}
+		part = &pb.BackupPart{Format: backupFormat}
+		size := 0
+		for i, key := range t.between(max(cursor, prefix), pastAll(prefix), pageSize+1) {
+			if i == pageSize || size >= pb.BatchSize {
+				next = key
+				break
+			}
+			if e := entry(lastPart(key)); e != nil {
+				if f := e.GetFunction(); f != nil && e.Data == nil {
+					return pb.Errorf(pb.ErrConflict, "the bundle of %s is missing; unless it was deployed just now, deploy or delete it, then try again", f.Name)
+				}
+				part.Entries, size = append(part.Entries, e), size+len(e.Data)
+			}
+		}
+		return nil
+	})
+	return part, next, err
+}
+
+func (t *txn) functionEntry(name string) *pb.BackupEntry {
+	f := load[pb.Function](t, functionKeys+name)
+	if f == nil {
+		return nil
+	}
+	return &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}, Data: t.peek(bundleKeys + f.Bundle)[0]}
+}
+
+func (t *txn) callEntry(id string) *pb.BackupEntry {
+	call, payload := t.callAndPayload(id)
+	if call == nil || t.expired(call) {
+		return nil
+	}
+	return &pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: call}, Data: payload}
+}
+
+// Import stores what a part of a backup has and the store lacks. A dry run only finds out whether it could.
+func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) error {
+	if part.Format != backupFormat {
+		return pb.Errorf(pb.ErrInvalid, "the backup has format %d, and this hotpin reads format %d; use the hotpin that wrote it", part.Format, backupFormat)
+	}
+	return s.transact(ctx, func(t *txn) (err error) {
+		for _, entry := range part.Entries {
+			switch kind := entry.Kind.(type) {
+			case *pb.BackupEntry_Function:
+				err = t.importFunction(kind.Function, entry.Data)
+			case *pb.BackupEntry_Call:
+				t.importCall(kind.Call, entry.Data)
+			default:
+				err = pb.Errorf(pb.ErrInvalid, "the backup holds something that this hotpin does not know; use the hotpin that wrote it")
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if dryRun {
+			clear(t.changes)
+		}
+		return nil
+	})
+}
+
+func (t *txn) importFunction(f *pb.Function, archive []byte) error {
+	if f.Validate() != nil || bundle.Digest(archive) != f.Bundle {
+		return pb.Errorf(pb.ErrInvalid, "the function %q in the backup is damaged; use another backup", f.Name)
+	}
+	switch stored := load[pb.Function](t, functionKeys+f.Name); {
+	case stored == nil:
+		t.putBundle(archive)
+		t.putFunction(f.Name, pb.Pack(f).Data)
+	case stored.DeployId != f.DeployId:
+		return pb.Errorf(pb.ErrConflict, "%s is deployed, and is not the deploy that the backup has; remove it with `hotpin delete %[1]s`, or restore into an empty store", f.Name)
+	}
+	return nil
+}
+
+func (t *txn) importCall(backedUp *pb.DurableCall, payload []byte) {
+	if t.call(backedUp.Id) != nil {
+		return
+	}
+	call := proto.CloneOf(backedUp)
+	if t.saveWith(call, payload); call.State == pb.DurableRunning {
+		t.retry(call, "it was running when its backup was made")
+	}
+}

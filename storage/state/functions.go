@@ -1,0 +1,119 @@
+package state
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"time"
+
+	"github.com/hotpin/hotpin/internal/bundle"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+var errNoBundle = pb.Errorf(pb.ErrNotFound, "storage does not have the bundle; deploy again")
+
+// PutFunction stores a function in place of its earlier version. Its bundle must be there.
+func (s *Store) PutFunction(ctx context.Context, epoch uint64, put *pb.PutFunction) error {
+	f := put.Function
+	return s.transact(ctx, func(t *txn) error {
+		if err := t.mayChange(epoch, f.GetName(), put.Replaces, f.GetDeployId()); err != nil {
+			return err
+		}
+		if t.get(uploadKeys+f.GetBundle()) == nil {
+			return errNoBundle
+		}
+		t.putFunction(f.GetName(), pb.Pack(f).Data)
+		return nil
+	})
+}
+
+// DeleteFunction removes a function, if it is there.
+func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, del *pb.DeleteFunction) error {
+	return s.transact(ctx, func(t *txn) error {
+		if err := t.mayChange(epoch, del.Name, del.DeployId, 0); err != nil {
+			return err
+		}
+		t.putFunction(del.Name, nil)
+		return nil
+	})
+}
+
+// mayChange checks that a function is at one deploy or, if the change is a repeat, at the one that it leads to.
+func (t *txn) mayChange(epoch uint64, name string, from, to uint64) error {
+	if err := t.fence(epoch); err != nil {
+		return err
+	}
+	if stored := load[pb.Function](t, functionKeys+name).GetDeployId(); stored != from && stored != to {
+		return pb.Errorf(pb.ErrConflict, "%s has just been changed in the store; try again", name)
+	}
+	return nil
+}
+
+func (t *txn) putFunction(name string, encoded []byte) {
+	t.put(functionKeys+name, encoded)
+	t.put(catalogKey, []byte(rand.Text()))
+}
+
+// Functions returns every function, by name.
+func (s *Store) Functions(ctx context.Context) (all []*pb.Function, err error) {
+	err = s.transact(ctx, func(t *txn) error {
+		all = t.functions()
+		return nil
+	})
+	return all, err
+}
+
+func (t *txn) functions() (all []*pb.Function) {
+	keys := t.under(functionKeys)
+	t.fetch(keys...)
+	for _, key := range keys {
+		if f := load[pb.Function](t, key); f != nil {
+			all = append(all, f)
+		}
+	}
+	return all
+}
+
+// PutBundle stores an archive under its digest.
+func (s *Store) PutBundle(ctx context.Context, archive []byte) error {
+	return s.transact(ctx, func(t *txn) error {
+		t.putBundle(archive)
+		return nil
+	})
+}
+
+// putBundle writes even an archive that is there, so that deploying again mends a damaged one.
+func (t *txn) putBundle(archive []byte) {
+	digest := bundle.Digest(archive)
+	t.put(bundleKeys+digest, archive)
+	t.put(uploadKeys+digest, []byte(stamp(t.now())))
+}
+
+// Bundle returns an archive, or an error that is [pb.ErrNotFound].
+func (s *Store) Bundle(ctx context.Context, digest string) (archive []byte, err error) {
+	err = s.transact(ctx, func(t *txn) error {
+		if archive = t.peek(bundleKeys + digest)[0]; archive == nil {
+			return errNoBundle
+		}
+		return nil
+	})
+	return archive, err
+}
+
+// PruneBundles drops the bundles that no function uses, that keep does not name, and that were last put over grace ago.
+func (s *Store) PruneBundles(ctx context.Context, keep []string, grace time.Duration) error {
+	return s.transact(ctx, func(t *txn) error {
+		t.fetch(catalogKey) // So that a function stored meanwhile makes this start again.
+		used := slices.Clone(keep)
+		for _, f := range t.functions() {
+			used = append(used, f.Bundle)
+		}
+		for _, key := range t.under(uploadKeys) {
+			if digest := lastPart(key); !slices.Contains(used, digest) && string(t.get(key)) < stamp(t.now().Add(-grace)) {
+				t.remove(key)
+				t.remove(bundleKeys + digest)
+			}
+		}
+		return nil
+	})
+}
