@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -37,12 +38,14 @@ type cluster struct {
 	ctx   context.Context
 	home  string
 	doors home.Cluster
+	env   []string // Added to that of its commands.
+	web   *http.Client
 }
 
 func newCluster(t *testing.T) *cluster {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
-	c := &cluster{t: t, ctx: ctx, home: t.TempDir()}
+	c := &cluster{t: t, ctx: ctx, home: t.TempDir(), web: http.DefaultClient}
 	t.Cleanup(func() {
 		cancel()
 		c.hotpin("down", "--timeout=0s")
@@ -61,18 +64,23 @@ func start(t *testing.T, flags ...string) *cluster {
 	return c
 }
 
-func (c *cluster) up(flags ...string) {
+func (c *cluster) up(flags ...string) (said string) {
 	c.t.Helper()
-	c.hotpin(append([]string{"up", "-d", "--port=0", "--threads=8"}, flags...)...)
+	said = c.hotpin(append([]string{"up", "-d", "--port=0", "--threads=8"}, flags...)...)
 	var err error
 	c.doors, err = home.Dir(c.home).ReadCluster()
 	require.NoError(c.t, err)
-	c.Client = c.connect(c.doors.Address)
+	var addresses []string
+	for _, door := range c.doors.Schedulers {
+		addresses = append(addresses, door.Address)
+	}
+	c.Client = c.connect(addresses...)
+	return said
 }
 
-func (c *cluster) connect(address string) *client.Client {
+func (c *cluster) connect(addresses ...string) *client.Client {
 	c.t.Helper()
-	connected, err := client.Connect(c.ctx, client.Config{Addresses: []string{address}, Token: c.doors.Token})
+	connected, err := client.Connect(c.ctx, client.Config{Addresses: addresses, Token: c.doors.Token})
 	require.NoError(c.t, err)
 	c.t.Cleanup(connected.Close)
 	return connected
@@ -82,7 +90,7 @@ func (c *cluster) command(args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	c.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "hotpin", args...)
-	cmd.Env = append(os.Environ(), "HOTPIN_HOME="+c.home, "HOTPIN_ADDRESS=", "HOTPIN_TOKEN=", raceOptions)
+	cmd.Env = slices.Concat(os.Environ(), []string{"HOTPIN_HOME=" + c.home, "HOTPIN_ADDRESS=", "HOTPIN_TOKEN=", "HOTPIN_STORE=", raceOptions}, c.env)
 	return cmd
 }
 
@@ -264,6 +272,15 @@ func (g gate) started() []string {
 func (c *cluster) awaitStarted(g gate, n int) {
 	c.t.Helper()
 	c.await(fmt.Sprintf("%d calls at the gate", n), func() bool { return len(g.started()) >= n })
+}
+
+// logFile returns a new file among those that checkLogs reads.
+func (c *cluster) logFile() *os.File {
+	require.NoError(c.t, home.Dir(c.home).Make())
+	file, err := os.CreateTemp(home.Dir(c.home).Logs(), "*.log")
+	require.NoError(c.t, err)
+	c.t.Cleanup(func() { _ = file.Close() })
+	return file
 }
 
 // checkLogs fails the test if any member raced or panicked.

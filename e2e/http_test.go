@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,15 +21,18 @@ type httpResponse struct {
 	body   string
 }
 
-func (c *cluster) http(method, path, token, contentType, body string) httpResponse {
+func (c *cluster) http(method, path, token, contentType, body string, header ...string) httpResponse {
 	c.t.Helper()
 	request, err := http.NewRequestWithContext(c.ctx, method, c.doors.HTTP+path, strings.NewReader(body))
 	require.NoError(c.t, err)
 	request.Header.Set("Content-Type", contentType)
+	for pair := range slices.Chunk(header, 2) {
+		request.Header.Set(pair[0], pair[1])
+	}
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := c.web.Do(request)
 	require.NoError(c.t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

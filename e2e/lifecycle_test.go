@@ -144,7 +144,7 @@ func TestATakenPortIsNamedAndLeavesNothingRunning(t *testing.T) {
 		{[]string{"scheduler", "--listen", "tcp://" + address, "--join", "tcp://" + address}, address, "--listen"},
 		{[]string{"scheduler", "--listen=tcp://127.0.0.1:0", "--http", address, "--join", "tcp://" + address}, address, "--http"},
 		{[]string{"executor", "--listen", "tcp://" + address, "--join", "tcp://" + address}, address, "--listen"},
-		{[]string{"monitor", "--listen=tcp://0.0.0.0:0"}, "0.0.0.0:0", "--listen"},
+		{[]string{"monitor", "--listen=curve://192.0.2.1:0"}, "192.0.2.1:0", "--listen"},
 	} {
 		said := c.refused(row.args...)
 		assert.Contains(t, said, row.address)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -60,7 +61,11 @@ func (s *scheduler) httpCancel(w http.ResponseWriter, r *http.Request) {
 
 // readDurations sets fields from the query. It refuses any other parameter, since a misspelt delay would be none.
 func readDurations(r *http.Request, fields map[string]**durationpb.Duration) error {
-	for name, texts := range r.URL.Query() {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return pb.Errorf(pb.ErrInvalid, "the query must look like delay=30s&result_ttl=1h: %v", err)
+	}
+	for name, texts := range query {
 		if fields[name] == nil {
 			return pb.Errorf(pb.ErrInvalid, "this route has no parameter %q; a submit takes delay and result_ttl, and a result takes wait", name)
 		}

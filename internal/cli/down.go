@@ -39,7 +39,7 @@ func newDown() *cobra.Command {
 			case found:
 				say("hotpin is down")
 			default:
-				say("no cluster that `hotpin up` started is running in %s", dir)
+				say("no cluster is running in %s; `hotpin down` stops only what `hotpin up` started", dir)
 			}
 			return nil
 		},

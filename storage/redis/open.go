@@ -67,7 +67,8 @@ func (e *Engine) Risks(ctx context.Context) (risks []string) {
 
 func newEngine(address string) (*Engine, error) {
 	u, err := url.Parse(address)
-	if err != nil { // Its text would repeat the password.
+	// Such a character cuts the password short, and the rest would be taken for a host or shown in an error.
+	if err != nil || strings.Contains(u.Path+u.Fragment, "@") || (u.User == nil && strings.Contains(u.RawQuery, "@") && !u.Query().Has("master_name")) {
 		return nil, errors.New("it does not parse; percent-encode any of / ? # @ % in the password")
 	}
 	e := &Engine{name: u.Scheme + "://" + u.Host + u.Path, sentinel: u.Query().Has("master_name")}

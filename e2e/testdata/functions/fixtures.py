@@ -114,3 +114,8 @@ class Counter:
     def __call__(self):
         self.calls += 1
         return [self.calls, sys.implementation.name]
+
+
+def steady(n):
+    time.sleep(0.002)
+    return n

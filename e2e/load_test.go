@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hotpin/hotpin/client"
+)
+
+// load is steady calls of a function that returns its argument, by Call and by Map.
+type load struct {
+	c       *cluster
+	callers *errgroup.Group
+	failed  context.Context
+	stopped atomic.Bool
+	called  atomic.Int64
+	mapped  atomic.Int64
+}
+
+func (c *cluster) startLoad(function string) *load {
+	l := &load{c: c}
+	l.callers, l.failed = errgroup.WithContext(c.ctx)
+	check := func(n int64, result client.Result, err error) error {
+		if err == nil && string(result.Data) != strconv.FormatInt(n, 10) {
+			return fmt.Errorf("call %d returned %s", n, result.Data)
+		}
+		return err
+	}
+	var last atomic.Int64
+	for range 4 {
+		l.callers.Go(func() error {
+			for ; !l.stopped.Load(); l.called.Add(1) {
+				n := last.Add(1)
+				if result, err := c.Call(l.failed, function, n); check(n, result, err) != nil {
+					return check(n, result, err)
+				}
+			}
+			return nil
+		})
+	}
+	l.callers.Go(func() error {
+		numbers := func(yield func(any) bool) {
+			for n := 0; n < 16 && yield(n); {
+				n++
+			}
+		}
+		for !l.stopped.Load() {
+			n := int64(0)
+			for result, err := range c.Map(l.failed, function, numbers) {
+				if err := check(n, result, err); err != nil {
+					return err
+				}
+				n++
+			}
+			l.mapped.Add(n)
+		}
+		return nil
+	})
+	l.goesOn()
+	return l
+}
+
+// goesOn waits for more calls to end, and fails the test if any so far has failed.
+func (l *load) goesOn() {
+	l.c.t.Helper()
+	called, mapped := l.called.Load(), l.mapped.Load()
+	l.c.await("more calls to end", func() bool {
+		return l.failed.Err() != nil || (l.called.Load() > called+20 && l.mapped.Load() > mapped+16)
+	})
+	require.NoError(l.c.t, context.Cause(l.failed))
+}
+
+func (l *load) stop() {
+	l.c.t.Helper()
+	l.goesOn()
+	l.stopped.Store(true)
+	require.NoError(l.c.t, l.callers.Wait())
+	l.c.t.Logf("%d calls, each with its right result", l.called.Load()+l.mapped.Load())
+}

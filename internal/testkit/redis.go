@@ -1,0 +1,124 @@
+// Package testkit starts the real parts that tests in several packages need.
+package testkit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+)
+
+// Password is that of every Redis server started here.
+const Password = "redis-secret"
+
+const patience, poll = time.Minute, 10 * time.Millisecond
+
+// Redis is a server on loopback, with its data in a temporary folder. It stops with the test.
+type Redis struct {
+	Port    string
+	t       *testing.T
+	command []string
+	process *exec.Cmd
+}
+
+// StartRedis starts a server that has the settings for durability, unless flags undo them.
+func StartRedis(t *testing.T, flags ...string) *Redis {
+	r := &Redis{t: t, Port: FreePort(t)}
+	r.command = append([]string{
+		"redis-server", "--bind", "127.0.0.1", "--port", r.Port, "--dir", t.TempDir(), "--requirepass", Password, "--masterauth", Password,
+		"--appendonly", "yes", "--appendfsync", "always", "--save", "", "--repl-diskless-sync-delay", "0",
+	}, flags...)
+	r.Start()
+	return r
+}
+
+// StartRedisWithTLS returns the URL of a server that has a certificate.
+func StartRedisWithTLS(t *testing.T, certificate Certificate) string {
+	port := FreePort(t)
+	StartRedis(t, "--tls-port", port, "--tls-cert-file", certificate.File, "--tls-key-file", certificate.KeyFile, "--tls-auth-clients", "no")
+	return "rediss://:" + Password + "@127.0.0.1:" + port
+}
+
+// StartSentinel starts a primary, a replica and a Sentinel, and returns the URL of the three.
+func StartSentinel(t *testing.T) (url string, primary *Redis) {
+	primary = StartRedis(t)
+	StartRedis(t, "--replicaof", "127.0.0.1", primary.Port)
+	direct := primary.client(Password)
+	defer direct.Close()
+	require.Eventually(t, func() bool {
+		return direct.Publish(t.Context(), "ready", "").Err() == nil && direct.Wait(t.Context(), 1, time.Second).Val() == 1 &&
+			direct.InfoMap(t.Context(), "replication").Item("Replication", "connected_slaves") == "1"
+	}, patience, poll)
+
+	sentinel := &Redis{t: t, Port: FreePort(t)}
+	config := filepath.Join(t.TempDir(), "sentinel.conf")
+	require.NoError(t, os.WriteFile(config, fmt.Appendf(nil, `bind 127.0.0.1
+port %s
+sentinel monitor main 127.0.0.1 %s 1
+sentinel auth-pass main %s
+sentinel down-after-milliseconds main 2000
+sentinel failover-timeout main 5000
+`, sentinel.Port, primary.Port, Password), 0o600))
+	sentinel.command = []string{"redis-sentinel", config}
+	sentinel.Start()
+	asked := redis.NewSentinelClient(&redis.Options{Addr: "127.0.0.1:" + sentinel.Port})
+	defer asked.Close()
+	require.Eventually(t, func() bool {
+		replicas := asked.Replicas(t.Context(), "main").Val()
+		return len(replicas) == 1 && replicas[0]["master-link-status"] == "ok"
+	}, patience, poll)
+	return "redis://127.0.0.1:" + sentinel.Port + "?master_name=main&password=" + Password, primary
+}
+
+// URL is what --store takes.
+func (r *Redis) URL() string { return "redis://:" + Password + "@127.0.0.1:" + r.Port }
+
+func (r *Redis) client(password string) *redis.Client {
+	return redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + r.Port, Password: password, MaxRetries: -1, DialerRetries: 1})
+}
+
+// Start runs the server, on the data that it had, and returns once it answers.
+func (r *Redis) Start() {
+	r.process = exec.Command(r.command[0], r.command[1:]...)
+	r.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	require.NoError(r.t, r.process.Start(), "`make test` installs Redis")
+	r.t.Cleanup(r.Kill)
+	require.Eventually(r.t, func() bool {
+		client := r.client("")
+		defer client.Close()
+		err := client.Ping(context.Background()).Err()
+		_, answered := errors.AsType[redis.Error](err)
+		return err == nil || answered
+	}, patience, poll)
+}
+
+// Kill ends the server with SIGKILL.
+func (r *Redis) Kill() {
+	_ = r.process.Process.Kill()
+	_ = r.process.Wait()
+}
+
+// FreePort returns a port from below the range that the kernel hands out, so
+// that it stays free while a server starts or restarts.
+func FreePort(t *testing.T) string {
+	for {
+		port := strconv.Itoa(20000 + (os.Getpid()*97+int(lastPort.Add(1)))%10000)
+		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			require.NoError(t, l.Close())
+			return port
+		}
+	}
+}
+
+var lastPort atomic.Int32

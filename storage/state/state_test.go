@@ -1,0 +1,151 @@
+package state
+
+import (
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/testkit"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/engine"
+)
+
+type fixture struct {
+	*Store
+	t *testing.T
+}
+
+func open(t *testing.T, location string) fixture {
+	s, err := Open(t.Context(), location)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = s.Close() })
+	return fixture{s, t}
+}
+
+func newFile(t *testing.T) string { return filepath.Join(t.TempDir(), "store.db") }
+
+// onEachEngine runs a test on a store that has the function f.
+func onEachEngine(t *testing.T, test func(*testing.T, fixture)) {
+	for name, location := range map[string]string{"bbolt": newFile(t), "Redis": testkit.StartRedis(t).URL()} {
+		t.Run(name, func(t *testing.T) {
+			s := open(t, location)
+			s.deploy("f", "code")
+			test(t, s)
+		})
+	}
+}
+
+func function(name, code string, deploy uint64) *pb.Function {
+	return &pb.Function{Name: name, File: "f.py", Symbol: "f", DeployId: deploy, Bundle: bundle.Digest([]byte(code))}
+}
+
+func (s fixture) deploy(name, code string) {
+	require.NoError(s.t, s.PutBundle(s.t.Context(), []byte(code)))
+	require.NoError(s.t, s.PutFunction(s.t.Context(), 0, &pb.PutFunction{Function: function(name, code, 1)}))
+}
+
+func (s fixture) takeLease(monitor uint64, ask *pb.TakeLease) *pb.Lease {
+	ask.Monitor, ask.Ttl = &pb.Member{Incarnation: monitor}, durationpb.New(time.Hour)
+	lease, err := s.TakeLease(s.t.Context(), ask)
+	require.NoError(s.t, err)
+	return lease
+}
+
+func TestEachLeaderGetsALaterEpochThatFencesTheLast(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		assert.EqualValues(t, 1, s.takeLease(1, &pb.TakeLease{}).Epoch)
+		assert.EqualValues(t, 1, s.takeLease(1, &pb.TakeLease{}).Epoch)
+		assert.EqualValues(t, 1, s.takeLease(2, &pb.TakeLease{}).Leader.Incarnation)
+		assert.EqualValues(t, 8, s.takeLease(2, &pb.TakeLease{Vacated: 1, Above: 7}).Epoch)
+		lease := s.takeLease(3, &pb.TakeLease{Vacated: 1})
+		assert.EqualValues(t, 2, lease.Leader.Incarnation, "one vacancy is filled once")
+
+		remove := &pb.DeleteFunction{Name: "f", DeployId: 1}
+		require.ErrorContains(t, s.DeleteFunction(t.Context(), 1, remove), "replaced in epoch 8")
+		require.NoError(t, s.DeleteFunction(t.Context(), 8, remove))
+		assert.NotEqual(t, lease.Catalog, s.takeLease(2, &pb.TakeLease{}).Catalog)
+	})
+}
+
+func TestAWriteMayBeRepeatedButCannotUndoALaterOne(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		put := func(deploy, replaces uint64) error {
+			return s.PutFunction(t.Context(), 0, &pb.PutFunction{Function: function("f", "code", deploy), Replaces: replaces})
+		}
+		require.NoError(t, put(2, 1))
+		require.NoError(t, put(2, 1))
+		require.NoError(t, put(3, 2))
+		require.ErrorIs(t, put(2, 1), pb.ErrConflict)
+		require.ErrorIs(t, s.PutFunction(t.Context(), 0, &pb.PutFunction{Function: function("g", "never put", 1)}), pb.ErrNotFound)
+	})
+}
+
+func TestOnlyUnusedBundlesArePruned(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		has := func(code string) bool {
+			_, err := s.Bundle(t.Context(), bundle.Digest([]byte(code)))
+			return err == nil
+		}
+		require.NoError(t, s.PutBundle(t.Context(), []byte("unused")))
+		require.NoError(t, s.PutBundle(t.Context(), []byte("loading")))
+		require.NoError(t, s.PruneBundles(t.Context(), nil, time.Hour))
+		assert.True(t, has("unused"))
+		require.NoError(t, s.PruneBundles(t.Context(), []string{bundle.Digest([]byte("loading"))}, 0))
+		assert.Equal(t, []bool{true, true, false}, []bool{has("code"), has("loading"), has("unused")})
+	})
+}
+
+func TestAStoreOfAnotherFormatIsRefusedUntouched(t *testing.T) {
+	path := newFile(t)
+	s := open(t, path)
+	require.NoError(t, s.engine.Commit(t.Context(), nil, engine.Values{formatKey: []byte("2")}))
+	require.NoError(t, s.Close())
+	for range 2 {
+		_, err := Open(t.Context(), path)
+		require.ErrorContains(t, err, `has format "2"`)
+	}
+}
+
+func (s fixture) export() (parts []*pb.BackupPart) {
+	for cursor := ""; len(parts) == 0 || cursor != ""; {
+		part, next, err := s.Export(s.t.Context(), cursor)
+		require.NoError(s.t, err)
+		parts, cursor = append(parts, part), next
+	}
+	return parts
+}
+
+func TestStateMovesBetweenEnginesWhole(t *testing.T) {
+	from := open(t, newFile(t))
+	from.deploy("f", "code")
+	from.deploy("g", "other code")
+	for i := range pageSize + 10 {
+		from.submit(&pb.Submit{Key: string(rune('a' + i))}, "1")
+	}
+	from.claim(1, 0, ended(from.claim(1, 3).Calls, pb.Succeed(0, &pb.Value{Data: []byte("result")}))...)
+
+	parts := from.export()
+	require.Len(t, parts, 3)
+	for _, location := range []string{testkit.StartRedis(t).URL(), newFile(t)} {
+		to := open(t, location)
+		require.NoError(t, to.Import(t.Context(), parts[0], true))
+		assert.Empty(t, to.export()[0].Entries, "a dry run writes nothing")
+		for _, part := range append(from.export(), parts...) {
+			require.NoError(t, to.Import(t.Context(), part, false))
+		}
+		for i, part := range to.export() {
+			assert.True(t, proto.Equal(parts[i], part))
+		}
+		from = to
+	}
+	assert.Len(t, from.claim(1, 1000).Calls, pageSize, "the queue is rebuilt")
+
+	parts[0].Entries[0].GetFunction().DeployId++
+	require.ErrorIs(t, from.Import(t.Context(), parts[0], false), pb.ErrConflict)
+}
