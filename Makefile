@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build demo test lint generate bench clean
+.PHONY: build demo test bench bench-recovery image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -15,6 +15,27 @@ test: ## Run every test, with the race detector.
 
 bench: build ## Measure this machine, and fail on a missed target.
 	bin/hotpin bench --json | python3 bench/targets.py
+
+bench-recovery: ## Time failovers, and fail on a missed target.
+	go test -run '^$$' -bench Recovery -benchtime 5x ./e2e
+
+image: ## Build the image, on GO_IMAGE and PYTHON_IMAGE if they are set.
+	docker build --file deploy/Dockerfile --tag "$${HOTPIN_IMAGE:-hotpin}" --build-arg GO_IMAGE --build-arg PYTHON_IMAGE .
+
+compose-up: build image ## Start the Docker Compose stack, for the CLI to use.
+	scripts/compose.py up
+
+compose-down: ## Stop it, and keep its functions.
+	scripts/compose.py down
+
+test-compose: export GO_IMAGE = hotpin-base-go
+test-compose: export PYTHON_IMAGE = hotpin-base-python
+test-compose: export REDIS_IMAGE = hotpin-base-redis
+test-compose: export HOTPIN_IMAGE = hotpin-test
+test-compose: ## Break that stack under load, on base images made here.
+	scripts/make-base-images
+	$(MAKE) image
+	go test -race -count=1 -tags compose -run TestCompose -v ./e2e
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Run the linters.
 	@scripts/install-packages lint

@@ -34,7 +34,7 @@ const (
 // cluster is a state folder and, once it is up, a client of the cluster in it.
 type cluster struct {
 	*client.Client
-	t     *testing.T
+	t     testing.TB
 	ctx   context.Context
 	home  string
 	doors home.Cluster
@@ -42,7 +42,7 @@ type cluster struct {
 	web   *http.Client
 }
 
-func newCluster(t *testing.T) *cluster {
+func newCluster(t testing.TB) *cluster {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
 	c := &cluster{t: t, ctx: ctx, home: t.TempDir(), web: http.DefaultClient}
@@ -67,6 +67,13 @@ func start(t *testing.T, flags ...string) *cluster {
 func (c *cluster) up(flags ...string) (said string) {
 	c.t.Helper()
 	said = c.hotpin(append([]string{"up", "-d", "--port=0", "--threads=8"}, flags...)...)
+	c.findDoors()
+	return said
+}
+
+// findDoors connects to the schedulers in the cluster file.
+func (c *cluster) findDoors() {
+	c.t.Helper()
 	var err error
 	c.doors, err = home.Dir(c.home).ReadCluster()
 	require.NoError(c.t, err)
@@ -75,7 +82,6 @@ func (c *cluster) up(flags ...string) (said string) {
 		addresses = append(addresses, door.Address)
 	}
 	c.Client = c.connect(addresses...)
-	return said
 }
 
 func (c *cluster) connect(addresses ...string) *client.Client {
@@ -284,7 +290,7 @@ func (c *cluster) logFile() *os.File {
 }
 
 // checkLogs fails the test if any member raced or panicked.
-func checkLogs(t *testing.T, home string) {
+func checkLogs(t testing.TB, home string) {
 	logs, _ := filepath.Glob(filepath.Join(home, "logs", "*.log"))
 	for _, path := range logs {
 		text, err := os.ReadFile(path)

@@ -3,8 +3,11 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync/atomic"
+	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -20,6 +23,7 @@ type load struct {
 	stopped atomic.Bool
 	called  atomic.Int64
 	mapped  atomic.Int64
+	slowest [4]time.Duration // Each caller's; read them after stop.
 }
 
 func (c *cluster) startLoad(function string) *load {
@@ -32,13 +36,14 @@ func (c *cluster) startLoad(function string) *load {
 		return err
 	}
 	var last atomic.Int64
-	for range 4 {
+	for caller := range l.slowest {
 		l.callers.Go(func() error {
 			for ; !l.stopped.Load(); l.called.Add(1) {
-				n := last.Add(1)
+				n, began := last.Add(1), time.Now()
 				if result, err := c.Call(l.failed, function, n); check(n, result, err) != nil {
 					return check(n, result, err)
 				}
+				l.slowest[caller] = max(l.slowest[caller], time.Since(began))
 			}
 			return nil
 		})
@@ -75,10 +80,14 @@ func (l *load) goesOn() {
 	require.NoError(l.c.t, context.Cause(l.failed))
 }
 
-func (l *load) stop() {
+// stop returns how long the slowest Call took.
+func (l *load) stop() time.Duration {
 	l.c.t.Helper()
 	l.goesOn()
 	l.stopped.Store(true)
 	require.NoError(l.c.t, l.callers.Wait())
-	l.c.t.Logf("%d calls, each with its right result", l.called.Load()+l.mapped.Load())
+	if testing.Verbose() {
+		l.c.t.Logf("%d calls, each with its right result", l.called.Load()+l.mapped.Load())
+	}
+	return slices.Max(l.slowest[:])
 }

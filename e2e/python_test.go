@@ -88,11 +88,12 @@ func TestAForkedChildCannotAnswerCalls(t *testing.T) {
 func TestAFunctionIsNotGivenTheToken(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	up := c.command("up", "-d", "--port=0")
-	up.Env = append(up.Env, "HOTPIN_TOKEN=chosen-by-the-user", "SETTING=kept")
-	require.NoError(t, up.Run())
+	c.env = []string{"HOTPIN_TOKEN=chosen-by-the-user", "HOTPIN_CALL_TOKEN=for-calls", "HOTPIN_STORE=" + c.home + "/chosen.db", "SETTING=kept"}
+	c.up()
 	c.deploy("environment")
-	assert.Equal(t, "null\n", c.hotpin("call", "environment", "HOTPIN_TOKEN"))
+	for _, secret := range []string{"HOTPIN_TOKEN", "HOTPIN_CALL_TOKEN", "HOTPIN_STORE"} {
+		assert.Equal(t, "null\n", c.hotpin("call", "environment", secret), secret)
+	}
 	assert.Equal(t, "\"kept\"\n", c.hotpin("call", "environment", "SETTING"))
 }
 

@@ -1,0 +1,28 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t hotpin .
+#
+# Functions run in PYTHON_IMAGE, so name one that has their packages. Both images
+# must be Debian or Ubuntu, and PYTHON_IMAGE's release must be no older than GO_IMAGE's.
+ARG GO_IMAGE=golang:1.26-bookworm
+ARG PYTHON_IMAGE=python:3.13-slim-bookworm
+
+FROM ${GO_IMAGE} AS build
+RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends libzmq3-dev >/dev/null
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+RUN go build -trimpath -ldflags=-s -o /hotpin ./cmd/hotpin
+
+FROM ${PYTHON_IMAGE}
+RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends libzmq5 >/dev/null \
+ && rm -rf /var/lib/apt/lists/* \
+ && useradd --uid 7470 --create-home --home-dir /var/lib/hotpin hotpin
+COPY --from=build /hotpin /usr/local/bin/hotpin
+# A number, so that Kubernetes can tell that it is not root.
+USER 7470
+ENV HOTPIN_HOME=/var/lib/hotpin
+EXPOSE 7470 7471
+# A member of any tier that listens on 7470 answers it.
+HEALTHCHECK --interval=5s --timeout=10s --start-period=30s CMD ["hotpin", "ping", "curve://127.0.0.1:7470"]
+ENTRYPOINT ["hotpin"]
+CMD ["up", "--bind", "0.0.0.0"]
