@@ -56,7 +56,9 @@ func (s *stack) compose(args ...string) string { return s.run("../scripts/compos
 func (s *stack) scale(executors int) {
 	s.t.Helper()
 	s.compose("up", "--scale", "executor="+strconv.Itoa(executors))
-	s.findDoors()
+	if s.Client == nil { // Its ports stay the same, so one client outlives every container.
+		s.findDoors()
+	}
 	s.awaitMembers(5 + executors)
 }
 
