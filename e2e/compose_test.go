@@ -90,7 +90,7 @@ func TestComposeEndsEveryCallWhateverBecomesOfAContainer(t *testing.T) {
 	s.scale(2)
 	assert.Equal(t, "7470", s.compose("exec", "-T", "scheduler-1", "id", "-u"))
 	s.deploy("steady", "--min-replicas=2", "--max-replicas=4")
-	load := s.startLoad("steady")
+	load := s.startLoad()
 	busiest := func() (node string) {
 		s.await("a ready replica", func() bool {
 			return slices.ContainsFunc(s.function("steady").GetReplicas(), func(r *pb.ReplicaSummary) bool {

@@ -77,7 +77,7 @@ func TestANewLeaderAdoptsTheReplicasAndTheHistory(t *testing.T) {
 			c := start(t, "--monitors=2", "--executors=2")
 			c.deploy("steady", "--min-replicas=2", "--max-replicas=2")
 			c.hotpin("deploy", c.source("print('loaded')\ndef chatty(): pass")+":chatty")
-			pids, load, old := c.replicaPids("steady", 2), c.startLoad("steady"), c.leader()
+			pids, load, old := c.replicaPids("steady", 2), c.startLoad(), c.leader()
 
 			c.signal(old.Pid, signal)
 			c.deploy("nap")
@@ -102,7 +102,7 @@ func TestANewLeaderAdoptsTheReplicasAndTheHistory(t *testing.T) {
 func TestAnyMemberDrainsUnderLoadAndFailsNoCall(t *testing.T) {
 	c := start(t, "--monitors=2", "--schedulers=2", "--executors=2")
 	c.deploy("steady", "--retries=0", "--max-replicas=1")
-	load := c.startLoad("steady")
+	load := c.startLoad()
 	for _, name := range []string{c.awaitReplicas("steady", 1)[0].Node, "scheduler-1", c.leader().Name} {
 		pid := c.member(name).Pid
 		assert.Contains(t, c.hotpin("drain", name), name+" has left")
@@ -129,7 +129,7 @@ func TestCallsMoveFromASchedulerThatDiesOrFreezes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := start(t, "--schedulers=2")
 			c.deploy("steady", "--max-replicas=2", "--min-replicas=2")
-			load, first := c.startLoad("steady"), c.member("scheduler-1")
+			load, first := c.startLoad(), c.member("scheduler-1")
 			c.signal(first.Pid, signal)
 			c.awaitDeparture(first.Name, "monitor-1", "scheduler-2", "storage-1")
 			load.stop()
@@ -184,7 +184,7 @@ func TestPinnedFunctionsOutliveTheMonitorsAndStorage(t *testing.T) {
 	c.deploy("steady", "--min-replicas=1", "--max-replicas=1")
 	goes := run("executor", "goes", "--threads=2")
 	c.awaitMembers(6)
-	pids, load := c.replicaPids("steady", 1), c.startLoad("steady")
+	pids, load := c.replicaPids("steady", 1), c.startLoad()
 
 	kill(monitor)
 	require.NoError(t, goes.Process.Signal(syscall.SIGTERM))
@@ -219,7 +219,7 @@ func TestAClusterFollowsRedisThroughASentinelFailover(t *testing.T) {
 	c := newCluster(t)
 	c.up("--store="+url, "--monitors=2")
 	c.deploy("steady", "--max-replicas=1")
-	id, load := c.submit("--delay=1s", "steady", "7"), c.startLoad("steady")
+	id, load := c.submit("--delay=1s", "steady", "7"), c.startLoad()
 	primary.Kill()
 	c.await("a deploy to work", func() bool { return c.command("deploy", fixtures+":echo").Run() == nil })
 	assert.Equal(t, "7\n", c.hotpin("result", id))

@@ -15,7 +15,7 @@ import (
 	"github.com/hotpin/hotpin/client"
 )
 
-// load is steady calls of a function that returns its argument, by Call and by Map.
+// load is calls of the fixture "steady", by Call and by Map.
 type load struct {
 	c       *cluster
 	callers *errgroup.Group
@@ -23,10 +23,11 @@ type load struct {
 	stopped atomic.Bool
 	called  atomic.Int64
 	mapped  atomic.Int64
-	slowest [4]time.Duration // Each caller's; read them after stop.
+	slowest [5]time.Duration // Each caller's, the last being the Map; read them after stop.
 }
 
-func (c *cluster) startLoad(function string) *load {
+func (c *cluster) startLoad() *load {
+	const function = "steady"
 	l := &load{c: c}
 	l.callers, l.failed = errgroup.WithContext(c.ctx)
 	check := func(n int64, result client.Result, err error) error {
@@ -36,7 +37,7 @@ func (c *cluster) startLoad(function string) *load {
 		return err
 	}
 	var last atomic.Int64
-	for caller := range l.slowest {
+	for caller := range len(l.slowest) - 1 {
 		l.callers.Go(func() error {
 			for ; !l.stopped.Load(); l.called.Add(1) {
 				n, began := last.Add(1), time.Now()
@@ -55,7 +56,7 @@ func (c *cluster) startLoad(function string) *load {
 			}
 		}
 		for !l.stopped.Load() {
-			n := int64(0)
+			n, began := int64(0), time.Now() // All of its calls are sent at once.
 			for result, err := range c.Map(l.failed, function, numbers) {
 				if err := check(n, result, err); err != nil {
 					return err
@@ -63,6 +64,7 @@ func (c *cluster) startLoad(function string) *load {
 				n++
 			}
 			l.mapped.Add(n)
+			l.slowest[4] = max(l.slowest[4], time.Since(began))
 		}
 		return nil
 	})
@@ -80,7 +82,7 @@ func (l *load) goesOn() {
 	require.NoError(l.c.t, context.Cause(l.failed))
 }
 
-// stop returns how long the slowest Call took.
+// stop returns how long the slowest call took.
 func (l *load) stop() time.Duration {
 	l.c.t.Helper()
 	l.goesOn()

@@ -35,7 +35,7 @@ func BenchmarkRecovery(b *testing.B) {
 			c.deploy("steady", "--min-replicas=2", "--max-replicas=2", "--retries="+retries)
 			replicas := c.awaitReplicas("steady", 2)
 			require.NotEqual(c.t, replicas[0].Node, replicas[1].Node)
-			load := c.startLoad("steady")
+			load := c.startLoad()
 			remove(c, replicas[0].Node)
 			c.awaitDeparture(replicas[0].Node)
 			return load.stop()

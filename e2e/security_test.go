@@ -29,9 +29,9 @@ func (c *cluster) listeners() (hosts []string) {
 	}
 	fs, err := procfs.NewDefaultFS()
 	require.NoError(c.t, err)
-	v4, err := fs.NetTCP()
+	v4, err := fs.NetTCP() //nolint:staticcheck // Its successor is a netlink library, which is a lot for one test.
 	require.NoError(c.t, err)
-	v6, _ := fs.NetTCP6() // A machine may have none.
+	v6, _ := fs.NetTCP6() //nolint:staticcheck // A machine may have none.
 	for _, socket := range append(v4, v6...) {
 		const listening = 10
 		if socket.St == listening && own["socket:["+strconv.FormatUint(socket.Inode, 10)+"]"] {

@@ -23,8 +23,8 @@ func (f *fake) disconnect() {
 	f.w.act()
 }
 
-func (f *fake) hold(replica uint64) {
-	f.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: replica, Function: "f", DeployId: 1, State: pb.ReplicaReady}
+func (f *fake) hold() {
+	f.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: 1, State: pb.ReplicaReady}
 	f.sendReport()
 }
 
@@ -38,7 +38,7 @@ func (w *world) departures() (names []string) {
 func TestAStandbyDoesNothingUntilItTakesOverAndThenDoublesNothing(t *testing.T) {
 	w, _ := newStandby(t, &pb.Options{MinReplicas: 1})
 	leader, empty, holder, doomed := w.addLeader(), w.add("empty", pb.Executor, 1), w.add("holder", pb.Executor, 1), w.add("doomed", pb.Executor, 1)
-	holder.hold(7)
+	holder.hold()
 	w.pass(5 * time.Second)
 	doomed.disconnect()
 	assert.Empty(t, empty.inbox)
@@ -103,7 +103,7 @@ func TestTheMembershipCheckFindsWhoWentUnwatched(t *testing.T) {
 	w.pass(100 * time.Millisecond)
 	list(ghost, slow, node.report.Member)
 	w.pass(2 * time.Second)
-	w.add("slow", pb.Executor, 1).hold(7)
+	w.add("slow", pb.Executor, 1).hold()
 	w.pass(1100 * time.Millisecond)
 	assert.Equal(t, []string{"ghost"}, w.departures())
 	assert.Empty(t, node.pins(), "the first plan waited for the executors that were listed")
@@ -132,7 +132,7 @@ func TestAnotherProtocolIsRefusedAtJoin(t *testing.T) {
 func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
 	w, _ := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1})
 	leaver, scheduler := w.add("leaver", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
-	leaver.hold(7)
+	leaver.hold()
 	stayer := w.add("stayer", pb.Executor, 1)
 	w.pass(time.Second)
 	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Drain{Drain: &pb.Drain{Member: "leaver"}}})
@@ -158,7 +158,7 @@ func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
 func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
 	w, _ := newWorld(t, nil)
 	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
-	node.hold(7)
+	node.hold()
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 5, Waiting: true, Offered: 1}}
 	w.pass(time.Second)
 	node.report.State = pb.MemberDraining

@@ -43,7 +43,7 @@ func (c *Contents) add(part *pb.BackupPart) {
 
 // Write makes a backup, for its owner alone. An earlier file is replaced only by a whole one.
 func Write(ctx context.Context, from Store, path string) (contents Contents, err error) {
-	if info, err := os.Stat(path); err == nil && !(info.Mode().IsRegular() && (info.Size() == 0 || isBackup(path))) {
+	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || (info.Size() > 0 && !isBackup(path))) {
 		return contents, fmt.Errorf("%s is there already, and is not a backup; name another file", path)
 	}
 	file, err := renameio.NewPendingFile(path, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))

@@ -53,7 +53,7 @@ func TestOnlyTheTokenGetsIn(t *testing.T) {
 
 func TestCurveCarriesRequestsToAHostName(t *testing.T) {
 	_, address := serveWith(t, Curve, Handler{Message: echo})
-	response, err := dial(t, strings.Replace(address, "127.0.0.1", "localhost", 1), Handler{}).Request(t.Context(), hello(make([]byte, 1<<20)))
+	response, err := dial(t, strings.Replace(address, "127.0.0.1", "localhost", 1)).Request(t.Context(), hello(make([]byte, 1<<20)))
 	require.NoError(t, err)
 	assert.Len(t, response.Values[0].Data, 1<<20)
 }

@@ -42,8 +42,8 @@ func serveWith(t *testing.T, mechanism Mechanism, handler Handler) (*Network, st
 	return n, address
 }
 
-func dial(t *testing.T, address string, handler Handler) *Peer {
-	p, err := newNetwork(t, token).Dial(t.Context(), address, handler)
+func dial(t *testing.T, address string) *Peer {
+	p, err := newNetwork(t, token).Dial(t.Context(), address, Handler{})
 	require.NoError(t, err)
 	return p
 }
@@ -75,7 +75,7 @@ func hello(data ...[]byte) *pb.Message {
 // Bursts from many goroutines are what loses the edge of ZMQ_FD, if anything does.
 func TestBurstsOfMixedSizesAllComeBack(t *testing.T) {
 	_, address := serve(t, Handler{Message: echo})
-	p := dial(t, address, Handler{})
+	p := dial(t, address)
 	for burst := range 300 {
 		var requests errgroup.Group
 		for i := range 1 + burst%16 {
@@ -107,7 +107,7 @@ func TestADisconnectFollowsThePeersLastMessage(t *testing.T) {
 		Disconnect: func(*Peer) { story <- "disconnect" },
 	})
 	for range 50 { // Each connection reuses the descriptor of the last.
-		p := dial(t, address, Handler{})
+		p := dial(t, address)
 		p.Send(hello())
 		p.Close()
 		require.Equal(t, []string{"message", "disconnect"}, []string{<-story, <-story})
@@ -117,7 +117,7 @@ func TestADisconnectFollowsThePeersLastMessage(t *testing.T) {
 func TestALostConnectionFailsItsRequestsAndStaysLost(t *testing.T) {
 	heard := make(chan struct{})
 	server, address := serve(t, Handler{Message: func(*Peer, *pb.Message) { close(heard) }})
-	p := dial(t, address, Handler{})
+	p := dial(t, address)
 	go func() {
 		<-heard
 		server.Close()

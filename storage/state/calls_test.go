@@ -46,8 +46,9 @@ func (s fixture) claim(scheduler uint64, room uint32, outcomes ...outcome) *pb.C
 		}
 	}
 	claimed, payloads, err := s.Claim(s.t.Context(), claim, values)
-	assert.NoError(s.t, err)
-	assert.Len(s.t, payloads, len(claimed.Calls))
+	if assert.NoError(s.t, err) {
+		assert.Len(s.t, payloads, len(claimed.Calls))
+	}
 	return claimed
 }
 
