@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build demo test bench bench-recovery image compose-up compose-down test-compose lint generate clean
+.PHONY: build demo test test-go test-python bench bench-serving bench-recovery image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -9,12 +9,23 @@ build: ## Leave bin/hotpin.
 demo: build ## Put real work through a cluster, and watch it scale.
 	python3 examples/demo/demo.py bin/hotpin
 
-test: ## Run every test, with the race detector.
+test: test-go test-python ## Run every test, with the race detector.
+
+test-go:
 	@scripts/install-packages test
 	RAPID_SEED=1 go test -race -count=1 -p 1 -parallel 4 -timeout 15m ./...
 
+test-python:
+	@scripts/install-packages test
+	go build -race -o bin/race/hotpin ./cmd/hotpin
+	HOTPIN_BINARY=$(abspath bin/race/hotpin) /usr/bin/python3 -m pytest python $(PYTEST)
+
 bench: build ## Measure this machine, and fail on a missed target.
 	bin/hotpin bench --json | python3 bench/targets.py
+
+bench-serving: build ## Time redeploys, batching and the Python client, and fail on a missed target.
+	@scripts/install-packages test
+	HOTPIN_BINARY=bin/hotpin PYTHONPATH=python /usr/bin/python3 bench/serving.py
 
 bench-recovery: ## Time failovers, and fail on a missed target.
 	go test -run '^$$' -bench Recovery -benchtime 5x ./e2e
@@ -47,8 +58,9 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc
 	/usr/bin/python3 -m flake8
 	/usr/bin/python3 -m mypy
 
-generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Write messages/*.pb.go from proto/.
-	rm -f messages/*.pb.go
+generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Write the Go and Python messages from proto/.
+	@scripts/install-packages lint
+	rm -f messages/*.pb.go python/hotpin/v1/*_pb2.py
 	$(TOOLS)/buf generate
 
 clean:

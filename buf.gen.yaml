@@ -7,3 +7,5 @@ plugins:
   - local: bin/tools/protoc-gen-go-vtproto
     out: .
     opt: module=github.com/hotpin/hotpin,features=marshal+unmarshal+size
+  - protoc_builtin: python
+    out: python

@@ -25,13 +25,20 @@ import (
 	"github.com/sirupsen/logrus"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hotpin/hotpin/client/caller"
 	"github.com/hotpin/hotpin/internal/home"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// patience is how long requests wait for a scheduler once theirs has gone.
-const patience = 5 * time.Second
+type (
+	// Result is what a function returned, or what the store holds.
+	Result = caller.Result
+	// Request describes a call.
+	Request = caller.Request
+	// Submission describes a durable call.
+	Submission = caller.Submission
+)
 
 // Config says how to reach a cluster.
 type Config struct {
@@ -82,8 +89,9 @@ func Discover() (Config, error) {
 
 // Client is a connection to a cluster, safe for any number of goroutines. If its
 // scheduler drains, dies or falls silent, its requests move to another, or to the
-// same one if that restarts within 5 s.
+// same one if that restarts within 5 s. Calls and the store are those of [caller.Caller].
 type Client struct {
+	*caller.Caller
 	network    *transport.Network
 	scheduler  *transport.Remote
 	local      bool
@@ -99,7 +107,8 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{network: network, local: config.Local}
-	c.scheduler = network.Remote(transport.Service{Tier: pb.Scheduler, Patience: patience, Greet: c.greet}, config.Addresses...)
+	c.scheduler = network.Schedulers(func(w *pb.Welcome) { c.maxPayload.Store(int64(w.MaxPayload)) }, config.Addresses...)
+	c.Caller = caller.New(c.scheduler, func() int { return int(c.maxPayload.Load()) })
 	if _, err := c.scheduler.Peer(ctx); err != nil {
 		network.Close()
 		if errors.Is(err, pb.ErrUnavailable) && pb.FailoverOf(err) == pb.NoFailover {
@@ -110,20 +119,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	return c, nil
 }
 
-func (c *Client) greet(ctx context.Context, scheduler *transport.Peer) error {
-	response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{}}})
-	if err != nil {
-		return err
-	}
-	welcome := response.GetResponse().GetWelcome()
-	if welcome == nil {
-		return pb.Errorf(pb.ErrInvalid, "that member is not a scheduler; clients connect to a scheduler, and members join a monitor")
-	}
-	c.maxPayload.Store(int64(welcome.MaxPayload))
-	return nil
-}
-
-// Close ends the connection. Calls that are still queued are withdrawn.
+// Close ends the connection. Calls that are under way are cancelled.
 func (c *Client) Close() { c.network.Close() }
 
 func (c *Client) ask(ctx context.Context, m *pb.Message) (*pb.GenericResponse, error) {

@@ -3,12 +3,12 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -16,83 +16,110 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/interpreter"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 // outputPoll is how often a deploy asks for the loading replica's output.
 const outputPoll = 100 * time.Millisecond
 
-// Deployment says what to deploy.
+// Deployment describes a function, or a DAG.
 type Deployment struct {
-	// File is a Python file. Its folder goes with it, less what .hotpinignore names.
+	// Name is what callers call it; by default Symbol, or a program's name.
+	Name string
+	// File is a Python file, which ends in .py, or a program that speaks the worker protocol. Its folder
+	// goes with it, less what .hotpinignore names; a program goes alone if there is no such file.
 	File string
-	// Symbol is a function in it, or a class that is built once and then called.
+	// Symbol is a function in a Python file, or a class that is built once and then called.
 	Symbol string
-	// Name is what callers call it; Symbol by default.
-	Name    string
+	// Options may name a local package among their requirements, by a path that is absolute or from File's folder.
 	Options *pb.Options
-	// Output, if set, gets what the first replica prints as it loads.
+	// Dag stands in place of the three above.
+	Dag *pb.Dag
+	// Output, if set, gets what the first replica prints as it loads. It is called on a goroutine of its own.
 	Output func(*pb.LogLine)
 }
 
-// Deploy makes a new version of a function, and returns it once a replica is
-// ready and the version is on disk. If it fails, an earlier version goes on serving.
-func (c *Client) Deploy(ctx context.Context, d Deployment) (*pb.Function, error) {
-	f := &pb.Function{
-		Name:    cmp.Or(d.Name, d.Symbol),
-		File:    filepath.Base(d.File),
-		Symbol:  d.Symbol,
-		Options: proto.CloneOf(cmp.Or(d.Options, &pb.Options{})),
+// Deploy makes a new version of each function and DAG, or of none, and returns
+// once all are ready and on disk. If it fails, earlier versions go on serving.
+func (c *Client) Deploy(ctx context.Context, deployments ...Deployment) (*pb.Deployed, error) {
+	deploy := &pb.Deploy{}
+	for _, d := range deployments {
+		deploy.Functions = append(deploy.Functions, d.function())
 	}
-	if err := f.Validate(); err != nil {
+	if err := deploy.Validate(); err != nil {
 		return nil, err
 	}
-	if info, err := os.Stat(d.File); err != nil {
-		return nil, fmt.Errorf("find the function's file: %w", err)
-	} else if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a file; name the Python file that defines %s", d.File, d.Symbol)
-	}
-	archive, err := bundle.Pack(d.File, int(c.maxPayload.Load()))
-	if err != nil {
-		return nil, err
-	}
-	if c.local {
-		if f.Options.Python, err = findInterpreter(ctx, f.Options.Python); err != nil {
+	request := &pb.Message{Body: &pb.Message_Deploy{Deploy: deploy}}
+	digests := map[string]string{} // By source, so that a folder is read once.
+	for i, d := range deployments {
+		f := deploy.Functions[i]
+		if d.Dag != nil {
+			continue
+		}
+		source, err := sourceOf(d.File, f)
+		if err == nil && c.local && !f.Program {
+			f.Options.Python, err = interpreter.Find(ctx, f.Options.Python)
+		}
+		if err != nil {
 			return nil, err
 		}
-	}
-	if d.Output != nil {
-		defer c.followNextVersion(ctx, f.Name, d.Output)()
-	}
-	response, err := c.ask(ctx, &pb.Message{
-		Values: []*pb.Value{{Codec: pb.Bytes, Data: archive}},
-		Body:   &pb.Message_Deploy{Deploy: &pb.Deploy{Function: f}},
-	})
-	return response.GetFunction(), err
-}
-
-// findInterpreter returns the path of the Python that name, or by default the
-// active one, runs here. It asks the interpreter, because a version manager's
-// shim would choose differently in the executor's environment.
-func findInterpreter(ctx context.Context, name string) (string, error) {
-	if name == "" {
-		name = pb.DefaultPython
-		if _, err := exec.LookPath(name); err != nil {
-			name = "python"
+		if f.Bundle = digests[fmt.Sprint(source)]; f.Bundle == "" {
+			archive, err := source.Pack(int(c.maxPayload.Load()))
+			if err != nil {
+				return nil, err
+			}
+			if f.Bundle = bundle.Digest(archive); !slices.Contains(slices.Collect(maps.Values(digests)), f.Bundle) {
+				request.Values = append(request.Values, &pb.Value{Codec: pb.Bytes, Data: archive})
+			}
+			digests[fmt.Sprint(source)] = f.Bundle
+		}
+		if d.Output != nil {
+			defer c.followNextVersion(ctx, f.Name, d.Output)()
 		}
 	}
-	path, err := exec.CommandContext(ctx, name, "-c", "import sys; print(sys.executable if sys.version_info >= (3, 9) else '')").Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		err = fmt.Errorf("%w: %s", err, strings.TrimSpace(string(exit.Stderr)))
-	}
+	response, err := c.ask(ctx, request)
+	return response.GetDeployed(), err
+}
+
+// Rollback deploys the version that a function's present one replaced, under a new number.
+func (c *Client) Rollback(ctx context.Context, function string) (*pb.Deployed, error) {
+	scheduler, err := c.scheduler.Peer(ctx)
 	if err != nil {
-		return "", fmt.Errorf("cannot run the interpreter %s (%w); install Python 3.9 or later, or name one with --python", name, err)
+		return nil, err
 	}
-	lines := strings.Split(strings.TrimSuffix(string(path), "\n"), "\n") // A site hook may print first.
-	if found := lines[len(lines)-1]; found != "" {
-		return found, nil
+	// Never sent to a second scheduler, since two would undo each other.
+	response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Rollback{Rollback: &pb.Rollback{Name: function}}})
+	return response.GetResponse().GetDeployed(), err
+}
+
+func (d Deployment) function() *pb.Function {
+	f := &pb.Function{Name: d.Name, Symbol: d.Symbol, Dag: d.Dag, Options: proto.CloneOf(cmp.Or(d.Options, &pb.Options{}))}
+	if d.File != "" {
+		f.File, f.Program = filepath.Base(d.File), !IsPython(d.File)
+		f.Name = cmp.Or(d.Name, d.Symbol, strings.TrimSuffix(f.File, filepath.Ext(f.File)))
 	}
-	return "", fmt.Errorf("%s is not Python 3.9 or later; name one that is with --python", name)
+	return f
+}
+
+// IsPython reports whether a file is deployed as Python, and not as a program.
+func IsPython(file string) bool { return strings.EqualFold(filepath.Ext(file), ".py") }
+
+// sourceOf says what goes in a function's bundle, and points its requirements at their places there.
+func sourceOf(file string, f *pb.Function) (bundle.Source, error) {
+	source := bundle.Source{Entry: file, Alone: f.Program}
+	switch info, err := os.Stat(file); {
+	case err != nil:
+		return source, fmt.Errorf("find the function's file: %w", err)
+	case !info.Mode().IsRegular():
+		return source, fmt.Errorf("%s is not a file; name a Python file or a program", file)
+	case f.Program && info.Mode()&0o111 == 0:
+		return source, fmt.Errorf("%s is neither a Python file, which ends in .py, nor an executable program; build it, or chmod +x it", file)
+	}
+	for i, line := range f.Options.Requirements {
+		f.Options.Requirements[i] = source.Require(line)
+	}
+	return source, nil
 }
 
 // followNextVersion passes on the output of the version about to be deployed,

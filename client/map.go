@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hotpin/hotpin/client/caller"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -38,7 +39,7 @@ func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any])
 			defer close(read)
 			for input := range inputs {
 				call := &mapCall{}
-				call.request, call.err = c.newCall(function, input)
+				call.request, call.err = c.NewCall(ctx, Request{Function: function}, input)
 				select {
 				case read <- call:
 				case <-ctx.Done():
@@ -128,8 +129,8 @@ func (m *mapping) add(call *mapCall, ok bool) {
 
 func (m *mapping) settle(call *mapCall) {
 	switch {
-	case failOver(call.scheduler, call.request, call.err):
-		m.unsent, m.lost = append(m.unsent, call), graver(m.lost, call.err)
+	case call.scheduler.FailOver(call.request, call.err):
+		m.unsent, m.lost = append(m.unsent, call), transport.Graver(m.lost, call.err)
 	case errors.Is(call.err, pb.ErrQueueFull):
 		if m.refused = append(m.refused, call); m.retry == nil {
 			m.retry = time.After(fullQueuePause)
@@ -152,7 +153,7 @@ func (m *mapping) send(ctx context.Context) error {
 		for _, call := range m.unsent {
 			call.scheduler = scheduler
 			scheduler.Start(call.request, func(response *pb.Message) {
-				call.result, call.err = resultOf(response, response.Err())
+				call.result, call.err = caller.ResultOf(response, response.Err())
 				m.answered <- call
 			})
 		}
@@ -166,7 +167,7 @@ func (m *mapping) send(ctx context.Context) error {
 func (m *mapping) withdraw() {
 	for _, call := range slices.Backward(m.ordered) {
 		if !call.ended && call.scheduler != nil {
-			cancelCall(call.scheduler, call.request)
+			call.scheduler.Cancel(call.request)
 		}
 	}
 }

@@ -168,12 +168,14 @@ func TestABackupMovesAClusterBetweenEngines(t *testing.T) {
 	c.deploy("echo", "--max-replicas=3")
 	ended, waiting := c.submit("echo", "1"), c.submit("--delay=1h", "echo", "2")
 	c.hotpin("result", ended)
+	c.hotpin("kv", "set", "key", "4")
 	file := filepath.Join(t.TempDir(), "state.hotpin")
-	assert.Contains(t, c.hotpin("backup", file), "1 function and 2 durable calls")
+	assert.Contains(t, c.hotpin("backup", file), "1 function, 2 durable calls and 1 stored value")
 	check := func(c *cluster) {
 		assert.Equal(t, 3, call[int](c, "echo", 3))
 		assert.EqualValues(t, 2, c.function("echo").Version)
 		assert.Equal(t, "1\n", c.hotpin("result", ended))
+		assert.Equal(t, "4\n", c.hotpin("kv", "get", "key"))
 		assert.Contains(t, c.refused("result", waiting, "--timeout=0s"), "still waiting")
 	}
 
@@ -188,7 +190,7 @@ func TestABackupMovesAClusterBetweenEngines(t *testing.T) {
 	embedded.hotpin("restore", file)
 	embedded.up()
 	check(embedded)
-	embedded.deploy("echo")
+	embedded.hotpin("rollback", "echo")
 	assert.Contains(t, embedded.refused("restore", file), "nothing was restored: echo is deployed")
 
 	whole, err := os.ReadFile(file)

@@ -40,11 +40,12 @@ func openCache(dir string, storage *transport.Remote) (*cache, error) {
 	dir, err := filepath.Abs(dir)
 	c := &cache{
 		dir:        filepath.Join(dir, "bundles"),
-		workerFile: filepath.Join(dir, "hotpin_worker.py"),
+		workerFile: filepath.Join(dir, "python", python.WorkerFile),
 		storage:    storage,
 		bundles:    map[string]*cachedBundle{},
 	}
-	err = errors.Join(err, os.RemoveAll(c.dir), os.MkdirAll(c.dir, 0o700), os.WriteFile(c.workerFile, python.Worker, 0o600))
+	sources := filepath.Dir(c.workerFile)
+	err = errors.Join(err, os.RemoveAll(c.dir), os.MkdirAll(c.dir, 0o700), os.RemoveAll(sources), os.CopyFS(sources, python.Files))
 	if err != nil {
 		return nil, fmt.Errorf("prepare the executor's cache: %w", err)
 	}

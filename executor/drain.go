@@ -15,6 +15,7 @@ const drainPoll = 5 * time.Millisecond
 // their calls. With no leader, or half of the time gone, it retires them itself.
 // They are killed if ctx ends.
 func (e *executor) drain(ctx context.Context) {
+	e.spill(ctx)
 	for moving := true; moving && e.link.Led() && !e.threadsDeparted(); {
 		select {
 		case <-time.After(drainPoll):
@@ -28,6 +29,16 @@ func (e *executor) drain(ctx context.Context) {
 		r.retireWithNode()
 	}
 	e.lives.Wait()
+}
+
+// spill leaves the results that are kept here with storage. No more are kept once a drain has begun.
+func (e *executor) spill(ctx context.Context) {
+	for key, values := range e.objects.Kept() {
+		if _, err := e.link.Storage.Request(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}}); err != nil {
+			e.Log.WithError(err).Warn("the results that are kept here will be lost")
+			return
+		}
+	}
 }
 
 func (e *executor) threadsDeparted() bool {

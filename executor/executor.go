@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/hotpin/hotpin/executor/objects"
+	"github.com/hotpin/hotpin/internal/entries"
 	"github.com/hotpin/hotpin/internal/member"
 	"github.com/hotpin/hotpin/internal/reaper"
 	pb "github.com/hotpin/hotpin/messages"
@@ -25,8 +27,12 @@ type Config struct {
 	// CPUs is how many the node may use.
 	CPUs int
 	// CacheDir is where bundles are unpacked. It is this executor's alone.
-	CacheDir   string
-	MaxPayload int
+	CacheDir string
+	// VenvDir is where virtual environments are built. Executors may share it.
+	VenvDir string
+	// ObjectCache is how many bytes of stored values and kept results it may hold.
+	ObjectCache int
+	MaxPayload  int
 }
 
 type executor struct {
@@ -34,6 +40,7 @@ type executor struct {
 	link     *member.Link
 	children *reaper.Reaper
 	cache    *cache
+	objects  *objects.Cache[*transport.Peer]
 	cpus     cpuMeter
 	lives    sync.WaitGroup // Of replicas, and of the requests that wait for them.
 	unfed    []*replica     // Those that the envelope in hand has calls for. Only the listener touches it.
@@ -66,6 +73,8 @@ func Run(ctx context.Context, config Config) error {
 		Report: e.report,
 		Handle: func(monitor *transport.Peer, m *pb.Message) { e.handleControl(ctx, monitor, m) },
 	})
+
+	e.objects = objects.New[*transport.Peer](config.ObjectCache, entries.NewFetcher(config.Network, e.link.Storage).Get)
 
 	var err error
 	if e.cache, err = openCache(config.CacheDir, e.link.Storage); err != nil {
@@ -110,7 +119,7 @@ func (e *executor) pin(ctx context.Context, pin *pb.PinFunction, loaded func(err
 	if err != nil {
 		return pb.Errorf(pb.ErrNoCapacity, "%s refused the pin: %v", e.Name, err)
 	}
-	r := newReplica(pin.Replica, pin.Function, t, e.link.ReportSoon)
+	r := newReplica(e, pin.Replica, pin.Function, t)
 	t.replica, e.replicas[r.id] = r, r
 	e.lives.Go(func() { e.live(ctx, r, loaded) })
 	return nil
@@ -201,6 +210,22 @@ func (e *executor) handleCalls(sender *transport.Peer, m *pb.Message) {
 		if r := e.replica(body.Want.Replica); r == nil || !r.want(sender, body.Want.Backlog) {
 			sender.Send(closedCredit(body.Want.Replica))
 		}
+	case *pb.Message_Cancel:
+		if r := e.replica(body.Cancel.Replica); r != nil {
+			r.steer(sender, body.Cancel.Call, r.cancel)
+		}
+	case *pb.Message_More:
+		if r := e.replica(body.More.Replica); r != nil {
+			r.steer(sender, body.More.Call, r.allowChunk)
+		}
+	case *pb.Message_Get:
+		if values, err := e.objects.Held(body.Get.Key); err != nil {
+			sender.Send(pb.Respond(m.Id, err))
+		} else {
+			sender.Send(pb.Answer(m.Id, &pb.GenericResponse_Entry{Entry: &pb.Entry{Key: body.Get.Key}}, values...))
+		}
+	case *pb.Message_Delete:
+		e.objects.Drop(body.Delete.Key)
 	default:
 		sender.Refuse(m, pb.Executor)
 	}
@@ -210,4 +235,5 @@ func (e *executor) senderLost(sender *transport.Peer) {
 	for _, r := range e.pinned() {
 		r.senderLost(sender)
 	}
+	e.objects.Disown(sender)
 }

@@ -3,10 +3,6 @@ package executor
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/executor/worker"
+	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -64,16 +61,18 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 		return err
 	}
 	defer release()
-	w, err := e.startWorker(r, dir)
+	w, releaseEnvironment, err := r.startWorker(loading, dir)
 	if err != nil {
 		return err
 	}
+	defer releaseEnvironment()
+	defer r.markExited()
 	defer w.Close()
 	defer context.AfterFunc(ctx, func() { r.kill("was killed because " + e.Name + " stopped, and its drain-timeout ran out") })()
 	r.attach(w)
 	e.link.ReportSoon()
 
-	if err := awaitLoad(loading, r.function, w); err != nil || !r.open() {
+	if loaded, err := r.awaitLoad(loading, w); err != nil || !r.open(loaded.Flags) {
 		w.Kill()
 		_ = w.Wait()
 		return cmp.Or[error](err, errRetired)
@@ -84,59 +83,38 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 		e.Network.Coalesce(func() { r.finish(replies) })
 		if err != nil {
 			if r.ended(err) {
-				e.link.Report() // The fault must be seen before the thread is free.
+				e.link.Report() // Why it ended must be seen before the thread is free.
 			}
 			return err
 		}
 	}
 }
 
-func (e *executor) startWorker(r *replica, dir string) (*worker.Worker, error) {
+// awaitLoad waits until a worker says how its loading went, and kills it if ctx ends first.
+func (r *replica) awaitLoad(ctx context.Context, w *worker.Worker) (ready wire.Frame, err error) {
 	f := r.function
-	python := f.Options.PythonOrDefault()
-	cmd := exec.Command(python, "-u", e.cache.workerFile, f.File, f.Symbol)
-	cmd.Dir = dir
-	cmd.Env = append(
-		slices.DeleteFunc(os.Environ(), isSecret),
-		"PWD="+dir,
-		"PYTHONIOENCODING=utf-8:backslashreplace",
-		"CUDA_VISIBLE_DEVICES="+r.thread.device, // Empty on a CPU thread, which hides every device.
-	)
-	w, err := worker.Start(e.children, worker.Spec{
-		Command:   cmd,
-		MaxResult: e.MaxPayload,
-		Output:    newOutputRelay(f, e.Name, r.thread.id, e.link.Notify).send,
-	})
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return nil, pb.Errorf(pb.ErrLoadFailed, "%s needs the interpreter %s, which %s does not have; deploy it with --python", f.Name, python, e.Name)
-	} else if err != nil {
-		return nil, pb.Errorf(pb.ErrLoadFailed, "%s could not start on %s: %v", f.Name, e.Name, err)
-	}
-	return w, nil
-}
-
-// isSecret reports whether an entry of the environment is one that workers do not get.
-func isSecret(entry string) bool {
-	name, _, _ := strings.Cut(entry, "=")
-	return name == "HOTPIN_TOKEN" || name == "HOTPIN_CALL_TOKEN" || name == "HOTPIN_STORE"
-}
-
-// awaitLoad waits for a worker's first reply, and kills the worker if ctx ends first.
-func awaitLoad(ctx context.Context, f *pb.Function, w *worker.Worker) error {
 	spare := context.AfterFunc(ctx, w.Kill)
-	replies, err := w.Receive()
+	outcome := -1
+	var frames []wire.Frame
+	for outcome < 0 && err == nil {
+		frames, err = w.Receive()
+		r.finish(frames) // A constructor may make requests.
+		outcome = slices.IndexFunc(frames, func(frame wire.Frame) bool { return frame.Kind == wire.Ready || frame.Kind == wire.Raised })
+	}
 	output := w.LastOutput() // So that a deploy shows all of it before its outcome.
 	switch {
 	case !spare():
-		return context.Cause(ctx)
-	case len(replies) == 0:
-		return pb.Errorf(pb.ErrLoadFailed, "%s failed to load: its worker (%s) %v%s", f.Name, f.Options.PythonOrDefault(), err, quote(output))
-	case replies[0].Err != nil:
-		failure := pb.Errorf(pb.ErrLoadFailed, "%s failed to load: %s", f.Name, summary(replies[0].Err.Exception))
-		failure.Exception = replies[0].Err.Exception
-		return failure
+		return ready, context.Cause(ctx)
+	case outcome < 0 && f.Program:
+		return ready, pb.Errorf(pb.ErrLoadFailed, "%s failed to load: %s %v before it said that it was ready; a program must speak the worker protocol%s", f.Name, f.File, err, quote(output))
+	case outcome < 0:
+		return ready, pb.Errorf(pb.ErrLoadFailed, "%s failed to load: its worker (%s) %v%s", f.Name, f.Options.PythonOrDefault(), err, quote(output))
+	case frames[outcome].Kind == wire.Raised:
+		e, _ := frames[outcome].Exception() // It has failed even if it cannot say how.
+		e = &pb.Exception{Type: e.GetType(), Message: r.secrets.Replace(e.GetMessage()), Traceback: r.secrets.Replace(e.GetTraceback())}
+		return ready, &pb.Error{Code: pb.ErrLoadFailed, Message: f.Name + " failed to load: " + summary(e), Exception: e}
 	}
-	return nil
+	return frames[outcome], nil
 }
 
 // summary is an exception on one line, unless its message has more.

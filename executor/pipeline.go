@@ -1,42 +1,66 @@
 package executor
 
 import (
-	"math/bits"
+	"cmp"
+	"math"
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/executor/worker"
+	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-const (
-	// pipelineWork is how much work may wait at a worker. It hides the round
-	// trip to a sender, and is too little for a call to wait behind.
-	pipelineWork = 2 * time.Millisecond
-	maxSlots     = 256
-	// A call that has run this long has the calls behind it taken back.
-	stallAfter = 10 * time.Millisecond
+var (
+	errNotStarted = pb.Errorf(pb.ErrNotStarted, "the call was not started")
+	errCancelled  = pb.Errorf(pb.ErrCancelled, "the call was cancelled")
 )
 
-var errNotStarted = pb.Errorf(pb.ErrNotStarted, "the call was not started")
-
-// pipeline is the calls that a replica has admitted. The first is running.
+// pipeline is the calls that a replica has admitted, in order. A serial replica
+// runs the first, and the rest wait in its socket: see serial.go. Any other is
+// given only calls that it can begin: see batches.go.
 type pipeline struct {
-	calls    []call
-	written  int       // How many of them the worker's socket has taken.
-	since    time.Time // When the first call began or, with none, the last one ended.
-	lastCall uint64
-	meanRun  time.Duration // Weighted to the recent.
+	serial   bool
+	calls    []*call
+	released int       // How many of them are the worker's to run.
+	written  int       // How many of those its socket has taken.
+	since    time.Time // When a call last ended, or came to an idle replica.
+	lastCall uint64    // Ids count the calls admitted.
 
-	watchdog    *time.Timer
-	watchdogDue time.Time // Zero when it is not set.
+	pacing
+	batching
 }
 
 type call struct {
-	worker.Call // With an id of the replica's own, since senders' ids may collide.
-	sender      *transport.Peer
-	senderID    uint64
+	id       uint64 // The replica's own, since senders' ids may collide.
+	request  *pb.Message
+	sender   *transport.Peer
+	deadline time.Time
+	counted  time.Duration // What earlier reports had of its run.
+	untaken  int           // Chunks that its caller has yet to take.
+	streamed bool
+	// verdict is its outcome, whatever the worker replies, once the worker has been told to stop.
+	verdict *pb.Error
+
+	// These three are not set on a serial replica.
+	began time.Time // Until it is released, when it came.
+	batch *batch
+	timer *time.Timer
+}
+
+func (c *call) frame() wire.Frame {
+	request := c.request.GetCall()
+	frame := wire.Frame{Kind: wire.Call, Flags: wire.Flags(request.Accept & 3), Attempt: uint16(request.Attempt), ID: c.id, Values: c.request.Values}
+	if request.Stream {
+		frame.Flags |= wire.Stream
+	}
+	if !c.deadline.IsZero() {
+		frame.Extra = wire.CallExtra(0, uint32(min(max(time.Until(c.deadline).Milliseconds(), 1), math.MaxUint32)))
+	}
+	if frame.Size() > wire.MaxPacket || slices.ContainsFunc(frame.Values, func(v *pb.Value) bool { return v.Codec == pb.Ref }) {
+		frame.Flags, frame.Values = frame.Flags|wire.Withheld, nil
+	}
+	return frame
 }
 
 // want takes a sender's Want, and reports false if the replica takes no calls.
@@ -61,15 +85,23 @@ func (r *replica) admit(sender *transport.Peer, request *pb.Message) bool {
 	if !r.ledger.Admit(sender) {
 		return false
 	}
+	r.lastCall++
+	c := &call{id: r.lastCall, request: request, sender: sender}
 	if len(r.calls) == 0 {
 		r.since = time.Now()
 	}
-	r.lastCall++
-	r.calls = append(r.calls, call{
-		Call:     worker.Call{ID: r.lastCall, Attempt: request.GetCall().Attempt, Args: request.Values},
-		sender:   sender,
-		senderID: request.Id,
-	})
+	if timeout := request.GetCall().Timeout; timeout != nil {
+		c.deadline = time.Now().Add(timeout.AsDuration())
+	}
+	if !r.serial {
+		c.began = time.Now()
+	}
+	r.calls = append(r.calls, c)
+	if limit := r.function.Options.GetMaxCalls(); limit > 0 && r.usage.lifetime+uint64(len(r.calls)) >= uint64(limit) {
+		r.spent = true
+		r.closeCredit()
+		r.node.link.ReportSoon()
+	}
 	return true
 }
 
@@ -79,102 +111,124 @@ func (r *replica) feedAdmitted() {
 	r.feed()
 }
 
-// feed writes to the worker as many of the admitted calls as its socket takes.
+// feed writes to the worker as many of the calls that it is to run as its socket takes.
 func (r *replica) feed() {
-	unwritten := r.calls[r.written:]
-	r.written += r.worker.Send(len(unwritten), func(i int) worker.Call { return unwritten[i].Call })
-	r.setWatchdog()
-}
-
-// finish passes a worker's replies to the calls' senders.
-func (r *replica) finish(replies []worker.Reply) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, reply := range replies {
-		r.learn(reply.RunTime)
+	if r.serial {
+		r.released = len(r.calls)
+	} else {
+		r.releaseBatches()
 	}
-	r.ledger.Resize(r.fittingSlots())
-	r.answer(replies)
-	r.feed()
-	r.stopIfDone()
-}
-
-func (r *replica) answer(replies []worker.Reply) {
-	now := time.Now()
-	for _, reply := range replies {
-		// A call that has just timed out is no longer here.
-		if i := slices.IndexFunc(r.calls, func(c call) bool { return c.ID == reply.Call }); i >= 0 {
-			r.since = now
-			r.usage.completed(reply.RunTime)
-			r.end(i, r.response(reply))
+	unwritten := r.calls[r.written:r.released]
+	r.written += r.worker.Send(len(unwritten), func(i int) wire.Frame {
+		frame := unwritten[i].frame()
+		if !r.serial && i+1 < len(unwritten) && unwritten[i+1].batch == unwritten[i].batch {
+			frame.Flags |= wire.BatchGoesOn
 		}
+		return frame
+	})
+	if r.serial {
+		r.setWatchdog()
+	} else if r.written < r.released {
+		r.feedAfter(fullSocketRetry)
 	}
 }
 
-func (r *replica) response(reply worker.Reply) *pb.Message {
-	failure := reply.Err
-	switch failure.GetCode() {
-	case 0:
-		return pb.Succeed(0, reply.Result)
-	case pb.ErrRaised:
-		failure.Message = r.function.Name + " raised " + summary(failure.Exception)
-	case pb.ErrInvalid:
-		failure = pb.Errorf(pb.ErrInvalid, "an argument is marked as JSON but is not: %s", failure.Exception.Message)
+// find returns the call that the worker knows by an id, or nil. One that has just timed out is no longer here.
+func (r *replica) find(id uint64) *call {
+	if i, ok := r.place(id); ok {
+		return r.calls[i]
 	}
-	return pb.Respond(0, failure)
+	return nil
 }
 
-// end answers the call at index i. The slot is released first, so that a sender
-// whose turn is over hears so before the response tempts it to send another.
-func (r *replica) end(i int, response *pb.Message) {
-	c := r.calls[i]
+func (r *replica) place(id uint64) (int, bool) {
+	if len(r.calls) > 0 && r.calls[0].id == id {
+		return 0, true
+	}
+	return slices.BinarySearchFunc(r.calls, id, func(c *call, id uint64) int { return cmp.Compare(c.id, id) })
+}
+
+// end answers a call. The slot is released first, so that a sender whose turn
+// is over hears so before the response tempts it to send another.
+func (r *replica) end(c *call, response *pb.Message) {
+	i, _ := r.place(c.id)
 	copy(r.calls[1:], r.calls[:i]) // It is nearly always the first, so the front closes the gap.
-	r.calls[0], r.calls = call{}, r.calls[1:]
+	r.calls[0], r.calls = nil, r.calls[1:]
 	if i < r.written {
 		r.written--
 	}
+	if i < r.released {
+		r.released--
+	}
+	r.leaveBatch(c)
 	r.ledger.Release(c.sender)
 	if c.sender.Lost() {
 		r.forgetIfDone(c.sender)
 	}
-	response.Id = c.senderID
+	response.Id = c.request.Id
 	c.sender.Send(response)
 }
 
-func (r *replica) learn(run time.Duration) {
-	run = min(run, stallAfter) // So that one slow call is soon forgotten.
-	r.meanRun += (run - r.meanRun) / 16
-}
-
-// fittingSlots is how many calls make up pipelineWork: one of a slow function,
-// many of a quick one. A power of two keeps it from changing with each call.
-func (r *replica) fittingSlots() int {
-	fit := min(max(pipelineWork/max(r.meanRun, 1), 1), maxSlots)
-	return 1 << (bits.Len(uint(fit)) - 1)
-}
+func (r *replica) fail(c *call, err *pb.Error) { r.end(c, pb.Respond(0, cmp.Or(c.verdict, err))) }
 
 // takeBack returns the calls that the worker has not begun to their senders.
 func (r *replica) takeBack() {
-	if len(r.calls) == 0 {
-		return
+	kept := r.released
+	var withdrawn []uint64
+	if len(r.calls) > 0 && (r.serial || r.exited) { // Otherwise it may be halfway through reading a batch.
+		var ended []wire.Frame
+		withdrawn, ended = r.worker.TakeBack()
+		r.take(ended)
+		kept = r.written
 	}
-	withdrawn, ended := r.worker.TakeBack()
-	r.answer(ended)
-	for i := 0; i < len(r.calls); {
-		if i >= r.written || slices.Contains(withdrawn, r.calls[i].ID) {
-			r.end(i, pb.Respond(0, errNotStarted))
-		} else {
-			i++
+	for i, c := range slices.Clone(r.calls) {
+		if i >= kept || slices.Contains(withdrawn, c.id) {
+			r.fail(c, errNotStarted)
 		}
 	}
 }
 
-// senderLost frees what a sender held. A call of its that has begun runs to its end.
+// stop tells the worker to give a call up. It keeps its slot until the worker has.
+func (r *replica) stop(c *call, verdict *pb.Error) {
+	if i, _ := r.place(c.id); i >= r.released {
+		r.fail(c, verdict)
+		r.stopIfDone()
+	} else if c.verdict == nil {
+		c.verdict = verdict
+		r.worker.Post(wire.Frame{Kind: wire.Cancel, ID: c.id})
+		r.cancelRequestsOf(c)
+	}
+}
+
+// steer acts on the call that a sender knows by an id, if it is still here.
+func (r *replica) steer(sender *transport.Peer, id uint64, act func(*call)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.IndexFunc(r.calls, func(c *call) bool { return c.sender == sender && c.request.Id == id }); i >= 0 {
+		act(r.calls[i])
+	}
+}
+
+func (r *replica) cancel(c *call) { r.stop(c, errCancelled) }
+
+func (r *replica) allowChunk(c *call) {
+	if c.untaken > 0 {
+		c.untaken--
+		r.worker.Post(wire.Frame{Kind: wire.More, ID: c.id})
+	}
+}
+
+// senderLost frees what a sender held. A call of its that has begun runs to its end, unless it is a stream.
 func (r *replica) senderLost(sender *transport.Peer) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.hasCallOf(sender) {
 		r.takeBack()
+	}
+	for _, c := range r.calls {
+		if c.sender == sender && c.streamed {
+			r.cancel(c)
+		}
 	}
 	r.forgetIfDone(sender)
 	r.stopIfDone()
@@ -187,57 +241,16 @@ func (r *replica) forgetIfDone(sender *transport.Peer) {
 }
 
 func (r *replica) hasCallOf(sender *transport.Peer) bool {
-	return slices.ContainsFunc(r.calls, func(c call) bool { return c.sender == sender })
+	return slices.ContainsFunc(r.calls, func(c *call) bool { return c.sender == sender })
 }
 
-// setWatchdog sees that checkRunning is called no later than it has something
-// to do. A timer that is due sooner is left alone, so most calls touch none.
-func (r *replica) setWatchdog() {
-	if len(r.calls) == 0 {
-		return
+// running returns the calls that the worker is at.
+func (r *replica) running() []*call {
+	if r.serial {
+		return r.calls[:min(1, len(r.calls))]
 	}
-	limit := r.function.Options.GetTimeout().AsDuration()
-	if r.mayHoldOthersUp() && (limit == 0 || limit > stallAfter) {
-		limit = stallAfter
-	}
-	due := r.since.Add(limit)
-	if limit == 0 || (!r.watchdogDue.IsZero() && !due.Before(r.watchdogDue)) {
-		return
-	}
-	if r.watchdogDue = due; r.watchdog == nil {
-		r.watchdog = time.AfterFunc(time.Until(due), r.checkRunning)
-	} else {
-		r.watchdog.Reset(time.Until(due))
-	}
+	return r.calls[:r.released]
 }
 
-func (r *replica) mayHoldOthersUp() bool {
-	return r.state == pb.ReplicaReady && (r.ledger.Slots() > 1 || len(r.calls) > 1)
-}
-
-// checkRunning acts on a call that has run for long: past its timeout, or long enough to hold others up.
-func (r *replica) checkRunning() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.watchdogDue = time.Time{}
-	if len(r.calls) == 0 || r.fault != "" {
-		return
-	}
-	limit := r.function.Options.GetTimeout().AsDuration()
-	overdue := func() bool { return limit > 0 && time.Since(r.since) >= limit }
-	if overdue() || (time.Since(r.since) >= stallAfter && r.mayHoldOthersUp()) {
-		r.ledger.Resize(1)
-		if len(r.calls) > 1 {
-			r.takeBack()
-		}
-		if len(r.calls) > 1 {
-			return // The worker has begun them all, so replies are on their way, and will set the watchdog.
-		}
-	}
-	if len(r.calls) == 1 && overdue() {
-		r.timeOut(limit)
-		r.reportSoon()
-		return
-	}
-	r.setWatchdog()
-}
+// age is how long a running call has run.
+func (r *replica) age(c *call) time.Duration { return time.Since(cmp.Or(c.began, r.since)) }

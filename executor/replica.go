@@ -1,30 +1,37 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/hotpin/hotpin/executor/credit"
 	"github.com/hotpin/hotpin/executor/worker"
+	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
 const (
-	// exitWait is how long an unpinned worker may spend in its exit handlers.
-	exitWait = 2 * time.Second
+	// exitWait is how long an unpinned worker may spend in its exit handlers, and shutdownWait one that has a shutdown hook.
+	exitWait     = 2 * time.Second
+	shutdownWait = 20 * time.Second
 	// grantWait is how long a sender has to use new credit. It is enough to send the largest payload.
 	grantWait = time.Second
 )
 
 // replica is a pinned function. This file has its states, and pipeline.go its calls.
 type replica struct {
+	node       *executor
 	id         uint64
 	function   *pb.Function
 	thread     *thread
-	reportSoon func()
+	secrets    *strings.Replacer
+	alive      context.Context // Ends when its worker has exited.
+	markExited func()
 	retired    context.Context // Ends at an unpin.
 	gone       chan struct{}   // Closed when the thread is free.
 
@@ -33,16 +40,35 @@ type replica struct {
 	state       pb.ReplicaState
 	worker      *worker.Worker // Nil until the process starts.
 	fault       string         // Why the worker ended, or is being killed, with no unpin.
+	spent       bool           // It has had its max_calls.
+	hung        bool           // A call would not stop, so its worker cannot be asked to exit.
+	exited      bool
 	nodeLeaving bool
+	exitWait    time.Duration
 	exitTimer   *time.Timer
+	healthTimer *time.Timer
+	requests    map[requestKey]*request
 	ledger      *credit.Ledger[*transport.Peer]
 	usage       usage
 	pipeline
 }
 
-func newReplica(id uint64, function *pb.Function, t *thread, reportSoon func()) *replica {
-	r := &replica{id: id, function: function, thread: t, reportSoon: reportSoon, gone: make(chan struct{}), state: pb.ReplicaStarting}
+func newReplica(node *executor, id uint64, function *pb.Function, t *thread) *replica {
+	r := &replica{
+		node:     node,
+		id:       id,
+		function: function,
+		thread:   t,
+		secrets:  hider(function.Options.GetEnv()),
+		gone:     make(chan struct{}),
+		state:    pb.ReplicaStarting,
+		exitWait: exitWait,
+		requests: map[requestKey]*request{},
+	}
+	r.serial = function.Options.Slots() == 1 && function.Options.GetBatchSize() == 0
+	r.usage.slots = time.Duration(function.Options.Slots())
 	r.meanRun = pipelineWork // One slot, until its calls prove quick.
+	r.alive, r.markExited = context.WithCancel(context.Background())
 	r.retired, r.markRetired = context.WithCancel(context.Background())
 	r.ledger = credit.NewLedger(func(to *transport.Peer, window int) {
 		to.Send(&pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: id, Window: uint32(window)}}})
@@ -50,6 +76,7 @@ func newReplica(id uint64, function *pb.Function, t *thread, reportSoon func()) 
 			time.AfterFunc(grantWait, func() { r.want(to, false) })
 		}
 	})
+	r.ledger.Resize(function.Options.Slots())
 	return r
 }
 
@@ -64,7 +91,7 @@ func (r *replica) attach(w *worker.Worker) {
 }
 
 // open lets calls in, and reports false if the replica was unpinned while it loaded.
-func (r *replica) open() bool {
+func (r *replica) open(hooks wire.Flags) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.state != pb.ReplicaStarting {
@@ -72,10 +99,16 @@ func (r *replica) open() bool {
 	}
 	r.state, r.since = pb.ReplicaReady, time.Now()
 	r.usage.start(r.worker, r.since)
+	if hooks&wire.ChecksHealth != 0 {
+		r.watchHealth()
+	}
+	if hooks&wire.ShutsDown != 0 {
+		r.exitWait = shutdownWait
+	}
 	return true
 }
 
-// retire stops the worker once the call that it has begun is over.
+// retire stops the worker once the calls that it has begun are over.
 func (r *replica) retire() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -94,19 +127,25 @@ func (r *replica) retireWithNode() {
 
 // shut ends every sender's credit and hands back the calls that have not begun.
 func (r *replica) shut() {
+	r.closeCredit()
+	r.takeBack()
+}
+
+func (r *replica) closeCredit() {
 	r.state = pb.ReplicaDraining
 	for _, sender := range r.ledger.Close() {
 		sender.Send(closedCredit(r.id))
 	}
-	r.takeBack()
 }
 
 func (r *replica) stopIfDone() {
 	switch {
 	case r.state != pb.ReplicaDraining || r.worker == nil:
+	case len(r.calls) == 0 && r.hung:
+		r.worker.Kill()
 	case len(r.calls) == 0 && r.exitTimer == nil:
 		r.worker.Stop()
-		r.exitTimer = time.AfterFunc(exitWait, r.worker.Kill)
+		r.exitTimer = time.AfterFunc(r.exitWait, r.worker.Kill)
 	case len(r.calls) > 0 && r.nodeLeaving && r.calls[len(r.calls)-1].sender.Lost():
 		r.worker.Kill()
 	}
@@ -121,34 +160,46 @@ func (r *replica) kill(fault string) {
 	r.worker.Kill()
 }
 
-// ended fails the calls that a worker had begun when it exited, and reports whether the exit was a fault.
-func (r *replica) ended(exit error) (faulty bool) {
+// ended fails the calls that a worker had begun when it exited, and reports whether it did so with no unpin.
+func (r *replica) ended(exit error) (unasked bool) {
 	output := r.worker.LastOutput()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.fault == "" && (r.state == pb.ReplicaReady || len(r.calls) > 0) {
 		r.fault = exit.Error()
 	}
+	r.exited = true
 	r.shut()
 	for len(r.calls) > 0 {
-		r.end(0, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "its worker %s%s", r.fault, quote(output))))
+		r.fail(r.calls[0], pb.Errorf(pb.ErrCrashed, "its worker %s%s", r.fault, quote(output)))
 	}
-	for _, timer := range []*time.Timer{r.exitTimer, r.watchdog} {
+	for _, timer := range []*time.Timer{r.exitTimer, r.healthTimer, r.watchdog, r.feedTimer} {
 		if timer != nil {
 			timer.Stop()
 		}
 	}
-	return r.fault != ""
+	return r.fault != "" || r.spent
 }
 
-// timeOut answers the running call and kills the worker, which is the only sure way to end it.
-func (r *replica) timeOut(limit time.Duration) {
-	r.fault = fmt.Sprintf("was killed because a call ran past its timeout of %s", limit)
-	overdue := r.calls[0].ID
+// replace gives up on a worker, for a reason that completes "its worker …". The calls that it has begun may end.
+func (r *replica) replace(fault string) {
+	r.fault = cmp.Or(r.fault, fault)
 	r.shut()
-	if len(r.calls) > 0 && r.calls[0].ID == overdue { // Unless a frozen worker never began it.
-		r.end(0, pb.Respond(0, pb.Errorf(pb.ErrTimedOut,
-			"%s ran past its timeout of %s and was stopped; deploy it with a longer --timeout to allow more", r.function.Name, limit)))
+	r.stopIfDone()
+	r.node.link.ReportSoon()
+}
+
+// timeOut answers a call that is past its timeout. Only killing the worker is sure to end it, which waits for any others.
+func (r *replica) timeOut(c *call) {
+	r.hung = true
+	r.replace(fmt.Sprintf("was killed because a call ran past its timeout of %s", r.function.Options.Timeout.AsDuration()))
+	if r.find(c.id) != nil { // Unless a frozen worker never began it.
+		r.fail(c, r.errTimedOut())
+		r.stopIfDone()
 	}
-	r.worker.Kill()
+}
+
+func (r *replica) errTimedOut() *pb.Error {
+	return pb.Errorf(pb.ErrTimedOut, "%s ran past its timeout of %s and was stopped; deploy it with a longer --timeout to allow more",
+		r.function.Name, r.function.Options.Timeout.AsDuration())
 }

@@ -17,7 +17,7 @@ const utilizationMemory = 500 * time.Millisecond
 
 func (e *executor) report(report *pb.Report) {
 	now := time.Now()
-	report.Node = &pb.NodeStatus{Cpus: uint32(e.CPUs), CpuUtilization: e.cpus.utilization(now)}
+	report.Node = &pb.NodeStatus{Cpus: uint32(e.CPUs), CpuUtilization: e.cpus.utilization(now), CachedBytes: uint64(e.objects.Sweep())}
 	e.mu.RLock()
 	defer e.mu.RUnlock()
 	for _, t := range e.threads {
@@ -34,7 +34,8 @@ func (r *replica) status() (status *pb.ReplicaStatus, utilization float64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f := r.function
-	status = &pb.ReplicaStatus{Id: r.id, Function: f.Name, Version: f.Version, DeployId: f.DeployId, State: r.state, Fault: r.fault}
+	status = &pb.ReplicaStatus{Id: r.id, Function: f.Name, Version: f.Version, DeployId: f.DeployId, State: r.state, Fault: r.fault, Spent: r.spent}
+	status.Awaits, status.Blocked = r.waits()
 	if r.worker != nil {
 		status.Pid = uint32(r.worker.Pid())
 	}
@@ -42,23 +43,27 @@ func (r *replica) status() (status *pb.ReplicaStatus, utilization float64) {
 		return status, 0
 	}
 	now := time.Now()
-	if age := now.Sub(r.since); len(r.calls) > 0 {
-		status.CallAge = durationpb.New(age)
-		r.usage.running(age)
+	if len(r.calls) > 0 {
+		status.CallAge = durationpb.New(r.age(r.calls[0]))
 	} else {
-		status.Idle = durationpb.New(age)
+		status.Idle = durationpb.New(now.Sub(r.since))
 	}
+	for _, c := range r.running() {
+		r.usage.running(c, r.age(c))
+	}
+	r.ledger.DropIdle()
 	r.usage.take(status, r.worker, now)
 	return status, r.usage.utilization
 }
 
 // usage is a replica's work since it was last reported.
 type usage struct {
+	slots       time.Duration // A call counts for its share of the replica.
+	lifetime    uint64        // Completions, since it started.
 	reported    time.Time
 	completions uint64
 	runTime     time.Duration
 	busy        time.Duration
-	counted     time.Duration  // Of the running call, what earlier reports had as busy.
 	cpuTime     worker.CPUTime // The process's total at the last report.
 	utilization float64
 }
@@ -69,17 +74,17 @@ func (u *usage) start(w *worker.Worker, now time.Time) {
 	u.cpuTime, _ = w.CPUTime()
 }
 
-func (u *usage) completed(run time.Duration) {
+func (u *usage) completed(c *call, run time.Duration) {
+	u.lifetime++
 	u.completions++
-	u.runTime += run
-	u.running(run)
-	u.counted = 0
+	u.runTime += run / u.slots
+	u.running(c, run)
 }
 
 // running counts a call as it goes, so that a long one does not look like idleness.
-func (u *usage) running(age time.Duration) {
-	u.busy += max(0, age-u.counted)
-	u.counted = age
+func (u *usage) running(c *call, age time.Duration) {
+	u.busy += max(0, age-c.counted) / u.slots
+	c.counted = age
 }
 
 func (u *usage) take(status *pb.ReplicaStatus, w *worker.Worker, now time.Time) {
@@ -90,7 +95,7 @@ func (u *usage) take(status *pb.ReplicaStatus, w *worker.Worker, now time.Time) 
 			u.utilization = 0
 		}
 	}
-	if u.busy > 0 { // An idle replica costs no read of /proc.
+	if u.busy > 0 || u.completions > 0 { // An idle replica costs no read of /proc.
 		status.Completions, status.RunTime, status.Busy = u.completions, durationpb.New(u.runTime), durationpb.New(u.busy)
 		if total, err := w.CPUTime(); err == nil {
 			status.Cpu = durationpb.New(total.Running - u.cpuTime.Running)

@@ -9,6 +9,7 @@ package messages
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -30,6 +31,16 @@ const (
 	Codec_CODEC_JSON Codec = 1
 	// Raw bytes.
 	Codec_CODEC_BYTES Codec = 2
+	// A Python pickle of protocol 5.
+	Codec_CODEC_PICKLE Codec = 3
+	// A large buffer of the next pickle, such as an array's memory.
+	Codec_CODEC_BUFFER Codec = 4
+	// The name of the next argument, in UTF-8.
+	Codec_CODEC_KEYWORD Codec = 5
+	// Stands for a value that is stored in the cluster. A function gets that value.
+	// It is a JSON object: "key", and for a result that an executor has kept, that
+	// executor's address as "holder". "size" is optional, and guides routing.
+	Codec_CODEC_REFERENCE Codec = 6
 )
 
 // Enum value maps for Codec.
@@ -38,11 +49,19 @@ var (
 		0: "CODEC_UNSPECIFIED",
 		1: "CODEC_JSON",
 		2: "CODEC_BYTES",
+		3: "CODEC_PICKLE",
+		4: "CODEC_BUFFER",
+		5: "CODEC_KEYWORD",
+		6: "CODEC_REFERENCE",
 	}
 	Codec_value = map[string]int32{
 		"CODEC_UNSPECIFIED": 0,
 		"CODEC_JSON":        1,
 		"CODEC_BYTES":       2,
+		"CODEC_PICKLE":      3,
+		"CODEC_BUFFER":      4,
+		"CODEC_KEYWORD":     5,
+		"CODEC_REFERENCE":   6,
 	}
 )
 
@@ -71,6 +90,59 @@ func (x Codec) Number() protoreflect.EnumNumber {
 // Deprecated: Use Codec.Descriptor instead.
 func (Codec) EnumDescriptor() ([]byte, []int) {
 	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{0}
+}
+
+// Accept says whether a result may be a pickle. Bytes always come as they are.
+type Accept int32
+
+const (
+	// It must be JSON.
+	Accept_ACCEPT_UNSPECIFIED Accept = 0
+	// It is a pickle, if the function is Python.
+	Accept_ACCEPT_PICKLE Accept = 1
+	// It is a pickle only if JSON would change it.
+	Accept_ACCEPT_EITHER Accept = 2
+)
+
+// Enum value maps for Accept.
+var (
+	Accept_name = map[int32]string{
+		0: "ACCEPT_UNSPECIFIED",
+		1: "ACCEPT_PICKLE",
+		2: "ACCEPT_EITHER",
+	}
+	Accept_value = map[string]int32{
+		"ACCEPT_UNSPECIFIED": 0,
+		"ACCEPT_PICKLE":      1,
+		"ACCEPT_EITHER":      2,
+	}
+)
+
+func (x Accept) Enum() *Accept {
+	p := new(Accept)
+	*p = x
+	return p
+}
+
+func (x Accept) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Accept) Descriptor() protoreflect.EnumDescriptor {
+	return file_hotpin_v1_call_proto_enumTypes[1].Descriptor()
+}
+
+func (Accept) Type() protoreflect.EnumType {
+	return &file_hotpin_v1_call_proto_enumTypes[1]
+}
+
+func (x Accept) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Accept.Descriptor instead.
+func (Accept) EnumDescriptor() ([]byte, []int) {
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{1}
 }
 
 // Value is an argument, a result or a bundle.
@@ -136,8 +208,8 @@ func (x *Value) GetFrame() uint32 {
 	return 0
 }
 
-// Call runs a function on the message's values. A successful response has one
-// value, the result.
+// Call runs a function or a DAG on the message's values. A successful response
+// has one value, the result, after any buffers of it.
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From a client: the function's name.
@@ -147,7 +219,22 @@ type Call struct {
 	// How many earlier attempts may have started. A client that sends a call
 	// again after losing its scheduler raises it, and is refused once it is over
 	// the function's retries.
-	Attempt       uint32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Attempt uint32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Accept  Accept `protobuf:"varint,4,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
+	// A generator's items come as Chunks, and its response has no value. Without
+	// this they come together, as its result.
+	Stream bool `protobuf:"varint,5,opt,name=stream,proto3" json:"stream,omitempty"`
+	// A result over 64 KiB may stay on its executor, and come as a reference. It
+	// stays until it is deleted or the caller's connection ends.
+	Keep bool `protobuf:"varint,6,opt,name=keep,proto3" json:"keep,omitempty"`
+	// Calls with one routing key go to one replica, unless it is overloaded.
+	Key string `protobuf:"bytes,7,opt,name=key,proto3" json:"key,omitempty"`
+	// The result is also stored under this key, before the response is sent.
+	StoreAs string `protobuf:"bytes,8,opt,name=store_as,json=storeAs,proto3" json:"store_as,omitempty"`
+	// How long from now the caller waits, in the queue too; unset is no limit.
+	Timeout *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// A function is making the call, and holds a thread meanwhile.
+	Nested        bool `protobuf:"varint,10,opt,name=nested,proto3" json:"nested,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,19 +290,163 @@ func (x *Call) GetAttempt() uint32 {
 	return 0
 }
 
-// Cancel is a notice that the client no longer wants a call. One that is still
-// queued ends with ERROR_CODE_CANCELLED; one that has been handed out runs on.
+func (x *Call) GetAccept() Accept {
+	if x != nil {
+		return x.Accept
+	}
+	return Accept_ACCEPT_UNSPECIFIED
+}
+
+func (x *Call) GetStream() bool {
+	if x != nil {
+		return x.Stream
+	}
+	return false
+}
+
+func (x *Call) GetKeep() bool {
+	if x != nil {
+		return x.Keep
+	}
+	return false
+}
+
+func (x *Call) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Call) GetStoreAs() string {
+	if x != nil {
+		return x.StoreAs
+	}
+	return ""
+}
+
+func (x *Call) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *Call) GetNested() bool {
+	if x != nil {
+		return x.Nested
+	}
+	return false
+}
+
+// Chunk is one item of a stream. It has the call's Message.id, and comes before
+// the response. At most 16 are sent beyond those that More has acknowledged.
+type Chunk struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Chunk) Reset() {
+	*x = Chunk{}
+	mi := &file_hotpin_v1_call_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Chunk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Chunk) ProtoMessage() {}
+
+func (x *Chunk) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_call_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
+func (*Chunk) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{2}
+}
+
+// More is a notice that the caller has taken one chunk.
+type More struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call's Message.id.
+	Call uint64 `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
+	// To an executor: the replica that has the call.
+	Replica       uint64 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *More) Reset() {
+	*x = More{}
+	mi := &file_hotpin_v1_call_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *More) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*More) ProtoMessage() {}
+
+func (x *More) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_call_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use More.ProtoReflect.Descriptor instead.
+func (*More) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *More) GetCall() uint64 {
+	if x != nil {
+		return x.Call
+	}
+	return 0
+}
+
+func (x *More) GetReplica() uint64 {
+	if x != nil {
+		return x.Replica
+	}
+	return 0
+}
+
+// Cancel is a notice that the client no longer wants a call. The call ends with
+// ERROR_CODE_CANCELLED, and if it has started its worker is told.
 type Cancel struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call's Message.id.
-	Call          uint64 `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
+	Call uint64 `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
+	// To an executor: the replica that has the call.
+	Replica       uint64 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_hotpin_v1_call_proto_msgTypes[2]
+	mi := &file_hotpin_v1_call_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -227,7 +458,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_call_proto_msgTypes[2]
+	mi := &file_hotpin_v1_call_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -240,12 +471,19 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{2}
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Cancel) GetCall() uint64 {
 	if x != nil {
 		return x.Call
+	}
+	return 0
+}
+
+func (x *Cancel) GetReplica() uint64 {
+	if x != nil {
+		return x.Replica
 	}
 	return 0
 }
@@ -264,7 +502,7 @@ type Want struct {
 
 func (x *Want) Reset() {
 	*x = Want{}
-	mi := &file_hotpin_v1_call_proto_msgTypes[3]
+	mi := &file_hotpin_v1_call_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -276,7 +514,7 @@ func (x *Want) String() string {
 func (*Want) ProtoMessage() {}
 
 func (x *Want) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_call_proto_msgTypes[3]
+	mi := &file_hotpin_v1_call_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -289,7 +527,7 @@ func (x *Want) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Want.ProtoReflect.Descriptor instead.
 func (*Want) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{3}
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Want) GetReplica() uint64 {
@@ -321,7 +559,7 @@ type Credit struct {
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_hotpin_v1_call_proto_msgTypes[4]
+	mi := &file_hotpin_v1_call_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +571,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_call_proto_msgTypes[4]
+	mi := &file_hotpin_v1_call_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +584,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{4}
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Credit) GetReplica() uint64 {
@@ -374,29 +612,50 @@ var File_hotpin_v1_call_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x14hotpin/v1/call.proto\x12\thotpin.v1\"Y\n" +
+	"\x14hotpin/v1/call.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\"Y\n" +
 	"\x05Value\x12&\n" +
 	"\x05codec\x18\x01 \x01(\x0e2\x10.hotpin.v1.CodecR\x05codec\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
-	"\x05frame\x18\x03 \x01(\rR\x05frame\"V\n" +
+	"\x05frame\x18\x03 \x01(\rR\x05frame\"\xa7\x02\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +
-	"\aattempt\x18\x03 \x01(\rR\aattempt\"\x1c\n" +
+	"\aattempt\x18\x03 \x01(\rR\aattempt\x12)\n" +
+	"\x06accept\x18\x04 \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x16\n" +
+	"\x06stream\x18\x05 \x01(\bR\x06stream\x12\x12\n" +
+	"\x04keep\x18\x06 \x01(\bR\x04keep\x12\x10\n" +
+	"\x03key\x18\a \x01(\tR\x03key\x12\x19\n" +
+	"\bstore_as\x18\b \x01(\tR\astoreAs\x123\n" +
+	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x16\n" +
+	"\x06nested\x18\n" +
+	" \x01(\bR\x06nested\"\a\n" +
+	"\x05Chunk\"4\n" +
+	"\x04More\x12\x12\n" +
+	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +
+	"\areplica\x18\x02 \x01(\x06R\areplica\"6\n" +
 	"\x06Cancel\x12\x12\n" +
-	"\x04call\x18\x01 \x01(\x04R\x04call\":\n" +
+	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +
+	"\areplica\x18\x02 \x01(\x06R\areplica\":\n" +
 	"\x04Want\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\bR\abacklog\"R\n" +
 	"\x06Credit\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x16\n" +
 	"\x06window\x18\x02 \x01(\rR\x06window\x12\x16\n" +
-	"\x06closed\x18\x03 \x01(\bR\x06closed*?\n" +
+	"\x06closed\x18\x03 \x01(\bR\x06closed*\x8b\x01\n" +
 	"\x05Codec\x12\x15\n" +
 	"\x11CODEC_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
 	"CODEC_JSON\x10\x01\x12\x0f\n" +
-	"\vCODEC_BYTES\x10\x02B#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"\vCODEC_BYTES\x10\x02\x12\x10\n" +
+	"\fCODEC_PICKLE\x10\x03\x12\x10\n" +
+	"\fCODEC_BUFFER\x10\x04\x12\x11\n" +
+	"\rCODEC_KEYWORD\x10\x05\x12\x13\n" +
+	"\x0fCODEC_REFERENCE\x10\x06*F\n" +
+	"\x06Accept\x12\x16\n" +
+	"\x12ACCEPT_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rACCEPT_PICKLE\x10\x01\x12\x11\n" +
+	"\rACCEPT_EITHER\x10\x02B#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_call_proto_rawDescOnce sync.Once
@@ -410,23 +669,29 @@ func file_hotpin_v1_call_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_call_proto_rawDescData
 }
 
-var file_hotpin_v1_call_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_hotpin_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_hotpin_v1_call_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_hotpin_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_hotpin_v1_call_proto_goTypes = []any{
-	(Codec)(0),     // 0: hotpin.v1.Codec
-	(*Value)(nil),  // 1: hotpin.v1.Value
-	(*Call)(nil),   // 2: hotpin.v1.Call
-	(*Cancel)(nil), // 3: hotpin.v1.Cancel
-	(*Want)(nil),   // 4: hotpin.v1.Want
-	(*Credit)(nil), // 5: hotpin.v1.Credit
+	(Codec)(0),                  // 0: hotpin.v1.Codec
+	(Accept)(0),                 // 1: hotpin.v1.Accept
+	(*Value)(nil),               // 2: hotpin.v1.Value
+	(*Call)(nil),                // 3: hotpin.v1.Call
+	(*Chunk)(nil),               // 4: hotpin.v1.Chunk
+	(*More)(nil),                // 5: hotpin.v1.More
+	(*Cancel)(nil),              // 6: hotpin.v1.Cancel
+	(*Want)(nil),                // 7: hotpin.v1.Want
+	(*Credit)(nil),              // 8: hotpin.v1.Credit
+	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
 }
 var file_hotpin_v1_call_proto_depIdxs = []int32{
 	0, // 0: hotpin.v1.Value.codec:type_name -> hotpin.v1.Codec
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	1, // 1: hotpin.v1.Call.accept:type_name -> hotpin.v1.Accept
+	9, // 2: hotpin.v1.Call.timeout:type_name -> google.protobuf.Duration
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_call_proto_init() }
@@ -439,8 +704,8 @@ func file_hotpin_v1_call_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_call_proto_rawDesc), len(file_hotpin_v1_call_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   5,
+			NumEnums:      2,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

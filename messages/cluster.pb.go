@@ -445,8 +445,10 @@ type NodeStatus struct {
 	Cpus uint32 `protobuf:"varint,2,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	// The share of those CPUs' time in use by any process, from 0 to 1.
 	CpuUtilization float64 `protobuf:"fixed64,3,opt,name=cpu_utilization,json=cpuUtilization,proto3" json:"cpu_utilization,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// What its object cache holds.
+	CachedBytes   uint64 `protobuf:"varint,4,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
@@ -496,6 +498,13 @@ func (x *NodeStatus) GetCpus() uint32 {
 func (x *NodeStatus) GetCpuUtilization() float64 {
 	if x != nil {
 		return x.CpuUtilization
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetCachedBytes() uint64 {
+	if x != nil {
+		return x.CachedBytes
 	}
 	return 0
 }
@@ -593,16 +602,23 @@ type ReplicaStatus struct {
 	Fault string `protobuf:"bytes,7,opt,name=fault,proto3" json:"fault,omitempty"`
 	// How long it has had no call; zero during one.
 	Idle *durationpb.Duration `protobuf:"bytes,8,opt,name=idle,proto3" json:"idle,omitempty"`
-	// How long its current call has run; zero when idle.
+	// How long its oldest call has run; zero when idle.
 	CallAge *durationpb.Duration `protobuf:"bytes,9,opt,name=call_age,json=callAge,proto3" json:"call_age,omitempty"`
-	// Calls that ended since, and their total run time.
+	// Calls that ended since, and their total run time. In this and in busy, a
+	// call counts for its share of the replica's concurrency and batch size.
 	Completions uint64               `protobuf:"varint,10,opt,name=completions,proto3" json:"completions,omitempty"`
 	RunTime     *durationpb.Duration `protobuf:"bytes,11,opt,name=run_time,json=runTime,proto3" json:"run_time,omitempty"`
 	// Time since that was spent in calls, ended or not.
 	Busy *durationpb.Duration `protobuf:"bytes,12,opt,name=busy,proto3" json:"busy,omitempty"`
 	// Time since that was spent on a CPU, and waiting for one.
-	Cpu           *durationpb.Duration `protobuf:"bytes,13,opt,name=cpu,proto3" json:"cpu,omitempty"`
-	CpuWait       *durationpb.Duration `protobuf:"bytes,14,opt,name=cpu_wait,json=cpuWait,proto3" json:"cpu_wait,omitempty"`
+	Cpu     *durationpb.Duration `protobuf:"bytes,13,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	CpuWait *durationpb.Duration `protobuf:"bytes,14,opt,name=cpu_wait,json=cpuWait,proto3" json:"cpu_wait,omitempty"`
+	// It is draining because it has had its max_calls.
+	Spent bool `protobuf:"varint,15,opt,name=spent,proto3" json:"spent,omitempty"`
+	// The functions that its calls have called and are waiting for.
+	Awaits []string `protobuf:"bytes,16,rep,name=awaits,proto3" json:"awaits,omitempty"`
+	// It can begin no other call until one of those answers.
+	Blocked       bool `protobuf:"varint,17,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -733,6 +749,27 @@ func (x *ReplicaStatus) GetCpuWait() *durationpb.Duration {
 		return x.CpuWait
 	}
 	return nil
+}
+
+func (x *ReplicaStatus) GetSpent() bool {
+	if x != nil {
+		return x.Spent
+	}
+	return false
+}
+
+func (x *ReplicaStatus) GetAwaits() []string {
+	if x != nil {
+		return x.Awaits
+	}
+	return nil
+}
+
+func (x *ReplicaStatus) GetBlocked() bool {
+	if x != nil {
+		return x.Blocked
+	}
+	return false
 }
 
 // Demand is one function's load at one scheduler.
@@ -1170,7 +1207,9 @@ type Route struct {
 	// Oldest first.
 	Replicas []*ReplicaAddress `protobuf:"bytes,2,rep,name=replicas,proto3" json:"replicas,omitempty"`
 	// If set, calls end with this error instead of waiting for a replica.
-	Error         *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	Error *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// If set, nested calls end with this error instead of waiting.
+	Deadlock      *Error `protobuf:"bytes,4,opt,name=deadlock,proto3" json:"deadlock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1222,6 +1261,13 @@ func (x *Route) GetReplicas() []*ReplicaAddress {
 func (x *Route) GetError() *Error {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *Route) GetDeadlock() *Error {
+	if x != nil {
+		return x.Deadlock
 	}
 	return nil
 }
@@ -1287,7 +1333,9 @@ type Directory struct {
 	Storage []string `protobuf:"bytes,1,rep,name=storage,proto3" json:"storage,omitempty"`
 	// Members that the receiver may not have heard of. Each stays in its
 	// ClusterMembership until a Departure names it.
-	Joined        []*Member `protobuf:"bytes,2,rep,name=joined,proto3" json:"joined,omitempty"`
+	Joined []*Member `protobuf:"bytes,2,rep,name=joined,proto3" json:"joined,omitempty"`
+	// The address of every scheduler, for the requests that functions make.
+	Schedulers    []string `protobuf:"bytes,3,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1332,6 +1380,13 @@ func (x *Directory) GetStorage() []string {
 func (x *Directory) GetJoined() []*Member {
 	if x != nil {
 		return x.Joined
+	}
+	return nil
+}
+
+func (x *Directory) GetSchedulers() []string {
+	if x != nil {
+		return x.Schedulers
 	}
 	return nil
 }
@@ -1558,18 +1613,19 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\bprotocol\x18\x05 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\aleading\x18\a \x01(\bR\aleading\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\"|\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\"\x9f\x01\n" +
 	"\n" +
 	"NodeStatus\x121\n" +
 	"\athreads\x18\x01 \x03(\v2\x17.hotpin.v1.ThreadStatusR\athreads\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\rR\x04cpus\x12'\n" +
-	"\x0fcpu_utilization\x18\x03 \x01(\x01R\x0ecpuUtilization\"\xb7\x01\n" +
+	"\x0fcpu_utilization\x18\x03 \x01(\x01R\x0ecpuUtilization\x12!\n" +
+	"\fcached_bytes\x18\x04 \x01(\x04R\vcachedBytes\"\xb7\x01\n" +
 	"\fThreadStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12\x16\n" +
 	"\x06device\x18\x03 \x01(\tR\x06device\x12 \n" +
 	"\vutilization\x18\x04 \x01(\x01R\vutilization\x122\n" +
-	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\"\x98\x04\n" +
+	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\"\xe0\x04\n" +
 	"\rReplicaStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -1585,7 +1641,10 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\brun_time\x18\v \x01(\v2\x19.google.protobuf.DurationR\arunTime\x12-\n" +
 	"\x04busy\x18\f \x01(\v2\x19.google.protobuf.DurationR\x04busy\x12+\n" +
 	"\x03cpu\x18\r \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x124\n" +
-	"\bcpu_wait\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\acpuWait\"\xbe\x01\n" +
+	"\bcpu_wait\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\acpuWait\x12\x14\n" +
+	"\x05spent\x18\x0f \x01(\bR\x05spent\x12\x16\n" +
+	"\x06awaits\x18\x10 \x03(\tR\x06awaits\x12\x18\n" +
+	"\ablocked\x18\x11 \x01(\bR\ablocked\"\xbe\x01\n" +
 	"\x06Demand\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\barrivals\x18\x02 \x01(\x04R\barrivals\x12\x16\n" +
@@ -1611,17 +1670,21 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x06Routes\x12\x1a\n" +
 	"\bcomplete\x18\x01 \x01(\bR\bcomplete\x12(\n" +
 	"\x06routes\x18\x02 \x03(\v2\x10.hotpin.v1.RouteR\x06routes\x12\x18\n" +
-	"\adeleted\x18\x03 \x03(\tR\adeleted\"\x97\x01\n" +
+	"\adeleted\x18\x03 \x03(\tR\adeleted\"\xc5\x01\n" +
 	"\x05Route\x12/\n" +
 	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x125\n" +
 	"\breplicas\x18\x02 \x03(\v2\x19.hotpin.v1.ReplicaAddressR\breplicas\x12&\n" +
-	"\x05error\x18\x03 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\"O\n" +
+	"\x05error\x18\x03 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12,\n" +
+	"\bdeadlock\x18\x04 \x01(\v2\x10.hotpin.v1.ErrorR\bdeadlock\"O\n" +
 	"\x0eReplicaAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12-\n" +
-	"\bexecutor\x18\x02 \x01(\v2\x11.hotpin.v1.MemberR\bexecutor\"P\n" +
+	"\bexecutor\x18\x02 \x01(\v2\x11.hotpin.v1.MemberR\bexecutor\"p\n" +
 	"\tDirectory\x12\x18\n" +
 	"\astorage\x18\x01 \x03(\tR\astorage\x12)\n" +
-	"\x06joined\x18\x02 \x03(\v2\x11.hotpin.v1.MemberR\x06joined\"\x0f\n" +
+	"\x06joined\x18\x02 \x03(\v2\x11.hotpin.v1.MemberR\x06joined\x12\x1e\n" +
+	"\n" +
+	"schedulers\x18\x03 \x03(\tR\n" +
+	"schedulers\"\x0f\n" +
 	"\rGetMembership\"@\n" +
 	"\x11ClusterMembership\x12+\n" +
 	"\amembers\x18\x01 \x03(\v2\x11.hotpin.v1.MemberR\amembers\"O\n" +
@@ -1721,16 +1784,17 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	25, // 19: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
 	17, // 20: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
 	26, // 21: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
-	4,  // 22: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
-	4,  // 23: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
-	4,  // 24: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
-	27, // 25: hotpin.v1.History.events:type_name -> hotpin.v1.Event
-	4,  // 26: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	26, // 22: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
+	4,  // 23: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
+	4,  // 24: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
+	4,  // 25: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
+	27, // 26: hotpin.v1.History.events:type_name -> hotpin.v1.Event
+	4,  // 27: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }

@@ -86,6 +86,8 @@ type Message struct {
 	//	*Message_Cancel
 	//	*Message_Want
 	//	*Message_Credit
+	//	*Message_Chunk
+	//	*Message_More
 	//	*Message_Hello
 	//	*Message_Deploy
 	//	*Message_DeleteFunction
@@ -93,11 +95,17 @@ type Message struct {
 	//	*Message_GetEvents
 	//	*Message_GetLogs
 	//	*Message_Drain
+	//	*Message_Lookup
+	//	*Message_Rollback
 	//	*Message_Submit
 	//	*Message_GetResult
 	//	*Message_CancelSubmitted
 	//	*Message_Export
 	//	*Message_Import
+	//	*Message_Put
+	//	*Message_Get
+	//	*Message_Delete
+	//	*Message_ListKeys
 	//	*Message_Report
 	//	*Message_Output
 	//	*Message_Pin
@@ -111,7 +119,7 @@ type Message struct {
 	//	*Message_PutBundle
 	//	*Message_GetBundle
 	//	*Message_PruneBundles
-	//	*Message_PutFunction
+	//	*Message_PutFunctions
 	//	*Message_ListFunctions
 	//	*Message_TakeLease
 	//	*Message_Claim
@@ -223,6 +231,24 @@ func (x *Message) GetCredit() *Credit {
 	return nil
 }
 
+func (x *Message) GetChunk() *Chunk {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Chunk); ok {
+			return x.Chunk
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetMore() *More {
+	if x != nil {
+		if x, ok := x.Body.(*Message_More); ok {
+			return x.More
+		}
+	}
+	return nil
+}
+
 func (x *Message) GetHello() *Hello {
 	if x != nil {
 		if x, ok := x.Body.(*Message_Hello); ok {
@@ -286,6 +312,24 @@ func (x *Message) GetDrain() *Drain {
 	return nil
 }
 
+func (x *Message) GetLookup() *Lookup {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Lookup); ok {
+			return x.Lookup
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetRollback() *Rollback {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Rollback); ok {
+			return x.Rollback
+		}
+	}
+	return nil
+}
+
 func (x *Message) GetSubmit() *Submit {
 	if x != nil {
 		if x, ok := x.Body.(*Message_Submit); ok {
@@ -326,6 +370,42 @@ func (x *Message) GetImport() *Import {
 	if x != nil {
 		if x, ok := x.Body.(*Message_Import); ok {
 			return x.Import
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetPut() *Put {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Put); ok {
+			return x.Put
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetGet() *Get {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Get); ok {
+			return x.Get
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetDelete() *Delete {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Delete); ok {
+			return x.Delete
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetListKeys() *ListKeys {
+	if x != nil {
+		if x, ok := x.Body.(*Message_ListKeys); ok {
+			return x.ListKeys
 		}
 	}
 	return nil
@@ -448,10 +528,10 @@ func (x *Message) GetPruneBundles() *PruneBundles {
 	return nil
 }
 
-func (x *Message) GetPutFunction() *PutFunction {
+func (x *Message) GetPutFunctions() *PutFunctions {
 	if x != nil {
-		if x, ok := x.Body.(*Message_PutFunction); ok {
-			return x.PutFunction
+		if x, ok := x.Body.(*Message_PutFunctions); ok {
+			return x.PutFunctions
 		}
 	}
 	return nil
@@ -509,6 +589,14 @@ type Message_Credit struct {
 	Credit *Credit `protobuf:"bytes,7,opt,name=credit,proto3,oneof"`
 }
 
+type Message_Chunk struct {
+	Chunk *Chunk `protobuf:"bytes,9,opt,name=chunk,proto3,oneof"`
+}
+
+type Message_More struct {
+	More *More `protobuf:"bytes,10,opt,name=more,proto3,oneof"`
+}
+
 type Message_Hello struct {
 	// From a client to a scheduler.
 	Hello *Hello `protobuf:"bytes,16,opt,name=hello,proto3,oneof"`
@@ -538,6 +626,14 @@ type Message_Drain struct {
 	Drain *Drain `protobuf:"bytes,22,opt,name=drain,proto3,oneof"`
 }
 
+type Message_Lookup struct {
+	Lookup *Lookup `protobuf:"bytes,28,opt,name=lookup,proto3,oneof"`
+}
+
+type Message_Rollback struct {
+	Rollback *Rollback `protobuf:"bytes,29,opt,name=rollback,proto3,oneof"`
+}
+
 type Message_Submit struct {
 	// From a client to a scheduler, which passes them to storage.
 	Submit *Submit `protobuf:"bytes,23,opt,name=submit,proto3,oneof"`
@@ -557,6 +653,22 @@ type Message_Export struct {
 
 type Message_Import struct {
 	Import *Import `protobuf:"bytes,27,opt,name=import,proto3,oneof"`
+}
+
+type Message_Put struct {
+	Put *Put `protobuf:"bytes,64,opt,name=put,proto3,oneof"`
+}
+
+type Message_Get struct {
+	Get *Get `protobuf:"bytes,65,opt,name=get,proto3,oneof"`
+}
+
+type Message_Delete struct {
+	Delete *Delete `protobuf:"bytes,66,opt,name=delete,proto3,oneof"`
+}
+
+type Message_ListKeys struct {
+	ListKeys *ListKeys `protobuf:"bytes,67,opt,name=list_keys,json=listKeys,proto3,oneof"`
 }
 
 type Message_Report struct {
@@ -613,8 +725,8 @@ type Message_PruneBundles struct {
 	PruneBundles *PruneBundles `protobuf:"bytes,50,opt,name=prune_bundles,json=pruneBundles,proto3,oneof"`
 }
 
-type Message_PutFunction struct {
-	PutFunction *PutFunction `protobuf:"bytes,51,opt,name=put_function,json=putFunction,proto3,oneof"`
+type Message_PutFunctions struct {
+	PutFunctions *PutFunctions `protobuf:"bytes,51,opt,name=put_functions,json=putFunctions,proto3,oneof"`
 }
 
 type Message_ListFunctions struct {
@@ -639,6 +751,10 @@ func (*Message_Want) isMessage_Body() {}
 
 func (*Message_Credit) isMessage_Body() {}
 
+func (*Message_Chunk) isMessage_Body() {}
+
+func (*Message_More) isMessage_Body() {}
+
 func (*Message_Hello) isMessage_Body() {}
 
 func (*Message_Deploy) isMessage_Body() {}
@@ -653,6 +769,10 @@ func (*Message_GetLogs) isMessage_Body() {}
 
 func (*Message_Drain) isMessage_Body() {}
 
+func (*Message_Lookup) isMessage_Body() {}
+
+func (*Message_Rollback) isMessage_Body() {}
+
 func (*Message_Submit) isMessage_Body() {}
 
 func (*Message_GetResult) isMessage_Body() {}
@@ -662,6 +782,14 @@ func (*Message_CancelSubmitted) isMessage_Body() {}
 func (*Message_Export) isMessage_Body() {}
 
 func (*Message_Import) isMessage_Body() {}
+
+func (*Message_Put) isMessage_Body() {}
+
+func (*Message_Get) isMessage_Body() {}
+
+func (*Message_Delete) isMessage_Body() {}
+
+func (*Message_ListKeys) isMessage_Body() {}
 
 func (*Message_Report) isMessage_Body() {}
 
@@ -689,7 +817,7 @@ func (*Message_GetBundle) isMessage_Body() {}
 
 func (*Message_PruneBundles) isMessage_Body() {}
 
-func (*Message_PutFunction) isMessage_Body() {}
+func (*Message_PutFunctions) isMessage_Body() {}
 
 func (*Message_ListFunctions) isMessage_Body() {}
 
@@ -718,6 +846,9 @@ type GenericResponse struct {
 	//	*GenericResponse_DurableCall
 	//	*GenericResponse_Claimed
 	//	*GenericResponse_Exported
+	//	*GenericResponse_Deployed
+	//	*GenericResponse_Entry
+	//	*GenericResponse_Keys
 	Detail        isGenericResponse_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -873,6 +1004,33 @@ func (x *GenericResponse) GetExported() *Exported {
 	return nil
 }
 
+func (x *GenericResponse) GetDeployed() *Deployed {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Deployed); ok {
+			return x.Deployed
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetEntry() *Entry {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Entry); ok {
+			return x.Entry
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetKeys() *KeyPage {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Keys); ok {
+			return x.Keys
+		}
+	}
+	return nil
+}
+
 type isGenericResponse_Detail interface {
 	isGenericResponse_Detail()
 }
@@ -921,6 +1079,18 @@ type GenericResponse_Exported struct {
 	Exported *Exported `protobuf:"bytes,13,opt,name=exported,proto3,oneof"`
 }
 
+type GenericResponse_Deployed struct {
+	Deployed *Deployed `protobuf:"bytes,14,opt,name=deployed,proto3,oneof"`
+}
+
+type GenericResponse_Entry struct {
+	Entry *Entry `protobuf:"bytes,15,opt,name=entry,proto3,oneof"`
+}
+
+type GenericResponse_Keys struct {
+	Keys *KeyPage `protobuf:"bytes,16,opt,name=keys,proto3,oneof"`
+}
+
 func (*GenericResponse_Welcome) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Function) isGenericResponse_Detail() {}
@@ -942,6 +1112,12 @@ func (*GenericResponse_DurableCall) isGenericResponse_Detail() {}
 func (*GenericResponse_Claimed) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Exported) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Deployed) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Entry) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Keys) isGenericResponse_Detail() {}
 
 // Hello asks a scheduler for a Welcome, and any member whether it is ready for
 // work. A client may skip it.
@@ -1031,9 +1207,9 @@ var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xc3\x0e\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xa0\x11\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1043,6 +1219,9 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x06cancel\x18\x05 \x01(\v2\x11.hotpin.v1.CancelH\x00R\x06cancel\x12%\n" +
 	"\x04want\x18\x06 \x01(\v2\x0f.hotpin.v1.WantH\x00R\x04want\x12+\n" +
 	"\x06credit\x18\a \x01(\v2\x11.hotpin.v1.CreditH\x00R\x06credit\x12(\n" +
+	"\x05chunk\x18\t \x01(\v2\x10.hotpin.v1.ChunkH\x00R\x05chunk\x12%\n" +
+	"\x04more\x18\n" +
+	" \x01(\v2\x0f.hotpin.v1.MoreH\x00R\x04more\x12(\n" +
 	"\x05hello\x18\x10 \x01(\v2\x10.hotpin.v1.HelloH\x00R\x05hello\x12+\n" +
 	"\x06deploy\x18\x11 \x01(\v2\x11.hotpin.v1.DeployH\x00R\x06deploy\x12D\n" +
 	"\x0fdelete_function\x18\x12 \x01(\v2\x19.hotpin.v1.DeleteFunctionH\x00R\x0edeleteFunction\x125\n" +
@@ -1052,12 +1231,18 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"get_events\x18\x14 \x01(\v2\x14.hotpin.v1.GetEventsH\x00R\tgetEvents\x12/\n" +
 	"\bget_logs\x18\x15 \x01(\v2\x12.hotpin.v1.GetLogsH\x00R\agetLogs\x12(\n" +
 	"\x05drain\x18\x16 \x01(\v2\x10.hotpin.v1.DrainH\x00R\x05drain\x12+\n" +
+	"\x06lookup\x18\x1c \x01(\v2\x11.hotpin.v1.LookupH\x00R\x06lookup\x121\n" +
+	"\brollback\x18\x1d \x01(\v2\x13.hotpin.v1.RollbackH\x00R\brollback\x12+\n" +
 	"\x06submit\x18\x17 \x01(\v2\x11.hotpin.v1.SubmitH\x00R\x06submit\x125\n" +
 	"\n" +
 	"get_result\x18\x18 \x01(\v2\x14.hotpin.v1.GetResultH\x00R\tgetResult\x12G\n" +
 	"\x10cancel_submitted\x18\x19 \x01(\v2\x1a.hotpin.v1.CancelSubmittedH\x00R\x0fcancelSubmitted\x12+\n" +
 	"\x06export\x18\x1a \x01(\v2\x11.hotpin.v1.ExportH\x00R\x06export\x12+\n" +
-	"\x06import\x18\x1b \x01(\v2\x11.hotpin.v1.ImportH\x00R\x06import\x12+\n" +
+	"\x06import\x18\x1b \x01(\v2\x11.hotpin.v1.ImportH\x00R\x06import\x12\"\n" +
+	"\x03put\x18@ \x01(\v2\x0e.hotpin.v1.PutH\x00R\x03put\x12\"\n" +
+	"\x03get\x18A \x01(\v2\x0e.hotpin.v1.GetH\x00R\x03get\x12+\n" +
+	"\x06delete\x18B \x01(\v2\x11.hotpin.v1.DeleteH\x00R\x06delete\x122\n" +
+	"\tlist_keys\x18C \x01(\v2\x13.hotpin.v1.ListKeysH\x00R\blistKeys\x12+\n" +
 	"\x06report\x18  \x01(\v2\x11.hotpin.v1.ReportH\x00R\x06report\x12+\n" +
 	"\x06output\x18! \x01(\v2\x11.hotpin.v1.OutputH\x00R\x06output\x12*\n" +
 	"\x03pin\x18\" \x01(\v2\x16.hotpin.v1.PinFunctionH\x00R\x03pin\x120\n" +
@@ -1072,13 +1257,13 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"put_bundle\x180 \x01(\v2\x14.hotpin.v1.PutBundleH\x00R\tputBundle\x125\n" +
 	"\n" +
 	"get_bundle\x181 \x01(\v2\x14.hotpin.v1.GetBundleH\x00R\tgetBundle\x12>\n" +
-	"\rprune_bundles\x182 \x01(\v2\x17.hotpin.v1.PruneBundlesH\x00R\fpruneBundles\x12;\n" +
-	"\fput_function\x183 \x01(\v2\x16.hotpin.v1.PutFunctionH\x00R\vputFunction\x12A\n" +
+	"\rprune_bundles\x182 \x01(\v2\x17.hotpin.v1.PruneBundlesH\x00R\fpruneBundles\x12>\n" +
+	"\rput_functions\x183 \x01(\v2\x17.hotpin.v1.PutFunctionsH\x00R\fputFunctions\x12A\n" +
 	"\x0elist_functions\x184 \x01(\v2\x18.hotpin.v1.ListFunctionsH\x00R\rlistFunctions\x125\n" +
 	"\n" +
 	"take_lease\x185 \x01(\v2\x14.hotpin.v1.TakeLeaseH\x00R\ttakeLease\x12(\n" +
 	"\x05claim\x186 \x01(\v2\x10.hotpin.v1.ClaimH\x00R\x05claimB\x06\n" +
-	"\x04body\"\x8a\x05\n" +
+	"\x04body\"\x91\x06\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12.\n" +
@@ -1095,7 +1280,10 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	" \x01(\v2\x10.hotpin.v1.LeaseH\x00R\x05lease\x12;\n" +
 	"\fdurable_call\x18\v \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\vdurableCall\x12.\n" +
 	"\aclaimed\x18\f \x01(\v2\x12.hotpin.v1.ClaimedH\x00R\aclaimed\x121\n" +
-	"\bexported\x18\r \x01(\v2\x13.hotpin.v1.ExportedH\x00R\bexportedB\b\n" +
+	"\bexported\x18\r \x01(\v2\x13.hotpin.v1.ExportedH\x00R\bexported\x121\n" +
+	"\bdeployed\x18\x0e \x01(\v2\x13.hotpin.v1.DeployedH\x00R\bdeployed\x12(\n" +
+	"\x05entry\x18\x0f \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x12(\n" +
+	"\x04keys\x18\x10 \x01(\v2\x12.hotpin.v1.KeyPageH\x00R\x04keysB\b\n" +
 	"\x06detail\"\a\n" +
 	"\x05Hello\"*\n" +
 	"\aWelcome\x12\x1f\n" +
@@ -1126,45 +1314,56 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Cancel)(nil),            // 7: hotpin.v1.Cancel
 	(*Want)(nil),              // 8: hotpin.v1.Want
 	(*Credit)(nil),            // 9: hotpin.v1.Credit
-	(*Deploy)(nil),            // 10: hotpin.v1.Deploy
-	(*DeleteFunction)(nil),    // 11: hotpin.v1.DeleteFunction
-	(*GetStatus)(nil),         // 12: hotpin.v1.GetStatus
-	(*GetEvents)(nil),         // 13: hotpin.v1.GetEvents
-	(*GetLogs)(nil),           // 14: hotpin.v1.GetLogs
-	(*Drain)(nil),             // 15: hotpin.v1.Drain
-	(*Submit)(nil),            // 16: hotpin.v1.Submit
-	(*GetResult)(nil),         // 17: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 18: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 19: hotpin.v1.Export
-	(*Import)(nil),            // 20: hotpin.v1.Import
-	(*Report)(nil),            // 21: hotpin.v1.Report
-	(*Output)(nil),            // 22: hotpin.v1.Output
-	(*PinFunction)(nil),       // 23: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 24: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 25: hotpin.v1.Routes
-	(*Directory)(nil),         // 26: hotpin.v1.Directory
-	(*Departure)(nil),         // 27: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 28: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 29: hotpin.v1.GetMembership
-	(*History)(nil),           // 30: hotpin.v1.History
-	(*PutBundle)(nil),         // 31: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 32: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 33: hotpin.v1.PruneBundles
-	(*PutFunction)(nil),       // 34: hotpin.v1.PutFunction
-	(*ListFunctions)(nil),     // 35: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 36: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 37: hotpin.v1.Claim
-	(*Error)(nil),             // 38: hotpin.v1.Error
-	(*Function)(nil),          // 39: hotpin.v1.Function
-	(*FunctionList)(nil),      // 40: hotpin.v1.FunctionList
-	(*Status)(nil),            // 41: hotpin.v1.Status
-	(*EventList)(nil),         // 42: hotpin.v1.EventList
-	(*LogPage)(nil),           // 43: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 44: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 45: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 46: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 47: hotpin.v1.Claimed
-	(*Exported)(nil),          // 48: hotpin.v1.Exported
+	(*Chunk)(nil),             // 10: hotpin.v1.Chunk
+	(*More)(nil),              // 11: hotpin.v1.More
+	(*Deploy)(nil),            // 12: hotpin.v1.Deploy
+	(*DeleteFunction)(nil),    // 13: hotpin.v1.DeleteFunction
+	(*GetStatus)(nil),         // 14: hotpin.v1.GetStatus
+	(*GetEvents)(nil),         // 15: hotpin.v1.GetEvents
+	(*GetLogs)(nil),           // 16: hotpin.v1.GetLogs
+	(*Drain)(nil),             // 17: hotpin.v1.Drain
+	(*Lookup)(nil),            // 18: hotpin.v1.Lookup
+	(*Rollback)(nil),          // 19: hotpin.v1.Rollback
+	(*Submit)(nil),            // 20: hotpin.v1.Submit
+	(*GetResult)(nil),         // 21: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 22: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 23: hotpin.v1.Export
+	(*Import)(nil),            // 24: hotpin.v1.Import
+	(*Put)(nil),               // 25: hotpin.v1.Put
+	(*Get)(nil),               // 26: hotpin.v1.Get
+	(*Delete)(nil),            // 27: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 28: hotpin.v1.ListKeys
+	(*Report)(nil),            // 29: hotpin.v1.Report
+	(*Output)(nil),            // 30: hotpin.v1.Output
+	(*PinFunction)(nil),       // 31: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 32: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 33: hotpin.v1.Routes
+	(*Directory)(nil),         // 34: hotpin.v1.Directory
+	(*Departure)(nil),         // 35: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 36: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 37: hotpin.v1.GetMembership
+	(*History)(nil),           // 38: hotpin.v1.History
+	(*PutBundle)(nil),         // 39: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 40: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 41: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 42: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 43: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 44: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 45: hotpin.v1.Claim
+	(*Error)(nil),             // 46: hotpin.v1.Error
+	(*Function)(nil),          // 47: hotpin.v1.Function
+	(*FunctionList)(nil),      // 48: hotpin.v1.FunctionList
+	(*Status)(nil),            // 49: hotpin.v1.Status
+	(*EventList)(nil),         // 50: hotpin.v1.EventList
+	(*LogPage)(nil),           // 51: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 52: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 53: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 54: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 55: hotpin.v1.Claimed
+	(*Exported)(nil),          // 56: hotpin.v1.Exported
+	(*Deployed)(nil),          // 57: hotpin.v1.Deployed
+	(*Entry)(nil),             // 58: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 59: hotpin.v1.KeyPage
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -1174,52 +1373,63 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	7,  // 4: hotpin.v1.Message.cancel:type_name -> hotpin.v1.Cancel
 	8,  // 5: hotpin.v1.Message.want:type_name -> hotpin.v1.Want
 	9,  // 6: hotpin.v1.Message.credit:type_name -> hotpin.v1.Credit
-	3,  // 7: hotpin.v1.Message.hello:type_name -> hotpin.v1.Hello
-	10, // 8: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
-	11, // 9: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
-	12, // 10: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
-	13, // 11: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
-	14, // 12: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
-	15, // 13: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
-	16, // 14: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	17, // 15: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	18, // 16: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	19, // 17: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	20, // 18: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	21, // 19: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	22, // 20: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	23, // 21: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	24, // 22: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	25, // 23: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	26, // 24: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	27, // 25: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	28, // 26: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	29, // 27: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	30, // 28: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	31, // 29: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	32, // 30: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	33, // 31: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	34, // 32: hotpin.v1.Message.put_function:type_name -> hotpin.v1.PutFunction
-	35, // 33: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	36, // 34: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	37, // 35: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	38, // 36: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	4,  // 37: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	39, // 38: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	40, // 39: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	41, // 40: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	42, // 41: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	43, // 42: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	44, // 43: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	45, // 44: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	46, // 45: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	47, // 46: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	48, // 47: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	10, // 7: hotpin.v1.Message.chunk:type_name -> hotpin.v1.Chunk
+	11, // 8: hotpin.v1.Message.more:type_name -> hotpin.v1.More
+	3,  // 9: hotpin.v1.Message.hello:type_name -> hotpin.v1.Hello
+	12, // 10: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
+	13, // 11: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
+	14, // 12: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
+	15, // 13: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
+	16, // 14: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
+	17, // 15: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
+	18, // 16: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
+	19, // 17: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
+	20, // 18: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	21, // 19: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	22, // 20: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	23, // 21: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	24, // 22: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	25, // 23: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	26, // 24: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	27, // 25: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	28, // 26: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	29, // 27: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	30, // 28: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	31, // 29: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	32, // 30: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	33, // 31: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	34, // 32: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	35, // 33: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	36, // 34: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	37, // 35: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	38, // 36: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	39, // 37: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	40, // 38: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	41, // 39: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	42, // 40: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	43, // 41: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	44, // 42: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	45, // 43: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	46, // 44: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	4,  // 45: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	47, // 46: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	48, // 47: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	49, // 48: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	50, // 49: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	51, // 50: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	52, // 51: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	53, // 52: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	54, // 53: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	55, // 54: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	56, // 55: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	57, // 56: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	58, // 57: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	59, // 58: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -1230,6 +1440,7 @@ func file_hotpin_v1_envelope_proto_init() {
 	file_hotpin_v1_call_proto_init()
 	file_hotpin_v1_cluster_proto_init()
 	file_hotpin_v1_durable_proto_init()
+	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_error_proto_init()
 	file_hotpin_v1_function_proto_init()
 	file_hotpin_v1_status_proto_init()
@@ -1240,6 +1451,8 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Cancel)(nil),
 		(*Message_Want)(nil),
 		(*Message_Credit)(nil),
+		(*Message_Chunk)(nil),
+		(*Message_More)(nil),
 		(*Message_Hello)(nil),
 		(*Message_Deploy)(nil),
 		(*Message_DeleteFunction)(nil),
@@ -1247,11 +1460,17 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_GetEvents)(nil),
 		(*Message_GetLogs)(nil),
 		(*Message_Drain)(nil),
+		(*Message_Lookup)(nil),
+		(*Message_Rollback)(nil),
 		(*Message_Submit)(nil),
 		(*Message_GetResult)(nil),
 		(*Message_CancelSubmitted)(nil),
 		(*Message_Export)(nil),
 		(*Message_Import)(nil),
+		(*Message_Put)(nil),
+		(*Message_Get)(nil),
+		(*Message_Delete)(nil),
+		(*Message_ListKeys)(nil),
 		(*Message_Report)(nil),
 		(*Message_Output)(nil),
 		(*Message_Pin)(nil),
@@ -1265,7 +1484,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_PutBundle)(nil),
 		(*Message_GetBundle)(nil),
 		(*Message_PruneBundles)(nil),
-		(*Message_PutFunction)(nil),
+		(*Message_PutFunctions)(nil),
 		(*Message_ListFunctions)(nil),
 		(*Message_TakeLease)(nil),
 		(*Message_Claim)(nil),
@@ -1282,6 +1501,9 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_DurableCall)(nil),
 		(*GenericResponse_Claimed)(nil),
 		(*GenericResponse_Exported)(nil),
+		(*GenericResponse_Deployed)(nil),
+		(*GenericResponse_Entry)(nil),
+		(*GenericResponse_Keys)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

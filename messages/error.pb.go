@@ -30,7 +30,7 @@ const (
 	ErrorCode_ERROR_CODE_INVALID ErrorCode = 1
 	// The token is missing or wrong.
 	ErrorCode_ERROR_CODE_UNAUTHORIZED ErrorCode = 2
-	// No function, member or durable call has that name or id.
+	// No function, member, durable call or entry has that name or id.
 	ErrorCode_ERROR_CODE_NOT_FOUND ErrorCode = 3
 	// A payload is over the limit.
 	ErrorCode_ERROR_CODE_TOO_LARGE ErrorCode = 4
@@ -42,7 +42,7 @@ const (
 	ErrorCode_ERROR_CODE_CRASHED ErrorCode = 7
 	// No thread can hold the function.
 	ErrorCode_ERROR_CODE_NO_CAPACITY ErrorCode = 8
-	// The call ran for longer than the function's timeout.
+	// The call ran for longer than the function's timeout, or past its own.
 	ErrorCode_ERROR_CODE_TIMED_OUT ErrorCode = 9
 	// The function's code did not load.
 	ErrorCode_ERROR_CODE_LOAD_FAILED ErrorCode = 10
@@ -55,6 +55,8 @@ const (
 	ErrorCode_ERROR_CODE_NOT_STARTED ErrorCode = 13
 	// The request contradicts what is stored, which is left as it was.
 	ErrorCode_ERROR_CODE_CONFLICT ErrorCode = 14
+	// An argument refers to a value that is gone.
+	ErrorCode_ERROR_CODE_LOST ErrorCode = 15
 )
 
 // Enum value maps for ErrorCode.
@@ -75,6 +77,7 @@ var (
 		12: "ERROR_CODE_CANCELLED",
 		13: "ERROR_CODE_NOT_STARTED",
 		14: "ERROR_CODE_CONFLICT",
+		15: "ERROR_CODE_LOST",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED":  0,
@@ -92,6 +95,7 @@ var (
 		"ERROR_CODE_CANCELLED":    12,
 		"ERROR_CODE_NOT_STARTED":  13,
 		"ERROR_CODE_CONFLICT":     14,
+		"ERROR_CODE_LOST":         15,
 	}
 )
 
@@ -182,8 +186,12 @@ type Error struct {
 	// For people: the cause and, where there is one, the remedy.
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// Set when the user's code raised.
-	Exception     *Exception `protobuf:"bytes,3,opt,name=exception,proto3" json:"exception,omitempty"`
-	Failover      Failover   `protobuf:"varint,4,opt,name=failover,proto3,enum=hotpin.v1.Failover" json:"failover,omitempty"`
+	Exception *Exception `protobuf:"bytes,3,opt,name=exception,proto3" json:"exception,omitempty"`
+	Failover  Failover   `protobuf:"varint,4,opt,name=failover,proto3,enum=hotpin.v1.Failover" json:"failover,omitempty"`
+	// The step of a DAG that failed.
+	Step string `protobuf:"bytes,5,opt,name=step,proto3" json:"step,omitempty"`
+	// With ERROR_CODE_LOST, the key of that value.
+	Key           string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,13 +254,29 @@ func (x *Error) GetFailover() Failover {
 	return Failover_FAILOVER_UNSPECIFIED
 }
 
+func (x *Error) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Error) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
 // Exception is what the user's code raised.
 type Exception struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as "ValueError" or "json.decoder.JSONDecodeError".
-	Type          string `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
-	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	Traceback     string `protobuf:"bytes,3,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	Type      string `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	Message   string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Traceback string `protobuf:"bytes,3,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	// The exception itself, if the caller accepts pickles and it could be pickled.
+	Pickle        []byte `protobuf:"bytes,4,opt,name=pickle,proto3" json:"pickle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,20 +332,30 @@ func (x *Exception) GetTraceback() string {
 	return ""
 }
 
+func (x *Exception) GetPickle() []byte {
+	if x != nil {
+		return x.Pickle
+	}
+	return nil
+}
+
 var File_hotpin_v1_error_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xb0\x01\n" +
+	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xd6\x01\n" +
 	"\x05Error\x12(\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x14.hotpin.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x122\n" +
 	"\texception\x18\x03 \x01(\v2\x14.hotpin.v1.ExceptionR\texception\x12/\n" +
-	"\bfailover\x18\x04 \x01(\x0e2\x13.hotpin.v1.FailoverR\bfailover\"W\n" +
+	"\bfailover\x18\x04 \x01(\x0e2\x13.hotpin.v1.FailoverR\bfailover\x12\x12\n" +
+	"\x04step\x18\x05 \x01(\tR\x04step\x12\x10\n" +
+	"\x03key\x18\x06 \x01(\tR\x03key\"o\n" +
 	"\tException\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\ttraceback\x18\x03 \x01(\tR\ttraceback*\x97\x03\n" +
+	"\ttraceback\x18\x03 \x01(\tR\ttraceback\x12\x16\n" +
+	"\x06pickle\x18\x04 \x01(\fR\x06pickle*\xac\x03\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_CODE_INVALID\x10\x01\x12\x1b\n" +
@@ -338,7 +372,8 @@ const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\x16ERROR_CODE_UNAVAILABLE\x10\v\x12\x18\n" +
 	"\x14ERROR_CODE_CANCELLED\x10\f\x12\x1a\n" +
 	"\x16ERROR_CODE_NOT_STARTED\x10\r\x12\x17\n" +
-	"\x13ERROR_CODE_CONFLICT\x10\x0e*P\n" +
+	"\x13ERROR_CODE_CONFLICT\x10\x0e\x12\x13\n" +
+	"\x0fERROR_CODE_LOST\x10\x0f*P\n" +
 	"\bFailover\x12\x18\n" +
 	"\x14FAILOVER_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rFAILOVER_SAFE\x10\x01\x12\x17\n" +

@@ -26,6 +26,7 @@ const (
 	ErrCancelled    = ErrorCode_ERROR_CODE_CANCELLED
 	ErrNotStarted   = ErrorCode_ERROR_CODE_NOT_STARTED
 	ErrConflict     = ErrorCode_ERROR_CODE_CONFLICT
+	ErrLost         = ErrorCode_ERROR_CODE_LOST
 )
 
 func (c ErrorCode) Error() string { return c.Word() }
@@ -82,7 +83,7 @@ func AsError(err error) *Error {
 		return coded
 	default:
 		wrapped := Errorf(coded.Code, "%s", err.Error())
-		wrapped.Failover = coded.Failover
+		wrapped.Failover, wrapped.Step, wrapped.Key = coded.Failover, coded.Step, coded.Key
 		return wrapped
 	}
 }

@@ -2,12 +2,16 @@ package messages
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 )
 
@@ -25,6 +29,7 @@ const (
 const (
 	maxNameLength = 128
 	maxRetries    = 100
+	maxSlots      = 10_000
 )
 
 var validName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]*$`)
@@ -55,6 +60,12 @@ func (o *Options) RetriesOrDefault() int {
 // MaxQueueOrDefault is how many calls may wait at one sender.
 func (o *Options) MaxQueueOrDefault() int { return int(cmp.Or(o.GetMaxQueue(), DefaultMaxQueue)) }
 
+// ConcurrencyOrDefault is how many calls, or batches, a replica runs at once.
+func (o *Options) ConcurrencyOrDefault() int { return int(max(1, o.GetConcurrency())) }
+
+// Slots is how many calls a replica runs at once.
+func (o *Options) Slots() int { return o.ConcurrencyOrDefault() * int(max(1, o.GetBatchSize())) }
+
 // PythonOrDefault is the interpreter that replicas run.
 func (o *Options) PythonOrDefault() string { return cmp.Or(o.GetPython(), DefaultPython) }
 
@@ -73,32 +84,85 @@ func durationOr(d *durationpb.Duration, fallback time.Duration) time.Duration {
 	return d.AsDuration()
 }
 
-// Validate reports everything that is wrong with a function about to be deployed.
-func (f *Function) Validate() error {
-	var faults []string
-	require := func(ok bool, format string, args ...any) {
-		if !ok {
-			faults = append(faults, fmt.Sprintf(format, args...))
+// Public returns a copy without what may be secret, for all but the executors that run it.
+func (f *Function) Public() *Function {
+	public := proto.CloneOf(f)
+	public.Previous = nil
+	if o := public.Options; o != nil {
+		o.Init, o.Requirements = "", nil // An index's URL may hold a password.
+		for name := range o.Env {
+			o.Env[name] = ""
 		}
 	}
-	require(validName.MatchString(f.GetName()) && len(f.GetName()) <= maxNameLength,
-		"name %q must be 1 to %d letters, digits, '_', '.' or '-', and not begin with '.' or '-'", f.GetName(), maxNameLength)
-	require(filepath.IsLocal(f.GetFile()), "file %q must be a path inside the bundle", f.GetFile())
-	require(f.GetSymbol() != "", "symbol must name a function or class in the file")
+	return public
+}
 
-	o := cmp.Or(f.GetOptions(), &Options{})
-	require(o.MaxReplicas == 0 || o.MinReplicas <= o.MaxReplicas,
-		"min_replicas (%d) is above max_replicas (%d); lower one or raise the other", o.MinReplicas, o.MaxReplicas)
-	require(o.IdleTimeoutOrDefault() >= 0, "idle_timeout must not be negative")
-	require(o.TargetWaitOrDefault() > 0, "target_wait must be above zero")
-	require(o.GetTimeout().AsDuration() >= 0, "timeout must not be negative; 0 is no limit")
-	require(o.StartupTimeoutOrDefault() > 0, "startup_timeout must be above zero")
-	require(o.GetRetries() <= maxRetries, "retries (%d) must be at most %d", o.GetRetries(), maxRetries)
-	require(o.MaxQueue == nil || *o.MaxQueue > 0, "max_queue must be at least 1, or no call could wait for a first replica")
-	require(o.Gpus == 0 || o.Gpus == 1, "gpus (%g) must be 0 or 1: a replica has one whole device or none", o.Gpus)
+// faults collects what is wrong with a request, to report it all together.
+type faults []string
 
-	if faults != nil {
-		return Errorf(ErrInvalid, "%s", strings.Join(faults, "\n"))
+func (f *faults) require(ok bool, format string, args ...any) {
+	if !ok {
+		*f = append(*f, fmt.Sprintf(format, args...))
 	}
-	return nil
+}
+
+func (f faults) err() error {
+	if f == nil {
+		return nil
+	}
+	return Errorf(ErrInvalid, "%s", strings.Join(f, "\n"))
+}
+
+// Validate reports everything that is wrong with the functions of a deploy.
+func (d *Deploy) Validate() error {
+	var all faults
+	all.require(len(d.GetFunctions()) > 0, "there is no function to deploy")
+	named := map[string]bool{}
+	for _, f := range d.GetFunctions() {
+		all.require(!named[f.GetName()], "two functions are named %s; give one another name", f.GetName())
+		named[f.GetName()] = true
+		for _, fault := range f.faults() {
+			all.require(false, "%.128s: %s", f.GetName(), fault)
+		}
+	}
+	return all.err()
+}
+
+// Validate reports everything that is wrong with one function.
+func (f *Function) Validate() error { return f.faults().err() }
+
+func (f *Function) faults() (all faults) {
+	all.require(validName.MatchString(f.GetName()) && len(f.GetName()) <= maxNameLength,
+		"name %q must be 1 to %d letters, digits, '_', '.' or '-', and not begin with '.' or '-'", f.GetName(), maxNameLength)
+	o := cmp.Or(f.GetOptions(), &Options{})
+	if f.GetDag() != nil {
+		all.require(f.File == "" && f.Bundle == "" && o.SizeVT() == 0, "a DAG has no code and no options; set those on its functions")
+		return append(all, f.Dag.faults()...)
+	}
+	all.require(filepath.IsLocal(f.GetFile()), "file %q must be a path inside the bundle", f.GetFile())
+	all.require(f.GetProgram() || f.GetSymbol() != "", "symbol must name a function or class in the file")
+	all.require(!f.GetProgram() || (o.Python == "" && o.Requirements == nil), "python and requirements are for Python files, and %s is a program", f.GetFile())
+	return append(all, o.faults()...)
+}
+
+func (o *Options) faults() (all faults) {
+	all.require(o.MaxReplicas == 0 || o.MinReplicas <= o.MaxReplicas,
+		"min_replicas (%d) is above max_replicas (%d); lower one or raise the other", o.MinReplicas, o.MaxReplicas)
+	all.require(o.IdleTimeoutOrDefault() >= 0, "idle_timeout must not be negative")
+	all.require(o.TargetWaitOrDefault() > 0, "target_wait must be above zero")
+	all.require(o.GetTimeout().AsDuration() >= 0, "timeout must not be negative; 0 is no limit")
+	all.require(o.StartupTimeoutOrDefault() > 0, "startup_timeout must be above zero")
+	all.require(o.GetRetries() <= maxRetries, "retries (%d) must be at most %d", o.GetRetries(), maxRetries)
+	all.require(o.MaxQueue == nil || *o.MaxQueue > 0, "max_queue must be at least 1, or no call could wait for a first replica")
+	all.require(o.Gpus == 0 || o.Gpus == 1, "gpus (%g) must be 0 or 1: a replica has one whole device or none", o.Gpus)
+	all.require(max(int(o.Concurrency), int(o.BatchSize), o.Slots()) <= maxSlots, "concurrency times batch_size must be at most %d", maxSlots)
+	all.require(o.BatchWait.AsDuration() >= 0, "batch_wait must not be negative")
+	all.require(o.BatchWait.AsDuration() == 0 || o.BatchSize > 0, "batch_wait needs a batch_size; set both, or neither")
+	all.require(o.Init == "" || json.Valid([]byte(o.Init)), `init must be JSON, such as {"path": "model.bin"}`)
+	for _, name := range slices.Sorted(maps.Keys(o.Env)) {
+		all.require(name != "" && !strings.ContainsAny(name, "=\x00"), "env cannot have a variable named %q", name)
+		all.require(!strings.Contains(o.Env[name], "\x00"), "the value of %s in env holds a NUL, which no variable can", name)
+		all.require(name != "CUDA_VISIBLE_DEVICES", "env cannot set %s, which is each replica's own device; set gpus instead", name)
+	}
+	return all
 }

@@ -22,8 +22,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Function is one deployed version of a function. Storage keeps it in this
-// encoding, so a field's number and meaning never change.
+// Function is one deployed version of a function or a DAG. Storage keeps it in
+// this encoding, so a field's number and meaning never change.
 type Function struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -32,13 +32,19 @@ type Function struct {
 	// Tells this deploy from every other, even after a delete has reset the
 	// version. The monitor sets it.
 	DeployId uint64 `protobuf:"fixed64,3,opt,name=deploy_id,json=deployId,proto3" json:"deploy_id,omitempty"`
-	// The bundle's SHA-256, in hexadecimal. The scheduler sets it.
+	// The bundle's SHA-256, in hexadecimal. A Deploy with one bundle may leave it out.
 	Bundle string `protobuf:"bytes,4,opt,name=bundle,proto3" json:"bundle,omitempty"`
-	// The Python file, relative to the bundle's root.
+	// The Python file or the program, relative to the bundle's root.
 	File string `protobuf:"bytes,5,opt,name=file,proto3" json:"file,omitempty"`
-	// The function or class in that file.
-	Symbol        string   `protobuf:"bytes,6,opt,name=symbol,proto3" json:"symbol,omitempty"`
-	Options       *Options `protobuf:"bytes,7,opt,name=options,proto3" json:"options,omitempty"`
+	// The function or class in that file. A program may need none.
+	Symbol  string   `protobuf:"bytes,6,opt,name=symbol,proto3" json:"symbol,omitempty"`
+	Options *Options `protobuf:"bytes,7,opt,name=options,proto3" json:"options,omitempty"`
+	// The file is an executable that speaks the worker protocol.
+	Program bool `protobuf:"varint,8,opt,name=program,proto3" json:"program,omitempty"`
+	// Set for a DAG, which has no bundle, file or options.
+	Dag *Dag `protobuf:"bytes,9,opt,name=dag,proto3" json:"dag,omitempty"`
+	// The version that this one replaced, for Rollback. The monitor sets it.
+	Previous      *Function `protobuf:"bytes,10,opt,name=previous,proto3" json:"previous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -122,6 +128,297 @@ func (x *Function) GetOptions() *Options {
 	return nil
 }
 
+func (x *Function) GetProgram() bool {
+	if x != nil {
+		return x.Program
+	}
+	return false
+}
+
+func (x *Function) GetDag() *Dag {
+	if x != nil {
+		return x.Dag
+	}
+	return nil
+}
+
+func (x *Function) GetPrevious() *Function {
+	if x != nil {
+		return x.Previous
+	}
+	return nil
+}
+
+// Dag is functions that are called as one, each when its inputs are ready.
+type Dag struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Steps []*Step                `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
+	// The step whose result is the DAG's. It may be left out if only one step is no other's input.
+	Result string `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	// Steps that should run on one node.
+	Colocate []string `protobuf:"bytes,3,rep,name=colocate,proto3" json:"colocate,omitempty"`
+	// Each result is stored under this key, unless its call names another.
+	StoreAs string `protobuf:"bytes,4,opt,name=store_as,json=storeAs,proto3" json:"store_as,omitempty"`
+	// How many arguments a call gives, if that is more than the steps use.
+	Arguments     uint32 `protobuf:"varint,5,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dag) Reset() {
+	*x = Dag{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dag) ProtoMessage() {}
+
+func (x *Dag) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dag.ProtoReflect.Descriptor instead.
+func (*Dag) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Dag) GetSteps() []*Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *Dag) GetResult() string {
+	if x != nil {
+		return x.Result
+	}
+	return ""
+}
+
+func (x *Dag) GetColocate() []string {
+	if x != nil {
+		return x.Colocate
+	}
+	return nil
+}
+
+func (x *Dag) GetStoreAs() string {
+	if x != nil {
+		return x.StoreAs
+	}
+	return ""
+}
+
+func (x *Dag) GetArguments() uint32 {
+	if x != nil {
+		return x.Arguments
+	}
+	return 0
+}
+
+// Step is one call in a DAG.
+type Step struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Function string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
+	// Its arguments, in order.
+	Inputs        []*Input `protobuf:"bytes,3,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Step) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Step) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *Step) GetInputs() []*Input {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+// Input is an argument of a step.
+type Input struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, the argument is passed by this name.
+	Keyword string `protobuf:"bytes,1,opt,name=keyword,proto3" json:"keyword,omitempty"`
+	// Types that are valid to be assigned to Source:
+	//
+	//	*Input_Step
+	//	*Input_Argument
+	//	*Input_Json
+	//	*Input_Pickle
+	Source        isInput_Source `protobuf_oneof:"source"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Input) Reset() {
+	*x = Input{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Input) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Input) ProtoMessage() {}
+
+func (x *Input) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Input.ProtoReflect.Descriptor instead.
+func (*Input) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Input) GetKeyword() string {
+	if x != nil {
+		return x.Keyword
+	}
+	return ""
+}
+
+func (x *Input) GetSource() isInput_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *Input) GetStep() string {
+	if x != nil {
+		if x, ok := x.Source.(*Input_Step); ok {
+			return x.Step
+		}
+	}
+	return ""
+}
+
+func (x *Input) GetArgument() uint32 {
+	if x != nil {
+		if x, ok := x.Source.(*Input_Argument); ok {
+			return x.Argument
+		}
+	}
+	return 0
+}
+
+func (x *Input) GetJson() string {
+	if x != nil {
+		if x, ok := x.Source.(*Input_Json); ok {
+			return x.Json
+		}
+	}
+	return ""
+}
+
+func (x *Input) GetPickle() []byte {
+	if x != nil {
+		if x, ok := x.Source.(*Input_Pickle); ok {
+			return x.Pickle
+		}
+	}
+	return nil
+}
+
+type isInput_Source interface {
+	isInput_Source()
+}
+
+type Input_Step struct {
+	// That step's result.
+	Step string `protobuf:"bytes,2,opt,name=step,proto3,oneof"`
+}
+
+type Input_Argument struct {
+	// That argument of the DAG's call, from 1. Zero is all of them.
+	Argument uint32 `protobuf:"varint,3,opt,name=argument,proto3,oneof"`
+}
+
+type Input_Json struct {
+	// A constant.
+	Json string `protobuf:"bytes,4,opt,name=json,proto3,oneof"`
+}
+
+type Input_Pickle struct {
+	Pickle []byte `protobuf:"bytes,5,opt,name=pickle,proto3,oneof"`
+}
+
+func (*Input_Step) isInput_Source() {}
+
+func (*Input_Argument) isInput_Source() {}
+
+func (*Input_Json) isInput_Source() {}
+
+func (*Input_Pickle) isInput_Source() {}
+
 // Options say how a function is scaled and called. Each has a default.
 type Options struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -144,14 +441,29 @@ type Options struct {
 	// GPUs for each replica: 0, or 1 for a GPU thread of its own.
 	Gpus float64 `protobuf:"fixed64,9,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	// The interpreter, as a path or a name on the executor's PATH; "python3".
-	Python        string `protobuf:"bytes,10,opt,name=python,proto3" json:"python,omitempty"`
+	Python string `protobuf:"bytes,10,opt,name=python,proto3" json:"python,omitempty"`
+	// How many calls, or batches, a replica runs at once; 1.
+	Concurrency uint32 `protobuf:"varint,11,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	// The most calls that the function is given together; 0 is no batching.
+	BatchSize uint32 `protobuf:"varint,12,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
+	// How long a call may wait for its batch to fill; 0.
+	BatchWait *durationpb.Duration `protobuf:"bytes,13,opt,name=batch_wait,json=batchWait,proto3" json:"batch_wait,omitempty"`
+	// A replica is replaced after this many calls; 0 is never.
+	MaxCalls uint32 `protobuf:"varint,14,opt,name=max_calls,json=maxCalls,proto3" json:"max_calls,omitempty"`
+	// A class's constructor arguments, as JSON: an object's members by name, an
+	// array's in order, or any other value as the only one.
+	Init string `protobuf:"bytes,15,opt,name=init,proto3" json:"init,omitempty"`
+	// Added to each worker's environment.
+	Env map[string]string `protobuf:"bytes,16,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The lines of a pip requirements file, with paths from the bundle's root.
+	Requirements  []string `protobuf:"bytes,17,rep,name=requirements,proto3" json:"requirements,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Options) Reset() {
 	*x = Options{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[1]
+	mi := &file_hotpin_v1_function_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -163,7 +475,7 @@ func (x *Options) String() string {
 func (*Options) ProtoMessage() {}
 
 func (x *Options) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[1]
+	mi := &file_hotpin_v1_function_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -176,7 +488,7 @@ func (x *Options) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Options.ProtoReflect.Descriptor instead.
 func (*Options) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{1}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Options) GetMinReplicas() uint32 {
@@ -249,6 +561,55 @@ func (x *Options) GetPython() string {
 	return ""
 }
 
+func (x *Options) GetConcurrency() uint32 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
+func (x *Options) GetBatchSize() uint32 {
+	if x != nil {
+		return x.BatchSize
+	}
+	return 0
+}
+
+func (x *Options) GetBatchWait() *durationpb.Duration {
+	if x != nil {
+		return x.BatchWait
+	}
+	return nil
+}
+
+func (x *Options) GetMaxCalls() uint32 {
+	if x != nil {
+		return x.MaxCalls
+	}
+	return 0
+}
+
+func (x *Options) GetInit() string {
+	if x != nil {
+		return x.Init
+	}
+	return ""
+}
+
+func (x *Options) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *Options) GetRequirements() []string {
+	if x != nil {
+		return x.Requirements
+	}
+	return nil
+}
+
 // FunctionList answers ListFunctions.
 type FunctionList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -259,7 +620,7 @@ type FunctionList struct {
 
 func (x *FunctionList) Reset() {
 	*x = FunctionList{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[2]
+	mi := &file_hotpin_v1_function_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -271,7 +632,7 @@ func (x *FunctionList) String() string {
 func (*FunctionList) ProtoMessage() {}
 
 func (x *FunctionList) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[2]
+	mi := &file_hotpin_v1_function_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -284,7 +645,7 @@ func (x *FunctionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FunctionList.ProtoReflect.Descriptor instead.
 func (*FunctionList) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{2}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *FunctionList) GetFunctions() []*Function {
@@ -294,19 +655,19 @@ func (x *FunctionList) GetFunctions() []*Function {
 	return nil
 }
 
-// Deploy makes a new version of a function. The message's one value is the
-// bundle, a ZIP archive. The response holds the Function, and comes once a
-// replica is ready and the version is on disk.
+// Deploy makes a new version of each function and DAG, or of none. The message's
+// values are the bundles, ZIP archives. The response holds Deployed, and comes
+// once each has loaded in a replica and all are on disk.
 type Deploy struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Function      *Function              `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	Functions     []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Deploy) Reset() {
 	*x = Deploy{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[3]
+	mi := &file_hotpin_v1_function_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -318,7 +679,7 @@ func (x *Deploy) String() string {
 func (*Deploy) ProtoMessage() {}
 
 func (x *Deploy) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[3]
+	mi := &file_hotpin_v1_function_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -331,14 +692,170 @@ func (x *Deploy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deploy.ProtoReflect.Descriptor instead.
 func (*Deploy) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{3}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *Deploy) GetFunction() *Function {
+func (x *Deploy) GetFunctions() []*Function {
 	if x != nil {
-		return x.Function
+		return x.Functions
 	}
 	return nil
+}
+
+// Rollback deploys the version that the present one replaced, under a new
+// number. It is answered as a Deploy is.
+type Rollback struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The present version; any other is a conflict. With it, a rollback that is
+	// sent twice does not undo itself. A scheduler sets it if it is zero.
+	Version       uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollback) Reset() {
+	*x = Rollback{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollback) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollback) ProtoMessage() {}
+
+func (x *Rollback) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
+func (*Rollback) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Rollback) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Rollback) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+// Deployed is the outcome of a deploy.
+type Deployed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As a Lookup would give them, in the order sent.
+	Functions []*Function `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
+	// What the deploy had to do that its author should know.
+	Notes         []string `protobuf:"bytes,2,rep,name=notes,proto3" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Deployed) Reset() {
+	*x = Deployed{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Deployed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Deployed) ProtoMessage() {}
+
+func (x *Deployed) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Deployed.ProtoReflect.Descriptor instead.
+func (*Deployed) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Deployed) GetFunctions() []*Function {
+	if x != nil {
+		return x.Functions
+	}
+	return nil
+}
+
+func (x *Deployed) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+// Lookup asks for a Function. It comes without init, the values of env, and previous.
+type Lookup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lookup) Reset() {
+	*x = Lookup{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lookup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lookup) ProtoMessage() {}
+
+func (x *Lookup) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
+func (*Lookup) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Lookup) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 // DeleteFunction removes a function. Calls that have started run to their end.
@@ -353,7 +870,7 @@ type DeleteFunction struct {
 
 func (x *DeleteFunction) Reset() {
 	*x = DeleteFunction{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[4]
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +882,7 @@ func (x *DeleteFunction) String() string {
 func (*DeleteFunction) ProtoMessage() {}
 
 func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[4]
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +895,7 @@ func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunction.ProtoReflect.Descriptor instead.
 func (*DeleteFunction) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{4}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DeleteFunction) GetName() string {
@@ -399,7 +916,7 @@ var File_hotpin_v1_function_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc7\x01\n" +
+	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb4\x02\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1b\n" +
@@ -407,7 +924,28 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\x06bundle\x18\x04 \x01(\tR\x06bundle\x12\x12\n" +
 	"\x04file\x18\x05 \x01(\tR\x04file\x12\x16\n" +
 	"\x06symbol\x18\x06 \x01(\tR\x06symbol\x12,\n" +
-	"\aoptions\x18\a \x01(\v2\x12.hotpin.v1.OptionsR\aoptions\"\xc9\x03\n" +
+	"\aoptions\x18\a \x01(\v2\x12.hotpin.v1.OptionsR\aoptions\x12\x18\n" +
+	"\aprogram\x18\b \x01(\bR\aprogram\x12 \n" +
+	"\x03dag\x18\t \x01(\v2\x0e.hotpin.v1.DagR\x03dag\x12/\n" +
+	"\bprevious\x18\n" +
+	" \x01(\v2\x13.hotpin.v1.FunctionR\bprevious\"\x99\x01\n" +
+	"\x03Dag\x12%\n" +
+	"\x05steps\x18\x01 \x03(\v2\x0f.hotpin.v1.StepR\x05steps\x12\x16\n" +
+	"\x06result\x18\x02 \x01(\tR\x06result\x12\x1a\n" +
+	"\bcolocate\x18\x03 \x03(\tR\bcolocate\x12\x19\n" +
+	"\bstore_as\x18\x04 \x01(\tR\astoreAs\x12\x1c\n" +
+	"\targuments\x18\x05 \x01(\rR\targuments\"`\n" +
+	"\x04Step\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bfunction\x18\x02 \x01(\tR\bfunction\x12(\n" +
+	"\x06inputs\x18\x03 \x03(\v2\x10.hotpin.v1.InputR\x06inputs\"\x8f\x01\n" +
+	"\x05Input\x12\x18\n" +
+	"\akeyword\x18\x01 \x01(\tR\akeyword\x12\x14\n" +
+	"\x04step\x18\x02 \x01(\tH\x00R\x04step\x12\x1c\n" +
+	"\bargument\x18\x03 \x01(\rH\x00R\bargument\x12\x14\n" +
+	"\x04json\x18\x04 \x01(\tH\x00R\x04json\x12\x18\n" +
+	"\x06pickle\x18\x05 \x01(\fH\x00R\x06pickleB\b\n" +
+	"\x06source\"\x80\x06\n" +
 	"\aOptions\x12!\n" +
 	"\fmin_replicas\x18\x01 \x01(\rR\vminReplicas\x12!\n" +
 	"\fmax_replicas\x18\x02 \x01(\rR\vmaxReplicas\x12<\n" +
@@ -420,15 +958,35 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\tmax_queue\x18\b \x01(\rH\x01R\bmaxQueue\x88\x01\x01\x12\x12\n" +
 	"\x04gpus\x18\t \x01(\x01R\x04gpus\x12\x16\n" +
 	"\x06python\x18\n" +
-	" \x01(\tR\x06pythonB\n" +
+	" \x01(\tR\x06python\x12 \n" +
+	"\vconcurrency\x18\v \x01(\rR\vconcurrency\x12\x1d\n" +
+	"\n" +
+	"batch_size\x18\f \x01(\rR\tbatchSize\x128\n" +
+	"\n" +
+	"batch_wait\x18\r \x01(\v2\x19.google.protobuf.DurationR\tbatchWait\x12\x1b\n" +
+	"\tmax_calls\x18\x0e \x01(\rR\bmaxCalls\x12\x12\n" +
+	"\x04init\x18\x0f \x01(\tR\x04init\x12-\n" +
+	"\x03env\x18\x10 \x03(\v2\x1b.hotpin.v1.Options.EnvEntryR\x03env\x12\"\n" +
+	"\frequirements\x18\x11 \x03(\tR\frequirements\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
 	"\b_retriesB\f\n" +
 	"\n" +
 	"_max_queue\"A\n" +
 	"\fFunctionList\x121\n" +
-	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\"9\n" +
-	"\x06Deploy\x12/\n" +
-	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\"A\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\";\n" +
+	"\x06Deploy\x121\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\"8\n" +
+	"\bRollback\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\"S\n" +
+	"\bDeployed\x121\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\x12\x14\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\"\x1c\n" +
+	"\x06Lookup\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
 	"\x0eDeleteFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tdeploy_id\x18\x02 \x01(\x06R\bdeployIdB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
@@ -445,28 +1003,42 @@ func file_hotpin_v1_function_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_function_proto_rawDescData
 }
 
-var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_hotpin_v1_function_proto_goTypes = []any{
 	(*Function)(nil),            // 0: hotpin.v1.Function
-	(*Options)(nil),             // 1: hotpin.v1.Options
-	(*FunctionList)(nil),        // 2: hotpin.v1.FunctionList
-	(*Deploy)(nil),              // 3: hotpin.v1.Deploy
-	(*DeleteFunction)(nil),      // 4: hotpin.v1.DeleteFunction
-	(*durationpb.Duration)(nil), // 5: google.protobuf.Duration
+	(*Dag)(nil),                 // 1: hotpin.v1.Dag
+	(*Step)(nil),                // 2: hotpin.v1.Step
+	(*Input)(nil),               // 3: hotpin.v1.Input
+	(*Options)(nil),             // 4: hotpin.v1.Options
+	(*FunctionList)(nil),        // 5: hotpin.v1.FunctionList
+	(*Deploy)(nil),              // 6: hotpin.v1.Deploy
+	(*Rollback)(nil),            // 7: hotpin.v1.Rollback
+	(*Deployed)(nil),            // 8: hotpin.v1.Deployed
+	(*Lookup)(nil),              // 9: hotpin.v1.Lookup
+	(*DeleteFunction)(nil),      // 10: hotpin.v1.DeleteFunction
+	nil,                         // 11: hotpin.v1.Options.EnvEntry
+	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
 }
 var file_hotpin_v1_function_proto_depIdxs = []int32{
-	1, // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
-	5, // 1: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
-	5, // 2: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
-	5, // 3: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
-	5, // 4: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
-	0, // 5: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
-	0, // 6: hotpin.v1.Deploy.function:type_name -> hotpin.v1.Function
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	4,  // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
+	1,  // 1: hotpin.v1.Function.dag:type_name -> hotpin.v1.Dag
+	0,  // 2: hotpin.v1.Function.previous:type_name -> hotpin.v1.Function
+	2,  // 3: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
+	3,  // 4: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
+	12, // 5: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
+	12, // 6: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
+	12, // 7: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
+	12, // 8: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
+	12, // 9: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
+	11, // 10: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
+	0,  // 11: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
+	0,  // 12: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
+	0,  // 13: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_function_proto_init() }
@@ -474,14 +1046,20 @@ func file_hotpin_v1_function_proto_init() {
 	if File_hotpin_v1_function_proto != nil {
 		return
 	}
-	file_hotpin_v1_function_proto_msgTypes[1].OneofWrappers = []any{}
+	file_hotpin_v1_function_proto_msgTypes[3].OneofWrappers = []any{
+		(*Input_Step)(nil),
+		(*Input_Argument)(nil),
+		(*Input_Json)(nil),
+		(*Input_Pickle)(nil),
+	}
+	file_hotpin_v1_function_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_function_proto_rawDesc), len(file_hotpin_v1_function_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -17,8 +17,16 @@ const Protocol = 1
 
 // Short names for the enums' values.
 const (
-	JSON  = Codec_CODEC_JSON
-	Bytes = Codec_CODEC_BYTES
+	JSON    = Codec_CODEC_JSON
+	Bytes   = Codec_CODEC_BYTES
+	Pickle  = Codec_CODEC_PICKLE
+	Buffer  = Codec_CODEC_BUFFER
+	Keyword = Codec_CODEC_KEYWORD
+	Ref     = Codec_CODEC_REFERENCE
+
+	AcceptJSON   = Accept_ACCEPT_UNSPECIFIED
+	AcceptPickle = Accept_ACCEPT_PICKLE
+	AcceptEither = Accept_ACCEPT_EITHER
 
 	Monitor   = Tier_TIER_MONITOR
 	Scheduler = Tier_TIER_SCHEDULER
@@ -93,15 +101,6 @@ func (m *Message) Err() error {
 		return err
 	}
 	return nil
-}
-
-// PayloadSize is the size that payload limits apply to.
-func PayloadSize(values []*Value) int {
-	size := 0
-	for _, v := range values {
-		size += len(v.GetData())
-	}
-	return size
 }
 
 // Pack encodes a message as one value, for a member that stores or forwards it unread.

@@ -127,7 +127,9 @@ type MemberSummary struct {
 	Http    string           `protobuf:"bytes,7,opt,name=http,proto3" json:"http,omitempty"`
 	Threads []*ThreadSummary `protobuf:"bytes,8,rep,name=threads,proto3" json:"threads,omitempty"`
 	// What is unsafe in how it is set up.
-	Warnings      []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// What an executor's object cache holds, in bytes.
+	CachedBytes   float64 `protobuf:"fixed64,10,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -225,6 +227,13 @@ func (x *MemberSummary) GetWarnings() []string {
 	return nil
 }
 
+func (x *MemberSummary) GetCachedBytes() float64 {
+	if x != nil {
+		return x.CachedBytes
+	}
+	return 0
+}
+
 // ThreadSummary is one slot of an executor.
 type ThreadSummary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -297,10 +306,12 @@ type FunctionSummary struct {
 	// and "idle" if they wait for one.
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	// Why it failed.
-	Error         string            `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
-	Queued        uint32            `protobuf:"varint,5,opt,name=queued,proto3" json:"queued,omitempty"`
-	Running       uint32            `protobuf:"varint,6,opt,name=running,proto3" json:"running,omitempty"`
-	Replicas      []*ReplicaSummary `protobuf:"bytes,7,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	Error    string            `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	Queued   uint32            `protobuf:"varint,5,opt,name=queued,proto3" json:"queued,omitempty"`
+	Running  uint32            `protobuf:"varint,6,opt,name=running,proto3" json:"running,omitempty"`
+	Replicas []*ReplicaSummary `protobuf:"bytes,7,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	// The functions that a DAG calls. Its state is the worst of theirs.
+	Steps         []string `protobuf:"bytes,8,rep,name=steps,proto3" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +391,13 @@ func (x *FunctionSummary) GetRunning() uint32 {
 func (x *FunctionSummary) GetReplicas() []*ReplicaSummary {
 	if x != nil {
 		return x.Replicas
+	}
+	return nil
+}
+
+func (x *FunctionSummary) GetSteps() []string {
+	if x != nil {
+		return x.Steps
 	}
 	return nil
 }
@@ -567,8 +585,8 @@ func (x *EventList) GetEvents() []*Event {
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// "deploy", "delete", "pin", "pin_failed", "unpin", "crash", "limit", "join",
-	// "drain", "departure" or "leader".
+	// "deploy", "delete", "pin", "pin_failed", "unpin", "crash", "recycle",
+	// "limit", "join", "drain", "departure" or "leader".
 	Kind     string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Function string `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
 	Member   string `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
@@ -852,7 +870,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\tGetStatus\"v\n" +
 	"\x06Status\x122\n" +
 	"\amembers\x18\x01 \x03(\v2\x18.hotpin.v1.MemberSummaryR\amembers\x128\n" +
-	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xf5\x01\n" +
+	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\x98\x02\n" +
 	"\rMemberSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04tier\x18\x02 \x01(\tR\x04tier\x12\x14\n" +
@@ -862,11 +880,13 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04http\x18\a \x01(\tR\x04http\x122\n" +
 	"\athreads\x18\b \x03(\v2\x18.hotpin.v1.ThreadSummaryR\athreads\x12\x1a\n" +
-	"\bwarnings\x18\t \x03(\tR\bwarnings\"U\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\x12!\n" +
+	"\fcached_bytes\x18\n" +
+	" \x01(\x01R\vcachedBytes\"U\n" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n" +
-	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\xd4\x01\n" +
+	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\xea\x01\n" +
 	"\x0fFunctionSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x14\n" +
@@ -874,7 +894,8 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06queued\x18\x05 \x01(\rR\x06queued\x12\x18\n" +
 	"\arunning\x18\x06 \x01(\rR\arunning\x125\n" +
-	"\breplicas\x18\a \x03(\v2\x19.hotpin.v1.ReplicaSummaryR\breplicas\"\xa6\x01\n" +
+	"\breplicas\x18\a \x03(\v2\x19.hotpin.v1.ReplicaSummaryR\breplicas\x12\x14\n" +
+	"\x05steps\x18\b \x03(\tR\x05steps\"\xa6\x01\n" +
 	"\x0eReplicaSummary\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12\x14\n" +

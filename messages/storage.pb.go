@@ -150,31 +150,31 @@ func (x *PruneBundles) GetKeep() []string {
 	return nil
 }
 
-// PutFunction stores a function in place of its earlier version.
-type PutFunction struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Function *Function              `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	// The deploy_id of that version, or zero for none. Any other is a conflict,
-	// so a write that was held up cannot undo a later one.
-	Replaces      uint64 `protobuf:"fixed64,2,opt,name=replaces,proto3" json:"replaces,omitempty"`
+// PutFunctions stores functions in place of their earlier versions, all or none.
+type PutFunctions struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Functions []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
+	// The deploy_id of each earlier version, by name. Any other is a conflict, so
+	// a write that was held up cannot undo a later one.
+	Replaces      map[string]uint64 `protobuf:"bytes,2,rep,name=replaces,proto3" json:"replaces,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *PutFunction) Reset() {
-	*x = PutFunction{}
+func (x *PutFunctions) Reset() {
+	*x = PutFunctions{}
 	mi := &file_hotpin_v1_storage_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *PutFunction) String() string {
+func (x *PutFunctions) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*PutFunction) ProtoMessage() {}
+func (*PutFunctions) ProtoMessage() {}
 
-func (x *PutFunction) ProtoReflect() protoreflect.Message {
+func (x *PutFunctions) ProtoReflect() protoreflect.Message {
 	mi := &file_hotpin_v1_storage_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -186,23 +186,23 @@ func (x *PutFunction) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use PutFunction.ProtoReflect.Descriptor instead.
-func (*PutFunction) Descriptor() ([]byte, []int) {
+// Deprecated: Use PutFunctions.ProtoReflect.Descriptor instead.
+func (*PutFunctions) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *PutFunction) GetFunction() *Function {
+func (x *PutFunctions) GetFunctions() []*Function {
 	if x != nil {
-		return x.Function
+		return x.Functions
 	}
 	return nil
 }
 
-func (x *PutFunction) GetReplaces() uint64 {
+func (x *PutFunctions) GetReplaces() map[string]uint64 {
 	if x != nil {
 		return x.Replaces
 	}
-	return 0
+	return nil
 }
 
 // ListFunctions asks for a FunctionList of all that is stored.
@@ -588,9 +588,12 @@ type BackupEntry struct {
 	//
 	//	*BackupEntry_Function
 	//	*BackupEntry_Call
+	//	*BackupEntry_Entry
 	Kind isBackupEntry_Kind `protobuf_oneof:"kind"`
-	// A function's bundle, or a durable call's payload.
-	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// A function's bundle, or the payload of a durable call or an entry.
+	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// The bundle of a function's previous version.
+	PreviousData  []byte `protobuf:"bytes,5,opt,name=previous_data,json=previousData,proto3" json:"previous_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -650,9 +653,25 @@ func (x *BackupEntry) GetCall() *DurableCall {
 	return nil
 }
 
+func (x *BackupEntry) GetEntry() *Entry {
+	if x != nil {
+		if x, ok := x.Kind.(*BackupEntry_Entry); ok {
+			return x.Entry
+		}
+	}
+	return nil
+}
+
 func (x *BackupEntry) GetData() []byte {
 	if x != nil {
 		return x.Data
+	}
+	return nil
+}
+
+func (x *BackupEntry) GetPreviousData() []byte {
+	if x != nil {
+		return x.PreviousData
 	}
 	return nil
 }
@@ -669,23 +688,32 @@ type BackupEntry_Call struct {
 	Call *DurableCall `protobuf:"bytes,2,opt,name=call,proto3,oneof"`
 }
 
+type BackupEntry_Entry struct {
+	Entry *Entry `protobuf:"bytes,4,opt,name=entry,proto3,oneof"`
+}
+
 func (*BackupEntry_Function) isBackupEntry_Kind() {}
 
 func (*BackupEntry_Call) isBackupEntry_Kind() {}
+
+func (*BackupEntry_Entry) isBackupEntry_Kind() {}
 
 var File_hotpin_v1_storage_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x18hotpin/v1/function.proto\"\v\n" +
+	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"\v\n" +
 	"\tPutBundle\"#\n" +
 	"\tGetBundle\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\"\"\n" +
 	"\fPruneBundles\x12\x12\n" +
-	"\x04keep\x18\x01 \x03(\tR\x04keep\"Z\n" +
-	"\vPutFunction\x12/\n" +
-	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x12\x1a\n" +
-	"\breplaces\x18\x02 \x01(\x06R\breplaces\"\x0f\n" +
+	"\x04keep\x18\x01 \x03(\tR\x04keep\"\xc1\x01\n" +
+	"\fPutFunctions\x121\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\x12A\n" +
+	"\breplaces\x18\x02 \x03(\v2%.hotpin.v1.PutFunctions.ReplacesEntryR\breplaces\x1a;\n" +
+	"\rReplacesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01\"\x0f\n" +
 	"\rListFunctions\"\x95\x01\n" +
 	"\tTakeLease\x12+\n" +
 	"\amonitor\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\amonitor\x12+\n" +
@@ -706,11 +734,13 @@ const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\n" +
 	"BackupPart\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x120\n" +
-	"\aentries\x18\x02 \x03(\v2\x16.hotpin.v1.BackupEntryR\aentries\"\x8a\x01\n" +
+	"\aentries\x18\x02 \x03(\v2\x16.hotpin.v1.BackupEntryR\aentries\"\xd9\x01\n" +
 	"\vBackupEntry\x121\n" +
 	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionH\x00R\bfunction\x12,\n" +
-	"\x04call\x18\x02 \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\x04call\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04dataB\x06\n" +
+	"\x04call\x18\x02 \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\x04call\x12(\n" +
+	"\x05entry\x18\x04 \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x12#\n" +
+	"\rprevious_data\x18\x05 \x01(\fR\fpreviousDataB\x06\n" +
 	"\x04kindB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
@@ -725,12 +755,12 @@ func file_hotpin_v1_storage_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_storage_proto_rawDescData
 }
 
-var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*PutBundle)(nil),           // 0: hotpin.v1.PutBundle
 	(*GetBundle)(nil),           // 1: hotpin.v1.GetBundle
 	(*PruneBundles)(nil),        // 2: hotpin.v1.PruneBundles
-	(*PutFunction)(nil),         // 3: hotpin.v1.PutFunction
+	(*PutFunctions)(nil),        // 3: hotpin.v1.PutFunctions
 	(*ListFunctions)(nil),       // 4: hotpin.v1.ListFunctions
 	(*TakeLease)(nil),           // 5: hotpin.v1.TakeLease
 	(*Lease)(nil),               // 6: hotpin.v1.Lease
@@ -739,24 +769,28 @@ var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*Import)(nil),              // 9: hotpin.v1.Import
 	(*BackupPart)(nil),          // 10: hotpin.v1.BackupPart
 	(*BackupEntry)(nil),         // 11: hotpin.v1.BackupEntry
-	(*Function)(nil),            // 12: hotpin.v1.Function
-	(*Member)(nil),              // 13: hotpin.v1.Member
-	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
-	(*DurableCall)(nil),         // 15: hotpin.v1.DurableCall
+	nil,                         // 12: hotpin.v1.PutFunctions.ReplacesEntry
+	(*Function)(nil),            // 13: hotpin.v1.Function
+	(*Member)(nil),              // 14: hotpin.v1.Member
+	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
+	(*DurableCall)(nil),         // 16: hotpin.v1.DurableCall
+	(*Entry)(nil),               // 17: hotpin.v1.Entry
 }
 var file_hotpin_v1_storage_proto_depIdxs = []int32{
-	12, // 0: hotpin.v1.PutFunction.function:type_name -> hotpin.v1.Function
-	13, // 1: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
-	14, // 2: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
-	13, // 3: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
-	11, // 4: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
-	12, // 5: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
-	15, // 6: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	13, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
+	12, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
+	14, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
+	15, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
+	14, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
+	11, // 5: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
+	13, // 6: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
+	16, // 7: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
+	17, // 8: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_storage_proto_init() }
@@ -766,10 +800,12 @@ func file_hotpin_v1_storage_proto_init() {
 	}
 	file_hotpin_v1_cluster_proto_init()
 	file_hotpin_v1_durable_proto_init()
+	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_function_proto_init()
 	file_hotpin_v1_storage_proto_msgTypes[11].OneofWrappers = []any{
 		(*BackupEntry_Function)(nil),
 		(*BackupEntry_Call)(nil),
+		(*BackupEntry_Entry)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -777,7 +813,7 @@ func file_hotpin_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_storage_proto_rawDesc), len(file_hotpin_v1_storage_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

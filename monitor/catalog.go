@@ -24,21 +24,25 @@ func (c *core) storage() *memberRecord {
 	return members[max(0, slices.IndexFunc(members, func(m *memberRecord) bool { return !m.failing }))]
 }
 
-// write asks storage to change a function, and keeps other changes to it away until done.
-func (c *core) write(f *function, change *pb.Message, done func(error)) {
+// write asks storage to change functions, and keeps other changes to them away until done.
+func (c *core) write(functions []*function, change *pb.Message, done func(error)) {
 	storage := c.storage()
 	if storage == nil {
 		done(errNoStorage)
 		return
 	}
-	f.writing = true
+	for _, f := range functions {
+		f.writing = true
+	}
 	c.catalog.begun++
 	c.catalog.pending++
 	c.request(storage, change, func(response *pb.Message) {
-		f.writing = false
+		for _, f := range functions {
+			f.writing = false
+		}
 		c.catalog.pending--
 		if !slices.Contains(c.members, storage) && c.storage() != nil {
-			c.write(f, change, done) // A repeat changes nothing twice.
+			c.write(functions, change, done) // A repeat changes nothing twice.
 		} else {
 			done(response.Err())
 		}
@@ -66,7 +70,7 @@ func (c *core) takeFunctions(specs []*pb.Function) {
 	for _, spec := range specs {
 		stored[spec.Name] = true
 		if f := c.function(spec.Name); f.storedID() != spec.DeployId {
-			f.current, f.lastVersion = &version{Function: spec}, max(f.lastVersion, spec.Version)
+			f.current, f.lastVersion = newVersion(spec), max(f.lastVersion, spec.Version)
 		}
 	}
 	for name, f := range c.functions {

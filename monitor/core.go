@@ -36,6 +36,7 @@ type core struct {
 	missing   *lru.Cache[uint64, absence]       // Gone, and not yet announced. By incarnation, as is departed.
 	departed  *lru.Cache[uint64, *pb.Departure] // Announced.
 
+	unanswered  map[*pb.Message]func(*pb.Message) // Clients' requests.
 	requests    map[uint64]*request
 	lastRequest uint64
 	events      *journal.Journal[*pb.Event]
@@ -67,6 +68,7 @@ func newCore(self *pb.Member, heartbeatTimeout time.Duration, leave func(), log 
 		byPeer:           map[peer]*memberRecord{},
 		missing:          newMemory[uint64, absence](),
 		departed:         newMemory[uint64, *pb.Departure](),
+		unanswered:       map[*pb.Message]func(*pb.Message){},
 		requests:         map[uint64]*request{},
 		events:           newEvents(),
 		outputs:          newMemory[string, *journal.Journal[*pb.LogLine]](),
@@ -87,11 +89,13 @@ func (c *core) handle(from peer, m *pb.Message) bool {
 		c.output(body.Output)
 	case *pb.Message_Response:
 		c.takeResponse(from, m)
-	case *pb.Message_Deploy, *pb.Message_DeleteFunction, *pb.Message_Drain, *pb.Message_GetStatus, *pb.Message_GetEvents, *pb.Message_GetLogs:
-		c.serve(m, func(response *pb.Message) {
+	case *pb.Message_Deploy, *pb.Message_Rollback, *pb.Message_DeleteFunction, *pb.Message_Drain, *pb.Message_GetStatus, *pb.Message_GetEvents, *pb.Message_GetLogs:
+		c.unanswered[m] = func(response *pb.Message) {
+			delete(c.unanswered, m)
 			response.Id = m.Id
 			from.Send(response)
-		})
+		}
+		c.serve(m, c.unanswered[m])
 	default:
 		return false
 	}
@@ -106,7 +110,9 @@ func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 	}
 	switch body := m.Body.(type) {
 	case *pb.Message_Deploy:
-		c.deploy(body.Deploy.GetFunction(), reply)
+		c.deploy(body.Deploy, reply)
+	case *pb.Message_Rollback:
+		c.rollback(body.Rollback, reply)
 	case *pb.Message_DeleteFunction:
 		c.delete(body.DeleteFunction.Name, reply)
 	case *pb.Message_Drain:

@@ -152,10 +152,10 @@ func TestADeployIsAcknowledgedOnlyOnceStored(t *testing.T) {
 	node, scheduler := w.add("node", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
 	deploy := func() (put *pb.Message) {
-		scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Function: &pb.Function{Name: "f", File: "f.py", Symbol: "f"}}}})
+		scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "f", File: "f.py", Symbol: "f"}}}}})
 		node.load(only(node, (*pb.Message).GetPin))
 		assert.Empty(t, take(scheduler, (*pb.Message).GetResponse))
-		return only(storage, (*pb.Message).GetPutFunction)
+		return only(storage, (*pb.Message).GetPutFunctions)
 	}
 	storage.say(pb.Respond(deploy().Id, pb.Errorf(pb.ErrUnavailable, "disk full")))
 	require.ErrorContains(t, only(scheduler, (*pb.Message).GetResponse).Err(), "disk full")
@@ -194,12 +194,12 @@ func TestADeployEndsEvenIfItsAckWasLost(t *testing.T) {
 	w, storage := newWorld(t, nil)
 	node, scheduler := w.add("node", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
-	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Function: &pb.Function{Name: "g", File: "g.py", Symbol: "g"}}}})
+	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "g", File: "g.py", Symbol: "g"}}}}})
 	r := node.show(only(node, (*pb.Message).GetPin), pb.ReplicaStarting)
 	node.vanish()
 	r.State = pb.ReplicaReady
 	node.sendReport()
-	storage.say(pb.Succeed(only(storage, (*pb.Message).GetPutFunction).Id))
+	storage.say(pb.Succeed(only(storage, (*pb.Message).GetPutFunctions).Id))
 	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
 }
 

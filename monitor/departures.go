@@ -78,7 +78,7 @@ func (c *core) writeOff(gone *memberRecord, departure *pb.Departure) {
 		}
 	}
 	c.restartPeriods()
-	if gone.Tier == pb.Storage {
+	if isInDirectory(gone.Tier) {
 		for _, m := range c.members {
 			c.sendDirectory(m)
 		}
@@ -139,7 +139,7 @@ func (c *core) checkMembership() {
 	}
 	c.checkedAt = c.now
 	for _, m := range c.members {
-		if m.keepsRoster() && !awaits(c, m, (*pb.Message).GetGetMembership) {
+		if isInDirectory(m.Tier) && !awaits(c, m, (*pb.Message).GetGetMembership) {
 			c.request(m, &pb.Message{Body: &pb.Message_GetMembership{GetMembership: &pb.GetMembership{}}}, func(response *pb.Message) {
 				for _, listed := range response.GetResponse().GetMembership().GetMembers() {
 					c.checkListed(m, listed)

@@ -3,27 +3,79 @@ package monitor
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// deploy starts a new version. The next plan pins it, and it takes over in commit.
-func (c *core) deploy(spec *pb.Function, reply func(*pb.Message)) {
-	err := spec.Validate()
-	if err == nil {
-		err = c.mayChange(spec.Name)
-	}
-	if err != nil {
+// deployment is new versions that take over together, once each has loaded, or not at all.
+type deployment struct {
+	versions []*version
+	reply    func(*pb.Message)
+}
+
+func (d *deployment) loaded() bool {
+	return !slices.ContainsFunc(d.versions, func(v *version) bool { return !v.loaded })
+}
+
+// deploy starts new versions. The next plan pins them, and they take over in commit.
+func (c *core) deploy(request *pb.Deploy, reply func(*pb.Message)) {
+	if err := c.mayDeploy(request); err != nil {
 		reply(pb.Respond(0, err))
 		return
 	}
-	f := c.function(spec.Name)
-	if f.deploying != nil {
-		c.reject(f, pb.Errorf(pb.ErrCancelled, "a later deploy of %s took this one's place", f.name))
+	for _, spec := range request.Functions {
+		if f := c.functions[spec.Name]; f != nil && f.deploying != nil {
+			c.reject(f, pb.Errorf(pb.ErrCancelled, "a later deploy of %s took this one's place", f.name))
+		}
 	}
-	f.lastVersion++
-	spec.Version, spec.DeployId = f.lastVersion, rand.Uint64()
-	f.deploying, f.replyChange = &version{Function: spec}, reply
+	d := &deployment{reply: reply}
+	for _, spec := range request.Functions {
+		f := c.function(spec.Name)
+		f.lastVersion++
+		spec.Version, spec.DeployId, spec.Previous = f.lastVersion, rand.Uint64(), nil
+		if f.storedID() != 0 {
+			spec.Previous = proto.CloneOf(f.current.Function)
+			spec.Previous.Previous = nil
+		}
+		f.deploying = newVersion(spec)
+		f.deploying.deployment, f.deploying.loaded = d, spec.Dag != nil
+		d.versions = append(d.versions, f.deploying)
+	}
+}
+
+func (c *core) rollback(request *pb.Rollback, reply func(*pb.Message)) {
+	name := request.Name
+	switch f := c.functions[name]; {
+	case f == nil:
+		reply(pb.Respond(0, c.notFound(name)))
+	case f.storedID() == 0 || f.current.Previous == nil:
+		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "%s has no earlier version to return to; deploy the code that you want", name)))
+	case f.current.Version != request.Version:
+		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "%s went from version %d to %d meanwhile, perhaps by this rollback; see `hotpin events`", name, request.Version, f.current.Version)))
+	default:
+		previous := f.current.Previous
+		c.deploy(&pb.Deploy{Functions: []*pb.Function{proto.CloneOf(previous)}}, func(response *pb.Message) {
+			if deployed := response.GetResponse().GetDeployed(); deployed != nil {
+				deployed.Notes = append(deployed.Notes, fmt.Sprintf("version %d of %s is version %d again", deployed.Functions[0].Version, name, previous.Version))
+			}
+			reply(response)
+		})
+	}
+}
+
+func (c *core) mayDeploy(request *pb.Deploy) error {
+	if err := request.Validate(); err != nil {
+		return err
+	}
+	for _, spec := range request.Functions {
+		if err := c.mayChange(spec.Name); err != nil {
+			return err
+		}
+	}
+	return c.checkSteps(request.Functions)
 }
 
 func (c *core) mayChange(name string) error {
@@ -36,35 +88,62 @@ func (c *core) mayChange(name string) error {
 	return nil
 }
 
-// commit stores the version being deployed, which has loaded, and gives it the calls.
-func (c *core) commit(f *function) {
-	v := f.deploying
-	put := &pb.PutFunction{Function: v.Function, Replaces: f.storedID()}
-	c.write(f, &pb.Message{Body: &pb.Message_PutFunction{PutFunction: put}}, func(err error) {
+// commit stores a deployment's versions, which have loaded, and gives them the calls.
+func (c *core) commit(d *deployment) {
+	put := &pb.PutFunctions{Replaces: map[string]uint64{}}
+	var functions []*function
+	for _, v := range d.versions {
+		f := c.functions[v.Name]
+		functions, put.Functions, put.Replaces[v.Name] = append(functions, f), append(put.Functions, v.Function), f.storedID()
+	}
+	c.write(functions, &pb.Message{Body: &pb.Message_PutFunctions{PutFunctions: put}}, func(err error) {
 		if err != nil {
-			c.reject(f, pb.AsError(fmt.Errorf("%s loaded, but storing it failed: %w", f.name, err)))
+			c.reject(functions[0], pb.AsError(fmt.Errorf("%s loaded, but storing it failed: %w", functions[0].name, err)))
 			return
 		}
-		f.current = v
-		c.record(&pb.Event{Kind: "deploy", Function: f.name, Reason: fmt.Sprintf("version %d is stored and takes the calls", v.Version)})
-		c.endChange(f, pb.Answer(0, &pb.GenericResponse_Function{Function: v.Function}))
+		deployed := &pb.Deployed{}
+		for _, f := range functions {
+			v := f.deploying
+			if v.displaced > 0 && f.current != nil {
+				deployed.Notes = append(deployed.Notes, fmt.Sprintf(
+					"there was no room for both versions of %s, so a replica of version %d was unpinned first, and calls that it would have taken were held", f.name, f.current.Version))
+			}
+			f.current, f.deploying, v.deployment = v, nil, nil
+			deployed.Functions = append(deployed.Functions, v.public)
+			c.record(&pb.Event{Kind: "deploy", Function: f.name, Reason: fmt.Sprintf("version %d is stored and takes the calls", v.Version)})
+		}
+		c.endChange(d.reply, pb.Answer(0, &pb.GenericResponse_Deployed{Deployed: deployed}))
 	})
 }
 
-// reject ends a deploy badly. An earlier version goes on serving.
-func (c *core) reject(f *function, err *pb.Error) {
-	v := f.deploying
-	if f.shown() == v {
-		f.current, v.rejected, v.failure = v, true, err
+// reject ends the deployment that a function is in. Earlier versions go on serving.
+func (c *core) reject(culprit *function, failure *pb.Error) {
+	d, told := culprit.deploying.deployment, proto.CloneOf(failure)
+	c.record(&pb.Event{Kind: "deploy", Function: culprit.name, Reason: fmt.Sprintf("version %d failed: %s", culprit.deploying.Version, failure.Headline())})
+	for _, v := range d.versions {
+		f := c.functions[v.Name]
+		f.deploying = nil
+		switch {
+		case f.storedID() != 0 && v.displaced > 0:
+			for range v.displaced {
+				f.current.owe(fmt.Sprintf("restoring the replica that made room for version %d, which failed", v.Version), c.now)
+			}
+			told.Message += fmt.Sprintf("\nThere was no room for both versions of %s, so version %d was unpinned for this one. It is being started again.", f.name, f.current.Version)
+		case f.storedID() != 0:
+		case f == culprit:
+			f.current, v.rejected, v.failure = v, true, failure
+		case f.current == nil:
+			delete(c.functions, f.name)
+		}
 	}
-	c.record(&pb.Event{Kind: "deploy", Function: f.name, Reason: fmt.Sprintf("version %d failed: %s", v.Version, err.Headline())})
-	c.endChange(f, pb.Respond(0, err))
+	if len(d.versions) > 1 {
+		told.Message += fmt.Sprintf("\nNone of the %d was deployed.", len(d.versions))
+	}
+	c.endChange(d.reply, pb.Respond(0, told))
 }
 
 // endChange answers a deploy or a delete. The routes go first, so that the caller's next call sees the change.
-func (c *core) endChange(f *function, response *pb.Message) {
-	reply := f.replyChange
-	f.deploying, f.replyChange = nil, nil
+func (c *core) endChange(reply func(*pb.Message), response *pb.Message) {
 	c.publishRoutes()
 	reply(response)
 	c.pruneBundles()
@@ -75,6 +154,8 @@ func (c *core) delete(name string, reply func(*pb.Message)) {
 	err := c.mayChange(name)
 	if err == nil && f == nil {
 		err = c.notFound(name)
+	} else if dag := c.callerOf(name, nil); err == nil && dag != "" {
+		err = pb.Errorf(pb.ErrConflict, "%s is a step of %s; delete that first, or deploy it without this step", name, dag)
 	}
 	if err != nil {
 		reply(pb.Respond(0, err))
@@ -83,12 +164,11 @@ func (c *core) delete(name string, reply func(*pb.Message)) {
 	if f.deploying != nil {
 		c.reject(f, pb.Errorf(pb.ErrCancelled, "%s was deleted while it was being deployed", name))
 	}
-	f.replyChange = reply
-	c.write(f, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: name, DeployId: f.storedID()}}}, func(err error) {
+	c.write([]*function{f}, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: name, DeployId: f.storedID()}}}, func(err error) {
 		if err == nil {
 			delete(c.functions, name)
 			c.record(&pb.Event{Kind: "delete", Function: name, Reason: "a client asked"})
 		}
-		c.endChange(f, pb.Respond(0, err))
+		c.endChange(reply, pb.Respond(0, err))
 	})
 }

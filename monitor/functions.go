@@ -21,16 +21,21 @@ const (
 // function is a name, and the versions deployed under it that still matter.
 type function struct {
 	name        string
-	current     *version          // Takes the calls. Nil until the first deploy has ended.
-	deploying   *version          // Takes over once it has loaded and is stored.
-	replyChange func(*pb.Message) // To the deploy or delete under way.
-	writing     bool              // Storage has been asked to change it, and has not answered.
+	current     *version // Takes the calls. Nil until the first deploy has ended.
+	deploying   *version // Takes over once it has loaded and is stored.
+	writing     bool     // Storage has been asked to change it, and has not answered.
 	lastVersion uint32
 }
 
 // version is one deploy of a function, and what has been learned of it.
 type version struct {
 	*pb.Function
+	public *pb.Function // What schedulers and clients are told.
+
+	deployment *deployment // Until it has taken over.
+	loaded     bool        // It is ready to take over.
+	displaced  int         // Replicas of the version before it that were unpinned to make room.
+
 	// rejected marks a first deploy that failed. It was never stored and is never
 	// started again; it is kept so that status and callers can be told why.
 	rejected bool
@@ -55,7 +60,10 @@ type version struct {
 	limit         string // Why it last got fewer replicas than it wanted.
 	limitAt       time.Time
 	hopelessSince time.Time // Zero unless it wants a first replica that cannot be had.
+	stuckSince    time.Time // Zero unless its nested calls are in a deadlock.
 }
+
+func newVersion(spec *pb.Function) *version { return &version{Function: spec, public: spec.Public()} }
 
 func (c *core) function(name string) *function {
 	f := c.functions[name]
@@ -86,6 +94,11 @@ func (f *function) shown() *version {
 	return f.current
 }
 
+// versions returns those that may have replicas.
+func (f *function) versions() []*version {
+	return slices.DeleteFunc([]*version{f.current, f.deploying}, func(v *version) bool { return v == nil || v.rejected })
+}
+
 // storedID is the deploy that storage has, or zero for none.
 func (f *function) storedID() uint64 {
 	if f.current == nil || f.current.rejected {
@@ -97,8 +110,8 @@ func (f *function) storedID() uint64 {
 // versionOf returns what a replica runs, or nil if that has been replaced or deleted.
 func (c *core) versionOf(r *replica) *version {
 	if f := c.functions[r.Function]; f != nil {
-		for _, v := range []*version{f.current, f.deploying} {
-			if v != nil && v.DeployId == r.DeployId && !v.rejected {
+		for _, v := range f.versions() {
+			if v.DeployId == r.DeployId {
 				return v
 			}
 		}

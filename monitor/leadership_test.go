@@ -69,7 +69,7 @@ func TestALeaderGoesOnWithoutStorageUntilItHearsOfALaterEpoch(t *testing.T) {
 	w, storage := newWorld(t, &pb.Options{MinReplicas: 1})
 	scheduler := w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
-	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Function: &pb.Function{Name: "g", File: "g.py", Symbol: "g"}}}})
+	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "g", File: "g.py", Symbol: "g"}}}}})
 	storage.disconnect()
 	node := w.add("node", pb.Executor, 2)
 	w.pass(5 * time.Second)

@@ -134,13 +134,10 @@ func (c *core) takeOver(epoch uint64) {
 func (c *core) stepDown() {
 	c.log.WithField("epoch", c.epoch).Warn("no longer the leader")
 	deposed := pb.Elsewhere(pb.FailoverMayRepeat, "%s stopped leading before it could answer; try again", c.self.Name)
-	for _, f := range c.functions {
-		if f.replyChange != nil {
-			f.replyChange(pb.Respond(0, deposed))
-		}
+	for _, reply := range c.unanswered {
+		reply(pb.Respond(0, deposed))
 	}
 	for _, m := range c.members {
-		m.answerDrains(deposed)
 		m.charge = charge{}
 	}
 	clear(c.requests)

@@ -97,7 +97,7 @@ func (c *core) welcome(joined *memberRecord) {
 	c.record(joinEvent(joined))
 	c.restartPeriods()
 	for _, m := range c.members {
-		if m != joined && (m.Tier != pb.Executor || joined.Tier == pb.Storage) {
+		if m != joined && (m.Tier != pb.Executor || isInDirectory(joined.Tier)) {
 			c.sendDirectory(m, joined.Member)
 		}
 	}
@@ -129,13 +129,17 @@ func (c *core) sendDirectory(to *memberRecord, joined ...*pb.Member) {
 	for _, m := range c.tier(pb.Storage) {
 		directory.Storage = append(directory.Storage, m.Address)
 	}
-	if to.keepsRoster() {
+	for _, m := range c.tier(pb.Scheduler) {
+		directory.Schedulers = append(directory.Schedulers, m.Address)
+	}
+	if isInDirectory(to.Tier) {
 		directory.Joined = joined
 	}
 	c.tell(to, &pb.Message{Body: &pb.Message_Directory{Directory: directory}})
 }
 
-func (m *memberRecord) keepsRoster() bool { return m.Tier == pb.Scheduler || m.Tier == pb.Storage }
+// isInDirectory reports whether a tier takes requests from other members. Those tiers also keep a roster.
+func isInDirectory(tier pb.Tier) bool { return tier == pb.Scheduler || tier == pb.Storage }
 
 func (c *core) member(incarnation uint64) *memberRecord {
 	if i := slices.IndexFunc(c.members, func(m *memberRecord) bool { return m.Incarnation == incarnation }); i >= 0 {

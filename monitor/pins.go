@@ -87,8 +87,12 @@ func (c *core) noteLoaded(live map[*version][]*replica) {
 			continue
 		}
 		v.failure = nil
-		if f := c.functions[v.Name]; f.deploying == v && !f.writing {
-			c.commit(f)
+		// A new version waits for all that it has begun, so that it can take the old one's load.
+		v.loaded = v.loaded || !slices.ContainsFunc(replicas, func(r *replica) bool { return !r.ready() })
+	}
+	for _, f := range c.sortedFunctions() {
+		if v := f.deploying; v != nil && !f.writing && v.deployment.loaded() {
+			c.commit(v.deployment)
 		}
 	}
 }

@@ -1,7 +1,9 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -47,15 +49,39 @@ func (c *core) plan() {
 		byID:      map[uint64]*replica{},
 	}
 	vacancies := p.surveyNodes()
+	companions := c.companions()
 	for _, f := range c.sortedFunctions() {
-		if v := f.current; v != nil && !v.rejected {
-			p.claim(v, live[v], c.decide(v, live[v], demand[f.name])).Queued = demand[f.name].GetQueued() > 0
-		}
-		if v := f.deploying; v != nil {
-			p.claim(v, live[v], policy.Decision{Replicas: 1, Reason: fmt.Sprintf("deploying version %d", v.Version)}).Deploying = true
+		for _, v := range f.versions() {
+			if v.Dag != nil {
+				continue
+			}
+			var claim *placement.Claim
+			if v == f.current {
+				claim = p.claim(v, live[v], c.decide(v, live[v], demand[f.name]))
+				claim.Queued = demand[f.name].GetQueued() > 0
+			} else {
+				claim = p.claimRoomToDeploy(v, live[v], live[f.current])
+			}
+			claim.Beside = companions[f.name]
 		}
 	}
 	p.apply(placement.Plan(p.claims, vacancies))
+	c.findDeadlocks(live, demand)
+}
+
+// claimRoomToDeploy asks for as many replicas of a new version as the old one has at work.
+func (p *round) claimRoomToDeploy(v *version, replicas, old []*replica) *placement.Claim {
+	want := len(replicas)
+	if !v.loaded {
+		working := slices.DeleteFunc(slices.Clone(old), func(r *replica) bool { return v.Previous == nil || r.Idle.AsDuration() >= time.Second })
+		want = max(1, want, min(len(working), cmp.Or(int(v.Options.GetMaxReplicas()), math.MaxInt)))
+	}
+	claim := p.claim(v, replicas, policy.Decision{Replicas: want, Reason: fmt.Sprintf("deploying version %d", v.Version)})
+	// Having shown that it loads, it may give way to the others of its deployment.
+	if claim.Deploying = !v.loaded || v.deployment.loaded(); !claim.Deploying {
+		claim.Min = 0
+	}
+	return claim
 }
 
 // decide runs the policy on a function's snapshot.
@@ -98,6 +124,7 @@ func (c *core) snapshot(v *version, replicas []*replica, demand *pb.Demand) poli
 		Max:         int(o.GetMaxReplicas()),
 		IdleTimeout: o.IdleTimeoutOrDefault(),
 		TargetWait:  o.TargetWaitOrDefault(),
+		Slots:       o.Slots(),
 		Lost:        v.lost,
 		LostReason:  v.lostReason,
 		Queue:       policy.Queue{Calls: int(demand.GetQueued()), Waiting: demand.GetWaiting(), Offered: int(demand.GetOffered())},
@@ -166,6 +193,7 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 			Starting: !r.ready(),
 			Idle:     r.Idle.AsDuration(),
 			CallAge:  r.CallAge.AsDuration(),
+			Blocked:  r.Blocked,
 			TurnOver: r.ready() && p.now.Sub(r.readyAt) >= max(shortestTurn, turnStartups*v.startup),
 		})
 	}
@@ -175,10 +203,14 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 
 func (p *round) apply(actions placement.Actions) {
 	for _, unpin := range actions.Unpins {
-		p.unpin(p.byID[unpin.Replica], unpin.Reason)
+		r := p.byID[unpin.Replica]
+		if v := p.versions[unpin.For]; v != nil && v.Name == r.Function && v.deployment != nil {
+			v.displaced++
+		}
+		p.unpin(r, unpin.Reason)
 	}
 	for _, pin := range actions.Pins {
-		p.pin(p.versions[pin.Claim], p.executors[pin.Node].threads[pin.ID], pin.Claim.Reason)
+		p.pin(p.versions[pin.Claim], p.executors[pin.Node].threads[pin.ID], pin.Reason)
 	}
 	limits := map[*version]placement.Limit{}
 	for _, limit := range actions.Limits {
@@ -202,7 +234,7 @@ func (p *round) noteLimit(limit placement.Limit) {
 		p.record(&pb.Event{Kind: "limit", Function: v.Name, Reason: fmt.Sprintf("wants %d (%s), but %s", claim.Want, claim.Reason, limit.Reason)})
 	}
 	// With no executor at all, one may be restarting, so even a deploy waits a little.
-	if f := p.functions[v.Name]; claim.Deploying && !f.writing && limit.Hopeless && (len(p.nodes) > 0 || v.outOfPatience(p.now)) {
+	if f := p.functions[v.Name]; f != nil && f.deploying == v && !f.writing && limit.Hopeless && (len(p.nodes) > 0 || v.outOfPatience(p.now)) {
 		p.reject(f, v.noCapacity())
 	}
 }

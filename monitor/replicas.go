@@ -98,6 +98,11 @@ func (c *core) takeReplicaStatus(r *replica, status *pb.ReplicaStatus) {
 		v.meter.Period.Completed.RunTime += status.RunTime.AsDuration()
 		v.profile.Add(busy, status.Cpu.AsDuration(), status.CpuWait.AsDuration())
 	}
+	if status.Spent && !r.leaving {
+		c.record(&pb.Event{Kind: "recycle", Function: r.Function, Member: r.thread.node.Name,
+			Reason: fmt.Sprintf("the worker on thread %d (pid %d) has had its max_calls", r.thread.Id, r.Pid)})
+		c.lose(r, fmt.Sprintf("replacing the replica on %s, which has had its max_calls", r.place()))
+	}
 	if status.Fault != "" && !r.leaving {
 		c.record(&pb.Event{Kind: "crash", Function: r.Function, Member: r.thread.node.Name,
 			Reason: fmt.Sprintf("the worker on thread %d (pid %d) %s", r.thread.Id, r.Pid, status.Fault)})

@@ -25,7 +25,7 @@ func (v *version) noCapacity() *pb.Error {
 // route says where a function's calls go, or why they cannot.
 func (c *core) route(f *function, serving map[*version][]*replica) *pb.Route {
 	v := f.shown()
-	route := &pb.Route{Function: v.Function}
+	route := &pb.Route{Function: v.public, Deadlock: c.deadlock(v)}
 	if v == f.current {
 		slices.SortStableFunc(serving[v], func(a, b *replica) int { return a.readyAt.Compare(b.readyAt) })
 		for _, r := range serving[v] {

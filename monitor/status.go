@@ -34,6 +34,7 @@ func (c *core) status() *pb.Status {
 			Queued:   demand[f.name].GetQueued(),
 			Running:  demand[f.name].GetRunning(),
 			Replicas: replicas[f.name],
+			Steps:    f.shown().Dag.Functions(),
 		}
 		if route := c.route(f, serving); route.Replicas != nil {
 			summary.State = "ready"
@@ -42,11 +43,13 @@ func (c *core) status() *pb.Status {
 		}
 		status.Functions = append(status.Functions, summary)
 	}
+	summarizeDags(status.Functions)
 	return status
 }
 
 func summarize(m *memberRecord) *pb.MemberSummary {
 	summary := &pb.MemberSummary{Name: m.Name, Tier: m.Tier.Word(), State: m.state.Word(), Pid: m.Pid, Address: m.Address, Http: m.Http, Warnings: m.warnings}
+	summary.CachedBytes = float64(m.node.GetCachedBytes())
 	for _, t := range m.threads {
 		summary.Threads = append(summary.Threads, &pb.ThreadSummary{Id: t.Id, Kind: t.Kind.Word(), Utilization: math.Round(1000*t.Utilization) / 1000})
 	}

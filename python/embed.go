@@ -1,9 +1,16 @@
-// Package python holds the Python worker, which ships inside the binary.
+// Package python holds the Python worker, which ships inside the binary with
+// the part of the hotpin package that needs only the standard library.
 package python
 
-import _ "embed"
+import "embed"
 
-// Worker is the source of the program that each replica runs.
+// The programs among [Files].
+const (
+	WorkerFile   = "hotpin_worker.py"   // Each replica runs it.
+	DescribeFile = "hotpin_describe.py" // Prints what a file's decorators declare.
+)
+
+// Files are the sources.
 //
-//go:embed worker.py
-var Worker []byte
+//go:embed hotpin_worker.py hotpin_describe.py hotpin/*.py hotpin/_worker/*.py
+var Files embed.FS

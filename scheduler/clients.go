@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -28,17 +27,15 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 	}
 	switch body := m.Body.(type) {
 	case *pb.Message_Call:
-		if err := checkCodecs(m.Values); err != nil {
-			client.Send(pb.Respond(m.Id, err))
-			return
-		}
-		s.call(client, m.Id, dispatch.Call{Function: body.Call.Function, Args: m.Values, Attempt: body.Call.Attempt})
+		s.call(client, m)
+	case *pb.Message_More:
+		s.dispatcher.More(client, body.More.Call)
 	case *pb.Message_Cancel:
 		s.dispatcher.Cancel(client, body.Cancel.Call)
 	case *pb.Message_Hello:
 		client.Send(s.greet(client, m.Id))
 	default:
-		if ask := s.relayed(m); ask != nil {
+		if ask := s.relayed(client, m); ask != nil {
 			s.relay(ctx, client, m, ask)
 		} else {
 			client.Refuse(m, pb.Scheduler)
@@ -67,15 +64,6 @@ func (s *scheduler) bidFarewell() time.Time {
 		heard = time.Now().Add(farewellTime)
 	}
 	return heard
-}
-
-func checkCodecs(args []*pb.Value) error {
-	for i, arg := range args {
-		if arg.Codec != pb.JSON && arg.Codec != pb.Bytes {
-			return pb.Errorf(pb.ErrInvalid, "argument %d has the codec %s; use %s or %s", i+1, arg.Codec, pb.JSON, pb.Bytes)
-		}
-	}
-	return nil
 }
 
 // refuseUnread turns a request away if its client has stopped reading, and reports whether it did.

@@ -5,8 +5,6 @@ import (
 	"crypto/subtle"
 	"crypto/tls"
 	"errors"
-	"io"
-	"mime"
 	"net"
 	"net/http"
 	"strconv"
@@ -14,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -59,6 +56,7 @@ func (s *scheduler) routes() http.Handler {
 	route(guarded, http.MethodPost, "/v1/cancel/{id}", http.HandlerFunc(s.httpCancel))
 	route(guarded, http.MethodGet, "/v1/status", s.refuseCallToken(http.HandlerFunc(s.httpStatus)))
 	route(guarded, http.MethodGet, "/metrics", s.refuseCallToken(metricsHandler(s.dispatcher)))
+	guarded.Handle("/v1/kv/{key...}", s.refuseCallToken(http.HandlerFunc(s.httpEntry)))
 	guarded.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, pb.Errorf(pb.ErrNotFound, "no route %q; call a function with POST /v1/call/NAME", r.URL.Path))
 	})
@@ -72,10 +70,12 @@ func (s *scheduler) routes() http.Handler {
 // route serves one method of a path, and answers the others with a problem document.
 func route(mux *http.ServeMux, method, path string, handler http.Handler) {
 	mux.Handle(method+" "+path, handler)
-	mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Allow", method)
-		writeProblem(w, http.StatusMethodNotAllowed, pb.Errorf(pb.ErrInvalid, "this route takes %s, not %s", method, r.Method))
-	})
+	mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) { refuseMethod(w, r, method) })
+}
+
+func refuseMethod(w http.ResponseWriter, r *http.Request, allowed string) {
+	w.Header().Set("Allow", allowed)
+	writeProblem(w, http.StatusMethodNotAllowed, pb.Errorf(pb.ErrInvalid, "this route takes %s, not %s", allowed, r.Method))
 }
 
 func bears(r *http.Request, token string) bool {
@@ -102,57 +102,6 @@ func (s *scheduler) refuseCallToken(next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
-}
-
-// httpCaller receives the one response to an HTTP request's call.
-type httpCaller chan *pb.Message
-
-func (c httpCaller) Send(m *pb.Message) { c <- m }
-
-func (s *scheduler) httpCall(w http.ResponseWriter, r *http.Request) {
-	args, err := s.readArguments(w, r)
-	if err != nil {
-		writeError(w, err)
-		return
-	}
-	caller := make(httpCaller, 1)
-	s.call(caller, 0, dispatch.Call{Function: r.PathValue("name"), Args: args})
-	select {
-	case response := <-caller:
-		writeResult(w, response)
-	case <-r.Context().Done():
-		s.dispatcher.Abandon(caller)
-	}
-}
-
-func writeResult(w http.ResponseWriter, response *pb.Message) {
-	if err := response.Err(); err != nil {
-		writeError(w, err)
-	} else if result := response.Values[0]; result.Codec == pb.JSON {
-		write(w, http.StatusOK, jsonType, result.Data)
-	} else {
-		write(w, http.StatusOK, bytesType, result.Data)
-	}
-}
-
-func (s *scheduler) readArguments(w http.ResponseWriter, r *http.Request) ([]*pb.Value, error) {
-	if r.ContentLength > int64(s.MaxPayload) {
-		return nil, pb.TooLarge("the body", int(r.ContentLength), s.MaxPayload)
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, int64(s.MaxPayload)))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, pb.TooLarge("the part of the body read so far", s.MaxPayload+1, s.MaxPayload)
-	} else if err != nil {
-		return nil, pb.Errorf(pb.ErrInvalid, "read the body: %v", err)
-	}
-	if len(body) == 0 {
-		return nil, nil
-	}
-	codec := pb.Bytes
-	if media, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); media == jsonType || strings.HasSuffix(media, "+json") {
-		codec = pb.JSON
-	}
-	return []*pb.Value{{Codec: codec, Data: body}}, nil
 }
 
 func (s *scheduler) httpStatus(w http.ResponseWriter, r *http.Request) {

@@ -4,10 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
-	"net/url"
-	"time"
-
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -18,7 +14,7 @@ const stateHeader = "Hotpin-State"
 func (s *scheduler) httpSubmit(w http.ResponseWriter, r *http.Request) {
 	submit := &pb.Submit{Function: r.PathValue("name"), Key: r.Header.Get("Idempotency-Key")}
 	args, err := s.readArguments(w, r)
-	if err = cmp.Or(err, readDurations(r, map[string]**durationpb.Duration{"delay": &submit.Delay, "result_ttl": &submit.ResultTtl})); err != nil {
+	if err = cmp.Or(err, readQuery(r, parameters{"delay": &submit.Delay, "result_ttl": &submit.ResultTtl})); err != nil {
 		writeError(w, err)
 		return
 	}
@@ -33,7 +29,7 @@ func (s *scheduler) httpSubmit(w http.ResponseWriter, r *http.Request) {
 
 func (s *scheduler) httpResult(w http.ResponseWriter, r *http.Request) {
 	ask := &pb.GetResult{Id: r.PathValue("id")}
-	if err := readDurations(r, map[string]**durationpb.Duration{"wait": &ask.Wait}); err != nil {
+	if err := readQuery(r, parameters{"wait": &ask.Wait}); err != nil {
 		writeError(w, err)
 		return
 	}
@@ -57,25 +53,6 @@ func (s *scheduler) httpCancel(w http.ResponseWriter, r *http.Request) {
 	} else {
 		writeError(w, response.Err())
 	}
-}
-
-// readDurations sets fields from the query. It refuses any other parameter, since a misspelt delay would be none.
-func readDurations(r *http.Request, fields map[string]**durationpb.Duration) error {
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil {
-		return pb.Errorf(pb.ErrInvalid, "the query must look like delay=30s&result_ttl=1h: %v", err)
-	}
-	for name, texts := range query {
-		if fields[name] == nil {
-			return pb.Errorf(pb.ErrInvalid, "this route has no parameter %q; a submit takes delay and result_ttl, and a result takes wait", name)
-		}
-		value, err := time.ParseDuration(texts[0])
-		if err != nil || len(texts) > 1 {
-			return pb.Errorf(pb.ErrInvalid, "%s must be one duration, such as 30s, and is %q", name, texts)
-		}
-		*fields[name] = durationpb.New(value)
-	}
-	return nil
 }
 
 func writeCall(w http.ResponseWriter, status int, call *pb.DurableCall) {

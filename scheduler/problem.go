@@ -15,6 +15,7 @@ var httpStatuses = map[pb.ErrorCode]int{
 	pb.ErrTooLarge:     http.StatusRequestEntityTooLarge,
 	pb.ErrQueueFull:    http.StatusTooManyRequests,
 	pb.ErrConflict:     http.StatusConflict,
+	pb.ErrLost:         http.StatusGone,
 	pb.ErrCancelled:    http.StatusGone,
 	pb.ErrRaised:       http.StatusInternalServerError,
 	pb.ErrCrashed:      http.StatusBadGateway,
@@ -27,6 +28,7 @@ type problem struct {
 	Status    int           `json:"status"`
 	Detail    string        `json:"detail"`
 	Code      string        `json:"code"`
+	Step      string        `json:"step,omitempty"`
 	Exception *pb.Exception `json:"exception,omitempty"`
 }
 
@@ -35,16 +37,25 @@ func writeError(w http.ResponseWriter, err error) {
 	if failure.Code == pb.ErrQueueFull {
 		w.Header().Set("Retry-After", "1")
 	}
-	writeProblem(w, cmp.Or(httpStatuses[failure.Code], http.StatusServiceUnavailable), failure)
+	writeProblem(w, statusOf(failure), failure)
+}
+
+func statusOf(failure *pb.Error) int {
+	return cmp.Or(httpStatuses[failure.Code], http.StatusServiceUnavailable)
 }
 
 func writeProblem(w http.ResponseWriter, status int, failure *pb.Error) {
+	write(w, status, "application/problem+json", append(problemOf(status, failure), '\n'))
+}
+
+func problemOf(status int, failure *pb.Error) []byte {
 	body, _ := json.Marshal(problem{ // Strings and a number always encode.
 		Title:     http.StatusText(status),
 		Status:    status,
 		Detail:    failure.Message,
 		Code:      failure.Code.Word(),
+		Step:      failure.Step,
 		Exception: failure.Exception,
 	})
-	write(w, status, "application/problem+json", append(body, '\n'))
+	return body
 }

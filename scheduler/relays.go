@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -14,12 +16,16 @@ import (
 type asker func(context.Context, *pb.Message) (*pb.Message, error)
 
 // relayed returns how a request is answered, or nil if it is not one that a scheduler passes on.
-func (s *scheduler) relayed(m *pb.Message) asker {
-	switch m.Body.(type) {
+func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
+	switch body := m.Body.(type) {
 	case *pb.Message_Deploy:
 		return s.deploy
 	case *pb.Message_GetStatus:
 		return s.status
+	case *pb.Message_Lookup:
+		return s.lookup
+	case *pb.Message_Rollback:
+		return s.rollback
 	case *pb.Message_DeleteFunction, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_Drain:
 		return s.link.Request
 	case *pb.Message_Submit:
@@ -28,7 +34,14 @@ func (s *scheduler) relayed(m *pb.Message) asker {
 		return s.durable.Result
 	case *pb.Message_CancelSubmitted:
 		return s.durable.Cancel
-	case *pb.Message_Export, *pb.Message_Import:
+	case *pb.Message_Put:
+		return s.put
+	case *pb.Message_Get:
+		return s.entries.Get
+	case *pb.Message_Delete:
+		s.dispatcher.Drop(client, body.Delete.Key)
+		return s.link.Storage.Request
+	case *pb.Message_ListKeys, *pb.Message_Export, *pb.Message_Import:
 		return s.link.Storage.Request
 	}
 	return nil
@@ -38,9 +51,10 @@ func (s *scheduler) relayed(m *pb.Message) asker {
 func (s *scheduler) relay(ctx context.Context, client *transport.Peer, m *pb.Message, ask asker) {
 	id := m.Id // Passing it on gives it another.
 	s.relays.Go(func() {
-		response := s.answer(ctx, m, ask)
-		response.Id = id
-		client.Send(response)
+		if response := s.answer(ctx, m, ask); id != 0 {
+			response.Id = id
+			client.Send(response)
+		}
 	})
 }
 
@@ -63,31 +77,61 @@ func (s *scheduler) status(ctx context.Context, m *pb.Message) (*pb.Message, err
 	return s.link.Request(ctx, m)
 }
 
-// deploy sends the bundle straight to storage, so that the monitor's connection never carries a payload.
-func (s *scheduler) deploy(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	f, values := m.GetDeploy().GetFunction(), m.Values
-	if err := f.Validate(); err != nil {
+func (s *scheduler) lookup(_ context.Context, m *pb.Message) (*pb.Message, error) {
+	f, err := s.dispatcher.Lookup(m.GetLookup().Name)
+	if err != nil {
 		return nil, err
 	}
-	if len(values) != 1 {
-		return nil, pb.Errorf(pb.ErrInvalid, "a deploy has one value, the bundle, and this one has %d", len(values))
+	return pb.Answer(0, &pb.GenericResponse_Function{Function: f}), nil
+}
+
+func (s *scheduler) rollback(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	rollback := m.GetRollback()
+	present, _ := s.dispatcher.Lookup(rollback.Name) // If there is none, the monitor says so.
+	rollback.Version = cmp.Or(rollback.Version, present.GetVersion())
+	return s.link.Request(ctx, m)
+}
+
+// deploy sends the bundles straight to storage, so that the monitor's connection never carries a payload.
+func (s *scheduler) deploy(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	deploy := m.GetDeploy()
+	if err := cmp.Or(deploy.Validate(), s.checkPayload("the code", m.Values), nameBundles(deploy, m.Values)); err != nil {
+		return nil, err
 	}
-	if size := pb.PayloadSize(values); size > s.MaxPayload {
-		return nil, pb.TooLarge("the bundle", size, s.MaxPayload)
+	for _, archive := range m.Values {
+		if _, err := s.link.Storage.Request(ctx, &pb.Message{Values: []*pb.Value{archive}, Body: &pb.Message_PutBundle{PutBundle: &pb.PutBundle{}}}); err != nil {
+			return nil, fmt.Errorf("%s was not deployed, because storage cannot take its code: %w", deploy.Functions[0].Name, err)
+		}
 	}
-	if _, err := s.link.Storage.Request(ctx, &pb.Message{Values: values, Body: &pb.Message_PutBundle{PutBundle: &pb.PutBundle{}}}); err != nil {
-		return nil, fmt.Errorf("%s was not deployed, because storage cannot take its code: %w", f.Name, err)
+	return s.link.Request(ctx, &pb.Message{Body: m.Body})
+}
+
+// nameBundles sees that each function names one of the archives that came with it.
+func nameBundles(deploy *pb.Deploy, archives []*pb.Value) error {
+	var digests []string
+	for _, archive := range archives {
+		digests = append(digests, bundle.Digest(archive.Data))
 	}
-	f.Bundle = bundle.Digest(values[0].Data)
-	return s.link.Request(ctx, &pb.Message{Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Function: f}}})
+	for _, f := range deploy.Functions {
+		if f.Dag == nil && f.Bundle == "" && len(digests) == 1 {
+			f.Bundle = digests[0]
+		} else if f.Dag == nil && !slices.Contains(digests, f.Bundle) {
+			return pb.Errorf(pb.ErrInvalid, "%s needs a bundle: send a ZIP archive as the one value, or set bundle to the SHA-256 of one of several", f.Name)
+		}
+	}
+	return nil
 }
 
 func (s *scheduler) submit(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	if size := pb.PayloadSize(m.Values); size > s.MaxPayload {
-		return nil, pb.TooLarge("the call", size, s.MaxPayload)
-	}
-	if err := cmp.Or(checkCodecs(m.Values), m.GetSubmit().Validate()); err != nil {
+	if err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), m.GetSubmit().Validate()); err != nil {
 		return nil, err
 	}
 	return s.durable.Submit(ctx, m)
+}
+
+func (s *scheduler) put(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	if err := s.checkPayload("the value", m.Values); err != nil {
+		return nil, err
+	}
+	return s.link.Storage.Request(ctx, m)
 }

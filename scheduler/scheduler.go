@@ -5,6 +5,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/internal/dispatch"
+	"github.com/hotpin/hotpin/internal/entries"
 	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -39,6 +41,7 @@ type scheduler struct {
 	dispatcher *dispatch.Dispatcher
 	executors  *executorLinks
 	durable    *durable.Calls
+	entries    *entries.Fetcher
 	routed     chan struct{} // Closed by the first routes.
 	started    time.Time
 
@@ -72,7 +75,11 @@ func Run(ctx context.Context, config Config) error {
 		Handle:   s.handleControl,
 		Departed: func(departure *pb.Departure, acknowledge func()) { s.executors.departed(departure, acknowledge) },
 	})
-	s.dispatcher = dispatch.New(s.link)
+	s.entries = entries.NewFetcher(config.Network, s.link.Storage)
+	s.dispatcher = dispatch.New(s.link, func(key string, result []*pb.Value) error {
+		_, err := s.link.Storage.Request(serving, &pb.Message{Values: result, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
+		return err
+	})
 	s.executors = newExecutorLinks(serving, config.Network, s.dispatcher, config.Log)
 	s.durable = durable.New(s.link, s.dispatcher, config.Drain.Begun(), config.Log)
 
@@ -151,12 +158,25 @@ func (s *scheduler) awaitRoutes() error {
 }
 
 // call starts a call from either front end.
-func (s *scheduler) call(caller dispatch.Peer, id uint64, call dispatch.Call) {
-	if size := pb.PayloadSize(call.Args); size > s.MaxPayload {
-		caller.Send(pb.Respond(id, pb.TooLarge("the call", size, s.MaxPayload)))
-	} else if err := s.awaitRoutes(); err != nil {
-		caller.Send(pb.Respond(id, err))
-	} else {
-		s.dispatcher.Submit(caller, id, call)
+func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) {
+	call := m.GetCall()
+	err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), s.awaitRoutes())
+	if err == nil && call.StoreAs != "" {
+		err = pb.ValidateKey(call.StoreAs)
 	}
+	if err == nil && call.Timeout != nil && call.Timeout.AsDuration() <= 0 {
+		err = pb.Errorf(pb.ErrInvalid, "the call's timeout (%s) must be above zero, or left out", call.Timeout.AsDuration())
+	}
+	if err != nil {
+		caller.Send(pb.Respond(m.Id, err))
+	} else {
+		s.dispatcher.Submit(caller, m)
+	}
+}
+
+func (s *scheduler) checkPayload(what string, values []*pb.Value) error {
+	if size := pb.PayloadSize(values); size > s.MaxPayload {
+		return pb.TooLarge(what, size, s.MaxPayload)
+	}
+	return nil
 }

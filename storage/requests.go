@@ -27,8 +27,8 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		return pb.Succeed(0, &pb.Value{Codec: pb.Bytes, Data: archive}), err
 	case *pb.Message_PruneBundles:
 		return done, store.PruneBundles(ctx, body.PruneBundles.Keep, uploadGrace)
-	case *pb.Message_PutFunction:
-		return done, store.PutFunction(ctx, m.Epoch, body.PutFunction)
+	case *pb.Message_PutFunctions:
+		return done, store.PutFunctions(ctx, m.Epoch, body.PutFunctions)
 	case *pb.Message_DeleteFunction:
 		return done, store.DeleteFunction(ctx, m.Epoch, body.DeleteFunction)
 	case *pb.Message_ListFunctions:
@@ -46,6 +46,17 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 	case *pb.Message_Claim:
 		claimed, payloads, err := store.Claim(ctx, body.Claim, m.Values)
 		return pb.Answer(0, &pb.GenericResponse_Claimed{Claimed: claimed}, payloads...), err
+
+	case *pb.Message_Put:
+		return done, store.Put(ctx, body.Put, m.Values)
+	case *pb.Message_Get:
+		entry, values, err := store.Get(ctx, body.Get)
+		return pb.Answer(0, &pb.GenericResponse_Entry{Entry: entry}, values...), err
+	case *pb.Message_Delete:
+		return done, store.Delete(ctx, body.Delete.Key)
+	case *pb.Message_ListKeys:
+		page, err := store.ListKeys(ctx, body.ListKeys)
+		return pb.Answer(0, &pb.GenericResponse_Keys{Keys: page}), err
 
 	case *pb.Message_Export:
 		part, next, err := store.Export(ctx, body.Export.Cursor)

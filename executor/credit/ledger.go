@@ -21,6 +21,7 @@ type account[Sender comparable] struct {
 	// A new grant is the sender's until it uses it or passes. If it could be
 	// revoked sooner, a near sender would starve a far one.
 	promised bool
+	active   bool // Since the last DropIdle.
 }
 
 // NewLedger returns a ledger of one slot. It calls notify with each change of window.
@@ -46,6 +47,7 @@ func (l *Ledger[Sender]) Ask(sender Sender) {
 		a = &account[Sender]{sender: sender}
 		l.line = append(l.line, a)
 	}
+	a.active = true
 	before := a.window
 	if l.settle(); a.window == before {
 		l.notify(sender, a.window)
@@ -67,7 +69,7 @@ func (l *Ledger[Sender]) Admit(sender Sender) bool {
 		return false
 	}
 	a.outstanding++
-	a.promised = false
+	a.promised, a.active = false, true
 	return true
 }
 
@@ -77,6 +79,19 @@ func (l *Ledger[Sender]) Release(sender Sender) {
 		a.outstanding--
 		l.settle()
 	}
+}
+
+// DropIdle revokes the credit of senders that have not used it since the last time, if others could.
+func (l *Ledger[Sender]) DropIdle() {
+	contested := len(l.line) > 1
+	l.line = slices.DeleteFunc(l.line, func(a *account[Sender]) bool {
+		idle := contested && !a.active && a.window > 0 && a.held() == 0
+		if a.active = false; idle {
+			l.grant(a, 0)
+		}
+		return idle
+	})
+	l.settle()
 }
 
 // Forget closes the account of a sender that has gone. Its calls must have been released.
@@ -119,10 +134,10 @@ func (l *Ledger[Sender]) settle() {
 	for _, a := range l.line {
 		free -= a.held()
 	}
-	for _, a := range l.line {
+	for i, a := range l.line {
 		switch {
 		case len(l.line) <= l.slots:
-			l.grant(a, l.slots/len(l.line))
+			l.grant(a, (l.slots+i)/len(l.line))
 		case a.held() > 0:
 			l.grant(a, 1)
 		case free > 0:

@@ -3,30 +3,22 @@ package worker
 import (
 	"slices"
 
-	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/internal/wire"
 )
 
 // longestQuietRun is how many calls may share a wake-up. It is half of the deepest
 // pipeline, so that a sender refills one half while the worker is at the other.
 const longestQuietRun = 128
 
-// Call is one call for the worker. IDs must rise, from 1.
-type Call struct {
-	ID      uint64
-	Attempt uint32
-	Args    []*pb.Value
-}
-
-// openCall is a call that was sent, and is not known to have ended.
+// openCall is a call that was sent to a serial worker, and is not known to have ended.
 type openCall struct {
-	id    uint64
-	slot  int         // On the shelf, if it is quiet.
-	large []*pb.Value // Arguments that the worker has to fetch.
+	id   uint64
+	slot int // On the shelf, if it is quiet.
 }
 
 // Send queues count calls behind those that the worker already has, and returns
-// how many the socket took. It has room for more once the worker has replied.
-func (w *Worker) Send(count int, call func(i int) Call) (sent int) {
+// how many the socket took. Their ids must rise, from 1.
+func (w *Worker) Send(count int, call func(i int) wire.Frame) (sent int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for sent < count {
@@ -38,7 +30,7 @@ func (w *Worker) Send(count int, call func(i int) Call) (sent int) {
 		taken := w.sockets.trySend(batch)
 		sent += taken
 		if taken < len(batch) {
-			w.forget(len(w.open) - len(batch) + taken)
+			w.forget(max(0, len(w.open)-len(batch)+taken))
 			break
 		}
 	}
@@ -46,24 +38,19 @@ func (w *Worker) Send(count int, call func(i int) Call) (sent int) {
 }
 
 // openCall notes a call and appends its packet.
-func (w *Worker) openCall(packet []byte, c Call, anotherFollows bool) []byte {
-	size, open := bodySize(c.Args), openCall{id: c.ID, slot: noSlot}
-	h := header{kind: kindCall, attempt: uint16(c.Attempt), size: uint32(size), call: c.ID}
-	// A whole run of small calls fits the socket, so the call that ends it, whose reply wakes Receive, is sent too.
-	if anotherFollows && size <= slotSize {
-		if open.slot = w.shelf.reserve(); open.slot != noSlot {
-			h.kind, h.extra = kindQuietCall, uint64(open.slot)
-		}
+func (w *Worker) openCall(packet []byte, call wire.Frame, anotherFollows bool) []byte {
+	if !w.serial {
+		return call.Append(packet)
 	}
-	if packet = h.appendTo(packet); size > maxInline {
-		open.large = c.Args
-	} else {
-		for _, v := range c.Args {
-			packet = append(appendValueHeader(packet, v), v.Data...)
+	open := openCall{id: call.ID, slot: noSlot}
+	// A whole run of small calls fits the socket, so the call that ends it, whose reply wakes Receive, is sent too.
+	if anotherFollows && call.Size() <= slotSize {
+		if open.slot = w.shelf.reserve(); open.slot != noSlot {
+			call.Flags, call.Extra = call.Flags|wire.Quiet, wire.CallExtra(uint32(open.slot), call.Milliseconds())
 		}
 	}
 	w.open = append(w.open, open)
-	return packet
+	return call.Append(packet)
 }
 
 // forget drops the open calls from index i on, which the worker never got.
@@ -76,13 +63,13 @@ func (w *Worker) forget(i int) {
 
 // TakeBack withdraws the calls that the worker has not begun. It also returns the
 // results that it had left on the shelf, since the reply that was to announce them
-// may never come. It works while the worker is blocked in a call, and after it has died.
-func (w *Worker) TakeBack() (withdrawn []uint64, ended []Reply) {
+// may never come. It works while a serial worker is blocked in a call, and after any has died.
+func (w *Worker) TakeBack() (withdrawn []uint64, ended []wire.Frame) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for start := make([]byte, headerSize); w.sockets.trySteal(start); {
-		if h, _ := parseHeader(start); h.kind != kindPing { // We wrote it.
-			withdrawn = append(withdrawn, h.call)
+	for start := make([]byte, wire.HeaderSize); w.sockets.trySteal(start); {
+		if frame, _ := wire.ParseHeader(start); frame.Kind == wire.Call {
+			withdrawn = append(withdrawn, frame.ID)
 		}
 	}
 	w.open = slices.DeleteFunc(w.open, func(c openCall) bool {
@@ -98,13 +85,13 @@ func (w *Worker) TakeBack() (withdrawn []uint64, ended []Reply) {
 	// The worker has begun all that are left, so all but the last have ended.
 	last := w.open[len(w.open)-1]
 	if last.slot != noSlot {
-		w.sockets.trySend([][]byte{header{kind: kindPing, call: last.id}.appendTo(nil)})
+		w.sockets.trySend([][]byte{wire.Frame{Kind: wire.Ping, ID: last.id}.Append(nil)})
 	}
 	return withdrawn, w.collect(nil, last.id-1)
 }
 
 // collect closes the calls up to one that is known to have ended, and appends the results that they left on the shelf.
-func (w *Worker) collect(replies []Reply, through uint64) []Reply {
+func (w *Worker) collect(replies []wire.Frame, through uint64) []wire.Frame {
 	n := 0
 	for ; n < len(w.open) && w.open[n].id <= through; n++ {
 		if reply, ok := w.shelf.result(w.open[n].slot, w.open[n].id); ok {

@@ -21,12 +21,20 @@ const (
 	pipeCapacity = 64 << 10
 )
 
+// Output says what becomes of the lines that a process prints.
+type Output struct {
+	// Hide is applied to each.
+	Hide *strings.Replacer
+	// Emit gets them, and must not block.
+	Emit func(lines []string)
+}
+
 // output reads a worker's standard output and standard error as fast as they
 // are written, so that printing never blocks a function.
 type output struct {
+	Output
 	pipe    *os.File
 	raw     syscall.RawConn
-	emit    func([]string)
 	reading sync.WaitGroup
 
 	mu         sync.Mutex
@@ -37,12 +45,12 @@ type output struct {
 }
 
 // newOutput returns an output and the end of its pipe that the worker writes to.
-func newOutput(emit func([]string)) (*output, *os.File, error) {
+func newOutput(to Output) (*output, *os.File, error) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, nil, fmt.Errorf("make a worker's output pipe: %w", err)
 	}
-	o := &output{pipe: r, emit: emit, buffer: make([]byte, pipeCapacity)}
+	o := &output{Output: to, pipe: r, buffer: make([]byte, pipeCapacity)}
 	o.raw, _ = r.SyscallConn() // Fails only for nil.
 	o.reading.Go(func() {
 		// Each pass reads once, so that close can get in between the reads of an endless writer.
@@ -66,10 +74,13 @@ func (o *output) read(fd uintptr, all bool) int {
 	n, _ := syscall.Read(int(fd), o.buffer)
 	var lines []string
 	lines, o.unfinished = splitLines(append(o.unfinished, o.buffer[:max(n, 0)]...), all)
+	for i, line := range lines {
+		lines[i] = o.Hide.Replace(line)
+	}
 	if len(lines) > 0 {
 		o.last = append(o.last, lines[max(0, len(lines)-lastKept):]...)
 		o.last = o.last[max(0, len(o.last)-lastKept):]
-		o.emit(lines)
+		o.Emit(lines)
 	}
 	if o.finish != nil && (len(lines) > 0 || all) {
 		o.finish.Stop()

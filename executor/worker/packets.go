@@ -1,14 +1,13 @@
 package worker
 
 import (
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
 // packetBatch is the most packets that one system call moves. For a call of
-// microseconds, a system call each way would cost more than the rest together.
+// microseconds, a system call for each would cost more than the rest together.
 const packetBatch = 32
 
 // mmsghdr is the kernel's struct of that name, which x/sys does not have.
@@ -17,7 +16,7 @@ type mmsghdr struct {
 	length uint32
 }
 
-// packets is the argument of sendmmsg or recvmmsg.
+// packets is the argument of sendmmsg.
 type packets struct {
 	headers [packetBatch]mmsghdr
 	vectors [packetBatch]unix.Iovec
@@ -31,12 +30,12 @@ func (p *packets) set(i int, buffer []byte) {
 	p.headers[i].SetIovlen(1)
 }
 
-// move sends or receives up to count packets without waiting, and returns how many it did.
-func (p *packets) move(call, fd uintptr, count int) (int, syscall.Errno) {
+// send sends up to count packets without waiting, and returns how many it did.
+func (p *packets) send(fd uintptr, count int) int {
 	// Raw, since it cannot block, and the scheduler's bookkeeping shows in a profile.
-	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&p.headers[0])), uintptr(count), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, fd, uintptr(unsafe.Pointer(&p.headers[0])), uintptr(count), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
 	if errno != 0 {
-		return 0, errno
+		return 0
 	}
-	return int(n), 0
+	return int(n)
 }

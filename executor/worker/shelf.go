@@ -4,9 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hotpin/hotpin/internal/wire"
 )
 
 const (
@@ -17,10 +18,14 @@ const (
 
 // shelf is memory shared with the worker, where it leaves small results. Unlike
 // its own memory, it can be read while the worker is blocked and after it has died.
+// A run of quick calls then costs one system call and one wake-up, and not one each.
+// It needs no lock: a slot is read only once the sockets have shown that the worker has gone past it.
 type shelf struct {
 	file   *os.File
 	memory []byte
 	free   []int // Offsets of the slots that no call holds.
+	slot   bytes.Reader
+	reader wire.Reader // Of slot.
 }
 
 func newShelf() (*shelf, error) {
@@ -40,6 +45,7 @@ func newShelf() (*shelf, error) {
 		closeAll(s.file)
 		return nil, fmt.Errorf("make a worker's shared memory: %w", err)
 	}
+	s.reader = wire.Reader{From: &s.slot, Limit: slotSize}
 	for slot := range shelfSlots {
 		s.free = append(s.free, slot*slotSize)
 	}
@@ -63,17 +69,16 @@ func (s *shelf) release(slot int) {
 }
 
 // result returns what a call that has ended left in its slot, if it left anything.
-func (s *shelf) result(slot int, call uint64) (Reply, bool) {
+func (s *shelf) result(slot int, call uint64) (wire.Frame, bool) {
 	if slot == noSlot {
-		return Reply{}, false
+		return wire.Frame{}, false
 	}
-	packet := s.memory[slot : slot+slotSize]
-	h, _ := parseHeader(packet) // A slot is longer than a header.
-	if h.call != call || h.size > slotSize-headerSize {
-		return Reply{}, false
+	s.slot.Reset(s.memory[slot : slot+slotSize])
+	if frame, _ := wire.ParseHeader(s.memory[slot:]); frame.ID != call || frame.Kind != wire.Result {
+		return wire.Frame{}, false
 	}
-	value, err := parseValue(bytes.Clone(packet[headerSize : headerSize+h.size]))
-	return Reply{Call: call, RunTime: time.Duration(h.extra), Result: value}, err == nil
+	frame, err := s.reader.Read()
+	return frame, err == nil
 }
 
 func (s *shelf) close() {

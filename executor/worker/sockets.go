@@ -1,50 +1,49 @@
 package worker
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
-// sendBuffer lets a full pipeline of calls wait in a socket. The kernel may grant less.
-const sendBuffer = 4 << 20
+const (
+	// sendBuffer lets a full pipeline of calls wait in a socket. The kernel may grant less.
+	sendBuffer = 4 << 20
+	readBuffer = 32 << 10
+)
 
-// sockets are both ends of a worker's three socket pairs.
+// sockets are both ends of a worker's three socket pairs. Each carries frames one
+// way, since a thread that waits to read a socket is also woken when its writes are read.
 type sockets struct {
 	// Calls have a pair to themselves so that our end can stay out of Go's
 	// netpoller, which would wake a thread each time that the worker read one.
-	calls                                  *os.File
-	replies, bulk                          *net.UnixConn
-	workerCalls, workerReplies, workerBulk *os.File
+	calls                                     *os.File
+	replies, control                          *net.UnixConn
+	workerCalls, workerReplies, workerControl *os.File
 	// Raw access, for the system calls that must not wait.
-	rawCalls, rawWorkerCalls, rawReplies syscall.RawConn
+	rawCalls, rawWorkerCalls syscall.RawConn
 
-	sending, receiving packets
-	received           [packetBatch][]byte
+	sending packets
+	unread  *bufio.Reader // Of replies.
 }
 
 func newSockets() (*sockets, error) {
 	s := &sockets{}
 	var errs [3]error
 	s.calls, s.workerCalls, errs[0] = socketPair(syscall.SOCK_SEQPACKET)
-	s.replies, s.workerReplies, errs[1] = polled(socketPair(syscall.SOCK_SEQPACKET))
-	s.bulk, s.workerBulk, errs[2] = polled(socketPair(syscall.SOCK_STREAM))
+	s.replies, s.workerReplies, errs[1] = polled(socketPair(syscall.SOCK_STREAM))
+	s.control, s.workerControl, errs[2] = polled(socketPair(syscall.SOCK_STREAM))
 	if err := errors.Join(errs[:]...); err != nil {
 		s.close()
 		return nil, fmt.Errorf("make a worker's sockets: %w", err)
 	}
 	s.rawCalls, _ = s.calls.SyscallConn() // These fail only for nil.
 	s.rawWorkerCalls, _ = s.workerCalls.SyscallConn()
-	s.rawReplies, _ = s.replies.SyscallConn()
-	for i := range s.received {
-		s.received[i] = make([]byte, headerSize+maxInline)
-		s.receiving.set(i, s.received[i])
-	}
+	s.unread = bufio.NewReaderSize(s.replies, readBuffer)
 	return s, nil
 }
 
@@ -75,7 +74,7 @@ func (s *sockets) trySend(batch [][]byte) (sent int) {
 	for i, packet := range batch {
 		s.sending.set(i, packet)
 	}
-	_ = s.rawCalls.Control(func(fd uintptr) { sent, _ = s.sending.move(unix.SYS_SENDMMSG, fd, len(batch)) })
+	_ = s.rawCalls.Control(func(fd uintptr) { sent = s.sending.send(fd, len(batch)) })
 	return sent
 }
 
@@ -93,33 +92,14 @@ func (s *sockets) endCalls() {
 	_ = s.rawCalls.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_WR) })
 }
 
-// receive waits for packets, which are valid until the next call. An empty one is the end.
-func (s *sockets) receive() ([][]byte, error) {
-	var count int
-	var errno syscall.Errno
-	err := s.rawReplies.Read(func(fd uintptr) bool {
-		count, errno = s.receiving.move(unix.SYS_RECVMMSG, fd, packetBatch)
-		return errno != syscall.EAGAIN
-	})
-	if err != nil {
-		return nil, err
-	} else if errno != 0 {
-		return nil, errno
-	}
-	for i := range count {
-		s.received[i] = s.received[i][:s.receiving.headers[i].length]
-	}
-	return s.received[:count], nil
-}
-
 // hangUp makes reads end once they have returned what was already sent.
 func (s *sockets) hangUp() {
-	_ = errors.Join(s.replies.CloseRead(), s.bulk.CloseRead(), s.bulk.CloseWrite())
+	_ = errors.Join(s.replies.CloseRead(), s.control.CloseWrite())
 }
 
 func (s *sockets) close() {
-	closeAll(s.calls, s.workerCalls, s.workerReplies, s.workerBulk)
-	for _, conn := range []*net.UnixConn{s.replies, s.bulk} {
+	closeAll(s.calls, s.workerCalls, s.workerReplies, s.workerControl)
+	for _, conn := range []*net.UnixConn{s.replies, s.control} {
 		if conn != nil {
 			closeAll(conn)
 		}

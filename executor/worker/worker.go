@@ -5,6 +5,7 @@
 package worker
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -16,26 +17,29 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/hotpin/hotpin/internal/reaper"
+	"github.com/hotpin/hotpin/internal/wire"
 )
 
 // Spec says what to run.
 type Spec struct {
 	// Command is the program, with its folder and environment.
-	Command *exec.Cmd
-	// MaxResult is the largest result that is passed on.
-	MaxResult int
-	// Output gets the lines that the process prints. It must not block.
-	Output func(lines []string)
+	Command  *exec.Cmd
+	Settings wire.Settings
+	// Serial says that the worker runs one call at a time.
+	Serial bool
+	Output Output
 }
 
 // Worker is a running process.
 type Worker struct {
-	process   *reaper.Child
-	sockets   *sockets
-	output    *output
-	maxResult int
-	replies   []Reply // Receive's result, kept to use again.
-	watching  sync.WaitGroup
+	process  *reaper.Child
+	sockets  *sockets
+	output   *output
+	serial   bool
+	control  control
+	reader   wire.Reader
+	replies  []wire.Frame // Receive's result, kept to use again.
+	watching sync.WaitGroup
 
 	mu       sync.Mutex
 	outgoing [packetBatch][]byte
@@ -62,7 +66,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 	}
 	cmd := spec.Command
 	cmd.Stdout, cmd.Stderr = pipe, pipe
-	cmd.ExtraFiles = []*os.File{sockets.workerCalls, sockets.workerReplies, sockets.workerBulk, shelf.file}
+	cmd.ExtraFiles = []*os.File{sockets.workerCalls, sockets.workerReplies, sockets.workerControl, shelf.file}
 	process, err := children.Start(cmd, reaper.Options{Orphaned: syscall.SIGKILL})
 	_ = pipe.Close()
 	if err != nil {
@@ -72,17 +76,36 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		return nil, err
 	}
 	w := &Worker{
-		process:   process,
-		sockets:   sockets,
-		output:    output,
-		maxResult: spec.MaxResult,
-		shelf:     shelf,
+		process: process,
+		sockets: sockets,
+		output:  output,
+		serial:  spec.Serial,
+		control: control{to: sockets.control},
+		reader:  wire.Reader{From: sockets.unread, Limit: spec.Settings.MaxPayload},
+		shelf:   shelf,
 	}
+	w.Post(wire.Frame{Kind: wire.Load, Values: wire.JSON(spec.Settings)})
 	w.watching.Go(func() {
 		<-process.Done()
 		sockets.hangUp() // Our copies of the worker's ends hide its exit from Receive.
 	})
 	return w, nil
+}
+
+// Run runs a process that is no worker until it exits or ctx ends, and returns its last lines.
+func Run(ctx context.Context, children *reaper.Reaper, cmd *exec.Cmd, to Output) ([]string, error) {
+	output, pipe, err := newOutput(to)
+	if err != nil {
+		return nil, err
+	}
+	defer output.close()
+	cmd.Stdout, cmd.Stderr = pipe, pipe
+	process, err := children.Start(cmd, reaper.Options{Orphaned: syscall.SIGKILL})
+	if _ = pipe.Close(); err == nil {
+		defer context.AfterFunc(ctx, func() { process.Signal(syscall.SIGKILL) })()
+		err = process.Wait()
+	}
+	return output.sync(), err
 }
 
 // Pid is the process's id.

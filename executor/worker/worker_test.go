@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotpin/hotpin/internal/reaper"
+	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -22,20 +23,25 @@ def f(value):
         print("blocked")
         signal.pause()
     if value == "garble":
-        os.write(4, b"?")
+        os.write(4, b"?" * 24)
     return value
 `
 
 func start(t *testing.T) (w *Worker, printed <-chan string) {
 	children, err := reaper.New()
 	require.NoError(t, err)
-	program, err := filepath.Abs("../../python/worker.py")
+	program, err := filepath.Abs("../../python/hotpin_worker.py")
 	require.NoError(t, err)
-	cmd := exec.Command("python3", "-u", program, "f.py", "f")
+	cmd := exec.Command("python3", "-u", program)
 	cmd.Dir = t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, "f.py"), []byte(source), 0o600))
 	lines := make(chan string, 10)
-	w, err = Start(children, Spec{Command: cmd, MaxResult: 1 << 20, Output: func(l []string) { lines <- strings.Join(l, "\n") }})
+	w, err = Start(children, Spec{
+		Command:  cmd,
+		Settings: wire.Settings{File: "f.py", Symbol: "f", Concurrency: 1, MaxPayload: 1 << 20},
+		Serial:   true,
+		Output:   Output{Emit: func(l []string) { lines <- strings.Join(l, "\n") }, Hide: strings.NewReplacer()},
+	})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		w.Kill()
@@ -44,14 +50,14 @@ func start(t *testing.T) (w *Worker, printed <-chan string) {
 	})
 	ready, err := w.Receive()
 	require.NoError(t, err)
-	require.Equal(t, []Reply{{}}, ready)
+	require.Equal(t, []wire.Frame{{Kind: wire.Ready}}, ready)
 	return w, lines
 }
 
 // send sends one call for each JSON argument, with ids from first.
 func send(t *testing.T, w *Worker, first uint64, args ...string) {
-	require.Equal(t, len(args), w.Send(len(args), func(i int) Call {
-		return Call{ID: first + uint64(i), Args: []*pb.Value{{Codec: pb.JSON, Data: []byte(args[i])}}}
+	require.Equal(t, len(args), w.Send(len(args), func(i int) wire.Frame {
+		return wire.Frame{Kind: wire.Call, ID: first + uint64(i), Values: []*pb.Value{{Codec: pb.JSON, Data: []byte(args[i])}}}
 	}))
 }
 
@@ -59,7 +65,7 @@ func TestCallsAreTakenBackFromABlockedOrDeadWorker(t *testing.T) {
 	for _, dead := range []bool{false, true} {
 		t.Run("dead="+strconv.FormatBool(dead), func(t *testing.T) {
 			w, printed := start(t)
-			send(t, w, 1, "1", `"block"`, "3", strings.Repeat("4", 2*maxInline))
+			send(t, w, 1, "1", `"block"`, "3", strings.Repeat("4", 16_000))
 			require.Equal(t, "blocked", <-printed)
 			if dead {
 				w.Kill()
@@ -69,7 +75,7 @@ func TestCallsAreTakenBackFromABlockedOrDeadWorker(t *testing.T) {
 			withdrawn, ended := w.TakeBack()
 			assert.Equal(t, []uint64{3, 4}, withdrawn)
 			require.Len(t, ended, 1, "the result before the blocked call does not wait for it")
-			assert.Equal(t, "1", string(ended[0].Result.Data))
+			assert.Equal(t, "1", string(ended[0].Values[0].Data))
 		})
 	}
 }
@@ -88,8 +94,8 @@ func TestRacedCallsAreNeitherLostNorDoubled(t *testing.T) {
 		seen, replies := w.TakeBack()
 		for {
 			for _, r := range replies {
-				require.Equal(t, strconv.FormatUint(r.Call, 10), string(r.Result.Data))
-				seen = append(seen, r.Call)
+				require.Equal(t, strconv.FormatUint(r.ID, 10), string(r.Values[0].Data))
+				seen = append(seen, r.ID)
 			}
 			if len(seen) >= batch {
 				break
@@ -108,7 +114,7 @@ func TestAWorkerThatBreaksTheProtocolIsKilled(t *testing.T) {
 	w, _ := start(t)
 	send(t, w, 1, `"garble"`)
 	_, err := w.Receive()
-	require.ErrorIs(t, err, errProtocol)
+	require.ErrorIs(t, err, wire.ErrGarbled)
 }
 
 func TestSplitLines(t *testing.T) {

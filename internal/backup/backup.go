@@ -29,14 +29,18 @@ type Store interface {
 type Contents struct {
 	Functions []string
 	Calls     int
+	Entries   int
 }
 
 func (c *Contents) add(part *pb.BackupPart) {
 	for _, entry := range part.Entries {
-		if f := entry.GetFunction(); f != nil {
-			c.Functions = append(c.Functions, f.Name)
-		} else {
+		switch kind := entry.Kind.(type) {
+		case *pb.BackupEntry_Function:
+			c.Functions = append(c.Functions, kind.Function.Name)
+		case *pb.BackupEntry_Call:
 			c.Calls++
+		case *pb.BackupEntry_Entry:
+			c.Entries++
 		}
 	}
 }
@@ -108,7 +112,7 @@ func read(path string, take func(*pb.BackupPart) error) error {
 	stream := bufio.NewReader(packed)
 	for parts := 0; ; parts++ {
 		part := &pb.BackupPart{}
-		switch err := (protodelim.UnmarshalOptions{MaxSize: transport.MaxPayload + 2*pb.BatchSize}).UnmarshalFrom(stream, part); {
+		switch err := (protodelim.UnmarshalOptions{MaxSize: 2 * (transport.MaxPayload + pb.BatchSize)}).UnmarshalFrom(stream, part); {
 		case errors.Is(err, io.EOF) && parts > 0:
 			return nil
 		case err != nil:

@@ -25,15 +25,45 @@ func Digest(archive []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Pack archives the folder that holds the file entry, less what [IgnoreFile]
-// describes. The same files always give the same bytes. A folder over limit is
-// refused before any file in it is read.
-func Pack(entry string, limit int) ([]byte, error) {
-	root := filepath.Dir(entry)
-	files, err := list(root, filepath.Base(entry))
+// packagesFolder holds the local packages that requirements name.
+const packagesFolder = ".hotpin-packages"
+
+// Source is what goes in a bundle.
+type Source struct {
+	// Entry is a file. Its folder goes with it, less what [IgnoreFile] describes.
+	Entry string
+	// Alone leaves the rest of the folder out, unless it has an IgnoreFile.
+	Alone    bool
+	packages []file
+}
+
+// Require returns a line of a requirements file as an executor should read it. If it
+// is the path of a package, absolute or from the entry's folder, the bundle gets that file.
+func (s *Source) Require(line string) string {
+	origin := strings.TrimSpace(line)
+	if !filepath.IsAbs(origin) {
+		origin = filepath.Join(filepath.Dir(s.Entry), origin)
+	}
+	info, err := os.Stat(origin)
+	if err != nil || !info.Mode().IsRegular() || !slices.Contains([]string{".whl", ".gz", ".zip"}, filepath.Ext(origin)) {
+		return line
+	}
+	f := file{path: packagesFolder + "/" + info.Name(), origin: origin, size: info.Size()}
+	if !slices.ContainsFunc(s.packages, func(other file) bool { return other.path == f.path }) {
+		s.packages = append(s.packages, f)
+	}
+	return "./" + f.path
+}
+
+// Pack returns the archive. The same files always give the same bytes. A
+// bundle over limit is refused before any file in it is read.
+func (s *Source) Pack(limit int) ([]byte, error) {
+	root := filepath.Dir(s.Entry)
+	files, err := list(root, filepath.Base(s.Entry), s.Alone)
 	if err != nil {
 		return nil, err
 	}
+	files = append(files, s.packages...)
 	size := archiveSize(files)
 	if size > int64(limit) {
 		return nil, tooLarge(root, files, size, limit)
@@ -41,7 +71,7 @@ func Pack(entry string, limit int) ([]byte, error) {
 	archive := bytes.NewBuffer(make([]byte, 0, size))
 	w := zip.NewWriter(archive)
 	for _, f := range files {
-		if err := add(w, root, f); err != nil {
+		if err := add(w, f); err != nil {
 			return nil, unreadable(err)
 		}
 	}
@@ -51,8 +81,8 @@ func Pack(entry string, limit int) ([]byte, error) {
 	return archive.Bytes(), nil
 }
 
-func add(w *zip.Writer, root string, f file) error {
-	source, err := os.Open(filepath.Join(root, f.path))
+func add(w *zip.Writer, f file) error {
+	source, err := os.Open(f.origin)
 	if err != nil {
 		return err
 	}

@@ -31,9 +31,10 @@ const maxFiles = 50_000
 var foreignMarks = []string{"pyvenv.cfg", "conda-meta", "hotpin.lock"}
 
 type file struct {
-	path string // From the root, with slashes.
-	size int64
-	mode fs.FileMode
+	path   string // From the root, with slashes.
+	origin string // Where it is read from.
+	size   int64
+	mode   fs.FileMode
 }
 
 type lister struct {
@@ -43,10 +44,12 @@ type lister struct {
 }
 
 // list returns the bundle's files in a fixed order. Entry is among them whatever the rules say.
-func list(root, entry string) ([]file, error) {
+func list(root, entry string, alone bool) ([]file, error) {
 	rules, err := textfile.Read(filepath.Join(root, IgnoreFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
+	} else if err != nil && alone {
+		rules = []byte("*")
 	}
 	var patterns []gitignore.Pattern
 	for line := range strings.FieldsFuncSeq(".*\n__pycache__\n"+string(rules), func(r rune) bool { return r == '\n' || r == '\r' }) {
@@ -84,7 +87,7 @@ func (l *lister) walk(dir string, above []fs.FileInfo) error {
 		case !utf8.ValidString(name):
 			return unreadable(fmt.Errorf("the name %q is not UTF-8", name))
 		case info.Mode().IsRegular():
-			if l.files = append(l.files, file{name, info.Size(), info.Mode()}); len(l.files) > maxFiles {
+			if l.files = append(l.files, file{name, filepath.Join(l.root, name), info.Size(), info.Mode()}); len(l.files) > maxFiles {
 				return pb.Errorf(pb.ErrTooLarge, "%s holds over %d files (the count passed that in %s); name what the function does not need in %s, or move it to a folder of its own",
 					l.root, maxFiles, dir, IgnoreFile)
 			}

@@ -25,8 +25,8 @@ the store itself.`
 func newBackup() *cobra.Command {
 	return onStore(&cobra.Command{
 		Use:     "backup FILE",
-		Short:   "Write the functions and durable calls to a file",
-		Long:    "Write every function, with its code, and every durable call to a file.\n\n" + whichStore,
+		Short:   "Write the functions, durable calls and stored values to a file",
+		Long:    "Write every function, with its code, every durable call and every stored value to a file.\n\n" + whichStore,
 		Example: "  hotpin backup state.hotpin",
 	}, false, func(ctx context.Context, store backup.Store, name, path string) error {
 		contents, err := backup.Write(ctx, store, path)
@@ -40,7 +40,7 @@ func newBackup() *cobra.Command {
 func newRestore() *cobra.Command {
 	return onStore(&cobra.Command{
 		Use:     "restore FILE",
-		Short:   "Add a backup's functions and durable calls, on any engine",
+		Short:   "Add what a backup has, on any engine",
 		Long:    "Add what a backup has. Nothing is overwritten: if a function of the same name is\nanother deploy, nothing is restored.\n\n" + whichStore,
 		Example: "  hotpin restore state.hotpin\n  hotpin restore state.hotpin --store redis://127.0.0.1:6379",
 	}, true, func(ctx context.Context, store backup.Store, name, path string) error {
@@ -57,7 +57,11 @@ func newRestore() *cobra.Command {
 }
 
 func describe(c backup.Contents) string {
-	return english.Plural(len(c.Functions), "function", "") + " and " + english.Plural(c.Calls, "durable call", "")
+	parts := []string{english.Plural(len(c.Functions), "function", ""), english.Plural(c.Calls, "durable call", "")}
+	if c.Entries > 0 {
+		parts = append(parts, english.Plural(c.Entries, "stored value", ""))
+	}
+	return english.WordSeries(parts, "and")
 }
 
 // onStore gives a command its action, which runs on the cluster or on a store that it opens.

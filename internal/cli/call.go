@@ -18,23 +18,34 @@ import (
 
 func newCall() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "call NAME [ARG...]",
+		Use:   "call [flags] NAME [ARG...]",
 		Short: "Call a function and print its result",
-		Long: `Call a function and print its result as JSON, or as it is if it is bytes.
+		Long: `Call a function or a DAG, and print its result as JSON, or as it is if it is bytes.
+A generator's items are printed as they come.
 
 An argument is JSON, or else a string. @FILE sends a file's bytes, and @- those
-of standard input.`,
+of standard input. Flags go before NAME.`,
 		Example: "  hotpin call greet world\n  hotpin call resize @photo.jpg '{\"width\": 200}' > small.jpg",
 		Args:    takes(1, -1),
-		RunE: connected(func(ctx context.Context, c *client.Client, words []string) error {
-			args, err := parseArguments(words[1:])
-			if err != nil {
+	}
+	var request client.Request
+	cmd.Flags().DurationVar(&request.Timeout, "timeout", 0, "cancel it after this long, counting time in the queue (default no limit)")
+	cmd.Flags().StringVar(&request.Key, "key", "", "calls with the same routing `key` go to the same replica, unless it is overloaded")
+	cmd.Flags().StringVar(&request.StoreAs, "store-as", "", "also store the result under this `key`")
+	cmd.Flags().SetInterspersed(false) // So that -5 is an argument.
+	cmd.RunE = connected(func(ctx context.Context, c *client.Client, words []string) error {
+		args, err := parseArguments(words[1:])
+		if err != nil {
+			return err
+		}
+		request.Function = words[0]
+		for result, err := range c.Stream(ctx, request, args...) {
+			if err := printResult(result, err); err != nil {
 				return err
 			}
-			return printResult(c.Call(ctx, words[0], args...))
-		}),
-	}
-	cmd.Flags().SetInterspersed(false) // So that -5 is an argument.
+		}
+		return nil
+	})
 	return cmd
 }
 
@@ -42,7 +53,9 @@ func printResult(result client.Result, err error) error {
 	if err != nil {
 		return err
 	}
-	if result.Codec == pb.JSON {
+	if result.Codec == pb.Pickle {
+		return errors.New("the value is a pickle, which only Python can read")
+	} else if result.Codec == pb.JSON {
 		result.Data = append(result.Data, '\n')
 	}
 	_, err = os.Stdout.Write(result.Data)

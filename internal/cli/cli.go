@@ -43,7 +43,7 @@ func newRoot() *cobra.Command {
 		}
 	}
 	group("Run a cluster", newUp(), newDown(), newStatus(), newEvents(), newDrain(), newBackup(), newRestore(), newBench())
-	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newDelete())
+	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newRollback(), newDelete(), newKV())
 	group("Make durable calls", newSubmit(), newResult(), newCancel())
 	group("Run one member", newMonitor(), newScheduler(), newExecutor(), newStorage(), newPing())
 	root.AddCommand(newBenchEcho())

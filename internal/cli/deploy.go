@@ -2,91 +2,134 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/interpreter"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 func newDeploy() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "deploy FILE.py:NAME",
-		Short: "Deploy a Python function or class",
-		Long: `Deploy a function, or a class that each replica builds once and then calls.
+		Use:   "deploy FILE.py:NAME | FILE.py | PROGRAM | hotpin.yaml",
+		Short: "Deploy a function, all that a file marks, or an application",
+		Long: `Deploy a Python function or class, all that a file marks with @hotpin.function and
+@hotpin.dag, a program that speaks the worker protocol, or an application.
 
-The file's folder goes with it and is the working directory, less hidden files,
-virtual environments and what .hotpinignore names. The command returns once a
-replica is ready. If the code does not load, an earlier version goes on serving.`,
+A Python file's folder goes with it and is the working directory, less hidden files,
+virtual environments and what .hotpinignore names. The command returns once each
+function has a ready replica. If one does not load, nothing changes. Flags apply to
+each function, and override its own options.`,
 		Example: "  hotpin deploy examples/hello.py:greet\n  hotpin deploy model.py:Classifier --name classify --gpus 1 --min-replicas 1",
 		Args:    takes(1, 1),
 	}
 	cmd.Flags().SortFlags = false
 	name := cmd.Flags().String("name", "", "what callers call it (default NAME)")
-	options := optionFlags(cmd.Flags())
-	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
-		colon := strings.LastIndexByte(args[0], ':')
-		if colon <= 0 || colon == len(args[0])-1 {
-			return fmt.Errorf("name both the file and the function or class in it, as in hello.py:greet; %q does not", args[0])
-		}
+	options := newOptionFlags(".")
+	cmd.Flags().AddFlagSet(options.FlagSet)
+	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) (err error) {
 		start := time.Now()
-		f, err := c.Deploy(ctx, client.Deployment{
-			File:    args[0][:colon],
-			Symbol:  args[0][colon+1:],
-			Name:    *name,
-			Options: options(),
-			Output:  func(line *pb.LogLine) { say("%s", line.Text) },
-		})
-		if err != nil {
+		var all []client.Deployment
+		var main *client.Deployment
+		if slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(args[0]))) {
+			all, err = readApplication(ctx, args[0])
+		} else {
+			all, main, err = deployments(ctx, "", args[0])
+		}
+		switch {
+		case err != nil:
+			return err
+		case *name != "" && main == nil:
+			return errors.New("--name is for one function; name it as FILE.py:NAME, or set each one's name in the file")
+		case *name != "":
+			main.Name = *name
+		}
+		if err := options.override(all); err != nil {
 			return err
 		}
-		say("%s is ready: version %d, on %s, in %s", f.Name, f.Version, f.Options.PythonOrDefault(), time.Since(start).Round(time.Millisecond))
-		return nil
+		for i := range all {
+			all[i].Output = func(line *pb.LogLine) { say("%s", line.Text) }
+		}
+		deployed, err := c.Deploy(ctx, all...)
+		if err == nil {
+			announceDeployed(deployed, time.Since(start))
+		}
+		return err
 	})
 	return cmd
 }
 
-// optionFlags declares a flag for each option, and returns the function that
-// reads them. It leaves unset what the user did, so that the cluster's defaults apply.
-func optionFlags(flags *pflag.FlagSet) func() *pb.Options {
-	o := &pb.Options{}
-	var readers []func()
-	duration := func(field **durationpb.Duration, name string, fallback time.Duration, usage string) {
-		value := flags.Duration(name, fallback, usage)
-		readers = append(readers, func() {
-			if flags.Changed(name) {
-				*field = durationpb.New(*value)
-			}
-		})
+// deployments returns what FILE.py, FILE.py:NAME or PROGRAM[:NAME] stands for, with a path from dir.
+func deployments(ctx context.Context, dir, code string) (all []client.Deployment, main *client.Deployment, err error) {
+	file, symbol := code, ""
+	if colon := strings.LastIndexByte(code, ':'); colon > 0 && !strings.Contains(code[colon:], "/") && !client.IsPython(code) {
+		file, symbol = code[:colon], code[colon+1:]
 	}
-	count := func(field **uint32, name string, fallback uint32, usage string) {
-		value := flags.Uint32(name, fallback, usage)
-		readers = append(readers, func() {
-			if flags.Changed(name) {
-				*field = value
-			}
-		})
+	if !filepath.IsAbs(file) {
+		file = filepath.Join(dir, file)
 	}
-	flags.Uint32Var(&o.MinReplicas, "min-replicas", 0, "keep this `number` of replicas even when idle")
-	flags.Uint32Var(&o.MaxReplicas, "max-replicas", 0, "never have more than this `number` (default no limit)")
-	duration(&o.IdleTimeout, "idle-timeout", pb.DefaultIdleTimeout, "remove a replica that has been idle this long")
-	duration(&o.TargetWait, "target-wait", pb.DefaultTargetWait, "add enough replicas to clear a queue in this long")
-	duration(&o.Timeout, "timeout", 0, "stop a call that has run this long (default no limit)")
-	duration(&o.StartupTimeout, "startup-timeout", pb.DefaultStartupTimeout, "give up on a replica that has not loaded in this long")
-	count(&o.Retries, "retries", pb.DefaultRetries, "run a call again this `number` of times if its worker or executor dies")
-	count(&o.MaxQueue, "max-queue", pb.DefaultMaxQueue, "refuse calls once this `number` wait at a scheduler")
-	flags.Float64Var(&o.Gpus, "gpus", 0, "with a `number` of 1, give each replica a GPU of its own")
-	flags.StringVar(&o.Python, "python", "", "the `interpreter` (default the active one on a local cluster, otherwise python3)")
-	return func() *pb.Options {
-		for _, read := range readers {
-			read()
+	var declared []*pb.Function
+	if client.IsPython(file) {
+		if declared, err = interpreter.Describe(ctx, file, symbol); err != nil {
+			return nil, nil, err
 		}
-		return o
+		if declared == nil && symbol == "" {
+			return nil, nil, fmt.Errorf("nothing in %s is marked with @hotpin.function; mark what to deploy, or name a function or class, as in hello.py:greet", file)
+		}
+	}
+	for _, f := range declared {
+		d := client.Deployment{Name: f.Name, Symbol: f.Symbol, Options: f.Options, Dag: f.Dag}
+		if f.Dag == nil {
+			d.File = filepath.Join(filepath.Dir(file), f.File)
+		}
+		all = append(all, d)
+	}
+	if all == nil {
+		all = []client.Deployment{{File: file, Symbol: symbol}}
+	}
+	if symbol != "" || len(all) == 1 {
+		main = &all[len(all)-1] // A DAG comes after its functions.
+	}
+	return all, main, nil
+}
+
+func announceDeployed(deployed *pb.Deployed, took time.Duration) {
+	for _, note := range deployed.Notes {
+		say("Note: %s", note)
+	}
+	for _, f := range deployed.Functions {
+		what := "on " + f.Options.PythonOrDefault()
+		if f.Dag != nil {
+			what = "a DAG of " + english.Plural(len(f.Dag.Steps), "step", "")
+		} else if f.Program {
+			what = "the program " + f.File
+		}
+		say("%s is ready: version %d, %s, in %s", f.Name, f.Version, what, took.Round(time.Millisecond))
+	}
+}
+
+func newRollback() *cobra.Command {
+	return &cobra.Command{
+		Use:   "rollback NAME",
+		Short: "Return a function to the version before its present one",
+		Long:  "Deploy again the code and options that the present version replaced, under a new number. A second rollback undoes the first.",
+		Args:  takes(1, 1),
+		RunE: connected(func(ctx context.Context, c *client.Client, args []string) error {
+			start := time.Now()
+			deployed, err := c.Rollback(ctx, args[0])
+			if err == nil {
+				announceDeployed(deployed, time.Since(start))
+			}
+			return err
+		}),
 	}
 }
 

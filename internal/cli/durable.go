@@ -78,7 +78,7 @@ func newCancel() *cobra.Command {
 			case state == pb.DurableWaiting:
 				say("cancelled while it waited")
 			case state == pb.DurableRunning:
-				say("cancelled; if it had started it runs on, and its result is discarded")
+				say("cancelled; if it had started it is told to stop, and any result is discarded")
 			default:
 				return fmt.Errorf("the call had already ended; `hotpin result %s` says how", args[0])
 			}

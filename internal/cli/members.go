@@ -173,12 +173,14 @@ func newExecutor() *cobra.Command {
 		}
 		return m.serve(func(ctx context.Context, config member.Config) error {
 			return executor.Run(ctx, executor.Config{
-				Config:     config,
-				Threads:    m.threads,
-				GPUs:       m.gpus,
-				CPUs:       max(1, *cpus),
-				CacheDir:   m.home.Cache(m.name),
-				MaxPayload: int(m.maxPayload),
+				Config:      config,
+				Threads:     m.threads,
+				GPUs:        m.gpus,
+				CPUs:        max(1, *cpus),
+				CacheDir:    m.home.Cache(m.name),
+				VenvDir:     m.home.Venvs(),
+				ObjectCache: int(m.objectCache),
+				MaxPayload:  int(m.maxPayload),
 			})
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"runtime"
 	"slices"
@@ -33,6 +34,7 @@ type settings struct {
 	drainTimeout     time.Duration
 	heartbeatTimeout time.Duration
 	maxPayload       byteSize
+	objectCache      byteSize
 	threads          int
 	gpus             []string
 	tlsCert, tlsKey  string
@@ -42,7 +44,7 @@ type settings struct {
 var tierSettings = map[pb.Tier][]string{
 	pb.Monitor:   {"heartbeat-timeout"},
 	pb.Scheduler: {"drain-timeout", "max-payload", "tls-cert", "tls-key"},
-	pb.Executor:  {"drain-timeout", "max-payload", "threads", "gpus"},
+	pb.Executor:  {"drain-timeout", "max-payload", "object-cache", "threads", "gpus"},
 }
 
 // usableCPUs honours both the affinity mask and a container's CPU limit. It is
@@ -56,6 +58,8 @@ func (s *settings) flags() *pflag.FlagSet {
 	flags.StringSliceVar(&s.gpus, "gpus", nil, "GPUs to offer, a thread each, as a `list` like CUDA_VISIBLE_DEVICES")
 	s.maxPayload = 256 << 20
 	flags.Var(&s.maxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be")
+	s.objectCache = 1 << 30
+	flags.Var(&s.objectCache, "object-cache", "the memory that each executor may fill with stored values and large results")
 	flags.DurationVar(&s.heartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost")
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 30*time.Second, "how long calls get to end at a stop")
 	flags.StringVar(&s.tlsCert, "tls-cert", "", "serve HTTPS, with the certificate chain in this PEM `file`")
@@ -83,6 +87,7 @@ func (s *settings) check() error {
 	f.require(s.maxPayload >= 1<<10 && s.maxPayload <= transport.MaxPayload, "--max-payload (%s) must be from 1KiB to 1GiB", &s.maxPayload)
 	f.require(s.heartbeatTimeout >= 2*member.ReportInterval,
 		"--heartbeat-timeout (%s) must be at least %s, twice the time between reports", s.heartbeatTimeout, 2*member.ReportInterval)
+	f.require(s.objectCache <= math.MaxInt, "--object-cache (%s) is more than any machine has", &s.objectCache)
 	f.require(s.drainTimeout >= 0, "--drain-timeout (%s) must not be negative", s.drainTimeout)
 	_, err := s.loadTLS()
 	return errors.Join(append(f, err)...)

@@ -1,6 +1,10 @@
 package dispatch
 
 import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -25,40 +29,55 @@ type replica struct {
 
 // pump hands out queued calls while there is credit for them.
 func (d *Dispatcher) pump(f *function) {
-	for len(f.queue) > 0 {
-		r := f.leastLoaded()
+	for waiting := 0; waiting < min(len(f.queue), mostWaitingForAffinity); {
+		r := f.leastLoaded(anyReplica)
 		if r == nil || r.outstanding > 0 {
 			d.askForCredit(f) // One of the others may be idle.
 		}
 		if r == nil {
-			d.watchQueue(f)
-			return
+			break
 		}
-		c := f.queue[0]
+		c := f.queue[waiting]
+		if r = d.choose(c, r); r == nil {
+			d.askForCredit(f)
+			waiting++
+			continue
+		}
+		copy(f.queue[1:], f.queue[:waiting])
 		f.queue[0], f.queue = nil, f.queue[1:]
-		c.replica, c.link = r, d.links[r.executor]
-		r.outstanding++
-		f.running++
-		d.lastID++
-		d.running[d.lastID] = c
-		c.link.Send(&pb.Message{
-			Id:     d.lastID,
-			Values: c.args,
-			Body:   &pb.Message_Call{Call: &pb.Call{Replica: r.id, Attempt: c.attempt}},
-		})
+		d.handOut(c, r)
+	}
+	if len(f.queue) > 0 {
+		d.watchQueue(f)
 	}
 }
 
-// leastLoaded returns the replica with unused credit that has the fewest calls.
-// A tie goes to the oldest, which leaves surplus replicas idle so that they go.
-func (f *function) leastLoaded() (best *replica) {
+func (d *Dispatcher) handOut(c *call, r *replica) {
+	d.lastID++
+	c.replica, c.link, c.attemptID = r, d.links[r.executor], d.lastID
+	r.outstanding++
+	c.function.running++
+	d.running[c.attemptID] = c
+	d.noteWhere(c)
+	request := &pb.Call{Replica: r.id, Attempt: c.Attempt, Accept: c.Accept, Stream: c.Stream, Keep: c.Keep}
+	if !c.deadline.IsZero() {
+		request.Timeout = durationpb.New(time.Until(c.deadline))
+	}
+	c.link.Send(&pb.Message{Id: c.attemptID, Values: c.args, Body: &pb.Message_Call{Call: request}})
+}
+
+// leastLoaded returns the eligible replica with unused credit that has the fewest
+// calls. A tie goes to the oldest, which leaves surplus replicas idle so that they go.
+func (f *function) leastLoaded(eligible func(*replica) bool) (best *replica) {
 	for _, r := range f.replicas {
-		if r.outstanding < r.window && (best == nil || r.outstanding < best.outstanding) {
+		if r.outstanding < r.window && (best == nil || r.outstanding < best.outstanding) && eligible(r) {
 			best = r
 		}
 	}
 	return best
 }
+
+func anyReplica(*replica) bool { return true }
 
 func (d *Dispatcher) askForCredit(f *function) {
 	for _, r := range f.replicas {

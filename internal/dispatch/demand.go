@@ -18,8 +18,9 @@ const (
 	strandedWait = 10 * time.Second
 )
 
+// waiting reports whether more replicas would help. They would not help a call that is passing up a free one.
 func (f *function) waiting() bool {
-	return len(f.queue) > 0 && (len(f.replicas) == 0 || time.Since(f.queue[0].arrived) >= passingWait)
+	return len(f.queue) > 0 && (len(f.replicas) == 0 || time.Since(f.queue[0].arrived) >= passingWait) && f.leastLoaded(anyReplica) == nil
 }
 
 // watchQueue keeps the monitor informed of a queue, from when it starts to wait until it is empty.
@@ -34,7 +35,8 @@ func (d *Dispatcher) watchQueue(f *function) {
 	hopeful := time.Now()
 	f.watch = time.AfterFunc(passingWait, func() {
 		d.mu.Lock()
-		defer d.mu.Unlock()
+		defer d.unlock()
+		d.pump(f) // A call may have waited long enough for the replica that it prefers.
 		if err := d.stranded(f); err == nil {
 			hopeful = time.Now()
 		} else if time.Since(hopeful) >= strandedWait {
@@ -59,7 +61,7 @@ func (d *Dispatcher) watchQueue(f *function) {
 // stranded says why nothing is going to serve a function's queue, or returns nil.
 func (d *Dispatcher) stranded(f *function) *pb.Error {
 	switch {
-	case slices.ContainsFunc(f.replicas, func(r *replica) bool { return d.links[r.executor] != nil && !r.closed }):
+	case slices.ContainsFunc(f.replicas, d.inReach):
 		return nil
 	case !d.monitor.Led():
 		return pb.Errorf(pb.ErrUnavailable, "%s has no replica in reach, and no monitor leads to start one; this call was not run, so a retry is safe", f.Name)
@@ -74,7 +76,7 @@ func (d *Dispatcher) stranded(f *function) *pb.Error {
 // Room returns how many calls of each function could start or fail at once, were none here already.
 func (d *Dispatcher) Room() map[string]uint32 {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	defer d.unlock()
 	room := map[string]uint32{}
 	if d.refusal != nil {
 		return room
@@ -87,13 +89,19 @@ func (d *Dispatcher) Room() map[string]uint32 {
 			room[name] += uint32(max(1, r.window))
 		}
 	}
+	for name, f := range d.functions {
+		// A DAG has no replicas. It is given more than its steps can start, so that their queues ask for some.
+		for _, step := range f.Dag.GetSteps() {
+			room[name] = max(room[name], 2*room[step.Function]+1)
+		}
+	}
 	return room
 }
 
 // SetStored says how many durable calls of each function wait in storage, so that they count as demand.
 func (d *Dispatcher) SetStored(stored map[string]uint32) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	defer d.unlock()
 	for name, f := range d.functions {
 		if f.stored != stored[name] {
 			f.stored = stored[name]
@@ -105,7 +113,7 @@ func (d *Dispatcher) SetStored(stored map[string]uint32) {
 // Demand returns the load on each function that has any, and starts counting arrivals afresh.
 func (d *Dispatcher) Demand() []*pb.Demand {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	defer d.unlock()
 	var all []*pb.Demand
 	for name, f := range d.functions {
 		if f.arrivals == 0 && f.running == 0 && f.stored == 0 && len(f.queue) == 0 {
@@ -142,7 +150,7 @@ type Stats struct {
 // Stats returns the figures of every function.
 func (d *Dispatcher) Stats() []Stats {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	defer d.unlock()
 	all := make([]Stats, 0, len(d.functions))
 	for name, f := range d.functions {
 		all = append(all, Stats{

@@ -1,5 +1,5 @@
 // Package dispatch is the sending side of the call path: a bounded queue for
-// each function, the credits that executors have granted, and retries.
+// each function, the credits that executors have granted, retries, and DAGs.
 //
 // Backlog waits here and not at a replica, so a new replica takes it at once.
 // Every call that is submitted gets exactly one response. A [Dispatcher] does no
@@ -7,7 +7,7 @@
 package dispatch
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -26,147 +26,242 @@ type Monitor interface {
 	Led() bool
 }
 
-// Call is a call to submit.
-type Call struct {
-	Function string
-	Args     []*pb.Value
-	// Attempt is how many earlier attempts may have started.
-	Attempt uint32
-	// Durable says that storage queues the call and counts its retries, so neither limit applies here.
-	Durable bool
-}
+// Store stores a result under a key. It is called on a goroutine of its own.
+type Store func(key string, result []*pb.Value) error
 
 // Dispatcher routes calls to replicas.
 type Dispatcher struct {
 	monitor Monitor
+	store   Store
 
 	mu        sync.Mutex
 	functions map[string]*function
 	replicas  map[uint64]*replica
 	links     map[uint64]Peer  // By the executor's incarnation.
-	running   map[uint64]*call // By the id of the attempt.
+	open      map[ticket]*call // Accepted, and not yet answered.
+	running   map[uint64]*call // By the id of the attempt. One that was withdrawn stays until its executor answers.
 	lastID    uint64
-	open      int           // Calls accepted and not yet answered.
+	kept      map[Peer]map[string]struct{} // The keys of the results that executors keep for each caller.
+	copies    *copies
+	deferred  []func()      // What unlock has to do first.
 	refusal   *pb.Error     // Set once draining.
-	drained   chan struct{} // Closed when draining and open is zero.
+	drained   chan struct{} // Closed when draining and no call is open.
 }
 
-// call is an accepted call, which is either in its function's queue or running.
+// ticket is a call as its caller knows it.
+type ticket struct {
+	caller Peer
+	id     uint64
+}
+
+// call is an accepted call, which is queued, running, or a DAG's run.
 type call struct {
-	caller   Peer
-	callerID uint64
+	ticket
+	*pb.Call
 	function *function
 	args     []*pb.Value
-	arrived  time.Time
-	attempt  uint32
+	// durable says that storage queues the call and counts its retries, so neither limit applies here.
 	durable  bool
-	replica  *replica // Of the current attempt, as is link.
-	link     Peer
+	arrived  time.Time
+	deadline time.Time // Zero for none.
+	timer    *time.Timer
+	streamed bool // Its caller has had a chunk, so it cannot be run again.
+	answered bool
+
+	run       *run     // If it is a call of a DAG.
+	replica   *replica // Of the current attempt, as are link and attemptID. Nil while it is queued.
+	link      Peer
+	attemptID uint64
 }
 
 // New returns a Dispatcher with no functions.
-func New(monitor Monitor) *Dispatcher {
+func New(monitor Monitor, store Store) *Dispatcher {
 	return &Dispatcher{
 		monitor:   monitor,
+		store:     store,
 		functions: map[string]*function{},
 		replicas:  map[uint64]*replica{},
 		links:     map[uint64]Peer{},
+		open:      map[ticket]*call{},
 		running:   map[uint64]*call{},
+		kept:      map[Peer]map[string]struct{}{},
+		copies:    newMemory[[]string](),
 		drained:   make(chan struct{}),
 	}
 }
 
-// Submit starts a call. Its response goes to caller, under id.
-func (d *Dispatcher) Submit(caller Peer, id uint64, c Call) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	f := d.functions[c.Function]
-	if f == nil {
-		caller.Send(pb.Respond(id, pb.NotFound(c.Function, slices.Collect(maps.Keys(d.functions)))))
-		return
+// unlock first does the work that could not be done where it arose, in the midst of a queue.
+func (d *Dispatcher) unlock() {
+	for i := 0; i < len(d.deferred); i++ {
+		d.deferred[i]()
 	}
-	refusal := d.refuse(f, c)
-	if refusal.GetCode() != pb.ErrQueueFull { // That call will be offered again, and counted then.
-		f.arrivals++
-	}
-	if refusal != nil {
-		f.outcomes[refusal.Code]++
-		caller.Send(pb.Respond(id, refusal))
-		return
-	}
-	d.open++
-	f.queue = append(f.queue, &call{caller: caller, callerID: id, function: f, args: c.Args, arrived: time.Now(), attempt: c.Attempt, durable: c.Durable})
-	d.pump(f)
+	d.deferred = slices.Delete(d.deferred, 0, len(d.deferred))
+	d.mu.Unlock()
 }
 
-func (d *Dispatcher) refuse(f *function, c Call) *pb.Error {
+// Submit starts the call in a message, which it keeps. Any chunks and then the response go to caller.
+func (d *Dispatcher) Submit(caller Peer, m *pb.Message) { d.submit(caller, m, false) }
+
+// SubmitDurable is Submit for a call whose queue and retries are storage's.
+func (d *Dispatcher) SubmitDurable(caller Peer, m *pb.Message) { d.submit(caller, m, true) }
+
+func (d *Dispatcher) submit(caller Peer, m *pb.Message, durable bool) {
+	d.mu.Lock()
+	defer d.unlock()
+	c := &call{ticket: ticket{caller, m.Id}, Call: m.GetCall(), args: m.Values, durable: durable}
+	if c.function = d.functions[c.Function]; c.function == nil {
+		caller.Send(pb.Respond(c.id, d.notFound(c.Function)))
+		return
+	}
+	refusal := d.refuse(c, c.function)
+	if d.open[c.ticket] != nil {
+		refusal = pb.Errorf(pb.ErrInvalid, "a call with the id %d has yet to be answered; give each its own", c.id)
+	}
+	if refusal == nil {
+		d.accept(c)
+		return
+	}
+	if refusal.Code != pb.ErrQueueFull { // That call will be offered again, and counted then.
+		c.function.arrivals++
+	}
+	c.function.outcomes[refusal.Code]++
+	caller.Send(pb.Respond(c.id, refusal))
+}
+
+// refuse says why a call cannot be taken, as far as one function that it needs is concerned.
+func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
 	switch retries, limit := f.Options.RetriesOrDefault(), f.Options.MaxQueueOrDefault(); {
-	case !c.Durable && int(c.Attempt) > retries:
+	case f.Dag == nil && !c.durable && int(c.Attempt) > retries:
 		return pb.OutOfRetries(f.Name, c.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")
 	case d.refusal != nil:
 		return d.refusal
 	case f.failure != nil:
 		return f.failure
-	case !c.Durable && len(f.queue) >= limit:
+	case f.Dag != nil:
+		return d.refuseRun(c)
+	case !c.durable && len(f.queue) >= limit:
 		return pb.Errorf(pb.ErrQueueFull,
 			"%s has %d calls waiting, which is its max_queue; this call did not run, so a retry is safe", f.Name, limit)
 	}
 	return nil
 }
 
-// Handle takes a response or a credit from an executor.
+func (d *Dispatcher) accept(c *call) {
+	f := c.function
+	f.arrivals++
+	c.arrived, d.open[c.ticket] = time.Now(), c
+	if c.StoreAs = cmp.Or(c.StoreAs, f.Dag.GetStoreAs()); c.StoreAs != "" {
+		c.Stream, c.Keep = false, false
+		if c.Accept == pb.AcceptPickle { // Whoever reads the key may not be Python.
+			c.Accept = pb.AcceptEither
+		}
+	}
+	if c.Timeout != nil {
+		d.setDeadline(c)
+	}
+	if f.Dag != nil {
+		d.startRun(c)
+	} else {
+		d.enqueue(c)
+		d.pump(f)
+	}
+}
+
+// enqueue puts a call in its place by age, even if the queue is full.
+func (d *Dispatcher) enqueue(c *call) {
+	f := c.function
+	switch {
+	case f.failure != nil:
+		d.answer(c, pb.Respond(0, f.failure))
+	case f.deadlock != nil && c.Nested:
+		d.answer(c, pb.Respond(0, f.deadlock))
+	case len(f.queue) == 0 || !c.arrived.Before(f.queue[len(f.queue)-1].arrived):
+		f.queue = append(f.queue, c)
+	default:
+		place, _ := slices.BinarySearchFunc(f.queue, c.arrived, func(other *call, t time.Time) int { return other.arrived.Compare(t) })
+		f.queue = slices.Insert(f.queue, place, c)
+	}
+}
+
+// Handle takes a response, a chunk or a credit from an executor.
 func (d *Dispatcher) Handle(from Peer, m *pb.Message) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	defer d.unlock()
 	switch body := m.Body.(type) {
 	case *pb.Message_Credit:
 		d.credit(from, body.Credit)
+	case *pb.Message_Chunk:
+		if c := d.running[m.Id]; c != nil {
+			c.stream(m)
+		}
 	case *pb.Message_Response:
 		if c := d.running[m.Id]; c != nil {
-			d.endAttempt(m.Id, c, m)
+			d.endAttempt(c, m)
 			d.pump(c.function)
 		}
 	}
 }
 
-// endAttempt answers the caller or, where that is safe, queues the call again.
-func (d *Dispatcher) endAttempt(id uint64, c *call, response *pb.Message) {
-	delete(d.running, id)
-	c.function.running--
-	d.release(c.replica)
-
-	switch failure := response.GetResponse().GetError(); {
-	case failure.GetCode() == pb.ErrNotStarted:
-		d.requeue(c)
-	case failure.GetCode() == pb.ErrCrashed && !c.durable:
-		retries := c.function.Options.RetriesOrDefault()
-		if c.attempt++; int(c.attempt) <= retries {
-			c.function.retries++
-			d.requeue(c)
-			return
-		}
-		d.answer(c, pb.Respond(0, pb.OutOfRetries(c.function.Name, c.attempt, retries, failure.Message)))
-	default:
-		d.answer(c, response)
+func (c *call) stream(chunk *pb.Message) {
+	if !c.answered {
+		c.streamed, chunk.Id = true, c.id
+		c.caller.Send(chunk)
 	}
 }
 
-// requeue puts a call back in its place by age, even if the queue is full.
-func (d *Dispatcher) requeue(c *call) {
-	f := c.function
-	if f.failure != nil {
-		d.answer(c, pb.Respond(0, f.failure))
-		return
+// More tells a stream's worker that the caller has taken a chunk.
+func (d *Dispatcher) More(caller Peer, id uint64) {
+	d.mu.Lock()
+	defer d.unlock()
+	c := d.open[ticket{caller, id}]
+	if c != nil && c.run != nil {
+		c = c.run.call(c.run.result)
 	}
-	place, _ := slices.BinarySearchFunc(f.queue, c.arrived, func(other *call, t time.Time) int { return other.arrived.Compare(t) })
-	f.queue = slices.Insert(f.queue, place, c)
+	if c != nil && c.replica != nil {
+		c.link.Send(&pb.Message{Body: &pb.Message_More{More: &pb.More{Call: c.attemptID, Replica: c.replica.id}}})
+	}
+}
+
+// endAttempt answers the caller or, where that is safe, queues the call again.
+func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
+	delete(d.running, c.attemptID)
+	c.function.running--
+	d.release(c.replica)
+	c.replica = nil
+
+	switch failure := response.GetResponse().GetError(); {
+	case c.answered:
+		d.drop(keptKey(response))
+	case failure.GetCode() == pb.ErrNotStarted:
+		d.enqueue(c)
+	case failure.GetCode() == pb.ErrCrashed && c.streamed:
+		d.answer(c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s crashed partway through its stream, so it is not run again: %s", c.Function, failure.Message)))
+	case failure.GetCode() == pb.ErrCrashed && !c.durable:
+		retries := c.function.Options.RetriesOrDefault()
+		if c.Attempt++; int(c.Attempt) <= retries {
+			c.function.retries++
+			d.enqueue(c)
+			return
+		}
+		d.answer(c, pb.Respond(0, pb.OutOfRetries(c.Function, c.Attempt, retries, failure.Message)))
+	default:
+		d.conclude(c, response)
+	}
 }
 
 func (d *Dispatcher) answer(c *call, response *pb.Message) {
+	if c.answered {
+		return
+	}
+	c.answered = true
+	if c.timer != nil {
+		c.timer.Stop()
+	}
 	c.function.outcomes[response.GetResponse().GetError().GetCode()]++
-	response.Id = c.callerID
+	d.own(c.caller, keptKey(response))
+	response.Id = c.id
 	c.caller.Send(response)
-	if d.open--; d.open == 0 && d.refusal != nil {
+	if delete(d.open, c.ticket); len(d.open) == 0 && d.refusal != nil {
 		close(d.drained)
 	}
 }
@@ -183,49 +278,3 @@ func (d *Dispatcher) failQueued(f *function, err *pb.Error, match func(*call) bo
 }
 
 func everyCall(*call) bool { return true }
-
-// Cancel ends a caller's call if it is still queued.
-func (d *Dispatcher) Cancel(caller Peer, id uint64) {
-	d.withdraw(func(c *call) bool { return c.caller == caller && c.callerID == id })
-}
-
-// Abandon ends the queued calls of a caller that has gone.
-func (d *Dispatcher) Abandon(caller Peer) {
-	d.withdraw(func(c *call) bool { return c.caller == caller })
-}
-
-func (d *Dispatcher) withdraw(match func(*call) bool) {
-	cancelled := pb.Errorf(pb.ErrCancelled, "the call was cancelled before it started")
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, f := range d.functions {
-		d.failQueued(f, cancelled, match)
-	}
-}
-
-// Drain refuses new calls, and returns a channel that is closed once every accepted one has ended.
-func (d *Dispatcher) Drain() <-chan struct{} {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.refusal == nil {
-		d.refusal = pb.Elsewhere(pb.FailoverSafe, "the scheduler is stopping; this call did not run, so a retry elsewhere is safe")
-		if d.open == 0 {
-			close(d.drained)
-		}
-	}
-	return d.drained
-}
-
-// Cut drains, and ends every accepted call now with an error that says so.
-func (d *Dispatcher) Cut() {
-	d.Drain()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	cut := pb.Elsewhere(pb.FailoverMayRepeat, "the call was cut short: the scheduler stopped, and its drain-timeout ran out before the call ended")
-	for id, c := range d.running {
-		d.endAttempt(id, c, pb.Respond(0, cut))
-	}
-	for _, f := range d.functions {
-		d.failQueued(f, d.refusal, everyCall)
-	}
-}

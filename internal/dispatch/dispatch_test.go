@@ -49,6 +49,10 @@ func routes(options *pb.Options, replicas ...uint64) *pb.Routes {
 	return &pb.Routes{Routes: []*pb.Route{route}}
 }
 
+func callOf(id uint64, function string, args ...*pb.Value) *pb.Message {
+	return &pb.Message{Id: id, Values: args, Body: &pb.Message_Call{Call: &pb.Call{Function: function}}}
+}
+
 func creditOf(replica uint64, window int) *pb.Message {
 	return &pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: replica, Window: uint32(window)}}}
 }
@@ -56,16 +60,16 @@ func creditOf(replica uint64, window int) *pb.Message {
 func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		news := make(chan struct{}, 100)
-		d := New(&fakeMonitor{news: news})
+		d := New(&fakeMonitor{news: news}, nil)
 		caller, link := &mailbox{}, &mailbox{}
 		d.Update(routes(nil, 1))
 		d.Connect(1, link)
-		d.Submit(caller, 1, Call{Function: "f"})
+		d.Submit(caller, callOf(1, "f"))
 		d.Handle(link, creditOf(1, 1))
 		time.Sleep(time.Second)
 		assert.Empty(t, news, "asking for credit is not waiting")
 
-		d.Submit(caller, 2, Call{Function: "f"})
+		d.Submit(caller, callOf(2, "f"))
 		time.Sleep(passingWait)
 		synctest.Wait()
 		assert.Len(t, news, 1)
@@ -77,7 +81,7 @@ func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 		assert.Len(t, news, 2, "and the monitor hears that the queue is gone")
 
 		d.Update(routes(nil))
-		d.Submit(caller, 3, Call{Function: "f"})
+		d.Submit(caller, callOf(3, "f"))
 		assert.Len(t, news, 3, "with no replica it hears at once")
 		d.Cut()
 	})
@@ -86,7 +90,7 @@ func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		monitor, caller := &fakeMonitor{}, &mailbox{}
-		d := New(monitor)
+		d := New(monitor, nil)
 		after := func(wait time.Duration) []*pb.Message {
 			time.Sleep(wait)
 			d.mu.Lock()
@@ -94,7 +98,7 @@ func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
 			return caller.messages
 		}
 		d.Update(routes(nil))
-		d.Submit(caller, 1, Call{Function: "f"})
+		d.Submit(caller, callOf(1, "f"))
 		assert.Empty(t, after(time.Minute), "a replica may take long to load")
 		monitor.down.Store(true)
 		assert.Empty(t, after(strandedWait-time.Second))
@@ -102,12 +106,12 @@ func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
 
 		monitor.down.Store(false)
 		d.Update(routes(nil, 1))
-		d.Submit(caller, 2, Call{Function: "f"})
+		d.Submit(caller, callOf(2, "f"))
 		require.ErrorContains(t, after(strandedWait + time.Second)[1].Err(), "cannot reach")
 
 		monitor.down.Store(true)
 		d.Connect(1, &mailbox{})
-		d.Submit(caller, 3, Call{Function: "f"})
+		d.Submit(caller, callOf(3, "f"))
 		assert.Len(t, after(time.Minute), 2, "a busy replica needs no monitor")
 		d.Cut()
 	})
@@ -175,7 +179,7 @@ func checkInterleaving(t *rapid.T) {
 		return w
 	}
 	for range rapid.IntRange(1, 3).Draw(t, "schedulers") {
-		d := New(&fakeMonitor{})
+		d := New(&fakeMonitor{}, nil)
 		defer d.Cut()
 		d.Update(routes(&pb.Options{Retries: &retries, MaxQueue: proto.Uint32(6)}, []uint64{0, 1}[:len(executors)]...))
 		schedulers = append(schedulers, d)
@@ -212,7 +216,7 @@ func checkInterleaving(t *rapid.T) {
 		e, possible := executors[pick(len(executors))], moves()
 		switch {
 		case action < 5:
-			schedulers[pick(len(schedulers))].Submit(caller, uint64(len(runs)), Call{Function: "f", Args: []*pb.Value{{Data: []byte{byte(len(runs))}}}})
+			schedulers[pick(len(schedulers))].Submit(caller, callOf(uint64(len(runs)), "f", &pb.Value{Codec: pb.Bytes, Data: []byte{byte(len(runs))}}))
 			runs = append(runs, 0)
 		case action == 5:
 			e.ledger.Resize(1 << pick(4))

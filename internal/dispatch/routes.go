@@ -13,7 +13,9 @@ type function struct {
 	*pb.Function
 	replicas []*replica // Oldest first.
 	failure  *pb.Error  // While set, calls end with it.
+	deadlock *pb.Error  // While set, nested calls do.
 	queue    []*call    // Oldest first.
+	homes    *homes     // Nil until a call has a routing key.
 	running  int
 	stored   uint32 // Durable calls that are due, and that no scheduler has room for.
 
@@ -26,7 +28,7 @@ type function struct {
 // Update applies the monitor's routes.
 func (d *Dispatcher) Update(routes *pb.Routes) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	defer d.unlock()
 	deleted := routes.Deleted
 	if routes.Complete {
 		unlisted := maps.Clone(d.functions)
@@ -47,7 +49,7 @@ func (d *Dispatcher) Update(routes *pb.Routes) {
 			f = &function{outcomes: map[pb.ErrorCode]uint64{}}
 			d.functions[route.GetFunction().GetName()] = f
 		}
-		f.Function = route.Function
+		f.Function, f.deadlock = route.Function, route.Deadlock
 		d.route(f, route.Replicas, route.Error)
 	}
 }
@@ -76,14 +78,32 @@ func (d *Dispatcher) route(f *function, addresses []*pb.ReplicaAddress, failure 
 	}
 	if failure != nil {
 		d.failQueued(f, failure, everyCall)
+	} else if f.deadlock != nil {
+		d.failQueued(f, f.deadlock, func(c *call) bool { return c.Nested })
+	} else if f.Dag != nil {
+		d.failQueued(f, pb.Errorf(pb.ErrUnavailable, "%s became a DAG before this call could run; call it again", f.Name), everyCall)
 	}
 	d.pump(f)
+}
+
+// Lookup returns a function as its route has it.
+func (d *Dispatcher) Lookup(name string) (*pb.Function, error) {
+	d.mu.Lock()
+	defer d.unlock()
+	if f := d.functions[name]; f != nil {
+		return f.Function, nil
+	}
+	return nil, d.notFound(name)
+}
+
+func (d *Dispatcher) notFound(name string) *pb.Error {
+	return pb.NotFound(name, slices.Collect(maps.Keys(d.functions)))
 }
 
 // Uses reports whether any route leads to an executor.
 func (d *Dispatcher) Uses(executor uint64) bool {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	defer d.unlock()
 	for _, r := range d.replicas {
 		if r.routed && r.executor == executor {
 			return true
@@ -95,7 +115,7 @@ func (d *Dispatcher) Uses(executor uint64) bool {
 // Connect lets calls flow to an executor, named by its incarnation.
 func (d *Dispatcher) Connect(executor uint64, link Peer) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	defer d.unlock()
 	d.links[executor] = link
 	d.pumpAll()
 }
@@ -104,7 +124,7 @@ func (d *Dispatcher) Connect(executor uint64, link Peer) {
 // spends a retry; cause completes the error of one that has none left.
 func (d *Dispatcher) Disconnect(executor uint64, cause string) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	defer d.unlock()
 	link := d.links[executor]
 	delete(d.links, executor)
 	for _, r := range d.replicas {
@@ -112,9 +132,9 @@ func (d *Dispatcher) Disconnect(executor uint64, cause string) {
 			r.dropCredit()
 		}
 	}
-	for id, c := range d.running {
+	for _, c := range d.running {
 		if c.link == link {
-			d.endAttempt(id, c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s", cause)))
+			d.endAttempt(c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s", cause)))
 		}
 	}
 	d.pumpAll()

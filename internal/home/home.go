@@ -55,6 +55,9 @@ func (d Dir) Log(name string) string { return d.path("logs", name+".log") }
 // Cache is an executor's own folder.
 func (d Dir) Cache(name string) string { return d.path("cache", name) }
 
+// Venvs is the folder of virtual environments, which executors share.
+func (d Dir) Venvs() string { return d.path("venvs") }
+
 // Store is the embedded store's file.
 func (d Dir) Store() string { return d.path("store.db") }
 

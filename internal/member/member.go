@@ -57,8 +57,8 @@ type Tier struct {
 
 // Link keeps a member joined.
 type Link struct {
-	// Storage follows the leader's directory.
-	Storage *transport.Remote
+	// Storage and Schedulers follow the leader's directory.
+	Storage, Schedulers *transport.Remote
 
 	config  Config
 	tier    Tier
@@ -80,14 +80,15 @@ type Link struct {
 // NewLink returns a link that does nothing until Run.
 func NewLink(config Config, tier Tier) *Link {
 	l := &Link{
-		Storage:  config.Network.Remote(transport.Service{Tier: pb.Storage, Patience: storagePatience}),
-		config:   config,
-		tier:     tier,
-		news:     make(chan struct{}, 1),
-		refused:  make(chan error, 1),
-		state:    pb.MemberUp,
-		monitors: map[*transport.Peer]struct{}{},
-		roster:   map[uint64]*pb.Member{},
+		Storage:    config.Network.Remote(transport.Service{Tier: pb.Storage, Patience: storagePatience}),
+		Schedulers: config.Network.Schedulers(nil),
+		config:     config,
+		tier:       tier,
+		news:       make(chan struct{}, 1),
+		refused:    make(chan error, 1),
+		state:      pb.MemberUp,
+		monitors:   map[*transport.Peer]struct{}{},
+		roster:     map[uint64]*pb.Member{},
 	}
 	l.incarnate(&pb.Member{Name: config.Name, Tier: tier.Tier, Pid: uint32(os.Getpid())})
 	return l

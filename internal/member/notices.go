@@ -49,6 +49,7 @@ func (l *Link) handle(monitor *transport.Peer, m *pb.Message) {
 
 func (l *Link) takeDirectory(directory *pb.Directory) {
 	l.Storage.SetAddresses(directory.Storage)
+	l.Schedulers.SetAddresses(directory.Schedulers)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, m := range directory.Joined {

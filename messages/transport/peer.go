@@ -32,8 +32,9 @@ func newPeer(e *endpoint, identity []byte) *Peer {
 // lost first, m is dropped: the handler's Disconnect is the news of that.
 func (p *Peer) Send(m *pb.Message) { p.post(m) }
 
-// Start sets m's id and sends it. It calls done, which must not block, exactly
-// once: with the response, or with one that says that the connection was lost.
+// Start sets m's id and sends it. It calls done, which must not block, with each
+// chunk of a stream, and then exactly once with the response, or with one that
+// says that the connection was lost.
 func (p *Peer) Start(m *pb.Message, done func(response *pb.Message)) {
 	m.Id = p.lastID.Add(1)
 	if p.await(m.Id, done) {
@@ -45,13 +46,23 @@ func (p *Peer) Start(m *pb.Message, done func(response *pb.Message)) {
 
 // Request is Start and a wait for the response. The error of one that has failed is returned with it.
 func (p *Peer) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	return p.request(ctx, m, nil)
+}
+
+func (p *Peer) request(ctx context.Context, m *pb.Message, chunk func(*pb.Message)) (*pb.Message, error) {
 	answer := make(chan *pb.Message, 1)
-	p.Start(m, func(response *pb.Message) { answer <- response })
+	p.Start(m, func(reply *pb.Message) {
+		if reply.GetChunk() == nil {
+			answer <- reply
+		} else if chunk != nil {
+			chunk(reply)
+		}
+	})
 	select {
 	case response := <-answer:
 		return response, response.Err()
 	case <-ctx.Done():
-		p.claim(m.Id)
+		p.claim(m.Id, true)
 		return nil, context.Cause(ctx)
 	}
 }
@@ -89,15 +100,17 @@ func (p *Peer) await(id uint64, done func(*pb.Message)) bool {
 	return true
 }
 
-// claim ends the wait for a response, and returns where it was to go, if anywhere.
-func (p *Peer) claim(id uint64) func(*pb.Message) {
+// claim returns where a request's replies go, if anywhere, and after the last forgets it.
+func (p *Peer) claim(id uint64, last bool) func(*pb.Message) {
 	if id > p.lastID.Load() { // The usual case on the call path between members, which has its own ids.
 		return nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	done := p.awaited[id]
-	delete(p.awaited, id)
+	if last {
+		delete(p.awaited, id)
+	}
 	return done
 }
 
@@ -116,8 +129,8 @@ func (p *Peer) deliver(frames [][]byte, handler Handler) {
 
 func (p *Peer) handle(messages []*pb.Message, handler Handler) {
 	for _, m := range messages {
-		if m.GetResponse() != nil {
-			if done := p.claim(m.Id); done != nil {
+		if last := m.GetResponse() != nil; last || m.GetChunk() != nil {
+			if done := p.claim(m.Id, last); done != nil {
 				done(m)
 				continue
 			}

@@ -58,7 +58,7 @@ func TestCurveCarriesRequestsToAHostName(t *testing.T) {
 	assert.Len(t, response.Values[0].Data, 1<<20)
 }
 
-// The vector in docs/calling.md, which was made with OpenSSL.
+// The vector in docs/protocol.md, which was made with OpenSSL.
 func TestTheKeysOfAToken(t *testing.T) {
 	keys := newCredentials("example-token")
 	assert.Equal(t, "9f8330ee8836e83293bdc1965fb5b9e8e09f9d0778b044b29ccfa99d6944731b", hex.EncodeToString(keys.server.PublicKey().Bytes()))

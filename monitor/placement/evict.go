@@ -62,6 +62,6 @@ func (p *planner) evictBusy(s *share, fits func(Thread) bool) bool {
 }
 
 func (p *planner) evict(v victim, s *share, reason string) {
-	p.unpin(v.owner, v.Replica, reason)
+	p.unpin(v.owner, v.Replica, reason, s.Claim)
 	s.coming = append(s.coming, v.Thread)
 }

@@ -58,6 +58,8 @@ type Replica struct {
 	Idle time.Duration
 	// CallAge is how long its current call has run.
 	CallAge time.Duration
+	// Blocked says that it is waiting for calls that it has made, so it uses no CPU and can take no more.
+	Blocked bool
 	// TurnOver says that it has been ready long enough to be worth its start-up.
 	TurnOver bool
 }
@@ -70,9 +72,11 @@ type Claim struct {
 	Want     int
 	Reason   string
 	Min      int
-	// Deploying marks a new version, which may displace the old one whatever its Min.
+	// Deploying marks a new version, which may displace the old one whatever its Min. Past its first replica, it takes only free threads.
 	Deploying bool
-	Profile   Profile
+	// Beside names a function that it should share a node with, if any.
+	Beside  string
+	Profile Profile
 	// Queued says that it has calls queued, so its replicas are not as idle as they look.
 	Queued bool
 	// LastPinned breaks ties, so that a thread freed for one function is not retaken by its last holder.
@@ -83,12 +87,15 @@ type Claim struct {
 type Pin struct {
 	Claim *Claim
 	Thread
+	Reason string
 }
 
 // Unpin asks for a replica to go.
 type Unpin struct {
 	Replica uint64
 	Reason  string
+	// For is the claim that it makes room for, if any.
+	For *Claim
 }
 
 // Limit says why a claim gets fewer replicas than it wants.
@@ -116,7 +123,9 @@ type share struct {
 func (s *share) size() int { return len(s.replicas) + len(s.coming) }
 
 // essential reports whether the next replica is one that the function cannot do without.
-func (s *share) essential() bool { return s.size() < max(1, s.Min) }
+func (s *share) essential() bool {
+	return s.size() < s.Min || (s.coming == nil && !slices.ContainsFunc(s.replicas, func(r Replica) bool { return !r.Blocked }))
+}
 
 type planner struct {
 	Actions
@@ -142,6 +151,9 @@ func Plan(claims []*Claim, vacancies []Vacancy) Actions {
 		if !p.grow(s) || s.size() >= s.Want {
 			needy = slices.DeleteFunc(needy, func(other *share) bool { return other == s })
 		}
+	}
+	for _, s := range p.shares {
+		p.gather(s)
 	}
 	return p.Actions
 }
@@ -174,7 +186,7 @@ func byExpendability(a, b Replica) int {
 func (p *planner) shrink(s *share) {
 	for len(s.replicas) > s.Want {
 		r := slices.MinFunc(s.replicas, byExpendability)
-		p.unpin(s, r, s.Reason)
+		p.unpin(s, r, s.Reason, nil)
 		when := Later
 		if r.Idle > 0 || r.Starting {
 			when = Soon
@@ -183,15 +195,15 @@ func (p *planner) shrink(s *share) {
 	}
 }
 
-func (p *planner) unpin(s *share, r Replica, reason string) {
+func (p *planner) unpin(s *share, r Replica, reason string, forClaim *Claim) {
 	s.replicas = slices.DeleteFunc(s.replicas, func(other Replica) bool { return other.ID == r.ID })
-	p.Unpins = append(p.Unpins, Unpin{r.ID, reason})
+	p.Unpins = append(p.Unpins, Unpin{r.ID, reason, forClaim})
 }
 
 // grow finds one more thread for s, by the least disruptive means, or records why there is none.
 func (p *planner) grow(s *share) bool {
 	spare := p.spareCPUs(s)
-	needsCPU := s.Profile.CPUBound() && s.Kind == pb.CPU && !s.essential()
+	needsCPU := s.Profile.CPUBound() && s.Kind == pb.CPU && !s.essential() && !s.Deploying
 	barredByCPU := false
 	fits := func(t Thread) bool {
 		barred := t.Kind == s.Kind && needsCPU && (spare(t.Node) <= 0 || t.Node.CPUUtilization >= saturated)
@@ -200,6 +212,8 @@ func (p *planner) grow(s *share) bool {
 	}
 	take := func(when Availability) bool { return p.takeVacancy(s, when, fits, spare) }
 	switch {
+	case s.Deploying && s.size() > 0:
+		return take(Now)
 	case take(Now), take(Soon), p.evictIdle(s, fits), take(Later):
 		return true
 	case s.essential() && p.evictBusy(s, fits): // It must not starve behind one long call.
@@ -226,7 +240,7 @@ func (p *planner) spareCPUs(s *share) func(*Node) int {
 			continue
 		}
 		for _, r := range other.replicas {
-			if other == s || r.Idle == 0 {
+			if !r.Blocked && (other == s || r.Idle == 0) {
 				taken[r.Node]++
 			}
 		}
@@ -237,11 +251,14 @@ func (p *planner) spareCPUs(s *share) func(*Node) int {
 	return func(n *Node) int { return n.CPUs - taken[n] }
 }
 
-// takeVacancy gives s a vacant thread on the node with the most to spare, which spreads its replicas.
+// takeVacancy gives s a vacant thread beside its companion or else on the node with the most to spare, which spreads its replicas.
 func (p *planner) takeVacancy(s *share, when Availability, fits func(Thread) bool, spare func(*Node) int) bool {
-	best := -1
+	best, wanted := -1, p.nodesToJoin(s)
+	better := func(a, b *Node) bool {
+		return cmp.Or(first(slices.Contains(wanted, a), slices.Contains(wanted, b)), spare(b)-spare(a)) < 0
+	}
 	for i, v := range p.vacancies {
-		if v.When == when && fits(v.Thread) && (best < 0 || spare(v.Node) > spare(p.vacancies[best].Node)) {
+		if v.When == when && fits(v.Thread) && (best < 0 || better(v.Node, p.vacancies[best].Node)) {
 			best = i
 		}
 	}
@@ -252,7 +269,7 @@ func (p *planner) takeVacancy(s *share, when Availability, fits func(Thread) boo
 	p.vacancies = slices.Delete(p.vacancies, best, best+1)
 	s.coming = append(s.coming, t)
 	if when == Now {
-		p.Pins = append(p.Pins, Pin{s.Claim, t})
+		p.Pins = append(p.Pins, Pin{s.Claim, t, s.Reason})
 	}
 	return true
 }

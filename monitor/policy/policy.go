@@ -11,6 +11,8 @@ type Function struct {
 	Max         int // Zero is no limit.
 	IdleTimeout time.Duration
 	TargetWait  time.Duration
+	// Slots is how many calls a replica runs at once; zero is one. Run times are a call's share of a replica.
+	Slots int
 
 	// Replicas are those that are ready or starting: a pin in flight is capacity.
 	Replicas []Replica

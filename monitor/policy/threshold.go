@@ -58,13 +58,13 @@ func replaceLost(f Function) Decision {
 }
 
 // serveQueue adds what would clear the waiting calls within the target wait: a
-// replica each if they are slow or of unknown length, and at least one.
+// slot each if they are slow or of unknown length, and at least one.
 func serveQueue(f Function) Decision {
 	q := f.Queue
 	if !q.Waiting || q.Calls == 0 {
 		return f.unchanged()
 	}
-	extra, reason := q.Calls, fmt.Sprintf("%s waiting, with %d of its replicas busy", calls(q.Calls), q.Offered)
+	extra, reason := ceil(float64(q.Calls)/float64(max(1, f.Slots))), fmt.Sprintf("%s waiting, with %d of its replicas busy", calls(q.Calls), q.Offered)
 	if q.Offered == 0 {
 		reason = calls(q.Calls) + " waiting, with no replica ready"
 	}
@@ -92,7 +92,7 @@ func (f Function) expectedRun() time.Duration {
 	if ages == nil {
 		return mean
 	}
-	return max(mean, slices.Min(ages))
+	return max(mean, slices.Min(ages)/time.Duration(max(1, f.Slots)))
 }
 
 // measured reports whether a whole period has been counted with every replica at work.

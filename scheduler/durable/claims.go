@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -92,7 +91,8 @@ func (c *Calls) exchange(ctx context.Context) (time.Duration, error) {
 		if err := pb.Unpack(response.Values[i:i+1], &args); err != nil {
 			claim.Send(pb.Respond(0, err))
 		} else {
-			c.dispatcher.Submit(claim, 0, dispatch.Call{Function: claim.Function, Args: args.Values, Attempt: claim.Attempt.Attempt, Durable: true})
+			args.Body = &pb.Message_Call{Call: &pb.Call{Function: claim.Function, Attempt: claim.Attempt.Attempt}}
+			c.dispatcher.SubmitDurable(claim, &args)
 		}
 	}
 	pause := idlePoll

@@ -17,9 +17,15 @@ const backupFormat = 1
 // cursor, which is empty at the end. Functions come before the calls that need them.
 func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
 	err = s.transact(ctx, func(t *txn) error {
-		prefix, entry := functionKeys, t.functionEntry
-		if next = callKeys; strings.HasPrefix(cursor, callKeys) {
-			prefix, entry, next = callKeys, t.callEntry, ""
+		var prefix string
+		var entry func(string) (*pb.BackupEntry, error)
+		switch {
+		case strings.HasPrefix(cursor, entryKeys):
+			prefix, entry, next = entryKeys, t.backUpEntry, ""
+		case strings.HasPrefix(cursor, callKeys):
+			prefix, entry, next = callKeys, t.backUpCall, entryKeys
+		default:
+			prefix, entry, next = functionKeys, t.backUpFunction, callKeys
 		}
 		part = &pb.BackupPart{Format: backupFormat}
 		size := 0
@@ -28,11 +34,10 @@ func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart,
 				next = key
 				break
 			}
-			if e := entry(lastPart(key)); e != nil {
-				if f := e.GetFunction(); f != nil && e.Data == nil {
-					return pb.Errorf(pb.ErrConflict, "the bundle of %s is missing; unless it was deployed just now, deploy or delete it, then try again", f.Name)
-				}
-				part.Entries, size = append(part.Entries, e), size+len(e.Data)
+			if e, err := entry(strings.TrimPrefix(key, prefix)); err != nil {
+				return err
+			} else if e != nil {
+				part.Entries, size = append(part.Entries, e), size+e.SizeVT()
 			}
 		}
 		return nil
@@ -40,20 +45,35 @@ func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart,
 	return part, next, err
 }
 
-func (t *txn) functionEntry(name string) *pb.BackupEntry {
+func (t *txn) backUpFunction(name string) (*pb.BackupEntry, error) {
 	f := load[pb.Function](t, functionKeys+name)
 	if f == nil {
-		return nil
+		return nil, nil
 	}
-	return &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}, Data: t.peek(bundleKeys + f.Bundle)[0]}
+	archives := t.peek(bundleKeys+f.Bundle, bundleKeys+f.Previous.GetBundle())
+	if f.Dag == nil && archives[0] == nil {
+		return nil, pb.Errorf(pb.ErrConflict, "the bundle of %s is missing; unless it was deployed just now, deploy or delete it, then try again", f.Name)
+	}
+	if f.Previous.GetBundle() == f.Bundle {
+		archives[1] = nil
+	}
+	return &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}, Data: archives[0], PreviousData: archives[1]}, nil
 }
 
-func (t *txn) callEntry(id string) *pb.BackupEntry {
+func (t *txn) backUpCall(id string) (*pb.BackupEntry, error) {
 	call, payload := t.callAndPayload(id)
 	if call == nil || t.expired(call) {
-		return nil
+		return nil, nil
 	}
-	return &pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: call}, Data: payload}
+	return &pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: call}, Data: payload}, nil
+}
+
+func (t *txn) backUpEntry(key string) (*pb.BackupEntry, error) {
+	entry, payload := t.entryAndPayload(key)
+	if !t.isLive(entry) {
+		return nil, nil
+	}
+	return &pb.BackupEntry{Kind: &pb.BackupEntry_Entry{Entry: entry}, Data: payload}, nil
 }
 
 // Import stores what a part of a backup has and the store lacks. A dry run only finds out whether it could.
@@ -65,9 +85,13 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 		for _, entry := range part.Entries {
 			switch kind := entry.Kind.(type) {
 			case *pb.BackupEntry_Function:
-				err = t.importFunction(kind.Function, entry.Data)
+				err = t.importFunction(kind.Function, entry.Data, entry.PreviousData)
 			case *pb.BackupEntry_Call:
 				t.importCall(kind.Call, entry.Data)
+			case *pb.BackupEntry_Entry:
+				if !t.isLive(t.entry(kind.Entry.Key)) {
+					t.putEntry(kind.Entry, entry.Data)
+				}
 			default:
 				err = pb.Errorf(pb.ErrInvalid, "the backup holds something that this hotpin does not know; use the hotpin that wrote it")
 			}
@@ -82,13 +106,17 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 	})
 }
 
-func (t *txn) importFunction(f *pb.Function, archive []byte) error {
-	if f.Validate() != nil || bundle.Digest(archive) != f.Bundle {
+func (t *txn) importFunction(f *pb.Function, archives ...[]byte) error {
+	if f.Validate() != nil || (f.Dag == nil && bundle.Digest(archives[0]) != f.Bundle) {
 		return pb.Errorf(pb.ErrInvalid, "the function %q in the backup is damaged; use another backup", f.Name)
 	}
 	switch stored := load[pb.Function](t, functionKeys+f.Name); {
 	case stored == nil:
-		t.putBundle(archive)
+		for _, archive := range archives {
+			if len(archive) > 0 {
+				t.putBundle(archive)
+			}
+		}
 		t.putFunction(f.Name, pb.Pack(f).Data)
 	case stored.DeployId != f.DeployId:
 		return pb.Errorf(pb.ErrConflict, "%s is deployed, and is not the deploy that the backup has; remove it with `hotpin delete %[1]s`, or restore into an empty store", f.Name)

@@ -37,6 +37,7 @@ func (s *Store) Claim(ctx context.Context, claim *pb.Claim, outcomes []*pb.Value
 		}
 		g.readPayloads()
 		t.forgetExpired(t.now())
+		t.forgetLapsed()
 		return nil
 	})
 	return g.answer, g.payloads, err
@@ -57,6 +58,8 @@ func (t *txn) settle(claim *pb.Claim, outcomes []*pb.Value) {
 		switch failure := decode[pb.Message](t, "new response", outcomes[i].Data).GetResponse().GetError(); {
 		case failure.GetCode() == pb.ErrCrashed || failure.GetFailover() == pb.FailoverMayRepeat:
 			t.retry(call, failure.Message)
+		case failure.GetStep() != "" && (failure.Code == pb.ErrUnavailable || failure.Code == pb.ErrNoCapacity):
+			t.retry(call, failure.Message) // Other steps may have run.
 		case failure.GetCode() == pb.ErrUnavailable || failure.GetCode() == pb.ErrNoCapacity || failure.GetCode() == pb.ErrNotFound:
 			t.requeue(call) // It did not start, and the queue is where a deleted function's calls end.
 		default:

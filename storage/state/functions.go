@@ -12,17 +12,18 @@ import (
 
 var errNoBundle = pb.Errorf(pb.ErrNotFound, "storage does not have the bundle; deploy again")
 
-// PutFunction stores a function in place of its earlier version. Its bundle must be there.
-func (s *Store) PutFunction(ctx context.Context, epoch uint64, put *pb.PutFunction) error {
-	f := put.Function
+// PutFunctions stores functions in place of their earlier versions, all or none. Their bundles must be there.
+func (s *Store) PutFunctions(ctx context.Context, epoch uint64, put *pb.PutFunctions) error {
 	return s.transact(ctx, func(t *txn) error {
-		if err := t.mayChange(epoch, f.GetName(), put.Replaces, f.GetDeployId()); err != nil {
-			return err
+		for _, f := range put.Functions {
+			if err := t.mayChange(epoch, f.Name, put.Replaces[f.Name], f.DeployId); err != nil {
+				return err
+			}
+			if f.Dag == nil && t.get(uploadKeys+f.Bundle) == nil {
+				return errNoBundle
+			}
+			t.putFunction(f.Name, pb.Pack(f).Data)
 		}
-		if t.get(uploadKeys+f.GetBundle()) == nil {
-			return errNoBundle
-		}
-		t.putFunction(f.GetName(), pb.Pack(f).Data)
 		return nil
 	})
 }
@@ -106,7 +107,7 @@ func (s *Store) PruneBundles(ctx context.Context, keep []string, grace time.Dura
 		t.fetch(catalogKey) // So that a function stored meanwhile makes this start again.
 		used := slices.Clone(keep)
 		for _, f := range t.functions() {
-			used = append(used, f.Bundle)
+			used = append(used, f.Bundle, f.Previous.GetBundle())
 		}
 		for _, key := range t.under(uploadKeys) {
 			if digest := lastPart(key); !slices.Contains(used, digest) && string(t.get(key)) < stamp(t.now().Add(-grace)) {

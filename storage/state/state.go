@@ -14,6 +14,9 @@
 //	queue/FUNCTION/TIME/ID    the call is waiting, and is due then
 //	claim/INCARNATION/ID      that scheduler is running it
 //	expiry/TIME/ID            it has ended, and is forgotten then
+//	entry/KEY                 a hotpin.v1.Entry
+//	value/KEY                 its value, as a hotpin.v1.Message
+//	lapse/TIME/KEY            it expires then
 package state
 
 import (
@@ -45,6 +48,9 @@ const (
 	queueKeys    = "queue/"
 	claimKeys    = "claim/"
 	expiryKeys   = "expiry/"
+	entryKeys    = "entry/"
+	valueKeys    = "value/"
+	lapseKeys    = "lapse/"
 )
 
 // Store is an open database. It is safe from any goroutine.

@@ -47,7 +47,7 @@ func function(name, code string, deploy uint64) *pb.Function {
 
 func (s fixture) deploy(name, code string) {
 	require.NoError(s.t, s.PutBundle(s.t.Context(), []byte(code)))
-	require.NoError(s.t, s.PutFunction(s.t.Context(), 0, &pb.PutFunction{Function: function(name, code, 1)}))
+	require.NoError(s.t, s.PutFunctions(s.t.Context(), 0, &pb.PutFunctions{Functions: []*pb.Function{function(name, code, 1)}}))
 }
 
 func (s fixture) takeLease(monitor uint64, ask *pb.TakeLease) *pb.Lease {
@@ -76,13 +76,15 @@ func TestEachLeaderGetsALaterEpochThatFencesTheLast(t *testing.T) {
 func TestAWriteMayBeRepeatedButCannotUndoALaterOne(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		put := func(deploy, replaces uint64) error {
-			return s.PutFunction(t.Context(), 0, &pb.PutFunction{Function: function("f", "code", deploy), Replaces: replaces})
+			return s.PutFunctions(t.Context(), 0, &pb.PutFunctions{Functions: []*pb.Function{function("f", "code", deploy)}, Replaces: map[string]uint64{"f": replaces}})
 		}
 		require.NoError(t, put(2, 1))
 		require.NoError(t, put(2, 1))
 		require.NoError(t, put(3, 2))
 		require.ErrorIs(t, put(2, 1), pb.ErrConflict)
-		require.ErrorIs(t, s.PutFunction(t.Context(), 0, &pb.PutFunction{Function: function("g", "never put", 1)}), pb.ErrNotFound)
+		both := []*pb.Function{function("good", "code", 1), function("g", "never put", 1)}
+		require.ErrorIs(t, s.PutFunctions(t.Context(), 0, &pb.PutFunctions{Functions: both}), pb.ErrNotFound)
+		require.NoError(t, s.PutFunctions(t.Context(), 0, &pb.PutFunctions{Functions: []*pb.Function{function("good", "code", 2)}}), "neither was stored")
 	})
 }
 
@@ -130,8 +132,11 @@ func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 	}
 	from.claim(1, 0, ended(from.claim(1, 3).Calls, pb.Succeed(0, &pb.Value{Data: []byte("result")}))...)
 
+	require.NoError(t, from.Put(t.Context(), &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}))
+
 	parts := from.export()
-	require.Len(t, parts, 3)
+	require.Len(t, parts, 4)
+	require.Len(t, parts[3].Entries, 1)
 	for _, location := range []string{testkit.StartRedis(t).URL(), newFile(t)} {
 		to := open(t, location)
 		require.NoError(t, to.Import(t.Context(), parts[0], true))

@@ -1,4 +1,4 @@
-package client
+package caller
 
 import (
 	"cmp"
@@ -23,32 +23,32 @@ type Submission struct {
 }
 
 // Submit stores a call, and returns its id once it is on disk. It runs whether or not anybody waits for it.
-func (c *Client) Submit(ctx context.Context, s Submission, args ...any) (id string, err error) {
-	values, err := c.encode(args)
+func (c *Caller) Submit(ctx context.Context, s Submission, args ...any) (id string, err error) {
+	values, err := c.encode("the call", args...)
 	if err != nil {
 		return "", err
 	}
-	response, err := c.ask(ctx, &pb.Message{Values: values, Body: &pb.Message_Submit{Submit: &pb.Submit{
+	response, err := c.link.Request(ctx, &pb.Message{Values: values, Body: &pb.Message_Submit{Submit: &pb.Submit{
 		Function:  s.Function,
 		Key:       cmp.Or(s.Key, rand.Text()), // So that sending it to a second scheduler makes no second call.
 		Delay:     durationpb.New(s.Delay),
 		ResultTtl: durationpb.New(cmp.Or(s.ResultTTL, pb.DefaultResultTTL)),
 	}}})
-	return response.GetDurableCall().GetId(), err
+	return response.GetResponse().GetDurableCall().GetId(), err
 }
 
-// Result waits for a durable call to end, and returns what [Client.Call] would have.
-func (c *Client) Result(ctx context.Context, id string) (Result, error) {
+// Result waits for a durable call to end, and returns what [Caller.Call] would have.
+func (c *Caller) Result(ctx context.Context, id string) (Result, error) {
 	for {
 		response, err := c.askResult(ctx, id, pb.MaxResultWait)
 		if err != nil || response.GetResponse().GetDurableCall().GetState() == pb.DurableEnded {
-			return resultOf(response, err)
+			return ResultOf(response, err)
 		}
 	}
 }
 
 // State says how far a durable call has come, without waiting.
-func (c *Client) State(ctx context.Context, id string) (pb.DurableState, error) {
+func (c *Caller) State(ctx context.Context, id string) (pb.DurableState, error) {
 	response, err := c.askResult(ctx, id, 0)
 	if call := response.GetResponse().GetDurableCall(); call != nil {
 		return call.State, nil
@@ -56,13 +56,13 @@ func (c *Client) State(ctx context.Context, id string) (pb.DurableState, error) 
 	return 0, err
 }
 
-func (c *Client) askResult(ctx context.Context, id string, wait time.Duration) (*pb.Message, error) {
-	return c.scheduler.Request(ctx, &pb.Message{Body: &pb.Message_GetResult{GetResult: &pb.GetResult{Id: id, Wait: durationpb.New(wait)}}})
+func (c *Caller) askResult(ctx context.Context, id string, wait time.Duration) (*pb.Message, error) {
+	return c.link.Request(ctx, &pb.Message{Body: &pb.Message_GetResult{GetResult: &pb.GetResult{Id: id, Wait: durationpb.New(wait)}}})
 }
 
 // Cancel ends a durable call with [pb.ErrCancelled], unless it has ended, and
-// returns the state that it was in. One that has started runs on unheard.
-func (c *Client) Cancel(ctx context.Context, id string) (pb.DurableState, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_CancelSubmitted{CancelSubmitted: &pb.CancelSubmitted{Id: id}}})
-	return response.GetDurableCall().GetState(), err
+// returns the state that it was in. One that has started is told to stop.
+func (c *Caller) Cancel(ctx context.Context, id string) (pb.DurableState, error) {
+	response, err := c.link.Request(ctx, &pb.Message{Body: &pb.Message_CancelSubmitted{CancelSubmitted: &pb.CancelSubmitted{Id: id}}})
+	return response.GetResponse().GetDurableCall().GetState(), err
 }

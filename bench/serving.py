@@ -1,0 +1,118 @@
+"""Measures redeploys, batching and the Python client, and fails on a missed target."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any, Callable, Iterable
+
+import hotpin
+
+DIGITS = Path(__file__).parent.parent / "examples/digits"
+ROUNDS = 5
+WORKERS = 2
+
+
+def noop(x: int) -> int:
+    return x
+
+
+def rate(results: Callable[[], Iterable[object]], expected: list[Any]) -> float:
+    start = time.perf_counter()
+    if list(results()) != expected:
+        sys.exit("a result was wrong")
+    return len(expected) / (time.perf_counter() - start)
+
+
+def compare(what: str, target: float, ours: Callable[[], float], theirs: Callable[[], float]) -> bool:
+    """Takes the medians of interleaved rounds, after one of each to warm up."""
+    rounds = [(ours(), theirs()) for _ in range(ROUNDS + 1)][1:]
+    fast, slow = (statistics.median(side) for side in zip(*rounds))
+    return report(f"{what}: {fast:,.0f} against {slow:,.0f} calls a second, {fast / slow:.1f} times", f"{target} times", fast >= target * slow)
+
+
+def report(finding: str, target: str, met: bool) -> bool:
+    print(f"{finding} (target {target}{'' if met else ', MISSED'})", flush=True)
+    return met
+
+
+def mapping(cluster: hotpin.Cluster) -> bool:
+    remote = cluster.function(noop, min_replicas=WORKERS, max_replicas=WORKERS)
+    inputs = list(range(30_000))
+    with concurrent.futures.ProcessPoolExecutor(WORKERS) as pool:
+        return compare(
+            "map of no-ops, against ProcessPoolExecutor.map", 3,
+            lambda: rate(lambda: remote.map(inputs), inputs), lambda: rate(lambda: pool.map(noop, inputs), inputs),
+        )
+
+
+def batching(cluster: hotpin.Cluster) -> bool:
+    sys.path.insert(0, str(DIGITS))
+    from digits import Classifier
+
+    batched = cluster.function(Classifier, max_replicas=1)
+    model = Classifier._built.model  # type: ignore[attr-defined]
+    single = cluster.function(lambda image: model.predict([image])[0], name="unbatched", max_replicas=1)
+    images = [json.loads(line) for line in (DIGITS / "samples.jsonl").read_text().splitlines()]
+    labels = Classifier.local(images)
+    return compare(
+        "the classifier with batching, against without", 5,
+        lambda: rate(lambda: batched.map(images * 2000), labels * 2000), lambda: rate(lambda: single.map(images * 200), labels * 200),
+    )
+
+
+def redeploying(cluster: hotpin.Cluster) -> bool:
+    """Eight callers keep four replicas busy. The new version takes a second to load."""
+
+    def deploy(version: int) -> hotpin.Function[Any]:
+        class Model:
+            def __init__(self) -> None:
+                time.sleep(1)
+
+            def __call__(self) -> int:
+                time.sleep(0.005)
+                return version
+
+        return cluster.function(Model, min_replicas=4, max_replicas=4)
+
+    def slowest_call(until: concurrent.futures.Future[None]) -> float:
+        slowest = 0.0
+        while not until.done():
+            start = time.perf_counter()
+            model()
+            slowest = max(slowest, time.perf_counter() - start)
+        return slowest
+
+    def slowest_during(change: Callable[[], None]) -> float:
+        with concurrent.futures.ThreadPoolExecutor(9) as pool:
+            slowest = max(pool.map(slowest_call, [changed := pool.submit(change)] * 8))
+        changed.result()
+        return slowest
+
+    def redeploy() -> None:
+        for version in range(1, ROUNDS + 1):
+            if deploy(version)() != version:
+                sys.exit("the old version answered after the deploy")
+            time.sleep(1.5)
+
+    model = deploy(0)
+    time.sleep(2)
+    steady, worst = slowest_during(lambda: time.sleep(5)), slowest_during(redeploy)
+    finding = f"{ROUNDS} redeploys under load: no call failed, and the slowest took {worst * 1000:.0f} ms, or {steady * 1000:.0f} ms without them"
+    return report(finding, "50 ms", worst <= 0.05)
+
+
+def main() -> None:
+    outcomes = []
+    for measure in (mapping, batching, redeploying):
+        with hotpin.local() as cluster:
+            outcomes.append(measure(cluster))
+    sys.exit(not all(outcomes))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+// Package caller is what a program may do both as a client and from inside a
+// function: make calls, and use the store. Packages client and worker each
+// supply a [Caller].
+package caller
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// Link carries requests to a cluster. A failure may come with a response.
+type Link interface {
+	// Request is for one that is safe to repeat.
+	Request(context.Context, *pb.Message) (*pb.Message, error)
+	// Call cancels its call if the context ends. Chunk must not block, and calls taken to make room for another.
+	Call(ctx context.Context, call *pb.Message, chunk func(values []*pb.Value, taken func())) (*pb.Message, error)
+}
+
+// Caller is safe for any number of goroutines.
+type Caller struct {
+	link       Link
+	maxPayload func() int
+}
+
+// New returns a Caller that refuses payloads over a limit without sending them.
+func New(link Link, maxPayload func() int) *Caller { return &Caller{link, maxPayload} }
+
+// Result is what a function returned, or what the store holds.
+type Result struct {
+	// Codec is [pb.JSON] or [pb.Bytes]. Python may also have stored a [pb.Pickle].
+	Codec pb.Codec
+	Data  []byte
+}
+
+// Decode stores JSON in v as [encoding/json.Unmarshal] does, and bytes in a *[]byte.
+func (r Result) Decode(v any) error { return (&pb.Value{Codec: r.Codec, Data: r.Data}).Decode(v) }
+
+// ResultOf returns the value in a response.
+func ResultOf(response *pb.Message, err error) (Result, error) {
+	if err != nil {
+		return Result{}, err
+	}
+	if !pb.IsOneValue(response.Values) {
+		return Result{}, fmt.Errorf("the answer has %d values, where a result is one", len(response.Values))
+	}
+	last := response.Values[len(response.Values)-1]
+	return Result{Codec: last.Codec, Data: last.Data}, nil
+}
+
+// Request describes a call of a function or a DAG.
+type Request struct {
+	Function string
+	// Key, if set, sends calls that share it to one replica, unless that is overloaded.
+	Key string
+	// StoreAs, if set, is the key of the store under which the result is also put.
+	StoreAs string
+	// Timeout, if set, ends the call with [pb.ErrTimedOut], which says whether it had started.
+	Timeout time.Duration
+}
+
+// Call runs a function and waits for its result. A []byte argument arrives as
+// bytes, a [pb.Reference] as the value that it stands for, and any other as its
+// JSON. The function is told ctx's deadline, and is cancelled if ctx ends.
+//
+// A call whose scheduler dies may have started, so sending it to another spends
+// one of the function's retries.
+func (c *Caller) Call(ctx context.Context, function string, args ...any) (Result, error) {
+	return c.Do(ctx, Request{Function: function}, args...)
+}
+
+// Do is [Caller.Call] with settings.
+func (c *Caller) Do(ctx context.Context, r Request, args ...any) (Result, error) {
+	call, err := c.NewCall(ctx, r, args...)
+	if err != nil {
+		return Result{}, err
+	}
+	return ResultOf(c.link.Call(ctx, call, func([]*pb.Value, func()) {}))
+}
+
+// Stream yields a generator's items as they come, or another function's result.
+// An error is the last. The generator runs at most [pb.StreamWindow] items ahead,
+// and is cancelled if the loop is left.
+func (c *Caller) Stream(ctx context.Context, r Request, args ...any) iter.Seq2[Result, error] {
+	return func(yield func(Result, error) bool) {
+		call, err := c.NewCall(ctx, r, args...)
+		if err != nil {
+			yield(Result{}, err)
+			return
+		}
+		call.GetCall().Stream = true
+		type item struct {
+			values []*pb.Value
+			taken  func() // Nil for the response.
+			err    error
+		}
+		items := make(chan item, pb.StreamWindow+1)
+		ctx, cancel := context.WithCancel(ctx)
+		ended := make(chan struct{})
+		defer func() { cancel(); <-ended }()
+		go func() {
+			defer close(ended)
+			response, err := c.link.Call(ctx, call, func(values []*pb.Value, taken func()) {
+				select {
+				case items <- item{values: values, taken: taken}:
+				case <-ctx.Done():
+				}
+			})
+			items <- item{values: response.GetValues(), err: err}
+		}()
+		for next := range items {
+			if next.taken != nil {
+				next.taken()
+			} else if next.err == nil && len(next.values) == 0 {
+				return
+			}
+			if !yield(ResultOf(&pb.Message{Values: next.values}, next.err)) || next.taken == nil {
+				return
+			}
+		}
+	}
+}
+
+// NewCall returns the message that [Caller.Do] would send.
+func (c *Caller) NewCall(ctx context.Context, r Request, args ...any) (*pb.Message, error) {
+	values, err := c.encode("the call", args...)
+	if err != nil {
+		return nil, err
+	}
+	call := &pb.Call{Function: r.Function, Key: r.Key, StoreAs: r.StoreAs}
+	if deadline, ok := ctx.Deadline(); ok && (r.Timeout == 0 || time.Until(deadline) < r.Timeout) {
+		r.Timeout = max(time.Until(deadline), 0) + time.Millisecond // So that ctx's own error comes first.
+	}
+	if r.Timeout != 0 {
+		call.Timeout = durationpb.New(r.Timeout)
+	}
+	return &pb.Message{Values: values, Body: &pb.Message_Call{Call: call}}, nil
+}
+
+func (c *Caller) encode(what string, args ...any) ([]*pb.Value, error) {
+	values, err := pb.EncodeAll(args)
+	if size, limit := pb.PayloadSize(values), c.maxPayload(); size > limit {
+		return nil, pb.TooLarge(what, size, limit)
+	}
+	return values, err
+}

@@ -1,0 +1,180 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+
+	"github.com/hotpin/hotpin/internal/wire"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// Function is what a program serves. [Func], [Batch] and [Stream] make one.
+//
+// Its input is the call's argument, decoded from JSON unless it is a []byte, or
+// with no argument its zero value; see [Args] for several. Its output is encoded
+// likewise. An error or a panic fails the call, and the replica carries on. Its
+// context has the call's deadline, and ends if the call is cancelled.
+type Function struct {
+	// CheckHealth, if set, is called every 2 s, even during calls. An error has the replica replaced.
+	CheckHealth func(context.Context) error
+	// Shutdown, if set, is called after the last call, and has 20 s.
+	Shutdown func(context.Context)
+
+	// answer ends each of the calls, which are one unless it batches.
+	answer  func([]*call)
+	batches bool
+}
+
+// Func serves one call at a time on each goroutine.
+func Func[In, Out any](f func(context.Context, In) (Out, error)) Function {
+	return single(func(c *call, in In) ([]*pb.Value, error) {
+		out, err := f(c.ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		return encode(out)
+	})
+}
+
+// Stream serves a generator. Send waits while the caller is behind, and fails once the call is cancelled.
+func Stream[In, Out any](f func(ctx context.Context, in In, send func(Out) error) error) Function {
+	return single(func(c *call, in In) ([]*pb.Value, error) {
+		if c.Flags&wire.Stream != 0 {
+			return nil, f(c.ctx, in, func(out Out) error {
+				values, err := encode(out)
+				if err != nil {
+					return err
+				}
+				return c.sendChunk(values)
+			})
+		}
+		items := []Out{}
+		if err := f(c.ctx, in, func(out Out) error {
+			items = append(items, out)
+			return c.ctx.Err()
+		}); err != nil {
+			return nil, err
+		}
+		if pieces, ok := any(items).([][]byte); ok {
+			return encode(bytes.Join(pieces, nil))
+		}
+		return encode(items)
+	})
+}
+
+func single[In any](run func(*call, In) ([]*pb.Value, error)) Function {
+	return Function{answer: func(calls []*call) {
+		c := calls[0]
+		c.end(guard(func() ([]*pb.Value, error) {
+			in, err := input[In](c)
+			if err != nil {
+				return nil, err
+			}
+			return run(c, in)
+		}))
+	}}
+}
+
+// Batch serves up to batch_size calls together, and must return an output for each
+// input. An error fails them all. Its context has no deadline and is never cancelled.
+func Batch[In, Out any](f func(context.Context, []In) ([]Out, error)) Function {
+	return Function{batches: true, answer: func(calls []*call) {
+		var inputs []In
+		calls = slices.DeleteFunc(calls, func(c *call) bool {
+			in, err := guard(func() (In, error) { return input[In](c) })
+			if err != nil {
+				c.end(nil, err)
+				return true
+			}
+			inputs = append(inputs, in)
+			return false
+		})
+		if len(calls) == 0 {
+			return
+		}
+		outputs, err := guard(func() ([]Out, error) { return f(context.WithoutCancel(calls[0].ctx), inputs) })
+		if err == nil && len(outputs) != len(inputs) {
+			err = fmt.Errorf("the function returned %d results for a batch of %d; return one for each", len(outputs), len(inputs))
+		}
+		for i, c := range calls {
+			if err != nil {
+				c.end(nil, err)
+			} else {
+				c.end(guard(func() ([]*pb.Value, error) { return encode(outputs[i]) }))
+			}
+		}
+	}}
+}
+
+func (f Function) check(settings wire.Settings) error {
+	switch {
+	case f.answer == nil:
+		return errors.New("the program serves an empty Function; make one with worker.Func, Batch or Stream")
+	case settings.BatchSize > 0 && !f.batches:
+		return errors.New("it has a batch_size, and does not take batches; make it with worker.Batch")
+	}
+	return nil
+}
+
+func (f Function) hooks() (flags wire.Flags) {
+	if f.CheckHealth != nil {
+		flags |= wire.ChecksHealth
+	}
+	if f.Shutdown != nil {
+		flags |= wire.ShutsDown
+	}
+	return flags
+}
+
+func input[In any](c *call) (in In, err error) {
+	values, err := c.arguments()
+	if err != nil {
+		return in, err
+	}
+	return decode[In](values)
+}
+
+func encode(out any) ([]*pb.Value, error) {
+	value, err := pb.Encode(out)
+	if err != nil {
+		return nil, fmt.Errorf("the function returned a %T that is not JSON: %w", out, err)
+	}
+	if value.Codec == pb.Ref { // A result is a value, and this one's is its description.
+		value.Codec = pb.JSON
+	}
+	return []*pb.Value{value}, nil
+}
+
+// unreadable says that the function did not run, because of its arguments.
+type unreadable struct{ error }
+
+type panicked struct {
+	value any
+	stack []byte
+}
+
+func (p panicked) Error() string { return fmt.Sprint(p.value) }
+
+// guard turns a panic in the user's code into an error.
+func guard[T any](f func() (T, error)) (result T, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = panicked{value, debug.Stack()}
+		}
+	}()
+	return f()
+}
+
+func failure(id uint64, err error) wire.Frame {
+	kind, exception := wire.Raised, wire.Exception{Type: "error", Message: err.Error()}
+	if p, ok := errors.AsType[panicked](err); ok {
+		exception.Type, exception.Traceback = "panic", string(p.stack)
+	} else if _, ok := errors.AsType[unreadable](err); ok {
+		kind = wire.Invalid
+	}
+	return wire.Frame{Kind: kind, ID: id, Values: wire.JSON(exception)}
+}

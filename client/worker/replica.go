@@ -1,0 +1,165 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/hotpin/hotpin/internal/wire"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// deadlineGrace lets the scheduler's timer fire first, so that the caller is told of a timeout and not of an error.
+const deadlineGrace = 10 * time.Millisecond
+
+// replica is the worker's end of the protocol in docs/workers.md.
+type replica struct {
+	requests *requests
+
+	sending sync.Mutex
+	replies io.Writer
+
+	mu      sync.Mutex
+	running map[uint64]*call
+	early   map[uint64]bool // Cancels travel apart from their calls, and may come first.
+}
+
+func newReplica(replies io.Writer) *replica {
+	r := &replica{replies: replies, running: map[uint64]*call{}, early: map[uint64]bool{}}
+	r.requests = &requests{send: r.send, open: map[uint64]func(*pb.Message){}}
+	return r
+}
+
+func (r *replica) send(frame wire.Frame) {
+	r.sending.Lock()
+	defer r.sending.Unlock()
+	// A write fails only if the executor has gone, and this process goes with it.
+	if frame.Size() <= wire.MaxPacket {
+		_, _ = r.replies.Write(frame.Append(nil))
+	} else {
+		_, _ = frame.WriteTo(r.replies)
+	}
+}
+
+// serve reads a call only when it can begin, so whatever is left in the socket can be taken back.
+func (r *replica) serve(ctx context.Context, calls io.Reader, f Function, oneAtATime bool) error {
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	var batch []*call
+	for packet := make([]byte, wire.MaxPacket); ; {
+		n, err := calls.Read(packet)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		frame, garbled := (&wire.Reader{From: bytes.NewReader(packet[:n])}).Read()
+		if err = errors.Join(err, garbled); err != nil {
+			return fmt.Errorf("read a call: %w", err)
+		}
+		if frame.Kind == wire.Ping {
+			r.send(frame)
+			continue
+		}
+		if batch = append(batch, r.begin(ctx, frame)); frame.Flags&wire.BatchGoesOn != 0 {
+			continue
+		}
+		if whole := batch; oneAtATime {
+			f.answer(whole)
+		} else {
+			answering.Go(func() { f.answer(whole) })
+		}
+		batch = nil
+	}
+}
+
+func (r *replica) listen(control *wire.Reader) {
+	for frame, err := control.Read(); err == nil; frame, err = control.Read() {
+		if frame.Kind == wire.Answer {
+			r.requests.take(frame)
+		} else {
+			r.steer(frame)
+		}
+	}
+}
+
+func (r *replica) steer(frame wire.Frame) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch c := r.running[frame.ID]; {
+	case c == nil && frame.Kind == wire.Cancel:
+		r.early[frame.ID] = true
+	case c == nil:
+	case frame.Kind == wire.Cancel:
+		c.cancel()
+	case frame.Kind == wire.Arguments:
+		c.fetched <- frame.Values
+	case frame.Kind == wire.More:
+		<-c.untaken
+	}
+}
+
+type call struct {
+	wire.Frame
+	replica *replica
+	began   time.Time
+	ctx     context.Context
+	cancel  func()
+	fetched chan []*pb.Value
+	untaken chan struct{} // Holds a token for each chunk that the caller has yet to take.
+}
+
+func (r *replica) begin(ctx context.Context, frame wire.Frame) *call {
+	c := &call{Frame: frame, replica: r, began: time.Now(), fetched: make(chan []*pb.Value, 1), untaken: make(chan struct{}, pb.StreamWindow)}
+	ctx = context.WithValue(ctx, callKey{}, frame)
+	if left := time.Duration(frame.Milliseconds()) * time.Millisecond; left > 0 {
+		c.ctx, c.cancel = context.WithTimeout(ctx, left+deadlineGrace)
+	} else {
+		c.ctx, c.cancel = context.WithCancel(ctx)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.running[c.ID] = c; r.early[c.ID] {
+		c.cancel()
+	}
+	maps.DeleteFunc(r.early, func(id uint64, _ bool) bool { return id <= c.ID })
+	return c
+}
+
+func (c *call) arguments() ([]*pb.Value, error) {
+	if c.Flags&wire.Withheld == 0 {
+		return c.Values, c.ctx.Err()
+	}
+	c.replica.send(wire.Frame{Kind: wire.Fetch, ID: c.ID})
+	select {
+	case values := <-c.fetched:
+		return values, nil
+	case <-c.ctx.Done():
+		return nil, c.ctx.Err()
+	}
+}
+
+func (c *call) sendChunk(values []*pb.Value) error {
+	select {
+	case c.untaken <- struct{}{}:
+		c.replica.send(wire.Frame{Kind: wire.Chunk, ID: c.ID, Values: values})
+	case <-c.ctx.Done():
+	}
+	return c.ctx.Err()
+}
+
+func (c *call) end(values []*pb.Value, err error) {
+	reply := wire.Frame{Kind: wire.Result, ID: c.ID, Values: values}
+	if err != nil {
+		reply = failure(c.ID, err)
+	}
+	reply.Extra = uint64(time.Since(c.began))
+	c.replica.send(reply)
+	c.cancel()
+	c.replica.mu.Lock()
+	defer c.replica.mu.Unlock()
+	delete(c.replica.running, c.ID)
+}

@@ -1,0 +1,79 @@
+package worker
+
+import (
+	"context"
+	"sync"
+
+	"github.com/hotpin/hotpin/internal/wire"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// requests is a function's link to its cluster. The executor carries them out, since a worker has no token.
+type requests struct {
+	send func(wire.Frame)
+
+	mu     sync.Mutex
+	lastID uint64
+	open   map[uint64]func(*pb.Message)
+}
+
+func (r *requests) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	return r.Call(ctx, m, nil)
+}
+
+func (r *requests) Call(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
+	responded := make(chan *pb.Message, 1)
+	id := r.await(func(id uint64, answer *pb.Message) {
+		if answer.GetChunk() == nil {
+			responded <- answer
+			return
+		}
+		chunk(answer.Values, func() { r.notify(&pb.Message{Body: &pb.Message_More{More: &pb.More{Call: id}}}) })
+	})
+	defer r.forget(id)
+	values, err := wire.Carry(m)
+	if err != nil {
+		return nil, pb.Errorf(pb.ErrInvalid, "the request cannot be sent: %v", err)
+	}
+	r.send(wire.Frame{Kind: wire.Request, ID: id, Extra: callOf(ctx).ID, Values: values})
+	select {
+	case response := <-responded:
+		return response, response.Err()
+	case <-ctx.Done():
+		r.notify(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: id}}})
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (r *requests) notify(m *pb.Message) {
+	values, _ := wire.Carry(m) // It holds only a number.
+	r.send(wire.Frame{Kind: wire.Request, Values: values})
+}
+
+func (r *requests) await(answered func(id uint64, answer *pb.Message)) uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.lastID++
+	id := r.lastID
+	r.open[id] = func(answer *pb.Message) { answered(id, answer) }
+	return id
+}
+
+func (r *requests) forget(id uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.open, id)
+}
+
+func (r *requests) take(frame wire.Frame) {
+	answer, err := frame.Carried()
+	if err != nil {
+		answer = pb.Respond(0, err)
+	}
+	r.mu.Lock()
+	answered := r.open[frame.ID]
+	r.mu.Unlock()
+	if answered != nil {
+		answered(answer)
+	}
+}

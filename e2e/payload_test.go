@@ -1,0 +1,56 @@
+package e2e
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/client"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// chain is a DAG in which each function takes the result of the one before.
+func chain(name string, functions ...string) client.Deployment {
+	dag, input := &pb.Dag{}, &pb.Input{Source: &pb.Input_Argument{Argument: 1}}
+	for i, function := range functions {
+		step := &pb.Step{Name: string(rune('a' + i)), Function: function, Inputs: []*pb.Input{input}}
+		dag.Steps, input = append(dag.Steps, step), &pb.Input{Source: &pb.Input_Step{Step: step.Name}}
+	}
+	return client.Deployment{Name: name, Dag: dag}
+}
+
+// It is not parallel, because its copies would starve the other tests' heartbeats.
+func TestNoHopHasASmallerLimit(t *testing.T) {
+	const limit = 100 << 20
+	c := newCluster(t)
+	c.up("--max-payload=100MiB", "--executors=2", "--threads=1", "--heartbeat-timeout=1m")
+	_, err := c.Deploy(c.ctx,
+		client.Deployment{File: fixtures, Symbol: "echo", Options: &pb.Options{MaxReplicas: 1}},
+		client.Deployment{File: c.source("def pad(b): return b + b'!' * b.startswith(b'pad')"), Symbol: "pad", Options: &pb.Options{MaxReplicas: 1}},
+		chain("edge", "pad", "echo"))
+	require.NoError(t, err)
+
+	random := make([]byte, limit+1)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	for _, size := range []int{64 << 10, 2 << 20, limit} {
+		for _, function := range []string{"echo", "edge"} {
+			assert.True(t, bytes.Equal(random[:size], call[[]byte](c, function, random[:size])), "%d bytes to %s", size, function)
+		}
+		assert.True(t, bytes.Equal(random[:size], []byte(c.post("echo", "", string(random[:size])).body)), "%d bytes over HTTP", size)
+	}
+
+	const tooLarge = "is 104,857,601 bytes, over the limit of 100 MiB"
+	_, err = c.Call(c.ctx, "echo", random)
+	require.ErrorContains(t, err, "the call "+tooLarge)
+	refused := c.http(http.MethodPost, "/v1/call/echo", c.doors.Token, "", string(random), "Expect", "100-continue")
+	assert.Equal(t, http.StatusRequestEntityTooLarge, refused.status)
+	assert.Contains(t, refused.body, tooLarge)
+	copy(random, "pad")
+	_, err = c.Call(c.ctx, "edge", random[:limit])
+	require.ErrorContains(t, err, `edge failed at step "a": the result `+tooLarge)
+	assert.Equal(t, "next", string(call[[]byte](c, "edge", []byte("next"))))
+}

@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// soleUser fails to load while another process has its lock, as a second model on a full GPU would.
+const soleUser = `import fcntl, time
+device = open(%q)
+fcntl.flock(device, fcntl.LOCK_EX | fcntl.LOCK_NB)
+VERSION = %s
+def steady(n):
+    time.sleep(0.002)
+    return VERSION if n == "version" else n
+`
+
+func TestARedeployWithNoRoomForBothHoldsCallsAndCanGoBack(t *testing.T) {
+	c := start(t, "--gpus=0")
+	device := filepath.Join(t.TempDir(), "device")
+	require.NoError(t, os.WriteFile(device, nil, 0o600))
+	deploy := func(version string) []string {
+		return []string{"deploy", c.source(soleUser, device, version) + ":steady", "--gpus=1"}
+	}
+	c.hotpin(deploy("1")...)
+	assert.Contains(t, c.refused("rollback", "steady"), "no earlier version")
+	load := c.startLoad()
+
+	said := c.refused(deploy("1/0")...)
+	assert.Contains(t, said, "ZeroDivisionError")
+	assert.Contains(t, said, "version 1 was unpinned for this one. It is being started again")
+	load.goesOn()
+	assert.Equal(t, 1, call[int](c, "steady", "version"))
+
+	assert.Contains(t, c.hotpin(deploy("2")...), "no room for both versions of steady")
+	assert.Equal(t, 2, call[int](c, "steady", "version"))
+	load.stop()
+
+	c.hotpin("down")
+	c.up("--gpus=0")
+	assert.Contains(t, c.hotpin("rollback", "steady"), "version 4 of steady is version 1 again")
+	assert.Equal(t, 1, call[int](c, "steady", "version"))
+}
+
+func TestTheOldVersionFinishesItsCalls(t *testing.T) {
+	c := start(t)
+	c.deploy("work")
+	g := c.gate()
+	old := c.background(c.Client, "work", g)
+	c.awaitStarted(g, 1)
+	c.hotpin("deploy", c.source("def work(task): return 'new'")+":work")
+	assert.Equal(t, "new", call[string](c, "work", g))
+	c.open(g)
+	pid, err := old()
+	require.NoError(t, err)
+	assert.Equal(t, g.started()[0], pid)
+}
+
+func TestTheValuesOfEnvAreNeverShown(t *testing.T) {
+	const secret = "s3cret-value"
+	c := start(t)
+	c.env = []string{"API_KEY=" + secret}
+	source := `import os
+print("using", os.environ["API_KEY"])
+def f(): return os.environ["API_KEY"]
+%s`
+	shown := c.hotpin("deploy", c.source(source, "")+":f", "--env=API_KEY")
+	assert.Equal(t, secret, call[string](c, "f"))
+	shown += c.refused("deploy", c.source(source, "raise ValueError(f())")+":f", "--name=g", "--env=API_KEY")
+	assert.Contains(t, shown, "ValueError: [$API_KEY]")
+	assert.Contains(t, c.hotpin("logs", "f"), "using [$API_KEY]")
+	shown += c.hotpin("status", "--json") + c.hotpin("events", "--json") + c.hotpin("logs", "f") + c.hotpin("logs", "g")
+	logs, _ := filepath.Glob(filepath.Join(c.home, "logs", "*"))
+	for _, log := range logs {
+		text, err := os.ReadFile(log)
+		shown += fmt.Sprint(string(text), err)
+	}
+	assert.NotContains(t, shown, secret)
+}

@@ -1,0 +1,76 @@
+package executor
+
+import "time"
+
+const (
+	// fullSocketRetry is for a batch that is larger than the worker's socket, since no reply announces room there.
+	fullSocketRetry = 200 * time.Microsecond
+	// cancelWait is how long a call that has timed out has to stop, before its worker is replaced.
+	cancelWait = time.Second
+)
+
+// batching is how a replica with concurrency or batches is given its calls. With no batch size, each call is a batch.
+type batching struct {
+	batches   int // How many are running.
+	feedTimer *time.Timer
+}
+
+type batch struct{ unended int }
+
+// releaseBatches starts each batch that there is room for, and that is full or has waited long enough.
+func (r *replica) releaseBatches() {
+	o := r.function.Options
+	size := int(max(1, o.GetBatchSize()))
+	for r.released < len(r.calls) && r.batches < o.ConcurrencyOrDefault() {
+		members := r.calls[r.released:min(r.released+size, len(r.calls))]
+		if wait := o.GetBatchWait().AsDuration() - time.Since(members[0].began); wait > 0 && len(members) < size && !r.spent {
+			r.feedAfter(wait)
+			return
+		}
+		b, now := &batch{len(members)}, time.Now()
+		for _, c := range members {
+			c.batch, c.began = b, now
+			if limit := o.GetTimeout().AsDuration(); limit > 0 {
+				c.timer = time.AfterFunc(limit, func() { r.overrun(c) })
+			}
+		}
+		r.batches++
+		r.released += len(members)
+	}
+}
+
+func (r *replica) feedAfter(wait time.Duration) {
+	if r.feedTimer == nil {
+		r.feedTimer = time.AfterFunc(wait, r.feedAdmitted)
+	} else {
+		r.feedTimer.Reset(wait)
+	}
+}
+
+func (r *replica) leaveBatch(c *call) {
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	if c.batch != nil {
+		if c.batch.unended--; c.batch.unended == 0 {
+			r.batches--
+		}
+	}
+}
+
+// overrun asks a call that is past its timeout to stop, since killing its worker would end the others too.
+func (r *replica) overrun(c *call) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.find(c.id) == nil {
+		return
+	}
+	r.stop(c, r.errTimedOut())
+	c.timer = time.AfterFunc(cancelWait, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.find(c.id) != nil {
+			r.timeOut(c)
+		}
+	})
+}

@@ -1,0 +1,136 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/hotpin/hotpin/executor/venv"
+	"github.com/hotpin/hotpin/executor/worker"
+	"github.com/hotpin/hotpin/internal/wire"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// shortestSecret is the length from which a value of env is hidden in output. A shorter one, such as "true", is everywhere.
+const shortestSecret = 6
+
+// launch is what a replica's processes share: the worker, and those that build its environment.
+type launch struct {
+	*replica
+	dir    string
+	env    []string
+	output worker.Output
+}
+
+// startWorker starts a replica's process in its bundle. Release is for when that has exited.
+func (r *replica) startWorker(ctx context.Context, dir string) (w *worker.Worker, release func(), err error) {
+	f, e := r.function, r.node
+	l := &launch{replica: r, dir: dir, env: r.environment(dir)}
+	l.output = worker.Output{Emit: newOutputRelay(f, e.Name, r.thread.id, e.link.Notify).send, Hide: r.secrets}
+	release = func() {}
+	command := []string{f.Options.PythonOrDefault(), "-u", e.cache.workerFile}
+	if f.Program {
+		command = []string{filepath.Join(dir, f.File)}
+	} else if len(f.Options.GetRequirements()) > 0 {
+		var environment string
+		spec := venv.Spec{Python: command[0], Requirements: f.Options.Requirements, Bundle: dir, Run: l.run}
+		if environment, release, err = venv.Get(ctx, e.VenvDir, spec); err != nil {
+			return nil, nil, cmp.Or(context.Cause(ctx), l.explain("could not install its requirements", err))
+		}
+		command[0] = venv.Python(environment)
+		l.env = append(l.env, "VIRTUAL_ENV="+environment, "PATH="+filepath.Dir(command[0])+":"+cmp.Or(f.Options.Env["PATH"], os.Getenv("PATH")))
+	}
+	for {
+		w, err = worker.Start(e.children, worker.Spec{Command: l.command(command...), Settings: l.settings(), Serial: r.serial, Output: l.output})
+		// A process that was forked while the program was being unpacked holds it open until its own exec.
+		if !errors.Is(err, syscall.ETXTBSY) || ctx.Err() != nil {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	if err != nil {
+		release()
+		return nil, nil, l.explain("could not start", err)
+	}
+	return w, release, nil
+}
+
+func (l *launch) command(args ...string) *exec.Cmd {
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir, cmd.Env = l.dir, l.env
+	return cmd
+}
+
+func (l *launch) run(ctx context.Context, args ...string) error {
+	output, err := worker.Run(ctx, l.node.children, l.command(args...), l.output)
+	if err != nil {
+		return fmt.Errorf("%s %w%s", args[2], err, quote(output))
+	}
+	return nil
+}
+
+func (l *launch) settings() wire.Settings {
+	f := l.function
+	return wire.Settings{
+		Name:        f.Name,
+		File:        f.File,
+		Symbol:      f.Symbol,
+		Init:        json.RawMessage(f.Options.GetInit()),
+		Concurrency: f.Options.ConcurrencyOrDefault(),
+		BatchSize:   int(f.Options.GetBatchSize()),
+		MaxPayload:  l.node.MaxPayload,
+	}
+}
+
+func (l *launch) explain(what string, err error) error {
+	f, node := l.function, l.node.Name
+	switch missing := errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist); {
+	case f.Program && (missing || errors.Is(err, syscall.ENOEXEC)):
+		return pb.Errorf(pb.ErrLoadFailed, "%s cannot run on %s (%v); build %s for that machine, or start it with a #! line that names an interpreter there", f.Name, node, errors.Unwrap(err), f.File)
+	case missing:
+		return pb.Errorf(pb.ErrLoadFailed, "%s needs the interpreter %s, which %s does not have; deploy it with --python", f.Name, f.Options.PythonOrDefault(), node)
+	}
+	return pb.Errorf(pb.ErrLoadFailed, "%s %s on %s: %v", f.Name, what, node, err)
+}
+
+func (r *replica) environment(dir string) []string {
+	env := append(slices.DeleteFunc(os.Environ(), isSecret), "PWD="+dir, "PYTHONIOENCODING=utf-8:backslashreplace")
+	for name, value := range r.function.Options.GetEnv() {
+		env = append(env, name+"="+value)
+	}
+	return append(env, "CUDA_VISIBLE_DEVICES="+r.thread.device) // Empty on a CPU thread, which hides every device.
+}
+
+// isSecret reports whether an entry of the environment is one that workers do not get.
+func isSecret(entry string) bool {
+	name, _, _ := strings.Cut(entry, "=")
+	return name == "HOTPIN_TOKEN" || name == "HOTPIN_CALL_TOKEN" || name == "HOTPIN_STORE"
+}
+
+// hider replaces the values of env with their names. It goes line by line, as output does.
+func hider(env map[string]string) *strings.Replacer {
+	names := map[string]string{}
+	for name, value := range env {
+		for line := range strings.Lines(value) {
+			if line = strings.TrimSpace(line); len(line) >= shortestSecret {
+				names[line] = name
+			}
+		}
+	}
+	var pairs []string
+	for _, secret := range slices.SortedFunc(maps.Keys(names), func(a, b string) int { return len(b) - len(a) }) { // One may begin another.
+		pairs = append(pairs, secret, "[$"+names[secret]+"]")
+	}
+	return strings.NewReplacer(pairs...)
+}

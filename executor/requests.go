@@ -1,0 +1,168 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hotpin/hotpin/internal/wire"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// longWait is the age from which a nested call is reported, so that the monitor can see a deadlock.
+const longWait = 100 * time.Millisecond
+
+// request is something that is being done on a worker's behalf, since it has neither the token nor a connection.
+type request struct {
+	call     uint64 // The call that it is for, or zero if the worker does not say.
+	function string // That it calls, if it does.
+	began    time.Time
+	cancel   context.CancelCauseFunc
+	taken    func() // Makes room in its stream.
+}
+
+// requestKey tells a worker's own requests from the fetches of calls' arguments.
+type requestKey struct {
+	kind wire.Kind
+	id   uint64
+}
+
+// begin does work until it ends, or its call is cancelled, or the worker exits.
+func (r *replica) begin(key requestKey, q *request, work func(context.Context)) {
+	ctx, cancel := context.WithCancelCause(r.alive)
+	q.began, q.cancel, r.requests[key] = time.Now(), cancel, q
+	go func() {
+		defer cancel(nil)
+		work(ctx)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.requests, key)
+	}()
+}
+
+func (r *replica) cancelRequestsOf(c *call) {
+	if c.batch != nil && c.batch.unended > 1 { // A request in its name is made for them all.
+		return
+	}
+	for _, q := range r.requests {
+		if q.call == c.id {
+			q.cancel(errCancelled)
+		}
+	}
+}
+
+// sendArguments gives a worker the arguments that were withheld from a call's packet.
+func (r *replica) sendArguments(c *call) {
+	r.begin(requestKey{wire.Fetch, c.id}, &request{call: c.id}, func(ctx context.Context) {
+		values, err := r.resolve(ctx, c.request.Values)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		switch {
+		case r.find(c.id) == nil || c.verdict != nil:
+		case err != nil:
+			r.stop(c, pb.AsError(err))
+		default:
+			r.worker.Post(wire.Frame{Kind: wire.Arguments, ID: c.id, Values: values})
+		}
+	})
+}
+
+// resolve replaces each reference with what it refers to.
+func (r *replica) resolve(ctx context.Context, args []*pb.Value) ([]*pb.Value, error) {
+	const atOnce = 16
+	resolved := make([][]*pb.Value, len(args))
+	fetches, ctx := errgroup.WithContext(ctx)
+	fetches.SetLimit(atOnce)
+	for i, arg := range args {
+		if resolved[i] = args[i : i+1]; arg.Codec != pb.Ref {
+			continue
+		}
+		fetches.Go(func() (err error) {
+			ref := arg.Reference()
+			if resolved[i], err = r.node.objects.Get(ctx, ref); err == nil {
+				return nil
+			}
+			failure := pb.AsError(fmt.Errorf("%s did not run, because an argument could not be fetched: %w", r.function.Name, err))
+			if failure.Failover = pb.NoFailover; errors.Is(err, pb.ErrNotFound) {
+				failure.Code, failure.Key = pb.ErrLost, ref.Key
+			}
+			return failure
+		})
+	}
+	err := fetches.Wait()
+	return slices.Concat(resolved...), err
+}
+
+func (r *replica) serveRequest(frame wire.Frame) {
+	answer := func(m *pb.Message) {
+		values, _ := wire.Carry(m) // It came as protobuf, so it encodes.
+		r.worker.Post(wire.Frame{Kind: wire.Answer, ID: frame.ID, Values: values})
+	}
+	m, err := frame.Carried()
+	if frame.Oversize > 0 {
+		err = pb.TooLarge("the request", frame.Oversize, r.node.MaxPayload)
+	}
+	switch {
+	case err != nil:
+		answer(pb.Respond(0, err))
+	case m.GetCancel() != nil:
+		if q := r.requests[requestKey{wire.Request, m.GetCancel().Call}]; q != nil {
+			q.cancel(errCancelled)
+		}
+	case m.GetMore() != nil:
+		if q := r.requests[requestKey{wire.Request, m.GetMore().Call}]; q != nil && q.taken != nil {
+			q.taken()
+		}
+	default:
+		q := &request{call: frame.Extra, function: m.GetCall().GetFunction()}
+		r.begin(requestKey{wire.Request, frame.ID}, q, func(ctx context.Context) {
+			response, err := r.node.ask(ctx, m, func(values []*pb.Value, taken func()) {
+				r.mu.Lock()
+				defer r.mu.Unlock()
+				q.taken = taken
+				answer(&pb.Message{Values: values, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
+			})
+			if response == nil {
+				response = pb.Respond(0, err)
+			}
+			answer(response)
+		})
+	}
+}
+
+// ask carries out a function's request. It may do what a caller may, and use the store, but not deploy or administer.
+func (e *executor) ask(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
+	switch body := m.Body.(type) {
+	case *pb.Message_Call:
+		body.Call.Nested, body.Call.Keep = true, false // A kept result would outlive a worker that died.
+		return e.link.Schedulers.Call(ctx, m, chunk)
+	case *pb.Message_Get:
+		values, err := e.objects.Get(ctx, pb.Reference{Key: body.Get.Key, Holder: body.Get.Holder})
+		if err != nil {
+			return nil, err
+		}
+		return pb.Succeed(0, values...), nil
+	case *pb.Message_Delete:
+		e.objects.Drop(body.Delete.Key)
+	case *pb.Message_Put, *pb.Message_ListKeys, *pb.Message_Lookup, *pb.Message_Submit, *pb.Message_GetResult, *pb.Message_CancelSubmitted:
+	default:
+		return nil, pb.Errorf(pb.ErrUnauthorized, "a function can make calls and use the store, but cannot deploy or manage the cluster; do that from a client")
+	}
+	return e.link.Schedulers.Request(ctx, m)
+}
+
+// waits returns the functions that the replica's calls are waiting for, and whether that leaves it no room for another.
+func (r *replica) waits() (functions []string, blocked bool) {
+	waiting := map[uint64]bool{}
+	for _, q := range r.requests {
+		if q.function != "" && time.Since(q.began) >= longWait && (r.find(q.call) != nil || r.state == pb.ReplicaStarting) {
+			functions, waiting[q.call] = append(functions, q.function), true
+		}
+	}
+	slices.Sort(functions)
+	return slices.Compact(functions), len(waiting) >= r.function.Options.ConcurrencyOrDefault()
+}

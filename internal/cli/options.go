@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/textfile"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// optionFlags has a flag for each of a function's options, named after its field of [pb.Options].
+type optionFlags struct {
+	*pflag.FlagSet
+	dir          string // That paths are from.
+	given        pb.Options
+	durations    map[**durationpb.Duration]*time.Duration
+	env          []string
+	requirements []string
+}
+
+func newOptionFlags(dir string) *optionFlags {
+	f := &optionFlags{FlagSet: pflag.NewFlagSet("", pflag.ContinueOnError), dir: dir}
+	f.SortFlags = false
+	o := &f.given
+	f.Uint32Var(&o.MinReplicas, "min-replicas", 0, "keep this `number` of replicas even when idle")
+	f.Uint32Var(&o.MaxReplicas, "max-replicas", 0, "never have more than this `number` (default no limit)")
+	o.Retries = f.Uint32("retries", pb.DefaultRetries, "run a call again this `number` of times if its worker or executor dies")
+	o.MaxQueue = f.Uint32("max-queue", pb.DefaultMaxQueue, "refuse calls once this `number` wait at a scheduler")
+	f.Uint32Var(&o.Concurrency, "concurrency", 1, "run this `number` of calls, or batches, at once in each replica")
+	f.Uint32Var(&o.BatchSize, "batch-size", 0, "give the function up to this `number` of calls together, as lists")
+	f.Uint32Var(&o.MaxCalls, "max-calls", 0, "replace a replica after this `number` of calls (default never)")
+	f.durations = map[**durationpb.Duration]*time.Duration{
+		&o.BatchWait:      f.Duration("batch-wait", 0, "let a call wait this long for its batch to fill"),
+		&o.IdleTimeout:    f.Duration("idle-timeout", pb.DefaultIdleTimeout, "remove a replica that has been idle this long"),
+		&o.TargetWait:     f.Duration("target-wait", pb.DefaultTargetWait, "add enough replicas to clear a queue in this long"),
+		&o.Timeout:        f.Duration("timeout", 0, "stop a call that has run this long (default no limit)"),
+		&o.StartupTimeout: f.Duration("startup-timeout", pb.DefaultStartupTimeout, "give up on a replica that has not loaded in this long"),
+	}
+	f.Float64Var(&o.Gpus, "gpus", 0, "with a `number` of 1, give each replica a GPU of its own")
+	f.StringVar(&o.Init, "init", "", "a class's constructor arguments, as `JSON`: an object by name, or an array in order")
+	f.StringArrayVar(&f.env, "env", nil, "set `NAME=VALUE` for the function, or with NAME alone pass on its value here; repeatable")
+	f.StringVar(&o.Python, "python", "", "the `interpreter` (default the active one on a local cluster, otherwise python3)")
+	f.StringArrayVar(&f.requirements, "requirements", nil, "a requirements `file` ending in .txt, or one requirement; repeatable")
+	return f
+}
+
+// override sets the options that were given, and leaves the rest to each function and then the cluster.
+func (f *optionFlags) override(all []client.Deployment) (err error) {
+	for field, value := range f.durations {
+		*field = durationpb.New(*value)
+	}
+	if strings.Contains(f.given.Python, "/") {
+		f.given.Python = f.locate(f.given.Python)
+	}
+	env, badEnv := environment(f.env)
+	if f.given.Requirements, err = f.readRequirements(); err != nil || badEnv != nil {
+		return errors.Join(err, badEnv)
+	}
+	for i, d := range all {
+		if d.Dag != nil {
+			continue
+		}
+		o := cmp.Or(d.Options, &pb.Options{})
+		from, to := f.given.ProtoReflect(), o.ProtoReflect()
+		f.VisitAll(func(flag *pflag.Flag) {
+			switch field := to.Descriptor().Fields().ByName(protoreflect.Name(keyOf(flag))); {
+			case !flag.Changed || field.IsMap():
+			case from.Has(field):
+				to.Set(field, from.Get(field))
+			default:
+				to.Clear(field)
+			}
+		})
+		if o.Env == nil {
+			o.Env = map[string]string{}
+		}
+		maps.Copy(o.Env, env)
+		all[i].Options = o
+	}
+	return nil
+}
+
+func (f *optionFlags) locate(path string) string {
+	if !filepath.IsAbs(path) {
+		path, _ = filepath.Abs(filepath.Join(f.dir, path)) // With no working directory, whatever reads the path says so.
+	}
+	return path
+}
+
+func environment(entries []string) (map[string]string, error) {
+	env := map[string]string{}
+	for _, entry := range entries {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok {
+			if value, ok = os.LookupEnv(name); !ok {
+				return nil, fmt.Errorf("env names %s, which has no value and is not set here; give it one, or export it", name)
+			}
+		}
+		env[name] = value
+	}
+	return env, nil
+}
+
+// readRequirements returns their lines, with an absolute path for each that names a file.
+func (f *optionFlags) readRequirements() (lines []string, err error) {
+	add := func(dir, line string) {
+		line, _, _ = strings.Cut(" "+line, " #")
+		if line = strings.TrimSpace(line); line == "" {
+			return
+		}
+		if info, err := os.Stat(filepath.Join(dir, line)); err == nil && info.Mode().IsRegular() {
+			line = filepath.Join(dir, line)
+		}
+		lines = append(lines, line)
+	}
+	for _, given := range f.requirements {
+		if !strings.HasSuffix(given, ".txt") || strings.HasPrefix(given, "-") {
+			add(f.locate("."), given)
+			continue
+		}
+		text, err := textfile.Read(f.locate(given))
+		if err != nil {
+			return nil, fmt.Errorf("read the requirements: %w", err)
+		}
+		for line := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == '\n' || r == '\r' }) {
+			add(filepath.Dir(f.locate(given)), line)
+		}
+	}
+	return lines, nil
+}

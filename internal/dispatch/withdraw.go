@@ -1,0 +1,94 @@
+package dispatch
+
+import (
+	"slices"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+var (
+	errCancelledQueued  = pb.Errorf(pb.ErrCancelled, "the call was cancelled before it started")
+	errCancelledRunning = pb.Errorf(pb.ErrCancelled, "the call was cancelled when it may have started")
+	errCut              = pb.Elsewhere(pb.FailoverMayRepeat, "the call was cut short: the scheduler stopped, and its drain-timeout ran out before the call ended")
+)
+
+// withdraw ends a call now, with one error if it is still queued and another if not.
+func (d *Dispatcher) withdraw(c *call, queued, begun *pb.Error) {
+	if c == nil || c.answered {
+		return
+	}
+	failure := begun
+	switch {
+	case c.run != nil:
+		c.run.stop()
+	case c.replica != nil:
+		c.link.Send(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: c.attemptID, Replica: c.replica.id}}})
+	default:
+		if i := slices.Index(c.function.queue, c); i >= 0 { // Otherwise its result is being stored.
+			c.function.queue, failure = slices.Delete(c.function.queue, i, i+1), queued
+		}
+	}
+	d.answer(c, pb.Respond(0, failure))
+}
+
+func (d *Dispatcher) cancel(c *call) { d.withdraw(c, errCancelledQueued, errCancelledRunning) }
+
+// Cancel ends a caller's call.
+func (d *Dispatcher) Cancel(caller Peer, id uint64) {
+	d.mu.Lock()
+	defer d.unlock()
+	d.cancel(d.open[ticket{caller, id}])
+}
+
+// Abandon ends the calls of a caller that has gone, and drops the results that were kept for it.
+func (d *Dispatcher) Abandon(caller Peer) {
+	d.mu.Lock()
+	defer d.unlock()
+	for ticket, c := range d.open {
+		if ticket.caller == caller {
+			d.cancel(c)
+		}
+	}
+	if d.refusal != nil { // It was sent to another scheduler, and may still want them.
+		delete(d.kept, caller)
+	}
+	d.dropAll(caller)
+}
+
+func (d *Dispatcher) setDeadline(c *call) {
+	limit := c.Timeout.AsDuration()
+	c.deadline = c.arrived.Add(limit)
+	c.timer = time.AfterFunc(limit, func() {
+		d.mu.Lock()
+		defer d.unlock()
+		d.withdraw(c,
+			pb.Errorf(pb.ErrTimedOut, "%s did not start within the call's timeout of %s; allow more, or give it more replicas", c.Function, limit),
+			pb.Errorf(pb.ErrTimedOut, "%s did not end within the call's timeout of %s, and was cancelled; allow more", c.Function, limit))
+	})
+}
+
+// Drain refuses new calls, and returns a channel that is closed once every accepted one has ended.
+func (d *Dispatcher) Drain() <-chan struct{} {
+	d.mu.Lock()
+	defer d.unlock()
+	if d.refusal == nil {
+		d.refusal = pb.Elsewhere(pb.FailoverSafe, "the scheduler is stopping; this call did not run, so a retry elsewhere is safe")
+		if len(d.open) == 0 {
+			close(d.drained)
+		}
+	}
+	return d.drained
+}
+
+// Cut drains, and ends every accepted call now with an error that says so.
+func (d *Dispatcher) Cut() {
+	d.Drain()
+	d.mu.Lock()
+	defer d.unlock()
+	for _, c := range d.open {
+		if _, isStep := c.caller.(*run); !isStep {
+			d.withdraw(c, d.refusal, errCut)
+		}
+	}
+}

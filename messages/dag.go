@@ -1,0 +1,117 @@
+package messages
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+)
+
+const maxSteps = 1000
+
+// Index returns the place of the step with a name, or -1.
+func (d *Dag) Index(name string) int {
+	return slices.IndexFunc(d.GetSteps(), func(s *Step) bool { return s.Name == name })
+}
+
+// Functions returns the names of the functions that the DAG calls, each once.
+func (d *Dag) Functions() (names []string) {
+	for _, step := range d.GetSteps() {
+		if !slices.Contains(names, step.Function) {
+			names = append(names, step.Function)
+		}
+	}
+	return names
+}
+
+// ResultOrDefault names the step whose result is the DAG's, which must be valid.
+func (d *Dag) ResultOrDefault() string { return cmp.Or(d.Result, d.ends()[0]) }
+
+// ends returns the steps that are no other's input.
+func (d *Dag) ends() (names []string) {
+	used := map[string]bool{}
+	for _, step := range d.Steps {
+		for _, input := range step.Inputs {
+			used[input.GetStep()] = true
+		}
+	}
+	for _, step := range d.Steps {
+		if !used[step.Name] {
+			names = append(names, step.Name)
+		}
+	}
+	return names
+}
+
+func (d *Dag) faults() (all faults) {
+	if all.require(len(d.Steps) > 0 && len(d.Steps) <= maxSteps, "a DAG has 1 to %d steps, and this one has %d", maxSteps, len(d.Steps)); all != nil {
+		return all
+	}
+	var names []string
+	for _, step := range d.Steps {
+		all.require(step.Name != "" && step.Function != "", "each step needs a name and a function")
+		all.require(!slices.Contains(names, step.Name), "two steps are named %q; give one another name", step.Name)
+		names = append(names, step.Name)
+	}
+	requireStep := func(user, name string) {
+		all.require(slices.Contains(names, name), "%s names %q, which is not a step; the steps are %s", user, name, strings.Join(names, ", "))
+	}
+	for _, step := range d.Steps {
+		for i, input := range step.Inputs {
+			switch source := input.GetSource().(type) {
+			case *Input_Step:
+				requireStep("step "+step.Name, source.Step)
+			case *Input_Json:
+				all.require(json.Valid([]byte(source.Json)), "input %d of step %s is not JSON", i+1, step.Name)
+			case *Input_Argument:
+				all.require(source.Argument > 0 || input.Keyword == "", "input %d of step %s is all of the call's arguments, which cannot have one keyword", i+1, step.Name)
+			case nil:
+				all.require(false, "input %d of step %s has no source", i+1, step.Name)
+			}
+		}
+	}
+	for _, name := range d.Colocate {
+		requireStep("colocate", name)
+	}
+	if d.Result != "" {
+		requireStep("result", d.Result)
+	}
+	if d.StoreAs != "" {
+		err := ValidateKey(d.StoreAs)
+		all.require(err == nil, "store_as: %v", err)
+	}
+	if all != nil {
+		return all
+	}
+	cycle, ends := d.cycle(), d.ends()
+	all.require(cycle == nil, "its steps form a cycle, in which %s; remove one of those inputs", strings.Join(cycle, " needs "))
+	all.require(d.Result != "" || len(ends) <= 1, "it ends in several steps (%s); name one as its result, or add a step that takes them all", strings.Join(ends, ", "))
+	return all
+}
+
+// cycle returns steps of which each needs the next, and the last is the first, or nil.
+func (d *Dag) cycle() []string {
+	cleared := map[string]bool{}
+	var visit func(path []string, name string) []string
+	visit = func(path []string, name string) []string {
+		if start := slices.Index(path, name); start >= 0 {
+			return append(path[start:], name)
+		}
+		if name == "" || cleared[name] {
+			return nil
+		}
+		for _, input := range d.Steps[d.Index(name)].Inputs {
+			if found := visit(append(path, name), input.GetStep()); found != nil {
+				return found
+			}
+		}
+		cleared[name] = true
+		return nil
+	}
+	for _, step := range d.Steps {
+		if found := visit(nil, step.Name); found != nil {
+			return found
+		}
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package messages
+
+import (
+	"encoding/json"
+	"errors"
+	"iter"
+)
+
+// StreamWindow is how many chunks may be sent beyond those that the caller has taken.
+const StreamWindow = 16
+
+// PayloadSize is the size that payload limits apply to.
+func PayloadSize(values []*Value) int {
+	size := 0
+	for _, v := range values {
+		size += len(v.GetData())
+	}
+	return size
+}
+
+// Encode returns a Go value as an argument or a result: a []byte as it is, a
+// [Reference] as one, and anything else as JSON.
+func Encode(v any) (*Value, error) {
+	codec := JSON
+	switch v := v.(type) {
+	case []byte:
+		return &Value{Codec: Bytes, Data: v}, nil
+	case Reference:
+		codec = Ref
+	}
+	data, err := json.Marshal(v)
+	return &Value{Codec: codec, Data: data}, err
+}
+
+// EncodeAll returns the arguments of a call.
+func EncodeAll(args []any) (values []*Value, err error) {
+	values = make([]*Value, len(args))
+	for i, arg := range args {
+		if values[i], err = Encode(arg); err != nil {
+			return nil, Errorf(ErrInvalid, "argument %d cannot be sent as JSON: %v", i+1, err)
+		}
+	}
+	return values, nil
+}
+
+// Decode stores the value in what target points to. Bytes need a *[]byte or an
+// *any, and JSON is decoded as by [json.Unmarshal].
+func (v *Value) Decode(target any) error {
+	switch v.GetCodec() {
+	case JSON:
+		return json.Unmarshal(v.Data, target)
+	case Bytes:
+		switch target := target.(type) {
+		case *[]byte:
+			*target = v.Data
+		case *any:
+			*target = v.Data
+		default:
+			return errors.New("the value is bytes and not JSON; decode it into a []byte")
+		}
+		return nil
+	}
+	return errors.New("the value is one that only Python can read; send JSON or bytes, and no keyword arguments")
+}
+
+// Arguments yields each argument's values: any keyword, any buffers, and then the value itself.
+func Arguments(values []*Value) iter.Seq[[]*Value] {
+	return func(yield func([]*Value) bool) {
+		start := 0
+		for i, v := range values {
+			if v.Codec == Keyword || v.Codec == Buffer {
+				continue
+			}
+			if !yield(values[start : i+1]) {
+				return
+			}
+			start = i + 1
+		}
+	}
+}
+
+// ValidateArguments reports values that do not make whole arguments.
+func ValidateArguments(values []*Value) error {
+	number, before := 1, JSON
+	for i, v := range values {
+		switch codec := v.Codec; {
+		case codec < JSON || codec > Ref:
+			return Errorf(ErrInvalid, "argument %d has the codec %s; use %s or %s", number, codec, JSON, Bytes)
+		case (before == Buffer && codec != Buffer && codec != Pickle) || (before == Keyword && codec == Keyword):
+			return Errorf(ErrInvalid, "in argument %d, %s cannot follow %s", number, codec, before)
+		case codec == Keyword || codec == Buffer:
+			if i == len(values)-1 {
+				return Errorf(ErrInvalid, "argument %d has no value after its %s", number, codec)
+			}
+		case codec == Ref && v.Reference().Key == "":
+			return Errorf(ErrInvalid, `argument %d is marked as a reference, and is not JSON such as {"key": "model"}`, number)
+		default:
+			number++
+		}
+		before = v.Codec
+	}
+	return nil
+}
+
+// IsOneValue reports whether values are what a result or a stored entry is: one value, after any buffers of it.
+func IsOneValue(values []*Value) bool {
+	for argument := range Arguments(values) {
+		return len(argument) == len(values) && values[0].Codec != Keyword && values[0].Codec != Ref && ValidateArguments(values) == nil
+	}
+	return false
+}

@@ -1,0 +1,49 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+)
+
+func (s *share) nodes() (nodes []*Node) {
+	for _, r := range s.replicas {
+		nodes = append(nodes, r.Node)
+	}
+	for _, t := range s.coming {
+		nodes = append(nodes, t.Node)
+	}
+	return nodes
+}
+
+// companionNodes returns the nodes that have the function that s should be beside.
+func (p *planner) companionNodes(s *share) (nodes []*Node) {
+	for _, other := range p.shares {
+		if other.Function == s.Beside {
+			nodes = append(nodes, other.nodes()...)
+		}
+	}
+	return nodes
+}
+
+// nodesToJoin returns those of them that lack s.
+func (p *planner) nodesToJoin(s *share) []*Node {
+	return slices.DeleteFunc(p.companionNodes(s), func(n *Node) bool { return slices.Contains(s.nodes(), n) })
+}
+
+// gather moves an idle replica of a function that shares no node with its companion, if a thread there is free.
+func (p *planner) gather(s *share) {
+	if s.Beside == "" || s.Deploying || s.Queued || len(s.replicas) == 0 {
+		return
+	}
+	wanted := p.companionNodes(s)
+	r := slices.MinFunc(s.replicas, byExpendability)
+	if r.Idle == 0 || slices.ContainsFunc(s.nodes(), func(n *Node) bool { return slices.Contains(wanted, n) }) {
+		return
+	}
+	fits := func(t Thread) bool { return t.Kind == s.Kind && slices.Contains(wanted, t.Node) }
+	if p.takeVacancy(s, Now, fits, p.spareCPUs(s)) {
+		reason := fmt.Sprintf("moving it beside %s, with which a DAG colocates it", s.Beside)
+		p.Pins[len(p.Pins)-1].Reason = reason
+		p.unpin(s, r, reason, nil)
+	}
+}

@@ -1,0 +1,60 @@
+"""Deploy and call functions on a hotpin cluster.
+
+    with hotpin.local() as cluster:
+        @cluster.function(min_replicas=2)
+        def square(x: int) -> int:
+            return x * x
+
+        square(3)                   # 9, from a replica
+        list(square.map(range(4)))  # [0, 1, 4, 9]
+
+Everything but `connect`, `local` and deploying works inside a function too, with nothing installed.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._cluster import Cluster as Cluster, connect as connect, local as local
+    from ._context import Context as Context, context as context
+    from ._dag import dag as dag
+    from ._errors import (
+        Cancelled as Cancelled, Conflict as Conflict, Crashed as Crashed, Error as Error,
+        FunctionNotFound as FunctionNotFound, Invalid as Invalid, KeyNotFound as KeyNotFound, LoadFailed as LoadFailed,
+        Lost as Lost, NoCapacity as NoCapacity, NotFound as NotFound, QueueFull as QueueFull,
+        RemoteError as RemoteError, TimedOut as TimedOut, TooLarge as TooLarge, Unauthorized as Unauthorized,
+        Unavailable as Unavailable,
+    )
+    from ._executor import Executor as Executor
+    from ._function import Function as Function, function as function
+    from ._future import Future as Future
+    from ._session import current as current
+    from ._store import Ref as Ref, Store as Store
+    from ._stream import Stream as Stream
+else:
+    # Each worker imports this package, so a name's module waits until it is used.
+    _MODULES = {name: module for module, names in {
+        "_cluster": "Cluster connect local",
+        "_context": "Context context",
+        "_dag": "dag",
+        "_errors": "Cancelled Conflict Crashed Error FunctionNotFound Invalid KeyNotFound LoadFailed Lost NoCapacity "
+                   "NotFound QueueFull RemoteError TimedOut TooLarge Unauthorized Unavailable",
+        "_executor": "Executor",
+        "_function": "Function function",
+        "_future": "Future",
+        "_session": "current",
+        "_store": "Ref Store",
+        "_stream": "Stream",
+    }.items() for name in names.split()}
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name not in _MODULES:
+            raise AttributeError(f"module 'hotpin' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return __all__

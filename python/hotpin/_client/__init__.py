@@ -1,0 +1,1 @@
+"""What only a client needs, and what needs pyzmq, protobuf or cloudpickle. Workers do not have this package."""

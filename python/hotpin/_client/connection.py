@@ -1,0 +1,153 @@
+"""One connection to one scheduler. It belongs to the thread of its link."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import itertools
+from typing import TYPE_CHECKING, Any, Iterator, Optional
+
+import zmq
+from google.protobuf import json_format
+from zmq.utils import z85
+from zmq.utils.monitor import recv_monitor_message
+
+from .._errors import Error, Unauthorized, Unavailable
+from .._link import Body, Request, Response
+from .._values import LARGE
+from ..v1 import envelope_pb2
+from .address import Address
+
+if TYPE_CHECKING:
+    from .._values import Data, Value
+
+Envelope: Any = envelope_pb2.Envelope  # type: ignore[attr-defined]
+Message: Any = envelope_pb2.Message  # type: ignore[attr-defined]
+
+# Milliseconds. The first is generous, because a ping waits behind the frame being sent.
+_SILENCE, _IDLE_SILENCE, _CONNECT_TIMEOUT, _HANDSHAKE_TIMEOUT = 15_000, 3_000, 2_000, 5_000
+_ENDINGS = (
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+    | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED
+)
+_SUCCESS: Response = {"success": True}
+
+
+def derive(token: str, purpose: str) -> bytes:
+    """Is HKDF-SHA256 with no salt, for one block."""
+    return hmac.digest(hmac.digest(b"", token.encode(), hashlib.sha256), purpose.encode() + b"\x01", hashlib.sha256)
+
+
+def encode_body(body: Body) -> bytes:
+    if body.encoded is None:
+        simple = body.kind == "call"  # For which ParseDict would cost more than all else together.
+        message = Message(call=body.fields) if simple else json_format.ParseDict({body.kind: body.fields}, Message())
+        body.encoded = message.SerializeToString()
+    return body.encoded
+
+
+class Connection:
+    def __init__(self, context: zmq.Context[Any], address: Address, token: str, has_rivals: bool) -> None:
+        self.address = address
+        self.open: dict[int, Request] = {}
+        self.leaving = False  # It takes no more requests, and will answer those that it has.
+        self._ids = itertools.count(1)
+        self._envelope, self._frames, self._size = Envelope(), [], 0
+        # With another scheduler to turn to, silence is noticed sooner, on a connection that no payload can delay.
+        limits = (_SILENCE, _IDLE_SILENCE) if has_rivals else (_SILENCE,)
+        self._dealers = [_dealer(context, address, token, silence) for silence in limits]
+        self.monitors = [dealer.get_monitor_socket(_ENDINGS) for dealer in self._dealers]
+        for dealer in self._dealers:
+            dealer.connect("tcp://" + address.host_port)
+        self.socket = self._dealers[0]
+        self.sockets = [self.socket, *self.monitors]
+
+    def add(self, request: Request) -> None:
+        """Puts a request in the next envelope."""
+        message = self._envelope.messages.add()
+        message.MergeFromString(request.body.encoded)
+        message.id = request.id = next(self._ids)
+        self.open[request.id] = request
+        if request.attempt:
+            message.call.attempt = request.attempt
+        if request.deadline is not None:
+            message.call.timeout.FromNanoseconds(int((request.time_left() or 0) * 1e9))
+        for codec, data in request.values:
+            self._size += len(data)
+            if len(data) >= LARGE:
+                self._frames.append(data)
+                message.values.add(codec=codec, frame=len(self._frames))
+            else:
+                message.values.add(codec=codec, data=bytes(data))
+        if self._size >= LARGE:
+            self.flush()
+
+    def notify(self, kind: str, request: Request) -> None:
+        if self.open.get(request.id) is request:
+            self._envelope.messages.add(**{kind: {"call": request.id}})
+
+    def flush(self) -> None:
+        if self._envelope.messages:
+            frames: list[Data] = [self._envelope.SerializeToString(), *self._frames]
+            self._envelope, self._frames, self._size = Envelope(), [], 0
+            try:
+                self.socket.send_multipart(frames, zmq.DONTWAIT, copy=False)
+            except zmq.Again:  # The connection has ended, which its monitor will tell.
+                pass
+
+    def receive(self) -> Iterator[tuple[Request, Response, list[Value]]]:
+        """Yields the responses that have come."""
+        while self.socket.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+            frames = self.socket.recv_multipart(copy=False)
+            for message in Envelope.FromString(frames[0].bytes).messages:
+                values = [(v.codec, frames[v.frame].buffer if v.frame else v.data) for v in message.values]
+                response = message.response
+                if response.success and response.WhichOneof("detail") is None:
+                    yield self.open.pop(message.id), _SUCCESS, values
+                elif message.HasField("departure"):
+                    self.leaving = True
+                elif not (request := self.open.get(message.id)):
+                    pass
+                elif message.HasField("response"):
+                    yield self.open.pop(message.id), _to_json(response), values
+                elif request.on_chunk:
+                    request.streamed = True
+                    request.on_chunk(values)
+
+    def ending(self) -> Optional[Error]:
+        """Returns why the connection has ended, if it has."""
+        for monitor in self.monitors:
+            if monitor.poll(0):
+                event = recv_monitor_message(monitor)["event"]
+                if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                    return Unauthorized(f"{self.address} refused the token; use the one in that cluster's cluster.json")
+                if event == zmq.EVENT_CONNECT_RETRIED:
+                    return Unavailable(f"nothing answers at {self.address}")
+                return Unavailable(f"{self.address} hung up or fell silent; if it is running, check the token, and tcp:// against curve://")
+        return None
+
+    def close(self, linger: int = 0) -> None:
+        for dealer, monitor in zip(self._dealers, self.monitors):
+            dealer.disable_monitor()
+            monitor.close(0)
+            dealer.close(linger)
+
+
+def _dealer(context: zmq.Context[Any], address: Address, token: str, silence: int) -> zmq.Socket[bytes]:
+    dealer: zmq.Socket[bytes] = context.socket(zmq.DEALER)
+    dealer.sndhwm = dealer.rcvhwm = 0  # The callers bound what is under way.
+    dealer.ipv6 = ":" in address.host
+    dealer.connect_timeout, dealer.handshake_ivl = _CONNECT_TIMEOUT, _HANDSHAKE_TIMEOUT
+    dealer.heartbeat_ivl, dealer.heartbeat_timeout = silence // 5, silence
+    dealer.reconnect_ivl = 3_600_000  # Never, in effect: it would deliver calls that have been sent elsewhere.
+    if address.scheme == "tcp":
+        dealer.plain_username, dealer.plain_password = b"hotpin", token.encode()
+    else:
+        secret, servers = (z85.encode(derive(token, f"hotpin curve {side}")) for side in ("client", "server"))
+        dealer.curve_secretkey, dealer.curve_publickey = secret, zmq.curve_public(secret)
+        dealer.curve_serverkey = zmq.curve_public(servers)
+    return dealer
+
+
+def _to_json(response: Any) -> Response:
+    return json_format.MessageToDict(response, preserving_proto_field_name=True)

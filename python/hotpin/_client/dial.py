@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+import time
+from typing import Any, Union
+
+import zmq
+
+from .._errors import Error, Invalid, Unavailable, from_report
+from .._link import Body, Request
+from .address import Address
+from .connection import Connection, encode_body
+
+_HEAD_START, _TIMEOUT = 0.25, 10  # Seconds.
+
+
+def dial(context: zmq.Context[Any], addresses: list[Address], token: str) -> tuple[Connection, int]:
+    """Returns the first scheduler to say welcome, and its limit on payloads. Each has a head start on the next."""
+    untried, failures = list(addresses), []
+    trying: list[Connection] = []
+    deadline = time.monotonic() + _TIMEOUT
+    try:
+        while (untried or trying) and time.monotonic() < deadline:
+            if untried:
+                trying.append(Connection(context, untried.pop(0), token, has_rivals=len(addresses) > 1))
+                _greet(trying[-1])
+            zmq.select([each for connection in trying for each in connection.sockets], [], [], _HEAD_START)
+            for connection in trying.copy():
+                if (outcome := _outcome(connection)) is None:
+                    continue
+                trying.remove(connection)
+                if isinstance(outcome, int):
+                    return connection, outcome
+                failures.append(outcome)
+                connection.close()
+        failures += [Unavailable(f"{connection.address} does not answer") for connection in trying]
+        raise next((f for f in failures if not isinstance(f, Unavailable)), Unavailable("; ".join(map(str, failures))))
+    finally:
+        for connection in trying:
+            connection.close()
+
+
+def _greet(connection: Connection) -> None:
+    hello = Request(Body("hello"), [])
+    encode_body(hello.body)
+    connection.add(hello)
+    connection.flush()
+
+
+def _outcome(connection: Connection) -> Union[int, Error, None]:
+    for _, response, _ in connection.receive():
+        if "welcome" in response:
+            return int(response["welcome"]["max_payload"])
+        if "error" in response:
+            return from_report(response["error"])
+        return Invalid(f"{connection.address} is not a scheduler; clients connect to one, and members join a monitor")
+    return connection.ending()

@@ -1,0 +1,56 @@
+"""Finds a cluster as the hotpin command does."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple, Optional, Sequence, Union
+
+from .._cluster import Cluster
+from .._errors import Invalid, Unauthorized, Unavailable
+from .address import Address
+from .link import SocketLink
+
+
+class Found(NamedTuple):
+    addresses: list[Address]
+    token: str
+    local: bool  # Its executors are on this machine, and so can use this interpreter.
+
+    def connect(self) -> Cluster:
+        where = "at " + ", ".join(map(str, self.addresses))
+        return Cluster(SocketLink(self.addresses, self.token), where, sys.executable if self.local else None)
+
+
+def _cluster_file(home: Optional[str] = None) -> Path:
+    return Path(home or os.environ.get("HOTPIN_HOME") or Path.home() / ".local/state/hotpin", "cluster.json")
+
+
+def is_configured() -> bool:
+    return bool(os.environ.get("HOTPIN_ADDRESS")) or _cluster_file().exists()
+
+
+def discover(address: Union[str, Sequence[str], None] = None, token: Optional[str] = None, home: Optional[str] = None) -> Found:
+    """With a home, only its cluster file counts."""
+    if home is None:
+        address, token = address or os.environ.get("HOTPIN_ADDRESS"), token or os.environ.get("HOTPIN_TOKEN")
+    words = address.replace(",", " ").split() if isinstance(address, str) else address or ()
+    addresses, file = [Address.parse(word) for word in words], _cluster_file(home)
+    if addresses and token:
+        return Found(addresses, token, False)
+    try:
+        cluster: dict[str, Any] = json.loads(file.read_bytes())
+        doors = [Address.parse(door["address"]) for door in cluster.get("schedulers") or [cluster]]
+        local = not cluster.get("remote") and set(addresses) <= set(doors)
+        return Found(addresses or doors, token or cluster["token"], local)
+    except FileNotFoundError:
+        if addresses:
+            raise Unauthorized("there is an address and no token; pass that cluster's token, or set HOTPIN_TOKEN") from None
+        raise Unavailable(
+            f"no cluster is running in {file.parent}; start one with `hotpin up -d`, use hotpin.local(), "
+            "or set HOTPIN_ADDRESS and HOTPIN_TOKEN"
+        ) from None
+    except (OSError, ValueError, KeyError) as error:
+        raise Invalid(f"{file} cannot be read ({error}); `hotpin down` and `hotpin up` write it afresh") from None

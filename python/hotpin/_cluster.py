@@ -1,0 +1,186 @@
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import logging
+import secrets
+from typing import Any, Callable, Optional, Sequence, TypeVar, Union, overload
+
+from . import _session, _values
+from ._dag import dag
+from ._errors import FunctionNotFound, Invalid
+from ._function import Function, encode_arguments, function
+from ._future import Future, decode_result
+from ._link import Body, Link
+from ._options import Duration, duration
+from ._store import Ref, Store, put_object
+
+R = TypeVar("R")
+
+_log = logging.getLogger("hotpin")
+
+
+class Cluster:
+    """A connection to a cluster, safe from any thread. `connect` and `local` make one."""
+
+    def __init__(self, link: Link, where: str, python: Optional[str] = None) -> None:
+        self._session, self._where = _session.Session(link), where
+        self._python = python  # Its functions' default interpreter.
+        self._before_close, self._after_close = contextlib.ExitStack(), contextlib.ExitStack()
+        #: The key-value store.
+        self.kv = Store(self._session)
+        _session.open_clusters.append(self)
+        if not _session.in_worker():
+            atexit.register(self.__exit__, SystemExit)
+            self._after_close.callback(atexit.unregister, self.__exit__)
+
+    @overload
+    def function(self, target: type, /, **options: Any) -> Function[Any]: ...  # type: ignore[misc]
+    @overload
+    def function(self, target: Callable[..., R], /, **options: Any) -> Function[R]: ...
+    @overload
+    def function(self, **options: Any) -> Callable[[Callable[..., Any]], Function[Any]]: ...
+
+    def function(self, target: Any = None, /, **options: Any) -> Any:
+        """Is `hotpin.function` and then `deploy`."""
+        return self._declare(function, options, target)
+
+    def dag(self, body: Optional[Callable[..., Any]] = None, /, **options: Any) -> Any:
+        """Is `hotpin.dag` and then `deploy`."""
+        return self._declare(dag, options, body)
+
+    def deploy(self, *functions: Function[Any]) -> None:
+        """Makes a new version of each function and DAG, or of none, and returns when all are ready.
+
+        A DAG's functions go with it, unless they were deployed through this connection.
+        """
+        self._require_client("deploy")
+        from ._client.bundle import pack
+
+        if not all(isinstance(f, Function) for f in functions):
+            raise Invalid("deploy takes what @hotpin.function or @hotpin.dag has marked; for a plain f, use cluster.function(f)")
+        deployed, specs, archive = pack(functions, self._session, self._python)
+        self._deploy(Body("deploy", functions=specs), archive)
+        for f in deployed:
+            f._session = self._session
+
+    def rollback(self, name: str) -> None:
+        """Deploys the version that the present one replaced."""
+        self._deploy(Body("rollback", name=name), None)
+
+    def delete(self, name: str) -> None:
+        """Removes a function. Calls that have started run to their end."""
+        self._session.ask(Body("delete_function", name=name), missing=FunctionNotFound)
+
+    def lookup(self, name: str) -> Function[Any]:
+        """Returns a function or a DAG that is deployed, in any language."""
+        spec = (self._session.ask(Body("lookup", name=name), missing=FunctionNotFound).response or {})["function"]
+        found: Function[Any] = Function(name)
+        found._session = self._session
+        found._accept = _values.AS_JSON if "program" in spec else _values.AS_EITHER if "dag" in spec else _values.AS_PICKLE
+        return found
+
+    def put(self, value: object, *, ttl: Optional[Duration] = None) -> Ref:
+        """Stores a value that many calls will take, for at most ttl, or 24 hours."""
+        return put_object(self._session, value, ttl)
+
+    def enqueue(
+        self, target: Union[str, Function[Any]], /, *args: Any,
+        key: Optional[str] = None, delay: Optional[Duration] = None, result_ttl: Optional[Duration] = None,
+    ) -> str:
+        """Stores a durable call, which runs whether or not anybody waits, and returns its id."""
+        name = target if isinstance(target, str) else target.name
+        args = tuple(argument.result() if isinstance(argument, Future) else argument for argument in args)
+        for argument in args:
+            if isinstance(argument, Ref):
+                argument._disown()
+        values = self._session.check_size("the call", encode_arguments(name, _values.AS_EITHER, args, {}))
+        body = Body(
+            "submit", function=name, delay=duration("delay", delay), result_ttl=duration("result_ttl", result_ttl),
+            key=key or secrets.token_hex(16),  # So that sending it to a second scheduler makes no second call.
+        )
+        return str((self._session.ask(body, values, FunctionNotFound).response or {})["durable_call"]["id"])
+
+    def result(self, id: str) -> Any:
+        """Waits for a durable call, and returns its result."""
+        while not (values := self._session.ask(Body("get_result", id=id, wait="60s")).result):
+            pass
+        return decode_result("the call", values)
+
+    def cancel(self, id: str) -> None:
+        """Withdraws a durable call, unless it has ended."""
+        self._session.ask(Body("cancel_submitted", id=id))
+
+    def status(self) -> dict[str, Any]:
+        """Returns what `hotpin status --json` prints."""
+        return dict((self._session.ask(Body("get_status")).response or {})["status"])
+
+    def close(self) -> None:
+        """Cancels the calls under way, and frees what `put` stored. Futures that are done stay readable."""
+        self.__exit__(None)
+
+    def __enter__(self) -> Cluster:
+        return self
+
+    def __exit__(self, raised: Optional[type[BaseException]], *_: object) -> None:
+        if self in _session.open_clusters and not _session.in_worker():  # A worker's lasts as long as it does.
+            _session.open_clusters.remove(self)
+            with self._after_close:
+                self._before_close.close()
+                self._session.close(fetch_unread=raised is None)
+
+    def __repr__(self) -> str:
+        return f"<hotpin.Cluster {self._where}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _session.current, ()
+
+    def _declare(self, mark: Callable[..., Any], options: dict[str, Any], target: Any) -> Any:
+        if target is None:
+            return functools.partial(self._declare, mark, options)
+        declared = mark(target, **options)
+        declared._importable = False
+        self.deploy(declared)
+        return declared
+
+    def _deploy(self, body: Body, archive: Optional[bytes]) -> None:
+        values = self._session.check_size("the code", [(_values.BYTES, archive)] if archive else [])
+        for note in (self._session.ask(body, values, FunctionNotFound).response or {})["deployed"].get("notes", ()):
+            _log.warning("%s", note)
+
+    @staticmethod
+    def _require_client(action: str) -> None:
+        if _session.in_worker():
+            raise Invalid(
+                f"a function cannot {action}; use hotpin.current() inside it, and keep a script's own steps under "
+                "`if __name__ == '__main__':`"
+            )
+
+
+def connect(address: Union[str, Sequence[str], None] = None, *, token: Optional[str] = None) -> Cluster:
+    """Connects to a scheduler, or to the first of several that answers.
+
+    The defaults are HOTPIN_ADDRESS and HOTPIN_TOKEN, and then the cluster that `hotpin up` started.
+    """
+    if _session.in_worker() and address is None:
+        return _session.current()
+    Cluster._require_client("connect to an address")
+    from ._client.discover import discover
+
+    return discover(address, token).connect()
+
+
+def local(**settings: object) -> Cluster:
+    """Starts a private cluster, which ends with its connection or this process, and keeps nothing.
+
+    The settings are the flags of `hotpin up`, as in `local(executors=2)`.
+    """
+    Cluster._require_client("start a cluster")
+    from ._client.discover import discover
+    from ._client.private import private_cluster
+
+    with contextlib.ExitStack() as stack:
+        cluster = discover(home=stack.enter_context(private_cluster(settings))).connect()
+        cluster._after_close.push(stack.pop_all())
+    return cluster

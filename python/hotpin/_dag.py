@@ -1,0 +1,137 @@
+"""DAGs, found by running a Python function on placeholders."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import inspect
+from typing import Any, Callable, Mapping, NoReturn, Optional, Sequence, Union, overload
+
+from . import _values
+from ._errors import Invalid
+from ._function import Function, interceptor
+from ._link import Body, Request
+from ._session import Session
+
+Colocation = Union[bool, Sequence[Function[Any]]]
+
+
+class _Placeholder:
+    """An argument of a DAG, or a step's result."""
+
+    def __init__(self, **source: object) -> None:
+        self._source = source
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise Invalid(
+            "a DAG's body runs once, when it is deployed, so its values can only be passed whole to other functions; "
+            "do this inside a step, or use @function, whose body may call others freely"
+        )
+
+    __bool__ = __iter__ = __len__ = __getitem__ = __getattr__ = __reduce__ = __format__ = __str__ = __index__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __lt__ = __gt__ = __eq__ = _refuse
+
+
+class Dag(Function[Any]):
+    def __init__(self, name: str, body: Callable[..., Any], colocate: Colocation, store_as: Optional[str]) -> None:
+        super().__init__(name, body)
+        self._accept = _values.AS_EITHER  # Its first step may be a program.
+        self._definition, self._signature = body, inspect.signature(body)
+        self._colocate, self._store_as = colocate, store_as
+
+    def local(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._run(_call_locally, args, kwargs)
+
+    def __repr__(self) -> str:
+        return f"<hotpin DAG {self.name}>"
+
+    def _request(self, session: Session, body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
+        bound = self._signature.bind(*args, **kwargs)  # The cluster knows its arguments only by position.
+        bound.apply_defaults()
+        return super()._request(session, body, bound.args, bound.kwargs)
+
+    def _run(self, intercept: Optional[Callable[..., Any]], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        token = interceptor.set(intercept)
+        try:
+            return self._definition(*args, **kwargs)
+        finally:
+            interceptor.reset(token)
+
+    def _trace(self) -> tuple[dict[str, Any], list[Function[Any]]]:
+        """Returns the JSON form of a hotpin.v1.Dag, and the function of each of its steps."""
+        steps: dict[str, dict[str, Any]] = {}
+        functions: list[Function[Any]] = []
+
+        def add_step(function: Function[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
+            if isinstance(function, Dag):
+                return function._definition(*args, **kwargs)
+            if function._timeout is not None or function._routing:
+                raise Invalid(f"a step has no options of its own; set them on {function.name}, or on the DAG's call")
+            earlier = sum(other.name == function.name for other in functions)
+            name = f"{function.name}#{earlier + 1}" if earlier else function.name
+            inputs = [_input(value) for value in args] + [_input(value) | {"keyword": k} for k, value in kwargs.items()]
+            steps[name] = {"name": name, "function": function.name, "inputs": inputs}
+            functions.append(function)
+            return _Placeholder(step=name)
+
+        parameters = self._signature.parameters.values()
+        if any(p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters):
+            raise Invalid(f"the DAG {self.name} must have plain parameters, with no *, *args or **kwargs")
+        result = self._run(add_step, [_Placeholder(argument=i + 1) for i in range(len(parameters))], {})
+        if not isinstance(result, _Placeholder) or "step" not in result._source:
+            raise Invalid(f"the DAG {self.name} must return the result of one step; to return several, add a step that takes them")
+        together = functions if self._colocate is True else self._colocate or ()
+        colocate = [name for name, step in steps.items() if any(f.name == step["function"] for f in together)]
+        colocate += [f.name for f in together if f.name not in steps]  # For the cluster to refuse.
+        dag = {"steps": list(steps.values()), "result": result._source["step"], "colocate": colocate}
+        return dag | {"store_as": self._store_as or "", "arguments": len(parameters)}, functions
+
+
+def with_steps(
+    functions: Sequence[Function[Any]], wanted: Callable[[Function[Any]], bool]
+) -> list[tuple[Function[Any], Optional[dict[str, Any]]]]:
+    """Returns each function once, with the wanted ones that DAGs call, and for a DAG its JSON form."""
+    found: dict[Function[Any], Optional[dict[str, Any]]] = {}
+    for function in functions:
+        definition, steps = function._trace() if isinstance(function, Dag) else (None, [])
+        found.update((step, None) for step in steps if step._target is not None and wanted(step))
+        found[function] = definition
+    return list(found.items())
+
+
+def _call_locally(function: Function[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
+    token = interceptor.set(None)
+    try:
+        return function.local(*args, **kwargs)
+    finally:
+        interceptor.reset(token)
+
+
+def _input(value: object) -> dict[str, object]:
+    if isinstance(value, _Placeholder):
+        return value._source
+    if _values.survives_json(value):
+        return {"json": _values.to_json(value).decode()}
+    from ._pickles import dumps
+
+    return {"pickle": base64.b64encode(dumps(value)).decode()}
+
+
+@overload
+def dag(body: Callable[..., Any], /, *, name: Optional[str] = None, colocate: Colocation = False,
+        store_as: Optional[str] = None) -> Function[Any]: ...
+@overload
+def dag(*, name: Optional[str] = None, colocate: Colocation = False,
+        store_as: Optional[str] = None) -> Callable[[Callable[..., Any]], Function[Any]]: ...
+
+
+def dag(body: Any = None, /, *, name: Optional[str] = None, colocate: Colocation = False,
+        store_as: Optional[str] = None) -> Any:
+    """Marks a DAG: each call of a function in its body is a step, which runs once its arguments are ready.
+
+    colocate: the functions whose steps should run on one node, or True for all.
+    store_as: the key of the cluster's store under which each result is also put.
+    """
+    if body is None:
+        return functools.partial(dag, name=name, colocate=colocate, store_as=store_as)
+    return Dag(name or body.__name__, body, colocate, store_as)

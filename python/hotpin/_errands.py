@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+import queue
+import threading
+import traceback
+from typing import Callable, Optional
+
+
+class Errands:
+    """A thread that runs functions in order. Unlike a pool, it can be given one by a finalizer."""
+
+    def __init__(self, name: str) -> None:
+        self._queue: queue.SimpleQueue[Optional[Callable[[], object]]] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def add(self, errand: Callable[[], object]) -> None:
+        self._queue.put(errand)
+
+    def _run(self) -> None:
+        while errand := self._queue.get():
+            try:
+                errand()
+            except Exception:
+                traceback.print_exc()
+            del errand
+
+    def finish(self) -> None:
+        """Ends the thread once it has run what it has, and what those errands add."""
+        self.add(lambda: self._queue.put(None) if self._queue.empty() else self.finish())
+        if threading.current_thread() is not self._thread:
+            self._thread.join()

@@ -1,0 +1,228 @@
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+import time
+from collections import deque
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Callable, Generic, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, overload
+
+from . import _values
+from ._build import build
+from ._errors import FunctionNotFound, Invalid
+from ._future import Future, decode_result
+from ._link import Body, Request
+from ._options import Duration, check_names, seconds
+from ._session import Session, current
+from ._store import Ref
+from ._stream import Stream
+
+if TYPE_CHECKING:
+    from ._values import Value
+
+R = TypeVar("R")
+
+MAP_CALLS = 512
+_MAP_BYTES = 256 << 20
+
+#: While a DAG's body runs, takes the calls in it.
+interceptor: ContextVar[Optional[Callable[[Function[Any], Sequence[Any], Mapping[str, Any]], Any]]]
+interceptor = ContextVar("interceptor", default=None)
+
+
+class Function(Generic[R]):
+    """A function or a DAG in a cluster. Calling it runs it there, and waits.
+
+    An argument that is a `Future` or a `Ref` reaches the function as its value.
+    """
+
+    def __init__(
+        self, name: str, target: Optional[Callable[..., R]] = None, options: Optional[Mapping[str, Any]] = None
+    ) -> None:
+        if target is not None:
+            functools.update_wrapper(self, target, updated=())
+        self.name, self._target, self._options = name, target, options or {}
+        self._session: Optional[Session] = None  # Or else the current cluster's.
+        self._accept = _values.AS_PICKLE  # Of its arguments.
+        self._importable = True  # Importing its module would make it again, without deploying it.
+        self._timeout: Optional[float] = None
+        self._routing: dict[str, Optional[str]] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> R:
+        if intercept := interceptor.get():
+            return intercept(self, args, kwargs)  # type: ignore[no-any-return]
+        session = self._find_session()
+        request = self._request(session, self._body(), args, kwargs)
+        session.link.start(request)
+        return self._result(session, request)
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Future[R]:
+        """Starts a call. If the function's queue is full, it is held here until there is room."""
+        future: Future[R] = Future(self._find_session(), self.name)
+        self._submit(future, self._body(keep=True), args, kwargs)
+        return future
+
+    def map(self, *iterables: Iterable[Any], window: int = MAP_CALLS, return_exceptions: bool = False) -> Iterator[R]:
+        """Yields what the built-in map would, with up to `window` calls under way.
+
+        Inputs are read as results are taken. The first error is raised in its turn and cancels the rest, unless
+        `return_exceptions` has errors yielded.
+        """
+        if not iterables or window < 1:
+            raise Invalid(f"map needs an iterable and a window of at least 1, as in {self.name}.map(range(10))")
+        return self._map(self._find_session(), zip(*iterables), window, return_exceptions)
+
+    def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
+        """Calls a generator, and returns its items as they come."""
+        session = self._find_session()
+        return Stream(session.link, self.name, self._request(session, self._body(stream=True), args, kwargs))
+
+    def local(self, /, *args: Any, **kwargs: Any) -> R:
+        """Runs the code in this process, with the arguments as they are. A class is built the first time."""
+        return self._built(*args, **kwargs)
+
+    def options(
+        self, *, timeout: Optional[Duration] = None, key: Optional[str] = None, store_as: Optional[str] = None
+    ) -> Function[R]:
+        """Returns the function with these settings for its calls.
+
+        timeout: how long a call may take, in the queue too.
+        key: calls with the same one go to the same replica, unless it is overloaded.
+        store_as: the key of the cluster's store under which the result is also put.
+        """
+        changed = copy.copy(self)
+        changed._timeout = self._timeout if timeout is None else seconds("timeout", timeout)
+        changed._routing = self._routing | {name: str(v) for name, v in (("key", key), ("store_as", store_as)) if v is not None}
+        return changed
+
+    def __repr__(self) -> str:
+        return f"<hotpin.Function {self.name}>"
+
+    def __copy__(self) -> Function[R]:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> Any:
+        module, symbol = getattr(self._target, "__module__", "__main__"), getattr(self._target, "__name__", "")
+        if self._importable and module != "__main__" and getattr(sys.modules.get(module), symbol, None) is self:
+            return symbol
+        return revive, (self.name, self._target, self._options.get("init"), self._accept, self._timeout, self._routing)
+
+    @functools.cached_property
+    def _built(self) -> Callable[..., R]:
+        if self._target is None:
+            raise Invalid(f"{self.name} was looked up by name, so its code is not here; call it as {self.name}(...)")
+        return build(self.name, self._target, self._options.get("init"))
+
+    def _find_session(self) -> Session:
+        if interceptor.get():
+            raise Invalid(f"a DAG's steps are plain calls, and run in parallel where they can; write {self.name}(...)")
+        return self._session or current()._session
+
+    def _body(self, **manner: bool) -> Body:
+        return Body("call", function=self.name, accept=_values.AS_PICKLE, **self._routing, **manner)
+
+    def _request(self, session: Session, body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
+        values = encode_arguments(self.name, self._accept, args, kwargs)
+        request = Request(body, session.check_size("the call", values), holding=(args, kwargs))
+        if self._timeout is not None:
+            request.deadline = time.monotonic() + self._timeout
+        return request
+
+    def _submit(self, future: Future[R], body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        def start() -> None:
+            request = self._request(future._session, body, args, kwargs)
+            future._follow(request)
+            future._session.backlog(self.name).start(request)
+
+        if awaited := [argument for argument in (*args, *kwargs.values()) if isinstance(argument, Future)]:
+            future._start_after(awaited, start)
+        else:
+            start()
+
+    def _result(self, session: Session, request: Request) -> R:
+        request.wait(session.link, FunctionNotFound)
+        return decode_result(self.name, request.result)  # type: ignore[no-any-return]
+
+    def _map(self, session: Session, inputs: Iterator[Sequence[Any]], window: int, return_exceptions: bool) -> Iterator[R]:
+        body, start = self._body(), session.backlog(self.name).start
+        calls: deque[tuple[Request, int]] = deque()
+        size = 0
+
+        def take() -> Any:
+            nonlocal size
+            request, request_size = calls.popleft()
+            size -= request_size
+            try:
+                return self._result(session, request)
+            except Exception as error:
+                if return_exceptions:
+                    return error
+                raise
+
+        try:
+            for args in inputs:
+                request = self._request(session, body, args, {})
+                calls.append((request, _values.size(request.values)))
+                size += calls[-1][1]
+                start(request)
+                while calls and (calls[0][0].response is not None or len(calls) >= window or size > _MAP_BYTES):
+                    yield take()
+            while calls:
+                yield take()
+        finally:
+            for request, _ in reversed(calls):  # The oldest are the next to start.
+                session.link.cancel(request)
+
+
+def revive(
+    name: str, target: Any, init: object, accept: int, timeout: Optional[float], routing: dict[str, Optional[str]]
+) -> Function[Any]:
+    """Stored bundles name this function, so it stays here, and goes on taking these arguments."""
+    revived = Function(name, None, {"init": init})
+    revived._target, revived._accept, revived._timeout, revived._routing = target, accept, timeout, routing
+    return revived
+
+
+def encode_arguments(function: str, accept: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Value]:
+    values: list[Value] = []
+    for argument in args:
+        values += _encode_argument(function, accept, argument)
+    for keyword, argument in kwargs.items():
+        values += [(_values.KEYWORD, keyword.encode()), *_encode_argument(function, accept, argument)]
+    return values
+
+
+def _encode_argument(function: str, accept: int, argument: object) -> list[Value]:
+    if isinstance(argument, Future):
+        return argument._as_argument(accept)
+    if isinstance(argument, Ref):
+        return argument._as_argument()
+    try:
+        return _values.encode(argument, accept)
+    except Exception as cause:
+        raise Invalid(f"a {type(argument).__name__} cannot be sent to {function}: {cause}") from cause
+
+
+@overload
+def function(target: type, /, *, name: Optional[str] = None, **options: Any) -> Function[Any]: ...  # type: ignore[misc]
+@overload
+def function(target: Callable[..., R], /, *, name: Optional[str] = None, **options: Any) -> Function[R]: ...
+@overload
+def function(*, name: Optional[str] = None, **options: Any) -> Callable[[Callable[..., Any]], Function[Any]]: ...
+
+
+def function(target: Any = None, /, *, name: Optional[str] = None, **options: Any) -> Any:
+    """Marks a function or a class for `hotpin deploy` or `Cluster.deploy`, with the options that deploy has."""
+    check_names(options)
+    if target is None:
+        return functools.partial(function, name=name, **options)
+    if isinstance(target, Function):
+        return function(target._target, name=name or target.name, **{**target._options, **options})
+    if not callable(target):
+        raise Invalid(f"{target!r} is not a function or a class; options are keywords, as in function(name='resize')")
+    if not (name := name or getattr(target, "__name__", "")).strip() or name == "<lambda>":
+        raise Invalid(f"{target!r} has no name of its own; give it one, as in function(f, name='resize')")
+    return Function(name, target, options)

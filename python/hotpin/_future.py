@@ -1,0 +1,156 @@
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import functools
+import json
+import threading
+from typing import TYPE_CHECKING, Any, Callable, Generator, Optional, TypeVar, cast
+
+from . import _values
+from ._errors import Error, FunctionNotFound
+from ._link import Request
+from ._session import Session
+from ._store import Ref
+
+if TYPE_CHECKING:
+    from ._values import Value
+
+R = TypeVar("R", covariant=True)
+
+_UNREAD = object()
+
+
+class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
+    """A call under way. It can be waited for, awaited, or passed as an argument of another call.
+
+    A large result stays on its node until `result` asks for it. `cancel` works on a call that has started too, and
+    Ctrl-C during `result` cancels. Callbacks run on one thread of their own.
+    """
+
+    def __init__(self, session: Session, function: str) -> None:
+        super().__init__()
+        self._session, self._function = session, function
+        self._request: Optional[Request] = None
+        self._reading = threading.Lock()
+        self._encoded: list[Value] = []
+        self._kept: Optional[Ref] = None
+        self._decoded: object = _UNREAD
+
+    def result(self, timeout: Optional[float] = None) -> R:
+        try:
+            super().result(timeout)
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
+        encoded = self._values()
+        with self._reading:
+            if self._decoded is _UNREAD:
+                self._decoded = decode_result(self._function, encoded)
+        return cast(R, self._decoded)
+
+    def cancel(self) -> bool:
+        with self._condition:
+            if self.done():
+                return self.cancelled()
+            super().cancel()
+            self.set_running_or_notify_cancel()  # Without which wait() and as_completed() would not see it.
+        if self._request:
+            self._session.link.cancel(self._request)
+        return True
+
+    def add_done_callback(self, fn: Callable[[concurrent.futures.Future[R]], object]) -> None:
+        if self.done():
+            super().add_done_callback(fn)
+        else:
+            self._then(self._session.callbacks.add, functools.partial(fn, self))
+
+    def __await__(self) -> Generator[Any, None, R]:
+        return self._wait().__await__()
+
+    def __repr__(self) -> str:
+        state = "cancelled" if self.cancelled() else "pending" if not self.done() else "failed" if self.exception() else "done"
+        return f"<hotpin.Future of {self._function}, {state}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a future can be an argument, but not part of one or of a result; pass *futures, or its result()")
+
+    async def _wait(self) -> R:
+        import asyncio
+
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(callback: Callable[[], object]) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(callback)
+
+        self._then(wake, ended.set)
+        try:
+            await ended.wait()
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        return await asyncio.to_thread(self.result) if self._kept else self.result()
+
+    def _then(self, schedule: Callable[[Callable[[], object]], None], action: Callable[[], object]) -> None:
+        """Once the call has ended, passes action to a function that has another thread run it."""
+        pending = [action]  # A future keeps its callbacks, which must not keep what they refer to.
+        super().add_done_callback(lambda _: schedule(pending.pop()))
+
+    def _start_after(self, awaited: list[Future[Any]], start: Callable[[], None]) -> None:
+        while awaited and awaited[-1].done():
+            awaited.pop()
+        if awaited:
+            awaited[-1]._then(self._session.errands.add, functools.partial(self._start_after, awaited, start))
+        elif not self.cancelled():
+            try:
+                start()
+            except Exception as error:  # Such as that of an argument's call.
+                self._fail(error)
+
+    def _follow(self, request: Request) -> None:
+        request.on_end, self._request = self._end, request
+        if self.cancelled():
+            self._session.link.cancel(request)
+
+    def _end(self, request: Request) -> None:
+        if error := request.error(FunctionNotFound):
+            self._fail(error)
+            return
+        codec, data = request.result[0]
+        if codec == _values.REFERENCE:
+            self._kept = Ref(**json.loads(bytes(data)))._own(self._session)
+            self._session.unread.add(self)
+        else:
+            self._encoded = request.result
+        with contextlib.suppress(concurrent.futures.InvalidStateError):  # It was cancelled.
+            self.set_result(None)  # type: ignore[arg-type]
+
+    def _fail(self, error: BaseException) -> None:
+        with contextlib.suppress(concurrent.futures.InvalidStateError):
+            self.set_exception(error)
+
+    def _values(self) -> list[Value]:
+        with self._reading:
+            if self._kept and not self._encoded:
+                self._encoded = self._kept._fetch()
+                self._session.unread.discard(self)
+        return self._encoded
+
+    def _as_argument(self, accept: int) -> list[Value]:
+        """Waits for the call, and returns its result in a form that the next function can read."""
+        super().result()
+        if self._kept and accept != _values.AS_JSON:
+            self._session.unread.discard(self)
+            return self._kept._as_argument()
+        return self._encoded if accept == _values.AS_PICKLE else _values.encode(self.result(), accept)
+
+
+def decode_result(function: str, values: list[Value]) -> Any:
+    try:
+        return _values.decode(values)
+    except Exception as cause:
+        raise Error(
+            f"{function} ran, but its result cannot be rebuilt here ({type(cause).__name__}: {cause}); "
+            "make its class importable by the caller, or return plain data"
+        ) from cause

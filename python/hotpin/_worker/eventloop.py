@@ -1,0 +1,132 @@
+"""Serves an async function: each call is a task on one event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import socket
+from typing import TYPE_CHECKING, Any, AsyncGenerator, Awaitable, Callable, Optional
+
+from . import batches, calls, replies, wire
+from .calls import Call, Interrupted
+from .life import HEALTH_INTERVAL, Replica, die, report_health
+
+if TYPE_CHECKING:
+    from .._values import Value
+
+
+async def serve(replica: Replica) -> None:
+    """Answers calls until the executor closes the socket."""
+    replica.announce()
+    health = replica.check_health and asyncio.create_task(_watch_health(replica.check_health))
+    answer = _answer_batch if replica.batching else _answer_alone
+    tasks: set[asyncio.Task[None]] = set()
+    source = socket.socket(fileno=wire.CALLS)
+    source.setblocking(False)
+    batch: list[Call] = []
+    while packet := await asyncio.get_running_loop().sock_recv(source, wire.MAX_PACKET):
+        if packet[0] == wire.PING:
+            wire.send([packet])
+            continue
+        batch.append(Call(packet))
+        if not batch[-1].flags & wire.BATCH_GOES_ON:
+            task, batch = asyncio.create_task(answer(replica.function, batch)), []
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+            task.add_done_callback(lambda done: die(done.exception()))
+            if replica.concurrency == 1:  # What is left in the socket has not begun, and can be taken back.
+                await task
+    await asyncio.gather(*tasks)
+    if health:
+        health.cancel()
+    if replica.shutdown:
+        await _run_hook(replica.shutdown)
+
+
+async def _answer_alone(function: Callable[..., Any], batch: list[Call]) -> None:
+    [call] = batch
+    calls.serving.set(batch)
+    try:
+        reply = replies.ended(call, wire.RESULT, await _interruptibly(call, _run(function, call)))
+    except BaseException as error:  # Even sys.exit ends only the call.
+        reply = replies.raised(call, error)
+    wire.send(reply)
+
+
+async def _answer_batch(function: Callable[..., Any], members: list[Call]) -> None:
+    alike, reply = batches.group(members, [await _fetch(call) for call in members])
+    for batch in alike:
+        calls.serving.set(batch.calls)
+        try:
+            results = await function(*batch.args, **batch.kwargs)
+        except BaseException as error:
+            reply += batch.raised(error)
+        else:
+            reply += batch.returned(results)
+    wire.send(reply)
+
+
+async def _interruptibly(call: Call, work: Awaitable[list[Value]]) -> list[Value]:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    call.interrupt = lambda: loop.call_soon_threadsafe(task.cancel)
+    try:
+        return await work
+    finally:
+        call.interrupt = None
+
+
+async def _run(function: Callable[..., Any], call: Call) -> list[Value]:
+    args, kwargs = replies.arguments(await _fetch(call) or [])
+    if call.cancelled:
+        raise Interrupted
+    result = function(*args, **kwargs)
+    if not inspect.isasyncgen(result):
+        return replies.encode(call, await result)
+    try:
+        if call.flags & wire.STREAM:
+            await _stream(call, result)
+            return []
+        return replies.encode(call, replies.gathered(call, [item async for item in result]))
+    finally:
+        await result.aclose()
+
+
+def _inbox(call: Call) -> asyncio.Queue[Optional[list[Value]]]:
+    loop = asyncio.get_running_loop()
+    inbox: asyncio.Queue[Optional[list[Value]]] = asyncio.Queue()
+    call.deliver = lambda values: loop.call_soon_threadsafe(inbox.put_nowait, values)
+    if call.cancelled:
+        inbox.put_nowait(None)
+    return inbox
+
+
+async def _fetch(call: Call) -> Optional[list[Value]]:
+    """Returns a call's arguments, or None if it was cancelled before they came."""
+    if not call.flags & wire.WITHHELD:
+        return call.values()
+    inbox = _inbox(call)
+    wire.send(wire.frame(wire.FETCH, call.id))
+    return await inbox.get()
+
+
+async def _stream(call: Call, items: AsyncGenerator[Any, None]) -> None:
+    room = _inbox(call)
+    for _ in range(wire.STREAM_WINDOW - 1):
+        room.put_nowait([])
+    async for item in items:
+        wire.send(wire.frame(wire.CHUNK, call.id, replies.encode(call, item)))
+        if await room.get() is None:
+            raise Interrupted
+
+
+async def _run_hook(hook: Callable[[], Any]) -> object:
+    return await outcome if inspect.isawaitable(outcome := hook()) else outcome
+
+
+async def _watch_health(check: Callable[[], Any]) -> None:
+    try:
+        while report_health(await _run_hook(check)):
+            await asyncio.sleep(HEALTH_INTERVAL)
+    except Exception as error:
+        report_health(error)

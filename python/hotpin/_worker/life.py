@@ -1,0 +1,57 @@
+"""What a worker tells its executor of itself: that it is ready, that it is well, or why it is not."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .._build import build
+from . import calls, replies, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, NoReturn
+
+HEALTH_INTERVAL = 2
+
+
+class Replica:
+    """The function, built and ready to be called, and its hooks."""
+
+    def __init__(self, target: object, settings: dict[str, Any]) -> None:
+        try:
+            self.function = build(settings["symbol"], target, settings.get("init"))
+        except BaseException as error:
+            refuse_to_load(error)
+        self.concurrency: int = settings["concurrency"]
+        self.batching: bool = settings["batch_size"] > 0
+        # Looked for on the class, since an instance's __getattr__ might claim to have anything.
+        self.check_health, self.shutdown = (self._hook(name) for name in ("check_health", "shutdown"))
+
+    def _hook(self, name: str) -> Callable[[], Any] | None:
+        return getattr(self.function, name) if hasattr(type(self.function), name) else None
+
+    def announce(self) -> None:
+        calls.listen()
+        flags = (wire.CHECKS_HEALTH if self.check_health else 0) | (wire.SHUTS_DOWN if self.shutdown else 0)
+        wire.send(wire.frame(wire.READY, flags=flags))
+
+
+def refuse_to_load(error: BaseException) -> NoReturn:
+    wire.send(wire.frame(wire.RAISED, values=replies.describe(error)))
+    os._exit(1)
+
+
+def report_health(outcome: object) -> bool:
+    """Passes on what a health check returned or raised, and returns whether it passed."""
+    fault = RuntimeError("check_health returned False") if outcome is False else outcome
+    wire.send(wire.frame(wire.HEALTH, values=replies.describe(fault) if isinstance(fault, BaseException) else ()))
+    return not isinstance(fault, BaseException)
+
+
+def die(error: BaseException | None) -> None:
+    """Ends a worker whose own code has failed, if it has. A plain exit would wait for threads, with calls unanswered."""
+    if error is not None:
+        if os.getpid() == calls.pid:  # Not a forked child that has returned into it.
+            sys.excepthook(type(error), error, error.__traceback__)
+        os._exit(1)

@@ -1,0 +1,61 @@
+"""A function's own requests, which its executor carries out, since a worker has no token."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from typing import TYPE_CHECKING
+
+from .. import _values
+from .._errands import Errands
+from .._errors import Invalid
+from .._link import Request
+from . import calls, wire
+
+if TYPE_CHECKING:
+    from .._values import Value
+
+
+class ExecutorLink:
+    def __init__(self) -> None:
+        self.max_payload: int = calls.settings["max_payload"]
+        self._ids = itertools.count(1)
+        self._open: dict[int, Request] = {}
+        # The function's own thread could be interrupted halfway through a frame.
+        self._writer = Errands("hotpin-requests")
+        calls.on_answer = self._take
+        calls.listen()
+
+    def start(self, request: Request) -> None:
+        if os.getpid() != calls.pid:
+            raise Invalid("a process that a function has forked cannot reach the cluster; make the request in the parent")
+        if request.origin is None:  # Or it was held back, and this is another thread.
+            request.origin = next((call.id for call in calls.served()), 0)
+        fields = request.body.fields
+        if (time_left := request.time_left()) is not None:
+            fields = fields | {"timeout": f"{time_left:.9f}s"}
+        request.id = next(self._ids)
+        self._open[request.id] = request
+        self._send(request.id, {request.body.kind: fields}, request.values, request.origin)
+
+    def cancel(self, request: Request) -> None:
+        request.cancelled = True
+        if request.id in self._open:
+            self._send(0, {"cancel": {"call": request.id}}, [], 0)
+
+    def more(self, request: Request) -> None:
+        self._send(0, {"more": {"call": request.id}}, [], 0)
+
+    def close(self) -> None:
+        """Does nothing: the link lasts as long as the worker."""
+
+    def _send(self, id: int, body: object, values: list[Value], call: int) -> None:
+        parts = wire.frame(wire.REQUEST, id, [(_values.JSON, _values.to_json(body)), *values], call)
+        self._writer.add(lambda: wire.send(parts))
+
+    def _take(self, id: int, values: list[Value]) -> None:
+        if request := self._open.get(id):
+            if response := _values.decode(values[:1]).get("response"):
+                self._open.pop(id).end(response, values[1:])
+            elif request.on_chunk:
+                request.on_chunk(values[1:])

@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+import faulthandler
+import mmap
+import os
+import threading
+
+from .. import _values
+from . import blocking, calls, wire
+from .life import Replica, die, refuse_to_load
+from .load import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR, code_flags, load
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def main() -> None:
+    shelf = _take_descriptors()
+    faulthandler.enable()
+    calls.control = open(wire.CONTROL, "rb", closefd=False)
+    if not (frame := wire.read_frame(calls.control)):
+        return
+    settings = calls.settings = _values.decode(frame[2])
+    calls.one_at_a_time = settings["concurrency"] == 1
+    try:
+        target = load(settings["file"], settings["symbol"])
+        flags = code_flags(target)
+        if settings["batch_size"] and flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
+            raise TypeError("a generator cannot have a batch_size; return a list, with one result for each call")
+    except BaseException as error:
+        refuse_to_load(error)
+    try:
+        if flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):
+            import asyncio
+
+            asyncio.run(_serve_async(target, settings))
+        else:
+            blocking.serve(Replica(target, settings), shelf)
+    except BaseException as error:  # Such as one that a signal handler raised between calls.
+        die(error)
+
+
+async def _serve_async(target: object, settings: dict[str, Any]) -> None:
+    from .eventloop import serve
+
+    await serve(Replica(target, settings))  # Built here, so that its constructor finds a running loop.
+
+
+def _take_descriptors() -> mmap.mmap:
+    """Keeps them from the function's children, so that not even a fork that returns can answer calls."""
+    sockets = [wire.CALLS, wire.REPLIES, wire.CONTROL]
+    for socket in sockets:
+        os.set_inheritable(socket, False)
+    shelf = mmap.mmap(wire.SHELF, 0)
+    os.close(wire.SHELF)
+
+    def disown() -> None:
+        if sockets:
+            shelf.close()
+            wire.sending = threading.Lock()  # Another thread may have held it.
+            nothing = os.open(os.devnull, os.O_RDWR)
+            while sockets:
+                os.dup2(nothing, sockets.pop(), inheritable=False)
+            os.close(nothing)
+
+    os.register_at_fork(after_in_child=disown)
+    return shelf

@@ -1,0 +1,135 @@
+"""How a call's outcome is told."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+from time import perf_counter_ns
+
+from .. import _values
+from . import wire
+from .calls import Call, running
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .._values import Data, Value
+
+MAX_TEXT = 16 * 1024  # Of an exception's message, and of its traceback.
+MAX_PICKLE = 1024 * 1024  # Of the exception itself.
+BUNDLE = os.getcwd()
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Unreadable(Exception):
+    """A call's arguments cannot be used, so the function did not run."""
+
+
+class UnsendableResult(TypeError):
+    """A function returned something that its caller cannot be given."""
+
+
+UnsendableResult.__module__ = "builtins"  # So that it is told by its name alone, and never pickled.
+
+
+def arguments(values: list[Value]) -> tuple[list[Any], dict[str, Any]]:
+    try:
+        return _values.decode_arguments(values)
+    except Exception as error:
+        raise _unreadable(error) from None
+
+
+def argument(codec: int, data: bytes) -> Any:
+    try:
+        return pickle.loads(data) if codec == _values.PICKLE else json.loads(data)
+    except Exception as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: Exception) -> Unreadable:
+    if isinstance(error, json.JSONDecodeError):
+        return Unreadable(f"one is marked as JSON but is not ({error})")
+    return Unreadable(f"{type(error).__name__}: {error}")
+
+
+def encode(call: Call, result: object) -> list[Value]:
+    accept = call.flags & wire.ACCEPT
+    try:
+        return _values.encode(result, accept)
+    except Exception as error:
+        raise UnsendableResult(f"the function returned a {type(result).__name__} that " + (
+            f"is not JSON ({error}); return bytes, arrays, or None, booleans, finite numbers, strings, lists and dicts"
+            if accept == _values.AS_JSON else f"cannot be pickled ({error}); return its data instead"
+        )) from None
+
+
+def gathered(call: Call, items: list[object]) -> object:
+    """Returns a generator's items as the one result of a call that does not stream."""
+    if call.flags & wire.ACCEPT == _values.AS_JSON and items and all(isinstance(item, bytes) for item in items):
+        return b"".join(items)  # type: ignore[arg-type]
+    return items
+
+
+def returned(call: Call, result: object) -> list[Data]:
+    try:
+        return ended(call, wire.RESULT, encode(call, result))
+    except UnsendableResult as error:
+        return raised(call, error)
+
+
+def raised(call: Call, error: BaseException) -> list[Data]:
+    kind = wire.INVALID if isinstance(error, Unreadable) else wire.RAISED
+    return ended(call, kind, describe(error, pickled=call.flags & wire.ACCEPT != _values.AS_JSON))
+
+
+def ended(call: Call, kind: int, values: list[Value]) -> list[Data]:
+    del running[call.id]
+    return wire.frame(kind, call.id, values, perf_counter_ns() - call.began)
+
+
+def describe(error: BaseException, pickled: bool = False) -> list[Value]:
+    kind = type(error)
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its message could not be turned into text)"
+    try:
+        trace = _format_traceback(error)
+    except Exception as cause:  # A sibling named like a standard module, such as token.py, does this.
+        trace = f"(Python's traceback module could not be used: {cause!r})"
+    description = {
+        "type": kind.__qualname__ if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}.{kind.__qualname__}",
+        "message": _clip(message),
+        "traceback": _clip(trace.replace(BUNDLE + os.sep, "")),  # Its place on this node means nothing to the reader.
+    }
+    return [(_values.JSON, _values.to_json(description)), *(_pickle(error) if pickled else ())]
+
+
+def _pickle(error: BaseException) -> list[Value]:
+    try:
+        from .._pickles import dumps
+
+        data = dumps(error)
+    except Exception:
+        return []
+    return [(_values.PICKLE, data)] if len(data) <= MAX_PICKLE else []
+
+
+def _format_traceback(error: BaseException) -> str:
+    """Leaves out the frames that lead to the user's code."""
+    import traceback
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith((_OURS, "<frozen importlib")):
+        frames = frames.tb_next
+    if frames is None and not isinstance(error, SyntaxError):
+        return ""  # It would only repeat the type and message.
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _clip(text: str) -> str:
+    if len(text) <= MAX_TEXT:
+        return text
+    return f"{text[:MAX_TEXT // 2]}\n[{len(text) - MAX_TEXT} characters left out]\n{text[-MAX_TEXT // 2:]}"

@@ -1,0 +1,69 @@
+"""The frames between a worker and its executor."""
+
+from __future__ import annotations
+
+import io
+import os
+import struct
+import threading
+
+from .._values import BUFFER, LARGE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Sequence
+
+    from .._values import Data, Value
+
+CALLS, REPLIES, CONTROL, SHELF = range(3, 7)  # File descriptors.
+
+CALL, PING = range(1, 3)
+READY, RESULT, RAISED, INVALID, CHUNK, FETCH, REQUEST, HEALTH = range(16, 24)
+LOAD, ARGUMENTS, CANCEL, MORE, ANSWER = range(32, 37)
+
+ACCEPT, STREAM, QUIET, WITHHELD, BATCH_GOES_ON = 3, 4, 8, 16, 32  # A call's flags.
+CHECKS_HEALTH, SHUTS_DOWN = 1, 2  # Those of READY.
+
+HEADER = struct.Struct("<BBHIQQ")  # kind, flags, attempt, count of values, id, extra
+VALUE = struct.Struct("<BI")  # codec, size
+MAX_PACKET = HEADER.size + 16 * 1024
+SLOT_SIZE = 512
+STREAM_WINDOW = 16
+
+sending = threading.Lock()
+
+
+def frame(kind: int, id: int = 0, values: Sequence[Value] = (), extra: int = 0, flags: int = 0) -> list[Data]:
+    parts: list[Data] = [HEADER.pack(kind, flags, 0, len(values), id, extra)]
+    for codec, data in values:
+        parts += VALUE.pack(codec, len(data)), data
+    return parts
+
+
+def send(parts: list[Data]) -> None:
+    """Writes whole frames."""
+    with sending:
+        for part in [b"".join(parts)] if sum(map(len, parts)) < LARGE else parts:
+            unsent = memoryview(part)
+            while unsent:
+                unsent = unsent[os.write(REPLIES, unsent):]
+
+
+def read_values(source: io.BufferedIOBase, count: int) -> list[Value]:
+    values: list[Value] = []
+    for _ in range(count):
+        codec, size = VALUE.unpack(source.read(VALUE.size))
+        if codec == BUFFER:  # It becomes an array's memory, which must be writable.
+            source.readinto(memory := bytearray(size))
+            values.append((codec, memory))
+        else:
+            values.append((codec, source.read(size)))
+    return values
+
+
+def read_frame(source: io.BufferedIOBase) -> tuple[int, int, list[Value]] | None:
+    """Returns the next kind, id and values, or None at the end."""
+    if not (header := source.read(HEADER.size)):
+        return None
+    kind, _, _, count, id, _ = HEADER.unpack(header)
+    return kind, id, read_values(source, count)

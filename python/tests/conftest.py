@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hotpin
+from waiting import PATIENCE
+
+ROOT = Path(__file__).parents[2]
+os.environ["PYTHONPATH"] = ""  # Workers must not find this checkout's package.
+os.environ["PATH"] = os.pathsep.join([str(Path(os.environ["HOTPIN_BINARY"]).parent), os.path.dirname(sys.executable), os.environ["PATH"]])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_member_races(tmp_path_factory):
+    reports = tmp_path_factory.mktemp("races")
+    os.environ["GORACE"] = f"atexit_sleep_ms=0 log_path={reports}/race"
+    os.environ["HOTPIN_HOME"] = str(tmp_path_factory.mktemp("no-cluster"))
+    for name in ("HOTPIN_ADDRESS", "HOTPIN_TOKEN"):
+        os.environ.pop(name, None)
+    yield
+    assert [report.read_text() for report in reports.iterdir()] == []
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with hotpin.local(executors=2, threads=12) as cluster:
+        yield cluster
+
+
+class Home:
+    """A cluster that the command started, as a user's shell sees it."""
+
+    def __init__(self, path):
+        self.path = path
+        self.env = os.environ | {"HOTPIN_HOME": str(path)}
+
+    def hotpin(self, *args, check=True, **options):
+        done = subprocess.run(["hotpin", *map(str, args)], env=self.env, capture_output=True, timeout=2 * PATIENCE, **options)
+        assert done.returncode == 0 or not check, done.stderr.decode()
+        return done
+
+    def python(self, *args, **options):
+        env = self.env | {"PYTHONPATH": str(ROOT / "python")}
+        return subprocess.Popen([sys.executable, *map(str, args)], env=env, text=True, stdout=subprocess.PIPE, **options)
+
+    def connect(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("HOTPIN_HOME", str(self.path))
+            return hotpin.connect()
+
+
+@pytest.fixture
+def up(tmp_path):
+    home = Home(tmp_path / "state")
+
+    def up(*flags):
+        home.hotpin("up", "-d", "--port=0", "--threads=8", *flags)
+        return home
+
+    yield up
+    home.hotpin("down", "--timeout=0s")

@@ -1,0 +1,141 @@
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+import hotpin
+from hotpin._client.connection import derive
+from waiting import PATIENCE, until
+
+
+def scheduler_pids(cluster):
+    return [member["pid"] for member in cluster.status()["members"] if member["tier"] == "scheduler"]
+
+
+def test_connecting_says_what_is_wrong(up):
+    with pytest.raises(hotpin.Unavailable, match="no cluster is running"):
+        hotpin.connect()
+    with pytest.raises(hotpin.Invalid, match="use curve://"):
+        hotpin.connect("tcp://head.invalid:7470", token="t")
+    home = up()
+    door = json.loads((home.path / "cluster.json").read_text())
+    with pytest.raises(hotpin.Unauthorized, match="refused the token"):
+        hotpin.connect(door["address"], token="wrong")
+    with pytest.raises(hotpin.Error, match="scheduler"):
+        hotpin.connect(door["monitors"][0], token=door["token"])
+    hotpin.connect(door["address"].removeprefix("tcp://"), token=door["token"]).close()
+    home.hotpin("down")
+    with pytest.raises(hotpin.Unavailable, match="nothing answers"):
+        hotpin.connect(door["address"], token=door["token"])
+    with pytest.raises(hotpin.Unavailable, match="unknown flag: --thread"):
+        hotpin.local(thread=1)
+
+
+def test_curve(up):
+    assert derive("example-token", "hotpin curve client").hex() == "22d2a867aa6a5a039016742e1f424ea1f1ab054c3ffef2b0f56e1042b1fc9bfe"
+    home = up("--bind=0.0.0.0", "--advertise=127.0.0.1")
+    door = json.loads((home.path / "cluster.json").read_text())
+    assert door["address"].startswith("curve://")
+    with home.connect() as cluster:
+        assert cluster.function(len)("abc") == 3
+    with pytest.raises(hotpin.Error, match="check the token"):
+        hotpin.connect(door["address"], token="wrong")
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
+def test_calls_move_to_another_scheduler(up, fate):
+    with up("--schedulers=2").connect() as cluster:
+        nap = cluster.function(lambda n: time.sleep(0.002) or n, name="nap")
+        first = next(m["pid"] for m in cluster.status()["members"] if m["address"] in repr(cluster).split(",")[0])
+        for n, result in enumerate(nap.map(range(1500))):
+            assert result == n
+            if n == 100:
+                os.kill(first, fate)
+
+
+def test_a_dead_cluster_fails_every_kind_of_wait(up):
+    home = up()
+    with home.connect() as cluster:
+        sleep = cluster.function(time.sleep, max_replicas=1, max_queue=1)
+        futures, stream = [sleep.submit(600) for _ in range(20)], sleep.stream(600)
+        home.hotpin("down", "--timeout=0s")
+        for future in futures:
+            assert isinstance(future.exception(PATIENCE), hotpin.Unavailable)
+        with pytest.raises(hotpin.Error):
+            next(stream)
+        with pytest.raises(hotpin.Unavailable, match="nothing answers"):
+            sleep(0)
+
+
+def test_a_frozen_scheduler_is_not_waited_for(up):
+    home = up("--heartbeat-timeout=10m")  # So that nothing replaces it.
+    with home.connect() as cluster:
+        size, [scheduler] = cluster.function(len), scheduler_pids(cluster)
+        os.kill(scheduler, signal.SIGSTOP)
+        try:
+            assert "may or may not have been carried out" in str(size.submit("").exception(PATIENCE))
+        finally:
+            os.kill(scheduler, signal.SIGCONT)
+        assert size("ab") == 2
+
+
+def test_closing_ends_what_is_pending_and_keeps_what_is_done():
+    with hotpin.local() as cluster:
+        large, sleep = cluster.function(lambda: b"x" * 100_000, name="large").submit(), cluster.function(time.sleep)
+        large.exception(PATIENCE)
+        pending = sleep.submit(600)
+        dependent, members = sleep.submit(pending), [member["pid"] for member in cluster.status()["members"]]
+    assert len(large.result()) == 100_000
+    assert all("is closed" in str(future.exception(PATIENCE)) for future in (pending, dependent, sleep.submit(0)))
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in members)
+
+
+NOTEBOOK = """
+import pathlib, sys, time, hotpin
+marks = pathlib.Path(sys.argv[1])
+cluster = hotpin.connect()
+
+@cluster.function
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+@cluster.function
+def endless(_):
+    try:
+        (marks / "started").touch()
+        time.sleep(600)
+    finally:
+        (marks / "stopped").touch()
+
+for wait in (lambda: endless(0), lambda: endless.submit(0).result(), lambda: list(endless.map([0])), lambda: list(endless.stream(0))):
+    try:
+        wait()
+    except KeyboardInterrupt:
+        print(fib(3), flush=True)
+        input()
+"""
+
+
+def test_ctrl_c_cancels_and_the_connection_carries_on(up, tmp_path):
+    interruptible = dict(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), stdin=subprocess.PIPE)
+    with up().python("-c", NOTEBOOK, tmp_path, **interruptible) as notebook:
+        for _ in range(4):
+            until((tmp_path / "started").exists)
+            notebook.send_signal(signal.SIGINT)
+            assert notebook.stdout.readline() == "2\n"
+            until((tmp_path / "stopped").exists)
+            for mark in ("started", "stopped"):
+                (tmp_path / mark).unlink()
+            print(file=notebook.stdin, flush=True)
+    assert notebook.returncode == 0
+
+
+def test_a_private_cluster_ends_with_a_process_that_is_killed(up):
+    script = "import hotpin; print(hotpin.local().status()['members'][0]['pid'], flush=True); input()"
+    with up().python("-c", script, stdin=subprocess.PIPE) as owner:
+        member = int(owner.stdout.readline())
+        owner.kill()
+    until(lambda: not os.path.exists(f"/proc/{member}"))

@@ -1,0 +1,104 @@
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import hotpin
+from waiting import PATIENCE, await_replicas, cached_bytes, summary, until
+
+
+@hotpin.function
+def late(value, seconds=0):
+    time.sleep(seconds)
+    return value
+
+
+@hotpin.function
+def together(*args, **kwargs):
+    return args, kwargs
+
+
+def test_arguments_come_in_declared_order_and_whole(cluster):
+    @cluster.dag(store_as="latest")
+    def diamond(a, b=(1, 2)):
+        first = late(a)
+        return together(late(first, 0.3), late(b), first, {"constant"}, named=late([b"x"]))
+
+    expected = (([1], (1, 2), [1], {"constant"}), {"named": [b"x"]})
+    assert diamond([1]) == diamond(a=[1]) == diamond.local([1]) == cluster.kv["latest"] == expected
+    assert diamond.options(store_as="mine").submit(late.submit([1])).result(PATIENCE) == cluster.kv["mine"] == expected
+    with pytest.raises(hotpin.Invalid, match="takes 2 arguments, and was given 1"):
+        cluster.lookup("diamond")(1)
+
+
+def test_branches_run_at_once_and_each_step_scales_on_its_own(cluster, tmp_path):
+    @hotpin.function
+    def meet(name):
+        (tmp_path / name).touch()
+        return until(lambda: len(list(tmp_path.iterdir())) == 3) and name
+
+    gather = hotpin.function(lambda *names: "".join(names), name="gather")
+    assert cluster.dag(lambda: gather(*map(meet, "abc")), name="fan")() == "abc"
+    assert len(summary(cluster, "meet")["replicas"]) >= 3 and len(summary(cluster, "gather")["replicas"]) == 1
+
+
+def test_registration_is_all_or_nothing(cluster):
+    good = hotpin.function(lambda x: x, name="good")
+
+    @hotpin.function
+    class Broken:
+        def __init__(self):
+            raise OSError("no weights")
+
+    with pytest.raises(hotpin.LoadFailed, match="no weights"):
+        cluster.dag(lambda x: Broken(good(x)), name="half")
+    for name in ("good", "half"):
+        with pytest.raises(hotpin.FunctionNotFound):
+            cluster.lookup(name)
+
+
+def test_a_body_that_computes_is_refused(cluster):
+    for body, remedy in {
+        lambda x: late(x + 1): "passed whole", lambda x: late(x) if x else None: "passed whole",
+        lambda x: late([late(x)]): "passed whole", lambda x: late(f"{x}"): "passed whole",
+        lambda x: (late(x), late(x)): "add a step that takes them", lambda x: late.submit(x): r"write late\(",
+    }.items():
+        with pytest.raises(hotpin.Invalid, match=remedy):
+            cluster.dag(body, name="computing")
+
+
+def test_the_last_step_may_stream(cluster):
+    letters = hotpin.function(lambda text: (letter for letter in text), name="letters")
+    assert list(cluster.dag(lambda text: letters(late(text)), name="spell").stream("x" * 40)) == ["x"] * 40
+
+
+def test_colocated_steps_share_a_node(cluster):
+    one, two = (
+        hotpin.function(lambda *nodes: [*nodes, os.getppid()], name=name, min_replicas=2, max_replicas=2, target_wait=5)
+        for name in ("one", "two")
+    )
+    pair = cluster.dag(lambda _: two(one()), name="pair", colocate=True)
+    for name in ("one", "two"):
+        await_replicas(cluster, name, 2)
+    assert all(first == [second] for first, second in pair.map(range(50), window=4))
+
+
+def test_a_large_result_on_an_edge_is_freed_and_made_again_if_its_node_goes(tmp_path):
+    with hotpin.local(executors=2, threads=3) as cluster:
+        @hotpin.function
+        def make():
+            with open(tmp_path / "nodes", "a") as nodes:
+                print(os.getppid(), file=nodes)
+            return np.ones(1 << 20)
+
+        wait = hotpin.function(lambda _: until((tmp_path / "open").exists), name="wait", retries=3)
+        total = hotpin.function(lambda array, _: array.sum(), name="total")
+        future = cluster.dag(lambda: total(make(), wait(0)), name="edge").submit()
+        until(lambda: cached_bytes(cluster) > 0)
+        os.kill(int((tmp_path / "nodes").read_text()), signal.SIGKILL)
+        (tmp_path / "open").touch()
+        assert future.result(PATIENCE) == 1 << 20
+        assert len((tmp_path / "nodes").read_text().split()) == 2
+        until(lambda: cached_bytes(cluster) == 0)

@@ -1,0 +1,91 @@
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import hotpin
+from conftest import ROOT
+
+
+def wheel(folder, version):
+    path = folder / "greeting-1.0-py3-none-any.whl"
+    folder.mkdir(exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("greeting.py", f"VERSION = {version}")
+        archive.writestr("greeting-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n")
+        archive.writestr("greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr("greeting-1.0.dist-info/RECORD", "")
+    return path
+
+
+def test_requirements_are_built_once_for_a_machine_and_again_when_a_wheel_changes(up, tmp_path):
+    def installed():
+        import greeting
+
+        return [greeting.VERSION, sys.prefix]
+
+    home = up("--executors=2")
+    with home.connect() as cluster:
+        version, first = cluster.function(installed, requirements=["--no-index", wheel(tmp_path / "dist", 1)], min_replicas=2)()
+        assert version == 1 and [first] == [str(path.parent) for path in home.path.glob("venvs/*/pyvenv.cfg")]
+
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/f.py").write_text("import greeting, sys\ndef f(): return [greeting.VERSION, sys.prefix]")
+    (tmp_path / "requirements.txt").write_text("--no-index\r\n# Ours:\r\ndist/greeting-1.0-py3-none-any.whl\r\n", "utf-16")
+    deploy = "deploy", tmp_path / "app/f.py:f", "--requirements", tmp_path / "requirements.txt"
+    assert b"Successfully installed" not in home.hotpin(*deploy).stderr
+    assert home.hotpin("call", "f").stdout.decode() == f'[1,"{first}"]\n'
+    wheel(tmp_path / "dist", 2)
+    assert b"Successfully installed" in home.hotpin(*deploy).stderr
+    assert home.hotpin("call", "f").stdout.startswith(b"[2,")
+    refusal = home.hotpin(*deploy, "--requirements=absent", check=False).stderr
+    assert b"could not install its requirements" in refusal and b"No matching distribution found for absent" in refusal
+
+
+def test_a_worker_needs_nothing_installed(cluster, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+
+    @cluster.function(python=tmp_path / "bin/python", env={"MODE": "bare"})
+    def bare(f):
+        import importlib.util
+
+        return f(os.environ["MODE"]), importlib.util.find_spec("zmq"), hotpin.current().kv.get("absent")
+
+    assert bare(lambda mode: mode.upper()) == ("BARE", None, None)
+
+
+def test_code_from_another_python_is_refused_with_both_versions(up, tmp_path):
+    ours, home = f"CPython 3.{sys.version_info[1]}", up()
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/run.py").write_text("import os\ndef run(f, x): return [f(x), os.getpid()]")
+    with home.connect() as cluster:
+        with pytest.raises(hotpin.LoadFailed, match=f"pickled by {ours} and cannot run on PyPy 3.*hotpin deploy"):
+            cluster.function(lambda: 1, name="f", python="pypy3")
+        home.hotpin("deploy", tmp_path / "app/run.py:run", "--python=pypy3")
+        run = cluster.lookup("run")
+        before = run(len, (1, 2))
+        with pytest.raises(hotpin.Invalid, match="cannot read its arguments"):
+            run(lambda x: x, 1)
+        assert run(len, (1, 2)) == before
+    assert b"crash" not in home.hotpin("events").stdout
+
+
+def test_rollback(cluster):
+    for number in (1, 2):
+        version = cluster.function(lambda: number, name="version")
+    assert version() == 2
+    cluster.rollback("version")
+    assert version() == 1
+
+
+def test_the_package_installs_with_all_its_files(tmp_path):
+    subprocess.run(["cp", "-r", ROOT / "python", tmp_path], check=True)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--no-deps"]
+    subprocess.run([*pip, "--target", tmp_path / "site", tmp_path / "python"], check=True)
+
+    def sources(root):
+        return {path.relative_to(root) for path in root.glob("hotpin/**/*") if path.suffix in (".py", ".typed")}
+
+    assert sources(tmp_path / "site") == sources(ROOT / "python")

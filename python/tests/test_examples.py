@@ -1,0 +1,79 @@
+import io
+import json
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+from PIL import Image
+
+import hotpin
+from conftest import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+def post(home, function, body):
+    door = json.loads((home.path / "cluster.json").read_text())
+    headers = {"Authorization": "Bearer " + door["token"], "Content-Type": "application/json"}
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return opener.open(urllib.request.Request(f"{door['http']}/v1/call/{function}", json.dumps(body).encode(), headers))
+
+
+def test_digits(up):
+    home = up()
+    home.hotpin("deploy", EXAMPLES / "digits/digits.py")
+    samples = EXAMPLES / "digits/samples.jsonl"
+    assert home.hotpin("map", "classify", samples).stdout == b"0\n1\n7\n"
+    assert json.load(post(home, "classify", json.loads(samples.read_text().split()[2]))) == 7
+    assert b"an image is 64 numbers" in home.hotpin("call", "classify", "[1]", check=False).stderr
+
+
+def test_images(up):
+    home, photo = up(), io.BytesIO()
+    Image.new("RGB", (640, 480), "red").save(photo, "PNG")
+    home.hotpin("deploy", EXAMPLES / "images/hotpin.yaml")
+    preview = Image.open(io.BytesIO(home.hotpin("call", "preview", "@-", input=photo.getvalue()).stdout))
+    assert (preview.size, preview.getpixel((64, 64)), preview.getpixel((192, 64))) == ((256, 128), (255, 0, 0), (0, 0, 0))
+    assert b'preview failed at step "decode"' in home.hotpin("call", "preview", "@-", input=b"?", check=False).stderr
+
+
+def test_stream(up):
+    home = up()
+    home.hotpin("deploy", EXAMPLES / "stream/words.py")
+    assert home.hotpin("call", "words", "one two").stdout == b'"one"\n"two"\n'
+    events = post(home, "words", "one two")
+    assert (events.headers["Content-Type"], events.read()) == ("text/event-stream", b'data: "one"\n\ndata: "two"\n\n')
+
+
+def test_primes(up):
+    assert up().python(EXAMPLES / "primes/primes.py").communicate()[0] == "17984 primes below 200,000\n"
+
+
+def test_go_function(up, tmp_path):
+    home = up()
+    subprocess.run(["env", "CGO_ENABLED=0", "go", "build", "-o", tmp_path / "wordcount", "./examples/gofunction"], cwd=ROOT, check=True)
+    home.hotpin("deploy", tmp_path / "wordcount")
+    assert json.loads(home.hotpin("call", "wordcount", "to be or not to be").stdout) == {"to": 2, "be": 2, "or": 1, "not": 1}
+    with home.connect() as cluster:
+        count, shout = cluster.lookup("wordcount"), cluster.function(str.upper)
+        assert count(shout.submit("a a")) == cluster.dag(lambda text: count(shout(text)), name="both")("a a") == {"A": 2}
+        assert count(shout.submit("a " * 50_000)) == {"A": 50_000}
+        with pytest.raises(hotpin.Invalid, match="cannot unmarshal number"):
+            count(1)
+
+
+def test_program(up):
+    home = up()
+    home.hotpin("deploy", EXAMPLES / "program/reverse")
+    with home.connect() as cluster:
+        inputs = [b"stressed", b"ab" * 100_000] + [b"%d" % n for n in range(2000)]
+        assert list(cluster.lookup("reverse").map(inputs)) == [data[::-1] for data in inputs]
+    assert b"it takes one argument" in home.hotpin("call", "reverse", check=False).stderr
+
+
+def test_protobuf(up, tmp_path):
+    home, protos = up(), (ROOT / "proto").glob("hotpin/v1/*.proto")
+    subprocess.run(["protoc", f"--proto_path={ROOT / 'proto'}", f"--python_out={tmp_path}", *protos], check=True)
+    client = [sys.executable, EXAMPLES / "protobuf/client.py", home.path / "cluster.json"]
+    assert subprocess.check_output(client, env={"PYTHONPATH": str(tmp_path)}) == b"42\n"

@@ -1,0 +1,203 @@
+import asyncio
+import collections
+import os
+import time
+
+import pytest
+
+import hotpin
+from waiting import PATIENCE, await_replicas, until
+
+
+def test_async_calls_overlap_up_to_the_concurrency(cluster):
+    @cluster.function(concurrency=50, max_replicas=1)
+    class Crowd:
+        def __init__(self):
+            self.inside, self.most, self.full = 0, 0, asyncio.Event()
+
+        async def __call__(self, payload):
+            self.inside += 1
+            self.most = max(self.most, self.inside)
+            if self.inside == 50:
+                self.full.set()
+            await self.full.wait()
+            self.inside -= 1
+            return self.most, len(payload)
+
+    sizes = [0, 100_000] * 100
+    assert list(Crowd.options(timeout=PATIENCE).map(b"x" * size for size in sizes)) == [(50, size) for size in sizes]
+
+
+def test_blocking_calls_overlap_on_threads(cluster):
+    @cluster.function(concurrency=4, max_replicas=1, init=4)
+    class Meeting:
+        def __init__(self, parties):
+            import threading
+
+            self.barrier = threading.Barrier(parties)
+
+        def __call__(self, _):
+            return self.barrier.wait(PATIENCE)
+
+    assert sorted(Meeting.map(range(4))) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_batches(cluster, asynchronous):
+    def add(xs, ys):
+        return [ValueError("negative") if x < 0 else (x + len(y), len(xs)) for x, y in zip(xs, ys)]
+
+    async def add_later(xs, ys):
+        return add(xs, ys)
+
+    batched = cluster.function(add_later if asynchronous else add, batch_size=20, batch_wait=1, max_replicas=1)
+    assert list(batched.map(range(25), [b"y" * 30_000] * 25)) == [(30_000 + x, 20 if x < 20 else 5) for x in range(25)]
+    good, bad, named, empty = batched.submit(1, ""), batched.submit(-1, ""), batched.submit(1, ys="y"), batched.submit()
+    assert (good.result(PATIENCE), named.result(PATIENCE)) == ((1, 2), (2, 1))
+    assert isinstance(bad.exception(), ValueError) and "needs an argument" in str(empty.exception())
+
+
+def test_a_batch_needs_one_result_for_each_call(cluster):
+    with pytest.raises(hotpin.RemoteError, match="returned 0 results for a batch of 1"):
+        cluster.function(lambda xs: [], name="short", batch_size=2)(1)
+    with pytest.raises(hotpin.LoadFailed, match="a generator cannot have a batch_size"):
+        cluster.function(lambda xs: (yield), name="short", batch_size=2)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_a_stream_waits_for_its_reader_and_stops_with_it(cluster, tmp_path, asynchronous, concurrency):
+    def count(to):
+        try:
+            for n in range(to):
+                (tmp_path / str(n)).touch()
+                yield n
+            raise ValueError("after the last")
+        finally:
+            (tmp_path / "closed").touch()
+
+    async def count_later(to):
+        for n in count(to):
+            yield n
+
+    counter = cluster.function(count_later if asynchronous else count, concurrency=concurrency)
+    with counter.stream(10**9) as stream:
+        assert [next(stream) for _ in range(4)] == [0, 1, 2, 3]
+        until((tmp_path / "19").exists)
+        time.sleep(0.2)
+        assert not (tmp_path / "20").exists()
+    until((tmp_path / "closed").exists)
+
+    seen = []
+    with pytest.raises(ValueError, match="after the last"):
+        seen.extend(counter.stream(40))
+    assert seen == list(range(40))
+
+
+def test_streams_and_plain_calls_mix(cluster):
+    async def collect(stream):
+        return [item async for item in stream]
+
+    letters = cluster.function(lambda text: (letter for letter in text), name="letters")
+    assert letters("ab") == list(letters.stream("ab")) == asyncio.run(collect(letters.stream("ab"))) == ["a", "b"]
+    assert letters("") == list(letters.stream("")) == []
+    assert list(cluster.function(len).stream("ab")) == [2]
+
+
+@pytest.mark.parametrize("kind", ["serial", "threads", "async"])
+@pytest.mark.parametrize("how", ["cancel", "timeout"])
+def test_cancels_and_deadlines_reach_the_function(cluster, tmp_path, kind, how):
+    def note(what):
+        (tmp_path / what).write_text(str(os.getpid()))
+
+    def serial(wait):
+        try:
+            note("started")
+            time.sleep(wait)
+            return os.getpid(), hotpin.context().time_left
+        finally:
+            note("stopped")
+
+    def threads(wait):
+        note("started")
+        until(lambda: not wait or hotpin.context().cancelled)
+        return serial(0)
+
+    async def later(wait):
+        try:
+            note("started")
+            await asyncio.sleep(wait)
+        finally:
+            result = serial(0)
+        return result
+
+    target = {"serial": serial, "threads": threads, "async": later}[kind]
+    function = cluster.function(target, name="stoppable", max_replicas=1, concurrency=1 if kind == "serial" else 2)
+    if how == "cancel":
+        future = function.submit(600)
+        until((tmp_path / "started").exists)
+        future.cancel()
+    else:
+        with pytest.raises(hotpin.TimedOut, match="did not end within"):
+            function.options(timeout="1s")(600)
+    replica = int(until(lambda: (tmp_path / "stopped").exists() and (tmp_path / "stopped").read_text()))
+    assert function(0) == (replica, None)
+    assert 0 < function.options(timeout=PATIENCE)(0)[1] <= PATIENCE
+
+
+def test_a_routing_key_stays_with_a_replica_until_that_is_overloaded(cluster, tmp_path):
+    @cluster.function(min_replicas=3, max_replicas=3, target_wait="2s")
+    def where(hold=False):
+        if hold:
+            (tmp_path / "held").touch()
+            time.sleep(600)
+        return os.getpid()
+
+    await_replicas(cluster, "where", 3)
+    homes = {key: {where.options(key=key)() for _ in range(10)} for key in "abcdefghijklmnopqrst"}
+    assert all(len(replicas) == 1 for replicas in homes.values()) and len(set.union(*homes.values())) > 1
+    holding = where.options(key="a").submit(True)
+    until((tmp_path / "held").exists)
+    assert where.options(key="a", timeout=PATIENCE)() not in homes["a"]
+    holding.cancel()
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_max_calls_recycles_between_calls(cluster, concurrency):
+    worker = cluster.function(lambda _: os.getpid(), name="worker", max_calls=5, max_replicas=1, concurrency=concurrency)
+    assert list(collections.Counter(worker.map(range(20))).values()) == [5] * 4
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_an_unhealthy_replica_is_shut_down_and_replaced(cluster, tmp_path, asynchronous):
+    class Model:
+        broken = False
+
+        def __call__(self, breaks):
+            self.broken = breaks
+            return os.getpid()
+
+        def check_health(self):
+            if self.broken:
+                raise ConnectionError("the database went away")
+
+        def shutdown(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    class AsyncModel(Model):
+        async def __call__(self, breaks):
+            return Model.__call__(self, breaks)
+
+        async def check_health(self):
+            Model.check_health(self)
+
+        async def shutdown(self):
+            Model.shutdown(self)
+
+    model = cluster.function(AsyncModel if asynchronous else Model, max_replicas=1)
+    first = model(True)
+    until((tmp_path / str(first)).exists)
+    second = model(False)
+    assert second != first
+    cluster.delete(model.name)
+    until((tmp_path / str(second)).exists)

@@ -1,0 +1,112 @@
+import asyncio
+import os
+import time
+
+import numpy as np
+import pytest
+
+import hotpin
+from waiting import PATIENCE, await_replicas, cached_bytes, summary, until
+
+
+def test_the_store_is_one_for_clients_and_functions(cluster):
+    @cluster.function
+    def double(key):
+        cluster.kv[key] = cluster.kv[key] * 2
+        return list(hotpin.current().kv.keys("n/"))
+
+    cluster.kv["n/a"], cluster.kv["n/ab"] = 1, np.arange(100_000)
+    for expected in (2, 4):
+        assert double("n/a") == ["n/a", "n/ab"] and cluster.kv["n/a"] == expected
+    double("n/ab")
+    assert cluster.function(np.max, name="largest")(cluster.kv.ref("n/ab")) == 199_998
+    del cluster.kv["n/a"], cluster.kv["n/ab"]
+    assert "n/a" not in cluster.kv and cluster.kv.get("n/a", 7) == 7
+    with pytest.raises(KeyError, match='no key "n/a"'):
+        cluster.kv["n/a"]
+    with pytest.raises(hotpin.Invalid, match="a key is 1 to 1024 bytes"):
+        cluster.kv[""] = 1
+
+
+def test_an_object_goes_when_dropped_collected_or_expired(cluster):
+    size = cluster.function(len)
+    for free in (lambda refs: refs[0].drop(), list.clear, None):
+        refs = [cluster.put(b"x" * 100_000, ttl=None if free else "2s")]
+        unowned = hotpin.Ref(refs[0].key)
+        assert size(refs[0]) == len(unowned.get()) == 100_000
+        until(lambda: cached_bytes(cluster) > 0)
+        if free:
+            free(refs)
+        until(lambda: cached_bytes(cluster) == 0 and size.submit(unowned).exception())
+        with pytest.raises(hotpin.Lost, match="is gone"):
+            size(unowned)
+
+
+def test_a_function_may_return_an_object(cluster):
+    ref = cluster.function(lambda: hotpin.current().put([1, 2]), name="maker")()
+    assert ref.get() == [1, 2]
+    ref.drop()
+
+
+def test_calls_go_to_the_node_that_has_their_references_and_its_cache_is_bounded():
+    with hotpin.local(executors=2, threads=1, object_cache="3MiB") as cluster:
+        node = cluster.function(lambda _: os.getppid(), name="node", min_replicas=2)
+        await_replicas(cluster, "node", 2)
+        until(lambda: len(set(node.map(range(2000)))) == 2)
+        refs = [cluster.put(bytes([n]) * (1 << 20)) for n in range(12)]
+        for ref in refs:
+            assert len({node(ref) for _ in range(8)}) == 1
+        until(lambda: cached_bytes(cluster) > 0)
+        assert max(member.get("cached_bytes", 0) for member in cluster.status()["members"]) <= 3 << 20
+
+
+def test_functions_call_functions(cluster):
+    square = cluster.function(lambda x: x * x, name="square")
+    count = cluster.function(lambda n: (yield from range(n)), name="count")
+
+    @cluster.function
+    def everything(n):
+        return square(n), square.submit(square.submit(n)).result(), sum(square.map(count.stream(20 * n)))
+
+    @cluster.function(concurrency=4)
+    async def awaiting(n):
+        return await asyncio.gather(square.submit(n), cluster.lookup("square").submit(n + 1))
+
+    assert everything(2) == (4, 16, 20540) and awaiting(2) == [4, 9]
+    with pytest.raises(TypeError, match="passer raised .*square raised TypeError"):
+        cluster.function(lambda: square(None), name="passer")()
+    with pytest.raises(hotpin.RemoteError, match="a function cannot deploy"):
+        cluster.function(lambda: cluster.function(len), name="deployer")()
+
+
+def test_a_cancel_reaches_the_calls_that_a_function_made(cluster, tmp_path):
+    @cluster.function
+    def inner():
+        try:
+            (tmp_path / "started").touch()
+            time.sleep(600)
+        finally:
+            (tmp_path / "stopped").touch()
+
+    future = cluster.function(lambda: inner.submit().result(), name="outer").submit()
+    until((tmp_path / "started").exists)
+    future.cancel()
+    until((tmp_path / "stopped").exists)
+
+
+def test_callers_that_hold_every_thread_are_told_so(tmp_path):
+    with hotpin.local(threads=2) as cluster:
+        inner = cluster.function(lambda: "inner", name="inner")
+
+        @cluster.function(min_replicas=2)
+        def outer(name):
+            (tmp_path / name).touch()
+            until(lambda: len(list(tmp_path.iterdir())) >= 2)
+            return inner()
+
+        await_replicas(cluster, "outer", 2)
+        for future in [outer.submit(name) for name in "ab"]:
+            assert "inner has nowhere to run: every cpu thread" in str(future.exception(PATIENCE))
+        until(lambda: not any(summary(cluster, name).get(gauge) for name in ("inner", "outer") for gauge in ("queued", "running")))
+        cluster.function(outer, min_replicas=0, max_replicas=1)
+        assert list(outer.map("ab")) == ["inner"] * 2

@@ -1,0 +1,25 @@
+"""Functions that wait for a cluster. Deployed functions import this too, so it needs nothing installed."""
+
+import time
+
+PATIENCE = 60  # It says that something never came, not that it was slow.
+
+
+def until(happened):
+    deadline = time.monotonic() + PATIENCE
+    while not (outcome := happened()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return outcome
+
+
+def summary(cluster, name):
+    return next(f for f in cluster.status()["functions"] if f["name"] == name)
+
+
+def await_replicas(cluster, name, count):
+    until(lambda: [r["state"] for r in summary(cluster, name).get("replicas", ())] == ["ready"] * count)
+
+
+def cached_bytes(cluster):
+    return sum(member.get("cached_bytes", 0) for member in cluster.status()["members"])

@@ -1,0 +1,107 @@
+package scheduler
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// httpCaller receives the replies to an HTTP request's call. It has room for a full window of chunks and the response.
+type httpCaller chan *pb.Message
+
+func (c httpCaller) Send(m *pb.Message) {
+	select {
+	case c <- m:
+	default: // An executor holds its workers to the window.
+	}
+}
+
+func (s *scheduler) httpCall(w http.ResponseWriter, r *http.Request) {
+	call := &pb.Call{Function: r.PathValue("name"), Stream: true}
+	args, err := s.readArguments(w, r)
+	if err = cmp.Or(err, readQuery(r, parameters{"key": &call.Key, "timeout": &call.Timeout, "store_as": &call.StoreAs})); err != nil {
+		writeError(w, err)
+		return
+	}
+	if call.StoreAs != "" && !bears(r, s.Token) {
+		writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "the call-only token cannot choose where a result is stored; store_as needs the cluster's token"))
+		return
+	}
+	caller := make(httpCaller, pb.StreamWindow+1)
+	s.call(caller, &pb.Message{Values: args, Body: &pb.Message_Call{Call: call}})
+	for streaming := false; ; streaming = true {
+		select {
+		case reply := <-caller:
+			if !streaming && reply.GetChunk() == nil && (reply.Err() != nil || reply.Values != nil) {
+				writeResult(w, reply)
+				return
+			}
+			if writeEvent(w, reply, !streaming); reply.GetChunk() == nil {
+				return
+			}
+			s.dispatcher.More(caller, 0)
+		case <-r.Context().Done():
+			s.dispatcher.Abandon(caller)
+			return
+		}
+	}
+}
+
+// writeEvent sends a chunk, or the error that ends a stream, as a server-sent event.
+func writeEvent(w http.ResponseWriter, reply *pb.Message, first bool) {
+	if first {
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.Header().Set("Cache-Control", "no-store")
+	}
+	switch failure := reply.GetResponse().GetError(); {
+	case failure != nil:
+		fmt.Fprintf(w, "event: error\ndata: %s\n\n", problemOf(statusOf(failure), failure))
+	case reply.Values == nil:
+	case reply.Values[0].Codec == pb.Bytes:
+		fmt.Fprintf(w, "event: bytes\ndata: %s\n\n", base64.StdEncoding.EncodeToString(reply.Values[0].Data))
+	default: // A line break in JSON is only spacing, and here it would end the event.
+		fmt.Fprintf(w, "data: %s\n\n", bytes.Join(bytes.FieldsFunc(reply.Values[0].Data, func(r rune) bool { return r == '\n' || r == '\r' }), nil))
+	}
+	_ = http.NewResponseController(w).Flush() // If the caller has gone, the request's context ends.
+}
+
+func writeResult(w http.ResponseWriter, response *pb.Message) {
+	switch err := response.Err(); {
+	case err != nil:
+		writeError(w, err)
+	case response.Values[0].Codec == pb.JSON:
+		write(w, http.StatusOK, jsonType, response.Values[0].Data)
+	case response.Values[0].Codec == pb.Bytes:
+		write(w, http.StatusOK, bytesType, response.Values[0].Data)
+	default:
+		writeProblem(w, http.StatusNotAcceptable, pb.Errorf(pb.ErrInvalid, "the value is a pickle; read it from Python, or store it as JSON or bytes"))
+	}
+}
+
+func (s *scheduler) readArguments(w http.ResponseWriter, r *http.Request) ([]*pb.Value, error) {
+	if r.ContentLength > int64(s.MaxPayload) {
+		return nil, pb.TooLarge("the body", int(r.ContentLength), s.MaxPayload)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, int64(s.MaxPayload)))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, pb.TooLarge("the part of the body read so far", s.MaxPayload+1, s.MaxPayload)
+	} else if err != nil {
+		return nil, pb.Errorf(pb.ErrInvalid, "read the body: %v", err)
+	}
+	if len(body) == 0 {
+		return nil, nil
+	}
+	codec := pb.Bytes
+	if media, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); media == jsonType || strings.HasSuffix(media, "+json") {
+		codec = pb.JSON
+	}
+	return []*pb.Value{{Codec: codec, Data: body}}, nil
+}

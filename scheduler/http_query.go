@@ -1,0 +1,45 @@
+package scheduler
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// parameters are where a route's query goes: each is a *string or a **durationpb.Duration.
+type parameters map[string]any
+
+// readQuery sets the parameters. It refuses any other, since a misspelt delay would be none.
+func readQuery(r *http.Request, known parameters) error {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return pb.Errorf(pb.ErrInvalid, "the query must look like name=value&other=value: %v", err)
+	}
+	for name, texts := range query {
+		if len(texts) > 1 || !utf8.ValidString(texts[0]) {
+			return pb.Errorf(pb.ErrInvalid, "%s must be given once, in UTF-8, and is %q", name, texts)
+		}
+		switch field := known[name].(type) {
+		case *string:
+			*field = texts[0]
+		case **durationpb.Duration:
+			value, err := time.ParseDuration(texts[0])
+			if err != nil {
+				return pb.Errorf(pb.ErrInvalid, "%s must be one duration, such as 30s, and is %q", name, texts[0])
+			}
+			*field = durationpb.New(value)
+		default:
+			return pb.Errorf(pb.ErrInvalid, "this route has no parameter %q; it takes %s", name, cmp.Or(strings.Join(slices.Sorted(maps.Keys(known)), ", "), "none"))
+		}
+	}
+	return nil
+}
