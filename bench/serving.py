@@ -32,7 +32,8 @@ def compare(what: str, target: float, ours: Callable[[], float], theirs: Callabl
     """Takes the medians of interleaved rounds, after one of each to warm up."""
     rounds = [(ours(), theirs()) for _ in range(ROUNDS + 1)][1:]
     fast, slow = (statistics.median(side) for side in zip(*rounds))
-    return report(f"{what}: {fast:,.0f} against {slow:,.0f} calls a second, {fast / slow:.1f} times", f"{target} times", fast >= target * slow)
+    finding = f"{what}: {fast:,.0f} against {slow:,.0f} calls a second, {fast / slow:.1f} times"
+    return report(finding, f"{target} times", fast >= target * slow)
 
 
 def report(finding: str, target: str, met: bool) -> bool:
@@ -55,13 +56,17 @@ def batching(cluster: hotpin.Cluster) -> bool:
     from digits import Classifier
 
     batched = cluster.function(Classifier, max_replicas=1)
-    model = Classifier._built.model  # type: ignore[attr-defined]
-    single = cluster.function(lambda image: model.predict([image])[0], name="unbatched", max_replicas=1)
+
+    @cluster.function(max_replicas=1)
+    def single(image: list[float]) -> Any:
+        return batched.local([image])[0]
+
     images = [json.loads(line) for line in (DIGITS / "samples.jsonl").read_text().splitlines()]
-    labels = Classifier.local(images)
+    labels = batched.local(images)
     return compare(
         "the classifier with batching, against without", 5,
-        lambda: rate(lambda: batched.map(images * 2000), labels * 2000), lambda: rate(lambda: single.map(images * 200), labels * 200),
+        lambda: rate(lambda: batched.map(images * 2000), labels * 2000),
+        lambda: rate(lambda: single.map(images * 200), labels * 200),
     )
 
 
@@ -102,8 +107,8 @@ def redeploying(cluster: hotpin.Cluster) -> bool:
     model = deploy(0)
     time.sleep(2)
     steady, worst = slowest_during(lambda: time.sleep(5)), slowest_during(redeploy)
-    finding = f"{ROUNDS} redeploys under load: no call failed, and the slowest took {worst * 1000:.0f} ms, or {steady * 1000:.0f} ms without them"
-    return report(finding, "50 ms", worst <= 0.05)
+    slowest = f"the slowest took {worst * 1000:.0f} ms, or {steady * 1000:.0f} ms without them"
+    return report(f"{ROUNDS} redeploys under load: no call failed, and {slowest}", "50 ms", worst <= 0.05)
 
 
 def main() -> None:

@@ -59,7 +59,7 @@ func TestAGoProgramIsAFunction(t *testing.T) {
 	deploy("nested")
 	for _, err := range c.Stream(c.ctx, client.Request{Function: "count"}, 1<<40) {
 		require.NoError(t, err)
-		break //nolint:staticcheck // Leaving must stop the generator, or its one replica would never be free.
+		break // Leaving must stop the generator, or its one replica would never be free.
 	}
 	assert.Equal(t, []int{0, 1, 2}, call[[]int](c, "count", 3))
 	assert.Equal(t, 4950, call[int](c, "nested", "sum", 100))

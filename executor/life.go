@@ -56,6 +56,8 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	defer abandon(nil)
 	defer context.AfterFunc(r.retired, func() { abandon(errRetired) })()
 
+	giveBack := borrowProcessor()
+	defer giveBack()
 	dir, release, err := e.cache.get(loading, r.function.Bundle)
 	if err != nil {
 		return err
@@ -65,6 +67,7 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	if err != nil {
 		return err
 	}
+	giveBack()
 	defer releaseEnvironment()
 	defer r.markExited()
 	defer w.Close()

@@ -77,7 +77,26 @@ func word(value interface{ String() string }, prefix string) string {
 
 // Succeed returns the response that ends request id well.
 func Succeed(id uint64, values ...*Value) *Message {
-	return &Message{Id: id, Values: values, Body: &Message_Response{Response: &GenericResponse{Success: true}}}
+	parts := &struct { // One allocation, since each call makes one.
+		message  Message
+		body     Message_Response
+		response GenericResponse
+	}{}
+	parts.response.Success, parts.body.Response = true, &parts.response
+	parts.message.Id, parts.message.Values, parts.message.Body = id, values, &parts.body
+	return &parts.message
+}
+
+// NewCall returns a message that holds an empty call, for its sender to fill.
+func NewCall(id uint64, args []*Value) (*Message, *Call) {
+	parts := &struct { // Likewise.
+		message Message
+		body    Message_Call
+		call    Call
+	}{}
+	parts.body.Call = &parts.call
+	parts.message.Id, parts.message.Values, parts.message.Body = id, args, &parts.body
+	return &parts.message, &parts.call
 }
 
 // Answer returns the response that ends request id well, with a detail.

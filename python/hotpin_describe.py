@@ -46,7 +46,7 @@ def changes(statement: ast.stmt) -> set[str]:
             names.add(node.asname or node.name.partition(".")[0])
         elif isinstance(getattr(node, "ctx", None), ast.Store):
             names.add(root(node))
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute):
+        elif isinstance(node, ast.Expr) and isinstance(getattr(node.value, "func", None), ast.Attribute):
             names.add(root(node.value))
     return names
 
@@ -118,8 +118,12 @@ def describe(file: str, only: Optional[str]) -> list[dict[str, Any]]:
         home = getattr(sys.modules.get(function.__module__), "__file__", file)
         path, symbol = symbols[0] if symbols else (os.path.relpath(home), getattr(function, "__name__"))
         if os.path.dirname(path):
-            raise Invalid(f"{function.name} is in another folder; import it by name, with `from {function.__module__} import {symbol}`")
-        specs.append({"name": function.name, "file": path, "symbol": symbol, "options": encode_options(function._options)})
+            raise Invalid(
+                f"{function.name} is in another folder; "
+                f"import it by name, with `from {function.__module__} import {symbol}`"
+            )
+        options = encode_options(function._options)
+        specs.append({"name": function.name, "file": path, "symbol": symbol, "options": options})
     return specs
 
 
@@ -133,7 +137,7 @@ def main() -> None:
             json.dump({"functions": describe(file, only)}, answer)
         except Exception as error:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-            what = str(error) if isinstance(error, Error) else "".join(traceback.format_exception_only(type(error), error))
+            what = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
             sys.exit(f"{file}{f':{lines[-1]}' if lines else ''}: {what.strip()}")
 
 

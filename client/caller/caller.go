@@ -132,14 +132,15 @@ func (c *Caller) NewCall(ctx context.Context, r Request, args ...any) (*pb.Messa
 	if err != nil {
 		return nil, err
 	}
-	call := &pb.Call{Function: r.Function, Key: r.Key, StoreAs: r.StoreAs}
+	m, call := pb.NewCall(0, values)
+	call.Function, call.Key, call.StoreAs = r.Function, r.Key, r.StoreAs
 	if deadline, ok := ctx.Deadline(); ok && (r.Timeout == 0 || time.Until(deadline) < r.Timeout) {
 		r.Timeout = max(time.Until(deadline), 0) + time.Millisecond // So that ctx's own error comes first.
 	}
 	if r.Timeout != 0 {
 		call.Timeout = durationpb.New(r.Timeout)
 	}
-	return &pb.Message{Values: values, Body: &pb.Message_Call{Call: call}}, nil
+	return m, nil
 }
 
 func (c *Caller) encode(what string, args ...any) ([]*pb.Value, error) {

@@ -116,7 +116,7 @@ func callOf(ctx context.Context) wire.Frame {
 	return frame
 }
 
-// Args, as a function's input, is all of a call's arguments.
+// Args is the input of a function that takes any number of arguments.
 type Args []caller.Result
 
 func decode[In any](values []*pb.Value) (in In, err error) {

@@ -8,7 +8,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -120,7 +119,12 @@ func (c *cluster) exchange(ctx context.Context) exchange {
 		if inFlight == 1 {
 			return check(c.client.Call(ctx, "noop", payload))
 		}
-		for result, err := range c.client.Map(ctx, "noop", slices.Values(slices.Repeat([]any{payload}, count))) {
+		inputs := func(yield func(any) bool) {
+			for input, left := any(payload), count; left > 0 && yield(input); {
+				left--
+			}
+		}
+		for result, err := range c.client.Map(ctx, "noop", inputs) {
 			if err := check(result, err); err != nil {
 				return err
 			}

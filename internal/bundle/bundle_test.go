@@ -26,7 +26,7 @@ func folder(t *testing.T, names ...string) string {
 
 // roundTrip returns the folder that a worker would get, and the files in it.
 func roundTrip(t *testing.T, entry string) (dir string, names []string) {
-	archive, err := (&Source{Entry: entry}).Pack(1<<20)
+	archive, err := (&Source{Entry: entry}).Pack(1 << 20)
 	require.NoError(t, err)
 	dir = t.TempDir()
 	require.NoError(t, Unpack(archive, dir))
@@ -74,9 +74,9 @@ func TestLinksAreFollowedAndProgramsStayExecutable(t *testing.T) {
 func TestTheSameFilesGiveTheSameDigest(t *testing.T) {
 	one, two := filepath.Join(folder(t, "main.py"), "main.py"), filepath.Join(folder(t, "main.py"), "main.py")
 	require.NoError(t, os.Chtimes(two, time.Time{}, time.Unix(1e9, 0)))
-	first, err := (&Source{Entry: one}).Pack(1<<20)
+	first, err := (&Source{Entry: one}).Pack(1 << 20)
 	require.NoError(t, err)
-	second, err := (&Source{Entry: two}).Pack(1<<20)
+	second, err := (&Source{Entry: two}).Pack(1 << 20)
 	require.NoError(t, err)
 	assert.Equal(t, Digest(first), Digest(second))
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -137,7 +138,7 @@ func (a *application) step(of entry) *pb.Step {
 			a.unknown(e, "function", "args", "kwargs")
 		}
 	}
-	step.Inputs = append(args, kwargs...)
+	step.Inputs = slices.Concat(args, kwargs)
 	return step
 }
 

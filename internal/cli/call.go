@@ -55,7 +55,8 @@ func printResult(result client.Result, err error) error {
 	}
 	if result.Codec == pb.Pickle {
 		return errors.New("the value is a pickle, which only Python can read")
-	} else if result.Codec == pb.JSON {
+	}
+	if result.Codec == pb.JSON {
 		result.Data = append(result.Data, '\n')
 	}
 	_, err = os.Stdout.Write(result.Data)

@@ -59,11 +59,12 @@ func (d *Dispatcher) handOut(c *call, r *replica) {
 	c.function.running++
 	d.running[c.attemptID] = c
 	d.noteWhere(c)
-	request := &pb.Call{Replica: r.id, Attempt: c.Attempt, Accept: c.Accept, Stream: c.Stream, Keep: c.Keep}
+	m, request := pb.NewCall(c.attemptID, c.args)
+	request.Replica, request.Attempt, request.Accept, request.Stream, request.Keep = r.id, c.Attempt, c.Accept, c.Stream, c.Keep
 	if !c.deadline.IsZero() {
 		request.Timeout = durationpb.New(time.Until(c.deadline))
 	}
-	c.link.Send(&pb.Message{Id: c.attemptID, Values: c.args, Body: &pb.Message_Call{Call: request}})
+	c.link.Send(m)
 }
 
 // leastLoaded returns the eligible replica with unused credit that has the fewest

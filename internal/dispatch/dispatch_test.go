@@ -49,8 +49,8 @@ func routes(options *pb.Options, replicas ...uint64) *pb.Routes {
 	return &pb.Routes{Routes: []*pb.Route{route}}
 }
 
-func callOf(id uint64, function string, args ...*pb.Value) *pb.Message {
-	return &pb.Message{Id: id, Values: args, Body: &pb.Message_Call{Call: &pb.Call{Function: function}}}
+func callOf(id uint64, args ...*pb.Value) *pb.Message {
+	return &pb.Message{Id: id, Values: args, Body: &pb.Message_Call{Call: &pb.Call{Function: "f"}}}
 }
 
 func creditOf(replica uint64, window int) *pb.Message {
@@ -64,12 +64,12 @@ func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 		caller, link := &mailbox{}, &mailbox{}
 		d.Update(routes(nil, 1))
 		d.Connect(1, link)
-		d.Submit(caller, callOf(1, "f"))
+		d.Submit(caller, callOf(1))
 		d.Handle(link, creditOf(1, 1))
 		time.Sleep(time.Second)
 		assert.Empty(t, news, "asking for credit is not waiting")
 
-		d.Submit(caller, callOf(2, "f"))
+		d.Submit(caller, callOf(2))
 		time.Sleep(passingWait)
 		synctest.Wait()
 		assert.Len(t, news, 1)
@@ -81,7 +81,7 @@ func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 		assert.Len(t, news, 2, "and the monitor hears that the queue is gone")
 
 		d.Update(routes(nil))
-		d.Submit(caller, callOf(3, "f"))
+		d.Submit(caller, callOf(3))
 		assert.Len(t, news, 3, "with no replica it hears at once")
 		d.Cut()
 	})
@@ -98,7 +98,7 @@ func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
 			return caller.messages
 		}
 		d.Update(routes(nil))
-		d.Submit(caller, callOf(1, "f"))
+		d.Submit(caller, callOf(1))
 		assert.Empty(t, after(time.Minute), "a replica may take long to load")
 		monitor.down.Store(true)
 		assert.Empty(t, after(strandedWait-time.Second))
@@ -106,12 +106,12 @@ func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
 
 		monitor.down.Store(false)
 		d.Update(routes(nil, 1))
-		d.Submit(caller, callOf(2, "f"))
+		d.Submit(caller, callOf(2))
 		require.ErrorContains(t, after(strandedWait + time.Second)[1].Err(), "cannot reach")
 
 		monitor.down.Store(true)
 		d.Connect(1, &mailbox{})
-		d.Submit(caller, callOf(3, "f"))
+		d.Submit(caller, callOf(3))
 		assert.Len(t, after(time.Minute), 2, "a busy replica needs no monitor")
 		d.Cut()
 	})
@@ -216,7 +216,7 @@ func checkInterleaving(t *rapid.T) {
 		e, possible := executors[pick(len(executors))], moves()
 		switch {
 		case action < 5:
-			schedulers[pick(len(schedulers))].Submit(caller, callOf(uint64(len(runs)), "f", &pb.Value{Codec: pb.Bytes, Data: []byte{byte(len(runs))}}))
+			schedulers[pick(len(schedulers))].Submit(caller, callOf(uint64(len(runs)), &pb.Value{Codec: pb.Bytes, Data: []byte{byte(len(runs))}}))
 			runs = append(runs, 0)
 		case action == 5:
 			e.ledger.Resize(1 << pick(4))

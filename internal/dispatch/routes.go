@@ -76,11 +76,12 @@ func (d *Dispatcher) route(f *function, addresses []*pb.ReplicaAddress, failure 
 	for _, r := range before {
 		d.forgetIfDone(r)
 	}
-	if failure != nil {
+	switch {
+	case failure != nil:
 		d.failQueued(f, failure, everyCall)
-	} else if f.deadlock != nil {
+	case f.deadlock != nil:
 		d.failQueued(f, f.deadlock, func(c *call) bool { return c.Nested })
-	} else if f.Dag != nil {
+	case f.Dag != nil:
 		d.failQueued(f, pb.Errorf(pb.ErrUnavailable, "%s became a DAG before this call could run; call it again", f.Name), everyCall)
 	}
 	d.pump(f)

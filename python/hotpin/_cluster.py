@@ -36,11 +36,11 @@ class Cluster:
             self._after_close.callback(atexit.unregister, self.__exit__)
 
     @overload
-    def function(self, target: type, /, **options: Any) -> Function[Any]: ...  # type: ignore[misc]
+    def function(self, target: type, /, **options: Any) -> Function[Any]: ...
     @overload
     def function(self, target: Callable[..., R], /, **options: Any) -> Function[R]: ...
     @overload
-    def function(self, **options: Any) -> Callable[[Callable[..., Any]], Function[Any]]: ...
+    def function(self, /, **options: Any) -> Callable[[Callable[..., Any]], Function[Any]]: ...
 
     def function(self, target: Any = None, /, **options: Any) -> Any:
         """Is `hotpin.function` and then `deploy`."""
@@ -59,7 +59,9 @@ class Cluster:
         from ._client.bundle import pack
 
         if not all(isinstance(f, Function) for f in functions):
-            raise Invalid("deploy takes what @hotpin.function or @hotpin.dag has marked; for a plain f, use cluster.function(f)")
+            raise Invalid(
+                "deploy takes what @hotpin.function or @hotpin.dag has marked; for a plain f, use cluster.function(f)"
+            )
         deployed, specs, archive = pack(functions, self._session, self._python)
         self._deploy(Body("deploy", functions=specs), archive)
         for f in deployed:
@@ -78,7 +80,8 @@ class Cluster:
         spec = (self._session.ask(Body("lookup", name=name), missing=FunctionNotFound).response or {})["function"]
         found: Function[Any] = Function(name)
         found._session = self._session
-        found._accept = _values.AS_JSON if "program" in spec else _values.AS_EITHER if "dag" in spec else _values.AS_PICKLE
+        if "program" in spec or "dag" in spec:
+            found._accept = _values.AS_JSON if "program" in spec else _values.AS_EITHER
         return found
 
     def put(self, value: object, *, ttl: Optional[Duration] = None) -> Ref:

@@ -26,9 +26,8 @@ class Context:
     @property
     def time_left(self) -> float | None:
         """The seconds until the caller's timeout, or None if it set none."""
-        if not self._calls or not all(call.milliseconds for call in self._calls):
-            return None
-        return max(0, max(call.began + call.milliseconds * 1e6 for call in self._calls) - perf_counter_ns()) / 1e9
+        deadlines = [call.deadline or 0 for call in self._calls]
+        return max(0, max(deadlines) - perf_counter_ns()) / 1e9 if deadlines and all(deadlines) else None
 
     def __repr__(self) -> str:
         return f"<hotpin.Context attempt={self.attempt} cancelled={self.cancelled} time_left={self.time_left}>"

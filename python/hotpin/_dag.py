@@ -79,7 +79,9 @@ class Dag(Function[Any]):
             raise Invalid(f"the DAG {self.name} must have plain parameters, with no *, *args or **kwargs")
         result = self._run(add_step, [_Placeholder(argument=i + 1) for i in range(len(parameters))], {})
         if not isinstance(result, _Placeholder) or "step" not in result._source:
-            raise Invalid(f"the DAG {self.name} must return the result of one step; to return several, add a step that takes them")
+            raise Invalid(
+                f"the DAG {self.name} must return the result of one step; to return several, add a step that takes them"
+            )
         together = functions if self._colocate is True else self._colocate or ()
         colocate = [name for name, step in steps.items() if any(f.name == step["function"] for f in together)]
         colocate += [f.name for f in together if f.name not in steps]  # For the cluster to refuse.
@@ -120,6 +122,8 @@ def _input(value: object) -> dict[str, object]:
 @overload
 def dag(body: Callable[..., Any], /, *, name: Optional[str] = None, colocate: Colocation = False,
         store_as: Optional[str] = None) -> Function[Any]: ...
+
+
 @overload
 def dag(*, name: Optional[str] = None, colocate: Colocation = False,
         store_as: Optional[str] = None) -> Callable[[Callable[..., Any]], Function[Any]]: ...

@@ -35,10 +35,6 @@ def run(task: bytes, /, *args: Any, **kwargs: Any) -> Any:
     return _load(task)(*args, **kwargs)
 
 
-def _run_chunk(fn: Callable[..., R], chunk: list[tuple[Any, ...]]) -> list[R]:
-    return [fn(*args) for args in chunk]
-
-
 class _PoolFuture(Future[R]):
     """Fails with the task's own exception, as a pool's future does."""
 
@@ -62,7 +58,9 @@ class Executor(concurrent.futures.Executor):
         from ._client.discover import is_configured
 
         self._closing = contextlib.ExitStack()
-        self._cluster = cluster or (current() if open_clusters or is_configured() else self._closing.enter_context(local()))
+        if cluster is None:
+            cluster = current() if open_clusters or is_configured() else self._closing.enter_context(local())
+        self._cluster = cluster
         self._options = {"name": "executor-" + secrets.token_hex(4), "max_replicas": max_workers, **options}
         self._preparation = (initializer, tuple(initargs))
         self._lock = threading.Lock()
@@ -71,7 +69,7 @@ class Executor(concurrent.futures.Executor):
         self._open: set[concurrent.futures.Future[Any]] = set()
         self._shut = False
 
-    def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[R]:  # type: ignore[override]
+    def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[R]:
         with self._lock:
             if self._shut:
                 raise RuntimeError("cannot schedule new futures after shutdown")
@@ -84,7 +82,8 @@ class Executor(concurrent.futures.Executor):
         return future
 
     def map(
-        self, fn: Callable[..., R], *iterables: Iterable[Any], timeout: Optional[float] = None, chunksize: int = 1, **more: Any
+        self, fn: Callable[..., R], *iterables: Iterable[Any], timeout: Optional[float] = None, chunksize: int = 1,
+        **more: Any,
     ) -> Iterator[R]:
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
@@ -92,7 +91,8 @@ class Executor(concurrent.futures.Executor):
             return super().map(fn, *iterables, timeout=timeout, **more)
         inputs = zip(*iterables)
         chunks = iter(lambda: list(itertools.islice(inputs, chunksize)), [])
-        return itertools.chain.from_iterable(super().map(lambda chunk: _run_chunk(fn, chunk), chunks, timeout=timeout, **more))
+        results = super().map(lambda chunk: [fn(*args) for args in chunk], chunks, timeout=timeout, **more)
+        return itertools.chain.from_iterable(results)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Is as a pool's, except that cancel_futures reaches the calls that have started too."""
@@ -105,7 +105,7 @@ class Executor(concurrent.futures.Executor):
         else:
             threading.Thread(target=self._finish).start()
 
-    def __exit__(self, raised: Optional[type[BaseException]], *_: object) -> None:  # type: ignore[override]
+    def __exit__(self, raised: Optional[type[BaseException]], *_: object) -> None:
         self.shutdown(cancel_futures=raised is KeyboardInterrupt)
 
     def _finish(self) -> None:

@@ -6,7 +6,9 @@ import sys
 import time
 from collections import deque
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Callable, Generic, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, overload
+from typing import (
+    TYPE_CHECKING, Any, Callable, Generic, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, overload,
+)
 
 from . import _values
 from ._build import build
@@ -93,7 +95,8 @@ class Function(Generic[R]):
         """
         changed = copy.copy(self)
         changed._timeout = self._timeout if timeout is None else seconds("timeout", timeout)
-        changed._routing = self._routing | {name: str(v) for name, v in (("key", key), ("store_as", store_as)) if v is not None}
+        given = {"key": key, "store_as": store_as}
+        changed._routing = self._routing | {name: str(text) for name, text in given.items() if text is not None}
         return changed
 
     def __repr__(self) -> str:
@@ -146,7 +149,9 @@ class Function(Generic[R]):
         request.wait(session.link, FunctionNotFound)
         return decode_result(self.name, request.result)  # type: ignore[no-any-return]
 
-    def _map(self, session: Session, inputs: Iterator[Sequence[Any]], window: int, return_exceptions: bool) -> Iterator[R]:
+    def _map(
+        self, session: Session, inputs: Iterator[Sequence[Any]], window: int, return_exceptions: bool
+    ) -> Iterator[R]:
         body, start = self._body(), session.backlog(self.name).start
         calls: deque[tuple[Request, int]] = deque()
         size = 0
@@ -181,7 +186,7 @@ def revive(
     name: str, target: Any, init: object, accept: int, timeout: Optional[float], routing: dict[str, Optional[str]]
 ) -> Function[Any]:
     """Stored bundles name this function, so it stays here, and goes on taking these arguments."""
-    revived = Function(name, None, {"init": init})
+    revived: Function[Any] = Function(name, None, {"init": init})
     revived._target, revived._accept, revived._timeout, revived._routing = target, accept, timeout, routing
     return revived
 
@@ -207,7 +212,7 @@ def _encode_argument(function: str, accept: int, argument: object) -> list[Value
 
 
 @overload
-def function(target: type, /, *, name: Optional[str] = None, **options: Any) -> Function[Any]: ...  # type: ignore[misc]
+def function(target: type, /, *, name: Optional[str] = None, **options: Any) -> Function[Any]: ...
 @overload
 def function(target: Callable[..., R], /, *, name: Optional[str] = None, **options: Any) -> Function[R]: ...
 @overload
@@ -220,9 +225,9 @@ def function(target: Any = None, /, *, name: Optional[str] = None, **options: An
     if target is None:
         return functools.partial(function, name=name, **options)
     if isinstance(target, Function):
-        return function(target._target, name=name or target.name, **{**target._options, **options})
+        target, name, options = target._target, name or target.name, {**target._options, **options}
     if not callable(target):
         raise Invalid(f"{target!r} is not a function or a class; options are keywords, as in function(name='resize')")
-    if not (name := name or getattr(target, "__name__", "")).strip() or name == "<lambda>":
+    if (name := name or str(getattr(target, "__name__", "<lambda>"))) == "<lambda>":
         raise Invalid(f"{target!r} has no name of its own; give it one, as in function(f, name='resize')")
     return Function(name, target, options)

@@ -28,6 +28,8 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
     Ctrl-C during `result` cancels. Callbacks run on one thread of their own.
     """
 
+    _condition: threading.Condition
+
     def __init__(self, session: Session, function: str) -> None:
         super().__init__()
         self._session, self._function = session, function
@@ -69,11 +71,13 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
         return self._wait().__await__()
 
     def __repr__(self) -> str:
-        state = "cancelled" if self.cancelled() else "pending" if not self.done() else "failed" if self.exception() else "done"
-        return f"<hotpin.Future of {self._function}, {state}>"
+        ending = "cancelled" if self.cancelled() else "failed" if self.done() and self.exception() else "done"
+        return f"<hotpin.Future of {self._function}, {ending if self.done() else 'pending'}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("a future can be an argument, but not part of one or of a result; pass *futures, or its result()")
+        raise TypeError(
+            "a future can be an argument, but not part of one or of a result; pass *futures, or its result()"
+        )
 
     async def _wait(self) -> R:
         import asyncio

@@ -20,8 +20,9 @@ PYTHON = f"{platform.python_implementation()} {sys.version_info[0]}.{sys.version
 def require_python(origin: str) -> None:
     if origin != PYTHON:
         raise pickle.UnpicklingError(
-            f"the code was pickled by {origin} and cannot run on {PYTHON}; use one version for both, with the function's "
-            "python option if the nodes have several, or put it in a file for `hotpin deploy`, which sends source"
+            f"the code was pickled by {origin} and cannot run on {PYTHON}; use one version for both, with the "
+            "function's python option if the nodes have several, or put it in a file for `hotpin deploy`, which "
+            "sends source"
         )
 
 

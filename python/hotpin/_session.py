@@ -39,7 +39,8 @@ class Session:
     def check_size(self, what: str, values: list[Value]) -> list[Value]:
         if (size := _values.size(values)) > self.link.max_payload:
             raise TooLarge(
-                f"{what} is {size:,} bytes, over the limit of {self.link.max_payload:,}; send less, or raise --max-payload"
+                f"{what} is {size:,} bytes, over the limit of {self.link.max_payload:,}; "
+                "send less, or raise --max-payload"
             )
         return values
 

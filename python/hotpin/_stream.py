@@ -63,7 +63,7 @@ class Stream:
         import asyncio
 
         try:
-            item = await asyncio.to_thread(next, self, _END)
+            item = await asyncio.to_thread(lambda: next(self, _END))
         except asyncio.CancelledError:
             self.close()
             raise

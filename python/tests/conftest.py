@@ -10,7 +10,8 @@ from waiting import PATIENCE
 
 ROOT = Path(__file__).parents[2]
 os.environ["PYTHONPATH"] = ""  # Workers must not find this checkout's package.
-os.environ["PATH"] = os.pathsep.join([str(Path(os.environ["HOTPIN_BINARY"]).parent), os.path.dirname(sys.executable), os.environ["PATH"]])
+for program in (sys.executable, os.environ["HOTPIN_BINARY"]):
+    os.environ["PATH"] = os.path.dirname(program) + os.pathsep + os.environ["PATH"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,13 +39,14 @@ class Home:
         self.env = os.environ | {"HOTPIN_HOME": str(path)}
 
     def hotpin(self, *args, check=True, **options):
-        done = subprocess.run(["hotpin", *map(str, args)], env=self.env, capture_output=True, timeout=2 * PATIENCE, **options)
+        command = ["hotpin", *map(str, args)]
+        done = subprocess.run(command, env=self.env, capture_output=True, timeout=2 * PATIENCE, **options)
         assert done.returncode == 0 or not check, done.stderr.decode()
         return done
 
     def python(self, *args, **options):
         env = self.env | {"PYTHONPATH": str(ROOT / "python")}
-        return subprocess.Popen([sys.executable, *map(str, args)], env=env, text=True, stdout=subprocess.PIPE, **options)
+        return subprocess.Popen([sys.executable, *args], env=env, text=True, stdout=subprocess.PIPE, **options)
 
     def connect(self):
         with pytest.MonkeyPatch.context() as patch:

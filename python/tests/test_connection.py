@@ -35,7 +35,8 @@ def test_connecting_says_what_is_wrong(up):
 
 
 def test_curve(up):
-    assert derive("example-token", "hotpin curve client").hex() == "22d2a867aa6a5a039016742e1f424ea1f1ab054c3ffef2b0f56e1042b1fc9bfe"
+    documented = "22d2a867aa6a5a039016742e1f424ea1f1ab054c3ffef2b0f56e1042b1fc9bfe"
+    assert derive("example-token", "hotpin curve client").hex() == documented
     home = up("--bind=0.0.0.0", "--advertise=127.0.0.1")
     door = json.loads((home.path / "cluster.json").read_text())
     assert door["address"].startswith("curve://")
@@ -110,9 +111,9 @@ def endless(_):
     finally:
         (marks / "stopped").touch()
 
-for wait in (lambda: endless(0), lambda: endless.submit(0).result(), lambda: list(endless.map([0])), lambda: list(endless.stream(0))):
+for wait in ("endless(0)", "endless.submit(0).result()", "list(endless.map([0]))", "list(endless.stream(0))"):
     try:
-        wait()
+        eval(wait)
     except KeyboardInterrupt:
         print(fib(3), flush=True)
         input()

@@ -15,7 +15,7 @@ def wheel(folder, version):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("greeting.py", f"VERSION = {version}")
         archive.writestr("greeting-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n")
-        archive.writestr("greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr("greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         archive.writestr("greeting-1.0.dist-info/RECORD", "")
     return path
 
@@ -28,12 +28,14 @@ def test_requirements_are_built_once_for_a_machine_and_again_when_a_wheel_change
 
     home = up("--executors=2")
     with home.connect() as cluster:
-        version, first = cluster.function(installed, requirements=["--no-index", wheel(tmp_path / "dist", 1)], min_replicas=2)()
+        requirements = ["--no-index", wheel(tmp_path / "dist", 1)]
+        version, first = cluster.function(installed, requirements=requirements, min_replicas=2)()
         assert version == 1 and [first] == [str(path.parent) for path in home.path.glob("venvs/*/pyvenv.cfg")]
 
     (tmp_path / "app").mkdir()
     (tmp_path / "app/f.py").write_text("import greeting, sys\ndef f(): return [greeting.VERSION, sys.prefix]")
-    (tmp_path / "requirements.txt").write_text("--no-index\r\n# Ours:\r\ndist/greeting-1.0-py3-none-any.whl\r\n", "utf-16")
+    from_powershell = "--no-index\r\n# Ours:\r\ndist/greeting-1.0-py3-none-any.whl\r\n".encode("utf-16")
+    (tmp_path / "requirements.txt").write_bytes(from_powershell)
     deploy = "deploy", tmp_path / "app/f.py:f", "--requirements", tmp_path / "requirements.txt"
     assert b"Successfully installed" not in home.hotpin(*deploy).stderr
     assert home.hotpin("call", "f").stdout.decode() == f'[1,"{first}"]\n'

@@ -34,7 +34,8 @@ def test_images(up):
     Image.new("RGB", (640, 480), "red").save(photo, "PNG")
     home.hotpin("deploy", EXAMPLES / "images/hotpin.yaml")
     preview = Image.open(io.BytesIO(home.hotpin("call", "preview", "@-", input=photo.getvalue()).stdout))
-    assert (preview.size, preview.getpixel((64, 64)), preview.getpixel((192, 64))) == ((256, 128), (255, 0, 0), (0, 0, 0))
+    assert preview.size == (256, 128)
+    assert (preview.getpixel((64, 64)), preview.getpixel((192, 64))) == ((255, 0, 0), (0, 0, 0))
     assert b'preview failed at step "decode"' in home.hotpin("call", "preview", "@-", input=b"?", check=False).stderr
 
 
@@ -52,12 +53,14 @@ def test_primes(up):
 
 def test_go_function(up, tmp_path):
     home = up()
-    subprocess.run(["env", "CGO_ENABLED=0", "go", "build", "-o", tmp_path / "wordcount", "./examples/gofunction"], cwd=ROOT, check=True)
+    build = ["env", "CGO_ENABLED=0", "go", "build", "-o", tmp_path / "wordcount", "./examples/gofunction"]
+    subprocess.run(build, cwd=ROOT, check=True)
     home.hotpin("deploy", tmp_path / "wordcount")
-    assert json.loads(home.hotpin("call", "wordcount", "to be or not to be").stdout) == {"to": 2, "be": 2, "or": 1, "not": 1}
+    assert json.loads(home.hotpin("call", "wordcount", "to be or to").stdout) == {"to": 2, "be": 1, "or": 1}
     with home.connect() as cluster:
         count, shout = cluster.lookup("wordcount"), cluster.function(str.upper)
-        assert count(shout.submit("a a")) == cluster.dag(lambda text: count(shout(text)), name="both")("a a") == {"A": 2}
+        both = cluster.dag(lambda text: count(shout(text)), name="both")
+        assert count(shout.submit("a a")) == both("a a") == {"A": 2}
         assert count(shout.submit("a " * 50_000)) == {"A": 50_000}
         with pytest.raises(hotpin.Invalid, match="cannot unmarshal number"):
             count(1)

@@ -34,7 +34,8 @@ def test_a_program_switches_in_one_line_with_no_cluster_running(tmp_path, up):
     home = up()
     home.hotpin("down")
     theirs, ours = (
-        home.python(tmp_path / "main.py", pool).communicate()[0] for pool in ("concurrent.futures.ProcessPoolExecutor", "hotpin.Executor")
+        home.python(tmp_path / "main.py", pool).communicate()[0]
+        for pool in ("concurrent.futures.ProcessPoolExecutor", "hotpin.Executor")
     )
     assert ours == theirs and "[100, 103, 106, 109, 112]" in ours
 

@@ -164,7 +164,10 @@ def test_a_routing_key_stays_with_a_replica_until_that_is_overloaded(cluster, tm
 
 @pytest.mark.parametrize("concurrency", [1, 3])
 def test_max_calls_recycles_between_calls(cluster, concurrency):
-    worker = cluster.function(lambda _: os.getpid(), name="worker", max_calls=5, max_replicas=1, concurrency=concurrency)
+    @cluster.function(max_calls=5, max_replicas=1, concurrency=concurrency)
+    def worker(_):
+        return os.getpid()
+
     assert list(collections.Counter(worker.map(range(20))).values()) == [5] * 4
 
 

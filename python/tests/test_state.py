@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hotpin
-from waiting import PATIENCE, await_replicas, cached_bytes, summary, until
+from waiting import PATIENCE, await_replicas, cached_bytes, until
 
 
 def test_the_store_is_one_for_clients_and_functions(cluster):
@@ -107,6 +107,6 @@ def test_callers_that_hold_every_thread_are_told_so(tmp_path):
         await_replicas(cluster, "outer", 2)
         for future in [outer.submit(name) for name in "ab"]:
             assert "inner has nowhere to run: every cpu thread" in str(future.exception(PATIENCE))
-        until(lambda: not any(summary(cluster, name).get(gauge) for name in ("inner", "outer") for gauge in ("queued", "running")))
+        until(lambda: not any(f.get("queued") or f.get("running") for f in cluster.status()["functions"]))
         cluster.function(outer, min_replicas=0, max_replicas=1)
         assert list(outer.map("ab")) == ["inner"] * 2

@@ -28,7 +28,9 @@ class Address(NamedTuple):
             raise Invalid(f"the address {text!r} must look like tcp://127.0.0.1:7470 or curve://HOST:7470")
         address = cls(url.scheme or ("tcp" if _is_loopback(host) else "curve"), host, port)
         if address.scheme == "tcp" and not _is_loopback(host):
-            raise Invalid(f"{address} is not on loopback, and tcp:// does not encrypt the token; use curve://{address.host_port}")
+            raise Invalid(
+                f"{address} is not on loopback, and tcp:// does not encrypt the token; use curve://{address.host_port}"
+            )
         return address
 
     @property

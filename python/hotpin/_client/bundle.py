@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import sys
 import sysconfig
 import zipfile
@@ -19,6 +20,7 @@ from .._pickles import SamePython, dumps
 from .._session import Session
 
 _PACKAGES = (".whl", ".tar.gz", ".zip")
+_INSTALLED = re.compile(f"^{re.escape(sysconfig.get_path('stdlib'))}/|/(site|dist)-packages/")
 
 
 def pack(
@@ -67,14 +69,11 @@ def _add_if_local(bundle: zipfile.ZipFile, requirement: str) -> str:
 
 def _sources() -> Iterator[tuple[str, Path]]:
     """Yields cloudpickle, and the modules that this process has imported and that are not installed."""
-    standard = Path(sysconfig.get_path("stdlib"))
     for name, module in list(sys.modules.items()):
         spec = vars(module).get("__spec__") if hasattr(module, "__dict__") else None  # Asking could wake a lazy module.
         if not spec or not spec.has_location or spec.name != name or name.partition(".")[0] in ("hotpin", "__main__"):
             continue
-        file = Path(spec.origin)
-        installed = file.is_relative_to(standard) or {"site-packages", "dist-packages"} & set(file.parts)
-        if (installed and module is not cloudpickle) or not file.is_file():
+        if (_INSTALLED.search(spec.origin) and module is not cloudpickle) or not (file := Path(spec.origin)).is_file():
             continue
         place = name.split(".")
         if spec.submodule_search_locations is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import hmac
 import itertools
-from typing import TYPE_CHECKING, Any, Iterator, Optional
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Optional
 
 import zmq
 from google.protobuf import json_format
@@ -21,8 +21,8 @@ from .address import Address
 if TYPE_CHECKING:
     from .._values import Data, Value
 
-Envelope: Any = envelope_pb2.Envelope  # type: ignore[attr-defined]
-Message: Any = envelope_pb2.Message  # type: ignore[attr-defined]
+Envelope: Any = envelope_pb2.Envelope
+Message: Any = envelope_pb2.Message
 
 # Milliseconds. The first is generous, because a ping waits behind the frame being sent.
 _SILENCE, _IDLE_SILENCE, _CONNECT_TIMEOUT, _HANDSHAKE_TIMEOUT = 15_000, 3_000, 2_000, 5_000
@@ -30,6 +30,7 @@ _ENDINGS = (
     zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED
 )
+_z85: Callable[[bytes], bytes] = z85.encode
 _SUCCESS: Response = {"success": True}
 
 
@@ -52,7 +53,8 @@ class Connection:
         self.open: dict[int, Request] = {}
         self.leaving = False  # It takes no more requests, and will answer those that it has.
         self._ids = itertools.count(1)
-        self._envelope, self._frames, self._size = Envelope(), [], 0
+        self._envelope, self._size = Envelope(), 0
+        self._frames: list[Data] = []
         # With another scheduler to turn to, silence is noticed sooner, on a connection that no payload can delay.
         limits = (_SILENCE, _IDLE_SILENCE) if has_rivals else (_SILENCE,)
         self._dealers = [_dealer(context, address, token, silence) for silence in limits]
@@ -123,7 +125,10 @@ class Connection:
                     return Unauthorized(f"{self.address} refused the token; use the one in that cluster's cluster.json")
                 if event == zmq.EVENT_CONNECT_RETRIED:
                     return Unavailable(f"nothing answers at {self.address}")
-                return Unavailable(f"{self.address} hung up or fell silent; if it is running, check the token, and tcp:// against curve://")
+                return Unavailable(
+                    f"{self.address} hung up or fell silent; "
+                    "if it is running, check the token, and tcp:// against curve://"
+                )
         return None
 
     def close(self, linger: int = 0) -> None:
@@ -143,11 +148,11 @@ def _dealer(context: zmq.Context[Any], address: Address, token: str, silence: in
     if address.scheme == "tcp":
         dealer.plain_username, dealer.plain_password = b"hotpin", token.encode()
     else:
-        secret, servers = (z85.encode(derive(token, f"hotpin curve {side}")) for side in ("client", "server"))
+        secret, servers = (_z85(derive(token, f"hotpin curve {side}")) for side in ("client", "server"))
         dealer.curve_secretkey, dealer.curve_publickey = secret, zmq.curve_public(secret)
         dealer.curve_serverkey = zmq.curve_public(servers)
     return dealer
 
 
 def _to_json(response: Any) -> Response:
-    return json_format.MessageToDict(response, preserving_proto_field_name=True)
+    return dict(json_format.MessageToDict(response, preserving_proto_field_name=True))

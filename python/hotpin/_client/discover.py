@@ -32,7 +32,9 @@ def is_configured() -> bool:
     return bool(os.environ.get("HOTPIN_ADDRESS")) or _cluster_file().exists()
 
 
-def discover(address: Union[str, Sequence[str], None] = None, token: Optional[str] = None, home: Optional[str] = None) -> Found:
+def discover(
+    address: Union[str, Sequence[str], None] = None, token: Optional[str] = None, home: Optional[str] = None
+) -> Found:
     """With a home, only its cluster file counts."""
     if home is None:
         address, token = address or os.environ.get("HOTPIN_ADDRESS"), token or os.environ.get("HOTPIN_TOKEN")
@@ -47,7 +49,9 @@ def discover(address: Union[str, Sequence[str], None] = None, token: Optional[st
         return Found(addresses or doors, token or cluster["token"], local)
     except FileNotFoundError:
         if addresses:
-            raise Unauthorized("there is an address and no token; pass that cluster's token, or set HOTPIN_TOKEN") from None
+            raise Unauthorized(
+                "there is an address and no token; pass that cluster's token, or set HOTPIN_TOKEN"
+            ) from None
         raise Unavailable(
             f"no cluster is running in {file.parent}; start one with `hotpin up -d`, use hotpin.local(), "
             "or set HOTPIN_ADDRESS and HOTPIN_TOKEN"

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .._values import Value
 
 _PATIENCE = 5  # Seconds that requests wait for a scheduler once theirs has gone.
-_REDIAL = 0.05
+_REDIAL = 50  # Milliseconds.
 _MOST_SENDS = 4  # Bounds a request that takes down each scheduler that it is sent to.
 _MAY_REPEAT = "FAILOVER_MAY_REPEAT"
 _LOST = {"error": {
@@ -119,7 +119,7 @@ class SocketLink:
             self._ringer.close()
 
     def _turn(self) -> None:
-        ready = dict(self._poller.poll(_REDIAL * 1000 if self._unsent else None))
+        ready = dict(self._poller.poll(_REDIAL if self._unsent else None))
         if self._bell.fileno() in ready:
             self._bell.recv(4096)
         for connection in self._connections.copy():
@@ -170,8 +170,10 @@ class SocketLink:
             try:
                 self._dial()
             except Error as error:
-                if not isinstance(error, Unavailable) or time.monotonic() - self._outage >= _PATIENCE:
-                    self._fail_unsent(failure("UNAVAILABLE" if isinstance(error, Unavailable) else "UNAUTHORIZED", str(error)))
+                if isinstance(error, Unauthorized):
+                    self._fail_unsent(failure("UNAUTHORIZED", str(error)))
+                elif time.monotonic() - self._outage >= _PATIENCE:
+                    self._fail_unsent(failure("UNAVAILABLE", str(error)))
                 return
             self._outage = None
         unsent, self._unsent = self._unsent, []

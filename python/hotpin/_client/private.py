@@ -12,7 +12,11 @@ from typing import Iterator, Mapping
 from .._errors import Unavailable
 
 # The shell waits on a pipe from this process, so it stops the cluster even if we are killed.
-_KEEPER = 'trap "" PIPE; "$0" up -d "$@" && echo up && read -r _; "$0" down --timeout=2s 2>/dev/null; rm -rf "$HOTPIN_HOME"'
+_KEEPER = """
+"$0" up -d "$@" && /bin/echo up && read -r _
+"$0" down --timeout=2s 2>/dev/null
+rm -rf "$HOTPIN_HOME"
+"""
 
 
 @contextlib.contextmanager
@@ -20,13 +24,15 @@ def private_cluster(settings: Mapping[str, object]) -> Iterator[str]:
     """Yields its state folder."""
     binary = shutil.which(os.environ.get("HOTPIN_BINARY") or "hotpin")
     if not binary:
-        raise Unavailable("the hotpin command is not on PATH; build it with `make build`, and add bin/ to PATH or set HOTPIN_BINARY")
-    flags = [f"--{name.replace('_', '-')}={_flag_value(value)}" for name, value in {"port": 0, **settings}.items()]
+        raise Unavailable(
+            "the hotpin command is not on PATH; build it with `make build`, and add bin/ to PATH or set HOTPIN_BINARY"
+        )
+    flags = [f"--{name.replace('_', '-')}={_flag_value(value)}" for name, value in settings.items()]
     home = tempfile.mkdtemp(prefix="hotpin-")
     others = ("HOTPIN_ADDRESS", "HOTPIN_TOKEN", "HOTPIN_CALL_TOKEN", "HOTPIN_STORE")  # They are another cluster's.
     environment = {name: value for name, value in os.environ.items() if name not in others} | {"HOTPIN_HOME": home}
     with subprocess.Popen(
-        ["/bin/sh", "-c", _KEEPER, binary, *flags], env=environment, text=True,
+        ["/bin/sh", "-c", _KEEPER, binary, "--port=0", *flags], env=environment, text=True,
         stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         start_new_session=True,  # Ctrl-C is for the calls, and not the cluster.
     ) as keeper:

@@ -24,9 +24,15 @@ class Batch:
         """Returns the replies. A result that is an exception fails its own call alone."""
         try:
             if isinstance(results, (str, bytes, dict, set)) or not hasattr(results, "__len__"):
-                raise TypeError(f"with a batch_size, a function must return a list, and this one returned a {type(results).__name__}")
+                raise TypeError(
+                    "with a batch_size, a function must return a list, "
+                    f"and this one returned a {type(results).__name__}"
+                )
             if len(results := list(results)) != len(self.calls):
-                raise ValueError(f"the function returned {len(results)} results for a batch of {len(self.calls)}; return one for each")
+                raise ValueError(
+                    f"the function returned {len(results)} results for a batch of {len(self.calls)}; "
+                    "return one for each"
+                )
         except Exception as error:
             return self.raised(error)
         parts: list[Data] = []

@@ -15,14 +15,15 @@ from .._values import BYTES
 from . import batches, calls, replies, wire
 from .calls import Call, Interrupted
 from .life import HEALTH_INTERVAL, Replica, die, report_health
+from .wire import CALLS, MAX_PACKET, PING, QUIET, RESULT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Generator
+    from typing import Any, Callable, Generator, Iterator
 
     from .._values import Value
 
-SINGLE = struct.Struct("<BBHIQQBI")  # A reply's header, and that of its one value.
+SINGLE = struct.Struct("<BBHIQQBI")  # A frame's header, and that of its first value.
 MOST_SHELVED = wire.SLOT_SIZE - SINGLE.size
 INTERRUPT = signal.SIGURG  # Which is otherwise ignored, and which nothing else is likely to want.
 
@@ -32,7 +33,9 @@ def serve(replica: Replica, shelf: mmap.mmap) -> None:
     replica.announce()
     if replica.check_health:
         threading.Thread(target=_watch_health, args=[replica.check_health], name="hotpin-health", daemon=True).start()
-    answer = _answer_batch if replica.batching else _answer_alone
+    answer: Callable[..., None] = _answer_alone
+    if replica.batching:
+        answer = _answer_batch
     if replica.concurrency > 1:
         from concurrent.futures import ThreadPoolExecutor
 
@@ -51,25 +54,40 @@ def serve(replica: Replica, shelf: mmap.mmap) -> None:
 def _serve_serially(function: Callable[..., Any], shelf: mmap.mmap) -> None:
     """Reads one packet at a time, so whatever is still in the socket has not begun and can be taken back."""
     signal.signal(INTERRUPT, _on_interrupt)
-    # This loop is a third of a no-op call's cost, so it looks nothing up twice.
-    read, now, pack, running = os.read, time.perf_counter_ns, SINGLE.pack, calls.running
-    while packet := read(wire.CALLS, wire.MAX_PACKET):
-        if packet[0] == wire.PING:
+    # This loop is a third of a no-op call's cost. So for the usual call, which has one small argument and result,
+    # it spells out what calls.begin and _answer_alone do, and looks nothing up twice.
+    read, now, unpack, pack = os.read, time.perf_counter_ns, SINGLE.unpack_from, SINGLE.pack
+    running, early_cancels, interrupt, start = calls.running, calls.early_cancels, _interrupt_main_thread, SINGLE.size
+    while packet := read(CALLS, MAX_PACKET):
+        kind, flags, _, count, id, extra, codec, _ = unpack(packet.ljust(start))
+        if kind == PING:
             wire.send([packet])
             continue
-        call = Call(packet)
+        if count != 1:
+            _answer_alone(function, [calls.begin(packet)], interrupt)
+            continue
+        call = running[id] = Call()
+        call.packet, call.began = packet, now()
         try:
-            values = _run(function, call, _interrupt_main_thread)
+            argument = packet[start:] if codec == BYTES else replies.argument(codec, packet[start:])
+            try:
+                call.interrupt = interrupt
+                if early_cancels and calls.notice_cancel(call):
+                    raise Interrupted
+                result = function(argument)
+            finally:
+                call.interrupt = None
+            values = [(BYTES, result)] if type(result) is bytes else _encode(call, result, interrupt)
         except BaseException as error:  # Even sys.exit ends only the call.
             wire.send(replies.raised(call, error))
             continue
-        if call.flags & wire.QUIET and len(values) == 1 and (size := len(values[0][1])) <= MOST_SHELVED:
-            header = pack(wire.RESULT, 0, 0, 1, call.id, now() - call.began, values[0][0], size)
-            shelf[call.slot:call.slot + SINGLE.size + size] = header + values[0][1]
-            del running[call.id]
+        if flags & QUIET and len(values) == 1 and (size := len(values[0][1])) <= MOST_SHELVED:
+            (codec, data), slot = values[0], extra & 0xFFFFFFFF
+            shelf[slot:slot + start + size] = pack(RESULT, 0, 0, 1, id, now() - call.began, codec, size) + data
+            del running[id]
         else:
-            wire.send(replies.ended(call, wire.RESULT, values))
-        del values  # An idle replica should not hold its last payloads.
+            wire.send(replies.ended(call, RESULT, values))
+            del result, values  # An idle replica should not hold its last payloads.
 
 
 def _interrupt_main_thread() -> None:
@@ -86,16 +104,24 @@ def _on_interrupt(*_: object) -> None:
 
 def _read_batch() -> list[Call]:
     batch: list[Call] = []
-    while (not batch or batch[-1].flags & wire.BATCH_GOES_ON) and (packet := os.read(wire.CALLS, wire.MAX_PACKET)):
-        batch.append(Call(packet))
+    while (not batch or batch[-1].flags & wire.BATCH_GOES_ON) and (packet := os.read(CALLS, MAX_PACKET)):
+        batch.append(calls.begin(packet))
     return batch
 
 
-def _answer_alone(function: Callable[..., Any], batch: list[Call]) -> None:
+def _answer_alone(function: Callable[..., Any], batch: list[Call], interrupt: Callable[[], None] | None = None) -> None:
     [call] = batch
     calls.serving.set(batch)
     try:
-        reply = replies.ended(call, wire.RESULT, _run(function, call, None))
+        args, kwargs = replies.arguments(_fetch(call) or [])
+        try:
+            call.interrupt = interrupt
+            if call.cancelled:
+                raise Interrupted
+            result = function(*args, **kwargs)
+        finally:
+            call.interrupt = None
+        reply = replies.ended(call, RESULT, _encode(call, result, interrupt))
     except BaseException as error:
         reply = replies.raised(call, error)
     wire.send(reply)
@@ -114,35 +140,29 @@ def _answer_batch(function: Callable[..., Any], members: list[Call]) -> None:
     wire.send(reply)
 
 
-def _run(function: Callable[..., Any], call: Call, interrupt: Callable[[], None] | None) -> list[Value]:
-    if call.count == 1:  # The usual call.
-        data = call.packet[SINGLE.size:]
-        args, kwargs = [data if call.codec == BYTES else replies.argument(call.codec, data)], {}
-    else:
-        args, kwargs = replies.arguments(_fetch(call) or [])
-    try:
-        call.interrupt = interrupt
-        if call.cancelled:
-            raise Interrupted
-        result = function(*args, **kwargs)
-        if type(result) is CoroutineType:  # A decorator has hidden that the function is async.
-            result = _complete(result)
-        elif type(result) is GeneratorType and not call.flags & wire.STREAM:
-            result = replies.gathered(call, list(_unless_cancelled(call, result)))
-    finally:
-        call.interrupt = None
-    if type(result) is bytes:
-        return [(BYTES, result)]
-    if type(result) is GeneratorType:
+def _encode(call: Call, result: Any, interrupt: Callable[[], None] | None) -> list[Value]:
+    """Returns the values of a call's last reply, once it has sent any others."""
+    if type(result) is GeneratorType and call.flags & wire.STREAM:
         _stream(call, result, interrupt)
         return []
+    if type(result) is GeneratorType:
+        result = replies.gathered(call, list(_items(call, result, interrupt)))
+    elif type(result) is CoroutineType:  # A decorator has hidden that the function is async.
+        result = _complete(result)
     return replies.encode(call, result)
 
 
-def _unless_cancelled(call: Call, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
-    for item in items:
-        if call.cancelled:
-            raise Interrupted
+def _items(call: Call, generator: Generator[Any, None, None], interrupt: Callable[[], None] | None) -> Iterator[Any]:
+    while True:
+        try:
+            call.interrupt = interrupt
+            if call.cancelled:
+                raise Interrupted
+            item = next(generator)
+        except StopIteration:
+            return
+        finally:
+            call.interrupt = None
         yield item
 
 
@@ -163,25 +183,16 @@ def _fetch(call: Call) -> list[Value] | None:
     return inbox.get()
 
 
-def _stream(call: Call, items: Generator[Any, None, None], interrupt: Callable[[], None] | None) -> None:
+def _stream(call: Call, generator: Generator[Any, None, None], interrupt: Callable[[], None] | None) -> None:
     room = _inbox(call)
-    for _ in range(wire.STREAM_WINDOW):
+    for _ in range(wire.STREAM_WINDOW - 1):
         room.put([])
     try:
-        while True:
-            room.get()
-            try:
-                call.interrupt = interrupt
-                if call.cancelled:
-                    raise Interrupted
-                item = next(items)
-            except StopIteration:
-                return
-            finally:
-                call.interrupt = None
+        for item in _items(call, generator, interrupt):
             wire.send(wire.frame(wire.CHUNK, call.id, replies.encode(call, item)))
+            room.get()
     finally:
-        items.close()
+        generator.close()
 
 
 def _complete(outcome: object) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import struct
 import threading
 from contextvars import ContextVar
 from time import perf_counter_ns
@@ -17,35 +16,41 @@ if TYPE_CHECKING:
 
     from .._values import Value
 
-#: The header of a call, with its extra in two halves, and that of its first value.
-CALL_HEADER = struct.Struct("<BBHIQIIBI")
-
 
 class Interrupted(BaseException):
     """Ends a call that was cancelled. Like KeyboardInterrupt, it passes through `except Exception`."""
 
 
 class Call:
+    """Reads its header only when asked, since the usual call is served without doing so."""
+
+    packet: bytes
+    began: int  # By perf_counter_ns.
     cancelled = False
     #: Is given the call's arguments once fetched, no values for room in its stream, and None at a cancel.
     deliver: Callable[[list[Value] | None], object] | None = None
     #: Stops the function, on the control thread.
     interrupt: Callable[[], object] | None = None
 
-    def __init__(self, packet: bytes) -> None:
-        """Must be called for each packet in the order that they came."""
-        self.packet, self.began = packet, perf_counter_ns()
-        _, self.flags, self.attempt, self.count, id, self.slot, self.milliseconds, self.codec, self.size = (
-            CALL_HEADER.unpack_from(packet.ljust(CALL_HEADER.size))
-        )
-        self.id: int = id
-        running[id] = self
-        if _early_cancels:
-            self.cancelled = id in _early_cancels
-            _early_cancels.difference_update([earlier for earlier in _early_cancels.copy() if earlier <= id])
+    @property
+    def flags(self) -> int:
+        return self.packet[1]
+
+    @property
+    def attempt(self) -> int:
+        return int(wire.HEADER.unpack_from(self.packet)[2])
+
+    @property
+    def id(self) -> int:
+        return int(wire.HEADER.unpack_from(self.packet)[4])
+
+    @property
+    def deadline(self) -> int | None:
+        milliseconds: int = wire.HEADER.unpack_from(self.packet)[5] >> 32
+        return self.began + milliseconds * 1_000_000 if milliseconds else None
 
     def values(self) -> list[Value]:
-        return wire.read_values(io.BytesIO(self.packet[wire.HEADER.size:]), self.count)
+        return wire.read_values(io.BytesIO(self.packet[wire.HEADER.size:]), wire.HEADER.unpack_from(self.packet)[3])
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -63,12 +68,30 @@ one_at_a_time = False
 #: Takes the answers to the worker's own requests.
 on_answer: Callable[[int, list[Value]], None] | None = None
 
-_early_cancels: set[int] = set()  # They travel apart from their calls, and may come first.
+early_cancels: set[int] = set()  # They travel apart from their calls, and may come first.
 _listening = threading.Lock()
 control: io.BufferedReader
 pid = os.getpid()  # Not that of a child which the function forks.
 #: What the executor sent first. It is empty in a process that is no worker.
 settings: dict[str, Any] = {}
+
+
+def begin(packet: bytes) -> Call:
+    """Must be called for each packet in the order that they came."""
+    call = Call()
+    call.packet, call.began = packet, perf_counter_ns()
+    running[call.id] = call
+    if early_cancels:
+        notice_cancel(call)
+    return call
+
+
+def notice_cancel(call: Call) -> bool:
+    """Returns whether a call that has just begun is cancelled, and forgets the cancels of earlier ones."""
+    if call.id in early_cancels:
+        call.cancelled = True
+    early_cancels.difference_update([id for id in early_cancels.copy() if id <= call.id])
+    return call.cancelled
 
 
 def served() -> list[Call]:
@@ -91,7 +114,7 @@ def _handle(kind: int, id: int, values: list[Value]) -> None:
     if kind == wire.ANSWER and on_answer:
         on_answer(id, values)
     elif kind == wire.CANCEL:
-        _early_cancels.add(id)  # Before looking, so that a call which begins meanwhile sees one or the other.
+        early_cancels.add(id)  # Before looking, so that a call which begins meanwhile sees one or the other.
         if call := running.get(id):
             call.cancel()
     elif kind in (wire.ARGUMENTS, wire.MORE) and (call := running.get(id)) and call.deliver:

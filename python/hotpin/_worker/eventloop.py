@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 import socket
 from typing import TYPE_CHECKING, Any, AsyncGenerator, Awaitable, Callable, Optional
@@ -28,7 +29,7 @@ async def serve(replica: Replica) -> None:
         if packet[0] == wire.PING:
             wire.send([packet])
             continue
-        batch.append(Call(packet))
+        batch.append(calls.begin(packet))
         if not batch[-1].flags & wire.BATCH_GOES_ON:
             task, batch = asyncio.create_task(answer(replica.function, batch)), []
             tasks.add(task)
@@ -69,7 +70,7 @@ async def _answer_batch(function: Callable[..., Any], members: list[Call]) -> No
 async def _interruptibly(call: Call, work: Awaitable[list[Value]]) -> list[Value]:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
-    call.interrupt = lambda: loop.call_soon_threadsafe(task.cancel)
+    call.interrupt = functools.partial(loop.call_soon_threadsafe, task.cancel)
     try:
         return await work
     finally:

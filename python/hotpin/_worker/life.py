@@ -50,7 +50,7 @@ def report_health(outcome: object) -> bool:
 
 
 def die(error: BaseException | None) -> None:
-    """Ends a worker whose own code has failed, if it has. A plain exit would wait for threads, with calls unanswered."""
+    """Ends a worker whose own code has failed, if it has. A plain exit would wait for its threads."""
     if error is not None:
         if os.getpid() == calls.pid:  # Not a forked child that has returned into it.
             sys.excepthook(type(error), error, error.__traceback__)

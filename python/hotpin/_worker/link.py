@@ -28,7 +28,9 @@ class ExecutorLink:
 
     def start(self, request: Request) -> None:
         if os.getpid() != calls.pid:
-            raise Invalid("a process that a function has forked cannot reach the cluster; make the request in the parent")
+            raise Invalid(
+                "a process that a function has forked cannot reach the cluster; make the request in the parent"
+            )
         if request.origin is None:  # Or it was held back, and this is another thread.
             request.origin = next((call.id for call in calls.served()), 0)
         fields = request.body.fields

@@ -21,7 +21,9 @@ def load(file: str, symbol: str) -> Any:
     sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
     found = _unpickle(file) if file.endswith(".pickle") else _import(file, symbol)
     if type(found).__module__ == "hotpin._dag":
-        raise TypeError(f"{symbol} is a DAG, and not code for a replica; deploy it with the hotpin command or from Python")
+        raise TypeError(
+            f"{symbol} is a DAG, and not code for a replica; deploy it with the hotpin command or from Python"
+        )
     return found._target if type(found).__module__ == "hotpin._function" else found
 
 

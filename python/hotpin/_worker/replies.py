@@ -100,7 +100,7 @@ def describe(error: BaseException, pickled: bool = False) -> list[Value]:
     except Exception as cause:  # A sibling named like a standard module, such as token.py, does this.
         trace = f"(Python's traceback module could not be used: {cause!r})"
     description = {
-        "type": kind.__qualname__ if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}.{kind.__qualname__}",
+        "type": ("" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}.") + kind.__qualname__,
         "message": _clip(message),
         "traceback": _clip(trace.replace(BUNDLE + os.sep, "")),  # Its place on this node means nothing to the reader.
     }

@@ -1,0 +1,27 @@
+package executor
+
+import (
+	"runtime"
+	"sync"
+)
+
+var spareProcessor struct {
+	sync.Mutex
+	borrowers int
+}
+
+// borrowProcessor gives the Go runtime one more processor until giveBack is first
+// called. Unpacking a bundle and starting a process each hold one for milliseconds,
+// and on a small machine an executor has no other with which to serve calls.
+func borrowProcessor() (giveBack func()) {
+	count := func(change int) {
+		spareProcessor.Lock()
+		defer spareProcessor.Unlock()
+		before := spareProcessor.borrowers
+		if spareProcessor.borrowers += change; before == 0 || spareProcessor.borrowers == 0 {
+			runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + change)
+		}
+	}
+	count(1)
+	return sync.OnceFunc(func() { count(-1) })
+}
