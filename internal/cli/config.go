@@ -117,8 +117,9 @@ func readMapping(path string) (entry, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return all, nil
 		} else if err != nil {
-			return all, err
+			return all, fmt.Errorf("%w; look for a tab or other unusual space, or text that needs quotes", err)
 		}
+		keepDatesAsTyped(&document)
 		if root := document.Content[0]; root.Kind == yaml.MappingNode {
 			all.value.Content = append(all.value.Content, root.Content...)
 		} else if root.Tag != "!!null" {
@@ -137,4 +138,14 @@ func setFromYAML(flag *pflag.Flag, value *yaml.Node) error {
 		return fmt.Errorf("%q is not a valid %s, such as %s", value.Value, flag.Value.Type(), flag.DefValue)
 	}
 	return nil
+}
+
+// keepDatesAsTyped stops 2024-01-02 from gaining a time and a zone.
+func keepDatesAsTyped(node *yaml.Node) {
+	if node.Tag == "!!timestamp" {
+		node.Tag = "!!str"
+	}
+	for _, child := range node.Content {
+		keepDatesAsTyped(child)
+	}
 }

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import atexit
 import concurrent.futures
 import contextlib
 import functools
@@ -68,6 +69,8 @@ class Executor(concurrent.futures.Executor):
         self._tasks: weakref.WeakKeyDictionary[FunctionType, bytes] = weakref.WeakKeyDictionary()
         self._open: set[concurrent.futures.Future[Any]] = set()
         self._shut = False
+        atexit.register(self.shutdown)  # A pool finishes its tasks before the process ends.
+        self._closing.callback(atexit.unregister, self.shutdown)
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[R]:
         with self._lock:

@@ -151,7 +151,7 @@ def test_maps_and_futures_are_held_back_from_a_full_queue(cluster, tmp_path):
         return until((tmp_path / "open").exists) and n
 
     futures = [narrow.submit(n) for n in range(300)]
-    until(lambda: summary(cluster, "narrow").get("running") and summary(cluster, "narrow").get("queued") == 2)
+    until(lambda: summary(cluster, "narrow")["running"] and summary(cluster, "narrow")["queued"] == 2)
     with pytest.raises(hotpin.QueueFull):
         narrow(0)
     assert futures.pop().cancel()

@@ -25,6 +25,7 @@ if __name__ == "__main__":
         print(list(pool.map(work, range(5))), list(pool.map(work, range(5), chunksize=2)))
         futures = [pool.submit(work, n=n) for n in (1, -1)]
     print(futures[0].result(), repr(futures[1].exception()), type(futures[1].exception()))
+    eval(sys.argv[1])(1).submit(helper.triple, 5).add_done_callback(lambda done: print("at exit", done.result()))
 """
 
 
@@ -37,7 +38,7 @@ def test_a_program_switches_in_one_line_with_no_cluster_running(tmp_path, up):
         home.python(tmp_path / "main.py", pool).communicate()[0]
         for pool in ("concurrent.futures.ProcessPoolExecutor", "hotpin.Executor")
     )
-    assert ours == theirs and "[100, 103, 106, 109, 112]" in ours
+    assert ours == theirs and "[100, 103, 106, 109, 112]" in ours and "at exit 15" in ours
 
 
 def test_it_uses_an_open_cluster_and_leaves_nothing_there(cluster):
@@ -45,7 +46,7 @@ def test_it_uses_an_open_cluster_and_leaves_nothing_there(cluster):
         assert pool.submit(lambda: 7).result() == 7 and len(cluster.status()["functions"]) == 1
         endless = pool.submit(time.sleep, 600)
         pool.shutdown(cancel_futures=True)
-    assert "functions" not in cluster.status()
+    assert cluster.status()["functions"] == []
     with pytest.raises(concurrent.futures.CancelledError):
         endless.result()
     with pytest.raises(RuntimeError, match="after shutdown"):

@@ -57,7 +57,7 @@ def test_calls_go_to_the_node_that_has_their_references_and_its_cache_is_bounded
         for ref in refs:
             assert len({node(ref) for _ in range(8)}) == 1
         until(lambda: cached_bytes(cluster) > 0)
-        assert max(member.get("cached_bytes", 0) for member in cluster.status()["members"]) <= 3 << 20
+        assert max(member["cached_bytes"] for member in cluster.status()["members"]) <= 3 << 20
 
 
 def test_functions_call_functions(cluster):
@@ -107,6 +107,6 @@ def test_callers_that_hold_every_thread_are_told_so(tmp_path):
         await_replicas(cluster, "outer", 2)
         for future in [outer.submit(name) for name in "ab"]:
             assert "inner has nowhere to run: every cpu thread" in str(future.exception(PATIENCE))
-        until(lambda: not any(f.get("queued") or f.get("running") for f in cluster.status()["functions"]))
+        until(lambda: not any(f["queued"] or f["running"] for f in cluster.status()["functions"]))
         cluster.function(outer, min_replicas=0, max_replicas=1)
         assert list(outer.map("ab")) == ["inner"] * 2

@@ -18,8 +18,8 @@ def summary(cluster, name):
 
 
 def await_replicas(cluster, name, count):
-    until(lambda: [r["state"] for r in summary(cluster, name).get("replicas", ())] == ["ready"] * count)
+    until(lambda: [r["state"] for r in summary(cluster, name)["replicas"]] == ["ready"] * count)
 
 
 def cached_bytes(cluster):
-    return sum(member.get("cached_bytes", 0) for member in cluster.status()["members"])
+    return sum(member["cached_bytes"] for member in cluster.status()["members"])

@@ -155,4 +155,5 @@ def _dealer(context: zmq.Context[Any], address: Address, token: str, silence: in
 
 
 def _to_json(response: Any) -> Response:
-    return dict(json_format.MessageToDict(response, preserving_proto_field_name=True))
+    # The second argument, whose name depends on protobuf's version, keeps zeros. A status is read by users.
+    return dict(json_format.MessageToDict(response, response.HasField("status"), preserving_proto_field_name=True))

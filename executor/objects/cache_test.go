@@ -1,0 +1,60 @@
+package objects
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+var kibibyte = []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, 1024)}}
+
+// storage has every key, at one version, and notes which values it has sent.
+type storage struct {
+	version string
+	sent    []string
+}
+
+func (s *storage) fetch(_ context.Context, m *pb.Message) (*pb.Message, error) {
+	get := m.GetGet()
+	response := pb.Answer(0, &pb.GenericResponse_Entry{Entry: &pb.Entry{Key: get.Key, Version: s.version}})
+	if get.UnlessVersion != s.version {
+		response.Values, s.sent = kibibyte, append(s.sent, get.Key)
+	}
+	return response, nil
+}
+
+func newCache(t *testing.T, items int) (c *Cache[string], s *storage, get func(keys ...string)) {
+	s = &storage{version: "1"}
+	c = New[string](items*(1024+overhead), s.fetch)
+	return c, s, func(keys ...string) {
+		for _, key := range keys {
+			values, err := c.Get(t.Context(), pb.Reference{Key: key})
+			require.NoError(t, err)
+			require.Equal(t, kibibyte, values)
+		}
+	}
+}
+
+func TestTheLeastRecentlyUsedCopyGoesAndAChangedOneIsFetchedAgain(t *testing.T) {
+	_, s, get := newCache(t, 2)
+	get("a", "b", "a", "c", "a", "b")
+	s.version = "2"
+	get("b", "b")
+	assert.Equal(t, []string{"a", "b", "c", "b", "b"}, s.sent)
+}
+
+func TestAKeptResultIsNeverEvictedWhileItHasAnOwner(t *testing.T) {
+	c, s, get := newCache(t, 1)
+	key := c.Keep("owner", kibibyte)
+	assert.Empty(t, c.Keep("owner", kibibyte), "there is no room")
+	get("other", key)
+	c.Disown("owner")
+	get(key, "other", key)
+	assert.Equal(t, []string{"other", "other", key}, s.sent)
+	c.Drop(key)
+	assert.Zero(t, c.Sweep())
+}

@@ -1,0 +1,76 @@
+package dispatch
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// Each step is a call of f whose first argument is its own name, and whose result spells out its arguments.
+func TestADagEndsOnceWithItsArgumentsInOrderWhateverTheOrderOfItsSteps(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		dag, want := &pb.Dag{}, []string{}
+		for i := range rapid.IntRange(1, 7).Draw(t, "steps") {
+			step, args := &pb.Step{Name: strconv.Itoa(i), Function: "f"}, []string{strconv.Itoa(i)}
+			step.Inputs = []*pb.Input{{Source: &pb.Input_Json{Json: step.Name}}}
+			for _, j := range rapid.SliceOfN(rapid.IntRange(-1, i-1), 0, 3).Draw(t, "inputs") {
+				if j < 0 {
+					step.Inputs, args = append(step.Inputs, &pb.Input{Source: &pb.Input_Argument{Argument: 1}}), append(args, "x")
+				} else {
+					step.Inputs, args = append(step.Inputs, &pb.Input{Source: &pb.Input_Step{Step: strconv.Itoa(j)}}), append(args, want[j])
+				}
+			}
+			dag.Steps, dag.Result, dag.Arguments, want = append(dag.Steps, step), step.Name, 1, append(want, fmt.Sprint(args))
+		}
+		dag.Steps = rapid.Permutation(dag.Steps).Draw(t, "declared")
+
+		d, caller, link := New(&fakeMonitor{}, nil), &mailbox{}, &mailbox{}
+		all := routes(nil, 1)
+		all.Routes = append(all.Routes, &pb.Route{Function: &pb.Function{Name: "dag", Dag: dag}})
+		d.Update(all)
+		d.Connect(1, link)
+		call := callOf(1, &pb.Value{Codec: pb.Bytes, Data: []byte("x")})
+		call.GetCall().Function = "dag"
+		d.Submit(caller, call)
+		d.Handle(link, creditOf(1, rapid.IntRange(1, 4).Draw(t, "window")))
+
+		crashes, failed := map[string]int{}, ""
+		for {
+			link.messages = slices.DeleteFunc(link.messages, func(m *pb.Message) bool { return m.GetCall() == nil })
+			if len(link.messages) == 0 {
+				break
+			}
+			i := rapid.IntRange(0, len(link.messages)-1).Draw(t, "next to end")
+			m := link.messages[i]
+			link.messages = slices.Delete(link.messages, i, i+1)
+			var args []string
+			for _, v := range m.Values {
+				args = append(args, string(v.Data))
+			}
+			response := pb.Succeed(m.Id, &pb.Value{Codec: pb.Bytes, Data: fmt.Append(nil, args)})
+			if code := rapid.SampledFrom([]pb.ErrorCode{0, 0, 0, 0, 0, 0, pb.ErrNotStarted, pb.ErrCrashed, pb.ErrRaised}).Draw(t, "outcome"); code != 0 {
+				if response = pb.Respond(m.Id, pb.Errorf(code, "no")); code == pb.ErrCrashed {
+					crashes[args[0]]++
+				}
+				if failed == "" && (code == pb.ErrRaised || crashes[args[0]] > pb.DefaultRetries) {
+					failed = args[0]
+				}
+			}
+			d.Handle(link, response)
+		}
+
+		require.Len(t, caller.messages, 1)
+		require.Equal(t, failed, caller.messages[0].GetResponse().GetError().GetStep())
+		if failed == "" {
+			require.Equal(t, want[len(want)-1], string(caller.messages[0].Values[0].Data))
+		}
+		require.Empty(t, d.open)
+		require.Empty(t, d.running)
+	})
+}

@@ -1,0 +1,53 @@
+package state
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+func (s fixture) put(put *pb.Put) {
+	require.NoError(s.t, s.Put(s.t.Context(), put, []*pb.Value{{Codec: pb.Bytes, Data: []byte(put.Key)}}))
+}
+
+func TestKeysAreListedByPrefixInPagesWithoutObjects(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		var want []string
+		for i := range pageSize + 1 {
+			want = append(want, fmt.Sprintf("h*/%04d", i))
+		}
+		for _, key := range append([]string{"g", "i", pb.NewObjectKey()}, append(want, "hé")...) {
+			s.put(&pb.Put{Key: key})
+		}
+		first, err := s.ListKeys(t.Context(), &pb.ListKeys{Prefix: "h"})
+		require.NoError(t, err)
+		second, err := s.ListKeys(t.Context(), &pb.ListKeys{Prefix: "h", Cursor: first.Cursor})
+		require.NoError(t, err)
+		assert.Equal(t, append(want, "hé"), append(first.Keys, second.Keys...))
+		assert.Empty(t, second.Cursor)
+	})
+}
+
+func TestAnEntryIsRemovedWhenItExpiresUnlessItWasSetAgain(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		s.put(&pb.Put{Key: "renewed", Ttl: durationpb.New(time.Nanosecond)})
+		s.put(&pb.Put{Key: "renewed"})
+		s.put(&pb.Put{Key: "brief", Ttl: durationpb.New(time.Nanosecond)})
+		require.Eventually(t, func() (removed bool) {
+			return s.transact(t.Context(), func(t *txn) error {
+				removed = t.peek(valueKeys + "brief")[0] == nil
+				t.forgetLapsed()
+				return nil
+			}) == nil && removed
+		}, time.Minute, time.Millisecond)
+		_, values, err := s.Get(t.Context(), &pb.Get{Key: "renewed"})
+		require.NoError(t, err)
+		assert.Equal(t, "renewed", string(values[0].Data))
+	})
+}
