@@ -36,7 +36,6 @@ func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any])
 
 		read := make(chan *mapCall, MapCalls)
 		reading.Go(func() {
-			defer close(read)
 			for input := range inputs {
 				call := &mapCall{}
 				call.request, call.err = c.NewCall(ctx, Request{Function: function}, input)
@@ -46,6 +45,7 @@ func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any])
 					return
 				}
 			}
+			close(read) // Only now, or a Map that was cut short would look complete.
 		})
 		m := &mapping{client: c, inputs: read, answered: make(chan *mapCall, MapCalls)}
 		defer m.withdraw()

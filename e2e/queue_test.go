@@ -193,3 +193,19 @@ func TestAFrozenSchedulerDoesNotKeepItsTurn(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 2, call[int](c, "work", 2))
 }
+
+func TestAMapThatIsCutShortSaysSo(t *testing.T) {
+	c := start(t)
+	for range 100 {
+		ctx, cancel := context.WithCancel(c.ctx)
+		var last error
+		for _, last = range c.Map(ctx, "any", func(yield func(any) bool) {
+			cancel()
+			endless(nil)(yield)
+		}) {
+			continue
+		}
+		cancel()
+		require.ErrorIs(t, last, context.Canceled)
+	}
+}

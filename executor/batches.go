@@ -37,6 +37,20 @@ func (r *replica) releaseBatches() {
 		r.batches++
 		r.released += len(members)
 	}
+	if r.batches == o.ConcurrencyOrDefault() && r.released < r.ledger.Slots() {
+		r.closeIfStalled()
+	}
+}
+
+// closeIfStalled keeps calls from waiting here for the next batch, once the ones
+// that are running have proved slow. Another replica may be free for them.
+func (r *replica) closeIfStalled() {
+	if wait := stallAfter - time.Since(r.calls[r.released-1].began); wait > 0 {
+		r.feedAfter(wait)
+		return
+	}
+	r.ledger.Resize(r.released)
+	r.takeBack()
 }
 
 func (r *replica) feedAfter(wait time.Duration) {
@@ -54,6 +68,7 @@ func (r *replica) leaveBatch(c *call) {
 	if c.batch != nil {
 		if c.batch.unended--; c.batch.unended == 0 {
 			r.batches--
+			r.ledger.Resize(r.function.Options.Slots())
 		}
 	}
 }

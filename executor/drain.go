@@ -34,10 +34,19 @@ func (e *executor) drain(ctx context.Context) {
 // spill leaves the results that are kept here with storage. No more are kept once a drain has begun.
 func (e *executor) spill(ctx context.Context) {
 	for key, values := range e.objects.Kept() {
+		e.spilled.Store(key, nil)
 		if _, err := e.link.Storage.Request(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}}); err != nil {
 			e.Log.WithError(err).Warn("the results that are kept here will be lost")
 			return
 		}
+	}
+}
+
+// drop frees a value that is no longer wanted. A result that was spilled, and is dropped after this executor has gone, expires.
+func (e *executor) drop(key string) {
+	e.objects.Drop(key)
+	if _, spilled := e.spilled.LoadAndDelete(key); spilled {
+		go e.link.Storage.Request(context.Background(), &pb.Message{Body: &pb.Message_Delete{Delete: &pb.Delete{Key: key}}}) //nolint:errcheck // Likewise.
 	}
 }
 

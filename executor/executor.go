@@ -41,6 +41,7 @@ type executor struct {
 	children *reaper.Reaper
 	cache    *cache
 	objects  *objects.Cache[*transport.Peer]
+	spilled  sync.Map // The keys of the results that a drain has left with storage.
 	cpus     cpuMeter
 	lives    sync.WaitGroup // Of replicas, and of the requests that wait for them.
 	unfed    []*replica     // Those that the envelope in hand has calls for. Only the listener touches it.
@@ -225,7 +226,7 @@ func (e *executor) handleCalls(sender *transport.Peer, m *pb.Message) {
 			sender.Send(pb.Answer(m.Id, &pb.GenericResponse_Entry{Entry: &pb.Entry{Key: body.Get.Key}}, values...))
 		}
 	case *pb.Message_Delete:
-		e.objects.Drop(body.Delete.Key)
+		e.drop(body.Delete.Key)
 	default:
 		sender.Refuse(m, pb.Executor)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -146,9 +147,18 @@ func (r *replica) stopIfDone() {
 	case len(r.calls) == 0 && r.exitTimer == nil:
 		r.worker.Stop()
 		r.exitTimer = time.AfterFunc(r.exitWait, r.worker.Kill)
-	case len(r.calls) > 0 && r.nodeLeaving && r.calls[len(r.calls)-1].sender.Lost():
+	case len(r.calls) > 0 && r.nodeLeaving && !r.isAwaited():
 		r.worker.Kill()
 	}
+}
+
+// isAwaited reports whether any call that may still be running has a sender.
+func (r *replica) isAwaited() bool {
+	unended := r.calls
+	if r.serial { // The others have ended, or were taken back.
+		unended = unended[len(unended)-1:]
+	}
+	return slices.ContainsFunc(unended, func(c *call) bool { return !c.sender.Lost() })
 }
 
 // kill ends the worker for a reason that completes "its worker …".

@@ -158,11 +158,16 @@ func (e *executor) ask(ctx context.Context, m *pb.Message, chunk func([]*pb.Valu
 // waits returns the functions that the replica's calls are waiting for, and whether that leaves it no room for another.
 func (r *replica) waits() (functions []string, blocked bool) {
 	waiting := map[uint64]bool{}
+	unclaimed := 0 // Such as those of a thread that a call has started. Each may be another call's.
 	for _, q := range r.requests {
-		if q.function != "" && time.Since(q.began) >= longWait && (r.find(q.call) != nil || r.state == pb.ReplicaStarting) {
+		switch {
+		case q.function == "" || time.Since(q.began) < longWait:
+		case r.find(q.call) != nil || r.state == pb.ReplicaStarting:
 			functions, waiting[q.call] = append(functions, q.function), true
+		case q.call == 0 && unclaimed < len(r.running()):
+			functions, unclaimed = append(functions, q.function), unclaimed+1
 		}
 	}
 	slices.Sort(functions)
-	return slices.Compact(functions), len(waiting) >= r.function.Options.ConcurrencyOrDefault()
+	return slices.Compact(functions), len(waiting)+unclaimed >= r.function.Options.ConcurrencyOrDefault()
 }

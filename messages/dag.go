@@ -54,7 +54,7 @@ func (d *Dag) faults() (all faults) {
 		names = append(names, step.Name)
 	}
 	requireStep := func(user, name string) {
-		all.require(slices.Contains(names, name), "%s names %q, which is not a step; the steps are %s", user, name, strings.Join(names, ", "))
+		all.require(slices.Contains(names, name), "%s names %q, which is not a step (in YAML, constant text is {value: TEXT}); the steps are %s", user, name, strings.Join(names, ", "))
 	}
 	for _, step := range d.Steps {
 		for i, input := range step.Inputs {

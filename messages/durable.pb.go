@@ -267,7 +267,7 @@ type DurableCall struct {
 	// When it is forgotten; set once it has ended.
 	Expires *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expires,proto3" json:"expires,omitempty"`
 	// How many earlier attempts may have started, and how many the function
-	// allowed when the call was submitted.
+	// allowed when the call was last claimed.
 	Attempt uint32 `protobuf:"varint,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Retries uint32 `protobuf:"varint,8,opt,name=retries,proto3" json:"retries,omitempty"`
 	// The scheduler that is running it.

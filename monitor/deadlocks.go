@@ -87,7 +87,7 @@ func (c *core) deadlock(v *version) *pb.Error {
 		return nil
 	}
 	cause := fmt.Sprintf("every %s thread that it could have is held by a call that waits for another call; add threads, or limit the caller with max_replicas", v.Options.ThreadKind().Word())
-	if v.atMaxReplicas(c.liveReplicas()) {
+	if v.atMaxReplicas(c.limitedReplicas()) {
 		cause = fmt.Sprintf("it has its max_replicas of %d, and each is held by a call that waits for another call; raise max_replicas or concurrency", v.Options.MaxReplicas)
 	}
 	return pb.Errorf(pb.ErrNoCapacity, "%s has nowhere to run: %s", v.Name, cause)

@@ -36,7 +36,7 @@ type round struct {
 
 // plan asks the policy how many replicas each function should have and placement where, and acts on the answer.
 func (c *core) plan() {
-	live, demand := c.liveReplicas(), c.totalDemand()
+	live, limited, demand := c.liveReplicas(), c.limitedReplicas(), c.totalDemand()
 	c.noteLoaded(live)
 	for _, r := range live[nil] {
 		c.unpin(r, fmt.Sprintf("version %d has been replaced or deleted", r.Version))
@@ -58,6 +58,9 @@ func (c *core) plan() {
 			var claim *placement.Claim
 			if v == f.current {
 				claim = p.claim(v, live[v], c.decide(v, live[v], demand[f.name]))
+				if limit := int(v.Options.GetMaxReplicas()); limit > 0 {
+					claim.Want = min(claim.Want, len(live[v])+max(0, limit-len(limited[v])))
+				}
 				claim.Queued = demand[f.name].GetQueued() > 0
 			} else {
 				claim = p.claimRoomToDeploy(v, live[v], live[f.current])
@@ -66,7 +69,7 @@ func (c *core) plan() {
 		}
 	}
 	p.apply(placement.Plan(p.claims, vacancies))
-	c.findDeadlocks(live, demand)
+	c.findDeadlocks(limited, demand)
 }
 
 // claimRoomToDeploy asks for as many replicas of a new version as the old one has at work.

@@ -140,6 +140,11 @@ func (c *core) liveReplicas() map[*version][]*replica {
 	return c.groupReplicas(func(r *replica) bool { return !r.leaving })
 }
 
+// limitedReplicas groups those that count against max_replicas. One that has had its max_calls does until it has gone.
+func (c *core) limitedReplicas() map[*version][]*replica {
+	return c.groupReplicas(func(r *replica) bool { return !r.leaving || r.Spent })
+}
+
 // servingReplicas groups those that take calls.
 func (c *core) servingReplicas() map[*version][]*replica { return c.groupReplicas((*replica).serving) }
 

@@ -1,112 +1,91 @@
 """Prints what a file's decorators declare, as a hotpin.v1.Deploy in JSON: hotpin_describe.py FILE [NAME].
 
-The deploying machine may lack the file's packages, its GPU and its data, so the file is not imported. Only the
-statements that its decorators and DAGs depend on are run.
+The deploying machine may lack the file's packages, its GPU and its data. So the file is run a statement at a time,
+and one that fails is passed over unless it marks a function.
 """
 
 from __future__ import annotations
 
+import __future__
 import ast
 import json
 import os
 import sys
 import traceback
 import types
-from typing import Any, Iterator, Optional
+from typing import Any, Optional
 
 from hotpin._dag import Dag, with_steps
-from hotpin._errors import Error, Invalid
+from hotpin._errors import Invalid
 from hotpin._function import Function
 from hotpin._options import encode_options
 
-Definition = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
-
-def evaluated(node: ast.AST) -> Iterator[ast.AST]:
-    """Walks a statement, less the bodies of what it defines."""
-    yield node
-    for child in node.decorator_list if isinstance(node, Definition) else ast.iter_child_nodes(node):
-        yield from evaluated(child)
-
-
-def root(node: ast.AST) -> str:
-    """Returns the name that an expression such as a.b[0].c() begins with."""
-    while isinstance(node, (ast.Attribute, ast.Subscript, ast.Call)):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else ""
-
-
-def changes(statement: ast.stmt) -> set[str]:
-    """Returns the names that a statement binds, or whose objects it appears to alter."""
-    names = set()
-    for node in evaluated(statement):
-        if isinstance(node, Definition):
-            names.add(node.name)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-        elif isinstance(getattr(node, "ctx", None), ast.Store):
-            names.add(root(node))
-        elif isinstance(node, ast.Expr) and isinstance(getattr(node.value, "func", None), ast.Attribute):
-            names.add(root(node.value))
-    return names
-
-
-def marks(tree: ast.Module) -> dict[str, str]:
-    """Returns how the file spells hotpin's two decorators, and which each is."""
-    spellings = {}
+def spellings(tree: ast.Module) -> set[str]:
+    """Returns how the file would write hotpin's two decorators."""
+    found = set()
     for node in ast.walk(tree):
         for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
             for mark in ("function", "dag"):
                 if isinstance(node, ast.Import) and alias.name == "hotpin":
-                    spellings[f"{alias.asname or alias.name}.{mark}"] = mark
+                    found.add(f"{alias.asname or alias.name}.{mark}")
                 elif getattr(node, "module", None) == "hotpin" and alias.name in (mark, "*"):
-                    spellings[alias.asname or mark] = mark
-    return spellings
+                    found.add(alias.asname or mark)
+    return found
 
 
-def is_main_guard(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
+class Reader:
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.passed_over: list[BaseException] = []
+        self.module = types.ModuleType(os.path.splitext(file)[0])
+        self.module.__file__ = os.path.abspath(file)
+        self.spellings: set[str] = set()
+
+    def read(self) -> dict[str, Function[Any]]:
+        with open(self.file, "rb") as source:
+            tree = ast.parse(source.read(), self.file)
+        self.spellings = spellings(tree)
+        sys.modules.setdefault(self.module.__name__, self.module)
+        for statement in tree.body if self.marks(tree) else ():
+            if not isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+                self.run(statement, needed=self.marks(statement))
+            elif not self.run(statement, needed=False):
+                self.run_without_body(statement.name, statement.decorator_list)
+        for symbol, value in vars(self.module).items():
+            if isinstance(value, types.FunctionType) and isinstance(getattr(value, "__wrapped__", None), Function):
+                raise Invalid(f"{symbol} has a decorator above hotpin's, which must be the top one; swap them")
+        return {symbol: value for symbol, value in vars(self.module).items() if isinstance(value, Function)}
+
+    def marks(self, node: ast.AST) -> bool:
+        names = (part for part in ast.walk(node) if isinstance(part, (ast.Name, ast.Attribute)))
+        return any(ast.unparse(name) in self.spellings for name in names)
+
+    def run(self, statement: ast.stmt, needed: bool) -> bool:
+        try:
+            code = compile(ast.Module([statement], []), self.file, "exec", __future__.annotations.compiler_flag)
+            exec(code, vars(self.module))
+        except (Exception, SystemExit) as error:
+            if needed or isinstance(error, Invalid):
+                raise
+            self.passed_over.append(error)
+            return False
+        return True
+
+    def run_without_body(self, name: str, decorators: list[ast.expr]) -> None:
+        """Is for a definition that needs something missing, such as a base class."""
+        stub: Any = ast.parse(f"def {name}(): pass").body[0]
+        stub.decorator_list = [decorator for decorator in decorators if self.marks(decorator)] or decorators
+        if decorators:
+            self.run(stub, needed=self.marks(stub))
+
+    def explain(self, error: BaseException) -> str:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.file]
+        what = str(error) if isinstance(error, Invalid) else f"{type(error).__name__}: {error}"
+        return f"{self.file}:{lines[-1]}: {what}" if lines else f"{self.file}: {what}"
 
 
-def declarations(tree: ast.Module) -> ast.Module:
-    """Returns the statements that use a decorator, with what they depend on. A marked function loses its body."""
-    spellings = marks(tree)
-
-    def used(node: ast.AST) -> set[str]:
-        words = (ast.unparse(part) for part in evaluated(node) if isinstance(part, (ast.Name, ast.Attribute)))
-        return {spellings[word] for word in words if word in spellings}
-
-    statements = [statement for statement in tree.body if not is_main_guard(statement)]
-    for i, statement in enumerate(statements):
-        if isinstance(statement, Definition) and used(statement) == {"function"}:
-            stub: Any = ast.parse(f"def {statement.name}(): pass").body[0]
-            stub.decorator_list = [decorator for decorator in statement.decorator_list if used(decorator)]
-            statements[i] = ast.copy_location(stub, statement)
-        elif isinstance(statement, ast.FunctionDef):  # Its annotations may name what is not installed here.
-            statement.returns = None
-            for parameter in ast.walk(statement.args):
-                if isinstance(parameter, ast.arg):
-                    parameter.annotation = None
-    chosen = {s for s in statements if used(s) or getattr(s, "module", None) == "__future__"}
-    while True:
-        needed = {node.id for statement in chosen for node in ast.walk(statement) if isinstance(node, ast.Name)}
-        more = {s for s in statements if changes(s) & needed or getattr(s, "module", None) == "hotpin"} - chosen
-        if not more:
-            return ast.Module([s for s in statements if s in chosen], [])
-        chosen |= more
-
-
-def declared(file: str) -> dict[str, Function[Any]]:
-    module = types.ModuleType(os.path.splitext(file)[0])
-    module.__file__ = os.path.abspath(file)
-    sys.modules.setdefault(module.__name__, module)
-    with open(file, "rb") as source:
-        exec(compile(declarations(ast.parse(source.read(), file)), file, "exec", dont_inherit=True), vars(module))
-    return {symbol: value for symbol, value in vars(module).items() if isinstance(value, Function)}
-
-
-def describe(file: str, only: Optional[str]) -> list[dict[str, Any]]:
-    functions = declared(file)
+def describe(file: str, functions: dict[str, Function[Any]], only: Optional[str]) -> list[dict[str, Any]]:
     chosen = [function for symbol, function in functions.items() if only in (None, symbol)]
     specs: list[dict[str, Any]] = []
     for function, dag in with_steps(chosen, lambda _: True):
@@ -131,14 +110,18 @@ def main() -> None:
     file, only = sys.argv[1], sys.argv[2] if len(sys.argv) > 2 else None
     sys.dont_write_bytecode = True
     sys.path.insert(0, os.getcwd())
-    with os.fdopen(os.dup(1), "w") as answer:
-        os.dup2(2, 1)  # What the file prints is not part of it.
+    reader = Reader(file)
+    with os.fdopen(os.dup(1), "w") as answer, os.fdopen(os.dup(2), "w") as complaint, open(os.devnull, "w") as nowhere:
+        for stream in (1, 2):  # What the file prints is shown when a replica loads it.
+            os.dup2(nowhere.fileno(), stream)
         try:
-            json.dump({"functions": describe(file, only)}, answer)
-        except Exception as error:
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-            what = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-            sys.exit(f"{file}{f':{lines[-1]}' if lines else ''}: {what.strip()}")
+            json.dump({"functions": describe(file, reader.read(), only)}, answer)
+            status = 0
+        except (Exception, SystemExit) as error:
+            causes = reader.passed_over[:1] if isinstance(error, NameError) else []
+            print(*map(reader.explain, [error, *causes]), sep="\nperhaps because of ", file=complaint)
+            status = 1
+    os._exit(status)  # The file may have started threads.
 
 
 if __name__ == "__main__":

@@ -2,4 +2,5 @@
 
 from hotpin._worker.main import main
 
-main()
+if __name__ == "__main__":  # A child that multiprocessing spawns imports this file too.
+    main()

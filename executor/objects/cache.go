@@ -31,11 +31,13 @@ type Cache[Owner comparable] struct {
 	kept               map[string]result[Owner] // Never evicted: there may be no other copy.
 	copies             *simplelru.LRU[string, item]
 	keptSize, copySize int
+	awaited            map[string]bool // Keys that are being fetched, and have not been dropped meanwhile.
 }
 
 type item struct {
 	*pb.Entry
-	values []*pb.Value
+	values   []*pb.Value
+	disowned bool // It was a kept result, so there may be no other copy.
 }
 
 type result[Owner comparable] struct {
@@ -49,7 +51,7 @@ func (i item) expired() bool { return i.Expires != nil && time.Now().After(i.Exp
 
 // New returns an empty cache.
 func New[Owner comparable](limit int, fetch Fetch) *Cache[Owner] {
-	c := &Cache[Owner]{limit: limit, fetch: fetch, kept: map[string]result[Owner]{}}
+	c := &Cache[Owner]{limit: limit, fetch: fetch, kept: map[string]result[Owner]{}, awaited: map[string]bool{}}
 	c.copies, _ = simplelru.NewLRU(math.MaxInt, func(_ string, gone item) { c.copySize -= gone.size() }) // Fails only for a size under 1.
 	return c
 }
@@ -58,7 +60,7 @@ func New[Owner comparable](limit int, fetch Fetch) *Cache[Owner] {
 func (c *Cache[Owner]) Keep(owner Owner, values []*pb.Value) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	i := item{&pb.Entry{Key: pb.NewObjectKey()}, values}
+	i := item{Entry: &pb.Entry{Key: pb.NewObjectKey()}, values: values}
 	if !c.makeRoom(i.size()) {
 		return ""
 	}
@@ -123,16 +125,21 @@ func (c *Cache[Owner]) Get(ctx context.Context, ref pb.Reference) ([]*pb.Value, 
 
 func (c *Cache[Owner]) refresh(ctx context.Context, ref pb.Reference) ([]*pb.Value, error) {
 	known, _ := c.find(ref.Key)
+	c.mu.Lock()
+	c.awaited[ref.Key] = true
+	c.mu.Unlock()
 	response, err := c.fetch(ctx, &pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: ref.Key, Holder: ref.Holder, UnlessVersion: known.GetVersion()}}})
-	if err != nil {
-		return nil, err
-	}
-	if response.Values == nil {
-		return known.values, nil
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.addCopy(item{response.GetResponse().GetEntry(), response.Values})
+	defer delete(c.awaited, ref.Key)
+	switch {
+	case err != nil:
+		return nil, err
+	case response.Values == nil:
+		return known.values, nil
+	case c.awaited[ref.Key]:
+		c.addCopy(item{Entry: response.GetResponse().GetEntry(), values: response.Values})
+	}
 	return response.Values, nil
 }
 
@@ -142,6 +149,7 @@ func (c *Cache[Owner]) Drop(key string) {
 	defer c.mu.Unlock()
 	c.unkeep(key)
 	c.copies.Remove(key)
+	delete(c.awaited, key)
 }
 
 func (c *Cache[Owner]) unkeep(key string) {
@@ -158,18 +166,24 @@ func (c *Cache[Owner]) Disown(owner Owner) {
 	for key, r := range c.kept {
 		if r.owner == owner {
 			c.unkeep(key)
+			r.disowned = true
 			c.addCopy(r.item)
 		}
 	}
 }
 
-// Kept returns the results that have an owner, by key.
+// Kept returns the results that were made here and have not been dropped or evicted, by key.
 func (c *Cache[Owner]) Kept() map[string][]*pb.Value {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	all := map[string][]*pb.Value{}
 	for key, r := range c.kept {
 		all[key] = r.values
+	}
+	for _, i := range c.copies.Values() {
+		if i.disowned {
+			all[i.Key] = i.values
+		}
 	}
 	return all
 }

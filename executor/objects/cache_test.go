@@ -53,6 +53,7 @@ func TestAKeptResultIsNeverEvictedWhileItHasAnOwner(t *testing.T) {
 	assert.Empty(t, c.Keep("owner", kibibyte), "there is no room")
 	get("other", key)
 	c.Disown("owner")
+	assert.Contains(t, c.Kept(), key, "a drain would still save it")
 	get(key, "other", key)
 	assert.Equal(t, []string{"other", "other", key}, s.sent)
 	c.Drop(key)

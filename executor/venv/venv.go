@@ -83,7 +83,7 @@ func (s Spec) digest() (string, error) {
 // hashFiles passes over what it cannot read: most words of a requirement are no path, and pip reports one that is wrong.
 func hashFiles(hash io.Writer, root string) {
 	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Name() == "__pycache__" {
+		if err != nil || (entry.IsDir() && path != root && isBuilt(entry.Name())) {
 			return fs.SkipDir
 		}
 		if !entry.Type().IsRegular() {
@@ -96,6 +96,11 @@ func hashFiles(hash io.Writer, root string) {
 		}
 		return nil
 	})
+}
+
+// isBuilt reports whether a folder is one that Python or pip leaves in a project as it installs it.
+func isBuilt(name string) bool {
+	return name == "__pycache__" || name == "build" || strings.HasSuffix(name, ".egg-info")
 }
 
 func (s Spec) buildOnce(ctx context.Context, dir string) error {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +16,11 @@ import (
 
 	"github.com/hotpin/hotpin/client"
 	pb "github.com/hotpin/hotpin/messages"
+)
+
+var (
+	paddedNumber = regexp.MustCompile(`^0\d+$`)
+	variable     = regexp.MustCompile(`^\$\{(\w+)\}$`)
 )
 
 // application reads a hotpin.yaml, which docs/functions.md and docs/dags.md describe.
@@ -57,11 +64,8 @@ func (a *application) function(ctx context.Context, function entry) []client.Dep
 		case e.key == "init":
 			_ = options.Set("init", a.json(e)) // Any text will do for these two.
 		case e.key == "env" && e.value.Kind == yaml.MappingNode:
-			for _, variable := range a.names(e) {
-				if variable.value.Tag != "!!null" {
-					variable.key += "=" + a.text(variable)
-				}
-				_ = options.Set("env", variable.key)
+			for _, assigned := range a.names(e) {
+				_ = options.Set("env", assigned.key+"="+a.variable(assigned))
 			}
 		default:
 			plain = append(plain, e)
@@ -82,6 +86,21 @@ func (a *application) function(ctx context.Context, function entry) []client.Dep
 		a.fault(function, "%w", err)
 	}
 	return all
+}
+
+// variable reads a value of env. With none, or with ${NAME}, it is that of the variable here.
+func (a *application) variable(e entry) string {
+	name := e.key
+	if match := variable.FindStringSubmatch(e.value.Value); match != nil {
+		name = match[1]
+	} else if e.value.Tag != "!!null" {
+		return a.text(e)
+	}
+	value, ok := os.LookupEnv(name)
+	if !ok {
+		a.fault(e, "its value is to come from %s, which is not set here; export that, or give it one", name)
+	}
+	return value
 }
 
 func (a *application) dag(of entry) *pb.Dag {
@@ -174,11 +193,38 @@ func (a *application) text(e entry) string {
 }
 
 func (a *application) json(e entry) string {
-	var value any
-	err := e.value.Decode(&value)
-	text, unfit := json.Marshal(value)
-	if err = cmp.Or(err, unfit); err != nil {
-		a.fault(e, "it must be a value that JSON can hold, with text for keys: %w", err)
+	err := e.value.Decode(new(any)) // It refuses an anchor that contains itself.
+	var text []byte
+	if err == nil {
+		text, err = json.Marshal(a.asTyped(e))
+	}
+	if err != nil {
+		a.fault(e, "it must be a value that JSON can hold: %w", err)
 	}
 	return string(text)
+}
+
+// asTyped returns a value as its author wrote it, where Decode would make 1.0 whole, 01234 octal, and a date a time.
+func (a *application) asTyped(e entry) (value any) {
+	switch node := cmp.Or(e.value.Alias, e.value); {
+	case node.Kind == yaml.MappingNode:
+		members := map[string]any{}
+		for _, member := range a.names(e) {
+			members[member.key] = a.asTyped(member)
+		}
+		return members
+	case node.Kind == yaml.SequenceNode:
+		items := []any{}
+		for _, item := range node.Content {
+			items = append(items, a.asTyped(entry{e.key, item.Line, item}))
+		}
+		return items
+	case node.Tag == "!!timestamp" || paddedNumber.MatchString(node.Value):
+		return node.Value
+	case node.Tag == "!!float" && json.Valid([]byte(node.Value)):
+		return json.Number(node.Value)
+	default:
+		_ = node.Decode(&value) // The whole has been decoded once.
+		return value
+	}
 }

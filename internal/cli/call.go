@@ -38,6 +38,11 @@ of standard input. Flags go before NAME.`,
 		if err != nil {
 			return err
 		}
+		for _, word := range words[1:] {
+			if name, _, _ := strings.Cut(word, "="); strings.HasPrefix(name, "--") && cmd.Flags().Lookup(name[2:]) != nil {
+				warn([]string{word + " is sent as an argument; to use it as a flag, put it before " + words[0]})
+			}
+		}
 		request.Function = words[0]
 		for result, err := range c.Stream(ctx, request, args...) {
 			if err := printResult(result, err); err != nil {

@@ -119,7 +119,6 @@ func readMapping(path string) (entry, error) {
 		} else if err != nil {
 			return all, fmt.Errorf("%w; look for a tab or other unusual space, or text that needs quotes", err)
 		}
-		keepDatesAsTyped(&document)
 		if root := document.Content[0]; root.Kind == yaml.MappingNode {
 			all.value.Content = append(all.value.Content, root.Content...)
 		} else if root.Tag != "!!null" {
@@ -135,17 +134,11 @@ func setFromYAML(flag *pflag.Flag, value *yaml.Node) error {
 	}
 	var text string
 	if value.Decode(&text) != nil || flag.Value.Set(text) != nil {
-		return fmt.Errorf("%q is not a valid %s, such as %s", value.Value, flag.Value.Type(), flag.DefValue)
+		example := flag.DefValue
+		if example == "0s" {
+			example = "30s"
+		}
+		return fmt.Errorf("%q is not a valid %s, such as %s", value.Value, flag.Value.Type(), example)
 	}
 	return nil
-}
-
-// keepDatesAsTyped stops 2024-01-02 from gaining a time and a zone.
-func keepDatesAsTyped(node *yaml.Node) {
-	if node.Tag == "!!timestamp" {
-		node.Tag = "!!str"
-	}
-	for _, child := range node.Content {
-		keepDatesAsTyped(child)
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -39,6 +40,9 @@ each function, and override its own options.`,
 		start := time.Now()
 		var all []client.Deployment
 		var main *client.Deployment
+		if info, err := os.Stat(args[0]); err == nil && info.IsDir() {
+			args[0] = filepath.Join(args[0], "hotpin.yaml")
+		}
 		if slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(args[0]))) {
 			all, err = readApplication(ctx, args[0])
 		} else {

@@ -97,6 +97,7 @@ func (r *run) Send(m *pb.Message) {
 	if m.GetChunk() != nil {
 		r.parent.stream(m)
 	} else {
+		r.steps[m.Id].attempt = r.call(int(m.Id)).Attempt // Its retries count if it has to run again.
 		r.d.deferred = append(r.d.deferred, func() { r.take(int(m.Id), m) })
 	}
 }
@@ -176,7 +177,7 @@ func (r *run) start(i int) {
 		}
 	}
 	s.started = true
-	r.d.accept(&call{ticket: ticket{r, uint64(i)}, Call: request, function: f, args: r.inputs(s), durable: parent.durable, deadline: parent.deadline})
+	r.d.accept(&call{ticket: ticket{r, uint64(i)}, Call: request, function: f, args: r.inputs(s), patient: parent.durable, deadline: parent.deadline})
 }
 
 func (r *run) inputs(s *step) (values []*pb.Value) {

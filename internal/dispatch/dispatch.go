@@ -61,7 +61,9 @@ type call struct {
 	function *function
 	args     []*pb.Value
 	// durable says that storage queues the call and counts its retries, so neither limit applies here.
-	durable  bool
+	durable bool
+	// patient marks a step of a durable call. It cannot go back to storage, since others may have run.
+	patient  bool
 	arrived  time.Time
 	deadline time.Time // Zero for none.
 	timer    *time.Timer
@@ -135,7 +137,7 @@ func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
 		return pb.OutOfRetries(f.Name, c.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")
 	case d.refusal != nil:
 		return d.refusal
-	case f.failure != nil:
+	case f.failure != nil && (!c.durable || f == c.function || !mayPass(f.failure)): // The step of a durable call would wait.
 		return f.failure
 	case f.Dag != nil:
 		return d.refuseRun(c)
@@ -171,8 +173,10 @@ func (d *Dispatcher) accept(c *call) {
 func (d *Dispatcher) enqueue(c *call) {
 	f := c.function
 	switch {
-	case f.failure != nil:
+	case f.failure != nil && !c.outlasts(f.failure):
 		d.answer(c, pb.Respond(0, f.failure))
+	case f.Dag != nil:
+		d.answer(c, pb.Respond(0, f.errBecameDag()))
 	case f.deadlock != nil && c.Nested:
 		d.answer(c, pb.Respond(0, f.deadlock))
 	case len(f.queue) == 0 || !c.arrived.Before(f.queue[len(f.queue)-1].arrived):
@@ -269,12 +273,23 @@ func (d *Dispatcher) answer(c *call, response *pb.Message) {
 // failQueued ends the queued calls that match.
 func (d *Dispatcher) failQueued(f *function, err *pb.Error, match func(*call) bool) {
 	f.queue = slices.DeleteFunc(f.queue, func(c *call) bool {
-		if !match(c) {
+		if !match(c) || c.outlasts(err) {
 			return false
 		}
 		d.answer(c, pb.Respond(0, err))
 		return true
 	})
+}
+
+// mayPass reports whether a function's failure is the cluster's, and not its own.
+func mayPass(failure *pb.Error) bool {
+	return failure.Code == pb.ErrNoCapacity || failure.Code == pb.ErrUnavailable
+}
+
+func (c *call) outlasts(failure *pb.Error) bool { return c.patient && mayPass(failure) }
+
+func (f *function) errBecameDag() *pb.Error {
+	return pb.Errorf(pb.ErrUnavailable, "%s became a DAG before this call could run; call it again", f.Name)
 }
 
 func everyCall(*call) bool { return true }

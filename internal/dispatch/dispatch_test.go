@@ -117,6 +117,17 @@ func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
 	})
 }
 
+func TestACallThatIsHandedBackToWhatIsNowADagEnds(t *testing.T) {
+	d, caller, link := New(&fakeMonitor{}, nil), &mailbox{}, &mailbox{}
+	d.Update(routes(nil, 1))
+	d.Connect(1, link)
+	d.Handle(link, creditOf(1, 1))
+	d.Submit(caller, callOf(1))
+	d.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "f", Dag: &pb.Dag{}}}}})
+	d.Handle(link, pb.Respond(d.lastID, pb.Errorf(pb.ErrNotStarted, "unpinned")))
+	require.ErrorContains(t, caller.pop().Err(), "became a DAG")
+}
+
 // wire is a connection between a scheduler and an executor, with messages in flight both ways.
 type wire struct {
 	mailbox  // To the executor.

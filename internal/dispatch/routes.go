@@ -82,7 +82,7 @@ func (d *Dispatcher) route(f *function, addresses []*pb.ReplicaAddress, failure 
 	case f.deadlock != nil:
 		d.failQueued(f, f.deadlock, func(c *call) bool { return c.Nested })
 	case f.Dag != nil:
-		d.failQueued(f, pb.Errorf(pb.ErrUnavailable, "%s became a DAG before this call could run; call it again", f.Name), everyCall)
+		d.failQueued(f, f.errBecameDag(), everyCall)
 	}
 	d.pump(f)
 }

@@ -49,20 +49,25 @@ class Executor(concurrent.futures.Executor):
     """Stands in for `ProcessPoolExecutor`, and also takes lambdas and a notebook's functions.
 
     It uses `cluster`, or else the current one, or else a private one if none is running. The options are a function's.
-    An initializer runs in each replica before the first call of each function there.
+    An initializer runs in each replica before the first call of each function there. mp_context is ignored.
     """
 
     def __init__(
         self, max_workers: Optional[int] = None, *, initializer: Optional[Callable[..., object]] = None,
-        initargs: Iterable[Any] = (), cluster: Optional[Cluster] = None, **options: Any,
+        initargs: Iterable[Any] = (), cluster: Optional[Cluster] = None, mp_context: object = None,
+        max_tasks_per_child: Optional[int] = None, **options: Any,
     ) -> None:
+        Cluster._require_client("make an Executor")
         from ._client.discover import is_configured
 
         self._closing = contextlib.ExitStack()
         if cluster is None:
             cluster = current() if open_clusters or is_configured() else self._closing.enter_context(local())
         self._cluster = cluster
-        self._options = {"name": "executor-" + secrets.token_hex(4), "max_replicas": max_workers, **options}
+        self._options = {
+            "name": "executor-" + secrets.token_hex(4), "max_replicas": max_workers, "max_calls": max_tasks_per_child,
+            **options,
+        }
         self._preparation = (initializer, tuple(initargs))
         self._lock = threading.Lock()
         self._runner: Optional[Function[Any]] = None
@@ -73,6 +78,8 @@ class Executor(concurrent.futures.Executor):
         self._closing.callback(atexit.unregister, self.shutdown)
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[R]:
+        if type(fn) is functools.partial:  # So that its function is sent, and prepared, once.
+            fn, args, kwargs = fn.func, (*fn.args, *args), fn.keywords | kwargs
         with self._lock:
             if self._shut:
                 raise RuntimeError("cannot schedule new futures after shutdown")

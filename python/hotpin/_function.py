@@ -102,6 +102,18 @@ class Function(Generic[R]):
     def __repr__(self) -> str:
         return f"<hotpin.Function {self.name}>"
 
+    if not TYPE_CHECKING:  # A marked class still has its constants, and can be a base or be tested for.
+        def __getattr__(self, name):
+            if isinstance(target := vars(self).get("_target"), type) and not name.startswith("__"):
+                return getattr(target, name)
+            raise AttributeError(f"a hotpin.Function has no attribute {name!r}")
+
+        def __mro_entries__(self, bases):
+            return (self._target,)
+
+        def __instancecheck__(self, instance):
+            return isinstance(instance, self._target)
+
     def __copy__(self) -> Function[R]:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))

@@ -1,6 +1,6 @@
 """Pickles that may hold code, and that a different Python refuses instead of crashing on.
 
-Stored bundles and values name `require_python` and `load_code`, so those stay here, as they are.
+Stored bundles and values name the functions above `SamePython`, so those stay here, as they are.
 """
 
 from __future__ import annotations
@@ -11,10 +11,14 @@ import marshal
 import pickle
 import platform
 import sys
+import weakref
 from types import CodeType
 from typing import Any, Callable, Optional
 
 PYTHON = f"{platform.python_implementation()} {sys.version_info[0]}.{sys.version_info[1]}"
+
+_defined_here: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
+_Cached = type(functools.cache(len))
 
 
 def require_python(origin: str) -> None:
@@ -29,6 +33,16 @@ def require_python(origin: str) -> None:
 def load_code(origin: str, code: bytes) -> object:
     require_python(origin)
     return marshal.loads(code)
+
+
+def cache_again(function: Callable[..., object], parameters: dict[str, Any]) -> object:
+    return functools.lru_cache(**parameters)(function)
+
+
+def restore_class(cls: type, state: tuple[Callable[[type, object], object], object]) -> None:
+    """Leaves alone a class that has come home with a result, which cloudpickle would overwrite with its copy."""
+    if _defined_here.setdefault(cls, False) is False:
+        state[0](cls, state[1])
 
 
 class SamePython:
@@ -46,12 +60,26 @@ def _pickler() -> type[pickle.Pickler]:
         return pickle.Pickler
 
     class Pickler(CloudPickler):  # type: ignore[misc]
-        def reducer_override(self, value: object) -> object:
+        def reducer_override(self, value: Any) -> object:
             if type(value) is CodeType:
                 return load_code, (PYTHON, marshal.dumps(value))
-            return super().reducer_override(value) if hasattr(CloudPickler, "reducer_override") else NotImplemented
+            if type(value) is _Cached and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
+                return cache_again, (value.__wrapped__, value.cache_parameters())
+            if type(value).__module__ == "dataclasses" and (name := _sentinel_name(value)):
+                return getattr, (sys.modules["dataclasses"], name)
+            reduced = super().reducer_override(value) if hasattr(CloudPickler, "reducer_override") else NotImplemented
+            if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:  # It goes by value.
+                _defined_here.setdefault(value, True)
+                make, args, state, _, _, restore = reduced
+                return make, args, (restore, state), None, None, restore_class
+            return reduced
 
     return Pickler
+
+
+def _sentinel_name(value: object) -> Optional[str]:
+    """The dataclasses module tells its markers by identity, which cloudpickle 2.2 does not keep."""
+    return next((name for name, marker in vars(sys.modules["dataclasses"]).items() if marker is value), None)
 
 
 def dumps(value: object, in_band: Optional[Callable[[pickle.PickleBuffer], bool]] = None) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import secrets
 import weakref
 from typing import TYPE_CHECKING, Any, Iterator, Optional
@@ -109,6 +110,12 @@ class Store:
             page = (self._session.ask(Body("list_keys", prefix=prefix, cursor=cursor)).response or {})["keys"]
             yield from page.get("keys", ())
             cursor = page.get("cursor")
+
+    def items(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """Yields the keys in order, with their values."""
+        for key in self.keys(prefix):
+            with contextlib.suppress(KeyNotFound):
+                yield key, self[key]
 
     def __getitem__(self, key: str) -> Any:
         return self.ref(key).get()

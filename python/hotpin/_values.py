@@ -21,6 +21,10 @@ SCALARS = frozenset({int, float, str, bool, type(None)})
 
 
 def _convert(value: Any) -> object:
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    if hasattr(value, "to_dict"):  # pandas, whose tolist would drop the labels.
+        return value.to_dict()
     if hasattr(value, "tolist"):  # NumPy, PyTorch and JAX.
         return value.tolist()
     if hasattr(value, "numpy"):  # TensorFlow.

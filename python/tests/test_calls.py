@@ -2,6 +2,7 @@ import asyncio
 import concurrent.futures
 import dataclasses
 import errno
+import functools
 import gc
 import itertools
 import os
@@ -47,6 +48,37 @@ def test_values_keep_their_types(echo):
 
     for value in (None, b"", b"x" * 70_000, bytearray(b"x"), (1, {2: {3}}), 10**5000, float("inf"), "\ud800", Point(1)):
         assert (type(result := echo(value)), result) == (type(value), value)
+
+
+def test_a_class_that_comes_home_is_left_as_it_is(cluster):
+    @dataclasses.dataclass
+    class Row:
+        x: int
+        threshold = 0.5
+
+    @functools.lru_cache
+    def model():
+        return object()
+
+    remote = cluster.function(lambda: (Row(1), dataclasses.asdict(Row(2)), model() is model()), name="rows")
+    Row.threshold = 0.9
+    row, there, cached = remote()
+    assert (dataclasses.asdict(row), there, Row.threshold, cached) == ({"x": 1}, {"x": 2}, 0.9, True)
+
+
+def test_a_marked_class_is_still_a_class(cluster):
+    @hotpin.function
+    class Base:
+        LABELS = "ab"
+
+        def __call__(self, i):
+            return Base.LABELS[i], isinstance(self, Base)
+
+    @cluster.function
+    class Child(Base):
+        pass
+
+    assert Child(1) == Child.local(1) == ("b", True)
 
 
 def test_arrays_are_not_copied_and_arrive_writable(echo, run):

@@ -111,9 +111,10 @@ def endless(_):
     finally:
         (marks / "stopped").touch()
 
-for wait in ("endless(0)", "endless.submit(0).result()", "list(endless.map([0]))", "list(endless.stream(0))"):
+for wait in (endless, lambda x: endless.submit(x).result(),
+             lambda x: [*endless.map(x)], lambda x: [*endless.stream(x)]):
     try:
-        eval(wait)
+        wait([0])
     except KeyboardInterrupt:
         print(fib(3), flush=True)
         input()

@@ -102,3 +102,28 @@ def test_a_large_result_on_an_edge_is_freed_and_made_again_if_its_node_goes(tmp_
         assert future.result(PATIENCE) == 1 << 20
         assert len((tmp_path / "nodes").read_text().split()) == 2
         until(lambda: cached_bytes(cluster) == 0)
+
+
+@pytest.mark.parametrize("retries", [0, 3])
+def test_each_step_of_a_durable_call_keeps_to_its_own_retries(cluster, tmp_path, retries):
+    def note(letter):
+        with open(tmp_path / "runs", "a") as runs:
+            runs.write(letter)
+
+    charge = hotpin.function(lambda: note("c"), name="charge", retries=0)
+    boom = hotpin.function(lambda _: note("b") or os._exit(1), name="boom", retries=retries)
+    with pytest.raises(hotpin.Crashed, match='at step "boom"'):
+        cluster.result(cluster.enqueue(cluster.dag(lambda: boom(charge()), name="order")))
+    assert (tmp_path / "runs").read_text() == "c" + "b" * (retries + 1)
+
+
+def test_a_durable_call_of_a_dag_outlasts_a_want_of_threads():
+    with hotpin.local(threads=1) as cluster:
+        pipeline = cluster.dag(lambda x: late(x), name="pipeline")
+        cluster.function(len, min_replicas=1)
+        first = cluster.enqueue(pipeline, 1)
+        with pytest.raises(hotpin.NoCapacity):
+            pipeline(0)
+        second = cluster.enqueue(pipeline, 2)
+        cluster.delete("len")
+        assert (cluster.result(first), cluster.result(second)) == (1, 2)

@@ -91,3 +91,49 @@ def test_the_package_installs_with_all_its_files(tmp_path):
         return {path.relative_to(root) for path in root.glob("hotpin/**/*") if path.suffix in (".py", ".typed")}
 
     assert sources(tmp_path / "site") == sources(ROOT / "python")
+
+
+ORDINARY = """
+import dataclasses, functools, multiprocessing, os, pickle, hotpin
+
+def load_settings():
+    os.environ["SIZE"] = "2"
+
+load_settings()
+batched = hotpin.function(batch_size=int(os.environ.get("SIZE", 0)))
+
+@dataclasses.dataclass
+class Weights:
+    scale: int = 2
+
+WEIGHTS = pickle.loads(b"c__main__\\nWeights\\n)R.")
+
+@batched
+def double(xs):
+    return [x * WEIGHTS.scale for x in xs]
+
+@hotpin.function
+def spawn(n):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(abs, [n]), Weights(n)
+
+def logged(f):
+    return functools.wraps(f)(lambda *args: f(*args))
+
+@hotpin.function
+@logged
+async def tokens():
+    yield 1
+"""
+
+
+def test_a_file_in_ordinary_styles(up, tmp_path):
+    home, file = up(), tmp_path / "app/serve.py"
+    file.parent.mkdir()
+    file.write_text(ORDINARY)
+    home.hotpin("deploy", file)
+    assert home.hotpin("call", "double", "ab").stdout == b'"abab"\n'
+    assert home.hotpin("call", "spawn", "-3").stdout == b'[3,{"scale":-3}]\n'
+    assert home.hotpin("call", "tokens").stdout == b"1\n"
+    file.write_text(ORDINARY.replace("@hotpin.function\n@logged", "@logged\n@hotpin.function"))
+    assert b"tokens has a decorator above hotpin's" in home.hotpin("deploy", file, check=False).stderr

@@ -18,6 +18,7 @@ def prepare(value):
 def work(n):
     if n < 0:
         raise ValueError("negative")
+    import late
     return helper.triple(n) + offset
 
 if __name__ == "__main__":
@@ -32,6 +33,7 @@ if __name__ == "__main__":
 def test_a_program_switches_in_one_line_with_no_cluster_running(tmp_path, up):
     (tmp_path / "main.py").write_text(PROGRAM)
     (tmp_path / "helper.py").write_text("def triple(n): return 3 * n")
+    (tmp_path / "late.py").touch()
     home = up()
     home.hotpin("down")
     theirs, ours = (

@@ -60,6 +60,8 @@ def test_batches(cluster, asynchronous):
 def test_a_batch_needs_one_result_for_each_call(cluster):
     with pytest.raises(hotpin.RemoteError, match="returned 0 results for a batch of 1"):
         cluster.function(lambda xs: [], name="short", batch_size=2)(1)
+    with pytest.raises(hotpin.RemoteError, match="must return a list"):
+        cluster.function(lambda xs: {"labels": xs}, name="short", batch_size=2)(1)
     with pytest.raises(hotpin.LoadFailed, match="a generator cannot have a batch_size"):
         cluster.function(lambda xs: (yield), name="short", batch_size=2)
 
@@ -204,3 +206,22 @@ def test_an_unhealthy_replica_is_shut_down_and_replaced(cluster, tmp_path, async
     assert second != first
     cluster.delete(model.name)
     until((tmp_path / str(second)).exists)
+
+
+def test_max_calls_keeps_to_max_replicas(cluster):
+    @cluster.function(max_calls=1, max_replicas=1)
+    def alone(_):
+        start = time.monotonic()
+        time.sleep(0.3)
+        return start, time.monotonic()
+
+    times = [moment for span in sorted(alone.map(range(4))) for moment in span]
+    assert times == sorted(times)
+
+
+def test_no_call_waits_behind_a_slow_batch(cluster):
+    @cluster.function(batch_size=4)
+    def countdown(numbers):
+        return [n and hotpin.current().lookup("countdown")(n - 1) + 1 for n in numbers]
+
+    assert countdown.options(timeout=PATIENCE)(3) == 3

@@ -1,4 +1,5 @@
 import asyncio
+import concurrent.futures
 import os
 import time
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 import hotpin
-from waiting import PATIENCE, await_replicas, cached_bytes, until
+from waiting import PATIENCE, await_replicas, cached_bytes, summary, until
 
 
 def test_the_store_is_one_for_clients_and_functions(cluster):
@@ -94,18 +95,31 @@ def test_a_cancel_reaches_the_calls_that_a_function_made(cluster, tmp_path):
     until((tmp_path / "stopped").exists)
 
 
-def test_callers_that_hold_every_thread_are_told_so(tmp_path):
+def test_a_finished_result_outlives_a_rolling_restart(up):
+    home = up("--executors=2", "--schedulers=2")
+    with home.connect() as cluster:
+        future = cluster.function(lambda: b"x" * 100_000, name="large").submit()
+        future.exception(PATIENCE)
+        holder = summary(cluster, "large")["replicas"][0]["node"]
+        for member in ("scheduler-1", holder):
+            home.hotpin("drain", member)
+        assert len(future.result()) == 100_000
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_callers_that_hold_every_thread_are_told_so(tmp_path, concurrency):
     with hotpin.local(threads=2) as cluster:
         inner = cluster.function(lambda: "inner", name="inner")
 
-        @cluster.function(min_replicas=2)
+        @cluster.function(min_replicas=2, concurrency=concurrency)
         def outer(name):
             (tmp_path / name).touch()
             until(lambda: len(list(tmp_path.iterdir())) >= 2)
-            return inner()
+            with concurrent.futures.ThreadPoolExecutor() as helper:
+                return helper.submit(inner).result()
 
         await_replicas(cluster, "outer", 2)
-        for future in [outer.submit(name) for name in "ab"]:
+        for future in [outer.submit(name) for name in "abcd"[:2 * concurrency]]:
             assert "inner has nowhere to run: every cpu thread" in str(future.exception(PATIENCE))
         until(lambda: not any(f["queued"] or f["running"] for f in cluster.status()["functions"]))
         cluster.function(outer, min_replicas=0, max_replicas=1)

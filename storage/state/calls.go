@@ -39,7 +39,6 @@ func (s *Store) Submit(ctx context.Context, submit *pb.Submit, args []*pb.Value)
 			State:     pb.DurableWaiting,
 			Due:       timestamppb.New(t.now().Add(submit.Delay.AsDuration())),
 			ResultTtl: durationpb.New(submit.ResultTTLOrDefault()),
-			Retries:   uint32(f.Options.RetriesOrDefault()),
 			Digest:    digest[:],
 		}
 		t.saveWith(call, payload)
@@ -177,11 +176,13 @@ func (t *txn) retry(call *pb.DurableCall, cause string) {
 	}
 }
 
-// forgetExpired removes some of the calls whose results were to be kept until before now.
-func (t *txn) forgetExpired(now time.Time) {
-	for _, call := range t.calls(t.between(expiryKeys, expiryKeys+stamp(now), pageSize)) {
+// forgetExpired removes some of the calls whose results were to be kept until before now, and returns how many.
+func (t *txn) forgetExpired(now time.Time) int {
+	calls := t.calls(t.between(expiryKeys, expiryKeys+stamp(now), pageSize))
+	for _, call := range calls {
 		t.remove(indexKey(call))
 		t.remove(callKeys + call.Id)
 		t.remove(payloadKeys + call.Id)
 	}
+	return len(calls)
 }

@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -36,8 +37,9 @@ func (s *Store) Claim(ctx context.Context, claim *pb.Claim, outcomes []*pb.Value
 			g.takeFrom(function, keys)
 		}
 		g.readPayloads()
-		t.forgetExpired(t.now())
-		t.forgetLapsed()
+		if max(t.forgetExpired(t.now()), t.forgetLapsed()) == pageSize {
+			g.answer.NextDue = durationpb.New(0) // There may be more, which the next claim removes.
+		}
 		return nil
 	})
 	return g.answer, g.payloads, err
@@ -56,6 +58,8 @@ func (t *txn) settle(claim *pb.Claim, outcomes []*pb.Value) {
 			continue
 		}
 		switch failure := decode[pb.Message](t, "new response", outcomes[i].Data).GetResponse().GetError(); {
+		case failure.GetCode() == pb.ErrCrashed && failure.Step != "": // The step has had its retries.
+			t.end(call, outcomes[i].Data)
 		case failure.GetCode() == pb.ErrCrashed || failure.GetFailover() == pb.FailoverMayRepeat:
 			t.retry(call, failure.Message)
 		case failure.GetStep() != "" && (failure.Code == pb.ErrUnavailable || failure.Code == pb.ErrNoCapacity):
@@ -75,6 +79,19 @@ type grant struct {
 	answer   *pb.Claimed
 	size     uint64
 	payloads []*pb.Value
+}
+
+// retriesOf is how often a function's call may be run again whole, which for a DAG is the fewest of any step.
+func (t *txn) retriesOf(function string) uint32 {
+	f := load[pb.Function](t, functionKeys+function)
+	if f.GetDag() == nil {
+		return uint32(f.GetOptions().RetriesOrDefault())
+	}
+	fewest := uint32(math.MaxUint32)
+	for _, name := range f.Dag.Functions() {
+		fewest = min(fewest, uint32(load[pb.Function](t, functionKeys+name).GetOptions().RetriesOrDefault()))
+	}
+	return fewest
 }
 
 // reconcile compares the calls that the scheduler says it has with those that it has been given.
@@ -136,6 +153,7 @@ func (g *grant) give(call *pb.DurableCall) bool {
 	}
 	g.size += call.Size
 	call.State, call.Claimant = pb.DurableRunning, g.Scheduler
+	call.Retries = g.retriesOf(call.Function)
 	g.save(call)
 	g.answer.Calls = append(g.answer.Calls, &pb.Attempt{Id: call.Id, Function: call.Function, Attempt: call.Attempt})
 	return true

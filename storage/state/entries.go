@@ -112,11 +112,13 @@ func (t *txn) removeEntry(key string) {
 	}
 }
 
-// forgetLapsed removes some of the entries that have expired.
-func (t *txn) forgetLapsed() {
+// forgetLapsed removes some of the entries that have expired, and returns how many.
+func (t *txn) forgetLapsed() (removed int) {
 	for _, lapse := range t.between(lapseKeys, lapseKeys+stamp(t.now()), pageSize) {
 		if _, key, _ := strings.Cut(strings.TrimPrefix(lapse, lapseKeys), "/"); !t.isLive(t.entry(key)) {
 			t.removeEntry(key)
+			removed++
 		}
 	}
+	return removed
 }

@@ -8,12 +8,12 @@ import sys
 import sysconfig
 import zipfile
 from pathlib import Path
-from typing import Any, Iterator, Optional, Sequence
+from typing import Any, Iterable, Iterator, Optional, Sequence
 
 import cloudpickle
 
 from .._dag import with_steps
-from .._errors import Invalid
+from .._errors import Invalid, TooLarge
 from .._function import Function
 from .._options import encode_options
 from .._pickles import SamePython, dumps
@@ -41,9 +41,21 @@ def pack(
                 options["requirements"] = [_add_if_local(bundle, line) for line in options["requirements"]]
             specs.append({"name": function.name, "file": file, "symbol": function.name, "options": options})
         has_code = bool(bundle.namelist())
-        for name, path in dict(_sources()).items() if has_code else ():
+        sources = dict(_sources()) if has_code else {}
+        _check_size(sources.values(), session.link.max_payload)
+        for name, path in sources.items():
             bundle.write(path, name)
     return [function for function, _ in deployed], specs, archive.getvalue() if has_code else None
+
+
+def _check_size(files: Iterable[Path], limit: int) -> None:
+    sizes = {path: path.stat().st_size for path in files}
+    if sum(sizes.values()) > limit:
+        biggest = max(sizes, key=sizes.__getitem__)
+        raise TooLarge(
+            f"the modules that go with the function are {sum(sizes.values()):,} bytes, over the limit of {limit:,}; "
+            f"move their data, such as {biggest}, out of its package, or raise --max-payload"
+        )
 
 
 def _pickle(function: Function[Any]) -> bytes:
@@ -68,7 +80,11 @@ def _add_if_local(bundle: zipfile.ZipFile, requirement: str) -> str:
 
 
 def _sources() -> Iterator[tuple[str, Path]]:
-    """Yields cloudpickle, and the modules that this process has imported and that are not installed."""
+    """Yields cloudpickle, the script's siblings, and the modules that it has imported and that are not installed."""
+    script = getattr(sys.modules["__main__"], "__file__", None)  # A notebook has none, and imports from where it runs.
+    for sibling in (Path(script).resolve().parent if script else Path.cwd()).glob("[!.]*.py"):
+        if sibling.is_file() and not _INSTALLED.search(str(sibling)) and sibling.stem != "hotpin":
+            yield sibling.name, sibling
     for name, module in list(sys.modules.items()):
         spec = vars(module).get("__spec__") if hasattr(module, "__dict__") else None  # Asking could wake a lazy module.
         if not spec or not spec.has_location or spec.name != name or name.partition(".")[0] in ("hotpin", "__main__"):

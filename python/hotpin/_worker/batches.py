@@ -23,7 +23,8 @@ class Batch:
     def returned(self, results: Any) -> list[Data]:
         """Returns the replies. A result that is an exception fails its own call alone."""
         try:
-            if isinstance(results, (str, bytes, dict, set)) or not hasattr(results, "__len__"):
+            by_key = hasattr(results, "keys") and getattr(results, "ndim", 0) != 1  # A dict or a DataFrame.
+            if by_key or isinstance(results, (str, bytes, set)) or not hasattr(results, "__len__"):
                 raise TypeError(
                     "with a batch_size, a function must return a list, "
                     f"and this one returned a {type(results).__name__}"

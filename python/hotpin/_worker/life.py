@@ -44,7 +44,7 @@ def refuse_to_load(error: BaseException) -> NoReturn:
 
 def report_health(outcome: object) -> bool:
     """Passes on what a health check returned or raised, and returns whether it passed."""
-    fault = RuntimeError("check_health returned False") if outcome is False else outcome
+    fault = RuntimeError("check_health returned False") if str(outcome) == "False" else outcome  # NumPy has its own.
     wire.send(wire.frame(wire.HEALTH, values=replies.describe(fault) if isinstance(fault, BaseException) else ()))
     return not isinstance(fault, BaseException)
 

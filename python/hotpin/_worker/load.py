@@ -44,7 +44,17 @@ def _import(file: str, symbol: str) -> Any:
     spec = importlib.util.spec_from_file_location(module_name, loader.path, loader=loader)
     assert spec is not None
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    # A model that was pickled when this file ran as a script looks for its classes there.
+    vars(sys.modules["__main__"])["__getattr__"] = functools.partial(getattr, module)
+    try:
+        loader.exec_module(module)
+    except ImportError as error:
+        if os.path.exists("__init__.py"):
+            error.msg += (
+                f" (only the folder of {file} was sent, and not as a package; if it must be one, deploy a file beside "
+                f"that folder which imports {symbol})"
+            )
+        raise
     if not hasattr(module, symbol):
         defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
         raise LookupError(f"{file} has no {symbol!r}; it defines {', '.join(defined) or 'no function or class'}")
@@ -56,4 +66,6 @@ def code_flags(target: Any) -> int:
     target = target.func if isinstance(target, functools.partial) else target
     if not hasattr(target, "__code__"):
         target = getattr(target if isinstance(target, type) else type(target), "__call__", None)
-    return getattr(getattr(target, "__code__", None), "co_flags", 0)
+    # A plain wrapper can only pass an async generator on, where it might itself run a coroutine.
+    hidden = code_flags(target.__wrapped__) & CO_ASYNC_GENERATOR if hasattr(target, "__wrapped__") else 0
+    return getattr(getattr(target, "__code__", None), "co_flags", 0) | hidden
