@@ -78,7 +78,7 @@ class Executor(concurrent.futures.Executor):
         self._closing.callback(atexit.unregister, self.shutdown)
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[R]:
-        if type(fn) is functools.partial:  # So that its function is sent, and prepared, once.
+        if isinstance(fn, functools.partial):  # So that its function is sent, and prepared, once.
             fn, args, kwargs = fn.func, (*fn.args, *args), fn.keywords | kwargs
         with self._lock:
             if self._shut:

@@ -18,7 +18,7 @@ from typing import Any, Callable, Optional
 PYTHON = f"{platform.python_implementation()} {sys.version_info[0]}.{sys.version_info[1]}"
 
 _defined_here: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
-_Cached = type(functools.cache(len))
+_Cached: Any = type(functools.cache(len))
 
 
 def require_python(origin: str) -> None:
