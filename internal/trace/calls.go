@@ -1,0 +1,65 @@
+package trace
+
+import (
+	"fmt"
+	"time"
+)
+
+// readCalls reads a table that has a row for each call.
+func readCalls(t *table) ([]Function, error) {
+	if err := t.survey(); err != nil {
+		return nil, err
+	}
+	var arrivals period
+	calls := map[string][]Call{}
+	err := t.each(func(r row) error {
+		name, arrival, duration, err := t.format.parse(r)
+		if err != nil {
+			return err
+		}
+		if err := arrivals.extend(arrival, r.line); err != nil {
+			return r.fault(arrival.column, err)
+		}
+		calls[name] = append(calls[name], Call{Arrival: arrival.at, Duration: duration})
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	var functions []Function
+	for name, calls := range calls {
+		if arrivals.clock != traceClock {
+			for i := range calls {
+				calls[i].Arrival -= arrivals.first
+			}
+		}
+		functions = append(functions, Function{Name: name, Calls: calls})
+	}
+	return functions, nil
+}
+
+// A period covers the arrivals seen so far. Its zero value covers none.
+type period struct {
+	clock               clock
+	first, last         time.Duration
+	firstLine, lastLine int
+}
+
+func (p *period) extend(i instant, line int) error {
+	if p.clock == "" {
+		*p = period{clock: i.clock, first: i.at, last: i.at, firstLine: line, lastLine: line}
+	}
+	switch {
+	case i.clock != p.clock:
+		return fmt.Errorf("is %s, but line %d has %s; write all times in one way", i.clock, p.firstLine, p.clock)
+	case i.at-p.first > maxSpan:
+		return fmt.Errorf("is over a year after line %d; correct one of them or split the trace", p.firstLine)
+	case p.last-i.at > maxSpan:
+		return fmt.Errorf("is over a year before line %d; correct one of them or split the trace", p.lastLine)
+	case i.at < p.first:
+		p.first, p.firstLine = i.at, line
+	case i.at > p.last:
+		p.last, p.lastLine = i.at, line
+	}
+	return nil
+}

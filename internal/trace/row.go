@@ -1,0 +1,118 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+)
+
+// A row is one record of a table. Its methods read cells, and their errors say which and where.
+type row struct {
+	*table
+	line  int
+	cells []string
+}
+
+var errMissing = errors.New("is missing; fill it in or remove the row")
+
+func newRow(t *table, line int, cells []string) row {
+	used := 0
+	for i, cell := range cells {
+		if cells[i] = strings.TrimSpace(cell); cells[i] != "" {
+			used = i + 1
+		}
+	}
+	return row{table: t, line: line, cells: cells[:used]}
+}
+
+func (r row) cell(column int) string {
+	if column >= len(r.cells) {
+		return ""
+	}
+	return r.cells[column]
+}
+
+func (r row) repeatsHeader() bool {
+	for _, column := range r.values {
+		if columnKey(r.cell(column)) != columnKey(r.headings[column]) {
+			return false
+		}
+	}
+	// Minutes are headed by numbers, which a function's counts could match by chance.
+	return r.format != counts2019 || columnKey(r.cell(r.columns["hashfunction"])) == "hashfunction"
+}
+
+// fault places problem, which reads on from the value: "is negative; ...".
+func (r row) fault(column int, problem error) error {
+	heading := r.headings[column]
+	if isDigits(heading) {
+		heading = "minute " + heading
+	}
+	if r.cell(column) == "" {
+		return fmt.Errorf("%s, line %d: %s %w", r.path, r.line, heading, errMissing)
+	}
+	return fmt.Errorf("%s, line %d: %s %.80q %w", r.path, r.line, heading, r.cell(column), problem)
+}
+
+// function returns the row's function, as app/function where names are unique only within an app.
+func (r row) function() (string, error) {
+	parts := make([]string, 0, 2)
+	for _, key := range r.format.names {
+		column := r.columns[key]
+		if r.cell(column) == "" {
+			return "", r.fault(column, errMissing)
+		}
+		parts = append(parts, r.cell(column))
+	}
+	return strings.Join(parts, "/"), nil
+}
+
+// count reads a number of calls or tokens.
+func (r row) count(column int) (int, error) {
+	n, err := r.numbers.parseCount(r.cell(column))
+	switch {
+	case err != nil:
+		return 0, r.fault(column, err)
+	case n != math.Trunc(n):
+		return 0, r.fault(column, errors.New("is not a whole number; round it"))
+	case n > maxCalls:
+		return 0, r.fault(column, fmt.Errorf("is more than %d million; correct it or remove the row", maxCalls/1_000_000))
+	}
+	return int(n), nil
+}
+
+func (r row) duration(column int, unit time.Duration) (time.Duration, error) {
+	n, err := r.numbers.parse(r.cell(column))
+	if err != nil {
+		return 0, r.fault(column, err)
+	}
+	if n > float64(maxSpan/unit) {
+		return 0, r.fault(column, fmt.Errorf("is over a year; correct it or write it in units of %v", unit))
+	}
+	return scale(n, unit), nil
+}
+
+// instant reads seconds or a date.
+func (r row) instant(column int) (instant, error) {
+	seconds, err := r.numbers.parse(r.cell(column))
+	var i instant
+	switch {
+	case errors.Is(err, errNotNumber):
+		i, err = r.dates.parse(r.cell(column))
+	case err == nil:
+		i, err = fromSeconds(seconds)
+	}
+	if err != nil {
+		return instant{}, r.fault(column, err)
+	}
+	i.column = column
+	return i, nil
+}
+
+// scale rounds to the microsecond, which a float64 still holds exactly at the size of a Unix time.
+func scale(n float64, unit time.Duration) time.Duration {
+	whole, fraction := math.Modf(n)
+	return time.Duration(whole)*unit + time.Duration(fraction*float64(unit)).Round(time.Microsecond)
+}

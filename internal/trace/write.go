@@ -1,0 +1,41 @@
+package trace
+
+import (
+	"encoding/csv"
+	"io"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// Write writes functions in hotpin's own format, a row for each call in order of arrival. Times
+// are rounded to the microsecond, and [Read] gives them back exactly.
+func Write(w io.Writer, functions []Function) error {
+	type namedCall struct {
+		Call
+		function string
+	}
+	var calls []namedCall
+	for _, f := range functions {
+		for _, c := range f.Calls {
+			calls = append(calls, namedCall{c, f.Name})
+		}
+	}
+	slices.SortStableFunc(calls, func(a, b namedCall) int { return compareCalls(a.Call, b.Call) })
+
+	out := csv.NewWriter(w)
+	if err := out.Write([]string{"arrival", "function", "duration"}); err != nil {
+		return err
+	}
+	for _, c := range calls {
+		if err := out.Write([]string{formatSeconds(c.Arrival), c.function, formatSeconds(c.Duration)}); err != nil {
+			return err
+		}
+	}
+	out.Flush()
+	return out.Error()
+}
+
+func formatSeconds(d time.Duration) string {
+	return strconv.FormatFloat(d.Round(time.Microsecond).Seconds(), 'f', 6, 64)
+}
