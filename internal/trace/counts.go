@@ -93,6 +93,13 @@ func minutesOf(t *table) ([]int, error) {
 			return nil, fmt.Errorf("%s, line %d: minute %q is over a year; number the minutes from 1", t.path, t.headerLine, t.headings[column])
 		}
 	}
+	// A spoilt heading would pass for an extra column, and its calls would be lost unnoticed.
+	for i := 1; i < len(minutes); i++ {
+		between, missing := t.values[i]-1, minutes[i]-1
+		if between > t.values[i-1] && missing > minutes[i-1] && !slices.Contains(minutes, missing) {
+			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.headerLine, t.headings[between], missing)
+		}
+	}
 	first := slices.Min(minutes)
 	for i := range minutes {
 		minutes[i] -= first
@@ -123,7 +130,7 @@ func readDurations(path string, called map[string]*activity) (map[string]time.Du
 	if err != nil {
 		return nil, err
 	}
-	defer t.close()
+	defer t.Close()
 	if err := t.survey(); err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ func readFolder(dir string) ([]Function, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer t.close()
+	defer t.Close()
 	return readCounts(t)
 }
 
@@ -71,7 +71,7 @@ func filesOf(f *format, dir string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		t.close()
+		t.Close()
 		if t.format == f {
 			paths = append(paths, path)
 		}

@@ -3,6 +3,7 @@ package trace
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -45,6 +46,10 @@ func recognise(keys []string) *format {
 
 // columnKey reduces a heading to what stays the same however it is typed.
 func columnKey(heading string) string {
+	// A spreadsheet formats the headings of minutes like the numbers below them.
+	if n, err := (numberStyle{}).parseCount(strings.TrimSpace(heading)); err == nil {
+		return strconv.FormatFloat(n, 'f', -1, 64)
+	}
 	return strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || strings.ContainsRune("_-#\ufeff", r) {
 			return -1

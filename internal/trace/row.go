@@ -35,6 +35,10 @@ func (r row) cell(column int) string {
 }
 
 func (r row) repeatsHeader() bool {
+	// A quick way out, since nearly every row is data.
+	if r.format != counts2019 && strings.ContainsAny(r.cell(r.values[0]), "0123456789") {
+		return false
+	}
 	for _, column := range r.values {
 		if columnKey(r.cell(column)) != columnKey(r.headings[column]) {
 			return false
@@ -76,7 +80,7 @@ func (r row) count(column int) (int, error) {
 	case err != nil:
 		return 0, r.fault(column, err)
 	case n != math.Trunc(n):
-		return 0, r.fault(column, errors.New("is not a whole number; round it"))
+		return 0, r.fault(column, errors.New("is not a whole number; round it, or remove its thousands separator"))
 	case n > maxCalls:
 		return 0, r.fault(column, fmt.Errorf("is more than %d million; correct it or remove the row", maxCalls/1_000_000))
 	}

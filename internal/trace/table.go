@@ -12,18 +12,22 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/runes"
+	"golang.org/x/text/transform"
+
 	"github.com/hotpin/hotpin/internal/textfile"
 )
 
 // A table is a CSV file of a known format. It can be walked more than once, so that a file is
 // counted, and its way of writing values is learnt, without being held in memory.
 type table struct {
-	path  string
-	data  io.ReaderAt
-	close func() error
+	path string
+	data io.ReaderAt
+	io.Closer
 
 	format     *format
 	separator  rune
+	onlyCR     bool // lines end as in Excel's "CSV (Macintosh)", which encoding/csv does not know
 	headerLine int
 	headings   []string       // as typed, for messages
 	columns    map[string]int // the format's columns, by key
@@ -41,7 +45,7 @@ func openTable(path string) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &table{path: path, close: f.Close}
+	t := &table{path: path, Closer: f}
 	if t.data, err = rereadable(f); err == nil {
 		err = t.findHeader()
 	}
@@ -62,7 +66,18 @@ func rereadable(f *os.File) (io.ReaderAt, error) {
 }
 
 func (t *table) text() io.Reader {
-	return textfile.Decode(io.NewSectionReader(t.data, 0, math.MaxInt64))
+	text := textfile.Decode(io.NewSectionReader(t.data, 0, math.MaxInt64))
+	if t.onlyCR {
+		return transform.NewReader(text, runes.Map(crToLF))
+	}
+	return text
+}
+
+func crToLF(r rune) rune {
+	if r == '\r' {
+		return '\n'
+	}
+	return r
 }
 
 func newCSVReader(r io.Reader, separator rune) *csv.Reader {
@@ -80,6 +95,9 @@ func (t *table) findHeader() error {
 	start, err := io.ReadAll(io.LimitReader(t.text(), headerWindow))
 	if err != nil {
 		return err
+	}
+	if t.onlyCR = bytes.ContainsRune(start, '\r') && !bytes.ContainsRune(start, '\n'); t.onlyCR {
+		start = bytes.Map(crToLF, start)
 	}
 	for line := range bytes.Lines(start) {
 		t.headerLine++
