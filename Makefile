@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build demo test test-go test-python bench bench-serving bench-recovery image compose-up compose-down test-compose lint generate clean
+.PHONY: build demo test test-go test-python bench bench-serving bench-recovery bench-scaling image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -29,6 +29,11 @@ bench-serving: build ## Time redeploys, batching and the Python client, and fail
 
 bench-recovery: ## Time failovers, and fail on a missed target.
 	go test -run '^$$' -bench Recovery -benchtime 5x ./e2e
+
+bench-scaling: build ## Time a plan, a simulation and a step in load, check the simulator against a cluster, and fail on a missed target.
+	go test -run '^$$' -bench 'Plan|Simulat' ./monitor ./internal/simulate
+	go test -run '^$$' -bench Step -benchtime 5x ./e2e
+	go test -run '^$$' -bench Agreement -benchtime 1x ./e2e
 
 image: ## Build the image, on GO_IMAGE and PYTHON_IMAGE if they are set.
 	docker build --file deploy/Dockerfile --tag "$${HOTPIN_IMAGE:-hotpin}" --build-arg GO_IMAGE --build-arg PYTHON_IMAGE .

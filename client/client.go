@@ -145,6 +145,18 @@ func (c *Client) Logs(ctx context.Context, function string, after uint64) (*pb.L
 	return response.GetLogs(), err
 }
 
+// Explain says why a function has the replicas that it has.
+func (c *Client) Explain(ctx context.Context, function string) (*pb.Explanation, error) {
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_Explain{Explain: &pb.Explain{Function: function}}})
+	return response.GetExplanation(), err
+}
+
+// Trace returns the calls that have lately ended. A function may be listed once for each scheduler.
+func (c *Client) Trace(ctx context.Context) (*pb.Trace, error) {
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetTrace{GetTrace: &pb.GetTrace{}}})
+	return response.GetTrace(), err
+}
+
 // Delete removes a function. Its queued calls fail, and those that have started run to their end.
 func (c *Client) Delete(ctx context.Context, function string) error {
 	_, err := c.ask(ctx, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: function}}})

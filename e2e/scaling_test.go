@@ -82,7 +82,7 @@ func TestReplicasFallToMinReplicas(t *testing.T) {
 }
 
 func TestASteadyCallerWithNoQueueGetsReplicasByItsRate(t *testing.T) {
-	c := start(t)
+	c := start(t, "--policy=threshold")
 	c.deploy("nap")
 	c.await("a rise", func() bool {
 		call[int](c, "nap", 0.5)

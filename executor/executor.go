@@ -43,6 +43,7 @@ type executor struct {
 	objects  *objects.Cache[*transport.Peer]
 	spilled  sync.Map // The keys of the results that a drain has left with storage.
 	cpus     cpuMeter
+	memory   memoryMeter
 	lives    sync.WaitGroup // Of replicas, and of the requests that wait for them.
 	unfed    []*replica     // Those that the envelope in hand has calls for. Only the listener touches it.
 

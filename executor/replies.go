@@ -43,7 +43,9 @@ func (r *replica) take(frames []wire.Frame) {
 		default:
 			r.since = now
 			r.usage.completed(c, time.Duration(frame.Extra))
-			r.end(c, r.response(c, frame))
+			response := r.response(c, frame)
+			response.GetResponse().RunMicros = max(1, time.Duration(frame.Extra).Microseconds())
+			r.end(c, response)
 		}
 	}
 }

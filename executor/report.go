@@ -4,8 +4,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hotpin/hotpin/executor/worker"
@@ -18,6 +16,7 @@ const utilizationMemory = 500 * time.Millisecond
 func (e *executor) report(report *pb.Report) {
 	now := time.Now()
 	report.Node = &pb.NodeStatus{Cpus: uint32(e.CPUs), CpuUtilization: e.cpus.utilization(now), CachedBytes: uint64(e.objects.Sweep())}
+	report.Node.AvailableMemory = e.memory.available(now)
 	e.mu.RLock()
 	defer e.mu.RUnlock()
 	for _, t := range e.threads {
@@ -65,13 +64,14 @@ type usage struct {
 	runTime     time.Duration
 	busy        time.Duration
 	cpuTime     worker.CPUTime // The process's total at the last report.
+	memory      uint64
 	utilization float64
 }
 
 // start leaves out the CPU time that loading took.
 func (u *usage) start(w *worker.Worker, now time.Time) {
 	u.reported = now
-	u.cpuTime, _ = w.CPUTime()
+	u.cpuTime, u.memory, _ = w.Usage()
 }
 
 func (u *usage) completed(c *call, run time.Duration) {
@@ -97,51 +97,12 @@ func (u *usage) take(status *pb.ReplicaStatus, w *worker.Worker, now time.Time) 
 	}
 	if u.busy > 0 || u.completions > 0 { // An idle replica costs no read of /proc.
 		status.Completions, status.RunTime, status.Busy = u.completions, durationpb.New(u.runTime), durationpb.New(u.busy)
-		if total, err := w.CPUTime(); err == nil {
+		if total, memory, err := w.Usage(); err == nil {
 			status.Cpu = durationpb.New(total.Running - u.cpuTime.Running)
 			status.CpuWait = durationpb.New(total.Waiting - u.cpuTime.Waiting)
-			u.cpuTime = total
+			u.cpuTime, u.memory = total, memory
 		}
 	}
+	status.Memory = u.memory
 	u.reported, u.completions, u.runTime, u.busy = now, 0, 0, 0
-}
-
-// cpuMeter measures how busy the CPUs that this process may run on are.
-type cpuMeter struct {
-	sampled     time.Time
-	idle, total float64
-	last        float64
-}
-
-func (m *cpuMeter) utilization(now time.Time) float64 {
-	// The kernel counts in hundredths of a second, so a short sample is mostly rounding.
-	const shortestSample = 200 * time.Millisecond
-	if now.Sub(m.sampled) < shortestSample {
-		return m.last
-	}
-	idle, total, err := cpuSeconds()
-	if err == nil && !m.sampled.IsZero() && total > m.total {
-		m.last = 1 - (idle-m.idle)/(total-m.total)
-	}
-	m.sampled, m.idle, m.total = now, idle, total
-	return m.last
-}
-
-func cpuSeconds() (idle, total float64, err error) {
-	var allowed unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return 0, 0, err
-	}
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return 0, 0, err
-	}
-	stat, err := proc.Stat()
-	for id, cpu := range stat.CPU {
-		if allowed.IsSet(int(id)) {
-			idle += cpu.Idle + cpu.Iowait
-			total += cpu.Idle + cpu.Iowait + cpu.User + cpu.Nice + cpu.System + cpu.IRQ + cpu.SoftIRQ + cpu.Steal
-		}
-	}
-	return idle, total, err
 }

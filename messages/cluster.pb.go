@@ -446,9 +446,11 @@ type NodeStatus struct {
 	// The share of those CPUs' time in use by any process, from 0 to 1.
 	CpuUtilization float64 `protobuf:"fixed64,3,opt,name=cpu_utilization,json=cpuUtilization,proto3" json:"cpu_utilization,omitempty"`
 	// What its object cache holds.
-	CachedBytes   uint64 `protobuf:"varint,4,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CachedBytes uint64 `protobuf:"varint,4,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
+	// What its machine could give new processes without swapping; 0 is unknown.
+	AvailableMemory uint64 `protobuf:"varint,5,opt,name=available_memory,json=availableMemory,proto3" json:"available_memory,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
@@ -505,6 +507,13 @@ func (x *NodeStatus) GetCpuUtilization() float64 {
 func (x *NodeStatus) GetCachedBytes() uint64 {
 	if x != nil {
 		return x.CachedBytes
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetAvailableMemory() uint64 {
+	if x != nil {
+		return x.AvailableMemory
 	}
 	return 0
 }
@@ -618,7 +627,9 @@ type ReplicaStatus struct {
 	// The functions that its calls have called and are waiting for.
 	Awaits []string `protobuf:"bytes,16,rep,name=awaits,proto3" json:"awaits,omitempty"`
 	// It can begin no other call until one of those answers.
-	Blocked       bool `protobuf:"varint,17,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	Blocked bool `protobuf:"varint,17,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	// Its worker's resident bytes, when it last worked.
+	Memory        uint64 `protobuf:"varint,18,opt,name=memory,proto3" json:"memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -772,6 +783,13 @@ func (x *ReplicaStatus) GetBlocked() bool {
 	return false
 }
 
+func (x *ReplicaStatus) GetMemory() uint64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
 // Demand is one function's load at one scheduler.
 type Demand struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -790,9 +808,12 @@ type Demand struct {
 	Offered uint32 `protobuf:"varint,6,opt,name=offered,proto3" json:"offered,omitempty"`
 	// Durable calls that are due and that no scheduler has room for. Every
 	// scheduler sees the same ones, so these are not summed.
-	Stored        uint32 `protobuf:"varint,7,opt,name=stored,proto3" json:"stored,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Stored uint32 `protobuf:"varint,7,opt,name=stored,proto3" json:"stored,omitempty"`
+	// How long ago the first of the arrivals came, oldest first. If some are left
+	// out, the last of these is the latest arrival.
+	ArrivalAgeMicros []int64 `protobuf:"varint,8,rep,packed,name=arrival_age_micros,json=arrivalAgeMicros,proto3" json:"arrival_age_micros,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Demand) Reset() {
@@ -872,6 +893,13 @@ func (x *Demand) GetStored() uint32 {
 		return x.Stored
 	}
 	return 0
+}
+
+func (x *Demand) GetArrivalAgeMicros() []int64 {
+	if x != nil {
+		return x.ArrivalAgeMicros
+	}
+	return nil
 }
 
 // Output is an executor's notice of what a replica printed.
@@ -1613,19 +1641,20 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\bprotocol\x18\x05 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\aleading\x18\a \x01(\bR\aleading\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\"\x9f\x01\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\"\xca\x01\n" +
 	"\n" +
 	"NodeStatus\x121\n" +
 	"\athreads\x18\x01 \x03(\v2\x17.hotpin.v1.ThreadStatusR\athreads\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\rR\x04cpus\x12'\n" +
 	"\x0fcpu_utilization\x18\x03 \x01(\x01R\x0ecpuUtilization\x12!\n" +
-	"\fcached_bytes\x18\x04 \x01(\x04R\vcachedBytes\"\xb7\x01\n" +
+	"\fcached_bytes\x18\x04 \x01(\x04R\vcachedBytes\x12)\n" +
+	"\x10available_memory\x18\x05 \x01(\x04R\x0favailableMemory\"\xb7\x01\n" +
 	"\fThreadStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12\x16\n" +
 	"\x06device\x18\x03 \x01(\tR\x06device\x12 \n" +
 	"\vutilization\x18\x04 \x01(\x01R\vutilization\x122\n" +
-	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\"\xe0\x04\n" +
+	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\"\xf8\x04\n" +
 	"\rReplicaStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -1644,7 +1673,8 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\bcpu_wait\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\acpuWait\x12\x14\n" +
 	"\x05spent\x18\x0f \x01(\bR\x05spent\x12\x16\n" +
 	"\x06awaits\x18\x10 \x03(\tR\x06awaits\x12\x18\n" +
-	"\ablocked\x18\x11 \x01(\bR\ablocked\"\xbe\x01\n" +
+	"\ablocked\x18\x11 \x01(\bR\ablocked\x12\x16\n" +
+	"\x06memory\x18\x12 \x01(\x04R\x06memory\"\xec\x01\n" +
 	"\x06Demand\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\barrivals\x18\x02 \x01(\x04R\barrivals\x12\x16\n" +
@@ -1652,7 +1682,8 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\arunning\x18\x04 \x01(\rR\arunning\x12\x18\n" +
 	"\awaiting\x18\x05 \x01(\bR\awaiting\x12\x18\n" +
 	"\aoffered\x18\x06 \x01(\rR\aoffered\x12\x16\n" +
-	"\x06stored\x18\a \x01(\rR\x06stored\"N\n" +
+	"\x06stored\x18\a \x01(\rR\x06stored\x12,\n" +
+	"\x12arrival_age_micros\x18\b \x03(\x03R\x10arrivalAgeMicros\"N\n" +
 	"\x06Output\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12(\n" +
 	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"p\n" +

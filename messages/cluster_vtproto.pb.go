@@ -221,6 +221,11 @@ func (m *NodeStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.AvailableMemory != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.AvailableMemory))
+		i--
+		dAtA[i] = 0x28
+	}
 	if m.CachedBytes != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CachedBytes))
 		i--
@@ -347,6 +352,13 @@ func (m *ReplicaStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Memory != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Memory))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x90
 	}
 	if m.Blocked {
 		i--
@@ -519,6 +531,27 @@ func (m *Demand) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if len(m.ArrivalAgeMicros) > 0 {
+		var pksize2 int
+		for _, num := range m.ArrivalAgeMicros {
+			pksize2 += protohelpers.SizeOfVarint(uint64(num))
+		}
+		i -= pksize2
+		j1 := i
+		for _, num1 := range m.ArrivalAgeMicros {
+			num := uint64(num1)
+			for num >= 1<<7 {
+				dAtA[j1] = uint8(uint64(num)&0x7f | 0x80)
+				num >>= 7
+				j1++
+			}
+			dAtA[j1] = uint8(num)
+			j1++
+		}
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(pksize2))
+		i--
+		dAtA[i] = 0x42
 	}
 	if m.Stored != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Stored))
@@ -1336,6 +1369,9 @@ func (m *NodeStatus) SizeVT() (n int) {
 	if m.CachedBytes != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.CachedBytes))
 	}
+	if m.AvailableMemory != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.AvailableMemory))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1435,6 +1471,9 @@ func (m *ReplicaStatus) SizeVT() (n int) {
 	if m.Blocked {
 		n += 3
 	}
+	if m.Memory != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Memory))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1466,6 +1505,13 @@ func (m *Demand) SizeVT() (n int) {
 	}
 	if m.Stored != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Stored))
+	}
+	if len(m.ArrivalAgeMicros) > 0 {
+		l = 0
+		for _, e := range m.ArrivalAgeMicros {
+			l += protohelpers.SizeOfVarint(uint64(e))
+		}
+		n += 1 + protohelpers.SizeOfVarint(uint64(l)) + l
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2292,6 +2338,25 @@ func (m *NodeStatus) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AvailableMemory", wireType)
+			}
+			m.AvailableMemory = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.AvailableMemory |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -2959,6 +3024,25 @@ func (m *ReplicaStatus) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Blocked = bool(v != 0)
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Memory", wireType)
+			}
+			m.Memory = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Memory |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3156,6 +3240,82 @@ func (m *Demand) UnmarshalVT(dAtA []byte) error {
 				if b < 0x80 {
 					break
 				}
+			}
+		case 8:
+			if wireType == 0 {
+				var v int64
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return protohelpers.ErrIntOverflow
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					v |= int64(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				m.ArrivalAgeMicros = append(m.ArrivalAgeMicros, v)
+			} else if wireType == 2 {
+				var packedLen int
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return protohelpers.ErrIntOverflow
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					packedLen |= int(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				if packedLen < 0 {
+					return protohelpers.ErrInvalidLength
+				}
+				postIndex := iNdEx + packedLen
+				if postIndex < 0 {
+					return protohelpers.ErrInvalidLength
+				}
+				if postIndex > l {
+					return io.ErrUnexpectedEOF
+				}
+				var elementCount int
+				var count int
+				for _, integer := range dAtA[iNdEx:postIndex] {
+					if integer < 128 {
+						count++
+					}
+				}
+				elementCount = count
+				if elementCount != 0 && len(m.ArrivalAgeMicros) == 0 {
+					m.ArrivalAgeMicros = make([]int64, 0, elementCount)
+				}
+				for iNdEx < postIndex {
+					var v int64
+					for shift := uint(0); ; shift += 7 {
+						if shift >= 64 {
+							return protohelpers.ErrIntOverflow
+						}
+						if iNdEx >= l {
+							return io.ErrUnexpectedEOF
+						}
+						b := dAtA[iNdEx]
+						iNdEx++
+						v |= int64(b&0x7F) << shift
+						if b < 0x80 {
+							break
+						}
+					}
+					m.ArrivalAgeMicros = append(m.ArrivalAgeMicros, v)
+				}
+			} else {
+				return fmt.Errorf("proto: wrong wireType = %d for field ArrivalAgeMicros", wireType)
 			}
 		default:
 			iNdEx = preIndex

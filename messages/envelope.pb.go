@@ -97,6 +97,8 @@ type Message struct {
 	//	*Message_Drain
 	//	*Message_Lookup
 	//	*Message_Rollback
+	//	*Message_Explain
+	//	*Message_GetTrace
 	//	*Message_Submit
 	//	*Message_GetResult
 	//	*Message_CancelSubmitted
@@ -123,6 +125,7 @@ type Message struct {
 	//	*Message_ListFunctions
 	//	*Message_TakeLease
 	//	*Message_Claim
+	//	*Message_PutExperiences
 	Body          isMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -325,6 +328,24 @@ func (x *Message) GetRollback() *Rollback {
 	if x != nil {
 		if x, ok := x.Body.(*Message_Rollback); ok {
 			return x.Rollback
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetExplain() *Explain {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Explain); ok {
+			return x.Explain
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetGetTrace() *GetTrace {
+	if x != nil {
+		if x, ok := x.Body.(*Message_GetTrace); ok {
+			return x.GetTrace
 		}
 	}
 	return nil
@@ -564,6 +585,15 @@ func (x *Message) GetClaim() *Claim {
 	return nil
 }
 
+func (x *Message) GetPutExperiences() *PutExperiences {
+	if x != nil {
+		if x, ok := x.Body.(*Message_PutExperiences); ok {
+			return x.PutExperiences
+		}
+	}
+	return nil
+}
+
 type isMessage_Body interface {
 	isMessage_Body()
 }
@@ -632,6 +662,14 @@ type Message_Lookup struct {
 
 type Message_Rollback struct {
 	Rollback *Rollback `protobuf:"bytes,29,opt,name=rollback,proto3,oneof"`
+}
+
+type Message_Explain struct {
+	Explain *Explain `protobuf:"bytes,30,opt,name=explain,proto3,oneof"`
+}
+
+type Message_GetTrace struct {
+	GetTrace *GetTrace `protobuf:"bytes,31,opt,name=get_trace,json=getTrace,proto3,oneof"`
 }
 
 type Message_Submit struct {
@@ -741,6 +779,10 @@ type Message_Claim struct {
 	Claim *Claim `protobuf:"bytes,54,opt,name=claim,proto3,oneof"`
 }
 
+type Message_PutExperiences struct {
+	PutExperiences *PutExperiences `protobuf:"bytes,55,opt,name=put_experiences,json=putExperiences,proto3,oneof"`
+}
+
 func (*Message_Response) isMessage_Body() {}
 
 func (*Message_Call) isMessage_Body() {}
@@ -772,6 +814,10 @@ func (*Message_Drain) isMessage_Body() {}
 func (*Message_Lookup) isMessage_Body() {}
 
 func (*Message_Rollback) isMessage_Body() {}
+
+func (*Message_Explain) isMessage_Body() {}
+
+func (*Message_GetTrace) isMessage_Body() {}
 
 func (*Message_Submit) isMessage_Body() {}
 
@@ -825,12 +871,16 @@ func (*Message_TakeLease) isMessage_Body() {}
 
 func (*Message_Claim) isMessage_Body() {}
 
+func (*Message_PutExperiences) isMessage_Body() {}
+
 // GenericResponse ends the request that has the same Message.id.
 type GenericResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Success bool                   `protobuf:"varint,1,opt,name=success,proto3" json:"success,omitempty"`
 	// Set exactly when success is false.
 	Error *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// From an executor: how long the call ran.
+	RunMicros int64 `protobuf:"varint,19,opt,name=run_micros,json=runMicros,proto3" json:"run_micros,omitempty"`
 	// Each request says which of these it gets, if any.
 	//
 	// Types that are valid to be assigned to Detail:
@@ -849,6 +899,8 @@ type GenericResponse struct {
 	//	*GenericResponse_Deployed
 	//	*GenericResponse_Entry
 	//	*GenericResponse_Keys
+	//	*GenericResponse_Explanation
+	//	*GenericResponse_Trace
 	Detail        isGenericResponse_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -896,6 +948,13 @@ func (x *GenericResponse) GetError() *Error {
 		return x.Error
 	}
 	return nil
+}
+
+func (x *GenericResponse) GetRunMicros() int64 {
+	if x != nil {
+		return x.RunMicros
+	}
+	return 0
 }
 
 func (x *GenericResponse) GetDetail() isGenericResponse_Detail {
@@ -1031,6 +1090,24 @@ func (x *GenericResponse) GetKeys() *KeyPage {
 	return nil
 }
 
+func (x *GenericResponse) GetExplanation() *Explanation {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Explanation); ok {
+			return x.Explanation
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetTrace() *Trace {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Trace); ok {
+			return x.Trace
+		}
+	}
+	return nil
+}
+
 type isGenericResponse_Detail interface {
 	isGenericResponse_Detail()
 }
@@ -1091,6 +1168,14 @@ type GenericResponse_Keys struct {
 	Keys *KeyPage `protobuf:"bytes,16,opt,name=keys,proto3,oneof"`
 }
 
+type GenericResponse_Explanation struct {
+	Explanation *Explanation `protobuf:"bytes,17,opt,name=explanation,proto3,oneof"`
+}
+
+type GenericResponse_Trace struct {
+	Trace *Trace `protobuf:"bytes,18,opt,name=trace,proto3,oneof"`
+}
+
 func (*GenericResponse_Welcome) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Function) isGenericResponse_Detail() {}
@@ -1118,6 +1203,10 @@ func (*GenericResponse_Deployed) isGenericResponse_Detail() {}
 func (*GenericResponse_Entry) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Keys) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Explanation) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Trace) isGenericResponse_Detail() {}
 
 // Hello asks a scheduler for a Welcome, and any member whether it is ready for
 // work. A client may skip it.
@@ -1207,9 +1296,9 @@ var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xa0\x11\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xca\x12\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1232,7 +1321,9 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\bget_logs\x18\x15 \x01(\v2\x12.hotpin.v1.GetLogsH\x00R\agetLogs\x12(\n" +
 	"\x05drain\x18\x16 \x01(\v2\x10.hotpin.v1.DrainH\x00R\x05drain\x12+\n" +
 	"\x06lookup\x18\x1c \x01(\v2\x11.hotpin.v1.LookupH\x00R\x06lookup\x121\n" +
-	"\brollback\x18\x1d \x01(\v2\x13.hotpin.v1.RollbackH\x00R\brollback\x12+\n" +
+	"\brollback\x18\x1d \x01(\v2\x13.hotpin.v1.RollbackH\x00R\brollback\x12.\n" +
+	"\aexplain\x18\x1e \x01(\v2\x12.hotpin.v1.ExplainH\x00R\aexplain\x122\n" +
+	"\tget_trace\x18\x1f \x01(\v2\x13.hotpin.v1.GetTraceH\x00R\bgetTrace\x12+\n" +
 	"\x06submit\x18\x17 \x01(\v2\x11.hotpin.v1.SubmitH\x00R\x06submit\x125\n" +
 	"\n" +
 	"get_result\x18\x18 \x01(\v2\x14.hotpin.v1.GetResultH\x00R\tgetResult\x12G\n" +
@@ -1262,11 +1353,14 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x0elist_functions\x184 \x01(\v2\x18.hotpin.v1.ListFunctionsH\x00R\rlistFunctions\x125\n" +
 	"\n" +
 	"take_lease\x185 \x01(\v2\x14.hotpin.v1.TakeLeaseH\x00R\ttakeLease\x12(\n" +
-	"\x05claim\x186 \x01(\v2\x10.hotpin.v1.ClaimH\x00R\x05claimB\x06\n" +
-	"\x04body\"\x91\x06\n" +
+	"\x05claim\x186 \x01(\v2\x10.hotpin.v1.ClaimH\x00R\x05claim\x12D\n" +
+	"\x0fput_experiences\x187 \x01(\v2\x19.hotpin.v1.PutExperiencesH\x00R\x0eputExperiencesB\x06\n" +
+	"\x04body\"\x96\a\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12.\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1d\n" +
+	"\n" +
+	"run_micros\x18\x13 \x01(\x03R\trunMicros\x12.\n" +
 	"\awelcome\x18\x03 \x01(\v2\x12.hotpin.v1.WelcomeH\x00R\awelcome\x121\n" +
 	"\bfunction\x18\x04 \x01(\v2\x13.hotpin.v1.FunctionH\x00R\bfunction\x127\n" +
 	"\tfunctions\x18\x05 \x01(\v2\x17.hotpin.v1.FunctionListH\x00R\tfunctions\x12+\n" +
@@ -1283,7 +1377,9 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\bexported\x18\r \x01(\v2\x13.hotpin.v1.ExportedH\x00R\bexported\x121\n" +
 	"\bdeployed\x18\x0e \x01(\v2\x13.hotpin.v1.DeployedH\x00R\bdeployed\x12(\n" +
 	"\x05entry\x18\x0f \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x12(\n" +
-	"\x04keys\x18\x10 \x01(\v2\x12.hotpin.v1.KeyPageH\x00R\x04keysB\b\n" +
+	"\x04keys\x18\x10 \x01(\v2\x12.hotpin.v1.KeyPageH\x00R\x04keys\x12:\n" +
+	"\vexplanation\x18\x11 \x01(\v2\x16.hotpin.v1.ExplanationH\x00R\vexplanation\x12(\n" +
+	"\x05trace\x18\x12 \x01(\v2\x10.hotpin.v1.TraceH\x00R\x05traceB\b\n" +
 	"\x06detail\"\a\n" +
 	"\x05Hello\"*\n" +
 	"\aWelcome\x12\x1f\n" +
@@ -1324,46 +1420,51 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Drain)(nil),             // 17: hotpin.v1.Drain
 	(*Lookup)(nil),            // 18: hotpin.v1.Lookup
 	(*Rollback)(nil),          // 19: hotpin.v1.Rollback
-	(*Submit)(nil),            // 20: hotpin.v1.Submit
-	(*GetResult)(nil),         // 21: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 22: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 23: hotpin.v1.Export
-	(*Import)(nil),            // 24: hotpin.v1.Import
-	(*Put)(nil),               // 25: hotpin.v1.Put
-	(*Get)(nil),               // 26: hotpin.v1.Get
-	(*Delete)(nil),            // 27: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 28: hotpin.v1.ListKeys
-	(*Report)(nil),            // 29: hotpin.v1.Report
-	(*Output)(nil),            // 30: hotpin.v1.Output
-	(*PinFunction)(nil),       // 31: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 32: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 33: hotpin.v1.Routes
-	(*Directory)(nil),         // 34: hotpin.v1.Directory
-	(*Departure)(nil),         // 35: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 36: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 37: hotpin.v1.GetMembership
-	(*History)(nil),           // 38: hotpin.v1.History
-	(*PutBundle)(nil),         // 39: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 40: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 41: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 42: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 43: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 44: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 45: hotpin.v1.Claim
-	(*Error)(nil),             // 46: hotpin.v1.Error
-	(*Function)(nil),          // 47: hotpin.v1.Function
-	(*FunctionList)(nil),      // 48: hotpin.v1.FunctionList
-	(*Status)(nil),            // 49: hotpin.v1.Status
-	(*EventList)(nil),         // 50: hotpin.v1.EventList
-	(*LogPage)(nil),           // 51: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 52: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 53: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 54: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 55: hotpin.v1.Claimed
-	(*Exported)(nil),          // 56: hotpin.v1.Exported
-	(*Deployed)(nil),          // 57: hotpin.v1.Deployed
-	(*Entry)(nil),             // 58: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 59: hotpin.v1.KeyPage
+	(*Explain)(nil),           // 20: hotpin.v1.Explain
+	(*GetTrace)(nil),          // 21: hotpin.v1.GetTrace
+	(*Submit)(nil),            // 22: hotpin.v1.Submit
+	(*GetResult)(nil),         // 23: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 24: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 25: hotpin.v1.Export
+	(*Import)(nil),            // 26: hotpin.v1.Import
+	(*Put)(nil),               // 27: hotpin.v1.Put
+	(*Get)(nil),               // 28: hotpin.v1.Get
+	(*Delete)(nil),            // 29: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 30: hotpin.v1.ListKeys
+	(*Report)(nil),            // 31: hotpin.v1.Report
+	(*Output)(nil),            // 32: hotpin.v1.Output
+	(*PinFunction)(nil),       // 33: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 34: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 35: hotpin.v1.Routes
+	(*Directory)(nil),         // 36: hotpin.v1.Directory
+	(*Departure)(nil),         // 37: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 38: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 39: hotpin.v1.GetMembership
+	(*History)(nil),           // 40: hotpin.v1.History
+	(*PutBundle)(nil),         // 41: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 42: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 43: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 44: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 45: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 46: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 47: hotpin.v1.Claim
+	(*PutExperiences)(nil),    // 48: hotpin.v1.PutExperiences
+	(*Error)(nil),             // 49: hotpin.v1.Error
+	(*Function)(nil),          // 50: hotpin.v1.Function
+	(*FunctionList)(nil),      // 51: hotpin.v1.FunctionList
+	(*Status)(nil),            // 52: hotpin.v1.Status
+	(*EventList)(nil),         // 53: hotpin.v1.EventList
+	(*LogPage)(nil),           // 54: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 55: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 56: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 57: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 58: hotpin.v1.Claimed
+	(*Exported)(nil),          // 59: hotpin.v1.Exported
+	(*Deployed)(nil),          // 60: hotpin.v1.Deployed
+	(*Entry)(nil),             // 61: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 62: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 63: hotpin.v1.Explanation
+	(*Trace)(nil),             // 64: hotpin.v1.Trace
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -1384,52 +1485,57 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	17, // 15: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
 	18, // 16: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
 	19, // 17: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
-	20, // 18: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	21, // 19: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	22, // 20: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	23, // 21: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	24, // 22: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	25, // 23: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	26, // 24: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	27, // 25: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	28, // 26: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	29, // 27: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	30, // 28: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	31, // 29: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	32, // 30: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	33, // 31: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	34, // 32: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	35, // 33: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	36, // 34: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	37, // 35: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	38, // 36: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	39, // 37: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	40, // 38: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	41, // 39: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	42, // 40: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	43, // 41: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	44, // 42: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	45, // 43: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	46, // 44: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	4,  // 45: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	47, // 46: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	48, // 47: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	49, // 48: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	50, // 49: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	51, // 50: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	52, // 51: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	53, // 52: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	54, // 53: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	55, // 54: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	56, // 55: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	57, // 56: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	58, // 57: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	59, // 58: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	20, // 18: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
+	21, // 19: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
+	22, // 20: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	23, // 21: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	24, // 22: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	25, // 23: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	26, // 24: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	27, // 25: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	28, // 26: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	29, // 27: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	30, // 28: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	31, // 29: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	32, // 30: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	33, // 31: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	34, // 32: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	35, // 33: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	36, // 34: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	37, // 35: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	38, // 36: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	39, // 37: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	40, // 38: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	41, // 39: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	42, // 40: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	43, // 41: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	44, // 42: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	45, // 43: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	46, // 44: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	47, // 45: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	48, // 46: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
+	49, // 47: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	4,  // 48: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	50, // 49: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	51, // 50: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	52, // 51: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	53, // 52: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	54, // 53: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	55, // 54: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	56, // 55: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	57, // 56: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	58, // 57: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	59, // 58: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	60, // 59: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	61, // 60: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	62, // 61: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	63, // 62: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	64, // 63: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -1443,6 +1549,7 @@ func file_hotpin_v1_envelope_proto_init() {
 	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_error_proto_init()
 	file_hotpin_v1_function_proto_init()
+	file_hotpin_v1_scaling_proto_init()
 	file_hotpin_v1_status_proto_init()
 	file_hotpin_v1_storage_proto_init()
 	file_hotpin_v1_envelope_proto_msgTypes[1].OneofWrappers = []any{
@@ -1462,6 +1569,8 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Drain)(nil),
 		(*Message_Lookup)(nil),
 		(*Message_Rollback)(nil),
+		(*Message_Explain)(nil),
+		(*Message_GetTrace)(nil),
 		(*Message_Submit)(nil),
 		(*Message_GetResult)(nil),
 		(*Message_CancelSubmitted)(nil),
@@ -1488,6 +1597,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_ListFunctions)(nil),
 		(*Message_TakeLease)(nil),
 		(*Message_Claim)(nil),
+		(*Message_PutExperiences)(nil),
 	}
 	file_hotpin_v1_envelope_proto_msgTypes[2].OneofWrappers = []any{
 		(*GenericResponse_Welcome)(nil),
@@ -1504,6 +1614,8 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_Deployed)(nil),
 		(*GenericResponse_Entry)(nil),
 		(*GenericResponse_Keys)(nil),
+		(*GenericResponse_Explanation)(nil),
+		(*GenericResponse_Trace)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

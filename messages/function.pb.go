@@ -426,9 +426,9 @@ type Options struct {
 	MinReplicas uint32 `protobuf:"varint,1,opt,name=min_replicas,json=minReplicas,proto3" json:"min_replicas,omitempty"`
 	// The most replicas; 0 is no limit.
 	MaxReplicas uint32 `protobuf:"varint,2,opt,name=max_replicas,json=maxReplicas,proto3" json:"max_replicas,omitempty"`
-	// How long a replica may be idle before it goes; 60 s.
+	// How long a replica may be idle before it goes; learned, or 60 s under the threshold policy.
 	IdleTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=idle_timeout,json=idleTimeout,proto3" json:"idle_timeout,omitempty"`
-	// How soon new replicas should clear a queue; 100 ms.
+	// How long a call may wait and not be late; 100 ms.
 	TargetWait *durationpb.Duration `protobuf:"bytes,4,opt,name=target_wait,json=targetWait,proto3" json:"target_wait,omitempty"`
 	// How long a call may run once it has started; unset or 0 is no limit.
 	Timeout *durationpb.Duration `protobuf:"bytes,5,opt,name=timeout,proto3" json:"timeout,omitempty"`
@@ -612,8 +612,10 @@ func (x *Options) GetRequirements() []string {
 
 // FunctionList answers ListFunctions.
 type FunctionList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Functions     []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Functions []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
+	// By name, if they were asked for.
+	Experiences   map[string]*Experience `protobuf:"bytes,2,rep,name=experiences,proto3" json:"experiences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -651,6 +653,13 @@ func (*FunctionList) Descriptor() ([]byte, []int) {
 func (x *FunctionList) GetFunctions() []*Function {
 	if x != nil {
 		return x.Functions
+	}
+	return nil
+}
+
+func (x *FunctionList) GetExperiences() map[string]*Experience {
+	if x != nil {
+		return x.Experiences
 	}
 	return nil
 }
@@ -916,7 +925,7 @@ var File_hotpin_v1_function_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb4\x02\n" +
+	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17hotpin/v1/scaling.proto\"\xb4\x02\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1b\n" +
@@ -974,9 +983,13 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
 	"\b_retriesB\f\n" +
 	"\n" +
-	"_max_queue\"A\n" +
+	"_max_queue\"\xe4\x01\n" +
 	"\fFunctionList\x121\n" +
-	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\";\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\x12J\n" +
+	"\vexperiences\x18\x02 \x03(\v2(.hotpin.v1.FunctionList.ExperiencesEntryR\vexperiences\x1aU\n" +
+	"\x10ExperiencesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.hotpin.v1.ExperienceR\x05value:\x028\x01\";\n" +
 	"\x06Deploy\x121\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\"8\n" +
 	"\bRollback\x12\x12\n" +
@@ -1003,7 +1016,7 @@ func file_hotpin_v1_function_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_function_proto_rawDescData
 }
 
-var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_hotpin_v1_function_proto_goTypes = []any{
 	(*Function)(nil),            // 0: hotpin.v1.Function
 	(*Dag)(nil),                 // 1: hotpin.v1.Dag
@@ -1017,7 +1030,9 @@ var file_hotpin_v1_function_proto_goTypes = []any{
 	(*Lookup)(nil),              // 9: hotpin.v1.Lookup
 	(*DeleteFunction)(nil),      // 10: hotpin.v1.DeleteFunction
 	nil,                         // 11: hotpin.v1.Options.EnvEntry
-	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
+	nil,                         // 12: hotpin.v1.FunctionList.ExperiencesEntry
+	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
+	(*Experience)(nil),          // 14: hotpin.v1.Experience
 }
 var file_hotpin_v1_function_proto_depIdxs = []int32{
 	4,  // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
@@ -1025,20 +1040,22 @@ var file_hotpin_v1_function_proto_depIdxs = []int32{
 	0,  // 2: hotpin.v1.Function.previous:type_name -> hotpin.v1.Function
 	2,  // 3: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
 	3,  // 4: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
-	12, // 5: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
-	12, // 6: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
-	12, // 7: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
-	12, // 8: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
-	12, // 9: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
+	13, // 5: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
+	13, // 6: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
+	13, // 7: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
+	13, // 8: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
+	13, // 9: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
 	11, // 10: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
 	0,  // 11: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
-	0,  // 12: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
-	0,  // 13: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	12, // 12: hotpin.v1.FunctionList.experiences:type_name -> hotpin.v1.FunctionList.ExperiencesEntry
+	0,  // 13: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
+	0,  // 14: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
+	14, // 15: hotpin.v1.FunctionList.ExperiencesEntry.value:type_name -> hotpin.v1.Experience
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_function_proto_init() }
@@ -1046,6 +1063,7 @@ func file_hotpin_v1_function_proto_init() {
 	if File_hotpin_v1_function_proto != nil {
 		return
 	}
+	file_hotpin_v1_scaling_proto_init()
 	file_hotpin_v1_function_proto_msgTypes[3].OneofWrappers = []any{
 		(*Input_Step)(nil),
 		(*Input_Argument)(nil),
@@ -1059,7 +1077,7 @@ func file_hotpin_v1_function_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_function_proto_rawDesc), len(file_hotpin_v1_function_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

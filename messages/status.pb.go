@@ -311,7 +311,9 @@ type FunctionSummary struct {
 	Running  uint32            `protobuf:"varint,6,opt,name=running,proto3" json:"running,omitempty"`
 	Replicas []*ReplicaSummary `protobuf:"bytes,7,rep,name=replicas,proto3" json:"replicas,omitempty"`
 	// The functions that a DAG calls. Its state is the worst of theirs.
-	Steps         []string `protobuf:"bytes,8,rep,name=steps,proto3" json:"steps,omitempty"`
+	Steps []string `protobuf:"bytes,8,rep,name=steps,proto3" json:"steps,omitempty"`
+	// How many more replicas its present calls need than there is room for.
+	Unmet         uint32 `protobuf:"varint,9,opt,name=unmet,proto3" json:"unmet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -400,6 +402,13 @@ func (x *FunctionSummary) GetSteps() []string {
 		return x.Steps
 	}
 	return nil
+}
+
+func (x *FunctionSummary) GetUnmet() uint32 {
+	if x != nil {
+		return x.Unmet
+	}
+	return 0
 }
 
 // ReplicaSummary is one worker process.
@@ -886,7 +895,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n" +
-	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\xea\x01\n" +
+	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\x80\x02\n" +
 	"\x0fFunctionSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x14\n" +
@@ -895,7 +904,8 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\x06queued\x18\x05 \x01(\rR\x06queued\x12\x18\n" +
 	"\arunning\x18\x06 \x01(\rR\arunning\x125\n" +
 	"\breplicas\x18\a \x03(\v2\x19.hotpin.v1.ReplicaSummaryR\breplicas\x12\x14\n" +
-	"\x05steps\x18\b \x03(\tR\x05steps\"\xa6\x01\n" +
+	"\x05steps\x18\b \x03(\tR\x05steps\x12\x14\n" +
+	"\x05unmet\x18\t \x01(\rR\x05unmet\"\xa6\x01\n" +
 	"\x0eReplicaSummary\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12\x14\n" +

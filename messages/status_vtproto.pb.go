@@ -303,6 +303,11 @@ func (m *FunctionSummary) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Unmet != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Unmet))
+		i--
+		dAtA[i] = 0x48
+	}
 	if len(m.Steps) > 0 {
 		for iNdEx := len(m.Steps) - 1; iNdEx >= 0; iNdEx-- {
 			i -= len(m.Steps[iNdEx])
@@ -920,6 +925,9 @@ func (m *FunctionSummary) SizeVT() (n int) {
 			l = len(s)
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
+	}
+	if m.Unmet != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Unmet))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1952,6 +1960,25 @@ func (m *FunctionSummary) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Steps = append(m.Steps, string(dAtA[iNdEx:postIndex]))
 			iNdEx = postIndex
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unmet", wireType)
+			}
+			m.Unmet = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Unmet |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

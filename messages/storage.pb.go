@@ -207,9 +207,10 @@ func (x *PutFunctions) GetReplaces() map[string]uint64 {
 
 // ListFunctions asks for a FunctionList of all that is stored.
 type ListFunctions struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	WithExperiences bool                   `protobuf:"varint,1,opt,name=with_experiences,json=withExperiences,proto3" json:"with_experiences,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ListFunctions) Reset() {
@@ -240,6 +241,13 @@ func (x *ListFunctions) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ListFunctions.ProtoReflect.Descriptor instead.
 func (*ListFunctions) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListFunctions) GetWithExperiences() bool {
+	if x != nil {
+		return x.WithExperiences
+	}
+	return false
 }
 
 // TakeLease asks for the right to lead, or renews it. It is answered with the Lease.
@@ -713,8 +721,9 @@ const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\breplaces\x18\x02 \x03(\v2%.hotpin.v1.PutFunctions.ReplacesEntryR\breplaces\x1a;\n" +
 	"\rReplacesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01\"\x0f\n" +
-	"\rListFunctions\"\x95\x01\n" +
+	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01\":\n" +
+	"\rListFunctions\x12)\n" +
+	"\x10with_experiences\x18\x01 \x01(\bR\x0fwithExperiences\"\x95\x01\n" +
 	"\tTakeLease\x12+\n" +
 	"\amonitor\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\amonitor\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x14\n" +

@@ -229,6 +229,16 @@ func (m *ListFunctions) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.WithExperiences {
+		i--
+		if m.WithExperiences {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x8
+	}
 	return len(dAtA) - i, nil
 }
 
@@ -716,6 +726,9 @@ func (m *ListFunctions) SizeVT() (n int) {
 	}
 	var l int
 	_ = l
+	if m.WithExperiences {
+		n += 2
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1320,6 +1333,26 @@ func (m *ListFunctions) UnmarshalVT(dAtA []byte) error {
 			return fmt.Errorf("proto: ListFunctions: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field WithExperiences", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.WithExperiences = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

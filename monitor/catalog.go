@@ -2,8 +2,10 @@ package monitor
 
 import (
 	"slices"
+	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 var errNoStorage = pb.Errorf(pb.ErrUnavailable, "no storage member is up, so functions cannot be changed; try again when `hotpin status` lists one")
@@ -55,22 +57,26 @@ func (c *core) followCatalog(storage *memberRecord, mark string) {
 	if (before.listed && before.mark == mark) || before.pending > 0 || awaits(c, storage, (*pb.Message).GetListFunctions) {
 		return
 	}
-	c.request(storage, &pb.Message{Body: &pb.Message_ListFunctions{ListFunctions: &pb.ListFunctions{}}}, func(response *pb.Message) {
+	c.request(storage, &pb.Message{Body: &pb.Message_ListFunctions{ListFunctions: &pb.ListFunctions{WithExperiences: !before.listed}}}, func(response *pb.Message) {
 		if err := response.Err(); err != nil {
 			c.log.WithError(err).Error("cannot list the deployed functions")
 		} else if c.catalog == before { // Otherwise the list may be out of date, and the next renewal brings another.
-			c.takeFunctions(response.GetResponse().GetFunctions().GetFunctions())
+			c.takeFunctions(response.GetResponse().GetFunctions())
 			c.catalog.listed, c.catalog.mark = true, mark
 		}
 	})
 }
 
-func (c *core) takeFunctions(specs []*pb.Function) {
+func (c *core) takeFunctions(list *pb.FunctionList) {
 	stored := map[string]bool{}
-	for _, spec := range specs {
+	for _, spec := range list.GetFunctions() {
 		stored[spec.Name] = true
 		if f := c.function(spec.Name); f.storedID() != spec.DeployId {
 			f.current, f.lastVersion = newVersion(spec), max(f.lastVersion, spec.Version)
+			f.restUntil = time.Time{}
+			if stored := list.Experiences[f.name]; stored != nil {
+				f.learned = policy.Restore(stored)
+			}
 		}
 	}
 	for name, f := range c.functions {
@@ -79,7 +85,7 @@ func (c *core) takeFunctions(specs []*pb.Function) {
 		case f.deploying != nil:
 			f.current = nil
 		default:
-			delete(c.functions, name)
+			c.removeFunction(name)
 		}
 	}
 }

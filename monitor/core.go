@@ -9,6 +9,7 @@ import (
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/journal"
+	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 const (
@@ -26,6 +27,7 @@ type peer interface{ Send(*pb.Message) }
 type core struct {
 	self             *pb.Member
 	heartbeatTimeout time.Duration
+	policy           policy.Policy
 	leave            func() // Makes this monitor drain.
 	log              logrus.FieldLogger
 	now              time.Time
@@ -54,14 +56,18 @@ type reign struct {
 	checkedAt time.Time
 
 	functions map[string]*function
+	sorted    []*function // By name.
+	removed   []string    // Since schedulers last heard.
 	catalog   catalog
 	routes    map[string]*pb.Route // As schedulers last heard them.
+	unsaved   []*function          // Those of which more has been learned than is stored, in order.
 }
 
-func newCore(self *pb.Member, heartbeatTimeout time.Duration, leave func(), log logrus.FieldLogger, now time.Time) *core {
+func newCore(self *pb.Member, heartbeatTimeout time.Duration, scaling policy.Policy, leave func(), log logrus.FieldLogger, now time.Time) *core {
 	return &core{
 		self:             self,
 		heartbeatTimeout: heartbeatTimeout,
+		policy:           scaling,
 		leave:            leave,
 		log:              log,
 		now:              now,
@@ -89,7 +95,8 @@ func (c *core) handle(from peer, m *pb.Message) bool {
 		c.output(body.Output)
 	case *pb.Message_Response:
 		c.takeResponse(from, m)
-	case *pb.Message_Deploy, *pb.Message_Rollback, *pb.Message_DeleteFunction, *pb.Message_Drain, *pb.Message_GetStatus, *pb.Message_GetEvents, *pb.Message_GetLogs:
+	case *pb.Message_Deploy, *pb.Message_Rollback, *pb.Message_DeleteFunction, *pb.Message_Drain, *pb.Message_GetStatus,
+		*pb.Message_Explain, *pb.Message_GetEvents, *pb.Message_GetLogs:
 		c.unanswered[m] = func(response *pb.Message) {
 			delete(c.unanswered, m)
 			response.Id = m.Id
@@ -119,6 +126,8 @@ func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 		c.drain(body.Drain, reply)
 	case *pb.Message_GetStatus:
 		reply(pb.Answer(0, &pb.GenericResponse_Status{Status: c.status()}))
+	case *pb.Message_Explain:
+		reply(c.explain(body.Explain.Function))
 	case *pb.Message_GetEvents:
 		reply(pb.Answer(0, &pb.GenericResponse_Events{Events: &pb.EventList{Events: c.history()}}))
 	case *pb.Message_GetLogs:
@@ -137,9 +146,12 @@ func (c *core) act() {
 	c.repeatRequests()
 	if c.settled = c.settled || c.pictureIsWhole(); c.settled {
 		c.expirePins()
-		c.plan()
+		awake := c.awakeFunctions()
+		c.plan(awake)
 		c.departThreads()
-		c.publishRoutes()
+		c.publishRoutes(awake)
+		c.letRest(awake)
+		c.saveExperiences()
 	}
 }
 

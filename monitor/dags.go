@@ -37,7 +37,7 @@ func (c *core) checkSteps(specs []*pb.Function) error {
 
 // callerOf returns the name of a DAG that has a function as a step and is not about to be replaced, or "".
 func (c *core) callerOf(name string, replacements []*pb.Function) string {
-	for _, f := range c.sortedFunctions() {
+	for _, f := range c.sorted {
 		if slices.ContainsFunc(replacements, func(spec *pb.Function) bool { return spec.Name == f.name }) {
 			continue
 		}
@@ -52,9 +52,9 @@ func (c *core) callerOf(name string, replacements []*pb.Function) string {
 
 // companions returns, for each function that is colocated, the one that it should be beside.
 // Each follows the first of its group by name, so that no two chase each other.
-func (c *core) companions() map[string]string {
+func companions(functions []*function) map[string]string {
 	follows := map[string]string{}
-	for _, f := range c.functions {
+	for _, f := range functions {
 		dag := f.shown().Dag
 		var group []string
 		for _, step := range dag.GetColocate() {

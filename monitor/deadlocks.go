@@ -14,7 +14,7 @@ const deadlockPatience = 1500 * time.Millisecond
 // findDeadlocks marks the functions whose queued calls can never start, because
 // each thread that could run them is held by a call that waits for such a call.
 // It supposes that all are so, and clears each that is not until none is left to clear.
-func (c *core) findDeadlocks(live map[*version][]*replica, demand map[string]*pb.Demand) {
+func (c *core) findDeadlocks(awake []*function, live map[*version][]*replica, demand map[string]*pb.Demand) {
 	var suspects []*version
 	for _, r := range c.replicas() {
 		for _, v := range c.awaitedBy(r) {
@@ -33,7 +33,7 @@ func (c *core) findDeadlocks(live map[*version][]*replica, demand map[string]*pb
 		}
 		suspects = slices.Delete(suspects, i, i+1)
 	}
-	for _, f := range c.functions {
+	for _, f := range awake {
 		if v := f.current; v != nil && !slices.Contains(suspects, v) {
 			v.stuckSince = time.Time{}
 		} else if v != nil && v.stuckSince.IsZero() {

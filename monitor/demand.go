@@ -2,15 +2,6 @@ package monitor
 
 import pb "github.com/hotpin/hotpin/messages"
 
-func (c *core) countArrivals(scheduler *memberRecord) {
-	for _, d := range scheduler.demand {
-		if f := c.functions[d.Function]; f != nil && f.current != nil && (d.Arrivals > 0 || d.Stored > 0) {
-			f.current.meter.Period.Arrivals += int(d.Arrivals)
-			f.current.lastArrival = c.now
-		}
-	}
-}
-
 // totalDemand sums the schedulers' latest reports, by function. Durable calls that are due count as queued.
 func (c *core) totalDemand() map[string]*pb.Demand {
 	totals := map[string]*pb.Demand{}

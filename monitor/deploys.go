@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -40,7 +41,7 @@ func (c *core) deploy(request *pb.Deploy, reply func(*pb.Message)) {
 			spec.Previous = proto.CloneOf(f.current.Function)
 			spec.Previous.Previous = nil
 		}
-		f.deploying = newVersion(spec)
+		f.deploying, f.restUntil = newVersion(spec), time.Time{}
 		f.deploying.deployment, f.deploying.loaded = d, spec.Dag != nil
 		d.versions = append(d.versions, f.deploying)
 	}
@@ -109,6 +110,8 @@ func (c *core) commit(d *deployment) {
 					"there was no room for both versions of %s, so a replica of version %d was unpinned first, and calls that it would have taken were held", f.name, f.current.Version))
 			}
 			f.current, f.deploying, v.deployment = v, nil, nil
+			f.learned.Stir(c.now)
+			c.noteLearning(f)
 			deployed.Functions = append(deployed.Functions, v.public)
 			c.record(&pb.Event{Kind: "deploy", Function: f.name, Reason: fmt.Sprintf("version %d is stored and takes the calls", v.Version)})
 		}
@@ -133,7 +136,7 @@ func (c *core) reject(culprit *function, failure *pb.Error) {
 		case f == culprit:
 			f.current, v.rejected, v.failure = v, true, failure
 		case f.current == nil:
-			delete(c.functions, f.name)
+			c.removeFunction(f.name)
 		}
 	}
 	if len(d.versions) > 1 {
@@ -144,7 +147,7 @@ func (c *core) reject(culprit *function, failure *pb.Error) {
 
 // endChange answers a deploy or a delete. The routes go first, so that the caller's next call sees the change.
 func (c *core) endChange(reply func(*pb.Message), response *pb.Message) {
-	c.publishRoutes()
+	c.publishRoutes(c.awakeFunctions())
 	reply(response)
 	c.pruneBundles()
 }
@@ -166,7 +169,7 @@ func (c *core) delete(name string, reply func(*pb.Message)) {
 	}
 	c.write([]*function{f}, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: name, DeployId: f.storedID()}}}, func(err error) {
 		if err == nil {
-			delete(c.functions, name)
+			c.removeFunction(name)
 			c.record(&pb.Event{Kind: "delete", Function: name, Reason: "a client asked"})
 		}
 		c.endChange(reply, pb.Respond(0, err))

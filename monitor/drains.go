@@ -91,9 +91,9 @@ func (c *core) canSpare(r *replica, live map[*version][]*replica, demand map[str
 	case v.lost == 0:
 		return true
 	case len(live[v]) > 0:
-		return v.limited
+		return v.held != ""
 	default: // With nowhere else to run, it serves those that are waiting.
-		return !v.hopelessSince.IsZero() && demand[v.Name].GetQueued() == 0
+		return (!v.hopelessSince.IsZero() || (v.held != "" && !v.limited)) && demand[v.Name].GetQueued() == 0
 	}
 }
 

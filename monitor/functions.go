@@ -3,6 +3,7 @@ package monitor
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
@@ -24,7 +25,14 @@ type function struct {
 	current     *version // Takes the calls. Nil until the first deploy has ended.
 	deploying   *version // Takes over once it has loaded and is stored.
 	writing     bool     // Storage has been asked to change it, and has not answered.
+	removed     bool
 	lastVersion uint32
+
+	learned *policy.Experience // It outlasts a version, as the callers do.
+	unsaved bool
+	savedAt time.Time
+	// restUntil keeps a function with no replica and no calls out of plans, so that thousands of them cost nothing.
+	restUntil time.Time
 }
 
 // version is one deploy of a function, and what has been learned of it.
@@ -41,11 +49,12 @@ type version struct {
 	rejected bool
 
 	meter       policy.Meter
-	metered     int // How many replicas the meter's period began with.
+	decision    policy.Decision // The latest.
 	profile     placement.Profile
 	lastArrival time.Time
 	lastPinned  time.Time
 	startup     time.Duration // Of its latest replica.
+	memory      uint64        // Of the replica that last reported.
 
 	lost       int
 	lostReason string
@@ -56,8 +65,10 @@ type version struct {
 	setbackAt time.Time
 	retryAt   time.Time
 
-	limited       bool   // The last plan gave it fewer replicas than it wanted.
-	limit         string // Why it last got fewer replicas than it wanted.
+	limited       bool   // The last plan gave it fewer replicas than it needed.
+	limit         string // Why it last got fewer replicas than it needed.
+	unmet         int    // Replicas that its present calls need and that found no room, which only more nodes would give.
+	held          string // Why the last plan gave it fewer than it wanted, if it did.
 	limitAt       time.Time
 	hopelessSince time.Time // Zero unless it wants a first replica that cannot be had.
 	stuckSince    time.Time // Zero unless its nested calls are in a deadlock.
@@ -68,18 +79,23 @@ func newVersion(spec *pb.Function) *version { return &version{Function: spec, pu
 func (c *core) function(name string) *function {
 	f := c.functions[name]
 	if f == nil {
-		f = &function{name: name}
-		c.functions[name] = f
+		f = &function{name: name, learned: &policy.Experience{}}
+		c.functions[name], c.sorted = f, slices.Insert(c.sorted, c.placeOf(name), f)
 	}
 	return f
 }
 
-func (c *core) sortedFunctions() []*function {
-	all := make([]*function, 0, len(c.functions))
-	for _, name := range slices.Sorted(maps.Keys(c.functions)) {
-		all = append(all, c.functions[name])
+func (c *core) removeFunction(name string) {
+	if i := c.placeOf(name); c.functions[name] != nil {
+		c.functions[name].removed = true
+		delete(c.functions, name)
+		c.sorted, c.removed = slices.Delete(c.sorted, i, i+1), append(c.removed, name)
 	}
-	return all
+}
+
+func (c *core) placeOf(name string) int {
+	i, _ := slices.BinarySearchFunc(c.sorted, name, func(f *function, name string) int { return strings.Compare(f.name, name) })
+	return i
 }
 
 func (c *core) notFound(name string) error {
@@ -96,8 +112,10 @@ func (f *function) shown() *version {
 
 // versions returns those that may have replicas.
 func (f *function) versions() []*version {
-	return slices.DeleteFunc([]*version{f.current, f.deploying}, func(v *version) bool { return v == nil || v.rejected })
+	return slices.DeleteFunc([]*version{f.current, f.deploying}, func(v *version) bool { return !v.mayRun() })
 }
+
+func (v *version) mayRun() bool { return v != nil && !v.rejected }
 
 // storedID is the deploy that storage has, or zero for none.
 func (f *function) storedID() uint64 {
@@ -107,11 +125,19 @@ func (f *function) storedID() uint64 {
 	return f.current.DeployId
 }
 
+// functionOf remembers its answer, since a plan asks several times of each replica.
+func (c *core) functionOf(r *replica) *function {
+	if r.of == nil || r.of.removed {
+		r.of = c.functions[r.Function]
+	}
+	return r.of
+}
+
 // versionOf returns what a replica runs, or nil if that has been replaced or deleted.
 func (c *core) versionOf(r *replica) *version {
-	if f := c.functions[r.Function]; f != nil {
-		for _, v := range f.versions() {
-			if v.DeployId == r.DeployId {
+	if f := c.functionOf(r); f != nil {
+		for _, v := range [...]*version{f.current, f.deploying} {
+			if v.mayRun() && v.DeployId == r.DeployId {
 				return v
 			}
 		}
@@ -123,6 +149,16 @@ func (c *core) versionOf(r *replica) *version {
 func (v *version) owe(reason string, now time.Time) {
 	v.lost++
 	v.lostReason, v.lostAt = reason, now
+}
+
+// forgiveLosses forgets those that there is no room for under max_replicas, or that would have gone idle by now.
+func (v *version) forgiveLosses(replicas int, now time.Time) {
+	if now.Sub(v.lostAt) > max(v.Options.IdleTimeoutOrDefault(), lastBackoff) {
+		v.lost = 0
+	}
+	if limit := int(v.Options.GetMaxReplicas()); limit > 0 {
+		v.lost = min(v.lost, max(0, limit-replicas))
+	}
 }
 
 // repay notes that a replica has come, which settles one that was owed.
@@ -154,7 +190,7 @@ func (v *version) mayStart(now time.Time, stranded bool) bool {
 func (c *core) restartPeriods() {
 	for _, f := range c.functions {
 		if f.current != nil {
-			f.current.metered = -1
+			f.current.meter.Discard()
 		}
 	}
 }

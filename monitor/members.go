@@ -56,7 +56,7 @@ func (c *core) report(from peer, report *pb.Report) {
 	}
 	if c.leading() {
 		c.takeNodeStatus(m)
-		c.countArrivals(m)
+		c.learnArrivals(m)
 	}
 	if report.State == pb.MemberLeft {
 		c.drop(m, &pb.Departure{Reason: "left: it was asked to stop, and finished its work"})

@@ -18,6 +18,7 @@ import (
 	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
+	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 // longestSleep is how long the core goes without a look at its deadlines.
@@ -28,6 +29,8 @@ type Config struct {
 	member.Config
 	// HeartbeatTimeout is how long a member may be silent before it is declared lost, and how long a lease lasts.
 	HeartbeatTimeout time.Duration
+	// Policy decides how many replicas each function should have.
+	Policy policy.Policy
 }
 
 // monitor connects a core to the network. To other monitors it is a member like any other.
@@ -63,7 +66,7 @@ func Run(ctx context.Context, config Config) error {
 			})
 		},
 	})
-	m.core = newCore(m.link.Self(), config.HeartbeatTimeout, config.Drain.Begin, config.Log, time.Now())
+	m.core = newCore(m.link.Self(), config.HeartbeatTimeout, config.Policy, config.Drain.Begin, config.Log, time.Now())
 	err := m.link.Serve(transport.Handler{
 		Message: func(from *transport.Peer, message *pb.Message) {
 			m.enqueue(func() {

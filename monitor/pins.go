@@ -36,7 +36,7 @@ func (c *core) pin(v *version, t *thread, reason string) {
 			c.pinFailed(r, err)
 			return
 		}
-		v.startup = c.now.Sub(r.pinnedAt)
+		c.learnStartup(v, c.now.Sub(r.pinnedAt))
 		c.record(&pb.Event{Kind: "pin", Function: v.Name, Member: t.node.Name,
 			Reason: fmt.Sprintf("%s (thread %d, ready in %s)", reason, t.Id, policy.Round(v.startup))})
 	})
@@ -81,7 +81,7 @@ func (c *core) retryFetches() {
 
 // noteLoaded acts on each version that has a ready replica. It goes by the
 // picture and not by acks, because an adopted replica comes with none.
-func (c *core) noteLoaded(live map[*version][]*replica) {
+func (c *core) noteLoaded(awake []*function, live map[*version][]*replica) {
 	for v, replicas := range live {
 		if v == nil || !slices.ContainsFunc(replicas, func(r *replica) bool { return r.ready() && !r.pinning }) {
 			continue
@@ -90,7 +90,7 @@ func (c *core) noteLoaded(live map[*version][]*replica) {
 		// A new version waits for all that it has begun, so that it can take the old one's load.
 		v.loaded = v.loaded || !slices.ContainsFunc(replicas, func(r *replica) bool { return !r.ready() })
 	}
-	for _, f := range c.sortedFunctions() {
+	for _, f := range awake {
 		if v := f.deploying; v != nil && !f.writing && v.deployment.loaded() {
 			c.commit(v.deployment)
 		}

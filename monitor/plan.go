@@ -14,12 +14,6 @@ import (
 )
 
 const (
-	// A replica that must share its thread keeps it for this many start-up
-	// times, and at least shortestTurn, so that most of the time goes to calls.
-	turnStartups = 5
-	shortestTurn = time.Second
-	// longCall is the age from which nothing is assumed of when a call will end.
-	longCall = time.Second
 	// limitRepeat keeps a limit that goes on holding from filling the events.
 	limitRepeat = 30 * time.Second
 )
@@ -35,41 +29,39 @@ type round struct {
 }
 
 // plan asks the policy how many replicas each function should have and placement where, and acts on the answer.
-func (c *core) plan() {
+func (c *core) plan(awake []*function) {
 	live, limited, demand := c.liveReplicas(), c.limitedReplicas(), c.totalDemand()
-	c.noteLoaded(live)
+	c.noteLoaded(awake, live)
 	for _, r := range live[nil] {
 		c.unpin(r, fmt.Sprintf("version %d has been replaced or deleted", r.Version))
 	}
+	awake = slices.DeleteFunc(slices.Clone(awake), func(f *function) bool { return f.removed })
 	p := &round{
 		core:      c,
 		nodes:     map[*memberRecord]*placement.Node{},
 		executors: map[*placement.Node]*memberRecord{},
-		versions:  map[*placement.Claim]*version{},
-		byID:      map[uint64]*replica{},
+		versions:  make(map[*placement.Claim]*version, len(live)),
+		byID:      make(map[uint64]*replica, len(live)),
 	}
 	vacancies := p.surveyNodes()
-	companions := c.companions()
-	for _, f := range c.sortedFunctions() {
-		for _, v := range f.versions() {
-			if v.Dag != nil {
-				continue
+	beside := companions(awake)
+	for _, f := range awake {
+		if v := f.current; v.mayRun() && v.Dag == nil {
+			decision := c.decide(f, live[v], demand[f.name])
+			if limit := int(v.Options.GetMaxReplicas()); limit > 0 {
+				decision.Replicas = min(decision.Replicas, len(live[v])+max(0, limit-len(limited[v])))
 			}
-			var claim *placement.Claim
-			if v == f.current {
-				claim = p.claim(v, live[v], c.decide(v, live[v], demand[f.name]))
-				if limit := int(v.Options.GetMaxReplicas()); limit > 0 {
-					claim.Want = min(claim.Want, len(live[v])+max(0, limit-len(limited[v])))
-				}
-				claim.Queued = demand[f.name].GetQueued() > 0
-			} else {
-				claim = p.claimRoomToDeploy(v, live[v], live[f.current])
+			if v.held, v.unmet = "", 0; decision.Replicas > 0 || live[v] != nil || v.limited {
+				claim := p.claim(v, live[v], decision)
+				claim.Queued, claim.Beside = demand[f.name].GetQueued() > 0, beside[f.name]
 			}
-			claim.Beside = companions[f.name]
+		}
+		if v := f.deploying; v != nil && v.Dag == nil {
+			p.claimRoomToDeploy(v, live[v], live[f.current]).Beside = beside[f.name]
 		}
 	}
 	p.apply(placement.Plan(p.claims, vacancies))
-	c.findDeadlocks(limited, demand)
+	c.findDeadlocks(awake, limited, demand)
 }
 
 // claimRoomToDeploy asks for as many replicas of a new version as the old one has at work.
@@ -79,7 +71,7 @@ func (p *round) claimRoomToDeploy(v *version, replicas, old []*replica) *placeme
 		working := slices.DeleteFunc(slices.Clone(old), func(r *replica) bool { return v.Previous == nil || r.Idle.AsDuration() >= time.Second })
 		want = max(1, want, min(len(working), cmp.Or(int(v.Options.GetMaxReplicas()), math.MaxInt)))
 	}
-	claim := p.claim(v, replicas, policy.Decision{Replicas: want, Reason: fmt.Sprintf("deploying version %d", v.Version)})
+	claim := p.claim(v, replicas, policy.Decision{Replicas: want, Needed: want, Reason: fmt.Sprintf("deploying version %d", v.Version)})
 	// Having shown that it loads, it may give way to the others of its deployment.
 	if claim.Deploying = !v.loaded || v.deployment.loaded(); !claim.Deploying {
 		claim.Min = 0
@@ -87,25 +79,22 @@ func (p *round) claimRoomToDeploy(v *version, replicas, old []*replica) *placeme
 	return claim
 }
 
-// decide runs the policy on a function's snapshot.
-func (c *core) decide(v *version, replicas []*replica, demand *pb.Demand) policy.Decision {
-	restartPeriod := func() {
-		v.meter.Restart(c.now)
-		v.metered = len(replicas)
+// decide runs the policy on a snapshot of a function's present version.
+func (c *core) decide(f *function, replicas []*replica, demand *pb.Demand) policy.Decision {
+	v := f.current
+	v.forgiveLosses(len(replicas), c.now)
+	v.meter.Around(len(replicas), c.now, func() { v.decision = c.policy.Decide(c.snapshot(f, v, replicas, demand), c.now) }, func() {
 		for _, r := range replicas {
 			r.busy = 0
 		}
-	}
-	if v.metered != len(replicas) || v.meter.Period.Start.IsZero() {
-		restartPeriod()
-	}
-	decision := policy.Threshold(c.snapshot(v, replicas, demand), c.now)
-	if v.meter.Period.Over(c.now) {
-		restartPeriod()
+	})
+	decision := v.decision
+	if f.learned.Follow(decision, c.now); decision.Replicas <= len(replicas) {
+		v.lost = 0
 	}
 
 	if v.failure != nil { // One replica at a time finds out whether it loads again.
-		decision = policy.Decision{Replicas: max(1, len(replicas)), Reason: "trying again after a failed load"}
+		decision = policy.Decision{Replicas: max(1, len(replicas)), Needed: 1, Reason: "trying again after a failed load"}
 	}
 	if stranded := len(replicas) == 0 && demand.GetQueued() > 0; !v.mayStart(c.now, stranded) {
 		decision.Replicas = min(decision.Replicas, len(replicas))
@@ -113,19 +102,14 @@ func (c *core) decide(v *version, replicas []*replica, demand *pb.Demand) policy
 	return decision
 }
 
-func (c *core) snapshot(v *version, replicas []*replica, demand *pb.Demand) policy.Function {
+func (c *core) snapshot(of *function, v *version, replicas []*replica, demand *pb.Demand) policy.Function {
 	o := v.Options
-	// A loss that found no room for this long would have gone idle by now.
-	if c.now.Sub(v.lostAt) > max(o.IdleTimeoutOrDefault(), lastBackoff) {
-		v.lost = 0
-	}
-	if limit := int(o.GetMaxReplicas()); limit > 0 {
-		v.lost = min(v.lost, max(0, limit-len(replicas)))
-	}
 	f := policy.Function{
 		Min:         int(o.GetMinReplicas()),
 		Max:         int(o.GetMaxReplicas()),
-		IdleTimeout: o.IdleTimeoutOrDefault(),
+		Replicas:    make([]policy.Replica, 0, len(replicas)),
+		Running:     int(demand.GetRunning()),
+		Learned:     of.learned,
 		TargetWait:  o.TargetWaitOrDefault(),
 		Slots:       o.Slots(),
 		Lost:        v.lost,
@@ -134,6 +118,9 @@ func (c *core) snapshot(v *version, replicas []*replica, demand *pb.Demand) poli
 		LastArrival: v.lastArrival,
 		Period:      v.meter.Period,
 		History:     v.meter.History(),
+	}
+	if o.GetIdleTimeout() != nil {
+		f.IdleTimeout = new(o.IdleTimeout.AsDuration())
 	}
 	f.Period.Partial = f.Period.Over(c.now) && slices.ContainsFunc(c.members, func(m *memberRecord) bool {
 		return c.now.Sub(m.lastReport) > 2*member.ReportInterval
@@ -151,8 +138,12 @@ func (p *round) surveyNodes() (vacancies []placement.Vacancy) {
 			continue
 		}
 		node := &placement.Node{Name: m.Name, CPUs: int(m.node.GetCpus()), CPUUtilization: m.node.GetCpuUtilization()}
+		node.FreeMemory = int64(cmp.Or(m.node.GetAvailableMemory(), math.MaxInt64/2))
 		p.nodes[m], p.executors[node] = node, m
 		for _, t := range m.threads {
+			if r := t.replica; r != nil && r.leaving {
+				node.FreeMemory += int64(r.Memory)
+			}
 			vacancy := placement.Vacancy{Thread: p.thread(t)}
 			switch r := t.replica; {
 			case r == nil && p.now.Before(t.shunnedUntil):
@@ -161,12 +152,8 @@ func (p *round) surveyNodes() (vacancies []placement.Vacancy) {
 				vacancy.When = placement.Now
 			case !r.leaving:
 				continue
-			case r.CallAge.AsDuration() >= longCall:
-				vacancy.When = placement.Someday
-			case r.CallAge.AsDuration() > 0:
-				vacancy.When = placement.Later
 			default:
-				vacancy.When = placement.Soon
+				vacancy.When = placement.Leaving(r.CallAge.AsDuration())
 			}
 			vacancies = append(vacancies, vacancy)
 		}
@@ -183,6 +170,10 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 		Function:   v.Name,
 		Kind:       v.Options.ThreadKind(),
 		Want:       decision.Replicas,
+		Hopeful:    max(0, decision.Replicas-decision.Needed),
+		Worth:      decision.Worth,
+		Memory:     int64(v.memory),
+		Replicas:   make([]placement.Replica, 0, len(replicas)),
 		Reason:     decision.Reason,
 		Min:        int(v.Options.GetMinReplicas()),
 		Profile:    v.profile,
@@ -197,7 +188,7 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 			Idle:     r.Idle.AsDuration(),
 			CallAge:  r.CallAge.AsDuration(),
 			Blocked:  r.Blocked,
-			TurnOver: r.ready() && p.now.Sub(r.readyAt) >= max(shortestTurn, turnStartups*v.startup),
+			TurnOver: r.ready() && p.now.Sub(r.readyAt) >= placement.Turn(v.startup),
 		})
 	}
 	p.claims, p.versions[claim] = append(p.claims, claim), v
@@ -217,11 +208,15 @@ func (p *round) apply(actions placement.Actions) {
 	}
 	limits := map[*version]placement.Limit{}
 	for _, limit := range actions.Limits {
-		limits[p.versions[limit.Claim]] = limit
-		p.noteLimit(limit)
+		v := p.versions[limit.Claim]
+		if v.held, v.unmet = limit.Reason, limit.Unmet; limit.Unmet > 0 {
+			limits[v] = limit
+			p.noteLimit(limit)
+		}
 	}
 	for _, v := range p.versions {
-		if _, v.limited = limits[v]; !limits[v].Hopeless {
+		limit, limited := limits[v]
+		if v.limited = limited; !limit.Hopeless {
 			v.hopelessSince = time.Time{}
 		}
 	}

@@ -30,6 +30,7 @@ type thread struct {
 type replica struct {
 	*pb.ReplicaStatus // As last reported or, until then, as pinned.
 	thread            *thread
+	of                *function // As last looked up.
 	reported          bool
 	pinning           bool // Its pin has not been answered.
 	// leaving says that it no longer counts: it was unpinned, or it is lost and was noted as such.
@@ -94,9 +95,10 @@ func (c *core) takeReplicaStatus(r *replica, status *pb.ReplicaStatus) {
 	if busy := status.Busy.AsDuration(); v != nil && busy > 0 {
 		r.worked = true
 		r.busy += busy
-		v.meter.Period.Completed.Count += int(status.Completions)
-		v.meter.Period.Completed.RunTime += status.RunTime.AsDuration()
-		v.profile.Add(busy, status.Cpu.AsDuration(), status.CpuWait.AsDuration())
+		c.learnWork(v, status)
+	}
+	if v != nil && status.Memory > 0 {
+		v.memory = status.Memory
 	}
 	if status.Spent && !r.leaving {
 		c.record(&pb.Event{Kind: "recycle", Function: r.Function, Member: r.thread.node.Name,
@@ -149,8 +151,9 @@ func (c *core) limitedReplicas() map[*version][]*replica {
 func (c *core) servingReplicas() map[*version][]*replica { return c.groupReplicas((*replica).serving) }
 
 func (c *core) groupReplicas(match func(*replica) bool) map[*version][]*replica {
-	groups := map[*version][]*replica{}
-	for _, r := range c.replicas() {
+	all := c.replicas()
+	groups := make(map[*version][]*replica, len(all))
+	for _, r := range all {
 		if match(r) {
 			v := c.versionOf(r)
 			groups[v] = append(groups[v], r)

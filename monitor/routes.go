@@ -42,20 +42,31 @@ func (c *core) route(f *function, serving map[*version][]*replica) *pb.Route {
 	return route
 }
 
+// sameRoute is proto.Equal without reflection, which would be most of a plan's time. What routes share is never changed.
+func sameRoute(a, b *pb.Route) bool {
+	sameReplica := func(a, b *pb.ReplicaAddress) bool { return a.Id == b.Id && a.Executor == b.Executor }
+	sameError := func(a, b *pb.Error) bool { return a == b || proto.Equal(a, b) }
+	return a.Function == b.GetFunction() && slices.EqualFunc(a.Replicas, b.Replicas, sameReplica) && sameError(a.Error, b.Error) && sameError(a.Deadlock, b.Deadlock)
+}
+
 // publishRoutes sends each scheduler what has changed, or everything if it is new.
-func (c *core) publishRoutes() {
+func (c *core) publishRoutes(awake []*function) {
 	serving := c.servingReplicas()
 	changes := &pb.Routes{}
-	for name, f := range c.functions {
-		if route := c.route(f, serving); !proto.Equal(route, c.routes[name]) {
-			c.routes[name] = route
-			changes.Routes = append(changes.Routes, route)
-		}
-	}
-	for name := range c.routes {
+	for _, name := range c.removed {
 		if c.functions[name] == nil {
 			delete(c.routes, name)
 			changes.Deleted = append(changes.Deleted, name)
+		}
+	}
+	c.removed = nil
+	for _, f := range awake {
+		if f.removed { // Since it was found awake.
+			continue
+		}
+		if route := c.route(f, serving); !sameRoute(route, c.routes[f.name]) {
+			c.routes[f.name] = route
+			changes.Routes = append(changes.Routes, route)
 		}
 	}
 	for _, m := range c.tier(pb.Scheduler) {

@@ -26,7 +26,7 @@ func (c *core) status() *pb.Status {
 		replicas[r.Function] = append(replicas[r.Function], r.summary())
 	}
 	serving, demand := c.servingReplicas(), c.totalDemand()
-	for _, f := range c.sortedFunctions() {
+	for _, f := range c.sorted {
 		summary := &pb.FunctionSummary{
 			Name:     f.name,
 			Version:  f.shown().Version,
@@ -34,6 +34,7 @@ func (c *core) status() *pb.Status {
 			Queued:   demand[f.name].GetQueued(),
 			Running:  demand[f.name].GetRunning(),
 			Replicas: replicas[f.name],
+			Unmet:    uint32(f.shown().unmet),
 			Steps:    f.shown().Dag.Functions(),
 		}
 		if route := c.route(f, serving); route.Replicas != nil {

@@ -11,16 +11,18 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 // world drives the core in virtual time, with the test playing every member.
 type world struct {
 	*core
-	t      *testing.T
-	fakes  []*fake
-	lease  *pb.Lease
-	stored []*pb.Function
-	left   bool
+	t       testing.TB
+	fakes   []*fake
+	lease   *pb.Lease
+	stored  []*pb.Function
+	learned map[string]*pb.Experience
+	left    bool
 }
 
 type fake struct {
@@ -33,17 +35,17 @@ type fake struct {
 func (f *fake) Send(m *pb.Message) { f.inbox = append(f.inbox, proto.CloneOf(m)) }
 
 // newStandby returns a monitor whose storage, which holds a function f, says that another has the lease.
-func newStandby(t *testing.T, options *pb.Options) (w *world, storage *fake) {
+func newStandby(t testing.TB, options *pb.Options) (w *world, storage *fake) {
 	log := logrus.New()
 	log.SetOutput(io.Discard)
 	w = &world{t: t, lease: &pb.Lease{Leader: &pb.Member{Incarnation: 999}, Epoch: 1, Held: true}}
-	w.core = newCore(&pb.Member{Name: "monitor", Tier: pb.Monitor, Incarnation: 1000}, 3*time.Second, func() { w.left = true }, log, time.Unix(1000, 0))
+	w.core = newCore(&pb.Member{Name: "monitor", Tier: pb.Monitor, Incarnation: 1000}, 3*time.Second, policy.Fixed{}, func() { w.left = true }, log, time.Unix(1000, 0))
 	w.stored = []*pb.Function{{Name: "f", Version: 1, DeployId: 1, Options: options}}
 	return w, w.add("storage", pb.Storage, 0)
 }
 
 // newWorld returns such a monitor once it has taken over.
-func newWorld(t *testing.T, options *pb.Options) (w *world, storage *fake) {
+func newWorld(t testing.TB, options *pb.Options) (w *world, storage *fake) {
 	w, storage = newStandby(t, options)
 	w.lease.Held = false
 	storage.sendReport()
@@ -61,7 +63,7 @@ func (f *fake) playStorage() {
 		f.say(pb.Answer(m.Id, &pb.GenericResponse_Lease{Lease: lease}))
 	}
 	for _, m := range take(f, (*pb.Message).GetListFunctions) {
-		f.say(pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.w.stored}}))
+		f.say(pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.w.stored, Experiences: f.w.learned}}))
 	}
 }
 

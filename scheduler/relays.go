@@ -22,11 +22,13 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 		return s.deploy
 	case *pb.Message_GetStatus:
 		return s.status
+	case *pb.Message_GetTrace:
+		return s.trace
 	case *pb.Message_Lookup:
 		return s.lookup
 	case *pb.Message_Rollback:
 		return s.rollback
-	case *pb.Message_DeleteFunction, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_Drain:
+	case *pb.Message_DeleteFunction, *pb.Message_Explain, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_Drain:
 		return s.link.Request
 	case *pb.Message_Submit:
 		return s.submit

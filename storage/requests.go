@@ -32,8 +32,14 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 	case *pb.Message_DeleteFunction:
 		return done, store.DeleteFunction(ctx, m.Epoch, body.DeleteFunction)
 	case *pb.Message_ListFunctions:
-		functions, err := store.Functions(ctx)
-		return pb.Answer(0, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: functions}}), err
+		list := &pb.FunctionList{}
+		var err error
+		if list.Functions, err = store.Functions(ctx); err == nil && body.ListFunctions.WithExperiences {
+			list.Experiences, err = store.Experiences(ctx)
+		}
+		return pb.Answer(0, &pb.GenericResponse_Functions{Functions: list}), err
+	case *pb.Message_PutExperiences:
+		return done, store.PutExperiences(ctx, m.Epoch, body.PutExperiences)
 
 	case *pb.Message_Submit:
 		call, err := store.Submit(ctx, body.Submit, m.Values)

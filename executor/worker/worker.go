@@ -136,20 +136,20 @@ type CPUTime struct {
 	Waiting time.Duration
 }
 
-// CPUTime measures the process.
-func (w *Worker) CPUTime() (CPUTime, error) {
+// Usage returns the process's CPU time, and its resident bytes.
+func (w *Worker) Usage() (CPUTime, uint64, error) {
 	process, err := procfs.NewProc(w.Pid())
 	if err != nil {
-		return CPUTime{}, fmt.Errorf("read the worker's CPU time: %w", err)
+		return CPUTime{}, 0, fmt.Errorf("read the worker's CPU time: %w", err)
 	}
 	stat, err := process.Stat()
 	if err != nil {
-		return CPUTime{}, fmt.Errorf("read the worker's CPU time: %w", err)
+		return CPUTime{}, 0, fmt.Errorf("read the worker's CPU time: %w", err)
 	}
 	const tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs.
 	ticks := time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
 	main, _ := process.Schedstat() // Exact, but only of the main thread, and zero on some kernels.
-	return CPUTime{Running: max(ticks, time.Duration(main.RunningNanoseconds)), Waiting: time.Duration(main.WaitingNanoseconds)}, nil
+	return CPUTime{Running: max(ticks, time.Duration(main.RunningNanoseconds)), Waiting: time.Duration(main.WaitingNanoseconds)}, uint64(stat.ResidentMemory()), nil
 }
 
 // Close releases the sockets of a process that has exited.

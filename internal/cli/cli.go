@@ -44,6 +44,7 @@ func newRoot() *cobra.Command {
 	}
 	group("Run a cluster", newUp(), newDown(), newStatus(), newEvents(), newDrain(), newBackup(), newRestore(), newBench())
 	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newRollback(), newDelete(), newKV())
+	group("Understand scaling", newExplain(), newTrace(), newSimulate())
 	group("Make durable calls", newSubmit(), newResult(), newCancel())
 	group("Run one member", newMonitor(), newScheduler(), newExecutor(), newStorage(), newPing())
 	root.AddCommand(newBenchEcho())

@@ -23,6 +23,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/monitor"
+	"github.com/hotpin/hotpin/monitor/policy"
 	"github.com/hotpin/hotpin/scheduler"
 	"github.com/hotpin/hotpin/storage"
 )
@@ -140,7 +141,7 @@ func newMonitor() *cobra.Command {
 	m := newMemberCommand(pb.Monitor, "Run a monitor, which decides what runs where or stands by to", defaultMonitor)
 	m.RunE = func(*cobra.Command, []string) error {
 		return m.serve(func(ctx context.Context, config member.Config) error {
-			return monitor.Run(ctx, monitor.Config{Config: config, HeartbeatTimeout: m.heartbeatTimeout})
+			return monitor.Run(ctx, monitor.Config{Config: config, HeartbeatTimeout: m.heartbeatTimeout, Policy: policy.Named(m.policy, m.latePrice)})
 		})
 	}
 	return m.Command

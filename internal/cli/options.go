@@ -42,8 +42,8 @@ func newOptionFlags(dir string) *optionFlags {
 	f.Uint32Var(&o.MaxCalls, "max-calls", 0, "replace a replica after this `number` of calls (default never)")
 	f.durations = map[**durationpb.Duration]*time.Duration{
 		&o.BatchWait:      f.Duration("batch-wait", 0, "let a call wait this long for its batch to fill"),
-		&o.IdleTimeout:    f.Duration("idle-timeout", pb.DefaultIdleTimeout, "remove a replica that has been idle this long"),
-		&o.TargetWait:     f.Duration("target-wait", pb.DefaultTargetWait, "add enough replicas to clear a queue in this long"),
+		&o.IdleTimeout:    f.Duration("idle-timeout", 0, "remove a replica that has been idle this long (default learned)"),
+		&o.TargetWait:     f.Duration("target-wait", pb.DefaultTargetWait, "a call that waits longer than this is late"),
 		&o.Timeout:        f.Duration("timeout", 0, "stop a call that has run this long (default no limit)"),
 		&o.StartupTimeout: f.Duration("startup-timeout", pb.DefaultStartupTimeout, "give up on a replica that has not loaded in this long"),
 	}

@@ -21,12 +21,14 @@ import (
 	"github.com/hotpin/hotpin/internal/textfile"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
+	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 const (
 	defaultPort   = 7470
 	threadsPerCPU = 8
 	maxThreads    = 4096
+	maxPrice      = 100_000
 )
 
 // settings are what `up` and the members share, so that each has one name, default and check.
@@ -38,11 +40,13 @@ type settings struct {
 	threads          int
 	gpus             []string
 	tlsCert, tlsKey  string
+	policy           string
+	latePrice        float64
 }
 
 // tierSettings names the settings that each tier reads.
 var tierSettings = map[pb.Tier][]string{
-	pb.Monitor:   {"heartbeat-timeout"},
+	pb.Monitor:   {"heartbeat-timeout", "policy", "late-price"},
 	pb.Scheduler: {"drain-timeout", "max-payload", "tls-cert", "tls-key"},
 	pb.Executor:  {"drain-timeout", "max-payload", "object-cache", "threads", "gpus"},
 }
@@ -60,6 +64,8 @@ func (s *settings) flags() *pflag.FlagSet {
 	flags.Var(&s.maxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be")
 	s.objectCache = 1 << 30
 	flags.Var(&s.objectCache, "object-cache", "the memory that each executor may fill with stored values and large results")
+	flags.StringVar(&s.policy, "policy", policy.Names[0], "what decides how many replicas: "+strings.Join(policy.Names, " or "))
+	priceFlag(flags, &s.latePrice)
 	flags.DurationVar(&s.heartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost")
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 30*time.Second, "how long calls get to end at a stop")
 	flags.StringVar(&s.tlsCert, "tls-cert", "", "serve HTTPS, with the certificate chain in this PEM `file`")
@@ -76,6 +82,14 @@ func (f *faults) require(ok bool, format string, args ...any) {
 	}
 }
 
+func priceFlag(flags *pflag.FlagSet, price *float64) {
+	flags.Float64Var(price, "late-price", policy.DefaultPrice, "the replica-`seconds` that it is worth paying to keep one call from being late")
+}
+
+func (f *faults) requirePrice(price float64) {
+	f.require(price > 0 && price <= maxPrice, "--late-price (%g) must be above 0, and at most %d", price, maxPrice)
+}
+
 func (s *settings) check() error {
 	var f faults
 	f.require(s.threads >= 0 && s.threads <= maxThreads, "--threads (%d) must be from 0 to %d", s.threads, maxThreads)
@@ -89,6 +103,8 @@ func (s *settings) check() error {
 		"--heartbeat-timeout (%s) must be at least %s, twice the time between reports", s.heartbeatTimeout, 2*member.ReportInterval)
 	f.require(s.objectCache <= math.MaxInt, "--object-cache (%s) is more than any machine has", &s.objectCache)
 	f.require(s.drainTimeout >= 0, "--drain-timeout (%s) must not be negative", s.drainTimeout)
+	f.require(slices.Contains(policy.Names, s.policy), "--policy (%s) must be %s", s.policy, strings.Join(policy.Names, " or "))
+	f.requirePrice(s.latePrice)
 	_, err := s.loadTLS()
 	return errors.Join(append(f, err)...)
 }

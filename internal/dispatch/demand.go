@@ -16,7 +16,13 @@ const (
 	waitingUpdate = 50 * time.Millisecond
 	// strandedWait is how long calls wait with no replica in reach and none on its way.
 	strandedWait = 10 * time.Second
+	// arrivalsTimed is how many a report gives the times of, which is enough to show their pattern.
+	arrivalsTimed = 64
 )
+
+func (f *function) arrive(at time.Time) {
+	f.arrivals, f.arrived = f.arrivals+1, append(f.arrived[:min(len(f.arrived), arrivalsTimed-1)], at)
+}
 
 // waiting reports whether more replicas would help. They would not help a call that is passing up a free one.
 func (f *function) waiting() bool {
@@ -115,6 +121,7 @@ func (d *Dispatcher) Demand() []*pb.Demand {
 	d.mu.Lock()
 	defer d.unlock()
 	var all []*pb.Demand
+	now := time.Now()
 	for name, f := range d.functions {
 		if f.arrivals == 0 && f.running == 0 && f.stored == 0 && len(f.queue) == 0 {
 			continue
@@ -132,7 +139,10 @@ func (d *Dispatcher) Demand() []*pb.Demand {
 				demand.Offered++
 			}
 		}
-		f.arrivals = 0
+		for _, at := range f.arrived {
+			demand.ArrivalAgeMicros = append(demand.ArrivalAgeMicros, now.Sub(at).Microseconds())
+		}
+		f.arrivals, f.arrived = 0, nil
 		all = append(all, demand)
 	}
 	return all

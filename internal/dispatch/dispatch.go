@@ -43,6 +43,7 @@ type Dispatcher struct {
 	lastID    uint64
 	kept      map[Peer]map[string]struct{} // The keys of the results that executors keep for each caller.
 	copies    *copies
+	recent    recentCalls
 	deferred  []func()      // What unlock has to do first.
 	refusal   *pb.Error     // Set once draining.
 	drained   chan struct{} // Closed when draining and no call is open.
@@ -150,8 +151,8 @@ func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
 
 func (d *Dispatcher) accept(c *call) {
 	f := c.function
-	f.arrivals++
 	c.arrived, d.open[c.ticket] = time.Now(), c
+	f.arrive(c.arrived)
 	if c.StoreAs = cmp.Or(c.StoreAs, f.Dag.GetStoreAs()); c.StoreAs != "" {
 		c.Stream, c.Keep = false, false
 		if c.Accept == pb.AcceptPickle { // Whoever reads the key may not be Python.
@@ -232,6 +233,7 @@ func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
 	c.function.running--
 	d.release(c.replica)
 	c.replica = nil
+	d.recent.add(c, response.GetResponse().GetRunMicros())
 
 	switch failure := response.GetResponse().GetError(); {
 	case c.answered:

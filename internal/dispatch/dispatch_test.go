@@ -73,7 +73,8 @@ func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 		time.Sleep(passingWait)
 		synctest.Wait()
 		assert.Len(t, news, 1)
-		assert.True(t, proto.Equal(&pb.Demand{Function: "f", Arrivals: 2, Queued: 1, Running: 1, Waiting: true, Offered: 1}, d.Demand()[0]))
+		ages := []int64{(time.Second + passingWait).Microseconds(), passingWait.Microseconds()}
+		assert.True(t, proto.Equal(&pb.Demand{Function: "f", Arrivals: 2, ArrivalAgeMicros: ages, Queued: 1, Running: 1, Waiting: true, Offered: 1}, d.Demand()[0]))
 
 		d.Update(&pb.Routes{Complete: true})
 		require.ErrorIs(t, caller.pop().Err(), pb.ErrNotFound, "a delete ends the queued call")

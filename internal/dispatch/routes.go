@@ -19,7 +19,8 @@ type function struct {
 	running  int
 	stored   uint32 // Durable calls that are due, and that no scheduler has room for.
 
-	arrivals uint64 // Since the last Demand.
+	arrivals uint64      // Since the last Demand.
+	arrived  []time.Time // When the first of them came, and the last.
 	watch    *time.Timer
 	outcomes map[pb.ErrorCode]uint64
 	retries  uint64

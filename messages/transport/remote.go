@@ -52,6 +52,9 @@ func (n *Network) Remote(service Service, addresses ...string) *Remote {
 	return r
 }
 
+// Addresses returns where the service is. The caller must not change them.
+func (r *Remote) Addresses() []string { return *r.addresses.Load() }
+
 // SetAddresses says where the service is, in order of preference, and ends a connection to anywhere else.
 func (r *Remote) SetAddresses(addresses []string) {
 	r.addresses.Store(&addresses)

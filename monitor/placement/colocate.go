@@ -17,10 +17,14 @@ func (s *share) nodes() (nodes []*Node) {
 
 // companionNodes returns the nodes that have the function that s should be beside.
 func (p *planner) companionNodes(s *share) (nodes []*Node) {
-	for _, other := range p.shares {
-		if other.Function == s.Beside {
-			nodes = append(nodes, other.nodes()...)
+	if s.Beside != "" && p.byName == nil {
+		p.byName = map[string][]*share{}
+		for _, other := range p.shares {
+			p.byName[other.Function] = append(p.byName[other.Function], other)
 		}
+	}
+	for _, other := range p.byName[s.Beside] {
+		nodes = append(nodes, other.nodes()...)
 	}
 	return nodes
 }
@@ -40,8 +44,8 @@ func (p *planner) gather(s *share) {
 	if r.Idle == 0 || slices.ContainsFunc(s.nodes(), func(n *Node) bool { return slices.Contains(wanted, n) }) {
 		return
 	}
-	fits := func(t Thread) bool { return t.Kind == s.Kind && slices.Contains(wanted, t.Node) }
-	if p.takeVacancy(s, Now, fits, p.spareCPUs(s)) {
+	q := p.seek(s)
+	if q.needsCPU = false; p.takeVacancyOn(q, Now, wanted, true) {
 		reason := fmt.Sprintf("moving it beside %s, with which a DAG colocates it", s.Beside)
 		p.Pins[len(p.Pins)-1].Reason = reason
 		p.unpin(s, r, reason, nil)

@@ -5,63 +5,158 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
 )
 
 // coldAfter is how long a replica must be idle to give way to a function that
 // could do without it. Any sooner, it is just between two calls.
 const coldAfter = time.Second
 
+// clearlyMore is how many times its victim's worth a hopeful replica must have, so that two never swap back and forth.
+const clearlyMore = 2
+
 type victim struct {
 	owner *share
 	Replica
+	worth float64
 }
 
-// victims lists the replicas that could make way for s and that eligible accepts.
-func (p *planner) victims(s *share, fits func(Thread) bool, eligible func(victim) bool) (all []victim) {
-	for _, owner := range p.shares {
-		if owner == s || owner.Deploying || (owner.size() <= owner.Min && !s.replaces(owner)) {
+// evictions is who could make way, in order. It is worked out when the first needs to, so a plan with room costs nothing for it.
+type evictions struct {
+	listed     bool
+	cold, warm []victim // Idle for coldAfter, or for less. The least valuable are first.
+	crowded    []holder // The largest are first.
+	// fruitless has the kinds of search for a busy replica that have failed. Later ones are for larger functions, and would too.
+	fruitless map[busySearch]bool
+}
+
+type holder struct {
+	*share
+	held int // When they were listed.
+}
+
+type busySearch struct {
+	kind      pb.ThreadKind
+	essential bool
+}
+
+func (p *planner) listVictims() {
+	if p.listed {
+		return
+	}
+	p.listed, p.fruitless = true, map[busySearch]bool{}
+	replaced := map[string]bool{}
+	for _, s := range p.shares {
+		if s.Deploying {
+			replaced[s.Function] = true
+		}
+	}
+	for _, s := range p.shares {
+		if s.Deploying || len(s.replicas) == 0 || (s.size() <= s.Min && !replaced[s.Function]) {
 			continue
 		}
-		for _, r := range owner.replicas {
-			if v := (victim{owner, r}); fits(r.Thread) && eligible(v) {
-				all = append(all, v)
+		p.crowded = append(p.crowded, holder{s, s.size()})
+		last := slices.MaxFunc(s.replicas, byExpendability).ID
+		for _, r := range s.replicas {
+			v := victim{s, r, s.worthOf(2)}
+			if r.ID == last {
+				v.worth = s.worthOf(1)
+			}
+			if !s.Queued && r.Idle >= coldAfter {
+				p.cold = append(p.cold, v)
+			} else if !s.Queued && r.Idle > 0 {
+				p.warm = append(p.warm, v)
 			}
 		}
 	}
-	return all
+	byWorth := func(a, b victim) int {
+		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(b.Idle, a.Idle), cmp.Compare(a.ID, b.ID))
+	}
+	slices.SortFunc(p.cold, byWorth)
+	slices.SortFunc(p.warm, byWorth)
+	slices.SortFunc(p.crowded, func(a, b holder) int {
+		return cmp.Or(b.held-a.held, a.LastPinned.Compare(b.LastPinned), a.index-b.index)
+	})
 }
 
 func (s *share) replaces(old *share) bool { return s.Deploying && s.Function == old.Function }
 
-func (p *planner) evictIdle(s *share, fits func(Thread) bool) bool {
-	idle := p.victims(s, fits, func(v victim) bool {
-		return !v.owner.Queued && (v.Idle >= coldAfter || (v.Idle > 0 && s.essential()))
-	})
-	if idle == nil {
+func (s *share) yieldsTo(other *share) bool {
+	return s != other && s.Kind == other.Kind && (s.size() > s.Min || other.replaces(s))
+}
+
+func (s *share) has(id uint64) bool {
+	return slices.ContainsFunc(s.replicas, func(r Replica) bool { return r.ID == id })
+}
+
+// anyNodeHasCPU saves a look at every replica for a function that no thread would help.
+func (p *planner) anyNodeHasCPU(q *search) bool {
+	for _, n := range p.nodes {
+		if q.hasCPU(n) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *planner) evictIdle(q *search) bool {
+	p.listVictims()
+	return p.evictFirst(q, &p.cold) || (q.essential() && p.evictFirst(q, &p.warm))
+}
+
+func (p *planner) evictFirst(q *search, idle *[]victim) bool {
+	for len(*idle) > 0 && !(*idle)[0].owner.has((*idle)[0].ID) {
+		*idle = (*idle)[1:]
+	}
+	if len(*idle) == 0 || !p.anyNodeHasCPU(q) {
 		return false
 	}
-	v := slices.MinFunc(idle, func(a, b victim) int { return byExpendability(a.Replica, b.Replica) })
-	p.evict(v, s, fmt.Sprintf("evicted for %s: no thread was free, and this was the coldest, idle for %s", s.Function, v.Idle.Round(time.Millisecond)))
-	return true
+	for _, v := range *idle {
+		if q.hopeful() && clearlyMore*v.worth >= q.worthOf(q.size()+1) {
+			break
+		}
+		if v.owner.yieldsTo(q.share) && v.owner.has(v.ID) && q.hasCPU(p.node(v.Node)) {
+			p.evict(v, q.share, fmt.Sprintf("evicted for %s: there was no room, and this was the least valuable, idle for %s", q.Function, v.Idle.Round(time.Millisecond)))
+			return true
+		}
+	}
+	return false
 }
 
 // evictBusy takes from the function that has most. Its call is not cut: the thread is free when that ends.
-func (p *planner) evictBusy(s *share, fits func(Thread) bool) bool {
-	busy := p.victims(s, fits, func(v victim) bool {
-		evens := v.owner.size() >= s.size()+2
-		return evens || s.replaces(v.owner) || (s.essential() && v.TurnOver)
-	})
-	if busy == nil {
+func (p *planner) evictBusy(q *search) bool {
+	p.listVictims()
+	essential := q.essential()
+	kind := busySearch{q.Kind, essential}
+	if (p.fruitless[kind] && !q.Deploying) || !p.anyNodeHasCPU(q) {
 		return false
 	}
-	v := slices.MinFunc(busy, func(a, b victim) int {
-		return cmp.Or(b.owner.size()-a.owner.size(), byExpendability(a.Replica, b.Replica), a.owner.LastPinned.Compare(b.owner.LastPinned))
-	})
-	p.evict(v, s, fmt.Sprintf("evicted for %s: no thread was free, and it had %d replicas to this function's %d", s.Function, s.size(), v.owner.size()))
+	var best *victim
+	for _, owner := range p.crowded {
+		if best != nil && owner.held <= best.owner.size() {
+			break
+		}
+		if !owner.yieldsTo(q.share) || (best != nil && owner.size() <= best.owner.size()) {
+			continue
+		}
+		outright := owner.size() >= q.size()+2 || q.replaces(owner.share)
+		for _, r := range owner.replicas {
+			if (outright || (essential && r.TurnOver)) && q.hasCPU(p.node(r.Node)) &&
+				(best == nil || best.owner != owner.share || byExpendability(r, best.Replica) < 0) {
+				best = &victim{owner: owner.share, Replica: r}
+			}
+		}
+	}
+	if best == nil {
+		p.fruitless[kind] = !q.lackedCPU && q.size() >= q.Min
+		return false
+	}
+	p.evict(*best, q.share, fmt.Sprintf("evicted for %s: no thread was free, and it had %d replicas to this function's %d", q.Function, q.size(), best.owner.size()))
 	return true
 }
 
 func (p *planner) evict(v victim, s *share, reason string) {
 	p.unpin(v.owner, v.Replica, reason, s.Claim)
-	s.coming = append(s.coming, v.Thread)
+	p.promise(s, v.Thread)
 }

@@ -25,6 +25,7 @@ func (p *Profile) Add(busy, cpu, cpuWait time.Duration) {
 // CPUBound reports whether calls spend most of their time on a CPU. It is true
 // until shown otherwise, which takes one report: a replica too few for that
 // long costs less than a dozen that fight over two cores.
-func (p Profile) CPUBound() bool { return !p.known() || 2*p.cpu > p.busy }
+func (p Profile) CPUBound() bool { return !p.Known() || 2*p.cpu > p.busy }
 
-func (p Profile) known() bool { return p.busy >= enoughEvidence }
+// Known reports whether it has seen enough to tell.
+func (p Profile) Known() bool { return p.busy >= enoughEvidence }

@@ -44,21 +44,41 @@ func (p Period) Over(now time.Time) bool { return now.Sub(p.Start) >= PeriodLeng
 type Meter struct {
 	Period  Period
 	history []Calls
+	past    Calls // Their sum.
+	metered int   // How many replicas the period began with.
 }
+
+// Around calls decide, and restarts the period before that if the number of replicas
+// has changed, and after it if the period is over. Restarted is for each replica's own count.
+func (m *Meter) Around(replicas int, now time.Time, decide, restarted func()) {
+	restart := func() {
+		m.Restart(now)
+		m.metered = replicas
+		restarted()
+	}
+	if m.metered != replicas || m.Period.Start.IsZero() {
+		restart()
+	}
+	if decide(); m.Period.Over(now) {
+		restart()
+	}
+}
+
+// Discard has the period start again at the next decision.
+func (m *Meter) Discard() { m.metered = -1 }
 
 // Restart moves the period's calls into the history and begins another. Doing
 // so whenever the number of replicas changes is the rate rules' cool-down.
 func (m *Meter) Restart(now time.Time) {
 	if m.Period.Completed.Count > 0 {
 		m.history = append(m.history[max(0, len(m.history)+1-historyLength):], m.Period.Completed)
+		m.past = Calls{}
+		for _, calls := range m.history {
+			m.past = m.past.Plus(calls)
+		}
 	}
 	m.Period = Period{Start: now}
 }
 
 // History is the calls of the periods remembered.
-func (m *Meter) History() (sum Calls) {
-	for _, calls := range m.history {
-		sum = sum.Plus(calls)
-	}
-	return sum
-}
+func (m *Meter) History() Calls { return m.past }

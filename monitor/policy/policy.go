@@ -3,15 +3,38 @@
 // there is room, is for package placement.
 package policy
 
-import "time"
+import (
+	"fmt"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// reviewInterval is how often a decision is made again while it may change.
+const reviewInterval = 500 * time.Millisecond
+
+// Policy decides for one function at a time.
+type Policy interface {
+	Name() string
+	Decide(f Function, now time.Time) Decision
+	Explain(f Function, now time.Time) Explanation
+}
+
+// Names are those that [Named] takes, the default first.
+var Names = []string{Adaptive{}.Name(), Fixed{}.Name()}
+
+// Named returns a policy, or nil for an unknown name. Price is that of [Adaptive].
+func Named(name string, price float64) Policy {
+	return map[string]Policy{Names[0]: Adaptive{price}, Names[1]: Fixed{}}[name]
+}
 
 // Function is a snapshot of one function.
 type Function struct {
 	Min         int
-	Max         int // Zero is no limit.
-	IdleTimeout time.Duration
+	Max         int            // Zero is no limit.
+	IdleTimeout *time.Duration // Nil leaves it to the policy.
 	TargetWait  time.Duration
-	// Slots is how many calls a replica runs at once; zero is one. Run times are a call's share of a replica.
+	// Slots is how many calls a replica runs at once; zero is one.
 	Slots int
 
 	// Replicas are those that are ready or starting: a pin in flight is capacity.
@@ -20,9 +43,14 @@ type Function struct {
 	Lost       int
 	LostReason string
 
-	Queue       Queue
+	Queue Queue
+	// Running is how many calls have been handed to replicas and not answered.
+	Running int
+	Learned *Experience
+
 	LastArrival time.Time
-	Period      Period
+	// Period and History count a call's share of a replica as its run time.
+	Period Period
 	// History is the calls of recent periods before this one.
 	History Calls
 }
@@ -49,6 +77,55 @@ type Queue struct {
 type Decision struct {
 	Replicas int
 	Reason   string
+	// Needed is how many of them are for the calls that there are. The rest are for calls that may come.
+	Needed int
+	// Worth is what an idle replica is expected to save, over what it costs.
+	Worth float64
+	// Review is when to decide again, if no call or replica comes or goes first. Zero is never.
+	Review time.Time
+
+	forecast int // Of the replicas, those that are for the present load.
+}
+
+func (f Function) count(match func(Replica) bool) (n int) {
+	for _, r := range f.Replicas {
+		if match(r) {
+			n++
+		}
+	}
+	return n
+}
+
+func (f Function) idleTimeout() time.Duration {
+	if f.IdleTimeout == nil {
+		return pb.DefaultIdleTimeout
+	}
+	return *f.IdleTimeout
+}
+
+// expired counts the replicas that are past the idle timeout.
+func (f Function) expired() int {
+	return f.count(func(r Replica) bool { return r.Idle > 0 && r.Idle >= f.idleTimeout() })
+}
+
+func (f Function) belowMin() Decision {
+	return propose(f.Min, fmt.Sprintf("min_replicas is %d and it has %d", f.Min, len(f.Replicas)))
+}
+
+func (f Function) aboveMax() Decision {
+	return propose(f.Max, fmt.Sprintf("max_replicas is %d and it has %d", f.Max, len(f.Replicas)))
+}
+
+// describe tells of the queue, and of how long a call runs if that is known.
+func (q Queue) describe(run time.Duration) string {
+	text := fmt.Sprintf("%s waiting, with %d of its replicas busy", calls(q.Calls), q.Offered)
+	if q.Offered == 0 {
+		text = calls(q.Calls) + " waiting, with no replica ready"
+	}
+	if run > 0 {
+		text += fmt.Sprintf(", at about %s a call", Round(run))
+	}
+	return text
 }
 
 // Round drops the digits of a duration that a reason does not need.

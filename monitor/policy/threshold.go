@@ -18,7 +18,28 @@ const (
 	hotSpares   = 2
 )
 
-// Threshold is the policy of fixed rules. If any rule wants more replicas, the
+// Fixed is the policy named threshold.
+type Fixed struct{}
+
+// Name implements [Policy].
+func (Fixed) Name() string { return "threshold" }
+
+// Decide implements [Policy].
+func (Fixed) Decide(f Function, now time.Time) Decision {
+	d := Threshold(f, now)
+	if d.Needed = d.Replicas; d.Replicas > 0 {
+		d.Review = now.Add(reviewInterval)
+	}
+	return d
+}
+
+// Explain implements [Policy].
+func (Fixed) Explain(f Function, now time.Time) Explanation {
+	d := Threshold(f, now)
+	return Explanation{d.Replicas, cmp.Or(d.Reason, "no threshold has been crossed"), f.foretellIdleTimeout()}
+}
+
+// Threshold applies fixed rules. If any rule wants more replicas, the
 // one that wants most wins; otherwise the one that wants fewest does.
 func Threshold(f Function, now time.Time) Decision {
 	have := len(f.Replicas)
@@ -31,9 +52,9 @@ func Threshold(f Function, now time.Time) Decision {
 	}
 	switch {
 	case decision.Replicas < f.Min && have < f.Min:
-		return Decision{f.Min, fmt.Sprintf("min_replicas is %d and it has %d", f.Min, have)}
+		return f.belowMin()
 	case f.Max > 0 && have > f.Max:
-		return Decision{f.Max, fmt.Sprintf("max_replicas is %d and it has %d", f.Max, have)}
+		return f.aboveMax()
 	}
 	decision.Replicas = min(max(decision.Replicas, f.Min), cmp.Or(f.Max, math.MaxInt))
 	if decision.Replicas == have {
@@ -42,19 +63,14 @@ func Threshold(f Function, now time.Time) Decision {
 	return decision
 }
 
-func (f Function) unchanged() Decision { return Decision{Replicas: len(f.Replicas)} }
-
-func (f Function) count(match func(Replica) bool) (n int) {
-	for _, r := range f.Replicas {
-		if match(r) {
-			n++
-		}
-	}
-	return n
+func propose(replicas int, reason string) Decision {
+	return Decision{Replicas: replicas, Reason: reason}
 }
 
+func (f Function) unchanged() Decision { return Decision{Replicas: len(f.Replicas)} }
+
 func replaceLost(f Function) Decision {
-	return Decision{len(f.Replicas) + f.Lost, f.LostReason}
+	return propose(len(f.Replicas)+f.Lost, f.LostReason)
 }
 
 // serveQueue adds what would clear the waiting calls within the target wait: a
@@ -64,17 +80,13 @@ func serveQueue(f Function) Decision {
 	if !q.Waiting || q.Calls == 0 {
 		return f.unchanged()
 	}
-	extra, reason := ceil(float64(q.Calls)/float64(max(1, f.Slots))), fmt.Sprintf("%s waiting, with %d of its replicas busy", calls(q.Calls), q.Offered)
-	if q.Offered == 0 {
-		reason = calls(q.Calls) + " waiting, with no replica ready"
-	}
-	if run := f.expectedRun(); run > 0 {
+	extra, run := ceil(float64(q.Calls)/float64(max(1, f.Slots))), f.expectedRun()
+	if run > 0 {
 		extra = min(extra, ceil(float64(q.Calls)*run.Seconds()/f.TargetWait.Seconds()))
-		reason += fmt.Sprintf(", at about %s a call", Round(run))
 	} else if q.Offered == 0 {
 		extra = 1 // They may take microseconds: no replica has tried one yet.
 	}
-	return Decision{max(len(f.Replicas), q.Offered+extra), reason}
+	return propose(max(len(f.Replicas), q.Offered+extra), q.describe(run))
 }
 
 // expectedRun is the mean run time, or more if every replica's current call has already taken more.
@@ -83,16 +95,7 @@ func (f Function) expectedRun() time.Duration {
 	if mean == 0 {
 		return 0
 	}
-	var ages []time.Duration
-	for _, r := range f.Replicas {
-		if !r.Starting {
-			ages = append(ages, r.CallAge)
-		}
-	}
-	if ages == nil {
-		return mean
-	}
-	return max(mean, slices.Min(ages)/time.Duration(max(1, f.Slots)))
+	return max(mean, f.youngestCall()/time.Duration(max(1, f.Slots)))
 }
 
 // measured reports whether a whole period has been counted with every replica at work.
@@ -116,16 +119,16 @@ func followRate(f Function, now time.Time) Decision {
 
 	switch {
 	case arrivals > highLoad*capacity:
-		return Decision{replicas*ceil(arrivals/(highLoad*capacity)) + 1, load("over", highLoad)}
+		return propose(replicas*ceil(arrivals/(highLoad*capacity))+1, load("over", highLoad))
 	case arrivals < lowLoad*capacity:
 		if p.Partial || f.hottest(now) > hotThread {
 			return f.unchanged()
 		}
 		working := f.count(func(r Replica) bool { return r.CallAge > 0 })
-		return Decision{min(replicas, max(working, ceil(float64(replicas)*arrivals/capacity)+1)), load("under", lowLoad)}
+		return propose(min(replicas, max(working, ceil(float64(replicas)*arrivals/capacity)+1)), load("under", lowLoad))
 	case past > 0 && float64(run)/float64(past) > slowdown:
 		ratio := float64(run) / float64(past)
-		return Decision{ceil(float64(replicas)*ratio) + 1, fmt.Sprintf("a call takes %s, %.2f times the %s of before", Round(run), ratio, Round(past))}
+		return propose(ceil(float64(replicas)*ratio)+1, fmt.Sprintf("a call takes %s, %.2f times the %s of before", Round(run), ratio, Round(past)))
 	}
 	return f.unchanged()
 }
@@ -133,14 +136,12 @@ func followRate(f Function, now time.Time) Decision {
 // relieveHotThread keeps two spare replicas beside one that is always busy. It
 // stops once calls stop coming, or one long call would keep bringing them back.
 func relieveHotThread(f Function, now time.Time) Decision {
-	if !f.measured(now) || f.hottest(now) <= hotThread || now.Sub(f.LastArrival) >= f.IdleTimeout {
+	if !f.measured(now) || f.hottest(now) <= hotThread || now.Sub(f.LastArrival) >= f.idleTimeout() {
 		return f.unchanged()
 	}
 	spares := f.count(func(r Replica) bool { return f.utilization(r, now) < spareThread })
-	return Decision{
-		len(f.Replicas) + max(0, hotSpares-spares),
-		fmt.Sprintf("a thread's utilization is %.2f, over %.1f, with %d spare", f.hottest(now), hotThread, spares),
-	}
+	return propose(len(f.Replicas)+max(0, hotSpares-spares),
+		fmt.Sprintf("a thread's utilization is %.2f, over %.1f, with %d spare", f.hottest(now), hotThread, spares))
 }
 
 func (f Function) utilization(r Replica, now time.Time) float64 {
@@ -155,19 +156,12 @@ func (f Function) hottest(now time.Time) (utilization float64) {
 }
 
 func dropIdle(f Function) Decision {
-	expired := f.count(func(r Replica) bool { return r.Idle > 0 && r.Idle >= f.IdleTimeout })
+	expired := f.expired()
 	if expired == 0 {
 		return f.unchanged()
 	}
-	return Decision{len(f.Replicas) - expired, fmt.Sprintf("idle for its idle_timeout of %s", f.IdleTimeout)}
+	return propose(len(f.Replicas)-expired, fmt.Sprintf("idle for its idle_timeout of %s", f.idleTimeout()))
 }
 
 // ceil forgives the error of floating point, so that an exact multiple does not cost a replica.
 func ceil(x float64) int { return max(1, int(math.Ceil(x-1e-9))) }
-
-func calls(n int) string {
-	if n == 1 {
-		return "1 call"
-	}
-	return fmt.Sprintf("%d calls", n)
-}

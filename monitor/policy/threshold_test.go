@@ -19,7 +19,7 @@ func completed(n int, each time.Duration) Calls { return Calls{n, time.Duration(
 
 // function has the default options and a period that has just begun.
 func function(rs ...Replica) Function {
-	return Function{IdleTimeout: time.Minute, TargetWait: 100 * ms, Replicas: rs, LastArrival: now, Period: Period{Start: now}}
+	return Function{TargetWait: 100 * ms, Replicas: rs, LastArrival: now, Period: Period{Start: now}}
 }
 
 // afterPeriod has r replicas at the end of a period in which c calls came and ran for run each.
@@ -60,7 +60,7 @@ func TestRateRules(t *testing.T) {
 			"50 calls in 5s is under 10% of the 800 that 40 can serve at 250ms a call"},
 		{"survives traffic with no replica", afterPeriod(0, 125*ms, 120), 0, ""},
 	} {
-		t.Run(row.name, func(t *testing.T) { assert.Equal(t, Decision{row.want, row.reason}, Threshold(row.f, now)) })
+		t.Run(row.name, func(t *testing.T) { assert.Equal(t, propose(row.want, row.reason), Threshold(row.f, now)) })
 	}
 }
 
@@ -109,7 +109,7 @@ func TestOtherRules(t *testing.T) {
 		{"falls to max_replicas", with(function(busy, busy), func(f *Function) { f.Max = 1 }), 1, "max_replicas is 1 and it has 2"},
 		{"replaces what was lost", with(function(busy), func(f *Function) { f.Lost, f.LostReason = 2, "gone" }), 3, "gone"},
 	} {
-		t.Run(row.name, func(t *testing.T) { assert.Equal(t, Decision{row.want, row.reason}, Threshold(row.f, now)) })
+		t.Run(row.name, func(t *testing.T) { assert.Equal(t, propose(row.want, row.reason), Threshold(row.f, now)) })
 	}
 }
 

@@ -35,6 +35,7 @@ func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, del *pb.Delete
 			return err
 		}
 		t.putFunction(del.Name, nil)
+		t.remove(learnedKeys + del.Name)
 		return nil
 	})
 }

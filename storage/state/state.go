@@ -14,6 +14,7 @@
 //	queue/FUNCTION/TIME/ID    the call is waiting, and is due then
 //	claim/INCARNATION/ID      that scheduler is running it
 //	expiry/TIME/ID            it has ended, and is forgotten then
+//	learned/NAME              a hotpin.v1.Experience
 //	entry/KEY                 a hotpin.v1.Entry
 //	value/KEY                 its value, as a hotpin.v1.Message
 //	lapse/TIME/KEY            it expires then
@@ -41,6 +42,7 @@ const (
 	catalogKey = "catalog"
 
 	functionKeys = "function/"
+	learnedKeys  = "learned/"
 	bundleKeys   = "bundle/"
 	uploadKeys   = "upload/"
 	callKeys     = "call/"

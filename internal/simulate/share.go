@@ -1,0 +1,63 @@
+package simulate
+
+import (
+	"time"
+
+	"github.com/hotpin/hotpin/monitor/placement"
+)
+
+// shareInterval is how often a full cluster is shared out again if no thread comes free, as the monitor's reports are.
+const shareInterval = 500 * time.Millisecond
+
+// share has the monitor's own placement divide a cluster that has too few threads.
+func (w *world) share() {
+	w.nextShare = never
+	node := &placement.Node{CPUs: 2 * w.Threads} // A trace does not say what its calls spend their time on, so CPUs are no limit.
+	thread := placement.Thread{Node: node}
+	var claims []*placement.Claim
+	var vacancies []placement.Vacancy
+	owners, replicas := map[*placement.Claim]*function{}, map[uint64]*replica{}
+	holders := map[uint64]*function{}
+	for _, f := range w.functions {
+		if f.want.Replicas == 0 && len(f.replicas) == 0 {
+			continue
+		}
+		claim := &placement.Claim{
+			Function: f.Name, Want: f.want.Replicas, Hopeful: f.want.Replicas - f.want.Needed, Worth: f.want.Worth,
+			Min: min(f.MinReplicas, f.want.Needed), Queued: f.queued() > 0, LastPinned: epoch.Add(f.lastPinned),
+		}
+		for _, r := range f.replicas {
+			if r.leaving {
+				vacancies = append(vacancies, placement.Vacancy{Thread: thread, When: placement.Leaving(r.callAge(w.now))})
+				continue
+			}
+			replicas[r.id], holders[r.id] = r, f
+			claim.Replicas = append(claim.Replicas, placement.Replica{
+				ID: r.id, Thread: thread, Starting: r.state == starting, Idle: r.idleTime(w.now), CallAge: r.callAge(w.now),
+				TurnOver: w.now-r.asked-w.Startup >= placement.Turn(w.Startup),
+			})
+		}
+		claims, owners[claim] = append(claims, claim), f
+	}
+	for range w.Threads - w.held {
+		vacancies = append(vacancies, placement.Vacancy{Thread: thread})
+	}
+
+	actions := placement.Plan(claims, vacancies)
+	for _, pin := range actions.Pins {
+		f := owners[pin.Claim]
+		f.start()
+		w.schedule(f)
+	}
+	for _, f := range owners {
+		if f.size() < f.want.Replicas {
+			w.nextShare = w.now + shareInterval
+		}
+	}
+	for _, unpin := range actions.Unpins {
+		f := holders[unpin.Replica]
+		f.retire(replicas[unpin.Replica])
+		f.review = w.now // Its policy may not want it back.
+		w.schedule(f)
+	}
+}

@@ -1,0 +1,204 @@
+package placement
+
+import (
+	"cmp"
+	"container/heap"
+	"fmt"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// share is a claim as the plan so far leaves it.
+type share struct {
+	*Claim
+	index    int
+	replicas []Replica // Those that stay.
+	coming   []Thread  // Pinned by this plan, or being freed for it.
+}
+
+func (s *share) size() int { return len(s.replicas) + len(s.coming) }
+
+// hopeful reports whether the next replica is for calls that may come.
+func (s *share) hopeful() bool { return s.size() >= s.Want-s.Hopeful }
+
+// essential reports whether the next replica is one that the function cannot do without.
+func (s *share) essential() bool {
+	return s.size() < s.Min || (!s.hopeful() && s.coming == nil && !slices.ContainsFunc(s.replicas, func(r Replica) bool { return !r.Blocked }))
+}
+
+// worthOf is that of the function's nth replica. Those after the first are held only as long as they just pay.
+func (s *share) worthOf(n int) float64 {
+	if n > 1 {
+		return min(1, s.Worth)
+	}
+	return s.Worth
+}
+
+type planner struct {
+	Actions
+	shares []*share
+	stock
+	evictions
+	searches int
+	byName   map[string][]*share // Nil until a function has a companion.
+	counts   map[pb.ThreadKind]threadCount
+}
+
+// Plan returns the actions that bring the claims nearest to what they want.
+func Plan(claims []*Claim, vacancies []Vacancy) Actions {
+	p := &planner{shares: make([]*share, len(claims)), stock: newStock(), counts: map[pb.ThreadKind]threadCount{}}
+	for _, v := range vacancies {
+		p.offer(v)
+	}
+	var needy byNeed
+	for i, claim := range claims {
+		s := &share{Claim: claim, index: i, replicas: claim.Replicas}
+		p.shares[i] = s
+		for _, r := range s.replicas {
+			p.occupy(s, r, 1)
+		}
+		p.shrink(s)
+		if s.size() < s.Want {
+			needy = append(needy, s)
+		}
+	}
+	// One replica at a time, so that the functions grow evenly.
+	for heap.Init(&needy); len(needy) > 0; {
+		if s := needy[0]; p.grow(s) && s.size() < s.Want {
+			heap.Fix(&needy, 0)
+		} else {
+			heap.Pop(&needy)
+		}
+	}
+	for _, s := range p.shares {
+		p.gather(s)
+	}
+	return p.Actions
+}
+
+// byNeed is a heap.
+type byNeed []*share
+
+func (h byNeed) Len() int      { return len(h) }
+func (h byNeed) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *byNeed) Push(s any)   { *h = append(*h, s.(*share)) }
+func (h *byNeed) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}
+
+func (h byNeed) Less(i, j int) bool {
+	a, b := h[i], h[j]
+	order := cmp.Or(first(a.Deploying, b.Deploying), first(a.size() < a.Min, b.size() < b.Min), first(!a.hopeful(), !b.hopeful()), a.size()-b.size())
+	if order == 0 && a.hopeful() {
+		order = cmp.Compare(b.Worth, a.Worth)
+	}
+	return cmp.Or(order, a.LastPinned.Compare(b.LastPinned), a.index-b.index) < 0
+}
+
+// first orders true before false.
+func first(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
+}
+
+// byExpendability puts the longest idle first, then those starting, then those in the youngest call.
+func byExpendability(a, b Replica) int {
+	return cmp.Or(cmp.Compare(b.Idle, a.Idle), first(a.Starting, b.Starting), cmp.Compare(a.CallAge, b.CallAge))
+}
+
+func (p *planner) shrink(s *share) {
+	for len(s.replicas) > s.Want {
+		r := slices.MinFunc(s.replicas, byExpendability)
+		p.unpin(s, r, s.Reason, nil)
+		when := Later
+		if r.Idle > 0 || r.Starting {
+			when = Soon
+		}
+		p.offer(Vacancy{r.Thread, when})
+	}
+}
+
+func (p *planner) unpin(s *share, r Replica, reason string, forClaim *Claim) {
+	s.replicas = slices.DeleteFunc(slices.Clone(s.replicas), func(other Replica) bool { return other.ID == r.ID })
+	p.occupy(s, r, -1)
+	p.Unpins = append(p.Unpins, Unpin{r.ID, reason, forClaim})
+}
+
+// grow finds one more thread for s, by the least disruptive means, or records why there is none.
+func (p *planner) grow(s *share) bool {
+	q := p.seek(s)
+	take := func(when Availability) bool { return p.takeVacancy(q, when) }
+	switch {
+	case s.Deploying && s.size() > 0:
+		return take(Now)
+	case take(Now), take(Soon), p.evictIdle(q), take(Later):
+		return true
+	case s.hopeful():
+	case s.essential() && q.lackedMemory && p.takeVacancy(q.whateverTheMemory(), Now): // What is free is only an estimate.
+		return true
+	case s.essential() && p.evictBusy(q): // It must not starve behind one long call.
+		return true
+	case take(Someday), !s.essential() && p.evictBusy(q):
+		return true
+	}
+	p.Limits = append(p.Limits, p.explain(q))
+	return false
+}
+
+// threadCount is what claims hold of one kind of thread.
+type threadCount struct {
+	held     int
+	yielding bool // Some claim holds more than its minimum.
+}
+
+// count is made once, since by the time that a claim is refused there is no thread left to change it.
+func (p *planner) count(kind pb.ThreadKind) threadCount {
+	count, made := p.counts[kind]
+	if !made {
+		for _, s := range p.shares {
+			if s.Kind == kind {
+				count.held += s.size()
+				count.yielding = count.yielding || (s.size() > 0 && (s.Deploying || s.size() > s.Min))
+			}
+		}
+		p.counts[kind] = count
+	}
+	return count
+}
+
+func (p *planner) explain(q *search) Limit {
+	s := q.share
+	limit := Limit{Claim: s.Claim, Unmet: max(0, s.Want-s.Hopeful-s.size())}
+	switch {
+	case q.lackedCPU && s.Profile.Known():
+		limit.Reason = "it is CPU-bound, and every node's CPUs are saturated"
+	case q.lackedCPU:
+		limit.Reason = "no CPU is spare, and it has yet to show that its calls wait more than they compute"
+	case q.lackedMemory:
+		limit.Reason = fmt.Sprintf("no node has the %s of memory that a replica holds", humanize.IBytes(uint64(s.Memory)))
+	default:
+		count, flag := p.count(s.Kind), "--threads"
+		if limit.Hopeless = s.size() == 0 && !count.yielding; s.Kind == pb.GPU {
+			flag = "--gpus"
+		}
+		switch {
+		case count.held == 0:
+			limit.Reason = fmt.Sprintf("no executor with a %s thread is up; start one, or the cluster, with %s", s.Kind.Word(), flag)
+		case limit.Hopeless:
+			limit.Reason = fmt.Sprintf("min_replicas of other functions hold every %s thread (%d); lower those, or add threads with %s", s.Kind.Word(), count.held, flag)
+		default:
+			limit.Reason = fmt.Sprintf("every %s thread (%d) is in use; add threads with %s", s.Kind.Word(), count.held, flag)
+		}
+	}
+	return limit
+}

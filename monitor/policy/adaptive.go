@@ -1,0 +1,172 @@
+package policy
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// DefaultPrice is what a late call costs unless set, in replica-seconds.
+const DefaultPrice = 20
+
+// Adaptive keeps a replica exactly when the late calls that it should prevent are
+// worth more than it costs. Three estimates each ask for a number of replicas, and
+// the largest wins: for the calls that there are, for those that the present rate
+// will bring, and for those that may end a pause.
+type Adaptive struct {
+	// Price is what a late call costs, in replica-seconds.
+	Price float64
+}
+
+// outlook is a snapshot in the terms of the estimates, with times in seconds.
+type outlook struct {
+	Function
+	price, now, slots        float64
+	rate, run, startup, wait float64
+	ready                    int
+	busy                     float64 // Slots.
+}
+
+func (a Adaptive) look(f Function, at time.Time) *outlook {
+	e := f.Learned
+	o := &outlook{
+		Function: f, price: a.Price, now: seconds(at), slots: float64(max(1, f.Slots)),
+		run: e.run.value, startup: e.startup.value, wait: f.TargetWait.Seconds(),
+	}
+	o.rate, o.ready = e.rate(o.now), f.count(func(r Replica) bool { return !r.Starting })
+	working := f.count(func(r Replica) bool { return r.CallAge > 0 })
+	o.busy = min(float64(max(f.Running, working)), o.slots*float64(o.ready))
+	return o
+}
+
+// priceOfWaiting grows for a call that waits over ten times what it may.
+func (o *outlook) priceOfWaiting(wait float64) float64 { return o.price * max(1, wait/(10*o.wait)) }
+
+// survival is the chance that a running call outlasts the start of a replica.
+func (o *outlook) survival() float64 {
+	if o.run == 0 {
+		return 1
+	}
+	return math.Exp(-o.startup / o.run)
+}
+
+func (o *outlook) replicasFor(slots float64) int { return int(math.Ceil(slots/o.slots - 1e-9)) }
+
+// Name implements [Policy].
+func (Adaptive) Name() string { return "adaptive" }
+
+// Decide implements [Policy].
+func (a Adaptive) Decide(f Function, now time.Time) Decision {
+	o := a.look(f, now)
+	d, why := o.decide(now)
+	if d.Replicas != len(f.Replicas) {
+		d.Reason = why(o)
+	}
+	return d
+}
+
+// decide returns its reason as a function, since most decisions change nothing and need none.
+func (o *outlook) decide(now time.Time) (d Decision, why func(*outlook) string) {
+	have := len(o.Replicas)
+	why = (*outlook).whyFewer
+	consider := func(replicas int, reason func(*outlook) string) {
+		if replicas > d.Replicas {
+			d.Replicas, why = replicas, reason
+		}
+	}
+	consider(o.replicasFor(o.busy), (*outlook).whyBusy)
+	consider(o.serveQueue(), (*outlook).whyQueue)
+	d.Needed = d.Replicas
+	if o.IdleTimeout == nil || o.now-o.Learned.last < o.IdleTimeout.Seconds() {
+		consider(o.headroom(), (*outlook).whyHeadroom)
+	}
+	d.forecast = d.Replicas
+	warm, worth := o.warmth()
+	if d.Worth = worth; o.IdleTimeout == nil {
+		consider(warm, (*outlook).whyWarm)
+		consider(min(have+o.Lost, o.Learned.recentPeak(o.now)), (*outlook).whyPeak)
+	} else {
+		consider(have+o.Lost-o.expired(), (*outlook).whyIdleTimeout)
+	}
+	if o.Queue.Calls > 0 {
+		consider(have, (*outlook).whyQueue)
+	}
+	if o.Lost > 0 && d.Replicas > have {
+		why = func(o *outlook) string { return o.LostReason }
+	}
+	consider(o.Min, func(o *outlook) string { return o.belowMin().Reason })
+	if o.Max > 0 && d.Replicas > o.Max {
+		if d.Replicas = o.Max; have > o.Max {
+			why = func(o *outlook) string { return o.aboveMax().Reason }
+		}
+	}
+	d.Needed, d.Review = min(max(d.Needed, o.Min), d.Replicas), o.review(d, now)
+	return d, why
+}
+
+// serveQueue adds what would clear, within the target wait, the calls that will still be waiting when a replica has started.
+func (o *outlook) serveQueue() int {
+	q := o.Queue
+	if q.Calls == 0 {
+		return 0
+	}
+	waiting, run := float64(q.Calls), o.run
+	switch {
+	case !q.Waiting, run == 0 && q.Offered == 0: // They may take microseconds: no replica has tried one yet.
+		return 1
+	case run == 0:
+		return q.Offered + o.replicasFor(waiting)
+	case q.Offered > 0:
+		run = max(run, o.youngestCall().Seconds())
+		waiting -= max(0, float64(q.Offered)*o.slots/run-o.rate) * o.startup
+	}
+	return max(1, q.Offered+o.replicasFor(max(0, waiting)*min(1, run/o.wait)))
+}
+
+// headroom is the number of replicas at which one more would no longer pay for itself, a start-up from now.
+func (o *outlook) headroom() int {
+	survival := o.survival()
+	staying, coming := (o.busy+float64(o.Queue.Calls))*survival, o.rate*o.run*(1-survival)
+	if coming < 1e-9 {
+		return 0
+	}
+	spread := o.Learned.dispersion() + o.Learned.unevenness()*staying*(1-survival)/coming
+	// A call is late if it finds every slot taken, and none comes free within the target wait.
+	late := func(replicas int) float64 {
+		slots := float64(replicas) * o.slots
+		if slots <= staying+coming {
+			return 1
+		}
+		return tail(slots-staying, coming, spread) * math.Exp(-max(0, slots/o.run-o.rate)*o.wait)
+	}
+	n := int((staying + coming) / o.slots)
+	for with, withMore := late(n), late(n+1); o.price*o.rate*(with-withMore) >= 1; with, withMore = withMore, late(n+1) {
+		n++
+	}
+	return n
+}
+
+// tail is about the chance that a Poisson count reaches n, if its variance is spread times its mean.
+// It goes by the root of the deviance, which unlike the normal curve also holds for a small mean.
+func tail(n, mean, spread float64) float64 {
+	x := max(mean, n-1.0/3)
+	return math.Erfc(math.Sqrt(max(0, x*math.Log(x/mean)-x+mean)/spread)) / 2
+}
+
+func (o *outlook) review(d Decision, now time.Time) time.Time {
+	switch {
+	case d.forecast > 0 || o.Learned.recentPeak(o.now) > 0 || (o.IdleTimeout != nil && d.Replicas > o.Min):
+		return now.Add(reviewInterval)
+	case o.IdleTimeout != nil || (d.Replicas <= o.Min && o.outwaitedEveryPause()):
+		return time.Time{}
+	}
+	return now.Add(max(reviewInterval, duration(o.untilNextCell())+time.Millisecond))
+}
+
+func (f Function) youngestCall() time.Duration {
+	ready := slices.DeleteFunc(slices.Clone(f.Replicas), func(r Replica) bool { return r.Starting })
+	if len(ready) == 0 {
+		return 0
+	}
+	return slices.MinFunc(ready, func(a, b Replica) int { return int(a.CallAge - b.CallAge) }).CallAge
+}
