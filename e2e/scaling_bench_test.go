@@ -19,12 +19,15 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
+// sleeper imports nothing else, where the fixtures take three times as long to load.
+const sleeper = "from time import sleep as nap"
+
 // BenchmarkStep times how long after a rise from 5 to 150 calls a second the last late call comes.
 func BenchmarkStep(b *testing.B) {
 	const step, run = 10 * time.Second, 50 * time.Millisecond
 	report(b, time.Second, func(c *cluster) (recovery time.Duration) {
 		c.up("--threads=16")
-		c.deploy("nap")
+		c.hotpin("deploy", c.source(sleeper)+":nap")
 		calls := append(evenly(0, step, 5, run), evenly(step, step+5*time.Second, 150, run)...)
 		for i, wait := range c.replay(trace.Function{Name: "nap", Calls: calls})[0] {
 			if wait > pb.DefaultTargetWait {
@@ -54,7 +57,7 @@ func BenchmarkAgreement(b *testing.B) {
 		c := newCluster(b)
 		c.up("--threads=64")
 		for _, f := range functions {
-			c.deploy("nap", "--name", f.Name)
+			c.hotpin("deploy", c.source(sleeper)+":nap", "--name", f.Name)
 		}
 		for _, f := range functions {
 			c.awaitReplicas(f.Name, 0)

@@ -42,6 +42,7 @@ type executor struct {
 	cache    *cache
 	objects  *objects.Cache[*transport.Peer]
 	spilled  sync.Map // The keys of the results that a drain has left with storage.
+	starts   startTurns
 	cpus     cpuMeter
 	memory   memoryMeter
 	lives    sync.WaitGroup // Of replicas, and of the requests that wait for them.
@@ -63,7 +64,7 @@ type thread struct {
 // Run serves until the executor has drained or ctx ends. It leaves no process behind.
 func Run(ctx context.Context, config Config) error {
 	defer config.Network.Close()
-	e := &executor{Config: config, replicas: map[uint64]*replica{}}
+	e := &executor{Config: config, starts: make(startTurns, max(1, config.CPUs)), replicas: map[uint64]*replica{}}
 	for range config.Threads {
 		e.threads = append(e.threads, &thread{id: uint32(len(e.threads)), kind: pb.CPU})
 	}

@@ -51,19 +51,23 @@ func (r *replica) startWorker(ctx context.Context, dir string) (w *worker.Worker
 		command[0] = venv.Python(environment)
 		l.env = append(l.env, "VIRTUAL_ENV="+environment, "PATH="+filepath.Dir(command[0])+":"+cmp.Or(f.Options.Env["PATH"], os.Getenv("PATH")))
 	}
-	for {
-		w, err = worker.Start(e.children, worker.Spec{Command: l.command(command...), Settings: l.settings(), Serial: r.serial, Output: l.output})
-		// A process that was forked while the program was being unpacked holds it open until its own exec.
-		if !errors.Is(err, syscall.ETXTBSY) || ctx.Err() != nil {
-			break
-		}
-		time.Sleep(time.Millisecond)
-	}
+	w, waited, err := e.starts.start(ctx, func() (*worker.Worker, error) { return l.start(ctx, command) })
 	if err != nil {
 		release()
-		return nil, nil, l.explain("could not start", err)
+		return nil, nil, cmp.Or(context.Cause(ctx), l.explain("could not start", err))
 	}
+	r.attach(w, waited)
 	return w, release, nil
+}
+
+func (l *launch) start(ctx context.Context, command []string) (*worker.Worker, error) {
+	for ; ; time.Sleep(time.Millisecond) {
+		w, err := worker.Start(l.node.children, worker.Spec{Command: l.command(command...), Settings: l.settings(), Serial: l.serial, Output: l.output})
+		// A process that was forked while the program was being unpacked holds it open until its own exec.
+		if !errors.Is(err, syscall.ETXTBSY) || ctx.Err() != nil {
+			return w, err
+		}
+	}
 }
 
 func (l *launch) command(args ...string) *exec.Cmd {

@@ -72,7 +72,6 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	defer r.markExited()
 	defer w.Close()
 	defer context.AfterFunc(ctx, func() { r.kill("was killed because " + e.Name + " stopped, and its drain-timeout ran out") })()
-	r.attach(w)
 	e.link.ReportSoon()
 
 	if loaded, err := r.awaitLoad(loading, w); err != nil || !r.open(loaded.Flags) {
@@ -80,6 +79,7 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 		_ = w.Wait()
 		return cmp.Or[error](err, errRetired)
 	}
+	cancel() // Which ends its turn to start.
 	ready()
 	for {
 		replies, err := w.Receive()

@@ -45,6 +45,7 @@ type replica struct {
 	hung        bool           // A call would not stop, so its worker cannot be asked to exit.
 	exited      bool
 	nodeLeaving bool
+	startWait   time.Duration
 	exitWait    time.Duration
 	exitTimer   *time.Timer
 	healthTimer *time.Timer
@@ -85,10 +86,10 @@ func closedCredit(replica uint64) *pb.Message {
 	return &pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: replica, Closed: true}}}
 }
 
-func (r *replica) attach(w *worker.Worker) {
+func (r *replica) attach(w *worker.Worker, waited time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.worker = w
+	r.worker, r.startWait = w, waited
 }
 
 // open lets calls in, and reports false if the replica was unpinned while it loaded.

@@ -36,7 +36,7 @@ func (r *replica) status() (status *pb.ReplicaStatus, utilization float64) {
 	status = &pb.ReplicaStatus{Id: r.id, Function: f.Name, Version: f.Version, DeployId: f.DeployId, State: r.state, Fault: r.fault, Spent: r.spent}
 	status.Awaits, status.Blocked = r.waits()
 	if r.worker != nil {
-		status.Pid = uint32(r.worker.Pid())
+		status.Pid, status.StartWait = uint32(r.worker.Pid()), durationpb.New(r.startWait)
 	}
 	if r.since.IsZero() { // It has not loaded.
 		return status, 0

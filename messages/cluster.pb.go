@@ -629,7 +629,9 @@ type ReplicaStatus struct {
 	// It can begin no other call until one of those answers.
 	Blocked bool `protobuf:"varint,17,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	// Its worker's resident bytes, when it last worked.
-	Memory        uint64 `protobuf:"varint,18,opt,name=memory,proto3" json:"memory,omitempty"`
+	Memory uint64 `protobuf:"varint,18,opt,name=memory,proto3" json:"memory,omitempty"`
+	// How long it waited to start while others loaded.
+	StartWait     *durationpb.Duration `protobuf:"bytes,19,opt,name=start_wait,json=startWait,proto3" json:"start_wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -788,6 +790,13 @@ func (x *ReplicaStatus) GetMemory() uint64 {
 		return x.Memory
 	}
 	return 0
+}
+
+func (x *ReplicaStatus) GetStartWait() *durationpb.Duration {
+	if x != nil {
+		return x.StartWait
+	}
+	return nil
 }
 
 // Demand is one function's load at one scheduler.
@@ -1654,7 +1663,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12\x16\n" +
 	"\x06device\x18\x03 \x01(\tR\x06device\x12 \n" +
 	"\vutilization\x18\x04 \x01(\x01R\vutilization\x122\n" +
-	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\"\xf8\x04\n" +
+	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\"\xb2\x05\n" +
 	"\rReplicaStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -1674,7 +1683,9 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x05spent\x18\x0f \x01(\bR\x05spent\x12\x16\n" +
 	"\x06awaits\x18\x10 \x03(\tR\x06awaits\x12\x18\n" +
 	"\ablocked\x18\x11 \x01(\bR\ablocked\x12\x16\n" +
-	"\x06memory\x18\x12 \x01(\x04R\x06memory\"\xec\x01\n" +
+	"\x06memory\x18\x12 \x01(\x04R\x06memory\x128\n" +
+	"\n" +
+	"start_wait\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\tstartWait\"\xec\x01\n" +
 	"\x06Demand\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\barrivals\x18\x02 \x01(\x04R\barrivals\x12\x16\n" +
@@ -1808,24 +1819,25 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	23, // 12: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
 	23, // 13: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
 	23, // 14: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
-	24, // 15: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
-	25, // 16: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
-	23, // 17: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
-	16, // 18: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
-	25, // 19: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
-	17, // 20: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
-	26, // 21: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
-	26, // 22: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
-	4,  // 23: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
-	4,  // 24: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
-	4,  // 25: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
-	27, // 26: hotpin.v1.History.events:type_name -> hotpin.v1.Event
-	4,  // 27: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	23, // 15: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
+	24, // 16: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
+	25, // 17: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
+	23, // 18: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
+	16, // 19: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
+	25, // 20: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
+	17, // 21: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
+	26, // 22: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
+	26, // 23: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
+	4,  // 24: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
+	4,  // 25: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
+	4,  // 26: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
+	27, // 27: hotpin.v1.History.events:type_name -> hotpin.v1.Event
+	4,  // 28: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }

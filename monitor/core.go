@@ -59,8 +59,7 @@ type reign struct {
 	sorted    []*function // By name.
 	removed   []string    // Since schedulers last heard.
 	catalog   catalog
-	routes    map[string]*pb.Route // As schedulers last heard them.
-	unsaved   []*function          // Those of which more has been learned than is stored, in order.
+	unsaved   []*function // Those of which more has been learned than is stored, in order.
 }
 
 func newCore(self *pb.Member, heartbeatTimeout time.Duration, scaling policy.Policy, leave func(), log logrus.FieldLogger, now time.Time) *core {

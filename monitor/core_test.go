@@ -23,8 +23,8 @@ func TestPinsRunInParallelAndEachAckNamesItsOwn(t *testing.T) {
 	node.say(pb.Respond(pins[0].Id, pb.Errorf(pb.ErrNoCapacity, "taken")))
 	again := only(node, (*pb.Message).GetPin)
 	assert.EqualValues(t, 3, again.GetPin().Thread, "a refusal moves to another thread, and uses up no wanted replica")
-	assert.Equal(t, pins[2].GetPin().Replica, w.routes["f"].Replicas[0].Id)
-	assert.Len(t, w.routes["f"].Replicas, 1, "only what is ready gets calls")
+	assert.Equal(t, pins[2].GetPin().Replica, w.functions["f"].route.Replicas[0].Id)
+	assert.Len(t, w.functions["f"].route.Replicas, 1, "only what is ready gets calls")
 }
 
 func TestAnUnheardPinMovesOnAndALateOneIsUndone(t *testing.T) {
@@ -36,7 +36,7 @@ func TestAnUnheardPinMovesOnAndALateOneIsUndone(t *testing.T) {
 	node.load(only(node, (*pb.Message).GetPin))
 	node.load(late)
 	only(node, (*pb.Message).GetUnpin)
-	assert.Len(t, w.routes["f"].Replicas, 1)
+	assert.Len(t, w.functions["f"].route.Replicas, 1)
 }
 
 func TestAMinuteOfLoadingIsNotATimeOut(t *testing.T) {
@@ -49,7 +49,7 @@ func TestAMinuteOfLoadingIsNotATimeOut(t *testing.T) {
 	node.load(pin)
 	assert.Empty(t, node.pins())
 	assert.Empty(t, take(node, (*pb.Message).GetUnpin))
-	assert.Len(t, w.routes["f"].Replicas, 1)
+	assert.Len(t, w.functions["f"].route.Replicas, 1)
 }
 
 func TestAnUnpinLeavesTheRoutesAtOnceAndIsDoneOnItsAck(t *testing.T) {
@@ -61,7 +61,7 @@ func TestAnUnpinLeavesTheRoutesAtOnceAndIsDoneOnItsAck(t *testing.T) {
 	scheduler.report.Demand, r.Idle = nil, durationpb.New(time.Second)
 	w.pass(time.Second)
 	unpin := only(node, (*pb.Message).GetUnpin)
-	assert.Empty(t, w.routes["f"].Replicas)
+	assert.Empty(t, w.functions["f"].route.Replicas)
 
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 1, Waiting: true}}
 	w.pass(time.Second)
@@ -82,7 +82,7 @@ func TestANewMonitorAdoptsReplicasAndDoublesNone(t *testing.T) {
 	holder.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: 1, State: pb.ReplicaReady}
 	w.pass(time.Second)
 	assert.Empty(t, empty.pins())
-	assert.EqualValues(t, 7, w.routes["f"].Replicas[0].Id)
+	assert.EqualValues(t, 7, w.functions["f"].route.Replicas[0].Id)
 }
 
 func TestFailedLoadsBackOffAndStopUntilSomebodyCalls(t *testing.T) {
@@ -100,7 +100,7 @@ func TestFailedLoadsBackOffAndStopUntilSomebodyCalls(t *testing.T) {
 	failFor(5 * time.Minute)
 	require.Len(t, tries, unpromptedLoads)
 	assert.Greater(t, tries[2].Sub(tries[1]), tries[1].Sub(tries[0]))
-	assert.Equal(t, "no weights", w.routes["f"].Error.GetMessage())
+	assert.Equal(t, "no weights", w.functions["f"].route.Error.GetMessage())
 
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Arrivals: 1}}
 	failFor(5 * time.Minute)
@@ -159,12 +159,12 @@ func TestADeployIsAcknowledgedOnlyOnceStored(t *testing.T) {
 	}
 	storage.say(pb.Respond(deploy().Id, pb.Errorf(pb.ErrUnavailable, "disk full")))
 	require.ErrorContains(t, only(scheduler, (*pb.Message).GetResponse).Err(), "disk full")
-	assert.EqualValues(t, 1, w.routes["f"].Function.Version)
+	assert.EqualValues(t, 1, w.functions["f"].route.Function.Version)
 	only(node, (*pb.Message).GetUnpin)
 
 	storage.say(pb.Succeed(deploy().Id))
 	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
-	assert.EqualValues(t, 3, w.routes["f"].Function.Version)
+	assert.EqualValues(t, 3, w.functions["f"].route.Function.Version)
 }
 
 // vanish has a member declared lost, and then come back with all that it held.
@@ -187,7 +187,7 @@ func TestANodeThatComesBackIsNotDoubled(t *testing.T) {
 	node.vanish()
 	w.pass(time.Second)
 	assert.Empty(t, node.pins())
-	assert.Len(t, w.routes["f"].Replicas, 2)
+	assert.Len(t, w.functions["f"].route.Replicas, 2)
 }
 
 func TestADeployEndsEvenIfItsAckWasLost(t *testing.T) {
@@ -225,5 +225,5 @@ func TestAFunctionThatCannotStayUpFailsItsCallers(t *testing.T) {
 			node.report.Node.Threads[0].Replica = nil
 		}
 	}
-	assert.Contains(t, w.routes["f"].Error.GetMessage(), "does not stay up: before any call, its worker exited with code 1")
+	assert.Contains(t, w.functions["f"].route.Error.GetMessage(), "does not stay up: before any call, its worker exited with code 1")
 }

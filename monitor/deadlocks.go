@@ -16,7 +16,7 @@ const deadlockPatience = 1500 * time.Millisecond
 // It supposes that all are so, and clears each that is not until none is left to clear.
 func (c *core) findDeadlocks(awake []*function, live map[*version][]*replica, demand map[string]*pb.Demand) {
 	var suspects []*version
-	for _, r := range c.replicas() {
+	for r := range c.replicas() {
 		for _, v := range c.awaitedBy(r) {
 			if demand[v.Name].GetQueued() > 0 && !slices.Contains(suspects, v) {
 				suspects = append(suspects, v)
@@ -87,7 +87,7 @@ func (c *core) deadlock(v *version) *pb.Error {
 		return nil
 	}
 	cause := fmt.Sprintf("every %s thread that it could have is held by a call that waits for another call; add threads, or limit the caller with max_replicas", v.Options.ThreadKind().Word())
-	if v.atMaxReplicas(c.limitedReplicas()) {
+	if v.atMaxReplicas(c.limitedReplicas(c.liveReplicas())) {
 		cause = fmt.Sprintf("it has its max_replicas of %d, and each is held by a call that waits for another call; raise max_replicas or concurrency", v.Options.MaxReplicas)
 	}
 	return pb.Errorf(pb.ErrNoCapacity, "%s has nowhere to run: %s", v.Name, cause)

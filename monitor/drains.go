@@ -93,7 +93,7 @@ func (c *core) canSpare(r *replica, live map[*version][]*replica, demand map[str
 	case len(live[v]) > 0:
 		return v.held != ""
 	default: // With nowhere else to run, it serves those that are waiting.
-		return (!v.hopelessSince.IsZero() || (v.held != "" && !v.limited)) && demand[v.Name].GetQueued() == 0
+		return (!v.hopelessSince.IsZero() || (v.held != "" && v.unmet == 0)) && demand[v.Name].GetQueued() == 0
 	}
 }
 

@@ -27,6 +27,7 @@ type function struct {
 	writing     bool     // Storage has been asked to change it, and has not answered.
 	removed     bool
 	lastVersion uint32
+	route       *pb.Route // As schedulers last heard it.
 
 	learned *policy.Experience // It outlasts a version, as the callers do.
 	unsaved bool
@@ -65,7 +66,6 @@ type version struct {
 	setbackAt time.Time
 	retryAt   time.Time
 
-	limited       bool   // The last plan gave it fewer replicas than it needed.
 	limit         string // Why it last got fewer replicas than it needed.
 	unmet         int    // Replicas that its present calls need and that found no room, which only more nodes would give.
 	held          string // Why the last plan gave it fewer than it wanted, if it did.

@@ -49,7 +49,7 @@ func TestAStandbyDoesNothingUntilItTakesOverAndThenDoublesNothing(t *testing.T) 
 	assert.EqualValues(t, 2, only(empty, (*pb.Message).GetDirectory).Epoch, "the lease of a leader that is gone need not run out")
 	w.pass(time.Second)
 	assert.Empty(t, empty.pins())
-	assert.EqualValues(t, 7, w.routes["f"].Replicas[0].Id)
+	assert.EqualValues(t, 7, w.functions["f"].route.Replicas[0].Id)
 	assert.Equal(t, []string{"doomed", "leader"}, w.departures(), "it announces what its predecessor had not")
 }
 
@@ -118,7 +118,7 @@ func TestARestoredFunctionIsServed(t *testing.T) {
 	w, _ := newWorld(t, nil)
 	w.stored, w.lease.Catalog = append(w.stored, &pb.Function{Name: "g", DeployId: 2}), "changed"
 	w.pass(time.Second)
-	assert.Contains(t, w.routes, "g")
+	assert.NotNil(t, w.functions["g"].route)
 }
 
 func TestAnotherProtocolIsRefusedAtJoin(t *testing.T) {
@@ -141,11 +141,11 @@ func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
 	w.pass(5 * time.Second)
 	vacant := only(leaver, (*pb.Message).GetDepartThread)
 	assert.EqualValues(t, 1, vacant.GetDepartThread().Thread)
-	assert.EqualValues(t, 7, w.routes["f"].Replicas[0].Id, "it serves while its replacement loads")
+	assert.EqualValues(t, 7, w.functions["f"].route.Replicas[0].Id, "it serves while its replacement loads")
 
 	moved := stayer.load(only(stayer, (*pb.Message).GetPin))
-	require.Len(t, w.routes["f"].Replicas, 1)
-	assert.Equal(t, moved.Id, w.routes["f"].Replicas[0].Id)
+	require.Len(t, w.functions["f"].route.Replicas, 1)
+	assert.Equal(t, moved.Id, w.functions["f"].route.Replicas[0].Id)
 	leaver.say(pb.Succeed(vacant.Id))
 	leaver.say(pb.Succeed(vacant.Id))
 	assert.Empty(t, w.departures(), "acks are identified, not counted")
@@ -164,7 +164,7 @@ func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
 	node.report.State = pb.MemberDraining
 	w.pass(10 * time.Second)
 	assert.Empty(t, take(node, (*pb.Message).GetDepartThread))
-	assert.Nil(t, w.routes["f"].Error)
+	assert.Nil(t, w.functions["f"].route.Error)
 	scheduler.report.Demand = nil
 	w.pass(100 * time.Millisecond)
 	only(node, (*pb.Message).GetDepartThread)

@@ -115,7 +115,7 @@ func (c *core) takeOver(epoch uint64) {
 	if c.leading() {
 		c.stepDown()
 	}
-	c.reign = reign{epoch: epoch, began: c.now, functions: map[string]*function{}, routes: map[string]*pb.Route{}}
+	c.reign = reign{epoch: epoch, began: c.now, functions: map[string]*function{}}
 	c.missing.Remove(c.self.Incarnation)
 	for _, m := range c.members {
 		c.brief(m)

@@ -36,9 +36,10 @@ func (c *core) pin(v *version, t *thread, reason string) {
 			c.pinFailed(r, err)
 			return
 		}
-		c.learnStartup(v, c.now.Sub(r.pinnedAt))
+		took := c.now.Sub(r.pinnedAt)
+		c.learnStartup(v, max(0, took-r.StartWait.AsDuration()))
 		c.record(&pb.Event{Kind: "pin", Function: v.Name, Member: t.node.Name,
-			Reason: fmt.Sprintf("%s (thread %d, ready in %s)", reason, t.Id, policy.Round(v.startup))})
+			Reason: fmt.Sprintf("%s (thread %d, ready in %s)", reason, t.Id, policy.Round(took))})
 	})
 }
 
@@ -100,7 +101,7 @@ func (c *core) noteLoaded(awake []*function, live map[*version][]*replica) {
 // expirePins gives up on pins that no report has shown. If one lands after all,
 // a report will show it and it is adopted; the policy then removes any surplus.
 func (c *core) expirePins() {
-	for _, r := range c.replicas() {
+	for r := range c.replicas() {
 		if !r.reported && c.now.Sub(r.pinnedAt) >= pinTimeout {
 			c.pinFailed(r, pb.Errorf(pb.ErrTimedOut, "%s did not take up the pin within %s", r.thread.node.Name, pinTimeout))
 		}

@@ -30,7 +30,8 @@ type round struct {
 
 // plan asks the policy how many replicas each function should have and placement where, and acts on the answer.
 func (c *core) plan(awake []*function) {
-	live, limited, demand := c.liveReplicas(), c.limitedReplicas(), c.totalDemand()
+	live, demand := c.liveReplicas(), c.totalDemand()
+	limited := c.limitedReplicas(live)
 	c.noteLoaded(awake, live)
 	for _, r := range live[nil] {
 		c.unpin(r, fmt.Sprintf("version %d has been replaced or deleted", r.Version))
@@ -41,7 +42,7 @@ func (c *core) plan(awake []*function) {
 		nodes:     map[*memberRecord]*placement.Node{},
 		executors: map[*placement.Node]*memberRecord{},
 		versions:  make(map[*placement.Claim]*version, len(live)),
-		byID:      make(map[uint64]*replica, len(live)),
+		byID:      make(map[uint64]*replica, 2*len(live)),
 	}
 	vacancies := p.surveyNodes()
 	beside := companions(awake)
@@ -51,7 +52,7 @@ func (c *core) plan(awake []*function) {
 			if limit := int(v.Options.GetMaxReplicas()); limit > 0 {
 				decision.Replicas = min(decision.Replicas, len(live[v])+max(0, limit-len(limited[v])))
 			}
-			if v.held, v.unmet = "", 0; decision.Replicas > 0 || live[v] != nil || v.limited {
+			if decision.Replicas > 0 || live[v] != nil || v.held != "" {
 				claim := p.claim(v, live[v], decision)
 				claim.Queued, claim.Beside = demand[f.name].GetQueued() > 0, beside[f.name]
 			}
@@ -191,6 +192,7 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 			TurnOver: r.ready() && p.now.Sub(r.readyAt) >= placement.Turn(v.startup),
 		})
 	}
+	v.held, v.unmet = "", 0
 	p.claims, p.versions[claim] = append(p.claims, claim), v
 	return claim
 }
@@ -206,24 +208,25 @@ func (p *round) apply(actions placement.Actions) {
 	for _, pin := range actions.Pins {
 		p.pin(p.versions[pin.Claim], p.executors[pin.Node].threads[pin.ID], pin.Reason)
 	}
-	limits := map[*version]placement.Limit{}
+	hopeless := map[*version]bool{}
 	for _, limit := range actions.Limits {
 		v := p.versions[limit.Claim]
 		if v.held, v.unmet = limit.Reason, limit.Unmet; limit.Unmet > 0 {
-			limits[v] = limit
-			p.noteLimit(limit)
+			p.noteLimit(v, limit)
+		}
+		if limit.Unmet > 0 && limit.Hopeless {
+			hopeless[v] = true
 		}
 	}
 	for _, v := range p.versions {
-		limit, limited := limits[v]
-		if v.limited = limited; !limit.Hopeless {
+		if !hopeless[v] {
 			v.hopelessSince = time.Time{}
 		}
 	}
 }
 
-func (p *round) noteLimit(limit placement.Limit) {
-	claim, v := limit.Claim, p.versions[limit.Claim]
+func (p *round) noteLimit(v *version, limit placement.Limit) {
+	claim := limit.Claim
 	if limit.Hopeless && v.hopelessSince.IsZero() {
 		v.hopelessSince = p.now
 	}
@@ -232,7 +235,9 @@ func (p *round) noteLimit(limit placement.Limit) {
 		p.record(&pb.Event{Kind: "limit", Function: v.Name, Reason: fmt.Sprintf("wants %d (%s), but %s", claim.Want, claim.Reason, limit.Reason)})
 	}
 	// With no executor at all, one may be restarting, so even a deploy waits a little.
-	if f := p.functions[v.Name]; f != nil && f.deploying == v && !f.writing && limit.Hopeless && (len(p.nodes) > 0 || v.outOfPatience(p.now)) {
-		p.reject(f, v.noCapacity())
+	if limit.Hopeless && (len(p.nodes) > 0 || v.outOfPatience(p.now)) {
+		if f := p.functions[v.Name]; f != nil && f.deploying == v && !f.writing {
+			p.reject(f, v.noCapacity())
+		}
 	}
 }

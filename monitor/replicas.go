@@ -2,6 +2,9 @@ package monitor
 
 import (
 	"fmt"
+	"iter"
+	"maps"
+	"slices"
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
@@ -125,16 +128,17 @@ func (c *core) lose(r *replica, reason string) {
 	r.leaving = true
 }
 
-// replicas returns every replica, in the order of nodes and threads.
-func (c *core) replicas() (all []*replica) {
-	for _, m := range c.members {
-		for _, t := range m.threads {
-			if t.replica != nil {
-				all = append(all, t.replica)
+// replicas yields every replica, in the order of nodes and threads.
+func (c *core) replicas() iter.Seq[*replica] {
+	return func(yield func(*replica) bool) {
+		for _, m := range c.members {
+			for _, t := range m.threads {
+				if t.replica != nil && !yield(t.replica) {
+					return
+				}
 			}
 		}
 	}
-	return all
 }
 
 // liveReplicas groups the replicas that count by what they run. Under nil are those of no version.
@@ -143,17 +147,20 @@ func (c *core) liveReplicas() map[*version][]*replica {
 }
 
 // limitedReplicas groups those that count against max_replicas. One that has had its max_calls does until it has gone.
-func (c *core) limitedReplicas() map[*version][]*replica {
-	return c.groupReplicas(func(r *replica) bool { return !r.leaving || r.Spent })
+func (c *core) limitedReplicas(live map[*version][]*replica) map[*version][]*replica {
+	limited := maps.Clone(live)
+	for v, spent := range c.groupReplicas(func(r *replica) bool { return r.leaving && r.Spent }) {
+		limited[v] = slices.Concat(live[v], spent)
+	}
+	return limited
 }
 
 // servingReplicas groups those that take calls.
 func (c *core) servingReplicas() map[*version][]*replica { return c.groupReplicas((*replica).serving) }
 
 func (c *core) groupReplicas(match func(*replica) bool) map[*version][]*replica {
-	all := c.replicas()
-	groups := make(map[*version][]*replica, len(all))
-	for _, r := range all {
+	groups := map[*version][]*replica{}
+	for r := range c.replicas() {
 		if match(r) {
 			v := c.versionOf(r)
 			groups[v] = append(groups[v], r)

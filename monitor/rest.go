@@ -7,7 +7,7 @@ const longestRest = 1000 * time.Hour
 
 // awakeFunctions returns those that a plan has to look at, by name.
 func (c *core) awakeFunctions() (awake []*function) {
-	for _, r := range c.replicas() {
+	for r := range c.replicas() {
 		c.functionOf(r).rouse()
 	}
 	for _, m := range c.members {

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -55,7 +54,6 @@ func (c *core) publishRoutes(awake []*function) {
 	changes := &pb.Routes{}
 	for _, name := range c.removed {
 		if c.functions[name] == nil {
-			delete(c.routes, name)
 			changes.Deleted = append(changes.Deleted, name)
 		}
 	}
@@ -64,15 +62,18 @@ func (c *core) publishRoutes(awake []*function) {
 		if f.removed { // Since it was found awake.
 			continue
 		}
-		if route := c.route(f, serving); !sameRoute(route, c.routes[f.name]) {
-			c.routes[f.name] = route
+		if route := c.route(f, serving); !sameRoute(route, f.route) {
+			f.route = route
 			changes.Routes = append(changes.Routes, route)
 		}
 	}
 	for _, m := range c.tier(pb.Scheduler) {
 		routes := changes
 		if !m.hasRoutes {
-			routes, m.hasRoutes = &pb.Routes{Complete: true, Routes: slices.Collect(maps.Values(c.routes))}, true
+			routes, m.hasRoutes = &pb.Routes{Complete: true}, true
+			for _, f := range c.sorted {
+				routes.Routes = append(routes.Routes, f.route)
+			}
 		}
 		if routes.Complete || routes.Routes != nil || routes.Deleted != nil {
 			c.tell(m, &pb.Message{Body: &pb.Message_Routes{Routes: routes}})

@@ -22,7 +22,7 @@ func (c *core) status() *pb.Status {
 	}
 
 	replicas := map[string][]*pb.ReplicaSummary{}
-	for _, r := range c.replicas() {
+	for r := range c.replicas() {
 		replicas[r.Function] = append(replicas[r.Function], r.summary())
 	}
 	serving, demand := c.servingReplicas(), c.totalDemand()

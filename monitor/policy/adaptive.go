@@ -2,7 +2,6 @@ package policy
 
 import (
 	"math"
-	"slices"
 	"time"
 )
 
@@ -163,10 +162,13 @@ func (o *outlook) review(d Decision, now time.Time) time.Time {
 	return now.Add(max(reviewInterval, duration(o.untilNextCell())+time.Millisecond))
 }
 
+// youngestCall is the least time for which a ready replica has been in a call.
 func (f Function) youngestCall() time.Duration {
-	ready := slices.DeleteFunc(slices.Clone(f.Replicas), func(r Replica) bool { return r.Starting })
-	if len(ready) == 0 {
-		return 0
+	youngest := time.Duration(-1)
+	for _, r := range f.Replicas {
+		if !r.Starting && (youngest < 0 || r.CallAge < youngest) {
+			youngest = r.CallAge
+		}
 	}
-	return slices.MinFunc(ready, func(a, b Replica) int { return int(a.CallAge - b.CallAge) }).CallAge
+	return max(0, youngest)
 }

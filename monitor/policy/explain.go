@@ -108,7 +108,9 @@ func (o *outlook) whyWarm() string {
 		about(o.now-o.Learned.last), about(1/max(o.hazard(0), o.hazard(o.startup))))
 }
 
-func (*outlook) whyPeak() string { return "that many were wanted a moment ago" }
+func (o *outlook) whyPeak() string {
+	return fmt.Sprintf("the load of the last %s called for at most %d", about(2*o.Learned.span()), o.Learned.recentPeak(o.now))
+}
 
 func (o *outlook) whyIdleTimeout() string {
 	if o.expired() > 0 {
