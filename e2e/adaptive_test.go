@@ -34,8 +34,9 @@ func (c *cluster) replay(functions ...trace.Function) (waits [][]time.Duration) 
 		for i, call := range f.Calls {
 			calls.Go(func() {
 				time.Sleep(call.Arrival - time.Since(start)) // The timing is the input here.
-				_, err := c.Call(c.ctx, f.Name, call.Duration.Seconds())
-				assert.NoError(c.t, err)
+				if _, err := c.Call(c.ctx, f.Name, call.Duration.Seconds()); err != nil {
+					c.t.Error(err)
+				}
 				waited[i] = time.Since(start) - call.Arrival - call.Duration
 			})
 		}

@@ -54,6 +54,8 @@ func (c *core) explainFunction(f *function, live map[*version][]*replica, demand
 		e.Limit, e.Next = v.failure.Headline(), "it is tried again, at the latest when it is called"
 	case v.held != "":
 		e.Limit = v.held
+	case told.Replicas > len(live[v]):
+		e.Limit = "it waits for a replica that is leaving to give up its place"
 	case more > told.Replicas:
 		e.Limit = fmt.Sprintf("max_replicas is %d, and it would take %d", snapshot.Max, more)
 	}

@@ -173,6 +173,7 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 		Want:       decision.Replicas,
 		Hopeful:    max(0, decision.Replicas-decision.Needed),
 		Worth:      decision.Worth,
+		Startup:    v.startup,
 		Memory:     int64(v.memory),
 		Replicas:   make([]placement.Replica, 0, len(replicas)),
 		Reason:     decision.Reason,

@@ -113,27 +113,27 @@ func (f *function) advance() {
 	for ; f.arrived < len(f.Calls) && f.Calls[f.arrived].Arrival <= f.now; f.arrived++ {
 		n.arrivals++
 	}
-	for f.queued() > 0 && f.beginCall() {
-	}
+	f.beginCalls()
 	f.want, f.review = f.scaler.decide(f, n)
 }
 
-// beginCall gives the oldest call to the replica that fell idle last, if any is idle.
-func (f *function) beginCall() bool {
-	var chosen *replica
-	for _, r := range f.replicas {
-		if r.state == idle && (chosen == nil || r.since > chosen.since) {
-			chosen = r
+// beginCalls gives each queued call, oldest first, to the replica that fell idle last.
+func (f *function) beginCalls() {
+	for f.queued() > 0 {
+		var chosen *replica
+		for _, r := range f.replicas {
+			if r.state == idle && (chosen == nil || r.since > chosen.since) {
+				chosen = r
+			}
 		}
+		if chosen == nil {
+			return
+		}
+		c := f.Calls[f.begun]
+		f.countCall(c, f.now-c.Arrival)
+		f.begun, f.running = f.begun+1, f.running+1
+		chosen.state, chosen.since, chosen.until = busy, f.now, f.now+c.Duration
 	}
-	if chosen == nil {
-		return false
-	}
-	c := f.Calls[f.begun]
-	f.tally.call(c, f.now-c.Arrival)
-	f.begun, f.running = f.begun+1, f.running+1
-	chosen.state, chosen.since, chosen.until = busy, f.now, f.now+c.Duration
-	return true
 }
 
 func (f *function) start() {
@@ -163,14 +163,10 @@ func (f *function) retire(r *replica) {
 	}
 }
 
-// reprieve keeps a replica that was to leave, if there is one and the cluster is not being shared out.
-func (f *function) reprieve() bool {
-	if f.leaving == 0 || f.nextShare != never {
-		return false
-	}
+// reprieve keeps a replica that was to leave.
+func (f *function) reprieve() {
 	f.replicas[slices.IndexFunc(f.replicas, func(r *replica) bool { return r.leaving })].leaving = false
 	f.leaving--
-	return true
 }
 
 func (f *function) remove(r *replica) {
@@ -179,7 +175,7 @@ func (f *function) remove(r *replica) {
 	}
 	i := slices.Index(f.replicas, r)
 	f.replicas, f.held = slices.Delete(f.replicas, i, i+1), f.held-1
-	f.tally.replica(r.asked, f.now)
+	f.countReplica(r.asked, f.now)
 	if f.nextShare != never {
 		f.nextShare = f.now
 	}

@@ -23,7 +23,7 @@ func (w *world) share() {
 			continue
 		}
 		claim := &placement.Claim{
-			Function: f.Name, Want: f.want.Replicas, Hopeful: f.want.Replicas - f.want.Needed, Worth: f.want.Worth,
+			Function: f.Name, Want: f.want.Replicas, Hopeful: f.want.Replicas - f.want.Needed, Worth: f.want.Worth, Startup: w.Startup,
 			Min: min(f.MinReplicas, f.want.Needed), Queued: f.queued() > 0, LastPinned: epoch.Add(f.lastPinned),
 		}
 		for _, r := range f.replicas {

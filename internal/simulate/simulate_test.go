@@ -70,6 +70,32 @@ func TestATimerIsMetJustInTime(t *testing.T) {
 	}
 }
 
+func TestATimerOfAnyPeriodIsLearned(t *testing.T) {
+	for period := 2 * time.Second; period < time.Minute; period += 700 * ms {
+		_, late := adaptive(every(period, 30, 1, 10*ms), with(func(s *Settings) { s.Startup = 120 * ms }))
+		assert.LessOrEqual(t, late, 2, period)
+	}
+}
+
+func TestASlowStartDoesNotInflateALightLoad(t *testing.T) {
+	f := every(500*ms, 7200, 1, 200*ms)
+	f.Calls = slices.Delete(f.Calls, 400, 401)
+	r, _ := adaptive(f, with(func(s *Settings) { s.Startup = time.Minute }))
+	assert.Less(t, r.ReplicaSeconds, 3*3600.0)
+}
+
+func TestCallsThatTakeNoTimeNeedOneReplica(t *testing.T) {
+	r, _ := adaptive(poisson(1, 5, 10*time.Minute, 0), defaults)
+	assert.Less(t, r.Starts, 10, "the calls of the first second, before any has ended")
+}
+
+func TestFunctionsThatContendForOneThreadEachHoldIt(t *testing.T) {
+	r := Run([]trace.Function{poisson(1, 2, 10*time.Minute, 50*ms), poisson(2, 2, 10*time.Minute, 50*ms)}, "adaptive",
+		with(func(s *Settings) { s.Threads, s.Startup = 1, 2*time.Second }))
+	assert.Less(t, r.Starts, 600/2/4, "each for over three start-up times")
+	assert.Less(t, r.P99WaitSeconds, 20.0)
+}
+
 func TestRegularBatchesFindTheirReplicasReady(t *testing.T) {
 	_, late := adaptive(every(5*time.Second, 100, 10, 500*ms), defaults)
 	assert.Less(t, late, 50)

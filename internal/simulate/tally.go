@@ -44,13 +44,13 @@ func (t *tally) spread(from, to time.Duration, add func(*stretch, float64)) {
 	}
 }
 
-func (t *tally) replica(from, to time.Duration) {
+func (t *tally) countReplica(from, to time.Duration) {
 	t.starts++
 	t.replicaSeconds += (to - from).Seconds()
 	t.spread(from, to, func(s *stretch, seconds float64) { s.replicaSeconds += seconds })
 }
 
-func (t *tally) call(c trace.Call, wait time.Duration) {
+func (t *tally) countCall(c trace.Call, wait time.Duration) {
 	t.waits = append(t.waits, wait)
 	t.spread(c.Arrival, c.Arrival+c.Duration, func(s *stretch, seconds float64) { s.callSeconds += seconds })
 	s := &t.stretches[c.Arrival/t.step]

@@ -67,7 +67,8 @@ func (w *world) resize(f *function) {
 	for f.size() > f.want.Replicas {
 		f.retire(f.mostExpendable())
 	}
-	for f.size() < f.want.Replicas && f.reprieve() {
+	for f.size() < f.want.Replicas && f.leaving > 0 && w.nextShare == never {
+		f.reprieve()
 	}
 	for f.size() < f.want.Replicas && (w.Threads == 0 || (w.held < w.Threads && w.nextShare == never)) {
 		f.start()

@@ -9,7 +9,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// coldAfter is how long a replica must be idle to give way to a function that
+// coldAfter is the least that a replica must be idle to give way to a function that
 // could do without it. Any sooner, it is just between two calls.
 const coldAfter = time.Second
 
@@ -63,7 +63,7 @@ func (p *planner) listVictims() {
 			if r.ID == last {
 				v.worth = s.worthOf(1)
 			}
-			if !s.Queued && r.Idle >= coldAfter {
+			if !s.Queued && r.Idle >= max(coldAfter, s.Startup) {
 				p.cold = append(p.cold, v)
 			} else if !s.Queued && r.Idle > 0 {
 				p.warm = append(p.warm, v)
@@ -116,7 +116,9 @@ func (p *planner) evictFirst(q *search, idle *[]victim) bool {
 		if q.hopeful() && clearlyMore*v.worth >= q.worthOf(q.size()+1) {
 			break
 		}
-		if v.owner.yieldsTo(q.share) && v.owner.has(v.ID) && q.hasCPU(p.node(v.Node)) {
+		// A function's last replica has its turn, unless it has been idle for as long as a swap would take.
+		hadTurn := v.TurnOver || v.Idle >= v.owner.Startup || v.owner.size() > 1 || q.Deploying
+		if hadTurn && v.owner.yieldsTo(q.share) && v.owner.has(v.ID) && q.hasCPU(p.node(v.Node)) {
 			p.evict(v, q.share, fmt.Sprintf("evicted for %s: there was no room, and this was the least valuable, idle for %s", q.Function, v.Idle.Round(time.Millisecond)))
 			return true
 		}
@@ -152,7 +154,7 @@ func (p *planner) evictBusy(q *search) bool {
 		p.fruitless[kind] = !q.lackedCPU && q.size() >= q.Min
 		return false
 	}
-	p.evict(*best, q.share, fmt.Sprintf("evicted for %s: no thread was free, and it had %d replicas to this function's %d", q.Function, q.size(), best.owner.size()))
+	p.evict(*best, q.share, fmt.Sprintf("evicted for %s, which had %d of the threads to this function's %d", q.Function, q.size(), best.owner.size()))
 	return true
 }
 

@@ -84,6 +84,8 @@ type Claim struct {
 	Hopeful int
 	// Worth is what its last replica is expected to save, over what that costs.
 	Worth float64
+	// Startup is how long a replica takes to start, and so what evicting one may waste.
+	Startup time.Duration
 	// Memory is what a replica holds, or zero if that is not known.
 	Memory int64
 	Reason string

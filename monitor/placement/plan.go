@@ -118,7 +118,8 @@ func byExpendability(a, b Replica) int {
 
 func (p *planner) shrink(s *share) {
 	for len(s.replicas) > s.Want {
-		r := slices.MinFunc(s.replicas, byExpendability)
+		// One that is still starting goes first, so that a ready one is never given up for it.
+		r := slices.MinFunc(s.replicas, func(a, b Replica) int { return cmp.Or(first(a.Starting, b.Starting), byExpendability(a, b)) })
 		p.unpin(s, r, s.Reason, nil)
 		when := Later
 		if r.Idle > 0 || r.Starting {

@@ -1,12 +1,16 @@
 package policy
 
 import (
+	"fmt"
 	"math"
 	"time"
 )
 
 // DefaultPrice is what a late call costs unless set, in replica-seconds.
 const DefaultPrice = 20
+
+// longWait is the multiple of the target wait beyond which a late call costs more, in step with its wait.
+const longWait = 10
 
 // Adaptive keeps a replica exactly when the late calls that it should prevent are
 // worth more than it costs. Three estimates each ask for a number of replicas, and
@@ -38,8 +42,8 @@ func (a Adaptive) look(f Function, at time.Time) *outlook {
 	return o
 }
 
-// priceOfWaiting grows for a call that waits over ten times what it may.
-func (o *outlook) priceOfWaiting(wait float64) float64 { return o.price * max(1, wait/(10*o.wait)) }
+// priceOfStart is that of a call which waits for a replica to start.
+func (o *outlook) priceOfStart() float64 { return o.price * max(1, o.startup/(longWait*o.wait)) }
 
 // survival is the chance that a running call outlasts the start of a replica.
 func (o *outlook) survival() float64 {
@@ -61,6 +65,9 @@ func (a Adaptive) Decide(f Function, now time.Time) Decision {
 	if d.Replicas != len(f.Replicas) {
 		d.Reason = why(o)
 	}
+	if d.Replicas > 0 && d.Replicas < len(f.Replicas) {
+		d.Reason = fmt.Sprintf("down to %d: %s", d.Replicas, d.Reason)
+	}
 	return d
 }
 
@@ -76,7 +83,7 @@ func (o *outlook) decide(now time.Time) (d Decision, why func(*outlook) string) 
 	consider(o.replicasFor(o.busy), (*outlook).whyBusy)
 	consider(o.serveQueue(), (*outlook).whyQueue)
 	d.Needed = d.Replicas
-	if o.IdleTimeout == nil || o.now-o.Learned.last < o.IdleTimeout.Seconds() {
+	if o.mayKeepHeadroom() {
 		consider(o.headroom(), (*outlook).whyHeadroom)
 	}
 	d.forecast = d.Replicas
@@ -103,6 +110,15 @@ func (o *outlook) decide(now time.Time) (d Decision, why func(*outlook) string) 
 	return d, why
 }
 
+// mayKeepHeadroom defers to an idle_timeout. Under a short one, a spare would spend its life going and coming back.
+func (o *outlook) mayKeepHeadroom() bool {
+	if o.IdleTimeout == nil {
+		return true
+	}
+	timeout := o.IdleTimeout.Seconds()
+	return timeout >= 10*max(shortestPause, o.startup) && o.now-o.Learned.last < timeout && o.expired() == 0
+}
+
 // serveQueue adds what would clear, within the target wait, the calls that will still be waiting when a replica has started.
 func (o *outlook) serveQueue() int {
 	q := o.Queue
@@ -113,13 +129,15 @@ func (o *outlook) serveQueue() int {
 	switch {
 	case !q.Waiting, run == 0 && q.Offered == 0: // They may take microseconds: no replica has tried one yet.
 		return 1
-	case run == 0:
-		return q.Offered + o.replicasFor(waiting)
+	case run == 0: // The slower a start, the longer the first call must have run to show that others will.
+		return q.Offered + o.replicasFor(waiting*min(1, (o.youngestCall().Seconds()+longWait*o.wait)/o.startup))
 	case q.Offered > 0:
 		run = max(run, o.youngestCall().Seconds())
 		waiting -= max(0, float64(q.Offered)*o.slots/run-o.rate) * o.startup
 	}
-	return max(1, q.Offered+o.replicasFor(max(0, waiting)*min(1, run/o.wait)))
+	// With a slow start, that many would cost more than the waiting that they save.
+	affordable := math.Sqrt(o.price * run / (2 * longWait * o.wait * o.startup))
+	return max(1, q.Offered+o.replicasFor(max(0, waiting)*min(1, run/o.wait, affordable)))
 }
 
 // headroom is the number of replicas at which one more would no longer pay for itself, a start-up from now.
@@ -154,7 +172,7 @@ func tail(n, mean, spread float64) float64 {
 
 func (o *outlook) review(d Decision, now time.Time) time.Time {
 	switch {
-	case d.forecast > 0 || o.Learned.recentPeak(o.now) > 0 || (o.IdleTimeout != nil && d.Replicas > o.Min):
+	case o.Queue.Calls > 0, o.rate > 0 && d.forecast > 0, o.Learned.recentPeak(o.now) > d.forecast, o.IdleTimeout != nil && d.Replicas > max(o.Min, d.Needed):
 		return now.Add(reviewInterval)
 	case o.IdleTimeout != nil || (d.Replicas <= o.Min && o.outwaitedEveryPause()):
 		return time.Time{}

@@ -47,7 +47,7 @@ func TestAdaptive(t *testing.T) {
 		{"starts none for a queue that will clear first", queued(taught(1, 0, ms, busy), 100), 1, ""},
 		{"believes a call's age over the mean", queued(taught(1, 0, ms, Replica{CallAge: time.Minute}), 3), 4, "3 calls waiting"},
 		{"counts a replica's slots", queued(slots(taught(1, 0, time.Minute), 4), 8), 2, "8 calls waiting"},
-		{"keeps headroom over the load", taught(5000, 10*ms, 95*ms), 13, "calls a second come evenly and take 95ms"},
+		{"keeps headroom over the load", taught(5000, 10*ms, 95*ms), 13, "calls a second, evenly spaced, at 95ms a call"},
 		{"needs one replica for that load with concurrency", slots(taught(5000, 10*ms, 95*ms), 50), 1, "headroom"},
 	} {
 		t.Run(row.name, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -70,10 +71,8 @@ func (e *Experience) Arrive(at time.Time, n int) {
 	e.last, e.active = now, max(e.active, now)
 	e.near, e.fast, e.slow = e.near+float64(n), e.fast+float64(n), e.slow+float64(n)
 	if now-e.burst.began <= e.startup.value {
-		if e.run.value > 0 {
-			e.burst.running *= math.Exp(-gap / e.run.value)
-		}
-		e.burst.running += float64(n)
+		// Until a call has ended, only those that come within moments of each other are known to overlap.
+		e.burst.running = e.burst.running*math.Exp(-gap/cmp.Or(e.run.value, shortestPause)) + float64(n)
 		e.burst.peak = max(e.burst.peak, e.burst.running)
 	}
 }
@@ -82,7 +81,7 @@ func (e *Experience) Arrive(at time.Time, n int) {
 func (e *Experience) Complete(at time.Time, c Calls) {
 	if c.Count > 0 {
 		e.Stir(at)
-		run := c.RunTime.Seconds() / float64(c.Count)
+		run := max(1e-6, c.RunTime.Seconds()/float64(c.Count)) // Zero is for a time that is unknown.
 		e.run.add(run, float64(c.Count), runMemory)
 		e.runSquared.add(run*run, float64(c.Count), runMemory)
 	}

@@ -27,11 +27,11 @@ func (a Adaptive) Explain(f Function, now time.Time) Explanation {
 
 // foretell plays the policy forward with no calls, to its last replica's going and any return.
 func (a Adaptive) foretell(f Function, d Decision, now time.Time) string {
-	if f.Queue.Calls > 0 || f.Running > 0 || f.youngestCall() > 0 {
-		return "replicas follow the load, and go once they stop paying for themselves"
-	}
 	if f.IdleTimeout != nil {
 		return f.foretellIdleTimeout()
+	}
+	if f.Queue.Calls > 0 || f.Running > 0 {
+		return "replicas follow the load, and go once they stop paying for themselves"
 	}
 	var changes []string
 	for at, had := now, d.Replicas; !d.Review.IsZero() && len(changes) < 2; had = d.Replicas {
@@ -50,6 +50,9 @@ func (a Adaptive) foretell(f Function, d Decision, now time.Time) string {
 }
 
 func (f Function) foretellIdleTimeout() string {
+	if f.Queue.Calls > 0 || f.Running > 0 {
+		return fmt.Sprintf("replicas follow the load, and go once idle for %s", f.idleTimeout())
+	}
 	if len(f.Replicas) <= f.Min {
 		return "nothing changes until a call comes"
 	}
@@ -81,14 +84,14 @@ func (e *Experience) Measured(at time.Time) (facts []string) {
 }
 
 func (e *Experience) describeRate(now float64) string {
-	pattern := "at random"
+	pattern := ""
 	if dispersion := e.dispersion(); dispersion < 0.5 {
-		pattern = "evenly"
-	} else if dispersion > 2 {
-		pattern = "in bursts"
+		pattern = ", evenly spaced"
+	} else if dispersion > 3 {
+		pattern = ", in bursts"
 	}
 	rate := e.rate(now)
-	return fmt.Sprintf("%s calls a second come %s", humanize.CommafWithDigits(rate, max(0, 1-int(math.Log10(rate)))), pattern)
+	return fmt.Sprintf("%s calls a second%s", humanize.CommafWithDigits(rate, max(0, 1-int(math.Log10(rate)))), pattern)
 }
 
 func (o *outlook) whyBusy() string { return calls(int(o.busy)) + " running" }
@@ -96,7 +99,10 @@ func (o *outlook) whyBusy() string { return calls(int(o.busy)) + " running" }
 func (o *outlook) whyQueue() string { return o.Queue.describe(duration(o.run)) }
 
 func (o *outlook) whyHeadroom() string {
-	return fmt.Sprintf("%s and take %s, which keeps %.1f busy; the rest is headroom",
+	if since := o.now - o.Learned.last; since > 2*fastMemory || o.rate < 0.5 {
+		return fmt.Sprintf("the last of a run of calls was %s ago, and more may follow", about(since))
+	}
+	return fmt.Sprintf("%s, at %s a call, keep %.1f busy; the rest is headroom",
 		o.Learned.describeRate(o.now), about(o.run), o.rate*o.run/o.slots)
 }
 
@@ -104,12 +110,15 @@ func (o *outlook) whyWarm() string {
 	if o.Learned.last == 0 {
 		return "it was just deployed"
 	}
-	return fmt.Sprintf("%s after the last call, another is expected within about %s",
-		about(o.now-o.Learned.last), about(1/max(o.hazard(0), o.hazard(o.startup))))
+	why := fmt.Sprintf("%s after the last call came, another is likely enough to be worth room", about(o.now-o.Learned.last))
+	if o.busy > 0 {
+		why += ", besides " + o.whyBusy()
+	}
+	return why
 }
 
 func (o *outlook) whyPeak() string {
-	return fmt.Sprintf("the load of the last %s called for at most %d", about(2*o.Learned.span()), o.Learned.recentPeak(o.now))
+	return fmt.Sprintf("the load of the last %s called for as many", about(2*o.Learned.span()))
 }
 
 func (o *outlook) whyIdleTimeout() string {

@@ -28,14 +28,18 @@ func (o *outlook) warmth() (replicas int, worth float64) {
 	if e.active == 0 {
 		return 0, 0
 	}
-	price := max(o.priceOfWaiting(o.startup), o.price*math.Sqrt(e.pauses.mean()/usualPause))
+	price := max(o.priceOfStart(), o.price*math.Sqrt(e.pauses.mean()/usualPause))
 	if worth = price * max(o.hazard(0), o.hazard(o.startup)); worth < 1 {
 		return 0, worth
 	}
 	// The first call of a pause brings others. There is room for as large a burst as comes often enough to pay.
 	free := 1.0
 	if sizes := e.bursts.sorted; o.run > 0 {
-		if i := len(sizes) - int(math.Ceil(float64(len(sizes)+1)/(worth*o.slots))); i >= 0 {
+		burstWorth := worth
+		if o.now-e.last < shortestPause { // No pause has begun, and the longer none has, the less likely one is.
+			burstWorth = min(worth, price/max(shortestPause, o.now-e.burst.began))
+		}
+		if i := len(sizes) - int(math.Ceil(float64(len(sizes)+1)/(burstWorth*o.slots))); i >= 0 {
 			free = max(1, math.Round(float64(sizes[i])/(1+math.Floor(o.wait/o.run))))
 		}
 	}
@@ -51,10 +55,12 @@ func (o *outlook) hazard(ahead float64) float64 {
 		idle = o.now - e.last
 	}
 	// The dearer a start, the more evidence it takes to give a replica up.
-	weight := hunch * o.priceOfWaiting(o.startup) / o.price
-	pauses, ended := &e.pauses, e.pauses.below(to*cellRatio)
+	weight := hunch * o.priceOfStart() / o.price
+	// What is looked for must not fall between two decisions.
+	reach := func(ratio float64) float64 { return max(to*ratio, to+reviewInterval.Seconds()) }
+	pauses, ended := &e.pauses, e.pauses.below(reach(cellRatio))
 	within := func(ratio float64) float64 {
-		from, to := from/ratio, to*ratio
+		from, to := min(from/ratio, from-reviewInterval.Seconds()), reach(ratio)
 		first, past := pauses.below(from), pauses.below(to)
 		exposure := (float64(len(pauses.sorted)-past) + weight) * (to - from)
 		for _, pause := range pauses.sorted[first:past] {
