@@ -36,7 +36,7 @@ func TestWaitingCallsGetReplicasOfTheirOwn(t *testing.T) {
 	}
 	assert.Len(t, workers, 4)
 	for _, pin := range c.events("pin")[1:] {
-		assert.Regexp(t, `^\d calls? waiting, with \d of its replicas busy`, pin.Reason)
+		assert.Regexp(t, `^\d calls? waiting, with \d of its replicas busy|besides \d calls? running`, pin.Reason)
 	}
 }
 

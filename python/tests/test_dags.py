@@ -37,11 +37,11 @@ def test_branches_run_at_once_and_each_step_scales_on_its_own(cluster, tmp_path)
     @hotpin.function
     def meet(name):
         (tmp_path / name).touch()
-        return until(lambda: len(list(tmp_path.iterdir())) == 3) and name
+        return until(lambda: len(list(tmp_path.iterdir())) == 3) and os.getpid()
 
-    gather = hotpin.function(lambda *names: "".join(names), name="gather")
-    assert cluster.dag(lambda: gather(*map(meet, "abc")), name="fan")() == "abc"
-    assert len(summary(cluster, "meet")["replicas"]) >= 3 and len(summary(cluster, "gather")["replicas"]) == 1
+    gather = hotpin.function(lambda *replicas: len(set(replicas)), name="gather")
+    assert cluster.dag(lambda: gather(*map(meet, "abc")), name="fan")() == 3
+    assert len(summary(cluster, "gather")["replicas"]) == 1
 
 
 def test_registration_is_all_or_nothing(cluster):
