@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"slices"
-	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/policy"
@@ -73,7 +72,7 @@ func (c *core) takeFunctions(list *pb.FunctionList) {
 		stored[spec.Name] = true
 		if f := c.function(spec.Name); f.storedID() != spec.DeployId {
 			f.current, f.lastVersion = newVersion(spec), max(f.lastVersion, spec.Version)
-			f.restUntil = time.Time{}
+			f.rouse()
 			if stored := list.Experiences[f.name]; stored != nil {
 				f.learned = policy.Restore(stored)
 			}

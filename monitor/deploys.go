@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -41,7 +40,8 @@ func (c *core) deploy(request *pb.Deploy, reply func(*pb.Message)) {
 			spec.Previous = proto.CloneOf(f.current.Function)
 			spec.Previous.Previous = nil
 		}
-		f.deploying, f.restUntil = newVersion(spec), time.Time{}
+		f.rouse()
+		f.deploying = newVersion(spec)
 		f.deploying.deployment, f.deploying.loaded = d, spec.Dag != nil
 		d.versions = append(d.versions, f.deploying)
 	}

@@ -24,7 +24,8 @@ func (c *core) learnArrivals(scheduler *memberRecord) {
 			continue
 		}
 		f.current.meter.Period.Arrivals += int(d.Arrivals)
-		f.current.lastArrival, f.restUntil = c.now, time.Time{}
+		f.current.lastArrival = c.now
+		f.rouse()
 		if f.current.Dag == nil {
 			replayArrivals(f.learned, d, c.now)
 			c.noteLearning(f)

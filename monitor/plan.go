@@ -214,9 +214,7 @@ func (p *round) apply(actions placement.Actions) {
 		v := p.versions[limit.Claim]
 		if v.held, v.unmet = limit.Reason, limit.Unmet; limit.Unmet > 0 {
 			p.noteLimit(v, limit)
-		}
-		if limit.Unmet > 0 && limit.Hopeless {
-			hopeless[v] = true
+			hopeless[v] = limit.Hopeless
 		}
 	}
 	for _, v := range p.versions {

@@ -26,7 +26,6 @@ type outlook struct {
 	Function
 	price, now, slots        float64
 	rate, run, startup, wait float64
-	ready                    int
 	busy                     float64 // Slots.
 }
 
@@ -36,9 +35,10 @@ func (a Adaptive) look(f Function, at time.Time) *outlook {
 		Function: f, price: a.Price, now: seconds(at), slots: float64(max(1, f.Slots)),
 		run: e.run.value, startup: e.startup.value, wait: f.TargetWait.Seconds(),
 	}
-	o.rate, o.ready = e.rate(o.now), f.count(func(r Replica) bool { return !r.Starting })
+	o.rate = e.rate(o.now)
+	ready := f.count(func(r Replica) bool { return !r.Starting })
 	working := f.count(func(r Replica) bool { return r.CallAge > 0 })
-	o.busy = min(float64(max(f.Running, working)), o.slots*float64(o.ready))
+	o.busy = min(float64(max(f.Running, working)), o.slots*float64(ready))
 	return o
 }
 
