@@ -101,7 +101,7 @@ func (o *outlook) decide(now time.Time) (d Decision, why func(*outlook) string) 
 		why = func(o *outlook) string { return o.LostReason }
 	}
 	consider(o.Min, func(o *outlook) string { return o.belowMin().Reason })
-	if o.Max > 0 && d.Replicas > o.Max {
+	if o.Max > 0 && d.Replicas >= o.Max {
 		if d.Replicas = o.Max; have > o.Max {
 			why = func(o *outlook) string { return o.aboveMax().Reason }
 		}

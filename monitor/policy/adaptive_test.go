@@ -58,6 +58,12 @@ func TestAdaptive(t *testing.T) {
 	}
 }
 
+func TestASurplusOverMaxReplicasIsPutDownToThat(t *testing.T) {
+	f := taught(1, 0, ms, Replica{Idle: ms}, Replica{Idle: ms})
+	f.Max = 1
+	assert.Equal(t, "down to 1: max_replicas is 1 and it has 2", adaptive.Decide(f, now).Reason)
+}
+
 func TestAnExplanationSaysWhatHappensNext(t *testing.T) {
 	f := taught(20, 5*time.Minute, ms, Replica{Idle: ms})
 	assert.Regexp(t, `^with no more calls, it falls to 0 replicas in .*s, and a replica is started in 4m5\ds, for the call`, adaptive.Explain(f, now).Next)
