@@ -1,0 +1,84 @@
+package topology
+
+import (
+	"fmt"
+	"math/big"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"k8s.io/utils/cpuset"
+)
+
+// listPattern has room for every CPU that Linux supports, and none for a range that would fill the memory.
+var listPattern = regexp.MustCompile(`^(\d{1,4}(-\d{1,4})?(,|$))*$`)
+
+// ParseList reads CPUs as the kernel lists them.
+func ParseList(text string) (cpuset.CPUSet, error) {
+	list := strings.ReplaceAll(text, " ", "")
+	if listPattern.MatchString(list) {
+		if set, err := cpuset.Parse(list); err == nil {
+			return set, nil
+		}
+	}
+	return cpuset.New(), fmt.Errorf("%q is not a list of CPUs, such as 0-3,8", text)
+}
+
+func (r Root) path(names ...string) string { return filepath.Join(string(r), filepath.Join(names...)) }
+
+// text is empty for a file that cannot be read. Some kernels end one with a NUL.
+func (r Root) text(dir, name string) string {
+	content, _ := os.ReadFile(r.path(dir, name))
+	return strings.Trim(string(content), " \r\n\x00")
+}
+
+func (r Root) number(dir, name string) (int64, bool) {
+	n, err := strconv.ParseInt(r.text(dir, name), 10, 64)
+	return n, err == nil
+}
+
+// field returns the word after a key, in a file that has one a line.
+func (r Root) field(dir, name, key string) string {
+	for line := range strings.Lines(r.text(dir, name)) {
+		if words := strings.Fields(line); len(words) > 1 && words[0] == key {
+			return words[1]
+		}
+	}
+	return ""
+}
+
+func (r Root) list(dir, name string) cpuset.CPUSet {
+	set, _ := ParseList(r.text(dir, name))
+	return set
+}
+
+// set reads a list or, where an old kernel has none, the mask beside it.
+func (r Root) set(dir, list, mask string) cpuset.CPUSet {
+	if set := r.list(dir, list); !set.IsEmpty() {
+		return set
+	}
+	var ids []int
+	if bits, ok := new(big.Int).SetString(strings.ReplaceAll(r.text(dir, mask), ",", ""), 16); ok {
+		for id := range bits.BitLen() {
+			if bits.Bit(id) == 1 {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return cpuset.New(ids...)
+}
+
+// numbered returns the paths of entries such as cpu0 and cpu1, by number.
+func (r Root) numbered(dir, prefix string) map[int]string {
+	paths := map[int]string{}
+	entries, _ := os.ReadDir(r.path(dir))
+	for _, entry := range entries {
+		digits, found := strings.CutPrefix(entry.Name(), prefix)
+		if n, err := strconv.Atoi(digits); found && err == nil {
+			paths[n] = filepath.Join(dir, entry.Name())
+		}
+	}
+	return paths
+}

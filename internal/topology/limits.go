@@ -1,0 +1,147 @@
+package topology
+
+import (
+	"cmp"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"k8s.io/utils/cpuset"
+)
+
+const wholeMachine = "the machine"
+
+// Limits is what this process may use.
+type Limits struct {
+	// Allowed is the CPUs that it may run on, and Usable how many of them a quota lets it keep busy.
+	Allowed cpuset.CPUSet
+	Usable  int
+	// Memory is in bytes, or zero if it is unknown.
+	Memory int64
+	// These say what set Usable and Memory, such as "the affinity mask".
+	CPUsFrom, MemoryFrom string
+
+	root        Root
+	memoryGroup cgroup // The one that set Memory, if one did.
+}
+
+// Limits reads a few files, where [Root.Read] reads several for each CPU.
+func (r Root) Limits() Limits {
+	l := Limits{root: r, CPUsFrom: wholeMachine}
+	if l.Allowed = r.list(cpuDir, "online"); l.Allowed.IsEmpty() {
+		l.Allowed, _ = r.cpus()
+	}
+	for _, g := range r.cgroups("cpuset") {
+		l.narrow(r.list(g.dir, g.spell("cpuset.effective_cpus", "cpuset.cpus.effective")), g.name("cpuset"))
+		l.narrow(r.list(g.dir, g.spell("cpuset.cpus", "cpuset.cpus.effective")), g.name("cpuset"))
+	}
+	mask, _ := ParseList(r.field("proc/self", "status", "Cpus_allowed_list:"))
+	l.narrow(mask, "the affinity mask")
+	l.Usable = l.Allowed.Size()
+	for _, g := range r.cgroups("cpu") {
+		if quota := int(math.Ceil(r.quota(g))); quota > 0 && quota < l.Usable {
+			l.Usable, l.CPUsFrom = quota, g.name("quota")
+		}
+	}
+	if l.Memory = r.meminfo("MemTotal:"); l.Memory > 0 {
+		l.MemoryFrom = wholeMachine
+	}
+	for _, g := range r.cgroups("memory") {
+		const unlimited = 1 << 62 // Version 1 writes a number just under 2⁶³.
+		if limit, ok := r.number(g.dir, g.spell("memory.limit_in_bytes", "memory.max")); ok && limit < cmp.Or(l.Memory, unlimited) {
+			l.Memory, l.MemoryFrom, l.memoryGroup = limit, g.name("limit"), g
+		}
+	}
+	return l
+}
+
+func (l *Limits) narrow(to cpuset.CPUSet, from string) {
+	switch {
+	case to.IsEmpty():
+	case l.Allowed.IsEmpty(): // There is no sysfs.
+		l.Allowed, l.CPUsFrom = to, from
+	case !l.Allowed.IsSubsetOf(to):
+		l.Allowed, l.CPUsFrom = l.Allowed.Intersection(to), from
+	}
+}
+
+// AvailableMemory is what new processes could have now without swapping, or zero if that is unknown.
+func (l Limits) AvailableMemory() int64 {
+	available := l.root.meminfo("MemAvailable:")
+	if g := l.memoryGroup; g.dir != "" {
+		used, _ := l.root.number(g.dir, g.spell("memory.usage_in_bytes", "memory.current"))
+		reclaimable, _ := strconv.ParseInt(l.root.field(g.dir, "memory.stat", g.spell("total_inactive_file", "inactive_file")), 10, 64)
+		available = max(1, min(cmp.Or(available, l.Memory), l.Memory-used+reclaimable))
+	}
+	return available
+}
+
+func (r Root) meminfo(key string) int64 {
+	kibibytes, _ := strconv.ParseInt(r.field("proc", "meminfo", key), 10, 64)
+	return kibibytes << 10
+}
+
+// quota is in CPUs, and not above zero if there is none.
+func (r Root) quota(g cgroup) float64 {
+	quota, period, _ := strings.Cut(r.text(g.dir, "cpu.max"), " ")
+	if !g.unified {
+		quota, period = r.text(g.dir, "cpu.cfs_quota_us"), r.text(g.dir, "cpu.cfs_period_us")
+	}
+	allowed, _ := strconv.ParseFloat(quota, 64)
+	if each, _ := strconv.ParseFloat(period, 64); each > 0 {
+		return allowed / each
+	}
+	return 0
+}
+
+type cgroup struct {
+	dir     string
+	unified bool // Of version 2.
+}
+
+func (g cgroup) spell(v1, v2 string) string {
+	if g.unified {
+		return v2
+	}
+	return v1
+}
+
+func (g cgroup) name(what string) string { return "a cgroup " + g.spell("v1 ", "v2 ") + what }
+
+// UnifiedCgroup returns the folder of this process's cgroup v2, which may not exist.
+func (r Root) UnifiedCgroup() string { return r.path(r.lineage("")[0].dir) }
+
+// cgroups returns all that may limit this process through a controller.
+func (r Root) cgroups(controller string) []cgroup {
+	return slices.Concat(r.lineage(controller), r.lineage(""))
+}
+
+// lineage returns this process's cgroup and those above it: in a controller's hierarchy of version 1, or with none in that of version 2.
+func (r Root) lineage(controller string) (groups []cgroup) {
+	own, mounted, mountPoint := "/", "/", filepath.Join("/sys/fs/cgroup", controller)
+	for line := range strings.Lines(r.text("proc/self", "cgroup")) {
+		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 && slices.Contains(strings.Split(fields[1], ","), controller) {
+			own, mountPoint = fields[2], filepath.Join("/sys/fs/cgroup", fields[1])
+		}
+	}
+	if proc, err := procfs.NewFS(r.path("proc")); err == nil {
+		mounts, _ := proc.GetMounts()
+		for _, m := range mounts {
+			if _, has := m.SuperOptions[controller]; (m.FSType == "cgroup" && has) || (m.FSType == "cgroup2" && controller == "") {
+				mounted, mountPoint = m.Root, m.MountPoint
+			}
+		}
+	}
+	path, _ := filepath.Rel(mounted, own)
+	if !filepath.IsLocal(path) {
+		path = "."
+	}
+	for ; ; path = filepath.Dir(path) {
+		if groups = append(groups, cgroup{filepath.Join(mountPoint, path), controller == ""}); path == "." {
+			return groups
+		}
+	}
+}
