@@ -21,6 +21,8 @@ COPY --from=build /hotpin /usr/local/bin/hotpin
 # A number, so that Kubernetes can tell that it is not root.
 USER 7470
 ENV HOTPIN_HOME=/var/lib/hotpin
+# Containers share a host's CPUs, so one dedicates only those of a cpuset that it is given.
+ENV HOTPIN_DEDICATE=cpuset
 EXPOSE 7470 7471
 # A member of any tier that listens on 7470 answers it.
 HEALTHCHECK --interval=5s --timeout=10s --start-period=30s CMD ["hotpin", "ping", "curve://127.0.0.1:7470"]

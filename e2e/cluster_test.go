@@ -29,17 +29,19 @@ const (
 	patience    = time.Minute
 	fixtures    = "testdata/functions/fixtures.py"
 	raceOptions = "GORACE=atexit_sleep_ms=0"
+	noGPUs      = "CUDA_VISIBLE_DEVICES="
 )
 
 // cluster is a state folder and, once it is up, a client of the cluster in it.
 type cluster struct {
 	*client.Client
-	t     testing.TB
-	ctx   context.Context
-	home  string
-	doors home.Cluster
-	env   []string // Added to that of its commands.
-	web   *http.Client
+	t      testing.TB
+	ctx    context.Context
+	home   string
+	doors  home.Cluster
+	env    []string // Added to that of its commands.
+	web    *http.Client
+	cgroup *syscall.SysProcAttr // Where its commands start, if not in the test's own.
 }
 
 func newCluster(t testing.TB) *cluster {
@@ -96,7 +98,8 @@ func (c *cluster) command(args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	c.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "hotpin", args...)
-	cmd.Env = slices.Concat(os.Environ(), []string{"HOTPIN_HOME=" + c.home, "HOTPIN_ADDRESS=", "HOTPIN_TOKEN=", "HOTPIN_STORE=", raceOptions}, c.env)
+	cmd.Env = slices.Concat(os.Environ(), []string{"HOTPIN_HOME=" + c.home, "HOTPIN_ADDRESS=", "HOTPIN_TOKEN=", "HOTPIN_STORE=", noGPUs, raceOptions}, c.env)
+	cmd.SysProcAttr = c.cgroup
 	return cmd
 }
 

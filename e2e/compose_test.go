@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -51,6 +52,17 @@ func (s *stack) run(program string, args ...string) string {
 }
 
 func (s *stack) compose(args ...string) string { return s.run("../scripts/compose.py", args...) }
+
+func TestComposeImageKeepsToItsContainersLimits(t *testing.T) {
+	s := &stack{cluster: newCluster(t)}
+	status := func(limits ...string) string {
+		script := "hotpin up -d && hotpin status"
+		return s.run("docker", slices.Concat([]string{"run", "--rm", "--network=none", "--entrypoint=sh"}, limits, []string{os.Getenv("HOTPIN_IMAGE"), "-c", script})...)
+	}
+	assert.Regexp(t, `1 \(a cgroup v\d quota\) +0 of 0 .* 1.0 GiB \(a cgroup v\d limit\) +affinity`, status("--cpus=1", "--memory=1g"))
+	assert.Regexp(t, `1 \(a cgroup v\d cpuset\) +0 of 0 +1 `, status("--cpuset-cpus=1"))
+	assert.Regexp(t, `\(the machine\) +0 of 0 `, status(), "it dedicates nothing that it was not given")
+}
 
 // scale starts whatever has stopped, too.
 func (s *stack) scale(executors int) {

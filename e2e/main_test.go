@@ -28,7 +28,7 @@ func TestScripts(t *testing.T) {
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			home := filepath.Join(env.WorkDir, "state")
-			env.Vars = append(env.Vars, "HOTPIN_HOME="+home, "EXAMPLES="+examples, "HOME="+os.Getenv("HOME"), raceOptions)
+			env.Vars = append(env.Vars, "HOTPIN_HOME="+home, "EXAMPLES="+examples, "HOME="+os.Getenv("HOME"), noGPUs, raceOptions)
 			env.Defer(func() {
 				down := exec.Command("hotpin", "down", "--timeout=0s")
 				down.Env = append(env.Vars, "HOTPIN_HOME="+home) //nolint:gocritic // A copy is meant.

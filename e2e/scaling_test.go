@@ -126,33 +126,6 @@ func TestACPUBoundFunctionStopsAtTheCPUs(t *testing.T) {
 	c.awaitEvent("limit", "CPU-bound")
 }
 
-func TestAGPUReplicaSeesOnlyItsDevice(t *testing.T) {
-	c := start(t, "--gpus=4,GPU-a1", "--executors=2")
-	c.deploy("device", "--gpus=1")
-	c.deploy("device", "--name=gpu-in-name-only")
-	g := c.gate()
-	var waits []func() (string, error)
-	for range 3 {
-		waits = append(waits, c.background(c.Client, "device", g))
-	}
-	c.awaitStarted(g, 2)
-	c.awaitEvent("limit", "every gpu thread (2) is in use")
-	replicas := c.awaitReplicas("device", 2)
-	assert.ElementsMatch(t, []string{"4", "GPU-a1"}, slices.Concat(replicas[0].Gpus, replicas[1].Gpus))
-
-	c.open(g)
-	seen := map[string]bool{}
-	for _, wait := range waits {
-		device, err := wait()
-		require.NoError(t, err)
-		seen[device] = true
-	}
-	assert.Equal(t, map[string]bool{`"4"`: true, `"GPU-a1"`: true}, seen)
-	result, err := c.Call(c.ctx, "gpu-in-name-only", g)
-	require.NoError(t, err)
-	assert.JSONEq(t, `""`, string(result.Data), "a CPU replica sees no device")
-}
-
 func TestFunctionsTakeTurnsOnOneThread(t *testing.T) {
 	c := start(t, "--threads=1")
 	c.deploy("nap", "--name=busy")
@@ -184,5 +157,5 @@ func TestACallWithNowhereToRunFails(t *testing.T) {
 	_, err := c.Call(c.ctx, "echo")
 	require.ErrorIs(t, err, pb.ErrNoCapacity)
 	require.ErrorContains(t, err, "min_replicas of other functions hold every cpu thread")
-	assert.Contains(t, c.refused("deploy", fixtures+":device", "--gpus=1"), "no executor with a gpu thread")
+	assert.Contains(t, c.refused("deploy", fixtures+":device", "--gpus=1"), "no executor that is up has a GPU")
 }

@@ -23,7 +23,7 @@ func (r *replica) releaseBatches() {
 	size := int(max(1, o.GetBatchSize()))
 	for r.released < len(r.calls) && r.batches < o.ConcurrencyOrDefault() {
 		members := r.calls[r.released:min(r.released+size, len(r.calls))]
-		if wait := o.GetBatchWait().AsDuration() - time.Since(members[0].began); wait > 0 && len(members) < size && !r.spent {
+		if wait := o.GetBatchWait().AsDuration() - time.Since(members[0].began); wait > 0 && len(members) < size && r.spent == "" {
 			r.feedAfter(wait)
 			return
 		}

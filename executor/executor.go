@@ -5,14 +5,19 @@ package executor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/hotpin/hotpin/executor/forecast"
+	"github.com/hotpin/hotpin/executor/forecast/prediction"
+	"github.com/hotpin/hotpin/executor/gpu"
 	"github.com/hotpin/hotpin/executor/objects"
+	"github.com/hotpin/hotpin/executor/steward"
 	"github.com/hotpin/hotpin/internal/entries"
 	"github.com/hotpin/hotpin/internal/member"
 	"github.com/hotpin/hotpin/internal/reaper"
+	"github.com/hotpin/hotpin/internal/topology"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -22,10 +27,14 @@ type Config struct {
 	member.Config
 	// Threads is the number of CPU threads.
 	Threads int
-	// GPUs are the devices, each of which gets a thread of its own.
+	// GPUs are the devices to offer. If it is nil, they are discovered.
 	GPUs []string
-	// CPUs is how many the node may use.
-	CPUs int
+	// Cores says how CPUs are dedicated and shared.
+	Cores steward.Settings
+	// Share is how many of the machine's CPUs, and how much of its memory, count as this executor's.
+	Share topology.Limits
+	// Predictions, if set, outrank what is learned.
+	Predictions *prediction.Service
 	// CacheDir is where bundles are unpacked. It is this executor's alone.
 	CacheDir string
 	// VenvDir is where virtual environments are built. Executors may share it.
@@ -37,61 +46,74 @@ type Config struct {
 
 type executor struct {
 	Config
-	link     *member.Link
-	children *reaper.Reaper
-	cache    *cache
-	objects  *objects.Cache[*transport.Peer]
-	spilled  sync.Map // The keys of the results that a drain has left with storage.
-	starts   startTurns
-	cpus     cpuMeter
-	memory   memoryMeter
-	lives    sync.WaitGroup // Of replicas, and of the requests that wait for them.
-	unfed    []*replica     // Those that the envelope in hand has calls for. Only the listener touches it.
+	link      *member.Link
+	children  *reaper.Reaper
+	cache     *cache
+	objects   *objects.Cache[*transport.Peer]
+	spilled   sync.Map // The keys of the results that a drain has left with storage.
+	starts    startTurns
+	steward   *steward.Steward
+	gpus      *gpu.Fleet
+	forecasts *forecast.Book
+	machine   machineMeter
+	lives     sync.WaitGroup // Of replicas, and of the requests that wait for them.
+	unfed     []*replica     // Those that the envelope in hand has calls for. Only the listener touches it.
 
 	mu       sync.RWMutex
 	threads  []*thread
 	replicas map[uint64]*replica
 }
 
-type thread struct {
-	id       uint32
-	kind     pb.ThreadKind
-	device   string
-	replica  *replica // Nil when free.
-	departed bool     // Or it will have, once its replica is gone.
-}
-
 // Run serves until the executor has drained or ctx ends. It leaves no process behind.
-func Run(ctx context.Context, config Config) error {
+func Run(ctx context.Context, config Config) (err error) {
 	defer config.Network.Close()
-	e := &executor{Config: config, starts: make(startTurns, max(1, config.CPUs)), replicas: map[uint64]*replica{}}
-	for range config.Threads {
-		e.threads = append(e.threads, &thread{id: uint32(len(e.threads)), kind: pb.CPU})
-	}
-	for _, device := range config.GPUs {
-		e.threads = append(e.threads, &thread{id: uint32(len(e.threads)), kind: pb.GPU, device: device})
-	}
-	e.link = member.NewLink(config.Config, member.Tier{
-		Tier:   pb.Executor,
-		Report: e.report,
-		Handle: func(monitor *transport.Peer, m *pb.Message) { e.handleControl(ctx, monitor, m) },
-	})
-
-	e.objects = objects.New[*transport.Peer](config.ObjectCache, entries.NewFetcher(config.Network, e.link.Storage).Get)
-
-	var err error
-	if e.cache, err = openCache(config.CacheDir, e.link.Storage); err != nil {
-		return err
-	}
+	e := &executor{Config: config, starts: make(startTurns, max(1, config.Share.Usable)), forecasts: forecast.NewBook(), replicas: map[uint64]*replica{}}
 	if e.children, err = reaper.New(); err != nil {
 		return err
 	}
 	defer e.children.Close()
+	e.gpus = gpu.Find(ctx, e.children.Output, config.GPUs)
+	e.Warnings = append(e.Warnings, e.gpus.Warnings...)
+	e.addThreads(config.Threads, pb.CPU)
+	if e.addThreads(len(e.gpus.Status()), pb.GPU); len(e.threads) == 0 {
+		return errors.New("--threads is 0 and it has no GPU, so nothing could run; raise --threads, or name a device with --gpus")
+	}
+	e.link = member.NewLink(e.Config.Config, member.Tier{
+		Tier:     pb.Executor,
+		Report:   e.report,
+		Handle:   func(monitor *transport.Peer, m *pb.Message) { e.handleControl(ctx, monitor, m) },
+		StuckFor: func() time.Duration { return e.steward.BusyFor() },
+	})
+	e.objects = objects.New[*transport.Peer](config.ObjectCache, entries.NewFetcher(config.Network, e.link.Storage).Get)
+	if e.cache, err = openCache(config.CacheDir, e.link.Storage); err != nil {
+		return err
+	}
+	node := steward.Node{Name: e.Name, Forecast: e.forecasts.Of, Families: e.children.Families, Changed: e.link.ReportSoon, Log: e.Log}
+	if e.steward, err = steward.New(config.Cores, node); err != nil {
+		return err
+	}
+	defer e.startWatching()()
 	handler := transport.Handler{Message: e.handleCalls, Batch: e.handleBatch, Disconnect: e.senderLost}
 	if err := e.link.Serve(handler); err != nil {
 		return err
 	}
 	return e.link.Run(ctx, func() { e.drain(ctx) })
+}
+
+// startWatching starts what looks after the machine, which must outlast the last replica.
+func (e *executor) startWatching() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	watching.Go(func() { e.steward.Run(ctx) })
+	watching.Go(func() { e.gpus.Watch(ctx, e.gpuLost) })
+	watching.Go(func() { e.watchMemory(ctx) })
+	if e.Predictions != nil {
+		watching.Go(func() { e.Predictions.Follow(ctx, e.forecasts.Override, e.Log) })
+	}
+	return func() {
+		cancel()
+		watching.Wait()
+	}
 }
 
 func (e *executor) handleControl(ctx context.Context, monitor *transport.Peer, m *pb.Message) {
@@ -112,80 +134,6 @@ func (e *executor) handleControl(ctx context.Context, monitor *transport.Peer, m
 	case *pb.Message_DepartThread:
 		e.departThread(body.DepartThread.Thread, func(err error) { monitor.Send(pb.Respond(m.Id, err)) })
 	}
-}
-
-// pin takes the thread and starts the replica's life, unless it refuses.
-func (e *executor) pin(ctx context.Context, pin *pb.PinFunction, loaded func(error)) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	t, err := e.freeThread(pin)
-	if err != nil {
-		return pb.Errorf(pb.ErrNoCapacity, "%s refused the pin: %v", e.Name, err)
-	}
-	r := newReplica(e, pin.Replica, pin.Function, t)
-	t.replica, e.replicas[r.id] = r, r
-	e.lives.Go(func() { e.live(ctx, r, loaded) })
-	return nil
-}
-
-func (e *executor) freeThread(pin *pb.PinFunction) (*thread, error) {
-	if e.Drain.HasBegun() {
-		return nil, errors.New("it is draining")
-	}
-	if int(pin.Thread) >= len(e.threads) {
-		return nil, fmt.Errorf("it has no thread %d", pin.Thread)
-	}
-	t := e.threads[pin.Thread]
-	if t.replica != nil {
-		return nil, fmt.Errorf("thread %d holds %s", t.id, t.replica.function.Name)
-	}
-	if kind := pin.GetFunction().GetOptions().ThreadKind(); kind != t.kind {
-		return nil, fmt.Errorf("thread %d is not a %s thread", t.id, kind.Word())
-	}
-	return t, nil
-}
-
-// unpin retires a replica and calls gone when its thread is free. It reports
-// false if there is no such replica.
-func (e *executor) unpin(id uint64, gone func(error)) bool {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	r := e.replicas[id]
-	if r == nil {
-		return false
-	}
-	r.retire()
-	e.lives.Go(func() {
-		<-r.gone
-		gone(nil)
-	})
-	return true
-}
-
-// free gives back the thread of a replica whose processes are gone.
-func (e *executor) free(r *replica) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	r.thread.replica = nil
-	delete(e.replicas, r.id)
-	close(r.gone)
-}
-
-func (e *executor) pinned() (replicas []*replica) {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	for _, t := range e.threads {
-		if t.replica != nil {
-			replicas = append(replicas, t.replica)
-		}
-	}
-	return replicas
-}
-
-func (e *executor) replica(id uint64) *replica {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	return e.replicas[id]
 }
 
 // handleBatch admits an envelope's calls, and then writes each worker's share at once.

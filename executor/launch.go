@@ -7,12 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -21,9 +18,6 @@ import (
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 )
-
-// shortestSecret is the length from which a value of env is hidden in output. A shorter one, such as "true", is everywhere.
-const shortestSecret = 6
 
 // launch is what a replica's processes share: the worker, and those that build its environment.
 type launch struct {
@@ -62,7 +56,7 @@ func (r *replica) startWorker(ctx context.Context, dir string) (w *worker.Worker
 
 func (l *launch) start(ctx context.Context, command []string) (*worker.Worker, error) {
 	for ; ; time.Sleep(time.Millisecond) {
-		w, err := worker.Start(l.node.children, worker.Spec{Command: l.command(command...), Settings: l.settings(), Serial: l.serial, Output: l.output})
+		w, err := worker.Start(l.node.children, worker.Spec{Command: l.command(command...), Settings: l.settings(), Serial: l.serial, Output: l.output, Confine: l.tenant.Admit})
 		// A process that was forked while the program was being unpacked holds it open until its own exec.
 		if !errors.Is(err, syscall.ETXTBSY) || ctx.Err() != nil {
 			return w, err
@@ -106,35 +100,4 @@ func (l *launch) explain(what string, err error) error {
 		return pb.Errorf(pb.ErrLoadFailed, "%s needs the interpreter %s, which %s does not have; deploy it with --python", f.Name, f.Options.PythonOrDefault(), node)
 	}
 	return pb.Errorf(pb.ErrLoadFailed, "%s %s on %s: %v", f.Name, what, node, err)
-}
-
-func (r *replica) environment(dir string) []string {
-	env := append(slices.DeleteFunc(os.Environ(), isSecret), "PWD="+dir, "PYTHONIOENCODING=utf-8:backslashreplace")
-	for name, value := range r.function.Options.GetEnv() {
-		env = append(env, name+"="+value)
-	}
-	return append(env, "CUDA_VISIBLE_DEVICES="+r.thread.device) // Empty on a CPU thread, which hides every device.
-}
-
-// isSecret reports whether an entry of the environment is one that workers do not get.
-func isSecret(entry string) bool {
-	name, _, _ := strings.Cut(entry, "=")
-	return name == "HOTPIN_TOKEN" || name == "HOTPIN_CALL_TOKEN" || name == "HOTPIN_STORE"
-}
-
-// hider replaces the values of env with their names. It goes line by line, as output does.
-func hider(env map[string]string) *strings.Replacer {
-	names := map[string]string{}
-	for name, value := range env {
-		for line := range strings.Lines(value) {
-			if line = strings.TrimSpace(line); len(line) >= shortestSecret {
-				names[line] = name
-			}
-		}
-	}
-	var pairs []string
-	for _, secret := range slices.SortedFunc(maps.Keys(names), func(a, b string) int { return len(b) - len(a) }) { // One may begin another.
-		pairs = append(pairs, secret, "[$"+names[secret]+"]")
-	}
-	return strings.NewReplacer(pairs...)
 }

@@ -3,6 +3,7 @@ package executor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -37,6 +38,7 @@ func (e *executor) live(ctx context.Context, r *replica, loaded func(error)) {
 	if err := e.children.KillOrphans(patience); err != nil {
 		log.WithError(err).Error("a replica's processes could not be ended")
 	}
+	r.tenant.Leave()
 	e.free(r)
 	log.WithField("reason", err).Info("replica ended")
 	if ready {
@@ -52,10 +54,13 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	loading, cancel := context.WithTimeoutCause(ctx, limit, pb.Errorf(pb.ErrLoadFailed,
 		"%s did not load within its startup_timeout of %s; raise it with --startup-timeout", r.function.Name, limit))
 	defer cancel()
-	loading, abandon := context.WithCancelCause(loading)
-	defer abandon(nil)
-	defer context.AfterFunc(r.retired, func() { abandon(errRetired) })()
+	loading, r.abandon = context.WithCancelCause(loading)
+	defer r.abandon(nil)
+	defer context.AfterFunc(r.retired, func() { r.abandon(errRetired) })()
 
+	if err := r.tenant.Arrive(loading); err != nil {
+		return cmp.Or(context.Cause(loading), error(pb.Errorf(pb.ErrNoCapacity, "%s could not give the pin its CPUs: %v", e.Name, err)))
+	}
 	giveBack := borrowProcessor()
 	defer giveBack()
 	dir, release, err := e.cache.get(loading, r.function.Bundle)
@@ -74,7 +79,7 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	defer context.AfterFunc(ctx, func() { r.kill("was killed because " + e.Name + " stopped, and its drain-timeout ran out") })()
 	e.link.ReportSoon()
 
-	if loaded, err := r.awaitLoad(loading, w); err != nil || !r.open(loaded.Flags) {
+	if loaded, err := r.awaitLoad(loading, w); err != nil || !r.open(loaded) {
 		w.Kill()
 		_ = w.Wait()
 		return cmp.Or[error](err, errRetired)
@@ -85,7 +90,7 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 		replies, err := w.Receive()
 		e.Network.Coalesce(func() { r.finish(replies) })
 		if err != nil {
-			if r.ended(err) {
+			if err = r.explainExit(err); r.ended(err) {
 				e.link.Report() // Why it ended must be seen before the thread is free.
 			}
 			return err
@@ -108,6 +113,8 @@ func (r *replica) awaitLoad(ctx context.Context, w *worker.Worker) (ready wire.F
 	switch {
 	case !spare():
 		return ready, context.Cause(ctx)
+	case outcome < 0 && r.tenant.OutOfMemory():
+		return ready, r.errLoad(r.explainExit(err).Error())
 	case outcome < 0 && f.Program:
 		return ready, pb.Errorf(pb.ErrLoadFailed, "%s failed to load: %s %v before it said that it was ready; a program must speak the worker protocol%s", f.Name, f.File, err, quote(output))
 	case outcome < 0:
@@ -116,8 +123,23 @@ func (r *replica) awaitLoad(ctx context.Context, w *worker.Worker) (ready wire.F
 		e, _ := frames[outcome].Exception() // It has failed even if it cannot say how.
 		e = &pb.Exception{Type: e.GetType(), Message: r.secrets.Replace(e.GetMessage()), Traceback: r.secrets.Replace(e.GetTraceback())}
 		return ready, &pb.Error{Code: pb.ErrLoadFailed, Message: f.Name + " failed to load: " + summary(e), Exception: e}
+	case !r.weighLoaded():
+		return ready, context.Cause(ctx)
 	}
 	return frames[outcome], nil
+}
+
+// errLoad is for a fault that completes "its worker …".
+func (r *replica) errLoad(fault string) error {
+	return pb.Errorf(pb.ErrLoadFailed, "%s failed to load: its worker %s", r.function.Name, fault)
+}
+
+// explainExit tells the kernel's SIGKILL from any other.
+func (r *replica) explainExit(exit error) error {
+	if r.tenant.OutOfMemory() {
+		return errors.New(r.overLimit("reaching"))
+	}
+	return exit
 }
 
 // summary is an exception on one line, unless its message has more.

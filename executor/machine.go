@@ -4,66 +4,45 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
+
+	"github.com/hotpin/hotpin/internal/topology"
 )
 
 // shortestSample keeps a run of reports cheap. The kernel counts CPU time in
 // hundredths of a second, so a shorter one would be mostly rounding.
 const shortestSample = 200 * time.Millisecond
 
-// cpuMeter measures how busy the CPUs that this process may run on are.
-type cpuMeter struct {
-	sampled     time.Time
-	idle, total float64
-	last        float64
+// machineMeter measures what the machine has to spare.
+type machineMeter struct {
+	sampled time.Time
+	times   map[int64]procfs.CPUStat
+	// utilization is how busy the shared CPUs are, and memory what new processes could have.
+	utilization float64
+	memory      int64
 }
 
-func (m *cpuMeter) utilization(now time.Time) float64 {
+func (m *machineMeter) sample(limits topology.Limits, shared []uint32, now time.Time) {
 	if now.Sub(m.sampled) < shortestSample {
-		return m.last
+		return
 	}
-	idle, total, err := cpuSeconds()
-	if err == nil && !m.sampled.IsZero() && total > m.total {
-		m.last = 1 - (idle-m.idle)/(total-m.total)
-	}
-	m.sampled, m.idle, m.total = now, idle, total
-	return m.last
-}
-
-func cpuSeconds() (idle, total float64, err error) {
-	var allowed unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return 0, 0, err
-	}
+	m.sampled, m.memory = now, limits.AvailableMemory()
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
-		return 0, 0, err
+		return
 	}
-	stat, err := proc.Stat()
-	for id, cpu := range stat.CPU {
-		if allowed.IsSet(int(id)) {
-			idle += cpu.Idle + cpu.Iowait
-			total += cpu.Idle + cpu.Iowait + cpu.User + cpu.Nice + cpu.System + cpu.IRQ + cpu.SoftIRQ + cpu.Steal
-		}
+	stat, _ := proc.Stat()
+	var idle, busy float64
+	for _, id := range shared {
+		is, was := stat.CPU[int64(id)], m.times[int64(id)]
+		idle += is.Idle + is.Iowait - was.Idle - was.Iowait
+		busy += busySeconds(is) - busySeconds(was)
 	}
-	return idle, total, err
+	if m.times != nil && idle+busy > 0 {
+		m.utilization = busy / (idle + busy)
+	}
+	m.times = stat.CPU
 }
 
-// memoryMeter measures what the machine could give new processes.
-type memoryMeter struct {
-	sampled time.Time
-	bytes   uint64 // Zero if it is unknown.
-}
-
-func (m *memoryMeter) available(now time.Time) uint64 {
-	if now.Sub(m.sampled) < shortestSample {
-		return m.bytes
-	}
-	m.sampled = now
-	if proc, err := procfs.NewDefaultFS(); err == nil {
-		if info, err := proc.Meminfo(); err == nil && info.MemAvailableBytes != nil {
-			m.bytes = max(1, *info.MemAvailableBytes)
-		}
-	}
-	return m.bytes
+func busySeconds(cpu procfs.CPUStat) float64 {
+	return cpu.User + cpu.Nice + cpu.System + cpu.IRQ + cpu.SoftIRQ + cpu.Steal
 }

@@ -85,6 +85,7 @@ func (r *replica) admit(sender *transport.Peer, request *pb.Message) bool {
 	if !r.ledger.Admit(sender) {
 		return false
 	}
+	r.tenant.Called()
 	r.lastCall++
 	c := &call{id: r.lastCall, request: request, sender: sender}
 	if len(r.calls) == 0 {
@@ -98,9 +99,7 @@ func (r *replica) admit(sender *transport.Peer, request *pb.Message) bool {
 	}
 	r.calls = append(r.calls, c)
 	if limit := r.function.Options.GetMaxCalls(); limit > 0 && r.usage.lifetime+uint64(len(r.calls)) >= uint64(limit) {
-		r.spent = true
-		r.closeCredit()
-		r.node.link.ReportSoon()
+		r.spend("has had its max_calls")
 	}
 	return true
 }
@@ -250,6 +249,15 @@ func (r *replica) running() []*call {
 		return r.calls[:min(1, len(r.calls))]
 	}
 	return r.calls[:r.released]
+}
+
+func (r *replica) callAge() (age time.Duration, inCall bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.calls) == 0 {
+		return 0, r.state == pb.ReplicaStarting // Loading is work too.
+	}
+	return r.age(r.calls[0]), true
 }
 
 // age is how long a running call has run.

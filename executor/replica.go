@@ -5,11 +5,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/hotpin/hotpin/executor/credit"
+	"github.com/hotpin/hotpin/executor/steward"
 	"github.com/hotpin/hotpin/executor/worker"
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
@@ -30,21 +32,25 @@ type replica struct {
 	id         uint64
 	function   *pb.Function
 	thread     *thread
+	grant      *pb.Grant
+	tenant     *steward.Tenant
 	secrets    *strings.Replacer
 	alive      context.Context // Ends when its worker has exited.
 	markExited func()
-	retired    context.Context // Ends at an unpin.
-	gone       chan struct{}   // Closed when the thread is free.
+	retired    context.Context   // Ends at an unpin.
+	abandon    func(cause error) // Ends its loading.
+	gone       chan struct{}     // Closed when the thread is free.
 
 	mu          sync.Mutex
 	markRetired func()
 	state       pb.ReplicaState
 	worker      *worker.Worker // Nil until the process starts.
 	fault       string         // Why the worker ended, or is being killed, with no unpin.
-	spent       bool           // It has had its max_calls.
+	spent       string         // Why it takes no more calls, though it is well.
 	hung        bool           // A call would not stop, so its worker cannot be asked to exit.
 	exited      bool
 	nodeLeaving bool
+	framework   string
 	startWait   time.Duration
 	exitWait    time.Duration
 	exitTimer   *time.Timer
@@ -52,15 +58,18 @@ type replica struct {
 	requests    map[requestKey]*request
 	ledger      *credit.Ledger[*transport.Peer]
 	usage       usage
+	footprint   footprint
 	pipeline
 }
 
-func newReplica(node *executor, id uint64, function *pb.Function, t *thread) *replica {
+func newReplica(node *executor, pin *pb.PinFunction, t *thread) *replica {
+	id, function := pin.Replica, pin.Function
 	r := &replica{
 		node:     node,
 		id:       id,
 		function: function,
 		thread:   t,
+		grant:    pin.Grant,
 		secrets:  hider(function.Options.GetEnv()),
 		gone:     make(chan struct{}),
 		state:    pb.ReplicaStarting,
@@ -68,7 +77,16 @@ func newReplica(node *executor, id uint64, function *pb.Function, t *thread) *re
 		requests: map[requestKey]*request{},
 	}
 	r.serial = function.Options.Slots() == 1 && function.Options.GetBatchSize() == 0
-	r.usage.slots = time.Duration(function.Options.Slots())
+	r.usage.slots, r.usage.history = time.Duration(function.Options.Slots()), node.forecasts.History(function)
+	r.tenant = node.steward.Tenant(steward.Terms{
+		ID:            strconv.FormatUint(id, 16),
+		Function:      function.Name,
+		Size:          int(pin.Grant.GetCpus()),
+		Near:          node.nodeOf(pin.Grant),
+		Opportunistic: function.Options.GetOpportunistic(),
+		Memory:        function.Options.GetMemory(),
+		CallAge:       r.callAge,
+	})
 	r.meanRun = pipelineWork // One slot, until its calls prove quick.
 	r.alive, r.markExited = context.WithCancel(context.Background())
 	r.retired, r.markRetired = context.WithCancel(context.Background())
@@ -93,18 +111,18 @@ func (r *replica) attach(w *worker.Worker, waited time.Duration) {
 }
 
 // open lets calls in, and reports false if the replica was unpinned while it loaded.
-func (r *replica) open(hooks wire.Flags) bool {
+func (r *replica) open(ready wire.Frame) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.state != pb.ReplicaStarting {
 		return false
 	}
-	r.state, r.since = pb.ReplicaReady, time.Now()
+	r.state, r.since, r.framework = pb.ReplicaReady, time.Now(), ready.Loaded().Framework
 	r.usage.start(r.worker, r.since)
-	if hooks&wire.ChecksHealth != 0 {
+	if ready.Flags&wire.ChecksHealth != 0 {
 		r.watchHealth()
 	}
-	if hooks&wire.ShutsDown != 0 {
+	if ready.Flags&wire.ShutsDown != 0 {
 		r.exitWait = shutdownWait
 	}
 	return true
@@ -167,8 +185,16 @@ func (r *replica) kill(fault string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.fault = fault
-	r.shut()
-	r.worker.Kill()
+	if r.shut(); r.worker != nil {
+		r.worker.Kill()
+	}
+}
+
+// spend lets a replica end the calls that it has, and take no more, for a reason that completes "its worker …".
+func (r *replica) spend(reason string) {
+	r.spent = reason
+	r.closeCredit()
+	r.node.link.ReportSoon()
 }
 
 // ended fails the calls that a worker had begun when it exited, and reports whether it did so with no unpin.
@@ -189,7 +215,7 @@ func (r *replica) ended(exit error) (unasked bool) {
 			timer.Stop()
 		}
 	}
-	return r.fault != "" || r.spent
+	return r.fault != "" || r.spent != ""
 }
 
 // replace gives up on a worker, for a reason that completes "its worker …". The calls that it has begun may end.

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"slices"
 	"time"
 
 	"github.com/hotpin/hotpin/internal/wire"
@@ -14,9 +15,12 @@ const keptFrom = 64 << 10
 func (r *replica) finish(frames []wire.Frame) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.function.Options.GetMemory() > 0 && len(r.calls) > 0 && slices.ContainsFunc(frames, endsCall) && !r.weighAfterCall() {
+		return // Its calls fail with it.
+	}
 	if r.serial {
 		for _, frame := range frames {
-			if frame.Kind == wire.Result || frame.Kind == wire.Raised {
+			if endsCall(frame) {
 				r.learn(time.Duration(frame.Extra))
 			}
 		}
@@ -26,6 +30,8 @@ func (r *replica) finish(frames []wire.Frame) {
 	r.feed()
 	r.stopIfDone()
 }
+
+func endsCall(frame wire.Frame) bool { return frame.Kind == wire.Result || frame.Kind == wire.Raised }
 
 func (r *replica) take(frames []wire.Frame) {
 	now := time.Now()
@@ -41,6 +47,9 @@ func (r *replica) take(frames []wire.Frame) {
 		case frame.Kind == wire.Chunk:
 			r.passChunk(c, frame)
 		default:
+			if frame.Kind == wire.Raised {
+				r.checkForFatalError(frame) // Before the answer, which would bring the next call.
+			}
 			r.since = now
 			r.usage.completed(c, time.Duration(frame.Extra))
 			response := r.response(c, frame)

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hotpin/hotpin/executor/forecast"
 	"github.com/hotpin/hotpin/executor/worker"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -14,18 +15,35 @@ import (
 const utilizationMemory = 500 * time.Millisecond
 
 func (e *executor) report(report *pb.Report) {
-	now := time.Now()
-	report.Node = &pb.NodeStatus{Cpus: uint32(e.CPUs), CpuUtilization: e.cpus.utilization(now), CachedBytes: uint64(e.objects.Sweep())}
-	report.Node.AvailableMemory = e.memory.available(now)
+	resources := e.resources()
+	e.machine.sample(e.Cores.Machine.Limits, resources.SharedCpus, time.Now())
+	report.Node = &pb.NodeStatus{
+		Resources:       resources,
+		CpuUtilization:  e.machine.utilization,
+		AvailableMemory: uint64(e.machine.memory),
+		CachedBytes:     uint64(e.objects.Sweep()),
+	}
 	e.mu.RLock()
 	defer e.mu.RUnlock()
+	shared, listed := e.Share.Usable, map[string]bool{}
 	for _, t := range e.threads {
-		status := &pb.ThreadStatus{Id: t.id, Kind: t.kind, Device: t.device}
-		if t.replica != nil {
-			status.Replica, status.Utilization = t.replica.status()
+		status := &pb.ThreadStatus{Id: t.id, Kind: t.kind}
+		if r := t.replica; r != nil {
+			status.Replica, status.Utilization = r.status()
+			if shared -= r.tenant.Size; !listed[r.function.Name] {
+				resources.Forecasts, listed[r.function.Name] = append(resources.Forecasts, e.forecasts.Of(r.function.Name)), true
+			}
 		}
 		report.Node.Threads = append(report.Node.Threads, status)
 	}
+	report.Node.Cpus = uint32(max(1, min(shared, len(resources.SharedCpus))))
+}
+
+func (e *executor) resources() *pb.Resources {
+	resources := e.steward.Status()
+	resources.Cpus, resources.CpusFrom, resources.Gpus = uint32(e.Share.Usable), e.Share.CPUsFrom, e.gpus.Status()
+	resources.MemoryBytes, resources.MemoryFrom = float64(e.Share.Memory), e.Share.MemoryFrom
+	return resources
 }
 
 // status describes the replica and the work it has done since the last status.
@@ -34,6 +52,7 @@ func (r *replica) status() (status *pb.ReplicaStatus, utilization float64) {
 	defer r.mu.Unlock()
 	f := r.function
 	status = &pb.ReplicaStatus{Id: r.id, Function: f.Name, Version: f.Version, DeployId: f.DeployId, State: r.state, Fault: r.fault, Spent: r.spent}
+	status.Grant, status.Cpus, status.Framework = r.grant, r.tenant.Dedicated(), r.framework
 	status.Awaits, status.Blocked = r.waits()
 	if r.worker != nil {
 		status.Pid, status.StartWait = uint32(r.worker.Pid()), durationpb.New(r.startWait)
@@ -66,15 +85,22 @@ type usage struct {
 	cpuTime     worker.CPUTime // The process's total at the last report.
 	memory      uint64
 	utilization float64
+
+	history *forecast.History
+	// Its present sample of CPU use began at a time, and at a total.
+	sampled    time.Time
+	sampledCPU time.Duration
 }
 
 // start leaves out the CPU time that loading took.
 func (u *usage) start(w *worker.Worker, now time.Time) {
 	u.reported = now
 	u.cpuTime, u.memory, _ = w.Usage()
+	u.sampled, u.sampledCPU = now, u.cpuTime.Running
 }
 
 func (u *usage) completed(c *call, run time.Duration) {
+	u.history.Ran(run)
 	u.lifetime++
 	u.completions++
 	u.runTime += run / u.slots
@@ -102,6 +128,10 @@ func (u *usage) take(status *pb.ReplicaStatus, w *worker.Worker, now time.Time) 
 			status.CpuWait = durationpb.New(total.Waiting - u.cpuTime.Waiting)
 			u.cpuTime, u.memory = total, memory
 		}
+	}
+	if elapsed := now.Sub(u.sampled); elapsed >= forecast.SampleTime {
+		u.history.Used((u.cpuTime.Running - u.sampledCPU).Seconds() / elapsed.Seconds())
+		u.sampled, u.sampledCPU = now, u.cpuTime.Running
 	}
 	status.Memory = u.memory
 	u.reported, u.completions, u.runTime, u.busy = now, 0, 0, 0

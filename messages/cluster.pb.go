@@ -441,14 +441,15 @@ type NodeStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every thread, in order of id from 0.
 	Threads []*ThreadStatus `protobuf:"bytes,1,rep,name=threads,proto3" json:"threads,omitempty"`
-	// How many CPUs the executor may use.
+	// How many CPUs it has for replicas that have none of their own.
 	Cpus uint32 `protobuf:"varint,2,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	// The share of those CPUs' time in use by any process, from 0 to 1.
 	CpuUtilization float64 `protobuf:"fixed64,3,opt,name=cpu_utilization,json=cpuUtilization,proto3" json:"cpu_utilization,omitempty"`
 	// What its object cache holds.
 	CachedBytes uint64 `protobuf:"varint,4,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
 	// What its machine could give new processes without swapping; 0 is unknown.
-	AvailableMemory uint64 `protobuf:"varint,5,opt,name=available_memory,json=availableMemory,proto3" json:"available_memory,omitempty"`
+	AvailableMemory uint64     `protobuf:"varint,5,opt,name=available_memory,json=availableMemory,proto3" json:"available_memory,omitempty"`
+	Resources       *Resources `protobuf:"bytes,6,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -518,13 +519,18 @@ func (x *NodeStatus) GetAvailableMemory() uint64 {
 	return 0
 }
 
+func (x *NodeStatus) GetResources() *Resources {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
 // ThreadStatus is one slot of an executor.
 type ThreadStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Kind  ThreadKind             `protobuf:"varint,2,opt,name=kind,proto3,enum=hotpin.v1.ThreadKind" json:"kind,omitempty"`
-	// A GPU thread's device, as CUDA_VISIBLE_DEVICES spells it.
-	Device string `protobuf:"bytes,3,opt,name=device,proto3" json:"device,omitempty"`
 	// The share of recent time spent in calls, from 0 to 1.
 	Utilization float64 `protobuf:"fixed64,4,opt,name=utilization,proto3" json:"utilization,omitempty"`
 	// Unset when the thread is free.
@@ -577,13 +583,6 @@ func (x *ThreadStatus) GetKind() ThreadKind {
 	return ThreadKind_THREAD_KIND_UNSPECIFIED
 }
 
-func (x *ThreadStatus) GetDevice() string {
-	if x != nil {
-		return x.Device
-	}
-	return ""
-}
-
 func (x *ThreadStatus) GetUtilization() float64 {
 	if x != nil {
 		return x.Utilization
@@ -622,8 +621,8 @@ type ReplicaStatus struct {
 	// Time since that was spent on a CPU, and waiting for one.
 	Cpu     *durationpb.Duration `protobuf:"bytes,13,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	CpuWait *durationpb.Duration `protobuf:"bytes,14,opt,name=cpu_wait,json=cpuWait,proto3" json:"cpu_wait,omitempty"`
-	// It is draining because it has had its max_calls.
-	Spent bool `protobuf:"varint,15,opt,name=spent,proto3" json:"spent,omitempty"`
+	// Why it is draining though it is well, such as "has had its max_calls".
+	Spent string `protobuf:"bytes,15,opt,name=spent,proto3" json:"spent,omitempty"`
 	// The functions that its calls have called and are waiting for.
 	Awaits []string `protobuf:"bytes,16,rep,name=awaits,proto3" json:"awaits,omitempty"`
 	// It can begin no other call until one of those answers.
@@ -631,7 +630,12 @@ type ReplicaStatus struct {
 	// Its worker's resident bytes, when it last worked.
 	Memory uint64 `protobuf:"varint,18,opt,name=memory,proto3" json:"memory,omitempty"`
 	// How long it waited to start while others loaded.
-	StartWait     *durationpb.Duration `protobuf:"bytes,19,opt,name=start_wait,json=startWait,proto3" json:"start_wait,omitempty"`
+	StartWait *durationpb.Duration `protobuf:"bytes,19,opt,name=start_wait,json=startWait,proto3" json:"start_wait,omitempty"`
+	Grant     *Grant               `protobuf:"bytes,20,opt,name=grant,proto3" json:"grant,omitempty"`
+	// The CPUs that are dedicated to it just now.
+	Cpus []uint32 `protobuf:"varint,21,rep,packed,name=cpus,proto3" json:"cpus,omitempty"`
+	// A framework for GPUs that it uses, such as "torch".
+	Framework     string `protobuf:"bytes,22,opt,name=framework,proto3" json:"framework,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -764,11 +768,11 @@ func (x *ReplicaStatus) GetCpuWait() *durationpb.Duration {
 	return nil
 }
 
-func (x *ReplicaStatus) GetSpent() bool {
+func (x *ReplicaStatus) GetSpent() string {
 	if x != nil {
 		return x.Spent
 	}
-	return false
+	return ""
 }
 
 func (x *ReplicaStatus) GetAwaits() []string {
@@ -799,6 +803,98 @@ func (x *ReplicaStatus) GetStartWait() *durationpb.Duration {
 	return nil
 }
 
+func (x *ReplicaStatus) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+func (x *ReplicaStatus) GetCpus() []uint32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return nil
+}
+
+func (x *ReplicaStatus) GetFramework() string {
+	if x != nil {
+		return x.Framework
+	}
+	return ""
+}
+
+// Grant is what a replica has to itself, besides its thread. One with no GPU is on a CPU thread.
+type Grant struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Cpus   uint32                 `protobuf:"varint,1,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	Memory uint64                 `protobuf:"varint,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	// As CUDA_VISIBLE_DEVICES spells them.
+	Gpus []string `protobuf:"bytes,3,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	// Its share of each, in millionths.
+	Share         uint32 `protobuf:"varint,4,opt,name=share,proto3" json:"share,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Grant) GetCpus() uint32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Grant) GetMemory() uint64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *Grant) GetGpus() []string {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *Grant) GetShare() uint32 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
 // Demand is one function's load at one scheduler.
 type Demand struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -827,7 +923,7 @@ type Demand struct {
 
 func (x *Demand) Reset() {
 	*x = Demand{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[5]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +935,7 @@ func (x *Demand) String() string {
 func (*Demand) ProtoMessage() {}
 
 func (x *Demand) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[5]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +948,7 @@ func (x *Demand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Demand.ProtoReflect.Descriptor instead.
 func (*Demand) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Demand) GetFunction() string {
@@ -922,7 +1018,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[6]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1030,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[6]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1043,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Output) GetFunction() string {
@@ -969,16 +1065,18 @@ func (x *Output) GetLines() []*LogLine {
 type PinFunction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id that the new replica will have.
-	Replica       uint64    `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
+	Replica uint64 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
+	// An executor begins with a GPU thread for each device. A pin past its last adds more, for replicas that share one.
 	Thread        uint32    `protobuf:"varint,2,opt,name=thread,proto3" json:"thread,omitempty"`
 	Function      *Function `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
+	Grant         *Grant    `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PinFunction) Reset() {
 	*x = PinFunction{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[7]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1088,7 @@ func (x *PinFunction) String() string {
 func (*PinFunction) ProtoMessage() {}
 
 func (x *PinFunction) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[7]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1101,7 @@ func (x *PinFunction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PinFunction.ProtoReflect.Descriptor instead.
 func (*PinFunction) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PinFunction) GetReplica() uint64 {
@@ -1027,6 +1125,13 @@ func (x *PinFunction) GetFunction() *Function {
 	return nil
 }
 
+func (x *PinFunction) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
 // UnpinFunction is answered once the replica's calls have ended and its
 // processes are gone, after a Report that shows its thread free.
 type UnpinFunction struct {
@@ -1038,7 +1143,7 @@ type UnpinFunction struct {
 
 func (x *UnpinFunction) Reset() {
 	*x = UnpinFunction{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[8]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1155,7 @@ func (x *UnpinFunction) String() string {
 func (*UnpinFunction) ProtoMessage() {}
 
 func (x *UnpinFunction) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[8]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1168,7 @@ func (x *UnpinFunction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnpinFunction.ProtoReflect.Descriptor instead.
 func (*UnpinFunction) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *UnpinFunction) GetReplica() uint64 {
@@ -1087,7 +1192,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[9]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1204,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[9]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1217,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Drain) GetMember() string {
@@ -1140,7 +1245,7 @@ type DepartThread struct {
 
 func (x *DepartThread) Reset() {
 	*x = DepartThread{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[10]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1257,7 @@ func (x *DepartThread) String() string {
 func (*DepartThread) ProtoMessage() {}
 
 func (x *DepartThread) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[10]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1270,7 @@ func (x *DepartThread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DepartThread.ProtoReflect.Descriptor instead.
 func (*DepartThread) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DepartThread) GetThread() uint32 {
@@ -1188,7 +1293,7 @@ type Routes struct {
 
 func (x *Routes) Reset() {
 	*x = Routes{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[11]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1305,7 @@ func (x *Routes) String() string {
 func (*Routes) ProtoMessage() {}
 
 func (x *Routes) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[11]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1318,7 @@ func (x *Routes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Routes.ProtoReflect.Descriptor instead.
 func (*Routes) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Routes) GetComplete() bool {
@@ -1253,7 +1358,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[12]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1370,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[12]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1383,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Route) GetFunction() *Function {
@@ -1320,7 +1425,7 @@ type ReplicaAddress struct {
 
 func (x *ReplicaAddress) Reset() {
 	*x = ReplicaAddress{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[13]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1332,7 +1437,7 @@ func (x *ReplicaAddress) String() string {
 func (*ReplicaAddress) ProtoMessage() {}
 
 func (x *ReplicaAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[13]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1345,7 +1450,7 @@ func (x *ReplicaAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaAddress.ProtoReflect.Descriptor instead.
 func (*ReplicaAddress) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReplicaAddress) GetId() uint64 {
@@ -1379,7 +1484,7 @@ type Directory struct {
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[14]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1391,7 +1496,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[14]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1404,7 +1509,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Directory) GetStorage() []string {
@@ -1437,7 +1542,7 @@ type GetMembership struct {
 
 func (x *GetMembership) Reset() {
 	*x = GetMembership{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[15]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1449,7 +1554,7 @@ func (x *GetMembership) String() string {
 func (*GetMembership) ProtoMessage() {}
 
 func (x *GetMembership) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[15]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1462,7 +1567,7 @@ func (x *GetMembership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMembership.ProtoReflect.Descriptor instead.
 func (*GetMembership) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 // ClusterMembership is every member that the sender takes to be there. Storage
@@ -1476,7 +1581,7 @@ type ClusterMembership struct {
 
 func (x *ClusterMembership) Reset() {
 	*x = ClusterMembership{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[16]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1593,7 @@ func (x *ClusterMembership) String() string {
 func (*ClusterMembership) ProtoMessage() {}
 
 func (x *ClusterMembership) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[16]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1606,7 @@ func (x *ClusterMembership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterMembership.ProtoReflect.Descriptor instead.
 func (*ClusterMembership) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ClusterMembership) GetMembers() []*Member {
@@ -1524,7 +1629,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[17]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1641,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[17]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1654,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *History) GetComplete() bool {
@@ -1581,7 +1686,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[18]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1698,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_cluster_proto_msgTypes[18]
+	mi := &file_hotpin_v1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1711,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Departure) GetMember() *Member {
@@ -1634,7 +1739,7 @@ var File_hotpin_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/cluster.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x16hotpin/v1/status.proto\"\xa3\x01\n" +
+	"\x17hotpin/v1/cluster.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x19hotpin/v1/resources.proto\x1a\x16hotpin/v1/status.proto\"\xa3\x01\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\x04tier\x18\x02 \x01(\x0e2\x0f.hotpin.v1.TierR\x04tier\x12 \n" +
@@ -1650,20 +1755,20 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\bprotocol\x18\x05 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\aleading\x18\a \x01(\bR\aleading\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\"\xca\x01\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\"\xfe\x01\n" +
 	"\n" +
 	"NodeStatus\x121\n" +
 	"\athreads\x18\x01 \x03(\v2\x17.hotpin.v1.ThreadStatusR\athreads\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\rR\x04cpus\x12'\n" +
 	"\x0fcpu_utilization\x18\x03 \x01(\x01R\x0ecpuUtilization\x12!\n" +
 	"\fcached_bytes\x18\x04 \x01(\x04R\vcachedBytes\x12)\n" +
-	"\x10available_memory\x18\x05 \x01(\x04R\x0favailableMemory\"\xb7\x01\n" +
+	"\x10available_memory\x18\x05 \x01(\x04R\x0favailableMemory\x122\n" +
+	"\tresources\x18\x06 \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\"\xa5\x01\n" +
 	"\fThreadStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12)\n" +
-	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12\x16\n" +
-	"\x06device\x18\x03 \x01(\tR\x06device\x12 \n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12 \n" +
 	"\vutilization\x18\x04 \x01(\x01R\vutilization\x122\n" +
-	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\"\xb2\x05\n" +
+	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplicaJ\x04\b\x03\x10\x04\"\x8c\x06\n" +
 	"\rReplicaStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -1680,12 +1785,20 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x04busy\x18\f \x01(\v2\x19.google.protobuf.DurationR\x04busy\x12+\n" +
 	"\x03cpu\x18\r \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x124\n" +
 	"\bcpu_wait\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\acpuWait\x12\x14\n" +
-	"\x05spent\x18\x0f \x01(\bR\x05spent\x12\x16\n" +
+	"\x05spent\x18\x0f \x01(\tR\x05spent\x12\x16\n" +
 	"\x06awaits\x18\x10 \x03(\tR\x06awaits\x12\x18\n" +
 	"\ablocked\x18\x11 \x01(\bR\ablocked\x12\x16\n" +
 	"\x06memory\x18\x12 \x01(\x04R\x06memory\x128\n" +
 	"\n" +
-	"start_wait\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\tstartWait\"\xec\x01\n" +
+	"start_wait\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\tstartWait\x12&\n" +
+	"\x05grant\x18\x14 \x01(\v2\x10.hotpin.v1.GrantR\x05grant\x12\x12\n" +
+	"\x04cpus\x18\x15 \x03(\rR\x04cpus\x12\x1c\n" +
+	"\tframework\x18\x16 \x01(\tR\tframework\"]\n" +
+	"\x05Grant\x12\x12\n" +
+	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\x04R\x06memory\x12\x12\n" +
+	"\x04gpus\x18\x03 \x03(\tR\x04gpus\x12\x14\n" +
+	"\x05share\x18\x04 \x01(\rR\x05share\"\xec\x01\n" +
 	"\x06Demand\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\barrivals\x18\x02 \x01(\x04R\barrivals\x12\x16\n" +
@@ -1697,11 +1810,12 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x12arrival_age_micros\x18\b \x03(\x03R\x10arrivalAgeMicros\"N\n" +
 	"\x06Output\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12(\n" +
-	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"p\n" +
+	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"\x98\x01\n" +
 	"\vPinFunction\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12/\n" +
-	"\bfunction\x18\x03 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\")\n" +
+	"\bfunction\x18\x03 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x12&\n" +
+	"\x05grant\x18\x04 \x01(\v2\x10.hotpin.v1.GrantR\x05grant\")\n" +
 	"\rUnpinFunction\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\"T\n" +
 	"\x05Drain\x12\x16\n" +
@@ -1772,7 +1886,7 @@ func file_hotpin_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_hotpin_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_hotpin_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_hotpin_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_hotpin_v1_cluster_proto_goTypes = []any{
 	(Tier)(0),                   // 0: hotpin.v1.Tier
 	(MemberState)(0),            // 1: hotpin.v1.MemberState
@@ -1783,61 +1897,66 @@ var file_hotpin_v1_cluster_proto_goTypes = []any{
 	(*NodeStatus)(nil),          // 6: hotpin.v1.NodeStatus
 	(*ThreadStatus)(nil),        // 7: hotpin.v1.ThreadStatus
 	(*ReplicaStatus)(nil),       // 8: hotpin.v1.ReplicaStatus
-	(*Demand)(nil),              // 9: hotpin.v1.Demand
-	(*Output)(nil),              // 10: hotpin.v1.Output
-	(*PinFunction)(nil),         // 11: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),       // 12: hotpin.v1.UnpinFunction
-	(*Drain)(nil),               // 13: hotpin.v1.Drain
-	(*DepartThread)(nil),        // 14: hotpin.v1.DepartThread
-	(*Routes)(nil),              // 15: hotpin.v1.Routes
-	(*Route)(nil),               // 16: hotpin.v1.Route
-	(*ReplicaAddress)(nil),      // 17: hotpin.v1.ReplicaAddress
-	(*Directory)(nil),           // 18: hotpin.v1.Directory
-	(*GetMembership)(nil),       // 19: hotpin.v1.GetMembership
-	(*ClusterMembership)(nil),   // 20: hotpin.v1.ClusterMembership
-	(*History)(nil),             // 21: hotpin.v1.History
-	(*Departure)(nil),           // 22: hotpin.v1.Departure
-	(*durationpb.Duration)(nil), // 23: google.protobuf.Duration
-	(*LogLine)(nil),             // 24: hotpin.v1.LogLine
-	(*Function)(nil),            // 25: hotpin.v1.Function
-	(*Error)(nil),               // 26: hotpin.v1.Error
-	(*Event)(nil),               // 27: hotpin.v1.Event
+	(*Grant)(nil),               // 9: hotpin.v1.Grant
+	(*Demand)(nil),              // 10: hotpin.v1.Demand
+	(*Output)(nil),              // 11: hotpin.v1.Output
+	(*PinFunction)(nil),         // 12: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),       // 13: hotpin.v1.UnpinFunction
+	(*Drain)(nil),               // 14: hotpin.v1.Drain
+	(*DepartThread)(nil),        // 15: hotpin.v1.DepartThread
+	(*Routes)(nil),              // 16: hotpin.v1.Routes
+	(*Route)(nil),               // 17: hotpin.v1.Route
+	(*ReplicaAddress)(nil),      // 18: hotpin.v1.ReplicaAddress
+	(*Directory)(nil),           // 19: hotpin.v1.Directory
+	(*GetMembership)(nil),       // 20: hotpin.v1.GetMembership
+	(*ClusterMembership)(nil),   // 21: hotpin.v1.ClusterMembership
+	(*History)(nil),             // 22: hotpin.v1.History
+	(*Departure)(nil),           // 23: hotpin.v1.Departure
+	(*Resources)(nil),           // 24: hotpin.v1.Resources
+	(*durationpb.Duration)(nil), // 25: google.protobuf.Duration
+	(*LogLine)(nil),             // 26: hotpin.v1.LogLine
+	(*Function)(nil),            // 27: hotpin.v1.Function
+	(*Error)(nil),               // 28: hotpin.v1.Error
+	(*Event)(nil),               // 29: hotpin.v1.Event
 }
 var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: hotpin.v1.Member.tier:type_name -> hotpin.v1.Tier
 	4,  // 1: hotpin.v1.Report.member:type_name -> hotpin.v1.Member
 	1,  // 2: hotpin.v1.Report.state:type_name -> hotpin.v1.MemberState
 	6,  // 3: hotpin.v1.Report.node:type_name -> hotpin.v1.NodeStatus
-	9,  // 4: hotpin.v1.Report.demand:type_name -> hotpin.v1.Demand
+	10, // 4: hotpin.v1.Report.demand:type_name -> hotpin.v1.Demand
 	7,  // 5: hotpin.v1.NodeStatus.threads:type_name -> hotpin.v1.ThreadStatus
-	2,  // 6: hotpin.v1.ThreadStatus.kind:type_name -> hotpin.v1.ThreadKind
-	8,  // 7: hotpin.v1.ThreadStatus.replica:type_name -> hotpin.v1.ReplicaStatus
-	3,  // 8: hotpin.v1.ReplicaStatus.state:type_name -> hotpin.v1.ReplicaState
-	23, // 9: hotpin.v1.ReplicaStatus.idle:type_name -> google.protobuf.Duration
-	23, // 10: hotpin.v1.ReplicaStatus.call_age:type_name -> google.protobuf.Duration
-	23, // 11: hotpin.v1.ReplicaStatus.run_time:type_name -> google.protobuf.Duration
-	23, // 12: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
-	23, // 13: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
-	23, // 14: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
-	23, // 15: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
-	24, // 16: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
-	25, // 17: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
-	23, // 18: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
-	16, // 19: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
-	25, // 20: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
-	17, // 21: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
-	26, // 22: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
-	26, // 23: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
-	4,  // 24: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
-	4,  // 25: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
-	4,  // 26: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
-	27, // 27: hotpin.v1.History.events:type_name -> hotpin.v1.Event
-	4,  // 28: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	24, // 6: hotpin.v1.NodeStatus.resources:type_name -> hotpin.v1.Resources
+	2,  // 7: hotpin.v1.ThreadStatus.kind:type_name -> hotpin.v1.ThreadKind
+	8,  // 8: hotpin.v1.ThreadStatus.replica:type_name -> hotpin.v1.ReplicaStatus
+	3,  // 9: hotpin.v1.ReplicaStatus.state:type_name -> hotpin.v1.ReplicaState
+	25, // 10: hotpin.v1.ReplicaStatus.idle:type_name -> google.protobuf.Duration
+	25, // 11: hotpin.v1.ReplicaStatus.call_age:type_name -> google.protobuf.Duration
+	25, // 12: hotpin.v1.ReplicaStatus.run_time:type_name -> google.protobuf.Duration
+	25, // 13: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
+	25, // 14: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
+	25, // 15: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
+	25, // 16: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
+	9,  // 17: hotpin.v1.ReplicaStatus.grant:type_name -> hotpin.v1.Grant
+	26, // 18: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
+	27, // 19: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
+	9,  // 20: hotpin.v1.PinFunction.grant:type_name -> hotpin.v1.Grant
+	25, // 21: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
+	17, // 22: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
+	27, // 23: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
+	18, // 24: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
+	28, // 25: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
+	28, // 26: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
+	4,  // 27: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
+	4,  // 28: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
+	4,  // 29: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
+	29, // 30: hotpin.v1.History.events:type_name -> hotpin.v1.Event
+	4,  // 31: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }
@@ -1847,6 +1966,7 @@ func file_hotpin_v1_cluster_proto_init() {
 	}
 	file_hotpin_v1_error_proto_init()
 	file_hotpin_v1_function_proto_init()
+	file_hotpin_v1_resources_proto_init()
 	file_hotpin_v1_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1854,7 +1974,7 @@ func file_hotpin_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_cluster_proto_rawDesc), len(file_hotpin_v1_cluster_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -30,6 +31,19 @@ const (
 	maxNameLength = 128
 	maxRetries    = 100
 	maxSlots      = 10_000
+	maxCPUs       = 8192
+	maxGPUs       = 64
+	// Less memory than this is a number that has lost its unit.
+	leastMemory, mostMemory = 1 << 20, 1 << 50
+)
+
+// SmallestShare is the least of a GPU that a replica takes.
+const SmallestShare = 0.01
+
+// The states of a [Gpu].
+const (
+	GPUUp   = "up"
+	GPULost = "lost"
 )
 
 var validName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]*$`)
@@ -69,9 +83,12 @@ func (o *Options) Slots() int { return o.ConcurrencyOrDefault() * int(max(1, o.G
 // PythonOrDefault is the interpreter that replicas run.
 func (o *Options) PythonOrDefault() string { return cmp.Or(o.GetPython(), DefaultPython) }
 
-// ThreadKind is the kind of thread that a replica needs.
-func (o *Options) ThreadKind() ThreadKind {
-	if o.GetGpus() > 0 {
+// UsesGPU reports whether a replica needs a GPU, or a share of one.
+func (o *Options) UsesGPU() bool { return o.GetGpus() > 0 || o.GetGpuMemory() > 0 }
+
+// ThreadKind is the kind of thread that its replica is on.
+func (g *Grant) ThreadKind() ThreadKind {
+	if len(g.GetGpus()) > 0 {
 		return GPU
 	}
 	return CPU
@@ -154,7 +171,12 @@ func (o *Options) faults() (all faults) {
 	all.require(o.StartupTimeoutOrDefault() > 0, "startup_timeout must be above zero")
 	all.require(o.GetRetries() <= maxRetries, "retries (%d) must be at most %d", o.GetRetries(), maxRetries)
 	all.require(o.MaxQueue == nil || *o.MaxQueue > 0, "max_queue must be at least 1, or no call could wait for a first replica")
-	all.require(o.Gpus == 0 || o.Gpus == 1, "gpus (%g) must be 0 or 1: a replica has one whole device or none", o.Gpus)
+	all.require((o.Gpus >= SmallestShare && o.Gpus < 1) || (o.Gpus == math.Trunc(o.Gpus) && o.Gpus >= 0 && o.Gpus <= maxGPUs),
+		"gpus (%g) must be a whole number up to %d, or a share of one device from %g", o.Gpus, maxGPUs, SmallestShare)
+	all.require(o.Cpus <= maxCPUs, "cpus (%d) must be at most %d", o.Cpus, maxCPUs)
+	all.require(o.Cpus == 0 || !o.Opportunistic, "an opportunistic function borrows CPUs, so it cannot have cpus of its own; leave one out")
+	all.require(o.Memory == 0 || (o.Memory >= leastMemory && o.Memory <= mostMemory), "memory (%d bytes) must be from 1MiB to 1PiB; a size reads like 200MiB", o.Memory)
+	all.require(o.GpuMemory == 0 || (o.GpuMemory >= leastMemory && o.GpuMemory <= mostMemory), "gpu_memory (%d bytes) must be from 1MiB to 1PiB; a size reads like 8GiB", o.GpuMemory)
 	all.require(max(int(o.Concurrency), int(o.BatchSize), o.Slots()) <= maxSlots, "concurrency times batch_size must be at most %d", maxSlots)
 	all.require(o.BatchWait.AsDuration() >= 0, "batch_wait must not be negative")
 	all.require(o.BatchWait.AsDuration() == 0 || o.BatchSize > 0, "batch_wait needs a batch_size; set both, or neither")

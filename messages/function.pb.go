@@ -438,7 +438,7 @@ type Options struct {
 	Retries *uint32 `protobuf:"varint,7,opt,name=retries,proto3,oneof" json:"retries,omitempty"`
 	// Calls that may wait at each scheduler; 1,000.
 	MaxQueue *uint32 `protobuf:"varint,8,opt,name=max_queue,json=maxQueue,proto3,oneof" json:"max_queue,omitempty"`
-	// GPUs for each replica: 0, or 1 for a GPU thread of its own.
+	// GPUs for each replica: a number of whole devices, or a share of one from 0.01.
 	Gpus float64 `protobuf:"fixed64,9,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	// The interpreter, as a path or a name on the executor's PATH; "python3".
 	Python string `protobuf:"bytes,10,opt,name=python,proto3" json:"python,omitempty"`
@@ -456,7 +456,15 @@ type Options struct {
 	// Added to each worker's environment.
 	Env map[string]string `protobuf:"bytes,16,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The lines of a pip requirements file, with paths from the bundle's root.
-	Requirements  []string `protobuf:"bytes,17,rep,name=requirements,proto3" json:"requirements,omitempty"`
+	Requirements []string `protobuf:"bytes,17,rep,name=requirements,proto3" json:"requirements,omitempty"`
+	// CPUs that each replica has to itself; with 0 it shares those that are left.
+	Cpus uint32 `protobuf:"varint,18,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	// Its replicas yield to all others, and may borrow dedicated CPUs that are idle.
+	Opportunistic bool `protobuf:"varint,19,opt,name=opportunistic,proto3" json:"opportunistic,omitempty"`
+	// The most bytes that a replica's processes may hold; 0 is no limit.
+	Memory uint64 `protobuf:"varint,20,opt,name=memory,proto3" json:"memory,omitempty"`
+	// The bytes that a replica needs on each of its GPUs. Without gpus, it asks for a share of one that is as large.
+	GpuMemory     uint64 `protobuf:"varint,21,opt,name=gpu_memory,json=gpuMemory,proto3" json:"gpu_memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -608,6 +616,34 @@ func (x *Options) GetRequirements() []string {
 		return x.Requirements
 	}
 	return nil
+}
+
+func (x *Options) GetCpus() uint32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Options) GetOpportunistic() bool {
+	if x != nil {
+		return x.Opportunistic
+	}
+	return false
+}
+
+func (x *Options) GetMemory() uint64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *Options) GetGpuMemory() uint64 {
+	if x != nil {
+		return x.GpuMemory
+	}
+	return 0
 }
 
 // FunctionList answers ListFunctions.
@@ -773,7 +809,9 @@ type Deployed struct {
 	// As a Lookup would give them, in the order sent.
 	Functions []*Function `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
 	// What the deploy had to do that its author should know.
-	Notes         []string `protobuf:"bytes,2,rep,name=notes,proto3" json:"notes,omitempty"`
+	Notes []string `protobuf:"bytes,2,rep,name=notes,proto3" json:"notes,omitempty"`
+	// What is probably a mistake in it.
+	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -818,6 +856,13 @@ func (x *Deployed) GetFunctions() []*Function {
 func (x *Deployed) GetNotes() []string {
 	if x != nil {
 		return x.Notes
+	}
+	return nil
+}
+
+func (x *Deployed) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -954,7 +999,7 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\bargument\x18\x03 \x01(\rH\x00R\bargument\x12\x14\n" +
 	"\x04json\x18\x04 \x01(\tH\x00R\x04json\x12\x18\n" +
 	"\x06pickle\x18\x05 \x01(\fH\x00R\x06pickleB\b\n" +
-	"\x06source\"\x80\x06\n" +
+	"\x06source\"\xf1\x06\n" +
 	"\aOptions\x12!\n" +
 	"\fmin_replicas\x18\x01 \x01(\rR\vminReplicas\x12!\n" +
 	"\fmax_replicas\x18\x02 \x01(\rR\vmaxReplicas\x12<\n" +
@@ -976,7 +1021,12 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\tmax_calls\x18\x0e \x01(\rR\bmaxCalls\x12\x12\n" +
 	"\x04init\x18\x0f \x01(\tR\x04init\x12-\n" +
 	"\x03env\x18\x10 \x03(\v2\x1b.hotpin.v1.Options.EnvEntryR\x03env\x12\"\n" +
-	"\frequirements\x18\x11 \x03(\tR\frequirements\x1a6\n" +
+	"\frequirements\x18\x11 \x03(\tR\frequirements\x12\x12\n" +
+	"\x04cpus\x18\x12 \x01(\rR\x04cpus\x12$\n" +
+	"\ropportunistic\x18\x13 \x01(\bR\ropportunistic\x12\x16\n" +
+	"\x06memory\x18\x14 \x01(\x04R\x06memory\x12\x1d\n" +
+	"\n" +
+	"gpu_memory\x18\x15 \x01(\x04R\tgpuMemory\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
@@ -994,10 +1044,11 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\"8\n" +
 	"\bRollback\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\rR\aversion\"S\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\"o\n" +
 	"\bDeployed\x121\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\x12\x14\n" +
-	"\x05notes\x18\x02 \x03(\tR\x05notes\"\x1c\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"\x1c\n" +
 	"\x06Lookup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
 	"\x0eDeleteFunction\x12\x12\n" +

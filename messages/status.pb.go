@@ -129,7 +129,9 @@ type MemberSummary struct {
 	// What is unsafe in how it is set up.
 	Warnings []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// What an executor's object cache holds, in bytes.
-	CachedBytes   float64 `protobuf:"fixed64,10,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
+	CachedBytes float64 `protobuf:"fixed64,10,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
+	// An executor's.
+	Resources     *Resources `protobuf:"bytes,11,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -232,6 +234,13 @@ func (x *MemberSummary) GetCachedBytes() float64 {
 		return x.CachedBytes
 	}
 	return 0
+}
+
+func (x *MemberSummary) GetResources() *Resources {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
 }
 
 // ThreadSummary is one slot of an executor.
@@ -424,7 +433,11 @@ type ReplicaSummary struct {
 	// The CPUs dedicated to it; none when it shares its node's.
 	Cpus []uint32 `protobuf:"varint,6,rep,packed,name=cpus,proto3" json:"cpus,omitempty"`
 	// The devices that it sees.
-	Gpus          []string `protobuf:"bytes,7,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	Gpus []string `protobuf:"bytes,7,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	// Its share of each of those, up to 1.
+	GpuShare float64 `protobuf:"fixed64,8,opt,name=gpu_share,json=gpuShare,proto3" json:"gpu_share,omitempty"`
+	// Its worker's resident bytes, when it last worked.
+	MemoryBytes   float64 `protobuf:"fixed64,9,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -506,6 +519,20 @@ func (x *ReplicaSummary) GetGpus() []string {
 		return x.Gpus
 	}
 	return nil
+}
+
+func (x *ReplicaSummary) GetGpuShare() float64 {
+	if x != nil {
+		return x.GpuShare
+	}
+	return 0
+}
+
+func (x *ReplicaSummary) GetMemoryBytes() float64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
 }
 
 // GetEvents asks for an EventList.
@@ -595,7 +622,7 @@ type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	// "deploy", "delete", "pin", "pin_failed", "unpin", "crash", "recycle",
-	// "limit", "join", "drain", "departure" or "leader".
+	// "limit", "join", "drain", "departure", "leader", "gpu" or "lend".
 	Kind     string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Function string `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
 	Member   string `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
@@ -875,11 +902,11 @@ var File_hotpin_v1_status_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16hotpin/v1/status.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\v\n" +
+	"\x16hotpin/v1/status.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hotpin/v1/resources.proto\"\v\n" +
 	"\tGetStatus\"v\n" +
 	"\x06Status\x122\n" +
 	"\amembers\x18\x01 \x03(\v2\x18.hotpin.v1.MemberSummaryR\amembers\x128\n" +
-	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\x98\x02\n" +
+	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xcc\x02\n" +
 	"\rMemberSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04tier\x18\x02 \x01(\tR\x04tier\x12\x14\n" +
@@ -891,7 +918,8 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\athreads\x18\b \x03(\v2\x18.hotpin.v1.ThreadSummaryR\athreads\x12\x1a\n" +
 	"\bwarnings\x18\t \x03(\tR\bwarnings\x12!\n" +
 	"\fcached_bytes\x18\n" +
-	" \x01(\x01R\vcachedBytes\"U\n" +
+	" \x01(\x01R\vcachedBytes\x122\n" +
+	"\tresources\x18\v \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\"U\n" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n" +
@@ -905,7 +933,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\arunning\x18\x06 \x01(\rR\arunning\x125\n" +
 	"\breplicas\x18\a \x03(\v2\x19.hotpin.v1.ReplicaSummaryR\breplicas\x12\x14\n" +
 	"\x05steps\x18\b \x03(\tR\x05steps\x12\x14\n" +
-	"\x05unmet\x18\t \x01(\rR\x05unmet\"\xa6\x01\n" +
+	"\x05unmet\x18\t \x01(\rR\x05unmet\"\xe6\x01\n" +
 	"\x0eReplicaSummary\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12\x14\n" +
@@ -913,7 +941,9 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\x03pid\x18\x04 \x01(\rR\x03pid\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\rR\aversion\x12\x12\n" +
 	"\x04cpus\x18\x06 \x03(\rR\x04cpus\x12\x12\n" +
-	"\x04gpus\x18\a \x03(\tR\x04gpus\"\v\n" +
+	"\x04gpus\x18\a \x03(\tR\x04gpus\x12\x1b\n" +
+	"\tgpu_share\x18\b \x01(\x01R\bgpuShare\x12!\n" +
+	"\fmemory_bytes\x18\t \x01(\x01R\vmemoryBytes\"\v\n" +
 	"\tGetEvents\"5\n" +
 	"\tEventList\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.hotpin.v1.EventR\x06events\"\xb2\x01\n" +
@@ -964,22 +994,24 @@ var file_hotpin_v1_status_proto_goTypes = []any{
 	(*GetLogs)(nil),               // 9: hotpin.v1.GetLogs
 	(*LogPage)(nil),               // 10: hotpin.v1.LogPage
 	(*LogLine)(nil),               // 11: hotpin.v1.LogLine
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*Resources)(nil),             // 12: hotpin.v1.Resources
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
 }
 var file_hotpin_v1_status_proto_depIdxs = []int32{
 	2,  // 0: hotpin.v1.Status.members:type_name -> hotpin.v1.MemberSummary
 	4,  // 1: hotpin.v1.Status.functions:type_name -> hotpin.v1.FunctionSummary
 	3,  // 2: hotpin.v1.MemberSummary.threads:type_name -> hotpin.v1.ThreadSummary
-	5,  // 3: hotpin.v1.FunctionSummary.replicas:type_name -> hotpin.v1.ReplicaSummary
-	8,  // 4: hotpin.v1.EventList.events:type_name -> hotpin.v1.Event
-	12, // 5: hotpin.v1.Event.time:type_name -> google.protobuf.Timestamp
-	11, // 6: hotpin.v1.LogPage.lines:type_name -> hotpin.v1.LogLine
-	12, // 7: hotpin.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	12, // 3: hotpin.v1.MemberSummary.resources:type_name -> hotpin.v1.Resources
+	5,  // 4: hotpin.v1.FunctionSummary.replicas:type_name -> hotpin.v1.ReplicaSummary
+	8,  // 5: hotpin.v1.EventList.events:type_name -> hotpin.v1.Event
+	13, // 6: hotpin.v1.Event.time:type_name -> google.protobuf.Timestamp
+	11, // 7: hotpin.v1.LogPage.lines:type_name -> hotpin.v1.LogLine
+	13, // 8: hotpin.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_status_proto_init() }
@@ -987,6 +1019,7 @@ func file_hotpin_v1_status_proto_init() {
 	if File_hotpin_v1_status_proto != nil {
 		return
 	}
+	file_hotpin_v1_resources_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

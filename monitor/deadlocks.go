@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -55,7 +56,7 @@ func (c *core) awaitedBy(r *replica) (awaited []*version) {
 	return awaited
 }
 
-// couldRun reports whether a function has a replica that will be free, or can get a thread for one.
+// couldRun reports whether a function has a replica that will be free, or can get room for one.
 func (c *core) couldRun(v *version, live map[*version][]*replica, stuck func(*replica) bool) bool {
 	if slices.ContainsFunc(live[v], func(r *replica) bool { return !r.Blocked || !stuck(r) }) {
 		return true
@@ -63,16 +64,18 @@ func (c *core) couldRun(v *version, live map[*version][]*replica, stuck func(*re
 	if v.atMaxReplicas(live) {
 		return false
 	}
-	obtainable := func(t *thread) bool {
-		r := t.replica
-		if r == nil || t.Kind != v.Options.ThreadKind() {
-			return t.Kind == v.Options.ThreadKind()
-		}
+	obtainable := func(r *replica) bool {
 		owner := c.versionOf(r)
 		return !stuck(r) && (r.leaving || owner == nil || len(live[owner]) > int(owner.Options.GetMinReplicas()))
 	}
 	return slices.ContainsFunc(c.members, func(m *memberRecord) bool {
-		return m.state == pb.MemberUp && slices.ContainsFunc(m.threads, obtainable)
+		left := m.capacity()
+		for _, t := range m.threads {
+			if t.replica != nil && !obtainable(t.replica) {
+				left.Take(t.replica.Grant)
+			}
+		}
+		return m.state == pb.MemberUp && left.Fits(room.NeedsOf(v.Options))
 	})
 }
 
@@ -86,7 +89,10 @@ func (c *core) deadlock(v *version) *pb.Error {
 	if v.stuckSince.IsZero() || c.now.Sub(v.stuckSince) < deadlockPatience {
 		return nil
 	}
-	cause := fmt.Sprintf("every %s thread that it could have is held by a call that waits for another call; add threads, or limit the caller with max_replicas", v.Options.ThreadKind().Word())
+	cause := "every cpu thread that it could have is held by a call that waits for another call; add threads, or limit the caller with max_replicas"
+	if needs := room.NeedsOf(v.Options); needs != (room.Needs{}) {
+		cause = fmt.Sprintf("it needs %s, and calls that wait for other calls leave no node with that; add a node, or limit the caller with max_replicas", needs)
+	}
 	if v.atMaxReplicas(c.limitedReplicas(c.liveReplicas())) {
 		cause = fmt.Sprintf("it has its max_replicas of %d, and each is held by a call that waits for another call; raise max_replicas or concurrency", v.Options.MaxReplicas)
 	}

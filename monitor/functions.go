@@ -56,6 +56,7 @@ type version struct {
 	lastPinned  time.Time
 	startup     time.Duration // Of its latest replica.
 	memory      uint64        // Of the replica that last reported.
+	framework   string        // For GPUs, that it uses.
 
 	lost       int
 	lostReason string

@@ -49,6 +49,9 @@ func (c *core) report(from peer, report *pb.Report) {
 	if c.leading() && m.Tier == pb.Executor && m.state == pb.MemberUp && report.State == pb.MemberDraining && m.drains == nil {
 		c.record(&pb.Event{Kind: "drain", Member: m.Name, Reason: "it was signalled to stop"})
 	}
+	if c.leading() {
+		c.noteResources(m, m.node.GetResources(), report.Node.GetResources())
+	}
 	m.lastReport, m.state, m.warnings = c.now, report.State, report.Warnings
 	m.node, m.demand, m.leads = report.Node, report.Demand, 0
 	if report.Leading {

@@ -14,14 +14,14 @@ const (
 	// pinTimeout is how long an executor may take to show that it has a pin.
 	// Loading may take much longer, and the executor times that itself.
 	pinTimeout = 10 * time.Second
-	// shunTime keeps pins off a thread that has just failed one, so that the next goes elsewhere.
+	// shunTime keeps pins off the room that one has just failed in, so that the next goes elsewhere.
 	shunTime = 2 * time.Second
 )
 
 // pin asks for a replica, which counts as capacity from now on.
-func (c *core) pin(v *version, t *thread, reason string) {
+func (c *core) pin(v *version, t *thread, grant *pb.Grant, reason string) {
 	r := &replica{
-		ReplicaStatus: &pb.ReplicaStatus{Id: rand.Uint64(), Function: v.Name, Version: v.Version, DeployId: v.DeployId, State: pb.ReplicaStarting},
+		ReplicaStatus: &pb.ReplicaStatus{Id: rand.Uint64(), Function: v.Name, Version: v.Version, DeployId: v.DeployId, State: pb.ReplicaStarting, Grant: grant},
 		thread:        t,
 		pinnedAt:      c.now,
 		pinning:       true,
@@ -29,7 +29,7 @@ func (c *core) pin(v *version, t *thread, reason string) {
 	t.replica = r
 	v.repay()
 	v.lastPinned = c.now
-	pin := &pb.PinFunction{Replica: r.Id, Thread: t.Id, Function: v.Function}
+	pin := &pb.PinFunction{Replica: r.Id, Thread: t.Id, Function: v.Function, Grant: grant}
 	c.request(t.node, &pb.Message{Body: &pb.Message_Pin{Pin: pin}}, func(response *pb.Message) {
 		r.pinning = false
 		if err := response.Err(); err != nil {
@@ -56,7 +56,7 @@ func (c *core) pinFailed(r *replica, err error) {
 
 	switch f := c.functions[v.Name]; {
 	case !failedToStart(failure):
-		r.thread.shunnedUntil = c.now.Add(shunTime)
+		r.thread.shunnedUntil, r.thread.refused = c.now.Add(shunTime), r.Grant
 		c.lose(r, fmt.Sprintf("in place of the pin on %s, which failed", r.place()))
 	case f.deploying == v && !f.writing:
 		c.reject(f, failure)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/placement"
 	"github.com/hotpin/hotpin/monitor/policy"
@@ -44,7 +45,7 @@ func (c *core) plan(awake []*function) {
 		versions:  make(map[*placement.Claim]*version, len(live)),
 		byID:      make(map[uint64]*replica, 2*len(live)),
 	}
-	vacancies := p.surveyNodes()
+	nodes := p.surveyNodes()
 	beside := companions(awake)
 	for _, f := range awake {
 		if v := f.current; v.mayRun() && v.Dag == nil {
@@ -61,7 +62,7 @@ func (c *core) plan(awake []*function) {
 			p.claimRoomToDeploy(v, live[v], live[f.current]).Beside = beside[f.name]
 		}
 	}
-	p.apply(placement.Plan(p.claims, vacancies))
+	p.apply(placement.Plan(p.claims, nodes))
 	c.findDeadlocks(awake, limited, demand)
 }
 
@@ -132,60 +133,56 @@ func (c *core) snapshot(of *function, v *version, replicas []*replica, demand *p
 	return f
 }
 
-// surveyNodes notes the executors that take pins, and returns their vacant threads.
-func (p *round) surveyNodes() (vacancies []placement.Vacancy) {
+// surveyNodes returns the executors that take pins.
+func (p *round) surveyNodes() (nodes []*placement.Node) {
 	for _, m := range p.tier(pb.Executor) {
 		if m.state != pb.MemberUp {
 			continue
 		}
-		node := &placement.Node{Name: m.Name, CPUs: int(m.node.GetCpus()), CPUUtilization: m.node.GetCpuUtilization()}
-		node.FreeMemory = int64(cmp.Or(m.node.GetAvailableMemory(), math.MaxInt64/2))
-		p.nodes[m], p.executors[node] = node, m
+		node := &placement.Node{
+			Name:           m.Name,
+			Capacity:       m.capacity(),
+			CPUs:           int(m.node.GetCpus()),
+			Lent:           len(m.node.GetResources().GetWindow().GetCpus()),
+			CPUUtilization: m.node.GetCpuUtilization(),
+			FreeMemory:     int64(cmp.Or(m.node.GetAvailableMemory(), math.MaxInt64/2)),
+		}
+		nodes, p.nodes[m], p.executors[node] = append(nodes, node), node, m
 		for _, t := range m.threads {
-			if r := t.replica; r != nil && r.leaving {
-				node.FreeMemory += int64(r.Memory)
-			}
-			vacancy := placement.Vacancy{Thread: p.thread(t)}
 			switch r := t.replica; {
 			case r == nil && p.now.Before(t.shunnedUntil):
-				vacancy.When = placement.Later
-			case r == nil:
-				vacancy.When = placement.Now
-			case !r.leaving:
-				continue
-			default:
-				vacancy.When = placement.Leaving(r.CallAge.AsDuration())
+				node.Vacancies = append(node.Vacancies, placement.Vacancy{Grant: t.refused, When: placement.Later})
+			case r != nil && r.leaving:
+				node.FreeMemory += int64(r.Memory)
+				node.Vacancies = append(node.Vacancies, placement.Vacancy{Grant: r.Grant, When: placement.Leaving(r.CallAge.AsDuration())})
 			}
-			vacancies = append(vacancies, vacancy)
 		}
 	}
-	return vacancies
-}
-
-func (p *round) thread(t *thread) placement.Thread {
-	return placement.Thread{Node: p.nodes[t.node], ID: int(t.Id), Kind: t.Kind}
+	return nodes
 }
 
 func (p *round) claim(v *version, replicas []*replica, decision policy.Decision) *placement.Claim {
 	claim := &placement.Claim{
-		Function:   v.Name,
-		Kind:       v.Options.ThreadKind(),
-		Want:       decision.Replicas,
-		Hopeful:    max(0, decision.Replicas-decision.Needed),
-		Worth:      decision.Worth,
-		Startup:    v.startup,
-		Memory:     int64(v.memory),
-		Replicas:   make([]placement.Replica, 0, len(replicas)),
-		Reason:     decision.Reason,
-		Min:        int(v.Options.GetMinReplicas()),
-		Profile:    v.profile,
-		LastPinned: v.lastPinned,
+		Function:      v.Name,
+		Needs:         room.NeedsOf(v.Options),
+		Opportunistic: v.Options.GetOpportunistic(),
+		Want:          decision.Replicas,
+		Hopeful:       max(0, decision.Replicas-decision.Needed),
+		Worth:         decision.Worth,
+		Startup:       v.startup,
+		Memory:        int64(v.memory),
+		Replicas:      make([]placement.Replica, 0, len(replicas)),
+		Reason:        decision.Reason,
+		Min:           int(v.Options.GetMinReplicas()),
+		Profile:       v.profile,
+		LastPinned:    v.lastPinned,
 	}
 	for _, r := range replicas {
 		p.byID[r.Id] = r
 		claim.Replicas = append(claim.Replicas, placement.Replica{
 			ID:       r.Id,
-			Thread:   p.thread(r.thread),
+			Node:     p.nodes[r.thread.node],
+			Grant:    r.Grant,
 			Starting: !r.ready(),
 			Idle:     r.Idle.AsDuration(),
 			CallAge:  r.CallAge.AsDuration(),
@@ -207,7 +204,7 @@ func (p *round) apply(actions placement.Actions) {
 		p.unpin(r, unpin.Reason)
 	}
 	for _, pin := range actions.Pins {
-		p.pin(p.versions[pin.Claim], p.executors[pin.Node].threads[pin.ID], pin.Reason)
+		p.pin(p.versions[pin.Claim], p.executors[pin.Node].vacantThread(pin.Grant.ThreadKind(), p.now), pin.Grant, pin.Reason)
 	}
 	hopeless := map[*version]bool{}
 	for _, limit := range actions.Limits {

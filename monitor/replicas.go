@@ -17,16 +17,6 @@ const infancy = 10 * time.Second
 // crashLoop is how many such deaths in a row mean that callers should stop waiting.
 const crashLoop = 5
 
-// thread is a slot of an executor.
-type thread struct {
-	*pb.ThreadStatus // As last reported.
-	node             *memberRecord
-	replica          *replica // The reported one or, failing that, one whose pin is in flight.
-	shunnedUntil     time.Time
-	// It has been told to depart, and has acknowledged that.
-	departing, departed bool
-}
-
 // replica is a replica as the monitor sees it, which may be ahead of its
 // executor's reports. It begins with a pin or by adoption from a report, counts
 // as capacity until it is leaving, and ends when a report shows its thread free.
@@ -103,10 +93,13 @@ func (c *core) takeReplicaStatus(r *replica, status *pb.ReplicaStatus) {
 	if v != nil && status.Memory > 0 {
 		v.memory = status.Memory
 	}
-	if status.Spent && !r.leaving {
+	if v != nil && status.Framework != "" {
+		v.framework = status.Framework
+	}
+	if status.Spent != "" && !r.leaving {
 		c.record(&pb.Event{Kind: "recycle", Function: r.Function, Member: r.thread.node.Name,
-			Reason: fmt.Sprintf("the worker on thread %d (pid %d) has had its max_calls", r.thread.Id, r.Pid)})
-		c.lose(r, fmt.Sprintf("replacing the replica on %s, which has had its max_calls", r.place()))
+			Reason: fmt.Sprintf("the worker on thread %d (pid %d) %s", r.thread.Id, r.Pid, status.Spent)})
+		c.lose(r, fmt.Sprintf("replacing the replica on %s, which %s", r.place(), status.Spent))
 	}
 	if status.Fault != "" && !r.leaving {
 		c.record(&pb.Event{Kind: "crash", Function: r.Function, Member: r.thread.node.Name,
@@ -146,10 +139,10 @@ func (c *core) liveReplicas() map[*version][]*replica {
 	return c.groupReplicas(func(r *replica) bool { return !r.leaving })
 }
 
-// limitedReplicas groups those that count against max_replicas. One that has had its max_calls does until it has gone.
+// limitedReplicas groups those that count against max_replicas. One that is spent does until it has gone.
 func (c *core) limitedReplicas(live map[*version][]*replica) map[*version][]*replica {
 	limited := maps.Clone(live)
-	for v, spent := range c.groupReplicas(func(r *replica) bool { return r.leaving && r.Spent }) {
+	for v, spent := range c.groupReplicas(func(r *replica) bool { return r.leaving && r.Spent != "" }) {
 		limited[v] = slices.Concat(live[v], spent)
 	}
 	return limited

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -50,7 +51,7 @@ func (c *core) status() *pb.Status {
 
 func summarize(m *memberRecord) *pb.MemberSummary {
 	summary := &pb.MemberSummary{Name: m.Name, Tier: m.Tier.Word(), State: m.state.Word(), Pid: m.Pid, Address: m.Address, Http: m.Http, Warnings: m.warnings}
-	summary.CachedBytes = float64(m.node.GetCachedBytes())
+	summary.CachedBytes, summary.Resources = float64(m.node.GetCachedBytes()), m.node.GetResources()
 	for _, t := range m.threads {
 		summary.Threads = append(summary.Threads, &pb.ThreadSummary{Id: t.Id, Kind: t.Kind.Word(), Utilization: math.Round(1000*t.Utilization) / 1000})
 	}
@@ -62,8 +63,7 @@ func (r *replica) summary() *pb.ReplicaSummary {
 	if r.leaving {
 		summary.State = pb.ReplicaDraining.Word()
 	}
-	if r.thread.Kind == pb.GPU {
-		summary.Gpus = []string{r.thread.Device}
-	}
+	summary.Cpus, summary.MemoryBytes = r.Cpus, float64(r.Memory)
+	summary.Gpus, summary.GpuShare = r.Grant.GetGpus(), float64(r.Grant.GetShare())/room.Whole
 	return summary
 }

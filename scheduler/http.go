@@ -55,7 +55,7 @@ func (s *scheduler) routes() http.Handler {
 	route(guarded, http.MethodGet, "/v1/result/{id}", http.HandlerFunc(s.httpResult))
 	route(guarded, http.MethodPost, "/v1/cancel/{id}", http.HandlerFunc(s.httpCancel))
 	route(guarded, http.MethodGet, "/v1/status", s.refuseCallToken(http.HandlerFunc(s.httpStatus)))
-	route(guarded, http.MethodGet, "/metrics", s.refuseCallToken(metricsHandler(s.dispatcher)))
+	route(guarded, http.MethodGet, "/metrics", s.refuseCallToken(s.metricsHandler()))
 	guarded.Handle("/v1/kv/{key...}", s.refuseCallToken(http.HandlerFunc(s.httpEntry)))
 	guarded.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, pb.Errorf(pb.ErrNotFound, "no route %q; call a function with POST /v1/call/NAME", r.URL.Path))

@@ -6,8 +6,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/hotpin/hotpin/internal/dispatch"
 )
 
 var (
@@ -23,12 +21,13 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 // metricsHandler reads the dispatcher's own counts when it is scraped, so a call pays nothing for them.
-func metricsHandler(d *dispatch.Dispatcher) http.Handler {
+func (s *scheduler) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		nodeMetrics{s},
 		prometheus.CollectorFunc(func(metrics chan<- prometheus.Metric) {
-			for _, s := range d.Stats() {
+			for _, s := range s.dispatcher.Stats() {
 				metrics <- prometheus.MustNewConstMetric(retriesTotal, prometheus.CounterValue, float64(s.Retries), s.Function)
 				metrics <- prometheus.MustNewConstMetric(queuedCalls, prometheus.GaugeValue, float64(s.Queued), s.Function)
 				metrics <- prometheus.MustNewConstMetric(runningCalls, prometheus.GaugeValue, float64(s.Running), s.Function)

@@ -28,6 +28,8 @@ type Spec struct {
 	// Serial says that the worker runs one call at a time.
 	Serial bool
 	Output Output
+	// Confine, if set, is given the process before that is told what to load.
+	Confine func(pid int) error
 }
 
 // Worker is a running process.
@@ -84,11 +86,18 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		reader:  wire.Reader{From: sockets.unread, Limit: spec.Settings.MaxPayload},
 		shelf:   shelf,
 	}
-	w.Post(wire.Frame{Kind: wire.Load, Values: wire.JSON(spec.Settings)})
 	w.watching.Go(func() {
 		<-process.Done()
 		sockets.hangUp() // Our copies of the worker's ends hide its exit from Receive.
 	})
+	if spec.Confine != nil {
+		if err := spec.Confine(process.Pid); err != nil {
+			w.Kill()
+			w.Close()
+			return nil, err
+		}
+	}
+	w.Post(wire.Frame{Kind: wire.Load, Values: wire.JSON(spec.Settings)})
 	return w, nil
 }
 

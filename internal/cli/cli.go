@@ -44,9 +44,9 @@ func newRoot() *cobra.Command {
 	}
 	group("Run a cluster", newUp(), newDown(), newStatus(), newEvents(), newDrain(), newBackup(), newRestore(), newBench())
 	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newRollback(), newDelete(), newKV())
-	group("Understand scaling", newExplain(), newTrace(), newSimulate())
+	group("Understand scaling", newExplain(), newTrace(), newSimulate(), newTopology())
 	group("Make durable calls", newSubmit(), newResult(), newCancel())
-	group("Run one member", newMonitor(), newScheduler(), newExecutor(), newStorage(), newPing())
+	group("Run one member", newMonitor(), newScheduler(), newExecutor(), newStorage(), newAllocator(), newPing())
 	root.AddCommand(newBenchEcho())
 	return root
 }

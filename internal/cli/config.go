@@ -134,10 +134,7 @@ func setFromYAML(flag *pflag.Flag, value *yaml.Node) error {
 	}
 	var text string
 	if value.Decode(&text) != nil || flag.Value.Set(text) != nil {
-		example := flag.DefValue
-		if example == "0s" {
-			example = "30s"
-		}
+		example := cmp.Or(map[string]string{"duration": "30s", "size": "200MiB"}[flag.Value.Type()], flag.DefValue)
 		return fmt.Errorf("%q is not a valid %s, such as %s", value.Value, flag.Value.Type(), example)
 	}
 	return nil

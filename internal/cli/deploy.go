@@ -109,6 +109,7 @@ func announceDeployed(deployed *pb.Deployed, took time.Duration) {
 	for _, note := range deployed.Notes {
 		say("Note: %s", note)
 	}
+	warn(deployed.Warnings)
 	for _, f := range deployed.Functions {
 		what := "on " + f.Options.PythonOrDefault()
 		if f.Dag != nil {

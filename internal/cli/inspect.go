@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -58,80 +57,6 @@ func cells(values ...any) []string {
 		row[i] = cmp.Or(fmt.Sprint(v), "-")
 	}
 	return row
-}
-
-func newStatus() *cobra.Command {
-	return inspecting(
-		&cobra.Command{Use: "status", Short: "Show what runs where", Args: takes(0, 0)},
-		func(ctx context.Context, c *client.Client, _ []string) ([]*pb.Status, error) {
-			status, err := c.Status(ctx)
-			return []*pb.Status{status}, err
-		},
-		func(w io.Writer, status []*pb.Status) { showStatus(w, status[0]) },
-	)
-}
-
-func showStatus(w io.Writer, status *pb.Status) {
-	pinned := map[string]int{}
-	threads := map[string][]*pb.ThreadSummary{}
-	for _, m := range status.Members {
-		threads[m.Name] = m.Threads
-	}
-	functions := [][]string{{"FUNCTION", "VERSION", "STATE", "REPLICAS", "QUEUED", "RUNNING"}}
-	replicas := [][]string{{"REPLICA OF", "VERSION", "STATE", "NODE", "THREAD", "PID", "BUSY", "GPU"}}
-	var failures []string
-	for _, f := range status.Functions {
-		functions = append(functions, cells(f.Name, f.Version, f.State, len(f.Replicas), f.Queued, f.Running))
-		for _, r := range f.Replicas {
-			pinned[r.Node]++
-			busy := ""
-			if own := threads[r.Node]; int(r.Thread) < len(own) {
-				busy = fmt.Sprintf("%.0f%%", 100*own[r.Thread].Utilization)
-			}
-			replicas = append(replicas, cells(f.Name, r.Version, r.State, r.Node, r.Thread, r.Pid, busy, strings.Join(r.Gpus, ",")))
-		}
-		if f.Error != "" {
-			failures = append(failures, f.Error)
-		}
-	}
-	members := [][]string{{"MEMBER", "TIER", "STATE", "PID", "ADDRESS", "THREADS IN USE"}}
-	for _, m := range status.Members {
-		inUse := ""
-		if len(m.Threads) > 0 {
-			inUse = fmt.Sprintf("%d of %d", pinned[m.Name], len(m.Threads))
-		}
-		state := m.State
-		if m.Leader {
-			state += ", leader"
-		}
-		members = append(members, cells(m.Name, m.Tier, state, m.Pid, m.Address, inUse))
-	}
-
-	table(w, members)
-	for _, rows := range [][][]string{functions, replicas} {
-		if len(rows) > 1 {
-			fmt.Fprintln(w)
-			table(w, rows)
-		}
-	}
-	if len(status.Functions) == 0 {
-		failures = []string{"No function is deployed. Try `hotpin deploy FILE.py:NAME`."}
-	}
-	for _, note := range failures {
-		fmt.Fprintf(w, "\n%s\n", note)
-	}
-	for _, warning := range warningsOf(status) {
-		fmt.Fprintf(w, "\nWarning: %s\n", warning)
-	}
-}
-
-// warningsOf returns the members' warnings, each once.
-func warningsOf(status *pb.Status) (warnings []string) {
-	for _, m := range status.GetMembers() {
-		warnings = append(warnings, m.Warnings...)
-	}
-	slices.Sort(warnings)
-	return slices.Compact(warnings)
 }
 
 func newEvents() *cobra.Command {

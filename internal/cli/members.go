@@ -16,6 +16,7 @@ import (
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/executor"
+	"github.com/hotpin/hotpin/executor/steward"
 	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/launcher"
@@ -102,6 +103,9 @@ func (m *memberCommand) serve(run func(context.Context, member.Config) error) (e
 	tuneRuntime()
 	ctx := m.Context()
 	ctx, config.Drain = drain.OnSignals(ctx, m.drainTimeout)
+	if m.tier != pb.Executor {
+		go steward.StandAside(ctx, m.home.Claims())
+	}
 	return run(ctx, config)
 }
 
@@ -164,7 +168,9 @@ func newScheduler() *cobra.Command {
 
 func newExecutor() *cobra.Command {
 	m := newMemberCommand(pb.Executor, "Run an executor, which holds replicas", anyPort)
-	cpus := m.Flags().Int("cpus", usableCPUs(), "how many CPU-bound replicas it can run at once")
+	cpus := m.Flags().Uint16("cpus", 0, "the `number` of CPUs that count as its own, if it shares the machine (default all that it may use)")
+	var memory byteSize
+	m.Flags().Var(&memory, "memory", "likewise the memory, of which replicas' limits are reserved")
 	supervised := m.Flags().Bool("supervised", false, "")
 	_ = m.Flags().MarkHidden("supervised")
 	m.RunE = func(*cobra.Command, []string) error {
@@ -172,17 +178,28 @@ func newExecutor() *cobra.Command {
 			ctx, stop := drain.OnSignals(m.Context(), m.drainTimeout)
 			return launcher.Keep(ctx, stop.Begun(), m.home, append(os.Args[1:], "--name="+m.name))
 		}
-		return m.serve(func(ctx context.Context, config member.Config) error {
-			return executor.Run(ctx, executor.Config{
+		return m.serve(func(ctx context.Context, config member.Config) (err error) {
+			settings := executor.Config{
 				Config:      config,
 				Threads:     m.threads,
 				GPUs:        m.gpus,
-				CPUs:        max(1, *cpus),
+				Share:       limits(),
 				CacheDir:    m.home.Cache(m.name),
 				VenvDir:     m.home.Venvs(),
 				ObjectCache: int(m.objectCache),
 				MaxPayload:  int(m.maxPayload),
-			})
+			}
+			if *cpus > 0 {
+				settings.Share.Usable, settings.Share.CPUsFrom = int(*cpus), "its --cpus"
+			}
+			if memory > 0 {
+				settings.Share.Memory, settings.Share.MemoryFrom = int64(min(memory, 1<<60)), "its --memory"
+			}
+			settings.Predictions, _ = m.predictions() // It has been checked.
+			if settings.Cores, err = m.steward(m.home, m.token); err != nil {
+				return err
+			}
+			return executor.Run(ctx, settings)
 		})
 	}
 	return m.Command

@@ -47,7 +47,11 @@ func newOptionFlags(dir string) *optionFlags {
 		&o.Timeout:        f.Duration("timeout", 0, "stop a call that has run this long (default no limit)"),
 		&o.StartupTimeout: f.Duration("startup-timeout", pb.DefaultStartupTimeout, "give up on a replica that has not loaded in this long"),
 	}
-	f.Float64Var(&o.Gpus, "gpus", 0, "with a `number` of 1, give each replica a GPU of its own")
+	f.Uint32Var(&o.Cpus, "cpus", 0, "dedicate this `number` of CPUs to each replica (default shared)")
+	f.BoolVar(&o.Opportunistic, "opportunistic", false, "yield to other functions, and borrow dedicated CPUs that are idle")
+	f.Var((*byteSize)(&o.Memory), "memory", "the most that a replica may hold (default no limit)")
+	f.Float64Var(&o.Gpus, "gpus", 0, "give each replica this `number` of GPUs, or a share of one such as 0.5")
+	f.Var((*byteSize)(&o.GpuMemory), "gpu-memory", "what a replica needs on a GPU; without --gpus, it gets a share that large")
 	f.StringVar(&o.Init, "init", "", "a class's constructor arguments, as `JSON`: an object by name, or an array in order")
 	f.StringArrayVar(&f.env, "env", nil, "set `NAME=VALUE` for the function, or with NAME alone pass on its value here; repeatable")
 	f.StringVar(&o.Python, "python", "", "the `interpreter` (default the active one on a local cluster, otherwise python3)")

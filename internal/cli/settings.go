@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -18,7 +17,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/member"
-	"github.com/hotpin/hotpin/internal/textfile"
+	"github.com/hotpin/hotpin/internal/topology"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/monitor/policy"
@@ -42,24 +41,26 @@ type settings struct {
 	tlsCert, tlsKey  string
 	policy           string
 	latePrice        float64
+	coreSettings
 }
 
 // tierSettings names the settings that each tier reads.
 var tierSettings = map[pb.Tier][]string{
 	pb.Monitor:   {"heartbeat-timeout", "policy", "late-price"},
 	pb.Scheduler: {"drain-timeout", "max-payload", "tls-cert", "tls-key"},
-	pb.Executor:  {"drain-timeout", "max-payload", "object-cache", "threads", "gpus"},
+	pb.Executor:  append([]string{"drain-timeout", "max-payload", "object-cache", "threads", "gpus"}, coreSettingNames...),
 }
 
-// usableCPUs honours both the affinity mask and a container's CPU limit. It is
-// read once, before tuneRuntime can lower it.
-var usableCPUs = sync.OnceValue(func() int { return runtime.GOMAXPROCS(0) })
+// limits is read once, before a member can narrow its own affinity.
+var limits = sync.OnceValue(topology.Here.Limits)
+
+func usableCPUs() int { return max(1, limits().Usable) }
 
 func (s *settings) flags() *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.IntVar(&s.threads, "threads", min(threadsPerCPU*usableCPUs(), maxThreads), "CPU threads of an executor, each holding one replica; 8 for each usable CPU")
-	flags.StringSliceVar(&s.gpus, "gpus", nil, "GPUs to offer, a thread each, as a `list` like CUDA_VISIBLE_DEVICES")
+	flags.StringSliceVar(&s.gpus, "gpus", nil, "the GPUs to offer, as a `list` like CUDA_VISIBLE_DEVICES, or none (default that variable's, or all that nvidia-smi lists)")
 	s.maxPayload = 256 << 20
 	flags.Var(&s.maxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be")
 	s.objectCache = 1 << 30
@@ -70,6 +71,7 @@ func (s *settings) flags() *pflag.FlagSet {
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 30*time.Second, "how long calls get to end at a stop")
 	flags.StringVar(&s.tlsCert, "tls-cert", "", "serve HTTPS, with the certificate chain in this PEM `file`")
 	flags.StringVar(&s.tlsKey, "tls-key", "", "the PEM `file` of that certificate's key")
+	s.declare(flags)
 	return flags
 }
 
@@ -91,9 +93,11 @@ func (f *faults) requirePrice(price float64) {
 }
 
 func (s *settings) check() error {
-	var f faults
+	f := s.faults()
 	f.require(s.threads >= 0 && s.threads <= maxThreads, "--threads (%d) must be from 0 to %d", s.threads, maxThreads)
-	f.require(s.threads != 0 || len(s.gpus) > 0, "--threads is 0 and there are no --gpus, so nothing could run; raise one")
+	if slices.Equal(s.gpus, []string{"none"}) {
+		s.gpus = []string{}
+	}
 	for i, gpu := range s.gpus {
 		s.gpus[i] = strings.TrimSpace(gpu)
 		f.require(s.gpus[i] != "" && !slices.Contains(s.gpus[:i], s.gpus[i]), "--gpus must name each device once, such as 0,1, and %q is empty or repeated", gpu)
@@ -116,13 +120,7 @@ func (s *settings) loadTLS() (*tls.Config, error) {
 	} else if s.tlsCert == "" || s.tlsKey == "" {
 		return nil, errors.New("--tls-cert and --tls-key go together; give both, or neither")
 	}
-	chain, chainErr := textfile.Read(s.tlsCert)
-	key, keyErr := textfile.Read(s.tlsKey)
-	certificate, err := tls.X509KeyPair(chain, key)
-	if err = cmp.Or(chainErr, keyErr, err); err != nil {
-		return nil, fmt.Errorf("--tls-cert and --tls-key must be a certificate and its unencrypted key, as PEM files: %w", err)
-	}
-	return &tls.Config{Certificates: []tls.Certificate{certificate}}, nil
+	return loadKeyPair("--tls", s.tlsCert, s.tlsKey)
 }
 
 // storeFlag declares --store, and returns the function that says where the store is.
@@ -138,6 +136,9 @@ func (b *byteSize) Type() string { return "size" }
 
 // String is exact, because `up` passes it on to the members.
 func (b *byteSize) String() string {
+	if *b == 0 {
+		return "0" // Which help does not show as a default.
+	}
 	text := strings.ReplaceAll(humanize.IBytes(uint64(*b)), " ", "")
 	if parsed, _ := humanize.ParseBytes(text); parsed == uint64(*b) {
 		return text

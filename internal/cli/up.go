@@ -6,7 +6,6 @@ import (
 	"math"
 	"os"
 	"os/signal"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -91,7 +90,10 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 		return err
 	}
 
-	config.GPUs, config.Flags, config.Log = up.gpus, up.memberFlags(), newLogger()
+	if config.Shares, err = up.divideMachine(ctx, config.Executors); err != nil {
+		return err
+	}
+	config.Flags, config.Log = up.memberFlags(), newLogger()
 	config.Store, config.HTTPS = up.store(config.Home), up.tlsCert != ""
 	config.Ready = func(cluster home.Cluster) {
 		if up.detached {
@@ -145,16 +147,14 @@ func (up *upCommand) configure() error {
 	f.require(c.Executors >= 0 && c.Executors <= maxMembers, "--executors (%d) must be from 0 to %d", c.Executors, maxMembers)
 	f.require(c.Schedulers >= 1 && c.Schedulers <= maxMembers, "--schedulers (%d) must be from 1 to %d", c.Schedulers, maxMembers)
 	f.require(c.Monitors >= 1 && c.Monitors <= maxMembers, "--monitors (%d) must be from 1 to %d", c.Monitors, maxMembers)
+	f = append(f, up.check())
 	f.require(c.Executors != 0 || len(up.gpus) == 0, "--gpus needs an executor to offer them; raise --executors")
-	f.require(up.threads != 0 || len(up.gpus) == 0 || len(up.gpus) >= c.Executors,
-		"with --threads 0, each of the %d executors needs one of the --gpus; lower --executors", c.Executors)
-	return errors.Join(append(f, up.check())...)
+	return errors.Join(f...)
 }
 
-// memberFlags passes each tier the settings that it reads. The launcher deals out the GPUs itself.
+// memberFlags passes each tier the settings that it reads. The GPUs are dealt out.
 func (up *upCommand) memberFlags() map[pb.Tier][]string {
-	cpus := max(1, usableCPUs()/max(1, up.cluster.Executors)) // They share one machine.
-	flags := map[pb.Tier][]string{pb.Executor: {"--cpus=" + strconv.Itoa(cpus)}}
+	flags := map[pb.Tier][]string{}
 	for tier, names := range tierSettings {
 		for _, name := range names {
 			if name != "gpus" {

@@ -64,6 +64,9 @@ func (d Dir) Store() string { return d.path("store.db") }
 // Lock is the file that a running `hotpin up` holds locked.
 func (d Dir) Lock() string { return d.path("hotpin.lock") }
 
+// Claims is the file by which the members here know which CPUs are dedicated.
+func (d Dir) Claims() string { return d.path("cpus.lock") }
+
 // ClusterFile tells clients how to reach the running cluster.
 func (d Dir) ClusterFile() string { return d.path("cluster.json") }
 
@@ -91,6 +94,11 @@ func (d Dir) Token() (string, error) {
 // CallToken returns $HOTPIN_CALL_TOKEN, or else the call-only token that follows from the cluster's.
 func CallToken(token string) string {
 	return cmp.Or(os.Getenv("HOTPIN_CALL_TOKEN"), hex.EncodeToString(transport.Derive(token, "hotpin call token")[:16]))
+}
+
+// AllocatorToken is likewise what executors send a remote allocator, which is not trusted with the cluster's.
+func AllocatorToken(token string) string {
+	return cmp.Or(os.Getenv("HOTPIN_ALLOCATOR_TOKEN"), hex.EncodeToString(transport.Derive(token, "hotpin allocator token")[:16]))
 }
 
 // createOnce writes a whole file unless there is one, so that members that start together agree.

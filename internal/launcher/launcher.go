@@ -16,6 +16,7 @@ import (
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/reaper"
+	"github.com/hotpin/hotpin/internal/systemd"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -40,11 +41,10 @@ type Config struct {
 	Monitors, Schedulers, Executors int
 	// Store is storage's, or empty for the embedded one.
 	Store string
-	// GPUs are dealt out among the executors.
-	GPUs []string
-	// Flags are passed to every member of a tier.
-	Flags map[pb.Tier][]string
-	Log   logrus.FieldLogger
+	// Flags are passed to every member of a tier, and then Shares to each executor.
+	Flags  map[pb.Tier][]string
+	Shares [][]string
+	Log    logrus.FieldLogger
 	// Drain is closed to stop the cluster gracefully. The end of Run's context cuts that short.
 	Drain <-chan struct{}
 	// Ready is called once every member has joined.
@@ -86,6 +86,7 @@ func Run(ctx context.Context, config Config) error {
 		return fmt.Errorf("write the cluster file: %w", err)
 	}
 	config.Ready(file)
+	go systemd.Attend(starting, func() bool { return true }, func() time.Duration { return c.longestStuck(starting) })
 	select {
 	case <-config.Drain:
 	case <-ctx.Done():
@@ -124,14 +125,35 @@ func awaitReady(ctx context.Context, drain <-chan struct{}, cluster home.Cluster
 
 func isReady(ctx context.Context, cluster home.Cluster, members int) bool {
 	for _, door := range cluster.Schedulers {
-		c, err := client.Connect(ctx, client.Config{Addresses: []string{door.Address}, Token: cluster.Token})
-		if err != nil {
-			return false
-		}
-		status, _ := c.Status(ctx)
-		if c.Close(); len(status.GetMembers()) < members {
+		if len(membersAt(ctx, door, cluster.Token)) < members {
 			return false
 		}
 	}
 	return true
+}
+
+// membersAt returns none if the cluster does not answer.
+func membersAt(ctx context.Context, door home.Door, token string) []*pb.MemberSummary {
+	c, err := client.Connect(ctx, client.Config{Addresses: []string{door.Address}, Token: token})
+	if err != nil {
+		return nil
+	}
+	defer c.Close()
+	status, _ := c.Status(ctx)
+	return status.GetMembers()
+}
+
+// longestStuck is of this process's executors' placement queues. A member that does not answer is its to restart, and not systemd's.
+func (c *cluster) longestStuck(ctx context.Context) (longest time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	c.mu.Lock()
+	processes, door := slices.Clone(c.processes), c.file().Door
+	c.mu.Unlock()
+	for _, m := range membersAt(ctx, door, c.token) {
+		if slices.ContainsFunc(processes, func(p *process) bool { return p.name == m.Name }) {
+			longest = max(longest, time.Duration(m.Resources.GetPlacement().GetBusySeconds()*float64(time.Second)))
+		}
+	}
+	return longest
 }

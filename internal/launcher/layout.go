@@ -55,11 +55,8 @@ func (c *cluster) layOut() (err error) {
 	anyPort := "--listen=" + c.address(c.Bind, 0).String()
 	c.add(pb.Storage, 0, anyPort).env = []string{"HOTPIN_STORE=" + c.Store} // Any user can read a command line, and this may hold a password.
 	for n := range c.Executors {
-		var gpus []string
-		for i := n; i < len(c.GPUs); i += c.Executors {
-			gpus = append(gpus, c.GPUs[i])
-		}
-		c.add(pb.Executor, n, anyPort, "--supervised", "--gpus="+strings.Join(gpus, ","))
+		p := c.add(pb.Executor, n, anyPort, "--supervised")
+		p.args = append(p.args, c.Shares[n]...)
 	}
 	join := "--join=" + strings.Join(c.file().Monitors, ",")
 	for _, p := range c.processes {

@@ -125,6 +125,7 @@ func (p *process) run(ctx context.Context, children *reaper.Reaper) error {
 	}
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.Env = log, log, p.listeners, append(cmd.Env, p.env...)
+	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET=") // This process speaks to systemd for them all.
 	return runChild(ctx, children, cmd, p.stopping)
 }
 
@@ -173,6 +174,7 @@ func Keep(ctx context.Context, drain <-chan struct{}, dir home.Dir, args []strin
 		return err
 	}
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Env = append(cmd.Env, "WATCHDOG_PID=") // It names this process, and the child is the one that knows whether it is well.
 	if err := runChild(ctx, children, cmd, drain); err != nil {
 		return fmt.Errorf("the executor %w", err)
 	}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/internal/drain"
+	"github.com/hotpin/hotpin/internal/systemd"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -53,6 +54,8 @@ type Tier struct {
 	Handle func(monitor *transport.Peer, m *pb.Message)
 	// Departed acts on another member's departure. Until it acknowledges, it is told again.
 	Departed func(departure *pb.Departure, acknowledge func())
+	// StuckFor is how long the tier has been at something that should be quick. It is for systemd's watchdog.
+	StuckFor func() time.Duration
 }
 
 // Link keeps a member joined.
@@ -142,6 +145,7 @@ func (l *Link) Run(ctx context.Context, finish func()) (err error) {
 		running.Go(func() { l.stayConnected(joined, address) })
 	}
 	running.Go(func() { l.keepReporting(joined) })
+	running.Go(func() { systemd.Attend(joined, l.hasJoined, l.tier.StuckFor) })
 
 	select {
 	case <-l.config.Drain.Begun():

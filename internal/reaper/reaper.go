@@ -15,7 +15,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -134,27 +133,12 @@ func (r *Reaper) killOrphans() (found bool, err error) {
 		return false, fmt.Errorf("list processes: %w", err)
 	}
 	for _, p := range processes {
-		if stat, err := p.Stat(); err == nil && stat.PPID == os.Getpid() && !r.hasLiveAncestor(p, stat.Session) {
+		if stat, err := p.Stat(); err == nil && stat.PPID == os.Getpid() && ancestorOf(p, stat.Session, r.children) == nil {
 			_ = syscall.Kill(p.PID, syscall.SIGKILL) // The next round shows whether it worked.
 			found = true
 		}
 	}
 	return found, nil
-}
-
-// hasLiveAncestor tells a running child, or a daemon that one started, from an
-// orphan. A daemon may change its session or its environment, but rarely both.
-func (r *Reaper) hasLiveAncestor(p procfs.Proc, session int) bool {
-	if r.children[session] != nil {
-		return true
-	}
-	environment, _ := p.Environ()
-	for _, child := range r.children {
-		if slices.Contains(environment, child.mark) {
-			return true
-		}
-	}
-	return false
 }
 
 // Done is closed when the child has exited.

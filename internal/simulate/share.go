@@ -3,6 +3,7 @@ package simulate
 import (
 	"time"
 
+	"github.com/hotpin/hotpin/internal/room"
 	"github.com/hotpin/hotpin/monitor/placement"
 )
 
@@ -12,10 +13,9 @@ const shareInterval = 500 * time.Millisecond
 // share has the monitor's own placement divide a cluster that has too few threads.
 func (w *world) share() {
 	w.nextShare = never
-	node := &placement.Node{CPUs: 2 * w.Threads} // A trace does not say what its calls spend their time on, so CPUs are no limit.
-	thread := placement.Thread{Node: node}
+	// A trace does not say what its calls spend their time on, so CPUs are no limit.
+	node := &placement.Node{Capacity: room.Room{Threads: w.Threads}, CPUs: 2 * w.Threads}
 	var claims []*placement.Claim
-	var vacancies []placement.Vacancy
 	owners, replicas := map[*placement.Claim]*function{}, map[uint64]*replica{}
 	holders := map[uint64]*function{}
 	for _, f := range w.functions {
@@ -28,22 +28,19 @@ func (w *world) share() {
 		}
 		for _, r := range f.replicas {
 			if r.leaving {
-				vacancies = append(vacancies, placement.Vacancy{Thread: thread, When: placement.Leaving(r.callAge(w.now))})
+				node.Vacancies = append(node.Vacancies, placement.Vacancy{When: placement.Leaving(r.callAge(w.now))})
 				continue
 			}
 			replicas[r.id], holders[r.id] = r, f
 			claim.Replicas = append(claim.Replicas, placement.Replica{
-				ID: r.id, Thread: thread, Starting: r.state == starting, Idle: r.idleTime(w.now), CallAge: r.callAge(w.now),
+				ID: r.id, Node: node, Starting: r.state == starting, Idle: r.idleTime(w.now), CallAge: r.callAge(w.now),
 				TurnOver: w.now-r.asked-w.Startup >= placement.Turn(w.Startup),
 			})
 		}
 		claims, owners[claim] = append(claims, claim), f
 	}
-	for range w.Threads - w.held {
-		vacancies = append(vacancies, placement.Vacancy{Thread: thread})
-	}
 
-	actions := placement.Plan(claims, vacancies)
+	actions := placement.Plan(claims, []*placement.Node{node})
 	for _, pin := range actions.Pins {
 		f := owners[pin.Claim]
 		f.start()

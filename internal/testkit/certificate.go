@@ -4,9 +4,13 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"testing"
@@ -37,4 +41,15 @@ func NewCertificate(t *testing.T) Certificate {
 	require.NoError(t, os.WriteFile(c.File, text, 0o600))
 	require.NoError(t, os.WriteFile(c.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret}), 0o600))
 	return c
+}
+
+// ServeMutually serves a body over HTTPS to clients that present this same certificate, and returns its URL.
+func (c Certificate) ServeMutually(t *testing.T, body string) string {
+	pair, err := tls.LoadX509KeyPair(c.File, c.KeyFile)
+	require.NoError(t, err)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) }))
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, ClientCAs: c.Pool, ClientAuth: tls.RequireAndVerifyClientCert}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	return server.URL
 }

@@ -19,6 +19,8 @@ type Limits struct {
 	// Allowed is the CPUs that it may run on, and Usable how many of them a quota lets it keep busy.
 	Allowed cpuset.CPUSet
 	Usable  int
+	// Narrowed says that some online CPU is not allowed.
+	Narrowed bool
 	// Memory is in bytes, or zero if it is unknown.
 	Memory int64
 	// These say what set Usable and Memory, such as "the affinity mask".
@@ -64,7 +66,7 @@ func (l *Limits) narrow(to cpuset.CPUSet, from string) {
 	case l.Allowed.IsEmpty(): // There is no sysfs.
 		l.Allowed, l.CPUsFrom = to, from
 	case !l.Allowed.IsSubsetOf(to):
-		l.Allowed, l.CPUsFrom = l.Allowed.Intersection(to), from
+		l.Allowed, l.CPUsFrom, l.Narrowed = l.Allowed.Intersection(to), from, true
 	}
 }
 

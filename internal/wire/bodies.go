@@ -19,6 +19,12 @@ type Settings struct {
 	MaxPayload  int             `json:"max_payload"`
 }
 
+// Loaded is the value that a Ready frame may have.
+type Loaded struct {
+	// Framework is one for GPUs that the function uses.
+	Framework string `json:"framework"`
+}
+
 // Exception is the first value of a frame that tells of a failure. A pickle of it may follow.
 type Exception struct {
 	Type      string `json:"type"`
@@ -30,6 +36,14 @@ type Exception struct {
 func JSON[Body Settings | Exception](body Body) []*pb.Value {
 	value, _ := pb.Encode(body) // They hold strings, numbers and JSON that has been checked.
 	return []*pb.Value{value}
+}
+
+// Loaded returns what a Ready frame says, if anything.
+func (f Frame) Loaded() (loaded Loaded) {
+	if len(f.Values) > 0 {
+		_ = f.Values[0].Decode(&loaded) // It is only for a warning.
+	}
+	return loaded
 }
 
 // Exception returns the failure that the frame tells of.

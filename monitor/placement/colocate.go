@@ -6,11 +6,8 @@ import (
 )
 
 func (s *share) nodes() (nodes []*Node) {
-	for _, r := range s.replicas {
+	for _, r := range slices.Concat(s.replicas, s.coming) {
 		nodes = append(nodes, r.Node)
-	}
-	for _, t := range s.coming {
-		nodes = append(nodes, t.Node)
 	}
 	return nodes
 }
@@ -34,7 +31,7 @@ func (p *planner) nodesToJoin(s *share) []*Node {
 	return slices.DeleteFunc(p.companionNodes(s), func(n *Node) bool { return slices.Contains(s.nodes(), n) })
 }
 
-// gather moves an idle replica of a function that shares no node with its companion, if a thread there is free.
+// gather moves an idle replica of a function that shares no node with its companion, if there is room there.
 func (p *planner) gather(s *share) {
 	if s.Beside == "" || s.Deploying || s.Queued || len(s.replicas) == 0 {
 		return

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/internal/room"
 )
 
 // coldAfter is the least that a replica must be idle to give way to a function that
@@ -33,11 +33,11 @@ type evictions struct {
 
 type holder struct {
 	*share
-	held int // When they were listed.
+	held int // When it was last put in order.
 }
 
 type busySearch struct {
-	kind      pb.ThreadKind
+	needs     room.Needs
 	essential bool
 }
 
@@ -75,22 +75,32 @@ func (p *planner) listVictims() {
 	}
 	slices.SortFunc(p.cold, byWorth)
 	slices.SortFunc(p.warm, byWorth)
-	slices.SortFunc(p.crowded, func(a, b holder) int {
-		return cmp.Or(b.held-a.held, a.LastPinned.Compare(b.LastPinned), a.index-b.index)
-	})
+	slices.SortFunc(p.crowded, largestFirst)
+}
+
+func largestFirst(a, b holder) int {
+	return cmp.Or(b.held-a.held, a.LastPinned.Compare(b.LastPinned), a.index-b.index)
 }
 
 func (s *share) replaces(old *share) bool { return s.Deploying && s.Function == old.Function }
 
 func (s *share) yieldsTo(other *share) bool {
-	return s != other && s.Kind == other.Kind && (s.size() > s.Min || other.replaces(s))
+	return s != other && other.Needs.Competes(s.Needs) && s.spare(other) > 0
+}
+
+// spare is how many replicas it can give up to another.
+func (s *share) spare(other *share) int {
+	if other.replaces(s) {
+		return s.size()
+	}
+	return s.size() - s.Min
 }
 
 func (s *share) has(id uint64) bool {
 	return slices.ContainsFunc(s.replicas, func(r Replica) bool { return r.ID == id })
 }
 
-// anyNodeHasCPU saves a look at every replica for a function that no thread would help.
+// anyNodeHasCPU saves a look at every replica for a function that no eviction would help.
 func (p *planner) anyNodeHasCPU(q *search) bool {
 	for _, n := range p.nodes {
 		if q.hasCPU(n) {
@@ -102,14 +112,18 @@ func (p *planner) anyNodeHasCPU(q *search) bool {
 
 func (p *planner) evictIdle(q *search) bool {
 	p.listVictims()
-	return p.evictFirst(q, &p.cold) || (q.essential() && p.evictFirst(q, &p.warm))
+	c := &clearing{planner: p, search: q, when: Soon, reason: func(v victim) string {
+		return fmt.Sprintf("evicted for %s: there was no room, and this was the least valuable, idle for %s", q.Function, v.Idle.Round(time.Millisecond))
+	}}
+	return c.considerIdle(&p.cold) || (q.essential() && c.considerIdle(&p.warm))
 }
 
-func (p *planner) evictFirst(q *search, idle *[]victim) bool {
+func (c *clearing) considerIdle(idle *[]victim) bool {
+	q := c.search
 	for len(*idle) > 0 && !(*idle)[0].owner.has((*idle)[0].ID) {
 		*idle = (*idle)[1:]
 	}
-	if len(*idle) == 0 || !p.anyNodeHasCPU(q) {
+	if len(*idle) == 0 || !c.anyNodeHasCPU(q) {
 		return false
 	}
 	for _, v := range *idle {
@@ -117,48 +131,50 @@ func (p *planner) evictFirst(q *search, idle *[]victim) bool {
 			break
 		}
 		// A function's last replica has its turn, unless it has been idle for as long as a swap would take.
-		hadTurn := v.TurnOver || v.Idle >= v.owner.Startup || v.owner.size() > 1 || q.Deploying
-		if hadTurn && v.owner.yieldsTo(q.share) && v.owner.has(v.ID) && q.hasCPU(p.node(v.Node)) {
-			p.evict(v, q.share, fmt.Sprintf("evicted for %s: there was no room, and this was the least valuable, idle for %s", q.Function, v.Idle.Round(time.Millisecond)))
+		hadTurn := v.TurnOver || v.Idle >= v.owner.Startup || c.left(v) > 1 || q.Deploying
+		if hadTurn && v.owner.yieldsTo(q.share) && v.owner.has(v.ID) && c.consider(v) {
 			return true
 		}
 	}
 	return false
 }
 
-// evictBusy takes from the function that has most. Its call is not cut: the thread is free when that ends.
+// evictBusy takes from the function that has most. Its call is not cut: the room is free when that ends.
 func (p *planner) evictBusy(q *search) bool {
 	p.listVictims()
 	essential := q.essential()
-	kind := busySearch{q.Kind, essential}
+	kind := busySearch{q.Needs, essential}
 	if (p.fruitless[kind] && !q.Deploying) || !p.anyNodeHasCPU(q) {
 		return false
 	}
-	var best *victim
-	for _, owner := range p.crowded {
-		if best != nil && owner.held <= best.owner.size() {
+	c := &clearing{planner: p, search: q, when: Later, reason: func(v victim) string {
+		return fmt.Sprintf("evicted for %s, which had %d replicas to this function's %d", q.Function, q.size(), v.owner.size())
+	}}
+	for i := range p.crowded {
+		owner := p.nthLargest(i)
+		if owner.size() < q.size()+2 && !essential && !q.Deploying {
 			break
-		}
-		if !owner.yieldsTo(q.share) || (best != nil && owner.size() <= best.owner.size()) {
+		} else if !owner.yieldsTo(q.share) {
 			continue
 		}
-		outright := owner.size() >= q.size()+2 || q.replaces(owner.share)
-		for _, r := range owner.replicas {
-			if (outright || (essential && r.TurnOver)) && q.hasCPU(p.node(r.Node)) &&
-				(best == nil || best.owner != owner.share || byExpendability(r, best.Replica) < 0) {
-				best = &victim{owner: owner.share, Replica: r}
+		for _, r := range slices.SortedStableFunc(slices.Values(owner.replicas), byExpendability) {
+			v := victim{owner: owner, Replica: r}
+			if (c.left(v) >= q.size()+2 || q.replaces(owner) || (essential && r.TurnOver)) && c.consider(v) {
+				return true
 			}
 		}
 	}
-	if best == nil {
-		p.fruitless[kind] = !q.lackedCPU && q.size() >= q.Min
-		return false
-	}
-	p.evict(*best, q.share, fmt.Sprintf("evicted for %s, which had %d of the threads to this function's %d", q.Function, q.size(), best.owner.size()))
-	return true
+	p.fruitless[kind] = !q.lackedCPU && q.size() >= q.Min
+	return false
 }
 
-func (p *planner) evict(v victim, s *share, reason string) {
-	p.unpin(v.owner, v.Replica, reason, s.Claim)
-	p.promise(s, v.Thread)
+// nthLargest moves those that have lost replicas down as it meets them, which is cheaper than sorting after each eviction.
+func (p *planner) nthLargest(n int) *share {
+	for h := p.crowded[n]; h.size() < h.held; h = p.crowded[n] {
+		h.held = h.size()
+		after, _ := slices.BinarySearchFunc(p.crowded[n+1:], h, largestFirst)
+		copy(p.crowded[n:], p.crowded[n+1:][:after])
+		p.crowded[n+after] = h
+	}
+	return p.crowded[n].share
 }

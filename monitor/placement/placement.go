@@ -1,39 +1,37 @@
 // Package placement turns the numbers of replicas that functions want into pins
-// and unpins on particular threads. [Plan] is pure, and does not change its input.
+// and unpins on particular nodes. [Plan] is pure, and does not change its input.
 //
-// When threads run short, min_replicas is served first, idle replicas are evicted
-// least valuable first, and busy functions share the rest evenly or, with fewer threads
-// than functions, in turns.
+// When room runs short, min_replicas is served first, idle replicas are evicted
+// least valuable first, and busy functions share the rest evenly or, if there is
+// not enough for one replica each, in turns.
 package placement
 
 import (
 	"time"
 
+	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 // Node is an executor that takes pins.
 type Node struct {
-	Name           string
-	CPUs           int
+	Name string
+	// Capacity is its room with nothing on it. What no replica or vacancy holds of that is free now.
+	Capacity  room.Room
+	Vacancies []Vacancy
+	// CPUs is how many its replicas share, and Lent how many more the opportunistic have.
+	CPUs, Lent     int
 	CPUUtilization float64
 	FreeMemory     int64
 }
 
-// Thread is a thread of a node.
-type Thread struct {
-	Node *Node
-	ID   int
-	Kind pb.ThreadKind
-}
-
-// Vacancy is a thread that no claim holds.
+// Vacancy is room that no claim holds, and that is not free yet.
 type Vacancy struct {
-	Thread
-	When Availability
+	Grant *pb.Grant
+	When  Availability
 }
 
-// Availability is when a vacant thread can take a pin.
+// Availability is when room can take a pin.
 type Availability int
 
 // The availabilities.
@@ -61,8 +59,9 @@ func Turn(startup time.Duration) time.Duration { return max(time.Second, 5*start
 
 // Replica is a ready or starting replica.
 type Replica struct {
-	ID uint64
-	Thread
+	ID       uint64
+	Node     *Node
+	Grant    *pb.Grant
 	Starting bool
 	// Idle is how long it has had no call: zero during one, and while it starts.
 	Idle time.Duration
@@ -77,7 +76,7 @@ type Replica struct {
 // Claim is a function version and the replicas that it wants.
 type Claim struct {
 	Function string
-	Kind     pb.ThreadKind
+	Needs    room.Needs
 	Replicas []Replica
 	Want     int
 	// Hopeful is how many of those are for calls that may come. They take only what is free or worth much less.
@@ -90,11 +89,13 @@ type Claim struct {
 	Memory int64
 	Reason string
 	Min    int
-	// Deploying marks a new version, which may displace the old one whatever its Min. Past its first replica, it takes only free threads.
+	// Deploying marks a new version, which may displace the old one whatever its Min. Past its first replica, it takes only what is free.
 	Deploying bool
 	// Beside names a function that it should share a node with, if any.
 	Beside  string
 	Profile Profile
+	// Opportunistic says that it may use the CPUs that a node has lent.
+	Opportunistic bool
 	// Queued says that it has calls queued, so its replicas are not as idle as they look.
 	Queued bool
 	// LastPinned breaks ties, so that a thread freed for one function is not retaken by its last holder.
@@ -103,8 +104,9 @@ type Claim struct {
 
 // Pin asks for a new replica.
 type Pin struct {
-	Claim *Claim
-	Thread
+	Claim  *Claim
+	Node   *Node
+	Grant  *pb.Grant
 	Reason string
 }
 

@@ -3,6 +3,8 @@ package placement
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -19,31 +22,52 @@ var (
 	crowded         = &Node{Name: "crowded", CPUs: 2, CPUUtilization: 0.95}
 )
 
-func free(n *Node, ids ...int) (vacancies []Vacancy) {
-	for _, id := range ids {
-		vacancies = append(vacancies, Vacancy{Thread{n, id, pb.CPU}, Now})
-	}
-	return vacancies
+// vacancy is a CPU thread that no claim holds.
+type vacancy struct {
+	node *Node
+	when Availability
 }
 
-// on is a replica whose id is its thread's.
+func free(n *Node, threads int) []vacancy { return slices.Repeat([]vacancy{{n, Now}}, threads) }
+
 func on(n *Node, id int, idle time.Duration) Replica {
-	return Replica{ID: uint64(id), Thread: Thread{n, id, pb.CPU}, Idle: idle}
+	return Replica{ID: uint64(id), Node: n, Idle: idle}
 }
 
-func story(claims []Claim, vacancies []Vacancy) (lines []string) {
+// story gives each node as many threads as its replicas and vacancies take.
+func story(claims []Claim, vacancies []vacancy) []string {
+	var nodes []*Node
+	addThread := func(n *Node) {
+		if !slices.Contains(nodes, n) {
+			nodes, n.Capacity, n.Vacancies = append(nodes, n), room.Room{}, nil
+		}
+		n.Capacity.Threads++
+	}
+	for _, v := range vacancies {
+		if addThread(v.node); v.when != Now {
+			v.node.Vacancies = append(v.node.Vacancies, Vacancy{When: v.when})
+		}
+	}
+	for _, c := range claims {
+		for _, r := range c.Replicas {
+			addThread(r.Node)
+		}
+	}
+	return tell(claims, nodes...)
+}
+
+func tell(claims []Claim, nodes ...*Node) (lines []string) {
 	var pointers []*Claim
 	for _, c := range claims {
-		c.Kind = cmp.Or(c.Kind, pb.CPU)
 		c.Profile = cmp.Or(c.Profile, waits)
 		pointers = append(pointers, &c)
 	}
-	actions := Plan(pointers, vacancies)
+	actions := Plan(pointers, nodes)
 	for _, u := range actions.Unpins {
 		lines = append(lines, fmt.Sprint("unpin ", u.Replica))
 	}
 	for _, p := range actions.Pins {
-		lines = append(lines, fmt.Sprintf("pin %s %s/%d", p.Claim.Function, p.Node.Name, p.ID))
+		lines = append(lines, strings.Join(append([]string{"pin", p.Claim.Function, p.Node.Name}, p.Grant.GetGpus()...), " "))
 	}
 	for _, l := range actions.Limits {
 		lines = append(lines, fmt.Sprintf("%s %s: %.15s", map[bool]string{false: "limit", true: "hopeless"}[l.Hopeless], l.Claim.Function, l.Reason))
@@ -56,73 +80,159 @@ func TestPlan(t *testing.T) {
 	turnOver.TurnOver = true
 	inLongCall := on(a, 0, 0)
 	inLongCall.CallAge = time.Hour
-	gpu := Vacancy{Thread{a, 9, pb.GPU}, Now}
 	for _, row := range []struct {
 		name      string
 		claims    []Claim
-		vacancies []Vacancy
+		vacancies []vacancy
 		want      []string
 	}{
-		{"spreads over nodes", []Claim{{Function: "f", Want: 3}}, append(free(a, 0, 1, 2), free(b, 0)...),
-			[]string{"pin f a/0", "pin f b/0", "pin f a/1"}},
-		{"keeps the kinds apart", []Claim{{Function: "f", Want: 2}, {Function: "g", Kind: pb.GPU, Want: 2}}, append(free(a, 0), gpu),
-			[]string{"pin f a/0", "pin g a/9", "limit f: every cpu threa", "limit g: every gpu threa"}},
+		{"spreads over nodes", []Claim{{Function: "f", Want: 3}}, append(free(a, 3), free(b, 1)...),
+			[]string{"pin f a", "pin f b", "pin f a"}},
 		{"removes the longest idle first", []Claim{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), on(a, 1, 0), on(a, 2, time.Hour)}}}, nil,
 			[]string{"unpin 2", "unpin 0"}},
 
-		{"stops a CPU-bound function at the CPUs", []Claim{{Function: "f", Want: 4, Profile: computes}}, free(a, 0, 1, 2, 3),
-			[]string{"pin f a/0", "pin f a/1", "limit f: it is CPU-bound"}},
-		{"passes over a saturated node", []Claim{{Function: "f", Want: 3, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}}, append(free(crowded, 0), free(a, 1)...),
-			[]string{"pin f a/1", "limit f: it is CPU-bound"}},
-		{"counts other functions' busy replicas", []Claim{{Function: "f", Want: 2, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}, {Want: 1, Profile: computes, Replicas: []Replica{on(a, 1, 0)}}}, free(a, 2),
+		{"stops a CPU-bound function at the CPUs", []Claim{{Function: "f", Want: 4, Profile: computes}}, free(a, 4),
+			[]string{"pin f a", "pin f a", "limit f: it is CPU-bound"}},
+		{"passes over a saturated node", []Claim{{Function: "f", Want: 3, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}}, append(free(crowded, 1), free(a, 1)...),
+			[]string{"pin f a", "limit f: it is CPU-bound"}},
+		{"counts other functions' busy replicas", []Claim{{Function: "f", Want: 2, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}, {Want: 1, Profile: computes, Replicas: []Replica{on(a, 1, 0)}}}, free(a, 1),
 			[]string{"limit f: it is CPU-bound"}},
-		{"is as careful with one that it does not know", []Claim{{Function: "f", Want: 3, Profile: Profile{busy: 1}}}, free(a, 0, 1, 2),
-			[]string{"pin f a/0", "pin f a/1", "limit f: no CPU is spare"}},
-		{"still serves min_replicas there", []Claim{{Function: "f", Want: 3, Min: 2, Profile: computes}}, free(crowded, 0, 1, 2),
-			[]string{"pin f crowded/0", "pin f crowded/1", "limit f: it is CPU-bound"}},
-		{"lets one that waits grow there", []Claim{{Function: "f", Want: 3}}, free(crowded, 0, 1, 2),
-			[]string{"pin f crowded/0", "pin f crowded/1", "pin f crowded/2"}},
+		{"is as careful with one that it does not know", []Claim{{Function: "f", Want: 3, Profile: Profile{busy: 1}}}, free(a, 3),
+			[]string{"pin f a", "pin f a", "limit f: no CPU is spare"}},
+		{"still serves min_replicas there", []Claim{{Function: "f", Want: 3, Min: 2, Profile: computes}}, free(crowded, 3),
+			[]string{"pin f crowded", "pin f crowded", "limit f: it is CPU-bound"}},
+		{"lets one that waits grow there", []Claim{{Function: "f", Want: 3}}, free(crowded, 3),
+			[]string{"pin f crowded", "pin f crowded", "pin f crowded"}},
 
-		{"serves min_replicas first", []Claim{{Function: "f", Want: 2}, {Function: "g", Want: 2, Min: 2}}, free(a, 0, 1),
-			[]string{"pin g a/0", "pin g a/1", "hopeless f: min_replicas of"}},
+		{"serves min_replicas first", []Claim{{Function: "f", Want: 2}, {Function: "g", Want: 2, Min: 2}}, free(a, 2),
+			[]string{"pin g a", "pin g a", "hopeless f: min_replicas of"}},
 		{"evicts the coldest", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Second)}}, {Want: 1, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
 			[]string{"unpin 1"}},
 		{"evicts the least valuable before the coldest", []Claim{{Function: "f", Want: 1}, {Want: 1, Worth: 2, Replicas: []Replica{on(a, 0, time.Second)}}, {Want: 1, Worth: 9, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
 			[]string{"unpin 0"}},
 		{"lets a slow starter keep its turn between two calls", []Claim{{Function: "f", Want: 1}, {Want: 1, Startup: time.Minute, Replicas: []Replica{on(a, 0, 2*time.Second)}}}, nil,
 			[]string{"limit f: every cpu threa"}},
-		{"gives up a starting replica before a ready one", []Claim{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), {ID: 1, Thread: Thread{a, 1, pb.CPU}, Starting: true}}}}, nil,
+		{"gives up a starting replica before a ready one", []Claim{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), {ID: 1, Node: a, Starting: true}}}}, nil,
 			[]string{"unpin 1"}},
-		{"serves calls before hopes", []Claim{{Function: "hope", Want: 1, Hopeful: 1, Worth: 99}, {Function: "f", Want: 1}}, free(a, 0),
-			[]string{"pin f a/0", "limit hope: every cpu threa"}},
+		{"serves calls before hopes", []Claim{{Function: "hope", Want: 1, Hopeful: 1, Worth: 99}, {Function: "f", Want: 1}}, free(a, 1),
+			[]string{"pin f a", "limit hope: every cpu threa"}},
 		{"evicts for a hope only what is worth much less", []Claim{{Function: "f", Want: 1, Hopeful: 1, Worth: 9}, {Function: "g", Want: 1, Hopeful: 1, Worth: 3},
 			{Want: 1, Worth: 2, Replicas: []Replica{on(a, 0, time.Hour)}}, {Want: 1, Worth: 2, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
 			[]string{"unpin 0", "limit g: every cpu threa"}},
-		{"stops at a node's memory", []Claim{{Function: "f", Want: 3, Memory: 40}}, free(&Node{Name: "small", FreeMemory: 100}, 0, 1, 2),
-			[]string{"pin f small/0", "pin f small/1", "limit f: no node has the"}},
+		{"stops at a node's memory", []Claim{{Function: "f", Want: 3, Memory: 40}}, free(&Node{Name: "small", FreeMemory: 100}, 3),
+			[]string{"pin f small", "pin f small", "limit f: no node has the"}},
 		{"frees memory before it tries a first replica without", []Claim{{Function: "f", Want: 1, Memory: 40}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, free(a, 1),
 			[]string{"unpin 0"}},
-		{"and then tries", []Claim{{Function: "f", Want: 1, Memory: 40}}, free(a, 1), []string{"pin f a/1"}},
-		{"waits for a thread that is being freed", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []Vacancy{{Thread{a, 1, pb.CPU}, Soon}},
+		{"and then tries", []Claim{{Function: "f", Want: 1, Memory: 40}}, free(a, 1), []string{"pin f a"}},
+		{"waits for a thread that is being freed", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []vacancy{{a, Soon}},
 			nil},
-		{"does not wait for a long call if one is idle", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []Vacancy{{Thread{a, 1, pb.CPU}, Later}},
+		{"does not wait for a long call if one is idle", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []vacancy{{a, Later}},
 			[]string{"unpin 0"}},
 		{"evens out busy functions", []Claim{{Function: "f", Want: 9, Replicas: []Replica{on(a, 0, 0)}}, {Function: "g", Want: 3, Replicas: []Replica{on(a, 1, 0), on(a, 2, 0), on(a, 3, 0)}}}, nil,
 			[]string{"unpin 1", "limit f: every cpu threa"}},
-		{"does not starve behind a long call", []Claim{{Function: "f", Want: 1}, {Want: 2, Replicas: []Replica{inLongCall, on(a, 1, 0)}}}, []Vacancy{{Thread{a, 2, pb.CPU}, Someday}},
+		{"does not starve behind a long call", []Claim{{Function: "f", Want: 1}, {Want: 2, Replicas: []Replica{inLongCall, on(a, 1, 0)}}}, []vacancy{{a, Someday}},
 			[]string{"unpin 1"}},
 		{"lets a new replica have its turn", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, 0)}}}, nil,
 			[]string{"limit f: every cpu threa"}},
 		{"then gives the thread to the starving", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{turnOver}}}, nil,
 			[]string{"unpin 0"}},
-		{"and not back to its last holder", []Claim{{Function: "held", Want: 1, LastPinned: time.Unix(9, 0)}, {Function: "f", Want: 1}}, free(a, 0),
-			[]string{"pin f a/0", "limit held: every cpu threa"}},
+		{"and not back to its last holder", []Claim{{Function: "held", Want: 1, LastPinned: time.Unix(9, 0)}, {Function: "f", Want: 1}}, free(a, 1),
+			[]string{"pin f a", "limit held: every cpu threa"}},
 		{"lets a new version displace the old", []Claim{{Function: "f", Want: 1, Min: 1, Replicas: []Replica{on(a, 0, 0)}}, {Function: "f", Want: 1, Deploying: true}}, nil,
 			[]string{"unpin 0"}},
-		{"gives up on a deploy with no thread of its kind", []Claim{{Function: "f", Kind: pb.GPU, Want: 1, Deploying: true}}, free(a, 0),
-			[]string{"hopeless f: no executor wit"}},
+		{"gives up on a deploy with no thread of its kind", []Claim{{Function: "f", Needs: room.Needs{GPUs: 1}, Want: 1, Deploying: true}}, free(a, 1),
+			[]string{"hopeless f: no executor tha"}},
 	} {
 		t.Run(row.name, func(t *testing.T) { assert.Equal(t, row.want, story(row.claims, row.vacancies)) })
+	}
+}
+
+func gpuNode(threads, cpus int, memories ...float64) *Node {
+	resources := &pb.Resources{DedicableCpus: uint32(cpus), MemoryBytes: 100}
+	for i, memory := range memories {
+		resources.Gpus = append(resources.Gpus, &pb.Gpu{Id: fmt.Sprint("gpu", i), MemoryBytes: memory})
+	}
+	return &Node{Name: "n", CPUs: 64, Capacity: room.Of(threads, resources)}
+}
+
+func TestPlanWithResources(t *testing.T) {
+	n := gpuNode(4, 4, 80, 80)
+	whole, half := room.Needs{GPUs: 1, Share: room.Whole}, room.Needs{GPUs: 1, Share: room.Whole / 2}
+	holding := func(id, cpus int, idle time.Duration) Claim {
+		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Grant{Cpus: uint32(cpus)}}
+		return Claim{Want: 1, Needs: room.Needs{CPUs: cpus}, Replicas: []Replica{r}}
+	}
+	sharing := func(id int, gpu string, idle time.Duration) Claim {
+		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Grant{Gpus: []string{gpu}, Share: room.Whole / 2}}
+		return Claim{Want: 1, Needs: half, Replicas: []Replica{r}}
+	}
+	wants := func(replicas int, needs room.Needs) Claim { return Claim{Function: "f", Want: replicas, Needs: needs} }
+	kept := holding(1, 2, time.Hour)
+	kept.Min = 1
+	for _, row := range []struct {
+		name      string
+		claims    []Claim
+		vacancies []Vacancy
+		want      []string
+	}{
+		{"dedicates no more CPUs than there are", []Claim{wants(3, room.Needs{CPUs: 2})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 2 d"}},
+		{"reserves declared memory", []Claim{wants(3, room.Needs{Memory: 40})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 40 "}},
+		{"gives up on more than any node has", []Claim{wants(1, room.Needs{CPUs: 5})}, nil, []string{"hopeless f: no executor has"}},
+		{"and on what min_replicas hold", []Claim{wants(1, room.Needs{CPUs: 3}), kept}, nil, []string{"hopeless f: min_replicas of"}},
+		{"keeps GPUs apart from CPU threads", []Claim{wants(3, whole), {Function: "g", Want: 5}}, nil,
+			[]string{"pin f n gpu0", "pin g n", "pin f n gpu1", "pin g n", "pin g n", "pin g n", "limit f: every GPU (2) i", "limit g: every cpu threa"}},
+		{"fills one GPU before it opens another", []Claim{wants(3, half)}, nil, []string{"pin f n gpu0", "pin f n gpu0", "pin f n gpu1"}},
+		{"gives a replica several", []Claim{wants(1, room.Needs{GPUs: 2, Share: room.Whole})}, nil, []string{"pin f n gpu0 gpu1"}},
+		{"evicts several for a large replica", []Claim{wants(1, room.Needs{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 1, time.Minute), holding(3, 1, time.Second)}, nil,
+			[]string{"unpin 1", "unpin 2"}},
+		{"but none that is needless", []Claim{wants(1, room.Needs{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 3, time.Minute)}, nil, []string{"unpin 2"}},
+		{"and none while all would be too few", []Claim{wants(1, room.Needs{CPUs: 4}), holding(1, 1, time.Hour), holding(2, 3, 0)}, nil, []string{"limit f: no node has 4 d"}},
+		{"uses what an eviction leaves over", []Claim{wants(2, room.Needs{CPUs: 1}), holding(1, 2, time.Hour), holding(2, 2, time.Minute)}, nil, []string{"unpin 1"}},
+		{"clears one GPU and not halves of two", []Claim{wants(1, whole), sharing(1, "gpu0", time.Hour), sharing(2, "gpu1", time.Minute), sharing(3, "gpu0", time.Second), sharing(4, "gpu1", 0)}, nil,
+			[]string{"unpin 1", "unpin 3"}},
+		{"keeps what is free for a large replica that waits for the rest", []Claim{wants(1, room.Needs{CPUs: 4}), {Function: "g", Want: 1, Needs: room.Needs{CPUs: 1}}},
+			[]Vacancy{{&pb.Grant{Cpus: 2}, Soon}}, []string{"limit g: no node has 1 d"}},
+		{"does not give out a GPU whose user is leaving", []Claim{wants(2, whole)}, []Vacancy{{&pb.Grant{Gpus: []string{"gpu0"}, Share: room.Whole}, Soon}}, []string{"pin f n gpu1"}},
+	} {
+		n.Vacancies = row.vacancies
+		assert.Equal(t, row.want, tell(row.claims, n), row.name)
+	}
+}
+
+func TestOnlyTheOpportunisticGrowOnLentCPUs(t *testing.T) {
+	n := &Node{Name: "n", CPUs: 1, Lent: 2, CPUUtilization: 1, Capacity: room.Room{Threads: 8}}
+	claim := Claim{Function: "f", Want: 4, Profile: computes}
+	assert.Equal(t, []string{"pin f n", "limit f: it is CPU-bound"}, tell([]Claim{claim}, n))
+	claim.Opportunistic = true
+	assert.Equal(t, []string{"pin f n", "pin f n", "pin f n", "limit f: it is CPU-bound"}, tell([]Claim{claim}, n))
+}
+
+// settle acts on plans until one has nothing to do, and checks that each pin is of what is free.
+func settle(t *rapid.T, claims []*Claim, n *Node, turnOver bool) {
+	for round, lastID := 0, uint64(1000); ; round++ {
+		require.Less(t, round, 10, "it flaps")
+		left := n.Capacity.Clone()
+		for _, c := range claims {
+			for i, r := range c.Replicas {
+				c.Replicas[i].TurnOver = turnOver
+				left.Take(r.Grant)
+			}
+		}
+		actions := Plan(claims, []*Node{n})
+		if actions.Pins == nil && actions.Unpins == nil {
+			return
+		}
+		for _, p := range actions.Pins {
+			require.True(t, left.Holds(p.Grant))
+			left.Take(p.Grant)
+			lastID++
+			p.Claim.Replicas, p.Claim.LastPinned = append(p.Claim.Replicas, Replica{ID: lastID, Node: n, Grant: p.Grant}), time.Unix(int64(lastID), 0)
+		}
+		for _, u := range actions.Unpins {
+			for _, c := range claims {
+				c.Replicas = slices.DeleteFunc(c.Replicas, func(r Replica) bool { return r.ID == u.Replica })
+			}
+		}
 	}
 }
 
@@ -130,51 +240,49 @@ func TestPlan(t *testing.T) {
 func TestPlansSettle(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		threads := rapid.IntRange(1, 12).Draw(t, "threads")
+		n := gpuNode(threads, 0)
 		claims := make([]*Claim, rapid.IntRange(1, 5).Draw(t, "functions"))
-		holder, wanted, floors := map[int]*Claim{}, 0, 0
+		held, wanted, floors := 0, 0, 0
 		for i := range claims {
-			c := &Claim{Function: fmt.Sprint(i), Kind: pb.CPU, Profile: waits, Want: rapid.IntRange(0, 8).Draw(t, "want")}
+			c := &Claim{Function: fmt.Sprint(i), Profile: waits, Want: rapid.IntRange(0, 8).Draw(t, "want")}
 			c.Min = rapid.IntRange(0, min(c.Want, 2)).Draw(t, "min")
 			claims[i], wanted, floors = c, wanted+c.Want, floors+max(c.Min, min(c.Want, 1))
 		}
 		for id := range threads {
 			if i := rapid.IntRange(-1, len(claims)-1).Draw(t, "holder"); i >= 0 {
-				holder[id] = claims[i]
+				claims[i].Replicas = append(claims[i].Replicas, on(n, id, 0))
 			}
 		}
-		for round := 0; ; round++ {
-			require.Less(t, round, 10, "it flaps")
-			var vacancies []Vacancy
-			for _, c := range claims {
-				c.Replicas = nil
-			}
-			for id := range threads {
-				if c := holder[id]; c != nil {
-					r := on(a, id, 0)
-					r.TurnOver = floors <= threads // With too few threads, taking turns never ends.
-					c.Replicas = append(c.Replicas, r)
-				} else {
-					vacancies = append(vacancies, free(a, id)...)
-				}
-			}
-			actions := Plan(claims, vacancies)
-			if actions.Pins == nil && actions.Unpins == nil {
-				break
-			}
-			for _, p := range actions.Pins {
-				require.Nil(t, holder[p.ID])
-				holder[p.ID] = p.Claim
-			}
-			for _, u := range actions.Unpins {
-				delete(holder, int(u.Replica))
-			}
-		}
-		assert.Len(t, holder, min(threads, wanted))
+		settle(t, claims, n, floors <= threads) // With too few threads, taking turns never ends.
 		for _, c := range claims {
+			held += len(c.Replicas)
 			assert.LessOrEqual(t, len(c.Replicas), c.Want)
 			if floors <= threads {
 				assert.GreaterOrEqual(t, len(c.Replicas), max(c.Min, min(c.Want, 1)))
 			}
+		}
+		assert.Equal(t, min(threads, wanted), held)
+	})
+}
+
+func TestPlansWithResourcesSettle(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		n := gpuNode(6, 7, 80, 40, 0)
+		var claims []*Claim
+		for i := range rapid.IntRange(1, 5).Draw(t, "functions") { // They come one by one, so the later find the node full.
+			needs := room.NeedsOf(&pb.Options{
+				Cpus:      rapid.Uint32Range(0, 4).Draw(t, "cpus"),
+				Memory:    rapid.SampledFrom([]uint64{0, 0, 30}).Draw(t, "memory"),
+				Gpus:      rapid.SampledFrom([]float64{0, 0, 0.25, 0.5, 1, 2}).Draw(t, "gpus"),
+				GpuMemory: rapid.SampledFrom([]uint64{0, 0, 0, 30}).Draw(t, "gpu_memory"),
+			})
+			claims = append(claims, &Claim{Function: fmt.Sprint(i), Profile: waits, Needs: needs, Want: rapid.IntRange(1, 6).Draw(t, "want")})
+			for _, c := range claims {
+				for j := range c.Replicas {
+					c.Replicas[j].ID += 1000
+				}
+			}
+			settle(t, claims, n, false)
 		}
 	})
 }

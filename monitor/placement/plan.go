@@ -3,12 +3,9 @@ package placement
 import (
 	"cmp"
 	"container/heap"
-	"fmt"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
-	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/internal/room"
 )
 
 // share is a claim as the plan so far leaves it.
@@ -16,7 +13,7 @@ type share struct {
 	*Claim
 	index    int
 	replicas []Replica // Those that stay.
-	coming   []Thread  // Pinned by this plan, or being freed for it.
+	coming   []Replica // Pinned by this plan, or being freed for it.
 }
 
 func (s *share) size() int { return len(s.replicas) + len(s.coming) }
@@ -42,17 +39,14 @@ type planner struct {
 	shares []*share
 	stock
 	evictions
-	searches int
-	byName   map[string][]*share // Nil until a function has a companion.
-	counts   map[pb.ThreadKind]threadCount
+	searches  int
+	byName    map[string][]*share // Nil until a function has a companion.
+	shortages map[room.Needs]shortage
 }
 
 // Plan returns the actions that bring the claims nearest to what they want.
-func Plan(claims []*Claim, vacancies []Vacancy) Actions {
-	p := &planner{shares: make([]*share, len(claims)), stock: newStock(), counts: map[pb.ThreadKind]threadCount{}}
-	for _, v := range vacancies {
-		p.offer(v)
-	}
+func Plan(claims []*Claim, nodes []*Node) Actions {
+	p := &planner{shares: make([]*share, len(claims)), stock: newStock(nodes, claims), shortages: map[room.Needs]shortage{}}
 	var needy byNeed
 	for i, claim := range claims {
 		s := &share{Claim: claim, index: i, replicas: claim.Replicas}
@@ -125,7 +119,7 @@ func (p *planner) shrink(s *share) {
 		if r.Idle > 0 || r.Starting {
 			when = Soon
 		}
-		p.offer(Vacancy{r.Thread, when})
+		p.node(r.Node).release(r.Grant, when)
 	}
 }
 
@@ -135,7 +129,7 @@ func (p *planner) unpin(s *share, r Replica, reason string, forClaim *Claim) {
 	p.Unpins = append(p.Unpins, Unpin{r.ID, reason, forClaim})
 }
 
-// grow finds one more thread for s, by the least disruptive means, or records why there is none.
+// grow finds room for one more replica of s, by the least disruptive means, or records why there is none.
 func (p *planner) grow(s *share) bool {
 	q := p.seek(s)
 	take := func(when Availability) bool { return p.takeVacancy(q, when) }
@@ -154,52 +148,4 @@ func (p *planner) grow(s *share) bool {
 	}
 	p.Limits = append(p.Limits, p.explain(q))
 	return false
-}
-
-// threadCount is what claims hold of one kind of thread.
-type threadCount struct {
-	held     int
-	yielding bool // Some claim holds more than its minimum.
-}
-
-// count is made once, since by the time that a claim is refused there is no thread left to change it.
-func (p *planner) count(kind pb.ThreadKind) threadCount {
-	count, made := p.counts[kind]
-	if !made {
-		for _, s := range p.shares {
-			if s.Kind == kind {
-				count.held += s.size()
-				count.yielding = count.yielding || (s.size() > 0 && (s.Deploying || s.size() > s.Min))
-			}
-		}
-		p.counts[kind] = count
-	}
-	return count
-}
-
-func (p *planner) explain(q *search) Limit {
-	s := q.share
-	limit := Limit{Claim: s.Claim, Unmet: max(0, s.Want-s.Hopeful-s.size())}
-	switch {
-	case q.lackedCPU && s.Profile.Known():
-		limit.Reason = "it is CPU-bound, and every node's CPUs are saturated"
-	case q.lackedCPU:
-		limit.Reason = "no CPU is spare, and it has yet to show that its calls wait more than they compute"
-	case q.lackedMemory:
-		limit.Reason = fmt.Sprintf("no node has the %s of memory that a replica holds", humanize.IBytes(uint64(s.Memory)))
-	default:
-		count, flag := p.count(s.Kind), "--threads"
-		if limit.Hopeless = s.size() == 0 && !count.yielding; s.Kind == pb.GPU {
-			flag = "--gpus"
-		}
-		switch {
-		case count.held == 0:
-			limit.Reason = fmt.Sprintf("no executor with a %s thread is up; start one, or the cluster, with %s", s.Kind.Word(), flag)
-		case limit.Hopeless:
-			limit.Reason = fmt.Sprintf("min_replicas of other functions hold every %s thread (%d); lower those, or add threads with %s", s.Kind.Word(), count.held, flag)
-		default:
-			limit.Reason = fmt.Sprintf("every %s thread (%d) is in use; add threads with %s", s.Kind.Word(), count.held, flag)
-		}
-	}
-	return limit
 }

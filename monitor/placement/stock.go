@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -12,49 +13,83 @@ const saturated = 0.9
 
 // stock is what the nodes have left, as the plan so far leaves them.
 type stock struct {
-	nodes  map[*Node]*node
-	vacant map[shelf][]*vacancies // By node, in the order offered. None is empty.
+	nodes  []*node
+	byNode map[*Node]*node
+	// shelves remember which nodes may have room, so that a full cluster is searched once and not once a function.
+	shelves map[shelf][]*node
 }
 
 type shelf struct {
-	kind pb.ThreadKind
-	when Availability
-}
-
-type vacancies struct {
-	*node
-	threads []Thread
+	needs room.Needs
+	when  Availability
 }
 
 type node struct {
 	*Node
+	// free is what it will have by each availability, so each holds the one before.
+	free   [Someday + 1]room.Room
 	memory int64
 	// atWork counts its CPU-bound replicas that are in a call or about to be. Unlike a measurement, it sees those still to start.
 	atWork int
 	// own is the others that belong to the function of the search numbered ownIn.
 	own, ownIn int
-	shelves    map[shelf]*vacancies
 }
 
-func newStock() stock { return stock{nodes: map[*Node]*node{}, vacant: map[shelf][]*vacancies{}} }
-
-func (s *stock) node(n *Node) *node {
-	if s.nodes[n] == nil {
-		s.nodes[n] = &node{Node: n, memory: n.FreeMemory, shelves: map[shelf]*vacancies{}}
+func newStock(nodes []*Node, claims []*Claim) stock {
+	s := stock{byNode: make(map[*Node]*node, len(nodes)), shelves: map[shelf][]*node{}}
+	for _, given := range nodes {
+		n := &node{Node: given, memory: given.FreeMemory}
+		n.free[Now] = given.Capacity.Clone()
+		s.nodes, s.byNode[given] = append(s.nodes, n), n
 	}
-	return s.nodes[n]
-}
-
-func (s *stock) offer(v Vacancy) {
-	n, on := s.node(v.Node), shelf{v.Kind, v.When}
-	if n.shelves[on] == nil {
-		n.shelves[on] = &vacancies{node: n}
-		s.vacant[on] = append(s.vacant[on], n.shelves[on])
+	for _, claim := range claims {
+		for _, r := range claim.Replicas {
+			s.node(r.Node).free[Now].Take(r.Grant)
+		}
 	}
-	n.shelves[on].threads = append(n.shelves[on].threads, v.Thread)
+	for _, n := range s.nodes {
+		for _, v := range n.Vacancies {
+			n.free[Now].Take(v.Grant)
+		}
+		for when := Soon; when <= Someday; when++ {
+			n.free[when] = n.free[Now].Clone()
+		}
+		for _, v := range n.Vacancies {
+			n.release(v.Grant, v.When)
+		}
+	}
+	return s
 }
 
-func (s *share) usesCPU() bool { return s.Kind == pb.CPU && s.Profile.CPUBound() }
+func (s *stock) node(n *Node) *node { return s.byNode[n] }
+
+func (n *node) release(grant *pb.Grant, when Availability) {
+	for ; when <= Someday; when++ {
+		n.free[when].Give(grant)
+	}
+}
+
+// reserve also holds back what is free already, as far as the grant needs it, so that small replicas cannot starve a large one.
+func (n *node) reserve(grant *pb.Grant, when Availability) {
+	for later := when; later <= Someday; later++ {
+		n.free[later].Take(grant)
+	}
+	for earlier := range when {
+		n.free[earlier].Limit(n.free[when])
+	}
+}
+
+// withRoom returns the nodes where a replica fits.
+func (s *stock) withRoom(on shelf) []*node {
+	nodes, known := s.shelves[on]
+	if !known {
+		nodes = slices.Clone(s.nodes)
+	}
+	s.shelves[on] = slices.DeleteFunc(nodes, func(n *node) bool { return !n.free[on.when].Fits(on.needs) })
+	return s.shelves[on]
+}
+
+func (s *share) usesCPU() bool { return s.Needs.GPUs == 0 && s.Needs.CPUs == 0 && s.Profile.CPUBound() }
 
 func (s *share) atWork(r Replica) bool { return s.usesCPU() && !r.Blocked && r.Idle == 0 }
 
@@ -69,7 +104,7 @@ func (s *stock) occupy(of *share, r Replica, sign int) {
 	}
 }
 
-// search is one function's for one more thread.
+// search is one function's for one more replica.
 type search struct {
 	*share
 	number                  int
@@ -80,8 +115,8 @@ type search struct {
 func (p *planner) seek(s *share) *search {
 	p.searches++
 	q := &search{share: s, number: p.searches, needsCPU: s.usesCPU() && s.size() > 0 && !s.essential() && !s.Deploying, needsMemory: s.Memory > 0}
-	own := func(t Thread) {
-		n := p.node(t.Node)
+	own := func(r Replica) {
+		n := p.node(r.Node)
 		if n.ownIn != q.number {
 			n.own, n.ownIn = 0, q.number
 		}
@@ -89,12 +124,12 @@ func (p *planner) seek(s *share) *search {
 	}
 	for _, r := range s.replicas {
 		if !r.Blocked && !s.atWork(r) {
-			own(r.Thread)
+			own(r)
 		}
 	}
-	for _, t := range s.coming {
+	for _, r := range s.coming {
 		if !s.usesCPU() {
-			own(t)
+			own(r)
 		}
 	}
 	return q
@@ -107,14 +142,22 @@ func (q *search) whateverTheMemory() *search {
 
 // spareCPUs counts those that are left after the function's own replicas and the CPU-bound ones that are at work.
 func (q *search) spareCPUs(n *node) int {
+	spare := n.CPUs + q.borrowable(n) - n.atWork
 	if n.ownIn == q.number {
-		return n.CPUs - n.atWork - n.own
+		spare -= n.own
 	}
-	return n.CPUs - n.atWork
+	return spare
+}
+
+func (q *search) borrowable(n *node) int {
+	if q.Opportunistic {
+		return n.Lent
+	}
+	return 0
 }
 
 func (q *search) hasCPU(n *node) bool {
-	lacks := q.needsCPU && (q.spareCPUs(n) <= 0 || n.CPUUtilization >= saturated)
+	lacks := q.needsCPU && (q.spareCPUs(n) <= 0 || (n.CPUUtilization >= saturated && q.borrowable(n) == 0))
 	q.lackedCPU = q.lackedCPU || lacks
 	return !lacks
 }
@@ -125,37 +168,36 @@ func (q *search) hasMemory(n *node) bool {
 	return !lacks
 }
 
-// takeVacancy gives a function a vacant thread beside its companion or else on the node with the most to spare, which spreads its replicas.
+// takeVacancy gives a function room beside its companion or else on the node with the most to spare, which spreads its replicas.
 func (p *planner) takeVacancy(q *search, when Availability) bool {
 	return p.takeVacancyOn(q, when, p.nodesToJoin(q.share), false)
 }
 
 func (p *planner) takeVacancyOn(q *search, when Availability, wanted []*Node, nowhereElse bool) bool {
-	on := shelf{q.Kind, when}
-	var best *vacancies
+	var best *node
 	var bestIsWanted bool
-	for _, v := range p.vacant[on] {
-		isWanted := wanted != nil && slices.Contains(wanted, v.Node)
-		if (isWanted || !nowhereElse) && q.hasCPU(v.node) && q.hasMemory(v.node) &&
-			(best == nil || cmp.Or(first(isWanted, bestIsWanted), q.spareCPUs(best.node)-q.spareCPUs(v.node)) < 0) {
-			best, bestIsWanted = v, isWanted
+	for _, n := range p.withRoom(shelf{q.Needs, when}) {
+		isWanted := wanted != nil && slices.Contains(wanted, n.Node)
+		if (isWanted || !nowhereElse) && q.hasCPU(n) && q.hasMemory(n) &&
+			(best == nil || cmp.Or(first(isWanted, bestIsWanted), q.spareCPUs(best)-q.spareCPUs(n)) < 0) {
+			best, bestIsWanted = n, isWanted
 		}
 	}
 	if best == nil {
 		return false
 	}
-	t := best.threads[0]
-	if best.threads = best.threads[1:]; len(best.threads) == 0 {
-		delete(best.shelves, on)
-		p.vacant[on] = slices.DeleteFunc(p.vacant[on], func(v *vacancies) bool { return v == best })
-	}
-	if p.promise(q.share, t); when == Now {
-		p.Pins = append(p.Pins, Pin{q.Claim, t, q.Reason})
+	if grant := p.promise(q.share, best, when); when == Now {
+		p.Pins = append(p.Pins, Pin{q.Claim, best.Node, grant, q.Reason})
 	}
 	return true
 }
 
-func (p *planner) promise(s *share, t Thread) {
-	s.coming = append(s.coming, t)
-	p.occupy(s, Replica{Thread: t, Starting: true}, 1)
+// promise gives a function room that is known to fit.
+func (p *planner) promise(s *share, n *node, when Availability) *pb.Grant {
+	r := Replica{Node: n.Node, Starting: true}
+	r.Grant, _ = n.free[when].Fit(s.Needs)
+	n.reserve(r.Grant, when)
+	s.coming = append(s.coming, r)
+	p.occupy(s, r, 1)
+	return r.Grant
 }

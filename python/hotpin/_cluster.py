@@ -149,7 +149,8 @@ class Cluster:
 
     def _deploy(self, body: Body, archive: Optional[bytes]) -> None:
         values = self._session.check_size("the code", [(_values.BYTES, archive)] if archive else [])
-        for note in (self._session.ask(body, values, FunctionNotFound).response or {})["deployed"].get("notes", ()):
+        deployed = (self._session.ask(body, values, FunctionNotFound).response or {})["deployed"]
+        for note in (*deployed.get("notes", ()), *deployed.get("warnings", ())):
             _log.warning("%s", note)
 
     @staticmethod

@@ -17,6 +17,8 @@ Duration = Union[float, str, timedelta]
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TERM = re.compile(rf"(\d*\.?\d+)({'|'.join(_UNITS)})")
+_PREFIXES = " kmgtp"
+_SIZE = re.compile(r"(\d*\.?\d+) ?(?:([kmgtp])(i)?)?b?")
 _LONGEST = 9e9  # Seconds that fit in the cluster's 64-bit nanoseconds.
 
 
@@ -44,6 +46,22 @@ def _number(name: str, value: object) -> float:
     if not isinstance(value, (int, float)):
         raise Invalid(f"{name} must be a number, and is {value!r}")
     return float(value)
+
+
+def _switch(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise Invalid(f"{name} must be True or False, and is {value!r}")
+    return value
+
+
+def _size(name: str, value: object) -> int:
+    size = value
+    if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip().lower())):
+        number, prefix, binary = match.groups()
+        size = float(number) * (1024 if binary else 1000) ** _PREFIXES.index(prefix or " ")
+    if isinstance(size, bool) or not isinstance(size, (int, float)) or not 0 <= size < 2**63:
+        raise Invalid(f"{name} must be a number of bytes, or text such as '200MiB', and is {value!r}")
+    return int(size)
 
 
 def _json(name: str, value: object) -> str:
@@ -82,7 +100,11 @@ _OPTIONS: dict[str, Callable[[str, Any], object]] = {
     "concurrency": _count,
     "batch_size": _count,
     "batch_wait": duration,
+    "cpus": _count,
+    "opportunistic": _switch,
+    "memory": _size,
     "gpus": _number,
+    "gpu_memory": _size,
     "max_calls": _count,
     "init": _json,
     "env": _environment,

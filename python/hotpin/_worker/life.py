@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
+from .. import _values
 from .._build import build
 from . import calls, replies, wire
+from .load import gpu_framework
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +36,9 @@ class Replica:
     def announce(self) -> None:
         calls.listen()
         flags = (wire.CHECKS_HEALTH if self.check_health else 0) | (wire.SHUTS_DOWN if self.shutdown else 0)
-        wire.send(wire.frame(wire.READY, flags=flags))
+        framework = gpu_framework(self.function)
+        said = [(_values.JSON, _values.to_json({"framework": framework}))] if framework else []
+        wire.send(wire.frame(wire.READY, values=said, flags=flags))
 
 
 def refuse_to_load(error: BaseException) -> NoReturn:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR = 0x20, 0x80, 0x200
+GPU_FRAMEWORKS = ("torch", "tensorflow", "jax", "cupy", "pycuda", "paddle", "mxnet", "tensorrt", "vllm", "numba.cuda")
 
 
 def load(file: str, symbol: str) -> Any:
@@ -69,3 +70,10 @@ def code_flags(target: Any) -> int:
     # A plain wrapper can only pass an async generator on, where it might itself run a coroutine.
     hidden = code_flags(target.__wrapped__) & CO_ASYNC_GENERATOR if hasattr(target, "__wrapped__") else 0
     return getattr(getattr(target, "__code__", None), "co_flags", 0) | hidden
+
+
+def gpu_framework(function: Any) -> str | None:
+    """Names one that has been imported, or that the function itself will import when it is called."""
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    named = {name.partition(".")[0] for name in getattr(code, "co_names", ())}
+    return next((name for name in GPU_FRAMEWORKS if name in sys.modules or name in named), None)

@@ -1,0 +1,126 @@
+// Package prediction fetches forecasts from a service of the user's. docs/allocators.md has the formats.
+package prediction
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+const (
+	interval = time.Minute
+	// horizon is how far ahead the first predicted value looks, and so how long it is kept.
+	horizon     = 10 * time.Minute
+	timeout     = 10 * time.Second
+	largestBody = 64 << 20
+)
+
+// Service is the predictions at a URL.
+type Service struct {
+	url string
+	web *http.Client
+}
+
+// New returns a service that is reached with a client's certificate.
+func New(url string, config *tls.Config) *Service {
+	return &Service{url, &http.Client{
+		Timeout:       timeout,
+		Transport:     &http.Transport{TLSClientConfig: config, DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+}
+
+// Follow passes on each fetch until ctx ends, and nil once the last good one is out of date.
+func (s *Service) Follow(ctx context.Context, override func(map[string]*pb.Forecast), log logrus.FieldLogger) {
+	var fetched time.Time
+	for {
+		if predictions, err := s.Fetch(ctx); err == nil {
+			fetched = time.Now()
+			override(predictions)
+		} else if ctx.Err() == nil {
+			log.WithError(err).Warn("the prediction URL failed")
+		}
+		if time.Since(fetched) >= horizon {
+			override(nil)
+		}
+		select {
+		case <-time.After(interval):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Fetch returns the forecasts, by function.
+func (s *Service) Fetch(ctx context.Context) (map[string]*pb.Forecast, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := s.web.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("it answered %s", response.Status)
+	}
+	return parse(io.LimitReader(response.Body, largestBody))
+}
+
+func parse(body io.Reader) (map[string]*pb.Forecast, error) {
+	var document struct {
+		Predictions []struct {
+			Function string `json:"job_id"`
+			CPU      []struct {
+				Quantile string    `json:"quantile"`
+				Values   []float64 `json:"preds"`
+			} `json:"cpu"`
+			Duration string `json:"duration"`
+		} `json:"predictions"`
+	}
+	if err := json.NewDecoder(body).Decode(&document); err != nil {
+		return nil, fmt.Errorf("its answer is not in the format of docs/allocators.md: %w", err)
+	}
+	forecasts := map[string]*pb.Forecast{}
+	for _, p := range document.Predictions {
+		f := &pb.Forecast{Durations: parseDurations(p.Duration)}
+		for _, series := range p.CPU {
+			if series.Quantile == "p95" && len(series.Values) > 0 && series.Values[0] >= 0 {
+				f.Cpus = cmp.Or(f.Cpus, &series.Values[0])
+			}
+		}
+		if f.Cpus != nil || f.Durations != nil {
+			forecasts[p.Function] = f
+		}
+	}
+	return forecasts, nil
+}
+
+// parseDurations reads "0.05=30;0.5=90". One bad pair voids them all.
+func parseDurations(text string) (quantiles []*pb.Quantile) {
+	for pair := range strings.SplitSeq(text, ";") {
+		left, right, _ := strings.Cut(pair, "=")
+		share, badShare := strconv.ParseFloat(strings.TrimSpace(left), 64)
+		seconds, badSeconds := strconv.ParseFloat(strings.TrimSpace(right), 64)
+		if inRange := share >= 0 && share <= 1 && seconds >= 0 && !math.IsInf(seconds, 0); badShare != nil || badSeconds != nil || !inRange {
+			return nil
+		}
+		quantiles = append(quantiles, &pb.Quantile{Share: share, Seconds: seconds})
+	}
+	slices.SortFunc(quantiles, func(a, b *pb.Quantile) int { return cmp.Compare(a.Share, b.Share) })
+	return quantiles
+}

@@ -1,0 +1,189 @@
+// Package steward keeps an executor's replicas, and the executor itself, on the
+// right CPUs. Every change of who has which goes through one queue, and nothing
+// that a report or a call does waits for that queue.
+package steward
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"google.golang.org/protobuf/proto"
+	"k8s.io/utils/cpuset"
+
+	"github.com/hotpin/hotpin/executor/confine"
+	"github.com/hotpin/hotpin/executor/cores"
+	"github.com/hotpin/hotpin/internal/topology"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// glance is the time between looks at what changes without an event: neighbours' claims, and owners falling idle.
+const glance = 250 * time.Millisecond
+
+// Settings are the user's.
+type Settings struct {
+	Machine *topology.Machine
+	// Dedicable are the CPUs that may be dedicated, as long as one of the machine's is left.
+	Dedicable     cpuset.CPUSet
+	Allocator     cores.Allocator
+	AllocatorName string
+	Sharing       cores.Sharing
+	// Zero turns each of these off.
+	Rebalance, Reconcile, LendWindow time.Duration
+	// ClaimsFile is shared by the members on this machine.
+	ClaimsFile string
+}
+
+// Node is what a steward needs of its executor.
+type Node struct {
+	Name     string
+	Forecast func(function string) *pb.Forecast
+	// Families returns the processes that descend from each worker, by its pid.
+	Families func() map[int][]int
+	// Changed asks for a report.
+	Changed func()
+	Log     logrus.FieldLogger
+}
+
+// Steward has the CPUs of one executor.
+type Steward struct {
+	Settings
+	node      Node
+	queue     *queue
+	block     *confine.Block
+	claims    *confine.Claims
+	published atomic.Pointer[pb.Resources]
+	unsettled atomic.Bool // Some tenant needs holding again.
+
+	// Only the queue's handlers change these two.
+	owners []*Tenant // Those with CPUs of their own, oldest first.
+	window *window
+
+	mu         sync.Mutex
+	tenants    map[*Tenant]struct{} // Those with processes.
+	neighbours cpuset.CPUSet        // What other executors have dedicated.
+	shared     cpuset.CPUSet
+	lent       cpuset.CPUSet
+}
+
+// New returns a steward, which the caller must Run.
+func New(settings Settings, node Node) (*Steward, error) {
+	claims, err := confine.OpenClaims(settings.ClaimsFile)
+	if err != nil {
+		return nil, err
+	}
+	s := &Steward{
+		Settings: settings,
+		node:     node,
+		queue:    newQueue(settings.AllocatorName),
+		block:    confine.NewBlock(topology.Here.UnifiedCgroup(), node.Name),
+		claims:   claims,
+		tenants:  map[*Tenant]struct{}{},
+	}
+	s.divide()
+	return s, nil
+}
+
+// Run works until ctx ends, by when every tenant must have left.
+func (s *Steward) Run(ctx context.Context) {
+	defer s.claims.Close()
+	defer s.block.Close()
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() {
+		every(ctx, withJitter(s.Rebalance), func() {
+			s.queue.add(cores.Rebalance, func(ctx context.Context) error { return s.place(ctx, cores.Rebalance, s.owners) })
+		})
+	})
+	running.Go(func() { every(ctx, withJitter(s.Reconcile), func() { s.queue.add(reconcile, s.reconcile) }) })
+	running.Go(func() {
+		every(ctx, glance, func() {
+			if s.isStale() {
+				s.queue.add(refresh, s.refresh)
+			}
+		})
+	})
+	s.queue.add(refresh, s.refresh) // The neighbours may have claims already.
+	s.queue.run(ctx, s.node.Log)
+}
+
+// withJitter keeps executors that started together from working together.
+func withJitter(period time.Duration) time.Duration {
+	return period + time.Duration(rand.Float64()*0.15*float64(period))
+}
+
+func every(ctx context.Context, period time.Duration, do func()) {
+	if period == 0 {
+		return
+	}
+	for ticks := time.Tick(period); ; do() {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *Steward) isStale() bool {
+	neighbours := s.claims.Others(s.Machine.Allowed)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	followsForecasts := s.LendWindow > 0 || s.Sharing == cores.QuietCores
+	return s.unsettled.Load() || !neighbours.Equals(s.neighbours) || (followsForecasts && len(s.tenants) > 0)
+}
+
+// Status describes the CPUs, and how they are held.
+func (s *Steward) Status() *pb.Resources {
+	status := proto.CloneOf(s.published.Load())
+	status.Placement = s.queue.status()
+	return status
+}
+
+// BusyFor is how long the event in hand has taken.
+func (s *Steward) BusyFor() time.Duration {
+	return time.Duration(s.queue.status().BusySeconds * float64(time.Second))
+}
+
+func (s *Steward) publish() {
+	status := &pb.Resources{
+		DedicableCpus: uint32(s.dedicable(s.neighbours)),
+		Isolation:     "cgroup",
+		SharedCpus:    numbers(s.shared),
+		Window:        s.window.status(s.lent),
+	}
+	if s.block.Refusal != nil {
+		status.Isolation, status.IsolationReason = "affinity", s.block.Refusal.Error()
+	}
+	if before := s.published.Swap(status); before != nil && !proto.Equal(before, status) {
+		s.node.Changed()
+	}
+}
+
+func numbers(cpus cpuset.CPUSet) (ids []uint32) {
+	for _, id := range cpus.List() {
+		ids = append(ids, uint32(id))
+	}
+	return ids
+}
+
+// StandAside keeps a member that is no executor off dedicated CPUs, until ctx ends.
+func StandAside(ctx context.Context, claimsFile string) {
+	claims, err := confine.OpenClaims(claimsFile)
+	if err != nil {
+		return // Then no executor here can dedicate any.
+	}
+	defer claims.Close()
+	allowed, machine, claimed := topology.Here.Limits().Allowed, sync.OnceValues(topology.Here.Read), cpuset.New()
+	every(ctx, glance, func() {
+		if now := claims.Others(allowed); !now.Equals(claimed) {
+			if m, err := machine(); err == nil {
+				_, _ = holdSelf(cores.EmptyCores.Shared(m.Only(allowed), []cores.Workload{{Present: now.List()}})) // With none left, it stays where it is.
+			}
+			claimed = now
+		}
+	})
+}

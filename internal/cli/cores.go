@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/utils/cpuset"
+
+	"github.com/hotpin/hotpin/executor/cores"
+	"github.com/hotpin/hotpin/executor/cores/remote"
+	"github.com/hotpin/hotpin/executor/forecast/prediction"
+	"github.com/hotpin/hotpin/executor/steward"
+	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/textfile"
+	"github.com/hotpin/hotpin/internal/topology"
+)
+
+// shortestInterval keeps an executor's periodic work from being all that it does.
+const shortestInterval = 100 * time.Millisecond
+
+// coreSettings say how an executor dedicates, shares and lends CPUs.
+type coreSettings struct {
+	dedicate, sharing                           string
+	allocator, allocatorURL                     string
+	rebalance, reconcile, lendWindow            time.Duration
+	predictionURL                               string
+	predictionCert, predictionKey, predictionCA string
+}
+
+var coreSettingNames = []string{
+	"dedicate", "sharing", "allocator", "allocator-url", "rebalance-interval", "reconcile-interval", "lend-window",
+	"prediction-url", "prediction-cert", "prediction-key", "prediction-ca",
+}
+
+func (s *coreSettings) declare(flags *pflag.FlagSet) {
+	flags.StringVar(&s.dedicate, "dedicate", cmp.Or(os.Getenv("HOTPIN_DEDICATE"), "all"), "the `CPUs` that replicas may have to themselves: all, none, cpuset, or a list such as 2-7")
+	flags.StringVar(&s.sharing, "sharing", string(cores.EmptyCores), "the `rule` for which CPUs other replicas share: empty-cores, empty-cpus or quiet-cores")
+	flags.StringVar(&s.allocator, "allocator", "greedy", "what chooses dedicated CPUs: greedy, optimal or remote")
+	flags.StringVar(&s.allocatorURL, "allocator-url", "", "the `URL` of the remote allocator")
+	flags.DurationVar(&s.rebalance, "rebalance-interval", time.Minute, "how often the allocator may move replicas; 0 is never")
+	flags.DurationVar(&s.reconcile, "reconcile-interval", 10*time.Second, "how often drifted affinity is repaired; 0 is never")
+	flags.DurationVar(&s.lendWindow, "lend-window", 0, "lend idle dedicated CPUs to opportunistic functions for this long at a time (default never)")
+	flags.StringVar(&s.predictionURL, "prediction-url", "", "an https `URL` whose forecasts outrank those that are learned")
+	flags.StringVar(&s.predictionCert, "prediction-cert", "", "the PEM `file` of the certificate to present there")
+	flags.StringVar(&s.predictionKey, "prediction-key", "", "the PEM `file` of that certificate's key")
+	flags.StringVar(&s.predictionCA, "prediction-ca", "", "the PEM `file` of the authority that signed the service's (default the system's)")
+}
+
+func (s *coreSettings) faults() (f faults) {
+	_, badList := s.dedicable()
+	_, badService := s.predictions()
+	f.require(slices.Contains(cores.Sharings, cores.Sharing(s.sharing)), "--sharing (%s) must be empty-cores, empty-cpus or quiet-cores", s.sharing)
+	f.require(s.allocator == "remote" || localAllocators[s.allocator] != nil, "--allocator (%s) must be greedy, optimal or remote", s.allocator)
+	f.require((s.allocator == "remote") == (s.allocatorURL != ""), "--allocator remote and --allocator-url go together; give both, or neither")
+	f.require(s.allocatorURL == "" || isURL(s.allocatorURL, "http", "https"), "--allocator-url must be like http://127.0.0.1:7479")
+	f.require(s.rebalance == 0 || s.rebalance >= shortestInterval, "--rebalance-interval (%s) must be 0, or at least %s", s.rebalance, shortestInterval)
+	f.require(s.reconcile == 0 || s.reconcile >= shortestInterval, "--reconcile-interval (%s) must be 0, or at least %s", s.reconcile, shortestInterval)
+	f.require(s.lendWindow == 0 || s.lendWindow >= time.Second, "--lend-window (%s) must be 0, or at least 1s", s.lendWindow)
+	return append(f, badList, badService)
+}
+
+func isURL(text string, schemes ...string) bool {
+	u, err := url.Parse(text)
+	return err == nil && u.Host != "" && slices.Contains(schemes, u.Scheme)
+}
+
+func (s *coreSettings) dedicable() (cpuset.CPUSet, error) {
+	allowed := limits().Allowed
+	switch s.dedicate {
+	case "all":
+		return allowed, nil
+	case "none":
+		return cpuset.New(), nil
+	case "cpuset": // A container that may run anywhere cannot know what its neighbours have dedicated.
+		if !limits().Narrowed {
+			return cpuset.New(), nil
+		}
+		return allowed, nil
+	}
+	listed, err := topology.ParseList(s.dedicate)
+	if err != nil {
+		return listed, fmt.Errorf("--dedicate must be all, none, cpuset or a list, and %w", err)
+	} else if !listed.IsSubsetOf(allowed) {
+		return listed, fmt.Errorf("--dedicate names CPUs %s, and hotpin may use only %s; see `hotpin topology`", listed.Difference(allowed), allowed)
+	}
+	return listed, nil
+}
+
+// predictions returns nil if there is no service.
+func (s *coreSettings) predictions() (*prediction.Service, error) {
+	if s.predictionURL+s.predictionCert+s.predictionKey+s.predictionCA == "" {
+		return nil, nil
+	} else if !isURL(s.predictionURL, "https") || s.predictionCert == "" || s.predictionKey == "" {
+		return nil, fmt.Errorf("--prediction-url (%s) must be an https URL, and needs --prediction-cert and --prediction-key", s.predictionURL)
+	}
+	config, err := loadKeyPair("--prediction", s.predictionCert, s.predictionKey)
+	if err != nil {
+		return nil, err
+	}
+	if s.predictionCA != "" {
+		authority, err := textfile.Read(s.predictionCA)
+		if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(authority) {
+			return nil, fmt.Errorf("--prediction-ca must be a PEM file of certificates: %w", cmp.Or(err, fmt.Errorf("%s has none", s.predictionCA)))
+		}
+	}
+	return prediction.New(s.predictionURL, config), nil
+}
+
+// loadKeyPair reads the files of two flags that begin alike.
+func loadKeyPair(flags, certFile, keyFile string) (*tls.Config, error) {
+	chain, chainErr := textfile.Read(certFile)
+	key, keyErr := textfile.Read(keyFile)
+	certificate, err := tls.X509KeyPair(chain, key)
+	if err = cmp.Or(chainErr, keyErr, err); err != nil {
+		return nil, fmt.Errorf("%s-cert and %[1]s-key must be a certificate and its unencrypted key, as PEM files: %w", flags, err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{certificate}}, nil
+}
+
+// steward is for settings that have no faults.
+func (s *coreSettings) steward(dir home.Dir, token string) (settings steward.Settings, err error) {
+	settings = steward.Settings{
+		Allocator:     localAllocators[s.allocator],
+		AllocatorName: s.allocator,
+		Sharing:       cores.Sharing(s.sharing),
+		Rebalance:     s.rebalance,
+		Reconcile:     s.reconcile,
+		LendWindow:    s.lendWindow,
+		ClaimsFile:    dir.Claims(),
+	}
+	if s.allocatorURL != "" {
+		settings.Allocator = remote.New(s.allocatorURL, home.AllocatorToken(token))
+	}
+	settings.Dedicable, _ = s.dedicable()
+	settings.Machine, err = topology.Here.Read()
+	return settings, err
+}

@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"k8s.io/utils/cpuset"
+
+	"github.com/hotpin/hotpin/client"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+func newStatus() *cobra.Command {
+	return inspecting(
+		&cobra.Command{Use: "status", Short: "Show what runs where", Args: takes(0, 0)},
+		func(ctx context.Context, c *client.Client, _ []string) ([]*pb.Status, error) {
+			status, err := c.Status(ctx)
+			return []*pb.Status{status}, err
+		},
+		func(w io.Writer, status []*pb.Status) { showStatus(w, status[0]) },
+	)
+}
+
+func showStatus(w io.Writer, status *pb.Status) {
+	table(w, memberRows(status))
+	for _, rows := range [][][]string{executorRows(status), gpuRows(status), functionRows(status), replicaRows(status)} {
+		if len(rows) > 1 {
+			fmt.Fprintln(w)
+			table(w, rows)
+		}
+	}
+	if len(status.Functions) == 0 {
+		fmt.Fprint(w, "\nNo function is deployed. Try `hotpin deploy FILE.py:NAME`.\n")
+	}
+	for _, f := range status.Functions {
+		if f.Error != "" {
+			fmt.Fprintf(w, "\n%s\n", f.Error)
+		}
+	}
+	for _, warning := range warningsOf(status) {
+		fmt.Fprintf(w, "\nWarning: %s\n", warning)
+	}
+}
+
+// usageOf counts each executor's replicas, and their dedicated CPUs.
+func usageOf(status *pb.Status) (replicas, cpus map[string]int) {
+	replicas, cpus = map[string]int{}, map[string]int{}
+	for _, f := range status.Functions {
+		for _, r := range f.Replicas {
+			replicas[r.Node]++
+			cpus[r.Node] += len(r.Cpus)
+		}
+	}
+	return replicas, cpus
+}
+
+func memberRows(status *pb.Status) [][]string {
+	pinned, _ := usageOf(status)
+	rows := [][]string{{"MEMBER", "TIER", "STATE", "PID", "ADDRESS", "THREADS IN USE"}}
+	for _, m := range status.Members {
+		inUse := ""
+		if len(m.Threads) > 0 {
+			inUse = fmt.Sprintf("%d of %d", pinned[m.Name], len(m.Threads))
+		}
+		state := m.State
+		if m.Leader {
+			state += ", leader"
+		}
+		rows = append(rows, cells(m.Name, m.Tier, state, m.Pid, m.Address, inUse))
+	}
+	return rows
+}
+
+func executorRows(status *pb.Status) [][]string {
+	_, dedicated := usageOf(status)
+	rows := [][]string{{"NODE", "CPUS", "DEDICATED", "SHARED", "LENT", "MEMORY", "ISOLATION"}}
+	for _, m := range status.Members {
+		if r := m.Resources; r != nil {
+			rows = append(rows, cells(m.Name, fmt.Sprintf("%d (%s)", r.Cpus, r.CpusFrom), fmt.Sprintf("%d of %d", dedicated[m.Name], r.DedicableCpus),
+				cpuList(r.SharedCpus), cpuList(r.Window.GetCpus()), fmt.Sprintf("%s (%s)", size(r.MemoryBytes), r.MemoryFrom), r.Isolation))
+		}
+	}
+	return rows
+}
+
+func gpuRows(status *pb.Status) [][]string {
+	rows := [][]string{{"GPU", "NODE", "MODEL", "STATE", "BUSY", "MEMORY"}}
+	for _, m := range status.Members {
+		for _, g := range m.Resources.GetGpus() {
+			busy, memory := "", size(g.MemoryBytes)
+			if g.Utilization != nil {
+				busy = percentage(*g.Utilization)
+			}
+			if g.MemoryUsedBytes != nil {
+				memory = humanize.IBytes(uint64(*g.MemoryUsedBytes)) + " of " + memory
+			}
+			rows = append(rows, cells(g.Id, m.Name, g.Model, g.State, busy, memory))
+		}
+	}
+	return rows
+}
+
+func functionRows(status *pb.Status) [][]string {
+	rows := [][]string{{"FUNCTION", "VERSION", "STATE", "REPLICAS", "QUEUED", "RUNNING"}}
+	for _, f := range status.Functions {
+		rows = append(rows, cells(f.Name, f.Version, f.State, len(f.Replicas), f.Queued, f.Running))
+	}
+	return rows
+}
+
+func replicaRows(status *pb.Status) [][]string {
+	threads := map[string][]*pb.ThreadSummary{}
+	for _, m := range status.Members {
+		threads[m.Name] = m.Threads
+	}
+	rows := [][]string{{"REPLICA OF", "VERSION", "STATE", "NODE", "THREAD", "PID", "BUSY", "MEMORY", "CPUS", "GPU"}}
+	for _, f := range status.Functions {
+		for _, r := range f.Replicas {
+			busy, gpus := "", strings.Join(r.Gpus, ",")
+			if own := threads[r.Node]; int(r.Thread) < len(own) {
+				busy = percentage(own[r.Thread].Utilization)
+			}
+			if r.GpuShare > 0 && r.GpuShare < 1 {
+				gpus = percentage(r.GpuShare) + " of " + gpus
+			}
+			rows = append(rows, cells(f.Name, r.Version, r.State, r.Node, r.Thread, r.Pid, busy, size(r.MemoryBytes), cpuList(r.Cpus), gpus))
+		}
+	}
+	return rows
+}
+
+func percentage(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
+
+// size is empty for one that is unknown.
+func size(bytes float64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return humanize.IBytes(uint64(bytes))
+}
+
+func cpuList(cpus []uint32) string {
+	ids := make([]int, len(cpus))
+	for i, id := range cpus {
+		ids[i] = int(id)
+	}
+	return cpuset.New(ids...).String()
+}
+
+// warningsOf returns the members' warnings, each once.
+func warningsOf(status *pb.Status) (warnings []string) {
+	for _, m := range status.GetMembers() {
+		warnings = append(warnings, m.Warnings...)
+	}
+	slices.Sort(warnings)
+	return slices.Compact(warnings)
+}

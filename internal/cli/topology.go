@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+	"k8s.io/utils/cpuset"
+
+	"github.com/hotpin/hotpin/executor/cores"
+	"github.com/hotpin/hotpin/internal/topology"
+)
+
+// survey is what `hotpin topology` prints.
+type survey struct {
+	UsableCPUs  int            `json:"usable_cpus"`
+	CPUsFrom    string         `json:"cpus_from"`
+	AllowedCPUs []int          `json:"allowed_cpus"`
+	OfflineCPUs []int          `json:"offline_cpus"`
+	MemoryBytes int64          `json:"memory_bytes"`
+	MemoryFrom  string         `json:"memory_from"`
+	CPUs        []topology.CPU `json:"cpus"`
+	Placements  [][]int        `json:"placements"`
+	SharedCPUs  []int          `json:"shared_cpus"`
+}
+
+func newTopology() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "topology",
+		Short:   "Draw this machine's CPUs, and where replicas would go",
+		Example: "  hotpin topology\n  hotpin topology --place 4,2,1 --allocator optimal",
+		Args:    takes(0, 0),
+	}
+	cmd.Flags().SortFlags = false
+	root := cmd.Flags().String("root", "/", "the `folder` that stands for /, with another machine's sys and proc")
+	sizes := cmd.Flags().IntSlice("place", nil, "place replicas with these numbers of CPUs, as a `list`")
+	allocator := localAllocatorFlag(cmd.Flags(), "greedy")
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		m, badRoot := topology.Root(*root).Read()
+		a, badAllocator := allocator()
+		if err := errors.Join(badRoot, badAllocator); err != nil {
+			return err
+		}
+		s := survey{m.Usable, m.CPUsFrom, m.Allowed.List(), m.Offline.List(), m.Memory, m.MemoryFrom, m.CPUs, [][]int{}, nil}
+		if err := s.place(cmd.Context(), m, a, *sizes); err != nil {
+			return err
+		}
+		if *asJSON {
+			return json.NewEncoder(os.Stdout).Encode(s)
+		}
+		out := bufio.NewWriter(os.Stdout)
+		s.draw(out, m)
+		return out.Flush()
+	}
+	return cmd
+}
+
+func (s *survey) place(ctx context.Context, m *topology.Machine, allocator cores.Allocator, sizes []int) error {
+	p, left := cores.Problem{Action: cores.Assign, CPUs: m.Only(m.Allowed)}, m.Usable-1
+	for i, size := range sizes {
+		if size < 1 {
+			return fmt.Errorf("--place takes numbers of CPUs from 1, such as 4,2,1, and not %d", size)
+		} else if left -= size; left < 0 {
+			return fmt.Errorf("--place asks for more than the %d that can be dedicated: %s usable (%s), and one is kept for hotpin and the replicas that share",
+				m.Usable-1, english.Plural(m.Usable, "CPU is", "CPUs are"), m.CPUsFrom)
+		}
+		p.Workloads = append(p.Workloads, cores.Workload{ID: strconv.Itoa(i), Size: size})
+	}
+	placement, err := allocator.Place(ctx, p)
+	for i, w := range p.Workloads {
+		s.Placements, p.Workloads[i].Present = append(s.Placements, placement[w.ID]), placement[w.ID]
+	}
+	s.SharedCPUs = cores.EmptyCores.Shared(p.CPUs, p.Workloads).List()
+	return err
+}
+
+func (s *survey) draw(w io.Writer, m *topology.Machine) {
+	fmt.Fprintf(w, "%s in %s; %d usable (%s)\n", english.Plural(len(m.CPUs), "CPU", ""), english.Plural(len(topology.Cores(m.CPUs)), "core", ""), m.Usable, m.CPUsFrom)
+	if m.Memory > 0 {
+		fmt.Fprintf(w, "%s of memory (%s)\n", humanize.IBytes(uint64(m.Memory)), m.MemoryFrom)
+	}
+	fmt.Fprintln(w)
+	m.Draw(w, func(cpu topology.CPU) string {
+		if i := slices.IndexFunc(s.Placements, func(cpus []int) bool { return slices.Contains(cpus, cpu.ID) }); i >= 0 {
+			return fmt.Sprintf("%d#%d", cpu.ID, i+1)
+		} else if !m.Allowed.Contains(cpu.ID) {
+			return fmt.Sprintf("(%d)", cpu.ID)
+		}
+		return strconv.Itoa(cpu.ID)
+	})
+	rows := [][]string{{}, {"[ ]", "a core"}}
+	if slices.ContainsFunc(m.CPUs, func(cpu topology.CPU) bool { return cpu.Efficiency }) {
+		rows = append(rows, []string{"[ ]e", "an efficiency core"})
+	}
+	if m.Allowed.Size() < len(m.CPUs) {
+		rows = append(rows, []string{"( )", "a CPU that hotpin may not use"})
+	}
+	if !m.Offline.IsEmpty() {
+		rows = append(rows, cells("offline", m.Offline))
+	}
+	for i, cpus := range s.Placements {
+		rows = append(rows, cells(fmt.Sprintf("#%d", i+1), cpuset.New(cpus...)))
+	}
+	if len(s.Placements) > 0 {
+		rows = append(rows, cells("shared", cpuset.New(s.SharedCPUs...)))
+	}
+	table(w, rows)
+}

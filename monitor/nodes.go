@@ -1,0 +1,68 @@
+package monitor
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hotpin/hotpin/internal/room"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// thread is a slot of an executor.
+type thread struct {
+	*pb.ThreadStatus // As last reported.
+	node             *memberRecord
+	replica          *replica // The reported one or, failing that, one whose pin is in flight.
+	shunnedUntil     time.Time
+	refused          *pb.Grant // What the pin that it is shunned for asked for.
+	// It has been told to depart, and has acknowledged that.
+	departing, departed bool
+}
+
+// capacity is an executor's room with nothing on it.
+func (m *memberRecord) capacity() room.Room {
+	threads := 0
+	for _, t := range m.threads {
+		if t.Kind == pb.CPU {
+			threads++
+		}
+	}
+	return room.Of(threads, m.node.GetResources())
+}
+
+// vacantThread returns a thread for a pin that there is room for. Only a share of a GPU can need a new one.
+func (m *memberRecord) vacantThread(kind pb.ThreadKind, now time.Time) *thread {
+	for _, t := range m.threads {
+		if t.Kind == kind && t.replica == nil && !now.Before(t.shunnedUntil) {
+			return t
+		}
+	}
+	t := &thread{node: m, ThreadStatus: &pb.ThreadStatus{Id: uint32(len(m.threads)), Kind: kind}}
+	m.threads = append(m.threads, t)
+	return t
+}
+
+// noteResources records what has changed between two of an executor's reports.
+func (c *core) noteResources(m *memberRecord, was, is *pb.Resources) {
+	for i, gpu := range is.GetGpus() {
+		if i < len(was.GetGpus()) && gpu.State != was.Gpus[i].State {
+			reason := "GPU %s is back in service"
+			if gpu.State == pb.GPULost {
+				reason = "GPU %s is out of service: nvidia-smi no longer lists it"
+			}
+			c.record(&pb.Event{Kind: "gpu", Member: m.Name, Reason: fmt.Sprintf(reason, gpu.Id)})
+		}
+	}
+	if w := is.GetWindow(); w != nil && w.Count != was.GetWindow().GetCount() {
+		c.record(&pb.Event{Kind: "lend", Member: m.Name,
+			Reason: fmt.Sprintf("%d dedicated CPUs are forecast idle, and are lent for %s", w.Count, w.End.AsTime().Sub(w.Start.AsTime()))})
+	}
+}
+
+// gpuWarning is for a version that would have found a GPU if it had been run by hand.
+func (c *core) gpuWarning(v *version) (warning string, applies bool) {
+	hasGPU := func(m *memberRecord) bool { return len(m.capacity().GPUs) > 0 }
+	return fmt.Sprintf("%s uses %s but has not asked for a GPU, so it sees none and runs on the CPU; deploy it with --gpus 1 to give it one", v.Name, v.framework),
+		v.framework != "" && !v.Options.UsesGPU() && slices.ContainsFunc(c.members, hasGPU)
+}
