@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build demo test test-go test-python bench bench-serving bench-recovery bench-scaling image compose-up compose-down test-compose lint generate clean
+.PHONY: build demo test test-go test-python bench bench-serving bench-recovery bench-scaling bench-cores test-vm check-gpu image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -20,6 +20,16 @@ test-python:
 	go build -race -o bin/race/hotpin ./cmd/hotpin
 	HOTPIN_BINARY=$(abspath bin/race/hotpin) /usr/bin/python3 -m pytest python $(PYTEST)
 
+test-vm: TESTS = Dedicated|OthersCPUs|ThreadPools|NoCore|Allocator|Cgroup|MemoryLimit|TakenBack
+test-vm: ## Test CPUs and memory on 16 emulated CPUs, with cgroup v2 and without.
+	@scripts/install-packages test
+	go test -c -o bin/vm/e2e.test ./e2e
+	cd e2e && ../scripts/in-vm sh -ec 'for group in /sys/fs/cgroup ""; do \
+		HOTPIN_TEST_CGROUP=$$group ../bin/vm/e2e.test -test.v -test.parallel 1 -test.timeout 20m -test.run "$(TESTS)"; done'
+
+check-gpu: build ## Check discovery, sharing, reuse and recovery on this machine's real GPU.
+	scripts/check_gpu.py bin/hotpin
+
 bench: build ## Measure this machine, and fail on a missed target.
 	bin/hotpin bench --json | python3 bench/targets.py
 
@@ -34,6 +44,12 @@ bench-scaling: build ## Time a plan, a simulation and a step in load, check the 
 	go test -run '^$$' -bench 'Plan|Simulat' ./monitor ./internal/simulate
 	go test -run '^$$' -bench Step -benchtime 5x ./e2e
 	go test -run '^$$' -bench Agreement -benchtime 1x ./e2e
+
+bench-cores: ## Measure the allocator, and what a dedicated CPU is worth, and fail on a missed target.
+	@scripts/install-packages test
+	go test -run '^$$' -bench Exhaustive -benchtime 400x ./executor/cores
+	go test -run '^$$' -bench Optimal -benchtime 50x ./executor/cores
+	go test -run '^$$' -bench 'Noisy|Matrices' -benchtime 1x ./e2e
 
 image: ## Build the image, on GO_IMAGE and PYTHON_IMAGE if they are set.
 	docker build --file deploy/Dockerfile --tag "$${HOTPIN_IMAGE:-hotpin}" --build-arg GO_IMAGE --build-arg PYTHON_IMAGE .
