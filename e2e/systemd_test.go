@@ -16,6 +16,9 @@ func TestSystemdHearsOfReadinessAndHealth(t *testing.T) {
 	c.env = []string{"NOTIFY_SOCKET=" + manager.Socket, "WATCHDOG_USEC=300000"}
 	c.up("--executors=0")
 	assert.Equal(t, []string{"READY=1", "WATCHDOG=1", "WATCHDOG=1"}, manager.Hear(3), "up speaks for its members")
+	c.signal(c.member("storage-1").Pid, syscall.SIGKILL)
+	c.awaitEvent("departure", "lost")
+	assert.Len(t, manager.Hear(20), 20, "and goes on when it has restarted one")
 
 	manager = testkit.NewServiceManager(t)
 	c.env = []string{"NOTIFY_SOCKET=" + manager.Socket, "WATCHDOG_USEC=300000", "WATCHDOG_PID=1"}

@@ -41,7 +41,7 @@ func (r *replica) environment(dir string) []string {
 	for name, value := range own {
 		env = append(env, name+"="+value)
 	}
-	return append(env, "CUDA_VISIBLE_DEVICES="+strings.Join(r.grant.GetGpus(), ",")) // Empty on a CPU thread, which hides every device.
+	return append(env, "CUDA_VISIBLE_DEVICES="+r.node.gpus.Visible(r.grant.GetGpus())) // Empty on a CPU thread, which hides every device.
 }
 
 func isWithheld(entry string) bool {

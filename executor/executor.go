@@ -29,6 +29,8 @@ type Config struct {
 	Threads int
 	// GPUs are the devices to offer. If it is nil, they are discovered.
 	GPUs []string
+	// GPULocks is a folder that the executors on this machine share.
+	GPULocks string
 	// Cores says how CPUs are dedicated and shared.
 	Cores steward.Settings
 	// Share is how many of the machine's CPUs, and how much of its memory, count as this executor's.
@@ -72,7 +74,13 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer e.children.Close()
+	// This comes before nvidia-smi is run, which a neighbour would take for a stranger in the cgroup.
+	node := steward.Node{Name: e.Name, Families: e.children.Families, Changed: func() { e.link.ReportSoon() }, Log: e.Log}
+	if e.steward, err = steward.New(config.Cores, node); err != nil {
+		return err
+	}
 	e.gpus = gpu.Find(ctx, e.children.Output, config.GPUs)
+	defer e.gpus.Claim(config.GPULocks)()
 	e.Warnings = append(e.Warnings, e.gpus.Warnings...)
 	e.addThreads(config.Threads, pb.CPU)
 	if e.addThreads(len(e.gpus.Status()), pb.GPU); len(e.threads) == 0 {
@@ -86,10 +94,6 @@ func Run(ctx context.Context, config Config) (err error) {
 	})
 	e.objects = objects.New[*transport.Peer](config.ObjectCache, entries.NewFetcher(config.Network, e.link.Storage).Get)
 	if e.cache, err = openCache(config.CacheDir, e.link.Storage); err != nil {
-		return err
-	}
-	node := steward.Node{Name: e.Name, Forecast: e.forecasts.Of, Families: e.children.Families, Changed: e.link.ReportSoon, Log: e.Log}
-	if e.steward, err = steward.New(config.Cores, node); err != nil {
 		return err
 	}
 	defer e.startWatching()()
@@ -106,7 +110,7 @@ func (e *executor) startWatching() (stop func()) {
 	var watching sync.WaitGroup
 	watching.Go(func() { e.steward.Run(ctx) })
 	watching.Go(func() { e.gpus.Watch(ctx, e.gpuLost) })
-	watching.Go(func() { e.watchMemory(ctx) })
+	watching.Go(func() { e.watchReplicas(ctx) })
 	if e.Predictions != nil {
 		watching.Go(func() { e.Predictions.Follow(ctx, e.forecasts.Override, e.Log) })
 	}

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hotpin/hotpin/executor/steward"
 	"github.com/hotpin/hotpin/executor/venv"
 	"github.com/hotpin/hotpin/executor/worker"
 	"github.com/hotpin/hotpin/internal/wire"
@@ -71,7 +72,12 @@ func (l *launch) command(args ...string) *exec.Cmd {
 }
 
 func (l *launch) run(ctx context.Context, args ...string) error {
-	output, err := worker.Run(ctx, l.node.children, l.command(args...), l.output)
+	builder := l.node.steward.Tenant(steward.Terms{ID: l.tenant.ID + "-builder"}) // It shares CPUs, and is not held to the replica's memory.
+	defer builder.Leave()
+	if err := builder.Arrive(ctx); err != nil {
+		return err
+	}
+	output, err := worker.Run(ctx, l.node.children, worker.Spec{Command: l.command(args...), Output: l.output, Confine: builder.Admit})
 	if err != nil {
 		return fmt.Errorf("%s %w%s", args[2], err, quote(output))
 	}

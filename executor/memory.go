@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -12,9 +11,6 @@ import (
 )
 
 const (
-	// memoryGlance is how often the replicas that have a limit are measured, and familyGlance how often their descendants are looked for.
-	memoryGlance = 100 * time.Millisecond
-	familyGlance = 500 * time.Millisecond
 	// quickestGrowth spares a run of tiny calls a read of /proc each. No call allocates much in less.
 	quickestGrowth = time.Millisecond
 	nearLimit      = 0.9
@@ -25,39 +21,7 @@ type footprint struct {
 	descendants uint64 // What they add, as last measured.
 	loaded      uint64 // Before any call.
 	last        uint64 // After the latest call, or zero before the first.
-	measured    time.Time
-}
-
-// watchMemory ends the replicas that pass their limits during a call, or with none.
-func (e *executor) watchMemory(ctx context.Context) {
-	var families map[int][]int
-	var listed time.Time
-	for ticks := time.Tick(memoryGlance); ; {
-		select {
-		case <-ticks:
-		case <-ctx.Done():
-			return
-		}
-		for _, r := range e.pinned() {
-			pid := r.limitedPid()
-			if pid == 0 {
-				continue
-			}
-			if time.Since(listed) >= familyGlance {
-				families, listed = e.children.Families(), time.Now()
-			}
-			r.weigh(descendantBytes(pid, families[pid], r.function.Options.Memory))
-		}
-	}
-}
-
-func (r *replica) limitedPid() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.function.Options.GetMemory() == 0 || r.worker == nil || r.exited {
-		return 0
-	}
-	return r.worker.Pid()
+	lastAt      time.Time
 }
 
 // descendantBytes is what a worker's descendants add to its size.
@@ -101,7 +65,7 @@ func (r *replica) weigh(descendants uint64) {
 // measure returns the replica's size, and ends it instead if that is or has been over the limit.
 func (r *replica) measure() (size uint64, within bool) {
 	own, peak := resident(r.worker.Pid())
-	size, r.footprint.measured = own+r.footprint.descendants, time.Now()
+	size = own + r.footprint.descendants
 	if peak = max(peak, size); peak <= r.function.Options.Memory || r.tenant.Enforced() || r.exited {
 		return size, true
 	}
@@ -134,7 +98,7 @@ func (r *replica) weighLoaded() (within bool) {
 // weighAfterCall reports false if the call took more than the limit. If one more like it would come near, the replica takes no more.
 func (r *replica) weighAfterCall() (within bool) {
 	f, limit := &r.footprint, r.function.Options.Memory
-	if time.Since(f.measured) < quickestGrowth {
+	if time.Since(f.lastAt) < quickestGrowth {
 		return true
 	}
 	size, within := r.measure()
@@ -142,7 +106,7 @@ func (r *replica) weighAfterCall() (within bool) {
 	if f.last > 0 && size > f.last { // A first call often loads what the later ones share.
 		next += size - f.last
 	}
-	f.last = size
+	f.last, f.lastAt = size, time.Now()
 	// One that is near it from the start would gain nothing by starting again.
 	if within && r.state == pb.ReplicaReady && next > max(uint64(nearLimit*float64(limit)), (f.loaded+limit)/2) {
 		r.spend(fmt.Sprintf("holds %s, near its memory limit of %s", humanize.IBytes(size), humanize.IBytes(limit)))

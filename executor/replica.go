@@ -34,6 +34,7 @@ type replica struct {
 	thread     *thread
 	grant      *pb.Grant
 	tenant     *steward.Tenant
+	sample     cpuSample
 	secrets    *strings.Replacer
 	alive      context.Context // Ends when its worker has exited.
 	markExited func()
@@ -85,6 +86,7 @@ func newReplica(node *executor, pin *pb.PinFunction, t *thread) *replica {
 		Near:          node.nodeOf(pin.Grant),
 		Opportunistic: function.Options.GetOpportunistic(),
 		Memory:        function.Options.GetMemory(),
+		Forecast:      r.usage.history.Forecast,
 		CallAge:       r.callAge,
 	})
 	r.meanRun = pipelineWork // One slot, until its calls prove quick.

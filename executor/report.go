@@ -31,7 +31,7 @@ func (e *executor) report(report *pb.Report) {
 		if r := t.replica; r != nil {
 			status.Replica, status.Utilization = r.status()
 			if shared -= r.tenant.Size; !listed[r.function.Name] {
-				resources.Forecasts, listed[r.function.Name] = append(resources.Forecasts, e.forecasts.Of(r.function.Name)), true
+				resources.Forecasts, listed[r.function.Name] = append(resources.Forecasts, r.usage.history.Forecast()), true
 			}
 		}
 		report.Node.Threads = append(report.Node.Threads, status)
@@ -87,16 +87,12 @@ type usage struct {
 	utilization float64
 
 	history *forecast.History
-	// Its present sample of CPU use began at a time, and at a total.
-	sampled    time.Time
-	sampledCPU time.Duration
 }
 
 // start leaves out the CPU time that loading took.
 func (u *usage) start(w *worker.Worker, now time.Time) {
 	u.reported = now
 	u.cpuTime, u.memory, _ = w.Usage()
-	u.sampled, u.sampledCPU = now, u.cpuTime.Running
 }
 
 func (u *usage) completed(c *call, run time.Duration) {
@@ -128,10 +124,6 @@ func (u *usage) take(status *pb.ReplicaStatus, w *worker.Worker, now time.Time) 
 			status.CpuWait = durationpb.New(total.Waiting - u.cpuTime.Waiting)
 			u.cpuTime, u.memory = total, memory
 		}
-	}
-	if elapsed := now.Sub(u.sampled); elapsed >= forecast.SampleTime {
-		u.history.Used((u.cpuTime.Running - u.sampledCPU).Seconds() / elapsed.Seconds())
-		u.sampled, u.sampledCPU = now, u.cpuTime.Running
 	}
 	status.Memory = u.memory
 	u.reported, u.completions, u.runTime, u.busy = now, 0, 0, 0

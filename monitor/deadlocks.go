@@ -16,14 +16,7 @@ const deadlockPatience = 1500 * time.Millisecond
 // each thread that could run them is held by a call that waits for such a call.
 // It supposes that all are so, and clears each that is not until none is left to clear.
 func (c *core) findDeadlocks(awake []*function, live map[*version][]*replica, demand map[string]*pb.Demand) {
-	var suspects []*version
-	for r := range c.replicas() {
-		for _, v := range c.awaitedBy(r) {
-			if demand[v.Name].GetQueued() > 0 && !slices.Contains(suspects, v) {
-				suspects = append(suspects, v)
-			}
-		}
-	}
+	suspects := slices.DeleteFunc(c.awaitedVersions(), func(v *version) bool { return demand[v.Name].GetQueued() == 0 })
 	stuck := func(r *replica) bool {
 		return slices.ContainsFunc(c.awaitedBy(r), func(v *version) bool { return slices.Contains(suspects, v) })
 	}
@@ -41,6 +34,18 @@ func (c *core) findDeadlocks(awake []*function, live map[*version][]*replica, de
 			v.stuckSince = c.now
 		}
 	}
+}
+
+// awaitedVersions returns those that any replica's calls wait for.
+func (c *core) awaitedVersions() (awaited []*version) {
+	for r := range c.replicas() {
+		for _, v := range c.awaitedBy(r) {
+			if !slices.Contains(awaited, v) {
+				awaited = append(awaited, v)
+			}
+		}
+	}
+	return awaited
 }
 
 // awaitedBy returns the functions that a replica's calls wait for, with a DAG's steps in its place.

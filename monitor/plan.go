@@ -46,7 +46,7 @@ func (c *core) plan(awake []*function) {
 		byID:      make(map[uint64]*replica, 2*len(live)),
 	}
 	nodes := p.surveyNodes()
-	beside := companions(awake)
+	beside, awaited := companions(awake), c.awaitedVersions()
 	for _, f := range awake {
 		if v := f.current; v.mayRun() && v.Dag == nil {
 			decision := c.decide(f, live[v], demand[f.name])
@@ -55,7 +55,7 @@ func (c *core) plan(awake []*function) {
 			}
 			if decision.Replicas > 0 || live[v] != nil || v.held != "" {
 				claim := p.claim(v, live[v], decision)
-				claim.Queued, claim.Beside = demand[f.name].GetQueued() > 0, beside[f.name]
+				claim.Queued, claim.Beside, claim.Awaited = demand[f.name].GetQueued() > 0, beside[f.name], slices.Contains(awaited, v)
 			}
 		}
 		if v := f.deploying; v != nil && v.Dag == nil {

@@ -21,7 +21,7 @@ const (
 	samplesKept   = 600
 	fewestSamples = 5
 	durationsKept = 512
-	functionsKept = 4096
+	versionsKept  = 4096
 	cpuQuantile   = 0.95
 )
 
@@ -29,24 +29,24 @@ var durationQuantiles = []float64{0.05, 0.25, 0.5, 0.75, 0.95}
 
 // Book has the functions of one executor.
 type Book struct {
-	histories   *lru.Cache[string, *History]
+	histories   *lru.Cache[uint64, *History] // By deploy.
 	predictions atomic.Pointer[map[string]*pb.Forecast]
 }
 
 // NewBook returns one that knows nothing.
 func NewBook() *Book {
 	b := &Book{}
-	b.histories, _ = lru.New[string, *History](functionsKept) // Fails only for a size under 1.
+	b.histories, _ = lru.New[uint64, *History](versionsKept) // Fails only for a size under 1.
 	b.Override(nil)
 	return b
 }
 
 // History returns where a version's replicas note what they do. A new version starts afresh.
 func (b *Book) History(f *pb.Function) *History {
-	h, ok := b.histories.Get(f.Name)
-	if !ok || h.deploy != f.DeployId {
-		h = &History{deploy: f.DeployId, learned: &pb.Forecast{Function: f.Name, Source: "learned"}}
-		b.histories.Add(f.Name, h)
+	h, ok := b.histories.Get(f.DeployId)
+	if !ok {
+		h = &History{book: b, function: f.Name}
+		b.histories.Add(f.DeployId, h)
 	}
 	return h
 }
@@ -54,26 +54,10 @@ func (b *Book) History(f *pb.Function) *History {
 // Override replaces the predictions, by function, that outrank what has been learned.
 func (b *Book) Override(predictions map[string]*pb.Forecast) { b.predictions.Store(&predictions) }
 
-// Of returns a function's forecast, which must not be changed.
-func (b *Book) Of(function string) *pb.Forecast {
-	learned := &pb.Forecast{Function: function, Source: "learned"}
-	if h, ok := b.histories.Get(function); ok {
-		learned = h.forecast()
-	}
-	predicted := (*b.predictions.Load())[function]
-	if predicted == nil {
-		return learned
-	}
-	both := &pb.Forecast{Function: function, Source: "predicted", Cpus: cmp.Or(predicted.Cpus, learned.Cpus), Durations: predicted.Durations}
-	if both.Durations == nil {
-		both.Durations = learned.Durations
-	}
-	return both
-}
-
-// History is what one function has lately done.
+// History is what one version of a function has lately done.
 type History struct {
-	deploy uint64
+	book     *Book
+	function string
 
 	mu              sync.Mutex
 	cpus, durations ring
@@ -95,13 +79,26 @@ func (h *History) Used(cpus float64) {
 	h.cpus.add(cpus, samplesKept)
 }
 
-func (h *History) forecast() *pb.Forecast {
+// Forecast returns what to expect, which must not be changed.
+func (h *History) Forecast() *pb.Forecast {
+	learned, predicted := h.learn(), (*h.book.predictions.Load())[h.function]
+	if predicted == nil {
+		return learned
+	}
+	both := &pb.Forecast{Function: h.function, Source: "predicted", Cpus: cmp.Or(predicted.Cpus, learned.Cpus), Durations: predicted.Durations}
+	if both.Durations == nil {
+		both.Durations = learned.Durations
+	}
+	return both
+}
+
+func (h *History) learn() *pb.Forecast {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if time.Since(h.learnedAt) < SampleTime {
 		return h.learned
 	}
-	h.learned, h.learnedAt = &pb.Forecast{Function: h.learned.Function, Source: h.learned.Source}, time.Now()
+	h.learned, h.learnedAt = &pb.Forecast{Function: h.function, Source: "learned"}, time.Now()
 	if len(h.cpus.values) >= fewestSamples {
 		h.learned.Cpus = new(math.Round(1000*h.cpus.quantiles(cpuQuantile)[0]) / 1000)
 	}

@@ -19,7 +19,7 @@ func TestAForecastFollowsTheRecentPast(t *testing.T) {
 				h.Used(cpus)
 			}
 			time.Sleep(SampleTime)
-			return book.Of("f").Cpus
+			return h.Forecast().Cpus
 		}
 		assert.Nil(t, after(2, 0), "it is too soon to say")
 		assert.Equal(t, new(0.0), after(90, 0))
@@ -31,11 +31,11 @@ func TestAForecastFollowsTheRecentPast(t *testing.T) {
 		}
 		book.Override(map[string]*pb.Forecast{"f": {Cpus: new(3.0)}})
 		assert.Equal(t, new(3.0), after(0, 0))
-		durations := book.Of("f").Durations
+		durations := h.Forecast().Durations
 		assert.Equal(t, []float64{5, 50, 95}, []float64{durations[0].Seconds, durations[2].Seconds, durations[4].Seconds})
 
 		book.Override(nil)
-		book.History(&pb.Function{Name: "f", DeployId: 2})
-		assert.Nil(t, after(0, 0), "a new version starts afresh")
+		assert.Nil(t, book.History(&pb.Function{Name: "f", DeployId: 2}).Forecast().Cpus, "a new version starts afresh")
+		assert.Equal(t, new(0.5), after(0, 0), "and the old one goes on, in case that fails")
 	})
 }

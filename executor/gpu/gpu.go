@@ -2,16 +2,20 @@
 package gpu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/gofrs/flock"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/internal/topology"
@@ -32,6 +36,8 @@ type Fleet struct {
 	run     Runner
 	devices []device
 	status  atomic.Pointer[[]*pb.Gpu]
+	listed  int                               // How many devices the machine had at first.
+	shifted atomic.Pointer[map[string]string] // UUIDs by id, once it has had fewer.
 }
 
 type device struct {
@@ -53,7 +59,7 @@ func Find(ctx context.Context, run Runner, named []string) *Fleet {
 		return f
 	}
 	found, err := survey(ctx, run)
-	if err != nil && !errors.Is(err, exec.ErrNotFound) {
+	if f.listed = len(found); err != nil && !errors.Is(err, exec.ErrNotFound) {
 		f.warn("GPUs cannot be found or measured, because of %v; mend the driver and start hotpin again", err)
 	}
 	if named == nil {
@@ -113,6 +119,39 @@ func (f *Fleet) add(name string, d listed) {
 	f.devices = append(f.devices, device{Gpu: offered, uuid: uuid})
 }
 
+// Claim leaves out the devices that another executor has locked in a folder, and locks the rest until release.
+func (f *Fleet) Claim(dir string) (release func()) {
+	defer f.publish()
+	var locks []*flock.Flock
+	f.devices = slices.DeleteFunc(f.devices, func(d device) bool {
+		if d.uuid == "" {
+			return false
+		}
+		lock := flock.New(filepath.Join(dir, url.PathEscape(d.uuid)))
+		locked, err := lock.TryLock()
+		if locks = append(locks, lock); !locked && err == nil {
+			f.warn("GPU %s is not offered, because another executor on this machine has it; divide them with --gpus", d.Id)
+		}
+		return !locked && err == nil
+	})
+	return func() {
+		for _, lock := range locks {
+			_ = lock.Close()
+		}
+	}
+}
+
+// Visible returns CUDA_VISIBLE_DEVICES for some devices. Once any has vanished, an index may mean another, so it has UUIDs.
+func (f *Fleet) Visible(ids []string) string {
+	names := slices.Clone(ids)
+	if uuids := f.shifted.Load(); uuids != nil {
+		for i, id := range ids {
+			names[i] = cmp.Or((*uuids)[id], id)
+		}
+	}
+	return strings.Join(names, ",")
+}
+
 func (f *Fleet) warn(format string, args ...any) {
 	f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...))
 }
@@ -137,8 +176,13 @@ func (f *Fleet) Watch(ctx context.Context, lost func(id string)) {
 			return
 		}
 		found, err := survey(ctx, f.run)
-		for i := range f.devices {
+		uuids := map[string]string{}
+		for i, d := range f.devices {
 			f.devices[i].update(found, err)
+			uuids[d.Id] = d.uuid
+		}
+		if err == nil && len(found) < f.listed {
+			f.shifted.Store(&uuids)
 		}
 		f.publish()
 		for _, d := range f.devices {

@@ -132,10 +132,23 @@ func TestOnlyAListingTakesADeviceOutOfService(t *testing.T) {
 		}
 		assert.Equal(t, pb.GPUUp, after(9, smi("Failed to initialize NVML: Unknown Error", "", errors.New("exited with code 255"))))
 		gone := smi("No devices were found", "", errors.New("exited with code 6"))
+		assert.Equal(t, "0", fleet.Visible([]string{"0"}))
 		assert.Equal(t, pb.GPUUp, after(1, gone))
+		assert.Equal(t, "GPU-aa", fleet.Visible([]string{"0"}), "indexes may have shifted")
 		assert.Equal(t, pb.GPULost, after(1, gone))
 		assert.Equal(t, pb.GPUUp, after(1, smi(threeGPUs, threeRows, nil)))
 	})
+}
+
+func TestExecutorsOnOneMachineNeverOfferOneDevice(t *testing.T) {
+	dir, run := t.TempDir(), smi(threeGPUs, threeRows, nil)
+	first, second := Find(t.Context(), run, []string{"0"}), Find(t.Context(), run, []string{"GPU-aa", "MIG-b0"})
+	defer first.Claim(dir)()
+	defer second.Claim(dir)()
+	assert.Len(t, first.Status(), 1)
+	require.Len(t, second.Status(), 1)
+	assert.Equal(t, "MIG-b0", second.Status()[0].Id)
+	assert.Contains(t, second.Warnings[0], "another executor on this machine has it")
 }
 
 func TestFatalError(t *testing.T) {

@@ -25,7 +25,7 @@ func (s *Steward) dedicable(neighbours cpuset.CPUSet) int {
 func (s *Steward) workloads(owners []*Tenant) []cores.Workload {
 	workloads := make([]cores.Workload, len(owners))
 	for i, t := range owners {
-		workloads[i] = cores.Workload{ID: t.ID, Function: t.Function, Size: t.Size, Present: t.Own().List(), Forecast: s.node.Forecast(t.Function).Cpus, Near: t.Near}
+		workloads[i] = cores.Workload{ID: t.ID, Function: t.Function, Size: t.Size, Present: t.Own().List(), Forecast: t.Forecast().Cpus, Near: t.Near}
 	}
 	return workloads
 }
@@ -109,15 +109,21 @@ func (s *Steward) divide() {
 	if shared.IsEmpty() { // Two executors have each taken what they saw as the last CPU but one.
 		shared = m.Allowed
 	}
-	lent := s.lend()
+	lenders := s.reviewLoans()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.neighbours, s.shared, s.lent = neighbours, shared, lent
+	s.neighbours, s.shared, s.lenders = neighbours, shared, lenders
 	s.publish()
 }
 
-// enforce moves the tenants whose CPUs have changed, or else checks them all, and returns how many threads it moved.
+// enforce moves the executor and the tenants whose CPUs have changed, or else checks them all, and returns how many threads it moved.
 func (s *Steward) enforce(all bool) (moved int, err error) {
+	own, ownErr := holdSelf(s.shared) // Only a handler changes it, and this is one.
+	moved, err = s.moveTenants(all)
+	return own + moved, errors.Join(ownErr, err)
+}
+
+func (s *Steward) moveTenants(all bool) (moved int, err error) {
 	s.unsettled.Store(false)
 	s.mu.Lock()
 	var due []*Tenant
@@ -126,10 +132,8 @@ func (s *Steward) enforce(all bool) (moved int, err error) {
 			due = append(due, t)
 		}
 	}
-	shared := s.shared
 	s.mu.Unlock()
 
-	moved, err = holdSelf(shared)
 	// The workers go first, since finding their descendants takes milliseconds.
 	var families map[int][]int
 	for pass := 0; len(due) > 0; pass++ {

@@ -17,20 +17,32 @@ type window struct {
 	lenders    []*Tenant
 }
 
-// Called takes back whatever it has lent. It costs a call next to nothing, and never blocks.
+// started is the origin of a monotonic clock that fits in an integer.
+var started = time.Now()
+
+// Called takes back whatever it has lent. That does not go through the queue, where it might wait for an allocator.
 func (t *Tenant) Called() {
-	if t.Size > 0 && !t.called.Load() {
-		t.called.Store(true)
-		if t.lending.Load() {
-			t.steward.queue.add(refresh, t.steward.refresh)
+	if s := t.steward; s.LendWindow > 0 && t.Size > 0 {
+		if t.calledAt.Store(int64(time.Since(started))); t.lending.Swap(false) {
+			go s.moveTenants(false) //nolint:errcheck // A reconcile meets the same fault, and reports it.
 		}
 	}
 }
 
-// lend opens a window if none is open and some owner can spare its CPUs, and returns those that are lent just now.
-func (s *Steward) lend() (lent cpuset.CPUSet) {
+// lent is for whoever holds the lock.
+func (s *Steward) lent() (cpus cpuset.CPUSet) {
+	for _, t := range s.lenders {
+		if t.lending.Load() {
+			cpus = cpus.Union(t.Own())
+		}
+	}
+	return cpus
+}
+
+// reviewLoans opens a window if none is open and some owner can spare its CPUs, and returns those who can just now.
+func (s *Steward) reviewLoans() (lenders []*Tenant) {
 	if s.LendWindow == 0 {
-		return lent
+		return nil
 	}
 	now := time.Now()
 	if w := s.window; w == nil || !now.Before(w.end) || !slices.ContainsFunc(w.lenders, func(t *Tenant) bool { return slices.Contains(s.owners, t) }) {
@@ -40,19 +52,19 @@ func (s *Steward) lend() (lent cpuset.CPUSet) {
 		}
 	}
 	for _, t := range s.owners {
-		// In this order, a call that comes meanwhile is either seen here or sees that it must ask.
-		t.lending.Store(true)
-		if !t.called.Swap(false) && s.window != nil && slices.Contains(s.window.lenders, t) && t.offers(s.window.end.Sub(now)) {
-			lent = lent.Union(t.Own())
+		offers := s.window != nil && slices.Contains(s.window.lenders, t) && t.offers(s.window.end.Sub(now))
+		// In this order, a call that comes meanwhile is either seen here or sees the loan.
+		if t.lending.Store(offers); offers && time.Since(started)-time.Duration(t.calledAt.Load()) >= glance {
+			lenders = append(lenders, t)
 		} else {
 			t.lending.Store(false)
 		}
 	}
-	return lent
+	return lenders
 }
 
 func (t *Tenant) offers(window time.Duration) bool {
-	owner := lend.Owner{CPUs: t.Size, Forecast: t.steward.node.Forecast(t.Function)}
+	owner := lend.Owner{CPUs: t.Size, Forecast: t.Forecast()}
 	owner.CallAge, owner.InCall = t.CallAge()
 	return owner.Offers(window)
 }

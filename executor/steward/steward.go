@@ -1,6 +1,6 @@
 // Package steward keeps an executor's replicas, and the executor itself, on the
-// right CPUs. Every change of who has which goes through one queue, and nothing
-// that a report or a call does waits for that queue.
+// right CPUs. Every change of who has which goes through one queue, but for the
+// taking back of a loan. Nothing that a report or a call does waits for that queue.
 package steward
 
 import (
@@ -39,8 +39,7 @@ type Settings struct {
 
 // Node is what a steward needs of its executor.
 type Node struct {
-	Name     string
-	Forecast func(function string) *pb.Forecast
+	Name string
 	// Families returns the processes that descend from each worker, by its pid.
 	Families func() map[int][]int
 	// Changed asks for a report.
@@ -66,7 +65,7 @@ type Steward struct {
 	tenants    map[*Tenant]struct{} // Those with processes.
 	neighbours cpuset.CPUSet        // What other executors have dedicated.
 	shared     cpuset.CPUSet
-	lent       cpuset.CPUSet
+	lenders    []*Tenant // Those that were lending when last reviewed.
 }
 
 // New returns a steward, which the caller must Run.
@@ -153,7 +152,7 @@ func (s *Steward) publish() {
 		DedicableCpus: uint32(s.dedicable(s.neighbours)),
 		Isolation:     "cgroup",
 		SharedCpus:    numbers(s.shared),
-		Window:        s.window.status(s.lent),
+		Window:        s.window.status(s.lent()),
 	}
 	if s.block.Refusal != nil {
 		status.Isolation, status.IsolationReason = "affinity", s.block.Refusal.Error()

@@ -11,6 +11,7 @@ import (
 	"github.com/hotpin/hotpin/executor/confine"
 	"github.com/hotpin/hotpin/executor/cores"
 	"github.com/hotpin/hotpin/internal/topology"
+	pb "github.com/hotpin/hotpin/messages"
 )
 
 // How much nicer than hotpin a replica is. The first gives it a third of hotpin's weight, and the second a seventieth.
@@ -25,6 +26,7 @@ type Terms struct {
 	Near          *int
 	Opportunistic bool
 	Memory        uint64
+	Forecast      func() *pb.Forecast
 	// CallAge says how long its oldest call has run, if it has one.
 	CallAge func() (age time.Duration, inCall bool)
 }
@@ -32,11 +34,11 @@ type Terms struct {
 // Tenant is a replica's place on the CPUs.
 type Tenant struct {
 	Terms
-	steward *Steward
-	cell    *confine.Cell
-	own     atomic.Pointer[cpuset.CPUSet]
-	// called says that a call has come since its loan was last reviewed.
-	called, lending atomic.Bool
+	steward  *Steward
+	cell     *confine.Cell
+	own      atomic.Pointer[cpuset.CPUSet]
+	calledAt atomic.Int64 // In the time since started.
+	lending  atomic.Bool
 
 	// The steward's lock guards these.
 	pid       int
@@ -124,7 +126,7 @@ func (t *Tenant) cpus() cpuset.CPUSet {
 	}
 	cpus := s.shared
 	if t.Opportunistic {
-		cpus = cpus.Union(s.lent)
+		cpus = cpus.Union(s.lent())
 	}
 	if t.Near != nil {
 		if near := topology.Select(s.Machine.Only(cpus), func(cpu topology.CPU) bool { return cpu.Node == *t.Near }); !near.IsEmpty() {

@@ -11,7 +11,10 @@ import (
 
 func TestASharingReplicaRunsNearItsGPU(t *testing.T) {
 	machine := &topology.Machine{CPUs: []topology.CPU{{ID: 0}, {ID: 1}, {ID: 2, Node: 1}, {ID: 3, Node: 1}}}
-	s := &Steward{Settings: Settings{Machine: machine}, shared: cpuset.New(0, 1, 3), lent: cpuset.New(2)}
+	s := &Steward{Settings: Settings{Machine: machine}, shared: cpuset.New(0, 1, 3)}
+	s.lenders = []*Tenant{s.Tenant(Terms{})}
+	s.lenders[0].own.Store(new(cpuset.New(2)))
+	s.lenders[0].lending.Store(true)
 	assert.Equal(t, "3", s.Tenant(Terms{Near: new(1)}).cpus().String())
 	assert.Equal(t, "2-3", s.Tenant(Terms{Near: new(1), Opportunistic: true}).cpus().String())
 	s.shared = cpuset.New(0, 1)

@@ -32,6 +32,16 @@ type Spec struct {
 	Confine func(pid int) error
 }
 
+// confine kills a process that cannot be confined.
+func (s Spec) confine(process *reaper.Child) (err error) {
+	if s.Confine != nil {
+		if err = s.Confine(process.Pid); err != nil {
+			process.Signal(syscall.SIGKILL)
+		}
+	}
+	return err
+}
+
 // Worker is a running process.
 type Worker struct {
 	process  *reaper.Child
@@ -90,20 +100,18 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		<-process.Done()
 		sockets.hangUp() // Our copies of the worker's ends hide its exit from Receive.
 	})
-	if spec.Confine != nil {
-		if err := spec.Confine(process.Pid); err != nil {
-			w.Kill()
-			w.Close()
-			return nil, err
-		}
+	if err := spec.confine(process); err != nil {
+		w.Close()
+		return nil, err
 	}
 	w.Post(wire.Frame{Kind: wire.Load, Values: wire.JSON(spec.Settings)})
 	return w, nil
 }
 
 // Run runs a process that is no worker until it exits or ctx ends, and returns its last lines.
-func Run(ctx context.Context, children *reaper.Reaper, cmd *exec.Cmd, to Output) ([]string, error) {
-	output, pipe, err := newOutput(to)
+func Run(ctx context.Context, children *reaper.Reaper, spec Spec) ([]string, error) {
+	cmd := spec.Command
+	output, pipe, err := newOutput(spec.Output)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +120,9 @@ func Run(ctx context.Context, children *reaper.Reaper, cmd *exec.Cmd, to Output)
 	process, err := children.Start(cmd, reaper.Options{Orphaned: syscall.SIGKILL})
 	if _ = pipe.Close(); err == nil {
 		defer context.AfterFunc(ctx, func() { process.Signal(syscall.SIGKILL) })()
-		err = process.Wait()
+		if err = spec.confine(process); err == nil {
+			err = process.Wait()
+		}
 	}
 	return output.sync(), err
 }

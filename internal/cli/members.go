@@ -183,6 +183,7 @@ func newExecutor() *cobra.Command {
 				Config:      config,
 				Threads:     m.threads,
 				GPUs:        m.gpus,
+				GPULocks:    m.home.Locks(),
 				Share:       limits(),
 				CacheDir:    m.home.Cache(m.name),
 				VenvDir:     m.home.Venvs(),

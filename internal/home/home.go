@@ -38,7 +38,7 @@ func Find() (Dir, error) {
 
 // Make creates the folder, for its owner alone.
 func (d Dir) Make() error {
-	if err := os.MkdirAll(d.Logs(), 0o700); err != nil {
+	if err := cmp.Or(os.MkdirAll(d.Logs(), 0o700), os.MkdirAll(d.Locks(), 0o700)); err != nil {
 		return fmt.Errorf("%w; set HOTPIN_HOME to a folder that you can write to", err)
 	}
 	return nil
@@ -64,8 +64,11 @@ func (d Dir) Store() string { return d.path("store.db") }
 // Lock is the file that a running `hotpin up` holds locked.
 func (d Dir) Lock() string { return d.path("hotpin.lock") }
 
+// Locks is the folder of the files by which executors share the machine.
+func (d Dir) Locks() string { return d.path("locks") }
+
 // Claims is the file by which the members here know which CPUs are dedicated.
-func (d Dir) Claims() string { return d.path("cpus.lock") }
+func (d Dir) Claims() string { return d.path("locks", "cpus") }
 
 // ClusterFile tells clients how to reach the running cluster.
 func (d Dir) ClusterFile() string { return d.path("cluster.json") }

@@ -86,7 +86,9 @@ func Run(ctx context.Context, config Config) error {
 		return fmt.Errorf("write the cluster file: %w", err)
 	}
 	config.Ready(file)
-	go systemd.Attend(starting, func() bool { return true }, func() time.Duration { return c.longestStuck(starting) })
+	serving, stop := context.WithCancel(ctx)
+	defer stop()
+	go systemd.Attend(serving, func() bool { return true }, func() time.Duration { return c.longestStuck(serving) })
 	select {
 	case <-config.Drain:
 	case <-ctx.Done():

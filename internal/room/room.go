@@ -138,7 +138,10 @@ func (r *Room) chooseGPUs(n Needs) (ids []string, share int) {
 		together[g.Node] = min(together[g.Node]+1, n.GPUs)
 	}
 	slices.SortStableFunc(usable, func(a, b GPU) int {
-		return cmp.Or(together[b.Node]-together[a.Node], a.Free-b.Free, cmp.Compare(a.MemoryBytes, b.MemoryBytes), cmp.Compare(a.Node, b.Node))
+		if n.GPUs > 1 && a.Node != b.Node {
+			return cmp.Or(together[b.Node]-together[a.Node], cmp.Compare(a.Node, b.Node))
+		}
+		return cmp.Or(a.Free-b.Free, cmp.Compare(a.MemoryBytes, b.MemoryBytes))
 	})
 	for _, g := range usable[:min(n.GPUs, len(usable))] {
 		ids, share = append(ids, g.Id), max(share, g.share(n))

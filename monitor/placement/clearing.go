@@ -26,20 +26,25 @@ func (c *clearing) left(v victim) int {
 	return left
 }
 
-// consider adds a victim, and reports whether that has made room.
-func (c *clearing) consider(v victim) bool {
+// gather adds a victim, and reports whether those of its node would now make room.
+func (c *clearing) gather(v victim) bool {
 	q, n := c.search, c.node(v.Node)
-	if v.owner.size()-c.left(v) >= v.owner.spare(q.share) || !q.hasCPU(n) || !n.Capacity.Fits(q.Needs) {
+	if n.spokenFor || v.owner.size()-c.left(v) >= v.owner.spare(q.share) || !q.hasCPU(n) || !n.Capacity.Fits(q.Needs) {
 		return false
 	}
-	victims := append(c.victims[v.Node], v)
-	if !c.suffice(n, victims) {
-		if c.victims == nil {
-			c.victims = map[*Node][]victim{}
-		}
-		c.victims[v.Node] = victims
+	if c.victims == nil {
+		c.victims = map[*Node][]victim{}
+	}
+	c.victims[v.Node] = append(c.victims[v.Node], v)
+	return c.suffice(n, c.victims[v.Node])
+}
+
+// consider is gather, and makes the room if it can.
+func (c *clearing) consider(v victim) bool {
+	if !c.gather(v) {
 		return false
 	}
+	q, n, victims := c.search, c.node(v.Node), c.victims[v.Node]
 	for i := len(victims) - 2; i >= 0; i-- { // A large one may have made smaller ones needless.
 		if fewer := slices.Delete(slices.Clone(victims), i, i+1); c.suffice(n, fewer) {
 			victims = fewer

@@ -150,6 +150,7 @@ func (p *planner) evictBusy(q *search) bool {
 	c := &clearing{planner: p, search: q, when: Later, reason: func(v victim) string {
 		return fmt.Sprintf("evicted for %s, which had %d replicas to this function's %d", q.Function, q.size(), v.owner.size())
 	}}
+	var inTurn []victim
 	for i := range p.crowded {
 		owner := p.nthLargest(i)
 		if owner.size() < q.size()+2 && !essential && !q.Deploying {
@@ -159,9 +160,18 @@ func (p *planner) evictBusy(q *search) bool {
 		}
 		for _, r := range slices.SortedStableFunc(slices.Values(owner.replicas), byExpendability) {
 			v := victim{owner: owner, Replica: r}
-			if (c.left(v) >= q.size()+2 || q.replaces(owner) || (essential && r.TurnOver)) && c.consider(v) {
+			if mayGo := c.left(v) >= q.size()+2 || q.replaces(owner) || (essential && r.TurnOver); !mayGo {
+				inTurn = append(inTurn, v)
+			} else if c.consider(v) {
 				return true
 			}
+		}
+	}
+	// Smaller functions that take turns would never all be at the end of one together.
+	for _, v := range inTurn {
+		if essential && c.victims[v.Node] != nil && c.gather(v) {
+			p.node(v.Node).spokenFor = true
+			break
 		}
 	}
 	p.fruitless[kind] = !q.lackedCPU && q.size() >= q.Min

@@ -29,8 +29,10 @@ func (p *planner) explain(q *search) Limit {
 		limit.Reason = fmt.Sprintf("no node has the %s of memory that a replica holds", humanize.IBytes(uint64(s.Memory)))
 	default:
 		short, known := p.shortages[s.Needs]
-		if !known { // Once is enough, since by the time that a claim is refused there is no room left to change it.
-			short = p.shortageOf(s.Needs)
+		if s.Deploying { // It alone can count on the room of the version that it replaces.
+			short = p.shortageOf(s)
+		} else if !known { // Once is enough, since by the time that a claim is refused there is no room left to change it.
+			short = p.shortageOf(s)
 			p.shortages[s.Needs] = short
 		}
 		if limit.Reason = short.reason; s.size() == 0 && short.lasting != "" {
@@ -40,7 +42,8 @@ func (p *planner) explain(q *search) Limit {
 	return limit
 }
 
-func (p *planner) shortageOf(needs room.Needs) shortage {
+func (p *planner) shortageOf(asker *share) shortage {
+	needs := asker.Needs
 	kind, flag, count := "cpu thread", "add threads with --threads", func(r room.Room) int { return r.Threads }
 	if needs.GPUs > 0 {
 		kind, flag, count = "GPU", "add a node that has one", func(r room.Room) int { return len(r.GPUs) }
@@ -64,7 +67,7 @@ func (p *planner) shortageOf(needs room.Needs) shortage {
 		s.reason = fmt.Sprintf("no node has %s free; ask for less, or add a node", needs)
 		s.lasting = fmt.Sprintf("min_replicas of other functions leave no node with %s; lower those, ask for less, or add a node", needs)
 	}
-	if s.lasting = cmp.Or(s.lasting, s.reason); p.mayComeFree(needs) {
+	if s.lasting = cmp.Or(s.lasting, s.reason); p.mayComeFree(asker) {
 		s.lasting = ""
 	}
 	return s
@@ -83,7 +86,7 @@ func (p *planner) tooLarge(needs room.Needs) string {
 }
 
 // mayComeFree reports whether some node would have room if every function there gave up what it can.
-func (p *planner) mayComeFree(needs room.Needs) bool {
+func (p *planner) mayComeFree(asker *share) bool {
 	free := map[*Node]*room.Room{}
 	for _, n := range p.nodes {
 		free[n.Node] = new(n.free[Someday].Clone())
@@ -92,8 +95,8 @@ func (p *planner) mayComeFree(needs room.Needs) bool {
 	for _, s := range p.shares {
 		clear(given)
 		for _, r := range slices.Concat(s.replicas, s.coming) {
-			if given[r.Node]++; s.Deploying || given[r.Node] <= s.size()-s.Min {
-				if free[r.Node].Give(r.Grant); free[r.Node].Fits(needs) {
+			if given[r.Node]++; s.Deploying || given[r.Node] <= s.spare(asker) {
+				if free[r.Node].Give(r.Grant); free[r.Node].Fits(asker.Needs) {
 					return true
 				}
 			}

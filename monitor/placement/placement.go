@@ -96,6 +96,8 @@ type Claim struct {
 	Profile Profile
 	// Opportunistic says that it may use the CPUs that a node has lent.
 	Opportunistic bool
+	// Awaited says that some replica is waiting for a call of it, and holds room until that ends.
+	Awaited bool
 	// Queued says that it has calls queued, so its replicas are not as idle as they look.
 	Queued bool
 	// LastPinned breaks ties, so that a thread freed for one function is not retaken by its last holder.

@@ -169,6 +169,9 @@ func TestPlanWithResources(t *testing.T) {
 	wants := func(replicas int, needs room.Needs) Claim { return Claim{Function: "f", Want: replicas, Needs: needs} }
 	kept := holding(1, 2, time.Hour)
 	kept.Min = 1
+	old, turnOver, inTurn := holding(1, 2, 0), sharing(1, "gpu0", 0), sharing(2, "gpu0", 0)
+	old.Function, old.Min, turnOver.Replicas[0].TurnOver = "f", 1, true
+	other := Claim{Want: 1, Min: 1, Needs: whole, Replicas: []Replica{{ID: 3, Node: n, Grant: &pb.Grant{Gpus: []string{"gpu1"}, Share: room.Whole}}}}
 	for _, row := range []struct {
 		name      string
 		claims    []Claim
@@ -192,6 +195,12 @@ func TestPlanWithResources(t *testing.T) {
 			[]string{"unpin 1", "unpin 3"}},
 		{"keeps what is free for a large replica that waits for the rest", []Claim{wants(1, room.Needs{CPUs: 4}), {Function: "g", Want: 1, Needs: room.Needs{CPUs: 1}}},
 			[]Vacancy{{&pb.Grant{Cpus: 2}, Soon}}, []string{"limit g: no node has 1 d"}},
+		{"unless the rest is held by a call that waits for the small one", []Claim{wants(1, room.Needs{CPUs: 4}), {Function: "g", Want: 1, Needs: room.Needs{CPUs: 1}, Awaited: true}},
+			[]Vacancy{{&pb.Grant{Cpus: 2}, Later}}, []string{"pin g n", "limit f: no node has 4 d"}},
+		{"starts no new turn where a large replica waits for the last to end", []Claim{wants(1, whole), {Function: "g", Want: 1, Needs: half}, turnOver, inTurn, other}, nil,
+			[]string{"limit f: every GPU (2) i", "limit g: no node has 0.5"}},
+		{"lets a deploy wait for what its old version and a neighbour will free", []Claim{{Function: "f", Want: 1, Deploying: true, Needs: room.Needs{CPUs: 4}}, old, holding(2, 2, 0)}, nil,
+			[]string{"limit f: no node has 4 d"}},
 		{"does not give out a GPU whose user is leaving", []Claim{wants(2, whole)}, []Vacancy{{&pb.Grant{Gpus: []string{"gpu0"}, Share: room.Whole}, Soon}}, []string{"pin f n gpu1"}},
 	} {
 		n.Vacancies = row.vacancies

@@ -26,6 +26,9 @@ func (s *share) essential() bool {
 	return s.size() < s.Min || (!s.hopeful() && s.coming == nil && !slices.ContainsFunc(s.replicas, func(r Replica) bool { return !r.Blocked }))
 }
 
+// unblocks reports whether the next replica is one that others wait for. Room that is held back for anyone else may never be completed without it.
+func (s *share) unblocks() bool { return s.Awaited && s.essential() }
+
 // worthOf is that of the function's nth replica. Those after the first are held only as long as they just pay.
 func (s *share) worthOf(n int) float64 {
 	if n > 1 {
@@ -87,7 +90,7 @@ func (h *byNeed) Pop() any {
 
 func (h byNeed) Less(i, j int) bool {
 	a, b := h[i], h[j]
-	order := cmp.Or(first(a.Deploying, b.Deploying), first(a.size() < a.Min, b.size() < b.Min), first(!a.hopeful(), !b.hopeful()), a.size()-b.size())
+	order := cmp.Or(first(a.unblocks(), b.unblocks()), first(a.Deploying, b.Deploying), first(a.size() < a.Min, b.size() < b.Min), first(!a.hopeful(), !b.hopeful()), a.size()-b.size())
 	if order == 0 && a.hopeful() {
 		order = cmp.Compare(b.Worth, a.Worth)
 	}

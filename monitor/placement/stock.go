@@ -33,6 +33,8 @@ type node struct {
 	atWork int
 	// own is the others that belong to the function of the search numbered ownIn.
 	own, ownIn int
+	// spokenFor says that a function is waiting for turns to end here, so no later one may start another.
+	spokenFor bool
 }
 
 func newStock(nodes []*Node, claims []*Claim) stock {
