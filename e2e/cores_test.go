@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -37,8 +38,8 @@ func newDedicatingCluster(t *testing.T, cpus int, cgroupFiles ...string) *cluste
 	t.Parallel()
 	c := newCluster(t)
 	if delegated != "" {
-		dir, err := os.MkdirTemp(delegated, "")
-		require.NoError(t, err)
+		dir := filepath.Join(delegated, rand.Text())
+		require.NoError(t, os.Mkdir(dir, 0o700))
 		for i := 0; i < len(cgroupFiles); i += 2 {
 			require.NoError(t, os.WriteFile(filepath.Join(dir, cgroupFiles[i]), []byte(cgroupFiles[i+1]), 0))
 		}

@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -48,7 +47,7 @@ func TestANodesOwnVisibleDevicesAreOffered(t *testing.T) {
 			c.deployAs("a", "at_import", "--gpus=1", "--min-replicas=1")
 			c.deployAs("b", "at_import", "--gpus=1", "--min-replicas=1")
 			c.deployAs("cpu", "at_import")
-			assert.Equal(t, strings.Split(devices, ","), []string{c.devicesOf("a"), c.devicesOf("b")})
+			assert.Equal(t, devices, c.devicesOf("a")+","+c.devicesOf("b"))
 			assert.Subset(t, call[atImport](c, "cpu").Env, map[string]string{"CUDA_VISIBLE_DEVICES": ""})
 		})
 	}

@@ -21,7 +21,8 @@ func TestAReplicaNearItsMemoryLimitIsReplacedBetweenCalls(t *testing.T) {
 	c.awaitEvent("recycle", "near its memory limit of 150 MiB")
 
 	c.deployAs("heavy", "Heavy", "--memory=300MiB", "--init=265")
-	assert.Equal(t, call[int](c, "heavy"), call[int](c, "heavy"), "one that is near it from the start stays")
+	pid := call[int](c, "heavy")
+	assert.Equal(t, pid, call[int](c, "heavy"), "one that is near it from the start stays")
 }
 
 func TestAReplicaOverItsMemoryLimitSaysSo(t *testing.T) {

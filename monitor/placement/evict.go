@@ -102,12 +102,7 @@ func (s *share) has(id uint64) bool {
 
 // anyNodeHasCPU saves a look at every replica for a function that no eviction would help.
 func (p *planner) anyNodeHasCPU(q *search) bool {
-	for _, n := range p.nodes {
-		if q.hasCPU(n) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(p.nodes, q.hasCPU)
 }
 
 func (p *planner) evictIdle(q *search) bool {
