@@ -81,7 +81,7 @@ class Checks:
 
     def run(self, *args: str, fails: bool = False) -> str:
         done = subprocess.run([self.binary, *args], env=self.env, text=True, capture_output=True)
-        require(fails == (done.returncode != 0), f"hotpin {' '.join(args)} exited with {done.returncode}: {done.stderr}")
+        require(fails == (done.returncode != 0), f"hotpin {' '.join(args)} gave {done.returncode}: {done.stderr}")
         return done.stderr if fails else done.stdout
 
     def deploy(self, name: str, symbol: str, *flags: str) -> None:
