@@ -175,6 +175,18 @@ func (c *Client) Drain(ctx context.Context, member string, timeout *time.Duratio
 	return err
 }
 
+// Nodes returns the pools, and their machines.
+func (c *Client) Nodes(ctx context.Context) (*pb.Nodes, error) {
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetNodes{GetNodes: &pb.GetNodes{}}})
+	return response.GetNodes(), err
+}
+
+// ChangeNodes does "pause" or "resume" to a pool, or "protect" or "unprotect" to a node.
+func (c *Client) ChangeNodes(ctx context.Context, action, name string) error {
+	_, err := c.ask(ctx, &pb.Message{Body: &pb.Message_ChangeNodes{ChangeNodes: &pb.ChangeNodes{Action: action, Name: name}}})
+	return err
+}
+
 // Export returns the part of a backup that follows a cursor, and the next cursor. Both ends are the empty one.
 func (c *Client) Export(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
 	response, err := c.scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Export{Export: &pb.Export{Cursor: cursor}}})

@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -11,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
+	"k8s.io/utils/cpuset"
 
 	"github.com/hotpin/hotpin/internal/topology"
 )
@@ -21,10 +20,10 @@ func BenchmarkNoisyNeighbours(b *testing.B) {
 	const neighbours, rounds, calls = 8, 3, 100
 	c := newCluster(b)
 	cpus := topology.Here.Limits().Allowed.List()
-	var two unix.CPUSet
-	two.Set(cpus[0])
-	two.Set(cpus[len(cpus)-1])
-	onCPUs(b, two, func() { c.up("--threads=16") })
+	require.NoError(b, topology.StartOn(cpuset.New(cpus[0], cpus[len(cpus)-1]), func() error {
+		c.up("--threads=16")
+		return nil
+	}))
 
 	noise, quiet := context.WithCancel(c.ctx)
 	var noisy sync.WaitGroup
@@ -55,17 +54,6 @@ func BenchmarkNoisyNeighbours(b *testing.B) {
 	b.ReportMetric(shared, "shared-p99-ms")
 	b.ReportMetric(dedicated, "dedicated-p99-ms")
 	assert.LessOrEqual(b, dedicated, shared/3)
-}
-
-// onCPUs starts processes that may use only some CPUs.
-func onCPUs(b *testing.B, cpus unix.CPUSet, start func()) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var own unix.CPUSet
-	require.NoError(b, unix.SchedGetaffinity(0, &own))
-	require.NoError(b, unix.SchedSetaffinity(0, &cpus))
-	start()
-	require.NoError(b, unix.SchedSetaffinity(0, &own))
 }
 
 // BenchmarkMatrices compares one replica with one on each CPU that can be dedicated, all multiplying matrices.

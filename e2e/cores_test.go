@@ -166,6 +166,9 @@ func TestFunctionsTakeTurnsOnDedicatedCPUs(t *testing.T) {
 	c.deployAs("first", "at_import", most)
 	c.deployAs("second", "at_import", most)
 	c.awaitEvent("unpin", "evicted for second")
+	assert.Contains(t, c.hotpin("deploy", resourceFixtures+":leak", most, "--min-replicas=2"), "the executors have room for 1 at most")
+	assert.Contains(t, c.hotpin("status"), "leak needs 1 more replica")
+	c.hotpin("delete", "leak")
 	assert.Len(t, call[atImport](c, "first").CPUs, int(c.resources().DedicableCpus))
 }
 
@@ -259,6 +262,7 @@ func TestARemoteAllocator(t *testing.T) {
 		c.deployAs("owner", "at_import", "--cpus=1")
 		assert.Len(t, call[atImport](c, "owner").CPUs, 1)
 		assert.Positive(t, c.resources().Placement.Answers[[]string{"invalid", "failed"}[cause]])
+		assert.Contains(t, c.hotpin("status"), "Warning: executor-1: greedy is answering for the remote allocator")
 	}
 }
 

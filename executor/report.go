@@ -2,6 +2,7 @@ package executor
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -22,6 +23,12 @@ func (e *executor) report(report *pb.Report) {
 		CpuUtilization:  e.machine.utilization,
 		AvailableMemory: uint64(e.machine.memory),
 		CachedBytes:     uint64(e.objects.Sweep()),
+	}
+	report.Warnings = slices.Clone(report.Warnings)
+	for _, err := range []error{e.steward.Fault(), e.gpus.Fault(), e.Predictions.Fault()} {
+		if err != nil {
+			report.Warnings = append(report.Warnings, pb.Errorf(0, "%s: %v", e.Name, err).Message)
+		}
 	}
 	e.mu.RLock()
 	defer e.mu.RUnlock()

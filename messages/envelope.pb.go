@@ -99,6 +99,8 @@ type Message struct {
 	//	*Message_Rollback
 	//	*Message_Explain
 	//	*Message_GetTrace
+	//	*Message_GetNodes
+	//	*Message_ChangeNodes
 	//	*Message_Submit
 	//	*Message_GetResult
 	//	*Message_CancelSubmitted
@@ -126,6 +128,8 @@ type Message struct {
 	//	*Message_TakeLease
 	//	*Message_Claim
 	//	*Message_PutExperiences
+	//	*Message_GetRegistry
+	//	*Message_PutRegistry
 	Body          isMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -346,6 +350,24 @@ func (x *Message) GetGetTrace() *GetTrace {
 	if x != nil {
 		if x, ok := x.Body.(*Message_GetTrace); ok {
 			return x.GetTrace
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetGetNodes() *GetNodes {
+	if x != nil {
+		if x, ok := x.Body.(*Message_GetNodes); ok {
+			return x.GetNodes
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetChangeNodes() *ChangeNodes {
+	if x != nil {
+		if x, ok := x.Body.(*Message_ChangeNodes); ok {
+			return x.ChangeNodes
 		}
 	}
 	return nil
@@ -594,6 +616,24 @@ func (x *Message) GetPutExperiences() *PutExperiences {
 	return nil
 }
 
+func (x *Message) GetGetRegistry() *GetRegistry {
+	if x != nil {
+		if x, ok := x.Body.(*Message_GetRegistry); ok {
+			return x.GetRegistry
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetPutRegistry() *Registry {
+	if x != nil {
+		if x, ok := x.Body.(*Message_PutRegistry); ok {
+			return x.PutRegistry
+		}
+	}
+	return nil
+}
+
 type isMessage_Body interface {
 	isMessage_Body()
 }
@@ -670,6 +710,14 @@ type Message_Explain struct {
 
 type Message_GetTrace struct {
 	GetTrace *GetTrace `protobuf:"bytes,31,opt,name=get_trace,json=getTrace,proto3,oneof"`
+}
+
+type Message_GetNodes struct {
+	GetNodes *GetNodes `protobuf:"bytes,68,opt,name=get_nodes,json=getNodes,proto3,oneof"`
+}
+
+type Message_ChangeNodes struct {
+	ChangeNodes *ChangeNodes `protobuf:"bytes,69,opt,name=change_nodes,json=changeNodes,proto3,oneof"`
 }
 
 type Message_Submit struct {
@@ -783,6 +831,14 @@ type Message_PutExperiences struct {
 	PutExperiences *PutExperiences `protobuf:"bytes,55,opt,name=put_experiences,json=putExperiences,proto3,oneof"`
 }
 
+type Message_GetRegistry struct {
+	GetRegistry *GetRegistry `protobuf:"bytes,56,opt,name=get_registry,json=getRegistry,proto3,oneof"`
+}
+
+type Message_PutRegistry struct {
+	PutRegistry *Registry `protobuf:"bytes,57,opt,name=put_registry,json=putRegistry,proto3,oneof"`
+}
+
 func (*Message_Response) isMessage_Body() {}
 
 func (*Message_Call) isMessage_Body() {}
@@ -818,6 +874,10 @@ func (*Message_Rollback) isMessage_Body() {}
 func (*Message_Explain) isMessage_Body() {}
 
 func (*Message_GetTrace) isMessage_Body() {}
+
+func (*Message_GetNodes) isMessage_Body() {}
+
+func (*Message_ChangeNodes) isMessage_Body() {}
 
 func (*Message_Submit) isMessage_Body() {}
 
@@ -873,6 +933,10 @@ func (*Message_Claim) isMessage_Body() {}
 
 func (*Message_PutExperiences) isMessage_Body() {}
 
+func (*Message_GetRegistry) isMessage_Body() {}
+
+func (*Message_PutRegistry) isMessage_Body() {}
+
 // GenericResponse ends the request that has the same Message.id.
 type GenericResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -901,6 +965,8 @@ type GenericResponse struct {
 	//	*GenericResponse_Keys
 	//	*GenericResponse_Explanation
 	//	*GenericResponse_Trace
+	//	*GenericResponse_Nodes
+	//	*GenericResponse_Registry
 	Detail        isGenericResponse_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1108,6 +1174,24 @@ func (x *GenericResponse) GetTrace() *Trace {
 	return nil
 }
 
+func (x *GenericResponse) GetNodes() *Nodes {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Nodes); ok {
+			return x.Nodes
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetRegistry() *Registry {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Registry); ok {
+			return x.Registry
+		}
+	}
+	return nil
+}
+
 type isGenericResponse_Detail interface {
 	isGenericResponse_Detail()
 }
@@ -1176,6 +1260,14 @@ type GenericResponse_Trace struct {
 	Trace *Trace `protobuf:"bytes,18,opt,name=trace,proto3,oneof"`
 }
 
+type GenericResponse_Nodes struct {
+	Nodes *Nodes `protobuf:"bytes,20,opt,name=nodes,proto3,oneof"`
+}
+
+type GenericResponse_Registry struct {
+	Registry *Registry `protobuf:"bytes,21,opt,name=registry,proto3,oneof"`
+}
+
 func (*GenericResponse_Welcome) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Function) isGenericResponse_Detail() {}
@@ -1207,6 +1299,10 @@ func (*GenericResponse_Keys) isGenericResponse_Detail() {}
 func (*GenericResponse_Explanation) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Trace) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Nodes) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Registry) isGenericResponse_Detail() {}
 
 // Hello asks a scheduler for a Welcome, and any member whether it is ready for
 // work. A client may skip it.
@@ -1296,9 +1392,9 @@ var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xca\x12\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xb2\x14\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1323,7 +1419,9 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x06lookup\x18\x1c \x01(\v2\x11.hotpin.v1.LookupH\x00R\x06lookup\x121\n" +
 	"\brollback\x18\x1d \x01(\v2\x13.hotpin.v1.RollbackH\x00R\brollback\x12.\n" +
 	"\aexplain\x18\x1e \x01(\v2\x12.hotpin.v1.ExplainH\x00R\aexplain\x122\n" +
-	"\tget_trace\x18\x1f \x01(\v2\x13.hotpin.v1.GetTraceH\x00R\bgetTrace\x12+\n" +
+	"\tget_trace\x18\x1f \x01(\v2\x13.hotpin.v1.GetTraceH\x00R\bgetTrace\x122\n" +
+	"\tget_nodes\x18D \x01(\v2\x13.hotpin.v1.GetNodesH\x00R\bgetNodes\x12;\n" +
+	"\fchange_nodes\x18E \x01(\v2\x16.hotpin.v1.ChangeNodesH\x00R\vchangeNodes\x12+\n" +
 	"\x06submit\x18\x17 \x01(\v2\x11.hotpin.v1.SubmitH\x00R\x06submit\x125\n" +
 	"\n" +
 	"get_result\x18\x18 \x01(\v2\x14.hotpin.v1.GetResultH\x00R\tgetResult\x12G\n" +
@@ -1354,8 +1452,10 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"take_lease\x185 \x01(\v2\x14.hotpin.v1.TakeLeaseH\x00R\ttakeLease\x12(\n" +
 	"\x05claim\x186 \x01(\v2\x10.hotpin.v1.ClaimH\x00R\x05claim\x12D\n" +
-	"\x0fput_experiences\x187 \x01(\v2\x19.hotpin.v1.PutExperiencesH\x00R\x0eputExperiencesB\x06\n" +
-	"\x04body\"\x96\a\n" +
+	"\x0fput_experiences\x187 \x01(\v2\x19.hotpin.v1.PutExperiencesH\x00R\x0eputExperiences\x12;\n" +
+	"\fget_registry\x188 \x01(\v2\x16.hotpin.v1.GetRegistryH\x00R\vgetRegistry\x128\n" +
+	"\fput_registry\x189 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\vputRegistryB\x06\n" +
+	"\x04body\"\xf3\a\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1d\n" +
@@ -1379,7 +1479,9 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x05entry\x18\x0f \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x12(\n" +
 	"\x04keys\x18\x10 \x01(\v2\x12.hotpin.v1.KeyPageH\x00R\x04keys\x12:\n" +
 	"\vexplanation\x18\x11 \x01(\v2\x16.hotpin.v1.ExplanationH\x00R\vexplanation\x12(\n" +
-	"\x05trace\x18\x12 \x01(\v2\x10.hotpin.v1.TraceH\x00R\x05traceB\b\n" +
+	"\x05trace\x18\x12 \x01(\v2\x10.hotpin.v1.TraceH\x00R\x05trace\x12(\n" +
+	"\x05nodes\x18\x14 \x01(\v2\x10.hotpin.v1.NodesH\x00R\x05nodes\x121\n" +
+	"\bregistry\x18\x15 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\bregistryB\b\n" +
 	"\x06detail\"\a\n" +
 	"\x05Hello\"*\n" +
 	"\aWelcome\x12\x1f\n" +
@@ -1422,49 +1524,54 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Rollback)(nil),          // 19: hotpin.v1.Rollback
 	(*Explain)(nil),           // 20: hotpin.v1.Explain
 	(*GetTrace)(nil),          // 21: hotpin.v1.GetTrace
-	(*Submit)(nil),            // 22: hotpin.v1.Submit
-	(*GetResult)(nil),         // 23: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 24: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 25: hotpin.v1.Export
-	(*Import)(nil),            // 26: hotpin.v1.Import
-	(*Put)(nil),               // 27: hotpin.v1.Put
-	(*Get)(nil),               // 28: hotpin.v1.Get
-	(*Delete)(nil),            // 29: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 30: hotpin.v1.ListKeys
-	(*Report)(nil),            // 31: hotpin.v1.Report
-	(*Output)(nil),            // 32: hotpin.v1.Output
-	(*PinFunction)(nil),       // 33: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 34: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 35: hotpin.v1.Routes
-	(*Directory)(nil),         // 36: hotpin.v1.Directory
-	(*Departure)(nil),         // 37: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 38: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 39: hotpin.v1.GetMembership
-	(*History)(nil),           // 40: hotpin.v1.History
-	(*PutBundle)(nil),         // 41: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 42: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 43: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 44: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 45: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 46: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 47: hotpin.v1.Claim
-	(*PutExperiences)(nil),    // 48: hotpin.v1.PutExperiences
-	(*Error)(nil),             // 49: hotpin.v1.Error
-	(*Function)(nil),          // 50: hotpin.v1.Function
-	(*FunctionList)(nil),      // 51: hotpin.v1.FunctionList
-	(*Status)(nil),            // 52: hotpin.v1.Status
-	(*EventList)(nil),         // 53: hotpin.v1.EventList
-	(*LogPage)(nil),           // 54: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 55: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 56: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 57: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 58: hotpin.v1.Claimed
-	(*Exported)(nil),          // 59: hotpin.v1.Exported
-	(*Deployed)(nil),          // 60: hotpin.v1.Deployed
-	(*Entry)(nil),             // 61: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 62: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 63: hotpin.v1.Explanation
-	(*Trace)(nil),             // 64: hotpin.v1.Trace
+	(*GetNodes)(nil),          // 22: hotpin.v1.GetNodes
+	(*ChangeNodes)(nil),       // 23: hotpin.v1.ChangeNodes
+	(*Submit)(nil),            // 24: hotpin.v1.Submit
+	(*GetResult)(nil),         // 25: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 26: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 27: hotpin.v1.Export
+	(*Import)(nil),            // 28: hotpin.v1.Import
+	(*Put)(nil),               // 29: hotpin.v1.Put
+	(*Get)(nil),               // 30: hotpin.v1.Get
+	(*Delete)(nil),            // 31: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 32: hotpin.v1.ListKeys
+	(*Report)(nil),            // 33: hotpin.v1.Report
+	(*Output)(nil),            // 34: hotpin.v1.Output
+	(*PinFunction)(nil),       // 35: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 36: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 37: hotpin.v1.Routes
+	(*Directory)(nil),         // 38: hotpin.v1.Directory
+	(*Departure)(nil),         // 39: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 40: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 41: hotpin.v1.GetMembership
+	(*History)(nil),           // 42: hotpin.v1.History
+	(*PutBundle)(nil),         // 43: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 44: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 45: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 46: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 47: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 48: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 49: hotpin.v1.Claim
+	(*PutExperiences)(nil),    // 50: hotpin.v1.PutExperiences
+	(*GetRegistry)(nil),       // 51: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 52: hotpin.v1.Registry
+	(*Error)(nil),             // 53: hotpin.v1.Error
+	(*Function)(nil),          // 54: hotpin.v1.Function
+	(*FunctionList)(nil),      // 55: hotpin.v1.FunctionList
+	(*Status)(nil),            // 56: hotpin.v1.Status
+	(*EventList)(nil),         // 57: hotpin.v1.EventList
+	(*LogPage)(nil),           // 58: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 59: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 60: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 61: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 62: hotpin.v1.Claimed
+	(*Exported)(nil),          // 63: hotpin.v1.Exported
+	(*Deployed)(nil),          // 64: hotpin.v1.Deployed
+	(*Entry)(nil),             // 65: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 66: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 67: hotpin.v1.Explanation
+	(*Trace)(nil),             // 68: hotpin.v1.Trace
+	(*Nodes)(nil),             // 69: hotpin.v1.Nodes
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -1487,55 +1594,61 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	19, // 17: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
 	20, // 18: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
 	21, // 19: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
-	22, // 20: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	23, // 21: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	24, // 22: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	25, // 23: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	26, // 24: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	27, // 25: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	28, // 26: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	29, // 27: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	30, // 28: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	31, // 29: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	32, // 30: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	33, // 31: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	34, // 32: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	35, // 33: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	36, // 34: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	37, // 35: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	38, // 36: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	39, // 37: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	40, // 38: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	41, // 39: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	42, // 40: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	43, // 41: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	44, // 42: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	45, // 43: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	46, // 44: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	47, // 45: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	48, // 46: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
-	49, // 47: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	4,  // 48: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	50, // 49: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	51, // 50: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	52, // 51: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	53, // 52: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	54, // 53: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	55, // 54: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	56, // 55: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	57, // 56: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	58, // 57: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	59, // 58: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	60, // 59: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	61, // 60: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	62, // 61: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	63, // 62: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	64, // 63: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	22, // 20: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
+	23, // 21: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
+	24, // 22: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	25, // 23: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	26, // 24: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	27, // 25: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	28, // 26: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	29, // 27: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	30, // 28: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	31, // 29: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	32, // 30: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	33, // 31: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	34, // 32: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	35, // 33: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	36, // 34: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	37, // 35: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	38, // 36: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	39, // 37: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	40, // 38: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	41, // 39: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	42, // 40: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	43, // 41: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	44, // 42: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	45, // 43: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	46, // 44: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	47, // 45: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	48, // 46: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	49, // 47: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	50, // 48: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
+	51, // 49: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	52, // 50: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	53, // 51: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	4,  // 52: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	54, // 53: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	55, // 54: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	56, // 55: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	57, // 56: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	58, // 57: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	59, // 58: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	60, // 59: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	61, // 60: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	62, // 61: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	63, // 62: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	64, // 63: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	65, // 64: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	66, // 65: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	67, // 66: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	68, // 67: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	69, // 68: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	52, // 69: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	70, // [70:70] is the sub-list for method output_type
+	70, // [70:70] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -1549,6 +1662,7 @@ func file_hotpin_v1_envelope_proto_init() {
 	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_error_proto_init()
 	file_hotpin_v1_function_proto_init()
+	file_hotpin_v1_nodes_proto_init()
 	file_hotpin_v1_scaling_proto_init()
 	file_hotpin_v1_status_proto_init()
 	file_hotpin_v1_storage_proto_init()
@@ -1571,6 +1685,8 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Rollback)(nil),
 		(*Message_Explain)(nil),
 		(*Message_GetTrace)(nil),
+		(*Message_GetNodes)(nil),
+		(*Message_ChangeNodes)(nil),
 		(*Message_Submit)(nil),
 		(*Message_GetResult)(nil),
 		(*Message_CancelSubmitted)(nil),
@@ -1598,6 +1714,8 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_TakeLease)(nil),
 		(*Message_Claim)(nil),
 		(*Message_PutExperiences)(nil),
+		(*Message_GetRegistry)(nil),
+		(*Message_PutRegistry)(nil),
 	}
 	file_hotpin_v1_envelope_proto_msgTypes[2].OneofWrappers = []any{
 		(*GenericResponse_Welcome)(nil),
@@ -1616,6 +1734,8 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_Keys)(nil),
 		(*GenericResponse_Explanation)(nil),
 		(*GenericResponse_Trace)(nil),
+		(*GenericResponse_Nodes)(nil),
+		(*GenericResponse_Registry)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -126,7 +126,7 @@ type MemberSummary struct {
 	Address string           `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
 	Http    string           `protobuf:"bytes,7,opt,name=http,proto3" json:"http,omitempty"`
 	Threads []*ThreadSummary `protobuf:"bytes,8,rep,name=threads,proto3" json:"threads,omitempty"`
-	// What is unsafe in how it is set up.
+	// What is unsafe in how it is set up, or is failing.
 	Warnings []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// What an executor's object cache holds, in bytes.
 	CachedBytes float64 `protobuf:"fixed64,10,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
@@ -322,7 +322,9 @@ type FunctionSummary struct {
 	// The functions that a DAG calls. Its state is the worst of theirs.
 	Steps []string `protobuf:"bytes,8,rep,name=steps,proto3" json:"steps,omitempty"`
 	// How many more replicas its present calls need than there is room for.
-	Unmet         uint32 `protobuf:"varint,9,opt,name=unmet,proto3" json:"unmet,omitempty"`
+	Unmet uint32 `protobuf:"varint,9,opt,name=unmet,proto3" json:"unmet,omitempty"`
+	// What keeps it from having more; empty if nothing does.
+	Limit         string `protobuf:"bytes,10,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -418,6 +420,13 @@ func (x *FunctionSummary) GetUnmet() uint32 {
 		return x.Unmet
 	}
 	return 0
+}
+
+func (x *FunctionSummary) GetLimit() string {
+	if x != nil {
+		return x.Limit
+	}
+	return ""
 }
 
 // ReplicaSummary is one worker process.
@@ -622,7 +631,8 @@ type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	// "deploy", "delete", "pin", "pin_failed", "unpin", "crash", "recycle",
-	// "limit", "join", "drain", "departure", "leader", "gpu" or "lend".
+	// "limit", "join", "drain", "departure", "leader", "gpu", "lend", "node" or
+	// "pool". For the last, member is the pool.
 	Kind     string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Function string `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
 	Member   string `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
@@ -923,7 +933,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n" +
-	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\x80\x02\n" +
+	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\x96\x02\n" +
 	"\x0fFunctionSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x14\n" +
@@ -933,7 +943,9 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\arunning\x18\x06 \x01(\rR\arunning\x125\n" +
 	"\breplicas\x18\a \x03(\v2\x19.hotpin.v1.ReplicaSummaryR\breplicas\x12\x14\n" +
 	"\x05steps\x18\b \x03(\tR\x05steps\x12\x14\n" +
-	"\x05unmet\x18\t \x01(\rR\x05unmet\"\xe6\x01\n" +
+	"\x05unmet\x18\t \x01(\rR\x05unmet\x12\x14\n" +
+	"\x05limit\x18\n" +
+	" \x01(\tR\x05limit\"\xe6\x01\n" +
 	"\x0eReplicaSummary\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12\x14\n" +

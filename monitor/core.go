@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -44,6 +45,10 @@ type core struct {
 	events      *journal.Journal[*pb.Event]
 	outputs     *lru.Cache[string, *journal.Journal[*pb.LogLine]]
 
+	pools Pools
+	// spawn runs work on another goroutine, and then what that returns on the core's.
+	spawn func(timeout time.Duration, work func(context.Context) (then func())) (cancel func())
+
 	candidacy
 	reign
 }
@@ -60,6 +65,8 @@ type reign struct {
 	removed   []string    // Since schedulers last heard.
 	catalog   catalog
 	unsaved   []*function // Those of which more has been learned than is stored, in order.
+
+	fleet
 }
 
 func newCore(self *pb.Member, heartbeatTimeout time.Duration, scaling policy.Policy, leave func(), log logrus.FieldLogger, now time.Time) *core {
@@ -95,7 +102,7 @@ func (c *core) handle(from peer, m *pb.Message) bool {
 	case *pb.Message_Response:
 		c.takeResponse(from, m)
 	case *pb.Message_Deploy, *pb.Message_Rollback, *pb.Message_DeleteFunction, *pb.Message_Drain, *pb.Message_GetStatus,
-		*pb.Message_Explain, *pb.Message_GetEvents, *pb.Message_GetLogs:
+		*pb.Message_Explain, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_GetNodes, *pb.Message_ChangeNodes:
 		c.unanswered[m] = func(response *pb.Message) {
 			delete(c.unanswered, m)
 			response.Id = m.Id
@@ -131,6 +138,8 @@ func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 		reply(pb.Answer(0, &pb.GenericResponse_Events{Events: &pb.EventList{Events: c.history()}}))
 	case *pb.Message_GetLogs:
 		reply(c.logs(body.GetLogs))
+	case *pb.Message_GetNodes, *pb.Message_ChangeNodes:
+		c.serveNodes(m, reply)
 	}
 }
 
@@ -147,6 +156,7 @@ func (c *core) act() {
 		c.expirePins()
 		awake := c.awakeFunctions()
 		c.plan(awake)
+		c.manageNodes()
 		c.departThreads()
 		c.publishRoutes(awake)
 		c.letRest(awake)
@@ -154,10 +164,10 @@ func (c *core) act() {
 	}
 }
 
-// pictureIsWhole reports whether a new leader knows of every function and replica.
+// pictureIsWhole reports whether a new leader knows of every function, node and replica.
 func (c *core) pictureIsWhole() bool {
 	awaited := slices.ContainsFunc(c.missing.Values(), func(a absence) bool { return a.Member.Tier == pb.Executor })
-	return c.catalog.listed && (len(c.functions) == 0 || (!awaited && c.now.Sub(c.began) >= settleTime))
+	return c.catalog.listed && c.nodes != nil && (len(c.functions) == 0 || (!awaited && c.now.Sub(c.began) >= settleTime))
 }
 
 // sleep is how long the core can wait if no message comes.
@@ -169,6 +179,7 @@ func (c *core) sleep() time.Duration {
 		}
 	}
 	until(c.began.Add(settleTime))
+	until(c.nextStep)
 	for _, m := range c.members {
 		until(m.lastReport.Add(c.heartbeatTimeout))
 	}

@@ -77,6 +77,7 @@ func (c *core) takeLease(storage *memberRecord, lease *pb.Lease) {
 	}
 	if c.leading() {
 		c.followCatalog(storage, lease.Catalog)
+		c.loadRegistry(storage)
 	}
 }
 
@@ -141,6 +142,7 @@ func (c *core) stepDown() {
 		m.charge = charge{}
 	}
 	clear(c.requests)
+	c.abandonCalls()
 	c.departed.Purge() // Nobody may have listened to the last of them.
 	c.missing.Purge()
 	c.rival, c.reign = max(c.rival, c.epoch), reign{}

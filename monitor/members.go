@@ -11,10 +11,10 @@ import (
 // memberRecord is one incarnation of a member, as it last reported.
 type memberRecord struct {
 	*pb.Member
-	peer       peer
-	state      pb.MemberState
-	lastReport time.Time
-	warnings   []string
+	peer               peer
+	state              pb.MemberState
+	joined, lastReport time.Time
+	warnings           []string
 
 	node    *pb.NodeStatus // Of an executor.
 	demand  []*pb.Demand   // Of a scheduler.
@@ -86,7 +86,7 @@ func (c *core) identify(from peer, report *pb.Report) *memberRecord {
 	if report.State == pb.MemberLeft || c.member(incarnation) != nil { // A second connection counts once the first is given up.
 		return nil
 	}
-	m := &memberRecord{Member: report.Member, peer: from, state: report.State}
+	m := &memberRecord{Member: report.Member, peer: from, state: report.State, joined: c.now}
 	c.members, c.byPeer[from] = append(c.members, m), m
 	c.missing.Remove(incarnation)
 	if c.leading() {

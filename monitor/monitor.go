@@ -1,5 +1,5 @@
 // Package monitor is the only tier that decides. It tracks members, runs the
-// replica policy, sends pins and unpins, and broadcasts departures. It is off
+// replica policy, sends pins and unpins, adds and drains nodes, and broadcasts departures. It is off
 // the call path, and holds nothing that it cannot rebuild from storage and from
 // the members' reports, except its history of events and output.
 //
@@ -11,6 +11,7 @@ package monitor
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,7 @@ type Config struct {
 	HeartbeatTimeout time.Duration
 	// Policy decides how many replicas each function should have.
 	Policy policy.Policy
+	Pools  Pools
 }
 
 // monitor connects a core to the network. To other monitors it is a member like any other.
@@ -38,7 +40,8 @@ type monitor struct {
 	link     *member.Link
 	core     *core
 	inbox    chan func() // Work for the core's goroutine.
-	stopped  <-chan struct{}
+	deciding context.Context
+	calls    sync.WaitGroup // To providers.
 	standing atomic.Pointer[standing]
 }
 
@@ -48,7 +51,7 @@ func Run(ctx context.Context, config Config) error {
 	deciding, stop := context.WithCancel(ctx)
 	defer stop()
 
-	m := &monitor{inbox: make(chan func(), 1024), stopped: deciding.Done()}
+	m := &monitor{inbox: make(chan func(), 1024), deciding: deciding}
 	m.standing.Store(&standing{})
 	m.link = member.NewLink(config.Config, member.Tier{
 		Tier: pb.Monitor,
@@ -67,6 +70,7 @@ func Run(ctx context.Context, config Config) error {
 		},
 	})
 	m.core = newCore(m.link.Self(), config.HeartbeatTimeout, config.Policy, config.Drain.Begin, config.Log, time.Now())
+	m.core.pools, m.core.spawn = config.Pools, m.spawn
 	err := m.link.Serve(transport.Handler{
 		Message: func(from *transport.Peer, message *pb.Message) {
 			m.enqueue(func() {
@@ -85,14 +89,24 @@ func Run(ctx context.Context, config Config) error {
 	return m.link.Run(ctx, func() { // A standby takes over on hearing that this one has left, so it stops deciding first.
 		stop()
 		driving.Wait()
+		m.calls.Wait()
 	})
 }
 
 func (m *monitor) enqueue(work func()) {
 	select {
 	case m.inbox <- work:
-	case <-m.stopped:
+	case <-m.deciding.Done():
 	}
+}
+
+func (m *monitor) spawn(timeout time.Duration, work func(context.Context) (then func())) (cancel func()) {
+	ctx, cancel := context.WithTimeoutCause(m.deciding, timeout, fmt.Errorf("it did not answer within %s", timeout))
+	m.calls.Go(func() {
+		defer cancel()
+		m.enqueue(work(ctx))
+	})
+	return cancel
 }
 
 func (m *monitor) drive() {
@@ -104,7 +118,7 @@ func (m *monitor) drive() {
 		select {
 		case work = <-m.inbox:
 		case <-wake.C:
-		case <-m.stopped:
+		case <-m.deciding.Done():
 			return
 		}
 		c.now = time.Now()

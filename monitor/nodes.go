@@ -2,8 +2,9 @@ package monitor
 
 import (
 	"fmt"
-	"slices"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
@@ -56,13 +57,26 @@ func (c *core) noteResources(m *memberRecord, was, is *pb.Resources) {
 	}
 	if w := is.GetWindow(); w != nil && w.Count != was.GetWindow().GetCount() {
 		c.record(&pb.Event{Kind: "lend", Member: m.Name,
-			Reason: fmt.Sprintf("%d dedicated CPUs are forecast idle, and are lent for %s", w.Count, w.End.AsTime().Sub(w.Start.AsTime()))})
+			Reason: fmt.Sprintf("%s forecast idle, and lent for %s", english.Plural(int(w.Count), "dedicated CPU is", "dedicated CPUs are"), w.End.AsTime().Sub(w.Start.AsTime()))})
 	}
 }
 
-// gpuWarning is for a version that would have found a GPU if it had been run by hand.
-func (c *core) gpuWarning(v *version) (warning string, applies bool) {
-	hasGPU := func(m *memberRecord) bool { return len(m.capacity().GPUs) > 0 }
-	return fmt.Sprintf("%s uses %s but has not asked for a GPU, so it sees none and runs on the CPU; deploy it with --gpus 1 to give it one", v.Name, v.framework),
-		v.framework != "" && !v.Options.UsesGPU() && slices.ContainsFunc(c.members, hasGPU)
+// warnings are about a version that has loaded, and is probably not what its author meant.
+func (c *core) warnings(v *version) (warnings []string) {
+	least, fit, gpus, needs := int(v.Options.GetMinReplicas()), 0, 0, room.NeedsOf(v.Options)
+	for _, m := range c.tier(pb.Executor) {
+		left := m.capacity()
+		gpus += len(left.GPUs)
+		for grant, fits := left.Fit(needs); fits && fit < least; grant, fits = left.Fit(needs) {
+			left.Take(grant)
+			fit++
+		}
+	}
+	if v.framework != "" && needs.GPUs == 0 && gpus > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s uses %s but has not asked for a GPU, so it sees none and runs on the CPU; deploy it with --gpus 1 to give it one", v.Name, v.framework))
+	}
+	if fit < least && len(c.pools.Pools) == 0 {
+		warnings = append(warnings, fmt.Sprintf("%s has a min_replicas of %d, and the executors have room for %d at most; lower it, or add a node", v.Name, least, fit))
+	}
+	return warnings
 }

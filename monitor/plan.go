@@ -10,6 +10,7 @@ import (
 	"github.com/hotpin/hotpin/internal/member"
 	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/elastic"
 	"github.com/hotpin/hotpin/monitor/placement"
 	"github.com/hotpin/hotpin/monitor/policy"
 )
@@ -62,7 +63,7 @@ func (c *core) plan(awake []*function) {
 			p.claimRoomToDeploy(v, live[v], live[f.current]).Beside = beside[f.name]
 		}
 	}
-	p.apply(placement.Plan(p.claims, nodes))
+	p.apply(placement.Plan(p.claims, nodes), demand)
 	c.findDeadlocks(awake, limited, demand)
 }
 
@@ -195,7 +196,7 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 	return claim
 }
 
-func (p *round) apply(actions placement.Actions) {
+func (p *round) apply(actions placement.Actions, demand map[string]*pb.Demand) {
 	for _, unpin := range actions.Unpins {
 		r := p.byID[unpin.Replica]
 		if v := p.versions[unpin.For]; v != nil && v.Name == r.Function && v.deployment != nil {
@@ -207,10 +208,12 @@ func (p *round) apply(actions placement.Actions) {
 		p.pin(p.versions[pin.Claim], p.executors[pin.Node].vacantThread(pin.Grant.ThreadKind(), p.now), pin.Grant, pin.Reason)
 	}
 	hopeless := map[*version]bool{}
+	p.waiting = nil
 	for _, limit := range actions.Limits {
 		v := p.versions[limit.Claim]
+		prospect := p.askForNodes(v, &limit, demand[v.Name])
 		if v.held, v.unmet = limit.Reason, limit.Unmet; limit.Unmet > 0 {
-			p.noteLimit(v, limit)
+			p.noteLimit(v, limit, prospect == elastic.Impossible)
 			hopeless[v] = limit.Hopeless
 		}
 	}
@@ -221,10 +224,13 @@ func (p *round) apply(actions placement.Actions) {
 	}
 }
 
-func (p *round) noteLimit(v *version, limit placement.Limit) {
+func (p *round) noteLimit(v *version, limit placement.Limit, impossible bool) {
 	claim := limit.Claim
 	if limit.Hopeless && v.hopelessSince.IsZero() {
 		v.hopelessSince = p.now
+	}
+	if limit.Hopeless && impossible && p.now.Sub(v.lostAt) >= capacityPatience { // Unless its executor may be restarting.
+		v.hopelessSince = p.now.Add(-capacityPatience)
 	}
 	if limit.Reason != v.limit || p.now.Sub(v.limitAt) >= limitRepeat {
 		v.limit, v.limitAt = limit.Reason, p.now

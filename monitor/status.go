@@ -36,6 +36,7 @@ func (c *core) status() *pb.Status {
 			Running:  demand[f.name].GetRunning(),
 			Replicas: replicas[f.name],
 			Unmet:    uint32(f.shown().unmet),
+			Limit:    f.shown().held,
 			Steps:    f.shown().Dag.Functions(),
 		}
 		if route := c.route(f, serving); route.Replicas != nil {

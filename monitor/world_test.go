@@ -62,6 +62,9 @@ func (f *fake) playStorage() {
 		}
 		f.say(pb.Answer(m.Id, &pb.GenericResponse_Lease{Lease: lease}))
 	}
+	for _, m := range take(f, (*pb.Message).GetGetRegistry) {
+		f.say(pb.Answer(m.Id, &pb.GenericResponse_Registry{}))
+	}
 	for _, m := range take(f, (*pb.Message).GetListFunctions) {
 		f.say(pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.w.stored, Experiences: f.w.learned}}))
 	}

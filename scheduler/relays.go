@@ -28,7 +28,8 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 		return s.lookup
 	case *pb.Message_Rollback:
 		return s.rollback
-	case *pb.Message_DeleteFunction, *pb.Message_Explain, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_Drain:
+	case *pb.Message_DeleteFunction, *pb.Message_Explain, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_Drain,
+		*pb.Message_GetNodes, *pb.Message_ChangeNodes:
 		return s.link.Request
 	case *pb.Message_Submit:
 		return s.submit

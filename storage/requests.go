@@ -40,6 +40,11 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		return pb.Answer(0, &pb.GenericResponse_Functions{Functions: list}), err
 	case *pb.Message_PutExperiences:
 		return done, store.PutExperiences(ctx, m.Epoch, body.PutExperiences)
+	case *pb.Message_GetRegistry:
+		registry, err := store.Registry(ctx)
+		return pb.Answer(0, &pb.GenericResponse_Registry{Registry: registry}), err
+	case *pb.Message_PutRegistry:
+		return done, store.PutRegistry(ctx, m.Epoch, body.PutRegistry)
 
 	case *pb.Message_Submit:
 		call, err := store.Submit(ctx, body.Submit, m.Values)

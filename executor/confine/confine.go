@@ -12,6 +12,8 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 	"k8s.io/utils/cpuset"
+
+	"github.com/hotpin/hotpin/internal/topology"
 )
 
 // Cell is where one replica's processes are held. It belongs to one goroutine at a time.
@@ -56,10 +58,7 @@ func (c *Cell) Settled() bool { return !c.outweighs }
 
 // SetAffinity puts every thread of a process on some CPUs, and returns how many were elsewhere.
 func SetAffinity(pid int, cpus cpuset.CPUSet) (moved int, err error) {
-	var want unix.CPUSet
-	for _, id := range cpus.UnsortedList() {
-		want.Set(id)
-	}
+	want := topology.Mask(cpus)
 	threads, _ := procfs.AllThreads(pid) // One that has exited has none.
 	for _, thread := range threads {
 		var have unix.CPUSet

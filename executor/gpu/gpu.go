@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	uberatomic "go.uber.org/atomic"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/internal/topology"
@@ -34,6 +35,7 @@ type Fleet struct {
 	Warnings []string
 
 	run     Runner
+	fault   uberatomic.Error
 	devices []device
 	status  atomic.Pointer[[]*pb.Gpu]
 	listed  int                               // How many devices the machine had at first.
@@ -167,6 +169,11 @@ func (f *Fleet) publish() {
 // Status returns the devices as last seen, always in one order. They must not be changed.
 func (f *Fleet) Status() []*pb.Gpu { return *f.status.Load() }
 
+// Fault is why the devices are not being measured, if they are not.
+func (f *Fleet) Fault() error {
+	return f.fault.Load()
+}
+
 // Watch measures the devices until ctx ends, and tells of each one that vanishes.
 func (f *Fleet) Watch(ctx context.Context, lost func(id string)) {
 	for slices.ContainsFunc(f.devices, func(d device) bool { return d.uuid != "" }) {
@@ -176,6 +183,7 @@ func (f *Fleet) Watch(ctx context.Context, lost func(id string)) {
 			return
 		}
 		found, err := survey(ctx, f.run)
+		f.fault.Store(err)
 		uuids := map[string]string{}
 		for i, d := range f.devices {
 			f.devices[i].update(found, err)

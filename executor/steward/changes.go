@@ -19,7 +19,7 @@ const mostPasses = 4
 
 // dedicable is how many CPUs this executor may dedicate.
 func (s *Steward) dedicable(neighbours cpuset.CPUSet) int {
-	return max(0, min(s.Dedicable.Difference(neighbours).Size(), s.Machine.Usable-1-neighbours.Size()))
+	return max(0, min(s.MostDedicated, s.Dedicable.Difference(neighbours).Size(), s.Machine.Usable-1-neighbours.Size()))
 }
 
 func (s *Steward) workloads(owners []*Tenant) []cores.Workload {
@@ -73,7 +73,10 @@ func (s *Steward) solve(ctx context.Context, action cores.Action, owners []*Tena
 		return nil, err
 	}
 	s.queue.count(func(c *pb.PlacementQueue) { c.Answers[string(answer.Source)]++ })
-	if answer.Fault != nil && ctx.Err() == nil {
+	if answer.Source == cores.Primary {
+		s.fault.Store(nil)
+	} else if answer.Fault != nil && ctx.Err() == nil {
+		s.fault.Store(fmt.Errorf("greedy is answering for the %s allocator: %w", s.AllocatorName, answer.Fault))
 		s.node.Log.WithError(answer.Fault).WithField("allocator", s.AllocatorName).Warn("greedy answered for the allocator")
 	}
 	return answer.Placement, nil

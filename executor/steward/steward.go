@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	uberatomic "go.uber.org/atomic"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/utils/cpuset"
 
@@ -27,7 +28,9 @@ const glance = 250 * time.Millisecond
 type Settings struct {
 	Machine *topology.Machine
 	// Dedicable are the CPUs that may be dedicated, as long as one of the machine's is left.
-	Dedicable     cpuset.CPUSet
+	Dedicable cpuset.CPUSet
+	// MostDedicated is how many of them may be at once.
+	MostDedicated int
 	Allocator     cores.Allocator
 	AllocatorName string
 	Sharing       cores.Sharing
@@ -55,6 +58,7 @@ type Steward struct {
 	block     *confine.Block
 	claims    *confine.Claims
 	published atomic.Pointer[pb.Resources]
+	fault     uberatomic.Error
 	unsettled atomic.Bool // Some tenant needs holding again.
 
 	// Only the queue's handlers change these two.
@@ -140,6 +144,11 @@ func (s *Steward) Status() *pb.Resources {
 	status := proto.CloneOf(s.published.Load())
 	status.Placement = s.queue.status()
 	return status
+}
+
+// Fault is what went wrong when the allocator was last asked, if anything did.
+func (s *Steward) Fault() error {
+	return s.fault.Load()
 }
 
 // BusyFor is how long the event in hand has taken.

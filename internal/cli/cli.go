@@ -3,11 +3,13 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/client"
 )
@@ -33,6 +35,9 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+			err = fmt.Errorf("--%s: %q is not %s", invalid.GetFlag().Name, invalid.GetValue(), expectation(invalid.GetFlag()))
+		}
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	group := func(title string, commands ...*cobra.Command) {
@@ -42,7 +47,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run a cluster", newUp(), newDown(), newStatus(), newEvents(), newDrain(), newBackup(), newRestore(), newBench())
+	group("Run a cluster", newUp(), newDown(), newStatus(), newEvents(), newNodes(), newDrain(), newBackup(), newRestore(), newBench())
 	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newRollback(), newDelete(), newKV())
 	group("Understand scaling", newExplain(), newTrace(), newSimulate(), newTopology())
 	group("Make durable calls", newSubmit(), newResult(), newCancel())

@@ -16,21 +16,40 @@ import (
 	"github.com/hotpin/hotpin/internal/textfile"
 )
 
-// applyConfig sets the flags that a YAML file names, unless the command line has.
-func applyConfig(path string, flags *pflag.FlagSet) error {
-	root, err := readMapping(path)
+// configure sets the flags that a file of `up`'s settings names, unless the command line has, and returns its pools. It passes over settings that are not among the flags.
+func (y *yamlFile) configure(flags *pflag.FlagSet) (pools []poolConfig, err error) {
+	root, err := readMapping(y.path)
 	if err != nil {
-		return fmt.Errorf("read the configuration %s: %w", path, err)
+		return nil, fmt.Errorf("read the configuration %s: %w", y.path, err)
 	}
-	file := &yamlFile{path: path}
-	file.apply(file.settings(root), flags)
-	return file.err()
+	all := newFlagSet()
+	all.AddFlagSet(flags)
+	all.AddFlagSet((&upCommand{}).declare())
+	settings := y.settings(root)
+	declared, hasPools := extract(&settings, "pools")
+	if y.apply(settings, all, "pools"); hasPools {
+		pools = y.pools(declared)
+	}
+	return pools, y.err()
+}
+
+// extract takes out the setting of a key.
+func extract(settings *[]entry, key string) (e entry, found bool) {
+	i := slices.IndexFunc(*settings, func(e entry) bool { return e.key == key })
+	if i < 0 {
+		return e, false
+	}
+	e = (*settings)[i]
+	*settings = slices.Delete(*settings, i, i+1)
+	return e, true
 }
 
 // yamlFile collects the faults of a file that a person wrote, to report them all together.
 type yamlFile struct {
 	path   string
 	faults []error
+	// simulating says that nothing which it names is going to be run.
+	simulating bool
 }
 
 // entry is a key of a mapping, with its value.
@@ -90,8 +109,8 @@ func (y *yamlFile) unknown(e entry, known ...string) {
 // keyOf is a flag's name in a file.
 func keyOf(flag *pflag.Flag) string { return strings.ReplaceAll(flag.Name, "-", "_") }
 
-func (y *yamlFile) apply(settings []entry, flags *pflag.FlagSet) {
-	var known []string
+// apply sets flags. Known is any other keys that the caller has taken out, for the message about one that is neither.
+func (y *yamlFile) apply(settings []entry, flags *pflag.FlagSet, known ...string) {
 	flags.VisitAll(func(flag *pflag.Flag) { known = append(known, keyOf(flag)) })
 	for _, e := range settings {
 		if flag := flags.Lookup(strings.ReplaceAll(e.key, "_", "-")); flag == nil {
@@ -128,14 +147,37 @@ func readMapping(path string) (entry, error) {
 }
 
 func setFromYAML(flag *pflag.Flag, value *yaml.Node) error {
-	if list, ok := flag.Value.(pflag.SliceValue); ok && value.Kind == yaml.SequenceNode {
-		var items []string
-		return errors.Join(value.Decode(&items), list.Replace(items))
-	}
+	list, isList := flag.Value.(pflag.SliceValue)
+	var items []string
+	var pairs map[string]string
 	var text string
-	if value.Decode(&text) != nil || flag.Value.Set(text) != nil {
-		example := cmp.Or(map[string]string{"duration": "30s", "size": "200MiB"}[flag.Value.Type()], flag.DefValue)
-		return fmt.Errorf("%q is not a valid %s, such as %s", value.Value, flag.Value.Type(), example)
+	switch {
+	case isList && value.Kind == yaml.SequenceNode && value.Decode(&items) == nil && list.Replace(items) == nil:
+	case isList && flag.Name == "env" && value.Kind == yaml.MappingNode && value.Decode(&pairs) == nil:
+		for _, name := range slices.Sorted(maps.Keys(pairs)) {
+			_ = list.Append(name + "=" + pairs[name]) // Any text will do.
+		}
+	case value.Kind != yaml.ScalarNode:
+		return fmt.Errorf("expected %s", expectation(flag))
+	case value.Decode(&text) != nil || flag.Value.Set(text) != nil:
+		return fmt.Errorf("%q is not %s", value.Value, expectation(flag))
 	}
 	return nil
+}
+
+// expectation says what a flag takes, in words that are not Go's.
+func expectation(flag *pflag.Flag) string {
+	return cmp.Or(map[string]string{
+		"bool":          "true or false",
+		"int":           "a whole number",
+		"uint8":         "a whole number from 0 to 255",
+		"uint16":        "a whole number from 0 to 65535",
+		"uint32":        "a whole number from 0",
+		"float64":       "a number",
+		"duration":      "a duration, such as 30s",
+		"size":          "a size, such as 200MiB",
+		"string":        "one value",
+		"intSlice":      "a list of whole numbers, such as 4,2,1",
+		"durationSlice": "a list of durations, such as [54m, 5m, 1m]",
+	}[flag.Value.Type()], "a list of words")
 }

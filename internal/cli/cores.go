@@ -139,6 +139,7 @@ func (s *coreSettings) steward(dir home.Dir, token string) (settings steward.Set
 		settings.Allocator = remote.New(s.allocatorURL, home.AllocatorToken(token))
 	}
 	settings.Dedicable, _ = s.dedicable()
+	settings.MostDedicated = settings.Dedicable.Size()
 	settings.Machine, err = topology.Here.Read()
 	return settings, err
 }

@@ -17,7 +17,7 @@ func newDown() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "down",
 		Short: "Let the cluster's calls end, then stop it",
-		Long:  "Refuse new calls, let the accepted ones end, and stop every process. Deployed functions are kept for the next `hotpin up`.",
+		Long:  "Refuse new calls, let the accepted ones end, stop every process, and end every machine of the pools. Deployed functions are kept for the next `hotpin up`.",
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			dir, err := home.Find()

@@ -143,9 +143,30 @@ func tuneRuntime() {
 
 func newMonitor() *cobra.Command {
 	m := newMemberCommand(pb.Monitor, "Run a monitor, which decides what runs where or stands by to", defaultMonitor)
+	file := m.Flags().String("config", "", "a YAML `file` as for up, of which it takes the pools and a monitor's settings")
 	m.RunE = func(*cobra.Command, []string) error {
+		local, err := inheritedPools()
+		if *file != "" {
+			own := newFlagSet()
+			for _, name := range tierSettings[pb.Monitor] {
+				own.AddFlag(m.Flags().Lookup(name))
+			}
+			local.Pools, err = (&yamlFile{path: *file}).configure(own)
+		}
+		if err := cmp.Or(err, m.check()); err != nil {
+			return err
+		}
 		return m.serve(func(ctx context.Context, config member.Config) error {
-			return monitor.Run(ctx, monitor.Config{Config: config, HeartbeatTimeout: m.heartbeatTimeout, Policy: policy.Named(m.policy, m.latePrice)})
+			monitors := config.Monitors
+			if self := (&pb.Member{}); monitors == nil {
+				config.Advertise(self)
+				monitors = []string{self.Address}
+			}
+			pools, err := local.open(m.home, m.token, monitors)
+			if err != nil {
+				return err
+			}
+			return monitor.Run(ctx, monitor.Config{Config: config, HeartbeatTimeout: m.heartbeatTimeout, Policy: policy.Named(m.policy, m.latePrice), Pools: pools})
 		})
 	}
 	return m.Command
@@ -191,14 +212,17 @@ func newExecutor() *cobra.Command {
 				MaxPayload:  int(m.maxPayload),
 			}
 			if *cpus > 0 {
-				settings.Share.Usable, settings.Share.CPUsFrom = int(*cpus), "its --cpus"
+				settings.Share.Usable, settings.Share.CPUsFrom = int(*cpus), "its share"
 			}
 			if memory > 0 {
-				settings.Share.Memory, settings.Share.MemoryFrom = int64(min(memory, 1<<60)), "its --memory"
+				settings.Share.Memory, settings.Share.MemoryFrom = int64(min(memory, 1<<60)), "its share"
 			}
 			settings.Predictions, _ = m.predictions() // It has been checked.
 			if settings.Cores, err = m.steward(m.home, m.token); err != nil {
 				return err
+			}
+			if *cpus > 0 && m.dedicate == "all" {
+				settings.Cores.MostDedicated = int(*cpus) - 1
 			}
 			return executor.Run(ctx, settings)
 		})

@@ -30,8 +30,7 @@ type optionFlags struct {
 }
 
 func newOptionFlags(dir string) *optionFlags {
-	f := &optionFlags{FlagSet: pflag.NewFlagSet("", pflag.ContinueOnError), dir: dir}
-	f.SortFlags = false
+	f := &optionFlags{FlagSet: newFlagSet(), dir: dir}
 	o := &f.given
 	f.Uint32Var(&o.MinReplicas, "min-replicas", 0, "keep this `number` of replicas even when idle")
 	f.Uint32Var(&o.MaxReplicas, "max-replicas", 0, "never have more than this `number` (default no limit)")

@@ -57,10 +57,9 @@ var limits = sync.OnceValue(topology.Here.Limits)
 func usableCPUs() int { return max(1, limits().Usable) }
 
 func (s *settings) flags() *pflag.FlagSet {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.SortFlags = false
+	flags := newFlagSet()
 	flags.IntVar(&s.threads, "threads", min(threadsPerCPU*usableCPUs(), maxThreads), "CPU threads of an executor, each holding one replica; 8 for each usable CPU")
-	flags.StringSliceVar(&s.gpus, "gpus", nil, "the GPUs to offer, as a `list` like CUDA_VISIBLE_DEVICES, or none (default that variable's, or all that nvidia-smi lists)")
+	flags.StringSliceVar(&s.gpus, "gpus", nil, "the GPUs to offer, as a `list` like CUDA_VISIBLE_DEVICES, or none (default all: that variable's, or those that nvidia-smi lists)")
 	s.maxPayload = 256 << 20
 	flags.Var(&s.maxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be")
 	s.objectCache = 1 << 30
@@ -97,6 +96,8 @@ func (s *settings) check() error {
 	f.require(s.threads >= 0 && s.threads <= maxThreads, "--threads (%d) must be from 0 to %d", s.threads, maxThreads)
 	if slices.Equal(s.gpus, []string{"none"}) {
 		s.gpus = []string{}
+	} else if slices.Equal(s.gpus, []string{"all"}) {
+		s.gpus = nil
 	}
 	for i, gpu := range s.gpus {
 		s.gpus[i] = strings.TrimSpace(gpu)

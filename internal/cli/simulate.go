@@ -12,6 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/internal/plot"
 	"github.com/hotpin/hotpin/internal/simulate"
@@ -20,24 +21,31 @@ import (
 	"github.com/hotpin/hotpin/monitor/policy"
 )
 
+// wavePeak is in calls a second.
+const wavePeak = 20
+
 type simulation struct {
 	simulate.Settings
-	policies []string
-	plot     string
-	asJSON   bool
+	policies     []string
+	plot, config string
+	cloud        simulate.Cloud
+	asJSON       bool
 }
 
 func newSimulate() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "simulate TRACE",
+		Use:   "simulate [TRACE]",
 		Short: "Replay a trace in virtual time, under each scaling policy",
 		Long: `Replay a trace under hotpin's policies and models of Knative, Ray Serve and AWS Lambda,
 and print what each costs and how many calls are late. It needs no cluster.
 
 TRACE is a CSV with the columns arrival, function and duration, in seconds, such as
-` + "`hotpin trace`" + ` prints, or one of Azure's public traces of functions or of LLM inference.`,
-		Example: "  hotpin simulate calls.csv --startup 2s --plot calls.svg",
-		Args:    takes(1, 1),
+` + "`hotpin trace`" + ` prints, or one of Azure's public traces of functions or of LLM inference.
+
+With --config, replicas run on nodes that the monitor's own manager gets from that file's
+pools, through a simulated provider. Without a TRACE, the load then rises and falls over an hour.`,
+		Example: "  hotpin simulate calls.csv --startup 2s --plot calls.svg\n  hotpin simulate calls.csv --config cluster.yaml --boot-delay 90s",
+		Args:    takes(0, 1),
 	}
 	s, flags := &simulation{}, cmd.Flags()
 	flags.SortFlags = false
@@ -49,16 +57,33 @@ TRACE is a CSV with the columns arrival, function and duration, in seconds, such
 	flags.IntVar(&s.MinReplicas, "min-replicas", 0, "that option of each function, under hotpin's policies")
 	flags.IntVar(&s.MaxReplicas, "max-replicas", 0, "likewise (default no limit)")
 	idleTimeout := flags.Duration("idle-timeout", 0, "likewise (default learned)")
+	flags.StringVar(&s.config, "config", "", "a `file` as for up, whose pools supply the threads")
+	flags.DurationVar(&s.cloud.BootDelay, "boot-delay", time.Minute, "with that, how long a machine takes to join, on average")
+	flags.Float64Var(&s.cloud.FailureRate, "failure-rate", 0.02, "the `share` of requests to the provider that fail, and of machines that never join")
+	flags.IntVar(&s.cloud.Quota, "quota", 0, "the most machines that the provider allows (default no limit)")
+	flags.Uint64Var(&s.cloud.Seed, "seed", 1, "the `number` from which its luck follows")
 	flags.StringVar(&s.plot, "plot", "", "also draw the run in this .svg or .png `file`")
 	flags.BoolVar(&s.asJSON, "json", false, "print JSON")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if flags.Changed("idle-timeout") {
 			s.IdleTimeout = idleTimeout
 		}
-		if err := s.check(); err != nil {
+		if s.config != "" && !flags.Changed("policy") {
+			s.policies = s.policies[:1]
+		}
+		if err := errors.Join(s.check(), s.readPools(flags)); err != nil {
 			return err
 		}
-		return s.run(args[0])
+		if len(args) == 0 && s.Cloud != nil {
+			return s.run("a wave", []trace.Function{simulate.Wave(time.Hour, wavePeak, s.cloud.Seed)})
+		} else if len(args) == 0 {
+			return errors.New("name a trace, or pools with --config; see `hotpin simulate --help`")
+		}
+		functions, err := trace.Read(args[0])
+		if err != nil {
+			return err
+		}
+		return s.run(filepath.Base(args[0]), functions)
 	}
 	return cmd
 }
@@ -83,11 +108,28 @@ func (s *simulation) check() error {
 	return errors.Join(f...)
 }
 
-func (s *simulation) run(path string) error {
-	functions, err := trace.Read(path)
-	if err != nil {
-		return err
+func (s *simulation) readPools(flags *pflag.FlagSet) error {
+	var f faults
+	if s.config == "" {
+		for _, name := range []string{"boot-delay", "failure-rate", "quota", "seed"} {
+			f.require(!flags.Changed(name), "--%s is about the provider of pools; name them with --config", name)
+		}
+		return errors.Join(f...)
 	}
+	pools, err := (&yamlFile{path: s.config, simulating: true}).configure(newFlagSet())
+	for _, pool := range pools {
+		s.cloud.Pools = append(s.cloud.Pools, pool.Pool)
+	}
+	s.Cloud = &s.cloud
+	f.require(err != nil || pools != nil, "%s declares no pools; see docs/nodes.md", s.config)
+	f.require(s.Threads == 0, "with --config the pools supply the threads; leave out --threads")
+	f.require(s.cloud.BootDelay >= 0 && s.cloud.BootDelay <= time.Hour, "--boot-delay (%s) must be from 0s to 1h", s.cloud.BootDelay)
+	f.require(s.cloud.FailureRate >= 0 && s.cloud.FailureRate <= 1, "--failure-rate (%g) must be a share from 0 to 1", s.cloud.FailureRate)
+	f.require(s.cloud.Quota >= 0, "--quota must not be negative")
+	return errors.Join(append(f, err)...)
+}
+
+func (s *simulation) run(title string, functions []trace.Function) (err error) {
 	if s.Threads > 0 && s.MinReplicas*len(functions) > s.Threads {
 		return fmt.Errorf("--min-replicas %d for each of %d functions is more than --threads %d; lower one or raise the other", s.MinReplicas, len(functions), s.Threads)
 	}
@@ -103,7 +145,7 @@ func (s *simulation) run(path string) error {
 	if err != nil || s.plot == "" {
 		return err
 	}
-	return draw(s.plot, filepath.Base(path), results)
+	return draw(s.plot, title, results)
 }
 
 func showResults(results []simulate.Result) {
@@ -112,6 +154,14 @@ func showResults(results []simulate.Result) {
 		wait := policy.Round(time.Duration(r.P99WaitSeconds * float64(time.Second)))
 		rows = append(rows, cells(r.Name, humanize.Comma(int64(r.Calls)), humanize.CommafWithDigits(r.ReplicaSeconds, 1),
 			fmt.Sprintf("%.2f%%", 100*r.LateShare), wait, humanize.Comma(int64(r.Starts))))
+	}
+	table(os.Stdout, rows)
+	if results[0].Spending == nil {
+		return
+	}
+	rows = [][]string{{}, {"POLICY", "NODES", "NODE-HOURS", "COST", "UNUSED", "COST OF UNUSED", "UNSERVED"}}
+	for _, r := range results {
+		rows = append(rows, cells(r.Name, r.Nodes, fmt.Sprintf("%.2f", r.NodeHours), fmt.Sprintf("%.2f", r.Cost), percentage(r.UnusedShare), fmt.Sprintf("%.2f", r.UnusedCost), r.Unserved))
 	}
 	table(os.Stdout, rows)
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 	"k8s.io/utils/cpuset"
 
@@ -40,6 +42,8 @@ func showStatus(w io.Writer, status *pb.Status) {
 	for _, f := range status.Functions {
 		if f.Error != "" {
 			fmt.Fprintf(w, "\n%s\n", f.Error)
+		} else if f.Unmet > 0 {
+			fmt.Fprintf(w, "\n%s needs %s: %s\n", f.Name, english.Plural(int(f.Unmet), "more replica", ""), f.Limit)
 		}
 	}
 	for _, warning := range warningsOf(status) {
@@ -92,14 +96,14 @@ func gpuRows(status *pb.Status) [][]string {
 	rows := [][]string{{"GPU", "NODE", "MODEL", "STATE", "BUSY", "MEMORY"}}
 	for _, m := range status.Members {
 		for _, g := range m.Resources.GetGpus() {
-			busy, memory := "", size(g.MemoryBytes)
+			busy, used := "", "?"
 			if g.Utilization != nil {
 				busy = percentage(*g.Utilization)
 			}
 			if g.MemoryUsedBytes != nil {
-				memory = humanize.IBytes(uint64(*g.MemoryUsedBytes)) + " of " + memory
+				used = humanize.IBytes(uint64(*g.MemoryUsedBytes))
 			}
-			rows = append(rows, cells(g.Id, m.Name, g.Model, g.State, busy, memory))
+			rows = append(rows, cells(g.Id, m.Name, g.Model, g.State, busy, used+" of "+cmp.Or(size(g.MemoryBytes), "?")))
 		}
 	}
 	return rows

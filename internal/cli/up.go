@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"math"
 	"os"
@@ -29,11 +31,13 @@ type upCommand struct {
 	store            func(home.Dir) string
 	configurable     *pflag.FlagSet // What --config may set.
 	configFile       string
+	local            localPools
 	detach, detached bool
 }
 
 func newUp() *cobra.Command {
-	up := &upCommand{configurable: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	up := &upCommand{}
+	up.configurable = up.declare()
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start a cluster on this machine",
@@ -49,8 +53,18 @@ restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin
 			return err
 		},
 	}
-	flags := up.configurable
-	flags.SortFlags = false
+
+	cmd.Flags().SortFlags = false
+	cmd.Flags().BoolVarP(&up.detach, "detach", "d", false, "run in the background, and return when the cluster is ready")
+	cmd.Flags().AddFlagSet(up.configurable)
+	cmd.Flags().StringVar(&up.configFile, "config", "", "a YAML `file` of these settings, which flags override, and of pools")
+	cmd.Flags().BoolVar(&up.detached, launcher.DetachedFlag, false, "")
+	_ = cmd.Flags().MarkHidden(launcher.DetachedFlag)
+	return cmd
+}
+
+func (up *upCommand) declare() *pflag.FlagSet {
+	flags := newFlagSet()
 	flags.IntVar(&up.cluster.Port, "port", defaultPort, "the first scheduler's ZeroMQ port; 0 takes a free one")
 	flags.IntVar(&up.cluster.HTTPPort, "http-port", 0, "its HTTP port (default one above --port, or a free one if that is 0)")
 	flags.IntVar(&up.cluster.Executors, "executors", 1, "how many executors")
@@ -61,14 +75,7 @@ restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin
 	flags.StringVar(&up.cluster.Advertise, "advertise", "", "the `host` by which others reach this machine (default the bound one)")
 	flags.IntVar(&up.cluster.MonitorPort, "monitor-port", 0, "the first of the monitors' ports (default two above --port beyond loopback, otherwise free ones)")
 	flags.AddFlagSet(up.flags())
-
-	cmd.Flags().SortFlags = false
-	cmd.Flags().BoolVarP(&up.detach, "detach", "d", false, "run in the background, and return when the cluster is ready")
-	cmd.Flags().AddFlagSet(flags)
-	cmd.Flags().StringVar(&up.configFile, "config", "", "a YAML `file` of these settings, which flags override")
-	cmd.Flags().BoolVar(&up.detached, launcher.DetachedFlag, false, "")
-	_ = cmd.Flags().MarkHidden(launcher.DetachedFlag)
-	return cmd
+	return flags
 }
 
 func (up *upCommand) run(ctx context.Context) (err error) {
@@ -95,6 +102,9 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	}
 	config.Flags, config.Log = up.memberFlags(), newLogger()
 	config.Store, config.HTTPS = up.store(config.Home), up.tlsCert != ""
+	if err := up.addPools(&config); err != nil {
+		return err
+	}
 	config.Ready = func(cluster home.Cluster) {
 		if up.detached {
 			launcher.Tell(nil)
@@ -109,6 +119,28 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	return launcher.Run(ctx, config)
 }
 
+// addPools has the pools' executors set up as the others are, and their machines ended at the stop.
+func (up *upCommand) addPools(config *launcher.Config) error {
+	if up.local.Pools == nil {
+		return nil
+	}
+	local := localPools{GPUs: up.local.GPUs}
+	for _, pool := range up.local.Pools {
+		shared := []string{"drain-timeout", "max-payload", "object-cache"}
+		if pool.Provider == "process" {
+			shared = append(shared, coreSettingNames...)
+		} else {
+			config.Remote = true
+		}
+		pool.Args = append(up.passOn(shared), pool.Args...)
+		local.Pools = append(local.Pools, pool)
+	}
+	text, err := json.Marshal(local)
+	config.MonitorEnv = []string{poolsVariable + "=" + string(text)}
+	config.Release = func() error { return local.release(config.Home, config.Store) }
+	return err
+}
+
 func announce(ctx context.Context, dir home.Dir, cluster home.Cluster) {
 	say("hotpin is up at %s and %s\nIts token is in %s, and its logs in %s", cluster.Address, cluster.HTTP, dir.ClusterFile(), dir.Logs())
 	if cluster.Remote {
@@ -121,14 +153,14 @@ func announce(ctx context.Context, dir home.Dir, cluster home.Cluster) {
 	}
 }
 
-func (up *upCommand) configure() error {
+func (up *upCommand) configure() (err error) {
 	const unset = math.MinInt
 	c := &up.cluster
 	if !up.configurable.Changed("http-port") {
 		c.HTTPPort = unset
 	}
 	if up.configFile != "" {
-		if err := applyConfig(up.configFile, up.configurable); err != nil {
+		if up.local.Pools, err = (&yamlFile{path: up.configFile}).configure(up.configurable); err != nil {
 			return err
 		}
 	}
@@ -148,6 +180,14 @@ func (up *upCommand) configure() error {
 	f.require(c.Schedulers >= 1 && c.Schedulers <= maxMembers, "--schedulers (%d) must be from 1 to %d", c.Schedulers, maxMembers)
 	f.require(c.Monitors >= 1 && c.Monitors <= maxMembers, "--monitors (%d) must be from 1 to %d", c.Monitors, maxMembers)
 	f = append(f, up.check())
+	if up.local.dealsGPUs() {
+		up.local.GPUs, up.gpus = up.gpus, []string{}
+	}
+	for _, pool := range up.local.Pools {
+		f.require(pool.Provider != "kubernetes" || !transport.IsLoopback(c.Bind), "the pods of pool %s could not reach a cluster on loopback; add --bind 0.0.0.0", pool.Name)
+		f.require(cmp.Or(pool.Docker.Network, "host") == "host" || !transport.IsLoopback(c.Bind),
+			"on the network %s, the containers of pool %s could not reach a cluster on loopback; add --bind, or leave network out", pool.Docker.Network, pool.Name)
+	}
 	f.require(c.Executors != 0 || len(up.gpus) == 0, "--gpus needs an executor to offer them; raise --executors")
 	return errors.Join(f...)
 }
@@ -156,10 +196,15 @@ func (up *upCommand) configure() error {
 func (up *upCommand) memberFlags() map[pb.Tier][]string {
 	flags := map[pb.Tier][]string{}
 	for tier, names := range tierSettings {
-		for _, name := range names {
-			if name != "gpus" {
-				flags[tier] = append(flags[tier], "--"+name+"="+up.configurable.Lookup(name).Value.String())
-			}
+		flags[tier] = up.passOn(names)
+	}
+	return flags
+}
+
+func (up *upCommand) passOn(names []string) (flags []string) {
+	for _, name := range names {
+		if name != "gpus" {
+			flags = append(flags, "--"+name+"="+up.configurable.Lookup(name).Value.String())
 		}
 	}
 	return flags

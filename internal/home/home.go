@@ -70,6 +70,12 @@ func (d Dir) Locks() string { return d.path("locks") }
 // Claims is the file by which the members here know which CPUs are dedicated.
 func (d Dir) Claims() string { return d.path("locks", "cpus") }
 
+// NodesLock is held while the process provider starts an executor.
+func (d Dir) NodesLock() string { return d.path("locks", "nodes") }
+
+// LastWords is where `hotpin up` says what went wrong as it stopped.
+func (d Dir) LastWords() string { return d.path("stop-failure") }
+
 // ClusterFile tells clients how to reach the running cluster.
 func (d Dir) ClusterFile() string { return d.path("cluster.json") }
 

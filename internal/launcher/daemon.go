@@ -123,6 +123,9 @@ func Stop(ctx context.Context, dir home.Dir) (bool, error) {
 	for isRunning(pid) {
 		time.Sleep(exitPoll)
 	}
+	if failure, err := os.ReadFile(dir.LastWords()); err == nil {
+		return true, errors.New(string(failure))
+	}
 	return true, nil
 }
 

@@ -44,7 +44,13 @@ type Config struct {
 	// Flags are passed to every member of a tier, and then Shares to each executor.
 	Flags  map[pb.Tier][]string
 	Shares [][]string
-	Log    logrus.FieldLogger
+	// MonitorEnv is added to the monitors' environment.
+	MonitorEnv []string
+	// Remote says that some executors may not see this machine's files.
+	Remote bool
+	// Release, if set, ends the machines that the monitors have made, once every member has stopped.
+	Release func() error
+	Log     logrus.FieldLogger
 	// Drain is closed to stop the cluster gracefully. The end of Run's context cuts that short.
 	Drain <-chan struct{}
 	// Ready is called once every member has joined.
@@ -52,19 +58,21 @@ type Config struct {
 }
 
 // Run starts the cluster and supervises it until it has been stopped. It leaves no process.
-func Run(ctx context.Context, config Config) error {
+func Run(ctx context.Context, config Config) (err error) {
 	unlock, err := lock(config.Home)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	defer os.Remove(config.Home.ClusterFile())
+	_ = os.Remove(config.Home.LastWords())
 
 	c := &cluster{Config: config}
 	defer c.closeListeners()
 	if err := c.layOut(); err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, c.release()) }() // After the reaper, which would wait for a provider's programs.
 	children, err := reaper.New()
 	if err != nil {
 		return err
@@ -95,6 +103,19 @@ func Run(ctx context.Context, config Config) error {
 	}
 	config.Log.Info("stopping")
 	return nil
+}
+
+// release leaves word of a failure for [Stop], since a machine that is left costs money.
+func (c *cluster) release() error {
+	if c.Release == nil {
+		return nil
+	}
+	err := c.Release()
+	if err != nil {
+		err = fmt.Errorf("the cluster is down, but some of its pools' machines may be left; the next `hotpin up` with these pools ends them: %w", err)
+		err = errors.Join(err, os.WriteFile(c.Home.LastWords(), []byte(err.Error()), 0o600))
+	}
+	return err
 }
 
 func stopAll(processes []*process) {

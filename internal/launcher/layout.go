@@ -43,7 +43,9 @@ func (c *cluster) layOut() (err error) {
 		if c.MonitorPort != 0 {
 			port = c.MonitorPort + n
 		}
-		if err := c.openZeroMQ(c.add(pb.Monitor, n), port, "--monitor-port"); err != nil {
+		p := c.add(pb.Monitor, n)
+		p.env = c.MonitorEnv
+		if err := c.openZeroMQ(p, port, "--monitor-port"); err != nil {
 			return err
 		}
 	}
@@ -114,7 +116,7 @@ func (c *cluster) closeListeners() {
 
 // file is what clients and further members need to know.
 func (c *cluster) file() home.Cluster {
-	file := home.Cluster{Token: c.token, CallToken: home.CallToken(c.token), Remote: !transport.IsLoopback(c.Bind)}
+	file := home.Cluster{Token: c.token, CallToken: home.CallToken(c.token), Remote: c.Remote || !transport.IsLoopback(c.Bind)}
 	for _, p := range c.processes {
 		switch p.tier {
 		case pb.Monitor:

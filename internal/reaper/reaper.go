@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -22,6 +23,9 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
+
+// Independent, in the environment of a descendant, lets it outlive the child that started it.
+const Independent = "HOTPIN_LINEAGE=independent"
 
 // Reaper owns the process's children.
 type Reaper struct {
@@ -133,12 +137,17 @@ func (r *Reaper) killOrphans() (found bool, err error) {
 		return false, fmt.Errorf("list processes: %w", err)
 	}
 	for _, p := range processes {
-		if stat, err := p.Stat(); err == nil && stat.PPID == os.Getpid() && ancestorOf(p, stat.Session, r.children) == nil {
+		if stat, err := p.Stat(); err == nil && stat.PPID == os.Getpid() && ancestorOf(p, stat.Session, r.children) == nil && !isIndependent(p) {
 			_ = syscall.Kill(p.PID, syscall.SIGKILL) // The next round shows whether it worked.
 			found = true
 		}
 	}
 	return found, nil
+}
+
+func isIndependent(p procfs.Proc) bool {
+	environment, _ := p.Environ()
+	return slices.Contains(environment, Independent)
 }
 
 // Done is closed when the child has exited.

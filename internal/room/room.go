@@ -141,7 +141,8 @@ func (r *Room) chooseGPUs(n Needs) (ids []string, share int) {
 		if n.GPUs > 1 && a.Node != b.Node {
 			return cmp.Or(together[b.Node]-together[a.Node], cmp.Compare(a.Node, b.Node))
 		}
-		return cmp.Or(a.Free-b.Free, cmp.Compare(a.MemoryBytes, b.MemoryBytes))
+		// One whose size is unknown may be a name that was mistyped.
+		return cmp.Or(a.Free-b.Free, cmp.Compare(cmp.Or(a.MemoryBytes, plenty), cmp.Or(b.MemoryBytes, plenty)))
 	})
 	for _, g := range usable[:min(n.GPUs, len(usable))] {
 		ids, share = append(ids, g.Id), max(share, g.share(n))

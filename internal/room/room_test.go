@@ -38,6 +38,7 @@ func TestGPUs(t *testing.T) {
 		{"the larger of a share and memory", []*pb.Gpu{large}, &pb.Options{Gpus: 0.1, GpuMemory: 10 * gib}, "[[large] [large]]"},
 		{"whole, and large enough", []*pb.Gpu{small, large}, &pb.Options{Gpus: 1, GpuMemory: 9 * gib}, "[[large]]"},
 		{"all of one whose memory is unknown", []*pb.Gpu{unknown}, &pb.Options{GpuMemory: gib}, "[[unknown]]"},
+		{"one that nvidia-smi knows first", []*pb.Gpu{unknown, large}, &pb.Options{Gpus: 1}, "[[large] [unknown]]"},
 		{"pairs on one NUMA node", []*pb.Gpu{on(0, "a"), on(1, "b"), on(1, "c"), on(2, "d")}, &pb.Options{Gpus: 2}, "[[b c] [a d]]"},
 		{"whatever their sizes", []*pb.Gpu{small, large, {Id: "s", Node: 1, MemoryBytes: gib}, {Id: "l", Node: 1, MemoryBytes: 80 * gib}}, &pb.Options{Gpus: 2}, "[[small large] [s l]]"},
 		{"never two MIG devices", []*pb.Gpu{{Id: "a", Mig: true}, {Id: "b", Mig: true}}, &pb.Options{Gpus: 2}, "[]"},

@@ -57,7 +57,11 @@ type replica struct {
 	until   time.Duration // When that ends.
 	worked  time.Duration // In the policy's present period.
 	leaving bool          // It goes when its call ends.
+	machine *machine      // Nil without pools.
 }
+
+// isDraining reports whether its thread no longer counts.
+func (r *replica) isDraining() bool { return r.machine != nil && r.machine.draining }
 
 // callAge and idleTime are never zero in their own states, by which a policy tells them.
 func (r *replica) callAge(now time.Duration) time.Duration  { return r.timeIn(busy, now) }
@@ -138,7 +142,7 @@ func (f *function) beginCalls() {
 
 func (f *function) start() {
 	f.lastID, f.held, f.lastPinned = f.lastID+1, f.held+1, f.now
-	f.replicas = append(f.replicas, &replica{id: f.lastID, asked: f.now, since: f.now, until: f.now + f.Startup})
+	f.replicas = append(f.replicas, &replica{id: f.lastID, asked: f.now, since: f.now, until: f.now + f.Startup, machine: f.fleet.place()})
 }
 
 // mostExpendable returns the replica that started last, or the longest idle, or the one whose call ends first.
@@ -163,18 +167,17 @@ func (f *function) retire(r *replica) {
 	}
 }
 
-// reprieve keeps a replica that was to leave.
-func (f *function) reprieve() {
-	f.replicas[slices.IndexFunc(f.replicas, func(r *replica) bool { return r.leaving })].leaving = false
-	f.leaving--
-}
-
 func (f *function) remove(r *replica) {
 	if r.leaving {
 		f.leaving--
 	}
 	i := slices.Index(f.replicas, r)
-	f.replicas, f.held = slices.Delete(f.replicas, i, i+1), f.held-1
+	if f.replicas = slices.Delete(f.replicas, i, i+1); !r.isDraining() {
+		f.held--
+	}
+	if r.machine != nil {
+		r.machine.replicas--
+	}
 	f.countReplica(r.asked, f.now)
 	if f.nextShare != never {
 		f.nextShare = f.now

@@ -27,7 +27,9 @@ func (w *world) share() {
 			Min: min(f.MinReplicas, f.want.Needed), Queued: f.queued() > 0, LastPinned: epoch.Add(f.lastPinned),
 		}
 		for _, r := range f.replicas {
-			if r.leaving {
+			if r.isDraining() {
+				continue
+			} else if r.leaving {
 				node.Vacancies = append(node.Vacancies, placement.Vacancy{When: placement.Leaving(r.callAge(w.now))})
 				continue
 			}

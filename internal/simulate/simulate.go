@@ -20,10 +20,14 @@ type Settings struct {
 	Price      float64
 	// Threads is how many replicas there can be in all. Zero is no limit.
 	Threads int
+	// Cloud, if set, is where the threads come from instead.
+	Cloud *Cloud
 	// These three are options of each function, which only hotpin's policies read.
 	MinReplicas, MaxReplicas int
 	IdleTimeout              *time.Duration
 }
+
+func (s Settings) unlimited() bool { return s.Threads == 0 && s.Cloud == nil }
 
 // Result is how a policy did.
 type Result struct {
@@ -33,7 +37,9 @@ type Result struct {
 	LateShare      float64 `json:"late_share"`
 	P99WaitSeconds float64 `json:"p99_wait_seconds"`
 	// Starts is how many replicas were started.
-	Starts   int      `json:"starts"`
+	Starts int `json:"starts"`
+	// Spending is set with a cloud.
+	*Spending
 	Timeline []Sample `json:"-"`
 }
 
@@ -41,7 +47,7 @@ type Result struct {
 func Run(functions []trace.Function, policy string, s Settings) Result {
 	// With no limit, functions do not affect each other, and each is quicker to run alone.
 	groups := [][]trace.Function{functions}
-	if s.Threads == 0 {
+	if s.unlimited() {
 		groups = slices.Collect(slices.Chunk(functions, 1))
 	}
 	worlds := make([]*world, len(groups))
@@ -68,7 +74,11 @@ func Run(functions []trace.Function, policy string, s Settings) Result {
 	for _, w := range worlds {
 		total.add(w.tally)
 	}
-	return total.result(policy, s.TargetWait)
+	result := total.result(policy, s.TargetWait)
+	if s.Cloud != nil {
+		result.Spending = worlds[0].fleet.spending()
+	}
+	return result
 }
 
 // spanOf is how long a trace would take if no call waited.

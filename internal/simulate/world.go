@@ -20,6 +20,7 @@ type world struct {
 	unended   int // Calls.
 	held      int // Threads.
 	lastID    uint64
+	fleet     *fleet        // If there is one, it sets Threads.
 	nextShare time.Duration // When a full cluster is next shared out, if any function wants more than it has.
 }
 
@@ -29,12 +30,18 @@ func newWorld(functions []trace.Function, policy string, s Settings, span time.D
 		f := &function{Function: calls, world: w, scaler: newScaler(policy, s), place: len(w.agenda)}
 		w.functions, w.agenda, w.unended = append(w.functions, f), append(w.agenda, f), w.unended+len(f.Calls)
 	}
+	if s.Cloud != nil {
+		w.fleet = newFleet(w, *s.Cloud)
+	}
 	return w
 }
 
 func (w *world) runCalls() {
 	for w.unended > 0 {
 		w.step()
+	}
+	if w.fleet != nil {
+		w.fleet.coolDown()
 	}
 }
 
@@ -51,7 +58,10 @@ func (w *world) runUntil(end time.Duration) {
 }
 
 func (w *world) step() {
-	if f := w.agenda[0]; f.due <= w.nextShare {
+	if f := w.agenda[0]; w.fleet != nil && w.fleet.due < min(f.due, w.nextShare) {
+		w.now = w.fleet.due
+		w.fleet.tick()
+	} else if f.due <= w.nextShare {
 		w.now = f.due
 		f.advance()
 		w.resize(f)
@@ -67,10 +77,12 @@ func (w *world) resize(f *function) {
 	for f.size() > f.want.Replicas {
 		f.retire(f.mostExpendable())
 	}
-	for f.size() < f.want.Replicas && f.leaving > 0 && w.nextShare == never {
-		f.reprieve()
+	for _, r := range f.replicas {
+		if r.leaving && !r.isDraining() && f.size() < f.want.Replicas && w.nextShare == never {
+			r.leaving, f.leaving = false, f.leaving-1 // It stays after all.
+		}
 	}
-	for f.size() < f.want.Replicas && (w.Threads == 0 || (w.held < w.Threads && w.nextShare == never)) {
+	for f.size() < f.want.Replicas && (w.unlimited() || (w.held < w.Threads && w.nextShare == never)) {
 		f.start()
 	}
 	// A function with no replica cannot wait for the next round.

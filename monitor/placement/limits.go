@@ -24,8 +24,9 @@ func (p *planner) explain(q *search) Limit {
 	case q.lackedCPU && s.Profile.Known():
 		limit.Reason = "it is CPU-bound, and every node's CPUs are saturated"
 	case q.lackedCPU:
-		limit.Reason = "no CPU is spare, and it has yet to show that its calls wait more than they compute"
+		limit.Reason, limit.Unsure = "no CPU is spare, and it has yet to show that its calls wait more than they compute", true
 	case q.lackedMemory:
+		limit.LacksMemory = true
 		limit.Reason = fmt.Sprintf("no node has the %s of memory that a replica holds", humanize.IBytes(uint64(s.Memory)))
 	default:
 		short, known := p.shortages[s.Needs]
@@ -78,7 +79,7 @@ func (p *planner) tooLarge(needs room.Needs) string {
 		x, y := a.Capacity, b.Capacity
 		return cmp.Or(min(len(x.GPUs), needs.GPUs)-min(len(y.GPUs), needs.GPUs), min(x.CPUs, needs.CPUs)-min(y.CPUs, needs.CPUs), cmp.Compare(x.Memory, y.Memory))
 	})
-	advice := "ask for less, or add a larger node"
+	advice := "ask for less, or have a larger executor"
 	if largest.Capacity.CPUs < needs.CPUs {
 		advice += " (a node keeps one CPU for hotpin, and dedicates only those that --dedicate allows)"
 	}

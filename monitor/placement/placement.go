@@ -126,6 +126,10 @@ type Limit struct {
 	Reason string
 	// Unmet is how many of the missing replicas are not hopeful ones.
 	Unmet int
+	// LacksMemory says that what a replica has been seen to hold is what does not fit.
+	LacksMemory bool
+	// Unsure says that the limit is a precaution, which the next reports may lift.
+	Unsure bool
 	// Hopeless says that it has no replica, and that waiting will not bring one.
 	Hopeless bool
 }

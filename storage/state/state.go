@@ -6,6 +6,7 @@
 //	format                    the format's number, in decimal
 //	lease                     a hotpin.v1.Lease
 //	catalog                   text that changes whenever a function does
+//	registry                  a hotpin.v1.Registry
 //	function/NAME             a hotpin.v1.Function
 //	bundle/DIGEST             a ZIP archive
 //	upload/DIGEST             TIME, when that bundle was last put
@@ -37,9 +38,10 @@ import (
 const format = "1"
 
 const (
-	formatKey  = "format"
-	leaseKey   = "lease"
-	catalogKey = "catalog"
+	formatKey   = "format"
+	leaseKey    = "lease"
+	catalogKey  = "catalog"
+	registryKey = "registry"
 
 	functionKeys = "function/"
 	learnedKeys  = "learned/"

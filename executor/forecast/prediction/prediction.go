@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"go.uber.org/atomic"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -30,13 +31,14 @@ const (
 
 // Service is the predictions at a URL.
 type Service struct {
-	url string
-	web *http.Client
+	url   string
+	web   *http.Client
+	fault atomic.Error
 }
 
 // New returns a service that is reached with a client's certificate.
 func New(url string, config *tls.Config) *Service {
-	return &Service{url, &http.Client{
+	return &Service{url: url, web: &http.Client{
 		Timeout:       timeout,
 		Transport:     &http.Transport{TLSClientConfig: config, DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -50,7 +52,9 @@ func (s *Service) Follow(ctx context.Context, override func(map[string]*pb.Forec
 		if predictions, err := s.Fetch(ctx); err == nil {
 			fetched = time.Now()
 			override(predictions)
+			s.fault.Store(nil)
 		} else if ctx.Err() == nil {
+			s.fault.Store(fmt.Errorf("the prediction URL failed: %w", err))
 			log.WithError(err).Warn("the prediction URL failed")
 		}
 		if time.Since(fetched) >= horizon {
@@ -62,6 +66,14 @@ func (s *Service) Follow(ctx context.Context, override func(map[string]*pb.Forec
 			return
 		}
 	}
+}
+
+// Fault is why the last fetch failed, if it did. A nil service has none.
+func (s *Service) Fault() error {
+	if s == nil {
+		return nil
+	}
+	return s.fault.Load()
 }
 
 // Fetch returns the forecasts, by function.

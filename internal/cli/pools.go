@@ -1,0 +1,234 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+	kubeyaml "sigs.k8s.io/yaml"
+
+	"github.com/hotpin/hotpin/internal/provider"
+	"github.com/hotpin/hotpin/internal/provider/command"
+	"github.com/hotpin/hotpin/internal/provider/docker"
+	"github.com/hotpin/hotpin/internal/provider/kubernetes"
+	"github.com/hotpin/hotpin/internal/textfile"
+	"github.com/hotpin/hotpin/monitor/elastic"
+)
+
+// poolConfig is a pool as a file declares it, with the settings of whichever provider it has.
+type poolConfig struct {
+	elastic.Pool
+	Args       []string
+	Docker     docker.Config
+	Kubernetes kubernetes.Config
+	Command    command.Config
+}
+
+// poolReader reads one pool. Its settings are flags, so that they are checked as all others are.
+type poolReader struct {
+	*yamlFile
+	poolConfig
+	flags    *pflag.FlagSet
+	template string
+}
+
+func (y *yamlFile) pools(of entry) (pools []poolConfig) {
+	for _, item := range y.items(of) {
+		r := &poolReader{yamlFile: y, poolConfig: poolConfig{Pool: elastic.Defaults()}, flags: newFlagSet()}
+		if r.read(item); slices.ContainsFunc(pools, func(p poolConfig) bool { return p.Name == r.Name }) {
+			y.fault(item, "two pools are named %s; give one another name", r.Name)
+		}
+		pools = append(pools, r.poolConfig)
+	}
+	return pools
+}
+
+// items returns those of a list.
+func (y *yamlFile) items(of entry) (all []entry) {
+	if of.value.Kind != yaml.SequenceNode && of.value.Tag != "!!null" {
+		y.fault(of, "expected a list, with each item beginning `- name: …`")
+		return nil
+	}
+	for _, item := range of.value.Content {
+		all = append(all, entry{of.key, item.Line, cmp.Or(item.Alias, item)})
+	}
+	return all
+}
+
+func newFlagSet() *pflag.FlagSet {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SortFlags = false
+	return flags
+}
+
+func (r *poolReader) read(pool entry) {
+	before, settings := len(r.faults), r.settings(pool)
+	r.declareRules()
+	sizes, hasSizes := extract(&settings, "sizes")
+	if i := slices.IndexFunc(settings, func(e entry) bool { return e.key == "provider" }); i >= 0 {
+		r.Provider = strings.ToLower(settings[i].value.Value)
+	}
+	kind, finish := r.Provider, r.declareProvider()
+	if finish == nil {
+		r.fault(pool, "provider (%q) must be process, docker, kubernetes or command", r.Provider)
+		return
+	}
+	r.apply(settings, r.flags, "sizes")
+	if r.Provider = kind; hasSizes {
+		r.Sizes = nil
+		for _, size := range r.items(sizes) {
+			r.Sizes = append(r.Sizes, r.size(size))
+		}
+	}
+	if len(r.faults) > before { // The rest would only follow from those.
+		return
+	}
+	r.deriveDefaults()
+	for _, fault := range append(r.Faults(), finish()...) {
+		r.fault(pool, "%s", fault)
+	}
+}
+
+func (r *poolReader) declareRules() {
+	f := r.flags
+	f.StringVar(&r.Name, "name", "", "")
+	f.StringVar(&r.Provider, "provider", "", "")
+	f.IntVar(&r.MinNodes, "min-nodes", 0, "")
+	f.IntVar(&r.MaxNodes, "max-nodes", r.MaxNodes, "")
+	f.IntVar(&r.MaxPending, "max-pending", 0, "")
+	f.IntVar(&r.MaxRequests, "max-requests", 0, "")
+	f.Float64Var(&r.MaxSpend, "max-spend", 0, "")
+	f.Float64Var(&r.MaxStepUp, "max-step-up", 0, "")
+	f.Float64Var(&r.MaxStepDown, "max-step-down", 0, "")
+	f.DurationVar(&r.StepInterval, "step-interval", r.StepInterval, "")
+	f.Float64Var(&r.Setpoint, "setpoint", 0, "")
+	f.Float64Var(&r.Margin, "margin", 0.1, "")
+	f.StringSliceVar(&r.Excluded, "exclude", nil, "")
+	f.DurationVar(&r.IdleTimeout, "idle-timeout", r.IdleTimeout, "")
+	f.DurationVar(&r.GracePeriod, "grace-period", r.GracePeriod, "")
+	f.DurationVar(&r.LossGuard, "loss-guard", 0, "")
+	f.DurationVar(&r.BillingPeriod, "billing-period", 0, "")
+	f.DurationSliceVar(&r.ShutdownWindows, "shutdown-windows", nil, "")
+	f.DurationVar(&r.BootTimeout, "boot-timeout", r.BootTimeout, "")
+	f.DurationVar(&r.PollInterval, "poll-interval", r.PollInterval, "")
+	f.DurationVar(&r.StaleAfter, "stale-after", r.StaleAfter, "")
+	f.StringArrayVar(&r.Args, "args", nil, "")
+}
+
+func (r *poolReader) deriveDefaults() {
+	if !r.flags.Changed("loss-guard") {
+		r.LossGuard = r.GracePeriod
+	}
+	if !r.flags.Changed("max-nodes") {
+		r.MaxNodes = max(r.MaxNodes, r.MinNodes)
+	}
+	if !r.flags.Changed("stale-after") {
+		r.StaleAfter = max(r.StaleAfter, 2*r.PollInterval)
+	}
+}
+
+// declareProvider adds the provider's own settings, and returns what checks them, or nil for a provider that there is not.
+func (r *poolReader) declareProvider() (finish func() (faults []string)) {
+	f := r.flags
+	switch r.Provider {
+	case "process":
+		r.Dedicates = true
+		return func() []string { return nil }
+	case "docker":
+		f.StringVar(&r.Docker.Image, "image", "hotpin", "")
+		f.StringVar(&r.Docker.Host, "host", "", "")
+		f.StringVar(&r.Docker.Network, "network", "", "")
+		f.StringArrayVar(&r.Docker.Env, "env", nil, "")
+		f.StringArrayVar(&r.Docker.Volumes, "volumes", nil, "")
+		return func() []string { return nil }
+	case "kubernetes":
+		f.StringVar(&r.Kubernetes.Image, "image", "", "")
+		f.StringVar(&r.Kubernetes.Namespace, "namespace", "", "")
+		f.StringVar(&r.Kubernetes.Kubeconfig, "kubeconfig", "", "")
+		f.StringVar(&r.Kubernetes.TokenSecret, "token-secret", "hotpin", "")
+		f.StringVar(&r.template, "pod-template", "", "")
+		f.BoolVar(&r.Dedicates, "dedicates", false, "")
+		return r.finishKubernetes
+	case "command":
+		r.Dedicates, r.PollInterval = true, 30*time.Second // A cloud limits how often it is asked.
+		f.StringArrayVar(&r.Command.Create, "create", nil, "")
+		f.StringArrayVar(&r.Command.List, "list", nil, "")
+		f.StringArrayVar(&r.Command.Delete, "delete", nil, "")
+		return r.finishCommand
+	}
+	return nil
+}
+
+// locate takes a path from the file's folder.
+func (y *yamlFile) locate(path string) string {
+	if path != "" && !filepath.IsAbs(path) {
+		path, _ = filepath.Abs(filepath.Join(filepath.Dir(y.path), path)) // With no working directory, whatever reads the path says so.
+	}
+	return path
+}
+
+func (r *poolReader) finishKubernetes() (faults []string) {
+	k := &r.Kubernetes
+	if k.Kubeconfig = r.locate(k.Kubeconfig); r.template != "" {
+		text, err := textfile.Read(r.locate(r.template))
+		if err = cmp.Or(err, kubeyaml.UnmarshalStrict(text, &k.Template)); err != nil {
+			return []string{fmt.Sprintf("pod_template must be a file with a pod's `metadata` and `spec`: %v", err)}
+		}
+	}
+	if containers := k.Template.Spec.Containers; k.Image == "" && (containers == nil || containers[0].Image == "") {
+		faults = append(faults, "it needs an `image` that has hotpin as its entry point")
+	}
+	return faults
+}
+
+func (r *poolReader) finishCommand() (faults []string) {
+	r.Command.Dir = r.locate(".")
+	for i, program := range [][]string{r.Command.Create, r.Command.List, r.Command.Delete} {
+		key := [...]string{"create", "list", "delete"}[i]
+		if len(program) == 0 {
+			faults = append(faults, fmt.Sprintf("it needs `%s`, a program and its arguments, such as [./cloud, %[1]s]", key))
+			continue
+		}
+		if strings.Contains(program[0], "/") {
+			program[0] = r.locate(program[0])
+		}
+		if _, err := exec.LookPath(program[0]); err != nil && !r.simulating {
+			faults = append(faults, fmt.Sprintf("%s cannot be run (%v); no shell reads it, so write a program and its arguments as a list", key, err))
+		}
+	}
+	return faults
+}
+
+func (r *poolReader) size(of entry) provider.Size {
+	var size provider.Size
+	var memory, disk, gpuMemory byteSize
+	f := newFlagSet()
+	f.StringVar(&size.Name, "name", "", "")
+	threads, cpus, gpus := f.Uint16("threads", 0, ""), f.Uint16("cpus", 0, ""), f.Uint8("gpus", 0, "")
+	f.Var(&memory, "memory", "")
+	f.Var(&disk, "disk", "")
+	f.Var(&gpuMemory, "gpu-memory", "")
+	f.Float64Var(&size.Weight, "weight", 1, "")
+	f.Float64Var(&size.Price, "price", 0, "")
+	r.apply(r.settings(of), f)
+	size.Threads, size.CPUs, size.GPUs = int(*threads), int(*cpus), int(*gpus)
+	size.Memory, size.Disk, size.GPUMemory = int64(memory), int64(disk), int64(gpuMemory)
+	if !f.Changed("threads") && size.CPUs+size.GPUs > 0 {
+		size.Threads = min(threadsPerCPU*max(1, size.CPUs), maxThreads)
+	}
+	if size.Threads > maxThreads || (f.Changed("threads") && !size.Declared()) {
+		r.fault(of, "threads (%d) must be from 1 to %d, or 0 for a size with gpus", size.Threads, maxThreads)
+	}
+	for _, bytes := range []byteSize{memory, disk, gpuMemory} {
+		if bytes != 0 && (bytes < 1<<20 || bytes > 1<<50) {
+			r.fault(of, "%d bytes is not the size of a machine's memory or disk; a size reads like 16GiB", bytes)
+		}
+	}
+	return size
+}

@@ -1,0 +1,144 @@
+// Package docker provides containers, through the Engine API.
+package docker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"github.com/hotpin/hotpin/internal/provider"
+)
+
+// Config is a pool's settings.
+type Config struct {
+	// Image has hotpin as its entry point, and must be on the daemon already.
+	Image string
+	// Host is the daemon's address. If it is empty, DOCKER_HOST and its like apply.
+	Host         string
+	Network      string
+	Env, Volumes []string
+}
+
+// Provider runs an image.
+type Provider struct {
+	config   Config
+	executor provider.Executor
+	engine   *client.Client
+}
+
+// New does not contact the daemon.
+func New(config Config, executor provider.Executor) (*Provider, error) {
+	options := []client.Opt{client.FromEnv}
+	if config.Host != "" {
+		options = append(options, client.WithHost(config.Host))
+	}
+	if executor.OnLoopback() {
+		config.Network = cmp.Or(config.Network, "host")
+	}
+	engine, err := client.New(options...)
+	return &Provider{config, executor, engine}, err
+}
+
+// Create implements [provider.Provider].
+func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
+	limits := container.Resources{NanoCPUs: int64(spec.Size.CPUs) * 1e9, Memory: spec.Size.Memory}
+	if spec.Size.GPUs > 0 {
+		limits.DeviceRequests = []container.DeviceRequest{{Count: spec.Size.GPUs, Capabilities: [][]string{{"gpu"}}}}
+	}
+	_, err := p.engine.ContainerCreate(ctx, client.ContainerCreateOptions{
+		Name: spec.Name,
+		Config: &container.Config{
+			Image:       p.config.Image,
+			Cmd:         p.executor.Command(spec),
+			Env:         append(slices.Clone(p.config.Env), "HOTPIN_TOKEN="+p.executor.Token),
+			Labels:      spec.Tags(),
+			Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, // The monitor hears from it, and its port is not the image's.
+		},
+		HostConfig: &container.HostConfig{NetworkMode: container.NetworkMode(p.config.Network), Binds: p.config.Volumes, Resources: limits},
+	})
+	if errdefs.IsNotFound(err) {
+		return fmt.Errorf("%w; hotpin pulls no image, so build or pull %s first", err, p.config.Image)
+	} else if err != nil && !errdefs.IsConflict(err) {
+		return err
+	}
+	// An earlier leader may have got this far.
+	found, listErr := p.find(ctx, spec.Labels, spec.Name)
+	if found == nil {
+		return cmp.Or(listErr, err)
+	} else if found.State != container.StateCreated {
+		return nil
+	}
+	_, err = p.engine.ContainerStart(ctx, found.ID, client.ContainerStartOptions{})
+	return err
+}
+
+// List implements [provider.Provider].
+func (p *Provider) List(ctx context.Context, labels provider.Labels) (machines []provider.Machine, err error) {
+	all, err := p.containers(ctx, labels)
+	for _, c := range all {
+		m := provider.Machine{Labels: provider.LabelsOf(c.Labels), Name: nameOf(c), State: provider.Running}
+		switch c.State {
+		case container.StateCreated:
+			m.State = provider.Pending
+		case container.StateExited, container.StateDead, container.StateRemoving:
+			m.State, m.Detail = provider.Ended, strings.TrimSuffix(c.Status+": "+p.lastLine(ctx, c.ID), ": ")
+		}
+		machines = append(machines, m)
+	}
+	return machines, err
+}
+
+// lastLine is where an executor that fails to start says why. The container is about to be removed, log and all.
+func (p *Provider) lastLine(ctx context.Context, id string) string {
+	var line bytes.Buffer
+	if log, err := p.engine.ContainerLogs(ctx, id, client.ContainerLogsOptions{ShowStderr: true, Tail: "2"}); err == nil {
+		defer log.Close()
+		_, _ = stdcopy.StdCopy(io.Discard, &line, io.LimitReader(log, 1024))
+	}
+	return strings.Join(strings.Fields(line.String()), " ")
+}
+
+// Delete implements [provider.Provider].
+func (p *Provider) Delete(ctx context.Context, labels provider.Labels, name string) error {
+	found, err := p.find(ctx, labels, name)
+	if found != nil {
+		_, err = p.engine.ContainerRemove(ctx, found.ID, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+	}
+	if errdefs.IsNotFound(err) || errdefs.IsConflict(err) { // Somebody else is removing it.
+		return nil
+	}
+	return err
+}
+
+func (p *Provider) containers(ctx context.Context, labels provider.Labels) ([]container.Summary, error) {
+	filters := client.Filters{}
+	for key, value := range labels.Tags() {
+		filters.Add("label", key+"="+value)
+	}
+	list, err := p.engine.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: filters})
+	return list.Items, err
+}
+
+func (p *Provider) find(ctx context.Context, labels provider.Labels, name string) (*container.Summary, error) {
+	all, err := p.containers(ctx, labels)
+	if i := slices.IndexFunc(all, func(c container.Summary) bool { return nameOf(c) == name }); i >= 0 {
+		return &all[i], nil
+	}
+	return nil, err
+}
+
+func nameOf(c container.Summary) string {
+	if len(c.Names) == 0 {
+		return c.ID
+	}
+	return strings.TrimPrefix(c.Names[0], "/")
+}
