@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build demo test test-go test-python bench bench-serving bench-recovery bench-scaling bench-cores test-vm check-gpu image compose-up compose-down test-compose lint generate clean
+.PHONY: build demo test test-go test-python bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes test-vm check-gpu image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -51,6 +51,11 @@ bench-cores: ## Measure the allocator, and what a dedicated CPU is worth, and fa
 	go test -run '^$$' -bench Optimal -benchtime 50x ./executor/cores
 	go test -run '^$$' -bench 'Noisy|Matrices' -benchtime 1x ./e2e
 
+bench-nodes: ## Time the node manager, put it through 1,000 simulations, and fail on a missed target.
+	go test -run '^$$' -bench Decide ./monitor/elastic
+	go test -run '^$$' -bench Ordeal -benchtime 1000x ./internal/simulate
+	go test -run '^$$' -bench Asking -benchtime 5x ./e2e
+
 image: ## Build the image, on GO_IMAGE and PYTHON_IMAGE if they are set.
 	docker build --file deploy/Dockerfile --tag "$${HOTPIN_IMAGE:-hotpin}" --build-arg GO_IMAGE --build-arg PYTHON_IMAGE .
 
@@ -64,10 +69,10 @@ test-compose: export GO_IMAGE = hotpin-base-go
 test-compose: export PYTHON_IMAGE = hotpin-base-python
 test-compose: export REDIS_IMAGE = hotpin-base-redis
 test-compose: export HOTPIN_IMAGE = hotpin-test
-test-compose: ## Break that stack under load, on base images made here.
+test-compose: ## Break that stack under load, and scale a pool of containers, on base images made here.
 	scripts/make-base-images
 	$(MAKE) image
-	go test -race -count=1 -tags compose -run TestCompose -v ./e2e
+	go test -race -count=1 -tags compose -run 'TestCompose|TestDocker' -v ./e2e
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Run the linters.
 	@scripts/install-packages lint

@@ -146,7 +146,7 @@ func (r *poolReader) declareProvider() (finish func() (faults []string)) {
 		f.StringVar(&r.Docker.Network, "network", "", "")
 		f.StringArrayVar(&r.Docker.Env, "env", nil, "")
 		f.StringArrayVar(&r.Docker.Volumes, "volumes", nil, "")
-		return func() []string { return nil }
+		return r.finishDocker
 	case "kubernetes":
 		f.StringVar(&r.Kubernetes.Image, "image", "", "")
 		f.StringVar(&r.Kubernetes.Namespace, "namespace", "", "")
@@ -171,6 +171,13 @@ func (y *yamlFile) locate(path string) string {
 		path, _ = filepath.Abs(filepath.Join(filepath.Dir(y.path), path)) // With no working directory, whatever reads the path says so.
 	}
 	return path
+}
+
+func (r *poolReader) finishDocker() (faults []string) {
+	if r.MaxNodes > 1 && slices.ContainsFunc(r.Sizes, func(s provider.Size) bool { return s.GPUs > 0 }) {
+		faults = append(faults, "Docker would give every container the same GPUs; set max_nodes to 1, or use the process provider")
+	}
+	return faults
 }
 
 func (r *poolReader) finishKubernetes() (faults []string) {

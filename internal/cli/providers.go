@@ -18,6 +18,7 @@ import (
 	"github.com/hotpin/hotpin/internal/provider/docker"
 	"github.com/hotpin/hotpin/internal/provider/kubernetes"
 	"github.com/hotpin/hotpin/internal/provider/process"
+	"github.com/hotpin/hotpin/internal/reaper"
 	"github.com/hotpin/hotpin/monitor"
 	"github.com/hotpin/hotpin/monitor/elastic"
 	"github.com/hotpin/hotpin/storage/state"
@@ -65,7 +66,8 @@ func (p localPools) open(dir home.Dir, token string, monitors []string) (pools m
 		case "kubernetes":
 			made, err = kubernetes.New(config.Kubernetes, executor)
 		case "command":
-			made = &command.Provider{Programs: config.Command, Executor: executor, Env: []string{poolsVariable + "=", "NOTIFY_SOCKET="}}
+			env := []string{"HOTPIN_HOME=" + string(dir), poolsVariable + "=", "NOTIFY_SOCKET=", reaper.Independent}
+			made = &command.Provider{Programs: config.Command, Executor: executor, Env: env}
 		}
 		if err != nil {
 			return pools, fmt.Errorf("pool %s: %w", config.Name, err)

@@ -94,7 +94,7 @@ func (p *Provider) run(ctx context.Context, program []string, request any) ([]by
 	cmd := exec.CommandContext(ctx, program[0], program[1:]...)
 	cmd.Dir, cmd.Env = p.Programs.Dir, append(cmd.Environ(), p.Env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(input, '\n')), &output, &said
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, pipeWait
+	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}, pipeWait
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	if err = cmd.Run(); cmd.ProcessState != nil && cmd.ProcessState.Success() {
 		return output.Bytes(), nil
