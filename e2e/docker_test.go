@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -45,12 +46,14 @@ func TestDockerSaysWhyAContainerDoesNotRun(t *testing.T) {
 }
 
 func TestDockerNodesRiseAndFall(t *testing.T) {
-	for _, network := range []string{"host", "bridge"} {
+	for _, network := range []string{"host", "one of its own"} {
 		t.Run(network, func(t *testing.T) {
 			s := &stack{cluster: newCluster(t)}
 			flags := []string{"--monitors=2"}
-			if network == "bridge" {
-				flags = append(flags, "--bind="+s.run("docker", "network", "inspect", "bridge", "--format={{(index .IPAM.Config 0).Gateway}}"))
+			if network != "host" {
+				network = s.run("docker", "network", "create", "hotpin-test-"+rand.Text())
+				defer s.run("docker", "network", "rm", "--force", network)
+				flags = append(flags, "--bind="+s.run("docker", "network", "inspect", network, "--format={{(index .IPAM.Config 0).Gateway}}"))
 			}
 			g := s.gate()
 			gates := filepath.Dir(string(g))

@@ -268,7 +268,9 @@ type NodeRecord struct {
 	// It is down because its executor vanished, which may yet come back.
 	Lost bool `protobuf:"varint,12,opt,name=lost,proto3" json:"lost,omitempty"`
 	// Its machine has been deleted, and the provider no longer lists it.
-	Gone          bool `protobuf:"varint,13,opt,name=gone,proto3" json:"gone,omitempty"`
+	Gone bool `protobuf:"varint,13,opt,name=gone,proto3" json:"gone,omitempty"`
+	// The provider has listed its machine at some time.
+	Listed        bool `protobuf:"varint,14,opt,name=listed,proto3" json:"listed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -390,6 +392,13 @@ func (x *NodeRecord) GetLost() bool {
 func (x *NodeRecord) GetGone() bool {
 	if x != nil {
 		return x.Gone
+	}
+	return false
+}
+
+func (x *NodeRecord) GetListed() bool {
+	if x != nil {
+		return x.Listed
 	}
 	return false
 }
@@ -718,7 +727,7 @@ const file_hotpin_v1_nodes_proto_rawDesc = "" +
 	"\tmax_spend\x18\t \x01(\x01R\bmaxSpend\x12\x1a\n" +
 	"\brequests\x18\n" +
 	" \x01(\rR\brequests\x12\x16\n" +
-	"\x06reason\x18\v \x01(\tR\x06reason\"\x8c\x03\n" +
+	"\x06reason\x18\v \x01(\tR\x06reason\"\xa4\x03\n" +
 	"\n" +
 	"NodeRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -734,7 +743,8 @@ const file_hotpin_v1_nodes_proto_rawDesc = "" +
 	" \x01(\x01R\x06weight\x12\x1c\n" +
 	"\tprotected\x18\v \x01(\bR\tprotected\x12\x12\n" +
 	"\x04lost\x18\f \x01(\bR\x04lost\x12\x12\n" +
-	"\x04gone\x18\r \x01(\bR\x04gone\"9\n" +
+	"\x04gone\x18\r \x01(\bR\x04gone\x12\x16\n" +
+	"\x06listed\x18\x0e \x01(\bR\x06listed\"9\n" +
 	"\vChangeNodes\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\r\n" +

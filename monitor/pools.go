@@ -63,7 +63,7 @@ func (c *core) manageNodes() {
 	c.nextStep = c.now.Add(elastic.Interval)
 	storage := c.storage()
 	frozen := storage == nil || storage.failing || c.deaf()
-	orders := c.nodes.Step(elastic.Cluster{Executors: c.executors(), Waiting: c.waiting, Frozen: frozen}, c.now)
+	orders := c.nodes.Step(elastic.Cluster{Executors: c.executors(), Waiting: c.waiting, Vanished: c.vanished, Frozen: frozen}, c.now)
 	for _, event := range orders.Events {
 		c.record(event)
 	}
@@ -79,6 +79,16 @@ func (c *core) manageNodes() {
 	if orders.Save != nil {
 		c.saveRegistry(storage, orders.Save)
 	}
+}
+
+// vanished is true unless the executor is known to have left.
+func (c *core) vanished(name string) bool {
+	for _, departure := range slices.Backward(c.departed.Values()) {
+		if departure.Member.Name == name {
+			return departure.Lost
+		}
+	}
+	return true
 }
 
 func (c *core) callProvider(call *elastic.Call) {

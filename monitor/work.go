@@ -15,7 +15,7 @@ const (
 	// recentCall is how long after a call a replica still counts as work. It covers the time between reports.
 	recentCall = time.Second
 	// memoryStep is what a measured size is rounded up to, so that there are few shapes to pack.
-	memoryStep = 64 << 20
+	memoryStep = 32 << 20
 )
 
 // askForNodes passes on the replicas that a plan found no room for, and lets what the pools last said of them amend its limit.
@@ -29,7 +29,7 @@ func (c *core) askForNodes(v *version, limit *placement.Limit, demand *pb.Demand
 	}
 	shape := elastic.Shape{Needs: claim.Needs, Computes: v.computes() && demand.GetQueued() > 0}
 	if limit.LacksMemory {
-		shape.Memory = max(shape.Memory, (claim.Memory+memoryStep-1)/memoryStep*memoryStep)
+		shape.Memory = v.footprint()
 	}
 	c.waiting = append(c.waiting, elastic.Demand{ID: v.DeployId, Function: v.Name, Shape: shape, Count: count})
 	verdict := c.nodes.Verdict(v.DeployId)
@@ -42,6 +42,14 @@ func (c *core) askForNodes(v *version, limit *placement.Limit, demand *pb.Demand
 	return verdict.Prospect
 }
 
+// footprint is what a replica has declared, or else what one has been seen to hold.
+func (v *version) footprint() int64 {
+	if declared := v.Options.GetMemory(); declared > 0 {
+		return int64(declared)
+	}
+	return int64(v.memory+memoryStep-1) / memoryStep * memoryStep
+}
+
 // computes reports whether a replica at work is known to keep a shared CPU busy.
 func (v *version) computes() bool {
 	return v.profile.Known() && v.profile.CPUBound() && !v.Options.UsesGPU() && v.Options.GetCpus() == 0
@@ -52,11 +60,13 @@ func (c *core) executors() (all []*elastic.Executor) {
 	byMember := map[*memberRecord]*elastic.Executor{}
 	for _, m := range c.tier(pb.Executor) {
 		e := &elastic.Executor{Name: m.Name, Joined: m.joined, Draining: m.state != pb.MemberUp, Threads: m.capacity().Threads, Resources: m.node.GetResources()}
+		used := int64(e.Resources.GetMemoryBytes()) - int64(m.node.GetAvailableMemory())
 		for _, t := range m.threads {
 			if e.Load += t.Utilization; t.replica != nil {
-				e.Replicas++
+				e.Replicas, used = e.Replicas+1, used-int64(t.replica.Memory)
 			}
 		}
+		e.ForeignMemory = max(0, used)
 		all, byMember[m] = append(all, e), e
 	}
 	for v, replicas := range c.liveReplicas() {
@@ -71,7 +81,9 @@ func (c *core) executors() (all []*elastic.Executor) {
 		for i, r := range replicas {
 			// A function's own idle_timeout is a promise to keep its replicas, where a learned one is only a bet.
 			if e := byMember[r.thread.node]; i < kept || r.Idle.AsDuration() < max(recentCall, v.Options.GetIdleTimeout().AsDuration()) {
-				e.Work = append(e.Work, elastic.Shape{Needs: room.NeedsOf(v.Options), Computes: v.computes() && r.thread.Utilization > 0.5})
+				shape := elastic.Shape{Needs: room.NeedsOf(v.Options), Computes: v.computes() && r.thread.Utilization > 0.5}
+				shape.Memory = v.footprint()
+				e.Work = append(e.Work, shape)
 			}
 		}
 	}

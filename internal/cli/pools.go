@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -118,6 +119,7 @@ func (r *poolReader) declareRules() {
 	f.DurationVar(&r.BootTimeout, "boot-timeout", r.BootTimeout, "")
 	f.DurationVar(&r.PollInterval, "poll-interval", r.PollInterval, "")
 	f.DurationVar(&r.StaleAfter, "stale-after", r.StaleAfter, "")
+	f.DurationVar(&r.ListingLag, "listing-lag", 0, "")
 	f.StringArrayVar(&r.Args, "args", nil, "")
 }
 
@@ -156,7 +158,7 @@ func (r *poolReader) declareProvider() (finish func() (faults []string)) {
 		f.BoolVar(&r.Dedicates, "dedicates", false, "")
 		return r.finishKubernetes
 	case "command":
-		r.Dedicates, r.PollInterval = true, 30*time.Second // A cloud limits how often it is asked.
+		r.Dedicates, r.PollInterval, r.ListingLag = true, 30*time.Second, 3*time.Second // A cloud limits how often it is asked.
 		f.StringArrayVar(&r.Command.Create, "create", nil, "")
 		f.StringArrayVar(&r.Command.List, "list", nil, "")
 		f.StringArrayVar(&r.Command.Delete, "delete", nil, "")
@@ -173,7 +175,18 @@ func (y *yamlFile) locate(path string) string {
 	return path
 }
 
+// finishDocker does what Docker's own CLI would, and its API does not.
 func (r *poolReader) finishDocker() (faults []string) {
+	for i, volume := range r.Docker.Volumes {
+		if source, rest, _ := strings.Cut(volume, ":"); strings.HasPrefix(source, ".") {
+			r.Docker.Volumes[i] = r.locate(source) + ":" + rest
+		}
+	}
+	for i, entry := range r.Docker.Env {
+		if value, set := os.LookupEnv(entry); set {
+			r.Docker.Env[i] = entry + "=" + value
+		}
+	}
 	if r.MaxNodes > 1 && slices.ContainsFunc(r.Sizes, func(s provider.Size) bool { return s.GPUs > 0 }) {
 		faults = append(faults, "Docker would give every container the same GPUs; set max_nodes to 1, or use the process provider")
 	}

@@ -14,7 +14,6 @@ import (
 const (
 	// undeclaredThreads is what a size that does not say turns out to have.
 	undeclaredThreads = 8
-	longestLag        = 10 * time.Second
 )
 
 var errFlaky = errors.New("the provider failed, at random")
@@ -44,13 +43,14 @@ type machine struct {
 	provider.Spec
 	created, listed, boots, ends time.Duration
 	state                        provider.State
+	accepted                     bool // The provider said so.
 	// dud says that it ends, or hangs, where it should join.
 	dud bool
 
 	// These are of its executor.
-	joined, draining bool
-	joinedAt         time.Duration
-	replicas         int
+	joined, draining, left bool
+	joinedAt               time.Duration
+	replicas               int
 }
 
 func (m *machine) threads() int {
@@ -58,6 +58,10 @@ func (m *machine) threads() int {
 		return m.Size.Threads
 	}
 	return undeclaredThreads
+}
+
+func (c *cloud) pool(name string) elastic.Pool {
+	return c.Pools[slices.IndexFunc(c.Pools, func(p elastic.Pool) bool { return p.Name == name })]
 }
 
 func (c *cloud) fails() bool { return c.random.Float64() < c.FailureRate }
@@ -77,17 +81,21 @@ func (c *cloud) find(labels provider.Labels, name string) int {
 }
 
 func (c *cloud) Create(_ context.Context, spec provider.Spec) error {
-	return c.flaky(func() error {
+	err := c.flaky(func() error {
 		if c.find(spec.Labels, spec.Name) >= 0 {
 			return nil
 		} else if c.Quota > 0 && len(c.machines) >= c.Quota {
 			return provider.ErrQuota
 		}
 		now, delay := *c.now, time.Duration(max(0, 1+c.random.NormFloat64()/4)*float64(c.BootDelay))
-		lag := time.Duration(c.random.Int64N(int64(longestLag)))
+		lag := time.Duration(c.random.Float64() * float64(c.pool(spec.Pool).ListingLag))
 		c.machines = append(c.machines, &machine{Spec: spec, created: now, listed: now + lag, boots: now + delay, state: provider.Running, dud: c.fails()})
 		return nil
 	})
+	if err == nil {
+		c.machines[c.find(spec.Labels, spec.Name)].accepted = true
+	}
+	return err
 }
 
 func (c *cloud) List(_ context.Context, labels provider.Labels) (machines []provider.Machine, err error) {
@@ -104,7 +112,7 @@ func (c *cloud) List(_ context.Context, labels provider.Labels) (machines []prov
 
 func (c *cloud) Delete(_ context.Context, labels provider.Labels, name string) error {
 	return c.flaky(func() error {
-		if i := c.find(labels, name); i >= 0 {
+		if i := c.find(labels, name); i >= 0 && *c.now >= c.machines[i].listed { // As for a provider that has to look its name up.
 			c.machines[i].ends = *c.now
 			c.deleted, c.machines = append(c.deleted, c.machines[i]), slices.Delete(c.machines, i, i+1)
 		}

@@ -93,7 +93,7 @@ func (f *fleet) boot() {
 		case m.dud && f.random.IntN(2) == 0:
 			m.boots = never
 		case m.dud, m.draining && m.replicas == 0:
-			m.state, m.joined = provider.Ended, false
+			m.state, m.joined, m.left = provider.Ended, false, true
 		case !m.joined:
 			m.joined, m.joinedAt, w.Threads = true, w.now, w.Threads+m.threads()
 			w.nextShare = w.now
@@ -139,6 +139,9 @@ func (f *fleet) cluster() (c elastic.Cluster) {
 			executors[m] = &elastic.Executor{Name: m.Name, Joined: epoch.Add(m.joinedAt), Draining: m.draining, Threads: m.threads(), Replicas: m.replicas}
 			c.Executors = append(c.Executors, executors[m])
 		}
+	}
+	c.Vanished = func(name string) bool {
+		return !slices.ContainsFunc(f.machines, func(m *machine) bool { return m.Name == name && m.left })
 	}
 	kept := recentCall
 	if w.IdleTimeout != nil {
@@ -194,9 +197,8 @@ func (f *fleet) spending() *Spending {
 		m.ends = end
 	}
 	for _, m := range slices.Concat(f.deleted, f.machines) {
-		pool := f.Pools[slices.IndexFunc(f.Pools, func(p elastic.Pool) bool { return p.Name == m.Pool })]
 		s.Nodes, s.NodeHours = s.Nodes+1, s.NodeHours+(m.ends-m.created).Hours()
-		s.Cost += bill(m.created, m.ends, pool.BillingPeriod, func(time.Duration) float64 { return m.Size.Price })
+		s.Cost += bill(m.created, m.ends, f.pool(m.Pool).BillingPeriod, func(time.Duration) float64 { return m.Size.Price })
 		threadSeconds += float64(m.threads()) * (m.ends - m.created).Seconds()
 	}
 	for _, function := range f.world.functions {

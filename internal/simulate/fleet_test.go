@@ -53,6 +53,7 @@ func randomPool(random *rand.Rand, name string) elastic.Pool {
 	p.MaxSpend, p.MaxStepUp, p.MaxStepDown = float64(maybe(8+random.IntN(8))), float64(maybe(2+random.IntN(3))), float64(maybe(2+random.IntN(3)))
 	p.Setpoint, p.Margin, p.BillingPeriod = float64(maybe(5+random.IntN(5)))/10, 0.1, time.Duration(maybe(5))*time.Minute
 	p.IdleTimeout, p.GracePeriod, p.BootTimeout = time.Duration(random.IntN(60))*time.Second, time.Duration(maybe(60))*time.Second, 2*time.Minute
+	p.ListingLag = 10 * time.Second
 	return p
 }
 
@@ -106,7 +107,7 @@ func ordeal(t testing.TB, seed uint64) (nodes int) {
 	return len(f.deleted)
 }
 
-// checkLimits goes by the cloud's own records, but for the steps, which are limits on decisions.
+// checkLimits goes by the cloud's own records, but for the steps and max_pending, which are limits on decisions.
 func checkLimits(t testing.TB, seed uint64, f *fleet) {
 	now := epoch.Add(f.world.now)
 	for _, m := range f.deleted {
@@ -115,11 +116,16 @@ func checkLimits(t testing.TB, seed uint64, f *fleet) {
 		}
 	}
 	for _, p := range f.Pools {
-		var machines, pending int
+		var machines, pending, accepted int
 		var spend, up, down float64
 		for _, m := range f.machines {
 			if m.Pool == p.Name && m.Cluster != "another" {
 				machines, spend = machines+1, spend+m.Size.Price
+			}
+		}
+		for _, m := range slices.Concat(f.machines, f.deleted) {
+			if m.Pool == p.Name && m.accepted {
+				accepted++
 			}
 		}
 		for _, n := range f.stored.GetNodes() {
@@ -138,7 +144,7 @@ func checkLimits(t testing.TB, seed uint64, f *fleet) {
 		}
 		for name, figures := range map[string][2]float64{
 			"max_nodes": {float64(machines), float64(p.MaxNodes)}, "max_spend": {spend, p.MaxSpend}, "max_pending": {float64(pending), float64(p.MaxPending)},
-			"max_requests": {float64(f.stored.GetPools()[p.Name].GetRequests()), float64(p.MaxRequests)}, "max_step_up": {up, p.MaxStepUp}, "max_step_down": {down, p.MaxStepDown},
+			"max_requests": {float64(accepted), float64(p.MaxRequests)}, "max_step_up": {up, p.MaxStepUp}, "max_step_down": {down, p.MaxStepDown},
 		} {
 			if figures[1] > 0 && figures[0] > figures[1] {
 				t.Fatalf("seed %d: at %s, pool %s is at %g of its %s of %g", seed, f.world.now, p.Name, figures[0], name, figures[1])

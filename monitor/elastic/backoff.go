@@ -37,11 +37,13 @@ type trouble struct {
 	// quota is how many machines of it the provider is known to allow, if limited.
 	quota   int
 	limited bool
+	// refused says that the last failure was of a request, and not of a machine.
+	refused bool
 }
 
 // failed takes in a boot that did, when there are some other machines of the size.
 func (t *trouble) failed(err error, machines int, now time.Time) {
-	if t.limited = errors.Is(err, provider.ErrQuota); t.limited {
+	if t.limited, t.refused = errors.Is(err, provider.ErrQuota), false; t.limited {
 		t.quota = machines
 	}
 	if !now.Before(t.retryAt) { // Boots that began together fail together, and that is one failure.
@@ -54,7 +56,19 @@ func (t *trouble) created(machines int) {
 	if t.limited && machines >= t.quota {
 		t.quota = machines + 1
 	}
+	if t.refused {
+		t.succeeded()
+	}
 }
+
+func (t *trouble) succeeded() {
+	if t.failures = 0; !t.limited {
+		*t = trouble{}
+	}
+}
+
+// isOver reports whether it is so long since anything was tried that the next try should start afresh.
+func (t *trouble) isOver(now time.Time) bool { return now.Sub(t.retryAt) > lastRetry }
 
 // hold says why a boot must wait, if it must. After a failure they go one at a time.
 func (t *trouble) hold(machines int, creating bool, now time.Time) *hold {

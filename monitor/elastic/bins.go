@@ -14,7 +14,8 @@ import (
 const (
 	// usableMemory is the share of what a size advertises that a kernel leaves.
 	usableMemory = 0.95
-	offerMemory  = 7 * 24 * time.Hour
+	// What a node offered is believed for this long: by a size that declares nothing, and over one that does.
+	offerMemory, correctionMemory = 7 * 24 * time.Hour, 30 * time.Minute
 )
 
 // Shape is what a replica takes of a node.
@@ -24,11 +25,11 @@ type Shape struct {
 	Computes bool
 }
 
-func (s Shape) amounts() (a amounts) {
+func (s Shape) amounts() amounts {
+	a := amounts{cpus: float64(s.cpus()), memory: float64(s.Memory), gpus: float64(s.GPUs*cmp.Or(s.Share, room.Whole)) / room.Whole}
 	if s.GPUs == 0 {
-		a[0] = 1
+		a[threads] = 1
 	}
-	a[1], a[2], a[4] = float64(s.cpus()), float64(s.Memory), float64(s.GPUs*cmp.Or(s.Share, room.Whole))/room.Whole
 	return a
 }
 
@@ -51,15 +52,22 @@ type bin struct {
 	cpus int
 }
 
-func binOf(threads int, r *pb.Resources) bin {
-	return bin{room.Of(threads, r), cmp.Or(int(r.GetCpus()), threads)}
+func binOf(slots int, r *pb.Resources) bin {
+	return bin{room.Of(slots, r), cmp.Or(int(r.GetCpus()), slots)}
 }
+
+// bin is an executor with nothing on it.
+func (e *Executor) bin() bin { return binOf(e.Threads, e.Resources) }
 
 // binOf returns an empty node of a size, if it is known what one has.
 func (p *pool) binOf(size provider.Size, now time.Time) (b bin, known bool) {
 	if !size.Declared() {
 		offer := p.offers[size.Name]
 		return binOf(int(offer.GetThreads()), offer.GetResources()), offer != nil && now.Sub(offer.Seen.AsTime()) < offerMemory
+	}
+	// To go on believing a declaration that is wrong would boot ever more nodes that cannot help.
+	if offer := p.corrections[size.Name]; offer != nil && now.Sub(offer.Seen.AsTime()) < correctionMemory {
+		return binOf(int(offer.Threads), offer.Resources), true
 	}
 	r := &pb.Resources{Cpus: uint32(size.CPUs)}
 	if p.Dedicates {
@@ -76,7 +84,7 @@ func (p *pool) binOf(size provider.Size, now time.Time) (b bin, known bool) {
 func (b bin) clone() bin { return bin{b.Clone(), b.cpus} }
 
 func (b bin) amounts() amounts {
-	return amounts{0: float64(b.Threads), 1: float64(b.cpus), 2: float64(b.Memory), 4: float64(len(b.GPUs))}
+	return amounts{threads: float64(b.Threads), cpus: float64(b.cpus), memory: float64(b.Memory), gpus: float64(len(b.GPUs))}
 }
 
 func (b *bin) fits(s Shape) bool { return (!s.Computes || b.cpus > 0) && b.Fits(s.Needs) }

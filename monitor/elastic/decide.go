@@ -75,21 +75,22 @@ type tally struct {
 	*pool
 	// frozen says why nothing in it may change, if so.
 	frozen *hold
-	// machines and spend include those on their way out, and capacity and weight do not.
+	// machines and spend include those on their way out, and capacity and supply do not.
 	machines, capacity, pending, asked int
-	spend, weight                      float64
+	spend                              float64
+	supply                             amounts
 	stepUp, stepDown                   float64
 	bySize                             map[string]int
 	creating                           map[string]bool
-	// freeing says that some machine is on its way out.
-	freeing bool
+	// leaving says that some machine is on its way out, and freeing that or that one could be.
+	leaving, freeing bool
+	// crowdedOut is a shape that it has no room to boot a node for.
+	crowdedOut *Shape
 
 	// request is what its nodes' work takes, and what is packed into it.
 	request amounts
-	// floor is how many nodes must stay.
-	floor int
-	// target is the weight that its headroom calls for.
-	target float64
+	// target is the supply that its headroom calls for.
+	target amounts
 	// reserved are the nodes that waiting replicas have been packed into.
 	reserved map[*node]bool
 	// spare are those that it could do without, each with why it stays for now.
@@ -113,17 +114,29 @@ func newTally(p *pool, frozen bool, now time.Time) *tally {
 		}
 		t.count(n.size, n.price, n.state)
 		if n.counts() {
-			t.capacity, t.weight = t.capacity+1, t.weight+n.weight
+			t.capacity++
+			t.supply.add(p.supplyOf(n, now), 1)
 		}
-		t.freeing = t.freeing || !n.counts() || !n.spareSince.IsZero()
+		t.leaving = t.leaving || (!n.counts() && !n.protected && n.retry.failures < persistent)
+		t.freeing = t.freeing || t.leaving || !n.spareSince.IsZero() || (n.isIdle() && !n.protected)
 		if n.state == Up && n.executor != nil {
 			for _, s := range n.executor.Work {
-				t.request.add(s.amounts())
+				t.request.add(s.amounts(), 1)
 			}
 		}
 	}
 	return t
 }
+
+func (p *pool) supplyOf(n *node, now time.Time) amounts {
+	if n.executor != nil {
+		return n.executor.bin().amounts()
+	}
+	b, _ := p.binOf(p.size(n.size), now)
+	return b.amounts()
+}
+
+func (n *node) isIdle() bool { return n.state == Up && n.executor != nil && len(n.executor.Work) == 0 }
 
 func (t *tally) count(size string, price float64, state State) {
 	t.machines, t.spend = t.machines+1, t.spend+price
@@ -155,7 +168,7 @@ func (p *pool) freeze(frozen bool, now time.Time) *hold {
 // hold says why the pool may not have one more node of a size, if it may not.
 func (t *tally) hold(size provider.Size, now time.Time) *hold {
 	trouble := cmp.Or(t.troubles[size.Name], &trouble{})
-	backingOff, failing := trouble.hold(t.bySize[size.Name], t.creating[size.Name], now), trouble.failures >= persistent
+	backingOff := trouble.hold(t.bySize[size.Name], t.creating[size.Name], now)
 	switch {
 	case t.frozen != nil:
 		return t.frozen
@@ -164,8 +177,8 @@ func (t *tally) hold(size provider.Size, now time.Time) *hold {
 	case backingOff != nil:
 		return backingOff
 	case t.machines >= t.MaxNodes:
-		return &hold{fmt.Sprintf("it has its max_nodes of %d", t.MaxNodes), !t.freeing || failing}
-	case t.MaxSpend > 0 && exceeds(t.spend+size.Price, t.MaxSpend):
+		return &hold{fmt.Sprintf("it has its max_nodes of %d", t.MaxNodes), !t.freeing}
+	case t.isFull(size):
 		return &hold{fmt.Sprintf("a %s node would take it past its max_spend of %g an hour", size.Name, t.MaxSpend), !t.freeing}
 	case t.MaxPending > 0 && t.pending >= t.MaxPending:
 		return &hold{fmt.Sprintf("it has its max_pending of %d", t.MaxPending), false}
@@ -175,10 +188,15 @@ func (t *tally) hold(size provider.Size, now time.Time) *hold {
 	return nil
 }
 
+func (t *tally) isFull(size provider.Size) bool {
+	return t.machines >= t.MaxNodes || (t.MaxSpend > 0 && exceeds(t.spend+size.Price, t.MaxSpend))
+}
+
 func (d *decision) boot(o *option, reason string) {
 	t := o.tally
 	t.count(o.Name, o.Price, Requested)
-	t.capacity, t.asked, t.weight, t.stepUp = t.capacity+1, t.asked+1, t.weight+o.Weight, t.stepUp+o.Weight
+	t.capacity, t.asked, t.stepUp = t.capacity+1, t.asked+1, t.stepUp+o.Weight
+	t.supply.add(o.bin.amounts(), 1)
 	d.boots = append(d.boots, boot{t.pool, o.Size, reason})
 }
 

@@ -18,29 +18,33 @@ import (
 func needs(n room.Needs) Shape { return Shape{Needs: n} }
 
 func TestTarget(t *testing.T) {
-	of := func(cpus, memory, disk float64) amounts { return amounts{1: cpus, 2: memory, 3: disk} }
-	usual, total := Headroom{Setpoint: 0.7, Margin: 0.1}, of(1000, 50000, 20000)
-	excluding := func(names ...string) Headroom { return Headroom{0.7, 0.1, names} }
+	of := func(c, m, d float64) amounts { return amounts{cpus: c, memory: m, disk: d} }
+	usual, unit := Headroom{Setpoint: 0.7, Margin: 0.1}, of(10, 500, 200)
 	for _, row := range []struct {
 		name string
 		Headroom
-		usage
-		want float64
+		weight             float64
+		perWeight, request amounts
+		want               float64
 	}{
-		{"the most constrained", usual, usage{current: 100, joined: 100, total: total, request: of(500, 30000, 19000)}, 135.71},
-		{"that is not excluded", excluding("disk"), usage{current: 100, joined: 100, total: total, request: of(500, 30000, 19000)}, 85.71},
-		{"within the margin", usual, usage{current: 100, joined: 100, total: total, request: of(750, 0, 0)}, 100},
-		{"past it", usual, usage{current: 100, joined: 100, total: total, request: of(840, 0, 0)}, 120},
-		{"from what has joined", Headroom{0.5, 0.1, nil}, usage{current: 50, joined: 10, total: of(200, 0, 0), request: of(100, 0, 0)}, 10},
-		{"from zero", usual, usage{perWeight: of(4, 16000, 0), request: of(24, 80000, 0)}, 8.57},
-		{"with no history", usual, usage{request: of(24, 80000, 0)}, 1},
-		{"while none has joined", usual, usage{current: 3, request: of(24, 0, 0)}, 3},
-		{"with nothing asked for", usual, usage{current: 3, joined: 3, total: total}, 0},
-		{"or only what is excluded", excluding("cpus"), usage{perWeight: of(4, 0, 0), request: of(24, 0, 0)}, 0},
-		{"with everything excluded", excluding(resourceNames[:]...), usage{current: 3, joined: 3, total: total, request: total}, 3},
-		{"or only what the pool lacks", usual, usage{current: 3, joined: 3, total: total, request: amounts{4: 1}}, 3},
+		{"the most constrained", usual, 100, unit, of(500, 30000, 19000), 135.71},
+		{"that is not excluded", Headroom{0.7, 0.1, []string{"disk"}}, 100, unit, of(500, 30000, 19000), 85.71},
+		{"within the margin", usual, 100, unit, of(750, 0, 0), 100},
+		{"past it", usual, 100, unit, of(840, 0, 0), 120},
+		{"however many have yet to join", Headroom{0.5, 0.1, nil}, 50, of(20, 0, 0), of(100, 0, 0), 10},
+		{"from zero", usual, 0, of(4, 16000, 0), of(24, 80000, 0), 8.57},
+		{"with nothing asked for", usual, 3, unit, amounts{}, 0},
+		{"with everything excluded", Headroom{0.7, 0.1, resourceNames[:]}, 3, unit, unit, 0},
 	} {
-		assert.InDelta(t, row.want, row.target(row.usage), 0.005, row.name)
+		var supply amounts
+		supply.add(row.perWeight, row.weight)
+		weight := 0.0
+		for i, amount := range row.target(row.request, supply) {
+			if row.perWeight[i] > 0 {
+				weight = max(weight, amount/row.perWeight[i])
+			}
+		}
+		assert.InDelta(t, row.want, weight, 0.005, row.name)
 	}
 	assert.False(t, exceeds(15.000000000000002, 15), "rounding adds no node")
 }
@@ -170,7 +174,7 @@ func TestSteps(t *testing.T) {
 	for _, lose := range []bool{false, true} {
 		r = hundred()
 		if r.settle(); lose {
-			r.leave(r.world.Executors[0].Name)
+			r.lose(r.world.Executors[0].Name)
 		}
 		for _, e := range r.world.Executors[20:] {
 			e.Work = nil
@@ -215,11 +219,64 @@ func TestAPoolLearnsWhatItsNodesOffer(t *testing.T) {
 
 func TestASizeThatIsLessThanItSaysIsBootedOnce(t *testing.T) {
 	r := newRig(t, func(p *Pool) { p.Sizes[0].GPUs = 1 })
-	r.want(1, needs(room.Needs{GPUs: 1}))
-	r.join()
-	r.want(1, needs(room.Needs{GPUs: 1}))
+	r.want(1, oneGPU)
+	r.created[0].Size.GPUs = 0
+	e := r.join()[0]
+	r.want(1, oneGPU)
+	r.pass(time.Minute)
+	r.leave(e.Name)
+	r.pass(correctionMemory - 2*time.Minute)
 	assert.Len(t, r.created, 1)
 	assert.Equal(t, Impossible, r.Verdict(1).Prospect)
+}
+
+var oneGPU = needs(room.Needs{GPUs: 1, Share: room.Whole})
+
+func withGPUSize(p *Pool) {
+	p.Sizes = append(p.Sizes, provider.Size{Name: "gpu", Threads: 1, GPUs: 1, Weight: 1, Price: 9})
+}
+
+// haveGPU brings up a node whose GPU is at work.
+func (r *rig) haveGPU() *Executor {
+	r.want(1, oneGPU)
+	e := r.join()[0]
+	e.Replicas, e.Work = 1, []Shape{oneGPU}
+	return e
+}
+
+func TestHeadroomBootsOnlyWhatHasTheScarceResource(t *testing.T) {
+	r := newRig(t, func(p *Pool) { withGPUSize(p); p.Setpoint = 0.7 })
+	r.haveGPU()
+	for range 5 {
+		r.pass(5 * time.Minute)
+		r.join()
+	}
+	assert.Equal(t, []string{"gpu", "gpu"}, r.sizes())
+	assert.Empty(t, r.drained)
+}
+
+func TestAnIdleNodeMakesWayForASizeThatIsNeeded(t *testing.T) {
+	r := newRig(t, func(p *Pool) {
+		withGPUSize(p)
+		p.MinNodes, p.MaxNodes, p.BillingPeriod, p.GracePeriod = 2, 2, time.Hour, time.Hour
+	})
+	r.have(0, 0)
+	r.want(1, oneGPU)
+	require.Len(t, r.drained, 1)
+	assert.Equal(t, Coming, r.Verdict(1).Prospect)
+	r.leave(r.drained[0])
+	assert.Equal(t, []string{"gpu"}, r.sizes())
+}
+
+func TestTheFloorIsOfTheCheapest(t *testing.T) {
+	r := newRig(t, func(p *Pool) { withGPUSize(p); p.MinNodes = 1 })
+	r.settle()
+	r.join()
+	e := r.haveGPU()
+	r.pass(time.Hour)
+	e.Work = nil
+	r.pass(time.Hour)
+	assert.Equal(t, []string{e.Name}, r.drained)
 }
 
 func TestTheCheapestVictimGoes(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -27,19 +28,22 @@ func (d *decision) options() (options []*option) {
 		for _, size := range t.Sizes {
 			o := &option{Size: size, tally: t}
 			o.bin, o.known = t.binOf(size, d.now)
-			// A node that stands empty shows what the size really has. To believe the declaration would boot ever more of them.
-			for _, n := range t.nodes {
-				if n.size == size.Name && n.isEmpty() {
-					o.bin, o.known = binOf(n.executor.Threads, n.executor.Resources), true
-				}
-			}
 			options = append(options, o)
 		}
 	}
 	return options
 }
 
-func (n *node) isEmpty() bool { return n.state == Up && n.executor != nil && n.executor.Replicas == 0 }
+// awaitsReplicas returns a node that is empty, or has yet to report. Placement has tried those that hold anything.
+func (p *pool) awaitsReplicas(n *node, now time.Time) (b bin, awaits bool) {
+	switch {
+	case !n.counts() || !p.configured:
+		return b, false
+	case n.executor != nil:
+		return n.executor.bin(), n.executor.Replicas == 0
+	}
+	return p.binOf(p.size(n.size), now)
+}
 
 // cost is its price, with weight deciding between sizes that have none.
 func (o *option) cost() float64 { return o.Price + 1e-9*o.Weight }
@@ -63,22 +67,18 @@ func (d *decision) meet(wants []*want, options []*option) {
 		}
 	}
 	open := slices.Clone(wants)
-	for _, o := range options {
-		for _, n := range o.tally.nodes {
-			// Placement has tried those that hold anything. One that is up and unheard is about to report to a new leader.
-			if n.size == o.Name && o.known && (n.isEmpty() || (n.counts() && n.executor == nil)) {
-				p, doubt := pack(o.bin, open), o.failing()
-				if n.state == Up {
-					doubt = nil
-				}
-				o.tally.reserved[n], open = p != nil, o.tally.accept(p, doubt, open)
+	for _, t := range d.pools {
+		for _, n := range t.nodes {
+			if b, awaits := t.awaitsReplicas(n, d.now); awaits && len(open) > 0 {
+				p := pack(b, open)
+				t.reserved[n], open = p != nil, t.accept(p, open)
 			}
 		}
 	}
 	for len(open) > 0 {
 		if best := d.choose(open, options); best != nil {
 			d.boot(best.option, best.packing.String())
-			open = best.tally.accept(best.packing, best.failing(), open)
+			open = best.tally.accept(best.packing, open)
 		} else {
 			d.explore(open[0], options)
 			open = open[1:]
@@ -91,24 +91,11 @@ func (d *decision) meet(wants []*want, options []*option) {
 	}
 }
 
-func (o *option) failing() *hold {
-	if t := o.tally.troubles[o.Name]; t != nil && t.failures >= persistent {
-		return &hold{fmt.Sprintf("pool %s keeps failing to get a node: %v", o.tally.Name, t.err), true}
-	}
-	return nil
-}
-
-// accept counts replicas as housed, and returns the wants that still have some to house. Doubt is why the node may never come.
-func (t *tally) accept(p packing, doubt *hold, open []*want) []*want {
+// accept counts replicas as housed, and returns the wants that still have some to house.
+func (t *tally) accept(p packing, open []*want) []*want {
 	for _, part := range p {
-		if part.left -= part.number; doubt == nil {
-			part.coming = true
-		} else {
-			part.hold = doubt
-		}
-		for range part.number {
-			t.request.add(part.amounts())
-		}
+		part.left, part.coming = part.left-part.number, true
+		t.request.add(part.amounts(), float64(part.number))
 	}
 	return slices.DeleteFunc(open, func(w *want) bool { return w.left == 0 })
 }
@@ -148,6 +135,9 @@ func (d *decision) choose(open []*want, options []*option) *candidate {
 		h := c.tally.hold(c.Size, d.now)
 		if h == nil {
 			return c
+		}
+		if c.tally.isFull(c.Size) && c.tally.MaxNodes > 0 {
+			c.tally.crowdedOut = &w.Shape
 		}
 		if w.refuse(c.tally, h); !h.lasting {
 			waitingFor = cmp.Or(waitingFor, c)
@@ -196,8 +186,7 @@ func (d *decision) explore(w *want, options []*option) {
 		} else if !t.creating[o.Name] {
 			d.boot(o, "to learn whether it has room for "+w.demands[0].Function)
 		}
-		w.hold = o.failing()
-		w.coming = w.hold == nil
+		w.coming = true
 		return
 	}
 }
@@ -259,34 +248,6 @@ func (d *decision) bootBest(t *tally, options []*option, order func(a, b *option
 func (d *decision) keepFloor(t *tally, options []*option) {
 	for t.capacity < t.MinNodes {
 		if !d.bootBest(t, options, cheapest, fmt.Sprintf("to have its min_nodes of %d", t.MinNodes)) {
-			return
-		}
-	}
-}
-
-func (d *decision) keepHeadroom(t *tally, options []*option) {
-	if t.Setpoint == 0 {
-		return
-	}
-	byWeight := func(a, b *option) int { return cmp.Or(cmp.Compare(a.Price/a.Weight, b.Price/b.Weight), cheapest(a, b)) }
-	u := usage{request: t.request}
-	for _, n := range t.nodes {
-		if n.counts() {
-			u.current += n.weight
-		}
-		if n.state == Up && n.executor != nil {
-			u.joined += n.weight
-			u.total.add(binOf(n.executor.Threads, n.executor.Resources).amounts())
-		}
-	}
-	own := slices.DeleteFunc(slices.Clone(options), func(o *option) bool { return o.tally != t })
-	if o := slices.MinFunc(own, byWeight); o.known {
-		for i, amount := range o.bin.amounts() {
-			u.perWeight[i] = amount / o.Weight
-		}
-	}
-	for t.target = t.Headroom.target(u); exceeds(t.target, t.weight); {
-		if !d.bootBest(t, own, byWeight, fmt.Sprintf("for headroom: a setpoint of %g calls for a weight of %.3g", t.Setpoint, t.target)) {
 			return
 		}
 	}

@@ -236,6 +236,8 @@ func TestTheMachinesOfAPoolThatIsNoLongerConfiguredAreRemembered(t *testing.T) {
 	r.pass(time.Hour)
 	assert.Equal(t, "unconfigured", r.Status(r.now).Pools[1].State)
 	assert.Empty(t, r.drained)
+	r.world.Executors = nil
+	assert.ErrorContains(t, r.Release(t.Context(), map[string]provider.Provider{"renamed": r}, r.now), "pool p has machines")
 }
 
 func TestReleaseEndsEveryMachine(t *testing.T) {
@@ -245,4 +247,43 @@ func TestReleaseEndsEveryMachine(t *testing.T) {
 	require.NoError(t, r.Release(t.Context(), map[string]provider.Provider{"p": r}, r.now))
 	assert.Empty(t, r.machines)
 	assert.Equal(t, []string{"down gone"}, r.states())
+}
+
+func TestAnOldQuotaErrorDoesNotFailANewCall(t *testing.T) {
+	r := newRig(t, unchanged)
+	r.createErr = provider.ErrQuota
+	r.want(1, Shape{})
+	r.pass(time.Minute)
+	require.Equal(t, Blocked, r.Verdict(1).Prospect)
+	r.want(0, Shape{})
+	r.pass(time.Hour)
+	r.want(1, Shape{})
+	assert.Equal(t, Coming, r.Verdict(1).Prospect)
+}
+
+func TestAMachineThatWillNotGoIsNotWaitedFor(t *testing.T) {
+	r := newRig(t, func(p *Pool) { p.MaxNodes = 1 })
+	r.deleteErr = errDown
+	r.leave(r.have(0)[0].Name)
+	r.want(1, Shape{})
+	r.pass(time.Minute)
+	assert.Equal(t, Blocked, r.Verdict(1).Prospect)
+}
+
+func TestANewLeaderSeesThatABootHasVanished(t *testing.T) {
+	r := newRig(t, unchanged)
+	r.want(1, Shape{})
+	r.machines = nil
+	r.elect()
+	r.pass(5 * time.Second)
+	assert.Equal(t, []string{"failed gone", "pending"}, r.states())
+}
+
+func TestADrainingNodeThatIsCutOffIsKeptForItsCalls(t *testing.T) {
+	r := newRig(t, unchanged)
+	e := r.have(0)[0]
+	r.pass(time.Minute)
+	r.lose(e.Name)
+	r.pass(lostPatience - time.Second)
+	assert.Len(t, r.machines, 1)
 }

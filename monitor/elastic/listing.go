@@ -58,14 +58,18 @@ func (m *Manager) takeListing(p *pool, machines []provider.Machine, now time.Tim
 	}
 	for _, n := range p.nodes {
 		n.machine = ours[n.name]
-		n.listed = n.listed || n.machine != nil
-		delete(ours, n.name)
+		first := !n.listed && n.machine != nil
+		if delete(ours, n.name); first {
+			n.listed, m.revision = true, m.revision+1
+		}
 		// Some clouds go on listing a machine for an hour after its end.
 		switch exists := n.machine != nil && n.machine.State != provider.Ended; {
-		case n.gone && exists:
+		case n.gone && (exists || first):
 			n.gone, n.deleted, n.retry = false, time.Time{}, backoff{}
 			m.change(n, "%s: the provider lists it again", n.state)
-		case n.unwanted() && !exists && !n.deleted.IsZero() && !p.listedAt.Before(n.deleted):
+		case first: // A delete so far may not have found it.
+			n.deleted, n.retry = time.Time{}, backoff{}
+		case n.unwanted() && !exists && !n.deleted.IsZero() && !p.listedAt.Before(n.deleted) && (n.listed || !n.deleted.Before(n.settled)):
 			n.gone = true
 			m.change(n, "%s: its machine is gone", n.state)
 		}
@@ -91,5 +95,5 @@ func (p *pool) vanished(n *node) (how string, vanished bool) {
 	if n.machine != nil {
 		return "its machine has ended (" + cmp.Or(n.machine.Detail, "the provider does not say why") + ")", n.machine.State == provider.Ended
 	}
-	return "the provider no longer lists its machine", n.listed || (!n.booting() && p.listedAt.After(n.since))
+	return "the provider no longer lists its machine", !p.listedAt.IsZero() && (n.listed || (!n.booting() && p.listedAt.After(n.since) && p.listedAt.After(n.settled)))
 }

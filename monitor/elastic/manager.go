@@ -24,6 +24,8 @@ type Cluster struct {
 	// Executors includes those of no pool.
 	Executors []*Executor
 	Waiting   []Demand
+	// Vanished reports whether an executor that is not there was lost, as opposed to having left.
+	Vanished func(name string) bool
 	// Frozen says that nothing can be stored, so nothing is to be added or removed.
 	Frozen bool
 }
@@ -38,6 +40,8 @@ type Executor struct {
 	// Replicas is how many it has, and Work those of them that would need another place if it went.
 	Replicas int
 	Work     []Shape
+	// ForeignMemory is what other programs hold of its memory.
+	ForeignMemory int64
 	// Load is the sum of its threads' utilization.
 	Load float64
 }
@@ -100,7 +104,7 @@ func (m *Manager) Step(c Cluster, now time.Time) Orders {
 	}
 	for _, p := range m.pools {
 		if p.configured {
-			m.observe(p, executors, now)
+			m.observe(p, executors, c.Vanished, now)
 		}
 	}
 	m.apply(decide(m.pools, c, now), now)
@@ -146,7 +150,7 @@ func (m *Manager) apply(d *decision, now time.Time) {
 		}
 	}
 	for _, b := range d.boots {
-		n := &node{name: fmt.Sprintf("%s-%010x", b.pool.Name, m.random()>>24), size: b.Name, price: b.Price, weight: b.Weight, requested: now}
+		n := &node{name: fmt.Sprintf("%s-%010x", b.pool.Name, m.random()>>24), size: b.Name, price: b.Price, weight: b.Weight, requested: now, fresh: true}
 		b.pool.nodes, b.pool.requests = append(b.pool.nodes, n), b.pool.requests+1
 		m.enter(n, Requested, now, "size %s, %s", b.Name, b.reason)
 	}

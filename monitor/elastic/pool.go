@@ -36,6 +36,8 @@ type Pool struct {
 	ShutdownWindows []time.Duration
 
 	BootTimeout, PollInterval, StaleAfter time.Duration
+	// ListingLag is how long a new machine may be missing from the provider's list.
+	ListingLag time.Duration
 }
 
 // Defaults returns a pool that lacks only a name and a provider.
@@ -69,7 +71,7 @@ func (p *Pool) Faults() (faults []string) {
 	require(p.MaxNodes >= 0 && p.MaxNodes <= mostNodes, "max_nodes (%d) must be from 0 to %d", p.MaxNodes, mostNodes)
 	require(p.MinNodes >= 0 && p.MinNodes <= max(0, p.MaxNodes), "min_nodes (%d) must be from 0 to max_nodes (%d)", p.MinNodes, p.MaxNodes)
 	require(min(p.MaxPending, p.MaxRequests) >= 0 && min(p.MaxSpend, p.MaxStepUp, p.MaxStepDown) >= 0, "a limit must be a number from 0, which is none")
-	require(min(p.IdleTimeout, p.GracePeriod, p.LossGuard, p.BillingPeriod, p.StepInterval) >= 0, "a duration must not be negative")
+	require(min(p.IdleTimeout, p.GracePeriod, p.LossGuard, p.BillingPeriod, p.StepInterval, p.ListingLag) >= 0, "a duration must not be negative")
 	require(p.BootTimeout > 0, "boot_timeout must be above zero, or a machine that never joins would never be ended")
 	require(p.PollInterval >= Interval && p.StaleAfter > p.PollInterval, "poll_interval (%s) must be at least %s, and less than stale_after (%s)", p.PollInterval, Interval, p.StaleAfter)
 	require(p.Setpoint >= 0 && p.Setpoint <= 1, "setpoint (%g) must be a share, such as 0.7", p.Setpoint)

@@ -37,8 +37,9 @@ type pool struct {
 
 	// What follows is not stored.
 	listing
-	troubles map[string]*trouble // By size.
-	reason   string
+	troubles    map[string]*trouble  // By size.
+	corrections map[string]*pb.Offer // Likewise, for the sizes that are declared.
+	reason      string
 }
 
 // node is a machine, from before it is asked for until it is known to be gone.
@@ -49,14 +50,17 @@ type node struct {
 	reason                    string
 	since, requested, removed time.Time
 	protected, lost, gone     bool
+	listed                    bool // Ever.
 
 	// What follows is not stored.
 	revision uint64 // Of the registry that first had it as it is. Nothing is done about it before that is stored.
 	executor *Executor
 	heard    bool              // This manager has seen its executor.
 	machine  *provider.Machine // As last listed.
-	listed   bool              // This manager has seen it listed.
-	calling  bool              // The provider has yet to answer about it.
+	fresh    bool              // This manager requested it, so no other has asked the provider.
+	// settled is when a machine that was asked for would have been listed, if there is one.
+	settled time.Time
+	calling bool // The provider has yet to answer about it.
 	// retry paces what is repeated until it takes: a drain, and a delete.
 	retry      backoff
 	deleted    time.Time
@@ -96,7 +100,7 @@ func restore(configured []Pool, stored *pb.Registry, now time.Time) (pools []*po
 	byName := map[string]*pool{}
 	add := func(config Pool, isConfigured bool) {
 		record := stored.GetPools()[config.Name]
-		p := &pool{Pool: config, configured: isConfigured, offers: map[string]*pb.Offer{}, troubles: map[string]*trouble{}}
+		p := &pool{Pool: config, configured: isConfigured, offers: map[string]*pb.Offer{}, troubles: map[string]*trouble{}, corrections: map[string]*pb.Offer{}}
 		p.paused, p.requests, p.grew, p.lost = record.GetPaused(), int(record.GetRequests()), timeOf(record.GetGrew(), now), timeOf(record.GetLost(), now)
 		maps.Copy(p.offers, record.GetOffers())
 		pools, byName[p.Name] = append(pools, p), p
@@ -113,7 +117,8 @@ func restore(configured []Pool, stored *pb.Registry, now time.Time) (pools []*po
 		byName[r.Pool].nodes = append(byName[r.Pool].nodes, &node{
 			name: r.Name, size: r.Size, price: r.Price, weight: r.Weight, state: State(r.State), reason: r.Reason,
 			since: timeOf(r.Since, now), requested: timeOf(r.Requested, now), removed: timeOf(r.Removed, now),
-			protected: r.Protected, lost: r.Lost, gone: r.Gone,
+			protected: r.Protected, lost: r.Lost, gone: r.Gone, listed: r.Listed,
+			settled: now.Add(byName[r.Pool].ListingLag),
 		})
 	}
 	return pools
@@ -135,7 +140,7 @@ func (n *node) record(of *pool) *pb.NodeRecord {
 	return &pb.NodeRecord{
 		Name: n.name, Pool: of.Name, Size: n.size, Price: n.price, Weight: n.weight, State: string(n.state), Reason: n.reason,
 		Since: stamp(n.since), Requested: stamp(n.requested), Removed: stamp(n.removed),
-		Protected: n.protected, Lost: n.lost, Gone: n.gone,
+		Protected: n.protected, Lost: n.lost, Gone: n.gone, Listed: n.listed,
 	}
 }
 

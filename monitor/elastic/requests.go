@@ -27,7 +27,7 @@ func (m *Manager) Status(now time.Time) *pb.Nodes {
 		}
 		switch {
 		case !p.configured:
-			summary.State = "unconfigured"
+			summary.State, summary.Reason = "unconfigured", t.frozen.reason
 		case p.paused:
 			summary.State = "paused"
 		case p.isStale(now):
@@ -64,6 +64,9 @@ func (m *Manager) Change(change *pb.ChangeNodes) (revision uint64, err error) {
 		for _, p := range m.pools {
 			if names = append(names, p.Name); p.Name == change.Name {
 				p.paused, p.hurry, m.revision = change.Action == "pause", true, m.revision+1
+				clear(p.troubles) // Whoever resumes it has probably mended what was wrong.
+				clear(p.corrections)
+				p.polls = backoff{}
 				m.event("pool", p.Name, "%sd: a client asked", change.Action)
 				return m.revision, nil
 			}
@@ -101,6 +104,7 @@ func (m *Manager) Release(ctx context.Context, providers map[string]provider.Pro
 	var faults []error
 	for _, p := range m.pools {
 		if !p.configured {
+			faults = append(faults, fmt.Errorf("pool %s has machines, and is no longer in the configuration", p.Name))
 			continue
 		}
 		machines, err := providers[p.Name].List(ctx, m.labels(p))
@@ -127,7 +131,8 @@ func (m *Manager) Release(ctx context.Context, providers map[string]provider.Pro
 		for i, n := range p.nodes {
 			if !n.gone {
 				m.enter(n, Down, now, "the cluster was stopped")
-				if n.gone = errs[i] == nil; !n.gone {
+				// One that has never been listed may not have been found, and the next leader makes sure.
+				if n.gone = errs[i] == nil && (n.listed || p.ListingLag == 0); errs[i] != nil {
 					faults = append(faults, fmt.Errorf("delete %s: %w", n.name, errs[i]))
 				}
 			}

@@ -25,12 +25,12 @@ type rig struct {
 	stored  *pb.Registry
 	names   uint64
 
-	machines           []provider.Machine
-	created            []provider.Spec
-	lists              []time.Time
-	drained, events    []string
-	createErr, listErr error
-	deleteErr, saveErr error
+	machines              []provider.Machine
+	created               []provider.Spec
+	lists                 []time.Time
+	drained, left, events []string
+	createErr, listErr    error
+	deleteErr, saveErr    error
 }
 
 // newRig has a pool named p of up to 8 small nodes, which go after a minute, unless changed.
@@ -40,6 +40,7 @@ func newRig(t testing.TB, change func(*Pool), others ...Pool) *rig {
 	change(&p)
 	require.Empty(t, p.Faults())
 	r := &rig{t: t, now: time.Unix(1000, 0), configs: append([]Pool{p}, others...)}
+	r.world.Vanished = func(name string) bool { return !slices.Contains(r.left, name) }
 	r.elect()
 	return r
 }
@@ -129,7 +130,10 @@ func (r *rig) join(work ...int) (joined []*Executor) {
 		if r.machine(spec.Name) == nil || r.executor(spec.Name) != nil {
 			continue
 		}
-		e := &Executor{Name: spec.Name, Joined: r.now, Threads: spec.Size.Threads}
+		e := &Executor{Name: spec.Name, Joined: r.now, Threads: spec.Size.Threads, Resources: &pb.Resources{}}
+		for i := range spec.Size.GPUs {
+			e.Resources.Gpus = append(e.Resources.Gpus, &pb.Gpu{Id: fmt.Sprint(i)})
+		}
 		if len(joined) < len(work) {
 			e.Replicas, e.Work = work[len(joined)], make([]Shape, work[len(joined)])
 		}
@@ -149,6 +153,11 @@ func (r *rig) have(work ...int) []*Executor {
 }
 
 func (r *rig) leave(name string) {
+	r.left = append(r.left, name)
+	r.lose(name)
+}
+
+func (r *rig) lose(name string) {
 	r.world.Executors = slices.DeleteFunc(r.world.Executors, func(e *Executor) bool { return e.Name == name })
 	r.settle()
 }

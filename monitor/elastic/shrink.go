@@ -3,6 +3,7 @@ package elastic
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -66,33 +67,60 @@ func (d *decision) shrink(executors []*Executor) {
 	hosts := d.hosts(executors)
 	slices.SortStableFunc(hosts, cheapestToLose)
 	m := &mover{hosts: hosts, passed: map[Shape]int{}}
-	for _, t := range d.pools { // What stays, from here on. A node that waits for replicas is not part of the floor.
-		t.spend = 0
-		for _, n := range t.nodes {
-			if n.counts() {
-				t.spend += n.price
-			}
-			if t.reserved[n] && n.state == Up {
-				t.floor++
-			}
-		}
-		t.floor += t.MinNodes
+	floors := map[*tally]*floor{}
+	for _, t := range d.pools {
+		floors[t] = t.floor()
 	}
 	for _, h := range hosts {
 		t := h.tally
 		if t == nil || t.frozen != nil || h.protected || (h.executor == nil && !h.booting()) {
 			continue
 		}
-		excess := t.excess()
-		if excess == "" && (t.reserved[h.node] || h.filled || t.capacity <= t.floor || exceeds(t.target, t.weight-h.weight) || !m.move(h)) {
+		urgency, has := t.urgency(h, floors[t]), t.supplyOf(h.node, d.now)
+		if urgency == "" && (t.reserved[h.node] || h.filled || floors[t].needs(h.node) || t.needsForHeadroom(has) || !m.move(h)) {
 			continue
 		}
-		h.taken, t.capacity, t.weight, t.spend = true, t.capacity-1, t.weight-h.weight, t.spend-h.price
-		if t.spare[h.node] = d.stays(h, excess != ""); t.spare[h.node] == "" {
-			t.stepDown += h.weight
-			d.removals = append(d.removals, removal{h.node, cmp.Or(excess, d.whySpare(h))})
+		h.taken = true
+		floors[t].count(h.node, -1)
+		t.supply.add(has, -1)
+		if t.spare[h.node] = d.stays(h, urgency != ""); t.spare[h.node] == "" {
+			t.stepDown, t.leaving = t.stepDown+h.weight, true
+			d.removals = append(d.removals, removal{h.node, cmp.Or(urgency, d.whySpare(h))})
 		}
 	}
+}
+
+// floor is the nodes of a pool that stay, against the fewest that must.
+type floor struct {
+	nodes, cheap, least int
+	spend, lowestPrice  float64
+}
+
+func (t *tally) floor() *floor {
+	f := &floor{least: t.MinNodes, lowestPrice: math.Inf(1)}
+	for _, size := range t.Sizes {
+		f.lowestPrice = min(f.lowestPrice, size.Price)
+	}
+	for _, n := range t.nodes {
+		if n.counts() {
+			f.count(n, 1)
+		}
+		if t.reserved[n] && n.state == Up { // It is about to be busy.
+			f.least++
+		}
+	}
+	return f
+}
+
+func (f *floor) count(n *node, sign int) {
+	if f.nodes, f.spend = f.nodes+sign, f.spend+float64(sign)*n.price; n.price <= f.lowestPrice {
+		f.cheap += sign
+	}
+}
+
+// needs keeps cheap nodes while dear ones are busy, or the dear would be left as the floor.
+func (f *floor) needs(n *node) bool {
+	return f.nodes <= f.least || (n.price <= f.lowestPrice && f.cheap <= f.least)
 }
 
 func (d *decision) hosts(executors []*Executor) (hosts []*host) {
@@ -111,7 +139,8 @@ func (d *decision) hosts(executors []*Executor) (hosts []*host) {
 	}
 	for _, h := range hosts {
 		if h.executor != nil {
-			h.bin = binOf(h.executor.Threads, h.executor.Resources)
+			h.bin = h.executor.bin()
+			h.bin.Memory -= h.executor.ForeignMemory
 			for _, s := range h.work() {
 				if !h.bin.take(s) { // It is more than its CPUs keep up with.
 					h.bin.Threads = 0
@@ -122,19 +151,21 @@ func (d *decision) hosts(executors []*Executor) (hosts []*host) {
 	return hosts
 }
 
-// excess says which limit a pool is over, as it may be after a change of the configuration.
-func (t *tally) excess() string {
+// urgency says why a node must go without the usual waits, if it must.
+func (t *tally) urgency(h *host, staying *floor) string {
 	switch {
-	case t.capacity > t.MaxNodes:
+	case staying.nodes > t.MaxNodes: // As after a change of the configuration.
 		return fmt.Sprintf("its pool is over its max_nodes of %d", t.MaxNodes)
-	case t.MaxSpend > 0 && exceeds(t.spend, t.MaxSpend):
+	case t.MaxSpend > 0 && exceeds(staying.spend, t.MaxSpend):
 		return fmt.Sprintf("its pool is over its max_spend of %g", t.MaxSpend)
+	case t.crowdedOut != nil && !t.leaving && h.isIdle() && !t.reserved[h.node] && !h.filled && !h.bin.fits(*t.crowdedOut):
+		return fmt.Sprintf("it is idle, and its pool is full and needs a node that has %s", t.crowdedOut.Needs)
 	}
 	return ""
 }
 
 // stays says why a spare node is not given up yet, or nothing if it is.
-func (d *decision) stays(h *host, excess bool) string {
+func (d *decision) stays(h *host, urgent bool) string {
 	t, spareFor := h.tally, d.now.Sub(cmp.Or(h.spareSince, d.now))
 	left := func(wait time.Duration) time.Duration { return wait.Round(time.Second) }
 	open, next := t.window(d.now.Sub(h.requested))
@@ -142,7 +173,7 @@ func (d *decision) stays(h *host, excess bool) string {
 	switch {
 	case t.MaxStepDown > 0 && exceeds(t.stepDown+h.weight, t.MaxStepDown):
 		return fmt.Sprintf("its pool has had its max_step_down of %g in %s", t.MaxStepDown, t.StepInterval)
-	case excess, unborn && spareFor >= min(t.IdleTimeout, unbornPatience):
+	case urgent, unborn && spareFor >= min(t.IdleTimeout, unbornPatience):
 		return ""
 	case spareFor < t.IdleTimeout:
 		return fmt.Sprintf("its idle_timeout has %s to run", left(t.IdleTimeout-spareFor))

@@ -15,7 +15,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from hotpin.v1 import resources_pb2 as hotpin_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hotpin/v1/nodes.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hotpin/v1/resources.proto\"\n\n\x08GetNodes\"b\n\x05Nodes\x12,\n\x05pools\x18\x01 \x03(\x0b\x32\x16.hotpin.v1.PoolSummaryR\x05pools\x12+\n\x05nodes\x18\x02 \x03(\x0b\x32\x15.hotpin.v1.NodeRecordR\x05nodes\"\xa4\x02\n\x0bPoolSummary\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n\x08provider\x18\x02 \x01(\tR\x08provider\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x14\n\x05nodes\x18\x04 \x01(\rR\x05nodes\x12\x18\n\x07pending\x18\x05 \x01(\rR\x07pending\x12\x1b\n\tmin_nodes\x18\x06 \x01(\rR\x08minNodes\x12\x1b\n\tmax_nodes\x18\x07 \x01(\rR\x08maxNodes\x12\x14\n\x05spend\x18\x08 \x01(\x01R\x05spend\x12\x1b\n\tmax_spend\x18\t \x01(\x01R\x08maxSpend\x12\x1a\n\x08requests\x18\n \x01(\rR\x08requests\x12\x16\n\x06reason\x18\x0b \x01(\tR\x06reason\"\x8c\x03\n\nNodeRecord\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04pool\x18\x02 \x01(\tR\x04pool\x12\x12\n\x04size\x18\x03 \x01(\tR\x04size\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x30\n\x05since\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x05since\x12\x38\n\trequested\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\trequested\x12\x34\n\x07removed\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x07removed\x12\x14\n\x05price\x18\t \x01(\x01R\x05price\x12\x16\n\x06weight\x18\n \x01(\x01R\x06weight\x12\x1c\n\tprotected\x18\x0b \x01(\x08R\tprotected\x12\x12\n\x04lost\x18\x0c \x01(\x08R\x04lost\x12\x12\n\x04gone\x18\r \x01(\x08R\x04gone\"9\n\x0b\x43hangeNodes\x12\x16\n\x06\x61\x63tion\x18\x01 \x01(\tR\x06\x61\x63tion\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\"\r\n\x0bGetRegistry\"\xf4\x01\n\x08Registry\x12\x18\n\x07\x63luster\x18\x01 \x01(\tR\x07\x63luster\x12\x1a\n\x08revision\x18\x02 \x01(\x04R\x08revision\x12\x34\n\x05pools\x18\x03 \x03(\x0b\x32\x1e.hotpin.v1.Registry.PoolsEntryR\x05pools\x12+\n\x05nodes\x18\x04 \x03(\x0b\x32\x15.hotpin.v1.NodeRecordR\x05nodes\x1aO\n\nPoolsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x15.hotpin.v1.PoolRecordR\x05value:\x02\x38\x01\"\xa8\x02\n\nPoolRecord\x12\x16\n\x06paused\x18\x01 \x01(\x08R\x06paused\x12\x1a\n\x08requests\x18\x02 \x01(\rR\x08requests\x12.\n\x04grew\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04grew\x12.\n\x04lost\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04lost\x12\x39\n\x06offers\x18\x05 \x03(\x0b\x32!.hotpin.v1.PoolRecord.OffersEntryR\x06offers\x1aK\n\x0bOffersEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x10.hotpin.v1.OfferR\x05value:\x02\x38\x01\"\x85\x01\n\x05Offer\x12.\n\x04seen\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04seen\x12\x18\n\x07threads\x18\x02 \x01(\rR\x07threads\x12\x32\n\tresources\x18\x03 \x01(\x0b\x32\x14.hotpin.v1.ResourcesR\tresourcesB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hotpin/v1/nodes.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hotpin/v1/resources.proto\"\n\n\x08GetNodes\"b\n\x05Nodes\x12,\n\x05pools\x18\x01 \x03(\x0b\x32\x16.hotpin.v1.PoolSummaryR\x05pools\x12+\n\x05nodes\x18\x02 \x03(\x0b\x32\x15.hotpin.v1.NodeRecordR\x05nodes\"\xa4\x02\n\x0bPoolSummary\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n\x08provider\x18\x02 \x01(\tR\x08provider\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x14\n\x05nodes\x18\x04 \x01(\rR\x05nodes\x12\x18\n\x07pending\x18\x05 \x01(\rR\x07pending\x12\x1b\n\tmin_nodes\x18\x06 \x01(\rR\x08minNodes\x12\x1b\n\tmax_nodes\x18\x07 \x01(\rR\x08maxNodes\x12\x14\n\x05spend\x18\x08 \x01(\x01R\x05spend\x12\x1b\n\tmax_spend\x18\t \x01(\x01R\x08maxSpend\x12\x1a\n\x08requests\x18\n \x01(\rR\x08requests\x12\x16\n\x06reason\x18\x0b \x01(\tR\x06reason\"\xa4\x03\n\nNodeRecord\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04pool\x18\x02 \x01(\tR\x04pool\x12\x12\n\x04size\x18\x03 \x01(\tR\x04size\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x30\n\x05since\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x05since\x12\x38\n\trequested\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\trequested\x12\x34\n\x07removed\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x07removed\x12\x14\n\x05price\x18\t \x01(\x01R\x05price\x12\x16\n\x06weight\x18\n \x01(\x01R\x06weight\x12\x1c\n\tprotected\x18\x0b \x01(\x08R\tprotected\x12\x12\n\x04lost\x18\x0c \x01(\x08R\x04lost\x12\x12\n\x04gone\x18\r \x01(\x08R\x04gone\x12\x16\n\x06listed\x18\x0e \x01(\x08R\x06listed\"9\n\x0b\x43hangeNodes\x12\x16\n\x06\x61\x63tion\x18\x01 \x01(\tR\x06\x61\x63tion\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\"\r\n\x0bGetRegistry\"\xf4\x01\n\x08Registry\x12\x18\n\x07\x63luster\x18\x01 \x01(\tR\x07\x63luster\x12\x1a\n\x08revision\x18\x02 \x01(\x04R\x08revision\x12\x34\n\x05pools\x18\x03 \x03(\x0b\x32\x1e.hotpin.v1.Registry.PoolsEntryR\x05pools\x12+\n\x05nodes\x18\x04 \x03(\x0b\x32\x15.hotpin.v1.NodeRecordR\x05nodes\x1aO\n\nPoolsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x15.hotpin.v1.PoolRecordR\x05value:\x02\x38\x01\"\xa8\x02\n\nPoolRecord\x12\x16\n\x06paused\x18\x01 \x01(\x08R\x06paused\x12\x1a\n\x08requests\x18\x02 \x01(\rR\x08requests\x12.\n\x04grew\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04grew\x12.\n\x04lost\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04lost\x12\x39\n\x06offers\x18\x05 \x03(\x0b\x32!.hotpin.v1.PoolRecord.OffersEntryR\x06offers\x1aK\n\x0bOffersEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x10.hotpin.v1.OfferR\x05value:\x02\x38\x01\"\x85\x01\n\x05Offer\x12.\n\x04seen\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04seen\x12\x18\n\x07threads\x18\x02 \x01(\rR\x07threads\x12\x32\n\tresources\x18\x03 \x01(\x0b\x32\x14.hotpin.v1.ResourcesR\tresourcesB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.nodes_pb2', globals())
@@ -34,19 +34,19 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _POOLSUMMARY._serialized_start=209
   _POOLSUMMARY._serialized_end=501
   _NODERECORD._serialized_start=504
-  _NODERECORD._serialized_end=900
-  _CHANGENODES._serialized_start=902
-  _CHANGENODES._serialized_end=959
-  _GETREGISTRY._serialized_start=961
-  _GETREGISTRY._serialized_end=974
-  _REGISTRY._serialized_start=977
-  _REGISTRY._serialized_end=1221
-  _REGISTRY_POOLSENTRY._serialized_start=1142
-  _REGISTRY_POOLSENTRY._serialized_end=1221
-  _POOLRECORD._serialized_start=1224
-  _POOLRECORD._serialized_end=1520
-  _POOLRECORD_OFFERSENTRY._serialized_start=1445
-  _POOLRECORD_OFFERSENTRY._serialized_end=1520
-  _OFFER._serialized_start=1523
-  _OFFER._serialized_end=1656
+  _NODERECORD._serialized_end=924
+  _CHANGENODES._serialized_start=926
+  _CHANGENODES._serialized_end=983
+  _GETREGISTRY._serialized_start=985
+  _GETREGISTRY._serialized_end=998
+  _REGISTRY._serialized_start=1001
+  _REGISTRY._serialized_end=1245
+  _REGISTRY_POOLSENTRY._serialized_start=1166
+  _REGISTRY_POOLSENTRY._serialized_end=1245
+  _POOLRECORD._serialized_start=1248
+  _POOLRECORD._serialized_end=1544
+  _POOLRECORD_OFFERSENTRY._serialized_start=1469
+  _POOLRECORD_OFFERSENTRY._serialized_end=1544
+  _OFFER._serialized_start=1547
+  _OFFER._serialized_end=1680
 # @@protoc_insertion_point(module_scope)
