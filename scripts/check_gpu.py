@@ -91,7 +91,7 @@ class Checks:
         members = json.loads(self.run("status", "--json"))["members"]
         return [gpu for member in members for gpu in member.get("resources", {}).get("gpus", ())]
 
-    def first_gpu_shows(self, what: str, holds: Callable[[dict[str, Any]], bool]) -> None:
+    def first_gpu_shows(self, what: str, holds: Callable[[dict[str, Any]], Any]) -> None:
         end = time.monotonic() + 15
         while not self.gpus()[0]["mig"] and not holds(self.gpus()[0]):  # nvidia-smi does not measure a MIG device.
             require(time.monotonic() < end, f"the status never showed {what}: {self.gpus()[0]}")

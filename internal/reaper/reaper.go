@@ -24,7 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Independent, in the environment of a descendant, lets it outlive the child that started it.
+// Independent is the entry of a descendant's environment that lets it outlive the child that started it.
 const Independent = "HOTPIN_LINEAGE=independent"
 
 // Reaper owns the process's children.

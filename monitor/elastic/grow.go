@@ -153,7 +153,7 @@ func (o *option) affordable() bool {
 // better prefers value, unless small nodes would use up a pool's max_nodes before they held all.
 func better(a, b *candidate) int {
 	switch x, y := a.packing.worth(), b.packing.worth(); {
-	case a.tally == b.tally && !(a.enough && b.enough) && (exceeds(x/y, 1) || exceeds(y/x, 1)):
+	case a.tally == b.tally && (!a.enough || !b.enough) && (exceeds(x/y, 1) || exceeds(y/x, 1)):
 		return cmp.Compare(y, x)
 	case exceeds(a.value/b.value, 1) || exceeds(b.value/a.value, 1):
 		return cmp.Compare(b.value, a.value)

@@ -181,8 +181,8 @@ func (d *decision) stays(h *host, urgent bool) string {
 		return ""
 	case d.now.Sub(t.grew) < t.GracePeriod:
 		return fmt.Sprintf("its pool's grace_period has %s to run", left(t.GracePeriod-d.now.Sub(t.grew)))
-	case d.now.Sub(t.pool.lost) < t.LossGuard:
-		return fmt.Sprintf("its pool has lost a node, and the loss_guard has %s to run", left(t.LossGuard-d.now.Sub(t.pool.lost)))
+	case d.now.Sub(t.lost) < t.LossGuard:
+		return fmt.Sprintf("its pool has lost a node, and the loss_guard has %s to run", left(t.LossGuard-d.now.Sub(t.lost)))
 	case !open:
 		return fmt.Sprintf("it is paid for, and its next shutdown window opens in %s", left(next-d.now.Sub(h.requested)))
 	}
