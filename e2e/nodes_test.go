@@ -202,7 +202,15 @@ func TestAProviderThatFailsSaysWhy(t *testing.T) {
 func TestDownSaysIfAMachineMayBeLeft(t *testing.T) {
 	c := startWithPool(t, brisk+`, provider: command, list: "false", delete: "true", create: "true"`)
 	assert.Contains(t, c.refused("deploy", fixtures+":echo"), "its machines cannot be listed: false failed")
-	assert.Contains(t, c.refused("down"), "some of its pools' machines may be left")
+	assert.Contains(t, c.refused("down"), "some of the pools' machines may be left: list the machines of pool p")
+	c.up()
+	assert.Contains(t, c.refused("down"), "may be left", "a cluster with no pools does not end them")
+	require.NoError(t, os.Remove(home.Dir(c.home).MachinesLeft()))
+}
+
+func TestAnExecutorThatCannotStartSaysWhy(t *testing.T) {
+	c := startWithPool(t, brisk+", provider: process, min_nodes: 1, args: [--bogus]")
+	c.awaitEvent("node", "unknown flag: --bogus")
 }
 
 func TestProvidersConform(t *testing.T) {

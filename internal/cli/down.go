@@ -30,7 +30,9 @@ func newDown() *cobra.Command {
 				ctx, cancel = context.WithTimeout(ctx, timeout)
 				defer cancel()
 			}
-			slow := time.AfterFunc(time.Second, func() { say("Waiting for calls to end; `hotpin down --timeout 0s` cuts them short.") })
+			slow := time.AfterFunc(time.Second, func() {
+				say("Waiting for calls, and any pool's machines, to end; `hotpin down --timeout 0s` cuts the calls short.")
+			})
 			defer slow.Stop()
 			found, err := launcher.Stop(ctx, dir)
 			switch {

@@ -91,6 +91,11 @@ func (r *poolReader) read(pool entry) {
 		return
 	}
 	r.deriveDefaults()
+	for _, limit := range []string{"max-pending", "max-requests", "max-spend", "max-step-up", "max-step-down"} {
+		if flag := r.flags.Lookup(limit); flag.Changed && flag.Value.String() == "0" {
+			r.fault(pool, "%s is 0; leave it out for no limit, or set max_nodes to 0 for no nodes", keyOf(flag))
+		}
+	}
 	for _, fault := range append(r.Faults(), finish()...) {
 		r.fault(pool, "%s", fault)
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -115,6 +116,10 @@ func (p localPools) release(dir home.Dir, location string) error {
 	}
 	now := time.Now()
 	manager := elastic.New(pools.Pools, registry, now, now, rand.Uint64)
-	err = manager.Release(ctx, pools.Providers, now)
+	again, err := manager.Release(ctx, pools.Providers, now)
+	if time.Sleep(min(again, releaseWait)); again > 0 {
+		_, last := manager.Release(ctx, pools.Providers, now.Add(again))
+		err = cmp.Or(last, context.Cause(ctx))
+	}
 	return errors.Join(err, store.PutRegistry(context.WithoutCancel(ctx), math.MaxUint64, manager.Registry()))
 }

@@ -143,7 +143,7 @@ func (up *upCommand) addPools(config *launcher.Config) error {
 
 func announce(ctx context.Context, dir home.Dir, cluster home.Cluster) {
 	say("hotpin is up at %s and %s\nIts token is in %s, and its logs in %s", cluster.Address, cluster.HTTP, dir.ClusterFile(), dir.Logs())
-	if cluster.Remote {
+	if strings.HasPrefix(cluster.Address, string(transport.Curve)) {
 		say("Another machine joins with that token as HOTPIN_TOKEN, and:\n  hotpin executor --listen curve://0.0.0.0:0 --join %s", strings.Join(cluster.Monitors, ","))
 	}
 	if c, err := client.Connect(ctx, client.Config{Addresses: []string{cluster.Address}, Token: cluster.Token}); err == nil {

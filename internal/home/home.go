@@ -73,8 +73,8 @@ func (d Dir) Claims() string { return d.path("locks", "cpus") }
 // NodesLock is held while the process provider starts an executor.
 func (d Dir) NodesLock() string { return d.path("locks", "nodes") }
 
-// LastWords is where `hotpin up` says what went wrong as it stopped.
-func (d Dir) LastWords() string { return d.path("stop-failure") }
+// MachinesLeft is a file that says why, for as long as some pool may have machines.
+func (d Dir) MachinesLeft() string { return d.path("machines-left") }
 
 // ClusterFile tells clients how to reach the running cluster.
 func (d Dir) ClusterFile() string { return d.path("cluster.json") }

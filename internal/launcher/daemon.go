@@ -93,7 +93,7 @@ func Detach(dir home.Dir, args ...string) error {
 		return nil
 	}
 	if exit := cmd.Wait(); len(told) == 0 {
-		return fmt.Errorf("the cluster did not start (%w): %s", exit, lastLine(dir.Log(Name)))
+		return fmt.Errorf("the cluster did not start (%w): %s", exit, LastLine(dir.Log(Name)))
 	}
 	return errors.New(string(told))
 }
@@ -114,7 +114,7 @@ func Tell(outcome error) {
 func Stop(ctx context.Context, dir home.Dir) (bool, error) {
 	pid, err := Supervisor(dir)
 	if pid == 0 {
-		return false, err
+		return false, errors.Join(err, machinesLeft(dir))
 	}
 	if err := syscall.Kill(pid, syscall.SIGTERM); err != nil {
 		return true, fmt.Errorf("stop the cluster (pid %d): %w", pid, err)
@@ -123,10 +123,14 @@ func Stop(ctx context.Context, dir home.Dir) (bool, error) {
 	for isRunning(pid) {
 		time.Sleep(exitPoll)
 	}
-	if failure, err := os.ReadFile(dir.LastWords()); err == nil {
-		return true, errors.New(string(failure))
+	return true, machinesLeft(dir)
+}
+
+func machinesLeft(dir home.Dir) error {
+	if warning, err := os.ReadFile(dir.MachinesLeft()); err == nil {
+		return fmt.Errorf("the cluster is down, but %s", warning)
 	}
-	return true, nil
+	return nil
 }
 
 // isRunning counts a zombie as gone, since a container's init may never reap it.

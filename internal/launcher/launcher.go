@@ -65,14 +65,18 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer unlock()
 	defer os.Remove(config.Home.ClusterFile())
-	_ = os.Remove(config.Home.LastWords())
 
 	c := &cluster{Config: config}
 	defer c.closeListeners()
 	if err := c.layOut(); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, c.release()) }() // After the reaper, which would wait for a provider's programs.
+	if c.Release != nil {
+		if err := c.warnOfMachines(errors.New("the cluster that had them was killed")); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, c.release()) }() // After the reaper, which would wait for a provider's programs.
+	}
 	children, err := reaper.New()
 	if err != nil {
 		return err
@@ -105,17 +109,17 @@ func Run(ctx context.Context, config Config) (err error) {
 	return nil
 }
 
-// release leaves word of a failure for [Stop], since a machine that is left costs money.
+// warnOfMachines leaves word for [Stop], which stands until they are known to be gone, since a machine that is left costs money.
+func (c *cluster) warnOfMachines(cause error) error {
+	const format = "some of the pools' machines may be left: %v\nTo end them, run `hotpin up` with the pools that made them, and then `hotpin down`. If they are gone, remove %s"
+	return os.WriteFile(c.Home.MachinesLeft(), fmt.Appendf(nil, format, cause, c.Home.MachinesLeft()), 0o600)
+}
+
 func (c *cluster) release() error {
-	if c.Release == nil {
-		return nil
+	if err := c.Release(); err != nil {
+		return errors.Join(fmt.Errorf("some of the pools' machines may be left: %w", err), c.warnOfMachines(err))
 	}
-	err := c.Release()
-	if err != nil {
-		err = fmt.Errorf("the cluster is down, but some of its pools' machines may be left; the next `hotpin up` with these pools ends them: %w", err)
-		err = errors.Join(err, os.WriteFile(c.Home.LastWords(), []byte(err.Error()), 0o600))
-	}
-	return err
+	return os.Remove(c.Home.MachinesLeft())
 }
 
 func stopAll(processes []*process) {

@@ -101,7 +101,7 @@ func (p *process) supervise(ctx context.Context, children *reaper.Reaper, mayLea
 		if err == nil {
 			err = errors.New("exited")
 		}
-		died(fmt.Errorf("%s %w: %s", p.name, err, lastLine(p.home.Log(p.name))))
+		died(fmt.Errorf("%s %w: %s", p.name, err, LastLine(p.home.Log(p.name))))
 		p.log.WithField("reason", err).Warn("member died; restarting it")
 		if time.Since(started) > youth {
 			pause = 0
@@ -196,8 +196,8 @@ func openLog(dir home.Dir, name string) (*os.File, error) {
 	return os.OpenFile(dir.Log(name), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
-// lastLine returns the end of a log, where a member that fails to start says why.
-func lastLine(path string) string {
+// LastLine returns the end of a log, where a member that fails to start says why.
+func LastLine(path string) string {
 	const most = 4096
 	var tail []byte
 	if f, err := os.Open(path); err == nil {

@@ -162,6 +162,12 @@ func (p *pool) freeze(frozen bool, now time.Time) *hold {
 	case p.isStale(now):
 		return &hold{"its machines have yet to be listed", false}
 	}
+	for _, n := range p.nodes {
+		// Such a provider could not delete it either, and would seem to have.
+		if n.state == Up && !n.listed && p.listedAt.After(n.settled) && p.listedAt.After(n.since) {
+			return &hold{fmt.Sprintf("its provider does not list %s, whose executor has joined; mend that, or raise listing_lag", n.name), true}
+		}
+	}
 	return nil
 }
 

@@ -237,16 +237,37 @@ func TestTheMachinesOfAPoolThatIsNoLongerConfiguredAreRemembered(t *testing.T) {
 	assert.Equal(t, "unconfigured", r.Status(r.now).Pools[1].State)
 	assert.Empty(t, r.drained)
 	r.world.Executors = nil
-	assert.ErrorContains(t, r.Release(t.Context(), map[string]provider.Provider{"renamed": r}, r.now), "pool p has machines")
+	_, err := r.Release(t.Context(), map[string]provider.Provider{"renamed": r}, r.now)
+	assert.ErrorContains(t, err, "pool p has machines")
 }
 
-func TestReleaseEndsEveryMachine(t *testing.T) {
-	r := newRig(t, unchanged)
+func TestReleaseEndsEveryMachineEvenOneThatIsNotYetListed(t *testing.T) {
+	r := newRig(t, func(p *Pool) { p.ListingLag = 20 * time.Second })
 	r.have(1)
+	r.lagging = true
+	r.want(1, Shape{})
 	r.world.Executors = nil
-	require.NoError(t, r.Release(t.Context(), map[string]provider.Provider{"p": r}, r.now))
+	again, err := r.Release(t.Context(), map[string]provider.Provider{"p": r}, r.now)
+	require.NoError(t, err)
+	assert.Equal(t, 20*time.Second, again)
+	again, err = r.Release(t.Context(), map[string]provider.Provider{"p": r}, r.now.Add(again))
+	require.NoError(t, err)
+	assert.Zero(t, again)
 	assert.Empty(t, r.machines)
-	assert.Equal(t, []string{"down gone"}, r.states())
+	assert.Equal(t, []string{"down gone", "down gone"}, r.states())
+}
+
+func TestAProviderThatDoesNotListWhatHasJoinedIsNotTrusted(t *testing.T) {
+	r := newRig(t, unchanged)
+	r.lagging = true
+	r.have(0)
+	r.pass(time.Hour)
+	r.want(3, Shape{})
+	assert.Equal(t, []string{"up"}, r.states())
+	assert.Contains(t, r.Status(r.now).Pools[0].Reason, "its provider does not list")
+	r.world.Executors = nil
+	_, err := r.Release(t.Context(), map[string]provider.Provider{"p": r}, r.now)
+	assert.ErrorContains(t, err, "has never listed it")
 }
 
 func TestAnOldQuotaErrorDoesNotFailANewCall(t *testing.T) {

@@ -24,6 +24,14 @@ func (p *pool) isStale(now time.Time) bool {
 	return p.listedAt.IsZero() || now.Sub(p.listedAt) >= p.StaleAfter
 }
 
+// pollInterval is shorter during a boot, whose failure callers are waiting to hear of.
+func (p *pool) pollInterval() time.Duration {
+	if slices.ContainsFunc(p.nodes, (*node).booting) {
+		return p.PollInterval / 5
+	}
+	return p.PollInterval
+}
+
 func (m *Manager) list(p *pool, now time.Time) {
 	if p.asking || (now.Before(p.polls.retryAt) && (!p.hurry || p.polls.err != nil)) {
 		return
@@ -34,7 +42,7 @@ func (m *Manager) list(p *pool, now time.Time) {
 		machines, err := from.List(ctx, labels)
 		return func(answered time.Time) {
 			if p.asking = false; err == nil {
-				p.listedAt, p.polls = now, backoff{retryAt: answered.Add(p.PollInterval)}
+				p.listedAt, p.polls = now, backoff{retryAt: answered.Add(p.pollInterval())}
 				m.takeListing(p, machines, answered)
 				return
 			}

@@ -70,7 +70,7 @@ func (p *Pool) Faults() (faults []string) {
 	require(validName.MatchString(p.Name), "name (%q) must be up to 40 lower-case letters, digits and '-', from a letter, since machines are named after it", p.Name)
 	require(p.MaxNodes >= 0 && p.MaxNodes <= mostNodes, "max_nodes (%d) must be from 0 to %d", p.MaxNodes, mostNodes)
 	require(p.MinNodes >= 0 && p.MinNodes <= max(0, p.MaxNodes), "min_nodes (%d) must be from 0 to max_nodes (%d)", p.MinNodes, p.MaxNodes)
-	require(min(p.MaxPending, p.MaxRequests) >= 0 && min(p.MaxSpend, p.MaxStepUp, p.MaxStepDown) >= 0, "a limit must be a number from 0, which is none")
+	require(min(p.MaxPending, p.MaxRequests) >= 0 && min(p.MaxSpend, p.MaxStepUp, p.MaxStepDown) >= 0, "a limit must be a number above 0")
 	require(min(p.IdleTimeout, p.GracePeriod, p.LossGuard, p.BillingPeriod, p.StepInterval, p.ListingLag) >= 0, "a duration must not be negative")
 	require(p.BootTimeout > 0, "boot_timeout must be above zero, or a machine that never joins would never be ended")
 	require(p.PollInterval >= Interval && p.StaleAfter > p.PollInterval, "poll_interval (%s) must be at least %s, and less than stale_after (%s)", p.PollInterval, Interval, p.StaleAfter)
@@ -91,6 +91,7 @@ func (p *Pool) Faults() (faults []string) {
 	}
 	if len(p.Sizes) > 0 && p.MaxSpend > 0 {
 		cheapest := slices.MinFunc(p.Sizes, func(a, b provider.Size) int { return cmp.Compare(a.Price, b.Price) }).Price
+		require(slices.ContainsFunc(p.Sizes, func(s provider.Size) bool { return s.Price > 0 }), "max_spend would limit nothing, since no size has a price")
 		floor := float64(max(1, p.MinNodes)) * cheapest
 		require(!exceeds(floor, p.MaxSpend), "max_spend (%g) is less than the %g that its fewest nodes cost", p.MaxSpend, floor)
 	}

@@ -2,16 +2,11 @@ package elastic
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/hotpin/hotpin/internal/provider"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -97,46 +92,3 @@ func (m *Manager) protect(n *node, protected bool) (revision uint64, err error) 
 
 // IsSaved reports whether a revision is stored.
 func (m *Manager) IsSaved(revision uint64) bool { return m.saved >= revision }
-
-// Release deletes every machine of a cluster that has stopped, and notes in the registry each that it has.
-func (m *Manager) Release(ctx context.Context, providers map[string]provider.Provider, now time.Time) error {
-	const together = 16
-	var faults []error
-	for _, p := range m.pools {
-		if !p.configured {
-			faults = append(faults, fmt.Errorf("pool %s has machines, and is no longer in the configuration", p.Name))
-			continue
-		}
-		machines, err := providers[p.Name].List(ctx, m.labels(p))
-		if err != nil {
-			faults = append(faults, fmt.Errorf("list the machines of pool %s: %w", p.Name, err))
-		} else {
-			paused := p.paused
-			p.paused = false // Or its orphans would be left alone.
-			m.takeListing(p, machines, now)
-			p.paused = paused
-		}
-		var deletes errgroup.Group
-		deletes.SetLimit(together)
-		errs := make([]error, len(p.nodes))
-		for i, n := range p.nodes {
-			if !n.gone {
-				deletes.Go(func() error {
-					errs[i] = providers[p.Name].Delete(ctx, m.labels(p), n.name)
-					return nil
-				})
-			}
-		}
-		_ = deletes.Wait()
-		for i, n := range p.nodes {
-			if !n.gone {
-				m.enter(n, Down, now, "the cluster was stopped")
-				// One that has never been listed may not have been found, and the next leader makes sure.
-				if n.gone = errs[i] == nil && (n.listed || p.ListingLag == 0); errs[i] != nil {
-					faults = append(faults, fmt.Errorf("delete %s: %w", n.name, errs[i]))
-				}
-			}
-		}
-	}
-	return errors.Join(faults...)
-}

@@ -25,6 +25,7 @@ type rig struct {
 	stored  *pb.Registry
 	names   uint64
 
+	lagging               bool // Nothing is listed.
 	machines              []provider.Machine
 	created               []provider.Spec
 	lists                 []time.Time
@@ -62,6 +63,9 @@ func (r *rig) Create(_ context.Context, spec provider.Spec) error {
 // List leaves the labels to the manager, which must not trust a provider to check them.
 func (r *rig) List(context.Context, provider.Labels) ([]provider.Machine, error) {
 	r.lists = append(r.lists, r.now)
+	if r.lagging {
+		return nil, nil
+	}
 	return slices.Clone(r.machines), r.listErr
 }
 

@@ -7,9 +7,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -58,6 +60,11 @@ func (p *Provider) List(ctx context.Context, labels provider.Labels) (machines [
 	if err := json.Unmarshal(output, &machines); err != nil || machines == nil {
 		return nil, fmt.Errorf("%s must print a JSON array of machines, even an empty one, and printed %q", p.Programs.List[0], p.excerpt(output))
 	}
+	// One of ours that was passed over would never be deleted.
+	ours := regexp.MustCompile("^" + regexp.QuoteMeta(labels.Pool) + "-[0-9a-f]{10}$")
+	if i := slices.IndexFunc(machines, func(m provider.Machine) bool { return (m.Cluster == "" || m.Pool == "") && ours.MatchString(m.Name) }); i >= 0 {
+		return nil, fmt.Errorf("%s listed %s without the `cluster` and `pool` that it was created with", p.Programs.List[0], machines[i].Name)
+	}
 	machines = slices.DeleteFunc(machines, func(m provider.Machine) bool { return m.Labels != labels })
 	for i, m := range machines {
 		machines[i].State, machines[i].Detail = cmp.Or(m.State, provider.Running), p.excerpt([]byte(m.Detail))
@@ -96,12 +103,15 @@ func (p *Provider) run(ctx context.Context, program []string, request any) ([]by
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(input, '\n')), &output, &said
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}, pipeWait
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	if err = cmd.Run(); cmd.ProcessState != nil && cmd.ProcessState.Success() {
-		return output.Bytes(), nil
+	if err = cmd.Run(); errors.Is(err, exec.ErrWaitDelay) {
+		err = nil
+	} else if err != nil {
+		err = cmp.Or(context.Cause(ctx), err)
 	}
-	return nil, p.failure(program[0], cmp.Or(context.Cause(ctx), err), output.Bytes(), said.Bytes())
+	return output.Bytes(), p.failure(program[0], err, output.Bytes(), said.Bytes())
 }
 
+// failure returns nil unless the program has said, in either way, that it failed.
 func (p *Provider) failure(program string, exit error, output, said []byte) error {
 	var refusal struct {
 		Error      string  `json:"error"`
@@ -110,8 +120,10 @@ func (p *Provider) failure(program string, exit error, output, said []byte) erro
 	}
 	if json.Unmarshal(output, &refusal) == nil && refusal.Error != "" {
 		said = []byte(refusal.Error)
+	} else if exit == nil {
+		return nil
 	}
-	err := fmt.Errorf("%s failed (%w)", filepath.Base(program), exit)
+	err := fmt.Errorf("%s failed (%w)", filepath.Base(program), cmp.Or(exit, errors.New("it printed an error")))
 	if text := p.excerpt(said); text != "" {
 		err = fmt.Errorf("%w: %s", err, text)
 	}

@@ -25,6 +25,7 @@ func scripted(t *testing.T, create, list string) *Provider {
 func TestRefusals(t *testing.T) {
 	create := func(script string) error { return scripted(t, script, "echo []").Create(t.Context(), spec) }
 	require.ErrorIs(t, create(`echo '{"error": "no vCPUs", "quota": true}'; exit 1`), provider.ErrQuota)
+	require.ErrorIs(t, create(`echo '{"error": "no vCPUs", "quota": true}'`), provider.ErrQuota, "whatever its exit code")
 	require.NotErrorIs(t, create(`echo quota exceeded >&2; exit 1`), provider.ErrQuota, "words do not make one")
 	throttled, _ := errors.AsType[*provider.Throttled](create(`echo '{"retry_after": 2.5}'; exit 1`))
 	require.NotNil(t, throttled)
@@ -38,9 +39,10 @@ func TestRefusals(t *testing.T) {
 
 func TestAListingThatIsNotOneIsAnError(t *testing.T) {
 	for script, want := range map[string]string{
-		"true":      "must print a JSON array",
-		"echo null": "must print a JSON array",
-		"echo NAME": `printed "NAME"`,
+		"true":                              "must print a JSON array",
+		`echo '[{"name": "p-0123456789"}]'`: "without the `cluster` and `pool`",
+		"echo null":                         "must print a JSON array",
+		"echo NAME":                         `printed "NAME"`,
 		`echo '[{"cluster": "c", "pool": "p", "name": "n", "state": "stopped"}]'`: "pending, running or ended",
 	} {
 		_, err := scripted(t, "", script).List(t.Context(), spec.Labels)

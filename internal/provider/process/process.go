@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/launcher"
 	"github.com/hotpin/hotpin/internal/provider"
 	"github.com/hotpin/hotpin/internal/reaper"
 	"github.com/hotpin/hotpin/internal/topology"
@@ -37,6 +39,9 @@ type Provider struct {
 	CPUs cpuset.CPUSet
 	// GPUs returns the devices to deal out.
 	GPUs func(context.Context) []string
+
+	// started has, by name, those that it has started and not deleted, only so that it can say why one has ended.
+	started sync.Map
 }
 
 type machine struct {
@@ -93,16 +98,26 @@ func (p *Provider) start(spec provider.Spec, gpus string) error {
 	if err := topology.StartOn(p.CPUs, cmd.Start); err != nil {
 		return err
 	}
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
+	exited, running := make(chan struct{}), provider.Machine{Labels: spec.Labels, Name: spec.Name, State: provider.Running}
+	p.started.Store(spec.Name, running)
+	go func() {
+		defer close(exited)
+		if cmd.Wait() == nil {
+			p.started.Delete(spec.Name)
+			return
+		}
+		ended := running
+		ended.State, ended.Detail = provider.Ended, fmt.Sprintf("%s: %s", cmd.ProcessState, launcher.LastLine(log.Name()))
+		p.started.CompareAndSwap(spec.Name, running, ended)
+	}()
 	// Start returns a moment before the kernel shows the new environment, and the lock must not.
 	for process, _ := procfs.NewProc(cmd.Process.Pid); ; {
 		if _, ok := machineOf(process); ok {
 			return nil
 		}
 		select {
-		case err := <-exited:
-			return fmt.Errorf("the executor ended at once (%w); see %s", err, log.Name())
+		case <-exited:
+			return nil
 		case <-time.After(time.Millisecond):
 		}
 	}
@@ -116,6 +131,11 @@ func (p *Provider) List(_ context.Context, labels provider.Labels) (listed []pro
 			listed = append(listed, m.Machine)
 		}
 	}
+	for _, m := range p.started.Range {
+		if m := m.(provider.Machine); m.Labels == labels && m.State == provider.Ended && !slices.ContainsFunc(listed, func(other provider.Machine) bool { return other.Name == m.Name }) {
+			listed = append(listed, m)
+		}
+	}
 	return listed, err
 }
 
@@ -127,6 +147,7 @@ func (p *Provider) Delete(ctx context.Context, labels provider.Labels, name stri
 			err = errors.Join(err, m.stop(ctx))
 		}
 	}
+	p.started.Delete(name)
 	return errors.Join(err, os.RemoveAll(p.Home.Cache(name)))
 }
 
