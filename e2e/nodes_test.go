@@ -225,7 +225,7 @@ func TestProvidersConform(t *testing.T) {
 	})
 	t.Run("process", func(t *testing.T) {
 		providertest.Run(t, func() provider.Provider {
-			return &process.Provider{Executor: executor, Home: dir, CPUs: topology.Here.Limits().Allowed}
+			return &process.Provider{Executor: executor, Binary: "hotpin", Home: dir, CPUs: topology.Here.Limits().Allowed}
 		})
 	})
 }

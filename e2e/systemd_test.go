@@ -3,6 +3,7 @@ package e2e
 import (
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,6 +29,7 @@ func TestSystemdHearsOfReadinessAndHealth(t *testing.T) {
 	c.env = nil
 	c.deployAs("f", "at_import")
 	assert.NotContains(t, call[atImport](c, "f").Env, "NOTIFY_SOCKET")
+	time.Sleep(2 * time.Second) // The manager reads no more, so its socket fills.
 	require.NoError(t, executor.Process.Signal(syscall.SIGTERM))
 	require.NoError(t, executor.Wait())
 }

@@ -60,7 +60,9 @@ func (p localPools) open(dir home.Dir, token string, monitors []string) (pools m
 		var made provider.Provider
 		switch config.Provider {
 		case "process":
-			made = &process.Provider{Executor: executor, Home: dir, CPUs: limits().Allowed, GPUs: p.devices}
+			local := &process.Provider{Executor: executor, Home: dir, CPUs: limits().Allowed, GPUs: p.devices}
+			local.Binary, err = os.Executable()
+			made = local
 			config.Sizes = withMemory(config.Sizes, limits().Memory)
 		case "docker":
 			made, err = docker.New(config.Docker, executor)

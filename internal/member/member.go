@@ -145,7 +145,7 @@ func (l *Link) Run(ctx context.Context, finish func()) (err error) {
 		running.Go(func() { l.stayConnected(joined, address) })
 	}
 	running.Go(func() { l.keepReporting(joined) })
-	running.Go(func() { systemd.Attend(joined, l.hasJoined, l.tier.StuckFor) })
+	go systemd.Attend(joined, l.hasJoined, l.tier.StuckFor)
 
 	select {
 	case <-l.config.Drain.Begun():

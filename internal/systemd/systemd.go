@@ -16,6 +16,7 @@ var Variables = []string{"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"}
 
 // Attend says when ready first holds, and pings the watchdog until ctx ends.
 // It leaves out each ping for which some work has been stuck since the one before. StuckFor may be nil.
+// It blocks while the manager does not read, so nothing should wait for it.
 func Attend(ctx context.Context, ready func() bool, stuckFor func() time.Duration) {
 	if os.Getenv("NOTIFY_SOCKET") == "" {
 		return

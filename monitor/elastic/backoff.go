@@ -75,5 +75,9 @@ func (t *trouble) hold(machines int, creating bool, now time.Time) *hold {
 	if t.err == nil || (t.limited && machines < t.quota) || (!now.Before(t.retryAt) && !creating) {
 		return nil
 	}
+	return t.backingOff()
+}
+
+func (t *trouble) backingOff() *hold {
 	return &hold{fmt.Sprintf("backing off after %d failures, the last of which was: %v", t.failures, t.err), t.failures >= persistent}
 }

@@ -71,14 +71,14 @@ func (d *decision) meet(wants []*want, options []*option) {
 		for _, n := range t.nodes {
 			if b, awaits := t.awaitsReplicas(n, d.now); awaits && len(open) > 0 {
 				p := pack(b, open)
-				t.reserved[n], open = p != nil, t.accept(p, open)
+				t.reserved[n], open = p != nil, t.accept(p, open, n.size, n.state)
 			}
 		}
 	}
 	for len(open) > 0 {
 		if best := d.choose(open, options); best != nil {
 			d.boot(best.option, best.packing.String())
-			open = best.tally.accept(best.packing, open)
+			open = best.tally.accept(best.packing, open, best.Name, Requested)
 		} else {
 			d.explore(open[0], options)
 			open = open[1:]
@@ -92,9 +92,10 @@ func (d *decision) meet(wants []*want, options []*option) {
 }
 
 // accept counts replicas as housed, and returns the wants that still have some to house.
-func (t *tally) accept(p packing, open []*want) []*want {
+func (t *tally) accept(p packing, open []*want, size string, state State) []*want {
 	for _, part := range p {
-		part.left, part.coming = part.left-part.number, true
+		part.left -= part.number
+		part.await(t, size, state)
 		t.request.add(part.amounts(), float64(part.number))
 	}
 	return slices.DeleteFunc(open, func(w *want) bool { return w.left == 0 })
@@ -161,6 +162,15 @@ func better(a, b *candidate) int {
 	return preferred(a.option, b.option)
 }
 
+// await has it count on a node, unless that is only one more try at a provider that keeps refusing.
+func (w *want) await(t *tally, size string, state State) {
+	if trouble := t.troubles[size]; state == Requested && trouble != nil && trouble.refused && trouble.failures >= persistent {
+		w.refuse(t, trouble.backingOff())
+	} else {
+		w.coming = true
+	}
+}
+
 func (w *want) refuse(t *tally, h *hold) {
 	if t.held = h.reason; w.hold == nil || (w.hold.lasting && !h.lasting) {
 		w.hold = &hold{fmt.Sprintf("pool %s adds no node: %s", t.Name, h.reason), h.lasting}
@@ -178,15 +188,16 @@ func (d *decision) explore(w *want, options []*option) {
 		}
 		t := o.tally
 		i := slices.IndexFunc(t.nodes, func(n *node) bool { return n.size == o.Name && n.counts() && n.executor == nil })
+		state := Requested
 		if i >= 0 {
-			t.reserved[t.nodes[i]] = true
+			t.reserved[t.nodes[i]], state = true, t.nodes[i].state
 		} else if h := t.hold(o.Size, d.now); h != nil && !t.creating[o.Name] {
 			w.refuse(t, h)
 			continue
 		} else if !t.creating[o.Name] {
 			d.boot(o, "to learn whether it has room for "+w.demands[0].Function)
 		}
-		w.coming = true
+		w.await(t, o.Name, state)
 		return
 	}
 }

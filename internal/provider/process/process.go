@@ -31,10 +31,12 @@ const (
 	poll                       = 5 * time.Millisecond
 )
 
-// Provider runs this binary.
+// Provider runs executors.
 type Provider struct {
 	provider.Executor
-	Home home.Dir
+	// Binary is hotpin.
+	Binary string
+	Home   home.Dir
 	// CPUs are those that hotpin was started on, which a monitor may since have left.
 	CPUs cpuset.CPUSet
 	// GPUs returns the devices to deal out.
@@ -82,16 +84,12 @@ func (p *Provider) dealGPUs(ctx context.Context, spec provider.Spec, all []machi
 }
 
 func (p *Provider) start(spec provider.Spec, gpus string) error {
-	binary, err := os.Executable()
-	if err != nil {
-		return err
-	}
 	log, err := os.OpenFile(p.Home.Log("pool-"+spec.Pool), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(binary, p.Command(spec, "--gpus="+gpus, fmt.Sprint("--cpus=", spec.Size.CPUs), fmt.Sprint("--memory=", spec.Size.Memory))...)
+	cmd := exec.Command(p.Binary, p.Command(spec, "--gpus="+gpus, fmt.Sprint("--cpus=", spec.Size.CPUs), fmt.Sprint("--memory=", spec.Size.Memory))...)
 	cmd.Env = append(os.Environ(), reaper.Independent, nodeVariable+spec.Cluster+"/"+spec.Pool+"/"+spec.Name, gpusVariable+gpus,
 		"HOTPIN_HOME="+string(p.Home), "HOTPIN_TOKEN="+p.Token, "NOTIFY_SOCKET=")
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}

@@ -65,9 +65,14 @@ func Run(t *testing.T, open func() provider.Provider) {
 
 	require.NoError(t, second.Delete(ctx, ours.Labels, ours.Name))
 	assert.EventuallyWithT(t, func(c *assert.CollectT) {
-		machines, err := first.List(ctx, ours.Labels)
+		machines, err := second.List(ctx, ours.Labels)
 		assert.NoError(c, err)
 		assert.Empty(c, machines)
 	}, time.Minute, 20*time.Millisecond)
+	remembered, err := first.List(ctx, ours.Labels)
+	require.NoError(t, err)
+	for _, m := range remembered {
+		assert.Equal(t, provider.Ended, m.State, "another leader may still list it, but only as ended")
+	}
 	assert.Equal(t, []string{theirs.Name}, names(theirs.Labels), "another cluster's machine is left alone")
 }
