@@ -281,9 +281,9 @@ func TestHotpinServesAnAllocator(t *testing.T) {
 func TestIdleCPUsAreLentAndTakenBack(t *testing.T) {
 	c := newDedicatingCluster(t, 1)
 	c.upDelegated("--lend-window=1h")
-	c.deploy("work", "--cpus=1", "--min-replicas=1")
-	c.deployAs("borrower", "family", "--opportunistic", "--min-replicas=1")
-	c.deployAs("sharer", "at_import", "--min-replicas=1")
+	c.deploy("work", "--cpus=1", "--min-replicas=1", "--max-replicas=1")
+	c.deployAs("borrower", "family", "--opportunistic", "--min-replicas=1", "--max-replicas=1")
+	c.deployAs("sharer", "at_import", "--min-replicas=1", "--max-replicas=1")
 	borrowers, own, shared := call[[]int](c, "borrower"), setOf(c.awaitReplicas("work", 1)[0].Cpus), setOf(c.resources().SharedCpus)
 
 	c.awaitEvent("lend", "lent for 1h")
