@@ -113,6 +113,7 @@ func (m *monitor) drive() {
 	c := m.core
 	wake := time.NewTimer(longestSleep)
 	defer wake.Stop()
+	var plans pace
 	for {
 		work := func() {}
 		select {
@@ -127,11 +128,16 @@ func (m *monitor) drive() {
 		for range len(m.inbox) { // One plan serves all that has come.
 			(<-m.inbox)()
 		}
-		c.act()
+		if began := time.Now(); plans.wait(began) > 0 {
+			wake.Reset(plans.wait(began))
+		} else {
+			c.act()
+			plans.planned(began, time.Now())
+			wake.Reset(c.sleep())
+		}
 		if s := c.standing(); s != *m.standing.Load() {
 			m.standing.Store(&s)
 			m.link.ReportSoon()
 		}
-		wake.Reset(c.sleep())
 	}
 }
