@@ -59,6 +59,8 @@ type reign struct {
 	began     time.Time
 	settled   bool // Its picture has become whole enough to act on.
 	checkedAt time.Time
+	// reportLate says that some member's was overdue at the latest plan. Every function's snapshot needs to know.
+	reportLate bool
 
 	functions map[string]*function
 	sorted    []*function // By name.

@@ -67,11 +67,12 @@ func (m *memberRecord) answerDrains(err error) {
 // departThreads tells each thread of a draining executor to depart, once its
 // replica can be spared, and releases the node on the last ack.
 func (c *core) departThreads() {
-	for _, m := range c.tier(pb.Executor) {
-		if m.state != pb.MemberDraining {
-			continue
-		}
-		live, demand := c.liveReplicas(), c.totalDemand()
+	draining := slices.DeleteFunc(c.tier(pb.Executor), func(m *memberRecord) bool { return m.state != pb.MemberDraining })
+	if len(draining) == 0 {
+		return
+	}
+	live, demand := c.liveReplicas(), c.totalDemand()
+	for _, m := range draining {
 		for _, t := range m.threads {
 			if r := t.replica; !t.departing && (r == nil || !r.serving() || c.canSpare(r, live, demand)) {
 				c.departThread(t)

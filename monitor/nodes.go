@@ -65,6 +65,9 @@ func (c *core) noteResources(m *memberRecord, was, is *pb.Resources) {
 func (c *core) warnings(v *version) (warnings []string) {
 	least, fit, gpus, needs := int(v.Options.GetMinReplicas()), 0, 0, room.NeedsOf(v.Options)
 	for _, m := range c.tier(pb.Executor) {
+		if fit == least && (v.framework == "" || gpus > 0) {
+			break // The other executors cannot change the answer.
+		}
 		left := m.capacity()
 		gpus += len(left.GPUs)
 		for grant, fits := left.Fit(needs); fits && fit < least; grant, fits = left.Fit(needs) {

@@ -32,6 +32,7 @@ type round struct {
 
 // plan asks the policy how many replicas each function should have and placement where, and acts on the answer.
 func (c *core) plan(awake []*function) {
+	c.reportLate = slices.ContainsFunc(c.members, func(m *memberRecord) bool { return c.now.Sub(m.lastReport) > 2*member.ReportInterval })
 	live, demand := c.liveReplicas(), c.totalDemand()
 	limited := c.limitedReplicas(live)
 	c.noteLoaded(awake, live)
@@ -125,9 +126,7 @@ func (c *core) snapshot(of *function, v *version, replicas []*replica, demand *p
 	if o.GetIdleTimeout() != nil {
 		f.IdleTimeout = new(o.IdleTimeout.AsDuration())
 	}
-	f.Period.Partial = f.Period.Over(c.now) && slices.ContainsFunc(c.members, func(m *memberRecord) bool {
-		return c.now.Sub(m.lastReport) > 2*member.ReportInterval
-	})
+	f.Period.Partial = f.Period.Over(c.now) && c.reportLate
 	for _, r := range replicas {
 		f.Replicas = append(f.Replicas, policy.Replica{Starting: !r.ready(), Idle: r.Idle.AsDuration(), CallAge: r.CallAge.AsDuration(), Busy: r.busy})
 	}

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -67,8 +66,15 @@ func (c *core) repeatRequests() {
 
 // failRequests ends, in the order sent, what a member that has gone had not answered.
 func (c *core) failRequests(to *memberRecord) {
-	for _, id := range slices.Sorted(maps.Keys(c.requests)) {
-		if r := c.requests[id]; r != nil && r.to == to {
+	var unanswered []uint64
+	for id, r := range c.requests {
+		if r.to == to {
+			unanswered = append(unanswered, id)
+		}
+	}
+	slices.Sort(unanswered)
+	for _, id := range unanswered {
+		if r := c.requests[id]; r != nil {
 			delete(c.requests, id)
 			r.done(pb.Respond(id, pb.Errorf(pb.ErrUnavailable, "%s departed before it answered", to.Name)))
 		}
