@@ -56,6 +56,10 @@ bench-nodes: ## Time the node manager, put it through 1,000 simulations, and fai
 	go test -run '^$$' -bench Ordeal -benchtime 1000x ./internal/simulate
 	go test -run '^$$' -bench Asking -benchtime 5x ./e2e
 
+bench-scale: HOLD = 5m
+bench-scale: ## Have one monitor and one scheduler hold 1,000 stand-in executors for HOLD, and fail on a missed target.
+	go test -run '^$$' -bench Scale -benchtime 3x ./e2e -hold $(HOLD)
+
 image: ## Build the image, on GO_IMAGE and PYTHON_IMAGE if they are set.
 	docker build --file deploy/Dockerfile --tag "$${HOTPIN_IMAGE:-hotpin}" --build-arg GO_IMAGE --build-arg PYTHON_IMAGE .
 
