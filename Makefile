@@ -56,6 +56,10 @@ bench-nodes: ## Time the node manager, put it through 1,000 simulations, and fai
 	go test -run '^$$' -bench Ordeal -benchtime 1000x ./internal/simulate
 	go test -run '^$$' -bench Asking -benchtime 5x ./e2e
 
+bench-ratios: ## Compare chains, HTTP, starts and a crowded cluster with their baselines, and fail on a missed target.
+	@scripts/install-packages test
+	go test -run '^$$' -bench Ratio -benchtime 9x ./e2e
+
 bench-scale: HOLD = 5m
 bench-scale: ## Have one monitor and one scheduler hold 1,000 stand-in executors for HOLD, and fail on a missed target.
 	go test -run '^$$' -bench Scale -benchtime 3x ./e2e -hold $(HOLD)
