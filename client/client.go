@@ -26,6 +26,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hotpin/hotpin/client/caller"
+	"github.com/hotpin/hotpin/client/internal/direct"
 	"github.com/hotpin/hotpin/internal/home"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -47,6 +48,9 @@ type Config struct {
 	Token     string
 	// Local says that the cluster runs on this machine, and so can use its interpreters.
 	Local bool
+	// ViaScheduler sends every call through a scheduler. Otherwise the calls of a
+	// function that keeps being called go straight to its executors, if they can be reached.
+	ViaScheduler bool
 }
 
 // Discover finds a cluster as the CLI does: by HOTPIN_ADDRESS (schedulers,
@@ -94,6 +98,7 @@ type Client struct {
 	*caller.Caller
 	network    *transport.Network
 	scheduler  *transport.Remote
+	direct     *direct.Path
 	local      bool
 	maxPayload atomic.Int64
 }
@@ -107,10 +112,11 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{network: network, local: config.Local}
-	c.scheduler = network.Schedulers(func(w *pb.Welcome) { c.maxPayload.Store(int64(w.MaxPayload)) }, config.Addresses...)
-	c.Caller = caller.New(c.scheduler, func() int { return int(c.maxPayload.Load()) })
+	c.scheduler = network.Schedulers(c.hear, config.Addresses...)
+	c.direct = direct.New(network, c.scheduler, config.ViaScheduler, silent)
+	c.Caller = caller.New(c.direct, func() int { return int(c.maxPayload.Load()) })
 	if _, err := c.scheduler.Peer(ctx); err != nil {
-		network.Close()
+		c.Close()
 		if errors.Is(err, pb.ErrUnavailable) && pb.FailoverOf(err) == pb.NoFailover {
 			err = fmt.Errorf("%w; start the cluster with `hotpin up -d`, or check HOTPIN_ADDRESS", err)
 		}
@@ -119,11 +125,22 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	return c, nil
 }
 
+func (c *Client) hear(scheduler *transport.Peer, m *pb.Message) {
+	if welcome := m.GetResponse().GetWelcome(); welcome != nil {
+		c.maxPayload.Store(int64(welcome.MaxPayload))
+	}
+	c.direct.Hear(scheduler, m)
+}
+
 // Close ends the connection. Calls that are under way are cancelled.
-func (c *Client) Close() { c.network.Close() }
+func (c *Client) Close() {
+	c.direct.Report()
+	c.network.Close()
+	c.direct.Close()
+}
 
 func (c *Client) ask(ctx context.Context, m *pb.Message) (*pb.GenericResponse, error) {
-	response, err := c.scheduler.Request(ctx, m)
+	response, err := c.direct.Request(ctx, m)
 	return response.GetResponse(), err
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/client/caller"
+	"github.com/hotpin/hotpin/client/internal/direct"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -34,10 +35,10 @@ func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any])
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 
-		read := make(chan *mapCall, MapCalls)
+		read, answered := make(chan *mapCall, MapCalls), make(chan *mapCall, MapCalls)
 		reading.Go(func() {
 			for input := range inputs {
-				call := &mapCall{}
+				call := &mapCall{answered: answered}
 				call.request, call.err = c.NewCall(ctx, Request{Function: function}, input)
 				select {
 				case read <- call:
@@ -47,7 +48,7 @@ func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any])
 			}
 			close(read) // Only now, or a Map that was cut short would look complete.
 		})
-		m := &mapping{client: c, inputs: read, answered: make(chan *mapCall, MapCalls)}
+		m := &mapping{client: c, inputs: read, answered: answered}
 		defer m.withdraw()
 		for m.inputs != nil || len(m.ordered) > 0 {
 			if err := m.step(ctx); err != nil {
@@ -67,10 +68,17 @@ func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any])
 
 type mapCall struct {
 	request   *pb.Message
-	scheduler *transport.Peer // Where it was last sent.
+	scheduler *transport.Peer // Where it was last sent, unless that was the direct path.
+	answered  chan<- *mapCall
 	result    Result
 	err       error
 	ended     bool
+}
+
+// Send takes its response.
+func (c *mapCall) Send(response *pb.Message) {
+	c.result, c.err = caller.ResultOf(response, response.Err())
+	c.answered <- c
 }
 
 // mapping is one Map under way. It has no goroutine for each call, because
@@ -129,13 +137,18 @@ func (m *mapping) add(call *mapCall, ok bool) {
 
 func (m *mapping) settle(call *mapCall) {
 	switch {
-	case call.scheduler.FailOver(call.request, call.err):
+	case errors.Is(call.err, pb.ErrNotStarted):
+		m.unsent, m.lost = append(m.unsent, call), transport.Graver(m.lost, direct.Doubt(call.request))
+	case call.scheduler != nil && call.scheduler.FailOver(call.request, call.err):
 		m.unsent, m.lost = append(m.unsent, call), transport.Graver(m.lost, call.err)
 	case errors.Is(call.err, pb.ErrQueueFull):
 		if m.refused = append(m.refused, call); m.retry == nil {
 			m.retry = time.After(fullQueuePause)
 		}
 	default:
+		if call.scheduler != nil && call.err == nil {
+			m.client.direct.Served(call.request, call.scheduler)
+		}
 		call.request, call.ended = nil, true
 		m.open--
 	}
@@ -151,11 +164,10 @@ func (m *mapping) send(ctx context.Context) error {
 	}
 	m.client.network.Coalesce(func() {
 		for _, call := range m.unsent {
-			call.scheduler = scheduler
-			scheduler.Start(call.request, func(response *pb.Message) {
-				call.result, call.err = caller.ResultOf(response, response.Err())
-				m.answered <- call
-			})
+			if call.scheduler = nil; !m.client.direct.Offer(call, call.request) {
+				call.scheduler = scheduler
+				scheduler.Start(call.request, call.Send)
+			}
 		}
 	})
 	clear(m.unsent)
@@ -166,8 +178,12 @@ func (m *mapping) send(ctx context.Context) error {
 // withdraw cancels the calls of a Map that ends early, the newest first, since the oldest are the next to start.
 func (m *mapping) withdraw() {
 	for _, call := range slices.Backward(m.ordered) {
-		if !call.ended && call.scheduler != nil {
+		switch {
+		case call.ended:
+		case call.scheduler != nil:
 			call.scheduler.Cancel(call.request)
+		default:
+			m.client.direct.Cancel(call, call.request)
 		}
 	}
 }

@@ -217,7 +217,7 @@ func (r *replica) allowChunk(c *call) {
 	}
 }
 
-// senderLost frees what a sender held. A call of its that has begun runs to its end, unless it is a stream.
+// senderLost frees what a sender held. A call of its that has begun runs to its end, unless it is a stream or its caller has gone.
 func (r *replica) senderLost(sender *transport.Peer) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -225,7 +225,7 @@ func (r *replica) senderLost(sender *transport.Peer) {
 		r.takeBack()
 	}
 	for _, c := range r.calls {
-		if c.sender == sender && c.streamed {
+		if c.sender == sender && (c.streamed || c.request.GetCall().Direct) {
 			r.cancel(c)
 		}
 	}

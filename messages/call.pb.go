@@ -234,7 +234,10 @@ type Call struct {
 	// How long from now the caller waits, in the queue too; unset is no limit.
 	Timeout *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// A function is making the call, and holds a thread meanwhile.
-	Nested        bool `protobuf:"varint,10,opt,name=nested,proto3" json:"nested,omitempty"`
+	Nested bool `protobuf:"varint,10,opt,name=nested,proto3" json:"nested,omitempty"`
+	// To an executor: the sender is the caller, so the call is cancelled if their
+	// connection is lost.
+	Direct        bool `protobuf:"varint,11,opt,name=direct,proto3" json:"direct,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -335,6 +338,13 @@ func (x *Call) GetTimeout() *durationpb.Duration {
 func (x *Call) GetNested() bool {
 	if x != nil {
 		return x.Nested
+	}
+	return false
+}
+
+func (x *Call) GetDirect() bool {
+	if x != nil {
+		return x.Direct
 	}
 	return false
 }
@@ -616,7 +626,7 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x05Value\x12&\n" +
 	"\x05codec\x18\x01 \x01(\x0e2\x10.hotpin.v1.CodecR\x05codec\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
-	"\x05frame\x18\x03 \x01(\rR\x05frame\"\xa7\x02\n" +
+	"\x05frame\x18\x03 \x01(\rR\x05frame\"\xbf\x02\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +
@@ -628,7 +638,8 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\bstore_as\x18\b \x01(\tR\astoreAs\x123\n" +
 	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x16\n" +
 	"\x06nested\x18\n" +
-	" \x01(\bR\x06nested\"\a\n" +
+	" \x01(\bR\x06nested\x12\x16\n" +
+	"\x06direct\x18\v \x01(\bR\x06direct\"\a\n" +
 	"\x05Chunk\"4\n" +
 	"\x04More\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +

@@ -635,7 +635,9 @@ type ReplicaStatus struct {
 	// The CPUs that are dedicated to it just now.
 	Cpus []uint32 `protobuf:"varint,21,rep,packed,name=cpus,proto3" json:"cpus,omitempty"`
 	// A framework for GPUs that it uses, such as "torch".
-	Framework     string `protobuf:"bytes,22,opt,name=framework,proto3" json:"framework,omitempty"`
+	Framework string `protobuf:"bytes,22,opt,name=framework,proto3" json:"framework,omitempty"`
+	// How much longer its start would have taken, had a template not done its imports.
+	StartSaved    *durationpb.Duration `protobuf:"bytes,23,opt,name=start_saved,json=startSaved,proto3" json:"start_saved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -822,6 +824,13 @@ func (x *ReplicaStatus) GetFramework() string {
 		return x.Framework
 	}
 	return ""
+}
+
+func (x *ReplicaStatus) GetStartSaved() *durationpb.Duration {
+	if x != nil {
+		return x.StartSaved
+	}
+	return nil
 }
 
 // Grant is what a replica has to itself, besides its thread. One with no GPU is on a CPU thread.
@@ -1768,7 +1777,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12 \n" +
 	"\vutilization\x18\x04 \x01(\x01R\vutilization\x122\n" +
-	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplicaJ\x04\b\x03\x10\x04\"\x8c\x06\n" +
+	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplicaJ\x04\b\x03\x10\x04\"\xc8\x06\n" +
 	"\rReplicaStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -1793,7 +1802,9 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"start_wait\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\tstartWait\x12&\n" +
 	"\x05grant\x18\x14 \x01(\v2\x10.hotpin.v1.GrantR\x05grant\x12\x12\n" +
 	"\x04cpus\x18\x15 \x03(\rR\x04cpus\x12\x1c\n" +
-	"\tframework\x18\x16 \x01(\tR\tframework\"]\n" +
+	"\tframework\x18\x16 \x01(\tR\tframework\x12:\n" +
+	"\vstart_saved\x18\x17 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"startSaved\"]\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x04R\x06memory\x12\x12\n" +
@@ -1938,25 +1949,26 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	25, // 15: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
 	25, // 16: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
 	9,  // 17: hotpin.v1.ReplicaStatus.grant:type_name -> hotpin.v1.Grant
-	26, // 18: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
-	27, // 19: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
-	9,  // 20: hotpin.v1.PinFunction.grant:type_name -> hotpin.v1.Grant
-	25, // 21: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
-	17, // 22: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
-	27, // 23: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
-	18, // 24: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
-	28, // 25: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
-	28, // 26: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
-	4,  // 27: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
-	4,  // 28: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
-	4,  // 29: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
-	29, // 30: hotpin.v1.History.events:type_name -> hotpin.v1.Event
-	4,  // 31: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	25, // 18: hotpin.v1.ReplicaStatus.start_saved:type_name -> google.protobuf.Duration
+	26, // 19: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
+	27, // 20: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
+	9,  // 21: hotpin.v1.PinFunction.grant:type_name -> hotpin.v1.Grant
+	25, // 22: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
+	17, // 23: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
+	27, // 24: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
+	18, // 25: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
+	28, // 26: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
+	28, // 27: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
+	4,  // 28: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
+	4,  // 29: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
+	4,  // 30: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
+	29, // 31: hotpin.v1.History.events:type_name -> hotpin.v1.Event
+	4,  // 32: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }

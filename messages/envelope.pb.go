@@ -101,6 +101,8 @@ type Message struct {
 	//	*Message_GetTrace
 	//	*Message_GetNodes
 	//	*Message_ChangeNodes
+	//	*Message_Follow
+	//	*Message_DirectReport
 	//	*Message_Submit
 	//	*Message_GetResult
 	//	*Message_CancelSubmitted
@@ -368,6 +370,24 @@ func (x *Message) GetChangeNodes() *ChangeNodes {
 	if x != nil {
 		if x, ok := x.Body.(*Message_ChangeNodes); ok {
 			return x.ChangeNodes
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetFollow() *Follow {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Follow); ok {
+			return x.Follow
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetDirectReport() *DirectReport {
+	if x != nil {
+		if x, ok := x.Body.(*Message_DirectReport); ok {
+			return x.DirectReport
 		}
 	}
 	return nil
@@ -720,6 +740,14 @@ type Message_ChangeNodes struct {
 	ChangeNodes *ChangeNodes `protobuf:"bytes,69,opt,name=change_nodes,json=changeNodes,proto3,oneof"`
 }
 
+type Message_Follow struct {
+	Follow *Follow `protobuf:"bytes,70,opt,name=follow,proto3,oneof"`
+}
+
+type Message_DirectReport struct {
+	DirectReport *DirectReport `protobuf:"bytes,71,opt,name=direct_report,json=directReport,proto3,oneof"`
+}
+
 type Message_Submit struct {
 	// From a client to a scheduler, which passes them to storage.
 	Submit *Submit `protobuf:"bytes,23,opt,name=submit,proto3,oneof"`
@@ -878,6 +906,10 @@ func (*Message_GetTrace) isMessage_Body() {}
 func (*Message_GetNodes) isMessage_Body() {}
 
 func (*Message_ChangeNodes) isMessage_Body() {}
+
+func (*Message_Follow) isMessage_Body() {}
+
+func (*Message_DirectReport) isMessage_Body() {}
 
 func (*Message_Submit) isMessage_Body() {}
 
@@ -1346,7 +1378,10 @@ func (*Hello) Descriptor() ([]byte, []int) {
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The most bytes that the values of one message may hold.
-	MaxPayload    uint64 `protobuf:"varint,1,opt,name=max_payload,json=maxPayload,proto3" json:"max_payload,omitempty"`
+	MaxPayload uint64 `protobuf:"varint,1,opt,name=max_payload,json=maxPayload,proto3" json:"max_payload,omitempty"`
+	// Names the scheduler's loopback network. The loopback addresses in its
+	// routes mean something else to a client on another.
+	Loopback      string `protobuf:"bytes,2,opt,name=loopback,proto3" json:"loopback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1388,13 +1423,20 @@ func (x *Welcome) GetMaxPayload() uint64 {
 	return 0
 }
 
+func (x *Welcome) GetLoopback() string {
+	if x != nil {
+		return x.Loopback
+	}
+	return ""
+}
+
 var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xb2\x14\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x9f\x15\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1422,6 +1464,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\tget_trace\x18\x1f \x01(\v2\x13.hotpin.v1.GetTraceH\x00R\bgetTrace\x122\n" +
 	"\tget_nodes\x18D \x01(\v2\x13.hotpin.v1.GetNodesH\x00R\bgetNodes\x12;\n" +
 	"\fchange_nodes\x18E \x01(\v2\x16.hotpin.v1.ChangeNodesH\x00R\vchangeNodes\x12+\n" +
+	"\x06follow\x18F \x01(\v2\x11.hotpin.v1.FollowH\x00R\x06follow\x12>\n" +
+	"\rdirect_report\x18G \x01(\v2\x17.hotpin.v1.DirectReportH\x00R\fdirectReport\x12+\n" +
 	"\x06submit\x18\x17 \x01(\v2\x11.hotpin.v1.SubmitH\x00R\x06submit\x125\n" +
 	"\n" +
 	"get_result\x18\x18 \x01(\v2\x14.hotpin.v1.GetResultH\x00R\tgetResult\x12G\n" +
@@ -1483,10 +1527,11 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x05nodes\x18\x14 \x01(\v2\x10.hotpin.v1.NodesH\x00R\x05nodes\x121\n" +
 	"\bregistry\x18\x15 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\bregistryB\b\n" +
 	"\x06detail\"\a\n" +
-	"\x05Hello\"*\n" +
+	"\x05Hello\"F\n" +
 	"\aWelcome\x12\x1f\n" +
 	"\vmax_payload\x18\x01 \x01(\x04R\n" +
-	"maxPayloadB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"maxPayload\x12\x1a\n" +
+	"\bloopback\x18\x02 \x01(\tR\bloopbackB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_envelope_proto_rawDescOnce sync.Once
@@ -1526,52 +1571,54 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*GetTrace)(nil),          // 21: hotpin.v1.GetTrace
 	(*GetNodes)(nil),          // 22: hotpin.v1.GetNodes
 	(*ChangeNodes)(nil),       // 23: hotpin.v1.ChangeNodes
-	(*Submit)(nil),            // 24: hotpin.v1.Submit
-	(*GetResult)(nil),         // 25: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 26: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 27: hotpin.v1.Export
-	(*Import)(nil),            // 28: hotpin.v1.Import
-	(*Put)(nil),               // 29: hotpin.v1.Put
-	(*Get)(nil),               // 30: hotpin.v1.Get
-	(*Delete)(nil),            // 31: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 32: hotpin.v1.ListKeys
-	(*Report)(nil),            // 33: hotpin.v1.Report
-	(*Output)(nil),            // 34: hotpin.v1.Output
-	(*PinFunction)(nil),       // 35: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 36: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 37: hotpin.v1.Routes
-	(*Directory)(nil),         // 38: hotpin.v1.Directory
-	(*Departure)(nil),         // 39: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 40: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 41: hotpin.v1.GetMembership
-	(*History)(nil),           // 42: hotpin.v1.History
-	(*PutBundle)(nil),         // 43: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 44: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 45: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 46: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 47: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 48: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 49: hotpin.v1.Claim
-	(*PutExperiences)(nil),    // 50: hotpin.v1.PutExperiences
-	(*GetRegistry)(nil),       // 51: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 52: hotpin.v1.Registry
-	(*Error)(nil),             // 53: hotpin.v1.Error
-	(*Function)(nil),          // 54: hotpin.v1.Function
-	(*FunctionList)(nil),      // 55: hotpin.v1.FunctionList
-	(*Status)(nil),            // 56: hotpin.v1.Status
-	(*EventList)(nil),         // 57: hotpin.v1.EventList
-	(*LogPage)(nil),           // 58: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 59: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 60: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 61: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 62: hotpin.v1.Claimed
-	(*Exported)(nil),          // 63: hotpin.v1.Exported
-	(*Deployed)(nil),          // 64: hotpin.v1.Deployed
-	(*Entry)(nil),             // 65: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 66: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 67: hotpin.v1.Explanation
-	(*Trace)(nil),             // 68: hotpin.v1.Trace
-	(*Nodes)(nil),             // 69: hotpin.v1.Nodes
+	(*Follow)(nil),            // 24: hotpin.v1.Follow
+	(*DirectReport)(nil),      // 25: hotpin.v1.DirectReport
+	(*Submit)(nil),            // 26: hotpin.v1.Submit
+	(*GetResult)(nil),         // 27: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 28: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 29: hotpin.v1.Export
+	(*Import)(nil),            // 30: hotpin.v1.Import
+	(*Put)(nil),               // 31: hotpin.v1.Put
+	(*Get)(nil),               // 32: hotpin.v1.Get
+	(*Delete)(nil),            // 33: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 34: hotpin.v1.ListKeys
+	(*Report)(nil),            // 35: hotpin.v1.Report
+	(*Output)(nil),            // 36: hotpin.v1.Output
+	(*PinFunction)(nil),       // 37: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 38: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 39: hotpin.v1.Routes
+	(*Directory)(nil),         // 40: hotpin.v1.Directory
+	(*Departure)(nil),         // 41: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 42: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 43: hotpin.v1.GetMembership
+	(*History)(nil),           // 44: hotpin.v1.History
+	(*PutBundle)(nil),         // 45: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 46: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 47: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 48: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 49: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 50: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 51: hotpin.v1.Claim
+	(*PutExperiences)(nil),    // 52: hotpin.v1.PutExperiences
+	(*GetRegistry)(nil),       // 53: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 54: hotpin.v1.Registry
+	(*Error)(nil),             // 55: hotpin.v1.Error
+	(*Function)(nil),          // 56: hotpin.v1.Function
+	(*FunctionList)(nil),      // 57: hotpin.v1.FunctionList
+	(*Status)(nil),            // 58: hotpin.v1.Status
+	(*EventList)(nil),         // 59: hotpin.v1.EventList
+	(*LogPage)(nil),           // 60: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 61: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 62: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 63: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 64: hotpin.v1.Claimed
+	(*Exported)(nil),          // 65: hotpin.v1.Exported
+	(*Deployed)(nil),          // 66: hotpin.v1.Deployed
+	(*Entry)(nil),             // 67: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 68: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 69: hotpin.v1.Explanation
+	(*Trace)(nil),             // 70: hotpin.v1.Trace
+	(*Nodes)(nil),             // 71: hotpin.v1.Nodes
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -1596,59 +1643,61 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	21, // 19: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
 	22, // 20: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
 	23, // 21: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
-	24, // 22: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	25, // 23: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	26, // 24: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	27, // 25: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	28, // 26: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	29, // 27: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	30, // 28: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	31, // 29: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	32, // 30: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	33, // 31: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	34, // 32: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	35, // 33: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	36, // 34: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	37, // 35: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	38, // 36: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	39, // 37: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	40, // 38: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	41, // 39: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	42, // 40: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	43, // 41: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	44, // 42: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	45, // 43: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	46, // 44: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	47, // 45: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	48, // 46: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	49, // 47: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	50, // 48: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
-	51, // 49: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	52, // 50: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	53, // 51: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	4,  // 52: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	54, // 53: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	55, // 54: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	56, // 55: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	57, // 56: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	58, // 57: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	59, // 58: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	60, // 59: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	61, // 60: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	62, // 61: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	63, // 62: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	64, // 63: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	65, // 64: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	66, // 65: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	67, // 66: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	68, // 67: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	69, // 68: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	52, // 69: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	70, // [70:70] is the sub-list for method output_type
-	70, // [70:70] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	24, // 22: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
+	25, // 23: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
+	26, // 24: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	27, // 25: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	28, // 26: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	29, // 27: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	30, // 28: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	31, // 29: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	32, // 30: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	33, // 31: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	34, // 32: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	35, // 33: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	36, // 34: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	37, // 35: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	38, // 36: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	39, // 37: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	40, // 38: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	41, // 39: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	42, // 40: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	43, // 41: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	44, // 42: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	45, // 43: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	46, // 44: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	47, // 45: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	48, // 46: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	49, // 47: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	50, // 48: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	51, // 49: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	52, // 50: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
+	53, // 51: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	54, // 52: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	55, // 53: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	4,  // 54: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	56, // 55: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	57, // 56: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	58, // 57: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	59, // 58: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	60, // 59: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	61, // 60: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	62, // 61: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	63, // 62: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	64, // 63: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	65, // 64: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	66, // 65: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	67, // 66: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	68, // 67: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	69, // 68: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	70, // 69: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	71, // 70: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	54, // 71: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	72, // [72:72] is the sub-list for method output_type
+	72, // [72:72] is the sub-list for method input_type
+	72, // [72:72] is the sub-list for extension type_name
+	72, // [72:72] is the sub-list for extension extendee
+	0,  // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -1658,6 +1707,7 @@ func file_hotpin_v1_envelope_proto_init() {
 	}
 	file_hotpin_v1_call_proto_init()
 	file_hotpin_v1_cluster_proto_init()
+	file_hotpin_v1_direct_proto_init()
 	file_hotpin_v1_durable_proto_init()
 	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_error_proto_init()
@@ -1687,6 +1737,8 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_GetTrace)(nil),
 		(*Message_GetNodes)(nil),
 		(*Message_ChangeNodes)(nil),
+		(*Message_Follow)(nil),
+		(*Message_DirectReport)(nil),
 		(*Message_Submit)(nil),
 		(*Message_GetResult)(nil),
 		(*Message_CancelSubmitted)(nil),

@@ -50,8 +50,8 @@ const (
 	ErrorCode_ERROR_CODE_UNAVAILABLE ErrorCode = 11
 	// The caller withdrew the call.
 	ErrorCode_ERROR_CODE_CANCELLED ErrorCode = 12
-	// An executor hands back a call that no worker began. Schedulers route it
-	// again, so their clients never see this.
+	// An executor hands back a call that no worker began. Its sender routes
+	// it again, so callers never see this.
 	ErrorCode_ERROR_CODE_NOT_STARTED ErrorCode = 13
 	// The request contradicts what is stored, which is left as it was.
 	ErrorCode_ERROR_CODE_CONFLICT ErrorCode = 14

@@ -273,7 +273,7 @@ func (x *Trace) GetFunctions() []*FunctionTrace {
 type FunctionTrace struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	// Since 1970, by the scheduler's clock.
+	// Since 1970, by the clock of the scheduler, or of a client on the direct path.
 	ArrivalMicros []int64 `protobuf:"varint,2,rep,packed,name=arrival_micros,json=arrivalMicros,proto3" json:"arrival_micros,omitempty"`
 	RunMicros     []int64 `protobuf:"varint,3,rep,packed,name=run_micros,json=runMicros,proto3" json:"run_micros,omitempty"`
 	unknownFields protoimpl.UnknownFields

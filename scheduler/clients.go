@@ -32,6 +32,10 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 		s.dispatcher.More(client, body.More.Call)
 	case *pb.Message_Cancel:
 		s.dispatcher.Cancel(client, body.Cancel.Call)
+	case *pb.Message_Follow:
+		s.followers.add(client, body.Follow.Function)
+	case *pb.Message_DirectReport:
+		s.dispatcher.Absorb(client, body.DirectReport)
 	case *pb.Message_Hello:
 		client.Send(s.greet(client, m.Id))
 	default:
@@ -51,7 +55,7 @@ func (s *scheduler) greet(client *transport.Peer, id uint64) *pb.Message {
 		return pb.Respond(id, err)
 	}
 	s.greeted[client] = struct{}{}
-	return pb.Answer(id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: uint64(s.MaxPayload)}})
+	return pb.Answer(id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: uint64(s.MaxPayload), Loopback: transport.Loopback()}})
 }
 
 // bidFarewell sends clients to the other schedulers, and returns when they will have heard.
@@ -85,6 +89,7 @@ func (s *scheduler) refuseUnread(client *transport.Peer, id uint64) bool {
 func (s *scheduler) clientLost(client *transport.Peer) {
 	delete(s.refusals, client)
 	s.dispatcher.Abandon(client)
+	s.followers.remove(client)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.greeted, client)

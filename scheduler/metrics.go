@@ -9,10 +9,10 @@ import (
 )
 
 var (
-	callsTotal    = describe("hotpin_calls_total", `Calls that ended at this scheduler; the outcome is "ok" or an error code.`, "outcome")
+	callsTotal    = describe("hotpin_calls_total", `Calls that ended at this scheduler or its clients; the outcome is "ok" or an error code.`, "outcome")
 	retriesTotal  = describe("hotpin_retries_total", "Calls run again because their worker or executor died.")
-	queuedCalls   = describe("hotpin_queued_calls", "Calls waiting at this scheduler.")
-	runningCalls  = describe("hotpin_running_calls", "Calls that this scheduler has handed to replicas.")
+	queuedCalls   = describe("hotpin_queued_calls", "Calls waiting at this scheduler or its clients.")
+	runningCalls  = describe("hotpin_running_calls", "Calls that this scheduler or its clients have handed to replicas.")
 	readyReplicas = describe("hotpin_ready_replicas", "Replicas that this scheduler routes to.")
 )
 

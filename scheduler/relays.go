@@ -81,17 +81,17 @@ func (s *scheduler) status(ctx context.Context, m *pb.Message) (*pb.Message, err
 }
 
 func (s *scheduler) lookup(_ context.Context, m *pb.Message) (*pb.Message, error) {
-	f, err := s.dispatcher.Lookup(m.GetLookup().Name)
+	route, err := s.dispatcher.Lookup(m.GetLookup().Name)
 	if err != nil {
 		return nil, err
 	}
-	return pb.Answer(0, &pb.GenericResponse_Function{Function: f}), nil
+	return pb.Answer(0, &pb.GenericResponse_Function{Function: route.Function}), nil
 }
 
 func (s *scheduler) rollback(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	rollback := m.GetRollback()
 	present, _ := s.dispatcher.Lookup(rollback.Name) // If there is none, the monitor says so.
-	rollback.Version = cmp.Or(rollback.Version, present.GetVersion())
+	rollback.Version = cmp.Or(rollback.Version, present.GetFunction().GetVersion())
 	return s.link.Request(ctx, m)
 }
 

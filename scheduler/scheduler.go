@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/internal/dispatch"
+	"github.com/hotpin/hotpin/internal/dispatch/links"
 	"github.com/hotpin/hotpin/internal/entries"
 	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
@@ -39,7 +40,8 @@ type scheduler struct {
 	Config
 	link       *member.Link
 	dispatcher *dispatch.Dispatcher
-	executors  *executorLinks
+	executors  *links.Links
+	followers  followers
 	durable    *durable.Calls
 	entries    *entries.Fetcher
 	routed     chan struct{} // Closed by the first routes.
@@ -65,7 +67,7 @@ func Run(ctx context.Context, config Config) error {
 	defer func() {
 		stop(pb.Elsewhere(pb.FailoverMayRepeat, "%s stopped before it could answer; the request may or may not have been carried out", s.Name))
 		config.Network.Close()
-		s.executors.wait()
+		s.executors.Wait()
 		s.relays.Wait()
 	}()
 
@@ -73,14 +75,15 @@ func Run(ctx context.Context, config Config) error {
 		Tier:     pb.Scheduler,
 		Report:   func(report *pb.Report) { report.Demand = s.dispatcher.Demand() },
 		Handle:   s.handleControl,
-		Departed: func(departure *pb.Departure, acknowledge func()) { s.executors.departed(departure, acknowledge) },
+		Departed: s.departed,
 	})
 	s.entries = entries.NewFetcher(config.Network, s.link.Storage)
 	s.dispatcher = dispatch.New(s.link, func(key string, result []*pb.Value) error {
 		_, err := s.link.Storage.Request(serving, &pb.Message{Values: result, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
 		return err
 	})
-	s.executors = newExecutorLinks(serving, config.Network, s.dispatcher, config.Log)
+	s.executors = links.New(serving, config.Network, s.dispatcher, transport.RedialInterval, config.Log)
+	s.followers = followers{dispatcher: s.dispatcher, clients: map[*transport.Peer]map[string]struct{}{}}
 	s.durable = durable.New(s.link, s.dispatcher, config.Drain.Begun(), config.Log)
 
 	err := s.link.Serve(transport.Handler{
@@ -111,8 +114,8 @@ func Run(ctx context.Context, config Config) error {
 func (s *scheduler) handleControl(monitor *transport.Peer, m *pb.Message) {
 	switch body := m.Body.(type) {
 	case *pb.Message_Routes:
-		s.dispatcher.Update(body.Routes)
-		s.executors.connect(body.Routes)
+		s.executors.Route(body.Routes)
+		s.followers.rerouted(body.Routes)
 		s.durable.Wake()
 		if !s.hasRoutes() {
 			close(s.routed)
@@ -120,6 +123,12 @@ func (s *scheduler) handleControl(monitor *transport.Peer, m *pb.Message) {
 	case *pb.Message_GetMembership:
 		monitor.Send(s.link.Membership(m.Id))
 	}
+}
+
+func (s *scheduler) departed(departure *pb.Departure, acknowledge func()) {
+	s.executors.Departed(departure)
+	s.followers.departed(departure)
+	acknowledge()
 }
 
 func (s *scheduler) hasRoutes() bool {

@@ -15,7 +15,7 @@ import (
 	"github.com/hotpin/hotpin/internal/home"
 )
 
-// The method, which is the same for both paths.
+// The method, which is the same for every path.
 const (
 	Rounds      = 5
 	PayloadSize = 64
@@ -32,6 +32,7 @@ const (
 type Report struct {
 	BareEcho  Speed `json:"bare_echo"`
 	Scheduler Speed `json:"scheduler"`
+	Direct    Speed `json:"direct"`
 	// StartSeconds is how long `up -d` took.
 	StartSeconds float64 `json:"start_seconds"`
 	Idle         Cost    `json:"idle"`
@@ -73,11 +74,11 @@ func Run(ctx context.Context, calls int, step func(what string)) (report Report,
 	}
 	defer stopEcho()
 
-	speeds, err := compare(calls, step, bare.Exchange, cluster.exchange(ctx))
+	speeds, err := compare(calls, step, bare.Exchange, callNoop(ctx, cluster.viaScheduler), callNoop(ctx, cluster.client))
 	if err != nil {
 		return report, err
 	}
-	report.BareEcho, report.Scheduler = speeds[0], speeds[1]
+	report.BareEcho, report.Scheduler, report.Direct = speeds[0], speeds[1], speeds[2]
 	return report, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -24,7 +25,7 @@ const (
 	idleWatch      = 3 * time.Second
 )
 
-// Cost is what an idle cluster uses: its supervisor, its members and its replicas.
+// Cost is what an idle cluster uses: its supervisor, its members, and their replicas and templates.
 type Cost struct {
 	PSSMiB float64 `json:"pss_mib"`
 	// CPUPercent is of one core.
@@ -33,10 +34,9 @@ type Cost struct {
 
 // cluster is a default cluster with a no-op function on it.
 type cluster struct {
-	home      home.Dir
-	client    *client.Client
-	startTime time.Duration
-	pids      []int
+	home                 home.Dir
+	client, viaScheduler *client.Client
+	startTime            time.Duration
 }
 
 func startCluster(ctx context.Context, dir home.Dir) (*cluster, error) {
@@ -56,7 +56,12 @@ func (c *cluster) deploy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.client, err = client.Connect(ctx, client.Config{Addresses: []string{doors.Address}, Token: doors.Token, Local: true}); err != nil {
+	config := client.Config{Addresses: []string{doors.Address}, Token: doors.Token, Local: true}
+	if c.client, err = client.Connect(ctx, config); err != nil {
+		return err
+	}
+	config.ViaScheduler = true
+	if c.viaScheduler, err = client.Connect(ctx, config); err != nil {
 		return err
 	}
 	file := filepath.Join(string(c.home), "noop", "noop.py")
@@ -70,45 +75,50 @@ func (c *cluster) deploy(ctx context.Context) error {
 	return c.awaitReplicas(ctx)
 }
 
-// awaitReplicas waits until all are ready, and notes the cluster's processes.
 func (c *cluster) awaitReplicas(ctx context.Context) error {
-	supervisor, err := launcher.Supervisor(c.home)
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(ctx, replicaTimeout)
 	defer cancel()
+	unready := func(r *pb.ReplicaSummary) bool { return r.State != pb.ReplicaReady.Word() }
 	for ; ; time.Sleep(10 * time.Millisecond) {
 		status, err := c.client.Status(ctx)
 		if err != nil {
 			return fmt.Errorf("wait for %d replicas: %w", Replicas, err)
 		}
-		c.pids = nil
-		for _, r := range status.Functions[0].Replicas {
-			if r.State == pb.ReplicaReady.Word() {
-				c.pids = append(c.pids, int(r.Pid))
-			}
-		}
-		if len(c.pids) == Replicas {
-			c.pids = append(c.pids, supervisor)
-			for _, m := range status.Members {
-				c.pids = append(c.pids, int(m.Pid))
-			}
+		if len(slices.DeleteFunc(status.Functions[0].Replicas, unready)) == Replicas {
 			return nil
 		}
 	}
 }
 
+// processes returns the supervisor and all its descendants.
+func (c *cluster) processes() ([]int, error) {
+	supervisor, err := launcher.Supervisor(c.home)
+	all, unlisted := procfs.AllProcs()
+	children := map[int][]int{}
+	for _, process := range all {
+		if stat, err := process.Stat(); err == nil { // Or it has just exited.
+			children[stat.PPID] = append(children[stat.PPID], process.PID)
+		}
+	}
+	pids := []int{supervisor}
+	for i := 0; i < len(pids) && err == nil; i++ {
+		pids = append(pids, children[pids[i]]...)
+	}
+	return pids, errors.Join(err, unlisted)
+}
+
 func (c *cluster) stop(ctx context.Context) error {
-	if c.client != nil {
-		c.client.Close()
+	for _, connected := range []*client.Client{c.client, c.viaScheduler} {
+		if connected != nil {
+			connected.Close()
+		}
 	}
 	_, err := launcher.Stop(ctx, c.home)
 	return err
 }
 
-// exchange uses the public client: Call for one call at a time, and Map for many.
-func (c *cluster) exchange(ctx context.Context) exchange {
+// callNoop uses the public client: Call for one call at a time, and Map for many.
+func callNoop(ctx context.Context, through *client.Client) exchange {
 	return func(payload []byte, count, inFlight int) error {
 		check := func(result client.Result, err error) error {
 			if err == nil && !bytes.Equal(result.Data, payload) {
@@ -117,14 +127,14 @@ func (c *cluster) exchange(ctx context.Context) exchange {
 			return err
 		}
 		if inFlight == 1 {
-			return check(c.client.Call(ctx, "noop", payload))
+			return check(through.Call(ctx, "noop", payload))
 		}
 		inputs := func(yield func(any) bool) {
 			for input, left := any(payload), count; left > 0 && yield(input); {
 				left--
 			}
 		}
-		for result, err := range c.client.Map(ctx, "noop", inputs) {
+		for result, err := range through.Map(ctx, "noop", inputs) {
 			if err := check(result, err); err != nil {
 				return err
 			}
@@ -134,8 +144,12 @@ func (c *cluster) exchange(ctx context.Context) exchange {
 }
 
 func (c *cluster) idleCost(ctx context.Context) (Cost, error) {
+	pids, err := c.processes()
+	if err != nil {
+		return Cost{}, err
+	}
 	start := time.Now()
-	_, before, err := c.usage()
+	_, before, err := usage(pids)
 	if err != nil {
 		return Cost{}, err
 	}
@@ -144,7 +158,7 @@ func (c *cluster) idleCost(ctx context.Context) (Cost, error) {
 	case <-ctx.Done():
 		return Cost{}, context.Cause(ctx)
 	}
-	pss, after, err := c.usage()
+	pss, after, err := usage(pids)
 	return Cost{
 		PSSMiB:     math.Round(10*float64(pss)/(1<<20)) / 10,
 		CPUPercent: math.Round(100*100*float64(after-before)/float64(time.Since(start))) / 100,
@@ -152,8 +166,8 @@ func (c *cluster) idleCost(ctx context.Context) (Cost, error) {
 }
 
 // usage sums the processes' memory, and their CPU time to the nanosecond.
-func (c *cluster) usage() (pss uint64, cpu time.Duration, err error) {
-	for _, pid := range c.pids {
+func usage(pids []int) (pss uint64, cpu time.Duration, err error) {
+	for _, pid := range pids {
 		process, err := procfs.NewProc(pid)
 		if err != nil {
 			return 0, 0, err

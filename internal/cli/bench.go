@@ -37,14 +37,16 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 			return json.NewEncoder(os.Stdout).Encode(report)
 		}
 		row := func(name string, s bench.Speed) []string {
-			return cells(name, fmt.Sprintf("%.0f µs", s.P50Micros), humanize.Comma(int64(s.CallsPerSecond)))
+			bare := report.BareEcho
+			return cells(name,
+				fmt.Sprintf("%.0f µs (%.2f times)", s.P50Micros, s.P50Micros/bare.P50Micros),
+				fmt.Sprintf("%s (%.0f%%)", humanize.Comma(int64(s.CallsPerSecond)), 100*s.CallsPerSecond/bare.CallsPerSecond))
 		}
-		bare, ours := report.BareEcho, report.Scheduler
 		table(os.Stdout, [][]string{
 			{"PATH", "MEDIAN ROUND TRIP", "CALLS A SECOND"},
-			row("bare ZeroMQ echo", bare),
-			row("through a scheduler", ours),
-			cells("ratio", fmt.Sprintf("%.2f times", ours.P50Micros/bare.P50Micros), fmt.Sprintf("%.0f%%", 100*ours.CallsPerSecond/bare.CallsPerSecond)),
+			row("bare ZeroMQ echo", report.BareEcho),
+			row("direct", report.Direct),
+			row("through a scheduler", report.Scheduler),
 		})
 		_, err = fmt.Printf("\nThe cluster started in %.2f s. Idle, it used %.0f MiB (PSS) and %.2f%% of a core.\n",
 			report.StartSeconds, report.Idle.PSSMiB, report.Idle.CPUPercent)

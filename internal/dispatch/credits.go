@@ -61,6 +61,7 @@ func (d *Dispatcher) handOut(c *call, r *replica) {
 	d.noteWhere(c)
 	m, request := pb.NewCall(c.attemptID, c.args)
 	request.Replica, request.Attempt, request.Accept, request.Stream, request.Keep = r.id, c.Attempt, c.Accept, c.Stream, c.Keep
+	request.Direct = d.direct
 	if !c.deadline.IsZero() {
 		request.Timeout = durationpb.New(time.Until(c.deadline))
 	}

@@ -45,6 +45,8 @@ func (d *Dispatcher) watchQueue(f *function) {
 		d.pump(f) // A call may have waited long enough for the replica that it prefers.
 		if err := d.stranded(f); err == nil {
 			hopeful = time.Now()
+		} else if d.direct {
+			d.handBack(f)
 		} else if time.Since(hopeful) >= strandedWait {
 			d.failQueued(f, err, everyCall)
 		}
@@ -120,10 +122,13 @@ func (d *Dispatcher) SetStored(stored map[string]uint32) {
 func (d *Dispatcher) Demand() []*pb.Demand {
 	d.mu.Lock()
 	defer d.unlock()
-	var all []*pb.Demand
-	now := time.Now()
+	return d.demand()
+}
+
+func (d *Dispatcher) demand() (all []*pb.Demand) {
+	now, atClients := time.Now(), d.clientDemand()
 	for name, f := range d.functions {
-		if f.arrivals == 0 && f.running == 0 && f.stored == 0 && len(f.queue) == 0 {
+		if f.arrivals == 0 && f.running == 0 && f.stored == 0 && len(f.queue) == 0 && atClients[name] == nil {
 			continue
 		}
 		demand := &pb.Demand{
@@ -139,6 +144,7 @@ func (d *Dispatcher) Demand() []*pb.Demand {
 				demand.Offered++
 			}
 		}
+		demand.Add(atClients[name])
 		for _, at := range f.arrived {
 			demand.ArrivalAgeMicros = append(demand.ArrivalAgeMicros, now.Sub(at).Microseconds())
 		}
@@ -148,7 +154,7 @@ func (d *Dispatcher) Demand() []*pb.Demand {
 	return all
 }
 
-// Stats are one function's figures at this sender.
+// Stats are one function's figures at this sender and its clients.
 type Stats struct {
 	Function                  string
 	Replicas, Queued, Running int
@@ -161,13 +167,13 @@ type Stats struct {
 func (d *Dispatcher) Stats() []Stats {
 	d.mu.Lock()
 	defer d.unlock()
-	all := make([]Stats, 0, len(d.functions))
+	all, atClients := make([]Stats, 0, len(d.functions)), d.clientDemand()
 	for name, f := range d.functions {
 		all = append(all, Stats{
 			Function: name,
 			Replicas: len(f.replicas),
-			Queued:   len(f.queue),
-			Running:  f.running,
+			Queued:   len(f.queue) + int(atClients[name].GetQueued()),
+			Running:  f.running + int(atClients[name].GetRunning()),
 			Outcomes: maps.Clone(f.outcomes),
 			Retries:  f.retries,
 		})

@@ -33,6 +33,7 @@ type Store func(key string, result []*pb.Value) error
 type Dispatcher struct {
 	monitor Monitor
 	store   Store
+	direct  bool // It is a client's: see [NewDirect].
 
 	mu        sync.Mutex
 	functions map[string]*function
@@ -44,6 +45,7 @@ type Dispatcher struct {
 	kept      map[Peer]map[string]struct{} // The keys of the results that executors keep for each caller.
 	copies    *copies
 	recent    recentCalls
+	clients   map[Peer]clientLoad
 	deferred  []func()      // What unlock has to do first.
 	refusal   *pb.Error     // Set once draining.
 	drained   chan struct{} // Closed when draining and no call is open.
@@ -88,6 +90,7 @@ func New(monitor Monitor, store Store) *Dispatcher {
 		open:      map[ticket]*call{},
 		running:   map[uint64]*call{},
 		kept:      map[Peer]map[string]struct{}{},
+		clients:   map[Peer]clientLoad{},
 		copies:    newMemory[[]string](),
 		drained:   make(chan struct{}),
 	}
@@ -103,14 +106,20 @@ func (d *Dispatcher) unlock() {
 }
 
 // Submit starts the call in a message, which it keeps. Any chunks and then the response go to caller.
-func (d *Dispatcher) Submit(caller Peer, m *pb.Message) { d.submit(caller, m, false) }
-
-// SubmitDurable is Submit for a call whose queue and retries are storage's.
-func (d *Dispatcher) SubmitDurable(caller Peer, m *pb.Message) { d.submit(caller, m, true) }
-
-func (d *Dispatcher) submit(caller Peer, m *pb.Message, durable bool) {
+func (d *Dispatcher) Submit(caller Peer, m *pb.Message) {
 	d.mu.Lock()
 	defer d.unlock()
+	d.submit(caller, m, false)
+}
+
+// SubmitDurable is Submit for a call whose queue and retries are storage's.
+func (d *Dispatcher) SubmitDurable(caller Peer, m *pb.Message) {
+	d.mu.Lock()
+	defer d.unlock()
+	d.submit(caller, m, true)
+}
+
+func (d *Dispatcher) submit(caller Peer, m *pb.Message, durable bool) {
 	c := &call{ticket: ticket{caller, m.Id}, Call: m.GetCall(), args: m.Values, durable: durable}
 	if c.function = d.functions[c.Function]; c.function == nil {
 		caller.Send(pb.Respond(c.id, d.notFound(c.Function)))
@@ -233,7 +242,9 @@ func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
 	c.function.running--
 	d.release(c.replica)
 	c.replica = nil
-	d.recent.add(c, response.GetResponse().GetRunMicros())
+	if run := response.GetResponse().GetRunMicros(); run > 0 { // Otherwise no worker answered it.
+		d.recent.add(tracedCall{c.function.Name, c.arrived.UnixMicro(), run})
+	}
 
 	switch failure := response.GetResponse().GetError(); {
 	case c.answered:

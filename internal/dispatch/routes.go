@@ -11,6 +11,7 @@ import (
 // function is a queue and the replicas that serve it.
 type function struct {
 	*pb.Function
+	given    *pb.Route
 	replicas []*replica // Oldest first.
 	failure  *pb.Error  // While set, calls end with it.
 	deadlock *pb.Error  // While set, nested calls do.
@@ -50,7 +51,7 @@ func (d *Dispatcher) Update(routes *pb.Routes) {
 			f = &function{outcomes: map[pb.ErrorCode]uint64{}}
 			d.functions[route.GetFunction().GetName()] = f
 		}
-		f.Function, f.deadlock = route.Function, route.Deadlock
+		f.Function, f.given, f.deadlock = route.Function, route, route.Deadlock
 		d.route(f, route.Replicas, route.Error)
 	}
 }
@@ -88,12 +89,12 @@ func (d *Dispatcher) route(f *function, addresses []*pb.ReplicaAddress, failure 
 	d.pump(f)
 }
 
-// Lookup returns a function as its route has it.
-func (d *Dispatcher) Lookup(name string) (*pb.Function, error) {
+// Lookup returns a function's route, which the caller must not change.
+func (d *Dispatcher) Lookup(name string) (*pb.Route, error) {
 	d.mu.Lock()
 	defer d.unlock()
 	if f := d.functions[name]; f != nil {
-		return f.Function, nil
+		return f.given, nil
 	}
 	return nil, d.notFound(name)
 }

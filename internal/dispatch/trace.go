@@ -20,14 +20,11 @@ type tracedCall struct {
 	arrivalMicros, runMicros int64
 }
 
-func (r *recentCalls) add(c *call, runMicros int64) {
-	if runMicros == 0 { // No worker answered it.
-		return
-	}
+func (r *recentCalls) add(c tracedCall) {
 	if r.next == len(r.calls) {
 		r.calls = append(r.calls, tracedCall{})
 	}
-	r.calls[r.next], r.next = tracedCall{c.function.Name, c.arrived.UnixMicro(), runMicros}, (r.next+1)%tracedCalls
+	r.calls[r.next], r.next = c, (r.next+1)%tracedCalls
 }
 
 // Trace returns the calls that have lately ended.
@@ -35,7 +32,10 @@ func (d *Dispatcher) Trace() *pb.Trace {
 	d.mu.Lock()
 	calls := slices.Clone(d.recent.calls)
 	d.unlock()
+	return traceOf(calls)
+}
 
+func traceOf(calls []tracedCall) *pb.Trace {
 	trace, byName := &pb.Trace{}, map[string]*pb.FunctionTrace{}
 	for _, c := range calls {
 		f := byName[c.function]

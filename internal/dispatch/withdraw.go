@@ -54,6 +54,7 @@ func (d *Dispatcher) Abandon(caller Peer) {
 		delete(d.kept, caller)
 	}
 	d.dropAll(caller)
+	delete(d.clients, caller)
 }
 
 func (d *Dispatcher) setDeadline(c *call) {

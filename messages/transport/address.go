@@ -3,8 +3,10 @@ package transport
 import (
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
+	"sync"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -50,6 +52,16 @@ func IsLoopback(host string) bool {
 	ip, _ := netip.ParseAddr(host)
 	return host == "localhost" || ip.IsLoopback()
 }
+
+// Loopback names this process's loopback network, which is one namespace of one running kernel. It is "" if it cannot be told.
+var Loopback = sync.OnceValue(func() string {
+	kernel, unread := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, err := os.Readlink("/proc/self/ns/net")
+	if unread != nil || err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(kernel)) + " " + namespace
+})
 
 // BoundAddress is the address of a listening socket.
 func BoundAddress(mechanism Mechanism, l net.Listener) Address {

@@ -12,19 +12,19 @@ import (
 // schedulerPatience is how long requests wait for a scheduler once theirs has gone.
 const schedulerPatience = 5 * time.Second
 
-// Schedulers returns the scheduler tier as a client sees it. If welcomed is set, it gets each scheduler's Welcome.
-func (n *Network) Schedulers(welcomed func(*pb.Welcome), addresses ...string) *Remote {
+// Schedulers returns the scheduler tier as a client sees it. If notice is set, it gets each scheduler's Welcome, and then its notices.
+func (n *Network) Schedulers(notice func(from *Peer, m *pb.Message), addresses ...string) *Remote {
 	greet := func(ctx context.Context, scheduler *Peer) error {
 		response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{}}})
 		switch welcome := response.GetResponse().GetWelcome(); {
 		case err == nil && welcome == nil:
 			return pb.Errorf(pb.ErrInvalid, "that member is not a scheduler; clients connect to a scheduler, and members join a monitor")
-		case err == nil && welcomed != nil:
-			welcomed(welcome)
+		case err == nil && notice != nil:
+			notice(scheduler, response)
 		}
 		return err
 	}
-	return n.Remote(Service{Tier: pb.Scheduler, Patience: schedulerPatience, Greet: greet}, addresses...)
+	return n.Remote(Service{Tier: pb.Scheduler, Patience: schedulerPatience, Greet: greet, Notice: notice}, addresses...)
 }
 
 // Call sends a call to a scheduler and waits for its response, cancelling it if

@@ -31,6 +31,8 @@ type Service struct {
 	Patience time.Duration
 	// Greet, if set, must succeed before a connection is used.
 	Greet func(context.Context, *Peer) error
+	// Notice, if set, gets what a member sends unasked, as a [Handler] would.
+	Notice func(from *Peer, m *pb.Message)
 }
 
 // Remote keeps a connection to one member of a service, and turns to another
@@ -62,6 +64,9 @@ func (r *Remote) SetAddresses(addresses []string) {
 		p.Close()
 	}
 }
+
+// Current returns the latest connection, which may be spent, or nil if there has been none.
+func (r *Remote) Current() *Peer { return r.current.Load() }
 
 // Peer returns a connection that takes requests.
 func (r *Remote) Peer(ctx context.Context) (*Peer, error) {
@@ -170,8 +175,10 @@ func (r *Remote) dialAny(last *Peer) (*Peer, error) {
 
 func (r *Remote) dial(ctx context.Context, address string) (*Peer, error) {
 	p, err := r.network.Dial(ctx, address, Handler{Message: func(from *Peer, m *pb.Message) {
-		if m.GetDeparture() != nil {
+		if departure := m.GetDeparture(); departure != nil && departure.Member.GetTier() != pb.Executor { // Of which a scheduler also tells.
 			from.leaving.Store(true)
+		} else if r.service.Notice != nil {
+			r.service.Notice(from, m)
 		}
 	}})
 	if err == nil && r.service.Greet != nil {

@@ -1,0 +1,70 @@
+package dispatch
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+var errHandedBack = pb.Errorf(pb.ErrNotStarted, "no replica is in reach")
+
+// NewDirect returns the Dispatcher of a client, which has a scheduler to fall back on. A call that is
+// left with no replica in reach ends with [pb.ErrNotStarted], and its message is then fit to send there.
+func NewDirect(reportSoon func()) *Dispatcher {
+	d := New(leaderless(reportSoon), nil)
+	d.direct = true
+	return d
+}
+
+// leaderless is the monitor as a client sees it, which cannot know that a replica is on its way.
+type leaderless func()
+
+func (reportSoon leaderless) ReportSoon() { reportSoon() }
+func (leaderless) Led() bool              { return false }
+
+// Offer is Submit if the call would fare as well here as at a scheduler, and otherwise reports false.
+func (d *Dispatcher) Offer(caller Peer, m *pb.Message) bool {
+	d.mu.Lock()
+	defer d.unlock()
+	f := d.functions[m.GetCall().Function]
+	unlinked := func(r *replica) bool { return d.links[r.executor] == nil }
+	if f == nil || slices.ContainsFunc(f.replicas, unlinked) || !slices.ContainsFunc(f.replicas, d.inReach) {
+		return false
+	}
+	d.submit(caller, m, false)
+	return true
+}
+
+// handBack ends a function's queued calls. They keep the retries and the time that they have spent.
+func (d *Dispatcher) handBack(f *function) {
+	for _, c := range f.queue {
+		if !c.deadline.IsZero() {
+			c.Timeout = durationpb.New(max(time.Until(c.deadline).Round(time.Millisecond), time.Millisecond))
+		}
+	}
+	d.failQueued(f, errHandedBack, everyCall)
+	delete(f.outcomes, pb.ErrNotStarted) // They have yet to end.
+}
+
+// Report returns what a client's scheduler has yet to hear.
+func (d *Dispatcher) Report() *pb.DirectReport {
+	d.mu.Lock()
+	defer d.unlock()
+	report := &pb.DirectReport{Demand: d.demand(), Trace: traceOf(d.recent.calls)}
+	d.recent = recentCalls{calls: d.recent.calls[:0]}
+	for name, f := range d.functions {
+		tally := &pb.Tally{Function: name, Retries: f.retries}
+		for code, calls := range f.outcomes {
+			tally.Outcomes = append(tally.Outcomes, &pb.Outcome{Code: code, Calls: calls})
+		}
+		if tally.Retries > 0 || tally.Outcomes != nil {
+			report.Tallies = append(report.Tallies, tally)
+		}
+		clear(f.outcomes)
+		f.retries = 0
+	}
+	return report
+}

@@ -1,0 +1,74 @@
+package scheduler
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/hotpin/hotpin/internal/dispatch"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
+)
+
+// followers passes the leader's news on to the clients that call executors themselves.
+type followers struct {
+	dispatcher *dispatch.Dispatcher
+
+	mu      sync.Mutex                              // Is held from reading a route to sending it, so that none overtakes a newer one.
+	clients map[*transport.Peer]map[string]struct{} // With the names that they follow.
+}
+
+func (f *followers) add(client *transport.Peer, function string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.clients[client] == nil {
+		f.clients[client] = map[string]struct{}{}
+	}
+	f.clients[client][function] = struct{}{}
+	f.tell(client, function)
+}
+
+func (f *followers) remove(client *transport.Peer) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.clients, client)
+}
+
+// rerouted follows the dispatcher's taking of the same routes.
+func (f *followers) rerouted(routes *pb.Routes) {
+	changed := slices.Clone(routes.Deleted)
+	for _, route := range routes.Routes {
+		changed = append(changed, route.GetFunction().GetName())
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for client, followed := range f.clients {
+		for function := range followed {
+			if routes.Complete || slices.Contains(changed, function) {
+				f.tell(client, function)
+			}
+		}
+	}
+}
+
+// tell sends a client one route. A deleted function is no longer followed.
+func (f *followers) tell(client *transport.Peer, function string) {
+	routes := &pb.Routes{}
+	if route, err := f.dispatcher.Lookup(function); err == nil {
+		routes.Routes = []*pb.Route{route}
+	} else {
+		routes.Deleted = []string{function}
+		delete(f.clients[client], function)
+	}
+	client.Send(&pb.Message{Body: &pb.Message_Routes{Routes: routes}})
+}
+
+func (f *followers) departed(departure *pb.Departure) {
+	if departure.GetMember().GetTier() != pb.Executor {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for client := range f.clients {
+		client.Send(&pb.Message{Body: &pb.Message_Departure{Departure: departure}})
+	}
+}
