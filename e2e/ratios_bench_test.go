@@ -35,8 +35,7 @@ func compare(b *testing.B, most float64, measure, baseline func() time.Duration)
 
 // upViaScheduler starts a cluster whose client never takes the direct path.
 func upViaScheduler(b *testing.B) *cluster {
-	c := newCluster(b)
-	c.ctx = b.Context() // How long it takes is up to -benchtime.
+	c := newLastingCluster(b, 20*patience)
 	c.up()
 	connected, err := client.Connect(c.ctx, client.Config{Addresses: []string{c.doors.Address}, Token: c.doors.Token})
 	require.NoError(b, err)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"slices"
@@ -22,8 +23,7 @@ var hold = flag.Duration("hold", 5*time.Minute, "how long BenchmarkScale keeps i
 // each iteration, and then hold them while calls go to every function.
 func BenchmarkScale(b *testing.B) {
 	const executors, threads, functions = 1000, 10_000, 1000
-	c := newCluster(b)
-	c.ctx = b.Context() // It outlasts a test's patience.
+	c := newLastingCluster(b, *hold+10*patience)
 	c.up("--executors=0")
 	members := map[string]uint32{"monitor": c.member("monitor-1").Pid, "scheduler": c.member("scheduler-1").Pid}
 	standIns, pinned := c.joinStandIns(executors, threads/executors)
@@ -68,6 +68,15 @@ func BenchmarkScale(b *testing.B) {
 	c.awaitDeparture(standIns[0].link.Self().Name)
 	b.ReportMetric(time.Since(began).Seconds(), "true-departure-s")
 	assert.Less(b, time.Since(began), heartbeatTimeout+time.Second)
+}
+
+// newLastingCluster is for a benchmark that takes longer than a test may.
+func newLastingCluster(b *testing.B, limit time.Duration) *cluster {
+	c := newCluster(b)
+	ctx, cancel := context.WithTimeout(b.Context(), limit)
+	b.Cleanup(cancel)
+	c.ctx = ctx
+	return c
 }
 
 func (c *cluster) deleteAll(functions []client.Deployment) {
