@@ -37,11 +37,15 @@ func compare(b *testing.B, most float64, measure, baseline func() time.Duration)
 func upViaScheduler(b *testing.B) *cluster {
 	c := newLastingCluster(b, 20*patience)
 	c.up()
-	connected, err := client.Connect(c.ctx, client.Config{Addresses: []string{c.doors.Address}, Token: c.doors.Token})
-	require.NoError(b, err)
-	b.Cleanup(connected.Close)
-	c.Client = connected
+	c.stayOnScheduler()
 	return c
+}
+
+func (c *cluster) stayOnScheduler() {
+	connected, err := client.Connect(c.ctx, client.Config{Addresses: []string{c.doors.Address}, Token: c.doors.Token, ViaScheduler: true})
+	require.NoError(c.t, err)
+	c.t.Cleanup(connected.Close)
+	c.Client = connected
 }
 
 // deployFixed deploys a symbol on a number of replicas that does not change, and waits for them.

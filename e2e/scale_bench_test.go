@@ -25,6 +25,7 @@ func BenchmarkScale(b *testing.B) {
 	const executors, threads, functions = 1000, 10_000, 1000
 	c := newLastingCluster(b, *hold+10*patience)
 	c.up("--executors=0")
+	c.stayOnScheduler()
 	members := map[string]uint32{"monitor": c.member("monitor-1").Pid, "scheduler": c.member("scheduler-1").Pid}
 	standIns, pinned := c.joinStandIns(executors, threads/executors)
 	c.awaitMembers(executors + 3)
