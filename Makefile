@@ -37,6 +37,11 @@ bench-serving: build ## Time redeploys, batching and the Python client, and fail
 	@scripts/install-packages test
 	HOTPIN_BINARY=bin/hotpin PYTHONPATH=python /usr/bin/python3 bench/serving.py
 
+bench-peers: build ## Compare with Dask, Celery and others, rewrite the docs' table and chart, and fail on a missed target.
+	@scripts/install-packages bench
+	HOTPIN_BINARY=bin/hotpin PYTHONPATH=python:bench:examples/digits OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
+		/usr/bin/python3 -m peers.compare $(PEERS)
+
 bench-recovery: ## Time failovers, and fail on a missed target.
 	go test -run '^$$' -bench Recovery -benchtime 5x ./e2e
 

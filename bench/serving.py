@@ -1,4 +1,4 @@
-"""Measures redeploys, batching and the Python client, and fails on a missed target."""
+"""Measures redeploys and batching, and fails on a missed target."""
 
 from __future__ import annotations
 
@@ -10,15 +10,12 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Iterable
 
+from peers.verdict import report
+
 import hotpin
 
 DIGITS = Path(__file__).parent.parent / "examples/digits"
 ROUNDS = 5
-WORKERS = 2
-
-
-def noop(x: int) -> int:
-    return x
 
 
 def rate(results: Callable[[], Iterable[object]], expected: list[Any]) -> float:
@@ -33,22 +30,7 @@ def compare(what: str, target: float, ours: Callable[[], float], theirs: Callabl
     rounds = [(ours(), theirs()) for _ in range(ROUNDS + 1)][1:]
     fast, slow = (statistics.median(side) for side in zip(*rounds))
     finding = f"{what}: {fast:,.0f} against {slow:,.0f} calls a second, {fast / slow:.1f} times"
-    return report(finding, f"{target} times", fast >= target * slow)
-
-
-def report(finding: str, target: str, met: bool) -> bool:
-    print(f"{finding} (target {target}{'' if met else ', MISSED'})", flush=True)
-    return met
-
-
-def mapping(cluster: hotpin.Cluster) -> bool:
-    remote = cluster.function(noop, min_replicas=WORKERS, max_replicas=WORKERS)
-    inputs = list(range(30_000))
-    with concurrent.futures.ProcessPoolExecutor(WORKERS) as pool:
-        return compare(
-            "map of no-ops, against ProcessPoolExecutor.map", 3,
-            lambda: rate(lambda: remote.map(inputs), inputs), lambda: rate(lambda: pool.map(noop, inputs), inputs),
-        )
+    return report(finding, f"at least {target}", fast >= target * slow)
 
 
 def batching(cluster: hotpin.Cluster) -> bool:
@@ -108,12 +90,12 @@ def redeploying(cluster: hotpin.Cluster) -> bool:
     time.sleep(2)
     steady, worst = slowest_during(lambda: time.sleep(5)), slowest_during(redeploy)
     slowest = f"the slowest took {worst * 1000:.0f} ms, or {steady * 1000:.0f} ms without them"
-    return report(f"{ROUNDS} redeploys under load: no call failed, and {slowest}", "50 ms", worst <= 0.05)
+    return report(f"{ROUNDS} redeploys under load: no call failed, and {slowest}", "at most 50 ms", worst <= 0.05)
 
 
 def main() -> None:
     outcomes = []
-    for measure in (mapping, batching, redeploying):
+    for measure in (batching, redeploying):
         with hotpin.local() as cluster:
             outcomes.append(measure(cluster))
     sys.exit(not all(outcomes))

@@ -1,0 +1,1 @@
+"""The same workloads on hotpin and on its peers, in one run. `make bench-peers` runs `peers.compare`."""

@@ -1,0 +1,29 @@
+"""Samples, reduced to what is reported."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from typing import NamedTuple, Sequence
+
+from .workloads import Workload
+
+
+class Figure(NamedTuple):
+    median: float
+    #: By nearest rank, so of fewer than 100 samples it is the largest.
+    p99: float
+
+
+#: By workload, and then by the system's name.
+Figures = dict[Workload, dict[str, Figure]]
+
+
+def summarize(samples: Sequence[float]) -> Figure:
+    return Figure(statistics.median(samples), sorted(samples)[math.ceil(len(samples) * 99 / 100) - 1])
+
+
+def rounded(value: float) -> str:
+    """Three significant digits, with no exponent."""
+    value = float(f"{value:.3g}")
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}"
