@@ -90,10 +90,9 @@ def _rate(system: System, seconds: float, task: Task, arguments: Sequence[Any], 
         return took
 
     calls = 64
-    while (took := timed(calls)) < seconds / 10:
-        calls *= 4
-    calls = max(calls, round(calls * seconds / took))
-    return [calls / timed(calls)]
+    while (took := timed(calls)) < seconds / 2:
+        calls = round(calls * min(seconds / took, 30))
+    return [calls / took]
 
 
 def _map(system: System, seconds: float) -> list[float]:

@@ -42,6 +42,8 @@ class Celery(System):
         stack.enter_context(child(
             sys.executable, "-m", "celery", "--app", __name__, "--quiet", "worker", "--loglevel", "error",
             "--pool", "prefork", "--concurrency", str(WORKERS),
+            # With any limit, a worker that reaches it waits about a second before it reads from Redis again.
+            "--prefetch-multiplier", "0",
             "--without-gossip", "--without-mingle", "--without-heartbeat",  # They serve only several nodes.
             TMPDIR=folder,
             C_FORCE_ROOT="1", PYTHONWARNINGS="ignore",  # As root, as in a container, it would refuse pickle.
