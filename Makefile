@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build demo test test-go test-python bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes test-vm check-gpu image compose-up compose-down test-compose lint generate clean
+.PHONY: build demo test test-go test-python bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale test-vm check-gpu image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -30,7 +30,10 @@ test-vm: ## Test CPUs and memory on 16 emulated CPUs, with cgroup v2 and without
 check-gpu: build ## Check discovery, sharing, reuse and recovery on this machine's real GPU.
 	scripts/check_gpu.py bin/hotpin
 
-bench: build ## Measure this machine, and fail on a missed target.
+bench: ## Measure calls beside peers, a bare socket and other baselines, and fail on a missed target.
+	$(MAKE) --keep-going bench-peers bench-calls bench-ratios
+
+bench-calls: build ## Time the Go client beside a bare ZeroMQ echo, and fail on a missed target.
 	bin/hotpin bench --json | python3 bench/targets.py
 
 bench-serving: build ## Time redeploys, batching and the Python client, and fail on a missed target.

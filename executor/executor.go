@@ -54,6 +54,7 @@ type executor struct {
 	objects   *objects.Cache[*transport.Peer]
 	spilled   sync.Map // The keys of the results that a drain has left with storage.
 	starts    startTurns
+	templates templates
 	steward   *steward.Steward
 	gpus      *gpu.Fleet
 	forecasts *forecast.Book
@@ -97,6 +98,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer e.startWatching()()
+	defer e.templates.close()
 	handler := transport.Handler{Message: e.handleCalls, Batch: e.handleBatch, Disconnect: e.senderLost}
 	if err := e.link.Serve(handler); err != nil {
 		return err

@@ -20,49 +20,87 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// launch is what a replica's processes share: the worker, and those that build its environment.
+// launch is what a replica's processes share: the worker, its template, and those that build its environment.
 type launch struct {
 	*replica
-	dir    string
-	env    []string
-	output worker.Output
+	dir     string
+	env     []string
+	program []string // The worker's command line.
+	output  worker.Output
 }
 
-// startWorker starts a replica's process in its bundle. Release is for when that has exited.
-func (r *replica) startWorker(ctx context.Context, dir string) (w *worker.Worker, release func(), err error) {
+// prepare makes ready a replica's bundle and environment, which stay until release is called.
+func (r *replica) prepare(ctx context.Context) (l *launch, release func(), err error) {
 	f, e := r.function, r.node
-	l := &launch{replica: r, dir: dir, env: r.environment(dir)}
-	l.output = worker.Output{Emit: newOutputRelay(f, e.Name, r.thread.id, e.link.Notify).send, Hide: r.secrets}
-	release = func() {}
-	command := []string{f.Options.PythonOrDefault(), "-u", e.cache.workerFile}
-	if f.Program {
-		command = []string{filepath.Join(dir, f.File)}
-	} else if len(f.Options.GetRequirements()) > 0 {
-		var environment string
-		spec := venv.Spec{Python: command[0], Requirements: f.Options.Requirements, Bundle: dir, Run: l.run}
-		if environment, release, err = venv.Get(ctx, e.VenvDir, spec); err != nil {
-			return nil, nil, cmp.Or(context.Cause(ctx), l.explain("could not install its requirements", err))
-		}
-		command[0] = venv.Python(environment)
-		l.env = append(l.env, "VIRTUAL_ENV="+environment, "PATH="+filepath.Dir(command[0])+":"+cmp.Or(f.Options.Env["PATH"], os.Getenv("PATH")))
-	}
-	w, waited, err := e.starts.start(ctx, func() (*worker.Worker, error) { return l.start(ctx, command) })
+	dir, releaseBundle, err := e.cache.get(ctx, f.Bundle)
 	if err != nil {
-		release()
-		return nil, nil, cmp.Or(context.Cause(ctx), l.explain("could not start", err))
+		return nil, nil, err
 	}
-	r.attach(w, waited)
-	return w, release, nil
+	l = &launch{replica: r, dir: dir, env: r.environment(dir), program: []string{f.Options.PythonOrDefault(), "-u", e.cache.workerFile}}
+	l.output = worker.Output{Emit: newOutputRelay(f, e.Name, r.thread.id, e.link.Notify).send, Hide: r.secrets}
+	if f.Program {
+		l.program = []string{filepath.Join(dir, f.File)}
+	}
+	if f.Program || len(f.Options.GetRequirements()) == 0 {
+		return l, releaseBundle, nil
+	}
+	environment, releaseEnvironment, err := venv.Get(ctx, e.VenvDir, venv.Spec{Python: l.program[0], Requirements: f.Options.Requirements, Bundle: dir, Run: l.run})
+	if err != nil {
+		releaseBundle()
+		return nil, nil, cmp.Or(context.Cause(ctx), l.explain("could not install its requirements", err))
+	}
+	l.program[0] = venv.Python(environment)
+	l.env = append(l.env, "VIRTUAL_ENV="+environment, "PATH="+filepath.Dir(l.program[0])+":"+cmp.Or(f.Options.Env["PATH"], os.Getenv("PATH")))
+	return l, func() { releaseEnvironment(); releaseBundle() }, nil
 }
 
-func (l *launch) start(ctx context.Context, command []string) (*worker.Worker, error) {
+// startWorker starts the replica's process, from a template if t is one that can yield it.
+func (l *launch) startWorker(ctx context.Context, t *template) (w *worker.Worker, err error) {
+	var source *worker.Template
+	var timing startTiming
+	if asked := time.Now(); t != nil {
+		if source, err = t.await(ctx); err != nil {
+			return nil, err
+		}
+		if timing.waited = min(t.waited, time.Since(asked)); source != nil && source.Forks() {
+			timing.saved = max(0, t.took-time.Since(asked))
+		}
+	}
+	waited, err := l.node.starts.start(ctx, func() (worker.Process, error) {
+		if w, err = l.start(ctx, source); err != nil {
+			return worker.Process{}, err
+		}
+		return w.Process, nil
+	})
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), l.explain("could not start", err))
+	}
+	if source != nil && source.Process == w.Process {
+		t.end() // It could not fork, and has become the worker.
+	}
+	timing.waited += waited
+	l.attach(w, timing)
+	return w, nil
+}
+
+func (l *launch) start(ctx context.Context, template *worker.Template) (*worker.Worker, error) {
+	if spec := l.spec(l.tenant); template != nil {
+		spec.Template = template
+		if w, err := worker.Start(l.node.children, spec); err == nil {
+			return w, nil
+		}
+	}
 	for ; ; time.Sleep(time.Millisecond) {
-		w, err := worker.Start(l.node.children, worker.Spec{Command: l.command(command...), Settings: l.settings(), Serial: l.serial, Output: l.output, Confine: l.tenant.Admit})
+		w, err := worker.Start(l.node.children, l.spec(l.tenant))
 		// A process that was forked while the program was being unpacked holds it open until its own exec.
 		if !errors.Is(err, syscall.ETXTBSY) || ctx.Err() != nil {
 			return w, err
 		}
 	}
+}
+
+func (l *launch) spec(tenant *steward.Tenant) worker.Spec {
+	return worker.Spec{Command: l.command(l.program...), Settings: l.settings(), Serial: l.serial, Output: l.output, Confine: tenant.Admit}
 }
 
 func (l *launch) command(args ...string) *exec.Cmd {

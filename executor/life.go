@@ -31,13 +31,7 @@ func (e *executor) live(ctx context.Context, r *replica, loaded func(error)) {
 		loaded(nil)
 	})
 
-	// The thread, and so its GPU, is given out again only when nothing can be using it.
-	patience, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(orphanWait, cancel) })()
-	if err := e.children.KillOrphans(patience); err != nil {
-		log.WithError(err).Error("a replica's processes could not be ended")
-	}
+	e.killOrphans(ctx) // The thread, and so its GPU, is given out again only when nothing can be using it.
 	r.tenant.Leave()
 	e.free(r)
 	log.WithField("reason", err).Info("replica ended")
@@ -45,6 +39,16 @@ func (e *executor) live(ctx context.Context, r *replica, loaded func(error)) {
 		e.link.Report()
 	} else {
 		loaded(err)
+	}
+}
+
+// killOrphans ends what an exited process has left. It gives up a little after ctx ends.
+func (e *executor) killOrphans(ctx context.Context) {
+	patience, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(orphanWait, cancel) })()
+	if err := e.children.KillOrphans(patience); err != nil {
+		e.Log.WithError(err).Error("a replica's processes could not be ended")
 	}
 }
 
@@ -63,17 +67,21 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	}
 	giveBack := borrowProcessor()
 	defer giveBack()
-	dir, release, err := e.cache.get(loading, r.function.Bundle)
+	l, release, err := r.prepare(loading)
 	if err != nil {
 		return err
 	}
 	defer release()
-	w, releaseEnvironment, err := r.startWorker(loading, dir)
+	var t *template
+	if r.mayFork() {
+		t, release = e.useTemplate(r)
+		defer release()
+	}
+	w, err := l.startWorker(loading, t)
 	if err != nil {
 		return err
 	}
 	giveBack()
-	defer releaseEnvironment()
 	defer r.markExited()
 	defer w.Close()
 	defer context.AfterFunc(ctx, func() { r.kill("was killed because " + e.Name + " stopped, and its drain-timeout ran out") })()

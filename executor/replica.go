@@ -52,7 +52,7 @@ type replica struct {
 	exited      bool
 	nodeLeaving bool
 	framework   string
-	startWait   time.Duration
+	start       startTiming
 	exitWait    time.Duration
 	exitTimer   *time.Timer
 	healthTimer *time.Timer
@@ -106,10 +106,10 @@ func closedCredit(replica uint64) *pb.Message {
 	return &pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: replica, Closed: true}}}
 }
 
-func (r *replica) attach(w *worker.Worker, waited time.Duration) {
+func (r *replica) attach(w *worker.Worker, start startTiming) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.worker, r.startWait = w, waited
+	r.worker, r.start = w, start
 }
 
 // open lets calls in, and reports false if the replica was unpinned while it loaded.

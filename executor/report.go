@@ -17,6 +17,7 @@ const utilizationMemory = 500 * time.Millisecond
 
 func (e *executor) report(report *pb.Report) {
 	resources := e.resources()
+	e.templates.sweep(e.Share.Memory)
 	e.machine.sample(e.Cores.Machine.Limits, resources.SharedCpus, time.Now())
 	report.Node = &pb.NodeStatus{
 		Resources:       resources,
@@ -62,7 +63,8 @@ func (r *replica) status() (status *pb.ReplicaStatus, utilization float64) {
 	status.Grant, status.Cpus, status.Framework = r.grant, r.tenant.Dedicated(), r.framework
 	status.Awaits, status.Blocked = r.waits()
 	if r.worker != nil {
-		status.Pid, status.StartWait = uint32(r.worker.Pid()), durationpb.New(r.startWait)
+		status.Pid = uint32(r.worker.Pid())
+		status.StartWait, status.StartSaved = durationpb.New(r.start.waited), durationpb.New(r.start.saved)
 	}
 	if r.since.IsZero() { // It has not loaded.
 		return status, 0

@@ -13,31 +13,37 @@ const (
 	longestStartTurn = time.Second
 )
 
+// startTiming is how a start differed from a lone, cold one, which is what the monitor learns from.
+type startTiming struct {
+	waited time.Duration // For a turn.
+	saved  time.Duration // By a template.
+}
+
 // startTurns has a place for each CPU. Workers that load in turn are ready one
 // after another, where a crowd that shared the CPUs would all be ready last.
 type startTurns chan struct{}
 
 // start waits for a turn, and returns how long that took. The turn lasts while the worker computes, until loading ends.
-func (t startTurns) start(loading context.Context, start func() (*worker.Worker, error)) (w *worker.Worker, waited time.Duration, err error) {
+func (t startTurns) start(loading context.Context, start func() (worker.Process, error)) (time.Duration, error) {
 	asked := time.Now()
 	select {
 	case t <- struct{}{}:
 	case <-loading.Done():
-		return nil, 0, context.Cause(loading)
+		return 0, context.Cause(loading)
 	}
-	waited = time.Since(asked)
-	w, err = start()
+	waited := time.Since(asked)
+	process, err := start()
 	go func() {
 		defer func() { <-t }()
 		if err == nil {
-			awaitPause(loading, w)
+			awaitPause(loading, process)
 		}
 	}()
-	return w, waited, err
+	return waited, err
 }
 
 // awaitPause returns once a worker spends its time on something other than a CPU, such as a download.
-func awaitPause(loading context.Context, w *worker.Worker) {
+func awaitPause(loading context.Context, process worker.Process) {
 	var before worker.CPUTime
 	for range longestStartTurn / startSample {
 		select {
@@ -45,7 +51,7 @@ func awaitPause(loading context.Context, w *worker.Worker) {
 		case <-loading.Done():
 			return
 		}
-		now, _, err := w.Usage()
+		now, _, err := process.Usage()
 		if err != nil || now.Running+now.Waiting-before.Running-before.Waiting < startSample/4 {
 			return
 		}

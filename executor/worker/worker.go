@@ -6,15 +6,10 @@ package worker
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"sync"
 	"syscall"
-	"time"
-
-	"github.com/prometheus/procfs"
 
 	"github.com/hotpin/hotpin/internal/reaper"
 	"github.com/hotpin/hotpin/internal/wire"
@@ -23,13 +18,34 @@ import (
 // Spec says what to run.
 type Spec struct {
 	// Command is the program, with its folder and environment.
-	Command  *exec.Cmd
+	Command *exec.Cmd
+	// Template, if set, yields the process in its place.
+	Template *Template
 	Settings wire.Settings
 	// Serial says that the worker runs one call at a time.
 	Serial bool
 	Output Output
 	// Confine, if set, is given the process before that is told what to load.
 	Confine func(pid int) error
+}
+
+// start returns a process that has files as its descriptors from 3 on.
+func (s Spec) start(children *reaper.Reaper, files ...*os.File) (process *reaper.Child, _ *output, _ error) {
+	output, pipe, err := newOutput(s.Output)
+	if err != nil {
+		return nil, nil, err
+	}
+	if s.Template != nil {
+		process, err = s.Template.yield(children, append([]*os.File{pipe, pipe}, files...)...)
+	} else {
+		s.Command.Stdout, s.Command.Stderr, s.Command.ExtraFiles = pipe, pipe, files
+		process, err = children.Start(s.Command, reaper.Options{Orphaned: syscall.SIGKILL})
+	}
+	if _ = pipe.Close(); err != nil {
+		output.close()
+		return nil, nil, err
+	}
+	return process, output, nil
 }
 
 // confine kills a process that cannot be confined.
@@ -44,7 +60,7 @@ func (s Spec) confine(process *reaper.Child) (err error) {
 
 // Worker is a running process.
 type Worker struct {
-	process  *reaper.Child
+	Process
 	sockets  *sockets
 	output   *output
 	serial   bool
@@ -70,25 +86,14 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		sockets.close()
 		return nil, err
 	}
-	output, pipe, err := newOutput(spec.Output)
+	process, output, err := spec.start(children, sockets.workerCalls, sockets.workerReplies, sockets.workerControl, shelf.file)
 	if err != nil {
 		sockets.close()
 		shelf.close()
-		return nil, err
-	}
-	cmd := spec.Command
-	cmd.Stdout, cmd.Stderr = pipe, pipe
-	cmd.ExtraFiles = []*os.File{sockets.workerCalls, sockets.workerReplies, sockets.workerControl, shelf.file}
-	process, err := children.Start(cmd, reaper.Options{Orphaned: syscall.SIGKILL})
-	_ = pipe.Close()
-	if err != nil {
-		sockets.close()
-		shelf.close()
-		output.close()
 		return nil, err
 	}
 	w := &Worker{
-		process: process,
+		Process: Process{process},
 		sockets: sockets,
 		output:  output,
 		serial:  spec.Serial,
@@ -110,66 +115,23 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 
 // Run runs a process that is no worker until it exits or ctx ends, and returns its last lines.
 func Run(ctx context.Context, children *reaper.Reaper, spec Spec) ([]string, error) {
-	cmd := spec.Command
-	output, pipe, err := newOutput(spec.Output)
+	process, output, err := spec.start(children)
 	if err != nil {
 		return nil, err
 	}
 	defer output.close()
-	cmd.Stdout, cmd.Stderr = pipe, pipe
-	process, err := children.Start(cmd, reaper.Options{Orphaned: syscall.SIGKILL})
-	if _ = pipe.Close(); err == nil {
-		defer context.AfterFunc(ctx, func() { process.Signal(syscall.SIGKILL) })()
-		if err = spec.confine(process); err == nil {
-			err = process.Wait()
-		}
+	defer context.AfterFunc(ctx, func() { process.Signal(syscall.SIGKILL) })()
+	if err = spec.confine(process); err == nil {
+		err = process.Wait()
 	}
 	return output.sync(), err
 }
 
-// Pid is the process's id.
-func (w *Worker) Pid() int { return w.process.Pid }
-
 // Stop asks the process to exit once it has answered the calls that it holds.
 func (w *Worker) Stop() { w.sockets.endCalls() }
 
-// Kill ends the process now.
-func (w *Worker) Kill() { w.process.Signal(syscall.SIGKILL) }
-
-// Wait waits for the process to exit, and says how it did, such as "exited with code 3".
-func (w *Worker) Wait() error {
-	if err := w.process.Wait(); err != nil {
-		return err
-	}
-	return errors.New("exited with code 0")
-}
-
 // LastOutput passes on all that the process has printed so far, and returns its last lines.
 func (w *Worker) LastOutput() []string { return w.output.sync() }
-
-// CPUTime is a process's use of CPUs so far.
-type CPUTime struct {
-	// Running includes its threads, and the children that it has waited for.
-	Running time.Duration
-	// Waiting is how long its main thread was ready to run and had no CPU.
-	Waiting time.Duration
-}
-
-// Usage returns the process's CPU time, and its resident bytes.
-func (w *Worker) Usage() (CPUTime, uint64, error) {
-	process, err := procfs.NewProc(w.Pid())
-	if err != nil {
-		return CPUTime{}, 0, fmt.Errorf("read the worker's CPU time: %w", err)
-	}
-	stat, err := process.Stat()
-	if err != nil {
-		return CPUTime{}, 0, fmt.Errorf("read the worker's CPU time: %w", err)
-	}
-	const tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs.
-	ticks := time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
-	main, _ := process.Schedstat() // Exact, but only of the main thread, and zero on some kernels.
-	return CPUTime{Running: max(ticks, time.Duration(main.RunningNanoseconds)), Waiting: time.Duration(main.WaitingNanoseconds)}, uint64(stat.ResidentMemory()), nil
-}
 
 // Close releases the sockets of a process that has exited.
 func (w *Worker) Close() {

@@ -80,7 +80,7 @@ type Options struct {
 // Start runs cmd in a session of its own. Its standard streams must be files,
 // because cmd.Wait is never called.
 func (r *Reaper) Start(cmd *exec.Cmd, options Options) (*Child, error) {
-	child := &Child{reaper: r, mark: "HOTPIN_LINEAGE=" + rand.Text(), done: make(chan struct{})}
+	child := &Child{reaper: r, mark: NewMark(), done: make(chan struct{})}
 	cmd.Env = append(cmd.Environ(), child.mark)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: options.Orphaned}
 	r.mu.Lock()
@@ -91,6 +91,21 @@ func (r *Reaper) Start(cmd *exec.Cmd, options Options) (*Child, error) {
 	child.Pid = cmd.Process.Pid
 	r.children[child.Pid] = child
 	return child, cmd.Process.Release()
+}
+
+// NewMark returns an entry for a child's environment, by which its daemons are known. All have one length.
+func NewMark() string { return "HOTPIN_LINEAGE=" + rand.Text() }
+
+// Adopt makes a Child of a descendant whose parent has exited. It must lead a session, and then take the mark.
+func (r *Reaper) Adopt(pid int, mark string) (*Child, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := unix.Waitid(unix.P_PID, pid, &unix.Siginfo{}, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil); err != nil {
+		return nil, fmt.Errorf("adopt process %d: %w", pid, err)
+	}
+	child := &Child{Pid: pid, reaper: r, mark: mark, done: make(chan struct{})}
+	r.children[pid] = child
+	return child, nil
 }
 
 func (r *Reaper) reap() {

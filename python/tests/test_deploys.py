@@ -137,3 +137,16 @@ def test_a_file_in_ordinary_styles(up, tmp_path):
     assert home.hotpin("call", "tokens").stdout == b"1\n"
     file.write_text(ORDINARY.replace("@hotpin.function\n@logged", "@logged\n@hotpin.function"))
     assert b"tokens has a decorator above hotpin's" in home.hotpin("deploy", file, check=False).stderr
+
+
+def test_replicas_of_a_pickled_function_share_its_imports(cluster):
+    import numpy
+
+    @cluster.function(max_calls=1, max_replicas=1)
+    def loaded():
+        with open("/proc/self/maps") as maps:  # A process that was spawned would have it at a new address.
+            return os.getpid(), next(line for line in maps if "_multiarray_umath" in line), numpy.random.random()
+
+    pids, places, draws = map(set, zip(*(loaded() for _ in range(5))))
+    assert len(pids) == len(draws) == 5
+    assert len(places) <= 2  # One for each executor.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import pickletools
 import re
 import sys
 import sysconfig
@@ -36,7 +37,8 @@ def pack(
                 specs.append({"name": function.name, "dag": dag})
                 continue
             file, options = f"function-{len(specs)}.pickle", encode_options({"python": python, **function._options})
-            bundle.writestr(file, _pickle(function))
+            bundle.writestr(file, pickled := _pickle(function))
+            bundle.writestr(file + ".imports", _imports(pickled))
             if "requirements" in options:
                 options["requirements"] = [_add_if_local(bundle, line) for line in options["requirements"]]
             specs.append({"name": function.name, "file": file, "symbol": function.name, "options": options})
@@ -68,6 +70,12 @@ def _pickle(function: Function[Any]) -> bytes:
             f"{function.name} uses something that cannot be sent ({cause}); "
             "make it inside the function, or in the constructor of a class"
         ) from cause
+
+
+def _imports(pickled: bytes) -> str:
+    """Returns a statement for each module that a pickle names, for a template to import ahead of it."""
+    strings = dict.fromkeys(argument for _, argument, _ in pickletools.genops(pickled) if isinstance(argument, str))
+    return "".join(f"import {name}\n" for name in strings if name in sys.modules and name != "__main__")
 
 
 def _add_if_local(bundle: zipfile.ZipFile, requirement: str) -> str:

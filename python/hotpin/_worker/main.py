@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
+    if os.environ.pop("HOTPIN_TEMPLATE", None):
+        from . import template
+
+        template.serve()
+        calls.pid = os.getpid()
     shelf = _take_descriptors()
     faulthandler.enable()
     calls.control = open(wire.CONTROL, "rb", closefd=False)

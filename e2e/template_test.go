@@ -1,0 +1,110 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// origin is what the function of deployWithLibrary returns.
+type origin struct {
+	Pid, Importer, Module int
+	Random                []float64
+}
+
+// deployWithLibrary deploys "f", whose every call has a new replica. It imports a library of the given source, from outside its bundle.
+func (c *cluster) deployWithLibrary(library, before string, flags ...string) {
+	site := c.t.TempDir()
+	require.NoError(c.t, os.WriteFile(filepath.Join(site, "library.py"), []byte("import os\nIMPORTER = os.getpid()\n"+library), 0o600))
+	file := c.source(`"""A docstring."""
+import os, random
+%s
+import library
+import numpy.random
+MODULE = os.getpid()
+def f():
+    return {"pid": os.getpid(), "importer": library.IMPORTER, "module": MODULE, "random": [random.random(), numpy.random.random()]}
+`, before)
+	c.hotpin(append([]string{"deploy", file + ":f", "--python=" + systemPython, "--max-calls=1", "--max-replicas=1", "--env=PYTHONPATH=" + site}, flags...)...)
+}
+
+func TestReplicasAreForkedFromATemplateThatDidTheImports(t *testing.T) {
+	c := start(t)
+	c.deployWithLibrary("", "")
+
+	first, second := call[origin](c, "f"), call[origin](c, "f")
+
+	assert.NotEqual(t, first.Pid, second.Pid)
+	assert.Equal(t, first.Importer, second.Importer)
+	assert.Equal(t, second.Pid, second.Module, "the function's own code runs in each replica")
+	for i := range first.Random {
+		assert.NotEqual(t, first.Random[i], second.Random[i])
+	}
+
+	c.signal(uint32(first.Importer), syscall.SIGKILL)
+	c.await("a new template", func() bool {
+		next := call[origin](c, "f")
+		return next.Importer != first.Importer && next.Importer != next.Pid
+	})
+}
+
+func TestReplicasAreSpawnedWhereAForkIsNotSafe(t *testing.T) {
+	c := start(t)
+	for name, row := range map[string]struct{ library, before, flag string }{
+		"a thread":            {library: "import threading, time\nthreading.Thread(target=time.sleep, args=[600], daemon=True).start()"},
+		"an open file":        {library: "FILE = open(__file__)"},
+		"shared memory":       {library: "import mmap\nMEMORY = mmap.mmap(-1, 4096)"},
+		"a generator":         {library: "import random\nOWN = random.Random()"},
+		"a NumPy generator":   {library: "import numpy.random\nOWN = numpy.random.default_rng()"},
+		"a statement before":  {library: "assert os.environ['MODE']", before: "os.environ['MODE'] = 'set'"},
+		"a limit on memory":   {flag: "--memory=1GiB"},
+		"larger thread pools": {flag: "--env=OMP_NUM_THREADS=2"},
+	} {
+		c.deployWithLibrary(row.library, row.before, strings.Fields(row.flag)...)
+		for range 2 {
+			replica := call[origin](c, "f")
+			assert.Equal(t, replica.Pid, replica.Importer, name)
+		}
+	}
+}
+
+func TestALibraryThatFailsToImportIsTold(t *testing.T) {
+	c := start(t)
+	assert.Contains(t, c.refused("deploy", c.source("import no_such_library\ndef f(): pass\n")+":f"), "No module named 'no_such_library'")
+}
+
+func TestAReplacedTemplateEnds(t *testing.T) {
+	c := start(t)
+	c.deployWithLibrary("", "")
+	old := call[origin](c, "f").Importer
+
+	c.deployWithLibrary("", "")
+
+	c.await(fmt.Sprintf("the end of process %d", old), func() bool { return !alive(old) })
+}
+
+func TestAForkedReplicasDaemonEndsWithIt(t *testing.T) {
+	c := start(t)
+	c.hotpin("deploy", c.source(`import os, time
+def f():
+    told, tell = os.pipe()
+    if not os.fork():
+        os.setsid()
+        if daemon := os.fork():
+            os.write(tell, b"%%d" %% daemon)
+        else:
+            time.sleep(600)
+        os._exit(0)
+    return int(os.read(told, 16))
+`)+":f", "--max-calls=1")
+
+	daemon := call[int](c, "f")
+
+	c.await("the daemon's end", func() bool { return !alive(daemon) })
+}

@@ -1,0 +1,56 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/hotpin/hotpin/internal/reaper"
+)
+
+// Process is that of a [Worker] or a [Template].
+type Process struct{ child *reaper.Child }
+
+// Pid is its id.
+func (p Process) Pid() int { return p.child.Pid }
+
+// Kill ends it now.
+func (p Process) Kill() { p.child.Signal(syscall.SIGKILL) }
+
+// Done is closed when it has exited.
+func (p Process) Done() <-chan struct{} { return p.child.Done() }
+
+// Wait waits for it to exit, and says how it did, such as "exited with code 3".
+func (p Process) Wait() error {
+	if err := p.child.Wait(); err != nil {
+		return err
+	}
+	return errors.New("exited with code 0")
+}
+
+// CPUTime is a process's use of CPUs so far.
+type CPUTime struct {
+	// Running includes its threads, and the children that it has waited for.
+	Running time.Duration
+	// Waiting is how long its main thread was ready to run and had no CPU.
+	Waiting time.Duration
+}
+
+// Usage returns the process's CPU time, and its resident bytes.
+func (p Process) Usage() (CPUTime, uint64, error) {
+	process, err := procfs.NewProc(p.Pid())
+	if err != nil {
+		return CPUTime{}, 0, fmt.Errorf("read the worker's CPU time: %w", err)
+	}
+	stat, err := process.Stat()
+	if err != nil {
+		return CPUTime{}, 0, fmt.Errorf("read the worker's CPU time: %w", err)
+	}
+	const tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs.
+	ticks := time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
+	main, _ := process.Schedstat() // Exact, but only of the main thread, and zero on some kernels.
+	return CPUTime{Running: max(ticks, time.Duration(main.RunningNanoseconds)), Waiting: time.Duration(main.WaitingNanoseconds)}, uint64(stat.ResidentMemory()), nil
+}

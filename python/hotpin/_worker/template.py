@@ -1,0 +1,130 @@
+"""A process that imports a function's libraries once, and is forked for each of its replicas.
+
+It never runs the function's own code, so replicas share no connection or state that the code makes. Its executor
+speaks on a socket of packets: see executor/worker/template.go.
+"""
+
+from __future__ import annotations
+
+import _socket
+import ctypes
+import gc
+import os
+import signal
+import struct
+import sys
+
+from . import imports, wire
+
+_REQUESTS = wire.CALLS
+_DESCRIPTORS = range(1, wire.SHELF + 1)  # A worker's, from its standard output on.
+_FDS = struct.Struct(f"{len(_DESCRIPTORS)}i")
+_PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
+_libc.getenv.restype = ctypes.c_void_p
+
+
+def serve() -> None:
+    """Returns only in a process that is to be a replica, and has a worker's descriptors."""
+    for reserved in range(_REQUESTS + 1, wire.SHELF + 1):  # Or a library might open a file there.
+        os.dup2(_REQUESTS, reserved, inheritable=False)
+    os.set_inheritable(_REQUESTS, False)
+    requests = _socket.socket(fileno=os.dup(_REQUESTS))
+    try:
+        forkable = _import_libraries(os.fsdecode(requests.recv(4096)))
+    except BaseException:
+        os._exit(1)  # A replica that is spawned will meet the same fault, and tell it.
+    requests.send(b"forks" if forkable else b"once")
+    while True:
+        mark, rights, _, _ = requests.recvmsg(4096, _socket.CMSG_SPACE(_FDS.size))
+        if not mark:
+            os._exit(0)
+        fds = _FDS.unpack(rights[0][2])
+        pid = _fork_for_executor() if forkable else 0
+        for fd, place in zip(fds, _DESCRIPTORS):
+            if not pid:
+                os.dup2(fd, place)
+            os.close(fd)
+        if not pid:
+            break
+        requests.send(b"%d" % pid)
+    requests.close()
+    if forkable:
+        _stand_alone(mark)
+
+
+def _import_libraries(file: str) -> bool:
+    """Returns whether a fork is safe. If not it stops early, since other replicas are waiting to hear."""
+    sys.argv = [file]
+    folder = os.path.dirname(os.path.abspath(file))
+    sys.path.insert(0, folder)
+    alone = _holdings()
+    for module, names in imports.libraries(file):
+        __import__(module, fromlist=names)
+        if _holdings() != alone:
+            break
+    sys.path.remove(folder)
+    safe = alone == _holdings() and alone[0] == 1 and not _ran_code_from(folder) and not _has_own_generator()
+    if safe := safe and sys.implementation.name == "cpython":
+        gc.freeze()  # A collection in a replica would copy every page that it looked at.
+    return safe
+
+
+def _holdings() -> tuple[int, int, int]:
+    """Counts threads, which a fork loses, and descriptors and memory, which forks would share. CUDA has all three."""
+    with open("/proc/self/maps", "rb") as maps:
+        shared = maps.read().count(b" rw-s ")
+    return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), shared
+
+
+def _ran_code_from(folder: str) -> bool:
+    """Reports whether a library has imported a file of the bundle."""
+    return any(
+        str(vars(module).get("__file__")).startswith(folder + os.sep) and not name.startswith(imports.SENT_LIBRARY)
+        for name, module in list(sys.modules.items()) if type(module) is type(sys)
+    )
+
+
+def _has_own_generator() -> bool:
+    """Reports a library's own source of random numbers. It may have been seeded on purpose, so it is not reseeded."""
+    kinds, reseeded = [], []
+    if random := sys.modules.get("random"):
+        kinds, reseeded = [random.Random], [random.random.__self__]
+    if numpy := sys.modules.get("numpy.random"):
+        kinds, reseeded = [*kinds, numpy.RandomState, numpy.Generator], [*reseeded, numpy.random.__self__]
+    return bool(kinds) and any(type(each) in kinds and each not in reseeded for each in gc.get_objects())
+
+
+def _fork_for_executor() -> int:
+    """Is os.fork, but for a process in between, whose exit makes the new one a child of the executor."""
+    told, tell = os.pipe()
+    if between := os.fork():
+        os.close(tell)
+        os.waitpid(between, 0)
+        pid = int(os.read(told, 16))
+    elif os.fork():
+        os._exit(0)
+    else:
+        pid = 0
+        os.setsid()  # Before the executor hears of it, since priorities are given by session.
+        os.write(tell, b"%d" % os.getpid())
+        os.close(tell)
+    os.close(told)
+    return pid
+
+
+def _stand_alone(mark: bytes) -> None:
+    """Makes a fork as a spawned worker is."""
+    if numpy := sys.modules.get("numpy.random"):  # The random module reseeds itself.
+        numpy.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+    # Until the executor has adopted it, and so sent its first frame, only the template's mark keeps it alive.
+    control = _socket.socket(fileno=wire.CONTROL)
+    control.recv(1, _socket.MSG_PEEK)
+    control.detach()
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    name, _, value = mark.partition(b"=")
+    ctypes.memmove(_libc.getenv(name), value, len(value))  # In place, since /proc shows only the first environment.
+    os.environb[name] = value
