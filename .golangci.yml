@@ -7,6 +7,7 @@ linters:
     - bodyclose
     - depguard
     - errorlint
+    - forbidigo
     - gocritic
     - misspell
     - modernize
@@ -24,7 +25,17 @@ linters:
           deny:
             - pkg: github.com/pebbe/zmq4
               desc: use messages/transport
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^messages\.Value\.(Get)?Data$
+          msg: its memory may be ZeroMQ's, so read it through Value.Use
   exclusions:
+    rules:
+      - linters: [forbidigo]
+        path-except: ^(scheduler|executor)/
+      - linters: [forbidigo]
+        path: _test\.go$
     presets:
       - std-error-handling
 formatters:

@@ -20,7 +20,7 @@ RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends libzmq5
 COPY --from=build /hotpin /usr/local/bin/hotpin
 # A number, so that Kubernetes can tell that it is not root.
 USER 7470
-ENV HOTPIN_HOME=/var/lib/hotpin
+ENV HOTPIN_HOME=/var/lib/hotpin GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 # Containers share a host's CPUs, so one dedicates only those of a cpuset that it is given.
 ENV HOTPIN_DEDICATE=cpuset
 EXPOSE 7470 7471

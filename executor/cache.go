@@ -74,14 +74,18 @@ func (c *cache) get(ctx context.Context, digest string) (dir string, release fun
 
 func (c *cache) unpack(ctx context.Context, digest string) (string, error) {
 	response, err := c.storage.Request(ctx, &pb.Message{Body: &pb.Message_GetBundle{GetBundle: &pb.GetBundle{Digest: digest}}})
-	if errors.Is(err, pb.ErrNotFound) || (err == nil && (len(response.Values) != 1 || bundle.Digest(response.Values[0].Data) != digest)) {
+	intact := false
+	if len(response.GetValues()) == 1 {
+		response.Values[0].Use(func(archive []byte) { intact = bundle.Digest(archive) == digest })
+	}
+	if errors.Is(err, pb.ErrNotFound) || (err == nil && !intact) {
 		return "", pb.Errorf(pb.ErrLoadFailed, "the function's bundle is missing from storage or damaged; deploy it again")
 	} else if err != nil {
 		return "", pb.Errorf(pb.ErrUnavailable, "no replica can start, because its code cannot be fetched from storage: %v", err)
 	}
 	dir, err := os.MkdirTemp(c.dir, "")
 	if err == nil {
-		err = bundle.Unpack(response.Values[0].Data, dir)
+		response.Values[0].Use(func(archive []byte) { err = bundle.Unpack(archive, dir) })
 	}
 	if err != nil {
 		return "", pb.Errorf(pb.ErrLoadFailed, "%v", errors.Join(err, os.RemoveAll(dir)))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/room"
 	"github.com/hotpin/hotpin/internal/systemd"
+	"github.com/hotpin/hotpin/messages/transport"
 )
 
 // shortestSecret is the length from which a value of env is hidden in output. A shorter one, such as "true", is everywhere.
@@ -46,7 +47,7 @@ func (r *replica) environment(dir string) []string {
 
 func isWithheld(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
-	return slices.Contains(withheld, name)
+	return slices.Contains(withheld, name) || entry == transport.HugePages // Which would swell each worker.
 }
 
 // hider replaces the values of env with their names. It goes line by line, as output does.

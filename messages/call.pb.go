@@ -151,7 +151,8 @@ type Value struct {
 	Codec Codec                  `protobuf:"varint,1,opt,name=codec,proto3,enum=hotpin.v1.Codec" json:"codec,omitempty"`
 	Data  []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	// If not zero, the data is this frame of the ZeroMQ message, the envelope
-	// being frame 0. hotpin sends every value of 64 KiB or more that way.
+	// being frame 0. No two values name one frame. hotpin sends every value of
+	// 64 KiB or more that way.
 	Frame         uint32 `protobuf:"varint,3,opt,name=frame,proto3" json:"frame,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

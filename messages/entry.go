@@ -33,10 +33,16 @@ func NewObjectKey() string { return ObjectPrefix + rand.Text() }
 func IsObject(key string) bool { return strings.HasPrefix(key, ObjectPrefix) }
 
 // Reference returns what the value refers to. Its key is empty if the value is no reference.
-func (v *Value) Reference() (r Reference) {
-	if v.GetCodec() != Ref || json.Unmarshal(v.Data, &r) != nil {
+func (v *Value) Reference() Reference {
+	if v.GetCodec() != Ref {
 		return Reference{}
 	}
+	var r Reference // Declared late, since it is allocated.
+	v.Use(func(data []byte) {
+		if json.Unmarshal(data, &r) != nil {
+			r = Reference{}
+		}
+	})
 	return r
 }
 

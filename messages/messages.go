@@ -133,7 +133,8 @@ func Unpack(values []*Value, m interface{ UnmarshalVT([]byte) error }) error {
 	if len(values) != 1 {
 		return Errorf(ErrInvalid, "the message must have one value, and has %d", len(values))
 	}
-	if err := m.UnmarshalVT(values[0].Data); err != nil {
+	var err error
+	if values[0].Use(func(data []byte) { err = m.UnmarshalVT(data) }); err != nil {
 		return Errorf(ErrInvalid, "the message's value does not decode: %v", err)
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
+	"runtime"
 )
 
 // StreamWindow is how many chunks may be sent beyond those that the caller has taken.
@@ -16,6 +17,13 @@ func PayloadSize(values []*Value) int {
 		size += len(v.GetData())
 	}
 	return size
+}
+
+// Use passes the value's data to read, which must keep none of it. In a tier that
+// forwards values, the data may be memory that lasts only as long as the Value.
+func (v *Value) Use(read func(data []byte)) {
+	read(v.GetData())
+	runtime.KeepAlive(v)
 }
 
 // Encode returns a Go value as an argument or a result: a []byte as it is, a
@@ -48,6 +56,7 @@ func EncodeAll(args []any) (values []*Value, err error) {
 func (v *Value) Decode(target any) error {
 	switch v.GetCodec() {
 	case JSON:
+		defer runtime.KeepAlive(v)
 		return json.Unmarshal(v.Data, target)
 	case Bytes:
 		switch target := target.(type) {

@@ -66,9 +66,13 @@ func writeEvent(w http.ResponseWriter, reply *pb.Message, first bool) {
 		fmt.Fprintf(w, "event: error\ndata: %s\n\n", problemOf(statusOf(failure), failure))
 	case reply.Values == nil:
 	case reply.Values[0].Codec == pb.Bytes:
-		fmt.Fprintf(w, "event: bytes\ndata: %s\n\n", base64.StdEncoding.EncodeToString(reply.Values[0].Data))
+		reply.Values[0].Use(func(data []byte) {
+			fmt.Fprintf(w, "event: bytes\ndata: %s\n\n", base64.StdEncoding.EncodeToString(data))
+		})
 	default: // A line break in JSON is only spacing, and here it would end the event.
-		fmt.Fprintf(w, "data: %s\n\n", bytes.Join(bytes.FieldsFunc(reply.Values[0].Data, func(r rune) bool { return r == '\n' || r == '\r' }), nil))
+		reply.Values[0].Use(func(data []byte) {
+			fmt.Fprintf(w, "data: %s\n\n", bytes.Join(bytes.FieldsFunc(data, func(r rune) bool { return r == '\n' || r == '\r' }), nil))
+		})
 	}
 	_ = http.NewResponseController(w).Flush() // If the caller has gone, the request's context ends.
 }
@@ -78,9 +82,9 @@ func writeResult(w http.ResponseWriter, response *pb.Message) {
 	case err != nil:
 		writeError(w, err)
 	case response.Values[0].Codec == pb.JSON:
-		write(w, http.StatusOK, jsonType, response.Values[0].Data)
+		response.Values[0].Use(func(data []byte) { write(w, http.StatusOK, jsonType, data) })
 	case response.Values[0].Codec == pb.Bytes:
-		write(w, http.StatusOK, bytesType, response.Values[0].Data)
+		response.Values[0].Use(func(data []byte) { write(w, http.StatusOK, bytesType, data) })
 	default:
 		writeProblem(w, http.StatusNotAcceptable, pb.Errorf(pb.ErrInvalid, "the value is a pickle; read it from Python, or store it as JSON or bytes"))
 	}

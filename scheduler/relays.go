@@ -113,7 +113,7 @@ func (s *scheduler) deploy(ctx context.Context, m *pb.Message) (*pb.Message, err
 func nameBundles(deploy *pb.Deploy, archives []*pb.Value) error {
 	var digests []string
 	for _, archive := range archives {
-		digests = append(digests, bundle.Digest(archive.Data))
+		archive.Use(func(data []byte) { digests = append(digests, bundle.Digest(data)) })
 	}
 	for _, f := range deploy.Functions {
 		if f.Dag == nil && f.Bundle == "" && len(digests) == 1 {

@@ -100,6 +100,9 @@ func (m *memberCommand) serve(run func(context.Context, member.Config) error) (e
 	if config.Network, err = transport.New(m.token, config.Log); err != nil {
 		return err
 	}
+	if m.tier == pb.Scheduler || m.tier == pb.Executor {
+		config.Network.Borrow()
+	}
 	tuneRuntime()
 	ctx := m.Context()
 	ctx, config.Drain = drain.OnSignals(ctx, m.drainTimeout)

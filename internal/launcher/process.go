@@ -19,6 +19,7 @@ import (
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/reaper"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
 )
 
 const (
@@ -125,7 +126,8 @@ func (p *process) run(ctx context.Context, children *reaper.Reaper) error {
 	}
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.Env = log, log, p.listeners, append(cmd.Env, p.env...)
-	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET=") // This process speaks to systemd for them all.
+	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET=")              // This process speaks to systemd for them all.
+	cmd.Env = slices.Insert(cmd.Env, 0, transport.HugePages) // First, so that the user's own counts.
 	return runChild(ctx, children, cmd, p.stopping)
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -118,13 +119,14 @@ func appendValueHeader(b []byte, v *pb.Value) []byte {
 func (f Frame) Append(b []byte) []byte {
 	b = f.appendHeader(b)
 	for _, v := range f.Values {
-		b = append(appendValueHeader(b, v), v.Data...)
+		v.Use(func(data []byte) { b = append(appendValueHeader(b, v), data...) })
 	}
 	return b
 }
 
 // WriteTo writes the frame without copying its values.
 func (f Frame) WriteTo(w io.Writer) (int64, error) {
+	defer runtime.KeepAlive(f.Values) // As in [pb.Value.Use].
 	parts := net.Buffers{f.appendHeader(nil)}
 	for _, v := range f.Values {
 		parts = append(parts, appendValueHeader(nil, v), v.Data)

@@ -117,8 +117,8 @@ func (d *dialer) drain() {
 	if e.hasEvents.Swap(false) {
 		e.readEvents(d.handleEvent)
 	}
-	for frames := e.receive(); frames != nil; frames = e.receive() {
-		d.peer.deliver(frames, d.handler)
+	for received, ok := e.receive(); ok; received, ok = e.receive() {
+		d.peer.deliver(received, d.handler)
 	}
 	if d.lost {
 		e.stop()

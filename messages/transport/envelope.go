@@ -21,18 +21,12 @@ const (
 // parcel is one ZeroMQ message in the making: an encoded [pb.Envelope] and the frames that follow it.
 type parcel struct {
 	envelope []byte
-	payloads [][]byte
+	payloads []*pb.Value
 }
 
 func (p *parcel) full() bool { return len(p.envelope) >= fullEnvelope || len(p.payloads) > 0 }
 
-func (p *parcel) size() int {
-	size := len(p.envelope)
-	for _, payload := range p.payloads {
-		size += len(payload)
-	}
-	return size
-}
+func (p *parcel) size() int { return len(p.envelope) + pb.PayloadSize(p.payloads) }
 
 // add appends m, which it does not change. A repeated field is encoded as its
 // elements one after another, so an envelope can grow a message at a time.
@@ -41,7 +35,7 @@ func (p *parcel) add(m *pb.Message) {
 		m = &pb.Message{Id: m.Id, Body: m.Body, Values: slices.Clone(m.Values)}
 		for i, v := range m.Values {
 			if isLarge(v) {
-				p.payloads = append(p.payloads, v.Data)
+				p.payloads = append(p.payloads, v)
 				m.Values[i] = &pb.Value{Codec: v.Codec, Frame: uint32(len(p.payloads))}
 			}
 		}
@@ -54,19 +48,36 @@ func (p *parcel) add(m *pb.Message) {
 
 func isLarge(v *pb.Value) bool { return len(v.GetData()) >= ownFrame }
 
-// unpack returns the messages in frames, with each value's data in place.
-func unpack(frames [][]byte) ([]*pb.Message, error) {
+// delivery is one ZeroMQ message as it was received.
+type delivery struct {
+	envelope []byte
+	payloads []payload
+}
+
+// unpack returns the messages, with each value's data in place, and uses up the payloads.
+func (d delivery) unpack(borrow bool) ([]*pb.Message, error) {
+	defer func() {
+		for _, unnamed := range d.payloads {
+			if unnamed != (payload{}) {
+				unnamed.free()
+			}
+		}
+	}()
 	var envelope pb.Envelope
-	if err := envelope.UnmarshalVT(frames[0]); err != nil {
+	if err := envelope.UnmarshalVT(d.envelope); err != nil {
 		return nil, fmt.Errorf("the first frame is not a hotpin.v1.Envelope: %w", err)
 	}
 	for _, m := range envelope.Messages {
 		for _, v := range m.Values {
-			if int(v.Frame) >= len(frames) {
-				return nil, fmt.Errorf("a value names frame %d, but the last frame is %d", v.Frame, len(frames)-1)
-			}
-			if v.Frame > 0 {
-				v.Data, v.Frame = frames[v.Frame], 0
+			switch i := int(v.Frame) - 1; {
+			case i < 0:
+			case i >= len(d.payloads):
+				return nil, fmt.Errorf("a value names frame %d, but the last frame is %d", v.Frame, len(d.payloads))
+			case d.payloads[i] == payload{}:
+				return nil, fmt.Errorf("two values name frame %d; give each a frame of its own", v.Frame)
+			default:
+				d.payloads[i].become(v, borrow)
+				d.payloads[i], v.Frame = payload{}, 0
 			}
 		}
 	}

@@ -101,8 +101,8 @@ func (l *listener) readEvents() {
 // readMessage handles one ZeroMQ message, and reports whether there was one.
 func (l *listener) readMessage() bool {
 	var (
-		from   *Peer
-		frames [][]byte
+		from     *Peer
+		received delivery
 	)
 	err := l.endpoint.use(func(z *zmq.Socket) error {
 		identity, err := z.RecvBytes(zmq.DONTWAIT)
@@ -110,19 +110,20 @@ func (l *listener) readMessage() bool {
 			return err
 		}
 		if from = l.peers[string(identity)]; from != nil {
-			frames, err = z.RecvMessageBytes(zmq.DONTWAIT)
-			return err
+			received.envelope, err = z.RecvBytes(zmq.DONTWAIT)
+		} else {
+			var properties map[string]string
+			received.envelope, properties, err = z.RecvBytesWithMetadata(zmq.DONTWAIT, "__fd")
+			fd, _ := strconv.Atoi(properties["__fd"])
+			from = l.admit(identity, fd)
 		}
-		var properties map[string]string
-		frames, properties, err = z.RecvMessageBytesWithMetadata(zmq.DONTWAIT, "__fd")
-		fd, _ := strconv.Atoi(properties["__fd"])
-		from = l.admit(identity, fd)
+		received.payloads = receivePayloads(z)
 		return err
 	})
 	if err != nil {
 		return false
 	}
-	from.deliver(frames, l.handler)
+	from.deliver(received, l.handler)
 	return true
 }
 

@@ -76,7 +76,7 @@ func (o *outbox) flush() {
 	o.mu.Unlock()
 
 	var spare []byte
-	for len(parcels) > 0 && !errors.Is(o.send(parcels[0]), errFull) {
+	for len(parcels) > 0 && !errors.Is(o.endpoint.send(o.identity, parcels[0]), errFull) {
 		// Any other failure means that the peer is gone, which its reader will report.
 		spare, parcels = parcels[0].envelope[:0], parcels[1:]
 	}
@@ -96,14 +96,6 @@ func (o *outbox) flush() {
 		time.AfterFunc(fullRetry, o.flush)
 	}
 	o.backlog.Store(int64(backlog))
-}
-
-func (o *outbox) send(p parcel) error {
-	frames := make([][]byte, 0, 4)
-	if o.identity != nil {
-		frames = append(frames, o.identity)
-	}
-	return o.endpoint.send(append(append(frames, p.envelope), p.payloads...)...)
 }
 
 func (o *outbox) discard() {

@@ -114,8 +114,8 @@ func (p *Peer) claim(id uint64, last bool) func(*pb.Message) {
 	return done
 }
 
-func (p *Peer) deliver(frames [][]byte, handler Handler) {
-	messages, err := unpack(frames)
+func (p *Peer) deliver(received delivery, handler Handler) {
+	messages, err := received.unpack(p.endpoint.network.borrows.Load())
 	if err != nil {
 		p.Send(pb.Respond(0, pb.Errorf(pb.ErrInvalid, "%v", err)))
 		return

@@ -85,43 +85,49 @@ func (s *socket) use(f func(*zmq.Socket) error) error {
 	return f(s.zmq)
 }
 
-// receive returns the frames of the next message, or nil if none waits.
-func (s *socket) receive() (frames [][]byte) {
-	_ = s.use(func(z *zmq.Socket) (err error) {
-		frames, err = z.RecvMessageBytes(zmq.DONTWAIT)
+// receive returns the next message, if one waits.
+func (s *socket) receive() (d delivery, ok bool) {
+	err := s.use(func(z *zmq.Socket) (err error) {
+		if d.envelope, err = z.RecvBytes(zmq.DONTWAIT); err == nil {
+			d.payloads = receivePayloads(z)
+		}
 		return err
 	})
-	if len(frames) == 0 {
-		return nil
-	}
-	return frames
+	return d, err == nil
 }
 
-// send hands one message to ZeroMQ, whole or not at all.
-func (s *socket) send(frames ...[]byte) error {
+// send hands one message to ZeroMQ, whole or not at all. Only a ROUTER has an identity to send it to.
+func (s *socket) send(identity []byte, p parcel) error {
 	return s.use(func(z *zmq.Socket) error {
-		err := sendFrames(z, frames)
+		err := sendFrames(z, identity, p)
 		// A send can swallow the edge that announced input.
 		if events, _ := z.GetEvents(); events&zmq.POLLIN != 0 {
 			s.wake()
 		}
+		if zmq.AsErrno(err) == zmq.Errno(syscall.EAGAIN) {
+			return errFull
+		}
 		return err
 	})
 }
 
-func sendFrames(z *zmq.Socket, frames [][]byte) error {
-	for i, frame := range frames {
-		flags := zmq.DONTWAIT
-		if i < len(frames)-1 {
-			flags |= zmq.SNDMORE
+func sendFrames(z *zmq.Socket, identity []byte, p parcel) (err error) {
+	flags := func(following int) zmq.Flag {
+		if following > 0 {
+			return zmq.DONTWAIT | zmq.SNDMORE
 		}
-		if _, err := z.SendBytes(frame, flags); zmq.AsErrno(err) == zmq.Errno(syscall.EAGAIN) {
-			return errFull
-		} else if err != nil {
+		return zmq.DONTWAIT
+	}
+	if identity != nil {
+		if _, err := z.SendBytes(identity, flags(1)); err != nil {
 			return err
 		}
 	}
-	return nil
+	_, err = z.SendBytes(p.envelope, flags(len(p.payloads)))
+	for i := 0; err == nil && i < len(p.payloads); i++ {
+		err = sendPayload(z, p.payloads[i], flags(len(p.payloads)-i-1))
+	}
+	return err
 }
 
 // close releases the socket. What ZeroMQ has not yet written gets linger to leave.

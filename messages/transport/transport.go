@@ -12,6 +12,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	zmq "github.com/pebbe/zmq4"
 	"github.com/sirupsen/logrus"
@@ -48,6 +49,8 @@ type Network struct {
 	cork cork
 	life context.Context // Ends at Close.
 	end  func()
+
+	borrows atomic.Bool
 
 	mu        sync.Mutex
 	endpoints map[*endpoint]struct{} // Nil once closed.

@@ -58,6 +58,14 @@ func rawDealer(t *testing.T, address string, setUp func(*zmq.Socket) error) *zmq
 	return s
 }
 
+func firstMessage(t *testing.T, s *zmq.Socket) *pb.Message {
+	frames, err := s.RecvMessageBytes(0)
+	require.NoError(t, err)
+	var envelope pb.Envelope
+	require.NoError(t, proto.Unmarshal(frames[0], &envelope))
+	return envelope.Messages[0]
+}
+
 func plain(user, password string) func(*zmq.Socket) error {
 	return func(s *zmq.Socket) error { return errors.Join(s.SetPlainUsername(user), s.SetPlainPassword(password)) }
 }
@@ -97,7 +105,7 @@ func TestLargeValuesTravelOutsideProtobuf(t *testing.T) {
 	m := hello([]byte("small"), make([]byte, ownFrame))
 	p.add(m)
 	assert.Less(t, len(p.envelope), 100)
-	assert.Same(t, &m.Values[1].Data[0], &p.payloads[0][0])
+	assert.Same(t, &m.Values[1].Data[0], &p.payloads[0].Data[0])
 }
 
 func TestADisconnectFollowsThePeersLastMessage(t *testing.T) {
@@ -143,25 +151,24 @@ func TestAPeerThatStopsReadingLosesNothing(t *testing.T) {
 	}
 	require.Eventually(t, func() bool { return p.Backlog() > 0 }, time.Minute, time.Millisecond)
 	for id := range uint64(count) {
-		frames, err := s.RecvMessageBytes(0)
-		require.NoError(t, err)
-		messages, err := unpack(frames)
-		require.NoError(t, err)
-		require.Equal(t, id, messages[0].Id)
+		require.Equal(t, id, firstMessage(t, s).Id)
 	}
 }
 
 func TestAMalformedMessageIsAnswered(t *testing.T) {
 	_, address := serve(t, Handler{Message: echo})
 	s := rawDealer(t, address, plain("u", token))
-	missingFrame, _ := proto.Marshal(&pb.Envelope{Messages: []*pb.Message{{Values: []*pb.Value{{Frame: 1}}}}})
-	for frame, says := range map[string]string{"\xff\xff": "not a hotpin.v1.Envelope", string(missingFrame): "names frame 1"} {
-		_, err := s.Send(frame, 0)
+	naming := func(values ...*pb.Value) string {
+		envelope, _ := proto.Marshal(&pb.Envelope{Messages: []*pb.Message{{Values: values}}})
+		return string(envelope)
+	}
+	for says, frames := range map[string][]string{
+		"not a hotpin.v1.Envelope": {"\xff\xff", "data"},
+		"names frame 1":            {naming(&pb.Value{Frame: 1})},
+		"two values name frame 1":  {naming(&pb.Value{Frame: 1}, &pb.Value{Frame: 1}), "data"},
+	} {
+		_, err := s.SendMessage(frames)
 		require.NoError(t, err)
-		frames, err := s.RecvMessageBytes(0)
-		require.NoError(t, err)
-		messages, err := unpack(frames)
-		require.NoError(t, err)
-		require.ErrorContains(t, messages[0].Err(), says)
+		require.ErrorContains(t, firstMessage(t, s).Err(), says)
 	}
 }

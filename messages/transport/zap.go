@@ -26,9 +26,15 @@ func (n *Network) guard() (err error) {
 	n.running.Go(func() {
 		defer n.zap.close(0)
 		n.zap.watch(func() {
-			for request := n.zap.receive(); request != nil; request = n.zap.receive() {
-				_ = n.zap.send(n.verdict(request)...) // Unanswered, the handshake fails.
-			}
+			_ = n.zap.use(func(z *zmq.Socket) error {
+				for {
+					request, err := z.RecvMessageBytes(zmq.DONTWAIT)
+					if err != nil {
+						return err
+					}
+					_, _ = z.SendMessageDontwait(n.verdict(request)) // Unanswered, the handshake fails.
+				}
+			})
 		})
 	})
 	return nil

@@ -32,6 +32,15 @@ _LOST = {"error": {
     "message": "the connection was lost before the answer came; the request may or may not have been carried out",
 }}
 _CANCELLED = failure("CANCELLED", "the request was cancelled")
+_pid = os.getpid()  # Kept, since asking for it in each call slows a map.
+
+
+def _note_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 class SocketLink:
@@ -39,7 +48,7 @@ class SocketLink:
         if not 0 < len(token.encode()) <= 255:
             raise Unauthorized("the token must be 1 to 255 bytes; use the one in cluster.json")
         self.max_payload = 0
-        self._addresses, self._token, self._pid = deque(addresses), token, os.getpid()
+        self._addresses, self._token, self._pid = deque(addresses), token, _pid
         self._context = zmq.Context()
         self._poller = zmq.Poller()
         self._connections: list[Connection] = []  # All but the last are leaving.
@@ -62,7 +71,7 @@ class SocketLink:
         self._thread.start()
 
     def start(self, request: Request) -> None:
-        if os.getpid() != self._pid:
+        if _pid != self._pid:
             raise Invalid("a connection does not survive a fork; call hotpin.connect() in the child")
         try:
             encode_body(request.body)
