@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import mmap
 import os
 import struct
 import threading
@@ -29,6 +30,7 @@ VALUE = struct.Struct("<BI")  # codec, size
 MAX_PACKET = HEADER.size + 16 * 1024
 SLOT_SIZE = 512
 STREAM_WINDOW = 16
+_ALWAYS_FRESH = 32 << 20  # The size from which malloc reuses no memory.
 
 sending = threading.Lock()
 
@@ -54,11 +56,20 @@ def read_values(source: io.BufferedIOBase, count: int) -> list[Value]:
     for _ in range(count):
         codec, size = VALUE.unpack(source.read(VALUE.size))
         if codec == BUFFER:  # It becomes an array's memory, which must be writable.
-            source.readinto(memory := bytearray(size))
+            source.readinto(memory := bytearray(size) if size < _ALWAYS_FRESH else _huge_pages(size))
             values.append((codec, memory))
         else:
             values.append((codec, source.read(size)))
     return values
+
+
+def _huge_pages(size: int) -> memoryview:
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    try:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    except (AttributeError, OSError):  # This interpreter or kernel has none.
+        pass
+    return memoryview(memory)
 
 
 def read_frame(source: io.BufferedIOBase) -> tuple[int, int, list[Value]] | None:
