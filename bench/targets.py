@@ -2,19 +2,29 @@
 
 import json
 import sys
+from typing import Any
+
+
+def beside_echo(report: dict[str, Any], path: str, most_time: float, least_rate: float) -> list[tuple[bool, str]]:
+    bare, ours = report["bare_echo"], report[path]
+    round_trip = ours["p50_us"] / bare["p50_us"]
+    rate = ours["calls_per_second"] / bare["calls_per_second"]
+    return [
+        (round_trip <= most_time,
+         f"{path}: round trip {ours['p50_us']:.0f} µs, {round_trip:.2f} times the echo's {bare['p50_us']:.0f}"
+         f" (at most {most_time})"),
+        (rate >= least_rate,
+         f"{path}: {ours['calls_per_second']:,} calls a second, {rate:.0%} of the echo's {bare['calls_per_second']:,}"
+         f" (at least {least_rate:.0%})"),
+    ]
 
 
 def main() -> int:
     report = json.load(sys.stdin)
-    bare, ours, idle = report["bare_echo"], report["scheduler"], report["idle"]
-    round_trip = ours["p50_us"] / bare["p50_us"]
-    rate = ours["calls_per_second"] / bare["calls_per_second"]
+    idle = report["idle"]
     checks = [
-        (round_trip <= 2.5,
-         f"round trip {ours['p50_us']:.0f} µs, {round_trip:.2f} times the echo's {bare['p50_us']:.0f} (at most 2.5)"),
-        (rate >= 0.3,
-         f"{ours['calls_per_second']:,} calls a second, {rate:.0%} of the echo's {bare['calls_per_second']:,}"
-         " (at least 30%)"),
+        *beside_echo(report, "direct", 1.25, 0.6),
+        *beside_echo(report, "scheduler", 2.5, 0.3),
         (report["start_seconds"] < 1, f"ready in {report['start_seconds']} s (under 1)"),
         (idle["pss_mib"] < 100, f"idle at {idle['pss_mib']} MiB (under 100)"),
         (idle["cpu_percent"] < 1, f"idle at {idle['cpu_percent']}% of a core (under 1)"),

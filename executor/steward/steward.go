@@ -186,7 +186,7 @@ func StandAside(ctx context.Context, claimsFile string) {
 	}
 	defer claims.Close()
 	allowed, machine, claimed := topology.Here.Limits().Allowed, sync.OnceValues(topology.Here.Read), cpuset.New()
-	every(ctx, glance, func() {
+	every(ctx, time.Second, func() { // Each wake-up shows in what an idle cluster costs.
 		if now := claims.Others(allowed); !now.Equals(claimed) {
 			if m, err := machine(); err == nil {
 				_, _ = holdSelf(cores.EmptyCores.Shared(m.Only(allowed), []cores.Workload{{Present: now.List()}})) // With none left, it stays where it is.
