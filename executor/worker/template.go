@@ -20,7 +20,7 @@ const forkWait = 5 * time.Second
 // Template is a Python process that imports a function's libraries, and then yields workers that have them loaded.
 //
 // It is sent the function's file name, and answers "forks" or "once". Each request after that is a [reaper.NewMark]
-// with a worker's descriptors. It answers with the pid of a fork or, if it said "once", becomes the worker.
+// with a worker's descriptors. A fork that it keeps ready answers with its pid or, if it said "once", it becomes the worker.
 type Template struct {
 	Process
 	requests *net.UnixConn

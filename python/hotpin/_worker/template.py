@@ -35,22 +35,19 @@ def serve() -> None:
     except BaseException:
         os._exit(1)  # A replica that is spawned will meet the same fault, and tell it.
     requests.send(b"forks" if forkable else b"once")
-    while True:
-        mark, rights, _, _ = requests.recvmsg(4096, _socket.CMSG_SPACE(_FDS.size))
-        if not mark:
-            os._exit(0)
-        fds = _FDS.unpack(rights[0][2])
-        pid = _fork_for_executor() if forkable else 0
-        for fd, place in zip(fds, _DESCRIPTORS):
-            if not pid:
-                os.dup2(fd, place)
-            os.close(fd)
-        if not pid:
-            break
-        requests.send(b"%d" % pid)
-    requests.close()
-    if forkable:
+    template = _keep_a_fork_ready() if forkable else None
+    mark, rights, _, _ = requests.recvmsg(4096, _socket.CMSG_SPACE(_FDS.size))
+    if not mark:
+        os._exit(0)
+    for fd, place in zip(_FDS.unpack(rights[0][2]), _DESCRIPTORS):
+        os.dup2(fd, place)
+        os.close(fd)
+    if template:
+        requests.send(b"%d" % os.getpid())
         _stand_alone(mark)
+        template.send(b"taken")
+        template.close()
+    requests.close()
 
 
 def _import_libraries(file: str) -> bool:
@@ -95,31 +92,32 @@ def _has_own_generator() -> bool:
     return bool(kinds) and any(type(each) in kinds and each not in reseeded for each in gc.get_objects())
 
 
-def _fork_for_executor() -> int:
-    """Is os.fork, but for a process in between, whose exit makes the new one a child of the executor."""
-    told, tell = os.pipe()
-    if between := os.fork():
-        os.close(tell)
+def _keep_a_fork_ready() -> _socket.socket:
+    """Returns only in each fork, a socket on which it asks for the next. Forking is most of a start, so it is done ahead."""
+    while True:
+        ours, theirs = _socket.socketpair()
+        if not (between := os.fork()):
+            break
+        theirs.close()
         os.waitpid(between, 0)
-        pid = int(os.read(told, 16))
-    elif os.fork():
-        os._exit(0)
-    else:
-        pid = 0
-        os.setsid()  # Before the executor hears of it, since priorities are given by session.
-        os.write(tell, b"%d" % os.getpid())
-        os.close(tell)
-    os.close(told)
-    return pid
-
-
-def _stand_alone(mark: bytes) -> None:
-    """Makes a fork as a spawned worker is."""
+        ours.send(b"!")
+        if not ours.recv(16):
+            os._exit(0)
+        ours.close()
+    if os.fork():
+        os._exit(0)  # Which makes the fork a child of the executor.
+    ours.close()
+    os.setsid()  # Before the executor hears of it, since priorities are given by session.
     if numpy := sys.modules.get("numpy.random"):  # The random module reseeds itself.
         numpy.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
+    theirs.recv(1)  # The process in between has gone.
+    return theirs
 
+
+def _stand_alone(mark: bytes) -> None:
+    """Makes a fork as a spawned worker is."""
     # Until the executor has adopted it, and so sent its first frame, only the template's mark keeps it alive.
     control = _socket.socket(fileno=wire.CONTROL)
     control.recv(1, _socket.MSG_PEEK)
