@@ -10,6 +10,7 @@ import _socket
 import ctypes
 import gc
 import os
+import select
 import signal
 import struct
 import sys
@@ -19,6 +20,7 @@ from . import imports, wire
 _REQUESTS = wire.CALLS
 _DESCRIPTORS = range(1, wire.SHELF + 1)  # A worker's, from its standard output on.
 _FDS = struct.Struct(f"{len(_DESCRIPTORS)}i")
+_HEAD_START = 0.05  # Seconds that a fork has to load before the next is made, unless that is asked for.
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 _libc.getenv.restype = ctypes.c_void_p
@@ -104,6 +106,7 @@ def _keep_a_fork_ready() -> _socket.socket:
         if not ours.recv(16):
             os._exit(0)
         ours.close()
+        select.select([_REQUESTS], [], [], _HEAD_START)
     if os.fork():
         os._exit(0)  # Which makes the fork a child of the executor.
     ours.close()
