@@ -9,11 +9,13 @@ from __future__ import annotations
 import _socket
 import ctypes
 import gc
+import json
 import os
 import select
 import signal
 import struct
 import sys
+import threading
 
 from . import imports, wire
 
@@ -115,8 +117,17 @@ def _keep_a_fork_ready() -> _socket.socket:
         numpy.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
+    _rehearse()
     theirs.recv(1)  # The process in between has gone.
     return theirs
+
+
+def _rehearse() -> None:
+    """Does what every start does, so that the pages which that writes to have been copied by then."""
+    json.loads(b'{"a": [1]}')
+    exec("import os\ndef f(a=None): return f(a + 1)", {})
+    (thread := threading.Thread()).start()
+    thread.join()
 
 
 def _stand_alone(mark: bytes) -> None:
