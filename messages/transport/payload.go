@@ -40,7 +40,7 @@ import (
 
 const (
 	// leastCollected is how many borrowed bytes are worth a garbage collection.
-	leastCollected = 16 << 20
+	leastCollected = 32 << 20
 	loanPoll       = 10 * time.Millisecond
 )
 
@@ -96,7 +96,7 @@ func (p payload) become(v *pb.Value, borrow bool) {
 func (n *Network) Borrow() {
 	n.borrows.Store(true)
 	// A collection frees many frames at once, and the system's fresh pages cost more than a copy would.
-	C.keep_freed(32 << 20)
+	C.keep_freed(leastCollected)
 }
 
 var borrowed atomic.Uint64 // Bytes, since the last collection that they caused.
