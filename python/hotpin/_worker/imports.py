@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     Import = tuple[str, list[str]]  # A module, and the names that are taken from it.
 
-_DEFINITIONS = (_ast.FunctionDef, _ast.AsyncFunctionDef, _ast.ClassDef)
+_INERT = (_ast.FunctionDef, _ast.AsyncFunctionDef, _ast.Pass)
 SENT_LIBRARY = "cloudpickle"  # It travels in the bundle of each pickled function.
 
 
@@ -42,7 +42,9 @@ def _walk(path: str, seen: set[str]) -> Generator[Import, None, bool]:
             sibling = os.path.join(os.path.dirname(path), top)
             if top in sys.modules or top == SENT_LIBRARY or not any(map(os.path.exists, (sibling, sibling + ".py"))):
                 yield module, names
-            elif os.path.isdir(sibling) or (sibling + ".py" not in seen and not (yield from _walk(sibling + ".py", seen))):
+            elif os.path.isdir(sibling):
+                return False
+            elif sibling + ".py" not in seen and not (yield from _walk(sibling + ".py", seen)):
                 return False
             if module == "hotpin":  # Its decorator would otherwise load in each replica.
                 yield "hotpin._function", []
@@ -52,7 +54,9 @@ def _walk(path: str, seen: set[str]) -> Generator[Import, None, bool]:
 
 
 def _is_inert(statement: _ast.stmt) -> bool:
+    if isinstance(statement, _ast.ClassDef):
+        return all(map(_is_inert, statement.body))
     if isinstance(statement, _ast.Assign) and not all(isinstance(target, _ast.Name) for target in statement.targets):
         return False
     is_constant = isinstance(statement, (_ast.Expr, _ast.Assign)) and isinstance(statement.value, _ast.Constant)
-    return is_constant or isinstance(statement, _DEFINITIONS)
+    return is_constant or isinstance(statement, _INERT)

@@ -11,7 +11,6 @@ import ctypes
 import gc
 import json
 import os
-import select
 import signal
 import struct
 import sys
@@ -22,8 +21,8 @@ from . import imports, wire
 _REQUESTS = wire.CALLS
 _DESCRIPTORS = range(1, wire.SHELF + 1)  # A worker's, from its standard output on.
 _FDS = struct.Struct(f"{len(_DESCRIPTORS)}i")
-_HEAD_START = 0.05  # Seconds that a fork has to load before the next is made, unless that is asked for.
-_PR_SET_PDEATHSIG = 1
+_HEAD_START = 50  # Milliseconds that a fork has to load before the next is made, unless that is asked for.
+_PR_SET_PDEATHSIG = _POLLIN = 1
 _libc = ctypes.CDLL(None)
 _libc.getenv.restype = ctypes.c_void_p
 
@@ -56,6 +55,8 @@ def serve() -> None:
 
 def _import_libraries(file: str) -> bool:
     """Returns whether a fork is safe. If not it stops early, since other replicas are waiting to hear."""
+    if sys.implementation.name != "cpython":
+        return False
     sys.argv = [file]
     folder = os.path.dirname(os.path.abspath(file))
     sys.path.insert(0, folder)
@@ -66,16 +67,24 @@ def _import_libraries(file: str) -> bool:
             break
     sys.path.remove(folder)
     safe = alone == _holdings() and alone[0] == 1 and not _ran_code_from(folder) and not _has_own_generator()
-    if safe := safe and sys.implementation.name == "cpython":
+    if safe:
         gc.freeze()  # A collection in a replica would copy every page that it looked at.
     return safe
 
 
-def _holdings() -> tuple[int, int, int]:
-    """Counts threads, which a fork loses, and descriptors and memory, which forks would share. CUDA has all three."""
+def _holdings() -> tuple[int, int, int, bool]:
+    """Counts threads and children, which a fork loses, and descriptors and memory, which forks would share."""
     with open("/proc/self/maps", "rb") as maps:
         shared = maps.read().count(b" rw-s ")
-    return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), shared
+    return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), shared, _has_children()
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _ran_code_from(folder: str) -> bool:
@@ -88,16 +97,23 @@ def _ran_code_from(folder: str) -> bool:
 
 def _has_own_generator() -> bool:
     """Reports a library's own source of random numbers. It may have been seeded on purpose, so it is not reseeded."""
-    kinds, reseeded = [], []
+    kinds: set[type] = set()
+    reseeded: list[object] = []
     if random := sys.modules.get("random"):
-        kinds, reseeded = [random.Random], [random.random.__self__]
+        kinds |= _family(random.Random) - _family(random.SystemRandom)
+        reseeded.append(random.random.__self__)
     if numpy := sys.modules.get("numpy.random"):
-        kinds, reseeded = [*kinds, numpy.RandomState, numpy.Generator], [*reseeded, numpy.random.__self__]
+        kinds |= _family(numpy.RandomState) | _family(numpy.Generator) | _family(numpy.BitGenerator)
+        reseeded += numpy.random.__self__, numpy.random.__self__._bit_generator
     return bool(kinds) and any(type(each) in kinds and each not in reseeded for each in gc.get_objects())
 
 
+def _family(kind: type) -> set[type]:
+    return {kind}.union(*map(_family, kind.__subclasses__()))
+
+
 def _keep_a_fork_ready() -> _socket.socket:
-    """Returns only in each fork, a socket on which it asks for the next. Forking is most of a start, so it is done ahead."""
+    """Forks ahead, since that is most of a start. Returns only in each fork, a socket to ask for the next on."""
     while True:
         ours, theirs = _socket.socketpair()
         if not (between := os.fork()):
@@ -108,7 +124,7 @@ def _keep_a_fork_ready() -> _socket.socket:
         if not ours.recv(16):
             os._exit(0)
         ours.close()
-        select.select([_REQUESTS], [], [], _HEAD_START)
+        _libc.poll((ctypes.c_int * 2)(_REQUESTS, _POLLIN), 1, _HEAD_START)  # A sibling may be named select.py.
     if os.fork():
         os._exit(0)  # Which makes the fork a child of the executor.
     ours.close()
