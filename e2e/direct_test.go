@@ -156,3 +156,79 @@ func TestDirectCallsFollowDeploysAndDeletes(t *testing.T) {
 	c.goDirect(c.Client, "f")
 	assert.Equal(t, 9, call[int](c, "f", "version"))
 }
+
+func TestDownLetsDirectCallsEnd(t *testing.T) {
+	c := start(t)
+	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
+	c.deploy("echo")
+	c.goDirect(c.Client, "work")
+	g := c.gate()
+	waits := c.queueDirect("work", g, 3)
+
+	down := c.command("down")
+	require.NoError(t, down.Start())
+	c.await("new calls to be refused", func() bool {
+		_, err := c.Call(c.ctx, "echo")
+		return err != nil
+	})
+	c.open(g)
+
+	for _, wait := range waits {
+		_, err := wait()
+		require.NoError(t, err)
+	}
+	require.NoError(t, down.Wait())
+}
+
+// queueDirect has one call wait at a gate, and others behind it.
+func (c *cluster) queueDirect(function string, g gate, queued uint32) (waits []func() (string, error)) {
+	waits = append(waits, c.background(c.Client, function, g))
+	c.awaitStarted(g, 1)
+	for n := range queued {
+		waits = append(waits, c.background(c.Client, function, g))
+		c.await("it to be queued", func() bool { return c.function(function).GetQueued() == n+1 })
+	}
+	return waits
+}
+
+func TestCallsThatAreHandedBackAreNotRefused(t *testing.T) {
+	c := start(t)
+	c.deploy("work", "--min-replicas=1", "--max-replicas=1", "--max-queue=3")
+	c.goDirect(c.Client, "work")
+	g := c.gate()
+	waits := c.queueDirect("work", g, 3)
+
+	c.signal(c.replicaPids("work", 1)[0], syscall.SIGKILL)
+	c.awaitStarted(g, 2)
+	c.open(g)
+
+	for _, wait := range waits {
+		_, err := wait()
+		require.NoError(t, err)
+	}
+}
+
+func TestADirectBacklogIsStillHeardOfWhenItsSchedulerDies(t *testing.T) {
+	c := start(t)
+	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
+	other := c.connect(c.doors.Address)
+	c.goDirect(other, "work")
+	g := c.gate()
+	waits := []func() (string, error){c.background(other, "work", g)}
+	c.awaitStarted(g, 1)
+	waits = append(waits, c.background(other, "work", g))
+	c.await("a queued call", func() bool { return c.function("work").GetQueued() == 1 })
+	old := c.member("scheduler-1").Pid
+
+	c.signal(old, syscall.SIGKILL)
+
+	c.await("a new scheduler to have it", func() bool {
+		pid := c.member("scheduler-1").GetPid()
+		return pid != 0 && pid != old && c.function("work").GetQueued() == 1
+	})
+	c.open(g)
+	for _, wait := range waits {
+		_, err := wait()
+		require.NoError(t, err)
+	}
+}

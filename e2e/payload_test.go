@@ -54,3 +54,22 @@ func TestNoHopHasASmallerLimit(t *testing.T) {
 	require.ErrorContains(t, err, `edge failed at step "a": the result `+tooLarge)
 	assert.Equal(t, "next", string(call[[]byte](c, "edge", []byte("next"))))
 }
+
+func TestAMapsInputsMayReuseABuffer(t *testing.T) {
+	c := start(t)
+	c.deploy("echo")
+	const count, size = 50, 1 << 17
+	inputs := func(yield func(any) bool) {
+		buffer := make([]byte, size)
+		for n := 0; n < count && yield(buffer); n++ {
+			buffer[size-1]++
+		}
+	}
+	got := 0
+	for result, err := range c.Map(c.ctx, "echo", inputs) {
+		require.NoError(t, err)
+		require.Equal(t, byte(got), result.Data[size-1])
+		got++
+	}
+	require.Equal(t, count, got)
+}

@@ -237,7 +237,8 @@ type Call struct {
 	// A function is making the call, and holds a thread meanwhile.
 	Nested bool `protobuf:"varint,10,opt,name=nested,proto3" json:"nested,omitempty"`
 	// To an executor: the sender is the caller, so the call is cancelled if their
-	// connection is lost.
+	// connection is lost. To a scheduler: the client had it queued on the direct
+	// path, so it counts against that client's max_queue.
 	Direct        bool `protobuf:"varint,11,opt,name=direct,proto3" json:"direct,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

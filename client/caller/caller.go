@@ -4,6 +4,7 @@
 package caller
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"iter"
@@ -147,6 +148,11 @@ func (c *Caller) encode(what string, args ...any) ([]*pb.Value, error) {
 	values, err := pb.EncodeAll(args)
 	if size, limit := pb.PayloadSize(values), c.maxPayload(); size > limit {
 		return nil, pb.TooLarge(what, size, limit)
+	}
+	for _, v := range values {
+		if v.Codec == pb.Bytes { // They may still be being sent when a cancelled request has returned.
+			v.Data = bytes.Clone(v.Data)
+		}
 	}
 	return values, err
 }

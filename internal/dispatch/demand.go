@@ -43,10 +43,10 @@ func (d *Dispatcher) watchQueue(f *function) {
 		d.mu.Lock()
 		defer d.unlock()
 		d.pump(f) // A call may have waited long enough for the replica that it prefers.
-		if err := d.stranded(f); err == nil {
-			hopeful = time.Now()
-		} else if d.direct {
+		if d.direct && !d.servesAsWell(f) {
 			d.handBack(f)
+		} else if err := d.stranded(f); err == nil {
+			hopeful = time.Now()
 		} else if time.Since(hopeful) >= strandedWait {
 			d.failQueued(f, err, everyCall)
 		}

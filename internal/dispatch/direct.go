@@ -11,8 +11,8 @@ import (
 
 var errHandedBack = pb.Errorf(pb.ErrNotStarted, "no replica is in reach")
 
-// NewDirect returns the Dispatcher of a client, which has a scheduler to fall back on. A call that is
-// left with no replica in reach ends with [pb.ErrNotStarted], and its message is then fit to send there.
+// NewDirect returns the Dispatcher of a client, which has a scheduler to fall back on. A queued call
+// that would fare better there ends with [pb.ErrNotStarted], and its message is then fit to send there.
 func NewDirect(reportSoon func()) *Dispatcher {
 	d := New(leaderless(reportSoon), nil)
 	d.direct = true
@@ -30,17 +30,23 @@ func (d *Dispatcher) Offer(caller Peer, m *pb.Message) bool {
 	d.mu.Lock()
 	defer d.unlock()
 	f := d.functions[m.GetCall().Function]
-	unlinked := func(r *replica) bool { return d.links[r.executor] == nil }
-	if f == nil || slices.ContainsFunc(f.replicas, unlinked) || !slices.ContainsFunc(f.replicas, d.inReach) {
+	if f == nil || !d.servesAsWell(f) {
 		return false
 	}
 	d.submit(caller, m, false)
 	return true
 }
 
+// servesAsWell reports whether a function has a replica in reach, and none that only a scheduler could use.
+func (d *Dispatcher) servesAsWell(f *function) bool {
+	unlinked := func(r *replica) bool { return d.links[r.executor] == nil }
+	return slices.ContainsFunc(f.replicas, d.inReach) && !slices.ContainsFunc(f.replicas, unlinked)
+}
+
 // handBack ends a function's queued calls. They keep the retries and the time that they have spent.
 func (d *Dispatcher) handBack(f *function) {
 	for _, c := range f.queue {
+		c.Direct = true
 		if !c.deadline.IsZero() {
 			c.Timeout = durationpb.New(max(time.Until(c.deadline).Round(time.Millisecond), time.Millisecond))
 		}

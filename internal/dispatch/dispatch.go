@@ -48,7 +48,7 @@ type Dispatcher struct {
 	clients   map[Peer]clientLoad
 	deferred  []func()      // What unlock has to do first.
 	refusal   *pb.Error     // Set once draining.
-	drained   chan struct{} // Closed when draining and no call is open.
+	drained   chan struct{} // Closed when draining and no call is open, here or at a client.
 }
 
 // ticket is a call as its caller knows it.
@@ -151,6 +151,7 @@ func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
 		return f.failure
 	case f.Dag != nil:
 		return d.refuseRun(c)
+	case c.Direct && len(f.queue) < limit*(1+len(d.clients)): // It brings its place in its client's queue.
 	case !c.durable && len(f.queue) >= limit:
 		return pb.Errorf(pb.ErrQueueFull,
 			"%s has %d calls waiting, which is its max_queue; this call did not run, so a retry is safe", f.Name, limit)
@@ -278,9 +279,8 @@ func (d *Dispatcher) answer(c *call, response *pb.Message) {
 	d.own(c.caller, keptKey(response))
 	response.Id = c.id
 	c.caller.Send(response)
-	if delete(d.open, c.ticket); len(d.open) == 0 && d.refusal != nil {
-		close(d.drained)
-	}
+	delete(d.open, c.ticket)
+	d.checkDrained()
 }
 
 // failQueued ends the queued calls that match.

@@ -75,11 +75,29 @@ func (d *Dispatcher) Drain() <-chan struct{} {
 	defer d.unlock()
 	if d.refusal == nil {
 		d.refusal = pb.Elsewhere(pb.FailoverSafe, "the scheduler is stopping; this call did not run, so a retry elsewhere is safe")
-		if len(d.open) == 0 {
-			close(d.drained)
-		}
+		d.checkDrained()
 	}
 	return d.drained
+}
+
+// checkDrained counts clients' direct calls too, since executors are stopped once schedulers have.
+func (d *Dispatcher) checkDrained() {
+	if d.refusal == nil || len(d.open) > 0 {
+		return
+	}
+	if len(d.clientDemand()) > 0 {
+		time.AfterFunc(waitingUpdate, func() { // No event tells that a report has gone stale.
+			d.mu.Lock()
+			defer d.unlock()
+			d.checkDrained()
+		})
+		return
+	}
+	select {
+	case <-d.drained:
+	default:
+		close(d.drained)
+	}
 }
 
 // Cut drains, and ends every accepted call now with an error that says so.

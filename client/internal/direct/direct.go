@@ -34,6 +34,7 @@ type Path struct {
 	reporter   *reporter
 	unused     bool
 	stop       context.CancelCauseFunc
+	watching   sync.WaitGroup
 
 	mu           sync.Mutex
 	scheduler    *transport.Peer // The latest, of which the rest is true.
@@ -56,6 +57,7 @@ func New(network *transport.Network, schedulers *transport.Remote, unused bool, 
 // Close must follow that of the network, and waits for the path's goroutines.
 func (p *Path) Close() {
 	p.stop(errors.New("the client was closed"))
+	p.watching.Wait()
 	p.executors.Wait()
 	p.reporter.wait()
 }
@@ -101,12 +103,35 @@ func (p *Path) Served(call *pb.Message, scheduler *transport.Peer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if scheduler != p.scheduler {
-		p.scheduler, p.served, p.routed = scheduler, map[string]int{}, map[string]bool{}
+		p.forget()
+		p.scheduler = scheduler
+		p.watching.Go(func() { p.forgetWhenLost(scheduler) })
 	}
 	function := call.GetCall().Function
 	if p.served[function]++; p.served[function] == habit {
 		scheduler.Send(&pb.Message{Body: &pb.Message_Follow{Follow: &pb.Follow{Function: function}}})
 	}
+}
+
+func (p *Path) forgetWhenLost(scheduler *transport.Peer) {
+	<-scheduler.Done()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if scheduler == p.scheduler {
+		p.forget()
+	}
+}
+
+// forget empties the routes that no scheduler will keep true, which hands their queues back.
+func (p *Path) forget() {
+	emptied := &pb.Routes{}
+	for function := range p.routed {
+		if route, err := p.dispatcher.Lookup(function); err == nil {
+			emptied.Routes = append(emptied.Routes, &pb.Route{Function: route.Function})
+		}
+	}
+	p.executors.Route(emptied)
+	p.served, p.routed = map[string]int{}, map[string]bool{}
 }
 
 // isPlain reports whether a call needs nothing that only a scheduler has: storage, or what other callers have done.
