@@ -67,11 +67,19 @@ func writeEvent(w http.ResponseWriter, reply *pb.Message, first bool) {
 	case reply.Values == nil:
 	case reply.Values[0].Codec == pb.Bytes:
 		reply.Values[0].Use(func(data []byte) {
-			fmt.Fprintf(w, "event: bytes\ndata: %s\n\n", base64.StdEncoding.EncodeToString(data))
+			fmt.Fprint(w, "event: bytes\ndata: ")
+			text := base64.NewEncoder(base64.StdEncoding, w)
+			_, _ = text.Write(data)
+			_ = text.Close()
+			fmt.Fprint(w, "\n\n")
 		})
 	default: // A line break in JSON is only spacing, and here it would end the event.
 		reply.Values[0].Use(func(data []byte) {
-			fmt.Fprintf(w, "data: %s\n\n", bytes.Join(bytes.FieldsFunc(data, func(r rune) bool { return r == '\n' || r == '\r' }), nil))
+			fmt.Fprint(w, "data: ")
+			for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\n' || r == '\r' }) {
+				_, _ = w.Write(line)
+			}
+			fmt.Fprint(w, "\n\n")
 		})
 	}
 	_ = http.NewResponseController(w).Flush() // If the caller has gone, the request's context ends.
