@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -193,7 +194,10 @@ func (c *cluster) queueDirect(function string, g gate, queued uint32) (waits []f
 
 func TestCallsThatAreHandedBackAreNotRefused(t *testing.T) {
 	c := start(t)
-	c.deploy("work", "--min-replicas=1", "--max-replicas=1", "--max-queue=3")
+	source, err := os.ReadFile(fixtures)
+	require.NoError(t, err)
+	slowToLoad := c.source("%s\nimport time\ntime.sleep(0.5)\n", source)
+	c.hotpin("deploy", slowToLoad+":work", "--min-replicas=1", "--max-replicas=1", "--max-queue=3")
 	c.goDirect(c.Client, "work")
 	g := c.gate()
 	waits := c.queueDirect("work", g, 3)

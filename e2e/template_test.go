@@ -36,7 +36,7 @@ def f():
 
 func TestReplicasAreForkedFromATemplateThatDidTheImports(t *testing.T) {
 	c := start(t)
-	c.deployWithLibrary("", "")
+	c.deployWithLibrary("import logging, multiprocessing.synchronize, secrets, tempfile\ntempfile.mktemp()", "")
 
 	first, second := call[origin](c, "f"), call[origin](c, "f")
 
@@ -66,6 +66,8 @@ func TestReplicasAreSpawnedWhereAForkIsNotSafe(t *testing.T) {
 		"a bit generator":     {library: "import numpy.random\nOWN = numpy.random.PCG64()"},
 		"a child process":     {library: "import subprocess\nCHILD = subprocess.Popen(['sleep', '600'])"},
 		"a class that acts":   {library: "assert os.environ['MODE']", before: "class Settings: os.environ['MODE'] = 'set'"},
+		"an exit handler":     {library: "import atexit\natexit.register(os.getpid)"},
+		"a change of folder":  {library: "os.chdir('/')"},
 		"a statement before":  {library: "assert os.environ['MODE']", before: "os.environ['MODE'] = 'set'"},
 		"a limit on memory":   {flag: "--memory=1GiB"},
 		"larger thread pools": {flag: "--env=OMP_NUM_THREADS=2"},
@@ -76,6 +78,7 @@ func TestReplicasAreSpawnedWhereAForkIsNotSafe(t *testing.T) {
 			assert.Equal(t, replica.Pid, replica.Importer, name)
 		}
 	}
+	assert.Contains(t, c.hotpin("logs", "f"), "Each replica will do its own imports, since importing library started a thread")
 }
 
 func TestALibraryThatFailsToImportIsTold(t *testing.T) {

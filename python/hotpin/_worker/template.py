@@ -16,7 +16,7 @@ import struct
 import sys
 import threading
 
-from . import imports, wire
+from . import hazards, imports, wire
 
 _REQUESTS = wire.CALLS
 _DESCRIPTORS = range(1, wire.SHELF + 1)  # A worker's, from its standard output on.
@@ -36,7 +36,7 @@ def serve() -> None:
     try:
         forkable = _import_libraries(os.fsdecode(requests.recv(4096)))
     except BaseException:
-        os._exit(1)  # A replica that is spawned will meet the same fault, and tell it.
+        os._exit(1)  # A replica that is spawned does without it, or meets the same fault and tells it.
     requests.send(b"forks" if forkable else b"once")
     template = _keep_a_fork_ready() if forkable else None
     mark, rights, _, _ = requests.recvmsg(4096, _socket.CMSG_SPACE(_FDS.size))
@@ -55,61 +55,28 @@ def serve() -> None:
 
 def _import_libraries(file: str) -> bool:
     """Returns whether a fork is safe. If not it stops early, since other replicas are waiting to hear."""
-    if sys.implementation.name != "cpython":
+    if sys.implementation.name != "cpython" or len(os.listdir("/proc/self/task")) > 1:
         return False
     sys.argv = [file]
-    folder = os.path.dirname(os.path.abspath(file))
+    folder, cwd = os.path.dirname(os.path.abspath(file)), os.getcwd()
     sys.path.insert(0, folder)
-    alone = _holdings()
+    watch, hazard = hazards.Watch(), None
     for module, names in imports.libraries(file):
         __import__(module, fromlist=names)
-        if _holdings() != alone:
+        if change := watch.change():
+            hazard = f"importing {module} {change}"
             break
+    watch.end()
     sys.path.remove(folder)
-    safe = alone == _holdings() and alone[0] == 1 and not _ran_code_from(folder) and not _has_own_generator()
-    if safe:
+    if os.getcwd() != cwd:
+        raise OSError("the function's file can no longer be found")
+    if not hazard and (change := hazards.left_behind(folder)):
+        hazard = f"a library {change}"
+    if hazard:
+        print(f"Each replica will do its own imports, since {hazard}", file=sys.stderr)
+    else:
         gc.freeze()  # A collection in a replica would copy every page that it looked at.
-    return safe
-
-
-def _holdings() -> tuple[int, int, int, bool]:
-    """Counts threads and children, which a fork loses, and descriptors and memory, which forks would share."""
-    with open("/proc/self/maps", "rb") as maps:
-        shared = maps.read().count(b" rw-s ")
-    return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), shared, _has_children()
-
-
-def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def _ran_code_from(folder: str) -> bool:
-    """Reports whether a library has imported a file of the bundle."""
-    return any(
-        str(vars(module).get("__file__")).startswith(folder + os.sep) and not name.startswith(imports.SENT_LIBRARY)
-        for name, module in list(sys.modules.items()) if type(module) is type(sys)
-    )
-
-
-def _has_own_generator() -> bool:
-    """Reports a library's own source of random numbers. It may have been seeded on purpose, so it is not reseeded."""
-    kinds: set[type] = set()
-    reseeded: list[object] = []
-    if random := sys.modules.get("random"):
-        kinds |= _family(random.Random) - _family(random.SystemRandom)
-        reseeded.append(random.random.__self__)
-    if numpy := sys.modules.get("numpy.random"):
-        kinds |= _family(numpy.RandomState) | _family(numpy.Generator) | _family(numpy.BitGenerator)
-        reseeded += numpy.random.__self__, numpy.random.__self__._bit_generator
-    return bool(kinds) and any(type(each) in kinds and each not in reseeded for each in gc.get_objects())
-
-
-def _family(kind: type) -> set[type]:
-    return {kind}.union(*map(_family, kind.__subclasses__()))
+    return not hazard
 
 
 def _keep_a_fork_ready() -> _socket.socket:

@@ -56,18 +56,20 @@ def read_values(source: io.BufferedIOBase, count: int) -> list[Value]:
     for _ in range(count):
         codec, size = VALUE.unpack(source.read(VALUE.size))
         if codec == BUFFER:  # It becomes an array's memory, which must be writable.
-            source.readinto(memory := bytearray(size) if size < _ALWAYS_FRESH else _huge_pages(size))
+            source.readinto(memory := _allocate(size))
             values.append((codec, memory))
         else:
             values.append((codec, source.read(size)))
     return values
 
 
-def _huge_pages(size: int) -> memoryview:
+def _allocate(size: int) -> bytearray | memoryview:
+    if size < _ALWAYS_FRESH:
+        return bytearray(size)
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     try:
         memory.madvise(mmap.MADV_HUGEPAGE)
-    except (AttributeError, OSError):  # This interpreter or kernel has none.
+    except (AttributeError, OSError):  # This interpreter or kernel has no huge pages.
         pass
     return memoryview(memory)
 

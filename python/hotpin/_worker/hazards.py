@@ -1,0 +1,92 @@
+"""Finds what an import has done that forks would lose, or wrongly share."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import sys
+
+from .imports import SENT_LIBRARY
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+class Watch:
+    """Notes how the process stands, to compare it after each import."""
+
+    def __init__(self) -> None:
+        self._exit_handlers = 0
+        self._before = self._holdings()
+        self._register = atexit.register
+        atexit.register = self._note_exit_handler  # type: ignore[assignment]
+
+    def end(self) -> None:
+        atexit.register = self._register
+
+    def change(self) -> str | None:
+        """Says what has been done, such as "started a thread"."""
+        return next((what for what, count in self._holdings().items() if count != self._before[what]), None)
+
+    def _holdings(self) -> dict[str, int]:
+        with open("/proc/self/maps", "rb") as maps:
+            shared = maps.read().count(b" rw-s ")
+        return {  # CUDA does the first three.
+            "started a thread": len(os.listdir("/proc/self/task")),
+            "kept a file or a socket open": len(os.listdir("/proc/self/fd")),
+            "mapped shared memory": shared,
+            "started a process": _has_children(),
+            "registered an exit handler": self._exit_handlers,
+        }
+
+    def _note_exit_handler(self, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A library's might remove what other forks still use. Those of Python's own modules allow for forks."""
+        caller = sys._getframe(1).f_code.co_filename
+        self._exit_handlers += not caller.startswith(_STANDARD_LIBRARY) or "-packages" + os.sep in caller
+        return self._register(handler, *args, **kwargs)
+
+
+def left_behind(bundle: str) -> str | None:
+    """Is like Watch.change, for what costs too much to look for after each import."""
+    if _ran_code_from(bundle):
+        return "imported one of the function's own files"
+    return "made a random generator" if _has_own_generator() else None
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _ran_code_from(folder: str) -> bool:
+    """Reports whether a library has imported a file of the bundle."""
+    return any(
+        str(vars(module).get("__file__")).startswith(folder + os.sep) and not name.startswith(SENT_LIBRARY)
+        for name, module in list(sys.modules.items()) if type(module) is type(sys)
+    )
+
+
+def _has_own_generator() -> bool:
+    """Reports a library's own source of random numbers. It may have been seeded on purpose, so it is not reseeded."""
+    kinds: set[type] = set()
+    reseeded: list[object] = []
+    if random := sys.modules.get("random"):
+        kinds |= _family(random.Random) - _family(random.SystemRandom)
+        reseeded.append(random.random.__self__)
+    if namer := getattr(sys.modules.get("tempfile"), "_RandomNameSequence", None):  # It notices a fork.
+        reseeded += (each.rng for each in gc.get_objects() if type(each) is namer)
+    if numpy := sys.modules.get("numpy.random"):
+        kinds |= _family(numpy.RandomState) | _family(numpy.Generator) | _family(numpy.BitGenerator)
+        reseeded += numpy.random.__self__, numpy.random.__self__._bit_generator
+    return bool(kinds) and any(type(each) in kinds and each not in reseeded for each in gc.get_objects())
+
+
+def _family(kind: type) -> set[type]:
+    return {kind}.union(*map(_family, kind.__subclasses__()))
