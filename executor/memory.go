@@ -22,6 +22,7 @@ type footprint struct {
 	loaded      uint64 // Before any call.
 	last        uint64 // After the latest call, or zero before the first.
 	lastAt      time.Time
+	over        bool // It was killed for its size, which can then no longer be read.
 }
 
 // descendantBytes is what a worker's descendants add to its size.
@@ -69,6 +70,7 @@ func (r *replica) measure() (size uint64, within bool) {
 	if peak = max(peak, size); peak <= r.function.Options.Memory || r.tenant.Enforced() || r.exited {
 		return size, true
 	}
+	r.footprint.over = true
 	fault := r.overLimit("holding " + humanize.IBytes(peak) + ", over")
 	if r.state == pb.ReplicaStarting {
 		r.abandon(r.errLoad(fault))
@@ -98,8 +100,8 @@ func (r *replica) weighLoaded() (within bool) {
 // weighAfterCall reports false if the call took more than the limit. If one more like it would come near, the replica takes no more.
 func (r *replica) weighAfterCall() (within bool) {
 	f, limit := &r.footprint, r.function.Options.Memory
-	if time.Since(f.lastAt) < quickestGrowth {
-		return true
+	if f.over || time.Since(f.lastAt) < quickestGrowth {
+		return !f.over
 	}
 	size, within := r.measure()
 	next := size
