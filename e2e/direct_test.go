@@ -166,19 +166,7 @@ func TestDownLetsDirectCallsEnd(t *testing.T) {
 	g := c.gate()
 	waits := c.queueDirect("work", g, 3)
 
-	down := c.command("down")
-	require.NoError(t, down.Start())
-	c.await("new calls to be refused", func() bool {
-		_, err := c.Call(c.ctx, "echo")
-		return err != nil
-	})
-	c.open(g)
-
-	for _, wait := range waits {
-		_, err := wait()
-		require.NoError(t, err)
-	}
-	require.NoError(t, down.Wait())
+	c.downLetsEnd(g, waits...)
 }
 
 // queueDirect has one call wait at a gate, and others behind it.

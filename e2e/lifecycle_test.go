@@ -90,18 +90,23 @@ func TestDownLetsCallsEnd(t *testing.T) {
 	running, queued := c.background(c.Client, "work", g), c.background(c.Client, "work", g)
 	c.await("a queued call", func() bool { return c.function("work").GetQueued() == 1 })
 
+	c.downLetsEnd(g, running, queued)
+}
+
+// downLetsEnd opens a gate once `down` refuses calls of "echo", and requires the calls behind it to succeed.
+func (c *cluster) downLetsEnd(g gate, waits ...func() (string, error)) {
 	down := c.command("down")
-	require.NoError(t, down.Start())
+	require.NoError(c.t, down.Start())
 	c.await("new calls to be refused", func() bool {
 		_, err := c.Call(c.ctx, "echo")
 		return err != nil
 	})
 	c.open(g)
-	for _, wait := range []func() (string, error){running, queued} {
+	for _, wait := range waits {
 		_, err := wait()
-		require.NoError(t, err)
+		require.NoError(c.t, err)
 	}
-	require.NoError(t, down.Wait())
+	require.NoError(c.t, down.Wait())
 }
 
 func TestDownCutsCallsAtItsDeadlineAndSaysSo(t *testing.T) {

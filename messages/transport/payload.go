@@ -44,7 +44,7 @@ const (
 	loanPoll       = 10 * time.Millisecond
 )
 
-// HugePages is an environment entry that has glibc ask for huge pages for large frames, which then arrive twice as fast.
+// HugePages is an environment entry that has glibc ask for huge pages for large frames, which then cost few page faults.
 const HugePages = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
 
 // payload is a frame in ZeroMQ's memory. The binding copies each frame that it
