@@ -1,22 +1,19 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
-	"unicode/utf8"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/textfile"
+	"github.com/hotpin/hotpin/internal/inputs"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -24,72 +21,56 @@ import (
 const errorsShown = 3
 
 func newMap() *cobra.Command {
-	return &cobra.Command{
+	var options inputs.Options
+	cmd := &cobra.Command{
 		Use:   "map NAME FILE",
-		Short: "Call a function on each line of a JSON Lines file",
+		Short: "Call a function on each line of a JSON Lines or CSV file",
 		Long: `Call a function once for each line of FILE (- is standard input), many at a time,
 and print the results in the same order, one a line. Blank lines are skipped.
 
+FILE is JSON Lines, unless it ends in .csv or .tsv or you pass --csv. Then each row
+is an object, with the header's names. A column that has only plain numbers gives
+numbers, and any other gives text.
+
 A result that is bytes is printed as a base64 string. A call that fails prints
 null, its error goes to standard error, and the exit code is 1.`,
-		Example: "  seq 100 | hotpin map square - > squares.jsonl",
-		Args:    takes(2, 2),
+		Example: `  seq 100 | hotpin map square - > squares.jsonl
+  hotpin map score customers.csv --text postcode`,
+		Args: takes(2, 2),
 		RunE: connected(func(ctx context.Context, c *client.Client, args []string) error {
 			file, err := openInput(args[1])
 			if err != nil {
 				return err
 			}
 			defer file.Close()
-			inputs, err := readJSONLines(file)
+			lines, note, err := inputs.Read(file, file.Name(), options)
 			if err != nil {
 				return fmt.Errorf("%s: %w; no call was made", file.Name(), err)
 			}
-			return mapLines(ctx, c, args[0], inputs)
+			if note != "" {
+				say("%s", note)
+			}
+			return mapLines(ctx, c, args[0], lines)
 		}),
 	}
+	cmd.Flags().BoolVar(&options.CSV, "csv", false, "read FILE as CSV, whatever its name")
+	cmd.Flags().IntVar(&options.HeaderLine, "header-line", 0, "the line of a CSV file's header (default: the first below any title)")
+	cmd.Flags().StringSliceVar(&options.Text, "text", nil, "CSV columns to keep as text, though they look like numbers")
+	return cmd
 }
 
-type inputLine struct {
-	number int
-	value  json.RawMessage
-}
-
-// readJSONLines checks the whole input first, so that a typo near its end does not come to light an hour in.
-func readJSONLines(r io.Reader) (inputs []inputLine, err error) {
-	text, err := io.ReadAll(textfile.Decode(r))
-	if err != nil {
-		return nil, err
-	}
-	number := 0
-	for line := range bytes.Lines(text) {
-		number++
-		if line = bytes.TrimSpace(line); len(line) == 0 {
-			continue
-		}
-		if !utf8.Valid(line) {
-			return nil, fmt.Errorf("line %d is not UTF-8; save the file as UTF-8", number)
-		}
-		var value json.RawMessage
-		if err := json.Unmarshal(line, &value); err != nil {
-			return nil, fmt.Errorf(`line %d is not JSON (%w); put one whole value on each line, and strings in "double quotes"`, number, err)
-		}
-		inputs = append(inputs, inputLine{number, value})
-	}
-	return inputs, nil
-}
-
-func mapLines(ctx context.Context, c *client.Client, function string, inputs []inputLine) error {
+func mapLines(ctx context.Context, c *client.Client, function string, lines []inputs.Line) error {
 	values := func(yield func(any) bool) {
-		for i := 0; i < len(inputs) && yield(inputs[i].value); {
+		for i := 0; i < len(lines) && yield(lines[i].Value); {
 			i++
 		}
 	}
-	bar := newProgressBar(function, len(inputs))
+	bar := newProgressBar(function, len(lines))
 	defer bar.Clear() //nolint:errcheck // A bar that cannot be drawn harms no result.
 	sharesScreen := isTerminal(os.Stdout)
 	done, failed := 0, 0
 	for result, err := range c.Map(ctx, function, values) {
-		line := inputs[done].number
+		line := lines[done].Number
 		if err != nil && !isAboutOneCall(err) {
 			return fmt.Errorf("stopped at line %d, after %d results: %w", line, done, err)
 		}
@@ -111,7 +92,7 @@ func mapLines(ctx context.Context, c *client.Client, function string, inputs []i
 		_ = bar.Add(1)
 	}
 	if failed > 0 {
-		return fmt.Errorf("%d of %d calls failed, and their results are null", failed, len(inputs))
+		return fmt.Errorf("%d of %d calls failed, and their results are null", failed, len(lines))
 	}
 	return nil
 }

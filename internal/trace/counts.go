@@ -88,16 +88,16 @@ func minutesOf(t *table) ([]int, error) {
 	minutes := make([]int, len(t.values))
 	for i, column := range t.values {
 		var err error
-		minutes[i], err = strconv.Atoi(columnKey(t.headings[column]))
+		minutes[i], err = strconv.Atoi(columnKey(t.Headings[column]))
 		if err != nil || minutes[i] > int(maxSpan/time.Minute) {
-			return nil, fmt.Errorf("%s, line %d: minute %q is over a year; number the minutes from 1", t.path, t.headerLine, t.headings[column])
+			return nil, fmt.Errorf("%s, line %d: minute %q is over a year; number the minutes from 1", t.path, t.Line, t.Headings[column])
 		}
 	}
 	// A spoilt heading would pass for an extra column, and its calls would be lost unnoticed.
 	for i := 1; i < len(minutes); i++ {
 		between, missing := t.values[i]-1, minutes[i]-1
 		if between > t.values[i-1] && missing > minutes[i-1] && !slices.Contains(minutes, missing) {
-			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.headerLine, t.headings[between], missing)
+			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.Line, t.Headings[between], missing)
 		}
 	}
 	first := slices.Min(minutes)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"time"
+
+	"github.com/hotpin/hotpin/internal/csvfile"
 )
 
 var (
@@ -39,7 +41,7 @@ func cutYearLast(s string) (a, b, rest string, ok bool) {
 		return "", "", "", false
 	}
 	b, rest, ok = strings.Cut(s[i+1:], s[i:i+1])
-	return s[:i], b, rest, ok && isDigits(s[:i]) && isDigits(b) && len(b) <= 2
+	return s[:i], b, rest, ok && csvfile.IsDigits(s[:i]) && csvfile.IsDigits(b) && len(b) <= 2
 }
 
 func (d *dateStyle) parse(s string) (instant, error) {

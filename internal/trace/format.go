@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/hotpin/hotpin/internal/csvfile"
 )
 
 // A format is a kind of CSV file, known by the columns in its header.
@@ -37,7 +39,7 @@ func recognise(keys []string) *format {
 		if slices.ContainsFunc(f.names, absent) || slices.ContainsFunc(f.values, absent) {
 			continue
 		}
-		if f != counts2019 || slices.ContainsFunc(keys, isDigits) {
+		if f != counts2019 || slices.ContainsFunc(keys, csvfile.IsDigits) {
 			return f
 		}
 	}
@@ -47,7 +49,7 @@ func recognise(keys []string) *format {
 // columnKey reduces a heading to what stays the same however it is typed.
 func columnKey(heading string) string {
 	// A spreadsheet formats the headings of minutes like the numbers below them.
-	if n, err := (numberStyle{}).parseCount(strings.TrimSpace(heading)); err == nil {
+	if n, err := parseCount(strings.TrimSpace(heading), csvfile.NumberStyle{}); err == nil {
 		return strconv.FormatFloat(n, 'f', -1, 64)
 	}
 	return strings.Map(func(r rune) rune {

@@ -115,6 +115,7 @@ func TestReadRefuses(t *testing.T) {
 		{"two clocks", header + "0,f,1\n1700000000,f,1\n", "is a Unix time, but line 2 has seconds"},
 		{"a stray year", header + "2024-03-01 10:00,f,1\n2004-03-01 10:00,f,1\n", "over a year before line 2"},
 		{"an unsettled comma", "arrival;function;duration\n1,234;f;1\n", `"1,234" could have decimals or thousands`},
+		{"an unsettled point among semicolons", "arrival;function;duration\n1.000;f;1\n", `"1.000" could have decimals or thousands`},
 		{"an unsettled date", header + "01/02/2024 10:00,f,1\n", "day first or month first"},
 		{"both date orders", header + "13/02/2024 10:00,f,1\n02/14/2024 10:00,f,1\n", "day first or month first"},
 	} {

@@ -6,6 +6,8 @@ import (
 	"math"
 	"strings"
 	"time"
+
+	"github.com/hotpin/hotpin/internal/csvfile"
 )
 
 // A row is one record of a table. Its methods read cells, and their errors say which and where.
@@ -18,13 +20,10 @@ type row struct {
 var errMissing = errors.New("is missing; fill it in or remove the row")
 
 func newRow(t *table, line int, cells []string) row {
-	used := 0
 	for i, cell := range cells {
-		if cells[i] = strings.TrimSpace(cell); cells[i] != "" {
-			used = i + 1
-		}
+		cells[i] = strings.TrimSpace(cell)
 	}
-	return row{table: t, line: line, cells: cells[:used]}
+	return row{table: t, line: line, cells: cells}
 }
 
 func (r row) cell(column int) string {
@@ -40,7 +39,7 @@ func (r row) repeatsHeader() bool {
 		return false
 	}
 	for _, column := range r.values {
-		if columnKey(r.cell(column)) != columnKey(r.headings[column]) {
+		if columnKey(r.cell(column)) != columnKey(r.Headings[column]) {
 			return false
 		}
 	}
@@ -50,8 +49,8 @@ func (r row) repeatsHeader() bool {
 
 // fault places problem, which reads on from the value: "is negative; ...".
 func (r row) fault(column int, problem error) error {
-	heading := r.headings[column]
-	if isDigits(heading) {
+	heading := r.Headings[column]
+	if csvfile.IsDigits(heading) {
 		heading = "minute " + heading
 	}
 	if r.cell(column) == "" {
@@ -75,7 +74,7 @@ func (r row) function() (string, error) {
 
 // count reads a number of calls or tokens.
 func (r row) count(column int) (int, error) {
-	n, err := r.numbers.parseCount(r.cell(column))
+	n, err := parseCount(r.cell(column), r.numbers)
 	switch {
 	case err != nil:
 		return 0, r.fault(column, err)
@@ -88,7 +87,7 @@ func (r row) count(column int) (int, error) {
 }
 
 func (r row) duration(column int, unit time.Duration) (time.Duration, error) {
-	n, err := r.numbers.parse(r.cell(column))
+	n, err := parseAmount(r.cell(column), r.numbers)
 	if err != nil {
 		return 0, r.fault(column, err)
 	}
@@ -100,10 +99,10 @@ func (r row) duration(column int, unit time.Duration) (time.Duration, error) {
 
 // instant reads seconds or a date.
 func (r row) instant(column int) (instant, error) {
-	seconds, err := r.numbers.parse(r.cell(column))
+	seconds, err := parseAmount(r.cell(column), r.numbers)
 	var i instant
 	switch {
-	case errors.Is(err, errNotNumber):
+	case errors.Is(err, csvfile.ErrNotNumber):
 		i, err = r.dates.parse(r.cell(column))
 	case err == nil:
 		i, err = fromSeconds(seconds)
