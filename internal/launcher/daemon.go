@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/logfile"
 )
 
 // Name is the supervisor's, for its log file.
@@ -74,12 +75,12 @@ func Detach(dir home.Dir, args ...string) error {
 	if err != nil {
 		return err
 	}
-	log, err := openLog(dir, Name)
+	log, err := logfile.Attach(cmd, dir.Log(Name))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd.Stderr, cmd.SysProcAttr = log, &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	news, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()
@@ -93,7 +94,7 @@ func Detach(dir home.Dir, args ...string) error {
 		return nil
 	}
 	if exit := cmd.Wait(); len(told) == 0 {
-		return fmt.Errorf("the cluster did not start (%w): %s", exit, LastLine(dir.Log(Name)))
+		return fmt.Errorf("the cluster did not start (%w): %s", exit, logfile.LastLine(dir.Log(Name)))
 	}
 	return errors.New(string(told))
 }

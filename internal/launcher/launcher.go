@@ -66,6 +66,10 @@ func Run(ctx context.Context, config Config) (err error) {
 	defer unlock()
 	defer os.Remove(config.Home.ClusterFile())
 
+	// It lasts through the stop: after `hotpin down`, systemd would take a silent drain for a hang, and restart the cluster.
+	running, ended := context.WithCancel(context.WithoutCancel(ctx))
+	defer ended()
+
 	c := &cluster{Config: config}
 	defer c.closeListeners()
 	if err := c.layOut(); err != nil {
@@ -98,9 +102,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return fmt.Errorf("write the cluster file: %w", err)
 	}
 	config.Ready(file)
-	serving, stop := context.WithCancel(ctx)
-	defer stop()
-	go systemd.Attend(serving, func() bool { return true }, func() time.Duration { return c.longestStuck(serving) })
+	go systemd.Attend(running, func() bool { return true }, func() time.Duration { return c.longestStuck(running) })
 	select {
 	case <-config.Drain:
 	case <-ctx.Done():

@@ -1,11 +1,9 @@
 package launcher
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -17,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/logfile"
 	"github.com/hotpin/hotpin/internal/reaper"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -102,7 +101,7 @@ func (p *process) supervise(ctx context.Context, children *reaper.Reaper, mayLea
 		if err == nil {
 			err = errors.New("exited")
 		}
-		died(fmt.Errorf("%s %w: %s", p.name, err, LastLine(p.home.Log(p.name))))
+		died(fmt.Errorf("%s %w: %s", p.name, err, logfile.LastLine(p.home.Log(p.name))))
 		p.log.WithField("reason", err).Warn("member died; restarting it")
 		if time.Since(started) > youth {
 			pause = 0
@@ -120,12 +119,12 @@ func (p *process) run(ctx context.Context, children *reaper.Reaper) error {
 	if err != nil {
 		return err
 	}
-	log, err := openLog(p.home, p.name)
+	log, err := logfile.Attach(cmd, p.home.Log(p.name))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.Env = log, log, p.listeners, append(cmd.Env, p.env...)
+	cmd.Stdout, cmd.ExtraFiles, cmd.Env = log, p.listeners, append(cmd.Env, p.env...)
 	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET=")              // This process speaks to systemd for them all.
 	cmd.Env = slices.Insert(cmd.Env, 0, transport.HugePages) // First, so that the user's own counts.
 	return runChild(ctx, children, cmd, p.stopping)
@@ -178,6 +177,7 @@ func Keep(ctx context.Context, drain <-chan struct{}, dir home.Dir, args []strin
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	cmd.Env = append(cmd.Env, "WATCHDOG_PID=") // It names this process, and the child is the one that knows whether it is well.
 	if err := runChild(ctx, children, cmd, drain); err != nil {
+		logfile.Follow() // The child may have rotated the log, and this must be its last line.
 		return fmt.Errorf("the executor %w", err)
 	}
 	return nil
@@ -192,21 +192,4 @@ func self(dir home.Dir, args ...string) (*exec.Cmd, error) {
 	cmd := exec.Command(binary, args...)
 	cmd.Env = append(os.Environ(), "HOTPIN_HOME="+string(dir))
 	return cmd, nil
-}
-
-func openLog(dir home.Dir, name string) (*os.File, error) {
-	return os.OpenFile(dir.Log(name), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-}
-
-// LastLine returns the end of a log, where a member that fails to start says why.
-func LastLine(path string) string {
-	const most = 4096
-	var tail []byte
-	if f, err := os.Open(path); err == nil {
-		defer f.Close()
-		_, _ = f.Seek(-most, io.SeekEnd) // A shorter file is read from its start.
-		tail, _ = io.ReadAll(f)
-	}
-	tail = bytes.TrimSpace(tail)
-	return fmt.Sprintf("%s (from %s)", bytes.TrimPrefix(tail[bytes.LastIndexByte(tail, '\n')+1:], []byte("hotpin: ")), path)
 }

@@ -19,7 +19,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/launcher"
+	"github.com/hotpin/hotpin/internal/logfile"
 	"github.com/hotpin/hotpin/internal/provider"
 	"github.com/hotpin/hotpin/internal/reaper"
 	"github.com/hotpin/hotpin/internal/topology"
@@ -84,15 +84,15 @@ func (p *Provider) dealGPUs(ctx context.Context, spec provider.Spec, all []machi
 }
 
 func (p *Provider) start(spec provider.Spec, gpus string) error {
-	log, err := os.OpenFile(p.Home.Log("pool-"+spec.Pool), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	cmd := exec.Command(p.Binary, p.Command(spec, "--gpus="+gpus, fmt.Sprint("--cpus=", spec.Size.CPUs), fmt.Sprint("--memory=", spec.Size.Memory))...)
+	cmd.Env = append(os.Environ(), reaper.Independent, nodeVariable+spec.Cluster+"/"+spec.Pool+"/"+spec.Name, gpusVariable+gpus,
+		"HOTPIN_HOME="+string(p.Home), "HOTPIN_TOKEN="+p.Token, "NOTIFY_SOCKET=")
+	log, err := logfile.Attach(cmd, p.Home.Log("pool-"+spec.Pool))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(p.Binary, p.Command(spec, "--gpus="+gpus, fmt.Sprint("--cpus=", spec.Size.CPUs), fmt.Sprint("--memory=", spec.Size.Memory))...)
-	cmd.Env = append(os.Environ(), reaper.Independent, nodeVariable+spec.Cluster+"/"+spec.Pool+"/"+spec.Name, gpusVariable+gpus,
-		"HOTPIN_HOME="+string(p.Home), "HOTPIN_TOKEN="+p.Token, "NOTIFY_SOCKET=")
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
+	cmd.Stdout, cmd.SysProcAttr = log, &syscall.SysProcAttr{Setsid: true}
 	if err := topology.StartOn(p.CPUs, cmd.Start); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (p *Provider) start(spec provider.Spec, gpus string) error {
 			return
 		}
 		ended := running
-		ended.State, ended.Detail = provider.Ended, fmt.Sprintf("%s: %s", cmd.ProcessState, launcher.LastLine(log.Name()))
+		ended.State, ended.Detail = provider.Ended, fmt.Sprintf("%s: %s", cmd.ProcessState, logfile.LastLine(log.Name()))
 		p.started.CompareAndSwap(spec.Name, running, ended)
 	}()
 	// Start returns a moment before the kernel shows the new environment, and the lock must not.
