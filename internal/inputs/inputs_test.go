@@ -57,6 +57,7 @@ func TestCSVGivesTheCleanFilesResult(t *testing.T) {
 		"thousands":            header + "\"Thé, vert\",1.5,\"1,200\"\n" + rice,
 		"tabs":                 "name\tprice\tstock\nThé, vert\t1.5\t1200\nRice\t-2.125\t\n",
 		"semicolons":           "sep=;\nname;price;stock\nThé, vert;1.5;1200\nRice;-2.125;\n",
+		"no-break spaces":      "name;price;stock\nThé, vert;1,5;1\u00a0200\nRice;-2,125;\n",
 		"decimal commas":       "Prices, March\nname;price;stock\nThé, vert;1,5;1.200\nRice;-2,125;\n",
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, want, values(t, "in.CSV", text, Options{})) })
@@ -84,6 +85,10 @@ func TestLinesAreTheFilesAndTheNoteSaysWhatWasUnderstood(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []Line{{4, []byte(`{"text":" a\nb","n":1}`)}, {7, []byte(`{"text":"c","n":2}`)}}, lines)
 	assert.Equal(t, `Columns, from line 3: "text" (text), "n" (number).`, note)
+
+	_, note, err = Read(strings.NewReader("price\n1.5\nn/a\n"), "in.csv", Options{})
+	require.NoError(t, err)
+	assert.Equal(t, `Columns, from line 1: "price" (text, because of "n/a" on line 3).`, note)
 
 	lines, note, err = Read(strings.NewReader("[1, 2]\n"), "/dev/stdin", Options{})
 	require.NoError(t, err)

@@ -17,9 +17,11 @@ var (
 	// more digits than a float holds, is an id or a code, as is 12e345 without the exponent's sign.
 	plain = regexp.MustCompile(`^-?(0|[1-9]\d{0,14})([.,]\d+)?([eE][-+]\d{1,3})?$`)
 	// A numeral is a plain number or one with separators between its thousands. Several points alone
-	// do not count, since that is how addresses and versions look.
-	numeral = regexp.MustCompile(plain.String() + `|^-?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+,\d+)$`)
+	// do not count, nor ordinary spaces, since that is how addresses and telephone numbers look.
+	numeral = regexp.MustCompile(plain.String() + `|^-?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+,\d+|([\x{a0}\x{202f}]\d{3})+([.,]\d+)?)$`)
 )
+
+var errCommaInNumber = errors.New("could be a number or a list; write numbers with a decimal point")
 
 type row struct {
 	line  int
@@ -73,26 +75,35 @@ func collect(table *csvfile.Table) (rows []row, err error) {
 // A schema is what a table's rows have shown about its columns.
 type schema struct {
 	csvfile.Header
-	isNumber []bool
-	numbers  csvfile.NumberStyle
+	columns []column
+	numbers csvfile.NumberStyle
+}
+
+type column struct {
+	isNumber bool
+	spoiler  string // the first cell that keeps a column with numbers in it from being numbers
 }
 
 func survey(table *csvfile.Table, rows []row, text []string) schema {
-	s := schema{Header: table.Header, isNumber: make([]bool, len(table.Headings)), numbers: table.NumberStyle()}
-	for column, heading := range s.Headings {
-		var filled []string
-		for _, r := range rows {
-			if cell := strings.TrimSpace(r.cells[column]); cell != "" {
-				filled = append(filled, cell)
-			}
-		}
-		isText := func(cell string) bool { return !numeral.MatchString(cell) }
-		if len(filled) == 0 || slices.Contains(text, heading) || slices.ContainsFunc(filled, isText) {
+	s := schema{Header: table.Header, columns: make([]column, len(table.Headings)), numbers: table.NumberStyle()}
+	for i, heading := range s.Headings {
+		if slices.Contains(text, heading) {
 			continue
 		}
-		s.isNumber[column] = true
-		for _, cell := range filled {
-			s.numbers.Observe(cell)
+		style, hasNumber, spoiler := s.numbers, false, ""
+		for _, r := range rows {
+			if cell := strings.TrimSpace(r.cells[i]); numeral.MatchString(cell) {
+				style.Observe(cell)
+				hasNumber = true
+			} else if cell != "" && spoiler == "" {
+				spoiler = fmt.Sprintf("%.40q on line %d", cell, r.line)
+			}
+		}
+		switch {
+		case hasNumber && spoiler == "":
+			s.columns[i].isNumber, s.numbers = true, style
+		case hasNumber:
+			s.columns[i].spoiler = spoiler
 		}
 	}
 	return s
@@ -101,15 +112,15 @@ func survey(table *csvfile.Table, rows []row, text []string) schema {
 // object keeps the order of the columns, which a Go map would lose.
 func (s schema) object(r row) (json.RawMessage, error) {
 	object := []byte{'{'}
-	for column, cell := range r.cells {
+	for i, cell := range r.cells {
 		value := quote(cell)
-		if s.isNumber[column] {
+		if s.columns[i].isNumber {
 			var err error
 			if value, err = s.number(strings.TrimSpace(cell)); err != nil {
-				return nil, fmt.Errorf("line %d: %q in the column %q %w, or keep the column as it is with --text", r.line, cell, s.Headings[column], err)
+				return nil, fmt.Errorf("line %d: %q in the column %q %w, or keep the column as it is with --text", r.line, cell, s.Headings[i], err)
 			}
 		}
-		object = fmt.Appendf(object, "%s:%s,", quote(s.Headings[column]), value)
+		object = fmt.Appendf(object, "%s:%s,", quote(s.Headings[i]), value)
 	}
 	object[len(object)-1] = '}'
 	return object, nil
@@ -120,6 +131,7 @@ func (s schema) number(cell string) (string, error) {
 	if cell == "" {
 		return "null", nil
 	}
+	cell = strings.Join(strings.Fields(cell), "")
 	switch mark, err := s.numbers.Mark(cell); {
 	case err != nil:
 		return "", err
@@ -132,14 +144,14 @@ func (s schema) number(cell string) (string, error) {
 	}
 }
 
-var errCommaInNumber = errors.New("could be a number or a list; write numbers with a decimal point")
-
 func (s schema) String() string {
 	columns := make([]string, len(s.Headings))
 	for i, heading := range s.Headings {
 		kind := "text"
-		if s.isNumber[i] {
+		if c := s.columns[i]; c.isNumber {
 			kind = "number"
+		} else if c.spoiler != "" {
+			kind = "text, because of " + c.spoiler
 		}
 		columns[i] = fmt.Sprintf("%q (%s)", heading, kind)
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/hotpin/hotpin/internal/csvfile"
 )
 
 // minDuration stands in for the averages that Azure rounded down to 0 ms.
@@ -94,10 +96,14 @@ func minutesOf(t *table) ([]int, error) {
 		}
 	}
 	// A spoilt heading would pass for an extra column, and its calls would be lost unnoticed.
-	for i := 1; i < len(minutes); i++ {
-		between, missing := t.values[i]-1, minutes[i]-1
-		if between > t.values[i-1] && missing > minutes[i-1] && !slices.Contains(minutes, missing) {
-			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.Line, t.Headings[between], missing)
+	known := []string{"hashowner", "hashapp", "hashfunction", "trigger"}
+	for i, column := range t.values {
+		before, missing := column-1, minutes[i]-1
+		if before < 0 || missing < 1 || slices.Contains(minutes, missing) {
+			continue
+		}
+		if key := columnKey(t.Headings[before]); !csvfile.IsDigits(key) && !slices.Contains(known, key) {
+			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.Line, t.Headings[before], missing)
 		}
 	}
 	first := slices.Min(minutes)

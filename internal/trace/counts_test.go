@@ -52,6 +52,7 @@ func TestReadRefusesFolder(t *testing.T) {
 		`line 4: Average "9" contradicts`:     {"x": counts, "y": durations + "a,f,9\n"},
 		`"n/a" stands where minute 2 should`:  {"x": "HashApp,HashFunction,1,n/a,3\na,f,1,1,1\n", "y": durations},
 		"more than 50 million calls":          {"x": counts + "a,f,http,30000000,30000000,0\n", "y": durations},
+		`"one" stands where minute 1 should`:  {"x": "HashApp,HashFunction,Trigger,one,2\na,f,http,1,1\n", "y": durations},
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, err := Read(folder(t, files))
