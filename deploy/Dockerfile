@@ -1,7 +1,8 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t hotpin .
 #
 # Functions run in PYTHON_IMAGE, so name one that has their packages. Both images
-# must be Debian or Ubuntu, and PYTHON_IMAGE's release must be no older than GO_IMAGE's.
+# must be Debian or Ubuntu, and PYTHON_IMAGE must have a glibc that runs what GO_IMAGE
+# builds: with the default, that of Debian 12 or Ubuntu 22.04.
 ARG GO_IMAGE=golang:1.26-bookworm
 ARG PYTHON_IMAGE=python:3.13-slim-bookworm
 
@@ -14,6 +15,8 @@ COPY . .
 RUN go build -trimpath -ldflags=-s -o /hotpin ./cmd/hotpin
 
 FROM ${PYTHON_IMAGE}
+# An image of your own may have ended as another user.
+USER root
 RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends libzmq5 >/dev/null \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 7470 --create-home --home-dir /var/lib/hotpin hotpin

@@ -1,5 +1,5 @@
 # A cluster that outlives any one member. `make compose-up` starts it, and writes
-# its secrets to .env beside this file. docs/compose.md has the rest.
+# its secrets to .env beside this file. docs/operating.md has the rest.
 x-member: &member
   image: ${HOTPIN_IMAGE:-hotpin}
   environment: &environment
@@ -45,6 +45,16 @@ services:
     command: [executor, *listen, *join]
     deploy:
       replicas: ${HOTPIN_EXECUTORS:-2}
+    depends_on: [storage]
+  # With COMPOSE_PROFILES=gpu. There is one, because each would give out all of the host's devices.
+  executor-gpu:
+    <<: *member
+    profiles: [gpu]
+    command: [executor, --name=executor-gpu, *listen, *join]
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
     depends_on: [storage]
 
   storage:

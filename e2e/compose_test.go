@@ -4,8 +4,10 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -62,6 +64,37 @@ func TestComposeImageKeepsToItsContainersLimits(t *testing.T) {
 	assert.Regexp(t, `1 \(a cgroup v\d quota\) +0 of 0 .* 1.0 GiB \(a cgroup v\d limit\) +affinity`, status("--cpus=1", "--memory=1g"))
 	assert.Regexp(t, `1 \(a cgroup v\d cpuset\) +0 of 0 +1 `, status("--cpuset-cpus=1"))
 	assert.Regexp(t, `\(the machine\) +0 of 0 `, status(), "it dedicates nothing that it was not given")
+}
+
+func TestComposeRunsFunctionsInAnImageOfTheUsers(t *testing.T) {
+	s := newStack(t)
+	own, combined, folder := s.project+"-own", s.project+"-combined", t.TempDir()
+	dockerfile := fmt.Sprintf(`FROM %s
+RUN mkdir /opt/site && echo 'ORIGIN = "the image"' > /opt/site/library.py
+ENV PYTHONPATH=/opt/site
+USER nobody
+ENTRYPOINT ["false"]
+`, os.Getenv("PYTHON_IMAGE"))
+	require.NoError(t, os.WriteFile(filepath.Join(folder, "Dockerfile"), []byte(dockerfile), 0o600))
+	s.run("docker", "build", "--tag", own, folder)
+	t.Cleanup(func() { s.run("docker", "rmi", "--force", own, combined) })
+	s.env = append(s.env, "PYTHON_IMAGE="+own, "HOTPIN_IMAGE="+combined)
+	s.run("make", "--directory=..", "image")
+	t.Cleanup(func() { s.compose("down", "--timeout=0") }) // An image that is in use cannot be removed.
+
+	s.scale(1)
+	s.hotpin("deploy", s.source("import library\ndef origin():\n    return library.ORIGIN\n")+":origin")
+	assert.Equal(t, "the image", call[string](s.cluster, "origin"))
+}
+
+// The container is made and not started, which would need a GPU.
+func TestComposeAsksDockerForTheGPUs(t *testing.T) {
+	s := newStack(t)
+	s.env = append(s.env, "COMPOSE_PROFILES=gpu")
+	s.compose("create", "executor-gpu")
+	container := s.compose("ps", "--all", "--quiet", "executor-gpu")
+	const format = "{{range .HostConfig.DeviceRequests}}{{.Driver}} {{.Count}} {{.Capabilities}}{{end}}"
+	assert.Equal(t, "nvidia -1 [[gpu]]", s.run("docker", "inspect", "--format", format, container))
 }
 
 // scale starts whatever has stopped, too.

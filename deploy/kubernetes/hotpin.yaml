@@ -1,4 +1,4 @@
-# A cluster whose executors are pods that the monitors make and delete. docs/providers.md has the steps.
+# A cluster whose executors are pods that the monitors make and delete. docs/operating.md has the steps.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: hotpin}

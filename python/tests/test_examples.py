@@ -1,3 +1,5 @@
+"""What the examples do beyond the steps of the guide, which test_manual.py runs."""
+
 import io
 import json
 import subprocess
@@ -24,7 +26,6 @@ def test_digits(up):
     home = up()
     home.hotpin("deploy", EXAMPLES / "digits/digits.py")
     samples = EXAMPLES / "digits/samples.jsonl"
-    assert home.hotpin("map", "classify", samples).stdout == b"0\n1\n7\n"
     assert json.load(post(home, "classify", json.loads(samples.read_text().split()[2]))) == 7
     assert b"an image is 64 numbers" in home.hotpin("call", "classify", "[1]", check=False).stderr
 
@@ -42,13 +43,8 @@ def test_images(up):
 def test_stream(up):
     home = up()
     home.hotpin("deploy", EXAMPLES / "stream/words.py")
-    assert home.hotpin("call", "words", "one two").stdout == b'"one"\n"two"\n'
     events = post(home, "words", "one two")
     assert (events.headers["Content-Type"], events.read()) == ("text/event-stream", b'data: "one"\n\ndata: "two"\n\n')
-
-
-def test_primes(up):
-    assert up().python(EXAMPLES / "primes/primes.py").communicate()[0] == "17984 primes below 200,000\n"
 
 
 def test_go_function(up, tmp_path):
@@ -56,7 +52,6 @@ def test_go_function(up, tmp_path):
     build = ["env", "CGO_ENABLED=0", "go", "build", "-o", tmp_path / "wordcount", "./examples/gofunction"]
     subprocess.run(build, cwd=ROOT, check=True)
     home.hotpin("deploy", tmp_path / "wordcount")
-    assert json.loads(home.hotpin("call", "wordcount", "to be or to").stdout) == {"to": 2, "be": 1, "or": 1}
     with home.connect() as cluster:
         count, shout = cluster.lookup("wordcount"), cluster.function(str.upper)
         both = cluster.dag(lambda text: count(shout(text)), name="both")
