@@ -26,6 +26,7 @@ func Page(w http.ResponseWriter, status int) {
 	header.Set("Content-Type", "text/html; charset=utf-8")
 	header.Set("Content-Security-Policy", policy)
 	header.Set("Cache-Control", "no-store")
+	header.Set("Cross-Origin-Opener-Policy", "same-origin")
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("X-Content-Type-Options", "nosniff")
@@ -34,6 +35,7 @@ func Page(w http.ResponseWriter, status int) {
 }
 
 // assembled returns the document, and the policy that lets its own style and script run and nothing else.
+// The scripts become one module, so they share their top-level names, and none may use another's as it loads.
 var assembled = sync.OnceValues(func() (document, policy string) {
 	style, script := join("web/*.css"), join("web/*.js")
 	document = strings.NewReplacer(

@@ -1,0 +1,47 @@
+// What the monitor decided and saw.
+
+/** @returns {(ClusterEvent & {key: string})[] | undefined} The latest first. */
+function readEvents() {
+  return read("v1/events", async () => {
+    /** @type {{events: ClusterEvent[]}} */
+    const { events } = await getJSON("v1/events");
+    let sameTime = 0;
+    return events.map((event, i) => {
+      sameTime = event.time === events[i - 1]?.time ? sameTime + 1 : 0;
+      return { ...event, key: `${event.time}/${sameTime}` };
+    }).reverse();
+  });
+}
+
+/** @param {(ClusterEvent & {key: string})[]} events */
+function eventList(events) {
+  return h("ol.timeline", {}, events.map((event) => h("li", { key: event.key },
+    moment(event.time),
+    badge(event.kind),
+    h("div", {},
+      event.function && functionLink(event.function),
+      event.function && event.member && " on ",
+      event.member && memberLink(event.member),
+      h("span.reason", {}, event.reason),
+      event.acked_by.length > 0 && h("div.faint", {}, `Acknowledged by ${event.acked_by.join(", ")}`)))));
+}
+
+function eventsView() {
+  const events = readEvents();
+  const kind = setting("kind");
+  const kinds = [...new Set([kind, ...(events ?? []).map((event) => event.kind)])].filter(Boolean).sort();
+  const matches = events && filtered(events, (e) => [e.kind, e.function, e.member, e.reason]).filter((e) => !kind || e.kind === kind);
+  return [
+    heading("Events", h("span.aside", {}, "decisions and departures"), filterBox("Filter events"),
+      h("select", { "aria-label": "Kind", onchange: (event) => adjust({ kind: event.target.value, page: "" }) },
+        ["", ...kinds].map((value) => h("option", { key: value, value, selected: value === kind }, value.replaceAll("_", " ") || "All kinds")))),
+    matches && h("div.card", {}, paged(matches, 50, eventList)),
+  ];
+}
+
+/** @param {string} name A function's, or empty for all events. */
+function latestEventsCard(name) {
+  const events = readEvents()?.filter((event) => !name || event.function === name);
+  return card("Latest events", h("a.aside", { href: linkTo({ view: "events", filter: name }) }, "All events"),
+    events && (events.length ? eventList(events.slice(0, 6)) : note("The monitor remembers none.")));
+}

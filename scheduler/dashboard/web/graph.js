@@ -1,0 +1,81 @@
+// A DAG as boxes and arrows, from its call on the left to its result on the right.
+
+const BOX = { width: 160, height: 52, across: 216, down: 72, margin: 4, letters: 18 };
+
+/** @typedef {{step?: Step, inputs: Vertex[], column: number, row: number, reach: number}} Vertex */
+
+/**
+ * Gives each step a column after all its inputs, and a row near them. A step keeps its row clear
+ * up to the last column that uses it, so that no arrow passes behind a box.
+ * @param {Dag} dag
+ */
+function layOut(dag) {
+  const steps = new Map(dag.steps.map((step) => [step.name, step]));
+  /** @type {Map<string, Vertex>} The call itself has no name. */
+  const vertices = new Map([["", { inputs: [], column: 0, row: 0, reach: 0 }]]);
+  /** @type {(name: string) => Vertex} */
+  const vertexOf = (name) => {
+    const known = vertices.get(name);
+    if (known) return known;
+    const step = steps.get(name);
+    const sources = step?.inputs.flatMap((input) => input.step ?? (input.argument === undefined ? [] : ""));
+    const inputs = [...new Set(sources)].map(vertexOf);
+    const column = 1 + Math.max(0, ...inputs.map((input) => input.column));
+    for (const input of inputs) input.reach = Math.max(input.reach, column - 1);
+    const vertex = { step, inputs, column, row: 0, reach: column };
+    vertices.set(name, vertex);
+    return vertex;
+  };
+  dag.steps.forEach((step) => vertexOf(step.name));
+
+  /** @type {number[]} The last column that is taken in each row. */
+  const taken = [];
+  const ordered = [...vertices.values()].sort((a, b) => a.column - b.column);
+  for (const vertex of ordered) {
+    const near = sum(vertex.inputs.map((input) => input.row)) / (vertex.inputs.length || 1);
+    const free = [...taken.keys(), taken.length].filter((row) => (taken[row] ?? -1) < vertex.column);
+    vertex.row = free.reduce((best, row) => (Math.abs(row - near) < Math.abs(best - near) ? row : best));
+    taken[vertex.row] = vertex.reach;
+  }
+  return { vertices: ordered, columns: 1 + Math.max(...taken), rows: taken.length };
+}
+
+/** @type {(dag: Dag, functions: Fn[]) => Tag} */
+function graphView(dag, functions) {
+  const { vertices, columns, rows } = layOut(dag);
+  const named = new Map(functions.map((f) => [f.name, f]));
+  const width = (columns - 1) * BOX.across + BOX.width + 2 * BOX.margin;
+  const height = (rows - 1) * BOX.down + BOX.height + 2 * BOX.margin;
+  return h("div.graph", {}, h("svg", { width, height, viewBox: `${-BOX.margin} ${-BOX.margin} ${width} ${height}` },
+    vertices.map((to) => to.inputs.map((from) => arrow(from, to))),
+    vertices.map(({ step, inputs, column, row }) => {
+      const transform = `translate(${column * BOX.across} ${row * BOX.down})`;
+      if (!step) return h("g.source", { transform }, box("call", "its arguments"));
+      const f = named.get(step.function);
+      const load = `${plural(f?.replicas.length ?? 0, "replica")} · ${amount(f?.recent?.calls_per_second ?? 0)}/s`;
+      const after = inputs.map((input) => input.step?.name ?? "the call").join(", ");
+      return h("a.step", { transform, href: linkTo({ function: step.function }), "data-tone": TONES[f?.state ?? ""] },
+        h("title", {}, `${step.name} runs ${step.function}${after && ` after ${after}`}${step.name === dag.result ? ", and gives the result" : ""}`),
+        box(step.name === step.function ? step.name : `${step.name}: ${step.function}`, f?.state === "failed" ? "failed" : load));
+    })));
+}
+
+/** @type {(name: string, detail: string) => View} */
+function box(name, detail) {
+  const letters = [...name];
+  return [
+    h("rect", { width: BOX.width, height: BOX.height, rx: 8 }),
+    h("text.label", { x: 12, y: 22 }, letters.length > BOX.letters ? `${letters.slice(0, BOX.letters - 1).join("")}…` : name),
+    h("text.detail", { x: 12, y: 40 }, detail),
+  ];
+}
+
+/** @type {(from: Vertex, to: Vertex) => Tag} */
+function arrow(from, to) {
+  const [y0, y1] = [from, to].map((vertex) => vertex.row * BOX.down + BOX.height / 2);
+  const tip = to.column * BOX.across - 2;
+  const bend = (to.column - 1) * BOX.across + BOX.width;
+  const middle = (bend + tip - 8) / 2;
+  const shaft = `M${from.column * BOX.across + BOX.width} ${y0}H${bend}C${middle} ${y0} ${middle} ${y1} ${tip - 8} ${y1}H${tip}`;
+  return h("path.arrow", { d: `${shaft}m-5 -4l5 4l-5 4` });
+}
