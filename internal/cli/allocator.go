@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
@@ -15,18 +14,18 @@ import (
 	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/launcher"
+	"github.com/hotpin/hotpin/internal/setting"
 )
 
 var localAllocators = map[string]cores.Allocator{"greedy": cores.Greedy{}, "optimal": cores.Optimal{Budget: cores.DefaultBudget}}
 
-// localAllocatorFlag declares --allocator, and returns the function that says which it is.
-func localAllocatorFlag(flags *pflag.FlagSet, usual string) func() (cores.Allocator, error) {
-	name := flags.String("allocator", usual, "greedy or optimal")
+// localAllocatorFlag declares --allocator, with its default first, and returns the function that says which it is.
+func localAllocatorFlag(flags *pflag.FlagSet, names ...string) func() (cores.Allocator, error) {
+	var name string
+	setting.Choice(flags, &name, "allocator", "the `method` that chooses dedicated CPUs", names...)
 	return func() (cores.Allocator, error) {
-		if allocator := localAllocators[*name]; allocator != nil {
-			return allocator, nil
-		}
-		return nil, fmt.Errorf("--allocator (%s) must be greedy or optimal", *name)
+		err := setting.CheckChoices(flags)
+		return localAllocators[name], err
 	}
 }
 
@@ -39,7 +38,7 @@ func newAllocator() *cobra.Command {
 		Args:    takes(0, 0),
 	}
 	address := cmd.Flags().String("listen", "127.0.0.1:7479", "its HTTP `address`")
-	choice := localAllocatorFlag(cmd.Flags(), "optimal")
+	choice := localAllocatorFlag(cmd.Flags(), "optimal", "greedy")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		allocator, badAllocator := choice()
 		dir, noHome := home.Find()

@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/yamlfile"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -24,92 +25,93 @@ var (
 )
 
 // application reads a hotpin.yaml, which docs/functions.md and docs/dags.md describe.
-type application struct{ yamlFile }
+type application struct{ *yamlfile.File }
 
 func readApplication(ctx context.Context, path string) (all []client.Deployment, err error) {
-	root, err := readMapping(path)
+	file, err := yamlfile.Read(path, "functions", "dags")
 	if err != nil {
 		return nil, fmt.Errorf("read the application %s: %w", path, err)
 	}
-	a := &application{yamlFile{path: path}}
-	for _, section := range a.settings(root) {
+	note(file.Notes)
+	a := &application{file}
+	for _, section := range a.Settings(a.Root) {
 		switch {
-		case section.key == "functions":
-			for _, e := range a.names(section) {
+		case section.Key == "functions":
+			for _, e := range a.Names(section) {
 				all = append(all, a.function(ctx, e)...)
 			}
-		case section.key == "dags":
-			for _, e := range a.names(section) {
-				all = append(all, client.Deployment{Name: e.key, Dag: a.dag(e)})
+		case section.Key == "dags":
+			for _, e := range a.Names(section) {
+				all = append(all, client.Deployment{Name: e.Key, Dag: a.dag(e)})
 			}
-		case !strings.HasPrefix(section.key, "x_"): // A place for anchors.
-			a.unknown(section, "functions", "dags")
+		case !strings.HasPrefix(section.Key, "x_"): // A place for anchors.
+			a.Unknown(section, "functions", "dags")
 		}
 	}
-	if all == nil && a.err() == nil {
+	if all == nil && a.Err() == nil {
 		return nil, fmt.Errorf("%s has nothing to deploy; list it under `functions:`, as in `greet: {code: hello.py:greet}`", path)
 	}
-	return all, a.err()
+	return all, a.Err()
 }
 
-func (a *application) function(ctx context.Context, function entry) []client.Deployment {
-	dir := filepath.Dir(a.path)
+func (a *application) function(ctx context.Context, function yamlfile.Entry) []client.Deployment {
+	dir := filepath.Dir(a.Path)
 	options := newOptionFlags(dir)
 	var code string
-	var plain []entry
-	for _, e := range a.settings(function) {
+	var plain []yamlfile.Entry
+	for _, e := range a.Settings(function) {
 		switch {
-		case e.key == "code":
+		case e.Key == "code":
 			code = a.text(e)
-		case e.key == "init":
+		case e.Key == "init":
 			_ = options.Set("init", a.json(e)) // Any text will do for these two.
-		case e.key == "env" && e.value.Kind == yaml.MappingNode:
-			for _, assigned := range a.names(e) {
-				_ = options.Set("env", assigned.key+"="+a.variable(assigned))
+		case e.Key == "env" && e.Value.Kind == yaml.MappingNode:
+			for _, assigned := range a.Names(e) {
+				_ = options.Set("env", assigned.Key+"="+a.variable(assigned))
 			}
 		default:
 			plain = append(plain, e)
 		}
 	}
-	if a.apply(plain, options.FlagSet); code == "" {
-		a.fault(function, "it needs `code`, such as `code: hello.py:greet`")
+	if a.Apply(plain, options.FlagSet); code == "" {
+		a.Fault(function, "it needs `code`, such as `code: hello.py:greet`")
 		return nil
 	}
 	if client.IsPython(code) {
-		code += ":" + function.key
+		code += ":" + function.Key
 	}
 	all, main, err := deployments(ctx, dir, code)
 	if err == nil {
-		main.Name, err = function.key, options.override(all)
+		main.Name, err = function.Key, options.override(all)
 	}
 	if err != nil {
-		a.fault(function, "%w", err)
+		a.Fault(function, "%w", err)
 	}
 	return all
 }
 
 // variable reads a value of env. With none, or with ${NAME}, it is that of the variable here.
-func (a *application) variable(e entry) string {
-	name := e.key
-	if match := variable.FindStringSubmatch(e.value.Value); match != nil {
+func (a *application) variable(e yamlfile.Entry) string {
+	name := e.Key
+	if match := variable.FindStringSubmatch(e.Value.Value); match != nil {
 		name = match[1]
-	} else if e.value.Tag != "!!null" {
+	} else if e.Value.Tag != "!!null" {
 		return a.text(e)
 	}
 	value, ok := os.LookupEnv(name)
 	if !ok {
-		a.fault(e, "its value is to come from %s, which is not set here; export that, or give it one", name)
+		a.Fault(e, "its value is to come from %s, which is not set here; export that, or give it one", name)
 	}
 	return value
 }
 
-func (a *application) dag(of entry) *pb.Dag {
+func (a *application) dag(of yamlfile.Entry) *pb.Dag {
 	dag := &pb.Dag{}
-	var colocate *entry
-	for _, e := range a.settings(of) {
-		switch e.key {
+	var colocate *yamlfile.Entry
+	for _, e := range a.Settings(of) {
+		switch e.Key {
 		case "steps":
-			for _, step := range a.names(e) {
+			for _, step := range a.Names(e) {
 				dag.Steps = append(dag.Steps, a.step(step))
 			}
 		case "result":
@@ -119,12 +121,12 @@ func (a *application) dag(of entry) *pb.Dag {
 		case "colocate":
 			colocate = &e
 		default:
-			a.unknown(e, "steps", "result", "colocate", "store_as")
+			a.Unknown(e, "steps", "result", "colocate", "store_as")
 		}
 	}
 	var everyStep bool
-	if colocate != nil && colocate.value.Decode(&everyStep) != nil && colocate.value.Decode(&dag.Colocate) != nil {
-		a.fault(*colocate, "expected true, or a list of steps")
+	if colocate != nil && colocate.Value.Decode(&everyStep) != nil && colocate.Value.Decode(&dag.Colocate) != nil {
+		a.Fault(*colocate, "expected true, or a list of steps")
 	}
 	for _, step := range dag.Steps {
 		if everyStep {
@@ -134,27 +136,27 @@ func (a *application) dag(of entry) *pb.Dag {
 	return dag
 }
 
-func (a *application) step(of entry) *pb.Step {
-	step := &pb.Step{Name: of.key, Function: of.key}
+func (a *application) step(of yamlfile.Entry) *pb.Step {
+	step := &pb.Step{Name: of.Key, Function: of.Key}
 	args, kwargs := []*pb.Input{{Source: &pb.Input_Argument{}}}, []*pb.Input{}
-	for _, e := range a.settings(of) {
-		switch e.key {
+	for _, e := range a.Settings(of) {
+		switch e.Key {
 		case "function":
 			step.Function = a.text(e)
 		case "args":
-			items := []*yaml.Node{e.value}
-			if args = nil; e.value.Kind == yaml.SequenceNode {
-				items = e.value.Content
+			items := []*yaml.Node{e.Value}
+			if args = nil; e.Value.Kind == yaml.SequenceNode {
+				items = e.Value.Content
 			}
 			for _, item := range items {
-				args = append(args, a.input("", entry{e.key, item.Line, cmp.Or(item.Alias, item)}))
+				args = append(args, a.input("", e.Item(item)))
 			}
 		case "kwargs":
-			for _, named := range a.names(e) {
-				kwargs = append(kwargs, a.input(named.key, named))
+			for _, named := range a.Names(e) {
+				kwargs = append(kwargs, a.input(named.Key, named))
 			}
 		default:
-			a.unknown(e, "function", "args", "kwargs")
+			a.Unknown(e, "function", "args", "kwargs")
 		}
 	}
 	step.Inputs = slices.Concat(args, kwargs)
@@ -162,61 +164,61 @@ func (a *application) step(of entry) *pb.Step {
 }
 
 // input reads $1, a step's name, or a constant. One that is text or a mapping is written {value: …}.
-func (a *application) input(keyword string, e entry) *pb.Input {
+func (a *application) input(keyword string, e yamlfile.Entry) *pb.Input {
 	input := &pb.Input{Keyword: keyword}
-	digits, isArgument := strings.CutPrefix(e.value.Value, "$")
+	digits, isArgument := strings.CutPrefix(e.Value.Value, "$")
 	switch {
-	case e.value.Tag == "!!str" && isArgument:
+	case e.Value.Tag == "!!str" && isArgument:
 		number, _ := strconv.ParseUint(digits, 10, 16)
 		if input.Source = (&pb.Input_Argument{Argument: uint32(number)}); number == 0 && digits != "*" {
-			a.fault(e, "%s is not an argument of the call; write $1 for the first, $* for all, or {value: TEXT} for text", e.value.Value)
+			a.Fault(e, "%s is not an argument of the call; write $1 for the first, $* for all, or {value: TEXT} for text", e.Value.Value)
 		}
-	case e.value.Tag == "!!str":
-		input.Source = &pb.Input_Step{Step: e.value.Value}
-	case e.value.Kind != yaml.MappingNode:
+	case e.Value.Tag == "!!str":
+		input.Source = &pb.Input_Step{Step: e.Value.Value}
+	case e.Value.Kind != yaml.MappingNode:
 		input.Source = &pb.Input_Json{Json: a.json(e)}
 	default:
-		if inner := a.settings(e); len(inner) == 1 && inner[0].key == "value" {
+		if inner := a.Settings(e); len(inner) == 1 && inner[0].Key == "value" {
 			input.Source = &pb.Input_Json{Json: a.json(inner[0])}
 		} else {
-			a.fault(e, "a constant that is a mapping is written {value: {…}}")
+			a.Fault(e, "a constant that is a mapping is written {value: {…}}")
 		}
 	}
 	return input
 }
 
-func (a *application) text(e entry) string {
-	if e.value.Kind != yaml.ScalarNode {
-		a.fault(e, "expected text on the same line")
+func (a *application) text(e yamlfile.Entry) string {
+	if e.Value.Kind != yaml.ScalarNode {
+		a.Fault(e, "expected text on the same line")
 	}
-	return e.value.Value
+	return e.Value.Value
 }
 
-func (a *application) json(e entry) string {
-	err := e.value.Decode(new(any)) // It refuses an anchor that contains itself.
+func (a *application) json(e yamlfile.Entry) string {
+	err := e.Value.Decode(new(any)) // It refuses an anchor that contains itself.
 	var text []byte
 	if err == nil {
 		text, err = json.Marshal(a.asTyped(e))
 	}
 	if err != nil {
-		a.fault(e, "it must be a value that JSON can hold: %w", err)
+		a.Fault(e, "it must be a value that JSON can hold: %w", err)
 	}
 	return string(text)
 }
 
 // asTyped returns a value as its author wrote it, where Decode would make 1.0 whole, 01234 octal, and a date a time.
-func (a *application) asTyped(e entry) (value any) {
-	switch node := cmp.Or(e.value.Alias, e.value); {
+func (a *application) asTyped(e yamlfile.Entry) (value any) {
+	switch node := cmp.Or(e.Value.Alias, e.Value); {
 	case node.Kind == yaml.MappingNode:
 		members := map[string]any{}
-		for _, member := range a.names(e) {
-			members[member.key] = a.asTyped(member)
+		for _, member := range a.Names(e) {
+			members[member.Key] = a.asTyped(member)
 		}
 		return members
 	case node.Kind == yaml.SequenceNode:
 		items := []any{}
 		for _, item := range node.Content {
-			items = append(items, a.asTyped(entry{e.key, item.Line, item}))
+			items = append(items, a.asTyped(e.Item(item)))
 		}
 		return items
 	case node.Tag == "!!timestamp" || paddedNumber.MatchString(node.Value):

@@ -66,13 +66,18 @@ func describe(c backup.Contents) string {
 
 // onStore gives a command its action, which runs on the cluster or on a store that it opens.
 func onStore(cmd *cobra.Command, mayCreate bool, run func(ctx context.Context, store backup.Store, name, path string) error) *cobra.Command {
-	locate := storeFlag(cmd.Flags())
+	flags := configFlag()
+	locate := storeFlag(flags)
+	cmd.Flags().AddFlagSet(flags)
 	cmd.Args = takes(1, 1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if _, err := client.Discover(); !cmd.Flags().Changed("store") && !errors.Is(err, pb.ErrUnavailable) {
 			return connected(func(ctx context.Context, c *client.Client, args []string) error {
 				return run(ctx, c, "the cluster", args[0])
 			})(cmd, args)
+		}
+		if _, err := configure(flags); err != nil {
+			return err
 		}
 		dir, err := home.Find()
 		if err != nil {

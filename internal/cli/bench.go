@@ -28,6 +28,7 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 		if *calls < bench.InFlight {
 			return fmt.Errorf("--calls (%d) must be at least the %d in flight", *calls, bench.InFlight)
 		}
+		withholdSettings()
 		ctx, _ := drain.OnSignals(cmd.Context(), 0)
 		report, err := bench.Run(ctx, *calls, func(step string) { say("%s", step) })
 		if err != nil {

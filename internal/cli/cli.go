@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/setting"
 )
 
 // Main runs the command line and returns the exit code.
@@ -36,7 +36,7 @@ func newRoot() *cobra.Command {
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-			err = fmt.Errorf("--%s: %q is not %s", invalid.GetFlag().Name, invalid.GetValue(), expectation(invalid.GetFlag()))
+			err = fmt.Errorf("--%s: %w", invalid.GetFlag().Name, setting.Unfit(invalid.GetFlag(), invalid.GetValue()))
 		}
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
@@ -51,7 +51,11 @@ func newRoot() *cobra.Command {
 	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newRollback(), newDelete(), newKV())
 	group("Understand scaling", newExplain(), newTrace(), newSimulate(), newTopology())
 	group("Make durable calls", newSubmit(), newResult(), newCancel())
-	group("Run one member", newMonitor(), newScheduler(), newExecutor(), newStorage(), newAllocator(), newPing())
+	var members []*cobra.Command
+	for _, m := range newMembers() {
+		members = append(members, m.command())
+	}
+	group("Run one member", append(members, newAllocator(), newPing())...)
 	root.AddCommand(newBenchEcho())
 	return root
 }
@@ -82,14 +86,14 @@ func connected(run func(ctx context.Context, c *client.Client, args []string) er
 	}
 }
 
-func newLogger() *logrus.Logger {
-	log := logrus.New()
-	log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: "2006-01-02T15:04:05.000Z07:00"})
-	return log
-}
-
 // say tells the person at the terminal something that is not a result.
 func say(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
+
+func note(notes []string) {
+	for _, text := range notes {
+		say("Note: %s", text)
+	}
+}
 
 func warn(warnings []string) {
 	for _, warning := range warnings {

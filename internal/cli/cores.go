@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net/url"
-	"os"
 	"slices"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/hotpin/hotpin/executor/forecast/prediction"
 	"github.com/hotpin/hotpin/executor/steward"
 	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/textfile"
 	"github.com/hotpin/hotpin/internal/topology"
 )
@@ -40,9 +40,13 @@ var coreSettingNames = []string{
 }
 
 func (s *coreSettings) declare(flags *pflag.FlagSet) {
-	flags.StringVar(&s.dedicate, "dedicate", cmp.Or(os.Getenv("HOTPIN_DEDICATE"), "all"), "the `CPUs` that replicas may have to themselves: all, none, cpuset, or a list such as 2-7")
-	flags.StringVar(&s.sharing, "sharing", string(cores.EmptyCores), "the `rule` for which CPUs other replicas share: empty-cores, empty-cpus or quiet-cores")
-	flags.StringVar(&s.allocator, "allocator", "greedy", "what chooses dedicated CPUs: greedy, optimal or remote")
+	flags.StringVar(&s.dedicate, "dedicate", "all", "the `CPUs` that replicas may have to themselves: all, none, cpuset, or a list such as 2-7")
+	var sharings []string
+	for _, sharing := range cores.Sharings {
+		sharings = append(sharings, string(sharing))
+	}
+	setting.Choice(flags, &s.sharing, "sharing", "the `rule` for which CPUs other replicas share", sharings...)
+	setting.Choice(flags, &s.allocator, "allocator", "the `method` that chooses dedicated CPUs", "greedy", "optimal", "remote")
 	flags.StringVar(&s.allocatorURL, "allocator-url", "", "the `URL` of the remote allocator")
 	flags.DurationVar(&s.rebalance, "rebalance-interval", time.Minute, "how often the allocator may move replicas; 0 is never")
 	flags.DurationVar(&s.reconcile, "reconcile-interval", 10*time.Second, "how often drifted affinity is repaired; 0 is never")
@@ -56,8 +60,6 @@ func (s *coreSettings) declare(flags *pflag.FlagSet) {
 func (s *coreSettings) faults() (f faults) {
 	_, badList := s.dedicable()
 	_, badService := s.predictions()
-	f.require(slices.Contains(cores.Sharings, cores.Sharing(s.sharing)), "--sharing (%s) must be empty-cores, empty-cpus or quiet-cores", s.sharing)
-	f.require(s.allocator == "remote" || localAllocators[s.allocator] != nil, "--allocator (%s) must be greedy, optimal or remote", s.allocator)
 	f.require((s.allocator == "remote") == (s.allocatorURL != ""), "--allocator remote and --allocator-url go together; give both, or neither")
 	f.require(s.allocatorURL == "" || isURL(s.allocatorURL, "http", "https"), "--allocator-url must be like http://127.0.0.1:7479")
 	f.require(s.rebalance == 0 || s.rebalance >= shortestInterval, "--rebalance-interval (%s) must be 0, or at least %s", s.rebalance, shortestInterval)

@@ -106,9 +106,7 @@ func deployments(ctx context.Context, dir, code string) (all []client.Deployment
 }
 
 func announceDeployed(deployed *pb.Deployed, took time.Duration) {
-	for _, note := range deployed.Notes {
-		say("Note: %s", note)
-	}
+	note(deployed.Notes)
 	warn(deployed.Warnings)
 	for _, f := range deployed.Functions {
 		what := "on " + f.Options.PythonOrDefault()

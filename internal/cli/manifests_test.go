@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
+	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/testkit"
 )
 
@@ -46,7 +47,7 @@ func TestTheKubernetesManifests(t *testing.T) {
 		case *core.ConfigMap:
 			dir := t.TempDir()
 			testkit.WriteFiles(t, dir, o.Data)
-			pools, err := (&yamlFile{path: filepath.Join(dir, "cluster.yaml")}).configure(newFlagSet())
+			pools, err := readConfiguration(filepath.Join(dir, "cluster.yaml"), setting.NewSet(), false)
 			require.NoError(t, err)
 			checked = append(checked, pools[0].Provider)
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/executor"
@@ -21,6 +22,7 @@ import (
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/launcher"
 	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/setting"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/monitor"
@@ -39,36 +41,72 @@ var (
 
 // memberCommand is what the four tiers' commands share.
 type memberCommand struct {
-	*cobra.Command
 	settings
 	tier                    pb.Tier
+	short, example          string
 	name, listen, advertise string
 	join                    []string
+	supervised              bool
+	configurable            *pflag.FlagSet // Its settings.
+	run                     func(context.Context) error
 
+	pools localPools
 	home  home.Dir
 	token string
 }
 
-func newMemberCommand(tier pb.Tier, short, listen string) *memberCommand {
-	m := &memberCommand{tier: tier}
-	m.Command = &cobra.Command{
-		Use:   tier.Word(),
-		Short: short,
-		Long:  short + ". Its token is $HOTPIN_TOKEN, or else the one in $HOTPIN_HOME.",
-		Args:  takes(0, 0),
-		PreRunE: func(*cobra.Command, []string) (err error) {
-			if m.name != filepath.Base(m.name) || !filepath.IsLocal(m.name) {
-				return fmt.Errorf("--name (%q) must be a plain word, such as %s-2", m.name, tier.Word())
+func newMembers() []*memberCommand {
+	return []*memberCommand{newMonitor(), newScheduler(), newExecutor(), newStorage()}
+}
+
+func (m *memberCommand) command() *cobra.Command {
+	flags := setting.NewSet(configFlag(), m.configurable)
+	cmd := &cobra.Command{
+		Use:     m.tier.Word(),
+		Short:   m.short,
+		Long:    m.short + ".\nIts token is $HOTPIN_TOKEN, or else the one in $HOTPIN_HOME.\n\n" + settingsHelp,
+		Example: m.example,
+		Args:    takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := m.prepare(flags); err != nil {
+				return setting.Trace(err, flags)
 			}
-			if m.home, err = home.Find(); err != nil {
-				return err
-			}
-			return cmp.Or(m.check(), m.home.Make())
+			return m.run(cmd.Context())
 		},
 	}
+	cmd.Flags().SortFlags = false
+	cmd.Flags().AddFlagSet(flags)
+	if m.tier == pb.Executor {
+		cmd.Flags().BoolVar(&m.supervised, "supervised", false, "")
+		_ = cmd.Flags().MarkHidden("supervised")
+	}
+	return cmd
+}
+
+func (m *memberCommand) prepare(flags *pflag.FlagSet) (err error) {
+	if m.tier != pb.Monitor {
+		_, err = configure(flags)
+	} else if m.pools, err = inheritedPools(); err == nil && m.pools.Pools == nil {
+		withExecutors := setting.NewSet(flags, new(settings).flags()) // The executors check theirs, on their own machines.
+		m.pools.Pools, err = configure(withExecutors)
+		m.pools.passOn(withExecutors)
+	}
+	if err != nil {
+		return err
+	}
+	if m.name != filepath.Base(m.name) || !filepath.IsLocal(m.name) {
+		return fmt.Errorf("--name (%q) must be a plain word, such as %s-2", m.name, m.tier.Word())
+	}
+	if m.home, err = home.Find(); err != nil {
+		return err
+	}
+	return cmp.Or(m.check(), m.home.Make())
+}
+
+func newMemberCommand(tier pb.Tier, short, listen string) *memberCommand {
+	flags := setting.NewSet()
+	m := &memberCommand{tier: tier, short: short, configurable: flags}
 	host, _ := os.Hostname() // It only tells names apart.
-	flags := m.Flags()
-	flags.SortFlags = false
 	flags.StringVar(&m.name, "name", fmt.Sprintf("%s-%s-%d", tier.Word(), host, os.Getpid()), "its name in status and events")
 	flags.Lookup("name").DefValue = tier.Word() + "-HOST-PID"
 	flags.StringVar(&m.listen, "listen", listen, "its ZeroMQ `address`: tcp:// on loopback, or curve:// anywhere")
@@ -86,16 +124,17 @@ func newMemberCommand(tier pb.Tier, short, listen string) *memberCommand {
 }
 
 // serve prepares the member's port and network, and hands them to its tier.
-func (m *memberCommand) serve(run func(context.Context, member.Config) error) (err error) {
-	config := member.Config{Name: m.name, Log: newLogger().WithField("member", m.name)}
+func (m *memberCommand) serve(ctx context.Context, run func(context.Context, member.Config) error) (err error) {
+	withholdSettings()
+	config := member.Config{Name: m.name, Log: m.logger().WithField("member", m.name)}
 	if config.Monitors, err = m.monitors(); err != nil {
-		return err
+		return setting.Trace(err, m.configurable)
 	}
 	if m.token, err = m.home.Token(); err != nil {
 		return err
 	}
 	if err := m.openPort(&config); err != nil {
-		return err
+		return setting.Trace(err, m.configurable)
 	}
 	if config.Network, err = transport.New(m.token, config.Log); err != nil {
 		return err
@@ -104,7 +143,6 @@ func (m *memberCommand) serve(run func(context.Context, member.Config) error) (e
 		config.Network.Borrow()
 	}
 	tuneRuntime()
-	ctx := m.Context()
 	ctx, config.Drain = drain.OnSignals(ctx, m.drainTimeout)
 	if m.tier != pb.Executor {
 		go steward.StandAside(ctx, m.home.Claims())
@@ -144,65 +182,54 @@ func tuneRuntime() {
 	}
 }
 
-func newMonitor() *cobra.Command {
+func newMonitor() *memberCommand {
 	m := newMemberCommand(pb.Monitor, "Run a monitor, which decides what runs where or stands by to", defaultMonitor)
-	file := m.Flags().String("config", "", "a YAML `file` as for up, of which it takes the pools and a monitor's settings")
-	m.RunE = func(*cobra.Command, []string) error {
-		local, err := inheritedPools()
-		if *file != "" {
-			own := newFlagSet()
-			for _, name := range tierSettings[pb.Monitor] {
-				own.AddFlag(m.Flags().Lookup(name))
-			}
-			local.Pools, err = (&yamlFile{path: *file}).configure(own)
-		}
-		if err := cmp.Or(err, m.check()); err != nil {
-			return err
-		}
-		return m.serve(func(ctx context.Context, config member.Config) error {
+	m.example = "  hotpin monitor --config cluster.yaml\n  hotpin monitor --listen curve://0.0.0.0:7472 --join curve://10.0.0.1:7472,curve://10.0.0.2:7472"
+	m.run = func(ctx context.Context) error {
+		return m.serve(ctx, func(ctx context.Context, config member.Config) error {
 			monitors := config.Monitors
 			if self := (&pb.Member{}); monitors == nil {
 				config.Advertise(self)
 				monitors = []string{self.Address}
 			}
-			pools, err := local.open(m.home, m.token, monitors)
+			pools, err := m.pools.open(m.home, m.token, monitors)
 			if err != nil {
 				return err
 			}
 			return monitor.Run(ctx, monitor.Config{Config: config, HeartbeatTimeout: m.heartbeatTimeout, Policy: policy.Named(m.policy, m.latePrice), Pools: pools})
 		})
 	}
-	return m.Command
+	return m
 }
 
-func newScheduler() *cobra.Command {
+func newScheduler() *memberCommand {
 	m := newMemberCommand(pb.Scheduler, "Run a scheduler, which takes calls and routes them", defaultScheduler)
-	httpAddress := m.Flags().String("http", defaultHTTP, "its HTTP `address`")
-	m.RunE = func(*cobra.Command, []string) error {
-		return m.serve(func(ctx context.Context, config member.Config) error {
+	m.example = "  hotpin scheduler --listen curve://0.0.0.0:7470 --http 0.0.0.0:7471 --join curve://10.0.0.1:7472"
+	httpAddress := m.configurable.String("http", defaultHTTP, "its HTTP `address`")
+	m.run = func(ctx context.Context) error {
+		return m.serve(ctx, func(ctx context.Context, config member.Config) error {
 			settings := scheduler.Config{Config: config, Token: m.token, CallToken: home.CallToken(m.token), MaxPayload: int(m.maxPayload)}
 			if err := m.openHTTP(&settings, *httpAddress); err != nil {
-				return err
+				return setting.Trace(err, m.configurable)
 			}
 			return scheduler.Run(ctx, settings)
 		})
 	}
-	return m.Command
+	return m
 }
 
-func newExecutor() *cobra.Command {
+func newExecutor() *memberCommand {
 	m := newMemberCommand(pb.Executor, "Run an executor, which holds replicas", anyPort)
-	cpus := m.Flags().Uint16("cpus", 0, "the `number` of CPUs that count as its own, if it shares the machine (default all that it may use)")
-	var memory byteSize
-	m.Flags().Var(&memory, "memory", "likewise the memory, of which replicas' limits are reserved")
-	supervised := m.Flags().Bool("supervised", false, "")
-	_ = m.Flags().MarkHidden("supervised")
-	m.RunE = func(*cobra.Command, []string) error {
-		if !*supervised {
-			ctx, stop := drain.OnSignals(m.Context(), m.drainTimeout)
+	m.example = "  hotpin executor --threads 4\n  hotpin executor --listen curve://0.0.0.0:0 --join curve://10.0.0.1:7472 --gpus 0,1"
+	cpus := m.configurable.Uint16("cpus", 0, "the `number` of CPUs that count as its own, if it shares the machine (default all that it may use)")
+	var memory setting.Size
+	m.configurable.Var(&memory, "memory", "the memory that counts as its own, of which replicas' limits are reserved (default all that it may use)")
+	m.run = func(ctx context.Context) error {
+		if !m.supervised {
+			ctx, stop := drain.OnSignals(ctx, m.drainTimeout)
 			return launcher.Keep(ctx, stop.Begun(), m.home, append(os.Args[1:], "--name="+m.name))
 		}
-		return m.serve(func(ctx context.Context, config member.Config) (err error) {
+		return m.serve(ctx, func(ctx context.Context, config member.Config) (err error) {
 			settings := executor.Config{
 				Config:      config,
 				Threads:     m.threads,
@@ -230,18 +257,19 @@ func newExecutor() *cobra.Command {
 			return executor.Run(ctx, settings)
 		})
 	}
-	return m.Command
+	return m
 }
 
-func newStorage() *cobra.Command {
+func newStorage() *memberCommand {
 	m := newMemberCommand(pb.Storage, "Run a storage member, which keeps functions and durable calls", anyPort)
-	store := storeFlag(m.Flags())
-	m.RunE = func(*cobra.Command, []string) error {
-		return m.serve(func(ctx context.Context, config member.Config) error {
+	m.example = "  hotpin storage --store redis://10.0.0.9:6379 --listen curve://0.0.0.0:0 --join curve://10.0.0.1:7472"
+	store := storeFlag(m.configurable)
+	m.run = func(ctx context.Context) error {
+		return m.serve(ctx, func(ctx context.Context, config member.Config) error {
 			return storage.Run(ctx, storage.Config{Config: config, Store: store(m.home)})
 		})
 	}
-	return m.Command
+	return m
 }
 
 func newPing() *cobra.Command {
@@ -261,7 +289,7 @@ func newPing() *cobra.Command {
 				}
 				token = config.Token
 			}
-			network, err := transport.New(token, newLogger())
+			network, err := transport.New(token, new(logSettings).logger())
 			if err != nil {
 				return err
 			}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/textfile"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -30,7 +31,7 @@ type optionFlags struct {
 }
 
 func newOptionFlags(dir string) *optionFlags {
-	f := &optionFlags{FlagSet: newFlagSet(), dir: dir}
+	f := &optionFlags{FlagSet: setting.NewSet(), dir: dir}
 	o := &f.given
 	f.Uint32Var(&o.MinReplicas, "min-replicas", 0, "keep this `number` of replicas even when idle")
 	f.Uint32Var(&o.MaxReplicas, "max-replicas", 0, "never have more than this `number` (default no limit)")
@@ -48,9 +49,9 @@ func newOptionFlags(dir string) *optionFlags {
 	}
 	f.Uint32Var(&o.Cpus, "cpus", 0, "dedicate this `number` of CPUs to each replica (default shared)")
 	f.BoolVar(&o.Opportunistic, "opportunistic", false, "yield to other functions, and borrow dedicated CPUs that are idle")
-	f.Var((*byteSize)(&o.Memory), "memory", "the most that a replica may hold (default no limit)")
+	f.Var((*setting.Size)(&o.Memory), "memory", "the most that a replica may hold (default no limit)")
 	f.Float64Var(&o.Gpus, "gpus", 0, "give each replica this `number` of GPUs, or a share of one such as 0.5")
-	f.Var((*byteSize)(&o.GpuMemory), "gpu-memory", "what a replica needs on a GPU; without --gpus, it gets a share that large")
+	f.Var((*setting.Size)(&o.GpuMemory), "gpu-memory", "what a replica needs on a GPU; without --gpus, it gets a share that large")
 	f.StringVar(&o.Init, "init", "", "a class's constructor arguments, as `JSON`: an object by name, or an array in order")
 	f.StringArrayVar(&f.env, "env", nil, "set `NAME=VALUE` for the function, or with NAME alone pass on its value here; repeatable")
 	f.StringVar(&o.Python, "python", "", "the `interpreter` (default the active one on a local cluster, otherwise python3)")
@@ -77,7 +78,7 @@ func (f *optionFlags) override(all []client.Deployment) (err error) {
 		o := cmp.Or(d.Options, &pb.Options{})
 		from, to := f.given.ProtoReflect(), o.ProtoReflect()
 		f.VisitAll(func(flag *pflag.Flag) {
-			switch field := to.Descriptor().Fields().ByName(protoreflect.Name(keyOf(flag))); {
+			switch field := to.Descriptor().Fields().ByName(protoreflect.Name(setting.Key(flag))); {
 			case !flag.Changed || field.IsMap():
 			case from.Has(field):
 				to.Set(field, from.Get(field))

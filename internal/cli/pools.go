@@ -5,20 +5,20 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
-	"go.yaml.in/yaml/v3"
 	kubeyaml "sigs.k8s.io/yaml"
 
 	"github.com/hotpin/hotpin/internal/provider"
 	"github.com/hotpin/hotpin/internal/provider/command"
 	"github.com/hotpin/hotpin/internal/provider/docker"
 	"github.com/hotpin/hotpin/internal/provider/kubernetes"
+	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/textfile"
+	"github.com/hotpin/hotpin/internal/yamlfile"
 	"github.com/hotpin/hotpin/monitor/elastic"
 )
 
@@ -33,71 +33,55 @@ type poolConfig struct {
 
 // poolReader reads one pool. Its settings are flags, so that they are checked as all others are.
 type poolReader struct {
-	*yamlFile
+	*yamlfile.File
 	poolConfig
 	flags    *pflag.FlagSet
 	template string
+	// simulating says that nothing which it names is going to be run.
+	simulating bool
 }
 
-func (y *yamlFile) pools(of entry) (pools []poolConfig) {
-	for _, item := range y.items(of) {
-		r := &poolReader{yamlFile: y, poolConfig: poolConfig{Pool: elastic.Defaults()}, flags: newFlagSet()}
+func readPools(file *yamlfile.File, of yamlfile.Entry, simulating bool) (pools []poolConfig) {
+	for _, item := range file.Items(of) {
+		r := &poolReader{File: file, simulating: simulating, poolConfig: poolConfig{Pool: elastic.Defaults()}, flags: setting.NewSet()}
 		if r.read(item); slices.ContainsFunc(pools, func(p poolConfig) bool { return p.Name == r.Name }) {
-			y.fault(item, "two pools are named %s; give one another name", r.Name)
+			file.Fault(item, "two pools are named %s; give one another name", r.Name)
 		}
 		pools = append(pools, r.poolConfig)
 	}
 	return pools
 }
 
-// items returns those of a list.
-func (y *yamlFile) items(of entry) (all []entry) {
-	if of.value.Kind != yaml.SequenceNode && of.value.Tag != "!!null" {
-		y.fault(of, "expected a list, with each item beginning `- name: …`")
-		return nil
-	}
-	for _, item := range of.value.Content {
-		all = append(all, entry{of.key, item.Line, cmp.Or(item.Alias, item)})
-	}
-	return all
-}
-
-func newFlagSet() *pflag.FlagSet {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.SortFlags = false
-	return flags
-}
-
-func (r *poolReader) read(pool entry) {
-	before, settings := len(r.faults), r.settings(pool)
+func (r *poolReader) read(pool yamlfile.Entry) {
+	before, settings := len(r.File.Faults), r.Settings(pool)
 	r.declareRules()
-	sizes, hasSizes := extract(&settings, "sizes")
-	if i := slices.IndexFunc(settings, func(e entry) bool { return e.key == "provider" }); i >= 0 {
-		r.Provider = strings.ToLower(settings[i].value.Value)
+	sizes, hasSizes := yamlfile.Extract(&settings, "sizes")
+	if i := slices.IndexFunc(settings, func(e yamlfile.Entry) bool { return e.Key == "provider" }); i >= 0 {
+		r.Provider = strings.ToLower(settings[i].Value.Value)
 	}
 	kind, finish := r.Provider, r.declareProvider()
 	if finish == nil {
-		r.fault(pool, "provider (%q) must be process, docker, kubernetes or command", r.Provider)
+		r.Fault(pool, "provider (%q) must be process, docker, kubernetes or command", r.Provider)
 		return
 	}
-	r.apply(settings, r.flags, "sizes")
+	r.Apply(settings, r.flags, "sizes")
 	if r.Provider = kind; hasSizes {
 		r.Sizes = nil
-		for _, size := range r.items(sizes) {
+		for _, size := range r.Items(sizes) {
 			r.Sizes = append(r.Sizes, r.size(size))
 		}
 	}
-	if len(r.faults) > before { // The rest would only follow from those.
+	if len(r.File.Faults) > before { // The rest would only follow from those.
 		return
 	}
 	r.deriveDefaults()
 	for _, limit := range []string{"max-pending", "max-requests", "max-spend", "max-step-up", "max-step-down"} {
 		if flag := r.flags.Lookup(limit); flag.Changed && flag.Value.String() == "0" {
-			r.fault(pool, "%s is 0; leave it out for no limit, or set max_nodes to 0 for no nodes", keyOf(flag))
+			r.Fault(pool, "%s is 0; leave it out for no limit, or set max_nodes to 0 for no nodes", setting.Key(flag))
 		}
 	}
-	for _, fault := range append(r.Faults(), finish()...) {
-		r.fault(pool, "%s", fault)
+	for _, fault := range append(r.Pool.Faults(), finish()...) {
+		r.Fault(pool, "%s", fault)
 	}
 }
 
@@ -172,19 +156,11 @@ func (r *poolReader) declareProvider() (finish func() (faults []string)) {
 	return nil
 }
 
-// locate takes a path from the file's folder.
-func (y *yamlFile) locate(path string) string {
-	if path != "" && !filepath.IsAbs(path) {
-		path, _ = filepath.Abs(filepath.Join(filepath.Dir(y.path), path)) // With no working directory, whatever reads the path says so.
-	}
-	return path
-}
-
 // finishDocker does what Docker's own CLI would, and its API does not.
 func (r *poolReader) finishDocker() (faults []string) {
 	for i, volume := range r.Docker.Volumes {
 		if source, rest, _ := strings.Cut(volume, ":"); strings.HasPrefix(source, ".") {
-			r.Docker.Volumes[i] = r.locate(source) + ":" + rest
+			r.Docker.Volumes[i] = r.Locate(source) + ":" + rest
 		}
 	}
 	for i, entry := range r.Docker.Env {
@@ -200,8 +176,8 @@ func (r *poolReader) finishDocker() (faults []string) {
 
 func (r *poolReader) finishKubernetes() (faults []string) {
 	k := &r.Kubernetes
-	if k.Kubeconfig = r.locate(k.Kubeconfig); r.template != "" {
-		text, err := textfile.Read(r.locate(r.template))
+	if k.Kubeconfig = r.Locate(k.Kubeconfig); r.template != "" {
+		text, err := textfile.Read(r.Locate(r.template))
 		if err = cmp.Or(err, kubeyaml.UnmarshalStrict(text, &k.Template)); err != nil {
 			return []string{fmt.Sprintf("pod_template must be a file with a pod's `metadata` and `spec`: %v", err)}
 		}
@@ -213,7 +189,7 @@ func (r *poolReader) finishKubernetes() (faults []string) {
 }
 
 func (r *poolReader) finishCommand() (faults []string) {
-	r.Command.Dir = r.locate(".")
+	r.Command.Dir = r.Locate(".")
 	for i, program := range [][]string{r.Command.Create, r.Command.List, r.Command.Delete} {
 		key := [...]string{"create", "list", "delete"}[i]
 		if len(program) == 0 {
@@ -221,7 +197,7 @@ func (r *poolReader) finishCommand() (faults []string) {
 			continue
 		}
 		if strings.Contains(program[0], "/") {
-			program[0] = r.locate(program[0])
+			program[0] = r.Locate(program[0])
 		}
 		if _, err := exec.LookPath(program[0]); err != nil && !r.simulating {
 			faults = append(faults, fmt.Sprintf("%s cannot be run (%v); no shell reads it, so write a program and its arguments as a list", key, err))
@@ -230,10 +206,10 @@ func (r *poolReader) finishCommand() (faults []string) {
 	return faults
 }
 
-func (r *poolReader) size(of entry) provider.Size {
+func (r *poolReader) size(of yamlfile.Entry) provider.Size {
 	var size provider.Size
-	var memory, disk, gpuMemory byteSize
-	f := newFlagSet()
+	var memory, disk, gpuMemory setting.Size
+	f := setting.NewSet()
 	f.StringVar(&size.Name, "name", "", "")
 	threads, cpus, gpus := f.Uint16("threads", 0, ""), f.Uint16("cpus", 0, ""), f.Uint8("gpus", 0, "")
 	f.Var(&memory, "memory", "")
@@ -241,18 +217,18 @@ func (r *poolReader) size(of entry) provider.Size {
 	f.Var(&gpuMemory, "gpu-memory", "")
 	f.Float64Var(&size.Weight, "weight", 1, "")
 	f.Float64Var(&size.Price, "price", 0, "")
-	r.apply(r.settings(of), f)
+	r.Apply(r.Settings(of), f)
 	size.Threads, size.CPUs, size.GPUs = int(*threads), int(*cpus), int(*gpus)
 	size.Memory, size.Disk, size.GPUMemory = int64(memory), int64(disk), int64(gpuMemory)
 	if !f.Changed("threads") && size.CPUs+size.GPUs > 0 {
 		size.Threads = min(threadsPerCPU*max(1, size.CPUs), maxThreads)
 	}
 	if size.Threads > maxThreads || (f.Changed("threads") && !size.Declared()) {
-		r.fault(of, "threads (%d) must be from 1 to %d, or 0 for a size with gpus", size.Threads, maxThreads)
+		r.Fault(of, "threads (%d) must be from 1 to %d, or 0 for a size with gpus", size.Threads, maxThreads)
 	}
-	for _, bytes := range []byteSize{memory, disk, gpuMemory} {
+	for _, bytes := range []setting.Size{memory, disk, gpuMemory} {
 		if bytes != 0 && (bytes < 1<<20 || bytes > 1<<50) {
-			r.fault(of, "%d bytes is not the size of a machine's memory or disk; a size reads like 16GiB", bytes)
+			r.Fault(of, "%d bytes is not the size of a machine's memory or disk; a size reads like 16GiB", bytes)
 		}
 	}
 	return size

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/hotpin/hotpin/executor/gpu"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/provider"
@@ -20,6 +22,7 @@ import (
 	"github.com/hotpin/hotpin/internal/provider/kubernetes"
 	"github.com/hotpin/hotpin/internal/provider/process"
 	"github.com/hotpin/hotpin/internal/reaper"
+	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/monitor"
 	"github.com/hotpin/hotpin/monitor/elastic"
 	"github.com/hotpin/hotpin/storage/state"
@@ -43,6 +46,17 @@ func inheritedPools() (p localPools, err error) {
 		err = json.Unmarshal([]byte(text), &p)
 	}
 	return p, err
+}
+
+// passOn has each pool's executors set up as flags say, unless the pool's own args say otherwise.
+func (p localPools) passOn(flags *pflag.FlagSet) {
+	for i, pool := range p.Pools {
+		names := slices.Concat([]string{"object-cache"}, callSettingNames, logSettingNames)
+		if pool.Provider == "process" { // The others' CPUs and files are not this machine's.
+			names = append(names, coreSettingNames...)
+		}
+		p.Pools[i].Args = append(setting.Arguments(flags, names...), pool.Args...)
+	}
 }
 
 // dealsGPUs reports whether this machine's devices are a pool's to give out.

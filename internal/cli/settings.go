@@ -6,17 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/topology"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -34,21 +33,28 @@ const (
 type settings struct {
 	drainTimeout     time.Duration
 	heartbeatTimeout time.Duration
-	maxPayload       byteSize
-	objectCache      byteSize
+	maxPayload       setting.Size
+	objectCache      setting.Size
 	threads          int
 	gpus             []string
 	tlsCert, tlsKey  string
 	policy           string
 	latePrice        float64
+	otlpEndpoint     string
 	coreSettings
+	logSettings
+	shared *pflag.FlagSet // The flags of all of the above.
 }
+
+// callSettingNames are read by both of the tiers that calls pass through.
+var callSettingNames = []string{"drain-timeout", "max-payload", "otlp-endpoint"}
 
 // tierSettings names the settings that each tier reads.
 var tierSettings = map[pb.Tier][]string{
-	pb.Monitor:   {"heartbeat-timeout", "policy", "late-price"},
-	pb.Scheduler: {"drain-timeout", "max-payload", "tls-cert", "tls-key"},
-	pb.Executor:  append([]string{"drain-timeout", "max-payload", "object-cache", "threads", "gpus"}, coreSettingNames...),
+	pb.Monitor:   slices.Concat([]string{"heartbeat-timeout", "policy", "late-price"}, logSettingNames),
+	pb.Scheduler: slices.Concat([]string{"tls-cert", "tls-key"}, callSettingNames, logSettingNames),
+	pb.Executor:  slices.Concat([]string{"threads", "gpus", "object-cache"}, callSettingNames, coreSettingNames, logSettingNames),
+	pb.Storage:   logSettingNames,
 }
 
 // limits is read once, before a member can narrow its own affinity.
@@ -57,20 +63,25 @@ var limits = sync.OnceValue(topology.Here.Limits)
 func usableCPUs() int { return max(1, limits().Usable) }
 
 func (s *settings) flags() *pflag.FlagSet {
-	flags := newFlagSet()
-	flags.IntVar(&s.threads, "threads", min(threadsPerCPU*usableCPUs(), maxThreads), "CPU threads of an executor, each holding one replica; 8 for each usable CPU")
+	flags := setting.NewSet()
+	flags.IntVar(&s.threads, "threads", min(threadsPerCPU*usableCPUs(), maxThreads), "CPU threads of an executor, each holding one replica (default 8 for each usable CPU)")
+	flags.Lookup("threads").DefValue = "0" // Which help does not show.
 	flags.StringSliceVar(&s.gpus, "gpus", nil, "the GPUs to offer, as a `list` like CUDA_VISIBLE_DEVICES, or none (default all: that variable's, or those that nvidia-smi lists)")
 	s.maxPayload = 256 << 20
 	flags.Var(&s.maxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be")
 	s.objectCache = 1 << 30
 	flags.Var(&s.objectCache, "object-cache", "the memory that each executor may fill with stored values and large results")
-	flags.StringVar(&s.policy, "policy", policy.Names[0], "what decides how many replicas: "+strings.Join(policy.Names, " or "))
+	setting.Choice(flags, &s.policy, "policy", "the `rule` that decides how many replicas", policy.Names...)
 	priceFlag(flags, &s.latePrice)
 	flags.DurationVar(&s.heartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost")
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 30*time.Second, "how long calls get to end at a stop")
 	flags.StringVar(&s.tlsCert, "tls-cert", "", "serve HTTPS, with the certificate chain in this PEM `file`")
 	flags.StringVar(&s.tlsKey, "tls-key", "", "the PEM `file` of that certificate's key")
-	s.declare(flags)
+	flags.StringVar(&s.otlpEndpoint, "otlp-endpoint", "",
+		"send OpenTelemetry spans to this OTLP/HTTP collector, such as http://localhost:4318 (default $OTEL_EXPORTER_OTLP_ENDPOINT, or none)")
+	s.coreSettings.declare(flags)
+	s.logSettings.declare(flags)
+	s.shared = flags
 	return flags
 }
 
@@ -92,7 +103,8 @@ func (f *faults) requirePrice(price float64) {
 }
 
 func (s *settings) check() error {
-	f := s.faults()
+	f := faults{setting.CheckChoices(s.shared)}
+	f = append(f, s.faults()...)
 	f.require(s.threads >= 0 && s.threads <= maxThreads, "--threads (%d) must be from 0 to %d", s.threads, maxThreads)
 	if slices.Equal(s.gpus, []string{"none"}) {
 		s.gpus = []string{}
@@ -108,7 +120,7 @@ func (s *settings) check() error {
 		"--heartbeat-timeout (%s) must be at least %s, twice the time between reports", s.heartbeatTimeout, 2*member.ReportInterval)
 	f.require(s.objectCache <= math.MaxInt, "--object-cache (%s) is more than any machine has", &s.objectCache)
 	f.require(s.drainTimeout >= 0, "--drain-timeout (%s) must not be negative", s.drainTimeout)
-	f.require(slices.Contains(policy.Names, s.policy), "--policy (%s) must be %s", s.policy, strings.Join(policy.Names, " or "))
+	f.require(s.otlpEndpoint == "" || isURL(s.otlpEndpoint, "http", "https"), "--otlp-endpoint must be an http or https URL, such as http://localhost:4318")
 	f.requirePrice(s.latePrice)
 	_, err := s.loadTLS()
 	return errors.Join(append(f, err)...)
@@ -126,32 +138,6 @@ func (s *settings) loadTLS() (*tls.Config, error) {
 
 // storeFlag declares --store, and returns the function that says where the store is.
 func storeFlag(flags *pflag.FlagSet) func(home.Dir) string {
-	store := flags.String("store", "", "a file, or a redis:// or rediss:// `URL` (default $HOTPIN_STORE, or store.db in $HOTPIN_HOME)")
-	return func(dir home.Dir) string { return cmp.Or(*store, os.Getenv("HOTPIN_STORE"), dir.Store()) }
-}
-
-// byteSize is a flag such as 200MiB.
-type byteSize uint64
-
-func (b *byteSize) Type() string { return "size" }
-
-// String is exact, because `up` passes it on to the members.
-func (b *byteSize) String() string {
-	if *b == 0 {
-		return "0" // Which help does not show as a default.
-	}
-	text := strings.ReplaceAll(humanize.IBytes(uint64(*b)), " ", "")
-	if parsed, _ := humanize.ParseBytes(text); parsed == uint64(*b) {
-		return text
-	}
-	return fmt.Sprintf("%dB", uint64(*b))
-}
-
-func (b *byteSize) Set(text string) error {
-	size, err := humanize.ParseBytes(text)
-	if err != nil {
-		return errors.New("a size reads like 200MiB")
-	}
-	*b = byteSize(size)
-	return nil
+	store := flags.String("store", "", "a file, or a redis:// or rediss:// `URL` (default store.db in $HOTPIN_HOME)")
+	return func(dir home.Dir) string { return cmp.Or(*store, dir.Store()) }
 }

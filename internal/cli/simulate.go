@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/internal/plot"
+	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/simulate"
 	"github.com/hotpin/hotpin/internal/trace"
 	pb "github.com/hotpin/hotpin/messages"
@@ -116,7 +117,7 @@ func (s *simulation) readPools(flags *pflag.FlagSet) error {
 		}
 		return errors.Join(f...)
 	}
-	pools, err := (&yamlFile{path: s.config, simulating: true}).configure(newFlagSet())
+	pools, err := readConfiguration(s.config, setting.NewSet(), true)
 	for _, pool := range pools {
 		s.cloud.Pools = append(s.cloud.Pools, pool.Pool)
 	}

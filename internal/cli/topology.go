@@ -43,7 +43,7 @@ func newTopology() *cobra.Command {
 	cmd.Flags().SortFlags = false
 	root := cmd.Flags().String("root", "/", "the `folder` that stands for /, with another machine's sys and proc")
 	sizes := cmd.Flags().IntSlice("place", nil, "place replicas with these numbers of CPUs, as a `list`")
-	allocator := localAllocatorFlag(cmd.Flags(), "greedy")
+	allocator := localAllocatorFlag(cmd.Flags(), "greedy", "optimal")
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		m, badRoot := topology.Root(*root).Read()

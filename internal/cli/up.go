@@ -8,9 +8,11 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -18,6 +20,7 @@ import (
 	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/launcher"
+	"github.com/hotpin/hotpin/internal/setting"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -29,24 +32,25 @@ type upCommand struct {
 	settings
 	cluster          launcher.Config
 	store            func(home.Dir) string
-	configurable     *pflag.FlagSet // What --config may set.
-	configFile       string
+	configurable     *pflag.FlagSet // Its settings, and --config.
 	local            localPools
 	detach, detached bool
 }
 
 func newUp() *cobra.Command {
 	up := &upCommand{}
-	up.configurable = up.declare()
+	up.configurable = setting.NewSet(configFlag(), up.declare())
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start a cluster on this machine",
 		Long: `Start monitors, storage, schedulers and executors, each as its own process, and
-restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin).`,
-		Example: "  hotpin up -d\n  hotpin up -d --port 0 --executors 2 --gpus 0,1",
+restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin).
+
+` + settingsHelp,
+		Example: "  hotpin up -d\n  hotpin up -d --port 0 --executors 2 --gpus 0,1\n  hotpin up --config cluster.yaml --log-format json",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := up.run(cmd.Context())
+			err := setting.Trace(up.run(cmd.Context()), up.configurable)
 			if up.detached && err != nil {
 				launcher.Tell(err)
 			}
@@ -57,14 +61,13 @@ restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin
 	cmd.Flags().SortFlags = false
 	cmd.Flags().BoolVarP(&up.detach, "detach", "d", false, "run in the background, and return when the cluster is ready")
 	cmd.Flags().AddFlagSet(up.configurable)
-	cmd.Flags().StringVar(&up.configFile, "config", "", "a YAML `file` of these settings, which flags override, and of pools")
 	cmd.Flags().BoolVar(&up.detached, launcher.DetachedFlag, false, "")
 	_ = cmd.Flags().MarkHidden(launcher.DetachedFlag)
 	return cmd
 }
 
 func (up *upCommand) declare() *pflag.FlagSet {
-	flags := newFlagSet()
+	flags := setting.NewSet()
 	flags.IntVar(&up.cluster.Port, "port", defaultPort, "the first scheduler's ZeroMQ port; 0 takes a free one")
 	flags.IntVar(&up.cluster.HTTPPort, "http-port", 0, "its HTTP port (default one above --port, or a free one if that is 0)")
 	flags.IntVar(&up.cluster.Executors, "executors", 1, "how many executors")
@@ -100,7 +103,8 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	if config.Shares, err = up.divideMachine(ctx, config.Executors); err != nil {
 		return err
 	}
-	config.Flags, config.Log = up.memberFlags(), newLogger()
+	withholdSettings()
+	config.Flags, config.Log = up.memberFlags(), up.logger()
 	config.Store, config.HTTPS = up.store(config.Home), up.tlsCert != ""
 	if err := up.addPools(&config); err != nil {
 		return err
@@ -108,6 +112,8 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	config.Ready = func(cluster home.Cluster) {
 		if up.detached {
 			launcher.Tell(nil)
+		} else if up.logFormat == "json" { // Its members log their own warnings.
+			config.Log.WithFields(logrus.Fields{"address": cluster.Address, "http": cluster.HTTP}).Info("hotpin is up")
 		} else {
 			announce(ctx, config.Home, cluster)
 		}
@@ -124,17 +130,9 @@ func (up *upCommand) addPools(config *launcher.Config) error {
 	if up.local.Pools == nil {
 		return nil
 	}
-	local := localPools{GPUs: up.local.GPUs}
-	for _, pool := range up.local.Pools {
-		shared := []string{"drain-timeout", "max-payload", "object-cache"}
-		if pool.Provider == "process" {
-			shared = append(shared, coreSettingNames...)
-		} else {
-			config.Remote = true
-		}
-		pool.Args = append(up.passOn(shared), pool.Args...)
-		local.Pools = append(local.Pools, pool)
-	}
+	local := up.local
+	local.passOn(up.configurable)
+	config.Remote = slices.ContainsFunc(local.Pools, func(pool poolConfig) bool { return pool.Provider != "process" })
 	text, err := json.Marshal(local)
 	config.MonitorEnv = []string{poolsVariable + "=" + string(text)}
 	config.Release = func() error { return local.release(config.Home, config.Store) }
@@ -154,20 +152,12 @@ func announce(ctx context.Context, dir home.Dir, cluster home.Cluster) {
 }
 
 func (up *upCommand) configure() (err error) {
-	const unset = math.MinInt
+	if up.local.Pools, err = configure(up.configurable); err != nil {
+		return err
+	}
 	c := &up.cluster
-	if !up.configurable.Changed("http-port") {
-		c.HTTPPort = unset
-	}
-	if up.configFile != "" {
-		if up.local.Pools, err = (&yamlFile{path: up.configFile}).configure(up.configurable); err != nil {
-			return err
-		}
-	}
-	if c.HTTPPort == unset {
-		if c.HTTPPort = 0; c.Port > 0 && c.Port < math.MaxUint16 {
-			c.HTTPPort = c.Port + 1
-		}
+	if !up.configurable.Changed("http-port") && c.Port > 0 && c.Port < math.MaxUint16 {
+		c.HTTPPort = c.Port + 1
 	}
 	if c.MonitorPort == 0 && c.Port > 0 && !transport.IsLoopback(c.Bind) {
 		c.MonitorPort = c.Port + 2 // Members on other machines must find them again after a restart.
@@ -196,16 +186,8 @@ func (up *upCommand) configure() (err error) {
 func (up *upCommand) memberFlags() map[pb.Tier][]string {
 	flags := map[pb.Tier][]string{}
 	for tier, names := range tierSettings {
-		flags[tier] = up.passOn(names)
-	}
-	return flags
-}
-
-func (up *upCommand) passOn(names []string) (flags []string) {
-	for _, name := range names {
-		if name != "gpus" {
-			flags = append(flags, "--"+name+"="+up.configurable.Lookup(name).Value.String())
-		}
+		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "gpus" })
+		flags[tier] = setting.Arguments(up.configurable, names...)
 	}
 	return flags
 }

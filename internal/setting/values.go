@@ -1,0 +1,95 @@
+package setting
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/pflag"
+)
+
+const choicesNote = "choices"
+
+// Parse sets a flag's value from text.
+func Parse(flag *pflag.Flag, text string) error {
+	if flag.Value.Set(text) != nil {
+		return Unfit(flag, text)
+	}
+	return nil
+}
+
+// Unfit is the error for text that a flag refused.
+func Unfit(flag *pflag.Flag, text string) error {
+	return fmt.Errorf("%q is not %s", text, Expectation(flag))
+}
+
+// Expectation says what a flag takes, in words that are not Go's.
+func Expectation(flag *pflag.Flag) string {
+	return cmp.Or(map[string]string{
+		"bool":          "true or false",
+		"int":           "a whole number",
+		"uint8":         "a whole number from 0 to 255",
+		"uint16":        "a whole number from 0 to 65535",
+		"uint32":        "a whole number from 0",
+		"float64":       "a number",
+		"duration":      "a duration, such as 30s",
+		"size":          "a size, such as 200MiB",
+		"string":        "one value",
+		"intSlice":      "a list of whole numbers, such as 4,2,1",
+		"durationSlice": "a list of durations, such as [54m, 5m, 1m]",
+	}[flag.Value.Type()], "a list of words")
+}
+
+// Choice declares a flag that takes one of a few words, and by default the first.
+func Choice(flags *pflag.FlagSet, value *string, name, usage string, words ...string) {
+	flags.StringVar(value, name, words[0], usage+": "+english.WordSeries(words, "or"))
+	annotate(flags.Lookup(name), choicesNote, words...)
+}
+
+// Choices returns the words of a flag that [Choice] declared.
+func Choices(flag *pflag.Flag) []string { return flag.Annotations[choicesNote] }
+
+// CheckChoices reports each such flag that has another word. It puts them all in lower case.
+func CheckChoices(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		words := Choices(flag)
+		if word := strings.ToLower(flag.Value.String()); slices.Contains(words, word) {
+			_ = flag.Value.Set(word) // Any text will do.
+		} else if words != nil {
+			err = errors.Join(err, fmt.Errorf("--%s (%s) must be %s", flag.Name, flag.Value, english.WordSeries(words, "or")))
+		}
+	})
+	return err
+}
+
+// Size is a flag such as 200MiB.
+type Size uint64
+
+// Type implements [pflag.Value].
+func (b *Size) Type() string { return "size" }
+
+// String is exact, because `up` passes it on to the members.
+func (b *Size) String() string {
+	if *b == 0 {
+		return "0" // Which help does not show as a default.
+	}
+	text := strings.ReplaceAll(humanize.IBytes(uint64(*b)), " ", "")
+	if parsed, _ := humanize.ParseBytes(text); parsed == uint64(*b) {
+		return text
+	}
+	return fmt.Sprintf("%dB", uint64(*b))
+}
+
+// Set implements [pflag.Value].
+func (b *Size) Set(text string) error {
+	size, err := humanize.ParseBytes(text)
+	if err != nil {
+		return errors.New("a size reads like 200MiB")
+	}
+	*b = Size(size)
+	return nil
+}
