@@ -168,6 +168,12 @@ func (c *Client) Explain(ctx context.Context, function string) (*pb.Explanation,
 	return response.GetExplanation(), err
 }
 
+// Activity returns a function's rate, latency, queue and replicas over the last ten minutes, and its latest errors.
+func (c *Client) Activity(ctx context.Context, function string) (*pb.Activity, error) {
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetActivity{GetActivity: &pb.GetActivity{Function: function}}})
+	return response.GetActivity(), err
+}
+
 // Trace returns the calls that have lately ended. A function may be listed once for each scheduler.
 func (c *Client) Trace(ctx context.Context) (*pb.Trace, error) {
 	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetTrace{GetTrace: &pb.GetTrace{}}})

@@ -139,7 +139,7 @@ func TestEverythingLeavesADedicatedCPU(t *testing.T) {
 		require.ErrorIs(t, err, syscall.EINVAL)
 	}
 	assert.Contains(t, c.http(http.MethodGet, "/metrics", c.doors.Token, "", "").body,
-		`hotpin_placement_events_total{action="assign",node="executor-1",stage="succeeded"} 1`)
+		`hotpin_placement_events_total{action="assign",member="executor-1",stage="succeeded"} 1`)
 
 	c.hotpin("delete", "owner")
 	c.awaitOn("everything", all, append(sharers, int(c.member("scheduler-1").Pid))...)

@@ -46,7 +46,7 @@ func TestDirectCallsAreCountedByTheScheduler(t *testing.T) {
 		require.NoError(t, err)
 		defer response.Body.Close()
 		metrics, _ := io.ReadAll(response.Body)
-		_, value, _ := strings.Cut(string(metrics), `hotpin_calls_total{function="work",outcome="ok"}`)
+		_, value, _ := strings.Cut(string(metrics), `hotpin_calls_total{function="work",member="scheduler-1",outcome="ok"}`)
 		_, err = fmt.Sscan(value, &counted)
 		require.NoError(t, err)
 		return len(trace.Functions[0].RunMicros), counted

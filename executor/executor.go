@@ -90,6 +90,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	e.link = member.NewLink(e.Config.Config, member.Tier{
 		Tier:     pb.Executor,
 		Report:   e.report,
+		Measure:  e.measure,
 		Handle:   func(monitor *transport.Peer, m *pb.Message) { e.handleControl(ctx, monitor, m) },
 		StuckFor: func() time.Duration { return e.steward.BusyFor() },
 	})

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -118,6 +119,7 @@ func (r *replica) serveRequest(frame wire.Frame) {
 			q.taken()
 		}
 	default:
+		r.continueTrace(m, frame.Extra)
 		q := &request{call: frame.Extra, function: m.GetCall().GetFunction()}
 		r.begin(requestKey{wire.Request, frame.ID}, q, func(ctx context.Context) {
 			response, err := r.node.ask(ctx, m, func(values []*pb.Value, taken func()) {
@@ -131,6 +133,20 @@ func (r *replica) serveRequest(frame wire.Frame) {
 			}
 			answer(response)
 		})
+	}
+}
+
+// continueTrace puts a call that a function makes under the span of the call that it is serving.
+func (r *replica) continueTrace(m *pb.Message, serving uint64) {
+	c := r.find(serving)
+	if c == nil {
+		return
+	}
+	switch parent := c.request.GetCall().Traceparent; body := m.Body.(type) {
+	case *pb.Message_Call:
+		body.Call.Traceparent = cmp.Or(body.Call.Traceparent, parent)
+	case *pb.Message_Submit:
+		body.Submit.Traceparent = cmp.Or(body.Submit.Traceparent, parent)
 	}
 }
 

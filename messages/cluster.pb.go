@@ -345,7 +345,9 @@ type Report struct {
 	// From a monitor: it leads in that epoch.
 	Leading bool `protobuf:"varint,7,opt,name=leading,proto3" json:"leading,omitempty"`
 	// What is unsafe in how the member is set up.
-	Warnings      []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// From a scheduler: how calls have ended since.
+	Tallies       []*Tally `protobuf:"bytes,9,rep,name=tallies,proto3" json:"tallies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +434,13 @@ func (x *Report) GetLeading() bool {
 func (x *Report) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+func (x *Report) GetTallies() []*Tally {
+	if x != nil {
+		return x.Tallies
 	}
 	return nil
 }
@@ -1425,9 +1434,11 @@ func (x *Route) GetDeadlock() *Error {
 
 // ReplicaAddress is where a replica runs.
 type ReplicaAddress struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
-	Executor      *Member                `protobuf:"bytes,2,opt,name=executor,proto3" json:"executor,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Executor *Member                `protobuf:"bytes,2,opt,name=executor,proto3" json:"executor,omitempty"`
+	// How long it took from its pin to being ready.
+	StartupMicros int64 `protobuf:"varint,3,opt,name=startup_micros,json=startupMicros,proto3" json:"startup_micros,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1474,6 +1485,13 @@ func (x *ReplicaAddress) GetExecutor() *Member {
 		return x.Executor
 	}
 	return nil
+}
+
+func (x *ReplicaAddress) GetStartupMicros() int64 {
+	if x != nil {
+		return x.StartupMicros
+	}
+	return 0
 }
 
 // Directory is the leader's notice of who is in the cluster. It is the first
@@ -1748,14 +1766,14 @@ var File_hotpin_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/cluster.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x19hotpin/v1/resources.proto\x1a\x16hotpin/v1/status.proto\"\xa3\x01\n" +
+	"\x17hotpin/v1/cluster.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x18hotpin/v1/activity.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x19hotpin/v1/resources.proto\x1a\x16hotpin/v1/status.proto\"\xa3\x01\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\x04tier\x18\x02 \x01(\x0e2\x0f.hotpin.v1.TierR\x04tier\x12 \n" +
 	"\vincarnation\x18\x03 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03pid\x18\x04 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04http\x18\x06 \x01(\tR\x04http\"\x9f\x02\n" +
+	"\x04http\x18\x06 \x01(\tR\x04http\"\xcb\x02\n" +
 	"\x06Report\x12)\n" +
 	"\x06member\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\x06member\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.hotpin.v1.MemberStateR\x05state\x12)\n" +
@@ -1764,7 +1782,8 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\bprotocol\x18\x05 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\aleading\x18\a \x01(\bR\aleading\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\"\xfe\x01\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\x12*\n" +
+	"\atallies\x18\t \x03(\v2\x10.hotpin.v1.TallyR\atallies\"\xfe\x01\n" +
 	"\n" +
 	"NodeStatus\x121\n" +
 	"\athreads\x18\x01 \x03(\v2\x17.hotpin.v1.ThreadStatusR\athreads\x12\x12\n" +
@@ -1842,10 +1861,11 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x125\n" +
 	"\breplicas\x18\x02 \x03(\v2\x19.hotpin.v1.ReplicaAddressR\breplicas\x12&\n" +
 	"\x05error\x18\x03 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12,\n" +
-	"\bdeadlock\x18\x04 \x01(\v2\x10.hotpin.v1.ErrorR\bdeadlock\"O\n" +
+	"\bdeadlock\x18\x04 \x01(\v2\x10.hotpin.v1.ErrorR\bdeadlock\"v\n" +
 	"\x0eReplicaAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12-\n" +
-	"\bexecutor\x18\x02 \x01(\v2\x11.hotpin.v1.MemberR\bexecutor\"p\n" +
+	"\bexecutor\x18\x02 \x01(\v2\x11.hotpin.v1.MemberR\bexecutor\x12%\n" +
+	"\x0estartup_micros\x18\x03 \x01(\x03R\rstartupMicros\"p\n" +
 	"\tDirectory\x12\x18\n" +
 	"\astorage\x18\x01 \x03(\tR\astorage\x12)\n" +
 	"\x06joined\x18\x02 \x03(\v2\x11.hotpin.v1.MemberR\x06joined\x12\x1e\n" +
@@ -1923,12 +1943,13 @@ var file_hotpin_v1_cluster_proto_goTypes = []any{
 	(*ClusterMembership)(nil),   // 21: hotpin.v1.ClusterMembership
 	(*History)(nil),             // 22: hotpin.v1.History
 	(*Departure)(nil),           // 23: hotpin.v1.Departure
-	(*Resources)(nil),           // 24: hotpin.v1.Resources
-	(*durationpb.Duration)(nil), // 25: google.protobuf.Duration
-	(*LogLine)(nil),             // 26: hotpin.v1.LogLine
-	(*Function)(nil),            // 27: hotpin.v1.Function
-	(*Error)(nil),               // 28: hotpin.v1.Error
-	(*Event)(nil),               // 29: hotpin.v1.Event
+	(*Tally)(nil),               // 24: hotpin.v1.Tally
+	(*Resources)(nil),           // 25: hotpin.v1.Resources
+	(*durationpb.Duration)(nil), // 26: google.protobuf.Duration
+	(*LogLine)(nil),             // 27: hotpin.v1.LogLine
+	(*Function)(nil),            // 28: hotpin.v1.Function
+	(*Error)(nil),               // 29: hotpin.v1.Error
+	(*Event)(nil),               // 30: hotpin.v1.Event
 }
 var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: hotpin.v1.Member.tier:type_name -> hotpin.v1.Tier
@@ -1936,39 +1957,40 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	1,  // 2: hotpin.v1.Report.state:type_name -> hotpin.v1.MemberState
 	6,  // 3: hotpin.v1.Report.node:type_name -> hotpin.v1.NodeStatus
 	10, // 4: hotpin.v1.Report.demand:type_name -> hotpin.v1.Demand
-	7,  // 5: hotpin.v1.NodeStatus.threads:type_name -> hotpin.v1.ThreadStatus
-	24, // 6: hotpin.v1.NodeStatus.resources:type_name -> hotpin.v1.Resources
-	2,  // 7: hotpin.v1.ThreadStatus.kind:type_name -> hotpin.v1.ThreadKind
-	8,  // 8: hotpin.v1.ThreadStatus.replica:type_name -> hotpin.v1.ReplicaStatus
-	3,  // 9: hotpin.v1.ReplicaStatus.state:type_name -> hotpin.v1.ReplicaState
-	25, // 10: hotpin.v1.ReplicaStatus.idle:type_name -> google.protobuf.Duration
-	25, // 11: hotpin.v1.ReplicaStatus.call_age:type_name -> google.protobuf.Duration
-	25, // 12: hotpin.v1.ReplicaStatus.run_time:type_name -> google.protobuf.Duration
-	25, // 13: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
-	25, // 14: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
-	25, // 15: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
-	25, // 16: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
-	9,  // 17: hotpin.v1.ReplicaStatus.grant:type_name -> hotpin.v1.Grant
-	25, // 18: hotpin.v1.ReplicaStatus.start_saved:type_name -> google.protobuf.Duration
-	26, // 19: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
-	27, // 20: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
-	9,  // 21: hotpin.v1.PinFunction.grant:type_name -> hotpin.v1.Grant
-	25, // 22: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
-	17, // 23: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
-	27, // 24: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
-	18, // 25: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
-	28, // 26: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
-	28, // 27: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
-	4,  // 28: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
-	4,  // 29: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
-	4,  // 30: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
-	29, // 31: hotpin.v1.History.events:type_name -> hotpin.v1.Event
-	4,  // 32: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	24, // 5: hotpin.v1.Report.tallies:type_name -> hotpin.v1.Tally
+	7,  // 6: hotpin.v1.NodeStatus.threads:type_name -> hotpin.v1.ThreadStatus
+	25, // 7: hotpin.v1.NodeStatus.resources:type_name -> hotpin.v1.Resources
+	2,  // 8: hotpin.v1.ThreadStatus.kind:type_name -> hotpin.v1.ThreadKind
+	8,  // 9: hotpin.v1.ThreadStatus.replica:type_name -> hotpin.v1.ReplicaStatus
+	3,  // 10: hotpin.v1.ReplicaStatus.state:type_name -> hotpin.v1.ReplicaState
+	26, // 11: hotpin.v1.ReplicaStatus.idle:type_name -> google.protobuf.Duration
+	26, // 12: hotpin.v1.ReplicaStatus.call_age:type_name -> google.protobuf.Duration
+	26, // 13: hotpin.v1.ReplicaStatus.run_time:type_name -> google.protobuf.Duration
+	26, // 14: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
+	26, // 15: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
+	26, // 16: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
+	26, // 17: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
+	9,  // 18: hotpin.v1.ReplicaStatus.grant:type_name -> hotpin.v1.Grant
+	26, // 19: hotpin.v1.ReplicaStatus.start_saved:type_name -> google.protobuf.Duration
+	27, // 20: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
+	28, // 21: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
+	9,  // 22: hotpin.v1.PinFunction.grant:type_name -> hotpin.v1.Grant
+	26, // 23: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
+	17, // 24: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
+	28, // 25: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
+	18, // 26: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
+	29, // 27: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
+	29, // 28: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
+	4,  // 29: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
+	4,  // 30: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
+	4,  // 31: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
+	30, // 32: hotpin.v1.History.events:type_name -> hotpin.v1.Event
+	4,  // 33: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }
@@ -1976,6 +1998,7 @@ func file_hotpin_v1_cluster_proto_init() {
 	if File_hotpin_v1_cluster_proto != nil {
 		return
 	}
+	file_hotpin_v1_activity_proto_init()
 	file_hotpin_v1_error_proto_init()
 	file_hotpin_v1_function_proto_init()
 	file_hotpin_v1_resources_proto_init()

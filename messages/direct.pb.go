@@ -131,139 +131,17 @@ func (x *DirectReport) GetTrace() *Trace {
 	return nil
 }
 
-// Tally is how one function's calls have ended.
-type Tally struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Function      string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	Outcomes      []*Outcome             `protobuf:"bytes,2,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
-	Retries       uint64                 `protobuf:"varint,3,opt,name=retries,proto3" json:"retries,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Tally) Reset() {
-	*x = Tally{}
-	mi := &file_hotpin_v1_direct_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Tally) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Tally) ProtoMessage() {}
-
-func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_direct_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
-func (*Tally) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_direct_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Tally) GetFunction() string {
-	if x != nil {
-		return x.Function
-	}
-	return ""
-}
-
-func (x *Tally) GetOutcomes() []*Outcome {
-	if x != nil {
-		return x.Outcomes
-	}
-	return nil
-}
-
-func (x *Tally) GetRetries() uint64 {
-	if x != nil {
-		return x.Retries
-	}
-	return 0
-}
-
-// Outcome is a number of calls that ended alike.
-type Outcome struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unspecified for success.
-	Code          ErrorCode `protobuf:"varint,1,opt,name=code,proto3,enum=hotpin.v1.ErrorCode" json:"code,omitempty"`
-	Calls         uint64    `protobuf:"varint,2,opt,name=calls,proto3" json:"calls,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Outcome) Reset() {
-	*x = Outcome{}
-	mi := &file_hotpin_v1_direct_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Outcome) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Outcome) ProtoMessage() {}
-
-func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_direct_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
-func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_direct_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Outcome) GetCode() ErrorCode {
-	if x != nil {
-		return x.Code
-	}
-	return ErrorCode_ERROR_CODE_UNSPECIFIED
-}
-
-func (x *Outcome) GetCalls() uint64 {
-	if x != nil {
-		return x.Calls
-	}
-	return 0
-}
-
 var File_hotpin_v1_direct_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_direct_proto_rawDesc = "" +
 	"\n" +
-	"\x16hotpin/v1/direct.proto\x12\thotpin.v1\x1a\x17hotpin/v1/cluster.proto\x1a\x15hotpin/v1/error.proto\x1a\x17hotpin/v1/scaling.proto\"$\n" +
+	"\x16hotpin/v1/direct.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/scaling.proto\"$\n" +
 	"\x06Follow\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"\x8d\x01\n" +
 	"\fDirectReport\x12)\n" +
 	"\x06demand\x18\x01 \x03(\v2\x11.hotpin.v1.DemandR\x06demand\x12*\n" +
 	"\atallies\x18\x02 \x03(\v2\x10.hotpin.v1.TallyR\atallies\x12&\n" +
-	"\x05trace\x18\x03 \x01(\v2\x10.hotpin.v1.TraceR\x05trace\"m\n" +
-	"\x05Tally\x12\x1a\n" +
-	"\bfunction\x18\x01 \x01(\tR\bfunction\x12.\n" +
-	"\boutcomes\x18\x02 \x03(\v2\x12.hotpin.v1.OutcomeR\boutcomes\x12\x18\n" +
-	"\aretries\x18\x03 \x01(\x04R\aretries\"I\n" +
-	"\aOutcome\x12(\n" +
-	"\x04code\x18\x01 \x01(\x0e2\x14.hotpin.v1.ErrorCodeR\x04code\x12\x14\n" +
-	"\x05calls\x18\x02 \x01(\x04R\x05callsB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"\x05trace\x18\x03 \x01(\v2\x10.hotpin.v1.TraceR\x05traceB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_direct_proto_rawDescOnce sync.Once
@@ -277,27 +155,23 @@ func file_hotpin_v1_direct_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_direct_proto_rawDescData
 }
 
-var file_hotpin_v1_direct_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_hotpin_v1_direct_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_hotpin_v1_direct_proto_goTypes = []any{
 	(*Follow)(nil),       // 0: hotpin.v1.Follow
 	(*DirectReport)(nil), // 1: hotpin.v1.DirectReport
-	(*Tally)(nil),        // 2: hotpin.v1.Tally
-	(*Outcome)(nil),      // 3: hotpin.v1.Outcome
-	(*Demand)(nil),       // 4: hotpin.v1.Demand
-	(*Trace)(nil),        // 5: hotpin.v1.Trace
-	(ErrorCode)(0),       // 6: hotpin.v1.ErrorCode
+	(*Demand)(nil),       // 2: hotpin.v1.Demand
+	(*Tally)(nil),        // 3: hotpin.v1.Tally
+	(*Trace)(nil),        // 4: hotpin.v1.Trace
 }
 var file_hotpin_v1_direct_proto_depIdxs = []int32{
-	4, // 0: hotpin.v1.DirectReport.demand:type_name -> hotpin.v1.Demand
-	2, // 1: hotpin.v1.DirectReport.tallies:type_name -> hotpin.v1.Tally
-	5, // 2: hotpin.v1.DirectReport.trace:type_name -> hotpin.v1.Trace
-	3, // 3: hotpin.v1.Tally.outcomes:type_name -> hotpin.v1.Outcome
-	6, // 4: hotpin.v1.Outcome.code:type_name -> hotpin.v1.ErrorCode
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	2, // 0: hotpin.v1.DirectReport.demand:type_name -> hotpin.v1.Demand
+	3, // 1: hotpin.v1.DirectReport.tallies:type_name -> hotpin.v1.Tally
+	4, // 2: hotpin.v1.DirectReport.trace:type_name -> hotpin.v1.Trace
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_direct_proto_init() }
@@ -305,8 +179,8 @@ func file_hotpin_v1_direct_proto_init() {
 	if File_hotpin_v1_direct_proto != nil {
 		return
 	}
+	file_hotpin_v1_activity_proto_init()
 	file_hotpin_v1_cluster_proto_init()
-	file_hotpin_v1_error_proto_init()
 	file_hotpin_v1_scaling_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -314,7 +188,7 @@ func file_hotpin_v1_direct_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_direct_proto_rawDesc), len(file_hotpin_v1_direct_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -88,7 +88,9 @@ type Submit struct {
 	// How long it waits before it may run.
 	Delay *durationpb.Duration `protobuf:"bytes,3,opt,name=delay,proto3" json:"delay,omitempty"`
 	// How long its result is kept; 24 h.
-	ResultTtl     *durationpb.Duration `protobuf:"bytes,4,opt,name=result_ttl,json=resultTtl,proto3" json:"result_ttl,omitempty"`
+	ResultTtl *durationpb.Duration `protobuf:"bytes,4,opt,name=result_ttl,json=resultTtl,proto3" json:"result_ttl,omitempty"`
+	// As for a Call.
+	Traceparent   string `protobuf:"bytes,5,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -149,6 +151,13 @@ func (x *Submit) GetResultTtl() *durationpb.Duration {
 		return x.ResultTtl
 	}
 	return nil
+}
+
+func (x *Submit) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
 }
 
 // GetResult asks how a durable call ended. If it has, the response is the
@@ -275,6 +284,7 @@ type DurableCall struct {
 	// The SHA-256 of its arguments' payload, and the size of its present one.
 	Digest        []byte `protobuf:"bytes,10,opt,name=digest,proto3" json:"digest,omitempty"`
 	Size          uint64 `protobuf:"varint,11,opt,name=size,proto3" json:"size,omitempty"`
+	Traceparent   string `protobuf:"bytes,12,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,6 +396,13 @@ func (x *DurableCall) GetSize() uint64 {
 	return 0
 }
 
+func (x *DurableCall) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
+}
+
 // Claim is a scheduler's exchange with storage: outcomes for more calls. It is
 // safe to repeat, and is answered with Claimed.
 type Claim struct {
@@ -467,6 +484,7 @@ type Attempt struct {
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Function      string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
 	Attempt       uint32                 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Traceparent   string                 `protobuf:"bytes,4,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -520,6 +538,13 @@ func (x *Attempt) GetAttempt() uint32 {
 		return x.Attempt
 	}
 	return 0
+}
+
+func (x *Attempt) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
 }
 
 // Claimed answers a Claim.
@@ -599,18 +624,19 @@ var File_hotpin_v1_durable_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17hotpin/v1/cluster.proto\"\xa1\x01\n" +
+	"\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17hotpin/v1/cluster.proto\"\xc3\x01\n" +
 	"\x06Submit\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12/\n" +
 	"\x05delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x128\n" +
 	"\n" +
-	"result_ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tresultTtl\"J\n" +
+	"result_ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tresultTtl\x12 \n" +
+	"\vtraceparent\x18\x05 \x01(\tR\vtraceparent\"J\n" +
 	"\tGetResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"!\n" +
 	"\x0fCancelSubmitted\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\x95\x03\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xb7\x03\n" +
 	"\vDurableCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12-\n" +
@@ -624,7 +650,8 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\bclaimant\x18\t \x01(\v2\x11.hotpin.v1.MemberR\bclaimant\x12\x16\n" +
 	"\x06digest\x18\n" +
 	" \x01(\fR\x06digest\x12\x12\n" +
-	"\x04size\x18\v \x01(\x04R\x04size\"\xdf\x01\n" +
+	"\x04size\x18\v \x01(\x04R\x04size\x12 \n" +
+	"\vtraceparent\x18\f \x01(\tR\vtraceparent\"\xdf\x01\n" +
 	"\x05Claim\x12/\n" +
 	"\tscheduler\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\tscheduler\x12(\n" +
 	"\x05ended\x18\x02 \x03(\v2\x12.hotpin.v1.AttemptR\x05ended\x12\x12\n" +
@@ -632,11 +659,12 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x04room\x18\x04 \x03(\v2\x1a.hotpin.v1.Claim.RoomEntryR\x04room\x1a7\n" +
 	"\tRoomEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"O\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"q\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
-	"\aattempt\x18\x03 \x01(\rR\aattempt\"\xfa\x01\n" +
+	"\aattempt\x18\x03 \x01(\rR\aattempt\x12 \n" +
+	"\vtraceparent\x18\x04 \x01(\tR\vtraceparent\"\xfa\x01\n" +
 	"\aClaimed\x12(\n" +
 	"\x05calls\x18\x01 \x03(\v2\x12.hotpin.v1.AttemptR\x05calls\x12\x18\n" +
 	"\arevoked\x18\x02 \x03(\tR\arevoked\x129\n" +

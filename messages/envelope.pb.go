@@ -103,6 +103,8 @@ type Message struct {
 	//	*Message_ChangeNodes
 	//	*Message_Follow
 	//	*Message_DirectReport
+	//	*Message_GetActivity
+	//	*Message_GetMetrics
 	//	*Message_Submit
 	//	*Message_GetResult
 	//	*Message_CancelSubmitted
@@ -388,6 +390,24 @@ func (x *Message) GetDirectReport() *DirectReport {
 	if x != nil {
 		if x, ok := x.Body.(*Message_DirectReport); ok {
 			return x.DirectReport
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetGetActivity() *GetActivity {
+	if x != nil {
+		if x, ok := x.Body.(*Message_GetActivity); ok {
+			return x.GetActivity
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetGetMetrics() *GetMetrics {
+	if x != nil {
+		if x, ok := x.Body.(*Message_GetMetrics); ok {
+			return x.GetMetrics
 		}
 	}
 	return nil
@@ -748,6 +768,15 @@ type Message_DirectReport struct {
 	DirectReport *DirectReport `protobuf:"bytes,71,opt,name=direct_report,json=directReport,proto3,oneof"`
 }
 
+type Message_GetActivity struct {
+	GetActivity *GetActivity `protobuf:"bytes,72,opt,name=get_activity,json=getActivity,proto3,oneof"`
+}
+
+type Message_GetMetrics struct {
+	// To any member.
+	GetMetrics *GetMetrics `protobuf:"bytes,73,opt,name=get_metrics,json=getMetrics,proto3,oneof"`
+}
+
 type Message_Submit struct {
 	// From a client to a scheduler, which passes them to storage.
 	Submit *Submit `protobuf:"bytes,23,opt,name=submit,proto3,oneof"`
@@ -911,6 +940,10 @@ func (*Message_Follow) isMessage_Body() {}
 
 func (*Message_DirectReport) isMessage_Body() {}
 
+func (*Message_GetActivity) isMessage_Body() {}
+
+func (*Message_GetMetrics) isMessage_Body() {}
+
 func (*Message_Submit) isMessage_Body() {}
 
 func (*Message_GetResult) isMessage_Body() {}
@@ -999,6 +1032,7 @@ type GenericResponse struct {
 	//	*GenericResponse_Trace
 	//	*GenericResponse_Nodes
 	//	*GenericResponse_Registry
+	//	*GenericResponse_Activity
 	Detail        isGenericResponse_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1224,6 +1258,15 @@ func (x *GenericResponse) GetRegistry() *Registry {
 	return nil
 }
 
+func (x *GenericResponse) GetActivity() *Activity {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Activity); ok {
+			return x.Activity
+		}
+	}
+	return nil
+}
+
 type isGenericResponse_Detail interface {
 	isGenericResponse_Detail()
 }
@@ -1300,6 +1343,10 @@ type GenericResponse_Registry struct {
 	Registry *Registry `protobuf:"bytes,21,opt,name=registry,proto3,oneof"`
 }
 
+type GenericResponse_Activity struct {
+	Activity *Activity `protobuf:"bytes,22,opt,name=activity,proto3,oneof"`
+}
+
 func (*GenericResponse_Welcome) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Function) isGenericResponse_Detail() {}
@@ -1335,6 +1382,8 @@ func (*GenericResponse_Trace) isGenericResponse_Detail() {}
 func (*GenericResponse_Nodes) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Registry) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Activity) isGenericResponse_Detail() {}
 
 // Hello asks a scheduler for a Welcome, and any member whether it is ready for
 // work. A client may skip it.
@@ -1434,9 +1483,9 @@ var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x9f\x15\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x96\x16\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1465,7 +1514,10 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\tget_nodes\x18D \x01(\v2\x13.hotpin.v1.GetNodesH\x00R\bgetNodes\x12;\n" +
 	"\fchange_nodes\x18E \x01(\v2\x16.hotpin.v1.ChangeNodesH\x00R\vchangeNodes\x12+\n" +
 	"\x06follow\x18F \x01(\v2\x11.hotpin.v1.FollowH\x00R\x06follow\x12>\n" +
-	"\rdirect_report\x18G \x01(\v2\x17.hotpin.v1.DirectReportH\x00R\fdirectReport\x12+\n" +
+	"\rdirect_report\x18G \x01(\v2\x17.hotpin.v1.DirectReportH\x00R\fdirectReport\x12;\n" +
+	"\fget_activity\x18H \x01(\v2\x16.hotpin.v1.GetActivityH\x00R\vgetActivity\x128\n" +
+	"\vget_metrics\x18I \x01(\v2\x15.hotpin.v1.GetMetricsH\x00R\n" +
+	"getMetrics\x12+\n" +
 	"\x06submit\x18\x17 \x01(\v2\x11.hotpin.v1.SubmitH\x00R\x06submit\x125\n" +
 	"\n" +
 	"get_result\x18\x18 \x01(\v2\x14.hotpin.v1.GetResultH\x00R\tgetResult\x12G\n" +
@@ -1499,7 +1551,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x0fput_experiences\x187 \x01(\v2\x19.hotpin.v1.PutExperiencesH\x00R\x0eputExperiences\x12;\n" +
 	"\fget_registry\x188 \x01(\v2\x16.hotpin.v1.GetRegistryH\x00R\vgetRegistry\x128\n" +
 	"\fput_registry\x189 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\vputRegistryB\x06\n" +
-	"\x04body\"\xf3\a\n" +
+	"\x04body\"\xa6\b\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1d\n" +
@@ -1525,7 +1577,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\vexplanation\x18\x11 \x01(\v2\x16.hotpin.v1.ExplanationH\x00R\vexplanation\x12(\n" +
 	"\x05trace\x18\x12 \x01(\v2\x10.hotpin.v1.TraceH\x00R\x05trace\x12(\n" +
 	"\x05nodes\x18\x14 \x01(\v2\x10.hotpin.v1.NodesH\x00R\x05nodes\x121\n" +
-	"\bregistry\x18\x15 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\bregistryB\b\n" +
+	"\bregistry\x18\x15 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\bregistry\x121\n" +
+	"\bactivity\x18\x16 \x01(\v2\x13.hotpin.v1.ActivityH\x00R\bactivityB\b\n" +
 	"\x06detail\"\a\n" +
 	"\x05Hello\"F\n" +
 	"\aWelcome\x12\x1f\n" +
@@ -1573,52 +1626,55 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*ChangeNodes)(nil),       // 23: hotpin.v1.ChangeNodes
 	(*Follow)(nil),            // 24: hotpin.v1.Follow
 	(*DirectReport)(nil),      // 25: hotpin.v1.DirectReport
-	(*Submit)(nil),            // 26: hotpin.v1.Submit
-	(*GetResult)(nil),         // 27: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 28: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 29: hotpin.v1.Export
-	(*Import)(nil),            // 30: hotpin.v1.Import
-	(*Put)(nil),               // 31: hotpin.v1.Put
-	(*Get)(nil),               // 32: hotpin.v1.Get
-	(*Delete)(nil),            // 33: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 34: hotpin.v1.ListKeys
-	(*Report)(nil),            // 35: hotpin.v1.Report
-	(*Output)(nil),            // 36: hotpin.v1.Output
-	(*PinFunction)(nil),       // 37: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 38: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 39: hotpin.v1.Routes
-	(*Directory)(nil),         // 40: hotpin.v1.Directory
-	(*Departure)(nil),         // 41: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 42: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 43: hotpin.v1.GetMembership
-	(*History)(nil),           // 44: hotpin.v1.History
-	(*PutBundle)(nil),         // 45: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 46: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 47: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 48: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 49: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 50: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 51: hotpin.v1.Claim
-	(*PutExperiences)(nil),    // 52: hotpin.v1.PutExperiences
-	(*GetRegistry)(nil),       // 53: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 54: hotpin.v1.Registry
-	(*Error)(nil),             // 55: hotpin.v1.Error
-	(*Function)(nil),          // 56: hotpin.v1.Function
-	(*FunctionList)(nil),      // 57: hotpin.v1.FunctionList
-	(*Status)(nil),            // 58: hotpin.v1.Status
-	(*EventList)(nil),         // 59: hotpin.v1.EventList
-	(*LogPage)(nil),           // 60: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 61: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 62: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 63: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 64: hotpin.v1.Claimed
-	(*Exported)(nil),          // 65: hotpin.v1.Exported
-	(*Deployed)(nil),          // 66: hotpin.v1.Deployed
-	(*Entry)(nil),             // 67: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 68: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 69: hotpin.v1.Explanation
-	(*Trace)(nil),             // 70: hotpin.v1.Trace
-	(*Nodes)(nil),             // 71: hotpin.v1.Nodes
+	(*GetActivity)(nil),       // 26: hotpin.v1.GetActivity
+	(*GetMetrics)(nil),        // 27: hotpin.v1.GetMetrics
+	(*Submit)(nil),            // 28: hotpin.v1.Submit
+	(*GetResult)(nil),         // 29: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 30: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 31: hotpin.v1.Export
+	(*Import)(nil),            // 32: hotpin.v1.Import
+	(*Put)(nil),               // 33: hotpin.v1.Put
+	(*Get)(nil),               // 34: hotpin.v1.Get
+	(*Delete)(nil),            // 35: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 36: hotpin.v1.ListKeys
+	(*Report)(nil),            // 37: hotpin.v1.Report
+	(*Output)(nil),            // 38: hotpin.v1.Output
+	(*PinFunction)(nil),       // 39: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 40: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 41: hotpin.v1.Routes
+	(*Directory)(nil),         // 42: hotpin.v1.Directory
+	(*Departure)(nil),         // 43: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 44: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 45: hotpin.v1.GetMembership
+	(*History)(nil),           // 46: hotpin.v1.History
+	(*PutBundle)(nil),         // 47: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 48: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 49: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 50: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 51: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 52: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 53: hotpin.v1.Claim
+	(*PutExperiences)(nil),    // 54: hotpin.v1.PutExperiences
+	(*GetRegistry)(nil),       // 55: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 56: hotpin.v1.Registry
+	(*Error)(nil),             // 57: hotpin.v1.Error
+	(*Function)(nil),          // 58: hotpin.v1.Function
+	(*FunctionList)(nil),      // 59: hotpin.v1.FunctionList
+	(*Status)(nil),            // 60: hotpin.v1.Status
+	(*EventList)(nil),         // 61: hotpin.v1.EventList
+	(*LogPage)(nil),           // 62: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 63: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 64: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 65: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 66: hotpin.v1.Claimed
+	(*Exported)(nil),          // 67: hotpin.v1.Exported
+	(*Deployed)(nil),          // 68: hotpin.v1.Deployed
+	(*Entry)(nil),             // 69: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 70: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 71: hotpin.v1.Explanation
+	(*Trace)(nil),             // 72: hotpin.v1.Trace
+	(*Nodes)(nil),             // 73: hotpin.v1.Nodes
+	(*Activity)(nil),          // 74: hotpin.v1.Activity
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -1645,59 +1701,62 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	23, // 21: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
 	24, // 22: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
 	25, // 23: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
-	26, // 24: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	27, // 25: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	28, // 26: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	29, // 27: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	30, // 28: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	31, // 29: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	32, // 30: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	33, // 31: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	34, // 32: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	35, // 33: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	36, // 34: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	37, // 35: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	38, // 36: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	39, // 37: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	40, // 38: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	41, // 39: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	42, // 40: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	43, // 41: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	44, // 42: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	45, // 43: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	46, // 44: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	47, // 45: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	48, // 46: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	49, // 47: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	50, // 48: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	51, // 49: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	52, // 50: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
-	53, // 51: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	54, // 52: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	55, // 53: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	4,  // 54: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	56, // 55: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	57, // 56: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	58, // 57: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	59, // 58: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	60, // 59: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	61, // 60: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	62, // 61: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	63, // 62: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	64, // 63: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	65, // 64: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	66, // 65: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	67, // 66: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	68, // 67: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	69, // 68: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	70, // 69: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	71, // 70: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	54, // 71: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	72, // [72:72] is the sub-list for method output_type
-	72, // [72:72] is the sub-list for method input_type
-	72, // [72:72] is the sub-list for extension type_name
-	72, // [72:72] is the sub-list for extension extendee
-	0,  // [0:72] is the sub-list for field type_name
+	26, // 24: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
+	27, // 25: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
+	28, // 26: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	29, // 27: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	30, // 28: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	31, // 29: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	32, // 30: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	33, // 31: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	34, // 32: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	35, // 33: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	36, // 34: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	37, // 35: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	38, // 36: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	39, // 37: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	40, // 38: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	41, // 39: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	42, // 40: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	43, // 41: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	44, // 42: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	45, // 43: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	46, // 44: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	47, // 45: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	48, // 46: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	49, // 47: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	50, // 48: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	51, // 49: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	52, // 50: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	53, // 51: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	54, // 52: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
+	55, // 53: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	56, // 54: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	57, // 55: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	4,  // 56: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	58, // 57: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	59, // 58: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	60, // 59: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	61, // 60: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	62, // 61: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	63, // 62: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	64, // 63: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	65, // 64: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	66, // 65: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	67, // 66: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	68, // 67: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	69, // 68: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	70, // 69: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	71, // 70: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	72, // 71: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	73, // 72: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	56, // 73: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	74, // 74: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	75, // [75:75] is the sub-list for method output_type
+	75, // [75:75] is the sub-list for method input_type
+	75, // [75:75] is the sub-list for extension type_name
+	75, // [75:75] is the sub-list for extension extendee
+	0,  // [0:75] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -1705,6 +1764,7 @@ func file_hotpin_v1_envelope_proto_init() {
 	if File_hotpin_v1_envelope_proto != nil {
 		return
 	}
+	file_hotpin_v1_activity_proto_init()
 	file_hotpin_v1_call_proto_init()
 	file_hotpin_v1_cluster_proto_init()
 	file_hotpin_v1_direct_proto_init()
@@ -1739,6 +1799,8 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_ChangeNodes)(nil),
 		(*Message_Follow)(nil),
 		(*Message_DirectReport)(nil),
+		(*Message_GetActivity)(nil),
+		(*Message_GetMetrics)(nil),
 		(*Message_Submit)(nil),
 		(*Message_GetResult)(nil),
 		(*Message_CancelSubmitted)(nil),
@@ -1788,6 +1850,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_Trace)(nil),
 		(*GenericResponse_Nodes)(nil),
 		(*GenericResponse_Registry)(nil),
+		(*GenericResponse_Activity)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

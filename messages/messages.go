@@ -53,6 +53,9 @@ const (
 	FailoverMayRepeat = Failover_FAILOVER_MAY_REPEAT
 )
 
+// Tiers are the four.
+var Tiers = [...]Tier{Monitor, Scheduler, Executor, Storage}
+
 // Word is the tier as people read it, such as "executor".
 func (t Tier) Word() string { return word(t, "TIER_") }
 

@@ -324,7 +324,9 @@ type FunctionSummary struct {
 	// How many more replicas its present calls need than there is room for.
 	Unmet uint32 `protobuf:"varint,9,opt,name=unmet,proto3" json:"unmet,omitempty"`
 	// What keeps it from having more; empty if nothing does.
-	Limit         string `protobuf:"bytes,10,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit string `protobuf:"bytes,10,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The latest of its Activity.
+	Recent        *Sample `protobuf:"bytes,11,opt,name=recent,proto3" json:"recent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,6 +429,13 @@ func (x *FunctionSummary) GetLimit() string {
 		return x.Limit
 	}
 	return ""
+}
+
+func (x *FunctionSummary) GetRecent() *Sample {
+	if x != nil {
+		return x.Recent
+	}
+	return nil
 }
 
 // ReplicaSummary is one worker process.
@@ -912,7 +921,7 @@ var File_hotpin_v1_status_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16hotpin/v1/status.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hotpin/v1/resources.proto\"\v\n" +
+	"\x16hotpin/v1/status.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18hotpin/v1/activity.proto\x1a\x19hotpin/v1/resources.proto\"\v\n" +
 	"\tGetStatus\"v\n" +
 	"\x06Status\x122\n" +
 	"\amembers\x18\x01 \x03(\v2\x18.hotpin.v1.MemberSummaryR\amembers\x128\n" +
@@ -933,7 +942,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n" +
-	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\x96\x02\n" +
+	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\xc1\x02\n" +
 	"\x0fFunctionSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x14\n" +
@@ -945,7 +954,8 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\x05steps\x18\b \x03(\tR\x05steps\x12\x14\n" +
 	"\x05unmet\x18\t \x01(\rR\x05unmet\x12\x14\n" +
 	"\x05limit\x18\n" +
-	" \x01(\tR\x05limit\"\xe6\x01\n" +
+	" \x01(\tR\x05limit\x12)\n" +
+	"\x06recent\x18\v \x01(\v2\x11.hotpin.v1.SampleR\x06recent\"\xe6\x01\n" +
 	"\x0eReplicaSummary\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12\x14\n" +
@@ -1007,7 +1017,8 @@ var file_hotpin_v1_status_proto_goTypes = []any{
 	(*LogPage)(nil),               // 10: hotpin.v1.LogPage
 	(*LogLine)(nil),               // 11: hotpin.v1.LogLine
 	(*Resources)(nil),             // 12: hotpin.v1.Resources
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*Sample)(nil),                // 13: hotpin.v1.Sample
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
 }
 var file_hotpin_v1_status_proto_depIdxs = []int32{
 	2,  // 0: hotpin.v1.Status.members:type_name -> hotpin.v1.MemberSummary
@@ -1015,15 +1026,16 @@ var file_hotpin_v1_status_proto_depIdxs = []int32{
 	3,  // 2: hotpin.v1.MemberSummary.threads:type_name -> hotpin.v1.ThreadSummary
 	12, // 3: hotpin.v1.MemberSummary.resources:type_name -> hotpin.v1.Resources
 	5,  // 4: hotpin.v1.FunctionSummary.replicas:type_name -> hotpin.v1.ReplicaSummary
-	8,  // 5: hotpin.v1.EventList.events:type_name -> hotpin.v1.Event
-	13, // 6: hotpin.v1.Event.time:type_name -> google.protobuf.Timestamp
-	11, // 7: hotpin.v1.LogPage.lines:type_name -> hotpin.v1.LogLine
-	13, // 8: hotpin.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	13, // 5: hotpin.v1.FunctionSummary.recent:type_name -> hotpin.v1.Sample
+	8,  // 6: hotpin.v1.EventList.events:type_name -> hotpin.v1.Event
+	14, // 7: hotpin.v1.Event.time:type_name -> google.protobuf.Timestamp
+	11, // 8: hotpin.v1.LogPage.lines:type_name -> hotpin.v1.LogLine
+	14, // 9: hotpin.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_status_proto_init() }
@@ -1031,6 +1043,7 @@ func file_hotpin_v1_status_proto_init() {
 	if File_hotpin_v1_status_proto != nil {
 		return
 	}
+	file_hotpin_v1_activity_proto_init()
 	file_hotpin_v1_resources_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/activity"
 	"github.com/hotpin/hotpin/monitor/journal"
 	"github.com/hotpin/hotpin/monitor/policy"
 )
@@ -44,6 +45,8 @@ type core struct {
 	lastRequest uint64
 	events      *journal.Journal[*pb.Event]
 	outputs     *lru.Cache[string, *journal.Journal[*pb.LogLine]]
+	activity    activity.Book
+	counts      counts
 
 	pools Pools
 	// spawn runs work on another goroutine, and then what that returns on the core's.
@@ -85,6 +88,7 @@ func newCore(self *pb.Member, heartbeatTimeout time.Duration, scaling policy.Pol
 		unanswered:       map[*pb.Message]func(*pb.Message){},
 		requests:         map[uint64]*request{},
 		events:           newEvents(),
+		counts:           newCounts(),
 		outputs:          newMemory[string, *journal.Journal[*pb.LogLine]](),
 	}
 }
@@ -104,7 +108,7 @@ func (c *core) handle(from peer, m *pb.Message) bool {
 	case *pb.Message_Response:
 		c.takeResponse(from, m)
 	case *pb.Message_Deploy, *pb.Message_Rollback, *pb.Message_DeleteFunction, *pb.Message_Drain, *pb.Message_GetStatus,
-		*pb.Message_Explain, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_GetNodes, *pb.Message_ChangeNodes:
+		*pb.Message_Explain, *pb.Message_GetActivity, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_GetNodes, *pb.Message_ChangeNodes:
 		c.unanswered[m] = func(response *pb.Message) {
 			delete(c.unanswered, m)
 			response.Id = m.Id
@@ -136,6 +140,8 @@ func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 		reply(pb.Answer(0, &pb.GenericResponse_Status{Status: c.status()}))
 	case *pb.Message_Explain:
 		reply(c.explain(body.Explain.Function))
+	case *pb.Message_GetActivity:
+		reply(c.activityOf(body.GetActivity.Function))
 	case *pb.Message_GetEvents:
 		reply(pb.Answer(0, &pb.GenericResponse_Events{Events: &pb.EventList{Events: c.history()}}))
 	case *pb.Message_GetLogs:

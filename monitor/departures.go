@@ -94,6 +94,9 @@ func (c *core) writeOff(gone *memberRecord, departure *pb.Departure) {
 func (c *core) announce(departure *pb.Departure) {
 	c.missing.Remove(departure.Member.Incarnation)
 	c.departed.Add(departure.Member.Incarnation, departure)
+	if departure.Lost {
+		c.counts.losses[departure.Member.Tier]++
+	}
 	// Dropping the member is the monitor tier's part, so this monitor's ack is the first.
 	event := c.record(&pb.Event{Kind: "departure", Member: departure.Member.Name, Reason: departure.Reason, AckedBy: []string{c.self.Name}})
 	for _, m := range c.members {

@@ -34,6 +34,7 @@ func (c *core) remembers(event *pb.Event) bool {
 
 func (c *core) record(event *pb.Event) *pb.Event {
 	event.Time = timestamppb.New(c.now)
+	c.counts.events[event.Kind]++
 	c.keep(event)
 	c.share(event)
 	c.log.WithFields(logrus.Fields{"function": event.Function, "node": event.Member, "reason": event.Reason}).Info(event.Kind)
@@ -44,6 +45,7 @@ func (c *core) keep(event *pb.Event) {
 	c.events.Add(event)
 	if event.Kind == "delete" {
 		c.outputs.Remove(event.Function)
+		c.activity.Forget(event.Function)
 	}
 }
 

@@ -57,6 +57,9 @@ func (c *core) report(from peer, report *pb.Report) {
 	if report.Leading {
 		m.leads = report.Epoch
 	}
+	if m.Tier == pb.Scheduler {
+		c.noteActivity(report.Tallies)
+	}
 	if c.leading() {
 		c.takeNodeStatus(m)
 		c.learnArrivals(m)

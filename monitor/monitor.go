@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/metrics"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/monitor/policy"
@@ -54,7 +55,8 @@ func Run(ctx context.Context, config Config) error {
 	m := &monitor{inbox: make(chan func(), 1024), deciding: deciding}
 	m.standing.Store(&standing{})
 	m.link = member.NewLink(config.Config, member.Tier{
-		Tier: pb.Monitor,
+		Tier:    pb.Monitor,
+		Measure: m.measure,
 		Report: func(report *pb.Report) {
 			s := m.standing.Load()
 			report.Epoch, report.Leading = s.epoch, s.leading
@@ -97,6 +99,17 @@ func (m *monitor) enqueue(work func()) {
 	select {
 	case m.inbox <- work:
 	case <-m.deciding.Done():
+	}
+}
+
+func (m *monitor) measure() metrics.Readings {
+	readings := make(chan metrics.Readings, 1)
+	m.enqueue(func() { readings <- m.core.measure() })
+	select {
+	case r := <-readings:
+		return r
+	case <-m.deciding.Done():
+		return nil
 	}
 }
 

@@ -28,7 +28,7 @@ func (c *core) route(f *function, serving map[*version][]*replica) *pb.Route {
 	if v == f.current {
 		slices.SortStableFunc(serving[v], func(a, b *replica) int { return a.readyAt.Compare(b.readyAt) })
 		for _, r := range serving[v] {
-			route.Replicas = append(route.Replicas, &pb.ReplicaAddress{Id: r.Id, Executor: r.thread.node.Member})
+			route.Replicas = append(route.Replicas, &pb.ReplicaAddress{Id: r.Id, Executor: r.thread.node.Member, StartupMicros: r.readyAt.Sub(r.pinnedAt).Microseconds()})
 		}
 	}
 	switch {

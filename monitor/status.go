@@ -38,6 +38,7 @@ func (c *core) status() *pb.Status {
 			Unmet:    uint32(f.shown().unmet),
 			Limit:    f.shown().held,
 			Steps:    f.shown().Dag.Functions(),
+			Recent:   c.activity.Latest(f.name),
 		}
 		if route := c.route(f, serving); route.Replicas != nil {
 			summary.State = "ready"

@@ -33,7 +33,9 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 	case *pb.Message_Cancel:
 		s.dispatcher.Cancel(client, body.Cancel.Call)
 	case *pb.Message_Follow:
-		s.followers.add(client, body.Follow.Function)
+		if !s.traced { // With no routes, its calls go on coming here, where their spans are made.
+			s.followers.add(client, body.Follow.Function)
+		}
 	case *pb.Message_DirectReport:
 		s.dispatcher.Absorb(client, body.DirectReport)
 	case *pb.Message_Hello:

@@ -2,13 +2,11 @@ package scheduler
 
 import (
 	"context"
-	"crypto/subtle"
 	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -27,7 +25,7 @@ const (
 
 // serveHTTP starts the HTTP front end, and returns the function that stops it.
 func (s *scheduler) serveHTTP() (stop func()) {
-	server := &http.Server{Handler: s.routes(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
+	server := &http.Server{Handler: s.httpHandler(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
 	listener := net.Listener(s.HTTP)
 	if s.TLS != nil {
 		listener = tls.NewListener(listener, s.TLS)
@@ -48,73 +46,12 @@ func (s *scheduler) serveHTTP() (stop func()) {
 	}
 }
 
-func (s *scheduler) routes() http.Handler {
-	guarded := http.NewServeMux()
-	route(guarded, http.MethodPost, "/v1/call/{name}", http.HandlerFunc(s.httpCall))
-	route(guarded, http.MethodPost, "/v1/submit/{name}", http.HandlerFunc(s.httpSubmit))
-	route(guarded, http.MethodGet, "/v1/result/{id}", http.HandlerFunc(s.httpResult))
-	route(guarded, http.MethodPost, "/v1/cancel/{id}", http.HandlerFunc(s.httpCancel))
-	route(guarded, http.MethodGet, "/v1/status", s.refuseCallToken(http.HandlerFunc(s.httpStatus)))
-	route(guarded, http.MethodGet, "/metrics", s.refuseCallToken(s.metricsHandler()))
-	guarded.Handle("/v1/kv/{key...}", s.refuseCallToken(http.HandlerFunc(s.httpEntry)))
-	guarded.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, pb.Errorf(pb.ErrNotFound, "no route %q; call a function with POST /v1/call/NAME", r.URL.Path))
-	})
-	routes := http.NewServeMux()
-	route(routes, http.MethodGet, "/healthz", http.HandlerFunc(writeOK))
-	route(routes, http.MethodGet, "/readyz", http.HandlerFunc(s.httpReady))
-	routes.Handle("/", s.requireToken(guarded))
-	return routes
-}
-
-// route serves one method of a path, and answers the others with a problem document.
-func route(mux *http.ServeMux, method, path string, handler http.Handler) {
-	mux.Handle(method+" "+path, handler)
-	mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) { refuseMethod(w, r, method) })
-}
-
-func refuseMethod(w http.ResponseWriter, r *http.Request, allowed string) {
-	w.Header().Set("Allow", allowed)
-	writeProblem(w, http.StatusMethodNotAllowed, pb.Errorf(pb.ErrInvalid, "this route takes %s, not %s", allowed, r.Method))
-}
-
-func bears(r *http.Request, token string) bool {
-	scheme, borne, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	return strings.EqualFold(scheme, "Bearer") && borne != "" && subtle.ConstantTimeCompare([]byte(borne), []byte(token)) == 1
-}
-
-func (s *scheduler) requireToken(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !bears(r, s.Token) && !bears(r, s.CallToken) {
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			writeError(w, pb.Errorf(pb.ErrUnauthorized, `send the token from the cluster's cluster.json as "Authorization: Bearer TOKEN"`))
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-func (s *scheduler) refuseCallToken(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !bears(r, s.Token) {
-			writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "the call-only token can only call functions; this route needs the cluster's token"))
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-func (s *scheduler) httpStatus(w http.ResponseWriter, r *http.Request) {
-	response, err := s.status(r.Context(), &pb.Message{Body: &pb.Message_GetStatus{GetStatus: &pb.GetStatus{}}})
-	var status []byte
-	if err == nil {
-		status, err = pb.MarshalJSON(response.GetResponse().GetStatus())
+// answerHTTP reads the query into a message's fields, and returns the response that a client would get to it.
+func (s *scheduler) answerHTTP(r *http.Request, m *pb.Message, query parameters) *pb.Message {
+	if err := readQuery(r, query); err != nil {
+		return pb.Respond(0, err)
 	}
-	if err != nil {
-		writeError(w, err)
-		return
-	}
-	write(w, http.StatusOK, jsonType, append(status, '\n'))
+	return s.answer(r.Context(), m, s.relayed(nil, m))
 }
 
 func (s *scheduler) httpReady(w http.ResponseWriter, r *http.Request) {

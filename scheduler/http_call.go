@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/hotpin/hotpin/internal/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -25,14 +26,14 @@ func (c httpCaller) Send(m *pb.Message) {
 }
 
 func (s *scheduler) httpCall(w http.ResponseWriter, r *http.Request) {
-	call := &pb.Call{Function: r.PathValue("name"), Stream: true}
+	call := &pb.Call{Function: r.PathValue("name"), Stream: true, Traceparent: r.Header.Get(traceparent.Header)}
 	args, err := s.readArguments(w, r)
 	if err = cmp.Or(err, readQuery(r, parameters{"key": &call.Key, "timeout": &call.Timeout, "store_as": &call.StoreAs})); err != nil {
 		writeError(w, err)
 		return
 	}
-	if call.StoreAs != "" && !bears(r, s.Token) {
-		writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "the call-only token cannot choose where a result is stored; store_as needs the cluster's token"))
+	if call.StoreAs != "" && s.credentialOf(r) != clusterToken {
+		writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "store_as chooses where a result is stored, so it needs the cluster's token"))
 		return
 	}
 	caller := make(httpCaller, pb.StreamWindow+1)

@@ -1,10 +1,10 @@
 package scheduler
 
 import (
-	"cmp"
 	"encoding/json"
 	"net/http"
 
+	"github.com/hotpin/hotpin/internal/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -12,13 +12,13 @@ import (
 const stateHeader = "Hotpin-State"
 
 func (s *scheduler) httpSubmit(w http.ResponseWriter, r *http.Request) {
-	submit := &pb.Submit{Function: r.PathValue("name"), Key: r.Header.Get("Idempotency-Key")}
+	submit := &pb.Submit{Function: r.PathValue("name"), Key: r.Header.Get("Idempotency-Key"), Traceparent: r.Header.Get(traceparent.Header)}
 	args, err := s.readArguments(w, r)
-	if err = cmp.Or(err, readQuery(r, parameters{"delay": &submit.Delay, "result_ttl": &submit.ResultTtl})); err != nil {
+	if err != nil {
 		writeError(w, err)
 		return
 	}
-	response := s.answer(r.Context(), &pb.Message{Values: args, Body: &pb.Message_Submit{Submit: submit}}, s.submit)
+	response := s.answerHTTP(r, &pb.Message{Values: args, Body: &pb.Message_Submit{Submit: submit}}, parameters{"delay": &submit.Delay, "result_ttl": &submit.ResultTtl})
 	if call := response.GetResponse().GetDurableCall(); call != nil {
 		w.Header().Set("Location", "/v1/result/"+call.Id)
 		writeCall(w, http.StatusAccepted, call)
@@ -29,11 +29,7 @@ func (s *scheduler) httpSubmit(w http.ResponseWriter, r *http.Request) {
 
 func (s *scheduler) httpResult(w http.ResponseWriter, r *http.Request) {
 	ask := &pb.GetResult{Id: r.PathValue("id")}
-	if err := readQuery(r, parameters{"wait": &ask.Wait}); err != nil {
-		writeError(w, err)
-		return
-	}
-	response := s.answer(r.Context(), &pb.Message{Body: &pb.Message_GetResult{GetResult: ask}}, s.durable.Result)
+	response := s.answerHTTP(r, &pb.Message{Body: &pb.Message_GetResult{GetResult: ask}}, parameters{"wait": &ask.Wait})
 	switch call := response.GetResponse().GetDurableCall(); {
 	case call == nil:
 		writeError(w, response.Err())
@@ -47,7 +43,7 @@ func (s *scheduler) httpResult(w http.ResponseWriter, r *http.Request) {
 
 func (s *scheduler) httpCancel(w http.ResponseWriter, r *http.Request) {
 	cancel := &pb.CancelSubmitted{Id: r.PathValue("id")}
-	response := s.answer(r.Context(), &pb.Message{Body: &pb.Message_CancelSubmitted{CancelSubmitted: cancel}}, s.durable.Cancel)
+	response := s.answerHTTP(r, &pb.Message{Body: &pb.Message_CancelSubmitted{CancelSubmitted: cancel}}, nil)
 	if call := response.GetResponse().GetDurableCall(); call != nil {
 		writeCall(w, http.StatusOK, call)
 	} else {

@@ -1,34 +1,33 @@
 package scheduler
 
 import (
-	"cmp"
 	"net/http"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-func (s *scheduler) httpEntry(w http.ResponseWriter, r *http.Request) {
-	key, m := r.PathValue("key"), &pb.Message{}
-	var err error
-	switch r.Method {
-	case http.MethodGet:
-		m.Body, err = &pb.Message_Get{Get: &pb.Get{Key: key}}, readQuery(r, nil)
-	case http.MethodDelete:
-		m.Body, err = &pb.Message_Delete{Delete: &pb.Delete{Key: key}}, readQuery(r, nil)
-	case http.MethodPut:
-		put := &pb.Put{Key: key}
-		m.Body = &pb.Message_Put{Put: put}
-		if m.Values, err = s.readArguments(w, r); m.Values == nil {
-			m.Values = []*pb.Value{{Codec: pb.Bytes}}
-		}
-		err = cmp.Or(err, readQuery(r, parameters{"ttl": &put.Ttl}))
-	default:
-		refuseMethod(w, r, "GET, PUT, DELETE")
-		return
-	}
+func (s *scheduler) httpGet(w http.ResponseWriter, r *http.Request) {
+	s.serveEntry(w, r, &pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: r.PathValue("key")}}}, nil)
+}
+
+func (s *scheduler) httpDelete(w http.ResponseWriter, r *http.Request) {
+	s.serveEntry(w, r, &pb.Message{Body: &pb.Message_Delete{Delete: &pb.Delete{Key: r.PathValue("key")}}}, nil)
+}
+
+func (s *scheduler) httpPut(w http.ResponseWriter, r *http.Request) {
+	values, err := s.readArguments(w, r)
 	if err != nil {
 		writeError(w, err)
-	} else if response := s.answer(r.Context(), m, s.relayed(nil, m)); response.Err() != nil || response.Values != nil {
+		return
+	} else if values == nil {
+		values = []*pb.Value{{Codec: pb.Bytes}}
+	}
+	put := &pb.Put{Key: r.PathValue("key")}
+	s.serveEntry(w, r, &pb.Message{Values: values, Body: &pb.Message_Put{Put: put}}, parameters{"ttl": &put.Ttl})
+}
+
+func (s *scheduler) serveEntry(w http.ResponseWriter, r *http.Request, m *pb.Message, query parameters) {
+	if response := s.answerHTTP(r, m, query); response.Err() != nil || response.Values != nil {
 		writeResult(w, response)
 	} else {
 		w.WriteHeader(http.StatusNoContent)

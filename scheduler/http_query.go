@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -15,7 +16,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// parameters are where a route's query goes: each is a *string or a **durationpb.Duration.
+// parameters are where a route's query goes: each is a *string, a *uint64 or a **durationpb.Duration.
 type parameters map[string]any
 
 // readQuery sets the parameters. It refuses any other, since a misspelt delay would be none.
@@ -31,6 +32,10 @@ func readQuery(r *http.Request, known parameters) error {
 		switch field := known[name].(type) {
 		case *string:
 			*field = texts[0]
+		case *uint64:
+			if *field, err = strconv.ParseUint(texts[0], 10, 64); err != nil {
+				return pb.Errorf(pb.ErrInvalid, "%s must be a whole number, and is %q", name, texts[0])
+			}
 		case **durationpb.Duration:
 			value, err := time.ParseDuration(texts[0])
 			if err != nil {

@@ -1,46 +1,90 @@
 package scheduler
 
 import (
+	"context"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hotpin/hotpin/internal/metrics"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+const (
+	// scrapeWait is within Prometheus's default timeout, so that a frozen member does not cost a scrape the others.
+	scrapeWait    = 5 * time.Second
+	scrapedAtOnce = 64
 )
 
 var (
-	callsTotal    = describe("hotpin_calls_total", `Calls that ended at this scheduler or its clients; the outcome is "ok" or an error code.`, "outcome")
-	retriesTotal  = describe("hotpin_retries_total", "Calls run again because their worker or executor died.")
-	queuedCalls   = describe("hotpin_queued_calls", "Calls waiting at this scheduler or its clients.")
-	runningCalls  = describe("hotpin_running_calls", "Calls that this scheduler or its clients have handed to replicas.")
-	readyReplicas = describe("hotpin_ready_replicas", "Replicas that this scheduler routes to.")
+	callsTotal   = metrics.Counter("hotpin_calls_total", `Calls that have ended or were refused; the outcome is "ok" or an error code.`, "function", "outcome")
+	callDuration = metrics.Histogram("hotpin_call_duration_seconds", "Time from accepting a call to answering it, with its queueing and retries.", "function")
+	retriesTotal = metrics.Counter("hotpin_retries_total", "Calls run again because their worker or executor died.", "function")
+	queuedCalls  = metrics.Gauge("hotpin_queued_calls", "Calls that wait for a replica.", "function")
+	runningCalls = metrics.Gauge("hotpin_running_calls", "Calls that have been handed to replicas.", "function")
+	storedCalls  = metrics.Gauge("hotpin_stored_calls", "Durable calls that are due and wait in storage, up to 256. Every scheduler counts the same ones.", "function")
+	memberUp     = metrics.Gauge("hotpin_member_up", "Whether a member answered this scrape.", "member", "tier")
 )
 
-func describe(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc(name, help, append([]string{"function"}, labels...), nil)
+// measure counts the calls of this scheduler's direct clients with its own.
+func (s *scheduler) measure() (r metrics.Readings) {
+	for _, f := range s.dispatcher.Stats() {
+		r.Add(queuedCalls, float64(f.Queued), f.Function)
+		r.Add(runningCalls, float64(f.Running), f.Function)
+		r.Add(storedCalls, float64(f.Stored), f.Function)
+		r.Add(retriesTotal, float64(f.Ended.Retries), f.Function)
+		for _, o := range f.Ended.Outcomes {
+			outcome := "ok"
+			if o.Code != 0 {
+				outcome = o.Code.Word()
+			}
+			r.Add(callsTotal, float64(o.Calls), f.Function, outcome)
+		}
+		if f.Ended.Latencies != nil { // Its 23 series are spared a function that nobody calls.
+			r.AddTimes(callDuration, f.Ended, f.Function)
+		}
+	}
+	return r
 }
 
-// metricsHandler reads the dispatcher's own counts when it is scraped, so a call pays nothing for them.
-func (s *scheduler) metricsHandler() http.Handler {
+// httpMetrics answers for the whole cluster, so that Prometheus needs one target and no other member an HTTP port.
+func (s *scheduler) httpMetrics(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), scrapeWait)
+	defer cancel()
+	others := s.link.Roster()
+	answers := make([][]*dto.MetricFamily, len(others))
+	var asking errgroup.Group
+	asking.SetLimit(scrapedAtOnce)
+	for i, other := range others {
+		asking.Go(func() error {
+			answers[i], _ = s.link.MetricsOf(ctx, other) // Having none is what tells of a failure.
+			return nil
+		})
+	}
+	_ = asking.Wait()
+
+	all := prometheus.Gatherers{prometheus.GathererFunc(s.link.Metrics)}
+	// Members may share a name, as when one has restarted and its predecessor is not yet known to be lost.
+	type identity struct {
+		name string
+		tier pb.Tier
+	}
+	up := map[identity]bool{{s.Name, pb.Scheduler}: true}
+	for i, other := range others {
+		if id := (identity{other.Name, other.Tier}); !up[id] {
+			up[id] = answers[i] != nil
+			all = append(all, prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return answers[i], nil }))
+		}
+	}
+	var attendance metrics.Readings
+	for id, answered := range up {
+		attendance.AddFlag(memberUp, answered, id.name, id.tier.Word())
+	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		nodeMetrics{s},
-		prometheus.CollectorFunc(func(metrics chan<- prometheus.Metric) {
-			for _, s := range s.dispatcher.Stats() {
-				metrics <- prometheus.MustNewConstMetric(retriesTotal, prometheus.CounterValue, float64(s.Retries), s.Function)
-				metrics <- prometheus.MustNewConstMetric(queuedCalls, prometheus.GaugeValue, float64(s.Queued), s.Function)
-				metrics <- prometheus.MustNewConstMetric(runningCalls, prometheus.GaugeValue, float64(s.Running), s.Function)
-				metrics <- prometheus.MustNewConstMetric(readyReplicas, prometheus.GaugeValue, float64(s.Replicas), s.Function)
-				for code, count := range s.Outcomes {
-					outcome := "ok"
-					if code != 0 {
-						outcome = code.Word()
-					}
-					metrics <- prometheus.MustNewConstMetric(callsTotal, prometheus.CounterValue, float64(count), s.Function, outcome)
-				}
-			}
-		}),
-	)
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	registry.MustRegister(attendance)
+	promhttp.HandlerFor(append(all, registry), promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
 }

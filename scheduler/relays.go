@@ -8,6 +8,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/bundle"
 	"github.com/hotpin/hotpin/internal/dispatch"
+	"github.com/hotpin/hotpin/internal/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -29,7 +30,7 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 	case *pb.Message_Rollback:
 		return s.rollback
 	case *pb.Message_DeleteFunction, *pb.Message_Explain, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_Drain,
-		*pb.Message_GetNodes, *pb.Message_ChangeNodes:
+		*pb.Message_GetActivity, *pb.Message_GetNodes, *pb.Message_ChangeNodes:
 		return s.link.Request
 	case *pb.Message_Submit:
 		return s.submit
@@ -129,6 +130,7 @@ func (s *scheduler) submit(ctx context.Context, m *pb.Message) (*pb.Message, err
 	if err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), m.GetSubmit().Validate()); err != nil {
 		return nil, err
 	}
+	m.GetSubmit().Traceparent = traceparent.Clean(m.GetSubmit().Traceparent) // It is going to be stored.
 	return s.durable.Submit(ctx, m)
 }
 

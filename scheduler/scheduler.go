@@ -46,6 +46,7 @@ type scheduler struct {
 	entries    *entries.Fetcher
 	routed     chan struct{} // Closed by the first routes.
 	started    time.Time
+	traced     bool
 
 	relays   sync.WaitGroup
 	refusals map[*transport.Peer]int // Of calls from clients that have stopped reading.
@@ -60,6 +61,7 @@ func Run(ctx context.Context, config Config) error {
 		Config:   config,
 		routed:   make(chan struct{}),
 		started:  time.Now(),
+		traced:   config.exportsSpans(),
 		refusals: map[*transport.Peer]int{},
 		greeted:  map[*transport.Peer]struct{}{},
 	}
@@ -73,9 +75,10 @@ func Run(ctx context.Context, config Config) error {
 
 	s.link = member.NewLink(config.Config, member.Tier{
 		Tier:     pb.Scheduler,
-		Report:   func(report *pb.Report) { report.Demand = s.dispatcher.Demand() },
+		Report:   func(report *pb.Report) { report.Demand, report.Tallies = s.dispatcher.Demand(), s.dispatcher.Tallies() },
 		Handle:   s.handleControl,
 		Departed: s.departed,
+		Measure:  s.measure,
 	})
 	s.entries = entries.NewFetcher(config.Network, s.link.Storage)
 	s.dispatcher = dispatch.New(s.link, func(key string, result []*pb.Value) error {
@@ -85,6 +88,14 @@ func Run(ctx context.Context, config Config) error {
 	s.executors = links.New(serving, config.Network, s.dispatcher, transport.RedialInterval, config.Log)
 	s.followers = followers{dispatcher: s.dispatcher, clients: map[*transport.Peer]map[string]struct{}{}}
 	s.durable = durable.New(s.link, s.dispatcher, config.Drain.Begun(), config.Log)
+
+	if s.traced {
+		stopSpans, err := s.startSpans(ctx)
+		if err != nil {
+			return err
+		}
+		defer stopSpans()
+	}
 
 	err := s.link.Serve(transport.Handler{
 		Message: func(client *transport.Peer, m *pb.Message) { s.handleClient(serving, client, m) },

@@ -37,6 +37,7 @@ type storage struct {
 	ctx     context.Context // Bounds every request.
 	store   *state.Store
 	link    *member.Link
+	meter   meter
 	serving sync.WaitGroup
 }
 
@@ -54,7 +55,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}()
 	config.Log.WithField("store", s.store).Info("store opened")
 	config.Warnings = append(config.Warnings, s.store.Risks(ctx)...)
-	s.link = member.NewLink(config.Config, member.Tier{Tier: pb.Storage, Handle: s.handle, Departed: s.departed})
+	s.link = member.NewLink(config.Config, member.Tier{Tier: pb.Storage, Handle: s.handle, Departed: s.departed, Measure: s.meter.measure})
 	if err := s.link.Serve(transport.Handler{Message: s.handle}); err != nil {
 		return err
 	}
@@ -68,7 +69,9 @@ func (s *storage) handle(from *transport.Peer, m *pb.Message) {
 		timeout = quickTimeout
 	}
 	s.start(timeout, func(ctx context.Context) {
+		began := time.Now()
 		response, err := s.serve(ctx, m)
+		s.meter.note(time.Since(began), err)
 		switch {
 		case err != nil:
 			from.Send(pb.Respond(m.Id, err))

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hotpin/hotpin/internal/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -68,6 +69,7 @@ type Request struct {
 // Call runs a function and waits for its result. A []byte argument arrives as
 // bytes, a [pb.Reference] as the value that it stands for, and any other as its
 // JSON. The function is told ctx's deadline, and is cancelled if ctx ends.
+// Its spans continue any OpenTelemetry span in ctx.
 //
 // A call whose scheduler dies may have started, so sending it to another spends
 // one of the function's retries.
@@ -134,7 +136,7 @@ func (c *Caller) NewCall(ctx context.Context, r Request, args ...any) (*pb.Messa
 		return nil, err
 	}
 	m, call := pb.NewCall(0, values)
-	call.Function, call.Key, call.StoreAs = r.Function, r.Key, r.StoreAs
+	call.Function, call.Key, call.StoreAs, call.Traceparent = r.Function, r.Key, r.StoreAs, traceparent.Of(ctx)
 	if deadline, ok := ctx.Deadline(); ok && (r.Timeout == 0 || time.Until(deadline) < r.Timeout) {
 		r.Timeout = max(time.Until(deadline), 0) + time.Millisecond // So that ctx's own error comes first.
 	}

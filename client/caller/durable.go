@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hotpin/hotpin/internal/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -29,10 +30,11 @@ func (c *Caller) Submit(ctx context.Context, s Submission, args ...any) (id stri
 		return "", err
 	}
 	response, err := c.link.Request(ctx, &pb.Message{Values: values, Body: &pb.Message_Submit{Submit: &pb.Submit{
-		Function:  s.Function,
-		Key:       cmp.Or(s.Key, rand.Text()), // So that sending it to a second scheduler makes no second call.
-		Delay:     durationpb.New(s.Delay),
-		ResultTtl: durationpb.New(cmp.Or(s.ResultTTL, pb.DefaultResultTTL)),
+		Function:    s.Function,
+		Key:         cmp.Or(s.Key, rand.Text()), // So that sending it to a second scheduler makes no second call.
+		Delay:       durationpb.New(s.Delay),
+		ResultTtl:   durationpb.New(cmp.Or(s.ResultTTL, pb.DefaultResultTTL)),
+		Traceparent: traceparent.Of(ctx),
 	}}})
 	return response.GetResponse().GetDurableCall().GetId(), err
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/tally"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -30,12 +31,9 @@ func (d *Dispatcher) Absorb(client Peer, report *pb.DirectReport) {
 			f.arrivedElsewhere(demand, now)
 		}
 	}
-	for _, tally := range report.Tallies {
-		if f := d.functions[tally.Function]; f != nil {
-			f.retries += tally.Retries
-			for _, outcome := range tally.Outcomes {
-				f.outcomes[outcome.Code] += outcome.Calls
-			}
+	for _, t := range report.Tallies {
+		if f := d.functions[t.Function]; f != nil {
+			tally.Add(f.tally(), t)
 		}
 	}
 	for _, calls := range report.Trace.GetFunctions() {

@@ -18,7 +18,9 @@ type replica struct {
 	executor uint64 // Its incarnation.
 	node     *pb.Member
 	function *function
-	routed   bool // Once false, it is kept only until its calls end.
+	routed   bool      // Once false, it is kept only until its calls end.
+	known    time.Time // When it was first routed.
+	startup  time.Duration
 
 	outstanding int
 	window      int
@@ -61,7 +63,8 @@ func (d *Dispatcher) handOut(c *call, r *replica) {
 	d.noteWhere(c)
 	m, request := pb.NewCall(c.attemptID, c.args)
 	request.Replica, request.Attempt, request.Accept, request.Stream, request.Keep = r.id, c.Attempt, c.Accept, c.Stream, c.Keep
-	request.Direct = d.direct
+	c.spans.handedTo(r, c.Attempt)
+	request.Direct, request.Traceparent = d.direct, c.spans.traceparent()
 	if !c.deadline.IsZero() {
 		request.Timeout = durationpb.New(time.Until(c.deadline))
 	}

@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -150,33 +149,6 @@ func (d *Dispatcher) demand() (all []*pb.Demand) {
 		}
 		f.arrivals, f.arrived = 0, nil
 		all = append(all, demand)
-	}
-	return all
-}
-
-// Stats are one function's figures at this sender and its clients.
-type Stats struct {
-	Function                  string
-	Replicas, Queued, Running int
-	// Outcomes counts ended calls by error code, the zero code being success.
-	Outcomes map[pb.ErrorCode]uint64
-	Retries  uint64
-}
-
-// Stats returns the figures of every function.
-func (d *Dispatcher) Stats() []Stats {
-	d.mu.Lock()
-	defer d.unlock()
-	all, atClients := make([]Stats, 0, len(d.functions)), d.clientDemand()
-	for name, f := range d.functions {
-		all = append(all, Stats{
-			Function: name,
-			Replicas: len(f.replicas),
-			Queued:   len(f.queue) + int(atClients[name].GetQueued()),
-			Running:  f.running + int(atClients[name].GetRunning()),
-			Outcomes: maps.Clone(f.outcomes),
-			Retries:  f.retries,
-		})
 	}
 	return all
 }

@@ -52,25 +52,13 @@ func (d *Dispatcher) handBack(f *function) {
 		}
 	}
 	d.failQueued(f, errHandedBack, everyCall)
-	delete(f.outcomes, pb.ErrNotStarted) // They have yet to end.
 }
 
 // Report returns what a client's scheduler has yet to hear.
 func (d *Dispatcher) Report() *pb.DirectReport {
 	d.mu.Lock()
 	defer d.unlock()
-	report := &pb.DirectReport{Demand: d.demand(), Trace: traceOf(d.recent.calls)}
+	report := &pb.DirectReport{Demand: d.demand(), Tallies: d.tallies(), Trace: traceOf(d.recent.calls)}
 	d.recent = recentCalls{calls: d.recent.calls[:0]}
-	for name, f := range d.functions {
-		tally := &pb.Tally{Function: name, Retries: f.retries}
-		for code, calls := range f.outcomes {
-			tally.Outcomes = append(tally.Outcomes, &pb.Outcome{Code: code, Calls: calls})
-		}
-		if tally.Retries > 0 || tally.Outcomes != nil {
-			report.Tallies = append(report.Tallies, tally)
-		}
-		clear(f.outcomes)
-		f.retries = 0
-	}
 	return report
 }

@@ -12,6 +12,9 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/hotpin/hotpin/internal/tally"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -33,7 +36,8 @@ type Store func(key string, result []*pb.Value) error
 type Dispatcher struct {
 	monitor Monitor
 	store   Store
-	direct  bool // It is a client's: see [NewDirect].
+	direct  bool         // It is a client's: see [NewDirect].
+	tracer  trace.Tracer // Nil unless calls are traced.
 
 	mu        sync.Mutex
 	functions map[string]*function
@@ -72,6 +76,7 @@ type call struct {
 	timer    *time.Timer
 	streamed bool // Its caller has had a chunk, so it cannot be run again.
 	answered bool
+	spans    *spans
 
 	run       *run     // If it is a call of a DAG.
 	replica   *replica // Of the current attempt, as are link and attemptID. Nil while it is queued.
@@ -136,7 +141,9 @@ func (d *Dispatcher) submit(caller Peer, m *pb.Message, durable bool) {
 	if refusal.Code != pb.ErrQueueFull { // That call will be offered again, and counted then.
 		c.function.arrivals++
 	}
-	c.function.outcomes[refusal.Code]++
+	tally.Count(c.function.tally(), refusal)
+	d.beginSpans(c)
+	c.spans.end(refusal)
 	caller.Send(pb.Respond(c.id, refusal))
 }
 
@@ -163,6 +170,7 @@ func (d *Dispatcher) accept(c *call) {
 	f := c.function
 	c.arrived, d.open[c.ticket] = time.Now(), c
 	f.arrive(c.arrived)
+	d.beginSpans(c)
 	if c.StoreAs = cmp.Or(c.StoreAs, f.Dag.GetStoreAs()); c.StoreAs != "" {
 		c.Stream, c.Keep = false, false
 		if c.Accept == pb.AcceptPickle { // Whoever reads the key may not be Python.
@@ -183,6 +191,7 @@ func (d *Dispatcher) accept(c *call) {
 // enqueue puts a call in its place by age, even if the queue is full.
 func (d *Dispatcher) enqueue(c *call) {
 	f := c.function
+	c.spans.queued()
 	switch {
 	case f.failure != nil && !c.outlasts(f.failure):
 		d.answer(c, pb.Respond(0, f.failure))
@@ -243,6 +252,7 @@ func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
 	c.function.running--
 	d.release(c.replica)
 	c.replica = nil
+	c.spans.attemptEnded(response.GetResponse())
 	if run := response.GetResponse().GetRunMicros(); run > 0 { // Otherwise no worker answered it.
 		d.recent.add(tracedCall{c.function.Name, c.arrived.UnixMicro(), run})
 	}
@@ -257,7 +267,7 @@ func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
 	case failure.GetCode() == pb.ErrCrashed && !c.durable:
 		retries := c.function.Options.RetriesOrDefault()
 		if c.Attempt++; int(c.Attempt) <= retries {
-			c.function.retries++
+			c.function.tally().Retries++
 			d.enqueue(c)
 			return
 		}
@@ -275,7 +285,8 @@ func (d *Dispatcher) answer(c *call, response *pb.Message) {
 	if c.timer != nil {
 		c.timer.Stop()
 	}
-	c.function.outcomes[response.GetResponse().GetError().GetCode()]++
+	c.count(response.GetResponse().GetError())
+	c.spans.end(response.GetResponse().GetError())
 	d.own(c.caller, keptKey(response))
 	response.Id = c.id
 	c.caller.Send(response)

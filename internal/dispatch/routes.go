@@ -23,8 +23,8 @@ type function struct {
 	arrivals uint64      // Since the last Demand.
 	arrived  []time.Time // When the first of them came, and the last.
 	watch    *time.Timer
-	outcomes map[pb.ErrorCode]uint64
-	retries  uint64
+	ended    *pb.Tally // Since the last Tallies, and nil if none has.
+	earlier  pb.Tally
 }
 
 // Update applies the monitor's routes.
@@ -48,7 +48,7 @@ func (d *Dispatcher) Update(routes *pb.Routes) {
 	for _, route := range routes.Routes {
 		f := d.functions[route.GetFunction().GetName()]
 		if f == nil {
-			f = &function{outcomes: map[pb.ErrorCode]uint64{}}
+			f = &function{}
 			d.functions[route.GetFunction().GetName()] = f
 		}
 		f.Function, f.given, f.deadlock = route.Function, route, route.Deadlock
@@ -65,7 +65,7 @@ func (d *Dispatcher) route(f *function, addresses []*pb.ReplicaAddress, failure 
 	for _, address := range addresses {
 		r := d.replicas[address.Id]
 		if r == nil {
-			r = &replica{id: address.Id}
+			r = &replica{id: address.Id, known: time.Now(), startup: time.Duration(address.StartupMicros) * time.Microsecond}
 			d.replicas[r.id] = r
 		}
 		if executor := address.GetExecutor().GetIncarnation(); r.executor != executor {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/internal/drain"
+	"github.com/hotpin/hotpin/internal/metrics"
 	"github.com/hotpin/hotpin/internal/systemd"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -43,6 +44,8 @@ type Config struct {
 	Warnings []string
 	Log      logrus.FieldLogger
 	Drain    *drain.Drain
+	// OTLPEndpoint is the collector that gets spans, if any.
+	OTLPEndpoint string
 }
 
 // Tier is a member's own part in the conversation with the monitors. Any function may be nil.
@@ -54,6 +57,8 @@ type Tier struct {
 	Handle func(monitor *transport.Peer, m *pb.Message)
 	// Departed acts on another member's departure. Until it acknowledges, it is told again.
 	Departed func(departure *pb.Departure, acknowledge func())
+	// Measure takes the tier's readings, for a scrape.
+	Measure func() metrics.Readings
 	// StuckFor is how long the tier has been at something that should be quick. It is for systemd's watchdog.
 	StuckFor func() time.Duration
 }
@@ -107,15 +112,17 @@ func (l *Link) incarnate(earlier *pb.Member) {
 // Self is the member's present incarnation.
 func (l *Link) Self() *pb.Member { return l.self.Load() }
 
-// Serve opens the member's port. It answers Hello itself, except for a scheduler, which has more to say.
+// Serve opens the member's port. It answers GetMetrics itself, and Hello except for a scheduler, which has more to say.
 func (l *Link) Serve(handler transport.Handler) error {
-	if serve := handler.Message; l.tier.Tier != pb.Scheduler {
-		handler.Message = func(from *transport.Peer, m *pb.Message) {
-			if m.GetHello() != nil {
-				from.Send(pb.Respond(m.Id, l.readiness()))
-			} else {
-				serve(from, m)
-			}
+	serve := handler.Message
+	handler.Message = func(from *transport.Peer, m *pb.Message) {
+		switch {
+		case m.GetGetMetrics() != nil:
+			go func() { from.Send(l.answerMetrics(m.Id)) }() // Calls are behind it.
+		case m.GetHello() != nil && l.tier.Tier != pb.Scheduler:
+			from.Send(pb.Respond(m.Id, l.readiness()))
+		default:
+			serve(from, m)
 		}
 	}
 	for _, warning := range l.config.Warnings {

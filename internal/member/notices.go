@@ -78,10 +78,14 @@ func (l *Link) departed(departure *pb.Departure, acknowledge func()) {
 	}
 }
 
-// Membership answers a GetMembership: those that have joined and not departed, and any others that the tier knows of.
-func (l *Link) Membership(id uint64, others ...*pb.Member) *pb.Message {
+// Roster returns the other members that have joined and not departed. Only schedulers and storage members are told of them.
+func (l *Link) Roster() []*pb.Member {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	members := slices.AppendSeq(others, maps.Values(l.roster))
-	return pb.Answer(id, &pb.GenericResponse_Membership{Membership: &pb.ClusterMembership{Members: members}})
+	return slices.Collect(maps.Values(l.roster))
+}
+
+// Membership answers a GetMembership with the roster, and any others that the tier knows of.
+func (l *Link) Membership(id uint64, others ...*pb.Member) *pb.Message {
+	return pb.Answer(id, &pb.GenericResponse_Membership{Membership: &pb.ClusterMembership{Members: append(others, l.Roster()...)}})
 }

@@ -85,17 +85,19 @@ class Function(Generic[R]):
         return self._built(*args, **kwargs)
 
     def options(
-        self, *, timeout: Optional[Duration] = None, key: Optional[str] = None, store_as: Optional[str] = None
+        self, *, timeout: Optional[Duration] = None, key: Optional[str] = None, store_as: Optional[str] = None,
+        traceparent: Optional[str] = None,
     ) -> Function[R]:
         """Returns the function with these settings for its calls.
 
         timeout: how long a call may take, in the queue too.
         key: calls with the same one go to the same replica, unless it is overloaded.
         store_as: the key of the cluster's store under which the result is also put.
+        traceparent: the W3C trace context that their spans continue.
         """
         changed = copy.copy(self)
         changed._timeout = self._timeout if timeout is None else seconds("timeout", timeout)
-        given = {"key": key, "store_as": store_as}
+        given = {"key": key, "store_as": store_as, "traceparent": traceparent}
         changed._routing = self._routing | {name: str(text) for name, text in given.items() if text is not None}
         return changed
 

@@ -91,7 +91,7 @@ func (c *Calls) exchange(ctx context.Context) (time.Duration, error) {
 		if err := pb.Unpack(response.Values[i:i+1], &args); err != nil {
 			claim.Send(pb.Respond(0, err))
 		} else {
-			args.Body = &pb.Message_Call{Call: &pb.Call{Function: claim.Function, Attempt: claim.Attempt.Attempt}}
+			args.Body = &pb.Message_Call{Call: &pb.Call{Function: claim.Function, Attempt: claim.Attempt.Attempt, Traceparent: claim.Traceparent}}
 			c.dispatcher.SubmitDurable(claim, &args)
 		}
 	}

@@ -34,12 +34,13 @@ func (s *Store) Submit(ctx context.Context, submit *pb.Submit, args []*pb.Value)
 			return t.noFunction(submit.Function)
 		}
 		call = &pb.DurableCall{
-			Id:        id,
-			Function:  f.Name,
-			State:     pb.DurableWaiting,
-			Due:       timestamppb.New(t.now().Add(submit.Delay.AsDuration())),
-			ResultTtl: durationpb.New(submit.ResultTTLOrDefault()),
-			Digest:    digest[:],
+			Id:          id,
+			Function:    f.Name,
+			State:       pb.DurableWaiting,
+			Due:         timestamppb.New(t.now().Add(submit.Delay.AsDuration())),
+			ResultTtl:   durationpb.New(submit.ResultTTLOrDefault()),
+			Digest:      digest[:],
+			Traceparent: submit.Traceparent,
 		}
 		t.saveWith(call, payload)
 		return nil

@@ -155,7 +155,7 @@ func (g *grant) give(call *pb.DurableCall) bool {
 	call.State, call.Claimant = pb.DurableRunning, g.Scheduler
 	call.Retries = g.retriesOf(call.Function)
 	g.save(call)
-	g.answer.Calls = append(g.answer.Calls, &pb.Attempt{Id: call.Id, Function: call.Function, Attempt: call.Attempt})
+	g.answer.Calls = append(g.answer.Calls, &pb.Attempt{Id: call.Id, Function: call.Function, Attempt: call.Attempt, Traceparent: call.Traceparent})
 	return true
 }
 

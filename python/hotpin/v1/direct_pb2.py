@@ -11,12 +11,12 @@ from google.protobuf import symbol_database as _symbol_database
 _sym_db = _symbol_database.Default()
 
 
+from hotpin.v1 import activity_pb2 as hotpin_dot_v1_dot_activity__pb2
 from hotpin.v1 import cluster_pb2 as hotpin_dot_v1_dot_cluster__pb2
-from hotpin.v1 import error_pb2 as hotpin_dot_v1_dot_error__pb2
 from hotpin.v1 import scaling_pb2 as hotpin_dot_v1_dot_scaling__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hotpin/v1/direct.proto\x12\thotpin.v1\x1a\x17hotpin/v1/cluster.proto\x1a\x15hotpin/v1/error.proto\x1a\x17hotpin/v1/scaling.proto\"$\n\x06\x46ollow\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"\x8d\x01\n\x0c\x44irectReport\x12)\n\x06\x64\x65mand\x18\x01 \x03(\x0b\x32\x11.hotpin.v1.DemandR\x06\x64\x65mand\x12*\n\x07tallies\x18\x02 \x03(\x0b\x32\x10.hotpin.v1.TallyR\x07tallies\x12&\n\x05trace\x18\x03 \x01(\x0b\x32\x10.hotpin.v1.TraceR\x05trace\"m\n\x05Tally\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12.\n\x08outcomes\x18\x02 \x03(\x0b\x32\x12.hotpin.v1.OutcomeR\x08outcomes\x12\x18\n\x07retries\x18\x03 \x01(\x04R\x07retries\"I\n\x07Outcome\x12(\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x14.hotpin.v1.ErrorCodeR\x04\x63ode\x12\x14\n\x05\x63\x61lls\x18\x02 \x01(\x04R\x05\x63\x61llsB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hotpin/v1/direct.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/scaling.proto\"$\n\x06\x46ollow\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"\x8d\x01\n\x0c\x44irectReport\x12)\n\x06\x64\x65mand\x18\x01 \x03(\x0b\x32\x11.hotpin.v1.DemandR\x06\x64\x65mand\x12*\n\x07tallies\x18\x02 \x03(\x0b\x32\x10.hotpin.v1.TallyR\x07tallies\x12&\n\x05trace\x18\x03 \x01(\x0b\x32\x10.hotpin.v1.TraceR\x05traceB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.direct_pb2', globals())
@@ -24,12 +24,8 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'Z!github.com/hotpin/hotpin/messages'
-  _FOLLOW._serialized_start=110
-  _FOLLOW._serialized_end=146
-  _DIRECTREPORT._serialized_start=149
-  _DIRECTREPORT._serialized_end=290
-  _TALLY._serialized_start=292
-  _TALLY._serialized_end=401
-  _OUTCOME._serialized_start=403
-  _OUTCOME._serialized_end=476
+  _FOLLOW._serialized_start=113
+  _FOLLOW._serialized_end=149
+  _DIRECTREPORT._serialized_start=152
+  _DIRECTREPORT._serialized_end=293
 # @@protoc_insertion_point(module_scope)

@@ -12,10 +12,11 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from hotpin.v1 import activity_pb2 as hotpin_dot_v1_dot_activity__pb2
 from hotpin.v1 import resources_pb2 as hotpin_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hotpin/v1/status.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hotpin/v1/resources.proto\"\x0b\n\tGetStatus\"v\n\x06Status\x12\x32\n\x07members\x18\x01 \x03(\x0b\x32\x18.hotpin.v1.MemberSummaryR\x07members\x12\x38\n\tfunctions\x18\x02 \x03(\x0b\x32\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xcc\x02\n\rMemberSummary\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04tier\x18\x02 \x01(\tR\x04tier\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x10\n\x03pid\x18\x04 \x01(\rR\x03pid\x12\x16\n\x06leader\x18\x05 \x01(\x08R\x06leader\x12\x18\n\x07\x61\x64\x64ress\x18\x06 \x01(\tR\x07\x61\x64\x64ress\x12\x12\n\x04http\x18\x07 \x01(\tR\x04http\x12\x32\n\x07threads\x18\x08 \x03(\x0b\x32\x18.hotpin.v1.ThreadSummaryR\x07threads\x12\x1a\n\x08warnings\x18\t \x03(\tR\x08warnings\x12!\n\x0c\x63\x61\x63hed_bytes\x18\n \x01(\x01R\x0b\x63\x61\x63hedBytes\x12\x32\n\tresources\x18\x0b \x01(\x0b\x32\x14.hotpin.v1.ResourcesR\tresources\"U\n\rThreadSummary\x12\x0e\n\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n\x0butilization\x18\x03 \x01(\x01R\x0butilization\"\x96\x02\n\x0f\x46unctionSummary\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x14\n\x05\x65rror\x18\x04 \x01(\tR\x05\x65rror\x12\x16\n\x06queued\x18\x05 \x01(\rR\x06queued\x12\x18\n\x07running\x18\x06 \x01(\rR\x07running\x12\x35\n\x08replicas\x18\x07 \x03(\x0b\x32\x19.hotpin.v1.ReplicaSummaryR\x08replicas\x12\x14\n\x05steps\x18\x08 \x03(\tR\x05steps\x12\x14\n\x05unmet\x18\t \x01(\rR\x05unmet\x12\x14\n\x05limit\x18\n \x01(\tR\x05limit\"\xe6\x01\n\x0eReplicaSummary\x12\x12\n\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n\x06thread\x18\x02 \x01(\rR\x06thread\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x10\n\x03pid\x18\x04 \x01(\rR\x03pid\x12\x18\n\x07version\x18\x05 \x01(\rR\x07version\x12\x12\n\x04\x63pus\x18\x06 \x03(\rR\x04\x63pus\x12\x12\n\x04gpus\x18\x07 \x03(\tR\x04gpus\x12\x1b\n\tgpu_share\x18\x08 \x01(\x01R\x08gpuShare\x12!\n\x0cmemory_bytes\x18\t \x01(\x01R\x0bmemoryBytes\"\x0b\n\tGetEvents\"5\n\tEventList\x12(\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.hotpin.v1.EventR\x06\x65vents\"\xb2\x01\n\x05\x45vent\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1a\n\x08\x66unction\x18\x03 \x01(\tR\x08\x66unction\x12\x16\n\x06member\x18\x04 \x01(\tR\x06member\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x19\n\x08\x61\x63ked_by\x18\x06 \x03(\tR\x07\x61\x63kedBy\";\n\x07GetLogs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x14\n\x05\x61\x66ter\x18\x02 \x01(\x04R\x05\x61\x66ter\"n\n\x07LogPage\x12(\n\x05lines\x18\x01 \x03(\x0b\x32\x12.hotpin.v1.LogLineR\x05lines\x12\x16\n\x06\x63ursor\x18\x02 \x01(\x04R\x06\x63ursor\x12!\n\x0clast_version\x18\x03 \x01(\rR\x0blastVersion\"\x93\x01\n\x07LogLine\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x12\n\x04node\x18\x02 \x01(\tR\x04node\x12\x16\n\x06thread\x18\x03 \x01(\rR\x06thread\x12\x18\n\x07version\x18\x04 \x01(\rR\x07version\x12\x12\n\x04text\x18\x05 \x01(\tR\x04textB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hotpin/v1/status.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18hotpin/v1/activity.proto\x1a\x19hotpin/v1/resources.proto\"\x0b\n\tGetStatus\"v\n\x06Status\x12\x32\n\x07members\x18\x01 \x03(\x0b\x32\x18.hotpin.v1.MemberSummaryR\x07members\x12\x38\n\tfunctions\x18\x02 \x03(\x0b\x32\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xcc\x02\n\rMemberSummary\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04tier\x18\x02 \x01(\tR\x04tier\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x10\n\x03pid\x18\x04 \x01(\rR\x03pid\x12\x16\n\x06leader\x18\x05 \x01(\x08R\x06leader\x12\x18\n\x07\x61\x64\x64ress\x18\x06 \x01(\tR\x07\x61\x64\x64ress\x12\x12\n\x04http\x18\x07 \x01(\tR\x04http\x12\x32\n\x07threads\x18\x08 \x03(\x0b\x32\x18.hotpin.v1.ThreadSummaryR\x07threads\x12\x1a\n\x08warnings\x18\t \x03(\tR\x08warnings\x12!\n\x0c\x63\x61\x63hed_bytes\x18\n \x01(\x01R\x0b\x63\x61\x63hedBytes\x12\x32\n\tresources\x18\x0b \x01(\x0b\x32\x14.hotpin.v1.ResourcesR\tresources\"U\n\rThreadSummary\x12\x0e\n\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n\x0butilization\x18\x03 \x01(\x01R\x0butilization\"\xc1\x02\n\x0f\x46unctionSummary\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x14\n\x05\x65rror\x18\x04 \x01(\tR\x05\x65rror\x12\x16\n\x06queued\x18\x05 \x01(\rR\x06queued\x12\x18\n\x07running\x18\x06 \x01(\rR\x07running\x12\x35\n\x08replicas\x18\x07 \x03(\x0b\x32\x19.hotpin.v1.ReplicaSummaryR\x08replicas\x12\x14\n\x05steps\x18\x08 \x03(\tR\x05steps\x12\x14\n\x05unmet\x18\t \x01(\rR\x05unmet\x12\x14\n\x05limit\x18\n \x01(\tR\x05limit\x12)\n\x06recent\x18\x0b \x01(\x0b\x32\x11.hotpin.v1.SampleR\x06recent\"\xe6\x01\n\x0eReplicaSummary\x12\x12\n\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n\x06thread\x18\x02 \x01(\rR\x06thread\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x10\n\x03pid\x18\x04 \x01(\rR\x03pid\x12\x18\n\x07version\x18\x05 \x01(\rR\x07version\x12\x12\n\x04\x63pus\x18\x06 \x03(\rR\x04\x63pus\x12\x12\n\x04gpus\x18\x07 \x03(\tR\x04gpus\x12\x1b\n\tgpu_share\x18\x08 \x01(\x01R\x08gpuShare\x12!\n\x0cmemory_bytes\x18\t \x01(\x01R\x0bmemoryBytes\"\x0b\n\tGetEvents\"5\n\tEventList\x12(\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.hotpin.v1.EventR\x06\x65vents\"\xb2\x01\n\x05\x45vent\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1a\n\x08\x66unction\x18\x03 \x01(\tR\x08\x66unction\x12\x16\n\x06member\x18\x04 \x01(\tR\x06member\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x19\n\x08\x61\x63ked_by\x18\x06 \x03(\tR\x07\x61\x63kedBy\";\n\x07GetLogs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x14\n\x05\x61\x66ter\x18\x02 \x01(\x04R\x05\x61\x66ter\"n\n\x07LogPage\x12(\n\x05lines\x18\x01 \x03(\x0b\x32\x12.hotpin.v1.LogLineR\x05lines\x12\x16\n\x06\x63ursor\x18\x02 \x01(\x04R\x06\x63ursor\x12!\n\x0clast_version\x18\x03 \x01(\rR\x0blastVersion\"\x93\x01\n\x07LogLine\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x12\n\x04node\x18\x02 \x01(\tR\x04node\x12\x16\n\x06thread\x18\x03 \x01(\rR\x06thread\x12\x18\n\x07version\x18\x04 \x01(\rR\x07version\x12\x12\n\x04text\x18\x05 \x01(\tR\x04textB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.status_pb2', globals())
@@ -23,28 +24,28 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'Z!github.com/hotpin/hotpin/messages'
-  _GETSTATUS._serialized_start=97
-  _GETSTATUS._serialized_end=108
-  _STATUS._serialized_start=110
-  _STATUS._serialized_end=228
-  _MEMBERSUMMARY._serialized_start=231
-  _MEMBERSUMMARY._serialized_end=563
-  _THREADSUMMARY._serialized_start=565
-  _THREADSUMMARY._serialized_end=650
-  _FUNCTIONSUMMARY._serialized_start=653
-  _FUNCTIONSUMMARY._serialized_end=931
-  _REPLICASUMMARY._serialized_start=934
-  _REPLICASUMMARY._serialized_end=1164
-  _GETEVENTS._serialized_start=1166
-  _GETEVENTS._serialized_end=1177
-  _EVENTLIST._serialized_start=1179
-  _EVENTLIST._serialized_end=1232
-  _EVENT._serialized_start=1235
-  _EVENT._serialized_end=1413
-  _GETLOGS._serialized_start=1415
-  _GETLOGS._serialized_end=1474
-  _LOGPAGE._serialized_start=1476
-  _LOGPAGE._serialized_end=1586
-  _LOGLINE._serialized_start=1589
-  _LOGLINE._serialized_end=1736
+  _GETSTATUS._serialized_start=123
+  _GETSTATUS._serialized_end=134
+  _STATUS._serialized_start=136
+  _STATUS._serialized_end=254
+  _MEMBERSUMMARY._serialized_start=257
+  _MEMBERSUMMARY._serialized_end=589
+  _THREADSUMMARY._serialized_start=591
+  _THREADSUMMARY._serialized_end=676
+  _FUNCTIONSUMMARY._serialized_start=679
+  _FUNCTIONSUMMARY._serialized_end=1000
+  _REPLICASUMMARY._serialized_start=1003
+  _REPLICASUMMARY._serialized_end=1233
+  _GETEVENTS._serialized_start=1235
+  _GETEVENTS._serialized_end=1246
+  _EVENTLIST._serialized_start=1248
+  _EVENTLIST._serialized_end=1301
+  _EVENT._serialized_start=1304
+  _EVENT._serialized_end=1482
+  _GETLOGS._serialized_start=1484
+  _GETLOGS._serialized_end=1543
+  _LOGPAGE._serialized_start=1545
+  _LOGPAGE._serialized_end=1655
+  _LOGLINE._serialized_start=1658
+  _LOGLINE._serialized_end=1805
 # @@protoc_insertion_point(module_scope)

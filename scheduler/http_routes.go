@@ -1,0 +1,108 @@
+package scheduler
+
+import (
+	"crypto/subtle"
+	"net/http"
+	"strings"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/scheduler/dashboard"
+)
+
+// credential is what a request bears or, with several bits, those that a route admits.
+type credential uint8
+
+const (
+	noToken credential = 1 << iota
+	clusterToken
+	callToken
+	dashboardPass
+
+	callers = clusterToken | callToken
+	viewers = clusterToken | dashboardPass
+	bearers = callers | viewers
+	anyone  = bearers | noToken
+)
+
+type route struct {
+	method, path string
+	admits       credential
+	serve        http.HandlerFunc
+}
+
+// routes is the HTTP front end. A test holds openapi.yaml to it.
+func (s *scheduler) routes() []route {
+	return []route{
+		{http.MethodPost, "/v1/call/{name}", bearers, s.httpCall},
+		{http.MethodPost, "/v1/submit/{name}", callers, s.httpSubmit},
+		{http.MethodGet, "/v1/result/{id}", callers, s.httpResult},
+		{http.MethodPost, "/v1/cancel/{id}", callers, s.httpCancel},
+
+		{http.MethodGet, "/v1/kv/{key...}", clusterToken, s.httpGet},
+		{http.MethodPut, "/v1/kv/{key...}", clusterToken, s.httpPut},
+		{http.MethodDelete, "/v1/kv/{key...}", clusterToken, s.httpDelete},
+
+		{http.MethodGet, "/v1/status", viewers, s.httpStatus},
+		{http.MethodGet, "/v1/events", viewers, s.httpEvents},
+		{http.MethodGet, "/v1/nodes", viewers, s.httpNodes},
+		{http.MethodGet, "/v1/activity/{name}", viewers, s.httpActivity},
+		{http.MethodGet, "/v1/explain/{name}", viewers, s.httpExplain},
+		{http.MethodGet, "/v1/logs/{name}", viewers, s.httpLogs},
+
+		{http.MethodGet, "/{$}", anyone, s.httpDashboard},
+		{http.MethodGet, "/metrics", clusterToken, s.httpMetrics},
+		{http.MethodGet, "/healthz", anyone, writeOK},
+		{http.MethodGet, "/readyz", anyone, s.httpReady},
+	}
+}
+
+// httpHandler answers a wrong method or path with a problem document too.
+func (s *scheduler) httpHandler() http.Handler {
+	mux, methods := http.NewServeMux(), map[string][]string{}
+	for _, route := range s.routes() {
+		mux.Handle(route.method+" "+route.path, s.guard(route.admits, route.serve))
+		methods[route.path] = append(methods[route.path], route.method)
+	}
+	for path, allowed := range methods {
+		mux.Handle(path, s.guard(bearers, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Allow", strings.Join(allowed, ", "))
+			writeProblem(w, http.StatusMethodNotAllowed, pb.Errorf(pb.ErrInvalid, "this route takes %s, not %s", strings.Join(allowed, " or "), r.Method))
+		}))
+	}
+	mux.Handle("/", s.guard(bearers, func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, pb.Errorf(pb.ErrNotFound, "no route %q; call a function with POST /v1/call/NAME", r.URL.Path))
+	}))
+	return mux
+}
+
+func (s *scheduler) guard(admits credential, serve http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch borne := s.credentialOf(r); {
+		case admits&borne != 0:
+			serve(w, r)
+		case borne == callToken:
+			writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "the call-only token can only call functions; this route needs the cluster's token"))
+		case borne == dashboardPass:
+			writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "a dashboard's pass can only look and call; this route needs the cluster's token"))
+		default:
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			writeError(w, pb.Errorf(pb.ErrUnauthorized, `send the token from the cluster's cluster.json as "Authorization: Bearer TOKEN"`))
+		}
+	}
+}
+
+func (s *scheduler) credentialOf(r *http.Request) credential {
+	scheme, borne, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	is := func(token string) bool { return subtle.ConstantTimeCompare([]byte(borne), []byte(token)) == 1 }
+	switch {
+	case !strings.EqualFold(scheme, "Bearer") || borne == "":
+	case is(s.Token):
+		return clusterToken
+	case is(s.CallToken):
+		return callToken
+	case dashboard.IsPass(s.Token, borne, time.Now()):
+		return dashboardPass
+	}
+	return noToken
+}

@@ -1,0 +1,63 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"go.opentelemetry.io/otel/sdk/resource"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"golang.org/x/time/rate"
+
+	"github.com/hotpin/hotpin/internal/version"
+)
+
+// lastSpansWait is how long a collector may hold up a stop.
+const lastSpansWait = 2 * time.Second
+
+// exportsSpans reports whether a collector is named, by hotpin's setting or by OpenTelemetry's own.
+func (c *Config) exportsSpans() bool {
+	return cmp.Or(c.OTLPEndpoint, os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT"), os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) != ""
+}
+
+// startSpans has the dispatcher trace its calls. The SDK reads the other OTEL_ variables, such as those for sampling and headers.
+func (s *scheduler) startSpans(ctx context.Context) (stop func(), err error) {
+	var options []otlptracehttp.Option
+	if s.OTLPEndpoint != "" {
+		const path = "/v1/traces"
+		options = append(options, otlptracehttp.WithEndpointURL(strings.TrimSuffix(strings.TrimSuffix(s.OTLPEndpoint, "/"), path)+path))
+	}
+	exporter, err := otlptracehttp.New(ctx, options...)
+	if err != nil {
+		return nil, fmt.Errorf("export spans: %w", err)
+	}
+	self, err := resource.New(ctx, resource.WithAttributes(
+		attribute.String("service.name", "hotpin"),
+		attribute.String("service.version", version.String()),
+		attribute.String("service.instance.id", s.Name),
+	), resource.WithFromEnv())
+	if err != nil {
+		return nil, fmt.Errorf("read OTEL_RESOURCE_ATTRIBUTES, which is a list such as a=1,b=2: %w", err)
+	}
+	complaints := &rate.Sometimes{Interval: time.Minute}
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
+		complaints.Do(func() {
+			s.Log.WithError(err).Warn("spans are being dropped; check that the collector takes OTLP over HTTP")
+		})
+	}))
+	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(self))
+	s.dispatcher.UseTracer(provider.Tracer("github.com/hotpin/hotpin"))
+	return func() {
+		ctx, cancel := context.WithTimeout(context.Background(), lastSpansWait)
+		defer cancel()
+		if err := provider.Shutdown(ctx); err != nil {
+			s.Log.WithError(err).Warn("the last spans were dropped")
+		}
+	}, nil
+}
