@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [compose]
+  build-tags: [compose, install]
 linters:
   default: standard
   enable:

@@ -1,10 +1,17 @@
 TOOLS := bin/tools
 
-.PHONY: build demo test test-go test-python bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale test-vm check-gpu image compose-up compose-down test-compose lint generate clean
+.PHONY: build help dist demo test test-go test-python test-install bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale test-vm check-gpu image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
 	go build -o bin/hotpin ./cmd/hotpin
+
+help: ## List these targets.
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+dist: ## Leave in dist/ an archive and a wheel, whose binary needs only glibc.
+	@scripts/install-packages dist
+	scripts/make-dist
 
 demo: build ## Put real work through a cluster, and watch it scale.
 	python3 examples/demo/demo.py bin/hotpin
@@ -19,6 +26,9 @@ test-python:
 	@scripts/install-packages test
 	go build -race -o bin/race/hotpin ./cmd/hotpin
 	HOTPIN_BINARY=$(abspath bin/race/hotpin) /usr/bin/python3 -m pytest python $(PYTEST)
+
+test-install: dist ## Install hotpin in each way, outside the checkout, and use it.
+	go test -count=1 -tags install ./e2e/install
 
 test-vm: TESTS = Dedicated|OthersCPUs|ThreadPools|NoCore|Allocator|Cgroup|MemoryLimit|TakenBack
 test-vm: ## Test CPUs and memory on 16 emulated CPUs, with cgroup v2 and without.
@@ -90,7 +100,7 @@ test-compose: ## Break that stack under load, and scale a pool of containers, on
 	$(MAKE) image
 	go test -race -count=1 -tags compose -run 'TestCompose|TestDocker' -v ./e2e
 
-lint: $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Run the linters.
+lint: $(TOOLS)/actionlint $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Run the linters.
 	@scripts/install-packages lint
 	$(TOOLS)/golangci-lint run
 	go mod tidy -diff
@@ -99,16 +109,19 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc
 	scripts/check-generated
 	/usr/bin/python3 -m flake8
 	/usr/bin/python3 -m mypy
+	shellcheck $$(grep -lE '^#!.*sh$$' -d skip scripts/* .ci/*)
+	$(TOOLS)/actionlint
 
 generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Write the Go and Python messages from proto/.
 	@scripts/install-packages lint
 	rm -f messages/*.pb.go python/hotpin/v1/*_pb2.py
 	$(TOOLS)/buf generate
 
-clean:
-	rm -rf bin
+clean: ## Remove what was built.
+	rm -rf bin dist
 
 # Each tool is built at its version outside this module, so none is in go.mod.
+$(TOOLS)/actionlint: PACKAGE = github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 $(TOOLS)/buf: PACKAGE = github.com/bufbuild/buf/cmd/buf@v1.75.0
 $(TOOLS)/golangci-lint: PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 $(TOOLS)/protoc-gen-go: PACKAGE = google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12

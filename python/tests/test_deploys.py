@@ -82,17 +82,6 @@ def test_rollback(cluster):
     assert version() == 1
 
 
-def test_the_package_installs_with_all_its_files(tmp_path):
-    subprocess.run(["cp", "-r", ROOT / "python", tmp_path], check=True)
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--no-deps"]
-    subprocess.run([*pip, "--target", tmp_path / "site", tmp_path / "python"], check=True)
-
-    def sources(root):
-        return {path.relative_to(root) for path in root.glob("hotpin/**/*") if path.suffix in (".py", ".typed")}
-
-    assert sources(tmp_path / "site") == sources(ROOT / "python")
-
-
 ORDINARY = """
 import dataclasses, functools, multiprocessing, os, pickle, hotpin
 

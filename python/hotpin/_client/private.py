@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.metadata
 import os
 import shutil
 import subprocess
 import tempfile
-from typing import Iterator, Mapping
+from typing import Iterator, Mapping, Optional
 
 from .._errors import Unavailable
 
@@ -22,10 +23,11 @@ rm -rf "$HOTPIN_HOME"
 @contextlib.contextmanager
 def private_cluster(settings: Mapping[str, object]) -> Iterator[str]:
     """Yields its state folder."""
-    binary = shutil.which(os.environ.get("HOTPIN_BINARY") or "hotpin")
+    binary = shutil.which(os.environ.get("HOTPIN_BINARY") or _installed_binary() or "hotpin")
     if not binary:
         raise Unavailable(
-            "the hotpin command is not on PATH; build it with `make build`, and add bin/ to PATH or set HOTPIN_BINARY"
+            "the hotpin command is not on PATH; install the wheel of `make dist`, which has it, or build it with "
+            "`make build`, and add bin/ to PATH or set HOTPIN_BINARY"
         )
     flags = [f"--{name.replace('_', '-')}={_flag_value(value)}" for name, value in settings.items()]
     home = tempfile.mkdtemp(prefix="hotpin-")
@@ -46,6 +48,15 @@ def private_cluster(settings: Mapping[str, object]) -> Iterator[str]:
             yield home
         finally:
             keeper.communicate("\n")  # Closing the pipe would not do, since a forked child may hold it too.
+
+
+def _installed_binary() -> Optional[str]:
+    """Returns the command that came with this package, whose folder need not be on PATH."""
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        for file in importlib.metadata.files("hotpin") or ():
+            if file.name == "hotpin":
+                return shutil.which(os.path.normpath(file.locate()))
+    return None
 
 
 def _flag_value(value: object) -> str:
