@@ -28,15 +28,20 @@ func New(parent context.Context, timeout time.Duration) (context.Context, *Drain
 	return ctx, d
 }
 
-// OnSignals is [New] for a drain that the first SIGINT or SIGTERM begins, and the second cuts short.
+// OnSignals is [New] for a drain that the first SIGINT or SIGTERM begins, and a second cuts short.
+// SIGTERM after SIGTERM does not, since the kernel sends one or more to a member whose supervisor dies.
 func OnSignals(parent context.Context, timeout time.Duration) (context.Context, *Drain) {
 	ctx, d := New(parent, timeout)
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	go func() {
-		<-signals
+		first := <-signals
 		d.Begin()
-		<-signals
+		for second := range signals {
+			if first == syscall.SIGINT || second == syscall.SIGINT {
+				break
+			}
+		}
 		d.BeginWithin(0)
 	}()
 	return ctx, d

@@ -150,7 +150,7 @@ func runChild(ctx context.Context, children *reaper.Reaper, cmd *exec.Cmd, drain
 		}
 	}
 	signalAt(drain, syscall.SIGTERM)
-	signalAt(ctx.Done(), syscall.SIGINT) // A second signal cuts a drain short; the same one twice might merge.
+	signalAt(ctx.Done(), syscall.SIGINT) // It cuts a drain short.
 	overdue, cancel := context.WithTimeout(context.WithoutCancel(ctx), killAfter)
 	defer cancel()
 	signalAt(overdue.Done(), syscall.SIGKILL)
