@@ -6,7 +6,6 @@ import zipfile
 import pytest
 
 import hotpin
-from conftest import ROOT
 
 
 def wheel(folder, version):
