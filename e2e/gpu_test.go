@@ -23,13 +23,13 @@ const (
 )
 
 // startWithGPUs returns a cluster that discovers two devices, and the folder of their files.
-func startWithGPUs(t *testing.T) (c *cluster, dir string) {
+func startWithGPUs(t *testing.T, flags ...string) (c *cluster, dir string) {
 	t.Parallel()
 	c, dir = newCluster(t), t.TempDir()
 	testkit.WriteFiles(t, dir, map[string]string{"nvidia-smi": standInSMI, "list": firstGPU + "\n" + secondGPU, "table": gpuTable})
 	require.NoError(t, os.Chmod(filepath.Join(dir, "nvidia-smi"), 0o700))
 	c.env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "CUDA_VISIBLE_DEVICES=0,GPU-bb"}
-	c.up()
+	c.up(flags...)
 	return c, dir
 }
 

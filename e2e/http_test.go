@@ -57,9 +57,8 @@ func TestHTTPCalls(t *testing.T) {
 		assert.Equal(t, httpResponse{http.StatusOK, response.header, row.got}, response)
 		assert.Equal(t, row.gotType, response.header.Get("Content-Type"))
 	}
-	get := func(path string) string { return c.http(http.MethodGet, path, c.doors.Token, "", "").body }
-	assert.Contains(t, get("/metrics"), `hotpin_calls_total{function="echo",member="scheduler-1",outcome="ok"} 4`)
-	assert.Contains(t, get("/v1/status"), `"functions":[{"name":"echo","version":1,"state":"ready","error":"","queued":0`)
+	assert.Contains(t, c.get("/metrics"), `hotpin_calls_total{function="echo",member="scheduler-1",outcome="ok"} 4`)
+	assert.Contains(t, c.get("/v1/status"), `"functions":[{"name":"echo","version":1,"state":"ready","error":"","queued":0`)
 }
 
 func TestHTTPErrorsAreProblemDocuments(t *testing.T) {

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"crypto/subtle"
+	_ "embed"
 	"net/http"
 	"strings"
 	"time"
@@ -17,13 +18,27 @@ const (
 	noToken credential = 1 << iota
 	clusterToken
 	callToken
+	metricsToken
 	dashboardPass
 
 	callers = clusterToken | callToken
 	viewers = clusterToken | dashboardPass
-	bearers = callers | viewers
+	bearers = callers | viewers | metricsToken
 	anyone  = bearers | noToken
 )
+
+var limitsOf = map[credential]string{
+	callToken:     "the call-only token can only call functions",
+	metricsToken:  "the metrics token can only scrape",
+	dashboardPass: "a dashboard's pass can only look and call",
+}
+
+//go:embed openapi.yaml
+var openAPI []byte
+
+func writeOpenAPI(w http.ResponseWriter, _ *http.Request) {
+	write(w, http.StatusOK, "application/yaml", openAPI)
+}
 
 type route struct {
 	method, path string
@@ -34,7 +49,7 @@ type route struct {
 // routes is the HTTP front end. A test holds openapi.yaml to it.
 func (s *scheduler) routes() []route {
 	return []route{
-		{http.MethodPost, "/v1/call/{name}", bearers, s.httpCall},
+		{http.MethodPost, "/v1/call/{name}", callers | viewers, s.httpCall},
 		{http.MethodPost, "/v1/submit/{name}", callers, s.httpSubmit},
 		{http.MethodGet, "/v1/result/{id}", callers, s.httpResult},
 		{http.MethodPost, "/v1/cancel/{id}", callers, s.httpCancel},
@@ -51,7 +66,8 @@ func (s *scheduler) routes() []route {
 		{http.MethodGet, "/v1/logs/{name}", viewers, s.httpLogs},
 
 		{http.MethodGet, "/{$}", anyone, s.httpDashboard},
-		{http.MethodGet, "/metrics", clusterToken, s.httpMetrics},
+		{http.MethodGet, "/metrics", clusterToken | metricsToken, s.httpMetrics},
+		{http.MethodGet, "/openapi.yaml", callers | viewers, writeOpenAPI},
 		{http.MethodGet, "/healthz", anyone, writeOK},
 		{http.MethodGet, "/readyz", anyone, s.httpReady},
 	}
@@ -81,10 +97,8 @@ func (s *scheduler) guard(admits credential, serve http.HandlerFunc) http.Handle
 		switch borne := s.credentialOf(r); {
 		case admits&borne != 0:
 			serve(w, r)
-		case borne == callToken:
-			writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "the call-only token can only call functions; this route needs the cluster's token"))
-		case borne == dashboardPass:
-			writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "a dashboard's pass can only look and call; this route needs the cluster's token"))
+		case borne != noToken:
+			writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "%s; this route needs the cluster's token", limitsOf[borne]))
 		default:
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			writeError(w, pb.Errorf(pb.ErrUnauthorized, `send the token from the cluster's cluster.json as "Authorization: Bearer TOKEN"`))
@@ -101,6 +115,8 @@ func (s *scheduler) credentialOf(r *http.Request) credential {
 		return clusterToken
 	case is(s.CallToken):
 		return callToken
+	case is(s.MetricsToken):
+		return metricsToken
 	case dashboard.IsPass(s.Token, borne, time.Now()):
 		return dashboardPass
 	}

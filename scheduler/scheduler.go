@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -31,9 +32,9 @@ type Config struct {
 	HTTP *net.TCPListener
 	// TLS, if set, makes that HTTPS.
 	TLS *tls.Config
-	// Token admits an HTTP caller to every route, and CallToken to those that call functions.
-	Token, CallToken string
-	MaxPayload       int
+	// Token admits an HTTP caller to every route, CallToken to those that call functions, and MetricsToken to a scrape.
+	Token, CallToken, MetricsToken string
+	MaxPayload                     int
 }
 
 type scheduler struct {
@@ -47,6 +48,7 @@ type scheduler struct {
 	routed     chan struct{} // Closed by the first routes.
 	started    time.Time
 	traced     bool
+	spanFault  spanFault
 
 	relays   sync.WaitGroup
 	refusals map[*transport.Peer]int // Of calls from clients that have stopped reading.
@@ -75,7 +77,7 @@ func Run(ctx context.Context, config Config) error {
 
 	s.link = member.NewLink(config.Config, member.Tier{
 		Tier:     pb.Scheduler,
-		Report:   func(report *pb.Report) { report.Demand, report.Tallies = s.dispatcher.Demand(), s.dispatcher.Tallies() },
+		Report:   s.report,
 		Handle:   s.handleControl,
 		Departed: s.departed,
 		Measure:  s.measure,
@@ -120,6 +122,11 @@ func Run(ctx context.Context, config Config) error {
 		stopDurable()
 		time.Sleep(time.Until(heard))
 	})
+}
+
+func (s *scheduler) report(report *pb.Report) {
+	report.Demand, report.Tallies = s.dispatcher.Demand(), s.dispatcher.Tallies()
+	report.Warnings = slices.Concat(report.Warnings, s.spanFault.warnings())
 }
 
 func (s *scheduler) handleControl(monitor *transport.Peer, m *pb.Message) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -13,13 +14,32 @@ import (
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"golang.org/x/time/rate"
 
 	"github.com/hotpin/hotpin/internal/version"
+	pb "github.com/hotpin/hotpin/messages"
 )
 
-// lastSpansWait is how long a collector may hold up a stop.
-const lastSpansWait = 2 * time.Second
+const (
+	// lastSpansWait is how long a collector may hold up a stop.
+	lastSpansWait = 2 * time.Second
+	// faultShown is how long a failed export is a warning, since the SDK does not tell of one that succeeds.
+	faultShown = time.Minute
+)
+
+// spanFault is the latest failure to export spans.
+type spanFault struct{ latest atomic.Pointer[fault] }
+
+type fault struct {
+	warning string
+	at      time.Time
+}
+
+func (f *spanFault) warnings() []string {
+	if latest := f.latest.Load(); latest != nil && time.Since(latest.at) < faultShown {
+		return []string{latest.warning}
+	}
+	return nil
+}
 
 // exportsSpans reports whether a collector is named, by hotpin's setting or by OpenTelemetry's own.
 func (c *Config) exportsSpans() bool {
@@ -45,11 +65,12 @@ func (s *scheduler) startSpans(ctx context.Context) (stop func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("read OTEL_RESOURCE_ATTRIBUTES, which is a list such as a=1,b=2: %w", err)
 	}
-	complaints := &rate.Sometimes{Interval: time.Minute}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
-		complaints.Do(func() {
-			s.Log.WithError(err).Warn("spans are being dropped; check that the collector takes OTLP over HTTP")
-		})
+		warning := pb.Errorf(0, "%s: spans are being dropped; check that the collector takes OTLP over HTTP: %v", s.Name, err).Headline()
+		if s.spanFault.warnings() == nil {
+			s.Log.Warn(warning)
+		}
+		s.spanFault.latest.Store(&fault{warning, time.Now()})
 	}))
 	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(self))
 	s.dispatcher.UseTracer(provider.Tracer("github.com/hotpin/hotpin"))

@@ -47,7 +47,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run a cluster", newUp(), newDown(), newStatus(), newEvents(), newNodes(), newDrain(), newBackup(), newRestore(), newBench())
+	group("Run a cluster", newUp(), newDown(), newStatus(), newDashboard(), newEvents(), newNodes(), newDrain(), newBackup(), newRestore(), newBench())
 	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newRollback(), newDelete(), newKV())
 	group("Understand scaling", newExplain(), newTrace(), newSimulate(), newTopology())
 	group("Make durable calls", newSubmit(), newResult(), newCancel())

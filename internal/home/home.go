@@ -101,13 +101,17 @@ func (d Dir) Token() (string, error) {
 }
 
 // CallToken returns $HOTPIN_CALL_TOKEN, or else the call-only token that follows from the cluster's.
-func CallToken(token string) string {
-	return cmp.Or(os.Getenv("HOTPIN_CALL_TOKEN"), hex.EncodeToString(transport.Derive(token, "hotpin call token")[:16]))
-}
+func CallToken(token string) string { return lesserToken(token, "call") }
 
-// AllocatorToken is likewise what executors send a remote allocator, which is not trusted with the cluster's.
-func AllocatorToken(token string) string {
-	return cmp.Or(os.Getenv("HOTPIN_ALLOCATOR_TOKEN"), hex.EncodeToString(transport.Derive(token, "hotpin allocator token")[:16]))
+// MetricsToken is likewise the one for Prometheus.
+func MetricsToken(token string) string { return lesserToken(token, "metrics") }
+
+// AllocatorToken is likewise what executors send a remote allocator.
+func AllocatorToken(token string) string { return lesserToken(token, "allocator") }
+
+// lesserToken is for a holder that is not trusted with the cluster's.
+func lesserToken(token, purpose string) string {
+	return cmp.Or(os.Getenv("HOTPIN_"+strings.ToUpper(purpose)+"_TOKEN"), hex.EncodeToString(transport.Derive(token, "hotpin "+purpose+" token")[:16]))
 }
 
 // createOnce writes a whole file unless there is one, so that members that start together agree.
@@ -131,10 +135,11 @@ func createOnce(path, text string) error {
 type Cluster struct {
 	// Door is the first scheduler's.
 	Door
-	Token      string   `json:"token"`
-	CallToken  string   `json:"call_token,omitempty"`
-	Monitors   []string `json:"monitors,omitempty"`
-	Schedulers []Door   `json:"schedulers,omitempty"`
+	Token        string   `json:"token"`
+	CallToken    string   `json:"call_token,omitempty"`
+	MetricsToken string   `json:"metrics_token,omitempty"`
+	Monitors     []string `json:"monitors,omitempty"`
+	Schedulers   []Door   `json:"schedulers,omitempty"`
 	// Remote says that executors may be on other machines, or in containers.
 	Remote bool `json:"remote,omitempty"`
 }

@@ -116,7 +116,7 @@ func (c *cluster) closeListeners() {
 
 // file is what clients and further members need to know.
 func (c *cluster) file() home.Cluster {
-	file := home.Cluster{Token: c.token, CallToken: home.CallToken(c.token), Remote: c.Remote || !transport.IsLoopback(c.Bind)}
+	file := home.Cluster{Token: c.token, CallToken: home.CallToken(c.token), MetricsToken: home.MetricsToken(c.token), Remote: c.Remote || !transport.IsLoopback(c.Bind)}
 	for _, p := range c.processes {
 		switch p.tier {
 		case pb.Monitor:
