@@ -103,3 +103,12 @@ func (l *lister) walk(dir string, above []fs.FileInfo) error {
 func unreadable(err error) error {
 	return fmt.Errorf("bundle the function's folder: %w; if the function does not need it, name it in %s", err, IgnoreFile)
 }
+
+// Paths returns where the files that [Source.Pack] would take from the entry's folder are.
+func (s *Source) Paths() (paths []string, err error) {
+	files, err := list(filepath.Dir(s.Entry), filepath.Base(s.Entry), s.Alone)
+	for _, f := range files {
+		paths = append(paths, f.origin)
+	}
+	return paths, err
+}

@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/watch"
 	"github.com/hotpin/hotpin/internal/yamlfile"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -25,15 +26,19 @@ var (
 )
 
 // application reads a hotpin.yaml, which docs/functions.md and docs/dags.md describe.
-type application struct{ *yamlfile.File }
+type application struct {
+	*yamlfile.File
+	read *watch.Files
+}
 
-func readApplication(ctx context.Context, path string) (all []client.Deployment, err error) {
+func readApplication(ctx context.Context, path string, read *watch.Files) (all []client.Deployment, err error) {
+	read.Add(path)
 	file, err := yamlfile.Read(path, "functions", "dags")
 	if err != nil {
 		return nil, fmt.Errorf("read the application %s: %w", path, err)
 	}
 	note(file.Notes)
-	a := &application{file}
+	a := &application{file, read}
 	for _, section := range a.Settings(a.Root) {
 		switch {
 		case section.Key == "functions":
@@ -73,16 +78,16 @@ func (a *application) function(ctx context.Context, function yamlfile.Entry) []c
 			plain = append(plain, e)
 		}
 	}
-	if a.Apply(plain, options.FlagSet); code == "" {
+	if a.Apply(plain, options.FlagSet, "code"); code == "" {
 		a.Fault(function, "it needs `code`, such as `code: hello.py:greet`")
 		return nil
 	}
 	if client.IsPython(code) {
 		code += ":" + function.Key
 	}
-	all, main, err := deployments(ctx, dir, code)
+	all, main, err := deployments(ctx, dir, code, a.read)
 	if err == nil {
-		main.Name, err = function.Key, options.override(all)
+		main.Name, err = function.Key, options.override(all, a.read)
 	}
 	if err != nil {
 		a.Fault(function, "%w", err)

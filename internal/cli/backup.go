@@ -29,7 +29,7 @@ func newBackup() *cobra.Command {
 		Long:    "Write every function, with its code, every durable call and every stored value to a file.\n\n" + whichStore,
 		Example: "  hotpin backup state.hotpin",
 	}, false, func(ctx context.Context, store backup.Store, name, path string) error {
-		contents, err := backup.Write(ctx, store, path)
+		contents, err := busy("writing "+path, func() (backup.Contents, error) { return backup.Write(ctx, store, path) })
 		if err == nil {
 			say("%s has %s, from %s", path, describe(contents), name)
 		}
@@ -44,7 +44,7 @@ func newRestore() *cobra.Command {
 		Long:    "Add what a backup has. Nothing is overwritten: if a function of the same name is\nanother deploy, nothing is restored.\n\n" + whichStore,
 		Example: "  hotpin restore state.hotpin\n  hotpin restore state.hotpin --store redis://127.0.0.1:6379",
 	}, true, func(ctx context.Context, store backup.Store, name, path string) error {
-		contents, err := backup.Restore(ctx, store, path)
+		contents, err := busy("restoring "+path, func() (backup.Contents, error) { return backup.Restore(ctx, store, path) })
 		if err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/bench"
 	"github.com/hotpin/hotpin/internal/drain"
+	"github.com/hotpin/hotpin/internal/terminal"
 	"github.com/hotpin/hotpin/messages/echo"
 )
 
@@ -20,7 +21,8 @@ func newBench() *cobra.Command {
 		Long: fmt.Sprintf(`Start a cluster of its own, and call a no-op Python function on %d replicas with
 %d bytes: one call at a time, then %d in flight. A bare ZeroMQ echo between two
 processes gets the same. The figures are medians of %d interleaved rounds.`, bench.Replicas, bench.PayloadSize, bench.InFlight, bench.Rounds),
-		Args: takes(0, 0),
+		Example: "  hotpin bench\n  hotpin bench --calls 20000 --json",
+		Args:    takes(0, 0),
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	calls := cmd.Flags().Int("calls", bench.DefaultCalls, "how many calls a round makes with many in flight")
@@ -30,7 +32,14 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 		}
 		withholdSettings()
 		ctx, _ := drain.OnSignals(cmd.Context(), 0)
-		report, err := bench.Run(ctx, *calls, func(step string) { say("%s", step) })
+		done := func() {}
+		report, err := bench.Run(ctx, *calls, func(step string) {
+			done()
+			if done = console.Busy(step); !terminal.Of(os.Stderr).Redraws {
+				say("%s", step)
+			}
+		})
+		done()
 		if err != nil {
 			return err
 		}
@@ -43,15 +52,16 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 				fmt.Sprintf("%.0f µs (%.2f times)", s.P50Micros, s.P50Micros/bare.P50Micros),
 				fmt.Sprintf("%s (%.0f%%)", humanize.Comma(int64(s.CallsPerSecond)), 100*s.CallsPerSecond/bare.CallsPerSecond))
 		}
-		table(os.Stdout, [][]string{
+		page := terminal.NewPage()
+		page.Table([][]string{
 			{"PATH", "MEDIAN ROUND TRIP", "CALLS A SECOND"},
 			row("bare ZeroMQ echo", report.BareEcho),
 			row("direct", report.Direct),
 			row("through a scheduler", report.Scheduler),
 		})
-		_, err = fmt.Printf("\nThe cluster started in %.2f s. Idle, it used %.0f MiB (PSS) and %.2f%% of a core.\n",
+		fmt.Fprintf(page, "\nThe cluster started in %.2f s. Idle, it used %.0f MiB (PSS) and %.2f%% of a core.\n",
 			report.StartSeconds, report.Idle.PSSMiB, report.Idle.CPUPercent)
-		return err
+		return page.Print()
 	}
 	return cmd
 }

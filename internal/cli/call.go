@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/terminal"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -63,6 +64,9 @@ func printResult(result client.Result, err error) error {
 	}
 	if result.Codec == pb.JSON {
 		result.Data = append(result.Data, '\n')
+	}
+	if screen := terminal.Of(os.Stdout); screen.IsTerminal() {
+		result.Data = []byte(screen.Safe(string(result.Data)))
 	}
 	_, err = os.Stdout.Write(result.Data)
 	return err

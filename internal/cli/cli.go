@@ -1,23 +1,22 @@
 // Package cli is the hotpin command. Results go to standard output, and all else to standard error.
 package cli
 
+//go:generate go test -run TestTheReferenceIsCurrent -update .
+
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/setting"
+	"github.com/hotpin/hotpin/internal/terminal"
 )
 
 // Main runs the command line and returns the exit code.
 func Main() int {
 	if err := newRoot().Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "hotpin:", err)
+		say("hotpin: %v", err)
 		return 1
 	}
 	return 0
@@ -31,15 +30,15 @@ func newRoot() *cobra.Command {
 		Example: `  hotpin up -d
   hotpin deploy examples/hello.py:greet
   hotpin call greet world`,
+		Version:       thisBuild().String(),
+		Args:          takes(0, 0),
+		RunE:          showHelp,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-			err = fmt.Errorf("--%s: %w", invalid.GetFlag().Name, setting.Unfit(invalid.GetFlag(), invalid.GetValue()))
-		}
-		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(explainFlagError)
+	root.SetVersionTemplate("{{.Version}}\n")
+	fitHelp(root)
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, command := range commands {
@@ -56,18 +55,12 @@ func newRoot() *cobra.Command {
 		members = append(members, m.command())
 	}
 	group("Run one member", append(members, newAllocator(), newPing())...)
+	const help = "Get help"
+	group(help, newDoctor(), newVersion())
+	root.SetHelpCommandGroupID(help)
 	root.AddCommand(newBenchEcho())
+	addCompletion(root, help)
 	return root
-}
-
-// takes accepts between least and most arguments, or with a negative most any number from least.
-func takes(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || (most >= 0 && len(args) > most) {
-			return fmt.Errorf("usage: %s; see `%s --help`", cmd.UseLine(), cmd.CommandPath())
-		}
-		return nil
-	}
 }
 
 // connected returns a command's action, which runs with a client of the cluster.
@@ -86,8 +79,16 @@ func connected(run func(ctx context.Context, c *client.Client, args []string) er
 	}
 }
 
+var console terminal.Console
+
 // say tells the person at the terminal something that is not a result.
-func say(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
+func say(format string, args ...any) { console.Say(fmt.Sprintf(format, args...)) }
+
+// busy does work that may be slow, and meanwhile shows a terminal what it is.
+func busy[T any](what string, work func() (T, error)) (T, error) {
+	defer console.Busy(what)()
+	return work()
+}
 
 func note(notes []string) {
 	for _, text := range notes {

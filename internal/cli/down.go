@@ -15,10 +15,11 @@ import (
 func newDown() *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
-		Use:   "down",
-		Short: "Let the cluster's calls end, then stop it",
-		Long:  "Refuse new calls, let the accepted ones end, stop every process, and end every machine of the pools. Deployed functions are kept for the next `hotpin up`.",
-		Args:  takes(0, 0),
+		Use:     "down",
+		Short:   "Let the cluster's calls end, then stop it",
+		Long:    "Refuse new calls, let the accepted ones end, stop every process, and end every machine of the pools. Deployed functions are kept for the next `hotpin up`.",
+		Example: "  hotpin down\n  hotpin down --timeout 5s",
+		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			dir, err := home.Find()
 			if err != nil {
@@ -34,7 +35,7 @@ func newDown() *cobra.Command {
 				say("Waiting for calls, and any pool's machines, to end; `hotpin down --timeout 0s` cuts the calls short.")
 			})
 			defer slow.Stop()
-			found, err := launcher.Stop(ctx, dir)
+			found, err := busy("stopping", func() (bool, error) { return launcher.Stop(ctx, dir) })
 			switch {
 			case err != nil:
 				return err
@@ -66,11 +67,12 @@ An executor's replicas are started elsewhere first. The member is not restarted.
 		} else if *timeout < 0 {
 			return fmt.Errorf("--timeout (%s) must not be negative", *timeout)
 		}
-		if err := c.Drain(ctx, args[0], timeout); err != nil {
-			return err
+		done := console.Busy("waiting for " + args[0] + " to finish its work")
+		err := c.Drain(ctx, args[0], timeout)
+		if done(); err == nil {
+			say("%s has left", args[0])
 		}
-		say("%s has left", args[0])
-		return nil
+		return err
 	})
 	return cmd
 }

@@ -45,7 +45,7 @@ put -- before any that starts with a dash.`,
 }
 
 func newResult() *cobra.Command {
-	cmd := &cobra.Command{Use: "result ID", Short: "Wait for a submitted call, and print its result", Args: takes(1, 1)}
+	cmd := &cobra.Command{Use: "result ID", Short: "Wait for a submitted call, and print its result", Example: "  hotpin result $id --timeout 1m", Args: takes(1, 1)}
 	timeout := cmd.Flags().Duration("timeout", 0, "fail if it has not ended in this long; 0s only looks (default no limit)")
 	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
 		id := args[0]
@@ -68,9 +68,10 @@ func newResult() *cobra.Command {
 
 func newCancel() *cobra.Command {
 	return &cobra.Command{
-		Use:   "cancel ID",
-		Short: "Withdraw a submitted call",
-		Args:  takes(1, 1),
+		Use:     "cancel ID",
+		Short:   "Withdraw a submitted call",
+		Example: "  hotpin cancel $id",
+		Args:    takes(1, 1),
 		RunE: connected(func(ctx context.Context, c *client.Client, args []string) error {
 			switch state, err := c.Cancel(ctx, args[0]); {
 			case err != nil:

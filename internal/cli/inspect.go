@@ -1,54 +1,129 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"os"
-	"strings"
-	"text/tabwriter"
+	"os/signal"
+	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/terminal"
+	"github.com/hotpin/hotpin/internal/watch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// inspecting makes cmd print what fetch returns: with --json an object a line, and otherwise as show lays it out.
-func inspecting[M proto.Message](cmd *cobra.Command, fetch func(context.Context, *client.Client, []string) ([]M, error), show func(io.Writer, []M)) *cobra.Command {
+// refreshInterval is about how often members report.
+const refreshInterval = 500 * time.Millisecond
+
+// viewing makes cmd print the state that fetch returns, once or, with --watch, whenever it changes.
+func viewing[M proto.Message](cmd *cobra.Command, fetch func(context.Context, *client.Client, []string) (M, error), show func(*terminal.Page, M)) *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "print JSON, one object a line")
+	watching := cmd.Flags().BoolP("watch", "w", false, "keep it up to date, until Ctrl-C")
 	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
-		messages, err := fetch(ctx, c, args)
-		if err != nil {
-			return err
-		}
-		out := bufio.NewWriter(os.Stdout) // Flush returns the first error of any write.
-		if !*asJSON {
-			show(out, messages)
-			return out.Flush()
-		}
-		for _, m := range messages {
-			line, err := pb.MarshalJSON(m)
+		var shown terminal.Screen
+		var text string
+		return repeat(ctx, *watching, refreshInterval, func(ctx context.Context) error {
+			state, err := fetch(ctx, c, args)
 			if err != nil {
+				text = "" // The message about it is to be drawn over.
 				return err
 			}
-			fmt.Fprintf(out, "%s\n", line)
-		}
-		return out.Flush()
+			page := terminal.NewPage()
+			if *asJSON {
+				err = addJSON(page, state)
+			} else {
+				show(page, state)
+			}
+			if err != nil || (page.String() == text && page.Screen == shown) {
+				return err
+			}
+			if text, shown = page.String(), page.Screen; *watching && !*asJSON {
+				if page.Redraws {
+					return page.Redraw()
+				}
+				fmt.Fprintln(page)
+			}
+			return page.Print()
+		})
 	})
 	return cmd
 }
 
-// table prints rows in columns.
-func table(w io.Writer, rows [][]string) {
-	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		fmt.Fprintln(columns, strings.TrimRight(strings.Join(row, "\t"), "\t"))
+// following makes cmd print a history and, with --follow, what is added to it. Open returns the function that gives what is new.
+func following[M proto.Message](cmd *cobra.Command, interval time.Duration,
+	open func(*client.Client, []string) func(context.Context) ([]M, error), show func(*terminal.Page, []M),
+) *cobra.Command {
+	asJSON := cmd.Flags().Bool("json", false, "print JSON, one object a line")
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on printing what comes, until Ctrl-C")
+	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
+		next := open(c, args)
+		return repeat(ctx, *follow, interval, func(ctx context.Context) error {
+			entries, err := next(ctx)
+			page := terminal.NewPage()
+			if *asJSON {
+				err = cmp.Or(err, addJSON(page, entries...))
+			} else if len(entries) > 0 {
+				show(page, entries)
+			}
+			return cmp.Or(err, page.Print())
+		})
+	})
+	return cmd
+}
+
+// repeat does a step once or, if endless, until it is interrupted. After a first success it outlasts
+// the cluster's errors, as in a failover, and tells of each outage once.
+func repeat(ctx context.Context, endless bool, interval time.Duration, step func(context.Context) error) error {
+	if !endless {
+		return step(ctx)
 	}
-	_ = columns.Flush() // The writer beneath keeps its own errors.
+	ctx, stop := interruptible(ctx)
+	defer stop()
+	for first, well := true, true; first || watch.Pause(ctx, interval); first = false {
+		err := step(ctx)
+		_, unwritable := errors.AsType[*os.PathError](err)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil && (first || unwritable):
+			return err
+		case err != nil && well:
+			say("Still trying: %v", err)
+		}
+		well = err == nil
+	}
+	return nil
+}
+
+// interruptible is for a command whose normal end is Ctrl-C.
+func interruptible(ctx context.Context) (context.Context, func()) {
+	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+}
+
+func addJSON[M proto.Message](page *terminal.Page, messages ...M) error {
+	for _, m := range messages {
+		line, err := pb.MarshalJSON(m)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(page, "%s\n", line)
+	}
+	return nil
+}
+
+// addTable puts a table beneath what a page has, unless it is only a heading.
+func addTable(page *terminal.Page, rows [][]string) {
+	if len(rows) > 1 {
+		fmt.Fprintln(page)
+		page.Table(rows)
+	}
 }
 
 func cells(values ...any) []string {
@@ -57,37 +132,4 @@ func cells(values ...any) []string {
 		row[i] = cmp.Or(fmt.Sprint(v), "-")
 	}
 	return row
-}
-
-func newEvents() *cobra.Command {
-	return inspecting(
-		&cobra.Command{Use: "events", Short: "Show the monitor's decisions, with their reasons", Args: takes(0, 0)},
-		func(ctx context.Context, c *client.Client, _ []string) ([]*pb.Event, error) { return c.Events(ctx) },
-		func(w io.Writer, events []*pb.Event) {
-			rows := [][]string{{"TIME", "KIND", "FUNCTION", "MEMBER", "REASON"}}
-			for _, e := range events {
-				reason := e.Reason
-				if len(e.AckedBy) > 0 {
-					reason += "; acknowledged by " + strings.Join(e.AckedBy, ", ")
-				}
-				rows = append(rows, cells(e.Time.AsTime().Local().Format("Jan 02 15:04:05.000"), e.Kind, e.Function, e.Member, reason))
-			}
-			table(w, rows)
-		},
-	)
-}
-
-func newLogs() *cobra.Command {
-	return inspecting(
-		&cobra.Command{Use: "logs NAME", Short: "Show what a function's replicas have printed; --json adds when and where", Args: takes(1, 1)},
-		func(ctx context.Context, c *client.Client, args []string) ([]*pb.LogLine, error) {
-			page, err := c.Logs(ctx, args[0], 0)
-			return page.GetLines(), err
-		},
-		func(w io.Writer, lines []*pb.LogLine) {
-			for _, line := range lines {
-				fmt.Fprintln(w, line.Text)
-			}
-		},
-	)
 }

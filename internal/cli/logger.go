@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/internal/setting"
+	"github.com/hotpin/hotpin/internal/terminal"
 )
 
 const logTime = "2006-01-02T15:04:05.000Z07:00"
@@ -26,7 +27,7 @@ func (s *logSettings) logger() *logrus.Logger {
 	if s.logFormat == "json" {
 		log.SetFormatter(&logrus.JSONFormatter{TimestampFormat: logTime, DisableHTMLEscape: true})
 	} else {
-		log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: logTime, DisableColors: os.Getenv("NO_COLOR") != ""})
+		log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: logTime, DisableColors: !terminal.Of(os.Stderr).Colour})
 	}
 	if level, err := logrus.ParseLevel(s.logLevel); err == nil {
 		log.SetLevel(level)

@@ -126,7 +126,7 @@ func newMemberCommand(tier pb.Tier, short, listen string) *memberCommand {
 // serve prepares the member's port and network, and hands them to its tier.
 func (m *memberCommand) serve(ctx context.Context, run func(context.Context, member.Config) error) (err error) {
 	withholdSettings()
-	config := member.Config{Name: m.name, Log: m.logger().WithField("member", m.name)}
+	config := member.Config{Name: m.name, OTLPEndpoint: m.otlpEndpoint, Log: m.logger().WithField("member", m.name)}
 	if config.Monitors, err = m.monitors(); err != nil {
 		return setting.Trace(err, m.configurable)
 	}

@@ -3,27 +3,26 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/terminal"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 func newNodes() *cobra.Command {
-	cmd := inspecting(
-		&cobra.Command{Use: "nodes", Short: "Show the pools, their machines and what they cost", Args: takes(0, 0)},
-		func(ctx context.Context, c *client.Client, _ []string) ([]*pb.Nodes, error) {
-			nodes, err := c.Nodes(ctx)
-			return []*pb.Nodes{nodes}, err
-		},
-		func(w io.Writer, nodes []*pb.Nodes) { showNodes(w, nodes[0]) },
+	cmd := viewing(
+		&cobra.Command{Use: "nodes", Short: "Show the pools, their machines and what they cost", Example: "  hotpin nodes --watch", Args: takes(0, 0)},
+		func(ctx context.Context, c *client.Client, _ []string) (*pb.Nodes, error) { return c.Nodes(ctx) },
+		showNodes,
 	)
 	change := func(use, short, done string) {
-		sub := &cobra.Command{Use: use, Short: short, Args: takes(1, 1)}
+		example := "  hotpin nodes " + strings.NewReplacer("POOL", "cpu", "NODE", "cpu-4f9a2c").Replace(use)
+		sub := &cobra.Command{Use: use, Short: short, Example: example, Args: takes(1, 1)}
 		sub.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
 			err := c.ChangeNodes(ctx, sub.Name(), args[0])
 			if err == nil {
@@ -36,13 +35,13 @@ func newNodes() *cobra.Command {
 	change("pause POOL", "Have a pool add and remove no node", "paused")
 	change("resume POOL", "Undo a pause", "active")
 	change("protect NODE", "Keep a node, however idle it is", "protected")
-	change("unprotect NODE", "Undo that", "no longer protected")
+	change("unprotect NODE", "Let a protected node be removed again", "no longer protected")
 	return cmd
 }
 
-func showNodes(w io.Writer, nodes *pb.Nodes) {
+func showNodes(page *terminal.Page, nodes *pb.Nodes) {
 	if len(nodes.Pools) == 0 {
-		fmt.Fprintln(w, "This cluster has no pools, so it adds no nodes. Declare them in the file that --config names.")
+		fmt.Fprintln(page, "This cluster has no pools, so it adds no nodes. Declare them in the file that --config names.")
 		return
 	}
 	rows := [][]string{{"POOL", "PROVIDER", "STATE", "NODES", "PENDING", "SPENDING", "REASON"}}
@@ -53,8 +52,8 @@ func showNodes(w io.Writer, nodes *pb.Nodes) {
 		}
 		rows = append(rows, cells(p.Name, p.Provider, p.State, fmt.Sprintf("%d of %d", p.Nodes, p.MaxNodes), p.Pending, spending, p.Reason))
 	}
-	table(w, rows)
-	rows = [][]string{{}, {"NODE", "SIZE", "STATE", "FOR", "PRICE", "REASON"}}
+	page.Table(rows)
+	rows = [][]string{{"NODE", "SIZE", "STATE", "FOR", "PRICE", "REASON"}}
 	for _, n := range nodes.Nodes {
 		state, price := n.State, humanize.Ftoa(n.Price)+"/h"
 		if n.Gone {
@@ -64,7 +63,5 @@ func showNodes(w io.Writer, nodes *pb.Nodes) {
 		}
 		rows = append(rows, cells(n.Name, n.Size, state, time.Since(n.Since.AsTime()).Round(time.Second), price, n.Reason))
 	}
-	if len(nodes.Nodes) > 0 {
-		table(w, rows)
-	}
+	addTable(page, rows)
 }

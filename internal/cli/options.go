@@ -17,6 +17,7 @@ import (
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/textfile"
+	"github.com/hotpin/hotpin/internal/watch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -60,7 +61,7 @@ func newOptionFlags(dir string) *optionFlags {
 }
 
 // override sets the options that were given, and leaves the rest to each function and then the cluster.
-func (f *optionFlags) override(all []client.Deployment) (err error) {
+func (f *optionFlags) override(all []client.Deployment, read *watch.Files) (err error) {
 	for field, value := range f.durations {
 		*field = durationpb.New(*value)
 	}
@@ -68,7 +69,7 @@ func (f *optionFlags) override(all []client.Deployment) (err error) {
 		f.given.Python = f.locate(f.given.Python)
 	}
 	env, badEnv := environment(f.env)
-	if f.given.Requirements, err = f.readRequirements(); err != nil || badEnv != nil {
+	if f.given.Requirements, err = f.readRequirements(read); err != nil || badEnv != nil {
 		return errors.Join(err, badEnv)
 	}
 	for i, d := range all {
@@ -117,7 +118,7 @@ func environment(entries []string) (map[string]string, error) {
 }
 
 // readRequirements returns their lines, with an absolute path for each that names a file.
-func (f *optionFlags) readRequirements() (lines []string, err error) {
+func (f *optionFlags) readRequirements(read *watch.Files) (lines []string, err error) {
 	add := func(dir, line string) {
 		line, _, _ = strings.Cut(" "+line, " #")
 		if line = strings.TrimSpace(line); line == "" {
@@ -125,6 +126,7 @@ func (f *optionFlags) readRequirements() (lines []string, err error) {
 		}
 		if info, err := os.Stat(filepath.Join(dir, line)); err == nil && info.Mode().IsRegular() {
 			line = filepath.Join(dir, line)
+			read.Add(line)
 		}
 		lines = append(lines, line)
 	}
@@ -133,6 +135,7 @@ func (f *optionFlags) readRequirements() (lines []string, err error) {
 			add(f.locate("."), given)
 			continue
 		}
+		read.Add(f.locate(given))
 		text, err := textfile.Read(f.locate(given))
 		if err != nil {
 			return nil, fmt.Errorf("read the requirements: %w", err)

@@ -17,6 +17,7 @@ import (
 	"github.com/hotpin/hotpin/internal/plot"
 	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/simulate"
+	"github.com/hotpin/hotpin/internal/terminal"
 	"github.com/hotpin/hotpin/internal/trace"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/policy"
@@ -55,16 +56,17 @@ pools, through a simulated provider. Without a TRACE, the load then rises and fa
 	flags.DurationVar(&s.TargetWait, "target-wait", pb.DefaultTargetWait, "a call that waits longer than this is late")
 	priceFlag(flags, &s.Price)
 	flags.IntVar(&s.Threads, "threads", 0, "how many replicas the cluster has room for (default no limit)")
-	flags.IntVar(&s.MinReplicas, "min-replicas", 0, "that option of each function, under hotpin's policies")
-	flags.IntVar(&s.MaxReplicas, "max-replicas", 0, "likewise (default no limit)")
-	idleTimeout := flags.Duration("idle-timeout", 0, "likewise (default learned)")
+	flags.IntVar(&s.MinReplicas, "min-replicas", 0, "each function's min_replicas, under hotpin's policies")
+	flags.IntVar(&s.MaxReplicas, "max-replicas", 0, "each function's max_replicas (default no limit)")
+	idleTimeout := flags.Duration("idle-timeout", 0, "each function's idle_timeout (default learned)")
 	flags.StringVar(&s.config, "config", "", "a `file` as for up, whose pools supply the threads")
-	flags.DurationVar(&s.cloud.BootDelay, "boot-delay", time.Minute, "with that, how long a machine takes to join, on average")
+	flags.DurationVar(&s.cloud.BootDelay, "boot-delay", time.Minute, "with --config, how long a machine takes to join, on average")
 	flags.Float64Var(&s.cloud.FailureRate, "failure-rate", 0.02, "the `share` of requests to the provider that fail, and of machines that never join")
 	flags.IntVar(&s.cloud.Quota, "quota", 0, "the most machines that the provider allows (default no limit)")
-	flags.Uint64Var(&s.cloud.Seed, "seed", 1, "the `number` from which its luck follows")
+	flags.Uint64Var(&s.cloud.Seed, "seed", 1, "the `number` from which the provider's luck follows")
 	flags.StringVar(&s.plot, "plot", "", "also draw the run in this .svg or .png `file`")
 	flags.BoolVar(&s.asJSON, "json", false, "print JSON")
+	completeFlag(cmd, "policy", simulate.Policies)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if flags.Changed("idle-timeout") {
 			s.IdleTimeout = idleTimeout
@@ -80,7 +82,7 @@ pools, through a simulated provider. Without a TRACE, the load then rises and fa
 		} else if len(args) == 0 {
 			return errors.New("name a trace, or pools with --config; see `hotpin simulate --help`")
 		}
-		functions, err := trace.Read(args[0])
+		functions, err := busy("reading "+args[0], func() ([]trace.Function, error) { return trace.Read(args[0]) })
 		if err != nil {
 			return err
 		}
@@ -135,13 +137,15 @@ func (s *simulation) run(title string, functions []trace.Function) (err error) {
 		return fmt.Errorf("--min-replicas %d for each of %d functions is more than --threads %d; lower one or raise the other", s.MinReplicas, len(functions), s.Threads)
 	}
 	var results []simulate.Result
-	for _, name := range s.policies {
+	for i, name := range s.policies {
+		done := console.Busy(fmt.Sprintf("replaying %s under %s (%d of %d)", title, name, i+1, len(s.policies)))
 		results = append(results, simulate.Run(functions, name, s.Settings))
+		done()
 	}
 	if s.asJSON {
 		err = json.NewEncoder(os.Stdout).Encode(map[string]any{"policies": results})
 	} else {
-		showResults(results)
+		err = resultsPage(results).Print()
 	}
 	if err != nil || s.plot == "" {
 		return err
@@ -149,22 +153,24 @@ func (s *simulation) run(title string, functions []trace.Function) (err error) {
 	return draw(s.plot, title, results)
 }
 
-func showResults(results []simulate.Result) {
+func resultsPage(results []simulate.Result) *terminal.Page {
+	page := terminal.NewPage()
 	rows := [][]string{{"POLICY", "CALLS", "REPLICA-SECONDS", "LATE", "P99 WAIT", "STARTS"}}
 	for _, r := range results {
 		wait := policy.Round(time.Duration(r.P99WaitSeconds * float64(time.Second)))
 		rows = append(rows, cells(r.Name, humanize.Comma(int64(r.Calls)), humanize.CommafWithDigits(r.ReplicaSeconds, 1),
 			fmt.Sprintf("%.2f%%", 100*r.LateShare), wait, humanize.Comma(int64(r.Starts))))
 	}
-	table(os.Stdout, rows)
+	page.Table(rows)
 	if results[0].Spending == nil {
-		return
+		return page
 	}
-	rows = [][]string{{}, {"POLICY", "NODES", "NODE-HOURS", "COST", "UNUSED", "COST OF UNUSED", "UNSERVED"}}
+	rows = [][]string{{"POLICY", "NODES", "NODE-HOURS", "COST", "UNUSED", "COST OF UNUSED", "UNSERVED"}}
 	for _, r := range results {
 		rows = append(rows, cells(r.Name, r.Nodes, fmt.Sprintf("%.2f", r.NodeHours), fmt.Sprintf("%.2f", r.Cost), percentage(r.UnusedShare), fmt.Sprintf("%.2f", r.UnusedCost), r.Unserved))
 	}
-	table(os.Stdout, rows)
+	addTable(page, rows)
+	return page
 }
 
 func draw(path, title string, results []simulate.Result) error {

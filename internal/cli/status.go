@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -14,40 +13,35 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/terminal"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 func newStatus() *cobra.Command {
-	return inspecting(
-		&cobra.Command{Use: "status", Short: "Show what runs where", Args: takes(0, 0)},
-		func(ctx context.Context, c *client.Client, _ []string) ([]*pb.Status, error) {
-			status, err := c.Status(ctx)
-			return []*pb.Status{status}, err
-		},
-		func(w io.Writer, status []*pb.Status) { showStatus(w, status[0]) },
+	return viewing(
+		&cobra.Command{Use: "status", Short: "Show what runs where", Example: "  hotpin status\n  hotpin status --watch", Args: takes(0, 0)},
+		func(ctx context.Context, c *client.Client, _ []string) (*pb.Status, error) { return c.Status(ctx) },
+		showStatus,
 	)
 }
 
-func showStatus(w io.Writer, status *pb.Status) {
-	table(w, memberRows(status))
+func showStatus(page *terminal.Page, status *pb.Status) {
+	page.Table(memberRows(status))
 	for _, rows := range [][][]string{executorRows(status), gpuRows(status), functionRows(status), replicaRows(status)} {
-		if len(rows) > 1 {
-			fmt.Fprintln(w)
-			table(w, rows)
-		}
+		addTable(page, rows)
 	}
 	if len(status.Functions) == 0 {
-		fmt.Fprint(w, "\nNo function is deployed. Try `hotpin deploy FILE.py:NAME`.\n")
+		fmt.Fprint(page, "\nNo function is deployed. Try `hotpin deploy FILE.py:NAME`.\n")
 	}
 	for _, f := range status.Functions {
 		if f.Error != "" {
-			fmt.Fprintf(w, "\n%s\n", f.Error)
+			fmt.Fprintf(page, "\n%s\n", f.Error)
 		} else if f.Unmet > 0 {
-			fmt.Fprintf(w, "\n%s needs %s: %s\n", f.Name, english.Plural(int(f.Unmet), "more replica", ""), f.Limit)
+			fmt.Fprintf(page, "\n%s needs %s: %s\n", f.Name, english.Plural(int(f.Unmet), "more replica", ""), f.Limit)
 		}
 	}
 	for _, warning := range warningsOf(status) {
-		fmt.Fprintf(w, "\nWarning: %s\n", warning)
+		fmt.Fprintf(page, "\nWarning: %s\n", warning)
 	}
 }
 

@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -17,6 +15,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/hotpin/hotpin/executor/cores"
+	"github.com/hotpin/hotpin/internal/terminal"
 	"github.com/hotpin/hotpin/internal/topology"
 )
 
@@ -58,9 +57,9 @@ func newTopology() *cobra.Command {
 		if *asJSON {
 			return json.NewEncoder(os.Stdout).Encode(s)
 		}
-		out := bufio.NewWriter(os.Stdout)
-		s.draw(out, m)
-		return out.Flush()
+		page := terminal.NewPage()
+		s.draw(page, m)
+		return page.Print()
 	}
 	return cmd
 }
@@ -84,13 +83,13 @@ func (s *survey) place(ctx context.Context, m *topology.Machine, allocator cores
 	return err
 }
 
-func (s *survey) draw(w io.Writer, m *topology.Machine) {
-	fmt.Fprintf(w, "%s in %s; %d usable (%s)\n", english.Plural(len(m.CPUs), "CPU", ""), english.Plural(len(topology.Cores(m.CPUs)), "core", ""), m.Usable, m.CPUsFrom)
+func (s *survey) draw(page *terminal.Page, m *topology.Machine) {
+	fmt.Fprintf(page, "%s in %s; %d usable (%s)\n", english.Plural(len(m.CPUs), "CPU", ""), english.Plural(len(topology.Cores(m.CPUs)), "core", ""), m.Usable, m.CPUsFrom)
 	if m.Memory > 0 {
-		fmt.Fprintf(w, "%s of memory (%s)\n", humanize.IBytes(uint64(m.Memory)), m.MemoryFrom)
+		fmt.Fprintf(page, "%s of memory (%s)\n", humanize.IBytes(uint64(m.Memory)), m.MemoryFrom)
 	}
-	fmt.Fprintln(w)
-	m.Draw(w, func(cpu topology.CPU) string {
+	fmt.Fprintln(page)
+	m.Draw(page, func(cpu topology.CPU) string {
 		if i := slices.IndexFunc(s.Placements, func(cpus []int) bool { return slices.Contains(cpus, cpu.ID) }); i >= 0 {
 			return fmt.Sprintf("%d#%d", cpu.ID, i+1)
 		} else if !m.Allowed.Contains(cpu.ID) {
@@ -98,7 +97,8 @@ func (s *survey) draw(w io.Writer, m *topology.Machine) {
 		}
 		return strconv.Itoa(cpu.ID)
 	})
-	rows := [][]string{{}, {"[ ]", "a core"}}
+	fmt.Fprintln(page)
+	rows := [][]string{{"[ ]", "a core"}}
 	if slices.ContainsFunc(m.CPUs, func(cpu topology.CPU) bool { return cpu.Efficiency }) {
 		rows = append(rows, []string{"[ ]e", "an efficiency core"})
 	}
@@ -114,5 +114,5 @@ func (s *survey) draw(w io.Writer, m *topology.Machine) {
 	if len(s.Placements) > 0 {
 		rows = append(rows, cells("shared", cpuset.New(s.SharedCPUs...)))
 	}
-	table(w, rows)
+	page.Columns(rows)
 }

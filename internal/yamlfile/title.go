@@ -9,8 +9,8 @@ import (
 )
 
 var (
-	// prose is a line that is no setting: it starts with a letter or a digit, and has no colon.
-	prose     = regexp.MustCompile(`^[\pL\pN][^:]*$`)
+	// prose is a line that is no setting: it starts as a sentence might, and has no colon or equals sign.
+	prose     = regexp.MustCompile(`^[\pL\pN(][^:=]*$`)
 	firstWord = regexp.MustCompile(`^[\pL\pN_-]+`)
 )
 

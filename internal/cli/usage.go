@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/hotpin/hotpin/internal/setting"
+	"github.com/hotpin/hotpin/internal/spelling"
+	"github.com/hotpin/hotpin/internal/terminal"
+)
+
+// synonyms are what other tools call our commands.
+var synonyms = map[string]string{
+	"start": "up", "stop": "down", "ps": "status", "ls": "status", "list": "status",
+	"run": "call", "invoke": "call", "apply": "deploy", "rm": "delete", "remove": "delete", "put": "set",
+}
+
+// takes accepts between least and most arguments, or with a negative most any number from least.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 && cmd.HasSubCommands() {
+			return unknownCommand(cmd, args[0])
+		} else if len(args) < least || (most >= 0 && len(args) > most) {
+			return fmt.Errorf("usage: %s; %s", cmd.UseLine(), seeHelp(cmd))
+		}
+		return nil
+	}
+}
+
+func seeHelp(cmd *cobra.Command) string { return "see `" + cmd.CommandPath() + " --help`" }
+
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
+func unknownCommand(parent *cobra.Command, word string) error {
+	var names []string
+	for _, cmd := range parent.Commands() {
+		if !cmd.Hidden {
+			names = append(names, cmd.Name())
+		}
+	}
+	advice := seeHelp(parent)
+	if meant := cmp.Or(spelling.Closest(synonyms[word], names), spelling.Closest(strings.ToLower(word), names)); meant != "" {
+		advice = "did you mean `" + parent.CommandPath() + " " + meant + "`?"
+	}
+	return fmt.Errorf("unknown command %q; %s", word, advice)
+}
+
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if words := cmd.Flags().Args(); len(words) > 0 && cmd.HasSubCommands() { // The flag was for the command that is misspelt.
+		return unknownCommand(cmd, words[0])
+	}
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		err = fmt.Errorf("--%s: %w", invalid.GetFlag().Name, setting.Unfit(invalid.GetFlag(), invalid.GetValue()))
+	}
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		var names []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if !flag.Hidden {
+				names = append(names, flag.Name)
+			}
+		})
+		if meant := spelling.Closest(cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), names); meant != "" {
+			return fmt.Errorf("%w; did you mean --%s?", err, meant)
+		}
+	}
+	return fmt.Errorf("%w; %s", err, seeHelp(cmd))
+}
+
+// fitHelp wraps the flags' descriptions to the terminal.
+func fitHelp(root *cobra.Command) {
+	cobra.AddTemplateFunc("fitted", func(flags *pflag.FlagSet) string { return flags.FlagUsagesWrapped(terminal.Of(os.Stdout).Width) })
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".LocalFlags.FlagUsages", "fitted .LocalFlags"))
+}

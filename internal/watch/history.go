@@ -1,0 +1,68 @@
+package watch
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// History is a cluster, as far as it remembers.
+type History interface {
+	Logs(ctx context.Context, function string, after uint64) (*pb.LogPage, error)
+	Events(ctx context.Context) ([]*pb.Event, error)
+}
+
+// Logs returns a function that gives, each time that it is called, the lines that it has not given before.
+func Logs(h History, function string) func(context.Context) ([]*pb.LogLine, error) {
+	var cursor uint64
+	var last *pb.LogLine
+	seen := marks{}
+	return func(ctx context.Context) (lines []*pb.LogLine, err error) {
+		// A cursor means something only to the monitor that gave it, so the last line is asked for again as proof.
+		page, err := h.Logs(ctx, function, max(cursor, 1)-1)
+		continues := len(page.GetLines()) > 0 && proto.Equal(page.Lines[0], last)
+		if err == nil && !continues && cursor > 1 {
+			page, err = h.Logs(ctx, function, 0)
+		}
+		if err != nil || len(page.GetLines()) == 0 {
+			return nil, err
+		}
+		cursor, last = page.Cursor, page.Lines[len(page.Lines)-1]
+		if lines = unseen(seen, page.Lines, replicaOf); continues {
+			lines = page.Lines[1:] // Whatever an executor's clock has done.
+		}
+		return lines, nil
+	}
+}
+
+func replicaOf(line *pb.LogLine) string { return fmt.Sprint(line.Node, "/", line.Thread) }
+
+// Events is like [Logs], for the monitor's events.
+func Events(h History) func(context.Context) ([]*pb.Event, error) {
+	seen := marks{}
+	return func(ctx context.Context) ([]*pb.Event, error) {
+		events, err := h.Events(ctx)
+		return unseen(seen, events, func(e *pb.Event) string { return e.Kind + "/" + e.Function + "/" + e.Member }), err
+	}
+}
+
+// marks have the time of each source's latest entry. Monitors may interleave sources differently, but not one source's entries.
+type marks map[string]time.Time
+
+// unseen returns the entries that are later than their source's mark, and then moves the marks.
+func unseen[E interface{ GetTime() *timestamppb.Timestamp }](seen marks, entries []E, source func(E) string) (fresh []E) {
+	for _, e := range entries {
+		if e.GetTime().AsTime().After(seen[source(e)]) {
+			fresh = append(fresh, e)
+		}
+	}
+	for _, e := range fresh {
+		seen[source(e)] = e.GetTime().AsTime()
+	}
+	return fresh
+}
