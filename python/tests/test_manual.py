@@ -79,7 +79,7 @@ def home(tmp_path: Path) -> Iterator[Home]:
 
 @pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
 def test_a_page_works_as_it_is_written(page: str, checkout: Path, home: Home) -> None:
-    env = home.env | {"HOTPIN_PORT": "0", "PYTHONPATH": str(ROOT / "python"), "CGO_ENABLED": "0"}
+    env = home.env | {"HOTPIN_PORT": "0", "PYTHONPATH": str(ROOT / "python")}
     ran = 0
     for block in blocks(ROOT / page):
         if block.note.startswith("from "):
