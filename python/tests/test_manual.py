@@ -3,7 +3,7 @@
 Every fenced block of those two pages is one of these, and anything else fails:
 
     sh, python                      is run, in the page's order, and must succeed
-    text, right after one of those  is all that it prints, where ... stands for anything; with none, it prints nothing
+    text, right after one of those  is all that it prints, where ... stands for anything; without it, nothing may be
     <!-- from PATH --> above it     is in that file, where ... stands for anything
     <!-- not run: WHY --> above it  is passed over
 """
@@ -26,6 +26,7 @@ BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 INTERPRETERS = {"sh": ["bash", "-euo", "pipefail"], "python": [sys.executable]}
+NOT_CODE = {".git", ".mypy_cache", ".venv", "venv", "__pycache__", "bin", "build", "dist", "docs"}
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
@@ -124,7 +125,7 @@ def test_the_readme_lists_every_page() -> None:
 def test_every_page_that_the_code_names_exists() -> None:
     mentions = set()
     for folder, subfolders, names in os.walk(ROOT):
-        subfolders[:] = set(subfolders) - {".git", ".mypy_cache", "__pycache__", "bin", "build", "dist", "docs", ".venv"}
+        subfolders[:] = set(subfolders) - NOT_CODE
         for path in (Path(folder, name) for name in names):
             if path.is_file():
                 found = re.findall(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?", path.read_text(errors="ignore"))
