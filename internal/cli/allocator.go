@@ -32,7 +32,7 @@ func localAllocatorFlag(flags *pflag.FlagSet, names ...string) func() (cores.All
 func newAllocator() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "allocator",
-		Short:   "Serve an allocator of CPUs, for executors that have --allocator remote",
+		Short:   "Serve an allocator of CPUs, for --allocator remote",
 		Long:    "Serve an allocator of CPUs over HTTP. Its token is $HOTPIN_ALLOCATOR_TOKEN, or else follows from the cluster's.",
 		Example: "  hotpin allocator &\n  hotpin up -d --allocator remote --allocator-url http://127.0.0.1:7479",
 		Args:    takes(0, 0),

@@ -38,7 +38,6 @@ func newRoot() *cobra.Command {
 	}
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetVersionTemplate("{{.Version}}\n")
-	fitHelp(root)
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, command := range commands {
@@ -57,9 +56,9 @@ func newRoot() *cobra.Command {
 	group("Run one member", append(members, newAllocator(), newPing())...)
 	const help = "Get help"
 	group(help, newDoctor(), newVersion())
-	root.SetHelpCommandGroupID(help)
 	root.AddCommand(newBenchEcho())
 	addCompletion(root, help)
+	addHelp(root, help)
 	return root
 }
 

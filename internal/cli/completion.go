@@ -63,7 +63,8 @@ func addCompletion(root *cobra.Command, group string) {
 	root.SetCompletionCommandGroupID(group)
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"}) // It has just been added.
-	completion.Short, completion.Long = "Print the script that makes Tab complete commands, flags and live names", ""
+	completion.Short, completion.Long = "Print a shell's script for completing with Tab",
+		"Print the script with which a shell completes commands, flags, and the names of the running cluster's functions, members, pools and keys. Bash needs its bash-completion package."
 	completion.Args, completion.RunE = takes(0, 0), showHelp
 	for _, shell := range completion.Commands() {
 		shell.Example = map[string]string{

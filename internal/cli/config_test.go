@@ -26,12 +26,15 @@ func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 		"a byte-order mark": "\ufeff" + clean,
 		"blank rows":        "\n" + strings.ReplaceAll(clean, "\n", "\n\n  \n"),
 		"other letter case": strings.NewReplacer("threads", "THREADS", "max_payload", "Max-Payload", "provider", "Provider").Replace(clean),
-		"a title":           "\ufeffThe lab's cluster\r\n(kept by the lab)\r\n\r\n" + clean,
+		"an empty heading":  clean + "gpus:\n",
+		"a title":           "\ufeffHome lab\r\n(kept by the lab)\r\n\r\n" + clean,
 	} {
-		flags := new(settings).flags()
+		var s settings
+		flags := s.flags()
 		pools, err := readConfiguration(saved(t, text), flags, false)
 		require.NoError(t, err, name)
-		assert.Equal(t, []string{"--threads=3", "--max-payload=1.0MiB"}, setting.Arguments(flags, "threads", "max-payload"), name)
+		assert.Equal(t, []string{"--threads=3", "--max-payload=1MiB"}, setting.Arguments(flags, "threads", "max-payload"), name)
+		assert.Nil(t, s.gpus, name)
 		assert.Equal(t, "cpu", pools[0].Name, name)
 	}
 }
@@ -55,6 +58,6 @@ func TestAMonitorOnItsOwnPassesSettingsToItsPools(t *testing.T) {
 	t.Setenv("HOTPIN_CONFIG", saved(t, "max_payload: 1MiB\npools: [{name: a, provider: process}, {name: b, provider: docker, args: [--threads=2]}]"))
 	m := newMonitor()
 	require.NoError(t, m.prepare(setting.NewSet(configFlag(), m.configurable)))
-	assert.Equal(t, []string{"--max-payload=1.0MiB", "--dedicate=none"}, m.pools.Pools[0].Args)
-	assert.Equal(t, []string{"--max-payload=1.0MiB", "--threads=2"}, m.pools.Pools[1].Args)
+	assert.Equal(t, []string{"--max-payload=1MiB", "--dedicate=none"}, m.pools.Pools[0].Args)
+	assert.Equal(t, []string{"--max-payload=1MiB", "--threads=2"}, m.pools.Pools[1].Args)
 }

@@ -108,7 +108,7 @@ func newMemberCommand(tier pb.Tier, short, listen string) *memberCommand {
 	m := &memberCommand{tier: tier, short: short, configurable: flags}
 	host, _ := os.Hostname() // It only tells names apart.
 	flags.StringVar(&m.name, "name", fmt.Sprintf("%s-%s-%d", tier.Word(), host, os.Getpid()), "its name in status and events")
-	flags.Lookup("name").DefValue = tier.Word() + "-HOST-PID"
+	flags.Lookup("name").DefValue = "TIER-HOST-PID"
 	flags.StringVar(&m.listen, "listen", listen, "its ZeroMQ `address`: tcp:// on loopback, or curve:// anywhere")
 	flags.StringVar(&m.advertise, "advertise", "", "the `HOST[:PORT]` by which others reach it (default the one that it listens on)")
 	joinDefault := "those of the cluster in $HOTPIN_HOME, or " + defaultMonitor

@@ -36,26 +36,26 @@ func newOptionFlags(dir string) *optionFlags {
 	o := &f.given
 	f.Uint32Var(&o.MinReplicas, "min-replicas", 0, "keep this `number` of replicas even when idle")
 	f.Uint32Var(&o.MaxReplicas, "max-replicas", 0, "never have more than this `number` (default no limit)")
-	o.Retries = f.Uint32("retries", pb.DefaultRetries, "run a call again this `number` of times if its worker or executor dies")
-	o.MaxQueue = f.Uint32("max-queue", pb.DefaultMaxQueue, "refuse calls once this `number` wait at a scheduler")
+	o.Retries = f.Uint32("retries", pb.DefaultRetries, "run a call again this `number` of times if its worker or executor dies; 0 is at most once, and 100 the most")
+	o.MaxQueue = f.Uint32("max-queue", pb.DefaultMaxQueue, "refuse calls once this `number` wait at one scheduler or direct client")
 	f.Uint32Var(&o.Concurrency, "concurrency", 1, "run this `number` of calls, or batches, at once in each replica")
-	f.Uint32Var(&o.BatchSize, "batch-size", 0, "give the function up to this `number` of calls together, as lists")
+	f.Uint32Var(&o.BatchSize, "batch-size", 0, "give the function up to this `number` of calls together, as lists (default no batches)")
 	f.Uint32Var(&o.MaxCalls, "max-calls", 0, "replace a replica after this `number` of calls (default never)")
 	f.durations = map[**durationpb.Duration]*time.Duration{
 		&o.BatchWait:      f.Duration("batch-wait", 0, "let a call wait this long for its batch to fill"),
 		&o.IdleTimeout:    f.Duration("idle-timeout", 0, "remove a replica that has been idle this long (default learned)"),
 		&o.TargetWait:     f.Duration("target-wait", pb.DefaultTargetWait, "a call that waits longer than this is late"),
-		&o.Timeout:        f.Duration("timeout", 0, "stop a call that has run this long (default no limit)"),
-		&o.StartupTimeout: f.Duration("startup-timeout", pb.DefaultStartupTimeout, "give up on a replica that has not loaded in this long"),
+		&o.Timeout:        f.Duration("timeout", 0, "stop a call that has run this long, not counting time in the queue (default no limit)"),
+		&o.StartupTimeout: f.Duration("startup-timeout", pb.DefaultStartupTimeout, "give up on a replica that has not loaded in this long, with its requirements"),
 	}
 	f.Uint32Var(&o.Cpus, "cpus", 0, "dedicate this `number` of CPUs to each replica (default shared)")
 	f.BoolVar(&o.Opportunistic, "opportunistic", false, "yield to other functions, and borrow dedicated CPUs that are idle")
 	f.Var((*setting.Size)(&o.Memory), "memory", "the most that a replica may hold (default no limit)")
-	f.Float64Var(&o.Gpus, "gpus", 0, "give each replica this `number` of GPUs, or a share of one such as 0.5")
-	f.Var((*setting.Size)(&o.GpuMemory), "gpu-memory", "what a replica needs on a GPU; without --gpus, it gets a share that large")
-	f.StringVar(&o.Init, "init", "", "a class's constructor arguments, as `JSON`: an object by name, or an array in order")
+	f.Float64Var(&o.Gpus, "gpus", 0, "give each replica this `number` of GPUs, or a share of one such as 0.5 (default none)")
+	f.Var((*setting.Size)(&o.GpuMemory), "gpu-memory", "what a replica needs on a GPU; without --gpus, it gets a share that large (default none)")
+	f.StringVar(&o.Init, "init", "", "a class's constructor arguments, as `JSON`: an object by name, an array in order, or one value")
 	f.StringArrayVar(&f.env, "env", nil, "set `NAME=VALUE` for the function, or with NAME alone pass on its value here; repeatable")
-	f.StringVar(&o.Python, "python", "", "the `interpreter` (default the active one on a local cluster, otherwise python3)")
+	f.StringVar(&o.Python, "python", "", "the `interpreter` that runs it (default the active one on a local cluster, otherwise python3)")
 	f.StringArrayVar(&f.requirements, "requirements", nil, "a requirements `file` ending in .txt, or one requirement; repeatable")
 	return f
 }

@@ -66,14 +66,14 @@ func (s *settings) flags() *pflag.FlagSet {
 	flags := setting.NewSet()
 	flags.IntVar(&s.threads, "threads", min(threadsPerCPU*usableCPUs(), maxThreads), "CPU threads of an executor, each holding one replica (default 8 for each usable CPU)")
 	flags.Lookup("threads").DefValue = "0" // Which help does not show.
-	flags.StringSliceVar(&s.gpus, "gpus", nil, "the GPUs to offer, as a `list` like CUDA_VISIBLE_DEVICES, or none (default all: that variable's, or those that nvidia-smi lists)")
+	flags.StringSliceVar(&s.gpus, "gpus", nil, "the GPUs to offer, as a `list` like CUDA_VISIBLE_DEVICES, or none (default $CUDA_VISIBLE_DEVICES, or all that nvidia-smi lists)")
 	s.maxPayload = 256 << 20
-	flags.Var(&s.maxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be")
+	flags.Var(&s.maxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be, up to 1GiB")
 	s.objectCache = 1 << 30
 	flags.Var(&s.objectCache, "object-cache", "the memory that each executor may fill with stored values and large results")
 	setting.Choice(flags, &s.policy, "policy", "the `rule` that decides how many replicas", policy.Names...)
 	priceFlag(flags, &s.latePrice)
-	flags.DurationVar(&s.heartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost")
+	flags.DurationVar(&s.heartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost; at least 1s")
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 30*time.Second, "how long calls get to end at a stop")
 	flags.StringVar(&s.tlsCert, "tls-cert", "", "serve HTTPS, with the certificate chain in this PEM `file`")
 	flags.StringVar(&s.tlsKey, "tls-key", "", "the PEM `file` of that certificate's key")

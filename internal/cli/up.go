@@ -69,7 +69,7 @@ restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin
 func (up *upCommand) declare() *pflag.FlagSet {
 	flags := setting.NewSet()
 	flags.IntVar(&up.cluster.Port, "port", defaultPort, "the first scheduler's ZeroMQ port; 0 takes a free one")
-	flags.IntVar(&up.cluster.HTTPPort, "http-port", 0, "its HTTP port (default one above --port, or a free one if that is 0)")
+	flags.IntVar(&up.cluster.HTTPPort, "http-port", 0, "the first scheduler's HTTP port (default one above --port, or a free one if that is 0)")
 	flags.IntVar(&up.cluster.Executors, "executors", 1, "how many executors")
 	flags.IntVar(&up.cluster.Schedulers, "schedulers", 1, "how many schedulers")
 	flags.IntVar(&up.cluster.Monitors, "monitors", 1, "how many monitors; one leads, and the others stand by")

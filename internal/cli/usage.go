@@ -27,7 +27,7 @@ func takes(least, most int) cobra.PositionalArgs {
 		if len(args) > 0 && cmd.HasSubCommands() {
 			return unknownCommand(cmd, args[0])
 		} else if len(args) < least || (most >= 0 && len(args) > most) {
-			return fmt.Errorf("usage: %s; %s", cmd.UseLine(), seeHelp(cmd))
+			return fmt.Errorf("usage: %s\nFor example:\n%s", cmd.UseLine(), cmd.Example)
 		}
 		return nil
 	}
@@ -72,8 +72,20 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; %s", err, seeHelp(cmd))
 }
 
-// fitHelp wraps the flags' descriptions to the terminal.
-func fitHelp(root *cobra.Command) {
+// addHelp adds the command `help`, and has all help fit the terminal.
+func addHelp(root *cobra.Command, group string) {
+	cobra.AddTemplateFunc("filled", func(prose string) string { return terminal.Of(os.Stdout).Fill(prose) })
 	cobra.AddTemplateFunc("fitted", func(flags *pflag.FlagSet) string { return flags.FlagUsagesWrapped(terminal.Of(os.Stdout).Width) })
+	root.SetHelpTemplate("{{or .Long .Short | filled}}\n\n{{.UsageString}}")
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".LocalFlags.FlagUsages", "fitted .LocalFlags"))
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"}) // It has just been added.
+	help.Use, help.Short, help.Long, help.Example, help.GroupID = "help [COMMAND...]", "Describe a command", "", "  hotpin help deploy", group
+	help.Args = func(_ *cobra.Command, args []string) error {
+		cmd, rest, err := root.Find(args)
+		if err == nil && len(rest) > 0 && cmd.HasSubCommands() {
+			err = unknownCommand(cmd, rest[0])
+		}
+		return err
+	}
 }

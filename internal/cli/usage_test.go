@@ -35,6 +35,7 @@ func TestATypoGetsWhatWasMeant(t *testing.T) {
 	for typed, want := range map[string]string{
 		"stauts":               "unknown command \"stauts\"; did you mean `hotpin status`?",
 		"stauts --json":        "unknown command \"stauts\"; did you mean `hotpin status`?",
+		"help stauts":          "unknown command \"stauts\"; did you mean `hotpin status`?",
 		"stop":                 "unknown command \"stop\"; did you mean `hotpin down`?",
 		"frobnicate":           "unknown command \"frobnicate\"; see `hotpin --help`",
 		"kv lst":               "unknown command \"lst\"; did you mean `hotpin kv list`?",

@@ -77,7 +77,7 @@ func (b *Size) String() string {
 	if *b == 0 {
 		return "0" // Which help does not show as a default.
 	}
-	text := strings.ReplaceAll(humanize.IBytes(uint64(*b)), " ", "")
+	text := strings.NewReplacer(".0 ", "", " ", "").Replace(humanize.IBytes(uint64(*b)))
 	if parsed, _ := humanize.ParseBytes(text); parsed == uint64(*b) {
 		return text
 	}

@@ -3,7 +3,6 @@ package terminal
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/jedib0t/go-pretty/v6/table"
@@ -14,6 +13,9 @@ const (
 	gap = "  "
 	// narrowest is the width below which wrapping a column would be worse than overflowing the screen.
 	narrowest = 4
+	// longWord is the longest that is kept whole at the cost of wrapping the other columns.
+	longWord    = 30
+	widestProse = 100
 
 	home, clearLine, clearBelow = "\x1b[H", "\x1b[K", "\x1b[J"
 )
@@ -52,12 +54,12 @@ func (p *Page) Print() error {
 func (p *Page) Redraw() error {
 	var lines []string
 	for line := range strings.SplitSeq(strings.TrimSuffix(p.String(), "\n"), "\n") {
-		lines = append(lines, strings.Split(wrap(line, p.Width-1), "\n")...)
+		lines = append(lines, strings.Split(wrap(line, p.Width), "\n")...)
 	}
 	if room := max(p.Height-2, 1); len(lines) > room+1 {
 		lines = append(lines[:room], fmt.Sprintf("… %d more lines", len(lines)-room))
 	}
-	_, err := os.Stdout.WriteString(home + strings.Join(lines, clearLine+"\n") + clearLine + "\n" + clearBelow)
+	_, err := os.Stdout.WriteString(home + clearLine + strings.Join(lines, "\n"+clearLine) + "\n" + clearBelow)
 	return err
 }
 
@@ -93,15 +95,18 @@ func (p *Page) lay(whole *Table, rows [][]string, colours func(row, column int, 
 	if whole.widths == nil {
 		whole.widths = make([]int, len(rows[0]))
 	}
-	widths, safe := whole.widths, make([][]string, len(rows))
+	widths, words, safe := whole.widths, make([]int, len(rows[0])), make([][]string, len(rows))
 	for i, row := range rows {
 		for j, cell := range row {
 			safe[i] = append(safe[i], escape(cell, "")) // Even in a pipe, where a row is one line.
 			widths[j] = max(widths[j], text.StringWidth(safe[i][j]))
+			words[j] = max(words[j], text.LongestLineLen(strings.ReplaceAll(safe[i][j], " ", "\n")))
 		}
 	}
 	if p.IsTerminal() {
-		shrink(widths, p.Width-1-len(gap)*(len(widths)-1)) // A full line would leave the cursor in its last column.
+		room := p.Width - len(gap)*(len(widths)-1)
+		shrink(widths, room, func(column int) int { return min(words[column], longWord) })
+		shrink(widths, room, func(int) int { return narrowest })
 	}
 	t := table.NewWriter()
 	t.SetStyle(table.Style{Box: table.BoxStyle{PaddingRight: gap}})
@@ -125,15 +130,31 @@ func (p *Page) lay(whole *Table, rows [][]string, colours func(row, column int, 
 	p.text.WriteString(t.Render() + "\n")
 }
 
-// shrink takes from the widest column until they all fit, so that prose wraps before a name or a number does.
-func shrink(widths []int, room int) {
-	total := 0
-	for _, width := range widths {
-		total += width
+// shrink takes from the widest column that is above its least, until they all fit.
+func shrink(widths []int, room int, least func(column int) int) {
+	for {
+		total, widest := 0, -1
+		for column, width := range widths {
+			if total += width; width > least(column) && (widest < 0 || width > widths[widest]) {
+				widest = column
+			}
+		}
+		if total <= room || widest < 0 {
+			return
+		}
+		widths[widest]--
 	}
-	for ; total > room && slices.Max(widths) > narrowest; total-- {
-		widths[slices.Index(widths, slices.Max(widths))]--
+}
+
+// Fill breaks the lines of prose afresh, to suit a terminal. A paragraph that has an indented line stays as it is.
+func (s Screen) Fill(prose string) string {
+	paragraphs := strings.Split(prose, "\n\n")
+	for i, paragraph := range paragraphs {
+		if s.IsTerminal() && !strings.Contains("\n"+paragraph, "\n ") {
+			paragraphs[i] = wrap(strings.ReplaceAll(paragraph, "\n", " "), min(s.Width, widestProse))
+		}
 	}
+	return strings.Join(paragraphs, "\n\n")
 }
 
 func wrap(line string, width int) string {

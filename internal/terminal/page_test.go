@@ -28,9 +28,15 @@ func TestProseWrapsFirst(t *testing.T) {
 	p := Page{Screen: Screen{Width: 40}}
 	p.Table(rows[:2])
 	assert.Equal(t, `NAME  STATE  REASON
-翻訳  ready  41 calls are waiting on
-             two replicas
+翻訳  ready  41 calls are waiting on two
+             replicas
 `, p.String())
+}
+
+func TestAnAddressIsNotBrokenWhileSomethingElseCanBe(t *testing.T) {
+	p := Page{Screen: Screen{Width: 31}}
+	p.Table([][]string{{"ADDRESS", "THREADS IN USE"}, {"tcp://127.0.0.1:38709", "1 of 3"}})
+	assert.Equal(t, "ADDRESS                THREADS\n                       IN USE\ntcp://127.0.0.1:38709  1 of 3\n", p.String())
 }
 
 func TestATableFitsAnyTerminalAndLosesNothing(t *testing.T) {

@@ -36,6 +36,7 @@ func set(flag *pflag.Flag, value *yaml.Node) error {
 	var pairs map[string]string
 	var text string
 	switch {
+	case isList && value.Tag == "!!null": // A heading whose items have all been taken out.
 	case isList && value.Kind == yaml.SequenceNode && value.Decode(&items) == nil && list.Replace(items) == nil:
 	case isList && flag.Name == "env" && value.Kind == yaml.MappingNode && value.Decode(&pairs) == nil:
 		for _, name := range slices.Sorted(maps.Keys(pairs)) {

@@ -23,7 +23,9 @@ func (f *File) dropTitle(text []byte, keys []string) ([]byte, error) {
 		case !prose.MatchString(line):
 			return []byte(strings.Join(lines, "\n")), nil
 		default:
-			if key := spelling.Closest(asKey(firstWord.FindString(line)), keys); key != "" {
+			word := firstWord.FindString(line)
+			// A capital marks a title, unless the word is just a key: "Home lab" is no slip for "name: lab".
+			if key := spelling.Closest(asKey(word), keys); key != "" && (key == asKey(word) || word == strings.ToLower(word)) {
 				return nil, fmt.Errorf("line %d: %q could be a title, or %s without its colon; begin a title with #, and write a setting as `key: value`", i+1, line, key)
 			}
 			f.Notes = append(f.Notes, fmt.Sprintf("%s:%d: %q is taken as a title; begin it with # to say so", f.Path, i+1, line))

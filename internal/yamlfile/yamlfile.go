@@ -53,7 +53,7 @@ func Read(path string, keys ...string) (*File, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return f, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%w; look for a tab or other unusual space, or text that needs quotes", err)
+			return nil, fmt.Errorf("%w; look for a tab or other unusual space, a ``` fence, or text that needs quotes", err)
 		}
 		if root := document.Content[0]; root.Kind == yaml.MappingNode {
 			f.Root.Value.Content = append(f.Root.Value.Content, root.Content...)
