@@ -6,6 +6,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
+	"github.com/hotpin/hotpin/internal/logfile"
 	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/terminal"
 )
@@ -24,6 +25,7 @@ func (s *logSettings) declare(flags *pflag.FlagSet) {
 
 func (s *logSettings) logger() *logrus.Logger {
 	log := logrus.New()
+	log.SetOutput(logfile.Stderr())
 	if s.logFormat == "json" {
 		log.SetFormatter(&logrus.JSONFormatter{TimestampFormat: logTime, DisableHTMLEscape: true})
 	} else {

@@ -1,7 +1,10 @@
 // Package doctor checks a machine and a cluster, and says what to fix. It changes nothing.
 package doctor
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // State is how a check came out.
 type State string
@@ -23,7 +26,7 @@ type Finding struct {
 }
 
 func found(check, format string, args ...any) Finding {
-	return Finding{Check: check, State: OK, Detail: fmt.Sprintf(format, args...)}
+	return Finding{Check: check, State: OK, Detail: strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", " | ")}
 }
 
 // is gives a finding a state and its remedy, if a condition holds.

@@ -156,7 +156,7 @@ func gpus(fleet *gpu.Fleet) Finding {
 
 func (m Machine) settings() Finding {
 	if m.BadSettings != nil {
-		return found("settings", "%s", strings.ReplaceAll(m.BadSettings.Error(), "\n", " | ")).is(Fail, true, "correct them; `hotpin up --help` describes each")
+		return failed("settings", m.BadSettings, "correct them; `hotpin up --help` describes each")
 	}
 	return found("settings", "valid, with %s", cmp.Or(m.Config, "no configuration file"))
 }
@@ -165,7 +165,8 @@ func (m Machine) settings() Finding {
 func misspelt(environment, known []string) (findings []Finding) {
 	for _, entry := range environment {
 		name, _, _ := strings.Cut(entry, "=")
-		if meant := spelling.Closest(name, known); meant != "" && meant != name {
+		meant := spelling.Closest(name, known)
+		if meant != "" && meant != name && !strings.HasPrefix(name, meant+"_") { // HOTPIN_PORT_1 is Compose's.
 			findings = append(findings, found("variable", "nothing reads %s", name).is(Warn, true, "did you mean %s?", meant))
 		}
 	}
