@@ -41,7 +41,7 @@ function navigation(current) {
     h("nav", { "aria-label": "Sections" }, [...PAGES].map(([view, { title }]) =>
       h("a", { href: linkTo({ view }), "aria-current": view === current && "page" }, title))),
     h("span.pulse", { "data-tone": tone }, word),
-    h("button.quiet", { onclick: () => useCredential("") }, "Sign out"),
+    h("button.quiet", { onclick: signOut }, "Sign out"),
   ];
 }
 

@@ -38,7 +38,7 @@ function busiestCard(functions) {
   const byName = (/** @type {Fn} */ a, /** @type {Fn} */ b) => alphabet.compare(a.name, b.name);
   const busiest = [...functions].sort((a, b) => rateOf(b) - rateOf(a) || b.replicas.length - a.replicas.length || byName(a, b)).slice(0, 6);
   const columns = functionColumns();
-  columns.splice(2, 0, { title: "Rate lately", style: "extra", cell: (f) => sparkline(activityOf(f.name)?.samples ?? []) });
+  columns.splice(2, 0, { title: "Recent rate", style: "extra", cell: (f) => sparkline(activityOf(f.name)?.samples ?? []) });
   return card("Busiest functions", h("a.aside", { href: linkTo({ view: "functions" }) }, `All ${whole(functions.length)}`),
     table(columns, busiest.sort(byName), (f) => f.name)); // By name, so that rows hold still as their rates change.
 }

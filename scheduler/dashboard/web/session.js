@@ -45,6 +45,11 @@ function takePass() {
   adjust({ pass: "" });
 }
 
+function signOut() {
+  drafts.clear();
+  useCredential("");
+}
+
 /** @param {Refusal} refusal */
 function signOutFor(refusal) {
   const isPass = /^\d+\.[\w-]{43}$/.test(session.credential);
