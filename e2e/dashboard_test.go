@@ -1,0 +1,324 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/browser"
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/testkit"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/scheduler/dashboard"
+)
+
+const (
+	markup = `</script><img src=x onerror=alert(1)><i>&amp;`
+
+	speakers = `
+def say(text):
+    print(text)
+    raise ValueError(text)
+
+def spell(word):
+    yield from word
+    yield b"raw"
+    raise ValueError("out of letters")
+`
+)
+
+func TestDashboardCommandKeepsThePassOffCommandLines(t *testing.T) {
+	c, dir := start(t), t.TempDir()
+	testkit.WriteFiles(t, dir, map[string]string{"xdg-open": "#!/bin/sh\necho \"$*\" >\"${0%/*}/opened\""})
+	c.env = []string{"PATH=" + dir, "TMPDIR=" + dir, "HOTPIN_HOME=" + dir, "HOTPIN_ADDRESS=" + c.doors.Address, "HOTPIN_TOKEN=" + c.doors.Token}
+	defer func() { c.env = nil }()
+	assert.Contains(t, c.hotpin("dashboard"), "No browser opened here")
+
+	require.NoError(t, os.Chmod(filepath.Join(dir, "xdg-open"), 0o700))
+	link := strings.TrimSpace(c.hotpin("dashboard"))
+	pass, ok := strings.CutPrefix(link, c.doors.HTTP+"/#pass=")
+	require.True(t, ok, link)
+	assert.True(t, dashboard.IsPass(c.doors.Token, pass, time.Now().Add(11*time.Hour)))
+	assert.False(t, dashboard.IsPass(c.doors.Token, pass, time.Now().Add(12*time.Hour)))
+	opened, err := os.ReadFile(filepath.Join(dir, "opened"))
+	require.NoError(t, err)
+	assert.NotContains(t, string(opened), pass)
+	redirect := strings.TrimSpace(string(opened))
+	file, err := os.Stat(strings.TrimPrefix(redirect, "file://"))
+	require.NoError(t, err)
+	assert.EqualValues(t, 0o600, file.Mode().Perm())
+
+	b := c.browse()
+	b.do(chromedp.Navigate(redirect), chromedp.WaitVisible(chromedp.CSS(".totals")))
+	assert.NotContains(t, evaluate[string](b, "location.href"), pass)
+	b.heard() // The file is no part of the dashboard.
+	b.do(chromedp.Reload())
+	b.sees(".pulse", "Live")
+}
+
+func TestDashboardSignsInAndSaysWhenItIsNotLive(t *testing.T) {
+	c := start(t)
+	b := c.browse()
+	b.do(chromedp.Navigate(c.doors.HTTP + "/#pass=" + dashboard.NewPass(c.doors.Token, time.Now())))
+	b.sees(".sign-in", "has expired")
+	b.isLegible()
+	signIn := func(token string) { b.do(chromedp.SendKeys(chromedp.CSS("#token"), token+"\r")) }
+	signIn("wröng")
+	b.sees(".sign-in", "not this cluster's token")
+	signIn(c.doors.CallToken)
+	b.sees(".sign-in", "can only call")
+	signIn(c.doors.Token)
+	b.sees(".empty", "No function is deployed")
+	b.isLegible()
+	assert.Empty(t, evaluate[string](b, "document.cookie"))
+
+	monitor := c.member("monitor-1").Pid
+	c.signal(monitor, syscall.SIGSTOP)
+	b.sees("[role=alert]", "What you see is from")
+	b.sees(".pulse", "Not live")
+	c.signal(monitor, syscall.SIGCONT)
+	b.sees(".pulse", "Live")
+	assert.Equal(t, []string{""}, b.texts("[role=alert]"))
+
+	c.hotpin("down")
+	b.sees("[role=alert]", "The scheduler cannot be reached")
+	b.tabTo("button", "Sign out")
+	b.press("\r")
+	b.sees("h1", "Sign in")
+	assert.NotContains(t, evaluate[string](b, "JSON.stringify(sessionStorage)"), c.doors.Token)
+}
+
+func TestDashboardFollowsTheCluster(t *testing.T) {
+	c, _ := startWithGPUs(t)
+	b := c.openDashboard("view=nodes")
+	b.sees(`[aria-label="Other members"]`, "monitor-1leader")
+	c.deployAs("half", "at_import", "--gpus=0.5", "--min-replicas=1")
+	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
+	b.sees(`[aria-label=Threads] a.slot`, "work")
+	b.sees(`[aria-label="GPU 0"]`, "Test · 37% busy · 1 GiB of 8 GiB")
+	b.sees(`[aria-label="GPU 0"] a.slot`, "50% share")
+	b.sees(`[aria-label=Cores]`, "shared")
+	b.isLegible()
+
+	b.tabTo("a.slot", "work")
+	b.press("\r")
+	b.sees("[aria-label=Scaling]", "Has1 replica")
+	b.tabTo("textarea", "")
+	b.press("[1, 2]" + kb.ArrowLeft)
+	g := c.gate()
+	waits := []func() (string, error){c.background(c.Client, "work", g), c.background(c.Client, "work", g), c.background(c.Client, "work", g)}
+	b.sees("[aria-label=Queue] .legend", "1 running2 queued")
+	b.press("0")
+	assert.Equal(t, "[1, 20]", evaluate[string](b, "document.activeElement.value"), "an update keeps the focus, the text and the caret")
+
+	evaluate[bool](b, `getSelection().selectAllChildren(document.querySelector("h1")), true`)
+	c.open(g)
+	for _, wait := range waits {
+		_, err := wait()
+		require.NoError(t, err)
+	}
+	b.sees("[aria-label=Queue] .legend", "0 running0 queued")
+	assert.Equal(t, "work", evaluate[string](b, "getSelection().toString()"))
+	b.until(`document.querySelector("[aria-label=Latency] .line").getAttribute("d")`)
+	b.isLegible()
+
+	b.tabTo(`[aria-label="Queue over time"]`, "")
+	b.press(kb.Home)
+	b.until(`document.activeElement.ariaValueNow === "0"`)
+	for at := 1; !strings.Contains(evaluate[string](b, "document.activeElement.ariaValueText"), "1 running, 2 queued"); at++ {
+		b.press(kb.ArrowRight)
+		b.until(`document.activeElement.ariaValueNow === "%d"`, at)
+	}
+
+	b.visit("", "Overview")
+	b.sees(`[aria-label="Busiest functions"]`, "work")
+	b.isLegible()
+	c.hotpin("drain", "executor-1")
+	b.visit("view=events&kind=departure", "Events")
+	b.sees(".timeline", "Acknowledged by")
+	assert.Equal(t, []string{"departure"}, b.texts(".timeline .badge"))
+	b.isLegible()
+}
+
+func TestDashboardCallsFunctionsAndKeepsTheirTextAsText(t *testing.T) {
+	c := start(t)
+	file := c.source(speakers)
+	c.hotpin("deploy", file+":say")
+	c.hotpin("deploy", file+":spell")
+	for _, name := range []string{"echo", "work"} {
+		c.deploy(name)
+	}
+	b := c.openDashboard("")
+
+	b.call("echo", "12345678901234567890")
+	b.sees(".result", "12345678901234567890")
+	b.call("echo", "{oops")
+	b.sees(".outcome", "invalid")
+	b.do(chromedp.SetUploadFiles(chromedp.CSS("[type=file]"), []string{file}))
+	b.sees(".call label", "function.py")
+	b.do(chromedp.Click(chromedp.CSS(".call .primary")))
+	b.sees(".result", fmt.Sprint(len(speakers), " bytesDownload"))
+
+	b.call("spell", `"ab"`)
+	b.sees(".outcome", "raised3 items")
+	assert.Equal(t, []string{`"a"`, `"b"`, "3 bytes"}, b.texts(".result samp")[:3])
+	b.sees(".result", "out of letters")
+
+	g := c.gate()
+	b.call("work", strconv.Quote(string(g)))
+	c.awaitStarted(g, 1)
+	b.tabTo("button", "Cancel")
+	b.press("\r")
+	b.sees(".outcome", "cancelled")
+	c.open(g)
+
+	b.call("say", strconv.Quote(markup+strings.Repeat("w", 300)))
+	for _, place := range []string{".result", `[aria-label="Recent errors"]`, "[aria-label=Logs]"} {
+		b.sees(place, markup)
+	}
+	assert.Empty(t, b.texts("img, i"))
+	b.isLegible()
+	b.call("say", `"again"`)
+	b.sees("[aria-label=Logs]", "again")
+	assert.Equal(t, 1, strings.Count(b.texts("[aria-label=Logs]")[0], markup+"w"), "a line is shown once")
+
+	b.visit("function="+url.QueryEscape(markup), markup)
+	assert.Empty(t, b.texts("img, i"))
+}
+
+func TestDashboardDrawsADag(t *testing.T) {
+	c := start(t)
+	c.deploy("echo")
+	c.hotpin("deploy", c.source("def join(*parts): return parts")+":join")
+	after := func(step string) *pb.Input { return &pb.Input{Source: &pb.Input_Step{Step: step}} }
+	_, err := c.Deploy(c.ctx, client.Deployment{Name: "diamond", Dag: &pb.Dag{Steps: []*pb.Step{
+		{Name: "last", Function: "join", Inputs: []*pb.Input{after("left"), after("right"), after("first")}},
+		{Name: "left", Function: "echo", Inputs: []*pb.Input{after("first")}},
+		{Name: "right", Function: "echo", Inputs: []*pb.Input{after("first")}},
+		{Name: "first", Function: "echo", Inputs: []*pb.Input{{Source: &pb.Input_Argument{Argument: 1}}}},
+	}}})
+	require.NoError(t, err)
+	b := c.openDashboard("function=diamond")
+	b.sees(".step title", "last runs join after left, right, first")
+	assert.Len(t, b.texts(".arrow"), 6)
+	at := evaluate[map[string]struct{ X, Y float64 }](b,
+		`Object.fromEntries([...document.querySelectorAll(".step")].map((e) => [e.textContent.split(" ")[0], e.getBoundingClientRect().toJSON()]))`)
+	assert.IsIncreasing(t, []float64{at["first"].X, at["left"].X, at["last"].X})
+	assert.InDelta(t, at["left"].X, at["right"].X, 1)
+	assert.Len(t, map[float64]bool{at["first"].Y: true, at["left"].Y: true, at["right"].Y: true}, 3, "the arrow from first to last has a row to itself")
+	b.isLegible()
+
+	b.call("diamond", "7")
+	b.until(`document.querySelector(".result")?.textContent.replaceAll(" ", "") === "[7,7,7]"`)
+	b.tabTo(".step", "last")
+	b.press("\r")
+	b.sees(".heading", "A step of diamond")
+}
+
+func TestDashboardOfACrowd(t *testing.T) {
+	c := startWithPool(t, brisk+", provider: process, min_nodes: 1, max_nodes: 2, sizes: [{name: small, threads: 2}]")
+	c.deploy("echo")
+	crowd := make([]client.Deployment, 999)
+	for i := range crowd { // DAGs, because they are deployed without starting a process each.
+		crowd[i] = client.Deployment{Name: fmt.Sprint("f", i+1), Dag: &pb.Dag{Steps: []*pb.Step{{Name: "echo", Function: "echo"}}}}
+	}
+	_, err := c.Deploy(c.ctx, crowd...)
+	require.NoError(t, err)
+	b := c.openDashboard("view=functions")
+	b.sees(".pages", "1–50 of 1,000")
+	assert.Equal(t, []string{"echo", "f1", "f2"}, b.texts("tbody a")[:3])
+	b.isLegible()
+	b.tabTo("th button", "Function")
+	b.press("\r")
+	b.sees("tbody tr:first-child", "f999")
+	b.tabTo("button", "Next")
+	b.press("\r")
+	b.sees("tbody tr:first-child", "f949")
+
+	b.press("/f77")
+	b.until(`document.querySelectorAll("tbody tr").length === 11`)
+	matches := b.texts("tbody a")
+	assert.Equal(t, "f779", matches[0])
+	b.do(chromedp.Reload())
+	b.sees("tbody", "f77")
+	assert.Equal(t, matches, b.texts("tbody a"), "the address holds the filter and the order")
+
+	b.visit("view=nodes", "Nodes")
+	b.sees("[aria-label=Pools]", "process")
+	b.sees(`[aria-label="Machines of the pools"]`, "small")
+	b.isLegible()
+}
+
+func TestDashboardAsksNothingWhileHidden(t *testing.T) {
+	c := start(t)
+	b := c.openDashboard("")
+	window, err := chromedp.Call(b.ctx, browser.GetWindowForTarget, browser.GetWindowForTargetParams{})
+	require.NoError(t, err)
+	minuteOfRequests := func(state browser.WindowState, visibility string) []string {
+		_, err := chromedp.Call(b.ctx, browser.SetWindowBounds, browser.SetWindowBoundsParams{WindowID: window.WindowID, Bounds: &browser.Bounds{WindowState: state}})
+		require.NoError(t, err)
+		b.until("document.visibilityState === %q", visibility)
+		_, complaints := b.heard()
+		assert.Empty(t, complaints)
+		began := evaluate[float64](b, "Date.now()")
+		_, err = chromedp.Call(b.ctx, emulation.SetVirtualTimePolicy, emulation.SetVirtualTimePolicyParams{Policy: "pauseIfNetworkFetchesPending", Budget: new(61_000.0)})
+		require.NoError(t, err)
+		b.until("Date.now() >= %f", began+60_000)
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return slices.Clone(b.requests)
+	}
+	assert.Empty(t, minuteOfRequests("minimized", "hidden"))
+	assert.Contains(t, minuteOfRequests("normal", "visible"), c.doors.HTTP+"/v1/status")
+}
+
+func TestAnotherOriginCanDoNothingThroughTheDashboard(t *testing.T) {
+	c := start(t)
+	c.deploy("work")
+	g := c.gate()
+	c.open(g)
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "<!doctype html><h1>Another origin</h1>")
+	}))
+	defer other.Close()
+	b := c.openDashboard("")
+	b.do(chromedp.Navigate(other.URL))
+
+	attempt := func(path, options string) string {
+		return evaluate[string](b, "fetch(%q, %s).then((r) => r.text(), (e) => e.name)", c.doors.HTTP+path, options)
+	}
+	post := fmt.Sprintf(`method: "POST", credentials: "include", body: JSON.stringify(%q)`, g)
+	bearer := fmt.Sprintf(`headers: {Authorization: "Bearer %s", "Content-Type": "application/json"}`, dashboard.NewPass(c.doors.Token, time.Now().Add(time.Hour)))
+	assert.Equal(t, "TypeError", attempt("/", "{}"))
+	assert.Equal(t, "TypeError", attempt("/v1/status", `{credentials: "include"}`))
+	assert.Equal(t, "TypeError", attempt("/v1/status", "{"+bearer+"}"))
+	assert.Equal(t, "TypeError", attempt("/v1/call/work", "{"+post+", "+bearer+"}"))
+	attempt("/v1/call/work", `{mode: "no-cors", `+post+"}") // It is sent, and the page is not told the answer.
+	assert.Empty(t, g.started())
+
+	evaluate[bool](b, `new Promise((done) => document.body.append(Object.assign(document.createElement("iframe"), {src: %q, onload: () => done(true)})))`, c.doors.HTTP)
+	c.await("the browser to refuse the frame", func() bool {
+		_, complaints := b.heard()
+		return slices.ContainsFunc(complaints, func(text string) bool { return strings.Contains(text, "frame-ancestors") })
+	})
+
+	b.do(chromedp.Navigate(c.doors.HTTP))
+	b.call("work", strconv.Quote(string(g))) // All the while, the tab was signed in.
+	c.awaitStarted(g, 1)
+}
