@@ -53,7 +53,7 @@ func readPools(file *yamlfile.File, of yamlfile.Entry, simulating bool) (pools [
 }
 
 func (r *poolReader) read(pool yamlfile.Entry) {
-	before, settings := len(r.File.Faults), r.Settings(pool)
+	before, settings := len(r.Faults), r.Settings(pool)
 	r.declareRules()
 	sizes, hasSizes := yamlfile.Extract(&settings, "sizes")
 	if i := slices.IndexFunc(settings, func(e yamlfile.Entry) bool { return e.Key == "provider" }); i >= 0 {
@@ -71,7 +71,7 @@ func (r *poolReader) read(pool yamlfile.Entry) {
 			r.Sizes = append(r.Sizes, r.size(size))
 		}
 	}
-	if len(r.File.Faults) > before { // The rest would only follow from those.
+	if len(r.Faults) > before { // The rest would only follow from those.
 		return
 	}
 	r.deriveDefaults()

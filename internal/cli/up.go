@@ -110,11 +110,12 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 		return err
 	}
 	config.Ready = func(cluster home.Cluster) {
-		if up.detached {
+		switch {
+		case up.detached:
 			launcher.Tell(nil)
-		} else if up.logFormat == "json" { // Its members log their own warnings.
+		case up.logFormat == "json": // Its members log their own warnings.
 			config.Log.WithFields(logrus.Fields{"address": cluster.Address, "http": cluster.HTTP}).Info("hotpin is up")
-		} else {
+		default:
 			announce(ctx, config.Home, cluster)
 		}
 	}

@@ -40,7 +40,7 @@ func TestAnAddressIsNotBrokenWhileSomethingElseCanBe(t *testing.T) {
 }
 
 func TestATableFitsAnyTerminalAndLosesNothing(t *testing.T) {
-	wide := append(rows[:2:2], []string{"x", "idle", "a長い長い長い長い長い長い長い長い長い長い長い長い長い"})
+	wide := [][]string{rows[0], rows[1], {"x", "idle", "a" + strings.Repeat("長い", 13)}}
 	for width := 18; width < 80; width++ {
 		p := Page{Screen: Screen{Width: width, Colour: true}}
 		p.Table(wide)
