@@ -3,11 +3,11 @@ package messages
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/dustin/go-humanize"
+
+	"github.com/hotpin/hotpin/internal/spelling"
 )
 
 // The error codes, which are also targets for [errors.Is]. proto/ says what each means.
@@ -95,17 +95,11 @@ func OutOfRetries(function string, attempts uint32, retries int, cause string) *
 
 // NotFound says that no function has the name, and suggests a known one that is close.
 func NotFound(name string, known []string) *Error {
-	const mostTypos = 2
 	if len(name) > maxNameLength {
 		return Errorf(ErrNotFound, "no function %q…; a name has at most %d characters", name[:maxNameLength], maxNameLength)
 	}
-	distance := func(other string) int { return levenshtein.ComputeDistance(name, other) }
-	if len(known) > 0 {
-		slices.Sort(known)
-		closest := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
-		if distance(closest) <= min(mostTypos, len(name)/2) {
-			return Errorf(ErrNotFound, "no function %q; did you mean %q?", name, closest)
-		}
+	if meant := spelling.Closest(name, known); meant != "" {
+		return Errorf(ErrNotFound, "no function %q; did you mean %q?", name, meant)
 	}
 	return Errorf(ErrNotFound, "no function %q; deploy it first, or list what is deployed with `hotpin status`", name)
 }

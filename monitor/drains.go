@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hotpin/hotpin/internal/spelling"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -44,6 +45,9 @@ func (c *core) findDrainable(everyone []*memberRecord, name string) (*memberReco
 		var names []string
 		for _, m := range everyone {
 			names = append(names, m.Name)
+		}
+		if meant := spelling.Closest(name, names); meant != "" {
+			return nil, pb.Errorf(pb.ErrNotFound, "no member %q; did you mean %q?", name, meant)
 		}
 		slices.Sort(names)
 		return nil, pb.Errorf(pb.ErrNotFound, "no member %.128q; the members are %s", name, strings.Join(names, ", "))

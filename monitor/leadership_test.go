@@ -181,7 +181,7 @@ func TestADrainIsRefusedWhereItWouldBreakTheCluster(t *testing.T) {
 	}
 	for name, refusal := range map[string]string{
 		"storage": "the last storage", "monitor": "the last monitor", "scheduler": "the last scheduler",
-		"twin": "2 members are named twin", "nobody": "the members are monitor, scheduler, storage",
+		"twin": "2 members are named twin", "storag": `did you mean "storage"?`, "nobody": "the members are monitor, scheduler, storage",
 	} {
 		drain(name)
 		require.ErrorContains(t, only(scheduler, (*pb.Message).GetResponse).Err(), refusal)

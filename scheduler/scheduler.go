@@ -35,6 +35,8 @@ type Config struct {
 	// Token admits an HTTP caller to every route, CallToken to those that call functions, and MetricsToken to a scrape.
 	Token, CallToken, MetricsToken string
 	MaxPayload                     int
+	// OTLPEndpoint is the collector that gets spans, if any.
+	OTLPEndpoint string
 }
 
 type scheduler struct {

@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -41,9 +40,9 @@ func (f *spanFault) warnings() []string {
 	return nil
 }
 
-// exportsSpans reports whether a collector is named, by hotpin's setting or by OpenTelemetry's own.
+// exportsSpans reports whether a collector is named, by hotpin's setting or by OpenTelemetry's for traces alone.
 func (c *Config) exportsSpans() bool {
-	return cmp.Or(c.OTLPEndpoint, os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT"), os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) != ""
+	return c.OTLPEndpoint != "" || os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != ""
 }
 
 // startSpans has the dispatcher trace its calls. The SDK reads the other OTEL_ variables, such as those for sampling and headers.

@@ -126,7 +126,7 @@ func newMemberCommand(tier pb.Tier, short, listen string) *memberCommand {
 // serve prepares the member's port and network, and hands them to its tier.
 func (m *memberCommand) serve(ctx context.Context, run func(context.Context, member.Config) error) (err error) {
 	withholdSettings()
-	config := member.Config{Name: m.name, OTLPEndpoint: m.otlpEndpoint, Log: m.logger().WithField("member", m.name)}
+	config := member.Config{Name: m.name, Log: m.logger().WithField("member", m.name)}
 	if config.Monitors, err = m.monitors(); err != nil {
 		return setting.Trace(err, m.configurable)
 	}
@@ -208,7 +208,14 @@ func newScheduler() *memberCommand {
 	httpAddress := m.configurable.String("http", defaultHTTP, "its HTTP `address`")
 	m.run = func(ctx context.Context) error {
 		return m.serve(ctx, func(ctx context.Context, config member.Config) error {
-			settings := scheduler.Config{Config: config, Token: m.token, CallToken: home.CallToken(m.token), MaxPayload: int(m.maxPayload)}
+			settings := scheduler.Config{
+				Config:       config,
+				Token:        m.token,
+				CallToken:    home.CallToken(m.token),
+				MetricsToken: home.MetricsToken(m.token),
+				MaxPayload:   int(m.maxPayload),
+				OTLPEndpoint: m.otlpEndpoint,
+			}
 			if err := m.openHTTP(&settings, *httpAddress); err != nil {
 				return setting.Trace(err, m.configurable)
 			}

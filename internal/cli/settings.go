@@ -47,12 +47,12 @@ type settings struct {
 }
 
 // callSettingNames are read by both of the tiers that calls pass through.
-var callSettingNames = []string{"drain-timeout", "max-payload", "otlp-endpoint"}
+var callSettingNames = []string{"drain-timeout", "max-payload"}
 
 // tierSettings names the settings that each tier reads.
 var tierSettings = map[pb.Tier][]string{
 	pb.Monitor:   slices.Concat([]string{"heartbeat-timeout", "policy", "late-price"}, logSettingNames),
-	pb.Scheduler: slices.Concat([]string{"tls-cert", "tls-key"}, callSettingNames, logSettingNames),
+	pb.Scheduler: slices.Concat([]string{"tls-cert", "tls-key", "otlp-endpoint"}, callSettingNames, logSettingNames),
 	pb.Executor:  slices.Concat([]string{"threads", "gpus", "object-cache"}, callSettingNames, coreSettingNames, logSettingNames),
 	pb.Storage:   logSettingNames,
 }

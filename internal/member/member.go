@@ -44,8 +44,6 @@ type Config struct {
 	Warnings []string
 	Log      logrus.FieldLogger
 	Drain    *drain.Drain
-	// OTLPEndpoint is the collector that gets spans, if any.
-	OTLPEndpoint string
 }
 
 // Tier is a member's own part in the conversation with the monitors. Any function may be nil.

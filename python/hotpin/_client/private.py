@@ -31,8 +31,9 @@ def private_cluster(settings: Mapping[str, object]) -> Iterator[str]:
         )
     flags = [f"--{name.replace('_', '-')}={_flag_value(value)}" for name, value in settings.items()]
     home = tempfile.mkdtemp(prefix="hotpin-")
-    others = ("HOTPIN_ADDRESS", "HOTPIN_TOKEN", "HOTPIN_CALL_TOKEN", "HOTPIN_STORE")  # They are another cluster's.
-    environment = {name: value for name, value in os.environ.items() if name not in others} | {"HOTPIN_HOME": home}
+    # Any HOTPIN_ variable here is for another cluster, and might name its store.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HOTPIN_")}
+    environment["HOTPIN_HOME"] = home
     with subprocess.Popen(
         ["/bin/sh", "-c", _KEEPER, binary, "--port=0", *flags], env=environment, text=True,
         stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
