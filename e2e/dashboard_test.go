@@ -78,7 +78,7 @@ func TestDashboardSignsInAndSaysWhenItIsNotLive(t *testing.T) {
 	b.do(chromedp.Navigate(c.doors.HTTP + "/#pass=" + dashboard.NewPass(c.doors.Token, time.Now())))
 	b.sees(".sign-in", "has expired")
 	b.isLegible()
-	signIn := func(token string) { b.do(chromedp.SendKeys(chromedp.CSS("#token"), token+"\r")) }
+	signIn := func(token string) { b.do(chromedp.KeyEvent(token + "\r")) } // The field has the focus each time.
 	signIn("wröng")
 	b.sees(".sign-in", "not this cluster's token")
 	signIn(c.doors.CallToken)
@@ -156,6 +156,14 @@ func TestDashboardFollowsTheCluster(t *testing.T) {
 	b.isLegible()
 }
 
+func TestDashboardShowsDedicatedCores(t *testing.T) {
+	c := newDedicatingCluster(t, 1)
+	c.upDelegated()
+	c.deploy("echo", "--cpus=1", "--min-replicas=1")
+	core := c.awaitReplicas("echo", 1)[0].Cpus[0]
+	c.openDashboard("view=nodes").sees("[aria-label=Cores] a.slot", fmt.Sprint("echocore ", core))
+}
+
 func TestDashboardCallsFunctionsAndKeepsTheirTextAsText(t *testing.T) {
 	c := start(t)
 	file := c.source(speakers)
@@ -202,6 +210,32 @@ func TestDashboardCallsFunctionsAndKeepsTheirTextAsText(t *testing.T) {
 	assert.Empty(t, b.texts("img, i"))
 }
 
+func TestDashboardSaysWhatIsWrong(t *testing.T) {
+	t.Parallel()
+	c, dir := newCluster(t), t.TempDir()
+	testkit.WriteFiles(t, dir, map[string]string{"nvidia-smi": "#!/bin/sh\nexit 1"})
+	require.NoError(t, os.Chmod(filepath.Join(dir, "nvidia-smi"), 0o700))
+	c.env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "CUDA_VISIBLE_DEVICES=0"}
+	c.up()
+	name := "größe_" + strings.Repeat("w", 50)
+	c.refused("deploy", c.source("raise RuntimeError(%q)", markup)+":f", "--name="+name)
+	b := c.openDashboard("")
+	b.sees(".notice", "executor-1: GPUs cannot be found")
+	b.sees(".notice", markup)
+	b.sees(".timeline", markup)
+	assert.Empty(t, b.texts("img, i"))
+	b.isLegible()
+
+	b.tabTo(".notice a", name)
+	b.press("\r")
+	b.sees(".heading", name+"failed")
+	b.sees("[aria-label=Scaling]", "Has0 replicas")
+	b.isLegible()
+	c.hotpin("delete", name)
+	b.sees("main", "No function has this name")
+	b.sees(".pulse", "Live")
+}
+
 func TestDashboardDrawsADag(t *testing.T) {
 	c := start(t)
 	c.deploy("echo")
@@ -223,6 +257,8 @@ func TestDashboardDrawsADag(t *testing.T) {
 	assert.InDelta(t, at["left"].X, at["right"].X, 1)
 	assert.Len(t, map[float64]bool{at["first"].Y: true, at["left"].Y: true, at["right"].Y: true}, 3, "the arrow from first to last has a row to itself")
 	b.isLegible()
+	b.do(chromedp.EmulateViewport(340, 700))
+	b.until(`document.querySelector(".graph svg").clientHeight > 300`) // On a phone, it runs downward.
 
 	b.call("diamond", "7")
 	b.until(`document.querySelector(".result")?.textContent.replaceAll(" ", "") === "[7,7,7]"`)

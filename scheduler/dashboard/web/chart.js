@@ -54,6 +54,11 @@ function curve(places, values, top, colour) {
     h("path.line", { d: line }));
 }
 
+/** @param {(number | undefined)[]} values Their runs of zero are left out, so that no red line stands for no errors. */
+function withoutLulls(values) {
+  return values.map((value, i) => (value || values[i - 1] || values[i + 1] ? value : undefined));
+}
+
 /** @param {Sample[]} samples The shape of a function's rate, with no axes. */
 function sparkline(samples) {
   const rates = samples.map((sample) => sample.calls_per_second);
@@ -78,7 +83,7 @@ function chartView({ title, series, format, least }, samples) {
       h("text.value", { x: -8, y: heightOf(value) }, format(value)),
     ]),
     ticks.map((time) => h("text.time", { x: `${placeOf(time)}%`, y: "100%", dy: 18 }, clock(time))),
-    series.map((one, i) => curve(places, values[i], top, one.colour)).reverse(),
+    series.map((one, i) => curve(places, i ? withoutLulls(values[i]) : values[i], top, one.colour)).reverse(),
     pointed >= 0 && h("line.cursor", { x1: `${places[at]}%`, x2: `${places[at]}%`, y2: "100%" }),
     pointed >= 0 && series.map(({ colour, of }) => {
       const value = of(samples[at]);

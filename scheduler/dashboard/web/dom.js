@@ -90,6 +90,7 @@ function setAttribute(element, name, value) {
   // A handler's result is dropped, because false would cancel its event.
   if (typeof value === "function") Reflect.set(element, name, (/** @type {Event} */ event) => void value(event));
   else if (name.startsWith("on") || name === "value" || name === "selected") Reflect.set(element, name, value);
+  else if (name === "autofocus") queueMicrotask(() => element.focus()); // The attribute works only once in a document.
   else if (name === "style") element.style.cssText = String(value ?? ""); // The page's policy forbids the attribute.
   else if (value === undefined || value === false) element.removeAttribute(name);
   else element.setAttribute(name, value === true ? "" : String(value));

@@ -1,6 +1,19 @@
-// A DAG as boxes and arrows, from its call on the left to its result on the right.
+// A DAG as boxes and arrows, from its call to its result.
 
-const BOX = { width: 160, height: 52, across: 216, down: 72, margin: 4, letters: 18 };
+const BOX = { width: 144, height: 52, margin: 4, letters: 16 };
+
+/**
+ * The way that a graph runs. A box has a length that way and a breadth across it, and `column` and `row` are the strides.
+ * @typedef {{length: number, breadth: number, column: number, row: number, point: (along: number, across: number) => number[]}} Flow
+ */
+
+/** @type {Flow} */
+const RIGHTWARD = { length: BOX.width, breadth: BOX.height, column: 200, row: 72, point: (along, across) => [along, across] };
+
+/** @type {Flow} */
+const DOWNWARD = { length: BOX.height, breadth: BOX.width, column: 92, row: 152, point: (along, across) => [across, along] };
+
+const narrowScreen = matchMedia("(max-width: 760px)");
 
 /** @typedef {{step?: Step, inputs: Vertex[], column: number, row: number, reach: number}} Vertex */
 
@@ -44,12 +57,12 @@ function layOut(dag) {
 function graphView(dag, functions) {
   const { vertices, columns, rows } = layOut(dag);
   const named = new Map(functions.map((f) => [f.name, f]));
-  const width = (columns - 1) * BOX.across + BOX.width + 2 * BOX.margin;
-  const height = (rows - 1) * BOX.down + BOX.height + 2 * BOX.margin;
+  const flow = narrowScreen.matches ? DOWNWARD : RIGHTWARD;
+  const [width, height] = flow.point((columns - 1) * flow.column + flow.length, (rows - 1) * flow.row + flow.breadth).map((n) => n + 2 * BOX.margin);
   return h("div.graph", {}, h("svg", { width, height, viewBox: `${-BOX.margin} ${-BOX.margin} ${width} ${height}` },
-    vertices.map((to) => to.inputs.map((from) => arrow(from, to))),
+    vertices.map((to) => to.inputs.map((from) => arrow(from, to, flow))),
     vertices.map(({ step, inputs, column, row }) => {
-      const transform = `translate(${column * BOX.across} ${row * BOX.down})`;
+      const transform = `translate(${flow.point(column * flow.column, row * flow.row)})`;
       if (!step) return h("g.source", { transform }, box("call", "its arguments"));
       const f = named.get(step.function);
       const load = `${plural(f?.replicas.length ?? 0, "replica")} · ${amount(f?.recent?.calls_per_second ?? 0)}/s`;
@@ -70,12 +83,15 @@ function box(name, detail) {
   ];
 }
 
-/** @type {(from: Vertex, to: Vertex) => Tag} */
-function arrow(from, to) {
-  const [y0, y1] = [from, to].map((vertex) => vertex.row * BOX.down + BOX.height / 2);
-  const tip = to.column * BOX.across - 2;
-  const bend = (to.column - 1) * BOX.across + BOX.width;
+/** @type {(from: Vertex, to: Vertex, flow: Flow) => Tag} It keeps to its source's row, and bends in the last gap. */
+function arrow(from, to, { length, breadth, column, row, point }) {
+  const [out, into] = [from, to].map((vertex) => vertex.row * row + breadth / 2);
+  const tip = to.column * column - 2;
+  const bend = (to.column - 1) * column + length;
   const middle = (bend + tip - 8) / 2;
-  const shaft = `M${from.column * BOX.across + BOX.width} ${y0}H${bend}C${middle} ${y0} ${middle} ${y1} ${tip - 8} ${y1}H${tip}`;
-  return h("path.arrow", { d: `${shaft}m-5 -4l5 4l-5 4` });
+  return h("path.arrow", { d: [
+    "M", point(from.column * column + length, out), "L", point(bend, out),
+    "C", point(middle, out), point(middle, into), point(tip - 8, into), "L", point(tip, into),
+    "M", point(tip - 5, into - 4), "L", point(tip, into), point(tip - 5, into + 4),
+  ].join(" ") });
 }

@@ -54,6 +54,8 @@ addEventListener("DOMContentLoaded", () => {
   redraw();
 });
 
+addEventListener("resize", redraw);
+
 addEventListener("hashchange", () => {
   takePass();
   redraw();

@@ -26,7 +26,8 @@ function noNodes() {
 function warningsOf({ members }) {
   return [...new Set(members.flatMap((m) => m.warnings))].map((warning) => {
     const [first, ...rest] = members.filter((m) => m.warnings.includes(warning));
-    return notice("warn", memberLink(first.name), rest.length > 0 && ` and ${plural(rest.length, "other")}`, `: ${warning}`);
+    const others = rest.length > 0 && ` and ${plural(rest.length, "other")}`;
+    return notice("warn", memberLink(first.name), others, ": ", warning.replace(`${first.name}: `, ""));
   });
 }
 

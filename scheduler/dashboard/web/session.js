@@ -62,6 +62,7 @@ function signInView() {
   const onsubmit = (event) => {
     event.preventDefault();
     useCredential(String(new FormData(event.target).get("token")).trim());
+    event.target.reset();
   };
   return h("form.card.sign-in", { onsubmit },
     h("h1", {}, "Sign in"),
