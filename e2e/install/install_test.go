@@ -55,7 +55,7 @@ func TestTheArchiveRunsWhereLibzmqIsAbsent(t *testing.T) {
 	u.run("tar", "-xf", archive, "--strip-components=1", "-C", u.bin)
 	for _, name := range []string{
 		"LICENSE", "licenses/libzmq3-dev/copyright", "licenses/common/LGPL-3", "licenses/go/github.com/pebbe/zmq4/LICENSE.txt",
-		"completions/hotpin.bash", "systemd/hotpin@.service",
+		"completions/hotpin.bash", "systemd/hotpin@.service", "alerts.yaml",
 	} {
 		assert.FileExists(t, filepath.Join(u.bin, name))
 	}
