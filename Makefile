@@ -109,13 +109,15 @@ lint: $(TOOLS)/actionlint $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-ge
 	scripts/check-generated
 	/usr/bin/python3 -m flake8
 	/usr/bin/python3 -m mypy
+	tsc -p scheduler/dashboard/web
 	shellcheck $$(grep -lE '^#!.*sh$$' -d skip scripts/* .ci/*)
 	$(TOOLS)/actionlint
 
-generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Write the Go and Python messages from proto/.
+generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Write the messages from proto/, and the documents that are made from the code.
 	@scripts/install-packages lint
 	rm -f messages/*.pb.go python/hotpin/v1/*_pb2.py
 	$(TOOLS)/buf generate
+	go generate ./...
 
 clean: ## Remove what was built.
 	rm -rf bin dist

@@ -555,7 +555,11 @@ func (x *ReplicaSummary) GetMemoryBytes() float64 {
 
 // GetEvents asks for an EventList.
 type GetEvents struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, only that function's.
+	Function string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// If not zero, only this many of the latest.
+	Limit         uint64 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -588,6 +592,20 @@ func (x *GetEvents) ProtoReflect() protoreflect.Message {
 // Deprecated: Use GetEvents.ProtoReflect.Descriptor instead.
 func (*GetEvents) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GetEvents) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *GetEvents) GetLimit() uint64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
 }
 
 // EventList is the monitor's recent events, oldest first.
@@ -965,8 +983,10 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\x04cpus\x18\x06 \x03(\rR\x04cpus\x12\x12\n" +
 	"\x04gpus\x18\a \x03(\tR\x04gpus\x12\x1b\n" +
 	"\tgpu_share\x18\b \x01(\x01R\bgpuShare\x12!\n" +
-	"\fmemory_bytes\x18\t \x01(\x01R\vmemoryBytes\"\v\n" +
-	"\tGetEvents\"5\n" +
+	"\fmemory_bytes\x18\t \x01(\x01R\vmemoryBytes\"=\n" +
+	"\tGetEvents\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\x04R\x05limit\"5\n" +
 	"\tEventList\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.hotpin.v1.EventR\x06events\"\xb2\x01\n" +
 	"\x05Event\x12.\n" +

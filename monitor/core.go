@@ -143,7 +143,7 @@ func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 	case *pb.Message_GetActivity:
 		reply(c.activityOf(body.GetActivity.Function))
 	case *pb.Message_GetEvents:
-		reply(pb.Answer(0, &pb.GenericResponse_Events{Events: &pb.EventList{Events: c.history()}}))
+		reply(c.listEvents(body.GetEvents))
 	case *pb.Message_GetLogs:
 		reply(c.logs(body.GetLogs))
 	case *pb.Message_GetNodes, *pb.Message_ChangeNodes:

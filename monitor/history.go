@@ -26,6 +26,17 @@ func (c *core) history() []*pb.Event {
 	return events
 }
 
+func (c *core) listEvents(request *pb.GetEvents) *pb.Message {
+	events := c.history()
+	if request.Function != "" {
+		events = slices.DeleteFunc(slices.Clone(events), func(e *pb.Event) bool { return e.Function != request.Function })
+	}
+	if limit := request.Limit; 0 < limit && limit < uint64(len(events)) {
+		events = events[len(events)-int(limit):]
+	}
+	return pb.Answer(0, &pb.GenericResponse_Events{Events: &pb.EventList{Events: events}})
+}
+
 func (c *core) remembers(event *pb.Event) bool {
 	return slices.ContainsFunc(c.history(), func(e *pb.Event) bool {
 		return e.Kind == event.Kind && e.Member == event.Member && e.Reason == event.Reason

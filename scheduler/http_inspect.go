@@ -25,8 +25,9 @@ func (s *scheduler) httpStatus(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *scheduler) httpEvents(w http.ResponseWriter, r *http.Request) {
-	m := &pb.Message{Body: &pb.Message_GetEvents{GetEvents: &pb.GetEvents{}}}
-	writeDetail(w, s.answerHTTP(r, m, nil), (*pb.GenericResponse).GetEvents)
+	ask := &pb.GetEvents{}
+	m := &pb.Message{Body: &pb.Message_GetEvents{GetEvents: ask}}
+	writeDetail(w, s.answerHTTP(r, m, parameters{"function": &ask.Function, "limit": &ask.Limit}), (*pb.GenericResponse).GetEvents)
 }
 
 func (s *scheduler) httpNodes(w http.ResponseWriter, r *http.Request) {

@@ -33,6 +33,7 @@ var limitsOf = map[credential]string{
 	dashboardPass: "a dashboard's pass can only look and call",
 }
 
+//go:generate go test -run SchemasOfTheMessages -update .
 //go:embed openapi.yaml
 var openAPI []byte
 

@@ -112,6 +112,9 @@ paths:
       operationId: getEvents
       summary: See the monitor's recent decisions
       security: [token: [], pass: []]
+      parameters:
+        - {name: function, in: query, schema: {type: string}, description: Only that function's.}
+        - {name: limit, in: query, schema: {type: integer, minimum: 0}, description: Only this many of the latest.}
       responses:
         "200": {description: Oldest first., content: {application/json: {schema: {$ref: "#/components/schemas/EventList"}}}}
         default: {$ref: "#/components/responses/problem"}
@@ -264,7 +267,7 @@ components:
           type: object
           properties: {type: {type: string}, message: {type: string}, traceback: {type: string}}
 
-    # The rest is made from proto/, which describes each field, by `go test ./scheduler -update`.
+    # The rest is made from proto/, which describes each field, by `make generate`.
     ErrorCode:
       type: string
       enum: [invalid, unauthorized, not_found, too_large, queue_full, raised, crashed, no_capacity, timed_out, load_failed, unavailable, cancelled, conflict, lost]

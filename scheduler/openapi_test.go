@@ -46,7 +46,7 @@ func TestOpenAPIHasEveryRouteAndWhomItAdmits(t *testing.T) {
 }
 
 func TestOpenAPIHasTheSchemasOfTheMessages(t *testing.T) {
-	const marker = "`go test ./scheduler -update`.\n"
+	const marker = "`make generate`.\n"
 	written, _, found := strings.Cut(string(openAPI), marker)
 	require.True(t, found)
 	want := written + marker + schemasOf(&pb.Status{}, &pb.EventList{}, &pb.Nodes{}, &pb.Activity{}, &pb.Explanation{}, &pb.LogPage{})
@@ -54,7 +54,7 @@ func TestOpenAPIHasTheSchemasOfTheMessages(t *testing.T) {
 		require.NoError(t, os.WriteFile("openapi.yaml", []byte(want), 0o600))
 		return
 	}
-	assert.Equal(t, want, string(openAPI), "run go test ./scheduler -update")
+	assert.Equal(t, want, string(openAPI), "run make generate")
 }
 
 // schemasOf describes messages as [pb.MarshalJSON] renders them, with those that they refer to.

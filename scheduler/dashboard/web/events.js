@@ -1,10 +1,14 @@
 // What the monitor decided and saw.
 
-/** @returns {(ClusterEvent & {key: string})[] | undefined} The latest first. */
-function readEvents() {
-  return read("v1/events", async () => {
+/**
+ * @param {Record<string, string>} query
+ * @returns {(ClusterEvent & {key: string})[] | undefined} The latest first.
+ */
+function readEvents(query = {}) {
+  const path = `v1/events?${new URLSearchParams(query)}`;
+  return read(path, async () => {
     /** @type {{events: ClusterEvent[]}} */
-    const { events } = await getJSON("v1/events");
+    const { events } = await getJSON(path);
     let sameTime = 0;
     return events.map((event, i) => {
       sameTime = event.time === events[i - 1]?.time ? sameTime + 1 : 0;
@@ -41,7 +45,7 @@ function eventsView() {
 
 /** @param {string} name A function's, or empty for all events. */
 function latestEventsCard(name) {
-  const events = readEvents()?.filter((event) => !name || event.function === name);
+  const events = readEvents({ function: name, limit: "6" });
   return card("Latest events", h("a.aside", { href: linkTo({ view: "events", filter: name }) }, "All events"),
-    events && (events.length ? eventList(events.slice(0, 6)) : note("The monitor remembers none.")));
+    events && (events.length ? eventList(events) : note("The monitor remembers none.")));
 }
