@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"os/exec"
 	"slices"
 	"syscall"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/testkit"
@@ -140,6 +142,36 @@ func TestCallsMoveFromASchedulerThatDiesOrFreezes(t *testing.T) {
 			c.mapNumbers(c.connect(first.Address), "steady", 10)
 		})
 	}
+}
+
+func TestWhatAFrozenSchedulerHeldDoesNotUndoLaterChanges(t *testing.T) {
+	c := start(t, "--schedulers=2")
+	deploy := func(through *client.Client, name, symbol string) error {
+		_, err := through.Deploy(c.ctx, client.Deployment{Name: name, File: fixtures, Symbol: symbol})
+		return err
+	}
+	require.NoError(t, deploy(c.Client, "revived", "echo"))
+	frozen := c.member("scheduler-1")
+	c.signal(frozen.Pid, syscall.SIGSTOP)
+	var held errgroup.Group // Each is sent to it, and then to the other.
+	held.Go(func() error { return c.Store().Set(c.ctx, "overwritten", "old", 0) })
+	held.Go(func() error { return c.Store().Delete(c.ctx, "restored") })
+	held.Go(func() error { return deploy(c.Client, "replaced", "fail") })
+	held.Go(func() error { return c.Delete(c.ctx, "revived") })
+	require.NoError(t, held.Wait())
+	require.NoError(t, errors.Join(c.Store().Set(c.ctx, "overwritten", "new", 0), c.Store().Set(c.ctx, "restored", "new", 0),
+		deploy(c.Client, "replaced", "echo"), deploy(c.Client, "revived", "echo")))
+
+	c.signal(frozen.Pid, syscall.SIGCONT)
+	c.awaitEvent("deploy", "another sending of this request")
+	thawed := c.connect(frozen.Address)
+	for _, key := range []string{"overwritten", "restored"} {
+		value, err := thawed.Store().Get(c.ctx, key)
+		require.NoError(t, err)
+		assert.JSONEq(t, `"new"`, string(value.Data))
+	}
+	assert.Equal(t, 1, call[int](c, "replaced", 1))
+	assert.Equal(t, 1, call[int](c, "revived", 1))
 }
 
 func TestARestartedSchedulerIsRejoinedAndEndsEveryCall(t *testing.T) {

@@ -138,6 +138,8 @@ func (e *executor) handleControl(ctx context.Context, monitor *transport.Peer, m
 		if !e.unpin(body.Unpin.Replica, acknowledge) {
 			acknowledge(nil)
 		}
+	case *pb.Message_DeleteFunction:
+		e.templates.disown(body.DeleteFunction.Name)
 	case *pb.Message_DepartThread:
 		e.departThread(body.DepartThread.Thread, func(err error) { monitor.Send(pb.Respond(m.Id, err)) })
 	}

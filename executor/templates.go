@@ -31,6 +31,7 @@ type template struct {
 	end      func()
 	users    int
 	released time.Time
+	deleted  bool // Its function is, so it goes with its last replica.
 
 	imported chan struct{} // Closed once the fields below are set.
 	process  *worker.Template
@@ -124,6 +125,15 @@ func (t *template) await(ctx context.Context) (*worker.Template, error) {
 	}
 }
 
+// disown has the next sweep end the templates of a function that has been deleted.
+func (ts *templates) disown(function string) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	for _, t := range ts.all {
+		t.deleted = t.deleted || t.function.Name == function
+	}
+}
+
 // sweep ends the templates that have been idle for too long.
 func (ts *templates) sweep(memory int64) {
 	ts.mu.Lock()
@@ -146,7 +156,7 @@ func (ts *templates) trim(memory int64) {
 		default:
 			return true // Its replicas gave up waiting.
 		}
-		if names[t.function.Name] || count == idleTemplates || float64(t.memory) > room || time.Since(t.released) > idleTemplateTime {
+		if t.deleted || names[t.function.Name] || count == idleTemplates || float64(t.memory) > room || time.Since(t.released) > idleTemplateTime {
 			return true
 		}
 		names[t.function.Name], count, room = true, count+1, room-float64(t.memory)

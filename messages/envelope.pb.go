@@ -79,6 +79,8 @@ type Message struct {
 	// On all that a leader sends of its own accord. A member refuses an epoch
 	// older than one that it has heard of.
 	Epoch uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// On a Put, Delete, Deploy or DeleteFunction that may have to be sent again.
+	Sending *Sending `protobuf:"bytes,11,opt,name=sending,proto3" json:"sending,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Message_Response
@@ -188,6 +190,13 @@ func (x *Message) GetEpoch() uint64 {
 		return x.Epoch
 	}
 	return 0
+}
+
+func (x *Message) GetSending() *Sending {
+	if x != nil {
+		return x.Sending
+	}
+	return nil
 }
 
 func (x *Message) GetBody() isMessage_Body {
@@ -1002,6 +1011,63 @@ func (*Message_GetRegistry) isMessage_Body() {}
 
 func (*Message_PutRegistry) isMessage_Body() {}
 
+// Sending keeps a request from taking effect after its sender has gone on to
+// later ones, as it could from a member that was given up as lost and was only
+// frozen. Once a repeat has taken effect, no sending of that request does for a day.
+type Sending struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random, and the same in each sending of one request.
+	Request uint64 `protobuf:"fixed64,1,opt,name=request,proto3" json:"request,omitempty"`
+	// An earlier sending was not answered.
+	Repeat        bool `protobuf:"varint,2,opt,name=repeat,proto3" json:"repeat,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sending) Reset() {
+	*x = Sending{}
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sending) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sending) ProtoMessage() {}
+
+func (x *Sending) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sending.ProtoReflect.Descriptor instead.
+func (*Sending) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Sending) GetRequest() uint64 {
+	if x != nil {
+		return x.Request
+	}
+	return 0
+}
+
+func (x *Sending) GetRepeat() bool {
+	if x != nil {
+		return x.Repeat
+	}
+	return false
+}
+
 // GenericResponse ends the request that has the same Message.id.
 type GenericResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1040,7 +1106,7 @@ type GenericResponse struct {
 
 func (x *GenericResponse) Reset() {
 	*x = GenericResponse{}
-	mi := &file_hotpin_v1_envelope_proto_msgTypes[2]
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1118,7 @@ func (x *GenericResponse) String() string {
 func (*GenericResponse) ProtoMessage() {}
 
 func (x *GenericResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_envelope_proto_msgTypes[2]
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1131,7 @@ func (x *GenericResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenericResponse.ProtoReflect.Descriptor instead.
 func (*GenericResponse) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{2}
+	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GenericResponse) GetSuccess() bool {
@@ -1395,7 +1461,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_hotpin_v1_envelope_proto_msgTypes[3]
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1473,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_envelope_proto_msgTypes[3]
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1486,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{3}
+	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{4}
 }
 
 // Welcome tells a client the cluster's limits.
@@ -1437,7 +1503,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_hotpin_v1_envelope_proto_msgTypes[4]
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1449,7 +1515,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_envelope_proto_msgTypes[4]
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1462,7 +1528,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{4}
+	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Welcome) GetMaxPayload() uint64 {
@@ -1485,11 +1551,12 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x96\x16\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xc4\x16\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
-	"\x05epoch\x18\b \x01(\x04R\x05epoch\x128\n" +
+	"\x05epoch\x18\b \x01(\x04R\x05epoch\x12,\n" +
+	"\asending\x18\v \x01(\v2\x12.hotpin.v1.SendingR\asending\x128\n" +
 	"\bresponse\x18\x03 \x01(\v2\x1a.hotpin.v1.GenericResponseH\x00R\bresponse\x12%\n" +
 	"\x04call\x18\x04 \x01(\v2\x0f.hotpin.v1.CallH\x00R\x04call\x12+\n" +
 	"\x06cancel\x18\x05 \x01(\v2\x11.hotpin.v1.CancelH\x00R\x06cancel\x12%\n" +
@@ -1551,7 +1618,10 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x0fput_experiences\x187 \x01(\v2\x19.hotpin.v1.PutExperiencesH\x00R\x0eputExperiences\x12;\n" +
 	"\fget_registry\x188 \x01(\v2\x16.hotpin.v1.GetRegistryH\x00R\vgetRegistry\x128\n" +
 	"\fput_registry\x189 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\vputRegistryB\x06\n" +
-	"\x04body\"\xa6\b\n" +
+	"\x04body\";\n" +
+	"\aSending\x12\x18\n" +
+	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
+	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xa6\b\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1d\n" +
@@ -1598,165 +1668,167 @@ func file_hotpin_v1_envelope_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_envelope_proto_rawDescData
 }
 
-var file_hotpin_v1_envelope_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_hotpin_v1_envelope_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Envelope)(nil),          // 0: hotpin.v1.Envelope
 	(*Message)(nil),           // 1: hotpin.v1.Message
-	(*GenericResponse)(nil),   // 2: hotpin.v1.GenericResponse
-	(*Hello)(nil),             // 3: hotpin.v1.Hello
-	(*Welcome)(nil),           // 4: hotpin.v1.Welcome
-	(*Value)(nil),             // 5: hotpin.v1.Value
-	(*Call)(nil),              // 6: hotpin.v1.Call
-	(*Cancel)(nil),            // 7: hotpin.v1.Cancel
-	(*Want)(nil),              // 8: hotpin.v1.Want
-	(*Credit)(nil),            // 9: hotpin.v1.Credit
-	(*Chunk)(nil),             // 10: hotpin.v1.Chunk
-	(*More)(nil),              // 11: hotpin.v1.More
-	(*Deploy)(nil),            // 12: hotpin.v1.Deploy
-	(*DeleteFunction)(nil),    // 13: hotpin.v1.DeleteFunction
-	(*GetStatus)(nil),         // 14: hotpin.v1.GetStatus
-	(*GetEvents)(nil),         // 15: hotpin.v1.GetEvents
-	(*GetLogs)(nil),           // 16: hotpin.v1.GetLogs
-	(*Drain)(nil),             // 17: hotpin.v1.Drain
-	(*Lookup)(nil),            // 18: hotpin.v1.Lookup
-	(*Rollback)(nil),          // 19: hotpin.v1.Rollback
-	(*Explain)(nil),           // 20: hotpin.v1.Explain
-	(*GetTrace)(nil),          // 21: hotpin.v1.GetTrace
-	(*GetNodes)(nil),          // 22: hotpin.v1.GetNodes
-	(*ChangeNodes)(nil),       // 23: hotpin.v1.ChangeNodes
-	(*Follow)(nil),            // 24: hotpin.v1.Follow
-	(*DirectReport)(nil),      // 25: hotpin.v1.DirectReport
-	(*GetActivity)(nil),       // 26: hotpin.v1.GetActivity
-	(*GetMetrics)(nil),        // 27: hotpin.v1.GetMetrics
-	(*Submit)(nil),            // 28: hotpin.v1.Submit
-	(*GetResult)(nil),         // 29: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 30: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 31: hotpin.v1.Export
-	(*Import)(nil),            // 32: hotpin.v1.Import
-	(*Put)(nil),               // 33: hotpin.v1.Put
-	(*Get)(nil),               // 34: hotpin.v1.Get
-	(*Delete)(nil),            // 35: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 36: hotpin.v1.ListKeys
-	(*Report)(nil),            // 37: hotpin.v1.Report
-	(*Output)(nil),            // 38: hotpin.v1.Output
-	(*PinFunction)(nil),       // 39: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 40: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 41: hotpin.v1.Routes
-	(*Directory)(nil),         // 42: hotpin.v1.Directory
-	(*Departure)(nil),         // 43: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 44: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 45: hotpin.v1.GetMembership
-	(*History)(nil),           // 46: hotpin.v1.History
-	(*PutBundle)(nil),         // 47: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 48: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 49: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 50: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 51: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 52: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 53: hotpin.v1.Claim
-	(*PutExperiences)(nil),    // 54: hotpin.v1.PutExperiences
-	(*GetRegistry)(nil),       // 55: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 56: hotpin.v1.Registry
-	(*Error)(nil),             // 57: hotpin.v1.Error
-	(*Function)(nil),          // 58: hotpin.v1.Function
-	(*FunctionList)(nil),      // 59: hotpin.v1.FunctionList
-	(*Status)(nil),            // 60: hotpin.v1.Status
-	(*EventList)(nil),         // 61: hotpin.v1.EventList
-	(*LogPage)(nil),           // 62: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 63: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 64: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 65: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 66: hotpin.v1.Claimed
-	(*Exported)(nil),          // 67: hotpin.v1.Exported
-	(*Deployed)(nil),          // 68: hotpin.v1.Deployed
-	(*Entry)(nil),             // 69: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 70: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 71: hotpin.v1.Explanation
-	(*Trace)(nil),             // 72: hotpin.v1.Trace
-	(*Nodes)(nil),             // 73: hotpin.v1.Nodes
-	(*Activity)(nil),          // 74: hotpin.v1.Activity
+	(*Sending)(nil),           // 2: hotpin.v1.Sending
+	(*GenericResponse)(nil),   // 3: hotpin.v1.GenericResponse
+	(*Hello)(nil),             // 4: hotpin.v1.Hello
+	(*Welcome)(nil),           // 5: hotpin.v1.Welcome
+	(*Value)(nil),             // 6: hotpin.v1.Value
+	(*Call)(nil),              // 7: hotpin.v1.Call
+	(*Cancel)(nil),            // 8: hotpin.v1.Cancel
+	(*Want)(nil),              // 9: hotpin.v1.Want
+	(*Credit)(nil),            // 10: hotpin.v1.Credit
+	(*Chunk)(nil),             // 11: hotpin.v1.Chunk
+	(*More)(nil),              // 12: hotpin.v1.More
+	(*Deploy)(nil),            // 13: hotpin.v1.Deploy
+	(*DeleteFunction)(nil),    // 14: hotpin.v1.DeleteFunction
+	(*GetStatus)(nil),         // 15: hotpin.v1.GetStatus
+	(*GetEvents)(nil),         // 16: hotpin.v1.GetEvents
+	(*GetLogs)(nil),           // 17: hotpin.v1.GetLogs
+	(*Drain)(nil),             // 18: hotpin.v1.Drain
+	(*Lookup)(nil),            // 19: hotpin.v1.Lookup
+	(*Rollback)(nil),          // 20: hotpin.v1.Rollback
+	(*Explain)(nil),           // 21: hotpin.v1.Explain
+	(*GetTrace)(nil),          // 22: hotpin.v1.GetTrace
+	(*GetNodes)(nil),          // 23: hotpin.v1.GetNodes
+	(*ChangeNodes)(nil),       // 24: hotpin.v1.ChangeNodes
+	(*Follow)(nil),            // 25: hotpin.v1.Follow
+	(*DirectReport)(nil),      // 26: hotpin.v1.DirectReport
+	(*GetActivity)(nil),       // 27: hotpin.v1.GetActivity
+	(*GetMetrics)(nil),        // 28: hotpin.v1.GetMetrics
+	(*Submit)(nil),            // 29: hotpin.v1.Submit
+	(*GetResult)(nil),         // 30: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 31: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 32: hotpin.v1.Export
+	(*Import)(nil),            // 33: hotpin.v1.Import
+	(*Put)(nil),               // 34: hotpin.v1.Put
+	(*Get)(nil),               // 35: hotpin.v1.Get
+	(*Delete)(nil),            // 36: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 37: hotpin.v1.ListKeys
+	(*Report)(nil),            // 38: hotpin.v1.Report
+	(*Output)(nil),            // 39: hotpin.v1.Output
+	(*PinFunction)(nil),       // 40: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 41: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 42: hotpin.v1.Routes
+	(*Directory)(nil),         // 43: hotpin.v1.Directory
+	(*Departure)(nil),         // 44: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 45: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 46: hotpin.v1.GetMembership
+	(*History)(nil),           // 47: hotpin.v1.History
+	(*PutBundle)(nil),         // 48: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 49: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 50: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 51: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 52: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 53: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 54: hotpin.v1.Claim
+	(*PutExperiences)(nil),    // 55: hotpin.v1.PutExperiences
+	(*GetRegistry)(nil),       // 56: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 57: hotpin.v1.Registry
+	(*Error)(nil),             // 58: hotpin.v1.Error
+	(*Function)(nil),          // 59: hotpin.v1.Function
+	(*FunctionList)(nil),      // 60: hotpin.v1.FunctionList
+	(*Status)(nil),            // 61: hotpin.v1.Status
+	(*EventList)(nil),         // 62: hotpin.v1.EventList
+	(*LogPage)(nil),           // 63: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 64: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 65: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 66: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 67: hotpin.v1.Claimed
+	(*Exported)(nil),          // 68: hotpin.v1.Exported
+	(*Deployed)(nil),          // 69: hotpin.v1.Deployed
+	(*Entry)(nil),             // 70: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 71: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 72: hotpin.v1.Explanation
+	(*Trace)(nil),             // 73: hotpin.v1.Trace
+	(*Nodes)(nil),             // 74: hotpin.v1.Nodes
+	(*Activity)(nil),          // 75: hotpin.v1.Activity
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
-	5,  // 1: hotpin.v1.Message.values:type_name -> hotpin.v1.Value
-	2,  // 2: hotpin.v1.Message.response:type_name -> hotpin.v1.GenericResponse
-	6,  // 3: hotpin.v1.Message.call:type_name -> hotpin.v1.Call
-	7,  // 4: hotpin.v1.Message.cancel:type_name -> hotpin.v1.Cancel
-	8,  // 5: hotpin.v1.Message.want:type_name -> hotpin.v1.Want
-	9,  // 6: hotpin.v1.Message.credit:type_name -> hotpin.v1.Credit
-	10, // 7: hotpin.v1.Message.chunk:type_name -> hotpin.v1.Chunk
-	11, // 8: hotpin.v1.Message.more:type_name -> hotpin.v1.More
-	3,  // 9: hotpin.v1.Message.hello:type_name -> hotpin.v1.Hello
-	12, // 10: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
-	13, // 11: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
-	14, // 12: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
-	15, // 13: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
-	16, // 14: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
-	17, // 15: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
-	18, // 16: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
-	19, // 17: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
-	20, // 18: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
-	21, // 19: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
-	22, // 20: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
-	23, // 21: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
-	24, // 22: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
-	25, // 23: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
-	26, // 24: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
-	27, // 25: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
-	28, // 26: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	29, // 27: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	30, // 28: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	31, // 29: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	32, // 30: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	33, // 31: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	34, // 32: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	35, // 33: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	36, // 34: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	37, // 35: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	38, // 36: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	39, // 37: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	40, // 38: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	41, // 39: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	42, // 40: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	43, // 41: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	44, // 42: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	45, // 43: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	46, // 44: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	47, // 45: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	48, // 46: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	49, // 47: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	50, // 48: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	51, // 49: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	52, // 50: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	53, // 51: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	54, // 52: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
-	55, // 53: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	56, // 54: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	57, // 55: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	4,  // 56: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	58, // 57: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	59, // 58: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	60, // 59: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	61, // 60: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	62, // 61: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	63, // 62: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	64, // 63: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	65, // 64: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	66, // 65: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	67, // 66: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	68, // 67: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	69, // 68: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	70, // 69: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	71, // 70: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	72, // 71: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	73, // 72: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	56, // 73: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	74, // 74: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	75, // [75:75] is the sub-list for method output_type
-	75, // [75:75] is the sub-list for method input_type
-	75, // [75:75] is the sub-list for extension type_name
-	75, // [75:75] is the sub-list for extension extendee
-	0,  // [0:75] is the sub-list for field type_name
+	6,  // 1: hotpin.v1.Message.values:type_name -> hotpin.v1.Value
+	2,  // 2: hotpin.v1.Message.sending:type_name -> hotpin.v1.Sending
+	3,  // 3: hotpin.v1.Message.response:type_name -> hotpin.v1.GenericResponse
+	7,  // 4: hotpin.v1.Message.call:type_name -> hotpin.v1.Call
+	8,  // 5: hotpin.v1.Message.cancel:type_name -> hotpin.v1.Cancel
+	9,  // 6: hotpin.v1.Message.want:type_name -> hotpin.v1.Want
+	10, // 7: hotpin.v1.Message.credit:type_name -> hotpin.v1.Credit
+	11, // 8: hotpin.v1.Message.chunk:type_name -> hotpin.v1.Chunk
+	12, // 9: hotpin.v1.Message.more:type_name -> hotpin.v1.More
+	4,  // 10: hotpin.v1.Message.hello:type_name -> hotpin.v1.Hello
+	13, // 11: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
+	14, // 12: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
+	15, // 13: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
+	16, // 14: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
+	17, // 15: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
+	18, // 16: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
+	19, // 17: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
+	20, // 18: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
+	21, // 19: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
+	22, // 20: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
+	23, // 21: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
+	24, // 22: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
+	25, // 23: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
+	26, // 24: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
+	27, // 25: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
+	28, // 26: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
+	29, // 27: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	30, // 28: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	31, // 29: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	32, // 30: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	33, // 31: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	34, // 32: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	35, // 33: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	36, // 34: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	37, // 35: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	38, // 36: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	39, // 37: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	40, // 38: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	41, // 39: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	42, // 40: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	43, // 41: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	44, // 42: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	45, // 43: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	46, // 44: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	47, // 45: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	48, // 46: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	49, // 47: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	50, // 48: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	51, // 49: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	52, // 50: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	53, // 51: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	54, // 52: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	55, // 53: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
+	56, // 54: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	57, // 55: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	58, // 56: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	5,  // 57: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	59, // 58: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	60, // 59: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	61, // 60: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	62, // 61: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	63, // 62: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	64, // 63: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	65, // 64: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	66, // 65: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	67, // 66: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	68, // 67: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	69, // 68: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	70, // 69: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	71, // 70: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	72, // 71: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	73, // 72: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	74, // 73: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	57, // 74: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	75, // 75: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	76, // [76:76] is the sub-list for method output_type
+	76, // [76:76] is the sub-list for method input_type
+	76, // [76:76] is the sub-list for extension type_name
+	76, // [76:76] is the sub-list for extension extendee
+	0,  // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -1831,7 +1903,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_GetRegistry)(nil),
 		(*Message_PutRegistry)(nil),
 	}
-	file_hotpin_v1_envelope_proto_msgTypes[2].OneofWrappers = []any{
+	file_hotpin_v1_envelope_proto_msgTypes[3].OneofWrappers = []any{
 		(*GenericResponse_Welcome)(nil),
 		(*GenericResponse_Function)(nil),
 		(*GenericResponse_Functions)(nil),
@@ -1858,7 +1930,7 @@ func file_hotpin_v1_envelope_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_envelope_proto_rawDesc), len(file_hotpin_v1_envelope_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -129,11 +129,11 @@ func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 	}
 	switch body := m.Body.(type) {
 	case *pb.Message_Deploy:
-		c.deploy(body.Deploy, reply)
+		c.deploy(body.Deploy, m.Sending, reply)
 	case *pb.Message_Rollback:
 		c.rollback(body.Rollback, reply)
 	case *pb.Message_DeleteFunction:
-		c.delete(body.DeleteFunction.Name, reply)
+		c.delete(body.DeleteFunction.Name, m.Sending, reply)
 	case *pb.Message_Drain:
 		c.drain(body.Drain, reply)
 	case *pb.Message_GetStatus:

@@ -13,6 +13,7 @@ import (
 // deployment is new versions that take over together, once each has loaded, or not at all.
 type deployment struct {
 	versions []*version
+	sending  *pb.Sending
 	reply    func(*pb.Message)
 }
 
@@ -21,7 +22,7 @@ func (d *deployment) loaded() bool {
 }
 
 // deploy starts new versions. The next plan pins them, and they take over in commit.
-func (c *core) deploy(request *pb.Deploy, reply func(*pb.Message)) {
+func (c *core) deploy(request *pb.Deploy, sending *pb.Sending, reply func(*pb.Message)) {
 	if err := c.mayDeploy(request); err != nil {
 		reply(pb.Respond(0, err))
 		return
@@ -31,7 +32,7 @@ func (c *core) deploy(request *pb.Deploy, reply func(*pb.Message)) {
 			c.reject(f, pb.Errorf(pb.ErrCancelled, "a later deploy of %s took this one's place", f.name))
 		}
 	}
-	d := &deployment{reply: reply}
+	d := &deployment{sending: sending, reply: reply}
 	for _, spec := range request.Functions {
 		f := c.function(spec.Name)
 		f.lastVersion++
@@ -58,7 +59,7 @@ func (c *core) rollback(request *pb.Rollback, reply func(*pb.Message)) {
 		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "%s went from version %d to %d meanwhile, perhaps by this rollback; see `hotpin events`", name, request.Version, f.current.Version)))
 	default:
 		previous := f.current.Previous
-		c.deploy(&pb.Deploy{Functions: []*pb.Function{proto.CloneOf(previous)}}, func(response *pb.Message) {
+		c.deploy(&pb.Deploy{Functions: []*pb.Function{proto.CloneOf(previous)}}, nil, func(response *pb.Message) {
 			if deployed := response.GetResponse().GetDeployed(); deployed != nil {
 				deployed.Notes = append(deployed.Notes, fmt.Sprintf("version %d of %s is version %d again", deployed.Functions[0].Version, name, previous.Version))
 			}
@@ -97,7 +98,7 @@ func (c *core) commit(d *deployment) {
 		f := c.functions[v.Name]
 		functions, put.Functions, put.Replaces[v.Name] = append(functions, f), append(put.Functions, v.Function), f.storedID()
 	}
-	c.write(functions, &pb.Message{Body: &pb.Message_PutFunctions{PutFunctions: put}}, func(err error) {
+	c.write(functions, &pb.Message{Sending: d.sending, Body: &pb.Message_PutFunctions{PutFunctions: put}}, func(err error) {
 		if err != nil {
 			c.reject(functions[0], pb.AsError(fmt.Errorf("%s loaded, but storing it failed: %w", functions[0].name, err)))
 			return
@@ -153,7 +154,7 @@ func (c *core) endChange(reply func(*pb.Message), response *pb.Message) {
 	c.pruneBundles()
 }
 
-func (c *core) delete(name string, reply func(*pb.Message)) {
+func (c *core) delete(name string, sending *pb.Sending, reply func(*pb.Message)) {
 	f := c.functions[name]
 	err := c.mayChange(name)
 	if err == nil && f == nil {
@@ -168,9 +169,13 @@ func (c *core) delete(name string, reply func(*pb.Message)) {
 	if f.deploying != nil {
 		c.reject(f, pb.Errorf(pb.ErrCancelled, "%s was deleted while it was being deployed", name))
 	}
-	c.write([]*function{f}, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: name, DeployId: f.storedID()}}}, func(err error) {
+	change := &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: name, DeployId: f.storedID()}}
+	c.write([]*function{f}, &pb.Message{Sending: sending, Body: change}, func(err error) {
 		if err == nil {
 			c.removeFunction(name)
+			for _, executor := range c.tier(pb.Executor) { // Which may have a template of it.
+				c.tell(executor, &pb.Message{Body: change})
+			}
 			c.record(&pb.Event{Kind: "delete", Function: name, Reason: "a client asked"})
 		}
 		c.endChange(reply, pb.Respond(0, err))

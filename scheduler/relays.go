@@ -107,7 +107,7 @@ func (s *scheduler) deploy(ctx context.Context, m *pb.Message) (*pb.Message, err
 			return nil, fmt.Errorf("%s was not deployed, because storage cannot take its code: %w", deploy.Functions[0].Name, err)
 		}
 	}
-	return s.link.Request(ctx, &pb.Message{Body: m.Body})
+	return s.link.Request(ctx, &pb.Message{Body: m.Body, Sending: m.Sending})
 }
 
 // nameBundles sees that each function names one of the archives that came with it.

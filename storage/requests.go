@@ -28,9 +28,9 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 	case *pb.Message_PruneBundles:
 		return done, store.PruneBundles(ctx, body.PruneBundles.Keep, uploadGrace)
 	case *pb.Message_PutFunctions:
-		return done, store.PutFunctions(ctx, m.Epoch, body.PutFunctions)
+		return done, store.PutFunctions(ctx, m.Epoch, m.Sending, body.PutFunctions)
 	case *pb.Message_DeleteFunction:
-		return done, store.DeleteFunction(ctx, m.Epoch, body.DeleteFunction)
+		return done, store.DeleteFunction(ctx, m.Epoch, m.Sending, body.DeleteFunction)
 	case *pb.Message_ListFunctions:
 		list := &pb.FunctionList{}
 		var err error
@@ -59,12 +59,12 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		return pb.Answer(0, &pb.GenericResponse_Claimed{Claimed: claimed}, payloads...), err
 
 	case *pb.Message_Put:
-		return done, store.Put(ctx, body.Put, m.Values)
+		return done, store.Put(ctx, m.Sending, body.Put, m.Values)
 	case *pb.Message_Get:
 		entry, values, err := store.Get(ctx, body.Get)
 		return pb.Answer(0, &pb.GenericResponse_Entry{Entry: entry}, values...), err
 	case *pb.Message_Delete:
-		return done, store.Delete(ctx, body.Delete.Key)
+		return done, store.Delete(ctx, m.Sending, body.Delete.Key)
 	case *pb.Message_ListKeys:
 		page, err := store.ListKeys(ctx, body.ListKeys)
 		return pb.Answer(0, &pb.GenericResponse_Keys{Keys: page}), err

@@ -64,6 +64,7 @@ func (l *Link) Led() bool {
 // if the leader is replaced meanwhile, the new one is asked.
 func (l *Link) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	for since, repeats := time.Now(), 0; ; {
+		m.NoteSending(repeats > 0)
 		response, err := l.askLeader(ctx, m)
 		switch pb.FailoverOf(err) {
 		case pb.NoFailover:

@@ -32,7 +32,7 @@ func (p *parcel) size() int { return len(p.envelope) + pb.PayloadSize(p.payloads
 // elements one after another, so an envelope can grow a message at a time.
 func (p *parcel) add(m *pb.Message) {
 	if slices.ContainsFunc(m.Values, isLarge) {
-		m = &pb.Message{Id: m.Id, Body: m.Body, Values: slices.Clone(m.Values)}
+		m = &pb.Message{Id: m.Id, Epoch: m.Epoch, Sending: m.Sending, Body: m.Body, Values: slices.Clone(m.Values)}
 		for i, v := range m.Values {
 			if isLarge(v) {
 				p.payloads = append(p.payloads, v)

@@ -89,6 +89,7 @@ func (r *Remote) Request(ctx context.Context, m *pb.Message) (*pb.Message, error
 		if err != nil {
 			return nil, errors.Join(lost, err)
 		}
+		m.NoteSending(lost != nil)
 		response, err := p.Request(ctx, m)
 		if pb.FailoverOf(err) == pb.NoFailover || !p.Spent() {
 			return response, err

@@ -33,6 +33,7 @@ class Request:
 
     id = 0  # Of its latest sending.
     sends = 1
+    identity = 0  # Is the same in each sending, of a request that is not a call.
     attempt = 0  # How many earlier sendings of a call may have started.
     doubt: Optional[Response] = None  # Says that one of them may have been carried out.
     origin: Optional[int] = None  # In a worker, the call that it is made for.

@@ -132,7 +132,7 @@ func TestACancelOrADeleteEndsACall(t *testing.T) {
 		before, err := s.Cancel(t.Context(), running)
 		require.NoError(t, err)
 		assert.Equal(t, pb.DurableRunning, before.State)
-		require.NoError(t, s.DeleteFunction(t.Context(), 0, &pb.DeleteFunction{Name: "f", DeployId: 1}))
+		require.NoError(t, s.DeleteFunction(t.Context(), 0, nil, &pb.DeleteFunction{Name: "f", DeployId: 1}))
 		assert.Equal(t, []string{running}, s.claim(1, 0, ended(held, nil)...).Revoked)
 		require.ErrorIs(t, s.result(running).Err(), pb.ErrCancelled)
 		require.ErrorContains(t, s.result(waiting).Err(), "f was deleted")

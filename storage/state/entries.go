@@ -11,12 +11,15 @@ import (
 )
 
 // Put stores a value under a key.
-func (s *Store) Put(ctx context.Context, put *pb.Put, values []*pb.Value) error {
+func (s *Store) Put(ctx context.Context, sending *pb.Sending, put *pb.Put, values []*pb.Value) error {
 	if err := put.Validate(values); err != nil {
 		return err
 	}
 	payload := pb.Pack(&pb.Message{Values: values}).Data
 	return s.transact(ctx, func(t *txn) error {
+		if t.isOvertaken(sending) {
+			return nil
+		}
 		entry := &pb.Entry{Key: put.Key, Version: rand.Text()}
 		if ttl := put.TTLOrDefault(); ttl > 0 {
 			entry.Expires = timestamppb.New(t.now().Add(ttl))
@@ -46,12 +49,14 @@ func (s *Store) Get(ctx context.Context, get *pb.Get) (entry *pb.Entry, values [
 }
 
 // Delete removes an entry, if it is there.
-func (s *Store) Delete(ctx context.Context, key string) error {
+func (s *Store) Delete(ctx context.Context, sending *pb.Sending, key string) error {
 	if err := pb.ValidateKey(key); err != nil {
 		return err
 	}
 	return s.transact(ctx, func(t *txn) error {
-		t.removeEntry(key)
+		if !t.isOvertaken(sending) {
+			t.removeEntry(key)
+		}
 		return nil
 	})
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func (s fixture) put(put *pb.Put) {
-	require.NoError(s.t, s.Put(s.t.Context(), put, []*pb.Value{{Codec: pb.Bytes, Data: []byte(put.Key)}}))
+	require.NoError(s.t, s.Put(s.t.Context(), nil, put, []*pb.Value{{Codec: pb.Bytes, Data: []byte(put.Key)}}))
 }
 
 func TestKeysAreListedByPrefixInPagesWithoutObjects(t *testing.T) {

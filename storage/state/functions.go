@@ -13,10 +13,11 @@ import (
 var errNoBundle = pb.Errorf(pb.ErrNotFound, "storage does not have the bundle; deploy again")
 
 // PutFunctions stores functions in place of their earlier versions, all or none. Their bundles must be there.
-func (s *Store) PutFunctions(ctx context.Context, epoch uint64, put *pb.PutFunctions) error {
+func (s *Store) PutFunctions(ctx context.Context, epoch uint64, sending *pb.Sending, put *pb.PutFunctions) error {
 	return s.transact(ctx, func(t *txn) error {
+		overtaken := t.isOvertaken(sending)
 		for _, f := range put.Functions {
-			if err := t.mayChange(epoch, f.Name, put.Replaces[f.Name], f.DeployId); err != nil {
+			if err := t.mayChange(epoch, overtaken, f.Name, put.Replaces[f.Name], f.DeployId); err != nil {
 				return err
 			}
 			if f.Dag == nil && t.get(uploadKeys+f.Bundle) == nil {
@@ -29,9 +30,9 @@ func (s *Store) PutFunctions(ctx context.Context, epoch uint64, put *pb.PutFunct
 }
 
 // DeleteFunction removes a function, if it is there.
-func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, del *pb.DeleteFunction) error {
+func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, sending *pb.Sending, del *pb.DeleteFunction) error {
 	return s.transact(ctx, func(t *txn) error {
-		if err := t.mayChange(epoch, del.Name, del.DeployId, 0); err != nil {
+		if err := t.mayChange(epoch, t.isOvertaken(sending), del.Name, del.DeployId, 0); err != nil {
 			return err
 		}
 		t.putFunction(del.Name, nil)
@@ -41,11 +42,15 @@ func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, del *pb.Delete
 }
 
 // mayChange checks that a function is at one deploy or, if the change is a repeat, at the one that it leads to.
-func (t *txn) mayChange(epoch uint64, name string, from, to uint64) error {
+func (t *txn) mayChange(epoch uint64, overtaken bool, name string, from, to uint64) error {
 	if err := t.fence(epoch); err != nil {
 		return err
 	}
-	if stored := load[pb.Function](t, functionKeys+name).GetDeployId(); stored != from && stored != to {
+	switch stored := load[pb.Function](t, functionKeys+name).GetDeployId(); {
+	case stored == to:
+	case overtaken:
+		return pb.Errorf(pb.ErrConflict, "another sending of this request has already changed %s; `hotpin events` shows how", name)
+	case stored != from:
 		return pb.Errorf(pb.ErrConflict, "%s has just been changed in the store; try again", name)
 	}
 	return nil

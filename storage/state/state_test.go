@@ -47,7 +47,7 @@ func function(name, code string, deploy uint64) *pb.Function {
 
 func (s fixture) deploy(name, code string) {
 	require.NoError(s.t, s.PutBundle(s.t.Context(), []byte(code)))
-	require.NoError(s.t, s.PutFunctions(s.t.Context(), 0, &pb.PutFunctions{Functions: []*pb.Function{function(name, code, 1)}}))
+	require.NoError(s.t, s.PutFunctions(s.t.Context(), 0, nil, &pb.PutFunctions{Functions: []*pb.Function{function(name, code, 1)}}))
 }
 
 func (s fixture) takeLease(monitor uint64, ask *pb.TakeLease) *pb.Lease {
@@ -67,8 +67,8 @@ func TestEachLeaderGetsALaterEpochThatFencesTheLast(t *testing.T) {
 		assert.EqualValues(t, 2, lease.Leader.Incarnation, "one vacancy is filled once")
 
 		remove := &pb.DeleteFunction{Name: "f", DeployId: 1}
-		require.ErrorContains(t, s.DeleteFunction(t.Context(), 1, remove), "replaced in epoch 8")
-		require.NoError(t, s.DeleteFunction(t.Context(), 8, remove))
+		require.ErrorContains(t, s.DeleteFunction(t.Context(), 1, nil, remove), "replaced in epoch 8")
+		require.NoError(t, s.DeleteFunction(t.Context(), 8, nil, remove))
 		assert.NotEqual(t, lease.Catalog, s.takeLease(2, &pb.TakeLease{}).Catalog)
 	})
 }
@@ -76,15 +76,15 @@ func TestEachLeaderGetsALaterEpochThatFencesTheLast(t *testing.T) {
 func TestAWriteMayBeRepeatedButCannotUndoALaterOne(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		put := func(deploy, replaces uint64) error {
-			return s.PutFunctions(t.Context(), 0, &pb.PutFunctions{Functions: []*pb.Function{function("f", "code", deploy)}, Replaces: map[string]uint64{"f": replaces}})
+			return s.PutFunctions(t.Context(), 0, nil, &pb.PutFunctions{Functions: []*pb.Function{function("f", "code", deploy)}, Replaces: map[string]uint64{"f": replaces}})
 		}
 		require.NoError(t, put(2, 1))
 		require.NoError(t, put(2, 1))
 		require.NoError(t, put(3, 2))
 		require.ErrorIs(t, put(2, 1), pb.ErrConflict)
 		both := []*pb.Function{function("good", "code", 1), function("g", "never put", 1)}
-		require.ErrorIs(t, s.PutFunctions(t.Context(), 0, &pb.PutFunctions{Functions: both}), pb.ErrNotFound)
-		require.NoError(t, s.PutFunctions(t.Context(), 0, &pb.PutFunctions{Functions: []*pb.Function{function("good", "code", 2)}}), "neither was stored")
+		require.ErrorIs(t, s.PutFunctions(t.Context(), 0, nil, &pb.PutFunctions{Functions: both}), pb.ErrNotFound)
+		require.NoError(t, s.PutFunctions(t.Context(), 0, nil, &pb.PutFunctions{Functions: []*pb.Function{function("good", "code", 2)}}), "neither was stored")
 	})
 }
 
@@ -132,7 +132,7 @@ func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 	}
 	from.claim(1, 0, ended(from.claim(1, 3).Calls, pb.Succeed(0, &pb.Value{Data: []byte("result")}))...)
 
-	require.NoError(t, from.Put(t.Context(), &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}))
+	require.NoError(t, from.Put(t.Context(), nil, &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}))
 
 	parts := from.export()
 	require.Len(t, parts, 4)

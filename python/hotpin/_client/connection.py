@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import hmac
 import itertools
+import secrets
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Optional
 
 import zmq
@@ -70,6 +71,9 @@ class Connection:
         message.MergeFromString(request.body.encoded)
         message.id = request.id = next(self._ids)
         self.open[request.id] = request
+        if request.body.kind != "call":
+            message.sending.request = request.identity = request.identity or secrets.randbits(64)
+            message.sending.repeat = request.sends > 1
         if request.attempt:
             message.call.attempt = request.attempt
         if request.deadline is not None:
