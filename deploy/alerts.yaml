@@ -67,7 +67,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.function }} refuses calls because its queue is full."
-          description: "`hotpin explain` says what limits its replicas."
+          description: "`hotpin explain` says what limits its replicas. A long map that overfills a small max_queue does this too, and loses nothing."
 
       - alert: HotpinOutOfRoom
         expr: max by (job, function) (hotpin_unmet_replicas) > 0

@@ -108,7 +108,7 @@ func TestAlertsFireOnlyWhenTheyShould(t *testing.T) {
 func TestActivityOutlivesTheLeader(t *testing.T) {
 	c := start(t, "--monitors=2")
 	c.deploy("echo")
-	c.deploy("fail")
+	c.deploy("fail", "--env=SECRET=on purpose")
 	c.mapNumbers(c.Client, "echo", 1000) // Most go by the direct path.
 	_, err := c.Call(c.ctx, "fail", "on purpose")
 	require.ErrorIs(t, err, pb.ErrRaised)
@@ -132,5 +132,6 @@ func TestActivityOutlivesTheLeader(t *testing.T) {
 	activity, err := c.Activity(c.ctx, "fail")
 	require.NoError(t, err)
 	require.Len(t, activity.Failures, 1)
-	assert.Regexp(t, `(?s)^fail raised ValueError: on purpose.*fixtures.py`, activity.Failures[0].Message)
+	assert.Regexp(t, `(?s)^fail raised ValueError: \[\$SECRET].*fixtures.py`, activity.Failures[0].Message)
+	assert.NotContains(t, activity.Failures[0].Message, "on purpose")
 }

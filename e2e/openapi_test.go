@@ -80,6 +80,7 @@ func TestEveryRouteAnswersAsOpenAPISays(t *testing.T) {
 		activity, _ := c.Activity(c.ctx, "pipeline")
 		return activity.GetSamples() != nil && activity.GetFailures() != nil
 	})
+	assert.NotContains(t, c.get("/v1/activity/pipeline"), "a constant")
 	assert.Regexp(t, `^{"events":\[{[^{]*"function":"count"[^{]*}]}`, try(200, http.MethodGet, "/v1/events?function=count&limit=1", "", ""))
 	for _, path := range []string{
 		"/v1/status", "/v1/events", "/v1/nodes", "/v1/activity/pipeline", "/v1/explain/pipeline", "/v1/logs/double?after=0",

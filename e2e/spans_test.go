@@ -109,9 +109,11 @@ func TestACollectorThatRefusesCostsNoCall(t *testing.T) {
 	t.Cleanup(server.Close)
 	t.Parallel()
 	c := newCluster(t)
-	c.env = []string{"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=" + server.URL, "OTEL_BSP_SCHEDULE_DELAY=10"}
+	c.env = []string{"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=" + server.URL, "OTEL_BSP_SCHEDULE_DELAY=10", "OTEL_EXPORTER_OTLP_HEADERS=key=secret"}
 	c.up()
 	c.deploy("echo")
 	c.mapNumbers(c.Client, "echo", 100)
+	c.deploy("environment")
+	assert.Empty(t, call[string](c, "environment", "OTEL_EXPORTER_OTLP_HEADERS"))
 	c.await("a warning", func() bool { return strings.Contains(c.hotpin("status"), "spans are being dropped") })
 }

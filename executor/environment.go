@@ -23,7 +23,10 @@ var poolSizes = []string{
 }
 
 // withheld are the variables that workers do not get.
-var withheld = append([]string{"HOTPIN_TOKEN", "HOTPIN_CALL_TOKEN", "HOTPIN_METRICS_TOKEN", "HOTPIN_ALLOCATOR_TOKEN", "HOTPIN_STORE", "HOTPIN_POOLS"}, systemd.Variables...)
+var withheld = append([]string{
+	"HOTPIN_TOKEN", "HOTPIN_CALL_TOKEN", "HOTPIN_METRICS_TOKEN", "HOTPIN_ALLOCATOR_TOKEN", "HOTPIN_STORE", "HOTPIN_POOLS",
+	"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+}, systemd.Variables...)
 
 // environment is a worker's. Of two entries with one name, the later counts.
 func (r *replica) environment(dir string) []string {

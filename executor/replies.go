@@ -100,10 +100,12 @@ func (r *replica) response(c *call, frame wire.Frame) *pb.Message {
 
 func (r *replica) failure(frame wire.Frame) *pb.Error {
 	exception, err := frame.Exception()
-	switch {
-	case err != nil:
+	if err != nil {
 		return r.errGarbled()
-	case frame.Kind == wire.Invalid:
+	}
+	// The monitors keep it, for whoever has the dashboard.
+	exception.Message, exception.Traceback = r.secrets.Replace(exception.Message), r.secrets.Replace(exception.Traceback)
+	if frame.Kind == wire.Invalid {
 		return pb.Errorf(pb.ErrInvalid, "%s cannot read its arguments: %s", r.function.Name, exception.Message)
 	}
 	return &pb.Error{Code: pb.ErrRaised, Message: r.function.Name + " raised " + summary(exception), Exception: exception}

@@ -283,7 +283,7 @@ type Activity struct {
 	Samples []*Sample `protobuf:"bytes,2,rep,name=samples,proto3" json:"samples,omitempty"`
 	// The latest that differ, oldest first. They may be older than the samples.
 	Failures []*Failure `protobuf:"bytes,3,rep,name=failures,proto3" json:"failures,omitempty"`
-	// Its steps, if it is a DAG.
+	// Its steps, if it is a DAG. An input that is a constant has no source here.
 	Dag           *Dag `protobuf:"bytes,4,opt,name=dag,proto3" json:"dag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -348,7 +348,8 @@ func (x *Activity) GetDag() *Dag {
 }
 
 // Sample is the calls that have ended since the one before, at every scheduler,
-// and how things stood at its time. A cancelled call is not an error.
+// and how things stood at its time. A cancelled call is not an error. One that
+// a full queue refused is not counted, since a map offers it again and again.
 type Sample struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Time            *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`

@@ -1,6 +1,8 @@
 package monitor
 
 import (
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/activity"
 )
@@ -39,6 +41,13 @@ func (c *core) activityOf(name string) *pb.Message {
 		return pb.Respond(0, c.notFound(name))
 	}
 	recent := c.activity.Of(name)
-	recent.Dag = f.shown().Dag
+	recent.Dag = proto.CloneOf(f.shown().Dag)
+	for _, step := range recent.Dag.GetSteps() {
+		for _, input := range step.Inputs {
+			if input.GetJson() != "" || input.GetPickle() != nil { // It may be large, or a secret.
+				input.Source = nil
+			}
+		}
+	}
 	return pb.Answer(0, &pb.GenericResponse_Activity{Activity: recent})
 }

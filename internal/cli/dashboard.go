@@ -1,19 +1,20 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"html"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/pkg/browser"
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/home"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/scheduler/dashboard"
 )
@@ -67,5 +68,13 @@ func dashboardAddress(members []*pb.MemberSummary, named []string) (string, erro
 // browse goes by way of a private file, because other users can read a command line.
 func browse(link string) error {
 	browser.Stdout = os.Stderr
-	return browser.OpenReader(strings.NewReader(`<!doctype html><meta http-equiv="refresh" content="0; url=` + html.EscapeString(link) + `">`))
+	dir, err := home.Find()
+	if err != nil {
+		return err
+	}
+	page := `<!doctype html><meta http-equiv="refresh" content="0; url=` + html.EscapeString(link) + `">`
+	if err := cmp.Or(dir.Make(), os.WriteFile(dir.Redirect(), []byte(page), 0o600)); err != nil {
+		return err
+	}
+	return browser.OpenFile(dir.Redirect())
 }

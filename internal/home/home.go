@@ -76,6 +76,9 @@ func (d Dir) NodesLock() string { return d.path("locks", "nodes") }
 // MachinesLeft is a file that says why, for as long as some pool may have machines.
 func (d Dir) MachinesLeft() string { return d.path("machines-left") }
 
+// Redirect is the page by which a browser is led to the dashboard.
+func (d Dir) Redirect() string { return d.path("dashboard.html") }
+
 // ClusterFile tells clients how to reach the running cluster.
 func (d Dir) ClusterFile() string { return d.path("cluster.json") }
 

@@ -92,16 +92,25 @@ func doubtAbout(header csvfile.Header, lines []string) string {
 	if len(header.Headings) == 1 && !isLast && isBlank(lines[at+1]) {
 		return "it has one name and a blank row below, like a title"
 	}
+	if below := slices.IndexFunc(lines[at+1:], func(line string) bool { return !isBlank(line) }); below > 0 &&
+		!slices.ContainsFunc(csvfile.Split(lines[at+1+below], header.Separator), numeral.MatchString) && !isSpacedOut(lines[at+1+below:]) {
+		return "it has a blank row below, like a title, and then one that could be a header"
+	}
 	if at == 0 || isBlank(lines[at-1]) || strings.HasPrefix(lines[at-1], "sep=") { // The last is a hint for Excel.
 		return ""
 	}
 	switch isPadded := strings.HasSuffix(strings.TrimRight(lines[at-1], "\r\n"), separator); {
 	case isPadded && len(header.Headings) == 2:
 		return "the line above could be a header whose second column has no name"
-	case !isPadded && (isLast || strings.Contains(lines[at], separator+" ")):
+	case !isPadded && (isLast || strings.Contains(lines[at], separator+" ") || !strings.Contains(strings.TrimSpace(lines[0]), " ")): // A title has several words.
 		return fmt.Sprintf("the file could be one column, whose cells need quotes around their %q", header.Separator)
 	}
 	return ""
+}
+
+// isSpacedOut reports whether a blank row follows the first here too, as when every line ending was doubled.
+func isSpacedOut(lines []string) bool {
+	return len(lines) > 2 && isBlank(lines[1]) && !isBlank(lines[2])
 }
 
 func checkHeadings(header csvfile.Header) error {

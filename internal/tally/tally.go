@@ -33,6 +33,9 @@ var bounds = func() (all []time.Duration) {
 // Count notes a call's outcome, which is nil for success.
 func Count(t *pb.Tally, failure *pb.Error) {
 	outcome(t, failure.GetCode()).Calls++
+	if failure.GetCode() == pb.ErrQueueFull && len(t.Failures) > 0 { // It comes in floods, and must leave room for the others.
+		return
+	}
 	if isError(failure.GetCode()) && len(t.Failures) < failuresKept {
 		t.Failures = append(t.Failures, &pb.Failure{Time: timestamppb.Now(), Code: failure.Code.Word(), Message: abridge(failure.Error())})
 	}
@@ -61,9 +64,12 @@ func Add(t, other *pb.Tally) {
 	t.Seconds += other.GetSeconds()
 }
 
-// Ended returns how many calls have, and how many of them in an error.
+// Ended returns how many calls have, and how many of them in an error. A call that a full queue refused may yet be offered again.
 func Ended(t *pb.Tally) (calls, errors uint64) {
 	for _, o := range t.GetOutcomes() {
+		if o.Code == pb.ErrQueueFull {
+			continue
+		}
 		if calls += o.Calls; isError(o.Code) {
 			errors += o.Calls
 		}

@@ -40,6 +40,9 @@ func TestAFloodOfLongErrorsStaysSmall(t *testing.T) {
 	Count(tally, nil)
 	Count(tally, pb.Errorf(pb.ErrCancelled, "cancelled"))
 	for range 100 {
+		Count(tally, pb.Errorf(pb.ErrQueueFull, "full"))
+	}
+	for range 100 {
 		Count(tally, pb.Errorf(pb.ErrRaised, "first%slast!", strings.Repeat("é", 1<<16)))
 	}
 	Add(tally, &pb.Tally{Failures: tally.Failures, Latencies: make([]uint64, 1000)})
@@ -48,7 +51,7 @@ func TestAFloodOfLongErrorsStaysSmall(t *testing.T) {
 	assert.Equal(t, []uint64{102, 100}, []uint64{calls, errors})
 	assert.Len(t, tally.Latencies, len(bounds)+1)
 	assert.Len(t, tally.Failures, failuresKept)
-	message := tally.Failures[0].Message
+	message := tally.Failures[1].Message
 	assert.Regexp(t, `^firsté+\n…\né+last!$`, message)
 	assert.True(t, utf8.ValidString(message))
 	assert.Less(t, len(message), longestFailure+10)

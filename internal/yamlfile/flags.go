@@ -42,7 +42,7 @@ func set(flag *pflag.Flag, value *yaml.Node) error {
 		for _, name := range slices.Sorted(maps.Keys(pairs)) {
 			_ = list.Append(name + "=" + pairs[name]) // Any text will do.
 		}
-	case value.Kind != yaml.ScalarNode:
+	case value.Kind != yaml.ScalarNode || (value.Tag == "!!null" && flag.DefValue != ""):
 		return fmt.Errorf("expected %s", setting.Expectation(flag))
 	case value.Decode(&text) != nil || flag.Value.Set(text) != nil:
 		return setting.Unfit(flag, value.Value)

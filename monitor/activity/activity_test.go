@@ -58,11 +58,11 @@ func TestASteadyLoadIsDrawnLevelAndThenAgesOut(t *testing.T) {
 func TestOneErrorOverAndOverDoesNotPushOutAnother(t *testing.T) {
 	b := &timedBook{now: time.Unix(1000, 0)}
 	b.pass(time.Second, pb.Errorf(pb.ErrRaised, "rare"))
-	b.pass(time.Hour, pb.Errorf(pb.ErrQueueFull, "full"), nil)
+	b.pass(time.Hour, pb.Errorf(pb.ErrTimedOut, "common"), nil)
 
 	failures := b.Of("f").Failures
 	require.Len(t, failures, 2)
-	assert.Equal(t, []string{"rare", "full"}, []string{failures[0].Message, failures[1].Message})
+	assert.Equal(t, []string{"rare", "common"}, []string{failures[0].Message, failures[1].Message})
 	assert.InDelta(t, 2, b.Latest("f").ErrorsPerSecond, 0.001)
 	assert.Len(t, b.functions["f"].points, samplesKept)
 }

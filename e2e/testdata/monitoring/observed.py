@@ -15,7 +15,7 @@ def double(n):
 
 
 @hotpin.function
-def nested(n):
+def nested(n, password):
     return double(n)
 
 
@@ -32,4 +32,4 @@ def crash_once():
 
 @hotpin.dag
 def pipeline(n):
-    return nested(double(n))
+    return nested(double(n), "a constant")
