@@ -61,7 +61,7 @@ bench-recovery: ## Time failovers, and fail on a missed target.
 bench-scaling: build ## Time a plan, a simulation and a step in load, check the simulator against a cluster, and fail on a missed target.
 	go test -run '^$$' -bench 'Plan|Simulat' ./monitor ./internal/simulate
 	go test -run '^$$' -bench Step -benchtime 5x ./e2e
-	go test -run '^$$' -bench Agreement -benchtime 1x ./e2e
+	go test -run '^$$' -bench 'Agreement|Steadiness' -benchtime 1x ./e2e
 
 bench-cores: ## Measure the allocator, and what a dedicated CPU is worth, and fail on a missed target.
 	@scripts/install-packages test

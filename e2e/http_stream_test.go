@@ -54,7 +54,7 @@ func TestTheStoreAndACallsSettingsOverHTTP(t *testing.T) {
 	assert.Equal(t, c.post("nap?store_as=pid&key=k", "application/json", "0").body, kv(http.MethodGet, "pid", "").body)
 	assert.Equal(t, http.StatusGatewayTimeout, c.post("nap?timeout=100ms", "application/json", "600").status)
 	assert.Contains(t, c.post("nap?timout=1s", "application/json", "0").body, "it takes key, store_as, timeout")
-	for _, path := range []string{"/v1/kv/pid", "/v1/call/nap?store_as=pid"} {
-		assert.Equal(t, http.StatusForbidden, c.http(http.MethodPost, path, c.doors.CallToken, "", "").status, path)
+	for path, method := range map[string]string{"/v1/kv/pid": http.MethodPut, "/v1/call/nap?store_as=pid": http.MethodPost} {
+		assert.Equal(t, http.StatusForbidden, c.http(method, path, c.doors.CallToken, "", "").status, path)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -74,5 +75,73 @@ func BenchmarkAgreement(b *testing.B) {
 		b.ReportMetric(live, "live-replica-s")
 		b.ReportMetric(simulated.Policies[0].ReplicaSeconds, "simulated-replica-s")
 		assert.InEpsilon(b, live, simulated.Policies[0].ReplicaSeconds, 0.15)
+	}
+}
+
+// It needs a quiet machine, because its calls must come evenly. TestASteadyLoadSettles is the same in virtual time.
+func BenchmarkSteadiness(b *testing.B) {
+	c := newCluster(b)
+	c.up("--threads=16")
+	c.deploy("nap")
+	var counts []int
+	c.watchReplicas(func() { c.replay(trace.Function{Name: "nap", Calls: evenly(0, 50*time.Second, 5, time.Second)}) },
+		func(count int, _ time.Duration) { counts = append(counts, count) })
+	settled := counts[len(counts)/2 : len(counts)*9/10]
+	assert.GreaterOrEqual(b, slices.Min(settled), 5)
+	assert.LessOrEqual(b, slices.Max(settled), slices.Min(settled)+1, counts)
+	assert.LessOrEqual(b, slices.Max(settled), 8, counts)
+}
+
+func evenly(from, to time.Duration, rate float64, run time.Duration) (calls []trace.Call) {
+	for at := from; at < to; at += time.Duration(float64(time.Second) / rate) {
+		calls = append(calls, trace.Call{Arrival: at, Duration: run})
+	}
+	return calls
+}
+
+// replay makes each call of the fixture "nap" at its time, whatever has become of the others, and returns how long each waited.
+func (c *cluster) replay(functions ...trace.Function) (waits [][]time.Duration) {
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	start := time.Now()
+	for _, f := range functions {
+		waited := make([]time.Duration, len(f.Calls))
+		waits = append(waits, waited)
+		for i, call := range f.Calls {
+			calls.Go(func() {
+				time.Sleep(call.Arrival - time.Since(start)) // The timing is the input here.
+				if _, err := c.Call(c.ctx, f.Name, call.Duration.Seconds()); err != nil {
+					c.t.Error(err)
+				}
+				waited[i] = time.Since(start) - call.Arrival - call.Duration
+			})
+		}
+	}
+	return waits
+}
+
+// watchReplicas counts those that are starting or ready, often, for as long as work takes.
+func (c *cluster) watchReplicas(work func(), sample func(count int, since time.Duration)) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	for last := time.Now(); ; last = time.Now() {
+		select {
+		case <-done:
+			return
+		case <-time.After(100 * time.Millisecond):
+		}
+		status, _ := c.Status(c.ctx)
+		count := 0
+		for _, f := range status.GetFunctions() {
+			for _, r := range f.Replicas {
+				if r.State != "draining" {
+					count++
+				}
+			}
+		}
+		sample(count, time.Since(last))
 	}
 }

@@ -49,6 +49,9 @@ func unreachable(err error, dir home.Dir) (findings []Finding, exists bool) {
 	if errors.Is(err, pb.ErrUnauthorized) {
 		return []Finding{failed("token", err, "set HOTPIN_TOKEN to that cluster's, or unset it for the one in %s", dir.ClusterFile())}, true
 	}
+	if pb.FailoverOf(err) == pb.FailoverSafe { // A scheduler has said so itself.
+		return []Finding{failed("cluster", err, "wait for it to start, or for its last calls to end; `hotpin down --timeout 0s` cuts those short")}, true
+	}
 	if pid, unknown := launcher.Supervisor(dir); pid == 0 && unknown == nil && os.Getenv("HOTPIN_ADDRESS") == "" {
 		return []Finding{found("cluster", "%s is left from one that is no longer running", dir.ClusterFile()).
 			is(Fail, true, "start it again with `hotpin up -d`, or remove the file")}, false

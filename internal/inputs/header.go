@@ -86,15 +86,22 @@ func belowTitle(rows [][]string, lines []string) (line int) {
 func doubtAbout(header csvfile.Header, lines []string) string {
 	at, separator := header.Line-1, string(header.Separator)
 	if i := slices.IndexFunc(header.Headings, numeral.MatchString); i >= 0 {
-		return fmt.Sprintf("%q is a number", header.Headings[i])
+		return fmt.Sprintf("%q is a number (in a file of one column, a decimal comma needs quotes or a point)", header.Headings[i])
 	}
 	isLast := isBlank(strings.Join(lines[at+1:], ""))
 	if len(header.Headings) == 1 && !isLast && isBlank(lines[at+1]) {
 		return "it has one name and a blank row below, like a title"
 	}
-	if below := slices.IndexFunc(lines[at+1:], func(line string) bool { return !isBlank(line) }); below > 0 &&
-		!slices.ContainsFunc(csvfile.Split(lines[at+1+below], header.Separator), numeral.MatchString) && !isSpacedOut(lines[at+1+below:]) {
-		return "it has a blank row below, like a title, and then one that could be a header"
+	if below := slices.IndexFunc(lines[at+1:], func(line string) bool { return !isBlank(line) }); below >= 0 {
+		rest := lines[at+1+below:]
+		next := csvfile.Split(rest[0], header.Separator)
+		switch {
+		case slices.ContainsFunc(next, numeral.MatchString):
+		case below > 0 && !isSpacedOut(rest):
+			return "it has a blank row below, like a title, and then one that could be a header"
+		case headsNumbers(next, rest[1:], header.Separator):
+			return "the next row has a word above a column of numbers, like a header"
+		}
 	}
 	if at == 0 || isBlank(lines[at-1]) || strings.HasPrefix(lines[at-1], "sep=") { // The last is a hint for Excel.
 		return ""
@@ -106,6 +113,26 @@ func doubtAbout(header csvfile.Header, lines []string) string {
 		return fmt.Sprintf("the file could be one column, whose cells need quotes around their %q", header.Separator)
 	}
 	return ""
+}
+
+// headsNumbers reports whether one of a row's cells has only numbers in the lines below it.
+func headsNumbers(row, below []string, separator rune) bool {
+	numbers, others := make([]int, len(row)), make([]int, len(row))
+	for _, line := range below {
+		for i, cell := range csvfile.Split(line, separator) {
+			if i < len(row) && numeral.MatchString(cell) {
+				numbers[i]++
+			} else if i < len(row) && cell != "" {
+				others[i]++
+			}
+		}
+	}
+	for i, cell := range row {
+		if cell != "" && numbers[i] > 0 && others[i] == 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // isSpacedOut reports whether a blank row follows the first here too, as when every line ending was doubled.

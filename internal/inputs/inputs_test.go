@@ -120,6 +120,7 @@ func TestReadRefuses(t *testing.T) {
 		{name: "one column with bars", file: "in.csv", text: "prompt\nhello\nfoo|bar\nbaz|qux\n", want: "could be one column"},
 		{name: "one column with unspaced commas", file: "in.csv", text: "name\nSmith,John\nDoe,Jane\n", want: "could be one column"},
 		{name: "a title as wide as the table", file: "in.csv", text: "Sales, Q3\n\nname,qty\nbolt,3\n", want: "like a title, and then one that could be a header"},
+		{name: "the same with no blank row", file: "in.csv", text: "Price list, March\r\nitem,price\r\ntea,1.5\r\n", want: "a word above a column of numbers"},
 		{name: "one column with bare commas", file: "in.csv", text: "name\ntea, green\nrice, wild\n", want: "could be one column"},
 		{name: "two separators", file: "in.csv", text: "name;price, EUR\ntea;1,5\n", want: `separated by ',' or by ';'`},
 		{name: "an unsettled comma", file: "in.csv", text: "a;b\n1;1,234\n", want: `line 2: "1,234" in the column "b" could have decimals or thousands`},

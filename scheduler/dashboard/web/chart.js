@@ -46,7 +46,8 @@ function curve(places, values, top, colour) {
   const points = values.map((value, i) => {
     if (value === undefined) return "";
     const point = `${places[i].toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`;
-    return values[i - 1] === undefined ? `M${point}h0` : `L${point}`; // A step of no length shows a lone value as a dot.
+    if (values[i - 1] !== undefined) return `L${point}`;
+    return values[i + 1] === undefined ? `M${point}m-0.5 0h1` : `M${point}`; // A lone value is a dash.
   });
   const line = points.join("");
   return h("svg.curve", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "data-colour": colour },
@@ -83,7 +84,7 @@ function chartView({ title, series, format, least }, samples) {
       h("text.value", { x: -8, y: heightOf(value) }, format(value)),
     ]),
     ticks.map((time) => h("text.time", { x: `${placeOf(time)}%`, y: "100%", dy: 18 }, clock(time))),
-    series.map((one, i) => curve(places, i ? withoutLulls(values[i]) : values[i], top, one.colour)).reverse(),
+    series.map((one, i) => curve(places, i ? withoutLulls(values[i]) : values[i], top, one.colour)),
     pointed >= 0 && h("line.cursor", { x1: `${places[at]}%`, x2: `${places[at]}%`, y2: "100%" }),
     pointed >= 0 && series.map(({ colour, of }) => {
       const value = of(samples[at]);
