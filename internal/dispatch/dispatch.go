@@ -144,7 +144,7 @@ func (d *Dispatcher) submit(caller Peer, m *pb.Message, durable bool) {
 	tally.Count(c.function.tally(), refusal)
 	d.beginSpans(c)
 	c.spans.end(refusal)
-	caller.Send(pb.Respond(c.id, refusal))
+	caller.Send(pb.Respond(c.id, c.qualify(refusal)))
 }
 
 // refuse says why a call cannot be taken, as far as one function that it needs is concerned.
@@ -205,93 +205,6 @@ func (d *Dispatcher) enqueue(c *call) {
 		place, _ := slices.BinarySearchFunc(f.queue, c.arrived, func(other *call, t time.Time) int { return other.arrived.Compare(t) })
 		f.queue = slices.Insert(f.queue, place, c)
 	}
-}
-
-// Handle takes a response, a chunk or a credit from an executor.
-func (d *Dispatcher) Handle(from Peer, m *pb.Message) {
-	d.mu.Lock()
-	defer d.unlock()
-	switch body := m.Body.(type) {
-	case *pb.Message_Credit:
-		d.credit(from, body.Credit)
-	case *pb.Message_Chunk:
-		if c := d.running[m.Id]; c != nil {
-			c.stream(m)
-		}
-	case *pb.Message_Response:
-		if c := d.running[m.Id]; c != nil {
-			d.endAttempt(c, m)
-			d.pump(c.function)
-		}
-	}
-}
-
-func (c *call) stream(chunk *pb.Message) {
-	if !c.answered {
-		c.streamed, chunk.Id = true, c.id
-		c.caller.Send(chunk)
-	}
-}
-
-// More tells a stream's worker that the caller has taken a chunk.
-func (d *Dispatcher) More(caller Peer, id uint64) {
-	d.mu.Lock()
-	defer d.unlock()
-	c := d.open[ticket{caller, id}]
-	if c != nil && c.run != nil {
-		c = c.run.call(c.run.result)
-	}
-	if c != nil && c.replica != nil {
-		c.link.Send(&pb.Message{Body: &pb.Message_More{More: &pb.More{Call: c.attemptID, Replica: c.replica.id}}})
-	}
-}
-
-// endAttempt answers the caller or, where that is safe, queues the call again.
-func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
-	delete(d.running, c.attemptID)
-	c.function.running--
-	d.release(c.replica)
-	c.replica = nil
-	c.spans.attemptEnded(response.GetResponse())
-	if run := response.GetResponse().GetRunMicros(); run > 0 { // Otherwise no worker answered it.
-		d.recent.add(tracedCall{c.function.Name, c.arrived.UnixMicro(), run})
-	}
-
-	switch failure := response.GetResponse().GetError(); {
-	case c.answered:
-		d.drop(keptKey(response))
-	case failure.GetCode() == pb.ErrNotStarted:
-		d.enqueue(c)
-	case failure.GetCode() == pb.ErrCrashed && c.streamed:
-		d.answer(c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s crashed partway through its stream, so it is not run again: %s", c.Function, failure.Message)))
-	case failure.GetCode() == pb.ErrCrashed && !c.durable:
-		retries := c.function.Options.RetriesOrDefault()
-		if c.Attempt++; int(c.Attempt) <= retries {
-			c.function.tally().Retries++
-			d.enqueue(c)
-			return
-		}
-		d.answer(c, pb.Respond(0, pb.OutOfRetries(c.Function, c.Attempt, retries, failure.Message)))
-	default:
-		d.conclude(c, response)
-	}
-}
-
-func (d *Dispatcher) answer(c *call, response *pb.Message) {
-	if c.answered {
-		return
-	}
-	c.answered = true
-	if c.timer != nil {
-		c.timer.Stop()
-	}
-	c.count(response.GetResponse().GetError())
-	c.spans.end(response.GetResponse().GetError())
-	d.own(c.caller, keptKey(response))
-	response.Id = c.id
-	c.caller.Send(response)
-	delete(d.open, c.ticket)
-	d.checkDrained()
 }
 
 // failQueued ends the queued calls that match.

@@ -129,6 +129,23 @@ func TestACallThatIsHandedBackToWhatIsNowADagEnds(t *testing.T) {
 	require.ErrorContains(t, caller.pop().Err(), "became a DAG")
 }
 
+func TestAnErrorAfterARetryDoesNotDenyTheFirstRun(t *testing.T) {
+	d, caller, link := New(&fakeMonitor{}, nil), &mailbox{}, &mailbox{}
+	d.Update(routes(&pb.Options{MaxQueue: proto.Uint32(1)}, 1))
+	d.Connect(1, link)
+	d.Handle(link, creditOf(1, 1))
+	d.Submit(caller, callOf(1))
+	d.Disconnect(1, "its executor was lost")
+	resent := callOf(2)
+	resent.GetCall().Attempt = 1
+	d.Submit(caller, resent)
+	d.Submit(caller, callOf(3))
+	d.Cut()
+	for _, want := range []string{"^an earlier attempt may have run.*max_queue", "^f has 1 calls waiting", "^an earlier attempt may have run.*stopping"} {
+		assert.Regexp(t, want, caller.pop().Err().Error())
+	}
+}
+
 // wire is a connection between a scheduler and an executor, with messages in flight both ways.
 type wire struct {
 	mailbox  // To the executor.
