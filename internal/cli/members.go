@@ -10,25 +10,17 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/executor"
 	"github.com/hotpin/hotpin/executor/steward"
 	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/launcher"
 	"github.com/hotpin/hotpin/internal/member"
 	"github.com/hotpin/hotpin/internal/setting"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
-	"github.com/hotpin/hotpin/monitor"
-	"github.com/hotpin/hotpin/monitor/policy"
-	"github.com/hotpin/hotpin/scheduler"
-	"github.com/hotpin/hotpin/storage"
 )
 
 const anyPort = "tcp://127.0.0.1:0"
@@ -53,10 +45,6 @@ type memberCommand struct {
 	pools localPools
 	home  home.Dir
 	token string
-}
-
-func newMembers() []*memberCommand {
-	return []*memberCommand{newMonitor(), newScheduler(), newExecutor(), newStorage()}
 }
 
 func (m *memberCommand) command() *cobra.Command {
@@ -179,135 +167,5 @@ func tuneRuntime() {
 	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(300) // With so little live heap, the default collects hundreds of times a second.
-	}
-}
-
-func newMonitor() *memberCommand {
-	m := newMemberCommand(pb.Monitor, "Run a monitor, which decides what runs where or stands by to", defaultMonitor)
-	m.example = "  hotpin monitor --config cluster.yaml\n  hotpin monitor --listen curve://0.0.0.0:7472 --join curve://10.0.0.1:7472,curve://10.0.0.2:7472"
-	m.run = func(ctx context.Context) error {
-		return m.serve(ctx, func(ctx context.Context, config member.Config) error {
-			monitors := config.Monitors
-			if self := (&pb.Member{}); monitors == nil {
-				config.Advertise(self)
-				monitors = []string{self.Address}
-			}
-			pools, err := m.pools.open(m.home, m.token, monitors)
-			if err != nil {
-				return err
-			}
-			return monitor.Run(ctx, monitor.Config{Config: config, HeartbeatTimeout: m.heartbeatTimeout, Policy: policy.Named(m.policy, m.latePrice), Pools: pools})
-		})
-	}
-	return m
-}
-
-func newScheduler() *memberCommand {
-	m := newMemberCommand(pb.Scheduler, "Run a scheduler, which takes calls and routes them", defaultScheduler)
-	m.example = "  hotpin scheduler --listen curve://0.0.0.0:7470 --http 0.0.0.0:7471 --join curve://10.0.0.1:7472"
-	httpAddress := m.configurable.String("http", defaultHTTP, "its HTTP `address`")
-	m.run = func(ctx context.Context) error {
-		return m.serve(ctx, func(ctx context.Context, config member.Config) error {
-			settings := scheduler.Config{
-				Config:       config,
-				Token:        m.token,
-				CallToken:    home.CallToken(m.token),
-				MetricsToken: home.MetricsToken(m.token),
-				MaxPayload:   int(m.maxPayload),
-				OTLPEndpoint: m.otlpEndpoint,
-			}
-			if err := m.openHTTP(&settings, *httpAddress); err != nil {
-				return setting.Trace(err, m.configurable)
-			}
-			return scheduler.Run(ctx, settings)
-		})
-	}
-	return m
-}
-
-func newExecutor() *memberCommand {
-	m := newMemberCommand(pb.Executor, "Run an executor, which holds replicas", anyPort)
-	m.example = "  hotpin executor --threads 4\n  hotpin executor --listen curve://0.0.0.0:0 --join curve://10.0.0.1:7472 --gpus 0,1"
-	cpus := m.configurable.Uint16("cpus", 0, "the `number` of CPUs that count as its own, if it shares the machine (default all that it may use)")
-	var memory setting.Size
-	m.configurable.Var(&memory, "memory", "the memory that counts as its own, of which replicas' limits are reserved (default all that it may use)")
-	m.run = func(ctx context.Context) error {
-		if !m.supervised {
-			ctx, stop := drain.OnSignals(ctx, m.drainTimeout)
-			return launcher.Keep(ctx, stop.Begun(), m.home, append(os.Args[1:], "--name="+m.name))
-		}
-		return m.serve(ctx, func(ctx context.Context, config member.Config) (err error) {
-			settings := executor.Config{
-				Config:      config,
-				Threads:     m.threads,
-				GPUs:        m.gpus,
-				GPULocks:    m.home.Locks(),
-				Share:       limits(),
-				CacheDir:    m.home.Cache(m.name),
-				VenvDir:     m.home.Venvs(),
-				ObjectCache: int(m.objectCache),
-				MaxPayload:  int(m.maxPayload),
-			}
-			if *cpus > 0 {
-				settings.Share.Usable, settings.Share.CPUsFrom = int(*cpus), "its share"
-			}
-			if memory > 0 {
-				settings.Share.Memory, settings.Share.MemoryFrom = int64(min(memory, 1<<60)), "its share"
-			}
-			settings.Predictions, _ = m.predictions() // It has been checked.
-			if settings.Cores, err = m.steward(m.home, m.token); err != nil {
-				return err
-			}
-			if *cpus > 0 && m.dedicate == "all" {
-				settings.Cores.MostDedicated = int(*cpus) - 1
-			}
-			return executor.Run(ctx, settings)
-		})
-	}
-	return m
-}
-
-func newStorage() *memberCommand {
-	m := newMemberCommand(pb.Storage, "Run a storage member, which keeps functions and durable calls", anyPort)
-	m.example = "  hotpin storage --store redis://10.0.0.9:6379 --listen curve://0.0.0.0:0 --join curve://10.0.0.1:7472"
-	store := storeFlag(m.configurable)
-	m.run = func(ctx context.Context) error {
-		return m.serve(ctx, func(ctx context.Context, config member.Config) error {
-			return storage.Run(ctx, storage.Config{Config: config, Store: store(m.home)})
-		})
-	}
-	return m
-}
-
-func newPing() *cobra.Command {
-	const timeout = 5 * time.Second
-	return &cobra.Command{
-		Use:     "ping ADDRESS",
-		Short:   "Ask one member whether it is ready for work",
-		Long:    "Exit 0 if the member at a ZeroMQ address has joined its cluster and is not draining. It is for health checks.",
-		Example: "  hotpin ping " + defaultScheduler,
-		Args:    takes(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			token := os.Getenv("HOTPIN_TOKEN")
-			if token == "" {
-				config, err := client.Discover()
-				if err != nil {
-					return err
-				}
-				token = config.Token
-			}
-			network, err := transport.New(token, new(logSettings).logger())
-			if err != nil {
-				return err
-			}
-			defer network.Close()
-			ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, fmt.Errorf("%s did not answer within %s", args[0], timeout))
-			defer cancel()
-			peer, err := network.Dial(ctx, args[0], transport.Handler{})
-			if err == nil {
-				_, err = peer.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{}}})
-			}
-			return err
-		},
 	}
 }

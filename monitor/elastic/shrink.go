@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/internal/provider"
+	"github.com/hotpin/hotpin/monitor/order"
 )
 
 // unbornPatience is how long a boot whose machine does not exist yet outlasts its demand, which comes and goes between reports.
@@ -33,15 +34,15 @@ func (h *host) work() []Shape {
 // cheapestToLose puts first the machines that have not joined, then the idle, then those with least work.
 func cheapestToLose(a, b *host) int {
 	if (a.node == nil) != (b.node == nil) {
-		return order(b.node == nil, a.node == nil)
+		return order.TrueFirst(b.node == nil, a.node == nil)
 	} else if a.node == nil {
 		return 0
 	}
 	x, y := cmp.Or(a.executor, &Executor{}), cmp.Or(b.executor, &Executor{})
 	return cmp.Or(
-		order(a.booting(), b.booting()),
-		order(len(x.Work) == 0, len(y.Work) == 0),
-		order(!a.spareSince.IsZero(), !b.spareSince.IsZero()), // Or a change of load would start the clock again on another.
+		order.TrueFirst(a.booting(), b.booting()),
+		order.TrueFirst(len(x.Work) == 0, len(y.Work) == 0),
+		order.TrueFirst(!a.spareSince.IsZero(), !b.spareSince.IsZero()), // Or a change of load would start the clock again on another.
 		a.spareSince.Compare(b.spareSince),
 		len(x.Work)-len(y.Work),
 		cmp.Compare(x.Load, y.Load),
@@ -49,17 +50,6 @@ func cheapestToLose(a, b *host) int {
 		x.Replicas-y.Replicas,
 		b.requested.Compare(a.requested),
 	)
-}
-
-// order puts true before false.
-func order(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
 }
 
 // shrink finds the nodes that the cluster could do without, and gives up those whose time has come.

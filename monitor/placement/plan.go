@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/monitor/order"
 )
 
 // share is a claim as the plan so far leaves it.
@@ -90,33 +91,28 @@ func (h *byNeed) Pop() any {
 
 func (h byNeed) Less(i, j int) bool {
 	a, b := h[i], h[j]
-	order := cmp.Or(first(a.unblocks(), b.unblocks()), first(a.Deploying, b.Deploying), first(a.size() < a.Min, b.size() < b.Min), first(!a.hopeful(), !b.hopeful()), a.size()-b.size())
-	if order == 0 && a.hopeful() {
-		order = cmp.Compare(b.Worth, a.Worth)
+	rank := cmp.Or(
+		order.TrueFirst(a.unblocks(), b.unblocks()),
+		order.TrueFirst(a.Deploying, b.Deploying),
+		order.TrueFirst(a.size() < a.Min, b.size() < b.Min),
+		order.TrueFirst(!a.hopeful(), !b.hopeful()),
+		a.size()-b.size(),
+	)
+	if rank == 0 && a.hopeful() {
+		rank = cmp.Compare(b.Worth, a.Worth)
 	}
-	return cmp.Or(order, a.LastPinned.Compare(b.LastPinned), a.index-b.index) < 0
-}
-
-// first orders true before false.
-func first(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
+	return cmp.Or(rank, a.LastPinned.Compare(b.LastPinned), a.index-b.index) < 0
 }
 
 // byExpendability puts the longest idle first, then those starting, then those in the youngest call.
 func byExpendability(a, b Replica) int {
-	return cmp.Or(cmp.Compare(b.Idle, a.Idle), first(a.Starting, b.Starting), cmp.Compare(a.CallAge, b.CallAge))
+	return cmp.Or(cmp.Compare(b.Idle, a.Idle), order.TrueFirst(a.Starting, b.Starting), cmp.Compare(a.CallAge, b.CallAge))
 }
 
 func (p *planner) shrink(s *share) {
 	for len(s.replicas) > s.Want {
 		// One that is still starting goes first, so that a ready one is never given up for it.
-		r := slices.MinFunc(s.replicas, func(a, b Replica) int { return cmp.Or(first(a.Starting, b.Starting), byExpendability(a, b)) })
+		r := slices.MinFunc(s.replicas, func(a, b Replica) int { return cmp.Or(order.TrueFirst(a.Starting, b.Starting), byExpendability(a, b)) })
 		p.unpin(s, r, s.Reason, nil)
 		when := Later
 		if r.Idle > 0 || r.Starting {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/order"
 )
 
 // saturated is the CPU utilization from which a node has no CPU to give.
@@ -181,7 +182,7 @@ func (p *planner) takeVacancyOn(q *search, when Availability, wanted []*Node, no
 	for _, n := range p.withRoom(shelf{q.Needs, when}) {
 		isWanted := wanted != nil && slices.Contains(wanted, n.Node)
 		if (isWanted || !nowhereElse) && q.hasCPU(n) && q.hasMemory(n) &&
-			(best == nil || cmp.Or(first(isWanted, bestIsWanted), q.spareCPUs(best)-q.spareCPUs(n)) < 0) {
+			(best == nil || cmp.Or(order.TrueFirst(isWanted, bestIsWanted), q.spareCPUs(best)-q.spareCPUs(n)) < 0) {
 			best, bestIsWanted = n, isWanted
 		}
 	}
