@@ -31,11 +31,11 @@ test-install: dist ## Install hotpin in each way, outside the checkout, and use 
 	go test -count=1 -tags install ./e2e/install
 
 test-vm: TESTS = Dedicated|OthersCPUs|ThreadPools|NoCore|Allocator|Cgroup|MemoryLimit|TakenBack
-test-vm: ## Test CPUs and memory on 16 emulated CPUs, with cgroup v2 and without.
+test-vm: build ## Test CPUs and memory on 16 emulated CPUs, with cgroup v2 and without.
 	@scripts/install-packages test
 	go test -c -o bin/vm/e2e.test ./e2e
 	cd e2e && ../scripts/in-vm sh -ec 'for group in /sys/fs/cgroup ""; do \
-		HOTPIN_TEST_CGROUP=$$group ../bin/vm/e2e.test -test.v -test.parallel 1 -test.timeout 20m -test.run "$(TESTS)"; done'
+		HOTPIN_BINARY=../bin/hotpin HOTPIN_TEST_CGROUP=$$group ../bin/vm/e2e.test -test.v -test.parallel 1 -test.timeout 20m -test.run "$(TESTS)"; done'
 
 check-gpu: build ## Check discovery, sharing, reuse and recovery on this machine's real GPU.
 	scripts/check_gpu.py bin/hotpin

@@ -2,20 +2,53 @@
 package e2e
 
 import (
+	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/cli"
+	"github.com/hotpin/hotpin/internal/interpreter"
 )
 
-// TestMain puts this binary on PATH as hotpin, so every member runs under the race detector too.
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"hotpin": func() { os.Exit(cli.Main()) }})
+	if err := preparePath(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	m.Run()
+}
+
+// preparePath puts on PATH the binary that $HOTPIN_BINARY names, or else one built as this test was, so
+// that under the race detector every member is too. Python goes there without any version manager's slow shim.
+func preparePath() error {
+	binary := os.Getenv("HOTPIN_BINARY")
+	if binary == "" {
+		binary = "../bin/hotpin"
+		build := exec.Command("go", "build")
+		if self, _ := debug.ReadBuildInfo(); slices.Contains(self.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+			binary, build.Args = "../bin/race/hotpin", append(build.Args, "-race")
+		}
+		build.Args = append(build.Args, "-o", binary, "../cmd/hotpin")
+		if said, err := build.CombinedOutput(); err != nil {
+			return fmt.Errorf("build hotpin: %w\n%s", err, said)
+		}
+	}
+	folder, err := filepath.Abs(filepath.Dir(binary))
+	if err != nil {
+		return err
+	}
+	python, err := interpreter.Find(context.Background(), "")
+	if err != nil {
+		return err
+	}
+	return os.Setenv("PATH", folder+":"+filepath.Dir(python)+":"+os.Getenv("PATH"))
 }
 
 // TestScripts checks what a user types and reads.
