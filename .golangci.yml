@@ -5,7 +5,6 @@ linters:
   default: standard
   enable:
     - bodyclose
-    - depguard
     - errorlint
     - forbidigo
     - gocritic
@@ -18,13 +17,6 @@ linters:
     - unparam
     - usetesting
   settings:
-    depguard:
-      rules:
-        one-transport:
-          files: ["!**/messages/**", "!$test"]
-          deny:
-            - pkg: github.com/pebbe/zmq4
-              desc: use messages/transport
     forbidigo:
       analyze-types: true
       forbid:

@@ -6,3 +6,6 @@ lint:
     - STANDARD
     - COMMENT_MESSAGE
     - COMMENT_ENUM
+breaking:
+  use:
+    - FILE
