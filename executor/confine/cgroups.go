@@ -43,6 +43,9 @@ func NewBlock(own, executor string) *Block {
 	return b
 }
 
+// Refusal says why [NewBlock] would not take over this process's cgroup, or is nil. It changes nothing.
+func Refusal(own string) error { return cgroup(own).checkDelegated() }
+
 // NewCell returns a cell whose processes are nicer than hotpin by some steps. A memory of zero is no limit.
 func (b *Block) NewCell(name string, memory uint64, nice int) (*Cell, error) {
 	c := &Cell{nice: nice}
@@ -85,8 +88,12 @@ func (c *Cell) OutOfMemory() bool {
 		return false
 	}
 	events := c.cgroup.read("memory.events")
-	i := slices.Index(events, "oom")
-	return i >= 0 && events[i+1] != "0"
+	happened := func(event string) bool {
+		i := slices.Index(events, event)
+		return i >= 0 && i+1 < len(events) && events[i+1] != "0"
+	}
+	// The first alone is a limit reached with nobody killed, and the second alone a machine that ran out.
+	return happened("oom") && happened("oom_kill")
 }
 
 // cgroup is the folder of one.

@@ -38,7 +38,7 @@ func smi(list, table string, err error) Runner {
 	}
 }
 
-func setVisible(t *testing.T, value string) {
+func setVisible(t testing.TB, value string) {
 	if t.Setenv("CUDA_VISIBLE_DEVICES", value); value == "unset" {
 		require.NoError(t, os.Unsetenv("CUDA_VISIBLE_DEVICES"))
 	}
@@ -77,6 +77,22 @@ func TestFind(t *testing.T) {
 	}
 	devices := Find(t.Context(), working, []string{"0", "1"}).Status()
 	assert.Equal(t, []float64{1 << 30, 20e9, 5e9}, []float64{devices[0].MemoryBytes, devices[1].MemoryBytes, devices[2].MemoryBytes})
+}
+
+func TestALostGPUDoesNotHideTheMemoryOfTheRest(t *testing.T) {
+	const lost = "Unable to determine the device handle for GPU 0000:02:00.0: GPU is lost. Reboot the system to recover this GPU\n"
+	devices, err := survey(t.Context(), func(_ context.Context, _ string, args ...string) ([]byte, error) {
+		switch args[len(args)-1] {
+		case "-L":
+			return []byte(lost + threeGPUs), errors.New("exited with code 15")
+		case "--id=GPU-aa,GPU-bb,GPU-cc":
+			return []byte(threeRows), nil
+		}
+		return []byte(lost), errors.New("exited with code 15")
+	})
+	require.NoError(t, err)
+	require.Len(t, devices, 3)
+	assert.InDelta(t, 1<<30, devices[0].MemoryBytes, 0)
 }
 
 func TestRealCaptures(t *testing.T) {

@@ -47,8 +47,22 @@ func survey(ctx context.Context, run Runner) ([]listed, error) {
 		said, _, _ := strings.Cut(string(bytes.TrimSpace(list)), "\n")
 		return nil, fmt.Errorf("nvidia-smi: %w", cmp.Or(context.Cause(ctx), withSaying(err, said)))
 	}
-	table, _ := run(ctx, "nvidia-smi", "--query-gpu=uuid,pci.bus_id,mig.mode.current,memory.total,memory.used,utilization.gpu", "--format=csv")
-	return describe(devices, parseTable(table)), nil
+	return describe(devices, query(ctx, run, devices)), nil
+}
+
+// query measures the GPUs. One that is off the bus can fail a query of all, so then it names those that are listed.
+func query(ctx context.Context, run Runner, devices []listed) map[string]map[string]string {
+	args := []string{"--query-gpu=uuid,pci.bus_id,mig.mode.current,memory.total,memory.used,utilization.gpu", "--format=csv"}
+	table, err := run(ctx, "nvidia-smi", args...)
+	if err != nil && devices != nil {
+		var gpus []string
+		for _, d := range devices {
+			gpus = append(gpus, d.parent)
+		}
+		named, _ := run(ctx, "nvidia-smi", append(args, "--id="+strings.Join(slices.Compact(gpus), ","))...)
+		table = slices.Concat(table, []byte("\n"), named)
+	}
+	return parseTable(table)
 }
 
 func withSaying(err error, said string) error {
@@ -60,7 +74,7 @@ func withSaying(err error, said string) error {
 
 func parseList(text []byte) (devices []listed) {
 	var gpu listed
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(strings.ToValidUTF8(string(text), "?")) {
 		if m := gpuLine.FindStringSubmatch(line); m != nil {
 			gpu = listed{&pb.Gpu{Id: m[3], Model: m[2]}, m[1], m[3]}
 			devices = append(devices, gpu)

@@ -83,6 +83,16 @@ type Machine struct {
 	Detail string `json:"detail"`
 }
 
+// Excerpt is the end of some output, on one line and fit for a message of the protocol.
+func Excerpt(output string) string {
+	const most = 300
+	text := strings.Join(strings.Fields(output), " ")
+	return strings.ToValidUTF8(text[max(0, len(text)-most):], "?")
+}
+
+// StopSeconds is longer than an executor's drain-timeout, so that when its machine is stopped calls are ended by hotpin, with a reason.
+const StopSeconds = 35
+
 // Executor is how a machine's executor joins the cluster.
 type Executor struct {
 	Monitors []string

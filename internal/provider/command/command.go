@@ -51,11 +51,15 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 }
 
 // List implements [provider.Provider]. It does not trust the program to leave other machines out.
-func (p *Provider) List(ctx context.Context, labels provider.Labels) (machines []provider.Machine, err error) {
+func (p *Provider) List(ctx context.Context, labels provider.Labels) ([]provider.Machine, error) {
 	output, err := p.run(ctx, p.Programs.List, labels)
 	if err != nil {
 		return nil, err
 	}
+	return p.parseList(output, labels)
+}
+
+func (p *Provider) parseList(output []byte, labels provider.Labels) (machines []provider.Machine, err error) {
 	// To take no output for no machines would write them all off.
 	if err := json.Unmarshal(output, &machines); err != nil || machines == nil {
 		return nil, fmt.Errorf("%s must print a JSON array of machines, even an empty one, and printed %q", p.Programs.List[0], p.excerpt(output))
@@ -136,9 +140,7 @@ func (p *Provider) failure(program string, exit error, output, said []byte) erro
 	return err
 }
 
-// excerpt is the end of some output, on one line and without the token, for an event.
+// excerpt leaves out the token.
 func (p *Provider) excerpt(output []byte) string {
-	const most = 300
-	text := strings.Join(strings.Fields(strings.ReplaceAll(string(output), p.Executor.Token, "[$HOTPIN_TOKEN]")), " ")
-	return text[max(0, len(text)-most):]
+	return provider.Excerpt(strings.ReplaceAll(string(output), p.Executor.Token, "[$HOTPIN_TOKEN]"))
 }

@@ -51,6 +51,7 @@ func New(config Config, executor provider.Executor) (*Provider, error) {
 // Create implements [provider.Provider].
 func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	limits := container.Resources{NanoCPUs: int64(spec.Size.CPUs) * 1e9, Memory: spec.Size.Memory}
+	limits.MemorySwap = limits.Memory // It counts both, and Docker would otherwise allow as much again in swap.
 	if spec.Size.GPUs > 0 {
 		limits.DeviceRequests = []container.DeviceRequest{{Count: spec.Size.GPUs, Capabilities: [][]string{{"gpu"}}}}
 	}
@@ -61,6 +62,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 			Cmd:         p.executor.Command(spec),
 			Env:         append(slices.Clone(p.config.Env), "HOTPIN_TOKEN="+p.executor.Token),
 			Labels:      spec.Tags(),
+			StopTimeout: new(provider.StopSeconds),
 			Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, // The monitor hears from it, and its port is not the image's.
 		},
 		HostConfig: &container.HostConfig{NetworkMode: container.NetworkMode(p.config.Network), Binds: p.config.Volumes, Resources: limits},
@@ -102,9 +104,9 @@ func (p *Provider) lastLine(ctx context.Context, id string) string {
 	var line bytes.Buffer
 	if log, err := p.engine.ContainerLogs(ctx, id, client.ContainerLogsOptions{ShowStderr: true, Tail: "2"}); err == nil {
 		defer log.Close()
-		_, _ = stdcopy.StdCopy(io.Discard, &line, io.LimitReader(log, 1024))
+		_, _ = stdcopy.StdCopy(io.Discard, &line, io.LimitReader(log, 1<<20)) // It drops a line that is cut short.
 	}
-	return strings.Join(strings.Fields(line.String()), " ")
+	return provider.Excerpt(line.String())
 }
 
 // Delete implements [provider.Provider].
@@ -136,9 +138,12 @@ func (p *Provider) find(ctx context.Context, labels provider.Labels, name string
 	return nil, err
 }
 
+// nameOf passes over the names such as /other/alias that links to a container give it.
 func nameOf(c container.Summary) string {
-	if len(c.Names) == 0 {
-		return c.ID
+	for _, name := range c.Names {
+		if name = strings.TrimPrefix(name, "/"); !strings.Contains(name, "/") {
+			return name
+		}
 	}
-	return strings.TrimPrefix(c.Names[0], "/")
+	return c.ID
 }

@@ -47,6 +47,8 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	_, err := p.Pods.Create(ctx, p.pod(spec), meta.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		return nil
+	} else if apierrors.IsConflict(err) { // Pods that are made at once race to update their namespace's quota.
+		return &provider.Throttled{Err: err, RetryAfter: time.Second}
 	}
 	return classify(err)
 }
@@ -93,20 +95,33 @@ func machineOf(pod *core.Pod) provider.Machine {
 			m.Detail = condition.Reason + ": " + condition.Message
 		}
 	}
-	for _, c := range pod.Status.ContainerStatuses {
-		if waiting := c.State.Waiting; waiting != nil {
-			m.Detail = strings.TrimSuffix(waiting.Reason+": "+waiting.Message, ": ")
-		} else if ended := c.State.Terminated; ended != nil {
-			m.Detail = strings.TrimSpace(fmt.Sprintf("%s, with code %d %s", ended.Reason, ended.ExitCode, ended.Message))
-		}
-	}
 	switch cmp.Or(pod.Status.Phase, core.PodPending) {
 	case core.PodPending:
 		m.State = provider.Pending
 	case core.PodSucceeded, core.PodFailed:
 		m.State = provider.Ended
 	}
+	for _, c := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
+		// A pod is still running while any other container of its template is.
+		if c.State.Terminated != nil && len(pod.Spec.Containers) > 0 && c.Name == pod.Spec.Containers[0].Name {
+			m.State, m.Detail = provider.Ended, troubleOf(c.State)
+			break
+		}
+		if ended := c.State.Terminated; ended == nil || ended.ExitCode != 0 {
+			m.Detail = cmp.Or(troubleOf(c.State), m.Detail)
+		}
+	}
 	return m
+}
+
+// troubleOf says why a container is not running, unless it only waits for its turn.
+func troubleOf(state core.ContainerState) string {
+	if ended := state.Terminated; ended != nil {
+		return strings.TrimSpace(fmt.Sprintf("%s, with code %d %s", ended.Reason, ended.ExitCode, ended.Message))
+	} else if waiting := state.Waiting; waiting != nil && waiting.Reason != "PodInitializing" {
+		return strings.TrimSuffix(waiting.Reason+": "+waiting.Message, ": ")
+	}
+	return ""
 }
 
 // classify goes by words for a quota, because the API gives that the same status and reason as a missing permission.

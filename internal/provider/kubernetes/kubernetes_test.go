@@ -139,6 +139,8 @@ func TestPagesAndRefusals(t *testing.T) {
 	throttled, _ := errors.AsType[*provider.Throttled](refused(apierrors.NewTooManyRequests("slow down", 7)))
 	require.NotNil(t, throttled)
 	assert.Equal(t, 7*time.Second, throttled.RetryAfter)
+	require.ErrorAs(t, refused(apierrors.NewConflict(core.Resource("resourcequotas"), "compute", errors.New("modified"))), &throttled)
+	assert.Equal(t, time.Second, throttled.RetryAfter)
 }
 
 func TestAPodIsItsTemplateWithASize(t *testing.T) {
@@ -168,4 +170,22 @@ func TestAPodThatCannotBeScheduledIsPending(t *testing.T) {
 	killed := core.ContainerStatus{State: core.ContainerState{Terminated: &core.ContainerStateTerminated{Reason: "OOMKilled", ExitCode: 137}}}
 	m = machineOf(&core.Pod{Status: core.PodStatus{Phase: core.PodFailed, ContainerStatuses: []core.ContainerStatus{killed}}})
 	assert.Equal(t, provider.Machine{State: provider.Ended, Detail: "OOMKilled, with code 137"}, m)
+}
+
+func TestATemplateMayHaveOtherContainersOrNone(t *testing.T) {
+	p := &Provider{Config: config, Executor: executor}
+	p.Template.Spec.Containers = []core.Container{}
+	pod := p.pod(provider.Spec{})
+	waiting := func(name, reason string) core.ContainerStatus {
+		return core.ContainerStatus{Name: name, State: core.ContainerState{Waiting: &core.ContainerStateWaiting{Reason: reason}}}
+	}
+	pod.Status.InitContainerStatuses = []core.ContainerStatus{waiting("fetch", "ImagePullBackOff")}
+	pod.Status.ContainerStatuses = []core.ContainerStatus{waiting("executor", "PodInitializing")}
+	assert.Equal(t, provider.Machine{State: provider.Pending, Detail: "ImagePullBackOff"}, machineOf(pod))
+
+	pod.Status = core.PodStatus{Phase: core.PodRunning, ContainerStatuses: []core.ContainerStatus{
+		{Name: "executor", State: core.ContainerState{Terminated: &core.ContainerStateTerminated{Reason: "Error", ExitCode: 1}}},
+		{Name: "proxy", State: core.ContainerState{Running: &core.ContainerStateRunning{}}},
+	}}
+	assert.Equal(t, provider.Machine{State: provider.Ended, Detail: "Error, with code 1"}, machineOf(pod))
 }

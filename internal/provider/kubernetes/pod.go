@@ -11,9 +11,6 @@ import (
 	"github.com/hotpin/hotpin/internal/provider"
 )
 
-// gracePeriod is longer than an executor's drain-timeout, so that at an eviction calls are ended by hotpin, with a reason.
-const gracePeriod = 35
-
 func (p *Provider) pod(spec provider.Spec) *core.Pod {
 	template := p.Template.DeepCopy()
 	pod := &core.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
@@ -22,8 +19,8 @@ func (p *Provider) pod(spec provider.Spec) *core.Pod {
 	s.RestartPolicy = core.RestartPolicyNever // One that has drained must stay away.
 	s.AutomountServiceAccountToken = cmp.Or(s.AutomountServiceAccountToken, new(false))
 	s.EnableServiceLinks = cmp.Or(s.EnableServiceLinks, new(false))
-	s.TerminationGracePeriodSeconds = cmp.Or(s.TerminationGracePeriodSeconds, new(int64(gracePeriod)))
-	if s.Containers == nil {
+	s.TerminationGracePeriodSeconds = cmp.Or(s.TerminationGracePeriodSeconds, new(int64(provider.StopSeconds)))
+	if len(s.Containers) == 0 {
 		s.Containers = []core.Container{{}}
 	}
 	c := &s.Containers[0]
