@@ -200,7 +200,7 @@ func (a *application) text(e yamlfile.Entry) string {
 }
 
 func (a *application) json(e yamlfile.Entry) string {
-	err := e.Value.Decode(new(any)) // It refuses an anchor that contains itself.
+	err := e.Value.Decode(new(any))
 	var text []byte
 	if err == nil {
 		text, err = json.Marshal(a.asTyped(e))

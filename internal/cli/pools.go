@@ -76,8 +76,8 @@ func (r *poolReader) read(pool yamlfile.Entry) {
 	}
 	r.deriveDefaults()
 	for _, limit := range []string{"max-pending", "max-requests", "max-spend", "max-step-up", "max-step-down"} {
-		if flag := r.flags.Lookup(limit); flag.Changed && flag.Value.String() == "0" {
-			r.Fault(pool, "%s is 0; leave it out for no limit, or set max_nodes to 0 for no nodes", setting.Key(flag))
+		if flag := r.flags.Lookup(limit); flag.Changed && (flag.Value.String() == "0" || flag.Value.String() == "+Inf") {
+			r.Fault(pool, "%s is %s; leave it out for no limit, or set max_nodes to 0 for no nodes", setting.Key(flag), flag.Value)
 		}
 	}
 	for _, fault := range append(r.Pool.Faults(), finish()...) {
@@ -182,7 +182,7 @@ func (r *poolReader) finishKubernetes() (faults []string) {
 			return []string{fmt.Sprintf("pod_template must be a file with a pod's `metadata` and `spec`: %v", err)}
 		}
 	}
-	if containers := k.Template.Spec.Containers; k.Image == "" && (containers == nil || containers[0].Image == "") {
+	if containers := k.Template.Spec.Containers; k.Image == "" && (len(containers) == 0 || containers[0].Image == "") {
 		faults = append(faults, "it needs an `image` that has hotpin as its entry point")
 	}
 	return faults

@@ -12,18 +12,28 @@ import (
 	"k8s.io/utils/cpuset"
 )
 
-// listPattern has room for every CPU that Linux supports, and none for a range that would fill the memory.
-var listPattern = regexp.MustCompile(`^(\d{1,4}(-\d{1,4})?(,|$))*$`)
+// mostCPUs has room for every CPU that Linux supports, and none for a list that would fill the memory.
+const mostCPUs = 10_000
+
+var rangePattern = regexp.MustCompile(`^ *\d{1,4} *(- *\d{1,4} *)?$`)
 
 // ParseList reads CPUs as the kernel lists them.
 func ParseList(text string) (cpuset.CPUSet, error) {
-	list := strings.ReplaceAll(text, " ", "")
-	if listPattern.MatchString(list) {
-		if set, err := cpuset.Parse(list); err == nil {
-			return set, nil
+	if strings.Trim(text, " ") == "" {
+		return cpuset.New(), nil
+	}
+	refusal := func() error { return fmt.Errorf("%.80q is not a list of CPUs, such as 0-3,8", text) }
+	var ids []int
+	for part := range strings.SplitSeq(text, ",") {
+		if !rangePattern.MatchString(part) {
+			return cpuset.New(), refusal()
+		}
+		set, err := cpuset.Parse(strings.ReplaceAll(part, " ", ""))
+		if ids = append(ids, set.UnsortedList()...); err != nil || len(ids) > mostCPUs {
+			return cpuset.New(), refusal()
 		}
 	}
-	return cpuset.New(), fmt.Errorf("%q is not a list of CPUs, such as 0-3,8", text)
+	return cpuset.New(ids...), nil
 }
 
 func (r Root) path(names ...string) string { return filepath.Join(string(r), filepath.Join(names...)) }
@@ -61,7 +71,7 @@ func (r Root) set(dir, list, mask string) cpuset.CPUSet {
 	}
 	var ids []int
 	if bits, ok := new(big.Int).SetString(strings.ReplaceAll(r.text(dir, mask), ",", ""), 16); ok {
-		for id := range bits.BitLen() {
+		for id := range min(bits.BitLen(), mostCPUs) {
 			if bits.Bit(id) == 1 {
 				ids = append(ids, id)
 			}

@@ -53,7 +53,7 @@ func (r Root) Limits() Limits {
 	}
 	for _, g := range r.cgroups("memory") {
 		const unlimited = 1 << 62 // Version 1 writes a number just under 2⁶³.
-		if limit, ok := r.number(g.dir, g.spell("memory.limit_in_bytes", "memory.max")); ok && limit < cmp.Or(l.Memory, unlimited) {
+		if limit, ok := r.number(g.dir, g.spell("memory.limit_in_bytes", "memory.max")); ok && limit > 0 && limit < cmp.Or(l.Memory, unlimited) {
 			l.Memory, l.MemoryFrom, l.memoryGroup = limit, g.name("limit"), g
 		}
 	}
@@ -63,7 +63,7 @@ func (r Root) Limits() Limits {
 func (l *Limits) narrow(to cpuset.CPUSet, from string) {
 	switch {
 	case to.IsEmpty():
-	case l.Allowed.IsEmpty(): // There is no sysfs.
+	case l.Allowed.IsEmpty() && !l.Narrowed: // There is no sysfs.
 		l.Allowed, l.CPUsFrom = to, from
 	case !l.Allowed.IsSubsetOf(to):
 		l.Allowed, l.CPUsFrom, l.Narrowed = l.Allowed.Intersection(to), from, true
@@ -82,8 +82,8 @@ func (l Limits) AvailableMemory() int64 {
 }
 
 func (r Root) meminfo(key string) int64 {
-	kibibytes, _ := strconv.ParseInt(r.field("proc", "meminfo", key), 10, 64)
-	return kibibytes << 10
+	kibibytes, _ := strconv.ParseUint(r.field("proc", "meminfo", key), 10, 50)
+	return int64(kibibytes) << 10
 }
 
 // quota is in CPUs, and not above zero if there is none.
@@ -131,19 +131,27 @@ func (r Root) lineage(controller string) (groups []cgroup) {
 	}
 	if proc, err := procfs.NewFS(r.path("proc")); err == nil {
 		mounts, _ := proc.GetMounts()
+		found := false
 		for _, m := range mounts {
-			if _, has := m.SuperOptions[controller]; (m.FSType == "cgroup" && has) || (m.FSType == "cgroup2" && controller == "") {
-				mounted, mountPoint = m.Root, m.MountPoint
+			_, has := m.SuperOptions[controller]
+			isHierarchy := (m.FSType == "cgroup" && has) || (m.FSType == "cgroup2" && controller == "")
+			// Another group's part of the hierarchy may be mounted too, and its limits are not ours.
+			if isHierarchy && (below(m.Root, own) != "" || !found) {
+				mounted, mountPoint, found = m.Root, m.MountPoint, true
 			}
 		}
 	}
-	path, _ := filepath.Rel(mounted, own)
-	if !filepath.IsLocal(path) {
-		path = "."
-	}
-	for ; ; path = filepath.Dir(path) {
+	for path := cmp.Or(below(mounted, own), "."); ; path = filepath.Dir(path) {
 		if groups = append(groups, cgroup{filepath.Join(mountPoint, path), controller == ""}); path == "." {
 			return groups
 		}
 	}
+}
+
+// below returns the path from a folder to a cgroup, or nothing if that is outside it.
+func below(folder, group string) string {
+	if path, _ := filepath.Rel(folder, group); filepath.IsLocal(path) {
+		return path
+	}
+	return ""
 }

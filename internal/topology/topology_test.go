@@ -149,6 +149,11 @@ func TestLimits(t *testing.T) {
 			"sys/fs/cgroup/cpu,cpuacct/inner/cpu.cfs_quota_us": "50000", "sys/fs/cgroup/cpu,cpuacct/inner/cpu.cfs_period_us": "100000",
 			"mem/memory.limit_in_bytes": "1073741824",
 		}, "1 of 0-15 (a cgroup v1 quota), 1024 of 1024 MiB (a cgroup v1 limit)"},
+		{"not those of another group that is mounted", map[string]string{
+			"proc/self/cgroup":    "0::/ours",
+			"proc/self/mountinfo": "30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n31 1 0:26 /theirs /mnt rw - cgroup2 cgroup2 rw",
+			"mnt/cpu.max":         "100000 100000", "sys/fs/cgroup/ours/cpu.max": "300000 100000",
+		}, "3 of 0-15 (a cgroup v2 quota), 32768 of 65536 MiB (the machine)"},
 		{"version 1 with no limit but a cpuset", map[string]string{
 			"proc/self/cgroup": "1:cpu:/\n2:cpuset:/job\n4:memory:/", "sys/fs/cgroup/cpuset/job/cpuset.cpus": "8-9",
 			"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000",

@@ -51,7 +51,7 @@ func Read(path string, keys ...string) (*File, error) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return f, nil
+			return f, checkAliases(f.Root.Value, len(text))
 		} else if err != nil {
 			return nil, fmt.Errorf("%w; look for a tab or other unusual space, a ``` fence, or text that needs quotes", err)
 		}
@@ -61,6 +61,22 @@ func Read(path string, keys ...string) (*File, error) {
 			return nil, fmt.Errorf("line %d: expected settings, one a line, as `key: value`", root.Line)
 		}
 	}
+}
+
+// checkAliases refuses a file that its aliases make huge or endless, so that its readers can follow them freely.
+func checkAliases(root *yaml.Node, fileSize int) error {
+	room, line := 1<<20+4*fileSize, 0
+	for waiting := []*yaml.Node{root}; len(waiting) > 0; waiting = waiting[1:] {
+		node := waiting[0]
+		if node.Alias != nil {
+			node, line = node.Alias, node.Line
+		}
+		if room -= len(node.Content) + len(node.Value); room < 0 {
+			return fmt.Errorf("line %d: aliases repeat over a mebibyte, or an anchor contains itself; use fewer, or split the file", line)
+		}
+		waiting = append(waiting, node.Content...)
+	}
+	return nil
 }
 
 // Fault notes what is wrong with an entry.
@@ -97,23 +113,22 @@ func (f *File) entries(of Entry, spell func(string) string) (all []Entry) {
 		f.Fault(of, "expected indented `key: value` lines under it")
 		return nil
 	}
-	place := func(key string) int { return slices.IndexFunc(all, func(e Entry) bool { return e.Key == key }) }
-	merged := map[string]yaml.Node{}
+	lines, merged := map[string]int{}, map[string]yaml.Node{}
 	for pair := range slices.Chunk(mapping.Content, 2) {
 		e := Entry{spell(pair[0].Value), pair[0].Line, cmp.Or(pair[1].Alias, pair[1])}
 		if pair[0].Tag == "!!merge" {
 			if err := (&yaml.Node{Kind: yaml.MappingNode, Content: pair}).Decode(&merged); err != nil {
 				f.Fault(e, "%w", err)
 			}
-		} else if earlier := place(e.Key); earlier >= 0 {
-			f.Fault(e, "it is already set on line %d; keep one", all[earlier].Line)
+		} else if earlier, isSet := lines[e.Key]; isSet {
+			f.Fault(e, "it is already set on line %d; keep one", earlier)
 		} else {
-			all = append(all, e)
+			all, lines[e.Key] = append(all, e), e.Line
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(merged)) {
-		if value := merged[key]; place(spell(key)) < 0 {
-			all = append(all, Entry{spell(key), value.Line, cmp.Or(value.Alias, &value)})
+		if value := merged[key]; lines[spell(key)] == 0 {
+			all, lines[spell(key)] = append(all, Entry{spell(key), value.Line, cmp.Or(value.Alias, &value)}), value.Line
 		}
 	}
 	return all
