@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml  # type: ignore[import-untyped, unused-ignore]
+import yaml
 
 # The other classes are only ever handed to a program.
 CONSTRUCTORS = {"Executor.__init__"}
