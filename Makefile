@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build help dist demo test test-go test-python test-install bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale test-vm check-gpu image compose-up compose-down test-compose lint generate clean
+.PHONY: build help dist demo test test-go test-python test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale test-vm check-gpu image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -29,6 +29,18 @@ test-python:
 
 test-install: dist ## Install hotpin in each way, outside the checkout, and use it.
 	go test -count=1 -tags install ./e2e/install
+
+# The tests in e2e/chaos take their flags from CHAOS, as in CHAOS='-seed 7 -faults 500 -calls 1000000 -store bolt -logs /tmp'.
+chaos: TESTS = TestChaos|Planted
+chaos: ## Break a cluster under load for a minute, and check its history.
+soak: TESTS = TestSoak
+soak: ## Redeploy and scale for 20 minutes, and check that nothing grows.
+chaos soak: build
+	@scripts/install-packages test
+	go test -v -count=1 -timeout 0 -tags chaos -exec $(abspath scripts/in-namespaces) -run '$(TESTS)' ./e2e/chaos -hotpin $(abspath bin/hotpin) $(CHAOS)
+
+fuzz: ## Fuzz each parser.
+	scripts/fuzz
 
 test-vm: TESTS = Dedicated|OthersCPUs|ThreadPools|NoCore|Allocator|Cgroup|MemoryLimit|TakenBack
 test-vm: build ## Test CPUs and memory on 16 emulated CPUs, with cgroup v2 and without.

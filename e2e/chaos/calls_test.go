@@ -1,0 +1,177 @@
+//go:build chaos
+
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/client"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
+)
+
+// retriesOf names the functions whose runs are counted.
+var retriesOf = map[string]int{"once": 0, "again": 2, "gpu": 0, "stream": 0, "chain": 0}
+
+// load is the clients. No call has a timeout, so each ends only if hotpin ends it.
+type load struct {
+	*cluster
+	*history
+	stopped chan struct{}
+	callers sync.WaitGroup
+	stored
+}
+
+func startLoad(c *cluster) *load {
+	l := &load{cluster: c, history: newHistory(), stopped: make(chan struct{}), stored: stored{submitted: map[int]string{}}}
+	gpu := victim("gpu", "Answer", 0)
+	gpu.Options.Gpus = 1
+	from := func(step string) []*pb.Input { return []*pb.Input{{Source: &pb.Input_Step{Step: step}}} }
+	c.deploy(victim("once", "Answer", 0), victim("again", "Answer", 2), gpu, victim("stream", "Stream", 0), victim("widen", "Widen", 2), victim("narrow", "Narrow", 2),
+		client.Deployment{Name: "chain", Dag: &pb.Dag{Steps: []*pb.Step{
+			{Name: "widen", Function: "widen", Inputs: []*pb.Input{{Source: &pb.Input_Argument{Argument: 1}}}},
+			{Name: "narrow", Function: "narrow", Inputs: from("widen")},
+			{Name: "once", Function: "once", Inputs: from("narrow")},
+		}}})
+
+	for _, function := range []string{"once", "again"} {
+		plain, direct := c.connect(true), c.connect(false)
+		c.connect(true).Close() // So that the other function's clients start at the other scheduler.
+		l.repeat(10*time.Millisecond, func(ctx context.Context) { l.call(ctx, plain, "plain", function) })
+		l.repeat(10*time.Millisecond, func(ctx context.Context) { l.call(ctx, direct, "direct", function) })
+		l.repeat(500*time.Millisecond, func(ctx context.Context) { l.mapCalls(ctx, direct, function) })
+		l.repeat(50*time.Millisecond, func(ctx context.Context) { l.submit(ctx, plain, function) })
+	}
+	others := c.connect(true)
+	l.repeat(20*time.Millisecond, func(ctx context.Context) { l.call(ctx, others, "GPU", "gpu") })
+	l.repeat(50*time.Millisecond, func(ctx context.Context) { l.call(ctx, others, "DAG", "chain") })
+	l.repeat(500*time.Millisecond, func(ctx context.Context) { l.submit(ctx, others, "chain") })
+	l.repeat(50*time.Millisecond, func(ctx context.Context) { l.stream(ctx, others) })
+	l.repeat(50*time.Millisecond, l.bareCalls())
+	l.startStoring()
+	return l
+}
+
+func (l *load) repeat(pause time.Duration, act func(context.Context)) {
+	l.callers.Go(func() {
+		for {
+			act(l.t.Context())
+			select {
+			case <-time.After(pause):
+			case <-l.stopped:
+				return
+			}
+		}
+	})
+}
+
+// stop waits for the calls that are under way, for as long as any could need.
+func (l *load) stop(limit time.Duration) {
+	close(l.stopped)
+	done := make(chan struct{})
+	go func() {
+		l.callers.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(limit):
+		l.violate(ends, "a client still waits, %s after the last fault", limit)
+	}
+}
+
+func answerTo(id int) string { return fmt.Sprintf(`"answer %d"`, id) }
+
+func (l *load) call(ctx context.Context, through *client.Client, kind, function string) {
+	id := l.begin(kind, retriesOf[function])
+	result, err := through.Call(ctx, function, id)
+	l.end(id, string(result.Data), answerTo(id), err)
+}
+
+func (l *load) mapCalls(ctx context.Context, through *client.Client, function string) {
+	ids := make([]any, 400)
+	for i := range ids {
+		ids[i] = l.begin("map", retriesOf[function])
+	}
+	var last error
+	for result, err := range through.Map(ctx, function, slices.Values(ids)) {
+		l.end(ids[0].(int), string(result.Data), answerTo(ids[0].(int)), err)
+		ids, last = ids[1:], err
+	}
+	for _, id := range ids { // A map that cannot reach the cluster has one error for all that remain.
+		if last != nil {
+			l.end(id.(int), "", "", last)
+		}
+	}
+}
+
+func (l *load) stream(ctx context.Context, through *client.Client) {
+	id := l.begin("stream", retriesOf["stream"])
+	var got, want []string
+	for item := range 20 {
+		want = append(want, fmt.Sprintf(`"%d/%d"`, id, item))
+	}
+	var err error
+	for item, failure := range through.Stream(ctx, client.Request{Function: "stream"}, id) {
+		if err = failure; err == nil {
+			got = append(got, string(item.Data))
+		}
+	}
+	if !slices.Equal(got, want[:min(len(got), len(want))]) {
+		l.violate(rightResult, "stream %d gave %s", id, got)
+	}
+	l.end(id, strings.Join(got, " "), strings.Join(want, " "), err)
+}
+
+// bareCalls counts each response on a connection, since a client library would hide a second one.
+func (l *load) bareCalls() func(context.Context) {
+	quiet := logrus.New()
+	quiet.SetOutput(io.Discard)
+	network, err := transport.New(token, quiet)
+	require.NoError(l.t, err)
+	l.closers = append(l.closers, network.Close)
+	doors, answered := slices.Clone(l.doors), make(chan struct{}, 1)
+	var scheduler *transport.Peer
+	handler := transport.Handler{Message: func(_ *transport.Peer, m *pb.Message) {
+		if m.GetResponse() != nil {
+			var result []byte
+			if m.Values != nil {
+				result = m.Values[0].Data
+			}
+			l.end(int(m.Id-1), string(result), answerTo(int(m.Id-1)), m.Err())
+			select {
+			case answered <- struct{}{}:
+			default:
+			}
+		}
+	}}
+	return func(ctx context.Context) {
+		if scheduler == nil || scheduler.Lost() {
+			doors = append(doors[1:], doors[0])
+			scheduler, _ = network.Dial(ctx, doors[0], handler)
+			return
+		}
+		id := l.begin("bare", retriesOf["again"])
+		m, call := pb.NewCall(uint64(id+1), []*pb.Value{{Codec: pb.JSON, Data: []byte(itoa(id))}})
+		call.Function = "again"
+		scheduler.Send(m)
+		select {
+		case <-answered:
+		case <-scheduler.Done():
+			select {
+			case <-answered:
+			default:
+				l.end(id, "", "", pb.Errorf(pb.ErrUnavailable, "the connection was lost"))
+			}
+		}
+	}
+}

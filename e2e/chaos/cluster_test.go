@@ -1,0 +1,200 @@
+//go:build chaos
+
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/hotpin/hotpin/client"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+const (
+	token   = "a token for a cluster that is about to suffer"
+	threads = 6
+	// patience bounds every wait. It says that something never came, not that it was slow.
+	patience = time.Minute
+)
+
+var itoa = strconv.Itoa
+
+// cluster has two of each tier and three executors, each on a host of its own. The last executor has two GPUs.
+type cluster struct {
+	t     *testing.T
+	dir   string
+	hosts []*host
+	doors []string
+	// admin, like the clients of the load, is only ever as connected as the network lets it be.
+	admin   *client.Client
+	closers []func() // Of the clients.
+	fresh   map[*host]descriptors
+}
+
+func startCluster(t *testing.T) *cluster {
+	c := &cluster{t: t, dir: t.TempDir(), fresh: map[*host]descriptors{}}
+	clients.plugIn(t)
+	location, storages := filepath.Join(c.dir, "store.db"), 1
+	if *store == "redis" {
+		redis := c.add("redis", "redis-server", "--protected-mode", "no", "--dir", c.dir, "--appendonly", "yes", "--appendfsync", "always", "--save", "")
+		location, storages = "redis://"+redis.ip()+":6379", 2
+	}
+	member := func(tier string, n int, flags ...string) (addresses []string) {
+		for range n {
+			h := c.add(tier, *binary, tier)
+			addresses = append(addresses, "curve://"+h.ip()+":7470")
+			h.command = append(append(h.command, "--name="+h.namespace, "--listen="+addresses[len(addresses)-1]), flags...)
+		}
+		return addresses
+	}
+	monitors := member("monitor", 2)
+	member("storage", storages, "--store="+location)
+	c.doors = member("scheduler", 2, "--http=0.0.0.0:7471", "--drain-timeout=5s")
+	member("executor", 2, "--threads="+itoa(threads), "--drain-timeout=5s", "--gpus=none")
+	member("executor", 1, "--threads="+itoa(threads), "--drain-timeout=5s", "--gpus=0,1")
+	for _, h := range c.hosts {
+		if h.tier != "redis" {
+			h.command = append(h.command, "--join="+strings.Join(monitors, ","))
+		}
+		h.start(t)
+	}
+	t.Cleanup(func() {
+		c.closeClients()
+		for _, h := range c.hosts {
+			_ = h.stop(syscall.SIGKILL)
+		}
+	})
+	c.admin = c.connect(true)
+	require.NoError(t, c.await(c.isWhole))
+	for _, h := range c.hosts {
+		c.fresh[h] = h.descriptors()
+	}
+	return c
+}
+
+func (c *cluster) add(tier string, command ...string) *host {
+	name := fmt.Sprintf("%s-%d", tier, len(c.tier(tier))+1)
+	h := &host{site: site{name, len(c.hosts) + 2}, tier: tier, command: command, log: filepath.Join(cmp.Or(*keep, c.dir), name+".log")}
+	h.env = []string{"PATH=/usr/bin:/bin", "HOTPIN_TOKEN=" + token, "HOTPIN_HOME=" + filepath.Join(c.dir, name), "CHAOS_HOST=" + name, "CHAOS_DIR=" + c.dir, "CHAOS_THREADS=" + itoa(threads)}
+	h.plugIn(c.t)
+	c.hosts = append(c.hosts, h)
+	return h
+}
+
+func (c *cluster) tier(tier string) []*host {
+	return slices.DeleteFunc(slices.Clone(c.hosts), func(h *host) bool { return h.tier != tier })
+}
+
+// connect takes the schedulers in turn for its first choice.
+func (c *cluster) connect(viaScheduler bool) (connected *client.Client) {
+	c.doors = append(c.doors[1:], c.doors[0])
+	require.NoError(c.t, c.await(func(ctx context.Context) (err error) {
+		connected, err = client.Connect(ctx, client.Config{Addresses: slices.Clone(c.doors), Token: token, ViaScheduler: viaScheduler})
+		return err
+	}))
+	c.closers = append(c.closers, connected.Close)
+	return connected
+}
+
+func (c *cluster) closeClients() {
+	for _, closeOne := range c.closers {
+		closeOne()
+	}
+}
+
+// await returns nil once check does, or else its last error.
+func (c *cluster) await(check func(context.Context) error) error { return c.awaitFor(patience, check) }
+
+func (c *cluster) awaitFor(limit time.Duration, check func(context.Context) error) error {
+	for deadline := time.Now().Add(limit); ; time.Sleep(100 * time.Millisecond) {
+		ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+		err := check(ctx)
+		if cancel(); err == nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func (c *cluster) isWhole(ctx context.Context) error {
+	status, err := c.admin.Status(ctx)
+	if want := len(c.hosts) - len(c.tier("redis")); err == nil && len(status.Members) != want {
+		return fmt.Errorf("%d of the %d members have joined", len(status.Members), want)
+	}
+	return err
+}
+
+func victim(name, class string, retries uint32) client.Deployment {
+	options := &pb.Options{Retries: &retries, MaxReplicas: 3, IdleTimeout: durationpb.New(2 * time.Second)}
+	return client.Deployment{Name: name, File: "testdata/victims.py", Symbol: class, Options: options}
+}
+
+func (c *cluster) deploy(deployments ...client.Deployment) {
+	require.NoError(c.t, c.await(func(ctx context.Context) error {
+		_, err := c.admin.Deploy(ctx, deployments...)
+		return err
+	}))
+}
+
+// deleteAll removes the DAGs first, since their steps cannot go before them.
+func (c *cluster) deleteAll() {
+	require.NoError(c.t, c.await(func(ctx context.Context) error {
+		status, err := c.admin.Status(ctx)
+		for _, f := range status.GetFunctions() {
+			err = errors.Join(err, c.admin.Delete(ctx, f.Name))
+		}
+		return err
+	}))
+}
+
+// readings are a metric's values, summed by member.
+type readings map[string]float64
+
+func (c *cluster) scrape(ctx context.Context) (map[string]readings, error) {
+	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.tier("scheduler")[0].ip()+":7471/metrics", nil)
+	request.Header.Set("Authorization", "Bearer "+token)
+	request.Close = true
+	response, err := (&http.Transport{}).RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(response.Body)
+	all := map[string]readings{}
+	for name, family := range families {
+		all[name] = readings{}
+		for _, m := range family.Metric {
+			for _, label := range m.Label {
+				if label.GetName() == "member" {
+					all[name][label.GetValue()] += m.GetGauge().GetValue()
+				}
+			}
+		}
+	}
+	if want := len(c.hosts) - len(c.tier("redis")); err == nil && len(all["go_goroutines"]) != want {
+		err = fmt.Errorf("%d of the %d members answered a scrape", len(all["go_goroutines"]), want)
+	}
+	return all, err
+}
+
+// notes returns the lines that the functions have written to a file.
+func (c *cluster) notes(name string) []string {
+	text, _ := os.ReadFile(filepath.Join(c.dir, name))
+	return strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+}

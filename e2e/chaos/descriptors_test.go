@@ -1,0 +1,75 @@
+//go:build chaos
+
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/prometheus/procfs"
+)
+
+const (
+	// A member dials another at most twice: for requests, and to watch for silence.
+	mostDialled = 2
+	// An outgoing ZeroMQ connection has, beside its socket, three mailboxes and our copies of two.
+	perDialled = 5
+)
+
+// descriptors are a member's.
+type descriptors struct {
+	// others are those that no connection explains.
+	others            int
+	dialled, accepted map[string]int // By the peer's address.
+}
+
+func (h *host) descriptors() descriptors {
+	d := descriptors{dialled: map[string]int{}, accepted: map[string]int{}}
+	servers := h.servers()
+	if servers == nil {
+		return d
+	}
+	pid := servers[len(servers)-1]
+	process, _ := procfs.NewProc(pid) // If it has gone, so has what it held.
+	targets, _ := process.FileDescriptorTargets()
+	network, _ := procfs.NewFS("/proc/" + itoa(pid))
+	sockets, _ := network.NetTCP()
+	d.others = len(targets)
+	for _, s := range sockets {
+		switch {
+		case s.RemPort == 0 || !slices.Contains(targets, fmt.Sprintf("socket:[%d]", s.Inode)):
+		case s.RemPort == 6379: // A pool, which its library bounds.
+			d.others--
+		case s.RemPort == 7470:
+			d.dialled[s.RemAddr.String()]++
+			d.others -= 1 + perDialled
+		default:
+			d.accepted[s.RemAddr.String()]++
+			d.others--
+		}
+	}
+	return d
+}
+
+// descriptorsAreAccountedFor holds members that have no replica and no client to what they had when they
+// were fresh, and their connections with each other.
+func (c *cluster) descriptorsAreAccountedFor(context.Context) (err error) {
+	for _, h := range c.hosts {
+		if h.tier == "redis" {
+			continue
+		}
+		held := h.descriptors()
+		tooMany := held.others > c.fresh[h].others || held.accepted[clients.ip()] > 0
+		for _, connections := range []map[string]int{held.dialled, held.accepted} {
+			for _, n := range connections {
+				tooMany = tooMany || n > mostDialled
+			}
+		}
+		if tooMany {
+			err = errors.Join(err, fmt.Errorf("%s has %+v, and had %+v", h.namespace, held, c.fresh[h]))
+		}
+	}
+	return err
+}

@@ -1,0 +1,33 @@
+//go:build chaos
+
+// Package chaos breaks a real cluster under load, and then checks that hotpin kept its promises.
+//
+// It runs as `make chaos` and `make soak`, which give it namespaces of its own. So it may
+// make networks, whatever process or shared-memory file it finds is its own, and none outlives it.
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+)
+
+var (
+	binary = flag.String("hotpin", "", "the binary")
+	seed   = flag.Uint64("seed", 1, "decides the faults and their order")
+	faults = flag.Int("faults", 25, "go on for at least this many faults")
+	calls  = flag.Int("calls", 0, "and at least this many calls")
+	store  = flag.String("store", "redis", "redis, with two storage members, or bolt, with one")
+	soak   = flag.Duration("soak", 20*time.Minute, "how long the soak lasts")
+	keep   = flag.String("logs", "", "a folder in which to leave the members' logs")
+)
+
+func TestMain(m *testing.M) {
+	if flag.Parse(); os.Getppid() != 1 || *binary == "" {
+		fmt.Fprintln(os.Stderr, "run this with `make chaos`")
+		os.Exit(2)
+	}
+	os.Exit(m.Run())
+}
