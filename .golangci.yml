@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [compose, install]
+  build-tags: [chaos, compose, install]
 linters:
   default: standard
   enable:

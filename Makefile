@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build help dist demo test test-go test-python test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale test-vm check-gpu image compose-up compose-down test-compose lint generate clean
+.PHONY: build help dist demo test test-go test-python test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -39,8 +39,8 @@ chaos soak: build
 	@scripts/install-packages test
 	go test -v -count=1 -timeout 0 -tags chaos -exec $(abspath scripts/in-namespaces) -run '$(TESTS)' ./e2e/chaos -hotpin $(abspath bin/hotpin) $(CHAOS)
 
-fuzz: ## Fuzz each parser.
-	scripts/fuzz
+fuzz: ## Fuzz each parser for FUZZTIME.
+	scripts/fuzz $(FUZZTIME)
 
 test-vm: TESTS = Dedicated|OthersCPUs|ThreadPools|NoCore|Allocator|Cgroup|MemoryLimit|TakenBack
 test-vm: build ## Test CPUs and memory on 16 emulated CPUs, with cgroup v2 and without.
@@ -112,13 +112,14 @@ test-compose: ## Break that stack under load, and scale a pool of containers, on
 	$(MAKE) image
 	go test -race -count=1 -tags compose -run 'TestCompose|TestDocker' -v ./e2e
 
-lint: $(TOOLS)/actionlint $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Run the linters.
+lint: $(TOOLS)/actionlint $(TOOLS)/apidiff $(TOOLS)/golangci-lint $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## Run the linters.
 	@scripts/install-packages lint
 	$(TOOLS)/golangci-lint run
 	go mod tidy -diff
 	$(TOOLS)/buf lint
 	$(TOOLS)/buf format --diff --exit-code
 	scripts/check-generated
+	scripts/check-compatible
 	/usr/bin/python3 -m flake8
 	/usr/bin/python3 -m mypy
 	tsc -p scheduler/dashboard/web
@@ -131,11 +132,15 @@ generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## 
 	$(TOOLS)/buf generate
 	go generate ./...
 
+promises: $(TOOLS)/apidiff $(TOOLS)/buf ## Record what a release promises.
+	scripts/check-compatible --record
+
 clean: ## Remove what was built.
 	rm -rf bin dist
 
 # Each tool is built at its version outside this module, so none is in go.mod.
 $(TOOLS)/actionlint: PACKAGE = github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
+$(TOOLS)/apidiff: PACKAGE = golang.org/x/exp/cmd/apidiff@v0.0.0-20261014143641-f0251eb4aa3e
 $(TOOLS)/buf: PACKAGE = github.com/bufbuild/buf/cmd/buf@v1.75.0
 $(TOOLS)/golangci-lint: PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 $(TOOLS)/protoc-gen-go: PACKAGE = google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12

@@ -15,13 +15,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, lint, test-install]
+        target: [test, lint, chaos, test-install]
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     container:
       image: golang:1.26-bookworm
-      # The test of the archive hides libzmq in namespaces of its own.
-      options: --init ${{ matrix.target == 'test-install' && '--cap-add SYS_ADMIN --cap-add NET_ADMIN --security-opt apparmor=unconfined' || '' }}
+      # These two make namespaces of their own.
+      options: --init ${{ (matrix.target == 'chaos' || matrix.target == 'test-install') && '--cap-add SYS_ADMIN --cap-add NET_ADMIN --security-opt apparmor=unconfined --security-opt systempaths=unconfined' || '' }}
     steps:
       - uses: actions/checkout@v4
         with:
