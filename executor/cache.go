@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/hotpin/hotpin/internal/bundle"
 	pb "github.com/hotpin/hotpin/messages"
@@ -83,12 +84,27 @@ func (c *cache) unpack(ctx context.Context, digest string) (string, error) {
 	} else if err != nil {
 		return "", pb.Errorf(pb.ErrUnavailable, "no replica can start, because its code cannot be fetched from storage: %v", err)
 	}
+	dir, err := c.write(response.Values[0])
+	if errors.Is(err, syscall.ENOSPC) {
+		c.evict(0)
+		dir, err = c.write(response.Values[0])
+	}
+	if errors.Is(err, syscall.ENOSPC) {
+		return "", pb.Errorf(pb.ErrLoadFailed, "the executor has no room for the function's bundle; free some space on the disk of %s", c.dir)
+	} else if err != nil {
+		return "", pb.Errorf(pb.ErrLoadFailed, "%v", err)
+	}
+	return dir, nil
+}
+
+// write unpacks an archive into a new folder, or leaves nothing.
+func (c *cache) write(archive *pb.Value) (string, error) {
 	dir, err := os.MkdirTemp(c.dir, "")
 	if err == nil {
-		response.Values[0].Use(func(archive []byte) { err = bundle.Unpack(archive, dir) })
+		archive.Use(func(data []byte) { err = bundle.Unpack(data, dir) })
 	}
 	if err != nil {
-		return "", pb.Errorf(pb.ErrLoadFailed, "%v", errors.Join(err, os.RemoveAll(dir)))
+		return "", errors.Join(err, os.RemoveAll(dir))
 	}
 	return dir, nil
 }
@@ -107,13 +123,20 @@ func (c *cache) use(digest string) *cachedBundle {
 }
 
 func (c *cache) release(digest string) {
+	defer c.evict(unusedKept)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b := c.bundles[digest]
 	if b.users--; b.users == 0 {
 		c.unused = append(c.unused, digest)
 	}
-	if len(c.unused) > unusedKept {
+}
+
+// evict removes the unused bundles but the latest few.
+func (c *cache) evict(kept int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.unused) > kept {
 		_ = os.RemoveAll(c.bundles[c.unused[0]].dir) // What stays is removed at the next start.
 		delete(c.bundles, c.unused[0])
 		c.unused = c.unused[1:]

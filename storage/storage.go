@@ -48,7 +48,10 @@ func Run(ctx context.Context, config Config) (err error) {
 		config.Network.Close()
 		return err
 	}
+	timing, stopTiming := context.WithCancel(ctx)
+	s.serving.Go(func() { s.store.KeepTime(timing) })
 	defer func() {
+		stopTiming()
 		config.Network.Close() // What it cuts off is safe to repeat, and its sender will.
 		s.serving.Wait()
 		err = errors.Join(err, s.store.Close())

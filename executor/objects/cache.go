@@ -37,7 +37,8 @@ type Cache[Owner comparable] struct {
 type item struct {
 	*pb.Entry
 	values   []*pb.Value
-	disowned bool // It was a kept result, so there may be no other copy.
+	expiry   time.Time // On the monotonic clock; zero is never.
+	disowned bool      // It was a kept result, so there may be no other copy.
 }
 
 type result[Owner comparable] struct {
@@ -47,7 +48,7 @@ type result[Owner comparable] struct {
 
 func (i item) size() int { return overhead + pb.PayloadSize(i.values) }
 
-func (i item) expired() bool { return i.Expires != nil && time.Now().After(i.Expires.AsTime()) }
+func (i item) expired() bool { return !i.expiry.IsZero() && time.Now().After(i.expiry) }
 
 // New returns an empty cache.
 func New[Owner comparable](limit int, fetch Fetch) *Cache[Owner] {
@@ -138,7 +139,11 @@ func (c *Cache[Owner]) refresh(ctx context.Context, ref pb.Reference) ([]*pb.Val
 	case response.Values == nil:
 		return known.values, nil
 	case c.awaited[ref.Key]:
-		c.addCopy(item{Entry: response.GetResponse().GetEntry(), values: response.Values})
+		i := item{Entry: response.GetResponse().GetEntry(), values: response.Values}
+		if expires := i.GetExpires(); expires != nil {
+			i.expiry = time.Now().Add(time.Until(expires.AsTime()))
+		}
+		c.addCopy(i)
 	}
 	return response.Values, nil
 }

@@ -111,8 +111,10 @@ func awaitFunctions(ctx context.Context, c *client.Client, names []string) {
 	for len(names) > 0 && ctx.Err() == nil {
 		time.Sleep(20 * time.Millisecond)
 		status, _ := c.Status(ctx) // They are stored, whatever this says.
+		served := map[string]bool{}
 		for _, f := range status.GetFunctions() {
-			names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == f.Name })
+			served[f.Name] = true
 		}
+		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return served[name] })
 	}
 }

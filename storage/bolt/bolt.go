@@ -7,34 +7,29 @@ package bolt
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
 
 	"go.etcd.io/bbolt"
-	berrors "go.etcd.io/bbolt/errors"
 
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
-const (
-	// lockWait covers the exit of a storage member that is being replaced.
-	lockWait = 2 * time.Second
-	// batchWait is how long a commit waits for others to share its flush to disk.
-	batchWait  = time.Millisecond
-	largeValue = 4 << 10
-)
+const largeValue = 4 << 10
 
 var rootBucket, valueKey = []byte("hotpin"), []byte("value")
 
 // Engine is an open file. Its methods are those of [engine.Engine].
 type Engine struct {
-	db   *bbolt.DB
-	path string
+	db    *bbolt.DB
+	path  string
+	risks []string
 
 	// No other process can have the file, so the lease need not be in it.
 	mu       sync.Mutex
@@ -42,54 +37,34 @@ type Engine struct {
 	leaseEnd time.Time
 }
 
-// Open opens the file, or makes it.
-func Open(path string) (*Engine, error) {
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait})
-	if errors.Is(err, berrors.ErrTimeout) {
-		return nil, fmt.Errorf("the store %s is in use by a storage member; stop that one, or give several storage members a redis:// --store", path)
-	} else if err != nil {
-		return nil, fmt.Errorf("open the store %s: %w; name another with --store or, if it is damaged, move it away and restore a backup", path, err)
-	}
-	db.MaxBatchDelay = batchWait
-	err = db.Update(func(tx *bbolt.Tx) error {
-		_, err := tx.CreateBucketIfNotExists(rootBucket)
-		return err
-	})
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open the store %s: %w", path, err), db.Close())
-	}
-	return &Engine{db: db, path: path}, nil
-}
-
 // Get implements [engine.Engine].
 func (e *Engine) Get(_ context.Context, keys ...string) (values [][]byte, err error) {
-	err = e.db.View(func(tx *bbolt.Tx) error {
+	err = e.db.View(onRoot(func(root *bbolt.Bucket) error {
 		for _, key := range keys {
-			values = append(values, bytes.Clone(get(tx.Bucket(rootBucket), []byte(key))))
+			values = append(values, bytes.Clone(get(root, []byte(key))))
 		}
 		return nil
-	})
+	}))
 	return values, err
 }
 
 // Keys implements [engine.Engine].
 func (e *Engine) Keys(_ context.Context, from, to string, limit int) (keys []string, err error) {
-	err = e.db.View(func(tx *bbolt.Tx) error {
-		cursor := tx.Bucket(rootBucket).Cursor()
+	err = e.db.View(onRoot(func(root *bbolt.Bucket) error {
+		cursor := root.Cursor()
 		for key, _ := cursor.Seek([]byte(from)); key != nil && string(key) < to && len(keys) < limit; key, _ = cursor.Next() {
 			keys = append(keys, string(key))
 		}
 		return nil
-	})
+	}))
 	return keys, err
 }
 
 // Commit implements [engine.Engine].
 func (e *Engine) Commit(_ context.Context, expected, changes engine.Values) error {
 	var outcome error // Not returned to Batch, which would then undo the commits that share its transaction.
-	err := e.db.Batch(func(tx *bbolt.Tx) error {
-		root := tx.Bucket(rootBucket)
-		outcome = nil
+	err := e.db.Batch(onRoot(func(root *bbolt.Bucket) error {
+		outcome = nil // Batch may run this again.
 		for key, value := range expected {
 			if !bytes.Equal(get(root, []byte(key)), value) {
 				outcome = engine.ErrChanged
@@ -102,8 +77,26 @@ func (e *Engine) Commit(_ context.Context, expected, changes engine.Values) erro
 			}
 		}
 		return nil
-	})
-	return errors.Join(err, outcome)
+	}))
+	return cmp.Or(err, outcome)
+}
+
+// onRoot guards only the inside of a transaction, since a panic at its start or end leaves bbolt's locks held.
+func onRoot(use func(root *bbolt.Bucket) error) func(*bbolt.Tx) error {
+	return func(tx *bbolt.Tx) error {
+		return guard(func() error { return use(tx.Bucket(rootBucket)) })
+	}
+}
+
+// guard makes an error of bbolt's answers to a bad page: a panic, or a fault in the mapped file.
+func guard(read func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: a page cannot be read (%v)", engine.ErrDamaged, cause)
+		}
+	}()
+	return read()
 }
 
 func get(root *bbolt.Bucket, key []byte) []byte {
@@ -144,11 +137,14 @@ func (e *Engine) Lease(_ context.Context, holder, ousted string, ttl time.Durati
 	return e.holder, nil
 }
 
+// MaxValue implements [engine.Engine].
+func (e *Engine) MaxValue() int { return bbolt.MaxValueSize }
+
 // Now implements [engine.Engine].
 func (e *Engine) Now(context.Context) (time.Time, error) { return time.Now(), nil }
 
 // Risks implements [engine.Engine].
-func (e *Engine) Risks(context.Context) []string { return nil }
+func (e *Engine) Risks(context.Context) []string { return e.risks }
 
 func (e *Engine) String() string { return e.path }
 

@@ -6,16 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/redis/go-redis/v9/maintnotifications"
+	"golang.org/x/mod/semver"
 )
 
 const (
-	openTimeout = 10 * time.Second
+	// leastVersion is the first whose ZRANGE has BYLEX.
+	leastVersion = "6.2"
+	openTimeout  = 10 * time.Second
 	// ioTimeout has room for the largest payload. A request's own deadline is usually sooner.
 	ioTimeout = 30 * time.Second
 )
@@ -39,10 +43,37 @@ func Open(ctx context.Context, address string) (*Engine, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	if err := e.client.Ping(ctx).Err(); err != nil {
-		return nil, errors.Join(fmt.Errorf("open the store %s: %w; start Redis there, or correct --store", e, err), e.Close())
+	if err := e.checkServer(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the store %s: %w", e, err), e.Close())
 	}
+	// Redis answers more by hanging up. The query buffer has a whole commit, and so needs room beside the value.
+	e.maxValue = min(e.size(ctx, "proto-max-bulk-len", 512<<20), e.size(ctx, "client-query-buffer-limit", 1<<30)/2)
 	return e, nil
+}
+
+func (e *Engine) checkServer(ctx context.Context) error {
+	if err := e.client.Ping(ctx).Err(); redis.IsLoadingError(err) {
+		return fmt.Errorf("%w; try again once it has", err)
+	} else if err != nil {
+		return fmt.Errorf("%w; start Redis there, or correct --store", err)
+	}
+	info := e.client.InfoMap(ctx, "server") // One that does not say is given the benefit of the doubt.
+	version := info.Item("Server", "redis_version")
+	switch mode := cmp.Or(info.Item("Server", "redis_mode"), info.Item("Server", "server_mode")); {
+	case mode == "cluster":
+		return errors.New("it is a Redis Cluster, which has no transactions across keys; use one Redis, alone or behind Sentinel")
+	case mode == "sentinel":
+		return errors.New("it is a Sentinel; add ?master_name=NAME to --store")
+	case version != "" && semver.Compare("v"+version, "v"+leastVersion) < 0:
+		return fmt.Errorf("it is Redis %s; use %s or later", version, leastVersion)
+	}
+	return nil
+}
+
+// size returns a setting in bytes, or its default if the server hides it.
+func (e *Engine) size(ctx context.Context, setting string, usual int) int {
+	size, _ := strconv.Atoi(e.client.ConfigGet(ctx, setting).Val()[setting])
+	return cmp.Or(size, usual)
 }
 
 // Risks implements [engine.Engine].

@@ -2,16 +2,19 @@
 // Sentinel, shared by any number of storage members.
 //
 // A key K is the string "hotpin:key:K" and, since Redis does not order its keys,
-// a member of the sorted set "hotpin:keys". The lease is "hotpin:lease".
+// a member of the sorted set "hotpin:keys". That set is rebuilt if it lacks the
+// member that marks it as whole. The lease is "hotpin:lease".
 package redis
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
 	"time"
+	"unsafe"
 
 	"github.com/redis/go-redis/v9"
 
@@ -22,6 +25,8 @@ const (
 	keyPrefix = "hotpin:key:"
 	indexKey  = "hotpin:keys"
 	leaseKey  = "hotpin:lease"
+	// wholeMark sorts after every range that is asked for.
+	wholeMark = "\xff\xff"
 
 	// replicaWait is how long a replica has to confirm a commit.
 	replicaWait = 5 * time.Second
@@ -32,6 +37,7 @@ type Engine struct {
 	client   *redis.Client
 	name     string
 	sentinel bool
+	maxValue int
 }
 
 // Get implements [engine.Engine].
@@ -47,7 +53,7 @@ func get(ctx context.Context, from redis.Cmdable, keys []string) ([][]byte, erro
 	values := make([][]byte, len(replies))
 	for i, reply := range replies {
 		if text, ok := reply.(string); ok {
-			values[i] = []byte(text)
+			values[i] = unsafe.Slice(unsafe.StringData(text), len(text)) //nolint:gosec // It is only read, and may be too large to copy.
 		}
 	}
 	return values, err
@@ -63,10 +69,46 @@ func prefixed(keys []string) []string {
 
 // Keys implements [engine.Engine].
 func (e *Engine) Keys(ctx context.Context, from, to string, limit int) ([]string, error) {
-	return e.client.ZRangeArgs(ctx, redis.ZRangeArgs{Key: indexKey, Start: "[" + from, Stop: "(" + to, ByLex: true, Count: int64(limit)}).Result()
+	for {
+		together := e.client.Pipeline()
+		keys := together.ZRangeArgs(ctx, redis.ZRangeArgs{Key: indexKey, Start: "[" + from, Stop: "(" + to, ByLex: true, Count: int64(limit)})
+		together.ZScore(ctx, indexKey, wholeMark)
+		if _, err := together.Exec(ctx); !errors.Is(err, redis.Nil) {
+			return keys.Val(), err
+		}
+		if err := e.reindex(ctx); err != nil {
+			return nil, err
+		}
+	}
 }
 
-// Commit implements [engine.Engine].
+// indexScript looks again for each key, which another storage member may have removed since it was found.
+var indexScript = redis.NewScript(`
+for i = 2, #KEYS do
+	if redis.call('EXISTS', KEYS[i]) == 1 then
+		redis.call('ZADD', KEYS[1], 0, string.sub(KEYS[i], #ARGV[1] + 1))
+	end
+end
+return 0`)
+
+// reindex makes the index of a new database, or of one in which it was evicted or deleted.
+func (e *Engine) reindex(ctx context.Context) error {
+	for cursor := uint64(0); ; {
+		names, next, err := e.client.Scan(ctx, cursor, keyPrefix+"*", 1000).Result()
+		if err == nil {
+			err = indexScript.Run(ctx, e.client, append([]string{indexKey}, names...), keyPrefix).Err()
+		}
+		if err != nil {
+			return err
+		}
+		if cursor = next; cursor == 0 {
+			return e.client.ZAdd(ctx, indexKey, redis.Z{Member: wholeMark}).Err()
+		}
+	}
+}
+
+// Commit implements [engine.Engine]. The client does not send it again after a
+// lost connection, since a transaction is tied to the connection that watches.
 func (e *Engine) Commit(ctx context.Context, expected, changes engine.Values) error {
 	watched := slices.Collect(maps.Keys(expected))
 	err := e.client.Watch(ctx, func(tx *redis.Tx) error {
@@ -77,7 +119,7 @@ func (e *Engine) Commit(ctx context.Context, expected, changes engine.Values) er
 		if !slices.EqualFunc(watched, found, func(key string, value []byte) bool { return bytes.Equal(expected[key], value) }) {
 			return engine.ErrChanged
 		}
-		_, err = tx.TxPipelined(ctx, func(multi redis.Pipeliner) error {
+		commands, err := tx.TxPipelined(ctx, func(multi redis.Pipeliner) error {
 			for key, value := range changes {
 				if len(value) == 0 {
 					multi.Del(ctx, keyPrefix+key)
@@ -89,6 +131,9 @@ func (e *Engine) Commit(ctx context.Context, expected, changes engine.Values) er
 			}
 			return nil
 		})
+		if redis.IsExecAbortError(err) { // It does not say why, which the command that was refused does.
+			return cmp.Or(commands[0].Err(), err)
+		}
 		if err == nil && e.sentinel {
 			err = awaitReplica(ctx, tx)
 		}
@@ -114,11 +159,14 @@ func awaitReplica(ctx context.Context, tx *redis.Tx) error {
 	return err
 }
 
+// Expiry goes by Redis's wall clock, so the script cuts short a lease that a jump back has made longer.
 var leaseScript = redis.NewScript(`
 local holder = redis.call('GET', KEYS[1])
 if ARGV[3] ~= '0' and (not holder or holder == ARGV[1] or holder == ARGV[2]) then
 	redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
 	return ARGV[1]
+elseif ARGV[3] ~= '0' and redis.call('PTTL', KEYS[1]) > tonumber(ARGV[3]) then
+	redis.call('PEXPIRE', KEYS[1], ARGV[3])
 end
 return holder or ''`)
 
@@ -126,6 +174,9 @@ return holder or ''`)
 func (e *Engine) Lease(ctx context.Context, holder, ousted string, ttl time.Duration) (string, error) {
 	return leaseScript.Run(ctx, e.client, []string{leaseKey}, holder, ousted, ttl.Milliseconds()).Text()
 }
+
+// MaxValue implements [engine.Engine].
+func (e *Engine) MaxValue() int { return e.maxValue }
 
 // Now implements [engine.Engine].
 func (e *Engine) Now(ctx context.Context) (time.Time, error) { return e.client.Time(ctx).Result() }

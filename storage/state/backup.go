@@ -50,29 +50,31 @@ func (t *txn) backUpFunction(name string) (*pb.BackupEntry, error) {
 	if f == nil {
 		return nil, nil
 	}
-	archives := t.peek(bundleKeys+f.Bundle, bundleKeys+f.Previous.GetBundle())
-	if f.Dag == nil && archives[0] == nil {
-		return nil, pb.Errorf(pb.ErrConflict, "the bundle of %s is missing; unless it was deployed just now, deploy or delete it, then try again", f.Name)
+	entry := &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}, Data: t.bundle(f.Bundle)}
+	if f.Dag == nil && entry.Data == nil {
+		return nil, pb.Errorf(pb.ErrConflict, "the bundle of %s is missing or damaged; unless it was deployed just now, deploy or delete it, then try again", f.Name)
 	}
-	if f.Previous.GetBundle() == f.Bundle {
-		archives[1] = nil
+	if previous := f.Previous.GetBundle(); previous != f.Bundle {
+		entry.PreviousData = t.bundle(previous)
 	}
-	return &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}, Data: archives[0], PreviousData: archives[1]}, nil
+	return entry, nil
 }
 
 func (t *txn) backUpCall(id string) (*pb.BackupEntry, error) {
-	call, payload := t.callAndPayload(id)
+	call, payload := loadWithPayload[pb.DurableCall](t, callKeys+id, payloadKeys+id)
 	if call == nil || t.expired(call) {
 		return nil, nil
 	}
+	t.toWall(call.Due, call.Expires)
 	return &pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: call}, Data: payload}, nil
 }
 
 func (t *txn) backUpEntry(key string) (*pb.BackupEntry, error) {
-	entry, payload := t.entryAndPayload(key)
+	entry, payload := loadWithPayload[pb.Entry](t, entryKeys+key, valueKeys+key)
 	if !t.isLive(entry) {
 		return nil, nil
 	}
+	t.toWall(entry.Expires)
 	return &pb.BackupEntry{Kind: &pb.BackupEntry_Entry{Entry: entry}, Data: payload}, nil
 }
 
@@ -89,9 +91,7 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 			case *pb.BackupEntry_Call:
 				t.importCall(kind.Call, entry.Data)
 			case *pb.BackupEntry_Entry:
-				if !t.isLive(t.entry(kind.Entry.Key)) {
-					t.putEntry(kind.Entry, entry.Data)
-				}
+				t.importEntry(kind.Entry, entry.Data)
 			default:
 				err = pb.Errorf(pb.ErrInvalid, "the backup holds something that this hotpin does not know; use the hotpin that wrote it")
 			}
@@ -117,11 +117,18 @@ func (t *txn) importFunction(f *pb.Function, archives ...[]byte) error {
 				t.putBundle(archive)
 			}
 		}
-		t.putFunction(f.Name, pb.Pack(f).Data)
+		t.putFunction(f)
 	case stored.DeployId != f.DeployId:
 		return pb.Errorf(pb.ErrConflict, "%s is deployed, and is not the deploy that the backup has; remove it with `hotpin delete %[1]s`, or restore into an empty store", f.Name)
 	}
 	return nil
+}
+
+func (t *txn) importEntry(backedUp *pb.Entry, payload []byte) {
+	if entry := proto.CloneOf(backedUp); !t.isLive(t.entry(entry.Key)) {
+		t.fromWall(entry.Expires)
+		t.putEntry(entry, raw(payload))
+	}
 }
 
 func (t *txn) importCall(backedUp *pb.DurableCall, payload []byte) {
@@ -129,7 +136,8 @@ func (t *txn) importCall(backedUp *pb.DurableCall, payload []byte) {
 		return
 	}
 	call := proto.CloneOf(backedUp)
-	if t.saveWith(call, payload); call.State == pb.DurableRunning {
+	t.fromWall(call.Due, call.Expires)
+	if t.saveWith(call, raw(payload)); call.State == pb.DurableRunning {
 		t.retry(call, "it was running when its backup was made")
 	}
 }

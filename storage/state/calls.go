@@ -18,8 +18,8 @@ import (
 func (s *Store) Submit(ctx context.Context, submit *pb.Submit, args []*pb.Value) (call *pb.DurableCall, err error) {
 	name := sha256.Sum256([]byte(submit.Function + "/" + submit.Key))
 	id := hex.EncodeToString(name[:16])
-	payload := pb.Pack(&pb.Message{Values: args}).Data
-	digest := sha256.Sum256(payload)
+	payload := &pb.Message{Values: args}
+	digest := sha256.Sum256(pb.Pack(payload).Data)
 
 	err = s.transact(ctx, func(t *txn) error {
 		t.fetch(callKeys+id, functionKeys+submit.Function)
@@ -27,6 +27,7 @@ func (s *Store) Submit(ctx context.Context, submit *pb.Submit, args []*pb.Value)
 			if !bytes.Equal(call.Digest, digest[:]) {
 				return pb.Errorf(pb.ErrConflict, "that key stands for the call %s of %s, which has other arguments; use another key", id, call.Function)
 			}
+			t.toWall(call.Due, call.Expires)
 			return nil
 		}
 		f := load[pb.Function](t, functionKeys+submit.Function)
@@ -43,6 +44,7 @@ func (s *Store) Submit(ctx context.Context, submit *pb.Submit, args []*pb.Value)
 			Traceparent: submit.Traceparent,
 		}
 		t.saveWith(call, payload)
+		t.toWall(call.Due)
 		return nil
 	})
 	return call, err
@@ -62,12 +64,13 @@ func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, er
 		call, outcome := t.call(id), pb.Succeed(0)
 		if call.GetState() == pb.DurableEnded {
 			var payload []byte
-			call, payload = t.callAndPayload(id)
+			call, payload = loadWithPayload[pb.DurableCall](t, callKeys+id, payloadKeys+id)
 			outcome = decode[pb.Message](t, payloadKeys+id, payload)
 		}
 		if call == nil || t.expired(call) || outcome.GetResponse() == nil {
 			return errNoCall(id)
 		}
+		t.toWall(call.Due, call.Expires)
 		response = outcome
 		response.GetResponse().Detail = &pb.GenericResponse_DurableCall{DurableCall: call}
 		return nil
@@ -87,6 +90,7 @@ func (s *Store) Cancel(ctx context.Context, id string) (before *pb.DurableCall, 
 		case pb.DurableRunning:
 			t.fail(proto.CloneOf(before), pb.Errorf(pb.ErrCancelled, "the call was cancelled when it may have started; any result was discarded"))
 		}
+		t.toWall(before.Due, before.Expires)
 		return nil
 	})
 	return before, err
@@ -97,12 +101,6 @@ func errNoCall(id string) error {
 }
 
 func (t *txn) call(id string) *pb.DurableCall { return load[pb.DurableCall](t, callKeys+id) }
-
-// callAndPayload reads both at one moment, since the payload changes when the call ends.
-func (t *txn) callAndPayload(id string) (*pb.DurableCall, []byte) {
-	values := t.peek(callKeys+id, payloadKeys+id)
-	return decode[pb.DurableCall](t, callKeys+id, values[0]), values[1]
-}
 
 // calls returns the calls that these keys end with, less any that have gone since the keys were listed.
 func (t *txn) calls(keys []string) (calls []*pb.DurableCall) {
@@ -144,23 +142,26 @@ func (t *txn) save(call *pb.DurableCall) {
 	if before := t.call(call.Id); before != nil {
 		t.remove(indexKey(before))
 	}
-	t.put(callKeys+call.Id, pb.Pack(call).Data)
-	t.put(indexKey(call), []byte{1})
+	t.put(callKeys+call.Id, call)
+	t.put(indexKey(call), raw{})
 }
 
-func (t *txn) saveWith(call *pb.DurableCall, payload []byte) {
-	call.Size = uint64(len(payload))
+func (t *txn) saveWith(call *pb.DurableCall, payload encoder) {
+	call.Size = uint64(payload.SizeVT())
 	t.put(payloadKeys+call.Id, payload)
 	t.save(call)
 }
 
-// end replaces a call's arguments with its encoded response.
-func (t *txn) end(call *pb.DurableCall, response []byte) {
+// end replaces a call's arguments with its response.
+func (t *txn) end(call *pb.DurableCall, response encoder) {
+	if err := t.checkSize(response); err != nil {
+		response = pb.Respond(0, err)
+	}
 	call.State, call.Claimant, call.Expires = pb.DurableEnded, nil, timestamppb.New(t.now().Add(call.ResultTtl.AsDuration()))
 	t.saveWith(call, response)
 }
 
-func (t *txn) fail(call *pb.DurableCall, err error) { t.end(call, pb.Pack(pb.Respond(0, err)).Data) }
+func (t *txn) fail(call *pb.DurableCall, err error) { t.end(call, pb.Respond(0, err)) }
 
 // requeue puts a call back in its old place in the queue.
 func (t *txn) requeue(call *pb.DurableCall) {

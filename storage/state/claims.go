@@ -57,9 +57,13 @@ func (t *txn) settle(claim *pb.Claim, outcomes []*pb.Value) {
 		if call == nil || indexKey(call) != claimsOf(claim.Scheduler)+call.Id || call.Attempt != attempt.Attempt {
 			continue
 		}
-		switch failure := decode[pb.Message](t, "new response", outcomes[i].Data).GetResponse().GetError(); {
+		response := &pb.Message{}
+		if err := pb.Unpack(outcomes[i:i+1], response); err != nil {
+			response = pb.Respond(0, err)
+		}
+		switch failure := response.GetResponse().GetError(); {
 		case failure.GetCode() == pb.ErrCrashed && failure.Step != "": // The step has had its retries.
-			t.end(call, outcomes[i].Data)
+			t.end(call, response)
 		case failure.GetCode() == pb.ErrCrashed || failure.GetFailover() == pb.FailoverMayRepeat:
 			t.retry(call, failure.Message)
 		case failure.GetStep() != "" && (failure.Code == pb.ErrUnavailable || failure.Code == pb.ErrNoCapacity):
@@ -67,7 +71,7 @@ func (t *txn) settle(claim *pb.Claim, outcomes []*pb.Value) {
 		case failure.GetCode() == pb.ErrUnavailable || failure.GetCode() == pb.ErrNoCapacity || failure.GetCode() == pb.ErrNotFound:
 			t.requeue(call) // It did not start, and the queue is where a deleted function's calls end.
 		default:
-			t.end(call, outcomes[i].Data)
+			t.end(call, response)
 		}
 	}
 }
@@ -159,13 +163,20 @@ func (g *grant) give(call *pb.DurableCall) bool {
 	return true
 }
 
+// readPayloads ends a call whose arguments are damaged, which would otherwise hold up all the rest.
 func (g *grant) readPayloads() {
-	var keys []string
-	for _, call := range g.answer.Calls {
-		keys = append(keys, payloadKeys+call.Id)
+	given := g.answer.Calls
+	keys := make([]string, len(given))
+	for i, attempt := range given {
+		keys[i] = payloadKeys + attempt.Id
 	}
-	for _, payload := range g.peek(keys...) {
-		g.payloads = append(g.payloads, &pb.Value{Codec: pb.Bytes, Data: payload})
+	g.answer.Calls = nil
+	for i, sealed := range g.peek(keys...) {
+		if payload, whole := unseal(keys[i], sealed); whole {
+			g.answer.Calls, g.payloads = append(g.answer.Calls, given[i]), append(g.payloads, &pb.Value{Codec: pb.Bytes, Data: payload})
+		} else if call := g.call(given[i].Id); call != nil {
+			g.fail(call, pb.Errorf(pb.ErrInvalid, "the call's arguments were damaged in the store; submit it again, with another key if it had one"))
+		}
 	}
 }
 

@@ -15,7 +15,6 @@ func (s *Store) Put(ctx context.Context, sending *pb.Sending, put *pb.Put, value
 	if err := put.Validate(values); err != nil {
 		return err
 	}
-	payload := pb.Pack(&pb.Message{Values: values}).Data
 	return s.transact(ctx, func(t *txn) error {
 		if t.isOvertaken(sending) {
 			return nil
@@ -24,7 +23,7 @@ func (s *Store) Put(ctx context.Context, sending *pb.Sending, put *pb.Put, value
 		if ttl := put.TTLOrDefault(); ttl > 0 {
 			entry.Expires = timestamppb.New(t.now().Add(ttl))
 		}
-		t.putEntry(entry, payload)
+		t.putEntry(entry, &pb.Message{Values: values})
 		return nil
 	})
 }
@@ -37,12 +36,13 @@ func (s *Store) Get(ctx context.Context, get *pb.Get) (entry *pb.Entry, values [
 	err = s.transact(ctx, func(t *txn) error {
 		if entry = t.entry(get.Key); entry != nil && entry.Version != get.UnlessVersion {
 			var payload []byte
-			entry, payload = t.entryAndPayload(get.Key)
+			entry, payload = loadWithPayload[pb.Entry](t, entryKeys+get.Key, valueKeys+get.Key)
 			values = decode[pb.Message](t, valueKeys+get.Key, payload).GetValues()
 		}
 		if !t.isLive(entry) {
 			return pb.NoEntry(get.Key)
 		}
+		t.toWall(entry.Expires)
 		return nil
 	})
 	return entry, values, err
@@ -82,12 +82,6 @@ func (s *Store) ListKeys(ctx context.Context, list *pb.ListKeys) (page *pb.KeyPa
 
 func (t *txn) entry(key string) *pb.Entry { return load[pb.Entry](t, entryKeys+key) }
 
-// entryAndPayload reads both at one moment, so that a value never comes with another's version.
-func (t *txn) entryAndPayload(key string) (*pb.Entry, []byte) {
-	values := t.peek(entryKeys+key, valueKeys+key)
-	return decode[pb.Entry](t, entryKeys+key, values[0]), values[1]
-}
-
 func (t *txn) isLive(entry *pb.Entry) bool {
 	return entry != nil && (entry.Expires == nil || t.now().Before(entry.Expires.AsTime()))
 }
@@ -96,12 +90,12 @@ func lapseKey(entry *pb.Entry) string {
 	return lapseKeys + stamp(entry.Expires.AsTime()) + "/" + entry.Key
 }
 
-func (t *txn) putEntry(entry *pb.Entry, payload []byte) {
+func (t *txn) putEntry(entry *pb.Entry, payload encoder) {
 	t.removeEntry(entry.Key)
-	t.put(entryKeys+entry.Key, pb.Pack(entry).Data)
+	t.put(entryKeys+entry.Key, entry)
 	t.put(valueKeys+entry.Key, payload)
 	if entry.Expires != nil {
-		t.put(lapseKey(entry), []byte{1})
+		t.put(lapseKey(entry), raw{})
 	}
 }
 

@@ -9,14 +9,14 @@ import (
 // PutExperiences stores what has been learned of functions.
 func (s *Store) PutExperiences(ctx context.Context, epoch uint64, put *pb.PutExperiences) error {
 	return s.transact(ctx, func(t *txn) error {
+		t.fetch(catalogKey) // It stands for every function: Redis takes quadratic time to watch many keys.
 		var keys []string
 		for name := range put.Experiences {
 			keys = append(keys, functionKeys+name)
 		}
-		t.fetch(keys...)
-		for name, experience := range put.Experiences {
-			if t.get(functionKeys+name) != nil {
-				t.put(learnedKeys+name, pb.Pack(experience).Data)
+		for i, function := range t.peek(keys...) {
+			if name := lastPart(keys[i]); function != nil {
+				t.put(learnedKeys+name, put.Experiences[name])
 			}
 		}
 		return t.fence(epoch)
@@ -28,8 +28,9 @@ func (s *Store) Experiences(ctx context.Context) (all map[string]*pb.Experience,
 	err = s.transact(ctx, func(t *txn) error {
 		keys := t.under(learnedKeys)
 		all = map[string]*pb.Experience{}
-		for i, encoded := range t.peek(keys...) {
-			if experience := (&pb.Experience{}); experience.UnmarshalVT(encoded) == nil {
+		for i, sealed := range t.peek(keys...) {
+			encoded, whole := unseal(keys[i], sealed)
+			if experience := (&pb.Experience{}); whole && experience.UnmarshalVT(encoded) == nil {
 				all[lastPart(keys[i])] = experience
 			}
 		}

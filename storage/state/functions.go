@@ -3,14 +3,13 @@ package state
 import (
 	"context"
 	"crypto/rand"
-	"slices"
 	"time"
 
 	"github.com/hotpin/hotpin/internal/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-var errNoBundle = pb.Errorf(pb.ErrNotFound, "storage does not have the bundle; deploy again")
+var errNoBundle = pb.Errorf(pb.ErrNotFound, "the bundle is missing from storage or damaged; deploy again")
 
 // PutFunctions stores functions in place of their earlier versions, all or none. Their bundles must be there.
 func (s *Store) PutFunctions(ctx context.Context, epoch uint64, sending *pb.Sending, put *pb.PutFunctions) error {
@@ -23,7 +22,7 @@ func (s *Store) PutFunctions(ctx context.Context, epoch uint64, sending *pb.Send
 			if f.Dag == nil && t.get(uploadKeys+f.Bundle) == nil {
 				return errNoBundle
 			}
-			t.putFunction(f.Name, pb.Pack(f).Data)
+			t.putFunction(f)
 		}
 		return nil
 	})
@@ -35,7 +34,8 @@ func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, sending *pb.Se
 		if err := t.mayChange(epoch, t.isOvertaken(sending), del.Name, del.DeployId, 0); err != nil {
 			return err
 		}
-		t.putFunction(del.Name, nil)
+		t.put(catalogKey, raw(rand.Text()))
+		t.remove(functionKeys + del.Name)
 		t.remove(learnedKeys + del.Name)
 		return nil
 	})
@@ -56,9 +56,9 @@ func (t *txn) mayChange(epoch uint64, overtaken bool, name string, from, to uint
 	return nil
 }
 
-func (t *txn) putFunction(name string, encoded []byte) {
-	t.put(functionKeys+name, encoded)
-	t.put(catalogKey, []byte(rand.Text()))
+func (t *txn) putFunction(f *pb.Function) {
+	t.put(functionKeys+f.Name, f)
+	t.put(catalogKey, raw(rand.Text()))
 }
 
 // Functions returns every function, by name.
@@ -72,10 +72,9 @@ func (s *Store) Functions(ctx context.Context) (all []*pb.Function, err error) {
 
 func (t *txn) functions() (all []*pb.Function) {
 	keys := t.under(functionKeys)
-	t.fetch(keys...)
-	for _, key := range keys {
-		if f := load[pb.Function](t, key); f != nil {
-			all = append(all, f)
+	for i, sealed := range t.peek(keys...) {
+		if sealed != nil {
+			all = append(all, decode[pb.Function](t, keys[i], t.unseal(keys[i], sealed)))
 		}
 	}
 	return all
@@ -92,14 +91,14 @@ func (s *Store) PutBundle(ctx context.Context, archive []byte) error {
 // putBundle writes even an archive that is there, so that deploying again mends a damaged one.
 func (t *txn) putBundle(archive []byte) {
 	digest := bundle.Digest(archive)
-	t.put(bundleKeys+digest, archive)
-	t.put(uploadKeys+digest, []byte(stamp(t.now())))
+	t.put(bundleKeys+digest, raw(archive))
+	t.put(uploadKeys+digest, raw(stamp(t.now())))
 }
 
 // Bundle returns an archive, or an error that is [pb.ErrNotFound].
 func (s *Store) Bundle(ctx context.Context, digest string) (archive []byte, err error) {
 	err = s.transact(ctx, func(t *txn) error {
-		if archive = t.peek(bundleKeys + digest)[0]; archive == nil {
+		if archive = t.bundle(digest); archive == nil {
 			return errNoBundle
 		}
 		return nil
@@ -107,16 +106,25 @@ func (s *Store) Bundle(ctx context.Context, digest string) (archive []byte, err 
 	return archive, err
 }
 
+// bundle returns nil for one that is missing or damaged, since the remedy is the same.
+func (t *txn) bundle(digest string) []byte {
+	archive, _ := unseal(bundleKeys+digest, t.peek(bundleKeys + digest)[0])
+	return archive
+}
+
 // PruneBundles drops the bundles that no function uses, that keep does not name, and that were last put over grace ago.
 func (s *Store) PruneBundles(ctx context.Context, keep []string, grace time.Duration) error {
 	return s.transact(ctx, func(t *txn) error {
 		t.fetch(catalogKey) // So that a function stored meanwhile makes this start again.
-		used := slices.Clone(keep)
+		used := map[string]bool{}
+		for _, digest := range keep {
+			used[digest] = true
+		}
 		for _, f := range t.functions() {
-			used = append(used, f.Bundle, f.Previous.GetBundle())
+			used[f.GetBundle()], used[f.GetPrevious().GetBundle()] = true, true
 		}
 		for _, key := range t.under(uploadKeys) {
-			if digest := lastPart(key); !slices.Contains(used, digest) && string(t.get(key)) < stamp(t.now().Add(-grace)) {
+			if digest := lastPart(key); !used[digest] && string(t.get(key)) < stamp(t.now().Add(-grace)) {
 				t.remove(key)
 				t.remove(bundleKeys + digest)
 			}

@@ -23,7 +23,7 @@ func (s *Store) TakeLease(ctx context.Context, ask *pb.TakeLease) (lease *pb.Lea
 		lease = &pb.Lease{Leader: last.GetLeader(), Epoch: last.GetEpoch()}
 		if holder == asker && (incarnation(lease.Leader) != asker || lease.Epoch <= ask.Above) {
 			lease.Leader, lease.Epoch = ask.Monitor, max(lease.Epoch, ask.Above)+1
-			t.put(leaseKey, pb.Pack(lease).Data)
+			t.put(leaseKey, lease)
 		}
 		lease.Held, lease.Catalog = holder == incarnation(lease.Leader), string(t.get(catalogKey))
 		return nil

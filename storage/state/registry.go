@@ -20,7 +20,7 @@ func (s *Store) Registry(ctx context.Context) (registry *pb.Registry, err error)
 func (s *Store) PutRegistry(ctx context.Context, epoch uint64, registry *pb.Registry) error {
 	return s.transact(ctx, func(t *txn) error {
 		if registry.Revision > load[pb.Registry](t, registryKey).GetRevision() {
-			t.put(registryKey, pb.Pack(registry).Data)
+			t.put(registryKey, registry)
 		}
 		return t.fence(epoch)
 	})

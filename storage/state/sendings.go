@@ -23,7 +23,7 @@ func (t *txn) isOvertaken(sending *pb.Sending) bool {
 		return true
 	}
 	if sending.Repeat {
-		t.putEntry(&pb.Entry{Key: key, Expires: timestamppb.New(t.now().Add(repeatsRemembered))}, nil)
+		t.putEntry(&pb.Entry{Key: key, Expires: timestamppb.New(t.now().Add(repeatsRemembered))}, raw{})
 	}
 	return false
 }

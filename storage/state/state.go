@@ -2,8 +2,11 @@
 // nothing in memory, so any number of them may share one database.
 //
 // Format 1 has these keys. TIME is microseconds since 1970, in 20 digits.
+// Every value but the format's ends in a checksum: the CRC-32C of its key and then
+// itself, in four bytes, the lowest first.
 //
 //	format                    the format's number, in decimal
+//	clock                     TIME, and the microseconds that the store's clock then led the engine's by
 //	lease                     a hotpin.v1.Lease
 //	catalog                   text that changes whenever a function does
 //	registry                  a hotpin.v1.Registry
@@ -39,6 +42,7 @@ const format = "1"
 
 const (
 	formatKey   = "format"
+	clockKey    = "clock"
 	leaseKey    = "lease"
 	catalogKey  = "catalog"
 	registryKey = "registry"
@@ -60,12 +64,13 @@ const (
 // Store is an open database. It is safe from any goroutine.
 type Store struct {
 	engine   engine.Engine
+	clock    clock
 	claiming sync.Mutex // Claims want the same calls, so at once they would only undo each other.
 }
 
 // Open opens a Redis URL, or else opens or makes a file. It leaves a store of another format untouched.
 func Open(ctx context.Context, location string) (*Store, error) {
-	s := &Store{}
+	s := &Store{clock: clock{uptime: uptime}}
 	var err error
 	switch scheme, _, isURL := strings.Cut(location, "://"); {
 	case !isURL:
@@ -78,20 +83,27 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = s.transact(ctx, func(t *txn) error {
-		switch found := string(t.get(formatKey)); found {
-		case format:
-		case "":
-			t.put(formatKey, []byte(format))
-		default:
-			return fmt.Errorf("the store %s has format %q, and this hotpin reads format %s; use the newer hotpin that wrote it", s, found, format)
-		}
-		return nil
-	})
-	if err != nil {
+	if err := s.checkFormat(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// checkFormat goes straight to the engine, since another format may seal its values another way.
+func (s *Store) checkFormat(ctx context.Context) error {
+	found, err := s.engine.Get(ctx, formatKey)
+	if err == nil && found[0] == nil {
+		err = s.engine.Commit(ctx, engine.Values{formatKey: nil}, engine.Values{formatKey: []byte(format)})
+	}
+	switch {
+	case errors.Is(err, engine.ErrChanged):
+		return s.checkFormat(ctx)
+	case err != nil:
+		return s.explain(err)
+	case found[0] != nil && string(found[0]) != format:
+		return fmt.Errorf("the store %s has format %.16q, and this hotpin reads format %s; use the newer hotpin that wrote it", s, found[0], format)
+	}
+	return nil
 }
 
 // String names the store, without its password.

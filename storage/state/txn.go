@@ -1,30 +1,33 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"time"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
 // txn is one try at a change, which is made only if all that it read is still
-// so. After a failure of the engine it reads nothing, and transact reports that.
+// so. After a failure it reads nothing, and transact reports that.
 type txn struct {
 	ctx           context.Context
 	engine        engine.Engine
-	read, changes engine.Values
-	time          time.Time
+	clock         *clock
+	read, changes engine.Values // Sealed.
+	reading       *reading
 	err           error
 }
 
 // transact runs change until no other writer gets in its way. If change fails, nothing is written.
 func (s *Store) transact(ctx context.Context, change func(*txn) error) error {
 	for {
-		t := &txn{ctx: ctx, engine: s.engine, read: engine.Values{}, changes: engine.Values{}, err: ctx.Err()}
+		t := &txn{ctx: ctx, engine: s.engine, clock: &s.clock, read: engine.Values{}, changes: engine.Values{}, err: ctx.Err()}
 		err := change(t)
 		if err == nil && t.err == nil && len(t.changes) > 0 {
 			t.err = s.engine.Commit(ctx, t.read, t.changes)
@@ -32,20 +35,34 @@ func (s *Store) transact(ctx context.Context, change func(*txn) error) error {
 		if t.err == nil {
 			return err
 		} else if !errors.Is(t.err, engine.ErrChanged) {
-			return pb.Errorf(pb.ErrUnavailable, "the store %s failed: %v; try again once it is back", s, t.err)
+			return s.explain(t.err)
 		}
 	}
 }
 
-// peek reads keys at one moment, and does not make the change depend on them. It is for large values.
-func (t *txn) peek(keys ...string) (values [][]byte) {
+// explain adds the remedy to a failure.
+func (s *Store) explain(err error) error {
+	remedy := "try again once it is back"
+	switch {
+	case errors.Is(err, pb.ErrTooLarge):
+		return err
+	case errors.Is(err, engine.ErrDamaged):
+		remedy = "restore a backup into a new store"
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		remedy = "free some space on its disk, and try again"
+	}
+	return pb.Errorf(pb.ErrUnavailable, "the store %s failed: %v; %s", s, err, remedy)
+}
+
+// peek reads keys at one moment, still sealed, and does not make the change depend on them. It is for large values, or many.
+func (t *txn) peek(keys ...string) (sealed [][]byte) {
 	if t.err == nil {
-		values, t.err = t.engine.Get(t.ctx, keys...)
+		sealed, t.err = t.engine.Get(t.ctx, keys...)
 	}
 	if t.err != nil {
 		return make([][]byte, len(keys))
 	}
-	return values
+	return sealed
 }
 
 // fetch reads keys together, so that get need not ask for each.
@@ -55,26 +72,61 @@ func (t *txn) fetch(keys ...string) {
 		return known
 	})
 	if len(keys) > 0 {
-		for i, value := range t.peek(keys...) {
-			t.read[keys[i]] = value
+		for i, sealed := range t.peek(keys...) {
+			t.read[keys[i]] = sealed
 		}
 	}
 }
 
+// get returns the value under a key, or nil.
 func (t *txn) get(key string) []byte {
-	if value, changed := t.changes[key]; changed {
-		return value
+	sealed, changed := t.changes[key]
+	if !changed {
+		t.fetch(key)
+		sealed = t.read[key]
 	}
-	t.fetch(key)
-	return t.read[key]
+	if sealed == nil {
+		return nil
+	}
+	return t.unseal(key, sealed)
 }
 
-func (t *txn) put(key string, value []byte) { t.changes[key] = value }
+// unseal returns a value that must be there, and whole.
+func (t *txn) unseal(key string, sealed []byte) []byte {
+	value, whole := unseal(key, sealed)
+	if !whole {
+		t.err = cmp.Or(t.err, errDamaged(key))
+	}
+	return value
+}
 
-func (t *txn) remove(key string) { t.put(key, nil) }
+func (t *txn) put(key string, value encoder) {
+	if t.err = cmp.Or(t.err, t.checkSize(value)); t.err == nil {
+		t.changes[key] = seal(key, value)
+	}
+}
+
+func (t *txn) checkSize(value encoder) error {
+	if size, limit := value.SizeVT()+sumSize, t.engine.MaxValue(); size > limit {
+		return pb.Errorf(pb.ErrTooLarge, "the store %s takes at most %s at once, and this is %s; raise Redis's proto-max-bulk-len, "+
+			"and its client-query-buffer-limit to twice that, then restart storage", t.engine, humanize.IBytes(uint64(limit)), humanize.IBytes(uint64(size)))
+	}
+	return nil
+}
+
+func (t *txn) remove(key string) { t.changes[key] = nil }
 
 // load returns the message under a key, or nil.
 func load[M any, P decoder[M]](t *txn, key string) *M { return decode[M, P](t, key, t.get(key)) }
+
+// loadWithPayload reads a message and its payload at one moment, since they change together.
+func loadWithPayload[M any, P decoder[M]](t *txn, key, payloadKey string) (*M, []byte) {
+	sealed := t.peek(key, payloadKey)
+	if sealed[0] == nil {
+		return nil, nil
+	}
+	return decode[M, P](t, key, t.unseal(key, sealed[0])), t.unseal(payloadKey, sealed[1])
+}
 
 type decoder[M any] interface {
 	*M
@@ -82,12 +134,12 @@ type decoder[M any] interface {
 }
 
 func decode[M any, P decoder[M]](t *txn, key string, value []byte) *M {
-	if len(value) == 0 {
+	if value == nil {
 		return nil
 	}
 	m := new(M)
-	if err := P(m).UnmarshalVT(value); err != nil {
-		t.err = fmt.Errorf("its %q is damaged (%w), so restore a backup", key, err)
+	if P(m).UnmarshalVT(value) != nil {
+		t.err = errDamaged(key)
 		return nil
 	}
 	return m
@@ -105,11 +157,4 @@ func (t *txn) between(from, to string, limit int) (keys []string) {
 func (t *txn) under(prefix string) []string {
 	const all = 1<<31 - 1
 	return t.between(prefix, pastAll(prefix), all)
-}
-
-func (t *txn) now() time.Time {
-	if t.time.IsZero() && t.err == nil {
-		t.time, t.err = t.engine.Now(t.ctx)
-	}
-	return t.time
 }

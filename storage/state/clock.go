@@ -1,0 +1,129 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/hotpin/hotpin/storage/engine"
+)
+
+const (
+	// leastJump is the largest disagreement between clocks that is put down to drift.
+	leastJump = time.Second
+	// noteEvery bounds how far the store's time falls back if it starts with a wall clock that is behind.
+	noteEvery = time.Minute
+)
+
+// clock is the store's steady time: the engine's wall clock, plus a stored skew
+// that undoes its jumps. A member finds a jump by comparing with its own uptime.
+type clock struct {
+	uptime func() time.Duration
+	last   atomic.Pointer[reading]
+}
+
+// reading is the store's time at some moment between two uptimes.
+type reading struct {
+	time          time.Time
+	skew          time.Duration // As the store had it.
+	lead          time.Duration // Over the wall clock. It is the skew, unless that could not be stored.
+	before, after time.Duration
+}
+
+// uptime counts a suspension, which Go's monotonic clock does not.
+func uptime() time.Duration {
+	var t unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &t) // Fails only for a clock that there is not.
+	return time.Duration(t.Nano())
+}
+
+// KeepTime reads the clock until ctx ends, so that even an idle member knows what time it should be.
+func (s *Store) KeepTime(ctx context.Context) {
+	for ticks := time.Tick(leastJump); ; {
+		_, _ = s.clock.read(ctx, s.engine) // Requests meet the same failure, and report it.
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (c *clock) read(ctx context.Context, e engine.Engine) (*reading, error) {
+	// In this order, a jump that is met is either in the skew already or in none that is known.
+	last := c.last.Load()
+	stored, err := e.Get(ctx, clockKey)
+	if err != nil {
+		return nil, err
+	}
+	var noted, skew int64
+	if stored[0] != nil {
+		text, _ := unseal(clockKey, stored[0])
+		if _, err := fmt.Sscanf(string(text), "%d %d", &noted, &skew); err != nil {
+			return nil, errDamaged(clockKey)
+		}
+	}
+	r := &reading{skew: time.Duration(skew) * time.Microsecond, before: c.uptime()}
+	wall, err := e.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	wall = wall.Round(0) // Or Go would compare its monotonic reading.
+	r.time, r.after = wall.Add(r.skew), c.uptime()
+	r.steady(last, time.UnixMicro(noted))
+	r.lead = r.time.Sub(wall).Truncate(time.Microsecond)
+
+	if r.lead != r.skew || r.time.Sub(time.UnixMicro(noted)) > noteEvery {
+		note := seal(clockKey, raw(fmt.Sprint(stamp(r.time), " ", r.lead.Microseconds())))
+		// After any other failure, such as a full disk, this member still goes by the right time.
+		if err := e.Commit(ctx, engine.Values{clockKey: stored[0]}, engine.Values{clockKey: note}); errors.Is(err, engine.ErrChanged) {
+			return c.read(ctx, e)
+		} else if err == nil {
+			r.skew = r.lead
+		}
+	}
+	c.last.Store(r)
+	return r, nil
+}
+
+// steady corrects a time that does not follow from the last reading, or is before one that the store has noted.
+// A skew that another member has changed is believed, since that member may have seen a jump from before this one began.
+func (r *reading) steady(last *reading, noted time.Time) {
+	if last != nil && last.skew == r.skew {
+		if passed := r.time.Sub(last.time); passed < r.before-last.after-leastJump || passed > r.after-last.before+leastJump {
+			r.time = last.time.Add(r.after - last.after)
+		}
+	}
+	if noted.Sub(r.time) > leastJump {
+		r.time = noted
+	}
+}
+
+// moment is one reading for the whole transaction.
+func (t *txn) moment() *reading {
+	if t.reading == nil && t.err == nil {
+		t.reading, t.err = t.clock.read(t.ctx, t.engine)
+	}
+	return cmp.Or(t.reading, &reading{})
+}
+
+func (t *txn) now() time.Time { return t.moment().time }
+
+// toWall puts times that leave the store on the wall clock, and fromWall those that come from a backup on the store's.
+func (t *txn) toWall(times ...*timestamppb.Timestamp)   { t.shift(times, -1) }
+func (t *txn) fromWall(times ...*timestamppb.Timestamp) { t.shift(times, +1) }
+
+func (t *txn) shift(times []*timestamppb.Timestamp, sign time.Duration) {
+	for _, at := range times {
+		if at != nil {
+			moved := timestamppb.New(at.AsTime().Add(sign * t.moment().lead))
+			at.Seconds, at.Nanos = moved.Seconds, moved.Nanos
+		}
+	}
+}
