@@ -27,13 +27,13 @@ const patience, poll = time.Minute, 10 * time.Millisecond
 // Redis is a server on loopback, with its data in a temporary folder. It stops with the test.
 type Redis struct {
 	Port    string
-	t       *testing.T
+	t       testing.TB
 	command []string
 	process *exec.Cmd
 }
 
 // StartRedis starts a server that has the settings for durability, unless flags undo them.
-func StartRedis(t *testing.T, flags ...string) *Redis {
+func StartRedis(t testing.TB, flags ...string) *Redis {
 	r := &Redis{t: t, Port: FreePort(t)}
 	r.command = append([]string{
 		"redis-server", "--bind", "127.0.0.1", "--port", r.Port, "--dir", t.TempDir(), "--requirepass", Password, "--masterauth", Password,
@@ -88,6 +88,13 @@ func (r *Redis) client(password string) *redis.Client {
 	return redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + r.Port, Password: password, MaxRetries: -1, DialerRetries: 1})
 }
 
+// Do runs one command.
+func (r *Redis) Do(command ...any) {
+	client := r.client(Password)
+	defer client.Close()
+	require.NoError(r.t, client.Do(r.t.Context(), command...).Err())
+}
+
 // Start runs the server, on the data that it had, and returns once it answers.
 func (r *Redis) Start() {
 	r.process = exec.Command(r.command[0], r.command[1:]...)
@@ -111,7 +118,7 @@ func (r *Redis) Kill() {
 
 // FreePort returns a port from below the range that the kernel hands out, so
 // that it stays free while a server starts or restarts.
-func FreePort(t *testing.T) string {
+func FreePort(t testing.TB) string {
 	for {
 		port := strconv.Itoa(20000 + (os.Getpid()*97+int(lastPort.Add(1)))%10000)
 		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {

@@ -176,6 +176,22 @@ func TestRedisSaysWhichSettingsPutWritesAtRisk(t *testing.T) {
 	assert.Contains(t, managed.Risks(t.Context())[0], "does not show its settings")
 }
 
+func TestRedisCutsShortALeaseThatAJumpBackHasMadeLonger(t *testing.T) {
+	server := testkit.StartRedis(t)
+	s := openRedis(t, server.URL(), nil)
+	defer s.Close()
+	server.Do("SET", "hotpin:lease", "gone", "EX", 3600)
+	require.Eventually(t, func() bool {
+		holder, err := s.Lease(t.Context(), "next", "", time.Millisecond)
+		return err == nil && holder == "next"
+	}, time.Minute, time.Millisecond)
+}
+
+func TestARedisClusterIsRefused(t *testing.T) {
+	_, err := redis.Open(t.Context(), testkit.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", testkit.FreePort(t)).URL())
+	require.ErrorContains(t, err, "it is a Redis Cluster")
+}
+
 func TestAnErrorNeverHasThePassword(t *testing.T) {
 	port := testkit.StartRedis(t).Port
 	for _, url := range []string{

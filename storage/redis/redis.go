@@ -11,8 +11,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -141,6 +144,8 @@ func (e *Engine) Commit(ctx context.Context, expected, changes engine.Values) er
 	}, prefixed(watched)...)
 	if errors.Is(err, redis.TxFailedErr) {
 		return engine.ErrChanged
+	} else if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+		return fmt.Errorf("%w: Redis hung up, as it does when it stops or its disk is full, so see its log", err)
 	}
 	return err
 }

@@ -92,15 +92,14 @@ func (c *clock) read(ctx context.Context, e engine.Engine) (*reading, error) {
 	return r, nil
 }
 
-// steady corrects a time that does not follow from the last reading, or is before one that the store has noted.
+// steady corrects a time that does not follow from the last reading, or else is before one that the store has noted.
 // A skew that another member has changed is believed, since that member may have seen a jump from before this one began.
 func (r *reading) steady(last *reading, noted time.Time) {
 	if last != nil && last.skew == r.skew {
 		if passed := r.time.Sub(last.time); passed < r.before-last.after-leastJump || passed > r.after-last.before+leastJump {
 			r.time = last.time.Add(r.after - last.after)
 		}
-	}
-	if noted.Sub(r.time) > leastJump {
+	} else if noted.Sub(r.time) > leastJump {
 		r.time = noted
 	}
 }

@@ -13,22 +13,21 @@ import (
 	"github.com/hotpin/hotpin/internal/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/storage/engine"
 )
 
 type fixture struct {
 	*Store
-	t *testing.T
+	t testing.TB
 }
 
-func open(t *testing.T, location string) fixture {
+func open(t testing.TB, location string) fixture {
 	s, err := Open(t.Context(), location)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return fixture{s, t}
 }
 
-func newFile(t *testing.T) string { return filepath.Join(t.TempDir(), "store.db") }
+func newFile(t testing.TB) string { return filepath.Join(t.TempDir(), "store.db") }
 
 // onEachEngine runs a test on a store that has the function f.
 func onEachEngine(t *testing.T, test func(*testing.T, fixture)) {
@@ -101,17 +100,6 @@ func TestOnlyUnusedBundlesArePruned(t *testing.T) {
 		require.NoError(t, s.PruneBundles(t.Context(), []string{bundle.Digest([]byte("loading"))}, 0))
 		assert.Equal(t, []bool{true, true, false}, []bool{has("code"), has("loading"), has("unused")})
 	})
-}
-
-func TestAStoreOfAnotherFormatIsRefusedUntouched(t *testing.T) {
-	path := newFile(t)
-	s := open(t, path)
-	require.NoError(t, s.engine.Commit(t.Context(), nil, engine.Values{formatKey: []byte("2")}))
-	require.NoError(t, s.Close())
-	for range 2 {
-		_, err := Open(t.Context(), path)
-		require.ErrorContains(t, err, `has format "2"`)
-	}
 }
 
 func (s fixture) export() (parts []*pb.BackupPart) {

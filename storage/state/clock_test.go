@@ -1,0 +1,135 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/testkit"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/engine"
+)
+
+const year = 365 * 24 * time.Hour
+
+// machine has the clocks that a test moves.
+type machine struct {
+	wall     time.Time
+	up       time.Duration
+	diskFull bool
+}
+
+func newMachine() *machine { return &machine{wall: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)} }
+
+func (m *machine) pass(d time.Duration) { m.wall, m.up = m.wall.Add(d), m.up+d }
+
+func (m *machine) jump(d time.Duration) { m.wall = m.wall.Add(d) }
+
+type onMachine struct {
+	engine.Engine
+	*machine
+}
+
+func (e onMachine) Now(context.Context) (time.Time, error) { return e.wall, nil }
+
+func (e onMachine) Commit(ctx context.Context, expected, changes engine.Values) error {
+	if e.diskFull {
+		return errors.New("full")
+	}
+	return e.Engine.Commit(ctx, expected, changes)
+}
+
+// on returns a member that has just started on a machine, with the same database.
+func (s fixture) on(m *machine) fixture {
+	return fixture{&Store{engine: onMachine{s.engine, m}, clock: clock{uptime: func() time.Duration { return m.up }}}, s.t}
+}
+
+func (s fixture) now() time.Time {
+	r, err := s.clock.read(s.t.Context(), s.engine)
+	require.NoError(s.t, err)
+	return r.time.UTC()
+}
+
+func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
+	for name, jump := range map[string]time.Duration{"forward": year, "back": -year} {
+		t.Run(name, func(t *testing.T) {
+			onEachEngine(t, func(t *testing.T, s fixture) {
+				m, hour := newMachine(), durationpb.New(time.Hour)
+				s = s.on(m)
+				require.NoError(t, s.PutBundle(t.Context(), []byte("upload")))
+				s.put(&pb.Put{Key: "value", Ttl: hour})
+				done := s.submit(&pb.Submit{ResultTtl: hour}, "1")
+				s.claim(1, 0, ended(s.claim(1, 1).Calls, pb.Succeed(0))...)
+				due, delayed := s.submit(&pb.Submit{}, "2"), s.submit(&pb.Submit{Delay: hour}, "3")
+				check := func(scheduler uint64, runs string, kept bool) {
+					calls := s.claim(scheduler, 5).Calls
+					require.Len(t, calls, 1)
+					assert.Equal(t, runs, calls[0].Id)
+					require.NoError(t, s.PruneBundles(t.Context(), nil, time.Minute))
+					_, upload := s.Bundle(t.Context(), bundle.Digest([]byte("upload")))
+					_, _, value := s.Get(t.Context(), &pb.Get{Key: "value"})
+					_, result := s.Result(t.Context(), done)
+					assert.Equal(t, []bool{kept, kept, kept}, []bool{upload == nil, value == nil, result == nil})
+				}
+
+				m.jump(jump)
+				check(2, due, true)
+				restored := open(t, newFile(t)).on(m)
+				for _, part := range s.export() {
+					require.NoError(t, restored.Import(t.Context(), part, false))
+				}
+				for _, store := range []fixture{s, restored} {
+					entry, _, err := store.Get(t.Context(), &pb.Get{Key: "value"})
+					require.NoError(t, err)
+					assert.Equal(t, m.wall.Add(time.Hour), entry.Expires.AsTime(), "what leaves the store is on the wall clock")
+				}
+
+				s = s.on(m)
+				m.pass(time.Hour + time.Second)
+				check(3, delayed, false)
+			})
+		})
+	}
+}
+
+func TestMembersThatShareRedisUndoAJumpOnce(t *testing.T) {
+	m, url := newMachine(), testkit.StartRedis(t).URL()
+	first, second := open(t, url).on(m), open(t, url).on(m)
+	start := first.now()
+	second.now()
+	m.jump(year)
+	late := open(t, url).on(m)
+	late.now() // It cannot know better until another has seen the jump.
+	for i := range 3 {
+		for _, s := range []fixture{first, second, late} {
+			assert.Equal(t, start.Add(time.Duration(i)*time.Second), s.now())
+		}
+		m.pass(time.Second)
+	}
+}
+
+func TestAStoreThatBootsWithItsClockBehindGoesOnFromWhereItWas(t *testing.T) {
+	m, file := newMachine(), open(t, newFile(t))
+	stopped := file.on(m).now()
+	m.jump(-50 * year)
+	s := file.on(m)
+	assert.Equal(t, stopped, s.now())
+	m.pass(time.Minute)
+	m.jump(50 * year)
+	assert.Equal(t, stopped.Add(time.Minute), s.now())
+}
+
+func TestAJumpIsUndoneEvenIfThatCannotBeStored(t *testing.T) {
+	m := newMachine()
+	s := open(t, newFile(t)).on(m)
+	start := s.now()
+	m.diskFull = true
+	m.jump(year)
+	assert.Equal(t, []time.Time{start, start}, []time.Time{s.now(), s.now()})
+}

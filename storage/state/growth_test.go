@@ -1,0 +1,67 @@
+package state
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/internal/testkit"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// BenchmarkGrowth reports how many times longer work takes on ten times as much: 10 is linear.
+func BenchmarkGrowth(b *testing.B) {
+	for name, location := range map[string]func() string{
+		"bbolt": func() string { return newFile(b) },
+		"Redis": func() string { return testkit.StartRedis(b).URL() },
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				small, large := open(b, location()).timeWork(1000), open(b, location()).timeWork(10_000)
+				for work := range small {
+					b.ReportMetric(large[work].Seconds()/small[work].Seconds(), work+"-ratio")
+				}
+			}
+		})
+	}
+}
+
+// timeWork fills a store with functions, and ten times as many calls and keys.
+func (s fixture) timeWork(functions int) map[string]time.Duration {
+	ctx, took := s.t.Context(), map[string]time.Duration{}
+	measure := func(work string, do func()) {
+		began := time.Now()
+		do()
+		took[work] = time.Since(began)
+	}
+	learned := &pb.PutExperiences{Experiences: map[string]*pb.Experience{}}
+	s.deploy("f", "code")
+	measure("restore", func() {
+		part := &pb.BackupPart{Format: backupFormat}
+		for i := range 10 * functions {
+			name := fmt.Sprintf("n%06d", i)
+			part.Entries = append(part.Entries,
+				&pb.BackupEntry{Kind: &pb.BackupEntry_Entry{Entry: &pb.Entry{Key: name}}},
+				&pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: &pb.DurableCall{Id: name, Function: "f", State: pb.DurableWaiting}}})
+			if i < functions {
+				learned.Experiences[name] = &pb.Experience{}
+				part.Entries = append(part.Entries, &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: function(name, name, 1)}, Data: []byte(name)})
+			}
+			if (i+1)%100 == 0 {
+				require.NoError(s.t, s.Import(ctx, part, false))
+				part.Entries = nil
+			}
+		}
+	})
+	measure("prune", func() { require.NoError(s.t, s.PruneBundles(ctx, nil, 0)) })
+	measure("learn", func() { require.NoError(s.t, s.PutExperiences(ctx, 0, learned)) })
+	measure("backup", func() { s.export() })
+	measure("run", func() {
+		for held := s.claim(1, pageSize).Calls; held != nil; {
+			held = s.claim(1, pageSize, ended(held, pb.Succeed(0))...).Calls
+		}
+	})
+	return took
+}
