@@ -1,0 +1,145 @@
+package state
+
+import (
+	"compress/gzip"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hotpin/hotpin/internal/backup"
+	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/testkit"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// What the fixtures hold is given as text, by the fields' names, so that a change of their numbers shows.
+const (
+	storedFunction = `name: "f" version: 2 deploy_id: 2 bundle: %q file: "f.py" symbol: "f" options {min_replicas: 1 retries: 3 timeout {seconds: 9}}
+		previous {name: "f" version: 1 deploy_id: 1 bundle: %q file: "f.py" symbol: "old"}`
+	storedDag        = `name: "dag" version: 1 deploy_id: 3 dag {steps {name: "a" function: "f" inputs {argument: 1} inputs {keyword: "k" json: "2"}} result: "a" arguments: 1}`
+	storedExperience = `last: 1 active: 2 fast: 3 slow: 4 run {value: 5 weight: 6} startup {value: 7 weight: 8} pauses: [9, 10] bursts: [11, 12] burst: 13`
+	storedRegistry   = `cluster: "c" revision: 4 pools {key: "cpu" value {paused: true requests: 2}}
+		nodes {name: "cpu-1" pool: "cpu" size: "small" state: "up" since {seconds: 5} price: 1.5 protected: true}`
+	storedObject = "hotpin/object/one"
+)
+
+// storedCode is large enough for a bucket of its own.
+var storedCode = strings.Repeat("new code", 1024)
+
+func fromText[M any, P interface {
+	*M
+	proto.Message
+}](t testing.TB, format string, args ...any) P {
+	m := P(new(M))
+	require.NoError(t, prototext.Unmarshal(fmt.Appendf(nil, format, args...), m))
+	return m
+}
+
+func assertSame(t testing.TB, want, got proto.Message) {
+	t.Helper()
+	assert.True(t, proto.Equal(want, got), "want %v\n got %v", want, got)
+}
+
+// unzipped copies a fixture into a new folder.
+func unzipped(t *testing.T, name string) string {
+	file, err := os.Open("testdata/format1/" + name + ".gz")
+	require.NoError(t, err)
+	defer file.Close()
+	packed, err := gzip.NewReader(file)
+	require.NoError(t, err)
+	content, err := io.ReadAll(packed)
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), name)
+	require.NoError(t, os.WriteFile(path, content, 0o600))
+	return path
+}
+
+func TestFormat1IsReadWhole(t *testing.T) {
+	for name, location := range map[string]string{
+		"bbolt": unzipped(t, "store.db"),
+		"Redis": testkit.StartRedis(t, "--appendonly", "no", "--dir", filepath.Dir(unzipped(t, "dump.rdb"))).URL(),
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine()
+			s := open(t, location).on(m)
+			lease, err := s.TakeLease(t.Context(), &pb.TakeLease{})
+			require.NoError(t, err)
+			assert.NotEmpty(t, lease.Catalog)
+			assertSame(t, fromText[pb.Lease](t, `leader {incarnation: 9} epoch: 7 catalog: %q`, lease.Catalog), lease)
+			registry, err := s.Registry(t.Context())
+			require.NoError(t, err)
+			assertSame(t, fromText[pb.Registry](t, storedRegistry), registry)
+			learned, err := s.Experiences(t.Context())
+			require.NoError(t, err)
+			assertSame(t, fromText[pb.Experience](t, storedExperience), learned["f"])
+			assert.Equal(t, m.wall.Add(time.Minute), s.now(), "it has a skew")
+			assert.Equal(t, 1, s.release(1))
+			s.checkFormat1(m)
+		})
+	}
+	t.Run("backup", func(t *testing.T) {
+		m := newMachine()
+		s := open(t, newFile(t)).on(m)
+		_, err := backup.Restore(t.Context(), s, "testdata/format1/backup.hotpin")
+		require.NoError(t, err)
+		s.checkFormat1(m)
+	})
+}
+
+// checkFormat1 checks what stores and backups both have, once the call that was running has been released.
+func (s fixture) checkFormat1(m *machine) {
+	t, ctx := s.t, s.t.Context()
+	functions, err := s.Functions(ctx)
+	require.NoError(t, err)
+	require.Len(t, functions, 2)
+	assertSame(t, fromText[pb.Function](t, storedDag), functions[0])
+	assertSame(t, fromText[pb.Function](t, storedFunction, bundle.Digest([]byte(storedCode)), bundle.Digest([]byte("old code"))), functions[1])
+	require.NoError(t, s.PruneBundles(ctx, nil, 0))
+	for _, code := range []string{storedCode, "old code"} {
+		archive, err := s.Bundle(ctx, bundle.Digest([]byte(code)))
+		require.NoError(t, err)
+		assert.Equal(t, code, string(archive))
+	}
+	for key, ttl := range map[string]time.Duration{"lasting": 0, "brief": time.Hour, storedObject: 24 * time.Hour} {
+		entry, values, err := s.Get(ctx, &pb.Get{Key: key})
+		require.NoError(t, err)
+		assertSame(t, &pb.Value{Codec: pb.Bytes, Data: []byte(key)}, values[0])
+		if assert.Equal(t, ttl == 0, entry.Expires == nil) && ttl > 0 {
+			assert.Equal(t, m.wall.Add(ttl), entry.Expires.AsTime())
+		}
+	}
+
+	// Each call's key is also its argument, so to submit it again finds it, and compares its digest.
+	id := func(name string) string { return s.submit(&pb.Submit{}, name) }
+	ended := id(`"ended"`)
+	assertSame(t, &pb.Value{Codec: pb.JSON, Data: []byte("42")}, s.result(ended).Values[0])
+	require.ErrorIs(t, s.result(id(`"cancelled"`)).Err(), pb.ErrCancelled)
+	claim := func(scheduler uint64) map[string]uint32 {
+		claimed, payloads, err := s.Claim(ctx, &pb.Claim{Scheduler: &pb.Member{Incarnation: scheduler}, Room: map[string]uint32{"f": 9}}, nil)
+		require.NoError(t, err)
+		attempts := map[string]uint32{}
+		for i, call := range claimed.Calls {
+			args := &pb.Message{}
+			require.NoError(t, pb.Unpack(payloads[i:i+1], args))
+			assert.Equal(t, id(string(args.Values[0].Data)), call.Id)
+			attempts[string(args.Values[0].Data)] = call.Attempt
+		}
+		return attempts
+	}
+	assert.Equal(t, map[string]uint32{`"running"`: 1, `"waiting"`: 0}, claim(2))
+
+	m.pass(year)
+	assert.Equal(t, map[string]uint32{`"delayed"`: 0}, claim(3))
+	left, err := s.engine.Get(ctx, callKeys+ended, valueKeys+"brief", valueKeys+storedObject)
+	require.NoError(t, err)
+	assert.Equal(t, [][]byte{nil, nil, nil}, left, "what has expired is found and removed")
+}
