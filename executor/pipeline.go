@@ -39,6 +39,7 @@ type call struct {
 	counted  time.Duration // What earlier reports had of its run.
 	untaken  int           // Chunks that its caller has yet to take.
 	streamed bool
+	fetched  bool // The worker has asked for its arguments.
 	// verdict is its outcome, whatever the worker replies, once the worker has been told to stop.
 	verdict *pb.Error
 

@@ -57,6 +57,7 @@ type replica struct {
 	exitTimer   *time.Timer
 	healthTimer *time.Timer
 	requests    map[requestKey]*request
+	underWay    int // Counts them, even those that a worker has given one id.
 	ledger      *credit.Ledger[*transport.Peer]
 	usage       usage
 	footprint   footprint

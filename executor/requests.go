@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hotpin/hotpin/internal/limit"
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -36,12 +37,15 @@ type requestKey struct {
 func (r *replica) begin(key requestKey, q *request, work func(context.Context)) {
 	ctx, cancel := context.WithCancelCause(r.alive)
 	q.began, q.cancel, r.requests[key] = time.Now(), cancel, q
+	r.underWay++
 	go func() {
 		defer cancel(nil)
 		work(ctx)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(r.requests, key)
+		if r.underWay--; r.requests[key] == q { // Or the worker has used the id again.
+			delete(r.requests, key)
+		}
 	}()
 }
 
@@ -58,6 +62,10 @@ func (r *replica) cancelRequestsOf(c *call) {
 
 // sendArguments gives a worker the arguments that were withheld from a call's packet.
 func (r *replica) sendArguments(c *call) {
+	if c.fetched {
+		return
+	}
+	c.fetched = true
 	r.begin(requestKey{wire.Fetch, c.id}, &request{call: c.id}, func(ctx context.Context) {
 		values, err := r.resolve(ctx, c.request.Values)
 		r.mu.Lock()
@@ -94,7 +102,12 @@ func (r *replica) resolve(ctx context.Context, args []*pb.Value) ([]*pb.Value, e
 			return failure
 		})
 	}
-	err := fetches.Wait()
+	err, count := fetches.Wait(), 0
+	for _, values := range resolved {
+		if count += len(values); count > wire.MaxValues {
+			return nil, pb.Errorf(pb.ErrTooLarge, "%s did not run, because its arguments come to over %d values; pass fewer", r.function.Name, wire.MaxValues)
+		}
+	}
 	return slices.Concat(resolved...), err
 }
 
@@ -118,9 +131,16 @@ func (r *replica) serveRequest(frame wire.Frame) {
 		if q := r.requests[requestKey{wire.Request, m.GetMore().Call}]; q != nil && q.taken != nil {
 			q.taken()
 		}
+	case r.underWay >= limit.WorkerRequests:
+		answer(pb.Respond(0, pb.Errorf(pb.ErrQueueFull, "this replica has %d requests under way; wait for some, then a retry is safe", limit.WorkerRequests)))
+	case m.GetCall() != nil && r.depthOf(frame.Extra) >= limit.CallDepth:
+		answer(pb.Respond(0, pb.Errorf(pb.ErrInvalid, "calls are nested %d deep, which is the limit; look for a function that calls itself without end", limit.CallDepth)))
 	default:
+		if nested := m.GetCall(); nested != nil {
+			nested.Depth = r.depthOf(frame.Extra) + 1
+		}
 		r.continueTrace(m, frame.Extra)
-		q := &request{call: frame.Extra, function: m.GetCall().GetFunction()}
+		q := &request{call: frame.Extra, function: fmt.Sprintf("%.*s", limit.NameBytes, m.GetCall().GetFunction())}
 		r.begin(requestKey{wire.Request, frame.ID}, q, func(ctx context.Context) {
 			response, err := r.node.ask(ctx, m, func(values []*pb.Value, taken func()) {
 				r.mu.Lock()
@@ -134,6 +154,16 @@ func (r *replica) serveRequest(frame wire.Frame) {
 			answer(response)
 		})
 	}
+}
+
+// depthOf returns how many calls one is made within. A serial worker need not say which it means.
+func (r *replica) depthOf(serving uint64) uint32 {
+	if c := r.find(serving); c != nil {
+		return c.request.GetCall().Depth
+	} else if r.serial && len(r.calls) > 0 {
+		return r.calls[0].request.GetCall().Depth
+	}
+	return 0
 }
 
 // continueTrace puts a call that a function makes under the span of the call that it is serving.

@@ -3,11 +3,12 @@ package messages
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
-)
 
-const maxSteps = 1000
+	"github.com/hotpin/hotpin/internal/limit"
+)
 
 // Index returns the place of the step with a name, or -1.
 func (d *Dag) Index(name string) int {
@@ -16,9 +17,10 @@ func (d *Dag) Index(name string) int {
 
 // Functions returns the names of the functions that the DAG calls, each once.
 func (d *Dag) Functions() (names []string) {
+	seen := map[string]bool{}
 	for _, step := range d.GetSteps() {
-		if !slices.Contains(names, step.Function) {
-			names = append(names, step.Function)
+		if !seen[step.Function] {
+			names, seen[step.Function] = append(names, step.Function), true
 		}
 	}
 	return names
@@ -44,23 +46,31 @@ func (d *Dag) ends() (names []string) {
 }
 
 func (d *Dag) faults() (all faults) {
-	if all.require(len(d.Steps) > 0 && len(d.Steps) <= maxSteps, "a DAG has 1 to %d steps, and this one has %d", maxSteps, len(d.Steps)); all != nil {
+	if all.require(len(d.Steps) > 0 && len(d.Steps) <= limit.Steps, "a DAG has 1 to %d steps, and this one has %d", limit.Steps, len(d.Steps)); all != nil {
 		return all
 	}
 	var names []string
+	steps, inputs := map[string]*Step{}, 0
 	for _, step := range d.Steps {
 		all.require(step.Name != "" && step.Function != "", "each step needs a name and a function")
-		all.require(!slices.Contains(names, step.Name), "two steps are named %q; give one another name", step.Name)
-		names = append(names, step.Name)
+		all.require(max(len(step.Name), len(step.Function)) <= limit.StepNameBytes, "step %.64q has a name, or a function's, of over %d bytes", step.Name, limit.StepNameBytes)
+		all.require(steps[step.Name] == nil, "two steps are named %q; give one another name", step.Name)
+		names, steps[step.Name], inputs = append(names, step.Name), step, inputs+len(step.Inputs)
 	}
+	if all.require(inputs <= limit.StepInputs, "its steps have %d inputs, over the limit of %d; pass constants as one list", inputs, limit.StepInputs); inputs > limit.StepInputs {
+		return all
+	}
+	known := some(names, ", ")
 	requireStep := func(user, name string) {
-		all.require(slices.Contains(names, name), "%s names %q, which is not a step (in YAML, constant text is {value: TEXT}); the steps are %s", user, name, strings.Join(names, ", "))
+		if steps[name] == nil {
+			all.require(false, "%s names %q, which is not a step (in YAML, constant text is {value: TEXT}); the steps are %s", user, name, known)
+		}
 	}
 	for _, step := range d.Steps {
 		for i, input := range step.Inputs {
 			switch source := input.GetSource().(type) {
 			case *Input_Step:
-				requireStep("step "+step.Name, source.Step)
+				requireStep(fmt.Sprintf("step %.256s", step.Name), source.Step)
 			case *Input_Json:
 				all.require(json.Valid([]byte(source.Json)), "input %d of step %s is not JSON", i+1, step.Name)
 			case *Input_Argument:
@@ -83,25 +93,35 @@ func (d *Dag) faults() (all faults) {
 	if all != nil {
 		return all
 	}
-	cycle, ends := d.cycle(), d.ends()
-	all.require(cycle == nil, "its steps form a cycle, in which %s; remove one of those inputs", strings.Join(cycle, " needs "))
-	all.require(d.Result != "" || len(ends) <= 1, "it ends in several steps (%s); name one as its result, or add a step that takes them all", strings.Join(ends, ", "))
+	cycle, ends := d.cycle(steps), d.ends()
+	all.require(cycle == nil, "its steps form a cycle, in which %s; remove one of those inputs", some(cycle, " needs "))
+	all.require(d.Result != "" || len(ends) <= 1, "it ends in several steps (%s); name one as its result, or add a step that takes them all", some(ends, ", "))
 	return all
 }
 
+// some joins names, with the middle of a long list left out.
+func some(names []string, separator string) string {
+	const atEachEnd = 10
+	if len(names) > 2*atEachEnd {
+		names = slices.Concat(names[:atEachEnd], []string{"…"}, names[len(names)-atEachEnd:])
+	}
+	return strings.Join(names, separator)
+}
+
 // cycle returns steps of which each needs the next, and the last is the first, or nil.
-func (d *Dag) cycle() []string {
-	cleared := map[string]bool{}
+func (d *Dag) cycle(steps map[string]*Step) []string {
+	entered, cleared := map[string]bool{}, map[string]bool{}
 	var visit func(path []string, name string) []string
 	visit = func(path []string, name string) []string {
-		if start := slices.Index(path, name); start >= 0 {
-			return append(path[start:], name)
-		}
 		if name == "" || cleared[name] {
 			return nil
 		}
-		for _, input := range d.Steps[d.Index(name)].Inputs {
-			if found := visit(append(path, name), input.GetStep()); found != nil {
+		if path = append(path, name); entered[name] {
+			return path[slices.Index(path, name):]
+		}
+		entered[name] = true
+		for _, input := range steps[name].Inputs {
+			if found := visit(path, input.GetStep()); found != nil {
 				return found
 			}
 		}

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/hotpin/hotpin/internal/limit"
 )
 
 const (
@@ -13,8 +15,6 @@ const (
 	ObjectPrefix = "hotpin/object/"
 	// DefaultObjectTTL frees an object whose owner never dropped it.
 	DefaultObjectTTL = 24 * time.Hour
-
-	maxKeyLength = 1024
 )
 
 // Reference stands for a stored value. As an argument, it reaches the function as that value.
@@ -48,8 +48,8 @@ func (v *Value) Reference() Reference {
 
 // ValidateKey reports a key that the store cannot have.
 func ValidateKey(key string) error {
-	if key == "" || len(key) > maxKeyLength || !utf8.ValidString(key) {
-		return Errorf(ErrInvalid, "a key is 1 to %d bytes of UTF-8, and %.64q is not", maxKeyLength, key)
+	if key == "" || len(key) > limit.KeyBytes || !utf8.ValidString(key) {
+		return Errorf(ErrInvalid, "a key is 1 to %d bytes of UTF-8, and %.64q is not", limit.KeyBytes, key)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/hotpin/hotpin/internal/limit"
 	"github.com/hotpin/hotpin/internal/spelling"
 )
 
@@ -95,8 +96,8 @@ func OutOfRetries(function string, attempts uint32, retries int, cause string) *
 
 // NotFound says that no function has the name, and suggests a known one that is close.
 func NotFound(name string, known []string) *Error {
-	if len(name) > maxNameLength {
-		return Errorf(ErrNotFound, "no function %q…; a name has at most %d characters", name[:maxNameLength], maxNameLength)
+	if len(name) > limit.NameBytes {
+		return Errorf(ErrNotFound, "no function %q…; a name has at most %d characters", name[:limit.NameBytes], limit.NameBytes)
 	}
 	if meant := spelling.Closest(name, known); meant != "" {
 		return Errorf(ErrNotFound, "no function %q; did you mean %q?", name, meant)
@@ -105,7 +106,7 @@ func NotFound(name string, known []string) *Error {
 }
 
 // TooLarge says that a payload is over the limit. What names it, such as "the result".
-func TooLarge(what string, size, limit int) *Error {
+func TooLarge(what string, size, most int) *Error {
 	return Errorf(ErrTooLarge, "%s is %s bytes, over the limit of %s; send less, or raise --max-payload",
-		what, humanize.Comma(int64(size)), humanize.IBytes(uint64(limit)))
+		what, humanize.Comma(int64(size)), humanize.IBytes(uint64(most)))
 }

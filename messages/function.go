@@ -14,6 +14,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/hotpin/hotpin/internal/limit"
 )
 
 // The defaults of [Options]. They are applied when an option is read, so a
@@ -28,11 +30,10 @@ const (
 )
 
 const (
-	maxNameLength = 128
-	maxRetries    = 100
-	maxSlots      = 10_000
-	maxCPUs       = 8192
-	maxGPUs       = 64
+	maxRetries = 100
+	maxSlots   = 10_000
+	maxCPUs    = 8192
+	maxGPUs    = 64
 	// Less memory than this is a number that has lost its unit.
 	leastMemory, mostMemory = 1 << 20, 1 << 50
 )
@@ -117,9 +118,16 @@ func (f *Function) Public() *Function {
 // faults collects what is wrong with a request, to report it all together.
 type faults []string
 
+// mostFaults are named in one error.
+const mostFaults = 20
+
 func (f *faults) require(ok bool, format string, args ...any) {
-	if !ok {
-		*f = append(*f, fmt.Sprintf(format, args...))
+	switch {
+	case ok:
+	case len(*f) < mostFaults:
+		*f = append(*f, fmt.Sprintf("%.2000s", fmt.Sprintf(format, args...)))
+	case len(*f) == mostFaults:
+		*f = append(*f, "and there are more faults")
 	}
 }
 
@@ -132,6 +140,10 @@ func (f faults) err() error {
 
 // Validate reports everything that is wrong with the functions of a deploy.
 func (d *Deploy) Validate() error {
+	if count, size := len(d.GetFunctions()), d.SizeVT(); count > limit.DeployFunctions || size > limit.DeployBytes {
+		return Errorf(ErrTooLarge, "the deploy has %d functions, whose options and constants are %d bytes, and the limits are %d and %d MiB; "+
+			"deploy fewer at a time, and keep large data in the store", count, size, limit.DeployFunctions, limit.DeployBytes>>20)
+	}
 	var all faults
 	all.require(len(d.GetFunctions()) > 0, "there is no function to deploy")
 	named := map[string]bool{}
@@ -149,9 +161,12 @@ func (d *Deploy) Validate() error {
 func (f *Function) Validate() error { return f.faults().err() }
 
 func (f *Function) faults() (all faults) {
-	all.require(validName.MatchString(f.GetName()) && len(f.GetName()) <= maxNameLength,
-		"name %q must be 1 to %d letters, digits, '_', '.' or '-', and not begin with '.' or '-'", f.GetName(), maxNameLength)
+	all.require(validName.MatchString(f.GetName()) && len(f.GetName()) <= limit.NameBytes,
+		"name %.200q must be 1 to %d letters, digits, '_', '.' or '-', and not begin with '.' or '-'", f.GetName(), limit.NameBytes)
 	o := cmp.Or(f.GetOptions(), &Options{})
+	size := o.SizeVT() + f.GetDag().SizeVT() + len(f.GetFile()) + len(f.GetSymbol())
+	all.require(size <= limit.DefinitionBytes, "its options and constants are %d bytes, over the limit of %d MiB; keep large data in the store or the bundle",
+		size, limit.DefinitionBytes>>20)
 	if f.GetDag() != nil {
 		all.require(f.File == "" && f.Bundle == "" && o.SizeVT() == 0, "a DAG has no code and no options; set those on its functions")
 		return append(all, f.Dag.faults()...)
@@ -181,10 +196,13 @@ func (o *Options) faults() (all faults) {
 	all.require(o.BatchWait.AsDuration() >= 0, "batch_wait must not be negative")
 	all.require(o.BatchWait.AsDuration() == 0 || o.BatchSize > 0, "batch_wait needs a batch_size; set both, or neither")
 	all.require(o.Init == "" || json.Valid([]byte(o.Init)), `init must be JSON, such as {"path": "model.bin"}`)
+	envSize := 0
 	for _, name := range slices.Sorted(maps.Keys(o.Env)) {
+		envSize += len(name) + len(o.Env[name])
 		all.require(name != "" && !strings.ContainsAny(name, "=\x00"), "env cannot have a variable named %q", name)
 		all.require(!strings.Contains(o.Env[name], "\x00"), "the value of %s in env holds a NUL, which no variable can", name)
 		all.require(name != "CUDA_VISIBLE_DEVICES", "env cannot set %s, which is each replica's own device; set gpus instead", name)
 	}
+	all.require(envSize <= limit.EnvBytes, "env is %d bytes, over the limit of %d KiB; put large values in a file of the bundle", envSize, limit.EnvBytes>>10)
 	return all
 }

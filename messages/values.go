@@ -5,6 +5,8 @@ import (
 	"errors"
 	"iter"
 	"runtime"
+
+	"github.com/hotpin/hotpin/internal/limit"
 )
 
 // StreamWindow is how many chunks may be sent beyond those that the caller has taken.
@@ -90,6 +92,9 @@ func Arguments(values []*Value) iter.Seq[[]*Value] {
 
 // ValidateArguments reports values that do not make whole arguments.
 func ValidateArguments(values []*Value) error {
+	if len(values) > limit.Values {
+		return Errorf(ErrTooLarge, "the call has %d arguments, keywords and buffers, over the limit of %d; pass them as one list", len(values), limit.Values)
+	}
 	number, before := 1, JSON
 	for i, v := range values {
 		switch codec := v.Codec; {

@@ -4,15 +4,13 @@ import (
 	"context"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/limit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
 const (
-	// maxUnread is how many bytes of responses are held for a client that is not
-	// reading before its requests are refused.
-	maxUnread = 16 << 20
-	// maxRefusals bounds the memory that those refusals take in turn.
+	// maxRefusals bounds the memory that is taken by refusing a client that is not reading.
 	maxRefusals = 1 << 20
 	// farewellTime lets the requests that clients sent before they heard of a
 	// drain arrive and be refused, which unlike a lost connection spends no retry.
@@ -74,7 +72,7 @@ func (s *scheduler) bidFarewell() time.Time {
 
 // refuseUnread turns a request away if its client has stopped reading, and reports whether it did.
 func (s *scheduler) refuseUnread(client *transport.Peer, id uint64) bool {
-	if client.Backlog() < maxUnread {
+	if client.Backlog() < limit.UnreadBytes {
 		delete(s.refusals, client)
 		return false
 	}

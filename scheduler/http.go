@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/limit"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -25,8 +26,15 @@ const (
 
 // serveHTTP starts the HTTP front end, and returns the function that stops it.
 func (s *scheduler) serveHTTP() (stop func()) {
-	server := &http.Server{Handler: s.httpHandler(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
-	listener := net.Listener(s.HTTP)
+	server := &http.Server{
+		Handler:           s.httpHandler(),
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       limit.HTTPStall, // For a body that nobody reads. A [stallBody] puts it off.
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    limit.HTTPHeaderBytes,
+		ConnState:         closeBeyond(limit.HTTPConnections),
+	}
+	listener := net.Listener(stallListener{s.HTTP, limit.HTTPStall})
 	if s.TLS != nil {
 		listener = tls.NewListener(listener, s.TLS)
 	}

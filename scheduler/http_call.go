@@ -6,11 +6,11 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
 	"strings"
 
+	"github.com/hotpin/hotpin/internal/limit"
 	"github.com/hotpin/hotpin/internal/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -103,7 +103,7 @@ func (s *scheduler) readArguments(w http.ResponseWriter, r *http.Request) ([]*pb
 	if r.ContentLength > int64(s.MaxPayload) {
 		return nil, pb.TooLarge("the body", int(r.ContentLength), s.MaxPayload)
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, int64(s.MaxPayload)))
+	body, err := readBody(w, r, s.MaxPayload, limit.HTTPStall)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return nil, pb.TooLarge("the part of the body read so far", s.MaxPayload+1, s.MaxPayload)
 	} else if err != nil {

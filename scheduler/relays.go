@@ -8,6 +8,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/bundle"
 	"github.com/hotpin/hotpin/internal/dispatch"
+	"github.com/hotpin/hotpin/internal/limit"
 	"github.com/hotpin/hotpin/internal/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -54,17 +55,46 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 // relay answers a request that has to wait for another member, without holding up the calls behind it.
 func (s *scheduler) relay(ctx context.Context, client *transport.Peer, m *pb.Message, ask asker) {
 	id := m.Id // Passing it on gives it another.
-	s.relays.Go(func() {
-		if response := s.answer(ctx, m, ask); id != 0 {
+	reply := func(response *pb.Message) {
+		if s.countRelays(client, -1); id != 0 {
 			response.Id = id
 			client.Send(response)
 		}
-	})
+	}
+	if s.countRelays(client, 1) > limit.ClientRequests {
+		reply(pb.Respond(0, pb.Errorf(pb.ErrQueueFull, "this connection has %d requests under way; wait for some, then a retry is safe", limit.ClientRequests)))
+		return
+	}
+	s.relays.Go(func() { reply(s.answer(ctx, m, ask)) })
+}
+
+func (s *scheduler) countRelays(client *transport.Peer, change int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.relaying[client] += change; s.relaying[client] == 0 {
+		delete(s.relaying, client)
+	}
+	return s.relaying[client]
+}
+
+// checkSize keeps bulk from the connections that carry heartbeats, and out of storage's keys.
+func checkSize(m *pb.Message) error {
+	size := m.SizeVT()
+	switch m.Body.(type) {
+	case *pb.Message_Deploy: // It has limits of its own.
+		return nil
+	case *pb.Message_Submit, *pb.Message_Put, *pb.Message_Import:
+		size = (&pb.Message{Body: m.Body}).SizeVT()
+	}
+	if size > limit.RequestBytes {
+		return pb.Errorf(pb.ErrTooLarge, "the request is %d bytes, over the limit of %d KiB; shorten its names and keys", size, limit.RequestBytes>>10)
+	}
+	return nil
 }
 
 // answer returns the response to a request from either front end.
 func (s *scheduler) answer(ctx context.Context, m *pb.Message, ask asker) *pb.Message {
-	if err := cmp.Or(s.awaitRoutes(), s.readiness()); err != nil {
+	if err := cmp.Or(checkSize(m), s.awaitRoutes(), s.readiness()); err != nil {
 		return pb.Respond(0, err)
 	}
 	m.Epoch = 0 // Only a leader's word has one.
@@ -99,7 +129,10 @@ func (s *scheduler) rollback(ctx context.Context, m *pb.Message) (*pb.Message, e
 // deploy sends the bundles straight to storage, so that the monitor's connection never carries a payload.
 func (s *scheduler) deploy(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	deploy := m.GetDeploy()
-	if err := cmp.Or(deploy.Validate(), s.checkPayload("the code", m.Values), nameBundles(deploy, m.Values)); err != nil {
+	if err := cmp.Or(deploy.Validate(), s.checkPayload("the code", m.Values)); err != nil {
+		return nil, err
+	}
+	if err := nameBundles(deploy, m.Values); err != nil {
 		return nil, err
 	}
 	for _, archive := range m.Values {
@@ -110,11 +143,17 @@ func (s *scheduler) deploy(ctx context.Context, m *pb.Message) (*pb.Message, err
 	return s.link.Request(ctx, &pb.Message{Body: m.Body, Sending: m.Sending})
 }
 
-// nameBundles sees that each function names one of the archives that came with it.
-func nameBundles(deploy *pb.Deploy, archives []*pb.Value) error {
+// nameBundles sees that the archives are sound, and that each function names one.
+func nameBundles(deploy *pb.Deploy, archives []*pb.Value) (err error) {
+	if len(archives) > len(deploy.Functions) {
+		return pb.Errorf(pb.ErrInvalid, "the deploy has more bundles than functions; send only those that are used")
+	}
 	var digests []string
 	for _, archive := range archives {
-		archive.Use(func(data []byte) { digests = append(digests, bundle.Digest(data)) })
+		archive.Use(func(data []byte) { digests, err = append(digests, bundle.Digest(data)), bundle.Check(data) })
+		if err != nil {
+			return err
+		}
 	}
 	for _, f := range deploy.Functions {
 		if f.Dag == nil && f.Bundle == "" && len(digests) == 1 {

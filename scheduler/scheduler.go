@@ -17,6 +17,7 @@ import (
 	"github.com/hotpin/hotpin/internal/dispatch"
 	"github.com/hotpin/hotpin/internal/dispatch/links"
 	"github.com/hotpin/hotpin/internal/entries"
+	"github.com/hotpin/hotpin/internal/limit"
 	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -55,8 +56,9 @@ type scheduler struct {
 	relays   sync.WaitGroup
 	refusals map[*transport.Peer]int // Of calls from clients that have stopped reading.
 
-	mu      sync.Mutex
-	greeted map[*transport.Peer]struct{}
+	mu       sync.Mutex
+	greeted  map[*transport.Peer]struct{}
+	relaying map[*transport.Peer]int // How many requests of each client are being passed on.
 }
 
 // Run serves until the scheduler has drained or ctx ends.
@@ -67,6 +69,7 @@ func Run(ctx context.Context, config Config) error {
 		started:  time.Now(),
 		traced:   config.exportsSpans(),
 		refusals: map[*transport.Peer]int{},
+		relaying: map[*transport.Peer]int{},
 		greeted:  map[*transport.Peer]struct{}{},
 	}
 	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
@@ -192,6 +195,12 @@ func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) {
 	err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), s.awaitRoutes())
 	if err == nil && call.StoreAs != "" {
 		err = pb.ValidateKey(call.StoreAs)
+	}
+	if err == nil && len(call.Key) > limit.KeyBytes {
+		err = pb.Errorf(pb.ErrInvalid, "the routing key is %d bytes, over the limit of %d; send a hash of it", len(call.Key), limit.KeyBytes)
+	}
+	if len(call.Traceparent) > limit.KeyBytes { // As the standard asks, a malformed one is ignored.
+		call.Traceparent = ""
 	}
 	if err == nil && call.Timeout != nil && call.Timeout.AsDuration() <= 0 {
 		err = pb.Errorf(pb.ErrInvalid, "the call's timeout (%s) must be above zero, or left out", call.Timeout.AsDuration())

@@ -38,7 +38,9 @@ func (w *Worker) read() error {
 		return nil
 	case wire.Result, wire.Raised, wire.Invalid:
 		w.collectThrough(frame.ID)
-	case wire.Ready, wire.Chunk, wire.Fetch, wire.Request, wire.Health:
+	case wire.Request:
+		w.control.awaitRoom(w.exited)
+	case wire.Ready, wire.Chunk, wire.Fetch, wire.Health:
 	default:
 		return wire.ErrGarbled
 	}

@@ -61,6 +61,7 @@ func (s Spec) confine(process *reaper.Child) (err error) {
 // Worker is a running process.
 type Worker struct {
 	Process
+	exited   <-chan struct{}
 	sockets  *sockets
 	output   *output
 	serial   bool
@@ -94,10 +95,11 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 	}
 	w := &Worker{
 		Process: Process{process},
+		exited:  process.Done(),
 		sockets: sockets,
 		output:  output,
 		serial:  spec.Serial,
-		control: control{to: sockets.control},
+		control: control{to: sockets.control, room: make(chan struct{}, 1)},
 		reader:  wire.Reader{From: sockets.unread, Limit: spec.Settings.MaxPayload},
 		shelf:   shelf,
 	}

@@ -119,15 +119,3 @@ func tooLarge(root string, files []file, size int64, limit int) error {
 		"Name what the function does not need in %s, move the function to a folder of its own, or start the cluster with a higher --max-payload.",
 		root, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(limit)), &biggest, filepath.Join(root, IgnoreFile))
 }
-
-// Unpack writes an archive's files into dir, which must be empty or absent.
-func Unpack(archive []byte, dir string) error {
-	r, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
-	if err == nil {
-		err = os.CopyFS(dir, r)
-	}
-	if err != nil {
-		return fmt.Errorf("unpack the bundle: %w", err)
-	}
-	return nil
-}

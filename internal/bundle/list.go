@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
 
+	"github.com/hotpin/hotpin/internal/limit"
 	"github.com/hotpin/hotpin/internal/textfile"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -22,9 +23,6 @@ import (
 // of .gitignore. Hidden files, __pycache__ and virtual environments are left out
 // without it, and a line that starts with "!" brings back the first two.
 const IgnoreFile = ".hotpinignore"
-
-// maxFiles keeps a deploy from a home folder from walking all of it before it is refused.
-const maxFiles = 50_000
 
 // Folders that hold one of these are never part of a function: two kinds of
 // virtual environment, and a cluster's own state, where the token is.
@@ -87,9 +85,9 @@ func (l *lister) walk(dir string, above []fs.FileInfo) error {
 		case !utf8.ValidString(name):
 			return unreadable(fmt.Errorf("the name %q is not UTF-8", name))
 		case info.Mode().IsRegular():
-			if l.files = append(l.files, file{name, filepath.Join(l.root, name), info.Size(), info.Mode()}); len(l.files) > maxFiles {
+			if l.files = append(l.files, file{name, filepath.Join(l.root, name), info.Size(), info.Mode()}); len(l.files) > limit.BundleFiles {
 				return pb.Errorf(pb.ErrTooLarge, "%s holds over %d files (the count passed that in %s); name what the function does not need in %s, or move it to a folder of its own",
-					l.root, maxFiles, dir, IgnoreFile)
+					l.root, limit.BundleFiles, dir, IgnoreFile)
 			}
 		case info.IsDir() && !slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
 			if err := l.walk(name, append(above, info)); err != nil {

@@ -2,9 +2,12 @@ package wire
 
 import (
 	"encoding/json"
+	"fmt"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/hotpin/hotpin/internal/limit"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -43,6 +46,7 @@ func (f Frame) Loaded() (loaded Loaded) {
 	if len(f.Values) > 0 {
 		_ = f.Values[0].Decode(&loaded) // It is only for a warning.
 	}
+	loaded.Framework = fmt.Sprintf("%.64s", loaded.Framework) // Every report repeats it.
 	return loaded
 }
 
@@ -52,11 +56,20 @@ func (f Frame) Exception() (*pb.Exception, error) {
 	if len(f.Values) == 0 || f.Values[0].Decode(&e) != nil {
 		return nil, ErrGarbled
 	}
-	exception := &pb.Exception{Type: e.Type, Message: e.Message, Traceback: e.Traceback}
-	if len(f.Values) > 1 {
+	exception := &pb.Exception{Type: abridge(e.Type), Message: abridge(e.Message), Traceback: abridge(e.Traceback)}
+	if len(f.Values) > 1 && len(f.Values[1].Data) <= limit.ExceptionPickleBytes {
 		exception.Pickle = f.Values[1].Data
 	}
 	return exception, nil
+}
+
+// abridge keeps both ends of a long text, since one says where and the other what.
+func abridge(text string) string {
+	const half = limit.ExceptionTextBytes / 2
+	if len(text) <= 2*half {
+		return text
+	}
+	return strings.ToValidUTF8(fmt.Sprintf("%s [%d bytes left out] %s", text[:half], len(text)-2*half, text[len(text)-half:]), "")
 }
 
 // Carry returns the values of a Request or an Answer: a message's body as JSON,

@@ -28,6 +28,9 @@ const (
 	MaxPacket = HeaderSize + 16<<10
 )
 
+// MaxValues is how many a frame may have. A call has far fewer, until its references are replaced or a DAG repeats them.
+const MaxValues = 1 << 20
+
 // Kind says what a frame is.
 type Kind uint8
 
@@ -155,12 +158,11 @@ type Reader struct {
 
 // Read returns the next frame.
 func (r *Reader) Read() (Frame, error) {
-	const mostValues = 1 << 20
 	if _, err := io.ReadFull(r.From, r.scratch[:]); err != nil {
 		return Frame{}, err
 	}
 	f, count := ParseHeader(r.scratch[:])
-	if f.Kind == 0 || f.Kind > Answer || count > mostValues {
+	if f.Kind == 0 || f.Kind > Answer || count > MaxValues {
 		return f, ErrGarbled
 	}
 	total := 0

@@ -1,7 +1,7 @@
 package transport
 
 import (
-	"fmt"
+	"iter"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -15,7 +15,8 @@ const (
 	// fullEnvelope is the size at which an envelope takes no more messages.
 	fullEnvelope = 64 << 10
 
-	messagesField = 1 // Of pb.Envelope.
+	messagesField          = 1    // Of pb.Envelope.
+	idField, responseField = 1, 3 // Of pb.Message.
 )
 
 // parcel is one ZeroMQ message in the making: an encoded [pb.Envelope] and the frames that follow it.
@@ -54,32 +55,69 @@ type delivery struct {
 	payloads []payload
 }
 
-// unpack returns the messages, with each value's data in place, and uses up the payloads.
-func (d delivery) unpack(borrow bool) ([]*pb.Message, error) {
-	defer func() {
-		for _, unnamed := range d.payloads {
-			if unnamed != (payload{}) {
-				unnamed.free()
+// messages yields each message with its values' data in place, and uses up the payloads.
+// One that cannot be taken comes with the reason, and holds little but its id. They
+// are decoded one at a time, so an envelope may have any number.
+func (d delivery) messages(inspect, borrow bool) iter.Seq2[*pb.Message, error] {
+	return func(yield func(*pb.Message, error) bool) {
+		defer d.freeUnnamed()
+		for rest := d.envelope; len(rest) > 0; {
+			number, encoded, after, err := nextField(rest)
+			if err != nil {
+				yield(&pb.Message{}, err)
+				return
 			}
-		}
-	}()
-	var envelope pb.Envelope
-	if err := envelope.UnmarshalVT(d.envelope); err != nil {
-		return nil, fmt.Errorf("the first frame is not a hotpin.v1.Envelope: %w", err)
-	}
-	for _, m := range envelope.Messages {
-		for _, v := range m.Values {
-			switch i := int(v.Frame) - 1; {
-			case i < 0:
-			case i >= len(d.payloads):
-				return nil, fmt.Errorf("a value names frame %d, but the last frame is %d", v.Frame, len(d.payloads))
-			case d.payloads[i] == payload{}:
-				return nil, fmt.Errorf("two values name frame %d; give each a frame of its own", v.Frame)
-			default:
-				d.payloads[i].become(v, borrow)
-				d.payloads[i], v.Frame = payload{}, 0
+			if rest = after; number != messagesField {
+				continue
+			}
+			m, err := decode(encoded, inspect)
+			if err == nil {
+				err = d.attach(m.Values, borrow)
+			}
+			if !yield(m, err) {
+				return
 			}
 		}
 	}
-	return envelope.Messages, nil
+}
+
+func decode(encoded []byte, inspect bool) (*pb.Message, error) {
+	var found inspection
+	if inspect {
+		if err := found.walk(encoded, messageFields, 1); err != nil {
+			return outline(encoded), err
+		}
+	}
+	m := &pb.Message{}
+	if err := m.UnmarshalVT(encoded); err != nil {
+		return outline(encoded), notAnEnvelope(err)
+	}
+	if found.mended && m.Id != 0 && m.GetResponse() == nil { // In a report or an answer, a stray byte is better than no news.
+		return m, errNotText
+	}
+	return m, nil
+}
+
+func (d delivery) attach(values []*pb.Value, borrow bool) error {
+	for _, v := range values {
+		switch i := int(v.Frame) - 1; {
+		case i < 0:
+		case i >= len(d.payloads):
+			return pb.Errorf(pb.ErrInvalid, "a value names frame %d, but the last frame is %d", v.Frame, len(d.payloads))
+		case d.payloads[i] == payload{}:
+			return pb.Errorf(pb.ErrInvalid, "two values name frame %d; give each a frame of its own", v.Frame)
+		default:
+			d.payloads[i].become(v, borrow)
+			d.payloads[i], v.Frame = payload{}, 0
+		}
+	}
+	return nil
+}
+
+func (d delivery) freeUnnamed() {
+	for _, unnamed := range d.payloads {
+		if unnamed != (payload{}) {
+			unnamed.free()
+		}
+	}
 }

@@ -35,6 +35,7 @@ import (
 
 	zmq "github.com/pebbe/zmq4"
 
+	"github.com/hotpin/hotpin/internal/limit"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -73,7 +74,11 @@ func receivePayloads(z *zmq.Socket) (payloads []payload) {
 			more = errors.Is(err, syscall.EINTR)
 			continue
 		}
-		payloads, more = append(payloads, p), C.zmq_msg_more(p.msg) != 0
+		if more = C.zmq_msg_more(p.msg) != 0; len(payloads) < limit.Values {
+			payloads = append(payloads, p)
+		} else { // ZeroMQ bounds the size of a frame, and not their number.
+			p.free()
+		}
 	}
 	return payloads
 }

@@ -115,20 +115,25 @@ func (p *Peer) claim(id uint64, last bool) func(*pb.Message) {
 }
 
 func (p *Peer) deliver(received delivery, handler Handler) {
-	messages, err := received.unpack(p.endpoint.network.borrows.Load())
-	if err != nil {
-		p.Send(pb.Respond(0, pb.Errorf(pb.ErrInvalid, "%v", err)))
-		return
-	}
 	if handler.Batch == nil {
-		p.handle(messages, handler)
+		p.handle(received, handler)
 	} else {
-		handler.Batch(func() { p.handle(messages, handler) })
+		handler.Batch(func() { p.handle(received, handler) })
 	}
 }
 
-func (p *Peer) handle(messages []*pb.Message, handler Handler) {
-	for _, m := range messages {
+func (p *Peer) handle(received delivery, handler Handler) {
+	// Anybody's code may be behind an accepted connection. A dialled one leads to a member, whose lists are as long as the cluster is large.
+	accepted := p.identity != nil
+	for m, err := range received.messages(accepted, p.endpoint.network.borrows.Load()) {
+		if err != nil && m.GetResponse() == nil {
+			if p.Send(pb.Respond(m.Id, err)); m.Id == 0 {
+				return // Its sender cannot tell which was meant, and one answer will do for any number.
+			}
+			continue
+		} else if err != nil {
+			m = pb.Respond(m.Id, err)
+		}
 		if last := m.GetResponse() != nil; last || m.GetChunk() != nil {
 			if done := p.claim(m.Id, last); done != nil {
 				done(m)

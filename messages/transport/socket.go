@@ -33,7 +33,7 @@ type socket struct {
 func newSocket(context *zmq.Context, kind zmq.Type, setUp func(*zmq.Socket) error) (*socket, error) {
 	raw, err := context.NewSocket(kind)
 	if err != nil {
-		return nil, fmt.Errorf("open a ZeroMQ socket: %w", err)
+		return nil, fmt.Errorf("open a ZeroMQ socket: %w; if this process has run out of files, raise `ulimit -n`", err)
 	}
 	fd, err := raw.GetFd()
 	if err = errors.Join(err, raw.SetLinger(0), raw.SetMaxmsgsize(maxFrame)); err == nil {

@@ -21,7 +21,7 @@ def dial(context: zmq.Context[Any], addresses: list[Address], token: str) -> tup
     try:
         while (untried or trying) and time.monotonic() < deadline:
             if untried:
-                trying.append(Connection(context, untried.pop(0), token, has_rivals=len(addresses) > 1))
+                trying.append(_open(context, untried.pop(0), token, has_rivals=len(addresses) > 1))
                 _greet(trying[-1])
             zmq.select([each for connection in trying for each in connection.sockets], [], [], _HEAD_START)
             for connection in trying.copy():
@@ -37,6 +37,14 @@ def dial(context: zmq.Context[Any], addresses: list[Address], token: str) -> tup
     finally:
         for connection in trying:
             connection.close()
+
+
+def _open(context: zmq.Context[Any], address: Address, token: str, has_rivals: bool) -> Connection:
+    try:
+        return Connection(context, address, token, has_rivals)
+    except zmq.ZMQError as error:
+        cause = str(error)  # Not chained: its traceback holds open sockets, which keep the context from ending.
+    raise Unavailable(f"cannot open a socket to {address}: {cause}")
 
 
 def _greet(connection: Connection) -> None:

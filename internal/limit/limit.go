@@ -1,0 +1,52 @@
+// Package limit holds the bounds on input that no setting changes. A test holds docs/limits.md to them.
+package limit
+
+import "time"
+
+// Of one message.
+const (
+	// Values counts arguments, their keywords and their buffers.
+	Values = 100_000
+	// Elements counts the items of all its lists, each of which may decode to a hundred times its size.
+	Elements = 1_000_000
+	// MessageDepth keeps the decoder, which recurses, within its stack.
+	MessageDepth = 32
+	// RequestBytes is of a request other than a deploy, without its values.
+	RequestBytes = 64 << 10
+	KeyBytes     = 1024
+)
+
+// Of a deploy. All but its bundles travel on the connections that carry heartbeats.
+const (
+	DeployFunctions = 10_000
+	DeployBytes     = 16 << 20
+	DefinitionBytes = 4 << 20
+	// EnvBytes is under what Linux allows one variable.
+	EnvBytes      = 120 << 10
+	NameBytes     = 128
+	Steps         = 1000
+	StepNameBytes = 256
+	StepInputs    = 100_000
+	BundleFiles   = 50_000
+	PathBytes     = 1024
+	UnpackedBytes = 4 << 30
+)
+
+// Of a worker.
+const (
+	CallDepth            = 100
+	WorkerRequests       = 20_000
+	ExceptionTextBytes   = 64 << 10
+	ExceptionPickleBytes = 1 << 20
+)
+
+// Of a connection.
+const (
+	// UnreadBytes is what is held for a client or a worker that is not reading, before its requests are held up.
+	UnreadBytes     = 16 << 20
+	ClientRequests  = 50_000
+	HTTPConnections = 20_000
+	HTTPHeaderBytes = 64 << 10
+	// HTTPStall is how long a body may make no progress, in either direction.
+	HTTPStall = time.Minute
+)
