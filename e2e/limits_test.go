@@ -45,12 +45,16 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	c.hotpin("status", "--json")
 	c.hotpin("events", "--json")
 	for _, member := range status.Members {
-		process, err := procfs.NewProc(int(member.Pid))
-		require.NoError(t, err, "%s has died", member.Name)
-		usage, err := process.NewStatus()
-		require.NoError(t, err)
-		assert.Less(t, usage.VmHWM, uint64(1<<30), "the peak memory of %s", member.Name)
+		assert.Less(t, c.peakMemory(member), uint64(1<<30), member.Name)
 	}
+}
+
+func (c *cluster) peakMemory(member *pb.MemberSummary) uint64 {
+	process, err := procfs.NewProc(int(member.Pid))
+	require.NoError(c.t, err, "%s has died", member.Name)
+	usage, err := process.NewStatus()
+	require.NoError(c.t, err)
+	return usage.VmHWM
 }
 
 func (c *cluster) checkRefusals(network *transport.Network) {
@@ -73,10 +77,10 @@ func (c *cluster) checkRefusals(network *transport.Network) {
 }
 
 func (c *cluster) checkUnrulyWorker() {
-	assert.Equal(c.t, "false ids", call[string](c, "unruly", "false ids"))
 	_, err := c.Call(c.ctx, "unruly", "raise")
 	require.ErrorContains(c.t, err, "bytes left out")
 	assert.Less(c.t, pb.AsError(err).SizeVT(), 4*limit.ExceptionTextBytes)
+	assert.Equal(c.t, "false ids", call[string](c, "unruly", "false ids"))
 }
 
 func (c *cluster) checkTokenIsUnseen() {

@@ -4,7 +4,7 @@ import json
 import os
 import struct
 
-RESULT, CHUNK, FETCH, REQUEST = 17, 20, 21, 22
+RESULT, RAISED, CHUNK, FETCH = 17, 18, 20, 21
 
 
 def send(kind: int, identity: int, body: object) -> None:
@@ -13,8 +13,8 @@ def send(kind: int, identity: int, body: object) -> None:
 
 
 def unruly(how: str) -> str:
-    if how == "raise":
-        raise ValueError("x" * (2 << 20))
+    if how == "raise":  # In its first call.
+        send(RAISED, 1, {"type": "Long", "message": "x" * (2 << 20)})
     if how == "false ids":
         for kind in RESULT, CHUNK, FETCH:
             send(kind, 2**63, "forged")
