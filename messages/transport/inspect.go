@@ -118,9 +118,11 @@ func outline(encoded []byte) *pb.Message {
 		number, _, rest, err := nextField(encoded)
 		if err != nil {
 			break
-		} else if number == idField {
+		}
+		switch number {
+		case idField:
 			_ = m.UnmarshalVT(encoded[:len(encoded)-len(rest)]) // Otherwise it has none.
-		} else if number == responseField {
+		case responseField:
 			m.Body = &pb.Message_Response{Response: &pb.GenericResponse{}}
 		}
 		encoded = rest
