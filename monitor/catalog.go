@@ -74,7 +74,7 @@ func (c *core) takeFunctions(list *pb.FunctionList) {
 			f.current, f.lastVersion = newVersion(spec), max(f.lastVersion, spec.Version)
 			f.rouse()
 			if stored := list.Experiences[f.name]; stored != nil {
-				f.learned = policy.Restore(stored)
+				f.learned = policy.Restore(stored, c.now)
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -44,12 +45,26 @@ func replicaOf(line *pb.LogLine) string { return fmt.Sprint(line.Node, "/", line
 
 // Events is like [Logs], for the monitor's events.
 func Events(h History) func(context.Context) ([]*pb.Event, error) {
+	var last *pb.Event
 	seen := marks{}
 	return func(ctx context.Context) ([]*pb.Event, error) {
 		events, err := h.Events(ctx)
-		return unseen(seen, events, func(e *pb.Event) string { return e.Kind + "/" + e.Function + "/" + e.Member }), err
+		if len(events) == 0 {
+			return nil, err
+		}
+		fresh := unseen(seen, events, subjectOf)
+		for i, e := range slices.Backward(events) {
+			if proto.Equal(e.Time, last.GetTime()) && subjectOf(e) == subjectOf(last) {
+				fresh = events[i+1:] // Whatever the monitor's clock has done.
+				break
+			}
+		}
+		last = events[len(events)-1]
+		return fresh, nil
 	}
 }
+
+func subjectOf(e *pb.Event) string { return e.GetKind() + "/" + e.GetFunction() + "/" + e.GetMember() }
 
 // marks have the time of each source's latest entry. Monitors may interleave sources differently, but not one source's entries.
 type marks map[string]time.Time

@@ -60,7 +60,6 @@ func TestWhatCountsAsAChange(t *testing.T) {
 
 // monitor has lines that are named for their node and their second, such as a1.
 type monitor struct {
-	History
 	lines []string
 }
 
@@ -97,5 +96,25 @@ func TestEachLineComesOnceWhicheverMonitorAnswers(t *testing.T) {
 			got = append(got, line.Text)
 		}
 		assert.Equal(t, step.want, got, step.name)
+	}
+}
+
+// Events are its lines too.
+func (m *monitor) Events(context.Context) (events []*pb.Event, _ error) {
+	for _, line := range m.lines {
+		events = append(events, &pb.Event{Reason: line, Member: line[:1], Time: &timestamppb.Timestamp{Seconds: int64(line[1])}})
+	}
+	return events, nil
+}
+
+func TestEventsGoOnAfterTheClockIsSetBack(t *testing.T) {
+	m := &monitor{}
+	next := Events(m)
+	for _, line := range []string{"a8", "a9", "a1", "a2"} {
+		m.lines = append(m.lines, line)
+		events, err := next(t.Context())
+		require.NoError(t, err)
+		require.Len(t, events, 1)
+		assert.Equal(t, line, events[0].Reason)
 	}
 }

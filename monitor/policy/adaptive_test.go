@@ -89,11 +89,19 @@ func TestExplicitOptionsWinAndStoredExperienceDecidesAlike(t *testing.T) {
 		require.Equal(t, d.Replicas != len(f.Replicas), d.Reason != "")
 		require.True(t, d.Review.IsZero() || d.Review.After(later))
 		require.LessOrEqual(t, len(f.Learned.Stored().Pauses), pausesKept)
-		f.Learned = Restore(f.Learned.Stored())
+		f.Learned = Restore(f.Learned.Stored(), later)
 		require.Equal(t, d.Replicas, adaptive.Decide(f, later).Replicas)
 
 		f.IdleTimeout = new(time.Minute)
 		unexpired := len(slices.DeleteFunc(slices.Clone(f.Replicas), func(r Replica) bool { return r.Idle >= time.Minute }))
 		require.Equal(t, min(max(unexpired, f.Min), f.Max), adaptive.Decide(f, later.Add(time.Minute)).Replicas)
 	})
+}
+
+func TestALeaderWhoseClockWasAheadDoesNotHoldReplicas(t *testing.T) {
+	f := taught(300, 10*ms, 50*ms)
+	f.Replicas = []Replica{{Idle: time.Hour}}
+	behind := now.Add(-24 * time.Hour)
+	f.Learned = Restore(f.Learned.Stored(), behind)
+	assert.Zero(t, adaptive.Decide(f, behind.Add(3*time.Hour)).Replicas)
 }

@@ -142,7 +142,11 @@ func (e *Experience) unevenness() float64 {
 	return min(1, max(0, e.runSquared.value/(e.run.value*e.run.value)-1))
 }
 
-func seconds(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
+// anchor is any reading of both the wall clock and the monotonic one.
+var anchor = time.Now()
+
+// seconds counts from 1970, so that it means the same to the next leader, and by the monotonic clock, so that it never jumps.
+func seconds(t time.Time) float64 { return float64(anchor.Add(t.Sub(anchor)).UnixMicro()) / 1e6 }
 
 func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
 

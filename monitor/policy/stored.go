@@ -2,6 +2,7 @@ package policy
 
 import (
 	"slices"
+	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -15,10 +16,10 @@ func (e *Experience) Stored() *pb.Experience {
 	}
 }
 
-// Restore is the reverse of [Experience.Stored].
-func Restore(s *pb.Experience) *Experience {
+// Restore is the reverse of [Experience.Stored]. It allows for a leader whose clock was ahead.
+func Restore(s *pb.Experience, now time.Time) *Experience {
 	e := &Experience{
-		last: s.GetLast(), active: s.GetActive(), fast: s.GetFast(), slow: s.GetSlow(),
+		last: min(s.GetLast(), seconds(now)), active: min(s.GetActive(), seconds(now)), fast: s.GetFast(), slow: s.GetSlow(),
 		excess: restoreMean(s.GetExcess()), run: restoreMean(s.GetRun()), runSquared: restoreMean(s.GetRunSquared()), startup: restoreMean(s.GetStartup()),
 	}
 	e.burst.peak = s.GetBurst()
