@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build help dist demo test test-go test-python test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
+.PHONY: build help dist demo test test-go test-python test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -93,6 +93,10 @@ bench-ratios: ## Compare chains, HTTP, starts and a crowded cluster with their b
 bench-scale: HOLD = 5m
 bench-scale: ## Have one monitor and one scheduler hold 1,000 stand-in executors for HOLD, and fail on a missed target.
 	go test -run '^$$' -bench Scale -benchtime 3x ./e2e -hold $(HOLD)
+
+bench-growth: ## Time jobs at a usual size and at ten times that, and fail if they grow much faster.
+	@scripts/install-packages test
+	go test -p 1 -run '^$$' -bench Growth -benchtime 1x ./e2e ./storage/state
 
 image: ## Build the image, on GO_IMAGE and PYTHON_IMAGE if they are set.
 	docker build --file deploy/Dockerfile --tag "$${HOTPIN_IMAGE:-hotpin}" --build-arg GO_IMAGE --build-arg PYTHON_IMAGE .

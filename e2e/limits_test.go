@@ -36,6 +36,7 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 
 	c.checkRefusals(network)
 	c.checkUnrulyWorker()
+	c.checkDepth()
 	c.checkTokenIsUnseen()
 	for _, member := range status.Members {
 		c.sendNonsense(network, member)
@@ -81,6 +82,14 @@ func (c *cluster) checkUnrulyWorker() {
 	require.ErrorContains(c.t, err, "bytes left out")
 	assert.Less(c.t, pb.AsError(err).SizeVT(), 4*limit.ExceptionTextBytes)
 	assert.Equal(c.t, "false ids", call[string](c, "unruly", "false ids"))
+}
+
+func (c *cluster) checkDepth() {
+	source := c.source("import hotpin\ndef down(n): return n and hotpin.connect().lookup('down').submit(n - 1).result()")
+	c.hotpin("deploy", source+":down", "--concurrency=200", "--max-replicas=1")
+	assert.Zero(c.t, call[int](c, "down", limit.CallDepth))
+	_, err := c.Call(c.ctx, "down", limit.CallDepth+1)
+	require.ErrorContains(c.t, err, "calls are nested 100 deep")
 }
 
 func (c *cluster) checkTokenIsUnseen() {

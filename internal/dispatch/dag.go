@@ -14,20 +14,19 @@ import (
 // run is one call of a DAG. Its steps are ordinary calls, of which it is the
 // caller, and each has its step's index for an id.
 type run struct {
-	d      *Dispatcher
-	parent *call
-	dag    *pb.Dag // As it was when the run began.
-	args   [][]*pb.Value
-	steps  []step
-	result int
-	node   uint64         // Where its first colocated step went.
-	makers map[string]int // The step that each kept result came from, by key.
-	over   bool
+	d       *Dispatcher
+	parent  *call
+	*plan   // As it was when the run began.
+	args    [][]*pb.Value
+	steps   []step
+	unended int            // How many of the steps.
+	node    uint64         // Where its first colocated step went.
+	makers  map[string]int // The step that each kept result came from, by key.
+	over    bool
 }
 
 type step struct {
 	*pb.Step
-	needs   []int
 	started bool
 	ended   *pb.Message // Its response, once it has succeeded.
 	attempt uint32
@@ -73,20 +72,14 @@ func inStep(dag, step string, failure *pb.Error) *pb.Error {
 }
 
 func (d *Dispatcher) startRun(c *call) {
-	dag := c.function.Dag
-	r := &run{d: d, parent: c, dag: dag, args: slices.Collect(pb.Arguments(c.args)), result: dag.Index(dag.ResultOrDefault()), makers: map[string]int{}}
-	for _, spec := range dag.Steps {
-		s := step{Step: spec, attempt: c.Attempt}
-		for _, input := range spec.Inputs {
-			if name := input.GetStep(); name != "" {
-				s.needs = append(s.needs, dag.Index(name))
-			}
-		}
-		r.steps = append(r.steps, s)
+	p := c.function.planned()
+	r := &run{d: d, parent: c, plan: p, args: slices.Collect(pb.Arguments(c.args)), unended: len(p.dag.Steps), makers: map[string]int{}}
+	for _, spec := range p.dag.Steps {
+		r.steps = append(r.steps, step{Step: spec, attempt: c.Attempt})
 	}
 	c.run = r
 	c.function.running++
-	r.advance()
+	r.advance(r.roots...)
 }
 
 // call returns a step's open call, or nil.
@@ -108,10 +101,11 @@ func (r *run) take(i int, response *pb.Message) {
 	case r.over:
 	case failure == nil:
 		s.ended, r.makers[keptKey(response)] = response, i
-		r.advance()
+		r.unended--
+		r.advance(r.users[i]...)
 	case failure.Code == pb.ErrLost && failure.Key != "":
 		if maker, ours := r.makers[failure.Key]; ours {
-			r.remake(maker, s, failure.Key)
+			r.remake(maker, i, failure.Key)
 			break
 		}
 		fallthrough
@@ -121,17 +115,18 @@ func (r *run) take(i int, response *pb.Message) {
 }
 
 // remake runs a step again, because the result that another needs is gone with its node.
-func (r *run) remake(maker int, user *step, key string) {
+func (r *run) remake(maker, user int, key string) {
 	if s := &r.steps[maker]; s.ended != nil && keptKey(s.ended) == key { // Or another user has noticed first.
 		retries := r.d.functions[s.Function].retriesOrDefault()
 		if s.attempt++; int(s.attempt) > retries {
-			r.fail(s, pb.Errorf(pb.ErrLost, "its result was lost with its node before step %q could read it, and %s has no retry left (retries is %d)", user.Name, s.Function, retries))
+			r.fail(s, pb.Errorf(pb.ErrLost, "its result was lost with its node before step %q could read it, and %s has no retry left (retries is %d)", r.steps[user].Name, s.Function, retries))
 			return
 		}
 		s.started, s.ended = false, nil
+		r.unended++
 	}
-	user.started = false
-	r.advance()
+	r.steps[user].started = false
+	r.advance(maker, user)
 }
 
 func (f *function) retriesOrDefault() int {
@@ -141,15 +136,15 @@ func (f *function) retriesOrDefault() int {
 	return f.Options.RetriesOrDefault()
 }
 
-// advance starts each step whose inputs are ready, and answers once all have ended.
-func (r *run) advance() {
+// advance starts those of some steps whose inputs are ready, and answers once all have ended.
+func (r *run) advance(steps ...int) {
 	unended := func(i int) bool { return r.steps[i].ended == nil }
-	for i, s := range r.steps {
-		if !r.over && !s.started && !slices.ContainsFunc(s.needs, unended) {
+	for _, i := range steps {
+		if !r.over && !r.steps[i].started && !slices.ContainsFunc(r.needs[i], unended) {
 			r.start(i)
 		}
 	}
-	if !slices.ContainsFunc(r.steps, func(s step) bool { return s.ended == nil }) {
+	if r.unended == 0 {
 		response := r.steps[r.result].ended
 		delete(r.d.kept[r], keptKey(response)) // It becomes the caller's.
 		r.stop()
@@ -169,12 +164,10 @@ func (r *run) start(i int) {
 	if i == r.result {
 		request.Accept, request.Keep, request.Stream = parent.Accept, parent.Keep, parent.Stream
 	}
-	for _, user := range r.steps {
-		if slices.Contains(user.needs, i) {
-			request.Stream = false
-			if g := r.d.functions[user.Function]; g != nil && g.Program {
-				request.Accept = pb.AcceptJSON
-			}
+	for _, user := range r.users[i] {
+		request.Stream = false
+		if g := r.d.functions[r.steps[user].Function]; g != nil && g.Program {
+			request.Accept = pb.AcceptJSON
 		}
 	}
 	s.started = true
@@ -188,7 +181,7 @@ func (r *run) inputs(s *step) (values []*pb.Value) {
 		}
 		switch source := input.Source.(type) {
 		case *pb.Input_Step:
-			values = append(values, r.steps[r.dag.Index(source.Step)].ended.Values...)
+			values = append(values, r.steps[r.index[source.Step]].ended.Values...)
 		case *pb.Input_Json:
 			values = append(values, &pb.Value{Codec: pb.JSON, Data: []byte(source.Json)})
 		case *pb.Input_Pickle:
@@ -228,7 +221,7 @@ func (r *run) stop() {
 
 // colocatedIn returns the run of which the call is a colocated step, or nil.
 func (c *call) colocatedIn() *run {
-	if r, ok := c.caller.(*run); ok && slices.Contains(r.dag.Colocate, r.steps[c.id].Name) {
+	if r, ok := c.caller.(*run); ok && r.colocated[c.id] {
 		return r
 	}
 	return nil
@@ -241,7 +234,7 @@ func (r *run) isTogether(candidate *replica) bool {
 		return onNode(candidate)
 	}
 	return !slices.ContainsFunc(r.dag.Colocate, func(name string) bool {
-		f := r.d.functions[r.steps[r.dag.Index(name)].Function]
+		f := r.d.functions[r.steps[r.index[name]].Function]
 		return f == nil || !slices.ContainsFunc(f.replicas, onNode)
 	})
 }

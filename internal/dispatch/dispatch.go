@@ -12,8 +12,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/hotpin/hotpin/internal/limit"
 	"github.com/hotpin/hotpin/internal/tally"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -149,7 +151,7 @@ func (d *Dispatcher) submit(caller Peer, m *pb.Message, durable bool) {
 
 // refuse says why a call cannot be taken, as far as one function that it needs is concerned.
 func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
-	switch retries, limit := f.Options.RetriesOrDefault(), f.Options.MaxQueueOrDefault(); {
+	switch retries, longest := f.Options.RetriesOrDefault(), f.Options.MaxQueueOrDefault(); {
 	case f.Dag == nil && !c.durable && int(c.Attempt) > retries:
 		return pb.OutOfRetries(f.Name, c.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")
 	case d.refusal != nil:
@@ -158,10 +160,13 @@ func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
 		return f.failure
 	case f.Dag != nil:
 		return d.refuseRun(c)
-	case c.Direct && len(f.queue) < limit*(1+len(d.clients)): // It brings its place in its client's queue.
-	case !c.durable && len(f.queue) >= limit:
+	case !c.durable && len(f.queue) > 0 && f.held+pb.PayloadSize(c.args) > limit.QueueBytes:
+		return pb.Errorf(pb.ErrQueueFull, "the calls of %s that have yet to end hold %s, and may hold %s; this call did not run, so a retry is safe",
+			f.Name, humanize.IBytes(uint64(f.held)), humanize.IBytes(limit.QueueBytes))
+	case c.Direct && len(f.queue) < longest*(1+len(d.clients)): // It brings its place in its client's queue.
+	case !c.durable && len(f.queue) >= longest:
 		return pb.Errorf(pb.ErrQueueFull,
-			"%s has %d calls waiting, which is its max_queue; this call did not run, so a retry is safe", f.Name, limit)
+			"%s has %d calls waiting, which is its max_queue; this call did not run, so a retry is safe", f.Name, longest)
 	}
 	return nil
 }
@@ -170,6 +175,7 @@ func (d *Dispatcher) accept(c *call) {
 	f := c.function
 	c.arrived, d.open[c.ticket] = time.Now(), c
 	f.arrive(c.arrived)
+	f.held += pb.PayloadSize(c.args)
 	d.beginSpans(c)
 	if c.StoreAs = cmp.Or(c.StoreAs, f.Dag.GetStoreAs()); c.StoreAs != "" {
 		c.Stream, c.Keep = false, false

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/hotpin/hotpin/executor/credit"
+	"github.com/hotpin/hotpin/internal/limit"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -144,6 +145,23 @@ func TestAnErrorAfterARetryDoesNotDenyTheFirstRun(t *testing.T) {
 	for _, want := range []string{"^an earlier attempt may have run.*max_queue", "^f has 1 calls waiting", "^an earlier attempt may have run.*stopping"} {
 		assert.Regexp(t, want, caller.pop().Err().Error())
 	}
+}
+
+func TestAQueueIsBoundedInBytes(t *testing.T) {
+	d, caller := New(&fakeMonitor{}, nil), &mailbox{}
+	defer d.Cut()
+	d.Update(routes(nil))
+	const calls = 16
+	payload := slices.Repeat([]*pb.Value{{Data: make([]byte, 1<<20)}}, limit.QueueBytes>>20/calls)
+	for id := range uint64(calls + 1) {
+		d.Submit(caller, callOf(id, payload...))
+	}
+	require.Len(t, caller.messages, 1)
+	require.ErrorContains(t, caller.pop().Err(), "hold 4.0 GiB")
+	d.Cancel(caller, 0)
+	require.ErrorIs(t, caller.pop().Err(), pb.ErrCancelled)
+	d.Submit(caller, callOf(calls, payload...))
+	assert.Empty(t, caller.messages, "a call that ends makes room")
 }
 
 // wire is a connection between a scheduler and an executor, with messages in flight both ways.

@@ -83,6 +83,7 @@ func (d *Dispatcher) answer(c *call, response *pb.Message) {
 		return
 	}
 	c.answered = true
+	c.function.held -= pb.PayloadSize(c.args)
 	if c.timer != nil {
 		c.timer.Stop()
 	}

@@ -17,7 +17,9 @@ type function struct {
 	deadlock *pb.Error  // While set, nested calls do.
 	queue    []*call    // Oldest first.
 	homes    *homes     // Nil until a call has a routing key.
+	plan     *plan      // Nil until a DAG is called.
 	running  int
+	held     int    // The bytes of its open calls' arguments.
 	stored   uint32 // Durable calls that are due, and that no scheduler has room for.
 
 	arrivals uint64      // Since the last Demand.
@@ -51,7 +53,7 @@ func (d *Dispatcher) Update(routes *pb.Routes) {
 			f = &function{}
 			d.functions[route.GetFunction().GetName()] = f
 		}
-		f.Function, f.given, f.deadlock = route.Function, route, route.Deadlock
+		f.Function, f.given, f.deadlock, f.plan = route.Function, route, route.Deadlock, nil
 		d.route(f, route.Replicas, route.Error)
 	}
 }

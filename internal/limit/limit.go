@@ -32,6 +32,9 @@ const (
 	UnpackedBytes = 4 << 30
 )
 
+// QueueBytes is what the arguments of one function's open calls may come to at a sender, once any has to wait.
+const QueueBytes = 4 << 30
+
 // Of a worker.
 const (
 	CallDepth            = 100

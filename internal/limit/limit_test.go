@@ -34,6 +34,8 @@ func TestTheManualStatesEachLimit(t *testing.T) {
 		"Files in":                count(BundleFiles),
 		"A path":                  count(PathBytes) + " bytes",
 		"unpacked":                size(UnpackedBytes),
+		"open calls":              size(QueueBytes),
+		"within calls":            count(CallDepth) + " deep",
 		"replica's own":           count(WorkerRequests),
 		"its traceback":           size(ExceptionTextBytes),
 		"exception's pickle":      size(ExceptionPickleBytes),
