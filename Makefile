@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build help dist demo test test-go test-python test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
+.PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -16,16 +16,24 @@ dist: ## Leave in dist/ an archive and a wheel, whose binary needs only glibc.
 demo: build ## Put real work through a cluster, and watch it scale.
 	python3 examples/demo/demo.py bin/hotpin
 
-test: test-go test-python ## Run every test, with the race detector.
-
-test-go:
+# Clusters are made of BINARY. The two languages' tests run side by side, since each often waits.
+BINARY = bin/hotpin
+test: build ## Run every test.
 	@scripts/install-packages test
-	RAPID_SEED=1 go test -race -count=1 -p 1 -parallel 4 -timeout 15m ./...
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync=target test-go test-python
 
-test-python:
-	@scripts/install-packages test
-	go build -race -o bin/race/hotpin ./cmd/hotpin
-	HOTPIN_BINARY=$(abspath bin/race/hotpin) /usr/bin/python3 -m pytest python $(PYTEST)
+test-race: bin/race/hotpin ## Run them with every member of every cluster under the race detector too.
+	$(MAKE) test BINARY=$<
+
+test-go: build
+	HOTPIN_BINARY=$(abspath $(BINARY)) RAPID_SEED=1 go test -race -count=1 -parallel 6 -timeout 25m ./...
+
+test-python: build
+	HOTPIN_BINARY=$(abspath $(BINARY)) /usr/bin/python3 -m pytest python $(PYTEST)
+
+bin/race/hotpin:
+	@scripts/install-packages build
+	go build -race -o $@ ./cmd/hotpin
 
 test-install: dist ## Install hotpin in each way, outside the checkout, and use it.
 	go test -count=1 -tags install ./e2e/install
@@ -37,7 +45,7 @@ soak: TESTS = TestSoak
 soak: ## Redeploy and scale for 20 minutes, and check that nothing grows.
 chaos soak: build
 	@scripts/install-packages test
-	go test -v -count=1 -timeout 0 -tags chaos -exec $(abspath scripts/in-namespaces) -run '$(TESTS)' ./e2e/chaos -hotpin $(abspath bin/hotpin) $(CHAOS)
+	go test -v -count=1 -timeout 0 -tags chaos -exec $(abspath scripts/in-namespaces) -run '$(TESTS)' ./e2e/chaos -hotpin $(abspath $(BINARY)) $(CHAOS)
 
 fuzz: ## Fuzz each parser for FUZZTIME.
 	scripts/fuzz $(FUZZTIME)
