@@ -9,6 +9,8 @@
 //
 // A failure that the cluster reports is a [*pb.Error], and [errors.Is] matches it
 // against a code such as [pb.ErrQueueFull] or [pb.ErrRaised].
+//
+// What this package exports stays compatible in every later release.
 package client
 
 import (

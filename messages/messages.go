@@ -1,5 +1,8 @@
 // Package messages is hotpin's protocol: the code generated from proto/, and
 // the few rules that every reader and writer of those messages shares.
+//
+// What this package exports stays compatible in every later release. The
+// packages beneath it make no such promise.
 package messages
 
 import (

@@ -1,6 +1,8 @@
 // Package caller is what a program may do both as a client and from inside a
 // function: make calls, and use the store. Packages client and worker each
 // supply a [Caller].
+//
+// What this package exports stays compatible in every later release.
 package caller
 
 import (

@@ -8,6 +8,8 @@
 //
 // It needs neither cgo nor libzmq. Each replica is one run of the program, and the
 // options concurrency and batch_size decide how many calls it has at once.
+//
+// What this package exports stays compatible in every later release.
 package worker
 
 import (
