@@ -1016,7 +1016,7 @@ func (*Message_PutRegistry) isMessage_Body() {}
 // frozen. Once a repeat has taken effect, no sending of that request does for a day.
 type Sending struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Random, and the same in each sending of one request.
+	// Random, not zero, and the same in each sending of one request.
 	Request uint64 `protobuf:"fixed64,1,opt,name=request,proto3" json:"request,omitempty"`
 	// An earlier sending was not answered.
 	Repeat        bool `protobuf:"varint,2,opt,name=repeat,proto3" json:"repeat,omitempty"`

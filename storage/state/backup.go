@@ -71,7 +71,7 @@ func (t *txn) backUpCall(id string) (*pb.BackupEntry, error) {
 
 func (t *txn) backUpEntry(key string) (*pb.BackupEntry, error) {
 	entry, payload := loadWithPayload[pb.Entry](t, entryKeys+key, valueKeys+key)
-	if !t.isLive(entry) {
+	if !t.isLive(entry) || strings.HasPrefix(key, repeatPrefix) {
 		return nil, nil
 	}
 	t.toWall(entry.Expires)

@@ -101,6 +101,8 @@ func (r *reading) steady(last *reading, noted time.Time) {
 		}
 	} else if noted.Sub(r.time) > leastJump {
 		r.time = noted
+	} else if wall := r.time.Add(-r.skew); last == nil && r.skew > 0 && r.time.Sub(noted) > 2*noteEvery && !wall.Before(noted) {
+		r.time = wall // It was behind, and may have been put right while no member ran. To add the skew would then expire values early.
 	}
 }
 

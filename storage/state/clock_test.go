@@ -125,6 +125,16 @@ func TestAStoreThatBootsWithItsClockBehindGoesOnFromWhereItWas(t *testing.T) {
 	assert.Equal(t, stopped.Add(time.Minute), s.now())
 }
 
+func TestAClockThatIsPutRightWhileTheStoreIsClosedIsBelieved(t *testing.T) {
+	m, file := newMachine(), open(t, newFile(t))
+	stopped := file.on(m).now()
+	m.jump(-year)
+	file.on(m).now()
+	m.pass(time.Hour)
+	m.jump(year)
+	assert.Equal(t, stopped.Add(time.Hour), file.on(m).now())
+}
+
 func TestAJumpIsUndoneEvenIfThatCannotBeStored(t *testing.T) {
 	m := newMachine()
 	s := open(t, newFile(t)).on(m)

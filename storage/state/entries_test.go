@@ -51,3 +51,27 @@ func TestAnEntryIsRemovedWhenItExpiresUnlessItWasSetAgain(t *testing.T) {
 		assert.Equal(t, "renewed", string(values[0].Data))
 	})
 }
+
+func TestNoSendingTakesEffectAfterARepeatHas(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		send := func(sending *pb.Sending, value string) string {
+			require.NoError(t, s.Put(t.Context(), sending, &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.Bytes, Data: []byte(value)}}))
+			return s.value("key")
+		}
+		assert.Equal(t, "first", send(&pb.Sending{Request: 1, Repeat: true}, "first"))
+		assert.Equal(t, "later", send(&pb.Sending{Request: 2}, "later"))
+		assert.Equal(t, "later", send(&pb.Sending{Request: 1}, "first"))
+		send(&pb.Sending{Repeat: true}, "unnumbered")
+		assert.Equal(t, "another", send(&pb.Sending{}, "another"))
+
+		var backedUp []string
+		for _, part := range s.export() {
+			for _, entry := range part.Entries {
+				if entry.GetEntry() != nil {
+					backedUp = append(backedUp, entry.GetEntry().Key)
+				}
+			}
+		}
+		assert.Equal(t, []string{"key"}, backedUp)
+	})
+}

@@ -9,16 +9,19 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// repeatsRemembered is far longer than a member is left frozen.
-const repeatsRemembered = 24 * time.Hour
+const (
+	repeatPrefix = pb.ObjectPrefix + "repeat-"
+	// repeatsRemembered is far longer than a member is left frozen.
+	repeatsRemembered = 24 * time.Hour
+)
 
 // isOvertaken reports whether a repeat of a request has taken effect. If this is that repeat, it is
 // remembered along with the change, as an object that expires. The usual request is sent once, and writes nothing here.
 func (t *txn) isOvertaken(sending *pb.Sending) bool {
-	if sending == nil {
+	if sending.GetRequest() == 0 {
 		return false
 	}
-	key := pb.ObjectPrefix + "repeat-" + strconv.FormatUint(sending.Request, 16)
+	key := repeatPrefix + strconv.FormatUint(sending.Request, 16)
 	if t.entry(key) != nil {
 		return true
 	}

@@ -22,6 +22,8 @@
 //	entry/KEY                 a hotpin.v1.Entry
 //	value/KEY                 its value, as a hotpin.v1.Message
 //	lapse/TIME/KEY            it expires then
+//
+// An object named "repeat-" and a request's number in hex has no value. It says that a repeat of that request has taken effect.
 package state
 
 import (
