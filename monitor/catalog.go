@@ -37,13 +37,15 @@ func (c *core) write(functions []*function, change *pb.Message, done func(error)
 	}
 	c.catalog.begun++
 	c.catalog.pending++
+	change.NoteSending(false)
 	c.request(storage, change, func(response *pb.Message) {
 		for _, f := range functions {
 			f.writing = false
 		}
 		c.catalog.pending--
 		if !slices.Contains(c.members, storage) && c.storage() != nil {
-			c.write(functions, change, done) // A repeat changes nothing twice.
+			change.NoteSending(true) // So that the first, if its member was only frozen, cannot undo a later change.
+			c.write(functions, change, done)
 		} else {
 			done(response.Err())
 		}

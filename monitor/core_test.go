@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -165,6 +166,22 @@ func TestADeployIsAcknowledgedOnlyOnceStored(t *testing.T) {
 	storage.say(pb.Succeed(deploy().Id))
 	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
 	assert.EqualValues(t, 3, w.functions["f"].route.Function.Version)
+}
+
+func TestAChangeThatGoesToASecondStorageMemberIsMarkedAsARepeat(t *testing.T) {
+	w, storage := newWorld(t, nil)
+	other, scheduler := w.add("other", pb.Storage, 0), w.add("scheduler", pb.Scheduler, 0)
+	w.pass(time.Second)
+	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: "f"}}})
+	if !slices.ContainsFunc(storage.inbox, func(m *pb.Message) bool { return m.GetDeleteFunction() != nil }) {
+		storage, other = other, storage
+	}
+	first := only(storage, (*pb.Message).GetDeleteFunction).Sending
+	storage.disconnect()
+	second := only(other, (*pb.Message).GetDeleteFunction).Sending
+	assert.NotZero(t, first.GetRequest())
+	assert.Equal(t, first.GetRequest(), second.GetRequest())
+	assert.Equal(t, []bool{false, true}, []bool{first.GetRepeat(), second.GetRepeat()})
 }
 
 // vanish has a member declared lost, and then come back with all that it held.

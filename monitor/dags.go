@@ -19,6 +19,7 @@ func (c *core) checkSteps(specs []*pb.Function) error {
 	for _, spec := range specs {
 		after[spec.Name] = spec
 	}
+	callers := c.callers(specs)
 	for _, spec := range specs {
 		for _, step := range spec.Dag.GetSteps() {
 			switch target := after[step.Function]; {
@@ -28,26 +29,29 @@ func (c *core) checkSteps(specs []*pb.Function) error {
 				return pb.Errorf(pb.ErrInvalid, "%s was not deployed, because its step %q calls %s, which is a DAG; list that one's steps in it instead", spec.Name, step.Name, step.Function)
 			}
 		}
-		if dag := c.callerOf(spec.Name, specs); spec.Dag != nil && dag != "" {
+		if dag := callers[spec.Name]; spec.Dag != nil && dag != "" {
 			return pb.Errorf(pb.ErrConflict, "%s is a step of %s, so it cannot become a DAG; give the DAG another name", spec.Name, dag)
 		}
 	}
 	return nil
 }
 
-// callerOf returns the name of a DAG that has a function as a step and is not about to be replaced, or "".
-func (c *core) callerOf(name string, replacements []*pb.Function) string {
+// callers names, for each function that is a step of a DAG that is not about to be replaced, the first such DAG.
+func (c *core) callers(replacements []*pb.Function) map[string]string {
+	replaced, callers := map[string]bool{}, map[string]string{}
+	for _, spec := range replacements {
+		replaced[spec.Name] = true
+	}
 	for _, f := range c.sorted {
-		if slices.ContainsFunc(replacements, func(spec *pb.Function) bool { return spec.Name == f.name }) {
-			continue
-		}
 		for _, v := range f.versions() {
-			if slices.Contains(v.Dag.Functions(), name) {
-				return f.name
+			for _, step := range v.Dag.GetSteps() {
+				if !replaced[f.name] && callers[step.Function] == "" {
+					callers[step.Function] = f.name
+				}
 			}
 		}
 	}
-	return ""
+	return callers
 }
 
 // companions returns, for each function that is colocated, the one that it should be beside.

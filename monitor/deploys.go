@@ -159,7 +159,7 @@ func (c *core) delete(name string, sending *pb.Sending, reply func(*pb.Message))
 	err := c.mayChange(name)
 	if err == nil && f == nil {
 		err = c.notFound(name)
-	} else if dag := c.callerOf(name, nil); err == nil && dag != "" {
+	} else if dag := c.callers(nil)[name]; err == nil && dag != "" {
 		err = pb.Errorf(pb.ErrConflict, "%s is a step of %s; delete that first, or deploy it without this step", name, dag)
 	}
 	if err != nil {
