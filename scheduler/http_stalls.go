@@ -54,15 +54,12 @@ func (b stallBody) Read(data []byte) (int, error) {
 	return b.ReadCloser.Read(data)
 }
 
-// readBody reads a body whose stated length, if it has one, is within most.
+// readBody takes memory as the body arrives, and not for the length that it claims.
 func readBody(w http.ResponseWriter, r *http.Request, most int, stall time.Duration) ([]byte, error) {
-	body := stallBody{r.Body, http.NewResponseController(w), stall}
-	if r.ContentLength < 0 {
-		return io.ReadAll(http.MaxBytesReader(w, body, int64(most)))
+	if r.ContentLength == 0 { // Then the server would never clear the deadline.
+		return nil, nil
 	}
-	data := make([]byte, r.ContentLength)
-	_, err := io.ReadFull(body, data)
-	return data, err
+	return io.ReadAll(http.MaxBytesReader(w, stallBody{r.Body, http.NewResponseController(w), stall}, int64(most)))
 }
 
 // closeBeyond returns a server's ConnState, which closes each connection that comes while most are open.

@@ -47,15 +47,18 @@ func TestABodyThatStallsEitherWayIsGivenUp(t *testing.T) {
 
 func TestACallMayOutlastTheDeadlineOfItsBody(t *testing.T) {
 	outcome := make(chan error)
-	serveStalling(t, 1, func(w http.ResponseWriter, r *http.Request) {
+	send := serveStalling(t, 3, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = readBody(w, r, 10, briefStall)
 		select {
 		case <-r.Context().Done():
 		case <-time.After(5 * briefStall):
 		}
 		outcome <- r.Context().Err()
-	})("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\nfull")
-	require.NoError(t, <-outcome)
+	})
+	for _, body := range []string{"Content-Length: 4\r\n\r\nfull", "Content-Length: 0\r\n\r\n", "Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n"} {
+		send("POST / HTTP/1.1\r\nHost: a\r\n" + body)
+		require.NoError(t, <-outcome, body)
+	}
 }
 
 func TestAConnectionPastTheLimitIsClosed(t *testing.T) {

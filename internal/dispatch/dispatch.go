@@ -151,6 +151,10 @@ func (d *Dispatcher) submit(caller Peer, m *pb.Message, durable bool) {
 
 // refuse says why a call cannot be taken, as far as one function that it needs is concerned.
 func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
+	holder := f
+	if c.function.held > f.held { // A DAG keeps its arguments while any step waits.
+		holder = c.function
+	}
 	switch retries, longest := f.Options.RetriesOrDefault(), f.Options.MaxQueueOrDefault(); {
 	case f.Dag == nil && !c.durable && int(c.Attempt) > retries:
 		return pb.OutOfRetries(f.Name, c.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")
@@ -160,9 +164,9 @@ func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
 		return f.failure
 	case f.Dag != nil:
 		return d.refuseRun(c)
-	case !c.durable && len(f.queue) > 0 && f.held+pb.PayloadSize(c.args) > limit.QueueBytes:
+	case !c.durable && len(f.queue) > 0 && holder.held+pb.PayloadSize(c.args) > limit.QueueBytes:
 		return pb.Errorf(pb.ErrQueueFull, "the calls of %s that have yet to end hold %s, and may hold %s; this call did not run, so a retry is safe",
-			f.Name, humanize.IBytes(uint64(f.held)), humanize.IBytes(limit.QueueBytes))
+			holder.Name, humanize.IBytes(uint64(holder.held)), humanize.IBytes(limit.QueueBytes))
 	case c.Direct && len(f.queue) < longest*(1+len(d.clients)): // It brings its place in its client's queue.
 	case !c.durable && len(f.queue) >= longest:
 		return pb.Errorf(pb.ErrQueueFull,

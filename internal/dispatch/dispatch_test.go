@@ -164,6 +164,21 @@ func TestAQueueIsBoundedInBytes(t *testing.T) {
 	assert.Empty(t, caller.messages, "a call that ends makes room")
 }
 
+func TestADagIsBoundedInBytesThoughTheStepThatWaitsIsGivenFew(t *testing.T) {
+	d, caller, all := New(&fakeMonitor{}, nil), &mailbox{}, routes(nil)
+	defer d.Cut()
+	dag := &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}}, Result: "a", Arguments: limit.QueueBytes >> 20 / 2}
+	all.Routes = append(all.Routes, &pb.Route{Function: &pb.Function{Name: "dag", Dag: dag}})
+	d.Update(all)
+	for id := range uint64(3) {
+		call := callOf(id, slices.Repeat([]*pb.Value{{Data: make([]byte, 1<<20)}}, int(dag.Arguments))...)
+		call.GetCall().Function = "dag"
+		d.Submit(caller, call)
+	}
+	require.Len(t, caller.messages, 1)
+	require.ErrorContains(t, caller.pop().Err(), "the calls of dag that have yet to end hold 4.0 GiB")
+}
+
 // wire is a connection between a scheduler and an executor, with messages in flight both ways.
 type wire struct {
 	mailbox  // To the executor.
