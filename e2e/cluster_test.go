@@ -292,13 +292,15 @@ func (c *cluster) logFile() *os.File {
 	return file
 }
 
-// checkLogs fails the test if any member raced or panicked.
+// checkLogs fails the test if any member raced, panicked or wrote the token.
 func checkLogs(t testing.TB, home string) {
+	stored, _ := os.ReadFile(filepath.Join(home, "token"))
+	token := strings.TrimSpace(string(stored))
 	logs, _ := filepath.Glob(filepath.Join(home, "logs", "*.log"))
 	for _, path := range logs {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
-		if log := string(text); strings.Contains(log, "DATA RACE") || strings.Contains(log, "goroutine ") {
+		if log := string(text); strings.Contains(log, "DATA RACE") || strings.Contains(log, "goroutine ") || (token != "" && strings.Contains(log, token)) {
 			t.Errorf("%s:\n%s", path, log)
 		}
 	}

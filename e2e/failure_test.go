@@ -45,9 +45,7 @@ func TestACrashNamesItsCauseAndRunsAtMostRetriesMoreTimes(t *testing.T) {
 		assert.Len(t, g.started(), 1+row.retries)
 		c.awaitEvent("crash", row.says)
 		c.awaitReplicas("die", 1)
-		if row.how != "segv" { // There Python's own account of the fault comes last.
-			require.ErrorContains(t, err, "last words")
-		}
+		require.ErrorContains(t, err, "last words")
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/prometheus/procfs"
@@ -28,6 +29,7 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	c.up("--heartbeat-timeout=1m")
 	c.deploy("echo")
 	c.hotpin("deploy", "testdata/functions/unruly.py:unruly")
+	c.hotpin("deploy", "testdata/functions/unruly.py:flood")
 	network, err := transport.New(c.doors.Token, nil)
 	require.NoError(t, err)
 	defer network.Close()
@@ -37,6 +39,7 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	c.checkRefusals(network)
 	c.checkUnrulyWorker()
 	c.checkDepth()
+	c.checkRequestsAreBounded(network, status)
 	c.checkTokenIsUnseen()
 	for _, member := range status.Members {
 		c.sendNonsense(network, member)
@@ -90,6 +93,25 @@ func (c *cluster) checkDepth() {
 	assert.Zero(c.t, call[int](c, "down", limit.CallDepth))
 	_, err := c.Call(c.ctx, "down", limit.CallDepth+1)
 	require.ErrorContains(c.t, err, "calls are nested 100 deep")
+}
+
+// checkRequestsAreBounded stops storage, so that requests for it stay under way.
+func (c *cluster) checkRequestsAreBounded(network *transport.Network, status *pb.Status) {
+	storage := status.Members[slices.IndexFunc(status.Members, func(m *pb.MemberSummary) bool { return m.Tier == "storage" })]
+	c.signal(storage.Pid, syscall.SIGSTOP)
+	defer c.signal(storage.Pid, syscall.SIGCONT)
+	assert.Contains(c.t, call[string](c, "flood", limit.WorkerRequests+1), "this replica has 20000 requests under way")
+
+	scheduler, err := network.Dial(c.ctx, c.doors.Address, transport.Handler{})
+	require.NoError(c.t, err)
+	defer scheduler.Close()
+	list := func() *pb.Message { return &pb.Message{Body: &pb.Message_ListKeys{ListKeys: &pb.ListKeys{}}} }
+	for range limit.ClientRequests {
+		scheduler.Send(list())
+	}
+	_, err = scheduler.Request(c.ctx, list())
+	require.ErrorContains(c.t, err, "this connection has 50000 requests under way")
+	assert.Equal(c.t, 1, call[int](c, "echo", 1))
 }
 
 func (c *cluster) checkTokenIsUnseen() {

@@ -48,9 +48,17 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 		t.Skip("it loses what was stored by reaching into Redis")
 	}
 	c, ctx := startCluster(t), t.Context()
-	usurped := flock.New(filepath.Join(c.dir, "executor-3.gpu-0.lock"))
-	require.NoError(t, usurped.Lock())
-	defer usurped.Close()
+	usurp := func(name string) {
+		lock := flock.New(filepath.Join(c.dir, name+".lock"))
+		require.NoError(t, lock.Lock())
+		t.Cleanup(func() { _ = lock.Close() })
+	}
+	usurp("executor-3.gpu-0")
+	for _, executor := range c.tier("executor") {
+		for thread := range threads {
+			usurp(executor.name + ".thread-" + itoa(thread))
+		}
+	}
 	l := startLoad(c)
 	c.deploy(victim("liar", "Liar", 0), victim("silent", "Silent", 0))
 	planted := map[promise]string{oneOwner: "was given a GPU"}
@@ -105,4 +113,5 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 	for p, evidence := range planted {
 		assert.Contains(t, fmt.Sprint(l.broken[p]), evidence, p)
 	}
+	assert.Contains(t, fmt.Sprint(l.broken[oneOwner]), "was given a thread")
 }

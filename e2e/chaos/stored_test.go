@@ -126,7 +126,7 @@ func (l *load) checkStored() {
 	defer cancel()
 	for id, receipt := range l.submitted {
 		result, err := l.admin.Result(ctx, receipt)
-		if errors.Is(err, pb.ErrNotFound) || ctx.Err() != nil {
+		if errors.Is(err, pb.ErrNotFound) || errors.Is(err, pb.ErrUnavailable) || ctx.Err() != nil { // The cluster has recovered, so the second is damage.
 			l.violate(keepsDurable, "call %d: %v", id, err)
 		}
 		l.end(id, string(result.Data), answerTo(id), err)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -70,7 +71,7 @@ func (s *coreSettings) faults() (f faults) {
 
 func isURL(text string, schemes ...string) bool {
 	u, err := url.Parse(text)
-	return err == nil && u.Host != "" && slices.Contains(schemes, u.Scheme)
+	return err == nil && u.Hostname() != "" && !strings.HasSuffix(u.Host, ":") && slices.Contains(schemes, u.Scheme)
 }
 
 func (s *coreSettings) dedicable() (cpuset.CPUSet, error) {

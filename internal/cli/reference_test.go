@@ -47,7 +47,7 @@ These belong to ` + "`up`" + ` and the members. [Running a cluster](cluster.md#s
 
 `)
 	r.settings()
-	r.WriteString("\n## Function options\n\nEach is a flag of `deploy`, a key of a function in [`hotpin.yaml`](functions.md#applications), and a Python keyword.\n[Functions](functions.md#options) has their limits.\n\n")
+	r.WriteString("\n## Function options\n\nEach is a flag of `deploy`, a key of a function in [`hotpin.yaml`](functions.md#applications), and a Python keyword.\n[Limits](limits.md) has their bounds.\n\n")
 	r.heading("Flag", "Key and keyword", "Default", "Meaning")
 	options := newOptionFlags(".").FlagSet
 	options.VisitAll(func(f *pflag.Flag) { r.row(f, spelled(f), code(setting.Key(f))) })

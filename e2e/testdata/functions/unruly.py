@@ -4,7 +4,7 @@ import json
 import os
 import struct
 
-RESULT, RAISED, CHUNK, FETCH = 17, 18, 20, 21
+RESULT, RAISED, CHUNK, FETCH, REQUEST = 17, 18, 20, 21, 22
 
 
 def send(kind: int, identity: int, body: object) -> None:
@@ -23,3 +23,10 @@ def unruly(how: str) -> str:
         with open("/proc/self/environ") as at_start:
             return at_start.read()
     return how
+
+
+def flood(requests: int) -> str:
+    """Returns the first answer, having waited for none before."""
+    for identity in range(1, requests + 1):
+        send(REQUEST, identity, {"listKeys": {}})
+    return os.read(5, 1000).decode(errors="replace")

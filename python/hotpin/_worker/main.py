@@ -22,7 +22,7 @@ def main() -> None:
         template.serve()
         calls.pid = os.getpid()
     shelf = _take_descriptors()
-    faulthandler.enable()
+    faulthandler.enable(all_threads=False)  # Idle threads' stacks would crowd out the function's last output.
     calls.control = open(wire.CONTROL, "rb", closefd=False)
     if not (frame := wire.read_frame(calls.control)):
         return
