@@ -18,7 +18,7 @@ demo: build ## Put real work through a cluster, and watch it scale.
 
 # Clusters are made of BINARY. The two languages' tests run side by side, since each often waits.
 BINARY = bin/hotpin
-test: build ## Run every test.
+test: build ## Run every test, with the race detector.
 	@scripts/install-packages test
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync=target test-go test-python
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -29,7 +30,6 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	c.up("--heartbeat-timeout=1m")
 	c.deploy("echo")
 	c.hotpin("deploy", "testdata/functions/unruly.py:unruly")
-	c.hotpin("deploy", "testdata/functions/unruly.py:flood")
 	network, err := transport.New(c.doors.Token, nil)
 	require.NoError(t, err)
 	defer network.Close()
@@ -95,13 +95,15 @@ func (c *cluster) checkDepth() {
 	require.ErrorContains(c.t, err, "calls are nested 100 deep")
 }
 
-// checkRequestsAreBounded stops storage, so that requests for it stay under way.
 func (c *cluster) checkRequestsAreBounded(network *transport.Network, status *pb.Status) {
+	c.hotpin("deploy", "testdata/functions/unruly.py:hang", "--max-queue=30000", "--max-replicas=1")
+	said := c.refused("deploy", "testdata/functions/unruly.py:Flood", "--env=CALLS="+strconv.Itoa(limit.WorkerRequests+1))
+	assert.Contains(c.t, said, "this replica has 20000 requests under way")
+
+	// With storage stopped, requests for it stay under way.
 	storage := status.Members[slices.IndexFunc(status.Members, func(m *pb.MemberSummary) bool { return m.Tier == "storage" })]
 	c.signal(storage.Pid, syscall.SIGSTOP)
 	defer c.signal(storage.Pid, syscall.SIGCONT)
-	assert.Contains(c.t, call[string](c, "flood", limit.WorkerRequests+1), "this replica has 20000 requests under way")
-
 	scheduler, err := network.Dial(c.ctx, c.doors.Address, transport.Handler{})
 	require.NoError(c.t, err)
 	defer scheduler.Close()

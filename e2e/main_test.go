@@ -2,7 +2,6 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,9 +12,10 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
-
-	"github.com/hotpin/hotpin/internal/interpreter"
 )
+
+// systemPython has the packages that the tests need, and no slow shim.
+const systemPython = "/usr/bin/python3"
 
 func TestMain(m *testing.M) {
 	if err := preparePath(); err != nil {
@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 }
 
 // preparePath puts on PATH the binary that $HOTPIN_BINARY names, or else one built as this test was, so
-// that under the race detector every member is too. Python goes there without any version manager's slow shim.
+// that under the race detector every member is too. The system's Python goes there too.
 func preparePath() error {
 	binary := os.Getenv("HOTPIN_BINARY")
 	if binary == "" {
@@ -44,11 +44,7 @@ func preparePath() error {
 	if err != nil {
 		return err
 	}
-	python, err := interpreter.Find(context.Background(), "")
-	if err != nil {
-		return err
-	}
-	return os.Setenv("PATH", folder+":"+filepath.Dir(python)+":"+os.Getenv("PATH"))
+	return os.Setenv("PATH", folder+":"+filepath.Dir(systemPython)+":"+os.Getenv("PATH"))
 }
 
 // TestScripts checks what a user types and reads.

@@ -11,9 +11,6 @@ import (
 	"github.com/hotpin/hotpin/client"
 )
 
-// systemPython runs both the functions and what they are compared with. It is the one that has NumPy.
-const systemPython = "/usr/bin/python3"
-
 // compare takes both measures once in each iteration, and holds the ratio of their medians to a target.
 func compare(b *testing.B, most float64, measure, baseline func() time.Duration) {
 	b.Helper()

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-race, lint, chaos, test-install]
+        target: [test-race, lint, chaos, test-install]
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     container:

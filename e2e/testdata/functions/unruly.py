@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import time
 
 RESULT, RAISED, CHUNK, FETCH, REQUEST = 17, 18, 20, 21, 22
 
@@ -25,8 +26,13 @@ def unruly(how: str) -> str:
     return how
 
 
-def flood(requests: int) -> str:
-    """Returns the first answer, having waited for none before."""
-    for identity in range(1, requests + 1):
-        send(REQUEST, identity, {"listKeys": {}})
-    return os.read(5, 1000).decode(errors="replace")
+def hang() -> None:
+    time.sleep(600)
+
+
+class Flood:
+    def __init__(self) -> None:
+        """Fails with the first answer, which nothing else reads while a worker loads."""
+        for identity in range(1, int(os.environ["CALLS"]) + 1):
+            send(REQUEST, identity, {"call": {"function": "hang"}})
+        raise RuntimeError(os.read(5, 1000))
