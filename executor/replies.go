@@ -90,7 +90,7 @@ func (r *replica) response(c *call, frame wire.Frame) *pb.Message {
 		return pb.Respond(0, r.errGarbled())
 	}
 	if size := pb.PayloadSize(frame.Values); request.Keep && size > keptFrom && !r.node.Drain.HasBegun() && !c.sender.Lost() {
-		if key := r.node.objects.Keep(c.sender, frame.Values); key != "" {
+		if key := r.node.objects.Keep(c.sender, frame.Values, request.Interim); key != "" {
 			reference, _ := pb.Encode(pb.Reference{Key: key, Size: size, Holder: r.node.link.Self().Address}) // Strings and a number always encode.
 			return pb.Succeed(0, reference)
 		}

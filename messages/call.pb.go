@@ -243,7 +243,10 @@ type Call struct {
 	// The W3C trace context that the call's spans continue, if any.
 	Traceparent string `protobuf:"bytes,12,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	// How many calls it is made within. An executor sets it.
-	Depth         uint32 `protobuf:"varint,13,opt,name=depth,proto3" json:"depth,omitempty"`
+	Depth uint32 `protobuf:"varint,13,opt,name=depth,proto3" json:"depth,omitempty"`
+	// To an executor: a result that is kept is only for the later steps of a DAG,
+	// so it need not long outlast the sender's connection.
+	Interim       bool `protobuf:"varint,14,opt,name=interim,proto3" json:"interim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +370,13 @@ func (x *Call) GetDepth() uint32 {
 		return x.Depth
 	}
 	return 0
+}
+
+func (x *Call) GetInterim() bool {
+	if x != nil {
+		return x.Interim
+	}
+	return false
 }
 
 // Chunk is one item of a stream. It has the call's Message.id, and comes before
@@ -646,7 +656,7 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x05Value\x12&\n" +
 	"\x05codec\x18\x01 \x01(\x0e2\x10.hotpin.v1.CodecR\x05codec\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
-	"\x05frame\x18\x03 \x01(\rR\x05frame\"\xf7\x02\n" +
+	"\x05frame\x18\x03 \x01(\rR\x05frame\"\x91\x03\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +
@@ -661,7 +671,8 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	" \x01(\bR\x06nested\x12\x16\n" +
 	"\x06direct\x18\v \x01(\bR\x06direct\x12 \n" +
 	"\vtraceparent\x18\f \x01(\tR\vtraceparent\x12\x14\n" +
-	"\x05depth\x18\r \x01(\rR\x05depth\"\a\n" +
+	"\x05depth\x18\r \x01(\rR\x05depth\x12\x18\n" +
+	"\ainterim\x18\x0e \x01(\bR\ainterim\"\a\n" +
 	"\x05Chunk\"4\n" +
 	"\x04More\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +

@@ -56,7 +56,7 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 	usurp("executor-3.gpu-0")
 	for _, executor := range c.tier("executor") {
 		for thread := range threads {
-			usurp(executor.name + ".thread-" + itoa(thread))
+			usurp(executor.namespace + ".thread-" + itoa(thread))
 		}
 	}
 	l := startLoad(c)

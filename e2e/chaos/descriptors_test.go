@@ -35,7 +35,7 @@ func (h *host) descriptors() descriptors {
 	process, _ := procfs.NewProc(pid) // If it has gone, so has what it held.
 	targets, _ := process.FileDescriptorTargets()
 	network, _ := procfs.NewFS("/proc/" + itoa(pid))
-	sockets, _ := network.NetTCP()
+	sockets, _ := network.NetTCP() //nolint:staticcheck // Its successor is a netlink library, which is a lot for one test.
 	d.others = len(targets)
 	for _, s := range sockets {
 		switch {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-	"github.com/stretchr/testify/assert"
 )
 
 const restartPause = 300 * time.Millisecond
@@ -35,7 +34,8 @@ func (h *host) start(t *testing.T) {
 	h.running.Go(func() {
 		for ; !h.retired.Load(); time.Sleep(restartPause) {
 			log, err := os.OpenFile(h.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-			if !assert.NoError(t, err) {
+			if err != nil {
+				t.Error(err)
 				return
 			}
 			cmd := exec.Command("ip", append([]string{"netns", "exec", h.namespace}, h.command...)...)

@@ -6,6 +6,7 @@ package objects
 import (
 	"context"
 	"math"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,8 +16,15 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// overhead is about what an item costs besides its data.
-const overhead = 512
+const (
+	// overhead is about what an item costs besides its data.
+	overhead = 512
+
+	// A result that passes between a DAG's steps is dropped by the DAG's scheduler, which may die or be
+	// cut off first. So wherever it has no owner it expires, after time enough to connect again.
+	interimSuffix = ".interim"
+	interimLife   = 30 * time.Second
+)
 
 // Fetch answers a Get from elsewhere in the cluster.
 type Fetch func(context.Context, *pb.Message) (*pb.Message, error)
@@ -58,10 +66,13 @@ func New[Owner comparable](limit int, fetch Fetch) *Cache[Owner] {
 }
 
 // Keep holds a result until it is dropped or disowned, and returns its key, or "" if there is no room.
-func (c *Cache[Owner]) Keep(owner Owner, values []*pb.Value) string {
+func (c *Cache[Owner]) Keep(owner Owner, values []*pb.Value, interim bool) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	i := item{Entry: &pb.Entry{Key: pb.NewObjectKey()}, values: values}
+	if interim {
+		i.Key += interimSuffix // So that the nodes that copy it know too.
+	}
 	if !c.makeRoom(i.size()) {
 		return ""
 	}
@@ -81,6 +92,9 @@ func (c *Cache[Owner]) makeRoom(size int) bool {
 }
 
 func (c *Cache[Owner]) addCopy(i item) {
+	if pb.IsObject(i.Key) && strings.HasSuffix(i.Key, interimSuffix) {
+		i.expiry = time.Now().Add(interimLife)
+	}
 	if c.copies.Remove(i.Key); c.makeRoom(i.size()) {
 		c.copies.Add(i.Key, i)
 		c.copySize += i.size()

@@ -3,6 +3,8 @@ package objects
 import (
 	"context"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -49,8 +51,8 @@ func TestTheLeastRecentlyUsedCopyGoesAndAChangedOneIsFetchedAgain(t *testing.T) 
 
 func TestAKeptResultIsNeverEvictedWhileItHasAnOwner(t *testing.T) {
 	c, s, get := newCache(t, 1)
-	key := c.Keep("owner", kibibyte)
-	assert.Empty(t, c.Keep("owner", kibibyte), "there is no room")
+	key := c.Keep("owner", kibibyte, false)
+	assert.Empty(t, c.Keep("owner", kibibyte, false), "there is no room")
 	get("other", key)
 	c.Disown("owner")
 	assert.Contains(t, c.Kept(), key, "a drain would still save it")
@@ -58,4 +60,22 @@ func TestAKeptResultIsNeverEvictedWhileItHasAnOwner(t *testing.T) {
 	assert.Equal(t, []string{"other", "other", key}, s.sent)
 	c.Drop(key)
 	assert.Zero(t, c.Sweep())
+}
+
+func TestAResultBetweenStepsExpiresWhereItHasNoOwner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		maker, _, _ := newCache(t, 2)
+		user, _, get := newCache(t, 2)
+		interim, final := maker.Keep("owner", kibibyte, true), maker.Keep("owner", kibibyte, false)
+		get(interim)
+		time.Sleep(time.Hour)
+		assert.Zero(t, user.Sweep())
+
+		maker.Disown("owner")
+		_, err := maker.Held(interim)
+		require.NoError(t, err, "its owner may connect again")
+		time.Sleep(interimLife + time.Second)
+		maker.Sweep()
+		assert.Equal(t, map[string][]*pb.Value{final: kibibyte}, maker.Kept())
+	})
 }

@@ -64,7 +64,7 @@ func (d *Dispatcher) handOut(c *call, r *replica) {
 	m, request := pb.NewCall(c.attemptID, c.args)
 	request.Replica, request.Attempt, request.Accept, request.Stream, request.Keep = r.id, c.Attempt, c.Accept, c.Stream, c.Keep
 	c.spans.handedTo(r, c.Attempt)
-	request.Direct, request.Depth, request.Traceparent = d.direct, c.Depth, c.spans.traceparent()
+	request.Direct, request.Interim, request.Depth, request.Traceparent = d.direct, c.Interim, c.Depth, c.spans.traceparent()
 	if !c.deadline.IsZero() {
 		request.Timeout = durationpb.New(time.Until(c.deadline))
 	}

@@ -160,7 +160,7 @@ func (r *run) start(i int) {
 		return
 	}
 	request := &pb.Call{Function: s.Function, Attempt: s.attempt, Key: parent.Key, Nested: parent.Nested, Accept: pb.AcceptPickle, Keep: true}
-	request.Depth, request.Traceparent = parent.Depth, parent.spans.traceparent()
+	request.Depth, request.Traceparent, request.Interim = parent.Depth, parent.spans.traceparent(), i != r.result
 	if i == r.result {
 		request.Accept, request.Keep, request.Stream = parent.Accept, parent.Keep, parent.Stream
 	}

@@ -53,6 +53,7 @@ func TestADagEndsOnceWithItsArgumentsInOrderWhateverTheOrderOfItsSteps(t *testin
 			for _, v := range m.Values {
 				args = append(args, string(v.Data))
 			}
+			require.Equal(t, args[0] != dag.Result, m.GetCall().Interim)
 			response := pb.Succeed(m.Id, &pb.Value{Codec: pb.Bytes, Data: fmt.Append(nil, args)})
 			if code := rapid.SampledFrom([]pb.ErrorCode{0, 0, 0, 0, 0, 0, pb.ErrNotStarted, pb.ErrCrashed, pb.ErrRaised}).Draw(t, "outcome"); code != 0 {
 				if response = pb.Respond(m.Id, pb.Errorf(code, "no")); code == pb.ErrCrashed {

@@ -58,7 +58,7 @@ func create(path string) error {
 	}
 	defer dir.Close()
 	draft := fmt.Sprint(path, ".", os.Getpid())
-	defer os.Remove(draft) //nolint:errcheck // One that stays is harmless.
+	defer os.Remove(draft)
 	db, err := bbolt.Open(draft, 0o600, nil)
 	if err != nil {
 		return err

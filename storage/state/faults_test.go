@@ -128,12 +128,13 @@ func TestNoLostPageGoesUnnoticed(t *testing.T) {
 			continue
 		}
 		_, values, err := s.Get(t.Context(), &pb.Get{Key: "large"})
-		if page < 2 {
+		switch {
+		case page < 2:
 			assert.Len(t, s.Risks(t.Context()), 1, "a header")
-		} else if err != nil {
+		case err != nil:
 			require.ErrorContains(t, err, "it is damaged")
 			noticed++
-		} else {
+		default:
 			assert.True(t, bytes.Equal(make([]byte, 64<<10), values[0].Data), "page %d was not in use", page)
 		}
 		require.NoError(t, s.Close())
