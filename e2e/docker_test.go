@@ -52,7 +52,7 @@ func TestDockerNodesRiseAndFall(t *testing.T) {
 			flags := []string{"--monitors=2"}
 			if network != "host" {
 				network = s.run("docker", "network", "create", "hotpin-test-"+rand.Text())
-				defer s.run("docker", "network", "rm", "--force", network)
+				defer s.run("docker", "network", "rm", network)
 				flags = append(flags, "--bind="+s.run("docker", "network", "inspect", network, "--format={{(index .IPAM.Config 0).Gateway}}"))
 			}
 			g := s.gate()

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotpin/hotpin/internal/testkit"
@@ -21,7 +22,9 @@ func BenchmarkGrowth(b *testing.B) {
 			for b.Loop() {
 				small, large := open(b, location()).timeWork(1000), open(b, location()).timeWork(10_000)
 				for work := range small {
-					b.ReportMetric(large[work].Seconds()/small[work].Seconds(), work+"-ratio")
+					ratio := large[work].Seconds() / small[work].Seconds()
+					b.ReportMetric(ratio, work+"-ratio")
+					assert.Less(b, ratio, 30.0, "%s: %s, and then %s", work, small[work], large[work])
 				}
 			}
 		})
@@ -34,7 +37,9 @@ func (s fixture) timeWork(functions int) map[string]time.Duration {
 	measure := func(work string, do func()) {
 		began := time.Now()
 		do()
-		took[work] = time.Since(began)
+		if this := time.Since(began); took[work] == 0 || this < took[work] {
+			took[work] = this
+		}
 	}
 	learned := &pb.PutExperiences{Experiences: map[string]*pb.Experience{}}
 	s.deploy("f", "code")
@@ -55,8 +60,10 @@ func (s fixture) timeWork(functions int) map[string]time.Duration {
 			}
 		}
 	})
-	measure("prune", func() { require.NoError(s.t, s.PruneBundles(ctx, nil, 0)) })
-	measure("learn", func() { require.NoError(s.t, s.PutExperiences(ctx, 0, learned)) })
+	for range 3 { // These are so short that one slow sync would decide them.
+		measure("prune", func() { require.NoError(s.t, s.PruneBundles(ctx, nil, 0)) })
+		measure("learn", func() { require.NoError(s.t, s.PutExperiences(ctx, 0, learned)) })
+	}
 	measure("backup", func() { s.export() })
 	measure("run", func() {
 		for held := s.claim(1, pageSize).Calls; held != nil; {
