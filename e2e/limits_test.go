@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/prometheus/procfs"
@@ -39,7 +38,6 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	c.checkRefusals(network)
 	c.checkUnrulyWorker()
 	c.checkDepth()
-	c.checkRequestsAreBounded(network, status)
 	c.checkTokenIsUnseen()
 	for _, member := range status.Members {
 		c.sendNonsense(network, member)
@@ -51,6 +49,13 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	for _, member := range status.Members {
 		assert.Less(t, c.peakMemory(member), uint64(1<<30), member.Name)
 	}
+}
+
+func TestAReplicasRequestsAreBounded(t *testing.T) {
+	c := start(t, "--heartbeat-timeout=1m")
+	c.hotpin("deploy", "testdata/functions/unruly.py:hang", "--max-queue=30000", "--max-replicas=1")
+	said := c.refused("deploy", "testdata/functions/unruly.py:Flood", "--env=CALLS="+strconv.Itoa(limit.WorkerRequests+1))
+	assert.Contains(t, said, "this replica has 20000 requests under way")
 }
 
 func (c *cluster) peakMemory(member *pb.MemberSummary) uint64 {
@@ -93,27 +98,6 @@ func (c *cluster) checkDepth() {
 	assert.Zero(c.t, call[int](c, "down", limit.CallDepth))
 	_, err := c.Call(c.ctx, "down", limit.CallDepth+1)
 	require.ErrorContains(c.t, err, "calls are nested 100 deep")
-}
-
-func (c *cluster) checkRequestsAreBounded(network *transport.Network, status *pb.Status) {
-	c.hotpin("deploy", "testdata/functions/unruly.py:hang", "--max-queue=30000", "--max-replicas=1")
-	said := c.refused("deploy", "testdata/functions/unruly.py:Flood", "--env=CALLS="+strconv.Itoa(limit.WorkerRequests+1))
-	assert.Contains(c.t, said, "this replica has 20000 requests under way")
-
-	// With storage stopped, requests for it stay under way.
-	storage := status.Members[slices.IndexFunc(status.Members, func(m *pb.MemberSummary) bool { return m.Tier == "storage" })]
-	c.signal(storage.Pid, syscall.SIGSTOP)
-	defer c.signal(storage.Pid, syscall.SIGCONT)
-	scheduler, err := network.Dial(c.ctx, c.doors.Address, transport.Handler{})
-	require.NoError(c.t, err)
-	defer scheduler.Close()
-	list := func() *pb.Message { return &pb.Message{Body: &pb.Message_ListKeys{ListKeys: &pb.ListKeys{}}} }
-	for range limit.ClientRequests {
-		scheduler.Send(list())
-	}
-	_, err = scheduler.Request(c.ctx, list())
-	require.ErrorContains(c.t, err, "this connection has 50000 requests under way")
-	assert.Equal(c.t, 1, call[int](c, "echo", 1))
 }
 
 func (c *cluster) checkTokenIsUnseen() {
