@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -170,12 +171,15 @@ func TestTwoClustersShareAMachine(t *testing.T) {
 
 func TestBenchReportsBothPaths(t *testing.T) {
 	t.Parallel()
-	output, err := newCluster(t).command("bench", "--json", "--calls=1000").Output()
-	require.NoError(t, err)
+	command, said := newCluster(t).command("bench", "--json", "--calls=1000"), &strings.Builder{}
+	command.Stderr = said
+	output, err := command.Output()
+	require.NoError(t, err, said.String())
 	var report bench.Report
 	require.NoError(t, json.Unmarshal(output, &report))
 	for _, figure := range []float64{
 		report.BareEcho.P50Micros, report.BareEcho.CallsPerSecond, report.Scheduler.P50Micros, report.Scheduler.CallsPerSecond,
+		report.Direct.P50Micros, report.Direct.CallsPerSecond,
 		report.StartSeconds, report.Idle.PSSMiB, report.Idle.CPUPercent,
 	} {
 		assert.Positive(t, figure, "%s", output)

@@ -149,45 +149,41 @@ func (c *cluster) idleCost(ctx context.Context) (Cost, error) {
 		return Cost{}, err
 	}
 	start := time.Now()
-	_, before, err := usage(pids)
-	if err != nil {
-		return Cost{}, err
-	}
+	_, before := usage(pids)
 	select {
 	case <-time.After(idleWatch):
 	case <-ctx.Done():
 		return Cost{}, context.Cause(ctx)
 	}
-	pss, after, err := usage(pids)
+	pss, after := usage(pids)
+	if pss == 0 || len(after) == 0 {
+		return Cost{}, errors.New("cannot measure the idle cluster: /proc has no smaps_rollup or schedstat for its processes; use Linux 4.14 or later")
+	}
+	var cpu time.Duration
+	for thread, total := range after {
+		cpu += total - before[thread]
+	}
 	return Cost{
 		PSSMiB:     math.Round(10*float64(pss)/(1<<20)) / 10,
-		CPUPercent: math.Round(100*100*float64(after-before)/float64(time.Since(start))) / 100,
-	}, err
+		CPUPercent: math.Round(100*100*float64(cpu)/float64(time.Since(start))) / 100,
+	}, nil
 }
 
-// usage sums the processes' memory, and their CPU time to the nanosecond.
-func usage(pids []int) (pss uint64, cpu time.Duration, err error) {
+// usage returns the sum of the processes' memory, and each thread's CPU time to the
+// nanosecond. It passes over any that has exited since it was listed.
+func usage(pids []int) (pss uint64, cpu map[int]time.Duration) {
+	cpu = map[int]time.Duration{}
 	for _, pid := range pids {
-		process, err := procfs.NewProc(pid)
-		if err != nil {
-			return 0, 0, err
+		if process, err := procfs.NewProc(pid); err == nil {
+			memory, _ := process.ProcSMapsRollup()
+			pss += memory.Pss
 		}
-		memory, err := process.ProcSMapsRollup()
-		if err != nil {
-			return 0, 0, err
-		}
-		pss += memory.Pss
-		threads, err := procfs.AllThreads(pid)
-		if err != nil {
-			return 0, 0, err
-		}
+		threads, _ := procfs.AllThreads(pid)
 		for _, thread := range threads {
-			stat, err := thread.Schedstat()
-			if err != nil {
-				return 0, 0, err
+			if stat, err := thread.Schedstat(); err == nil {
+				cpu[thread.PID] = time.Duration(stat.RunningNanoseconds)
 			}
-			cpu += time.Duration(stat.RunningNanoseconds)
 		}
 	}
-	return pss, cpu, nil
+	return pss, cpu
 }
