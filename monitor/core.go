@@ -18,7 +18,7 @@ const (
 	// settleTime is how long a new leader hears reports before it acts, so that
 	// it adopts the replicas that are running instead of doubling them.
 	settleTime = 300 * time.Millisecond
-	// namesKept bounds what is remembered of departed members, and the functions whose output is.
+	// namesKept bounds what is remembered of departed members and repeated requests, and the functions whose output is.
 	namesKept = 4096
 )
 
@@ -41,6 +41,7 @@ type core struct {
 	departed  *lru.Cache[uint64, *pb.Departure] // Announced.
 
 	unanswered  map[*pb.Message]func(*pb.Message) // Clients' requests.
+	repeated    *lru.Cache[uint64, struct{}]      // Those that a client has had to send again, by [pb.Sending]'s number.
 	requests    map[uint64]*request
 	lastRequest uint64
 	events      *journal.Journal[*pb.Event]
@@ -86,6 +87,7 @@ func newCore(self *pb.Member, heartbeatTimeout time.Duration, scaling policy.Pol
 		missing:          newMemory[uint64, absence](),
 		departed:         newMemory[uint64, *pb.Departure](),
 		unanswered:       map[*pb.Message]func(*pb.Message){},
+		repeated:         newMemory[uint64, struct{}](),
 		requests:         map[uint64]*request{},
 		events:           newEvents(),
 		counts:           newCounts(),
@@ -121,10 +123,24 @@ func (c *core) handle(from peer, m *pb.Message) bool {
 	return true
 }
 
+// isOvertaken reports whether a first sending has come after its repeat, as it can from a scheduler that was frozen.
+// Storage would refuse its change, but by then it would have cancelled a later deploy that was loading.
+func (c *core) isOvertaken(sending *pb.Sending) bool {
+	if sending.GetRepeat() && sending.Request != 0 {
+		c.repeated.Add(sending.Request, struct{}{})
+		return false
+	}
+	return c.repeated.Contains(sending.GetRequest())
+}
+
 // serve takes a client's request, as a scheduler has passed it on.
 func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 	if !c.settled {
 		reply(pb.Respond(0, pb.Elsewhere(pb.FailoverSafe, "no monitor is ready to lead: %s has yet to hear from storage and the executors; try again", c.self.Name)))
+		return
+	}
+	if c.isOvertaken(m.Sending) {
+		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "a repeat of this request came first, and is answered in its place")))
 		return
 	}
 	switch body := m.Body.(type) {
