@@ -69,7 +69,7 @@ func BenchmarkMatrices(b *testing.B) {
 	}
 	rate := func(replicas int) float64 {
 		count := fmt.Sprint("-replicas=", replicas)
-		c.hotpin("deploy", c.source(source)+":multiply", "--python=/usr/bin/python3", "--cpus=1", "--min"+count, "--max"+count)
+		c.hotpin("deploy", c.source(source)+":multiply", "--cpus=1", "--min"+count, "--max"+count)
 		c.awaitReplicas("multiply", replicas)
 		began := time.Now()
 		for _, err := range c.Map(c.ctx, "multiply", slices.Values(make([]any, 200*replicas))) {

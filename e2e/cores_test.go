@@ -185,7 +185,7 @@ func TestThreadPoolsMatchTheReplicasCPUs(t *testing.T) {
 	c.env = []string{"OPENBLAS_NUM_THREADS=64"}
 	c.upDelegated()
 	pool := func(flags ...string) int {
-		c.hotpin(append([]string{"deploy", c.source(poolSize) + ":threads", "--python=/usr/bin/python3"}, flags...)...)
+		c.hotpin(append([]string{"deploy", c.source(poolSize) + ":threads"}, flags...)...)
 		return call[int](c, "threads")
 	}
 	assert.Equal(t, 1, pool())

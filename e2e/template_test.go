@@ -31,7 +31,7 @@ MODULE = os.getpid()
 def f():
     return {"pid": os.getpid(), "importer": library.IMPORTER, "module": MODULE, "random": [random.random(), numpy.random.random()]}
 `, before)
-	c.hotpin(append([]string{"deploy", file + ":f", "--python=" + systemPython, "--max-calls=1", "--max-replicas=1", "--env=PYTHONPATH=" + site}, flags...)...)
+	c.hotpin(append([]string{"deploy", file + ":f", "--max-calls=1", "--max-replicas=1", "--env=PYTHONPATH=" + site}, flags...)...)
 }
 
 func TestReplicasAreForkedFromATemplateThatDidTheImports(t *testing.T) {
