@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"errors"
+	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -163,7 +166,10 @@ func TestWhatAFrozenSchedulerHeldDoesNotUndoLaterChanges(t *testing.T) {
 		deploy(c.Client, "replaced", "echo"), deploy(c.Client, "revived", "echo")))
 
 	c.signal(frozen.Pid, syscall.SIGCONT)
-	c.awaitEvent("deploy", "another sending of this request")
+	c.await("the deploy and the delete to be ignored", func() bool {
+		log, _ := os.ReadFile(home.Dir(c.home).Log("monitor-1"))
+		return strings.Count(string(log), "held up until after its repeat") == 2
+	})
 	thawed := c.connect(frozen.Address)
 	for _, key := range []string{"overwritten", "restored"} {
 		value, err := thawed.Store().Get(c.ctx, key)

@@ -140,6 +140,7 @@ func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 		return
 	}
 	if c.isOvertaken(m.Sending) {
+		c.log.Warn("ignoring a request that was held up until after its repeat")
 		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "a repeat of this request came first, and is answered in its place")))
 		return
 	}

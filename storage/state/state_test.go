@@ -87,6 +87,23 @@ func TestAWriteMayBeRepeatedButCannotUndoALaterOne(t *testing.T) {
 	})
 }
 
+// A new leader has not seen the repeat, and gives the first sending a deploy id of its own.
+func TestNoSendingChangesAFunctionAfterARepeatHas(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		put := func(sending *pb.Sending, deploy, replaces uint64) error {
+			return s.PutFunctions(t.Context(), 0, sending, &pb.PutFunctions{Functions: []*pb.Function{function("f", "code", deploy)}, Replaces: map[string]uint64{"f": replaces}})
+		}
+		remove := func(sending *pb.Sending, deploy uint64) error {
+			return s.DeleteFunction(t.Context(), 0, sending, &pb.DeleteFunction{Name: "f", DeployId: deploy})
+		}
+		require.NoError(t, put(&pb.Sending{Request: 1, Repeat: true}, 2, 1))
+		require.NoError(t, remove(&pb.Sending{Request: 2, Repeat: true}, 2))
+		require.NoError(t, put(&pb.Sending{Request: 3}, 3, 0))
+		require.ErrorContains(t, put(&pb.Sending{Request: 1}, 4, 3), "another sending")
+		require.ErrorContains(t, remove(&pb.Sending{Request: 2}, 3), "another sending")
+	})
+}
+
 func TestOnlyUnusedBundlesArePruned(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		has := func(code string) bool {
