@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 )
 
@@ -23,6 +24,8 @@ import (
 const Password = "redis-secret"
 
 const patience, poll = time.Minute, 10 * time.Millisecond
+
+func init() { logging.Disable() } // Or each poll of a server that is starting would be in a failed test's output.
 
 // Redis is a server on loopback, with its data in a temporary folder. It stops with the test.
 type Redis struct {
