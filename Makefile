@@ -29,7 +29,7 @@ test-go: build
 	HOTPIN_BINARY=$(abspath $(BINARY)) RAPID_SEED=1 go test -race -count=1 -parallel 6 -timeout 25m ./...
 
 test-python: build
-	HOTPIN_BINARY=$(abspath $(BINARY)) /usr/bin/python3 -m pytest python $(PYTEST)
+	HOTPIN_BINARY=$(abspath $(BINARY)) /usr/bin/python3 -m pytest --numprocesses 3 --dist loadfile python $(PYTEST)
 
 bin/race/hotpin:
 	@scripts/install-packages build
