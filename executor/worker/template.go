@@ -97,7 +97,22 @@ func (t *Template) yield(children *reaper.Reaper, files ...*os.File) (*reaper.Ch
 		t.Kill() // A late answer would be taken for that of the next request.
 		return nil, fmt.Errorf("the template did not fork: %w", errors.Join(err, garbled))
 	}
-	return children.Adopt(pid, mark)
+	return t.adopt(children, pid, mark)
+}
+
+// adopt refuses the fork of a template that has exited. It was an orphan until now, so it may have been killed as one.
+func (t *Template) adopt(children *reaper.Reaper, pid int, mark string) (*reaper.Child, error) {
+	fork, err := children.Adopt(pid, mark)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-t.Done():
+		fork.Signal(syscall.SIGKILL)
+		return nil, errors.New("the template has exited")
+	default:
+		return fork, nil
+	}
 }
 
 // Close ends the process, unless it has become a worker. Those that were forked from it go on.

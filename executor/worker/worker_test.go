@@ -27,31 +27,44 @@ def f(value):
     return value
 `
 
-func start(t *testing.T) (w *Worker, printed <-chan string) {
+func newReaper(t *testing.T) *reaper.Reaper {
 	children, err := reaper.New()
 	require.NoError(t, err)
+	t.Cleanup(children.Close)
+	return children
+}
+
+func newSpec(t *testing.T) (_ Spec, printed <-chan string) {
 	program, err := filepath.Abs("../../python/hotpin_worker.py")
 	require.NoError(t, err)
 	cmd := exec.Command("python3", "-u", program)
 	cmd.Dir = t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, "f.py"), []byte(source), 0o600))
 	lines := make(chan string, 10)
-	w, err = Start(children, Spec{
+	return Spec{
 		Command:  cmd,
 		Settings: wire.Settings{File: "f.py", Symbol: "f", Concurrency: 1, MaxPayload: 1 << 20},
 		Serial:   true,
 		Output:   Output{Emit: func(l []string) { lines <- strings.Join(l, "\n") }, Hide: strings.NewReplacer()},
-	})
+	}, lines
+}
+
+func load(t *testing.T, children *reaper.Reaper, spec Spec) *Worker {
+	w, err := Start(children, spec)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		w.Kill()
 		w.Close()
-		children.Close()
 	})
 	ready, err := w.Receive()
 	require.NoError(t, err)
 	require.Equal(t, []wire.Frame{{Kind: wire.Ready}}, ready)
-	return w, lines
+	return w
+}
+
+func start(t *testing.T) (w *Worker, printed <-chan string) {
+	spec, printed := newSpec(t)
+	return load(t, newReaper(t), spec), printed
 }
 
 // send sends one call for each JSON argument, with ids from first.

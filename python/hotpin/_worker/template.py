@@ -48,7 +48,10 @@ def serve() -> None:
     if template:
         requests.send(b"%d" % os.getpid())
         _stand_alone(mark)
-        template.send(b"taken")
+        try:
+            template.send(b"taken")
+        except ConnectionError:
+            pass  # It has died, and a replica has no more need of it.
         template.close()
     requests.close()
 
