@@ -18,7 +18,7 @@ const (
 	// settleTime is how long a new leader hears reports before it acts, so that
 	// it adopts the replicas that are running instead of doubling them.
 	settleTime = 300 * time.Millisecond
-	// namesKept bounds what is remembered of departed members and repeated requests, and the functions whose output is.
+	// namesKept bounds what is remembered of departed members and clients' changes, and the functions whose output is.
 	namesKept = 4096
 )
 
@@ -41,7 +41,6 @@ type core struct {
 	departed  *lru.Cache[uint64, *pb.Departure] // Announced.
 
 	unanswered  map[*pb.Message]func(*pb.Message) // Clients' requests.
-	repeated    *lru.Cache[uint64, struct{}]      // Those that a client has had to send again, by [pb.Sending]'s number.
 	requests    map[uint64]*request
 	lastRequest uint64
 	events      *journal.Journal[*pb.Event]
@@ -72,6 +71,8 @@ type reign struct {
 	catalog   catalog
 	unsaved   []*function // Those of which more has been learned than is stored, in order.
 
+	outcomes *lru.Cache[uint64, *outcome] // By [pb.Sending]'s number.
+
 	fleet
 }
 
@@ -87,7 +88,6 @@ func newCore(self *pb.Member, heartbeatTimeout time.Duration, scaling policy.Pol
 		missing:          newMemory[uint64, absence](),
 		departed:         newMemory[uint64, *pb.Departure](),
 		unanswered:       map[*pb.Message]func(*pb.Message){},
-		repeated:         newMemory[uint64, struct{}](),
 		requests:         map[uint64]*request{},
 		events:           newEvents(),
 		counts:           newCounts(),
@@ -123,36 +123,13 @@ func (c *core) handle(from peer, m *pb.Message) bool {
 	return true
 }
 
-// isOvertaken reports whether a first sending has come after its repeat, as it can from a scheduler that was frozen.
-// Storage would refuse its change, but by then it would have cancelled a later deploy that was loading.
-func (c *core) isOvertaken(sending *pb.Sending) bool {
-	if sending.GetRepeat() && sending.Request != 0 {
-		c.repeated.Add(sending.Request, struct{}{})
-		return false
-	}
-	return c.repeated.Contains(sending.GetRequest())
-}
-
 // serve takes a client's request, as a scheduler has passed it on.
 func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 	if !c.settled {
 		reply(pb.Respond(0, pb.Elsewhere(pb.FailoverSafe, "no monitor is ready to lead: %s has yet to hear from storage and the executors; try again", c.self.Name)))
 		return
 	}
-	if c.isOvertaken(m.Sending) {
-		c.log.Warn("ignoring a request that was held up until after its repeat")
-		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "a repeat of this request came first, and is answered in its place")))
-		return
-	}
 	switch body := m.Body.(type) {
-	case *pb.Message_Deploy:
-		c.deploy(body.Deploy, m.Sending, reply)
-	case *pb.Message_Rollback:
-		c.rollback(body.Rollback, reply)
-	case *pb.Message_DeleteFunction:
-		c.delete(body.DeleteFunction.Name, m.Sending, reply)
-	case *pb.Message_Drain:
-		c.drain(body.Drain, reply)
 	case *pb.Message_GetStatus:
 		reply(pb.Answer(0, &pb.GenericResponse_Status{Status: c.status()}))
 	case *pb.Message_Explain:
@@ -163,8 +140,25 @@ func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 		reply(c.listEvents(body.GetEvents))
 	case *pb.Message_GetLogs:
 		reply(c.logs(body.GetLogs))
-	case *pb.Message_GetNodes, *pb.Message_ChangeNodes:
-		c.serveNodes(m, reply)
+	case *pb.Message_GetNodes:
+		reply(pb.Answer(0, &pb.GenericResponse_Nodes{Nodes: c.nodes.Status(c.now)}))
+	default:
+		c.once(m.Sending, reply, func(reply func(*pb.Message)) { c.serveChange(m, reply) })
+	}
+}
+
+func (c *core) serveChange(m *pb.Message, reply func(*pb.Message)) {
+	switch body := m.Body.(type) {
+	case *pb.Message_Deploy:
+		c.deploy(body.Deploy, m.Sending, reply)
+	case *pb.Message_Rollback:
+		c.rollback(body.Rollback, reply)
+	case *pb.Message_DeleteFunction:
+		c.delete(body.DeleteFunction.Name, m.Sending, reply)
+	case *pb.Message_Drain:
+		c.drain(body.Drain, reply)
+	case *pb.Message_ChangeNodes:
+		c.changeNodes(body.ChangeNodes, reply)
 	}
 }
 

@@ -184,39 +184,6 @@ func TestAChangeThatGoesToASecondStorageMemberIsMarkedAsARepeat(t *testing.T) {
 	assert.Equal(t, []bool{false, true}, []bool{first.GetRepeat(), second.GetRepeat()})
 }
 
-func TestAFrozenSchedulersRequestDoesNotCancelALaterDeploy(t *testing.T) {
-	deploy := func() *pb.Message {
-		return &pb.Message{Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "f", File: "f.py", Symbol: "f"}}}}}
-	}
-	remove := func() *pb.Message {
-		return &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: "f"}}}
-	}
-	for _, stale := range []func() *pb.Message{deploy, remove} {
-		w, storage := newWorld(t, nil)
-		node, frozen, other := w.add("node", pb.Executor, 4), w.add("frozen", pb.Scheduler, 0), w.add("other", pb.Scheduler, 0)
-		w.pass(time.Second)
-		send := func(through *fake, m *pb.Message, sending *pb.Sending) {
-			m.Id, m.Sending = 9, sending
-			through.say(m)
-		}
-		store := func() {
-			for _, pin := range node.pins() {
-				node.load(pin)
-			}
-			changes := append(take(storage, (*pb.Message).GetPutFunctions), take(storage, (*pb.Message).GetDeleteFunction)...)
-			require.Len(t, changes, 1)
-			storage.say(pb.Succeed(changes[0].Id))
-			require.NoError(t, only(other, (*pb.Message).GetResponse).Err())
-		}
-		send(other, stale(), &pb.Sending{Request: 1, Repeat: true})
-		store()
-		send(other, deploy(), &pb.Sending{Request: 2})
-		send(frozen, stale(), &pb.Sending{Request: 1})
-		require.ErrorIs(t, only(frozen, (*pb.Message).GetResponse).Err(), pb.ErrConflict)
-		store()
-	}
-}
-
 // vanish has a member declared lost, and then come back with all that it held.
 func (f *fake) vanish() {
 	f.silent = true

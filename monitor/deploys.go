@@ -36,16 +36,32 @@ func (c *core) deploy(request *pb.Deploy, sending *pb.Sending, reply func(*pb.Me
 	for _, spec := range request.Functions {
 		f := c.function(spec.Name)
 		f.lastVersion++
-		spec.Version, spec.DeployId, spec.Previous = f.lastVersion, rand.Uint64(), nil
-		if f.storedID() != 0 {
-			spec.Previous = proto.CloneOf(f.current.Function)
-			spec.Previous.Previous = nil
-		}
+		spec.Version, spec.DeployId, spec.Previous = f.lastVersion, rand.Uint64(), f.replacedBy(spec, sending)
 		f.rouse()
 		f.deploying = newVersion(spec)
 		f.deploying.deployment, f.deploying.loaded = d, spec.Dag != nil
 		d.versions = append(d.versions, f.deploying)
 	}
+}
+
+// replacedBy returns the version that a rollback of a new one would return to, if any.
+func (f *function) replacedBy(next *pb.Function, sending *pb.Sending) *pb.Function {
+	switch {
+	case f.storedID() == 0:
+		return nil
+	case sending.GetRepeat() && proto.Equal(asSent(f.current.Function), asSent(next)): // An earlier leader stored this very deploy.
+		return f.current.Previous
+	}
+	previous := proto.CloneOf(f.current.Function)
+	previous.Previous = nil
+	return previous
+}
+
+// asSent returns a version without what the monitor adds to it.
+func asSent(spec *pb.Function) *pb.Function {
+	sent := proto.CloneOf(spec)
+	sent.Version, sent.DeployId, sent.Previous = 0, 0, nil
+	return sent
 }
 
 func (c *core) rollback(request *pb.Rollback, reply func(*pb.Message)) {
@@ -156,6 +172,10 @@ func (c *core) endChange(reply func(*pb.Message), response *pb.Message) {
 
 func (c *core) delete(name string, sending *pb.Sending, reply func(*pb.Message)) {
 	f := c.functions[name]
+	if f == nil && sending.GetRepeat() { // An earlier leader may have deleted it, and gone before it answered.
+		reply(pb.Succeed(0))
+		return
+	}
 	err := c.mayChange(name)
 	if err == nil && f == nil {
 		err = c.notFound(name)

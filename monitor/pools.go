@@ -130,16 +130,14 @@ func (c *core) saveRegistry(storage *memberRecord, registry *pb.Registry) {
 	})
 }
 
-func (c *core) serveNodes(m *pb.Message, reply func(*pb.Message)) {
+func (c *core) changeNodes(request *pb.ChangeNodes, reply func(*pb.Message)) {
 	switch storage := c.storage(); {
-	case m.GetGetNodes() != nil:
-		reply(pb.Answer(0, &pb.GenericResponse_Nodes{Nodes: c.nodes.Status(c.now)}))
 	case len(c.pools.Pools) == 0:
 		reply(pb.Respond(0, pb.Errorf(pb.ErrNotFound, "this cluster has no pools; declare them in the file that --config names")))
 	case storage == nil || storage.failing:
 		reply(pb.Respond(0, pb.Errorf(pb.ErrUnavailable, "no storage member is up to record the change; try again when `hotpin status` lists one")))
 	default:
-		if revision, err := c.nodes.Change(m.GetChangeNodes()); err != nil {
+		if revision, err := c.nodes.Change(request); err != nil {
 			reply(pb.Respond(0, err))
 		} else {
 			c.changes, c.nextStep = append(c.changes, change{revision, reply}), c.now

@@ -1,0 +1,123 @@
+package monitor
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// twoDoors is a world in which a client's request may come through either of two schedulers.
+type twoDoors struct {
+	*world
+	store, node, first, second *fake
+}
+
+func newTwoDoors(t *testing.T) *twoDoors {
+	w, storage := newWorld(t, nil)
+	d := &twoDoors{w, storage, w.add("node", pb.Executor, 4), w.add("first", pb.Scheduler, 0), w.add("second", pb.Scheduler, 0)}
+	w.pass(time.Second)
+	return d
+}
+
+func deployOfF() *pb.Message {
+	return &pb.Message{Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "f", File: "f.py", Symbol: "f"}}}}}
+}
+
+func deleteOfF() *pb.Message {
+	return &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: "f"}}}
+}
+
+func (f *fake) passOn(m *pb.Message, request uint64, repeat bool) {
+	m.Id, m.Sending = 9, &pb.Sending{Request: request, Repeat: repeat}
+	f.say(m)
+}
+
+func (f *fake) answer() *pb.Message {
+	f.w.t.Helper()
+	return only(f, (*pb.Message).GetResponse)
+}
+
+// storeOne loads what is pinned, and acknowledges the one change that storage has then been asked for.
+func (d *twoDoors) storeOne() *pb.Message {
+	d.t.Helper()
+	for _, pin := range d.node.pins() {
+		d.node.load(pin)
+	}
+	changes := append(take(d.store, (*pb.Message).GetPutFunctions), take(d.store, (*pb.Message).GetDeleteFunction)...)
+	require.Len(d.t, changes, 1)
+	d.store.say(pb.Succeed(changes[0].Id))
+	return changes[0]
+}
+
+func TestAChangeThatIsSentTwiceIsMadeOnce(t *testing.T) {
+	for name, change := range map[string]func() *pb.Message{"deploy": deployOfF, "delete": deleteOfF} {
+		t.Run(name+" repeated while it is under way", func(t *testing.T) {
+			d := newTwoDoors(t)
+			d.first.passOn(change(), 1, false)
+			d.second.passOn(change(), 1, true)
+			d.storeOne()
+			answer := d.second.answer()
+			require.NoError(t, answer.Err())
+			assert.Equal(t, d.first.answer().String(), answer.String())
+			assert.Len(t, d.eventsOf(name), 1)
+		})
+		// The second to arrive may be the repeat, the first from a scheduler that was frozen, or a repeat from one.
+		for order, repeats := range map[string][2]bool{"repeat": {false, true}, "first": {true, false}, "second repeat": {true, true}} {
+			t.Run(name+" whose "+order+" comes during a later deploy", func(t *testing.T) {
+				d := newTwoDoors(t)
+				d.first.passOn(change(), 1, repeats[0])
+				d.storeOne()
+				answer := d.first.answer()
+				require.NoError(t, answer.Err())
+
+				d.first.passOn(deployOfF(), 2, false)
+				d.second.passOn(change(), 1, repeats[1])
+				assert.Equal(t, answer.String(), d.second.answer().String())
+				d.storeOne()
+				require.NoError(t, d.first.answer().Err())
+			})
+		}
+	}
+}
+
+func TestTwoRequestsWithOneNumberAreNotTakenForOne(t *testing.T) {
+	d := newTwoDoors(t)
+	d.first.passOn(deployOfF(), 1, false)
+	d.storeOne()
+	d.second.passOn(deleteOfF(), 1, false)
+	require.ErrorContains(t, d.second.answer().Err(), "a random number of its own")
+	assert.Contains(t, d.functions, "f")
+}
+
+// elect gives the monitor a new reign over what storage holds.
+func (d *twoDoors) elect(stored ...*pb.Function) {
+	d.stored, d.lease.Held = stored, false
+	d.pass(time.Second)
+}
+
+func TestANewLeaderTakesARepeatedDeleteAsDone(t *testing.T) {
+	d := newTwoDoors(t)
+	d.first.passOn(deleteOfF(), 1, false)
+	d.elect()
+	require.Equal(t, pb.FailoverMayRepeat, pb.FailoverOf(d.first.answer().Err()))
+
+	d.first.passOn(deleteOfF(), 1, true)
+	require.NoError(t, d.first.answer().Err())
+	d.first.passOn(deleteOfF(), 2, false)
+	require.ErrorIs(t, d.first.answer().Err(), pb.ErrNotFound)
+}
+
+func TestADeployRepeatedToANewLeaderKeepsTheVersionToRollBackTo(t *testing.T) {
+	d := newTwoDoors(t)
+	d.first.passOn(deployOfF(), 1, false)
+	d.elect(d.storeOne().GetPutFunctions().Functions...)
+
+	d.first.passOn(deployOfF(), 1, true)
+	assert.EqualValues(t, 1, d.storeOne().GetPutFunctions().Functions[0].Previous.GetVersion())
+	d.first.passOn(deployOfF(), 2, false)
+	assert.EqualValues(t, 3, d.storeOne().GetPutFunctions().Functions[0].Previous.GetVersion(), "one that is made again on purpose replaces it")
+}
