@@ -1014,7 +1014,7 @@ func (*Message_PutRegistry) isMessage_Body() {}
 // Sending keeps a request from taking effect after its sender has gone on to
 // later ones, as it could from a member that was given up as lost and was only
 // frozen. Once a repeat has taken effect, no sending of that request does for a day.
-// A leader gives every sending of a change the answer that the first to arrive got.
+// A leader gives every sending of a deploy or a delete the answer that the first to arrive got.
 type Sending struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Random, not zero, and the same in each sending of one request.

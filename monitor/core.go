@@ -18,7 +18,7 @@ const (
 	// settleTime is how long a new leader hears reports before it acts, so that
 	// it adopts the replicas that are running instead of doubling them.
 	settleTime = 300 * time.Millisecond
-	// namesKept bounds what is remembered of departed members and clients' changes, and the functions whose output is.
+	// namesKept bounds what is remembered of departed members, and the functions whose output is.
 	namesKept = 4096
 )
 
@@ -71,7 +71,7 @@ type reign struct {
 	catalog   catalog
 	unsaved   []*function // Those of which more has been learned than is stored, in order.
 
-	outcomes *lru.Cache[uint64, *outcome] // By [pb.Sending]'s number.
+	outcomes []*outcome // Of clients' latest changes, oldest first.
 
 	fleet
 }

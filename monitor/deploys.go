@@ -49,7 +49,7 @@ func (f *function) replacedBy(next *pb.Function, sending *pb.Sending) *pb.Functi
 	switch {
 	case f.storedID() == 0:
 		return nil
-	case sending.GetRepeat() && proto.Equal(asSent(f.current.Function), asSent(next)): // An earlier leader stored this very deploy.
+	case sending.GetRepeat() && proto.Equal(asSent(f.current.Function), asSent(next)): // An earlier leader may have stored this very deploy.
 		return f.current.Previous
 	}
 	previous := proto.CloneOf(f.current.Function)
@@ -172,7 +172,7 @@ func (c *core) endChange(reply func(*pb.Message), response *pb.Message) {
 
 func (c *core) delete(name string, sending *pb.Sending, reply func(*pb.Message)) {
 	f := c.functions[name]
-	if f == nil && sending.GetRepeat() { // An earlier leader may have deleted it, and gone before it answered.
+	if f == nil && sending.GetRepeat() { // An earlier leader may have deleted it, and gone before it could say so.
 		reply(pb.Succeed(0))
 		return
 	}

@@ -116,7 +116,7 @@ func (c *core) takeOver(epoch uint64) {
 	if c.leading() {
 		c.stepDown()
 	}
-	c.reign = reign{epoch: epoch, began: c.now, functions: map[string]*function{}, outcomes: newMemory[uint64, *outcome]()}
+	c.reign = reign{epoch: epoch, began: c.now, functions: map[string]*function{}}
 	c.missing.Remove(c.self.Incarnation)
 	for _, m := range c.members {
 		c.brief(m)

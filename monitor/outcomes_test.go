@@ -36,14 +36,30 @@ func (f *fake) passOn(m *pb.Message, request uint64, repeat bool) {
 	f.say(m)
 }
 
-func (f *fake) answer() *pb.Message {
-	f.w.t.Helper()
-	return only(f, (*pb.Message).GetResponse)
+// storeRepeats acknowledges the changes of nothing by which storage hears of repeats, and returns them.
+func (d *twoDoors) storeRepeats() []*pb.Message {
+	repeats := take(d.store, func(m *pb.Message) *pb.PutFunctions {
+		if m.GetPutFunctions().GetFunctions() != nil {
+			return nil
+		}
+		return m.GetPutFunctions()
+	})
+	for _, m := range repeats {
+		d.store.say(pb.Succeed(m.Id))
+	}
+	return repeats
+}
+
+func (d *twoDoors) answer(to *fake) *pb.Message {
+	d.t.Helper()
+	d.storeRepeats()
+	return only(to, (*pb.Message).GetResponse)
 }
 
 // storeOne loads what is pinned, and acknowledges the one change that storage has then been asked for.
 func (d *twoDoors) storeOne() *pb.Message {
 	d.t.Helper()
+	d.storeRepeats()
 	for _, pin := range d.node.pins() {
 		d.node.load(pin)
 	}
@@ -60,9 +76,9 @@ func TestAChangeThatIsSentTwiceIsMadeOnce(t *testing.T) {
 			d.first.passOn(change(), 1, false)
 			d.second.passOn(change(), 1, true)
 			d.storeOne()
-			answer := d.second.answer()
+			answer := d.answer(d.second)
 			require.NoError(t, answer.Err())
-			assert.Equal(t, d.first.answer().String(), answer.String())
+			assert.Equal(t, d.answer(d.first).String(), answer.String())
 			assert.Len(t, d.eventsOf(name), 1)
 		})
 		// The second to arrive may be the repeat, the first from a scheduler that was frozen, or a repeat from one.
@@ -71,16 +87,50 @@ func TestAChangeThatIsSentTwiceIsMadeOnce(t *testing.T) {
 				d := newTwoDoors(t)
 				d.first.passOn(change(), 1, repeats[0])
 				d.storeOne()
-				answer := d.first.answer()
+				answer := d.answer(d.first)
 				require.NoError(t, answer.Err())
 
 				d.first.passOn(deployOfF(), 2, false)
 				d.second.passOn(change(), 1, repeats[1])
-				assert.Equal(t, answer.String(), d.second.answer().String())
+				assert.Equal(t, answer.String(), d.answer(d.second).String())
 				d.storeOne()
-				require.NoError(t, d.first.answer().Err())
+				require.NoError(t, d.answer(d.first).Err())
 			})
 		}
+	}
+}
+
+func TestStorageHearsOfARepeatBeforeItsClientGoesOn(t *testing.T) {
+	d := newTwoDoors(t)
+	d.first.passOn(deployOfF(), 1, false)
+	d.storeOne()
+	d.second.passOn(deployOfF(), 1, true)
+	assert.Empty(t, take(d.second, (*pb.Message).GetResponse))
+	repeats := d.storeRepeats()
+	require.Len(t, repeats, 1)
+	assert.Equal(t, (&pb.Sending{Request: 1, Repeat: true}).String(), repeats[0].Sending.String())
+	require.NoError(t, d.answer(d.second).Err())
+}
+
+func TestAnAnswerThatAsksForAnotherTryIsNotRemembered(t *testing.T) {
+	d := newTwoDoors(t)
+	d.first.passOn(deleteOfF(), 1, false)
+	d.store.say(pb.Respond(only(d.store, (*pb.Message).GetDeleteFunction).Id, pb.Deposed(d.epoch, d.epoch+1)))
+	require.Equal(t, pb.FailoverSafe, pb.FailoverOf(d.answer(d.first).Err()))
+	d.first.passOn(deleteOfF(), 1, false)
+	d.storeOne()
+	require.NoError(t, d.answer(d.first).Err())
+}
+
+func TestTheOutcomesThatAreRememberedAreBounded(t *testing.T) {
+	for size, kept := range map[int]int{0: outcomeBytes / leastOutcome, outcomeBytes / 4: 3} {
+		w, _ := newWorld(t, nil)
+		response := pb.Succeed(0, &pb.Value{Data: make([]byte, size)})
+		for request := range uint64(kept + 2) {
+			w.once(&pb.Sending{Request: request + 1}, func(*pb.Message) {}, func(reply func(*pb.Message)) { reply(response) })
+		}
+		require.Len(t, w.outcomes, kept)
+		assert.EqualValues(t, 3, w.outcomes[0].request, "the oldest go")
 	}
 }
 
@@ -89,7 +139,7 @@ func TestTwoRequestsWithOneNumberAreNotTakenForOne(t *testing.T) {
 	d.first.passOn(deployOfF(), 1, false)
 	d.storeOne()
 	d.second.passOn(deleteOfF(), 1, false)
-	require.ErrorContains(t, d.second.answer().Err(), "a random number of its own")
+	require.ErrorContains(t, d.answer(d.second).Err(), "a random number of its own")
 	assert.Contains(t, d.functions, "f")
 }
 
@@ -103,12 +153,12 @@ func TestANewLeaderTakesARepeatedDeleteAsDone(t *testing.T) {
 	d := newTwoDoors(t)
 	d.first.passOn(deleteOfF(), 1, false)
 	d.elect()
-	require.Equal(t, pb.FailoverMayRepeat, pb.FailoverOf(d.first.answer().Err()))
+	require.Equal(t, pb.FailoverMayRepeat, pb.FailoverOf(d.answer(d.first).Err()))
 
 	d.first.passOn(deleteOfF(), 1, true)
-	require.NoError(t, d.first.answer().Err())
+	require.NoError(t, d.answer(d.first).Err())
 	d.first.passOn(deleteOfF(), 2, false)
-	require.ErrorIs(t, d.first.answer().Err(), pb.ErrNotFound)
+	require.ErrorIs(t, d.answer(d.first).Err(), pb.ErrNotFound)
 }
 
 func TestADeployRepeatedToANewLeaderKeepsTheVersionToRollBackTo(t *testing.T) {

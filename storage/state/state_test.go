@@ -101,6 +101,10 @@ func TestNoSendingChangesAFunctionAfterARepeatHas(t *testing.T) {
 		require.NoError(t, put(&pb.Sending{Request: 3}, 3, 0))
 		require.ErrorContains(t, put(&pb.Sending{Request: 1}, 4, 3), "another sending")
 		require.ErrorContains(t, remove(&pb.Sending{Request: 2}, 3), "another sending")
+
+		// A repeat that the leader answers from memory reaches storage as a change of nothing.
+		require.NoError(t, s.PutFunctions(t.Context(), 0, &pb.Sending{Request: 3, Repeat: true}, &pb.PutFunctions{}))
+		require.ErrorContains(t, put(&pb.Sending{Request: 3, Repeat: true}, 5, 3), "another sending")
 	})
 }
 
