@@ -134,6 +134,9 @@ func (c *Client) hear(scheduler *transport.Peer, m *pb.Message) {
 	c.direct.Hear(scheduler, m)
 }
 
+// Scheduler returns the one of [Config.Addresses] that the client last connected to.
+func (c *Client) Scheduler() string { return c.scheduler.Current().Address() }
+
 // Close ends the connection. Calls that are under way are cancelled.
 func (c *Client) Close() {
 	c.direct.Report()

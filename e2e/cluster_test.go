@@ -73,7 +73,7 @@ func (c *cluster) up(flags ...string) (said string) {
 	return said
 }
 
-// findDoors connects to the schedulers in the cluster file.
+// findDoors connects to the first scheduler in the cluster file, with the others to turn to.
 func (c *cluster) findDoors() {
 	c.t.Helper()
 	var err error
@@ -83,7 +83,10 @@ func (c *cluster) findDoors() {
 	for _, door := range c.doors.Schedulers {
 		addresses = append(addresses, door.Address)
 	}
-	c.Client = c.connect(addresses...)
+	c.await("the first scheduler to answer before another", func() bool {
+		c.Client = c.connect(addresses...)
+		return c.Scheduler() == addresses[0]
+	})
 }
 
 func (c *cluster) connect(addresses ...string) *client.Client {
@@ -242,6 +245,15 @@ func (c *cluster) signal(pid uint32, sig syscall.Signal) {
 	c.t.Helper()
 	require.Contains(c.t, c.processes(), int(pid), "not a process of this cluster")
 	require.NoError(c.t, syscall.Kill(int(pid), sig))
+	if sig == syscall.SIGSTOP { // Its other threads go on serving until the one that takes the signal has had a CPU.
+		c.await("the process to stop", func() bool {
+			threads, _ := procfs.AllThreads(int(pid))
+			return !slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
+				stat, err := thread.Stat()
+				return err == nil && stat.State != "T"
+			})
+		})
+	}
 }
 
 // processes lists the live processes that descend from this cluster's commands.

@@ -62,6 +62,15 @@ func (c *cluster) awaitDeparture(member string, ackers ...string) (departure *pb
 	return departure
 }
 
+// awaitRepeats waits until the leader has had n sendings of changes that it knew of.
+func (c *cluster) awaitRepeats(n int) {
+	c.t.Helper()
+	c.await("requests to reach the leader again", func() bool {
+		log, _ := os.ReadFile(home.Dir(c.home).Log("monitor-1"))
+		return strings.Count(string(log), "a request came again") >= n
+	})
+}
+
 // alone starts a member that nothing restarts.
 func (c *cluster) alone(args ...string) *exec.Cmd {
 	c.t.Helper()
@@ -162,14 +171,12 @@ func TestWhatAFrozenSchedulerHeldDoesNotUndoLaterChanges(t *testing.T) {
 	held.Go(func() error { return deploy(c.Client, "replaced", "fail") })
 	held.Go(func() error { return c.Delete(c.ctx, "revived") })
 	require.NoError(t, held.Wait())
+	assert.NotEqual(t, frozen.Address, c.Scheduler())
 	require.NoError(t, errors.Join(c.Store().Set(c.ctx, "overwritten", "new", 0), c.Store().Set(c.ctx, "restored", "new", 0),
 		deploy(c.Client, "replaced", "echo"), deploy(c.Client, "revived", "echo")))
 
 	c.signal(frozen.Pid, syscall.SIGCONT)
-	c.await("the deploy and the delete to be ignored", func() bool {
-		log, _ := os.ReadFile(home.Dir(c.home).Log("monitor-1"))
-		return strings.Count(string(log), "held up until after its repeat") == 2
-	})
+	c.awaitRepeats(2)
 	thawed := c.connect(frozen.Address)
 	for _, key := range []string{"overwritten", "restored"} {
 		value, err := thawed.Store().Get(c.ctx, key)
@@ -178,6 +185,34 @@ func TestWhatAFrozenSchedulerHeldDoesNotUndoLaterChanges(t *testing.T) {
 	}
 	assert.Equal(t, 1, call[int](c, "replaced", 1))
 	assert.Equal(t, 1, call[int](c, "revived", 1))
+}
+
+func TestADeployOutlivesTheSchedulerThatPassedItOn(t *testing.T) {
+	c := start(t, "--schedulers=2")
+	g := c.gate()
+	c.deploy("echo", "--name=f")
+	slow := c.source(`import os, time
+with open(%[1]q + ".started", "a") as notes:
+    print(os.getpid(), file=notes)
+while not os.path.exists(%[1]q):
+    time.sleep(0.01)
+def f(n): return -n`, g)
+	var deploying errgroup.Group
+	deploying.Go(func() error {
+		_, err := c.Deploy(c.ctx, client.Deployment{File: slow, Symbol: "f"})
+		return err
+	})
+	c.awaitStarted(g, 1)
+	c.signal(c.member("scheduler-1").Pid, syscall.SIGKILL)
+	c.awaitRepeats(1)
+	c.open(g)
+
+	require.NoError(t, deploying.Wait())
+	assert.Equal(t, -1, call[int](c, "f", 1))
+	assert.Len(t, c.events("deploy"), 2)
+	_, err := c.Rollback(c.ctx, "f")
+	require.NoError(t, err)
+	assert.Equal(t, 1, call[int](c, "f", 1))
 }
 
 func TestARestartedSchedulerIsRejoinedAndEndsEveryCall(t *testing.T) {

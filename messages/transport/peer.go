@@ -67,6 +67,9 @@ func (p *Peer) request(ctx context.Context, m *pb.Message, chunk func(*pb.Messag
 	}
 }
 
+// Address is where the peer was dialled, or empty if it was accepted.
+func (p *Peer) Address() string { return p.address }
+
 // Done is closed when the connection is lost.
 func (p *Peer) Done() <-chan struct{} { return p.done }
 

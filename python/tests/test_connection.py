@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,14 @@ from waiting import PATIENCE, until
 
 def scheduler_pids(cluster):
     return [member["pid"] for member in cluster.status()["members"] if member["tier"] == "scheduler"]
+
+
+def has_stopped(pid):
+    """The other threads go on serving until the one that takes a SIGSTOP has had a CPU."""
+    try:
+        return all("(stopped)" in status.read_text() for status in Path(f"/proc/{pid}/task").glob("*/status"))
+    except OSError:  # A thread has just ended.
+        return False
 
 
 def test_connecting_says_what_is_wrong(up):
@@ -77,6 +86,7 @@ def test_a_frozen_scheduler_is_not_waited_for(up):
         size, [scheduler] = cluster.function(len), scheduler_pids(cluster)
         os.kill(scheduler, signal.SIGSTOP)
         try:
+            until(lambda: has_stopped(scheduler))
             assert "may or may not have been carried out" in str(size.submit("").exception(PATIENCE))
         finally:
             os.kill(scheduler, signal.SIGCONT)
