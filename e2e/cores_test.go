@@ -110,11 +110,11 @@ func TestEverythingLeavesADedicatedCPU(t *testing.T) {
 	c := newDedicatingCluster(t, 1)
 	c.upDelegated("--reconcile-interval=200ms")
 	all := topology.Here.Limits().Allowed
-	c.deployAs("sharer", "family", "--min-replicas=1")
+	c.deployAs("sharer", "family", "--min-replicas=1", "--max-replicas=1")
 	sharers := call[[]int](c, "sharer")
 	assert.True(t, isOn(all, sharers...))
 
-	c.deployAs("owner", "at_import", "--cpus=1", "--min-replicas=1")
+	c.deployAs("owner", "at_import", "--cpus=1", "--min-replicas=1", "--max-replicas=1")
 	seen, own, shared := call[atImport](c, "owner"), setOf(c.awaitReplicas("owner", 1)[0].Cpus), setOf(c.resources().SharedCpus)
 	assert.Equal(t, own.List(), seen.CPUs)
 	assert.Equal(t, 1, own.Size())
@@ -152,7 +152,7 @@ func TestExecutorsKeepOffEachOthersCPUs(t *testing.T) {
 	c.deployAs("sharer", "at_import", "--min-replicas=2")
 	sharers := c.awaitReplicas("sharer", 2)
 	require.NotEqual(t, sharers[0].Node, sharers[1].Node)
-	c.deployAs("owner", "at_import", "--cpus=1")
+	c.deployAs("owner", "at_import", "--cpus=1", "--min-replicas=1")
 	owner := c.awaitReplicas("owner", 1)[0]
 	shared := setOf(c.member(owner.Node).Resources.SharedCpus)
 	c.awaitOn("both executors' replicas", shared, int(sharers[0].Pid), int(sharers[1].Pid))

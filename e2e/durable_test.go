@@ -116,7 +116,8 @@ func TestABacklogOfDurableCallsGetsReplicas(t *testing.T) {
 		c.submit("nap", "600")
 	}
 	c.await("all five to run", func() bool { return c.function("nap").GetRunning() == 5 })
-	c.awaitReplicas("nap", 5)
+	// One that was let go just as its call reached it is draining, and not ready.
+	c.await("no more replicas than that", func() bool { return len(c.function("nap").GetReplicas()) == 5 })
 }
 
 func TestDurableCallsOverHTTP(t *testing.T) {

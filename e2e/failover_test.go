@@ -90,11 +90,11 @@ func TestANewLeaderAdoptsTheReplicasAndTheHistory(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := start(t, "--monitors=2", "--executors=2")
 			c.deploy("steady", "--min-replicas=2", "--max-replicas=2")
-			c.hotpin("deploy", c.source("print('loaded')\ndef chatty(): pass")+":chatty")
+			c.hotpin("deploy", c.source("print('loaded')\ndef chatty(): pass")+":chatty", "--min-replicas=1")
 			pids, load, old := c.replicaPids("steady", 2), c.startLoad(), c.leader()
 
 			c.signal(old.Pid, signal)
-			c.deploy("nap")
+			c.deploy("nap", "--min-replicas=1")
 			assert.NotEqual(t, old.Pid, c.leader().Pid)
 			c.awaitDeparture(old.Name, "scheduler-1", "storage-1")
 			if signal == syscall.SIGSTOP {

@@ -18,7 +18,7 @@ import (
 
 func TestAnExceptionArrivesWhole(t *testing.T) {
 	c := start(t)
-	c.deploy("fail")
+	c.deploy("fail", "--max-replicas=1")
 	worker := c.awaitReplicas("fail", 1)[0].Pid
 	_, err := c.Call(c.ctx, "fail", "naïve <input>")
 	failure, ok := errors.AsType[*pb.Error](err)
@@ -167,7 +167,7 @@ func TestASlowLoadIsWaitedFor(t *testing.T) {
 		return r.Pid
 	}
 
-	deploy := c.command("deploy", file)
+	deploy := c.command("deploy", file, "--max-replicas=1")
 	require.NoError(t, deploy.Start())
 	first := loadSlowly(0)
 	require.NoError(t, deploy.Wait())
@@ -188,7 +188,7 @@ func (c *cluster) awaitGone(pids []int) {
 
 func TestNoDescendantOutlivesItsWorkerOrItsNode(t *testing.T) {
 	c := start(t, "--threads=1", "--gpus=0")
-	c.deploy("spawn", "--name=bystander")
+	c.deploy("spawn", "--name=bystander", "--min-replicas=1")
 	c.deploy("spawn", "--gpus=1")
 	bystander, family := call[[]int](c, "bystander"), call[[]int](c, "spawn")
 

@@ -79,7 +79,7 @@ func TestGPUsAreGivenWholeOrInShares(t *testing.T) {
 
 func TestAGPUThatVanishesIsTakenOutOfService(t *testing.T) {
 	c, dir := startWithGPUs(t)
-	c.deployAs("f", "at_import", "--gpus=1", "--min-replicas=1")
+	c.deployAs("f", "at_import", "--gpus=1", "--min-replicas=1", "--max-replicas=1")
 	require.Equal(t, "0", c.devicesOf("f"))
 	testkit.WriteFiles(t, dir, map[string]string{"list": "Unable to determine the device handle for GPU0: Unknown Error\n" + secondGPU})
 	c.awaitEvent("gpu", "GPU 0 is out of service")

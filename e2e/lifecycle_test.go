@@ -38,7 +38,7 @@ func TestEachTierIsAProcessWithItsOwnLog(t *testing.T) {
 
 func TestAnyMemberThatDiesIsRestarted(t *testing.T) {
 	c := start(t)
-	c.deploy("echo", "--min-replicas=2")
+	c.deploy("echo", "--min-replicas=2", "--max-replicas=2")
 	for _, name := range tiers {
 		before, killed := c.awaitReplicas("echo", 2), c.member(name).Pid
 		c.signal(killed, syscall.SIGKILL)
@@ -56,7 +56,7 @@ func TestAnyMemberThatDiesIsRestarted(t *testing.T) {
 
 func TestCallsGoOnWhileTheMonitorIsFrozen(t *testing.T) {
 	c := start(t)
-	c.deploy("echo")
+	c.deploy("echo", "--min-replicas=1")
 	monitor := c.member("monitor-1").Pid
 	c.signal(monitor, syscall.SIGSTOP)
 	c.mapNumbers(c.Client, "echo", 500)

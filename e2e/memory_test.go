@@ -20,7 +20,7 @@ func TestAReplicaNearItsMemoryLimitIsReplacedBetweenCalls(t *testing.T) {
 	assert.GreaterOrEqual(t, len(pids), 3)
 	c.awaitEvent("recycle", "near its memory limit of 150 MiB")
 
-	c.deployAs("heavy", "Heavy", "--memory=300MiB", "--init=265")
+	c.deployAs("heavy", "Heavy", "--memory=300MiB", "--init=265", "--max-replicas=1")
 	pid := call[int](c, "heavy")
 	assert.Equal(t, pid, call[int](c, "heavy"), "one that is near it from the start stays")
 }

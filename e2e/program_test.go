@@ -70,7 +70,7 @@ func TestAGoProgramIsAFunction(t *testing.T) {
 	require.ErrorIs(t, err, pb.ErrTimedOut)
 	assert.Equal(t, "true", c.awaitStored("had a deadline"))
 
-	deploy("mortal", "--init=[7]")
+	deploy("mortal", "--init=[7]", "--max-replicas=1")
 	first := call[int](c, "mortal")
 	assert.Equal(t, "[7]", c.awaitStored("farewell"))
 	assert.Contains(t, c.hotpin("events"), "failed its health check: error: worn out")

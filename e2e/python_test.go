@@ -108,7 +108,7 @@ def f():
 
 func TestAWorkerThatStopsServingIsReplaced(t *testing.T) {
 	c := start(t)
-	c.hotpin("deploy", c.source(raisesBetweenCalls)+":f")
+	c.hotpin("deploy", c.source(raisesBetweenCalls)+":f", "--max-replicas=1")
 	first := call[uint32](c, "f")
 	c.signal(first, syscall.SIGALRM)
 	c.awaitEvent("crash", "exited with code 1")

@@ -21,6 +21,20 @@ func (f *fake) call() {
 	f.report.Demand = nil
 }
 
+func TestANewLeaderKeepsAReplicaThatWasJustDeployed(t *testing.T) {
+	w, storage := newStandby(t, nil)
+	deployed := new(policy.Experience)
+	deployed.Stir(w.now)
+	w.policy, w.learned, w.lease.Held = policy.Adaptive{Price: policy.DefaultPrice}, map[string]*pb.Experience{"f": deployed.Stored()}, false
+	storage.sendReport()
+	node := w.add("node", pb.Executor, 1)
+	node.hold()
+	w.pass(15 * time.Second)
+	assert.Empty(t, take(node, (*pb.Message).GetUnpin))
+	w.pass(10 * time.Second)
+	assert.NotEmpty(t, take(node, (*pb.Message).GetUnpin))
+}
+
 func TestANewLeaderPreWarmsWhatTheLastHadLearned(t *testing.T) {
 	const period = 2 * time.Minute
 	first, storage := newWorld(t, nil)

@@ -64,7 +64,7 @@ def test_code_from_another_python_is_refused_with_both_versions(up, tmp_path):
     with home.connect() as cluster:
         with pytest.raises(hotpin.LoadFailed, match=f"pickled by {ours} and cannot run on PyPy 3.*hotpin deploy"):
             cluster.function(lambda: 1, name="f", python="pypy3")
-        home.hotpin("deploy", tmp_path / "app/run.py:run", "--python=pypy3")
+        home.hotpin("deploy", tmp_path / "app/run.py:run", "--python=pypy3", "--max-replicas=1")
         run = cluster.lookup("run")
         before = run(len, (1, 2))
         with pytest.raises(hotpin.Invalid, match="cannot read its arguments"):

@@ -98,7 +98,7 @@ def test_a_cancel_reaches_the_calls_that_a_function_made(cluster, tmp_path):
 def test_a_finished_result_outlives_a_rolling_restart(up):
     home = up("--executors=2", "--schedulers=2")
     with home.connect() as cluster:
-        future = cluster.function(lambda: b"x" * 100_000, name="large").submit()
+        future = cluster.function(lambda: b"x" * 100_000, name="large", max_replicas=1).submit()
         future.exception(PATIENCE)
         holder = summary(cluster, "large")["replicas"][0]["node"]
         for member in ("scheduler-1", holder):
