@@ -66,6 +66,9 @@ func TestComposeImageKeepsToItsContainersLimits(t *testing.T) {
 	assert.Regexp(t, `\(the machine\) +0 of 0 `, status(), "it dedicates nothing that it was not given")
 }
 
+// callersPath leads to the docker that built the image. The tests' own PATH may lead to another, which would miss its cache and compile hotpin again.
+var callersPath = os.Getenv("PATH")
+
 func TestComposeRunsFunctionsInAnImageOfTheUsers(t *testing.T) {
 	s := newStack(t)
 	own, combined, folder := s.project+"-own", s.project+"-combined", t.TempDir()
@@ -79,7 +82,7 @@ ENTRYPOINT ["false"]
 	s.run("docker", "build", "--tag", own, folder)
 	t.Cleanup(func() { s.run("docker", "rmi", "--force", own, combined) })
 	s.env = append(s.env, "PYTHON_IMAGE="+own, "HOTPIN_IMAGE="+combined)
-	s.run("make", "--directory=..", "image")
+	s.run("env", "PATH="+callersPath, "make", "--directory=..", "image")
 	t.Cleanup(func() { s.compose("down", "--timeout=0") }) // An image that is in use cannot be removed.
 
 	s.scale(1)
