@@ -39,7 +39,8 @@ def test_branches_run_at_once_and_each_step_scales_on_its_own(cluster, tmp_path)
         (tmp_path / name).touch()
         return until(lambda: len(list(tmp_path.iterdir())) == 3) and os.getpid()
 
-    gather = hotpin.function(lambda *replicas: len(set(replicas)), name="gather", idle_timeout="1h")  # So that it gets no spare.
+    # With an idle_timeout, one call brings no spare replica.
+    gather = hotpin.function(lambda *replicas: len(set(replicas)), name="gather", idle_timeout="1h")
     assert cluster.dag(lambda: gather(*map(meet, "abc")), name="fan")() == 3
     assert len(summary(cluster, "gather")["replicas"]) == 1
 
