@@ -118,12 +118,34 @@ func TestCallsAroundTheRemovalOfTheLastReplicaRunOnce(t *testing.T) {
 func TestACPUBoundFunctionStopsAtTheCPUs(t *testing.T) {
 	cpus := runtime.GOMAXPROCS(0)
 	c := start(t, fmt.Sprint("--threads=", 2*cpus+2))
-	c.deploy("spin")
+	c.deploy("spin", "--idle-timeout=1h") // None goes, so its pins are its replicas.
 	for _, err := range c.Map(c.ctx, "spin", slices.Values(slices.Repeat([]any{0.1}, 20*cpus))) {
 		require.NoError(t, err)
 	}
 	assert.LessOrEqual(t, len(c.events("pin")), cpus)
 	c.awaitEvent("limit", "CPU-bound")
+}
+
+func TestAFunctionThatIsStarvedOfCPUIsNotTakenToWait(t *testing.T) {
+	c := start(t)
+	c.hotpin("deploy", c.source(`
+import os, subprocess, threading
+
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+rivals = [subprocess.Popen(["yes"], stdout=subprocess.DEVNULL) for _ in range(3)]
+
+def spin():
+    while True:
+        pass
+
+def starved():
+    thread = threading.Thread(target=spin)
+    thread.start()
+    thread.join()
+`)+":starved", "--max-replicas=1")
+	c.background(c.Client, "starved")
+	c.awaitExplanation("starved", "calls mostly")
+	assert.Contains(t, c.hotpin("explain", "starved"), "calls mostly compute")
 }
 
 func TestFunctionsTakeTurnsOnOneThread(t *testing.T) {

@@ -128,12 +128,24 @@ func (u *usage) take(status *pb.ReplicaStatus, w *worker.Worker, now time.Time) 
 	}
 	if u.busy > 0 || u.completions > 0 { // An idle replica costs no read of /proc.
 		status.Completions, status.RunTime, status.Busy = u.completions, durationpb.New(u.runTime), durationpb.New(u.busy)
-		if total, memory, err := w.Usage(); err == nil {
-			status.Cpu = durationpb.New(total.Running - u.cpuTime.Running)
-			status.CpuWait = durationpb.New(total.Waiting - u.cpuTime.Waiting)
-			u.cpuTime, u.memory = total, memory
-		}
+		u.takeCPUTime(status, w)
 	}
 	status.Memory = u.memory
 	u.reported, u.completions, u.runTime, u.busy = now, 0, 0, 0
+}
+
+// takeCPUTime lets a worker be judged to have slept only when it is found asleep. One that wants a CPU
+// may be in a wait that the kernel has yet to count, or never will: another thread's, or one for a quota.
+func (u *usage) takeCPUTime(status *pb.ReplicaStatus, w *worker.Worker) {
+	wantsCPU := w.WantsCPU() // First, so that a wait which ends meanwhile is in the totals.
+	total, memory, err := w.Usage()
+	if err != nil {
+		return
+	}
+	ran, waited := total.Running-u.cpuTime.Running, total.Waiting-u.cpuTime.Waiting
+	if wantsCPU {
+		waited = max(waited, u.busy-ran)
+	}
+	status.Cpu, status.CpuWait = durationpb.New(ran), durationpb.New(waited)
+	u.cpuTime, u.memory = total, memory
 }

@@ -51,8 +51,9 @@ func awaitPause(loading context.Context, process worker.Process) {
 		case <-loading.Done():
 			return
 		}
+		wantsCPU := process.WantsCPU()
 		now, _, err := process.Usage()
-		if err != nil || now.Running+now.Waiting-before.Running-before.Waiting < startSample/4 {
+		if err != nil || (!wantsCPU && now.Running+now.Waiting-before.Running-before.Waiting < startSample/4) {
 			return
 		}
 		before = now

@@ -3,6 +3,7 @@ package worker
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -10,6 +11,9 @@ import (
 
 	"github.com/hotpin/hotpin/internal/reaper"
 )
+
+// mostThreadsRead keeps a look at a process with a large pool of them under a millisecond.
+const mostThreadsRead = 32
 
 // Process is that of a [Worker] or a [Template].
 type Process struct{ child *reaper.Child }
@@ -35,7 +39,8 @@ func (p Process) Wait() error {
 type CPUTime struct {
 	// Running includes its threads, and the children that it has waited for.
 	Running time.Duration
-	// Waiting is how long its main thread was ready to run and had no CPU.
+	// Waiting is how long its main thread was ready to run and had no CPU. The
+	// kernel counts a wait only once it is over; see [Process.WantsCPU].
 	Waiting time.Duration
 }
 
@@ -53,4 +58,13 @@ func (p Process) Usage() (CPUTime, uint64, error) {
 	ticks := time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
 	main, _ := process.Schedstat() // Exact, but only of the main thread, and zero on some kernels.
 	return CPUTime{Running: max(ticks, time.Duration(main.RunningNanoseconds)), Waiting: time.Duration(main.WaitingNanoseconds)}, uint64(stat.ResidentMemory()), nil
+}
+
+// WantsCPU reports whether one of its threads is on a CPU or waiting for one.
+func (p Process) WantsCPU() bool {
+	threads, _ := procfs.AllThreads(p.Pid()) // One that has exited has none.
+	return slices.ContainsFunc(threads[:min(len(threads), mostThreadsRead)], func(thread procfs.Proc) bool {
+		stat, _ := thread.Stat()
+		return stat.State == "R"
+	})
 }
