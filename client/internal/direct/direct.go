@@ -37,6 +37,7 @@ type Path struct {
 	watching   sync.WaitGroup
 
 	mu           sync.Mutex
+	closed       bool            // A call may still be ending, and must start no goroutine.
 	scheduler    *transport.Peer // The latest, of which the rest is true.
 	sameLoopback bool
 	served       map[string]int  // How many calls of each function it has answered.
@@ -56,6 +57,9 @@ func New(network *transport.Network, schedulers *transport.Remote, unused bool, 
 
 // Close must follow that of the network, and waits for the path's goroutines.
 func (p *Path) Close() {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
 	p.stop(errors.New("the client was closed"))
 	p.watching.Wait()
 	p.executors.Wait()
@@ -102,6 +106,9 @@ func (p *Path) Served(call *pb.Message, scheduler *transport.Peer) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.closed {
+		return
+	}
 	if scheduler != p.scheduler {
 		p.forget()
 		p.scheduler = scheduler

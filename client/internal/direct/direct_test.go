@@ -77,3 +77,14 @@ func TestCallsStayOnTheSchedulerUnlessTheExecutorAnswers(t *testing.T) {
 		})
 	}
 }
+
+func TestACallThatEndsAsThePathClosesStartsNothing(t *testing.T) {
+	p, _ := pathTo(t, "", "")
+	scheduler, err := p.schedulers.Peer(t.Context())
+	require.NoError(t, err)
+	m, _ := pb.NewCall(0, nil)
+
+	p.Close() // With the scheduler still connected, which is how it looked to the call.
+	p.Served(m, scheduler)
+	assert.Nil(t, p.scheduler, "it is watched by a goroutine that Close did not wait for")
+}
