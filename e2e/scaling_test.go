@@ -85,7 +85,7 @@ func TestASteadyCallerWithNoQueueGetsReplicasByItsRate(t *testing.T) {
 	c := start(t, "--policy=threshold")
 	c.deploy("nap")
 	c.await("a rise", func() bool {
-		call[int](c, "nap", 0.5)
+		call[int](c, "nap", 2) // Long beside the look at the events, during which the replica is idle.
 		return len(c.events("pin")) > 1
 	})
 	assert.Regexp(t, `calls in .* is over 70% of the|utilization is .*, over 0.9`, c.events("pin")[1].Reason)
