@@ -26,7 +26,9 @@ import (
 
 const (
 	// patience bounds every wait. It says that something never came, not that it was slow.
-	patience    = time.Minute
+	patience = time.Minute
+	// longestTest bounds its calls and its commands, some of which are members. On a crowded machine, a test may take minutes.
+	longestTest = 10 * patience
 	fixtures    = "testdata/functions/fixtures.py"
 	raceOptions = "GORACE=atexit_sleep_ms=0"
 	noGPUs      = "CUDA_VISIBLE_DEVICES="
@@ -46,7 +48,7 @@ type cluster struct {
 
 func newCluster(t testing.TB) *cluster {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), longestTest)
 	c := &cluster{t: t, ctx: ctx, home: t.TempDir(), web: http.DefaultClient}
 	t.Cleanup(func() {
 		cancel()
@@ -98,7 +100,7 @@ func (c *cluster) connect(addresses ...string) *client.Client {
 }
 
 func (c *cluster) command(args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), longestTest)
 	c.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "hotpin", args...)
 	cmd.Env = slices.Concat(os.Environ(), []string{"HOTPIN_HOME=" + c.home, "HOTPIN_ADDRESS=", "HOTPIN_TOKEN=", "HOTPIN_STORE=", noGPUs, raceOptions}, c.env)

@@ -42,7 +42,7 @@ func (c *cluster) browse() *tab {
 	b := &tab{c: c}
 	require.NoError(c.t, chromedp.Listen(ctx, b.hear))
 	var stop func()
-	b.ctx, stop = context.WithTimeout(ctx, 3*patience)
+	b.ctx, stop = context.WithTimeout(ctx, longestTest)
 	c.t.Cleanup(func() {
 		stop()
 		assert.NoError(c.t, chromedp.Cancel(ctx))
