@@ -245,7 +245,9 @@ func (c *cluster) awaitEvent(kind, reason string) (event *pb.Event) {
 
 func (c *cluster) signal(pid uint32, sig syscall.Signal) {
 	c.t.Helper()
-	require.Contains(c.t, c.processes(), int(pid), "not a process of this cluster")
+	process, err := procfs.NewProc(int(pid))
+	require.NoError(c.t, err)
+	require.True(c.t, c.owns(process), "%d is not a process of this cluster", pid)
 	require.NoError(c.t, syscall.Kill(int(pid), sig))
 	if sig == syscall.SIGSTOP { // Its other threads go on serving until the one that takes the signal has had a CPU.
 		c.await("the process to stop", func() bool {
@@ -263,11 +265,16 @@ func (c *cluster) processes() (pids []int) {
 	all, err := procfs.AllProcs()
 	require.NoError(c.t, err)
 	for _, p := range all {
-		if environment, _ := p.Environ(); slices.Contains(environment, "HOTPIN_HOME="+c.home) {
+		if c.owns(p) {
 			pids = append(pids, p.PID)
 		}
 	}
 	return pids
+}
+
+func (c *cluster) owns(p procfs.Proc) bool {
+	environment, _ := p.Environ()
+	return slices.Contains(environment, "HOTPIN_HOME="+c.home)
 }
 
 func alive(pid int) bool {

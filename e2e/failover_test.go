@@ -163,6 +163,7 @@ func TestWhatAFrozenSchedulerHeldDoesNotUndoLaterChanges(t *testing.T) {
 		return err
 	}
 	require.NoError(t, deploy(c.Client, "revived", "echo"))
+	// It is stopped straight after a request. After a heartbeat, a freeze of 15 s would make it drop what it held, unread.
 	frozen := c.member("scheduler-1")
 	c.signal(frozen.Pid, syscall.SIGSTOP)
 	var held errgroup.Group // Each is sent to it, and then to the other.
