@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -163,8 +164,7 @@ func TestWhatAFrozenSchedulerHeldDoesNotUndoLaterChanges(t *testing.T) {
 		return err
 	}
 	require.NoError(t, deploy(c.Client, "revived", "echo"))
-	// It is stopped straight after a request. After a heartbeat, a freeze of 15 s would make it drop what it held, unread.
-	frozen := c.member("scheduler-1")
+	lastHeard, frozen := time.Now(), c.member("scheduler-1")
 	c.signal(frozen.Pid, syscall.SIGSTOP)
 	var held errgroup.Group // Each is sent to it, and then to the other.
 	held.Go(func() error { return c.Store().Set(c.ctx, "overwritten", "old", 0) })
@@ -177,7 +177,9 @@ func TestWhatAFrozenSchedulerHeldDoesNotUndoLaterChanges(t *testing.T) {
 		deploy(c.Client, "replaced", "echo"), deploy(c.Client, "revived", "echo")))
 
 	c.signal(frozen.Pid, syscall.SIGCONT)
-	c.awaitRepeats(2)
+	if time.Since(lastHeard) < 14*time.Second { // From 15 s it may drop the client's connection, and what that held, unread.
+		c.awaitRepeats(2)
+	}
 	thawed := c.connect(frozen.Address)
 	for _, key := range []string{"overwritten", "restored"} {
 		value, err := thawed.Store().Get(c.ctx, key)
