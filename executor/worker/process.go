@@ -12,7 +12,7 @@ import (
 	"github.com/hotpin/hotpin/internal/reaper"
 )
 
-// mostThreadsRead keeps a look at a process with a large pool of them under a millisecond.
+// mostThreadsRead bounds the cost of a look at a process with a large pool of them.
 const mostThreadsRead = 32
 
 // Process is that of a [Worker] or a [Template].
