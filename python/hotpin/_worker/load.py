@@ -6,35 +6,39 @@ import functools
 import importlib.machinery
 import importlib.util
 import os
-import pickle
 import sys
+
+from . import script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR = 0x20, 0x80, 0x200
 GPU_FRAMEWORKS = ("torch", "tensorflow", "jax", "cupy", "pycuda", "paddle", "mxnet", "tensorrt", "vllm", "numba.cuda")
 
 
-def load(file: str, symbol: str) -> Any:
+@functools.cache
+def prepare(file: str) -> str:
+    """Readies this process to import what a function needs, and returns the absolute path of the function's file.
+
+    It does so once, so the forks of a template find it done. It may change the working folder.
+    """
+    path = os.path.abspath(file)
     sys.argv = [file]
-    sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
-    found = _unpickle(file) if file.endswith(".pickle") else _import(file, symbol)
+    sys.path.insert(0, os.path.dirname(path))
+    if file.endswith(".pickle"):
+        script.prepare(path)
+    return path
+
+
+def load(file: str, symbol: str) -> Any:
+    path = prepare(file)
+    found = script.load(path) if file.endswith(".pickle") else _import(file, symbol)
     if type(found).__module__ == "hotpin._dag":
         raise TypeError(
             f"{symbol} is a DAG, and not code for a replica; deploy it with the hotpin command or from Python"
         )
     return found._target if type(found).__module__ == "hotpin._function" else found
-
-
-def _unpickle(file: str) -> Any:
-    with open(file, "rb") as source:
-        _, function = pickle.load(source)
-    # A function that is deployed by its decorator was pickled before its own name was bound.
-    if hasattr(function._target, "__globals__"):
-        function._target.__globals__.setdefault(function._target.__name__, function)
-    return function
 
 
 def _import(file: str, symbol: str) -> Any:
@@ -60,16 +64,6 @@ def _import(file: str, symbol: str) -> Any:
         defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
         raise LookupError(f"{file} has no {symbol!r}; it defines {', '.join(defined) or 'no function or class'}")
     return getattr(module, symbol)
-
-
-def code_flags(target: Any) -> int:
-    """Says what kind of function is called for a function, a partial, a class or an instance."""
-    target = target.func if isinstance(target, functools.partial) else target
-    if not hasattr(target, "__code__"):
-        target = getattr(target if isinstance(target, type) else type(target), "__call__", None)
-    # A plain wrapper can only pass an async generator on, where it might itself run a coroutine.
-    hidden = code_flags(target.__wrapped__) & CO_ASYNC_GENERATOR if hasattr(target, "__wrapped__") else 0
-    return getattr(getattr(target, "__code__", None), "co_flags", 0) | hidden
 
 
 def gpu_framework(function: Any) -> str | None:

@@ -7,8 +7,9 @@ import threading
 
 from .. import _values
 from . import blocking, calls, wire
+from .kinds import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR, code_flags
 from .life import Replica, die, refuse_to_load
-from .load import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR, code_flags, load
+from .load import load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

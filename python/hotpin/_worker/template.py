@@ -16,7 +16,7 @@ import struct
 import sys
 import threading
 
-from . import hazards, imports, wire
+from . import hazards, imports, load, wire
 
 _REQUESTS = wire.CALLS
 _DESCRIPTORS = range(1, wire.SHELF + 1)  # A worker's, from its standard output on.
@@ -60,20 +60,18 @@ def _import_libraries(file: str) -> bool:
     """Returns whether a fork is safe. If not it stops early, since other replicas are waiting to hear."""
     if sys.implementation.name != "cpython" or len(os.listdir("/proc/self/task")) > 1:
         return False
-    sys.argv = [file]
-    folder, cwd = os.path.dirname(os.path.abspath(file)), os.getcwd()
-    sys.path.insert(0, folder)
+    bundle = os.getcwd()
+    path, cwd = load.prepare(file), os.getcwd()
     watch, hazard = hazards.Watch(), None
-    for module, names in imports.libraries(file):
+    for module, names in imports.libraries(path):
         __import__(module, fromlist=names)
         if change := watch.change():
             hazard = f"importing {module} {change}"
             break
     watch.end()
-    sys.path.remove(folder)
     if os.getcwd() != cwd:
         raise OSError("the function's file can no longer be found")
-    if not hazard and (change := hazards.left_behind(folder)):
+    if not hazard and (change := hazards.left_behind(bundle)):
         hazard = f"a library {change}"
     if hazard:
         print(f"Each replica will do its own imports, since {hazard}", file=sys.stderr)
