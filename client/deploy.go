@@ -65,7 +65,11 @@ func (c *Client) Deploy(ctx context.Context, deployments ...Deployment) (*pb.Dep
 			return nil, err
 		}
 		if f.Bundle = digests[fmt.Sprint(source)]; f.Bundle == "" {
-			archive, err := source.Pack(int(c.maxPayload.Load()))
+			listing, err := source.List()
+			if err != nil {
+				return nil, err
+			}
+			archive, err := listing.Pack(int(c.maxPayload.Load()))
 			if err != nil {
 				return nil, err
 			}
@@ -107,7 +111,7 @@ func IsPython(file string) bool { return strings.EqualFold(filepath.Ext(file), "
 
 // sourceOf says what goes in a function's bundle, and points its requirements at their places there.
 func sourceOf(file string, f *pb.Function) (bundle.Source, error) {
-	source := bundle.Source{Entry: file, Alone: f.Program}
+	source := bundle.Source{Root: filepath.Dir(file), Entry: filepath.Base(file), Alone: f.Program}
 	switch info, err := os.Stat(file); {
 	case err != nil:
 		return source, fmt.Errorf("find the function's file: %w", err)

@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -30,11 +31,31 @@ const packagesFolder = ".hotpin-packages"
 
 // Source is what goes in a bundle.
 type Source struct {
-	// Entry is a file. Its folder goes with it, less what [IgnoreFile] describes.
+	// Root is a folder. It goes in the bundle, less what the ignore files and hotpin's own rules leave out.
+	Root string
+	// Entry is the function's file, from Root and with slashes. No rule leaves it out.
 	Entry string
-	// Alone leaves the rest of the folder out, unless it has an IgnoreFile.
+	// Alone leaves out all but Entry, unless Root has an IgnoreFile.
 	Alone    bool
-	packages []file
+	packages []File
+}
+
+// List says what the bundle holds and what it leaves out.
+func (s *Source) List() (*Listing, error) {
+	if s.Alone && !exists(filepath.Join(s.Root, IgnoreFile)) {
+		origin := filepath.Join(s.Root, s.Entry)
+		info, err := os.Stat(origin)
+		if err != nil {
+			return nil, unreadable(err)
+		}
+		return &Listing{Root: s.Root, Files: []File{{s.Entry, origin, info.Size(), info.Mode()}}}, nil
+	}
+	listing, err := list(s.Root, s.Entry)
+	if err != nil {
+		return nil, err
+	}
+	listing.Files = append(listing.Files, s.packages...)
+	return listing, nil
 }
 
 // Require returns a line of a requirements file as an executor should read it. If it
@@ -42,29 +63,24 @@ type Source struct {
 func (s *Source) Require(line string) string {
 	origin := strings.TrimSpace(line)
 	if !filepath.IsAbs(origin) {
-		origin = filepath.Join(filepath.Dir(s.Entry), origin)
+		origin = filepath.Join(s.Root, filepath.Dir(s.Entry), origin)
 	}
 	info, err := os.Stat(origin)
 	if err != nil || !info.Mode().IsRegular() || !slices.Contains([]string{".whl", ".gz", ".zip"}, filepath.Ext(origin)) {
 		return line
 	}
-	f := file{path: packagesFolder + "/" + info.Name(), origin: origin, size: info.Size()}
-	if !slices.ContainsFunc(s.packages, func(other file) bool { return other.path == f.path }) {
+	f := File{Path: packagesFolder + "/" + info.Name(), Origin: origin, Size: info.Size()}
+	if !slices.ContainsFunc(s.packages, func(other File) bool { return other.Path == f.Path }) {
 		s.packages = append(s.packages, f)
 	}
-	return "./" + f.path
+	return "./" + f.Path
 }
 
 // Pack returns the archive. The same files always give the same bytes. A
-// bundle over limit is refused before any file in it is read.
-func (s *Source) Pack(limit int) ([]byte, error) {
-	root := filepath.Dir(s.Entry)
-	files, err := list(root, filepath.Base(s.Entry), s.Alone)
-	if err != nil {
-		return nil, err
-	}
-	files = append(files, s.packages...)
-	size := archiveSize(files)
+// bundle over limit is refused before its files are read.
+func (l *Listing) Pack(limit int) ([]byte, error) {
+	root, files, record := l.Root, slices.Clone(l.Files), l.record()
+	size := archiveSize(append(files, File{Path: recordFile, Size: int64(len(record))}))
 	if size > int64(limit) {
 		return nil, tooLarge(root, files, size, limit)
 	}
@@ -75,21 +91,30 @@ func (s *Source) Pack(limit int) ([]byte, error) {
 			return nil, unreadable(err)
 		}
 	}
+	if record != nil {
+		if err := write(w, recordFile, 0, bytes.NewReader(record)); err != nil {
+			return nil, fmt.Errorf("bundle %s: %w", root, err)
+		}
+	}
 	if err := w.Close(); err != nil {
 		return nil, fmt.Errorf("bundle %s: %w", root, err)
 	}
 	return archive.Bytes(), nil
 }
 
-func add(w *zip.Writer, f file) error {
-	source, err := os.Open(f.origin)
+func add(w *zip.Writer, f File) error {
+	source, err := os.Open(f.Origin)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
+	return write(w, f.Path, f.mode, source)
+}
+
+func write(w *zip.Writer, path string, mode fs.FileMode, source io.Reader) error {
 	// Stored and not compressed: what is large in a bundle is a model, which would not shrink.
-	header := &zip.FileHeader{Name: f.path, Method: zip.Store}
-	header.SetMode(0o644 | f.mode&0o111)
+	header := &zip.FileHeader{Name: path, Method: zip.Store}
+	header.SetMode(0o644 | mode&0o111)
 	target, err := w.CreateHeader(header)
 	if err != nil {
 		return err
@@ -99,21 +124,21 @@ func add(w *zip.Writer, f file) error {
 }
 
 // archiveSize is an upper bound: each file costs its name twice and three fixed records.
-func archiveSize(files []file) int64 {
+func archiveSize(files []File) int64 {
 	const records = 128
 	size := int64(records)
 	for _, f := range files {
-		size += f.size + 2*int64(len(f.path)) + records
+		size += f.Size + 2*int64(len(f.Path)) + records
 	}
 	return size
 }
 
-func tooLarge(root string, files []file, size int64, limit int) error {
+func tooLarge(root string, files []File, size int64, limit int) error {
 	const named = 5
-	slices.SortStableFunc(files, func(a, b file) int { return cmp.Compare(b.size, a.size) })
+	slices.SortStableFunc(files, func(a, b File) int { return cmp.Compare(b.Size, a.Size) })
 	var biggest strings.Builder
 	for _, f := range files[:min(named, len(files))] {
-		fmt.Fprintf(&biggest, "  %10s  %s\n", humanize.IBytes(uint64(f.size)), f.path)
+		fmt.Fprintf(&biggest, "  %10s  %s\n", humanize.IBytes(uint64(f.Size)), f.Path)
 	}
 	return pb.Errorf(pb.ErrTooLarge, "the bundle of %s would be %s, over the limit of %s. Its biggest files are:\n%s"+
 		"Name what the function does not need in %s, move the function to a folder of its own, or start the cluster with a higher --max-payload.",

@@ -24,14 +24,21 @@ func folder(t *testing.T, names ...string) string {
 	return dir
 }
 
-// roundTrip returns the folder that a worker would get, and the files in it.
-func roundTrip(t *testing.T, entry string) (dir string, names []string) {
-	archive, err := (&Source{Entry: entry}).Pack(1 << 20)
+func pack(t *testing.T, entry string) []byte {
+	listing, err := (&Source{Root: filepath.Dir(entry), Entry: filepath.Base(entry)}).List()
 	require.NoError(t, err)
+	archive, err := listing.Pack(1 << 20)
+	require.NoError(t, err)
+	return archive
+}
+
+// roundTrip returns the folder that a worker would get, and the user's files in it.
+func roundTrip(t *testing.T, entry string) (dir string, names []string) {
+	archive := pack(t, entry)
 	dir = t.TempDir()
 	require.NoError(t, Unpack(archive, dir))
 	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, d fs.DirEntry, err error) error {
-		if err == nil && !d.IsDir() {
+		if err == nil && !d.IsDir() && path != recordFile {
 			names = append(names, path)
 		}
 		return err
@@ -74,11 +81,8 @@ func TestLinksAreFollowedAndProgramsStayExecutable(t *testing.T) {
 func TestTheSameFilesGiveTheSameDigest(t *testing.T) {
 	one, two := filepath.Join(folder(t, "main.py"), "main.py"), filepath.Join(folder(t, "main.py"), "main.py")
 	require.NoError(t, os.Chtimes(two, time.Time{}, time.Unix(1e9, 0)))
-	first, err := (&Source{Entry: one}).Pack(1 << 20)
-	require.NoError(t, err)
-	second, err := (&Source{Entry: two}).Pack(1 << 20)
-	require.NoError(t, err)
-	assert.Equal(t, Digest(first), Digest(second))
+	require.NoError(t, os.Mkdir(filepath.Join(filepath.Dir(two), pycache), 0o700))
+	assert.Equal(t, Digest(pack(t, one)), Digest(pack(t, two)))
 }
 
 func TestAnArchiveCannotWriteOutsideItsFolder(t *testing.T) {

@@ -78,9 +78,9 @@ func FuzzIgnoreFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, rules []byte) {
 		dir := folder(t, "main.py", "lib/a.py", "state/hotpin.lock", "state/token")
 		require.NoError(t, os.WriteFile(filepath.Join(dir, IgnoreFile), rules, 0o600))
-		paths, err := (&Source{Entry: filepath.Join(dir, "main.py")}).Paths()
+		listing, err := (&Source{Root: dir, Entry: "main.py"}).List()
 		require.NoError(t, err)
-		require.Contains(t, paths, filepath.Join(dir, "main.py"))
-		require.NotContains(t, paths, filepath.Join(dir, "state/token"))
+		require.Contains(t, paths(listing), "main.py")
+		require.NotContains(t, paths(listing), "state/token")
 	})
 }

@@ -1,6 +1,8 @@
 package bundle
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,101 +14,178 @@ import (
 	"syscall"
 	"unicode/utf8"
 
-	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
-
 	"github.com/hotpin/hotpin/internal/limit"
-	"github.com/hotpin/hotpin/internal/textfile"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// IgnoreFile is beside the function's file, and names what to leave out, in the syntax
-// of .gitignore. Hidden files, __pycache__ and virtual environments are left out
-// without it, and a line that starts with "!" brings back the first two.
-const IgnoreFile = ".hotpinignore"
+const (
+	pycache = "__pycache__"
+	// recordFile tells a worker what was left out. It is in a folder that Python makes anyway, so a function that lists its files finds no stranger.
+	recordFile = pycache + "/hotpin-left-out.json"
+	// recordedPerRule keeps the record small when one rule leaves out thousands of files.
+	recordedPerRule = 50
+)
 
-// Folders that hold one of these are never part of a function: two kinds of
-// virtual environment, and a cluster's own state, where the token is.
-var foreignMarks = []string{"pyvenv.cfg", "conda-meta", "hotpin.lock"}
+// Listing is what a bundle holds and what it leaves out. Its paths are from Root, with slashes.
+type Listing struct {
+	Root    string
+	Files   []File
+	LeftOut []LeftOut
+	// Links are the symbolic links that were followed out of Root.
+	Links []Link
+}
 
-type file struct {
-	path   string // From the root, with slashes.
-	origin string // Where it is read from.
-	size   int64
+// File is one that a bundle holds.
+type File struct {
+	Path string
+	// Origin is where it is read from.
+	Origin string
+	Size   int64
 	mode   fs.FileMode
 }
 
-type lister struct {
-	root, entry string
-	ignore      gitignore.Matcher
-	files       []file
+// LeftOut is a file, or a whole folder, that a rule keeps out of a bundle.
+type LeftOut struct {
+	Path string `json:"path"`
+	Rule string `json:"rule"`
+	// Adding Line to IgnoreFile brings the path back. Both are empty if nothing does.
+	Line       string `json:"line"`
+	IgnoreFile string `json:"ignore_file"`
 }
 
-// list returns the bundle's files in a fixed order. Entry is among them whatever the rules say.
-func list(root, entry string, alone bool) ([]file, error) {
-	rules, err := textfile.Read(filepath.Join(root, IgnoreFile))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	} else if err != nil && alone {
-		rules = []byte("*")
-	}
-	var patterns []gitignore.Pattern
-	for line := range strings.FieldsFuncSeq(".*\n__pycache__\n"+string(rules), func(r rune) bool { return r == '\n' || r == '\r' }) {
-		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "#") {
-			patterns = append(patterns, gitignore.ParsePattern(strings.TrimPrefix(line, "./"), nil))
-		}
-	}
-	top, err := os.Stat(root)
+// Link is a symbolic link, and the absolute path that it leads to.
+type Link struct{ Path, Target string }
+
+type lister struct {
+	Listing
+	entry    string // From Root. It is listed whatever the rules say.
+	top      string // The highest folder whose ignore files count.
+	base     string // Root as rules see it: from top, with a slash before it, or "".
+	realRoot string
+}
+
+// list returns the files of a folder in a fixed order.
+func list(root, entry string) (*Listing, error) {
+	root, err := filepath.Abs(root)
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	l := &lister{root: root, entry: entry, ignore: gitignore.NewMatcher(patterns)}
-	err = l.walk(".", []fs.FileInfo{top})
-	return l.files, err
+	l := &lister{Listing: Listing{Root: root}, entry: entry, top: rulesTop(root)}
+	info, err := os.Stat(root)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	l.realRoot, _ = filepath.EvalSymlinks(root) // Stat has just followed the same links.
+	inForce := builtInRules()
+	for name := range strings.FieldsFuncSeq(root[len(l.top):], func(r rune) bool { return r == '/' }) {
+		if inForce, err = inForce.read(l.top, l.base); err != nil {
+			return nil, err
+		}
+		l.base += "/" + name
+		inForce = inForce.admitting(l.base)
+	}
+	return &l.Listing, l.walk("", inForce, nil, []fs.FileInfo{info})
 }
 
-// walk follows symbolic links, since a model is often a link into a download
-// cache, and uses the folders above to stop at a loop.
-func (l *lister) walk(dir string, above []fs.FileInfo) error {
-	entries, err := os.ReadDir(filepath.Join(l.root, dir))
+// walk lists a folder. It follows symbolic links, since a model is often a link into a download cache, and uses the
+// folders above to stop at a loop. Inherited is the rule that left this folder out, if it is walked only for what is brought back.
+func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.FileInfo) error {
+	entries, err := os.ReadDir(filepath.Join(l.Root, dir))
 	if err != nil {
 		return unreadable(err)
 	}
-	if dir != "." && slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return slices.Contains(foreignMarks, e.Name()) }) {
-		return nil
+	if inForce, err = inForce.read(l.top, l.forRules(dir)); err != nil {
+		return err
 	}
 	for _, entry := range entries {
 		name := path.Join(dir, entry.Name())
-		info, err := os.Stat(filepath.Join(l.root, name))
+		origin := filepath.Join(l.Root, name)
+		info, err := os.Stat(origin)
+		isDir, wanted := err == nil && info.IsDir(), strings.HasPrefix(l.entry+"/", name+"/")
+		var excluded *rule
+		if !wanted {
+			excluded = inForce.excluding(l.forRules(name), isDir, inherited)
+		}
 		switch {
-		case name != l.entry && l.ignore.Match(strings.Split(name, "/"), err == nil && info.IsDir()):
+		case excluded != nil && (!isDir || !inForce.bringBackFrom(l.forRules(name), excluded)):
+			l.leaveOut(name, excluded)
+			continue
 		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ELOOP): // A broken link, which nothing can be reading.
+			continue
 		case err != nil:
 			return unreadable(err)
 		case !utf8.ValidString(name):
 			return unreadable(fmt.Errorf("the name %q is not UTF-8", name))
+		}
+		switch rule := foreign(origin, info); {
+		case rule != "" && !wanted:
+			l.LeftOut = append(l.LeftOut, LeftOut{Path: name, Rule: rule})
 		case info.Mode().IsRegular():
-			if l.files = append(l.files, file{name, filepath.Join(l.root, name), info.Size(), info.Mode()}); len(l.files) > limit.BundleFiles {
-				return pb.Errorf(pb.ErrTooLarge, "%s holds over %d files (the count passed that in %s); name what the function does not need in %s, or move it to a folder of its own",
-					l.root, limit.BundleFiles, dir, IgnoreFile)
+			l.noteLink(name, entry)
+			err = l.add(File{name, origin, info.Size(), info.Mode()})
+		case isDir && !slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
+			l.noteLink(name, entry)
+			inside := inForce
+			if wanted {
+				inside = inForce.admitting(l.forRules(name))
 			}
-		case info.IsDir() && !slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
-			if err := l.walk(name, append(above, info)); err != nil {
-				return err
-			}
+			err = l.walk(name, inside, excluded, append(above, info))
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func unreadable(err error) error {
-	return fmt.Errorf("bundle the function's folder: %w; if the function does not need it, name it in %s", err, IgnoreFile)
+func (l *lister) forRules(name string) string { return strings.TrimSuffix(l.base+"/"+name, "/") }
+
+func (l *lister) add(f File) error {
+	if l.Files = append(l.Files, f); len(l.Files) >= limit.BundleFiles { // The record takes the last place.
+		return pb.Errorf(pb.ErrTooLarge, "%s holds over %d files (the count passed that in %s); name what the function does not need in %s, or move it to a folder of its own",
+			l.Root, limit.BundleFiles-1, path.Dir(f.Path), IgnoreFile)
+	}
+	return nil
 }
 
-// Paths returns where the files that [Source.Pack] would take from the entry's folder are.
-func (s *Source) Paths() (paths []string, err error) {
-	files, err := list(filepath.Dir(s.Entry), filepath.Base(s.Entry), s.Alone)
-	for _, f := range files {
-		paths = append(paths, f.origin)
+func (l *lister) leaveOut(name string, by *rule) {
+	if path.Base(name) == pycache { // Nobody misses it, and a bundle's digest should not change when Python makes one.
+		return
 	}
-	return paths, err
+	folder := l.base
+	if by.rank == rankHotpin && len(by.folder) > len(folder) {
+		folder = by.folder
+	}
+	line := "!" + escape(l.forRules(name)[len(folder)+1:])
+	l.LeftOut = append(l.LeftOut, LeftOut{Path: name, Rule: by.name, Line: line, IgnoreFile: (folder + "/" + IgnoreFile)[1:]})
+}
+
+func (l *lister) noteLink(name string, entry fs.DirEntry) {
+	if entry.Type()&fs.ModeSymlink == 0 {
+		return
+	}
+	if target, err := filepath.EvalSymlinks(filepath.Join(l.Root, name)); err == nil && !strings.HasPrefix(target, l.realRoot+"/") {
+		l.Links = append(l.Links, Link{name, target})
+	}
+}
+
+// record returns the content of recordFile, or nil if nothing was left out. Of each rule's paths, it keeps those nearest the root.
+func (l *Listing) record() []byte {
+	var recorded []LeftOut
+	counts := map[string]int{}
+	byDepth := func(a, b LeftOut) int { return cmp.Compare(strings.Count(a.Path, "/"), strings.Count(b.Path, "/")) }
+	for _, left := range slices.SortedStableFunc(slices.Values(l.LeftOut), byDepth) {
+		if counts[left.Rule]++; counts[left.Rule] <= recordedPerRule {
+			recorded = append(recorded, left)
+		}
+	}
+	if recorded == nil {
+		return nil
+	}
+	text, _ := json.Marshal(recorded) // Strings cannot fail.
+	return text
+}
+
+func unreadable(err error) error {
+	return fmt.Errorf("bundle the function's folder: %w; if the function does not need it, name it in %s", err, IgnoreFile)
 }

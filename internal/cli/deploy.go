@@ -137,7 +137,7 @@ func deployments(ctx context.Context, dir, code string, read *watch.Files) (all 
 	if !filepath.IsAbs(file) {
 		file = filepath.Join(dir, file)
 	}
-	read.AddBundle(bundle.Source{Entry: file, Alone: !client.IsPython(file)})
+	read.AddBundle(bundle.Source{Root: filepath.Dir(file), Entry: filepath.Base(file), Alone: !client.IsPython(file)})
 	var declared []*pb.Function
 	if client.IsPython(file) {
 		if declared, err = interpreter.Describe(ctx, file, symbol); err != nil {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -52,7 +53,7 @@ func (f *Files) Add(path string) {
 
 // AddBundle watches what a bundle holds, and whatever comes to be in it.
 func (f *Files) AddBundle(source bundle.Source) {
-	if f != nil && !slices.ContainsFunc(f.bundles, func(other bundle.Source) bool { return other.Entry == source.Entry }) {
+	if f != nil && !slices.ContainsFunc(f.bundles, func(other bundle.Source) bool { return other.Root == source.Root && other.Entry == source.Entry }) {
 		f.bundles = append(f.bundles, source)
 		f.remember(stampBundle(source))
 	}
@@ -79,7 +80,14 @@ func (f *Files) AwaitChange(ctx context.Context) string {
 }
 
 func stampBundle(source bundle.Source) stamps {
-	paths, _ := source.Paths() // A deploy says what cannot be listed, and mending that changes the list.
+	listing, err := source.List()
+	if err != nil {
+		return stamp(filepath.Join(source.Root, source.Entry)) // A deploy says what cannot be listed, and mending that changes the list.
+	}
+	var paths []string
+	for _, file := range listing.Files {
+		paths = append(paths, file.Origin)
+	}
 	return stamp(paths...)
 }
 

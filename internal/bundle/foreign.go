@@ -1,0 +1,79 @@
+package bundle
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+const (
+	stateLock = "hotpin.lock"
+	stateRule = "the rule on hotpin's own state and backups"
+	// backupHeader begins each backup: the header of a gzip stream with no name or time, compressed for speed.
+	backupHeader = "\x1f\x8b\x08\x00\x00\x00\x00\x00\x04\xff"
+	boltMagic    = "\xed\xda\x0c\xed"
+)
+
+// stateNames are what a cluster keeps in its state folder. They matter only when a function is deployed from that very folder.
+var stateNames = []string{stateLock, "token", "cluster.json", "dashboard.html", "cache", "locks", "logs", "venvs"}
+
+// foreign returns the rule for what is never part of a function, whatever the ignore files say, and otherwise "".
+func foreign(path string, info fs.FileInfo) string {
+	holds := func(name string) bool { return info.IsDir() && exists(filepath.Join(path, name)) }
+	switch {
+	case holds("pyvenv.cfg") || holds("conda-meta"):
+		return "the rule on virtual environments"
+	case holds(stateLock),
+		slices.Contains(stateNames, info.Name()) && exists(filepath.Join(filepath.Dir(path), stateLock)),
+		info.Mode().IsRegular() && isStoreOrBackup(path):
+		return stateRule
+	}
+	return ""
+}
+
+// isStoreOrBackup goes by a file's content, since users choose the names of both.
+func isStoreOrBackup(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false // Packing the file reports this.
+	}
+	defer file.Close()
+	head := readAt(file, 0, 28)
+	switch {
+	case bytes.HasPrefix(head, []byte(backupHeader)):
+		return isBackup(file)
+	case string(head[16:20]) == boltMagic:
+		return isStore(file, int64(binary.LittleEndian.Uint32(head[24:])))
+	}
+	return false
+}
+
+// isBackup looks for the size of a BackupPart, its format, and then its entries or its end.
+func isBackup(file io.Reader) bool {
+	start := make([]byte, 16)
+	if unpacked, err := gzip.NewReader(file); err == nil {
+		_, _ = io.ReadFull(unpacked, start) // An empty backup is shorter.
+	}
+	size, n := binary.Uvarint(start)
+	return n > 0 && string(start[n:n+2]) == "\x08\x01" && (size == 2 || start[n+2] == 0x12)
+}
+
+// isStore looks for hotpin's bucket in the root pages that a bbolt file's two meta pages name.
+func isStore(file io.ReaderAt, pageSize int64) bool {
+	return slices.ContainsFunc([]int64{0, pageSize}, func(meta int64) bool {
+		root := int64(binary.LittleEndian.Uint64(readAt(file, meta+32, 8)))
+		return string(readAt(file, root*pageSize+32, 6)) == "hotpin"
+	})
+}
+
+// readAt gives zeros in place of what the file does not have.
+func readAt(file io.ReaderAt, offset int64, length int) []byte {
+	data := make([]byte, length)
+	_, _ = file.ReadAt(data, offset)
+	return data
+}
