@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Callable, Mapping, Optional, Union
 
 from ._errors import Invalid
-from ._values import to_json
+from ._values import plain_json
 
 #: Seconds, or text such as "1m30s".
 Duration = Union[float, str, timedelta]
@@ -66,7 +66,7 @@ def _size(name: str, value: object) -> int:
 
 def _json(name: str, value: object) -> str:
     try:
-        return to_json(value).decode()
+        return plain_json(value)
     except (TypeError, ValueError) as error:
         raise Invalid(f"{name} must be JSON ({error}); pass a path or a key, and load the object there") from None
 

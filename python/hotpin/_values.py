@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import pickle
+import re
 import sys
 
 TYPE_CHECKING = False
@@ -16,28 +17,26 @@ if TYPE_CHECKING:
 JSON, BYTES, PICKLE, BUFFER, KEYWORD, REFERENCE = range(1, 7)
 AS_JSON, AS_PICKLE, AS_EITHER = range(3)  # What a reader accepts.
 
-LARGE = 64 * 1024  # Data of this size travels on its own, and is not copied into a message.
+LARGE = 64 * 1024  # Data of this size travels on its own, outside its message.
 SCALARS = frozenset({int, float, str, bool, type(None)})
 
-
-def _convert(value: Any) -> object:
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    if hasattr(value, "to_dict"):  # pandas, whose tolist would drop the labels.
-        return value.to_dict()
-    if hasattr(value, "tolist"):  # NumPy, PyTorch and JAX.
-        return value.tolist()
-    if hasattr(value, "numpy"):  # TensorFlow.
-        return value.numpy()
-    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
-
-
-_encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_convert).encode
+# Raises TypeError for a value that is not made of JSON's own types.
+plain_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+# The json module writes the keys 1 and "1" alike, and a reader would then keep only one of them.
+_may_repeat_a_key = re.compile(r'"(?:-?[0-9][-+.e0-9]*|true|false|null)":').search
 
 
 def to_json(value: object) -> bytes:
-    # A lone surrogate comes out as the escape that JSON has for it.
-    return _encode_json(value).encode("utf-8", "backslashreplace")
+    """Raises ValueError if JSON cannot carry the whole value."""
+    try:
+        text = plain_json(value)
+    except (TypeError, ValueError):
+        text = ""
+    if not text or _may_repeat_a_key(text):
+        from ._jsonable import convert
+
+        text = plain_json(convert(value))
+    return text.encode("utf-8", "backslashreplace")  # A lone surrogate comes out as the escape that JSON has for it.
 
 
 def survives_json(value: Any, depth: int = 32) -> bool:
@@ -51,25 +50,32 @@ def survives_json(value: Any, depth: int = 32) -> bool:
     return kind in SCALARS
 
 
-def encode(value: object, accept: int) -> list[Value]:
+def encode(value: object, accept: int, borrow: bool = False) -> list[Value]:
+    """Returns the value as it is now, whatever happens to it later.
+
+    With borrow, large buffers are not copied. The caller must then send them before the user's code can run again.
+    """
     if type(value) is bytes:
         return [(BYTES, value)]
     if accept == AS_PICKLE or (accept == AS_EITHER and not survives_json(value)):
-        return [(PICKLE, pickle.dumps(value, 5))] if type(value) in SCALARS else _pickle_with_buffers(value)
+        return [(PICKLE, pickle.dumps(value, 5))] if type(value) in SCALARS else _pickle_with_buffers(value, borrow)
     if isinstance(value, (bytes, bytearray, memoryview)):
         return [(BYTES, bytes(value))]
     return [(JSON, to_json(value))]
 
 
-def _pickle_with_buffers(value: object) -> list[Value]:
+def _pickle_with_buffers(value: object, borrow: bool) -> list[Value]:
     from ._pickles import dumps
 
     buffers: list[Value] = []
 
     def in_band(buffer: pickle.PickleBuffer) -> bool:
-        if (memory := buffer.raw()).nbytes >= LARGE:
-            buffers.append((BUFFER, memory))
-        return memory.nbytes < LARGE
+        memory = buffer.raw()
+        # A long double must be aligned to 16 bytes, and ZeroMQ aligns a frame to only 8.
+        if memory.nbytes < LARGE or memoryview(buffer).format.endswith("g"):
+            return True
+        buffers.append((BUFFER, memory if borrow else bytes(memory)))
+        return False
 
     data = dumps(value, in_band)
     return [*buffers, (PICKLE, data)]

@@ -81,13 +81,13 @@ def test_a_marked_class_is_still_a_class(cluster):
     assert Child(1) == Child.local(1) == ("b", True)
 
 
-def test_arrays_are_not_copied_and_arrive_writable(echo, run):
+def test_arrays_are_copied_once_and_arrive_writable(echo, run):
     array = np.random.default_rng(0).random((2048, 2048))
     tracemalloc.start()
     result = echo(array)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < array.nbytes / 10
+    assert peak < array.nbytes * 1.1
     assert np.array_equal(result, array) and result.flags.writeable and result.flags.aligned
     assert run(lambda a: a.flags.writeable and a.flags.aligned, array)
     assert np.array_equal(echo(array.T[::2]), array.T[::2])

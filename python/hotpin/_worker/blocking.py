@@ -149,7 +149,8 @@ def _encode(call: Call, result: Any, interrupt: Callable[[], None] | None) -> li
         result = replies.gathered(call, list(_items(call, result, interrupt)))
     elif type(result) is CoroutineType:  # A decorator has hidden that the function is async.
         result = _complete(result)
-    return replies.encode(call, result)
+    # Only a call that runs alone can be interrupted, and then no other call can change its result before it is sent.
+    return replies.encode(call, result, borrow=interrupt is not None)
 
 
 def _items(call: Call, generator: Generator[Any, None, None], interrupt: Callable[[], None] | None) -> Iterator[Any]:

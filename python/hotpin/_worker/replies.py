@@ -54,10 +54,10 @@ def _unreadable(error: Exception) -> Unreadable:
     return Unreadable(f"{type(error).__name__}: {error}")
 
 
-def encode(call: Call, result: object) -> list[Value]:
+def encode(call: Call, result: object, borrow: bool = False) -> list[Value]:
     accept = call.flags & wire.ACCEPT
     try:
-        return _values.encode(result, accept)
+        return _values.encode(result, accept, borrow)
     except Exception as error:
         raise UnsendableResult(f"the function returned a {type(result).__name__} that " + (
             f"is not JSON ({error}); return bytes, arrays, or None, booleans, finite numbers, strings, lists and dicts"
