@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/hotpin/hotpin/executor/workdir"
 	"github.com/hotpin/hotpin/internal/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -19,11 +20,12 @@ import (
 // unusedKept is how many bundles stay unpacked with no replica, for a quick wake from zero.
 const unusedKept = 32
 
-// cache holds the files that workers run: the worker itself, and unpacked bundles.
+// cache holds the files that workers run: the worker itself, unpacked bundles, and the working folders that are copied from those.
 type cache struct {
 	dir        string
 	workerFile string
 	storage    *transport.Remote
+	folders    *workdir.Set
 
 	mu      sync.Mutex
 	bundles map[string]*cachedBundle
@@ -32,17 +34,18 @@ type cache struct {
 
 type cachedBundle struct {
 	users     int
-	unpacking chan struct{} // A lock that a context can give up on. It guards dir.
-	dir       string        // Empty until it is unpacked.
+	unpacking chan struct{}   // A lock that a context can give up on. It guards unpacked.
+	unpacked  *workdir.Bundle // Nil until it is unpacked.
 }
 
 // openCache empties its folders in dir, since an earlier executor may have died while it unpacked.
-func openCache(dir string, storage *transport.Remote) (*cache, error) {
+func openCache(dir string, storage *transport.Remote, folders *workdir.Set) (*cache, error) {
 	dir, err := filepath.Abs(dir)
 	c := &cache{
 		dir:        filepath.Join(dir, "bundles"),
 		workerFile: filepath.Join(dir, "python", python.WorkerFile),
 		storage:    storage,
+		folders:    folders,
 		bundles:    map[string]*cachedBundle{},
 	}
 	sources := filepath.Dir(c.workerFile)
@@ -53,16 +56,42 @@ func openCache(dir string, storage *transport.Remote) (*cache, error) {
 	return c, nil
 }
 
-// get returns the folder of a bundle, which stays until release is called.
-func (c *cache) get(ctx context.Context, digest string) (dir string, release func(), err error) {
+// checkout is a version's files on this node.
+type checkout struct {
+	// dir is the version's working folder.
+	dir string
+	// bundleDir is the unpacked bundle, which versions share. pip builds there, so it leaves nothing in a working folder.
+	bundleDir string
+}
+
+// checkOut returns a version's files, which stay until release is called. Report is told what the version writes.
+func (c *cache) checkOut(ctx context.Context, f *pb.Function, report func(string)) (files checkout, release func(), err error) {
+	b, releaseBundle, err := c.get(ctx, f.Bundle)
+	if err != nil {
+		return checkout{}, nil, err
+	}
+	files.bundleDir = b.Dir
+	var releaseFolder func()
+	if err := c.withRoom(c.folders.Dir(), func() (err error) {
+		files.dir, releaseFolder, err = c.folders.Get(workdir.Version{Function: f.Name, Number: f.Version, DeployID: f.DeployId, Report: report}, b)
+		return err
+	}); err != nil {
+		releaseBundle()
+		return checkout{}, nil, err
+	}
+	return files, func() { releaseFolder(); releaseBundle() }, nil
+}
+
+// get returns an unpacked bundle, which stays until release is called.
+func (c *cache) get(ctx context.Context, digest string) (unpacked *workdir.Bundle, release func(), err error) {
 	b := c.use(digest)
 	release = func() { c.release(digest) }
 	select {
 	case b.unpacking <- struct{}{}:
-		if b.dir == "" {
-			b.dir, err = c.unpack(ctx, digest)
+		if b.unpacked == nil {
+			b.unpacked, err = c.unpack(ctx, digest)
 		}
-		dir = b.dir
+		unpacked = b.unpacked
 		<-b.unpacking
 	case <-ctx.Done():
 		err = context.Cause(ctx)
@@ -70,43 +99,56 @@ func (c *cache) get(ctx context.Context, digest string) (dir string, release fun
 	if err != nil {
 		release()
 	}
-	return dir, release, err
+	return unpacked, release, err
 }
 
-func (c *cache) unpack(ctx context.Context, digest string) (string, error) {
+func (c *cache) unpack(ctx context.Context, digest string) (unpacked *workdir.Bundle, err error) {
 	response, err := c.storage.Request(ctx, &pb.Message{Body: &pb.Message_GetBundle{GetBundle: &pb.GetBundle{Digest: digest}}})
 	intact := false
 	if len(response.GetValues()) == 1 {
 		response.Values[0].Use(func(archive []byte) { intact = bundle.Digest(archive) == digest })
 	}
 	if errors.Is(err, pb.ErrNotFound) || (err == nil && !intact) {
-		return "", pb.Errorf(pb.ErrLoadFailed, "the function's bundle is missing from storage or damaged; deploy it again")
+		return nil, pb.Errorf(pb.ErrLoadFailed, "the function's bundle is missing from storage or damaged; deploy it again")
 	} else if err != nil {
-		return "", pb.Errorf(pb.ErrUnavailable, "no replica can start, because its code cannot be fetched from storage: %v", err)
+		return nil, pb.Errorf(pb.ErrUnavailable, "no replica can start, because its code cannot be fetched from storage: %v", err)
 	}
-	dir, err := c.write(response.Values[0])
+	err = c.withRoom(c.dir, func() (err error) {
+		unpacked, err = c.write(digest, response.Values[0])
+		return err
+	})
+	return unpacked, err
+}
+
+// withRoom calls a function that writes beneath dir. If the disk is full, it removes what is unused and tries once more.
+func (c *cache) withRoom(dir string, write func() error) error {
+	err := write()
 	if errors.Is(err, syscall.ENOSPC) {
 		c.evict(0)
-		dir, err = c.write(response.Values[0])
+		c.folders.RemoveIdle()
+		err = write()
 	}
 	if errors.Is(err, syscall.ENOSPC) {
-		return "", pb.Errorf(pb.ErrLoadFailed, "the executor has no room for the function's bundle; free some space on the disk of %s", c.dir)
+		return pb.Errorf(pb.ErrLoadFailed, "the executor has no room for the function's bundle; free some space on the disk of %s", dir)
 	} else if err != nil {
-		return "", pb.Errorf(pb.ErrLoadFailed, "%v", err)
+		return pb.Errorf(pb.ErrLoadFailed, "%v", err)
 	}
-	return dir, nil
+	return nil
 }
 
 // write unpacks an archive into a new folder, or leaves nothing.
-func (c *cache) write(archive *pb.Value) (string, error) {
+func (c *cache) write(digest string, archive *pb.Value) (unpacked *workdir.Bundle, err error) {
 	dir, err := os.MkdirTemp(c.dir, "")
 	if err == nil {
 		archive.Use(func(data []byte) { err = bundle.Unpack(data, dir) })
 	}
-	if err != nil {
-		return "", errors.Join(err, os.RemoveAll(dir))
+	if err == nil {
+		unpacked, err = workdir.Index(digest, dir)
 	}
-	return dir, nil
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	return unpacked, nil
 }
 
 func (c *cache) use(digest string) *cachedBundle {
@@ -137,7 +179,9 @@ func (c *cache) evict(kept int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.unused) > kept {
-		_ = os.RemoveAll(c.bundles[c.unused[0]].dir) // What stays is removed at the next start.
+		if b := c.bundles[c.unused[0]].unpacked; b != nil {
+			_ = os.RemoveAll(b.Dir) // What stays is removed at the next start.
+		}
 		delete(c.bundles, c.unused[0])
 		c.unused = c.unused[1:]
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/hotpin/hotpin/executor/gpu"
 	"github.com/hotpin/hotpin/executor/objects"
 	"github.com/hotpin/hotpin/executor/steward"
+	"github.com/hotpin/hotpin/executor/workdir"
 	"github.com/hotpin/hotpin/internal/entries"
 	"github.com/hotpin/hotpin/internal/member"
 	"github.com/hotpin/hotpin/internal/reaper"
@@ -39,6 +40,8 @@ type Config struct {
 	Predictions *prediction.Service
 	// CacheDir is where bundles are unpacked. It is this executor's alone.
 	CacheDir string
+	// WorkDir holds the functions' working folders, and keeps what they write. Executors may share it.
+	WorkDir string
 	// VenvDir is where virtual environments are built. Executors may share it.
 	VenvDir string
 	// ObjectCache is how many bytes of stored values and kept results it may hold.
@@ -95,7 +98,12 @@ func Run(ctx context.Context, config Config) (err error) {
 		StuckFor: func() time.Duration { return e.steward.BusyFor() },
 	})
 	e.objects = objects.New[*transport.Peer](config.ObjectCache, entries.NewFetcher(config.Network, e.link.Storage).Get)
-	if e.cache, err = openCache(config.CacheDir, e.link.Storage); err != nil {
+	folders, err := workdir.Open(ctx, config.WorkDir, e.Name, e.Log)
+	if err != nil {
+		return err
+	}
+	defer folders.Close()
+	if e.cache, err = openCache(config.CacheDir, e.link.Storage, folders); err != nil {
 		return err
 	}
 	defer e.startWatching()()
@@ -114,6 +122,7 @@ func (e *executor) startWatching() (stop func()) {
 	watching.Go(func() { e.steward.Run(ctx) })
 	watching.Go(func() { e.gpus.Watch(ctx, e.gpuLost) })
 	watching.Go(func() { e.watchReplicas(ctx) })
+	watching.Go(func() { e.cache.folders.Run(ctx) })
 	if e.Predictions != nil {
 		watching.Go(func() { e.Predictions.Follow(ctx, e.forecasts.Override, e.Log) })
 	}

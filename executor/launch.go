@@ -23,7 +23,7 @@ import (
 // launch is what a replica's processes share: the worker, its template, and those that build its environment.
 type launch struct {
 	*replica
-	dir     string
+	checkout
 	env     []string
 	program []string // The worker's command line.
 	output  worker.Output
@@ -32,19 +32,19 @@ type launch struct {
 // prepare makes ready a replica's bundle and environment, which stay until release is called.
 func (r *replica) prepare(ctx context.Context) (l *launch, release func(), err error) {
 	f, e := r.function, r.node
-	dir, releaseBundle, err := e.cache.get(ctx, f.Bundle)
+	files, releaseBundle, err := e.cache.checkOut(ctx, f, r.writeReporter())
 	if err != nil {
 		return nil, nil, err
 	}
-	l = &launch{replica: r, dir: dir, env: r.environment(dir), program: []string{f.Options.PythonOrDefault(), "-u", e.cache.workerFile}}
+	l = &launch{replica: r, checkout: files, env: r.environment(files.dir), program: []string{f.Options.PythonOrDefault(), "-u", e.cache.workerFile}}
 	l.output = worker.Output{Emit: newOutputRelay(f, e.Name, r.thread.id, e.link.Notify).send, Hide: r.secrets}
 	if f.Program {
-		l.program = []string{filepath.Join(dir, f.File)}
+		l.program = []string{filepath.Join(l.dir, f.File)}
 	}
 	if f.Program || len(f.Options.GetRequirements()) == 0 {
 		return l, releaseBundle, nil
 	}
-	environment, releaseEnvironment, err := venv.Get(ctx, e.VenvDir, venv.Spec{Python: l.program[0], Requirements: f.Options.Requirements, Bundle: dir, Run: l.run})
+	environment, releaseEnvironment, err := venv.Get(ctx, e.VenvDir, venv.Spec{Python: l.program[0], Requirements: f.Options.Requirements, Bundle: l.bundleDir, Run: l.run})
 	if err != nil {
 		releaseBundle()
 		return nil, nil, cmp.Or(context.Cause(ctx), l.explain("could not install its requirements", err))
@@ -115,7 +115,9 @@ func (l *launch) run(ctx context.Context, args ...string) error {
 	if err := builder.Arrive(ctx); err != nil {
 		return err
 	}
-	output, err := worker.Run(ctx, l.node.children, worker.Spec{Command: l.command(args...), Output: l.output, Confine: builder.Admit})
+	cmd := l.command(args...)
+	cmd.Dir = l.bundleDir
+	output, err := worker.Run(ctx, l.node.children, worker.Spec{Command: cmd, Output: l.output, Confine: builder.Admit})
 	if err != nil {
 		return fmt.Errorf("%s %w%s", args[2], err, quote(output))
 	}

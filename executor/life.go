@@ -74,7 +74,7 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	defer release()
 	var t *template
 	if r.mayFork() {
-		t, release = e.useTemplate(r)
+		t, release = e.useTemplate(r, l.dir)
 		defer release()
 	}
 	w, err := l.startWorker(loading, t)

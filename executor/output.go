@@ -37,6 +37,13 @@ func newOutputRelay(function *pb.Function, node string, thread uint32, notify fu
 	return &outputRelay{function: function, node: node, thread: thread, notify: notify, budget: rate.NewLimiter(outputRate, outputBurst)}
 }
 
+// writeReporter returns the function that tells the log of a replica's function which files it has written.
+func (r *replica) writeReporter() func(string) {
+	name, secrets := r.function.Name, r.secrets
+	relay := newOutputRelay(r.function, r.node.Name, r.thread.id, r.node.link.Notify)
+	return func(news string) { relay.send([]string{"[hotpin: " + name + " " + secrets.Replace(news) + "]"}) }
+}
+
 func (o *outputRelay) send(lines []string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

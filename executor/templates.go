@@ -18,7 +18,7 @@ const (
 	idleTemplateMemory = 0.1 // Of the node's.
 )
 
-// templates has at most one for each deploy of a function.
+// templates has at most one for each working folder of a deploy.
 type templates struct {
 	running sync.WaitGroup
 
@@ -28,6 +28,7 @@ type templates struct {
 
 type template struct {
 	function *pb.Function
+	dir      string // The working folder, which its forks inherit.
 	end      func()
 	users    int
 	released time.Time
@@ -47,16 +48,16 @@ func (r *replica) mayFork() bool {
 	return !r.function.Program && r.grant.ThreadKind() == pb.CPU && r.tenant.Size == 0 && r.tenant.Memory == 0 && (threads == "" || threads == "1")
 }
 
-// useTemplate returns the template of a replica's function, which may have only just been started.
-func (e *executor) useTemplate(r *replica) (t *template, release func()) {
+// useTemplate returns the template of a replica's function in a working folder, which may have only just been started.
+func (e *executor) useTemplate(r *replica, dir string) (t *template, release func()) {
 	ts := &e.templates
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	if i := slices.IndexFunc(ts.all, func(t *template) bool { return t.function.DeployId == r.function.DeployId }); i >= 0 {
+	if i := slices.IndexFunc(ts.all, func(t *template) bool { return t.function.DeployId == r.function.DeployId && t.dir == dir }); i >= 0 {
 		t = ts.all[i]
 	} else {
 		ctx, end := context.WithCancel(context.Background())
-		t = &template{function: r.function, end: end, imported: make(chan struct{})}
+		t = &template{function: r.function, dir: dir, end: end, imported: make(chan struct{})}
 		ts.all = append(ts.all, t)
 		ts.running.Go(func() { e.runTemplate(ctx, t, r) })
 	}

@@ -83,6 +83,7 @@ func newExecutor() *memberCommand {
 				GPULocks:    m.home.Locks(),
 				Share:       limits(),
 				CacheDir:    m.home.Cache(m.name),
+				WorkDir:     m.home.Work(),
 				VenvDir:     m.home.Venvs(),
 				ObjectCache: int(m.objectCache),
 				MaxPayload:  int(m.maxPayload),

@@ -55,6 +55,9 @@ func (d Dir) Log(name string) string { return d.path("logs", name+".log") }
 // Cache is an executor's own folder.
 func (d Dir) Cache(name string) string { return d.path("cache", name) }
 
+// Work holds the functions' working folders, with the files that they have written.
+func (d Dir) Work() string { return d.path("work") }
+
 // Venvs is the folder of virtual environments, which executors share.
 func (d Dir) Venvs() string { return d.path("venvs") }
 

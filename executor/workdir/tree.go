@@ -1,0 +1,244 @@
+package workdir
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"iter"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"syscall"
+	"time"
+)
+
+const (
+	// These name two files beside a working folder. The manifest exists for as
+	// long as the folder may hold the bundle's files, and the draft is a file being copied.
+	manifestSuffix, draftSuffix = ".manifest", ".draft"
+
+	bytecodeDir = "__pycache__"
+	// clockGrain is the coarsest step in which a file system keeps modification times.
+	clockGrain = 2 * time.Second
+)
+
+// bytecode matches what Python and Numba put in a bytecodeDir, and the temporary files from which they rename it.
+var bytecode = regexp.MustCompile(`\.(pyc|nbi|nbc)(\.[\w.]+)?$`)
+
+var errOccupied = errors.New("a function's own file is in the place of one of the bundle's")
+
+// tree is a working folder on disk. It tells the bundle's files from what a function has written.
+type tree struct {
+	dir string
+	manifest
+	dirs map[string]bool // The manifest's Dirs, as a set.
+	// stamps has the stamp of each file when it was known to hold the bundle's bytes, so that it need not be read again.
+	stamps map[string]stamp
+	// handled is true if a file's stamp has changed though its bytes have not, as after a chmod.
+	handled bool
+}
+
+// stamp changes when its file does.
+type stamp struct {
+	size              int64
+	modified, changed syscall.Timespec
+}
+
+func stampOf(info fs.FileInfo) stamp {
+	stat := info.Sys().(*syscall.Stat_t)
+	return stamp{stat.Size, stat.Mtim, stat.Ctim}
+}
+
+func newTree(dir string, m manifest) *tree {
+	t := &tree{dir: dir, manifest: m, dirs: map[string]bool{}, stamps: map[string]stamp{}}
+	for _, name := range m.Dirs {
+		t.dirs[name] = true
+	}
+	return t
+}
+
+// readTree returns the tree that an earlier executor left. If the manifest cannot be read, no file counts as the bundle's.
+func readTree(dir string) *tree {
+	var m manifest
+	if text, err := os.ReadFile(dir + manifestSuffix); err != nil || json.Unmarshal(text, &m) != nil {
+		m = manifest{}
+	}
+	return newTree(dir, m)
+}
+
+func (t *tree) path(name string) string { return filepath.Join(t.dir, name) }
+
+func (t *tree) writeManifest() error {
+	text, err := json.Marshal(t.manifest)
+	if err = errors.Join(err, os.MkdirAll(filepath.Dir(t.dir), 0o700)); err != nil {
+		return err
+	}
+	return os.WriteFile(t.dir+manifestSuffix, text, 0o600)
+}
+
+// fill copies the bundle in beside what the folder already holds. It returns errOccupied rather than overwrite anything.
+func (t *tree) fill(b *Bundle) error {
+	if err := t.writeManifest(); err != nil {
+		return err
+	}
+	for _, name := range t.Dirs {
+		if err := os.Mkdir(t.path(name), 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		} else if err != nil && !t.isDir(name) {
+			return errOccupied
+		}
+	}
+	for name := range t.Files {
+		if _, err := os.Lstat(t.path(name)); err == nil {
+			if !t.isUnchanged(name) {
+				return errOccupied
+			}
+			continue
+		}
+		// A file appears whole, or after a crash a part of it would be kept as the function's.
+		if err := b.copyFile(name, t.dir+draftSuffix); err != nil {
+			return err
+		}
+		if err := os.Rename(t.dir+draftSuffix, t.path(name)); err != nil {
+			return err
+		}
+		if info, err := os.Lstat(t.path(name)); err == nil {
+			t.stamps[name] = stampOf(info)
+		}
+	}
+	return nil
+}
+
+// moveTo renames the folder to a path that does not exist.
+func (t *tree) moveTo(dir string) error {
+	moved := *t
+	moved.dir = dir
+	err := moved.writeManifest()
+	if err == nil {
+		err = os.Rename(t.dir, dir)
+	}
+	if err != nil {
+		moved.removeManifest()
+		return err
+	}
+	t.removeManifest()
+	t.dir = dir
+	return nil
+}
+
+func (t *tree) isDir(name string) bool {
+	info, err := os.Lstat(t.path(name))
+	return err == nil && info.IsDir()
+}
+
+// isUnchanged reports whether one of the bundle's files is there with the bytes that were deployed.
+func (t *tree) isUnchanged(name string) bool {
+	info, err := os.Lstat(t.path(name))
+	if err != nil || !info.Mode().IsRegular() || info.Size() != t.Files[name].Size {
+		return false
+	}
+	if t.stamps[name] == stampOf(info) {
+		return true
+	}
+	t.handled = true
+	settled := time.Since(info.ModTime()) >= clockGrain // Until then, another write might leave the stamp as it is.
+	if now, err := readContent(t.path(name)); err != nil || now != t.Files[name] {
+		return false
+	}
+	if settled {
+		t.stamps[name] = stampOf(info)
+	}
+	return true
+}
+
+// isCreated reports whether a path, if it exists, is one that the function made.
+func (t *tree) isCreated(name string) bool {
+	_, isOwn := t.Files[name]
+	return !isOwn && !t.dirs[name] && path.Base(name) != bytecodeDir
+}
+
+// created yields what the function has made in the bundle's folders. It does not look inside a folder that the function made.
+func (t *tree) created() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, dir := range t.Dirs {
+			entries, _ := os.ReadDir(t.path(dir)) // If it has gone, so have the bundle's files in it, which is reported.
+			for _, entry := range entries {
+				if name := path.Join(dir, entry.Name()); t.isCreated(name) && !yield(name) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// isPristine reports whether the folder is exactly a copy of the bundle, apart from bytecode.
+func (t *tree) isPristine() bool {
+	for range t.created() {
+		return false
+	}
+	for name := range t.Files {
+		if !t.isUnchanged(name) {
+			return false
+		}
+	}
+	for _, dir := range t.Dirs {
+		if _, others := t.bytecodeIn(dir); others || !t.isDir(dir) {
+			return false
+		}
+	}
+	return !t.handled
+}
+
+// bytecodeIn returns the bytecode that is cached for a folder, and whether its bytecodeDir holds anything else.
+func (t *tree) bytecodeIn(dir string) (names []string, others bool) {
+	dir = path.Join(dir, bytecodeDir)
+	if !t.isDir(dir) {
+		_, err := os.Lstat(t.path(dir))
+		return nil, err == nil
+	}
+	entries, _ := os.ReadDir(t.path(dir))
+	for _, entry := range entries {
+		if entry.Type().IsRegular() && bytecode.MatchString(entry.Name()) {
+			names = append(names, path.Join(dir, entry.Name()))
+		} else {
+			others = true
+		}
+	}
+	return names, others
+}
+
+// clean removes the bundle's unchanged files, bytecode, and the bundle's folders if that
+// leaves them empty. It reports whether anything is left. What it cannot remove stays.
+func (t *tree) clean() (kept bool) {
+	reachable := map[string]bool{} // The folders that no symbolic link has replaced. A link may lead anywhere.
+	for _, dir := range t.Dirs {
+		reachable[dir] = (dir == "." || reachable[path.Dir(dir)]) && t.isDir(dir)
+	}
+	for name := range t.Files {
+		if reachable[path.Dir(name)] && t.isUnchanged(name) {
+			_ = os.Remove(t.path(name))
+		}
+	}
+	for _, dir := range slices.Backward(t.Dirs) {
+		if reachable[dir] {
+			cached, _ := t.bytecodeIn(dir)
+			for _, name := range cached {
+				_ = os.Remove(t.path(name))
+			}
+			_ = syscall.Rmdir(t.path(path.Join(dir, bytecodeDir)))
+			_ = syscall.Rmdir(t.path(dir))
+		}
+	}
+	t.removeManifest()
+	_, err := os.Lstat(t.dir)
+	return err == nil
+}
+
+// removeManifest also removes the function's folder, if no other version is in it.
+func (t *tree) removeManifest() {
+	_ = os.Remove(t.dir + draftSuffix)
+	_ = os.Remove(t.dir + manifestSuffix)
+	_ = syscall.Rmdir(filepath.Dir(t.dir))
+}
