@@ -97,7 +97,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		Handle:   func(monitor *transport.Peer, m *pb.Message) { e.handleControl(ctx, monitor, m) },
 		StuckFor: func() time.Duration { return e.steward.BusyFor() },
 	})
-	e.objects = objects.New[*transport.Peer](config.ObjectCache, entries.NewFetcher(config.Network, e.link.Storage).Get)
+	e.objects = objects.New[*transport.Peer](config.ObjectCache, entries.NewFetcher(config.Network, e.link.Storage, e.link.CheckExecutor).Get)
 	folders, err := workdir.Open(ctx, config.WorkDir, e.Name, e.Log)
 	if err != nil {
 		return err

@@ -25,7 +25,9 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 	}
 	switch body := m.Body.(type) {
 	case *pb.Message_Call:
-		s.call(client, m)
+		if err := s.call(client, m); err != nil {
+			client.Send(pb.Respond(m.Id, err))
+		}
 	case *pb.Message_More:
 		s.dispatcher.More(client, body.More.Call)
 	case *pb.Message_Cancel:
@@ -38,6 +40,8 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 		s.dispatcher.Absorb(client, body.DirectReport)
 	case *pb.Message_Hello:
 		client.Send(s.greet(client, m.Id))
+	case *pb.Message_GetMembership:
+		client.Send(s.link.Membership(m.Id))
 	default:
 		if ask := s.relayed(client, m); ask != nil {
 			s.relay(ctx, client, m, ask)

@@ -37,10 +37,14 @@ func (s *scheduler) httpCall(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	caller := make(httpCaller, pb.StreamWindow+1)
-	s.call(caller, &pb.Message{Values: args, Body: &pb.Message_Call{Call: call}})
+	if err := s.call(caller, &pb.Message{Values: args, Body: &pb.Message_Call{Call: call}}); err != nil {
+		s.writeRefusal(w, r, err)
+		return
+	}
 	for streaming := false; ; streaming = true {
 		select {
 		case reply := <-caller:
+			reply = s.visibleOutcome(r, reply)
 			if !streaming && reply.GetChunk() == nil && (reply.Err() != nil || reply.Values != nil) {
 				writeResult(w, reply)
 				return

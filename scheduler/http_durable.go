@@ -23,7 +23,7 @@ func (s *scheduler) httpSubmit(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Location", "/v1/result/"+call.Id)
 		writeCall(w, http.StatusAccepted, call)
 	} else {
-		writeError(w, response.Err())
+		s.writeRefusal(w, r, response.Err())
 	}
 }
 
@@ -32,10 +32,10 @@ func (s *scheduler) httpResult(w http.ResponseWriter, r *http.Request) {
 	response := s.answerHTTP(r, &pb.Message{Body: &pb.Message_GetResult{GetResult: ask}}, parameters{"wait": &ask.Wait})
 	switch call := response.GetResponse().GetDurableCall(); {
 	case call == nil:
-		writeError(w, response.Err())
+		s.writeRefusal(w, r, response.Err())
 	case call.State == pb.DurableEnded:
 		w.Header().Set(stateHeader, call.State.Word())
-		writeResult(w, response)
+		writeResult(w, s.visibleOutcome(r, response))
 	default:
 		writeCall(w, http.StatusAccepted, call)
 	}
@@ -47,7 +47,7 @@ func (s *scheduler) httpCancel(w http.ResponseWriter, r *http.Request) {
 	if call := response.GetResponse().GetDurableCall(); call != nil {
 		writeCall(w, http.StatusOK, call)
 	} else {
-		writeError(w, response.Err())
+		s.writeRefusal(w, r, response.Err())
 	}
 }
 

@@ -207,7 +207,7 @@ paths:
 components:
   securitySchemes:
     token: {type: http, scheme: bearer, description: The cluster's token.}
-    callToken: {type: http, scheme: bearer, description: The call-only token.}
+    callToken: {type: http, scheme: bearer, description: "The call-only token. Of an exception, it is shown only the type."}
     metricsToken: {type: http, scheme: bearer, description: The token for Prometheus.}
     pass: {type: http, scheme: bearer, description: "What `hotpin dashboard` gives a browser. It expires."}
 

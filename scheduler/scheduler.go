@@ -87,7 +87,7 @@ func Run(ctx context.Context, config Config) error {
 		Departed: s.departed,
 		Measure:  s.measure,
 	})
-	s.entries = entries.NewFetcher(config.Network, s.link.Storage)
+	s.entries = entries.NewFetcher(config.Network, s.link.Storage, s.link.CheckExecutor)
 	s.dispatcher = dispatch.New(s.link, func(key string, result []*pb.Value) error {
 		_, err := s.link.Storage.Request(serving, &pb.Message{Values: result, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
 		return err
@@ -189,8 +189,8 @@ func (s *scheduler) awaitRoutes() error {
 	return s.readiness()
 }
 
-// call starts a call from either front end.
-func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) {
+// call starts a call from either front end, or returns why the request cannot be one.
+func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) error {
 	call := m.GetCall()
 	err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), s.awaitRoutes())
 	if err == nil && call.StoreAs != "" {
@@ -205,11 +205,10 @@ func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) {
 	if err == nil && call.Timeout != nil && call.Timeout.AsDuration() <= 0 {
 		err = pb.Errorf(pb.ErrInvalid, "the call's timeout (%s) must be above zero, or left out", call.Timeout.AsDuration())
 	}
-	if err != nil {
-		caller.Send(pb.Respond(m.Id, err))
-	} else {
+	if err == nil {
 		s.dispatcher.Submit(caller, m)
 	}
+	return err
 }
 
 func (s *scheduler) checkPayload(what string, values []*pb.Value) error {

@@ -1,9 +1,6 @@
 package member
 
 import (
-	"maps"
-	"slices"
-
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -76,16 +73,4 @@ func (l *Link) departed(departure *pb.Departure, acknowledge func()) {
 	} else {
 		l.tier.Departed(departure, acknowledge)
 	}
-}
-
-// Roster returns the other members that have joined and not departed. Only schedulers and storage members are told of them.
-func (l *Link) Roster() []*pb.Member {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Collect(maps.Values(l.roster))
-}
-
-// Membership answers a GetMembership with the roster, and any others that the tier knows of.
-func (l *Link) Membership(id uint64, others ...*pb.Member) *pb.Message {
-	return pb.Answer(id, &pb.GenericResponse_Membership{Membership: &pb.ClusterMembership{Members: append(others, l.Roster()...)}})
 }
