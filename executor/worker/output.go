@@ -27,6 +27,8 @@ type Output struct {
 	Hide *strings.Replacer
 	// Emit gets them, and must not block.
 	Emit func(lines []string)
+
+	masksURLs bool // True if the credentials of URLs are hidden too.
 }
 
 // output reads a worker's standard output and standard error as fast as they
@@ -75,6 +77,9 @@ func (o *output) read(fd uintptr, all bool) int {
 	var lines []string
 	lines, o.unfinished = splitLines(append(o.unfinished, o.buffer[:max(n, 0)]...), all)
 	for i, line := range lines {
+		if o.masksURLs {
+			line = maskURLs(line)
+		}
 		lines[i] = o.Hide.Replace(line)
 	}
 	if len(lines) > 0 {

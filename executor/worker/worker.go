@@ -115,8 +115,9 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 	return w, nil
 }
 
-// Run runs a process that is no worker until it exits or ctx ends, and returns its last lines.
+// Run runs an installer, which is no worker, until it exits or ctx ends, and returns its last lines.
 func Run(ctx context.Context, children *reaper.Reaper, spec Spec) ([]string, error) {
+	spec.Output.masksURLs = true // An installer prints the URLs that it was given, and pip hides only some of their passwords.
 	process, output, err := spec.start(children)
 	if err != nil {
 		return nil, err
