@@ -30,4 +30,6 @@ EXPOSE 7470 7471
 # A member of any tier that listens on 7470 answers it.
 HEALTHCHECK --interval=5s --timeout=10s --start-period=30s CMD ["hotpin", "ping", "curve://127.0.0.1:7470"]
 ENTRYPOINT ["hotpin"]
-CMD ["up", "--bind", "0.0.0.0"]
+# Docker's private network protects the plain HTTP on 7471. Publish that port only on the host's
+# loopback (-p 127.0.0.1:7471:7471) or to a TLS proxy, or else set HOTPIN_TLS_CERT and HOTPIN_TLS_KEY.
+CMD ["up", "--bind", "0.0.0.0", "--allow-plain-http"]

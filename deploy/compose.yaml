@@ -13,6 +13,9 @@ x-member: &member
 
 x-listen: &listen --listen=curve://0.0.0.0:7470
 x-join: &join --join=curve://monitor-1:7470,curve://monitor-2:7470
+# The stack's private network protects its plain HTTP, which is published only on the host's loopback,
+# whatever HOTPIN_BIND is. Set HOTPIN_HTTP_BIND only to an address that something protects, such as a VPN's.
+x-plain: &plain --allow-plain-http
 
 # Members start in any order. depends_on is for stopping, which goes the other
 # way: first the schedulers end their calls, then the monitors go, so that no
@@ -20,17 +23,17 @@ x-join: &join --join=curve://monitor-1:7470,curve://monitor-2:7470
 services:
   scheduler-1:
     <<: *member
-    command: [scheduler, --name=scheduler-1, *listen, *join, --http=0.0.0.0:7471]
+    command: [scheduler, --name=scheduler-1, *listen, *join, --http=0.0.0.0:7471, *plain]
     ports:
       - ${HOTPIN_BIND:-127.0.0.1}:${HOTPIN_PORT_1:-7470}:7470
-      - ${HOTPIN_BIND:-127.0.0.1}:${HOTPIN_HTTP_PORT_1:-7471}:7471
+      - ${HOTPIN_HTTP_BIND:-127.0.0.1}:${HOTPIN_HTTP_PORT_1:-7471}:7471
     depends_on: [monitor-1, monitor-2]
   scheduler-2:
     <<: *member
-    command: [scheduler, --name=scheduler-2, *listen, *join, --http=0.0.0.0:7471]
+    command: [scheduler, --name=scheduler-2, *listen, *join, --http=0.0.0.0:7471, *plain]
     ports:
       - ${HOTPIN_BIND:-127.0.0.1}:${HOTPIN_PORT_2:-7480}:7470
-      - ${HOTPIN_BIND:-127.0.0.1}:${HOTPIN_HTTP_PORT_2:-7481}:7471
+      - ${HOTPIN_HTTP_BIND:-127.0.0.1}:${HOTPIN_HTTP_PORT_2:-7481}:7471
     depends_on: [monitor-1, monitor-2]
 
   monitor-1:

@@ -125,5 +125,9 @@ spec:
             - --listen=curve://0.0.0.0:7470
             - --join=curve://hotpin-monitor-0.hotpin-monitor:7470,curve://hotpin-monitor-1.hotpin-monitor:7470
             - --http=0.0.0.0:7471
+            # The pod network protects this plain HTTP: the Service has no address outside the cluster, so end TLS
+            # at your Ingress. If that network is not trusted, replace this with --tls-cert and --tls-key, and
+            # give the readiness probe `scheme: HTTPS`.
+            - --allow-plain-http
           env: [{name: HOTPIN_TOKEN, valueFrom: {secretKeyRef: {name: hotpin, key: token}}}]
           readinessProbe: {httpGet: {path: /readyz, port: 7471}, periodSeconds: 2}

@@ -65,7 +65,7 @@ func startCluster(t *testing.T) *cluster {
 	}
 	monitors := member("monitor", 2)
 	member("storage", storages, "--store="+location)
-	c.doors = member("scheduler", 2, "--http=0.0.0.0:7471", "--drain-timeout=5s")
+	c.doors = member("scheduler", 2, "--http=0.0.0.0:7471", "--allow-plain-http", "--drain-timeout=5s")
 	member("executor", 2, "--threads="+itoa(threads), "--drain-timeout=5s", "--gpus=none")
 	member("executor", 1, "--threads="+itoa(threads), "--drain-timeout=5s", "--gpus=0,1")
 	for _, h := range c.hosts {

@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"net"
 	"net/http"
 	"time"
 
@@ -13,7 +15,6 @@ import (
 	"github.com/hotpin/hotpin/executor/cores/remote"
 	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/launcher"
 	"github.com/hotpin/hotpin/internal/setting"
 )
 
@@ -39,6 +40,8 @@ func newAllocator() *cobra.Command {
 	}
 	address := cmd.Flags().String("listen", "127.0.0.1:7479", "its HTTP `address`")
 	choice := localAllocatorFlag(cmd.Flags(), "optimal", "greedy")
+	var web httpSettings
+	web.declare(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		allocator, badAllocator := choice()
 		dir, noHome := home.Find()
@@ -52,15 +55,19 @@ func newAllocator() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		listener, err := launcher.Listen(*address, "--listen")
+		listener, tlsConfig, err := web.listenHTTP(*address, "--listen")
 		if err != nil {
 			return err
 		}
 		server := &http.Server{Handler: remote.Handler(allocator, home.AllocatorToken(token)), ReadTimeout: cores.Patience, IdleTimeout: time.Minute}
 		stopped, _ := drain.OnSignals(cmd.Context(), 0) // Greedy answers for whatever is cut.
 		defer context.AfterFunc(stopped, func() { _ = server.Close() })()
-		say("The allocator is at http://%s", listener.Addr())
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		port := net.Listener(listener)
+		if tlsConfig != nil {
+			port = tls.NewListener(port, tlsConfig)
+		}
+		say("The allocator is at %s%s", httpScheme(tlsConfig), port.Addr())
+		if err := server.Serve(port); !errors.Is(err, http.ErrServerClosed) {
 			return err
 		}
 		return nil

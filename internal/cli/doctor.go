@@ -45,11 +45,14 @@ is one. It changes nothing. The exit code is 1 if a check fails, and 0 if some o
 		machine.Config, machine.GPUs = config.Lookup("config").Value.String(), gpu.Find(cmd.Context(), output, up.gpus)
 		machine.Variables = settingVariables()
 		ofCluster, exists := doctor.Cluster(cmd.Context(), dir)
-		for _, port := range []int{up.cluster.Port, up.cluster.HTTPPort, up.cluster.MonitorPort} {
+		needs := func(host string, port int) {
 			if port != 0 && !exists && machine.BadSettings == nil {
-				machine.Ports = append(machine.Ports, net.JoinHostPort(up.cluster.Bind, strconv.Itoa(port)))
+				machine.Ports = append(machine.Ports, net.JoinHostPort(host, strconv.Itoa(port)))
 			}
 		}
+		needs(up.cluster.Bind, up.cluster.Port)
+		needs(up.httpBind(), up.cluster.HTTPPort)
+		needs(up.cluster.Bind, up.cluster.MonitorPort)
 		findings := append(machine.Check(cmd.Context()), ofCluster...)
 		done()
 		return showFindings(findings, *asJSON)

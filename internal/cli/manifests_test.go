@@ -31,6 +31,9 @@ func TestTheKubernetesManifests(t *testing.T) {
 		cmd, flags, err := newRoot().Find(pod.Spec.Containers[0].Args)
 		require.NoError(t, err)
 		require.NoError(t, cmd.ParseFlags(flags))
+		if cmd.Name() == "scheduler" {
+			assert.True(t, cmd.Flags().Changed(allowPlainHTTP), "without it, the scheduler would refuse its --http")
+		}
 		checked = append(checked, cmd.Name())
 	}
 	for document := range strings.SplitSeq(string(text), "\n---\n") {

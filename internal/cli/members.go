@@ -88,7 +88,7 @@ func (m *memberCommand) prepare(flags *pflag.FlagSet) (err error) {
 	if m.home, err = home.Find(); err != nil {
 		return err
 	}
-	return cmp.Or(m.check(), m.home.Make())
+	return cmp.Or(m.check(), m.pools.checkDaemons(m.allowPlain), m.home.Make())
 }
 
 func newMemberCommand(tier pb.Tier, short, listen string) *memberCommand {

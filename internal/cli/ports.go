@@ -85,18 +85,10 @@ func isBeyondLoopback(text string) bool {
 
 // openHTTP binds a scheduler's HTTP port, which it advertises on the host of its ZeroMQ one.
 func (m *memberCommand) openHTTP(config *scheduler.Config, address string) (err error) {
-	if config.TLS, err = m.loadTLS(); err != nil {
+	if config.HTTP, config.TLS, err = m.listenHTTP(strings.TrimPrefix(address, "http://"), "--http"); err != nil {
 		return err
 	}
-	if config.HTTP, err = launcher.Listen(strings.TrimPrefix(address, "http://"), "--http"); err != nil {
-		return err
-	}
-	bound, scheme := transport.BoundAddress("", config.HTTP), "https://"
-	if config.TLS == nil {
-		if scheme = "http://"; !transport.IsLoopback(bound.Host) {
-			config.Warnings = append(config.Warnings, "HTTP is beyond loopback and not encrypted, so tokens cross the network as they are; set --tls-cert and --tls-key")
-		}
-	}
+	bound, scheme := transport.BoundAddress("", config.HTTP), httpScheme(config.TLS)
 	advertise := config.Advertise
 	config.Advertise = func(self *pb.Member) {
 		advertise(self)

@@ -53,10 +53,20 @@ func (p localPools) passOn(flags *pflag.FlagSet) {
 	for i, pool := range p.Pools {
 		names := slices.Concat([]string{"object-cache"}, callSettingNames, logSettingNames)
 		if pool.Provider == "process" { // The others' CPUs and files are not this machine's.
-			names = append(names, coreSettingNames...)
+			names = slices.Concat(names, coreSettingNames, []string{allowPlainHTTP})
 		}
 		p.Pools[i].Args = append(setting.Arguments(flags, names...), pool.Args...)
 	}
+}
+
+// checkDaemons refuses a Docker daemon that is reached over plain HTTP beyond loopback, since each request for a container holds the token.
+func (p localPools) checkDaemons(allowPlain bool) error {
+	var f faults
+	for _, pool := range p.Pools {
+		f.require(allowPlain || pool.Provider != "docker" || !exposesTokens(pool.Docker.DaemonURL()),
+			"the Docker daemon of pool %s is beyond loopback, where plain HTTP would expose the token; set DOCKER_CERT_PATH, %s", pool.Name, orAllowPlainHTTP)
+	}
+	return errors.Join(f...)
 }
 
 // dealsGPUs reports whether this machine's devices are a pool's to give out.

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
@@ -37,10 +36,10 @@ type settings struct {
 	objectCache      setting.Size
 	threads          int
 	gpus             []string
-	tlsCert, tlsKey  string
 	policy           string
 	latePrice        float64
 	otlpEndpoint     string
+	httpSettings
 	coreSettings
 	logSettings
 	shared *pflag.FlagSet // The flags of all of the above.
@@ -51,9 +50,9 @@ var callSettingNames = []string{"drain-timeout", "max-payload"}
 
 // tierSettings names the settings that each tier reads.
 var tierSettings = map[pb.Tier][]string{
-	pb.Monitor:   slices.Concat([]string{"heartbeat-timeout", "policy", "late-price"}, logSettingNames),
-	pb.Scheduler: slices.Concat([]string{"tls-cert", "tls-key", "otlp-endpoint"}, callSettingNames, logSettingNames),
-	pb.Executor:  slices.Concat([]string{"threads", "gpus", "object-cache"}, callSettingNames, coreSettingNames, logSettingNames),
+	pb.Monitor:   slices.Concat([]string{"heartbeat-timeout", "policy", "late-price", allowPlainHTTP}, logSettingNames),
+	pb.Scheduler: slices.Concat([]string{"tls-cert", "tls-key", allowPlainHTTP, "otlp-endpoint"}, callSettingNames, logSettingNames),
+	pb.Executor:  slices.Concat([]string{"threads", "gpus", "object-cache", allowPlainHTTP}, callSettingNames, coreSettingNames, logSettingNames),
 	pb.Storage:   logSettingNames,
 }
 
@@ -75,8 +74,7 @@ func (s *settings) flags() *pflag.FlagSet {
 	priceFlag(flags, &s.latePrice)
 	flags.DurationVar(&s.heartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost; at least 1s")
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 30*time.Second, "how long calls get to end at a stop")
-	flags.StringVar(&s.tlsCert, "tls-cert", "", "serve HTTPS, with the certificate chain in this PEM `file`")
-	flags.StringVar(&s.tlsKey, "tls-key", "", "the PEM `file` of that certificate's key")
+	s.httpSettings.declare(flags)
 	flags.StringVar(&s.otlpEndpoint, "otlp-endpoint", "",
 		"send OpenTelemetry spans to this OTLP/HTTP collector, such as http://localhost:4318 (default $OTEL_EXPORTER_OTLP_ENDPOINT, or none)")
 	s.coreSettings.declare(flags)
@@ -121,19 +119,11 @@ func (s *settings) check() error {
 	f.require(s.objectCache <= math.MaxInt, "--object-cache (%s) is more than any machine has", &s.objectCache)
 	f.require(s.drainTimeout >= 0, "--drain-timeout (%s) must not be negative", s.drainTimeout)
 	f.require(s.otlpEndpoint == "" || isURL(s.otlpEndpoint, "http", "https"), "--otlp-endpoint must be an http or https URL, such as http://localhost:4318")
+	f.require(s.allowPlain || !exposesTokens(s.allocatorURL),
+		"--allocator-url is beyond loopback, where plain HTTP would expose the allocator's token; use https://, %s", orAllowPlainHTTP)
 	f.requirePrice(s.latePrice)
 	_, err := s.loadTLS()
 	return errors.Join(append(f, err)...)
-}
-
-// loadTLS returns nil for plain HTTP.
-func (s *settings) loadTLS() (*tls.Config, error) {
-	if s.tlsCert == "" && s.tlsKey == "" {
-		return nil, nil
-	} else if s.tlsCert == "" || s.tlsKey == "" {
-		return nil, errors.New("--tls-cert and --tls-key go together; give both, or neither")
-	}
-	return loadKeyPair("--tls", s.tlsCert, s.tlsKey)
 }
 
 // storeFlag declares --store, and returns the function that says where the store is.

@@ -43,7 +43,7 @@ func newMonitor() *memberCommand {
 
 func newScheduler() *memberCommand {
 	m := newMemberCommand(pb.Scheduler, "Run a scheduler, which takes calls and routes them", defaultScheduler)
-	m.example = "  hotpin scheduler --listen curve://0.0.0.0:7470 --http 0.0.0.0:7471 --join curve://10.0.0.1:7472"
+	m.example = "  hotpin scheduler --listen curve://0.0.0.0:7470 --join curve://10.0.0.1:7472\n  hotpin scheduler --http 0.0.0.0:7471 --tls-cert cert.pem --tls-key key.pem"
 	httpAddress := m.configurable.String("http", defaultHTTP, "its HTTP `address`")
 	m.run = func(ctx context.Context) error {
 		return m.serve(ctx, func(ctx context.Context, config member.Config) error {

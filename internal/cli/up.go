@@ -74,7 +74,7 @@ func (up *upCommand) declare() *pflag.FlagSet {
 	flags.IntVar(&up.cluster.Schedulers, "schedulers", 1, "how many schedulers")
 	flags.IntVar(&up.cluster.Monitors, "monitors", 1, "how many monitors; one leads, and the others stand by")
 	up.store = storeFlag(flags)
-	flags.StringVar(&up.cluster.Bind, "bind", "127.0.0.1", "the `host` to listen on; beyond loopback, ZeroMQ is encrypted and other machines may join")
+	flags.StringVar(&up.cluster.Bind, "bind", "127.0.0.1", "the `host` to listen on; beyond loopback, ZeroMQ is encrypted and other machines may join, and HTTP needs --tls-cert or --allow-plain-http")
 	flags.StringVar(&up.cluster.Advertise, "advertise", "", "the `host` by which others reach this machine (default the bound one)")
 	flags.IntVar(&up.cluster.MonitorPort, "monitor-port", 0, "the first of the monitors' ports (default two above --port beyond loopback, otherwise free ones)")
 	flags.AddFlagSet(up.flags())
@@ -95,7 +95,7 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 		}
 		cluster, err := config.Home.ReadCluster()
 		if err == nil {
-			announce(ctx, config.Home, cluster)
+			up.announce(ctx, config.Home, cluster)
 		}
 		return err
 	}
@@ -106,6 +106,7 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	withholdSettings()
 	config.Flags, config.Log = up.memberFlags(), up.logger()
 	config.Store, config.HTTPS = up.store(config.Home), up.tlsCert != ""
+	config.HTTPBind = up.httpBind()
 	if err := up.addPools(&config); err != nil {
 		return err
 	}
@@ -116,7 +117,7 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 		case up.logFormat == "json": // Its members log their own warnings.
 			config.Log.WithFields(logrus.Fields{"address": cluster.Address, "http": cluster.HTTP}).Info("hotpin is up")
 		default:
-			announce(ctx, config.Home, cluster)
+			up.announce(ctx, config.Home, cluster)
 		}
 	}
 	// Catching it turns a write to a reader that has gone, such as an interrupted `up -d`, into a mere error.
@@ -124,6 +125,14 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	ctx, stop := drain.OnSignals(ctx, up.drainTimeout)
 	config.Drain = stop.Begun()
 	return launcher.Run(ctx, config)
+}
+
+// httpBind is the host of the schedulers' HTTP ports. They stay on loopback unless something protects the tokens that they take.
+func (up *upCommand) httpBind() string {
+	if up.mayServeOn(up.cluster.Bind) {
+		return up.cluster.Bind
+	}
+	return "127.0.0.1"
 }
 
 // addPools has the pools' executors set up as the others are, and their machines ended at the stop.
@@ -140,10 +149,13 @@ func (up *upCommand) addPools(config *launcher.Config) error {
 	return err
 }
 
-func announce(ctx context.Context, dir home.Dir, cluster home.Cluster) {
+func (up *upCommand) announce(ctx context.Context, dir home.Dir, cluster home.Cluster) {
 	say("hotpin is up at %s and %s\nIts token is in %s, and its logs in %s", cluster.Address, cluster.HTTP, dir.ClusterFile(), dir.Logs())
 	if strings.HasPrefix(cluster.Address, string(transport.Curve)) {
 		say("Another machine joins with that token as HOTPIN_TOKEN, and:\n  hotpin executor --listen curve://0.0.0.0:0 --join %s", strings.Join(cluster.Monitors, ","))
+	}
+	if up.httpBind() != up.cluster.Bind {
+		say("HTTP stays on loopback, since it is not encrypted. To serve it on %s, set --tls-cert and --tls-key,\n%s", up.cluster.Bind, orAllowPlainHTTP)
 	}
 	if c, err := client.Connect(ctx, client.Config{Addresses: []string{cluster.Address}, Token: cluster.Token}); err == nil {
 		defer c.Close()
@@ -170,7 +182,7 @@ func (up *upCommand) configure() (err error) {
 	f.require(c.Executors >= 0 && c.Executors <= maxMembers, "--executors (%d) must be from 0 to %d", c.Executors, maxMembers)
 	f.require(c.Schedulers >= 1 && c.Schedulers <= maxMembers, "--schedulers (%d) must be from 1 to %d", c.Schedulers, maxMembers)
 	f.require(c.Monitors >= 1 && c.Monitors <= maxMembers, "--monitors (%d) must be from 1 to %d", c.Monitors, maxMembers)
-	f = append(f, up.check())
+	f = append(f, up.check(), up.local.checkDaemons(up.allowPlain))
 	if up.local.dealsGPUs() {
 		up.local.GPUs, up.gpus = up.gpus, []string{}
 	}

@@ -34,6 +34,8 @@ type Config struct {
 	Home home.Dir
 	// Bind is the host that every member listens on, and Advertise the one that others are given, if it differs.
 	Bind, Advertise string
+	// HTTPBind is the host of the schedulers' HTTP ports: Bind, or loopback if those must not be reached from other machines.
+	HTTPBind string
 	// Port and HTTPPort are the first scheduler's, and MonitorPort the first of the
 	// monitors'. Zero takes a free one, as every other listener does.
 	Port, HTTPPort, MonitorPort     int

@@ -103,8 +103,12 @@ func (c *cluster) addScheduler(n int) error {
 	if err := c.openZeroMQ(p, port, "--port"); err != nil {
 		return err
 	}
-	bound, err := p.listen("--http", c.Bind, httpPort, c.remedy("--http-port (by default one above --port)"))
-	p.door.HTTP = scheme + c.address(c.Advertise, bound).HostPort()
+	bound, err := p.listen("--http", c.HTTPBind, httpPort, c.remedy("--http-port (by default one above --port)"))
+	host := c.Advertise
+	if c.HTTPBind != c.Bind {
+		host = c.HTTPBind
+	}
+	p.door.HTTP = scheme + c.address(host, bound).HostPort()
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -26,6 +27,18 @@ type Config struct {
 	Host         string
 	Network      string
 	Env, Volumes []string
+}
+
+// DaemonURL returns the http:// or https:// URL at which the daemon is reached, or "" if it is reached through a local socket.
+func (c Config) DaemonURL() string {
+	switch scheme, address, _ := strings.Cut(cmp.Or(c.Host, os.Getenv(client.EnvOverrideHost)), "://"); {
+	case scheme == "" || scheme == "unix":
+		return ""
+	case os.Getenv(client.EnvOverrideCertPath) != "":
+		return "https://" + address
+	default:
+		return "http://" + address
+	}
 }
 
 // Provider runs an image.
