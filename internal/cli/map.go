@@ -29,8 +29,8 @@ func newMap() *cobra.Command {
 and print the results in the same order, one a line. Blank lines are skipped.
 
 FILE is JSON Lines, unless it ends in .csv or .tsv or you pass --csv. Then each row
-is an object, with the header's names. A column that has only plain numbers gives
-numbers, and any other gives text.
+is an object, with the header's names. A column of numbers gives numbers, with null
+for an empty cell or a marker such as N/A. Any other column gives text.
 
 A result that is bytes is printed as a base64 string. A call that fails prints
 null, its error goes to standard error, and the exit code is 1.`,
@@ -55,6 +55,8 @@ null, its error goes to standard error, and the exit code is 1.`,
 	}
 	cmd.Flags().BoolVar(&options.CSV, "csv", false, "read FILE as CSV, whatever its name")
 	cmd.Flags().IntVar(&options.HeaderLine, "header-line", 0, "the line of a CSV file's header (default: the first below any title)")
+	cmd.Flags().BoolVar(&options.NoHeader, "no-header", false, "the CSV file has no header, so each row is an array, and its columns are named 1, 2, ...")
+	cmd.Flags().StringVar(&options.Decimal, "decimal", "", "the decimal `mark` of a CSV file, a point or a comma (default: the one that its numbers show)")
 	cmd.Flags().StringSliceVar(&options.Text, "text", nil, "CSV columns to keep as text, though they look like numbers")
 	return cmd
 }

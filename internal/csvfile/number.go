@@ -16,22 +16,32 @@ var (
 // A NumberStyle records which decimal marks a file has been seen to use beyond doubt.
 type NumberStyle struct {
 	Point, Comma bool
-	// Semicolons between cells come from the places where 1.234 is over a thousand.
-	Semicolons bool
+	// PointMayGroup is true if the file could come from a place where 1.234 is over a thousand.
+	// Such places do not separate cells with commas.
+	PointMayGroup bool
 }
 
 // NumberStyle returns what is known of the table's numbers before any has been observed.
-func (t *Table) NumberStyle() NumberStyle { return NumberStyle{Semicolons: t.Separator == ';'} }
+func (t *Table) NumberStyle() NumberStyle {
+	return NumberStyle{PointMayGroup: t.Separator != ',' && len(t.Headings) > 1}
+}
 
 // Observe learns from a cell, since a number that is ambiguous alone may be settled by any other.
 func (n *NumberStyle) Observe(s string) {
 	i := strings.LastIndexAny(s, ".,")
-	if i < 0 || IsGrouped(s, s[i:i+1]) {
+	if i < 0 {
 		return
 	}
-	if _, err := parseWithMark(s, s[i:i+1]); err == nil {
-		n.Point = n.Point || s[i] == '.'
-		n.Comma = n.Comma || s[i] == ','
+	mark := s[i : i+1]
+	if IsGrouped(s, mark) {
+		if strings.Count(s, mark) == 1 {
+			return
+		}
+		mark = otherMark(mark)
+	}
+	if _, err := parseWithMark(s, mark); err == nil {
+		n.Point = n.Point || mark == "."
+		n.Comma = n.Comma || mark == ","
 	}
 }
 
@@ -46,7 +56,7 @@ func (n NumberStyle) Mark(s string) (string, error) {
 		return mark, nil
 	case strings.Count(s, mark) > 1:
 		return otherMark(mark), nil
-	case n.Point && n.Comma, !n.Point && !n.Comma && (mark == "," || n.Semicolons):
+	case n.Point && n.Comma, !n.Point && !n.Comma && (mark == "," || n.PointMayGroup):
 		return "", ErrAmbiguous
 	case n.Comma:
 		return ",", nil

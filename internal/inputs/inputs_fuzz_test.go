@@ -48,7 +48,12 @@ func FuzzCSV(f *testing.F) {
 			}
 			require.Equal(t, slices.Sorted(maps.Keys(first)), slices.Sorted(maps.Keys(object)))
 			for column, value := range object {
-				assert.Equal(t, first[column][0] == '"', value[0] == '"', "the column %q is both text and numbers", column)
+				if string(first[column]) == "null" {
+					first[column] = value
+				}
+				if string(value) != "null" {
+					assert.Equal(t, first[column][0] == '"', value[0] == '"', "the column %q is both text and numbers", column)
+				}
 			}
 		}
 	})

@@ -3,7 +3,6 @@ package inputs
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -12,150 +11,162 @@ import (
 	"github.com/hotpin/hotpin/internal/csvfile"
 )
 
-var (
-	// A plain number survives as one, whatever reads the JSON. What has a leading zero or a plus, or
-	// more digits than a float holds, is an id or a code, as is 12e345 without the exponent's sign.
-	plain = regexp.MustCompile(`^-?(0|[1-9]\d{0,14})([.,]\d+)?([eE][-+]\d{1,3})?$`)
-	// A numeral is a plain number or one with separators between its thousands. Several points alone
-	// do not count, nor ordinary spaces, since that is how addresses and telephone numbers look.
-	numeral = regexp.MustCompile(plain.String() + `|^-?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+,\d+|([\x{a0}\x{202f}]\d{3})+([.,]\d+)?)$`)
-)
+// indexName is the name of a first column that has none, which is how pandas and R write the labels of rows.
+const indexName = "index"
 
-var errCommaInNumber = errors.New("could be a number or a list; write numbers with a decimal point")
+var totalLabel = regexp.MustCompile(`(?i)^((grand )?totals?|sum):?$`)
 
-type row struct {
-	line  int
-	cells []string
+// A sheet is a table that has been read into columns.
+type sheet struct {
+	csvfile.Header
+	hasHeader bool
+	lines     []int // where each row begins
+	columns   []*column
+	remarks   []string // sentences that tell the user what was left out, or may surprise
 }
 
-// readRows makes an object of each row. A whole column is numbers or text, so that a function is
-// never given 10115 in one call and "01067" in the next.
-func readRows(text []byte, options Options) ([]Line, string, error) {
-	table, err := csvfile.Open(bytes.NewReader(text), func(lines []string) (csvfile.Header, error) {
-		return findHeader(lines, options.HeaderLine)
-	})
+// readRows makes an argument of each row of a table: an object, or an array if there is no header.
+func readRows(text []byte, tabs bool, options Options) ([]Line, string, error) {
+	table, err := csvfile.Open(bytes.NewReader(text), csvfile.Hints{HeaderLine: options.HeaderLine, NoHeader: options.NoHeader, Tabs: tabs})
 	if err != nil {
 		return nil, "", err
 	}
-	rows, err := collect(table)
-	if err != nil {
-		return nil, "", fmt.Errorf("%w (the header was taken to be line %d, which --header-line overrides)", err, table.Line)
-	}
-	for _, name := range options.Text {
-		if !slices.Contains(table.Headings, name) {
-			return nil, "", fmt.Errorf("--text names %q, but the columns are %q", name, table.Headings)
+	s := &sheet{Header: table.Header, hasHeader: !options.NoHeader}
+	if err := s.fill(table); err != nil {
+		if s.hasHeader {
+			err = fmt.Errorf("%w (the header was taken to be line %d, which --header-line overrides)", err, table.Line)
 		}
+		return nil, "", err
 	}
-	s := survey(table, rows, options.Text)
-	lines := make([]Line, len(rows))
-	for i, r := range rows {
-		lines[i].Number = r.line
-		if lines[i].Value, err = s.object(r); err != nil {
+	if err := s.nameColumns(); err != nil {
+		return nil, "", err
+	}
+	if err := s.typeColumns(options.Text); err != nil {
+		return nil, "", err
+	}
+	if last := len(s.lines) - 1; last > 0 && totalLabel.MatchString(s.columns[0].cells[last].text) {
+		s.remarks = append(s.remarks, fmt.Sprintf("Line %d looks like a total, but is a call like any other row.", s.lines[last]))
+	}
+	numbers := newNumberReader(table, s.columns, options.Decimal)
+	lines := make([]Line, len(s.lines))
+	for row, line := range s.lines {
+		lines[row].Number = line
+		if lines[row].Value, err = s.argument(row, numbers); err != nil {
 			return nil, "", err
 		}
 	}
 	return lines, s.String(), nil
 }
 
-func collect(table *csvfile.Table) (rows []row, err error) {
-	isHeading := func(cell, heading string) bool { return strings.Trim(cell, " \ufeff") == heading }
-	err = table.Each(func(line int, cells []string) error {
-		if len(cells) < len(table.Headings) {
-			return fmt.Errorf("line %d ends before the column %q; add the missing cells, even if they are empty", line, table.Headings[len(cells)])
+// fill reads the rows. One of empty cells is kept, so that the results stay in line with the rows,
+// unless only such rows follow it: spreadsheets leave those below a table.
+func (s *sheet) fill(table *csvfile.Table) error {
+	for _, heading := range s.Headings {
+		s.columns = append(s.columns, &column{name: heading, quotesText: s.Quoted})
+	}
+	used := 0
+	err := table.Each(func(row csvfile.Row) error {
+		if len(row.Cells) < len(s.columns) && !row.IsBlank() {
+			return fmt.Errorf("line %d ends before the column %q; add the missing cells, even if they are empty", row.Line, s.Headings[len(row.Cells)])
 		}
-		// Files that were joined repeat their header. With one column, that could as well be data.
-		if len(cells) == 1 || !slices.EqualFunc(cells, table.Headings, isHeading) {
-			rows = append(rows, row{line, slices.Clone(cells)})
+		if s.repeatsHeader(row) {
+			return nil
+		}
+		s.lines = append(s.lines, row.Line)
+		for i, c := range s.columns {
+			if row.IsBlank() {
+				c.add(cell{line: row.Line})
+			} else {
+				c.add(cell{text: row.Text(i), line: row.Line, quoted: row.IsQuoted(i)})
+			}
+		}
+		if !row.IsBlank() {
+			used = len(s.lines)
 		}
 		return nil
 	})
-	return rows, err
+	if used < len(s.lines) {
+		s.remarks = append(s.remarks, fmt.Sprintf("The empty rows at the end, from line %d, are left out.", s.lines[used]))
+	}
+	s.lines = s.lines[:used]
+	for _, c := range s.columns {
+		c.cells = c.cells[:used]
+	}
+	return err
 }
 
-// A schema is what a table's rows have shown about its columns.
-type schema struct {
-	csvfile.Header
-	columns []column
-	numbers csvfile.NumberStyle
+// repeatsHeader reports whether a row is the header of another file that was joined to the first.
+// With one column, such a row could as well be data.
+func (s *sheet) repeatsHeader(row csvfile.Row) bool {
+	isHeading := func(cell, heading string) bool { return strings.Trim(cell, " \ufeff") == heading }
+	return s.hasHeader && len(row.Cells) > 1 && slices.EqualFunc(row.Cells, s.Headings, isHeading)
 }
 
-type column struct {
-	isNumber bool
-	spoiler  string // the first cell that keeps a column with numbers in it from being numbers
-}
-
-func survey(table *csvfile.Table, rows []row, text []string) schema {
-	s := schema{Header: table.Header, columns: make([]column, len(table.Headings)), numbers: table.NumberStyle()}
-	for i, heading := range s.Headings {
-		if slices.Contains(text, heading) {
-			continue
-		}
-		style, hasNumber, spoiler := s.numbers, false, ""
-		for _, r := range rows {
-			if cell := strings.TrimSpace(r.cells[i]); numeral.MatchString(cell) {
-				style.Observe(cell)
-				hasNumber = true
-			} else if cell != "" && spoiler == "" {
-				spoiler = fmt.Sprintf("%.40q on line %d", cell, r.line)
-			}
-		}
+// nameColumns sees that each column has a name of its own.
+func (s *sheet) nameColumns() error {
+	first := s.columns[0]
+	if first.name == "" && first.countsRows() {
+		s.columns = s.columns[1:]
+		s.remarks = append(s.remarks, "The first column only numbers the rows, and is left out.")
+	} else if first.name == "" && !slices.Contains(s.Headings, indexName) {
+		first.name = indexName
+	}
+	seen := map[string]bool{}
+	for i, c := range s.columns {
 		switch {
-		case hasNumber && spoiler == "":
-			s.columns[i].isNumber, s.numbers = true, style
-		case hasNumber:
-			s.columns[i].spoiler = spoiler
+		case c.name == "":
+			return fmt.Errorf("line %d: column %d has no name; name it or remove it", s.Line, len(s.Headings)-len(s.columns)+i+1)
+		case seen[c.name]:
+			return fmt.Errorf("line %d: two columns are named %q; remove or rename one", s.Line, c.name)
 		}
+		seen[c.name] = true
 	}
-	return s
+	return nil
 }
 
-// object keeps the order of the columns, which a Go map would lose.
-func (s schema) object(r row) (json.RawMessage, error) {
-	object := []byte{'{'}
-	for i, cell := range r.cells {
-		value := quote(cell)
-		if s.columns[i].isNumber {
-			var err error
-			if value, err = s.number(strings.TrimSpace(cell)); err != nil {
-				return nil, fmt.Errorf("line %d: %q in the column %q %w, or keep the column as it is with --text", r.line, cell, s.Headings[i], err)
-			}
+// typeColumns decides which columns are numbers. Those named in text are not.
+func (s *sheet) typeColumns(text []string) error {
+	var names []string
+	for _, c := range s.columns {
+		names = append(names, c.name)
+		if !slices.Contains(text, c.name) {
+			c.inferType()
 		}
-		object = fmt.Appendf(object, "%s:%s,", quote(s.Headings[i]), value)
 	}
-	object[len(object)-1] = '}'
-	return object, nil
+	for _, name := range text {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("--text names %q, but the columns are %q", name, names)
+		}
+	}
+	return nil
 }
 
-// number rewrites a numeral as JSON, digit for digit.
-func (s schema) number(cell string) (string, error) {
-	if cell == "" {
-		return "null", nil
+// argument writes a row as JSON. It keeps the order of the columns, which a Go map would lose.
+func (s *sheet) argument(row int, numbers numberReader) (json.RawMessage, error) {
+	members := make([]string, len(s.columns))
+	for i, c := range s.columns {
+		value, err := c.value(row, numbers)
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %.80q in the column %q %w, or keep the column as it is with --text", s.lines[row], c.cells[row].text, c.name, err)
+		}
+		if members[i] = value; s.hasHeader {
+			members[i] = quote(c.name) + ":" + value
+		}
 	}
-	cell = strings.Join(strings.Fields(cell), "")
-	switch mark, err := s.numbers.Mark(cell); {
-	case err != nil:
-		return "", err
-	case mark == ".":
-		return strings.ReplaceAll(cell, ",", ""), nil
-	case s.Separator == ',': // Where commas separate, "1,2" is as likely a list.
-		return "", errCommaInNumber
-	default:
-		return strings.NewReplacer(".", "", ",", ".").Replace(cell), nil
+	if s.hasHeader {
+		return json.RawMessage("{" + strings.Join(members, ",") + "}"), nil
 	}
+	return json.RawMessage("[" + strings.Join(members, ",") + "]"), nil
 }
 
-func (s schema) String() string {
-	columns := make([]string, len(s.Headings))
-	for i, heading := range s.Headings {
-		kind := "text"
-		if c := s.columns[i]; c.isNumber {
-			kind = "number"
-		} else if c.spoiler != "" {
-			kind = "text, because of " + c.spoiler
-		}
-		columns[i] = fmt.Sprintf("%q (%s)", heading, kind)
+// String tells the user how the table was understood.
+func (s *sheet) String() string {
+	columns := make([]string, len(s.columns))
+	for i, c := range s.columns {
+		columns[i] = c.String()
 	}
-	return fmt.Sprintf("Columns, from line %d: %s.", s.Line, strings.Join(columns, ", "))
+	summary := fmt.Sprintf("Columns, from line %d: %s.", s.Line, strings.Join(columns, ", "))
+	return strings.Join(append([]string{summary}, s.remarks...), " ")
 }
 
 func quote(s string) string {

@@ -26,6 +26,11 @@ func readCalls(t *table) ([]Function, error) {
 	if err != nil {
 		return nil, err
 	}
+	if t.seconds.couldBeSerialDates() {
+		return nil, fmt.Errorf("%s, line %d: the times start at %s and look like a spreadsheet's serial dates, which count days; "+
+			"format them as dates, like 2024-03-01 14:30:05.25, or if they are seconds, subtract the first from each",
+			t.path, t.seconds.firstLine, formatSeconds(t.seconds.first))
+	}
 	var functions []Function
 	for name, calls := range calls {
 		if arrivals.clock != traceClock {
@@ -62,4 +67,16 @@ func (p *period) extend(i instant, line int) error {
 		p.last, p.lastLine = i.at, line
 	}
 	return nil
+}
+
+// The serial numbers that spreadsheets give to the first days of 1990 and 2100.
+const (
+	minSerialDate = 32_874
+	maxSerialDate = 73_051
+)
+
+// couldBeSerialDates reports whether the period's seconds, taken as days, would be a believable trace too.
+func (p *period) couldBeSerialDates() bool {
+	first, last := p.first.Seconds(), p.last.Seconds()
+	return first >= minSerialDate && last <= maxSerialDate && last-first <= maxSpan.Hours()/24
 }

@@ -1,7 +1,6 @@
 package trace
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -64,15 +63,11 @@ func filesOf(f *format, dir string) ([]string, error) {
 		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || strings.HasPrefix(entry.Name(), ".") {
 			continue
 		}
-		t, err := openTable(path)
-		if errors.Is(err, errUnknownFormat) {
-			continue
-		}
+		found, err := formatOf(path)
 		if err != nil {
 			return nil, err
 		}
-		t.Close()
-		if t.format == f {
+		if found == f {
 			paths = append(paths, path)
 		}
 	}

@@ -26,11 +26,11 @@ var (
 	counts2019    = &format{names: []string{"hashapp", "hashfunction"}} // and a column for each minute
 )
 
-var errUnknownFormat = errors.New(`no header of a known format; a trace is one of
+const knownFormats = `a trace is one of
   hotpin's own          a CSV with the columns arrival, function, duration (in seconds)
   Azure Functions 2019  a folder with a CSV of HashApp, HashFunction, 1, 2, ... and one of HashApp, HashFunction, Average
   Azure Functions 2021  a CSV with the columns app, func, end_timestamp, duration
-  Azure LLM 2023        a CSV with the columns TIMESTAMP, ContextTokens, GeneratedTokens`)
+  Azure LLM 2023        a CSV with the columns TIMESTAMP, ContextTokens, GeneratedTokens`
 
 // recognise returns the format with these column keys, or nil.
 func recognise(keys []string) *format {
@@ -44,6 +44,14 @@ func recognise(keys []string) *format {
 		}
 	}
 	return nil
+}
+
+func columnKeys(headings []string) []string {
+	keys := make([]string, len(headings))
+	for i, heading := range headings {
+		keys[i] = columnKey(heading)
+	}
+	return keys
 }
 
 // columnKey reduces a heading to what stays the same however it is typed.

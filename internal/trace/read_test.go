@@ -61,6 +61,8 @@ func TestReadGivesTheCleanFilesResult(t *testing.T) {
 		"zones":                 arriving("2024-03-01T10:00:00Z", "2024-03-01T11:00:01.5+01:00", "2024-03-02 10:00:00 UTC"),
 		"day first, settled":    arriving("12.03.2024 10:00", "12.03.2024 10:00:01.5", "13.03.2024 10:00"),
 		"month first, settled":  arriving("3/12/2024 1:00 PM", "3/12/2024 1:00:01.5 pm", "3/13/2024 1:00 PM"),
+		"offsets after PM":      arriving(`"1 March 2024, 1:00 PM +01:00"`, `"2024-03-01, 7:00:01.5 AM -05"`, "2024.03.02 12:00 GMT"),
+		"pandas":                "," + header + "0,0,b,1.25\n1,1.5,a,2\n2,86400,b,0.5\n",
 		"months given by names": arriving("1 Mar 2024 10:00", "1 Mar 2024 10:00:01.5", "2 Mar 2024 10:00"),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -77,6 +79,8 @@ func TestReadFormats(t *testing.T) {
 		want       []Function
 	}{
 		{"seconds are kept as they are", header + "60,f,0\n", []Function{{"f", []Call{{time.Minute, 0}}}}},
+		{"Windows-1252", header + "0,caf\xe9,0\n", []Function{{"café", []Call{{0, 0}}}}},
+		{"an hour from the middle of a day", header + "43200,f,0\n46800,f,0\n", []Function{{"f", []Call{{12 * time.Hour, 0}, {13 * time.Hour, 0}}}}},
 		{
 			"a 2021 call arrives its duration before its end, and not before 0",
 			"app,func,end_timestamp,duration\nx,f,10,2.5\ny,f,1,3\n",
@@ -116,6 +120,10 @@ func TestReadRefuses(t *testing.T) {
 		{"a stray year", header + "2024-03-01 10:00,f,1\n2004-03-01 10:00,f,1\n", "over a year before line 2"},
 		{"an unsettled comma", "arrival;function;duration\n1,234;f;1\n", `"1,234" could have decimals or thousands`},
 		{"an unsettled point among semicolons", "arrival;function;duration\n1.000;f;1\n", `"1.000" could have decimals or thousands`},
+		{"serial dates", header + "45352.4375,f,1\n45353.5,f,1\n", "line 2: the times start at 45352.437500 and look like a spreadsheet's serial dates"},
+		{"serial dates of ends", "app,func,end_timestamp,duration\na,f,45352.5,900\na,f,45352.6,1\n", "serial dates"},
+		{"a zone's name", header + "2024-03-01 10:00 CST,f,1\n", "write an offset"},
+		{"a date alone", header + "2024-03-01,f,1\n", "neither seconds nor a date and time"},
 		{"an unsettled date", header + "01/02/2024 10:00,f,1\n", "day first or month first"},
 		{"both date orders", header + "13/02/2024 10:00,f,1\n02/14/2024 10:00,f,1\n", "day first or month first"},
 	} {

@@ -107,6 +107,9 @@ func (r row) instant(column int) (instant, error) {
 	case err == nil:
 		i, err = fromSeconds(seconds)
 	}
+	if err == nil && i.clock == traceClock {
+		err = r.seconds.extend(i, r.line)
+	}
 	if err != nil {
 		return instant{}, r.fault(column, err)
 	}

@@ -2,11 +2,11 @@ package trace
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/hotpin/hotpin/internal/csvfile"
 )
@@ -23,6 +23,7 @@ type table struct {
 
 	numbers csvfile.NumberStyle
 	dates   dateStyle
+	seconds period // covers the times that have been read as seconds from the start
 }
 
 func openTable(path string) (*table, error) {
@@ -33,13 +34,27 @@ func openTable(path string) (*table, error) {
 	t := &table{path: path, Closer: f}
 	data, err := rereadable(f)
 	if err == nil {
-		t.Table, err = csvfile.Open(data, t.findHeader)
+		err = t.readHeader(data)
 	}
 	if err != nil {
 		f.Close()
 		return nil, err
 	}
 	return t, nil
+}
+
+// formatOf returns the format of the file at path, or nil if it has none. It reads only the file's start.
+func formatOf(path string) (*format, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	t := &table{path: path}
+	if err := t.readHeader(io.NewSectionReader(f, 0, csvfile.HeaderWindow)); err != nil && !errors.Is(err, csvfile.ErrNoHeader) {
+		return nil, err
+	}
+	return t.format, nil
 }
 
 // rereadable returns f itself or, if it is a pipe, a copy.
@@ -51,25 +66,18 @@ func rereadable(f *os.File) (io.ReaderAt, error) {
 	return bytes.NewReader(data), err
 }
 
-// findHeader takes the first line that any separator splits into a format's columns.
-func (t *table) findHeader(lines []string) (csvfile.Header, error) {
-	for i, line := range lines {
-		for _, separator := range csvfile.Separators {
-			header := csvfile.Header{Line: i + 1, Separator: separator, Headings: csvfile.Split(line, separator)}
-			keys := make([]string, len(header.Headings))
-			for column, heading := range header.Headings {
-				keys[column] = columnKey(heading)
-			}
-			if t.format = recognise(keys); t.format != nil {
-				return header, t.indexColumns(header, keys)
-			}
-		}
+// readHeader finds the header of a known format, and that format's columns in it.
+func (t *table) readHeader(data io.ReaderAt) (err error) {
+	isHeader := func(headings []string) bool { return recognise(columnKeys(headings)) != nil }
+	t.Table, err = csvfile.Open(data, csvfile.Hints{IsHeader: isHeader})
+	if errors.Is(err, csvfile.ErrNoHeader) {
+		return fmt.Errorf("%s: %w; %s", t.path, err, knownFormats)
 	}
-	first, _, _ := strings.Cut(strings.TrimSpace(strings.Join(lines, "")), "\n")
-	return csvfile.Header{}, fmt.Errorf("%s: starts with %.60q and has %w", t.path, strings.TrimSpace(first), errUnknownFormat)
-}
-
-func (t *table) indexColumns(header csvfile.Header, keys []string) error {
+	if err != nil {
+		return fmt.Errorf("%s: %w", t.path, err)
+	}
+	keys := columnKeys(t.Headings)
+	t.format = recognise(keys)
 	t.columns = map[string]int{}
 	for i, key := range keys {
 		switch {
@@ -79,7 +87,7 @@ func (t *table) indexColumns(header csvfile.Header, keys []string) error {
 			continue
 		}
 		if _, twice := t.columns[key]; twice {
-			return fmt.Errorf("%s, line %d: two columns are named %q; remove or rename one", t.path, header.Line, header.Headings[i])
+			return fmt.Errorf("%s, line %d: two columns are named %q; remove or rename one", t.path, t.Line, t.Headings[i])
 		}
 		t.columns[key] = i
 	}
@@ -89,8 +97,8 @@ func (t *table) indexColumns(header csvfile.Header, keys []string) error {
 // each visits the rows of data until visit fails. A row is valid only during its visit.
 func (t *table) each(visit func(row) error) error {
 	var refusal error // from visit, whose errors name the file already
-	err := t.Each(func(line int, cells []string) error {
-		if r := newRow(t, line, cells); !r.repeatsHeader() {
+	err := t.Each(func(record csvfile.Row) error {
+		if r := newRow(t, record.Line, record.Cells); !record.IsBlank() && !r.repeatsHeader() {
 			refusal = visit(r)
 		}
 		return refusal
