@@ -20,63 +20,57 @@ type reported struct {
 	created, changed map[string]bool
 }
 
-// inspect finds out whether the function has changed the bundle's files, and reports the writes that are news.
-// If touched is not nil, it looks only at those paths.
+// inspect finds out whether the function has changed the bundle's files, and reports the
+// writes that it has not reported before. If touched is not nil, it looks only at those paths.
 func (f *folder) inspect(touched map[string]bool) {
-	candidates := maps.Keys(touched)
-	if touched == nil {
-		candidates = maps.Keys(f.Files)
-	}
-	changed := func(yield func(string) bool) {
-		for name := range candidates {
-			if _, isOwn := f.Files[name]; isOwn && !f.isUnchanged(name) {
-				if f.spoiled = true; !yield(name) {
-					return
-				}
-			}
-		}
-	}
-	if names := f.news(changed, f.reported.changed); names != "" {
-		f.version.Report(fmt.Sprintf("changed or removed %s of its bundle in %s on %s. hotpin leaves those changes there, and gives later replicas a fresh folder",
-			names, f.dir, f.node))
-	}
-
-	created := f.created()
+	own, created := maps.Keys(f.Files), f.created()
 	if touched != nil {
-		created = func(yield func(string) bool) {
-			for name := range touched {
-				if _, err := os.Lstat(f.path(name)); err == nil && f.isCreated(name) && !yield(name) {
-					return
-				}
-			}
+		own, created = maps.Keys(touched), f.createdAmong(touched)
+	}
+	var changed []string
+	for name := range own {
+		if _, isOwn := f.Files[name]; isOwn && !f.isUnchanged(name) {
+			changed, f.spoiled = append(changed, name), true
 		}
 	}
-	if len(f.reported.created) > mostNamed {
-		return
-	}
-	if names := f.news(created, f.reported.created); names != "" {
-		f.version.Report(fmt.Sprintf("wrote %s in %s on %s. hotpin never removes them, but they last only as long as that node's disk, which a container or a rented machine takes with it",
+	if names := f.listNew(slices.Values(changed), f.reported.changed); names != "" {
+		f.version.Report(fmt.Sprintf("changed or removed %s of its bundle in %s on %s. The changes are kept there for as long as that node has its disk. Later replicas get a fresh folder",
 			names, f.dir, f.node))
+	}
+	if names := f.listNew(created, f.reported.created); names != "" {
+		f.version.Report(fmt.Sprintf("wrote %s in %s on %s. Such files are kept there for as long as that node has its disk", names, f.dir, f.node))
 	}
 }
 
-// news returns a list of the names that are not in known, and adds them to it. Once known is full, it says so once.
-func (f *folder) news(names iter.Seq[string], known map[string]bool) string {
-	var fresh []string
+func (f *folder) createdAmong(names map[string]bool) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for name := range names {
+			if _, err := os.Lstat(f.path(name)); err == nil && f.isCreated(name) && !yield(name) {
+				return
+			}
+		}
+	}
+}
+
+// listNew returns a list of the names that are not in known, and adds them to it.
+// When known overflows, the list ends by saying so, and every later list is empty.
+func (f *folder) listNew(names iter.Seq[string], known map[string]bool) string {
+	if len(known) > mostNamed {
+		return ""
+	}
+	var list []string
 	for name := range names {
-		if len(known) > mostNamed {
+		if known[name] {
+			continue
+		}
+		if known[name] = true; len(known) > mostNamed {
+			list = append(list, "more files (which will not be listed)")
 			break
 		}
-		if !known[name] {
-			known[name] = true
-			fresh = append(fresh, f.describe(name))
-		}
+		list = append(list, f.describe(name))
 	}
-	if len(fresh) > 0 && len(known) > mostNamed {
-		fresh[len(fresh)-1] = "more files, which will not be listed,"
-	}
-	slices.Sort(fresh) // The quoted names come first.
-	return strings.Join(fresh, ", ")
+	slices.Sort(list) // The quoted names come first.
+	return strings.Join(list, ", ")
 }
 
 // describe quotes a path. For a folder, it also names a file inside.
@@ -86,11 +80,11 @@ func (f *folder) describe(name string) string {
 	}
 	description := strconv.Quote(name + "/")
 	_ = filepath.WalkDir(f.path(name), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return nil
+		if err == nil && !entry.IsDir() {
+			description += fmt.Sprintf(" (with %q)", strings.TrimPrefix(path, f.dir+"/"))
+			return fs.SkipAll
 		}
-		description += fmt.Sprintf(" (such as %q)", strings.TrimPrefix(path, f.dir+"/"))
-		return fs.SkipAll
+		return nil
 	})
 	return description
 }

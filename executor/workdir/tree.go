@@ -78,8 +78,9 @@ func (t *tree) writeManifest() error {
 	return os.WriteFile(t.dir+manifestSuffix, text, 0o600)
 }
 
-// fill copies the bundle in beside what the folder already holds. It returns errOccupied rather than overwrite anything.
-func (t *tree) fill(b *Bundle) error {
+// fill copies the bundle in beside what the folder already holds. It overwrites nothing: if a
+// changed file is in the way, it copies the others and returns errOccupied.
+func (t *tree) fill(b *Bundle) (occupied error) {
 	if err := t.writeManifest(); err != nil {
 		return err
 	}
@@ -93,7 +94,7 @@ func (t *tree) fill(b *Bundle) error {
 	for name := range t.Files {
 		if _, err := os.Lstat(t.path(name)); err == nil {
 			if !t.isUnchanged(name) {
-				return errOccupied
+				occupied = errOccupied
 			}
 			continue
 		}
@@ -108,7 +109,7 @@ func (t *tree) fill(b *Bundle) error {
 			t.stamps[name] = stampOf(info)
 		}
 	}
-	return nil
+	return occupied
 }
 
 // moveTo renames the folder to a path that does not exist.

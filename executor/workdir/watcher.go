@@ -120,5 +120,6 @@ func (w *watcher) note(event unix.InotifyEvent, name string) {
 func (w *watcher) close() {
 	if w.watched != nil {
 		_ = unix.Close(w.fd)
+		w.watched = nil
 	}
 }

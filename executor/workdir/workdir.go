@@ -149,28 +149,35 @@ func (s *Set) create(v Version, b *Bundle) (*folder, error) {
 		if slices.ContainsFunc(s.foldersOf(v.Function), func(f *folder) bool { return f.dir == dir }) {
 			continue
 		}
-		_, err := os.Lstat(dir)
-		isNew := errors.Is(err, fs.ErrNotExist)
-		var t *tree
-		if isNew {
-			t = s.recycle(b, dir)
+		if f, err := s.createAt(dir, v, b); !errors.Is(err, errOccupied) {
+			return f, err
 		}
-		if t == nil {
-			t = newTree(dir, b.manifest)
-			if err := t.fill(b); errors.Is(err, errOccupied) {
-				t.clean()
-				continue
-			} else if err != nil {
-				t.clean()
-				return nil, err
-			}
-		}
-		f := s.add(v, b, t)
-		if !isNew { // An executor that was killed may not have reported what is there.
-			f.inspect(nil)
-		}
-		return f, nil
 	}
+}
+
+func (s *Set) createAt(dir string, v Version, b *Bundle) (*folder, error) {
+	f := &folder{node: s.node, version: v, bundle: b, reported: s.reportedOf(dir)}
+	_, err := os.Lstat(dir)
+	isNew := errors.Is(err, fs.ErrNotExist)
+	if isNew {
+		f.tree = s.recycle(v.Function, b, dir)
+	}
+	if f.tree == nil {
+		f.tree = newTree(dir, b.manifest)
+		err := f.fill(b)
+		if !isNew && (err == nil || errors.Is(err, errOccupied)) {
+			f.inspect(nil) // An executor that was killed may not have reported what is there.
+		}
+		if err != nil {
+			f.clean()
+			return nil, err
+		}
+	}
+	f.watch = s.watcher.add(f.tree)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.folders = append(s.folders, f)
+	return f, nil
 }
 
 // lastGeneration returns the highest number that ends the name of one of a version's folders, or 1.
@@ -188,8 +195,7 @@ func lastGeneration(first string) int {
 
 // recycle moves an idle folder of the same bundle to dir, if there is one in which nothing was
 // written. A deploy of many functions from one bundle thus copies it only for those that run at once.
-func (s *Set) recycle(b *Bundle, dir string) *tree {
-	function := filepath.Base(filepath.Dir(dir))
+func (s *Set) recycle(function string, b *Bundle, dir string) *tree {
 	s.mu.Lock()
 	i := slices.IndexFunc(s.folders, func(f *folder) bool {
 		return f.bundle.digest == b.digest && f.users == 0 && (f.version.Function == function || !s.busy[f.version.Function])
@@ -212,17 +218,13 @@ func (s *Set) recycle(b *Bundle, dir string) *tree {
 	return f.tree
 }
 
-func (s *Set) add(v Version, b *Bundle, t *tree) *folder {
-	f := &folder{node: s.node, version: v, bundle: b, tree: t, watch: s.watcher.add(t)}
-	var known bool
-	if f.reported, known = s.reported.Get(t.dir); !known {
-		f.reported = reported{created: map[string]bool{}, changed: map[string]bool{}}
-		s.reported.Add(t.dir, f.reported)
+func (s *Set) reportedOf(dir string) reported {
+	r, known := s.reported.Get(dir)
+	if !known {
+		r = reported{created: map[string]bool{}, changed: map[string]bool{}}
+		s.reported.Add(dir, r)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.folders = append(s.folders, f)
-	return f
+	return r
 }
 
 func (s *Set) release(f *folder) {
