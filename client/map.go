@@ -5,7 +5,6 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/hotpin/hotpin/client/caller"
@@ -21,6 +20,8 @@ const (
 	mapLead = 4096
 	// fullQueuePause is the wait before refused calls are offered again.
 	fullQueuePause = 20 * time.Millisecond
+	// inputPatience is how long a Map that ends early waits for its inputs' iterator to return.
+	inputPatience = 100 * time.Millisecond
 )
 
 // Map calls a function once for each input, many at a time, and yields the
@@ -28,33 +29,33 @@ const (
 // others go on; if ctx ends or the cluster cannot be reached, that error is the
 // last. Calls that a full queue refuses are held back and offered again. Inputs
 // are read on another goroutine, a little ahead of the calls.
+//
+// A Map that ends early waits only briefly for that goroutine. If the iterator is
+// blocked, as on a channel, it is left to return, and the input that it yields next is not used.
 func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any]) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
-		var reading sync.WaitGroup
-		defer reading.Wait()
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-
+		reading, stopReading := context.WithCancel(ctx)
 		read, answered := make(chan *mapCall, MapCalls), make(chan *mapCall, MapCalls)
-		reading.Go(func() {
-			for input := range inputs {
-				call := &mapCall{answered: answered}
-				call.request, call.err = c.NewCall(ctx, Request{Function: function}, input)
-				select {
-				case read <- call:
-				case <-ctx.Done():
-					return
-				}
+		readerDone := make(chan struct{})
+		go func() {
+			defer close(readerDone)
+			c.readInputs(reading, function, inputs, read, answered)
+			if ctx.Err() == nil { // Or a Map that was cut short would look complete.
+				close(read)
 			}
-			close(read) // Only now, or a Map that was cut short would look complete.
-		})
+		}()
+		defer func() {
+			stopReading()
+			select {
+			case <-readerDone:
+			case <-time.After(inputPatience):
+			}
+		}()
+
 		m := &mapping{client: c, inputs: read, answered: answered}
 		defer m.withdraw()
 		for m.inputs != nil || len(m.ordered) > 0 {
-			if err := m.step(ctx); err != nil {
-				yield(Result{}, err)
-				return
-			}
+			err := m.step(ctx)
 			for len(m.ordered) > 0 && m.ordered[0].ended {
 				call := m.ordered[0]
 				m.ordered[0], m.ordered = nil, m.ordered[1:]
@@ -62,6 +63,26 @@ func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any])
 					return
 				}
 			}
+			if err != nil {
+				yield(Result{}, err)
+				return
+			}
+		}
+	}
+}
+
+// readInputs sends a call on read for each input, until ctx ends.
+func (c *Client) readInputs(ctx context.Context, function string, inputs iter.Seq[any], read, answered chan<- *mapCall) {
+	for input := range inputs {
+		if ctx.Err() != nil {
+			return
+		}
+		call := &mapCall{answered: answered}
+		call.request, call.err = c.NewCall(ctx, Request{Function: function}, input)
+		select {
+		case read <- call:
+		case <-ctx.Done():
+			return
 		}
 	}
 }
@@ -162,8 +183,12 @@ func (m *mapping) send(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(m.lost, err)
 	}
+	deadline, hasDeadline := ctx.Deadline()
 	m.client.network.Coalesce(func() {
 		for _, call := range m.unsent {
+			if hasDeadline { // The call may have been held back since it was read.
+				call.request.GetCall().Timeout = transport.TimeoutAt(deadline)
+			}
 			if call.scheduler = nil; !m.client.direct.Offer(call, call.request) {
 				call.scheduler = scheduler
 				scheduler.Start(call.request, call.Send)

@@ -65,6 +65,7 @@ type Request struct {
 	// StoreAs, if set, is the key of the store under which the result is also put.
 	StoreAs string
 	// Timeout, if set, ends the call with [pb.ErrTimedOut], which says whether it had started.
+	// It includes any time spent on finding another scheduler.
 	Timeout time.Duration
 }
 
@@ -92,12 +93,13 @@ func (c *Caller) Do(ctx context.Context, r Request, args ...any) (Result, error)
 // An error is the last. The generator runs at most [pb.StreamWindow] items ahead,
 // and is cancelled if the loop is left.
 func (c *Caller) Stream(ctx context.Context, r Request, args ...any) iter.Seq2[Result, error] {
+	values, err := c.encode("the call", args...) // Now, since they may have changed when the loop begins.
 	return func(yield func(Result, error) bool) {
-		call, err := c.NewCall(ctx, r, args...)
 		if err != nil {
 			yield(Result{}, err)
 			return
 		}
+		call := newCall(ctx, r, values)
 		call.GetCall().Stream = true
 		type item struct {
 			values []*pb.Value
@@ -111,6 +113,9 @@ func (c *Caller) Stream(ctx context.Context, r Request, args ...any) iter.Seq2[R
 		go func() {
 			defer close(ended)
 			response, err := c.link.Call(ctx, call, func(values []*pb.Value, taken func()) {
+				if ctx.Err() != nil { // The select might drop one item and pass on the next.
+					return
+				}
 				select {
 				case items <- item{values: values, taken: taken}:
 				case <-ctx.Done():
@@ -137,6 +142,10 @@ func (c *Caller) NewCall(ctx context.Context, r Request, args ...any) (*pb.Messa
 	if err != nil {
 		return nil, err
 	}
+	return newCall(ctx, r, values), nil
+}
+
+func newCall(ctx context.Context, r Request, values []*pb.Value) *pb.Message {
 	m, call := pb.NewCall(0, values)
 	call.Function, call.Key, call.StoreAs, call.Traceparent = r.Function, r.Key, r.StoreAs, traceparent.Of(ctx)
 	if deadline, ok := ctx.Deadline(); ok && (r.Timeout == 0 || time.Until(deadline) < r.Timeout) {
@@ -145,7 +154,7 @@ func (c *Caller) NewCall(ctx context.Context, r Request, args ...any) (*pb.Messa
 	if r.Timeout != 0 {
 		call.Timeout = durationpb.New(r.Timeout)
 	}
-	return m, nil
+	return m
 }
 
 func (c *Caller) encode(what string, args ...any) ([]*pb.Value, error) {

@@ -1,8 +1,9 @@
 package worker
 
 import (
-	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -52,18 +53,41 @@ func Stream[In, Out any](f func(ctx context.Context, in In, send func(Out) error
 				return c.sendChunk(values)
 			})
 		}
-		items := []Out{}
-		if err := f(c.ctx, in, func(out Out) error {
-			items = append(items, out)
-			return c.ctx.Err()
-		}); err != nil {
+		var all collection[Out]
+		if err := f(c.ctx, in, func(out Out) error { return cmp.Or(all.add(out), c.ctx.Err()) }); err != nil {
 			return nil, err
 		}
-		if pieces, ok := any(items).([][]byte); ok {
-			return encode(bytes.Join(pieces, nil))
-		}
-		return encode(items)
+		return all.encode()
 	})
+}
+
+// collection is a generator's items for a caller that wants one result: joined if they are
+// bytes, and otherwise a JSON array. It copies each as it comes, since the generator may reuse it.
+type collection[Item any] struct {
+	joined []byte
+	items  []json.RawMessage
+	err    error // Why an item could not be added. It fails the call even if the generator goes on.
+}
+
+func (c *collection[Item]) add(item Item) error {
+	if piece, ok := any(&item).(*[]byte); ok {
+		c.joined = append(c.joined, *piece...)
+	} else if text, err := json.Marshal(&item); err == nil {
+		c.items = append(c.items, text)
+	} else {
+		c.err = fmt.Errorf("the function sent a %T that is not JSON: %w", item, err)
+	}
+	return c.err
+}
+
+func (c *collection[Item]) encode() ([]*pb.Value, error) {
+	if c.err != nil {
+		return nil, c.err
+	}
+	if _, ok := any(c).(*collection[[]byte]); ok {
+		return encode(c.joined)
+	}
+	return encode(append([]json.RawMessage{}, c.items...)) // With no item, it is an empty array and not null.
 }
 
 func single[In any](run func(*call, In) ([]*pb.Value, error)) Function {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"pgregory.net/rapid"
 
 	"github.com/hotpin/hotpin/executor/credit"
@@ -87,6 +88,20 @@ func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 		assert.Len(t, news, 3, "with no replica it hears at once")
 		d.Cut()
 	})
+}
+
+func TestATimeoutSaysThatACallDidNotStartOnlyIfNoAttemptDid(t *testing.T) {
+	for attempt, want := range []string{"did not start", "did not end"} {
+		synctest.Test(t, func(t *testing.T) {
+			d, caller, m := New(&fakeMonitor{}, nil), &mailbox{}, callOf(1)
+			m.GetCall().Attempt, m.GetCall().Timeout = uint32(attempt), durationpb.New(time.Second)
+			d.Update(routes(nil))
+			d.Submit(caller, m)
+			time.Sleep(time.Second)
+			synctest.Wait()
+			require.ErrorContains(t, caller.pop().Err(), want)
+		})
+	}
 }
 
 func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {

@@ -63,9 +63,12 @@ func (d *Dispatcher) setDeadline(c *call) {
 	c.timer = time.AfterFunc(limit, func() {
 		d.mu.Lock()
 		defer d.unlock()
-		d.withdraw(c,
-			pb.Errorf(pb.ErrTimedOut, "%s did not start within the call's timeout of %s; allow more, or give it more replicas", c.Function, limit),
-			pb.Errorf(pb.ErrTimedOut, "%s did not end within the call's timeout of %s, and was cancelled; allow more", c.Function, limit))
+		queued := pb.Errorf(pb.ErrTimedOut, "%s did not start within the call's timeout of %s; allow more, or give it more replicas", c.Function, limit)
+		begun := pb.Errorf(pb.ErrTimedOut, "%s did not end within the call's timeout of %s, and was cancelled; allow more", c.Function, limit)
+		if c.Attempt > 0 { // An earlier attempt may have started.
+			queued = begun
+		}
+		d.withdraw(c, queued, begun)
 	})
 }
 

@@ -6,11 +6,20 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// schedulerPatience is how long requests wait for a scheduler once theirs has gone.
-const schedulerPatience = 5 * time.Second
+const (
+	// schedulerPatience is how long requests wait for a scheduler once theirs has gone.
+	schedulerPatience = 5 * time.Second
+	// timeoutGrace is how long past a call's timeout its scheduler has to end it. Only the scheduler knows whether it had started.
+	timeoutGrace = time.Second
+)
+
+// errOverdue ends a wait on behalf of a call whose timeout has passed.
+var errOverdue = errors.New("the call's timeout has passed")
 
 // Schedulers returns the scheduler tier as a client sees it. If notice is set, it gets each scheduler's Welcome, and then its notices.
 func (n *Network) Schedulers(notice func(from *Peer, m *pb.Message), addresses ...string) *Remote {
@@ -29,27 +38,62 @@ func (n *Network) Schedulers(notice func(from *Peer, m *pb.Message), addresses .
 
 // Call sends a call to a scheduler and waits for its response, cancelling it if
 // ctx ends first. If the scheduler goes before a chunk has come, the call is sent
-// to another. Each chunk is passed to a function that must not block, and that
-// calls taken, then or later, to make room for another.
-func (r *Remote) Call(ctx context.Context, call *pb.Message, chunk func(values []*pb.Value, taken func())) (*pb.Message, error) {
+// to another, with what is left of its timeout. Each chunk is passed to a function
+// that must not block, and that calls taken, then or later, to make room for another.
+func (r *Remote) Call(ctx context.Context, m *pb.Message, chunk func(values []*pb.Value, taken func())) (*pb.Message, error) {
+	call := m.GetCall()
+	timeout := call.Timeout.AsDuration()
+	var deadline time.Time
+	connecting, answering := ctx, ctx
+	if timeout > 0 { // A scheduler refuses any other.
+		deadline = time.Now().Add(timeout)
+		var stopConnecting, stopAnswering func()
+		connecting, stopConnecting = context.WithDeadlineCause(ctx, deadline, errOverdue)
+		defer stopConnecting()
+		answering, stopAnswering = context.WithDeadlineCause(ctx, deadline.Add(timeoutGrace), errOverdue)
+		defer stopAnswering()
+	}
 	for lost := error(nil); ; {
-		scheduler, err := r.Peer(ctx)
-		if err != nil {
+		last := r.Current()
+		scheduler, err := r.Peer(connecting)
+		if timeout > 0 && err == nil && (lost != nil || scheduler != last) { // It has waited for a scheduler, or been at another.
+			call.Timeout, err = TimeoutAt(deadline), context.Cause(connecting)
+		}
+		if errors.Is(err, errOverdue) {
+			return nil, errUnanswered(call, timeout, call.Attempt > 0)
+		} else if err != nil {
 			return nil, errors.Join(lost, err)
 		}
 		var streamed atomic.Bool
-		response, err := scheduler.request(ctx, call, func(m *pb.Message) {
+		response, err := scheduler.request(answering, m, func(item *pb.Message) {
 			streamed.Store(true)
-			chunk(m.Values, func() { scheduler.Send(&pb.Message{Body: &pb.Message_More{More: &pb.More{Call: m.Id}}}) })
+			chunk(item.Values, func() { scheduler.Send(&pb.Message{Body: &pb.Message_More{More: &pb.More{Call: item.Id}}}) })
 		})
-		if err != nil && ctx.Err() != nil {
-			scheduler.Cancel(call)
-		} else if !streamed.Load() && scheduler.FailOver(call, err) {
+		if err != nil && answering.Err() != nil {
+			scheduler.Cancel(m)
+		} else if !streamed.Load() && scheduler.FailOver(m, err) {
 			lost = Graver(lost, err)
 			continue
 		}
+		if errors.Is(err, errOverdue) {
+			err = errUnanswered(call, timeout, true)
+		}
 		return response, err
 	}
+}
+
+// TimeoutAt returns the timeout for a call that is sent now and must end at a deadline. It is
+// rounded up to a millisecond, so that a context with that deadline gives its own error first.
+func TimeoutAt(deadline time.Time) *durationpb.Duration {
+	return durationpb.New(max(time.Until(deadline), 0).Truncate(time.Millisecond) + time.Millisecond)
+}
+
+func errUnanswered(call *pb.Call, timeout time.Duration, mayHaveStarted bool) error {
+	fate := "it did not start"
+	if mayHaveStarted {
+		fate = "it may have started"
+	}
+	return pb.Errorf(pb.ErrTimedOut, "no scheduler answered the call of %s within its timeout of %s, and %s; check the schedulers with `hotpin status`", call.Function, timeout, fate)
 }
 
 // Cancel withdraws a call that was sent to the peer.
