@@ -42,13 +42,14 @@ type tree struct {
 
 // stamp changes when its file does.
 type stamp struct {
+	inode             uint64
 	size              int64
 	modified, changed syscall.Timespec
 }
 
 func stampOf(info fs.FileInfo) stamp {
 	stat := info.Sys().(*syscall.Stat_t)
-	return stamp{stat.Size, stat.Mtim, stat.Ctim}
+	return stamp{stat.Ino, stat.Size, stat.Mtim, stat.Ctim}
 }
 
 func newTree(dir string, m manifest) *tree {

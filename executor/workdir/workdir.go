@@ -9,14 +9,10 @@ package workdir
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,10 +22,6 @@ import (
 )
 
 const (
-	// Folders that no replica uses keep their bundle's files for a quick wake from zero, within these bounds.
-	idleFolders = 32
-	idleBytes   = 2 << 30
-
 	// inspectEvery is the least time between two looks for written files.
 	inspectEvery = time.Second
 	// inspectShare keeps those looks to one part in this many of a CPU.
@@ -137,96 +129,6 @@ func (s *Set) current(v Version) *folder {
 	return nil
 }
 
-// create returns a new folder for a version. If an earlier one is on disk, with files
-// that the version wrote, the bundle is copied back in so that the version finds them again.
-func (s *Set) create(v Version, b *Bundle) (*folder, error) {
-	first := filepath.Join(s.dir, v.Function, fmt.Sprintf("v%d-%08x", v.Number, uint32(v.DeployID)))
-	for generation := lastGeneration(first); ; generation++ {
-		dir := first
-		if generation > 1 {
-			dir += "." + strconv.Itoa(generation)
-		}
-		if slices.ContainsFunc(s.foldersOf(v.Function), func(f *folder) bool { return f.dir == dir }) {
-			continue
-		}
-		if f, err := s.createAt(dir, v, b); !errors.Is(err, errOccupied) {
-			return f, err
-		}
-	}
-}
-
-func (s *Set) createAt(dir string, v Version, b *Bundle) (*folder, error) {
-	f := &folder{node: s.node, version: v, bundle: b, reported: s.reportedOf(dir)}
-	_, err := os.Lstat(dir)
-	isNew := errors.Is(err, fs.ErrNotExist)
-	if isNew {
-		f.tree = s.recycle(v.Function, b, dir)
-	}
-	if f.tree == nil {
-		f.tree = newTree(dir, b.manifest)
-		err := f.fill(b)
-		if !isNew && (err == nil || errors.Is(err, errOccupied)) {
-			f.inspect(nil) // An executor that was killed may not have reported what is there.
-		}
-		if err != nil {
-			f.clean()
-			return nil, err
-		}
-	}
-	f.watch = s.watcher.add(f.tree)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.folders = append(s.folders, f)
-	return f, nil
-}
-
-// lastGeneration returns the highest number that ends the name of one of a version's folders, or 1.
-func lastGeneration(first string) int {
-	last := 1
-	entries, _ := os.ReadDir(filepath.Dir(first))
-	for _, entry := range entries {
-		if suffix, ok := strings.CutPrefix(entry.Name(), filepath.Base(first)+"."); ok {
-			generation, _ := strconv.Atoi(suffix)
-			last = max(last, generation)
-		}
-	}
-	return last
-}
-
-// recycle moves an idle folder of the same bundle to dir, if there is one in which nothing was
-// written. A deploy of many functions from one bundle thus copies it only for those that run at once.
-func (s *Set) recycle(function string, b *Bundle, dir string) *tree {
-	s.mu.Lock()
-	i := slices.IndexFunc(s.folders, func(f *folder) bool {
-		return f.bundle.digest == b.digest && f.users == 0 && (f.version.Function == function || !s.busy[f.version.Function])
-	})
-	if i < 0 {
-		s.mu.Unlock()
-		return nil
-	}
-	f := s.folders[i]
-	if other := f.version.Function; other != function {
-		s.busy[other] = true
-		defer s.unlock(other)
-	}
-	s.mu.Unlock()
-	if !f.isPristine() || f.moveTo(dir) != nil {
-		s.remove(f) // Or it would be the first choice again.
-		return nil
-	}
-	s.forget(f)
-	return f.tree
-}
-
-func (s *Set) reportedOf(dir string) reported {
-	r, known := s.reported.Get(dir)
-	if !known {
-		r = reported{created: map[string]bool{}, changed: map[string]bool{}}
-		s.reported.Add(dir, r)
-	}
-	return r
-}
-
 func (s *Set) release(f *folder) {
 	defer s.trim(idleFolders, idleBytes)
 	s.lock(f.version.Function)
@@ -260,51 +162,6 @@ func (s *Set) Run(ctx context.Context) {
 }
 
 func (s *Set) inspect(f *folder) { f.inspect(s.watcher.touched(f.watch)) }
-
-// RemoveIdle frees the disk of the bundles' files in every folder that no replica uses.
-func (s *Set) RemoveIdle() { s.trim(0, 0) }
-
-// trim removes the idle folders that have been idle for longest, until the others are within the bounds.
-func (s *Set) trim(count int, size int64) {
-	for _, f := range slices.Backward(s.matching(func(f *folder) bool { return f.users == 0 })) {
-		if count, size = count-1, size-f.bundle.size; count < 0 || size < 0 {
-			s.ifPresent(f, func() {
-				if s.isIdle(f) {
-					s.remove(f)
-				}
-			})
-		}
-	}
-}
-
-// removeIfSpent removes a folder that no replica uses, and that no later replica can use.
-func (s *Set) removeIfSpent(f *folder) {
-	if f.spoiled && s.isIdle(f) {
-		s.remove(f)
-	}
-}
-
-// remove takes the bundle's files out of an idle folder.
-func (s *Set) remove(f *folder) {
-	s.forget(f)
-	f.inspect(nil)
-	if f.clean() {
-		logKept(s.log, f.tree)
-	}
-}
-
-func (s *Set) forget(f *folder) {
-	s.watcher.remove(f.watch)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.folders = slices.DeleteFunc(s.folders, func(other *folder) bool { return other == f })
-}
-
-func (s *Set) isIdle(f *folder) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return f.users == 0
-}
 
 func (s *Set) foldersOf(function string) []*folder {
 	return s.matching(func(f *folder) bool { return f.version.Function == function })

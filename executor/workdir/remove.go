@@ -1,0 +1,54 @@
+package workdir
+
+import "slices"
+
+const (
+	// Folders that no replica uses keep their bundle's files for a quick wake from zero, within these bounds.
+	idleFolders = 32
+	idleBytes   = 2 << 30
+)
+
+// RemoveIdle frees the disk of the bundles' files in every folder that no replica uses.
+func (s *Set) RemoveIdle() { s.trim(0, 0) }
+
+// trim removes the idle folders that have been idle for longest, until the others are within the bounds.
+func (s *Set) trim(count int, size int64) {
+	for _, f := range slices.Backward(s.matching(func(f *folder) bool { return f.users == 0 })) {
+		if count, size = count-1, size-f.bundle.size; count < 0 || size < 0 {
+			s.ifPresent(f, func() {
+				if s.isIdle(f) {
+					s.remove(f)
+				}
+			})
+		}
+	}
+}
+
+// removeIfSpent removes a folder that no replica uses, and that no later replica can use.
+func (s *Set) removeIfSpent(f *folder) {
+	if f.spoiled && s.isIdle(f) {
+		s.remove(f)
+	}
+}
+
+// remove takes the bundle's files out of an idle folder.
+func (s *Set) remove(f *folder) {
+	s.forget(f)
+	f.inspect(nil)
+	if f.clean() {
+		logKept(s.log, f.tree)
+	}
+}
+
+func (s *Set) forget(f *folder) {
+	s.watcher.remove(f.watch)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.folders = slices.DeleteFunc(s.folders, func(other *folder) bool { return other == f })
+}
+
+func (s *Set) isIdle(f *folder) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return f.users == 0
+}
