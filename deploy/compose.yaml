@@ -48,6 +48,8 @@ services:
   executor:
     <<: *member
     command: [executor, *listen, *join]
+    # The files that functions write outlast the container. Each executor has a folder in the volume.
+    volumes: &work ["work:/var/lib/hotpin/work"]
     deploy:
       replicas: ${HOTPIN_EXECUTORS:-2}
     depends_on: [storage]
@@ -56,6 +58,7 @@ services:
     <<: *member
     profiles: [gpu]
     command: [executor, --name=executor-gpu, *listen, *join]
+    volumes: *work
     deploy:
       resources:
         reservations:
@@ -85,3 +88,4 @@ services:
 
 volumes:
   redis:
+  work:

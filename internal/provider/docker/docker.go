@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
@@ -17,6 +18,13 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/hotpin/hotpin/internal/provider"
+)
+
+const (
+	// imageHome is HOTPIN_HOME in the image.
+	imageHome = "/var/lib/hotpin"
+	// workVolume keeps the files that functions write when their container is removed.
+	workVolume = "hotpin-work:" + imageHome + "/work"
 )
 
 // Config is a pool's settings.
@@ -57,8 +65,18 @@ func New(config Config, executor provider.Executor) (*Provider, error) {
 	if executor.OnLoopback() {
 		config.Network = cmp.Or(config.Network, "host")
 	}
+	if !slices.ContainsFunc(config.Volumes, keepsWork) {
+		config.Volumes = append(slices.Clone(config.Volumes), workVolume)
+	}
 	engine, err := client.New(options...)
 	return &Provider{config, executor, engine}, err
+}
+
+// keepsWork reports whether a volume, written as for `docker run`, is mounted on the functions' working folders or on the folder above.
+func keepsWork(volume string) bool {
+	_, target, _ := strings.Cut(volume, ":")
+	target, _, _ = strings.Cut(target, ":")
+	return slices.Contains([]string{imageHome, imageHome + "/work"}, path.Clean(target))
 }
 
 // Create implements [provider.Provider].

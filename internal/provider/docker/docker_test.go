@@ -49,6 +49,7 @@ func TestWhatAHealthyDaemonSeldomAnswers(t *testing.T) {
 	require.NoError(t, p.Create(t.Context(), spec))
 	request := <-created
 	assert.Equal(t, spec.Size.Memory, request.HostConfig.MemorySwap)
+	assert.Equal(t, []string{"hotpin-work:/var/lib/hotpin/work"}, request.HostConfig.Binds)
 	assert.Equal(t, new(provider.StopSeconds), request.StopTimeout)
 
 	machines, err := p.List(t.Context(), spec.Labels)
@@ -57,4 +58,10 @@ func TestWhatAHealthyDaemonSeldomAnswers(t *testing.T) {
 	assert.Equal(t, "p-1", machines[0].Name)
 	assert.Regexp(t, `^Exited \(1\): \??é+ wrong token$`, machines[0].Detail)
 	assert.NoError(t, p.Delete(t.Context(), spec.Labels, spec.Name))
+}
+
+func TestAPoolsOwnVolumeForWrittenFilesTakesThePlaceOfTheDefault(t *testing.T) {
+	for volume, want := range map[string]bool{"/srv/out:/var/lib/hotpin/work/:rw": true, "state:/var/lib/hotpin": true, "/var/lib/hotpin:/models:ro": false} {
+		assert.Equal(t, want, keepsWork(volume), volume)
+	}
 }
