@@ -3,20 +3,13 @@ package client
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"math"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/hotpin/hotpin/internal/bundle"
-	"github.com/hotpin/hotpin/internal/interpreter"
+	"github.com/hotpin/hotpin/internal/project"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -27,12 +20,14 @@ const outputPoll = 100 * time.Millisecond
 type Deployment struct {
 	// Name is what callers call it; by default Symbol, or a program's name.
 	Name string
-	// File is a Python file, which ends in .py, or a program that speaks the worker protocol. Its folder
-	// goes with it, less what .hotpinignore names; a program goes alone if there is no such file.
+	// File is a Python file, which ends in .py, or a program that speaks the worker protocol. A Python
+	// file's folder goes with it, or its project if it is part of a package, less what .gitignore and
+	// .hotpinignore name. A program goes alone, unless there is a .hotpinignore beside it.
 	File string
 	// Symbol is a function in a Python file, or a class that is built once and then called.
 	Symbol string
-	// Options may name a local package among their requirements, by a path that is absolute or from File's folder.
+	// Options override those of the function's decorator, wherever they are not zero. They may name
+	// a local package among their requirements, by a path that is absolute or from the bundle's root.
 	Options *pb.Options
 	// Dag stands in place of the three above.
 	Dag *pb.Dag
@@ -43,48 +38,76 @@ type Deployment struct {
 // Deploy makes a new version of each function and DAG, or of none, and returns
 // once all are ready and on disk. If it fails, earlier versions go on serving.
 func (c *Client) Deploy(ctx context.Context, deployments ...Deployment) (*pb.Deployed, error) {
-	deploy := &pb.Deploy{}
+	var reader project.Reader
+	var functions []*project.Function
+	outputs := map[string]func(*pb.LogLine){}
 	for _, d := range deployments {
-		deploy.Functions = append(deploy.Functions, d.function())
-	}
-	if err := deploy.Validate(); err != nil {
-		return nil, err
-	}
-	request := &pb.Message{Body: &pb.Message_Deploy{Deploy: deploy}}
-	digests := map[string]string{} // By source, so that a folder is read once.
-	for i, d := range deployments {
-		f := deploy.Functions[i]
-		if d.Dag != nil {
-			continue
-		}
-		source, err := sourceOf(d.File, f)
-		if err == nil && c.local && !f.Program {
-			f.Options.Python, err = interpreter.Find(ctx, f.Options.Python)
-		}
+		read, err := d.read(ctx, &reader)
 		if err != nil {
 			return nil, err
 		}
-		if f.Bundle = digests[fmt.Sprint(source)]; f.Bundle == "" {
-			listing, err := source.List()
-			if err != nil {
-				return nil, err
-			}
-			archive, err := listing.Pack(int(c.maxPayload.Load()))
-			if err != nil {
-				return nil, err
-			}
-			if f.Bundle = bundle.Digest(archive); !slices.Contains(slices.Collect(maps.Values(digests)), f.Bundle) {
-				request.Values = append(request.Values, &pb.Value{Codec: pb.Bytes, Data: archive})
-			}
-			digests[fmt.Sprint(source)] = f.Bundle
+		for _, f := range read {
+			functions, outputs[f.Name] = append(functions, f), d.Output
 		}
-		if d.Output != nil {
-			defer c.followNextVersion(ctx, f.Name, d.Output)()
+	}
+	plan, err := reader.Plan(ctx, functions, c.local)
+	if err != nil {
+		return nil, err
+	}
+	bundles, err := plan.Pack(c.MaxPayload())
+	if err != nil {
+		return nil, err
+	}
+	for name, output := range outputs {
+		if output != nil {
+			defer c.FollowNextVersion(ctx, name, output)()
 		}
+	}
+	return c.DeployBundles(ctx, plan.Deploy, bundles)
+}
+
+// read returns the deployment's function. If that is a DAG in a file, its steps come before it.
+func (d Deployment) read(ctx context.Context, reader *project.Reader) ([]*project.Function, error) {
+	if d.Dag != nil || d.File == "" {
+		return []*project.Function{{Function: &pb.Function{Name: d.Name, Symbol: d.Symbol, File: d.File, Dag: d.Dag, Options: d.Options}}}, nil
+	}
+	if IsPython(d.File) && d.Symbol == "" {
+		return nil, pb.Errorf(pb.ErrInvalid, "symbol must name a function or class in %s", d.File)
+	}
+	layout, err := project.Locate(d.File)
+	if err != nil {
+		return nil, err
+	}
+	all, err := reader.Read(ctx, layout, d.Symbol)
+	if err != nil {
+		return nil, err
+	}
+	var given []protoreflect.FieldDescriptor
+	d.Options.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, _ protoreflect.Value) bool {
+		given = append(given, field)
+		return true
+	})
+	for _, f := range all {
+		f.Override(d.Options, given)
+	}
+	main := all[len(all)-1]
+	main.Name = cmp.Or(d.Name, d.Symbol, main.Name)
+	return all, nil
+}
+
+// DeployBundles is like [Client.Deploy], for functions whose bundles are made already. Each
+// bundle is a ZIP archive of at most [Client.MaxPayload] bytes, which functions name by its SHA-256.
+func (c *Client) DeployBundles(ctx context.Context, deploy *pb.Deploy, bundles [][]byte) (*pb.Deployed, error) {
+	request := &pb.Message{Body: &pb.Message_Deploy{Deploy: deploy}}
+	for _, archive := range bundles {
+		request.Values = append(request.Values, &pb.Value{Codec: pb.Bytes, Data: archive})
 	}
 	response, err := c.ask(ctx, request)
 	return response.GetDeployed(), err
 }
+
+// MaxPayload is the most bytes that the cluster takes in a call or a bundle.
+func (c *Client) MaxPayload() int { return int(c.maxPayload.Load()) }
 
 // Rollback deploys the version that a function's present one replaced, under a new number.
 func (c *Client) Rollback(ctx context.Context, function string) (*pb.Deployed, error) {
@@ -97,38 +120,12 @@ func (c *Client) Rollback(ctx context.Context, function string) (*pb.Deployed, e
 	return response.GetResponse().GetDeployed(), err
 }
 
-func (d Deployment) function() *pb.Function {
-	f := &pb.Function{Name: d.Name, Symbol: d.Symbol, Dag: d.Dag, Options: proto.CloneOf(cmp.Or(d.Options, &pb.Options{}))}
-	if d.File != "" {
-		f.File, f.Program = filepath.Base(d.File), !IsPython(d.File)
-		f.Name = cmp.Or(d.Name, d.Symbol, strings.TrimSuffix(f.File, filepath.Ext(f.File)))
-	}
-	return f
-}
-
 // IsPython reports whether a file is deployed as Python, and not as a program.
-func IsPython(file string) bool { return strings.EqualFold(filepath.Ext(file), ".py") }
+func IsPython(file string) bool { return project.IsPython(file) }
 
-// sourceOf says what goes in a function's bundle, and points its requirements at their places there.
-func sourceOf(file string, f *pb.Function) (bundle.Source, error) {
-	source := bundle.Source{Root: filepath.Dir(file), Entry: filepath.Base(file), Alone: f.Program}
-	switch info, err := os.Stat(file); {
-	case err != nil:
-		return source, fmt.Errorf("find the function's file: %w", err)
-	case !info.Mode().IsRegular():
-		return source, fmt.Errorf("%s is not a file; name a Python file or a program", file)
-	case f.Program && info.Mode()&0o111 == 0:
-		return source, fmt.Errorf("%s is neither a Python file, which ends in .py, nor an executable program; build it, or chmod +x it", file)
-	}
-	for i, line := range f.Options.Requirements {
-		f.Options.Requirements[i] = source.Require(line)
-	}
-	return source, nil
-}
-
-// followNextVersion passes on the output of the version about to be deployed,
+// FollowNextVersion passes on the output of the version about to be deployed,
 // until stop is called. The deploy has its own outcome, so errors here only lose lines.
-func (c *Client) followNextVersion(ctx context.Context, function string, output func(*pb.LogLine)) (stop func()) {
+func (c *Client) FollowNextVersion(ctx context.Context, function string, output func(*pb.LogLine)) (stop func()) {
 	before, _ := c.Logs(ctx, function, math.MaxUint64)
 	cursor := before.GetCursor()
 	poll := func() {

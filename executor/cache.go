@@ -60,7 +60,7 @@ func openCache(dir string, storage *transport.Remote, folders *workdir.Set) (*ca
 type checkout struct {
 	// dir is the version's working folder.
 	dir string
-	// bundleDir is the unpacked bundle, which versions share. pip builds there, so it leaves nothing in a working folder.
+	// bundleDir is the unpacked bundle, which versions share.
 	bundleDir string
 }
 

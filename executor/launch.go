@@ -109,14 +109,14 @@ func (l *launch) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (l *launch) run(ctx context.Context, args ...string) error {
+func (l *launch) run(ctx context.Context, dir string, args ...string) error {
 	builder := l.node.steward.Tenant(steward.Terms{ID: l.tenant.ID + "-builder"}) // It shares CPUs, and is not held to the replica's memory.
 	defer builder.Leave()
 	if err := builder.Arrive(ctx); err != nil {
 		return err
 	}
 	cmd := l.command(args...)
-	cmd.Dir = l.bundleDir
+	cmd.Dir, cmd.Env = dir, venv.Isolate(l.env)
 	output, err := worker.Run(ctx, l.node.children, worker.Spec{Command: cmd, Output: l.output, Confine: builder.Admit})
 	if err != nil {
 		return fmt.Errorf("%s %w%s", args[2], err, quote(output))

@@ -126,6 +126,7 @@ func (c *core) commit(d *deployment) {
 				deployed.Notes = append(deployed.Notes, fmt.Sprintf(
 					"there was no room for both versions of %s, so a replica of version %d was unpinned first, and calls that it would have taken were held", f.name, f.current.Version))
 			}
+			deployed.Notes = append(deployed.Notes, optionChanges(v.Function)...)
 			deployed.Warnings = append(deployed.Warnings, c.warnings(v)...)
 			f.current, f.deploying, v.deployment = v, nil, nil
 			f.learned.Stir(c.now)

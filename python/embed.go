@@ -7,7 +7,7 @@ import "embed"
 // The programs among [Files].
 const (
 	WorkerFile   = "hotpin_worker.py"   // Each replica runs it.
-	DescribeFile = "hotpin_describe.py" // Prints what a file's decorators declare.
+	DescribeFile = "hotpin_describe.py" // Answers questions about a project that is being deployed.
 )
 
 // Files are the sources.

@@ -13,11 +13,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/hotpin/hotpin/internal/textfile"
 )
 
 const (
@@ -27,14 +30,20 @@ const (
 	builtMark = "hotpin-built" // Written last, and touched at each use.
 )
 
+var (
+	include    = regexp.MustCompile(`^\s*(?:-r|--requirement)[\s=]*(\S+)`)
+	editable   = regexp.MustCompile(`^\s*(?:-e|--editable)`)
+	spacedPath = regexp.MustCompile(`\./[^"\[;]*[^"\[;\s]`) // One from the bundle's root, which may have spaces.
+)
+
 // Spec says what to build.
 type Spec struct {
 	Python string
 	// Requirements are the lines of a requirements file, with paths from Bundle.
 	Requirements []string
 	Bundle       string
-	// Run runs a command in Bundle, to its end.
-	Run func(context.Context, ...string) error
+	// Run runs a command in a folder, to its end. The command must not get PYTHONPATH or the like: see [Isolate].
+	Run func(ctx context.Context, dir string, args ...string) error
 }
 
 // Get returns the folder of an environment, which stays until release is called.
@@ -68,16 +77,42 @@ func (s Spec) digest() (string, error) {
 	}
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q %d %q\n", python, binary.ModTime().Unix(), s.Requirements)
-	for _, line := range s.Requirements {
+	for _, line := range s.allLines() {
 		line, _, _ = strings.Cut(line, "#")
-		for _, path := range strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t=[;", r) }) {
-			if path = strings.TrimPrefix(path, "file://"); !filepath.IsAbs(path) {
-				path = filepath.Join(s.Bundle, path)
+		paths := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t=[;", r) })
+		for _, path := range slices.Compact(append(paths, spacedPath.FindString(line))) {
+			if path = strings.TrimPrefix(path, "file://"); path != "" {
+				hashFiles(hash, s.locate(path))
 			}
-			hashFiles(hash, path)
 		}
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:16]), nil
+}
+
+func (s Spec) locate(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(s.Bundle, path)
+}
+
+// allLines returns the requirements, and the lines of the files that they include with -r.
+func (s Spec) allLines() []string {
+	lines, read := slices.Clone(s.Requirements), map[string]bool{}
+	folders := make([]string, len(lines)) // Of the file that each line is from.
+	for i := 0; i < len(lines); i++ {
+		match := include.FindStringSubmatch(lines[i])
+		if match == nil || read[filepath.Join(folders[i], match[1])] {
+			continue
+		}
+		file := filepath.Join(folders[i], match[1])
+		read[file] = true
+		text, _ := textfile.Read(s.locate(file)) // pip reports one that is missing.
+		for line := range strings.Lines(string(text)) {
+			lines, folders = append(lines, strings.TrimSpace(line)), append(folders, filepath.Dir(file))
+		}
+	}
+	return lines
 }
 
 // hashFiles passes over what it cannot read: most words of a requirement are no path, and pip reports one that is wrong.
@@ -109,23 +144,48 @@ func (s Spec) buildOnce(ctx context.Context, dir string) error {
 		return err
 	}
 	defer building.Close()
-	mark, list := filepath.Join(dir, builtMark), filepath.Join(s.Bundle, ".hotpin-requirements-"+filepath.Base(dir))
+	mark := filepath.Join(dir, builtMark)
 	if os.Chtimes(mark, time.Now(), time.Now()) == nil {
 		return nil
 	}
 	prune(filepath.Dir(dir))
-	err := os.WriteFile(list, []byte(strings.Join(s.Requirements, "\n")+"\n"), 0o600) // There, because pip finds other files from it.
-	defer os.Remove(list)
-	if err == nil {
-		err = s.Run(ctx, s.Python, "-m", "venv", "--clear", dir)
-	}
-	if err == nil {
-		err = s.Run(ctx, Python(dir), "-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--progress-bar=off", "-r", filepath.Base(list))
-	}
-	if err != nil {
+	if err := s.build(ctx, dir); err != nil {
 		return errors.Join(err, os.RemoveAll(dir))
 	}
 	return os.WriteFile(mark, nil, 0o600)
+}
+
+// build runs pip in a copy of the bundle, since pip writes in a project as it installs it. An editable
+// install goes on pointing at that copy, which is then kept, and which no function writes to.
+func (s Spec) build(ctx context.Context, dir string) error {
+	const list = ".hotpin-requirements"
+	source := filepath.Join(dir, "bundle")
+	if err := s.Run(ctx, filepath.Dir(dir), s.Python, "-m", "venv", "--clear", dir); err != nil {
+		return err
+	}
+	if err := os.CopyFS(source, os.DirFS(s.Bundle)); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(source, list), []byte(strings.Join(s.Requirements, "\n")+"\n"), 0o600); err != nil {
+		return err
+	}
+	// -I keeps the bundle off pip's own sys.path.
+	if err := s.Run(ctx, source, Python(dir), "-Im", "pip", "install", "--disable-pip-version-check", "--no-input", "--progress-bar=off", "-r", list); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(s.allLines(), editable.MatchString) {
+		return nil
+	}
+	return os.RemoveAll(source)
+}
+
+// Isolate returns an environment without the variables that change how Python runs. They are
+// meant for the function, and PYTHONPATH could shadow pip's modules or hide a missing package from it.
+func Isolate(env []string) []string {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return strings.HasPrefix(name, "PYTHON") && name != "PYTHONHOME" && name != "PYTHONIOENCODING"
+	})
 }
 
 // Python is an environment's interpreter.

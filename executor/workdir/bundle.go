@@ -34,8 +34,7 @@ type content struct {
 	Checksum uint32
 }
 
-// Index reads a bundle that has just been unpacked in dir. Files that appear
-// there later, such as those that pip builds, are not copied to working folders.
+// Index reads a bundle that has just been unpacked in dir.
 func Index(digest, dir string) (*Bundle, error) {
 	b := &Bundle{Dir: dir, digest: digest, modified: time.Now().Add(-clockGrain), manifest: manifest{Files: map[string]content{}}}
 	return b, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {

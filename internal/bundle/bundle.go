@@ -9,7 +9,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,61 +25,16 @@ func Digest(archive []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// packagesFolder holds the local packages that requirements name.
-const packagesFolder = ".hotpin-packages"
-
-// Source is what goes in a bundle.
-type Source struct {
-	// Root is a folder. It goes in the bundle, less what the ignore files and hotpin's own rules leave out.
-	Root string
-	// Entry is the function's file, from Root and with slashes. No rule leaves it out.
-	Entry string
-	// Alone leaves out all but Entry, unless Root has an IgnoreFile.
-	Alone    bool
-	packages []File
-}
-
-// List says what the bundle holds and what it leaves out.
-func (s *Source) List() (*Listing, error) {
-	if s.Alone && !exists(filepath.Join(s.Root, IgnoreFile)) {
-		origin := filepath.Join(s.Root, s.Entry)
-		info, err := os.Stat(origin)
-		if err != nil {
-			return nil, unreadable(err)
-		}
-		return &Listing{Root: s.Root, Files: []File{{s.Entry, origin, info.Size(), info.Mode()}}}, nil
-	}
-	listing, err := list(s.Root, s.Entry)
-	if err != nil {
-		return nil, err
-	}
-	listing.Files = append(listing.Files, s.packages...)
-	return listing, nil
-}
-
-// Require returns a line of a requirements file as an executor should read it. If it
-// is the path of a package, absolute or from the entry's folder, the bundle gets that file.
-func (s *Source) Require(line string) string {
-	origin := strings.TrimSpace(line)
-	if !filepath.IsAbs(origin) {
-		origin = filepath.Join(s.Root, filepath.Dir(s.Entry), origin)
-	}
-	info, err := os.Stat(origin)
-	if err != nil || !info.Mode().IsRegular() || !slices.Contains([]string{".whl", ".gz", ".zip"}, filepath.Ext(origin)) {
-		return line
-	}
-	f := File{Path: packagesFolder + "/" + info.Name(), Origin: origin, Size: info.Size()}
-	if !slices.ContainsFunc(s.packages, func(other File) bool { return other.Path == f.Path }) {
-		s.packages = append(s.packages, f)
-	}
-	return "./" + f.Path
-}
-
 // Pack returns the archive. The same files always give the same bytes. A
 // bundle over limit is refused before its files are read.
 func (l *Listing) Pack(limit int) ([]byte, error) {
-	root, files, record := l.Root, slices.Clone(l.Files), l.record()
-	size := archiveSize(append(files, File{Path: recordFile, Size: int64(len(record))}))
+	root, files := l.Root, slices.Clone(l.Files)
+	for _, note := range []File{{Path: recordFile, content: l.record()}, {Path: manifestFile, content: l.manifest}} {
+		if note.Size = int64(len(note.content)); note.Size > 0 {
+			files = append(files, note)
+		}
+	}
+	size := archiveSize(files)
 	if size > int64(limit) {
 		return nil, tooLarge(root, files, size, limit)
 	}
@@ -91,11 +45,6 @@ func (l *Listing) Pack(limit int) ([]byte, error) {
 			return nil, unreadable(err)
 		}
 	}
-	if record != nil {
-		if err := write(w, recordFile, 0, bytes.NewReader(record)); err != nil {
-			return nil, fmt.Errorf("bundle %s: %w", root, err)
-		}
-	}
 	if err := w.Close(); err != nil {
 		return nil, fmt.Errorf("bundle %s: %w", root, err)
 	}
@@ -103,22 +52,22 @@ func (l *Listing) Pack(limit int) ([]byte, error) {
 }
 
 func add(w *zip.Writer, f File) error {
+	// Stored and not compressed: what is large in a bundle is a model, which would not shrink.
+	header := &zip.FileHeader{Name: f.Path, Method: zip.Store}
+	header.SetMode(0o644 | f.mode&0o111)
+	target, err := w.CreateHeader(header)
+	if err != nil {
+		return err
+	}
+	if f.content != nil {
+		_, err = target.Write(f.content)
+		return err
+	}
 	source, err := os.Open(f.Origin)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	return write(w, f.Path, f.mode, source)
-}
-
-func write(w *zip.Writer, path string, mode fs.FileMode, source io.Reader) error {
-	// Stored and not compressed: what is large in a bundle is a model, which would not shrink.
-	header := &zip.FileHeader{Name: path, Method: zip.Store}
-	header.SetMode(0o644 | mode&0o111)
-	target, err := w.CreateHeader(header)
-	if err != nil {
-		return err
-	}
 	_, err = io.Copy(target, source)
 	return err
 }

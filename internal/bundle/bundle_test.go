@@ -25,7 +25,7 @@ func folder(t *testing.T, names ...string) string {
 }
 
 func pack(t *testing.T, entry string) []byte {
-	listing, err := (&Source{Root: filepath.Dir(entry), Entry: filepath.Base(entry)}).List()
+	listing, err := (&Source{Root: filepath.Dir(entry), Entries: []string{filepath.Base(entry)}}).List()
 	require.NoError(t, err)
 	archive, err := listing.Pack(1 << 20)
 	require.NoError(t, err)

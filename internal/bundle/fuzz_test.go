@@ -78,7 +78,7 @@ func FuzzIgnoreFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, rules []byte) {
 		dir := folder(t, "main.py", "lib/a.py", "state/hotpin.lock", "state/token")
 		require.NoError(t, os.WriteFile(filepath.Join(dir, IgnoreFile), rules, 0o600))
-		listing, err := (&Source{Root: dir, Entry: "main.py"}).List()
+		listing, err := (&Source{Root: dir, Entries: []string{"main.py"}}).List()
 		require.NoError(t, err)
 		require.Contains(t, paths(listing), "main.py")
 		require.NotContains(t, paths(listing), "state/token")

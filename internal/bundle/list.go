@@ -20,8 +20,9 @@ import (
 
 const (
 	pycache = "__pycache__"
-	// recordFile tells a worker what was left out. It is in a folder that Python makes anyway, so a function that lists its files finds no stranger.
-	recordFile = pycache + "/hotpin-left-out.json"
+	// These two are for the worker. They are in a folder that Python makes anyway, so a function that lists its files finds only its own.
+	recordFile   = pycache + "/hotpin-left-out.json"
+	manifestFile = pycache + "/hotpin-project.json"
 	// recordedPerRule keeps the record small when one rule leaves out thousands of files.
 	recordedPerRule = 50
 )
@@ -32,16 +33,18 @@ type Listing struct {
 	Files   []File
 	LeftOut []LeftOut
 	// Links are the symbolic links that were followed out of Root.
-	Links []Link
+	Links    []Link
+	manifest []byte
 }
 
 // File is one that a bundle holds.
 type File struct {
 	Path string
 	// Origin is where it is read from.
-	Origin string
-	Size   int64
-	mode   fs.FileMode
+	Origin  string
+	Size    int64
+	mode    fs.FileMode
+	content []byte // Of a file that hotpin makes, which has no origin.
 }
 
 // LeftOut is a file, or a whole folder, that a rule keeps out of a bundle.
@@ -53,30 +56,30 @@ type LeftOut struct {
 	IgnoreFile string `json:"ignore_file"`
 }
 
-// Link is a symbolic link, and the absolute path that it leads to.
+// Link is a path in a bundle, and the absolute path outside the root that its content comes from.
 type Link struct{ Path, Target string }
 
 type lister struct {
 	Listing
-	entry    string // From Root. It is listed whatever the rules say.
-	top      string // The highest folder whose ignore files count.
-	base     string // Root as rules see it: from top, with a slash before it, or "".
+	entries  []string // From Root. They are listed whatever the rules say.
+	top      string   // The highest folder whose ignore files count.
+	base     string   // Root as rules see it: from top, with a slash before it, or "".
 	realRoot string
 }
 
 // list returns the files of a folder in a fixed order.
-func list(root, entry string) (*Listing, error) {
+func list(root string, entries []string, scope Scope) (*Listing, error) {
 	root, err := filepath.Abs(root)
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	l := &lister{Listing: Listing{Root: root}, entry: entry, top: rulesTop(root)}
+	l := &lister{Listing: Listing{Root: root}, entries: entries, top: rulesTop(root)}
 	info, err := os.Stat(root)
 	if err != nil {
 		return nil, unreadable(err)
 	}
 	l.realRoot, _ = filepath.EvalSymlinks(root) // Stat has just followed the same links.
-	inForce := builtInRules()
+	var inForce rules
 	for name := range strings.FieldsFuncSeq(root[len(l.top):], func(r rune) bool { return r == '/' }) {
 		if inForce, err = inForce.read(l.top, l.base); err != nil {
 			return nil, err
@@ -84,7 +87,7 @@ func list(root, entry string) (*Listing, error) {
 		l.base += "/" + name
 		inForce = inForce.admitting(l.base)
 	}
-	return &l.Listing, l.walk("", inForce, nil, []fs.FileInfo{info})
+	return &l.Listing, l.walk("", append(inForce, builtInRules(l.base, scope)...), nil, []fs.FileInfo{info})
 }
 
 // walk lists a folder. It follows symbolic links, since a model is often a link into a download cache, and uses the
@@ -101,7 +104,8 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 		name := path.Join(dir, entry.Name())
 		origin := filepath.Join(l.Root, name)
 		info, err := os.Stat(origin)
-		isDir, wanted := err == nil && info.IsDir(), strings.HasPrefix(l.entry+"/", name+"/")
+		isDir := err == nil && info.IsDir()
+		wanted := slices.ContainsFunc(l.entries, func(file string) bool { return strings.HasPrefix(file+"/", name+"/") })
 		var excluded *rule
 		if !wanted {
 			excluded = inForce.excluding(l.forRules(name), isDir, inherited)
@@ -122,7 +126,7 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 			l.LeftOut = append(l.LeftOut, LeftOut{Path: name, Rule: rule})
 		case info.Mode().IsRegular():
 			l.noteLink(name, entry)
-			err = l.add(File{name, origin, info.Size(), info.Mode()})
+			err = l.add(File{Path: name, Origin: origin, Size: info.Size(), mode: info.Mode()})
 		case isDir && !slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
 			l.noteLink(name, entry)
 			inside := inForce
@@ -141,9 +145,9 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 func (l *lister) forRules(name string) string { return strings.TrimSuffix(l.base+"/"+name, "/") }
 
 func (l *lister) add(f File) error {
-	if l.Files = append(l.Files, f); len(l.Files) >= limit.BundleFiles { // The record takes the last place.
+	if l.Files = append(l.Files, f); len(l.Files) > limit.BundleFiles-2 { // The record and the manifest take the last places.
 		return pb.Errorf(pb.ErrTooLarge, "%s holds over %d files (the count passed that in %s); name what the function does not need in %s, or move it to a folder of its own",
-			l.Root, limit.BundleFiles-1, path.Dir(f.Path), IgnoreFile)
+			l.Root, limit.BundleFiles-2, path.Dir(f.Path), IgnoreFile)
 	}
 	return nil
 }

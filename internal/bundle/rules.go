@@ -35,11 +35,17 @@ type rule struct {
 // rules are those in force in one folder. The last that matches a path decides.
 type rules []*rule
 
-func builtInRules() (all rules) {
-	for _, r := range [][2]string{{".*", "the rule on hidden files"}, {pycache, "the rule on " + pycache}} {
-		p, _ := parsePattern(r[0])
-		all = append(all, &rule{pattern: p, rank: rankBuiltIn, name: r[1]})
+// builtInRules are those that no file has to state, for a bundle of the folder root.
+func builtInRules(root string, scope Scope) (all rules) {
+	add := func(line, name string) {
+		p, _ := parsePattern(line)
+		all = append(all, &rule{p, rankBuiltIn, root, name})
 	}
+	if scope == Package {
+		add("/*", "the rule that a package goes alone if its project has no pyproject.toml")
+	}
+	add(".*", "the rule on hidden files")
+	add(pycache, "the rule on "+pycache)
 	return all
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -14,31 +13,27 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/watch"
+	"github.com/hotpin/hotpin/internal/project"
 	"github.com/hotpin/hotpin/internal/yamlfile"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-var (
-	paddedNumber = regexp.MustCompile(`^0\d+$`)
-	variable     = regexp.MustCompile(`^\$\{(\w+)\}$`)
-)
+var paddedNumber = regexp.MustCompile(`^0\d+$`)
 
 // application reads a hotpin.yaml, which docs/functions.md and docs/dags.md describe.
 type application struct {
 	*yamlfile.File
-	read *watch.Files
+	code *codeReader
 }
 
-func readApplication(ctx context.Context, path string, read *watch.Files) (all []client.Deployment, err error) {
-	read.Add(path)
+func readApplication(ctx context.Context, path string, code *codeReader) (all []*project.Function, err error) {
+	code.read.Add(path)
 	file, err := yamlfile.Read(path, "functions", "dags")
 	if err != nil {
 		return nil, fmt.Errorf("read the application %s: %w", path, err)
 	}
 	note(file.Notes)
-	a := &application{file, read}
+	a := &application{file, code}
 	for _, section := range a.Settings(a.Root) {
 		switch {
 		case section.Key == "functions":
@@ -47,7 +42,7 @@ func readApplication(ctx context.Context, path string, read *watch.Files) (all [
 			}
 		case section.Key == "dags":
 			for _, e := range a.Names(section) {
-				all = append(all, client.Deployment{Name: e.Key, Dag: a.dag(e)})
+				all = append(all, &project.Function{Function: &pb.Function{Name: e.Key, Dag: a.dag(e)}})
 			}
 		case !strings.HasPrefix(section.Key, "x_"): // A place for anchors.
 			a.Unknown(section, "functions", "dags")
@@ -59,7 +54,7 @@ func readApplication(ctx context.Context, path string, read *watch.Files) (all [
 	return all, a.Err()
 }
 
-func (a *application) function(ctx context.Context, function yamlfile.Entry) []client.Deployment {
+func (a *application) function(ctx context.Context, function yamlfile.Entry) []*project.Function {
 	dir := filepath.Dir(a.Path)
 	options := newOptionFlags(dir)
 	var code string
@@ -69,11 +64,7 @@ func (a *application) function(ctx context.Context, function yamlfile.Entry) []c
 		case e.Key == "code":
 			code = a.text(e)
 		case e.Key == "init":
-			_ = options.Set("init", a.json(e)) // Any text will do for these two.
-		case e.Key == "env" && e.Value.Kind == yaml.MappingNode:
-			for _, assigned := range a.Names(e) {
-				_ = options.Set("env", assigned.Key+"="+a.variable(assigned))
-			}
+			_ = options.Set("init", a.json(e)) // Any text will do.
 		default:
 			plain = append(plain, e)
 		}
@@ -82,32 +73,14 @@ func (a *application) function(ctx context.Context, function yamlfile.Entry) []c
 		a.Fault(function, "it needs `code`, such as `code: hello.py:greet`")
 		return nil
 	}
-	if client.IsPython(code) {
-		code += ":" + function.Key
-	}
-	all, main, err := deployments(ctx, dir, code, a.read)
+	all, main, err := a.code.functions(ctx, dir, code, function.Key)
 	if err == nil {
-		main.Name, err = function.Key, options.override(all, a.read)
+		main.Name, err = function.Key, options.override(all, a.code.read)
 	}
 	if err != nil {
 		a.Fault(function, "%w", err)
 	}
 	return all
-}
-
-// variable reads a value of env. With none, or with ${NAME}, it is that of the variable here.
-func (a *application) variable(e yamlfile.Entry) string {
-	name := e.Key
-	if match := variable.FindStringSubmatch(e.Value.Value); match != nil {
-		name = match[1]
-	} else if e.Value.Tag != "!!null" {
-		return a.text(e)
-	}
-	value, ok := os.LookupEnv(name)
-	if !ok {
-		a.Fault(e, "its value is to come from %s, which is not set here; export that, or give it one", name)
-	}
-	return value
 }
 
 func (a *application) dag(of yamlfile.Entry) *pb.Dag {

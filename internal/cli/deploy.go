@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,8 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/bundle"
-	"github.com/hotpin/hotpin/internal/interpreter"
+	"github.com/hotpin/hotpin/internal/project"
 	"github.com/hotpin/hotpin/internal/watch"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -28,55 +28,67 @@ type deployCommand struct {
 
 func newDeploy() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "deploy FILE.py:NAME | FILE.py | PROGRAM | hotpin.yaml",
+		Use:   "deploy FILE.py[:NAME] | MODULE[:NAME] | PROGRAM | hotpin.yaml",
 		Short: "Deploy a function, all that a file marks, or an application",
-		Long: `Deploy a Python function or class, all that a file marks with @hotpin.function and
-@hotpin.dag, a program that speaks the worker protocol, or an application.
+		Long: `Deploy a Python function or class, all that a file or a module marks with
+@hotpin.function and @hotpin.dag, a program that speaks the worker protocol, or an
+application.
 
-A Python file's folder goes with it and is the working directory, less hidden files,
-virtual environments and what .hotpinignore names. Flags apply to each function, and
-override its own options.
+A Python file's folder goes with it, and so does the whole project of a module in a
+package. That copy is the working directory. It lacks hidden files, virtual environments
+and what .gitignore and .hotpinignore name. Flags apply to each function, and override
+its own options.
 
 The command returns once each function has a ready replica. If one does not load, none
 is deployed and earlier versions go on serving. With no earlier version, that one is
 listed as failed and its calls get the error. Either way its version number is spent.`,
 		Example: `  hotpin deploy examples/hello.py:greet
-  hotpin deploy model.py:Classifier --name classify --gpus 1 --min-replicas 1
+  hotpin deploy shop.model:Classifier --name classify --gpus 1 --min-replicas 1
+  hotpin deploy --dry-run src/shop/model.py
   hotpin deploy --watch hotpin.yaml`,
 		Args: takes(1, 1),
 	}
 	d := &deployCommand{options: newOptionFlags(".")}
 	cmd.Flags().SortFlags = false
 	watching := cmd.Flags().BoolP("watch", "w", false, "deploy again whenever one of its files changes, until Ctrl-C")
+	dryRun := cmd.Flags().Bool("dry-run", false, "list the files that would be sent and those left out, and deploy nothing")
+	cmd.MarkFlagsMutuallyExclusive("watch", "dry-run")
 	cmd.Flags().StringVar(&d.name, "name", "", "what callers call it (default NAME)")
 	cmd.Flags().AddFlagSet(d.options.FlagSet)
-	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		d.target = args[0]
 		if info, err := os.Stat(d.target); err == nil && info.IsDir() {
 			d.target = filepath.Join(d.target, "hotpin.yaml")
 		}
-		if *watching {
-			d.watch(ctx, c)
-			return nil
+		if *dryRun {
+			return d.dryRun(cmd.Context(), cmd.OutOrStdout())
 		}
-		start := time.Now()
-		all, err := d.plan(ctx, nil)
-		if err != nil {
-			return err
-		}
-		return d.deploy(ctx, c, all, start)
-	})
+		return connected(func(ctx context.Context, c *client.Client, _ []string) error {
+			if *watching {
+				d.watch(ctx, c)
+				return nil
+			}
+			start := time.Now()
+			plan, err := d.plan(ctx, nil)
+			if err != nil {
+				return err
+			}
+			return d.deploy(ctx, c, plan, start)
+		})(cmd, args)
+	}
 	return cmd
 }
 
 // plan returns what there is to deploy, and adds the files that decide it to read.
-func (d *deployCommand) plan(ctx context.Context, read *watch.Files) (all []client.Deployment, err error) {
+func (d *deployCommand) plan(ctx context.Context, read *watch.Files) (plan *project.Plan, err error) {
 	defer console.Busy("reading " + d.target)()
-	var main *client.Deployment
+	code := &codeReader{read: read}
+	var all []*project.Function
+	var main *project.Function
 	if slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(d.target))) {
-		all, err = readApplication(ctx, d.target, read)
+		all, err = readApplication(ctx, d.target, code)
 	} else {
-		all, main, err = deployments(ctx, "", d.target, read)
+		all, main, err = code.functions(ctx, "", d.target, "")
 	}
 	switch {
 	case err != nil:
@@ -86,14 +98,51 @@ func (d *deployCommand) plan(ctx context.Context, read *watch.Files) (all []clie
 	case d.name != "":
 		main.Name = d.name
 	}
-	for i := range all {
-		all[i].Output = func(line *pb.LogLine) { say("%s", line.Text) }
+	if err := d.options.override(all, read); err != nil {
+		return nil, err
 	}
-	return all, d.options.override(all, read)
+	config, err := client.Discover()
+	// With no cluster this is a dry run, which is for one that `hotpin up` would start.
+	if plan, err = code.Plan(ctx, all, config.Local || err != nil); err != nil {
+		return nil, err
+	}
+	for _, b := range plan.Bundles {
+		read.AddBundle(b.Source)
+	}
+	return plan, nil
 }
 
-func (d *deployCommand) deploy(ctx context.Context, c *client.Client, all []client.Deployment, start time.Time) error {
-	deployed, err := busy("deploying "+d.target, func() (*pb.Deployed, error) { return c.Deploy(ctx, all...) })
+func (d *deployCommand) dryRun(ctx context.Context, out io.Writer) error {
+	plan, err := d.plan(ctx, nil)
+	if err == nil {
+		err = plan.List()
+	}
+	if err != nil {
+		return err
+	}
+	for _, b := range plan.Bundles {
+		listBundle(out, b)
+	}
+	say("Nothing was deployed, since this is a dry run.")
+	return nil
+}
+
+func (d *deployCommand) deploy(ctx context.Context, c *client.Client, plan *project.Plan, start time.Time) error {
+	bundles, err := busy("bundling "+d.target, func() ([][]byte, error) { return plan.Pack(c.MaxPayload()) })
+	if err != nil {
+		return err
+	}
+	for _, b := range plan.Bundles {
+		say("%s", summarizeBundle(b))
+	}
+	deployed, err := busy("deploying "+d.target, func() (*pb.Deployed, error) {
+		for _, f := range plan.Deploy.Functions {
+			if f.Dag == nil {
+				defer c.FollowNextVersion(ctx, f.Name, func(line *pb.LogLine) { say("%s", line.Text) })()
+			}
+		}
+		return c.DeployBundles(ctx, plan.Deploy, bundles)
+	})
 	if err == nil {
 		announceDeployed(deployed, time.Since(start))
 	}
@@ -106,12 +155,12 @@ func (d *deployCommand) watch(ctx context.Context, c *client.Client) {
 	defer stop()
 	for ctx.Err() == nil {
 		start, read := time.Now(), &watch.Files{}
-		all, err := d.plan(ctx, read)
+		plan, err := d.plan(ctx, read)
 		current, outdate := context.WithCancel(ctx)
 		var deploying sync.WaitGroup
 		deploying.Go(func() {
 			if err == nil {
-				err = d.deploy(current, c, all, start)
+				err = d.deploy(current, c, plan, start)
 			}
 			if current.Err() != nil {
 				return
@@ -128,37 +177,44 @@ func (d *deployCommand) watch(ctx context.Context, c *client.Client) {
 	}
 }
 
-// deployments returns what FILE.py, FILE.py:NAME or PROGRAM[:NAME] stands for, with a path from dir.
-func deployments(ctx context.Context, dir, code string, read *watch.Files) (all []client.Deployment, main *client.Deployment, err error) {
-	file, symbol := code, ""
-	if colon := strings.LastIndexByte(code, ':'); colon > 0 && !strings.Contains(code[colon:], "/") && !client.IsPython(code) {
-		file, symbol = code[:colon], code[colon+1:]
+// codeReader finds the functions that a command or an application names.
+type codeReader struct {
+	project.Reader
+	read *watch.Files
+}
+
+// functions returns what FILE.py[:NAME], MODULE[:NAME] or PROGRAM[:NAME] stands for, with a path from dir.
+// For Python code with no NAME, symbol stands in for it.
+func (r *codeReader) functions(ctx context.Context, dir, code, symbol string) (all []*project.Function, main *project.Function, err error) {
+	place, named := code, ""
+	if colon := strings.LastIndexByte(code, ':'); colon > 0 && !strings.Contains(code[colon:], "/") && !project.IsPython(code) {
+		place, named = code[:colon], code[colon+1:]
 	}
+	file := place
 	if !filepath.IsAbs(file) {
 		file = filepath.Join(dir, file)
 	}
-	read.AddBundle(bundle.Source{Root: filepath.Dir(file), Entry: filepath.Base(file), Alone: !client.IsPython(file)})
-	var declared []*pb.Function
-	if client.IsPython(file) {
-		if declared, err = interpreter.Describe(ctx, file, symbol); err != nil {
-			return nil, nil, err
-		}
-		if declared == nil && symbol == "" {
-			return nil, nil, fmt.Errorf("nothing in %s is marked with @hotpin.function; mark what to deploy, or name a function or class, as in hello.py:greet", file)
-		}
+	var layout project.Layout
+	if info, missing := os.Stat(file); (missing != nil || info.IsDir()) && project.IsModuleName(place) {
+		layout, err = project.FindModule(dir, place)
+	} else {
+		layout, err = project.Locate(file)
 	}
-	for _, f := range declared {
-		d := client.Deployment{Name: f.Name, Symbol: f.Symbol, Options: f.Options, Dag: f.Dag}
-		if f.Dag == nil {
-			d.File = filepath.Join(filepath.Dir(file), f.File)
-		}
-		all = append(all, d)
+	if err != nil {
+		r.read.Add(file) // It may yet be made.
+		return nil, nil, err
 	}
-	if all == nil {
-		all = []client.Deployment{{File: file, Symbol: symbol}}
+	if named == "" && project.IsPython(layout.File) {
+		named = symbol
 	}
-	if symbol != "" || len(all) == 1 {
-		main = &all[len(all)-1] // A DAG comes after its functions.
+	r.read.AddBundle(layout.Source())
+	if all, err = r.Read(ctx, layout, named); err != nil {
+		return nil, nil, err
+	} else if all == nil {
+		return nil, nil, fmt.Errorf("nothing in %s is marked with @hotpin.function; mark what to deploy, or name a function or class, as in hello.py:greet", file)
+	}
+	if named != "" || len(all) == 1 {
+		main = all[len(all)-1] // A DAG comes after its functions.
 	}
 	return all, main, nil
 }

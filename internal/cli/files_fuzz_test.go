@@ -23,7 +23,7 @@ func aliasBomb() string {
 
 func TestAliasesCannotMakeAFileHuge(t *testing.T) {
 	for _, text := range []string{aliasBomb(), "x-loop: &loop [*loop]\n"} {
-		_, err := readApplication(t.Context(), saved(t, text), nil)
+		_, err := readApplication(t.Context(), saved(t, text), &codeReader{})
 		assert.ErrorContains(t, err, "aliases repeat over a mebibyte, or an anchor contains itself")
 	}
 }
@@ -71,7 +71,7 @@ func FuzzApplication(f *testing.F) {
 		ended, cancel := context.WithCancel(t.Context())
 		cancel() // So that no interpreter is started.
 		path := savedAlone(t, text)
-		all, err := readApplication(ended, path, nil)
+		all, err := readApplication(ended, path, &codeReader{})
 		if err != nil {
 			require.ErrorContains(t, err, path)
 			return

@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,7 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/project"
 	"github.com/hotpin/hotpin/internal/setting"
 	"github.com/hotpin/hotpin/internal/textfile"
 	"github.com/hotpin/hotpin/internal/watch"
@@ -61,37 +59,26 @@ func newOptionFlags(dir string) *optionFlags {
 }
 
 // override sets the options that were given, and leaves the rest to each function and then the cluster.
-func (f *optionFlags) override(all []client.Deployment, read *watch.Files) (err error) {
+func (f *optionFlags) override(all []*project.Function, read *watch.Files) (err error) {
 	for field, value := range f.durations {
 		*field = durationpb.New(*value)
 	}
 	if strings.Contains(f.given.Python, "/") {
 		f.given.Python = f.locate(f.given.Python)
 	}
-	env, badEnv := environment(f.env)
+	var badEnv error
+	f.given.Env, badEnv = environment(f.env)
 	if f.given.Requirements, err = f.readRequirements(read); err != nil || badEnv != nil {
 		return errors.Join(err, badEnv)
 	}
-	for i, d := range all {
-		if d.Dag != nil {
-			continue
+	var given []protoreflect.FieldDescriptor
+	f.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			given = append(given, f.given.ProtoReflect().Descriptor().Fields().ByName(protoreflect.Name(setting.Key(flag))))
 		}
-		o := cmp.Or(d.Options, &pb.Options{})
-		from, to := f.given.ProtoReflect(), o.ProtoReflect()
-		f.VisitAll(func(flag *pflag.Flag) {
-			switch field := to.Descriptor().Fields().ByName(protoreflect.Name(setting.Key(flag))); {
-			case !flag.Changed || field.IsMap():
-			case from.Has(field):
-				to.Set(field, from.Get(field))
-			default:
-				to.Clear(field)
-			}
-		})
-		if o.Env == nil {
-			o.Env = map[string]string{}
-		}
-		maps.Copy(o.Env, env)
-		all[i].Options = o
+	})
+	for _, function := range all {
+		function.Override(&f.given, given)
 	}
 	return nil
 }
@@ -117,16 +104,15 @@ func environment(entries []string) (map[string]string, error) {
 	return env, nil
 }
 
-// readRequirements returns their lines, with an absolute path for each that names a file.
+// readRequirements returns their lines, with an absolute path for each that names a local package.
 func (f *optionFlags) readRequirements(read *watch.Files) (lines []string, err error) {
 	add := func(dir, line string) {
 		line, _, _ = strings.Cut(" "+line, " #")
 		if line = strings.TrimSpace(line); line == "" {
 			return
 		}
-		if info, err := os.Stat(filepath.Join(dir, line)); err == nil && info.Mode().IsRegular() {
-			line = filepath.Join(dir, line)
-			read.Add(line)
+		if local, ok := project.FindRequirement(line, dir); ok {
+			line = local.Line(local.Path)
 		}
 		lines = append(lines, line)
 	}

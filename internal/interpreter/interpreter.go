@@ -4,6 +4,7 @@ package interpreter
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -11,8 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"google.golang.org/protobuf/encoding/protojson"
+	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/python"
@@ -42,38 +42,53 @@ func Find(ctx context.Context, name string) (string, error) {
 	return "", fmt.Errorf("%s is not Python 3.9 or later; name one that is with --python", name)
 }
 
-// Describe returns the functions and DAGs that a file's decorators declare: all, or
-// one symbol with the functions that it needs. Their files are in the same folder.
-func Describe(ctx context.Context, file, symbol string) ([]*pb.Function, error) {
-	source, err := os.ReadFile(file)
-	if err != nil {
-		return nil, fmt.Errorf("find the function's file: %w", err)
-	}
-	if !bytes.Contains(source, []byte("hotpin")) { // Then this machine needs no Python.
-		return nil, nil
-	}
-	interpreter, err := Find(ctx, "")
-	if err != nil {
-		return nil, err
-	}
+// Question is one that hotpin_describe.py answers about a project.
+type Question struct {
+	// Topic is "options" or "imports".
+	Topic     string
+	Arguments map[string]any
+	// Root is the folder that the paths among Arguments are from.
+	Root string
+	// Bare hides the interpreter's installed packages.
+	Bare bool
+}
+
+// Ask runs hotpin_describe.py with an interpreter, and decodes the JSON of its answer.
+func Ask(ctx context.Context, interpreter string, q Question, answer any) error {
 	dir, err := os.MkdirTemp("", "hotpin-describe")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer os.RemoveAll(dir)
-	if err := os.CopyFS(dir, python.Files); err != nil {
-		return nil, err
+	arguments, err := json.Marshal(q.Arguments)
+	if err = errors.Join(err, os.CopyFS(dir, python.Files)); err != nil {
+		return err
 	}
-	args := slices.DeleteFunc([]string{filepath.Join(dir, python.DescribeFile), filepath.Base(file), symbol}, func(arg string) bool { return arg == "" })
-	describe := exec.CommandContext(ctx, interpreter, args...)
-	describe.Dir = filepath.Dir(file)
-	answer, err := describe.Output()
+	args := []string{filepath.Join(dir, python.DescribeFile), q.Topic, string(arguments)}
+	if q.Bare {
+		args = slices.Insert(args, 0, "-S")
+	}
+	cmd := exec.CommandContext(ctx, interpreter, args...)
+	// A process that the file started may keep the output open.
+	cmd.Dir, cmd.Env, cmd.WaitDelay = q.Root, withAbsolutePythonPath(), time.Second
+	output, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		return nil, fmt.Errorf("read the decorators: %s", bytes.TrimSpace(exit.Stderr))
+		return fmt.Errorf("%s ended with %w: %s", interpreter, err, bytes.TrimSpace(exit.Stderr))
+	} else if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return err
 	}
-	var declared pb.Deploy
-	if err == nil {
-		err = protojson.Unmarshal(answer, &declared)
+	output = bytes.TrimSpace(output)
+	if err := json.Unmarshal(output[bytes.LastIndexByte(output, '\n')+1:], answer); err != nil {
+		return fmt.Errorf("%s ended without an answer: %w", interpreter, err)
 	}
-	return declared.Functions, err
+	return nil
+}
+
+// withAbsolutePythonPath returns this process's environment, for a process in another folder.
+func withAbsolutePythonPath() []string {
+	folders := filepath.SplitList(os.Getenv("PYTHONPATH"))
+	for i := range folders {
+		folders[i], _ = filepath.Abs(folders[i]) // With no working folder, a relative one names nothing.
+	}
+	return append(os.Environ(), "PYTHONPATH="+strings.Join(folders, string(filepath.ListSeparator)))
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"time"
 
@@ -53,7 +54,7 @@ func (f *Files) Add(path string) {
 
 // AddBundle watches what a bundle holds, and whatever comes to be in it.
 func (f *Files) AddBundle(source bundle.Source) {
-	if f != nil && !slices.ContainsFunc(f.bundles, func(other bundle.Source) bool { return other.Root == source.Root && other.Entry == source.Entry }) {
+	if f != nil && !slices.ContainsFunc(f.bundles, func(other bundle.Source) bool { return reflect.DeepEqual(other, source) }) {
 		f.bundles = append(f.bundles, source)
 		f.remember(stampBundle(source))
 	}
@@ -82,7 +83,7 @@ func (f *Files) AwaitChange(ctx context.Context) string {
 func stampBundle(source bundle.Source) stamps {
 	listing, err := source.List()
 	if err != nil {
-		return stamp(filepath.Join(source.Root, source.Entry)) // A deploy says what cannot be listed, and mending that changes the list.
+		return stamp(filepath.Join(source.Root, source.Entries[0])) // A deploy says what cannot be listed, and mending that changes the list.
 	}
 	var paths []string
 	for _, file := range listing.Files {

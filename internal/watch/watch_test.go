@@ -44,7 +44,7 @@ func TestWhatCountsAsAChange(t *testing.T) {
 			testkit.WriteFiles(t, dir, map[string]string{"app/main.py": "a", "app/lib/a.py": "a", "app/.hotpinignore": "*.log"})
 			files, path := &Files{}, filepath.Join(dir, c.path)
 			files.Add(filepath.Join(dir, "hotpin.yaml"))
-			files.AddBundle(bundle.Source{Root: filepath.Join(dir, "app"), Entry: "main.py"})
+			files.AddBundle(bundle.Source{Root: filepath.Join(dir, "app"), Entries: []string{"main.py"}})
 			require.NoError(t, c.change(path))
 			if !c.counts {
 				path = ""

@@ -2,7 +2,6 @@ package yamlfile
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -18,7 +17,7 @@ func (f *File) Apply(entries []Entry, flags *pflag.FlagSet, others ...string) {
 		flag := flags.Lookup(strings.ReplaceAll(e.Key, "_", "-"))
 		if flag == nil {
 			f.Unknown(e, slices.Concat(others, Keys(flags))...)
-		} else if err := setting.Give(flag, f.place(e), func() error { return set(flag, e.Value) }); err != nil {
+		} else if err := setting.Give(flag, f.place(e), func() error { return f.set(flag, e) }); err != nil {
 			f.Fault(e, "%w", err)
 		}
 	}
@@ -30,18 +29,16 @@ func Keys(flags *pflag.FlagSet) (keys []string) {
 	return keys
 }
 
-func set(flag *pflag.Flag, value *yaml.Node) error {
+func (f *File) set(flag *pflag.Flag, e Entry) error {
+	value := e.Value
 	list, isList := flag.Value.(pflag.SliceValue)
 	var items []string
-	var pairs map[string]string
 	var text string
 	switch {
+	case isList && flag.Name == "env":
+		return list.Replace(f.environment(e))
 	case isList && value.Tag == "!!null": // A heading whose items have all been taken out.
 	case isList && value.Kind == yaml.SequenceNode && value.Decode(&items) == nil && list.Replace(items) == nil:
-	case isList && flag.Name == "env" && value.Kind == yaml.MappingNode && value.Decode(&pairs) == nil:
-		for _, name := range slices.Sorted(maps.Keys(pairs)) {
-			_ = list.Append(name + "=" + pairs[name]) // Any text will do.
-		}
 	case value.Kind != yaml.ScalarNode || (value.Tag == "!!null" && flag.DefValue != ""):
 		return fmt.Errorf("expected %s", setting.Expectation(flag))
 	case value.Decode(&text) != nil || flag.Value.Set(text) != nil:

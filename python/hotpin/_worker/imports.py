@@ -6,6 +6,8 @@ import _ast
 import os
 import sys
 
+from . import project, shadowing
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Generator, Iterator
@@ -18,14 +20,17 @@ SENT_LIBRARY = "cloudpickle"  # It travels in the bundle of each pickled functio
 
 def libraries(file: str) -> Iterator[Import]:
     """Stops at the first statement that does anything, since that may be meant to come before the next import."""
+    seen: set[str] = set()
     if file.endswith(".pickle"):
         file += ".imports"
-    if os.path.exists(file):
-        yield from _walk(os.path.abspath(file), set())
+    if project.is_in_package(file):
+        yield from _walk_module(project.module_name(file), [], seen)
+    elif os.path.exists(file):
+        yield from _walk(os.path.abspath(file), "", seen)
 
 
-def _walk(path: str, seen: set[str]) -> Generator[Import, None, bool]:
-    """Follows the file's siblings too, and returns whether it came to the end."""
+def _walk(path: str, package: str, seen: set[str]) -> Generator[Import, None, bool]:
+    """Follows the bundle's own modules too, and returns whether it came to the end."""
     seen.add(path)
     with open(path, "rb") as file:
         source = file.read()
@@ -33,24 +38,45 @@ def _walk(path: str, seen: set[str]) -> Generator[Import, None, bool]:
         wanted: list[Import] = []
         if isinstance(statement, _ast.Import):
             wanted = [(alias.name, []) for alias in statement.names]
-        elif isinstance(statement, _ast.ImportFrom) and statement.module and not statement.level:
-            wanted = [(statement.module, [alias.name for alias in statement.names])]
+        elif isinstance(statement, _ast.ImportFrom):
+            base = package.rsplit(".", statement.level - 1)[0] if statement.level else None
+            wanted = [(".".join(filter(None, (base, statement.module))), [alias.name for alias in statement.names])]
         elif not _is_inert(statement):
             return False
         for module, names in wanted:
             top = module.partition(".")[0]
-            sibling = os.path.join(os.path.dirname(path), top)
-            if top in sys.modules or top == SENT_LIBRARY or not any(map(os.path.exists, (sibling, sibling + ".py"))):
-                yield module, names
-            elif os.path.isdir(sibling):
+            if shadowing.is_shadowed(top):  # Which of the two has the name depends on the order of imports.
                 return False
-            elif sibling + ".py" not in seen and not (yield from _walk(sibling + ".py", seen)):
+            if top in sys.modules or top == SENT_LIBRARY or not _find([top]):
+                yield module, names
+            elif not (yield from _walk_module(module, names, seen)):
                 return False
             if module == "hotpin":  # Its decorator would otherwise load in each replica.
                 yield "hotpin._function", []
-    if b"async def" in source and len(seen) == 1:
+    if b"async def" in source:
         yield "hotpin._worker.eventloop", []
     return True
+
+
+def _walk_module(module: str, names: list[str], seen: set[str]) -> Generator[Import, None, bool]:
+    """Walks the files that importing names from one of the bundle's modules would run, in their order."""
+    parts = module.split(".")
+    for dotted in [*(parts[:depth + 1] for depth in range(len(parts))), *([*parts, name] for name in names)]:
+        if not (place := _find(dotted)):
+            if len(dotted) <= len(parts):  # It is compiled, or missing. A name that is taken need not be a module.
+                return False
+        elif place.endswith(".py") and place not in seen:
+            package = dotted if place.endswith("__init__.py") else dotted[:-1]
+            if not (yield from _walk(place, ".".join(package), seen)):
+                return False
+    return True
+
+
+def _find(dotted: list[str]) -> str | None:
+    """Returns the source file of one of the bundle's modules, or the folder of a namespace package."""
+    stems = [os.path.join(folder, *dotted) for folder in project.import_path]
+    files = (stem + ending for stem in stems for ending in ("/__init__.py", ".py"))
+    return next(filter(os.path.isfile, files), None) or next(filter(os.path.isdir, stems), None)
 
 
 def _is_inert(statement: _ast.stmt) -> bool:

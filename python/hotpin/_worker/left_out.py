@@ -2,4 +2,81 @@
 
 from __future__ import annotations
 
+import json
+import os
+import re
+
+from . import project
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Iterator
+
 RECORD = "__pycache__/hotpin-left-out.json"  # Its place in the bundle.
+
+_LONGEST_SEARCH = 4096  # Characters of a message that are searched for paths.
+_DEEPEST_CAUSE = 5
+# Libraries word a missing file in their own ways, and put its path in quotes or among the words.
+_SAYS_MISSING = r"(?i)not found|no such|not exist|n't exist|not find|n't find|no file|missing|fail|unable|not open"
+_PATH = r"'([^']+)'|\"([^\"]+)\"|([^\s'\"`:,()]*[./][^\s'\"`:,()]*\w)"
+
+
+def explain(error: BaseException) -> str | None:
+    """Returns the rule and the remedy, if the error or one of its causes is about something that was left out."""
+    return _explain_by_record(error) or _explain_editable(error)
+
+
+def _explain_editable(error: BaseException) -> str | None:
+    name = error.name if isinstance(error, ModuleNotFoundError) else None
+    if not name or "." in name or not project.is_withheld(name):
+        return None
+    return (
+        f"{name} is an editable install, which goes in the bundle only if one of the function's files imports it by "
+        f"name; add `import {name}` to one, or install it without -e"
+    )
+
+
+def _explain_by_record(error: BaseException) -> str | None:
+    try:
+        with open(os.path.join(project.ROOT, RECORD), "rb") as file:
+            record = json.load(file)
+    except FileNotFoundError:
+        return None
+    for wanted in _missing_paths(error):
+        path = os.path.relpath(wanted, project.ROOT)
+        for left in record:
+            if f"{path}/".startswith(left["path"] + "/"):
+                return _sentence(path, left["line"] and left["line"] + path[len(left["path"]):], left)
+            if left["path"].startswith(path + "/"):  # A folder with nothing else in it does not go either.
+                return _sentence(left["path"], left["line"], left)
+    return None
+
+
+def _sentence(path: str, line: str, left: dict[str, str]) -> str:
+    remedy = f"; to send it, add the line `{line}` to {left['ignore_file']}" if line else ""
+    return f"{path} was left out of the bundle by {left['rule']}{remedy}"
+
+
+def _missing_paths(error: BaseException) -> Iterator[str]:
+    for _ in range(_DEEPEST_CAUSE):
+        if isinstance(error, ImportError) and error.name:
+            paths = _places_of_module(error)
+        elif isinstance(error, OSError) and isinstance(error.filename, (str, bytes, os.PathLike)):
+            paths = [os.fsdecode(error.filename)]
+        elif re.search(_SAYS_MISSING, message := str(error)[:_LONGEST_SEARCH]) or isinstance(error, OSError):
+            paths = ["".join(groups) for groups in re.findall(_PATH, message)]
+        else:
+            paths = []
+        yield from (os.path.abspath(path) for path in paths if path and not os.path.exists(path))
+        if not (cause := error.__cause__ or error.__context__):
+            return
+        error = cause
+
+
+def _places_of_module(error: ImportError) -> list[str]:
+    from importlib.machinery import all_suffixes
+
+    taken = re.match(r"cannot import name '(\w+)'", str(error))
+    parts = [*str(error.name).split("."), *(taken.groups() if taken else ())]
+    suffixes = (*all_suffixes(), "")
+    return [os.path.join(folder, *parts) + suffix for folder in project.import_path for suffix in suffixes]

@@ -7,12 +7,13 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
-from . import script
+from . import calls, project, script, shadowing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
 GPU_FRAMEWORKS = ("torch", "tensorflow", "jax", "cupy", "pycuda", "paddle", "mxnet", "tensorrt", "vllm", "numba.cuda")
 
@@ -25,45 +26,59 @@ def prepare(file: str) -> str:
     """
     path = os.path.abspath(file)
     sys.argv = [file]
-    sys.path.insert(0, os.path.dirname(path))
+    project.enter(file)
     if file.endswith(".pickle"):
         script.prepare(path)
+        shadowing.protect()
     return path
 
 
 def load(file: str, symbol: str) -> Any:
     path = prepare(file)
     found = script.load(path) if file.endswith(".pickle") else _import(file, symbol)
+    shadowing.protect()  # The function's code may have added to sys.path.
     if type(found).__module__ == "hotpin._dag":
         raise TypeError(
             f"{symbol} is a DAG, and not code for a replica; deploy it with the hotpin command or from Python"
         )
-    return found._target if type(found).__module__ == "hotpin._function" else found
+    if type(found).__module__ != "hotpin._function":
+        return found
+    project.check_options(calls.settings["name"], found._options)
+    return found._target
 
 
 def _import(file: str, symbol: str) -> Any:
-    module_name = os.path.splitext(os.path.basename(file))[0]
-    if module_name in sys.modules:  # Such as json.py, which must not replace ours.
-        module_name += "_"
-    loader = importlib.machinery.SourceFileLoader(module_name, os.path.abspath(file))
-    spec = importlib.util.spec_from_file_location(module_name, loader.path, loader=loader)
-    assert spec is not None
-    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    name = free_name(file)
     # A model that was pickled when this file ran as a script looks for its classes there.
-    vars(sys.modules["__main__"])["__getattr__"] = functools.partial(getattr, module)
-    try:
-        loader.exec_module(module)
-    except ImportError as error:
-        if os.path.exists("__init__.py"):
-            error.msg += (
-                f" (only the folder of {file} was sent, and not as a package; if it must be one, deploy a file beside "
-                f"that folder which imports {symbol})"
-            )
-        raise
+    vars(sys.modules["__main__"])["__getattr__"] = lambda attribute: getattr(sys.modules.get(name), attribute)
+    module = import_file(name, file)
     if not hasattr(module, symbol):
-        defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
+        defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
         raise LookupError(f"{file} has no {symbol!r}; it defines {', '.join(defined) or 'no function or class'}")
     return getattr(module, symbol)
+
+
+def import_file(
+    name: str, file: str, make_loader: Callable[[str, str], Any] = importlib.machinery.SourceFileLoader
+) -> ModuleType:
+    """Imports a module of a package in the usual way, and any other file with the loader, whatever its name."""
+    path = os.path.abspath(file)
+    if project.is_in_package(file):
+        __import__(name)
+    else:
+        spec = importlib.util.spec_from_file_location(name, path, loader=make_loader(name, path))
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def free_name(file: str) -> str:
+    """Returns the name of a file's module, which for a file such as json.py must not replace the standard one."""
+    name = project.module_name(file)
+    if name in sys.modules and not shadowing.is_shadowed(name) and not project.is_in_package(file):
+        return name + "_"
+    return shadowing.local_name(name)
 
 
 def gpu_framework(function: Any) -> str | None:

@@ -8,7 +8,7 @@ import pickle
 from time import perf_counter_ns
 
 from .. import _values
-from . import wire
+from . import project, wire
 from .calls import Call, running
 
 TYPE_CHECKING = False
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 MAX_TEXT = 16 * 1024  # Of an exception's message, and of its traceback.
 MAX_PICKLE = 1024 * 1024  # Of the exception itself.
-BUNDLE = os.getcwd()
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -97,14 +96,24 @@ def describe(error: BaseException, pickled: bool = False) -> list[Value]:
         message = "(its message could not be turned into text)"
     try:
         trace = _format_traceback(error)
-    except Exception as cause:  # A sibling named like a standard module, such as token.py, does this.
+    except Exception as cause:  # Such as when the function has left no memory or descriptors.
         trace = f"(Python's traceback module could not be used: {cause!r})"
     description = {
         "type": ("" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}.") + kind.__qualname__,
-        "message": _clip(message),
-        "traceback": _clip(trace.replace(BUNDLE + os.sep, "")),  # Its place on this node means nothing to the reader.
+        "message": _clip(message) + _hint(error),
+        "traceback": _clip(trace.replace(project.ROOT + os.sep, "")),  # The reader has no use for this node's paths.
     }
     return [(_values.JSON, _values.to_json(description)), *(_pickle(error) if pickled else ())]
+
+
+def _hint(error: BaseException) -> str:
+    """Says why a file or a module that the function has at home is missing here."""
+    try:
+        from .left_out import explain
+
+        return f" ({hint})" if (hint := explain(error)) else ""
+    except Exception:  # The function's own error matters more.
+        return ""
 
 
 def _pickle(error: BaseException) -> list[Value]:

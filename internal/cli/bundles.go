@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/project"
+)
+
+// namedInSummary is how many paths of one kind a deploy names.
+const namedInSummary = 5
+
+// summarizeBundle says how much a bundle holds, what it leaves out, and what it takes from outside its folder.
+func summarizeBundle(b *project.Bundle) string {
+	lines := []string{"Sending " + bundleSize(b.Listing)}
+	// Hidden files come last, since nobody is surprised by those.
+	left := slices.SortedStableFunc(slices.Values(b.Listing.LeftOut), func(a, b bundle.LeftOut) int {
+		return strings.Count(path.Base(a.Path)[:1], ".") - strings.Count(path.Base(b.Path)[:1], ".")
+	})
+	lines = appendSome(lines, "left out", left, func(l bundle.LeftOut) string { return l.Path })
+	lines = appendSome(lines, "with local code from", b.Source.Extras, func(l bundle.Link) string { return l.Target })
+	lines = appendSome(lines, "with links that lead outside the folder", b.Listing.Links, func(l bundle.Link) string { return l.Path + " -> " + l.Target })
+	return strings.Join(lines, "\n")
+}
+
+func appendSome[T any](lines []string, title string, items []T, name func(T) string) []string {
+	if len(items) == 0 {
+		return lines
+	}
+	var names []string
+	for _, item := range items[:min(namedInSummary, len(items))] {
+		names = append(names, name(item))
+	}
+	line := "  " + title + ": " + strings.Join(names, ", ")
+	if more := len(items) - len(names); more > 0 {
+		line += fmt.Sprintf(" and %d more, which --dry-run lists", more)
+	}
+	return append(lines, line)
+}
+
+func bundleSize(l *bundle.Listing) string {
+	var size int64
+	for _, file := range l.Files {
+		size += file.Size
+	}
+	return fmt.Sprintf("%s (%s) from %s", english.Plural(len(l.Files), "file", ""), humanize.IBytes(uint64(size)), l.Root)
+}
+
+// listBundle writes all that [summarizeBundle] counts.
+func listBundle(out io.Writer, b *project.Bundle) {
+	var names []string
+	for _, f := range b.Functions {
+		names = append(names, f.Name)
+	}
+	fmt.Fprintf(out, "The bundle of %s has %s\n", english.WordSeries(names, "and"), bundleSize(b.Listing))
+	for _, file := range b.Listing.Files {
+		fmt.Fprintf(out, "  sent      %s (%s)\n", file.Path, humanize.IBytes(uint64(file.Size)))
+	}
+	for _, extra := range b.Source.Extras {
+		fmt.Fprintf(out, "  added     %s, from %s\n", extra.Path, extra.Target)
+	}
+	for _, link := range b.Listing.Links {
+		fmt.Fprintf(out, "  link      %s -> %s\n", link.Path, link.Target)
+	}
+	for _, left := range b.Listing.LeftOut {
+		fmt.Fprintf(out, "  left out  %s, by %s\n", left.Path, left.Rule)
+	}
+}

@@ -1,0 +1,128 @@
+"""Finds the code that a function's files import and that is not installed, without running any of it.
+
+That is the code of their own project, of editable installs, and on PYTHONPATH. It goes in the bundle, since it could
+otherwise change under a deployed version.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+from ._worker import project, shadowing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator
+
+# Text is searched, and not parsed, because a file may be written for a later Python than this one.
+_IMPORTS = re.compile(
+    r"""\bfrom[ \t]+(?P<source>[\w.]+)[ \t]+import\b[ \t]*(?P<taken>\([^)]*|[^#;\n]*)
+      | \bimport[ \t]+(?P<modules>[^#;\n]+)
+      | \b(?:import_module|__import__)\(\s*["'](?P<named>[\w.]+)""", re.VERBOSE
+)
+_OURS = os.path.dirname(os.path.dirname(__file__))
+_FIRST_WORDS = re.compile(r"(?:^|[,(\n])\s*([\w.]+)")
+
+
+def survey(files: list[str], path: list[str], fallback: list[str]) -> dict[str, Any]:
+    """Returns where each local module is, and the folders and import hooks by which a worker could reach the originals.
+
+    Modules are looked for in the folders of path, then as this interpreter would, and then in those of fallback.
+    """
+    search = Search(path, fallback)
+    search.follow(files)
+    # Installed packages may depend on what PYTHONPATH has, so workers keep its folders outside the project.
+    given = map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    kept = {_OURS, *(folder for folder in given if not f"{folder}/".startswith(project.ROOT + "/"))}
+    editable = [folder for folder in sys.path if folder not in kept and _is_working_tree(folder)]
+    return {"modules": search.modules, "withheld": [*editable, *project.editable_finders()]}
+
+
+class Search:
+    def __init__(self, path: list[str], fallback: list[str]) -> None:
+        self.path, self.fallback = [*map(os.path.abspath, path)], [*map(os.path.abspath, fallback)]
+        self.modules: dict[str, str] = {}  # The file of each local module, and the folder of each local package.
+        self.sources: dict[str, str] = {}  # The text of their Python files, and of the files that the search began at.
+        self._looked_for: set[str] = {"hotpin", "__main__"}
+
+    def follow(self, files: list[str]) -> None:
+        waiting = [*map(os.path.abspath, files)]
+        for file in filter(self._is_in_package, list(waiting)):  # Relative imports can reach the whole package.
+            waiting += self._add(os.path.relpath(file, self.path[0]).split(os.sep)[0])
+            waiting += _python_files(os.path.dirname(file))
+        while waiting:
+            if (file := waiting.pop()) not in self.sources:
+                self.sources[file] = _read(file)
+                for name in _imported_names(self.sources[file]):
+                    waiting += self._add(name)
+
+    def _is_in_package(self, file: str) -> bool:
+        return os.path.dirname(file) not in self.path and file.startswith(self.path[0] + os.sep)
+
+    def _add(self, name: str) -> list[str]:
+        """Returns the Python files of the outermost module or package in a dotted name, if it is local and new."""
+        parts, within = name.split("."), self.path
+        for depth in range(1, len(parts) + 1):
+            module = ".".join(parts[:depth])
+            if module in self._looked_for:
+                break
+            spec = self._find(module, within)
+            if spec and not spec.has_location and spec.submodule_search_locations is not None:  # A namespace package.
+                within = [os.path.join(folder, parts[depth - 1]) for folder in within]
+                continue
+            self._looked_for.add(module)
+            if spec and spec.origin and spec.has_location:
+                place = spec.origin if spec.submodule_search_locations is None else os.path.dirname(spec.origin)
+                if os.path.dirname(place) in within or _is_working_tree(os.path.dirname(place)):
+                    self.modules[module] = place
+                    return _python_files(place)
+            break
+        return []
+
+    def _find(self, module: str, within: list[str]) -> ModuleSpec | None:
+        last = module.rpartition(".")[2]
+        own = PathFinder.find_spec(last, within)
+        if own and own.has_location:
+            return own
+        try:
+            installed = importlib.util.find_spec(module)
+        except (ImportError, ValueError, AttributeError):
+            installed = None
+        return installed or own or (PathFinder.find_spec(module, self.fallback) if last == module else None)
+
+
+def _is_working_tree(folder: str) -> bool:
+    """Reports whether a folder holds source that people edit, and not packages that pip put there."""
+    if not os.path.isdir(folder) or shadowing.is_installed(folder + os.sep):
+        return False
+    return not any(name.endswith(".dist-info") for name in os.listdir(folder))
+
+
+def _python_files(place: str) -> list[str]:
+    if not os.path.isdir(place):
+        return [place] if place.endswith(".py") else []
+    found = []
+    for folder, folders, files in os.walk(place):
+        folders[:] = [name for name in folders if name.isidentifier() and "pyvenv.cfg" not in files]
+        found += [os.path.join(folder, name) for name in files if name.endswith(".py")]
+    return found
+
+
+def _read(file: str) -> str:
+    try:
+        with open(file, encoding="utf-8-sig", errors="replace") as source:
+            return source.read().replace("\\\n", " ")
+    except OSError:  # Bundling the file reports this, if the file goes.
+        return ""
+
+
+def _imported_names(source: str) -> Iterator[str]:
+    for found in _IMPORTS.finditer(source):
+        if found["source"] and not found["source"].startswith("."):
+            yield from (f"{found['source']}.{name}" for name in _FIRST_WORDS.findall(found["taken"]) or ["*"])
+        elif not found["source"]:
+            yield from (name for name in _FIRST_WORDS.findall(found["modules"] or found["named"]) if name[0] != ".")

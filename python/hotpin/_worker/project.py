@@ -1,0 +1,94 @@
+"""Sets up imports for a function that was deployed from files. internal/project writes the manifest that this reads."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from . import shadowing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Mapping
+
+MANIFEST = "__pycache__/hotpin-project.json"
+ROOT = os.getcwd()  # Of the bundle. The working folder may change later.
+
+import_path: list[str] = []  # The bundle's folders that are on sys.path.
+_checks: dict[str, Any] = {}
+_withheld_folders: list[str] = []
+_withheld_finders: list[Any] = []
+
+
+def enter(file: str) -> None:
+    """Puts the bundle first on sys.path, and takes the deployer's editable installs off it."""
+    try:
+        with open(MANIFEST, "rb") as source:
+            manifest = json.load(source)
+    except FileNotFoundError:  # The function was pickled, or its client writes no manifest.
+        manifest = {}
+    _withhold(manifest.get("withheld", ()))
+    _checks.update(manifest.get("checks", ()))
+    add_to_path(manifest.get("path") or [os.path.dirname(file)], file, keep_loaded=not manifest)
+
+
+def add_to_path(folders: list[str], file: str, keep_loaded: bool = False) -> None:
+    import_path[:] = map(os.path.abspath, folders)
+    sys.path[:0] = import_path
+    if (beside := os.path.dirname(os.path.abspath(file))) not in import_path:
+        sys.path.append(beside)  # A module of a package can import its siblings by name when it is run as a script.
+    shadowing.protect(keep_loaded)
+
+
+def module_name(file: str) -> str:
+    """Returns the dotted name by which a file of the bundle is imported."""
+    path = os.path.abspath(file)
+    root = max((folder for folder in import_path if path.startswith(folder + os.sep)), key=len)
+    return os.path.splitext(os.path.relpath(path, root))[0].replace(os.sep, ".").removesuffix(".__init__")
+
+
+def is_in_package(file: str) -> bool:
+    return os.path.dirname(os.path.abspath(file)) not in import_path
+
+
+def editable_finders() -> dict[str, Any]:
+    """Returns the import hooks of editable installs, by the names of their modules."""
+    modules = {str(getattr(finder, "__module__", "")): finder for finder in sys.meta_path}
+    return {name: finder for name, finder in modules.items() if "editable" in name}
+
+
+def _withhold(places: list[str]) -> None:
+    _withheld_folders.extend(folder for folder in sys.path if folder in places)
+    _withheld_finders.extend(finder for name, finder in editable_finders().items() if name in places)
+    sys.path[:] = [folder for folder in sys.path if folder not in _withheld_folders]
+    sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in _withheld_finders]
+
+
+def is_withheld(module: str) -> bool:
+    """Reports whether a top-level module could be imported from an editable install, if those were allowed."""
+    from importlib.machinery import PathFinder
+
+    found_by_hook = any(finder.find_spec(module, None) for finder in _withheld_finders)
+    return found_by_hook or bool(PathFinder.find_spec(module, _withheld_folders))
+
+
+def fingerprints(options: Mapping[str, object]) -> dict[str, str]:
+    """Returns a digest of each option, which is the same wherever the bundle is. The values may be secrets."""
+    import hashlib
+
+    texts = {name: ascii(value).replace(ascii(ROOT)[1:-1], "") for name, value in options.items() if value is not None}
+    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+
+
+def check_options(function: str, declared: Mapping[str, object]) -> None:
+    """Refuses a function whose decorator has other options here than were read where it was deployed."""
+    if not declared or not (check := _checks.get(function)):
+        return
+    here, read = fingerprints(declared), check.get("read", {})
+    differing = {name for name in (*here, *read) if here.get(name) != read.get(name)}
+    if missed := sorted(differing.difference(check.get("given", ()))):
+        raise ValueError(
+            f"its decorator's {', '.join(missed)} could not be read where it was deployed, since {check['cause']}; "
+            f"deploy it from where its file runs, or give {' '.join('--' + name.replace('_', '-') for name in missed)}"
+        )

@@ -1,0 +1,276 @@
+"""Functions that are deployed from the files of ordinary projects."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from conftest import Home
+
+PYPROJECT = '''
+[build-system]
+requires = []
+build-backend = "setuptools.build_meta"
+[project]
+name = "%s"
+version = "1"
+'''
+
+
+class Shell(Home):
+    def deploy(self, *args, **options):
+        return self.hotpin("deploy", *args, **options).stderr.decode()
+
+    def call(self, *args):
+        return json.loads(self.hotpin("call", *args).stdout)
+
+    def refused(self, *args, **options):
+        done = self.hotpin(*args, check=False, **options)
+        assert done.returncode != 0, done.stdout
+        return done.stderr.decode()
+
+    def with_env(self, **variables):
+        other = Shell(self.path)
+        other.env = self.env | variables
+        return other
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    shell = Shell(tmp_path_factory.mktemp("state"))
+    shell.hotpin("up", "-d", "--port=0", "--threads=8")
+    yield shell
+    shell.hotpin("down", "--timeout=0s")
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+    return folder
+
+
+@pytest.mark.parametrize("source, project", [("src/", True), ("", True), ("lib/", True), ("", False)])
+def test_a_package_deploys_by_its_module_or_its_file(shell, tmp_path, source, project):
+    write(tmp_path, {"pyproject.toml": ""} if project else {})
+    write(tmp_path / source, {
+        "settings.py": "SCALE = 10",
+        "shop/__init__.py": "from .api.prices import total",
+        "shop/types.py": "import enum\nRATE = 2",
+        "shop/api/prices.py": """
+            import os, settings
+            from ..types import RATE
+            def total(n):
+                return [n * RATE * settings.SCALE, __name__, os.path.exists("pyproject.toml")]
+        """,
+    })
+    for target in "shop.api.prices:total", f"{source}shop/api/prices.py:total", "shop:total":
+        shell.deploy(target, cwd=tmp_path)
+        assert shell.call("total", 3) == [60, "shop.api.prices", project]
+
+
+def test_the_libraries_of_a_package_are_imported_once_for_all_replicas(shell, tmp_path):
+    write(tmp_path, {
+        "site/library.py": "import os\nIMPORTER = os.getpid()",
+        "app/pyproject.toml": "",
+        "app/src/shop/__init__.py": "",
+        "app/src/shop/parts.py": "import os\nimport library\nLOADER = os.getpid()",
+        "app/src/shop/main.py": "from . import parts\ndef pids(): return [parts.library.IMPORTER, parts.LOADER]",
+    })
+    shell.deploy("shop.main:pids", "--max-calls=1", f"--env=PYTHONPATH={tmp_path}/site", cwd=tmp_path / "app")
+    (importer, first), (same, second) = shell.call("pids"), shell.call("pids")
+    assert importer == same and first != second
+
+
+MARKED = """
+    import hotpin
+    %s
+    @hotpin.function(batch_size=8, retries=0)
+    def sizes(batch):
+        return [[len(batch), item] for item in batch]
+"""
+
+
+@pytest.mark.parametrize("files", [
+    {"serve.py": "from model import sizes", "model.py": MARKED % ""},
+    {"serve.py": "import model\nsizes = model.sizes", "model.py": MARKED % ""},
+    {"serve.py": "from model import *", "model.py": MARKED % "import os; os.environ['ONLY_THERE']"},
+    {
+        "serve.py": "from common import batched\n@batched\ndef sizes(batch): return [[1, item] for item in batch]",
+        "common.py": "import hotpin\nbatched = hotpin.function(batch_size=8, retries=0)",
+    },
+], ids=["imported", "assigned", "from a module that fails here", "by a shared decorator"])
+def test_options_go_with_a_function_however_it_is_reached(shell, tmp_path, files):
+    write(tmp_path, files)
+    shell.deploy(tmp_path / "serve.py:sizes", "--env=ONLY_THERE=1")
+    assert shell.call("sizes", 5) == [1, 5]
+    assert "retries" not in shell.deploy(tmp_path / "serve.py:sizes", "--env=ONLY_THERE=1", "--retries=0")
+
+
+def test_options_that_could_not_be_read_fail_the_deploy(shell, tmp_path):
+    write(tmp_path, {"serve.py": """
+        import os, hotpin
+        OPTIONS = {"retries": 0}
+        OPTIONS["batch_size"] = int(os.environ["ONLY_THERE"])
+        @hotpin.function(**OPTIONS)
+        def lengths(batch):
+            return [len(batch)] * len(batch)
+    """})
+    said = shell.refused("deploy", tmp_path / "serve.py", "--env=ONLY_THERE=8")
+    assert "batch_size could not be read" in said and "serve.py:4: KeyError: 'ONLY_THERE'" in said
+    shell.deploy(tmp_path / "serve.py", "--env=ONLY_THERE=8", "--batch-size=8")
+    assert shell.call("lengths", "text") == 1
+
+
+def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp_path):
+    """setuptools installs the src layout with a .pth file, and the other two with import hooks."""
+    create = sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", tmp_path / "env"
+    subprocess.run(create, check=True)
+    write(tmp_path, {
+        "app/pyproject.toml": PYPROJECT % "app",
+        "app/.gitignore": "private.py",
+        "app/shop/__init__.py": "",
+        "app/shop/private.py": "",
+        "app/shop/main.py": """
+            import importlib
+            def versions(other=None):
+                import renamed, shop.version
+                from tools import VERSION
+                return importlib.import_module(other) if other else [shop.version.VERSION, VERSION, renamed.VERSION]
+        """,
+        "tools/pyproject.toml": PYPROJECT % "tools",
+        "tools/src/unused.py": "",
+        "mapped/pyproject.toml": PYPROJECT % "mapped" + '[tool.setuptools]\npackages = ["renamed"]\n'
+                                                        'package-dir = {renamed = "code"}',
+    })
+
+    def edit(version):
+        files = "app/shop/version.py", "tools/src/tools/__init__.py", "mapped/code/__init__.py"
+        write(tmp_path, dict.fromkeys(files, f"VERSION = {version}"))
+
+    edit(1)
+    install = "-m pip install -q --no-index --no-build-isolation -e app/ -e tools/ -e mapped/".split()
+    subprocess.run([tmp_path / "env/bin/python", *install], cwd=tmp_path, check=True)
+    active = shell.with_env(PATH=f"{tmp_path}/env/bin:{os.environ['PATH']}")
+    active.deploy("shop.main:versions", cwd=tmp_path / "app")
+    edit(22)
+    assert "with local code from" in active.deploy("shop.main:versions", cwd=tmp_path / "app")
+    assert shell.call("versions") == [22, 22, 22]
+    shell.hotpin("rollback", "versions")
+    assert shell.call("versions") == [1, 1, 1]
+    assert "add the line `!shop/private.py`" in shell.refused("call", "versions", "shop.private")
+    assert "unused is an editable install" in shell.refused("call", "versions", "unused")
+
+
+def test_a_project_can_be_its_own_requirement(shell, tmp_path):
+    write(tmp_path, {
+        "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["build_tools"]',
+        "build_tools/backend.py": """
+            import os, zipfile
+            def build_editable(folder, *_, **__):
+                with zipfile.ZipFile(f"{folder}/shop-1-py3-none-any.whl", "w") as wheel:
+                    wheel.writestr("shop.pth", os.path.abspath("src"))
+                    wheel.writestr("shop-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: shop\\nVersion: 1")
+                    wheel.writestr("shop-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+                    wheel.writestr("shop-1.dist-info/RECORD", "")
+                return os.path.basename(wheel.filename)
+        """,
+        "requirements.txt": "--no-index\n-e .",
+        "logging.py": "",  # pip and venv import the standard one.
+        "src/shop/__init__.py": "",
+        "src/shop/main.py": """
+            import importlib.metadata, os
+            def where():
+                return [importlib.metadata.version("shop"), os.path.relpath(__file__)]
+        """,
+    })
+    shell.deploy("shop.main:where", "--requirements=requirements.txt", "--env=PYTHONPATH=.", cwd=tmp_path)
+    assert shell.call("where") == ["1", "src/shop/main.py"]
+
+
+def test_a_script_takes_along_the_package_of_its_project(shell, tmp_path):
+    write(tmp_path, {
+        "pyproject.toml": "",
+        "src/shop/__init__.py": "RATE = 2",
+        "scripts/rate.txt": "3",
+        "scripts/serve.py": "import shop\ndef rate(): return shop.RATE * int(open('rate.txt').read())",
+    })
+    shell.deploy(tmp_path / "scripts/serve.py:rate")
+    assert shell.call("rate") == 6
+
+
+def test_an_error_for_what_was_left_out_names_the_rule_and_the_remedy(shell, tmp_path):
+    write(tmp_path, {
+        ".gitignore": "*.bin\nmodels/\nlocal_*.py",
+        "weights.bin": "", "lib/deep.bin": "", "models/small/w.npy": "", "local_settings.py": "", "lib/main.py": "",
+        "serve.py": "import os, numpy\ndef run(code): exec(code)",
+    })
+    shell.deploy(tmp_path / "serve.py:run")
+    for code, hint in {
+        "open('weights.bin')": "by `*.bin` in .gitignore; to send it, add the line `!weights.bin` to .hotpinignore",
+        "numpy.loadtxt('models/small/w.npy')": "`!models/small/w.npy`",
+        "import local_settings": "`!local_settings.py`",
+        "os.chdir('lib'); open('deep.bin')": "`!lib/deep.bin`",
+    }.items():
+        assert hint in shell.refused("call", "run", code)
+    assert "left out" not in shell.refused("call", "run", "open('never.bin')")
+
+
+# hotpin, or a standard module that it uses, imports each of these. Some are loaded only when a call needs them.
+SHADOWING = """
+    ast asyncio concurrent dataclasses datetime decimal enum functools heapq hotpin inspect json linecache logging
+    numbers pickle queue re select selectors signal socket stat string struct textwrap threading token tokenize
+    traceback types typing uuid weakref
+""".split()
+WORK = """
+    import hotpin
+    @hotpin.function(concurrency=4)
+    def threaded(x):
+        return 1 / x
+    @hotpin.function
+    async def awaited(x):
+        return 1 / x
+"""
+
+
+@pytest.mark.parametrize("variables", [{}, {"PYTHONSAFEPATH": "1"}, {"PYTHONPATH": "."}, {"PYTHONWARNINGS": "error"}])
+def test_files_named_like_standard_modules_do_not_break_hotpin(shell, tmp_path, variables):
+    # Python itself imports a few modules as it starts, and with PYTHONPATH it finds these first.
+    names = set(SHADOWING) - ({"stat", "types", "functools"} if "PYTHONPATH" in variables else set())
+    write(tmp_path, {f"{name}.py": "UNRELATED = True" for name in names} | {"work.py": WORK})
+    shell.with_env(**variables).deploy("work.py", *(f"--env={name}" for name in variables), cwd=tmp_path)
+    for function in "threaded", "awaited":
+        assert shell.call(function, 4) == 0.25
+        assert "    return 1 / x\n" in shell.refused("call", function, 0)
+
+
+@pytest.mark.parametrize("flags", [[], ["--concurrency=2", "--memory=1GiB"]], ids=["forked", "spawned"])
+def test_a_function_imports_its_own_modules_of_standard_names(shell, tmp_path, flags):
+    write(tmp_path, {
+        "token.py": "NAME = 'token'", "json.py": "NAME = 'json'", "logging/__init__.py": "",
+        "logging/setup.py": "NAME = 'logging'", "statistics.py": "class Model: NAME = 'statistics'",
+        "work.py": """
+            import pickle, token, logging.setup
+            from json import NAME
+            def names(fail):
+                assert not fail
+                import token as again
+                return [token.NAME, again.NAME, NAME, logging.setup.NAME, pickle.loads(b"cstatistics\\nModel\\n.").NAME]
+        """,
+    })
+    shell.deploy(tmp_path / "work.py:names", "--max-replicas=1", *flags)
+    assert "    assert not fail\n" in shell.refused("call", "names", "true")
+    assert shell.call("names", "false") == ["token", "token", "json", "logging", "statistics"]
+
+
+def test_a_pickled_function_is_not_broken_by_its_environment(shell, tmp_path):
+    write(tmp_path, {f"{name}.py": "" for name in ("token", "logging", "queue", "json", "hotpin")})
+    with shell.connect() as cluster:
+        environment = {"PYTHONPATH": str(tmp_path), "PYTHONSAFEPATH": "1"}
+        invert = cluster.function(lambda x: 1 / x, name="invert", concurrency=2, env=environment)
+        assert invert(4) == 0.25
+        with pytest.raises(ZeroDivisionError):
+            invert(0)
