@@ -1,8 +1,9 @@
 from __future__ import annotations
 
+import contextlib
 import queue
 import weakref
-from typing import TYPE_CHECKING, Any, Optional
+from typing import TYPE_CHECKING, Any, Callable, Optional
 
 from ._errors import FunctionNotFound
 from ._future import decode_result
@@ -14,6 +15,43 @@ if TYPE_CHECKING:
 _END = object()
 
 
+class _Inbox:
+    """The chunks that a link's thread has received and no reader has taken. None follows the last chunk."""
+
+    def __init__(self) -> None:
+        self._chunks: queue.SimpleQueue[Optional[list[Value]]] = queue.SimpleQueue()
+        self._wakers: set[Callable[[], object]] = set()  # One for each task that waits for a chunk.
+
+    def put(self, chunk: Optional[list[Value]]) -> None:
+        self._chunks.put(chunk)
+        for wake in self._wakers.copy():
+            with contextlib.suppress(RuntimeError):  # The task's loop has closed.
+                wake()
+
+    def get(self) -> Optional[list[Value]]:
+        return self._chunks.get()
+
+    async def get_async(self) -> Optional[list[Value]]:
+        """Waits without a thread, so any number of streams can wait at once."""
+        import asyncio
+
+        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            loop.call_soon_threadsafe(arrived.set)
+
+        self._wakers.add(wake)
+        try:
+            await asyncio.sleep(0)  # A stream that always has an item ready must not starve the loop's other tasks.
+            while True:
+                arrived.clear()
+                with contextlib.suppress(queue.Empty):
+                    return self._chunks.get_nowait()
+                await arrived.wait()
+        finally:
+            self._wakers.discard(wake)
+
+
 class Stream:
     """The items of a generator as they come, for `for` or `async for`.
 
@@ -21,9 +59,9 @@ class Stream:
     """
 
     def __init__(self, link: Link, function: str, request: Request) -> None:
-        chunks: queue.SimpleQueue[Optional[list[Value]]] = queue.SimpleQueue()
-        request.on_chunk, request.on_end = chunks.put, lambda _: chunks.put(None)
-        self._link, self._function, self._request, self._chunks = link, function, request, chunks
+        inbox = _Inbox()
+        request.on_chunk, request.on_end = inbox.put, lambda _: inbox.put(None)
+        self._link, self._function, self._request, self._inbox = link, function, request, inbox
         self._cancel = weakref.finalize(self, link.cancel, request)
         link.start(request)
 
@@ -43,30 +81,36 @@ class Stream:
         if not self._cancel.alive:
             raise StopIteration
         try:
-            chunk = self._chunks.get()
+            chunk = self._inbox.get()
         except BaseException:
             self.close()
             raise
-        if chunk is not None:
-            self._link.more(self._request)
-        else:
-            self._cancel.detach()
-            self._request.wait(self._link, FunctionNotFound)
-            if not (chunk := self._request.result):  # Unless the function is no generator, and its result the one item.
-                raise StopIteration
-        return decode_result(self._function, chunk)
+        if (item := self._item(chunk)) is _END:
+            raise StopIteration
+        return item
 
     def __aiter__(self) -> Stream:
         return self
 
     async def __anext__(self) -> Any:
-        import asyncio
-
+        if not self._cancel.alive:
+            raise StopAsyncIteration
         try:
-            item = await asyncio.to_thread(lambda: next(self, _END))
-        except asyncio.CancelledError:
+            chunk = await self._inbox.get_async()
+        except BaseException:
             self.close()
             raise
-        if item is _END:
+        if (item := self._item(chunk)) is _END:
             raise StopAsyncIteration
         return item
+
+    def _item(self, chunk: Optional[list[Value]]) -> object:
+        """Returns the item in a chunk. After the last chunk, it returns _END or raises the call's error."""
+        if chunk is not None:
+            self._link.more(self._request)
+            return decode_result(self._function, chunk)
+        self._inbox.put(None)  # Other readers may be waiting too.
+        was_open = self._cancel.detach() is not None
+        self._request.wait(self._link, FunctionNotFound)
+        # A function that is not a generator has a result, which is the stream's one item.
+        return decode_result(self._function, self._request.result) if was_open and self._request.result else _END

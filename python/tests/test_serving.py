@@ -106,6 +106,65 @@ def test_streams_and_plain_calls_mix(cluster):
     assert list(cluster.function(len).stream("ab")) == [2]
 
 
+def test_streams_that_wait_do_not_hold_up_others(cluster):
+    @cluster.function(concurrency=100, max_replicas=1)
+    class Gate:
+        def __init__(self):
+            self.open = asyncio.Event()
+
+        async def __call__(self, opens):
+            if opens:
+                for n in range(20):
+                    yield n
+                self.open.set()
+            await self.open.wait()
+            yield "through"
+
+    async def read(stream):
+        return [item async for item in stream]
+
+    async def read_all(streams):
+        return await asyncio.wait_for(asyncio.gather(*map(read, streams)), PATIENCE)
+
+    # The last stream opens the gate only after its window, so it must be read while all the others wait.
+    async def open_last():
+        waiting = asyncio.ensure_future(read_all([Gate.stream(False) for _ in range(50)]))
+        await asyncio.sleep(0)
+        return await asyncio.wait_for(read(Gate.stream(True)), PATIENCE), await waiting
+
+    assert asyncio.run(open_last()) == ([*range(20), "through"], [["through"]] * 50)
+
+    # A stream that is longer than its window holds its replica until it is read.
+    numbers = cluster.function(lambda: (n for n in range(20)), name="numbers", max_replicas=1)
+    assert asyncio.run(read_all([numbers.stream() for _ in range(50)][::-1])) == [list(range(20))] * 50
+
+
+def test_tasks_share_a_stream_and_cancelling_one_closes_it(cluster, tmp_path):
+    @cluster.function
+    def ticks(count, then_wait):
+        try:
+            yield from range(count)
+            time.sleep(then_wait)
+        finally:
+            (tmp_path / str(count)).touch()
+
+    async def read(stream):
+        return [item async for item in stream]
+
+    async def main():
+        shared = ticks.stream(40, 0)
+        first, second = await asyncio.wait_for(asyncio.gather(read(shared), read(shared)), PATIENCE)
+        assert sorted(first + second) == list(range(40))
+
+        stalled = ticks.stream(1, 600)
+        assert await stalled.__anext__() == 0
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(read(stalled), 0.01)
+        until((tmp_path / "1").exists)
+
+    asyncio.run(main())
+
+
 @pytest.mark.parametrize("kind", ["serial", "threads", "async"])
 @pytest.mark.parametrize("how", ["cancel", "timeout"])
 def test_cancels_and_deadlines_reach_the_function(cluster, tmp_path, kind, how):
