@@ -5,31 +5,16 @@ from __future__ import annotations
 import base64
 import functools
 import inspect
-from typing import Any, Callable, Mapping, NoReturn, Optional, Sequence, Union, overload
+from typing import Any, Callable, Mapping, Optional, Sequence, Union, overload
 
 from . import _values
 from ._errors import Invalid
 from ._function import Function, interceptor
 from ._link import Body, Request
+from ._placeholders import TEXT, Tracer, misuse
 from ._session import Session
 
 Colocation = Union[bool, Sequence[Function[Any]]]
-
-
-class _Placeholder:
-    """An argument of a DAG, or a step's result."""
-
-    def __init__(self, **source: object) -> None:
-        self._source = source
-
-    def _refuse(self, *_: object) -> NoReturn:
-        raise Invalid(
-            "a DAG's body runs once, when it is deployed, so its values can only be passed whole to other functions; "
-            "do this inside a step, or use @function, whose body may call others freely"
-        )
-
-    __bool__ = __iter__ = __len__ = __getitem__ = __getattr__ = __reduce__ = __format__ = __str__ = __index__ = _refuse
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __lt__ = __gt__ = __eq__ = _refuse
 
 
 class Dag(Function[Any]):
@@ -61,31 +46,37 @@ class Dag(Function[Any]):
         """Returns the JSON form of a hotpin.v1.Dag, and the function of each of its steps."""
         steps: dict[str, dict[str, Any]] = {}
         functions: list[Function[Any]] = []
+        tracer = Tracer()
+
+        def as_input(value: object) -> dict[str, object]:
+            return tracer.source(value) or _constant(value)
 
         def add_step(function: Function[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
             if isinstance(function, Dag):
                 return function._definition(*args, **kwargs)
             if function._timeout is not None or function._routing:
                 raise Invalid(f"a step has no options of its own; set them on {function.name}, or on the DAG's call")
+            tracer.check_step(function.name)
             earlier = sum(other.name == function.name for other in functions)
             name = f"{function.name}#{earlier + 1}" if earlier else function.name
-            inputs = [_input(value) for value in args] + [_input(value) | {"keyword": k} for k, value in kwargs.items()]
+            inputs = [*map(as_input, args), *(as_input(value) | {"keyword": k} for k, value in kwargs.items())]
             steps[name] = {"name": name, "function": function.name, "inputs": inputs}
             functions.append(function)
-            return _Placeholder(step=name)
+            return tracer.placeholder(step=name)
 
         parameters = self._signature.parameters.values()
         if any(p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters):
             raise Invalid(f"the DAG {self.name} must have plain parameters, with no *, *args or **kwargs")
-        result = self._run(add_step, [_Placeholder(argument=i + 1) for i in range(len(parameters))], {})
-        if not isinstance(result, _Placeholder) or "step" not in result._source:
+        arguments = [tracer.placeholder(argument=i + 1) for i in range(len(parameters))]
+        result = tracer.source(tracer.run(lambda: self._run(add_step, arguments, {})))
+        if not result or "step" not in result:
             raise Invalid(
                 f"the DAG {self.name} must return the result of one step; to return several, add a step that takes them"
             )
         together = functions if self._colocate is True else self._colocate or ()
         colocate = [name for name, step in steps.items() if any(f.name == step["function"] for f in together)]
         colocate += [f.name for f in together if f.name not in steps]  # For the cluster to refuse.
-        dag = {"steps": list(steps.values()), "result": result._source["step"], "colocate": colocate}
+        dag = {"steps": list(steps.values()), "result": result["step"], "colocate": colocate}
         return dag | {"store_as": self._store_as or "", "arguments": len(parameters)}, functions
 
 
@@ -109,14 +100,15 @@ def _call_locally(function: Function[Any], args: Sequence[Any], kwargs: Mapping[
         interceptor.reset(token)
 
 
-def _input(value: object) -> dict[str, object]:
-    if isinstance(value, _Placeholder):
-        return value._source
-    if _values.survives_json(value):
-        return {"json": _values.to_json(value).decode()}
+def _constant(value: object) -> dict[str, object]:
+    """Returns the JSON form of a hotpin.v1.Input."""
     from ._pickles import dumps
 
-    return {"pickle": base64.b64encode(dumps(value)).decode()}
+    is_json = _values.survives_json(value)
+    data = _values.to_json(value) if is_json else dumps(value)
+    if TEXT.encode() in data:
+        raise misuse("makes text of an argument or of a step's result")
+    return {"json": data.decode()} if is_json else {"pickle": base64.b64encode(data).decode()}
 
 
 @overload
