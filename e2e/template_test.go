@@ -19,9 +19,10 @@ type origin struct {
 }
 
 // deployWithLibrary deploys "f", whose every call has a new replica. It imports a library of the given source, from outside its bundle.
+// The library learns who imported it from /proc, since a call of os.getpid would keep it from being forked.
 func (c *cluster) deployWithLibrary(library, before string, flags ...string) {
 	site := c.t.TempDir()
-	require.NoError(c.t, os.WriteFile(filepath.Join(site, "library.py"), []byte("import os\nIMPORTER = os.getpid()\n"+library), 0o600))
+	require.NoError(c.t, os.WriteFile(filepath.Join(site, "library.py"), []byte("import os\nIMPORTER = int(os.readlink('/proc/self'))\n"+library), 0o600))
 	file := c.source(`"""A docstring."""
 import os, random
 %s
@@ -36,7 +37,7 @@ def f():
 
 func TestReplicasAreForkedFromATemplateThatDidTheImports(t *testing.T) {
 	c := start(t)
-	c.deployWithLibrary("import logging, multiprocessing.synchronize, secrets, tempfile\ntempfile.mktemp()", "")
+	c.deployWithLibrary("import logging, multiprocessing.synchronize, secrets, tempfile\ntempfile.gettempdir()", "")
 
 	first, second := call[origin](c, "f"), call[origin](c, "f")
 
@@ -79,6 +80,15 @@ func TestReplicasAreSpawnedWhereAForkIsNotSafe(t *testing.T) {
 		}
 	}
 	assert.Contains(t, c.hotpin("logs", "f"), "Each replica will do its own imports, since importing library started a thread")
+}
+
+func TestEachReplicaKeepsTheSeedsThatALibrarySet(t *testing.T) {
+	c := start(t)
+	c.deployWithLibrary("import random, numpy.random\nrandom.seed(0)\nnumpy.random.seed(0)", "")
+
+	for range 2 {
+		assert.Equal(t, []float64{0.8444218515250481, 0.5488135039273248}, call[origin](c, "f").Random)
+	}
 }
 
 func TestALibraryThatFailsToImportIsTold(t *testing.T) {

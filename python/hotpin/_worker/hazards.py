@@ -5,15 +5,17 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import signal
 import sys
 
 from .imports import SENT_LIBRARY
+from .readings import is_standard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_TIMERS = signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF
 
 
 class Watch:
@@ -32,7 +34,7 @@ class Watch:
         """Says what has been done, such as "started a thread"."""
         return next((what for what, count in self._holdings().items() if count != self._before[what]), None)
 
-    def _holdings(self) -> dict[str, int]:
+    def _holdings(self) -> dict[str, object]:
         with open("/proc/self/maps", "rb") as maps:
             shared = maps.read().count(b" rw-s ")
         return {  # CUDA does the first three.
@@ -40,13 +42,14 @@ class Watch:
             "kept a file or a socket open": len(os.listdir("/proc/self/fd")),
             "mapped shared memory": shared,
             "started a process": _has_children(),
-            "registered an exit handler": self._exit_handlers,
+            "registered an exit handler": self._exit_handlers + _count_finalizers(),
+            "set a timer": any(signal.getitimer(timer)[0] for timer in _TIMERS),
+            "took over SIGCHLD": signal.getsignal(signal.SIGCHLD),  # The template waits for children of its own.
         }
 
     def _note_exit_handler(self, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A library's might remove what other forks still use. Those of Python's own modules allow for forks."""
-        caller = sys._getframe(1).f_code.co_filename
-        self._exit_handlers += not caller.startswith(_STANDARD_LIBRARY) or "-packages" + os.sep in caller
+        self._exit_handlers += not is_standard(sys._getframe(1).f_code.co_filename)
         return self._register(handler, *args, **kwargs)
 
 
@@ -54,7 +57,33 @@ def left_behind(bundle: str) -> str | None:
     """Is like Watch.change, for what costs too much to look for after each import."""
     if _ran_code_from(bundle):
         return "imported one of the function's own files"
+    if _used_numpy_generator() or _used_torch_generator():
+        return "seeded or drew random numbers"
     return "made a random generator" if _has_own_generator() else None
+
+
+def _count_finalizers() -> int:
+    """Counts what weakref.finalize will run at exit, such as the removal of a TemporaryDirectory."""
+    weakref = sys.modules.get("weakref")
+    return sum(entry.atexit for entry in list(weakref.finalize._registry.values())) if weakref else 0
+
+
+def _used_numpy_generator() -> bool:
+    """Reports whether NumPy's global generator has left the state that NumPy's own import gave it."""
+    if not (numpy := sys.modules.get("numpy.random")):
+        return False
+    generator = numpy.random.__self__._bit_generator
+    if type(generator) is not numpy.MT19937 or generator._seed_seq is None:  # Which numpy.random.seed clears.
+        return True
+    now, fresh = generator.state["state"], numpy.MT19937(generator._seed_seq).state["state"]
+    return bool(now["pos"] != fresh["pos"] or (now["key"] != fresh["key"]).any())
+
+
+def _used_torch_generator() -> bool:
+    if not (torch := sys.modules.get("torch")):
+        return False
+    fresh = torch.Generator().manual_seed(torch.default_generator.initial_seed())
+    return not fresh.get_state().equal(torch.default_generator.get_state())
 
 
 def _has_children() -> bool:

@@ -17,6 +17,7 @@ import sys
 import threading
 
 from . import hazards, imports, load, wire
+from .readings import Readings
 
 _REQUESTS = wire.CALLS
 _DESCRIPTORS = range(1, wire.SHELF + 1)  # A worker's, from its standard output on.
@@ -62,17 +63,17 @@ def _import_libraries(file: str) -> bool:
         return False
     bundle = os.getcwd()
     path, cwd = load.prepare(file), os.getcwd()
-    watch, hazard = hazards.Watch(), None
+    watch, readings, hazard = hazards.Watch(), Readings(), None
     for module, names in imports.libraries(path):
-        __import__(module, fromlist=names)
+        readings.import_module(module, names)
         if change := watch.change():
             hazard = f"importing {module} {change}"
             break
     watch.end()
     if os.getcwd() != cwd:
         raise OSError("the function's file can no longer be found")
-    if not hazard and (change := hazards.left_behind(bundle)):
-        hazard = f"a library {change}"
+    if not hazard:
+        hazard = f"a library {change}" if (change := hazards.left_behind(bundle)) else readings.found()
     if hazard:
         print(f"Each replica will do its own imports, since {hazard}", file=sys.stderr)
     else:
@@ -97,7 +98,8 @@ def _keep_a_fork_ready() -> _socket.socket:
         os._exit(0)  # Which makes the fork a child of the executor.
     ours.close()
     os.setsid()  # Before the executor hears of it, since priorities are given by session.
-    if numpy := sys.modules.get("numpy.random"):  # The random module reseeds itself.
+    # No library has used these generators, or this would be no fork. The random module reseeds itself.
+    if numpy := sys.modules.get("numpy.random"):
         numpy.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
