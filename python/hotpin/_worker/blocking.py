@@ -9,17 +9,16 @@ import struct
 import threading
 import time
 from queue import SimpleQueue
-from types import CoroutineType, GeneratorType
 
 from .._values import BYTES
-from . import batches, calls, replies, wire
+from . import batches, calls, kinds, mainloop, replies, wire
 from .calls import Call, Interrupted
 from .life import HEALTH_INTERVAL, Replica, die, report_health
 from .wire import CALLS, MAX_PACKET, PING, QUIET, RESULT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Generator, Iterator
+    from typing import Any, Callable, Iterator
 
     from .._values import Value
 
@@ -28,27 +27,40 @@ MOST_SHELVED = wire.SLOT_SIZE - SINGLE.size
 INTERRUPT = signal.SIGURG  # Which is otherwise ignored, and which nothing else is likely to want.
 
 
-def serve(replica: Replica, shelf: mmap.mmap) -> None:
+def serve(target: object, settings: dict[str, Any], shelf: mmap.mmap) -> None:
     """Answers calls until the executor closes the socket."""
+    if isinstance(target, type) and kinds.wraps_async(target):
+        from . import eventloop
+
+        replica = mainloop.complete(eventloop.build(target, settings))
+    else:
+        replica = Replica(target, settings)
     replica.announce()
-    if replica.check_health:
+    if replica.check_health and mainloop.is_open():
+        mainloop.start(eventloop.watch_health(replica.check_health))
+    elif replica.check_health:
         threading.Thread(target=_watch_health, args=[replica.check_health], name="hotpin-health", daemon=True).start()
     answer: Callable[..., None] = _answer_alone
     if replica.batching:
         answer = _answer_batch
     if replica.concurrency > 1:
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(replica.concurrency, "hotpin-call") as pool:
-            while batch := _read_batch():
-                pool.submit(answer, replica.function, batch).add_done_callback(lambda done: die(done.exception()))
+        mainloop.run_beside(lambda: _serve_on_threads(replica, answer))
     elif replica.batching:
-        while batch := _read_batch():
+        while batch := _read_batch(mainloop.read_packet):
             answer(replica.function, batch)
     else:
         _serve_serially(replica.function, shelf)
     if replica.shutdown:
-        _complete(replica.shutdown())
+        _resolve(replica.shutdown())
+    mainloop.close()
+
+
+def _serve_on_threads(replica: Replica, answer: Callable[..., None]) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(replica.concurrency, "hotpin-call") as pool:
+        while batch := _read_batch(lambda: os.read(CALLS, MAX_PACKET)):
+            pool.submit(answer, replica.function, batch).add_done_callback(lambda done: die(done.exception()))
 
 
 def _serve_serially(function: Callable[..., Any], shelf: mmap.mmap) -> None:
@@ -56,15 +68,17 @@ def _serve_serially(function: Callable[..., Any], shelf: mmap.mmap) -> None:
     signal.signal(INTERRUPT, _on_interrupt)
     # This loop is a third of a no-op call's cost. So for the usual call, which has one small argument and result,
     # it spells out what calls.begin and _answer_alone do, and looks nothing up twice.
-    read, now, unpack, pack = os.read, time.perf_counter_ns, SINGLE.unpack_from, SINGLE.pack
+    read, now, unpack, pack = mainloop.read_packet, time.perf_counter_ns, SINGLE.unpack_from, SINGLE.pack
     running, early_cancels, interrupt, start = calls.running, calls.early_cancels, _interrupt_main_thread, SINGLE.size
-    while packet := read(CALLS, MAX_PACKET):
+    calls.serving.set(running.values())  # This view always holds the call that is running.
+    while packet := read():
         kind, flags, _, count, id, extra, codec, _ = unpack(packet.ljust(start))
         if kind == PING:
             wire.send([packet])
             continue
         if count != 1:
             _answer_alone(function, [calls.begin(packet)], interrupt)
+            calls.serving.set(running.values())
             continue
         call = running[id] = Call()
         call.packet, call.began = packet, now()
@@ -80,6 +94,7 @@ def _serve_serially(function: Callable[..., Any], shelf: mmap.mmap) -> None:
             values = [(BYTES, result)] if type(result) is bytes else _encode(call, result, interrupt)
         except BaseException as error:  # Even sys.exit ends only the call.
             wire.send(replies.raised(call, error))
+            result = None  # It may be an iterator over a generator, which closes only when it is dropped.
             continue
         if flags & QUIET and len(values) == 1 and (size := len(values[0][1])) <= MOST_SHELVED:
             (codec, data), slot = values[0], extra & 0xFFFFFFFF
@@ -97,14 +112,14 @@ def _interrupt_main_thread() -> None:
 
 def _on_interrupt(*_: object) -> None:
     for call in calls.served():
-        if call.cancelled and call.interrupt:  # Which is set only while the function's own code runs.
+        if call.cancelled and call.interrupt is _interrupt_main_thread:  # Only while the function's own code runs.
             call.interrupt = None
             raise Interrupted
 
 
-def _read_batch() -> list[Call]:
+def _read_batch(read: Callable[[], bytes]) -> list[Call]:
     batch: list[Call] = []
-    while (not batch or batch[-1].flags & wire.BATCH_GOES_ON) and (packet := os.read(CALLS, MAX_PACKET)):
+    while (not batch or batch[-1].flags & wire.BATCH_GOES_ON) and (packet := read()):
         batch.append(calls.begin(packet))
     return batch
 
@@ -132,7 +147,7 @@ def _answer_batch(function: Callable[..., Any], members: list[Call]) -> None:
     for batch in alike:
         calls.serving.set(batch.calls)
         try:
-            results = function(*batch.args, **batch.kwargs)
+            results = _resolve(function(*batch.args, **batch.kwargs))
         except BaseException as error:
             reply += batch.raised(error)
         else:
@@ -142,18 +157,26 @@ def _answer_batch(function: Callable[..., Any], members: list[Call]) -> None:
 
 def _encode(call: Call, result: Any, interrupt: Callable[[], None] | None) -> list[Value]:
     """Returns the values of a call's last reply, once it has sent any others."""
-    if type(result) is GeneratorType and call.flags & wire.STREAM:
-        _stream(call, result, interrupt)
-        return []
-    if type(result) is GeneratorType:
-        result = replies.gathered(call, list(_items(call, result, interrupt)))
-    elif type(result) is CoroutineType:  # A decorator has hidden that the function is async.
-        result = _complete(result)
-    # Only a call that runs alone can be interrupted, and then no other call can change its result before it is sent.
-    return replies.encode(call, result, borrow=interrupt is not None)
+    if (kind := kinds.of_result(type(result))) == kinds.VALUE:
+        # Only a call that runs alone can be interrupted, and then no other can change its result before it is sent.
+        return replies.encode(call, result, borrow=interrupt is not None)
+    if kind in (kinds.AWAITABLE, kinds.ASYNC_ITERATOR):
+        from . import eventloop
+
+        return mainloop.complete(eventloop.take_over(call, result))
+    if whole := kinds.encode_whole(call, result):
+        return whole
+    try:
+        if call.flags & wire.STREAM:
+            _stream(call, result, interrupt)
+            return []
+        return replies.encode(call, replies.gathered(call, list(_items(call, result, interrupt))))
+    finally:
+        if close := getattr(result, "close", None):
+            close()
 
 
-def _items(call: Call, generator: Generator[Any, None, None], interrupt: Callable[[], None] | None) -> Iterator[Any]:
+def _items(call: Call, generator: Iterator[Any], interrupt: Callable[[], None] | None) -> Iterator[Any]:
     while True:
         try:
             call.interrupt = interrupt
@@ -184,29 +207,38 @@ def _fetch(call: Call) -> list[Value] | None:
     return inbox.get()
 
 
-def _stream(call: Call, generator: Generator[Any, None, None], interrupt: Callable[[], None] | None) -> None:
+def _stream(call: Call, generator: Iterator[Any], interrupt: Callable[[], None] | None) -> None:
     room = _inbox(call)
     for _ in range(wire.STREAM_WINDOW - 1):
         room.put([])
-    try:
-        for item in _items(call, generator, interrupt):
-            wire.send(wire.frame(wire.CHUNK, call.id, replies.encode(call, item)))
-            room.get()
-    finally:
-        generator.close()
+    for item in _items(call, generator, interrupt):
+        wire.send(wire.frame(wire.CHUNK, call.id, replies.encode(call, item)))
+        room.get()
 
 
-def _complete(outcome: object) -> Any:
-    if not isinstance(outcome, CoroutineType):
+def _resolve(outcome: object) -> Any:
+    """Returns a function's result, and first awaits it on the main loop if it is awaitable."""
+    if kinds.of_result(type(outcome)) != kinds.AWAITABLE:
         return outcome
+    from . import eventloop
+
+    return mainloop.complete(eventloop.resolve(outcome))
+
+
+def _check_health(check: Callable[[], Any]) -> object:
+    outcome = check()
+    if mainloop.is_open() or kinds.of_result(type(outcome)) != kinds.AWAITABLE:
+        return _resolve(outcome)
     import asyncio
 
-    return asyncio.run(outcome)
+    from . import eventloop
+
+    return asyncio.run(eventloop.resolve(outcome))  # On the main thread, a long call would hold the check up.
 
 
 def _watch_health(check: Callable[[], Any]) -> None:
     try:
-        while report_health(_complete(check())):
+        while report_health(_check_health(check)):
             time.sleep(HEALTH_INTERVAL)
     except BaseException as error:
         report_health(error)

@@ -9,10 +9,11 @@ from contextvars import ContextVar
 from time import perf_counter_ns
 
 from . import wire
+from .programs import Program, end_programs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, Collection
 
     from .._values import Value
 
@@ -31,6 +32,8 @@ class Call:
     deliver: Callable[[list[Value] | None], object] | None = None
     #: Stops the function, on the control thread.
     interrupt: Callable[[], object] | None = None
+    #: The programs that it has started, by pid.
+    programs: dict[int, Program] | None = None
 
     @property
     def flags(self) -> int:
@@ -53,7 +56,15 @@ class Call:
         return wire.read_values(io.BytesIO(self.packet[wire.HEADER.size:]), wire.HEADER.unpack_from(self.packet)[3])
 
     def cancel(self) -> None:
-        self.cancelled = True
+        with spawning:
+            self.cancelled = True
+            started = (self.programs or {}).values()
+            if unwanted := [program for program in started if all(call.cancelled for call in program.calls)]:
+                end_programs(unwanted, self._interrupt)
+            else:
+                self._interrupt()
+
+    def _interrupt(self) -> None:
         if deliver := self.deliver:
             deliver(None)
         if interrupt := self.interrupt:
@@ -62,11 +73,13 @@ class Call:
 
 running: dict[int, Call] = {}
 #: The calls that this thread or task is serving.
-serving: ContextVar[list[Call]] = ContextVar("serving")
+serving: ContextVar[Collection[Call]] = ContextVar("serving")
 #: All running calls are served together, so any thread that the function starts is serving them too.
 one_at_a_time = False
 #: Takes the answers to the worker's own requests.
 on_answer: Callable[[int, list[Value]], None] | None = None
+#: Guards the programs of every call, and keeps a cancel from coming between the start of one and its noting.
+spawning = threading.RLock()
 
 early_cancels: set[int] = set()  # They travel apart from their calls, and may come first.
 _listening = threading.Lock()
@@ -95,7 +108,7 @@ def notice_cancel(call: Call) -> bool:
 
 
 def served() -> list[Call]:
-    return list(running.copy().values()) if one_at_a_time else serving.get([])
+    return list(running.copy().values()) if one_at_a_time else list(serving.get(()))
 
 
 def listen() -> None:

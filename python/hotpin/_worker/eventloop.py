@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import inspect
 import socket
-from typing import TYPE_CHECKING, Any, AsyncGenerator, Awaitable, Callable, Optional
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, AsyncIterator, Awaitable, Callable, Iterator, Optional
 
-from . import batches, calls, replies, wire
+from . import batches, calls, kinds, replies, wire
 from .calls import Call, Interrupted
 from .life import HEALTH_INTERVAL, Replica, die, report_health
 
@@ -16,16 +16,15 @@ if TYPE_CHECKING:
     from .._values import Value
 
 
-async def serve(replica: Replica) -> None:
+async def serve(target: object, settings: dict[str, Any]) -> None:
     """Answers calls until the executor closes the socket."""
+    replica = await build(target, settings)
     replica.announce()
-    health = replica.check_health and asyncio.create_task(_watch_health(replica.check_health))
+    health = replica.check_health and asyncio.create_task(watch_health(replica.check_health))
     answer = _answer_batch if replica.batching else _answer_alone
     tasks: set[asyncio.Task[None]] = set()
-    source = socket.socket(fileno=wire.CALLS)
-    source.setblocking(False)
     batch: list[Call] = []
-    while packet := await asyncio.get_running_loop().sock_recv(source, wire.MAX_PACKET):
+    while packet := await read_packet():
         if packet[0] == wire.PING:
             wire.send([packet])
             continue
@@ -41,7 +40,46 @@ async def serve(replica: Replica) -> None:
     if health:
         health.cancel()
     if replica.shutdown:
-        await _run_hook(replica.shutdown)
+        await resolve(replica.shutdown())
+
+
+async def build(target: object, settings: dict[str, Any]) -> Replica:
+    """Is a coroutine so that the constructor of a class finds a running loop."""
+    return Replica(target, settings)
+
+
+async def read_packet() -> bytes:
+    return await asyncio.get_running_loop().sock_recv(_calls_socket(), wire.MAX_PACKET)
+
+
+async def take_over(call: Call, result: object) -> list[Value]:
+    """Goes on with a call whose plain function has returned something async, and returns its last reply's values."""
+    calls.serving.set([call])
+    return await _interruptibly(call, _encode(call, result))
+
+
+async def resolve(outcome: Any) -> Any:
+    """Returns a function's result. An async wrapper may return the coroutine that it wraps without awaiting it."""
+    if kinds.of_result(type(outcome)) == kinds.AWAITABLE:
+        outcome = await outcome
+    while type(outcome) is CoroutineType:
+        outcome = await outcome
+    return outcome
+
+
+async def watch_health(check: Callable[[], Any]) -> None:
+    try:
+        while report_health(await resolve(check())):
+            await asyncio.sleep(HEALTH_INTERVAL)
+    except Exception as error:
+        report_health(error)
+
+
+@functools.cache
+def _calls_socket() -> socket.socket:
+    source = socket.socket(fileno=wire.CALLS)
+    source.setblocking(False)
+    return source
 
 
 async def _answer_alone(function: Callable[..., Any], batch: list[Call]) -> None:
@@ -59,7 +97,7 @@ async def _answer_batch(function: Callable[..., Any], members: list[Call]) -> No
     for batch in alike:
         calls.serving.set(batch.calls)
         try:
-            results = await function(*batch.args, **batch.kwargs)
+            results = await resolve(function(*batch.args, **batch.kwargs))
         except BaseException as error:
             reply += batch.raised(error)
         else:
@@ -71,6 +109,8 @@ async def _interruptibly(call: Call, work: Awaitable[list[Value]]) -> list[Value
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
     call.interrupt = functools.partial(loop.call_soon_threadsafe, task.cancel)
+    if call.cancelled:
+        call.interrupt()
     try:
         return await work
     finally:
@@ -81,16 +121,36 @@ async def _run(function: Callable[..., Any], call: Call) -> list[Value]:
     args, kwargs = replies.arguments(await _fetch(call) or [])
     if call.cancelled:
         raise Interrupted
-    result = function(*args, **kwargs)
-    if not inspect.isasyncgen(result):
-        return replies.encode(call, await result)
+    return await _encode(call, function(*args, **kwargs))
+
+
+async def _encode(call: Call, outcome: object) -> list[Value]:
+    """Returns the values of a call's last reply, once it has sent any others."""
+    result = await resolve(outcome)
+    if (kind := kinds.of_result(type(result))) == kinds.ITERATOR:
+        if whole := kinds.encode_whole(call, result):
+            return whole
+        result = _asynchronously(result)
+    elif kind != kinds.ASYNC_ITERATOR:
+        return replies.encode(call, result)
     try:
         if call.flags & wire.STREAM:
             await _stream(call, result)
             return []
         return replies.encode(call, replies.gathered(call, [item async for item in result]))
     finally:
-        await result.aclose()
+        if close := getattr(result, "aclose", None):
+            await close()
+
+
+async def _asynchronously(items: Iterator[Any]) -> AsyncIterator[Any]:
+    try:
+        for item in items:
+            yield item
+            await asyncio.sleep(0)  # Lets a cancel and the other calls through.
+    finally:
+        if close := getattr(items, "close", None):
+            close()
 
 
 def _inbox(call: Call) -> asyncio.Queue[Optional[list[Value]]]:
@@ -111,7 +171,7 @@ async def _fetch(call: Call) -> Optional[list[Value]]:
     return await inbox.get()
 
 
-async def _stream(call: Call, items: AsyncGenerator[Any, None]) -> None:
+async def _stream(call: Call, items: AsyncIterator[Any]) -> None:
     room = _inbox(call)
     for _ in range(wire.STREAM_WINDOW - 1):
         room.put_nowait([])
@@ -119,15 +179,3 @@ async def _stream(call: Call, items: AsyncGenerator[Any, None]) -> None:
         wire.send(wire.frame(wire.CHUNK, call.id, replies.encode(call, item)))
         if await room.get() is None:
             raise Interrupted
-
-
-async def _run_hook(hook: Callable[[], Any]) -> object:
-    return await outcome if inspect.isawaitable(outcome := hook()) else outcome
-
-
-async def _watch_health(check: Callable[[], Any]) -> None:
-    try:
-        while report_health(await _run_hook(check)):
-            await asyncio.sleep(HEALTH_INTERVAL)
-    except Exception as error:
-        report_health(error)

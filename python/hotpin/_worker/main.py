@@ -6,17 +6,13 @@ import os
 import threading
 
 from .. import _values
-from . import blocking, calls, wire
-from .kinds import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR, code_flags
-from .life import Replica, die, refuse_to_load
+from . import blocking, calls, kinds, spawns, wire
+from .life import die, refuse_to_load
 from .load import load
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def main() -> None:
+    spawns.watch()
     if os.environ.pop("HOTPIN_TEMPLATE", None):
         from . import template
 
@@ -31,26 +27,21 @@ def main() -> None:
     calls.one_at_a_time = settings["concurrency"] == 1
     try:
         target = load(settings["file"], settings["symbol"])
-        flags = code_flags(target)
-        if settings["batch_size"] and flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
+        if settings["batch_size"] and kinds.is_generator(target):
             raise TypeError("a generator cannot have a batch_size; return a list, with one result for each call")
     except BaseException as error:
         refuse_to_load(error)
     try:
-        if flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):
+        if kinds.needs_loop(target):
             import asyncio
 
-            asyncio.run(_serve_async(target, settings))
+            from . import eventloop
+
+            asyncio.run(eventloop.serve(target, settings))
         else:
-            blocking.serve(Replica(target, settings), shelf)
+            blocking.serve(target, settings, shelf)
     except BaseException as error:  # Such as one that a signal handler raised between calls.
         die(error)
-
-
-async def _serve_async(target: object, settings: dict[str, Any]) -> None:
-    from .eventloop import serve
-
-    await serve(Replica(target, settings))  # Built here, so that its constructor finds a running loop.
 
 
 def _take_descriptors() -> mmap.mmap:

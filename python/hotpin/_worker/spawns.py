@@ -1,0 +1,121 @@
+"""Notes which call starts each child process, so that a cancel ends that call's programs and no others.
+
+The kernel knows only that the worker is the parent, so the functions that start a process are wrapped. That costs
+nothing to a call that starts none.
+"""
+
+from __future__ import annotations
+
+import _posixsubprocess
+import _weakref
+import functools
+import os
+import posix
+import sys
+import threading
+
+from . import calls
+from .programs import Program
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any, Callable, Iterator
+
+#: The modules that start processes on demand and keep them. Whichever call needed one first, it is not that call's.
+_POOLS = (
+    "concurrent.futures.process", "multiprocessing.pool", "multiprocessing.forkserver", "multiprocessing.managers",
+    "multiprocessing.resource_tracker", "joblib.externals.loky", "loky.", "torch.utils.data",
+)
+
+
+def watch() -> None:
+    """Must be called before any library is imported, since a library may import these functions by name."""
+    replacements = {name: _noting(getattr(os, name)) for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp")
+                    if hasattr(os, name)}
+    replacements["system"] = _interruptible(os.system)
+    for name, replacement in replacements.items():
+        setattr(os, name, replacement)
+        setattr(posix, name, replacement)  # Pickles look for it here.
+    _posixsubprocess.fork_exec = _noting(_posixsubprocess.fork_exec)
+    if hasattr(subprocess := sys.modules.get("subprocess"), "_fork_exec"):
+        setattr(subprocess, "_fork_exec", _posixsubprocess.fork_exec)
+    setattr(threading.Thread, "start", _passing_calls_on(threading.Thread.start))
+
+
+def _noting(spawn: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(spawn)
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        with calls.spawning:
+            # A call that is already cancelled may run a program to clean up.
+            starters = [call for call in _current_calls() if not call.cancelled]
+            outcome = spawn(*args, **kwargs)
+            if starters and (pid := outcome[0] if isinstance(outcome, tuple) else outcome):
+                program = Program(pid, starters, _is_kept())
+                for call in starters:
+                    call.programs = call.programs or {}
+                    call.programs[pid] = program
+        return outcome
+
+    return noted
+
+
+def _interruptible(real: Callable[[Any], int]) -> Callable[..., int]:
+    """C's system() neither tells the shell's pid nor returns at a signal."""
+    @functools.wraps(real)
+    def system(command: Any) -> int:
+        if not _current_calls():
+            return real(command)
+        import subprocess
+
+        # Given a cwd, Popen passes on the process's own environment, which has what os.putenv and C code have set.
+        with subprocess.Popen(
+            ["sh", "-c", command], executable="/bin/sh", cwd=os.curdir, close_fds=False, restore_signals=False
+        ) as shell:
+            try:
+                return os.waitpid(shell.pid, 0)[1]
+            except ChildProcessError:  # SIGCHLD is ignored.
+                return -1
+
+    return system
+
+
+def _passing_calls_on(real: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
+    @functools.wraps(real)
+    def start(self: threading.Thread) -> None:
+        vars(self)["_hotpin_call_ids"] = [call.id for call in _current_calls()]
+        real(self)
+
+    return start
+
+
+def _current_calls() -> list[calls.Call]:
+    """Returns the calls that this code works for. The constructor's threads and tasks work for none."""
+    if (served := calls.serving.get(None)) is not None:
+        return list(served)
+    if any(_module(frame) == "concurrent.futures.thread" for frame in _stack()):  # Its thread works for any call.
+        return calls.served()
+    ids = getattr(threading.current_thread(), "_hotpin_call_ids", ())
+    return [call for id in ids if (call := calls.running.get(id))]
+
+
+def _is_kept() -> Callable[[], bool]:
+    """Returns a test of whether the process that is being started belongs to a pool that is still open."""
+    for frame in _stack():
+        if _module(frame) == "concurrent.futures.process" and "self" in frame.f_locals:
+            pool = _weakref.ref(frame.f_locals["self"])
+            return lambda: not getattr(pool(), "_shutdown_thread", True)
+        if _module(frame).startswith(_POOLS):
+            return lambda: True
+    return lambda: False
+
+
+def _stack() -> Iterator[FrameType]:
+    frame = sys._getframe(1).f_back
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
