@@ -55,3 +55,21 @@ func TestAClusterOutlivesAFullDiskAndADamagedBundle(t *testing.T) {
 		assert.Equal(t, 4, call[int](c, "f", 4))
 	})
 }
+
+func TestIdleFunctionsGiveUpTheirCopiesOfABundleWhenTheDiskIsFull(t *testing.T) {
+	testkit.OnSmallDisk(t, "16m", func(disk testkit.Disk) {
+		c := newCluster(t)
+		c.home = disk.Dir
+		c.up("--threads=1")
+		source := c.source("def f():\n    return 1  # %s\n", strings.Repeat("x", 1<<20))
+		for _, name := range []string{"first", "second"} {
+			c.hotpin("deploy", source+":f", "--name="+name)
+		}
+		c.hotpin("down")
+		c.up("--threads=1")
+		assert.Equal(t, 1, call[int](c, "first"))
+
+		defer disk.Fill()()
+		assert.Equal(t, 1, call[int](c, "second"))
+	})
+}

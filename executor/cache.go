@@ -26,6 +26,8 @@ type cache struct {
 	workerFile string
 	storage    *transport.Remote
 	folders    *workdir.Set
+	// releaseIdle ends the idle processes that hold bundles and working folders.
+	releaseIdle func()
 
 	mu      sync.Mutex
 	bundles map[string]*cachedBundle
@@ -39,14 +41,15 @@ type cachedBundle struct {
 }
 
 // openCache empties its folders in dir, since an earlier executor may have died while it unpacked.
-func openCache(dir string, storage *transport.Remote, folders *workdir.Set) (*cache, error) {
+func openCache(dir string, storage *transport.Remote, folders *workdir.Set, releaseIdle func()) (*cache, error) {
 	dir, err := filepath.Abs(dir)
 	c := &cache{
-		dir:        filepath.Join(dir, "bundles"),
-		workerFile: filepath.Join(dir, "python", python.WorkerFile),
-		storage:    storage,
-		folders:    folders,
-		bundles:    map[string]*cachedBundle{},
+		dir:         filepath.Join(dir, "bundles"),
+		workerFile:  filepath.Join(dir, "python", python.WorkerFile),
+		storage:     storage,
+		folders:     folders,
+		releaseIdle: releaseIdle,
+		bundles:     map[string]*cachedBundle{},
 	}
 	sources := filepath.Dir(c.workerFile)
 	err = errors.Join(err, os.RemoveAll(c.dir), os.MkdirAll(c.dir, 0o700), os.RemoveAll(sources), os.CopyFS(sources, python.Files))
@@ -124,6 +127,7 @@ func (c *cache) unpack(ctx context.Context, digest string) (unpacked *workdir.Bu
 func (c *cache) withRoom(dir string, write func() error) error {
 	err := write()
 	if errors.Is(err, syscall.ENOSPC) {
+		c.releaseIdle()
 		c.evict(0)
 		c.folders.RemoveIdle()
 		err = write()

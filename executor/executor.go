@@ -103,7 +103,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer folders.Close()
-	if e.cache, err = openCache(config.CacheDir, e.link.Storage, folders); err != nil {
+	if e.cache, err = openCache(config.CacheDir, e.link.Storage, folders, e.templates.endIdle); err != nil {
 		return err
 	}
 	defer e.startWatching()()

@@ -30,6 +30,7 @@ type template struct {
 	function *pb.Function
 	dir      string // The working folder, which its forks inherit.
 	end      func()
+	ended    chan struct{} // Closed once it has released its files.
 	users    int
 	released time.Time
 	deleted  bool // Its function is, so it goes with its last replica.
@@ -57,7 +58,7 @@ func (e *executor) useTemplate(r *replica, dir string) (t *template, release fun
 		t = ts.all[i]
 	} else {
 		ctx, end := context.WithCancel(context.Background())
-		t = &template{function: r.function, dir: dir, end: end, imported: make(chan struct{})}
+		t = &template{function: r.function, dir: dir, end: end, ended: make(chan struct{}), imported: make(chan struct{})}
 		ts.all = append(ts.all, t)
 		ts.running.Go(func() { e.runTemplate(ctx, t, r) })
 	}
@@ -73,6 +74,7 @@ func (e *executor) useTemplate(r *replica, dir string) (t *template, release fun
 
 // runTemplate holds a template's process, and the files that it uses, until ctx ends. It is like its first replica.
 func (e *executor) runTemplate(ctx context.Context, t *template, first *replica) {
+	defer close(t.ended)
 	imported := sync.OnceFunc(func() { close(t.imported) })
 	defer imported() // With no process, so that replicas are spawned, and meet any fault themselves.
 	tenant := e.steward.Tenant(steward.Terms{ID: first.tenant.ID + "-template"})
@@ -126,6 +128,30 @@ func (t *template) await(ctx context.Context) (*worker.Template, error) {
 	}
 }
 
+func (t *template) hasImported() bool {
+	select {
+	case <-t.imported:
+		return true
+	default:
+		return false
+	}
+}
+
+// endIdle ends the templates that no replica uses, and waits until they have released their files.
+func (ts *templates) endIdle() {
+	var ending []*template
+	ts.drop(func(t *template) bool {
+		idle := t.users == 0 && t.hasImported() // One that has not may be the caller.
+		if idle {
+			ending = append(ending, t)
+		}
+		return idle
+	})
+	for _, t := range ending {
+		<-t.ended
+	}
+}
+
 // disown has the next sweep end the templates of a function that has been deleted.
 func (ts *templates) disown(function string) {
 	ts.mu.Lock()
@@ -152,9 +178,7 @@ func (ts *templates) trim(memory int64) {
 		if t.users > 0 {
 			return false
 		}
-		select {
-		case <-t.imported:
-		default:
+		if !t.hasImported() {
 			return true // Its replicas gave up waiting.
 		}
 		if t.deleted || names[t.function.Name] || count == idleTemplates || float64(t.memory) > room || time.Since(t.released) > idleTemplateTime {

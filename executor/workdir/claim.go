@@ -6,12 +6,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/sirupsen/logrus"
 )
 
 const (
@@ -45,23 +42,12 @@ func isCurrent(lock *flock.Flock) bool {
 	return (lock.Locked() || lock.RLocked()) && heldErr == nil && namedErr == nil && os.SameFile(held, named)
 }
 
-// cleanAbandoned removes the bundles' files from a node's folder, unless that node's executor is running.
-func cleanAbandoned(dir string, log logrus.FieldLogger) {
-	lock := flock.New(filepath.Join(dir, lockFile), flock.SetFlag(os.O_RDWR)) // With no lock file, it has been cleaned already.
-	defer lock.Close()
-	if locked, _ := lock.TryLock(); !locked || !isCurrent(lock) {
-		return
+// lockUnclaimed returns an exclusive lock on a node's folder, or nil if an executor has claimed it or it has been cleaned.
+func lockUnclaimed(dir string) *flock.Flock {
+	lock := flock.New(filepath.Join(dir, lockFile), flock.SetFlag(os.O_RDWR))
+	if _, err := lock.TryLock(); err != nil || !isCurrent(lock) {
+		_ = lock.Close()
+		return nil
 	}
-	manifests, _ := fs.Glob(os.DirFS(dir), "*/v*"+manifestSuffix)
-	for _, name := range manifests {
-		if t := readTree(filepath.Join(dir, strings.TrimSuffix(name, manifestSuffix))); t.clean() {
-			logKept(log, t)
-		}
-	}
-	_ = os.Remove(lock.Path())
-	_ = syscall.Rmdir(dir)
-}
-
-func logKept(log logrus.FieldLogger, t *tree) {
-	log.WithFields(logrus.Fields{"function": filepath.Base(filepath.Dir(t.dir)), "folder": t.dir}).Info("files that a function wrote are kept")
+	return lock
 }

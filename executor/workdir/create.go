@@ -20,7 +20,7 @@ func (s *Set) create(v Version, b *Bundle) (*folder, error) {
 		if generation > 1 {
 			dir += "." + strconv.Itoa(generation)
 		}
-		if slices.ContainsFunc(s.foldersOf(v.Function), func(f *folder) bool { return f.dir == dir }) {
+		if s.holds(v.Function, dir) {
 			continue
 		}
 		if f, err := s.createAt(dir, v, b); !errors.Is(err, errOccupied) {

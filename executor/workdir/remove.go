@@ -35,9 +35,7 @@ func (s *Set) removeIfSpent(f *folder) {
 func (s *Set) remove(f *folder) {
 	s.forget(f)
 	f.inspect(nil)
-	if f.clean() {
-		logKept(s.log, f.tree)
-	}
+	s.clean(f.tree)
 }
 
 func (s *Set) forget(f *folder) {

@@ -85,6 +85,7 @@ func (t *tree) fill(b *Bundle) (occupied error) {
 	if err := t.writeManifest(); err != nil {
 		return err
 	}
+	_ = os.Remove(t.dir + draftSuffix) // An executor that was killed may have left one.
 	for _, name := range t.Dirs {
 		if err := os.Mkdir(t.path(name), 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err

@@ -10,7 +10,6 @@ package workdir
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -26,6 +25,8 @@ const (
 	inspectEvery = time.Second
 	// inspectShare keeps those looks to one part in this many of a CPU.
 	inspectShare = 50
+	// closeWait is how long Close goes on removing the bundles' files. A later executor removes the rest.
+	closeWait = 2 * time.Second
 	// remembered is the number of folders for which a Set knows what it has reported.
 	remembered = 4096
 )
@@ -41,12 +42,13 @@ type Version struct {
 
 // Set is one node's working folders. It is safe for any number of goroutines.
 type Set struct {
-	node     string
-	dir      string
-	claim    *flock.Flock
-	log      logrus.FieldLogger
-	watcher  watcher
-	reported *lru.Cache[string, reported] // By the folder's path.
+	node      string
+	dir       string
+	claim     *flock.Flock
+	inherited []string // The folders that still held a bundle's files when this executor started.
+	log       logrus.FieldLogger
+	watcher   watcher
+	reported  *lru.Cache[string, reported] // By the folder's path.
 
 	mu      sync.Mutex
 	folders []*folder // Those that hold a bundle's files. The last to be released is last.
@@ -69,19 +71,18 @@ type folder struct {
 	spoiled  bool // True once the function has changed or removed one of the bundle's files.
 }
 
-// Open returns a node's folders beneath root, which several nodes may share. It
-// first cleans up after any executor that was killed. The caller must Close the result.
+// Open returns a node's folders beneath root, which several nodes may share. The caller must Close the result.
 func Open(ctx context.Context, root, node string, log logrus.FieldLogger) (s *Set, err error) {
 	if root, err = filepath.Abs(root); err != nil {
 		return nil, err
 	}
-	nodes, _ := os.ReadDir(root) // It does not exist at the first start.
-	for _, entry := range nodes {
-		cleanAbandoned(filepath.Join(root, entry.Name()), log)
-	}
 	s = &Set{node: node, dir: filepath.Join(root, node), log: log, busy: map[string]bool{}}
 	s.freed.L = &s.mu
 	s.reported, _ = lru.New[string, reported](remembered) // It fails only for a size below one.
+	if lock := lockUnclaimed(s.dir); lock != nil {
+		s.inherited = filledFolders(s.dir)
+		_ = lock.Close()
+	}
 	if s.claim, err = claim(ctx, s.dir); err != nil {
 		return nil, fmt.Errorf("prepare the functions' working folders: %w", err)
 	}
@@ -91,12 +92,18 @@ func Open(ctx context.Context, root, node string, log logrus.FieldLogger) (s *Se
 // Dir is the folder that holds the working folders.
 func (s *Set) Dir() string { return s.dir }
 
-// Close follows the last release, and removes the bundles' files.
+// Close follows the last release and the end of Run. It removes the bundles' files.
 func (s *Set) Close() {
-	s.RemoveIdle()
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	for _, f := range s.matching(func(*folder) bool { return true }) {
+		if ctx.Err() == nil {
+			s.remove(f)
+		}
+	}
 	s.watcher.close()
 	_ = s.claim.Close()
-	cleanAbandoned(s.dir, s.log)
+	s.cleanNode(ctx, s.dir)
 }
 
 // Get returns a version's working folder, in which the bundle's files are as they
@@ -141,8 +148,11 @@ func (s *Set) release(f *folder) {
 	s.removeIfSpent(f)
 }
 
-// Run reports what running functions write, until ctx ends.
+// Run reports what running functions write, and cleans up after earlier executors, until ctx ends.
 func (s *Set) Run(ctx context.Context) {
+	var sweeping sync.WaitGroup
+	defer sweeping.Wait()
+	sweeping.Go(func() { s.sweep(ctx) })
 	for pause := inspectEvery; ; {
 		select {
 		case <-time.After(pause):
@@ -162,6 +172,11 @@ func (s *Set) Run(ctx context.Context) {
 }
 
 func (s *Set) inspect(f *folder) { f.inspect(s.watcher.touched(f.watch)) }
+
+// holds reports whether one of a function's folders is at a path.
+func (s *Set) holds(function, dir string) bool {
+	return slices.ContainsFunc(s.foldersOf(function), func(f *folder) bool { return f.dir == dir })
+}
 
 func (s *Set) foldersOf(function string) []*folder {
 	return s.matching(func(f *folder) bool { return f.version.Function == function })

@@ -65,6 +65,15 @@ func (n *node) open(name string) *Set {
 	return s
 }
 
+// run runs a Set for a time, by a fake clock.
+func (n *node) run(s *Set, duration time.Duration) {
+	synctest.Test(n.t, func(t *testing.T) {
+		go s.Run(t.Context())
+		time.Sleep(duration)
+		synctest.Wait()
+	})
+}
+
 // kill does to a Set what the death of its process would.
 func kill(s *Set) {
 	s.watcher.close()
@@ -154,9 +163,9 @@ func TestWrittenFilesStayWhereTheyAreWhenTheBundleGoes(t *testing.T) {
 				release()
 			}
 		},
-		"the executor stops":                      func(n *node, release func()) { release(); n.Close(); n.Set = n.open("node") },
-		"it is killed, and restarts":              func(n *node, _ func()) { kill(n.Set); n.Set = n.open("node") },
-		"it is killed, and another node is added": func(n *node, _ func()) { kill(n.Set); n.open("other") },
+		"the executor stops":                  func(n *node, release func()) { release(); n.Close(); n.Set = n.open("node") },
+		"it is killed, and restarts":          func(n *node, _ func()) { kill(n.Set); n.Set = n.open("node"); n.run(n.Set, 0) },
+		"it is killed, and another node runs": func(n *node, _ func()) { n.run(n.Set, 0); kill(n.Set); n.run(n.open("other"), 2*abandonedAfter) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t, 0)
@@ -191,8 +200,29 @@ func TestNothingIsLeftOfAVersionThatWroteNothing(t *testing.T) {
 func TestARunningNodesFoldersAreLeftAlone(t *testing.T) {
 	n := newNode(t, 0)
 	dir, _ := n.get("f", 1)
-	n.open("other").Close()
-	n.open("node").Close() // One that was given the same name by mistake.
+	n.run(n.Set, 0)
+	for _, name := range []string{"other", "node"} { // The second was given the same name by mistake.
+		s := n.open(name)
+		n.run(s, 2*abandonedAfter)
+		s.Close()
+	}
+	assert.Equal(t, deployed, read(t, dir))
+
+	n.run(n.Set, 0)
+	require.NoError(t, n.claim.Close()) // As if the lock were on another machine.
+	n.run(n.open("other"), abandonedAfter)
+	assert.Equal(t, deployed, read(t, dir))
+}
+
+func TestAFolderThatIsUsedAgainAfterAKillIsNotSwept(t *testing.T) {
+	n := newNode(t, 0)
+	dir, _ := n.get("f", 1)
+	require.NoError(t, os.Rename(dir+"/f.py", dir+draftSuffix)) // As if it was still being copied.
+	kill(n.Set)
+	n.Set = n.open("node")
+	again, _ := n.get("f", 1)
+	n.run(n.Set, 0)
+	assert.Equal(t, dir, again)
 	assert.Equal(t, deployed, read(t, dir))
 }
 

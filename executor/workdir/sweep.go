@@ -1,0 +1,87 @@
+package workdir
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+)
+
+const (
+	// sweepEvery is how often an executor touches its lock file, and looks for the folders of nodes that have gone.
+	sweepEvery = time.Minute
+	// abandonedAfter is how long a node's lock file must be untouched before another node cleans its
+	// folders. The lock alone would not do on a network file system whose locks are local to each machine.
+	abandonedAfter = 5 * sweepEvery
+)
+
+// sweep removes the copies of bundles that earlier executors have left, until ctx ends. It begins with this node's.
+func (s *Set) sweep(ctx context.Context) {
+	for _, dir := range s.inherited {
+		if ctx.Err() == nil {
+			s.cleanInherited(dir)
+		}
+	}
+	for root := filepath.Dir(s.dir); ; {
+		_ = os.Chtimes(s.claim.Path(), time.Time{}, time.Now())
+		nodes, _ := os.ReadDir(root)
+		for _, node := range nodes {
+			dir := filepath.Join(root, node.Name())
+			if lock, err := os.Stat(filepath.Join(dir, lockFile)); err == nil && time.Since(lock.ModTime()) > abandonedAfter {
+				s.cleanNode(ctx, dir)
+			}
+		}
+		select {
+		case <-time.After(sweepEvery):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// cleanInherited cleans a folder that this node's last executor left, unless its version is using it again.
+func (s *Set) cleanInherited(dir string) {
+	function := filepath.Base(filepath.Dir(dir))
+	s.lock(function)
+	defer s.unlock(function)
+	if !s.holds(function, dir) {
+		s.clean(readTree(dir))
+	}
+}
+
+// cleanNode removes the bundles' files from a node's folders, unless that node's executor is running. It stops early if ctx ends.
+func (s *Set) cleanNode(ctx context.Context, dir string) {
+	lock := lockUnclaimed(dir)
+	if lock == nil {
+		return
+	}
+	defer lock.Close()
+	for _, folder := range filledFolders(dir) {
+		if ctx.Err() != nil {
+			return
+		}
+		s.clean(readTree(folder))
+	}
+	_ = os.Remove(lock.Path())
+	_ = syscall.Rmdir(dir)
+}
+
+// filledFolders returns the working folders in a node's folder that may hold a bundle's files.
+func filledFolders(dir string) (folders []string) {
+	manifests, _ := fs.Glob(os.DirFS(dir), "*/v*"+manifestSuffix)
+	for _, name := range manifests {
+		folders = append(folders, filepath.Join(dir, strings.TrimSuffix(name, manifestSuffix)))
+	}
+	return folders
+}
+
+func (s *Set) clean(t *tree) {
+	if kept := t.clean(); kept {
+		s.log.WithFields(logrus.Fields{"function": filepath.Base(filepath.Dir(t.dir)), "folder": t.dir}).Info("files that a function wrote are kept")
+	}
+}
