@@ -83,15 +83,19 @@ def test_a_cancel_ends_the_program_and_spares_earlier_helpers(runner, tmp_path, 
     assert runner() == [None] * (len(before.result()) + 1)
 
 
-@pytest.mark.parametrize("asynchronous", [False, True])
-def test_a_cancel_spares_the_programs_of_other_calls(cluster, tmp_path, asynchronous):
+@pytest.mark.parametrize("kind", ["threads", "async", "executor"])
+def test_a_cancel_spares_the_programs_of_other_calls(cluster, tmp_path, kind):
     def run(note):
         return subprocess.run(sleeper(note), shell=True).returncode
 
     async def run_later(note):
         return await (await asyncio.create_subprocess_shell(sleeper(note))).wait()
 
-    function = cluster.function(run_later if asynchronous else run, name="pair", concurrency=2, max_replicas=1)
+    async def run_in_executor(note):
+        return await asyncio.get_running_loop().run_in_executor(None, run, note)
+
+    target = {"threads": run, "async": run_later, "executor": run_in_executor}[kind]
+    function = cluster.function(target, name="pair", concurrency=2, max_replicas=1)
     futures = [function.submit(tmp_path / name) for name in "ab"]
     cancelled, other = (pid_in(tmp_path / name) for name in "ab")
     futures[0].cancel()

@@ -25,6 +25,8 @@ def main() -> None:
         return
     settings = calls.settings = _values.decode(frame[2])
     calls.one_at_a_time = settings["concurrency"] == 1
+    if not calls.one_at_a_time:
+        spawns.watch_thread_pools()
     try:
         target = load(settings["file"], settings["symbol"])
         if settings["batch_size"] and kinds.is_generator(target):

@@ -27,6 +27,7 @@ _POOLS = (
     "concurrent.futures.process", "multiprocessing.pool", "multiprocessing.forkserver", "multiprocessing.managers",
     "multiprocessing.resource_tracker", "joblib.externals.loky", "loky.", "torch.utils.data",
 )
+_CALL_IDS = "_hotpin_call_ids"  # The attribute of a thread that says which calls it works for.
 
 
 def watch() -> None:
@@ -41,6 +42,24 @@ def watch() -> None:
     if hasattr(subprocess := sys.modules.get("subprocess"), "_fork_exec"):
         setattr(subprocess, "_fork_exec", _posixsubprocess.fork_exec)
     setattr(threading.Thread, "start", _passing_calls_on(threading.Thread.start))
+
+
+def watch_thread_pools() -> None:
+    """Is for a replica that runs several calls at once, where a pool's thread cannot tell whose task it has."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    real = ThreadPoolExecutor.submit
+
+    @functools.wraps(real)
+    def submit(self: ThreadPoolExecutor, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return real(self, _run_for, _current_call_ids(), fn, *args, **kwargs)
+
+    setattr(ThreadPoolExecutor, "submit", submit)
+
+
+def _run_for(call_ids: list[int], task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    setattr(threading.current_thread(), _CALL_IDS, call_ids)
+    return task(*args, **kwargs)
 
 
 def _noting(spawn: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,7 +102,7 @@ def _interruptible(real: Callable[[Any], int]) -> Callable[..., int]:
 def _passing_calls_on(real: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
     @functools.wraps(real)
     def start(self: threading.Thread) -> None:
-        vars(self)["_hotpin_call_ids"] = [call.id for call in _current_calls()]
+        setattr(self, _CALL_IDS, _current_call_ids())
         real(self)
 
     return start
@@ -93,10 +112,14 @@ def _current_calls() -> list[calls.Call]:
     """Returns the calls that this code works for. The constructor's threads and tasks work for none."""
     if (served := calls.serving.get(None)) is not None:
         return list(served)
-    if any(_module(frame) == "concurrent.futures.thread" for frame in _stack()):  # Its thread works for any call.
-        return calls.served()
-    ids = getattr(threading.current_thread(), "_hotpin_call_ids", ())
-    return [call for id in ids if (call := calls.running.get(id))]
+    if calls.one_at_a_time and any(_module(frame) == "concurrent.futures.thread" for frame in _stack()):
+        return calls.served()  # A pool's thread outlives the call that started it, and works for later ones.
+    return [call for id in getattr(threading.current_thread(), _CALL_IDS, ()) if (call := calls.running.get(id))]
+
+
+def _current_call_ids() -> list[int]:
+    """A thread keeps only ids, so that it holds no call's arguments after that call."""
+    return [call.id for call in _current_calls()]
 
 
 def _is_kept() -> Callable[[], bool]:
