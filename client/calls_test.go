@@ -102,7 +102,8 @@ func TestACallThatAMapHoldsBackIsToldTheTimeThatIsLeft(t *testing.T) {
 	for _, err := range c.Map(ctx, "f", slices.Values([]any{1})) {
 		require.NoError(t, err)
 	}
-	assert.Greater(t, <-told, <-told)
+	first, second := <-told, <-told
+	assert.Less(t, second, first)
 }
 
 func TestAStreamSendsItsArgumentsAsTheyWereWhenItWasMade(t *testing.T) {
