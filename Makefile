@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
+.PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-cpython test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -30,6 +30,10 @@ test-go: build
 
 test-python: build
 	HOTPIN_BINARY=$(abspath $(BINARY)) /usr/bin/python3 -m pytest --numprocesses 3 --dist loadfile python $(PYTEST)
+
+test-cpython: build ## Run CPython's own tests of its process pool against hotpin.Executor.
+	@scripts/install-packages test
+	HOTPIN_BINARY=$(abspath $(BINARY)) PYTHONPATH=$(abspath python) /usr/bin/python3 python/tests/cpython_suite.py
 
 bin/race/hotpin:
 	@scripts/install-packages build

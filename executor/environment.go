@@ -2,6 +2,7 @@ package executor
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"os"
 	"slices"
@@ -30,22 +31,35 @@ var withheld = append([]string{
 
 // environment is a worker's. Of two entries with one name, the later counts.
 func (r *replica) environment(dir string) []string {
-	own := r.function.Options.GetEnv()
 	env := []string{"CUDA_DEVICE_ORDER=PCI_BUS_ID"} // So that an index means what it does to nvidia-smi.
 	env = append(env, slices.DeleteFunc(os.Environ(), isWithheld)...)
 	env = append(env, "PWD="+dir, "PYTHONIOENCODING=utf-8:backslashreplace")
-
-	threads, _ := strconv.Atoi(own["OMP_NUM_THREADS"]) // The libraries would follow it, if they had no variable of their own set.
-	for _, name := range poolSizes {
-		env = append(env, name+"="+strconv.Itoa(cmp.Or(max(threads, 0), int(r.grant.GetCpus()), 1)))
-	}
-	if share := r.grant.GetShare(); share > 0 && share < room.Whole { // These two would take most of the device at once.
-		env = append(env, "XLA_PYTHON_CLIENT_PREALLOCATE=false", "TF_FORCE_GPU_ALLOW_GROWTH=true")
-	}
-	for name, value := range own {
+	assigned := r.assignedVariables()
+	for name, value := range assigned {
 		env = append(env, name+"="+value)
 	}
-	return append(env, "CUDA_VISIBLE_DEVICES="+r.node.gpus.Visible(r.grant.GetGpus())) // Empty on a CPU thread, which hides every device.
+	// A worker that takes on its script's environment keeps these.
+	names := append(slices.Sorted(maps.Keys(assigned)), "CUDA_DEVICE_ORDER")
+	if len(r.function.Options.GetRequirements()) > 0 {
+		names = append(names, "PATH", "VIRTUAL_ENV")
+	}
+	list, _ := json.Marshal(names) // Strings always can be.
+	return append(env, "HOTPIN_ASSIGNED="+string(list))
+}
+
+// assignedVariables are those that follow from the function's options and the replica's resources.
+func (r *replica) assignedVariables() map[string]string {
+	own, env := r.function.Options.GetEnv(), map[string]string{}
+	threads, _ := strconv.Atoi(own["OMP_NUM_THREADS"]) // The libraries would follow it, if they had no variable of their own set.
+	for _, name := range poolSizes {
+		env[name] = strconv.Itoa(cmp.Or(max(threads, 0), int(r.grant.GetCpus()), 1))
+	}
+	if share := r.grant.GetShare(); share > 0 && share < room.Whole { // JAX and TensorFlow would take most of the device at once.
+		env["XLA_PYTHON_CLIENT_PREALLOCATE"], env["TF_FORCE_GPU_ALLOW_GROWTH"] = "false", "true"
+	}
+	maps.Copy(env, own)
+	env["CUDA_VISIBLE_DEVICES"] = r.node.gpus.Visible(r.grant.GetGpus()) // Empty on a CPU thread, which hides every device.
+	return env
 }
 
 func isWithheld(entry string) bool {

@@ -347,7 +347,9 @@ type Report struct {
 	// What is unsafe in how the member is set up.
 	Warnings []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// From a scheduler: how calls have ended since.
-	Tallies       []*Tally `protobuf:"bytes,9,rep,name=tallies,proto3" json:"tallies,omitempty"`
+	Tallies []*Tally `protobuf:"bytes,9,rep,name=tallies,proto3" json:"tallies,omitempty"`
+	// From a scheduler: the functions for which its clients have a Hold open.
+	Held          []string `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -441,6 +443,13 @@ func (x *Report) GetWarnings() []string {
 func (x *Report) GetTallies() []*Tally {
 	if x != nil {
 		return x.Tallies
+	}
+	return nil
+}
+
+func (x *Report) GetHeld() []string {
+	if x != nil {
+		return x.Held
 	}
 	return nil
 }
@@ -1773,7 +1782,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\vincarnation\x18\x03 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03pid\x18\x04 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04http\x18\x06 \x01(\tR\x04http\"\xcb\x02\n" +
+	"\x04http\x18\x06 \x01(\tR\x04http\"\xdf\x02\n" +
 	"\x06Report\x12)\n" +
 	"\x06member\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\x06member\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.hotpin.v1.MemberStateR\x05state\x12)\n" +
@@ -1783,7 +1792,9 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\aleading\x18\a \x01(\bR\aleading\x12\x1a\n" +
 	"\bwarnings\x18\b \x03(\tR\bwarnings\x12*\n" +
-	"\atallies\x18\t \x03(\v2\x10.hotpin.v1.TallyR\atallies\"\xfe\x01\n" +
+	"\atallies\x18\t \x03(\v2\x10.hotpin.v1.TallyR\atallies\x12\x12\n" +
+	"\x04held\x18\n" +
+	" \x03(\tR\x04held\"\xfe\x01\n" +
 	"\n" +
 	"NodeStatus\x121\n" +
 	"\athreads\x18\x01 \x03(\v2\x17.hotpin.v1.ThreadStatusR\athreads\x12\x12\n" +

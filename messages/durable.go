@@ -16,6 +16,14 @@ func (s *Submit) ResultTTLOrDefault() time.Duration {
 	return durationOr(s.GetResultTtl(), DefaultResultTTL)
 }
 
+// Settings returns what the call's attempts are made with, or nil if nothing is set.
+func (s *Submit) Settings() *Call {
+	if s.GetRoutingKey() == "" && s.GetStoreAs() == "" && s.GetTimeout() == nil {
+		return nil
+	}
+	return &Call{Key: s.RoutingKey, StoreAs: s.StoreAs, Timeout: s.Timeout}
+}
+
 // Validate reports what is wrong with a call about to be submitted.
 func (s *Submit) Validate() error {
 	if delay := s.GetDelay().AsDuration(); delay < 0 {
@@ -24,5 +32,5 @@ func (s *Submit) Validate() error {
 	if ttl := s.ResultTTLOrDefault(); ttl <= 0 {
 		return Errorf(ErrInvalid, "the result's time to live (%s) must be above zero, or nobody could read it", ttl)
 	}
-	return nil
+	return s.Settings().ValidateSettings()
 }

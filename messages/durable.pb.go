@@ -90,7 +90,12 @@ type Submit struct {
 	// How long its result is kept; 24 h.
 	ResultTtl *durationpb.Duration `protobuf:"bytes,4,opt,name=result_ttl,json=resultTtl,proto3" json:"result_ttl,omitempty"`
 	// As for a Call.
-	Traceparent   string `protobuf:"bytes,5,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	Traceparent string `protobuf:"bytes,5,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// As a Call's key and store_as.
+	RoutingKey string `protobuf:"bytes,6,opt,name=routing_key,json=routingKey,proto3" json:"routing_key,omitempty"`
+	StoreAs    string `protobuf:"bytes,7,opt,name=store_as,json=storeAs,proto3" json:"store_as,omitempty"`
+	// How long each attempt may take, from when a scheduler takes it from storage.
+	Timeout       *durationpb.Duration `protobuf:"bytes,8,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -158,6 +163,27 @@ func (x *Submit) GetTraceparent() string {
 		return x.Traceparent
 	}
 	return ""
+}
+
+func (x *Submit) GetRoutingKey() string {
+	if x != nil {
+		return x.RoutingKey
+	}
+	return ""
+}
+
+func (x *Submit) GetStoreAs() string {
+	if x != nil {
+		return x.StoreAs
+	}
+	return ""
+}
+
+func (x *Submit) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
 }
 
 // GetResult asks how a durable call ended. If it has, the response is the
@@ -624,14 +650,18 @@ var File_hotpin_v1_durable_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17hotpin/v1/cluster.proto\"\xc3\x01\n" +
+	"\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17hotpin/v1/cluster.proto\"\xb4\x02\n" +
 	"\x06Submit\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12/\n" +
 	"\x05delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x128\n" +
 	"\n" +
 	"result_ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tresultTtl\x12 \n" +
-	"\vtraceparent\x18\x05 \x01(\tR\vtraceparent\"J\n" +
+	"\vtraceparent\x18\x05 \x01(\tR\vtraceparent\x12\x1f\n" +
+	"\vrouting_key\x18\x06 \x01(\tR\n" +
+	"routingKey\x12\x19\n" +
+	"\bstore_as\x18\a \x01(\tR\astoreAs\x123\n" +
+	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\atimeout\"J\n" +
 	"\tGetResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"!\n" +
@@ -711,23 +741,24 @@ var file_hotpin_v1_durable_proto_goTypes = []any{
 var file_hotpin_v1_durable_proto_depIdxs = []int32{
 	10, // 0: hotpin.v1.Submit.delay:type_name -> google.protobuf.Duration
 	10, // 1: hotpin.v1.Submit.result_ttl:type_name -> google.protobuf.Duration
-	10, // 2: hotpin.v1.GetResult.wait:type_name -> google.protobuf.Duration
-	0,  // 3: hotpin.v1.DurableCall.state:type_name -> hotpin.v1.DurableState
-	11, // 4: hotpin.v1.DurableCall.due:type_name -> google.protobuf.Timestamp
-	10, // 5: hotpin.v1.DurableCall.result_ttl:type_name -> google.protobuf.Duration
-	11, // 6: hotpin.v1.DurableCall.expires:type_name -> google.protobuf.Timestamp
-	12, // 7: hotpin.v1.DurableCall.claimant:type_name -> hotpin.v1.Member
-	12, // 8: hotpin.v1.Claim.scheduler:type_name -> hotpin.v1.Member
-	6,  // 9: hotpin.v1.Claim.ended:type_name -> hotpin.v1.Attempt
-	8,  // 10: hotpin.v1.Claim.room:type_name -> hotpin.v1.Claim.RoomEntry
-	6,  // 11: hotpin.v1.Claimed.calls:type_name -> hotpin.v1.Attempt
-	9,  // 12: hotpin.v1.Claimed.backlog:type_name -> hotpin.v1.Claimed.BacklogEntry
-	10, // 13: hotpin.v1.Claimed.next_due:type_name -> google.protobuf.Duration
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	10, // 2: hotpin.v1.Submit.timeout:type_name -> google.protobuf.Duration
+	10, // 3: hotpin.v1.GetResult.wait:type_name -> google.protobuf.Duration
+	0,  // 4: hotpin.v1.DurableCall.state:type_name -> hotpin.v1.DurableState
+	11, // 5: hotpin.v1.DurableCall.due:type_name -> google.protobuf.Timestamp
+	10, // 6: hotpin.v1.DurableCall.result_ttl:type_name -> google.protobuf.Duration
+	11, // 7: hotpin.v1.DurableCall.expires:type_name -> google.protobuf.Timestamp
+	12, // 8: hotpin.v1.DurableCall.claimant:type_name -> hotpin.v1.Member
+	12, // 9: hotpin.v1.Claim.scheduler:type_name -> hotpin.v1.Member
+	6,  // 10: hotpin.v1.Claim.ended:type_name -> hotpin.v1.Attempt
+	8,  // 11: hotpin.v1.Claim.room:type_name -> hotpin.v1.Claim.RoomEntry
+	6,  // 12: hotpin.v1.Claimed.calls:type_name -> hotpin.v1.Attempt
+	9,  // 13: hotpin.v1.Claimed.backlog:type_name -> hotpin.v1.Claimed.BacklogEntry
+	10, // 14: hotpin.v1.Claimed.next_due:type_name -> google.protobuf.Duration
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_durable_proto_init() }

@@ -106,6 +106,7 @@ type Message struct {
 	//	*Message_Follow
 	//	*Message_DirectReport
 	//	*Message_GetActivity
+	//	*Message_Hold
 	//	*Message_GetMetrics
 	//	*Message_Submit
 	//	*Message_GetResult
@@ -408,6 +409,15 @@ func (x *Message) GetGetActivity() *GetActivity {
 	if x != nil {
 		if x, ok := x.Body.(*Message_GetActivity); ok {
 			return x.GetActivity
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetHold() *Hold {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Hold); ok {
+			return x.Hold
 		}
 	}
 	return nil
@@ -781,6 +791,10 @@ type Message_GetActivity struct {
 	GetActivity *GetActivity `protobuf:"bytes,72,opt,name=get_activity,json=getActivity,proto3,oneof"`
 }
 
+type Message_Hold struct {
+	Hold *Hold `protobuf:"bytes,80,opt,name=hold,proto3,oneof"`
+}
+
 type Message_GetMetrics struct {
 	// To any member.
 	GetMetrics *GetMetrics `protobuf:"bytes,73,opt,name=get_metrics,json=getMetrics,proto3,oneof"`
@@ -950,6 +964,8 @@ func (*Message_Follow) isMessage_Body() {}
 func (*Message_DirectReport) isMessage_Body() {}
 
 func (*Message_GetActivity) isMessage_Body() {}
+
+func (*Message_Hold) isMessage_Body() {}
 
 func (*Message_GetMetrics) isMessage_Body() {}
 
@@ -1552,7 +1568,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xc4\x16\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xeb\x16\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1583,7 +1599,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\fchange_nodes\x18E \x01(\v2\x16.hotpin.v1.ChangeNodesH\x00R\vchangeNodes\x12+\n" +
 	"\x06follow\x18F \x01(\v2\x11.hotpin.v1.FollowH\x00R\x06follow\x12>\n" +
 	"\rdirect_report\x18G \x01(\v2\x17.hotpin.v1.DirectReportH\x00R\fdirectReport\x12;\n" +
-	"\fget_activity\x18H \x01(\v2\x16.hotpin.v1.GetActivityH\x00R\vgetActivity\x128\n" +
+	"\fget_activity\x18H \x01(\v2\x16.hotpin.v1.GetActivityH\x00R\vgetActivity\x12%\n" +
+	"\x04hold\x18P \x01(\v2\x0f.hotpin.v1.HoldH\x00R\x04hold\x128\n" +
 	"\vget_metrics\x18I \x01(\v2\x15.hotpin.v1.GetMetricsH\x00R\n" +
 	"getMetrics\x12+\n" +
 	"\x06submit\x18\x17 \x01(\v2\x11.hotpin.v1.SubmitH\x00R\x06submit\x125\n" +
@@ -1699,54 +1716,55 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Follow)(nil),            // 25: hotpin.v1.Follow
 	(*DirectReport)(nil),      // 26: hotpin.v1.DirectReport
 	(*GetActivity)(nil),       // 27: hotpin.v1.GetActivity
-	(*GetMetrics)(nil),        // 28: hotpin.v1.GetMetrics
-	(*Submit)(nil),            // 29: hotpin.v1.Submit
-	(*GetResult)(nil),         // 30: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 31: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 32: hotpin.v1.Export
-	(*Import)(nil),            // 33: hotpin.v1.Import
-	(*Put)(nil),               // 34: hotpin.v1.Put
-	(*Get)(nil),               // 35: hotpin.v1.Get
-	(*Delete)(nil),            // 36: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 37: hotpin.v1.ListKeys
-	(*Report)(nil),            // 38: hotpin.v1.Report
-	(*Output)(nil),            // 39: hotpin.v1.Output
-	(*PinFunction)(nil),       // 40: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 41: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 42: hotpin.v1.Routes
-	(*Directory)(nil),         // 43: hotpin.v1.Directory
-	(*Departure)(nil),         // 44: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 45: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 46: hotpin.v1.GetMembership
-	(*History)(nil),           // 47: hotpin.v1.History
-	(*PutBundle)(nil),         // 48: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 49: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 50: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 51: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 52: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 53: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 54: hotpin.v1.Claim
-	(*PutExperiences)(nil),    // 55: hotpin.v1.PutExperiences
-	(*GetRegistry)(nil),       // 56: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 57: hotpin.v1.Registry
-	(*Error)(nil),             // 58: hotpin.v1.Error
-	(*Function)(nil),          // 59: hotpin.v1.Function
-	(*FunctionList)(nil),      // 60: hotpin.v1.FunctionList
-	(*Status)(nil),            // 61: hotpin.v1.Status
-	(*EventList)(nil),         // 62: hotpin.v1.EventList
-	(*LogPage)(nil),           // 63: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 64: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 65: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 66: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 67: hotpin.v1.Claimed
-	(*Exported)(nil),          // 68: hotpin.v1.Exported
-	(*Deployed)(nil),          // 69: hotpin.v1.Deployed
-	(*Entry)(nil),             // 70: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 71: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 72: hotpin.v1.Explanation
-	(*Trace)(nil),             // 73: hotpin.v1.Trace
-	(*Nodes)(nil),             // 74: hotpin.v1.Nodes
-	(*Activity)(nil),          // 75: hotpin.v1.Activity
+	(*Hold)(nil),              // 28: hotpin.v1.Hold
+	(*GetMetrics)(nil),        // 29: hotpin.v1.GetMetrics
+	(*Submit)(nil),            // 30: hotpin.v1.Submit
+	(*GetResult)(nil),         // 31: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 32: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 33: hotpin.v1.Export
+	(*Import)(nil),            // 34: hotpin.v1.Import
+	(*Put)(nil),               // 35: hotpin.v1.Put
+	(*Get)(nil),               // 36: hotpin.v1.Get
+	(*Delete)(nil),            // 37: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 38: hotpin.v1.ListKeys
+	(*Report)(nil),            // 39: hotpin.v1.Report
+	(*Output)(nil),            // 40: hotpin.v1.Output
+	(*PinFunction)(nil),       // 41: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 42: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 43: hotpin.v1.Routes
+	(*Directory)(nil),         // 44: hotpin.v1.Directory
+	(*Departure)(nil),         // 45: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 46: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 47: hotpin.v1.GetMembership
+	(*History)(nil),           // 48: hotpin.v1.History
+	(*PutBundle)(nil),         // 49: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 50: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 51: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 52: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 53: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 54: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 55: hotpin.v1.Claim
+	(*PutExperiences)(nil),    // 56: hotpin.v1.PutExperiences
+	(*GetRegistry)(nil),       // 57: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 58: hotpin.v1.Registry
+	(*Error)(nil),             // 59: hotpin.v1.Error
+	(*Function)(nil),          // 60: hotpin.v1.Function
+	(*FunctionList)(nil),      // 61: hotpin.v1.FunctionList
+	(*Status)(nil),            // 62: hotpin.v1.Status
+	(*EventList)(nil),         // 63: hotpin.v1.EventList
+	(*LogPage)(nil),           // 64: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 65: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 66: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 67: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 68: hotpin.v1.Claimed
+	(*Exported)(nil),          // 69: hotpin.v1.Exported
+	(*Deployed)(nil),          // 70: hotpin.v1.Deployed
+	(*Entry)(nil),             // 71: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 72: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 73: hotpin.v1.Explanation
+	(*Trace)(nil),             // 74: hotpin.v1.Trace
+	(*Nodes)(nil),             // 75: hotpin.v1.Nodes
+	(*Activity)(nil),          // 76: hotpin.v1.Activity
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -1775,61 +1793,62 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	25, // 23: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
 	26, // 24: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
 	27, // 25: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
-	28, // 26: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
-	29, // 27: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	30, // 28: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	31, // 29: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	32, // 30: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	33, // 31: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	34, // 32: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	35, // 33: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	36, // 34: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	37, // 35: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	38, // 36: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	39, // 37: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	40, // 38: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	41, // 39: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	42, // 40: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	43, // 41: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	44, // 42: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	45, // 43: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	46, // 44: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	47, // 45: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	48, // 46: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	49, // 47: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	50, // 48: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	51, // 49: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	52, // 50: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	53, // 51: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	54, // 52: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	55, // 53: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
-	56, // 54: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	57, // 55: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	58, // 56: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	5,  // 57: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	59, // 58: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	60, // 59: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	61, // 60: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	62, // 61: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	63, // 62: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	64, // 63: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	65, // 64: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	66, // 65: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	67, // 66: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	68, // 67: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	69, // 68: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	70, // 69: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	71, // 70: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	72, // 71: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	73, // 72: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	74, // 73: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	57, // 74: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	75, // 75: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	76, // [76:76] is the sub-list for method output_type
-	76, // [76:76] is the sub-list for method input_type
-	76, // [76:76] is the sub-list for extension type_name
-	76, // [76:76] is the sub-list for extension extendee
-	0,  // [0:76] is the sub-list for field type_name
+	28, // 26: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
+	29, // 27: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
+	30, // 28: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	31, // 29: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	32, // 30: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	33, // 31: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	34, // 32: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	35, // 33: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	36, // 34: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	37, // 35: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	38, // 36: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	39, // 37: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	40, // 38: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	41, // 39: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	42, // 40: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	43, // 41: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	44, // 42: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	45, // 43: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	46, // 44: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	47, // 45: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	48, // 46: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	49, // 47: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	50, // 48: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	51, // 49: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	52, // 50: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	53, // 51: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	54, // 52: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	55, // 53: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	56, // 54: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
+	57, // 55: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	58, // 56: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	59, // 57: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	5,  // 58: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	60, // 59: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	61, // 60: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	62, // 61: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	63, // 62: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	64, // 63: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	65, // 64: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	66, // 65: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	67, // 66: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	68, // 67: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	69, // 68: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	70, // 69: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	71, // 70: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	72, // 71: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	73, // 72: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	74, // 73: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	75, // 74: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	58, // 75: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	76, // 76: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	77, // [77:77] is the sub-list for method output_type
+	77, // [77:77] is the sub-list for method input_type
+	77, // [77:77] is the sub-list for extension type_name
+	77, // [77:77] is the sub-list for extension extendee
+	0,  // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -1873,6 +1892,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Follow)(nil),
 		(*Message_DirectReport)(nil),
 		(*Message_GetActivity)(nil),
+		(*Message_Hold)(nil),
 		(*Message_GetMetrics)(nil),
 		(*Message_Submit)(nil),
 		(*Message_GetResult)(nil),

@@ -44,7 +44,12 @@ type Function struct {
 	// Set for a DAG, which has no bundle, file or options.
 	Dag *Dag `protobuf:"bytes,9,opt,name=dag,proto3" json:"dag,omitempty"`
 	// The version that this one replaced, for Rollback. The monitor sets it.
-	Previous      *Function `protobuf:"bytes,10,opt,name=previous,proto3" json:"previous,omitempty"`
+	Previous *Function `protobuf:"bytes,10,opt,name=previous,proto3" json:"previous,omitempty"`
+	// It is deleted once no client has had a Hold open for it for 5 s.
+	Temporary bool `protobuf:"varint,11,opt,name=temporary,proto3" json:"temporary,omitempty"`
+	// It was deployed from files, and not by a running script, which may then
+	// replace it only by naming it.
+	FromFile      bool `protobuf:"varint,12,opt,name=from_file,json=fromFile,proto3" json:"from_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -147,6 +152,20 @@ func (x *Function) GetPrevious() *Function {
 		return x.Previous
 	}
 	return nil
+}
+
+func (x *Function) GetTemporary() bool {
+	if x != nil {
+		return x.Temporary
+	}
+	return false
+}
+
+func (x *Function) GetFromFile() bool {
+	if x != nil {
+		return x.FromFile
+	}
+	return false
 }
 
 // Dag is functions that are called as one, each when its inputs are ready.
@@ -912,6 +931,53 @@ func (x *Lookup) GetName() string {
 	return ""
 }
 
+// Hold keeps a temporary function from being deleted, for as long as the
+// request is open. Only a Cancel or the loss of its connection ends it. It may
+// be sent before the function is deployed.
+type Hold struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Function      string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hold) Reset() {
+	*x = Hold{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hold) ProtoMessage() {}
+
+func (x *Hold) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
+func (*Hold) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Hold) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
 // DeleteFunction removes a function. Calls that have started run to their end.
 type DeleteFunction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -924,7 +990,7 @@ type DeleteFunction struct {
 
 func (x *DeleteFunction) Reset() {
 	*x = DeleteFunction{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	mi := &file_hotpin_v1_function_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1002,7 @@ func (x *DeleteFunction) String() string {
 func (*DeleteFunction) ProtoMessage() {}
 
 func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	mi := &file_hotpin_v1_function_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1015,7 @@ func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunction.ProtoReflect.Descriptor instead.
 func (*DeleteFunction) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DeleteFunction) GetName() string {
@@ -970,7 +1036,7 @@ var File_hotpin_v1_function_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17hotpin/v1/scaling.proto\"\xb4\x02\n" +
+	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17hotpin/v1/scaling.proto\"\xef\x02\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1b\n" +
@@ -982,7 +1048,9 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\aprogram\x18\b \x01(\bR\aprogram\x12 \n" +
 	"\x03dag\x18\t \x01(\v2\x0e.hotpin.v1.DagR\x03dag\x12/\n" +
 	"\bprevious\x18\n" +
-	" \x01(\v2\x13.hotpin.v1.FunctionR\bprevious\"\x99\x01\n" +
+	" \x01(\v2\x13.hotpin.v1.FunctionR\bprevious\x12\x1c\n" +
+	"\ttemporary\x18\v \x01(\bR\ttemporary\x12\x1b\n" +
+	"\tfrom_file\x18\f \x01(\bR\bfromFile\"\x99\x01\n" +
 	"\x03Dag\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.hotpin.v1.StepR\x05steps\x12\x16\n" +
 	"\x06result\x18\x02 \x01(\tR\x06result\x12\x1a\n" +
@@ -1050,7 +1118,9 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x1a\n" +
 	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"\x1c\n" +
 	"\x06Lookup\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\"\n" +
+	"\x04Hold\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\"A\n" +
 	"\x0eDeleteFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tdeploy_id\x18\x02 \x01(\x06R\bdeployIdB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
@@ -1067,7 +1137,7 @@ func file_hotpin_v1_function_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_function_proto_rawDescData
 }
 
-var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_hotpin_v1_function_proto_goTypes = []any{
 	(*Function)(nil),            // 0: hotpin.v1.Function
 	(*Dag)(nil),                 // 1: hotpin.v1.Dag
@@ -1079,11 +1149,12 @@ var file_hotpin_v1_function_proto_goTypes = []any{
 	(*Rollback)(nil),            // 7: hotpin.v1.Rollback
 	(*Deployed)(nil),            // 8: hotpin.v1.Deployed
 	(*Lookup)(nil),              // 9: hotpin.v1.Lookup
-	(*DeleteFunction)(nil),      // 10: hotpin.v1.DeleteFunction
-	nil,                         // 11: hotpin.v1.Options.EnvEntry
-	nil,                         // 12: hotpin.v1.FunctionList.ExperiencesEntry
-	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
-	(*Experience)(nil),          // 14: hotpin.v1.Experience
+	(*Hold)(nil),                // 10: hotpin.v1.Hold
+	(*DeleteFunction)(nil),      // 11: hotpin.v1.DeleteFunction
+	nil,                         // 12: hotpin.v1.Options.EnvEntry
+	nil,                         // 13: hotpin.v1.FunctionList.ExperiencesEntry
+	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
+	(*Experience)(nil),          // 15: hotpin.v1.Experience
 }
 var file_hotpin_v1_function_proto_depIdxs = []int32{
 	4,  // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
@@ -1091,17 +1162,17 @@ var file_hotpin_v1_function_proto_depIdxs = []int32{
 	0,  // 2: hotpin.v1.Function.previous:type_name -> hotpin.v1.Function
 	2,  // 3: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
 	3,  // 4: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
-	13, // 5: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
-	13, // 6: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
-	13, // 7: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
-	13, // 8: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
-	13, // 9: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
-	11, // 10: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
+	14, // 5: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
+	14, // 6: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
+	14, // 7: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
+	14, // 8: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
+	14, // 9: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
+	12, // 10: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
 	0,  // 11: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
-	12, // 12: hotpin.v1.FunctionList.experiences:type_name -> hotpin.v1.FunctionList.ExperiencesEntry
+	13, // 12: hotpin.v1.FunctionList.experiences:type_name -> hotpin.v1.FunctionList.ExperiencesEntry
 	0,  // 13: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
 	0,  // 14: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
-	14, // 15: hotpin.v1.FunctionList.ExperiencesEntry.value:type_name -> hotpin.v1.Experience
+	15, // 15: hotpin.v1.FunctionList.ExperiencesEntry.value:type_name -> hotpin.v1.Experience
 	16, // [16:16] is the sub-list for method output_type
 	16, // [16:16] is the sub-list for method input_type
 	16, // [16:16] is the sub-list for extension type_name
@@ -1128,7 +1199,7 @@ func file_hotpin_v1_function_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_function_proto_rawDesc), len(file_hotpin_v1_function_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -71,6 +71,8 @@ type reign struct {
 	catalog   catalog
 	unsaved   []*function // Those of which more has been learned than is stored, in order.
 
+	holdsCheckedAt time.Time
+
 	outcomes []*outcome // Of clients' latest changes, oldest first.
 
 	fleet
@@ -154,7 +156,7 @@ func (c *core) serveChange(m *pb.Message, reply func(*pb.Message)) {
 	case *pb.Message_Rollback:
 		c.rollback(body.Rollback, reply)
 	case *pb.Message_DeleteFunction:
-		c.delete(body.DeleteFunction.Name, m.Sending, reply)
+		c.delete(body.DeleteFunction.Name, "a client asked", m.Sending, reply)
 	case *pb.Message_Drain:
 		c.drain(body.Drain, reply)
 	case *pb.Message_ChangeNodes:
@@ -173,6 +175,7 @@ func (c *core) act() {
 	c.repeatRequests()
 	if c.settled = c.settled || c.pictureIsWhole(); c.settled {
 		c.expirePins()
+		c.deleteAbandoned()
 		awake := c.awakeFunctions()
 		c.plan(awake)
 		c.manageNodes()

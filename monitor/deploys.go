@@ -171,7 +171,7 @@ func (c *core) endChange(reply func(*pb.Message), response *pb.Message) {
 	c.pruneBundles()
 }
 
-func (c *core) delete(name string, sending *pb.Sending, reply func(*pb.Message)) {
+func (c *core) delete(name, reason string, sending *pb.Sending, reply func(*pb.Message)) {
 	f := c.functions[name]
 	if f == nil && sending.GetRepeat() { // An earlier leader may have deleted it, and gone before it could say so.
 		reply(pb.Succeed(0))
@@ -197,7 +197,7 @@ func (c *core) delete(name string, sending *pb.Sending, reply func(*pb.Message))
 			for _, executor := range c.tier(pb.Executor) { // Which may have a template of it.
 				c.tell(executor, &pb.Message{Body: change})
 			}
-			c.record(&pb.Event{Kind: "delete", Function: name, Reason: "a client asked"})
+			c.record(&pb.Event{Kind: "delete", Function: name, Reason: reason})
 		}
 		c.endChange(reply, pb.Respond(0, err))
 	})

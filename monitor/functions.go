@@ -48,6 +48,8 @@ type version struct {
 	// rejected marks a first deploy that failed. It was never stored and is never
 	// started again; it is kept so that status and callers can be told why.
 	rejected bool
+	// heldAt is when a client was last seen to hold it, if it is temporary.
+	heldAt time.Time
 
 	meter       policy.Meter
 	decision    policy.Decision // The latest.

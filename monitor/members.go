@@ -18,6 +18,7 @@ type memberRecord struct {
 
 	node    *pb.NodeStatus // Of an executor.
 	demand  []*pb.Demand   // Of a scheduler.
+	held    []string       // Of a scheduler: the temporary functions that its clients hold.
 	leads   uint64         // Of a monitor: the epoch that it says it leads in.
 	failing bool           // Of a storage member: its store did not answer.
 
@@ -53,7 +54,7 @@ func (c *core) report(from peer, report *pb.Report) {
 		c.noteResources(m, m.node.GetResources(), report.Node.GetResources())
 	}
 	m.lastReport, m.state, m.warnings = c.now, report.State, report.Warnings
-	m.node, m.demand, m.leads = report.Node, report.Demand, 0
+	m.node, m.demand, m.held, m.leads = report.Node, report.Demand, report.Held, 0
 	if report.Leading {
 		m.leads = report.Epoch
 	}

@@ -32,6 +32,9 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 		s.dispatcher.More(client, body.More.Call)
 	case *pb.Message_Cancel:
 		s.dispatcher.Cancel(client, body.Cancel.Call)
+		s.holds.cancel(client, body.Cancel.Call)
+	case *pb.Message_Hold:
+		s.holds.add(client, m.Id, body.Hold.Function)
 	case *pb.Message_Follow:
 		if !s.traced { // With no routes, its calls go on coming here, where their spans are made.
 			s.followers.add(client, body.Follow.Function)
@@ -94,6 +97,7 @@ func (s *scheduler) clientLost(client *transport.Peer) {
 	delete(s.refusals, client)
 	s.dispatcher.Abandon(client)
 	s.followers.remove(client)
+	s.holds.remove(client)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.greeted, client)

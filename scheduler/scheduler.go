@@ -46,6 +46,7 @@ type scheduler struct {
 	dispatcher *dispatch.Dispatcher
 	executors  *links.Links
 	followers  followers
+	holds      holds
 	durable    *durable.Calls
 	entries    *entries.Fetcher
 	routed     chan struct{} // Closed by the first routes.
@@ -131,6 +132,7 @@ func Run(ctx context.Context, config Config) error {
 
 func (s *scheduler) report(report *pb.Report) {
 	report.Demand, report.Tallies = s.dispatcher.Demand(), s.dispatcher.Tallies()
+	report.Held = s.holds.functions()
 	report.Warnings = slices.Concat(report.Warnings, s.spanFault.warnings())
 }
 
@@ -192,18 +194,9 @@ func (s *scheduler) awaitRoutes() error {
 // call starts a call from either front end, or returns why the request cannot be one.
 func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) error {
 	call := m.GetCall()
-	err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), s.awaitRoutes())
-	if err == nil && call.StoreAs != "" {
-		err = pb.ValidateKey(call.StoreAs)
-	}
-	if err == nil && len(call.Key) > limit.KeyBytes {
-		err = pb.Errorf(pb.ErrInvalid, "the routing key is %d bytes, over the limit of %d; send a hash of it", len(call.Key), limit.KeyBytes)
-	}
+	err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), call.ValidateSettings(), s.awaitRoutes())
 	if len(call.Traceparent) > limit.KeyBytes { // As the standard asks, a malformed one is ignored.
 		call.Traceparent = ""
-	}
-	if err == nil && call.Timeout != nil && call.Timeout.AsDuration() <= 0 {
-		err = pb.Errorf(pb.ErrInvalid, "the call's timeout (%s) must be above zero, or left out", call.Timeout.AsDuration())
 	}
 	if err == nil {
 		s.dispatcher.Submit(caller, m)

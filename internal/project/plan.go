@@ -50,6 +50,7 @@ type manifest struct {
 func (r *Reader) Plan(ctx context.Context, functions []*Function, local bool) (plan *Plan, err error) {
 	plan = &Plan{Deploy: &pb.Deploy{}}
 	for _, f := range functions {
+		f.FromFile = true
 		plan.Deploy.Functions = append(plan.Deploy.Functions, f.Function)
 	}
 	if err := plan.Deploy.Validate(); err != nil {

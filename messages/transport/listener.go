@@ -47,6 +47,8 @@ func (n *Network) Serve(bound *net.TCPListener, mechanism Mechanism, handler Han
 			z.SetRouterMandatory(1), // Otherwise a full queue drops messages silently.
 			z.SetRouterHandover(true),
 			z.SetUseFd(fd),
+			// The kernel then finds, in 30 s, a peer whose machine has gone. One that is only suspended stays.
+			z.SetTcpKeepalive(1), z.SetTcpKeepaliveIdle(15), z.SetTcpKeepaliveIntvl(5), z.SetTcpKeepaliveCnt(3),
 		); err != nil {
 			return err
 		}

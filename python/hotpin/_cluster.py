@@ -3,31 +3,35 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import logging
-import secrets
-from typing import Any, Callable, Optional, Sequence, TypeVar, Union, overload
+import os
+import threading
+from typing import TYPE_CHECKING, Any, Callable, Optional, Sequence, TypeVar, Union, overload
 
 from . import _session, _values
+from ._arguments import encode_arguments
 from ._dag import dag
 from ._errors import FunctionNotFound, Invalid
-from ._function import Function, encode_arguments, function
+from ._function import Function, function
 from ._future import Future, decode_result
 from ._link import Body, Link
 from ._options import Duration, duration
 from ._store import Ref, Store, put_object
 
-R = TypeVar("R")
+if TYPE_CHECKING:
+    from ._client.deployer import Deployer
 
-_log = logging.getLogger("hotpin")
+R = TypeVar("R")
 
 
 class Cluster:
     """A connection to a cluster, safe from any thread. `connect` and `local` make one."""
 
-    def __init__(self, link: Link, where: str, python: Optional[str] = None) -> None:
-        self._session, self._where = _session.Session(link), where
+    def __init__(self, connect: Callable[[], Link], where: str, python: Optional[str] = None) -> None:
+        self._session, self._where = _session.Session(connect), where
         self._python = python  # Its functions' default interpreter.
-        self._before_close, self._after_close = contextlib.ExitStack(), contextlib.ExitStack()
+        self._before_close: set[Callable[[], None]] = set()
+        self._after_close = contextlib.ExitStack()
+        self._closing = threading.Lock()  # The first to take it closes the connection.
         #: The key-value store.
         self.kv = Store(self._session)
         _session.open_clusters.append(self)
@@ -55,25 +59,21 @@ class Cluster:
 
         A DAG's functions go with it, unless they were deployed through this connection.
         """
-        self._require_client("deploy")
-        from ._client.bundle import pack
-
         if not all(isinstance(f, Function) for f in functions):
             raise Invalid(
                 "deploy takes what @hotpin.function or @hotpin.dag has marked; for a plain f, use cluster.function(f)"
             )
-        deployed, specs, archive = pack(functions, self._session, self._python)
-        self._deploy(Body("deploy", functions=specs), archive)
-        for f in deployed:
-            f._session = self._session
+        self._deployer.deploy(functions)
 
     def rollback(self, name: str) -> None:
         """Deploys the version that the present one replaced."""
-        self._deploy(Body("rollback", name=name), None)
+        self._deployer.rollback(name)
 
     def delete(self, name: str) -> None:
         """Removes a function. Calls that have started run to their end."""
         self._session.ask(Body("delete_function", name=name), missing=FunctionNotFound)
+        if not _session.in_worker():
+            self._deployer.forget(name)
 
     def lookup(self, name: str) -> Function[Any]:
         """Returns a function or a DAG that is deployed, in any language."""
@@ -101,7 +101,8 @@ class Cluster:
         values = self._session.check_size("the call", encode_arguments(name, _values.AS_EITHER, args, {}))
         body = Body(
             "submit", function=name, delay=duration("delay", delay), result_ttl=duration("result_ttl", result_ttl),
-            key=key or secrets.token_hex(16),  # So that sending it to a second scheduler makes no second call.
+            **({} if isinstance(target, str) else target._job_settings()),
+            key=key or os.urandom(16).hex(),  # So that sending it to a second scheduler makes no second call.
         )
         return str((self._session.ask(body, values, FunctionNotFound).response or {})["durable_call"]["id"])
 
@@ -119,6 +120,11 @@ class Cluster:
         """Returns what `hotpin status --json` prints."""
         return dict((self._session.ask(Body("get_status")).response or {})["status"])
 
+    def logs(self, name: str) -> list[str]:
+        """Returns the lines that a function has printed lately, oldest first, as `hotpin logs` does."""
+        page = (self._session.ask(Body("get_logs", function=name), missing=FunctionNotFound).response or {})["logs"]
+        return [line.get("text", "") for line in page.get("lines", ())]
+
     def close(self) -> None:
         """Cancels the calls under way, and frees what `put` stored. Futures that are done stay readable."""
         self.__exit__(None)
@@ -127,11 +133,13 @@ class Cluster:
         return self
 
     def __exit__(self, raised: Optional[type[BaseException]], *_: object) -> None:
-        if self in _session.open_clusters and not _session.in_worker():  # A worker's lasts as long as it does.
-            _session.open_clusters.remove(self)
+        if not _session.in_worker() and self._closing.acquire(blocking=False):  # A worker's lasts as long as it does.
+            if self in _session.open_clusters:
+                _session.open_clusters.remove(self)
             with self._after_close:
-                self._before_close.close()
-                self._session.close(fetch_unread=raised is None)
+                for action in list(self._before_close):
+                    action()
+                self._session.close(fetch_unread=raised is None or issubclass(raised, Exception))
 
     def __repr__(self) -> str:
         return f"<hotpin.Cluster {self._where}>"
@@ -144,14 +152,18 @@ class Cluster:
             return functools.partial(self._declare, mark, options)
         declared = mark(target, **options)
         declared._importable = False
+        self._deployer.names.choose(declared)
         self.deploy(declared)
         return declared
 
-    def _deploy(self, body: Body, archive: Optional[bytes]) -> None:
-        values = self._session.check_size("the code", [(_values.BYTES, archive)] if archive else [])
-        deployed = (self._session.ask(body, values, FunctionNotFound).response or {})["deployed"]
-        for note in (*deployed.get("notes", ()), *deployed.get("warnings", ())):
-            _log.warning("%s", note)
+    @functools.cached_property
+    def _deployer(self) -> Deployer:
+        self._require_client("deploy")
+        from ._client.deployer import Deployer
+
+        deployer = Deployer(self._session, self._python)
+        self._after_close.callback(deployer.close)
+        return deployer
 
     @staticmethod
     def _require_client(action: str) -> None:
@@ -186,5 +198,6 @@ def local(**settings: object) -> Cluster:
 
     with contextlib.ExitStack() as stack:
         cluster = discover(home=stack.enter_context(private_cluster(settings))).connect()
-        cluster._after_close.push(stack.pop_all())
+        cluster._deployer.shares_context = True
+        cluster._after_close.push(stack.pop_all())  # Its replicas end first, so the last that they print is shown.
     return cluster

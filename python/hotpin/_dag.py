@@ -130,4 +130,6 @@ def dag(body: Any = None, /, *, name: Optional[str] = None, colocate: Colocation
     """
     if body is None:
         return functools.partial(dag, name=name, colocate=colocate, store_as=store_as)
-    return Dag(name or body.__name__, body, colocate, store_as)
+    marked = Dag(name or body.__name__, body, colocate, store_as)
+    marked._name_is_inferred = not name
+    return marked

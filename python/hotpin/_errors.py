@@ -85,7 +85,7 @@ class RemoteError(Error):
     remote_message: str
     remote_traceback: str
     #: The exception as it was raised, if it could be rebuilt.
-    original: Optional[Exception] = None
+    original: Optional[BaseException] = None
     _report: dict[str, Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -126,7 +126,10 @@ def _remote(report: dict[str, Any]) -> RemoteError:
         if isinstance(original, Error):  # Of a call that the function made, which is no failure of that kind here.
             original = getattr(original, "original", None)
         if isinstance(original, Exception) and not isinstance(original, (StopIteration, StopAsyncIteration)):
+            error.original = original  # It stays if the class refuses to be subclassed.
             error = _in_the_likeness_of(original, report["message"])
+        elif isinstance(original, BaseException):  # Raising one of these would end the caller's loop or its process.
+            error.original = original
     error._report = report
     error.remote_type, error.remote_message, error.remote_traceback = (
         exception.get(part, "") for part in ("type", "message", "traceback")

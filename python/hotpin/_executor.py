@@ -1,95 +1,60 @@
 from __future__ import annotations
 
-import atexit
 import concurrent.futures
 import contextlib
 import functools
 import itertools
-import pickle
-import secrets
-import threading
 import weakref
 from types import FunctionType
 from typing import Any, Callable, Iterable, Iterator, Optional, TypeVar
 
-from ._cluster import Cluster, local
-from ._errors import Error, RemoteError
-from ._function import Function
-from ._future import Future
-from ._pickles import dumps
-from ._session import current, open_clusters
+from ._cluster import Cluster
+from ._errors import Invalid
+from ._options import check_names, encode_options
+from ._pool.tasks import Pickled, run, run_chunk
+
+__all__ = ["Executor", "run"]  # Stored bundles look for run in this module.
 
 R = TypeVar("R")
-
-
-@functools.lru_cache(maxsize=64)
-def _load(task: bytes) -> Any:
-    # They are pickled together so that they share their globals, even those of __main__.
-    fn, initializer, initargs = pickle.loads(task)
-    if initializer:
-        initializer(*initargs)
-    return fn
-
-
-def run(task: bytes, /, *args: Any, **kwargs: Any) -> Any:
-    """Is the function that an Executor deploys."""
-    return _load(task)(*args, **kwargs)
-
-
-class _PoolFuture(Future[R]):
-    """Fails with the task's own exception, as a pool's future does."""
-
-    def _fail(self, error: BaseException) -> None:
-        if isinstance(error, RemoteError) and error.original:
-            error.original.__cause__, error = error.__cause__, error.original
-        super()._fail(error)
 
 
 class Executor(concurrent.futures.Executor):
     """Stands in for `ProcessPoolExecutor`, and also takes lambdas and a notebook's functions.
 
     It uses `cluster`, or else the current one, or else a private one if none is running. The options are a function's.
-    An initializer runs in each replica before the first call of each function there. mp_context is ignored.
+    mp_context is ignored.
     """
 
     def __init__(
-        self, max_workers: Optional[int] = None, *, initializer: Optional[Callable[..., object]] = None,
-        initargs: Iterable[Any] = (), cluster: Optional[Cluster] = None, mp_context: object = None,
-        max_tasks_per_child: Optional[int] = None, **options: Any,
+        self, max_workers: Optional[int] = None, mp_context: object = None,
+        initializer: Optional[Callable[..., object]] = None, initargs: Iterable[Any] = (), *,
+        max_tasks_per_child: Optional[int] = None, cluster: Optional[Cluster] = None, **options: Any,
     ) -> None:
         Cluster._require_client("make an Executor")
-        from ._client.discover import is_configured
+        from ._pool.pool import Pool
 
-        self._closing = contextlib.ExitStack()
-        if cluster is None:
-            cluster = current() if open_clusters or is_configured() else self._closing.enter_context(local())
-        self._cluster = cluster
-        self._options = {
-            "name": "executor-" + secrets.token_hex(4), "max_replicas": max_workers, "max_calls": max_tasks_per_child,
-            **options,
-        }
-        self._preparation = (initializer, tuple(initargs))
-        self._lock = threading.Lock()
-        self._runner: Optional[Function[Any]] = None
-        self._tasks: weakref.WeakKeyDictionary[FunctionType, bytes] = weakref.WeakKeyDictionary()
-        self._open: set[concurrent.futures.Future[Any]] = set()
-        self._shut = False
-        atexit.register(self.shutdown)  # A pool finishes its tasks before the process ends.
-        self._closing.callback(atexit.unregister, self.shutdown)
+        if max_workers is not None and max_workers <= 0:
+            raise Invalid("max_workers must be greater than 0")
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        if max_tasks_per_child is not None:
+            if not isinstance(max_tasks_per_child, int):
+                raise TypeError("max_tasks_per_child must be an integer")
+            if max_tasks_per_child <= 0:
+                raise Invalid("max_tasks_per_child must be >= 1")
+        if options.get("batch_size") or "init" in options:
+            raise Invalid("a pool's tasks are separate calls of any function, so it takes no batch_size or init")
+        known = {name: value for name, value in options.items() if name != "name"}
+        check_names(known)
+        encode_options(known)  # So that a mistake is raised here, and does not fail every task.
+        preparation = None if initializer is None else (initializer, tuple(initargs))
+        self._pool = Pool(cluster, max_workers, preparation, {"max_calls": max_tasks_per_child, **options})
+        weakref.finalize(self, self._pool.abandon).atexit = False
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[R]:
-        if isinstance(fn, functools.partial):  # So that its function is sent, and prepared, once.
-            fn, args, kwargs = fn.func, (*fn.args, *args), fn.keywords | kwargs
-        with self._lock:
-            if self._shut:
-                raise RuntimeError("cannot schedule new futures after shutdown")
-            # Deployed now and not sooner, so that the modules imported meanwhile go with it.
-            runner = self._runner = self._runner or self._deploy()
-            future: Future[R] = _PoolFuture(self._cluster._session, getattr(fn, "__name__", "the task"))
-            runner._submit(future, runner._body(), (self._pickle(fn), *args), kwargs)
-            self._open.add(future)
-        concurrent.futures.Future.add_done_callback(future, self._open.discard)
-        return future
+        if isinstance(fn, _Mapped):
+            return self._pool.submit(fn.sent, args, kwargs, fn.original)
+        return self._pool.submit(fn, args, kwargs, fn)
 
     def map(
         self, fn: Callable[..., R], *iterables: Iterable[Any], timeout: Optional[float] = None, chunksize: int = 1,
@@ -97,43 +62,34 @@ class Executor(concurrent.futures.Executor):
     ) -> Iterator[R]:
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
+        mapped: Any = _Mapped(fn, chunked=chunksize > 1)
         if chunksize == 1:
-            return super().map(fn, *iterables, timeout=timeout, **more)
+            return super().map(mapped, *iterables, timeout=timeout, **more)
         inputs = zip(*iterables)
         chunks = iter(lambda: list(itertools.islice(inputs, chunksize)), [])
-        results = super().map(lambda chunk: [fn(*args) for args in chunk], chunks, timeout=timeout, **more)
-        return itertools.chain.from_iterable(results)
+        return _flatten(super().map(mapped, chunks, timeout=timeout, **more))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Is as a pool's, except that cancel_futures reaches the calls that have started too."""
-        with self._lock:
-            self._shut = True
-        for future in self._open.copy() if cancel_futures else ():
-            future.cancel()
-        if wait:
-            self._finish()
-        else:
-            threading.Thread(target=self._finish).start()
+        self._pool.shutdown(wait, cancel_futures)
 
     def __exit__(self, raised: Optional[type[BaseException]], *_: object) -> None:
-        self.shutdown(cancel_futures=raised is KeyboardInterrupt)
+        if raised is not None and issubclass(raised, KeyboardInterrupt):  # It would have reached a pool's workers too.
+            self._pool.shutdown(interrupt=True)
+        self.shutdown()
 
-    def _finish(self) -> None:
-        with self._closing:
-            concurrent.futures.wait(self._open.copy())
 
-    def _deploy(self) -> Function[Any]:
-        runner = self._cluster.function(run, **self._options)
-        removal = contextlib.ExitStack()
-        removal.enter_context(contextlib.suppress(Error))  # The cluster may have gone first.
-        removal.callback(self._cluster.delete, runner.name)
-        self._closing.callback(removal.close)
-        self._cluster._before_close.callback(removal.close)
-        return runner
+class _Mapped:
+    """The function of a map, in the form in which each of its tasks sends it."""
 
-    def _pickle(self, fn: object) -> bytes:
-        if not isinstance(fn, FunctionType):
-            return dumps((fn, *self._preparation))
-        if fn not in self._tasks:
-            self._tasks[fn] = dumps((fn, *self._preparation))
-        return self._tasks[fn]
+    def __init__(self, function: Any, chunked: bool) -> None:
+        self.original = self.sent = function
+        if isinstance(function, FunctionType) and "<" in function.__qualname__:
+            with contextlib.suppress(Exception):  # Then each task fails with the reason.
+                self.sent = Pickled(function)
+        if chunked:
+            self.sent = functools.partial(run_chunk, self.sent)
+
+
+def _flatten(chunks: Iterator[list[R]]) -> Iterator[R]:
+    for chunk in chunks:
+        yield from chunk

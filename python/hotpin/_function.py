@@ -11,17 +11,14 @@ from typing import (
 )
 
 from . import _values
+from ._arguments import capture, encode_arguments
 from ._build import build
 from ._errors import FunctionNotFound, Invalid
 from ._future import Future, decode_result
 from ._link import Body, Request
-from ._options import Duration, check_names, seconds
+from ._options import Duration, check_names, duration, seconds
 from ._session import Session, current
-from ._store import Ref
 from ._stream import Stream
-
-if TYPE_CHECKING:
-    from ._values import Value
 
 R = TypeVar("R")
 
@@ -48,6 +45,7 @@ class Function(Generic[R]):
         self._session: Optional[Session] = None  # Or else the current cluster's.
         self._accept = _values.AS_PICKLE  # Of its arguments.
         self._importable = True  # Importing its module would make it again, without deploying it.
+        self._name_is_inferred = False  # It is the code's own, and nobody chose it with name=.
         self._timeout: Optional[float] = None
         self._routing: dict[str, Optional[str]] = {}
 
@@ -62,7 +60,10 @@ class Function(Generic[R]):
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[R]:
         """Starts a call. If the function's queue is full, it is held here until there is room."""
         future: Future[R] = Future(self._find_session(), self.name)
-        self._submit(future, self._body(keep=True), args, kwargs)
+        if any(isinstance(argument, Future) for argument in (*args, *kwargs.values())):
+            self._submit_later(future, args, kwargs)
+        else:
+            future._start(self._request(future._session, self._body(keep=True), args, kwargs))
         return future
 
     def map(self, *iterables: Iterable[Any], window: int = MAP_CALLS, return_exceptions: bool = False) -> Iterator[R]:
@@ -141,23 +142,32 @@ class Function(Generic[R]):
     def _body(self, **manner: bool) -> Body:
         return Body("call", function=self.name, accept=_values.AS_PICKLE, **self._routing, **manner)
 
+    def _job_settings(self) -> dict[str, Optional[str]]:
+        """Returns the fields of a hotpin.v1.Submit that `options` has set."""
+        named = {"routing_key" if name == "key" else name: text for name, text in self._routing.items()}
+        return named | {"timeout": duration("timeout", self._timeout)}
+
     def _request(self, session: Session, body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
-        values = encode_arguments(self.name, self._accept, args, kwargs)
+        deadline = None if self._timeout is None else time.monotonic() + self._timeout
+        values = encode_arguments(self.name, self._accept, args, kwargs, deadline)
         request = Request(body, session.check_size("the call", values), holding=(args, kwargs))
-        if self._timeout is not None:
-            request.deadline = time.monotonic() + self._timeout
+        request.deadline = deadline
         return request
 
-    def _submit(self, future: Future[R], body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        def start() -> None:
-            request = self._request(future._session, body, args, kwargs)
-            future._follow(request)
-            future._session.backlog(self.name).start(request)
+    def _submit_later(self, future: Future[R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Starts a call once the futures among its arguments are done. Its timeout runs from now."""
+        args = [capture(self.name, self._accept, argument) for argument in args]
+        kwargs = {keyword: capture(self.name, self._accept, argument) for keyword, argument in kwargs.items()}
+        deadline = None if self._timeout is None else time.monotonic() + self._timeout
 
-        if awaited := [argument for argument in (*args, *kwargs.values()) if isinstance(argument, Future)]:
-            future._start_after(awaited, start)
-        else:
-            start()
+        def start() -> None:
+            request = self._request(future._session, self._body(keep=True), args, kwargs)
+            request.deadline = deadline
+            future._start(request)
+
+        future._start_after([each for each in (*args, *kwargs.values()) if isinstance(each, Future)], start)
+        if deadline is not None:
+            future._expire_unstarted(deadline)
 
     def _result(self, session: Session, request: Request) -> R:
         request.wait(session.link, FunctionNotFound)
@@ -205,26 +215,6 @@ def revive(
     return revived
 
 
-def encode_arguments(function: str, accept: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Value]:
-    values: list[Value] = []
-    for argument in args:
-        values += _encode_argument(function, accept, argument)
-    for keyword, argument in kwargs.items():
-        values += [(_values.KEYWORD, keyword.encode()), *_encode_argument(function, accept, argument)]
-    return values
-
-
-def _encode_argument(function: str, accept: int, argument: object) -> list[Value]:
-    if isinstance(argument, Future):
-        return argument._as_argument(accept)
-    if isinstance(argument, Ref):
-        return argument._as_argument()
-    try:
-        return _values.encode(argument, accept)
-    except Exception as cause:
-        raise Invalid(f"a {type(argument).__name__} cannot be sent to {function}: {cause}") from cause
-
-
 @overload
 def function(target: type, /, *, name: Optional[str] = None, **options: Any) -> Function[Any]: ...
 @overload
@@ -238,10 +228,13 @@ def function(target: Any = None, /, *, name: Optional[str] = None, **options: An
     check_names(options)
     if target is None:
         return functools.partial(function, name=name, **options)
+    is_inferred = not name and (not isinstance(target, Function) or target._name_is_inferred)
     if isinstance(target, Function):
         target, name, options = target._target, name or target.name, {**target._options, **options}
     if not callable(target):
         raise Invalid(f"{target!r} is not a function or a class; options are keywords, as in function(name='resize')")
     if (name := name or str(getattr(target, "__name__", "<lambda>"))) == "<lambda>":
         raise Invalid(f"{target!r} has no name of its own; give it one, as in function(f, name='resize')")
-    return Function(name, target, options)
+    marked: Function[Any] = Function(name, target, options)
+    marked._name_is_inferred = is_inferred
+    return marked

@@ -5,11 +5,12 @@ import contextlib
 import functools
 import json
 import threading
+import weakref
 from typing import TYPE_CHECKING, Any, Callable, Generator, Optional, TypeVar, cast
 
 from . import _values
-from ._errors import Error, FunctionNotFound
-from ._link import Request
+from ._errors import Error, FunctionNotFound, Lost, NotFound, from_report
+from ._link import TIMED_OUT, Request
 from ._session import Session
 from ._store import Ref
 
@@ -37,19 +38,31 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
         self._reading = threading.Lock()
         self._encoded: list[Value] = []
         self._kept: Optional[Ref] = None
-        self._decoded: object = _UNREAD
+        self._lost: Optional[Error] = None  # Why the kept result could not be fetched.
+        self._decoded: object = None
 
     def result(self, timeout: Optional[float] = None) -> R:
         try:
-            super().result(timeout)
+            self._wait_for_success(timeout)
         except KeyboardInterrupt:
             self.cancel()
             raise
+        return cast(R, self._result)
+
+    @property
+    def _result(self) -> object:
+        """Is where the standard library keeps a result, and where asyncio reads it. It is decoded on demand."""
+        if not self._encoded and not self._kept:
+            return self._decoded
         encoded = self._values()
         with self._reading:
             if self._decoded is _UNREAD:
                 self._decoded = decode_result(self._function, encoded)
-        return cast(R, self._decoded)
+        return self._decoded
+
+    @_result.setter
+    def _result(self, result: object) -> None:
+        self._decoded = result
 
     def cancel(self) -> bool:
         with self._condition:
@@ -106,16 +119,34 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
             awaited.pop()
         if awaited:
             awaited[-1]._then(self._session.errands.add, functools.partial(self._start_after, awaited, start))
-        elif not self.cancelled():
+        elif not self.done():
             try:
                 start()
             except Exception as error:  # Such as that of an argument's call.
                 self._fail(error)
 
-    def _follow(self, request: Request) -> None:
+    def _expire_unstarted(self, deadline: float) -> None:
+        """Fails the call if it is still waiting for its arguments at the deadline."""
+        weak = weakref.ref(self)
+
+        def expire() -> None:
+            if (future := weak()) and not future._request:
+                future._fail(from_report(TIMED_OUT["error"]))
+
+        self._session.timers.at(deadline, expire)
+
+    def _start(self, request: Request) -> None:
         request.on_end, self._request = self._end, request
-        if self.cancelled():
+        if self.done():
             self._session.link.cancel(request)
+        self._session.backlog(self._function).start(request)
+
+    def _wait_for_success(self, timeout: Optional[float] = None) -> None:
+        if (error := self.exception(timeout)) is not None:
+            try:
+                raise error
+            finally:
+                del self, error  # The error's traceback holds this frame, which must not hold the error.
 
     def _end(self, request: Request) -> None:
         if error := request.error(FunctionNotFound):
@@ -128,7 +159,7 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
         else:
             self._encoded = request.result
         with contextlib.suppress(concurrent.futures.InvalidStateError):  # It was cancelled.
-            self.set_result(None)  # type: ignore[arg-type]
+            self.set_result(_UNREAD)  # type: ignore[arg-type]
 
     def _fail(self, error: BaseException) -> None:
         with contextlib.suppress(concurrent.futures.InvalidStateError):
@@ -137,13 +168,19 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
     def _values(self) -> list[Value]:
         with self._reading:
             if self._kept and not self._encoded:
-                self._encoded = self._kept._fetch()
+                if self._lost:
+                    raise self._lost
+                try:
+                    self._encoded = self._kept._fetch()
+                except (Lost, NotFound) as error:
+                    self._lost = error
+                    raise
                 self._session.unread.discard(self)
         return self._encoded
 
     def _as_argument(self, accept: int) -> list[Value]:
         """Waits for the call, and returns its result in a form that the next function can read."""
-        super().result()
+        self._wait_for_success()
         if self._kept and accept != _values.AS_JSON:
             self._session.unread.discard(self)
             return self._kept._as_argument()

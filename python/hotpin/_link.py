@@ -19,6 +19,9 @@ def failure(code: str, message: str) -> Response:
     return {"error": {"code": "ERROR_CODE_" + code, "message": message}}
 
 
+TIMED_OUT = failure("TIMED_OUT", "the call's timeout passed while it waited to be sent; give it a longer one")
+
+
 class Body:
     """The body of a hotpin.v1.Message in its JSON form, which many requests may share."""
 
@@ -40,6 +43,7 @@ class Request:
     streamed = False
     cancelled = False
     deadline: Optional[float] = None  # By time.monotonic.
+    has_timer = False  # A backlog will look at it when its deadline comes.
     response: Optional[Response] = None
     result: list[Value]
     on_chunk: Optional[Callable[[list[Value]], None]] = None
@@ -55,6 +59,9 @@ class Request:
 
     def time_left(self) -> Optional[float]:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 1e-6)
+
+    def is_late(self) -> bool:
+        return self.deadline is not None and self.deadline <= time.monotonic()
 
     def end(self, response: Response, result: list[Value]) -> None:
         if self.intercept is None or not self.intercept(self, response):
@@ -93,3 +100,6 @@ class Link(Protocol):
         """Says that one chunk of a stream has been taken."""
 
     def close(self) -> None: ...
+
+    def disown(self) -> None:
+        """Leaves the link to the parent of this process, which has just been forked."""

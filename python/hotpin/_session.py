@@ -6,13 +6,14 @@ import contextlib
 import os
 import threading
 import weakref
-from typing import TYPE_CHECKING, Optional
+from typing import TYPE_CHECKING, Callable, Optional
 
 from . import _values
 from ._backlog import Backlog
 from ._errands import Errands
-from ._errors import Error, NotFound, TooLarge
+from ._errors import Error, Lost, NotFound, TooLarge
 from ._link import Body, Link, Request, failure
+from ._timers import Timers
 from ._worker import calls
 
 if TYPE_CHECKING:
@@ -22,19 +23,51 @@ if TYPE_CHECKING:
     from ._values import Value
 
 CLOSED = failure("UNAVAILABLE", "the connection to the cluster is closed; wait for results before closing it")
+_NEED_THREADS = ("link", "errands", "callbacks")
 
 
 class Session:
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self.errands = Errands("hotpin-errands")
-        self.callbacks = Errands("hotpin-callbacks")  # Apart, since a user's callback may wait for an errand.
+    """A forked child inherits it without its threads, and gets a link of its own when it first needs one."""
+
+    def __init__(self, connect: Callable[[], Link]) -> None:
+        self._connect = connect
+        self._inherited: list[object] = []  # A parent's sockets must be neither used nor closed.
+        self._begin()
+        self._open()
+        _sessions.add(self)
+
+    def _begin(self) -> None:
+        self.timers = Timers()
         self.owned: weakref.WeakSet[Ref] = weakref.WeakSet()
         self.unread: weakref.WeakSet[Future[object]] = weakref.WeakSet()  # Their results are still on a node.
         self._backlogs: dict[str, Backlog] = {}
+        self._opening = threading.Lock()
+
+    def _open(self) -> None:
+        link = self._connect()
+        self.errands = Errands("hotpin-errands")
+        self.callbacks = Errands("hotpin-callbacks")  # Apart, since a user's callback may wait for an errand.
+        self.link = link
+
+    def _after_fork(self) -> None:
+        for ref in list(self.owned):  # They stay the parent's to free.
+            ref._disown()
+        if link := vars(self).get("link"):
+            link.disown()
+        self._inherited += [vars(self).pop(name, None) for name in _NEED_THREADS]
+        self._begin()
+
+    if not TYPE_CHECKING:
+        def __getattr__(self, name):
+            if name not in _NEED_THREADS:
+                raise AttributeError(name)
+            with self._opening:
+                if "link" not in vars(self):
+                    self._open()
+            return vars(self)[name]
 
     def backlog(self, function: str) -> Backlog:
-        return self._backlogs.get(function) or self._backlogs.setdefault(function, Backlog(self.link))
+        return self._backlogs.get(function) or self._backlogs.setdefault(function, Backlog(self.link, self.timers))
 
     def check_size(self, what: str, values: list[Value]) -> list[Value]:
         if (size := _values.size(values)) > self.link.max_payload:
@@ -52,17 +85,23 @@ class Session:
         return request
 
     def close(self, fetch_unread: bool) -> None:
+        _sessions.discard(self)
+        if "link" not in vars(self):  # A forked child never used it.
+            return
         try:
-            with contextlib.suppress(Error):  # What is not fetched says so when read, and what is not dropped expires.
-                for future in list(self.unread) if fetch_unread else ():
+            for future in list(self.unread) if fetch_unread else ():
+                with contextlib.suppress(Lost, NotFound):  # The future says so when it is read.
                     future._values()
-            with contextlib.suppress(Error):
-                for ref in list(self.owned):
+            for ref in list(self.owned):
+                with contextlib.suppress(NotFound):
                     ref.drop()
+        except Error:  # The cluster has gone, and what was not dropped expires.
+            pass
         finally:
             self.link.close()
             for backlog in list(self._backlogs.values()):
                 backlog.abandon(CLOSED)
+            self.timers.clear()
             self.errands.finish()
             self.callbacks.finish()
 
@@ -70,8 +109,17 @@ class Session:
 #: The clusters that are open, the newest last.
 open_clusters: list[Cluster] = []
 _connecting = threading.Lock()
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
-os.register_at_fork(after_in_child=open_clusters.clear)  # Their threads do not survive it.
+
+def _after_fork() -> None:
+    global _connecting
+    _connecting = threading.Lock()
+    for session in list(_sessions) if not in_worker() else ():  # A function's child has no way to the cluster.
+        session._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def in_worker() -> bool:
@@ -86,7 +134,7 @@ def current() -> Cluster:
     with _connecting:
         if open_clusters:
             return open_clusters[-1]
-        return Cluster(ExecutorLink(), "of this function") if in_worker() else connect()
+        return Cluster(ExecutorLink, "of this function") if in_worker() else connect()
 
 
 current.__module__ = "hotpin"  # Stored pickles name it.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import secrets
+import os
 import weakref
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Iterator, Optional
 
 from . import _values
@@ -21,7 +22,7 @@ class Ref:
     """Stands for a stored value. As an argument it reaches the function as that value, from its node's cache.
 
     What `Cluster.put` returns frees its value when it is garbage collected or its cluster is closed. Once it has been
-    pickled, as inside a list or a result, only `drop` or expiry does.
+    pickled, as in a result, only `drop` or expiry does.
     """
 
     def __init__(self, key: str, size: int = 0, holder: str = "") -> None:
@@ -42,7 +43,10 @@ class Ref:
         return f"<hotpin.Ref {self.key}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._disown()
+        if (found := _pickled.get()) is None:
+            self._disown()
+        else:
+            found.append(self)
         return Ref, (self.key, self.size, self._holder)
 
     def _ask(self, body: Body) -> Request:
@@ -70,6 +74,23 @@ class Ref:
 Ref.__module__ = "hotpin"  # Stored pickles name it.
 
 
+_pickled: ContextVar[Optional[list[Ref]]] = ContextVar("pickled", default=None)
+
+
+class pickled_refs:
+    """Collects the references that are pickled in a `with` block. If that fails, they stay their owner's to free."""
+
+    def __enter__(self) -> list[Ref]:
+        self._found: list[Ref] = []
+        self._token = _pickled.set(self._found)
+        return self._found
+
+    def __exit__(self, raised: object, *_: object) -> None:
+        _pickled.reset(self._token)
+        for ref in () if raised else self._found:
+            ref._disown()
+
+
 def _put(session: Session, key: str, value: object, ttl: Optional[Duration]) -> int:
     values = session.check_size("the value", _values.encode(value, _values.AS_EITHER))
     session.ask(Body("put", key=key, ttl=duration("ttl", ttl)), values)
@@ -77,7 +98,7 @@ def _put(session: Session, key: str, value: object, ttl: Optional[Duration]) -> 
 
 
 def put_object(session: Session, value: object, ttl: Optional[Duration]) -> Ref:
-    key = "hotpin/object/" + secrets.token_hex(16)
+    key = "hotpin/object/" + os.urandom(16).hex()
     return Ref(key, _put(session, key, value, ttl))._own(session)
 
 

@@ -31,6 +31,13 @@ def cluster():
         yield cluster
 
 
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
 class Home:
     """A cluster that the command started, as a user's shell sees it."""
 

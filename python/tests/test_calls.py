@@ -110,6 +110,7 @@ def test_a_misuse_names_the_remedy(cluster, echo):
         lambda: cluster.lookup("echo").local(1): "its code is not here",
         lambda: echo(lock): "a lock cannot be sent to echo",
         lambda: echo([echo.submit(1)]): r"pass \*futures",
+        lambda: echo({"rows": [cluster.put(1)]}): r"pass \*refs",
         lambda: echo.map(): "needs an iterable",
     }.items():
         with pytest.raises(hotpin.Invalid, match=remedy):
@@ -129,6 +130,29 @@ def test_an_exception_is_ours_and_its_own(run):
         run(lambda: threading.Lock())
 
 
+def test_an_exception_with_a_constructor_of_its_own_keeps_its_class_and_fields(cluster, run):
+    class OverQuota(Exception):
+        def __init__(self, user, *, limit):
+            super().__init__(f"{user} is over {limit}")
+            self.limit = limit
+
+    class NoSuchTable(FileNotFoundError):
+        __slots__ = ("limit",)
+
+        def __init__(self, name, *, limit):
+            super().__init__(errno.ENOENT, "no table", name)
+            self.limit = limit
+
+    def fail(kind):
+        raise kind("team", limit=5)
+
+    with hotpin.Executor(1) as pool:
+        for kind, submit in itertools.product([OverQuota, NoSuchTable], [run.submit, pool.submit]):
+            error, at_home = submit(fail, kind).exception(PATIENCE), kind("team", limit=5)
+            assert isinstance(error, kind) and (error.limit, error.args) == (5, at_home.args)
+            assert str(at_home) in str(error) and getattr(error, "filename", "team") == "team"
+
+
 @pytest.mark.parametrize("kind", ["Unpicklable", "Unbuildable"])
 def test_an_exception_that_cannot_travel_is_still_told(cluster, kind):
     class Unpicklable(Exception):
@@ -140,9 +164,12 @@ def test_an_exception_that_cannot_travel_is_still_told(cluster, kind):
         def __init__(self, message, detail):
             super().__init__(message)
 
+        def __reduce__(self):
+            return type(self), ()
+
     error = locals()[kind]
 
-    @cluster.function(max_replicas=1)
+    @cluster.function(name="risky", max_replicas=1)
     def risky(fail):
         if fail:
             raise error("the message", 7)
@@ -190,6 +217,12 @@ def test_maps_and_futures_are_held_back_from_a_full_queue(cluster, tmp_path):
     with pytest.raises(hotpin.QueueFull):
         narrow(0)
     assert futures.pop().cancel()
+    hasty = narrow.options(timeout=0.05)
+    for late in hasty.submit(0), hasty.submit(futures[0]):
+        assert isinstance(late.exception(PATIENCE), hotpin.TimedOut)
+    for wait in lambda: hasty(futures[0]), lambda: list(hasty.map([0])):
+        with pytest.raises(hotpin.TimedOut):
+            wait()
     (tmp_path / "open").touch()
     assert [future.result(PATIENCE) for future in futures] == list(narrow.map(range(299))) == list(range(299))
 
@@ -228,6 +261,20 @@ def test_futures_are_the_standard_librarys(echo, run):
     assert after.result(PATIENCE) == "a callback may call"
 
 
+def test_a_future_holds_its_result_where_asyncio_looks(echo):
+    for value in 1, b"x" * 100_000:
+        future = echo.submit(value)
+        assert future.exception(PATIENCE) is None and future._result == value
+
+
+def test_a_call_that_waits_for_a_future_has_its_other_arguments_as_they_were(run, tmp_path):
+    first, items = run.submit(lambda: until((tmp_path / "open").exists)), [1]
+    second = run.submit(lambda _, items: items, first, items=items)
+    items.append(2)
+    (tmp_path / "open").touch()
+    assert second.result(PATIENCE) == [1]
+
+
 def test_await(echo, run):
     async def main():
         endless = run.submit(time.sleep, 600)
@@ -242,6 +289,9 @@ def test_await(echo, run):
 def test_a_durable_call(cluster, echo, run):
     assert cluster.result(cluster.enqueue(echo, {"a": 1})) == {"a": 1}
     assert cluster.result(cluster.enqueue("run", len, {1, 2})) == 2
+    assert cluster.result(cluster.enqueue(echo.options(store_as="job", key="a"), 7)) == cluster.kv["job"] == 7
+    with pytest.raises(hotpin.TimedOut):
+        cluster.result(cluster.enqueue(run.options(timeout=0.05), time.sleep, 600))
     waiting = cluster.enqueue(echo, 1, delay="1h")
     cluster.cancel(waiting)
     with pytest.raises(hotpin.Cancelled):

@@ -95,11 +95,16 @@ def test_a_frozen_scheduler_is_not_waited_for(up):
 
 def test_closing_ends_what_is_pending_and_keeps_what_is_done():
     with hotpin.local() as cluster:
-        large, sleep = cluster.function(lambda: b"x" * 100_000, name="large").submit(), cluster.function(time.sleep)
-        large.exception(PATIENCE)
+        make, sleep = cluster.function(lambda: b"x" * 100_000, name="large"), cluster.function(time.sleep)
+        large = [make.submit() for _ in range(12)]
+        assert [future.exception(PATIENCE) for future in large] == [None] * 12
+        for lost in large[:6]:
+            lost._kept.key += "-lost"
         pending = sleep.submit(600)
         dependent, members = sleep.submit(pending), [member["pid"] for member in cluster.status()["members"]]
-    assert len(large.result()) == 100_000
+    assert [len(future.result()) for future in large[6:]] == [100_000] * 6
+    with pytest.raises(hotpin.NotFound, match="-lost"):
+        large[0].result()
     assert all("is closed" in str(future.exception(PATIENCE)) for future in (pending, dependent, sleep.submit(0)))
     assert not any(os.path.exists(f"/proc/{pid}") for pid in members)
 

@@ -1,9 +1,11 @@
 import concurrent.futures
+import multiprocessing
 import time
 
 import pytest
 
 import hotpin
+from waiting import until
 
 PROGRAM = """
 import concurrent.futures, sys
@@ -46,10 +48,40 @@ def test_a_program_switches_in_one_line_with_no_cluster_running(tmp_path, up):
 def test_it_uses_an_open_cluster_and_leaves_nothing_there(cluster):
     with hotpin.Executor() as pool:
         assert pool.submit(lambda: 7).result() == 7 and len(cluster.status()["functions"]) == 1
-        endless = pool.submit(time.sleep, 600)
-        pool.shutdown(cancel_futures=True)
     assert cluster.status()["functions"] == []
-    with pytest.raises(concurrent.futures.CancelledError):
-        endless.result()
     with pytest.raises(RuntimeError, match="after shutdown"):
         pool.submit(len, "")
+    assert list(hotpin.Executor(1).map(abs, [-1, -2, -3])) == [1, 2, 3]
+    until(lambda: cluster.status()["functions"] == [])
+
+
+def test_ctrl_c_stops_running_tasks(cluster, tmp_path):
+    def endless():
+        (tmp_path / "started").touch()
+        time.sleep(600)
+
+    with pytest.raises(KeyboardInterrupt), hotpin.Executor(1) as pool:
+        futures = [pool.submit(endless) for _ in range(5)]
+        until((tmp_path / "started").exists)
+        raise KeyboardInterrupt
+    for future in futures:
+        with pytest.raises(concurrent.futures.CancelledError):
+            future.result(0)
+
+
+def test_a_task_takes_its_arguments_as_they_are_at_submit(cluster):
+    with hotpin.Executor(1) as pool:
+        items, futures = [], []
+        for n in range(20):
+            items.append(n)
+            futures += pool.submit(len, items), pool.submit(lambda: len(items))
+        assert [future.result() for future in futures] == sorted([*range(1, 21)] * 2)
+        stored = cluster.put([1, 2])
+        assert pool.submit(max, stored, key=pool.submit(lambda: abs)).result() == 2
+        assert "pass *refs" in str(pool.submit(len, [stored]).exception())
+        assert "pass *futures" in str(pool.submit(len, futures).exception())
+
+
+def test_what_only_a_child_can_inherit_is_refused_with_the_remedy(cluster):
+    with hotpin.Executor(1, initializer=id, initargs=[multiprocessing.Lock()]) as pool:
+        assert "use one from multiprocessing.Manager()" in str(pool.submit(abs, 1).exception())

@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -91,7 +92,9 @@ func (c *Calls) exchange(ctx context.Context) (time.Duration, error) {
 		if err := pb.Unpack(response.Values[i:i+1], &args); err != nil {
 			claim.Send(pb.Respond(0, err))
 		} else {
-			args.Body = &pb.Message_Call{Call: &pb.Call{Function: claim.Function, Attempt: claim.Attempt.Attempt, Traceparent: claim.Traceparent}}
+			call := cmp.Or(args.GetCall(), &pb.Call{}) // The payload has one if the call has settings.
+			call.Function, call.Attempt, call.Traceparent = claim.Function, claim.Attempt.Attempt, claim.Traceparent
+			args.Body = &pb.Message_Call{Call: call}
 			c.dispatcher.SubmitDurable(claim, &args)
 		}
 	}

@@ -19,13 +19,16 @@ func (s *Store) Submit(ctx context.Context, submit *pb.Submit, args []*pb.Value)
 	name := sha256.Sum256([]byte(submit.Function + "/" + submit.Key))
 	id := hex.EncodeToString(name[:16])
 	payload := &pb.Message{Values: args}
+	if settings := submit.Settings(); settings != nil {
+		payload.Body = &pb.Message_Call{Call: settings}
+	}
 	digest := sha256.Sum256(pb.Pack(payload).Data)
 
 	err = s.transact(ctx, func(t *txn) error {
 		t.fetch(callKeys+id, functionKeys+submit.Function)
 		if call = t.call(id); call != nil && !t.expired(call) {
 			if !bytes.Equal(call.Digest, digest[:]) {
-				return pb.Errorf(pb.ErrConflict, "that key stands for the call %s of %s, which has other arguments; use another key", id, call.Function)
+				return pb.Errorf(pb.ErrConflict, "that key stands for the call %s of %s, which has other arguments or settings; use another key", id, call.Function)
 			}
 			t.toWall(call.Due, call.Expires)
 			return nil

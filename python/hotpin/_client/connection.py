@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import hmac
 import itertools
-import secrets
+import os
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Optional
 
 import zmq
@@ -56,10 +57,11 @@ class Connection:
         self._ids = itertools.count(1)
         self._envelope, self._size = Envelope(), 0
         self._frames: list[Data] = []
+        self._descriptors: dict[int, os.stat_result] = {}  # Of its TCP connections, with what each was opened as.
         # With another scheduler to turn to, silence is noticed sooner, on a connection that no payload can delay.
         limits = (_SILENCE, _IDLE_SILENCE) if has_rivals else (_SILENCE,)
         self._dealers = [_dealer(context, address, token, silence) for silence in limits]
-        self.monitors = [dealer.get_monitor_socket(_ENDINGS) for dealer in self._dealers]
+        self.monitors = [dealer.get_monitor_socket(_ENDINGS | zmq.EVENT_CONNECTED) for dealer in self._dealers]
         for dealer in self._dealers:
             dealer.connect("tcp://" + address.host_port)
         self.socket = self._dealers[0]
@@ -72,7 +74,7 @@ class Connection:
         message.id = request.id = next(self._ids)
         self.open[request.id] = request
         if request.body.kind != "call":
-            message.sending.request = request.identity = request.identity or secrets.randbits(64)
+            message.sending.request = request.identity = request.identity or int.from_bytes(os.urandom(8), "big")
             message.sending.repeat = request.sends > 1
         if request.attempt:
             message.call.attempt = request.attempt
@@ -123,8 +125,12 @@ class Connection:
     def ending(self) -> Optional[Error]:
         """Returns why the connection has ended, if it has."""
         for monitor in self.monitors:
-            if monitor.poll(0):
-                event = recv_monitor_message(monitor)["event"]
+            while monitor.poll(0):
+                message = recv_monitor_message(monitor)
+                if (event := message["event"]) == zmq.EVENT_CONNECTED:
+                    with contextlib.suppress(OSError):  # It has closed already.
+                        self._descriptors[int(message["value"])] = os.fstat(int(message["value"]))
+                    continue
                 if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
                     return Unauthorized(f"{self.address} refused the token; use the one in that cluster's cluster.json")
                 if event == zmq.EVENT_CONNECT_RETRIED:
@@ -134,6 +140,13 @@ class Connection:
                     "if it is running, check the token, and tcp:// against curve://"
                 )
         return None
+
+    def disown(self) -> None:
+        """Closes a forked child's copies of the TCP connections, which would hide its parent's death."""
+        for fd, opened in self._descriptors.items():
+            with contextlib.suppress(OSError):
+                if os.path.samestat(os.fstat(fd), opened):
+                    os.close(fd)
 
     def close(self, linger: int = 0) -> None:
         for dealer, monitor in zip(self._dealers, self.monitors):

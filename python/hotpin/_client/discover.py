@@ -21,7 +21,7 @@ class Found(NamedTuple):
 
     def connect(self) -> Cluster:
         where = "at " + ", ".join(map(str, self.addresses))
-        return Cluster(SocketLink(self.addresses, self.token), where, sys.executable if self.local else None)
+        return Cluster(lambda: SocketLink(self.addresses, self.token), where, sys.executable if self.local else None)
 
 
 def _cluster_file(home: Optional[str] = None) -> Path:

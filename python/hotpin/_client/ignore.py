@@ -130,7 +130,8 @@ def _admitting(rules: list[_Rule], folder: str) -> list[_Rule]:
 class _Lister:
     def __init__(self, root: Path, prefix: str, only: Optional[str] = None) -> None:
         self.root, self.prefix, self.only = Path(os.path.abspath(root)), prefix, only
-        self.top = _nearest(self.root, ".git") or project_root(self.root) or self.root
+        bundle_root = [self.root, *self.root.parents][min(prefix.count("/"), len(self.root.parents))]
+        self.top = _nearest(self.root, ".git") or project_root(self.root) or bundle_root
         self.base = ""  # The root as rules see it.
         self.listing = Listing({}, [])
         rules = _BUILT_IN_RULES

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import socket
 import threading
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Optional
+from typing import TYPE_CHECKING, Callable, Optional
 
 import zmq
 from google.protobuf import json_format
 
 from .._errors import Error, Invalid, Unauthorized, Unavailable
-from .._link import Request, Response, failure
+from .._link import TIMED_OUT, Request, Response, failure
 from .._session import CLOSED
 from .address import Address
 from .connection import Connection, encode_body
@@ -32,15 +31,6 @@ _LOST = {"error": {
     "message": "the connection was lost before the answer came; the request may or may not have been carried out",
 }}
 _CANCELLED = failure("CANCELLED", "the request was cancelled")
-_pid = os.getpid()  # Kept, since asking for it in each call slows a map.
-
-
-def _note_fork() -> None:
-    global _pid
-    _pid = os.getpid()
-
-
-os.register_at_fork(after_in_child=_note_fork)
 
 
 class SocketLink:
@@ -48,7 +38,7 @@ class SocketLink:
         if not 0 < len(token.encode()) <= 255:
             raise Unauthorized("the token must be 1 to 255 bytes; use the one in cluster.json")
         self.max_payload = 0
-        self._addresses, self._token, self._pid = deque(addresses), token, _pid
+        self._addresses, self._token = deque(addresses), token
         self._context = zmq.Context()
         self._poller = zmq.Poller()
         self._connections: list[Connection] = []  # All but the last are leaving.
@@ -71,8 +61,6 @@ class SocketLink:
         self._thread.start()
 
     def start(self, request: Request) -> None:
-        if _pid != self._pid:
-            raise Invalid("a connection does not survive a fork; call hotpin.connect() in the child")
         try:
             encode_body(request.body)
         except (json_format.ParseError, TypeError, ValueError) as error:
@@ -91,6 +79,10 @@ class SocketLink:
         self._closed = True
         self._ring()
         self._thread.join()
+
+    def disown(self) -> None:
+        for connection in self._connections:
+            connection.disown()
 
     def _order(self, kind: str, request: Request) -> None:
         """Takes no lock, since a finalizer may call it."""
@@ -183,6 +175,8 @@ class SocketLink:
                     self._fail_unsent(failure("UNAUTHORIZED", str(error)))
                 elif time.monotonic() - self._outage >= _PATIENCE:
                     self._fail_unsent(failure("UNAVAILABLE", str(error)))
+                else:
+                    self._fail_unsent(TIMED_OUT, only=Request.is_late)
                 return
             self._outage = None
         unsent, self._unsent = self._unsent, []
@@ -192,9 +186,12 @@ class SocketLink:
             else:
                 self._connections[-1].add(request)
 
-    def _fail_unsent(self, response: Response) -> None:
+    def _fail_unsent(self, response: Response, only: Callable[[Request], bool] = bool) -> None:
         unsent, self._unsent = self._unsent, []
         for request in unsent:
+            if not only(request):
+                self._unsent.append(request)
+                continue
             doubt = request.doubt["error"]["message"] + "; " if request.doubt else ""
             request.end({"error": response["error"] | {"message": doubt + response["error"]["message"]}}, [])
 

@@ -18,6 +18,7 @@ _KEEPER = """
 "$0" down --timeout=2s 2>/dev/null
 rm -rf "$HOTPIN_HOME"
 """
+_keepers: set[subprocess.Popen[bytes]] = set()
 
 
 @contextlib.contextmanager
@@ -34,21 +35,37 @@ def private_cluster(settings: Mapping[str, object]) -> Iterator[str]:
     # Any HOTPIN_ variable here is for another cluster, and might name its store.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("HOTPIN_")}
     environment["HOTPIN_HOME"] = home
-    with subprocess.Popen(
-        ["/bin/sh", "-c", _KEEPER, binary, "--port=0", *flags], env=environment, text=True,
+    keeper = subprocess.Popen(
+        ["/bin/sh", "-c", _KEEPER, binary, "--port=0", *flags], env=environment, bufsize=0,
         stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         start_new_session=True,  # Ctrl-C is for the calls, and not the cluster.
-    ) as keeper:
-        assert keeper.stdout
-        said = ""
-        while (line := keeper.stdout.readline()) != "up\n":
+    )
+    assert keeper.stdin and keeper.stdout
+    _keepers.add(keeper)
+    try:
+        said = b""
+        while (line := keeper.stdout.readline()) != b"up\n":
             if not line:
-                raise Unavailable(f"the cluster did not start: {said.strip().removeprefix('hotpin: ')}")
+                reason = said.decode(errors="replace").strip().removeprefix("hotpin: ")
+                raise Unavailable(f"the cluster did not start: {reason}")
             said += line
-        try:
-            yield home
-        finally:
-            keeper.communicate("\n")  # Closing the pipe would not do, since a forked child may hold it too.
+        yield home
+    finally:
+        if keeper in _keepers:  # It is not in a forked child.
+            _keepers.remove(keeper)
+            keeper.communicate(b"\n")
+
+
+def _leave_to_parent() -> None:
+    """Closes a forked child's copies of the pipes, which would keep the clusters up after their owner was killed."""
+    while _keepers:
+        keeper = _keepers.pop()
+        keeper.returncode = 0  # It is not this process's child, so there is nothing to wait for.
+        for pipe in filter(None, (keeper.stdin, keeper.stdout)):
+            pipe.close()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 def _installed_binary() -> Optional[str]:

@@ -51,6 +51,9 @@ class ExecutorLink:
     def close(self) -> None:
         """Does nothing: the link lasts as long as the worker."""
 
+    def disown(self) -> None:
+        """Does nothing: the worker keeps its sockets from its children."""
+
     def _send(self, id: int, body: object, values: list[Value], call: int) -> None:
         parts = wire.frame(wire.REQUEST, id, [(_values.JSON, _values.to_json(body)), *values], call)
         self._writer.add(lambda: wire.send(parts))

@@ -16,7 +16,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from hotpin.v1 import cluster_pb2 as hotpin_dot_v1_dot_cluster__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17hotpin/v1/cluster.proto\"\xc3\x01\n\x06Submit\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x10\n\x03key\x18\x02 \x01(\tR\x03key\x12/\n\x05\x64\x65lay\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05\x64\x65lay\x12\x38\n\nresult_ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\tresultTtl\x12 \n\x0btraceparent\x18\x05 \x01(\tR\x0btraceparent\"J\n\tGetResult\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12-\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationR\x04wait\"!\n\x0f\x43\x61ncelSubmitted\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\"\xb7\x03\n\x0b\x44urableCall\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12-\n\x05state\x18\x03 \x01(\x0e\x32\x17.hotpin.v1.DurableStateR\x05state\x12,\n\x03\x64ue\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x03\x64ue\x12\x38\n\nresult_ttl\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\tresultTtl\x12\x34\n\x07\x65xpires\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x07\x65xpires\x12\x18\n\x07\x61ttempt\x18\x07 \x01(\rR\x07\x61ttempt\x12\x18\n\x07retries\x18\x08 \x01(\rR\x07retries\x12-\n\x08\x63laimant\x18\t \x01(\x0b\x32\x11.hotpin.v1.MemberR\x08\x63laimant\x12\x16\n\x06\x64igest\x18\n \x01(\x0cR\x06\x64igest\x12\x12\n\x04size\x18\x0b \x01(\x04R\x04size\x12 \n\x0btraceparent\x18\x0c \x01(\tR\x0btraceparent\"\xdf\x01\n\x05\x43laim\x12/\n\tscheduler\x18\x01 \x01(\x0b\x32\x11.hotpin.v1.MemberR\tscheduler\x12(\n\x05\x65nded\x18\x02 \x03(\x0b\x32\x12.hotpin.v1.AttemptR\x05\x65nded\x12\x12\n\x04held\x18\x03 \x03(\tR\x04held\x12.\n\x04room\x18\x04 \x03(\x0b\x32\x1a.hotpin.v1.Claim.RoomEntryR\x04room\x1a\x37\n\tRoomEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\rR\x05value:\x02\x38\x01\"q\n\x07\x41ttempt\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12\x18\n\x07\x61ttempt\x18\x03 \x01(\rR\x07\x61ttempt\x12 \n\x0btraceparent\x18\x04 \x01(\tR\x0btraceparent\"\xfa\x01\n\x07\x43laimed\x12(\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x12.hotpin.v1.AttemptR\x05\x63\x61lls\x12\x18\n\x07revoked\x18\x02 \x03(\tR\x07revoked\x12\x39\n\x07\x62\x61\x63klog\x18\x03 \x03(\x0b\x32\x1f.hotpin.v1.Claimed.BacklogEntryR\x07\x62\x61\x63klog\x12\x34\n\x08next_due\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\x07nextDue\x1a:\n\x0c\x42\x61\x63klogEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\rR\x05value:\x02\x38\x01*|\n\x0c\x44urableState\x12\x1d\n\x19\x44URABLE_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x44URABLE_STATE_WAITING\x10\x01\x12\x19\n\x15\x44URABLE_STATE_RUNNING\x10\x02\x12\x17\n\x13\x44URABLE_STATE_ENDED\x10\x03\x42#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17hotpin/v1/cluster.proto\"\xb4\x02\n\x06Submit\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x10\n\x03key\x18\x02 \x01(\tR\x03key\x12/\n\x05\x64\x65lay\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05\x64\x65lay\x12\x38\n\nresult_ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\tresultTtl\x12 \n\x0btraceparent\x18\x05 \x01(\tR\x0btraceparent\x12\x1f\n\x0brouting_key\x18\x06 \x01(\tR\nroutingKey\x12\x19\n\x08store_as\x18\x07 \x01(\tR\x07storeAs\x12\x33\n\x07timeout\x18\x08 \x01(\x0b\x32\x19.google.protobuf.DurationR\x07timeout\"J\n\tGetResult\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12-\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationR\x04wait\"!\n\x0f\x43\x61ncelSubmitted\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\"\xb7\x03\n\x0b\x44urableCall\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12-\n\x05state\x18\x03 \x01(\x0e\x32\x17.hotpin.v1.DurableStateR\x05state\x12,\n\x03\x64ue\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x03\x64ue\x12\x38\n\nresult_ttl\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\tresultTtl\x12\x34\n\x07\x65xpires\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x07\x65xpires\x12\x18\n\x07\x61ttempt\x18\x07 \x01(\rR\x07\x61ttempt\x12\x18\n\x07retries\x18\x08 \x01(\rR\x07retries\x12-\n\x08\x63laimant\x18\t \x01(\x0b\x32\x11.hotpin.v1.MemberR\x08\x63laimant\x12\x16\n\x06\x64igest\x18\n \x01(\x0cR\x06\x64igest\x12\x12\n\x04size\x18\x0b \x01(\x04R\x04size\x12 \n\x0btraceparent\x18\x0c \x01(\tR\x0btraceparent\"\xdf\x01\n\x05\x43laim\x12/\n\tscheduler\x18\x01 \x01(\x0b\x32\x11.hotpin.v1.MemberR\tscheduler\x12(\n\x05\x65nded\x18\x02 \x03(\x0b\x32\x12.hotpin.v1.AttemptR\x05\x65nded\x12\x12\n\x04held\x18\x03 \x03(\tR\x04held\x12.\n\x04room\x18\x04 \x03(\x0b\x32\x1a.hotpin.v1.Claim.RoomEntryR\x04room\x1a\x37\n\tRoomEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\rR\x05value:\x02\x38\x01\"q\n\x07\x41ttempt\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12\x18\n\x07\x61ttempt\x18\x03 \x01(\rR\x07\x61ttempt\x12 \n\x0btraceparent\x18\x04 \x01(\tR\x0btraceparent\"\xfa\x01\n\x07\x43laimed\x12(\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x12.hotpin.v1.AttemptR\x05\x63\x61lls\x12\x18\n\x07revoked\x18\x02 \x03(\tR\x07revoked\x12\x39\n\x07\x62\x61\x63klog\x18\x03 \x03(\x0b\x32\x1f.hotpin.v1.Claimed.BacklogEntryR\x07\x62\x61\x63klog\x12\x34\n\x08next_due\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\x07nextDue\x1a:\n\x0c\x42\x61\x63klogEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\rR\x05value:\x02\x38\x01*|\n\x0c\x44urableState\x12\x1d\n\x19\x44URABLE_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x44URABLE_STATE_WAITING\x10\x01\x12\x19\n\x15\x44URABLE_STATE_RUNNING\x10\x02\x12\x17\n\x13\x44URABLE_STATE_ENDED\x10\x03\x42#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.durable_pb2', globals())
@@ -28,24 +28,24 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _CLAIM_ROOMENTRY._serialized_options = b'8\001'
   _CLAIMED_BACKLOGENTRY._options = None
   _CLAIMED_BACKLOGENTRY._serialized_options = b'8\001'
-  _DURABLESTATE._serialized_start=1473
-  _DURABLESTATE._serialized_end=1597
+  _DURABLESTATE._serialized_start=1586
+  _DURABLESTATE._serialized_end=1710
   _SUBMIT._serialized_start=129
-  _SUBMIT._serialized_end=324
-  _GETRESULT._serialized_start=326
-  _GETRESULT._serialized_end=400
-  _CANCELSUBMITTED._serialized_start=402
-  _CANCELSUBMITTED._serialized_end=435
-  _DURABLECALL._serialized_start=438
-  _DURABLECALL._serialized_end=877
-  _CLAIM._serialized_start=880
-  _CLAIM._serialized_end=1103
-  _CLAIM_ROOMENTRY._serialized_start=1048
-  _CLAIM_ROOMENTRY._serialized_end=1103
-  _ATTEMPT._serialized_start=1105
-  _ATTEMPT._serialized_end=1218
-  _CLAIMED._serialized_start=1221
-  _CLAIMED._serialized_end=1471
-  _CLAIMED_BACKLOGENTRY._serialized_start=1413
-  _CLAIMED_BACKLOGENTRY._serialized_end=1471
+  _SUBMIT._serialized_end=437
+  _GETRESULT._serialized_start=439
+  _GETRESULT._serialized_end=513
+  _CANCELSUBMITTED._serialized_start=515
+  _CANCELSUBMITTED._serialized_end=548
+  _DURABLECALL._serialized_start=551
+  _DURABLECALL._serialized_end=990
+  _CLAIM._serialized_start=993
+  _CLAIM._serialized_end=1216
+  _CLAIM_ROOMENTRY._serialized_start=1161
+  _CLAIM_ROOMENTRY._serialized_end=1216
+  _ATTEMPT._serialized_start=1218
+  _ATTEMPT._serialized_end=1331
+  _CLAIMED._serialized_start=1334
+  _CLAIMED._serialized_end=1584
+  _CLAIMED_BACKLOGENTRY._serialized_start=1526
+  _CLAIMED_BACKLOGENTRY._serialized_end=1584
 # @@protoc_insertion_point(module_scope)

@@ -1,0 +1,80 @@
+"""Deploys a script's functions."""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import Any, Iterable, Optional, Sequence
+
+from .. import _values
+from .._dag import with_steps
+from .._errors import FunctionNotFound
+from .._function import Function
+from .._link import Body
+from .._script.settings import Setting
+from .._session import Session
+from . import context
+from .bundle import Bundle
+from .handoff import Server
+from .names import Names
+
+_log = logging.getLogger("hotpin")
+
+
+class Deployer:
+    """Belongs to one connection."""
+
+    def __init__(self, session: Session, python: Optional[str]) -> None:
+        self.names = Names(session)
+        #: Its functions all get this process's context, as those of a pool do. It is true for `local()`.
+        self.shares_context = False
+        self._session = session
+        self._python = python  # The default interpreter of its functions.
+        self._servers: dict[int, Server] = {}  # By pid, since a forked child needs its own.
+
+    def deploy(self, functions: Sequence[Function[Any]]) -> None:
+        deployed = with_steps(functions, lambda step: step._session is not self._session)
+        for function, _ in deployed:
+            self.names.check(function)
+        self._send(Bundle(deployed), [] if self.shares_context else None)
+        for function, _ in deployed:
+            function._session = self._session
+            self.names.note(function)
+
+    def deploy_pool(self, function: Function[Any], bundle: Bundle, settings: Iterable[Setting]) -> None:
+        """Deploys a function that gets this process's context, and lasts only while some client holds it."""
+        self._send(bundle, settings, temporary=True)
+        function._session = self._session
+
+    def rollback(self, name: str) -> None:
+        self._ask(Body("rollback", name=name), None)
+
+    def forget(self, name: str) -> None:
+        """Follows the deletion of a function."""
+        self.names.forget(name)
+        if server := self._servers.get(os.getpid()):
+            server.forget(name)
+
+    def close(self) -> None:
+        if server := self._servers.pop(os.getpid(), None):
+            server.close()
+
+    def _send(self, bundle: Bundle, settings: Optional[Iterable[Setting]], temporary: bool = False) -> None:
+        """With settings of None, replicas are not offered this process's context."""
+        server, handoff, names = None, None, []
+        if settings is not None and bundle.sources:
+            server = self._servers.get(os.getpid()) or self._servers.setdefault(os.getpid(), Server())
+            handoff = {"address": server.address, "key": server.offer(context.capture(bundle.sources, settings))}
+        try:
+            specs, archive = bundle.pack(self._python, handoff, self._session.link.max_payload)
+            self._ask(Body("deploy", functions=[spec | {"temporary": temporary} for spec in specs]), archive)
+            names = [spec["name"] for spec in specs]
+        finally:
+            if server and handoff:
+                server.settle(handoff["key"], names)
+
+    def _ask(self, body: Body, archive: Optional[bytes]) -> None:
+        values = self._session.check_size("the code", [(_values.BYTES, archive)] if archive else [])
+        deployed = (self._session.ask(body, values, FunctionNotFound).response or {})["deployed"]
+        for note in (*deployed.get("notes", ()), *deployed.get("warnings", ())):
+            _log.warning("%s", note)

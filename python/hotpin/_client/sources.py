@@ -1,0 +1,161 @@
+"""Finds the code that a script can import and that is not installed, which goes with its functions."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import importlib.util
+import os
+import pkgutil
+import re
+import sys
+import sysconfig
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Iterable, Iterator, Optional
+
+from . import ignore
+
+_INSTALLED = re.compile(f"^{re.escape(sysconfig.get_path('stdlib'))}(/|$)|/(site|dist)-packages(/|$)")
+_NOT_SENT = ("hotpin", "__main__", "__mp_main__")
+_CODE = (".py", ".so")
+# Matches an import statement, or the start of a dotted name in quotes, as importlib.import_module takes it.
+_MENTION = re.compile(r"""\b(?:import|from)[ \t]+(\w+(?:[ \t]*,[ \t]*\w+)*)|["'](\w+)\.|import_module\(["'](\w+)""")
+
+
+def local_path() -> list[Path]:
+    """Returns the folders of sys.path that do not hold installed packages."""
+    folders = []
+    for entry in sys.path:
+        with contextlib.suppress(OSError):  # The working folder may have been removed.
+            if os.path.isdir(folder := os.path.abspath(entry)) and not _INSTALLED.search(folder):
+                folders.append(Path(folder))
+    return folders
+
+
+class Sources:
+    """The files that go in the bundle, as things stand when it is made.
+
+    All modules and packages in the local folders of sys.path go. A folder with no `__init__.py` goes only if some code
+    imports it, and so does a package's data.
+    """
+
+    def __init__(self, code: Iterable[CodeType]) -> None:
+        #: By their paths in the bundle.
+        self.files: dict[str, Path] = {}
+        self.left_out: list[ignore.LeftOut] = []
+        #: The local modules that the script has imported.
+        self.imported = _imported()
+        self._specs = {name: module.__spec__ for name, module in self.imported.items()}
+        self._path, self._local_path, self._module_count = list(sys.path), local_path(), len(sys.modules)
+        self._add_used({name.partition(".")[0] for name in self.imported} | _mentions_in_script(code))
+        for found in pkgutil.iter_modules(list(map(str, self._local_path))):
+            if not {f"{found.name}.py", f"{found.name}/__init__.py"} & self.files.keys():
+                self._add(_find(found.name), with_data=False)
+        self._times = {path: path.stat().st_mtime_ns for path in self.files.values()}
+
+    def module_places(self) -> dict[str, tuple[str, str]]:
+        """Returns, for each module's name, its path in the bundle and that of its original."""
+        return {
+            place.removesuffix(".py").removesuffix("/__init__").replace("/", "."): (place, str(path))
+            for place, path in self.files.items() if place.endswith(".py")
+        }
+
+    def are_outdated(self) -> bool:
+        """Reports whether the script has since reloaded a module, or can import code that the bundle lacks."""
+        if any(getattr(sys.modules.get(name), "__spec__", spec) is not spec for name, spec in self._specs.items()):
+            return True
+        if sys.path != self._path:
+            if set(local_path()).difference(self._local_path):
+                return True
+            self._path = list(sys.path)
+        if len(sys.modules) != self._module_count:
+            self._module_count = len(sys.modules)
+            for name, module in _imported().items():
+                if name not in self._specs and not self._holds(Path(module.__file__ or "")):
+                    return True
+                self._specs[name] = module.__spec__
+        return False
+
+    def _holds(self, path: Path) -> bool:
+        return path in self._times and path.exists() and path.stat().st_mtime_ns == self._times[path]
+
+    def _add_used(self, names: set[str]) -> None:
+        """Adds the modules that are imported or mentioned, and those that they mention in turn."""
+        seen: set[str] = set()
+        read: set[str] = set()
+        while names := names - seen:
+            seen |= names
+            for name in sorted(names):
+                self._add(_find(name), with_data=True)
+            unread = [place for place in self.files if place.endswith(".py") and place not in read]
+            read.update(unread)
+            names = {name for place in unread for name in _mentions(self.files[place].read_text("utf-8", "replace"))}
+        for name, module in self.imported.items():  # Such as a package inside a folder that has no __init__.py.
+            if "." in name and not getattr(sys.modules.get(name.rpartition(".")[0]), "__file__", None):
+                self._add(module.__spec__, with_data=True)
+
+    def _add(self, spec: Optional[ModuleSpec], with_data: bool) -> None:
+        if not spec or spec.name in _NOT_SENT:
+            return
+        place = spec.name.replace(".", "/")
+        if spec.submodule_search_locations is None:
+            if _is_local(spec) and self._is_admitted(file := Path(spec.origin or ""), place):
+                self.files[place + (".py" if file.suffix == ".py" else file.name[file.name.find("."):])] = file
+            return
+        for folder in map(Path, spec.submodule_search_locations):
+            if folder.is_dir() and not _INSTALLED.search(str(folder)) and self._is_admitted(folder, place):
+                listing = ignore.walk(folder, place + "/")
+                self.left_out += listing.left_out
+                whole = with_data and spec.has_location
+                self.files |= {name: path for name, path in listing.files.items() if whole or name.endswith(_CODE)}
+
+    def _is_admitted(self, path: Path, place: str) -> bool:
+        left_out = ignore.why_left_out(path.parent, path.name, "".join(place.rpartition("/")[:2]))
+        if left_out and left_out not in self.left_out:
+            self.left_out.append(left_out)
+        return not left_out
+
+
+def _imported() -> dict[str, ModuleType]:
+    found = {}
+    for name, module in list(sys.modules.items()):
+        spec = vars(module).get("__spec__") if hasattr(module, "__dict__") else None  # Asking could wake a lazy module.
+        if spec and spec.name == name and name.partition(".")[0] not in _NOT_SENT and _is_local(spec):
+            found[name] = module
+    return found
+
+
+def _is_local(spec: ModuleSpec) -> bool:
+    return spec.has_location and not _INSTALLED.search(str(spec.origin)) and os.path.isfile(str(spec.origin))
+
+
+def _find(name: str) -> Optional[ModuleSpec]:
+    """Finds a top-level module as the script would, which also follows an editable install."""
+    try:
+        return importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return None
+
+
+def _mentions(source: str) -> set[str]:
+    return {name.strip() for groups in _MENTION.findall(source) for name in "".join(groups).split(",")}
+
+
+def _mentions_in_script(code: Iterable[CodeType]) -> set[str]:
+    """A notebook has no file, so the code that is being sent is searched too."""
+    names = {name for each in code for name in _imports_of(each)}
+    with contextlib.suppress(OSError):
+        names |= _mentions(Path(getattr(sys.modules["__main__"], "__file__", "")).read_text("utf-8", "replace"))
+    return names
+
+
+def _imports_of(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME" and instruction.argval:
+            yield instruction.argval.partition(".")[0]
+        elif isinstance(instruction.argval, CodeType):
+            yield from _imports_of(instruction.argval)
+        elif isinstance(instruction.argval, str) and (dotted := re.fullmatch(r"(\w+)\.[\w.]*", instruction.argval)):
+            yield dotted[1]

@@ -1,0 +1,57 @@
+"""Digests by which a worker can tell whether a script has changed a value since the worker last received it."""
+
+from __future__ import annotations
+
+import sys
+from types import FunctionType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from .pickler import Reducer, dump, goes_by_value
+from .standard import reduce_process_local
+
+
+class Fingerprint(NamedTuple):
+    """Only digests that were made in one process can be compared."""
+
+    digest: bytes
+    #: The script's globals that the functions in the value use. Their values are not part of the digest.
+    uses: frozenset[str]
+    #: The ids of the locks, and the like, that the value holds.
+    process_locals: frozenset[int]
+
+
+def fingerprint(value: object) -> Fingerprint:
+    """Raises what pickling the value would."""
+    import hashlib
+
+    digest, outline = hashlib.blake2b(digest_size=12), _Outline()
+    dump(value, SimpleNamespace(write=digest.update), outline, in_band=lambda buffer: digest.update(buffer.raw()))
+    return Fingerprint(digest.digest(), frozenset(outline.uses), frozenset(outline.process_locals))
+
+
+def is_from_script(function: FunctionType) -> bool:
+    return function.__globals__ is vars(sys.modules["__main__"])
+
+
+class _Outline:
+    """Is a strategy whose pickle is hashed and never loaded. It stops at classes, and at the script's globals."""
+
+    def __init__(self) -> None:
+        self.uses: set[str] = set()
+        self.process_locals: set[int] = set()
+
+    def reduce(self, value: Any, default: Reducer) -> Any:
+        if remade := reduce_process_local(value):
+            self.process_locals.add(id(value))
+            return remade
+        reduced = default(value)
+        if isinstance(value, type) and goes_by_value(reduced):
+            return int, (id(value),)
+        if type(value) is FunctionType and goes_by_value(reduced) and isinstance(reduced[2], tuple):
+            attributes, parts = reduced[2]
+            if is_from_script(value):
+                self.uses.update(parts.pop("__globals__"))
+            elif value.__module__ == "__main__":  # It is a decorator's wrapper, which goes without its globals.
+                del parts["__globals__"]
+            return list, (), None, iter([hash(value.__code__), attributes, parts])
+        return reduced

@@ -1,0 +1,1 @@
+"""What `Executor` is made of: the queue of its tasks, the function that runs them, and the pickles between the two."""

@@ -1,0 +1,155 @@
+"""The state of an `Executor`, which is kept apart so that a pool that its script drops can finish and clean up."""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import contextlib
+import os
+import threading
+from typing import Any, Callable, Mapping, Optional, Union
+
+from .._arguments import refuse_nested
+from .._client.discover import is_configured
+from .._cluster import Cluster, local
+from .._errors import Error
+from .._session import current, open_clusters
+from .._store import Ref, pickled_refs
+from .deployment import Deployment, Initializer
+from .queue import Task, TaskQueue
+from .window import Window
+
+_FOR_EVER = "87600h"
+
+
+class Pool:
+    def __init__(
+        self, cluster: Optional[Cluster], max_workers: Optional[int], initializer: Initializer,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._closing = contextlib.ExitStack()
+        # Replicas are not removed for being idle, because a pool's workers keep their state.
+        self._options: dict[str, Any] = {"max_replicas": max_workers, "idle_timeout": _FOR_EVER}
+        if cluster is None and not open_clusters and not is_configured():
+            threads = {"threads": 2 * max_workers} if max_workers and max_workers > 4 else {}
+            cluster = self._closing.enter_context(local(**threads))
+            open_clusters.remove(cluster)  # It ends with this pool, so no other may take it for the current one.
+            self._options["min_replicas"] = max_workers
+        self._cluster = cluster or current()
+        self._options |= options
+        self._initializer, self._pid = initializer, os.getpid()
+        self._lock = threading.RLock()  # It guards the two fields below.
+        self._deployments: list[Deployment] = []  # The last takes new tasks.
+        self._is_shut = False
+        self._window = Window(self._count_workers())
+        self._queue = TaskQueue(self._cluster._session, self._window, self._keep_up, self._finish)
+        atexit.register(self.shutdown)  # A pool finishes its tasks before the process ends.
+        self._closing.callback(atexit.unregister, self.shutdown)
+        self._cluster._before_close.add(self._close_all)
+        self._closing.callback(self._cluster._before_close.discard, self._close_all)
+
+    def submit(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], original: object
+    ) -> concurrent.futures.Future[Any]:
+        """The original is the caller's function, which function may wrap."""
+        if os.getpid() != self._pid:
+            raise RuntimeError("a pool does not survive a fork; make another Executor in the child")
+        positional, stored, places = list(args), [], []
+        for holder, place in _placed(positional, kwargs):
+            if isinstance(holder[place], concurrent.futures.Future):
+                holder[place] = holder[place].result()
+            elif isinstance(holder[place], Ref):
+                stored.append(holder[place])
+                places.append(place)
+                holder[place] = None
+        with self._lock:
+            if self._is_shut:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            if self._deployments and self._deployments[-1].failure and not self._deployments[-1].is_outdated():
+                raise self._deployments[-1].failure
+            try:
+                deployment = self._deployment(original)
+                with pickled_refs() as refs:
+                    pickled = deployment.snapshot.pickle_task(function, positional, kwargs, places)
+                    if refs:
+                        refuse_nested("a task", (positional, kwargs))
+                self._cluster._session.check_size("the task", [(0, pickled)])
+            except Exception as error:
+                return _failed(error)
+            if deployment.failure:
+                return _failed(deployment.failure)
+            task: Task[Any] = Task(deployment, original, (pickled, *stored), held=(function, args, kwargs))
+            self._queue.add(task)
+        return task
+
+    def shutdown(self, wait: bool = True, cancel_waiting: bool = False, interrupt: bool = False) -> None:
+        if os.getpid() != self._pid:  # A forked child leaves the pool to its parent.
+            return
+        with self._lock:
+            self._is_shut = True
+        if cancel_waiting or interrupt:
+            self._queue.cancel(running_too=interrupt)
+        self._queue.close()
+        try:
+            if wait:
+                self._queue.join()
+        except KeyboardInterrupt:
+            self._queue.cancel(running_too=True)
+            raise
+
+    def abandon(self) -> None:
+        """Lets the tasks finish, and then cleans up. It takes no lock, since a finalizer calls it."""
+        self._queue.close()
+
+    def _deployment(self, first: object) -> Deployment:
+        """The first is deployed at the first task, so that the modules imported until then go with it."""
+        if self._deployments and not self._deployments[-1].is_outdated():
+            return self._deployments[-1]
+        options = {"name": "executor", **self._options}
+        if "name" not in self._options or self._deployments:
+            options["name"] += "-" + os.urandom(4).hex()
+        deployment = Deployment(self._cluster, options, self._initializer, first)
+        self._close_idle(self._deployments)  # Their threads may be needed.
+        deployment.deploy()
+        self._deployments.append(deployment)
+        return deployment
+
+    def _close_idle(self, deployments: list[Deployment]) -> None:
+        for deployment in [each for each in deployments if not each.open_tasks]:
+            self._deployments.remove(deployment)
+            deployment.close()
+
+    def _count_workers(self) -> int:
+        """With no max_workers, it is more than the cluster has room for, so that one that can add nodes does."""
+        workers = self._options.get("max_replicas")
+        if not workers:
+            workers = 2 * max(1, sum(len(member["threads"]) for member in self._cluster.status()["members"]))
+        return int(workers * (self._options.get("concurrency") or 1))
+
+    def _keep_up(self) -> None:
+        with self._lock, contextlib.suppress(Error):  # Tasks tell of a cluster that cannot be reached.
+            self._close_idle(self._deployments[:-1])
+            for deployment in self._deployments:
+                deployment.hold()
+            if self._queue.has_waiting():
+                self._window.workers = self._count_workers()
+
+    def _finish(self) -> None:
+        with self._closing:
+            self._close_all()
+
+    def _close_all(self) -> None:
+        if os.getpid() == self._pid:
+            with self._lock:
+                while self._deployments:
+                    self._deployments.pop().close()
+
+
+def _placed(args: list[Any], kwargs: dict[str, Any]) -> list[tuple[Any, Union[int, str]]]:
+    return [*((args, index) for index in range(len(args))), *((kwargs, keyword) for keyword in kwargs)]
+
+
+def _failed(error: BaseException) -> concurrent.futures.Future[Any]:
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    future.set_exception(error)
+    return future

@@ -1,0 +1,59 @@
+"""Imports a script's own modules on its machine: where the script found them, but with the code that was deployed."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import pickle
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, ModuleType
+
+
+class Finder:
+    """A module's `__file__` is the original's, so the data beside it is found, and what is written there is kept."""
+
+    def __init__(self, bundle: str, places: dict[str, tuple[str, str]]) -> None:
+        self._bundle = bundle
+        self._places = places  # For each module, its path in the bundle and its original.
+        self._states: dict[str, list[bytes]] = {}
+
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._places:
+            return None
+        copy, original = self._places[name]
+        loader = _Loader(name, original, os.path.join(self._bundle, copy), self)
+        return importlib.util.spec_from_file_location(name, original, loader=loader)
+
+    def restore(self, states: dict[str, list[bytes]]) -> None:
+        """Has each module get the state that it had in the script, now or when it is imported."""
+        self._states = states
+        for name in list(states):
+            if name in sys.modules:
+                self.restore_module(sys.modules[name])
+
+    def restore_module(self, module: ModuleType) -> None:
+        for pickled in self._states.pop(module.__name__, ()):
+            from .._pickling.merge import merge
+
+            try:
+                (*classes, name), value = pickle.loads(pickled)
+                merge(getattr(module, classes[0]) if classes else module, name, value)
+            except (AttributeError, ImportError):  # It needs a module that is itself still being imported.
+                continue
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    def __init__(self, name: str, original: str, copy: str, finder: Finder) -> None:
+        super().__init__(name, original)
+        self._copy, self._finder = copy, finder
+
+    def get_code(self, name: str) -> CodeType | None:
+        return importlib.machinery.SourceFileLoader(name, self._copy).get_code(name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        self._finder.restore_module(module)
