@@ -13,7 +13,8 @@ dist: ## Leave in dist/ an archive and a wheel, whose binary needs only glibc.
 	@scripts/install-packages dist
 	scripts/make-dist
 
-demo: build ## Put real work through a cluster, and watch it scale.
+demo: build ## Deploy a real project, and watch it scale.
+	@scripts/install-packages demo
 	python3 examples/demo/demo.py bin/hotpin
 
 # Clusters are made of BINARY. The two languages' tests run side by side, since each often waits.

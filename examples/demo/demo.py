@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any, Callable, Sequence
 
 WORK = Path(__file__).with_name("work.py")
+PROJECT = Path(__file__).resolve().parents[1] / "wine"
 IDLE_TIMEOUT = "3s"
 SERVICE_DELAY = 0.25
 RECORDS = 900
+ROUNDS = 8  # How many times each known wine is sent.
+PREDICT_AT_HOME = """
+import json, wine.model, wine.train
+wines, _ = wine.train.known_wines()
+print(json.dumps([wines, list(map(wine.model.Cultivar(), wines))]))
+"""
 
 
 class Cluster:
@@ -60,9 +67,9 @@ class Cluster:
             time.sleep(0.5)
         raise SystemExit(f"{function} did not settle in two minutes")
 
-    def put_through(self, function: str, inputs: Sequence[object]) -> list[Any]:
+    def put_through(self, function: str, code: str, inputs: Sequence[object], *flags: str) -> list[Any]:
         """Deploys a function, maps it over inputs, and watches until its replicas have gone."""
-        self.type("deploy", f"{os.path.relpath(WORK)}:{function}", "--idle-timeout", IDLE_TIMEOUT)
+        self.type("deploy", code, "--name", function, "--idle-timeout", IDLE_TIMEOUT, *flags)
         started = time.monotonic()
         with ThreadPoolExecutor() as pool:
             output = pool.submit(self.type, "map", function, "-", stdin="\n".join(map(json.dumps, inputs)))
@@ -91,17 +98,26 @@ def check(claim: str, holds: bool) -> None:
     print(f"Checked: {claim}.")
 
 
-def compute(cluster: Cluster) -> None:
-    print("\n== A function that computes gets no more replicas than there are CPUs to run them.")
-    library = Path(sysconfig.get_path("stdlib"))
-    files = sorted([*library.glob("*.py"), *library.glob("[a-r]*/*.py")])[:600]
-    results = cluster.put_through("squeeze", [str(file) for file in files])
-    contents = [file.read_bytes() for file in files]
-    before, after = sum(map(len, contents)), sum(result["packed"] for result in results)
-    check(
-        f"{len(files)} files of Python's own library went from {before:,} to {after:,} bytes and came back whole",
-        [result["sha256"] for result in results] == [hashlib.sha256(content).hexdigest() for content in contents],
-    )
+def predict(cluster: Cluster) -> str:
+    """Returns one input of the model's, as JSON."""
+    print("\n== examples/wine is an ordinary src/ package, which does not import hotpin. First it trains its model.")
+    python = python_with_scikit_learn()
+    print(f"$ {python} -m wine.train", flush=True)
+    subprocess.run([python, "-m", "wine.train"], cwd=PROJECT / "src", check=True)
+    wines, at_home = json.loads(subprocess.check_output([python, "-c", PREDICT_AT_HOME], cwd=PROJECT / "src"))
+
+    print("\n== It deploys as it is. A function that computes gets no more replicas than there are CPUs to run them.")
+    code = os.path.relpath(PROJECT / "src/wine/model.py") + ":Cultivar"
+    results = cluster.put_through("cultivar", code, wines * ROUNDS, "--python", python)
+    check(f"all {len(results)} predictions are those that the model gives at home", results == at_home * ROUNDS)
+    return json.dumps(wines[0])
+
+
+def python_with_scikit_learn() -> str:
+    for python in "python3", "/usr/bin/python3":
+        if shutil.which(python) and not subprocess.run([python, "-c", "import sklearn"], stderr=DEVNULL).returncode:
+            return python
+    raise SystemExit("The demo needs scikit-learn; install it with `pip install scikit-learn`.")
 
 
 def wait(cluster: Cluster) -> None:
@@ -109,7 +125,8 @@ def wait(cluster: Cluster) -> None:
     ThreadingHTTPServer.request_queue_size = 1024
     with ThreadingHTTPServer(("127.0.0.1", 0), SlowService) as service:
         threading.Thread(target=service.serve_forever, daemon=True).start()
-        results = cluster.put_through("look_up", [{"port": service.server_port, "record": n} for n in range(RECORDS)])
+        queries = [{"port": service.server_port, "record": n} for n in range(RECORDS)]
+        results = cluster.put_through("look_up", f"{os.path.relpath(WORK)}:look_up", queries)
         service.shutdown()
     check(
         f"all {RECORDS} records are right and in order; one at a time they would take {RECORDS * SERVICE_DELAY:.0f} s",
@@ -122,10 +139,10 @@ def main() -> None:
         cluster = Cluster(sys.argv[1], home)
         try:
             cluster.type("up", "-d", "--port", "0", "--threads", "12")
-            compute(cluster)
+            wine = predict(cluster)
             wait(cluster)
             print("\n== Both are at zero replicas. A call wakes one.")
-            print(cluster.type("call", "squeeze", os.path.abspath(__file__)), end="")
+            print(cluster.type("call", "cultivar", wine), end="")
             print(cluster.type("status"))
         finally:
             cluster.type("down")

@@ -1,17 +1,8 @@
-"""The demo's two functions: one that computes, and one that waits."""
+"""The demo's function that waits on I/O."""
 
 from __future__ import annotations
 
-import hashlib
 import http.client
-import lzma
-from pathlib import Path
-
-
-def squeeze(path: str) -> dict[str, object]:
-    """Compresses a file as hard as xz can, and proves that nothing was lost."""
-    packed = lzma.compress(Path(path).read_bytes(), preset=6 | lzma.PRESET_EXTREME)
-    return {"packed": len(packed), "sha256": hashlib.sha256(lzma.decompress(packed)).hexdigest()}
 
 
 def look_up(query: dict[str, int]) -> int:

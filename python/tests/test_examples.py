@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import subprocess
 import sys
 import urllib.request
@@ -28,6 +29,15 @@ def test_digits(up):
     samples = EXAMPLES / "digits/samples.jsonl"
     assert json.load(post(home, "classify", json.loads(samples.read_text().split()[2]))) == 7
     assert b"an image is 64 numbers" in home.hotpin("call", "classify", "[1]", check=False).stderr
+
+
+def test_wine(up, tmp_path):
+    home, project = up(), shutil.copytree(EXAMPLES / "wine", tmp_path / "wine")
+    subprocess.run([sys.executable, "-m", "wine.train"], cwd=project / "src", check=True)
+    home.hotpin("deploy", "wine.model:Cultivar", cwd=project)
+    shutil.rmtree(project)
+    wine = {"alcohol": 14.2, "flavanoids": 3.1, "color_intensity": 5.6, "hue": 1.0, "proline": 1065}
+    assert json.load(post(home, "Cultivar", wine))["cultivar"] == 0
 
 
 def test_images(up):
