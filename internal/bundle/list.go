@@ -56,24 +56,25 @@ type LeftOut struct {
 	IgnoreFile string `json:"ignore_file"`
 }
 
-// Link is a path in a bundle, and the absolute path outside the root that its content comes from.
+// Link is a symbolic link, and the absolute path that it leads to.
 type Link struct{ Path, Target string }
 
 type lister struct {
 	Listing
 	entries  []string // From Root. They are listed whatever the rules say.
+	only     string   // If set, it is the one name in Root that is looked at.
 	top      string   // The highest folder whose ignore files count.
 	base     string   // Root as rules see it: from top, with a slash before it, or "".
 	realRoot string
 }
 
 // list returns the files of a folder in a fixed order.
-func list(root string, entries []string, scope Scope) (*Listing, error) {
+func (l *lister) list(root string, scope Scope) (*Listing, error) {
 	root, err := filepath.Abs(root)
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	l := &lister{Listing: Listing{Root: root}, entries: entries, top: rulesTop(root)}
+	l.Root, l.top = root, rulesTop(root)
 	info, err := os.Stat(root)
 	if err != nil {
 		return nil, unreadable(err)
@@ -102,6 +103,9 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 	}
 	for _, entry := range entries {
 		name := path.Join(dir, entry.Name())
+		if dir == "" && l.only != "" && name != l.only {
+			continue
+		}
 		origin := filepath.Join(l.Root, name)
 		info, err := os.Stat(origin)
 		isDir := err == nil && info.IsDir()

@@ -1,10 +1,9 @@
 package bundle
 
 import (
-	"os"
-	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // Source is what goes in a bundle.
@@ -14,10 +13,17 @@ type Source struct {
 	// Entries are the functions' files, from Root and with slashes. No rule leaves one out.
 	Entries []string
 	Scope   Scope
-	// Extras are files and folders from elsewhere, by their paths in the bundle. The rules apply within each folder.
-	Extras []Link
+	Extras  []Extra
 	// Manifest, if there is one, tells a worker how to import from the bundle.
 	Manifest []byte
+}
+
+// Extra is a file or a folder from outside a source's root. The rules of its own project apply to it.
+type Extra struct {
+	// Path is its place in the bundle, and Origin its absolute path here.
+	Path, Origin string
+	// Named is true if the user named it. Then no rule leaves out the extra itself, but only what is inside it.
+	Named bool
 }
 
 // Scope says how much of a source's root goes in its bundle.
@@ -37,11 +43,11 @@ func (s *Source) List() (*Listing, error) {
 	listing, extras := &Listing{Root: s.Root}, s.Extras
 	if s.Scope == Program && !exists(filepath.Join(s.Root, IgnoreFile)) {
 		for _, entry := range s.Entries {
-			extras = append(slices.Clone(extras), Link{entry, filepath.Join(s.Root, entry)})
+			extras = append(slices.Clone(extras), Extra{entry, filepath.Join(s.Root, entry), true})
 		}
 	} else {
 		var err error
-		if listing, err = list(s.Root, s.Entries, s.Scope); err != nil {
+		if listing, err = (&lister{entries: s.Entries}).list(s.Root, s.Scope); err != nil {
 			return nil, err
 		}
 	}
@@ -54,29 +60,26 @@ func (s *Source) List() (*Listing, error) {
 	return listing, nil
 }
 
-func (l *Listing) include(extra Link) error {
-	info, err := os.Stat(extra.Target)
-	if err != nil {
-		return unreadable(err)
+func (l *Listing) include(extra Extra) error {
+	parent := &lister{only: filepath.Base(extra.Origin)}
+	if extra.Named {
+		parent.entries = []string{parent.only}
 	}
-	if !info.IsDir() {
-		l.Files = append(l.Files, File{Path: extra.Path, Origin: extra.Target, Size: info.Size(), mode: info.Mode()})
-		return nil
-	}
-	inner, err := list(extra.Target, nil, Folder)
+	inner, err := parent.list(filepath.Dir(extra.Origin), Folder)
 	if err != nil {
 		return err
 	}
+	moved := func(path string) string { return extra.Path + strings.TrimPrefix(path, parent.only) }
 	for _, file := range inner.Files {
-		file.Path = path.Join(extra.Path, file.Path)
+		file.Path = moved(file.Path)
 		l.Files = append(l.Files, file)
 	}
 	for _, left := range inner.LeftOut {
-		left.Path = path.Join(extra.Path, left.Path)
+		left.Path = moved(left.Path)
 		l.LeftOut = append(l.LeftOut, left)
 	}
 	for _, link := range inner.Links {
-		l.Links = append(l.Links, Link{path.Join(extra.Path, link.Path), link.Target})
+		l.Links = append(l.Links, Link{moved(link.Path), link.Target})
 	}
 	return nil
 }

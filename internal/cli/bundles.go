@@ -25,7 +25,7 @@ func summarizeBundle(b *project.Bundle) string {
 		return strings.Count(path.Base(a.Path)[:1], ".") - strings.Count(path.Base(b.Path)[:1], ".")
 	})
 	lines = appendSome(lines, "left out", left, func(l bundle.LeftOut) string { return l.Path })
-	lines = appendSome(lines, "with local code from", b.Source.Extras, func(l bundle.Link) string { return l.Target })
+	lines = appendSome(lines, "with local code from", b.Source.Extras, func(e bundle.Extra) string { return e.Origin })
 	lines = appendSome(lines, "with links that lead outside the folder", b.Listing.Links, func(l bundle.Link) string { return l.Path + " -> " + l.Target })
 	return strings.Join(lines, "\n")
 }
@@ -64,7 +64,7 @@ func listBundle(out io.Writer, b *project.Bundle) {
 		fmt.Fprintf(out, "  sent      %s (%s)\n", file.Path, humanize.IBytes(uint64(file.Size)))
 	}
 	for _, extra := range b.Source.Extras {
-		fmt.Fprintf(out, "  added     %s, from %s\n", extra.Path, extra.Target)
+		fmt.Fprintf(out, "  added     %s, from %s\n", extra.Path, extra.Origin)
 	}
 	for _, link := range b.Listing.Links {
 		fmt.Fprintf(out, "  link      %s -> %s\n", link.Path, link.Target)

@@ -110,28 +110,31 @@ func (b *Bundle) add(f *Function) {
 		}
 		place, inside := within(root, local.Path)
 		if !inside || isFile(local.Path) { // A wheel is usually in a folder that git ignores.
-			place = b.addExtra(path.Join(packagesFolder, filepath.Base(local.Path)), local.Path)
+			name := filepath.Base(local.Path)
+			place = path.Join(b.addExtra(packagesFolder, bundle.Extra{Path: name, Origin: local.Path, Named: true}), name)
 		}
 		f.Options.Requirements[i] = local.Line(strings.TrimSuffix("./"+place, "/."))
 	}
 }
 
-// addExtra returns the place that origin gets in the bundle, which is the one asked for unless another origin has that.
-func (b *Bundle) addExtra(place, origin string) string {
-	at := slices.IndexFunc(b.Source.Extras, func(extra bundle.Link) bool { return extra.Path == place })
+// addExtra puts a file or a folder in a folder of the bundle, which it returns. That is a subfolder of the one asked for if the name is taken.
+func (b *Bundle) addExtra(folder string, extra bundle.Extra) string {
+	placed := extra
+	placed.Path = path.Join(folder, extra.Path)
+	at := slices.IndexFunc(b.Source.Extras, func(other bundle.Extra) bool { return other.Path == placed.Path })
 	if at < 0 {
-		b.Source.Extras = append(b.Source.Extras, bundle.Link{Path: place, Target: origin})
-	} else if b.Source.Extras[at].Target != origin {
-		return b.addExtra(path.Join(path.Dir(place), "_", path.Base(place)), origin)
+		b.Source.Extras = append(b.Source.Extras, placed)
+	} else if b.Source.Extras[at] != placed {
+		return b.addExtra(path.Join(folder, "more"), extra)
 	}
-	return place
+	return folder
 }
 
 // addImports adds the local modules that the functions import, and the manifest. Python is "" if this machine has none.
 func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 	first := b.Functions[0]
 	var found struct { // The answer of `survey` in hotpin/_local_code.py.
-		Modules  map[string]string
+		Modules  map[string]string // By their files or folders.
 		Withheld []string
 	}
 	if python != "" {
@@ -143,8 +146,8 @@ func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 		}
 	}
 	m := manifest{Path: first.layout.importPath(), Withheld: found.Withheld, Checks: map[string]*check{}}
-	for _, module := range slices.Sorted(maps.Keys(found.Modules)) {
-		if folder := b.addModule(module, found.Modules[module]); !slices.Contains(m.Path, folder) {
+	for _, origin := range slices.Sorted(maps.Keys(found.Modules)) {
+		if folder := b.addModule(found.Modules[origin], origin); !slices.Contains(m.Path, folder) {
 			m.Path = append(m.Path, folder)
 		}
 	}
@@ -170,8 +173,7 @@ func (b *Bundle) addModule(module, origin string) string {
 			return inside
 		}
 	}
-	b.addExtra(path.Join(modulesFolder, place), origin)
-	return modulesFolder
+	return b.addExtra(modulesFolder, bundle.Extra{Path: place, Origin: origin})
 }
 
 func realPath(path string) string {

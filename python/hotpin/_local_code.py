@@ -29,31 +29,31 @@ _FIRST_WORDS = re.compile(r"(?:^|[,(\n])\s*([\w.]+)")
 
 
 def survey(files: list[str], path: list[str], fallback: list[str]) -> dict[str, Any]:
-    """Returns where each local module is, and the folders and import hooks by which a worker could reach the originals.
+    """Returns the local modules, and the folders and import hooks by which a worker could reach the originals.
 
     Modules are looked for in the folders of path, then as this interpreter would, and then in those of fallback.
     """
     search = Search(path, fallback)
     search.follow(files)
     # Installed packages may depend on what PYTHONPATH has, so workers keep its folders outside the project.
-    given = map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    given = _absolute(os.environ.get("PYTHONPATH", "").split(os.pathsep))
     kept = {_OURS, *(folder for folder in given if not f"{folder}/".startswith(project.ROOT + "/"))}
     editable = [folder for folder in sys.path if folder not in kept and _is_working_tree(folder)]
-    return {"modules": search.modules, "withheld": [*editable, *project.editable_finders()]}
+    hooks = [*project.editable_finders(), *(entry for entry in sys.path if entry.startswith("__editable__"))]
+    return {"modules": search.modules, "withheld": editable + hooks}
 
 
 class Search:
     def __init__(self, path: list[str], fallback: list[str]) -> None:
-        self.path, self.fallback = [*map(os.path.abspath, path)], [*map(os.path.abspath, fallback)]
-        self.modules: dict[str, str] = {}  # The file of each local module, and the folder of each local package.
+        self.path, self.fallback = _absolute(path), _absolute(fallback)
+        self.modules: dict[str, str] = {}  # The names of local modules and packages, by their paths.
         self.sources: dict[str, str] = {}  # The text of their Python files, and of the files that the search began at.
         self._looked_for: set[str] = {"hotpin", "__main__"}
 
     def follow(self, files: list[str]) -> None:
-        waiting = [*map(os.path.abspath, files)]
+        waiting = _absolute(files)
         for file in filter(self._is_in_package, list(waiting)):  # Relative imports can reach the whole package.
-            waiting += self._add(os.path.relpath(file, self.path[0]).split(os.sep)[0])
-            waiting += _python_files(os.path.dirname(file))
+            waiting += self._take(os.path.relpath(file, self.path[0]).split(os.sep), file)
         while waiting:
             if (file := waiting.pop()) not in self.sources:
                 self.sources[file] = _read(file)
@@ -65,34 +65,48 @@ class Search:
 
     def _add(self, name: str) -> list[str]:
         """Returns the Python files of the outermost module or package in a dotted name, if it is local and new."""
-        parts, within = name.split("."), self.path
+        parts, within, fallback = name.split("."), self.path, self.fallback
         for depth in range(1, len(parts) + 1):
             module = ".".join(parts[:depth])
             if module in self._looked_for:
                 break
-            spec = self._find(module, within)
+            spec = _find(module, within, fallback)
             if spec and not spec.has_location and spec.submodule_search_locations is not None:  # A namespace package.
                 within = [os.path.join(folder, parts[depth - 1]) for folder in within]
+                fallback = [os.path.join(folder, parts[depth - 1]) for folder in fallback]
                 continue
             self._looked_for.add(module)
             if spec and spec.origin and spec.has_location:
                 place = spec.origin if spec.submodule_search_locations is None else os.path.dirname(spec.origin)
                 if os.path.dirname(place) in within or _is_working_tree(os.path.dirname(place)):
-                    self.modules[module] = place
-                    return _python_files(place)
+                    return self._take(parts[:depth], place)
             break
         return []
 
-    def _find(self, module: str, within: list[str]) -> ModuleSpec | None:
-        last = module.rpartition(".")[2]
-        own = PathFinder.find_spec(last, within)
-        if own and own.has_location:
-            return own
-        try:
-            installed = importlib.util.find_spec(module)
-        except (ImportError, ValueError, AttributeError):
-            installed = None
-        return installed or own or (PathFinder.find_spec(module, self.fallback) if last == module else None)
+    def _take(self, parts: list[str], place: str) -> list[str]:
+        """Takes a module with the namespace packages that it is in, since it may use their other files."""
+        while len(parts) > 1 and os.path.basename(os.path.dirname(place)) == parts[-2]:
+            parts, place = parts[:-1], os.path.dirname(place)
+        if place in self.modules:
+            return []
+        self.modules[place] = ".".join(parts)
+        return _python_files(place)
+
+
+def _absolute(paths: list[str]) -> list[str]:
+    return [os.path.abspath(path) for path in paths]
+
+
+def _find(module: str, within: list[str], fallback: list[str]) -> ModuleSpec | None:
+    last = module.rpartition(".")[2]
+    own = PathFinder.find_spec(last, within)
+    if own and own.has_location:
+        return own
+    try:
+        installed = importlib.util.find_spec(module)
+    except (ImportError, ValueError, AttributeError):
+        installed = None
+    return installed or own or PathFinder.find_spec(last, fallback)
 
 
 def _is_working_tree(folder: str) -> bool:

@@ -194,12 +194,22 @@ def test_a_project_can_be_its_own_requirement(shell, tmp_path):
 def test_a_script_takes_along_the_package_of_its_project(shell, tmp_path):
     write(tmp_path, {
         "pyproject.toml": "",
-        "src/shop/__init__.py": "RATE = 2",
+        ".gitignore": "passwords.py",
+        "passwords.py": "",
+        "src/shop/prices/today.py": "from ..rates import RATE",
+        "src/shop/rates.py": "RATE = 2",
         "scripts/rate.txt": "3",
-        "scripts/serve.py": "import shop\ndef rate(): return shop.RATE * int(open('rate.txt').read())",
+        "scripts/serve.py": """
+            from shop.prices import today
+            def rate(secret=False):
+                if secret:
+                    import passwords
+                return today.RATE * int(open("rate.txt").read())
+        """,
     })
     shell.deploy(tmp_path / "scripts/serve.py:rate")
     assert shell.call("rate") == 6
+    assert "add the line `!passwords.py` to .hotpinignore" in shell.refused("call", "rate", "true")
 
 
 def test_an_error_for_what_was_left_out_names_the_rule_and_the_remedy(shell, tmp_path):

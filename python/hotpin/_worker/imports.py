@@ -75,8 +75,8 @@ def _walk_module(module: str, names: list[str], seen: set[str]) -> Generator[Imp
 def _find(dotted: list[str]) -> str | None:
     """Returns the source file of one of the bundle's modules, or the folder of a namespace package."""
     stems = [os.path.join(folder, *dotted) for folder in project.import_path]
-    files = (stem + ending for stem in stems for ending in ("/__init__.py", ".py"))
-    return next(filter(os.path.isfile, files), None) or next(filter(os.path.isdir, stems), None)
+    files = (stem + ending for stem in stems for ending in ("/__init__.py", ".py") if os.path.isfile(stem + ending))
+    return next(files, None) or next((stem for stem in stems if os.path.isdir(stem)), None)
 
 
 def _is_inert(statement: _ast.stmt) -> bool:

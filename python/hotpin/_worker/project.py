@@ -34,11 +34,12 @@ def enter(file: str) -> None:
 
 
 def add_to_path(folders: list[str], file: str, keep_loaded: bool = False) -> None:
-    import_path[:] = map(os.path.abspath, folders)
+    import_path[:] = (os.path.abspath(folder) for folder in folders)
     sys.path[:0] = import_path
     if (beside := os.path.dirname(os.path.abspath(file))) not in import_path:
         sys.path.append(beside)  # A module of a package can import its siblings by name when it is run as a script.
-    shadowing.protect(keep_loaded)
+    # A folder with an __init__.py is a package at home, where its modules shadow nothing.
+    shadowing.protect(keep_loaded or os.path.exists("__init__.py"))
 
 
 def module_name(file: str) -> str:

@@ -40,7 +40,7 @@ def protect(keep_loaded: bool = False) -> None:
     """
     if keep_loaded:
         _unshadowable.update(sys.modules)
-    folders = list(map(os.path.abspath, sys.path))
+    folders = [os.path.abspath(folder) for folder in sys.path]
     for folder in folders[:folders.index(_LIBRARY) if _LIBRARY in folders else None]:
         if folder in _searched or is_installed(folder + os.sep):
             continue
@@ -113,5 +113,8 @@ def _import(name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "A
 
 
 def _is_for_a_pickle(importer: "dict[str, Any]", fromlist: "Iterable[str]") -> bool:
-    """C code imports with an empty list, in its caller's name. Only an extension that is loading has importlib there."""
+    """Reports an import by C code, such as pickle's, which may be for the user whoever called it.
+
+    C code passes an empty list, and its caller's globals. Those are importlib's only while an extension is loading.
+    """
     return fromlist == [] and importer is not vars(_bootstrap)
