@@ -60,10 +60,10 @@ func (a *application) function(ctx context.Context, function yamlfile.Entry) []*
 	var code string
 	var plain []yamlfile.Entry
 	for _, e := range a.Settings(function) {
-		switch {
-		case e.Key == "code":
+		switch e.Key {
+		case "code":
 			code = a.text(e)
-		case e.Key == "init":
+		case "init":
 			_ = options.Set("init", a.json(e)) // Any text will do.
 		default:
 			plain = append(plain, e)
