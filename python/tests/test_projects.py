@@ -74,15 +74,15 @@ def test_a_package_deploys_by_its_module_or_its_file(shell, tmp_path, source, pr
 
 def test_the_libraries_of_a_package_are_imported_once_for_all_replicas(shell, tmp_path):
     write(tmp_path, {
-        "site/library.py": "import os\nIMPORTER = os.getpid()",
+        "site/library.py": "import time\nIMPORTED_AT = time.time_ns()",
         "app/pyproject.toml": "",
         "app/src/shop/__init__.py": "",
         "app/src/shop/parts.py": "import os\nimport library\nLOADER = os.getpid()",
-        "app/src/shop/main.py": "from . import parts\ndef pids(): return [parts.library.IMPORTER, parts.LOADER]",
+        "app/src/shop/main.py": "from . import parts\ndef origin(): return [parts.library.IMPORTED_AT, parts.LOADER]",
     })
-    shell.deploy("shop.main:pids", "--max-calls=1", f"--env=PYTHONPATH={tmp_path}/site", cwd=tmp_path / "app")
-    (importer, first), (same, second) = shell.call("pids"), shell.call("pids")
-    assert importer == same and first != second
+    shell.deploy("shop.main:origin", "--max-calls=1", f"--env=PYTHONPATH={tmp_path}/site", cwd=tmp_path / "app")
+    (imported_at, first), (same, second) = shell.call("origin"), shell.call("origin")
+    assert imported_at == same and first != second
 
 
 MARKED = """
