@@ -66,6 +66,28 @@ func TestComposeImageKeepsToItsContainersLimits(t *testing.T) {
 	assert.Regexp(t, `\(the machine\) +0 of 0 `, status(), "it dedicates nothing that it was not given")
 }
 
+func TestComposeImageServesHTTPOnItsPublishedPort(t *testing.T) {
+	s, address := &stack{cluster: newCluster(t)}, "127.0.0.1:"+testkit.FreePort(t)
+	s.doors.HTTP, s.doors.Token = "http://"+address, "a-token-that-is-long-enough"
+	container := s.run("docker", "run", "--detach", "--env=HOTPIN_TOKEN="+s.doors.Token, "--publish="+address+":7471", os.Getenv("HOTPIN_IMAGE"))
+	defer s.run("docker", "rm", "--force", container)
+	s.await("the container to be healthy", func() bool {
+		return s.run("docker", "inspect", "--format={{.State.Health.Status}}", container) == "healthy"
+	})
+	assert.Contains(t, s.get("/v1/status"), `"name":"scheduler-1"`)
+}
+
+func TestComposeKeepsPlainHTTPOnLoopbackWhereverZeroMQIs(t *testing.T) {
+	s := newStack(t)
+	s.env = append(s.env, "HOTPIN_BIND=127.0.0.2")
+	s.scale(1)
+	assert.Regexp(t, "^curve://127.0.0.2:.* http://127.0.0.1:", s.doors.Address+" "+s.doors.HTTP)
+	s.deploy("echo")
+	assert.Equal(t, "1", s.post("echo", "application/json", "1").body)
+	assert.Empty(t, s.member("scheduler-1").Warnings)
+	assert.Contains(t, s.hotpin("dashboard", "--no-open"), s.doors.HTTP+"/#pass=")
+}
+
 // callersPath leads to the docker that built the image. The tests' own PATH may lead to another, which would miss its cache and compile hotpin again.
 var callersPath = os.Getenv("PATH")
 
