@@ -5,12 +5,13 @@ import logging
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 
 import pytest
 
 import hotpin
-from conftest import write_files
+from conftest import Home, write_files
 from waiting import PATIENCE, until
 
 
@@ -42,6 +43,20 @@ def test_a_local_function_has_the_scripts_folder_environment_and_terminal(cluste
     assert until(lambda: cluster.logs("save")) == ["saving"]
     with pytest.raises(hotpin.FunctionNotFound):
         cluster.logs("absent")
+
+
+def test_a_private_cluster_leaves_only_what_a_deployed_file_wrote(tmp_path, monkeypatch, caplog):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    app = write_files(tmp_path / "app", {"save.py": "def save(): open('result.txt', 'w').close()"})
+    for writes in False, True:
+        with hotpin.local() as cluster:
+            [home] = (tmp_path / "temporary").iterdir()
+            Home(home).hotpin("deploy", app / "save.py:save")
+            if writes:
+                cluster.lookup("save")()
+        assert home.exists() == writes == (f"kept in {home}/work" in caplog.text)
+    assert [path.name for path in home.rglob("*") if path.is_file()] == ["result.txt"]
 
 
 SHARED_CLUSTER = """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
+import logging
 import os
 import shutil
 import subprocess
@@ -12,11 +13,13 @@ from typing import Iterator, Mapping, Optional
 
 from .._errors import Unavailable
 
-# The shell waits on a pipe from this process, so it stops the cluster even if we are killed.
+# The shell waits on a pipe from this process, so it stops the cluster even if we are killed. By then, all that is
+# left in work/ is what functions have written in their working folders.
 _KEEPER = """
 "$0" up -d "$@" && /bin/echo up && read -r _
 "$0" down --timeout=2s 2>/dev/null
-rm -rf "$HOTPIN_HOME"
+find "$HOTPIN_HOME" -mindepth 1 -maxdepth 1 ! -name work -exec rm -rf {} +
+find "$HOTPIN_HOME" -type d -empty -delete
 """
 _keepers: set[subprocess.Popen[bytes]] = set()
 
@@ -54,6 +57,8 @@ def private_cluster(settings: Mapping[str, object]) -> Iterator[str]:
         if keeper in _keepers:  # It is not in a forked child.
             _keepers.remove(keeper)
             keeper.communicate(b"\n")
+            if os.path.exists(home):
+                logging.getLogger("hotpin").warning("the files that functions wrote are kept in %s/work", home)
 
 
 def _leave_to_parent() -> None:

@@ -183,7 +183,7 @@ class TaskQueue:
 
 
 def _with_traceback(error: BaseException, traceback: str) -> BaseException:
-    cause = _RemoteTraceback(f'\n"""\n{traceback}"""')
+    cause = _RemoteTraceback(f'\n"""\n{traceback}"""')  # type: ignore[arg-type]
     object.__setattr__(error, "__cause__", cause)  # A frozen dataclass would refuse an assignment.
     return error
 
