@@ -8,11 +8,13 @@ import inspect
 from typing import Any, Callable, Mapping, Optional, Sequence, Union, overload
 
 from . import _values
+from ._arguments import refuse_nested
 from ._errors import Invalid
 from ._function import Function, interceptor
 from ._link import Body, Request
 from ._placeholders import TEXT, Tracer, misuse
 from ._session import Session
+from ._store import pickled_refs
 
 Colocation = Union[bool, Sequence[Function[Any]]]
 
@@ -102,13 +104,30 @@ def _call_locally(function: Function[Any], args: Sequence[Any], kwargs: Mapping[
 
 def _constant(value: object) -> dict[str, object]:
     """Returns the JSON form of a hotpin.v1.Input."""
-    from ._pickles import dumps
-
     is_json = _values.survives_json(value)
-    data = _values.to_json(value) if is_json else dumps(value)
+    data = _values.to_json(value) if is_json else _pickle(value)
     if TEXT.encode() in data:
         raise misuse("makes text of an argument or of a step's result")
     return {"json": data.decode()} if is_json else {"pickle": base64.b64encode(data).decode()}
+
+
+def _pickle(constant: object) -> bytes:
+    from ._pickles import dumps
+
+    remedy = "pass it as an argument of the DAG, or use its value"
+    with pickled_refs() as refs:
+        try:
+            data = dumps(constant)
+        except Invalid:  # It holds a placeholder.
+            raise
+        except Exception as cause:  # Such as a future's.
+            raise Invalid(f"a DAG's step has a constant that cannot be stored ({cause}); {remedy}") from cause
+        if refs:
+            try:
+                refuse_nested("a step", constant)
+            except Invalid:
+                raise Invalid(f"a DAG's step has a Ref as a constant or in one; {remedy}") from None
+    return data
 
 
 @overload

@@ -64,10 +64,19 @@ def test_a_body_that_computes_is_refused(cluster):
     for body, remedy in {
         lambda x: late(x + 1): "passed whole", lambda x: late(x) if x else None: "passed whole",
         lambda x: late([late(x)]): "passed whole", lambda x: late(f"{x}"): "passed whole",
+        lambda x, k=None: late(x, 0 if k is None else k): "passed whole",
         lambda x: (late(x), late(x)): "add a step that takes them", lambda x: late.submit(x): r"write late\(",
     }.items():
         with pytest.raises(hotpin.Invalid, match=remedy):
             cluster.dag(body, name="computing")
+
+
+def test_a_ref_or_a_future_is_resolved_as_an_argument_and_refused_in_a_constant(cluster):
+    ref, future = cluster.put("kept"), cluster.function(len).submit("ab")
+    for constant in ref, [ref], {"key": (ref,)}, future, [future]:
+        with pytest.raises(hotpin.Invalid, match="pass it as an argument of the DAG"):
+            cluster.dag(lambda x: together(x, constant), name="constant")
+    assert cluster.dag(lambda x, y=ref: together(x, y), name="constant")(future) == ((2, "kept"), {})
 
 
 def test_the_last_step_may_stream(cluster):
