@@ -51,8 +51,8 @@ func TestWhichFolderGoesWithAFile(t *testing.T) {
 }
 
 func TestAModuleIsFoundFromAnyFolderOfItsProject(t *testing.T) {
-	dir := tree(t, "pyproject.toml src/a/__init__.py src/a/f.py docs/index.md")
-	for from, module := range map[string]string{".": "a.f", "src": "a.f", "docs": "a.f", "src/a": "f"} {
+	dir := tree(t, "pyproject.toml src/a/__init__.py src/a/f.py tests/test_f.py")
+	for from, module := range map[string]string{".": "a.f", "src": "a.f", "tests": "a.f", "src/a": "f"} {
 		layout, err := FindModule(filepath.Join(dir, from), module)
 		require.NoError(t, err)
 		assert.Equal(t, Layout{Root: dir, File: "src/a/f.py", ImportRoot: "src"}, layout, from)

@@ -74,15 +74,15 @@ def test_a_package_deploys_by_its_module_or_its_file(shell, tmp_path, source, pr
 
 def test_the_libraries_of_a_package_are_imported_once_for_all_replicas(shell, tmp_path):
     write(tmp_path, {
-        "site/library.py": "import time\nIMPORTED_AT = time.time_ns()",
+        "site/library.py": "import os\nIMPORTER = os.readlink('/proc/self')",
         "app/pyproject.toml": "",
         "app/src/shop/__init__.py": "",
         "app/src/shop/parts.py": "import os\nimport library\nLOADER = os.getpid()",
-        "app/src/shop/main.py": "from . import parts\ndef origin(): return [parts.library.IMPORTED_AT, parts.LOADER]",
+        "app/src/shop/main.py": "from . import parts\ndef origin(): return [parts.library.IMPORTER, parts.LOADER]",
     })
     shell.deploy("shop.main:origin", "--max-calls=1", f"--env=PYTHONPATH={tmp_path}/site", cwd=tmp_path / "app")
-    (imported_at, first), (same, second) = shell.call("origin"), shell.call("origin")
-    assert imported_at == same and first != second
+    (importer, first), (same, second) = shell.call("origin"), shell.call("origin")
+    assert importer == same and first != second
 
 
 MARKED = """
