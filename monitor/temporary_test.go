@@ -1,0 +1,39 @@
+package monitor
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+func TestATemporaryFunctionLastsWhileAClientHoldsIt(t *testing.T) {
+	w, storage := newStandby(t, nil)
+	w.stored[0].Temporary = true
+	w.stored = append(w.stored, &pb.Function{Name: "lasting", Version: 1, DeployId: 2})
+	w.lease.Held = false
+	deleted := func(after time.Duration) (names []string) {
+		w.pass(after)
+		for _, m := range take(storage, (*pb.Message).GetDeleteFunction) {
+			names = append(names, m.GetDeleteFunction().Name)
+			storage.say(pb.Succeed(m.Id))
+		}
+		return names
+	}
+	assert.Empty(t, deleted(3*holdTimeout), "with no scheduler, its client cannot hold it")
+
+	first, second := w.add("first", pb.Scheduler, 0), w.add("second", pb.Scheduler, 0)
+	first.report.Held = []string{"f"}
+	assert.Empty(t, deleted(3*holdTimeout))
+
+	first.report.Held = nil
+	assert.Empty(t, deleted(holdTimeout/2))
+	second.report.Held = []string{"f"}
+	assert.Empty(t, deleted(3*holdTimeout), "its client has moved to another scheduler")
+
+	second.report.Held = nil
+	assert.Equal(t, []string{"f"}, deleted(holdTimeout+holdCheckInterval))
+	assert.Empty(t, deleted(3*holdTimeout))
+}
