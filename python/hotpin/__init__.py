@@ -51,8 +51,11 @@ else:
     def __getattr__(name):
         from importlib import import_module
 
+        from ._worker import shadowing
+
         if name not in _MODULES:
             raise AttributeError(f"module 'hotpin' has no attribute {name!r}")
+        shadowing.protect()  # A file beside the script, such as email.py, may be named like a module that we need.
         globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
         return globals()[name]
 

@@ -57,7 +57,7 @@ class Search:
         while waiting:
             if (file := waiting.pop()) not in self.sources:
                 self.sources[file] = _read(file)
-                for name in _imported_names(self.sources[file]):
+                for name in imported_names(self.sources[file]):
                     waiting += self._add(name)
 
     def _is_in_package(self, file: str) -> bool:
@@ -134,7 +134,7 @@ def _read(file: str) -> str:
         return ""
 
 
-def _imported_names(source: str) -> Iterator[str]:
+def imported_names(source: str) -> Iterator[str]:
     for found in _IMPORTS.finditer(source):
         if found["source"] and not found["source"].startswith("."):
             yield from (f"{found['source']}.{name}" for name in _FIRST_WORDS.findall(found["taken"]) or ["*"])

@@ -121,6 +121,25 @@ def test_the_code_that_a_script_could_import_goes_with_it_unless_it_is_ignored(u
     assert (home.path / "store.db").read_bytes().count(b"secret-1234") == 0
 
 
+SHADOWED = """
+import csv, hotpin
+with hotpin.local() as cluster, hotpin.Executor(1) as pool:
+    import email
+
+    def work():
+        import calendar
+        return csv.name(), email.name(), calendar.name()
+
+    print(*work(), *cluster.function(work)(), *pool.submit(work).result())
+"""
+
+
+def test_files_named_like_standard_modules_break_neither_the_client_nor_the_function(up, tmp_path):
+    names = "calendar", "csv", "email", "logging", "numbers", "platform", "secrets", "token"
+    files = {f"{name}.py": f"def name(): return {name!r}" for name in names} | {"main.py": SHADOWED}
+    assert output(up(), tmp_path / "app", files) == [" ".join(["csv email calendar"] * 3)]
+
+
 EDITED = """
 import importlib, pathlib, sys
 sys.dont_write_bytecode = True

@@ -21,9 +21,8 @@ from .._pickles import SamePython, dumps
 from .._pickling.sending import SCRIPT_ID, ByValue
 from . import ignore
 from .context import portable_settings
+from .requirements import add_if_local
 from .sources import Sources
-
-_PACKAGES = (".whl", ".tar.gz", ".zip")
 
 #: A function, or a DAG with its JSON form.
 Deployed = tuple[Function[Any], Optional[dict[str, Any]]]
@@ -56,7 +55,7 @@ class Bundle:
                 bundle.writestr(file + ".imports", _imports(self._pickles[function]))
                 bundle.writestr(file + ".script", json.dumps(_describe_script() | {"handoff": handoff}))
                 if "requirements" in options:
-                    options["requirements"] = [_add_if_local(bundle, line) for line in options["requirements"]]
+                    options["requirements"] = [add_if_local(bundle, line) for line in options["requirements"]]
                 specs.append({"name": function.name, "file": file, "symbol": function.name, "options": options})
             if self.sources:
                 _add_sources(bundle, self.sources, limit)
@@ -112,12 +111,3 @@ def _imports(pickled: bytes) -> str:
     """Returns a statement for each module that a pickle names, for a template to import ahead of it."""
     strings = dict.fromkeys(argument for _, argument, _ in pickletools.genops(pickled) if isinstance(argument, str))
     return "".join(f"import {name}\n" for name in strings if name in sys.modules and name != "__main__")
-
-
-def _add_if_local(bundle: zipfile.ZipFile, requirement: str) -> str:
-    path = Path(requirement.strip())
-    if not path.name.endswith(_PACKAGES) or not path.is_file():
-        return requirement
-    if (name := f".hotpin-packages/{path.name}") not in bundle.namelist():
-        bundle.write(path, name)
-    return "./" + name

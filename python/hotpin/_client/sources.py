@@ -9,19 +9,17 @@ import os
 import pkgutil
 import re
 import sys
-import sysconfig
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Iterable, Iterator, Optional
 
+from .._local_code import imported_names
+from .._worker import shadowing
 from . import ignore
 
-_INSTALLED = re.compile(f"^{re.escape(sysconfig.get_path('stdlib'))}(/|$)|/(site|dist)-packages(/|$)")
 _NOT_SENT = ("hotpin", "__main__", "__mp_main__")
 _CODE = (".py", ".so")
-# Matches an import statement, or the start of a dotted name in quotes, as importlib.import_module takes it.
-_MENTION = re.compile(r"""\b(?:import|from)[ \t]+(\w+(?:[ \t]*,[ \t]*\w+)*)|["'](\w+)\.|import_module\(["'](\w+)""")
 
 
 def local_path() -> list[Path]:
@@ -29,7 +27,7 @@ def local_path() -> list[Path]:
     folders = []
     for entry in sys.path:
         with contextlib.suppress(OSError):  # The working folder may have been removed.
-            if os.path.isdir(folder := os.path.abspath(entry)) and not _INSTALLED.search(folder):
+            if os.path.isdir(folder := os.path.abspath(entry)) and not shadowing.is_installed(folder + os.sep):
                 folders.append(Path(folder))
     return folders
 
@@ -49,7 +47,8 @@ class Sources:
         self.imported = _imported()
         self._specs = {name: module.__spec__ for name, module in self.imported.items()}
         self._path, self._local_path, self._module_count = list(sys.path), local_path(), len(sys.modules)
-        self._add_used({name.partition(".")[0] for name in self.imported} | _mentions_in_script(code))
+        used = {shadowing.plain_name(name).partition(".")[0] for name in self.imported}
+        self._add_used(used | _mentions_in_script(code))
         for found in pkgutil.iter_modules(list(map(str, self._local_path))):
             if not {f"{found.name}.py", f"{found.name}/__init__.py"} & self.files.keys():
                 self._add(_find(found.name), with_data=False)
@@ -99,13 +98,13 @@ class Sources:
     def _add(self, spec: Optional[ModuleSpec], with_data: bool) -> None:
         if not spec or spec.name in _NOT_SENT:
             return
-        place = spec.name.replace(".", "/")
+        place = shadowing.plain_name(spec.name).replace(".", "/")
         if spec.submodule_search_locations is None:
             if _is_local(spec) and self._is_admitted(file := Path(spec.origin or ""), place):
                 self.files[place + (".py" if file.suffix == ".py" else file.name[file.name.find("."):])] = file
             return
         for folder in map(Path, spec.submodule_search_locations):
-            if folder.is_dir() and not _INSTALLED.search(str(folder)) and self._is_admitted(folder, place):
+            if folder.is_dir() and not shadowing.is_installed(f"{folder}/") and self._is_admitted(folder, place):
                 listing = ignore.walk(folder, place + "/")
                 self.left_out += listing.left_out
                 whole = with_data and spec.has_location
@@ -128,19 +127,19 @@ def _imported() -> dict[str, ModuleType]:
 
 
 def _is_local(spec: ModuleSpec) -> bool:
-    return spec.has_location and not _INSTALLED.search(str(spec.origin)) and os.path.isfile(str(spec.origin))
+    return spec.has_location and not shadowing.is_installed(str(spec.origin)) and os.path.isfile(str(spec.origin))
 
 
 def _find(name: str) -> Optional[ModuleSpec]:
     """Finds a top-level module as the script would, which also follows an editable install."""
     try:
-        return importlib.util.find_spec(name)
+        return importlib.util.find_spec(shadowing.local_name(name))
     except (ImportError, ValueError):
         return None
 
 
 def _mentions(source: str) -> set[str]:
-    return {name.strip() for groups in _MENTION.findall(source) for name in "".join(groups).split(",")}
+    return {name.partition(".")[0] for name in imported_names(source)}
 
 
 def _mentions_in_script(code: Iterable[CodeType]) -> set[str]:

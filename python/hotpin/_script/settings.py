@@ -22,7 +22,10 @@ def capture() -> Iterator[Setting]:
     ])
     for name, changes in _LIBRARIES.items():
         if name in sys.modules:
-            yield from changes(sys.modules[name])
+            try:
+                yield from changes(sys.modules[name])
+            except (AttributeError, KeyError):  # It is the user's own module of that name, or an unknown version.
+                continue
 
 
 def seeded_generators() -> Iterator[Setting]:

@@ -45,7 +45,8 @@ def protect(keep_loaded: bool = False) -> None:
         if folder in _searched or is_installed(folder + os.sep):
             continue
         _searched.add(folder)
-        if names := (_modules_in(folder) & _standard_names) - _unshadowable:
+        names = _modules_in(folder) & _standard_names
+        if names := {name for name in names if name not in _unshadowable or _is_users(name)}:
             _held.update(name for name in names if name in sys.modules and _is_library(vars(sys.modules[name])))
             _shadowed.update(names)
             _local_path.append(folder)
@@ -56,6 +57,11 @@ def protect(keep_loaded: bool = False) -> None:
 def local_name(module: str) -> str:
     """Returns the name under which one of the user's modules can be imported."""
     return f"{_LOCAL_PACKAGE}.{module}" if module.partition(".")[0] in _held else module
+
+
+def plain_name(module: str) -> str:
+    """Undoes `local_name`."""
+    return module.removeprefix(_LOCAL_PACKAGE + ".")
 
 
 def is_shadowed(name: str) -> bool:
@@ -72,6 +78,12 @@ def is_installed(file: str) -> bool:
 def _is_library(module_globals: "dict[str, Any]") -> bool:
     frozen = getattr(module_globals.get("__spec__"), "origin", None) == "frozen"
     return frozen or is_installed(str(module_globals.get("__file__")))
+
+
+def _is_users(name: str) -> bool:
+    """Reports whether the user's module has the name, as it has if a script imported it before it imported hotpin."""
+    found = vars(sys.modules[name]) if name in sys.modules else {}
+    return "__file__" in found and not _is_library(found)
 
 
 def _modules_in(folder: str) -> "set[str]":
