@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import threading
-from typing import TYPE_CHECKING, Any, Callable, Optional, Sequence, TypeVar, Union, overload
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Optional, Sequence, TypeVar, Union, overload
 
 from . import _session, _values
 from ._arguments import encode_arguments
@@ -34,7 +34,6 @@ class Cluster:
         self._closing = threading.Lock()  # The first to take it closes the connection.
         #: The key-value store.
         self.kv = Store(self._session)
-        _session.open_clusters.append(self)
         if not _session.in_worker():
             atexit.register(self.__exit__, SystemExit)
             self._after_close.callback(atexit.unregister, self.__exit__)
@@ -184,7 +183,7 @@ def connect(address: Union[str, Sequence[str], None] = None, *, token: Optional[
     Cluster._require_client("connect to an address")
     from ._client.discover import discover
 
-    return discover(address, token).connect()
+    return _session.make_current(discover(address, token).connect())
 
 
 def local(**settings: object) -> Cluster:
@@ -192,6 +191,10 @@ def local(**settings: object) -> Cluster:
 
     The settings are the flags of `hotpin up`, as in `local(executors=2)`.
     """
+    return _session.make_current(start_private(settings))
+
+
+def start_private(settings: Mapping[str, object]) -> Cluster:
     Cluster._require_client("start a cluster")
     from ._client.discover import discover
     from ._client.private import private_cluster

@@ -11,7 +11,8 @@ from typing import Any, Callable, Iterable, Iterator, Optional, TypeVar
 from ._cluster import Cluster
 from ._errors import Invalid
 from ._options import check_names, encode_options
-from ._pool.tasks import Pickled, run, run_chunk
+from ._pool.snapshot import Pickled
+from ._pool.worker import run, run_chunk
 
 __all__ = ["Executor", "run"]  # Stored bundles look for run in this module.
 

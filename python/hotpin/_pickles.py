@@ -23,7 +23,7 @@ class SamePython:
 
 
 def dumps(
-    value: object, in_band: Optional[Callable[[pickle.PickleBuffer], bool]] = None, *,
+    value: object, in_band: Optional[Callable[[pickle.PickleBuffer], bool]] = None,
     strategy: Optional[Strategy] = None, protocol: int = 5,
 ) -> bytes:
     """Pickles a value. By default, the functions and classes that its reader cannot import go with it."""

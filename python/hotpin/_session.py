@@ -126,6 +126,11 @@ def in_worker() -> bool:
     return bool(calls.settings)
 
 
+def make_current(cluster: Cluster) -> Cluster:
+    open_clusters.append(cluster)
+    return cluster
+
+
 def current() -> Cluster:
     """Returns a function's own cluster; elsewhere the newest that is open, or else what `connect()` finds."""
     from ._cluster import Cluster, connect
@@ -134,7 +139,7 @@ def current() -> Cluster:
     with _connecting:
         if open_clusters:
             return open_clusters[-1]
-        return Cluster(ExecutorLink, "of this function") if in_worker() else connect()
+        return make_current(Cluster(ExecutorLink, "of this function")) if in_worker() else connect()
 
 
 current.__module__ = "hotpin"  # Stored pickles name it.

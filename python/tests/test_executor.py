@@ -1,11 +1,13 @@
 import concurrent.futures
 import multiprocessing
+import os
+import signal
 import time
 
 import pytest
 
 import hotpin
-from waiting import until
+from waiting import PATIENCE, until
 
 PROGRAM = """
 import concurrent.futures, sys
@@ -67,6 +69,62 @@ def test_ctrl_c_stops_running_tasks(cluster, tmp_path):
     for future in futures:
         with pytest.raises(concurrent.futures.CancelledError):
             future.result(0)
+
+
+INTERRUPTED = """
+import concurrent.futures, time, hotpin
+
+def endless():
+    print("started", flush=True)
+    time.sleep(600)
+
+pool = hotpin.Executor(1)
+try:
+    concurrent.futures.wait([pool.submit(endless) for _ in range(5)])
+except KeyboardInterrupt:
+    pool.shutdown(cancel_futures=True)
+"""
+
+
+def test_ctrl_c_reaches_running_tasks_wherever_the_script_waits(up):
+    terminal = dict(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), start_new_session=True)
+    with up().python("-c", INTERRUPTED, **terminal) as script:
+        assert script.stdout.readline() == "started\n"
+        os.killpg(script.pid, signal.SIGINT)
+        assert script.wait(PATIENCE) == 0
+
+
+LARGE_GLOBAL = """
+import os, hotpin
+
+TABLE, model = list(range(100_000)), None
+
+def start():
+    global model
+    model = "loaded"
+
+def read(n):
+    return os.getpid(), TABLE[n]
+
+with hotpin.Executor(1, initializer=start, retries=0) as pool:
+    before = [pool.submit(read, n).result() for n in (1, 2)]
+    pool.submit(os._exit, 1).exception()
+    pid, value = pool.submit(read, 3).result()
+    print([value for _, value in before], value, pid != before[0][0])
+    for factor in 1, 2:
+        print(pool.submit(lambda: (model, factor)).result())
+
+    def later():
+        return factor
+
+    print(pool.submit(later).result())
+"""
+
+
+def test_a_new_worker_gets_all_of_the_script_and_new_code_sees_its_changes(up):
+    assert up().python("-c", LARGE_GLOBAL).communicate(timeout=PATIENCE)[0].splitlines() == [
+        "[1, 2] 3 True", "('loaded', 1)", "('loaded', 2)", "2",
+    ]
 
 
 def test_a_task_takes_its_arguments_as_they_are_at_submit(cluster):

@@ -71,14 +71,20 @@ def work():
     logging.info("billed")
     return environ.get("API_KEY"), settings.KEY
 
+KEY = os.environ["API_KEY"]
+
+def task():
+    return *work(), KEY == settings.KEY
+
 with hotpin.connect() as cluster, hotpin.Executor(1) as pool:
-    print(cluster.function(work)(), pool.submit(work).result())
+    print(cluster.function(work)(), pool.submit(task).result())
 """
 
 
 def test_on_a_shared_cluster_only_a_pool_gets_the_environment_and_it_is_never_stored(up, tmp_path):
     home, files = up(), {"main.py": SHARED_CLUSTER, "settings.py": "KEY = 'unset'"}
-    assert output(home, tmp_path / "app", files, "4321-terces") == ["(None, 'unset') ('secret-1234', 'secret-1234')"]
+    [printed] = output(home, tmp_path / "app", files, "4321-terces")
+    assert printed == "(None, 'unset') ('secret-1234', 'secret-1234', True)"
     assert (tmp_path / "app/app.log").read_text() == "INFO:billed\n"
     until(lambda: b"INFO:billed" in home.hotpin("logs", "work").stdout)
     assert [path for path in home.path.rglob("*") if path.is_file() and b"secret-1234" in path.read_bytes()] == []
@@ -180,14 +186,15 @@ import multiprocessing, typing
 from random import randint
 import hotpin
 
-factor, loads = 2, []
+factor, loads, UNSET = 2, [], object()
 
 class Job(typing.NamedTuple):
     n: int
 
 class Model:
     table, bias = None, 0
-    def run(self):
+    def run(self, limit=UNSET):
+        assert limit is UNSET
         if Model.table is None:
             Model.table = "loaded"
             loads.append(1)
@@ -196,7 +203,7 @@ class Model:
 def cube(n):
     return n ** 3
 
-def apply(f, *args):
+def apply(f, *args, unused=lambda: UNSET):
     return f(*args), factor
 
 def fan_out():

@@ -31,11 +31,13 @@ Deployed = tuple[Function[Any], Optional[dict[str, Any]]]
 class Bundle:
     """Pickles its functions when it is made, and finds the code that goes with them."""
 
-    def __init__(self, deployed: Sequence[Deployed]) -> None:
-        self._deployed = deployed
-        #: The names that its functions bring to the worker's `__main__`.
-        self.names: set[str] = set()
-        self._code: list[CodeType] = []
+    def __init__(
+        self, deployed: Sequence[Deployed], code: Iterable[CodeType] = (), pickles: Iterable[bytes] = ()
+    ) -> None:
+        """The code and the pickles are what its functions' calls will bring, whose imports must work too."""
+        self._deployed, self._code = deployed, list(code)
+        self.names = [function.name for function, _ in deployed]
+        self._later_imports = "".join(map(_imports, pickles))
         self._pickles = {function: self._pickle(function) for function, dag in deployed if not dag}
         self.sources = Sources(self._code) if self._pickles else None
 
@@ -52,7 +54,7 @@ class Bundle:
                     continue
                 file, options = f"function-{len(specs)}.pickle", encode_options({"python": python, **function._options})
                 bundle.writestr(file, self._pickles[function] + settings)
-                bundle.writestr(file + ".imports", _imports(self._pickles[function]))
+                bundle.writestr(file + ".imports", _imports(self._pickles[function]) + self._later_imports)
                 bundle.writestr(file + ".script", json.dumps(_describe_script() | {"handoff": handoff}))
                 if "requirements" in options:
                     options["requirements"] = [add_if_local(bundle, line) for line in options["requirements"]]
@@ -72,7 +74,6 @@ class Bundle:
                 f"{function.name} uses something that cannot be sent ({cause}); "
                 "make it inside the function, or in the constructor of a class"
             ) from cause
-        self.names |= strategy.names
         self._code += strategy.code
         return pickled
 

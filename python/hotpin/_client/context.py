@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Iterable, Iterator
 
 from .._pickles import dumps
-from .._script import loggers, settings
+from .._script import assignments, loggers, settings
 from .._script.settings import Setting
 from .module_state import module_states
 from .sources import Sources, local_path
@@ -21,7 +21,7 @@ from .sources import Sources, local_path
 
 def portable_settings() -> list[bytes]:
     """Returns the settings that go in the bundle."""
-    return _pickle_each([*settings.capture(), *loggers.capture(same_machine=False)])
+    return _pickle_each(_settings(same_machine=False))
 
 
 def capture(sources: Sources, more: Iterable[Setting]) -> dict[str, bytes]:
@@ -39,7 +39,7 @@ def capture(sources: Sources, more: Iterable[Setting]) -> dict[str, bytes]:
     }
     state = {
         "encoding": getattr(sys.stdout, "encoding", None) or "utf-8",
-        "settings": _pickle_each([*settings.capture(), *loggers.capture(same_machine=True), *_own_settings(), *more]),
+        "settings": _pickle_each([*_settings(same_machine=True), *_own_settings(), *more]),
         "modules": module_states(sources.imported),
     }
     return {"process": pickle.dumps(process), "state": pickle.dumps(state)}
@@ -56,6 +56,10 @@ def _umask() -> int:
     """Reads it without setting it, which would race with other threads."""
     found = re.search(r"^Umask:\s*(\d+)", Path("/proc/self/status").read_text(errors="replace"), re.MULTILINE)
     return int(found[1], 8) if found else 0o022
+
+
+def _settings(same_machine: bool) -> list[Setting]:
+    return [*assignments.capture(same_machine), *settings.capture(), *loggers.capture(same_machine)]
 
 
 def _own_settings() -> Iterator[Setting]:

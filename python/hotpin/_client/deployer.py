@@ -55,23 +55,29 @@ class Deployer:
         if server := self._servers.get(os.getpid()):
             server.forget(name)
 
+    def await_exit(self, name: str) -> None:
+        """Waits for those replicas of a deleted function that have this process's context."""
+        if server := self._servers.get(os.getpid()):
+            server.await_exit(name)
+
     def close(self) -> None:
         if server := self._servers.pop(os.getpid(), None):
             server.close()
 
     def _send(self, bundle: Bundle, settings: Optional[Iterable[Setting]], temporary: bool = False) -> None:
         """With settings of None, replicas are not offered this process's context."""
-        server, handoff, names = None, None, []
+        server, handoff, deployed = None, None, []
         if settings is not None and bundle.sources:
             server = self._servers.get(os.getpid()) or self._servers.setdefault(os.getpid(), Server())
-            handoff = {"address": server.address, "key": server.offer(context.capture(bundle.sources, settings))}
+            key = server.offer(bundle.names, context.capture(bundle.sources, settings))
+            handoff = {"address": server.address, "key": key}
         try:
             specs, archive = bundle.pack(self._python, handoff, self._session.link.max_payload)
             self._ask(Body("deploy", functions=[spec | {"temporary": temporary} for spec in specs]), archive)
-            names = [spec["name"] for spec in specs]
+            deployed = bundle.names
         finally:
             if server and handoff:
-                server.settle(handoff["key"], names)
+                server.settle(handoff["key"], deployed)
 
     def _ask(self, body: Body, archive: Optional[bytes]) -> None:
         values = self._session.check_size("the code", [(_values.BYTES, archive)] if archive else [])

@@ -23,9 +23,11 @@ class Server:
 
     def __init__(self) -> None:
         self.address = "hotpin-" + os.urandom(16).hex()
-        self._contexts: dict[str, dict[str, bytes]] = {}
+        self._contexts: dict[str, tuple[list[str], dict[str, bytes]]] = {}
         self._keys: dict[str, list[str]] = {}  # For each function, oldest first.
         self._pipes: dict[str, tuple[int, int]] = {}
+        self._exits = threading.Condition()  # It guards the next field.
+        self._replicas: dict[socket.socket, list[str]] = {}  # For each, the functions that it may be a replica of.
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind("\0" + self.address)
         self._listener.listen(socket.SOMAXCONN)
@@ -35,10 +37,10 @@ class Server:
         self._thread = threading.Thread(target=self._run, name="hotpin-handoff", daemon=True)
         self._thread.start()
 
-    def offer(self, context: dict[str, bytes]) -> str:
-        """Returns the key by which replicas ask for a context. `settle` must follow."""
+    def offer(self, functions: list[str], context: dict[str, bytes]) -> str:
+        """Returns the key by which replicas of these functions ask for a context. `settle` must follow."""
         key = os.urandom(16).hex()
-        self._contexts[key] = context
+        self._contexts[key] = functions, context
         for name in _STREAMS:  # What the script has printed comes before what its replicas will.
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 getattr(sys, name).flush()
@@ -55,13 +57,19 @@ class Server:
     def forget(self, function: str) -> None:
         self._drop_unused(set(self._keys.pop(function, ())))
 
+    def await_exit(self, function: str) -> None:
+        with self._exits:
+            replicas = self._replicas.values()
+            self._exits.wait_for(lambda: all(function not in each for each in replicas), _REPLICA_TIMEOUT)
+
     def close(self) -> None:
         """Returns once all that the replicas have printed so far has been passed on."""
         self._closing = True
         self._listener.shutdown(socket.SHUT_RDWR)
         self._thread.join()
         self._selector.close()
-        self._listener.close()
+        for each in self._listener, *self._replicas:
+            each.close()
         for pipe in self._pipes.values():
             for end in pipe:
                 os.close(end)
@@ -83,8 +91,24 @@ class Server:
             replica.settimeout(_REPLICA_TIMEOUT)
             if handoff.is_same_user(replica):
                 key, _, part = replica.recv(256).decode(errors="replace").partition("/")
-                if data := self._contexts.get(key, {}).get(part):
+                functions, context = self._contexts.get(key, ([], {}))
+                if data := context.get(part):
+                    if part == "state":
+                        self._follow(replica.dup(), functions)
                     handoff.answer(replica, data, (self._descriptor("stdout"), self._descriptor("stderr")))
+
+    def _follow(self, replica: socket.socket, functions: list[str]) -> None:
+        """A replica keeps its connection open until it exits."""
+        def exited() -> None:
+            self._selector.unregister(replica)
+            replica.close()
+            with self._exits:
+                del self._replicas[replica]
+                self._exits.notify_all()
+
+        with self._exits:
+            self._replicas[replica] = functions
+        self._selector.register(replica, selectors.EVENT_READ, exited)
 
     def _descriptor(self, name: str) -> int:
         """Returns what a replica prints to. It is a pipe if the stream has been replaced, as in a notebook."""

@@ -2,43 +2,81 @@
 
 from __future__ import annotations
 
-import contextlib
+import ast
 import enum
 import pickle
-import re
 from pathlib import Path
-from types import FunctionType, ModuleType
-from typing import Any, Iterator, Mapping
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any, Iterator, Mapping, Optional
 
 from .._pickles import dumps
-from .._pickling.pickler import Reducer
+from .._pickling.pickler import Reducer, Strategy, dump
 from .._pickling.sending import ByValue
+from .._values import SCALARS
 
 # Instances of these modules' classes are small, and are the same after a copy.
-_VALUE_MODULES = {"argparse", "builtins", "collections", "datetime", "decimal", "fractions", "pathlib", "types"}
-_SET_TO_NONE = re.compile(rb"^\s*(\w+)\s*(?::[^=\n]+)?=\s*None\b", re.MULTILINE)
+_VALUE_MODULES = {"argparse", "builtins", "collections", "datetime", "decimal", "fractions", "pathlib", "re", "types"}
+_CONTAINERS = {"dict", "list", "set", "defaultdict", "deque", "OrderedDict"}
+
+AttributePath = tuple[str, ...]
 
 
-def module_states(modules: Mapping[str, ModuleType]) -> dict[str, list[bytes]]:
-    """Returns, for each module, a pickle of each attribute's path and value.
+def module_states(modules: Mapping[str, ModuleType]) -> dict[str, bytes]:
+    """Returns, for each module, a pickle of its attributes by their paths.
 
-    Nothing records which attributes the script has changed, so all plain data is taken. Anything else, such as a model,
-    may be large and is left for the worker's own import to make, unless the module's source sets it to None.
+    Nothing records which attributes have changed since the import, so all plain data is taken. Anything else, such as a
+    model, may be large. It is left for the worker's own import to make, unless the source shows that it is set later.
     """
-    return {name: list(_state(module, set(modules))) for name, module in modules.items()}
+    states = {name: _state(module, set(modules)) for name, module in modules.items()}
+    return {name: state for name, state in states.items() if state}
 
 
-def _state(module: ModuleType, own_modules: set[str]) -> Iterator[bytes]:
+def _state(module: ModuleType, own_modules: set[str]) -> Optional[bytes]:
     try:
-        placeholders = {name.decode() for name in _SET_TO_NONE.findall(Path(module.__file__ or "").read_bytes())}
-    except OSError:
-        return
+        tree = ast.parse(Path(module.__file__ or "").read_bytes())
+    except (OSError, SyntaxError, ValueError):  # It is not Python source, or is being edited.
+        return None
+    rebound = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+    set_later = rebound | _placeholders(tree) | _changed_with_globals(tree)
+    state, is_whole = {}, True
     for path, value in _attributes(module):
-        with contextlib.suppress(Exception):
-            yield dumps((path, value), strategy=ByValue() if path[-1] in placeholders else _PlainData(own_modules))
+        if _can_pickle(value, ByValue()) if path[-1] in set_later else _can_pickle(value, _PlainData(own_modules)):
+            state[path] = value
+        elif path[-1] in set_later:
+            is_whole = False
+    if not is_whole:  # The module's flags would claim that it has what is missing, such as a connection.
+        state = {path: value for path, value in state.items() if type(value) in SCALARS and path[-1] not in rebound}
+    return dumps(state) if state else None
 
 
-def _attributes(module: ModuleType) -> Iterator[tuple[tuple[str, ...], object]]:
+def _placeholders(tree: ast.Module) -> set[str]:
+    """Returns the names that the module, or a class in it, binds to a constant or an empty container."""
+    owners: list[Any] = [tree, *(node for node in tree.body if isinstance(node, ast.ClassDef))]
+    assignments = (each for owner in owners for each in owner.body if isinstance(each, (ast.Assign, ast.AnnAssign)))
+    names = set()
+    for assignment in assignments:
+        for target in assignment.targets if isinstance(assignment, ast.Assign) else [assignment.target]:
+            pairs = [(target, assignment.value)]
+            if isinstance(target, ast.Tuple) and isinstance(assignment.value, ast.Tuple):
+                pairs = list(zip(target.elts, assignment.value.elts))
+            names |= {name.id for name, value in pairs if isinstance(name, ast.Name) and _is_placeholder(value)}
+    return names
+
+
+def _changed_with_globals(tree: ast.Module) -> set[str]:
+    """Returns the names that are used beside a `global` statement, as a cache is beside the flag that guards it."""
+    functions = (node for node in ast.walk(tree) if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)))
+    setters = (each for each in functions if any(isinstance(statement, ast.Global) for statement in each.body))
+    return {node.id for setter in setters for node in ast.walk(setter) if isinstance(node, ast.Name)}
+
+
+def _is_placeholder(value: Optional[ast.expr]) -> bool:
+    if isinstance(value, ast.Call):
+        return ast.unparse(value.func).rpartition(".")[2] in _CONTAINERS
+    return isinstance(value, ast.Constant) or (value is not None and ast.unparse(value) in ("[]", "{}"))
+
+
+def _attributes(module: ModuleType) -> Iterator[tuple[AttributePath, object]]:
     for name, value in _data(module):
         yield (name,), value
     for name, cls in list(vars(module).items()):
@@ -47,26 +85,37 @@ def _attributes(module: ModuleType) -> Iterator[tuple[tuple[str, ...], object]]:
 
 
 def _data(owner: object) -> Iterator[tuple[str, object]]:
-    """Leaves out definitions, but not a function of the script that has been put in the place of one."""
+    """Leaves out a function or a class that has its own name there, unless it is the script's."""
     for name, value in list(vars(owner).items()):
-        is_definition = isinstance(value, (type, ModuleType)) or hasattr(type(value), "__get__")
-        if not name.startswith("__") and (not is_definition or getattr(value, "__module__", None) == "__main__"):
+        if isinstance(value, (type, FunctionType)):
+            is_data = value.__name__ != name or value.__module__ == "__main__"
+        else:
+            is_data = not isinstance(value, ModuleType) and not hasattr(type(value), "__get__")
+        if is_data and not name.startswith(("__", "_abc_")):
             yield name, value
 
 
-class _PlainData(ByValue):
-    """Refuses to pickle an instance of a library's class."""
+def _can_pickle(value: object, strategy: Strategy) -> bool:
+    try:
+        dump(value, SimpleNamespace(write=len), strategy, in_band=lambda _: False)
+    except Exception:
+        return False
+    return True
+
+
+class _PlainData:
+    """Is a strategy that refuses an instance of a library's class, and a module's closure."""
 
     def __init__(self, own_modules: set[str]) -> None:
-        super().__init__()
         self._allowed = own_modules | _VALUE_MODULES | {"__main__"}
 
     def reduce(self, value: Any, default: Reducer) -> Any:
-        module = type(value).__module__
-        if getattr(value, "__module__", None) == "__main__" and isinstance(value, (type, FunctionType)):
-            return pickle.loads, (dumps(value),)  # The script's code may use anything.
-        if not isinstance(value, type) and module not in self._allowed and module.partition(".")[0] != "pathlib":
+        if isinstance(value, (type, FunctionType)):
+            if value.__module__ == "__main__":  # The script's code may use anything.
+                return pickle.loads, (dumps(value),)
+            is_plain = isinstance(value, type) or default(value) is NotImplemented
+        else:
+            is_plain = type(value).__module__ in self._allowed or isinstance(value, Path)
+        if not is_plain:
             raise TypeError(f"a {type(value).__name__} is not plain data")
-        if isinstance(value, FunctionType) and default(value) is not NotImplemented:
-            raise TypeError(f"the worker's own import makes {value.__qualname__}, with the module's real globals")
-        return super().reduce(value, default)
+        return default(value)

@@ -28,7 +28,7 @@ class Names:
         numbered = (f"{function.name}-{number}" for number in itertools.count(2))
         name = next(name for name in itertools.chain([function.name], numbered) if self._may_take(name, function))
         if name != function.name and name not in self._targets:
-            _log.info("another function is named %s, so this one is %s; name= chooses", function.name, name)
+            _log.warning("another function is named %s, so this one is %s; name= chooses", function.name, name)
         function.name = name
 
     def check(self, function: Function[Any]) -> None:

@@ -46,10 +46,10 @@ class Sources:
         #: The local modules that the script has imported.
         self.imported = _imported()
         self._specs = {name: module.__spec__ for name, module in self.imported.items()}
-        self._path, self._local_path, self._module_count = list(sys.path), local_path(), len(sys.modules)
+        self._module_count = len(sys.modules)
         used = {shadowing.plain_name(name).partition(".")[0] for name in self.imported}
         self._add_used(used | _mentions_in_script(code))
-        for found in pkgutil.iter_modules(list(map(str, self._local_path))):
+        for found in pkgutil.iter_modules(list(map(str, local_path()))):
             if not {f"{found.name}.py", f"{found.name}/__init__.py"} & self.files.keys():
                 self._add(_find(found.name), with_data=False)
         self._times = {path: path.stat().st_mtime_ns for path in self.files.values()}
@@ -62,13 +62,9 @@ class Sources:
         }
 
     def are_outdated(self) -> bool:
-        """Reports whether the script has since reloaded a module, or can import code that the bundle lacks."""
+        """Reports whether the script has since reloaded a module, or imported one that the bundle lacks."""
         if any(getattr(sys.modules.get(name), "__spec__", spec) is not spec for name, spec in self._specs.items()):
             return True
-        if sys.path != self._path:
-            if set(local_path()).difference(self._local_path):
-                return True
-            self._path = list(sys.path)
         if len(sys.modules) != self._module_count:
             self._module_count = len(sys.modules)
             for name, module in _imported().items():

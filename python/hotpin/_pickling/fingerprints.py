@@ -15,9 +15,11 @@ class Fingerprint(NamedTuple):
 
     digest: bytes
     #: The script's globals that the functions in the value use. Their values are not part of the digest.
-    uses: frozenset[str]
+    uses: set[str]
     #: The ids of the locks, and the like, that the value holds.
-    process_locals: frozenset[int]
+    process_locals: set[int]
+    #: The ids of the objects in it that have only their identity, such as `MISSING = object()`.
+    sentinels: set[int]
 
 
 def fingerprint(value: object) -> Fingerprint:
@@ -26,11 +28,17 @@ def fingerprint(value: object) -> Fingerprint:
 
     digest, outline = hashlib.blake2b(digest_size=12), _Outline()
     dump(value, SimpleNamespace(write=digest.update), outline, in_band=lambda buffer: digest.update(buffer.raw()))
-    return Fingerprint(digest.digest(), frozenset(outline.uses), frozenset(outline.process_locals))
+    return Fingerprint(digest.digest(), outline.uses, outline.process_locals, outline.sentinels)
 
 
 def is_from_script(function: FunctionType) -> bool:
     return function.__globals__ is vars(sys.modules["__main__"])
+
+
+def _is_sentinel(value: object) -> bool:
+    kind = type(value)
+    is_bare = kind.__module__ == "__main__" and kind.__mro__[1:] == (object,) and getattr(value, "__dict__", None) == {}
+    return kind is object or (is_bare and not {"__slots__", "__reduce__", "__getstate__"} & vars(kind).keys())
 
 
 class _Outline:
@@ -39,11 +47,14 @@ class _Outline:
     def __init__(self) -> None:
         self.uses: set[str] = set()
         self.process_locals: set[int] = set()
+        self.sentinels: set[int] = set()
 
     def reduce(self, value: Any, default: Reducer) -> Any:
         if remade := reduce_process_local(value):
             self.process_locals.add(id(value))
             return remade
+        if _is_sentinel(value):
+            self.sentinels.add(id(value))
         reduced = default(value)
         if isinstance(value, type) and goes_by_value(reduced):
             return int, (id(value),)

@@ -1,4 +1,4 @@
-"""Gives an object that a worker has imported the state that it had in the script."""
+"""Gives objects that a worker has imported the state that they had in the script."""
 
 from __future__ import annotations
 
@@ -8,30 +8,55 @@ from typing import Any
 _MISSING = object()
 
 
-def merge(owner: object, name: str, value: Any) -> Any:
-    """Makes an attribute of a module or a class equal to value, and returns the attribute.
+class Merger:
+    """Updates the worker's objects in place where it can, because other modules may have imported them too.
 
-    The object that is there stays where it can, because other modules may have imported it too.
+    Use one Merger for values that came in one pickle, so that those which were one object in the script stay so.
     """
-    own: Any = vars(owner).get(name, _MISSING)
-    if type(own) is type(value):
-        if own is value or _are_alike(own, value):
-            return own
+
+    def __init__(self) -> None:
+        self._merged: dict[int, tuple[object, object]] = {}  # By the id of a value: itself, and what stands for it.
+        self._taken: set[int] = set()  # The ids of the worker's objects that stand for one.
+
+    def set(self, owner: object, name: str, value: object) -> Any:
+        """Makes an attribute of a module or a class equal to value, and returns the attribute."""
+        own = vars(owner).get(name, _MISSING)
+        if (merged := self._merge(own, value)) is not own:
+            setattr(owner, name, merged)
+        return merged
+
+    def _merge(self, own: Any, value: Any) -> Any:
+        if id(value) in self._merged:
+            return self._merged[id(value)][1]
+        if type(own) is not type(value) or own is value or id(own) in self._taken:
+            return value
+        is_mutable = isinstance(own, (list, dict, set)) or _is_plain_instance(own)
+        if not is_mutable and not _are_alike(own, value):
+            return value
+        self._merged[id(value)] = value, own
+        self._taken.add(id(own))
         if isinstance(own, list):
-            own[:] = value
-            return own
-        if isinstance(own, (dict, set)):
-            own.clear()
+            paired = zip([*own, *[_MISSING] * len(value)], value)
+            own[:] = [self._merge(old if _are_alike(old, new) else _MISSING, new) for old, new in paired]
+        elif isinstance(own, set):
+            own.intersection_update(value)
             own.update(value)
-            return own
-        if _is_plain_instance(own):
-            vars(own).update(vars(value))
-            return own
-    setattr(owner, name, value)
-    return value
+        elif isinstance(own, dict):
+            self._merge_items(own, value)
+        elif is_mutable:
+            self._merge_items(vars(own), vars(value))
+        return own
+
+    def _merge_items(self, own: dict[Any, Any], value: dict[Any, Any]) -> None:
+        items = [(key, self._merge(own.get(key, _MISSING), each)) for key, each in value.items()]
+        own.clear()
+        for key, each in items:
+            own[key] = each
 
 
 def _are_alike(first: object, second: object) -> bool:
+    if type(first) is not type(second) or isinstance(first, (int, float, str)):  # Those have no identity to keep.
+        return False
     try:
         return pickle.dumps(first) == pickle.dumps(second)
     except Exception:

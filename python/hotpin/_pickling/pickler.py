@@ -18,13 +18,17 @@ class Strategy(Protocol):
     def reduce(self, value: Any, default: Reducer) -> Any: ...
 
 
-def dump(
-    value: object, file: Any, strategy: Strategy, protocol: int = 5,
-    in_band: Optional[Callable[[pickle.PickleBuffer], object]] = None,
-) -> None:
+InBand = Optional[Callable[[pickle.PickleBuffer], object]]
+
+
+def make_pickler(file: Any, strategy: Strategy, protocol: int = 5, in_band: InBand = None) -> Any:
     pickler = _pickler()(file, protocol=protocol, buffer_callback=in_band)
     pickler.strategy = strategy
-    pickler.dump(value)
+    return pickler
+
+
+def dump(value: object, file: Any, strategy: Strategy, protocol: int = 5, in_band: InBand = None) -> None:
+    make_pickler(file, strategy, protocol, in_band).dump(value)
 
 
 def goes_by_value(reduced: object) -> bool:

@@ -10,7 +10,7 @@ import weakref
 from types import FunctionType, ModuleType
 from typing import Any, Callable, Iterator, NamedTuple, Optional
 
-from .merge import merge
+from .merge import Merger
 
 Fill = Callable[[Any, Any], object]
 
@@ -35,6 +35,8 @@ class Global(NamedTuple):
     digest: bytes
     #: The module and the attribute that the script imported it from.
     owner: Optional[tuple[str, str]]
+    #: It holds functions that use other globals, which its digest does not cover.
+    holds_code: bool = False
 
 
 class Script:
@@ -44,11 +46,17 @@ class Script:
         self.id, self.globals = id, vars(module)
         self.functions: dict[str, FunctionType] = {}
         self.filled: weakref.WeakSet[FunctionType] = weakref.WeakSet()
+        self.sentinels: dict[int, object] = {}
         self._digests: dict[str, bytes] = {}  # Of each global as it first arrived, whatever the worker did to it since.
 
     def agrees(self, digests: dict[str, bytes]) -> bool:
         """Reports whether the script has left these globals as they were when they first arrived."""
         return all(self._digests.get(name, digest) == digest for name, digest in digests.items())
+
+    def current(self, name: str, sent: Global) -> object:
+        """Returns the worker's value of a global that the script has not changed, and otherwise the script's."""
+        is_unchanged = not sent.holds_code and self._digests.get(name) == sent.digest
+        return self.globals.get(name, sent.value) if is_unchanged else sent.value
 
     def bind(self, name: str, sent: Global) -> None:
         """Sets a global, unless the worker has it already."""
@@ -67,7 +75,7 @@ def _imported_again(value: object, module: str, name: str) -> object:
         __import__(module)
     except ImportError:  # The copy is all that this node has.
         return value
-    return merge(sys.modules[module], name, value)
+    return Merger().set(sys.modules[module], name, value)
 
 
 def make_function(make: Callable[..., FunctionType], args: Any, sender: Sender, digests: dict[str, bytes]) -> object:
@@ -82,16 +90,27 @@ def make_function(make: Callable[..., FunctionType], args: Any, sender: Sender, 
     return function
 
 
-def fill_function(function: FunctionType, state: tuple[Fill, Any, dict[str, Global]]) -> None:
-    fill, parts, used = state
-    if not script or function.__globals__ is not script.globals:
+def fill_function(function: FunctionType, state: tuple[Fill, Any, dict[str, Global], Sender]) -> None:
+    fill, parts, used, sender = state
+    if not script or script.id != sender.script:
         function.__globals__.update((name, sent.value) for name, sent in used.items())
+        fill(function, parts)
+    elif function.__globals__ is not script.globals:
+        for name, value in list(script.globals.items()):  # Such as one that only an initializer sets.
+            function.__globals__.setdefault(name, value)
+        function.__globals__.update((name, script.current(name, sent)) for name, sent in used.items())
         fill(function, parts)
     elif function not in script.filled:
         for name, sent in used.items():
             script.bind(name, sent)
         fill(function, parts)
         script.filled.add(function)
+
+
+def sentinel(sender: str, key: int, kind: type) -> object:
+    """Returns the same object each time that a script sends it, so that `is` works across pickles."""
+    made: object = object.__new__(kind)
+    return script.sentinels.setdefault(key, made) if script and script.id == sender else made
 
 
 class _Classes:

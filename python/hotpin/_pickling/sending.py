@@ -8,11 +8,12 @@ import pickle
 import sys
 from functools import partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, Iterable, Iterator, Mapping, Optional
+from typing import Any, Iterable, Mapping, Optional
 
 from . import receiving
 from .._values import SCALARS
 from .fingerprints import Fingerprint, fingerprint, is_from_script
+from .lookups import script_name, unnamed_globals
 from .pickler import Reducer, goes_by_value
 from .receiving import Global, Sender
 from .standard import import_name, reduce_process_local
@@ -21,39 +22,30 @@ from .standard import import_name, reduce_process_local
 SCRIPT_ID = os.urandom(8).hex()
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_LOOKUPS_BY_NAME = {"globals", "__subclasses__"}
-_NO_FINGERPRINT = Fingerprint(b"", frozenset(), frozenset())
-
-
-def script_name(value: Any) -> Optional[str]:
-    """Returns the dotted name by which the script has a function or a class, if it has one."""
-    if not callable(value) or getattr(value, "__module__", None) != "__main__":
-        return None
-    found, name = sys.modules["__main__"], getattr(value, "__qualname__", "")
-    for part in str(name).split("."):
-        found = getattr(found, part, None)  # type: ignore[assignment]
-    return name if found is value else None
+_SENTINELS: dict[int, object] = {}  # They are kept, so that no other object gets the id of one.
+_NO_FINGERPRINT = Fingerprint(b"", set(), set(), set())
 
 
 class ByValue:
-    """Is the strategy for one pickle.
+    """Is the strategy for one pickler.
 
     With a `snapshot` of the script's globals, functions are sent with the values that it holds, and the worker keeps
-    whatever it already has under those names. The globals in `omitted` are known to be there already.
+    whatever it already has under those names.
     """
 
-    def __init__(self, snapshot: Optional[Mapping[str, Any]] = None, omitted: Iterable[str] = ()) -> None:
-        #: The names that the pickle binds in the worker's `__main__`.
-        self.names: set[str] = set()
+    def __init__(self, snapshot: Optional[Mapping[str, Any]] = None) -> None:
         #: The code of the functions in it.
         self.code: list[CodeType] = []
-        self._snapshot, self._omitted = snapshot, omitted
+        self._snapshot = snapshot
         self._globals: dict[str, tuple[Optional[Global], Fingerprint]] = {}
         self._process_locals: set[int] = set()
+        self._sentinels: set[int] = set()
 
     def reduce(self, value: Any, default: Reducer) -> Any:
         if id(value) in self._process_locals:
             return reduce_process_local(value)
+        if id(value) in self._sentinels:
+            return receiving.sentinel, (SCRIPT_ID, id(_SENTINELS.setdefault(id(value), value)), type(value))
         if type(value) is CodeType:
             self.code.append(value)
         reduced = default(value)
@@ -68,12 +60,11 @@ class ByValue:
 
     def _reduce_function(self, function: FunctionType, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
         make, args, (attributes, parts), _, _, fill = reduced
-        used = [name for name in (*parts["__globals__"], *_found_by_name(function)) if name not in self._omitted]
+        used = [*parts["__globals__"], *filter(self._can_send, unnamed_globals(function))]
         sent = {name: each for name in used if (each := self._global(name)[0])}
         sender = self._sender(function)
-        self.names.update(sent)
         digests = self._digests([*used, sender.name] if sender.name else used)
-        state = fill, (attributes, parts | {"__globals__": {}}), sent
+        state = fill, (attributes, parts | {"__globals__": {}}), sent, sender
         return receiving.make_function, (make, args, sender, digests), state, None, None, receiving.fill_function
 
     def _reduce_class(self, cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -95,17 +86,19 @@ class ByValue:
 
     def _sender(self, definition: Any) -> Sender:
         name = script_name(definition) or ""
-        if "." in name:
-            name = ""
-        elif name:
-            self.names.add(name)
-        return Sender(SCRIPT_ID, name, self._snapshot is not None)
+        return Sender(SCRIPT_ID, "" if "." in name else name, self._snapshot is not None)
+
+    def _can_send(self, name: str) -> bool:
+        try:
+            return bool(self._global(name)[0])
+        except pickle.PicklingError:
+            return False
 
     def _digests(self, names: Iterable[str]) -> dict[str, bytes]:
         """Returns the digests of some globals, and of all those that their functions use in turn."""
         digests, wanted = {}, list(names)
         while wanted:
-            if (name := wanted.pop()) not in digests and name not in self._omitted:
+            if (name := wanted.pop()) not in digests:
                 found = self._global(name)[1]
                 digests[name] = found.digest
                 wanted += found.uses
@@ -122,7 +115,8 @@ class ByValue:
         try:
             if not owner or not _is_never_copied(owner[0], value):
                 found = self._fingerprint(value, name)
-                return (Global(value, found.digest, owner), found) if found else (None, _NO_FINGERPRINT)
+                sent = Global(value, found.digest, owner, bool(found.uses)) if found else None
+                return sent, found or _NO_FINGERPRINT
         except pickle.PicklingError:
             if not owner:
                 raise
@@ -137,6 +131,7 @@ class ByValue:
                 return None
             raise pickle.PicklingError(f"the script's {name} cannot be pickled: {cause}") from cause
         self._process_locals |= found.process_locals
+        self._sentinels |= found.sentinels
         return found
 
 
@@ -181,21 +176,6 @@ def _with_every_member(cls: Any, args: tuple[Any, ...], attributes: dict[str, An
 
 def _header(cls: type) -> dict[str, str]:
     return {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
-
-
-def _found_by_name(function: FunctionType) -> Iterator[str]:
-    """Yields the script's definitions, if the function may find them without naming them, as with `globals()[key]`."""
-    if not _LOOKUPS_BY_NAME.isdisjoint(_names(function.__code__)):
-        for name, value in list(function.__globals__.items()):
-            if script_name(value) == name or (type(value) in SCALARS and name in function.__code__.co_consts):
-                yield name
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
 
 
 def _owner(name: str, value: object) -> Optional[tuple[str, str]]:

@@ -82,8 +82,24 @@ def reduce_process_local(value: Any) -> Reduced:
         except LookupError:
             settings = {}
         return make_context_variable, (value.name, settings)
+    if isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ())):
+        return _reduce_shared_array(value)
     make = _PROCESS_LOCALS.get(type(value))
     return (make, ()) if make else None
+
+
+def _reduce_shared_array(array: Any) -> Reduced:
+    """A copy of an array that is a file, or shared memory, would lose what is written to it."""
+    memory = array.base
+    while (under := getattr(memory, "obj" if isinstance(memory, memoryview) else "base", None)) is not None:
+        memory = under
+    is_shared = type(memory).__module__ == "mmap" or hasattr(memory, "_wrapper")  # The second is a RawArray.
+    if not is_shared or not array.flags.writeable or getattr(array, "mode", None) == "c":
+        return None
+    if array.base is not memory or not getattr(array, "filename", None):
+        raise TypeError("it is shared memory, and writes to a copy would be lost; open it by name in the task")
+    order = "C" if array.flags.c_contiguous else "F"
+    return type(array), (os.fspath(array.filename), array.dtype, "r+", array.offset, array.shape, order)
 
 
 def _reduce_exception(error: BaseException) -> Reduced:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, Callable, Mapping, Optional
+from typing import Any, Mapping, Optional
 
 from .._client.bundle import Bundle
 from .._cluster import Cluster
@@ -13,9 +12,9 @@ from .._errors import Error, LoadFailed
 from .._function import function
 from .._link import Body, Request
 from .._script.settings import seeded_generators
-from .tasks import Snapshot, Worker
-
-Initializer = Optional[tuple[Callable[..., object], tuple[Any, ...]]]
+from .._values import LARGE
+from .snapshot import Snapshot
+from .worker import Worker
 
 
 class LoadFailedPool(LoadFailed, BrokenProcessPool):
@@ -28,17 +27,18 @@ class Deployment:
     The cluster keeps a temporary function only while some connection has a Hold request open for it.
     """
 
-    def __init__(self, cluster: Cluster, options: Mapping[str, Any], initializer: Initializer, first: object) -> None:
-        self.snapshot = Snapshot()
+    def __init__(self, cluster: Cluster, options: Mapping[str, Any], snapshot: Snapshot, first_task: bytes) -> None:
+        self.snapshot, self.session = snapshot, cluster._session
+        self.function = function(Worker, **options)
         #: How many of its tasks have not ended.
         self.open_tasks = 0
-        #: Why it could not be deployed.
+        #: How many of the snapshot's parts some replica is known to have.
+        self.parts_delivered = 0
+        #: Why it can run no task.
         self.failure: Optional[BaseException] = None
+        self.is_closed = False
         self._cluster, self._settings = cluster, list(seeded_generators())
-        attributes = {"initializer": initializer, "first_function": (_function_of(first),)}
-        self.function = function(type("PoolWorker", (Worker,), attributes | {"__module__": "__main__"}), **options)
-        self._bundle = Bundle([(self.function, None)])
-        self.snapshot.note_deployed(self._bundle.names)
+        self._bundle = Bundle([(self.function, None)], snapshot.code, [*snapshot.parts, first_task])
         self._hold: Optional[Request] = None
         self._lapsed = False
 
@@ -47,11 +47,22 @@ class Deployment:
         try:
             self._cluster._deployer.deploy_pool(self.function, self._bundle, self._settings)
         except LoadFailed as error:
-            self.failure = LoadFailedPool(f"the pool's workers did not start: {error}")
-            self.failure.__cause__ = error.__cause__
+            self.fail(error)
         except BaseException:
             self.close()
             raise
+
+    def fail(self, cause: BaseException) -> BaseException:
+        self.failure = LoadFailedPool(f"the pool's workers did not start: {cause}")
+        self.failure.__cause__ = cause.__cause__
+        return self.failure
+
+    def parts(self, count: int, all_of_them: bool) -> list[Optional[bytes]]:
+        """Returns the parts to send with a task. Replicas must ask for a large one that has been delivered."""
+        if all_of_them or self.function._options.get("max_calls"):  # Asking would use up one of a replica's calls.
+            return list(self.snapshot.parts[:count])
+        numbered = enumerate(self.snapshot.parts[:count])
+        return [None if i < self.parts_delivered and len(part) >= LARGE else part for i, part in numbered]
 
     def is_outdated(self) -> bool:
         return self.snapshot.is_outdated() or bool(self._bundle.sources and self._bundle.sources.are_outdated())
@@ -61,10 +72,10 @@ class Deployment:
         if not self._hold or self._hold.response is not None:
             self._lapsed = self._lapsed or bool(self._hold)
             self._hold = Request(Body("hold", function=self.function.name), [])
-            self._cluster._session.link.start(self._hold)
+            self.session.link.start(self._hold)
 
     def may_have_lapsed(self) -> bool:
-        """Reports whether the cluster may have taken this script for dead, as it would if the script was suspended."""
+        """Reports whether the cluster may have taken this script for dead, as it would if the script was cut off."""
         return self._lapsed or bool(self._hold and (self._hold.sends > 1 or self._hold.response is not None))
 
     def restore(self) -> None:
@@ -72,16 +83,12 @@ class Deployment:
         if self.function.name not in (each["name"] for each in self._cluster.status()["functions"]):
             self.deploy()
 
-    def close(self) -> None:
+    def close(self, wait: bool = False) -> None:
+        """With wait, it returns once the replicas on this machine have exited."""
+        self.is_closed = True
         with contextlib.suppress(Error):  # The cluster may have gone first.
             self._cluster.delete(self.function.name)
+            if wait:
+                self._cluster._deployer.await_exit(self.function.name)
         if self._hold:
-            self._cluster._session.link.cancel(self._hold)
-
-
-def _function_of(task: Any) -> object:
-    """Returns the code of a task without its data. The bundle takes it, so its globals are sent only once."""
-    while isinstance(task, functools.partial):
-        task = task.func
-    task = getattr(task, "__self__", task) if hasattr(task, "__func__") else task
-    return task if hasattr(task, "__qualname__") else type(task)
+            self.session.link.cancel(self._hold)

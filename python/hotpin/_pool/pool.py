@@ -7,19 +7,23 @@ import concurrent.futures
 import contextlib
 import os
 import threading
+from functools import partial
 from typing import Any, Callable, Mapping, Optional, Union
 
 from .._arguments import refuse_nested
 from .._client.discover import is_configured
-from .._cluster import Cluster, local
+from .._cluster import Cluster, start_private
 from .._errors import Error
 from .._session import current, open_clusters
 from .._store import Ref, pickled_refs
-from .deployment import Deployment, Initializer
+from .deployment import Deployment
+from .interrupts import InterruptWatch
 from .queue import Task, TaskQueue
+from .snapshot import Initializer, Outdated, Snapshot
 from .window import Window
 
 _FOR_EVER = "87600h"
+_PRIVATE_PAYLOAD = "1GiB"  # It is the most that a cluster allows.
 
 
 class Pool:
@@ -32,8 +36,7 @@ class Pool:
         self._options: dict[str, Any] = {"max_replicas": max_workers, "idle_timeout": _FOR_EVER}
         if cluster is None and not open_clusters and not is_configured():
             threads = {"threads": 2 * max_workers} if max_workers and max_workers > 4 else {}
-            cluster = self._closing.enter_context(local(**threads))
-            open_clusters.remove(cluster)  # It ends with this pool, so no other may take it for the current one.
+            cluster = self._closing.enter_context(start_private({"max_payload": _PRIVATE_PAYLOAD, **threads}))
             self._options["min_replicas"] = max_workers
         self._cluster = cluster or current()
         self._options |= options
@@ -43,6 +46,7 @@ class Pool:
         self._is_shut = False
         self._window = Window(self._count_workers())
         self._queue = TaskQueue(self._cluster._session, self._window, self._keep_up, self._finish)
+        self._closing.callback(InterruptWatch(self._queue.interrupt_running).close)
         atexit.register(self.shutdown)  # A pool finishes its tasks before the process ends.
         self._closing.callback(atexit.unregister, self.shutdown)
         self._cluster._before_close.add(self._close_all)
@@ -68,17 +72,12 @@ class Pool:
             if self._deployments and self._deployments[-1].failure and not self._deployments[-1].is_outdated():
                 raise self._deployments[-1].failure
             try:
-                deployment = self._deployment(original)
-                with pickled_refs() as refs:
-                    pickled = deployment.snapshot.pickle_task(function, positional, kwargs, places)
-                    if refs:
-                        refuse_nested("a task", (positional, kwargs))
-                self._cluster._session.check_size("the task", [(0, pickled)])
+                deployment, pickled = self._prepare(partial(_pickle, function, positional, kwargs, places))
             except Exception as error:
                 return _failed(error)
             if deployment.failure:
                 return _failed(deployment.failure)
-            task: Task[Any] = Task(deployment, original, (pickled, *stored), held=(function, args, kwargs))
+            task: Task[Any] = Task(deployment, original, pickled, stored, held=(function, args, kwargs))
             self._queue.add(task)
         return task
 
@@ -88,31 +87,36 @@ class Pool:
         with self._lock:
             self._is_shut = True
         if cancel_waiting or interrupt:
-            self._queue.cancel(running_too=interrupt)
+            self._queue.cancel_waiting()
+        if interrupt:
+            self._queue.interrupt_running()
         self._queue.close()
         try:
             if wait:
                 self._queue.join()
         except KeyboardInterrupt:
-            self._queue.cancel(running_too=True)
+            self.shutdown(wait=False, interrupt=True)
             raise
 
     def abandon(self) -> None:
         """Lets the tasks finish, and then cleans up. It takes no lock, since a finalizer calls it."""
         self._queue.close()
 
-    def _deployment(self, first: object) -> Deployment:
-        """The first is deployed at the first task, so that the modules imported until then go with it."""
+    def _prepare(self, pickle_task: Callable[[Snapshot], bytes]) -> tuple[Deployment, bytes]:
+        """Returns a pickled task and where it runs. Nothing is deployed before that, so earlier imports go with it."""
         if self._deployments and not self._deployments[-1].is_outdated():
-            return self._deployments[-1]
+            with contextlib.suppress(Outdated):
+                return self._deployments[-1], pickle_task(self._deployments[-1].snapshot)
+        snapshot = Snapshot(self._initializer)
+        pickled = pickle_task(snapshot)
         options = {"name": "executor", **self._options}
         if "name" not in self._options or self._deployments:
             options["name"] += "-" + os.urandom(4).hex()
-        deployment = Deployment(self._cluster, options, self._initializer, first)
+        deployment = Deployment(self._cluster, options, snapshot, pickled)
         self._close_idle(self._deployments)  # Their threads may be needed.
         deployment.deploy()
         self._deployments.append(deployment)
-        return deployment
+        return deployment, pickled
 
     def _close_idle(self, deployments: list[Deployment]) -> None:
         for deployment in [each for each in deployments if not each.open_tasks]:
@@ -136,13 +140,23 @@ class Pool:
 
     def _finish(self) -> None:
         with self._closing:
-            self._close_all()
+            self._close_all(wait=True)
 
-    def _close_all(self) -> None:
+    def _close_all(self, wait: bool = False) -> None:
         if os.getpid() == self._pid:
             with self._lock:
                 while self._deployments:
-                    self._deployments.pop().close()
+                    self._deployments.pop().close(wait)
+
+
+def _pickle(
+    function: object, args: list[Any], kwargs: dict[str, Any], places: list[Union[int, str]], snapshot: Snapshot
+) -> bytes:
+    with pickled_refs() as refs:
+        pickled = snapshot.pickle_task(function, args, kwargs, places)
+        if refs:
+            refuse_nested("a task", (args, kwargs))
+    return pickled
 
 
 def _placed(args: list[Any], kwargs: dict[str, Any]) -> list[tuple[Any, Union[int, str]]]:

@@ -11,13 +11,13 @@ from collections import deque
 from concurrent.futures.process import BrokenProcessPool, _RemoteTraceback
 from typing import Any, Callable, Generator, Optional, Sequence, TypeVar
 
-from .._errors import Crashed, Error, FunctionNotFound, RemoteError
+from .._errors import Crashed, Error, FunctionNotFound, RemoteError, TooLarge, from_report
 from .._future import decode_result
-from .._link import Request
-from .._session import Session
+from .._link import Request, failure
+from .._session import CLOSED, Session
 from .deployment import Deployment
-from .tasks import LargeError
 from .window import Window
+from .worker import PartsWanted, Raised
 
 R = TypeVar("R")
 
@@ -31,13 +31,15 @@ class CrashedPool(Crashed, BrokenProcessPool):
 class Task(concurrent.futures.Future[R]):
     """Is the standard library's future, except that it can be awaited, and that Ctrl-C during `result` stops it."""
 
-    def __init__(self, deployment: Deployment, function: object, arguments: Sequence[object], held: object) -> None:
+    def __init__(
+        self, deployment: Deployment, function: object, pickled: bytes, stored: Sequence[object], held: object
+    ) -> None:
         super().__init__()
-        self._deployment, self._arguments = deployment, arguments
+        self._deployment, self._pickled, self._stored = deployment, pickled, stored
+        self._part_count = len(deployment.snapshot.parts)
         self._held = held  # The caller's arguments, since one such as a manager's proxy works only while it lives.
         self._code = getattr(function, "__code__", function)  # Its window treats tasks with the same code alike.
         self._request: Optional[Request] = None
-        self._session = deployment._cluster._session
 
     def result(self, timeout: Optional[float] = None) -> R:
         try:
@@ -52,11 +54,11 @@ class Task(concurrent.futures.Future[R]):
         return asyncio.wrap_future(self).__await__()
 
     def _release(self) -> None:
-        self._request, self._arguments, self._held, self._code = None, (), None, None
+        self._request, self._pickled, self._stored, self._held, self._code = None, b"", (), None, None
 
     def _interrupt(self) -> None:
         if not self.cancel() and (request := self._request):
-            self._session.link.cancel(request)
+            self._deployment.session.link.cancel(request)
 
 
 class TaskQueue:
@@ -84,14 +86,18 @@ class TaskQueue:
     def has_waiting(self) -> bool:
         return bool(self._waiting)
 
-    def cancel(self, running_too: bool) -> None:
+    def cancel_waiting(self) -> None:
         with self._lock:
-            waiting, running = list(self._waiting), list(self._running)
+            waiting = list(self._waiting)
         for task in waiting:
             task.cancel()
-        for task in (*waiting, *running) if running_too else ():
-            task._interrupt()
         self._send()
+
+    def interrupt_running(self) -> None:
+        with self._lock:
+            running = list(self._running)
+        for task in running:
+            task._interrupt()
 
     def close(self) -> None:
         """Takes no lock, since a finalizer may call it."""
@@ -123,10 +129,18 @@ class TaskQueue:
                     self._ended.put(None)
         return None
 
-    def _start(self, task: Task[Any]) -> None:
-        function = task._deployment.function
-        request = task._request = function._request(self._session, function._body(), task._arguments, {})
-        request.on_end = lambda _: self._ended.put(task)
+    def _start(self, task: Task[Any], all_parts: bool = False) -> None:
+        function, parts = task._deployment.function, task._deployment.parts(task._part_count, all_parts)
+        try:
+            request = function._request(
+                self._session, function._body(), (task._pickled, len(parts), *parts, *task._stored), {}
+            )
+        except TooLarge as error:
+            request = task._request = Request(function._body(), [])
+            request.end(failure("TOO_LARGE", str(error)), [])
+            self._ended.put(task)
+            return
+        task._request, request.on_end = request, lambda _: self._ended.put(task)
         self._session.backlog(function.name).start(request)
 
     def _run(self) -> None:
@@ -149,37 +163,58 @@ class TaskQueue:
             return bool(self._waiting or self._running)
 
     def _complete(self, task: Task[Any]) -> None:
-        request, deployment, result = task._request, task._deployment, None
+        request, deployment = task._request, task._deployment
         assert request
-        error: Optional[BaseException] = request.error(FunctionNotFound)
         try:
-            if isinstance(error, FunctionNotFound) and deployment.may_have_lapsed() and not deployment.failure:
-                deployment.restore()
-                self._start(task)
-                return
-            result = None if error else pickle.loads(decode_result(deployment.function.name, request.result))
-            if isinstance(result, LargeError):
-                error = _with_traceback(result.error, result.traceback)
-        except Error as failure:
-            error = failure
-        except BaseException as cause:
-            error = BrokenProcessPool(f"a task ran, but its result cannot be unpickled: {cause!r}")
-            error.__cause__ = cause
+            outcome = _outcome(request, deployment)
+        except Error as error:  # The deployment could not be restored.
+            outcome = None, error
+        if outcome is None:
+            self._start(task, all_parts=True)
+        else:
+            deployment.parts_delivered = max(deployment.parts_delivered, task._part_count)
+            self._end(task, *outcome)
+
+    def _end(self, task: Task[Any], result: object, error: Optional[BaseException]) -> None:
+        deployment = task._deployment
         with self._lock:
             deployment.open_tasks -= 1
             self._running.remove(task)
             self._window.note_end(task._code)
         task._release()
-        self._send()
+        self._send()  # Before the future's callbacks, which may take long.
         try:
             if error is None:
                 task.set_result(result)
-            elif request.cancelled:
-                task.set_exception(concurrent.futures.CancelledError())
             else:
-                task.set_exception(_as_a_pool_raises(error))
+                task.set_exception(error)
         except BaseException:  # A callback called sys.exit, or the caller completed the future itself.
             concurrent.futures._base.LOGGER.exception("a future of %s could not be completed", deployment.function.name)
+
+
+def _outcome(request: Request, deployment: Deployment) -> Optional[tuple[object, Optional[BaseException]]]:
+    """Returns a task's result and its error, or None if the task did not run and is to be sent again."""
+    if error := request.error(FunctionNotFound):
+        if request.cancelled:
+            return None, concurrent.futures.CancelledError()
+        if isinstance(error, FunctionNotFound) and deployment.is_closed:
+            return None, from_report(CLOSED["error"])
+        if isinstance(error, FunctionNotFound) and deployment.may_have_lapsed() and not deployment.failure:
+            deployment.restore()
+            return None
+        return None, _as_a_pool_raises(error)
+    try:
+        result = pickle.loads(decode_result(deployment.function.name, request.result))
+    except BaseException as cause:
+        broken = BrokenProcessPool(f"a task ran, but its result cannot be unpickled: {cause!r}")
+        broken.__cause__ = cause
+        return None, broken
+    if isinstance(result, Raised):
+        raised = _with_traceback(result.error, result.traceback)
+        return None, deployment.fail(raised) if result.breaks_pool else raised
+    if isinstance(result, PartsWanted):
+        return (None, concurrent.futures.CancelledError()) if request.cancelled else None
+    return result, None
 
 
 def _with_traceback(error: BaseException, traceback: str) -> BaseException:

@@ -19,12 +19,14 @@ def is_same_user(connection: _socket.socket) -> bool:
 def answer(connection: _socket.socket, data: bytes, terminal: tuple[int, int]) -> None:
     connection.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _FDS.pack(*terminal))])
     connection.sendall(data)
+    connection.shutdown(_socket.SHUT_WR)
 
 
-def ask(address: str, key: str) -> tuple[bytes, tuple[int, int]] | None:
+def ask(address: str, key: str, stay_connected: bool) -> tuple[bytes, tuple[int, int]] | None:
     """Returns what the script keeps under a key, and its standard output and error, which the caller must close.
 
-    It returns None if the script is on another machine, is another user's, or has ended.
+    It returns None if the script is on another machine, is another user's, or has ended. A connection that stays open
+    tells the script when this process exits.
     """
     connection = _socket.socket(_socket.AF_UNIX)
     try:
@@ -36,6 +38,8 @@ def ask(address: str, key: str) -> tuple[bytes, tuple[int, int]] | None:
         if not mark:
             return None
         output, errors = _FDS.unpack(rights[0][2])
+        if stay_connected:
+            os.dup(connection.fileno())
         with open(connection.fileno(), "rb", closefd=False) as rest:
             return rest.read(), (output, errors)
     except ConnectionError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 from functools import partial
 from typing import Any, Callable, Iterator, Optional
@@ -20,6 +21,11 @@ def capture(same_machine: bool) -> Iterator[Setting]:
     root = logging.getLogger()
     if root.manager.disable:
         yield partial(logging.disable, root.manager.disable)
+    for level, name in list(logging._levelToName.items()):
+        if level % 10 or level > logging.CRITICAL:
+            yield partial(logging.addLevelName, level, name)
+    if logging.getLogRecordFactory() is not logging.LogRecord:
+        yield partial(logging.setLogRecordFactory, logging.getLogRecordFactory())
     for logger in [root, *list(root.manager.loggerDict.values())]:
         if not isinstance(logger, logging.Logger):
             continue
@@ -47,39 +53,47 @@ def set_handlers(name: str, handlers: list[MakeHandler]) -> None:
     logging.getLogger(name).handlers = [make() for make in handlers]
 
 
-def make_handler(make: MakeHandler, level: int, formatter: Any, filters: list[Any]) -> logging.Handler:
-    handler = make()
-    handler.level, handler.formatter, handler.filters = level, formatter, filters
-    return handler
-
-
-def make_stream_handler(stream: str) -> logging.Handler:
-    return logging.StreamHandler(getattr(sys, stream))
-
-
-def copy_handler(kind: type[logging.Handler], fields: dict[str, Any]) -> logging.Handler:
+def make_handler(kind: type[logging.Handler], fields: dict[str, Any], stream: Optional[str]) -> logging.Handler:
+    """The stream is "stdout", "stderr" or the path of a file."""
     handler = object.__new__(kind)
     logging.Handler.__init__(handler)
     vars(handler).update(fields)
+    if stream:
+        vars(handler)["stream"] = open(stream, "a") if os.path.isabs(stream) else getattr(sys, stream)
     return handler
 
 
 def _describe(handlers: list[logging.Handler], same_machine: bool) -> list[MakeHandler]:
-    found = [(handler, make) for handler in handlers if (make := _maker(handler, same_machine))]
-    if not found and not same_machine:
-        found = [(handlers[0], partial(make_stream_handler, "stderr"))]
-    return [partial(make_handler, make, each.level, each.formatter, each.filters) for each, make in found]
+    if same_machine:
+        return [make for handler in handlers if (make := _as_it_is(handler))]
+    printing = [_copy(handler, stream) for handler in handlers if (stream := _standard_stream(handler))]
+    return printing or [_redirected(handlers[0])]
 
 
-def _maker(handler: logging.Handler, same_machine: bool) -> Optional[MakeHandler]:
-    for name in ("stdout", "stderr"):
-        if getattr(handler, "stream", handler) in (getattr(sys, name), getattr(sys, f"__{name}__")):
-            return partial(make_stream_handler, name)
-    if not same_machine:
-        return None
-    if isinstance(handler, logging.FileHandler):
-        return partial(logging.FileHandler, handler.baseFilename, encoding=handler.encoding, delay=True)
-    if isinstance(handler, logging.StreamHandler):  # Its stream is in the script's memory.
-        return None
-    fields = {name: value for name, value in vars(handler).items() if name != "lock"}
-    return partial(copy_handler, type(handler), fields)
+def _as_it_is(handler: logging.Handler) -> Optional[MakeHandler]:
+    if isinstance(handler, logging.FileHandler):  # It opens its file when it first needs to.
+        return _copy(handler, None, stream=None, mode="a")
+    if not isinstance(handler, logging.StreamHandler):
+        return _copy(handler, None)
+    if standard := _standard_stream(handler):
+        return _copy(handler, standard)
+    name = getattr(handler.stream, "name", None)  # A stream with no name is in the script's memory.
+    return _copy(handler, os.path.abspath(name)) if isinstance(name, str) else None
+
+
+def _redirected(handler: logging.Handler) -> MakeHandler:
+    """Keeps the class of a script's own stream handler, which may hide secrets or change the format."""
+    if isinstance(handler, logging.StreamHandler) and type(handler).__module__ == "__main__":
+        return _copy(handler, "stderr")
+    fields = {name: getattr(handler, name) for name in ("level", "formatter", "filters")}
+    return partial(make_handler, logging.StreamHandler, fields, "stderr")
+
+
+def _copy(handler: logging.Handler, target: Optional[str], **changes: object) -> MakeHandler:
+    fields = {name: value for name, value in vars(handler).items() if name not in ("lock", "stream")}
+    return partial(make_handler, type(handler), fields | changes, target)
+
+
+def _standard_stream(handler: logging.Handler) -> Optional[str]:
+    stream = getattr(handler, "stream", handler)
+    return next((name for name in ("stdout", "stderr") if stream in (vars(sys)[name], vars(sys)[f"__{name}__"])), None)

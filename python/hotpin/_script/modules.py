@@ -17,9 +17,11 @@ class Finder:
     """A module's `__file__` is the original's, so the data beside it is found, and what is written there is kept."""
 
     def __init__(self, bundle: str, places: dict[str, tuple[str, str]]) -> None:
+        #: The modules whose code is running now.
+        self.importing: set[str] = set()
         self._bundle = bundle
         self._places = places  # For each module, its path in the bundle and its original.
-        self._states: dict[str, list[bytes]] = {}
+        self._states: dict[str, bytes] = {}
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         if name not in self._places:
@@ -28,22 +30,25 @@ class Finder:
         loader = _Loader(name, original, os.path.join(self._bundle, copy), self)
         return importlib.util.spec_from_file_location(name, original, loader=loader)
 
-    def restore(self, states: dict[str, list[bytes]]) -> None:
+    def restore(self, states: dict[str, bytes]) -> None:
         """Has each module get the state that it had in the script, now or when it is imported."""
         self._states = states
-        for name in list(states):
-            if name in sys.modules:
-                self.restore_module(sys.modules[name])
+        self.restore_imported()
 
-    def restore_module(self, module: ModuleType) -> None:
-        for pickled in self._states.pop(module.__name__, ()):
-            from .._pickling.merge import merge
+    def restore_imported(self) -> None:
+        for name in list(self._states):
+            if name in sys.modules and name not in self.importing:
+                self._restore_module(sys.modules[name])
 
-            try:
-                (*classes, name), value = pickle.loads(pickled)
-                merge(getattr(module, classes[0]) if classes else module, name, value)
-            except (AttributeError, ImportError):  # It needs a module that is itself still being imported.
-                continue
+    def _restore_module(self, module: ModuleType) -> None:
+        if not (pickled := self._states.pop(module.__name__, None)):
+            return
+        from .._pickling.merge import Merger
+
+        merger = Merger()
+        for (*classes, name), value in pickle.loads(pickled).items():
+            if (owner := getattr(module, classes[0], None) if classes else module) is not None:
+                merger.set(owner, name, value)
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
@@ -55,5 +60,10 @@ class _Loader(importlib.machinery.SourceFileLoader):
         return importlib.machinery.SourceFileLoader(name, self._copy).get_code(name)
 
     def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        self._finder.restore_module(module)
+        self._finder.importing.add(module.__name__)
+        try:
+            super().exec_module(module)
+        finally:
+            self._finder.importing.discard(module.__name__)
+        if not self._finder.importing:  # Until then, a state could refer to a module that is only half made.
+            self._finder.restore_imported()

@@ -69,6 +69,10 @@ def set_plot_style(parameters: dict[str, object]) -> None:
 def _csv(csv: Any) -> Iterator[Setting]:
     if (limit := csv.field_size_limit()) != 128 * 1024:
         yield partial(call, "csv", "field_size_limit", limit)
+    for name in set(csv.list_dialects()) - {"excel", "excel-tab", "unix"}:
+        dialect = csv.get_dialect(name)
+        parameters = {each: getattr(dialect, each) for each in dir(dialect) if not each.startswith("_")}
+        yield partial(call, "csv", "register_dialect", name, **parameters)
 
 
 def _decimal(decimal: Any) -> Iterator[Setting]:

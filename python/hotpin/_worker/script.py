@@ -35,7 +35,7 @@ def _ask_script(path: str, part: str) -> tuple[Any, tuple[int, int]] | None:
         return None
     from .._script.handoff import ask
 
-    answer = ask(handoff["address"], f"{handoff['key']}/{part}")
+    answer = ask(handoff["address"], f"{handoff['key']}/{part}", stay_connected=part == "state")
     return answer and (pickle.loads(answer[0]), answer[1])
 
 

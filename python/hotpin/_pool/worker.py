@@ -1,0 +1,144 @@
+"""Runs a pool's tasks in a replica.
+
+The script's functions and classes come as *parts*: pickles that one pickler made in turn, and that one unpickler must
+read in the same order. A later part can then refer to the very objects of an earlier one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+import sys
+import threading
+import traceback
+from typing import Any, Callable, NamedTuple, Optional
+
+from .._pickles import dumps
+from .._pickling.lookups import script_name
+from .._pickling.pickler import Reducer
+from .._pickling.sending import ByValue
+from .._worker.replies import MAX_PICKLE
+
+#: It is the protocol of a process pool. Under the next one, a read-only array would stay read-only.
+PROTOCOL = pickle.DEFAULT_PROTOCOL
+
+
+class PartsWanted:
+    """Is the outcome of a task that did not run, since it came without a part that this replica lacks."""
+
+
+class Raised(NamedTuple):
+    """Is the outcome of a task whose exception a call's error cannot carry."""
+
+    error: BaseException
+    traceback: str
+    #: The replica can run no task, because the initializer or a part failed.
+    breaks_pool: bool = False
+
+
+class Worker:
+    """Is the class that a pool deploys. The bundle holds none of the script's data, so none of that is stored."""
+
+    def __init__(self) -> None:
+        import multiprocessing
+
+        process: Any = multiprocessing.current_process()
+        process.name, process._identity = f"HotpinProcess-{os.getpid()}", (os.getpid(),)
+        self._parts = _Parts()
+
+    def __call__(self, task: bytes, part_count: int, *more: Any) -> bytes:
+        """After the parts that the task needs, each of which may be None, come the values of its stored arguments."""
+        try:
+            return dumps(self._outcome(task, more[:part_count], more[part_count:]), None, _ByName(), PROTOCOL)
+        finally:
+            for stream in (sys.stdout, sys.stderr):
+                if not getattr(stream, "closed", True):
+                    stream.flush()
+
+    def shutdown(self) -> None:
+        """Does nothing. A replica that has this hook gets longer for its threads and exit handlers to finish."""
+
+    def _outcome(self, task: bytes, parts: tuple[Optional[bytes], ...], stored: tuple[object, ...]) -> object:
+        if unready := self._parts.load(parts):
+            return unready
+        try:
+            return run(task, *stored)
+        except Exception as error:
+            with contextlib.suppress(Exception):
+                if len(dumps(error)) > MAX_PICKLE:
+                    return Raised(error, traceback.format_exc())
+            raise
+
+
+class _Parts:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._count = 0
+        self._failure: Optional[Raised] = None
+        self._source = io.BytesIO()
+        self._unpickler = pickle.Unpickler(self)
+
+    def read(self, size: int) -> bytes:
+        return self._source.read(size)
+
+    def readline(self) -> bytes:
+        return self._source.readline()
+
+    def load(self, parts: tuple[Optional[bytes], ...]) -> object:
+        """Loads those that are new here, and returns None, or else the outcome of the task that needs them."""
+        with self._lock:
+            for part in parts[self._count:]:
+                if part is None or self._failure:
+                    return self._failure or PartsWanted()
+                self._source = io.BytesIO(part)
+                try:
+                    self._apply(*self._unpickler.load())
+                except BaseException as error:
+                    self._failure = Raised(RuntimeError(repr(error)), traceback.format_exc(), breaks_pool=True)
+                    return self._failure
+                self._source, self._count = io.BytesIO(), self._count + 1
+        return None
+
+    @staticmethod
+    def _apply(name: Optional[str], value: Any) -> None:
+        """A part with no name is the initializer, with its arguments."""
+        if name:
+            vars(sys.modules["__main__"]).setdefault(name, value)
+        else:
+            value[0](*value[1])
+
+
+def run(task: bytes, /, *stored: object) -> object:
+    try:
+        function, args, kwargs, places = pickle.loads(task)
+    except BaseException as cause:
+        from concurrent.futures.process import BrokenProcessPool
+
+        raise BrokenProcessPool(f"a task cannot be unpickled in its worker: {cause!r}") from cause
+    for place, value in zip(places, stored):
+        (args if isinstance(place, int) else kwargs)[place] = value
+    return function(*args, **kwargs)
+
+
+def run_chunk(function: Callable[..., object], chunk: list[tuple[Any, ...]]) -> list[object]:
+    return [function(*args) for args in chunk]
+
+
+def definition(name: str) -> object:
+    """Returns one of the script's functions or classes, by its dotted name."""
+    found = sys.modules["__main__"]
+    for attribute in name.split("."):
+        found = getattr(found, attribute)
+    return found
+
+
+class _ByName:
+    """Is the strategy for a result. Only the script reads it, and that has its own functions and classes."""
+
+    def __init__(self) -> None:
+        self._others = ByValue()
+
+    def reduce(self, value: Any, default: Reducer) -> Any:
+        return script_name(value) or self._others.reduce(value, default)
