@@ -37,10 +37,11 @@ def _state(module: ModuleType, own_modules: set[str]) -> Optional[bytes]:
     except (OSError, SyntaxError, ValueError):  # It is not Python source, or is being edited.
         return None
     rebound = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
-    set_later = rebound | _placeholders(tree) | _changed_with_globals(tree)
+    set_later = rebound | _placeholders(tree)
+    wanted = set_later | _changed_with_globals(tree)
     state, is_whole = {}, True
     for path, value in _attributes(module):
-        if _can_pickle(value, ByValue()) if path[-1] in set_later else _can_pickle(value, _PlainData(own_modules)):
+        if _can_pickle(value, ByValue()) if path[-1] in wanted else _can_pickle(value, _PlainData(own_modules)):
             state[path] = value
         elif path[-1] in set_later:
             is_whole = False

@@ -52,11 +52,13 @@ def _imported_names(tree: ast.Module) -> Iterator[tuple[str, tuple[str, list[Ste
 def _path(target: ast.expr, imported: dict[str, tuple[str, list[Step]]]) -> Optional[tuple[str, list[Step]]]:
     steps: list[Step] = []
     while isinstance(target, (ast.Attribute, ast.Subscript)):
-        key = target.slice if isinstance(target, ast.Subscript) else None
-        if key and not isinstance(key, ast.Constant):
+        step, target = target, target.value
+        if isinstance(step, ast.Attribute):
+            steps.insert(0, step.attr)
+        elif isinstance(step.slice, ast.Constant):
+            steps.insert(0, (step.slice.value,))
+        else:
             return None
-        steps.insert(0, (key.value,) if key else getattr(target, "attr"))
-        target = getattr(target, "value")
     if not steps or not isinstance(target, ast.Name) or target.id not in imported:
         return None
     module, first = imported[target.id]
