@@ -69,6 +69,7 @@ class TaskQueue:
     ) -> None:
         """upkeep is called about once a second, and finish after the last task of a queue that has been closed."""
         self._session, self._window, self._upkeep, self._finish = session, window, upkeep, finish
+        self._sending = threading.Lock()  # It keeps tasks in order when two threads send them.
         self._lock = threading.Lock()  # It guards the fields below, the window, and each deployment's open_tasks.
         self._waiting: deque[Task[Any]] = deque()
         self._running: set[Task[Any]] = set()
@@ -94,7 +95,7 @@ class TaskQueue:
         self._send()
 
     def interrupt_running(self) -> None:
-        with self._lock:
+        with self._sending, self._lock:
             running = list(self._running)
         for task in running:
             task._interrupt()
@@ -109,8 +110,9 @@ class TaskQueue:
             self._thread.join()
 
     def _send(self) -> None:
-        while task := self._next():
-            self._start(task)
+        with self._sending:
+            while task := self._next():
+                self._start(task)
 
     def _next(self) -> Optional[Task[Any]]:
         with self._lock:
