@@ -110,6 +110,11 @@ func (c *column) inferType() {
 	}
 }
 
+// hasBareNumbers reports whether the column is numbers, and none of its cells is in quote marks.
+func (c *column) hasBareNumbers() bool {
+	return c.isNumber && !slices.ContainsFunc(c.cells, func(cell cell) bool { return cell.quoted })
+}
+
 // value returns a cell as JSON. An error reads on from the cell's text.
 func (c *column) value(row int, numbers numberReader) (string, error) {
 	cell := c.cells[row]

@@ -80,7 +80,7 @@ func (s *sheet) fill(table *csvfile.Table) error {
 				c.add(cell{text: row.Text(i), line: row.Line, quoted: row.IsQuoted(i)})
 			}
 		}
-		if !row.IsBlank() {
+		if !row.IsBlank() || (len(s.columns) == 1 && row.IsQuoted(0)) { // pandas writes a lone missing value as "".
 			used = len(s.lines)
 		}
 		return nil
@@ -131,6 +131,12 @@ func (s *sheet) typeColumns(text []string) error {
 		names = append(names, c.name)
 		if !slices.Contains(text, c.name) {
 			c.inferType()
+		}
+	}
+	// Where numbers are bare and text is quoted, as R writes them, a quoted numeral is text.
+	if slices.ContainsFunc(s.columns, (*column).hasBareNumbers) {
+		for _, c := range s.columns {
+			c.isNumber = c.isNumber && !c.quotesText
 		}
 	}
 	for _, name := range text {

@@ -93,7 +93,8 @@ def test_on_a_shared_cluster_only_a_pool_gets_the_environment_and_it_is_never_st
 LOCAL_CODE = """
 import importlib, pathlib, shutil, sys
 sys.path.append("vendor")
-import hotpin
+import credentials, hotpin, logging
+logging.basicConfig(stream=sys.stdout)
 
 def work(name):
     import loose.part, sibling, vendored
@@ -121,7 +122,8 @@ def test_the_code_that_a_script_could_import_goes_with_it_unless_it_is_ignored(u
         ".gitignore": "credentials.py\n*.env", "credentials.py": "KEY = 'secret-1234'", "package/a.env": "secret-1234",
     }
     home = up()
-    found, refusal = output(home, tmp_path / "app", files)
+    warning, _, found, refusal = output(home, tmp_path / "app", files)
+    assert "imports credentials.py" in warning and "add the line `!credentials.py` to .hotpinignore" in warning
     assert found == "loose sibling vendored words plugin"
     assert "`credentials.py` in .gitignore" in refusal and "!credentials.py" in refusal
     assert (home.path / "store.db").read_bytes().count(b"secret-1234") == 0

@@ -36,7 +36,13 @@ class Deployer:
         deployed = with_steps(functions, lambda step: step._session is not self._session)
         for function, _ in deployed:
             self.names.check(function)
-        self._send(Bundle(deployed), [] if self.shares_context else None)
+        bundle = Bundle(deployed)
+        for left in bundle.sources.missing_imports() if bundle.sources and not self.shares_context else ():
+            _log.warning(
+                "the script imports %s, which its functions cannot, since %s leaves it out; to send it, add the line "
+                "`%s` to %s", left.path, left.rule, left.line, left.ignore_file,
+            )
+        self._send(bundle, [] if self.shares_context else None)
         for function, _ in deployed:
             function._session = self._session
             self.names.note(function)

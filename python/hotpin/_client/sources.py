@@ -61,6 +61,11 @@ class Sources:
             for place, path in self.files.items() if place.endswith(".py")
         }
 
+    def missing_imports(self) -> list[ignore.LeftOut]:
+        """Returns the modules that the script has imported and that the rules leave out."""
+        places = {shadowing.plain_name(name).replace(".", "/") for name in self.imported}
+        return [left for left in dict.fromkeys(self.left_out) if left.path.removesuffix(".py") in places]
+
     def are_outdated(self) -> bool:
         """Reports whether the script has since reloaded a module, or imported one that the bundle lacks."""
         if any(getattr(sys.modules.get(name), "__spec__", spec) is not spec for name, spec in self._specs.items()):
