@@ -78,7 +78,7 @@ func (d Deployment) read(ctx context.Context, reader *project.Reader) ([]*projec
 	if err != nil {
 		return nil, err
 	}
-	all, err := reader.Read(ctx, layout, d.Symbol)
+	all, err := reader.Read(ctx, layout, d.Symbol, d.Options.GetEnv())
 	if err != nil {
 		return nil, err
 	}

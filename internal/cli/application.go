@@ -73,7 +73,8 @@ func (a *application) function(ctx context.Context, function yamlfile.Entry) []*
 		a.Fault(function, "it needs `code`, such as `code: hello.py:greet`")
 		return nil
 	}
-	all, main, err := a.code.functions(ctx, dir, code, function.Key)
+	env, _ := environment(options.env) // override reports the error.
+	all, main, err := a.code.functions(ctx, dir, code, function.Key, env)
 	if err == nil {
 		main.Name, err = function.Key, options.override(all, a.code.read)
 	}

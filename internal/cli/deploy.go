@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -83,12 +84,15 @@ listed as failed and its calls get the error. Either way its version number is s
 func (d *deployCommand) plan(ctx context.Context, read *watch.Files) (plan *project.Plan, err error) {
 	defer console.Busy("reading " + d.target)()
 	code := &codeReader{read: read}
+	if code.env, err = environment(d.options.env); err != nil {
+		return nil, err
+	}
 	var all []*project.Function
 	var main *project.Function
 	if slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(d.target))) {
 		all, err = readApplication(ctx, d.target, code)
 	} else {
-		all, main, err = code.functions(ctx, "", d.target, "")
+		all, main, err = code.functions(ctx, "", d.target, "", nil)
 	}
 	switch {
 	case err != nil:
@@ -181,11 +185,12 @@ func (d *deployCommand) watch(ctx context.Context, c *client.Client) {
 type codeReader struct {
 	project.Reader
 	read *watch.Files
+	env  map[string]string // The variables of the command's flags.
 }
 
 // functions returns what FILE.py[:NAME], MODULE[:NAME] or PROGRAM[:NAME] stands for, with a path from dir.
-// For Python code with no NAME, symbol stands in for it.
-func (r *codeReader) functions(ctx context.Context, dir, code, symbol string) (all []*project.Function, main *project.Function, err error) {
+// For Python code with no NAME, symbol stands in for it. The variables of an application's entry are in env.
+func (r *codeReader) functions(ctx context.Context, dir, code, symbol string, env map[string]string) (all []*project.Function, main *project.Function, err error) {
 	place, named := code, ""
 	if colon := strings.LastIndexByte(code, ':'); colon > 0 && !strings.Contains(code[colon:], "/") && !project.IsPython(code) {
 		place, named = code[:colon], code[colon+1:]
@@ -208,7 +213,10 @@ func (r *codeReader) functions(ctx context.Context, dir, code, symbol string) (a
 		named = symbol
 	}
 	r.read.AddBundle(layout.Source())
-	if all, err = r.Read(ctx, layout, named); err != nil {
+	given := map[string]string{}
+	maps.Copy(given, env)
+	maps.Copy(given, r.env)
+	if all, err = r.Read(ctx, layout, named, given); err != nil {
 		return nil, nil, err
 	} else if all == nil {
 		return nil, nil, fmt.Errorf("nothing in %s is marked with @hotpin.function; mark what to deploy, or name a function or class, as in hello.py:greet", file)

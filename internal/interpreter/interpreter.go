@@ -51,6 +51,8 @@ type Question struct {
 	Root string
 	// Bare hides the interpreter's installed packages.
 	Bare bool
+	// Env has a function's variables. Those that set up its own interpreter, which may be another, are not used.
+	Env map[string]string
 }
 
 // Ask runs hotpin_describe.py with an interpreter, and decodes the JSON of its answer.
@@ -71,6 +73,11 @@ func Ask(ctx context.Context, interpreter string, q Question, answer any) error 
 	cmd := exec.CommandContext(ctx, interpreter, args...)
 	// A process that the file started may keep the output open.
 	cmd.Dir, cmd.Env, cmd.WaitDelay = q.Root, withAbsolutePythonPath(), time.Second
+	for name, value := range q.Env {
+		if !strings.HasPrefix(name, "PYTHON") && !strings.HasPrefix(name, "LD_") {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
 	output, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return fmt.Errorf("%s ended with %w: %s", interpreter, err, bytes.TrimSpace(exit.Stderr))

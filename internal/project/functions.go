@@ -27,13 +27,13 @@ var decorator = regexp.MustCompile(`(?m)(?:^|\r)[ \t]*@`)
 type Function struct {
 	*pb.Function
 	layout Layout
-	check  *check // Nil if its options are certain.
+	check  *check // Nil for a program, and for a DAG that is not from a Python file.
 }
 
-// check has a replica compare its decorator's options with those that were read here, and refuse to load if they differ.
+// check has a replica compare its decorator's options with those that were read here.
 type check struct {
-	// Cause completes the sentence "They could not be read, since".
-	Cause string `json:"cause"`
+	// Cause completes the sentence "They could not be read, since". It is empty if nothing went wrong in reading them.
+	Cause string `json:"cause,omitempty"`
 	// Read has a fingerprint of each option that was read.
 	Read map[string]string `json:"read,omitempty"`
 	// Given are the options that the deploy overrides.
@@ -59,29 +59,27 @@ func (r *Reader) python(ctx context.Context, name string) (string, error) {
 
 // Read returns a symbol's function, with the options of its decorator. A DAG comes after
 // the functions that it calls. With no symbol, it returns all that a Python file marks.
-func (r *Reader) Read(ctx context.Context, l Layout, symbol string) ([]*Function, error) {
+// The file is read with env, the variables that the deploy gives its functions.
+func (r *Reader) Read(ctx context.Context, l Layout, symbol string, env map[string]string) ([]*Function, error) {
 	plain := &pb.Function{File: l.File, Symbol: symbol, Program: l.Scope == bundle.Program, Options: &pb.Options{}}
 	plain.Name = cmp.Or(symbol, strings.TrimSuffix(filepath.Base(l.File), filepath.Ext(l.File)))
 	if plain.Program {
 		return []*Function{{Function: plain, layout: l}}, nil
 	}
-	found, err := r.describe(ctx, l, symbol)
+	found, err := r.describe(ctx, l, symbol, env)
 	if err != nil {
 		return nil, fmt.Errorf("read the decorators: %w", err)
 	}
-	cause := "hotpin.function is applied where the file does not show it"
+	var cause string
 	if found.PassedOver != "" {
 		cause = "a statement failed there (" + found.PassedOver + ")"
 	}
 	var all []*Function
 	for _, declared := range found.functions {
-		f := &Function{Function: declared, layout: l}
-		if found.PassedOver != "" {
-			f.check = &check{Cause: cause, Read: found.Read[f.Name]}
-		}
-		all = append(all, f)
+		all = append(all, &Function{Function: declared, layout: l, check: &check{Cause: cause, Read: found.Read[declared.Name]}})
 	}
 	if all == nil && symbol != "" {
+		cause = cmp.Or(cause, "hotpin.function is applied where the file does not show it")
 		all = []*Function{{Function: plain, layout: l, check: &check{Cause: cause}}}
 	}
 	return all, nil
@@ -96,7 +94,7 @@ type description struct {
 	functions  []*pb.Function
 }
 
-func (r *Reader) describe(ctx context.Context, l Layout, symbol string) (found description, err error) {
+func (r *Reader) describe(ctx context.Context, l Layout, symbol string, env map[string]string) (found description, err error) {
 	source, err := os.ReadFile(filepath.Join(l.Root, l.File))
 	if err != nil {
 		return found, err
@@ -112,7 +110,7 @@ func (r *Reader) describe(ctx context.Context, l Layout, symbol string) (found d
 		return found, err
 	}
 	arguments := map[string]any{"file": l.File, "symbol": symbol, "path": l.importPath(), "fallback": l.fallbackPath()}
-	if err := interpreter.Ask(ctx, python, interpreter.Question{Topic: "options", Arguments: arguments, Root: l.Root}, &found); err != nil {
+	if err := interpreter.Ask(ctx, python, interpreter.Question{Topic: "options", Arguments: arguments, Root: l.Root, Env: env}, &found); err != nil {
 		return found, err
 	}
 	var declared pb.Deploy

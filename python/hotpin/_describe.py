@@ -1,8 +1,8 @@
 """Reads what a file's decorators declare, on the machine that deploys it.
 
 That machine may lack the file's packages, its GPU and its data. So the file, and the local modules that it imports, are
-run a statement at a time, and one that fails is passed over unless it marks a function. If any was passed over, each
-replica checks the options that were read against its own.
+run a statement at a time, and one that fails is passed over unless it marks a function. Each replica then checks the
+options that were read against its own.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import sys
 import types
 
 from ._local_code import Search
-from ._worker import load, project, shadowing
+from ._worker import load, options, project, shadowing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -184,9 +184,9 @@ def _specs(
             continue
         symbols = [(file, symbol) for symbol, other in marked.items() if other is function]
         path, symbol = symbols[0] if symbols else _home(function)
-        options = encode_options(function._options)
-        specs.append({"name": function.name, "file": path, "symbol": symbol, "options": options})
-        read[function.name] = project.fingerprints(function._options)
+        encoded = encode_options(function._options)
+        specs.append({"name": function.name, "file": path, "symbol": symbol, "options": encoded})
+        read[function.name] = options.fingerprints(function._options)
     return specs, read
 
 

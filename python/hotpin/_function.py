@@ -55,7 +55,16 @@ class Function(Generic[R]):
         session = self._find_session()
         request = self._request(session, self._body(), args, kwargs)
         session.link.start(request)
-        return self._result(session, request)
+        try:
+            return self._result(session, request)
+        except FunctionNotFound as error:
+            if not isinstance(self._target, type):
+                raise
+            name = self._target.__name__
+            raise FunctionNotFound(
+                f"{error}; {name} is marked, so {name}(...) calls it in the cluster and builds no instance. "
+                f"Use {name}.local(...) to run it here, or mark it under another name: served = hotpin.function({name})"
+            ) from None
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[R]:
         """Starts a call. If the function's queue is full, it is held here until there is room."""

@@ -41,7 +41,7 @@ class Shell(Home):
 @pytest.fixture(scope="module")
 def shell(tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("state"))
-    shell.hotpin("up", "-d", "--port=0", "--threads=8")
+    shell.with_env(ON_THE_NODE="8").hotpin("up", "-d", "--port=0", "--threads=8")
     yield shell
     shell.hotpin("down", "--timeout=0s")
 
@@ -97,7 +97,7 @@ MARKED = """
 @pytest.mark.parametrize("files", [
     {"serve.py": "from model import sizes", "model.py": MARKED % ""},
     {"serve.py": "import model\nsizes = model.sizes", "model.py": MARKED % ""},
-    {"serve.py": "from model import *", "model.py": MARKED % "import os; os.environ['ONLY_THERE']"},
+    {"serve.py": "from model import *", "model.py": MARKED % "import os; os.environ['ON_THE_NODE']"},
     {
         "serve.py": "from common import batched\n@batched\ndef sizes(batch): return [[1, item] for item in batch]",
         "common.py": "import hotpin\nbatched = hotpin.function(batch_size=8, retries=0)",
@@ -105,24 +105,61 @@ MARKED = """
 ], ids=["imported", "assigned", "from a module that fails here", "by a shared decorator"])
 def test_options_go_with_a_function_however_it_is_reached(shell, tmp_path, files):
     write(tmp_path, files)
-    shell.deploy(tmp_path / "serve.py:sizes", "--env=ONLY_THERE=1")
+    shell.deploy(tmp_path / "serve.py:sizes")
     assert shell.call("sizes", 5) == [1, 5]
-    assert "retries" not in shell.deploy(tmp_path / "serve.py:sizes", "--env=ONLY_THERE=1", "--retries=0")
+    assert "retries" not in shell.deploy(tmp_path / "serve.py:sizes", "--retries=0")
 
 
 def test_options_that_could_not_be_read_fail_the_deploy(shell, tmp_path):
     write(tmp_path, {"serve.py": """
         import os, hotpin
         OPTIONS = {"retries": 0}
-        OPTIONS["batch_size"] = int(os.environ["ONLY_THERE"])
+        OPTIONS["batch_size"] = int(os.environ["ON_THE_NODE"])
         @hotpin.function(**OPTIONS)
         def lengths(batch):
             return [len(batch)] * len(batch)
     """})
-    said = shell.refused("deploy", tmp_path / "serve.py", "--env=ONLY_THERE=8")
-    assert "batch_size could not be read" in said and "serve.py:4: KeyError: 'ONLY_THERE'" in said
-    shell.deploy(tmp_path / "serve.py", "--env=ONLY_THERE=8", "--batch-size=8")
+    said = shell.refused("deploy", tmp_path / "serve.py")
+    assert "batch_size could not be read" in said and "serve.py:4: KeyError: 'ON_THE_NODE'" in said
+    shell.deploy(tmp_path / "serve.py", "--batch-size=8")
     assert shell.call("lengths", "text") == 1
+
+
+def test_options_are_read_with_the_functions_env(shell, tmp_path):
+    write(tmp_path, {"hotpin.yaml": "functions: {sizes: {code: serve.py, env: {SIZE: 4}}}", "serve.py": """
+        import os, hotpin
+        SIZE = int(os.environ.get(os.environ.get("FROM", "SIZE"), 0))
+        @hotpin.function(batch_size=SIZE or None)
+        def sizes(given):
+            return [len(given)] * len(given) if isinstance(given, list) else "no batch"
+    """})
+    for arguments in ["serve.py", "--env=SIZE=4"], ["hotpin.yaml"]:
+        assert "would be different" not in shell.deploy(*arguments, cwd=tmp_path)
+        assert shell.call("sizes", "text") == 1
+    assert "What was read at the deploy applies" in shell.with_env(SIZE="4").deploy("serve.py", cwd=tmp_path)
+    assert shell.call("sizes", "text") == 1
+    assert "has a batch_size here" in shell.refused("deploy", "serve.py", "--env=FROM=ON_THE_NODE", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("code, error", [
+    ("class made(Sizes): pass", "made is made from Sizes, whose options do not pass to it (batch_size)"),
+    ("made = Sizes.local", "or give --batch-size"),
+    ("made = functools.partial(Sizes)", "would call whatever is deployed as Sizes"),
+    ("made = Sizes()", "Sizes(...) calls it in the cluster and builds no instance"),
+])
+def test_code_that_is_made_from_a_marked_class_does_not_lose_its_options(shell, tmp_path, code, error):
+    write(tmp_path, {"serve.py": f"""
+        import functools, hotpin
+        @hotpin.function(batch_size=8)
+        class Sizes:
+            def __call__(self, batch):
+                return [len(batch)] * len(batch)
+        {code}
+    """})
+    assert error in shell.refused("deploy", tmp_path / "serve.py:made")
+    if code.startswith("class"):
+        shell.deploy(tmp_path / "serve.py:made", "--batch-size=8")
+        assert shell.call("made", "text") == 1
 
 
 def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp_path):

@@ -9,7 +9,7 @@ import os
 import sys
 from types import ModuleType
 
-from . import calls, project, script, shadowing
+from . import calls, options, project, script, shadowing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,9 +41,10 @@ def load(file: str, symbol: str) -> Any:
         raise TypeError(
             f"{symbol} is a DAG, and not code for a replica; deploy it with the hotpin command or from Python"
         )
-    if type(found).__module__ != "hotpin._function":
+    if not options.is_marked(found):
+        options.check_unmarked(calls.settings["name"], symbol, found)
         return found
-    project.check_options(calls.settings["name"], found._options)
+    options.check_marked(calls.settings["name"], found._options)
     return found._target
 
 

@@ -10,13 +10,13 @@ from . import shadowing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Mapping
+    from typing import Any
 
 MANIFEST = "__pycache__/hotpin-project.json"
 ROOT = os.getcwd()  # Of the bundle. The working folder may change later.
 
 import_path: list[str] = []  # The bundle's folders that are on sys.path.
-_checks: dict[str, Any] = {}
+checks: dict[str, Any] = {}  # What options.py compares each function's decorator with.
 _withheld_folders: list[str] = []
 _withheld_finders: list[Any] = []
 
@@ -29,7 +29,7 @@ def enter(file: str) -> None:
     except FileNotFoundError:  # The function was pickled, or its client writes no manifest.
         manifest = {}
     _withhold(manifest.get("withheld", ()))
-    _checks.update(manifest.get("checks", ()))
+    checks.update(manifest.get("checks", ()))
     add_to_path(manifest.get("path") or [os.path.dirname(file)], file, keep_loaded=not manifest)
 
 
@@ -72,24 +72,3 @@ def is_withheld(module: str) -> bool:
 
     found_by_hook = any(finder.find_spec(module, None) for finder in _withheld_finders)
     return found_by_hook or bool(PathFinder.find_spec(module, _withheld_folders))
-
-
-def fingerprints(options: Mapping[str, object]) -> dict[str, str]:
-    """Returns a digest of each option, which is the same wherever the bundle is. The values may be secrets."""
-    import hashlib
-
-    texts = {name: ascii(value).replace(ascii(ROOT)[1:-1], "") for name, value in options.items() if value is not None}
-    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
-
-
-def check_options(function: str, declared: Mapping[str, object]) -> None:
-    """Refuses a function whose decorator has other options here than were read where it was deployed."""
-    if not declared or not (check := _checks.get(function)):
-        return
-    here, read = fingerprints(declared), check.get("read", {})
-    differing = {name for name in (*here, *read) if here.get(name) != read.get(name)}
-    if missed := sorted(differing.difference(check.get("given", ()))):
-        raise ValueError(
-            f"its decorator's {', '.join(missed)} could not be read where it was deployed, since {check['cause']}; "
-            f"deploy it from where its file runs, or give {' '.join('--' + name.replace('_', '-') for name in missed)}"
-        )
