@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 )
 
@@ -18,6 +19,9 @@ const (
 	backupHeader = "\x1f\x8b\x08\x00\x00\x00\x00\x00\x04\xff"
 	boltMagic    = "\xed\xda\x0c\xed"
 )
+
+// clusterFileStart matches cluster.json, which has the cluster's tokens.
+var clusterFileStart = regexp.MustCompile(`^\{\s*"address":\s*"[^"]*",\s*"http":\s*"[^"]*",\s*"token":`)
 
 // stateNames are what a cluster keeps in its state folder. They matter only when a function is deployed from that very folder.
 var stateNames = []string{stateLock, "token", "cluster.json", "dashboard.html", "cache", "locks", "logs", "venvs"}
@@ -30,14 +34,14 @@ func foreign(path string, info fs.FileInfo) string {
 		return "the rule on virtual environments"
 	case holds(stateLock),
 		slices.Contains(stateNames, info.Name()) && exists(filepath.Join(filepath.Dir(path), stateLock)),
-		info.Mode().IsRegular() && isStoreOrBackup(path):
+		info.Mode().IsRegular() && isState(path):
 		return stateRule
 	}
 	return ""
 }
 
-// isStoreOrBackup goes by a file's content, since users choose the names of both.
-func isStoreOrBackup(path string) bool {
+// isState recognises a store, a backup or a cluster file by its content, since users choose their names.
+func isState(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false // Packing the file reports this.
@@ -47,6 +51,8 @@ func isStoreOrBackup(path string) bool {
 	switch {
 	case bytes.HasPrefix(head, []byte(backupHeader)):
 		return isBackup(file)
+	case head[0] == '{':
+		return clusterFileStart.Match(readAt(file, 0, 1024))
 	case string(head[16:20]) == boltMagic:
 		return isStore(file, int64(binary.LittleEndian.Uint32(head[24:])))
 	}

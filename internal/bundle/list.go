@@ -101,6 +101,8 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 	if inForce, err = inForce.read(l.top, l.forRules(dir)); err != nil {
 		return err
 	}
+	realDir, _ := filepath.EvalSymlinks(filepath.Join(l.Root, dir)) // ReadDir has just followed the same links.
+	underLink := realDir != filepath.Join(l.realRoot, dir)
 	for _, entry := range entries {
 		name := path.Join(dir, entry.Name())
 		if dir == "" && l.only != "" && name != l.only {
@@ -124,6 +126,14 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 			return unreadable(err)
 		case !utf8.ValidString(name):
 			return unreadable(fmt.Errorf("the name %q is not UTF-8", name))
+		}
+		if !wanted && (underLink || entry.Type()&fs.ModeSymlink != 0) {
+			if by, err := l.excludingTarget(name, isDir, inForce); err != nil {
+				return err
+			} else if by != nil && foreign(origin, info) == "" {
+				l.leaveOut(name, by)
+				continue
+			}
 		}
 		switch rule := foreign(origin, info); {
 		case rule != "" && !wanted:
@@ -175,6 +185,20 @@ func (l *lister) noteLink(name string, entry fs.DirEntry) {
 	if target, err := filepath.EvalSymlinks(filepath.Join(l.Root, name)); err == nil && !strings.HasPrefix(target, l.realRoot+"/") {
 		l.Links = append(l.Links, Link{name, target})
 	}
+}
+
+// WhyLeftOut reports whether a path, or a folder that holds it, is left out. The answer's Path and Line are for the path itself.
+func (l *Listing) WhyLeftOut(path string) (LeftOut, bool) {
+	for _, left := range l.LeftOut {
+		if strings.HasPrefix(path+"/", left.Path+"/") {
+			if left.Line != "" {
+				left.Line += path[len(left.Path):]
+			}
+			left.Path = path
+			return left, true
+		}
+	}
+	return LeftOut{}, false
 }
 
 // record returns the content of recordFile, or nil if nothing was left out. Of each rule's paths, it keeps those nearest the root.

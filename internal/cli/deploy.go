@@ -126,6 +126,7 @@ func (d *deployCommand) dryRun(ctx context.Context, out io.Writer) error {
 	}
 	for _, b := range plan.Bundles {
 		listBundle(out, b)
+		warn(b.Warnings())
 	}
 	say("Nothing was deployed, since this is a dry run.")
 	return nil
@@ -138,6 +139,7 @@ func (d *deployCommand) deploy(ctx context.Context, c *client.Client, plan *proj
 	}
 	for _, b := range plan.Bundles {
 		say("%s", summarizeBundle(b))
+		warn(b.Warnings())
 	}
 	deployed, err := busy("deploying "+d.target, func() (*pb.Deployed, error) {
 		for _, f := range plan.Deploy.Functions {

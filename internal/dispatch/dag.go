@@ -59,6 +59,9 @@ func (d *Dispatcher) refuseRun(c *call) *pb.Error {
 	switch {
 	case keywords && (needed > 0 || !takesAll):
 		return pb.Errorf(pb.ErrInvalid, "%s takes its arguments by position; pass them without keywords", c.Function)
+	case given < int(c.function.Dag.Arguments): // Only a DAG from Python says how many it has.
+		return pb.Errorf(pb.ErrInvalid, "%s takes %s, and was given %d; give them all, since a parameter's default applies only when Python calls the decorated DAG itself",
+			c.Function, english.Plural(needed, "argument", ""), given)
 	case given < needed || (given > needed && !takesAll):
 		return pb.Errorf(pb.ErrInvalid, "%s takes %s, and was given %d", c.Function, english.Plural(needed, "argument", ""), given)
 	}

@@ -32,6 +32,8 @@ type Layout struct {
 	// ImportRoot is the folder, from Root, that File's module is imported from.
 	ImportRoot string
 	Scope      bundle.Scope
+	// AsModule is true if the user named the file's module, and not its path.
+	AsModule bool
 }
 
 // IsPython reports whether a file is deployed as Python, and not as a program.
@@ -80,9 +82,13 @@ func FindModule(dir, module string) (Layout, error) {
 		stem := filepath.Join(root, strings.ReplaceAll(module, ".", "/"))
 		for _, file := range []string{filepath.Join(stem, packageFile), stem + ".py"} {
 			if isFile(file) && isPackage(root) {
-				return Locate(file) // The name began in the middle of a package.
+				l, err := Locate(file) // The name began in the middle of a package.
+				l.AsModule = true
+				return l, err
 			} else if isFile(file) {
-				return layoutOf(file, root), nil
+				l := layoutOf(file, root)
+				l.AsModule = true
+				return l, nil
 			}
 		}
 	}

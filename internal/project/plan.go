@@ -34,6 +34,7 @@ type Bundle struct {
 	// Listing is set by [Plan.List] and [Plan.Pack].
 	Listing   *bundle.Listing
 	Functions []*Function
+	survey    survey
 }
 
 // manifest is read by hotpin/_worker/project.py.
@@ -133,16 +134,21 @@ func (b *Bundle) addExtra(folder string, extra bundle.Extra) string {
 // addImports adds the local modules that the functions import, and the manifest. Python is "" if this machine has none.
 func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 	first := b.Functions[0]
-	var found struct { // The answer of `survey` in hotpin/_local_code.py.
-		Modules  map[string]string // By their files or folders.
-		Withheld []string
-	}
+	found := &b.survey
 	if python != "" {
-		arguments := map[string]any{"files": b.Source.Entries, "path": first.layout.importPath(), "fallback": first.layout.fallbackPath()}
+		byPath := []string{}
+		for _, f := range b.Functions {
+			if !f.layout.AsModule {
+				byPath = append(byPath, f.layout.File)
+			}
+		}
+		arguments := map[string]any{"files": b.Source.Entries, "by_path": byPath, "path": first.layout.importPath(), "fallback": first.layout.fallbackPath()}
 		// An environment that is built from requirements has nothing of what is installed here.
 		question := interpreter.Question{Topic: "imports", Arguments: arguments, Root: b.Source.Root, Bare: first.Options.Requirements != nil}
-		if err := interpreter.Ask(ctx, python, question, &found); err != nil {
+		if err := interpreter.Ask(ctx, python, question, found); err != nil {
 			return fmt.Errorf("find what %s imports: %w", first.File, err)
+		} else if found.Error != "" {
+			return pb.Errorf(pb.ErrInvalid, "%s", found.Error)
 		}
 	}
 	m := manifest{Path: first.layout.importPath(), Withheld: found.Withheld, Checks: map[string]*check{}}

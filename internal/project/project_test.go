@@ -45,7 +45,7 @@ func TestWhichFolderGoesWithAFile(t *testing.T) {
 			testkit.WriteFiles(t, dir, map[string]string{c.file: c.source})
 			layout, err := Locate(filepath.Join(dir, c.file))
 			require.NoError(t, err)
-			assert.Equal(t, Layout{filepath.Join(dir, c.root), strings.TrimPrefix(c.file, c.root+"/"), c.importRoot, c.scope}, layout)
+			assert.Equal(t, Layout{filepath.Join(dir, c.root), strings.TrimPrefix(c.file, c.root+"/"), c.importRoot, c.scope, false}, layout)
 		})
 	}
 }
@@ -55,7 +55,7 @@ func TestAModuleIsFoundFromAnyFolderOfItsProject(t *testing.T) {
 	for from, module := range map[string]string{".": "a.f", "src": "a.f", "tests": "a.f", "src/a": "f"} {
 		layout, err := FindModule(filepath.Join(dir, from), module)
 		require.NoError(t, err)
-		assert.Equal(t, Layout{Root: dir, File: "src/a/f.py", ImportRoot: "src"}, layout, from)
+		assert.Equal(t, Layout{Root: dir, File: "src/a/f.py", ImportRoot: "src", AsModule: true}, layout, from)
 	}
 }
 

@@ -68,12 +68,8 @@ func checkSent(lines []string, listing *bundle.Listing) error {
 		if match == nil || strings.Contains(line, packagesFolder) {
 			continue
 		}
-		path := filepath.Clean(match[1] + match[2])
-		for _, left := range listing.LeftOut {
-			if rest, under := strings.CutPrefix(path+"/", left.Path+"/"); under && left.Line != "" {
-				return fmt.Errorf("the requirements need %s, which is left out of the bundle by %s; to send it, add the line `%s` to %s",
-					path, left.Rule, strings.TrimSuffix(left.Line+"/"+rest, "/"), left.IgnoreFile)
-			}
+		if left, ok := listing.WhyLeftOut(filepath.Clean(match[1] + match[2])); ok && left.Line != "" {
+			return fmt.Errorf("the requirements need %s", describeLeftOut(left))
 		}
 	}
 	return nil

@@ -3,6 +3,7 @@ package yamlfile
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/spf13/pflag"
@@ -43,6 +44,8 @@ func TestVariablesExpandAnywhereInAValueOfEnv(t *testing.T) {
 		"env:\n  A: ${HOST":          "write $${ for the text ${",
 	} {
 		_, err := readEnv(t, text)
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
 	}
+	_, err := readEnv(t, "env:\n  A: ${UNSET_HERE}/${UNSET_HERE}")
+	assert.Equal(t, 1, strings.Count(err.Error(), "is not set here"))
 }

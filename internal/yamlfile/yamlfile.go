@@ -79,9 +79,12 @@ func checkAliases(root *yaml.Node, fileSize int) error {
 	return nil
 }
 
-// Fault notes what is wrong with an entry.
+// Fault notes what is wrong with an entry, unless it has already noted the same.
 func (f *File) Fault(e Entry, format string, args ...any) {
-	f.Faults = append(f.Faults, fmt.Errorf("%s: %s: %w", f.place(e), e.Key, fmt.Errorf(format, args...)))
+	fault := fmt.Errorf("%s: %s: %w", f.place(e), e.Key, fmt.Errorf(format, args...))
+	if !slices.ContainsFunc(f.Faults, func(earlier error) bool { return earlier.Error() == fault.Error() }) {
+		f.Faults = append(f.Faults, fault)
+	}
 }
 
 func (f *File) place(e Entry) string { return fmt.Sprintf("%s:%d", f.Path, e.Line) }

@@ -4,6 +4,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+loading: str | None = None  # In a replica that is importing its function's file, that function's name.
+
 
 def build(name: str, target: Any, init: object) -> Callable[..., Any]:
     """Returns what to call: a function as it is, or an instance of a class."""

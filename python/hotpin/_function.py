@@ -10,9 +10,8 @@ from typing import (
     TYPE_CHECKING, Any, Callable, Generic, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, overload,
 )
 
-from . import _values
+from . import _build, _values
 from ._arguments import capture, encode_arguments
-from ._build import build
 from ._errors import FunctionNotFound, Invalid
 from ._future import Future, decode_result
 from ._link import Body, Request
@@ -52,6 +51,8 @@ class Function(Generic[R]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         if intercept := interceptor.get():
             return intercept(self, args, kwargs)  # type: ignore[no-any-return]
+        if self.name == _build.loading:
+            raise Invalid(f"{self.name} would wait for itself, since its own file calls it; {self._explain_call()}")
         session = self._find_session()
         request = self._request(session, self._body(), args, kwargs)
         session.link.start(request)
@@ -60,11 +61,7 @@ class Function(Generic[R]):
         except FunctionNotFound as error:
             if not isinstance(self._target, type):
                 raise
-            name = self._target.__name__
-            raise FunctionNotFound(
-                f"{error}; {name} is marked, so {name}(...) calls it in the cluster and builds no instance. "
-                f"Use {name}.local(...) to run it here, or mark it under another name: served = hotpin.function({name})"
-            ) from None
+            raise FunctionNotFound(f"{error}; {self._explain_call()}") from None
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[R]:
         """Starts a call. If the function's queue is full, it is held here until there is room."""
@@ -141,7 +138,16 @@ class Function(Generic[R]):
     def _built(self) -> Callable[..., R]:
         if self._target is None:
             raise Invalid(f"{self.name} was looked up by name, so its code is not here; call it as {self.name}(...)")
-        return build(self.name, self._target, self._options.get("init"))
+        return _build.build(self.name, self._target, self._options.get("init"))
+
+    def _explain_call(self) -> str:
+        name = getattr(self._target, "__name__", self.name)
+        if not isinstance(self._target, type):
+            return f"use {name}.local(...) to run it here"
+        return (
+            f"{name} is marked, so {name}(...) calls it in the cluster and builds no instance. "
+            f"Use {name}.local(...) to run it here, or mark it under another name: served = hotpin.function({name})"
+        )
 
     def _find_session(self) -> Session:
         if interceptor.get():

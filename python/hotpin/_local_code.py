@@ -12,6 +12,7 @@ import re
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
+from ._added_paths import added_paths
 from ._worker import project, shadowing
 
 TYPE_CHECKING = False
@@ -22,25 +23,30 @@ if TYPE_CHECKING:
 _IMPORTS = re.compile(
     r"""\bfrom[ \t]+(?P<source>[\w.]+)[ \t]+import\b[ \t]*(?P<taken>\([^)]*|[^#;\n]*)
       | \bimport[ \t]+(?P<modules>[^#;\n]+)
-      | \b(?:import_module|__import__)\(\s*["'](?P<named>[\w.]+)""", re.VERBOSE
+      | (?:\b(?:import_module|__import__)\(|["']-m["'],)\s*["'](?P<named>[\w.]+)""", re.VERBOSE
 )
 _OURS = os.path.dirname(os.path.dirname(__file__))
 _FIRST_WORDS = re.compile(r"(?:^|[,(\n])\s*([\w.]+)")
 
 
-def survey(files: list[str], path: list[str], fallback: list[str]) -> dict[str, Any]:
+def survey(files: list[str], by_path: list[str], path: list[str], fallback: list[str]) -> dict[str, Any]:
     """Returns the local modules, and the folders and import hooks by which a worker could reach the originals.
 
-    Modules are looked for in the folders of path, then as this interpreter would, and then in those of fallback.
+    Modules are looked for in the folders of path, then as this interpreter would, and then in those of fallback. The
+    files in by_path were named by their paths, and not as modules.
     """
     search = Search(path, fallback)
     search.follow(files)
+    for file in _absolute(by_path):
+        if error := search.ambiguity(file):
+            return {"error": error}
     # Installed packages may depend on what PYTHONPATH has, so workers keep its folders outside the project.
     given = _absolute(os.environ.get("PYTHONPATH", "").split(os.pathsep))
     kept = {_OURS, *(folder for folder in given if not f"{folder}/".startswith(project.ROOT + "/"))}
     editable = [folder for folder in sys.path if folder not in kept and _is_working_tree(folder)]
     hooks = [*project.editable_finders(), *(entry for entry in sys.path if entry.startswith("__editable__"))]
-    return {"modules": search.modules, "withheld": editable + hooks}
+    imports = {file: search.files_imported_by(file) for file in search.sources}
+    return {"modules": search.modules, "withheld": editable + hooks, "imports": imports, "warnings": search.warnings}
 
 
 class Search:
@@ -48,6 +54,7 @@ class Search:
         self.path, self.fallback = _absolute(path), _absolute(fallback)
         self.modules: dict[str, str] = {}  # The names of local modules and packages, by their paths.
         self.sources: dict[str, str] = {}  # The text of their Python files, and of the files that the search began at.
+        self.warnings: list[str] = []
         self._looked_for: set[str] = {"hotpin", "__main__"}
 
     def follow(self, files: list[str]) -> None:
@@ -57,8 +64,55 @@ class Search:
         while waiting:
             if (file := waiting.pop()) not in self.sources:
                 self.sources[file] = _read(file)
+                self._follow_sys_path(file)
                 for name in imported_names(self.sources[file]):
-                    waiting += self._add(name)
+                    waiting += [] if name.startswith(".") else self._add(name)
+
+    def files_imported_by(self, file: str) -> list[str]:
+        roots = [*self.path, *(place.rsplit(os.sep, name.count(".") + 1)[0] for place, name in self.modules.items())]
+        beside, found = os.path.dirname(file), set()
+        for name in set(imported_names(self.sources[file])):
+            parts = name.lstrip(".").split(".")
+            level = len(name) - len(name.lstrip("."))
+            for root in [beside.rsplit(os.sep, level - 1)[0]] if level else [*roots, beside]:
+                stems = (os.path.join(root, *parts[:depth + 1]) for depth in range(len(parts)))
+                if files := list(filter(None, map(_source_file, stems))):
+                    found.add(files[-1])
+                    break
+        return sorted(found)
+
+    def ambiguity(self, file: str) -> str | None:
+        """Explains an import that means a sibling if a file of a package is run as a script, and otherwise does not."""
+        if file not in self.sources or not self._is_in_package(file):
+            return None
+        folder, module = os.path.dirname(file), os.path.relpath(file, self.path[0])[:-3].replace(os.sep, ".")
+        package = module.partition(".")[0]
+        is_script = not any(name.startswith((".", package + ".")) for name in imported_names(self.sources[file]))
+        importers = [file]
+        for importer in importers:
+            for name in sorted({name.partition(".")[0] for name in imported_names(_read(importer))} - {"", package}):
+                if not (sibling := _source_file(os.path.join(folder, name))) or sibling in importers:
+                    continue
+                if not (other := _find(name, self.path, [])) or not other.has_location or other.origin == sibling:
+                    importers.append(sibling)
+                elif not shadowing.is_installed(str(other.origin)) or (is_script and name not in sys.modules):
+                    return (
+                        f"`import {name}` in {os.path.relpath(importer)} could mean {os.path.relpath(sibling)} or "
+                        f"{other.origin}; for the first write `from . import {name}`, and for the second deploy the "
+                        f"file by its module's name, {module}"
+                    )
+        return None
+
+    def _follow_sys_path(self, file: str) -> None:
+        """Searches the folders outside the bundle that a file adds to sys.path, which are elsewhere on a worker."""
+        for folder, is_last, is_absolute in added_paths(file, self.sources[file]):
+            if is_absolute and _is_working_tree(folder):
+                self.warnings.append(
+                    f"{os.path.basename(file)} adds {folder} to sys.path, so it imports whatever is there when a "
+                    "replica starts; to deploy a copy of those modules, write the path from __file__"
+                )
+            elif not is_absolute and not f"{folder}/".startswith(project.ROOT + "/"):
+                (self.fallback if is_last else self.path).append(folder)
 
     def _is_in_package(self, file: str) -> bool:
         return os.path.dirname(file) not in self.path and file.startswith(self.path[0] + os.sep)
@@ -116,6 +170,10 @@ def _is_working_tree(folder: str) -> bool:
     return not any(name.endswith(".dist-info") for name in os.listdir(folder))
 
 
+def _source_file(stem: str) -> str | None:
+    return next((file for file in (os.path.join(stem, "__init__.py"), stem + ".py") if os.path.isfile(file)), None)
+
+
 def _python_files(place: str) -> list[str]:
     if not os.path.isdir(place):
         return [place] if place.endswith(".py") else []
@@ -135,8 +193,10 @@ def _read(file: str) -> str:
 
 
 def imported_names(source: str) -> Iterator[str]:
+    """Yields dotted names, with what is taken from a module after it. That of a relative import begins with a dot."""
     for found in _IMPORTS.finditer(source):
-        if found["source"] and not found["source"].startswith("."):
-            yield from (f"{found['source']}.{name}" for name in _FIRST_WORDS.findall(found["taken"]) or ["*"])
-        elif not found["source"]:
+        if module := found["source"]:
+            prefix = module if module.endswith(".") else module + "."
+            yield from (prefix + name for name in _FIRST_WORDS.findall(found["taken"]) or ["*"])
+        else:
             yield from (name for name in _FIRST_WORDS.findall(found["modules"] or found["named"]) if name[0] != ".")

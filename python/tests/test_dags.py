@@ -29,7 +29,7 @@ def test_arguments_come_in_declared_order_and_whole(cluster):
     expected = (([1], (1, 2), [1], {"constant"}), {"named": [b"x"]})
     assert diamond([1]) == diamond(a=[1]) == diamond.local([1]) == cluster.kv["latest"] == expected
     assert diamond.options(store_as="mine").submit(late.submit([1])).result(PATIENCE) == cluster.kv["mine"] == expected
-    with pytest.raises(hotpin.Invalid, match="takes 2 arguments, and was given 1"):
+    with pytest.raises(hotpin.Invalid, match="takes 2 arguments, and was given 1; .* default applies only"):
         cluster.lookup("diamond")(1)
 
 

@@ -78,7 +78,9 @@ def test_the_libraries_of_a_package_are_imported_once_for_all_replicas(shell, tm
         "app/pyproject.toml": "",
         "app/src/shop/__init__.py": "",
         "app/src/shop/parts.py": "import os\nimport library\nLOADER = os.getpid()",
-        "app/src/shop/main.py": "from . import parts\ndef origin(): return [parts.library.IMPORTER, parts.LOADER]",
+        "app/src/shop/sibling.py": "",
+        "app/src/shop/main.py": "import sibling\nfrom . import parts\n"
+                                "def origin(): return [parts.library.IMPORTER, parts.LOADER]",
     })
     shell.deploy("shop.main:origin", "--max-calls=1", f"--env=PYTHONPATH={tmp_path}/site", cwd=tmp_path / "app")
     (importer, first), (same, second) = shell.call("origin"), shell.call("origin")
@@ -157,7 +159,9 @@ def test_code_that_is_made_from_a_marked_class_does_not_lose_its_options(shell, 
         {code}
     """})
     assert error in shell.refused("deploy", tmp_path / "serve.py:made")
-    if code.startswith("class"):
+    if code.endswith("Sizes()"):
+        assert "would wait for itself" in shell.refused("deploy", tmp_path / "serve.py:Sizes")
+    elif code.startswith("class"):
         shell.deploy(tmp_path / "serve.py:made", "--batch-size=8")
         assert shell.call("made", "text") == 1
 
@@ -177,6 +181,10 @@ def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp
                 import renamed, shop.version
                 from tools import VERSION
                 return importlib.import_module(other) if other else [shop.version.VERSION, VERSION, renamed.VERSION]
+            def in_a_child():
+                import subprocess, sys
+                code = "import shop.main; print(shop.main.versions())"
+                return subprocess.check_output([sys.executable, "-c", code], cwd="/", text=True)
         """,
         "tools/pyproject.toml": PYPROJECT % "tools",
         "tools/src/unused.py": "",
@@ -193,7 +201,9 @@ def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp
     subprocess.run([tmp_path / "env/bin/python", *install], cwd=tmp_path, check=True)
     active = shell.with_env(PATH=f"{tmp_path}/env/bin:{os.environ['PATH']}")
     active.deploy("shop.main:versions", cwd=tmp_path / "app")
+    active.deploy("shop.main:in_a_child", cwd=tmp_path / "app")
     edit(22)
+    assert shell.call("in_a_child") == "[1, 1, 1]\n"
     assert "with local code from" in active.deploy("shop.main:versions", cwd=tmp_path / "app")
     assert shell.call("versions") == [22, 22, 22]
     shell.hotpin("rollback", "versions")
@@ -247,6 +257,58 @@ def test_a_script_takes_along_the_package_of_its_project(shell, tmp_path):
     shell.deploy(tmp_path / "scripts/serve.py:rate")
     assert shell.call("rate") == 6
     assert "add the line `!passwords.py` to .hotpinignore" in shell.refused("call", "rate", "true")
+
+
+def test_an_import_that_could_mean_a_sibling_or_another_module_is_refused(shell, tmp_path):
+    write(tmp_path, {
+        "pyproject.toml": "", "config.py": "WHICH = 'root'", "app/__init__.py": "",
+        "app/config.py": "WHICH = 'sibling'", "app/helper.py": "from config import WHICH", "app/statistics.py": "",
+        "app/main.py": "import helper\ndef which(): return helper.WHICH",
+        "app/script.py": "import statistics\ndef which(): pass",
+        "app/module.py": "import statistics\nfrom . import config\ndef which(): return config.WHICH",
+    })
+    assert "could mean app/config.py or" in shell.refused("deploy", "app/main.py:which", cwd=tmp_path)
+    assert "could mean app/statistics.py or" in shell.refused("deploy", "app/script.py:which", cwd=tmp_path)
+    for target, which in ("app.main:which", "root"), ("app/module.py:which", "sibling"):
+        shell.deploy(target, cwd=tmp_path)
+        assert shell.call("which") == which
+
+
+def test_modules_are_copied_from_a_folder_that_a_file_adds_to_sys_path(shell, tmp_path):
+    write(tmp_path, {"common/first.py": "N = 1", "more/second.py": "N = 2", "live/third.py": "", "app/serve.py": f"""
+        import os, sys
+        from pathlib import Path
+        sys.path.insert(0, os.path.join(os.path.dirname(__file__), "..", "common"))
+        TOP = Path(__file__).resolve().parents[1]
+        if str(TOP / "more") not in sys.path:
+            sys.path.append(str(TOP / "more"))
+        sys.path.append("{tmp_path}/live")
+        import first, second, third
+        def added(): return first.N + second.N
+    """})
+    said = shell.deploy(tmp_path / "app/serve.py:added")
+    assert f"serve.py adds {tmp_path}/live to sys.path" in said and said.count("Warning") == 1
+    assert shell.call("added") == 3
+    write(tmp_path, {"app/serve.py": "import sys\nsys.path += ['../common']\nimport first"})
+    assert "the code adds ../common to sys.path" in shell.refused("deploy", tmp_path / "app/serve.py:added")
+
+
+def test_a_deploy_warns_of_an_imported_module_that_is_left_out(shell, tmp_path):
+    write(tmp_path, {
+        "pyproject.toml": "", ".gitignore": "local_*", "local_top.py": "", "local_unused.py": "",
+        "shop/__init__.py": "", "shop/local_near.py": "import local_unused", "scripts/serve.py": "import shop.main",
+        "shop/main.py": """
+            try:
+                from local_top import *
+                from . import local_near
+            except ImportError:
+                pass
+        """,
+    })
+    for target in "shop.main:f", "scripts/serve.py:f":
+        said = shell.deploy("--dry-run", target, cwd=tmp_path)
+        assert "main.py imports local_top.py, which is left out of the bundle by `local_*` in .gitignore" in said
+        assert "add the line `!shop/local_near.py` to .hotpinignore" in said and "local_unused" not in said
 
 
 def test_an_error_for_what_was_left_out_names_the_rule_and_the_remedy(shell, tmp_path):

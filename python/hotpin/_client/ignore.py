@@ -27,6 +27,7 @@ _STATE_LOCK = "hotpin.lock"
 _STATE_NAMES = (_STATE_LOCK, "token", "cluster.json", "dashboard.html", "cache", "locks", "logs", "venvs")
 _BACKUP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x04\xff"  # Of a gzip stream with no name or time.
 _BACKUP_START = re.compile(rb"\x02\x08\x01|[\x80-\xff]*[\x00-\x7f]\x08\x01\x12")  # A BackupPart, after its size.
+_CLUSTER_FILE_START = re.compile(rb'\{\s*"address":\s*"[^"]*",\s*"http":\s*"[^"]*",\s*"token":')
 _BOLT_MAGIC = b"\xed\xda\x0c\xed"
 
 
@@ -127,6 +128,18 @@ def _admitting(rules: list[_Rule], folder: str) -> list[_Rule]:
     return rules
 
 
+def _ask_for(rules: list[_Rule], path: str, is_dir: bool) -> bool:
+    """Returns whether IGNORE_FILE has a "!" line for a path, for a folder that holds it, or for something in it."""
+    for rule in (rule for rule in rules if rule.rank == _HOTPIN and rule.pattern.negated):
+        up = path[len(rule.folder):]
+        if rule.pattern.matches(up, is_dir) or (is_dir and rule.reaches_into(path)):
+            return True
+        while up := up.rpartition("/")[0]:
+            if rule.pattern.matches(up, True):
+                return True
+    return False
+
+
 class _Lister:
     def __init__(self, root: Path, prefix: str, only: Optional[str] = None) -> None:
         self.root, self.prefix, self.only = Path(os.path.abspath(root)), prefix, only
@@ -144,6 +157,7 @@ class _Lister:
     def walk(self, folder: str, rules: list[_Rule], inherited: Optional[_Rule], above: list[Path]) -> None:
         """Follows symbolic links, and uses the folders above to stop at a loop. The folder has a slash before it."""
         rules = _read_rules(rules, self.top, self.base + folder)
+        under_link = any(map(os.path.islink, above[1:]))
         for name in sorted(os.listdir(above[-1])) if self.only is None else [self.only.split("/")[len(above) - 1]]:
             path, origin = f"{folder}/{name}", above[-1] / name
             is_dir, place = os.path.isdir(origin), self.prefix + path[1:]
@@ -153,13 +167,32 @@ class _Lister:
                     self.listing.left_out.append(LeftOut(place, excluded.name, *self.remedy(path, excluded)))
             elif rule := _foreign(origin):
                 self.listing.left_out.append(LeftOut(place, rule))
+            elif (under_link or origin.is_symlink()) and (rule := self.excluding_target(path, is_dir, rules)):
+                self.listing.left_out.append(LeftOut(place, rule, *self.remedy(path)))
             elif os.path.isfile(origin):
                 self.listing.files[place] = origin
             elif is_dir and path[1:] != self.only and not any(map(origin.samefile, above)):
                 self.walk(path, rules, excluded, [*above, origin])
 
-    def remedy(self, path: str, rule: _Rule) -> tuple[str, str]:
-        folder = max(self.base, rule.folder, key=len) if rule.rank == _HOTPIN else self.base
+    def excluding_target(self, link: str, is_dir: bool, in_force: list[_Rule]) -> Optional[str]:
+        """Names the rule that leaves out what a link leads to in the project, unless the link is brought back."""
+        target, top = Path(os.path.realpath(f"{self.root}{link}")), os.path.realpath(self.top)
+        if not os.path.exists(target) or not target.is_relative_to(top) or _ask_for(in_force, self.base + link, is_dir):
+            return None
+        rules, path, excluded, parts = _BUILT_IN_RULES, "", None, target.relative_to(top).parts
+        for depth, name in enumerate(parts, 1):
+            rules = _read_rules(rules, self.top, path)
+            path += "/" + name
+            if f"{self.base}/".startswith(path + "/"):
+                rules = _admitting(rules, path)
+            else:
+                excluded = _excluding(rules, path, is_dir or depth < len(parts), excluded)
+        if not excluded or (is_dir and _bring_back_from(rules, path, excluded)):
+            return None
+        return f"{excluded.name}, since it is a link to {path[1:]}"
+
+    def remedy(self, path: str, rule: Optional[_Rule] = None) -> tuple[str, str]:
+        folder = max(self.base, rule.folder, key=len) if rule and rule.rank == _HOTPIN else self.base
         return "!" + escape((self.base + path)[len(folder) + 1:]), f"{folder}/{IGNORE_FILE}"[1:]
 
 
@@ -173,20 +206,20 @@ def _foreign(path: Path) -> Optional[str]:
     if os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta"):
         return "the rule on virtual environments"
     in_state_folder = path.name in _STATE_NAMES and os.path.exists(path.parent / _STATE_LOCK)
-    if in_state_folder or os.path.exists(path / _STATE_LOCK) or (os.path.isfile(path) and _is_store_or_backup(path)):
+    if in_state_folder or os.path.exists(path / _STATE_LOCK) or (os.path.isfile(path) and _is_state(path)):
         return "the rule on hotpin's own state and backups"
     return None
 
 
-def _is_store_or_backup(path: Path) -> bool:
-    """Goes by the file's content, since users choose the names of both."""
+def _is_state(path: Path) -> bool:
+    """Recognises a store, a backup or a cluster file by its content, since users choose their names."""
     try:
         with open(path, "rb") as file:
             head = file.read(4096)
             if head.startswith(_BACKUP_HEADER):
                 return bool(_BACKUP_START.match(zlib.decompressobj(wbits=31).decompress(head, 16)))
             if head[16:20] != _BOLT_MAGIC:
-                return False
+                return bool(_CLUSTER_FILE_START.match(head))
             # A bbolt file has two meta pages. Each names a root page, whose first key is the first bucket's name.
             (size,) = struct.unpack_from("<I", head, 24)
             roots = [int.from_bytes(os.pread(file.fileno(), 8, meta + 32), "little") for meta in (0, size)]

@@ -140,7 +140,7 @@ def _find(name: str) -> Optional[ModuleSpec]:
 
 
 def _mentions(source: str) -> set[str]:
-    return {name.partition(".")[0] for name in imported_names(source)}
+    return {name.partition(".")[0] for name in imported_names(source) if not name.startswith(".")}
 
 
 def _mentions_in_script(code: Iterable[CodeType]) -> set[str]:

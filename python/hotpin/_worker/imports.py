@@ -5,6 +5,7 @@ from __future__ import annotations
 import _ast
 import os
 import sys
+from importlib.machinery import PathFinder
 
 from . import project, shadowing
 
@@ -74,7 +75,10 @@ def _walk_module(module: str, names: list[str], seen: set[str]) -> Generator[Imp
 
 def _find(dotted: list[str]) -> str | None:
     """Returns the source file of one of the bundle's modules, or the folder of a namespace package."""
-    stems = [os.path.join(folder, *dotted) for folder in project.import_path]
+    folders = project.import_path
+    if project.sibling_path and not PathFinder.find_spec(dotted[0], sys.path[:sys.path.index(project.sibling_path[0])]):
+        folders = folders + project.sibling_path
+    stems = [os.path.join(folder, *dotted) for folder in folders]
     files = (stem + ending for stem in stems for ending in ("/__init__.py", ".py") if os.path.isfile(stem + ending))
     return next(files, None) or next((stem for stem in stems if os.path.isdir(stem)), None)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 
 from . import project
 
@@ -23,7 +24,7 @@ _PATH = r"'([^']+)'|\"([^\"]+)\"|([^\s'\"`:,()]*[./][^\s'\"`:,()]*\w)"
 
 def explain(error: BaseException) -> str | None:
     """Returns the rule and the remedy, if the error or one of its causes is about something that was left out."""
-    return _explain_by_record(error) or _explain_editable(error)
+    return _explain_by_record(error) or _explain_editable(error) or _explain_added_path(error)
 
 
 def _explain_editable(error: BaseException) -> str | None:
@@ -34,6 +35,23 @@ def _explain_editable(error: BaseException) -> str | None:
         f"{name} is an editable install, which goes in the bundle only if one of the function's files imports it by "
         f"name; add `import {name}` to one, or install it without -e"
     )
+
+
+def _explain_added_path(error: BaseException) -> str | None:
+    if not isinstance(error, ModuleNotFoundError) or not os.path.exists(os.path.join(project.ROOT, project.MANIFEST)):
+        return None
+    missing = [folder for folder in _added_path() if not os.path.exists(folder)]
+    if not missing:
+        return None
+    return (
+        f"the code adds {os.path.relpath(missing[0], project.ROOT)} to sys.path, and the bundle has no such folder; "
+        f"if {error.name} is there, deploy with that folder on PYTHONPATH, so that its modules are copied"
+    )
+
+
+def _added_path() -> list[str]:
+    """Returns the folders that have been put on sys.path since the worker started."""
+    return [os.path.abspath(folder) for folder in sys.path if folder not in project.first_path]
 
 
 def _explain_by_record(error: BaseException) -> str | None:
@@ -78,5 +96,5 @@ def _places_of_module(error: ImportError) -> list[str]:
 
     taken = re.match(r"cannot import name '(\w+)'", str(error))
     parts = [*str(error.name).split("."), *(taken.groups() if taken else ())]
-    suffixes = (*all_suffixes(), "")
-    return [os.path.join(folder, *parts) + suffix for folder in project.import_path for suffix in suffixes]
+    folders, suffixes = [*project.import_path, *_added_path()], (*all_suffixes(), "")
+    return [os.path.join(folder, *parts) + suffix for folder in folders for suffix in suffixes]

@@ -9,6 +9,7 @@ import os
 import sys
 from types import ModuleType
 
+from .. import _build
 from . import calls, options, project, script, shadowing
 
 TYPE_CHECKING = False
@@ -52,7 +53,9 @@ def _import(file: str, symbol: str) -> Any:
     name = free_name(file)
     # A model that was pickled when this file ran as a script looks for its classes there.
     vars(sys.modules["__main__"])["__getattr__"] = lambda attribute: getattr(sys.modules.get(name), attribute)
+    _build.loading = calls.settings["name"]
     module = import_file(name, file)
+    _build.loading = None
     if not hasattr(module, symbol):
         defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
         raise LookupError(f"{file} has no {symbol!r}; it defines {', '.join(defined) or 'no function or class'}")

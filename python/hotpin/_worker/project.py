@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 MANIFEST = "__pycache__/hotpin-project.json"
 ROOT = os.getcwd()  # Of the bundle. The working folder may change later.
 
+first_path: list[str] = []  # sys.path as it was before any of the function's code ran.
 import_path: list[str] = []  # The bundle's folders that are on sys.path.
+sibling_path: list[str] = []  # The function's own folder, if it is in a package. It is last on sys.path.
 checks: dict[str, Any] = {}  # What options.py compares each function's decorator with.
 _withheld_folders: list[str] = []
 _withheld_finders: list[Any] = []
@@ -31,12 +33,24 @@ def enter(file: str) -> None:
     _withhold(manifest.get("withheld", ()))
     checks.update(manifest.get("checks", ()))
     add_to_path(manifest.get("path") or [os.path.dirname(file)], file, keep_loaded=not manifest)
+    if len(manifest.get("path", ())) > 1 or manifest.get("withheld"):
+        _share_with_children()
+    first_path.extend(sys.path)
+
+
+def _share_with_children() -> None:
+    """Has a Python program that the function starts import from the bundle too, ahead of any editable install."""
+    # A folder with a file such as token.py would break the standard library of every such program.
+    folders = [folder for folder in import_path if not shadowing.shadows_from(folder)]
+    given = [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders + given))
 
 
 def add_to_path(folders: list[str], file: str, keep_loaded: bool = False) -> None:
     import_path[:] = (os.path.abspath(folder) for folder in folders)
     sys.path[:0] = import_path
     if (beside := os.path.dirname(os.path.abspath(file))) not in import_path:
+        sibling_path.append(beside)
         sys.path.append(beside)  # A module of a package can import its siblings by name when it is run as a script.
     # A folder with an __init__.py is a package at home, where its modules shadow nothing.
     shadowing.protect(keep_loaded or os.path.exists("__init__.py"))

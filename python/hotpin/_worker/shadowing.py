@@ -68,6 +68,11 @@ def is_shadowed(name: str) -> bool:
     return name in _shadowed
 
 
+def shadows_from(folder: str) -> bool:
+    """Reports whether a folder on sys.path has a module with the name of a standard one."""
+    return bool(_modules_in(folder) & _standard_names)
+
+
 def is_installed(file: str) -> bool:
     """Reports whether a file is part of Python, of hotpin or of an installed package."""
     return file.startswith(_OWN_FILES) or any(
