@@ -109,7 +109,8 @@ func (r *Reader) describe(ctx context.Context, l Layout, symbol string, env map[
 	} else if err != nil {
 		return found, err
 	}
-	arguments := map[string]any{"file": l.File, "symbol": symbol, "path": l.importPath(), "fallback": l.fallbackPath()}
+	fallback := append(filepath.SplitList(env["PYTHONPATH"]), l.fallbackPath()...)
+	arguments := map[string]any{"file": l.File, "symbol": symbol, "path": l.importPath(), "fallback": fallback}
 	if err := interpreter.Ask(ctx, python, interpreter.Question{Topic: "options", Arguments: arguments, Root: l.Root, Env: env}, &found); err != nil {
 		return found, err
 	}

@@ -140,6 +140,9 @@ def test_options_are_read_with_the_functions_env(shell, tmp_path):
         assert shell.call("sizes", "text") == 1
     assert "What was read at the deploy applies" in shell.with_env(SIZE="4").deploy("serve.py", cwd=tmp_path)
     assert shell.call("sizes", "text") == 1
+    write(tmp_path, {"site/limits.py": "N = 4", "other.py": (MARKED % "from limits import N").replace("=8", "=N")})
+    shell.deploy("other.py", "--env=PYTHONPATH=site", cwd=tmp_path)
+    assert shell.call("sizes", 5) == [1, 5]
     assert "has a batch_size here" in shell.refused("deploy", "serve.py", "--env=FROM=ON_THE_NODE", cwd=tmp_path)
 
 
