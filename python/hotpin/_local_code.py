@@ -87,7 +87,8 @@ class Search:
             return None
         folder, module = os.path.dirname(file), os.path.relpath(file, self.path[0])[:-3].replace(os.sep, ".")
         package = module.partition(".")[0]
-        is_script = not any(name.startswith((".", package + ".")) for name in imported_names(self.sources[file]))
+        uses_package = any(name.startswith((".", package + ".")) for name in imported_names(self.sources[file]))
+        is_script = not uses_package and self.path[0] == project.ROOT  # A package in src/ is always imported.
         importers = [file]
         for importer in importers:
             for name in sorted({name.partition(".")[0] for name in imported_names(_read(importer))} - {"", package}):

@@ -268,12 +268,14 @@ def test_an_import_that_could_mean_a_sibling_or_another_module_is_refused(shell,
         "app/config.py": "WHICH = 'sibling'", "app/helper.py": "from config import WHICH", "app/statistics.py": "",
         "app/main.py": "import helper\ndef which(): return helper.WHICH",
         "app/script.py": "import statistics\ndef which(): pass",
+        "src/shop/__init__.py": "", "src/shop/statistics.py": "",
+        "src/shop/prices.py": "import statistics\ndef which(): return statistics.mode(['standard'])",
         "app/module.py": "import statistics\nfrom . import config\ndef which(): return config.WHICH",
     })
     assert "could mean app/config.py or" in shell.refused("deploy", "app/main.py:which", cwd=tmp_path)
     assert "could mean app/statistics.py or" in shell.refused("deploy", "app/script.py:which", cwd=tmp_path)
-    for target, which in ("app.main:which", "root"), ("app/module.py:which", "sibling"):
-        shell.deploy(target, cwd=tmp_path)
+    for target, which in ("app.main", "root"), ("app/module.py", "sibling"), ("src/shop/prices.py", "standard"):
+        shell.deploy(target + ":which", cwd=tmp_path)
         assert shell.call("which") == which
 
 
