@@ -73,15 +73,19 @@ def test_ctrl_c_stops_running_tasks(cluster, tmp_path):
 
 INTERRUPTED = """
 import concurrent.futures, time, hotpin
+from concurrent.futures import FIRST_EXCEPTION
 
 def endless():
     print("started", flush=True)
     time.sleep(600)
 
 pool = hotpin.Executor(1)
+futures = [pool.submit(endless) for _ in range(5)]
 try:
-    concurrent.futures.wait([pool.submit(endless) for _ in range(5)])
+    print("waiting", flush=True)
+    concurrent.futures.wait(futures)
 except KeyboardInterrupt:
+    concurrent.futures.wait(futures, return_when=FIRST_EXCEPTION)  # By then, the next task has been sent.
     pool.shutdown(cancel_futures=True)
 """
 
@@ -89,9 +93,12 @@ except KeyboardInterrupt:
 def test_ctrl_c_reaches_running_tasks_wherever_the_script_waits(up):
     terminal = dict(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), start_new_session=True)
     with up().python("-c", INTERRUPTED, **terminal) as script:
-        assert script.stdout.readline() == "started\n"
-        os.killpg(script.pid, signal.SIGINT)
-        assert script.wait(PATIENCE) == 0
+        try:
+            assert {script.stdout.readline(), script.stdout.readline()} == {"started\n", "waiting\n"}
+            os.killpg(script.pid, signal.SIGINT)
+            assert script.wait(PATIENCE) == 0
+        finally:
+            script.kill()
 
 
 LARGE_GLOBAL = """

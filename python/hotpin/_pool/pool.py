@@ -44,9 +44,10 @@ class Pool:
         self._lock = threading.RLock()  # It guards the two fields below.
         self._deployments: list[Deployment] = []  # The last takes new tasks.
         self._is_shut = False
+        self._was_interrupted = False  # Ctrl-C has been pressed since the last task was submitted.
         self._window = Window(self._count_workers())
         self._queue = TaskQueue(self._cluster._session, self._window, self._keep_up, self._finish)
-        self._closing.callback(InterruptWatch(self._queue.interrupt_running).close)
+        self._closing.callback(InterruptWatch(self._interrupt).close)
         atexit.register(self.shutdown)  # A pool finishes its tasks before the process ends.
         self._closing.callback(atexit.unregister, self.shutdown)
         self._cluster._before_close.add(self._close_all)
@@ -78,6 +79,7 @@ class Pool:
             if deployment.failure:
                 return _failed(deployment.failure)
             task: Task[Any] = Task(deployment, original, pickled, stored, held=(function, args, kwargs))
+            self._was_interrupted = False
             self._queue.add(task)
         return task
 
@@ -88,7 +90,8 @@ class Pool:
             self._is_shut = True
         if cancel_waiting or interrupt:
             self._queue.cancel_waiting()
-        if interrupt:
+        # The tasks that took the places of those that Ctrl-C stopped are the ones that the script means to cancel.
+        if interrupt or (cancel_waiting and self._was_interrupted):
             self._queue.interrupt_running()
         self._queue.close()
         try:
@@ -101,6 +104,10 @@ class Pool:
     def abandon(self) -> None:
         """Lets the tasks finish, and then cleans up. It takes no lock, since a finalizer calls it."""
         self._queue.close()
+
+    def _interrupt(self) -> None:
+        self._was_interrupted = True
+        self._queue.interrupt_running()
 
     def _prepare(self, pickle_task: Callable[[Snapshot], bytes]) -> tuple[Deployment, bytes]:
         """Returns a pickled task and where it runs. Nothing is deployed before that, so earlier imports go with it."""
