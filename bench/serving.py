@@ -64,7 +64,7 @@ def redeploying(cluster: hotpin.Cluster) -> bool:
                 time.sleep(0.005)
                 return version
 
-        return cluster.function(Model, min_replicas=4, max_replicas=4)
+        return cluster.function(Model, name="Model", min_replicas=4, max_replicas=4)
 
     def slowest_call(until: concurrent.futures.Future[None]) -> float:
         slowest = 0.0
