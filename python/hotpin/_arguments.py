@@ -54,7 +54,7 @@ def refuse_nested(function: str, argument: object) -> None:
 
 
 def _encode(function: str, accept: int, argument: object, deadline: Optional[float]) -> list[Value]:
-    if type(argument) in _values.SCALARS and accept == _values.AS_PICKLE:
+    if type(argument) is bytes or (type(argument) in _values.SCALARS and accept == _values.AS_PICKLE):
         return _values.encode(argument, accept)
     if isinstance(argument, Future):
         if deadline is not None and concurrent.futures.wait([argument], deadline - time.monotonic()).not_done:
