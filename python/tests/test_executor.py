@@ -83,7 +83,8 @@ pool = hotpin.Executor(1)
 futures = [pool.submit(endless) for _ in range(5)]
 try:
     print("waiting", flush=True)
-    concurrent.futures.wait(futures)
+    while True:  # An interrupt that lands as concurrent.futures.wait begins can leave the futures locked.
+        time.sleep(0.01)
 except KeyboardInterrupt:
     concurrent.futures.wait(futures, return_when=FIRST_EXCEPTION)  # By then, the next task has been sent.
     pool.shutdown(cancel_futures=True)

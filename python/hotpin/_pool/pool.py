@@ -92,7 +92,7 @@ class Pool:
             self._queue.cancel_waiting()
         # The tasks that took the places of those that Ctrl-C stopped are the ones that the script means to cancel.
         if interrupt or (cancel_waiting and self._was_interrupted):
-            self._queue.interrupt_running()
+            self._interrupt()
         self._queue.close()
         try:
             if wait:
@@ -147,7 +147,7 @@ class Pool:
 
     def _finish(self) -> None:
         with self._closing:
-            self._close_all(wait=True)
+            self._close_all(wait=not self._was_interrupted)  # A task that Ctrl-C cancelled may be slow to stop.
 
     def _close_all(self, wait: bool = False) -> None:
         if os.getpid() == self._pid:
