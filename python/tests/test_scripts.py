@@ -1,10 +1,12 @@
 """What a function gets from the script that deployed it, and what becomes of it when that script forks or dies."""
 
+import importlib
 import json
 import logging
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 
@@ -12,6 +14,7 @@ import pytest
 
 import hotpin
 from conftest import Home, write_files
+from hotpin._client.sources import Sources
 from waiting import PATIENCE, until
 
 
@@ -226,6 +229,17 @@ def test_a_replica_keeps_its_state_and_an_argument_brings_what_the_script_change
     assert output(up(), tmp_path / "app", {"main.py": STATE}) == [
         "[1, 1, 1] (Job(n=1), 2)", "(3, 2) (11, 2) ([0, 1, 8], 2)", "3",
     ]
+
+
+def test_sources_stay_outdated_once_the_script_has_imported_new_code(tmp_path, monkeypatch):
+    sources = Sources([])
+    assert not sources.are_outdated()
+    monkeypatch.syspath_prepend(write_files(tmp_path, {"newcomer.py": ""}))
+    importlib.import_module("newcomer")
+    try:
+        assert sources.are_outdated() and sources.are_outdated()
+    finally:
+        del sys.modules["newcomer"]
 
 
 def test_a_handler_that_cannot_be_pickled_does_not_stop_a_deploy(cluster):

@@ -70,12 +70,12 @@ class Sources:
         """Reports whether the script has since reloaded a module, or imported one that the bundle lacks."""
         if any(getattr(sys.modules.get(name), "__spec__", spec) is not spec for name, spec in self._specs.items()):
             return True
-        if len(sys.modules) != self._module_count:
-            self._module_count = len(sys.modules)
+        if (count := len(sys.modules)) != self._module_count:
             for name, module in _imported().items():
                 if name not in self._specs and not self._holds(Path(module.__file__ or "")):
                     return True
                 self._specs[name] = module.__spec__
+            self._module_count = count
         return False
 
     def _holds(self, path: Path) -> bool:
