@@ -4,11 +4,10 @@ import json
 import os
 import subprocess
 import sys
-import textwrap
 
 import pytest
 
-from conftest import Home
+from conftest import Home, write_files
 
 PYPROJECT = '''
 [build-system]
@@ -46,17 +45,10 @@ def shell(tmp_path_factory):
     shell.hotpin("down", "--timeout=0s")
 
 
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(textwrap.dedent(text))
-    return folder
-
-
 @pytest.mark.parametrize("source, project", [("src/", True), ("", True), ("lib/", True), ("", False)])
 def test_a_package_deploys_by_its_module_or_its_file(shell, tmp_path, source, project):
-    write(tmp_path, {"pyproject.toml": ""} if project else {})
-    write(tmp_path / source, {
+    write_files(tmp_path, {"pyproject.toml": ""} if project else {})
+    write_files(tmp_path / source, {
         "settings.py": "SCALE = 10",
         "shop/__init__.py": "from .api.prices import total",
         "shop/types.py": "import enum\nRATE = 2",
@@ -73,7 +65,7 @@ def test_a_package_deploys_by_its_module_or_its_file(shell, tmp_path, source, pr
 
 
 def test_the_libraries_of_a_package_are_imported_once_for_all_replicas(shell, tmp_path):
-    write(tmp_path, {
+    write_files(tmp_path, {
         "site/library.py": "import os\nIMPORTER = os.readlink('/proc/self')",
         "app/pyproject.toml": "",
         "app/src/shop/__init__.py": "",
@@ -106,14 +98,14 @@ MARKED = """
     },
 ], ids=["imported", "assigned", "from a module that fails here", "by a shared decorator"])
 def test_options_go_with_a_function_however_it_is_reached(shell, tmp_path, files):
-    write(tmp_path, files)
+    write_files(tmp_path, files)
     shell.deploy(tmp_path / "serve.py:sizes")
     assert shell.call("sizes", 5) == [1, 5]
     assert "retries" not in shell.deploy(tmp_path / "serve.py:sizes", "--retries=0")
 
 
 def test_options_that_could_not_be_read_fail_the_deploy(shell, tmp_path):
-    write(tmp_path, {"serve.py": """
+    write_files(tmp_path, {"serve.py": """
         import os, hotpin
         OPTIONS = {"retries": 0}
         OPTIONS["batch_size"] = int(os.environ["ON_THE_NODE"])
@@ -128,7 +120,7 @@ def test_options_that_could_not_be_read_fail_the_deploy(shell, tmp_path):
 
 
 def test_options_are_read_with_the_functions_env(shell, tmp_path):
-    write(tmp_path, {"hotpin.yaml": "functions: {sizes: {code: serve.py, env: {SIZE: 4}}}", "serve.py": """
+    write_files(tmp_path, {"hotpin.yaml": "functions: {sizes: {code: serve.py, env: {SIZE: 4}}}", "serve.py": """
         import os, hotpin
         SIZE = int(os.environ.get(os.environ.get("FROM", "SIZE"), 0))
         @hotpin.function(batch_size=SIZE or None)
@@ -140,7 +132,8 @@ def test_options_are_read_with_the_functions_env(shell, tmp_path):
         assert shell.call("sizes", "text") == 1
     assert "What was read at the deploy applies" in shell.with_env(SIZE="4").deploy("serve.py", cwd=tmp_path)
     assert shell.call("sizes", "text") == 1
-    write(tmp_path, {"site/limits.py": "N = 4", "other.py": (MARKED % "from limits import N").replace("=8", "=N")})
+    write_files(tmp_path, {"site/limits.py": "N = 4", "other.py": (MARKED % "from limits import N").replace("=8",
+                           "=N")})
     shell.deploy("other.py", "--env=PYTHONPATH=site", cwd=tmp_path)
     assert shell.call("sizes", 5) == [1, 5]
     assert "has a batch_size here" in shell.refused("deploy", "serve.py", "--env=FROM=ON_THE_NODE", cwd=tmp_path)
@@ -153,7 +146,7 @@ def test_options_are_read_with_the_functions_env(shell, tmp_path):
     ("made = Sizes()", "Sizes(...) calls it in the cluster and builds no instance"),
 ])
 def test_code_that_is_made_from_a_marked_class_does_not_lose_its_options(shell, tmp_path, code, error):
-    write(tmp_path, {"serve.py": f"""
+    write_files(tmp_path, {"serve.py": f"""
         import functools, hotpin
         @hotpin.function(batch_size=8)
         class Sizes:
@@ -173,7 +166,7 @@ def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp
     """setuptools installs the src layout with a .pth file, and the other two with import hooks."""
     create = sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", tmp_path / "env"
     subprocess.run(create, check=True)
-    write(tmp_path, {
+    write_files(tmp_path, {
         "app/pyproject.toml": PYPROJECT % "app",
         "app/.gitignore": "private.py",
         "app/shop/__init__.py": "",
@@ -197,7 +190,7 @@ def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp
 
     def edit(version):
         files = "app/shop/version.py", "tools/src/tools/__init__.py", "mapped/code/__init__.py"
-        write(tmp_path, dict.fromkeys(files, f"VERSION = {version}"))
+        write_files(tmp_path, dict.fromkeys(files, f"VERSION = {version}"))
 
     edit(1)
     install = "-m pip install -q --no-index --no-build-isolation -e app/ -e tools/ -e mapped/".split()
@@ -216,7 +209,7 @@ def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp
 
 
 def test_a_project_can_be_its_own_requirement(shell, tmp_path):
-    write(tmp_path, {
+    write_files(tmp_path, {
         "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["build_tools"]',
         "build_tools/backend.py": """
             import os, zipfile
@@ -242,7 +235,7 @@ def test_a_project_can_be_its_own_requirement(shell, tmp_path):
 
 
 def test_a_script_takes_along_the_package_of_its_project(shell, tmp_path):
-    write(tmp_path, {
+    write_files(tmp_path, {
         "pyproject.toml": "",
         ".gitignore": "passwords.py",
         "passwords.py": "",
@@ -263,7 +256,7 @@ def test_a_script_takes_along_the_package_of_its_project(shell, tmp_path):
 
 
 def test_an_import_that_could_mean_a_sibling_or_another_module_is_refused(shell, tmp_path):
-    write(tmp_path, {
+    write_files(tmp_path, {
         "pyproject.toml": "", "config.py": "WHICH = 'root'", "app/__init__.py": "",
         "app/config.py": "WHICH = 'sibling'", "app/helper.py": "from config import WHICH", "app/statistics.py": "",
         "app/main.py": "import helper\ndef which(): return helper.WHICH",
@@ -280,7 +273,8 @@ def test_an_import_that_could_mean_a_sibling_or_another_module_is_refused(shell,
 
 
 def test_modules_are_copied_from_a_folder_that_a_file_adds_to_sys_path(shell, tmp_path):
-    write(tmp_path, {"common/first.py": "N = 1", "more/second.py": "N = 2", "live/third.py": "", "app/serve.py": f"""
+    write_files(tmp_path, {"common/first.py": "N = 1", "more/second.py": "N = 2", "live/third.py": "",
+                           "app/serve.py": f"""
         import os, sys
         from pathlib import Path
         sys.path.insert(0, os.path.join(os.path.dirname(__file__), "..", "common"))
@@ -294,12 +288,12 @@ def test_modules_are_copied_from_a_folder_that_a_file_adds_to_sys_path(shell, tm
     said = shell.deploy(tmp_path / "app/serve.py:added")
     assert f"serve.py adds {tmp_path}/live to sys.path" in said and said.count("Warning") == 1
     assert shell.call("added") == 3
-    write(tmp_path, {"app/serve.py": "import sys\nsys.path += ['../common']\nimport first"})
+    write_files(tmp_path, {"app/serve.py": "import sys\nsys.path += ['../common']\nimport first"})
     assert "the code adds ../common to sys.path" in shell.refused("deploy", tmp_path / "app/serve.py:added")
 
 
 def test_a_deploy_warns_of_an_imported_module_that_is_left_out(shell, tmp_path):
-    write(tmp_path, {
+    write_files(tmp_path, {
         "pyproject.toml": "", ".gitignore": "local_*", "local_top.py": "", "local_unused.py": "",
         "shop/__init__.py": "", "shop/local_near.py": "import local_unused", "scripts/serve.py": "import shop.main",
         "shop/main.py": """
@@ -317,7 +311,7 @@ def test_a_deploy_warns_of_an_imported_module_that_is_left_out(shell, tmp_path):
 
 
 def test_an_error_for_what_was_left_out_names_the_rule_and_the_remedy(shell, tmp_path):
-    write(tmp_path, {
+    write_files(tmp_path, {
         ".gitignore": "*.bin\nmodels/\nlocal_*.py",
         "weights.bin": "", "lib/deep.bin": "", "models/small/w.npy": "", "local_settings.py": "", "lib/main.py": "",
         "serve.py": "import os, numpy\ndef run(code): exec(code)",
@@ -354,7 +348,7 @@ WORK = """
 def test_files_named_like_standard_modules_do_not_break_hotpin(shell, tmp_path, variables):
     # Python itself imports a few modules as it starts, and with PYTHONPATH it finds these first.
     names = set(SHADOWING) - ({"stat", "types", "functools"} if "PYTHONPATH" in variables else set())
-    write(tmp_path, {f"{name}.py": "UNRELATED = True" for name in names} | {"work.py": WORK})
+    write_files(tmp_path, {f"{name}.py": "UNRELATED = True" for name in names} | {"work.py": WORK})
     shell.with_env(**variables).deploy("work.py", *(f"--env={name}" for name in variables), cwd=tmp_path)
     for function in "threaded", "awaited":
         assert shell.call(function, 4) == 0.25
@@ -363,7 +357,7 @@ def test_files_named_like_standard_modules_do_not_break_hotpin(shell, tmp_path, 
 
 @pytest.mark.parametrize("flags", [[], ["--concurrency=2", "--memory=1GiB"]], ids=["forked", "spawned"])
 def test_a_function_imports_its_own_modules_of_standard_names(shell, tmp_path, flags):
-    write(tmp_path, {
+    write_files(tmp_path, {
         "token.py": "NAME = 'token'", "json.py": "NAME = 'json'", "logging/__init__.py": "",
         "logging/setup.py": "NAME = 'logging'", "statistics.py": "class Model: NAME = 'statistics'",
         "work.py": """
@@ -381,7 +375,7 @@ def test_a_function_imports_its_own_modules_of_standard_names(shell, tmp_path, f
 
 
 def test_a_pickled_function_is_not_broken_by_its_environment(shell, tmp_path):
-    write(tmp_path, {f"{name}.py": "" for name in ("token", "logging", "queue", "json", "hotpin")})
+    write_files(tmp_path, {f"{name}.py": "" for name in ("token", "logging", "queue", "json", "hotpin")})
     with shell.connect() as cluster:
         environment = {"PYTHONPATH": str(tmp_path), "PYTHONSAFEPATH": "1"}
         invert = cluster.function(lambda x: 1 / x, name="invert", concurrency=2, env=environment)

@@ -47,6 +47,7 @@ class Bundle:
         """Returns the JSON form of a hotpin.v1.Function for each function, and the archive if there is any code."""
         specs: list[dict[str, Any]] = []
         archive, settings = io.BytesIO(), pickle.dumps(portable_settings())
+        script = json.dumps(_describe_script() | {"handoff": handoff})
         with zipfile.ZipFile(archive, "w", strict_timestamps=False) as bundle:
             for function, dag in self._deployed:
                 if dag:
@@ -55,7 +56,7 @@ class Bundle:
                 file, options = f"function-{len(specs)}.pickle", encode_options({"python": python, **function._options})
                 bundle.writestr(file, self._pickles[function] + settings)
                 bundle.writestr(file + ".imports", _imports(self._pickles[function]) + self._later_imports)
-                bundle.writestr(file + ".script", json.dumps(_describe_script() | {"handoff": handoff}))
+                bundle.writestr(file + ".script", script)
                 if "requirements" in options:
                     options["requirements"] = [add_if_local(bundle, line) for line in options["requirements"]]
                 specs.append({"name": function.name, "file": file, "symbol": function.name, "options": options})

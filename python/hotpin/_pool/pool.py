@@ -41,7 +41,7 @@ class Pool:
         self._cluster = cluster or current()
         self._options |= options
         self._initializer, self._pid = initializer, os.getpid()
-        self._lock = threading.RLock()  # It guards the two fields below.
+        self._lock = threading.RLock()  # It guards the deployments, and whether the pool is shut.
         self._deployments: list[Deployment] = []  # The last takes new tasks.
         self._is_shut = False
         self._was_interrupted = False  # Ctrl-C has been pressed since the last task was submitted.
