@@ -102,6 +102,8 @@ const (
 	Accept_ACCEPT_PICKLE Accept = 1
 	// It is a pickle only if JSON would change it.
 	Accept_ACCEPT_EITHER Accept = 2
+	// It is a pickle only if it cannot be JSON at all.
+	Accept_ACCEPT_PICKLE_AS_LAST_RESORT Accept = 3
 )
 
 // Enum value maps for Accept.
@@ -110,11 +112,13 @@ var (
 		0: "ACCEPT_UNSPECIFIED",
 		1: "ACCEPT_PICKLE",
 		2: "ACCEPT_EITHER",
+		3: "ACCEPT_PICKLE_AS_LAST_RESORT",
 	}
 	Accept_value = map[string]int32{
-		"ACCEPT_UNSPECIFIED": 0,
-		"ACCEPT_PICKLE":      1,
-		"ACCEPT_EITHER":      2,
+		"ACCEPT_UNSPECIFIED":           0,
+		"ACCEPT_PICKLE":                1,
+		"ACCEPT_EITHER":                2,
+		"ACCEPT_PICKLE_AS_LAST_RESORT": 3,
 	}
 )
 
@@ -246,7 +250,10 @@ type Call struct {
 	Depth uint32 `protobuf:"varint,13,opt,name=depth,proto3" json:"depth,omitempty"`
 	// To an executor: a result that is kept is only for the later steps of a DAG,
 	// so it need not long outlast the sender's connection.
-	Interim       bool `protobuf:"varint,14,opt,name=interim,proto3" json:"interim,omitempty"`
+	Interim bool `protobuf:"varint,14,opt,name=interim,proto3" json:"interim,omitempty"`
+	// No other call may run on the replica while this one does, because a worker
+	// died with this one and others in it. Only the call at fault then dies again.
+	Alone         bool `protobuf:"varint,15,opt,name=alone,proto3" json:"alone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -375,6 +382,13 @@ func (x *Call) GetDepth() uint32 {
 func (x *Call) GetInterim() bool {
 	if x != nil {
 		return x.Interim
+	}
+	return false
+}
+
+func (x *Call) GetAlone() bool {
+	if x != nil {
+		return x.Alone
 	}
 	return false
 }
@@ -656,7 +670,7 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x05Value\x12&\n" +
 	"\x05codec\x18\x01 \x01(\x0e2\x10.hotpin.v1.CodecR\x05codec\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
-	"\x05frame\x18\x03 \x01(\rR\x05frame\"\x91\x03\n" +
+	"\x05frame\x18\x03 \x01(\rR\x05frame\"\xa7\x03\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +
@@ -672,7 +686,8 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x06direct\x18\v \x01(\bR\x06direct\x12 \n" +
 	"\vtraceparent\x18\f \x01(\tR\vtraceparent\x12\x14\n" +
 	"\x05depth\x18\r \x01(\rR\x05depth\x12\x18\n" +
-	"\ainterim\x18\x0e \x01(\bR\ainterim\"\a\n" +
+	"\ainterim\x18\x0e \x01(\bR\ainterim\x12\x14\n" +
+	"\x05alone\x18\x0f \x01(\bR\x05alone\"\a\n" +
 	"\x05Chunk\"4\n" +
 	"\x04More\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +
@@ -695,11 +710,12 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\fCODEC_PICKLE\x10\x03\x12\x10\n" +
 	"\fCODEC_BUFFER\x10\x04\x12\x11\n" +
 	"\rCODEC_KEYWORD\x10\x05\x12\x13\n" +
-	"\x0fCODEC_REFERENCE\x10\x06*F\n" +
+	"\x0fCODEC_REFERENCE\x10\x06*h\n" +
 	"\x06Accept\x12\x16\n" +
 	"\x12ACCEPT_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rACCEPT_PICKLE\x10\x01\x12\x11\n" +
-	"\rACCEPT_EITHER\x10\x02B#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"\rACCEPT_EITHER\x10\x02\x12 \n" +
+	"\x1cACCEPT_PICKLE_AS_LAST_RESORT\x10\x03B#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_call_proto_rawDescOnce sync.Once

@@ -101,6 +101,16 @@ func (m *Call) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Alone {
+		i--
+		if m.Alone {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x78
+	}
 	if m.Interim {
 		i--
 		if m.Interim {
@@ -508,6 +518,9 @@ func (m *Call) SizeVT() (n int) {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Depth))
 	}
 	if m.Interim {
+		n += 2
+	}
+	if m.Alone {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -1074,6 +1087,26 @@ func (m *Call) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Interim = bool(v != 0)
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Alone", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Alone = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

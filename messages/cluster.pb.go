@@ -349,7 +349,9 @@ type Report struct {
 	// From a scheduler: how calls have ended since.
 	Tallies []*Tally `protobuf:"bytes,9,rep,name=tallies,proto3" json:"tallies,omitempty"`
 	// From a scheduler: the functions for which its clients have a Hold open.
-	Held          []string `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
+	Held []string `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
+	// From a storage member.
+	Store         *StoreSummary `protobuf:"bytes,11,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +452,13 @@ func (x *Report) GetTallies() []*Tally {
 func (x *Report) GetHeld() []string {
 	if x != nil {
 		return x.Held
+	}
+	return nil
+}
+
+func (x *Report) GetStore() *StoreSummary {
+	if x != nil {
+		return x.Store
 	}
 	return nil
 }
@@ -938,14 +947,16 @@ type Demand struct {
 	// How many replicas the queued calls have been offered to. With it, a report
 	// that is older than the newest replica does not ask for that replica twice.
 	Offered uint32 `protobuf:"varint,6,opt,name=offered,proto3" json:"offered,omitempty"`
-	// Durable calls that are due and that no scheduler has room for. Every
+	// Jobs that are due and that no scheduler has room for. Every
 	// scheduler sees the same ones, so these are not summed.
 	Stored uint32 `protobuf:"varint,7,opt,name=stored,proto3" json:"stored,omitempty"`
 	// How long ago the first of the arrivals came, oldest first. If some are left
 	// out, the last of these is the latest arrival.
 	ArrivalAgeMicros []int64 `protobuf:"varint,8,rep,packed,name=arrival_age_micros,json=arrivalAgeMicros,proto3" json:"arrival_age_micros,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// How long the oldest of the stored jobs has been due.
+	StoredAgeMicros int64 `protobuf:"varint,9,opt,name=stored_age_micros,json=storedAgeMicros,proto3" json:"stored_age_micros,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Demand) Reset() {
@@ -1032,6 +1043,13 @@ func (x *Demand) GetArrivalAgeMicros() []int64 {
 		return x.ArrivalAgeMicros
 	}
 	return nil
+}
+
+func (x *Demand) GetStoredAgeMicros() int64 {
+	if x != nil {
+		return x.StoredAgeMicros
+	}
+	return 0
 }
 
 // Output is an executor's notice of what a replica printed.
@@ -1607,7 +1625,7 @@ func (*GetMembership) Descriptor() ([]byte, []int) {
 }
 
 // ClusterMembership is every member that the sender takes to be there. Storage
-// includes those that hold claims on durable calls.
+// includes those that hold claims on jobs.
 type ClusterMembership struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Members       []*Member              `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
@@ -1782,7 +1800,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\vincarnation\x18\x03 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03pid\x18\x04 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04http\x18\x06 \x01(\tR\x04http\"\xdf\x02\n" +
+	"\x04http\x18\x06 \x01(\tR\x04http\"\x8e\x03\n" +
 	"\x06Report\x12)\n" +
 	"\x06member\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\x06member\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.hotpin.v1.MemberStateR\x05state\x12)\n" +
@@ -1794,7 +1812,8 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\bwarnings\x18\b \x03(\tR\bwarnings\x12*\n" +
 	"\atallies\x18\t \x03(\v2\x10.hotpin.v1.TallyR\atallies\x12\x12\n" +
 	"\x04held\x18\n" +
-	" \x03(\tR\x04held\"\xfe\x01\n" +
+	" \x03(\tR\x04held\x12-\n" +
+	"\x05store\x18\v \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xfe\x01\n" +
 	"\n" +
 	"NodeStatus\x121\n" +
 	"\athreads\x18\x01 \x03(\v2\x17.hotpin.v1.ThreadStatusR\athreads\x12\x12\n" +
@@ -1839,7 +1858,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x04R\x06memory\x12\x12\n" +
 	"\x04gpus\x18\x03 \x03(\tR\x04gpus\x12\x14\n" +
-	"\x05share\x18\x04 \x01(\rR\x05share\"\xec\x01\n" +
+	"\x05share\x18\x04 \x01(\rR\x05share\"\x98\x02\n" +
 	"\x06Demand\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\barrivals\x18\x02 \x01(\x04R\barrivals\x12\x16\n" +
@@ -1848,7 +1867,8 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\awaiting\x18\x05 \x01(\bR\awaiting\x12\x18\n" +
 	"\aoffered\x18\x06 \x01(\rR\aoffered\x12\x16\n" +
 	"\x06stored\x18\a \x01(\rR\x06stored\x12,\n" +
-	"\x12arrival_age_micros\x18\b \x03(\x03R\x10arrivalAgeMicros\"N\n" +
+	"\x12arrival_age_micros\x18\b \x03(\x03R\x10arrivalAgeMicros\x12*\n" +
+	"\x11stored_age_micros\x18\t \x01(\x03R\x0fstoredAgeMicros\"N\n" +
 	"\x06Output\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12(\n" +
 	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"\x98\x01\n" +
@@ -1955,12 +1975,13 @@ var file_hotpin_v1_cluster_proto_goTypes = []any{
 	(*History)(nil),             // 22: hotpin.v1.History
 	(*Departure)(nil),           // 23: hotpin.v1.Departure
 	(*Tally)(nil),               // 24: hotpin.v1.Tally
-	(*Resources)(nil),           // 25: hotpin.v1.Resources
-	(*durationpb.Duration)(nil), // 26: google.protobuf.Duration
-	(*LogLine)(nil),             // 27: hotpin.v1.LogLine
-	(*Function)(nil),            // 28: hotpin.v1.Function
-	(*Error)(nil),               // 29: hotpin.v1.Error
-	(*Event)(nil),               // 30: hotpin.v1.Event
+	(*StoreSummary)(nil),        // 25: hotpin.v1.StoreSummary
+	(*Resources)(nil),           // 26: hotpin.v1.Resources
+	(*durationpb.Duration)(nil), // 27: google.protobuf.Duration
+	(*LogLine)(nil),             // 28: hotpin.v1.LogLine
+	(*Function)(nil),            // 29: hotpin.v1.Function
+	(*Error)(nil),               // 30: hotpin.v1.Error
+	(*Event)(nil),               // 31: hotpin.v1.Event
 }
 var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: hotpin.v1.Member.tier:type_name -> hotpin.v1.Tier
@@ -1969,39 +1990,40 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	6,  // 3: hotpin.v1.Report.node:type_name -> hotpin.v1.NodeStatus
 	10, // 4: hotpin.v1.Report.demand:type_name -> hotpin.v1.Demand
 	24, // 5: hotpin.v1.Report.tallies:type_name -> hotpin.v1.Tally
-	7,  // 6: hotpin.v1.NodeStatus.threads:type_name -> hotpin.v1.ThreadStatus
-	25, // 7: hotpin.v1.NodeStatus.resources:type_name -> hotpin.v1.Resources
-	2,  // 8: hotpin.v1.ThreadStatus.kind:type_name -> hotpin.v1.ThreadKind
-	8,  // 9: hotpin.v1.ThreadStatus.replica:type_name -> hotpin.v1.ReplicaStatus
-	3,  // 10: hotpin.v1.ReplicaStatus.state:type_name -> hotpin.v1.ReplicaState
-	26, // 11: hotpin.v1.ReplicaStatus.idle:type_name -> google.protobuf.Duration
-	26, // 12: hotpin.v1.ReplicaStatus.call_age:type_name -> google.protobuf.Duration
-	26, // 13: hotpin.v1.ReplicaStatus.run_time:type_name -> google.protobuf.Duration
-	26, // 14: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
-	26, // 15: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
-	26, // 16: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
-	26, // 17: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
-	9,  // 18: hotpin.v1.ReplicaStatus.grant:type_name -> hotpin.v1.Grant
-	26, // 19: hotpin.v1.ReplicaStatus.start_saved:type_name -> google.protobuf.Duration
-	27, // 20: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
-	28, // 21: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
-	9,  // 22: hotpin.v1.PinFunction.grant:type_name -> hotpin.v1.Grant
-	26, // 23: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
-	17, // 24: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
-	28, // 25: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
-	18, // 26: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
-	29, // 27: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
-	29, // 28: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
-	4,  // 29: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
-	4,  // 30: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
-	4,  // 31: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
-	30, // 32: hotpin.v1.History.events:type_name -> hotpin.v1.Event
-	4,  // 33: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	25, // 6: hotpin.v1.Report.store:type_name -> hotpin.v1.StoreSummary
+	7,  // 7: hotpin.v1.NodeStatus.threads:type_name -> hotpin.v1.ThreadStatus
+	26, // 8: hotpin.v1.NodeStatus.resources:type_name -> hotpin.v1.Resources
+	2,  // 9: hotpin.v1.ThreadStatus.kind:type_name -> hotpin.v1.ThreadKind
+	8,  // 10: hotpin.v1.ThreadStatus.replica:type_name -> hotpin.v1.ReplicaStatus
+	3,  // 11: hotpin.v1.ReplicaStatus.state:type_name -> hotpin.v1.ReplicaState
+	27, // 12: hotpin.v1.ReplicaStatus.idle:type_name -> google.protobuf.Duration
+	27, // 13: hotpin.v1.ReplicaStatus.call_age:type_name -> google.protobuf.Duration
+	27, // 14: hotpin.v1.ReplicaStatus.run_time:type_name -> google.protobuf.Duration
+	27, // 15: hotpin.v1.ReplicaStatus.busy:type_name -> google.protobuf.Duration
+	27, // 16: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
+	27, // 17: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
+	27, // 18: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
+	9,  // 19: hotpin.v1.ReplicaStatus.grant:type_name -> hotpin.v1.Grant
+	27, // 20: hotpin.v1.ReplicaStatus.start_saved:type_name -> google.protobuf.Duration
+	28, // 21: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
+	29, // 22: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
+	9,  // 23: hotpin.v1.PinFunction.grant:type_name -> hotpin.v1.Grant
+	27, // 24: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
+	17, // 25: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
+	29, // 26: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
+	18, // 27: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
+	30, // 28: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
+	30, // 29: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
+	4,  // 30: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
+	4,  // 31: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
+	4,  // 32: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
+	31, // 33: hotpin.v1.History.events:type_name -> hotpin.v1.Event
+	4,  // 34: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }

@@ -23,7 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// DurableState is how far a durable call has come.
+// DurableState is how far a job has come.
 type DurableState int32
 
 const (
@@ -77,25 +77,27 @@ func (DurableState) EnumDescriptor() ([]byte, []int) {
 	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{0}
 }
 
-// Submit stores a call on the message's values, to be run whoever is listening.
-// The response holds the DurableCall, and comes once it is on disk.
+// Submit stores a job: a call on the message's values, which runs whether or not
+// anybody waits. The response holds the DurableCall, and comes once it is on disk.
 type Submit struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	// Calls of one function with one key are one call, until its result expires.
-	// Other arguments under the same key are a conflict.
+	// Submits of one function with one key are one job, until result_ttl after
+	// it ends. Other arguments under the same key are a conflict.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// How long it waits before it may run.
 	Delay *durationpb.Duration `protobuf:"bytes,3,opt,name=delay,proto3" json:"delay,omitempty"`
-	// How long its result is kept; 24 h.
+	// How long it is kept once it has ended. If unset, that is 24 h, or 7 days for a failed job.
 	ResultTtl *durationpb.Duration `protobuf:"bytes,4,opt,name=result_ttl,json=resultTtl,proto3" json:"result_ttl,omitempty"`
 	// As for a Call.
 	Traceparent string `protobuf:"bytes,5,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	// As a Call's key and store_as.
 	RoutingKey string `protobuf:"bytes,6,opt,name=routing_key,json=routingKey,proto3" json:"routing_key,omitempty"`
 	StoreAs    string `protobuf:"bytes,7,opt,name=store_as,json=storeAs,proto3" json:"store_as,omitempty"`
-	// How long each attempt may take, from when a scheduler takes it from storage.
-	Timeout       *durationpb.Duration `protobuf:"bytes,8,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// How long each attempt may run.
+	Timeout *durationpb.Duration `protobuf:"bytes,8,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// As for a Call.
+	Accept        Accept `protobuf:"varint,9,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,9 +188,16 @@ func (x *Submit) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
-// GetResult asks how a durable call ended. If it has, the response is the
-// call's own, a value or an error, with the DurableCall added. If not, it
-// succeeds with the DurableCall alone.
+func (x *Submit) GetAccept() Accept {
+	if x != nil {
+		return x.Accept
+	}
+	return Accept_ACCEPT_UNSPECIFIED
+}
+
+// GetResult asks how a job ended. If it has, the response is the job's own, a
+// value or an error, with the DurableCall added. If not, it succeeds with the
+// DurableCall alone.
 type GetResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -242,8 +251,8 @@ func (x *GetResult) GetWait() *durationpb.Duration {
 	return nil
 }
 
-// CancelSubmitted ends a durable call with ERROR_CODE_CANCELLED, unless it has
-// ended. The response holds the DurableCall as it was before.
+// CancelSubmitted ends a job with ERROR_CODE_CANCELLED, unless it has ended.
+// The response holds the DurableCall as it was before.
 type CancelSubmitted struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -288,29 +297,53 @@ func (x *CancelSubmitted) GetId() string {
 	return ""
 }
 
-// DurableCall is a submitted call. Storage keeps it in this encoding, so a
-// field's number and meaning never change. Its payload is kept beside it, as an
-// encoded Message: the arguments until it ends, and then the response.
+// DurableCall is a job's record. Storage keeps it in this encoding, so a field's
+// number and meaning never change. The job's arguments and its response are kept
+// beside it, each as an encoded Message. Times are by the store's clock.
 type DurableCall struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Function string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
 	State    DurableState           `protobuf:"varint,3,opt,name=state,proto3,enum=hotpin.v1.DurableState" json:"state,omitempty"`
-	// When it may run, by the clock of the storage engine.
-	Due       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=due,proto3" json:"due,omitempty"`
-	ResultTtl *durationpb.Duration   `protobuf:"bytes,5,opt,name=result_ttl,json=resultTtl,proto3" json:"result_ttl,omitempty"`
+	// When it may run.
+	Due *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=due,proto3" json:"due,omitempty"`
+	// As it was submitted.
+	ResultTtl *durationpb.Duration `protobuf:"bytes,5,opt,name=result_ttl,json=resultTtl,proto3" json:"result_ttl,omitempty"`
 	// When it is forgotten; set once it has ended.
 	Expires *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expires,proto3" json:"expires,omitempty"`
-	// How many earlier attempts may have started, and how many the function
-	// allowed when the call was last claimed.
+	// How many earlier attempts may have started, and how many retries the
+	// function allowed when the job was last claimed.
 	Attempt uint32 `protobuf:"varint,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Retries uint32 `protobuf:"varint,8,opt,name=retries,proto3" json:"retries,omitempty"`
 	// The scheduler that is running it.
 	Claimant *Member `protobuf:"bytes,9,opt,name=claimant,proto3" json:"claimant,omitempty"`
-	// The SHA-256 of its arguments' payload, and the size of its present one.
-	Digest        []byte `protobuf:"bytes,10,opt,name=digest,proto3" json:"digest,omitempty"`
-	Size          uint64 `protobuf:"varint,11,opt,name=size,proto3" json:"size,omitempty"`
-	Traceparent   string `protobuf:"bytes,12,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// The SHA-256 of its encoded arguments, and their size.
+	Digest      []byte                 `protobuf:"bytes,10,opt,name=digest,proto3" json:"digest,omitempty"`
+	Size        uint64                 `protobuf:"varint,11,opt,name=size,proto3" json:"size,omitempty"`
+	Traceparent string                 `protobuf:"bytes,12,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	Submitted   *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=submitted,proto3" json:"submitted,omitempty"`
+	// When it was submitted, was last retried by hand, or ended, whichever is latest.
+	Changed *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=changed,proto3" json:"changed,omitempty"`
+	// How many of its attempts spent no retry: those that were interrupted, and those before a retry by hand.
+	Excused uint32 `protobuf:"varint,15,opt,name=excused,proto3" json:"excused,omitempty"`
+	// The queue that it was put in. A function gets a new queue after a purge or a delete.
+	Queue string `protobuf:"bytes,16,opt,name=queue,proto3" json:"queue,omitempty"`
+	// It waits for its due time, and is not in its queue yet.
+	Delayed bool `protobuf:"varint,17,opt,name=delayed,proto3" json:"delayed,omitempty"`
+	// As for a Call.
+	Accept Accept `protobuf:"varint,18,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
+	Alone  bool   `protobuf:"varint,19,opt,name=alone,proto3" json:"alone,omitempty"`
+	// The code and the first line of the error that it ended with.
+	Error *Error `protobuf:"bytes,20,opt,name=error,proto3" json:"error,omitempty"`
+	// A cancel, a purge or a delete ended it.
+	Cancelled        bool `protobuf:"varint,21,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	ArgumentsDropped bool `protobuf:"varint,22,opt,name=arguments_dropped,json=argumentsDropped,proto3" json:"arguments_dropped,omitempty"`
+	// It failed because one of its records was damaged.
+	Damaged bool `protobuf:"varint,23,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	// The id that its key leads to, if an earlier job with that key still had that id.
+	KeyId string `protobuf:"bytes,24,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
+	// The Sending.request of the last retry by hand, so that a repeat does not run it once more.
+	RetriedBy     uint64 `protobuf:"fixed64,25,opt,name=retried_by,json=retriedBy,proto3" json:"retried_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -429,26 +462,174 @@ func (x *DurableCall) GetTraceparent() string {
 	return ""
 }
 
-// Claim is a scheduler's exchange with storage: outcomes for more calls. It is
+func (x *DurableCall) GetSubmitted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Submitted
+	}
+	return nil
+}
+
+func (x *DurableCall) GetChanged() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Changed
+	}
+	return nil
+}
+
+func (x *DurableCall) GetExcused() uint32 {
+	if x != nil {
+		return x.Excused
+	}
+	return 0
+}
+
+func (x *DurableCall) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *DurableCall) GetDelayed() bool {
+	if x != nil {
+		return x.Delayed
+	}
+	return false
+}
+
+func (x *DurableCall) GetAccept() Accept {
+	if x != nil {
+		return x.Accept
+	}
+	return Accept_ACCEPT_UNSPECIFIED
+}
+
+func (x *DurableCall) GetAlone() bool {
+	if x != nil {
+		return x.Alone
+	}
+	return false
+}
+
+func (x *DurableCall) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *DurableCall) GetCancelled() bool {
+	if x != nil {
+		return x.Cancelled
+	}
+	return false
+}
+
+func (x *DurableCall) GetArgumentsDropped() bool {
+	if x != nil {
+		return x.ArgumentsDropped
+	}
+	return false
+}
+
+func (x *DurableCall) GetDamaged() bool {
+	if x != nil {
+		return x.Damaged
+	}
+	return false
+}
+
+func (x *DurableCall) GetKeyId() string {
+	if x != nil {
+		return x.KeyId
+	}
+	return ""
+}
+
+func (x *DurableCall) GetRetriedBy() uint64 {
+	if x != nil {
+		return x.RetriedBy
+	}
+	return 0
+}
+
+// Purge says that the waiting jobs of a queue are cancelled. Storage keeps it in
+// this encoding until it has rewritten each of their records.
+type Purge struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// The function was deleted.
+	Deleted       bool `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Purge) Reset() {
+	*x = Purge{}
+	mi := &file_hotpin_v1_durable_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Purge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Purge) ProtoMessage() {}
+
+func (x *Purge) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_durable_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Purge.ProtoReflect.Descriptor instead.
+func (*Purge) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Purge) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Purge) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
+// Claim is a scheduler's exchange with storage: outcomes for more jobs. It is
 // safe to repeat, and is answered with Claimed.
 type Claim struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Scheduler *Member                `protobuf:"bytes,1,opt,name=scheduler,proto3" json:"scheduler,omitempty"`
-	// The calls whose attempts have ended. The message's values are their
+	// The jobs whose attempts have ended. The message's values are their
 	// responses, as payloads, in the same order.
 	Ended []*Attempt `protobuf:"bytes,2,rep,name=ended,proto3" json:"ended,omitempty"`
-	// The other calls that it has. Any claim of its that is in neither list was
+	// The other jobs that it has. Any claim of its that is in neither list was
 	// in an answer that it never got, and is given again.
 	Held []string `protobuf:"bytes,3,rep,name=held,proto3" json:"held,omitempty"`
-	// How many more calls of each function it has room for.
-	Room          map[string]uint32 `protobuf:"bytes,4,rep,name=room,proto3" json:"room,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The functions whose queues are to be read, and how many more jobs of each it has room for.
+	Room map[string]uint32 `protobuf:"bytes,4,rep,name=room,proto3" json:"room,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The answer is to have the backlog of every function, and not only of those in room.
+	Survey        bool `protobuf:"varint,5,opt,name=survey,proto3" json:"survey,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_hotpin_v1_durable_proto_msgTypes[4]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +641,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_durable_proto_msgTypes[4]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +654,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{4}
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Claim) GetScheduler() *Member {
@@ -504,20 +685,30 @@ func (x *Claim) GetRoom() map[string]uint32 {
 	return nil
 }
 
-// Attempt is one run of a durable call.
+func (x *Claim) GetSurvey() bool {
+	if x != nil {
+		return x.Survey
+	}
+	return false
+}
+
+// Attempt is one run of a job. Its fields are those of the DurableCall.
 type Attempt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Function      string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
 	Attempt       uint32                 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Traceparent   string                 `protobuf:"bytes,4,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	Excused       uint32                 `protobuf:"varint,5,opt,name=excused,proto3" json:"excused,omitempty"`
+	Accept        Accept                 `protobuf:"varint,6,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
+	Alone         bool                   `protobuf:"varint,7,opt,name=alone,proto3" json:"alone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_hotpin_v1_durable_proto_msgTypes[5]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +720,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_durable_proto_msgTypes[5]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +733,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{5}
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Attempt) GetId() string {
@@ -573,24 +764,49 @@ func (x *Attempt) GetTraceparent() string {
 	return ""
 }
 
+func (x *Attempt) GetExcused() uint32 {
+	if x != nil {
+		return x.Excused
+	}
+	return 0
+}
+
+func (x *Attempt) GetAccept() Accept {
+	if x != nil {
+		return x.Accept
+	}
+	return Accept_ACCEPT_UNSPECIFIED
+}
+
+func (x *Attempt) GetAlone() bool {
+	if x != nil {
+		return x.Alone
+	}
+	return false
+}
+
 // Claimed answers a Claim.
 type Claimed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Calls to run. The message's values are their payloads, in the same order.
+	// Jobs to run. The message's values are their arguments, in the same order.
 	Calls []*Attempt `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
-	// Held calls that are no longer this scheduler's to run.
+	// Held jobs that are no longer this scheduler's to run.
 	Revoked []string `protobuf:"bytes,2,rep,name=revoked,proto3" json:"revoked,omitempty"`
-	// How many calls of each function are due and unclaimed, counted up to a limit.
+	// How many jobs of each function are due and unclaimed, if any are.
 	Backlog map[string]uint32 `protobuf:"bytes,3,rep,name=backlog,proto3" json:"backlog,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// How long until a delayed call is due; unset if there is none.
-	NextDue       *durationpb.Duration `protobuf:"bytes,4,opt,name=next_due,json=nextDue,proto3" json:"next_due,omitempty"`
+	// How long until a delayed job is due; unset if there is none.
+	NextDue *durationpb.Duration `protobuf:"bytes,4,opt,name=next_due,json=nextDue,proto3" json:"next_due,omitempty"`
+	// How long the oldest job of each backlog has been due.
+	AgeMicros map[string]int64 `protobuf:"bytes,5,rep,name=age_micros,json=ageMicros,proto3" json:"age_micros,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Ended jobs whose responses the store has no room for. They are still this scheduler's.
+	Unstored      []string `protobuf:"bytes,6,rep,name=unstored,proto3" json:"unstored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Claimed) Reset() {
 	*x = Claimed{}
-	mi := &file_hotpin_v1_durable_proto_msgTypes[6]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +818,7 @@ func (x *Claimed) String() string {
 func (*Claimed) ProtoMessage() {}
 
 func (x *Claimed) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_durable_proto_msgTypes[6]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +831,7 @@ func (x *Claimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claimed.ProtoReflect.Descriptor instead.
 func (*Claimed) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{6}
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Claimed) GetCalls() []*Attempt {
@@ -646,11 +862,25 @@ func (x *Claimed) GetNextDue() *durationpb.Duration {
 	return nil
 }
 
+func (x *Claimed) GetAgeMicros() map[string]int64 {
+	if x != nil {
+		return x.AgeMicros
+	}
+	return nil
+}
+
+func (x *Claimed) GetUnstored() []string {
+	if x != nil {
+		return x.Unstored
+	}
+	return nil
+}
+
 var File_hotpin_v1_durable_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17hotpin/v1/cluster.proto\"\xb4\x02\n" +
+	"\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x15hotpin/v1/error.proto\"\xdf\x02\n" +
 	"\x06Submit\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12/\n" +
@@ -661,12 +891,13 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\vrouting_key\x18\x06 \x01(\tR\n" +
 	"routingKey\x12\x19\n" +
 	"\bstore_as\x18\a \x01(\tR\astoreAs\x123\n" +
-	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\atimeout\"J\n" +
+	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12)\n" +
+	"\x06accept\x18\t \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\"J\n" +
 	"\tGetResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"!\n" +
 	"\x0fCancelSubmitted\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xb7\x03\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xf5\x06\n" +
 	"\vDurableCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12-\n" +
@@ -681,28 +912,55 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x06digest\x18\n" +
 	" \x01(\fR\x06digest\x12\x12\n" +
 	"\x04size\x18\v \x01(\x04R\x04size\x12 \n" +
-	"\vtraceparent\x18\f \x01(\tR\vtraceparent\"\xdf\x01\n" +
+	"\vtraceparent\x18\f \x01(\tR\vtraceparent\x128\n" +
+	"\tsubmitted\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tsubmitted\x124\n" +
+	"\achanged\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\achanged\x12\x18\n" +
+	"\aexcused\x18\x0f \x01(\rR\aexcused\x12\x14\n" +
+	"\x05queue\x18\x10 \x01(\tR\x05queue\x12\x18\n" +
+	"\adelayed\x18\x11 \x01(\bR\adelayed\x12)\n" +
+	"\x06accept\x18\x12 \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x14\n" +
+	"\x05alone\x18\x13 \x01(\bR\x05alone\x12&\n" +
+	"\x05error\x18\x14 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1c\n" +
+	"\tcancelled\x18\x15 \x01(\bR\tcancelled\x12+\n" +
+	"\x11arguments_dropped\x18\x16 \x01(\bR\x10argumentsDropped\x12\x18\n" +
+	"\adamaged\x18\x17 \x01(\bR\adamaged\x12\x15\n" +
+	"\x06key_id\x18\x18 \x01(\tR\x05keyId\x12\x1d\n" +
+	"\n" +
+	"retried_by\x18\x19 \x01(\x06R\tretriedBy\"Q\n" +
+	"\x05Purge\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\"\xf7\x01\n" +
 	"\x05Claim\x12/\n" +
 	"\tscheduler\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\tscheduler\x12(\n" +
 	"\x05ended\x18\x02 \x03(\v2\x12.hotpin.v1.AttemptR\x05ended\x12\x12\n" +
 	"\x04held\x18\x03 \x03(\tR\x04held\x12.\n" +
-	"\x04room\x18\x04 \x03(\v2\x1a.hotpin.v1.Claim.RoomEntryR\x04room\x1a7\n" +
+	"\x04room\x18\x04 \x03(\v2\x1a.hotpin.v1.Claim.RoomEntryR\x04room\x12\x16\n" +
+	"\x06survey\x18\x05 \x01(\bR\x06survey\x1a7\n" +
 	"\tRoomEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"q\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xcc\x01\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
 	"\aattempt\x18\x03 \x01(\rR\aattempt\x12 \n" +
-	"\vtraceparent\x18\x04 \x01(\tR\vtraceparent\"\xfa\x01\n" +
+	"\vtraceparent\x18\x04 \x01(\tR\vtraceparent\x12\x18\n" +
+	"\aexcused\x18\x05 \x01(\rR\aexcused\x12)\n" +
+	"\x06accept\x18\x06 \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x14\n" +
+	"\x05alone\x18\a \x01(\bR\x05alone\"\x96\x03\n" +
 	"\aClaimed\x12(\n" +
 	"\x05calls\x18\x01 \x03(\v2\x12.hotpin.v1.AttemptR\x05calls\x12\x18\n" +
 	"\arevoked\x18\x02 \x03(\tR\arevoked\x129\n" +
 	"\abacklog\x18\x03 \x03(\v2\x1f.hotpin.v1.Claimed.BacklogEntryR\abacklog\x124\n" +
-	"\bnext_due\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\anextDue\x1a:\n" +
+	"\bnext_due\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\anextDue\x12@\n" +
+	"\n" +
+	"age_micros\x18\x05 \x03(\v2!.hotpin.v1.Claimed.AgeMicrosEntryR\tageMicros\x12\x1a\n" +
+	"\bunstored\x18\x06 \x03(\tR\bunstored\x1a:\n" +
 	"\fBacklogEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*|\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a<\n" +
+	"\x0eAgeMicrosEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01*|\n" +
 	"\fDurableState\x12\x1d\n" +
 	"\x19DURABLE_STATE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15DURABLE_STATE_WAITING\x10\x01\x12\x19\n" +
@@ -722,43 +980,55 @@ func file_hotpin_v1_durable_proto_rawDescGZIP() []byte {
 }
 
 var file_hotpin_v1_durable_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_hotpin_v1_durable_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_hotpin_v1_durable_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_hotpin_v1_durable_proto_goTypes = []any{
 	(DurableState)(0),             // 0: hotpin.v1.DurableState
 	(*Submit)(nil),                // 1: hotpin.v1.Submit
 	(*GetResult)(nil),             // 2: hotpin.v1.GetResult
 	(*CancelSubmitted)(nil),       // 3: hotpin.v1.CancelSubmitted
 	(*DurableCall)(nil),           // 4: hotpin.v1.DurableCall
-	(*Claim)(nil),                 // 5: hotpin.v1.Claim
-	(*Attempt)(nil),               // 6: hotpin.v1.Attempt
-	(*Claimed)(nil),               // 7: hotpin.v1.Claimed
-	nil,                           // 8: hotpin.v1.Claim.RoomEntry
-	nil,                           // 9: hotpin.v1.Claimed.BacklogEntry
-	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*Member)(nil),                // 12: hotpin.v1.Member
+	(*Purge)(nil),                 // 5: hotpin.v1.Purge
+	(*Claim)(nil),                 // 6: hotpin.v1.Claim
+	(*Attempt)(nil),               // 7: hotpin.v1.Attempt
+	(*Claimed)(nil),               // 8: hotpin.v1.Claimed
+	nil,                           // 9: hotpin.v1.Claim.RoomEntry
+	nil,                           // 10: hotpin.v1.Claimed.BacklogEntry
+	nil,                           // 11: hotpin.v1.Claimed.AgeMicrosEntry
+	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
+	(Accept)(0),                   // 13: hotpin.v1.Accept
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*Member)(nil),                // 15: hotpin.v1.Member
+	(*Error)(nil),                 // 16: hotpin.v1.Error
 }
 var file_hotpin_v1_durable_proto_depIdxs = []int32{
-	10, // 0: hotpin.v1.Submit.delay:type_name -> google.protobuf.Duration
-	10, // 1: hotpin.v1.Submit.result_ttl:type_name -> google.protobuf.Duration
-	10, // 2: hotpin.v1.Submit.timeout:type_name -> google.protobuf.Duration
-	10, // 3: hotpin.v1.GetResult.wait:type_name -> google.protobuf.Duration
-	0,  // 4: hotpin.v1.DurableCall.state:type_name -> hotpin.v1.DurableState
-	11, // 5: hotpin.v1.DurableCall.due:type_name -> google.protobuf.Timestamp
-	10, // 6: hotpin.v1.DurableCall.result_ttl:type_name -> google.protobuf.Duration
-	11, // 7: hotpin.v1.DurableCall.expires:type_name -> google.protobuf.Timestamp
-	12, // 8: hotpin.v1.DurableCall.claimant:type_name -> hotpin.v1.Member
-	12, // 9: hotpin.v1.Claim.scheduler:type_name -> hotpin.v1.Member
-	6,  // 10: hotpin.v1.Claim.ended:type_name -> hotpin.v1.Attempt
-	8,  // 11: hotpin.v1.Claim.room:type_name -> hotpin.v1.Claim.RoomEntry
-	6,  // 12: hotpin.v1.Claimed.calls:type_name -> hotpin.v1.Attempt
-	9,  // 13: hotpin.v1.Claimed.backlog:type_name -> hotpin.v1.Claimed.BacklogEntry
-	10, // 14: hotpin.v1.Claimed.next_due:type_name -> google.protobuf.Duration
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	12, // 0: hotpin.v1.Submit.delay:type_name -> google.protobuf.Duration
+	12, // 1: hotpin.v1.Submit.result_ttl:type_name -> google.protobuf.Duration
+	12, // 2: hotpin.v1.Submit.timeout:type_name -> google.protobuf.Duration
+	13, // 3: hotpin.v1.Submit.accept:type_name -> hotpin.v1.Accept
+	12, // 4: hotpin.v1.GetResult.wait:type_name -> google.protobuf.Duration
+	0,  // 5: hotpin.v1.DurableCall.state:type_name -> hotpin.v1.DurableState
+	14, // 6: hotpin.v1.DurableCall.due:type_name -> google.protobuf.Timestamp
+	12, // 7: hotpin.v1.DurableCall.result_ttl:type_name -> google.protobuf.Duration
+	14, // 8: hotpin.v1.DurableCall.expires:type_name -> google.protobuf.Timestamp
+	15, // 9: hotpin.v1.DurableCall.claimant:type_name -> hotpin.v1.Member
+	14, // 10: hotpin.v1.DurableCall.submitted:type_name -> google.protobuf.Timestamp
+	14, // 11: hotpin.v1.DurableCall.changed:type_name -> google.protobuf.Timestamp
+	13, // 12: hotpin.v1.DurableCall.accept:type_name -> hotpin.v1.Accept
+	16, // 13: hotpin.v1.DurableCall.error:type_name -> hotpin.v1.Error
+	14, // 14: hotpin.v1.Purge.time:type_name -> google.protobuf.Timestamp
+	15, // 15: hotpin.v1.Claim.scheduler:type_name -> hotpin.v1.Member
+	7,  // 16: hotpin.v1.Claim.ended:type_name -> hotpin.v1.Attempt
+	9,  // 17: hotpin.v1.Claim.room:type_name -> hotpin.v1.Claim.RoomEntry
+	13, // 18: hotpin.v1.Attempt.accept:type_name -> hotpin.v1.Accept
+	7,  // 19: hotpin.v1.Claimed.calls:type_name -> hotpin.v1.Attempt
+	10, // 20: hotpin.v1.Claimed.backlog:type_name -> hotpin.v1.Claimed.BacklogEntry
+	12, // 21: hotpin.v1.Claimed.next_due:type_name -> google.protobuf.Duration
+	11, // 22: hotpin.v1.Claimed.age_micros:type_name -> hotpin.v1.Claimed.AgeMicrosEntry
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_durable_proto_init() }
@@ -766,14 +1036,16 @@ func file_hotpin_v1_durable_proto_init() {
 	if File_hotpin_v1_durable_proto != nil {
 		return
 	}
+	file_hotpin_v1_call_proto_init()
 	file_hotpin_v1_cluster_proto_init()
+	file_hotpin_v1_error_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_durable_proto_rawDesc), len(file_hotpin_v1_durable_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -79,7 +79,7 @@ type Message struct {
 	// On all that a leader sends of its own accord. A member refuses an epoch
 	// older than one that it has heard of.
 	Epoch uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// On a Put, Delete, Deploy or DeleteFunction that may have to be sent again.
+	// On a request that changes something, and that may have to be sent again.
 	Sending *Sending `protobuf:"bytes,11,opt,name=sending,proto3" json:"sending,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
@@ -117,6 +117,12 @@ type Message struct {
 	//	*Message_Get
 	//	*Message_Delete
 	//	*Message_ListKeys
+	//	*Message_ListJobs
+	//	*Message_GetJob
+	//	*Message_CountJobs
+	//	*Message_RetryJobs
+	//	*Message_PurgeJobs
+	//	*Message_CheckStore
 	//	*Message_Report
 	//	*Message_Output
 	//	*Message_Pin
@@ -513,6 +519,60 @@ func (x *Message) GetListKeys() *ListKeys {
 	return nil
 }
 
+func (x *Message) GetListJobs() *ListJobs {
+	if x != nil {
+		if x, ok := x.Body.(*Message_ListJobs); ok {
+			return x.ListJobs
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetGetJob() *GetJob {
+	if x != nil {
+		if x, ok := x.Body.(*Message_GetJob); ok {
+			return x.GetJob
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetCountJobs() *CountJobs {
+	if x != nil {
+		if x, ok := x.Body.(*Message_CountJobs); ok {
+			return x.CountJobs
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetRetryJobs() *RetryJobs {
+	if x != nil {
+		if x, ok := x.Body.(*Message_RetryJobs); ok {
+			return x.RetryJobs
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetPurgeJobs() *PurgeJobs {
+	if x != nil {
+		if x, ok := x.Body.(*Message_PurgeJobs); ok {
+			return x.PurgeJobs
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetCheckStore() *CheckStore {
+	if x != nil {
+		if x, ok := x.Body.(*Message_CheckStore); ok {
+			return x.CheckStore
+		}
+	}
+	return nil
+}
+
 func (x *Message) GetReport() *Report {
 	if x != nil {
 		if x, ok := x.Body.(*Message_Report); ok {
@@ -837,6 +897,30 @@ type Message_ListKeys struct {
 	ListKeys *ListKeys `protobuf:"bytes,67,opt,name=list_keys,json=listKeys,proto3,oneof"`
 }
 
+type Message_ListJobs struct {
+	ListJobs *ListJobs `protobuf:"bytes,81,opt,name=list_jobs,json=listJobs,proto3,oneof"`
+}
+
+type Message_GetJob struct {
+	GetJob *GetJob `protobuf:"bytes,82,opt,name=get_job,json=getJob,proto3,oneof"`
+}
+
+type Message_CountJobs struct {
+	CountJobs *CountJobs `protobuf:"bytes,83,opt,name=count_jobs,json=countJobs,proto3,oneof"`
+}
+
+type Message_RetryJobs struct {
+	RetryJobs *RetryJobs `protobuf:"bytes,84,opt,name=retry_jobs,json=retryJobs,proto3,oneof"`
+}
+
+type Message_PurgeJobs struct {
+	PurgeJobs *PurgeJobs `protobuf:"bytes,85,opt,name=purge_jobs,json=purgeJobs,proto3,oneof"`
+}
+
+type Message_CheckStore struct {
+	CheckStore *CheckStore `protobuf:"bytes,86,opt,name=check_store,json=checkStore,proto3,oneof"`
+}
+
 type Message_Report struct {
 	// Between a member and a monitor.
 	Report *Report `protobuf:"bytes,32,opt,name=report,proto3,oneof"`
@@ -987,6 +1071,18 @@ func (*Message_Delete) isMessage_Body() {}
 
 func (*Message_ListKeys) isMessage_Body() {}
 
+func (*Message_ListJobs) isMessage_Body() {}
+
+func (*Message_GetJob) isMessage_Body() {}
+
+func (*Message_CountJobs) isMessage_Body() {}
+
+func (*Message_RetryJobs) isMessage_Body() {}
+
+func (*Message_PurgeJobs) isMessage_Body() {}
+
+func (*Message_CheckStore) isMessage_Body() {}
+
 func (*Message_Report) isMessage_Body() {}
 
 func (*Message_Output) isMessage_Body() {}
@@ -1116,6 +1212,11 @@ type GenericResponse struct {
 	//	*GenericResponse_Nodes
 	//	*GenericResponse_Registry
 	//	*GenericResponse_Activity
+	//	*GenericResponse_Jobs
+	//	*GenericResponse_Job
+	//	*GenericResponse_JobCounts
+	//	*GenericResponse_JobsChanged
+	//	*GenericResponse_StoreChecked
 	Detail        isGenericResponse_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1350,6 +1451,51 @@ func (x *GenericResponse) GetActivity() *Activity {
 	return nil
 }
 
+func (x *GenericResponse) GetJobs() *JobPage {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Jobs); ok {
+			return x.Jobs
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetJob() *Job {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Job); ok {
+			return x.Job
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetJobCounts() *JobCounts {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_JobCounts); ok {
+			return x.JobCounts
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetJobsChanged() *JobsChanged {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_JobsChanged); ok {
+			return x.JobsChanged
+		}
+	}
+	return nil
+}
+
+func (x *GenericResponse) GetStoreChecked() *StoreChecked {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_StoreChecked); ok {
+			return x.StoreChecked
+		}
+	}
+	return nil
+}
+
 type isGenericResponse_Detail interface {
 	isGenericResponse_Detail()
 }
@@ -1430,6 +1576,26 @@ type GenericResponse_Activity struct {
 	Activity *Activity `protobuf:"bytes,22,opt,name=activity,proto3,oneof"`
 }
 
+type GenericResponse_Jobs struct {
+	Jobs *JobPage `protobuf:"bytes,23,opt,name=jobs,proto3,oneof"`
+}
+
+type GenericResponse_Job struct {
+	Job *Job `protobuf:"bytes,24,opt,name=job,proto3,oneof"`
+}
+
+type GenericResponse_JobCounts struct {
+	JobCounts *JobCounts `protobuf:"bytes,25,opt,name=job_counts,json=jobCounts,proto3,oneof"`
+}
+
+type GenericResponse_JobsChanged struct {
+	JobsChanged *JobsChanged `protobuf:"bytes,26,opt,name=jobs_changed,json=jobsChanged,proto3,oneof"`
+}
+
+type GenericResponse_StoreChecked struct {
+	StoreChecked *StoreChecked `protobuf:"bytes,27,opt,name=store_checked,json=storeChecked,proto3,oneof"`
+}
+
 func (*GenericResponse_Welcome) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Function) isGenericResponse_Detail() {}
@@ -1467,6 +1633,16 @@ func (*GenericResponse_Nodes) isGenericResponse_Detail() {}
 func (*GenericResponse_Registry) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Activity) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Jobs) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Job) isGenericResponse_Detail() {}
+
+func (*GenericResponse_JobCounts) isGenericResponse_Detail() {}
+
+func (*GenericResponse_JobsChanged) isGenericResponse_Detail() {}
+
+func (*GenericResponse_StoreChecked) isGenericResponse_Detail() {}
 
 // Hello asks a scheduler for a Welcome, and any member whether it is ready for
 // work. A client may skip it.
@@ -1566,9 +1742,9 @@ var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xeb\x16\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xac\x19\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1612,7 +1788,17 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x03put\x18@ \x01(\v2\x0e.hotpin.v1.PutH\x00R\x03put\x12\"\n" +
 	"\x03get\x18A \x01(\v2\x0e.hotpin.v1.GetH\x00R\x03get\x12+\n" +
 	"\x06delete\x18B \x01(\v2\x11.hotpin.v1.DeleteH\x00R\x06delete\x122\n" +
-	"\tlist_keys\x18C \x01(\v2\x13.hotpin.v1.ListKeysH\x00R\blistKeys\x12+\n" +
+	"\tlist_keys\x18C \x01(\v2\x13.hotpin.v1.ListKeysH\x00R\blistKeys\x122\n" +
+	"\tlist_jobs\x18Q \x01(\v2\x13.hotpin.v1.ListJobsH\x00R\blistJobs\x12,\n" +
+	"\aget_job\x18R \x01(\v2\x11.hotpin.v1.GetJobH\x00R\x06getJob\x125\n" +
+	"\n" +
+	"count_jobs\x18S \x01(\v2\x14.hotpin.v1.CountJobsH\x00R\tcountJobs\x125\n" +
+	"\n" +
+	"retry_jobs\x18T \x01(\v2\x14.hotpin.v1.RetryJobsH\x00R\tretryJobs\x125\n" +
+	"\n" +
+	"purge_jobs\x18U \x01(\v2\x14.hotpin.v1.PurgeJobsH\x00R\tpurgeJobs\x128\n" +
+	"\vcheck_store\x18V \x01(\v2\x15.hotpin.v1.CheckStoreH\x00R\n" +
+	"checkStore\x12+\n" +
 	"\x06report\x18  \x01(\v2\x11.hotpin.v1.ReportH\x00R\x06report\x12+\n" +
 	"\x06output\x18! \x01(\v2\x11.hotpin.v1.OutputH\x00R\x06output\x12*\n" +
 	"\x03pin\x18\" \x01(\v2\x16.hotpin.v1.PinFunctionH\x00R\x03pin\x120\n" +
@@ -1639,7 +1825,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x04body\";\n" +
 	"\aSending\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
-	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xa6\b\n" +
+	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xa8\n" +
+	"\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1d\n" +
@@ -1666,7 +1853,13 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x05trace\x18\x12 \x01(\v2\x10.hotpin.v1.TraceH\x00R\x05trace\x12(\n" +
 	"\x05nodes\x18\x14 \x01(\v2\x10.hotpin.v1.NodesH\x00R\x05nodes\x121\n" +
 	"\bregistry\x18\x15 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\bregistry\x121\n" +
-	"\bactivity\x18\x16 \x01(\v2\x13.hotpin.v1.ActivityH\x00R\bactivityB\b\n" +
+	"\bactivity\x18\x16 \x01(\v2\x13.hotpin.v1.ActivityH\x00R\bactivity\x12(\n" +
+	"\x04jobs\x18\x17 \x01(\v2\x12.hotpin.v1.JobPageH\x00R\x04jobs\x12\"\n" +
+	"\x03job\x18\x18 \x01(\v2\x0e.hotpin.v1.JobH\x00R\x03job\x125\n" +
+	"\n" +
+	"job_counts\x18\x19 \x01(\v2\x14.hotpin.v1.JobCountsH\x00R\tjobCounts\x12;\n" +
+	"\fjobs_changed\x18\x1a \x01(\v2\x16.hotpin.v1.JobsChangedH\x00R\vjobsChanged\x12>\n" +
+	"\rstore_checked\x18\x1b \x01(\v2\x17.hotpin.v1.StoreCheckedH\x00R\fstoreCheckedB\b\n" +
 	"\x06detail\"\a\n" +
 	"\x05Hello\"F\n" +
 	"\aWelcome\x12\x1f\n" +
@@ -1727,44 +1920,55 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Get)(nil),               // 36: hotpin.v1.Get
 	(*Delete)(nil),            // 37: hotpin.v1.Delete
 	(*ListKeys)(nil),          // 38: hotpin.v1.ListKeys
-	(*Report)(nil),            // 39: hotpin.v1.Report
-	(*Output)(nil),            // 40: hotpin.v1.Output
-	(*PinFunction)(nil),       // 41: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 42: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 43: hotpin.v1.Routes
-	(*Directory)(nil),         // 44: hotpin.v1.Directory
-	(*Departure)(nil),         // 45: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 46: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 47: hotpin.v1.GetMembership
-	(*History)(nil),           // 48: hotpin.v1.History
-	(*PutBundle)(nil),         // 49: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 50: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 51: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 52: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 53: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 54: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 55: hotpin.v1.Claim
-	(*PutExperiences)(nil),    // 56: hotpin.v1.PutExperiences
-	(*GetRegistry)(nil),       // 57: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 58: hotpin.v1.Registry
-	(*Error)(nil),             // 59: hotpin.v1.Error
-	(*Function)(nil),          // 60: hotpin.v1.Function
-	(*FunctionList)(nil),      // 61: hotpin.v1.FunctionList
-	(*Status)(nil),            // 62: hotpin.v1.Status
-	(*EventList)(nil),         // 63: hotpin.v1.EventList
-	(*LogPage)(nil),           // 64: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 65: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 66: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 67: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 68: hotpin.v1.Claimed
-	(*Exported)(nil),          // 69: hotpin.v1.Exported
-	(*Deployed)(nil),          // 70: hotpin.v1.Deployed
-	(*Entry)(nil),             // 71: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 72: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 73: hotpin.v1.Explanation
-	(*Trace)(nil),             // 74: hotpin.v1.Trace
-	(*Nodes)(nil),             // 75: hotpin.v1.Nodes
-	(*Activity)(nil),          // 76: hotpin.v1.Activity
+	(*ListJobs)(nil),          // 39: hotpin.v1.ListJobs
+	(*GetJob)(nil),            // 40: hotpin.v1.GetJob
+	(*CountJobs)(nil),         // 41: hotpin.v1.CountJobs
+	(*RetryJobs)(nil),         // 42: hotpin.v1.RetryJobs
+	(*PurgeJobs)(nil),         // 43: hotpin.v1.PurgeJobs
+	(*CheckStore)(nil),        // 44: hotpin.v1.CheckStore
+	(*Report)(nil),            // 45: hotpin.v1.Report
+	(*Output)(nil),            // 46: hotpin.v1.Output
+	(*PinFunction)(nil),       // 47: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 48: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 49: hotpin.v1.Routes
+	(*Directory)(nil),         // 50: hotpin.v1.Directory
+	(*Departure)(nil),         // 51: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 52: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 53: hotpin.v1.GetMembership
+	(*History)(nil),           // 54: hotpin.v1.History
+	(*PutBundle)(nil),         // 55: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 56: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 57: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 58: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 59: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 60: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 61: hotpin.v1.Claim
+	(*PutExperiences)(nil),    // 62: hotpin.v1.PutExperiences
+	(*GetRegistry)(nil),       // 63: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 64: hotpin.v1.Registry
+	(*Error)(nil),             // 65: hotpin.v1.Error
+	(*Function)(nil),          // 66: hotpin.v1.Function
+	(*FunctionList)(nil),      // 67: hotpin.v1.FunctionList
+	(*Status)(nil),            // 68: hotpin.v1.Status
+	(*EventList)(nil),         // 69: hotpin.v1.EventList
+	(*LogPage)(nil),           // 70: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 71: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 72: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 73: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 74: hotpin.v1.Claimed
+	(*Exported)(nil),          // 75: hotpin.v1.Exported
+	(*Deployed)(nil),          // 76: hotpin.v1.Deployed
+	(*Entry)(nil),             // 77: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 78: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 79: hotpin.v1.Explanation
+	(*Trace)(nil),             // 80: hotpin.v1.Trace
+	(*Nodes)(nil),             // 81: hotpin.v1.Nodes
+	(*Activity)(nil),          // 82: hotpin.v1.Activity
+	(*JobPage)(nil),           // 83: hotpin.v1.JobPage
+	(*Job)(nil),               // 84: hotpin.v1.Job
+	(*JobCounts)(nil),         // 85: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 86: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 87: hotpin.v1.StoreChecked
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -1804,51 +2008,62 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	36, // 34: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
 	37, // 35: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
 	38, // 36: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	39, // 37: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	40, // 38: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	41, // 39: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	42, // 40: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	43, // 41: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	44, // 42: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	45, // 43: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	46, // 44: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	47, // 45: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	48, // 46: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	49, // 47: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	50, // 48: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	51, // 49: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	52, // 50: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	53, // 51: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	54, // 52: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	55, // 53: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	56, // 54: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
-	57, // 55: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	58, // 56: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	59, // 57: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	5,  // 58: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	60, // 59: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	61, // 60: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	62, // 61: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	63, // 62: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	64, // 63: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	65, // 64: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	66, // 65: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	67, // 66: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	68, // 67: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	69, // 68: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	70, // 69: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	71, // 70: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	72, // 71: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	73, // 72: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	74, // 73: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	75, // 74: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	58, // 75: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	76, // 76: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	77, // [77:77] is the sub-list for method output_type
-	77, // [77:77] is the sub-list for method input_type
-	77, // [77:77] is the sub-list for extension type_name
-	77, // [77:77] is the sub-list for extension extendee
-	0,  // [0:77] is the sub-list for field type_name
+	39, // 37: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
+	40, // 38: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
+	41, // 39: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
+	42, // 40: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
+	43, // 41: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
+	44, // 42: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
+	45, // 43: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	46, // 44: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	47, // 45: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	48, // 46: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	49, // 47: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	50, // 48: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	51, // 49: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	52, // 50: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	53, // 51: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	54, // 52: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	55, // 53: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	56, // 54: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	57, // 55: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	58, // 56: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	59, // 57: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	60, // 58: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	61, // 59: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	62, // 60: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
+	63, // 61: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	64, // 62: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	65, // 63: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	5,  // 64: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	66, // 65: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	67, // 66: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	68, // 67: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	69, // 68: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	70, // 69: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	71, // 70: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	72, // 71: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	73, // 72: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	74, // 73: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	75, // 74: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	76, // 75: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	77, // 76: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	78, // 77: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	79, // 78: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	80, // 79: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	81, // 80: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	64, // 81: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	82, // 82: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	83, // 83: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	84, // 84: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	85, // 85: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	86, // 86: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	87, // 87: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	88, // [88:88] is the sub-list for method output_type
+	88, // [88:88] is the sub-list for method input_type
+	88, // [88:88] is the sub-list for extension type_name
+	88, // [88:88] is the sub-list for extension extendee
+	0,  // [0:88] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -1864,6 +2079,7 @@ func file_hotpin_v1_envelope_proto_init() {
 	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_error_proto_init()
 	file_hotpin_v1_function_proto_init()
+	file_hotpin_v1_jobs_proto_init()
 	file_hotpin_v1_nodes_proto_init()
 	file_hotpin_v1_scaling_proto_init()
 	file_hotpin_v1_status_proto_init()
@@ -1903,6 +2119,12 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Get)(nil),
 		(*Message_Delete)(nil),
 		(*Message_ListKeys)(nil),
+		(*Message_ListJobs)(nil),
+		(*Message_GetJob)(nil),
+		(*Message_CountJobs)(nil),
+		(*Message_RetryJobs)(nil),
+		(*Message_PurgeJobs)(nil),
+		(*Message_CheckStore)(nil),
 		(*Message_Report)(nil),
 		(*Message_Output)(nil),
 		(*Message_Pin)(nil),
@@ -1944,6 +2166,11 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_Nodes)(nil),
 		(*GenericResponse_Registry)(nil),
 		(*GenericResponse_Activity)(nil),
+		(*GenericResponse_Jobs)(nil),
+		(*GenericResponse_Job)(nil),
+		(*GenericResponse_JobCounts)(nil),
+		(*GenericResponse_JobsChanged)(nil),
+		(*GenericResponse_StoreChecked)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -30,7 +30,7 @@ const (
 	ErrorCode_ERROR_CODE_INVALID ErrorCode = 1
 	// The token is missing or wrong.
 	ErrorCode_ERROR_CODE_UNAUTHORIZED ErrorCode = 2
-	// No function, member, durable call or entry has that name or id.
+	// No function, member, job or entry has that name or id.
 	ErrorCode_ERROR_CODE_NOT_FOUND ErrorCode = 3
 	// A payload is over the limit.
 	ErrorCode_ERROR_CODE_TOO_LARGE ErrorCode = 4
@@ -191,7 +191,12 @@ type Error struct {
 	// The step of a DAG that failed.
 	Step string `protobuf:"bytes,5,opt,name=step,proto3" json:"step,omitempty"`
 	// With ERROR_CODE_LOST, the key of that value.
-	Key           string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitempty"`
+	Key string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitempty"`
+	// The attempt was cut short by a planned stop or a pause, and not by a fault.
+	// It may have started, but it spends none of a job's retries.
+	Interrupted bool `protobuf:"varint,7,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	// With ERROR_CODE_CRASHED: the worker had begun other calls too, so any of them may have killed it.
+	Shared        bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,6 +271,20 @@ func (x *Error) GetKey() string {
 		return x.Key
 	}
 	return ""
+}
+
+func (x *Error) GetInterrupted() bool {
+	if x != nil {
+		return x.Interrupted
+	}
+	return false
+}
+
+func (x *Error) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
 }
 
 // Exception is what the user's code raised.
@@ -343,14 +362,16 @@ var File_hotpin_v1_error_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xd6\x01\n" +
+	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\x90\x02\n" +
 	"\x05Error\x12(\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x14.hotpin.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x122\n" +
 	"\texception\x18\x03 \x01(\v2\x14.hotpin.v1.ExceptionR\texception\x12/\n" +
 	"\bfailover\x18\x04 \x01(\x0e2\x13.hotpin.v1.FailoverR\bfailover\x12\x12\n" +
 	"\x04step\x18\x05 \x01(\tR\x04step\x12\x10\n" +
-	"\x03key\x18\x06 \x01(\tR\x03key\"o\n" +
+	"\x03key\x18\x06 \x01(\tR\x03key\x12 \n" +
+	"\vinterrupted\x18\a \x01(\bR\vinterrupted\x12\x16\n" +
+	"\x06shared\x18\b \x01(\bR\x06shared\"o\n" +
 	"\tException\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +

@@ -17,7 +17,7 @@ import (
 
 // Protocol is the version of the protocol between members. It rises only with a
 // change that older members cannot ignore.
-const Protocol = 1
+const Protocol = 2
 
 // Short names for the enums' values.
 const (
@@ -28,9 +28,10 @@ const (
 	Keyword = Codec_CODEC_KEYWORD
 	Ref     = Codec_CODEC_REFERENCE
 
-	AcceptJSON   = Accept_ACCEPT_UNSPECIFIED
-	AcceptPickle = Accept_ACCEPT_PICKLE
-	AcceptEither = Accept_ACCEPT_EITHER
+	AcceptJSON       = Accept_ACCEPT_UNSPECIFIED
+	AcceptPickle     = Accept_ACCEPT_PICKLE
+	AcceptEither     = Accept_ACCEPT_EITHER
+	AcceptLastResort = Accept_ACCEPT_PICKLE_AS_LAST_RESORT
 
 	Monitor   = Tier_TIER_MONITOR
 	Scheduler = Tier_TIER_SCHEDULER

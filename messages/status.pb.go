@@ -131,7 +131,9 @@ type MemberSummary struct {
 	// What an executor's object cache holds, in bytes.
 	CachedBytes float64 `protobuf:"fixed64,10,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
 	// An executor's.
-	Resources     *Resources `protobuf:"bytes,11,opt,name=resources,proto3" json:"resources,omitempty"`
+	Resources *Resources `protobuf:"bytes,11,opt,name=resources,proto3" json:"resources,omitempty"`
+	// A storage member's.
+	Store         *StoreSummary `protobuf:"bytes,12,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -243,6 +245,95 @@ func (x *MemberSummary) GetResources() *Resources {
 	return nil
 }
 
+func (x *MemberSummary) GetStore() *StoreSummary {
+	if x != nil {
+		return x.Store
+	}
+	return nil
+}
+
+// StoreSummary is how much room a store has, and whether it is whole.
+type StoreSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The file's path or the Redis URL, without its password.
+	Location string `protobuf:"bytes,1,opt,name=location,proto3" json:"location,omitempty"`
+	// What the stored data takes.
+	UsedBytes float64 `protobuf:"fixed64,2,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	// How much more the disk, or Redis's maxmemory, has room for; unset if the engine does not say.
+	FreeBytes *float64 `protobuf:"fixed64,3,opt,name=free_bytes,json=freeBytes,proto3,oneof" json:"free_bytes,omitempty"`
+	// It refuses new data for lack of room.
+	Full bool `protobuf:"varint,4,opt,name=full,proto3" json:"full,omitempty"`
+	// How many records are known to be damaged.
+	Damaged       uint32 `protobuf:"varint,5,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreSummary) Reset() {
+	*x = StoreSummary{}
+	mi := &file_hotpin_v1_status_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreSummary) ProtoMessage() {}
+
+func (x *StoreSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_status_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreSummary.ProtoReflect.Descriptor instead.
+func (*StoreSummary) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *StoreSummary) GetLocation() string {
+	if x != nil {
+		return x.Location
+	}
+	return ""
+}
+
+func (x *StoreSummary) GetUsedBytes() float64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
+}
+
+func (x *StoreSummary) GetFreeBytes() float64 {
+	if x != nil && x.FreeBytes != nil {
+		return *x.FreeBytes
+	}
+	return 0
+}
+
+func (x *StoreSummary) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+func (x *StoreSummary) GetDamaged() uint32 {
+	if x != nil {
+		return x.Damaged
+	}
+	return 0
+}
+
 // ThreadSummary is one slot of an executor.
 type ThreadSummary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -257,7 +348,7 @@ type ThreadSummary struct {
 
 func (x *ThreadSummary) Reset() {
 	*x = ThreadSummary{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[3]
+	mi := &file_hotpin_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -269,7 +360,7 @@ func (x *ThreadSummary) String() string {
 func (*ThreadSummary) ProtoMessage() {}
 
 func (x *ThreadSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[3]
+	mi := &file_hotpin_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -282,7 +373,7 @@ func (x *ThreadSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ThreadSummary.ProtoReflect.Descriptor instead.
 func (*ThreadSummary) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ThreadSummary) GetId() uint32 {
@@ -326,14 +417,16 @@ type FunctionSummary struct {
 	// What keeps it from having more; empty if nothing does.
 	Limit string `protobuf:"bytes,10,opt,name=limit,proto3" json:"limit,omitempty"`
 	// The latest of its Activity.
-	Recent        *Sample `protobuf:"bytes,11,opt,name=recent,proto3" json:"recent,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Recent *Sample `protobuf:"bytes,11,opt,name=recent,proto3" json:"recent,omitempty"`
+	// How long the oldest of its queued jobs has been due; zero if none is.
+	OldestJobSeconds float64 `protobuf:"fixed64,12,opt,name=oldest_job_seconds,json=oldestJobSeconds,proto3" json:"oldest_job_seconds,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *FunctionSummary) Reset() {
 	*x = FunctionSummary{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[4]
+	mi := &file_hotpin_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -345,7 +438,7 @@ func (x *FunctionSummary) String() string {
 func (*FunctionSummary) ProtoMessage() {}
 
 func (x *FunctionSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[4]
+	mi := &file_hotpin_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -358,7 +451,7 @@ func (x *FunctionSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FunctionSummary.ProtoReflect.Descriptor instead.
 func (*FunctionSummary) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *FunctionSummary) GetName() string {
@@ -438,6 +531,13 @@ func (x *FunctionSummary) GetRecent() *Sample {
 	return nil
 }
 
+func (x *FunctionSummary) GetOldestJobSeconds() float64 {
+	if x != nil {
+		return x.OldestJobSeconds
+	}
+	return 0
+}
+
 // ReplicaSummary is one worker process.
 type ReplicaSummary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -462,7 +562,7 @@ type ReplicaSummary struct {
 
 func (x *ReplicaSummary) Reset() {
 	*x = ReplicaSummary{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[5]
+	mi := &file_hotpin_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -474,7 +574,7 @@ func (x *ReplicaSummary) String() string {
 func (*ReplicaSummary) ProtoMessage() {}
 
 func (x *ReplicaSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[5]
+	mi := &file_hotpin_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -487,7 +587,7 @@ func (x *ReplicaSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaSummary.ProtoReflect.Descriptor instead.
 func (*ReplicaSummary) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReplicaSummary) GetNode() string {
@@ -566,7 +666,7 @@ type GetEvents struct {
 
 func (x *GetEvents) Reset() {
 	*x = GetEvents{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[6]
+	mi := &file_hotpin_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +678,7 @@ func (x *GetEvents) String() string {
 func (*GetEvents) ProtoMessage() {}
 
 func (x *GetEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[6]
+	mi := &file_hotpin_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +691,7 @@ func (x *GetEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEvents.ProtoReflect.Descriptor instead.
 func (*GetEvents) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetEvents) GetFunction() string {
@@ -618,7 +718,7 @@ type EventList struct {
 
 func (x *EventList) Reset() {
 	*x = EventList{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[7]
+	mi := &file_hotpin_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +730,7 @@ func (x *EventList) String() string {
 func (*EventList) ProtoMessage() {}
 
 func (x *EventList) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[7]
+	mi := &file_hotpin_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +743,7 @@ func (x *EventList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventList.ProtoReflect.Descriptor instead.
 func (*EventList) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *EventList) GetEvents() []*Event {
@@ -672,7 +772,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[8]
+	mi := &file_hotpin_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +784,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[8]
+	mi := &file_hotpin_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +797,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -754,7 +854,7 @@ type GetLogs struct {
 
 func (x *GetLogs) Reset() {
 	*x = GetLogs{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[9]
+	mi := &file_hotpin_v1_status_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -766,7 +866,7 @@ func (x *GetLogs) String() string {
 func (*GetLogs) ProtoMessage() {}
 
 func (x *GetLogs) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[9]
+	mi := &file_hotpin_v1_status_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -779,7 +879,7 @@ func (x *GetLogs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogs.ProtoReflect.Descriptor instead.
 func (*GetLogs) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetLogs) GetFunction() string {
@@ -809,7 +909,7 @@ type LogPage struct {
 
 func (x *LogPage) Reset() {
 	*x = LogPage{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[10]
+	mi := &file_hotpin_v1_status_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +921,7 @@ func (x *LogPage) String() string {
 func (*LogPage) ProtoMessage() {}
 
 func (x *LogPage) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[10]
+	mi := &file_hotpin_v1_status_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -834,7 +934,7 @@ func (x *LogPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPage.ProtoReflect.Descriptor instead.
 func (*LogPage) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LogPage) GetLines() []*LogLine {
@@ -872,7 +972,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[11]
+	mi := &file_hotpin_v1_status_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +984,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[11]
+	mi := &file_hotpin_v1_status_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +997,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LogLine) GetTime() *timestamppb.Timestamp {
@@ -943,7 +1043,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\tGetStatus\"v\n" +
 	"\x06Status\x122\n" +
 	"\amembers\x18\x01 \x03(\v2\x18.hotpin.v1.MemberSummaryR\amembers\x128\n" +
-	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xcc\x02\n" +
+	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xfb\x02\n" +
 	"\rMemberSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04tier\x18\x02 \x01(\tR\x04tier\x12\x14\n" +
@@ -956,11 +1056,21 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\bwarnings\x18\t \x03(\tR\bwarnings\x12!\n" +
 	"\fcached_bytes\x18\n" +
 	" \x01(\x01R\vcachedBytes\x122\n" +
-	"\tresources\x18\v \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\"U\n" +
+	"\tresources\x18\v \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\x12-\n" +
+	"\x05store\x18\f \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xaa\x01\n" +
+	"\fStoreSummary\x12\x1a\n" +
+	"\blocation\x18\x01 \x01(\tR\blocation\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x02 \x01(\x01R\tusedBytes\x12\"\n" +
+	"\n" +
+	"free_bytes\x18\x03 \x01(\x01H\x00R\tfreeBytes\x88\x01\x01\x12\x12\n" +
+	"\x04full\x18\x04 \x01(\bR\x04full\x12\x18\n" +
+	"\adamaged\x18\x05 \x01(\rR\adamagedB\r\n" +
+	"\v_free_bytes\"U\n" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n" +
-	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\xc1\x02\n" +
+	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\xef\x02\n" +
 	"\x0fFunctionSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x14\n" +
@@ -973,7 +1083,8 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\x05unmet\x18\t \x01(\rR\x05unmet\x12\x14\n" +
 	"\x05limit\x18\n" +
 	" \x01(\tR\x05limit\x12)\n" +
-	"\x06recent\x18\v \x01(\v2\x11.hotpin.v1.SampleR\x06recent\"\xe6\x01\n" +
+	"\x06recent\x18\v \x01(\v2\x11.hotpin.v1.SampleR\x06recent\x12,\n" +
+	"\x12oldest_job_seconds\x18\f \x01(\x01R\x10oldestJobSeconds\"\xe6\x01\n" +
 	"\x0eReplicaSummary\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12\x14\n" +
@@ -1022,40 +1133,42 @@ func file_hotpin_v1_status_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_status_proto_rawDescData
 }
 
-var file_hotpin_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_hotpin_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_hotpin_v1_status_proto_goTypes = []any{
 	(*GetStatus)(nil),             // 0: hotpin.v1.GetStatus
 	(*Status)(nil),                // 1: hotpin.v1.Status
 	(*MemberSummary)(nil),         // 2: hotpin.v1.MemberSummary
-	(*ThreadSummary)(nil),         // 3: hotpin.v1.ThreadSummary
-	(*FunctionSummary)(nil),       // 4: hotpin.v1.FunctionSummary
-	(*ReplicaSummary)(nil),        // 5: hotpin.v1.ReplicaSummary
-	(*GetEvents)(nil),             // 6: hotpin.v1.GetEvents
-	(*EventList)(nil),             // 7: hotpin.v1.EventList
-	(*Event)(nil),                 // 8: hotpin.v1.Event
-	(*GetLogs)(nil),               // 9: hotpin.v1.GetLogs
-	(*LogPage)(nil),               // 10: hotpin.v1.LogPage
-	(*LogLine)(nil),               // 11: hotpin.v1.LogLine
-	(*Resources)(nil),             // 12: hotpin.v1.Resources
-	(*Sample)(nil),                // 13: hotpin.v1.Sample
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*StoreSummary)(nil),          // 3: hotpin.v1.StoreSummary
+	(*ThreadSummary)(nil),         // 4: hotpin.v1.ThreadSummary
+	(*FunctionSummary)(nil),       // 5: hotpin.v1.FunctionSummary
+	(*ReplicaSummary)(nil),        // 6: hotpin.v1.ReplicaSummary
+	(*GetEvents)(nil),             // 7: hotpin.v1.GetEvents
+	(*EventList)(nil),             // 8: hotpin.v1.EventList
+	(*Event)(nil),                 // 9: hotpin.v1.Event
+	(*GetLogs)(nil),               // 10: hotpin.v1.GetLogs
+	(*LogPage)(nil),               // 11: hotpin.v1.LogPage
+	(*LogLine)(nil),               // 12: hotpin.v1.LogLine
+	(*Resources)(nil),             // 13: hotpin.v1.Resources
+	(*Sample)(nil),                // 14: hotpin.v1.Sample
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_hotpin_v1_status_proto_depIdxs = []int32{
 	2,  // 0: hotpin.v1.Status.members:type_name -> hotpin.v1.MemberSummary
-	4,  // 1: hotpin.v1.Status.functions:type_name -> hotpin.v1.FunctionSummary
-	3,  // 2: hotpin.v1.MemberSummary.threads:type_name -> hotpin.v1.ThreadSummary
-	12, // 3: hotpin.v1.MemberSummary.resources:type_name -> hotpin.v1.Resources
-	5,  // 4: hotpin.v1.FunctionSummary.replicas:type_name -> hotpin.v1.ReplicaSummary
-	13, // 5: hotpin.v1.FunctionSummary.recent:type_name -> hotpin.v1.Sample
-	8,  // 6: hotpin.v1.EventList.events:type_name -> hotpin.v1.Event
-	14, // 7: hotpin.v1.Event.time:type_name -> google.protobuf.Timestamp
-	11, // 8: hotpin.v1.LogPage.lines:type_name -> hotpin.v1.LogLine
-	14, // 9: hotpin.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	5,  // 1: hotpin.v1.Status.functions:type_name -> hotpin.v1.FunctionSummary
+	4,  // 2: hotpin.v1.MemberSummary.threads:type_name -> hotpin.v1.ThreadSummary
+	13, // 3: hotpin.v1.MemberSummary.resources:type_name -> hotpin.v1.Resources
+	3,  // 4: hotpin.v1.MemberSummary.store:type_name -> hotpin.v1.StoreSummary
+	6,  // 5: hotpin.v1.FunctionSummary.replicas:type_name -> hotpin.v1.ReplicaSummary
+	14, // 6: hotpin.v1.FunctionSummary.recent:type_name -> hotpin.v1.Sample
+	9,  // 7: hotpin.v1.EventList.events:type_name -> hotpin.v1.Event
+	15, // 8: hotpin.v1.Event.time:type_name -> google.protobuf.Timestamp
+	12, // 9: hotpin.v1.LogPage.lines:type_name -> hotpin.v1.LogLine
+	15, // 10: hotpin.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_status_proto_init() }
@@ -1065,13 +1178,14 @@ func file_hotpin_v1_status_proto_init() {
 	}
 	file_hotpin_v1_activity_proto_init()
 	file_hotpin_v1_resources_proto_init()
+	file_hotpin_v1_status_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_status_proto_rawDesc), len(file_hotpin_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

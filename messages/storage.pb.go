@@ -534,20 +534,132 @@ func (x *Import) GetDryRun() bool {
 	return false
 }
 
+// CheckStore has the next part of the store read for damage. It is answered with StoreChecked.
+type CheckStore struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the previous response; empty at first.
+	Cursor        string `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStore) Reset() {
+	*x = CheckStore{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStore) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStore) ProtoMessage() {}
+
+func (x *CheckStore) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStore.ProtoReflect.Descriptor instead.
+func (*CheckStore) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CheckStore) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+// StoreChecked says what is damaged in one part of the store.
+type StoreChecked struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For people: each names a damaged record and the remedy.
+	Damaged []string `protobuf:"bytes,1,rep,name=damaged,proto3" json:"damaged,omitempty"`
+	// How many records were read.
+	Records uint32 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
+	// Empty after the last part.
+	Cursor        string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreChecked) Reset() {
+	*x = StoreChecked{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreChecked) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreChecked) ProtoMessage() {}
+
+func (x *StoreChecked) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreChecked.ProtoReflect.Descriptor instead.
+func (*StoreChecked) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *StoreChecked) GetDamaged() []string {
+	if x != nil {
+		return x.Damaged
+	}
+	return nil
+}
+
+func (x *StoreChecked) GetRecords() uint32 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *StoreChecked) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
 // BackupPart is some of a cluster's state. A backup file is a gzip stream of
 // them, each after its size as a varint, so a field's number and meaning never change.
 type BackupPart struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The version of the format: 1.
-	Format        uint32         `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Entries       []*BackupEntry `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	// The version of the format: 1 or 2.
+	Format  uint32         `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Entries []*BackupEntry `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	// For people: each names a record that was left out because it is damaged.
+	LeftOut       []string `protobuf:"bytes,3,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BackupPart) Reset() {
 	*x = BackupPart{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +671,7 @@ func (x *BackupPart) String() string {
 func (*BackupPart) ProtoMessage() {}
 
 func (x *BackupPart) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +684,7 @@ func (x *BackupPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupPart.ProtoReflect.Descriptor instead.
 func (*BackupPart) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BackupPart) GetFormat() uint32 {
@@ -589,6 +701,13 @@ func (x *BackupPart) GetEntries() []*BackupEntry {
 	return nil
 }
 
+func (x *BackupPart) GetLeftOut() []string {
+	if x != nil {
+		return x.LeftOut
+	}
+	return nil
+}
+
 // BackupEntry is one thing that was stored, whole.
 type BackupEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -598,17 +717,20 @@ type BackupEntry struct {
 	//	*BackupEntry_Call
 	//	*BackupEntry_Entry
 	Kind isBackupEntry_Kind `protobuf_oneof:"kind"`
-	// A function's bundle, or the payload of a durable call or an entry.
+	// A function's bundle, a job's arguments or an entry's value. In format 1, a
+	// job that has ended has its response here instead.
 	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	// The bundle of a function's previous version.
-	PreviousData  []byte `protobuf:"bytes,5,opt,name=previous_data,json=previousData,proto3" json:"previous_data,omitempty"`
+	PreviousData []byte `protobuf:"bytes,5,opt,name=previous_data,json=previousData,proto3" json:"previous_data,omitempty"`
+	// The response of a job that has ended.
+	Response      []byte `protobuf:"bytes,6,opt,name=response,proto3" json:"response,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BackupEntry) Reset() {
 	*x = BackupEntry{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +742,7 @@ func (x *BackupEntry) String() string {
 func (*BackupEntry) ProtoMessage() {}
 
 func (x *BackupEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,7 +755,7 @@ func (x *BackupEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupEntry.ProtoReflect.Descriptor instead.
 func (*BackupEntry) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{11}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BackupEntry) GetKind() isBackupEntry_Kind {
@@ -680,6 +802,13 @@ func (x *BackupEntry) GetData() []byte {
 func (x *BackupEntry) GetPreviousData() []byte {
 	if x != nil {
 		return x.PreviousData
+	}
+	return nil
+}
+
+func (x *BackupEntry) GetResponse() []byte {
+	if x != nil {
+		return x.Response
 	}
 	return nil
 }
@@ -739,17 +868,26 @@ const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\bExported\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\"!\n" +
 	"\x06Import\x12\x17\n" +
-	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"V\n" +
+	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"$\n" +
+	"\n" +
+	"CheckStore\x12\x16\n" +
+	"\x06cursor\x18\x01 \x01(\tR\x06cursor\"Z\n" +
+	"\fStoreChecked\x12\x18\n" +
+	"\adamaged\x18\x01 \x03(\tR\adamaged\x12\x18\n" +
+	"\arecords\x18\x02 \x01(\rR\arecords\x12\x16\n" +
+	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"q\n" +
 	"\n" +
 	"BackupPart\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x120\n" +
-	"\aentries\x18\x02 \x03(\v2\x16.hotpin.v1.BackupEntryR\aentries\"\xd9\x01\n" +
+	"\aentries\x18\x02 \x03(\v2\x16.hotpin.v1.BackupEntryR\aentries\x12\x19\n" +
+	"\bleft_out\x18\x03 \x03(\tR\aleftOut\"\xf5\x01\n" +
 	"\vBackupEntry\x121\n" +
 	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionH\x00R\bfunction\x12,\n" +
 	"\x04call\x18\x02 \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\x04call\x12(\n" +
 	"\x05entry\x18\x04 \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12#\n" +
-	"\rprevious_data\x18\x05 \x01(\fR\fpreviousDataB\x06\n" +
+	"\rprevious_data\x18\x05 \x01(\fR\fpreviousData\x12\x1a\n" +
+	"\bresponse\x18\x06 \x01(\fR\bresponseB\x06\n" +
 	"\x04kindB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
@@ -764,7 +902,7 @@ func file_hotpin_v1_storage_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_storage_proto_rawDescData
 }
 
-var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*PutBundle)(nil),           // 0: hotpin.v1.PutBundle
 	(*GetBundle)(nil),           // 1: hotpin.v1.GetBundle
@@ -776,25 +914,27 @@ var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*Export)(nil),              // 7: hotpin.v1.Export
 	(*Exported)(nil),            // 8: hotpin.v1.Exported
 	(*Import)(nil),              // 9: hotpin.v1.Import
-	(*BackupPart)(nil),          // 10: hotpin.v1.BackupPart
-	(*BackupEntry)(nil),         // 11: hotpin.v1.BackupEntry
-	nil,                         // 12: hotpin.v1.PutFunctions.ReplacesEntry
-	(*Function)(nil),            // 13: hotpin.v1.Function
-	(*Member)(nil),              // 14: hotpin.v1.Member
-	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
-	(*DurableCall)(nil),         // 16: hotpin.v1.DurableCall
-	(*Entry)(nil),               // 17: hotpin.v1.Entry
+	(*CheckStore)(nil),          // 10: hotpin.v1.CheckStore
+	(*StoreChecked)(nil),        // 11: hotpin.v1.StoreChecked
+	(*BackupPart)(nil),          // 12: hotpin.v1.BackupPart
+	(*BackupEntry)(nil),         // 13: hotpin.v1.BackupEntry
+	nil,                         // 14: hotpin.v1.PutFunctions.ReplacesEntry
+	(*Function)(nil),            // 15: hotpin.v1.Function
+	(*Member)(nil),              // 16: hotpin.v1.Member
+	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
+	(*DurableCall)(nil),         // 18: hotpin.v1.DurableCall
+	(*Entry)(nil),               // 19: hotpin.v1.Entry
 }
 var file_hotpin_v1_storage_proto_depIdxs = []int32{
-	13, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
-	12, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
-	14, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
-	15, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
-	14, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
-	11, // 5: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
-	13, // 6: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
-	16, // 7: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
-	17, // 8: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
+	15, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
+	14, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
+	16, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
+	17, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
+	16, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
+	13, // 5: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
+	15, // 6: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
+	18, // 7: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
+	19, // 8: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
 	9,  // [9:9] is the sub-list for method output_type
 	9,  // [9:9] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
@@ -811,7 +951,7 @@ func file_hotpin_v1_storage_proto_init() {
 	file_hotpin_v1_durable_proto_init()
 	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_function_proto_init()
-	file_hotpin_v1_storage_proto_msgTypes[11].OneofWrappers = []any{
+	file_hotpin_v1_storage_proto_msgTypes[13].OneofWrappers = []any{
 		(*BackupEntry_Function)(nil),
 		(*BackupEntry_Call)(nil),
 		(*BackupEntry_Entry)(nil),
@@ -822,7 +962,7 @@ func file_hotpin_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_storage_proto_rawDesc), len(file_hotpin_v1_storage_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

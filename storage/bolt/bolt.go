@@ -13,6 +13,7 @@ import (
 	"maps"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -61,18 +62,23 @@ func (e *Engine) Keys(_ context.Context, from, to string, limit int) (keys []str
 }
 
 // Commit implements [engine.Engine].
-func (e *Engine) Commit(_ context.Context, expected, changes engine.Values) error {
+func (e *Engine) Commit(_ context.Context, change engine.Change) error {
 	var outcome error // Not returned to Batch, which would then undo the commits that share its transaction.
 	err := e.db.Batch(onRoot(func(root *bbolt.Bucket) error {
 		outcome = nil // Batch may run this again.
-		for key, value := range expected {
+		for key, value := range change.Expected {
 			if !bytes.Equal(get(root, []byte(key)), value) {
 				outcome = engine.ErrChanged
 				return nil
 			}
 		}
-		for _, key := range slices.Sorted(maps.Keys(changes)) {
-			if err := put(root, []byte(key), changes[key]); err != nil {
+		for _, key := range slices.Sorted(maps.Keys(change.Writes)) {
+			if err := put(root, []byte(key), change.Writes[key]); err != nil {
+				return err
+			}
+		}
+		for key, delta := range change.Adds {
+			if err := add(root, []byte(key), delta); err != nil {
 				return err
 			}
 		}
@@ -122,6 +128,29 @@ func put(root *bbolt.Bucket, key, value []byte) error {
 		return err
 	}
 	return own.Put(valueKey, value)
+}
+
+func add(root *bbolt.Bucket, key []byte, delta int64) error {
+	if stored := get(root, key); stored != nil {
+		count, err := strconv.ParseInt(string(stored), 10, 64)
+		if err != nil {
+			count = 1
+		}
+		delta += count
+	}
+	if delta == 0 {
+		return put(root, key, nil)
+	}
+	return put(root, key, strconv.AppendInt(nil, delta, 10))
+}
+
+// Space implements [engine.Engine].
+func (e *Engine) Space(context.Context) (space engine.Space, err error) {
+	err = e.db.View(func(tx *bbolt.Tx) error {
+		space = engine.Space{Used: tx.Size() - int64(e.db.Stats().FreeAlloc), Free: -1}
+		return nil
+	})
+	return space, err
 }
 
 // Lease implements [engine.Engine].

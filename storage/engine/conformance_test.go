@@ -89,7 +89,7 @@ func (s *subject) get(t *testing.T, keys ...string) [][]byte {
 
 func (s *subject) checkValues(t *testing.T) {
 	for _, value := range [][]byte{[]byte("small"), bytes.Repeat([]byte{0, 0xff}, 1<<20), []byte("small again"), nil} {
-		require.NoError(t, s.Commit(t.Context(), nil, engine.Values{"välue": value}))
+		require.NoError(t, s.Commit(t.Context(), engine.Change{Writes: engine.Values{"välue": value}}))
 		assert.Equal(t, [][]byte{nil, value}, s.get(t, "absent", "välue"))
 	}
 	now, err := s.Now(t.Context())
@@ -99,8 +99,8 @@ func (s *subject) checkValues(t *testing.T) {
 
 func (s *subject) checkOrder(t *testing.T) {
 	one, large := []byte{1}, make([]byte, 1<<16)
-	require.NoError(t, s.Commit(t.Context(), nil, engine.Values{"k/b": large, "k/é": one, "k/B": one, "k/a": one, "k/gone": one, "k0": one, "j": one}))
-	require.NoError(t, s.Commit(t.Context(), nil, engine.Values{"k/gone": nil}))
+	require.NoError(t, s.Commit(t.Context(), engine.Change{Writes: engine.Values{"k/b": large, "k/é": one, "k/B": one, "k/a": one, "k/gone": one, "k0": one, "j": one}}))
+	require.NoError(t, s.Commit(t.Context(), engine.Change{Writes: engine.Values{"k/gone": nil}}))
 	keys := func(from, to string, limit int) []string {
 		found, err := s.Keys(t.Context(), from, to, limit)
 		require.NoError(t, err)
@@ -124,7 +124,7 @@ func (s *subject) checkAtomicity(t *testing.T) {
 				}
 				n, _ := strconv.Atoi(string(values[0]))
 				next := []byte(strconv.Itoa(n + 1))
-				if err = s.Commit(t.Context(), engine.Values{"count": values[0]}, engine.Values{"count": next, "copy": next}); err == nil {
+				if err = s.Commit(t.Context(), engine.Change{Expected: engine.Values{"count": values[0]}, Writes: engine.Values{"count": next, "copy": next}}); err == nil {
 					done++
 				} else if !errors.Is(err, engine.ErrChanged) {
 					return err
@@ -134,7 +134,7 @@ func (s *subject) checkAtomicity(t *testing.T) {
 		})
 	}
 	require.NoError(t, group.Wait())
-	require.ErrorIs(t, s.Commit(t.Context(), engine.Values{"count": nil}, engine.Values{"copy": nil}), engine.ErrChanged)
+	require.ErrorIs(t, s.Commit(t.Context(), engine.Change{Expected: engine.Values{"count": nil}, Writes: engine.Values{"copy": nil}}), engine.ErrChanged)
 	total := []byte(strconv.Itoa(writers * each))
 	assert.Equal(t, [][]byte{total, total}, s.get(t, "count", "copy"))
 }
@@ -156,10 +156,10 @@ func (s *subject) checkLease(t *testing.T) {
 }
 
 func (s *subject) checkDurability(t *testing.T) {
-	require.NoError(t, s.Commit(t.Context(), nil, engine.Values{"kept": []byte("yes")}))
+	require.NoError(t, s.Commit(t.Context(), engine.Change{Writes: engine.Values{"kept": []byte("yes")}}))
 	s.restart()
 	require.Eventually(t, func() bool {
-		return s.Commit(t.Context(), nil, engine.Values{"after": {1}}) == nil
+		return s.Commit(t.Context(), engine.Change{Writes: engine.Values{"after": {1}}}) == nil
 	}, time.Minute, 50*time.Millisecond)
 	assert.Equal(t, [][]byte{[]byte("yes")}, s.get(t, "kept"))
 }

@@ -14,10 +14,37 @@ var (
 	ErrChanged = errors.New("another writer came first")
 	// ErrDamaged is in an error that trying again will not mend.
 	ErrDamaged = errors.New("it is damaged")
+	// ErrFull is in the error of a Commit that there is no room for. Nothing was changed.
+	ErrFull = errors.New("it is full")
 )
 
 // Values maps keys to values. An empty value stands for a key that is absent.
 type Values map[string][]byte
+
+// Change is what one Commit does, all or none.
+type Change struct {
+	// Expected are the values that keys must still have.
+	Expected Values
+	// Writes are the keys' new values.
+	Writes Values
+	// Adds are added to counters, so that writers who count the same thing do not
+	// conflict. A counter is a key whose value is a decimal number, and that is absent
+	// at zero. A value that is not a number counts as 1. No key is in both Writes and Adds.
+	Adds map[string]int64
+	// Urgent is true of a change that frees room, or that is small and keeps the
+	// cluster working. It is made even when the store is too full for new data.
+	Urgent bool
+}
+
+// Space is how much room a database has.
+type Space struct {
+	// Used is what the stored data takes, in bytes.
+	Used int64
+	// Free is how much more there is room for, or negative if that is not known.
+	Free int64
+	// Full is true while it refuses changes that are not urgent.
+	Full bool
+}
 
 // Engine is a database. It is safe from any goroutine.
 type Engine interface {
@@ -25,9 +52,10 @@ type Engine interface {
 	Get(ctx context.Context, keys ...string) ([][]byte, error)
 	// Keys returns the first keys, in byte order, that are at least from and below to.
 	Keys(ctx context.Context, from, to string, limit int) ([]string, error)
-	// Commit makes every change if each expected key has that value, and otherwise
-	// none. The changes are on disk when it returns.
-	Commit(ctx context.Context, expected, changes Values) error
+	// Commit makes a change if each expected key has that value. The change is on disk when it returns.
+	Commit(ctx context.Context, change Change) error
+	// Space says how much room it has.
+	Space(ctx context.Context) (Space, error)
 	// Lease gives the one lease to holder for ttl if it is free, or is holder's or
 	// ousted's, and returns who has it then. A ttl of zero changes nothing. A
 	// restart of the engine, or a jump of its clock, may free it early.

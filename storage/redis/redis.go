@@ -15,6 +15,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"syscall"
 	"time"
 	"unsafe"
@@ -112,7 +113,8 @@ func (e *Engine) reindex(ctx context.Context) error {
 
 // Commit implements [engine.Engine]. The client does not send it again after a
 // lost connection, since a transaction is tied to the connection that watches.
-func (e *Engine) Commit(ctx context.Context, expected, changes engine.Values) error {
+func (e *Engine) Commit(ctx context.Context, change engine.Change) error {
+	expected := change.Expected
 	watched := slices.Collect(maps.Keys(expected))
 	err := e.client.Watch(ctx, func(tx *redis.Tx) error {
 		found, err := get(ctx, tx, watched)
@@ -123,7 +125,7 @@ func (e *Engine) Commit(ctx context.Context, expected, changes engine.Values) er
 			return engine.ErrChanged
 		}
 		commands, err := tx.TxPipelined(ctx, func(multi redis.Pipeliner) error {
-			for key, value := range changes {
+			for key, value := range change.Writes {
 				if len(value) == 0 {
 					multi.Del(ctx, keyPrefix+key)
 					multi.ZRem(ctx, indexKey, key)
@@ -131,6 +133,9 @@ func (e *Engine) Commit(ctx context.Context, expected, changes engine.Values) er
 					multi.Set(ctx, keyPrefix+key, value, 0)
 					multi.ZAdd(ctx, indexKey, redis.Z{Member: key})
 				}
+			}
+			for key, delta := range change.Adds {
+				addScript.Eval(ctx, multi, []string{indexKey, keyPrefix + key}, key, delta)
 			}
 			return nil
 		})
@@ -148,6 +153,25 @@ func (e *Engine) Commit(ctx context.Context, expected, changes engine.Values) er
 		return fmt.Errorf("%w: Redis hung up, as it does when it stops or its disk is full, so see its log", err)
 	}
 	return err
+}
+
+var addScript = redis.NewScript(`
+local count = redis.pcall('INCRBY', KEYS[2], ARGV[2])
+if type(count) ~= 'number' then
+	redis.call('SET', KEYS[2], 1)
+	count = redis.call('INCRBY', KEYS[2], ARGV[2])
+end
+if count == 0 then
+	redis.call('DEL', KEYS[2])
+	return redis.call('ZREM', KEYS[1], ARGV[1])
+end
+return redis.call('ZADD', KEYS[1], 0, ARGV[1])`)
+
+// Space implements [engine.Engine].
+func (e *Engine) Space(ctx context.Context) (engine.Space, error) {
+	info := e.client.InfoMap(ctx, "memory")
+	used, _ := strconv.ParseInt(info.Item("Memory", "used_memory"), 10, 64)
+	return engine.Space{Used: used, Free: -1}, info.Err()
 }
 
 // awaitReplica returns once a replica has this connection's writes, so that a

@@ -38,11 +38,11 @@ type onMachine struct {
 
 func (e onMachine) Now(context.Context) (time.Time, error) { return e.wall, nil }
 
-func (e onMachine) Commit(ctx context.Context, expected, changes engine.Values) error {
+func (e onMachine) Commit(ctx context.Context, change engine.Change) error {
 	if e.diskFull {
 		return errors.New("full")
 	}
-	return e.Engine.Commit(ctx, expected, changes)
+	return e.Engine.Commit(ctx, change)
 }
 
 // on returns a member that has just started on a machine, with the same database.

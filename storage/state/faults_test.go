@@ -73,7 +73,7 @@ func closedFile(t *testing.T, changes engine.Values) (path string, content []byt
 	path = newFile(t)
 	s := open(t, path)
 	require.NoError(t, s.tryPut("large", 64<<10))
-	require.NoError(t, s.engine.Commit(t.Context(), nil, changes))
+	require.NoError(t, s.engine.Commit(t.Context(), engine.Change{Writes: changes}))
 	require.NoError(t, s.Close())
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -148,7 +148,7 @@ func TestAFileThatIsCutWhileOpenGivesErrors(t *testing.T) {
 	require.NoError(t, os.Truncate(path, 2*int64(os.Getpagesize())))
 	_, _, err := s.Get(t.Context(), &pb.Get{Key: "large"})
 	require.ErrorContains(t, err, "it is damaged")
-	require.ErrorIs(t, s.engine.Commit(t.Context(), nil, engine.Values{"key": {1}}), engine.ErrDamaged)
+	require.ErrorIs(t, s.engine.Commit(t.Context(), engine.Change{Writes: engine.Values{"key": {1}}}), engine.ErrDamaged)
 }
 
 func (s fixture) flipBit(key string) {
@@ -156,7 +156,7 @@ func (s fixture) flipBit(key string) {
 	require.NoError(s.t, err)
 	flipped := bytes.Clone(values[0])
 	flipped[len(flipped)-sumSize-1] ^= 1
-	require.NoError(s.t, s.engine.Commit(s.t.Context(), nil, engine.Values{key: flipped}))
+	require.NoError(s.t, s.engine.Commit(s.t.Context(), engine.Change{Writes: engine.Values{key: flipped}}))
 }
 
 func TestAFlippedBitIsNeverServed(t *testing.T) {

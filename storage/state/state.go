@@ -95,7 +95,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 func (s *Store) checkFormat(ctx context.Context) error {
 	found, err := s.engine.Get(ctx, formatKey)
 	if err == nil && found[0] == nil {
-		err = s.engine.Commit(ctx, engine.Values{formatKey: nil}, engine.Values{formatKey: []byte(format)})
+		err = s.engine.Commit(ctx, engine.Change{Expected: engine.Values{formatKey: nil}, Writes: engine.Values{formatKey: []byte(format)}})
 	}
 	switch {
 	case errors.Is(err, engine.ErrChanged):

@@ -30,7 +30,7 @@ func (s *Store) transact(ctx context.Context, change func(*txn) error) error {
 		t := &txn{ctx: ctx, engine: s.engine, clock: &s.clock, read: engine.Values{}, changes: engine.Values{}, err: ctx.Err()}
 		err := change(t)
 		if err == nil && t.err == nil && len(t.changes) > 0 {
-			t.err = s.engine.Commit(ctx, t.read, t.changes)
+			t.err = s.engine.Commit(ctx, engine.Change{Expected: t.read, Writes: t.changes})
 		}
 		if t.err == nil {
 			return err
