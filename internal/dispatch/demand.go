@@ -80,7 +80,7 @@ func (d *Dispatcher) stranded(f *function) *pb.Error {
 	return nil
 }
 
-// Room returns how many calls of each function could start or fail at once, were none here already.
+// Room returns how many more jobs of each function could start now. A function with no room has no entry.
 func (d *Dispatcher) Room() map[string]uint32 {
 	d.mu.Lock()
 	defer d.unlock()
@@ -102,18 +102,29 @@ func (d *Dispatcher) Room() map[string]uint32 {
 			room[name] = max(room[name], 2*room[step.Function]+1)
 		}
 	}
+	for name, total := range room {
+		if room[name] -= min(total, uint32(d.functions[name].jobs)); room[name] == 0 {
+			delete(room, name)
+		}
+	}
 	return room
 }
 
-// SetStored says how many durable calls of each function wait in storage, so that they count as demand.
-func (d *Dispatcher) SetStored(stored map[string]uint32) {
+// Backlog is the jobs of one function that are due, and that no scheduler has claimed.
+type Backlog struct {
+	Jobs uint32
+	Age  time.Duration // How long the oldest has been due.
+}
+
+// SetStored gives the backlog of every function that has one, so that it counts as demand.
+func (d *Dispatcher) SetStored(stored map[string]Backlog) {
 	d.mu.Lock()
 	defer d.unlock()
 	for name, f := range d.functions {
-		if f.stored != stored[name] {
-			f.stored = stored[name]
+		if f.stored.Jobs != stored[name].Jobs {
 			d.monitor.ReportSoon()
 		}
+		f.stored = stored[name]
 	}
 }
 
@@ -127,7 +138,7 @@ func (d *Dispatcher) Demand() []*pb.Demand {
 func (d *Dispatcher) demand() (all []*pb.Demand) {
 	now, atClients := time.Now(), d.clientDemand()
 	for name, f := range d.functions {
-		if f.arrivals == 0 && f.running == 0 && f.stored == 0 && len(f.queue) == 0 && atClients[name] == nil {
+		if f.arrivals == 0 && f.running == 0 && f.stored.Jobs == 0 && len(f.queue) == 0 && atClients[name] == nil {
 			continue
 		}
 		demand := &pb.Demand{
@@ -135,8 +146,8 @@ func (d *Dispatcher) demand() (all []*pb.Demand) {
 			Arrivals: f.arrivals,
 			Queued:   uint32(len(f.queue)),
 			Running:  uint32(f.running),
-			Waiting:  f.waiting() || f.stored > 0,
-			Stored:   f.stored,
+			Waiting:  f.waiting() || f.stored.Jobs > 0,
+			Stored:   f.stored.Jobs,
 		}
 		for _, r := range f.replicas {
 			if r.heard && !r.closed {

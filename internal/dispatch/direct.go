@@ -33,7 +33,7 @@ func (d *Dispatcher) Offer(caller Peer, m *pb.Message) bool {
 	if f == nil || !d.servesAsWell(f) {
 		return false
 	}
-	d.submit(caller, m, false)
+	d.submit(newCall(caller, m))
 	return true
 }
 

@@ -71,6 +71,7 @@ type call struct {
 	args     []*pb.Value
 	// durable says that storage queues the call and counts its retries, so neither limit applies here.
 	durable bool
+	excused uint32 // How many of its earlier attempts spent no retry.
 	// patient marks a step of a durable call. It cannot go back to storage, since others may have run.
 	patient  bool
 	arrived  time.Time
@@ -116,20 +117,26 @@ func (d *Dispatcher) unlock() {
 func (d *Dispatcher) Submit(caller Peer, m *pb.Message) {
 	d.mu.Lock()
 	defer d.unlock()
-	d.submit(caller, m, false)
+	d.submit(newCall(caller, m))
 }
 
-// SubmitDurable is Submit for a call whose queue and retries are storage's.
-func (d *Dispatcher) SubmitDurable(caller Peer, m *pb.Message) {
+// SubmitJob is Submit for an attempt of a job, whose queue and retries are storage's.
+// Of the earlier attempts that the call counts, excused is how many spent no retry.
+func (d *Dispatcher) SubmitJob(caller Peer, m *pb.Message, excused uint32) {
 	d.mu.Lock()
 	defer d.unlock()
-	d.submit(caller, m, true)
+	c := newCall(caller, m)
+	c.durable, c.excused = true, min(excused, c.Attempt)
+	d.submit(c)
 }
 
-func (d *Dispatcher) submit(caller Peer, m *pb.Message, durable bool) {
-	c := &call{ticket: ticket{caller, m.Id}, Call: m.GetCall(), args: m.Values, durable: durable}
+func newCall(caller Peer, m *pb.Message) *call {
+	return &call{ticket: ticket{caller, m.Id}, Call: m.GetCall(), args: m.Values}
+}
+
+func (d *Dispatcher) submit(c *call) {
 	if c.function = d.functions[c.Function]; c.function == nil {
-		caller.Send(pb.Respond(c.id, d.notFound(c.Function)))
+		c.caller.Send(pb.Respond(c.id, d.notFound(c.Function)))
 		return
 	}
 	refusal := d.refuse(c, c.function)
@@ -146,7 +153,7 @@ func (d *Dispatcher) submit(caller Peer, m *pb.Message, durable bool) {
 	tally.Count(c.function.tally(), refusal)
 	d.beginSpans(c)
 	c.spans.end(refusal)
-	caller.Send(pb.Respond(c.id, c.qualify(refusal)))
+	c.caller.Send(pb.Respond(c.id, c.qualify(refusal)))
 }
 
 // refuse says why a call cannot be taken, as far as one function that it needs is concerned.
@@ -180,6 +187,9 @@ func (d *Dispatcher) accept(c *call) {
 	c.arrived, d.open[c.ticket] = time.Now(), c
 	f.arrive(c.arrived)
 	f.held += pb.PayloadSize(c.args)
+	if c.durable {
+		f.jobs++
+	}
 	d.beginSpans(c)
 	if c.StoreAs = cmp.Or(c.StoreAs, f.Dag.GetStoreAs()); c.StoreAs != "" {
 		c.Stream, c.Keep = false, false

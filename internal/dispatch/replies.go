@@ -84,6 +84,9 @@ func (d *Dispatcher) answer(c *call, response *pb.Message) {
 	}
 	c.answered = true
 	c.function.held -= pb.PayloadSize(c.args)
+	if c.durable {
+		c.function.jobs--
+	}
 	if c.timer != nil {
 		c.timer.Stop()
 	}

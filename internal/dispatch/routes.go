@@ -19,8 +19,9 @@ type function struct {
 	homes    *homes     // Nil until a call has a routing key.
 	plan     *plan      // Nil until a DAG is called.
 	running  int
-	held     int    // The bytes of its open calls' arguments.
-	stored   uint32 // Durable calls that are due, and that no scheduler has room for.
+	held     int // The bytes of its open calls' arguments.
+	jobs     int // How many of its open calls are jobs.
+	stored   Backlog
 
 	arrivals uint64      // Since the last Demand.
 	arrived  []time.Time // When the first of them came, and the last.

@@ -61,7 +61,7 @@ func (d *Dispatcher) Stats() []Stats {
 			Function: name,
 			Queued:   len(f.queue) + int(atClients[name].GetQueued()),
 			Running:  f.running + int(atClients[name].GetRunning()),
-			Stored:   int(f.stored),
+			Stored:   int(f.stored.Jobs),
 			Ended:    ended,
 		})
 	}

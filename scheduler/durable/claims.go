@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -79,7 +80,11 @@ func (c *Calls) exchange(ctx context.Context) (time.Duration, error) {
 	request := c.newRequest()
 	response, err := c.link.Storage.Request(ctx, request)
 	claimed := response.GetResponse().GetClaimed()
-	c.dispatcher.SetStored(claimed.GetBacklog())
+	backlogs := map[string]dispatch.Backlog{}
+	for name, jobs := range claimed.GetBacklog() {
+		backlogs[name] = dispatch.Backlog{Jobs: jobs, Age: time.Duration(claimed.AgeMicros[name]) * time.Microsecond}
+	}
+	c.dispatcher.SetStored(backlogs)
 	if err != nil {
 		return busyPoll, err
 	}
@@ -95,7 +100,7 @@ func (c *Calls) exchange(ctx context.Context) (time.Duration, error) {
 			call := cmp.Or(args.GetCall(), &pb.Call{}) // The payload has one if the call has settings.
 			call.Function, call.Attempt, call.Traceparent = claim.Function, claim.Attempt.Attempt, claim.Traceparent
 			args.Body = &pb.Message_Call{Call: call}
-			c.dispatcher.SubmitDurable(claim, &args)
+			c.dispatcher.SubmitJob(claim, &args, claim.Excused)
 		}
 	}
 	pause := idlePoll
@@ -123,7 +128,6 @@ func (c *Calls) newRequest() *pb.Message {
 			c.Wake()
 		}
 		ask.Held = append(ask.Held, id)
-		ask.Room[claim.Function] = max(ask.Room[claim.Function], 1) - 1
 	}
 	c.mu.Unlock()
 
