@@ -49,9 +49,9 @@ type call struct {
 	timer *time.Timer
 }
 
-func (c *call) frame() wire.Frame {
+func (c *call) frame(f *pb.Function) wire.Frame {
 	request := c.request.GetCall()
-	frame := wire.Frame{Kind: wire.Call, Flags: wire.Flags(request.Accept & 3), Attempt: uint16(request.Attempt), ID: c.id, Values: c.request.Values}
+	frame := wire.Frame{Kind: wire.Call, Flags: wire.AcceptFlags(request.Accept, f.Program), Attempt: uint16(request.Attempt), ID: c.id, Values: c.request.Values}
 	if request.Stream {
 		frame.Flags |= wire.Stream
 	}
@@ -120,7 +120,7 @@ func (r *replica) feed() {
 	}
 	unwritten := r.calls[r.written:r.released]
 	r.written += r.worker.Send(len(unwritten), func(i int) wire.Frame {
-		frame := unwritten[i].frame()
+		frame := unwritten[i].frame(r.function)
 		if !r.serial && i+1 < len(unwritten) && unwritten[i+1].batch == unwritten[i].batch {
 			frame.Flags |= wire.BatchGoesOn
 		}

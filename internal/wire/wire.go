@@ -72,6 +72,16 @@ const (
 	BatchGoesOn                   // The next call is in the same batch.
 )
 
+// AcceptFlags returns the flags that tell a worker what a caller accepts. Only the Python worker knows
+// [pb.AcceptLastResort]. A program is asked for JSON instead, which that caller prefers anyway.
+func AcceptFlags(accept pb.Accept, program bool) Flags {
+	flags := Flags(accept & 3)
+	if program && flags == Flags(pb.AcceptLastResort) {
+		return Flags(pb.AcceptJSON)
+	}
+	return flags
+}
+
 // The flags of Ready.
 const (
 	ChecksHealth Flags = 1 << iota

@@ -46,3 +46,11 @@ func TestALongExceptionKeepsItsEnds(t *testing.T) {
 	assert.Regexp(t, `^firsté+ \[65546 bytes left out\] é+final$`, e.Message)
 	assert.Nil(t, e.Pickle)
 }
+
+func TestAProgramIsNeverAskedForAPickleAsALastResort(t *testing.T) {
+	for _, accept := range []pb.Accept{pb.AcceptJSON, pb.AcceptPickle, pb.AcceptEither} {
+		assert.EqualValues(t, accept, AcceptFlags(accept, true))
+	}
+	assert.EqualValues(t, pb.AcceptJSON, AcceptFlags(pb.AcceptLastResort, true))
+	assert.EqualValues(t, pb.AcceptLastResort, AcceptFlags(pb.AcceptLastResort, false))
+}

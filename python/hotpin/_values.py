@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     Value = tuple[int, Data]
 
 JSON, BYTES, PICKLE, BUFFER, KEYWORD, REFERENCE = range(1, 7)
-AS_JSON, AS_PICKLE, AS_EITHER = range(3)  # What a reader accepts.
+AS_JSON, AS_PICKLE, AS_EITHER, AS_JSON_IF_POSSIBLE = range(4)  # What a reader accepts.
 
 LARGE = 64 * 1024  # Data of this size travels on its own, outside its message.
 SCALARS = frozenset({int, float, str, bool, type(None)})
@@ -61,7 +61,12 @@ def encode(value: object, accept: int, borrow: bool = False) -> list[Value]:
         return [(PICKLE, pickle.dumps(value, 5))] if type(value) in SCALARS else _pickle_with_buffers(value, borrow)
     if isinstance(value, (bytes, bytearray, memoryview)):
         return [(BYTES, bytes(value))]
-    return [(JSON, to_json(value))]
+    try:
+        return [(JSON, to_json(value))]
+    except Exception:  # Not only a ValueError, since a conversion runs the value's own methods.
+        if accept != AS_JSON_IF_POSSIBLE:
+            raise
+    return _pickle_with_buffers(value, borrow)
 
 
 def _pickle_with_buffers(value: object, borrow: bool) -> list[Value]:

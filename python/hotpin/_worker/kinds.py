@@ -10,6 +10,7 @@ import functools
 import io
 from types import FunctionType, GeneratorType, MethodType
 
+from .._values import PICKLE
 from . import replies
 
 TYPE_CHECKING = False
@@ -41,9 +42,12 @@ of_result: Callable[[type], int] = functools.lru_cache(maxsize=256)(_classify)
 def encode_whole(call: Call, iterator: object) -> list[Value] | None:
     """Encodes an iterator that can be sent as it is. One that cannot, such as a map over a generator, is read."""
     try:
-        return None if type(iterator) is GeneratorType else replies.encode(call, iterator)
+        values = None if type(iterator) is GeneratorType else replies.encode(call, iterator)
     except replies.UnsendableResult:
         return None
+    if values and values[-1][0] == PICKLE and replies.prefers_json(call):
+        return None  # A list of its items may be JSON.
+    return values
 
 
 def is_generator(target: object) -> bool:

@@ -64,9 +64,13 @@ def encode(call: Call, result: object, borrow: bool = False) -> list[Value]:
         )) from None
 
 
+def prefers_json(call: Call) -> bool:
+    return call.flags & wire.ACCEPT in (_values.AS_JSON, _values.AS_JSON_IF_POSSIBLE)
+
+
 def gathered(call: Call, items: list[object]) -> object:
     """Returns a generator's items as the one result of a call that does not stream."""
-    if call.flags & wire.ACCEPT == _values.AS_JSON and items and all(isinstance(item, bytes) for item in items):
+    if prefers_json(call) and items and all(isinstance(item, bytes) for item in items):
         return b"".join(items)  # type: ignore[arg-type]
     return items
 
