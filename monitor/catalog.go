@@ -26,10 +26,10 @@ func (c *core) storage() *memberRecord {
 }
 
 // write asks storage to change functions, and keeps other changes to them away until done.
-func (c *core) write(functions []*function, change *pb.Message, done func(error)) {
+func (c *core) write(functions []*function, change *pb.Message, done func(response *pb.Message)) {
 	storage := c.storage()
 	if storage == nil {
-		done(errNoStorage)
+		done(pb.Respond(0, errNoStorage))
 		return
 	}
 	for _, f := range functions {
@@ -47,7 +47,7 @@ func (c *core) write(functions []*function, change *pb.Message, done func(error)
 			change.NoteSending(true) // So that the first, if its member was only frozen, cannot undo a later change.
 			c.write(functions, change, done)
 		} else {
-			done(response.Err())
+			done(response)
 		}
 	})
 }

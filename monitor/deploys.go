@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -114,8 +115,8 @@ func (c *core) commit(d *deployment) {
 		f := c.functions[v.Name]
 		functions, put.Functions, put.Replaces[v.Name] = append(functions, f), append(put.Functions, v.Function), f.storedID()
 	}
-	c.write(functions, &pb.Message{Sending: d.sending, Body: &pb.Message_PutFunctions{PutFunctions: put}}, func(err error) {
-		if err != nil {
+	c.write(functions, &pb.Message{Sending: d.sending, Body: &pb.Message_PutFunctions{PutFunctions: put}}, func(stored *pb.Message) {
+		if err := stored.Err(); err != nil {
 			c.reject(functions[0], pb.AsError(fmt.Errorf("%s loaded, but storing it failed: %w", functions[0].name, err)))
 			return
 		}
@@ -191,14 +192,20 @@ func (c *core) delete(name, reason string, sending *pb.Sending, reply func(*pb.M
 		c.reject(f, pb.Errorf(pb.ErrCancelled, "%s was deleted while it was being deployed", name))
 	}
 	change := &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: name, DeployId: f.storedID()}}
-	c.write([]*function{f}, &pb.Message{Sending: sending, Body: change}, func(err error) {
-		if err == nil {
-			c.removeFunction(name)
-			for _, executor := range c.tier(pb.Executor) { // Which may have a template of it.
-				c.tell(executor, &pb.Message{Body: change})
-			}
-			c.record(&pb.Event{Kind: "delete", Function: name, Reason: reason})
+	c.write([]*function{f}, &pb.Message{Sending: sending, Body: change}, func(stored *pb.Message) {
+		if err := stored.Err(); err != nil {
+			c.endChange(reply, pb.Respond(0, err))
+			return
 		}
-		c.endChange(reply, pb.Respond(0, err))
+		c.removeFunction(name)
+		for _, executor := range c.tier(pb.Executor) { // Which may have a template of it.
+			c.tell(executor, &pb.Message{Body: change})
+		}
+		jobs := stored.GetResponse().GetJobsChanged()
+		if jobs.GetChanged() > 0 {
+			reason += fmt.Sprintf("; waiting jobs cancelled: %d", jobs.Changed)
+		}
+		c.record(&pb.Event{Kind: "delete", Function: name, Reason: reason})
+		c.endChange(reply, pb.Answer(0, &pb.GenericResponse_JobsChanged{JobsChanged: cmp.Or(jobs, &pb.JobsChanged{})}))
 	})
 }

@@ -61,7 +61,7 @@ func (c *core) afterStoringRepeat(sending *pb.Sending, reply func(*pb.Message)) 
 			return
 		}
 		nothing := &pb.Message{Sending: sending, Body: &pb.Message_PutFunctions{PutFunctions: &pb.PutFunctions{}}}
-		c.write(nil, nothing, func(error) { reply(response) }) // The change is made, whatever storage says.
+		c.write(nil, nothing, func(*pb.Message) { reply(response) }) // The change is made, whatever storage says.
 	}
 }
 

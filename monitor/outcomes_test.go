@@ -100,6 +100,19 @@ func TestAChangeThatIsSentTwiceIsMadeOnce(t *testing.T) {
 	}
 }
 
+func TestADeleteSaysHowManyJobsItEndedEvenToARepeat(t *testing.T) {
+	d := newTwoDoors(t)
+	d.first.passOn(deleteOfF(), 1, false)
+	ended := &pb.JobsChanged{Changed: 9, Running: 2}
+	d.store.say(pb.Answer(only(d.store, (*pb.Message).GetDeleteFunction).Id, &pb.GenericResponse_JobsChanged{JobsChanged: ended}))
+	d.second.passOn(deleteOfF(), 1, true)
+
+	for _, scheduler := range []*fake{d.first, d.second} {
+		assert.Equal(t, ended.String(), d.answer(scheduler).GetResponse().GetJobsChanged().String())
+	}
+	assert.Equal(t, "a client asked; waiting jobs cancelled: 9", d.eventsOf("delete")[0].Reason)
+}
+
 func TestStorageHearsOfARepeatBeforeItsClientGoesOn(t *testing.T) {
 	d := newTwoDoors(t)
 	d.first.passOn(deployOfF(), 1, false)
