@@ -39,8 +39,10 @@ type (
 	Result = caller.Result
 	// Request describes a call.
 	Request = caller.Request
-	// Submission describes a durable call.
+	// Submission describes a job.
 	Submission = caller.Submission
+	// JobFilter chooses jobs to list.
+	JobFilter = caller.JobFilter
 )
 
 // Config says how to reach a cluster.
@@ -95,7 +97,7 @@ func Discover() (Config, error) {
 
 // Client is a connection to a cluster, safe for any number of goroutines. If its
 // scheduler drains, dies or falls silent, its requests move to another, or to the
-// same one if that restarts within 5 s. Calls and the store are those of [caller.Caller].
+// same one if that restarts within 5 s. Calls, jobs and the store are those of [caller.Caller].
 type Client struct {
 	*caller.Caller
 	network    *transport.Network
@@ -185,10 +187,16 @@ func (c *Client) Trace(ctx context.Context) (*pb.Trace, error) {
 	return response.GetTrace(), err
 }
 
-// Delete removes a function. Its queued calls fail, and those that have started run to their end.
+// Delete removes a function. Its queued calls fail, its waiting jobs are cancelled, and what has started runs to its end.
 func (c *Client) Delete(ctx context.Context, function string) error {
-	_, err := c.ask(ctx, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: function}}})
+	_, err := c.DeleteFunction(ctx, function)
 	return err
+}
+
+// DeleteFunction is [Client.Delete], and also says how many jobs it cancelled and how many were running.
+func (c *Client) DeleteFunction(ctx context.Context, function string) (*pb.JobsChanged, error) {
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: function}}})
+	return response.GetJobsChanged(), err
 }
 
 // Drain asks a member to finish its work and exit, and returns when it has. An

@@ -180,7 +180,7 @@ func (r *replica) continueTrace(m *pb.Message, serving uint64) {
 	}
 }
 
-// ask carries out a function's request. It may do what a caller may, and use the store, but not deploy or administer.
+// ask carries out a function's request. It may do what a caller may, manage jobs and use the store, but not deploy or administer.
 func (e *executor) ask(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
 	switch body := m.Body.(type) {
 	case *pb.Message_Call:
@@ -194,7 +194,8 @@ func (e *executor) ask(ctx context.Context, m *pb.Message, chunk func([]*pb.Valu
 		return pb.Succeed(0, values...), nil
 	case *pb.Message_Delete:
 		e.objects.Drop(body.Delete.Key)
-	case *pb.Message_Put, *pb.Message_ListKeys, *pb.Message_Lookup, *pb.Message_Submit, *pb.Message_GetResult, *pb.Message_CancelSubmitted:
+	case *pb.Message_Put, *pb.Message_ListKeys, *pb.Message_Lookup, *pb.Message_Submit, *pb.Message_GetResult, *pb.Message_CancelSubmitted,
+		*pb.Message_ListJobs, *pb.Message_GetJob, *pb.Message_CountJobs, *pb.Message_RetryJobs, *pb.Message_PurgeJobs:
 	default:
 		return nil, pb.Errorf(pb.ErrUnauthorized, "a function can make calls and use the store, but cannot deploy or manage the cluster; do that from a client")
 	}

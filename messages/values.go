@@ -70,6 +70,8 @@ func (v *Value) Decode(target any) error {
 			return errors.New("the value is bytes and not JSON; decode it into a []byte")
 		}
 		return nil
+	case Pickle:
+		return errors.New("the value is a pickle, which only Python can read; have Python send or return JSON or bytes")
 	}
 	return errors.New("the value is one that only Python can read; send JSON or bytes, and no keyword arguments")
 }
@@ -88,6 +90,31 @@ func Arguments(values []*Value) iter.Seq[[]*Value] {
 			start = i + 1
 		}
 	}
+}
+
+// Argument is one argument of a call or a job.
+type Argument struct {
+	// Keyword is empty for an argument that is passed by position.
+	Keyword string
+	// Value is JSON, bytes, a pickle or a reference.
+	Value *Value
+	// Size is how many bytes the value has, with any buffers of a pickle.
+	Size int
+}
+
+// ArgumentsOf returns the arguments that a call's values make.
+func ArgumentsOf(values []*Value) []Argument {
+	var all []Argument
+	for parts := range Arguments(values) {
+		argument := Argument{Value: parts[len(parts)-1]}
+		if parts[0].Codec == Keyword {
+			parts[0].Use(func(name []byte) { argument.Keyword = string(name) })
+			parts = parts[1:]
+		}
+		argument.Size = PayloadSize(parts)
+		all = append(all, argument)
+	}
+	return all
 }
 
 // ValidateArguments reports values that do not make whole arguments.

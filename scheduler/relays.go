@@ -9,6 +9,7 @@ import (
 	"github.com/hotpin/hotpin/internal/bundle"
 	"github.com/hotpin/hotpin/internal/dispatch"
 	"github.com/hotpin/hotpin/internal/limit"
+	"github.com/hotpin/hotpin/internal/spelling"
 	"github.com/hotpin/hotpin/internal/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -39,6 +40,14 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 		return s.durable.Result
 	case *pb.Message_CancelSubmitted:
 		return s.durable.Cancel
+	case *pb.Message_ListJobs:
+		return s.aboutJobsOf(body.ListJobs.Function, s.link.Storage.Request)
+	case *pb.Message_CountJobs:
+		return s.aboutJobsOf(body.CountJobs.Function, s.link.Storage.Request)
+	case *pb.Message_RetryJobs:
+		return s.aboutJobsOf(body.RetryJobs.Function, s.retry)
+	case *pb.Message_PurgeJobs:
+		return s.aboutJobsOf(body.PurgeJobs.Function, s.link.Storage.Request)
 	case *pb.Message_Put:
 		return s.put
 	case *pb.Message_Get:
@@ -46,7 +55,7 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 	case *pb.Message_Delete:
 		s.dispatcher.Drop(client, body.Delete.Key)
 		return s.link.Storage.Request
-	case *pb.Message_ListKeys, *pb.Message_Export, *pb.Message_Import:
+	case *pb.Message_GetJob, *pb.Message_ListKeys, *pb.Message_Export, *pb.Message_Import, *pb.Message_CheckStore:
 		return s.link.Storage.Request
 	}
 	return nil
@@ -166,11 +175,52 @@ func nameBundles(deploy *pb.Deploy, archives []*pb.Value) (err error) {
 }
 
 func (s *scheduler) submit(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	if err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), m.GetSubmit().Validate()); err != nil {
+	if err := cmp.Or(s.checkPayload("the job", m.Values), pb.ValidateArguments(m.Values), m.GetSubmit().Validate()); err != nil {
 		return nil, err
 	}
 	m.GetSubmit().Traceparent = traceparent.Clean(m.GetSubmit().Traceparent) // It is going to be stored.
 	return s.durable.Submit(ctx, m)
+}
+
+func (s *scheduler) retry(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	defer s.durable.Wake()
+	return s.link.Storage.Request(ctx, m)
+}
+
+// aboutJobsOf returns ask, for a request that may name a function. A mistyped name gets a suggestion, and not an empty answer.
+func (s *scheduler) aboutJobsOf(function string, ask asker) asker {
+	return func(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+		if err := s.checkJobsName(ctx, function); err != nil {
+			return nil, err
+		}
+		return ask(ctx, m)
+	}
+}
+
+// checkJobsName accepts no name, the name of a deployed function, or that of a deleted one whose jobs are still stored.
+func (s *scheduler) checkJobsName(ctx context.Context, function string) error {
+	if function == "" {
+		return nil
+	}
+	_, undeployed := s.dispatcher.Lookup(function)
+	if undeployed == nil {
+		return nil
+	}
+	response, err := s.link.Storage.Request(ctx, &pb.Message{Body: &pb.Message_CountJobs{CountJobs: &pb.CountJobs{}}})
+	if err != nil {
+		return err
+	}
+	var withJobs []string
+	for _, count := range response.GetResponse().GetJobCounts().GetFunctions() {
+		withJobs = append(withJobs, count.Function)
+	}
+	switch {
+	case slices.Contains(withJobs, function):
+		return nil
+	case len(function) <= limit.NameBytes && spelling.Closest(function, withJobs) != "":
+		return pb.NotFound(function, withJobs)
+	}
+	return undeployed
 }
 
 func (s *scheduler) put(ctx context.Context, m *pb.Message) (*pb.Message, error) {

@@ -1,5 +1,5 @@
 // Package caller is what a program may do both as a client and from inside a
-// function: make calls, and use the store. Packages client and worker each
+// function: make calls, submit and find jobs, and use the store. Packages client and worker each
 // supply a [Caller].
 //
 // What this package exports stays compatible in every later release.
@@ -37,7 +37,7 @@ func New(link Link, maxPayload func() int) *Caller { return &Caller{link, maxPay
 
 // Result is what a function returned, or what the store holds.
 type Result struct {
-	// Codec is [pb.JSON] or [pb.Bytes]. Python may also have stored a [pb.Pickle].
+	// Codec is [pb.JSON] or [pb.Bytes]. A value that Python stored, or the result of a job that it enqueued, may be a [pb.Pickle].
 	Codec pb.Codec
 	Data  []byte
 }
@@ -151,10 +151,16 @@ func newCall(ctx context.Context, r Request, values []*pb.Value) *pb.Message {
 	if deadline, ok := ctx.Deadline(); ok && (r.Timeout == 0 || time.Until(deadline) < r.Timeout) {
 		r.Timeout = max(time.Until(deadline), 0) + time.Millisecond // So that ctx's own error comes first.
 	}
-	if r.Timeout != 0 {
-		call.Timeout = durationpb.New(r.Timeout)
-	}
+	call.Timeout = durationOrUnset(r.Timeout)
 	return m
+}
+
+// durationOrUnset leaves a zero duration out of a message, so that the cluster's default applies.
+func durationOrUnset(d time.Duration) *durationpb.Duration {
+	if d == 0 {
+		return nil
+	}
+	return durationpb.New(d)
 }
 
 func (c *Caller) encode(what string, args ...any) ([]*pb.Value, error) {

@@ -5,8 +5,6 @@ import (
 	"iter"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -35,10 +33,7 @@ func (s Store) put(ctx context.Context, key string, value any, ttl time.Duration
 	if err != nil {
 		return pb.Reference{}, err
 	}
-	put := &pb.Put{Key: key}
-	if ttl != 0 {
-		put.Ttl = durationpb.New(ttl)
-	}
+	put := &pb.Put{Key: key, Ttl: durationOrUnset(ttl)}
 	_, err = s.c.link.Request(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: put}})
 	return pb.Reference{Key: key, Size: pb.PayloadSize(values)}, err
 }

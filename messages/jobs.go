@@ -1,0 +1,17 @@
+package messages
+
+import "strings"
+
+const (
+	// MaxJobPage is the most jobs that a [JobPage] holds.
+	MaxJobPage = 1000
+	// MaxRetriedIDs is the most ids that one [RetryJobs] may name.
+	MaxRetriedIDs = 256
+
+	jobIDDigits = 32
+)
+
+// IsJobID reports whether a word has the form of a job's id: 32 hexadecimal digits.
+func IsJobID(word string) bool {
+	return len(word) == jobIDDigits && strings.Trim(word, "0123456789abcdef") == ""
+}
