@@ -493,7 +493,10 @@ type Cancel struct {
 	// The call's Message.id.
 	Call uint64 `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
 	// To an executor: the replica that has the call.
-	Replica       uint64 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	Replica uint64 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	// To an executor: the sender is stopping. The call ends as interrupted or, if
+	// its worker has not begun it, with ERROR_CODE_NOT_STARTED.
+	Interrupt     bool `protobuf:"varint,3,opt,name=interrupt,proto3" json:"interrupt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -540,6 +543,13 @@ func (x *Cancel) GetReplica() uint64 {
 		return x.Replica
 	}
 	return 0
+}
+
+func (x *Cancel) GetInterrupt() bool {
+	if x != nil {
+		return x.Interrupt
+	}
+	return false
 }
 
 // Want is a notice from a sender of calls to an executor.
@@ -691,10 +701,11 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x05Chunk\"4\n" +
 	"\x04More\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +
-	"\areplica\x18\x02 \x01(\x06R\areplica\"6\n" +
+	"\areplica\x18\x02 \x01(\x06R\areplica\"T\n" +
 	"\x06Cancel\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +
-	"\areplica\x18\x02 \x01(\x06R\areplica\":\n" +
+	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x1c\n" +
+	"\tinterrupt\x18\x03 \x01(\bR\tinterrupt\":\n" +
 	"\x04Want\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\bR\abacklog\"R\n" +

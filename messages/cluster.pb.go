@@ -1531,9 +1531,13 @@ type Directory struct {
 	// ClusterMembership until a Departure names it.
 	Joined []*Member `protobuf:"bytes,2,rep,name=joined,proto3" json:"joined,omitempty"`
 	// The address of every scheduler, for the requests that functions make.
-	Schedulers    []string `protobuf:"bytes,3,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Schedulers []string `protobuf:"bytes,3,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
+	// Up if any scheduler is, draining if all are, and unset if there is none.
+	Routing MemberState `protobuf:"varint,4,opt,name=routing,proto3,enum=hotpin.v1.MemberState" json:"routing,omitempty"`
+	// There is no storage member, and the last one left on purpose, so it is probably restarting.
+	StorageExpected bool `protobuf:"varint,5,opt,name=storage_expected,json=storageExpected,proto3" json:"storage_expected,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Directory) Reset() {
@@ -1585,6 +1589,20 @@ func (x *Directory) GetSchedulers() []string {
 		return x.Schedulers
 	}
 	return nil
+}
+
+func (x *Directory) GetRouting() MemberState {
+	if x != nil {
+		return x.Routing
+	}
+	return MemberState_MEMBER_STATE_UNSPECIFIED
+}
+
+func (x *Directory) GetStorageExpected() bool {
+	if x != nil {
+		return x.StorageExpected
+	}
+	return false
 }
 
 // GetMembership asks a scheduler or storage member for its ClusterMembership.
@@ -1896,13 +1914,15 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x0eReplicaAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12-\n" +
 	"\bexecutor\x18\x02 \x01(\v2\x11.hotpin.v1.MemberR\bexecutor\x12%\n" +
-	"\x0estartup_micros\x18\x03 \x01(\x03R\rstartupMicros\"p\n" +
+	"\x0estartup_micros\x18\x03 \x01(\x03R\rstartupMicros\"\xcd\x01\n" +
 	"\tDirectory\x12\x18\n" +
 	"\astorage\x18\x01 \x03(\tR\astorage\x12)\n" +
 	"\x06joined\x18\x02 \x03(\v2\x11.hotpin.v1.MemberR\x06joined\x12\x1e\n" +
 	"\n" +
 	"schedulers\x18\x03 \x03(\tR\n" +
-	"schedulers\"\x0f\n" +
+	"schedulers\x120\n" +
+	"\arouting\x18\x04 \x01(\x0e2\x16.hotpin.v1.MemberStateR\arouting\x12)\n" +
+	"\x10storage_expected\x18\x05 \x01(\bR\x0fstorageExpected\"\x0f\n" +
 	"\rGetMembership\"@\n" +
 	"\x11ClusterMembership\x12+\n" +
 	"\amembers\x18\x01 \x03(\v2\x11.hotpin.v1.MemberR\amembers\"O\n" +
@@ -2016,14 +2036,15 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	30, // 29: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
 	4,  // 30: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
 	4,  // 31: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
-	4,  // 32: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
-	31, // 33: hotpin.v1.History.events:type_name -> hotpin.v1.Event
-	4,  // 34: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	1,  // 32: hotpin.v1.Directory.routing:type_name -> hotpin.v1.MemberState
+	4,  // 33: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
+	31, // 34: hotpin.v1.History.events:type_name -> hotpin.v1.Event
+	4,  // 35: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }

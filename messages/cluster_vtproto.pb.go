@@ -1224,6 +1224,21 @@ func (m *Directory) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.StorageExpected {
+		i--
+		if m.StorageExpected {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x28
+	}
+	if m.Routing != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Routing))
+		i--
+		dAtA[i] = 0x20
+	}
 	if len(m.Schedulers) > 0 {
 		for iNdEx := len(m.Schedulers) - 1; iNdEx >= 0; iNdEx-- {
 			i -= len(m.Schedulers[iNdEx])
@@ -1944,6 +1959,12 @@ func (m *Directory) SizeVT() (n int) {
 			l = len(s)
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
+	}
+	if m.Routing != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Routing))
+	}
+	if m.StorageExpected {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -5174,6 +5195,45 @@ func (m *Directory) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Schedulers = append(m.Schedulers, string(dAtA[iNdEx:postIndex]))
 			iNdEx = postIndex
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Routing", wireType)
+			}
+			m.Routing = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Routing |= MemberState(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field StorageExpected", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.StorageExpected = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -108,6 +108,7 @@ type Message struct {
 	//	*Message_GetActivity
 	//	*Message_Hold
 	//	*Message_GetMetrics
+	//	*Message_Ping
 	//	*Message_Submit
 	//	*Message_GetResult
 	//	*Message_CancelSubmitted
@@ -433,6 +434,15 @@ func (x *Message) GetGetMetrics() *GetMetrics {
 	if x != nil {
 		if x, ok := x.Body.(*Message_GetMetrics); ok {
 			return x.GetMetrics
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetPing() *Ping {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Ping); ok {
+			return x.Ping
 		}
 	}
 	return nil
@@ -860,6 +870,10 @@ type Message_GetMetrics struct {
 	GetMetrics *GetMetrics `protobuf:"bytes,73,opt,name=get_metrics,json=getMetrics,proto3,oneof"`
 }
 
+type Message_Ping struct {
+	Ping *Ping `protobuf:"bytes,74,opt,name=ping,proto3,oneof"`
+}
+
 type Message_Submit struct {
 	// From a client to a scheduler, which passes them to storage.
 	Submit *Submit `protobuf:"bytes,23,opt,name=submit,proto3,oneof"`
@@ -1052,6 +1066,8 @@ func (*Message_GetActivity) isMessage_Body() {}
 func (*Message_Hold) isMessage_Body() {}
 
 func (*Message_GetMetrics) isMessage_Body() {}
+
+func (*Message_Ping) isMessage_Body() {}
 
 func (*Message_Submit) isMessage_Body() {}
 
@@ -1647,7 +1663,10 @@ func (*GenericResponse_StoreChecked) isGenericResponse_Detail() {}
 // Hello asks a scheduler for a Welcome, and any member whether it is ready for
 // work. A client may skip it.
 type Hello struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From an executor that has found every scheduler draining. A draining
+	// scheduler then serves it, so that the calls that are running can end.
+	LastResort    bool `protobuf:"varint,1,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1682,6 +1701,51 @@ func (*Hello) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{4}
 }
 
+func (x *Hello) GetLastResort() bool {
+	if x != nil {
+		return x.LastResort
+	}
+	return false
+}
+
+// Ping asks for an empty response. A sender that has begun to ping must go on
+// doing so, since its connection is ended after 15 s of silence.
+type Ping struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ping) Reset() {
+	*x = Ping{}
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ping) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ping) ProtoMessage() {}
+
+func (x *Ping) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ping.ProtoReflect.Descriptor instead.
+func (*Ping) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{5}
+}
+
 // Welcome tells a client the cluster's limits.
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1696,7 +1760,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_hotpin_v1_envelope_proto_msgTypes[5]
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +1772,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_envelope_proto_msgTypes[5]
+	mi := &file_hotpin_v1_envelope_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +1785,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{5}
+	return file_hotpin_v1_envelope_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Welcome) GetMaxPayload() uint64 {
@@ -1744,7 +1808,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xac\x19\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xd3\x19\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1778,7 +1842,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\fget_activity\x18H \x01(\v2\x16.hotpin.v1.GetActivityH\x00R\vgetActivity\x12%\n" +
 	"\x04hold\x18P \x01(\v2\x0f.hotpin.v1.HoldH\x00R\x04hold\x128\n" +
 	"\vget_metrics\x18I \x01(\v2\x15.hotpin.v1.GetMetricsH\x00R\n" +
-	"getMetrics\x12+\n" +
+	"getMetrics\x12%\n" +
+	"\x04ping\x18J \x01(\v2\x0f.hotpin.v1.PingH\x00R\x04ping\x12+\n" +
 	"\x06submit\x18\x17 \x01(\v2\x11.hotpin.v1.SubmitH\x00R\x06submit\x125\n" +
 	"\n" +
 	"get_result\x18\x18 \x01(\v2\x14.hotpin.v1.GetResultH\x00R\tgetResult\x12G\n" +
@@ -1860,8 +1925,11 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"job_counts\x18\x19 \x01(\v2\x14.hotpin.v1.JobCountsH\x00R\tjobCounts\x12;\n" +
 	"\fjobs_changed\x18\x1a \x01(\v2\x16.hotpin.v1.JobsChangedH\x00R\vjobsChanged\x12>\n" +
 	"\rstore_checked\x18\x1b \x01(\v2\x17.hotpin.v1.StoreCheckedH\x00R\fstoreCheckedB\b\n" +
-	"\x06detail\"\a\n" +
-	"\x05Hello\"F\n" +
+	"\x06detail\"(\n" +
+	"\x05Hello\x12\x1f\n" +
+	"\vlast_resort\x18\x01 \x01(\bR\n" +
+	"lastResort\"\x06\n" +
+	"\x04Ping\"F\n" +
 	"\aWelcome\x12\x1f\n" +
 	"\vmax_payload\x18\x01 \x01(\x04R\n" +
 	"maxPayload\x12\x1a\n" +
@@ -1879,191 +1947,193 @@ func file_hotpin_v1_envelope_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_envelope_proto_rawDescData
 }
 
-var file_hotpin_v1_envelope_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_hotpin_v1_envelope_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Envelope)(nil),          // 0: hotpin.v1.Envelope
 	(*Message)(nil),           // 1: hotpin.v1.Message
 	(*Sending)(nil),           // 2: hotpin.v1.Sending
 	(*GenericResponse)(nil),   // 3: hotpin.v1.GenericResponse
 	(*Hello)(nil),             // 4: hotpin.v1.Hello
-	(*Welcome)(nil),           // 5: hotpin.v1.Welcome
-	(*Value)(nil),             // 6: hotpin.v1.Value
-	(*Call)(nil),              // 7: hotpin.v1.Call
-	(*Cancel)(nil),            // 8: hotpin.v1.Cancel
-	(*Want)(nil),              // 9: hotpin.v1.Want
-	(*Credit)(nil),            // 10: hotpin.v1.Credit
-	(*Chunk)(nil),             // 11: hotpin.v1.Chunk
-	(*More)(nil),              // 12: hotpin.v1.More
-	(*Deploy)(nil),            // 13: hotpin.v1.Deploy
-	(*DeleteFunction)(nil),    // 14: hotpin.v1.DeleteFunction
-	(*GetStatus)(nil),         // 15: hotpin.v1.GetStatus
-	(*GetEvents)(nil),         // 16: hotpin.v1.GetEvents
-	(*GetLogs)(nil),           // 17: hotpin.v1.GetLogs
-	(*Drain)(nil),             // 18: hotpin.v1.Drain
-	(*Lookup)(nil),            // 19: hotpin.v1.Lookup
-	(*Rollback)(nil),          // 20: hotpin.v1.Rollback
-	(*Explain)(nil),           // 21: hotpin.v1.Explain
-	(*GetTrace)(nil),          // 22: hotpin.v1.GetTrace
-	(*GetNodes)(nil),          // 23: hotpin.v1.GetNodes
-	(*ChangeNodes)(nil),       // 24: hotpin.v1.ChangeNodes
-	(*Follow)(nil),            // 25: hotpin.v1.Follow
-	(*DirectReport)(nil),      // 26: hotpin.v1.DirectReport
-	(*GetActivity)(nil),       // 27: hotpin.v1.GetActivity
-	(*Hold)(nil),              // 28: hotpin.v1.Hold
-	(*GetMetrics)(nil),        // 29: hotpin.v1.GetMetrics
-	(*Submit)(nil),            // 30: hotpin.v1.Submit
-	(*GetResult)(nil),         // 31: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 32: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 33: hotpin.v1.Export
-	(*Import)(nil),            // 34: hotpin.v1.Import
-	(*Put)(nil),               // 35: hotpin.v1.Put
-	(*Get)(nil),               // 36: hotpin.v1.Get
-	(*Delete)(nil),            // 37: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 38: hotpin.v1.ListKeys
-	(*ListJobs)(nil),          // 39: hotpin.v1.ListJobs
-	(*GetJob)(nil),            // 40: hotpin.v1.GetJob
-	(*CountJobs)(nil),         // 41: hotpin.v1.CountJobs
-	(*RetryJobs)(nil),         // 42: hotpin.v1.RetryJobs
-	(*PurgeJobs)(nil),         // 43: hotpin.v1.PurgeJobs
-	(*CheckStore)(nil),        // 44: hotpin.v1.CheckStore
-	(*Report)(nil),            // 45: hotpin.v1.Report
-	(*Output)(nil),            // 46: hotpin.v1.Output
-	(*PinFunction)(nil),       // 47: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 48: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 49: hotpin.v1.Routes
-	(*Directory)(nil),         // 50: hotpin.v1.Directory
-	(*Departure)(nil),         // 51: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 52: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 53: hotpin.v1.GetMembership
-	(*History)(nil),           // 54: hotpin.v1.History
-	(*PutBundle)(nil),         // 55: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 56: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 57: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 58: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 59: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 60: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 61: hotpin.v1.Claim
-	(*PutExperiences)(nil),    // 62: hotpin.v1.PutExperiences
-	(*GetRegistry)(nil),       // 63: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 64: hotpin.v1.Registry
-	(*Error)(nil),             // 65: hotpin.v1.Error
-	(*Function)(nil),          // 66: hotpin.v1.Function
-	(*FunctionList)(nil),      // 67: hotpin.v1.FunctionList
-	(*Status)(nil),            // 68: hotpin.v1.Status
-	(*EventList)(nil),         // 69: hotpin.v1.EventList
-	(*LogPage)(nil),           // 70: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 71: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 72: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 73: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 74: hotpin.v1.Claimed
-	(*Exported)(nil),          // 75: hotpin.v1.Exported
-	(*Deployed)(nil),          // 76: hotpin.v1.Deployed
-	(*Entry)(nil),             // 77: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 78: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 79: hotpin.v1.Explanation
-	(*Trace)(nil),             // 80: hotpin.v1.Trace
-	(*Nodes)(nil),             // 81: hotpin.v1.Nodes
-	(*Activity)(nil),          // 82: hotpin.v1.Activity
-	(*JobPage)(nil),           // 83: hotpin.v1.JobPage
-	(*Job)(nil),               // 84: hotpin.v1.Job
-	(*JobCounts)(nil),         // 85: hotpin.v1.JobCounts
-	(*JobsChanged)(nil),       // 86: hotpin.v1.JobsChanged
-	(*StoreChecked)(nil),      // 87: hotpin.v1.StoreChecked
+	(*Ping)(nil),              // 5: hotpin.v1.Ping
+	(*Welcome)(nil),           // 6: hotpin.v1.Welcome
+	(*Value)(nil),             // 7: hotpin.v1.Value
+	(*Call)(nil),              // 8: hotpin.v1.Call
+	(*Cancel)(nil),            // 9: hotpin.v1.Cancel
+	(*Want)(nil),              // 10: hotpin.v1.Want
+	(*Credit)(nil),            // 11: hotpin.v1.Credit
+	(*Chunk)(nil),             // 12: hotpin.v1.Chunk
+	(*More)(nil),              // 13: hotpin.v1.More
+	(*Deploy)(nil),            // 14: hotpin.v1.Deploy
+	(*DeleteFunction)(nil),    // 15: hotpin.v1.DeleteFunction
+	(*GetStatus)(nil),         // 16: hotpin.v1.GetStatus
+	(*GetEvents)(nil),         // 17: hotpin.v1.GetEvents
+	(*GetLogs)(nil),           // 18: hotpin.v1.GetLogs
+	(*Drain)(nil),             // 19: hotpin.v1.Drain
+	(*Lookup)(nil),            // 20: hotpin.v1.Lookup
+	(*Rollback)(nil),          // 21: hotpin.v1.Rollback
+	(*Explain)(nil),           // 22: hotpin.v1.Explain
+	(*GetTrace)(nil),          // 23: hotpin.v1.GetTrace
+	(*GetNodes)(nil),          // 24: hotpin.v1.GetNodes
+	(*ChangeNodes)(nil),       // 25: hotpin.v1.ChangeNodes
+	(*Follow)(nil),            // 26: hotpin.v1.Follow
+	(*DirectReport)(nil),      // 27: hotpin.v1.DirectReport
+	(*GetActivity)(nil),       // 28: hotpin.v1.GetActivity
+	(*Hold)(nil),              // 29: hotpin.v1.Hold
+	(*GetMetrics)(nil),        // 30: hotpin.v1.GetMetrics
+	(*Submit)(nil),            // 31: hotpin.v1.Submit
+	(*GetResult)(nil),         // 32: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 33: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 34: hotpin.v1.Export
+	(*Import)(nil),            // 35: hotpin.v1.Import
+	(*Put)(nil),               // 36: hotpin.v1.Put
+	(*Get)(nil),               // 37: hotpin.v1.Get
+	(*Delete)(nil),            // 38: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 39: hotpin.v1.ListKeys
+	(*ListJobs)(nil),          // 40: hotpin.v1.ListJobs
+	(*GetJob)(nil),            // 41: hotpin.v1.GetJob
+	(*CountJobs)(nil),         // 42: hotpin.v1.CountJobs
+	(*RetryJobs)(nil),         // 43: hotpin.v1.RetryJobs
+	(*PurgeJobs)(nil),         // 44: hotpin.v1.PurgeJobs
+	(*CheckStore)(nil),        // 45: hotpin.v1.CheckStore
+	(*Report)(nil),            // 46: hotpin.v1.Report
+	(*Output)(nil),            // 47: hotpin.v1.Output
+	(*PinFunction)(nil),       // 48: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 49: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 50: hotpin.v1.Routes
+	(*Directory)(nil),         // 51: hotpin.v1.Directory
+	(*Departure)(nil),         // 52: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 53: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 54: hotpin.v1.GetMembership
+	(*History)(nil),           // 55: hotpin.v1.History
+	(*PutBundle)(nil),         // 56: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 57: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 58: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 59: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 60: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 61: hotpin.v1.TakeLease
+	(*Claim)(nil),             // 62: hotpin.v1.Claim
+	(*PutExperiences)(nil),    // 63: hotpin.v1.PutExperiences
+	(*GetRegistry)(nil),       // 64: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 65: hotpin.v1.Registry
+	(*Error)(nil),             // 66: hotpin.v1.Error
+	(*Function)(nil),          // 67: hotpin.v1.Function
+	(*FunctionList)(nil),      // 68: hotpin.v1.FunctionList
+	(*Status)(nil),            // 69: hotpin.v1.Status
+	(*EventList)(nil),         // 70: hotpin.v1.EventList
+	(*LogPage)(nil),           // 71: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 72: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 73: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 74: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 75: hotpin.v1.Claimed
+	(*Exported)(nil),          // 76: hotpin.v1.Exported
+	(*Deployed)(nil),          // 77: hotpin.v1.Deployed
+	(*Entry)(nil),             // 78: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 79: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 80: hotpin.v1.Explanation
+	(*Trace)(nil),             // 81: hotpin.v1.Trace
+	(*Nodes)(nil),             // 82: hotpin.v1.Nodes
+	(*Activity)(nil),          // 83: hotpin.v1.Activity
+	(*JobPage)(nil),           // 84: hotpin.v1.JobPage
+	(*Job)(nil),               // 85: hotpin.v1.Job
+	(*JobCounts)(nil),         // 86: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 87: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 88: hotpin.v1.StoreChecked
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
-	6,  // 1: hotpin.v1.Message.values:type_name -> hotpin.v1.Value
+	7,  // 1: hotpin.v1.Message.values:type_name -> hotpin.v1.Value
 	2,  // 2: hotpin.v1.Message.sending:type_name -> hotpin.v1.Sending
 	3,  // 3: hotpin.v1.Message.response:type_name -> hotpin.v1.GenericResponse
-	7,  // 4: hotpin.v1.Message.call:type_name -> hotpin.v1.Call
-	8,  // 5: hotpin.v1.Message.cancel:type_name -> hotpin.v1.Cancel
-	9,  // 6: hotpin.v1.Message.want:type_name -> hotpin.v1.Want
-	10, // 7: hotpin.v1.Message.credit:type_name -> hotpin.v1.Credit
-	11, // 8: hotpin.v1.Message.chunk:type_name -> hotpin.v1.Chunk
-	12, // 9: hotpin.v1.Message.more:type_name -> hotpin.v1.More
+	8,  // 4: hotpin.v1.Message.call:type_name -> hotpin.v1.Call
+	9,  // 5: hotpin.v1.Message.cancel:type_name -> hotpin.v1.Cancel
+	10, // 6: hotpin.v1.Message.want:type_name -> hotpin.v1.Want
+	11, // 7: hotpin.v1.Message.credit:type_name -> hotpin.v1.Credit
+	12, // 8: hotpin.v1.Message.chunk:type_name -> hotpin.v1.Chunk
+	13, // 9: hotpin.v1.Message.more:type_name -> hotpin.v1.More
 	4,  // 10: hotpin.v1.Message.hello:type_name -> hotpin.v1.Hello
-	13, // 11: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
-	14, // 12: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
-	15, // 13: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
-	16, // 14: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
-	17, // 15: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
-	18, // 16: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
-	19, // 17: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
-	20, // 18: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
-	21, // 19: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
-	22, // 20: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
-	23, // 21: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
-	24, // 22: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
-	25, // 23: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
-	26, // 24: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
-	27, // 25: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
-	28, // 26: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
-	29, // 27: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
-	30, // 28: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	31, // 29: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	32, // 30: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	33, // 31: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	34, // 32: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	35, // 33: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	36, // 34: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	37, // 35: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	38, // 36: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	39, // 37: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
-	40, // 38: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
-	41, // 39: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
-	42, // 40: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
-	43, // 41: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
-	44, // 42: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
-	45, // 43: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	46, // 44: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	47, // 45: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	48, // 46: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	49, // 47: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	50, // 48: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	51, // 49: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	52, // 50: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	53, // 51: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	54, // 52: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	55, // 53: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	56, // 54: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	57, // 55: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	58, // 56: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	59, // 57: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	60, // 58: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	61, // 59: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	62, // 60: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
-	63, // 61: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	64, // 62: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	65, // 63: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	5,  // 64: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	66, // 65: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	67, // 66: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	68, // 67: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	69, // 68: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	70, // 69: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	71, // 70: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	72, // 71: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	73, // 72: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	74, // 73: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	75, // 74: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	76, // 75: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	77, // 76: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	78, // 77: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	79, // 78: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	80, // 79: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	81, // 80: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	64, // 81: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	82, // 82: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	83, // 83: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	84, // 84: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	85, // 85: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	86, // 86: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	87, // 87: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	88, // [88:88] is the sub-list for method output_type
-	88, // [88:88] is the sub-list for method input_type
-	88, // [88:88] is the sub-list for extension type_name
-	88, // [88:88] is the sub-list for extension extendee
-	0,  // [0:88] is the sub-list for field type_name
+	14, // 11: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
+	15, // 12: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
+	16, // 13: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
+	17, // 14: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
+	18, // 15: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
+	19, // 16: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
+	20, // 17: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
+	21, // 18: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
+	22, // 19: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
+	23, // 20: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
+	24, // 21: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
+	25, // 22: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
+	26, // 23: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
+	27, // 24: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
+	28, // 25: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
+	29, // 26: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
+	30, // 27: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
+	5,  // 28: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
+	31, // 29: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	32, // 30: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	33, // 31: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	34, // 32: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	35, // 33: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	36, // 34: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	37, // 35: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	38, // 36: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	39, // 37: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	40, // 38: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
+	41, // 39: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
+	42, // 40: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
+	43, // 41: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
+	44, // 42: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
+	45, // 43: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
+	46, // 44: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	47, // 45: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	48, // 46: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	49, // 47: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	50, // 48: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	51, // 49: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	52, // 50: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	53, // 51: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	54, // 52: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	55, // 53: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	56, // 54: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	57, // 55: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	58, // 56: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	59, // 57: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	60, // 58: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	61, // 59: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	62, // 60: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
+	63, // 61: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
+	64, // 62: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	65, // 63: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	66, // 64: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,  // 65: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	67, // 66: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	68, // 67: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	69, // 68: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	70, // 69: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	71, // 70: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	72, // 71: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	73, // 72: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	74, // 73: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	75, // 74: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	76, // 75: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	77, // 76: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	78, // 77: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	79, // 78: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	80, // 79: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	81, // 80: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	82, // 81: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	65, // 82: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	83, // 83: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	84, // 84: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	85, // 85: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	86, // 86: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	87, // 87: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	88, // 88: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	89, // [89:89] is the sub-list for method output_type
+	89, // [89:89] is the sub-list for method input_type
+	89, // [89:89] is the sub-list for extension type_name
+	89, // [89:89] is the sub-list for extension extendee
+	0,  // [0:89] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2110,6 +2180,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_GetActivity)(nil),
 		(*Message_Hold)(nil),
 		(*Message_GetMetrics)(nil),
+		(*Message_Ping)(nil),
 		(*Message_Submit)(nil),
 		(*Message_GetResult)(nil),
 		(*Message_CancelSubmitted)(nil),
@@ -2178,7 +2249,7 @@ func file_hotpin_v1_envelope_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_envelope_proto_rawDesc), len(file_hotpin_v1_envelope_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
