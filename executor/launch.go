@@ -110,7 +110,7 @@ func (l *launch) command(args ...string) *exec.Cmd {
 }
 
 func (l *launch) run(ctx context.Context, dir string, args ...string) error {
-	builder := l.node.steward.Tenant(steward.Terms{ID: l.tenant.ID + "-builder"}) // It shares CPUs, and is not held to the replica's memory.
+	builder := l.node.steward.Tenant(steward.Terms{ID: l.tenant.ID + "-builder", Builder: true}) // It shares CPUs, and is not held to the replica's memory.
 	defer builder.Leave()
 	if err := builder.Arrive(ctx); err != nil {
 		return err

@@ -25,8 +25,10 @@ type Terms struct {
 	// Near is the NUMA node of its GPU, if that is known.
 	Near          *int
 	Opportunistic bool
-	Memory        uint64
-	Forecast      func() *pb.Forecast
+	// Builder is true of pip and venv, which are not made nicer than hotpin. They run once, and a deploy waits for them.
+	Builder  bool
+	Memory   uint64
+	Forecast func() *pb.Forecast
 	// CallAge says how long its oldest call has run, if it has one.
 	CallAge func() (age time.Duration, inCall bool)
 }
@@ -58,7 +60,7 @@ func (t *Tenant) Arrive(ctx context.Context) (err error) {
 	s, nice := t.steward, 0
 	if t.Opportunistic {
 		nice = opportunisticNice
-	} else if t.Size == 0 {
+	} else if t.Size == 0 && !t.Builder {
 		nice = sharedNice
 	}
 	if t.cell, err = s.block.NewCell(t.ID, t.Memory, nice); err != nil || t.Size == 0 {

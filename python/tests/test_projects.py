@@ -216,6 +216,7 @@ def test_a_project_can_be_its_own_requirement(shell, tmp_path):
             def build_editable(folder, *_, **__):
                 with zipfile.ZipFile(f"{folder}/shop-1-py3-none-any.whl", "w") as wheel:
                     wheel.writestr("shop.pth", os.path.abspath("src"))
+                    wheel.writestr("built.py", f"NICE = {os.nice(0)}")
                     wheel.writestr("shop-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: shop\\nVersion: 1")
                     wheel.writestr("shop-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
                     wheel.writestr("shop-1.dist-info/RECORD", "")
@@ -225,13 +226,13 @@ def test_a_project_can_be_its_own_requirement(shell, tmp_path):
         "logging.py": "",  # pip and venv import the standard one.
         "src/shop/__init__.py": "",
         "src/shop/main.py": """
-            import importlib.metadata, os
+            import built, importlib.metadata, os
             def where():
-                return [importlib.metadata.version("shop"), os.path.relpath(__file__)]
+                return [importlib.metadata.version("shop"), os.path.relpath(__file__), built.NICE]
         """,
     })
     shell.deploy("shop.main:where", "--requirements=requirements.txt", "--env=PYTHONPATH=.", cwd=tmp_path)
-    assert shell.call("where") == ["1", "src/shop/main.py"]
+    assert shell.call("where") == ["1", "src/shop/main.py", os.nice(0)]  # A nicer pip would starve on a busy machine.
 
 
 def test_a_script_takes_along_the_package_of_its_project(shell, tmp_path):
