@@ -5,6 +5,7 @@ func (d *Demand) Add(other *Demand) {
 	d.Queued += other.GetQueued()
 	d.Running += other.GetRunning()
 	d.Stored = max(d.Stored, other.GetStored())
+	d.StoredAgeMicros = max(d.StoredAgeMicros, other.GetStoredAgeMicros())
 	if other.GetWaiting() {
 		if !d.Waiting {
 			d.Offered = 0 // It was of no waiting call.

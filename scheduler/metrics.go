@@ -26,7 +26,8 @@ var (
 	retriesTotal = metrics.Counter("hotpin_retries_total", "Calls run again because their worker or executor died.", "function")
 	queuedCalls  = metrics.Gauge("hotpin_queued_calls", "Calls that wait for a replica.", "function")
 	runningCalls = metrics.Gauge("hotpin_running_calls", "Calls that have been handed to replicas.", "function")
-	storedCalls  = metrics.Gauge("hotpin_stored_calls", "Durable calls that are due and wait in storage, up to 256. Every scheduler counts the same ones.", "function")
+	storedCalls  = metrics.Gauge("hotpin_stored_calls", "Jobs that are due and wait in storage. Every scheduler counts the same ones.", "function")
+	oldestJob    = metrics.Gauge("hotpin_oldest_job_seconds", "How long the oldest of the jobs that wait in storage has been due.", "function")
 	memberUp     = metrics.Gauge("hotpin_member_up", "Whether a member answered this scrape.", "member", "tier")
 )
 
@@ -35,7 +36,8 @@ func (s *scheduler) measure() (r metrics.Readings) {
 	for _, f := range s.dispatcher.Stats() {
 		r.Add(queuedCalls, float64(f.Queued), f.Function)
 		r.Add(runningCalls, float64(f.Running), f.Function)
-		r.Add(storedCalls, float64(f.Stored), f.Function)
+		r.Add(storedCalls, float64(f.Stored.Jobs), f.Function)
+		r.Add(oldestJob, f.Stored.Age.Seconds(), f.Function)
 		r.Add(retriesTotal, float64(f.Ended.Retries), f.Function)
 		for _, o := range f.Ended.Outcomes {
 			outcome := "ok"

@@ -31,6 +31,9 @@ func newMemory[V any]() *simplelru.LRU[string, V] {
 
 // choose returns the replica for a call, given one that is free, or nil if it should wait for a better.
 func (d *Dispatcher) choose(c *call, free *replica) *replica {
+	if c.Alone { // A replica that has other calls hands it back, and starts to empty itself for it.
+		return c.function.leastLoaded((*replica).mayBeEmpty)
+	}
 	prefers, patience := d.affinity(c)
 	if prefers == nil {
 		return free

@@ -45,6 +45,7 @@ func (d *Dispatcher) Absorb(client Peer, report *pb.DirectReport) {
 
 func (f *function) arrivedElsewhere(demand *pb.Demand, now time.Time) {
 	f.arrivals += demand.Arrivals
+	f.plainAt = now
 	for _, age := range demand.ArrivalAgeMicros {
 		f.arrived = append(f.arrived, now.Add(-time.Duration(age)*time.Microsecond))
 	}

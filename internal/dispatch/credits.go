@@ -8,6 +8,9 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
+// crowdedWait is how long a replica that had other calls is not offered one that must run alone, unless it seems to have emptied.
+const crowdedWait = 100 * time.Millisecond
+
 // replica is this sender's view of one replica. Its credit goes round:
 //
 //	none ──backlog: Want──▶ asked ──Credit of 1 or more──▶ granted ──Credit of 0──▶ none
@@ -23,35 +26,46 @@ type replica struct {
 	startup  time.Duration
 
 	outstanding int
+	jobs        int // How many of the outstanding calls are jobs.
 	window      int
 	asked       bool // A Want is in the executor's line.
 	heard       bool // The executor has answered a Want.
 	closed      bool
+	// crowdedUntil keeps calls that must run alone away from a replica that has just handed one back.
+	crowdedUntil time.Time
 }
 
 // pump hands out queued calls while there is credit for them.
 func (d *Dispatcher) pump(f *function) {
-	for waiting := 0; waiting < min(len(f.queue), mostWaitingForAffinity); {
-		r := f.leastLoaded(anyReplica)
-		if r == nil || r.outstanding > 0 {
+	var passed [lanes]int
+	for f.queue.len() > 0 {
+		free := f.leastLoaded(anyReplica)
+		if free == nil || free.outstanding > 0 {
 			d.askForCredit(f) // One of the others may be idle.
 		}
-		if r == nil {
-			break
+		if free == nil || !d.handOutNext(f, free, &passed) {
+			d.watchQueue(f)
+			return
 		}
-		c := f.queue[waiting]
-		if r = d.choose(c, r); r == nil {
+	}
+}
+
+// handOutNext hands out the call whose turn it is, given a replica that is free. It reports false if every
+// call would rather wait for another replica. Passed counts the calls of each lane that are known to.
+func (d *Dispatcher) handOutNext(f *function, free *replica, passed *[lanes]int) bool {
+	for _, l := range f.queue.inTurn() {
+		for calls := f.queue.calls[l]; passed[l] < min(len(calls), mostWaitingForAffinity); passed[l]++ {
+			c := calls[passed[l]]
+			if r := d.choose(c, free); r != nil {
+				f.queue.charge(l)
+				f.queue.remove(c)
+				d.handOut(c, r)
+				return true
+			}
 			d.askForCredit(f)
-			waiting++
-			continue
 		}
-		copy(f.queue[1:], f.queue[:waiting])
-		f.queue[0], f.queue = nil, f.queue[1:]
-		d.handOut(c, r)
 	}
-	if len(f.queue) > 0 {
-		d.watchQueue(f)
-	}
+	return false
 }
 
 func (d *Dispatcher) handOut(c *call, r *replica) {
@@ -61,10 +75,17 @@ func (d *Dispatcher) handOut(c *call, r *replica) {
 	c.function.running++
 	d.running[c.attemptID] = c
 	d.noteWhere(c)
+	if c.isJob() {
+		r.jobs++
+	}
+	if c.job != nil {
+		d.startClock(c)
+	}
 	m, request := pb.NewCall(c.attemptID, c.args)
 	request.Replica, request.Attempt, request.Accept, request.Stream, request.Keep = r.id, c.Attempt, c.Accept, c.Stream, c.Keep
 	c.spans.handedTo(r, c.Attempt)
 	request.Direct, request.Interim, request.Depth, request.Traceparent = d.direct, c.Interim, c.Depth, c.spans.traceparent()
+	request.Alone = c.Alone
 	if !c.deadline.IsZero() {
 		request.Timeout = durationpb.New(time.Until(c.deadline))
 	}
@@ -83,6 +104,8 @@ func (f *function) leastLoaded(eligible func(*replica) bool) (best *replica) {
 }
 
 func anyReplica(*replica) bool { return true }
+
+func (r *replica) mayBeEmpty() bool { return !time.Now().Before(r.crowdedUntil) }
 
 func (d *Dispatcher) askForCredit(f *function) {
 	for _, r := range f.replicas {
@@ -106,7 +129,9 @@ func (d *Dispatcher) credit(from Peer, credit *pb.Credit) {
 	}
 	granted := r.window == 0 && credit.Window > 0
 	r.window, r.closed, r.heard = int(credit.Window), credit.Closed, true
-	r.asked = r.asked && !granted
+	if granted {
+		r.asked, r.crowdedUntil = false, time.Time{}
+	}
 	d.pump(r.function)
 	if granted && r.outstanding == 0 {
 		// The executor keeps a new grant from other senders until it hears from this one.
@@ -114,8 +139,18 @@ func (d *Dispatcher) credit(from Peer, credit *pb.Credit) {
 	}
 }
 
-func (d *Dispatcher) release(r *replica) {
+// release frees the credit of a call that its replica has answered.
+func (d *Dispatcher) release(c *call, started bool) {
+	r := c.replica
 	r.outstanding--
+	if c.isJob() {
+		r.jobs--
+	}
+	if c.Alone && !started {
+		r.crowdedUntil = time.Now().Add(crowdedWait)
+	} else if started && r.outstanding == 0 {
+		r.crowdedUntil = time.Time{}
+	}
 	d.forgetIfDone(r)
 }
 

@@ -30,6 +30,7 @@ type step struct {
 	started bool
 	ended   *pb.Message // Its response, once it has succeeded.
 	attempt uint32
+	excused uint32
 }
 
 // refuseRun turns a DAG's call away if any step would be, so that none is refused halfway.
@@ -47,13 +48,13 @@ func (d *Dispatcher) refuseRun(c *call) *pb.Error {
 		}
 		f := d.functions[s.Function]
 		if f == nil || f.Dag != nil {
-			return inStep(c.Function, s.Name, pb.NotFound(s.Function, nil))
+			return c.refusedAt(s, pb.NotFound(s.Function, nil))
 		}
 		if refusal := d.refuse(c, f); refusal != nil {
 			if refusal.Code != pb.ErrQueueFull {
 				f.arrivals++ // A call is what has a failed function tried again.
 			}
-			return inStep(c.Function, s.Name, refusal)
+			return c.refusedAt(s, refusal)
 		}
 	}
 	switch {
@@ -68,6 +69,14 @@ func (d *Dispatcher) refuseRun(c *call) *pb.Error {
 	return nil
 }
 
+// refusedAt names the step in a refusal. A job's refusal names none, since storage would take that for the job's outcome.
+func (c *call) refusedAt(s *pb.Step, refusal *pb.Error) *pb.Error {
+	if c.isJob() {
+		return refusal
+	}
+	return inStep(c.Function, s.Name, refusal)
+}
+
 func inStep(dag, step string, failure *pb.Error) *pb.Error {
 	failure = proto.CloneOf(failure)
 	failure.Step, failure.Message = step, fmt.Sprintf("%s failed at step %q: %s", dag, step, failure.Message)
@@ -78,7 +87,7 @@ func (d *Dispatcher) startRun(c *call) {
 	p := c.function.planned()
 	r := &run{d: d, parent: c, plan: p, args: slices.Collect(pb.Arguments(c.args)), unended: len(p.dag.Steps), makers: map[string]int{}}
 	for _, spec := range p.dag.Steps {
-		r.steps = append(r.steps, step{Step: spec, attempt: c.Attempt})
+		r.steps = append(r.steps, step{Step: spec, attempt: c.Attempt, excused: c.excused})
 	}
 	c.run = r
 	c.function.running++
@@ -93,7 +102,8 @@ func (r *run) Send(m *pb.Message) {
 	if m.GetChunk() != nil {
 		r.parent.stream(m)
 	} else {
-		r.steps[m.Id].attempt = r.call(int(m.Id)).Attempt // Its retries count if it has to run again.
+		s, c := &r.steps[m.Id], r.call(int(m.Id))
+		s.attempt, s.excused = c.Attempt, c.excused // Its retries count if it has to run again.
 		r.d.deferred = append(r.d.deferred, func() { r.take(int(m.Id), m) })
 	}
 }
@@ -121,7 +131,7 @@ func (r *run) take(i int, response *pb.Message) {
 func (r *run) remake(maker, user int, key string) {
 	if s := &r.steps[maker]; s.ended != nil && keptKey(s.ended) == key { // Or another user has noticed first.
 		retries := r.d.functions[s.Function].retriesOrDefault()
-		if s.attempt++; int(s.attempt) > retries {
+		if s.attempt++; retries == 0 || int(s.attempt-s.excused) > retries {
 			r.fail(s, pb.Errorf(pb.ErrLost, "its result was lost with its node before step %q could read it, and %s has no retry left (retries is %d)", r.steps[user].Name, s.Function, retries))
 			return
 		}
@@ -174,7 +184,7 @@ func (r *run) start(i int) {
 		}
 	}
 	s.started = true
-	r.d.accept(&call{ticket: ticket{r, uint64(i)}, Call: request, function: f, args: r.inputs(s), patient: parent.durable, deadline: parent.deadline})
+	r.d.accept(&call{ticket: ticket{r, uint64(i)}, Call: request, function: f, args: r.inputs(s), job: parent.job, excused: s.excused, deadline: parent.deadline})
 }
 
 func (r *run) inputs(s *step) (values []*pb.Value) {
@@ -202,6 +212,10 @@ func (r *run) inputs(s *step) (values []*pb.Value) {
 
 func (r *run) fail(s *step, failure *pb.Error) {
 	failure = inStep(r.parent.Function, s.Name, failure)
+	if j := r.parent.job; j != nil && (failure.Code == pb.ErrNotFound || failure.Code == pb.ErrUnavailable) {
+		// The job is not at fault: its DAG has been deployed without this step, or the step could not fetch an argument.
+		failure.Step, failure.Interrupted = "", j.begun || j.handedOut > 0
+	}
 	if failure.Exception != nil && r.parent.Accept == pb.AcceptJSON {
 		failure.Exception.Pickle = nil
 	}

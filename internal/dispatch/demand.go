@@ -25,7 +25,14 @@ func (f *function) arrive(at time.Time) {
 
 // waiting reports whether more replicas would help. They would not help a call that is passing up a free one.
 func (f *function) waiting() bool {
-	return len(f.queue) > 0 && (len(f.replicas) == 0 || time.Since(f.queue[0].arrived) >= passingWait) && f.leastLoaded(anyReplica) == nil
+	q := &f.queue
+	switch {
+	case q.len() == 0:
+		return false
+	case len(f.replicas) == 0 || q.wait(aloneLane) >= passingWait:
+		return true
+	}
+	return max(q.wait(plainLane), q.wait(jobLane)) >= passingWait && f.leastLoaded(anyReplica) == nil
 }
 
 // watchQueue keeps the monitor informed of a queue, from when it starts to wait until it is empty.
@@ -47,8 +54,9 @@ func (d *Dispatcher) watchQueue(f *function) {
 		} else if err := d.stranded(f); err == nil {
 			hopeful = time.Now()
 		} else if time.Since(hopeful) >= strandedWait {
-			d.failQueued(f, err, everyCall)
+			d.failUnserved(f, err)
 		}
+		d.returnSurplus(f)
 		waiting := f.waiting()
 		if waiting || announced {
 			d.monitor.ReportSoon()
@@ -57,7 +65,7 @@ func (d *Dispatcher) watchQueue(f *function) {
 		switch {
 		case waiting:
 			f.watch.Reset(waitingUpdate)
-		case len(f.queue) > 0:
+		case f.queue.len() > 0:
 			f.watch.Reset(passingWait)
 		default:
 			f.watch = nil
@@ -80,54 +88,6 @@ func (d *Dispatcher) stranded(f *function) *pb.Error {
 	return nil
 }
 
-// Room returns how many more jobs of each function could start now. A function with no room has no entry.
-func (d *Dispatcher) Room() map[string]uint32 {
-	d.mu.Lock()
-	defer d.unlock()
-	room := map[string]uint32{}
-	if d.refusal != nil {
-		return room
-	}
-	for name, f := range d.functions {
-		if f.failure.GetCode() == pb.ErrLoadFailed {
-			room[name] = uint32(f.Options.MaxQueueOrDefault())
-		}
-		for _, r := range f.replicas {
-			room[name] += uint32(max(1, r.window))
-		}
-	}
-	for name, f := range d.functions {
-		// A DAG has no replicas. It is given more than its steps can start, so that their queues ask for some.
-		for _, step := range f.Dag.GetSteps() {
-			room[name] = max(room[name], 2*room[step.Function]+1)
-		}
-	}
-	for name, total := range room {
-		if room[name] -= min(total, uint32(d.functions[name].jobs)); room[name] == 0 {
-			delete(room, name)
-		}
-	}
-	return room
-}
-
-// Backlog is the jobs of one function that are due, and that no scheduler has claimed.
-type Backlog struct {
-	Jobs uint32
-	Age  time.Duration // How long the oldest has been due.
-}
-
-// SetStored gives the backlog of every function that has one, so that it counts as demand.
-func (d *Dispatcher) SetStored(stored map[string]Backlog) {
-	d.mu.Lock()
-	defer d.unlock()
-	for name, f := range d.functions {
-		if f.stored.Jobs != stored[name].Jobs {
-			d.monitor.ReportSoon()
-		}
-		f.stored = stored[name]
-	}
-}
-
 // Demand returns the load on each function that has any, and starts counting arrivals afresh.
 func (d *Dispatcher) Demand() []*pb.Demand {
 	d.mu.Lock()
@@ -138,16 +98,18 @@ func (d *Dispatcher) Demand() []*pb.Demand {
 func (d *Dispatcher) demand() (all []*pb.Demand) {
 	now, atClients := time.Now(), d.clientDemand()
 	for name, f := range d.functions {
-		if f.arrivals == 0 && f.running == 0 && f.stored.Jobs == 0 && len(f.queue) == 0 && atClients[name] == nil {
+		if f.arrivals == 0 && f.running == 0 && f.stored.jobs == 0 && f.queue.len() == 0 && atClients[name] == nil {
 			continue
 		}
 		demand := &pb.Demand{
 			Function: name,
 			Arrivals: f.arrivals,
-			Queued:   uint32(len(f.queue)),
+			Queued:   uint32(f.queue.len()),
 			Running:  uint32(f.running),
-			Waiting:  f.waiting() || f.stored.Jobs > 0,
-			Stored:   f.stored.Jobs,
+			Waiting:  f.waiting() || f.stored.jobs > 0,
+			Stored:   f.stored.jobs,
+
+			StoredAgeMicros: f.stored.backlog().Age.Microseconds(),
 		}
 		for _, r := range f.replicas {
 			if r.heard && !r.closed {

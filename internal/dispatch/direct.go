@@ -45,7 +45,7 @@ func (d *Dispatcher) servesAsWell(f *function) bool {
 
 // handBack ends a function's queued calls. They keep the retries and the time that they have spent.
 func (d *Dispatcher) handBack(f *function) {
-	for _, c := range f.queue {
+	for c := range f.queue.all() {
 		c.Direct = true
 		if !c.deadline.IsZero() {
 			c.Timeout = durationpb.New(max(time.Until(c.deadline).Round(time.Millisecond), time.Millisecond))

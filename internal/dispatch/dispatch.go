@@ -55,6 +55,9 @@ type Dispatcher struct {
 	deferred  []func()      // What unlock has to do first.
 	refusal   *pb.Error     // Set once draining.
 	drained   chan struct{} // Closed when draining and no call is open, here or at a client.
+
+	// backlogsReported is when the monitor last heard of a change in the stored jobs, or next will.
+	backlogsReported time.Time
 }
 
 // ticket is a call as its caller knows it.
@@ -69,11 +72,8 @@ type call struct {
 	*pb.Call
 	function *function
 	args     []*pb.Value
-	// durable says that storage queues the call and counts its retries, so neither limit applies here.
-	durable bool
-	excused uint32 // How many of its earlier attempts spent no retry.
-	// patient marks a step of a durable call. It cannot go back to storage, since others may have run.
-	patient  bool
+	job      *job   // Nil unless it is a job, or a step of one.
+	excused  uint32 // How many of its earlier attempts spent no retry.
 	arrived  time.Time
 	deadline time.Time // Zero for none.
 	timer    *time.Timer
@@ -120,16 +120,6 @@ func (d *Dispatcher) Submit(caller Peer, m *pb.Message) {
 	d.submit(newCall(caller, m))
 }
 
-// SubmitJob is Submit for an attempt of a job, whose queue and retries are storage's.
-// Of the earlier attempts that the call counts, excused is how many spent no retry.
-func (d *Dispatcher) SubmitJob(caller Peer, m *pb.Message, excused uint32) {
-	d.mu.Lock()
-	defer d.unlock()
-	c := newCall(caller, m)
-	c.durable, c.excused = true, min(excused, c.Attempt)
-	d.submit(c)
-}
-
 func newCall(caller Peer, m *pb.Message) *call {
 	return &call{ticket: ticket{caller, m.Id}, Call: m.GetCall(), args: m.Values}
 }
@@ -150,7 +140,9 @@ func (d *Dispatcher) submit(c *call) {
 	if refusal.Code != pb.ErrQueueFull { // That call will be offered again, and counted then.
 		c.function.arrivals++
 	}
-	tally.Count(c.function.tally(), refusal)
+	if !c.waitsAgain(refusal) {
+		tally.Count(c.function.tally(), refusal)
+	}
 	d.beginSpans(c)
 	c.spans.end(refusal)
 	c.caller.Send(pb.Respond(c.id, c.qualify(refusal)))
@@ -162,20 +154,22 @@ func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
 	if c.function.held > f.held { // A DAG keeps its arguments while any step waits.
 		holder = c.function
 	}
+	queued := len(f.queue.calls[plainLane])
 	switch retries, longest := f.Options.RetriesOrDefault(), f.Options.MaxQueueOrDefault(); {
-	case f.Dag == nil && !c.durable && int(c.Attempt) > retries:
+	case f.Dag == nil && !c.isJob() && int(c.Attempt) > retries:
 		return pb.OutOfRetries(f.Name, c.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")
 	case d.refusal != nil:
 		return d.refusal
-	case f.failure != nil && (!c.durable || f == c.function || !mayPass(f.failure)): // The step of a durable call would wait.
+	case f.failure != nil:
 		return f.failure
 	case f.Dag != nil:
 		return d.refuseRun(c)
-	case !c.durable && len(f.queue) > 0 && holder.held+pb.PayloadSize(c.args) > limit.QueueBytes:
+	case c.isJob():
+	case queued > 0 && holder.held+pb.PayloadSize(c.args) > limit.QueueBytes:
 		return pb.Errorf(pb.ErrQueueFull, "the calls of %s that have yet to end hold %s, and may hold %s; this call did not run, so a retry is safe",
 			holder.Name, humanize.IBytes(uint64(holder.held)), humanize.IBytes(limit.QueueBytes))
-	case c.Direct && len(f.queue) < longest*(1+len(d.clients)): // It brings its place in its client's queue.
-	case !c.durable && len(f.queue) >= longest:
+	case c.Direct && queued < longest*(1+len(d.clients)): // It brings its place in its client's queue.
+	case queued >= longest:
 		return pb.Errorf(pb.ErrQueueFull,
 			"%s has %d calls waiting, which is its max_queue; this call did not run, so a retry is safe", f.Name, longest)
 	}
@@ -187,8 +181,10 @@ func (d *Dispatcher) accept(c *call) {
 	c.arrived, d.open[c.ticket] = time.Now(), c
 	f.arrive(c.arrived)
 	f.held += pb.PayloadSize(c.args)
-	if c.durable {
+	if c.isJob() {
 		f.jobs++
+	} else if c.job == nil {
+		f.plainAt = c.arrived
 	}
 	d.beginSpans(c)
 	if c.StoreAs = cmp.Or(c.StoreAs, f.Dag.GetStoreAs()); c.StoreAs != "" {
@@ -197,7 +193,7 @@ func (d *Dispatcher) accept(c *call) {
 			c.Accept = pb.AcceptEither
 		}
 	}
-	if c.Timeout != nil {
+	if c.Timeout != nil && !c.isJob() {
 		d.setDeadline(c)
 	}
 	if f.Dag != nil {
@@ -208,7 +204,7 @@ func (d *Dispatcher) accept(c *call) {
 	}
 }
 
-// enqueue puts a call in its place by age, even if the queue is full.
+// enqueue queues a call, even if the queue is full.
 func (d *Dispatcher) enqueue(c *call) {
 	f := c.function
 	c.spans.queued()
@@ -219,31 +215,27 @@ func (d *Dispatcher) enqueue(c *call) {
 		d.answer(c, pb.Respond(0, f.errBecameDag()))
 	case f.deadlock != nil && c.Nested:
 		d.answer(c, pb.Respond(0, f.deadlock))
-	case len(f.queue) == 0 || !c.arrived.Before(f.queue[len(f.queue)-1].arrived):
-		f.queue = append(f.queue, c)
 	default:
-		place, _ := slices.BinarySearchFunc(f.queue, c.arrived, func(other *call, t time.Time) int { return other.arrived.Compare(t) })
-		f.queue = slices.Insert(f.queue, place, c)
+		f.queue.add(c)
 	}
 }
 
 // failQueued ends the queued calls that match.
 func (d *Dispatcher) failQueued(f *function, err *pb.Error, match func(*call) bool) {
-	f.queue = slices.DeleteFunc(f.queue, func(c *call) bool {
-		if !match(c) || c.outlasts(err) {
-			return false
-		}
+	for _, c := range f.queue.removeAll(match) {
 		d.answer(c, pb.Respond(0, err))
-		return true
-	})
+	}
 }
 
-// mayPass reports whether a function's failure is the cluster's, and not its own.
-func mayPass(failure *pb.Error) bool {
-	return failure.Code == pb.ErrNoCapacity || failure.Code == pb.ErrUnavailable
+// failUnserved ends the queued calls of a function that cannot run, except those that wait until it can.
+func (d *Dispatcher) failUnserved(f *function, failure *pb.Error) {
+	d.failQueued(f, failure, func(c *call) bool { return !c.outlasts(failure) })
 }
 
-func (c *call) outlasts(failure *pb.Error) bool { return c.patient && mayPass(failure) }
+// outlasts reports whether a call waits here for a failure of its function to pass. Only a delete never does.
+func (c *call) outlasts(failure *pb.Error) bool {
+	return c.isStepOfJob() && failure.Code != pb.ErrNotFound
+}
 
 func (f *function) errBecameDag() *pb.Error {
 	return pb.Errorf(pb.ErrUnavailable, "%s became a DAG before this call could run; call it again", f.Name)

@@ -2,11 +2,16 @@ package dispatch
 
 import (
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
+
+// errHeldUp is for a job that timed out in a worker where every call was stuck. It runs again
+// alone, where only the job that was at fault times out.
+var errHeldUp = &pb.Error{Code: pb.ErrCrashed, Interrupted: true, Shared: true, Message: "its worker was killed because one of its calls ran past the timeout"}
 
 // Handle takes a response, a chunk or a credit from an executor.
 func (d *Dispatcher) Handle(from Peer, m *pb.Message) {
@@ -49,33 +54,53 @@ func (d *Dispatcher) More(caller Peer, id uint64) {
 
 // endAttempt answers the caller or, where that is safe, queues the call again.
 func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
+	failure := response.GetResponse().GetError()
+	started := failure.GetCode() != pb.ErrNotStarted
 	delete(d.running, c.attemptID)
 	c.function.running--
-	d.release(c.replica)
+	d.release(c, started)
 	c.replica = nil
 	c.spans.attemptEnded(response.GetResponse())
 	if run := response.GetResponse().GetRunMicros(); run > 0 { // Otherwise no worker answered it.
 		d.recent.add(tracedCall{c.function.Name, c.arrived.UnixMicro(), run})
+		c.function.queue.learn(c.lane(), time.Duration(run)*time.Microsecond)
+	}
+	if c.job != nil {
+		c.job.stopClock(started)
+	}
+	if failure.GetCode() == pb.ErrTimedOut && failure.Shared && c.job != nil && c.function.Options.RetriesOrDefault() > 0 {
+		failure = errHeldUp
+		response = pb.Respond(0, failure)
 	}
 
-	switch failure := response.GetResponse().GetError(); {
+	switch {
 	case c.answered:
 		d.drop(keptKey(response))
-	case failure.GetCode() == pb.ErrNotStarted:
+	case !started:
 		d.enqueue(c)
 	case failure.GetCode() == pb.ErrCrashed && c.streamed:
 		d.answer(c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s crashed partway through its stream, so it is not run again: %s", c.Function, failure.Message)))
-	case failure.GetCode() == pb.ErrCrashed && !c.durable:
-		retries := c.function.Options.RetriesOrDefault()
-		if c.Attempt++; int(c.Attempt) <= retries {
-			c.function.tally().Retries++
-			d.enqueue(c)
-			return
-		}
-		d.answer(c, pb.Respond(0, pb.OutOfRetries(c.Function, c.Attempt, retries, failure.Message)))
+	case failure.GetCode() == pb.ErrCrashed && !c.isJob():
+		d.retry(c, failure)
 	default:
 		d.conclude(c, response)
 	}
+}
+
+// retry queues a call whose attempt has crashed, if it has a retry left.
+func (d *Dispatcher) retry(c *call, crash *pb.Error) {
+	retries := c.function.Options.RetriesOrDefault()
+	c.Attempt++
+	c.Alone = c.Alone || crash.Shared
+	if crash.Interrupted && c.job != nil {
+		c.excused++
+	}
+	if retries == 0 || int(c.Attempt-c.excused) > retries {
+		d.answer(c, pb.Respond(0, pb.OutOfRetries(c.Function, c.Attempt, retries, crash.Message)))
+		return
+	}
+	c.function.tally().Retries++
+	d.enqueue(c)
 }
 
 func (d *Dispatcher) answer(c *call, response *pb.Message) {
@@ -84,7 +109,7 @@ func (d *Dispatcher) answer(c *call, response *pb.Message) {
 	}
 	c.answered = true
 	c.function.held -= pb.PayloadSize(c.args)
-	if c.durable {
+	if c.isJob() {
 		c.function.jobs--
 	}
 	if c.timer != nil {

@@ -1,9 +1,17 @@
 package dispatch
 
 import (
+	"errors"
 	"fmt"
+	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
+)
+
+// A job tries to store its result at intervals that double.
+const (
+	firstStorePause   = 50 * time.Millisecond
+	longestStorePause = time.Second
 )
 
 // conclude answers a call that has run, once its result is stored if it is to be.
@@ -12,16 +20,41 @@ func (d *Dispatcher) conclude(c *call, response *pb.Message) {
 		d.answer(c, response)
 		return
 	}
+	if c.isJob() {
+		c.function.storing++
+	}
 	go func() {
-		if err := d.store(c.StoreAs, response.Values); err != nil {
+		if err := d.storeResult(c, response.Values); err != nil {
 			failure := pb.AsError(fmt.Errorf("%s ran, but its result was not stored as %q: %w", c.Function, c.StoreAs, err))
 			failure.Failover = pb.FailoverMayRepeat
 			response = pb.Respond(0, failure)
 		}
 		d.mu.Lock()
 		defer d.unlock()
+		if c.isJob() {
+			c.function.storing--
+		}
 		d.answer(c, response)
 	}()
+}
+
+// storeResult writes a call's result under its store_as. A job waits for a store that is full or away, until it is withdrawn.
+func (d *Dispatcher) storeResult(c *call, result []*pb.Value) error {
+	for pause := firstStorePause; ; pause = min(2*pause, longestStorePause) {
+		err := d.store(c.StoreAs, result)
+		if !c.isJob() || !errors.Is(err, pb.ErrUnavailable) {
+			return err
+		}
+		if time.Sleep(pause); d.isAnswered(c) {
+			return err
+		}
+	}
+}
+
+func (d *Dispatcher) isAnswered(c *call) bool {
+	d.mu.Lock()
+	defer d.unlock()
+	return c.answered
 }
 
 // keptKey returns the key of a result that stayed on its executor, or "".

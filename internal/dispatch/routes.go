@@ -15,13 +15,16 @@ type function struct {
 	replicas []*replica // Oldest first.
 	failure  *pb.Error  // While set, calls end with it.
 	deadlock *pb.Error  // While set, nested calls do.
-	queue    []*call    // Oldest first.
-	homes    *homes     // Nil until a call has a routing key.
-	plan     *plan      // Nil until a DAG is called.
+	queue    queue
+	homes    *homes // Nil until a call has a routing key.
+	plan     *plan  // Nil until a DAG is called.
 	running  int
 	held     int // The bytes of its open calls' arguments.
-	jobs     int // How many of its open calls are jobs.
-	stored   Backlog
+
+	jobs    int // How many of its open calls are jobs.
+	storing int // How many of those have run, and wait for their results to be stored.
+	stored  stored
+	plainAt time.Time // When a plain call last came, here or at a client.
 
 	arrivals uint64      // Since the last Demand.
 	arrived  []time.Time // When the first of them came, and the last.
@@ -83,7 +86,7 @@ func (d *Dispatcher) route(f *function, addresses []*pb.ReplicaAddress, failure 
 	}
 	switch {
 	case failure != nil:
-		d.failQueued(f, failure, everyCall)
+		d.failUnserved(f, failure)
 	case f.deadlock != nil:
 		d.failQueued(f, f.deadlock, func(c *call) bool { return c.Nested })
 	case f.Dag != nil:

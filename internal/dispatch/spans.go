@@ -39,7 +39,7 @@ func (d *Dispatcher) beginSpans(c *call) {
 	_, c.spans.call = d.tracer.Start(traceparent.Into(context.Background(), c.Traceparent), name, trace.WithSpanKind(kind), trace.WithAttributes(
 		attribute.String("hotpin.function", c.Function),
 		attribute.Int64("hotpin.version", int64(c.function.Version)),
-		attribute.Bool("hotpin.durable", c.durable || c.patient),
+		attribute.Bool("hotpin.durable", c.job != nil),
 	))
 }
 

@@ -16,7 +16,7 @@ func (f *function) tally() *pb.Tally {
 
 // count notes the end of a call that was accepted.
 func (c *call) count(failure *pb.Error) {
-	if failure == errHandedBack { // It has yet to end.
+	if failure == errHandedBack || c.waitsAgain(failure) { // It has yet to end.
 		return
 	}
 	tally.Count(c.function.tally(), failure)
@@ -42,8 +42,9 @@ func (d *Dispatcher) tallies() (all []*pb.Tally) {
 
 // Stats are one function's figures at this sender and its clients.
 type Stats struct {
-	Function                string
-	Queued, Running, Stored int
+	Function        string
+	Queued, Running int
+	Stored          Backlog
 	// Ended is all the calls that have.
 	Ended *pb.Tally
 }
@@ -59,9 +60,9 @@ func (d *Dispatcher) Stats() []Stats {
 		tally.Add(ended, f.ended)
 		all = append(all, Stats{
 			Function: name,
-			Queued:   len(f.queue) + int(atClients[name].GetQueued()),
+			Queued:   f.queue.len() + int(atClients[name].GetQueued()),
 			Running:  f.running + int(atClients[name].GetRunning()),
-			Stored:   int(f.stored.Jobs),
+			Stored:   f.stored.backlog(),
 			Ended:    ended,
 		})
 	}

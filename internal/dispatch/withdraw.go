@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"slices"
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
@@ -25,8 +24,8 @@ func (d *Dispatcher) withdraw(c *call, queued, begun *pb.Error) {
 	case c.replica != nil:
 		c.link.Send(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: c.attemptID, Replica: c.replica.id}}})
 	default:
-		if i := slices.Index(c.function.queue, c); i >= 0 { // Otherwise its result is being stored.
-			c.function.queue, failure = slices.Delete(c.function.queue, i, i+1), queued
+		if c.function.queue.remove(c) { // Otherwise its result is being stored.
+			failure = queued
 		}
 	}
 	d.answer(c, pb.Respond(0, failure))
