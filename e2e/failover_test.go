@@ -297,6 +297,11 @@ func TestAClusterFollowsRedisThroughASentinelFailover(t *testing.T) {
 	c.deploy("steady", "--max-replicas=1")
 	id, load := c.submit("--delay=1s", "steady", "7"), c.startLoad()
 	primary.Kill()
+	c.await("the new primary to refuse a deploy, as it has no replica", func() bool {
+		said, _ := c.command("deploy", fixtures+":echo").CombinedOutput()
+		return strings.Contains(string(said), "it has no replica")
+	})
+	primary.Replicas[0].StartReplica()
 	c.await("a deploy to work", func() bool { return c.command("deploy", fixtures+":echo").Run() == nil })
 	assert.Equal(t, "7\n", c.hotpin("result", id))
 	load.stop()

@@ -29,7 +29,10 @@ func init() { logging.Disable() } // Or each poll of a server that is starting w
 
 // Redis is a server on loopback, with its data in a temporary folder. It stops with the test.
 type Redis struct {
-	Port    string
+	Port string
+	// Replicas are those that were started for it.
+	Replicas []*Redis
+
 	t       testing.TB
 	command []string
 	process *exec.Cmd
@@ -53,16 +56,23 @@ func StartRedisWithTLS(t *testing.T, certificate Certificate) string {
 	return "rediss://:" + Password + "@127.0.0.1:" + port
 }
 
+// StartReplica starts a replica of the server, and returns once it is following.
+func (r *Redis) StartReplica() *Redis {
+	replica := StartRedis(r.t, "--replicaof", "127.0.0.1", r.Port)
+	r.Replicas = append(r.Replicas, replica)
+	direct := r.client(Password)
+	defer direct.Close()
+	require.Eventually(r.t, func() bool {
+		ctx := r.t.Context()
+		return direct.Publish(ctx, "ready", "").Err() == nil && int(direct.Wait(ctx, len(r.Replicas), time.Second).Val()) == len(r.Replicas)
+	}, patience, poll)
+	return replica
+}
+
 // StartSentinel starts a primary, a replica and a Sentinel, and returns the URL of the three.
 func StartSentinel(t *testing.T) (url string, primary *Redis) {
 	primary = StartRedis(t)
-	StartRedis(t, "--replicaof", "127.0.0.1", primary.Port)
-	direct := primary.client(Password)
-	defer direct.Close()
-	require.Eventually(t, func() bool {
-		return direct.Publish(t.Context(), "ready", "").Err() == nil && direct.Wait(t.Context(), 1, time.Second).Val() == 1 &&
-			direct.InfoMap(t.Context(), "replication").Item("Replication", "connected_slaves") == "1"
-	}, patience, poll)
+	primary.StartReplica()
 
 	sentinel := &Redis{t: t, Port: FreePort(t)}
 	config := filepath.Join(t.TempDir(), "sentinel.conf")
@@ -98,6 +108,13 @@ func (r *Redis) Do(command ...any) {
 	require.NoError(r.t, client.Do(r.t.Context(), command...).Err())
 }
 
+// Info returns a section of what the server says about itself.
+func (r *Redis) Info(section string) string {
+	client := r.client(Password)
+	defer client.Close()
+	return client.Info(r.t.Context(), section).Val()
+}
+
 // Start runs the server, on the data that it had, and returns once it answers.
 func (r *Redis) Start() {
 	r.process = exec.Command(r.command[0], r.command[1:]...)
@@ -112,6 +129,9 @@ func (r *Redis) Start() {
 		return err == nil || answered
 	}, patience, poll)
 }
+
+// Signal sends the server a signal, such as SIGSTOP.
+func (r *Redis) Signal(signal os.Signal) { require.NoError(r.t, r.process.Process.Signal(signal)) }
 
 // Kill ends the server with SIGKILL.
 func (r *Redis) Kill() {

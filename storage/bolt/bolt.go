@@ -7,13 +7,10 @@ package bolt
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
+	"os"
 	"runtime/debug"
-	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -28,9 +25,16 @@ var rootBucket, valueKey = []byte("hotpin"), []byte("value")
 
 // Engine is an open file. Its methods are those of [engine.Engine].
 type Engine struct {
-	db    *bbolt.DB
-	path  string
-	risks []string
+	db       *bbolt.DB
+	file     *os.File // The one that db has open.
+	path     string
+	risks    []string
+	shortage engine.Shortage
+
+	// writer holds a token while a goroutine writes a batch of commits.
+	writer  chan struct{}
+	queueMu sync.Mutex // Guards queue.
+	queue   []*commit
 
 	// No other process can have the file, so the lease need not be in it.
 	mu       sync.Mutex
@@ -61,32 +65,6 @@ func (e *Engine) Keys(_ context.Context, from, to string, limit int) (keys []str
 	return keys, err
 }
 
-// Commit implements [engine.Engine].
-func (e *Engine) Commit(_ context.Context, change engine.Change) error {
-	var outcome error // Not returned to Batch, which would then undo the commits that share its transaction.
-	err := e.db.Batch(onRoot(func(root *bbolt.Bucket) error {
-		outcome = nil // Batch may run this again.
-		for key, value := range change.Expected {
-			if !bytes.Equal(get(root, []byte(key)), value) {
-				outcome = engine.ErrChanged
-				return nil
-			}
-		}
-		for _, key := range slices.Sorted(maps.Keys(change.Writes)) {
-			if err := put(root, []byte(key), change.Writes[key]); err != nil {
-				return err
-			}
-		}
-		for key, delta := range change.Adds {
-			if err := add(root, []byte(key), delta); err != nil {
-				return err
-			}
-		}
-		return nil
-	}))
-	return cmp.Or(err, outcome)
-}
-
 // onRoot guards only the inside of a transaction, since a panic at its start or end leaves bbolt's locks held.
 func onRoot(use func(root *bbolt.Bucket) error) func(*bbolt.Tx) error {
 	return func(tx *bbolt.Tx) error {
@@ -110,47 +88,6 @@ func get(root *bbolt.Bucket, key []byte) []byte {
 		return own.Get(valueKey)
 	}
 	return root.Get(key)
-}
-
-func put(root *bbolt.Bucket, key, value []byte) error {
-	remove := root.Delete
-	if root.Bucket(key) != nil {
-		remove = root.DeleteBucket
-	}
-	if err := remove(key); err != nil || len(value) == 0 {
-		return err
-	}
-	if len(value) < largeValue {
-		return root.Put(key, value)
-	}
-	own, err := root.CreateBucket(key)
-	if err != nil {
-		return err
-	}
-	return own.Put(valueKey, value)
-}
-
-func add(root *bbolt.Bucket, key []byte, delta int64) error {
-	if stored := get(root, key); stored != nil {
-		count, err := strconv.ParseInt(string(stored), 10, 64)
-		if err != nil {
-			count = 1
-		}
-		delta += count
-	}
-	if delta == 0 {
-		return put(root, key, nil)
-	}
-	return put(root, key, strconv.AppendInt(nil, delta, 10))
-}
-
-// Space implements [engine.Engine].
-func (e *Engine) Space(context.Context) (space engine.Space, err error) {
-	err = e.db.View(func(tx *bbolt.Tx) error {
-		space = engine.Space{Used: tx.Size() - int64(e.db.Stats().FreeAlloc), Free: -1}
-		return nil
-	})
-	return space, err
 }
 
 // Lease implements [engine.Engine].

@@ -21,12 +21,8 @@ import (
 const (
 	// lockWait covers the exit of a storage member that is being replaced.
 	lockWait = 2 * time.Second
-	// batchWait is how long a commit waits for others to share its flush to disk.
-	batchWait = time.Millisecond
 	// mapped is address space, not memory. To map more, bbolt stops every reader and copies all that is being written.
 	mapped = 1 << 30
-	// growth is how far the file is extended at a time.
-	growth = 1 << 20
 )
 
 // Open opens the file, or makes it. It writes nothing to one that is there.
@@ -36,18 +32,24 @@ func Open(path string) (*Engine, error) {
 			return nil, fmt.Errorf("make the store %s: %w; mend that, or name another with --store", path, err)
 		}
 	}
-	e := &Engine{path: path}
+	e := &Engine{path: path, writer: make(chan struct{}, 1)}
 	err := guard(e.inspect)
 	if err == nil {
-		e.db, err = bbolt.Open(path, 0, &bbolt.Options{Timeout: lockWait, InitialMmapSize: mapped, FreelistType: bbolt.FreelistMapType})
+		e.db, err = bbolt.Open(path, 0, &bbolt.Options{Timeout: lockWait, InitialMmapSize: mapped, FreelistType: bbolt.FreelistMapType, OpenFile: e.openFile})
 	}
 	if errors.Is(err, berrors.ErrTimeout) {
 		return nil, fmt.Errorf("the store %s is in use by a storage member; stop that one, or give several storage members a redis:// --store", path)
 	} else if err != nil {
 		return nil, fmt.Errorf("open the store %s: %w; name another with --store or, if it is damaged, move it away and restore a backup", path, err)
 	}
-	e.db.MaxBatchDelay, e.db.AllocSize = batchWait, growth
+	e.db.AllocSize = 0 // The file is extended ahead of need by replenish.
 	return e, nil
+}
+
+// openFile opens the file for bbolt, which closes it.
+func (e *Engine) openFile(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
+	e.file, err = os.OpenFile(path, flag, mode)
+	return e.file, err
 }
 
 // create makes the file whole or not at all, so that an empty one can only be a store that has lost its contents.

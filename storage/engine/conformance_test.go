@@ -24,8 +24,10 @@ type subject struct {
 	restart func()
 }
 
-func openBolt(t *testing.T) *subject {
-	path, s := filepath.Join(t.TempDir(), "store.db"), &subject{}
+func openBolt(t testing.TB) *subject { return openBoltIn(t, t.TempDir()) }
+
+func openBoltIn(t testing.TB, dir string) *subject {
+	path, s := filepath.Join(dir, "store.db"), &subject{}
 	open := func() {
 		var err error
 		s.Engine, err = bolt.Open(path)
@@ -39,7 +41,7 @@ func openBolt(t *testing.T) *subject {
 	return s
 }
 
-func openRedis(t *testing.T, url string, restart func()) *subject {
+func openRedis(t testing.TB, url string, restart func()) *subject {
 	e, err := redis.Open(t.Context(), url)
 	require.NoError(t, err)
 	return &subject{e, restart}
@@ -49,7 +51,7 @@ func TestConformance(t *testing.T) {
 	certificate := testkit.NewCertificate(t)
 	t.Setenv("SSL_CERT_FILE", certificate.File)
 	for name, open := range map[string]func(*testing.T) *subject{
-		"bbolt": openBolt,
+		"bbolt": func(t *testing.T) *subject { return openBolt(t) },
 		"Redis": func(t *testing.T) *subject {
 			server := testkit.StartRedis(t)
 			return openRedis(t, server.URL(), func() {
@@ -62,7 +64,10 @@ func TestConformance(t *testing.T) {
 		},
 		"Sentinel": func(t *testing.T) *subject {
 			url, primary := testkit.StartSentinel(t)
-			return openRedis(t, url, primary.Kill)
+			return openRedis(t, url, func() {
+				primary.Kill()
+				testkit.StartRedis(t, "--replicaof", "127.0.0.1", primary.Replicas[0].Port) // The next primary needs one too.
+			})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -73,6 +78,8 @@ func TestConformance(t *testing.T) {
 			t.Run("values", s.checkValues)
 			t.Run("order", s.checkOrder)
 			t.Run("atomicity", s.checkAtomicity)
+			t.Run("counters", s.checkCounters)
+			t.Run("large changes", s.checkLargeChanges)
 			t.Run("lease", s.checkLease)
 			if s.restart != nil {
 				t.Run("durability", s.checkDurability)
@@ -137,6 +144,42 @@ func (s *subject) checkAtomicity(t *testing.T) {
 	require.ErrorIs(t, s.Commit(t.Context(), engine.Change{Expected: engine.Values{"count": nil}, Writes: engine.Values{"copy": nil}}), engine.ErrChanged)
 	total := []byte(strconv.Itoa(writers * each))
 	assert.Equal(t, [][]byte{total, total}, s.get(t, "count", "copy"))
+}
+
+func (s *subject) checkCounters(t *testing.T) {
+	add := func(key string, addend int64) error {
+		return s.Commit(t.Context(), engine.Change{Adds: map[string]int64{key: addend}})
+	}
+	var group errgroup.Group
+	for range 20 {
+		group.Go(func() error { return add("n/sum", 1<<55+1) }) // Too large for a float to count exactly.
+	}
+	require.NoError(t, group.Wait())
+	require.NoError(t, s.Commit(t.Context(), engine.Change{Writes: engine.Values{"n/text": []byte("text"), "n/gone": []byte("2")}}))
+	require.NoError(t, errors.Join(add("n/text", 2), add("n/gone", -2), add("n/below", -1), add("n/never", 0)))
+	refused := engine.Change{Expected: engine.Values{"n/text": nil}, Adds: map[string]int64{"n/below": 5}}
+	require.ErrorIs(t, s.Commit(t.Context(), refused), engine.ErrChanged)
+
+	keys, err := s.Keys(t.Context(), "n/", "n0", 10)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"n/below", "n/sum", "n/text"}, keys)
+	assert.Equal(t, [][]byte{[]byte("-1"), []byte(strconv.Itoa(20 * (1<<55 + 1))), []byte("3"), nil}, s.get(t, append(keys, "n/gone")...))
+}
+
+func (s *subject) checkLargeChanges(t *testing.T) {
+	count := func() int {
+		keys, err := s.Keys(t.Context(), "many/", "many0", 20000)
+		require.NoError(t, err)
+		return len(keys)
+	}
+	values := numbered("many/", 10000, 1)
+	values["many/0"] = bytes.Repeat([]byte("large"), 1<<16)
+	require.ErrorIs(t, s.Commit(t.Context(), engine.Change{Expected: values, Writes: values}), engine.ErrChanged)
+	assert.Zero(t, count())
+	require.NoError(t, s.Commit(t.Context(), engine.Change{Writes: values}))
+	assert.Equal(t, 10000, count())
+	require.NoError(t, s.Commit(t.Context(), engine.Change{Expected: values, Writes: numbered("many/", 10000, 0)}))
+	assert.Zero(t, count())
 }
 
 func (s *subject) checkLease(t *testing.T) {

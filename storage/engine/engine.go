@@ -16,6 +16,8 @@ var (
 	ErrDamaged = errors.New("it is damaged")
 	// ErrFull is in the error of a Commit that there is no room for. Nothing was changed.
 	ErrFull = errors.New("it is full")
+	// ErrNoReplica is in the error of a Commit that a replica must have, when none can take it. Nothing was changed.
+	ErrNoReplica = errors.New("it has no replica that is connected and up to date")
 )
 
 // Values maps keys to values. An empty value stands for a key that is absent.
@@ -34,6 +36,9 @@ type Change struct {
 	// Urgent is true of a change that frees room, or that is small and keeps the
 	// cluster working. It is made even when the store is too full for new data.
 	Urgent bool
+	// Provisional is true of a change that a failover may lose without harm. It is
+	// made even when the database has no replica to keep a copy.
+	Provisional bool
 }
 
 // Space is how much room a database has.
@@ -52,7 +57,8 @@ type Engine interface {
 	Get(ctx context.Context, keys ...string) ([][]byte, error)
 	// Keys returns the first keys, in byte order, that are at least from and below to.
 	Keys(ctx context.Context, from, to string, limit int) ([]string, error)
-	// Commit makes a change if each expected key has that value. The change is on disk when it returns.
+	// Commit makes a change if each expected key has that value. When it returns, the change
+	// is on disk. If the database has replicas, one of them has it, and all that was read before it.
 	Commit(ctx context.Context, change Change) error
 	// Space says how much room it has.
 	Space(ctx context.Context) (Space, error)

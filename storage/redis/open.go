@@ -41,6 +41,7 @@ func Open(ctx context.Context, address string) (*Engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the store's URL must look like redis://:PASSWORD@HOST:6379/0: %w", err)
 	}
+	e.committing = make(chan struct{}, max(1, e.client.Options().PoolSize*3/4))
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	if err := e.checkServer(ctx); err != nil {

@@ -3,20 +3,14 @@
 //
 // A key K is the string "hotpin:key:K" and, since Redis does not order its keys,
 // a member of the sorted set "hotpin:keys". That set is rebuilt if it lacks the
-// member that marks it as whole. The lease is "hotpin:lease".
+// member that marks it as whole. The lease is "hotpin:lease". With Sentinel,
+// "hotpin:probe" is written to see whether a replica is following.
 package redis
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"maps"
-	"slices"
 	"strconv"
-	"syscall"
 	"time"
 	"unsafe"
 
@@ -29,12 +23,15 @@ const (
 	keyPrefix = "hotpin:key:"
 	indexKey  = "hotpin:keys"
 	leaseKey  = "hotpin:lease"
+	// stagedPrefix begins keys that exist only inside a transaction.
+	stagedPrefix = "hotpin:staged:"
 	// wholeMark sorts after every range that is asked for.
 	wholeMark = "\xff\xff"
-
-	// replicaWait is how long a replica has to confirm a commit.
-	replicaWait = 5 * time.Second
 )
+
+// evenIfFull begins a script that must work at maxmemory. Redis never refuses a
+// delete, and refuses nothing to a script that has begun to write.
+const evenIfFull = `redis.call('DEL', 'hotpin:absent')`
 
 // Engine is a pool of connections. Its methods are those of [engine.Engine].
 type Engine struct {
@@ -42,18 +39,18 @@ type Engine struct {
 	name     string
 	sentinel bool
 	maxValue int
+	shortage engine.Shortage
+	// committing has a token for each commit that has a connection. It leaves
+	// some for reads and the lease while commits wait for a replica.
+	committing chan struct{}
 }
 
 // Get implements [engine.Engine].
 func (e *Engine) Get(ctx context.Context, keys ...string) ([][]byte, error) {
-	return get(ctx, e.client, keys)
-}
-
-func get(ctx context.Context, from redis.Cmdable, keys []string) ([][]byte, error) {
 	if len(keys) == 0 {
 		return nil, nil
 	}
-	replies, err := from.MGet(ctx, prefixed(keys)...).Result()
+	replies, err := e.client.MGet(ctx, prefixed(keys)...).Result()
 	values := make([][]byte, len(replies))
 	for i, reply := range replies {
 		if text, ok := reply.(string); ok {
@@ -87,11 +84,15 @@ func (e *Engine) Keys(ctx context.Context, from, to string, limit int) ([]string
 }
 
 // indexScript looks again for each key, which another storage member may have removed since it was found.
-var indexScript = redis.NewScript(`
+// Its arguments are the keys' prefix and, with the last keys, wholeMark.
+var indexScript = redis.NewScript(evenIfFull + `
 for i = 2, #KEYS do
 	if redis.call('EXISTS', KEYS[i]) == 1 then
 		redis.call('ZADD', KEYS[1], 0, string.sub(KEYS[i], #ARGV[1] + 1))
 	end
+end
+if ARGV[2] ~= '' then
+	redis.call('ZADD', KEYS[1], 0, ARGV[2])
 end
 return 0`)
 
@@ -99,97 +100,36 @@ return 0`)
 func (e *Engine) reindex(ctx context.Context) error {
 	for cursor := uint64(0); ; {
 		names, next, err := e.client.Scan(ctx, cursor, keyPrefix+"*", 1000).Result()
-		if err == nil {
-			err = indexScript.Run(ctx, e.client, append([]string{indexKey}, names...), keyPrefix).Err()
-		}
 		if err != nil {
 			return err
 		}
+		mark := ""
 		if cursor = next; cursor == 0 {
-			return e.client.ZAdd(ctx, indexKey, redis.Z{Member: wholeMark}).Err()
+			mark = wholeMark
 		}
-	}
-}
-
-// Commit implements [engine.Engine]. The client does not send it again after a
-// lost connection, since a transaction is tied to the connection that watches.
-func (e *Engine) Commit(ctx context.Context, change engine.Change) error {
-	expected := change.Expected
-	watched := slices.Collect(maps.Keys(expected))
-	err := e.client.Watch(ctx, func(tx *redis.Tx) error {
-		found, err := get(ctx, tx, watched)
-		if err != nil {
+		if err := indexScript.Run(ctx, e.client, append([]string{indexKey}, names...), keyPrefix, mark).Err(); err != nil || cursor == 0 {
 			return err
 		}
-		if !slices.EqualFunc(watched, found, func(key string, value []byte) bool { return bytes.Equal(expected[key], value) }) {
-			return engine.ErrChanged
-		}
-		commands, err := tx.TxPipelined(ctx, func(multi redis.Pipeliner) error {
-			for key, value := range change.Writes {
-				if len(value) == 0 {
-					multi.Del(ctx, keyPrefix+key)
-					multi.ZRem(ctx, indexKey, key)
-				} else {
-					multi.Set(ctx, keyPrefix+key, value, 0)
-					multi.ZAdd(ctx, indexKey, redis.Z{Member: key})
-				}
-			}
-			for key, delta := range change.Adds {
-				addScript.Eval(ctx, multi, []string{indexKey, keyPrefix + key}, key, delta)
-			}
-			return nil
-		})
-		if redis.IsExecAbortError(err) { // It does not say why, which the command that was refused does.
-			return cmp.Or(commands[0].Err(), err)
-		}
-		if err == nil && e.sentinel {
-			err = awaitReplica(ctx, tx)
-		}
-		return err
-	}, prefixed(watched)...)
-	if errors.Is(err, redis.TxFailedErr) {
-		return engine.ErrChanged
-	} else if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
-		return fmt.Errorf("%w: Redis hung up, as it does when it stops or its disk is full, so see its log", err)
 	}
-	return err
 }
-
-var addScript = redis.NewScript(`
-local count = redis.pcall('INCRBY', KEYS[2], ARGV[2])
-if type(count) ~= 'number' then
-	redis.call('SET', KEYS[2], 1)
-	count = redis.call('INCRBY', KEYS[2], ARGV[2])
-end
-if count == 0 then
-	redis.call('DEL', KEYS[2])
-	return redis.call('ZREM', KEYS[1], ARGV[1])
-end
-return redis.call('ZADD', KEYS[1], 0, ARGV[1])`)
 
 // Space implements [engine.Engine].
 func (e *Engine) Space(ctx context.Context) (engine.Space, error) {
 	info := e.client.InfoMap(ctx, "memory")
-	used, _ := strconv.ParseInt(info.Item("Memory", "used_memory"), 10, 64)
-	return engine.Space{Used: used, Free: -1}, info.Err()
-}
-
-// awaitReplica returns once a replica has this connection's writes, so that a
-// failover keeps them. With none connected, as just after one, there is none to wait for.
-func awaitReplica(ctx context.Context, tx *redis.Tx) error {
-	info := tx.InfoMap(ctx, "replication")
-	if info.Err() != nil || info.Item("Replication", "connected_slaves") == "0" {
-		return info.Err()
+	bytes := func(field string) int64 {
+		n, _ := strconv.ParseInt(info.Item("Memory", field), 10, 64)
+		return n
 	}
-	confirmed, err := tx.Wait(ctx, 1, replicaWait).Result()
-	if err == nil && confirmed == 0 {
-		return errors.New("no replica confirmed the write, so a failover could lose it")
+	space := engine.Space{Used: bytes("used_memory") - bytes("mem_not_counted_for_evict"), Free: -1}
+	if limit := bytes("maxmemory"); limit > 0 {
+		space.Free = max(0, limit-space.Used)
+		space.Full = e.shortage.Full(space.Free)
 	}
-	return err
+	return space, info.Err()
 }
 
 // Expiry goes by Redis's wall clock, so the script cuts short a lease that a jump back has made longer.
-var leaseScript = redis.NewScript(`
+var leaseScript = redis.NewScript(evenIfFull + `
 local holder = redis.call('GET', KEYS[1])
 if ARGV[3] ~= '0' and (not holder or holder == ARGV[1] or holder == ARGV[2]) then
 	redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
