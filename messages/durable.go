@@ -1,22 +1,29 @@
 package messages
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+)
 
 const (
-	// DefaultResultTTL is how long a durable call's result is kept.
+	// DefaultResultTTL is how long a job is kept once it has ended, and how long its key stands for it.
 	DefaultResultTTL = 24 * time.Hour
+	// DefaultFailureTTL is how long a failed job is kept, so that it can be found and retried.
+	DefaultFailureTTL = 7 * DefaultResultTTL
 	// MaxResultWait is the longest that one GetResult waits.
 	MaxResultWait = time.Minute
 	// BatchSize is the size at which a message that gathers stored payloads takes no more.
 	BatchSize = 16 << 20
 )
 
-// ResultTTLOrDefault is how long the call's result is kept.
+// ResultTTLOrDefault is how long the job's result is kept.
 func (s *Submit) ResultTTLOrDefault() time.Duration {
 	return durationOr(s.GetResultTtl(), DefaultResultTTL)
 }
 
-// Settings returns what the call's attempts are made with, or nil if nothing is set.
+// Settings returns what the job's attempts are made with, or nil if nothing is set.
 func (s *Submit) Settings() *Call {
 	if s.GetRoutingKey() == "" && s.GetStoreAs() == "" && s.GetTimeout() == nil {
 		return nil
@@ -24,7 +31,7 @@ func (s *Submit) Settings() *Call {
 	return &Call{Key: s.RoutingKey, StoreAs: s.StoreAs, Timeout: s.Timeout}
 }
 
-// Validate reports what is wrong with a call about to be submitted.
+// Validate reports what is wrong with a job about to be submitted.
 func (s *Submit) Validate() error {
 	if delay := s.GetDelay().AsDuration(); delay < 0 {
 		return Errorf(ErrInvalid, "the delay (%s) must not be negative", delay)
@@ -33,4 +40,54 @@ func (s *Submit) Validate() error {
 		return Errorf(ErrInvalid, "the result's time to live (%s) must be above zero, or nobody could read it", ttl)
 	}
 	return s.Settings().ValidateSettings()
+}
+
+// The states of a job, as [Job] spells them.
+const (
+	JobWaiting   = "waiting"
+	JobRunning   = "running"
+	JobSucceeded = "succeeded"
+	JobFailed    = "failed"
+	JobCancelled = "cancelled"
+)
+
+// JobStates are the five.
+var JobStates = []string{JobWaiting, JobRunning, JobSucceeded, JobFailed, JobCancelled}
+
+// JobState is one of [JobStates].
+func (c *DurableCall) JobState() string {
+	switch {
+	case c.GetState() != DurableEnded:
+		return c.GetState().Word()
+	case c.Cancelled:
+		return JobCancelled
+	case c.Error != nil:
+		return JobFailed
+	default:
+		return JobSucceeded
+	}
+}
+
+// Validate reports what is wrong with a request for a listing.
+func (l *ListJobs) Validate() error {
+	switch {
+	case l.State != "" && !slices.Contains(JobStates, l.State):
+		return Errorf(ErrInvalid, "%.64q is not a state of a job; use %s", l.State, english.WordSeries(JobStates, "or"))
+	case l.Since != nil && l.Since.AsDuration() <= 0:
+		return Errorf(ErrInvalid, "since (%s) must be above zero: it is how far back to look, such as 12h", l.Since.AsDuration())
+	case l.Function != "" && !validName.MatchString(l.Function):
+		return NotFound(l.Function, nil)
+	}
+	return nil
+}
+
+// Validate reports what is wrong with a request for a retry.
+func (r *RetryJobs) Validate() error {
+	switch {
+	case (r.Function == "") == (len(r.Ids) == 0):
+		return Errorf(ErrInvalid, "name either a function, to retry its failed jobs, or the ids of some jobs")
+	case len(r.Ids) > MaxRetriedIDs:
+		return Errorf(ErrInvalid, "%d jobs are named, and one request may name %d; retry them in parts", len(r.Ids), MaxRetriedIDs)
+	}
+	return nil
 }

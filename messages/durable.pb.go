@@ -328,7 +328,7 @@ type DurableCall struct {
 	Excused uint32 `protobuf:"varint,15,opt,name=excused,proto3" json:"excused,omitempty"`
 	// The queue that it was put in. A function gets a new queue after a purge or a delete.
 	Queue string `protobuf:"bytes,16,opt,name=queue,proto3" json:"queue,omitempty"`
-	// It waits for its due time, and is not in its queue yet.
+	// It is counted as not due yet.
 	Delayed bool `protobuf:"varint,17,opt,name=delayed,proto3" json:"delayed,omitempty"`
 	// As for a Call.
 	Accept Accept `protobuf:"varint,18,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
@@ -338,12 +338,16 @@ type DurableCall struct {
 	// A cancel, a purge or a delete ended it.
 	Cancelled        bool `protobuf:"varint,21,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
 	ArgumentsDropped bool `protobuf:"varint,22,opt,name=arguments_dropped,json=argumentsDropped,proto3" json:"arguments_dropped,omitempty"`
-	// It failed because one of its records was damaged.
+	// One of its records was found damaged, and nobody has retried or cancelled it since.
 	Damaged bool `protobuf:"varint,23,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	// The id that its key leads to, if an earlier job with that key still had that id.
 	KeyId string `protobuf:"bytes,24,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
 	// The Sending.request of the last retry by hand, so that a repeat does not run it once more.
-	RetriedBy     uint64 `protobuf:"fixed64,25,opt,name=retried_by,json=retriedBy,proto3" json:"retried_by,omitempty"`
+	RetriedBy uint64 `protobuf:"fixed64,25,opt,name=retried_by,json=retriedBy,proto3" json:"retried_by,omitempty"`
+	// How many times it has been claimed. An outcome counts only for the latest claim.
+	Claims uint32 `protobuf:"varint,26,opt,name=claims,proto3" json:"claims,omitempty"`
+	// The size of its encoded response; zero if error is all of it.
+	ResponseSize  uint64 `protobuf:"varint,27,opt,name=response_size,json=responseSize,proto3" json:"response_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -553,6 +557,20 @@ func (x *DurableCall) GetRetriedBy() uint64 {
 	return 0
 }
 
+func (x *DurableCall) GetClaims() uint32 {
+	if x != nil {
+		return x.Claims
+	}
+	return 0
+}
+
+func (x *DurableCall) GetResponseSize() uint64 {
+	if x != nil {
+		return x.ResponseSize
+	}
+	return 0
+}
+
 // Purge says that the waiting jobs of a queue are cancelled. Storage keeps it in
 // this encoding until it has rewritten each of their records.
 type Purge struct {
@@ -702,6 +720,7 @@ type Attempt struct {
 	Excused       uint32                 `protobuf:"varint,5,opt,name=excused,proto3" json:"excused,omitempty"`
 	Accept        Accept                 `protobuf:"varint,6,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
 	Alone         bool                   `protobuf:"varint,7,opt,name=alone,proto3" json:"alone,omitempty"`
+	Claims        uint32                 `protobuf:"varint,8,opt,name=claims,proto3" json:"claims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -783,6 +802,13 @@ func (x *Attempt) GetAlone() bool {
 		return x.Alone
 	}
 	return false
+}
+
+func (x *Attempt) GetClaims() uint32 {
+	if x != nil {
+		return x.Claims
+	}
+	return 0
 }
 
 // Claimed answers a Claim.
@@ -897,7 +923,7 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"!\n" +
 	"\x0fCancelSubmitted\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xf5\x06\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xb2\a\n" +
 	"\vDurableCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12-\n" +
@@ -926,7 +952,9 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\adamaged\x18\x17 \x01(\bR\adamaged\x12\x15\n" +
 	"\x06key_id\x18\x18 \x01(\tR\x05keyId\x12\x1d\n" +
 	"\n" +
-	"retried_by\x18\x19 \x01(\x06R\tretriedBy\"Q\n" +
+	"retried_by\x18\x19 \x01(\x06R\tretriedBy\x12\x16\n" +
+	"\x06claims\x18\x1a \x01(\rR\x06claims\x12#\n" +
+	"\rresponse_size\x18\x1b \x01(\x04R\fresponseSize\"Q\n" +
 	"\x05Purge\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\"\xf7\x01\n" +
@@ -938,7 +966,7 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x06survey\x18\x05 \x01(\bR\x06survey\x1a7\n" +
 	"\tRoomEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xcc\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xe4\x01\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -946,7 +974,8 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\vtraceparent\x18\x04 \x01(\tR\vtraceparent\x12\x18\n" +
 	"\aexcused\x18\x05 \x01(\rR\aexcused\x12)\n" +
 	"\x06accept\x18\x06 \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x14\n" +
-	"\x05alone\x18\a \x01(\bR\x05alone\"\x96\x03\n" +
+	"\x05alone\x18\a \x01(\bR\x05alone\x12\x16\n" +
+	"\x06claims\x18\b \x01(\rR\x06claims\"\x96\x03\n" +
 	"\aClaimed\x12(\n" +
 	"\x05calls\x18\x01 \x03(\v2\x12.hotpin.v1.AttemptR\x05calls\x12\x18\n" +
 	"\arevoked\x18\x02 \x03(\tR\arevoked\x129\n" +

@@ -45,9 +45,9 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 	case *pb.Message_CountJobs:
 		return s.aboutJobsOf(body.CountJobs.Function, s.link.Storage.Request)
 	case *pb.Message_RetryJobs:
-		return s.aboutJobsOf(body.RetryJobs.Function, s.retry)
+		return s.aboutJobsOf(body.RetryJobs.Function, s.durable.ChangeMany)
 	case *pb.Message_PurgeJobs:
-		return s.aboutJobsOf(body.PurgeJobs.Function, s.link.Storage.Request)
+		return s.aboutJobsOf(body.PurgeJobs.Function, s.durable.ChangeMany)
 	case *pb.Message_Put:
 		return s.put
 	case *pb.Message_Get:
@@ -180,11 +180,6 @@ func (s *scheduler) submit(ctx context.Context, m *pb.Message) (*pb.Message, err
 	}
 	m.GetSubmit().Traceparent = traceparent.Clean(m.GetSubmit().Traceparent) // It is going to be stored.
 	return s.durable.Submit(ctx, m)
-}
-
-func (s *scheduler) retry(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	defer s.durable.Wake()
-	return s.link.Storage.Request(ctx, m)
 }
 
 // aboutJobsOf returns ask, for a request that may name a function. A mistyped name gets a suggestion, and not an empty answer.

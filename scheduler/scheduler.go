@@ -47,7 +47,7 @@ type scheduler struct {
 	executors  *links.Links
 	followers  followers
 	holds      holds
-	durable    *durable.Calls
+	durable    *durable.Jobs
 	entries    *entries.Fetcher
 	routed     chan struct{} // Closed by the first routes.
 	started    time.Time

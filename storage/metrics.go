@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"errors"
 	"sync"
 	"time"
 
@@ -26,7 +25,7 @@ func (m *meter) note(took time.Duration, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	tally.Time(&m.times, took)
-	if errors.Is(err, pb.ErrUnavailable) && pb.FailoverOf(err) == pb.NoFailover { // One with a failover refuses a deposed leader.
+	if err != nil && pb.AsError(err).Code == pb.ErrUnavailable && pb.FailoverOf(err) == pb.NoFailover { // One with a failover refuses a deposed leader.
 		m.failures++
 	}
 }

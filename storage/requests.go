@@ -14,7 +14,7 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		lease, err := store.TakeLease(ctx, body.TakeLease)
 		return pb.Answer(0, &pb.GenericResponse_Lease{Lease: lease}), err
 	case *pb.Message_GetMembership:
-		claimants, err := store.Claimants(ctx)
+		claimants, err := store.Jobs.Claimants(ctx)
 		return s.link.Membership(0, claimants...), err
 
 	case *pb.Message_PutBundle:
@@ -30,7 +30,7 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 	case *pb.Message_PutFunctions:
 		return done, store.PutFunctions(ctx, m.Epoch, m.Sending, body.PutFunctions)
 	case *pb.Message_DeleteFunction:
-		return done, store.DeleteFunction(ctx, m.Epoch, m.Sending, body.DeleteFunction)
+		return answerChanged(store.DeleteFunction(ctx, m.Epoch, m.Sending, body.DeleteFunction))
 	case *pb.Message_ListFunctions:
 		list := &pb.FunctionList{}
 		var err error
@@ -45,18 +45,6 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		return pb.Answer(0, &pb.GenericResponse_Registry{Registry: registry}), err
 	case *pb.Message_PutRegistry:
 		return done, store.PutRegistry(ctx, m.Epoch, body.PutRegistry)
-
-	case *pb.Message_Submit:
-		call, err := store.Submit(ctx, body.Submit, m.Values)
-		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: call}), err
-	case *pb.Message_GetResult:
-		return store.Result(ctx, body.GetResult.Id)
-	case *pb.Message_CancelSubmitted:
-		call, err := store.Cancel(ctx, body.CancelSubmitted.Id)
-		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: call}), err
-	case *pb.Message_Claim:
-		claimed, payloads, err := store.Claim(ctx, body.Claim, m.Values)
-		return pb.Answer(0, &pb.GenericResponse_Claimed{Claimed: claimed}, payloads...), err
 
 	case *pb.Message_Put:
 		return done, store.Put(ctx, m.Sending, body.Put, m.Values)
@@ -78,6 +66,46 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 			return nil, err
 		}
 		return done, store.Import(ctx, part, body.Import.DryRun)
+	case *pb.Message_CheckStore:
+		checked, err := store.Check(ctx, body.CheckStore.Cursor)
+		return pb.Answer(0, &pb.GenericResponse_StoreChecked{StoreChecked: checked}), err
+	}
+	return s.serveJobs(ctx, m)
+}
+
+// serveJobs is serve for the requests about jobs.
+func (s *storage) serveJobs(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	jobs := s.store.Jobs
+	switch body := m.Body.(type) {
+	case *pb.Message_Submit:
+		job, err := jobs.Submit(ctx, body.Submit, m.Values)
+		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: job}), err
+	case *pb.Message_GetResult:
+		return jobs.Result(ctx, body.GetResult.Id)
+	case *pb.Message_CancelSubmitted:
+		job, err := jobs.Cancel(ctx, body.CancelSubmitted.Id)
+		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: job}), err
+	case *pb.Message_Claim:
+		claimed, payloads, err := jobs.Claim(ctx, body.Claim, m.Values)
+		return pb.Answer(0, &pb.GenericResponse_Claimed{Claimed: claimed}, payloads...), err
+
+	case *pb.Message_ListJobs:
+		page, err := jobs.List(ctx, body.ListJobs)
+		return pb.Answer(0, &pb.GenericResponse_Jobs{Jobs: page}), err
+	case *pb.Message_GetJob:
+		job, args, err := jobs.Get(ctx, body.GetJob.Id)
+		return pb.Answer(0, &pb.GenericResponse_Job{Job: job}, args...), err
+	case *pb.Message_CountJobs:
+		counts, err := jobs.Count(ctx, body.CountJobs.Function)
+		return pb.Answer(0, &pb.GenericResponse_JobCounts{JobCounts: counts}), err
+	case *pb.Message_RetryJobs:
+		return answerChanged(jobs.Retry(ctx, m.Sending, body.RetryJobs))
+	case *pb.Message_PurgeJobs:
+		return answerChanged(s.store.PurgeJobs(ctx, m.Sending, body.PurgeJobs.Function))
 	}
 	return nil, nil
+}
+
+func answerChanged(changed *pb.JobsChanged, err error) (*pb.Message, error) {
+	return pb.Answer(0, &pb.GenericResponse_JobsChanged{JobsChanged: changed}), err
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -38,27 +39,29 @@ type storage struct {
 	store   *state.Store
 	link    *member.Link
 	meter   meter
+	health  atomic.Pointer[state.Health]
 	serving sync.WaitGroup
 }
 
 // Run serves until the member has drained or ctx ends.
 func Run(ctx context.Context, config Config) (err error) {
 	s := &storage{Config: config, ctx: ctx}
-	if s.store, err = state.Open(ctx, config.Store); err != nil {
+	if s.store, err = state.Open(ctx, config.Store, config.Log); err != nil {
 		config.Network.Close()
 		return err
 	}
-	timing, stopTiming := context.WithCancel(ctx)
-	s.serving.Go(func() { s.store.KeepTime(timing) })
+	background, stop := context.WithCancel(ctx)
+	s.serving.Go(func() { s.store.Maintain(background, config.Log) })
+	s.serving.Go(func() { s.watchHealth(background) })
 	defer func() {
-		stopTiming()
+		stop()
 		config.Network.Close() // What it cuts off is safe to repeat, and its sender will.
 		s.serving.Wait()
 		err = errors.Join(err, s.store.Close())
 	}()
 	config.Log.WithField("store", s.store).Info("store opened")
 	config.Warnings = append(config.Warnings, s.store.Risks(ctx)...)
-	s.link = member.NewLink(config.Config, member.Tier{Tier: pb.Storage, Handle: s.handle, Departed: s.departed, Measure: s.meter.measure})
+	s.link = member.NewLink(config.Config, member.Tier{Tier: pb.Storage, Report: s.report, Handle: s.handle, Departed: s.departed, Measure: s.meter.measure})
 	if err := s.link.Serve(transport.Handler{Message: s.handle}); err != nil {
 		return err
 	}
@@ -102,12 +105,12 @@ func (s *storage) departed(departure *pb.Departure, acknowledge func()) {
 		return
 	}
 	s.start(quickTimeout, func(ctx context.Context) {
-		released, err := s.store.Release(ctx, departure)
+		released, err := s.store.Jobs.Release(ctx, departure)
 		if err != nil {
 			s.Log.WithError(err).Warn("cannot release a departed scheduler's claims yet")
 			return
 		}
-		s.Log.WithFields(logrus.Fields{"departed": departure.Member.Name, "calls": released}).Info("claims released")
+		s.Log.WithFields(logrus.Fields{"departed": departure.Member.Name, "jobs": released}).Info("claims released")
 		acknowledge()
 	})
 }

@@ -30,9 +30,12 @@ type Contents struct {
 	Functions []string
 	Calls     int
 	Entries   int
+	// LeftOut describes the damaged records that it lacks.
+	LeftOut []string
 }
 
 func (c *Contents) add(part *pb.BackupPart) {
+	c.LeftOut = append(c.LeftOut, part.LeftOut...)
 	for _, entry := range part.Entries {
 		switch kind := entry.Kind.(type) {
 		case *pb.BackupEntry_Function:

@@ -92,7 +92,7 @@ func onStore(cmd *cobra.Command, mayCreate bool, run func(ctx context.Context, s
 		if err != nil {
 			return err
 		}
-		store, err := state.Open(cmd.Context(), location)
+		store, err := state.Open(cmd.Context(), location, new(logSettings).logger())
 		if err != nil {
 			return err
 		}

@@ -131,7 +131,7 @@ func (p localPools) release(dir home.Dir, location string) error {
 	if err := errors.Join(noToken, noProvider); err != nil {
 		return err
 	}
-	store, err := state.Open(ctx, location)
+	store, err := state.Open(ctx, location, new(logSettings).logger())
 	if err != nil {
 		return err
 	}

@@ -3,134 +3,166 @@ package durable
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 const (
-	// idlePoll finds the calls that other schedulers took in and cannot run, or left behind.
-	idlePoll = time.Second
-	// busyPoll is for a backlog, whose size the monitor acts on, and for outcomes that storage has yet to take.
-	busyPoll = 100 * time.Millisecond
+	// failurePause is the wait after an exchange that failed.
+	failurePause = 100 * time.Millisecond
+	// fullPause is the wait before a response that the store had no room for is offered again.
+	fullPause = time.Second
 	// flushTimeout is how long a scheduler that stops tries to store its last outcomes.
-	flushTimeout = 3 * time.Second
+	flushTimeout = 10 * time.Second
 )
+
+var errNoRoom = &pb.Error{Code: pb.ErrUnavailable, Interrupted: true, Message: "its scheduler stopped while the store had no room for its result"}
 
 // claim is an attempt that storage has given this scheduler. It is the caller that the dispatcher answers.
 type claim struct {
 	*pb.Attempt
-	calls    *Calls
-	response *pb.Message // Nil until it has ended.
+	jobs      *Jobs
+	response  *pb.Message // Nil until it has ended.
+	refusedAt time.Time   // When the store last had no room for the response, if ever.
 }
 
 func (c *claim) Send(response *pb.Message) {
-	c.calls.mu.Lock()
-	defer c.calls.mu.Unlock()
+	c.jobs.mu.Lock()
+	defer c.jobs.mu.Unlock()
 	c.response = response
-	c.calls.Wake()
+	c.jobs.Wake()
 }
 
-// Start claims and runs calls. Stop is for when the dispatcher has drained, and stores what outcomes it can.
-func (c *Calls) Start() (stop func()) {
+// Start claims and runs jobs. Stop is for when the dispatcher has drained, and stores what outcomes it can.
+func (j *Jobs) Start() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stopping := make(chan struct{})
 	var running sync.WaitGroup
-	running.Go(func() { c.run(ctx, stopping) })
+	running.Go(func() {
+		j.run(ctx, stopping)
+		j.flush(ctx)
+	})
 	return func() {
 		defer cancel()
 		defer time.AfterFunc(flushTimeout, cancel).Stop()
 		close(stopping)
 		running.Wait()
-		for c.holdsClaims() {
-			if _, err := c.exchange(ctx); err != nil {
-				c.log.WithError(err).Warn("the last outcomes of durable calls were not stored, so those calls spend a retry")
-				return
-			}
-		}
 	}
 }
 
-func (c *Calls) holdsClaims() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return len(c.claims) > 0
-}
-
-func (c *Calls) run(ctx context.Context, stopping <-chan struct{}) {
-	for pause, failing := idlePoll, false; ; {
+func (j *Jobs) run(ctx context.Context, stopping <-chan struct{}) {
+	for pause, failing := idleSurvey, false; ; {
 		select {
 		case <-time.After(pause):
-		case <-c.wake:
+		case <-j.wake:
 		case <-stopping:
 			return
 		}
 		var err error
-		if pause, err = c.exchange(ctx); err != nil && !failing {
-			c.log.WithError(err).Warn("durable calls wait for storage")
+		if pause, err = j.exchange(ctx); err != nil && !failing {
+			j.log.WithError(err).Warn("jobs wait for storage")
 		}
 		failing = err != nil
 	}
 }
 
-// exchange gives storage the outcomes so far, starts the calls that it gives back, and returns how soon to ask again.
-func (c *Calls) exchange(ctx context.Context) (time.Duration, error) {
-	request := c.newRequest()
-	response, err := c.link.Storage.Request(ctx, request)
-	claimed := response.GetResponse().GetClaimed()
-	backlogs := map[string]dispatch.Backlog{}
-	for name, jobs := range claimed.GetBacklog() {
-		backlogs[name] = dispatch.Backlog{Jobs: jobs, Age: time.Duration(claimed.AgeMicros[name]) * time.Microsecond}
-	}
-	c.dispatcher.SetStored(backlogs)
-	if err != nil {
-		return busyPoll, err
-	}
-	revoked, given := c.settle(request.GetClaim().Ended, claimed)
-	for _, claim := range revoked {
-		c.dispatcher.Cancel(claim, 0)
-	}
-	for i, claim := range given {
-		var args pb.Message
-		if err := pb.Unpack(response.Values[i:i+1], &args); err != nil {
-			claim.Send(pb.Respond(0, err))
-		} else {
-			call := cmp.Or(args.GetCall(), &pb.Call{}) // The payload has one if the call has settings.
-			call.Function, call.Attempt, call.Traceparent = claim.Function, claim.Attempt.Attempt, claim.Traceparent
-			args.Body = &pb.Message_Call{Call: call}
-			c.dispatcher.SubmitJob(claim, &args, claim.Excused)
+// flush gives storage every outcome that is left. It gives up a result that the store has no room for, and that job waits again.
+func (j *Jobs) flush(ctx context.Context) {
+	for j.giveUpUnstored() > 0 {
+		if _, err := j.exchange(ctx); ctx.Err() != nil {
+			j.log.WithError(err).Warn("the last outcomes of jobs were not stored, so those jobs count as interrupted")
+			return
+		} else if err != nil {
+			time.Sleep(failurePause)
 		}
 	}
-	pause := idlePoll
-	if len(claimed.Backlog) > 0 {
-		pause = busyPoll
-	}
-	if claimed.NextDue != nil {
-		pause = min(pause, claimed.NextDue.AsDuration())
-	}
-	return pause, nil
 }
 
-func (c *Calls) newRequest() *pb.Message {
-	ask := &pb.Claim{Scheduler: c.link.Self(), Room: c.dispatcher.Room()}
+// giveUpUnstored returns how many claims are held.
+func (j *Jobs) giveUpUnstored() int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, c := range j.claims {
+		if !c.refusedAt.IsZero() {
+			c.response, c.refusedAt = pb.Respond(0, errNoRoom), time.Time{}
+		}
+	}
+	return len(j.claims)
+}
+
+// exchange gives storage the outcomes so far, starts the jobs that it gives back, and returns how soon to ask again.
+func (j *Jobs) exchange(ctx context.Context) (pause time.Duration, err error) {
+	request, sent := j.newRequest(), time.Now()
+	response, err := j.link.Storage.Request(ctx, request)
+	claimed := response.GetResponse().GetClaimed()
+
+	j.mu.Lock()
+	var revoked, given []*claim
+	if err != nil {
+		j.backlogs.lose(time.Now())
+		pause = failurePause
+	} else {
+		j.backlogs.learn(request.GetClaim(), claimed, sent, time.Now())
+		revoked, given = j.settle(request.GetClaim().Ended, claimed)
+		pause = j.backlogs.untilSurvey(time.Now())
+	}
+	known := maps.Clone(j.backlogs.known)
+	j.mu.Unlock()
+
+	j.dispatcher.SetStored(known)
+	for _, c := range revoked {
+		j.dispatcher.Cancel(c, 0)
+	}
+	for i, c := range given {
+		j.start(c, response.Values[i])
+	}
+	return pause, err
+}
+
+func (j *Jobs) start(c *claim, payload *pb.Value) {
+	var args pb.Message
+	if err := pb.Unpack([]*pb.Value{payload}, &args); err != nil {
+		c.Send(pb.Respond(0, err))
+		return
+	}
+	call := cmp.Or(args.GetCall(), &pb.Call{}) // The payload has one if the job has settings.
+	call.Function, call.Attempt, call.Accept, call.Alone, call.Traceparent = c.Function, c.Attempt.Attempt, c.Accept, c.Alone, c.Traceparent
+	args.Body = &pb.Message_Call{Call: call}
+	j.dispatcher.SubmitJob(c, &args, c.Excused)
+}
+
+func (j *Jobs) newRequest() *pb.Message {
+	room := j.dispatcher.Room()
+	var ended []*pb.Attempt
+	var held []string
 	var responses []*pb.Message
 	size := 0
-	c.mu.Lock()
-	for id, claim := range c.claims {
-		if claim.response != nil && size < pb.BatchSize {
-			ask.Ended, responses = append(ask.Ended, claim.Attempt), append(responses, claim.response)
-			size += pb.PayloadSize(claim.response.Values)
-			continue
-		}
-		if claim.response != nil {
-			c.Wake()
-		}
-		ask.Held = append(ask.Held, id)
-	}
-	c.mu.Unlock()
 
+	j.mu.Lock()
+	for id, c := range j.claims {
+		refused := !c.refusedAt.IsZero()
+		if refused { // More of the function's results would only pile up here.
+			delete(room, c.Function)
+		}
+		switch {
+		case c.response == nil, refused && time.Since(c.refusedAt) < fullPause:
+			held = append(held, id)
+		case size >= pb.BatchSize:
+			held = append(held, id)
+			j.Wake()
+		default:
+			ended, responses, size = append(ended, c.Attempt), append(responses, c.response), size+pb.PayloadSize(c.response.Values)
+			j.backlogs.touch(c.Function) // The job may wait again.
+		}
+	}
+	ask := j.backlogs.ask(room, time.Now())
+	j.mu.Unlock()
+
+	ask.Scheduler, ask.Ended, ask.Held = j.link.Self(), ended, held
 	request := &pb.Message{Body: &pb.Message_Claim{Claim: ask}}
 	for _, response := range responses {
 		request.Values = append(request.Values, pb.Pack(response))
@@ -138,27 +170,29 @@ func (c *Calls) newRequest() *pb.Message {
 	return request
 }
 
-// settle brings the claims into line with storage's answer. A call may be both revoked and given again.
-func (c *Calls) settle(stored []*pb.Attempt, claimed *pb.Claimed) (revoked, given []*claim) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	ended := map[string]bool{}
-	for _, attempt := range stored {
-		ended[attempt.Id] = true
-		delete(c.claims, attempt.Id)
+// settle brings the claims into line with storage's answer. A job may be both revoked and given again.
+func (j *Jobs) settle(ended []*pb.Attempt, claimed *pb.Claimed) (revoked, given []*claim) {
+	stored := map[string]bool{}
+	for _, attempt := range ended {
+		if slices.Contains(claimed.Unstored, attempt.Id) {
+			j.claims[attempt.Id].refusedAt = time.Now()
+		} else {
+			stored[attempt.Id] = true
+			delete(j.claims, attempt.Id)
+		}
 	}
-	for waiter, id := range c.waiters {
-		if ended[id] {
+	for waiter, id := range j.waiters {
+		if stored[id] {
 			nudge(waiter)
 		}
 	}
 	for _, id := range claimed.Revoked {
-		revoked = append(revoked, c.claims[id])
-		delete(c.claims, id)
+		revoked = append(revoked, j.claims[id])
+		delete(j.claims, id)
 	}
 	for _, attempt := range claimed.Calls {
-		c.claims[attempt.Id] = &claim{Attempt: attempt, calls: c}
-		given = append(given, c.claims[attempt.Id])
+		j.claims[attempt.Id] = &claim{Attempt: attempt, jobs: j}
+		given = append(given, j.claims[attempt.Id])
 	}
 	return revoked, given
 }

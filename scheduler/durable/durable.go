@@ -1,9 +1,10 @@
-// Package durable is a scheduler's part in durable calls. Storage has the queue.
-// A scheduler claims only as many calls as its replicas could start, so that its
+// Package durable is a scheduler's part in jobs. Storage has the queue.
+// A scheduler claims only as many jobs as its replicas could start, so that its
 // death spends the retries of few, and the rest go to whichever has room first.
 package durable
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -18,40 +19,42 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// A wait for a result asks storage at intervals that double, in case another scheduler runs the call.
+// A wait for a result asks storage at intervals that double, in case another scheduler runs the job.
 const (
 	firstLook   = 20 * time.Millisecond
 	slowestLook = 500 * time.Millisecond
 )
 
-// Calls takes clients' requests about durable calls, and runs those that it claims.
-type Calls struct {
+// Jobs takes clients' requests about jobs, and runs those that it claims.
+type Jobs struct {
 	link       *member.Link
 	dispatcher *dispatch.Dispatcher
 	draining   <-chan struct{}
 	log        logrus.FieldLogger
 	wake       chan struct{}
 
-	mu      sync.Mutex // The dispatcher's lock may be held around it.
-	claims  map[string]*claim
-	waiters map[chan struct{}]string // Each is told when this scheduler has stored an outcome of that call.
+	mu       sync.Mutex // Guards the rest. The dispatcher's lock may be held around it.
+	claims   map[string]*claim
+	backlogs backlogs
+	waiters  map[chan struct{}]string // Each is told when this scheduler has stored an outcome of that job.
 }
 
-// New returns a Calls that claims nothing until Start. Waits for results end when draining is closed.
-func New(link *member.Link, dispatcher *dispatch.Dispatcher, draining <-chan struct{}, log logrus.FieldLogger) *Calls {
-	return &Calls{
+// New returns a Jobs that claims nothing until Start. Waits for results end when draining is closed.
+func New(link *member.Link, dispatcher *dispatch.Dispatcher, draining <-chan struct{}, log logrus.FieldLogger) *Jobs {
+	return &Jobs{
 		link:       link,
 		dispatcher: dispatcher,
 		draining:   draining,
 		log:        log,
 		wake:       make(chan struct{}, 1),
 		claims:     map[string]*claim{},
+		backlogs:   newBacklogs(),
 		waiters:    map[chan struct{}]string{},
 	}
 }
 
-// Wake says that there may be calls to claim, or room for more.
-func (c *Calls) Wake() { nudge(c.wake) }
+// Wake says that there may be jobs to claim, or room for more.
+func (j *Jobs) Wake() { nudge(j.wake) }
 
 func nudge(wake chan<- struct{}) {
 	select {
@@ -61,40 +64,60 @@ func nudge(wake chan<- struct{}) {
 }
 
 // Submit answers a Submit.
-func (c *Calls) Submit(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	if submit := m.GetSubmit(); submit.Key == "" {
-		submit.Key = rand.Text() // So that sending it to a second storage member makes no second call.
+func (j *Jobs) Submit(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	submit := m.GetSubmit()
+	if submit.Key == "" {
+		submit.Key = rand.Text() // So that sending it to a second storage member makes no second job.
 	}
-	defer c.Wake()
-	response, err := c.link.Storage.Request(ctx, m)
+	response, err := j.link.Storage.Request(ctx, m)
 	if errors.Is(err, pb.ErrUnavailable) {
-		return nil, fmt.Errorf("storage did not confirm the call; submit it again, with the same key if it must not run twice: %w", err)
+		return nil, fmt.Errorf("storage did not confirm the job; submit it again, with the same key if it must not run twice: %w", err)
+	} else if err == nil {
+		j.noteChange(submit.Function)
 	}
 	return response, err
 }
 
-// Cancel answers a CancelSubmitted.
-func (c *Calls) Cancel(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	defer c.Wake()
-	return c.link.Storage.Request(ctx, m)
+// ChangeMany answers a request that may change many jobs: RetryJobs or PurgeJobs.
+func (j *Jobs) ChangeMany(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	defer j.noteChange(cmp.Or(m.GetRetryJobs().GetFunction(), m.GetPurgeJobs().GetFunction()))
+	return j.link.Storage.Request(ctx, m)
 }
 
-// Result answers a GetResult. Once it has seen the call, it waits out an outage of storage too.
-func (c *Calls) Result(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+// noteChange has a function's queue read now or, if the function is not known, every queue soon.
+func (j *Jobs) noteChange(function string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if function != "" {
+		j.backlogs.touch(function)
+	} else {
+		j.backlogs.surveyBy(time.Now())
+	}
+	j.Wake()
+}
+
+// Cancel answers a CancelSubmitted.
+func (j *Jobs) Cancel(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	defer j.Wake()
+	return j.link.Storage.Request(ctx, m)
+}
+
+// Result answers a GetResult. Once it has seen the job, it waits out an outage of storage too.
+func (j *Jobs) Result(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	ask, stored := m.GetGetResult(), make(chan struct{}, 1)
-	c.mu.Lock()
-	c.waiters[stored] = ask.Id
-	c.mu.Unlock()
+	j.mu.Lock()
+	j.waiters[stored] = ask.Id
+	j.mu.Unlock()
 	defer func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.waiters, stored)
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		delete(j.waiters, stored)
 	}()
 
 	var last *pb.Message
 	deadline := time.Now().Add(min(ask.Wait.AsDuration(), pb.MaxResultWait))
 	for pause := firstLook; ; pause = min(2*pause, slowestLook) {
-		response, err := c.link.Storage.Request(ctx, m)
+		response, err := j.link.Storage.Request(ctx, m)
 		switch call := response.GetResponse().GetDurableCall(); {
 		case call != nil && call.State != pb.DurableEnded:
 			last = response
@@ -107,7 +130,7 @@ func (c *Calls) Result(ctx context.Context, m *pb.Message) (*pb.Message, error) 
 		select {
 		case <-time.After(min(pause, time.Until(deadline))):
 		case <-stored:
-		case <-c.draining:
+		case <-j.draining:
 			return last, nil
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)

@@ -1,43 +1,57 @@
 package state
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/internal/bundle"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/engine"
+	"github.com/hotpin/hotpin/storage/jobs"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
-// backupFormat is the only one that this release reads and writes.
-const backupFormat = 1
-
-// Export returns the part of a backup that follows a cursor, and the next
-// cursor, which is empty at the end. Functions come before the calls that need them.
+// Export returns the part of a backup that follows a cursor, and the next cursor, which
+// is empty at the end. Functions come first, then jobs, then entries. What is damaged is left out, and named.
 func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
-	err = s.transact(ctx, func(t *txn) error {
-		var prefix string
-		var entry func(string) (*pb.BackupEntry, error)
-		switch {
-		case strings.HasPrefix(cursor, entryKeys):
-			prefix, entry, next = entryKeys, t.backUpEntry, ""
-		case strings.HasPrefix(cursor, callKeys):
-			prefix, entry, next = callKeys, t.backUpCall, entryKeys
-		default:
-			prefix, entry, next = functionKeys, t.backUpFunction, callKeys
-		}
-		part = &pb.BackupPart{Format: backupFormat}
+	var following string
+	switch {
+	case strings.HasPrefix(cursor, entryKeys):
+		part, next, err = s.exportPage(ctx, entryKeys, cursor, txn.backUpEntry)
+	case strings.HasPrefix(cursor, jobs.FirstCursor):
+		part, next, err = s.Jobs.Export(ctx, cursor)
+		following = entryKeys
+	default:
+		part, next, err = s.exportPage(ctx, functionKeys, cursor, txn.backUpFunction)
+		following = jobs.FirstCursor
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	part.Format = format
+	return part, cmp.Or(next, following), nil
+}
+
+// exportPage has backUp add each of the next records under a prefix to a part, and returns the key of the first that it left.
+func (s *Store) exportPage(ctx context.Context, prefix, cursor string, backUp func(t txn, name string) (entry *pb.BackupEntry, damage string)) (part *pb.BackupPart, next string, err error) {
+	err = s.transact(ctx, func(t txn) error {
+		part, next = &pb.BackupPart{}, ""
 		size := 0
-		for i, key := range t.between(max(cursor, prefix), pastAll(prefix), pageSize+1) {
-			if i == pageSize || size >= pb.BatchSize {
+		for i, key := range t.Between(max(cursor, prefix), records.PastAll(prefix), records.PageSize+1) {
+			if i == records.PageSize || size >= pb.BatchSize {
 				next = key
 				break
 			}
-			if e, err := entry(strings.TrimPrefix(key, prefix)); err != nil {
-				return err
-			} else if e != nil {
-				part.Entries, size = append(part.Entries, e), size+e.SizeVT()
+			entry, damage := backUp(t, strings.TrimPrefix(key, prefix))
+			if entry != nil {
+				part.Entries, size = append(part.Entries, entry), size+entry.SizeVT()
+			}
+			if damage != "" {
+				part.LeftOut = append(part.LeftOut, damage)
 			}
 		}
 		return nil
@@ -45,53 +59,53 @@ func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart,
 	return part, next, err
 }
 
-func (t *txn) backUpFunction(name string) (*pb.BackupEntry, error) {
-	f := load[pb.Function](t, functionKeys+name)
-	if f == nil {
-		return nil, nil
+func (t txn) backUpFunction(name string) (entry *pb.BackupEntry, damage string) {
+	key := functionKeys + name
+	f := records.Load[pb.Function](t.Txn, key)
+	if t.Damaged(key) {
+		return nil, describeDamage(key)
+	} else if f == nil {
+		return nil, ""
 	}
-	entry := &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}, Data: t.bundle(f.Bundle)}
+	entry = &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}, Data: t.bundle(f.Bundle)}
 	if f.Dag == nil && entry.Data == nil {
-		return nil, pb.Errorf(pb.ErrConflict, "the bundle of %s is missing or damaged; unless it was deployed just now, deploy or delete it, then try again", f.Name)
+		if string(t.Peek(key)[0]) != string(t.Get(key)) { // It has just been replaced, and its bundle pruned.
+			t.Fail(engine.ErrChanged)
+		}
+		return nil, fmt.Sprintf("the code of the function %s is missing or damaged; deploy it again, or delete it", name)
 	}
 	if previous := f.Previous.GetBundle(); previous != f.Bundle {
-		entry.PreviousData = t.bundle(previous)
+		if entry.PreviousData = t.bundle(previous); t.Damaged(bundleKeys + previous) {
+			damage = fmt.Sprintf("the code that a rollback of %s would return to is damaged; the next deploy of it drops that code", name)
+		}
 	}
-	return entry, nil
+	return entry, damage
 }
 
-func (t *txn) backUpCall(id string) (*pb.BackupEntry, error) {
-	call, payload := loadWithPayload[pb.DurableCall](t, callKeys+id, payloadKeys+id)
-	if call == nil || t.expired(call) {
-		return nil, nil
+func (t txn) backUpEntry(key string) (_ *pb.BackupEntry, damage string) {
+	entry, payload := t.entryWithValue(key)
+	if t.Damaged(entryKeys+key, valueKeys+key) {
+		return nil, describeDamage(entryKeys + key)
+	} else if !t.isLive(entry) || strings.HasPrefix(key, repeatPrefix) {
+		return nil, ""
 	}
-	t.toWall(call.Due, call.Expires)
-	return &pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: call}, Data: payload}, nil
-}
-
-func (t *txn) backUpEntry(key string) (*pb.BackupEntry, error) {
-	entry, payload := loadWithPayload[pb.Entry](t, entryKeys+key, valueKeys+key)
-	if !t.isLive(entry) || strings.HasPrefix(key, repeatPrefix) {
-		return nil, nil
-	}
-	t.toWall(entry.Expires)
-	return &pb.BackupEntry{Kind: &pb.BackupEntry_Entry{Entry: entry}, Data: payload}, nil
+	t.ToWall(entry.Expires)
+	return &pb.BackupEntry{Kind: &pb.BackupEntry_Entry{Entry: entry}, Data: payload}, ""
 }
 
 // Import stores what a part of a backup has and the store lacks. A dry run only finds out whether it could.
 func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) error {
-	if part.Format != backupFormat {
-		return pb.Errorf(pb.ErrInvalid, "the backup has format %d, and this hotpin reads format %d; use the hotpin that wrote it", part.Format, backupFormat)
+	if part.Format < 1 || part.Format > format {
+		return pb.Errorf(pb.ErrInvalid, "the backup has format %d, and this hotpin reads formats up to %d; use the hotpin that wrote it", part.Format, format)
 	}
-	return s.transact(ctx, func(t *txn) (err error) {
+	return s.transact(ctx, func(t txn) (err error) {
 		for _, entry := range part.Entries {
 			switch kind := entry.Kind.(type) {
 			case *pb.BackupEntry_Function:
 				err = t.importFunction(kind.Function, entry.Data, entry.PreviousData)
-			case *pb.BackupEntry_Call:
-				t.importCall(kind.Call, entry.Data)
 			case *pb.BackupEntry_Entry:
 				t.importEntry(kind.Entry, entry.Data)
+			case *pb.BackupEntry_Call: // The jobs are imported together, below.
 			default:
 				err = pb.Errorf(pb.ErrInvalid, "the backup holds something that this hotpin does not know; use the hotpin that wrote it")
 			}
@@ -100,17 +114,19 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 			}
 		}
 		if dryRun {
-			clear(t.changes)
+			t.Discard()
+		} else {
+			s.Jobs.Import(t.Txn, part)
 		}
 		return nil
 	})
 }
 
-func (t *txn) importFunction(f *pb.Function, archives ...[]byte) error {
+func (t txn) importFunction(f *pb.Function, archives ...[]byte) error {
 	if f.Validate() != nil || (f.Dag == nil && bundle.Digest(archives[0]) != f.Bundle) {
 		return pb.Errorf(pb.ErrInvalid, "the function %q in the backup is damaged; use another backup", f.Name)
 	}
-	switch stored := load[pb.Function](t, functionKeys+f.Name); {
+	switch stored := records.Load[pb.Function](t.Txn, functionKeys+f.Name); {
 	case stored == nil:
 		for _, archive := range archives {
 			if len(archive) > 0 {
@@ -124,20 +140,9 @@ func (t *txn) importFunction(f *pb.Function, archives ...[]byte) error {
 	return nil
 }
 
-func (t *txn) importEntry(backedUp *pb.Entry, payload []byte) {
+func (t txn) importEntry(backedUp *pb.Entry, payload []byte) {
 	if entry := proto.CloneOf(backedUp); !t.isLive(t.entry(entry.Key)) {
-		t.fromWall(entry.Expires)
-		t.putEntry(entry, raw(payload))
-	}
-}
-
-func (t *txn) importCall(backedUp *pb.DurableCall, payload []byte) {
-	if t.call(backedUp.Id) != nil {
-		return
-	}
-	call := proto.CloneOf(backedUp)
-	t.fromWall(call.Due, call.Expires)
-	if t.saveWith(call, raw(payload)); call.State == pb.DurableRunning {
-		t.retry(call, "it was running when its backup was made")
+		t.FromWall(entry.Expires)
+		t.putEntry(entry, records.Raw(payload))
 	}
 }

@@ -47,13 +47,25 @@ func (e onMachine) Commit(ctx context.Context, change engine.Change) error {
 
 // on returns a member that has just started on a machine, with the same database.
 func (s fixture) on(m *machine) fixture {
-	return fixture{&Store{engine: onMachine{s.engine, m}, clock: clock{uptime: func() time.Duration { return m.up }}}, s.t}
+	return fixture{newStore(onMachine{s.engine, m}, func() time.Duration { return m.up }), s.t}
 }
 
-func (s fixture) now() time.Time {
-	r, err := s.clock.read(s.t.Context(), s.engine)
-	require.NoError(s.t, err)
-	return r.time.UTC()
+// openOn is open for a member on a machine.
+func openOn(t *testing.T, location string, m *machine) fixture {
+	e, err := openEngine(t.Context(), location)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = e.Close() })
+	s := fixture{&Store{engine: e}, t}.on(m)
+	require.NoError(t, s.migrate(t.Context(), quiet))
+	return s
+}
+
+func (s fixture) now() (now time.Time) {
+	require.NoError(s.t, s.transact(s.t.Context(), func(t txn) error {
+		now = t.Now().UTC()
+		return nil
+	}))
+	return now
 }
 
 func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
@@ -74,7 +86,7 @@ func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
 					require.NoError(t, s.PruneBundles(t.Context(), nil, time.Minute))
 					_, upload := s.Bundle(t.Context(), bundle.Digest([]byte("upload")))
 					_, _, value := s.Get(t.Context(), &pb.Get{Key: "value"})
-					_, result := s.Result(t.Context(), done)
+					_, result := s.Jobs.Result(t.Context(), done)
 					assert.Equal(t, []bool{kept, kept, kept}, []bool{upload == nil, value == nil, result == nil})
 				}
 

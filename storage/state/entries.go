@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 // Put stores a value under a key.
@@ -15,13 +16,13 @@ func (s *Store) Put(ctx context.Context, sending *pb.Sending, put *pb.Put, value
 	if err := put.Validate(values); err != nil {
 		return err
 	}
-	return s.transact(ctx, func(t *txn) error {
+	return s.transact(ctx, func(t txn) error {
 		if t.isOvertaken(sending) {
 			return nil
 		}
 		entry := &pb.Entry{Key: put.Key, Version: rand.Text()}
 		if ttl := put.TTLOrDefault(); ttl > 0 {
-			entry.Expires = timestamppb.New(t.now().Add(ttl))
+			entry.Expires = timestamppb.New(t.Now().Add(ttl))
 		}
 		t.putEntry(entry, &pb.Message{Values: values})
 		return nil
@@ -33,16 +34,18 @@ func (s *Store) Get(ctx context.Context, get *pb.Get) (entry *pb.Entry, values [
 	if err := pb.ValidateKey(get.Key); err != nil {
 		return nil, nil, err
 	}
-	err = s.transact(ctx, func(t *txn) error {
+	err = s.transact(ctx, func(t txn) error {
 		if entry = t.entry(get.Key); entry != nil && entry.Version != get.UnlessVersion {
 			var payload []byte
-			entry, payload = loadWithPayload[pb.Entry](t, entryKeys+get.Key, valueKeys+get.Key)
-			values = decode[pb.Message](t, valueKeys+get.Key, payload).GetValues()
+			entry, payload = t.entryWithValue(get.Key)
+			values = records.Decode[pb.Message](t.Txn, valueKeys+get.Key, payload).GetValues()
 		}
-		if !t.isLive(entry) {
+		if t.Damaged(entryKeys+get.Key, valueKeys+get.Key) {
+			return pb.Errorf(pb.ErrLost, "%s", describeDamage(entryKeys+get.Key))
+		} else if !t.isLive(entry) {
 			return pb.NoEntry(get.Key)
 		}
-		t.toWall(entry.Expires)
+		t.ToWall(entry.Expires)
 		return nil
 	})
 	return entry, values, err
@@ -53,8 +56,8 @@ func (s *Store) Delete(ctx context.Context, sending *pb.Sending, key string) err
 	if err := pb.ValidateKey(key); err != nil {
 		return err
 	}
-	return s.transact(ctx, func(t *txn) error {
-		if !t.isOvertaken(sending) {
+	return s.transact(ctx, func(t txn) error {
+		if t.MarkUrgent(); !t.isOvertaken(sending) {
 			t.removeEntry(key)
 		}
 		return nil
@@ -63,16 +66,16 @@ func (s *Store) Delete(ctx context.Context, sending *pb.Sending, key string) err
 
 // ListKeys returns a page of keys, which may be empty without being the last.
 func (s *Store) ListKeys(ctx context.Context, list *pb.ListKeys) (page *pb.KeyPage, err error) {
-	err = s.transact(ctx, func(t *txn) error {
+	err = s.transact(ctx, func(t txn) error {
 		page = &pb.KeyPage{}
-		keys := t.between(entryKeys+max(list.Prefix, list.Cursor), pastAll(entryKeys+list.Prefix), pageSize+1)
-		if len(keys) > pageSize {
-			keys, page.Cursor = keys[:pageSize], strings.TrimPrefix(keys[pageSize], entryKeys)
+		keys := t.Between(entryKeys+max(list.Prefix, list.Cursor), records.PastAll(entryKeys+list.Prefix), records.PageSize+1)
+		if len(keys) > records.PageSize {
+			keys, page.Cursor = keys[:records.PageSize], strings.TrimPrefix(keys[records.PageSize], entryKeys)
 		}
-		t.fetch(keys...)
+		t.Fetch(keys...)
 		for _, key := range keys {
-			if entry := load[pb.Entry](t, key); t.isLive(entry) && !pb.IsObject(entry.Key) {
-				page.Keys = append(page.Keys, entry.Key)
+			if name := strings.TrimPrefix(key, entryKeys); (t.isLive(t.entry(name)) || t.Damaged(key)) && !pb.IsObject(name) {
+				page.Keys = append(page.Keys, name)
 			}
 		}
 		return nil
@@ -80,44 +83,54 @@ func (s *Store) ListKeys(ctx context.Context, list *pb.ListKeys) (page *pb.KeyPa
 	return page, err
 }
 
-func (t *txn) entry(key string) *pb.Entry { return load[pb.Entry](t, entryKeys+key) }
+func (t txn) entry(key string) *pb.Entry { return records.Load[pb.Entry](t.Txn, entryKeys+key) }
 
-func (t *txn) isLive(entry *pb.Entry) bool {
-	return entry != nil && (entry.Expires == nil || t.now().Before(entry.Expires.AsTime()))
+// entryWithValue reads an entry and its value at one moment, since they change together.
+func (t txn) entryWithValue(key string) (*pb.Entry, []byte) {
+	values := t.Peek(entryKeys+key, valueKeys+key)
+	if values[0] != nil && values[1] == nil {
+		t.NoteDamage(valueKeys + key)
+	}
+	return records.Decode[pb.Entry](t.Txn, entryKeys+key, values[0]), values[1]
+}
+
+func (t txn) isLive(entry *pb.Entry) bool {
+	return entry != nil && (entry.Expires == nil || t.Now().Before(entry.Expires.AsTime()))
 }
 
 func lapseKey(entry *pb.Entry) string {
-	return lapseKeys + stamp(entry.Expires.AsTime()) + "/" + entry.Key
+	return lapseKeys + records.Stamp(entry.Expires.AsTime()) + "/" + entry.Key
 }
 
-func (t *txn) putEntry(entry *pb.Entry, payload encoder) {
+func (t txn) putEntry(entry *pb.Entry, payload records.Encoder) {
 	t.removeEntry(entry.Key)
-	t.put(entryKeys+entry.Key, entry)
-	t.put(valueKeys+entry.Key, payload)
+	t.Put(entryKeys+entry.Key, entry)
+	t.Put(valueKeys+entry.Key, payload)
 	if entry.Expires != nil {
-		t.put(lapseKey(entry), raw{})
+		t.Put(lapseKey(entry), records.Raw{})
 	}
 }
 
-func (t *txn) removeEntry(key string) {
-	entry := t.entry(key)
-	if entry == nil {
-		return
+func (t txn) removeEntry(key string) {
+	if entry := t.entry(key); entry.GetExpires() != nil {
+		t.Remove(lapseKey(entry))
 	}
-	t.remove(entryKeys + key)
-	t.remove(valueKeys + key)
-	if entry.Expires != nil {
-		t.remove(lapseKey(entry))
+	if t.Has(entryKeys + key) {
+		t.Remove(entryKeys+key, valueKeys+key)
 	}
 }
 
-// forgetLapsed removes some of the entries that have expired, and returns how many.
-func (t *txn) forgetLapsed() (removed int) {
-	for _, lapse := range t.between(lapseKeys, lapseKeys+stamp(t.now()), pageSize) {
-		if _, key, _ := strings.Cut(strings.TrimPrefix(lapse, lapseKeys), "/"); !t.isLive(t.entry(key)) {
-			t.removeEntry(key)
-			removed++
+// forgetLapsed removes some of the entries that have expired, and reports whether there may be more.
+func (s *Store) forgetLapsed(ctx context.Context) (more bool, err error) {
+	return s.db.Clean(ctx, func(within *records.Txn, limit int) int {
+		t := txn{within}
+		lapses := t.Between(lapseKeys, lapseKeys+records.Stamp(t.Now()), limit)
+		for _, lapse := range lapses {
+			if _, key, _ := strings.Cut(strings.TrimPrefix(lapse, lapseKeys), "/"); !t.isLive(t.entry(key)) {
+				t.removeEntry(key)
+			}
+			t.Remove(lapse) // It outlasts an entry that was replaced when it was damaged.
 		}
-	}
-	return removed
+		return len(lapses)
+	})
 }

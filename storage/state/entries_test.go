@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 func (s fixture) put(put *pb.Put) {
@@ -19,7 +20,7 @@ func (s fixture) put(put *pb.Put) {
 func TestKeysAreListedByPrefixInPagesWithoutObjects(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		var want []string
-		for i := range pageSize + 1 {
+		for i := range records.PageSize + 1 {
 			want = append(want, fmt.Sprintf("h*/%04d", i))
 		}
 		for _, key := range append([]string{"g", "i", pb.NewObjectKey()}, append(want, "hé")...) {
@@ -39,12 +40,10 @@ func TestAnEntryIsRemovedWhenItExpiresUnlessItWasSetAgain(t *testing.T) {
 		s.put(&pb.Put{Key: "renewed", Ttl: durationpb.New(time.Nanosecond)})
 		s.put(&pb.Put{Key: "renewed"})
 		s.put(&pb.Put{Key: "brief", Ttl: durationpb.New(time.Nanosecond)})
-		require.Eventually(t, func() (removed bool) {
-			return s.transact(t.Context(), func(t *txn) error {
-				removed = t.peek(valueKeys + "brief")[0] == nil
-				t.forgetLapsed()
-				return nil
-			}) == nil && removed
+		require.Eventually(t, func() bool {
+			s.doChores()
+			left, err := s.engine.Get(t.Context(), valueKeys+"brief")
+			return err == nil && left[0] == nil
 		}, time.Minute, time.Millisecond)
 		_, values, err := s.Get(t.Context(), &pb.Get{Key: "renewed"})
 		require.NoError(t, err)

@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"testing"
@@ -32,7 +33,7 @@ func TestAFullDiskUnderBboltRefusesWritesUntilThereIsRoom(t *testing.T) {
 	testkit.OnSmallDisk(t, "4m", func(disk testkit.Disk) {
 		path := filepath.Join(disk.Dir, "store.db")
 		free := disk.Fill()
-		_, err := Open(t.Context(), path)
+		_, err := Open(t.Context(), path, quiet)
 		require.ErrorContains(t, err, "no space left")
 		free()
 
@@ -82,7 +83,7 @@ func closedFile(t *testing.T, changes engine.Values) (path string, content []byt
 
 func TestAFileThatCannotBeUsedIsRefusedUntouched(t *testing.T) {
 	_, good := closedFile(t, nil)
-	_, newer := closedFile(t, engine.Values{formatKey: []byte("2")})
+	_, newer := closedFile(t, engine.Values{formatKey: []byte("3")})
 	db, err := bbolt.Open(newFile(t), 0o600, nil)
 	require.NoError(t, err)
 	foreign, err := os.ReadFile(db.Path())
@@ -94,7 +95,7 @@ func TestAFileThatCannotBeUsedIsRefusedUntouched(t *testing.T) {
 		content []byte
 		want    string
 	}{
-		"newer":         {newer, `has format "2"`},
+		"newer":         {newer, `has format "3"`},
 		"empty":         {[]byte{}, "the file is empty"},
 		"text":          {bytes.Repeat([]byte("text\n"), 9999), "invalid database"},
 		"foreign bbolt": {foreign, "another program's"},
@@ -105,7 +106,7 @@ func TestAFileThatCannotBeUsedIsRefusedUntouched(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := newFile(t)
 			require.NoError(t, os.WriteFile(path, c.content, 0o600))
-			_, err := Open(t.Context(), path)
+			_, err := Open(t.Context(), path, quiet)
 			require.ErrorContains(t, err, c.want)
 			after, err := os.ReadFile(path)
 			require.NoError(t, err)
@@ -121,7 +122,7 @@ func TestNoLostPageGoesUnnoticed(t *testing.T) {
 		path, content := newFile(t), bytes.Clone(good)
 		copy(content[page*os.Getpagesize():], bytes.Repeat([]byte{0xa5}, os.Getpagesize()))
 		require.NoError(t, os.WriteFile(path, content, 0o600))
-		s, err := Open(t.Context(), path)
+		s, err := Open(t.Context(), path, quiet)
 		if err != nil {
 			require.ErrorContains(t, err, "restore a backup")
 			noticed++
@@ -132,7 +133,7 @@ func TestNoLostPageGoesUnnoticed(t *testing.T) {
 		case page < 2:
 			assert.Len(t, s.Risks(t.Context()), 1, "a header")
 		case err != nil:
-			require.ErrorContains(t, err, "it is damaged")
+			require.ErrorContains(t, err, " is damaged")
 			noticed++
 		default:
 			assert.True(t, bytes.Equal(make([]byte, 64<<10), values[0].Data), "page %d was not in use", page)
@@ -155,7 +156,7 @@ func (s fixture) flipBit(key string) {
 	values, err := s.engine.Get(s.t.Context(), key)
 	require.NoError(s.t, err)
 	flipped := bytes.Clone(values[0])
-	flipped[len(flipped)-sumSize-1] ^= 1
+	flipped[len(flipped)-crc32.Size-1] ^= 1
 	require.NoError(s.t, s.engine.Commit(s.t.Context(), engine.Change{Writes: engine.Values{key: flipped}}))
 }
 
@@ -164,7 +165,7 @@ func TestAFlippedBitIsNeverServed(t *testing.T) {
 		s.put(&pb.Put{Key: "key"})
 		s.flipBit(valueKeys + "key")
 		_, _, err := s.Get(t.Context(), &pb.Get{Key: "key"})
-		require.ErrorContains(t, err, `it is damaged at "value/key"`)
+		require.ErrorContains(t, err, `the stored value "key" is damaged`)
 		s.put(&pb.Put{Key: "key"})
 		assert.Equal(t, "key", s.value("key"))
 
@@ -178,13 +179,14 @@ func TestAFlippedBitIsNeverServed(t *testing.T) {
 
 		damaged := s.submit(&pb.Submit{}, "1")
 		s.submit(&pb.Submit{}, "2")
-		s.flipBit(payloadKeys + damaged)
+		s.flipBit("payload/" + damaged)
 		assert.Len(t, s.claim(1, 5).Calls, 1, "it holds up no other call")
 		require.ErrorContains(t, s.result(damaged).Err(), "arguments were damaged")
 
 		s.flipBit(functionKeys + "f")
-		_, err = s.Functions(t.Context())
-		require.ErrorContains(t, err, `damaged at "function/f"; restore a backup`)
+		functions, err := s.Functions(t.Context())
+		require.NoError(t, err)
+		assert.Empty(t, functions)
 	})
 }
 

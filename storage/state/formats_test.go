@@ -70,7 +70,7 @@ func TestFormat1IsReadWhole(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine()
-			s := open(t, location).on(m)
+			s := openOn(t, location, m)
 			lease, err := s.TakeLease(t.Context(), &pb.TakeLease{})
 			require.NoError(t, err)
 			assert.NotEmpty(t, lease.Catalog)
@@ -124,7 +124,7 @@ func (s fixture) checkFormat1(m *machine) {
 	assertSame(t, &pb.Value{Codec: pb.JSON, Data: []byte("42")}, s.result(ended).Values[0])
 	require.ErrorIs(t, s.result(id(`"cancelled"`)).Err(), pb.ErrCancelled)
 	claim := func(scheduler uint64) map[string]uint32 {
-		claimed, payloads, err := s.Claim(ctx, &pb.Claim{Scheduler: &pb.Member{Incarnation: scheduler}, Room: map[string]uint32{"f": 9}}, nil)
+		claimed, payloads, err := s.Jobs.Claim(ctx, &pb.Claim{Scheduler: &pb.Member{Incarnation: scheduler}, Room: map[string]uint32{"f": 9}}, nil)
 		require.NoError(t, err)
 		attempts := map[string]uint32{}
 		for i, call := range claimed.Calls {
@@ -139,7 +139,8 @@ func (s fixture) checkFormat1(m *machine) {
 
 	m.pass(year)
 	assert.Equal(t, map[string]uint32{`"delayed"`: 0}, claim(3))
-	left, err := s.engine.Get(ctx, callKeys+ended, valueKeys+"brief", valueKeys+storedObject)
+	s.doChores()
+	left, err := s.engine.Get(ctx, "job/"+ended, valueKeys+"brief", valueKeys+storedObject)
 	require.NoError(t, err)
 	assert.Equal(t, [][]byte{nil, nil, nil}, left, "what has expired is found and removed")
 }

@@ -3,23 +3,27 @@ package state
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/hotpin/hotpin/internal/bundle"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/jobs"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 var errNoBundle = pb.Errorf(pb.ErrNotFound, "the bundle is missing from storage or damaged; deploy again")
 
 // PutFunctions stores functions in place of their earlier versions, all or none. Their bundles must be there.
 func (s *Store) PutFunctions(ctx context.Context, epoch uint64, sending *pb.Sending, put *pb.PutFunctions) error {
-	return s.transact(ctx, func(t *txn) error {
+	return s.transact(ctx, func(t txn) error {
 		overtaken := t.isOvertaken(sending)
 		for _, f := range put.Functions {
 			if err := t.mayChange(epoch, overtaken, f.Name, put.Replaces[f.Name], f.DeployId); err != nil {
 				return err
 			}
-			if f.Dag == nil && t.get(uploadKeys+f.Bundle) == nil {
+			if f.Dag == nil && !t.Has(uploadKeys+f.Bundle) {
 				return errNoBundle
 			}
 			t.putFunction(f)
@@ -28,26 +32,65 @@ func (s *Store) PutFunctions(ctx context.Context, epoch uint64, sending *pb.Send
 	})
 }
 
-// DeleteFunction removes a function, if it is there.
-func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, sending *pb.Sending, del *pb.DeleteFunction) error {
-	return s.transact(ctx, func(t *txn) error {
+// DeleteFunction removes a function, if it is there, and cancels its waiting jobs in the same write.
+func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, sending *pb.Sending, del *pb.DeleteFunction) (*pb.JobsChanged, error) {
+	var purged jobs.Purged
+	err := s.transact(ctx, func(t txn) error {
 		if err := t.mayChange(epoch, t.isOvertaken(sending), del.Name, del.DeployId, 0); err != nil {
 			return err
 		}
-		t.put(catalogKey, raw(rand.Text()))
-		t.remove(functionKeys + del.Name)
-		t.remove(learnedKeys + del.Name)
+		t.MarkUrgent()
+		t.changeCatalog()
+		t.Remove(functionKeys+del.Name, learnedKeys+del.Name)
+		purged = s.Jobs.Purge(t.Txn, del.Name, true)
 		return nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	return s.Jobs.CountPurged(ctx, purged)
+}
+
+// PurgeJobs cancels a function's waiting jobs.
+func (s *Store) PurgeJobs(ctx context.Context, sending *pb.Sending, function string) (*pb.JobsChanged, error) {
+	var purged jobs.Purged
+	err := s.transact(ctx, func(t txn) (err error) {
+		t.MarkUrgent()
+		if purged = nil; t.isOvertaken(sending) {
+			return nil
+		}
+		if purged = s.Jobs.Purge(t.Txn, function, false); purged == nil {
+			_, err = deployed(t.Txn, function)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.Jobs.CountPurged(ctx, purged)
+}
+
+// deployed is the store's [jobs.Catalog].
+func deployed(t *records.Txn, name string) (*pb.Function, error) {
+	if f := records.Load[pb.Function](t, functionKeys+name); f != nil {
+		return f, nil
+	} else if t.Damaged(functionKeys + name) {
+		return nil, errors.New(describeDamage(functionKeys + name))
+	}
+	var known []string
+	for key := range t.Under(functionKeys) {
+		known = append(known, records.LastPart(key))
+	}
+	return nil, pb.NotFound(name, known)
 }
 
 // mayChange checks that a function is at one deploy or, if the change is a repeat, at the one that it leads to.
-func (t *txn) mayChange(epoch uint64, overtaken bool, name string, from, to uint64) error {
+func (t txn) mayChange(epoch uint64, overtaken bool, name string, from, to uint64) error {
 	if err := t.fence(epoch); err != nil {
 		return err
 	}
-	switch stored := load[pb.Function](t, functionKeys+name).GetDeployId(); {
-	case stored == to:
+	switch stored := records.Load[pb.Function](t.Txn, functionKeys+name).GetDeployId(); {
+	case stored == to, t.Damaged(functionKeys + name):
 	case overtaken:
 		return pb.Errorf(pb.ErrConflict, "another sending of this request has already changed %s; `hotpin events` shows how", name)
 	case stored != from:
@@ -56,25 +99,28 @@ func (t *txn) mayChange(epoch uint64, overtaken bool, name string, from, to uint
 	return nil
 }
 
-func (t *txn) putFunction(f *pb.Function) {
-	t.put(functionKeys+f.Name, f)
-	t.put(catalogKey, raw(rand.Text()))
+func (t txn) putFunction(f *pb.Function) {
+	t.Put(functionKeys+f.Name, f)
+	t.changeCatalog()
 }
 
-// Functions returns every function, by name.
+// changeCatalog makes the leader read the functions again.
+func (t txn) changeCatalog() { t.Put(catalogKey, records.Raw(rand.Text())) }
+
+// Functions returns every function, by name, but for any whose record is damaged.
 func (s *Store) Functions(ctx context.Context) (all []*pb.Function, err error) {
-	err = s.transact(ctx, func(t *txn) error {
+	err = s.transact(ctx, func(t txn) error {
 		all = t.functions()
 		return nil
 	})
 	return all, err
 }
 
-func (t *txn) functions() (all []*pb.Function) {
-	keys := t.under(functionKeys)
-	for i, sealed := range t.peek(keys...) {
-		if sealed != nil {
-			all = append(all, decode[pb.Function](t, keys[i], t.unseal(keys[i], sealed)))
+func (t txn) functions() (all []*pb.Function) {
+	keys := slices.Collect(t.Under(functionKeys))
+	for i, value := range t.Peek(keys...) {
+		if f := records.Decode[pb.Function](t.Txn, keys[i], value); f != nil {
+			all = append(all, f)
 		}
 	}
 	return all
@@ -82,22 +128,22 @@ func (t *txn) functions() (all []*pb.Function) {
 
 // PutBundle stores an archive under its digest.
 func (s *Store) PutBundle(ctx context.Context, archive []byte) error {
-	return s.transact(ctx, func(t *txn) error {
+	return s.transact(ctx, func(t txn) error {
 		t.putBundle(archive)
 		return nil
 	})
 }
 
 // putBundle writes even an archive that is there, so that deploying again mends a damaged one.
-func (t *txn) putBundle(archive []byte) {
+func (t txn) putBundle(archive []byte) {
 	digest := bundle.Digest(archive)
-	t.put(bundleKeys+digest, raw(archive))
-	t.put(uploadKeys+digest, raw(stamp(t.now())))
+	t.Put(bundleKeys+digest, records.Raw(archive))
+	t.Put(uploadKeys+digest, records.Raw(records.Stamp(t.Now())))
 }
 
 // Bundle returns an archive, or an error that is [pb.ErrNotFound].
 func (s *Store) Bundle(ctx context.Context, digest string) (archive []byte, err error) {
-	err = s.transact(ctx, func(t *txn) error {
+	err = s.transact(ctx, func(t txn) error {
 		if archive = t.bundle(digest); archive == nil {
 			return errNoBundle
 		}
@@ -107,15 +153,13 @@ func (s *Store) Bundle(ctx context.Context, digest string) (archive []byte, err 
 }
 
 // bundle returns nil for one that is missing or damaged, since the remedy is the same.
-func (t *txn) bundle(digest string) []byte {
-	archive, _ := unseal(bundleKeys+digest, t.peek(bundleKeys + digest)[0])
-	return archive
-}
+func (t txn) bundle(digest string) []byte { return t.Peek(bundleKeys + digest)[0] }
 
 // PruneBundles drops the bundles that no function uses, that keep does not name, and that were last put over grace ago.
 func (s *Store) PruneBundles(ctx context.Context, keep []string, grace time.Duration) error {
-	return s.transact(ctx, func(t *txn) error {
-		t.fetch(catalogKey) // So that a function stored meanwhile makes this start again.
+	return s.transact(ctx, func(t txn) error {
+		t.MarkUrgent()
+		t.Fetch(catalogKey) // So that a function stored meanwhile makes this start again.
 		used := map[string]bool{}
 		for _, digest := range keep {
 			used[digest] = true
@@ -123,10 +167,10 @@ func (s *Store) PruneBundles(ctx context.Context, keep []string, grace time.Dura
 		for _, f := range t.functions() {
 			used[f.GetBundle()], used[f.GetPrevious().GetBundle()] = true, true
 		}
-		for _, key := range t.under(uploadKeys) {
-			if digest := lastPart(key); !used[digest] && string(t.get(key)) < stamp(t.now().Add(-grace)) {
-				t.remove(key)
-				t.remove(bundleKeys + digest)
+		for key := range t.Under(uploadKeys) {
+			if digest := records.LastPart(key); !used[digest] && string(t.Get(key)) < records.Stamp(t.Now().Add(-grace)) {
+				t.Remove(key)
+				t.Remove(bundleKeys + digest)
 			}
 		}
 		return nil

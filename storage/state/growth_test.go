@@ -10,6 +10,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 // BenchmarkGrowth reports how many times longer work takes on ten times as much: 10 is linear.
@@ -44,7 +45,7 @@ func (s fixture) timeWork(functions int) map[string]time.Duration {
 	learned := &pb.PutExperiences{Experiences: map[string]*pb.Experience{}}
 	s.deploy("f", "code")
 	measure("restore", func() {
-		part := &pb.BackupPart{Format: backupFormat}
+		part := &pb.BackupPart{Format: format}
 		for i := range 10 * functions {
 			name := fmt.Sprintf("n%06d", i)
 			part.Entries = append(part.Entries,
@@ -66,8 +67,8 @@ func (s fixture) timeWork(functions int) map[string]time.Duration {
 	}
 	measure("backup", func() { s.export() })
 	measure("run", func() {
-		for held := s.claim(1, pageSize).Calls; held != nil; {
-			held = s.claim(1, pageSize, ended(held, pb.Succeed(0))...).Calls
+		for held := s.claim(1, records.PageSize).Calls; held != nil; {
+			held = s.claim(1, records.PageSize, ended(held, pb.Succeed(0))...).Calls
 		}
 	})
 	return took

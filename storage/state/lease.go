@@ -5,35 +5,42 @@ import (
 	"strconv"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 // TakeLease gives or renews the lease where it can, and says who has it. The
 // engine decides who that is; the stored record gives each new leader its epoch.
 func (s *Store) TakeLease(ctx context.Context, ask *pb.TakeLease) (lease *pb.Lease, err error) {
-	err = s.transact(ctx, func(t *txn) error {
-		t.fetch(leaseKey, catalogKey)
-		last, asker := load[pb.Lease](t, leaseKey), incarnation(ask.Monitor)
+	err = s.transact(ctx, func(t txn) error {
+		t.MarkUrgent()
+		t.Fetch(leaseKey, catalogKey)
+		last, asker := records.Load[pb.Lease](t.Txn, leaseKey), incarnation(ask.Monitor)
 		var holder, ousted string
 		if last != nil && last.Epoch == ask.Vacated {
 			ousted = incarnation(last.Leader)
 		}
-		if t.err == nil {
-			holder, t.err = s.engine.Lease(ctx, asker, ousted, ask.Ttl.AsDuration())
+		if !t.Failed() {
+			var err error
+			holder, err = s.engine.Lease(ctx, asker, ousted, ask.Ttl.AsDuration())
+			t.Fail(err)
+		}
+		if t.Get(catalogKey) == nil && t.Damaged(catalogKey) {
+			t.changeCatalog()
 		}
 		lease = &pb.Lease{Leader: last.GetLeader(), Epoch: last.GetEpoch()}
 		if holder == asker && (incarnation(lease.Leader) != asker || lease.Epoch <= ask.Above) {
 			lease.Leader, lease.Epoch = ask.Monitor, max(lease.Epoch, ask.Above)+1
-			t.put(leaseKey, lease)
+			t.Put(leaseKey, lease)
 		}
-		lease.Held, lease.Catalog = holder == incarnation(lease.Leader), string(t.get(catalogKey))
+		lease.Held, lease.Catalog = holder == incarnation(lease.Leader), string(t.Get(catalogKey))
 		return nil
 	})
 	return lease, err
 }
 
 // fence fails a change that a deposed leader asked for.
-func (t *txn) fence(epoch uint64) error {
-	if current := load[pb.Lease](t, leaseKey).GetEpoch(); epoch < current {
+func (t txn) fence(epoch uint64) error {
+	if current := records.Load[pb.Lease](t.Txn, leaseKey).GetEpoch(); epoch < current {
 		return pb.Deposed(epoch, current)
 	}
 	return nil

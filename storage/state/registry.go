@@ -3,14 +3,19 @@ package state
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 // Registry returns the node manager's, which is empty at first.
 func (s *Store) Registry(ctx context.Context) (registry *pb.Registry, err error) {
-	err = s.transact(ctx, func(t *txn) error {
-		registry = cmp.Or(load[pb.Registry](t, registryKey), &pb.Registry{})
+	err = s.transact(ctx, func(t txn) error {
+		registry = cmp.Or(records.Load[pb.Registry](t.Txn, registryKey), &pb.Registry{})
+		if t.Damaged(registryKey) { // To start afresh would leave its machines running, and unknown.
+			return errors.New(describeDamage(registryKey))
+		}
 		return nil
 	})
 	return registry, err
@@ -18,9 +23,10 @@ func (s *Store) Registry(ctx context.Context) (registry *pb.Registry, err error)
 
 // PutRegistry stores it, unless this is a write that a later one has overtaken.
 func (s *Store) PutRegistry(ctx context.Context, epoch uint64, registry *pb.Registry) error {
-	return s.transact(ctx, func(t *txn) error {
-		if registry.Revision > load[pb.Registry](t, registryKey).GetRevision() {
-			t.put(registryKey, registry)
+	return s.transact(ctx, func(t txn) error {
+		t.MarkUrgent()
+		if registry.Revision > records.Load[pb.Registry](t.Txn, registryKey).GetRevision() {
+			t.Put(registryKey, registry)
 		}
 		return t.fence(epoch)
 	})

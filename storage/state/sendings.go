@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 const (
@@ -17,7 +18,7 @@ const (
 
 // isOvertaken reports whether a repeat of a request has taken effect. If this is that repeat, it is
 // remembered along with the change, as an object that expires. The usual request is sent once, and writes nothing here.
-func (t *txn) isOvertaken(sending *pb.Sending) bool {
+func (t txn) isOvertaken(sending *pb.Sending) bool {
 	if sending.GetRequest() == 0 {
 		return false
 	}
@@ -26,7 +27,7 @@ func (t *txn) isOvertaken(sending *pb.Sending) bool {
 		return true
 	}
 	if sending.Repeat {
-		t.putEntry(&pb.Entry{Key: key, Expires: timestamppb.New(t.now().Add(repeatsRemembered))}, raw{})
+		t.putEntry(&pb.Entry{Key: key, Expires: timestamppb.New(t.Now().Add(repeatsRemembered))}, records.Raw{})
 	}
 	return false
 }

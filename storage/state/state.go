@@ -1,9 +1,8 @@
 // Package state is a cluster's durable state, on any engine. A [Store] keeps
-// nothing in memory, so any number of them may share one database.
+// none of it in memory, so any number of them may share one database.
 //
-// Format 1 has these keys. TIME is microseconds since 1970, in 20 digits.
-// Every value but the format's ends in a checksum: the CRC-32C of its key and then
-// itself, in four bytes, the lowest first.
+// Format 2 has the keys of package jobs, and these. TIME is a [records.Stamp], and
+// every value but the format's has the checksum that package records describes.
 //
 //	format                    the format's number, in decimal
 //	clock                     TIME, and the microseconds that the store's clock then led the engine's by
@@ -13,17 +12,14 @@
 //	function/NAME             a hotpin.v1.Function
 //	bundle/DIGEST             a ZIP archive
 //	upload/DIGEST             TIME, when that bundle was last put
-//	call/ID                   a hotpin.v1.DurableCall
-//	payload/ID                its arguments or its response, as a hotpin.v1.Message
-//	queue/FUNCTION/TIME/ID    the call is waiting, and is due then
-//	claim/INCARNATION/ID      that scheduler is running it
-//	expiry/TIME/ID            it has ended, and is forgotten then
 //	learned/NAME              a hotpin.v1.Experience
 //	entry/KEY                 a hotpin.v1.Entry
 //	value/KEY                 its value, as a hotpin.v1.Message
 //	lapse/TIME/KEY            it expires then
 //
 // An object named "repeat-" and a request's number in hex has no value. It says that a repeat of that request has taken effect.
+//
+// Format 1 differs only in its jobs.
 package state
 
 import (
@@ -31,20 +27,19 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/storage/bolt"
 	"github.com/hotpin/hotpin/storage/engine"
+	"github.com/hotpin/hotpin/storage/jobs"
+	"github.com/hotpin/hotpin/storage/records"
 	"github.com/hotpin/hotpin/storage/redis"
 )
 
-// format is the only one that this release reads and writes.
-const format = "1"
-
 const (
 	formatKey   = "format"
-	clockKey    = "clock"
 	leaseKey    = "lease"
 	catalogKey  = "catalog"
 	registryKey = "registry"
@@ -53,11 +48,6 @@ const (
 	learnedKeys  = "learned/"
 	bundleKeys   = "bundle/"
 	uploadKeys   = "upload/"
-	callKeys     = "call/"
-	payloadKeys  = "payload/"
-	queueKeys    = "queue/"
-	claimKeys    = "claim/"
-	expiryKeys   = "expiry/"
 	entryKeys    = "entry/"
 	valueKeys    = "value/"
 	lapseKeys    = "lapse/"
@@ -65,47 +55,41 @@ const (
 
 // Store is an open database. It is safe from any goroutine.
 type Store struct {
-	engine   engine.Engine
-	clock    clock
-	claiming sync.Mutex // Claims want the same calls, so at once they would only undo each other.
+	// Jobs is the part of the store that keeps jobs.
+	Jobs *jobs.Store
+
+	engine engine.Engine
+	db     *records.DB
 }
 
-// Open opens a Redis URL, or else opens or makes a file. It leaves a store of another format untouched.
-func Open(ctx context.Context, location string) (*Store, error) {
-	s := &Store{clock: clock{uptime: uptime}}
-	var err error
-	switch scheme, _, isURL := strings.Cut(location, "://"); {
-	case !isURL:
-		s.engine, err = bolt.Open(location)
-	case scheme == "redis" || scheme == "rediss":
-		s.engine, err = redis.Open(ctx, location)
-	default:
-		err = fmt.Errorf("a store is a file's path, or a redis:// or rediss:// URL (for Valkey too), and not %s://", scheme)
-	}
+// Open opens a Redis URL, or else opens or makes a file. It migrates a store of an
+// older format, and logs its progress. It leaves a store of a newer format untouched.
+func Open(ctx context.Context, location string, log logrus.FieldLogger) (*Store, error) {
+	e, err := openEngine(ctx, location)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkFormat(ctx); err != nil {
+	s := newStore(e, records.Uptime)
+	if err := s.migrate(ctx, log); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-// checkFormat goes straight to the engine, since another format may seal its values another way.
-func (s *Store) checkFormat(ctx context.Context) error {
-	found, err := s.engine.Get(ctx, formatKey)
-	if err == nil && found[0] == nil {
-		err = s.engine.Commit(ctx, engine.Change{Expected: engine.Values{formatKey: nil}, Writes: engine.Values{formatKey: []byte(format)}})
+func openEngine(ctx context.Context, location string) (engine.Engine, error) {
+	switch scheme, _, isURL := strings.Cut(location, "://"); {
+	case !isURL:
+		return bolt.Open(location)
+	case scheme == "redis" || scheme == "rediss":
+		return redis.Open(ctx, location)
+	default:
+		return nil, fmt.Errorf("a store is a file's path, or a redis:// or rediss:// URL (for Valkey too), and not %s://", scheme)
 	}
-	switch {
-	case errors.Is(err, engine.ErrChanged):
-		return s.checkFormat(ctx)
-	case err != nil:
-		return s.explain(err)
-	case found[0] != nil && string(found[0]) != format:
-		return fmt.Errorf("the store %s has format %.16q, and this hotpin reads format %s; use the newer hotpin that wrote it", s, found[0], format)
-	}
-	return nil
+}
+
+func newStore(e engine.Engine, uptime func() time.Duration) *Store {
+	db := records.New(e, uptime)
+	return &Store{Jobs: jobs.New(db, deployed), engine: e, db: db}
 }
 
 // String names the store, without its password.
@@ -117,11 +101,9 @@ func (s *Store) Risks(ctx context.Context) []string { return s.engine.Risks(ctx)
 // Close releases the database.
 func (s *Store) Close() error { return s.engine.Close() }
 
-// stamp spells a time so that keys sort by it.
-func stamp(t time.Time) string { return fmt.Sprintf("%020d", t.UnixMicro()) }
+// txn is a transaction that reads and writes all but jobs.
+type txn struct{ *records.Txn }
 
-// pastAll is the least key that follows every key with a prefix. Keys are UTF-8, which never has that byte.
-func pastAll(prefix string) string { return prefix + "\xff" }
-
-// lastPart returns the name, digest or id that ends a key.
-func lastPart(key string) string { return key[strings.LastIndexByte(key, '/')+1:] }
+func (s *Store) transact(ctx context.Context, change func(txn) error) error {
+	return s.db.Transact(ctx, func(t *records.Txn) error { return change(txn{t}) })
+}

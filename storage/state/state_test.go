@@ -1,10 +1,13 @@
 package state
 
 import (
+	"maps"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/sirupsen/logrus/hooks/test"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
@@ -13,6 +16,7 @@ import (
 	"github.com/hotpin/hotpin/internal/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 type fixture struct {
@@ -20,8 +24,10 @@ type fixture struct {
 	t testing.TB
 }
 
+var quiet, _ = test.NewNullLogger()
+
 func open(t testing.TB, location string) fixture {
-	s, err := Open(t.Context(), location)
+	s, err := Open(t.Context(), location, quiet)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return fixture{s, t}
@@ -37,6 +43,17 @@ func onEachEngine(t *testing.T, test func(*testing.T, fixture)) {
 			s.deploy("f", "code")
 			test(t, s)
 		})
+	}
+}
+
+// doChores does all that is due of what a storage member does in the background.
+func (s fixture) doChores() {
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(s.chores()))) { // Expiry follows the others, which may end jobs.
+		for more := true; more; {
+			var err error
+			more, err = s.chores()[name](s.t.Context())
+			require.NoError(s.t, err, name)
+		}
 	}
 }
 
@@ -66,8 +83,10 @@ func TestEachLeaderGetsALaterEpochThatFencesTheLast(t *testing.T) {
 		assert.EqualValues(t, 2, lease.Leader.Incarnation, "one vacancy is filled once")
 
 		remove := &pb.DeleteFunction{Name: "f", DeployId: 1}
-		require.ErrorContains(t, s.DeleteFunction(t.Context(), 1, nil, remove), "replaced in epoch 8")
-		require.NoError(t, s.DeleteFunction(t.Context(), 8, nil, remove))
+		_, err := s.DeleteFunction(t.Context(), 1, nil, remove)
+		require.ErrorContains(t, err, "replaced in epoch 8")
+		_, err = s.DeleteFunction(t.Context(), 8, nil, remove)
+		require.NoError(t, err)
 		assert.NotEqual(t, lease.Catalog, s.takeLease(2, &pb.TakeLease{}).Catalog)
 	})
 }
@@ -94,7 +113,8 @@ func TestNoSendingChangesAFunctionAfterARepeatHas(t *testing.T) {
 			return s.PutFunctions(t.Context(), 0, sending, &pb.PutFunctions{Functions: []*pb.Function{function("f", "code", deploy)}, Replaces: map[string]uint64{"f": replaces}})
 		}
 		remove := func(sending *pb.Sending, deploy uint64) error {
-			return s.DeleteFunction(t.Context(), 0, sending, &pb.DeleteFunction{Name: "f", DeployId: deploy})
+			_, err := s.DeleteFunction(t.Context(), 0, sending, &pb.DeleteFunction{Name: "f", DeployId: deploy})
+			return err
 		}
 		require.NoError(t, put(&pb.Sending{Request: 1, Repeat: true}, 2, 1))
 		require.NoError(t, remove(&pb.Sending{Request: 2, Repeat: true}, 2))
@@ -136,7 +156,7 @@ func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 	from := open(t, newFile(t))
 	from.deploy("f", "code")
 	from.deploy("g", "other code")
-	for i := range pageSize + 10 {
+	for i := range records.PageSize + 10 {
 		from.submit(&pb.Submit{Key: string(rune('a' + i))}, "1")
 	}
 	from.claim(1, 0, ended(from.claim(1, 3).Calls, pb.Succeed(0, &pb.Value{Data: []byte("result")}))...)
@@ -158,7 +178,7 @@ func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 		}
 		from = to
 	}
-	assert.Len(t, from.claim(1, 1000).Calls, pageSize, "the queue is rebuilt")
+	assert.Len(t, from.claim(1, 1000).Calls, records.PageSize, "the queue is rebuilt")
 
 	parts[0].Entries[0].GetFunction().DeployId++
 	require.ErrorIs(t, from.Import(t.Context(), parts[0], false), pb.ErrConflict)

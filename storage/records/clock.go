@@ -1,4 +1,4 @@
-package state
+package records
 
 import (
 	"cmp"
@@ -15,6 +15,8 @@ import (
 )
 
 const (
+	clockKey = "clock"
+
 	// leastJump is the largest disagreement between clocks that is put down to drift.
 	leastJump = time.Second
 	// noteEvery bounds how far the store's time falls back if it starts with a wall clock that is behind.
@@ -36,23 +38,11 @@ type reading struct {
 	before, after time.Duration
 }
 
-// uptime counts a suspension, which Go's monotonic clock does not.
-func uptime() time.Duration {
+// Uptime is the time since this machine booted. It counts a suspension, which Go's monotonic clock does not.
+func Uptime() time.Duration {
 	var t unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &t) // Fails only for a clock that there is not.
 	return time.Duration(t.Nano())
-}
-
-// KeepTime reads the clock until ctx ends, so that even an idle member knows what time it should be.
-func (s *Store) KeepTime(ctx context.Context) {
-	for ticks := time.Tick(leastJump); ; {
-		_, _ = s.clock.read(ctx, s.engine) // Requests meet the same failure, and report it.
-		select {
-		case <-ticks:
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 func (c *clock) read(ctx context.Context, e engine.Engine) (*reading, error) {
@@ -63,11 +53,8 @@ func (c *clock) read(ctx context.Context, e engine.Engine) (*reading, error) {
 		return nil, err
 	}
 	var noted, skew int64
-	if stored[0] != nil {
-		text, _ := unseal(clockKey, stored[0])
-		if _, err := fmt.Sscanf(string(text), "%d %d", &noted, &skew); err != nil {
-			return nil, errDamaged(clockKey)
-		}
+	if text, whole := verify(clockKey, stored[0]); whole { // A damaged note is written afresh, as a missing one is.
+		_, _ = fmt.Sscanf(string(text), "%d %d", &noted, &skew)
 	}
 	r := &reading{skew: time.Duration(skew) * time.Microsecond, before: c.uptime()}
 	wall, err := e.Now(ctx)
@@ -80,9 +67,9 @@ func (c *clock) read(ctx context.Context, e engine.Engine) (*reading, error) {
 	r.lead = r.time.Sub(wall).Truncate(time.Microsecond)
 
 	if r.lead != r.skew || r.time.Sub(time.UnixMicro(noted)) > noteEvery {
-		note := seal(clockKey, raw(fmt.Sprint(stamp(r.time), " ", r.lead.Microseconds())))
+		note := withChecksum(clockKey, Raw(fmt.Sprint(Stamp(r.time), " ", r.lead.Microseconds())))
 		// After any other failure, such as a full disk, this member still goes by the right time.
-		if err := e.Commit(ctx, engine.Change{Expected: engine.Values{clockKey: stored[0]}, Writes: engine.Values{clockKey: note}}); errors.Is(err, engine.ErrChanged) {
+		if err := e.Commit(ctx, engine.Change{Expected: engine.Values{clockKey: stored[0]}, Writes: engine.Values{clockKey: note}, Urgent: true}); errors.Is(err, engine.ErrChanged) {
 			return c.read(ctx, e)
 		} else if err == nil {
 			r.skew = r.lead
@@ -107,20 +94,23 @@ func (r *reading) steady(last *reading, noted time.Time) {
 }
 
 // moment is one reading for the whole transaction.
-func (t *txn) moment() *reading {
+func (t *Txn) moment() *reading {
 	if t.reading == nil && t.err == nil {
-		t.reading, t.err = t.clock.read(t.ctx, t.engine)
+		t.reading, t.err = t.db.clock.read(t.ctx, t.db.engine)
 	}
 	return cmp.Or(t.reading, &reading{})
 }
 
-func (t *txn) now() time.Time { return t.moment().time }
+// Now is the store's time, which stands still for the whole transaction.
+func (t *Txn) Now() time.Time { return t.moment().time }
 
-// toWall puts times that leave the store on the wall clock, and fromWall those that come from a backup on the store's.
-func (t *txn) toWall(times ...*timestamppb.Timestamp)   { t.shift(times, -1) }
-func (t *txn) fromWall(times ...*timestamppb.Timestamp) { t.shift(times, +1) }
+// ToWall moves times that leave the store onto the wall clock.
+func (t *Txn) ToWall(times ...*timestamppb.Timestamp) { t.shift(times, -1) }
 
-func (t *txn) shift(times []*timestamppb.Timestamp, sign time.Duration) {
+// FromWall moves times that come from a backup onto the store's clock.
+func (t *Txn) FromWall(times ...*timestamppb.Timestamp) { t.shift(times, +1) }
+
+func (t *Txn) shift(times []*timestamppb.Timestamp, sign time.Duration) {
 	for _, at := range times {
 		if at != nil {
 			moved := timestamppb.New(at.AsTime().Add(sign * t.moment().lead))

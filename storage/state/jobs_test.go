@@ -17,7 +17,7 @@ import (
 
 func (s fixture) submit(submit *pb.Submit, argument string) string {
 	submit.Function, submit.Key = "f", cmp.Or(submit.Key, argument)
-	call, err := s.Submit(s.t.Context(), submit, []*pb.Value{{Codec: pb.JSON, Data: []byte(argument)}})
+	call, err := s.Jobs.Submit(s.t.Context(), submit, []*pb.Value{{Codec: pb.JSON, Data: []byte(argument)}})
 	require.NoError(s.t, err)
 	return call.Id
 }
@@ -45,7 +45,7 @@ func (s fixture) claim(scheduler uint64, room uint32, outcomes ...outcome) *pb.C
 			claim.Ended, values = append(claim.Ended, o.Attempt), append(values, pb.Pack(o.response))
 		}
 	}
-	claimed, payloads, err := s.Claim(s.t.Context(), claim, values)
+	claimed, payloads, err := s.Jobs.Claim(s.t.Context(), claim, values)
 	if assert.NoError(s.t, err) {
 		assert.Len(s.t, payloads, len(claimed.Calls))
 	}
@@ -53,13 +53,13 @@ func (s fixture) claim(scheduler uint64, room uint32, outcomes ...outcome) *pb.C
 }
 
 func (s fixture) result(id string) *pb.Message {
-	response, err := s.Result(s.t.Context(), id)
+	response, err := s.Jobs.Result(s.t.Context(), id)
 	require.NoError(s.t, err)
 	return response
 }
 
 func (s fixture) release(scheduler uint64) int {
-	released, err := s.Release(s.t.Context(), &pb.Departure{Member: &pb.Member{Incarnation: scheduler}, Reason: "lost"})
+	released, err := s.Jobs.Release(s.t.Context(), &pb.Departure{Member: &pb.Member{Incarnation: scheduler}, Lost: true, Reason: "lost"})
 	require.NoError(s.t, err)
 	return released
 }
@@ -68,16 +68,16 @@ func TestAKeyStandsForOneCallUntilItsResultExpires(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		id := s.submit(&pb.Submit{Key: "k", ResultTtl: durationpb.New(time.Millisecond)}, "1")
 		assert.Equal(t, id, s.submit(&pb.Submit{Key: "k"}, "1"))
-		_, err := s.Submit(t.Context(), &pb.Submit{Function: "f", Key: "k"}, nil)
+		_, err := s.Jobs.Submit(t.Context(), &pb.Submit{Function: "f", Key: "k"}, nil)
 		require.ErrorIs(t, err, pb.ErrConflict)
 
 		claimed := s.claim(1, 5)
 		require.Len(t, claimed.Calls, 1)
 		s.claim(1, 0, ended(claimed.Calls, pb.Succeed(0))...)
 		time.Sleep(10 * time.Millisecond)
-		_, err = s.Result(t.Context(), id)
+		_, err = s.Jobs.Result(t.Context(), id)
 		require.ErrorIs(t, err, pb.ErrNotFound)
-		s.claim(1, 0)
+		s.doChores()
 		keys, err := s.engine.Keys(t.Context(), "", "\xff", 100)
 		require.NoError(t, err)
 		for _, key := range keys {
@@ -109,7 +109,7 @@ func TestADepartureReleasesClaimsWithinTheRetries(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		id := s.submit(&pb.Submit{}, "1")
 		first := s.claim(1, 1).Calls
-		claimants, err := s.Claimants(t.Context())
+		claimants, err := s.Jobs.Claimants(t.Context())
 		require.NoError(t, err)
 		require.Len(t, claimants, 1)
 		assert.Equal(t, []int{0, 1, 0}, []int{s.release(2), s.release(1), s.release(1)})
@@ -129,10 +129,11 @@ func TestACancelOrADeleteEndsACall(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		running, waiting := s.submit(&pb.Submit{}, "1"), s.submit(&pb.Submit{}, "2")
 		held := s.claim(1, 1).Calls
-		before, err := s.Cancel(t.Context(), running)
+		before, err := s.Jobs.Cancel(t.Context(), running)
 		require.NoError(t, err)
 		assert.Equal(t, pb.DurableRunning, before.State)
-		require.NoError(t, s.DeleteFunction(t.Context(), 0, nil, &pb.DeleteFunction{Name: "f", DeployId: 1}))
+		_, err = s.DeleteFunction(t.Context(), 0, nil, &pb.DeleteFunction{Name: "f", DeployId: 1})
+		require.NoError(t, err)
 		assert.Equal(t, []string{running}, s.claim(1, 0, ended(held, nil)...).Revoked)
 		require.ErrorIs(t, s.result(running).Err(), pb.ErrCancelled)
 		require.ErrorContains(t, s.result(waiting).Err(), "f was deleted")

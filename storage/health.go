@@ -1,0 +1,62 @@
+package storage
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/state"
+)
+
+const (
+	healthInterval = time.Second
+	// damageShown is how many damaged records a report names. `hotpin doctor` names them all.
+	damageShown = 5
+)
+
+// watchHealth keeps the store's health at hand, since a report must not wait for the store.
+func (s *storage) watchHealth(ctx context.Context) {
+	for ticks := time.Tick(healthInterval); ; {
+		bounded, cancel := context.WithTimeout(ctx, quickTimeout)
+		if health, err := s.store.Health(bounded); err == nil { // Requests meet the same failure, and report it.
+			s.logNews(s.health.Swap(&health), health)
+		}
+		cancel()
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *storage) logNews(before *state.Health, now state.Health) {
+	for _, warning := range warningsOf(&now) {
+		if !slices.Contains(warningsOf(before), warning) {
+			s.Log.Error(warning)
+		}
+	}
+}
+
+func (s *storage) report(report *pb.Report) {
+	if health := s.health.Load(); health != nil {
+		report.Store, report.Warnings = health.Summary, slices.Concat(report.Warnings, warningsOf(health))
+	}
+}
+
+func warningsOf(health *state.Health) (warnings []string) {
+	if health == nil {
+		return nil
+	}
+	if health.Summary.Full {
+		warnings = append(warnings, fmt.Sprintf("the store %s is full, so it refuses new data and jobs wait; free some space for it, "+
+			"purge jobs or delete stored values, or wait until results expire", health.Summary.Location))
+	}
+	warnings = append(warnings, health.Damage[:min(len(health.Damage), damageShown)]...)
+	if len(health.Damage) > damageShown {
+		warnings = append(warnings, "more records are damaged; `hotpin doctor` lists them")
+	}
+	return warnings
+}

@@ -1,0 +1,202 @@
+package jobs
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
+)
+
+// lookAhead is how many keys beyond those that it needs a claim reads, so that it can pass over damaged jobs and short queues.
+const lookAhead = 16
+
+// Claim records a scheduler's outcomes, and returns the jobs that it is to run, with their payloads.
+func (s *Store) Claim(ctx context.Context, claim *pb.Claim, responses []*pb.Value) (*pb.Claimed, []*pb.Value, error) {
+	unstored, err := s.settle(ctx, claim, responses)
+	if err != nil {
+		return nil, nil, err
+	}
+	s.claiming.Lock()
+	defer s.claiming.Unlock()
+	var g *grant
+	err = s.transact(ctx, func(t txn) error {
+		t.MarkUrgent()
+		g = &grant{txn: t, scheduler: claim.Scheduler, answer: &pb.Claimed{Unstored: unstored, Backlog: map[string]uint32{}, AgeMicros: map[string]int64{}}}
+		g.reconcile(claim.Held, unstored)
+		g.takeFrom(t.liveHeads(claim), maps.Clone(claim.Room))
+		g.handOver()
+		g.answer.NextDue = t.nextDue()
+		return nil
+	})
+	return g.answer, g.payloads, err
+}
+
+// grant is the answer to a Claim, as it is put together.
+type grant struct {
+	txn       txn
+	scheduler *pb.Member
+	chosen    []*pb.DurableCall
+	size      uint64 // Of the chosen jobs' arguments.
+	answer    *pb.Claimed
+	payloads  []*pb.Value
+}
+
+// reconcile compares the jobs that the scheduler says it has with those that it has been given.
+func (g *grant) reconcile(held, unstored []string) {
+	unmatched := map[string]bool{}
+	for _, id := range slices.Concat(held, unstored) {
+		unmatched[id] = true
+	}
+	var unheard []string
+	for key := range g.txn.Under(claimsOf(g.scheduler)) {
+		if !unmatched[idIn(key)] {
+			unheard = append(unheard, key)
+		}
+		delete(unmatched, idIn(key))
+	}
+	g.answer.Revoked = slices.Collect(maps.Keys(unmatched))
+	for _, job := range g.txn.records(unheard) {
+		if g.txn.Has(queueOf(job).purgeKey()) {
+			g.txn.requeue(job)
+		} else {
+			g.choose(job)
+		}
+	}
+}
+
+// liveHeads returns the first key of each queue that a claim asks about, if that job is due and the queue has not been purged.
+func (t txn) liveHeads(claim *pb.Claim) (heads []string) {
+	if claim.Survey {
+		heads = t.heads(waitingKeys)
+	} else {
+		for function := range claim.Room {
+			heads = append(heads, t.heads(scope(waitingKeys, function))...)
+		}
+	}
+	purged := t.purgedQueues("")
+	return slices.DeleteFunc(heads, func(key string) bool { return purged[parseQueue(key)] || dueIn(key).After(t.Now()) })
+}
+
+// heads returns the first key of each queue under a prefix. It skips the rest of a long queue.
+func (t txn) heads(prefix string) (heads []string) {
+	for from := prefix; ; {
+		keys := t.Between(from, records.PastAll(prefix), lookAhead)
+		for _, key := range keys {
+			if key >= from {
+				heads, from = append(heads, key), records.PastAll(parseQueue(key).prefix())
+			}
+		}
+		if len(keys) < lookAhead {
+			return heads
+		}
+	}
+}
+
+func dueIn(waitingKey string) time.Time { return records.ParseStamp(part(waitingKey, 3)) }
+
+// takeFrom chooses the jobs that there is room for from the queues with these heads, and reports what is left in each.
+func (g *grant) takeFrom(heads []string, room map[string]uint32) {
+	counters := make([]string, len(heads))
+	for i, head := range heads {
+		counters[i] = parseQueue(head).counter(countReady)
+	}
+	for i, ready := range g.txn.Counts(counters...) {
+		q, left := parseQueue(heads[i]), heads[i:i+1]
+		if room[q.function] > 0 {
+			var taken int
+			taken, left = g.take(q, min(int(room[q.function]), records.PageSize))
+			room[q.function] -= uint32(taken)
+			ready -= int64(taken)
+		}
+		if len(left) > 0 { // The counter lags by a moment for jobs that were delayed.
+			g.answer.Backlog[q.function] += uint32(max(ready, int64(len(left))))
+			g.answer.AgeMicros[q.function] = max(g.answer.AgeMicros[q.function], g.txn.Now().Sub(dueIn(left[0])).Microseconds())
+		}
+	}
+}
+
+// take chooses up to room of a queue's due jobs. It returns how many, and the keys of the next few.
+func (g *grant) take(q queue, room int) (taken int, left []string) {
+	t := g.txn
+	left = t.Between(q.prefix(), records.PastAll(q.prefix()+records.Stamp(t.Now())), room+lookAhead)
+	retries, err := t.retriesOf(q.function)
+	if t.Has(q.purgeKey()) || err != nil {
+		return 0, nil
+	}
+	for len(left) > 0 && taken < room {
+		next := min(len(left), room-taken)
+		for _, job := range t.records(left[:next]) {
+			if job.Retries = retries; !g.choose(job) {
+				return taken, left[slices.IndexFunc(left, func(key string) bool { return idIn(key) == job.Id }):]
+			}
+			taken++
+		}
+		left = left[next:]
+	}
+	return taken, left
+}
+
+// retriesOf is how often a function's job may be run again whole, which for a DAG is the fewest of any step.
+func (t txn) retriesOf(function string) (uint32, error) {
+	f, err := t.function(function)
+	if f.GetDag() == nil {
+		return uint32(f.GetOptions().RetriesOrDefault()), err
+	}
+	fewest := uint32(math.MaxUint32)
+	for _, name := range f.Dag.Functions() {
+		step, err := t.function(name)
+		if err != nil {
+			return 0, err
+		}
+		fewest = min(fewest, uint32(step.Options.RetriesOrDefault()))
+	}
+	return fewest, nil
+}
+
+// choose adds a job to the answer, unless that is large enough already.
+func (g *grant) choose(job *pb.DurableCall) bool {
+	if g.size >= pb.BatchSize {
+		return false
+	}
+	g.chosen, g.size = append(g.chosen, job), g.size+job.Size
+	return true
+}
+
+// handOver makes the chosen jobs the scheduler's. One whose arguments are damaged fails instead.
+func (g *grant) handOver() {
+	ids, keys := make([]string, len(g.chosen)), make([]string, len(g.chosen))
+	for i, job := range g.chosen {
+		ids[i], keys[i] = job.Id, payloadKeys+job.Id
+	}
+	for i, payload := range g.txn.attachments(ids, keys) {
+		job := g.chosen[i]
+		if payload == nil {
+			g.txn.failWithoutArguments(job)
+			continue
+		}
+		if job.State == pb.DurableWaiting {
+			job.State, job.Claimant, job.Delayed = pb.DurableRunning, g.scheduler, false
+			job.Claims++
+			g.txn.save(job)
+		}
+		g.payloads = append(g.payloads, &pb.Value{Codec: pb.Bytes, Data: payload})
+		g.answer.Calls = append(g.answer.Calls, &pb.Attempt{
+			Id: job.Id, Function: job.Function, Claims: job.Claims, Attempt: job.Attempt, Excused: job.Excused,
+			Accept: job.Accept, Alone: job.Alone, Traceparent: job.Traceparent,
+		})
+	}
+}
+
+// nextDue returns how long it is until the next delayed job is due, or nil if there is none.
+func (t txn) nextDue() *durationpb.Duration {
+	for _, key := range t.Between(records.PastAll(delayedKeys+records.Stamp(t.Now())), records.PastAll(delayedKeys), 1) {
+		return durationpb.New(records.ParseStamp(part(key, 1)).Sub(t.Now()))
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
+)
+
+// Format 1 kept jobs under these keys, none of which format 2 uses. Its payload/ID
+// held a job's arguments until the job ended, and then its response.
+const (
+	oldJobKeys    = "call/"   // call/ID, a hotpin.v1.DurableCall
+	oldQueueKeys  = "queue/"  // queue/FUNCTION/TIME/ID
+	oldClaimKeys  = "claim/"  // claim/INCARNATION/ID
+	oldExpiryKeys = "expiry/" // expiry/TIME/ID
+)
+
+// migrationPage is larger than other pages, since the cluster waits for the migration.
+const migrationPage = 2048
+
+// Migrate takes the next step in converting jobs from format 1. It returns how many it converted,
+// and reports whether there may be more steps. A step is one transaction, and the keys that
+// are left say what remains to be done, so any storage member can go on after an interruption.
+func (s *Store) Migrate(ctx context.Context) (converted int, more bool, err error) {
+	if more, err = s.clean(ctx, txn.forgetOldExpired); more || err != nil { // It makes room in a store that they filled.
+		return 0, more, err
+	}
+	err = s.transact(ctx, func(t txn) error {
+		if converted = t.convertPage(); converted > 0 {
+			return nil
+		}
+		t.MarkUrgent()
+		for _, prefix := range []string{oldQueueKeys, oldClaimKeys, oldExpiryKeys} {
+			keys := t.First(prefix, migrationPage)
+			t.Remove(keys...)
+			more = more || len(keys) == migrationPage
+		}
+		return nil
+	})
+	return converted, err == nil && (more || converted > 0), err
+}
+
+func (t txn) forgetOldExpired(limit int) int {
+	if len(t.First(oldExpiryKeys, 1)) == 0 { // To read the clock may be to write it, and opening a present store writes nothing.
+		return 0
+	}
+	keys := t.untilNow(oldExpiryKeys, limit)
+	for _, key := range keys {
+		if id := idIn(key); records.Load[pb.DurableCall](t.Txn, oldJobKeys+id).GetState() == pb.DurableEnded && t.Has(key) {
+			t.Remove(oldJobKeys+id, payloadKeys+id)
+		}
+		t.Remove(key)
+	}
+	return len(keys)
+}
+
+// convertPage converts some jobs, and returns how many.
+func (t txn) convertPage() int {
+	keys := t.First(oldJobKeys, migrationPage)
+	var ids, endedPayloads []string
+	var page []*pb.DurableCall
+	var size uint64
+	t.Fetch(keys...)
+	for _, key := range keys {
+		if size >= pb.BatchSize {
+			break
+		}
+		job := records.Load[pb.DurableCall](t.Txn, key)
+		if ids, page = append(ids, idIn(key)), append(page, job); job.GetState() == pb.DurableEnded {
+			endedPayloads, size = append(endedPayloads, payloadKeys+job.Id), size+job.Size
+		}
+	}
+	t.fetch(ids)
+	responses := t.Peek(endedPayloads...)
+	for i, job := range page {
+		var payload []byte
+		if job.GetState() == pb.DurableEnded {
+			payload, responses = responses[0], responses[1:]
+		}
+		if job != nil {
+			t.insert(job, t.upgrade(job, payload))
+		} else if t.Damaged(keys[i]) {
+			t.salvageOld(ids[i])
+		}
+		t.Remove(keys[i])
+	}
+	return len(page)
+}
+
+// upgrade fills in what a record of format 1 lacks. Given the payload of a job that has ended, it returns the job's response.
+func (t txn) upgrade(job *pb.DurableCall, payload []byte) (response []byte) {
+	submitted := job.Due.AsTime() // Which is the nearest that format 1 has.
+	if submitted.After(t.Now()) {
+		submitted = t.Now()
+	}
+	job.Submitted, job.Changed = timestamppb.New(submitted), timestamppb.New(submitted)
+	ended := job.Expires.AsTime().Add(-job.ResultTtl.AsDuration())
+	if job.ResultTtl.AsDuration() == pb.DefaultResultTTL { // Format 1 does not tell the default from the same value given.
+		job.ResultTtl = nil
+	}
+	if job.State != pb.DurableEnded {
+		job.Delayed = job.Due.AsTime().After(t.Now())
+		if _, err := t.function(job.Function); errors.Is(err, pb.ErrNotFound) {
+			job.Cancelled = true
+			markEnded(job, t.Now(), &pb.Error{Code: pb.ErrNotFound})
+		}
+		return nil
+	}
+
+	job.Size, job.ArgumentsDropped = 0, true
+	var outcome pb.Message
+	if outcome.UnmarshalVT(payload) != nil || outcome.GetResponse() == nil {
+		job.Damaged = true
+		markEnded(job, ended, pb.Errorf(pb.ErrInvalid, "the job's outcome was damaged in the store"))
+		return nil
+	}
+	failure := outcome.GetResponse().GetError()
+	job.Cancelled = failure.GetCode() == pb.ErrCancelled || failure.GetCode() == pb.ErrNotFound
+	if !job.Cancelled && failure.GetCode() != pb.ErrCrashed && failure.GetCode() != pb.ErrLoadFailed {
+		job.Attempt++ // Format 1 did not count the attempt that gave the outcome.
+	}
+	markEnded(job, ended, failure)
+	job.ResponseSize = uint64(len(payload))
+	return payload
+}
+
+// salvageOld puts a failed job in the place of a damaged record of format 1. Only a waiting job's function is known, from its queue.
+func (t txn) salvageOld(id string) {
+	job, group := t.unknownJob(id), ""
+	for key := range t.Under(oldQueueKeys) {
+		if strings.HasSuffix(key, "/"+id) {
+			job.Function, group = part(key, 1), groupOpen
+		}
+	}
+	t.failWithoutRecord(job, group)
+}

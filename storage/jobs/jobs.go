@@ -1,0 +1,64 @@
+// Package jobs keeps jobs in a store: their queues, their attempts and their outcomes.
+//
+// A job has up to three records. TIME is a [records.Stamp].
+//
+//	job/ID         a hotpin.v1.DurableCall
+//	payload/ID     its arguments and settings, as a hotpin.v1.Message
+//	response/ID    how it ended, as a hotpin.v1.Message, unless the job's error says it all
+//
+// These keys find jobs, and have no values. They change in the same transaction as the job.
+//
+//	waiting/FUNCTION/QUEUE/TIME/ID     it waits, and is due then
+//	delayed/TIME/ID                    it is counted as not due until then
+//	running/INCARNATION/ID             that scheduler is running it
+//	ended/TIME/ID                      it is forgotten then
+//	damaged/ID                         one of its records was damaged
+//	list/FUNCTION/GROUP/ORDER/ID/TIME  it last changed then; see [listKey]
+//
+// These are about a function's jobs as a whole.
+//
+//	current/FUNCTION             the QUEUE that its new jobs join, which is a random name
+//	purge/FUNCTION/QUEUE         a hotpin.v1.Purge: the jobs that wait in that queue are cancelled
+//	count/FUNCTION/KIND/QUEUE    a counter of the jobs that are ready, delayed or running
+//	count/FUNCTION/STATE         a counter of the jobs that have ended in that state
+//	successor/ID                 the id of a later job with the same key as that one
+package jobs
+
+import (
+	"context"
+	"sync"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
+)
+
+// Catalog returns a deployed function, or an error that says why there is none. The transaction then depends on it.
+type Catalog func(t *records.Txn, name string) (*pb.Function, error)
+
+// Store is the jobs in a database. It is safe from any goroutine.
+type Store struct {
+	db       *records.DB
+	catalog  Catalog
+	claiming sync.Mutex // Claims want the same jobs, so at once they would only undo each other.
+}
+
+// New returns the jobs in a database.
+func New(db *records.DB, catalog Catalog) *Store { return &Store{db: db, catalog: catalog} }
+
+// txn is a transaction that reads and writes jobs.
+type txn struct {
+	*records.Txn
+	catalog Catalog
+}
+
+func (s *Store) within(t *records.Txn) txn { return txn{t, s.catalog} }
+
+func (s *Store) transact(ctx context.Context, change func(txn) error) error {
+	return s.db.Transact(ctx, func(t *records.Txn) error { return change(s.within(t)) })
+}
+
+func (s *Store) clean(ctx context.Context, step func(t txn, limit int) int) (more bool, err error) {
+	return s.db.Clean(ctx, func(t *records.Txn, limit int) int { return step(s.within(t), limit) })
+}
+
+func (t txn) function(name string) (*pb.Function, error) { return t.catalog(t.Txn, name) }

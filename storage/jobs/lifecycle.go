@@ -1,0 +1,104 @@
+package jobs
+
+import (
+	"cmp"
+	"crypto/rand"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
+)
+
+// A job goes through these states, and this file has each step but the claim.
+//
+//	enqueue ──▶ waiting ──claim──▶ running ──end──▶ succeeded, failed or cancelled
+//	               ▲                  │                            │
+//	               └─────requeue──────┘                            │
+//	               └─────────────────enqueue, by a retry───────────┘
+
+const (
+	// largestKept is the size of the largest arguments that outlast a job which did not fail.
+	largestKept = 64 << 10
+	// longestSummary is how many characters of a job's error are in its record.
+	longestSummary = 1024
+)
+
+// enqueue makes a job wait in its function's queue, to run after a delay.
+func (t txn) enqueue(job *pb.DurableCall, delay time.Duration) {
+	job.State, job.Queue = pb.DurableWaiting, t.currentQueue(job.Function)
+	job.Changed, job.Due, job.Delayed = timestamppb.New(t.Now()), timestamppb.New(t.Now().Add(delay)), delay > 0
+	t.save(job)
+}
+
+// currentQueue returns the name of the queue that a function's new jobs join. The
+// transaction depends on it, so no job can join a queue that has been purged.
+func (t txn) currentQueue(function string) string {
+	name := t.Get(currentKeys + function)
+	if name == nil {
+		name = []byte(rand.Text()[:12])
+		t.Put(currentKeys+function, records.Raw(name))
+	}
+	return string(name)
+}
+
+// requeue puts a running job back in its old place in its queue. If that has been purged, the job is cancelled with it.
+func (t txn) requeue(job *pb.DurableCall) {
+	job.State, job.Claimant = pb.DurableWaiting, nil
+	t.save(t.afterPurge(job))
+}
+
+// crash spends a retry on an attempt that a fault cut short, or ends a job that has none left.
+func (t txn) crash(job *pb.DurableCall, cause string) {
+	job.Attempt++
+	if spent := job.Attempt - job.Excused; spent > job.Retries {
+		t.fail(job, pb.OutOfRetries(job.Function, spent, int(job.Retries), cause))
+	} else {
+		t.requeue(job)
+	}
+}
+
+// interrupt excuses an attempt that was cut short through no fault. A job with no retries must still never run twice.
+func (t txn) interrupt(job *pb.DurableCall, cause string) {
+	job.Attempt++
+	if job.Retries == 0 {
+		t.fail(job, pb.Errorf(pb.ErrCrashed, "%s was cut short when it may have started, and is not run again since its retries is 0: %s", job.Function, cause))
+	} else {
+		job.Excused++
+		t.requeue(job)
+	}
+}
+
+func (t txn) fail(job *pb.DurableCall, failure *pb.Error) { t.end(job, pb.Respond(0, failure)) }
+
+// end stores a job's response.
+func (t txn) end(job *pb.DurableCall, response *pb.Message) {
+	if err := t.CheckSize(response); err != nil {
+		response = pb.Respond(0, err)
+	}
+	failure := response.GetResponse().GetError()
+	markEnded(job, t.Now(), failure)
+	if failure == nil || !proto.Equal(failure, job.Error) {
+		job.ResponseSize = uint64(response.SizeVT())
+		t.Put(responseKeys+job.Id, response)
+	}
+	t.save(job)
+}
+
+// markEnded changes a job's record to say that it has ended, with a failure or with nil.
+func markEnded(job *pb.DurableCall, at time.Time, failure *pb.Error) {
+	job.State, job.Claimant, job.Delayed = pb.DurableEnded, nil, false
+	job.Error, job.ResponseSize = nil, 0
+	if failure != nil {
+		job.Error = pb.Errorf(failure.Code, "%.*s", longestSummary, failure.Headline())
+	}
+	kept := pb.DefaultResultTTL
+	if job.JobState() == pb.JobFailed {
+		kept = pb.DefaultFailureTTL
+	} else if job.Size > largestKept {
+		job.ArgumentsDropped = true
+	}
+	job.Changed, job.Expires = timestamppb.New(at), timestamppb.New(at.Add(cmp.Or(job.ResultTtl.AsDuration(), kept)))
+}

@@ -1,0 +1,107 @@
+package jobs
+
+import (
+	"context"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/engine"
+	"github.com/hotpin/hotpin/storage/records"
+)
+
+// Get returns a job with its whole error and its traceback, and its arguments if they are kept.
+func (s *Store) Get(ctx context.Context, id string) (shown *pb.Job, args []*pb.Value, err error) {
+	err = s.mending(ctx, func(t txn) error {
+		job, err := t.require(id)
+		if err != nil {
+			return err
+		}
+		shown, args = t.summarize(job), nil
+		if job.Error != nil {
+			response, err := t.response(job)
+			if err != nil {
+				return err
+			}
+			failure := response.GetResponse().GetError()
+			shown.Error, shown.Traceback = failure.GetMessage(), failure.GetException().GetTraceback()
+		}
+		if job.ArgumentsDropped {
+			return nil
+		}
+		payload, err := t.attachment(job, payloadKeys)
+		args = payload.GetValues()
+		return err
+	})
+	return shown, args, err
+}
+
+// summarize returns a job as a listing shows it.
+func (t txn) summarize(job *pb.DurableCall) *pb.Job {
+	t.toWall(job)
+	shown := &pb.Job{Id: job.Id, Function: job.Function, State: job.JobState(), Attempts: job.Attempt, Submitted: job.Submitted, ArgumentsKept: !job.ArgumentsDropped}
+	switch job.State {
+	case pb.DurableWaiting:
+		shown.Due = job.Due
+	case pb.DurableRunning:
+		shown.Attempts, shown.Scheduler = job.Attempt+1, job.Claimant.GetName()
+	default:
+		shown.Ended, shown.Expires = job.Changed, job.Expires
+	}
+	if failure := errorOf(job); failure != nil {
+		shown.Error, shown.Code = failure.Message, failure.Code.Word()
+	}
+	return shown
+}
+
+// require returns a job that a caller has named.
+func (t txn) require(id string) (*pb.DurableCall, error) {
+	switch job := t.job(id); {
+	case job != nil:
+		return job, nil
+	case t.Damaged(jobKeys + id):
+		return nil, errDamaged
+	default:
+		return nil, pb.Errorf(pb.ErrNotFound, "no job %.64q; it may have expired, or the id is not one that a submit returned", id)
+	}
+}
+
+// response returns how a job ended, or a bare success if it has not.
+func (t txn) response(job *pb.DurableCall) (*pb.Message, error) {
+	switch {
+	case job.ResponseSize > 0:
+		return t.attachment(job, responseKeys)
+	case job.Error != nil:
+		return pb.Respond(0, errorOf(job)), nil
+	default:
+		return pb.Succeed(0), nil
+	}
+}
+
+// attachment returns a job's payload or its response, which must be there.
+func (t txn) attachment(job *pb.DurableCall, prefix string) (*pb.Message, error) {
+	key := prefix + job.Id
+	value := t.attachments([]string{job.Id}, []string{key})[0]
+	if m := records.Decode[pb.Message](t.Txn, key, value); m != nil {
+		return m, nil
+	}
+	return nil, errDamaged
+}
+
+// attachments reads payloads or responses, each of the job with the id at the same
+// index, whose record has been fetched. One that is missing is damaged, and is nil.
+// The transaction starts again if a record has changed, as its attachments then may have.
+func (t txn) attachments(ids, keys []string) [][]byte {
+	all := make([]string, 0, 2*len(keys))
+	for i, key := range keys {
+		all = append(all, jobKeys+ids[i], key)
+	}
+	values := t.Peek(all...)
+	found := make([][]byte, len(keys))
+	for i, key := range keys {
+		if string(values[2*i]) != string(t.Get(jobKeys+ids[i])) {
+			t.Fail(engine.ErrChanged)
+		} else if found[i] = values[2*i+1]; found[i] == nil {
+			t.NoteDamage(key)
+		}
+	}
+	return found
+}

@@ -1,0 +1,118 @@
+package jobs
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
+)
+
+// Submit stores a job, or returns the one that its key already stands for.
+func (s *Store) Submit(ctx context.Context, submit *pb.Submit, args []*pb.Value) (job *pb.DurableCall, err error) {
+	message := &pb.Message{Values: args}
+	if settings := submit.Settings(); settings != nil {
+		message.Body = &pb.Message_Call{Call: settings}
+	}
+	payload := pb.Pack(message).Data
+	digest, keyID := sha256.Sum256(payload), idFor(submit.Function, submit.Key)
+
+	err = s.mending(ctx, func(t txn) error {
+		t.Fetch(jobKeys+keyID, successorKeys+keyID, currentKeys+submit.Function)
+		id := cmp.Or(string(t.Get(successorKeys+keyID)), keyID)
+		switch job = t.job(id); {
+		case t.Damaged(jobKeys + id):
+			return errDamaged
+		case job != nil && t.holdsKey(job) && !bytes.Equal(job.Digest, digest[:]):
+			return pb.Errorf(pb.ErrConflict, "that key stands for the job %s of %s, which has other arguments or settings; use another key", id, job.Function)
+		case job != nil && t.holdsKey(job):
+			t.toWall(job)
+			return nil
+		case job != nil: // It failed, and stays listed under its id after its key is free.
+			id = idFor(submit.Function, rand.Text())
+		}
+		if _, err := t.function(submit.Function); err != nil {
+			return err
+		}
+		job = &pb.DurableCall{
+			Id:          id,
+			Function:    submit.Function,
+			Submitted:   timestamppb.New(t.Now()),
+			ResultTtl:   submit.ResultTtl,
+			Digest:      digest[:],
+			Size:        uint64(len(payload)),
+			Accept:      submit.Accept,
+			Traceparent: submit.Traceparent,
+		}
+		if id != keyID {
+			job.KeyId = keyID
+			t.Put(successorKeys+keyID, records.Raw(id))
+		}
+		t.Put(payloadKeys+id, records.Raw(payload))
+		t.enqueue(job, submit.Delay.AsDuration())
+		t.toWall(job)
+		return nil
+	})
+	return job, err
+}
+
+func idFor(function, key string) string {
+	sum := sha256.Sum256([]byte(function + "/" + key))
+	return hex.EncodeToString(sum[:16])
+}
+
+// holdsKey reports whether another submit with a job's key still means that job.
+func (t txn) holdsKey(job *pb.DurableCall) bool {
+	return job.State != pb.DurableEnded || job.ResultTtl != nil || t.Now().Sub(job.Changed.AsTime()) < pb.DefaultResultTTL
+}
+
+// Result returns the response to a GetResult that does not wait.
+func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, err error) {
+	err = s.mending(ctx, func(t txn) error {
+		job, err := t.require(id)
+		if err != nil {
+			return err
+		}
+		if response, err = t.response(job); err != nil {
+			return err
+		}
+		t.toWall(job)
+		response.GetResponse().Detail = &pb.GenericResponse_DurableCall{DurableCall: job}
+		return nil
+	})
+	return response, err
+}
+
+// Cancel ends a job unless it has ended, and returns it as it was before. It also dismisses a job's damage.
+func (s *Store) Cancel(ctx context.Context, id string) (before *pb.DurableCall, err error) {
+	err = s.mending(ctx, func(t txn) (err error) {
+		if before, err = t.require(id); err != nil {
+			return err
+		}
+		t.MarkUrgent()
+		job := proto.CloneOf(before)
+		job.Cancelled, job.Damaged = true, false
+		switch {
+		case before.State == pb.DurableWaiting:
+			t.fail(job, pb.Errorf(pb.ErrCancelled, "the job was cancelled while it waited"))
+		case before.State == pb.DurableRunning:
+			job.Attempt++
+			t.fail(job, pb.Errorf(pb.ErrCancelled, "the job was cancelled when it may have started; any result was discarded"))
+		case before.Damaged && before.Error != nil:
+			t.fail(job, pb.Errorf(pb.ErrCancelled, "the job was cancelled after it was found damaged in the store"))
+		case before.Damaged: // Only its arguments were, and its result stands.
+			job.Cancelled = false
+			t.save(job)
+		}
+		t.toWall(before)
+		return nil
+	})
+	return before, err
+}

@@ -1,0 +1,36 @@
+package jobs
+
+import (
+	"context"
+
+	"github.com/hotpin/hotpin/storage/records"
+)
+
+// ForgetExpired removes some of the jobs that have been kept for long enough, and reports whether there may be more.
+func (s *Store) ForgetExpired(ctx context.Context) (more bool, err error) {
+	return s.clean(ctx, func(t txn, limit int) int {
+		keys := t.untilNow(endedKeys, limit)
+		for _, job := range t.records(keys) {
+			t.forget(job)
+		}
+		return len(keys)
+	})
+}
+
+// CountDue moves some delayed jobs whose time has come to the count of those that are
+// ready, and reports whether there may be more. A claim takes a due job without waiting for this.
+func (s *Store) CountDue(ctx context.Context) (more bool, err error) {
+	return s.clean(ctx, func(t txn, limit int) int {
+		keys := t.untilNow(delayedKeys, limit)
+		for _, job := range t.records(keys) {
+			job.Delayed = false
+			t.save(t.afterPurge(job))
+		}
+		return len(keys)
+	})
+}
+
+// untilNow lists the first keys under a prefix whose times, which follow the prefix, have come.
+func (t txn) untilNow(prefix string, limit int) []string {
+	return t.Between(prefix, records.PastAll(prefix+records.Stamp(t.Now())), limit)
+}

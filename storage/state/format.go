@@ -1,0 +1,65 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
+
+	"github.com/hotpin/hotpin/storage/engine"
+)
+
+const (
+	// format is the one that this release writes, in a store and in a backup.
+	format = 2
+	// progressInterval is the time between a migration's lines in the log.
+	progressInterval = 5 * time.Second
+)
+
+// migrate brings a store to the present format. The format's number changes first,
+// so an older hotpin never opens a store that is partly converted.
+func (s *Store) migrate(ctx context.Context, log logrus.FieldLogger) error {
+	if err := s.markFormat(ctx); err != nil {
+		return err
+	}
+	progress, total := rate.Sometimes{Interval: progressInterval}, 0
+	for more := true; more; {
+		var converted int
+		var err error
+		if converted, more, err = s.Jobs.Migrate(ctx); err != nil {
+			return fmt.Errorf("the upgrade to format %d stopped, and goes on when the store is next opened: %w", format, err)
+		}
+		if total += converted; converted > 0 {
+			progress.Do(func() { log.WithField("jobs_so_far", total).Info("upgrading the store") })
+		}
+	}
+	if total > 0 {
+		log.WithFields(logrus.Fields{"jobs": total, "format": format}).Info("store upgraded")
+	}
+	return nil
+}
+
+// markFormat goes straight to the engine, since another format may have other checksums.
+func (s *Store) markFormat(ctx context.Context) error {
+	found, err := s.engine.Get(ctx, formatKey)
+	if err != nil {
+		return s.db.Explain(err)
+	}
+	switch present := fmt.Sprint(format); string(found[0]) {
+	case present:
+		return nil
+	case "", "1":
+		err = s.engine.Commit(ctx, engine.Change{Expected: engine.Values{formatKey: found[0]}, Writes: engine.Values{formatKey: []byte(present)}, Urgent: true})
+	default:
+		return fmt.Errorf("the store %s has format %.16q, and this hotpin reads formats up to %d; use the newer hotpin that wrote it", s, found[0], format)
+	}
+	if errors.Is(err, engine.ErrChanged) {
+		return s.markFormat(ctx)
+	} else if err != nil {
+		return s.db.Explain(err)
+	}
+	return nil
+}
