@@ -1,6 +1,11 @@
 package executor
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
 
 const (
 	// fullSocketRetry is for a batch that is larger than the worker's socket, since no reply announces room there.
@@ -23,7 +28,7 @@ func (r *replica) releaseBatches() {
 	size := int(max(1, o.GetBatchSize()))
 	for r.released < len(r.calls) && r.batches < o.ConcurrencyOrDefault() {
 		members := r.calls[r.released:min(r.released+size, len(r.calls))]
-		if wait := o.GetBatchWait().AsDuration() - time.Since(members[0].began); wait > 0 && len(members) < size && r.spent == "" {
+		if wait := o.GetBatchWait().AsDuration() - time.Since(members[0].began); wait > 0 && len(members) < size && r.spent == "" && !r.runsAlone() {
 			r.feedAfter(wait)
 			return
 		}
@@ -37,7 +42,7 @@ func (r *replica) releaseBatches() {
 		r.batches++
 		r.released += len(members)
 	}
-	if r.batches == o.ConcurrencyOrDefault() && r.released < r.ledger.Slots() {
+	if r.batches == o.ConcurrencyOrDefault() && r.released < max(r.ledger.Slots(), len(r.calls)) {
 		r.closeIfStalled()
 	}
 }
@@ -49,7 +54,7 @@ func (r *replica) closeIfStalled() {
 		r.feedAfter(wait)
 		return
 	}
-	r.ledger.Resize(r.released)
+	r.ledger.Resize(1) // No sender is then given credit until the running calls have ended.
 	r.takeBack()
 }
 
@@ -68,7 +73,7 @@ func (r *replica) leaveBatch(c *call) {
 	if c.batch != nil {
 		if c.batch.unended--; c.batch.unended == 0 {
 			r.batches--
-			r.ledger.Resize(r.function.Options.Slots())
+			r.reopen()
 		}
 	}
 }
@@ -85,7 +90,17 @@ func (r *replica) overrun(c *call) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.find(c.id) != nil {
+			if c.verdict.Code == pb.ErrTimedOut {
+				c.verdict.Shared = r.isStuckWithOthers(c)
+			}
 			r.timeOut(c)
 		}
 	})
+}
+
+// isStuckWithOthers reports whether a call that will not stop may be the victim of another, as when
+// one blocks an event loop or its batch. The worker has then fallen silent, and other calls are overdue too.
+func (r *replica) isStuckWithOthers(c *call) bool {
+	isOverdue := func(other *call) bool { return other != c && other.verdict.GetCode() == pb.ErrTimedOut }
+	return time.Since(r.since) >= cancelWait && (r.hung || slices.ContainsFunc(r.calls, isOverdue))
 }

@@ -29,6 +29,7 @@ type pipeline struct {
 
 	pacing
 	batching
+	isolation
 }
 
 type call struct {
@@ -79,11 +80,15 @@ func (r *replica) want(sender *transport.Peer, backlog bool) bool {
 	return true
 }
 
-// admit takes a call, and reports false if the sender has no credit for it. A feedAdmitted must follow.
+// admit takes a call, and reports false if the sender has no credit for it or it cannot join the others. A feedAdmitted must follow.
 func (r *replica) admit(sender *transport.Peer, request *pb.Message) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.ledger.Admit(sender) {
+		return false
+	}
+	if !r.serial && !r.mayJoin(sender, request.GetCall().Alone) {
+		r.ledger.Release(sender)
 		return false
 	}
 	r.tenant.Called()
@@ -98,7 +103,9 @@ func (r *replica) admit(sender *transport.Peer, request *pb.Message) bool {
 	if !r.serial {
 		c.began = time.Now()
 	}
-	r.calls = append(r.calls, c)
+	if r.calls = append(r.calls, c); !r.serial && len(r.calls) == 1 {
+		r.reopen()
+	}
 	if limit := r.function.Options.GetMaxCalls(); limit > 0 && r.usage.lifetime+uint64(len(r.calls)) >= uint64(limit) {
 		r.spend("has had its max_calls")
 	}

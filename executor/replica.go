@@ -50,6 +50,7 @@ type replica struct {
 	spent       string         // Why it takes no more calls, though it is well.
 	hung        bool           // A call would not stop, so its worker cannot be asked to exit.
 	exited      bool
+	diedInCall  bool // Its worker had begun a call when it exited.
 	nodeLeaving bool
 	framework   string
 	start       startTiming
@@ -210,10 +211,13 @@ func (r *replica) ended(exit error) (unasked bool) {
 	}
 	r.exited = true
 	r.shut()
-	for len(r.calls) > 0 {
-		r.fail(r.calls[0], pb.Errorf(pb.ErrCrashed, "its worker %s%s", r.fault, quote(output)))
+	r.diedInCall = len(r.calls) > 0
+	for shared := len(r.calls) > 1; len(r.calls) > 0; {
+		failure := pb.Errorf(pb.ErrCrashed, "its worker %s%s", r.fault, quote(output))
+		failure.Shared = shared
+		r.fail(r.calls[0], failure)
 	}
-	for _, timer := range []*time.Timer{r.exitTimer, r.healthTimer, r.watchdog, r.feedTimer} {
+	for _, timer := range []*time.Timer{r.exitTimer, r.healthTimer, r.watchdog, r.feedTimer, r.giveUp} {
 		if timer != nil {
 			timer.Stop()
 		}

@@ -35,7 +35,7 @@ func (e *executor) report(report *pb.Report) {
 	defer e.mu.RUnlock()
 	shared, listed := e.Share.Usable, map[string]bool{}
 	for _, t := range e.threads {
-		status := &pb.ThreadStatus{Id: t.id, Kind: t.kind}
+		status := &pb.ThreadStatus{Id: t.id, Kind: t.kind, Extra: t.kind == pb.CPU && int(t.id) >= e.Threads}
 		if r := t.replica; r != nil {
 			status.Replica, status.Utilization = r.status()
 			if shared -= r.tenant.Size; !listed[r.function.Name] {
@@ -61,6 +61,7 @@ func (r *replica) status() (status *pb.ReplicaStatus, utilization float64) {
 	f := r.function
 	status = &pb.ReplicaStatus{Id: r.id, Function: f.Name, Version: f.Version, DeployId: f.DeployId, State: r.state, Fault: r.fault, Spent: r.spent}
 	status.Grant, status.Cpus, status.Framework = r.grant, r.tenant.Dedicated(), r.framework
+	status.Called = r.usage.lifetime > 0 || len(r.running()) > 0 || r.diedInCall || r.hung
 	status.Awaits, status.Blocked = r.waits()
 	if r.worker != nil {
 		status.Pid = uint32(r.worker.Pid())

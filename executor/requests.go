@@ -216,5 +216,9 @@ func (r *replica) waits() (functions []string, blocked bool) {
 		}
 	}
 	slices.Sort(functions)
-	return slices.Compact(functions), len(waiting)+unclaimed >= r.function.Options.ConcurrencyOrDefault()
+	concurrency := r.function.Options.ConcurrencyOrDefault()
+	if r.runsAlone() {
+		concurrency = 1
+	}
+	return slices.Compact(functions), len(waiting)+unclaimed >= concurrency
 }

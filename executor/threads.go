@@ -38,8 +38,9 @@ func (e *executor) pin(ctx context.Context, pin *pb.PinFunction, loaded func(err
 
 func (e *executor) freeThread(pin *pb.PinFunction) (*thread, error) {
 	// The monitor already counts the new thread, so it is made even if the pin is refused.
-	if id := int(pin.Thread); pin.Grant.ThreadKind() == pb.GPU && id < e.Threads+len(e.gpus.Status())*room.MostSharers {
-		e.addThreads(id+1-len(e.threads), pb.GPU)
+	// A thread is added for a share of a GPU, or to stand in for one that a hung replica holds.
+	if id := int(pin.Thread); id <= e.Threads+len(e.gpus.Status())*room.MostSharers+len(e.replicas) {
+		e.addThreads(id+1-len(e.threads), pin.Grant.ThreadKind())
 	}
 	if e.Drain.HasBegun() {
 		return nil, errors.New("it is draining")
@@ -56,12 +57,20 @@ func (e *executor) freeThread(pin *pb.PinFunction) (*thread, error) {
 	}
 	left := room.Of(e.Threads, e.resources())
 	for _, r := range e.replicas {
-		left.Take(r.grant)
+		if left.Take(r.grant); r.thread.kind == pb.CPU && r.isLeaving() { // The monitor decides whether to wait for it.
+			left.Threads++
+		}
 	}
 	if !left.Holds(pin.Grant) {
 		return nil, fmt.Errorf("it does not have %s free", room.NeedsOf(pin.GetFunction().GetOptions()))
 	}
 	return t, nil
+}
+
+// isLeaving reports whether the replica takes no more calls.
+func (r *replica) isLeaving() bool {
+	_, state := r.process()
+	return state == pb.ReplicaDraining
 }
 
 // unpin retires a replica and calls gone when its thread is free. It reports

@@ -561,7 +561,10 @@ type ThreadStatus struct {
 	// The share of recent time spent in calls, from 0 to 1.
 	Utilization float64 `protobuf:"fixed64,4,opt,name=utilization,proto3" json:"utilization,omitempty"`
 	// Unset when the thread is free.
-	Replica       *ReplicaStatus `protobuf:"bytes,5,opt,name=replica,proto3" json:"replica,omitempty"`
+	Replica *ReplicaStatus `protobuf:"bytes,5,opt,name=replica,proto3" json:"replica,omitempty"`
+	// It is a CPU thread that was added to stand in for one that a hung replica
+	// holds. It does not count toward the executor's threads.
+	Extra         bool `protobuf:"varint,6,opt,name=extra,proto3" json:"extra,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -624,6 +627,13 @@ func (x *ThreadStatus) GetReplica() *ReplicaStatus {
 	return nil
 }
 
+func (x *ThreadStatus) GetExtra() bool {
+	if x != nil {
+		return x.Extra
+	}
+	return false
+}
+
 // ReplicaStatus is what is pinned on a thread, and the work it has done.
 type ReplicaStatus struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -664,7 +674,9 @@ type ReplicaStatus struct {
 	// A framework for GPUs that it uses, such as "torch".
 	Framework string `protobuf:"bytes,22,opt,name=framework,proto3" json:"framework,omitempty"`
 	// How much longer its start would have taken, had a template not done its imports.
-	StartSaved    *durationpb.Duration `protobuf:"bytes,23,opt,name=start_saved,json=startSaved,proto3" json:"start_saved,omitempty"`
+	StartSaved *durationpb.Duration `protobuf:"bytes,23,opt,name=start_saved,json=startSaved,proto3" json:"start_saved,omitempty"`
+	// Its worker has begun a call, which may be what killed it.
+	Called        bool `protobuf:"varint,24,opt,name=called,proto3" json:"called,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -858,6 +870,13 @@ func (x *ReplicaStatus) GetStartSaved() *durationpb.Duration {
 		return x.StartSaved
 	}
 	return nil
+}
+
+func (x *ReplicaStatus) GetCalled() bool {
+	if x != nil {
+		return x.Called
+	}
+	return false
 }
 
 // Grant is what a replica has to itself, besides its thread. One with no GPU is on a CPU thread.
@@ -1839,12 +1858,13 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x0fcpu_utilization\x18\x03 \x01(\x01R\x0ecpuUtilization\x12!\n" +
 	"\fcached_bytes\x18\x04 \x01(\x04R\vcachedBytes\x12)\n" +
 	"\x10available_memory\x18\x05 \x01(\x04R\x0favailableMemory\x122\n" +
-	"\tresources\x18\x06 \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\"\xa5\x01\n" +
+	"\tresources\x18\x06 \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\"\xbb\x01\n" +
 	"\fThreadStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12 \n" +
 	"\vutilization\x18\x04 \x01(\x01R\vutilization\x122\n" +
-	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplicaJ\x04\b\x03\x10\x04\"\xc8\x06\n" +
+	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\x12\x14\n" +
+	"\x05extra\x18\x06 \x01(\bR\x05extraJ\x04\b\x03\x10\x04\"\xe0\x06\n" +
 	"\rReplicaStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -1871,7 +1891,8 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x04cpus\x18\x15 \x03(\rR\x04cpus\x12\x1c\n" +
 	"\tframework\x18\x16 \x01(\tR\tframework\x12:\n" +
 	"\vstart_saved\x18\x17 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"startSaved\"]\n" +
+	"startSaved\x12\x16\n" +
+	"\x06called\x18\x18 \x01(\bR\x06called\"]\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x04R\x06memory\x12\x12\n" +

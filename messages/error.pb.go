@@ -196,6 +196,7 @@ type Error struct {
 	// It may have started, but it spends none of a job's retries.
 	Interrupted bool `protobuf:"varint,7,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
 	// With ERROR_CODE_CRASHED: the worker had begun other calls too, so any of them may have killed it.
+	// With ERROR_CODE_TIMED_OUT: all its calls were stuck, so any of them may have blocked it.
 	Shared        bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

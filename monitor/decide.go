@@ -40,7 +40,7 @@ func (c *core) snapshot(of *function, v *version, replicas []*replica, demand *p
 		Slots:       o.Slots(),
 		Lost:        v.lost,
 		LostReason:  v.lostReason,
-		Queue:       policy.Queue{Calls: int(demand.GetQueued()), Waiting: demand.GetWaiting(), Offered: int(demand.GetOffered())},
+		Queue:       policy.Queue{Calls: int(demand.GetQueued()), Stored: int(demand.GetStored()), Waiting: demand.GetWaiting(), Offered: int(demand.GetOffered())},
 		LastArrival: v.lastArrival,
 		Period:      v.meter.Period,
 		History:     v.meter.History(),

@@ -1,8 +1,12 @@
 package monitor
 
-import pb "github.com/hotpin/hotpin/messages"
+import (
+	"time"
 
-// totalDemand sums the schedulers' latest reports, by function. Durable calls that are due count as queued.
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// totalDemand sums the schedulers' latest reports, by function. Jobs that are due count as queued.
 func (c *core) totalDemand() map[string]*pb.Demand {
 	var all []*pb.Demand
 	for _, m := range c.members {
@@ -13,4 +17,9 @@ func (c *core) totalDemand() map[string]*pb.Demand {
 		total.Queued += total.Stored
 	}
 	return totals
+}
+
+// oldestJob is how long the oldest job in storage has been due.
+func oldestJob(demand *pb.Demand) time.Duration {
+	return time.Duration(demand.GetStoredAgeMicros()) * time.Microsecond
 }

@@ -4,8 +4,10 @@ import (
 	"fmt"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 func (c *core) explain(name string) *pb.Message {
@@ -17,6 +19,8 @@ func (c *core) explain(name string) *pb.Message {
 	explanation := &pb.Explanation{Function: name, Policy: c.policy.Name()}
 	if dag := f.shown().Dag; dag == nil {
 		explanation = c.explainFunction(f, live, demand[name])
+	} else {
+		explanation.Measured = describeBacklog(demand[name])
 	}
 	for _, step := range f.shown().Dag.Functions() {
 		if g := c.functions[step]; g != nil {
@@ -26,6 +30,15 @@ func (c *core) explain(name string) *pb.Message {
 	return pb.Answer(0, &pb.GenericResponse_Explanation{Explanation: explanation})
 }
 
+// describeBacklog returns a fact about the jobs in storage, if there are any.
+func describeBacklog(demand *pb.Demand) []string {
+	jobs := int(demand.GetStored())
+	if jobs == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s waiting, the oldest for %s", english.Plural(jobs, "job is", "jobs are"), policy.Round(oldestJob(demand)))}
+}
+
 func (c *core) explainFunction(f *function, live map[*version][]*replica, demand *pb.Demand) *pb.Explanation {
 	v := f.shown()
 	snapshot := c.snapshot(f, v, live[v], demand)
@@ -33,7 +46,7 @@ func (c *core) explainFunction(f *function, live map[*version][]*replica, demand
 	e := &pb.Explanation{
 		Function: f.name,
 		Policy:   c.policy.Name(),
-		Measured: f.learned.Measured(c.now),
+		Measured: append(describeBacklog(demand), f.learned.Measured(c.now)...),
 		Replicas: uint32(len(live[v])),
 		Wanted:   uint32(told.Replicas),
 		Reason:   told.Why,
@@ -50,6 +63,12 @@ func (c *core) explainFunction(f *function, live map[*version][]*replica, demand
 	switch more := c.policy.Decide(unbounded, c.now).Replicas; {
 	case v.rejected:
 		e.Wanted, e.Reason, e.Limit, e.Next = 0, "its deploy failed", v.failure.Headline(), "nothing starts until it is deployed again"
+	case v.failure != nil && demand.GetQueued() > 0:
+		e.Limit, e.Next = v.failure.Headline(), "its jobs wait until it loads, and it is being tried again now"
+		if wait := v.retryAt.Sub(c.now); wait > 0 {
+			e.Next = fmt.Sprintf("its jobs wait until it loads, and it is tried again in %s", policy.Round(wait))
+		}
+		e.Wanted, e.Reason = 1, "one replica at a time finds out whether it loads again"
 	case v.failure != nil:
 		e.Limit, e.Next = v.failure.Headline(), "it is tried again, at the latest when it is called"
 	case v.held != "":

@@ -15,7 +15,7 @@ const (
 	firstBackoff = 250 * time.Millisecond
 	lastBackoff  = 30 * time.Second
 	// unpromptedLoads is how often a function that will not load is tried with
-	// nobody asking. After that, only a call brings another try.
+	// nobody asking. After that, only a call or a waiting job brings another try.
 	unpromptedLoads = 3
 )
 
@@ -64,10 +64,12 @@ type version struct {
 	lostReason string
 	lostAt     time.Time
 
-	failure   *pb.Error // Why its last replica failed to start, until another is ready.
-	setbacks  int
-	setbackAt time.Time
-	retryAt   time.Time
+	failure     *pb.Error       // Why its last replica failed to start, until another is ready.
+	failedOn    []*memberRecord // The nodes where it has failed to start since then, the latest last.
+	earlyDeaths int             // How many of its setbacks since it last took a call were workers that loaded and then died.
+	setbacks    int
+	setbackAt   time.Time
+	retryAt     time.Time
 
 	limit         string // Why it last got fewer replicas than it needed.
 	unmet         int    // Replicas that its present calls need and that found no room, which only more nodes would give.

@@ -20,7 +20,13 @@ const (
 func (c *core) learnArrivals(scheduler *memberRecord) {
 	for _, d := range scheduler.demand {
 		f := c.functions[d.Function]
-		if f == nil || f.current == nil || (d.Arrivals == 0 && d.Stored == 0) {
+		if f == nil || f.current == nil {
+			continue
+		}
+		if d.Stored > 0 || d.Queued > 0 {
+			c.promptLoads(f.current)
+		}
+		if d.Arrivals == 0 && d.Stored == 0 {
 			continue
 		}
 		f.current.meter.Period.Arrivals += int(d.Arrivals)
@@ -29,6 +35,15 @@ func (c *core) learnArrivals(scheduler *memberRecord) {
 		if f.current.Dag == nil {
 			replayArrivals(f.learned, d, c.now)
 			c.noteLearning(f)
+		}
+	}
+}
+
+// promptLoads is for a function or a DAG whose jobs are waiting. What they need and has failed to load is tried again, as if it had been called.
+func (c *core) promptLoads(v *version) {
+	for _, name := range append(v.Dag.Functions(), v.Name) {
+		if f := c.functions[name]; f != nil && f.current != nil && f.current.failure != nil {
+			f.current.lastArrival = c.now
 		}
 	}
 }

@@ -25,21 +25,22 @@ type thread struct {
 func (m *memberRecord) capacity() room.Room {
 	threads := 0
 	for _, t := range m.threads {
-		if t.Kind == pb.CPU {
+		if t.Kind == pb.CPU && !t.Extra {
 			threads++
 		}
 	}
 	return room.Of(threads, m.node.GetResources())
 }
 
-// vacantThread returns a thread for a pin that there is room for. Only a share of a GPU can need a new one.
+// vacantThread returns a thread for a pin that there is room for. A share of a GPU
+// can need a new one, and so can a replica that takes the place of one that is hung.
 func (m *memberRecord) vacantThread(kind pb.ThreadKind, now time.Time) *thread {
 	for _, t := range m.threads {
 		if t.Kind == kind && t.replica == nil && !now.Before(t.shunnedUntil) {
 			return t
 		}
 	}
-	t := &thread{node: m, ThreadStatus: &pb.ThreadStatus{Id: uint32(len(m.threads)), Kind: kind}}
+	t := &thread{node: m, ThreadStatus: &pb.ThreadStatus{Id: uint32(len(m.threads)), Kind: kind, Extra: kind == pb.CPU}}
 	m.threads = append(m.threads, t)
 	return t
 }

@@ -65,6 +65,7 @@ func (c *core) pinFailed(r *replica, err error) {
 	default:
 		v.backOff(c.now)
 		v.failure = failure
+		v.failedOn = append(slices.DeleteFunc(v.failedOn, func(m *memberRecord) bool { return m == r.thread.node || !slices.Contains(c.members, m) }), r.thread.node)
 	}
 }
 
@@ -89,7 +90,7 @@ func (c *core) noteLoaded(awake []*function, live map[*version][]*replica) {
 		if v == nil || !slices.ContainsFunc(replicas, func(r *replica) bool { return r.ready() && !r.pinning }) {
 			continue
 		}
-		v.failure = nil
+		v.failure, v.failedOn = nil, nil
 		// A new version waits for all that it has begun, so that it can take the old one's load.
 		v.loaded = v.loaded || !slices.ContainsFunc(replicas, func(r *replica) bool { return !r.ready() })
 	}

@@ -102,6 +102,9 @@ func (p *round) surveyNodes() (nodes []*placement.Node) {
 			switch r := t.replica; {
 			case r == nil && p.now.Before(t.shunnedUntil):
 				node.Vacancies = append(node.Vacancies, placement.Vacancy{Grant: t.refused, When: placement.Later})
+			case r != nil && t.Kind == pb.CPU && p.isWrittenOff(r):
+				node.Capacity.Threads++ // Its memory and its dedicated CPUs cannot be given twice, but its thread can.
+				node.Vacancies = append(node.Vacancies, placement.Vacancy{Grant: r.Grant, When: placement.Someday})
 			case r != nil && r.leaving:
 				node.FreeMemory += int64(r.Memory)
 				node.Vacancies = append(node.Vacancies, placement.Vacancy{Grant: r.Grant, When: placement.Leaving(r.CallAge.AsDuration())})
@@ -127,6 +130,9 @@ func (p *round) claim(v *version, replicas []*replica, decision policy.Decision)
 		Profile:       v.profile,
 		LastPinned:    v.lastPinned,
 	}
+	for _, m := range v.failedOn {
+		claim.FailedOn = append(claim.FailedOn, p.nodes[m])
+	}
 	for _, r := range replicas {
 		p.byID[r.Id] = r
 		claim.Replicas = append(claim.Replicas, placement.Replica{
@@ -150,6 +156,7 @@ func (p *round) apply(actions placement.Actions, demand map[string]*pb.Demand) {
 		r := p.byID[unpin.Replica]
 		if v := p.versions[unpin.For]; v != nil && v.Name == r.Function && v.deployment != nil {
 			v.displaced++
+			r.displaced = true
 		}
 		p.unpin(r, unpin.Reason)
 	}

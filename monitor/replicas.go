@@ -17,6 +17,9 @@ const infancy = 10 * time.Second
 // crashLoop is how many such deaths in a row mean that callers should stop waiting.
 const crashLoop = 5
 
+// hungAfter is how long a call must have run before nothing waits for it to end.
+const hungAfter = 5 * time.Second
+
 // replica is a replica as the monitor sees it, which may be ahead of its
 // executor's reports. It begins with a pin or by adoption from a report, counts
 // as capacity until it is leaving, and ends when a report shows its thread free.
@@ -30,9 +33,10 @@ type replica struct {
 	leaving bool
 	// lingering says that it is leaving with its node, and takes calls until its thread departs.
 	lingering bool
+	// displaced says that it was unpinned to make room for a new version of its function.
+	displaced bool
 	pinnedAt  time.Time
 	readyAt   time.Time
-	worked    bool
 	busy      time.Duration // In its function's current period.
 }
 
@@ -86,9 +90,11 @@ func (c *core) takeReplicaStatus(r *replica, status *pb.ReplicaStatus) {
 	}
 	v := c.versionOf(r)
 	if busy := status.Busy.AsDuration(); v != nil && busy > 0 {
-		r.worked = true
 		r.busy += busy
 		c.learnWork(v, status)
+	}
+	if v != nil && status.Called {
+		v.earlyDeaths = 0
 	}
 	if v != nil && status.Memory > 0 {
 		v.memory = status.Memory
@@ -104,13 +110,33 @@ func (c *core) takeReplicaStatus(r *replica, status *pb.ReplicaStatus) {
 	if status.Fault != "" && !r.leaving {
 		c.record(&pb.Event{Kind: "crash", Function: r.Function, Member: r.thread.node.Name,
 			Reason: fmt.Sprintf("the worker on thread %d (pid %d) %s", r.thread.Id, r.Pid, status.Fault)})
-		if v != nil && !r.worked && c.now.Sub(r.readyAt) < infancy {
-			if v.backOff(c.now); v.setbacks >= crashLoop {
-				v.failure = pb.Errorf(pb.ErrLoadFailed, "%s loads but does not stay up: before any call, its worker %s; see `hotpin logs %[1]s`", v.Name, status.Fault)
-			}
+		if v != nil && !status.Called && c.now.Sub(r.readyAt) < infancy {
+			v.diedUnprovoked(status.Fault, c.now)
 		}
 		c.lose(r, fmt.Sprintf("replacing the replica on %s, whose worker %s", r.place(), status.Fault))
 	}
+}
+
+// diedUnprovoked notes a worker that died soon after it loaded, with no call to blame.
+func (v *version) diedUnprovoked(fault string, now time.Time) {
+	if now.Before(v.retryAt) {
+		return // It started with another that has been counted.
+	}
+	v.backOff(now)
+	if v.earlyDeaths = min(v.earlyDeaths+1, v.setbacks); v.earlyDeaths >= crashLoop {
+		v.failure = pb.Errorf(pb.ErrLoadFailed, "%s loads but does not stay up: before any call, its worker %s; see `hotpin logs %[1]s`", v.Name, fault)
+	}
+}
+
+// isWrittenOff reports whether a replica that is leaving is in a call that may never end, and would keep its function's
+// other calls from running. Such a replica counts against neither its node's threads nor max_replicas. A replica that
+// was evicted for another function is never written off, or long calls would leave no limit on a node's processes.
+func (c *core) isWrittenOff(r *replica) bool {
+	if !r.leaving || r.CallAge.AsDuration() < hungAfter {
+		return false
+	}
+	v := c.versionOf(r)
+	return v == nil || r.displaced || (r.Spent != "" && v.Options.ConcurrencyOrDefault() > 1)
 }
 
 // lose stops counting a replica that was still wanted, so that the policy replaces it.
@@ -139,10 +165,10 @@ func (c *core) liveReplicas() map[*version][]*replica {
 	return c.groupReplicas(func(r *replica) bool { return !r.leaving })
 }
 
-// limitedReplicas groups those that count against max_replicas. One that is spent does until it has gone.
+// limitedReplicas groups those that count against max_replicas. One that is spent does until it has gone, or is written off.
 func (c *core) limitedReplicas(live map[*version][]*replica) map[*version][]*replica {
 	limited := maps.Clone(live)
-	for v, spent := range c.groupReplicas(func(r *replica) bool { return r.leaving && r.Spent != "" }) {
+	for v, spent := range c.groupReplicas(func(r *replica) bool { return r.leaving && r.Spent != "" && !c.isWrittenOff(r) }) {
 		limited[v] = slices.Concat(live[v], spent)
 	}
 	return limited

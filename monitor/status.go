@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/hotpin/hotpin/internal/room"
 	pb "github.com/hotpin/hotpin/messages"
@@ -39,6 +40,8 @@ func (c *core) status() *pb.Status {
 			Limit:    f.shown().held,
 			Steps:    f.shown().Dag.Functions(),
 			Recent:   c.activity.Latest(f.name),
+
+			OldestJobSeconds: oldestJob(demand[f.name]).Round(time.Millisecond).Seconds(),
 		}
 		if route := c.route(f, serving); route.Replicas != nil {
 			summary.State = "ready"

@@ -27,6 +27,9 @@ func newExplain() *cobra.Command {
 func showExplanation(page *terminal.Page, e *pb.Explanation) {
 	if e.Steps != nil {
 		fmt.Fprintf(page, "%s is a DAG, and each of its functions scales on its own.\n", e.Function)
+		for _, fact := range e.Measured {
+			fmt.Fprintf(page, "%s.\n", fact)
+		}
 		for _, step := range e.Steps {
 			fmt.Fprintln(page)
 			showExplanation(page, step)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -36,6 +37,9 @@ func showStatus(page *terminal.Page, status *pb.Status) {
 	for _, f := range status.Functions {
 		if f.Error != "" {
 			fmt.Fprintf(page, "\n%s\n", f.Error)
+			if f.OldestJobSeconds > 0 {
+				fmt.Fprintf(page, "%s until %s can run.\n", english.Plural(int(f.Queued), "job waits", "jobs wait"), f.Name)
+			}
 		} else if f.Unmet > 0 {
 			fmt.Fprintf(page, "\n%s needs %s: %s\n", f.Name, english.Plural(int(f.Unmet), "more replica", ""), f.Limit)
 		}
@@ -105,10 +109,26 @@ func gpuRows(status *pb.Status) [][]string {
 
 func functionRows(status *pb.Status) [][]string {
 	rows := [][]string{{"FUNCTION", "VERSION", "STATE", "REPLICAS", "QUEUED", "RUNNING"}}
+	hasJobs := slices.ContainsFunc(status.Functions, func(f *pb.FunctionSummary) bool { return f.OldestJobSeconds > 0 })
+	if hasJobs {
+		rows[0] = append(rows[0], "OLDEST JOB")
+	}
 	for _, f := range status.Functions {
-		rows = append(rows, cells(f.Name, f.Version, f.State, len(f.Replicas), f.Queued, f.Running))
+		row := cells(f.Name, f.Version, f.State, len(f.Replicas), f.Queued, f.Running)
+		if hasJobs {
+			row = append(row, age(f.OldestJobSeconds))
+		}
+		rows = append(rows, row)
 	}
 	return rows
+}
+
+// age is in whole seconds, and is empty for zero.
+func age(seconds float64) string {
+	if seconds == 0 {
+		return ""
+	}
+	return (time.Duration(seconds) * time.Second).String()
 }
 
 func replicaRows(status *pb.Status) [][]string {

@@ -100,6 +100,8 @@ type Claim struct {
 	Awaited bool
 	// Queued says that it has calls queued, so its replicas are not as idle as they look.
 	Queued bool
+	// FailedOn is the nodes where it has failed to load since it last loaded, the latest last. Other nodes are tried first.
+	FailedOn []*Node
 	// LastPinned breaks ties, so that a thread freed for one function is not retaken by its last holder.
 	LastPinned time.Time
 }

@@ -152,6 +152,9 @@ func (q *search) spareCPUs(n *node) int {
 	return spare
 }
 
+// lastFailure is higher for a node where the function has failed to load more recently.
+func (q *search) lastFailure(n *node) int { return slices.Index(q.FailedOn, n.Node) }
+
 func (q *search) borrowable(n *node) int {
 	if q.Opportunistic {
 		return n.Lent
@@ -182,7 +185,7 @@ func (p *planner) takeVacancyOn(q *search, when Availability, wanted []*Node, no
 	for _, n := range p.withRoom(shelf{q.Needs, when}) {
 		isWanted := wanted != nil && slices.Contains(wanted, n.Node)
 		if (isWanted || !nowhereElse) && q.hasCPU(n) && q.hasMemory(n) &&
-			(best == nil || cmp.Or(order.TrueFirst(isWanted, bestIsWanted), q.spareCPUs(best)-q.spareCPUs(n)) < 0) {
+			(best == nil || cmp.Or(q.lastFailure(n)-q.lastFailure(best), order.TrueFirst(isWanted, bestIsWanted), q.spareCPUs(best)-q.spareCPUs(n)) < 0) {
 			best, bestIsWanted = n, isWanted
 		}
 	}

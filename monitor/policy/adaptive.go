@@ -125,7 +125,7 @@ func (o *outlook) serveQueue() int {
 	if q.Calls == 0 {
 		return 0
 	}
-	waiting, run := float64(q.Calls), o.run
+	waiting, run := q.weight(), o.run
 	switch {
 	case !q.Waiting, run == 0 && q.Offered == 0: // They may take microseconds: no replica has tried one yet.
 		return 1
@@ -143,7 +143,7 @@ func (o *outlook) serveQueue() int {
 // headroom is the number of replicas at which one more would no longer pay for itself, a start-up from now.
 func (o *outlook) headroom() int {
 	survival := o.survival()
-	staying, coming := (o.busy+float64(o.Queue.Calls))*survival, o.rate*o.run*(1-survival)
+	staying, coming := (o.busy+o.Queue.weight())*survival, o.rate*o.run*(1-survival)
 	if coming < 1e-9 {
 		return 0
 	}

@@ -67,11 +67,20 @@ type Replica struct {
 // Queue is a function's backlog, over all schedulers.
 type Queue struct {
 	Calls int
+	// Stored is how many of the calls are jobs that wait in storage.
+	Stored int
 	// Waiting is false for a backlog that is only passing.
 	Waiting bool
 	// Offered is how many replicas the calls had been offered to when they were counted.
 	Offered int
 }
+
+// mostStored is how many stored jobs one decision provides for. A backlog has no bound, and a million jobs
+// do not show that a million replicas would be kept busy. While it lasts, each decision can add more.
+const mostStored = 256
+
+// weight is how many of the calls to provide for now.
+func (q Queue) weight() float64 { return float64(q.Calls - max(0, q.Stored-mostStored)) }
 
 // Decision is how many replicas there should be and, if that is a change, why.
 type Decision struct {

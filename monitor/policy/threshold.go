@@ -80,9 +80,9 @@ func serveQueue(f Function) Decision {
 	if !q.Waiting || q.Calls == 0 {
 		return f.unchanged()
 	}
-	extra, run := ceil(float64(q.Calls)/float64(max(1, f.Slots))), f.expectedRun()
+	extra, run := ceil(q.weight()/float64(max(1, f.Slots))), f.expectedRun()
 	if run > 0 {
-		extra = min(extra, ceil(float64(q.Calls)*run.Seconds()/f.TargetWait.Seconds()))
+		extra = min(extra, ceil(q.weight()*run.Seconds()/f.TargetWait.Seconds()))
 	} else if q.Offered == 0 {
 		extra = 1 // They may take microseconds: no replica has tried one yet.
 	}
