@@ -36,7 +36,7 @@ type queue struct {
 	calls   [lanes][]*call // Oldest first.
 	jobs    int            // How many calls in the job lane are jobs, and not steps.
 	meanRun [lanes]time.Duration
-	// jobsLead is how much more time jobs have been given than plain calls, while both were waiting.
+	// jobsLead is how much more time jobs have been given than plain calls. It is negative if they have had less.
 	jobsLead time.Duration
 }
 
@@ -110,15 +110,18 @@ func (q *queue) inTurn() [lanes]lane {
 // charge notes that a lane is given a turn. It goes by the lane's usual run
 // time and not by the call's own, so a call that hangs costs its lane no more.
 func (q *queue) charge(l lane) {
-	if len(q.calls[plainLane]) == 0 || len(q.calls[jobLane]) == 0 || l == aloneLane {
-		return
+	// A lane may catch up at any time, but gets ahead only of one that is waiting.
+	least, most := min(q.jobsLead, 0), max(q.jobsLead, 0)
+	if len(q.calls[plainLane]) > 0 && len(q.calls[jobLane]) > 0 {
+		least, most = -longestCharge, longestCharge
 	}
-	cost := cmp.Or(q.meanRun[l], q.meanRun[plainLane], q.meanRun[jobLane], time.Microsecond)
-	if l == plainLane {
-		cost = -cost
+	switch cost := cmp.Or(q.meanRun[l], q.meanRun[plainLane], q.meanRun[jobLane], time.Microsecond); l {
+	case jobLane:
+		q.jobsLead = min(q.jobsLead+cost, most)
+	case plainLane:
+		q.jobsLead = max(q.jobsLead-cost, least)
+	default:
 	}
-	// A lane may take turns that the other passes up. It does not owe those for ever.
-	q.jobsLead = min(max(q.jobsLead+cost, -longestCharge), longestCharge)
 }
 
 // learn takes in how long a call of a lane has run.

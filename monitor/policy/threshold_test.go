@@ -140,7 +140,7 @@ func TestEveryDecisionIsInBoundsAndEveryChangeHasAReason(t *testing.T) {
 		}
 		f.Min, f.Lost, f.LostReason, f.History = count(5), count(2), "lost", completed(count(9), duration())
 		f.Max = count(1) * (f.Min + count(10))
-		f.Queue = Queue{count(100), count(1) == 0, count(20)}
+		f.Queue = Queue{Calls: count(100), Waiting: count(1) == 0, Offered: count(20)}
 
 		d := Threshold(f, now)
 		assert.GreaterOrEqual(t, d.Replicas, f.Min)

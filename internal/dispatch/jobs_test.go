@@ -1,0 +1,327 @@
+package dispatch
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// rig is a dispatcher with a function f and a DAG that calls f twice. Its test plays storage and the executors.
+type rig struct {
+	*Dispatcher
+	t       *testing.T
+	options *pb.Options
+	caller  mailbox
+	link    mailbox
+	lastID  uint64
+}
+
+func withRig(t *testing.T, options *pb.Options, test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{Dispatcher: New(&fakeMonitor{}, nil), t: t, options: options}
+		defer r.Abandon(&r.caller)
+		second := &pb.Step{Name: "b", Function: "f", Inputs: []*pb.Input{{Source: &pb.Input_Step{Step: "a"}}}}
+		dag := &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}, second}, Result: "b"}
+		r.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "dag", Dag: dag}}}})
+		r.Connect(1, &r.link)
+		test(t, r)
+	})
+}
+
+// serve routes f to some replicas, each of which grants a window.
+func (r *rig) serve(window int, replicas ...uint64) {
+	all := routes(r.options, replicas...)
+	for _, address := range all.Routes[0].Replicas {
+		address.Executor.Incarnation = 1
+	}
+	r.Update(all)
+	for _, id := range replicas {
+		r.Handle(&r.link, creditOf(id, window))
+	}
+}
+
+func (r *rig) fail(code pb.ErrorCode) {
+	all := routes(r.options)
+	all.Routes[0].Error = pb.Errorf(code, "it cannot run")
+	r.Update(all)
+}
+
+// job submits a job. A job of f has an argument, which tells it from a plain call.
+func (r *rig) job(call *pb.Call) {
+	r.lastID++
+	m := &pb.Message{Id: r.lastID, Body: &pb.Message_Call{Call: call}}
+	if call.Function == "f" {
+		m.Values = []*pb.Value{{Codec: pb.Bytes}}
+	}
+	r.SubmitJob(&r.caller, m, 0)
+}
+
+func (r *rig) call() {
+	r.lastID++
+	r.Submit(&r.caller, callOf(r.lastID))
+}
+
+func (r *rig) take(box *mailbox) (taken []*pb.Message) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	taken, box.messages = box.messages, nil
+	return taken
+}
+
+// handedOut returns the calls that have gone to replicas since it was last asked.
+func (r *rig) handedOut() []*pb.Message {
+	return slices.DeleteFunc(r.take(&r.link), func(m *pb.Message) bool { return m.GetCall() == nil })
+}
+
+func (r *rig) next() *pb.Message {
+	r.t.Helper()
+	calls := r.handedOut()
+	require.Len(r.t, calls, 1)
+	return calls[0]
+}
+
+func (r *rig) end(call *pb.Message, err error) { r.Handle(&r.link, pb.Respond(call.Id, err)) }
+
+func (r *rig) answersAfter(wait time.Duration) []*pb.Message {
+	time.Sleep(wait)
+	synctest.Wait()
+	return r.take(&r.caller)
+}
+
+func (r *rig) outcome() *pb.Error {
+	r.t.Helper()
+	answers := r.answersAfter(0)
+	require.Len(r.t, answers, 1)
+	return answers[0].GetResponse().GetError()
+}
+
+func TestNoJobIsClaimedOrEndedWhileItsFunctionCannotRun(t *testing.T) {
+	for _, code := range []pb.ErrorCode{pb.ErrLoadFailed, pb.ErrNoCapacity, pb.ErrUnavailable} {
+		withRig(t, nil, func(t *testing.T, r *rig) {
+			r.serve(1, 1)
+			r.job(&pb.Call{Function: "dag", Timeout: durationpb.New(time.Second)})
+			first := r.next()
+			r.fail(code)
+			assert.Empty(t, r.Room())
+
+			r.job(&pb.Call{Function: "dag"})
+			assert.Empty(t, r.outcome().Step, "a job that was claimed meanwhile goes back as one that did not start")
+			r.end(first, nil)
+			assert.Empty(t, r.answersAfter(time.Hour), "the next step waits, and the timeout does not run")
+
+			r.serve(1, 2)
+			r.end(r.next(), nil)
+			assert.Nil(t, r.outcome())
+		})
+	}
+}
+
+func TestAJobOfADagStartsAgainIfItsStepIsDeletedMidway(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.job(&pb.Call{Function: "dag"})
+		r.Update(&pb.Routes{Deleted: []string{"f"}})
+		r.end(r.next(), nil)
+		failure := r.outcome()
+		assert.True(t, failure.Interrupted)
+		assert.Empty(t, failure.Step)
+	})
+}
+
+func TestAJobsTimeoutRunsOnlyAtAReplica(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(0, 1)
+		r.job(&pb.Call{Function: "f", Timeout: durationpb.New(time.Second)})
+		assert.Empty(t, r.answersAfter(time.Minute))
+
+		r.serve(1, 1)
+		time.Sleep(900 * time.Millisecond)
+		r.end(r.next(), pb.Errorf(pb.ErrNotStarted, ""))
+		assert.Equal(t, time.Second, r.next().GetCall().Timeout.AsDuration())
+		assert.Empty(t, r.answersAfter(900*time.Millisecond))
+		time.Sleep(100 * time.Millisecond)
+		assert.Equal(t, pb.ErrTimedOut, r.outcome().Code)
+	})
+}
+
+func TestAJobWaitsToStoreItsResult(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		var hasRoom atomic.Bool
+		r.store = func(string, []*pb.Value) error {
+			if hasRoom.Load() {
+				return nil
+			}
+			return pb.Errorf(pb.ErrUnavailable, "it is full")
+		}
+		r.serve(1, 1)
+		r.job(&pb.Call{Function: "f", StoreAs: "k", Timeout: durationpb.New(time.Second)})
+		r.end(r.next(), nil)
+		assert.Empty(t, r.answersAfter(time.Hour))
+		assert.NotContains(t, r.Room(), "f", "results must not pile up here")
+		hasRoom.Store(true)
+		time.Sleep(longestStorePause)
+		assert.Nil(t, r.outcome())
+		assert.Empty(t, r.handedOut())
+	})
+}
+
+func TestAHungJobTakesOnlyTheRoomOfItsOwnReplica(t *testing.T) {
+	for name, room := range map[string]int{"f": 1, "dag": 3} {
+		withRig(t, nil, func(t *testing.T, r *rig) {
+			r.serve(room, 1)
+			for range room {
+				r.job(&pb.Call{Function: name})
+			}
+			r.serve(1, 1)
+			assert.NotContains(t, r.Room(), name)
+			r.serve(1, 2)
+			assert.EqualValues(t, room, r.Room()[name])
+		})
+	}
+}
+
+func TestJobsWhoseRoomHasGoneGoBackToStorage(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.job(&pb.Call{Function: "f"})
+		r.job(&pb.Call{Function: "f"})
+		time.Sleep(surplusWait + waitingUpdate)
+		assert.Equal(t, pb.ErrUnavailable, r.outcome().Code)
+		assert.NotContains(t, r.Room(), "f")
+		assert.Empty(t, r.Tallies(), "it has not ended")
+	})
+}
+
+func TestJobsDoNotFillMaxQueue(t *testing.T) {
+	withRig(t, &pb.Options{MaxQueue: proto.Uint32(1)}, func(t *testing.T, r *rig) {
+		r.serve(0, 1)
+		r.job(&pb.Call{Function: "f"})
+		r.call()
+		assert.Empty(t, r.answersAfter(0))
+	})
+}
+
+func TestJobsAndPlainCallsShareAReplicasTime(t *testing.T) {
+	const claimTime = 10 * time.Millisecond
+	for _, run := range [][2]time.Duration{{1, 1}, {100, 100}, {100, 1}, {1, 20}} {
+		t.Run(fmt.Sprintf("jobs of %d ms and calls of %d ms", run[0], run[1]), func(t *testing.T) {
+			withRig(t, nil, func(t *testing.T, r *rig) {
+				r.serve(1, 1)
+				for range 100 {
+					r.call()
+				}
+				var busy [2]time.Duration
+				var claimed uint32
+				for answerAt := time.Now(); busy[0]+busy[1] < 5*time.Second; {
+					call, kind := r.next(), 0
+					if call.Values == nil {
+						kind = 1
+						r.call()
+					}
+					for range run[kind] {
+						if time.Sleep(time.Millisecond); !time.Now().Before(answerAt) {
+							for range claimed {
+								r.job(&pb.Call{Function: "f"})
+							}
+							claimed, answerAt = r.Room()["f"], time.Now().Add(claimTime)
+						}
+					}
+					busy[kind] += run[kind] * time.Millisecond
+					response := pb.Succeed(call.Id)
+					response.GetResponse().RunMicros = 1000 * int64(run[kind])
+					r.Handle(&r.link, response)
+				}
+				assert.InDelta(t, 0.5, float64(busy[0])/float64(busy[0]+busy[1]), 0.1)
+			})
+		})
+	}
+}
+
+func TestACallThatDiedWithOthersRunsAloneAndHoldsNoneUp(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(4, 1)
+		r.call()
+		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed, Shared: true})
+		again := r.next()
+		require.True(t, again.GetCall().Alone)
+
+		r.end(again, pb.Errorf(pb.ErrNotStarted, "the replica has other calls"))
+		r.call()
+		assert.False(t, r.next().GetCall().Alone)
+		time.Sleep(passingWait)
+		assert.True(t, r.Demand()[0].Waiting, "another replica would help it")
+		r.serve(4, 1, 2)
+		assert.EqualValues(t, 2, r.next().GetCall().Replica)
+	})
+}
+
+func TestOnlyAJobWithRetriesRunsAgainAfterItWasStuckWithOthers(t *testing.T) {
+	stuck := &pb.Error{Code: pb.ErrTimedOut, Shared: true}
+	for retries := range uint32(2) {
+		withRig(t, &pb.Options{Retries: &retries}, func(t *testing.T, r *rig) {
+			r.serve(1, 1)
+			r.call()
+			r.end(r.next(), stuck)
+			assert.Equal(t, pb.ErrTimedOut, r.outcome().Code)
+			r.job(&pb.Call{Function: "f"})
+			r.end(r.next(), stuck)
+			assert.Equal(t, retries > 0, r.outcome().Interrupted)
+		})
+	}
+}
+
+func TestExcusedAttemptsSpendNoRetryOfAStep(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.SubmitJob(&r.caller, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: "dag", Attempt: 5}}}, 5)
+		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed, Interrupted: true})
+		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
+		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
+		assert.Equal(t, "a", r.outcome().Step)
+	})
+}
+
+func TestABacklogThatChangesAtEveryClaimIsReportedAtIntervals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		news := make(chan struct{}, 1000)
+		d := New(&fakeMonitor{news: news}, nil)
+		d.Update(routes(nil))
+		for claim := range uint32(1000) {
+			d.SetStored(map[string]Backlog{"f": {Jobs: 1_000_000 - claim, Age: time.Hour}})
+			time.Sleep(time.Millisecond)
+		}
+		synctest.Wait()
+		assert.InDelta(t, int(time.Second/waitingUpdate), len(news), 1)
+		assert.EqualValues(t, 999_001, d.Demand()[0].Stored)
+		assert.Equal(t, (time.Hour + time.Millisecond).Microseconds(), d.Demand()[0].StoredAgeMicros)
+	})
+}
+
+// BenchmarkClaim times the dispatcher's part in a claim and a report, with 1,000 functions that each have a replica and a backlog.
+func BenchmarkClaim(b *testing.B) {
+	d, backlogs := New(&fakeMonitor{}, nil), map[string]Backlog{}
+	for id := range uint64(1000) {
+		one := routes(nil, id)
+		one.Routes[0].Function.Name = fmt.Sprint(id)
+		d.Update(one)
+		backlogs[fmt.Sprint(id)] = Backlog{Jobs: 1000, Age: time.Second}
+	}
+	for name, step := range map[string]func(){"Room": func() { d.Room() }, "SetStored": func() { d.SetStored(backlogs) }, "Demand": func() { d.Demand() }} {
+		d.SetStored(backlogs)
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				step()
+			}
+		})
+	}
+}
