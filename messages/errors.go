@@ -56,6 +56,18 @@ func FailoverOf(err error) Failover {
 	return coded.GetFailover()
 }
 
+// Interrupt marks an error as the work of a planned stop or a pause, and returns it.
+func (e *Error) Interrupt() *Error {
+	e.Interrupted = true
+	return e
+}
+
+// Interrupted reports whether a planned stop or a pause caused err, which may be nil.
+func Interrupted(err error) bool {
+	coded, _ := errors.AsType[*Error](err)
+	return coded.GetInterrupted()
+}
+
 // Error returns the message, followed by the traceback if there is one.
 func (e *Error) Error() string {
 	if traceback := e.GetException().GetTraceback(); traceback != "" {
@@ -84,7 +96,7 @@ func AsError(err error) *Error {
 		return coded
 	default:
 		wrapped := Errorf(coded.Code, "%s", err.Error())
-		wrapped.Failover, wrapped.Step, wrapped.Key = coded.Failover, coded.Step, coded.Key
+		wrapped.Failover, wrapped.Step, wrapped.Key, wrapped.Interrupted = coded.Failover, coded.Step, coded.Key, coded.Interrupted
 		return wrapped
 	}
 }

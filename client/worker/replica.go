@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -116,7 +117,7 @@ func (r *replica) begin(ctx context.Context, frame wire.Frame) *call {
 	c := &call{Frame: frame, replica: r, began: time.Now(), fetched: make(chan []*pb.Value, 1), untaken: make(chan struct{}, pb.StreamWindow)}
 	ctx = context.WithValue(ctx, callKey{}, frame)
 	if left := time.Duration(frame.Milliseconds()) * time.Millisecond; left > 0 {
-		c.ctx, c.cancel = context.WithTimeout(ctx, left+deadlineGrace)
+		c.ctx, c.cancel = awake.WithTimeout(ctx, left+deadlineGrace, context.DeadlineExceeded)
 	} else {
 		c.ctx, c.cancel = context.WithCancel(ctx)
 	}

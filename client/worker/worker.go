@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/client/caller"
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -54,6 +55,7 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 	if kind, _ := syscall.GetsockoptInt(wire.CallsFD, syscall.SOL_SOCKET, syscall.SO_TYPE); kind != syscall.SOCK_SEQPACKET {
 		return fmt.Errorf("this program is a hotpin function; run it with `hotpin deploy %s`", os.Args[0])
 	}
+	defer awake.Watch()()
 	inherit := func(fd int) *os.File {
 		syscall.CloseOnExec(fd)
 		return os.NewFile(uintptr(fd), "hotpin")

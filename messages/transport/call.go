@@ -3,11 +3,13 @@ package transport
 import (
 	"context"
 	"errors"
+	"math"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -23,8 +25,19 @@ var errOverdue = errors.New("the call's timeout has passed")
 
 // Schedulers returns the scheduler tier as a client sees it. If notice is set, it gets each scheduler's Welcome, and then its notices.
 func (n *Network) Schedulers(notice func(from *Peer, m *pb.Message), addresses ...string) *Remote {
-	greet := func(ctx context.Context, scheduler *Peer) error {
-		response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{}}})
+	return n.Remote(schedulerService(notice), addresses...)
+}
+
+// SchedulersForFunctions returns the scheduler tier as running functions see it. A draining scheduler serves them if no other does.
+func (n *Network) SchedulersForFunctions() *Remote {
+	service := schedulerService(nil)
+	service.LastResort = true
+	return n.Remote(service)
+}
+
+func schedulerService(notice func(from *Peer, m *pb.Message)) Service {
+	greet := func(ctx context.Context, scheduler *Peer, lastResort bool) error {
+		response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{LastResort: lastResort}}})
 		switch welcome := response.GetResponse().GetWelcome(); {
 		case err == nil && welcome == nil:
 			return pb.Errorf(pb.ErrInvalid, "that member is not a scheduler; clients connect to a scheduler, and members join a monitor")
@@ -33,7 +46,7 @@ func (n *Network) Schedulers(notice func(from *Peer, m *pb.Message), addresses .
 		}
 		return err
 	}
-	return n.Remote(Service{Tier: pb.Scheduler, Patience: schedulerPatience, Greet: greet, Notice: notice}, addresses...)
+	return Service{Tier: pb.Scheduler, Patience: schedulerPatience, Greet: greet, Notice: notice}
 }
 
 // Call sends a call to a scheduler and waits for its response, cancelling it if
@@ -43,21 +56,21 @@ func (n *Network) Schedulers(notice func(from *Peer, m *pb.Message), addresses .
 func (r *Remote) Call(ctx context.Context, m *pb.Message, chunk func(values []*pb.Value, taken func())) (*pb.Message, error) {
 	call := m.GetCall()
 	timeout := call.Timeout.AsDuration()
-	var deadline time.Time
+	var deadline awake.Time
 	connecting, answering := ctx, ctx
 	if timeout > 0 { // A scheduler refuses any other.
-		deadline = time.Now().Add(timeout)
+		deadline = awake.Now().Add(timeout)
 		var stopConnecting, stopAnswering func()
-		connecting, stopConnecting = context.WithDeadlineCause(ctx, deadline, errOverdue)
+		connecting, stopConnecting = awake.WithTimeout(ctx, timeout, errOverdue)
 		defer stopConnecting()
-		answering, stopAnswering = context.WithDeadlineCause(ctx, deadline.Add(timeoutGrace), errOverdue)
+		answering, stopAnswering = awake.WithTimeout(ctx, min(timeout, math.MaxInt64-timeoutGrace)+timeoutGrace, errOverdue)
 		defer stopAnswering()
 	}
 	for lost := error(nil); ; {
 		last := r.Current()
 		scheduler, err := r.Peer(connecting)
 		if timeout > 0 && err == nil && (lost != nil || scheduler != last) { // It has waited for a scheduler, or been at another.
-			call.Timeout, err = TimeoutAt(deadline), context.Cause(connecting)
+			call.Timeout, err = TimeoutAt(time.Now().Add(awake.Until(deadline))), context.Cause(connecting)
 		}
 		if errors.Is(err, errOverdue) {
 			return nil, errUnanswered(call, timeout, call.Attempt > 0)
@@ -77,6 +90,8 @@ func (r *Remote) Call(ctx context.Context, m *pb.Message, chunk func(values []*p
 		}
 		if errors.Is(err, errOverdue) {
 			err = errUnanswered(call, timeout, true)
+		} else if failure := response.GetResponse().GetError(); errors.Is(err, pb.ErrCrashed) && pb.Interrupted(lost) {
+			failure.Interrupted = true // The attempt that the stop cut used up its retries.
 		}
 		return response, err
 	}

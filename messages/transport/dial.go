@@ -16,10 +16,6 @@ import (
 const (
 	connectTimeout   = 2 * time.Second
 	handshakeTimeout = 5 * time.Second
-	// silenceLimit ends a connection whose other end is frozen or cut off. It is
-	// generous, because a ping waits behind the frame being sent; the monitor
-	// notices a silent member much sooner.
-	silenceLimit = 15 * time.Second
 
 	dialEvents = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL |
 		zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED
@@ -37,7 +33,7 @@ type dialer struct {
 
 // Dial connects, and returns once the other end has accepted the token.
 func (n *Network) Dial(ctx context.Context, address string, handler Handler) (*Peer, error) {
-	return n.dial(ctx, address, handler, silenceLimit)
+	return n.dial(ctx, address, handler, n.silenceLimit)
 }
 
 func (n *Network) dial(ctx context.Context, address string, handler Handler, silence time.Duration) (p *Peer, err error) {
@@ -82,9 +78,6 @@ func (n *Network) connect(ctx context.Context, a Address, target netip.AddrPort,
 			z.SetIpv6(target.Addr().Is6()),
 			z.SetConnectTimeout(connectTimeout),
 			z.SetHandshakeIvl(handshakeTimeout),
-			z.SetHeartbeatIvl(silence/5),
-			z.SetHeartbeatTimeout(silence),
-			z.SetHeartbeatTtl(silenceLimit),
 			// Turning reconnection off would discard unread messages at a
 			// disconnect, so it is put off until the socket is long closed.
 			z.SetReconnectIvl(time.Hour),
@@ -109,6 +102,7 @@ func (n *Network) connect(ctx context.Context, a Address, target netip.AddrPort,
 		e.stop()
 		return nil, err
 	}
+	go beat(silence, d.peer.done, d.ping)
 	return d.peer, nil
 }
 
@@ -120,7 +114,7 @@ func (d *dialer) drain() {
 	for received, ok := e.receive(); ok; received, ok = e.receive() {
 		d.peer.deliver(received, d.handler)
 	}
-	if d.lost {
+	if d.lost = d.lost || d.peer.silence.Load() > silentBeats; d.lost {
 		e.stop()
 	}
 }

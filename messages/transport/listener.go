@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	zmq "github.com/pebbe/zmq4"
@@ -25,6 +26,9 @@ type listener struct {
 	// here, with its peer once that has sent something.
 	connections map[int][]*Peer
 	leaving     []*Peer
+
+	beaten   atomic.Bool   // A beat has passed since silent peers were last looked for.
+	finished chan struct{} // Closed when the socket is no longer served.
 }
 
 // Serve takes over a bound TCP socket and serves it until the Network closes.
@@ -58,8 +62,12 @@ func (n *Network) Serve(bound *net.TCPListener, mechanism Mechanism, handler Han
 		_ = unix.Close(fd)
 		return fmt.Errorf("serve %s: %w", address, err)
 	}
-	l := &listener{endpoint: e, handler: handler, peers: map[string]*Peer{}, connections: map[int][]*Peer{}}
+	l := &listener{endpoint: e, handler: handler, peers: map[string]*Peer{}, connections: map[int][]*Peer{}, finished: make(chan struct{})}
 	go e.run(l.drain, l.finish)
+	go beat(n.silenceLimit, l.finished, func() {
+		l.beaten.Store(true)
+		e.wake()
+	})
 	return nil
 }
 
@@ -80,6 +88,9 @@ func (l *listener) drain() {
 		}
 		for i := 0; more && i < readRound; i++ {
 			more = l.readMessage()
+		}
+		if !more && l.beaten.Swap(false) {
+			l.dropSilent()
 		}
 		for _, p := range l.leaving {
 			delete(l.peers, string(p.identity))
@@ -144,6 +155,7 @@ func (l *listener) admit(identity []byte, fd int) *Peer {
 }
 
 func (l *listener) finish() time.Duration {
+	close(l.finished)
 	for _, p := range l.peers {
 		p.flush()
 		p.disconnect(l.handler)

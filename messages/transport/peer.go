@@ -14,6 +14,11 @@ type Peer struct {
 	done    chan struct{}
 	address string      // As it was dialled, if it was.
 	leaving atomic.Bool // It has said so to a [Remote].
+	// lastResort is true if a [Remote] turned to it only because every member was draining.
+	lastResort bool
+
+	silence atomic.Int32 // The beats since its last message.
+	pings   bool         // It has sent a Ping. Only the socket's goroutine touches it.
 
 	lastID  atomic.Uint64
 	mu      sync.Mutex
@@ -118,6 +123,7 @@ func (p *Peer) claim(id uint64, last bool) func(*pb.Message) {
 }
 
 func (p *Peer) deliver(received delivery, handler Handler) {
+	p.silence.Store(0)
 	if handler.Batch == nil {
 		p.handle(received, handler)
 	} else {
@@ -136,6 +142,14 @@ func (p *Peer) handle(received delivery, handler Handler) {
 			continue
 		} else if err != nil {
 			m = pb.Respond(m.Id, err)
+		}
+		if m.GetPing() != nil {
+			p.pings = true
+			p.Send(pb.Succeed(m.Id))
+			continue
+		}
+		if m.Id == pingID && !accepted {
+			continue
 		}
 		if last := m.GetResponse() != nil; last || m.GetChunk() != nil {
 			if done := p.claim(m.Id, last); done != nil {

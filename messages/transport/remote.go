@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -30,7 +31,9 @@ type Service struct {
 	// Patience is how long requests wait for a member to replace the last one.
 	Patience time.Duration
 	// Greet, if set, must succeed before a connection is used.
-	Greet func(context.Context, *Peer) error
+	Greet func(ctx context.Context, p *Peer, lastResort bool) error
+	// LastResort has the members greeted once more, as a last resort, when none has accepted a greeting.
+	LastResort bool
 	// Notice, if set, gets what a member sends unasked, as a [Handler] would.
 	Notice func(from *Peer, m *pb.Message)
 }
@@ -42,17 +45,22 @@ type Remote struct {
 	service   Service
 	addresses atomic.Pointer[[]string]
 	current   atomic.Pointer[Peer]
+	patience  atomic.Int64 // A time.Duration.
 
 	dialing     singleflight.Group
-	outageStart time.Time // Zero unless the last attempt failed. Only dialing touches it.
+	outageStart awake.Time // Zero unless the last attempt failed. Only dialing touches it.
 }
 
 // Remote returns a service that is not yet connected.
 func (n *Network) Remote(service Service, addresses ...string) *Remote {
 	r := &Remote{network: n, service: service}
 	r.addresses.Store(&addresses)
+	r.SetPatience(service.Patience)
 	return r
 }
+
+// SetPatience replaces the service's Patience, also for the requests that are waiting.
+func (r *Remote) SetPatience(patience time.Duration) { r.patience.Store(int64(patience)) }
 
 // Addresses returns where the service is. The caller must not change them.
 func (r *Remote) Addresses() []string { return *r.addresses.Load() }
@@ -62,6 +70,8 @@ func (r *Remote) SetAddresses(addresses []string) {
 	r.addresses.Store(&addresses)
 	if p := r.current.Load(); p != nil && !slices.Contains(addresses, p.address) {
 		p.Close()
+	} else if p != nil && p.lastResort {
+		p.leaving.Store(true) // A member that is not draining may have joined.
 	}
 }
 
@@ -84,7 +94,7 @@ func (r *Remote) Peer(ctx context.Context) (*Peer, error) {
 // Request is [Peer.Request] for a request that is safe to repeat: if its member goes, it is sent to another.
 func (r *Remote) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	var lost error
-	for range maxSends {
+	for losses := 0; losses < maxSends; {
 		p, err := r.Peer(ctx)
 		if err != nil {
 			return nil, errors.Join(lost, err)
@@ -94,7 +104,9 @@ func (r *Remote) Request(ctx context.Context, m *pb.Message) (*pb.Message, error
 		if pb.FailoverOf(err) == pb.NoFailover || !p.Spent() {
 			return response, err
 		}
-		lost = err
+		if lost = err; !p.leaving.Load() {
+			losses++
+		}
 	}
 	return nil, lost
 }
@@ -104,16 +116,23 @@ func (r *Remote) connect() (*Peer, error) {
 	if last != nil && !last.Spent() {
 		return last, nil
 	}
-	r.outageStart = cmp.Or(r.outageStart, time.Now())
+	r.outageStart = cmp.Or(r.outageStart, awake.Now())
 	for {
-		p, err := r.dialAny(last)
+		frozen := awake.Frozen()
+		p, err := r.dialAny(last, false)
+		if r.service.LastResort && errors.Is(err, pb.ErrUnavailable) {
+			p, err = r.dialAny(last, true)
+		}
+		if err != nil && awake.Frozen() != frozen { // ZeroMQ times a handshake by the clock.
+			continue
+		}
 		if err == nil {
-			r.outageStart = time.Time{}
+			r.outageStart = awake.Time{}
 			r.current.Store(p)
 			return p, nil
 		}
 		// With no connection ever made, the address is more likely wrong than its member restarting.
-		if last == nil || !errors.Is(err, pb.ErrUnavailable) || time.Since(r.outageStart) >= r.service.Patience {
+		if last == nil || !errors.Is(err, pb.ErrUnavailable) || awake.Since(r.outageStart) >= time.Duration(r.patience.Load()) {
 			return nil, err
 		}
 		select {
@@ -125,7 +144,7 @@ func (r *Remote) connect() (*Peer, error) {
 }
 
 // dialAny returns the first connection to succeed. The address of the last one goes to the back.
-func (r *Remote) dialAny(last *Peer) (*Peer, error) {
+func (r *Remote) dialAny(last *Peer, lastResort bool) (*Peer, error) {
 	addresses := *r.addresses.Load()
 	if len(addresses) == 0 {
 		return nil, pb.Errorf(pb.ErrUnavailable, "no %s member is up; try again when `hotpin status` lists one", r.service.Tier.Word())
@@ -146,7 +165,7 @@ func (r *Remote) dialAny(last *Peer) (*Peer, error) {
 		var overdue <-chan time.Time
 		if started < len(addresses) {
 			go func(address string) {
-				p, err := r.dial(ctx, address)
+				p, err := r.dial(ctx, address, lastResort)
 				select {
 				case outcomes <- outcome{p, err}:
 				case <-ctx.Done():
@@ -174,7 +193,7 @@ func (r *Remote) dialAny(last *Peer) (*Peer, error) {
 	return nil, errors.Join(failures...)
 }
 
-func (r *Remote) dial(ctx context.Context, address string) (*Peer, error) {
+func (r *Remote) dial(ctx context.Context, address string, lastResort bool) (*Peer, error) {
 	p, err := r.network.Dial(ctx, address, Handler{Message: func(from *Peer, m *pb.Message) {
 		if departure := m.GetDeparture(); departure != nil && departure.Member.GetTier() != pb.Executor { // Of which a scheduler also tells.
 			from.leaving.Store(true)
@@ -183,7 +202,8 @@ func (r *Remote) dial(ctx context.Context, address string) (*Peer, error) {
 		}
 	}})
 	if err == nil && r.service.Greet != nil {
-		if err = r.service.Greet(ctx, p); err != nil {
+		p.lastResort = lastResort
+		if err = r.service.Greet(ctx, p, lastResort); err != nil {
 			p.Close()
 			return nil, err
 		}

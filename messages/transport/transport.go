@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	zmq "github.com/pebbe/zmq4"
 	"github.com/sirupsen/logrus"
@@ -50,7 +51,8 @@ type Network struct {
 	life context.Context // Ends at Close.
 	end  func()
 
-	borrows atomic.Bool
+	borrows      atomic.Bool
+	silenceLimit time.Duration
 
 	mu        sync.Mutex
 	endpoints map[*endpoint]struct{} // Nil once closed.
@@ -71,7 +73,7 @@ func New(token string, log logrus.FieldLogger) (*Network, error) {
 	if err := z.SetMaxSockets(16384); err != nil {
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
-	n := &Network{credentials: newCredentials(token), zmq: z, log: log, endpoints: map[*endpoint]struct{}{}}
+	n := &Network{credentials: newCredentials(token), zmq: z, log: log, silenceLimit: silenceLimit, endpoints: map[*endpoint]struct{}{}}
 	n.life, n.end = context.WithCancel(context.Background())
 	return n, nil
 }

@@ -1,0 +1,44 @@
+package awake
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestATimeoutLeavesOutAFreeze(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		latest.Store(&sighting{at: time.Now()}) // With no ticks, the process looks frozen.
+		t.Cleanup(func() { latest.Store(nil) })
+		began, late := Now(), errors.New("late")
+		ctx, cancel := WithTimeout(t.Context(), time.Minute, late)
+		defer cancel()
+
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		assert.NoError(t, ctx.Err())
+		assert.Equal(t, tick, Since(began))
+
+		for ctx.Err() == nil {
+			time.Sleep(tick)
+			read(0)
+			synctest.Wait()
+		}
+		assert.Equal(t, late, context.Cause(ctx))
+		assert.Equal(t, time.Minute, Since(began))
+		assert.Equal(t, time.Minute-tick, Frozen())
+	})
+}
+
+func TestAWatchedProcessThatRunsIsNeverFrozen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		defer Watch()()
+		began := Now()
+		time.Sleep(time.Hour)
+		assert.Equal(t, time.Hour, Since(began))
+	})
+}
