@@ -41,7 +41,7 @@ type cluster struct {
 
 func startCluster(ctx context.Context, dir home.Dir) (*cluster, error) {
 	start := time.Now()
-	if err := launcher.Detach(dir, "up", "--port=0"); err != nil {
+	if err := launcher.Detach(dir, func(string) {}, "up", "--port=0"); err != nil {
 		return nil, err
 	}
 	c := &cluster{home: dir, startTime: time.Since(start)}

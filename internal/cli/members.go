@@ -15,8 +15,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/executor/steward"
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/launcher"
 	"github.com/hotpin/hotpin/internal/member"
 	"github.com/hotpin/hotpin/internal/setting"
 	pb "github.com/hotpin/hotpin/messages"
@@ -38,7 +40,7 @@ type memberCommand struct {
 	short, example          string
 	name, listen, advertise string
 	join                    []string
-	supervised              bool
+	supervised, launched    bool
 	configurable            *pflag.FlagSet // Its settings.
 	run                     func(context.Context) error
 
@@ -59,11 +61,21 @@ func (m *memberCommand) command() *cobra.Command {
 			if err := m.prepare(flags); err != nil {
 				return setting.Trace(err, flags)
 			}
+			if m.launched {
+				held, err := launcher.Enlist(m.home, m.name)
+				if err != nil {
+					return err
+				}
+				defer held.Close()
+			}
+			defer awake.Watch()()
 			return m.run(cmd.Context())
 		},
 	}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().AddFlagSet(flags)
+	cmd.Flags().BoolVar(&m.launched, launcher.MemberFlag, false, "")
+	_ = cmd.Flags().MarkHidden(launcher.MemberFlag)
 	if m.tier == pb.Executor {
 		cmd.Flags().BoolVar(&m.supervised, "supervised", false, "")
 		_ = cmd.Flags().MarkHidden("supervised")

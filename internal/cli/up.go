@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/drain"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/launcher"
@@ -90,7 +91,7 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 		return err
 	}
 	if up.detach && !up.detached {
-		if err := launcher.Detach(config.Home, os.Args[1:]...); err != nil {
+		if err := launcher.Detach(config.Home, func(progress string) { say("%s", progress) }, os.Args[1:]...); err != nil {
 			return err
 		}
 		cluster, err := config.Home.ReadCluster()
@@ -110,6 +111,7 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	if err := up.addPools(&config); err != nil {
 		return err
 	}
+	config.Waiting = func(progress string) { up.sayWaiting(config.Log, progress) }
 	config.Ready = func(cluster home.Cluster) {
 		switch {
 		case up.detached:
@@ -122,9 +124,21 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	}
 	// Catching it turns a write to a reader that has gone, such as an interrupted `up -d`, into a mere error.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	defer awake.Watch()()
 	ctx, stop := drain.OnSignals(ctx, up.drainTimeout)
 	config.Drain = stop.Begun()
 	return launcher.Run(ctx, config)
+}
+
+func (up *upCommand) sayWaiting(log logrus.FieldLogger, progress string) {
+	if up.detached {
+		launcher.TellWaiting(progress)
+	}
+	if up.detached || up.logFormat == "json" {
+		log.WithField("reason", progress).Info("the start is waiting")
+	} else {
+		say("%s", progress)
+	}
 }
 
 // httpBind is the host of the schedulers' HTTP ports. They stay on loopback unless something protects the tokens that they take.

@@ -67,8 +67,11 @@ func (d Dir) Store() string { return d.path("store.db") }
 // Lock is the file that a running `hotpin up` holds locked.
 func (d Dir) Lock() string { return d.path("hotpin.lock") }
 
-// Locks is the folder of the files by which executors share the machine.
+// Locks is the folder of the files by which executors share the machine, and by which members are found.
 func (d Dir) Locks() string { return d.path("locks") }
+
+// MemberLock is the file that a member of `hotpin up` holds locked.
+func (d Dir) MemberLock(name string) string { return d.path("locks", name+".member") }
 
 // Claims is the file by which the members here know which CPUs are dedicated.
 func (d Dir) Claims() string { return d.path("locks", "cpus") }

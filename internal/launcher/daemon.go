@@ -1,16 +1,14 @@
 package launcher
 
 import (
-	"context"
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
+	"strings"
 	"syscall"
-	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/hotpin/hotpin/internal/home"
@@ -24,50 +22,13 @@ const (
 	// DetachedFlag tells `hotpin up` that [Detach] started it, and waits for [Tell].
 	DetachedFlag = "detached"
 	toldReady    = "ready"
-	exitPoll     = 5 * time.Millisecond
+	// toldWaiting begins each line of progress that comes before the outcome.
+	toldWaiting = "waiting: "
 )
 
-// lock claims a state folder for this process. It is a POSIX record lock, which
-// the kernel drops at exit and whose holder it will name, so no stale pid is ever signalled.
-func lock(dir home.Dir) (unlock func(), err error) {
-	if err := dir.Make(); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(dir.Lock(), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, fmt.Errorf("lock the state folder: %w", err)
-	}
-	err = unix.FcntlFlock(file.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
-	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-		err = fmt.Errorf("a cluster is already running in %s; stop it with `hotpin down`, or set HOTPIN_HOME and --port for a second one", dir)
-	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return func() { _ = file.Close() }, nil
-}
-
-// Supervisor returns the pid of the `hotpin up` that runs in a state folder, or zero.
-func Supervisor(dir home.Dir) (int, error) {
-	file, err := os.Open(dir.Lock())
-	if errors.Is(err, fs.ErrNotExist) {
-		return 0, nil
-	} else if err != nil {
-		return 0, err
-	}
-	defer file.Close()
-	holder := unix.Flock_t{Type: unix.F_WRLCK}
-	if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &holder); err != nil || holder.Type == unix.F_UNLCK {
-		return 0, err
-	}
-	if holder.Pid <= 0 {
-		return 0, fmt.Errorf("the cluster in %s runs in another container or on another machine; stop it there", dir)
-	}
-	return int(holder.Pid), nil
-}
-
 // Detach runs `hotpin up` in the background with args, and returns once its cluster is ready or has failed.
-func Detach(dir home.Dir, args ...string) error {
+// Meanwhile it passes on what the cluster says that it is waiting for.
+func Detach(dir home.Dir, waiting func(string), args ...string) error {
 	if err := dir.Make(); err != nil {
 		return err
 	}
@@ -88,16 +49,31 @@ func Detach(dir home.Dir, args ...string) error {
 	if err != nil {
 		return fmt.Errorf("start the cluster: %w", err)
 	}
-	told, _ := io.ReadAll(news)
-	if string(told) == toldReady {
+	told := awaitOutcome(news, waiting)
+	if told == toldReady {
 		go func() { _ = cmd.Wait() }() // For a caller that outlives the cluster.
 		return nil
 	}
-	if exit := cmd.Wait(); len(told) == 0 {
+	if exit := cmd.Wait(); told == "" {
 		return fmt.Errorf("the cluster did not start (%w): %s", exit, logfile.LastLine(dir.Log(Name)))
 	}
-	return errors.New(string(told))
+	return errors.New(told)
 }
+
+func awaitOutcome(news io.Reader, waiting func(string)) string {
+	for lines := bufio.NewReader(news); ; {
+		line, _ := lines.ReadString('\n')
+		progress, ok := strings.CutPrefix(line, toldWaiting)
+		if !ok {
+			rest, _ := io.ReadAll(lines)
+			return line + string(rest)
+		}
+		waiting(strings.TrimSpace(progress))
+	}
+}
+
+// TellWaiting gives the [Detach] that started this process one line on what the start is waiting for.
+func TellWaiting(progress string) { _, _ = os.Stdout.WriteString(toldWaiting + progress + "\n") }
 
 // Tell gives the [Detach] that started this process its outcome. Only the first call is heard.
 func Tell(outcome error) {
@@ -108,38 +84,4 @@ func Tell(outcome error) {
 	_, _ = os.Stdout.WriteString(text)
 	// Replaced and not closed, so that no later file becomes standard output.
 	_ = unix.Dup2(unix.Stderr, unix.Stdout)
-}
-
-// Stop drains the cluster in a state folder and waits until its last process has
-// gone. If ctx ends first, the drain is cut short. It reports whether there was a cluster.
-func Stop(ctx context.Context, dir home.Dir) (bool, error) {
-	pid, err := Supervisor(dir)
-	if pid == 0 {
-		return false, errors.Join(err, machinesLeft(dir))
-	}
-	if err := syscall.Kill(pid, syscall.SIGTERM); err != nil {
-		return true, fmt.Errorf("stop the cluster (pid %d): %w", pid, err)
-	}
-	defer context.AfterFunc(ctx, func() { _ = syscall.Kill(pid, syscall.SIGINT) })()
-	for isRunning(pid) {
-		time.Sleep(exitPoll)
-	}
-	return true, machinesLeft(dir)
-}
-
-func machinesLeft(dir home.Dir) error {
-	if warning, err := os.ReadFile(dir.MachinesLeft()); err == nil {
-		return fmt.Errorf("the cluster is down, but %s", warning)
-	}
-	return nil
-}
-
-// isRunning counts a zombie as gone, since a container's init may never reap it.
-func isRunning(pid int) bool {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return false
-	}
-	stat, err := process.Stat()
-	return err == nil && stat.State != "Z"
 }

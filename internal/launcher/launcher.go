@@ -6,14 +6,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/reaper"
 	"github.com/hotpin/hotpin/internal/systemd"
@@ -24,6 +27,8 @@ const (
 	startTimeout = 30 * time.Second
 	readyPoll    = 5 * time.Millisecond
 )
+
+var errStopped = errors.New("stopped before the cluster was ready")
 
 // stopOrder lets each tier finish its work while the tiers that it needs are
 // still there. The monitors go before the executors, so that no replica is moved.
@@ -55,18 +60,23 @@ type Config struct {
 	Log     logrus.FieldLogger
 	// Drain is closed to stop the cluster gracefully. The end of Run's context cuts that short.
 	Drain <-chan struct{}
+	// Waiting is told what holds the start up.
+	Waiting func(string)
 	// Ready is called once every member has joined.
 	Ready func(home.Cluster)
 }
 
 // Run starts the cluster and supervises it until it has been stopped. It leaves no process.
 func Run(ctx context.Context, config Config) (err error) {
-	unlock, err := lock(config.Home)
+	held, err := lock(config.Home, config.Home.Lock())
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer held.Close()
 	defer os.Remove(config.Home.ClusterFile())
+	if err := config.clearWay(ctx); err != nil {
+		return err
+	}
 
 	// It lasts through the stop: after `hotpin down`, systemd would take a silent drain for a hang, and restart the cluster.
 	running, ended := context.WithCancel(context.WithoutCancel(ctx))
@@ -113,6 +123,24 @@ func Run(ctx context.Context, config Config) (err error) {
 	return nil
 }
 
+// clearWay stops the members of an earlier cluster whose supervisor was killed. Their calls may still be using its folders and its store.
+func (c Config) clearWay(ctx context.Context) error {
+	earlier, err := findMembers(c.Home)
+	if err != nil || len(earlier) == 0 {
+		return err
+	}
+	defer earlier.release()
+	c.Waiting(fmt.Sprintf("The last `hotpin up` was killed. Waiting for its members (%s) to end their calls and stop; `hotpin down --timeout 0s` cuts the calls short.",
+		strings.Join(slices.Sorted(maps.Keys(earlier)), ", ")))
+	earlier.stop(ctx)
+	select {
+	case <-c.Drain:
+		return errStopped
+	default:
+		return nil
+	}
+}
+
 // warnOfMachines leaves word for [Stop], which stands until they are known to be gone, since a machine that is left costs money.
 func (c *cluster) warnOfMachines(cause error) error {
 	const format = "some of the pools' machines may be left: %v\nTo end them, run `hotpin up` with the pools that made them, and then `hotpin down`. If they are gone, remove %s"
@@ -140,13 +168,13 @@ func stopAll(processes []*process) {
 
 // awaitReady returns once the monitor lists every member and each scheduler has its routes.
 func awaitReady(ctx context.Context, drain <-chan struct{}, cluster home.Cluster, members int) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, errors.New("the cluster was not ready in "+startTimeout.String()+"; its logs may say why"))
+	ctx, cancel := awake.WithTimeout(ctx, startTimeout, errors.New("the cluster was not ready in "+startTimeout.String()+"; its logs may say why"))
 	defer cancel()
 	for !isReady(ctx, cluster, members) {
 		select {
 		case <-time.After(readyPoll):
 		case <-drain:
-			return errors.New("stopped before the cluster was ready")
+			return errStopped
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

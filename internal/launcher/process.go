@@ -14,6 +14,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/home"
 	"github.com/hotpin/hotpin/internal/logfile"
 	"github.com/hotpin/hotpin/internal/reaper"
@@ -52,7 +53,7 @@ func newProcess(config Config, tier pb.Tier, name string, args []string) *proces
 	return &process{
 		name:     name,
 		tier:     tier,
-		args:     slices.Concat([]string{tier.Word(), "--name=" + name}, args, config.Flags[tier]),
+		args:     slices.Concat([]string{tier.Word(), "--name=" + name, "--" + MemberFlag}, args, config.Flags[tier]),
 		home:     config.Home,
 		log:      config.Log.WithField("member", name),
 		stopping: make(chan struct{}),
@@ -151,7 +152,7 @@ func runChild(ctx context.Context, children *reaper.Reaper, cmd *exec.Cmd, drain
 	}
 	signalAt(drain, syscall.SIGTERM)
 	signalAt(ctx.Done(), syscall.SIGINT) // It cuts a drain short.
-	overdue, cancel := context.WithTimeout(context.WithoutCancel(ctx), killAfter)
+	overdue, cancel := awake.WithTimeout(context.WithoutCancel(ctx), killAfter, nil)
 	defer cancel()
 	signalAt(overdue.Done(), syscall.SIGKILL)
 	exit := child.Wait()

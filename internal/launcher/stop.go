@@ -1,0 +1,123 @@
+package launcher
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/hotpin/hotpin/internal/awake"
+	"github.com/hotpin/hotpin/internal/home"
+)
+
+const exitPoll = 5 * time.Millisecond
+
+// Stop drains the cluster in a state folder and waits until its last process has
+// gone. If ctx ends first, the drain is cut short. It reports whether there was a cluster.
+func Stop(ctx context.Context, dir home.Dir) (found bool, err error) {
+	supervisor, err := Supervisor(dir)
+	if err != nil {
+		return false, err
+	}
+	members, err := findMembers(dir) // Now, since later ones may be those of the next `hotpin up`.
+	if err != nil {
+		return false, err
+	}
+	defer members.release()
+	if supervisor != 0 {
+		if err := syscall.Kill(supervisor, syscall.SIGTERM); err != nil {
+			return true, fmt.Errorf("stop the cluster (pid %d): %w", supervisor, err)
+		}
+		spare := context.AfterFunc(ctx, func() { _ = syscall.Kill(supervisor, syscall.SIGINT) })
+		awaitExit(supervisor)
+		spare()
+	}
+	members.stop(ctx) // They outlive only a supervisor that was killed.
+	if next, err := Supervisor(dir); next == 0 && err == nil && len(members) > 0 {
+		_ = os.Remove(dir.ClusterFile()) // A supervisor that was not killed has removed it.
+	}
+	return supervisor != 0 || len(members) > 0, machinesLeft(dir)
+}
+
+func machinesLeft(dir home.Dir) error {
+	if warning, err := os.ReadFile(dir.MachinesLeft()); err == nil {
+		return fmt.Errorf("the cluster is down, but %s", warning)
+	}
+	return nil
+}
+
+// members are the running processes that a `hotpin up` has started in a state folder, by name.
+type members map[string]*os.Process
+
+func findMembers(dir home.Dir) (members, error) {
+	found := members{}
+	files, _ := fs.Glob(os.DirFS(dir.Locks()), filepath.Base(dir.MemberLock("*")))
+	for _, file := range files {
+		name := strings.TrimSuffix(file, filepath.Ext(file))
+		pid, err := holder(dir, dir.MemberLock(name))
+		if err != nil {
+			found.release()
+			return nil, err
+		}
+		if pid != 0 {
+			found[name], _ = os.FindProcess(pid) // It never fails on Linux, and a signal to it never reaches a later owner of the pid.
+		}
+	}
+	return found, nil
+}
+
+func (m members) release() {
+	for _, process := range m {
+		_ = process.Release()
+	}
+}
+
+// stop lets the members drain, one tier after another, and cuts that short if ctx ends.
+func (m members) stop(ctx context.Context) {
+	for _, tier := range stopOrder {
+		var stopping sync.WaitGroup
+		for name, process := range m {
+			if strings.HasPrefix(name, tier.Word()+"-") {
+				stopping.Go(func() { stopOrphan(ctx, process) })
+			}
+		}
+		stopping.Wait()
+	}
+}
+
+// stopOrphan does for a member what [runChild] would have done.
+func stopOrphan(ctx context.Context, process *os.Process) {
+	if process.Signal(syscall.SIGTERM) != nil {
+		return // It has gone.
+	}
+	_ = process.Signal(syscall.SIGCONT)
+	for ctx.Err() == nil && isRunning(process.Pid) {
+		time.Sleep(exitPoll)
+	}
+	_ = process.Signal(syscall.SIGINT) // It cuts a drain short.
+	defer awake.AfterFunc(killAfter, func() { _ = process.Kill() }).Stop()
+	awaitExit(process.Pid)
+}
+
+func awaitExit(pid int) {
+	for isRunning(pid) {
+		time.Sleep(exitPoll)
+	}
+}
+
+// isRunning counts a zombie as gone, since a container's init may never reap it.
+func isRunning(pid int) bool {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return false
+	}
+	stat, err := process.Stat()
+	return err == nil && stat.State != "Z"
+}
