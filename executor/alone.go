@@ -3,6 +3,7 @@ package executor
 import (
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
@@ -17,7 +18,7 @@ const firstPatience = time.Second
 // again while any of those calls is left, so a call that hangs costs it one pause and no more.
 type isolation struct {
 	emptyingFor *transport.Peer // The sender that it is emptying itself for, or nil.
-	giveUp      *time.Timer
+	giveUp      *awake.Timer
 	failures    int    // How many times in a row it has given up. Its patience doubles with each.
 	lastSlow    uint64 // The id of the last call that it had when it gave up.
 }
@@ -46,8 +47,8 @@ func (r *replica) runsAlone() bool { return len(r.calls) > 0 && r.calls[0].reque
 func (r *replica) startEmptying(sender *transport.Peer) {
 	r.emptyingFor = sender
 	r.ledger.Resize(1)
-	var timer *time.Timer
-	timer = time.AfterFunc(firstPatience<<min(r.failures, 16), func() {
+	var timer *awake.Timer
+	timer = awake.AfterFunc(firstPatience<<min(r.failures, 16), func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.emptyingFor != nil && r.giveUp == timer {

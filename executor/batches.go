@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -17,7 +18,7 @@ const (
 // batching is how a replica with concurrency or batches is given its calls. With no batch size, each call is a batch.
 type batching struct {
 	batches   int // How many are running.
-	feedTimer *time.Timer
+	feedTimer *awake.Timer
 }
 
 type batch struct{ unended int }
@@ -28,15 +29,15 @@ func (r *replica) releaseBatches() {
 	size := int(max(1, o.GetBatchSize()))
 	for r.released < len(r.calls) && r.batches < o.ConcurrencyOrDefault() {
 		members := r.calls[r.released:min(r.released+size, len(r.calls))]
-		if wait := o.GetBatchWait().AsDuration() - time.Since(members[0].began); wait > 0 && len(members) < size && r.spent == "" && !r.runsAlone() {
+		if wait := o.GetBatchWait().AsDuration() - awake.Since(members[0].began); wait > 0 && len(members) < size && r.spent == "" && !r.runsAlone() {
 			r.feedAfter(wait)
 			return
 		}
-		b, now := &batch{len(members)}, time.Now()
+		b, now := &batch{len(members)}, awake.Now()
 		for _, c := range members {
 			c.batch, c.began = b, now
 			if limit := o.GetTimeout().AsDuration(); limit > 0 {
-				c.timer = time.AfterFunc(limit, func() { r.overrun(c) })
+				c.timer = awake.AfterFunc(limit, func() { r.overrun(c) })
 			}
 		}
 		r.batches++
@@ -50,7 +51,7 @@ func (r *replica) releaseBatches() {
 // closeIfStalled keeps calls from waiting here for the next batch, once the ones
 // that are running have proved slow. Another replica may be free for them.
 func (r *replica) closeIfStalled() {
-	if wait := stallAfter - time.Since(r.calls[r.released-1].began); wait > 0 {
+	if wait := stallAfter - awake.Since(r.calls[r.released-1].began); wait > 0 {
 		r.feedAfter(wait)
 		return
 	}
@@ -60,16 +61,14 @@ func (r *replica) closeIfStalled() {
 
 func (r *replica) feedAfter(wait time.Duration) {
 	if r.feedTimer == nil {
-		r.feedTimer = time.AfterFunc(wait, r.feedAdmitted)
+		r.feedTimer = awake.AfterFunc(wait, r.feedAdmitted)
 	} else {
 		r.feedTimer.Reset(wait)
 	}
 }
 
 func (r *replica) leaveBatch(c *call) {
-	if c.timer != nil {
-		c.timer.Stop()
-	}
+	c.timer.Stop()
 	if c.batch != nil {
 		if c.batch.unended--; c.batch.unended == 0 {
 			r.batches--
@@ -86,7 +85,7 @@ func (r *replica) overrun(c *call) {
 		return
 	}
 	r.stop(c, r.errTimedOut())
-	c.timer = time.AfterFunc(cancelWait, func() {
+	c.timer = awake.AfterFunc(cancelWait, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.find(c.id) != nil {
@@ -102,5 +101,5 @@ func (r *replica) overrun(c *call) {
 // one blocks an event loop or its batch. The worker has then fallen silent, and other calls are overdue too.
 func (r *replica) isStuckWithOthers(c *call) bool {
 	isOverdue := func(other *call) bool { return other != c && other.verdict.GetCode() == pb.ErrTimedOut }
-	return time.Since(r.since) >= cancelWait && (r.hung || slices.ContainsFunc(r.calls, isOverdue))
+	return awake.Since(r.since) >= cancelWait && (r.hung || slices.ContainsFunc(r.calls, isOverdue))
 }

@@ -56,6 +56,7 @@ type executor struct {
 	cache     *cache
 	objects   *objects.Cache[*transport.Peer]
 	spilled   sync.Map // The keys of the results that a drain has left with storage.
+	senders   sync.Map // The peers that have asked for credit, and have not been told of a stop.
 	starts    startTurns
 	templates templates
 	steward   *steward.Steward
@@ -119,6 +120,7 @@ func Run(ctx context.Context, config Config) (err error) {
 func (e *executor) startWatching() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
+	watching.Go(func() { e.announceStop(ctx) })
 	watching.Go(func() { e.steward.Run(ctx) })
 	watching.Go(func() { e.gpus.Watch(ctx, e.gpuLost) })
 	watching.Go(func() { e.watchReplicas(ctx) })
@@ -176,11 +178,14 @@ func (e *executor) handleCalls(sender *transport.Peer, m *pb.Message) {
 			e.unfed = append(e.unfed, r)
 		}
 	case *pb.Message_Want:
+		e.noteSender(sender)
 		if r := e.replica(body.Want.Replica); r == nil || !r.want(sender, body.Want.Backlog) {
 			sender.Send(closedCredit(body.Want.Replica))
 		}
 	case *pb.Message_Cancel:
-		if r := e.replica(body.Cancel.Replica); r != nil {
+		if r := e.replica(body.Cancel.Replica); r != nil && body.Cancel.Interrupt {
+			r.steer(sender, body.Cancel.Call, r.interrupt)
+		} else if r != nil {
 			r.steer(sender, body.Cancel.Call, r.cancel)
 		}
 	case *pb.Message_More:
@@ -205,4 +210,5 @@ func (e *executor) senderLost(sender *transport.Peer) {
 		r.senderLost(sender)
 	}
 	e.objects.Disown(sender)
+	e.senders.Delete(sender)
 }

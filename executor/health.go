@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/wire"
 )
 
@@ -11,7 +12,7 @@ import (
 const healthWait = 30 * time.Second
 
 func (r *replica) watchHealth() {
-	r.healthTimer = time.AfterFunc(healthWait, func() {
+	r.healthTimer = awake.AfterFunc(healthWait, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.sicken(fmt.Sprintf("did not finish its health check within %s", healthWait))
@@ -30,6 +31,6 @@ func (r *replica) takeHealth(frame wire.Frame) {
 func (r *replica) sicken(fault string) {
 	if r.fault == "" && !r.exited && r.exitTimer == nil {
 		r.replace(fault)
-		time.AfterFunc(healthWait, r.worker.Kill)
+		awake.AfterFunc(healthWait, r.worker.Kill)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/executor/worker"
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -55,7 +56,7 @@ func (e *executor) killOrphans(ctx context.Context) {
 // runWorker starts a replica's process and serves its calls until it exits. It always returns why it ended.
 func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) error {
 	limit := r.function.Options.StartupTimeoutOrDefault()
-	loading, cancel := context.WithTimeoutCause(ctx, limit, pb.Errorf(pb.ErrLoadFailed,
+	loading, cancel := awake.WithTimeout(ctx, limit, pb.Errorf(pb.ErrLoadFailed,
 		"%s did not load within its startup_timeout of %s; raise it with --startup-timeout", r.function.Name, limit))
 	defer cancel()
 	loading, r.abandon = context.WithCancelCause(loading)
@@ -84,7 +85,10 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	giveBack()
 	defer r.markExited()
 	defer w.Close()
-	defer context.AfterFunc(ctx, func() { r.kill("was killed because " + e.Name + " stopped, and its drain-timeout ran out") })()
+	defer context.AfterFunc(ctx, func() {
+		r.markInterrupted()
+		r.kill("was killed because " + e.Name + " stopped, and its drain-timeout ran out")
+	})()
 	e.link.ReportSoon()
 
 	if loaded, err := r.awaitLoad(loading, w); err != nil || !r.open(loaded) {
@@ -96,6 +100,9 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 	ready()
 	for {
 		replies, err := w.Receive()
+		if signalled(replies, err) && e.isStopping() {
+			r.markInterrupted()
+		}
 		e.Network.Coalesce(func() { r.finish(replies) })
 		if err != nil {
 			if err = r.explainExit(err); r.ended(err) {

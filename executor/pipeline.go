@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -22,10 +23,10 @@ var (
 type pipeline struct {
 	serial   bool
 	calls    []*call
-	released int       // How many of them are the worker's to run.
-	written  int       // How many of those its socket has taken.
-	since    time.Time // When a call last ended, or came to an idle replica.
-	lastCall uint64    // Ids count the calls admitted.
+	released int        // How many of them are the worker's to run.
+	written  int        // How many of those its socket has taken.
+	since    awake.Time // When a call last ended, or came to an idle replica.
+	lastCall uint64     // Ids count the calls admitted.
 
 	pacing
 	batching
@@ -36,18 +37,20 @@ type call struct {
 	id       uint64 // The replica's own, since senders' ids may collide.
 	request  *pb.Message
 	sender   *transport.Peer
-	deadline time.Time
+	deadline awake.Time
 	counted  time.Duration // What earlier reports had of its run.
 	untaken  int           // Chunks that its caller has yet to take.
 	streamed bool
 	fetched  bool // The worker has asked for its arguments.
+	// disrupted is true once a request that it made has failed because of a planned stop or a pause.
+	disrupted bool
 	// verdict is its outcome, whatever the worker replies, once the worker has been told to stop.
 	verdict *pb.Error
 
 	// These three are not set on a serial replica.
-	began time.Time // Until it is released, when it came.
+	began awake.Time // Until it is released, when it came.
 	batch *batch
-	timer *time.Timer
+	timer *awake.Timer
 }
 
 func (c *call) frame(f *pb.Function) wire.Frame {
@@ -57,7 +60,7 @@ func (c *call) frame(f *pb.Function) wire.Frame {
 		frame.Flags |= wire.Stream
 	}
 	if !c.deadline.IsZero() {
-		frame.Extra = wire.CallExtra(0, uint32(min(max(time.Until(c.deadline).Milliseconds(), 1), math.MaxUint32)))
+		frame.Extra = wire.CallExtra(0, uint32(min(max(awake.Until(c.deadline).Milliseconds(), 1), math.MaxUint32)))
 	}
 	if frame.Size() > wire.MaxPacket || slices.ContainsFunc(frame.Values, func(v *pb.Value) bool { return v.Codec == pb.Ref }) {
 		frame.Flags, frame.Values = frame.Flags|wire.Withheld, nil
@@ -95,13 +98,13 @@ func (r *replica) admit(sender *transport.Peer, request *pb.Message) bool {
 	r.lastCall++
 	c := &call{id: r.lastCall, request: request, sender: sender}
 	if len(r.calls) == 0 {
-		r.since = time.Now()
+		r.since = awake.Now()
 	}
 	if timeout := request.GetCall().Timeout; timeout != nil {
-		c.deadline = time.Now().Add(timeout.AsDuration())
+		c.deadline = awake.Now().Add(timeout.AsDuration())
 	}
 	if !r.serial {
-		c.began = time.Now()
+		c.began = awake.Now()
 	}
 	if r.calls = append(r.calls, c); !r.serial && len(r.calls) == 1 {
 		r.reopen()
@@ -269,4 +272,4 @@ func (r *replica) callAge() (age time.Duration, inCall bool) {
 }
 
 // age is how long a running call has run.
-func (r *replica) age(c *call) time.Duration { return time.Since(cmp.Or(c.began, r.since)) }
+func (r *replica) age(c *call) time.Duration { return awake.Since(cmp.Or(c.began, r.since)) }

@@ -13,6 +13,7 @@ import (
 	"github.com/hotpin/hotpin/executor/credit"
 	"github.com/hotpin/hotpin/executor/steward"
 	"github.com/hotpin/hotpin/executor/worker"
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -52,11 +53,12 @@ type replica struct {
 	exited      bool
 	diedInCall  bool // Its worker had begun a call when it exited.
 	nodeLeaving bool
+	interrupted bool // Its worker was ended by a planned stop of the node.
 	framework   string
 	start       startTiming
 	exitWait    time.Duration
-	exitTimer   *time.Timer
-	healthTimer *time.Timer
+	exitTimer   *awake.Timer
+	healthTimer *awake.Timer
 	requests    map[requestKey]*request
 	underWay    int // Counts them, even those that a worker has given one id.
 	ledger      *credit.Ledger[*transport.Peer]
@@ -97,7 +99,7 @@ func newReplica(node *executor, pin *pb.PinFunction, t *thread) *replica {
 	r.ledger = credit.NewLedger(func(to *transport.Peer, window int) {
 		to.Send(&pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: id, Window: uint32(window)}}})
 		if window > 0 { // A frozen sender must not keep its turn from the others.
-			time.AfterFunc(grantWait, func() { r.want(to, false) })
+			awake.AfterFunc(grantWait, func() { r.want(to, false) })
 		}
 	})
 	r.ledger.Resize(function.Options.Slots())
@@ -121,8 +123,8 @@ func (r *replica) open(ready wire.Frame) bool {
 	if r.state != pb.ReplicaStarting {
 		return false
 	}
-	r.state, r.since, r.framework = pb.ReplicaReady, time.Now(), ready.Loaded().Framework
-	r.usage.start(r.worker, r.since)
+	r.state, r.since, r.framework = pb.ReplicaReady, awake.Now(), ready.Loaded().Framework
+	r.usage.start(r.worker, time.Now())
 	if ready.Flags&wire.ChecksHealth != 0 {
 		r.watchHealth()
 	}
@@ -169,7 +171,7 @@ func (r *replica) stopIfDone() {
 		r.worker.Kill()
 	case len(r.calls) == 0 && r.exitTimer == nil:
 		r.worker.Stop()
-		r.exitTimer = time.AfterFunc(r.exitWait, r.worker.Kill)
+		r.exitTimer = awake.AfterFunc(r.exitWait, r.worker.Kill)
 	case len(r.calls) > 0 && r.nodeLeaving && !r.isAwaited():
 		r.worker.Kill()
 	}
@@ -214,13 +216,11 @@ func (r *replica) ended(exit error) (unasked bool) {
 	r.diedInCall = len(r.calls) > 0
 	for shared := len(r.calls) > 1; len(r.calls) > 0; {
 		failure := pb.Errorf(pb.ErrCrashed, "its worker %s%s", r.fault, quote(output))
-		failure.Shared = shared
+		failure.Shared, failure.Interrupted = shared && !r.interrupted, r.interrupted
 		r.fail(r.calls[0], failure)
 	}
-	for _, timer := range []*time.Timer{r.exitTimer, r.healthTimer, r.watchdog, r.feedTimer, r.giveUp} {
-		if timer != nil {
-			timer.Stop()
-		}
+	for _, timer := range []*awake.Timer{r.exitTimer, r.healthTimer, r.watchdog, r.feedTimer, r.giveUp} {
+		timer.Stop()
 	}
 	return r.fault != "" || r.spent != ""
 }

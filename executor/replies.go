@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -34,7 +35,7 @@ func (r *replica) finish(frames []wire.Frame) {
 func endsCall(frame wire.Frame) bool { return frame.Kind == wire.Result || frame.Kind == wire.Raised }
 
 func (r *replica) take(frames []wire.Frame) {
-	now := time.Now()
+	now := awake.Now()
 	for _, frame := range frames {
 		switch c := r.find(frame.ID); {
 		case frame.Kind == wire.Request:
@@ -83,7 +84,9 @@ func (r *replica) response(c *call, frame wire.Frame) *pb.Message {
 	case frame.Oversize > 0:
 		return pb.Respond(0, pb.TooLarge("the result", frame.Oversize, r.node.MaxPayload))
 	case frame.Kind != wire.Result:
-		return pb.Respond(0, r.failure(frame))
+		failure := r.failure(frame)
+		failure.Interrupted = c.disrupted || (r.interrupted && raisedAtSignal(frame))
+		return pb.Respond(0, failure)
 	case request.Stream && frame.Values == nil:
 		return pb.Succeed(0)
 	case !pb.IsOneValue(frame.Values):

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hotpin/hotpin/executor/forecast"
 	"github.com/hotpin/hotpin/executor/worker"
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -74,7 +75,7 @@ func (r *replica) status() (status *pb.ReplicaStatus, utilization float64) {
 	if len(r.calls) > 0 {
 		status.CallAge = durationpb.New(r.age(r.calls[0]))
 	} else {
-		status.Idle = durationpb.New(now.Sub(r.since))
+		status.Idle = durationpb.New(awake.Since(r.since))
 	}
 	for _, c := range r.running() {
 		r.usage.running(c, r.age(c))

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/limit"
 	"github.com/hotpin/hotpin/internal/wire"
 	pb "github.com/hotpin/hotpin/messages"
@@ -142,12 +143,16 @@ func (r *replica) serveRequest(frame wire.Frame) {
 		r.continueTrace(m, frame.Extra)
 		q := &request{call: frame.Extra, function: fmt.Sprintf("%.*s", limit.NameBytes, m.GetCall().GetFunction())}
 		r.begin(requestKey{wire.Request, frame.ID}, q, func(ctx context.Context) {
+			frozen := awake.Frozen()
 			response, err := r.node.ask(ctx, m, func(values []*pb.Value, taken func()) {
 				r.mu.Lock()
 				defer r.mu.Unlock()
 				q.taken = taken
 				answer(&pb.Message{Values: values, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
 			})
+			if r.node.isDisruption(err, awake.Frozen() != frozen) {
+				r.markDisrupted(q)
+			}
 			if response == nil {
 				response = pb.Respond(0, err)
 			}

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -19,8 +20,8 @@ const (
 // pacing is how a replica that runs one call at a time keeps just enough waiting behind it.
 type pacing struct {
 	meanRun     time.Duration // Weighted to the recent.
-	watchdog    *time.Timer
-	watchdogDue time.Time // Zero when it is not set.
+	watchdog    *awake.Timer
+	watchdogDue awake.Time // Zero when it is not set.
 }
 
 func (p *pacing) learn(run time.Duration) {
@@ -50,9 +51,9 @@ func (r *replica) setWatchdog() {
 		return
 	}
 	if r.watchdogDue = due; r.watchdog == nil {
-		r.watchdog = time.AfterFunc(time.Until(due), r.checkRunning)
+		r.watchdog = awake.AfterFunc(awake.Until(due), r.checkRunning)
 	} else {
-		r.watchdog.Reset(time.Until(due))
+		r.watchdog.Reset(awake.Until(due))
 	}
 }
 
@@ -64,14 +65,14 @@ func (r *replica) mayHoldOthersUp() bool {
 func (r *replica) checkRunning() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.watchdogDue = time.Time{}
+	r.watchdogDue = awake.Time{}
 	if len(r.calls) == 0 || r.exited {
 		return
 	}
 	defer r.stopIfDone()
 	limit := r.function.Options.GetTimeout().AsDuration()
-	overdue := func() bool { return limit > 0 && time.Since(r.since) >= limit }
-	if overdue() || (time.Since(r.since) >= stallAfter && r.mayHoldOthersUp()) {
+	overdue := func() bool { return limit > 0 && awake.Since(r.since) >= limit }
+	if overdue() || (awake.Since(r.since) >= stallAfter && r.mayHoldOthersUp()) {
 		r.ledger.Resize(1)
 		if len(r.calls) > 1 {
 			r.takeBack()

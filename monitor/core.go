@@ -62,6 +62,10 @@ type reign struct {
 	began     time.Time
 	settled   bool // Its picture has become whole enough to act on.
 	checkedAt time.Time
+	// idleUntil is when a leader that was frozen acts again.
+	idleUntil time.Time
+	// storageLeft is true if the last storage member to depart did so on purpose.
+	storageLeft bool
 	// reportLate says that some member's was overdue at the latest plan. Every function's snapshot needs to know.
 	reportLate bool
 
@@ -167,7 +171,7 @@ func (c *core) serveChange(m *pb.Message, reply func(*pb.Message)) {
 // act does what the inputs so far and the time call for.
 func (c *core) act() {
 	c.dropSilentMembers()
-	if !c.leading() {
+	if !c.leading() || c.now.Before(c.idleUntil) {
 		return
 	}
 	c.announceMissing()
@@ -201,6 +205,7 @@ func (c *core) sleep() time.Duration {
 		}
 	}
 	until(c.began.Add(settleTime))
+	until(c.idleUntil)
 	until(c.nextStep)
 	for _, m := range c.members {
 		until(m.lastReport.Add(c.heartbeatTimeout))

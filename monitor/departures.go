@@ -34,6 +34,16 @@ func (c *core) noteHeard() {
 	c.lastHeard = c.now
 }
 
+// thaw keeps a monitor that was frozen from judging anything by the time that has passed, until the members have reported again.
+func (c *core) thaw(frozen time.Duration) {
+	for r := range c.replicas() {
+		r.pinnedAt = r.pinnedAt.Add(frozen)
+	}
+	if frozen > deafAfter {
+		c.idleUntil = c.now.Add(deafAfter)
+	}
+}
+
 func (c *core) disconnected(from peer) {
 	if m := c.byPeer[from]; m != nil {
 		c.drop(m, &pb.Departure{Lost: true, Reason: "lost: its connection closed"})
@@ -78,10 +88,11 @@ func (c *core) writeOff(gone *memberRecord, departure *pb.Departure) {
 		}
 	}
 	c.restartPeriods()
+	if gone.Tier == pb.Storage {
+		c.storageLeft = !departure.Lost
+	}
 	if isInDirectory(gone.Tier) {
-		for _, m := range c.members {
-			c.sendDirectory(m)
-		}
+		c.sendDirectories()
 	}
 	if departure.Lost {
 		gone.answerDrains(pb.Errorf(pb.ErrCrashed, "%s is gone, but did not finish its drain (%s)", gone.Name, departure.Reason))

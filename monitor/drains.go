@@ -62,6 +62,16 @@ func (c *core) findDrainable(everyone []*memberRecord, name string) (*memberReco
 	return m, nil
 }
 
+// routing is the state of the scheduler tier: up if any scheduler is, draining if all are, and unset if there is none.
+func (c *core) routing() (state pb.MemberState) {
+	for _, m := range c.members {
+		if m.Tier == pb.Scheduler && state != pb.MemberUp {
+			state = m.state
+		}
+	}
+	return state
+}
+
 func (m *memberRecord) answerDrains(err error) {
 	for _, reply := range m.drains {
 		reply(pb.Respond(0, err))

@@ -53,7 +53,11 @@ func (c *core) report(from peer, report *pb.Report) {
 	if c.leading() {
 		c.noteResources(m, m.node.GetResources(), report.Node.GetResources())
 	}
+	stateChanged := m.state != report.State
 	m.lastReport, m.state, m.warnings = c.now, report.State, report.Warnings
+	if c.leading() && stateChanged && m.Tier == pb.Scheduler && m.state == pb.MemberDraining {
+		c.sendDirectories()
+	}
 	m.node, m.demand, m.held, m.leads = report.Node, report.Demand, report.Held, 0
 	if report.Leading {
 		m.leads = report.Epoch
@@ -131,11 +135,18 @@ func (c *core) brief(to *memberRecord) {
 	}
 }
 
+func (c *core) sendDirectories() {
+	for _, m := range c.members {
+		c.sendDirectory(m)
+	}
+}
+
 func (c *core) sendDirectory(to *memberRecord, joined ...*pb.Member) {
-	directory := &pb.Directory{}
+	directory := &pb.Directory{Routing: c.routing()}
 	for _, m := range c.tier(pb.Storage) {
 		directory.Storage = append(directory.Storage, m.Address)
 	}
+	directory.StorageExpected = directory.Storage == nil && c.storageLeft
 	for _, m := range c.tier(pb.Scheduler) {
 		directory.Schedulers = append(directory.Schedulers, m.Address)
 	}

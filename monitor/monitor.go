@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/member"
 	"github.com/hotpin/hotpin/internal/metrics"
 	pb "github.com/hotpin/hotpin/messages"
@@ -114,7 +115,7 @@ func (m *monitor) measure() metrics.Readings {
 }
 
 func (m *monitor) spawn(timeout time.Duration, work func(context.Context) (then func())) (cancel func()) {
-	ctx, cancel := context.WithTimeoutCause(m.deciding, timeout, fmt.Errorf("it did not answer within %s", timeout))
+	ctx, cancel := awake.WithTimeout(m.deciding, timeout, fmt.Errorf("it did not answer within %s", timeout))
 	m.calls.Go(func() {
 		defer cancel()
 		m.enqueue(work(ctx))
@@ -127,6 +128,7 @@ func (m *monitor) drive() {
 	wake := time.NewTimer(longestSleep)
 	defer wake.Stop()
 	var plans pace
+	var frozen time.Duration
 	for {
 		work := func() {}
 		select {
@@ -136,11 +138,16 @@ func (m *monitor) drive() {
 			return
 		}
 		c.now = time.Now()
+		if total := awake.Frozen(); total > frozen {
+			c.thaw(total - frozen)
+			frozen = total
+		}
 		c.become(m.link.Self())
 		work()
 		for range len(m.inbox) { // One plan serves all that has come.
 			(<-m.inbox)()
 		}
+		m.link.SetRouting(c.routing())
 		if began := time.Now(); plans.wait(began) > 0 {
 			wake.Reset(plans.wait(began))
 		} else {

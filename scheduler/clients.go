@@ -2,20 +2,14 @@ package scheduler
 
 import (
 	"context"
-	"time"
 
 	"github.com/hotpin/hotpin/internal/limit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-const (
-	// maxRefusals bounds the memory that is taken by refusing a client that is not reading.
-	maxRefusals = 1 << 20
-	// farewellTime lets the requests that clients sent before they heard of a
-	// drain arrive and be refused, which unlike a lost connection spends no retry.
-	farewellTime = 200 * time.Millisecond
-)
+// maxRefusals bounds the memory that is taken by refusing a client that is not reading.
+const maxRefusals = 1 << 20
 
 var errUnread = pb.Errorf(pb.ErrQueueFull, "too many unread responses; read them, then a retry is safe")
 
@@ -42,7 +36,7 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 	case *pb.Message_DirectReport:
 		s.dispatcher.Absorb(client, body.DirectReport)
 	case *pb.Message_Hello:
-		client.Send(s.greet(client, m.Id))
+		client.Send(s.greet(client, m.Id, body.Hello))
 	case *pb.Message_GetMembership:
 		client.Send(s.link.Membership(m.Id))
 	default:
@@ -55,26 +49,15 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 }
 
 // greet answers a Hello, and notes that its client wants to hear of a drain.
-func (s *scheduler) greet(client *transport.Peer, id uint64) *pb.Message {
+func (s *scheduler) greet(client *transport.Peer, id uint64, hello *pb.Hello) *pb.Message {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.readiness(); err != nil {
+	servesFunctions := hello.GetLastResort() && s.hasRoutes() && !s.closed
+	if err := s.readiness(); err != nil && !servesFunctions {
 		return pb.Respond(id, err)
 	}
 	s.greeted[client] = struct{}{}
 	return pb.Answer(id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: uint64(s.MaxPayload), Loopback: transport.Loopback()}})
-}
-
-// bidFarewell sends clients to the other schedulers, and returns when they will have heard.
-func (s *scheduler) bidFarewell() time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	heard := time.Now()
-	for client := range s.greeted {
-		client.Send(&pb.Message{Body: &pb.Message_Departure{Departure: &pb.Departure{Member: s.link.Self(), Reason: "it is draining"}}})
-		heard = time.Now().Add(farewellTime)
-	}
-	return heard
 }
 
 // refuseUnread turns a request away if its client has stopped reading, and reports whether it did.

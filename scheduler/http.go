@@ -59,7 +59,7 @@ func (s *scheduler) answerHTTP(r *http.Request, m *pb.Message, query parameters)
 	if err := readQuery(r, query); err != nil {
 		return pb.Respond(0, err)
 	}
-	return s.answer(r.Context(), m, s.relayed(nil, m))
+	return s.answer(r.Context(), nil, m, s.relayed(nil, m))
 }
 
 func (s *scheduler) httpReady(w http.ResponseWriter, r *http.Request) {

@@ -74,7 +74,7 @@ func (s *scheduler) relay(ctx context.Context, client *transport.Peer, m *pb.Mes
 		reply(pb.Respond(0, pb.Errorf(pb.ErrQueueFull, "this connection has %d requests under way; wait for some, then a retry is safe", limit.ClientRequests)))
 		return
 	}
-	s.relays.Go(func() { reply(s.answer(ctx, m, ask)) })
+	s.relays.Go(func() { reply(s.answer(ctx, client, m, ask)) })
 }
 
 func (s *scheduler) countRelays(client *transport.Peer, change int) int {
@@ -101,9 +101,9 @@ func checkSize(m *pb.Message) error {
 	return nil
 }
 
-// answer returns the response to a request from either front end.
-func (s *scheduler) answer(ctx context.Context, m *pb.Message, ask asker) *pb.Message {
-	if err := cmp.Or(checkSize(m), s.awaitRoutes(), s.readiness()); err != nil {
+// answer returns the response to a request from either front end. The client of an HTTP request is nil.
+func (s *scheduler) answer(ctx context.Context, client *transport.Peer, m *pb.Message, ask asker) *pb.Message {
+	if err := cmp.Or(checkSize(m), s.awaitRoutes(), s.admit(client)); err != nil {
 		return pb.Respond(0, err)
 	}
 	m.Epoch = 0 // Only a leader's word has one.

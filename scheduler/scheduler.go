@@ -58,8 +58,9 @@ type scheduler struct {
 	refusals map[*transport.Peer]int // Of calls from clients that have stopped reading.
 
 	mu       sync.Mutex
-	greeted  map[*transport.Peer]struct{}
-	relaying map[*transport.Peer]int // How many requests of each client are being passed on.
+	greeted  map[*transport.Peer]struct{} // The clients that were welcomed, and have not been sent elsewhere.
+	closed   bool                         // The drain is ending, and not even a running function is welcome.
+	relaying map[*transport.Peer]int      // How many requests of each client are being passed on.
 }
 
 // Run serves until the scheduler has drained or ctx ends.
@@ -118,16 +119,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer s.serveHTTP()()
 	stopDurable := s.durable.Start()
-	return s.link.Run(ctx, func() {
-		heard := s.bidFarewell()
-		select {
-		case <-s.dispatcher.Drain():
-		case <-ctx.Done():
-			s.dispatcher.Cut()
-		}
-		stopDurable()
-		time.Sleep(time.Until(heard))
-	})
+	return s.link.Run(ctx, func() { s.drain(ctx, stopDurable) })
 }
 
 func (s *scheduler) report(report *pb.Report) {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -38,7 +39,7 @@ var (
 
 // survey returns the devices that a process could be given. An error means that nothing was learned, and not that there are none.
 func survey(ctx context.Context, run Runner) ([]listed, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, smiTimeout, fmt.Errorf("it did not answer within %s", smiTimeout))
+	ctx, cancel := awake.WithTimeout(ctx, smiTimeout, fmt.Errorf("it did not answer within %s", smiTimeout))
 	defer cancel()
 	// With a device off the bus, it exits with an error and still lists the others.
 	list, err := run(ctx, "nvidia-smi", "-L")

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/reaper"
 )
 
@@ -83,7 +84,8 @@ func (t *Template) yield(children *reaper.Reaper, files ...*os.File) (*reaper.Ch
 		fds[i] = int(file.Fd()) // Which also makes it blocking, as for a process that is spawned.
 	}
 	mark := reaper.NewMark()
-	_ = t.requests.SetDeadline(time.Now().Add(forkWait)) // It fails only if the write will.
+	_ = t.requests.SetDeadline(time.Time{}) // It fails only if the write will.
+	defer awake.AfterFunc(forkWait, func() { _ = t.requests.SetDeadline(time.Now()) }).Stop()
 	if _, _, err := t.requests.WriteMsgUnix([]byte(mark), syscall.UnixRights(fds...), nil); err != nil {
 		return nil, fmt.Errorf("ask the template for a worker: %w", err)
 	}

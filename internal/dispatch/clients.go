@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/tally"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -14,7 +15,7 @@ const staleLoad = 2 * time.Second
 // clientLoad is the calls that a client on the direct path holds.
 type clientLoad struct {
 	demand   []*pb.Demand
-	reported time.Time
+	reported awake.Time
 }
 
 // Absorb counts a client's direct calls in this dispatcher's demand, figures and trace.
@@ -25,7 +26,7 @@ func (d *Dispatcher) Absorb(client Peer, report *pb.DirectReport) {
 	if slices.ContainsFunc(slices.Concat(d.clients[client].demand, report.Demand), (*pb.Demand).GetWaiting) {
 		d.monitor.ReportSoon()
 	}
-	d.clients[client] = clientLoad{report.Demand, now}
+	d.clients[client] = clientLoad{report.Demand, awake.Now()}
 	for _, demand := range report.Demand {
 		if f := d.functions[demand.Function]; f != nil {
 			f.arrivedElsewhere(demand, now)
@@ -58,7 +59,7 @@ func (f *function) arrivedElsewhere(demand *pb.Demand, now time.Time) {
 func (d *Dispatcher) clientDemand() map[string]*pb.Demand {
 	var all []*pb.Demand
 	for _, load := range d.clients {
-		if time.Since(load.reported) < staleLoad {
+		if awake.Since(load.reported) < staleLoad {
 			all = append(all, load.demand...)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -38,7 +39,7 @@ type replica struct {
 // pump hands out queued calls while there is credit for them.
 func (d *Dispatcher) pump(f *function) {
 	var passed [lanes]int
-	for f.queue.len() > 0 {
+	for f.queue.len() > 0 && d.stage != cut {
 		free := f.leastLoaded(anyReplica)
 		if free == nil || free.outstanding > 0 {
 			d.askForCredit(f) // One of the others may be idle.
@@ -87,7 +88,7 @@ func (d *Dispatcher) handOut(c *call, r *replica) {
 	request.Direct, request.Interim, request.Depth, request.Traceparent = d.direct, c.Interim, c.Depth, c.spans.traceparent()
 	request.Alone = c.Alone
 	if !c.deadline.IsZero() {
-		request.Timeout = durationpb.New(time.Until(c.deadline))
+		request.Timeout = durationpb.New(awake.Until(c.deadline))
 	}
 	c.link.Send(m)
 }

@@ -214,7 +214,7 @@ func (r *run) fail(s *step, failure *pb.Error) {
 	failure = inStep(r.parent.Function, s.Name, failure)
 	if j := r.parent.job; j != nil && (failure.Code == pb.ErrNotFound || failure.Code == pb.ErrUnavailable) {
 		// The job is not at fault: its DAG has been deployed without this step, or the step could not fetch an argument.
-		failure.Step, failure.Interrupted = "", j.begun || j.handedOut > 0
+		failure.Step, failure.Interrupted = "", j.mayHaveBegun()
 	}
 	if failure.Exception != nil && r.parent.Accept == pb.AcceptJSON {
 		failure.Exception.Pickle = nil

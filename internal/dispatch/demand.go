@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -44,7 +45,7 @@ func (d *Dispatcher) watchQueue(f *function) {
 	if announced {
 		d.monitor.ReportSoon()
 	}
-	hopeful := time.Now()
+	hopeful := awake.Now()
 	f.watch = time.AfterFunc(passingWait, func() {
 		d.mu.Lock()
 		defer d.unlock()
@@ -52,8 +53,8 @@ func (d *Dispatcher) watchQueue(f *function) {
 		if d.direct && !d.servesAsWell(f) {
 			d.handBack(f)
 		} else if err := d.stranded(f); err == nil {
-			hopeful = time.Now()
-		} else if time.Since(hopeful) >= strandedWait {
+			hopeful = awake.Now()
+		} else if awake.Since(hopeful) >= strandedWait {
 			d.failUnserved(f, err)
 		}
 		d.returnSurplus(f)

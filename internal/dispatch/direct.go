@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -48,7 +49,7 @@ func (d *Dispatcher) handBack(f *function) {
 	for c := range f.queue.all() {
 		c.Direct = true
 		if !c.deadline.IsZero() {
-			c.Timeout = durationpb.New(max(time.Until(c.deadline).Round(time.Millisecond), time.Millisecond))
+			c.Timeout = durationpb.New(max(awake.Until(c.deadline).Round(time.Millisecond), time.Millisecond))
 		}
 	}
 	d.failQueued(f, errHandedBack, everyCall)

@@ -15,6 +15,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/limit"
 	"github.com/hotpin/hotpin/internal/tally"
 	pb "github.com/hotpin/hotpin/messages"
@@ -52,9 +53,9 @@ type Dispatcher struct {
 	copies    *copies
 	recent    recentCalls
 	clients   map[Peer]clientLoad
-	deferred  []func()      // What unlock has to do first.
-	refusal   *pb.Error     // Set once draining.
-	drained   chan struct{} // Closed when draining and no call is open, here or at a client.
+	deferred  []func() // What unlock has to do first.
+	stage     stage
+	stageDone chan struct{} // See checkDrained. It is nil if nobody waits.
 
 	// backlogsReported is when the monitor last heard of a change in the stored jobs, or next will.
 	backlogsReported time.Time
@@ -75,8 +76,8 @@ type call struct {
 	job      *job   // Nil unless it is a job, or a step of one.
 	excused  uint32 // How many of its earlier attempts spent no retry.
 	arrived  time.Time
-	deadline time.Time // Zero for none.
-	timer    *time.Timer
+	deadline awake.Time // Zero for none.
+	timer    *awake.Timer
 	streamed bool // Its caller has had a chunk, so it cannot be run again.
 	answered bool
 	spans    *spans
@@ -100,7 +101,6 @@ func New(monitor Monitor, store Store) *Dispatcher {
 		kept:      map[Peer]map[string]struct{}{},
 		clients:   map[Peer]clientLoad{},
 		copies:    newMemory[[]string](),
-		drained:   make(chan struct{}),
 	}
 }
 
@@ -158,8 +158,8 @@ func (d *Dispatcher) refuse(c *call, f *function) *pb.Error {
 	switch retries, longest := f.Options.RetriesOrDefault(), f.Options.MaxQueueOrDefault(); {
 	case f.Dag == nil && !c.isJob() && int(c.Attempt) > retries:
 		return pb.OutOfRetries(f.Name, c.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")
-	case d.refusal != nil:
-		return d.refusal
+	case d.stage.refuses(c):
+		return errStopping
 	case f.failure != nil:
 		return f.failure
 	case f.Dag != nil:

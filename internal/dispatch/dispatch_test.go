@@ -151,7 +151,7 @@ func TestAnErrorAfterARetryDoesNotDenyTheFirstRun(t *testing.T) {
 	d.Connect(1, link)
 	d.Handle(link, creditOf(1, 1))
 	d.Submit(caller, callOf(1))
-	d.Disconnect(1, "its executor was lost")
+	d.Disconnect(1, "its executor was lost", false)
 	resent := callOf(2)
 	resent.GetCall().Attempt = 1
 	d.Submit(caller, resent)
@@ -310,7 +310,7 @@ func checkInterleaving(t *rapid.T) {
 				run(lost.executor, nil)
 			}
 			lost.executor.ledger.Forget(lost)
-			lost.d.Disconnect(lost.executor.id, "")
+			lost.d.Disconnect(lost.executor.id, "", false)
 			wires[i] = connect(lost.d, lost.executor)
 		case possible != nil:
 			possible[pick(len(possible))]()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -37,6 +38,9 @@ func (c *call) isJob() bool { return c.job != nil && c.job.call == c }
 // isStepOfJob reports whether the call is a step of a job. It cannot go back to storage, since other steps may have run.
 func (c *call) isStepOfJob() bool { return c.job != nil && c.job.call != c }
 
+// mayHaveBegun reports whether any of the attempt's code may have run.
+func (j *job) mayHaveBegun() bool { return j.begun || j.handedOut > 0 }
+
 // waitsAgain reports whether a failure sends the call back to storage, as a job that did not start.
 func (c *call) waitsAgain(failure *pb.Error) bool {
 	passing := []pb.ErrorCode{pb.ErrUnavailable, pb.ErrNoCapacity, pb.ErrLoadFailed}
@@ -59,11 +63,11 @@ func (d *Dispatcher) startClock(c *call) {
 	j, whole := c.job, c.job.call
 	if j.handedOut++; j.handedOut == 1 && whole.Timeout != nil {
 		left := j.left + c.function.Options.GetBatchWait().AsDuration()
-		whole.deadline = time.Now().Add(left)
-		whole.timer = time.AfterFunc(left, func() {
+		whole.deadline = awake.Now().Add(left)
+		whole.timer = awake.AfterFunc(left, func() {
 			d.mu.Lock()
 			defer d.unlock()
-			if j.handedOut > 0 && !time.Now().Before(whole.deadline) {
+			if j.handedOut > 0 && !awake.Now().Before(whole.deadline) {
 				late := pb.Errorf(pb.ErrTimedOut, "%s did not end within the job's timeout of %s, and was cancelled; allow more", whole.Function, whole.Timeout.AsDuration())
 				d.withdraw(whole, late, late)
 			}
@@ -80,7 +84,7 @@ func (j *job) stopClock(started bool) {
 	}
 	j.call.timer.Stop()
 	if started {
-		j.left = min(j.left, time.Until(j.call.deadline))
+		j.left = min(j.left, awake.Until(j.call.deadline))
 	}
 }
 
@@ -89,7 +93,7 @@ func (d *Dispatcher) Room() map[string]uint32 {
 	d.mu.Lock()
 	defer d.unlock()
 	all := map[string]uint32{}
-	if d.refusal != nil {
+	if d.stage >= closed {
 		return all
 	}
 	leftBehind := d.runsLeftBehind()

@@ -80,11 +80,12 @@ func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
 		d.enqueue(c)
 	case failure.GetCode() == pb.ErrCrashed && c.streamed:
 		d.answer(c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s crashed partway through its stream, so it is not run again: %s", c.Function, failure.Message)))
-	case failure.GetCode() == pb.ErrCrashed && !c.isJob():
+	case failure.GetCode() == pb.ErrCrashed && !c.isJob(), failure.GetInterrupted() && c.isStepOfJob():
 		d.retry(c, failure)
 	default:
 		d.conclude(c, response)
 	}
+	d.checkDrained()
 }
 
 // retry queues a call whose attempt has crashed, if it has a retry left.
@@ -96,7 +97,9 @@ func (d *Dispatcher) retry(c *call, crash *pb.Error) {
 		c.excused++
 	}
 	if retries == 0 || int(c.Attempt-c.excused) > retries {
-		d.answer(c, pb.Respond(0, pb.OutOfRetries(c.Function, c.Attempt, retries, crash.Message)))
+		last := pb.OutOfRetries(c.Function, c.Attempt, retries, crash.Message)
+		last.Interrupted = crash.Interrupted
+		d.answer(c, pb.Respond(0, last))
 		return
 	}
 	c.function.tally().Retries++
@@ -112,9 +115,7 @@ func (d *Dispatcher) answer(c *call, response *pb.Message) {
 	if c.isJob() {
 		c.function.jobs--
 	}
-	if c.timer != nil {
-		c.timer.Stop()
-	}
+	c.timer.Stop()
 	if outcome := response.GetResponse(); outcome.GetError() != nil {
 		outcome.Error = c.qualify(outcome.Error)
 	}

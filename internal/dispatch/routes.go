@@ -129,9 +129,9 @@ func (d *Dispatcher) Connect(executor uint64, link Peer) {
 	d.pumpAll()
 }
 
-// Disconnect ends a link. Any of its unanswered calls may have started, so each
-// spends a retry; cause completes the error of one that has none left.
-func (d *Dispatcher) Disconnect(executor uint64, cause string) {
+// Disconnect ends a link. Any of its unanswered calls may have started, so each spends a retry, unless
+// it is a job and the executor was asked to stop. Cause completes the error of one that has none left.
+func (d *Dispatcher) Disconnect(executor uint64, cause string, asked bool) {
 	d.mu.Lock()
 	defer d.unlock()
 	link := d.links[executor]
@@ -143,7 +143,9 @@ func (d *Dispatcher) Disconnect(executor uint64, cause string) {
 	}
 	for _, c := range d.running {
 		if c.link == link {
-			d.endAttempt(c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s", cause)))
+			failure := pb.Errorf(pb.ErrCrashed, "%s", cause)
+			failure.Interrupted = asked
+			d.endAttempt(c, pb.Respond(0, failure))
 		}
 	}
 	d.pumpAll()

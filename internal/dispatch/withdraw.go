@@ -1,15 +1,13 @@
 package dispatch
 
 import (
-	"time"
-
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 var (
 	errCancelledQueued  = pb.Errorf(pb.ErrCancelled, "the call was cancelled before it started")
 	errCancelledRunning = pb.Errorf(pb.ErrCancelled, "the call was cancelled when it may have started")
-	errCut              = pb.Elsewhere(pb.FailoverMayRepeat, "the call was cut short: the scheduler stopped, and its drain-timeout ran out before the call ended")
 )
 
 // withdraw ends a call now, with one error if it is still queued and another if not.
@@ -49,7 +47,7 @@ func (d *Dispatcher) Abandon(caller Peer) {
 			d.cancel(c)
 		}
 	}
-	if d.refusal != nil { // It was sent to another scheduler, and may still want them.
+	if d.stage != serving { // It was sent to another scheduler, and may still want them.
 		delete(d.kept, caller)
 	}
 	d.dropAll(caller)
@@ -58,8 +56,8 @@ func (d *Dispatcher) Abandon(caller Peer) {
 
 func (d *Dispatcher) setDeadline(c *call) {
 	limit := c.Timeout.AsDuration()
-	c.deadline = c.arrived.Add(limit)
-	c.timer = time.AfterFunc(limit, func() {
+	c.deadline = awake.Now().Add(limit)
+	c.timer = awake.AfterFunc(limit, func() {
 		d.mu.Lock()
 		defer d.unlock()
 		queued := pb.Errorf(pb.ErrTimedOut, "%s did not start within the call's timeout of %s; allow more, or give it more replicas", c.Function, limit)
@@ -69,47 +67,4 @@ func (d *Dispatcher) setDeadline(c *call) {
 		}
 		d.withdraw(c, queued, begun)
 	})
-}
-
-// Drain refuses new calls, and returns a channel that is closed once every accepted one has ended.
-func (d *Dispatcher) Drain() <-chan struct{} {
-	d.mu.Lock()
-	defer d.unlock()
-	if d.refusal == nil {
-		d.refusal = pb.Elsewhere(pb.FailoverSafe, "the scheduler is stopping; this call did not run, so a retry elsewhere is safe")
-		d.checkDrained()
-	}
-	return d.drained
-}
-
-// checkDrained counts clients' direct calls too, since executors are stopped once schedulers have.
-func (d *Dispatcher) checkDrained() {
-	if d.refusal == nil || len(d.open) > 0 {
-		return
-	}
-	if len(d.clientDemand()) > 0 {
-		time.AfterFunc(waitingUpdate, func() { // No event tells that a report has gone stale.
-			d.mu.Lock()
-			defer d.unlock()
-			d.checkDrained()
-		})
-		return
-	}
-	select {
-	case <-d.drained:
-	default:
-		close(d.drained)
-	}
-}
-
-// Cut drains, and ends every accepted call now with an error that says so.
-func (d *Dispatcher) Cut() {
-	d.Drain()
-	d.mu.Lock()
-	defer d.unlock()
-	for _, c := range d.open {
-		if _, isStep := c.caller.(*run); !isStep {
-			d.withdraw(c, d.refusal, errCut)
-		}
-	}
 }

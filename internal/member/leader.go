@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -22,7 +23,7 @@ const (
 type term struct {
 	leader *transport.Peer
 	epoch  uint64
-	lost   time.Time       // When the connection was, if it has been.
+	lost   awake.Time      // When the connection was, if it has been.
 	over   context.Context // Ends when the next term begins.
 	end    func()
 }
@@ -57,22 +58,22 @@ func (l *Link) hasJoined() bool {
 func (l *Link) Led() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.term != nil && len(l.monitors) > 0 && (l.term.lost.IsZero() || time.Since(l.term.lost) < electionTime)
+	return l.term != nil && len(l.monitors) > 0 && (l.term.lost.IsZero() || awake.Since(l.term.lost) < electionTime)
 }
 
 // Request asks the leader and waits for its answer. It must be safe to repeat:
 // if the leader is replaced meanwhile, the new one is asked.
 func (l *Link) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	for since, repeats := time.Now(), 0; ; {
+	for since, repeats := awake.Now(), 0; ; {
 		m.NoteSending(repeats > 0)
 		response, err := l.askLeader(ctx, m)
 		switch pb.FailoverOf(err) {
 		case pb.NoFailover:
 			return response, err
 		case pb.FailoverMayRepeat:
-			since, repeats = time.Now(), repeats+1
+			since, repeats = awake.Now(), repeats+1
 		}
-		if repeats > maxRepeats || time.Since(since) >= l.patience() {
+		if repeats > maxRepeats || awake.Since(since) >= l.patience() {
 			return nil, err
 		}
 		select {

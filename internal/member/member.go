@@ -26,6 +26,8 @@ const (
 	ReportInterval = 500 * time.Millisecond
 	// storagePatience covers the restart of a storage member.
 	storagePatience = 2 * time.Second
+	// restartPatience covers a planned one, which may have to wait for a container or a disk.
+	restartPatience = 30 * time.Second
 )
 
 // Config is what every tier needs.
@@ -81,13 +83,14 @@ type Link struct {
 	epoch    uint64 // The highest heard of.
 	term     *term  // The latest, if there has been one.
 	roster   map[uint64]*pb.Member
+	routing  pb.MemberState // That of the scheduler tier, as in a Directory.
 }
 
 // NewLink returns a link that does nothing until Run.
 func NewLink(config Config, tier Tier) *Link {
 	l := &Link{
 		Storage:    config.Network.Remote(transport.Service{Tier: pb.Storage, Patience: storagePatience}),
-		Schedulers: config.Network.Schedulers(nil),
+		Schedulers: config.Network.SchedulersForFunctions(),
 		config:     config,
 		tier:       tier,
 		news:       make(chan struct{}, 1),
@@ -144,6 +147,9 @@ func (l *Link) readiness() error {
 // calls finish, still joined, and tells the monitors that the member has left.
 // It fails only for a fault that trying again cannot mend, such as a wrong token.
 func (l *Link) Run(ctx context.Context, finish func()) (err error) {
+	if l.tier.Tier != pb.Scheduler {
+		l.config.Drain.WaitFirst(l.awaitSchedulers)
+	}
 	joined, leave := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	for _, address := range l.config.Monitors {

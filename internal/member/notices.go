@@ -45,6 +45,12 @@ func (l *Link) handle(monitor *transport.Peer, m *pb.Message) {
 }
 
 func (l *Link) takeDirectory(directory *pb.Directory) {
+	if directory.StorageExpected && directory.Routing == pb.MemberUp {
+		l.Storage.SetPatience(restartPatience)
+	} else {
+		l.Storage.SetPatience(storagePatience)
+	}
+	l.SetRouting(directory.Routing)
 	l.Storage.SetAddresses(directory.Storage)
 	l.Schedulers.SetAddresses(directory.Schedulers)
 	l.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -59,7 +60,7 @@ func (l *Link) reportTo(ctx context.Context, monitor *transport.Peer) {
 	defer l.mu.Unlock()
 	delete(l.monitors, monitor)
 	if l.term != nil && l.term.leader == monitor {
-		l.term.lost = time.Now()
+		l.term.lost = awake.Now()
 	}
 }
 

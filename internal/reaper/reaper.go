@@ -177,13 +177,20 @@ func (c *Child) Signal(sig syscall.Signal) {
 	}
 }
 
+// Killed is the error of a child that a signal ended.
+type Killed struct{ Signal syscall.Signal }
+
+func (k Killed) Error() string {
+	return fmt.Sprintf("was killed by %s (signal %d)", unix.SignalName(k.Signal), k.Signal)
+}
+
 // Wait returns how the child ended: nil for exit code 0, or an error that reads
 // like "was killed by SIGSEGV" or "exited with code 3".
 func (c *Child) Wait() error {
 	<-c.done
 	switch {
 	case c.status.Signaled():
-		return fmt.Errorf("was killed by %s (signal %d)", unix.SignalName(c.status.Signal()), c.status.Signal())
+		return Killed{c.status.Signal()}
 	case c.status.ExitStatus() != 0:
 		return fmt.Errorf("exited with code %d", c.status.ExitStatus())
 	}

@@ -143,6 +143,9 @@ func (j *Jobs) newRequest() *pb.Message {
 	size := 0
 
 	j.mu.Lock()
+	if j.isDraining() {
+		maps.DeleteFunc(room, func(function string, _ uint32) bool { return j.awaited[function] == 0 })
+	}
 	for id, c := range j.claims {
 		refused := !c.refusedAt.IsZero()
 		if refused { // More of the function's results would only pile up here.

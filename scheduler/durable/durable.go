@@ -37,9 +37,11 @@ type Jobs struct {
 	claims   map[string]*claim
 	backlogs backlogs
 	waiters  map[chan struct{}]string // Each is told when this scheduler has stored an outcome of that job.
+	awaited  map[string]int           // How many waits for each function's jobs have begun during a drain.
 }
 
-// New returns a Jobs that claims nothing until Start. Waits for results end when draining is closed.
+// New returns a Jobs that claims nothing until Start. When draining is closed, the waits for results end. Only running
+// functions can begin more, and from then on only the jobs of the functions that they wait for are claimed.
 func New(link *member.Link, dispatcher *dispatch.Dispatcher, draining <-chan struct{}, log logrus.FieldLogger) *Jobs {
 	return &Jobs{
 		link:       link,
@@ -50,6 +52,7 @@ func New(link *member.Link, dispatcher *dispatch.Dispatcher, draining <-chan str
 		claims:     map[string]*claim{},
 		backlogs:   newBacklogs(),
 		waiters:    map[chan struct{}]string{},
+		awaited:    map[string]int{},
 	}
 }
 
@@ -102,6 +105,27 @@ func (j *Jobs) Cancel(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	return j.link.Storage.Request(ctx, m)
 }
 
+func (j *Jobs) isDraining() bool {
+	select {
+	case <-j.draining:
+		return true
+	default:
+		return false
+	}
+}
+
+// await has a draining scheduler claim a function's jobs until done is called, since a running call cannot end without one of them.
+func (j *Jobs) await(function string) (done func()) {
+	count := func(change int) {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.awaited[function] += change
+	}
+	count(1)
+	j.noteChange(function)
+	return func() { count(-1) }
+}
+
 // Result answers a GetResult. Once it has seen the job, it waits out an outage of storage too.
 func (j *Jobs) Result(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	ask, stored := m.GetGetResult(), make(chan struct{}, 1)
@@ -114,12 +138,19 @@ func (j *Jobs) Result(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 		delete(j.waiters, stored)
 	}()
 
+	draining := j.draining
+	if j.isDraining() {
+		draining = nil
+	}
 	var last *pb.Message
 	deadline := time.Now().Add(min(ask.Wait.AsDuration(), pb.MaxResultWait))
 	for pause := firstLook; ; pause = min(2*pause, slowestLook) {
 		response, err := j.link.Storage.Request(ctx, m)
 		switch call := response.GetResponse().GetDurableCall(); {
 		case call != nil && call.State != pb.DurableEnded:
+			if last == nil && draining == nil {
+				defer j.await(call.Function)()
+			}
 			last = response
 		case call != nil || last == nil || !errors.Is(err, pb.ErrUnavailable):
 			return response, err
@@ -130,7 +161,7 @@ func (j *Jobs) Result(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 		select {
 		case <-time.After(min(pause, time.Until(deadline))):
 		case <-stored:
-		case <-j.draining:
+		case <-draining:
 			return last, nil
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)

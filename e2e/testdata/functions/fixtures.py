@@ -27,6 +27,17 @@ def work(task):
     return task
 
 
+def needy(gate):
+    """Waits at a gate, and then needs its own files, the store, another function and a job."""
+    import hotpin
+
+    work(gate)
+    os.stat(__file__)
+    cluster = hotpin.current()
+    cluster.kv["needed"] = 1
+    return [cluster.kv["needed"], cluster.lookup("echo")(2), cluster.result(cluster.enqueue("counted", f"{gate}.runs", 3))]
+
+
 def nap(seconds):
     time.sleep(seconds)
     return os.getpid()

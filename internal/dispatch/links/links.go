@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -71,7 +73,13 @@ func (l *Links) keep(ctx context.Context, executor *pb.Member) {
 
 // serve carries calls on one connection until it is lost or the executor departs.
 func (l *Links) serve(ctx context.Context, executor *pb.Member) error {
-	handle := func(from *transport.Peer, m *pb.Message) { l.dispatcher.Handle(from, m) }
+	var leaving atomic.Bool // The executor has said that it was asked to stop.
+	handle := func(from *transport.Peer, m *pb.Message) {
+		if m.GetDeparture() != nil {
+			leaving.Store(true)
+		}
+		l.dispatcher.Handle(from, m)
+	}
 	peer, err := l.network.Dial(ctx, executor.Address, transport.Handler{Message: handle, Batch: l.network.Coalesce})
 	if err != nil {
 		return err
@@ -84,7 +92,7 @@ func (l *Links) serve(ctx context.Context, executor *pb.Member) error {
 	case <-ctx.Done():
 		cause = context.Cause(ctx).Error()
 	}
-	l.dispatcher.Disconnect(executor.Incarnation, cause)
+	l.dispatcher.Disconnect(executor.Incarnation, cause, leaving.Load())
 	return nil
 }
 
@@ -112,7 +120,7 @@ func (l *Links) Departed(departure *pb.Departure) {
 	if departure.Lost {
 		cancel(cause)
 	} else {
-		time.AfterFunc(lastResultsWait, func() { cancel(cause) })
+		awake.AfterFunc(lastResultsWait, func() { cancel(cause) })
 	}
 }
 

@@ -1,0 +1,152 @@
+package e2e
+
+import (
+	"bufio"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/launcher"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// deployNeedy deploys the fixture "needy" with no retries, and the two functions that it calls.
+func (c *cluster) deployNeedy() {
+	c.deploy("needy", "--retries=0", "--max-replicas=1")
+	c.deploy("echo")
+	c.deploy("counted")
+}
+
+// startJob returns once a job is waiting at a new gate.
+func (c *cluster) startJob(function string) (id string, g gate) {
+	g = c.gate()
+	id = c.submit(function, string(g))
+	c.awaitStarted(g, 1)
+	return id, g
+}
+
+func (c *cluster) awaitRefusal() {
+	c.await("clients to be refused", func() bool { return c.command("status").Run() != nil })
+}
+
+func (c *cluster) killSupervisor() {
+	supervisor, err := launcher.Supervisor(home.Dir(c.home))
+	require.NoError(c.t, err)
+	c.signal(uint32(supervisor), syscall.SIGKILL)
+	c.await("the supervisor to go", func() bool { return !alive(supervisor) })
+}
+
+func TestARunningJobCanUseTheClusterWhileItStops(t *testing.T) {
+	c := start(t, "--schedulers=2")
+	c.deployNeedy()
+	finishes := func(id string, g gate) {
+		assert.Equal(t, "[1,2,3]\n", c.hotpin("result", id))
+		assert.Len(t, g.started(), 1)
+	}
+
+	id, g := c.startJob("needy")
+	down := c.command("down")
+	require.NoError(t, down.Start())
+	c.awaitRefusal()
+	c.open(g)
+	require.NoError(t, down.Wait())
+	c.up() // The functions that it calls have no replica from now on.
+	finishes(id, g)
+
+	id, g = c.startJob("needy")
+	c.killSupervisor() // Every member then gets SIGTERM at once.
+	c.awaitRefusal()
+	assert.Contains(t, c.refused("status"), "is stopping")
+	up := c.command("up", "-d", "--port=0")
+	said, err := up.StderrPipe()
+	require.NoError(t, err)
+	up.Stdout = up.Stderr
+	require.NoError(t, up.Start())
+	first, _ := bufio.NewReader(said).ReadString('\n')
+	assert.Contains(t, first, "Waiting for its members (executor-1, monitor-1, scheduler-1, storage-1)")
+	c.open(g)
+	require.NoError(t, up.Wait())
+	c.findDoors()
+	finishes(id, g)
+
+	c.startJob("needy")
+	c.killSupervisor()
+	assert.Contains(t, c.hotpin("down", "--timeout=0s"), "hotpin is down")
+	assert.Empty(t, c.processes())
+	assert.Contains(t, c.refused("status"), "no cluster is running")
+}
+
+func TestAStopThatCutsJobsSpendsNoRetry(t *testing.T) {
+	c := start(t)
+	c.deploy("work", "--retries=1", "--max-replicas=1")
+	c.deploy("work", "--name=once", "--retries=0", "--max-replicas=1")
+	again, g := c.startJob("work")
+	cut, onceGate := c.startJob("once")
+	waiting := c.submit("once", "7")
+
+	signalAll := func(sig syscall.Signal) func() {
+		return func() {
+			for _, pid := range c.processes() {
+				_ = syscall.Kill(pid, sig) // A worker goes with its template, and may have.
+			}
+		}
+	}
+	forceDown := func() { c.hotpin("down", "--timeout=0s") }
+	for i, stop := range []func(){forceDown, signalAll(syscall.SIGTERM), signalAll(syscall.SIGINT), forceDown} {
+		stop()
+		forceDown()
+		c.up()
+		c.awaitStarted(g, i+2)
+	}
+	c.open(g)
+	c.hotpin("result", again)
+	assert.Equal(t, "7\n", c.hotpin("result", waiting))
+	_, err := c.Result(c.ctx, cut)
+	require.ErrorIs(t, err, pb.ErrCrashed)
+	assert.Len(t, onceGate.started(), 1)
+}
+
+// HOTPIN_TEST_FREEZE makes the freeze longer, to reach the limits that cannot be set.
+func TestNothingNoticesAFreezeOfTheWholeCluster(t *testing.T) {
+	freeze, _ := time.ParseDuration(os.Getenv("HOTPIN_TEST_FREEZE"))
+	freeze = max(freeze, 5*time.Second)
+	c := start(t, "--monitors=2", "--schedulers=2")
+	c.deployNeedy()
+	c.deploy("work", "--retries=0", "--timeout=4s", "--concurrency=2")
+	c.deploy("work", "--name=serial", "--retries=0", "--timeout=4s")
+	needy, needyGate := c.startJob("needy")
+	jobs, g := []string{needy}, c.gate()
+	for _, function := range []string{"work", "serial"} {
+		id, err := c.Submit(c.ctx, client.Submission{Function: function, Timeout: 4 * time.Second}, g)
+		require.NoError(t, err)
+		jobs = append(jobs, id)
+	}
+	c.awaitStarted(g, 2)
+
+	pids := c.processes()
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, syscall.SIGSTOP) // A spare replica may have gone.
+	}
+	time.Sleep(freeze)
+	c.open(g)
+	c.open(needyGate)
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, syscall.SIGCONT)
+		time.Sleep(500 * time.Millisecond / time.Duration(len(pids)))
+	}
+
+	for _, id := range jobs {
+		c.hotpin("result", id)
+	}
+	assert.Len(t, g.started(), 2)
+	c.findDoors()
+	assert.Empty(t, c.events("departure"))
+	assert.Equal(t, 1, strings.Count(c.hotpin("events"), "holds the lease"))
+}
