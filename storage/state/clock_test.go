@@ -92,11 +92,7 @@ func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
 
 				m.jump(jump)
 				check(2, due, true)
-				restored := open(t, newFile(t)).on(m)
-				for _, part := range s.export() {
-					require.NoError(t, restored.Import(t.Context(), part, false))
-				}
-				for _, store := range []fixture{s, restored} {
+				for _, store := range []fixture{s, s.restoredOn(m)} {
 					entry, _, err := store.Get(t.Context(), &pb.Get{Key: "value"})
 					require.NoError(t, err)
 					assert.Equal(t, m.wall.Add(time.Hour), entry.Expires.AsTime(), "what leaves the store is on the wall clock")

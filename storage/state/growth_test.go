@@ -32,7 +32,7 @@ func BenchmarkGrowth(b *testing.B) {
 	}
 }
 
-// timeWork fills a store with functions, and ten times as many calls and keys.
+// timeWork fills a store with functions, and ten times as many jobs and keys.
 func (s fixture) timeWork(functions int) map[string]time.Duration {
 	ctx, took := s.t.Context(), map[string]time.Duration{}
 	measure := func(work string, do func()) {

@@ -2,6 +2,8 @@ package state
 
 import (
 	"cmp"
+	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"sync"
 	"testing"
@@ -9,10 +11,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 func (s fixture) submit(submit *pb.Submit, argument string) string {
@@ -64,7 +69,7 @@ func (s fixture) release(scheduler uint64) int {
 	return released
 }
 
-func TestAKeyStandsForOneCallUntilItsResultExpires(t *testing.T) {
+func TestAKeyStandsForOneJobUntilItsResultExpires(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		id := s.submit(&pb.Submit{Key: "k", ResultTtl: durationpb.New(time.Millisecond)}, "1")
 		assert.Equal(t, id, s.submit(&pb.Submit{Key: "k"}, "1"))
@@ -78,9 +83,7 @@ func TestAKeyStandsForOneCallUntilItsResultExpires(t *testing.T) {
 		_, err = s.Jobs.Result(t.Context(), id)
 		require.ErrorIs(t, err, pb.ErrNotFound)
 		s.doChores()
-		keys, err := s.engine.Keys(t.Context(), "", "\xff", 100)
-		require.NoError(t, err)
-		for _, key := range keys {
+		for _, key := range s.keys("") {
 			assert.NotContains(t, key, id, "nothing of it is left")
 		}
 		s.submit(&pb.Submit{Key: "k"}, "2")
@@ -88,7 +91,7 @@ func TestAKeyStandsForOneCallUntilItsResultExpires(t *testing.T) {
 	})
 }
 
-func TestCallsAreGivenWhenDueAndAsThereIsRoom(t *testing.T) {
+func TestJobsAreGivenWhenDueAndAsThereIsRoom(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		s.submit(&pb.Submit{Delay: durationpb.New(time.Hour)}, "0")
 		first := s.submit(&pb.Submit{}, "1")
@@ -125,22 +128,21 @@ func TestADepartureReleasesClaimsWithinTheRetries(t *testing.T) {
 	})
 }
 
-func TestACancelOrADeleteEndsACall(t *testing.T) {
+func TestACancelOrADeleteEndsAJob(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		running, waiting := s.submit(&pb.Submit{}, "1"), s.submit(&pb.Submit{}, "2")
 		held := s.claim(1, 1).Calls
 		before, err := s.Jobs.Cancel(t.Context(), running)
 		require.NoError(t, err)
 		assert.Equal(t, pb.DurableRunning, before.State)
-		_, err = s.DeleteFunction(t.Context(), 0, nil, &pb.DeleteFunction{Name: "f", DeployId: 1})
-		require.NoError(t, err)
+		s.deleteF()
 		assert.Equal(t, []string{running}, s.claim(1, 0, ended(held, nil)...).Revoked)
 		require.ErrorIs(t, s.result(running).Err(), pb.ErrCancelled)
 		require.ErrorContains(t, s.result(waiting).Err(), "f was deleted")
 	})
 }
 
-func TestStorageMembersThatShareRedisGiveEachCallOnce(t *testing.T) {
+func TestStorageMembersThatShareRedisGiveEachJobOnce(t *testing.T) {
 	const calls = 60
 	url := testkit.StartRedis(t).URL()
 	first := open(t, url)
@@ -166,4 +168,237 @@ func TestStorageMembersThatShareRedisGiveEachCallOnce(t *testing.T) {
 	}
 	claiming.Wait()
 	assert.Equal(t, want, given)
+}
+
+func (s fixture) job(id string) *pb.Job {
+	job, _, err := s.Jobs.Get(s.t.Context(), id)
+	require.NoError(s.t, err)
+	return job
+}
+
+// list returns the ids in a whole listing.
+func (s fixture) list(ask *pb.ListJobs) (ids []string) {
+	for ask = proto.CloneOf(ask); ; {
+		page, err := s.Jobs.List(s.t.Context(), ask)
+		require.NoError(s.t, err)
+		for _, job := range page.Jobs {
+			ids = append(ids, job.Id)
+		}
+		if ask.Cursor = page.Cursor; ask.Cursor == "" {
+			return ids
+		}
+	}
+}
+
+// counts returns how many of f's jobs are in each of [pb.JobStates].
+func (s fixture) counts() []uint32 {
+	all, err := s.Jobs.Count(s.t.Context(), "f")
+	require.NoError(s.t, err)
+	c := cmp.Or(append(all.Functions, &pb.JobCount{})...)
+	return []uint32{c.Waiting, c.Running, c.Succeeded, c.Failed, c.Cancelled}
+}
+
+// run claims the next job and ends its attempt.
+func (s fixture) run(response *pb.Message) *pb.Attempt {
+	attempts := s.claim(1, 1).Calls
+	require.Len(s.t, attempts, 1)
+	s.claim(1, 0, ended(attempts, response)...)
+	return attempts[0]
+}
+
+func (s fixture) deleteF() *pb.JobsChanged {
+	changed, err := s.DeleteFunction(s.t.Context(), 0, nil, &pb.DeleteFunction{Name: "f", DeployId: 1})
+	require.NoError(s.t, err)
+	return changed
+}
+
+// submitMany stores waiting jobs of a function in one write, and returns their ids, oldest first.
+func (s fixture) submitMany(function string, jobs int) (ids []string) {
+	part, now := &pb.BackupPart{Format: format}, s.now()
+	for i := range jobs {
+		at := timestamppb.New(now.Add(time.Duration(i-jobs) * time.Microsecond))
+		job := &pb.DurableCall{Id: fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64()), Function: function, State: pb.DurableWaiting, Submitted: at, Changed: at, Due: at}
+		ids, part.Entries = append(ids, job.Id), append(part.Entries, &pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: job}})
+	}
+	require.NoError(s.t, s.Import(s.t.Context(), part, false))
+	return ids
+}
+
+var (
+	raised = pb.Respond(0, &pb.Error{Code: pb.ErrRaised, Message: "f raised ValueError: bad\ninput", Exception: &pb.Exception{Traceback: "line 3"}})
+	crash  = pb.Respond(0, &pb.Error{Code: pb.ErrCrashed, Message: "it was killed"})
+	cut    = pb.Respond(0, &pb.Error{Code: pb.ErrCrashed, Message: "it was stopped", Interrupted: true})
+)
+
+func TestOnlyAJobsOwnOutcomeOrItsLastCrashEndsIt(t *testing.T) {
+	failure := func(e *pb.Error) *pb.Message { return pb.Respond(0, e) }
+	for name, c := range map[string]struct {
+		retries  uint32
+		response *pb.Message
+		times    int
+		state    string
+		attempts uint32
+	}{
+		"a failure to load":             {0, failure(&pb.Error{Code: pb.ErrLoadFailed}), 3, pb.JobWaiting, 0},
+		"no capacity":                   {0, failure(&pb.Error{Code: pb.ErrNoCapacity}), 3, pb.JobWaiting, 0},
+		"a step's failure to load":      {1, failure(&pb.Error{Code: pb.ErrLoadFailed, Step: "a"}), 3, pb.JobWaiting, 3},
+		"interruptions":                 {1, cut, 3, pb.JobWaiting, 3},
+		"an interruption with no retry": {0, cut, 1, pb.JobFailed, 1},
+		"a crash":                       {1, crash, 1, pb.JobWaiting, 1},
+		"the last crash":                {1, crash, 2, pb.JobFailed, 2},
+		"an exception":                  {1, raised, 1, pb.JobFailed, 1},
+		"a result":                      {1, pb.Succeed(0), 1, pb.JobSucceeded, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := open(t, newFile(t))
+			f := function("f", "code", 1)
+			f.Options = &pb.Options{Retries: &c.retries}
+			require.NoError(t, s.PutBundle(t.Context(), []byte("code")))
+			require.NoError(t, s.PutFunctions(t.Context(), 0, nil, &pb.PutFunctions{Functions: []*pb.Function{f}}))
+			id := s.submit(&pb.Submit{}, "1")
+			for range c.times {
+				s.run(c.response)
+			}
+			assert.Equal(t, c.state, s.job(id).State)
+			assert.Equal(t, c.attempts, s.job(id).Attempts)
+		})
+	}
+}
+
+func TestAJobRunsAloneAfterACrashThatItShared(t *testing.T) {
+	s := open(t, newFile(t))
+	s.deploy("f", "code")
+	s.submit(&pb.Submit{}, "1")
+	assert.False(t, s.run(pb.Respond(0, &pb.Error{Code: pb.ErrCrashed, Shared: true})).Alone)
+	assert.True(t, s.run(cut).Alone)
+	assert.True(t, s.run(pb.Succeed(0)).Alone)
+}
+
+func TestARepeatedOutcomeDoesNotTouchALaterClaim(t *testing.T) {
+	s := open(t, newFile(t))
+	s.deploy("f", "code")
+	s.submit(&pb.Submit{}, "1")
+	refused := ended(s.claim(1, 1).Calls, pb.Respond(0, pb.Elsewhere(pb.FailoverSafe, "not now")))
+	second := s.claim(1, 1, refused...).Calls
+	s.claim(1, 0, refused...) // As a storage member that was frozen would take it.
+	assert.Empty(t, s.claim(1, 1, ended(second, nil)...).Revoked)
+}
+
+func TestADeleteEndsEveryWaitingJobAtOnce(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		const jobs = 2*records.PageSize + 10
+		ids := s.submitMany("f", jobs)
+		delayed := s.submit(&pb.Submit{Delay: durationpb.New(time.Hour)}, "1")
+		claimed := s.claim(1, 2)
+		assert.EqualValues(t, jobs-2, claimed.Backlog["f"], "the backlog is the true one, without the delayed job")
+
+		assertSame(t, &pb.JobsChanged{Changed: jobs - 1, Running: 2}, s.deleteF())
+		s.deploy("f", "code")
+		fresh := s.submit(&pb.Submit{}, "2")
+		later := s.claim(1, 5, outcome{claimed.Calls[0], pb.Succeed(0)}, outcome{claimed.Calls[1], crash}).Calls
+		require.Len(t, later, 1, "no job of the deleted function runs on the new one")
+		assert.Equal(t, fresh, later[0].Id)
+
+		for range 2 {
+			assert.Equal(t, []uint32{0, 1, 1, 0, jobs}, s.counts())
+			assert.ElementsMatch(t, append(ids[1:], delayed), s.list(&pb.ListJobs{State: pb.JobCancelled}))
+			assert.Empty(t, s.list(&pb.ListJobs{State: pb.JobWaiting}))
+			require.ErrorContains(t, s.result(ids[jobs-1]).Err(), "f was deleted")
+			s.doChores()
+		}
+		assert.Empty(t, s.keys("purge/"), "the purge has been swept")
+	})
+}
+
+func TestFailedJobsAreRetriedUnderTheSameIds(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		retry := func(request uint64, ask *pb.RetryJobs) (*pb.JobsChanged, error) {
+			return s.Jobs.Retry(t.Context(), &pb.Sending{Request: request}, ask)
+		}
+		failed, succeeded, cancelled := s.submit(&pb.Submit{}, "1"), s.submit(&pb.Submit{}, "2"), s.submit(&pb.Submit{}, "3")
+		s.run(raised)
+		s.run(pb.Succeed(0))
+		_, err := s.PurgeJobs(t.Context(), nil, "f")
+		require.NoError(t, err)
+
+		job, args, err := s.Jobs.Get(t.Context(), failed)
+		require.NoError(t, err)
+		assert.Equal(t, []string{"f raised ValueError: bad\ninput", "line 3", "1"}, []string{job.Error, job.Traceback, string(args[0].Data)})
+
+		changed, err := retry(7, &pb.RetryJobs{Function: "f"})
+		require.NoError(t, err)
+		assertSame(t, &pb.JobsChanged{Changed: 1}, changed)
+		assert.Equal(t, failed, s.run(crash).Id)
+		s.run(raised) // It had all its retries again.
+		assert.EqualValues(t, 3, s.job(failed).Attempts)
+		_, err = retry(7, &pb.RetryJobs{Function: "f"})
+		require.NoError(t, err)
+		assert.Equal(t, []uint32{0, 0, 1, 1, 1}, s.counts(), "a repeat of the request runs nothing once more")
+
+		_, err = retry(8, &pb.RetryJobs{Ids: []string{cancelled, succeeded}})
+		require.ErrorIs(t, err, pb.ErrConflict)
+		assert.Equal(t, pb.JobCancelled, s.job(cancelled).State, "all are retried, or none")
+		_, err = retry(9, &pb.RetryJobs{Ids: []string{cancelled, cancelled}})
+		require.NoError(t, err)
+		assert.Equal(t, cancelled, s.run(pb.Succeed(0)).Id)
+	})
+}
+
+func TestAFailedJobIsListedForAWeekThoughItsKeyIsFreeAfterADay(t *testing.T) {
+	const day = 24 * time.Hour
+	m := newMachine()
+	s := openOn(t, newFile(t), m)
+	s.deploy("f", "code")
+	failed, brief := s.submit(&pb.Submit{Key: "k"}, "1"), s.submit(&pb.Submit{ResultTtl: durationpb.New(day)}, "2")
+	s.run(raised)
+	s.run(raised)
+	m.pass(day - time.Second)
+	assert.Equal(t, failed, s.submit(&pb.Submit{Key: "k"}, "1"))
+	assert.ElementsMatch(t, []string{failed, brief}, s.list(&pb.ListJobs{State: pb.JobFailed}))
+
+	m.pass(time.Second)
+	second := s.submit(&pb.Submit{Key: "k", Delay: durationpb.New(year)}, "3")
+	assert.Equal(t, []string{second, failed}, s.list(&pb.ListJobs{}))
+
+	m.pass(6 * day)
+	s.doChores()
+	assert.Equal(t, []string{second}, s.list(&pb.ListJobs{}))
+	for _, store := range []fixture{s, s.restoredOn(m)} {
+		assert.Equal(t, second, store.submit(&pb.Submit{Key: "k"}, "3"), "the key goes on standing for the later job")
+	}
+}
+
+func TestSinceGoesByWhenAJobLastChanged(t *testing.T) {
+	m := newMachine()
+	s := openOn(t, newFile(t), m)
+	s.deploy("f", "code")
+	s.submit(&pb.Submit{}, "1")
+	s.run(raised)
+	endedLate := s.submit(&pb.Submit{}, "2")
+	s.submit(&pb.Submit{Delay: durationpb.New(year)}, "3")
+	m.pass(13 * time.Hour)
+	s.run(raised)
+	submittedLate := s.submit(&pb.Submit{}, "4")
+	assert.Equal(t, []string{submittedLate, endedLate}, s.list(&pb.ListJobs{Since: durationpb.New(12 * time.Hour), Limit: 1}))
+	assert.Len(t, s.list(&pb.ListJobs{Since: durationpb.New(100 * year)}), 4)
+}
+
+func TestAClaimReadsOnlyTheQueuesThatItAsksAbout(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		want := map[string]uint32{}
+		for i := range 20 {
+			name := fmt.Sprint("f", i)
+			s.deploy(name, "code")
+			s.submitMany(name, 1+3*i)
+			want[name] = uint32(1 + 3*i)
+		}
+		backlog := func(claim *pb.Claim) map[string]uint32 {
+			claimed, _, err := s.Jobs.Claim(t.Context(), claim, nil)
+			require.NoError(t, err)
+			assert.Len(t, claimed.AgeMicros, len(claimed.Backlog))
+			return claimed.Backlog
+		}
+		assert.Equal(t, map[string]uint32{"f1": 4}, backlog(&pb.Claim{Room: map[string]uint32{"f1": 0}}))
+		assert.Equal(t, want, backlog(&pb.Claim{Survey: true}))
+	})
 }

@@ -2,8 +2,10 @@ package state
 
 import (
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -63,7 +65,7 @@ func function(name, code string, deploy uint64) *pb.Function {
 
 func (s fixture) deploy(name, code string) {
 	require.NoError(s.t, s.PutBundle(s.t.Context(), []byte(code)))
-	require.NoError(s.t, s.PutFunctions(s.t.Context(), 0, nil, &pb.PutFunctions{Functions: []*pb.Function{function(name, code, 1)}}))
+	require.NoError(s.t, s.PutFunctions(s.t.Context(), math.MaxUint64, nil, &pb.PutFunctions{Functions: []*pb.Function{function(name, code, 1)}}))
 }
 
 func (s fixture) takeLease(monitor uint64, ask *pb.TakeLease) *pb.Lease {
@@ -152,13 +154,36 @@ func (s fixture) export() (parts []*pb.BackupPart) {
 	return parts
 }
 
+// restoredOn returns a new store, on a machine, with a backup of this one.
+func (s fixture) restoredOn(m *machine) fixture {
+	restored := open(s.t, newFile(s.t)).on(m)
+	for _, part := range s.export() {
+		require.NoError(s.t, restored.Import(s.t.Context(), part, false))
+	}
+	return restored
+}
+
+func (s fixture) keys(prefix string) []string {
+	keys, err := s.engine.Keys(s.t.Context(), prefix, records.PastAll(prefix), math.MaxInt32)
+	require.NoError(s.t, err)
+	return keys
+}
+
+// kindsOfKey returns the first parts of the keys that are stored.
+func (s fixture) kindsOfKey() (kinds []string) {
+	for _, key := range s.keys("") {
+		kind, _, _ := strings.Cut(key, "/")
+		kinds = append(kinds, kind)
+	}
+	return slices.Compact(kinds)
+}
+
 func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 	from := open(t, newFile(t))
 	from.deploy("f", "code")
 	from.deploy("g", "other code")
-	for i := range records.PageSize + 10 {
-		from.submit(&pb.Submit{Key: string(rune('a' + i))}, "1")
-	}
+	from.submit(&pb.Submit{}, "1")
+	from.submitMany("f", records.PageSize+10)
 	from.claim(1, 0, ended(from.claim(1, 3).Calls, pb.Succeed(0, &pb.Value{Data: []byte("result")}))...)
 
 	require.NoError(t, from.Put(t.Context(), nil, &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}))

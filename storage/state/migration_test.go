@@ -1,0 +1,114 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/engine"
+	"github.com/hotpin/hotpin/storage/records"
+)
+
+// oldJob is a job as format 1 stored it. It waits unless it has a response.
+type oldJob struct {
+	id, function string
+	response     *pb.Message
+	age          time.Duration
+}
+
+func (s fixture) storeInFormat1(jobs ...oldJob) {
+	require.NoError(s.t, s.transact(s.t.Context(), func(t txn) error {
+		for _, old := range jobs {
+			at, payload := t.Now().Add(-old.age), &pb.Message{Values: []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}}
+			job := &pb.DurableCall{Id: old.id, Function: old.function, State: pb.DurableWaiting, Due: timestamppb.New(at), ResultTtl: durationpb.New(pb.DefaultResultTTL)}
+			index := "queue/" + old.function + "/" + records.Stamp(at) + "/" + old.id
+			if old.response != nil {
+				job.State, job.Expires, payload = pb.DurableEnded, timestamppb.New(at.Add(pb.DefaultResultTTL)), old.response
+				index = "expiry/" + records.Stamp(job.Expires.AsTime()) + "/" + old.id
+			}
+			job.Size = uint64(payload.SizeVT())
+			t.Put("call/"+old.id, job)
+			t.Put("payload/"+old.id, payload)
+			t.Put(index, records.Raw{})
+		}
+		return nil
+	}))
+	s.spoil(formatKey, []byte("1"))
+}
+
+// diesAfterOneCommit is the engine of a member that is killed when it has made one change.
+type diesAfterOneCommit struct {
+	engine.Engine
+	dead bool
+}
+
+func (e *diesAfterOneCommit) Commit(ctx context.Context, change engine.Change) error {
+	if e.dead {
+		return errors.New("killed")
+	}
+	e.dead = true
+	return e.Engine.Commit(ctx, change)
+}
+
+func TestAMigrationMayBeInterruptedAtEveryStep(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		const each = 800
+		var jobs []oldJob
+		for i := range 4 * each {
+			job := oldJob{id: fmt.Sprintf("%032x", i), function: "f", response: []*pb.Message{nil, pb.Succeed(0), raised, raised}[i%4], age: time.Hour}
+			if i%4 == 3 {
+				job.age = 2 * pb.DefaultResultTTL
+			}
+			jobs = append(jobs, job)
+		}
+		s.storeInFormat1(jobs...)
+
+		openings := 1
+		for newStore(&diesAfterOneCommit{Engine: s.engine}, records.Uptime).migrate(t.Context(), quiet) != nil {
+			openings++
+			require.Less(t, openings, 100)
+		}
+		assert.Greater(t, openings, 5)
+		assert.Equal(t, []uint32{each, 0, each, each, 0}, s.counts())
+		assert.Len(t, s.list(&pb.ListJobs{Limit: pb.MaxJobPage}), 3*each)
+		assert.Len(t, s.keys("payload/"), each)
+		assert.Empty(t, slices.Concat(s.keys("call/"), s.keys("queue/"), s.keys("expiry/")))
+
+		failed := s.job(jobs[2].id)
+		assert.Equal(t, "line 3", failed.Traceback)
+		assert.EqualValues(t, 1, failed.Attempts)
+		assert.Equal(t, pb.DefaultFailureTTL, failed.Expires.AsTime().Sub(failed.Ended.AsTime()))
+		changed, err := s.Jobs.Retry(t.Context(), nil, &pb.RetryJobs{Function: "f"})
+		require.NoError(t, err)
+		assert.EqualValues(t, records.PageSize, changed.Skipped, "format 1 did not keep their arguments")
+	})
+}
+
+func TestAMigrationPassesDamageAndFinishesADelete(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		s.storeInFormat1(oldJob{id: "whole", function: "f"}, oldJob{id: "record", function: "f"}, oldJob{id: "orphan", function: "deleted"},
+			oldJob{id: "result", function: "f", response: pb.Succeed(0)}, oldJob{id: "ended", function: "f", response: pb.Succeed(0)})
+		for _, key := range []string{"call/record", "payload/result", "call/ended"} {
+			s.spoil(key, []byte("damaged"))
+		}
+		require.NoError(t, s.migrate(t.Context(), quiet))
+		s.doChores()
+
+		assert.Equal(t, "whole", s.run(pb.Succeed(0)).Id)
+		require.ErrorContains(t, s.result("orphan").Err(), "deleted was deleted")
+		assert.ElementsMatch(t, []string{"record", "result", "ended"}, s.list(&pb.ListJobs{State: pb.JobFailed}))
+		assert.Len(t, s.check(), 3)
+		changed, err := s.Jobs.Retry(t.Context(), nil, &pb.RetryJobs{Function: "f"})
+		require.NoError(t, err)
+		assertSame(t, &pb.JobsChanged{Changed: 1, Skipped: 1}, changed)
+	})
+}

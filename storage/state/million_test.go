@@ -1,0 +1,107 @@
+package state
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/hotpin/hotpin/internal/testkit"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+var manyJobs = flag.Int("jobs", 1_000_000, "how many jobs BenchmarkManyJobs stores")
+
+// BenchmarkManyJobs reports how many times longer a request takes with a million jobs stored than with
+// a hundredth as many, over 1,000 functions in both. A claim is also compared with that in a store of one function.
+func BenchmarkManyJobs(b *testing.B) {
+	const functions = 1000
+	for name, location := range map[string]func() string{
+		"bbolt": func() string { return newFile(b) },
+		"Redis": func() string { return testkit.StartRedis(b).URL() },
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				lone := open(b, location()).timeRequests(1, 1000)
+				few := open(b, location()).timeRequests(functions, *manyJobs/100)
+				many := open(b, location()).timeRequests(functions, *manyJobs)
+				for _, request := range slices.Sorted(maps.Keys(many)) {
+					b.ReportMetric(many[request].Seconds()*1000, request+"-ms")
+					assert.Less(b, many[request].Seconds()/few[request].Seconds(), 15.0, "%s: %s, and then %s", request, few[request], many[request])
+				}
+				assert.Less(b, many["claim"].Seconds()/lone["claim"].Seconds(), 3.0, "a claim: %s, and then %s", lone["claim"], many["claim"])
+			}
+		})
+	}
+}
+
+// fillWithDay stores the jobs of the last 20 hours. Of each function's, the latest half wait, and one in a hundred of the others has failed.
+func (s fixture) fillWithDay(functions, jobs int) {
+	part, now := &pb.BackupPart{Format: format}, s.now()
+	for i := range jobs {
+		name := "f" + fmt.Sprint(i%functions)
+		if i%functions == 0 {
+			name = "f"
+		}
+		if i < functions {
+			part.Entries = append(part.Entries, &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: function(name, "code", 1)}, Data: []byte("code")})
+		}
+		at := timestamppb.New(now.Add(-time.Hour - 19*time.Hour/time.Duration(jobs)*time.Duration(jobs-i)))
+		job := &pb.DurableCall{Id: fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64()), Function: name, State: pb.DurableWaiting, Submitted: at, Changed: at, Due: at}
+		if i < jobs/2 {
+			job.State, job.Expires = pb.DurableEnded, timestamppb.New(now.Add(time.Hour))
+			if i%101 == 0 {
+				job.Error = raised.GetResponse().Error
+			}
+		}
+		part.Entries = append(part.Entries, &pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: job}})
+		if (i+1)%10_000 == 0 || i+1 == jobs {
+			require.NoError(s.t, s.Import(s.t.Context(), part, false))
+			part.Entries = nil
+		}
+	}
+}
+
+// timeRequests fills a store, and returns the least time that each kind of request takes.
+func (s fixture) timeRequests(functions, jobs int) map[string]time.Duration {
+	s.fillWithDay(functions, jobs)
+	ctx, took := s.t.Context(), map[string]time.Duration{}
+	page := func(ask *pb.ListJobs) func() {
+		return func() {
+			_, err := s.Jobs.List(ctx, ask)
+			require.NoError(s.t, err)
+		}
+	}
+	for request, do := range map[string]func(){
+		"page":          page(&pb.ListJobs{}),
+		"failed-page":   page(&pb.ListJobs{State: pb.JobFailed, Limit: 40}),
+		"function-page": page(&pb.ListJobs{Function: "f", Limit: 10}),
+		"last-hour":     func() { s.list(&pb.ListJobs{Since: durationpb.New(time.Hour)}) },
+		"claim":         func() { s.run(pb.Succeed(0)) },
+		"count": func() {
+			_, err := s.Jobs.Count(ctx, "")
+			require.NoError(s.t, err)
+		},
+		"survey": func() {
+			_, _, err := s.Jobs.Claim(ctx, &pb.Claim{Survey: true}, nil)
+			require.NoError(s.t, err)
+		},
+	} {
+		for range 5 {
+			began := time.Now()
+			do()
+			if this := time.Since(began); took[request] == 0 || this < took[request] {
+				took[request] = this
+			}
+		}
+	}
+	return took
+}
