@@ -1,7 +1,6 @@
 package state
 
 import (
-	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -18,8 +17,6 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-var manyJobs = flag.Int("jobs", 1_000_000, "how many jobs BenchmarkManyJobs stores")
-
 // BenchmarkManyJobs reports how many times longer a request takes with a million jobs stored than with
 // a hundredth as many, over 1,000 functions in both. A claim is also compared with that in a store of one function.
 func BenchmarkManyJobs(b *testing.B) {
@@ -31,11 +28,15 @@ func BenchmarkManyJobs(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				lone := open(b, location()).timeRequests(1, 1000)
-				few := open(b, location()).timeRequests(functions, *manyJobs/100)
-				many := open(b, location()).timeRequests(functions, *manyJobs)
+				few := open(b, location()).timeRequests(functions, 10_000)
+				many := open(b, location()).timeRequests(functions, 1_000_000)
 				for _, request := range slices.Sorted(maps.Keys(many)) {
 					b.ReportMetric(many[request].Seconds()*1000, request+"-ms")
-					assert.Less(b, many[request].Seconds()/few[request].Seconds(), 15.0, "%s: %s, and then %s", request, few[request], many[request])
+					limit := 10.0
+					if request == "last-hour" { // It reads a key of every job, since one that was submitted long ago may have just ended.
+						limit = 200
+					}
+					assert.Less(b, many[request].Seconds()/few[request].Seconds(), limit, "%s: %s, and then %s", request, few[request], many[request])
 				}
 				assert.Less(b, many["claim"].Seconds()/lone["claim"].Seconds(), 3.0, "a claim: %s, and then %s", lone["claim"], many["claim"])
 			}
