@@ -74,6 +74,28 @@ func Example_store() {
 	// Output: "Hello, a large value!"
 }
 
+// A job that has failed stays listed with its arguments, and can be run again once its cause is mended.
+func Example_jobs() {
+	ctx, c := connect("../examples/hello.py", "greet")
+	defer c.Close()
+	id, err := c.Submit(ctx, client.Submission{Function: "greet"}, "too", "many")
+	check(err)
+	_, err = c.Result(ctx, id)
+	fmt.Println(errors.Is(err, pb.ErrRaised))
+
+	for job, err := range c.Jobs().List(ctx, client.JobFilter{Function: "greet", State: pb.JobFailed}) {
+		check(err)
+		fmt.Println(job.Id == id, job.Code, job.Attempts)
+	}
+	retried, err := c.Jobs().RetryFailed(ctx, "greet")
+	check(err)
+	fmt.Println(retried.Changed)
+	// Output:
+	// true
+	// true raised 1
+	// 1
+}
+
 func connect(file, symbol string) (context.Context, *client.Client) {
 	ctx := context.Background()
 	config, err := client.Discover()

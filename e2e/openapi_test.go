@@ -19,8 +19,8 @@ func TestEveryRouteAnswersAsOpenAPISays(t *testing.T) {
 	c := startBusy(t)
 	document, err := openapi3.NewLoader().LoadFromData([]byte(c.get("/openapi.yaml")))
 	require.NoError(t, err)
-	for _, schema := range document.Components.Schemas { // Open to later releases, but this one has nothing more to say.
-		if len(schema.Value.Properties) > 0 {
+	for name, schema := range document.Components.Schemas { // Open to later releases, but this one has nothing more to say.
+		if len(schema.Value.Properties) > 0 && name != "Job" { // JobDetail adds to Job.
 			schema.Value.WithoutAdditionalProperties()
 		}
 	}
@@ -67,12 +67,18 @@ func TestEveryRouteAnswersAsOpenAPISays(t *testing.T) {
 	try(500, http.MethodPost, "/v1/call/pipeline", asJSON, `"no number"`)
 	try(404, http.MethodPost, "/v1/call/nothing", "", "")
 	var now, later struct{ ID string }
-	require.NoError(t, json.Unmarshal([]byte(try(202, http.MethodPost, "/v1/submit/echo?result_ttl=1h", asJSON, "1")), &now))
+	require.NoError(t, json.Unmarshal([]byte(try(202, http.MethodPost, "/v1/submit/echo?result_ttl=7d&timeout=1m&routing_key=a&store_as=c", asJSON, "1")), &now))
 	require.NoError(t, json.Unmarshal([]byte(try(202, http.MethodPost, "/v1/submit/echo?delay=1h", asJSON, "1")), &later))
 	try(200, http.MethodGet, "/v1/result/"+now.ID+"?wait=1m", "", "")
 	try(202, http.MethodGet, "/v1/result/"+later.ID, "", "")
 	try(200, http.MethodPost, "/v1/cancel/"+later.ID, "", "")
 	try(410, http.MethodGet, "/v1/result/"+later.ID, "", "")
+	assert.Equal(t, "1", try(200, http.MethodGet, "/v1/kv/c", "", ""))
+	try(200, http.MethodGet, "/v1/jobs?function=echo&state=cancelled&since=1h&limit=5", "", "")
+	try(200, http.MethodGet, "/v1/jobs/counts?function=echo", "", "")
+	try(200, http.MethodGet, "/v1/jobs/"+later.ID, "", "")
+	try(200, http.MethodPost, "/v1/jobs/retry?ids="+later.ID, "", "")
+	try(200, http.MethodPost, "/v1/jobs/purge?function=echo", "", "")
 	try(204, http.MethodPut, "/v1/kv/k?ttl=1h", asJSON, "[]")
 	try(200, http.MethodGet, "/v1/kv/k", "", "")
 	try(204, http.MethodDelete, "/v1/kv/k", "", "")

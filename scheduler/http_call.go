@@ -32,8 +32,7 @@ func (s *scheduler) httpCall(w http.ResponseWriter, r *http.Request) {
 		writeError(w, err)
 		return
 	}
-	if call.StoreAs != "" && s.credentialOf(r) != clusterToken {
-		writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "store_as chooses where a result is stored, so it needs the cluster's token"))
+	if s.refuseStoreAs(w, r, call.StoreAs) {
 		return
 	}
 	caller := make(httpCaller, pb.StreamWindow+1)
@@ -58,6 +57,15 @@ func (s *scheduler) httpCall(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
+}
+
+// refuseStoreAs turns away a lesser token that would write to the store, and reports whether it did.
+func (s *scheduler) refuseStoreAs(w http.ResponseWriter, r *http.Request, key string) bool {
+	if key == "" || s.credentialOf(r) == clusterToken {
+		return false
+	}
+	writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "store_as chooses where a result is stored, so it needs the cluster's token"))
+	return true
 }
 
 // writeEvent sends a chunk, or the error that ends a stream, as a server-sent event.
@@ -99,7 +107,7 @@ func writeResult(w http.ResponseWriter, response *pb.Message) {
 	case response.Values[0].Codec == pb.Bytes:
 		response.Values[0].Use(func(data []byte) { write(w, http.StatusOK, bytesType, data) })
 	default:
-		writeProblem(w, http.StatusNotAcceptable, pb.Errorf(pb.ErrInvalid, "the value is a pickle; read it from Python, or store it as JSON or bytes"))
+		writeProblem(w, http.StatusNotAcceptable, pb.Errorf(pb.ErrInvalid, "the value is a pickle, which only Python can read; read it from Python, or have Python store or return JSON or bytes"))
 	}
 }
 

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 
@@ -8,17 +9,23 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// stateHeader tells a durable call's own error from a failure to look it up.
+// stateHeader tells a job's own error from a failure to look it up.
 const stateHeader = "Hotpin-State"
 
 func (s *scheduler) httpSubmit(w http.ResponseWriter, r *http.Request) {
 	submit := &pb.Submit{Function: r.PathValue("name"), Key: r.Header.Get("Idempotency-Key"), Traceparent: r.Header.Get(traceparent.Header)}
+	query := parameters{
+		"delay": &submit.Delay, "result_ttl": &submit.ResultTtl, "timeout": &submit.Timeout, "routing_key": &submit.RoutingKey, "store_as": &submit.StoreAs,
+	}
 	args, err := s.readArguments(w, r)
-	if err != nil {
+	if err = cmp.Or(err, readQuery(r, query)); err != nil {
 		writeError(w, err)
 		return
 	}
-	response := s.answerHTTP(r, &pb.Message{Values: args, Body: &pb.Message_Submit{Submit: submit}}, parameters{"delay": &submit.Delay, "result_ttl": &submit.ResultTtl})
+	if s.refuseStoreAs(w, r, submit.StoreAs) {
+		return
+	}
+	response := s.answer(r.Context(), &pb.Message{Values: args, Body: &pb.Message_Submit{Submit: submit}}, s.submit)
 	if call := response.GetResponse().GetDurableCall(); call != nil {
 		w.Header().Set("Location", "/v1/result/"+call.Id)
 		writeCall(w, http.StatusAccepted, call)

@@ -53,10 +53,15 @@ func (s *scheduler) httpLogs(w http.ResponseWriter, r *http.Request) {
 
 // writeDetail answers with a part of a response as JSON, or with its error.
 func writeDetail[M proto.Message](w http.ResponseWriter, response *pb.Message, detail func(*pb.GenericResponse) M) {
+	writeRendered(w, response, func() ([]byte, error) { return pb.MarshalJSON(detail(response.GetResponse())) })
+}
+
+// writeRendered answers with a response's error or, if it has none, with the JSON that render returns.
+func writeRendered(w http.ResponseWriter, response *pb.Message, render func() ([]byte, error)) {
 	var text []byte
 	err := response.Err()
 	if err == nil {
-		text, err = pb.MarshalJSON(detail(response.GetResponse()))
+		text, err = render()
 	}
 	if err != nil {
 		writeError(w, err)

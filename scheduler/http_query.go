@@ -8,15 +8,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hotpin/hotpin/internal/period"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// parameters are where a route's query goes: each is a *string, a *uint64 or a **durationpb.Duration.
+// parameters are where a route's query goes: each is a *string, a *[]string, a *uint32, a *uint64 or a **durationpb.Duration.
 type parameters map[string]any
 
 // readQuery sets the parameters. It refuses any other, since a misspelt delay would be none.
@@ -32,12 +32,19 @@ func readQuery(r *http.Request, known parameters) error {
 		switch field := known[name].(type) {
 		case *string:
 			*field = texts[0]
+		case *[]string:
+			*field = strings.Split(texts[0], ",")
+		case *uint32:
+			number, err := strconv.ParseUint(texts[0], 10, 32)
+			if *field = uint32(number); err != nil {
+				return pb.Errorf(pb.ErrInvalid, "%s must be a whole number below 2^32, and is %q", name, texts[0])
+			}
 		case *uint64:
 			if *field, err = strconv.ParseUint(texts[0], 10, 64); err != nil {
 				return pb.Errorf(pb.ErrInvalid, "%s must be a whole number, and is %q", name, texts[0])
 			}
 		case **durationpb.Duration:
-			value, err := time.ParseDuration(texts[0])
+			value, err := period.Parse(texts[0])
 			if err != nil {
 				return pb.Errorf(pb.ErrInvalid, "%s must be one duration, such as 30s, and is %q", name, texts[0])
 			}

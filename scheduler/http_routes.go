@@ -30,7 +30,7 @@ const (
 var limitsOf = map[credential]string{
 	callToken:     "the call-only token can only call functions",
 	metricsToken:  "the metrics token can only scrape",
-	dashboardPass: "a dashboard's pass can only look and call",
+	dashboardPass: "a dashboard's pass can only look, call and retry jobs",
 }
 
 //go:generate go test -run SchemasOfTheMessages -update .
@@ -55,6 +55,12 @@ func (s *scheduler) routes() []route {
 		{http.MethodGet, "/v1/result/{id}", callers, s.httpResult},
 		{http.MethodPost, "/v1/cancel/{id}", callers, s.httpCancel},
 
+		{http.MethodGet, "/v1/jobs", viewers, s.httpListJobs},
+		{http.MethodGet, "/v1/jobs/counts", viewers, s.httpCountJobs},
+		{http.MethodGet, "/v1/jobs/{id}", viewers, s.httpGetJob},
+		{http.MethodPost, "/v1/jobs/retry", viewers, s.httpRetryJobs},
+		{http.MethodPost, "/v1/jobs/purge", clusterToken, s.httpPurgeJobs},
+
 		{http.MethodGet, "/v1/kv/{key...}", clusterToken, s.httpGet},
 		{http.MethodPut, "/v1/kv/{key...}", clusterToken, s.httpPut},
 		{http.MethodDelete, "/v1/kv/{key...}", clusterToken, s.httpDelete},
@@ -76,21 +82,38 @@ func (s *scheduler) routes() []route {
 
 // httpHandler answers a wrong method or path with a problem document too.
 func (s *scheduler) httpHandler() http.Handler {
-	mux, methods := http.NewServeMux(), map[string][]string{}
+	mux, byPath := http.NewServeMux(), map[string][]route{}
 	for _, route := range s.routes() {
-		mux.Handle(route.method+" "+route.path, s.guard(route.admits, route.serve))
-		methods[route.path] = append(methods[route.path], route.method)
+		byPath[route.path] = append(byPath[route.path], route)
 	}
-	for path, allowed := range methods {
-		mux.Handle(path, s.guard(bearers, func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Allow", strings.Join(allowed, ", "))
-			writeProblem(w, http.StatusMethodNotAllowed, pb.Errorf(pb.ErrInvalid, "this route takes %s, not %s", strings.Join(allowed, " or "), r.Method))
-		}))
+	for path, routes := range byPath {
+		mux.Handle(path, s.byMethod(routes))
 	}
 	mux.Handle("/", s.guard(bearers, func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, pb.Errorf(pb.ErrNotFound, "no route %q; call a function with POST /v1/call/NAME", r.URL.Path))
 	}))
 	return mux
+}
+
+// byMethod serves the routes of one path.
+func (s *scheduler) byMethod(routes []route) http.HandlerFunc {
+	var allowed []string
+	handlers := map[string]http.HandlerFunc{}
+	for _, route := range routes {
+		allowed, handlers[route.method] = append(allowed, route.method), s.guard(route.admits, route.serve)
+	}
+	handlers[http.MethodHead] = handlers[http.MethodGet]
+	refuse := s.guard(bearers, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Allow", strings.Join(allowed, ", "))
+		writeProblem(w, http.StatusMethodNotAllowed, pb.Errorf(pb.ErrInvalid, "this route takes %s, not %s", strings.Join(allowed, " or "), r.Method))
+	})
+	return func(w http.ResponseWriter, r *http.Request) {
+		if serve := handlers[r.Method]; serve != nil {
+			serve(w, r)
+		} else {
+			refuse(w, r)
+		}
+	}
 }
 
 func (s *scheduler) guard(admits credential, serve http.HandlerFunc) http.HandlerFunc {

@@ -33,14 +33,17 @@ paths:
   /v1/submit/{name}:
     post:
       operationId: submit
-      summary: Store a durable call
+      summary: Store a job, which runs whether or not anybody waits
       security: [token: [], callToken: []]
       parameters:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/traceparent"
-        - {name: Idempotency-Key, in: header, schema: {type: string}, description: "Submits of a function with one key are one call, until its result expires."}
+        - {name: Idempotency-Key, in: header, schema: {type: string}, description: "Submits of a function with one key are one job, until result_ttl or else 24h after it ends."}
         - {name: delay, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: How long it waits before it may run.}
-        - {name: result_ttl, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: How long its result is kept; 24h.}
+        - {name: result_ttl, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: "How long it is kept once it has ended; 24h, or 7d if it failed."}
+        - {name: timeout, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: How long each attempt may run.}
+        - {name: routing_key, in: query, schema: {type: string}, description: As a call's key.}
+        - {name: store_as, in: query, schema: {type: string}, description: A key of the store that also gets the result. It needs the cluster's token.}
       requestBody: {$ref: "#/components/requestBodies/value"}
       responses:
         "202": {$ref: "#/components/responses/durableCall"}
@@ -49,8 +52,8 @@ paths:
   /v1/result/{id}:
     get:
       operationId: getResult
-      summary: Get a durable call's result
-      description: "The header `Hotpin-State: ended` tells the call's own error from a failure to look it up."
+      summary: Get a job's result
+      description: "The header `Hotpin-State: ended` tells the job's own error from a failure to look it up."
       security: [token: [], callToken: []]
       parameters:
         - $ref: "#/components/parameters/id"
@@ -63,11 +66,79 @@ paths:
   /v1/cancel/{id}:
     post:
       operationId: cancel
-      summary: Withdraw a durable call, and get the state that it was in
+      summary: Cancel a job, and get the state that it was in
       security: [token: [], callToken: []]
       parameters: [$ref: "#/components/parameters/id"]
       responses:
         "200": {$ref: "#/components/responses/durableCall"}
+        default: {$ref: "#/components/responses/problem"}
+
+  /v1/jobs:
+    get:
+      operationId: listJobs
+      summary: List jobs, newest first, a page at a time
+      security: [token: [], pass: []]
+      parameters:
+        - {name: function, in: query, schema: {type: string}, description: Only that function's. It may have been deleted.}
+        - {name: state, in: query, schema: {type: string, enum: [waiting, running, succeeded, failed, cancelled]}, description: Only those in that state.}
+        - {name: since, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: "Only those that were submitted, were retried or ended within this time."}
+        - {name: cursor, in: query, schema: {type: string}, description: That of the previous page of the same listing.}
+        - {name: limit, in: query, schema: {type: integer, minimum: 0}, description: "The most jobs on the page; 100, and never over 1,000."}
+      responses:
+        "200":
+          description: Only the last page has an empty cursor. An earlier one may be short, or have no jobs.
+          content: {application/json: {schema: {$ref: "#/components/schemas/JobPage"}}}
+        default: {$ref: "#/components/responses/problem"}
+
+  /v1/jobs/counts:
+    get:
+      operationId: countJobs
+      summary: Count each function's jobs by state
+      security: [token: [], pass: []]
+      parameters:
+        - {name: function, in: query, schema: {type: string}, description: Only that function's.}
+      responses:
+        "200": {description: "The functions that have jobs, in order of name.", content: {application/json: {schema: {$ref: "#/components/schemas/JobCounts"}}}}
+        default: {$ref: "#/components/responses/problem"}
+
+  /v1/jobs/{id}:
+    get:
+      operationId: getJob
+      summary: Get a job with its arguments and its traceback
+      security: [token: [], pass: []]
+      parameters: [$ref: "#/components/parameters/id"]
+      responses:
+        "200": {description: The job., content: {application/json: {schema: {$ref: "#/components/schemas/JobDetail"}}}}
+        default: {$ref: "#/components/responses/problem"}
+
+  /v1/jobs/retry:
+    post:
+      operationId: retryJobs
+      summary: Run a function's failed jobs again, or chosen jobs, under the same ids
+      security: [token: [], pass: []]
+      parameters:
+        - {name: function, in: query, schema: {type: string}, description: Retry that function's failed jobs. Give this or ids.}
+        - {name: cursor, in: query, schema: {type: string}, description: That of the previous answer for that function.}
+        - name: ids
+          in: query
+          explode: false
+          schema: {type: array, maxItems: 256, items: {type: string}}
+          description: Retry these failed or cancelled jobs, all or none.
+      responses:
+        "200":
+          description: How many will run again. A cursor means that it stopped after 5 s; send that back to retry the rest.
+          content: {application/json: {schema: {$ref: "#/components/schemas/JobsChanged"}}}
+        default: {$ref: "#/components/responses/problem"}
+
+  /v1/jobs/purge:
+    post:
+      operationId: purgeJobs
+      summary: Cancel all of a function's waiting jobs
+      security: [token: []]
+      parameters:
+        - {name: function, in: query, required: true, schema: {type: string}, description: A function or a DAG.}
+      responses:
+        "200": {description: "How many were cancelled, and how many were running.", content: {application/json: {schema: {$ref: "#/components/schemas/JobsChanged"}}}}
         default: {$ref: "#/components/responses/problem"}
 
   /v1/kv/{key}:
@@ -230,7 +301,7 @@ components:
         application/json: {schema: {$ref: "#/components/schemas/Any"}}
         application/octet-stream: {schema: {type: string, format: binary}}
     durableCall:
-      description: A durable call.
+      description: A job.
       headers:
         Hotpin-State: {required: true, schema: {type: string}, description: The same as `state`.}
       content:
@@ -266,6 +337,22 @@ components:
         exception:
           type: object
           properties: {type: {type: string}, message: {type: string}, traceback: {type: string}}
+    JobDetail:
+      allOf:
+        - $ref: "#/components/schemas/Job"
+        - type: object
+          required: [arguments]
+          properties:
+            arguments: {type: array, items: {$ref: "#/components/schemas/JobArgument"}, description: It is empty unless arguments_kept is true.}
+    JobArgument:
+      type: object
+      required: [keyword, codec, size, text]
+      properties:
+        keyword: {type: string, description: It is empty for an argument that is passed by position.}
+        codec: {type: string, enum: [json, bytes, pickle, reference]}
+        size: {type: integer, description: In bytes.}
+        text: {type: string, description: "For people: the first 4 KiB of JSON, or a description of anything else."}
+        value: {$ref: "#/components/schemas/Any"}
 
     # The rest is made from proto/, which describes each field, by `make generate`.
     ErrorCode:
@@ -316,6 +403,25 @@ components:
         lines: {type: array, items: {$ref: "#/components/schemas/LogLine"}}
         cursor: {type: string, format: uint64}
         last_version: {type: integer}
+    JobPage:
+      type: object
+      required: [jobs, cursor]
+      properties:
+        jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+        cursor: {type: string}
+    JobCounts:
+      type: object
+      required: [functions]
+      properties:
+        functions: {type: array, items: {$ref: "#/components/schemas/JobCount"}}
+    JobsChanged:
+      type: object
+      required: [changed, skipped, running, cursor]
+      properties:
+        changed: {type: integer}
+        skipped: {type: integer}
+        running: {type: integer}
+        cursor: {type: string}
     MemberSummary:
       type: object
       required: [name, tier, state, pid, leader, address, http, threads, warnings, cached_bytes]
@@ -331,9 +437,10 @@ components:
         warnings: {type: array, items: {type: string}}
         cached_bytes: {type: number}
         resources: {$ref: "#/components/schemas/Resources"}
+        store: {$ref: "#/components/schemas/StoreSummary"}
     FunctionSummary:
       type: object
-      required: [name, version, state, error, queued, running, replicas, steps, unmet, limit]
+      required: [name, version, state, error, queued, running, replicas, steps, unmet, limit, oldest_job_seconds]
       properties:
         name: {type: string}
         version: {type: integer}
@@ -346,6 +453,7 @@ components:
         unmet: {type: integer}
         limit: {type: string}
         recent: {$ref: "#/components/schemas/Sample"}
+        oldest_job_seconds: {type: number}
     Event:
       type: object
       required: [kind, function, member, reason, acked_by]
@@ -426,6 +534,33 @@ components:
         thread: {type: integer}
         version: {type: integer}
         text: {type: string}
+    Job:
+      type: object
+      required: [id, function, state, attempts, error, code, scheduler, arguments_kept, traceback]
+      properties:
+        id: {type: string}
+        function: {type: string}
+        state: {type: string}
+        attempts: {type: integer}
+        error: {type: string}
+        code: {type: string}
+        submitted: {type: string, format: date-time}
+        due: {type: string, format: date-time}
+        ended: {type: string, format: date-time}
+        expires: {type: string, format: date-time}
+        scheduler: {type: string}
+        arguments_kept: {type: boolean}
+        traceback: {type: string}
+    JobCount:
+      type: object
+      required: [function, waiting, running, succeeded, failed, cancelled]
+      properties:
+        function: {type: string}
+        waiting: {type: integer}
+        running: {type: integer}
+        succeeded: {type: integer}
+        failed: {type: integer}
+        cancelled: {type: integer}
     ThreadSummary:
       type: object
       required: [id, kind, utilization]
@@ -449,6 +584,15 @@ components:
         window: {$ref: "#/components/schemas/Window"}
         forecasts: {type: array, items: {$ref: "#/components/schemas/Forecast"}}
         placement: {$ref: "#/components/schemas/PlacementQueue"}
+    StoreSummary:
+      type: object
+      required: [location, used_bytes, full, damaged]
+      properties:
+        location: {type: string}
+        used_bytes: {type: number}
+        free_bytes: {type: number}
+        full: {type: boolean}
+        damaged: {type: integer}
     ReplicaSummary:
       type: object
       required: [node, thread, state, pid, version, cpus, gpus, gpu_share, memory_bytes]

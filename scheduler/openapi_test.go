@@ -49,7 +49,8 @@ func TestOpenAPIHasTheSchemasOfTheMessages(t *testing.T) {
 	const marker = "`make generate`.\n"
 	written, _, found := strings.Cut(string(openAPI), marker)
 	require.True(t, found)
-	want := written + marker + schemasOf(&pb.Status{}, &pb.EventList{}, &pb.Nodes{}, &pb.Activity{}, &pb.Explanation{}, &pb.LogPage{})
+	want := written + marker + schemasOf(&pb.Status{}, &pb.EventList{}, &pb.Nodes{}, &pb.Activity{}, &pb.Explanation{}, &pb.LogPage{},
+		&pb.JobPage{}, &pb.JobCounts{}, &pb.JobsChanged{})
 	if *update {
 		require.NoError(t, os.WriteFile("openapi.yaml", []byte(want), 0o600))
 		return

@@ -81,9 +81,8 @@ func (j Jobs) Count(ctx context.Context, function string) ([]*pb.JobCount, error
 // It never revives a cancelled job. With an error, it also returns what it had changed by then.
 func (j Jobs) RetryFailed(ctx context.Context, function string) (*pb.JobsChanged, error) {
 	total := &pb.JobsChanged{}
-	for cursor, more := "", true; more; more = cursor != "" {
-		var err error
-		if cursor, err = j.retry(ctx, &pb.RetryJobs{Function: function, Cursor: cursor}, total); err != nil {
+	for more := true; more; more = total.Cursor != "" {
+		if err := j.retry(ctx, &pb.RetryJobs{Function: function, Cursor: total.Cursor}, total); err != nil {
 			return total, err
 		}
 	}
@@ -95,20 +94,18 @@ func (j Jobs) RetryFailed(ctx context.Context, function string) (*pb.JobsChanged
 func (j Jobs) Retry(ctx context.Context, ids ...string) (*pb.JobsChanged, error) {
 	total := &pb.JobsChanged{}
 	for group := range slices.Chunk(distinct(ids), pb.MaxRetriedIDs) {
-		if _, err := j.retry(ctx, &pb.RetryJobs{Ids: group}, total); err != nil {
+		if err := j.retry(ctx, &pb.RetryJobs{Ids: group}, total); err != nil {
 			return total, err
 		}
 	}
 	return total, nil
 }
 
-// retry adds what one request changes to total, and returns the cursor of the next.
-func (j Jobs) retry(ctx context.Context, retry *pb.RetryJobs, total *pb.JobsChanged) (string, error) {
+// retry adds what one request changes to total.
+func (j Jobs) retry(ctx context.Context, retry *pb.RetryJobs, total *pb.JobsChanged) error {
 	response, err := j.c.link.Request(ctx, &pb.Message{Body: &pb.Message_RetryJobs{RetryJobs: retry}})
-	page := response.GetResponse().GetJobsChanged()
-	total.Changed += page.GetChanged()
-	total.Skipped += page.GetSkipped()
-	return page.GetCursor(), err
+	total.Add(response.GetResponse().GetJobsChanged())
+	return err
 }
 
 // distinct returns the ids in their order, without repeats.
