@@ -60,7 +60,7 @@ func printResult(result client.Result, err error) error {
 		return err
 	}
 	if result.Codec == pb.Pickle {
-		return errors.New("the value is a pickle, which only Python can read")
+		return errors.New("the value is a pickle, which only Python can read; read it from Python, or have Python store or return JSON or bytes")
 	}
 	if result.Codec == pb.JSON {
 		result.Data = append(result.Data, '\n')

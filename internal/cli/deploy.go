@@ -264,14 +264,18 @@ func newRollback() *cobra.Command {
 func newDelete() *cobra.Command {
 	return &cobra.Command{
 		Use:     "delete NAME",
-		Short:   "Remove a function and its replicas",
+		Short:   "Remove a function and its replicas, and cancel its waiting jobs",
 		Example: "  hotpin delete greet",
 		Args:    takes(1, 1),
 		RunE: connected(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := c.Delete(ctx, args[0]); err != nil {
+			jobs, err := c.DeleteFunction(ctx, args[0])
+			if err != nil {
 				return err
 			}
 			say("%s is deleted", args[0])
+			if jobs.GetChanged()+jobs.GetRunning() > 0 {
+				say("%s", describeCancelled(jobs))
+			}
 			return nil
 		}),
 	}

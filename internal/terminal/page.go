@@ -2,7 +2,9 @@ package terminal
 
 import (
 	"fmt"
+	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/jedib0t/go-pretty/v6/table"
@@ -22,7 +24,7 @@ const (
 
 // tones colour a column that is headed STATE, by each cell's first word.
 var tones = map[string]text.Color{
-	"ok": text.FgGreen, "up": text.FgGreen, "ready": text.FgGreen, "active": text.FgGreen,
+	"ok": text.FgGreen, "up": text.FgGreen, "ready": text.FgGreen, "active": text.FgGreen, "succeeded": text.FgGreen,
 	"warn": text.FgYellow, "starting": text.FgYellow, "draining": text.FgYellow, "paused": text.FgYellow,
 	"fail": text.FgRed, "failed": text.FgRed,
 }
@@ -84,6 +86,29 @@ func (p *Page) Continue(t *Table, rows [][]string) {
 		}
 		return nil
 	})
+}
+
+// ContinueWithNotes is [Page.Continue] for a table whose last column is a note that few rows have. On a terminal
+// the other columns are never wrapped, so that they can be copied, and a note is cut to one line beneath its row.
+func (p *Page) ContinueWithNotes(t *Table, rows [][]string) {
+	if !p.IsTerminal() {
+		p.Continue(t, rows)
+		return
+	}
+	var heads [][]string
+	for _, row := range rows {
+		heads = append(heads, row[:len(row)-1])
+	}
+	unwrapped := Page{Screen: Screen{Width: math.MaxInt, Colour: p.Colour}}
+	unwrapped.Continue(t, heads)
+	lines := slices.Collect(strings.Lines(unwrapped.String()))
+	for i, line := range lines {
+		p.text.WriteString(line)
+		number := i + len(rows) - len(lines) // Only the first part shows the heading.
+		if note := rows[number][len(rows[0])-1]; number > 0 && note != "" {
+			p.text.WriteString(text.Snip(gap+escape(note, ""), p.Width, "…") + "\n")
+		}
+	}
 }
 
 // Columns adds rows that have no heading.

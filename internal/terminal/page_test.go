@@ -49,6 +49,21 @@ func TestATableFitsAnyTerminalAndLosesNothing(t *testing.T) {
 	}
 }
 
+func TestANoteGoesBeneathItsRowOnATerminal(t *testing.T) {
+	p, whole := Page{Screen: Screen{Width: 24}}, &Table{}
+	p.ContinueWithNotes(whole, rows)
+	p.ContinueWithNotes(whole, [][]string{rows[0], {"a-name-that-is-wider-than-the-screen", "idle", ""}, {"b", "idle", "late"}})
+	assert.Equal(t, `NAME    STATE
+翻訳    ready
+  41 calls are waiting …
+resize  failed
+  \x1b[2Jit\nraised\u20…
+a-name-that-is-wider-than-the-screen  idle
+b                                     idle
+  late
+`, p.String())
+}
+
 func TestOnlyATerminalHasItsTextEscaped(t *testing.T) {
 	const title = "\x1b]0;title\a\tok\n"
 	pipe, screen := &Page{}, &Page{Screen: Screen{Width: 80}}
