@@ -15,7 +15,7 @@ interface Gpu { id: string; model: string; state: string; memory_bytes: number; 
 
 interface Fn {
   name: string; version: number; state: string; error: string; queued: number; running: number;
-  replicas: Replica[]; steps: string[]; unmet: number; limit: string; recent?: Sample;
+  replicas: Replica[]; steps: string[]; unmet: number; limit: string; recent?: Sample; oldest_job_seconds: number;
 }
 
 interface Replica {
@@ -50,5 +50,20 @@ interface Pool {
 }
 
 interface Machine { name: string; size: string; state: string; reason: string; since: string; gone: boolean }
+
+type JobState = "waiting" | "running" | "succeeded" | "failed" | "cancelled";
+
+interface Job {
+  id: string; function: string; state: JobState; attempts: number; error: string; code: string; scheduler: string;
+  submitted?: string; due?: string; ended?: string; expires?: string; arguments_kept: boolean;
+}
+
+interface JobDetail extends Job { traceback: string; arguments: { keyword: string; size: number; text: string }[] }
+
+interface JobPage { jobs: Job[]; cursor: string }
+
+interface JobCount extends Record<JobState, number> { function: string }
+
+interface JobsChanged { changed: number; skipped: number; cursor: string }
 
 interface Problem { detail: string; code: string; step?: string; exception?: { traceback?: string } }

@@ -47,7 +47,7 @@ function callCard(name) {
 /** @type {(call: Call) => View} */
 function outcomeOf({ seconds, problem, streams, count }) {
   const items = streams ? `${plural(count, "item")}${count > SHOWN_ITEMS ? `, the last ${SHOWN_ITEMS} shown` : ""}` : "";
-  if (seconds === undefined) return [badge("running", "info"), items];
+  if (seconds === undefined) return [badge("running"), items];
   const details = [problem?.step && `in step ${problem.step}`, items, duration(seconds)];
   return [problem ? badge(problem.code, "bad") : badge("ok", "good"), details.filter(Boolean).join(" · ")];
 }

@@ -34,6 +34,13 @@ function duration(seconds) {
   return seconds < 0.9995 ? `${amount(seconds * 1e3)} ms` : `${amount(seconds)} s`;
 }
 
+/** @param {number} seconds Written as one number of seconds, minutes, hours or days, rounded down. */
+function age(seconds) {
+  if (seconds >= 2 * 86400) return `${Math.floor(seconds / 86400)} d`;
+  if (seconds >= 2 * 3600) return `${Math.floor(seconds / 3600)} h`;
+  return seconds >= 120 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds)} s`;
+}
+
 /** @param {number} bytes */
 function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);

@@ -32,6 +32,7 @@ function functionView({ functions }, name) {
   const dags = functions.filter((other) => other.steps.includes(name));
   return [
     heading(name, badge(f.state), h("span.aside", {}, `${isDag(f) ? "DAG, " : ""}version ${f.version}`),
+      h("a.aside", { href: linkToJobs({ of: name }) }, oldestJob([f]) ? `Jobs (${oldestJob([f])})` : "Jobs"),
       dags.length > 0 && h("span.aside.related", {}, "A step of ", dags.slice(0, 5).map((dag) => functionLink(dag.name)))),
     troubleOf(f),
     activity?.dag ? card("Steps", false, graphView(activity.dag, functions)) : false,

@@ -16,9 +16,9 @@ function rateOf(f) {
 
 /** @returns {FunctionColumn[]} */
 function functionColumns() {
-  /** @type {(title: string, sort: string, style: string, rank: (f: Fn) => number, format: (value: number) => View) => FunctionColumn} */
+  /** @type {(title: string, sort: string, style: string, rank: (f: Fn) => number, format: (value: number, f: Fn) => View) => FunctionColumn} */
   const figure = (title, sort, style, rank, format) => ({
-    title, sort, rank, style: `figure ${style}`, cell: (f) => (rank(f) ? format(rank(f)) : h("span.faint", {}, NONE)),
+    title, sort, rank, style: `figure ${style}`, cell: (f) => (rank(f) ? format(rank(f), f) : h("span.faint", {}, NONE)),
   });
   return [
     { title: "Function", sort: "name", cell: (f) => [functionLink(f.name), isDag(f) && h("span.kind", {}, "DAG")] },
@@ -27,7 +27,7 @@ function functionColumns() {
     figure("Errors/s", "errors", "extra", (f) => f.recent?.errors_per_second ?? 0, (rate) => h("span.alarm", {}, amount(rate))),
     figure("p50", "p50", "extra", (f) => f.recent?.p50_seconds ?? 0, duration),
     figure("p99", "p99", "extra", (f) => f.recent?.p99_seconds ?? 0, duration),
-    figure("Queued", "queued", "extra", (f) => f.queued, whole),
+    figure("Queued", "queued", "extra", (f) => f.queued, (queued, f) => [whole(queued), h("div.aside", {}, oldestJob([f]))]),
     figure("Replicas", "replicas", "", (f) => f.replicas.length, whole),
   ];
 }

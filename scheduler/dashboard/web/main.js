@@ -4,6 +4,7 @@
 const PAGES = new Map([
   ["", { title: "Overview", view: overviewView }],
   ["functions", { title: "Functions", view: functionsView }],
+  ["jobs", { title: "Jobs", view: jobsView }],
   ["nodes", { title: "Nodes", view: nodesView }],
   ["events", { title: "Events", view: eventsView }],
 ]);
@@ -64,7 +65,7 @@ addEventListener("hashchange", () => {
 });
 
 addEventListener("keydown", (event) => {
-  const filter = document.querySelector("input.filter");
+  const filter = document.querySelector(".filter");
   if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target === filter || !(filter instanceof HTMLElement)) return;
   event.preventDefault();
   filter.focus();

@@ -28,7 +28,7 @@ function totals(functions, nodes) {
   const tile = (label, figure, detail) => h("div.card", {}, h("dt", {}, label), h("dd.total", {}, figure), h("dd.faint", {}, detail));
   return h("dl.totals", {},
     tile("Calls a second", amount(total(rateOf)), errors ? h("span.alarm", {}, `${amount(errors)} failing`) : "none failing"),
-    tile("Running", whole(total((f) => f.running)), `${whole(total((f) => f.queued))} queued`),
+    tile("Running", whole(total((f) => f.running)), [`${whole(total((f) => f.queued))} queued`, oldestJob(functions)].filter(Boolean).join(", ")),
     tile("Replicas", whole(total((f) => f.replicas.length)), `on ${plural(sum(nodes.map((node) => node.threads.length)), "thread")}`),
     tile("Nodes", whole(nodes.length), plural(sum(nodes.map((node) => node.resources?.cpus ?? 0)), "CPU") + (gpus ? `, ${plural(gpus, "GPU")}` : "")));
 }

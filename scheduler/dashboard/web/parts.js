@@ -2,8 +2,8 @@
 
 /** @type {Record<string, string>} The tone of each state and kind of event that has one. */
 const TONES = {
-  ready: "good", up: "good", active: "good", pin: "good", join: "good", deploy: "info", leader: "info",
-  starting: "info", requested: "info", pending: "info",
+  ready: "good", up: "good", active: "good", pin: "good", join: "good", succeeded: "good", deploy: "info", leader: "info",
+  starting: "info", requested: "info", pending: "info", running: "info",
   draining: "warn", paused: "warn", stale: "warn", unconfigured: "warn", limit: "warn", drain: "warn", departure: "warn", gpu: "warn",
   failed: "bad", lost: "bad", crash: "bad", pin_failed: "bad",
 };

@@ -1,0 +1,148 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/jedib0t/go-pretty/v6/text"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/client"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/scheduler/dashboard"
+)
+
+// failedBatch is more than a page of the dashboard, and more than a screenful.
+const failedBatch = 60
+
+// failJobs deploys "check", which fails until a gate opens, and returns the ids of its failed jobs, newest first.
+func (c *cluster) failJobs(g gate, argument any) (ids []string) {
+	c.t.Helper()
+	c.hotpin("deploy", c.source("import os\ndef check(text):\n    if not os.path.exists(%q): raise ValueError(text)", g)+":check")
+	for range failedBatch {
+		id, err := c.Submit(c.ctx, client.Submission{Function: "check"}, argument)
+		require.NoError(c.t, err)
+		ids = append([]string{id}, ids...)
+	}
+	c.await("every job to fail", func() bool {
+		counts, err := c.Jobs().Count(c.ctx, "check")
+		return err == nil && counts[0].Failed == failedBatch
+	})
+	return ids
+}
+
+func TestFailedJobsAreFoundAndRetried(t *testing.T) {
+	c := start(t)
+	g := c.gate()
+	ids := c.failJobs(g, "\x1b]0;owned\a")
+	pass := dashboard.NewPass(c.doors.Token, time.Now().Add(time.Hour))
+	ask := func(method, path, token string, status int) string {
+		t.Helper()
+		response := c.http(method, path, token, "", "")
+		require.Equal(t, status, response.status, "%s %s: %s", method, path, response.body)
+		return response.body
+	}
+
+	var paged []string
+	for cursor, more := "", true; more; more = cursor != "" {
+		var page struct {
+			Jobs   []struct{ ID string }
+			Cursor string
+		}
+		require.NoError(t, json.Unmarshal([]byte(ask(http.MethodGet, "/v1/jobs?state=failed&since=1d&limit=25&cursor="+url.QueryEscape(cursor), pass, http.StatusOK)), &page))
+		assert.LessOrEqual(t, len(page.Jobs), 25)
+		for _, job := range page.Jobs {
+			paged = append(paged, job.ID)
+		}
+		cursor = page.Cursor
+	}
+	assert.Equal(t, ids, paged)
+
+	screenful := c.onTerminal("", "jobs", "check").wait()
+	assert.Contains(t, screenful, ids[0], "an id is never wrapped")
+	assert.Contains(t, screenful, "--limit 0")
+	assert.Contains(t, screenful, "check has 60 jobs: 60 failed.")
+	assert.Less(t, strings.Count(screenful, "\n"), 40)
+	assert.LessOrEqual(t, text.LongestLineLen(screenful), terminalWidth, screenful)
+	for _, shown := range []string{screenful, c.onTerminal("", "jobs", "show", ids[0]).wait()} {
+		assert.Contains(t, shown, `ValueError: \x1b]0;owned\a`)
+	}
+
+	for _, route := range []string{"GET /v1/jobs", "GET /v1/jobs/counts", "GET /v1/jobs/" + ids[0], "POST /v1/jobs/retry?function=check", "POST /v1/jobs/purge?function=check", "POST /v1/submit/check?store_as=k"} {
+		method, path, _ := strings.Cut(route, " ")
+		ask(method, path, c.doors.CallToken, http.StatusForbidden)
+	}
+	ask(http.MethodPost, "/v1/jobs/purge?function=check", pass, http.StatusForbidden)
+	ask(http.MethodGet, "/v1/jobs/retry?function=check", c.doors.Token, http.StatusMethodNotAllowed)
+	for _, path := range []string{"/v1/jobs/retry", "/v1/jobs/purge", "/v1/jobs/retry?function=check&ids=" + ids[0]} {
+		ask(http.MethodPost, path, c.doors.Token, http.StatusBadRequest)
+	}
+	assert.Contains(t, ask(http.MethodGet, "/v1/jobs?function=chekc", pass, http.StatusNotFound), "did you mean")
+
+	c.open(g)
+	assert.Contains(t, ask(http.MethodPost, "/v1/jobs/retry?ids="+ids[0]+","+ids[1], pass, http.StatusOK), `"changed":2,`)
+	retried, err := c.Jobs().RetryFailed(c.ctx, "check")
+	require.NoError(t, err)
+	assert.EqualValues(t, failedBatch-2, retried.Changed)
+	_, err = c.Result(c.ctx, ids[2])
+	require.NoError(t, err)
+	job, arguments, err := c.Jobs().Get(c.ctx, ids[2])
+	require.NoError(t, err)
+	assert.Equal(t, []any{pb.JobSucceeded, uint32(2), 1}, []any{job.State, job.Attempts, len(arguments)})
+}
+
+func TestDashboardListsAndRetriesJobs(t *testing.T) {
+	c := start(t)
+	b := c.openDashboard("view=jobs")
+	b.sees(".empty", "No job is stored")
+	g := c.gate()
+	ids := c.failJobs(g, []any{markup + strings.Repeat("w", 300), json.Number("12345678901234567890")})
+	c.deploy("work", "--max-replicas=1")
+	held := c.gate()
+	for range 8 {
+		c.submit("work", string(held))
+	}
+
+	b.sees(".states", fmt.Sprint("failed", failedBatch))
+	b.sees(".heading", "oldest job")
+	b.tabTo("a", "60 of check")
+	b.press("\r")
+	b.sees("[aria-pressed=true]", "failed")
+	b.sees("tbody tr:first-child", ids[0][:8])
+	b.sees("tbody", markup)
+	assert.Empty(t, b.texts("img, i"))
+	b.isLegible()
+	b.do(chromedp.Click(chromedp.CSS(".pages button:last-child")))
+	b.sees("tbody tr:first-child", ids[50][:8])
+	assert.Len(t, b.texts("tbody tr"), failedBatch-50)
+
+	b.do(chromedp.Click(chromedp.CSS("tbody a")))
+	b.sees("[aria-label=Arguments]", "12345678901234567890")
+	b.sees("[aria-label=Error]", markup)
+	b.sees("[aria-label=Error]", "Traceback")
+	assert.Empty(t, b.texts("img, i"))
+	b.isLegible()
+	c.open(g)
+	b.tabTo("button", "Retry this job")
+	b.press("\r")
+	b.sees(".heading", "succeeded")
+
+	b.visit("view=jobs&of=check", "Jobs")
+	b.sees("button", "Retry 59 failed jobs")
+	b.do(chromedp.Click(chromedp.CSS("button.primary")))
+	b.sees("[role=status]", "Retried 59 jobs.")
+	b.sees(".states", "failed0")
+
+	b.visit("view=jobs&job=nonsense", "Job")
+	b.sees(".notice", "nonsense")
+	b.visit("view=functions", "Functions")
+	b.sees("tbody", "oldest job")
+	c.open(held)
+}
