@@ -29,7 +29,6 @@ type JobFilter struct {
 // List yields the jobs, newest first, and fetches them a page at a time. An error is the last.
 func (j Jobs) List(ctx context.Context, filter JobFilter) iter.Seq2[*pb.Job, error] {
 	return func(yield func(*pb.Job, error) bool) {
-		filter, earliest := filter, time.Now().Add(-filter.Since)
 		for cursor, more := "", true; more; more = cursor != "" {
 			page, err := j.Page(ctx, filter, cursor, pb.MaxJobPage)
 			if err != nil {
@@ -41,9 +40,7 @@ func (j Jobs) List(ctx context.Context, filter JobFilter) iter.Seq2[*pb.Job, err
 					return
 				}
 			}
-			if cursor = page.GetCursor(); filter.Since != 0 {
-				filter.Since = time.Since(earliest) // A slow loop must not lose the oldest jobs.
-			}
+			cursor = page.GetCursor()
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -56,21 +55,16 @@ func TestASubmitHasOnlyTheSettingsThatWereGiven(t *testing.T) {
 	assert.Equal(t, full.String(), link.requests[1].GetSubmit().String())
 }
 
-func TestAListGoesOnPastAnEmptyPageAndKeepsItsEarliestTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c, link := scripted(page("1", "a"), page("2"), page("3", "b"), outage)
-		var ids []string
-		var last error
-		for job, err := range c.Jobs().List(t.Context(), JobFilter{Since: time.Hour}) {
-			ids, last = append(ids, job.GetId()), err
-			time.Sleep(time.Minute)
-		}
-		assert.Equal(t, []string{"a", "b", ""}, ids)
-		require.ErrorIs(t, last, pb.ErrUnavailable)
-		asked := link.requests[3].GetListJobs()
-		assert.Equal(t, "3", asked.Cursor)
-		assert.Equal(t, 62*time.Minute, asked.Since.AsDuration())
-	})
+func TestAListGoesOnPastAnEmptyPageAndEndsWithItsError(t *testing.T) {
+	c, link := scripted(page("1", "a"), page("2"), page("3", "b"), outage)
+	var ids []string
+	var last error
+	for job, err := range c.Jobs().List(t.Context(), JobFilter{}) {
+		ids, last = append(ids, job.GetId()), err
+	}
+	assert.Equal(t, []string{"a", "b", ""}, ids)
+	require.ErrorIs(t, last, pb.ErrUnavailable)
+	assert.Equal(t, "3", link.requests[3].GetListJobs().Cursor)
 }
 
 func TestARetryThatFailsSaysHowFarItCame(t *testing.T) {

@@ -55,7 +55,7 @@ For a function that is named show, retry or purge, put -- before its name.`,
 	var l listing
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	setting.Choice(flags, &l.filter.State, "state", "only the jobs in this `state`", append([]string{anyState}, pb.JobStates[:]...)...)
+	setting.Choice(flags, &l.filter.State, "state", "only the jobs in this `state`", append([]string{anyState}, pb.JobStates...)...)
 	flags.Var((*period.Flag)(&l.filter.Since), "since", "only those that were submitted, were retried or ended within this time, such as 30m, 12h or 7d (default any time)")
 	flags.Uint32Var(&l.mostJobs, "limit", 0, "list at most this `number` of jobs; 0 lists all (default a screenful on a terminal, and otherwise all)")
 	flags.BoolVar(&l.asJSON, "json", false, "print JSON, one object a line")
