@@ -106,8 +106,9 @@ func TestDashboardListsAndRetriesJobs(t *testing.T) {
 	ids := c.failJobs(g, []any{markup + strings.Repeat("w", 300), json.Number("12345678901234567890")})
 	c.deploy("work", "--max-replicas=1")
 	held := c.gate()
-	for range 8 {
-		c.submit("work", string(held))
+	for range 3 {
+		_, err := c.Submit(c.ctx, client.Submission{Function: "work"}, held)
+		require.NoError(t, err)
 	}
 
 	b.sees(".states", fmt.Sprint("failed", failedBatch))

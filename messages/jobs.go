@@ -22,3 +22,11 @@ func (c *JobsChanged) Add(page *JobsChanged) {
 	c.Skipped += page.GetSkipped()
 	c.Cursor = page.GetCursor()
 }
+
+// Validate reports what is wrong with a request for a purge.
+func (p *PurgeJobs) Validate() error {
+	if p.GetFunction() == "" {
+		return Errorf(ErrInvalid, "name the function whose waiting jobs are to be cancelled")
+	}
+	return nil
+}

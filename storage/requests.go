@@ -101,6 +101,9 @@ func (s *storage) serveJobs(ctx context.Context, m *pb.Message) (*pb.Message, er
 	case *pb.Message_RetryJobs:
 		return answerChanged(jobs.Retry(ctx, m.Sending, body.RetryJobs))
 	case *pb.Message_PurgeJobs:
+		if err := body.PurgeJobs.Validate(); err != nil {
+			return nil, err
+		}
 		return answerChanged(s.store.PurgeJobs(ctx, m.Sending, body.PurgeJobs.Function))
 	}
 	return nil, nil
