@@ -8,7 +8,7 @@
         square(3)                   # 9, from a replica
         list(square.map(range(4)))  # [0, 1, 4, 9]
 
-Everything but `connect`, `local` and deploying works inside a function too, with nothing installed.
+Everything but `connect`, `local`, deploying and managing jobs works inside a function too, with nothing installed.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ._executor import Executor as Executor
     from ._function import Function as Function, function as function
     from ._future import Future as Future
+    from ._jobs import Job as Job, JobCounts as JobCounts, JobDetail as JobDetail, JobsChanged as JobsChanged
     from ._session import current as current
     from ._store import Ref as Ref, Store as Store
     from ._stream import Stream as Stream
@@ -42,6 +43,7 @@ else:
         "_executor": "Executor",
         "_function": "Function function",
         "_future": "Future",
+        "_jobs": "Job JobCounts JobDetail JobsChanged",
         "_session": "current",
         "_store": "Ref Store",
         "_stream": "Stream",

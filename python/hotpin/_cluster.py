@@ -1,26 +1,34 @@
 from __future__ import annotations
 
 import atexit
+import concurrent.futures
 import contextlib
 import functools
+import math
 import os
 import threading
-from typing import TYPE_CHECKING, Any, Callable, Mapping, Optional, Sequence, TypeVar, Union, overload
+import time
+from typing import (
+    TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, Union, overload,
+)
 
 from . import _session, _values
-from ._arguments import encode_arguments
 from ._dag import dag
-from ._errors import FunctionNotFound, Invalid
+from ._enqueue import check_settings, encode_job, merge_keywords
+from ._errors import FunctionNotFound, Invalid, RemoteError, without_likeness
 from ._function import Function, function
-from ._future import Future, decode_result
+from ._future import decode_result
+from ._jobs import Job, JobCounts, JobDetail, Jobs, JobsChanged, State
 from ._link import Body, Link
-from ._options import Duration, duration
+from ._options import Duration, duration, seconds
 from ._store import Ref, Store, put_object
 
 if TYPE_CHECKING:
     from ._client.deployer import Deployer
 
 R = TypeVar("R")
+
+_LONGEST_WAIT = 60  # Seconds that one request for a job's result may wait.
 
 
 class Cluster:
@@ -68,11 +76,12 @@ class Cluster:
         """Deploys the version that the present one replaced."""
         self._deployer.rollback(name)
 
-    def delete(self, name: str) -> None:
-        """Removes a function. Calls that have started run to their end."""
-        self._session.ask(Body("delete_function", name=name), missing=FunctionNotFound)
+    def delete(self, name: str) -> int:
+        """Removes a function, and returns how many waiting jobs that cancels. Calls that have started run on."""
+        response = self._session.ask(Body("delete_function", name=name), missing=FunctionNotFound).response or {}
         if not _session.in_worker():
             self._deployer.forget(name)
+        return int(response.get("jobs_changed", {}).get("changed", 0))
 
     def lookup(self, name: str) -> Function[Any]:
         """Returns a function or a DAG that is deployed, in any language."""
@@ -90,30 +99,99 @@ class Cluster:
     def enqueue(
         self, target: Union[str, Function[Any]], /, *args: Any,
         key: Optional[str] = None, delay: Optional[Duration] = None, result_ttl: Optional[Duration] = None,
+        kwargs: Optional[Mapping[str, Any]] = None, **keywords: Any,
     ) -> str:
-        """Stores a durable call, which runs whether or not anybody waits, and returns its id."""
-        name = target if isinstance(target, str) else target.name
-        args = tuple(argument.result() if isinstance(argument, Future) else argument for argument in args)
-        for argument in args:
-            if isinstance(argument, Ref):
-                argument._disown()
-        values = self._session.check_size("the call", encode_arguments(name, _values.AS_EITHER, args, {}))
+        """Stores a job, which runs whether or not anybody waits, and returns its id.
+
+        The function gets the other arguments, and the job takes the settings of `f.options(...)`.
+
+        key: jobs of one function with the same key are one job.
+        delay: how long the job waits before it may run.
+        result_ttl: how long it is kept once it has ended. The default is 24 hours, or 7 days if it fails.
+        kwargs: more keyword arguments for the function, such as its own `key`, `delay`, `result_ttl` or `kwargs`.
+        """
+        function: Function[Any] = target if isinstance(target, Function) else Function(_name_of(target))
+        keywords = merge_keywords(keywords, kwargs)
+        settings = {"key": key, "delay": delay, "result_ttl": result_ttl, "kwargs": kwargs}
+        check_settings(function, [name for name, value in settings.items() if value is not None], args, keywords)
+        if key:  # The cluster compares the arguments with those of the key's job, and their order must not matter.
+            keywords = dict(sorted(keywords.items()))
         body = Body(
-            "submit", function=name, delay=duration("delay", delay), result_ttl=duration("result_ttl", result_ttl),
-            **({} if isinstance(target, str) else target._job_settings()),
-            key=key or os.urandom(16).hex(),  # So that sending it to a second scheduler makes no second call.
+            "submit", function=function.name, accept=_values.AS_JSON_IF_POSSIBLE, **function._job_settings(),
+            delay=duration("delay", delay), result_ttl=duration("result_ttl", result_ttl),
+            key=key or os.urandom(16).hex(),  # So that sending it to a second scheduler makes no second job.
         )
+        values = self._session.check_size("the job", encode_job(function, args, keywords))
         return str((self._session.ask(body, values, FunctionNotFound).response or {})["durable_call"]["id"])
 
-    def result(self, id: str) -> Any:
-        """Waits for a durable call, and returns its result."""
-        while not (values := self._session.ask(Body("get_result", id=id, wait="60s")).result):
-            pass
-        return decode_result("the call", values)
+    def result(self, id: str, timeout: Optional[Duration] = None) -> Any:
+        """Waits for a job, and returns its result or raises its error.
+
+        If the job has not ended within the timeout, this raises `concurrent.futures.TimeoutError`, and the job goes on.
+        With a timeout of 0 it only looks.
+        """
+        if isinstance(timeout, (int, float)):
+            timeout = None if timeout == math.inf else max(timeout, 0)  # A caller's deadline may have just passed.
+        deadline = math.inf if timeout is None else time.monotonic() + seconds("timeout", timeout)
+        while True:
+            wait = min(max(deadline - time.monotonic(), 0), _LONGEST_WAIT)
+            try:
+                if values := self._session.ask(Body("get_result", id=id, wait=duration("timeout", wait))).result:
+                    return decode_result("the job", values)
+            except RemoteError as error:
+                if isinstance(error, concurrent.futures.TimeoutError):  # The caller would think that the job goes on.
+                    raise (plain := without_likeness(error)) from plain.__cause__
+                raise
+            if time.monotonic() >= deadline:
+                raise concurrent.futures.TimeoutError(f"the job {id} has not ended; wait for it again, or cancel it")
 
     def cancel(self, id: str) -> None:
-        """Withdraws a durable call, unless it has ended."""
+        """Withdraws a job, unless it has ended."""
         self._session.ask(Body("cancel_submitted", id=id))
+
+    def jobs(
+        self, function: Union[str, Function[Any], None] = None, *,
+        state: Optional[State] = None, since: Optional[Duration] = None,
+    ) -> Iterator[Job]:
+        """Yields one function's jobs, or all jobs, newest first. They are fetched a page at a time, as they are read.
+
+        state: only those that are "waiting", "running", "succeeded", "failed" or "cancelled".
+        since: only those that were submitted, were retried or ended within this time.
+        """
+        return self._jobs.find("" if function is None else _name_of(function), state, since)
+
+    def job(self, id: str) -> JobDetail:
+        """Returns a job with its arguments, its whole error and its traceback."""
+        return self._jobs.get(id)
+
+    @overload
+    def count_jobs(self) -> dict[str, JobCounts]: ...
+    @overload
+    def count_jobs(self, function: Union[str, Function[Any]]) -> JobCounts: ...
+
+    def count_jobs(self, function: Union[str, Function[Any], None] = None) -> Union[JobCounts, dict[str, JobCounts]]:
+        """Returns how many of a function's jobs are in each state. With no function, it returns them all, by name."""
+        if function is None:
+            return self._jobs.count("")
+        name = _name_of(function)
+        return self._jobs.count(name).get(name, JobCounts())
+
+    def retry_jobs(
+        self, function: Union[str, Function[Any], None] = None, *, ids: Optional[Iterable[Union[str, Job]]] = None
+    ) -> JobsChanged:
+        """Runs a function's failed jobs again, under the same ids and with all their retries.
+
+        ids: chosen jobs instead, which must have failed or been cancelled. Each 256 are retried all or none.
+        """
+        if function is not None and ids is None:
+            return self._jobs.retry_failed(_name_of(function))
+        if function is None and ids is not None:
+            return self._jobs.retry([ids] if isinstance(ids, (str, Job)) else ids)
+        raise Invalid("retry_jobs takes either a function or ids, as in retry_jobs('resize') or retry_jobs(ids=[id])")
+
+    def purge_jobs(self, function: Union[str, Function[Any]]) -> JobsChanged:
+        """Cancels all the waiting jobs of a function at once. One that is running may finish its present attempt."""
+        return self._jobs.purge(_name_of(function))
 
     def status(self) -> dict[str, Any]:
         """Returns what `hotpin status --json` prints."""
@@ -155,6 +233,10 @@ class Cluster:
         self.deploy(declared)
         return declared
 
+    @property
+    def _jobs(self) -> Jobs:
+        return Jobs(self._session)
+
     @functools.cached_property
     def _deployer(self) -> Deployer:
         self._require_client("deploy")
@@ -171,6 +253,13 @@ class Cluster:
                 f"a function cannot {action}; use hotpin.current() inside it, and keep a script's own steps under "
                 "`if __name__ == '__main__':`"
             )
+
+
+def _name_of(function: Union[str, Function[Any]]) -> str:
+    name = function.name if isinstance(function, Function) else function
+    if not isinstance(name, str) or not name:
+        raise Invalid(f"{function!r} is neither a deployed function nor the name of one; pass one of those")
+    return name
 
 
 def connect(address: Union[str, Sequence[str], None] = None, *, token: Optional[str] = None) -> Cluster:

@@ -11,9 +11,7 @@ from . import _values
 from ._arguments import refuse_nested
 from ._errors import Invalid
 from ._function import Function, interceptor
-from ._link import Body, Request
 from ._placeholders import TEXT, Tracer, misuse
-from ._session import Session
 from ._store import pickled_refs
 
 Colocation = Union[bool, Sequence[Function[Any]]]
@@ -32,10 +30,10 @@ class Dag(Function[Any]):
     def __repr__(self) -> str:
         return f"<hotpin DAG {self.name}>"
 
-    def _request(self, session: Session, body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
+    def _arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
         bound = self._signature.bind(*args, **kwargs)  # The cluster knows its arguments only by position.
         bound.apply_defaults()
-        return super()._request(session, body, bound.args, bound.kwargs)
+        return bound.args, bound.kwargs
 
     def _run(self, intercept: Optional[Callable[..., Any]], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         token = interceptor.set(intercept)

@@ -118,6 +118,13 @@ def from_report(report: dict[str, Any], missing: type[NotFound] = NotFound) -> E
     return error
 
 
+def without_likeness(error: RemoteError) -> Error:
+    """Returns the same failure, as an error that is not an instance of the original's class."""
+    plain: Any = from_report(error._report | {"exception": error._report["exception"] | {"pickle": ""}})
+    plain.original = error.original
+    return plain  # type: ignore[no-any-return]
+
+
 def _remote(report: dict[str, Any]) -> RemoteError:
     exception = report.get("exception", {})
     error = RemoteError(report["message"])

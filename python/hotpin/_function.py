@@ -162,7 +162,12 @@ class Function(Generic[R]):
         named = {"routing_key" if name == "key" else name: text for name, text in self._routing.items()}
         return named | {"timeout": duration("timeout", self._timeout)}
 
+    def _arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """Returns a call's arguments as they are to be sent."""
+        return args, kwargs
+
     def _request(self, session: Session, body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
+        args, kwargs = self._arrange(args, kwargs)
         deadline = None if self._timeout is None else time.monotonic() + self._timeout
         values = encode_arguments(self.name, self._accept, args, kwargs, deadline)
         request = Request(body, session.check_size("the call", values), holding=(args, kwargs))

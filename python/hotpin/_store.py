@@ -15,7 +15,7 @@ from ._options import Duration, duration
 from ._session import Session, current
 
 if TYPE_CHECKING:
-    from ._values import Value
+    from ._values import Data, Value
 
 
 class Ref:
@@ -57,6 +57,11 @@ class Ref:
 
     def _as_argument(self) -> list[Value]:
         return [(_values.REFERENCE, _values.to_json({"key": self.key, "size": self.size, "holder": self._holder}))]
+
+    @staticmethod
+    def _from_argument(data: Data) -> Ref:
+        fields = _values.decode([(_values.JSON, data)])
+        return Ref(fields["key"], fields.get("size", 0), fields.get("holder", ""))
 
     def _own(self, session: Session) -> Ref:
         delete = Request(Body("delete", key=self.key), [])

@@ -9,7 +9,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Union
+    from typing import Any, Callable, Union
 
     Data = Union[bytes, bytearray, memoryview]
     Value = tuple[int, Data]
@@ -94,7 +94,9 @@ def decode(values: list[Value]) -> Any:
     return json.loads(bytes(data)) if codec == JSON else bytes(data)
 
 
-def decode_arguments(values: list[Value]) -> tuple[list[Any], dict[str, Any]]:
+def decode_arguments(
+    values: list[Value], decode: Callable[[list[Value]], Any] = decode
+) -> tuple[list[Any], dict[str, Any]]:
     args, kwargs = [], {}
     keyword, start = None, 0
     for end, (codec, data) in enumerate(values, 1):

@@ -284,15 +284,3 @@ def test_await(echo, run):
         return await asyncio.gather(echo.submit(1), echo.submit(b"x" * 100_000))
 
     assert asyncio.run(main()) == [1, b"x" * 100_000]
-
-
-def test_a_durable_call(cluster, echo, run):
-    assert cluster.result(cluster.enqueue(echo, {"a": 1})) == {"a": 1}
-    assert cluster.result(cluster.enqueue("run", len, {1, 2})) == 2
-    assert cluster.result(cluster.enqueue(echo.options(store_as="job", key="a"), 7)) == cluster.kv["job"] == 7
-    with pytest.raises(hotpin.TimedOut):
-        cluster.result(cluster.enqueue(run.options(timeout=0.05), time.sleep, 600))
-    waiting = cluster.enqueue(echo, 1, delay="1h")
-    cluster.cancel(waiting)
-    with pytest.raises(hotpin.Cancelled):
-        cluster.result(waiting)

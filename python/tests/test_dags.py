@@ -115,7 +115,7 @@ def test_a_large_result_on_an_edge_is_freed_and_made_again_if_its_node_goes(tmp_
 
 
 @pytest.mark.parametrize("retries", [0, 3])
-def test_each_step_of_a_durable_call_keeps_to_its_own_retries(cluster, tmp_path, retries):
+def test_each_step_of_a_job_keeps_to_its_own_retries(cluster, tmp_path, retries):
     def note(letter):
         with open(tmp_path / "runs", "a") as runs:
             runs.write(letter)
@@ -127,7 +127,7 @@ def test_each_step_of_a_durable_call_keeps_to_its_own_retries(cluster, tmp_path,
     assert (tmp_path / "runs").read_text() == "c" + "b" * (retries + 1)
 
 
-def test_a_durable_call_of_a_dag_outlasts_a_want_of_threads():
+def test_a_job_of_a_dag_outlasts_a_want_of_threads():
     with hotpin.local(threads=1) as cluster:
         pipeline = cluster.dag(lambda x: late(x), name="pipeline")
         cluster.function(len, min_replicas=1)

@@ -1,0 +1,192 @@
+"""The requests that find and mend jobs, and what they return. proto/hotpin/v1/jobs.proto describes them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import time
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, Literal, Optional, Union, get_args
+
+from . import _values
+from ._errors import Error, FunctionNotFound, Invalid, NotFound, Unauthorized
+from ._link import Body
+from ._options import Duration, seconds
+from ._session import Session, in_worker
+from ._store import Ref
+
+if TYPE_CHECKING:
+    from ._values import Value
+
+State = Literal["waiting", "running", "succeeded", "failed", "cancelled"]
+
+_PAGE = 1000  # The most jobs that the cluster lists at once.
+_MOST_IDS = 256  # The most that one request may retry.
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Job:
+    """A job as it was when it was listed."""
+
+    id: str
+    function: str
+    state: State
+    #: How many times it may have started, including a run that is under way.
+    attempts: int
+    #: Why it failed or was cancelled. A listing has only the first line.
+    error: Optional[str]
+    #: The error's code, such as "raised".
+    code: Optional[str]
+    submitted: Optional[datetime]
+    #: When a waiting job may run.
+    due: Optional[datetime]
+    ended: Optional[datetime]
+    #: When a job that has ended will be forgotten.
+    expires: Optional[datetime]
+    #: Whether its arguments are still stored, so that it can be shown with them and retried.
+    arguments_kept: bool
+
+    def __repr__(self) -> str:
+        tries = f" after {self.attempts} attempts" if self.attempts > 1 and self.ended else ""
+        error = f": {self.error!r}" if self.error else ""
+        return f"<hotpin.{type(self).__name__} {self.id} of {self.function}, {self.state}{tries}{error}>"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class JobDetail(Job):
+    """A job with its whole error, its traceback and its arguments.
+
+    The arguments are decoded when they are first read, so one that cannot be rebuilt here hides nothing else.
+    """
+
+    #: Where the function raised, if it did.
+    traceback: Optional[str]
+    _encoded: list[Value] = dataclasses.field(compare=False)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The positional arguments. One that was a `Ref` is a `Ref`."""
+        return tuple(self._arguments[0])
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments."""
+        return self._arguments[1]
+
+    @functools.cached_property
+    def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        if not self.arguments_kept:
+            raise NotFound(f"the arguments of the job {self.id} are no longer stored; check arguments_kept first")
+        try:
+            return _values.decode_arguments(self._encoded, _decode_argument)
+        except Exception as cause:
+            raise Error(
+                f"an argument of the job {self.id} cannot be rebuilt here ({type(cause).__name__}: {cause}); "
+                "make its class importable by this program"
+            ) from cause
+
+
+@dataclasses.dataclass(frozen=True)
+class JobCounts:
+    """How many jobs are in each state. Those that are not due yet count as waiting."""
+
+    waiting: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class JobsChanged:
+    """What a retry or a purge did."""
+
+    #: How many jobs were retried, or cancelled.
+    changed: int = 0
+    #: How many failed jobs were not retried, because their arguments are no longer stored.
+    skipped: int = 0
+    #: How many jobs were not cancelled, because they were running. Each may finish its present attempt.
+    running: int = 0
+
+
+class Jobs:
+    """Makes a client's requests about jobs. An empty function's name stands for all functions."""
+
+    def __init__(self, session: Session) -> None:
+        if in_worker():
+            raise Unauthorized(
+                "a function can enqueue jobs, wait for them and cancel them, but cannot list, inspect, retry or purge "
+                "them; do that from a client"
+            )
+        self._session = session
+
+    def find(self, function: str, state: Optional[State], since: Optional[Duration]) -> Iterator[Job]:
+        if state is not None and state not in get_args(State):
+            raise Invalid(f"state must be one of {', '.join(get_args(State))}, and is {state!r}")
+        return self._pages(function, state, None if since is None else time.monotonic() - seconds("since", since))
+
+    def get(self, id: str) -> JobDetail:
+        request = self._session.ask(Body("get_job", id=id))
+        job = (request.response or {})["job"]
+        encoded: list[Value] = [(codec, bytearray(data)) for codec, data in request.result]  # A view cannot be copied.
+        return JobDetail(**_fields(job), traceback=job.get("traceback"), _encoded=encoded)
+
+    def count(self, function: str) -> dict[str, JobCounts]:
+        rows = self._ask("job_counts", Body("count_jobs", function=function)).get("functions", ())
+        return {row["function"]: JobCounts(*(row.get(state, 0) for state in get_args(State))) for row in rows}
+
+    def retry_failed(self, function: str) -> JobsChanged:
+        answers: list[dict[str, Any]] = []
+        cursor: Optional[str] = ""
+        while cursor is not None:
+            answers.append(self._ask("jobs_changed", Body("retry_jobs", function=function, cursor=cursor)))
+            cursor = answers[-1].get("cursor")
+        return _total(answers)
+
+    def retry(self, jobs: Iterable[Union[str, Job]]) -> JobsChanged:
+        ids = list(dict.fromkeys(job.id if isinstance(job, Job) else job for job in jobs))
+        groups = (ids[start:start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
+        return _total([self._ask("jobs_changed", Body("retry_jobs", ids=group), NotFound) for group in groups])
+
+    def purge(self, function: str) -> JobsChanged:
+        return _total([self._ask("jobs_changed", Body("purge_jobs", function=function))])
+
+    def _pages(self, function: str, state: Optional[State], earliest: Optional[float]) -> Iterator[Job]:
+        cursor: Optional[str] = ""
+        while cursor is not None:
+            # Each page reaches back to the same moment, or a slow reader would lose the oldest jobs.
+            since = None if earliest is None else f"{time.monotonic() - earliest:.9f}s"
+            body = Body("list_jobs", function=function, state=state, since=since, cursor=cursor, limit=_PAGE)
+            page = self._ask("jobs", body)
+            yield from (Job(**_fields(job)) for job in page.get("jobs", ()))
+            cursor = page.get("cursor")
+
+    def _ask(self, detail: str, body: Body, missing: type[NotFound] = FunctionNotFound) -> dict[str, Any]:
+        return dict((self._session.ask(body, missing=missing).response or {})[detail])
+
+
+def _fields(job: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields of a `Job`, from the JSON form of a hotpin.v1.Job."""
+    return {
+        **{name: job.get(name, "") for name in ("id", "function", "state")},
+        **{name: job.get(name) for name in ("error", "code")},
+        **{name: _time(job[name]) if name in job else None for name in ("submitted", "due", "ended", "expires")},
+        "attempts": job.get("attempts", 0),
+        "arguments_kept": job.get("arguments_kept", False),
+    }
+
+
+def _decode_argument(values: list[Value]) -> Any:
+    codec, data = values[-1]
+    return Ref._from_argument(data) if codec == _values.REFERENCE else _values.decode(values)
+
+
+def _time(text: str) -> datetime:
+    """Reads a protobuf timestamp. Before Python 3.11, fromisoformat takes neither its Z nor its nanoseconds."""
+    whole, _, fraction = text.removesuffix("Z").partition(".")
+    return datetime.fromisoformat(whole).replace(microsecond=int(fraction[:6].ljust(6, "0")), tzinfo=timezone.utc)
+
+
+def _total(answers: list[dict[str, Any]]) -> JobsChanged:
+    names = (field.name for field in dataclasses.fields(JobsChanged))
+    return JobsChanged(**{name: sum(answer.get(name, 0) for answer in answers) for name in names})
