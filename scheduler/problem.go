@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"net/http"
 
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -49,13 +51,17 @@ func writeProblem(w http.ResponseWriter, status int, failure *pb.Error) {
 }
 
 func problemOf(status int, failure *pb.Error) []byte {
+	exception := proto.CloneOf(failure.Exception)
+	if exception != nil {
+		exception.Pickle = nil // A job from Python keeps one, which is of no use over HTTP.
+	}
 	body, _ := json.Marshal(problem{ // Strings and a number always encode.
 		Title:     http.StatusText(status),
 		Status:    status,
 		Detail:    failure.Message,
 		Code:      failure.Code.Word(),
 		Step:      failure.Step,
-		Exception: failure.Exception,
+		Exception: exception,
 	})
 	return body
 }
