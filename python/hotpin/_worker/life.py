@@ -59,7 +59,7 @@ def die(error: BaseException | None) -> None:
     if error is not None:
         if os.getpid() == calls.pid:  # Not a forked child that has returned into it.
             sys.excepthook(type(error), error, error.__traceback__)
-        if isinstance(error, KeyboardInterrupt):  # As Python itself does, so that the executor can tell Ctrl-C from a crash.
+        if isinstance(error, KeyboardInterrupt):  # As Python does, so that the executor can tell Ctrl-C from a crash.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.raise_signal(signal.SIGINT)
         os._exit(1)
