@@ -25,7 +25,7 @@ func (s *scheduler) httpSubmit(w http.ResponseWriter, r *http.Request) {
 	if s.refuseStoreAs(w, r, submit.StoreAs) {
 		return
 	}
-	response := s.answer(r.Context(), &pb.Message{Values: args, Body: &pb.Message_Submit{Submit: submit}}, s.submit)
+	response := s.answer(r.Context(), nil, &pb.Message{Values: args, Body: &pb.Message_Submit{Submit: submit}}, s.submit)
 	if call := response.GetResponse().GetDurableCall(); call != nil {
 		w.Header().Set("Location", "/v1/result/"+call.Id)
 		writeCall(w, http.StatusAccepted, call)

@@ -38,7 +38,7 @@ func (s *scheduler) httpRetryJobs(w http.ResponseWriter, r *http.Request) {
 	}
 	for {
 		m := &pb.Message{Body: &pb.Message_RetryJobs{RetryJobs: retry}}
-		response := s.answer(r.Context(), m, s.relayed(nil, m))
+		response := s.answer(r.Context(), nil, m, s.relayed(nil, m))
 		total.Add(response.GetResponse().GetJobsChanged())
 		if response.Err() != nil || total.Cursor == "" || time.Since(began) >= retryTime {
 			writeRendered(w, response, func() ([]byte, error) { return pb.MarshalJSON(total) })
