@@ -11,6 +11,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/hotpin/hotpin/internal/awake"
 	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -31,6 +32,8 @@ type Config struct {
 	member.Config
 	// Store is a file's path or a Redis URL.
 	Store string
+	// Opened, if set, is called once the store is open. An upgrade of its format can put that off for minutes.
+	Opened func() error
 }
 
 type storage struct {
@@ -46,7 +49,7 @@ type storage struct {
 // Run serves until the member has drained or ctx ends.
 func Run(ctx context.Context, config Config) (err error) {
 	s := &storage{Config: config, ctx: ctx}
-	if s.store, err = state.Open(ctx, config.Store, config.Log); err != nil {
+	if s.store, err = open(ctx, config); s.store == nil {
 		config.Network.Close()
 		return err
 	}
@@ -68,6 +71,23 @@ func Run(ctx context.Context, config Config) (err error) {
 	return s.link.Run(ctx, func() {})
 }
 
+// open returns neither a store nor an error if the member is asked to stop first. The next to open the store goes on with its upgrade.
+func open(ctx context.Context, config Config) (*state.Store, error) {
+	opening, cancel := config.Drain.Until(ctx)
+	defer cancel()
+	store, err := state.Open(opening, config.Store, config.Log)
+	switch {
+	case err != nil && opening.Err() != nil:
+		config.Log.WithError(err).Info("stopped while opening the store")
+		return nil, nil
+	case err == nil && config.Opened != nil:
+		if err := config.Opened(); err != nil {
+			return nil, errors.Join(err, store.Close())
+		}
+	}
+	return store, err
+}
+
 // handle serves requests side by side, so that a large bundle never holds up the lease.
 func (s *storage) handle(from *transport.Peer, m *pb.Message) {
 	timeout := requestTimeout
@@ -76,7 +96,7 @@ func (s *storage) handle(from *transport.Peer, m *pb.Message) {
 	}
 	s.start(timeout, func(ctx context.Context) {
 		began := time.Now()
-		response, err := s.serve(ctx, m)
+		response, err := s.serveDespiteFreeze(ctx, m)
 		s.meter.note(time.Since(began), err)
 		switch {
 		case err != nil:
@@ -88,6 +108,19 @@ func (s *storage) handle(from *transport.Peer, m *pb.Message) {
 			from.Send(response)
 		}
 	})
+}
+
+// serveDespiteFreeze repeats a request that failed while the process was frozen, since an engine's timeouts count that time.
+func (s *storage) serveDespiteFreeze(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	frozen := awake.Frozen()
+	response, err := s.serve(ctx, m)
+	if err == nil || awake.Frozen() == frozen {
+		return response, err
+	}
+	m.NoteSending(true)
+	ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
+	defer cancel()
+	return s.serveDespiteFreeze(ctx, m)
 }
 
 func (s *storage) start(timeout time.Duration, work func(context.Context)) {

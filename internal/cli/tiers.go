@@ -113,7 +113,16 @@ func newStorage() *memberCommand {
 	store := storeFlag(m.configurable)
 	m.run = func(ctx context.Context) error {
 		return m.serve(ctx, func(ctx context.Context, config member.Config) error {
-			return storage.Run(ctx, storage.Config{Config: config, Store: store(m.home)})
+			settings := storage.Config{Config: config, Store: store(m.home)}
+			if m.launched {
+				var held *os.File
+				defer func() { _ = held.Close() }()
+				settings.Opened = func() (err error) {
+					held, err = launcher.NoteStoreOpen(m.home)
+					return err
+				}
+			}
+			return storage.Run(ctx, settings)
 		})
 	}
 	return m

@@ -73,6 +73,9 @@ func (d Dir) Locks() string { return d.path("locks") }
 // MemberLock is the file that a member of `hotpin up` holds locked.
 func (d Dir) MemberLock(name string) string { return d.path("locks", name+".member") }
 
+// StoreOpenLock is held by the storage member of `hotpin up` once it has opened the store.
+func (d Dir) StoreOpenLock() string { return d.path("locks", "store-open") }
+
 // Claims is the file by which the members here know which CPUs are dedicated.
 func (d Dir) Claims() string { return d.path("locks", "cpus") }
 

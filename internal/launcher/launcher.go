@@ -26,6 +26,8 @@ import (
 const (
 	startTimeout = 30 * time.Second
 	readyPoll    = 5 * time.Millisecond
+	// slowOpen is how long storage may take to open the store before the user is told.
+	slowOpen = 5 * time.Second
 )
 
 var errStopped = errors.New("stopped before the cluster was ready")
@@ -107,6 +109,9 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer stopAll(processes)
 
+	if err := config.awaitStore(starting); err != nil {
+		return err
+	}
 	if err := awaitReady(starting, config.Drain, file, len(processes)); err != nil {
 		return err
 	}
@@ -163,6 +168,25 @@ func stopAll(processes []*process) {
 			}
 		}
 		stopping.Wait()
+	}
+}
+
+// awaitStore returns once storage has opened the store. It sets no limit, since a store that cannot be opened ends the storage member.
+func (c Config) awaitStore(ctx context.Context) error {
+	for slow := time.After(slowOpen); ; {
+		if pid, err := holder(c.Home, c.Home.StoreOpenLock()); pid != 0 || err != nil {
+			return err
+		}
+		select {
+		case <-time.After(readyPoll):
+		case <-slow:
+			c.Waiting("Waiting for storage to open the store. If an older hotpin wrote it, it is being upgraded, which takes minutes for a million jobs " +
+				"and is safe to interrupt. The progress is in " + c.Home.Log(memberName(pb.Storage, 0)))
+		case <-c.Drain:
+			return errStopped
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
 }
 

@@ -69,8 +69,10 @@ func (c *cluster) layOut() (err error) {
 	return nil
 }
 
+func memberName(tier pb.Tier, n int) string { return fmt.Sprintf("%s-%d", tier.Word(), n+1) }
+
 func (c *cluster) add(tier pb.Tier, n int, args ...string) *process {
-	p := newProcess(c.Config, tier, fmt.Sprintf("%s-%d", tier.Word(), n+1), args)
+	p := newProcess(c.Config, tier, memberName(tier, n), args)
 	c.processes = append(c.processes, p)
 	return p
 }

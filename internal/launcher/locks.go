@@ -59,3 +59,6 @@ func Supervisor(dir home.Dir) (int, error) { return holder(dir, dir.Lock()) }
 
 // Enlist lets a member be found even if its `hotpin up` is killed, for as long as the result is open.
 func Enlist(dir home.Dir, name string) (*os.File, error) { return lock(dir, dir.MemberLock(name)) }
+
+// NoteStoreOpen tells `hotpin up` that its storage member has opened the store. The result must stay open.
+func NoteStoreOpen(dir home.Dir) (*os.File, error) { return lock(dir, dir.StoreOpenLock()) }
