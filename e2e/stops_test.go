@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -43,6 +44,29 @@ func (c *cluster) killSupervisor() {
 	c.await("the supervisor to go", func() bool { return !alive(supervisor) })
 }
 
+// beginUp returns the first line that `up -d` says, while that goes on.
+func (c *cluster) beginUp() (up *exec.Cmd, said string) {
+	up = c.command("up", "-d", "--port=0")
+	output, err := up.StderrPipe()
+	require.NoError(c.t, err)
+	up.Stdout = up.Stderr
+	require.NoError(c.t, up.Start())
+	said, _ = bufio.NewReader(output).ReadString('\n')
+	return up, said
+}
+
+func TestUpWaitsForAStoreThatIsSlowToOpen(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	store := home.Dir(c.home).Store()
+	require.NoError(t, syscall.Mkfifo(store, 0o600)) // To open it blocks until it has a writer.
+	up, said := c.beginUp()
+	assert.Contains(t, said, "Waiting for storage to open the store")
+	require.NoError(t, os.Rename(store, store+".pipe")) // Or the storage member would block again when it is restarted.
+	require.NoError(t, os.WriteFile(store+".pipe", nil, 0))
+	require.Error(t, up.Wait(), "an empty store ends the wait")
+}
+
 func TestARunningJobCanUseTheClusterWhileItStops(t *testing.T) {
 	c := start(t, "--schedulers=2")
 	c.deployNeedy()
@@ -64,13 +88,8 @@ func TestARunningJobCanUseTheClusterWhileItStops(t *testing.T) {
 	c.killSupervisor() // Every member then gets SIGTERM at once.
 	c.awaitRefusal()
 	assert.Contains(t, c.refused("status"), "is stopping")
-	up := c.command("up", "-d", "--port=0")
-	said, err := up.StderrPipe()
-	require.NoError(t, err)
-	up.Stdout = up.Stderr
-	require.NoError(t, up.Start())
-	first, _ := bufio.NewReader(said).ReadString('\n')
-	assert.Contains(t, first, "Waiting for its members (executor-1, monitor-1, scheduler-1, storage-1)")
+	up, said := c.beginUp()
+	assert.Contains(t, said, "Waiting for its members (executor-1, monitor-1, scheduler-1, storage-1)")
 	c.open(g)
 	require.NoError(t, up.Wait())
 	c.findDoors()
@@ -81,6 +100,18 @@ func TestARunningJobCanUseTheClusterWhileItStops(t *testing.T) {
 	assert.Contains(t, c.hotpin("down", "--timeout=0s"), "hotpin is down")
 	assert.Empty(t, c.processes())
 	assert.Contains(t, c.refused("status"), "no cluster is running")
+}
+
+func TestTheOnlyExecutorStartsWhatItsLastJobNeeds(t *testing.T) {
+	c := start(t)
+	c.deployNeedy()
+	id, g := c.startJob("needy")
+	c.signal(c.member("executor-1").Pid, syscall.SIGTERM)
+	c.awaitReplicas("echo", 0)
+	c.awaitReplicas("counted", 0)
+	c.open(g)
+	assert.Equal(t, "[1,2,3]\n", c.hotpin("result", id))
+	c.awaitEvent("departure", "left")
 }
 
 func TestAStopThatCutsJobsSpendsNoRetry(t *testing.T) {

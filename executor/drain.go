@@ -25,10 +25,51 @@ func (e *executor) drain(ctx context.Context) {
 			moving = false
 		}
 	}
+	callers := slices.DeleteFunc(e.pinned(), func(r *replica) bool { return r.lastResort })
+	for _, r := range callers {
+		r.retireWithNode()
+	}
+	for _, r := range callers {
+		<-r.gone
+	}
+	e.mu.Lock()
+	e.emptied = true
+	e.mu.Unlock()
 	for _, r := range e.pinned() {
 		r.retireWithNode()
 	}
 	e.lives.Wait()
+}
+
+// callPatiently makes a function's call. During a drain, one that has nowhere to run
+// is made again, since the leader pins its function here once it sees the wait.
+func (e *executor) callPatiently(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
+	for {
+		response, err := e.link.Schedulers.Call(ctx, m, chunk)
+		if failure := response.GetResponse().GetError(); failure.GetCode() != pb.ErrNoCapacity || failure.Step != "" || !e.Drain.HasBegun() {
+			return response, err
+		}
+		select {
+		case <-time.After(longWait):
+			e.link.ReportSoon()
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// nameAwaitedJob finds, if a drain begins before ctx ends, the function of a job that a
+// request waits for. The wait is then reported like that of a call, so the function can be pinned here.
+func (r *replica) nameAwaitedJob(ctx context.Context, q *request, id string) {
+	select {
+	case <-r.node.Drain.Begun():
+	case <-ctx.Done():
+		return
+	}
+	response, _ := r.node.link.Schedulers.Request(ctx, &pb.Message{Body: &pb.Message_GetResult{GetResult: &pb.GetResult{Id: id}}})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	q.function = response.GetResponse().GetDurableCall().GetFunction()
 }
 
 // spill leaves the results that are kept here with storage. No more are kept once a drain has begun.

@@ -69,6 +69,7 @@ type executor struct {
 	mu       sync.RWMutex
 	threads  []*thread
 	replicas map[uint64]*replica
+	emptied  bool // The replicas that it had when its drain began have gone.
 }
 
 // Run serves until the executor has drained or ctx ends. It leaves no process behind.

@@ -70,6 +70,10 @@ func (r *replica) markDisrupted(q *request) {
 	for _, c := range r.running() {
 		c.disrupted = c.disrupted || q.call == c.id || q.call == 0
 	}
+	if r.node.Drain.HasBegun() { // Its next attempt would fare no better here.
+		r.shut()
+		r.stopIfDone()
+	}
 }
 
 // noteSender sees that a sender hears when the executor is asked to stop, and so knows that a lost connection is no crash.

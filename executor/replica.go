@@ -34,6 +34,7 @@ type replica struct {
 	function   *pb.Function
 	thread     *thread
 	grant      *pb.Grant
+	lastResort bool // It was pinned during a drain, for a call of another replica.
 	tenant     *steward.Tenant
 	sample     cpuSample
 	secrets    *strings.Replacer
@@ -70,16 +71,17 @@ type replica struct {
 func newReplica(node *executor, pin *pb.PinFunction, t *thread) *replica {
 	id, function := pin.Replica, pin.Function
 	r := &replica{
-		node:     node,
-		id:       id,
-		function: function,
-		thread:   t,
-		grant:    pin.Grant,
-		secrets:  hider(function.Options.GetEnv()),
-		gone:     make(chan struct{}),
-		state:    pb.ReplicaStarting,
-		exitWait: exitWait,
-		requests: map[requestKey]*request{},
+		node:       node,
+		id:         id,
+		function:   function,
+		thread:     t,
+		grant:      pin.Grant,
+		lastResort: pin.LastResort,
+		secrets:    hider(function.Options.GetEnv()),
+		gone:       make(chan struct{}),
+		state:      pb.ReplicaStarting,
+		exitWait:   exitWait,
+		requests:   map[requestKey]*request{},
 	}
 	r.serial = function.Options.Slots() == 1 && function.Options.GetBatchSize() == 0
 	r.usage.slots, r.usage.history = time.Duration(function.Options.Slots()), node.forecasts.History(function)

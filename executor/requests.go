@@ -143,6 +143,9 @@ func (r *replica) serveRequest(frame wire.Frame) {
 		r.continueTrace(m, frame.Extra)
 		q := &request{call: frame.Extra, function: fmt.Sprintf("%.*s", limit.NameBytes, m.GetCall().GetFunction())}
 		r.begin(requestKey{wire.Request, frame.ID}, q, func(ctx context.Context) {
+			if wait := m.GetGetResult(); wait != nil {
+				go r.nameAwaitedJob(ctx, q, wait.Id)
+			}
 			frozen := awake.Frozen()
 			response, err := r.node.ask(ctx, m, func(values []*pb.Value, taken func()) {
 				r.mu.Lock()
@@ -190,7 +193,7 @@ func (e *executor) ask(ctx context.Context, m *pb.Message, chunk func([]*pb.Valu
 	switch body := m.Body.(type) {
 	case *pb.Message_Call:
 		body.Call.Nested, body.Call.Keep = true, false // A kept result would outlive a worker that died.
-		return e.link.Schedulers.Call(ctx, m, chunk)
+		return e.callPatiently(ctx, m, chunk)
 	case *pb.Message_Get:
 		values, err := e.objects.Get(ctx, pb.Reference{Key: body.Get.Key, Holder: body.Get.Holder})
 		if err != nil {

@@ -42,7 +42,7 @@ func (e *executor) freeThread(pin *pb.PinFunction) (*thread, error) {
 	if id := int(pin.Thread); id <= e.Threads+len(e.gpus.Status())*room.MostSharers+len(e.replicas) {
 		e.addThreads(id+1-len(e.threads), pin.Grant.ThreadKind())
 	}
-	if e.Drain.HasBegun() {
+	if e.Drain.HasBegun() && (!pin.LastResort || e.emptied) {
 		return nil, errors.New("it is draining")
 	}
 	if int(pin.Thread) >= len(e.threads) {

@@ -1131,9 +1131,11 @@ type PinFunction struct {
 	// The id that the new replica will have.
 	Replica uint64 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
 	// An executor begins with a GPU thread for each device. A pin past its last adds more, for replicas that share one.
-	Thread        uint32    `protobuf:"varint,2,opt,name=thread,proto3" json:"thread,omitempty"`
-	Function      *Function `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
-	Grant         *Grant    `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
+	Thread   uint32    `protobuf:"varint,2,opt,name=thread,proto3" json:"thread,omitempty"`
+	Function *Function `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
+	Grant    *Grant    `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
+	// To a draining executor: one of its calls waits for this function, and no other executor has room for it.
+	LastResort    bool `protobuf:"varint,5,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1194,6 +1196,13 @@ func (x *PinFunction) GetGrant() *Grant {
 		return x.Grant
 	}
 	return nil
+}
+
+func (x *PinFunction) GetLastResort() bool {
+	if x != nil {
+		return x.LastResort
+	}
+	return false
 }
 
 // UnpinFunction is answered once the replica's calls have ended and its
@@ -1910,12 +1919,14 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x11stored_age_micros\x18\t \x01(\x03R\x0fstoredAgeMicros\"N\n" +
 	"\x06Output\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12(\n" +
-	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"\x98\x01\n" +
+	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"\xb9\x01\n" +
 	"\vPinFunction\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12/\n" +
 	"\bfunction\x18\x03 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x12&\n" +
-	"\x05grant\x18\x04 \x01(\v2\x10.hotpin.v1.GrantR\x05grant\")\n" +
+	"\x05grant\x18\x04 \x01(\v2\x10.hotpin.v1.GrantR\x05grant\x12\x1f\n" +
+	"\vlast_resort\x18\x05 \x01(\bR\n" +
+	"lastResort\")\n" +
 	"\rUnpinFunction\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\"T\n" +
 	"\x05Drain\x12\x16\n" +

@@ -4,10 +4,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/hotpin/hotpin/internal/room"
 	"github.com/hotpin/hotpin/internal/spelling"
 	pb "github.com/hotpin/hotpin/messages"
 )
+
+// lastResortPause spaces the pins of one version on a draining node, in case they fail.
+const lastResortPause = time.Second
 
 // drain asks a member to leave, and replies when it has.
 func (c *core) drain(drain *pb.Drain, reply func(*pb.Message)) {
@@ -87,12 +92,59 @@ func (c *core) departThreads() {
 	}
 	live, demand := c.liveReplicas(), c.totalDemand()
 	for _, m := range draining {
+		hasCallers := slices.ContainsFunc(m.threads, func(t *thread) bool { return t.replica != nil && !t.replica.lastResort })
 		for _, t := range m.threads {
-			if r := t.replica; !t.departing && (r == nil || !r.serving() || c.canSpare(r, live, demand)) {
+			switch r := t.replica; {
+			case t.departing, r != nil && r.lastResort && hasCallers:
+			case r == nil || r.lastResort || !r.serving() || c.canSpare(r, live, demand):
 				c.departThread(t)
 			}
 		}
+		if hasCallers {
+			c.pinAwaited(m)
+		}
 	}
+}
+
+// pinAwaited starts on a draining node the functions that its calls wait for, if they can run nowhere else.
+func (c *core) pinAwaited(m *memberRecord) {
+	for _, t := range m.threads {
+		if t.replica == nil {
+			continue
+		}
+		for _, v := range c.awaitedBy(t.replica) {
+			if v.Dag != nil || c.now.Sub(v.lastPinned) < lastResortPause || c.hasProspect(v) {
+				continue
+			}
+			left := m.freeRoom()
+			if grant, fits := left.Fit(room.NeedsOf(v.Options)); fits {
+				c.pin(v, m.vacantThread(grant.ThreadKind(), c.now), grant, fmt.Sprintf("a call on %s, which is leaving, waits for it", m.Name))
+			}
+		}
+	}
+}
+
+// hasProspect reports whether a version has a replica that takes calls or is starting, or fits on an executor that stays.
+func (c *core) hasProspect(v *version) bool {
+	for r := range c.replicas() {
+		if c.versionOf(r) == v && (r.serving() || (r.State == pb.ReplicaStarting && !r.thread.departing)) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(c.tier(pb.Executor), func(m *memberRecord) bool {
+		all := m.capacity()
+		return m.state == pb.MemberUp && all.Fits(room.NeedsOf(v.Options))
+	})
+}
+
+func (m *memberRecord) freeRoom() room.Room {
+	left := m.capacity()
+	for _, t := range m.threads {
+		if t.replica != nil {
+			left.Take(t.replica.Grant)
+		}
+	}
+	return left
 }
 
 // canSpare reports whether a draining node's replica has been replaced, as far as it can be.
@@ -107,15 +159,15 @@ func (c *core) canSpare(r *replica, live map[*version][]*replica, demand map[str
 		return true
 	case len(live[v]) > 0:
 		return v.held != ""
-	default: // With nowhere else to run, it serves those that are waiting.
-		return (!v.hopelessSince.IsZero() || (v.held != "" && v.unmet == 0)) && demand[v.Name].GetQueued() == 0
+	default: // With nowhere else to run, it serves the calls that are waiting. The jobs in storage can wait for another node.
+		return (!v.hopelessSince.IsZero() || (v.held != "" && v.unmet == 0)) && demand[v.Name].GetQueued() == demand[v.Name].GetStored()
 	}
 }
 
 func (c *core) departThread(t *thread) {
 	t.departing = true
 	c.request(t.node, &pb.Message{Body: &pb.Message_DepartThread{DepartThread: &pb.DepartThread{Thread: t.Id}}}, func(response *pb.Message) {
-		t.departed = response.Err() == nil
+		t.departed = t.departing && response.Err() == nil
 		if threads := t.node.threads; !slices.ContainsFunc(threads, func(t *thread) bool { return !t.departed }) {
 			c.drop(t.node, &pb.Departure{Reason: fmt.Sprintf("left: all %d of its threads acknowledged their departure", len(threads))})
 		}

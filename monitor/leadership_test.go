@@ -165,7 +165,7 @@ func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
 	w.pass(10 * time.Second)
 	assert.Empty(t, take(node, (*pb.Message).GetDepartThread))
 	assert.Nil(t, w.functions["f"].route.Error)
-	scheduler.report.Demand = nil
+	scheduler.report.Demand = []*pb.Demand{{Function: "f", Stored: 1000, Waiting: true}} // Jobs can wait for another node.
 	w.pass(100 * time.Millisecond)
 	only(node, (*pb.Message).GetDepartThread)
 }

@@ -27,10 +27,14 @@ func (c *core) pin(v *version, t *thread, grant *pb.Grant, reason string) {
 		pinnedAt:      c.now,
 		pinning:       true,
 	}
-	t.replica = r
-	v.repay()
+	if t.replica = r; t.node.state == pb.MemberUp {
+		v.repay()
+	} else {
+		r.lastResort, r.leaving, r.lingering = true, true, true
+		t.departing, t.departed = false, false
+	}
 	v.lastPinned = c.now
-	pin := &pb.PinFunction{Replica: r.Id, Thread: t.Id, Function: v.Function, Grant: grant}
+	pin := &pb.PinFunction{Replica: r.Id, Thread: t.Id, Function: v.Function, Grant: grant, LastResort: r.lastResort}
 	c.request(t.node, &pb.Message{Body: &pb.Message_Pin{Pin: pin}}, func(response *pb.Message) {
 		r.pinning = false
 		if err := response.Err(); err != nil {

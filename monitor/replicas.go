@@ -33,6 +33,8 @@ type replica struct {
 	leaving bool
 	// lingering says that it is leaving with its node, and takes calls until its thread departs.
 	lingering bool
+	// lastResort says that it was pinned on a draining node, for a call that is running there.
+	lastResort bool
 	// displaced says that it was unpinned to make room for a new version of its function.
 	displaced bool
 	pinnedAt  time.Time

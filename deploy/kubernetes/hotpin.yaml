@@ -53,6 +53,8 @@ spec:
     metadata: {labels: {app: hotpin, tier: monitor}}
     spec:
       serviceAccountName: hotpin-monitor
+      # Pods that are deleted together wait for the schedulers, once the pause below has let those begin to drain.
+      terminationGracePeriodSeconds: 40
       enableServiceLinks: false
       securityContext: {runAsNonRoot: true}
       containers:
@@ -65,6 +67,7 @@ spec:
             - --config=/etc/hotpin/cluster.yaml
           env: [{name: HOTPIN_TOKEN, valueFrom: {secretKeyRef: {name: hotpin, key: token}}}]
           readinessProbe: {exec: {command: [hotpin, ping, "curve://127.0.0.1:7470"]}, timeoutSeconds: 10}
+          lifecycle: {preStop: {exec: {command: [sleep, "2"]}}}
           volumeMounts: [{name: config, mountPath: /etc/hotpin}]
       volumes: [{name: config, configMap: {name: hotpin}}]
 ---
@@ -82,6 +85,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext: {runAsNonRoot: true, fsGroup: 7470}
+      terminationGracePeriodSeconds: 40
       containers:
         - name: storage
           image: hotpin
@@ -91,6 +95,7 @@ spec:
             - --join=curve://hotpin-monitor-0.hotpin-monitor:7470,curve://hotpin-monitor-1.hotpin-monitor:7470
             - --store=/data/store.db
           env: [{name: HOTPIN_TOKEN, valueFrom: {secretKeyRef: {name: hotpin, key: token}}}]
+          lifecycle: {preStop: {exec: {command: [sleep, "2"]}}}
           volumeMounts: [{name: data, mountPath: /data}]
   volumeClaimTemplates:
     - metadata: {name: data}
