@@ -86,6 +86,8 @@ func TestDashboardSignsInAndSaysWhenItIsNotLive(t *testing.T) {
 	signIn(c.doors.Token)
 	b.sees(".empty", "No function is deployed")
 	b.isLegible()
+	b.visit("view=jobs", "Jobs")
+	b.sees(".empty", "No job is stored")
 	assert.Empty(t, evaluate[string](b, "document.cookie"))
 
 	monitor := c.member("monitor-1").Pid

@@ -100,8 +100,6 @@ func TestFailedJobsAreFoundAndRetried(t *testing.T) {
 
 func TestDashboardListsAndRetriesJobs(t *testing.T) {
 	c := start(t)
-	b := c.openDashboard("view=jobs")
-	b.sees(".empty", "No job is stored")
 	g := c.gate()
 	ids := c.failJobs(g, []any{markup + strings.Repeat("w", 300), json.Number("12345678901234567890")})
 	c.deploy("work", "--max-replicas=1")
@@ -111,17 +109,17 @@ func TestDashboardListsAndRetriesJobs(t *testing.T) {
 		require.NoError(t, err)
 	}
 
+	b := c.openDashboard("view=jobs")
 	b.sees(".states", fmt.Sprint("failed", failedBatch))
-	b.sees(".heading", "oldest job")
 	b.tabTo("a", "60 of check")
 	b.press("\r")
 	b.sees("[aria-pressed=true]", "failed")
-	b.sees("tbody tr:first-child", ids[0][:8])
+	b.sees("tbody tr:first-child", ids[0])
 	b.sees("tbody", markup)
 	assert.Empty(t, b.texts("img, i"))
 	b.isLegible()
 	b.do(chromedp.Click(chromedp.CSS(".pages button:last-child")))
-	b.sees("tbody tr:first-child", ids[50][:8])
+	b.sees("tbody tr:first-child", ids[50])
 	assert.Len(t, b.texts("tbody tr"), failedBatch-50)
 
 	b.do(chromedp.Click(chromedp.CSS("tbody a")))
@@ -141,9 +139,11 @@ func TestDashboardListsAndRetriesJobs(t *testing.T) {
 	b.sees("[role=status]", "Retried 59 jobs.")
 	b.sees(".states", "failed0")
 
-	b.visit("view=jobs&job=nonsense", "Job")
-	b.sees(".notice", "nonsense")
+	b.visit("view=jobs&job="+strings.Repeat("0", 32), "Job")
+	b.sees(".notice", "it may have expired")
 	b.visit("view=functions", "Functions")
 	b.sees("tbody", "oldest job")
+	b.visit("view=jobs", "Jobs")
+	b.sees(".heading", "2 queued, oldest job")
 	c.open(held)
 }

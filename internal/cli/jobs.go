@@ -3,9 +3,11 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -81,8 +83,8 @@ For a function that is named show, retry or purge, put -- before its name.`,
 func (l *listing) run(ctx context.Context, c *client.Client) error {
 	listed, hasMore, err := l.printJobs(c.Jobs().List(ctx, l.filter))
 	switch page := terminal.NewPage(); {
-	case err != nil && listed == 0 && pb.IsJobID(l.filter.Function):
-		return fmt.Errorf("%w\nIf that is a job's id, use `hotpin jobs show %s`", err, l.filter.Function)
+	case errors.Is(err, pb.ErrNotFound):
+		return fmt.Errorf("%w%s", err, adviceFor(l.filter.Function))
 	case err != nil || l.asJSON || !page.IsTerminal():
 		return err
 	default:
@@ -93,6 +95,19 @@ func (l *listing) run(ctx context.Context, c *client.Client) error {
 		l.summarize(page, counts, listed, hasMore)
 		return page.Print()
 	}
+}
+
+// adviceFor returns a line that says what else may have been meant by a word that names no function, or nothing.
+func adviceFor(word string) string {
+	switch {
+	case pb.IsJobID(word):
+		return "\nTo see the job with that id, use `hotpin jobs show " + word + "`"
+	case slices.Contains(pb.JobStates, word):
+		return "\nTo list the jobs in that state, use `hotpin jobs --state " + word + "`"
+	case word == "list" || word == "ls":
+		return "\nTo list the jobs of every function, use `hotpin jobs` alone"
+	}
+	return ""
 }
 
 // printJobs prints a page's worth at a time, so that a million jobs take no more memory than a thousand.

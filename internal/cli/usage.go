@@ -52,7 +52,7 @@ func unknownCommand(parent *cobra.Command, word string) error {
 }
 
 func explainFlagError(cmd *cobra.Command, err error) error {
-	if words := cmd.Flags().Args(); len(words) > 0 && cmd.HasSubCommands() { // The flag was for the command that is misspelt.
+	if words := cmd.Flags().Args(); len(words) > 0 && cmd.HasSubCommands() && cmd.ValidateArgs(words) != nil { // The flag was for the command that is misspelt.
 		return unknownCommand(cmd, words[0])
 	}
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {

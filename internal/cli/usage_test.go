@@ -43,6 +43,8 @@ func TestATypoGetsWhatWasMeant(t *testing.T) {
 		"nodes puase cpu":      "unknown command \"puase\"; did you mean `hotpin nodes pause`?",
 		"completion bsh":       "unknown command \"bsh\"; did you mean `hotpin completion bash`?",
 		"up --max_payload 1":   "unknown flag: --max_payload; did you mean --max-payload?",
+		"jobs f --stat failed": "unknown flag: --stat; did you mean --state?",
+		"jobs retyr f --json":  "unknown command \"retyr\"; did you mean `hotpin jobs retry`?",
 		"status -json":         "unknown shorthand flag: 'j' in -json; did you mean --json?",
 		"executor --supervise": "unknown flag: --supervise; see `hotpin executor --help`",
 	} {

@@ -19,17 +19,18 @@ func Parse(text string) (time.Duration, error) {
 	return time.Duration(d), err
 }
 
-// Brief writes a duration as one number of seconds, minutes, hours or days, rounded down. A negative one is 0s.
+// Brief writes a duration as one number of seconds, minutes, hours or days. A negative one is 0s.
 func Brief(d time.Duration) string {
+	unit, letter := time.Second, "s"
 	switch {
 	case d >= 2*day:
-		return fmt.Sprintf("%dd", d/day)
+		unit, letter = day, "d"
 	case d >= 2*time.Hour:
-		return fmt.Sprintf("%dh", d/time.Hour)
+		unit, letter = time.Hour, "h"
 	case d >= 2*time.Minute:
-		return fmt.Sprintf("%dm", d/time.Minute)
+		unit, letter = time.Minute, "m"
 	}
-	return fmt.Sprintf("%ds", max(d, 0)/time.Second)
+	return fmt.Sprintf("%d%s", max(d, 0).Round(unit)/unit, letter)
 }
 
 // Flag is the value of a flag that takes what [Parse] reads.

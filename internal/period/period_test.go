@@ -24,7 +24,7 @@ func TestParseReadsWhatPeopleType(t *testing.T) {
 
 func TestBriefKeepsOneUnit(t *testing.T) {
 	for d, want := range map[time.Duration]string{
-		-time.Minute: "0s", 119 * time.Second: "119s", 150 * time.Second: "2m", 47 * time.Hour: "47h", 7*day - time.Second: "6d",
+		-time.Minute: "0s", 119 * time.Second: "119s", 140 * time.Second: "2m", 47 * time.Hour: "47h", 7*day - time.Second: "7d",
 	} {
 		assert.Equal(t, want, Brief(d))
 	}

@@ -6,7 +6,8 @@ const LARGE_JOB_REFRESH_MS = 30000;
 
 /** @param {string} id */
 function jobView(id) {
-  const path = `v1/jobs/${encodeURIComponent(id)}`;
+  if (!/^[0-9a-f]{32}$/.test(id)) return [heading("Job"), notice("warn", `“${id}” is not a job's id, which has 32 hexadecimal digits.`)];
+  const path = `v1/jobs/${id}`;
   /** @type {JobDetail | Refusal | undefined} */
   const job = read(path, (before) => loadJob(path, before).catch(keepIfAboutTheAddress));
   if (!job || job instanceof Refusal) return [heading("Job"), job && notice("warn", job.message)];
@@ -15,7 +16,7 @@ function jobView(id) {
   const mayRetry = job.arguments_kept && (job.state === "failed" || job.state === "cancelled");
   return [
     heading("Job", badge(job.state), h("a.aside.related", { href: linkToJobs({ of: job.function }) }, `All jobs of ${job.function}`)),
-    retryControl(`ids=${encodeURIComponent(id)}`, mayRetry && "Retry this job"),
+    retryControl(`ids=${id}`, mayRetry && "Retry this job"),
     h("div.halves", {},
       card("Details", false, facts([
         ["Id", h("code", {}, job.id)],

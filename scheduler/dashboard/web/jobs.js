@@ -25,9 +25,11 @@ function jobsView({ functions }) {
   if (!counts.functions.length) return [heading("Jobs"), noJobs()];
   const chosen = counts.functions.filter((count) => !name || count.function === name);
   const failed = sum(chosen.map((count) => count.failed));
-  const oldest = oldestJob(functions.filter((f) => !name || f.name === name));
+  const backlogged = functions.filter((f) => (!name || f.name === name) && f.oldest_job_seconds > 0);
+  const oldest = oldestJob(backlogged);
   return [
-    heading("Jobs", oldest && h("span.aside", {}, oldest), functionChoice(counts.functions, name)),
+    heading("Jobs", oldest && h("span.aside", {}, `${whole(sum(backlogged.map((f) => f.queued)))} queued, ${oldest}`), functionChoice(counts.functions, name)),
+    backlogged.map(troubleOf).filter(Boolean).slice(0, 3),
     h("nav.states", { "aria-label": "States" }, JOB_STATES.map((each) => stateTile(each, sum(chosen.map((count) => count[each])), each === state))),
     name ? retryControl(`function=${encodeURIComponent(name)}`, failed > 0 && `Retry ${plural(failed, "failed job")}`) : failuresByFunction(chosen),
     h("div.card", {}, jobList(name, state)),
@@ -70,7 +72,7 @@ function jobList(name, state) {
   if (page instanceof Refusal) return notice("warn", page.message);
   /** @type {Column<Job>[]} */
   const columns = [
-    { title: "Job", style: "unbroken", cell: (job) => h("a", { href: linkToJobs({ job: job.id }), title: job.id }, h("code", {}, job.id.slice(0, 8))) },
+    { title: "Job", style: "unbroken", cell: (job) => h("a", { href: linkToJobs({ job: job.id }) }, h("code", {}, job.id.slice(0, 8), h("span.extra", {}, job.id.slice(8)))) },
     { title: "Function", cell: (job) => functionLink(job.function) },
     { title: "State", cell: (job) => badge(job.state) },
     { title: "Attempts", style: "figure extra", cell: (job) => whole(job.attempts) },
