@@ -212,8 +212,7 @@ func (r *run) inputs(s *step) (values []*pb.Value) {
 
 func (r *run) fail(s *step, failure *pb.Error) {
 	failure = inStep(r.parent.Function, s.Name, failure)
-	if j := r.parent.job; j != nil && (failure.Code == pb.ErrNotFound || failure.Code == pb.ErrUnavailable) {
-		// The job is not at fault: its DAG has been deployed without this step, or the step could not fetch an argument.
+	if j := r.parent.job; j != nil && slices.Contains(notAJobsFault, failure.Code) { // The job waits again.
 		failure.Step, failure.Interrupted = "", j.mayHaveBegun()
 	}
 	if failure.Exception != nil && r.parent.Accept == pb.AcceptJSON {

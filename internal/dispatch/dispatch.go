@@ -232,9 +232,10 @@ func (d *Dispatcher) failUnserved(f *function, failure *pb.Error) {
 	d.failQueued(f, failure, func(c *call) bool { return !c.outlasts(failure) })
 }
 
-// outlasts reports whether a call waits here for a failure of its function to pass. Only a delete never does.
+// outlasts reports whether a call waits here for a failure of its function to pass. The step of a job does, except after a
+// delete. But if its function does not load and none of the job has run, the job goes back to storage, where a purge finds it.
 func (c *call) outlasts(failure *pb.Error) bool {
-	return c.isStepOfJob() && failure.Code != pb.ErrNotFound
+	return c.isStepOfJob() && failure.Code != pb.ErrNotFound && (failure.Code != pb.ErrLoadFailed || c.job.mayHaveBegun())
 }
 
 func (f *function) errBecameDag() *pb.Error {

@@ -20,6 +20,9 @@ const (
 	surplusWait = time.Second
 )
 
+// notAJobsFault are the errors that are about the cluster or a function, and never about one job.
+var notAJobsFault = []pb.ErrorCode{pb.ErrUnavailable, pb.ErrNoCapacity, pb.ErrLoadFailed, pb.ErrNotFound}
+
 var errSurplus = pb.Errorf(pb.ErrUnavailable, "no replica has room for the job; it did not run")
 
 // job is an attempt of a job. The steps of a DAG share it with the DAG's call.
@@ -43,8 +46,7 @@ func (j *job) mayHaveBegun() bool { return j.begun || j.handedOut > 0 }
 
 // waitsAgain reports whether a failure sends the call back to storage, as a job that did not start.
 func (c *call) waitsAgain(failure *pb.Error) bool {
-	passing := []pb.ErrorCode{pb.ErrUnavailable, pb.ErrNoCapacity, pb.ErrLoadFailed}
-	return c.isJob() && slices.Contains(passing, failure.GetCode()) && failure.Failover != pb.FailoverMayRepeat
+	return c.isJob() && slices.Contains(notAJobsFault, failure.GetCode()) && failure.Failover != pb.FailoverMayRepeat
 }
 
 // SubmitJob is Submit for an attempt of a job, whose queue and retries are storage's.

@@ -126,6 +126,17 @@ func TestNoJobIsClaimedOrEndedWhileItsFunctionCannotRun(t *testing.T) {
 	}
 }
 
+func TestAJobOfADagGoesBackToStorageIfItsFirstStepDoesNotLoad(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(0)
+		r.job(&pb.Call{Function: "dag"})
+		r.fail(pb.ErrLoadFailed)
+		failure := r.outcome()
+		assert.False(t, failure.Interrupted)
+		assert.Empty(t, failure.Step)
+	})
+}
+
 func TestAJobOfADagStartsAgainIfItsStepIsDeletedMidway(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r *rig) {
 		r.serve(1, 1)

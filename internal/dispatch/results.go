@@ -3,6 +3,7 @@ package dispatch
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
@@ -26,7 +27,9 @@ func (d *Dispatcher) conclude(c *call, response *pb.Message) {
 	go func() {
 		if err := d.storeResult(c, response.Values); err != nil {
 			failure := pb.AsError(fmt.Errorf("%s ran, but its result was not stored as %q: %w", c.Function, c.StoreAs, err))
-			failure.Failover = pb.FailoverMayRepeat
+			if !c.isJob() || slices.Contains(notAJobsFault, failure.Code) { // Another run would not make a job's result fit.
+				failure.Failover = pb.FailoverMayRepeat
+			}
 			response = pb.Respond(0, failure)
 		}
 		d.mu.Lock()

@@ -1,0 +1,89 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hotpin/hotpin/client"
+)
+
+// BenchmarkPoison times 3,000 jobs and 6,000 calls, of which one in a hundred kills its worker. No other may fail.
+func BenchmarkPoison(b *testing.B) {
+	for name, flag := range waysToRun {
+		b.Run(name, func(b *testing.B) {
+			c := newLastingCluster(b, 20*patience)
+			c.up()
+			c.hotpin("deploy", poisoned+":"+name, flag, "--max-replicas=2")
+			for b.Loop() {
+				c.runPoisoned(name, numbersWithPoison(3000, 100))
+			}
+		})
+	}
+}
+
+// BenchmarkShareOfJobs runs a backlog of jobs beside a map that keeps the queue full, and reports the jobs' share of the calls that ran.
+func BenchmarkShareOfJobs(b *testing.B) {
+	for _, path := range []string{"scheduler", "direct"} {
+		for _, run := range []time.Duration{time.Millisecond, 20 * time.Millisecond} {
+			b.Run(fmt.Sprintf("%s/%s", path, run), func(b *testing.B) {
+				c := newLastingCluster(b, 20*patience)
+				if c.up(); path == "scheduler" {
+					c.stayOnScheduler()
+				}
+				c.deploy("nap", "--min-replicas=2", "--max-replicas=2")
+				c.awaitReplicas("nap", 2)
+				if path == "direct" {
+					c.goDirect(c.Client, "nap")
+				}
+				var jobs, calls int64
+				for b.Loop() {
+					n := int64(2 * time.Second / run)
+					jobs, calls = jobs+n, calls+c.callsBesideJobs(n, run)
+				}
+				share := float64(jobs) / float64(jobs+calls)
+				b.ReportMetric(share, "share")
+				assert.InDelta(b, 0.5, share, 0.15)
+			})
+		}
+	}
+}
+
+// callsBesideJobs returns how many calls a map made while a number of jobs ran.
+func (c *cluster) callsBesideJobs(jobs int64, run time.Duration) int64 {
+	due := time.Now().Add(5 * time.Second) // All are stored by then.
+	var submitting errgroup.Group
+	submitting.SetLimit(64)
+	for range jobs {
+		submitting.Go(func() error {
+			_, err := c.Submit(c.ctx, client.Submission{Function: "nap", Delay: time.Until(due)}, run.Seconds())
+			return err
+		})
+	}
+	require.NoError(c.t, submitting.Wait())
+	last, err := c.Submit(c.ctx, client.Submission{Function: "nap", Delay: time.Until(due) + 100*time.Millisecond}, 0)
+	require.NoError(c.t, err)
+
+	ctx, stop := context.WithCancel(c.ctx)
+	var calls atomic.Int64
+	var mapping sync.WaitGroup
+	defer mapping.Wait()
+	defer stop()
+	mapping.Go(func() {
+		for _, err := range c.Map(ctx, "nap", endless(run.Seconds())) {
+			if err == nil && time.Now().After(due) {
+				calls.Add(1)
+			}
+		}
+	})
+	_, err = c.Result(c.ctx, last)
+	require.NoError(c.t, err)
+	return calls.Load()
+}
