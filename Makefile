@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-cpython test-install chaos soak fuzz bench bench-serving bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
+.PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-cpython test-install chaos soak fuzz bench bench-serving bench-jobs bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -79,6 +79,9 @@ bench-peers: build ## Compare with Dask, Celery and others, rewrite the docs' ta
 	@scripts/install-packages bench
 	HOTPIN_BINARY=bin/hotpin PYTHONPATH=python:bench:examples/digits OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 		/usr/bin/python3 -m peers.compare $(PEERS)
+
+bench-jobs: ## Run jobs beside poison inputs and beside plain calls, and fail if a healthy one fails or they miss their share.
+	go test -run '^$$' -bench 'Poison|ShareOfJobs' -benchtime 1x ./e2e
 
 bench-recovery: ## Time failovers, and fail on a missed target.
 	go test -run '^$$' -bench Recovery -benchtime 5x ./e2e

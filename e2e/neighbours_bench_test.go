@@ -38,15 +38,14 @@ func BenchmarkShareOfJobs(b *testing.B) {
 				if c.up(); path == "scheduler" {
 					c.stayOnScheduler()
 				}
-				c.deploy("nap", "--min-replicas=2", "--max-replicas=2")
-				c.awaitReplicas("nap", 2)
+				c.deployFixed("nap", fmt.Sprintf("import time\ndef nap(n):\n    time.sleep(%g)\n    return n", run.Seconds()), "nap", 2)
 				if path == "direct" {
 					c.goDirect(c.Client, "nap")
 				}
 				var jobs, calls int64
 				for b.Loop() {
 					n := int64(2 * time.Second / run)
-					jobs, calls = jobs+n, calls+c.callsBesideJobs(n, run)
+					jobs, calls = jobs+n, calls+c.callsBesideJobs(n)
 				}
 				share := float64(jobs) / float64(jobs+calls)
 				b.ReportMetric(share, "share")
@@ -57,13 +56,13 @@ func BenchmarkShareOfJobs(b *testing.B) {
 }
 
 // callsBesideJobs returns how many calls a map made while a number of jobs ran.
-func (c *cluster) callsBesideJobs(jobs int64, run time.Duration) int64 {
+func (c *cluster) callsBesideJobs(jobs int64) int64 {
 	due := time.Now().Add(5 * time.Second) // All are stored by then.
 	var submitting errgroup.Group
 	submitting.SetLimit(64)
 	for range jobs {
 		submitting.Go(func() error {
-			_, err := c.Submit(c.ctx, client.Submission{Function: "nap", Delay: time.Until(due)}, run.Seconds())
+			_, err := c.Submit(c.ctx, client.Submission{Function: "nap", Delay: time.Until(due)}, 0)
 			return err
 		})
 	}
@@ -77,7 +76,7 @@ func (c *cluster) callsBesideJobs(jobs int64, run time.Duration) int64 {
 	defer mapping.Wait()
 	defer stop()
 	mapping.Go(func() {
-		for _, err := range c.Map(ctx, "nap", endless(run.Seconds())) {
+		for _, err := range c.Map(ctx, "nap", endless(0)) {
 			if err == nil && time.Now().After(due) {
 				calls.Add(1)
 			}

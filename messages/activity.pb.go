@@ -361,9 +361,11 @@ type Sample struct {
 	Queued     uint32  `protobuf:"varint,6,opt,name=queued,proto3" json:"queued,omitempty"`
 	Running    uint32  `protobuf:"varint,7,opt,name=running,proto3" json:"running,omitempty"`
 	// Those that are ready.
-	Replicas      uint32 `protobuf:"varint,8,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Replicas uint32 `protobuf:"varint,8,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// How long the oldest of the queued jobs had been due; zero if none was.
+	OldestJobSeconds float32 `protobuf:"fixed32,9,opt,name=oldest_job_seconds,json=oldestJobSeconds,proto3" json:"oldest_job_seconds,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Sample) Reset() {
@@ -452,6 +454,13 @@ func (x *Sample) GetReplicas() uint32 {
 	return 0
 }
 
+func (x *Sample) GetOldestJobSeconds() float32 {
+	if x != nil {
+		return x.OldestJobSeconds
+	}
+	return 0
+}
+
 // GetMetrics asks any member for its metrics. Each value of the response is an
 // encoded io.prometheus.client.MetricFamily.
 type GetMetrics struct {
@@ -515,7 +524,7 @@ const file_hotpin_v1_activity_proto_rawDesc = "" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12+\n" +
 	"\asamples\x18\x02 \x03(\v2\x11.hotpin.v1.SampleR\asamples\x12.\n" +
 	"\bfailures\x18\x03 \x03(\v2\x12.hotpin.v1.FailureR\bfailures\x12 \n" +
-	"\x03dag\x18\x04 \x01(\v2\x0e.hotpin.v1.DagR\x03dag\"\x9e\x02\n" +
+	"\x03dag\x18\x04 \x01(\v2\x0e.hotpin.v1.DagR\x03dag\"\xcc\x02\n" +
 	"\x06Sample\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12(\n" +
 	"\x10calls_per_second\x18\x02 \x01(\x02R\x0ecallsPerSecond\x12*\n" +
@@ -526,7 +535,8 @@ const file_hotpin_v1_activity_proto_rawDesc = "" +
 	"p99Seconds\x12\x16\n" +
 	"\x06queued\x18\x06 \x01(\rR\x06queued\x12\x18\n" +
 	"\arunning\x18\a \x01(\rR\arunning\x12\x1a\n" +
-	"\breplicas\x18\b \x01(\rR\breplicas\"\f\n" +
+	"\breplicas\x18\b \x01(\rR\breplicas\x12,\n" +
+	"\x12oldest_job_seconds\x18\t \x01(\x02R\x10oldestJobSeconds\"\f\n" +
 	"\n" +
 	"GetMetricsB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 

@@ -361,6 +361,12 @@ func (m *Sample) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.OldestJobSeconds != 0 {
+		i -= 4
+		binary.LittleEndian.PutUint32(dAtA[i:], uint32(math.Float32bits(float32(m.OldestJobSeconds))))
+		i--
+		dAtA[i] = 0x4d
+	}
 	if m.Replicas != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Replicas))
 		i--
@@ -597,6 +603,9 @@ func (m *Sample) SizeVT() (n int) {
 	}
 	if m.Replicas != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Replicas))
+	}
+	if m.OldestJobSeconds != 0 {
+		n += 5
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1545,6 +1554,17 @@ func (m *Sample) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 9:
+			if wireType != 5 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OldestJobSeconds", wireType)
+			}
+			var v uint32
+			if (iNdEx + 4) > l {
+				return io.ErrUnexpectedEOF
+			}
+			v = uint32(binary.LittleEndian.Uint32(dAtA[iNdEx:]))
+			iNdEx += 4
+			m.OldestJobSeconds = float32(math.Float32frombits(v))
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -21,7 +21,7 @@ func (c *core) noteActivity(tallies []*pb.Tally) {
 func (c *core) levels() map[string]activity.Level {
 	levels := map[string]activity.Level{}
 	for function, demand := range c.totalDemand() {
-		levels[function] = activity.Level{Queued: demand.Queued, Running: demand.Running}
+		levels[function] = activity.Level{Queued: demand.Queued, Running: demand.Running, OldestJobSeconds: float32(oldestJob(demand).Seconds())}
 	}
 	for _, m := range c.members {
 		for _, t := range m.node.GetThreads() {

@@ -109,6 +109,10 @@ func TestAMillionJobsAreShownAndAskForAsManyReplicasAsAThousand(t *testing.T) {
 			assert.Equal(t, jobs, summary.Queued)
 			assert.InDelta(t, 90, summary.OldestJobSeconds, 0)
 			assert.Contains(t, w.explain("f").GetResponse().GetExplanation().Measured[0], "000 jobs are waiting, the oldest for 1m30s")
+			w.pass(10 * time.Second)
+			recent := w.status().Functions[0].Recent
+			assert.Equal(t, jobs, recent.Queued)
+			assert.InDelta(t, 90, recent.OldestJobSeconds, 0)
 			unmet = append(unmet, summary.Unmet)
 		}
 		assert.Positive(t, unmet[0])

@@ -499,7 +499,7 @@ components:
         listed: {type: boolean}
     Sample:
       type: object
-      required: [calls_per_second, errors_per_second, p50_seconds, p99_seconds, queued, running, replicas]
+      required: [calls_per_second, errors_per_second, p50_seconds, p99_seconds, queued, running, replicas, oldest_job_seconds]
       properties:
         time: {type: string, format: date-time}
         calls_per_second: {type: number}
@@ -509,6 +509,7 @@ components:
         queued: {type: integer}
         running: {type: integer}
         replicas: {type: integer}
+        oldest_job_seconds: {type: number}
     Failure:
       type: object
       required: [code, message]

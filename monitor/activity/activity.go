@@ -27,7 +27,10 @@ type Book struct {
 }
 
 // Level is how a function stands at one moment.
-type Level struct{ Queued, Running, Replicas uint32 }
+type Level struct {
+	Queued, Running, Replicas uint32
+	OldestJobSeconds          float32
+}
 
 type record struct {
 	gathered *pb.Tally
@@ -129,14 +132,15 @@ func (b *Book) sample(function string, number int) *pb.Sample {
 		}
 	}
 	return &pb.Sample{
-		Time:            timestamppb.New(b.times[len(b.times)-1-(b.taken-number)]),
-		CallsPerSecond:  p.calls,
-		ErrorsPerSecond: p.errors,
-		P50Seconds:      p.p50,
-		P99Seconds:      p.p99,
-		Queued:          p.Queued,
-		Running:         p.Running,
-		Replicas:        p.Replicas,
+		Time:             timestamppb.New(b.times[len(b.times)-1-(b.taken-number)]),
+		CallsPerSecond:   p.calls,
+		ErrorsPerSecond:  p.errors,
+		P50Seconds:       p.p50,
+		P99Seconds:       p.p99,
+		Queued:           p.Queued,
+		OldestJobSeconds: p.OldestJobSeconds,
+		Running:          p.Running,
+		Replicas:         p.Replicas,
 	}
 }
 

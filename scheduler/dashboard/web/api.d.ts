@@ -25,7 +25,7 @@ interface Replica {
 
 interface Sample {
   time: string; calls_per_second: number; errors_per_second: number; p50_seconds: number; p99_seconds: number;
-  queued: number; running: number; replicas: number;
+  queued: number; running: number; replicas: number; oldest_job_seconds: number;
 }
 
 interface Activity { samples: Sample[]; failures: { time: string; code: string; message: string }[]; dag?: Dag | null }
