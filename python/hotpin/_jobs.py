@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import time
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Literal, Optional, Union, get_args
 
 from . import _values
 from ._errors import Error, FunctionNotFound, Invalid, NotFound, Unauthorized
 from ._link import Body
-from ._options import Duration, seconds
+from ._options import Duration, duration
 from ._session import Session, in_worker
 from ._store import Ref
 
@@ -123,7 +122,7 @@ class Jobs:
     def find(self, function: str, state: Optional[State], since: Optional[Duration]) -> Iterator[Job]:
         if state is not None and state not in get_args(State):
             raise Invalid(f"state must be one of {', '.join(get_args(State))}, and is {state!r}")
-        return self._pages(function, state, None if since is None else time.monotonic() - seconds("since", since))
+        return self._pages(function, state, duration("since", since))
 
     def get(self, id: str) -> JobDetail:
         request = self._session.ask(Body("get_job", id=id))
@@ -151,11 +150,9 @@ class Jobs:
     def purge(self, function: str) -> JobsChanged:
         return _total([self._ask("jobs_changed", Body("purge_jobs", function=function))])
 
-    def _pages(self, function: str, state: Optional[State], earliest: Optional[float]) -> Iterator[Job]:
+    def _pages(self, function: str, state: Optional[State], since: Optional[str]) -> Iterator[Job]:
         cursor: Optional[str] = ""
         while cursor is not None:
-            # Each page reaches back to the same moment, or a slow reader would lose the oldest jobs.
-            since = None if earliest is None else f"{time.monotonic() - earliest:.9f}s"
             body = Body("list_jobs", function=function, state=state, since=since, cursor=cursor, limit=_PAGE)
             page = self._ask("jobs", body)
             yield from (Job(**_fields(job)) for job in page.get("jobs", ()))
