@@ -186,13 +186,23 @@ func endless(input any) iter.Seq[any] {
 
 func (c *cluster) await(what string, happened func() bool) {
 	c.t.Helper()
-	for deadline := time.Now().Add(patience); !happened(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for began := time.Now(); !happened(); time.Sleep(c.pollInterval(time.Since(began))) {
+		if time.Since(began) > patience {
 			status, _ := c.command("status").CombinedOutput()
 			events, _ := c.command("events").CombinedOutput()
 			c.t.Fatalf("never happened: %s\n%s\n%s", what, status, events)
 		}
 	}
+}
+
+// pollInterval grows with the time already waited, because 50 requests a second for the status cost
+// five times the CPU of the idle cluster. A benchmark times its waits, so it keeps the shortest interval.
+func (c *cluster) pollInterval(waited time.Duration) time.Duration {
+	const shortest, longest = 20 * time.Millisecond, 200 * time.Millisecond
+	if _, timed := c.t.(*testing.B); timed {
+		return shortest
+	}
+	return min(max(waited/8, shortest), longest)
 }
 
 // function returns a function's status, or nil if the monitor cannot give it just now.

@@ -6,10 +6,11 @@ PATIENCE = 60  # It says that something never came, not that it was slow.
 
 
 def until(happened):
-    deadline = time.monotonic() + PATIENCE
+    """Looks less often as the wait grows, since asking a cluster costs more CPU than running it."""
+    began = time.monotonic()
     while not (outcome := happened()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        assert (waited := time.monotonic() - began) < PATIENCE, "it never happened"
+        time.sleep(min(max(waited / 8, 0.02), 0.2))
     return outcome
 
 
