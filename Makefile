@@ -26,8 +26,12 @@ test: build ## Run every test, with the race detector.
 test-race: bin/race/hotpin ## Run them with every member of every cluster under the race detector too.
 	$(MAKE) test BINARY=$<
 
+# The race detector would make the replay of the largest trace take minutes, and the smaller traces
+# run the same goroutines under it. go vet is left to `make lint`.
+REPLAY = TestThePublicTraces/azure-functions-2019
 test-go: build
-	HOTPIN_BINARY=$(abspath $(BINARY)) RAPID_SEED=1 go test -race -count=1 -parallel 6 -timeout 25m ./...
+	go test -vet=off -count=1 -run '$(REPLAY)' ./internal/simulate
+	HOTPIN_BINARY=$(abspath $(BINARY)) RAPID_SEED=1 go test -race -vet=off -count=1 -parallel 6 -timeout 25m -skip '$(REPLAY)' ./...
 
 test-python: build
 	HOTPIN_BINARY=$(abspath $(BINARY)) /usr/bin/python3 -m pytest --numprocesses 3 --dist loadfile python $(PYTEST)
