@@ -18,7 +18,7 @@ from ._enqueue import check_settings, encode_job, merge_keywords
 from ._errors import FunctionNotFound, Invalid, RemoteError, without_likeness
 from ._function import Function, function
 from ._future import decode_result
-from ._jobs import Job, JobCounts, JobDetail, Jobs, JobsChanged, State
+from ._jobs import Job, JobCounts, JobDetail, Jobs, JobsChanged, State, id_of
 from ._link import Body, Link
 from ._options import Duration, duration, seconds
 from ._store import Ref, Store, put_object
@@ -124,12 +124,13 @@ class Cluster:
         values = self._session.check_size("the job", encode_job(function, args, keywords))
         return str((self._session.ask(body, values, FunctionNotFound).response or {})["durable_call"]["id"])
 
-    def result(self, id: str, timeout: Optional[Duration] = None) -> Any:
+    def result(self, id: Union[str, Job], timeout: Optional[Duration] = None) -> Any:
         """Waits for a job, and returns its result or raises its error.
 
         If the job has not ended within the timeout, this raises `concurrent.futures.TimeoutError`, and the job goes on.
         With a timeout of 0 it only looks.
         """
+        id = id_of(id)
         if isinstance(timeout, (int, float)):
             timeout = None if timeout == math.inf else max(timeout, 0)  # A caller's deadline may have just passed.
         deadline = math.inf if timeout is None else time.monotonic() + seconds("timeout", timeout)
@@ -145,9 +146,9 @@ class Cluster:
             if time.monotonic() >= deadline:
                 raise concurrent.futures.TimeoutError(f"the job {id} has not ended; wait for it again, or cancel it")
 
-    def cancel(self, id: str) -> None:
+    def cancel(self, id: Union[str, Job]) -> None:
         """Withdraws a job, unless it has ended."""
-        self._session.ask(Body("cancel_submitted", id=id))
+        self._session.ask(Body("cancel_submitted", id=id_of(id)))
 
     def jobs(
         self, function: Union[str, Function[Any], None] = None, *,
@@ -160,9 +161,9 @@ class Cluster:
         """
         return self._jobs.find("" if function is None else _name_of(function), state, since)
 
-    def job(self, id: str) -> JobDetail:
+    def job(self, id: Union[str, Job]) -> JobDetail:
         """Returns a job with its arguments, its whole error and its traceback."""
-        return self._jobs.get(id)
+        return self._jobs.get(id_of(id))
 
     @overload
     def count_jobs(self) -> dict[str, JobCounts]: ...
@@ -183,10 +184,10 @@ class Cluster:
 
         ids: chosen jobs instead, which must have failed or been cancelled. Each 256 are retried all or none.
         """
-        if function is not None and ids is None:
+        if isinstance(function, (str, Function)) and ids is None:
             return self._jobs.retry_failed(_name_of(function))
         if function is None and ids is not None:
-            return self._jobs.retry([ids] if isinstance(ids, (str, Job)) else ids)
+            return self._jobs.retry(map(id_of, [ids] if isinstance(ids, (str, Job)) else ids))
         raise Invalid("retry_jobs takes either a function or ids, as in retry_jobs('resize') or retry_jobs(ids=[id])")
 
     def purge_jobs(self, function: Union[str, Function[Any]]) -> JobsChanged:

@@ -142,8 +142,8 @@ class Jobs:
             cursor = answers[-1].get("cursor")
         return _total(answers)
 
-    def retry(self, jobs: Iterable[Union[str, Job]]) -> JobsChanged:
-        ids = list(dict.fromkeys(job.id if isinstance(job, Job) else job for job in jobs))
+    def retry(self, ids: Iterable[str]) -> JobsChanged:
+        ids = list(dict.fromkeys(ids))
         groups = (ids[start:start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
         return _total([self._ask("jobs_changed", Body("retry_jobs", ids=group), NotFound) for group in groups])
 
@@ -160,6 +160,12 @@ class Jobs:
 
     def _ask(self, detail: str, body: Body, missing: type[NotFound] = FunctionNotFound) -> dict[str, Any]:
         return dict((self._session.ask(body, missing=missing).response or {})[detail])
+
+
+def id_of(job: Union[str, Job]) -> str:
+    if not isinstance(job, (str, Job)):
+        raise Invalid(f"a job is named by the id that enqueue returned, or by a Job, and not by a {type(job).__name__}")
+    return job if isinstance(job, str) else job.id
 
 
 def _fields(job: dict[str, Any]) -> dict[str, Any]:

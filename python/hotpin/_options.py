@@ -15,7 +15,7 @@ from ._values import plain_json
 #: Seconds, or text such as "1m30s".
 Duration = Union[float, str, timedelta]
 
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _TERM = re.compile(rf"(\d*\.?\d+)({'|'.join(_UNITS)})")
 _PREFIXES = " kmgtp"
 _SIZE = re.compile(r"(\d*\.?\d+) ?(?:([kmgtp])(i)?)?b?")

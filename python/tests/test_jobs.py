@@ -142,12 +142,12 @@ def test_the_failed_jobs_of_a_batch_are_found_and_run_again(cluster, tmp_path, s
     ids = [cluster.enqueue(convert, n, scale=(10,)) for n in range(10)]
     await_counts(succeeded=5, failed=5)
     assert cluster.count_jobs()["convert"].failed == 5
-    assert sorted(job.id for job in cluster.jobs("convert", since="1h")) == sorted(ids)
-    assert list(cluster.jobs(convert, since=0, state="waiting")) == []
+    assert sorted(job.id for job in cluster.jobs("convert", since="7d")) == sorted(ids)
+    assert list(cluster.jobs(convert, since="1us")) == []
     failed = list(cluster.jobs(convert, state="failed"))
     assert [job.id for job in failed] == ids[::-2]
 
-    job = cluster.job(ids[3])
+    job = cluster.job(failed[3])
     assert (job.function, job.state, job.attempts, job.code) == ("convert", "failed", 1, "raised")
     assert (job.args, job.kwargs) == ((3,), {"scale": (10,)})
     assert "3 is odd\nand more" in job.error and "in convert" in job.traceback
@@ -180,7 +180,9 @@ def test_a_misuse_names_the_remedy(cluster, run):
     with pytest.raises(hotpin.Invalid, match="state must be one of waiting, "):
         cluster.jobs(state="dead")
     with pytest.raises(hotpin.Invalid, match="either a function or ids"):
-        cluster.retry_jobs()
+        cluster.retry_jobs(["an id"])
+    with pytest.raises(hotpin.Invalid, match="the id that enqueue returned"):
+        cluster.result(run.submit(abs, 1))
     with pytest.raises(hotpin.Invalid, match="neither a deployed function nor the name of one"):
         cluster.purge_jobs("")
     with pytest.raises(hotpin.FunctionNotFound):
