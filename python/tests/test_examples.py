@@ -77,6 +77,7 @@ def test_program(up):
     with home.connect() as cluster:
         inputs = [b"stressed", b"ab" * 100_000] + [b"%d" % n for n in range(2000)]
         assert list(cluster.lookup("reverse").map(inputs)) == [data[::-1] for data in inputs]
+        assert cluster.result(cluster.enqueue("reverse", b"job")) == b"boj"
     assert b"it takes one argument" in home.hotpin("call", "reverse", check=False).stderr
 
 

@@ -35,7 +35,8 @@ def needy(gate):
     os.stat(__file__)
     cluster = hotpin.current()
     cluster.kv["needed"] = 1
-    return [cluster.kv["needed"], cluster.lookup("echo")(2), cluster.result(cluster.enqueue("counted", f"{gate}.runs", 3))]
+    stored, called = cluster.kv["needed"], cluster.lookup("echo")(2)
+    return [stored, called, cluster.result(cluster.enqueue("counted", f"{gate}.runs", 3))]
 
 
 def nap(seconds):
