@@ -233,6 +233,12 @@ func (c *Client) Export(ctx context.Context, cursor string) (part *pb.BackupPart
 	return part, response.GetResponse().GetExported().GetCursor(), pb.Unpack(response.Values, part)
 }
 
+// CheckStore reads the part of the store that follows a cursor, and says what is damaged there. Both ends are the empty cursor.
+func (c *Client) CheckStore(ctx context.Context, cursor string) (*pb.StoreChecked, error) {
+	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_CheckStore{CheckStore: &pb.CheckStore{Cursor: cursor}}})
+	return response.GetStoreChecked(), err
+}
+
 // Import stores what a part of a backup has and the cluster lacks. A dry run only finds out whether it could.
 func (c *Client) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) error {
 	_, err := c.ask(ctx, &pb.Message{Values: []*pb.Value{pb.Pack(part)}, Body: &pb.Message_Import{Import: &pb.Import{DryRun: dryRun}}})

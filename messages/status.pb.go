@@ -264,7 +264,9 @@ type StoreSummary struct {
 	// It refuses new data for lack of room.
 	Full bool `protobuf:"varint,4,opt,name=full,proto3" json:"full,omitempty"`
 	// How many records are known to be damaged.
-	Damaged       uint32 `protobuf:"varint,5,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	Damaged uint32 `protobuf:"varint,5,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	// It refuses changes because no replica would keep them through a failover.
+	LacksReplica  bool `protobuf:"varint,6,opt,name=lacks_replica,json=lacksReplica,proto3" json:"lacks_replica,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -332,6 +334,13 @@ func (x *StoreSummary) GetDamaged() uint32 {
 		return x.Damaged
 	}
 	return 0
+}
+
+func (x *StoreSummary) GetLacksReplica() bool {
+	if x != nil {
+		return x.LacksReplica
+	}
+	return false
 }
 
 // ThreadSummary is one slot of an executor.
@@ -1057,7 +1066,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\fcached_bytes\x18\n" +
 	" \x01(\x01R\vcachedBytes\x122\n" +
 	"\tresources\x18\v \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\x12-\n" +
-	"\x05store\x18\f \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xaa\x01\n" +
+	"\x05store\x18\f \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xcf\x01\n" +
 	"\fStoreSummary\x12\x1a\n" +
 	"\blocation\x18\x01 \x01(\tR\blocation\x12\x1d\n" +
 	"\n" +
@@ -1065,7 +1074,8 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x01H\x00R\tfreeBytes\x88\x01\x01\x12\x12\n" +
 	"\x04full\x18\x04 \x01(\bR\x04full\x12\x18\n" +
-	"\adamaged\x18\x05 \x01(\rR\adamagedB\r\n" +
+	"\adamaged\x18\x05 \x01(\rR\adamaged\x12#\n" +
+	"\rlacks_replica\x18\x06 \x01(\bR\flacksReplicaB\r\n" +
 	"\v_free_bytes\"U\n" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +

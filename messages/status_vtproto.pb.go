@@ -272,6 +272,16 @@ func (m *StoreSummary) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.LacksReplica {
+		i--
+		if m.LacksReplica {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.Damaged != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Damaged))
 		i--
@@ -1030,6 +1040,9 @@ func (m *StoreSummary) SizeVT() (n int) {
 	}
 	if m.Damaged != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Damaged))
+	}
+	if m.LacksReplica {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1986,6 +1999,26 @@ func (m *StoreSummary) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field LacksReplica", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.LacksReplica = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

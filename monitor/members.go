@@ -15,6 +15,7 @@ type memberRecord struct {
 	state              pb.MemberState
 	joined, lastReport time.Time
 	warnings           []string
+	store              *pb.StoreSummary // A storage member's.
 
 	node    *pb.NodeStatus // Of an executor.
 	demand  []*pb.Demand   // Of a scheduler.
@@ -54,7 +55,7 @@ func (c *core) report(from peer, report *pb.Report) {
 		c.noteResources(m, m.node.GetResources(), report.Node.GetResources())
 	}
 	stateChanged := m.state != report.State
-	m.lastReport, m.state, m.warnings = c.now, report.State, report.Warnings
+	m.lastReport, m.state, m.warnings, m.store = c.now, report.State, report.Warnings, report.Store
 	if c.leading() && stateChanged && m.Tier == pb.Scheduler && m.state == pb.MemberDraining {
 		c.sendDirectories()
 	}

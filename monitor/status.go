@@ -56,7 +56,7 @@ func (c *core) status() *pb.Status {
 
 func summarize(m *memberRecord) *pb.MemberSummary {
 	summary := &pb.MemberSummary{Name: m.Name, Tier: m.Tier.Word(), State: m.state.Word(), Pid: m.Pid, Address: m.Address, Http: m.Http, Warnings: m.warnings}
-	summary.CachedBytes, summary.Resources = float64(m.node.GetCachedBytes()), m.node.GetResources()
+	summary.CachedBytes, summary.Resources, summary.Store = float64(m.node.GetCachedBytes()), m.node.GetResources(), m.store
 	for _, t := range m.threads {
 		summary.Threads = append(summary.Threads, &pb.ThreadSummary{Id: t.Id, Kind: t.Kind.Word(), Utilization: math.Round(1000*t.Utilization) / 1000})
 	}

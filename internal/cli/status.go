@@ -28,7 +28,7 @@ func newStatus() *cobra.Command {
 
 func showStatus(page *terminal.Page, status *pb.Status) {
 	page.Table(memberRows(status))
-	for _, rows := range [][][]string{executorRows(status), gpuRows(status), functionRows(status), replicaRows(status)} {
+	for _, rows := range [][][]string{storeRows(status), executorRows(status), gpuRows(status), functionRows(status), replicaRows(status)} {
 		addTable(page, rows)
 	}
 	if len(status.Functions) == 0 {
@@ -74,6 +74,18 @@ func memberRows(status *pb.Status) [][]string {
 			state += ", leader"
 		}
 		rows = append(rows, cells(m.Name, m.Tier, state, m.Pid, m.Address, inUse))
+	}
+	return rows
+}
+
+func storeRows(status *pb.Status) [][]string {
+	rows := [][]string{{"STORE", "STATE", "USED", "FREE"}}
+	for _, store := range status.Stores() {
+		free := "?"
+		if store.FreeBytes != nil {
+			free = humanize.IBytes(uint64(*store.FreeBytes))
+		}
+		rows = append(rows, cells(store.Location, cmp.Or(strings.Join(store.Troubles(), ", "), "ok"), size(store.UsedBytes), free))
 	}
 	return rows
 }

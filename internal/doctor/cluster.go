@@ -42,7 +42,7 @@ func Cluster(ctx context.Context, dir home.Dir) (findings []Finding, exists bool
 		return append(findings, failed("leader", err, "start a monitor, and a storage member for its lease; the logs of `up` are in %s", dir.Logs())), true
 	}
 	nodes, _ := c.Nodes(ctx) // Unknown pools count as none.
-	return slices.Concat(findings, []Finding{storage(ctx, c)}, diagnose(status, len(nodes.GetPools()) > 0)), true
+	return slices.Concat(findings, storage(ctx, c), diagnose(status, len(nodes.GetPools()) > 0)), true
 }
 
 func unreachable(err error, dir home.Dir) (findings []Finding, exists bool) {
@@ -59,15 +59,6 @@ func unreachable(err error, dir home.Dir) (findings []Finding, exists bool) {
 	return []Finding{failed("cluster", err, "see that a scheduler runs at that address, and that no firewall is between")}, true
 }
 
-func storage(ctx context.Context, c *client.Client) Finding {
-	for _, err := range c.Store().Keys(ctx, "a prefix that no key has") { // Unlike a value, a listing is in no cache.
-		if err != nil {
-			return failed("storage", err, "start a storage member, and the Redis that its --store names")
-		}
-	}
-	return found("storage", "it answers")
-}
-
 // diagnose finds what a status shows. With pools, executors come when they are needed.
 func diagnose(status *pb.Status, hasPools bool) []Finding {
 	tiers, threads, leader := map[string]int{}, 0, ""
@@ -78,8 +69,7 @@ func diagnose(status *pb.Status, hasPools bool) []Finding {
 			leader = m.Name
 		}
 		for _, warning := range m.Warnings {
-			cause, remedy, _ := strings.Cut(warning, "; ")
-			warnings = append(warnings, found("member", "%s: %s", m.Name, cause).is(Warn, true, "%s", cmp.Or(remedy, "see its log")))
+			warnings = append(warnings, fromSentence("member", Warn, m.Name+": "+warning))
 		}
 	}
 	findings := []Finding{found("leader", "%s", cmp.Or(leader, "none")).is(Fail, leader == "", "start a monitor, and a storage member for its lease")}
@@ -93,6 +83,9 @@ func diagnose(status *pb.Status, hasPools bool) []Finding {
 	}
 	findings = append(findings, found("threads", "%d of %d free", free, threads).
 		is(Warn, threads > 0 && free <= 0 && !hasPools, "raise --threads or add an executor, or each new replica evicts another"))
+	for _, store := range status.Stores() {
+		findings = append(findings, room(store))
+	}
 	return slices.Concat(findings, warnings, functions(status.Functions))
 }
 

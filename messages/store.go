@@ -1,0 +1,39 @@
+package messages
+
+import "slices"
+
+// Stores returns the stores that the storage members report, each once.
+func (s *Status) Stores() (stores []*StoreSummary) {
+	for _, m := range s.GetMembers() {
+		if m.Store == nil {
+			continue
+		}
+		if i := slices.IndexFunc(stores, func(known *StoreSummary) bool { return known.Location == m.Store.Location }); i < 0 {
+			stores = append(stores, m.Store)
+		} else if len(m.Store.Troubles()) > len(stores[i].Troubles()) { // Only one member may have met a trouble.
+			stores[i] = m.Store
+		}
+	}
+	return stores
+}
+
+// NearlyFull is true of a store that is not full, but has room for less than a tenth more data and a mebibyte.
+func (s *StoreSummary) NearlyFull() bool {
+	return !s.Full && s.FreeBytes != nil && *s.FreeBytes < s.UsedBytes/10+1<<20
+}
+
+// Troubles names each thing that is wrong with a store, in a word or two.
+func (s *StoreSummary) Troubles() (troubles []string) {
+	if s.Full {
+		troubles = append(troubles, "full")
+	} else if s.NearlyFull() {
+		troubles = append(troubles, "nearly full")
+	}
+	if s.Damaged > 0 {
+		troubles = append(troubles, "damaged")
+	}
+	if s.LacksReplica {
+		troubles = append(troubles, "no replica")
+	}
+	return troubles
+}
