@@ -1,12 +1,8 @@
 package bolt
 
 import (
-	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,6 +10,7 @@ import (
 
 	"go.etcd.io/bbolt"
 	berrors "go.etcd.io/bbolt/errors"
+	"golang.org/x/sys/unix"
 
 	"github.com/hotpin/hotpin/storage/engine"
 )
@@ -33,12 +30,14 @@ func Open(path string) (*Engine, error) {
 		}
 	}
 	e := &Engine{path: path, writer: make(chan struct{}, 1)}
-	err := guard(e.inspect)
+	err := e.inspect()
 	if err == nil {
 		e.db, err = bbolt.Open(path, 0, &bbolt.Options{Timeout: lockWait, InitialMmapSize: mapped, FreelistType: bbolt.FreelistMapType, OpenFile: e.openFile})
 	}
 	if errors.Is(err, berrors.ErrTimeout) {
 		return nil, fmt.Errorf("the store %s is in use by a storage member; stop that one, or give several storage members a redis:// --store", path)
+	} else if errors.Is(err, engine.ErrDamaged) {
+		return nil, fmt.Errorf("open the store %s: %w; `hotpin backup` saves what can be read of it, then move it away and restore a backup", path, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("open the store %s: %w; name another with --store or, if it is damaged, move it away and restore a backup", path, err)
 	}
@@ -80,7 +79,17 @@ func create(path string) error {
 
 // inspect looks the file over, read-only.
 func (e *Engine) inspect() error {
-	file, err := os.Open(e.path)
+	return readPages(e.path, func(p *pages) error {
+		if p.lostMeta {
+			e.risks = []string{fmt.Sprintf("a header of %s was damaged, so its last change before this start may be lost; check the disk", e)}
+		}
+		return p.check()
+	})
+}
+
+// readPages maps a file that no storage member has open, for the time that read takes.
+func readPages(path string, read func(*pages) error) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
@@ -88,47 +97,21 @@ func (e *Engine) inspect() error {
 	if info, err := file.Stat(); err == nil && info.Size() == 0 {
 		return fmt.Errorf("%w: the file is empty", engine.ErrDamaged)
 	}
-	db, err := bbolt.Open(e.path, 0, &bbolt.Options{Timeout: lockWait, ReadOnly: true, PreLoadFreelist: true})
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	if !isHeader(file, 0) || !isHeader(file, db.Info().PageSize) {
-		e.risks = []string{fmt.Sprintf("a header of %s was damaged, so its last change before this start may be lost; check the disk", e)}
-	}
-	return db.View(func(tx *bbolt.Tx) error {
-		if info, err := file.Stat(); err == nil && info.Size() < tx.Size() {
-			return fmt.Errorf("%w: the file is cut short, at %d of %d bytes", engine.ErrDamaged, info.Size(), tx.Size())
+	return guard(func() error {
+		db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: lockWait, ReadOnly: true}) // It takes the lock, and finds the size of a page.
+		if err != nil {
+			return err
 		}
-		return checkPages(tx)
+		defer db.Close()
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		data, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
+		if err != nil {
+			return err
+		}
+		defer unix.Munmap(data) //nolint:errcheck // It fails only for memory that is not mapped.
+		return read(newPages(data, db.Info().PageSize))
 	})
-}
-
-// isHeader checks a meta page. Of its two, bbolt passes over a bad one in silence, even if that had the latest commit.
-func isHeader(file *os.File, offset int) bool {
-	var page struct {
-		_      [16]byte
-		Fields [56]byte
-		Sum    uint64
-	}
-	err := binary.Read(io.NewSectionReader(file, int64(offset), int64(binary.Size(page))), binary.NativeEndian, &page)
-	sum := fnv.New64a()
-	sum.Write(page.Fields[:])
-	return err == nil && sum.Sum64() == page.Sum
-}
-
-func checkPages(tx *bbolt.Tx) (err error) {
-	root := tx.Bucket(rootBucket)
-	if root == nil {
-		return errors.New("it is another program's bbolt file")
-	}
-	// Check has a goroutine of its own, where a fault would end the process, so each page is visited here first.
-	cursor := root.Cursor()
-	for key, _ := cursor.First(); key != nil; key, _ = cursor.Next() {
-		get(root, key)
-	}
-	for fault := range tx.Check() {
-		err = cmp.Or(err, fmt.Errorf("%w: %.200v", engine.ErrDamaged, fault.Error()))
-	}
-	return err
 }
