@@ -28,6 +28,29 @@ groups:
           summary: Storage is gone or failing, so deploys, stored values and durable calls fail.
           description: The storage member's log has the cause. Look at the disk, or at Redis.
 
+      - alert: HotpinStoreRefusing
+        expr: max by (job) (hotpin_storage_full) == 1 or max by (job) (hotpin_storage_lacks_replica) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The store is full, or its Redis has no replica, so submits and deploys fail and jobs wait.
+          description: "`hotpin status` says which. Free some space or raise maxmemory, or start a replica."
+
+      - alert: HotpinStoreNearlyFull
+        expr: min by (job) (hotpin_storage_free_bytes / hotpin_storage_used_bytes) < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The store has room for less than a tenth more data.
+          description: Free some space on its disk or raise Redis's maxmemory, or give jobs a shorter result_ttl.
+
+      - alert: HotpinStoreDamaged
+        expr: max by (job) (hotpin_storage_damaged_records) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The store has damaged records.
+          description: "`hotpin doctor` names each, with its remedy. Check the disk."
+
       - alert: HotpinMemberSilent
         expr: hotpin_member_up == 0
         for: 2m

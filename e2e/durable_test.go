@@ -171,7 +171,7 @@ func TestABackupMovesAClusterBetweenEngines(t *testing.T) {
 	c.hotpin("result", ended)
 	c.hotpin("kv", "set", "key", "4")
 	file := filepath.Join(t.TempDir(), "state.hotpin")
-	assert.Contains(t, c.hotpin("backup", file), "1 function, 2 durable calls and 1 stored value")
+	assert.Contains(t, c.hotpin("backup", file), "1 function, 2 jobs and 1 stored value")
 	check := func(c *cluster) {
 		assert.Equal(t, 3, call[int](c, "echo", 3))
 		assert.EqualValues(t, 2, c.function("echo").Version)

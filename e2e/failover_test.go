@@ -301,6 +301,12 @@ func TestAClusterFollowsRedisThroughASentinelFailover(t *testing.T) {
 		said, _ := c.command("deploy", fixtures+":echo").CombinedOutput()
 		return strings.Contains(string(said), "it has no replica")
 	})
+	old := c.leader()
+	c.signal(old.Pid, syscall.SIGKILL)
+	c.await("another monitor to lead all the same", func() bool { return c.leader().Pid != old.Pid })
+	c.awaitStore("without a replica", (*pb.StoreSummary).GetLacksReplica)
+	load.goesOn()
+
 	primary.Replicas[0].StartReplica()
 	c.await("a deploy to work", func() bool { return c.command("deploy", fixtures+":echo").Run() == nil })
 	assert.Equal(t, "7\n", c.hotpin("result", id))

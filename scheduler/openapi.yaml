@@ -587,13 +587,14 @@ components:
         placement: {$ref: "#/components/schemas/PlacementQueue"}
     StoreSummary:
       type: object
-      required: [location, used_bytes, full, damaged]
+      required: [location, used_bytes, full, damaged, lacks_replica]
       properties:
         location: {type: string}
         used_bytes: {type: number}
         free_bytes: {type: number}
         full: {type: boolean}
         damaged: {type: integer}
+        lacks_replica: {type: boolean}
     ReplicaSummary:
       type: object
       required: [node, thread, state, pid, version, cpus, gpus, gpu_share, memory_bytes]

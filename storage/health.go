@@ -53,6 +53,12 @@ func warningsOf(health *state.Health) (warnings []string) {
 	if health.Summary.Full {
 		warnings = append(warnings, fmt.Sprintf("the store %s is full, so it refuses new data and jobs wait; free some space for it, "+
 			"purge jobs or delete stored values, or wait until results expire", health.Summary.Location))
+	} else if health.Summary.NearlyFull() {
+		warnings = append(warnings, fmt.Sprintf("the store %s is nearly full; free some space for it, purge jobs or delete stored values", health.Summary.Location))
+	}
+	if health.Summary.LacksReplica {
+		warnings = append(warnings, fmt.Sprintf("the store %s has no replica that is up to date, so it refuses changes and jobs wait; "+
+			"start a Redis replica, or let it catch up", health.Summary.Location))
 	}
 	warnings = append(warnings, health.Damage[:min(len(health.Damage), damageShown)]...)
 	if len(health.Damage) > damageShown {

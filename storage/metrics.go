@@ -12,7 +12,27 @@ import (
 var (
 	requestDuration = metrics.Histogram("hotpin_storage_request_duration_seconds", "Time that the store took for a request.")
 	storeFailures   = metrics.Counter("hotpin_storage_failures_total", "Requests that failed because the store did.")
+	usedBytes       = metrics.Gauge("hotpin_storage_used_bytes", "What the stored data takes.")
+	freeBytes       = metrics.Gauge("hotpin_storage_free_bytes", "How much more data the store has room for, if its engine says.")
+	isFull          = metrics.Gauge("hotpin_storage_full", "1 while the store refuses new data for lack of room.")
+	lacksReplica    = metrics.Gauge("hotpin_storage_lacks_replica", "1 while the store refuses changes for lack of a Redis replica.")
+	damagedRecords  = metrics.Gauge("hotpin_storage_damaged_records", "Records that are known to be damaged.")
 )
+
+func (s *storage) measure() metrics.Readings {
+	r := s.meter.measure()
+	if health := s.health.Load(); health != nil {
+		store := health.Summary
+		r.Add(usedBytes, store.UsedBytes)
+		if store.FreeBytes != nil {
+			r.Add(freeBytes, *store.FreeBytes)
+		}
+		r.AddFlag(isFull, store.Full)
+		r.AddFlag(lacksReplica, store.LacksReplica)
+		r.Add(damagedRecords, float64(store.Damaged))
+	}
+	return r
+}
 
 // meter times the store.
 type meter struct {

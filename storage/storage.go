@@ -64,7 +64,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}()
 	config.Log.WithField("store", s.store).Info("store opened")
 	config.Warnings = append(config.Warnings, s.store.Risks(ctx)...)
-	s.link = member.NewLink(config.Config, member.Tier{Tier: pb.Storage, Report: s.report, Handle: s.handle, Departed: s.departed, Measure: s.meter.measure})
+	s.link = member.NewLink(config.Config, member.Tier{Tier: pb.Storage, Report: s.report, Handle: s.handle, Departed: s.departed, Measure: s.measure})
 	if err := s.link.Serve(transport.Handler{Message: s.handle}); err != nil {
 		return err
 	}

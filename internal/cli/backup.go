@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,8 @@ import (
 	"github.com/hotpin/hotpin/internal/backup"
 	"github.com/hotpin/hotpin/internal/home"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/bolt"
+	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/state"
 )
 
@@ -25,12 +28,13 @@ the store itself.`
 func newBackup() *cobra.Command {
 	return onStore(&cobra.Command{
 		Use:     "backup FILE",
-		Short:   "Write the functions, durable calls and stored values to a file",
-		Long:    "Write every function, with its code, every durable call and every stored value to a file.\n\n" + whichStore,
+		Short:   "Write the functions, jobs and stored values to a file",
+		Long:    "Write every function, with its code, every job and every stored value to a file.\nWhat is damaged is left out, with a warning.\n\n" + whichStore,
 		Example: "  hotpin backup state.hotpin",
 	}, false, func(ctx context.Context, store backup.Store, name, path string) error {
 		contents, err := busy("writing "+path, func() (backup.Contents, error) { return backup.Write(ctx, store, path) })
 		if err == nil {
+			warn(contents.LeftOut)
 			say("%s has %s, from %s", path, describe(contents), name)
 		}
 		return err
@@ -57,15 +61,18 @@ func newRestore() *cobra.Command {
 }
 
 func describe(c backup.Contents) string {
-	parts := []string{english.Plural(len(c.Functions), "function", ""), english.Plural(c.Calls, "durable call", "")}
+	parts := []string{english.Plural(len(c.Functions), "function", ""), english.Plural(c.Calls, "job", "")}
 	if c.Entries > 0 {
 		parts = append(parts, english.Plural(c.Entries, "stored value", ""))
 	}
 	return english.WordSeries(parts, "and")
 }
 
+// storeAction is what a command does with a store, which has a name for messages, and the backup at a path.
+type storeAction func(ctx context.Context, store backup.Store, name, path string) error
+
 // onStore gives a command its action, which runs on the cluster or on a store that it opens.
-func onStore(cmd *cobra.Command, mayCreate bool, run func(ctx context.Context, store backup.Store, name, path string) error) *cobra.Command {
+func onStore(cmd *cobra.Command, mayCreate bool, run storeAction) *cobra.Command {
 	flags := configFlag()
 	locate := storeFlag(flags)
 	cmd.Flags().AddFlagSet(flags)
@@ -93,7 +100,9 @@ func onStore(cmd *cobra.Command, mayCreate bool, run func(ctx context.Context, s
 			return err
 		}
 		store, err := state.Open(cmd.Context(), location, new(logSettings).logger())
-		if err != nil {
+		if errors.Is(err, engine.ErrDamaged) && !mayCreate {
+			return onSalvaged(cmd.Context(), location, args[0], run)
+		} else if err != nil {
 			return err
 		}
 		if mayCreate {
@@ -102,6 +111,26 @@ func onStore(cmd *cobra.Command, mayCreate bool, run func(ctx context.Context, s
 		return errors.Join(run(cmd.Context(), store, store.String(), args[0]), store.Close())
 	}
 	return cmd
+}
+
+// onSalvaged runs an action on a copy of what can be read of a damaged file. The copy is made beside the backup.
+func onSalvaged(ctx context.Context, damaged, path string, run storeAction) error {
+	dir, err := os.MkdirTemp(filepath.Dir(path), ".hotpin-salvage-")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	defer os.RemoveAll(dir)
+	salvaged := filepath.Join(dir, "store.db")
+	lost, err := busy("reading "+damaged, func() ([]string, error) { return bolt.Salvage(ctx, damaged, salvaged) })
+	if err != nil {
+		return err
+	}
+	warn(lost)
+	store, err := state.Open(ctx, salvaged, new(logSettings).logger())
+	if err != nil {
+		return err
+	}
+	return errors.Join(run(ctx, store, damaged, path), store.Close())
 }
 
 // awaitFunctions gives the leader, which looks at the store twice a second, the time to serve them.

@@ -180,7 +180,7 @@ func (g *grant) handOver() {
 			g.txn.failWithoutArguments(job)
 			continue
 		}
-		if job.State == pb.DurableWaiting {
+		if g.txn.Confirm(); job.State == pb.DurableWaiting {
 			job.State, job.Claimant, job.Delayed = pb.DurableRunning, g.scheduler, false
 			job.Claims++
 			g.txn.save(job)

@@ -93,7 +93,11 @@ func idsOf(outcomes []outcome) (ids []string) {
 }
 
 func (s *Store) record(ctx context.Context, scheduler *pb.Member, outcomes []outcome) error {
+	if len(outcomes) == 0 {
+		return nil
+	}
 	return s.transact(ctx, func(t txn) error {
+		t.Confirm()
 		t.fetch(idsOf(outcomes))
 		for _, o := range outcomes {
 			if job := t.claimed(scheduler, o.attempt); job != nil {

@@ -15,6 +15,7 @@ func (s *Store) Retry(ctx context.Context, sending *pb.Sending, ask *pb.RetryJob
 		return nil, err
 	}
 	err = s.mending(ctx, func(t txn) error {
+		t.Confirm()
 		r := retrial{txn: t, request: sending.GetRequest(), changed: &pb.JobsChanged{}}
 		if changed = r.changed; ask.Function != "" {
 			return r.retryFailed(ask.Function, ask.Cursor)

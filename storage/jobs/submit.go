@@ -25,6 +25,7 @@ func (s *Store) Submit(ctx context.Context, submit *pb.Submit, args []*pb.Value)
 	digest, keyID := sha256.Sum256(payload), idFor(submit.Function, submit.Key)
 
 	err = s.mending(ctx, func(t txn) error {
+		t.Confirm()
 		t.Fetch(jobKeys+keyID, successorKeys+keyID, currentKeys+submit.Function)
 		id := cmp.Or(string(t.Get(successorKeys+keyID)), keyID)
 		switch job = t.job(id); {
@@ -97,6 +98,7 @@ func (s *Store) Cancel(ctx context.Context, id string) (before *pb.DurableCall, 
 			return err
 		}
 		t.MarkUrgent()
+		t.Confirm()
 		job := proto.CloneOf(before)
 		job.Cancelled, job.Damaged = true, false
 		switch {

@@ -69,7 +69,7 @@ func (c *clock) read(ctx context.Context, e engine.Engine) (*reading, error) {
 	if r.lead != r.skew || r.time.Sub(time.UnixMicro(noted)) > noteEvery {
 		note := withChecksum(clockKey, Raw(fmt.Sprint(Stamp(r.time), " ", r.lead.Microseconds())))
 		// After any other failure, such as a full disk, this member still goes by the right time.
-		if err := e.Commit(ctx, engine.Change{Expected: engine.Values{clockKey: stored[0]}, Writes: engine.Values{clockKey: note}, Urgent: true}); errors.Is(err, engine.ErrChanged) {
+		if err := e.Commit(ctx, engine.Change{Expected: engine.Values{clockKey: stored[0]}, Writes: engine.Values{clockKey: note}, Urgent: true, Provisional: true}); errors.Is(err, engine.ErrChanged) {
 			return c.read(ctx, e)
 		} else if err == nil {
 			r.skew = r.lead

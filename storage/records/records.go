@@ -76,6 +76,8 @@ func (db *DB) Explain(err error) error {
 		remedy = "restore a backup into a new store"
 	case errors.Is(err, engine.ErrFull):
 		remedy = "free some space for it, or wait until results expire, and try again"
+	case errors.Is(err, engine.ErrNoReplica):
+		remedy = "start a Redis replica or let it catch up, and try again"
 	}
 	return fmt.Errorf("the store %s failed: %w; %s", db.engine, err, remedy)
 }

@@ -21,6 +21,7 @@ type Txn struct {
 	db      *DB
 	change  engine.Change
 	damaged map[string]bool // The keys that this try found damaged.
+	confirm bool            // It is true if the try is committed even when it writes nothing.
 	reading *reading
 	err     error
 }
@@ -32,7 +33,7 @@ func (db *DB) begin(ctx context.Context) *Txn {
 
 func (t *Txn) commit() {
 	maps.DeleteFunc(t.change.Adds, func(_ string, delta int64) bool { return delta == 0 })
-	if t.err != nil || len(t.change.Writes)+len(t.change.Adds) == 0 {
+	if t.err != nil || len(t.change.Writes)+len(t.change.Adds) == 0 && !t.confirm {
 		return
 	}
 	if t.err = t.db.engine.Commit(t.ctx, t.change); t.err == nil {
@@ -42,6 +43,13 @@ func (t *Txn) commit() {
 
 // MarkUrgent lets the change be made in a full store. It must free room, or be small.
 func (t *Txn) MarkUrgent() { t.change.Urgent = true }
+
+// MarkProvisional lets the change be made with no replica to keep it. A failover may then lose it, which must do no harm.
+func (t *Txn) MarkProvisional() { t.change.Provisional = true }
+
+// Confirm makes sure that what the try has read would outlast a failover, even if it writes nothing.
+// It is for a request that may find its work done by an earlier sending, which no replica confirmed.
+func (t *Txn) Confirm() { t.confirm = true }
 
 // Discard drops what has been written so far.
 func (t *Txn) Discard() {

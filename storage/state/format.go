@@ -52,7 +52,7 @@ func (s *Store) markFormat(ctx context.Context) error {
 	case present:
 		return nil
 	case "", "1":
-		err = s.engine.Commit(ctx, engine.Change{Expected: engine.Values{formatKey: found[0]}, Writes: engine.Values{formatKey: []byte(present)}, Urgent: true})
+		err = s.engine.Commit(ctx, engine.Change{Expected: engine.Values{formatKey: found[0]}, Writes: engine.Values{formatKey: []byte(present)}, Urgent: true, Provisional: true})
 	default:
 		return fmt.Errorf("the store %s has format %.16q, and this hotpin reads formats up to %d; use the newer hotpin that wrote it", s, found[0], format)
 	}

@@ -2,11 +2,13 @@ package state
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/engine"
 )
 
 // Health is a store's room and its known damage.
@@ -27,6 +29,7 @@ func (s *Store) Health(ctx context.Context) (Health, error) {
 	if space.Free >= 0 {
 		summary.FreeBytes = new(float64(space.Free))
 	}
+	summary.LacksReplica = errors.Is(s.engine.Commit(ctx, engine.Change{}), engine.ErrNoReplica)
 	return Health{summary, damage}, err
 }
 

@@ -13,6 +13,7 @@ import (
 func (s *Store) TakeLease(ctx context.Context, ask *pb.TakeLease) (lease *pb.Lease, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		t.MarkUrgent()
+		t.MarkProvisional() // A monitor asks for an epoch above any that it has seen.
 		t.Fetch(leaseKey, catalogKey)
 		last, asker := records.Load[pb.Lease](t.Txn, leaseKey), incarnation(ask.Monitor)
 		var holder, ousted string

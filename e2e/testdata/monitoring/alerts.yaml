@@ -10,6 +10,11 @@ tests:
       - {series: 'hotpin_leader{job="hotpin",member="m2"}', values: 0x80}
       - {series: 'hotpin_members{job="hotpin",tier="storage"}', values: 1x80}
       - {series: 'hotpin_storage_failures_total{job="hotpin"}', values: 7x80}
+      - {series: 'hotpin_storage_used_bytes{job="hotpin"}', values: 1000x80}
+      - {series: 'hotpin_storage_free_bytes{job="hotpin"}', values: 200x80}
+      - {series: 'hotpin_storage_full{job="hotpin"}', values: 0x78 1x2}
+      - {series: 'hotpin_storage_lacks_replica{job="hotpin"}', values: 0x80}
+      - {series: 'hotpin_storage_damaged_records{job="hotpin"}', values: 0x80}
       - {series: 'hotpin_lost_members_total{job="hotpin",tier="executor"}', values: 1x80}
       - {series: 'hotpin_function_failed{job="hotpin",function="f"}', values: 0x80}
       - {series: 'hotpin_unmet_replicas{job="hotpin",function="f"}', values: 0x70 1x10}
@@ -28,6 +33,11 @@ tests:
       - {series: 'hotpin_member_up{job="hotpin",member="m1"}', values: 0x80}
       - {series: 'hotpin_members{job="no-member",tier="storage"}', values: 0x80}
       - {series: 'hotpin_storage_failures_total{job="no-store"}', values: 0+1x80}
+      - {series: 'hotpin_storage_used_bytes{job="hotpin"}', values: 1000x80}
+      - {series: 'hotpin_storage_free_bytes{job="hotpin"}', values: 0x80}
+      - {series: 'hotpin_storage_full{job="hotpin"}', values: 1x80}
+      - {series: 'hotpin_storage_lacks_replica{job="no-replica"}', values: 1x80}
+      - {series: 'hotpin_storage_damaged_records{job="hotpin"}', values: 1x80}
       - {series: 'hotpin_lost_members_total{job="hotpin",tier="executor"}', values: 0x70 1x10}
       - {series: 'hotpin_function_failed{job="hotpin",function="f"}', values: 1x80}
       - {series: 'hotpin_unmet_replicas{job="hotpin",function="f"}', values: 2x80}
@@ -42,6 +52,9 @@ tests:
           - {labels: '{alertname="HotpinUnreachable"}', value: 1}
           - {labels: '{alertname="HotpinNoLeader"}', value: 1}
           - {labels: '{alertname="HotpinStorageDown"}', value: 2}
+          - {labels: '{alertname="HotpinStoreRefusing"}', value: 2}
+          - {labels: '{alertname="HotpinStoreNearlyFull"}', value: 1}
+          - {labels: '{alertname="HotpinStoreDamaged"}', value: 1}
           - {labels: '{alertname="HotpinMemberSilent"}', value: 1}
           - {labels: '{alertname="HotpinMemberLost"}', value: 1}
           - {labels: '{alertname="HotpinFunctionFailed"}', value: 1}
