@@ -109,6 +109,7 @@ func (s *Store) Cancel(ctx context.Context, id string) (before *pb.DurableCall, 
 			t.fail(job, pb.Errorf(pb.ErrCancelled, "the job was cancelled when it may have started; any result was discarded"))
 		case before.Damaged && before.Error != nil:
 			t.fail(job, pb.Errorf(pb.ErrCancelled, "the job was cancelled after it was found damaged in the store"))
+			before.State = pb.DurableRunning // So the caller hears that it is cancelled, and may have started.
 		case before.Damaged: // Only its arguments were, and its result stands.
 			job.Cancelled = false
 			t.save(job)
