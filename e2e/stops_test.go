@@ -121,6 +121,10 @@ func TestAStopThatCutsJobsSpendsNoRetry(t *testing.T) {
 	again, g := c.startJob("work")
 	cut, onceGate := c.startJob("once")
 	waiting := c.submit("once", "7")
+	c.deploy("echo", "--retries=0", "--min-replicas=1", "--max-replicas=1")
+	c.signal(c.awaitReplicas("echo", 1)[0].Pid, syscall.SIGSTOP)
+	inSocket := c.submit("echo", "8")
+	c.await("the job to be sent to the frozen worker", func() bool { return c.function("echo").GetRunning() == 1 })
 
 	signalAll := func(sig syscall.Signal) func() {
 		return func() {
@@ -139,6 +143,7 @@ func TestAStopThatCutsJobsSpendsNoRetry(t *testing.T) {
 	c.open(g)
 	c.hotpin("result", again)
 	assert.Equal(t, "7\n", c.hotpin("result", waiting))
+	assert.Equal(t, "8\n", c.hotpin("result", inSocket))
 	_, err := c.Result(c.ctx, cut)
 	require.ErrorIs(t, err, pb.ErrCrashed)
 	assert.Len(t, onceGate.started(), 1)

@@ -17,7 +17,7 @@ import (
 // This file tells the failures that a planned stop or a pause has caused from a
 // call's own. They are marked as interrupted, and spend none of a job's retries.
 
-var errInterrupted = pb.Errorf(pb.ErrCrashed, "it was cut short: its scheduler stopped, and the drain-timeout ran out before it ended").Interrupt()
+var errInterrupted = pb.Errorf(pb.ErrCrashed, "its scheduler stopped, and the drain-timeout ran out before it ended").Interrupt()
 
 // interrupt ends a call whose sender is stopping. One that the worker has not begun goes back as not started.
 func (r *replica) interrupt(c *call) {

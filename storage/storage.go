@@ -137,7 +137,10 @@ func (s *storage) departed(departure *pb.Departure, acknowledge func()) {
 		acknowledge()
 		return
 	}
-	s.start(quickTimeout, func(ctx context.Context) {
+	s.serving.Go(func() {
+		// It outlasts a forced stop, after which the next leader would take the scheduler for lost.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), quickTimeout)
+		defer cancel()
 		released, err := s.store.Jobs.Release(ctx, departure)
 		if err != nil {
 			s.Log.WithError(err).Warn("cannot release a departed scheduler's claims yet")
