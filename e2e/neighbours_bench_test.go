@@ -67,8 +67,7 @@ func (c *cluster) callsBesideJobs(jobs int64) int64 {
 		})
 	}
 	require.NoError(c.t, submitting.Wait())
-	last, err := c.Submit(c.ctx, client.Submission{Function: "nap", Delay: time.Until(due) + 100*time.Millisecond}, 0)
-	require.NoError(c.t, err)
+	require.Positive(c.t, time.Until(due), "the jobs took too long to submit")
 
 	ctx, stop := context.WithCancel(c.ctx)
 	var calls atomic.Int64
@@ -82,7 +81,9 @@ func (c *cluster) callsBesideJobs(jobs int64) int64 {
 			}
 		}
 	})
-	_, err = c.Result(c.ctx, last)
-	require.NoError(c.t, err)
+	c.await("the jobs to end", func() bool {
+		counts, err := c.Jobs().Count(c.ctx, "nap")
+		return err == nil && counts[0].Waiting+counts[0].Running == 0
+	})
 	return calls.Load()
 }
