@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -125,7 +126,7 @@ func TestAnotherProtocolIsRefusedAtJoin(t *testing.T) {
 	w, _ := newWorld(t, nil)
 	stranger := &fake{w: w, report: &pb.Report{Member: &pb.Member{Name: "stranger"}, Protocol: pb.Protocol + 1}}
 	stranger.sendReport()
-	require.ErrorContains(t, only(stranger, (*pb.Message).GetResponse).Err(), "stranger speaks protocol 2, and the cluster speaks 1")
+	require.ErrorContains(t, only(stranger, (*pb.Message).GetResponse).Err(), fmt.Sprintf("stranger speaks protocol %d, and the cluster speaks %d", pb.Protocol+1, pb.Protocol))
 	assert.Len(t, w.members, 1)
 }
 
