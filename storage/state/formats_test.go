@@ -29,6 +29,8 @@ const (
 	storedExperience = `last: 1 active: 2 fast: 3 slow: 4 run {value: 5 weight: 6} startup {value: 7 weight: 8} pauses: [9, 10] bursts: [11, 12] burst: 13`
 	storedRegistry   = `cluster: "c" revision: 4 pools {key: "cpu" value {paused: true requests: 2}}
 		nodes {name: "cpu-1" pool: "cpu" size: "small" state: "up" since {seconds: 5} price: 1.5 protected: true}`
+	storedFailure = `id: %q function: "dag" state: "failed" attempts: 1 error: "f raised ValueError: bad\ninput" code: "raised" traceback: "line 3"
+		submitted {seconds: 1767323045} ended {seconds: 1767323045} expires {seconds: 1767927845} arguments_kept: true`
 	storedObject = "hotpin/object/one"
 )
 
@@ -51,22 +53,39 @@ func assertSame(t testing.TB, want, got proto.Message) {
 
 // unzipped copies a fixture into a new folder.
 func unzipped(t *testing.T, name string) string {
-	file, err := os.Open("testdata/format1/" + name + ".gz")
+	file, err := os.Open(name + ".gz")
 	require.NoError(t, err)
 	defer file.Close()
 	packed, err := gzip.NewReader(file)
 	require.NoError(t, err)
 	content, err := io.ReadAll(packed)
 	require.NoError(t, err)
-	path := filepath.Join(t.TempDir(), name)
+	path := filepath.Join(t.TempDir(), filepath.Base(name))
 	require.NoError(t, os.WriteFile(path, content, 0o600))
 	return path
 }
 
-func TestFormat1IsReadWhole(t *testing.T) {
+func TestFormat1IsReadWhole(t *testing.T) { checkSamples(t, "testdata/format1", func(fixture) {}) }
+
+// Its samples also have two jobs of the DAG: one that failed, and then one that was purged and whose record has not been rewritten.
+func TestFormat2IsReadWhole(t *testing.T) {
+	checkSamples(t, "testdata/format2", func(s fixture) {
+		ids := s.list(&pb.ListJobs{Function: "dag", State: pb.JobFailed})
+		require.Len(s.t, ids, 1)
+		failed, args, err := s.Jobs.Get(s.t.Context(), ids[0])
+		require.NoError(s.t, err)
+		assertSame(s.t, fromText[pb.Job](s.t, storedFailure, ids[0]), failed)
+		assertSame(s.t, &pb.Value{Codec: pb.JSON, Data: []byte(`"failed"`)}, args[0])
+		counts, err := s.Jobs.Count(s.t.Context(), "dag")
+		require.NoError(s.t, err)
+		assertSame(s.t, fromText[pb.JobCounts](s.t, `functions {function: "dag" failed: 1 cancelled: 1}`), counts)
+	})
+}
+
+func checkSamples(t *testing.T, folder string, checkAdditions func(fixture)) {
 	for name, location := range map[string]string{
-		"bbolt": unzipped(t, "store.db"),
-		"Redis": testkit.StartRedis(t, "--appendonly", "no", "--dir", filepath.Dir(unzipped(t, "dump.rdb"))).URL(),
+		"bbolt": unzipped(t, folder+"/store.db"),
+		"Redis": testkit.StartRedis(t, "--appendonly", "no", "--dir", filepath.Dir(unzipped(t, folder+"/dump.rdb"))).URL(),
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine()
@@ -83,20 +102,22 @@ func TestFormat1IsReadWhole(t *testing.T) {
 			assertSame(t, fromText[pb.Experience](t, storedExperience), learned["f"])
 			assert.Equal(t, m.wall.Add(time.Minute), s.now(), "it has a skew")
 			assert.Equal(t, 1, s.release(1))
-			s.checkFormat1(m)
+			checkAdditions(s)
+			s.checkCommon(m)
 		})
 	}
 	t.Run("backup", func(t *testing.T) {
 		m := newMachine()
 		s := open(t, newFile(t)).on(m)
-		_, err := backup.Restore(t.Context(), s, "testdata/format1/backup.hotpin")
+		_, err := backup.Restore(t.Context(), s, folder+"/backup.hotpin")
 		require.NoError(t, err)
-		s.checkFormat1(m)
+		checkAdditions(s)
+		s.checkCommon(m)
 	})
 }
 
-// checkFormat1 checks what stores and backups both have, once the call that was running has been released.
-func (s fixture) checkFormat1(m *machine) {
+// checkCommon checks what the stores and backups of every format have, once the job that was running has been released.
+func (s fixture) checkCommon(m *machine) {
 	t, ctx := s.t, s.t.Context()
 	functions, err := s.Functions(ctx)
 	require.NoError(t, err)
