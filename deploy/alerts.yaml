@@ -25,7 +25,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Storage is gone or failing, so deploys, stored values and durable calls fail.
+          summary: Storage is gone or failing, so deploys, stored values and jobs fail.
           description: The storage member's log has the cause. Look at the disk, or at Redis.
 
       - alert: HotpinStoreRefusing

@@ -201,5 +201,5 @@ func TestComposeEndsEveryCallWhateverBecomesOfAContainer(t *testing.T) {
 	s.compose("down")
 	assert.Contains(t, s.refused("status"), "no cluster is running")
 	s.scale(1)
-	assert.Equal(t, "7\n", s.hotpin("result", id), "functions and durable calls are in the volume")
+	assert.Equal(t, "7\n", s.hotpin("result", id), "functions and jobs are in the volume")
 }

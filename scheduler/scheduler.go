@@ -1,5 +1,5 @@
 // Package scheduler is the routing tier and the cluster's front door. It takes
-// calls over ZeroMQ and HTTP and routes them to replicas, runs the durable calls
+// calls over ZeroMQ and HTTP and routes them to replicas, runs the jobs
 // that it has room for, and passes everything else on to the leader or storage.
 // It holds nothing that cannot be rebuilt.
 package scheduler

@@ -108,7 +108,7 @@ func newExecutor() *memberCommand {
 }
 
 func newStorage() *memberCommand {
-	m := newMemberCommand(pb.Storage, "Run a storage member, which keeps functions and durable calls", anyPort)
+	m := newMemberCommand(pb.Storage, "Run a storage member, which keeps functions and jobs", anyPort)
 	m.example = "  hotpin storage --store redis://10.0.0.9:6379 --listen curve://0.0.0.0:0 --join curve://10.0.0.1:7472"
 	store := storeFlag(m.configurable)
 	m.run = func(ctx context.Context) error {

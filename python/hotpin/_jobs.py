@@ -8,10 +8,10 @@ from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Literal, Optional, Union, get_args
 
 from . import _values
-from ._errors import Error, FunctionNotFound, Invalid, NotFound, Unauthorized
+from ._errors import Error, FunctionNotFound, Invalid, NotFound
 from ._link import Body
 from ._options import Duration, duration
-from ._session import Session, in_worker
+from ._session import Session
 from ._store import Ref
 
 if TYPE_CHECKING:
@@ -112,11 +112,6 @@ class Jobs:
     """Makes a client's requests about jobs. An empty function's name stands for all functions."""
 
     def __init__(self, session: Session) -> None:
-        if in_worker():
-            raise Unauthorized(
-                "a function can enqueue jobs, wait for them and cancel them, but cannot list, inspect, retry or purge "
-                "them; do that from a client"
-            )
         self._session = session
 
     def find(self, function: str, state: Optional[State], since: Optional[Duration]) -> Iterator[Job]:

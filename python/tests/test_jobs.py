@@ -191,7 +191,6 @@ def test_a_misuse_names_the_remedy(cluster, run):
         cluster.job("0" * 32)
 
 
-def test_a_function_can_enqueue_but_cannot_manage_jobs(run):
+def test_a_function_can_enqueue_and_inspect_jobs(run):
     assert run(lambda: (here := hotpin.current()).result(here.enqueue("run", complex, imag=1), PATIENCE)) == 1j
-    with pytest.raises(hotpin.RemoteError, match="cannot list, inspect, retry or purge them; do that from a client"):
-        run(lambda: hotpin.current().jobs())
+    assert run(lambda: (here := hotpin.current()).job(here.enqueue("run", abs, -7, delay="1h")).args) == (abs, -7)
