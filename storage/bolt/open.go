@@ -34,11 +34,12 @@ func Open(path string) (*Engine, error) {
 	if err == nil {
 		e.db, err = bbolt.Open(path, 0, &bbolt.Options{Timeout: lockWait, InitialMmapSize: mapped, FreelistType: bbolt.FreelistMapType, OpenFile: e.openFile})
 	}
-	if errors.Is(err, berrors.ErrTimeout) {
+	switch {
+	case errors.Is(err, berrors.ErrTimeout):
 		return nil, fmt.Errorf("the store %s is in use by a storage member; stop that one, or give several storage members a redis:// --store", path)
-	} else if errors.Is(err, engine.ErrDamaged) {
+	case errors.Is(err, engine.ErrDamaged):
 		return nil, fmt.Errorf("open the store %s: %w; `hotpin backup` saves what can be read of it, then move it away and restore a backup", path, err)
-	} else if err != nil {
+	case err != nil:
 		return nil, fmt.Errorf("open the store %s: %w; name another with --store or, if it is damaged, move it away and restore a backup", path, err)
 	}
 	e.db.AllocSize = 0 // The file is extended ahead of need by replenish.

@@ -71,7 +71,7 @@ func (s *subject) checkRecovery(t *testing.T, whileFull func()) {
 		assert.Equal(t, "a", holder)
 		listed, err := s.Keys(t.Context(), "fill/", "fill0", len(keys)+1)
 		require.NoError(t, err)
-		assert.Equal(t, len(keys), len(listed))
+		assert.Len(t, listed, len(keys))
 
 		s.expire(t, keys)
 		emptied := s.space(t)
