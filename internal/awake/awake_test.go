@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestATimeoutLeavesOutAFreeze(t *testing.T) {
@@ -20,7 +21,7 @@ func TestATimeoutLeavesOutAFreeze(t *testing.T) {
 
 		time.Sleep(time.Minute)
 		synctest.Wait()
-		assert.NoError(t, ctx.Err())
+		require.NoError(t, ctx.Err())
 		assert.Equal(t, tick, Since(began))
 
 		for ctx.Err() == nil {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/protobuf/proto"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -15,7 +14,7 @@ import (
 // stopping returns a dispatcher with f on one replica, and the DAG "d", whose one step is f.
 func stopping(window int, retries uint32) (d *Dispatcher, link *mailbox) {
 	d, link = New(&fakeMonitor{}, nil), &mailbox{}
-	all := routes(&pb.Options{Retries: proto.Uint32(retries)}, 1)
+	all := routes(&pb.Options{Retries: new(retries)}, 1)
 	all.Routes = append(all.Routes, &pb.Route{Function: &pb.Function{Name: "d", Dag: &pb.Dag{Steps: []*pb.Step{{Name: "s", Function: "f"}}}}})
 	d.Update(all)
 	d.Connect(1, link)
