@@ -93,7 +93,7 @@ func (d *Dispatcher) retry(c *call, crash *pb.Error) {
 	retries := c.function.Options.RetriesOrDefault()
 	c.Attempt++
 	c.Alone = c.Alone || crash.Shared
-	if crash.Interrupted && c.job != nil {
+	if c.job != nil && (crash.Interrupted || (crash.Shared && int(c.Attempt-c.excused) > retries)) { // A job must not fail for another call's fault.
 		c.excused++
 	}
 	if retries == 0 || int(c.Attempt-c.excused) > retries {

@@ -156,7 +156,11 @@ func (t txn) apply(job *pb.DurableCall, response *pb.Message) {
 	case interrupted:
 		t.interrupt(job, failure.Message)
 	case crashed:
-		t.crash(job, failure.Message)
+		if failure.Shared && job.Attempt-job.Excused >= job.Retries { // It must not fail for what may be another call's fault.
+			t.interrupt(job, failure.Message)
+		} else {
+			t.crash(job, failure.Message)
+		}
 	}
 }
 

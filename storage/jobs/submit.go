@@ -91,7 +91,7 @@ func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, er
 	return response, err
 }
 
-// Cancel ends a job unless it has ended, and returns it as it was before. It also dismisses a job's damage.
+// Cancel ends a job unless it has ended, and returns it as it was before. A job that is marked as damaged can be cancelled in any state.
 func (s *Store) Cancel(ctx context.Context, id string) (before *pb.DurableCall, err error) {
 	err = s.mending(ctx, func(t txn) (err error) {
 		if before, err = t.require(id); err != nil {
@@ -107,12 +107,9 @@ func (s *Store) Cancel(ctx context.Context, id string) (before *pb.DurableCall, 
 		case before.State == pb.DurableRunning:
 			job.Attempt++
 			t.fail(job, pb.Errorf(pb.ErrCancelled, "the job was cancelled when it may have started; any result was discarded"))
-		case before.Damaged && before.Error != nil:
+		case before.Damaged:
 			t.fail(job, pb.Errorf(pb.ErrCancelled, "the job was cancelled after it was found damaged in the store"))
 			before.State = pb.DurableRunning // So the caller hears that it is cancelled, and may have started.
-		case before.Damaged: // Only its arguments were, and its result stands.
-			job.Cancelled = false
-			t.save(job)
 		}
 		t.toWall(before)
 		return nil

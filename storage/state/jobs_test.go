@@ -274,6 +274,16 @@ func TestAJobRunsAloneAfterACrashThatItShared(t *testing.T) {
 	assert.True(t, s.run(pb.Succeed(0)).Alone)
 }
 
+func TestAnotherCallsCrashNeverSpendsAJobsLastAttempt(t *testing.T) {
+	s := open(t, newFile(t))
+	s.deploy("f", "code")
+	id := s.submit(&pb.Submit{}, "1")
+	s.run(crash)
+	s.run(pb.Respond(0, &pb.Error{Code: pb.ErrCrashed, Shared: true}))
+	assert.True(t, s.run(crash).Alone)
+	assert.Equal(t, pb.JobFailed, s.job(id).State)
+}
+
 func TestARepeatedOutcomeDoesNotTouchALaterClaim(t *testing.T) {
 	s := open(t, newFile(t))
 	s.deploy("f", "code")
