@@ -78,12 +78,12 @@ func (s *storage) serveJobs(ctx context.Context, m *pb.Message) (*pb.Message, er
 	jobs := s.store.Jobs
 	switch body := m.Body.(type) {
 	case *pb.Message_Submit:
-		job, err := jobs.Submit(ctx, body.Submit, m.Values)
+		job, err := jobs.Submit(ctx, m.Sending, body.Submit, m.Values)
 		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: job}), err
 	case *pb.Message_GetResult:
 		return jobs.Result(ctx, body.GetResult.Id)
 	case *pb.Message_CancelSubmitted:
-		job, err := jobs.Cancel(ctx, body.CancelSubmitted.Id)
+		job, err := jobs.Cancel(ctx, m.Sending, body.CancelSubmitted.Id)
 		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: job}), err
 	case *pb.Message_Claim:
 		claimed, payloads, err := jobs.Claim(ctx, body.Claim, m.Values)

@@ -114,7 +114,7 @@ func (s *storage) handle(from *transport.Peer, m *pb.Message) {
 func (s *storage) serveDespiteFreeze(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	frozen := awake.Frozen()
 	response, err := s.serve(ctx, m)
-	if err == nil || awake.Frozen() == frozen {
+	if err == nil || awake.Frozen() == frozen || m.GetClaim() != nil { // A scheduler claims again anyway, if it is still there.
 		return response, err
 	}
 	m.NoteSending(true)

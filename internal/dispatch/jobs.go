@@ -114,7 +114,9 @@ func (d *Dispatcher) Room() map[string]uint32 {
 // room is how many more jobs a function could start, and is negative if too many are queued.
 // A job at a replica counts against that replica alone, so one that hangs holds up no other.
 func (f *function) room() int {
-	room := f.jobsAhead() - f.queue.jobs - f.storing
+	room := f.jobsAhead() - f.queue.jobs[jobLane] - f.storing
+	// Jobs that must run alone may wait long for a replica, so as many as one crash leaves behind take no room.
+	room -= max(0, f.queue.jobs[aloneLane]-len(f.replicas)*f.Options.Slots())
 	for _, r := range f.replicas {
 		room += max(0, r.capacity()-r.jobs)
 	}
@@ -176,7 +178,7 @@ func (d *Dispatcher) returnSurplus(f *function) {
 	if f.queue.wait(jobLane) < surplusWait {
 		return
 	}
-	kept := f.queue.jobs + f.room()
+	kept := f.queue.jobs[jobLane] + f.room()
 	d.failQueued(f, errSurplus, func(c *call) bool {
 		if !c.isJob() || c.lane() != jobLane {
 			return false

@@ -336,3 +336,27 @@ func BenchmarkClaim(b *testing.B) {
 		})
 	}
 }
+
+func TestJobsThatMustRunAloneAreNotClaimedWithoutBound(t *testing.T) {
+	withRig(t, &pb.Options{Concurrency: 4}, func(t *testing.T, r *rig) {
+		r.serve(4, 1)
+		r.call() // It never ends, so the replica is never free for them.
+		claimed := 0
+		for ; r.Room()["f"] > 0 && claimed < 100; claimed++ {
+			r.job(&pb.Call{Function: "f", Alone: true})
+		}
+		assert.LessOrEqual(t, claimed, 9)
+	})
+}
+
+func TestADagJobWhoseFirstStepCouldNotGetItsArgumentsHasNotStarted(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.job(&pb.Call{Function: "dag"})
+		r.end(r.next(), pb.Errorf(pb.ErrUnavailable, "storage is away"))
+		failure := r.take(&r.caller)[0].GetResponse().GetError()
+		assert.Equal(t, pb.ErrUnavailable, failure.Code)
+		assert.False(t, failure.Interrupted)
+		assert.Empty(t, failure.Step)
+	})
+}

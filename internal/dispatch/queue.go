@@ -34,7 +34,7 @@ func (c *call) lane() lane {
 // and jobs both wait, each kind gets half of the replicas' time.
 type queue struct {
 	calls   [lanes][]*call // Oldest first.
-	jobs    int            // How many calls in the job lane are jobs, and not steps.
+	jobs    [lanes]int     // How many of those calls are jobs, and not steps.
 	meanRun [lanes]time.Duration
 	// jobsLead is how much more time jobs have been given than plain calls. It is negative if they have had less.
 	jobsLead time.Duration
@@ -94,8 +94,8 @@ func (q *queue) removeAll(match func(*call) bool) (removed []*call) {
 }
 
 func (q *queue) count(c *call, change int) {
-	if c.isJob() && c.lane() == jobLane {
-		q.jobs += change
+	if c.isJob() {
+		q.jobs[c.lane()] += change
 	}
 }
 

@@ -66,7 +66,7 @@ func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
 		c.function.queue.learn(c.lane(), time.Duration(run)*time.Microsecond)
 	}
 	if c.job != nil {
-		c.job.stopClock(started)
+		c.job.stopClock(started && !lackedArguments(failure))
 	}
 	if failure.GetCode() == pb.ErrTimedOut && failure.Shared && c.job != nil && c.function.Options.RetriesOrDefault() > 0 {
 		failure = errHeldUp
@@ -86,6 +86,11 @@ func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
 		d.conclude(c, response)
 	}
 	d.checkDrained()
+}
+
+// lackedArguments reports whether an executor gave a call up before it ran, because storage or another node was away.
+func lackedArguments(failure *pb.Error) bool {
+	return failure.GetCode() == pb.ErrUnavailable && !failure.Interrupted && failure.Failover != pb.FailoverMayRepeat
 }
 
 // retry queues a call whose attempt has crashed, if it has a retry left.

@@ -43,7 +43,9 @@ func (j *Jobs) Start() (stop func()) {
 	stopping := make(chan struct{})
 	var running sync.WaitGroup
 	running.Go(func() {
-		j.run(ctx, stopping)
+		if failing := j.run(ctx, stopping); failing {
+			_, _ = j.exchange(ctx) // Storage may have given jobs in an answer that was lost. They come again, and are handed back.
+		}
 		j.flush(ctx)
 	})
 	return func() {
@@ -54,13 +56,14 @@ func (j *Jobs) Start() (stop func()) {
 	}
 }
 
-func (j *Jobs) run(ctx context.Context, stopping <-chan struct{}) {
-	for pause, failing := idleSurvey, false; ; {
+// run exchanges with storage until stopping is closed, and reports whether the last exchange failed.
+func (j *Jobs) run(ctx context.Context, stopping <-chan struct{}) (failing bool) {
+	for pause := idleSurvey; ; {
 		select {
 		case <-time.After(pause):
 		case <-j.wake:
 		case <-stopping:
-			return
+			return failing
 		}
 		var err error
 		if pause, err = j.exchange(ctx); err != nil && !failing {

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -34,9 +35,12 @@ func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart,
 			values[keys[i]] = value
 		}
 		for _, job := range page {
-			if t.Damaged(payloadKeys+job.Id, responseKeys+job.Id) {
+			if t.Damaged(responseKeys+job.Id) || (t.Damaged(payloadKeys+job.Id) && job.JobState() != pb.JobSucceeded) {
 				part.LeftOut = append(part.LeftOut, describeDamage(job.Id))
 				continue
+			} else if t.Damaged(payloadKeys + job.Id) {
+				job.ArgumentsDropped = true
+				part.LeftOut = append(part.LeftOut, fmt.Sprintf("the arguments of the job %s were damaged, and are dropped; its result is whole", job.Id))
 			}
 			job.Queue = "" // It joins the queue of the store that it is restored into.
 			t.toWall(job)
@@ -57,7 +61,11 @@ func (t txn) pageFrom(cursor string, part *pb.BackupPart) (page []*pb.DurableCal
 			return page, key
 		}
 		id := strings.TrimPrefix(key, jobKeys)
-		if job := t.job(id); job != nil {
+		job := t.record(id)
+		if job.GetState() == pb.DurableRunning && t.Has(queueOf(job).purgeKey()) { // A restore must not run it again.
+			job.State, job.Claimant, job.Attempt = pb.DurableWaiting, nil, job.Attempt+1
+		}
+		if job = t.visible(job); job != nil {
 			page, size = append(page, job), size+job.Size+job.ResponseSize
 		} else if t.Damaged(key) {
 			part.LeftOut = append(part.LeftOut, describeDamage(id))

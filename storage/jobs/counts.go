@@ -39,8 +39,13 @@ func (s *Store) Count(ctx context.Context, function string) (all *pb.JobCounts, 
 }
 
 // recount sets all of a function's counters from its listings. The transaction
-// depends on the counters, so it is made only in a moment when none of the function's jobs changes.
+// depends on the counters, so it is made only in a moment when none of them changes.
 func (t txn) recount(function string) {
+	for q := range t.purgedQueues(function) {
+		if len(t.First(q.prefix(), 1)) > 0 { // The sweep moves jobs without changing a counter, so it has to finish first.
+			return
+		}
+	}
 	counts := map[string]int64{}
 	for key := range t.Under(scope(countKeys, function)) {
 		counts[key] = 0

@@ -138,8 +138,10 @@ func (t txn) infer(id string, keys []string) (job *pb.DurableCall, group string)
 		}
 	}
 	if job.State == pb.DurableRunning { // Only just after a purge do a function's jobs run from two queues.
-		for _, key := range t.First(queue{function: job.Function}.counter(countRunning), 1) {
-			job.Queue = records.LastPart(key)
+		for i, key := range t.First(queue{function: job.Function}.counter(countRunning), 2) {
+			if job.Queue = records.LastPart(key); i > 0 {
+				t.NoteDamage(key) // The job may be the other queue's, so both are counted afresh.
+			}
 		}
 	}
 	if job.Cancelled = group == pb.JobCancelled; group == pb.JobFailed {
@@ -178,8 +180,8 @@ func (t txn) mendAttachments(job *pb.DurableCall) {
 		t.fail(job, pb.Errorf(pb.ErrInvalid, "the job's outcome was damaged in the store when its state was %s", job.JobState()))
 	case lostArguments && job.State == pb.DurableWaiting:
 		t.failWithoutArguments(job)
-	case lostArguments: // A running job has no more need of them unless it comes back, and it fails then.
-		job.Damaged, job.ArgumentsDropped = true, true
+	case lostArguments: // A running job needs them only if it comes back, and it fails then. One that has succeeded never does.
+		job.Damaged, job.ArgumentsDropped = job.JobState() != pb.JobSucceeded, true
 		t.save(job)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
@@ -20,35 +21,59 @@ const (
 	oldExpiryKeys = "expiry/" // expiry/TIME/ID
 )
 
-// migrationPage is larger than other pages, since the cluster waits for the migration.
-const migrationPage = 2048
+const (
+	// migrationPage is larger than other pages, since the cluster waits for the migration.
+	migrationPage = 2048
+	// migrationGrowth is about how many more bytes a job takes in format 2, on either engine.
+	migrationGrowth = 1024
+)
+
+// PrepareMigration removes the jobs that have expired from a store of format 1, which is
+// still one afterwards. It returns about how much more room the others will take.
+func (s *Store) PrepareMigration(ctx context.Context) (bytes int64, err error) {
+	for more := true; more; {
+		if more, err = s.clean(ctx, txn.forgetOldExpired); err != nil {
+			return 0, err
+		}
+	}
+	err = s.transact(ctx, func(t txn) error {
+		for range t.Under(oldJobKeys) {
+			bytes += migrationGrowth
+		}
+		return nil
+	})
+	return bytes, err
+}
 
 // Migrate takes the next step in converting jobs from format 1. It returns how many it converted,
 // and reports whether there may be more steps. A step is one transaction, and the keys that
 // are left say what remains to be done, so any storage member can go on after an interruption.
 func (s *Store) Migrate(ctx context.Context) (converted int, more bool, err error) {
-	if more, err = s.clean(ctx, txn.forgetOldExpired); more || err != nil { // It makes room in a store that they filled.
-		return 0, more, err
-	}
-	err = s.transact(ctx, func(t txn) error {
-		if converted = t.convertPage(); converted > 0 {
+	for _, limit := range []int{migrationPage, 16} { // A small step needs little spare room.
+		err = s.transact(ctx, func(t txn) error {
+			converted = t.convertPage(limit)
+			more = converted > 0 || t.removeOldIndexes(limit)
 			return nil
+		})
+		if !errors.Is(err, engine.ErrFull) {
+			break
 		}
-		t.MarkUrgent()
-		for _, prefix := range []string{oldQueueKeys, oldClaimKeys, oldExpiryKeys} {
-			keys := t.First(prefix, migrationPage)
-			t.Remove(keys...)
-			more = more || len(keys) == migrationPage
-		}
-		return nil
-	})
-	return converted, err == nil && (more || converted > 0), err
+	}
+	return converted, more && err == nil, err
+}
+
+// removeOldIndexes removes some of their keys, and reports whether there may be more.
+func (t txn) removeOldIndexes(limit int) (more bool) {
+	t.MarkUrgent()
+	for _, prefix := range []string{oldQueueKeys, oldClaimKeys, oldExpiryKeys} {
+		keys := t.First(prefix, limit)
+		t.Remove(keys...)
+		more = more || len(keys) == limit
+	}
+	return more
 }
 
 func (t txn) forgetOldExpired(limit int) int {
-	if len(t.First(oldExpiryKeys, 1)) == 0 { // To read the clock may be to write it, and opening a present store writes nothing.
-		return 0
-	}
 	keys := t.untilNow(oldExpiryKeys, limit)
 	for _, key := range keys {
 		if id := idIn(key); records.Load[pb.DurableCall](t.Txn, oldJobKeys+id).GetState() == pb.DurableEnded && t.Has(key) {
@@ -60,8 +85,8 @@ func (t txn) forgetOldExpired(limit int) int {
 }
 
 // convertPage converts some jobs, and returns how many.
-func (t txn) convertPage() int {
-	keys := t.First(oldJobKeys, migrationPage)
+func (t txn) convertPage(limit int) int {
+	keys := t.First(oldJobKeys, limit)
 	var ids, endedPayloads []string
 	var page []*pb.DurableCall
 	var size uint64

@@ -32,26 +32,31 @@ import (
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-// Catalog returns a deployed function, or an error that says why there is none. The transaction then depends on it.
-type Catalog func(t *records.Txn, name string) (*pb.Function, error)
+// Host is what jobs need of the rest of the store. A transaction depends on what these read.
+type Host struct {
+	// Function returns a deployed function, or an error that says why there is none.
+	Function func(t *records.Txn, name string) (*pb.Function, error)
+	// IsOvertaken reports whether a repeat of a request has taken effect, so that this sending must change nothing.
+	IsOvertaken func(t *records.Txn, sending *pb.Sending) bool
+}
 
 // Store is the jobs in a database. It is safe from any goroutine.
 type Store struct {
 	db       *records.DB
-	catalog  Catalog
+	host     Host
 	claiming sync.Mutex // Claims want the same jobs, so at once they would only undo each other.
 }
 
 // New returns the jobs in a database.
-func New(db *records.DB, catalog Catalog) *Store { return &Store{db: db, catalog: catalog} }
+func New(db *records.DB, host Host) *Store { return &Store{db: db, host: host} }
 
 // txn is a transaction that reads and writes jobs.
 type txn struct {
 	*records.Txn
-	catalog Catalog
+	host Host
 }
 
-func (s *Store) within(t *records.Txn) txn { return txn{t, s.catalog} }
+func (s *Store) within(t *records.Txn) txn { return txn{t, s.host} }
 
 func (s *Store) transact(ctx context.Context, change func(txn) error) error {
 	return s.db.Transact(ctx, func(t *records.Txn) error { return change(s.within(t)) })
@@ -61,4 +66,4 @@ func (s *Store) clean(ctx context.Context, step func(t txn, limit int) int) (mor
 	return s.db.Clean(ctx, func(t *records.Txn, limit int) int { return step(s.within(t), limit) })
 }
 
-func (t txn) function(name string) (*pb.Function, error) { return t.catalog(t.Txn, name) }
+func (t txn) function(name string) (*pb.Function, error) { return t.host.Function(t.Txn, name) }

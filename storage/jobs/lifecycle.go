@@ -47,7 +47,10 @@ func (t txn) currentQueue(function string) string {
 // requeue puts a running job back in its old place in its queue. If that has been purged, the job is cancelled with it.
 func (t txn) requeue(job *pb.DurableCall) {
 	job.State, job.Claimant = pb.DurableWaiting, nil
-	t.save(t.afterPurge(job))
+	if job = t.afterPurge(job); job.State == pb.DurableEnded {
+		markEnded(job, t.Now(), job.Error) // The purge may have been longer ago than the job is kept.
+	}
+	t.save(job)
 }
 
 // crash spends a retry on an attempt that a fault cut short, or ends a job that has none left.
@@ -100,5 +103,6 @@ func markEnded(job *pb.DurableCall, at time.Time, failure *pb.Error) {
 	} else if job.Size > largestKept {
 		job.ArgumentsDropped = true
 	}
+	job.Damaged = job.Damaged && failure != nil // A job that has succeeded has no more need of its arguments.
 	job.Changed, job.Expires = timestamppb.New(at), timestamppb.New(at.Add(cmp.Or(job.ResultTtl.AsDuration(), kept)))
 }

@@ -91,13 +91,13 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 			s.doChores()
 			want := []string{pb.JobSucceeded, pb.JobFailed, pb.JobSucceeded, pb.JobCancelled, pb.JobSucceeded, pb.JobSucceeded, pb.JobSucceeded}
 			for n, id := range ids {
-				if !isVictim(id) {
+				if !isVictim(id) || (kind == "payload" && n < 3 && want[n] == pb.JobSucceeded) { // Those had no more need of their arguments.
 					assert.Equal(t, want[n], s.job(id).State, "job %d, with %s damaged", n, key)
 					continue
 				}
 				require.Len(t, s.check(), 1, "it is reported until somebody deals with it")
 				assert.Contains(t, s.check()[0], id)
-				_, err := s.Jobs.Cancel(t.Context(), id)
+				_, err := s.Jobs.Cancel(t.Context(), nil, id)
 				require.NoError(t, err)
 				assert.Empty(t, s.check())
 			}

@@ -17,7 +17,7 @@ func (s *Store) Put(ctx context.Context, sending *pb.Sending, put *pb.Put, value
 		return err
 	}
 	return s.transact(ctx, func(t txn) error {
-		if t.isOvertaken(sending) {
+		if isOvertaken(t.Txn, sending) {
 			return nil
 		}
 		entry := &pb.Entry{Key: put.Key, Version: rand.Text()}
@@ -57,7 +57,7 @@ func (s *Store) Delete(ctx context.Context, sending *pb.Sending, key string) err
 		return err
 	}
 	return s.transact(ctx, func(t txn) error {
-		if t.MarkUrgent(); !t.isOvertaken(sending) {
+		if t.MarkUrgent(); !isOvertaken(t.Txn, sending) {
 			t.removeEntry(key)
 		}
 		return nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
 
@@ -42,6 +43,22 @@ func (s *Store) migrate(ctx context.Context, log logrus.FieldLogger) error {
 	return nil
 }
 
+// checkRoomToMigrate refuses a store that would fill up halfway, when no hotpin could open it to make room.
+func (s *Store) checkRoomToMigrate(ctx context.Context) error {
+	needed, err := s.Jobs.PrepareMigration(ctx)
+	if err != nil {
+		return err
+	}
+	space, err := s.engine.Space(ctx)
+	if err != nil {
+		return s.db.Explain(err)
+	} else if space.Free >= 0 && space.Free < needed {
+		return fmt.Errorf("the store %s needs about %s more room to be upgraded to format %d; free that much on its disk, or raise Redis's maxmemory. "+
+			"The older hotpin can still open it", s, humanize.IBytes(uint64(needed-space.Free)), format)
+	}
+	return nil
+}
+
 // markFormat goes straight to the engine, since another format may have other checksums.
 func (s *Store) markFormat(ctx context.Context) error {
 	found, err := s.engine.Get(ctx, formatKey)
@@ -51,7 +68,12 @@ func (s *Store) markFormat(ctx context.Context) error {
 	switch present := fmt.Sprint(format); string(found[0]) {
 	case present:
 		return nil
-	case "", "1":
+	case "1":
+		if err := s.checkRoomToMigrate(ctx); err != nil {
+			return err
+		}
+		fallthrough
+	case "":
 		err = s.engine.Commit(ctx, engine.Change{Expected: engine.Values{formatKey: found[0]}, Writes: engine.Values{formatKey: []byte(present)}, Urgent: true, Provisional: true})
 	default:
 		return fmt.Errorf("the store %s has format %.16q, and this hotpin reads formats up to %d; use the newer hotpin that wrote it", s, found[0], format)

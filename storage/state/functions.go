@@ -18,7 +18,7 @@ var errNoBundle = pb.Errorf(pb.ErrNotFound, "the bundle is missing from storage 
 // PutFunctions stores functions in place of their earlier versions, all or none. Their bundles must be there.
 func (s *Store) PutFunctions(ctx context.Context, epoch uint64, sending *pb.Sending, put *pb.PutFunctions) error {
 	return s.transact(ctx, func(t txn) error {
-		overtaken := t.isOvertaken(sending)
+		overtaken := isOvertaken(t.Txn, sending)
 		for _, f := range put.Functions {
 			if err := t.mayChange(epoch, overtaken, f.Name, put.Replaces[f.Name], f.DeployId); err != nil {
 				return err
@@ -36,7 +36,7 @@ func (s *Store) PutFunctions(ctx context.Context, epoch uint64, sending *pb.Send
 func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, sending *pb.Sending, del *pb.DeleteFunction) (*pb.JobsChanged, error) {
 	var purged jobs.Purged
 	err := s.transact(ctx, func(t txn) error {
-		if err := t.mayChange(epoch, t.isOvertaken(sending), del.Name, del.DeployId, 0); err != nil {
+		if err := t.mayChange(epoch, isOvertaken(t.Txn, sending), del.Name, del.DeployId, 0); err != nil {
 			return err
 		}
 		t.MarkUrgent()
@@ -56,7 +56,7 @@ func (s *Store) PurgeJobs(ctx context.Context, sending *pb.Sending, function str
 	var purged jobs.Purged
 	err := s.transact(ctx, func(t txn) (err error) {
 		t.MarkUrgent()
-		if purged = nil; t.isOvertaken(sending) {
+		if purged = nil; isOvertaken(t.Txn, sending) {
 			return nil
 		}
 		if purged = s.Jobs.Purge(t.Txn, function, false); purged == nil {
@@ -70,7 +70,7 @@ func (s *Store) PurgeJobs(ctx context.Context, sending *pb.Sending, function str
 	return s.Jobs.CountPurged(ctx, purged)
 }
 
-// deployed is the store's [jobs.Catalog].
+// deployed returns a function, or an error that says why there is none.
 func deployed(t *records.Txn, name string) (*pb.Function, error) {
 	if f := records.Load[pb.Function](t, functionKeys+name); f != nil {
 		return f, nil

@@ -22,7 +22,7 @@ import (
 
 func (s fixture) submit(submit *pb.Submit, argument string) string {
 	submit.Function, submit.Key = "f", cmp.Or(submit.Key, argument)
-	call, err := s.Jobs.Submit(s.t.Context(), submit, []*pb.Value{{Codec: pb.JSON, Data: []byte(argument)}})
+	call, err := s.Jobs.Submit(s.t.Context(), nil, submit, []*pb.Value{{Codec: pb.JSON, Data: []byte(argument)}})
 	require.NoError(s.t, err)
 	return call.Id
 }
@@ -73,7 +73,7 @@ func TestAKeyStandsForOneJobUntilItsResultExpires(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		id := s.submit(&pb.Submit{Key: "k", ResultTtl: durationpb.New(time.Millisecond)}, "1")
 		assert.Equal(t, id, s.submit(&pb.Submit{Key: "k"}, "1"))
-		_, err := s.Jobs.Submit(t.Context(), &pb.Submit{Function: "f", Key: "k"}, nil)
+		_, err := s.Jobs.Submit(t.Context(), nil, &pb.Submit{Function: "f", Key: "k"}, nil)
 		require.ErrorIs(t, err, pb.ErrConflict)
 
 		claimed := s.claim(1, 5)
@@ -132,7 +132,7 @@ func TestACancelOrADeleteEndsAJob(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		running, waiting := s.submit(&pb.Submit{}, "1"), s.submit(&pb.Submit{}, "2")
 		held := s.claim(1, 1).Calls
-		before, err := s.Jobs.Cancel(t.Context(), running)
+		before, err := s.Jobs.Cancel(t.Context(), nil, running)
 		require.NoError(t, err)
 		assert.Equal(t, pb.DurableRunning, before.State)
 		s.deleteF()
@@ -411,4 +411,39 @@ func TestAClaimReadsOnlyTheQueuesThatItAsksAbout(t *testing.T) {
 		assert.Equal(t, map[string]uint32{"f1": 4}, backlog(&pb.Claim{Room: map[string]uint32{"f1": 0}}))
 		assert.Equal(t, want, backlog(&pb.Claim{Survey: true}))
 	})
+}
+
+func TestAJobThatWasRunningAtAPurgeEndsAsCancelledIfItIsCutShort(t *testing.T) {
+	m := newMachine()
+	s := openOn(t, newFile(t), m)
+	s.deploy("f", "code")
+	id := s.submit(&pb.Submit{}, "1")
+	running := s.claim(1, 1).Calls
+	_, err := s.PurgeJobs(t.Context(), nil, "f")
+	require.NoError(t, err)
+	assert.Equal(t, pb.JobCancelled, s.restoredOn(m).job(id).State)
+
+	m.pass(year)
+	s.claim(1, 0, ended(running, cut)...)
+	assert.Equal(t, pb.JobCancelled, s.job(id).State)
+}
+
+func TestAStaleSendingNeitherSubmitsNorCancelsAJobAgain(t *testing.T) {
+	m := newMachine()
+	s := openOn(t, newFile(t), m)
+	s.deploy("f", "code")
+	submit := &pb.Submit{Function: "f", Key: "k", ResultTtl: durationpb.New(time.Second)}
+	job, err := s.Jobs.Submit(t.Context(), &pb.Sending{Request: 1, Repeat: true}, submit, nil)
+	require.NoError(t, err)
+	_, err = s.Jobs.Cancel(t.Context(), &pb.Sending{Request: 2, Repeat: true}, job.Id)
+	require.NoError(t, err)
+	_, err = s.Jobs.Retry(t.Context(), nil, &pb.RetryJobs{Ids: []string{job.Id}})
+	require.NoError(t, err)
+
+	_, err = s.Jobs.Cancel(t.Context(), &pb.Sending{Request: 2}, job.Id)
+	require.NoError(t, err)
+	s.run(pb.Succeed(0))
+	m.pass(time.Minute)
+	_, err = s.Jobs.Submit(t.Context(), &pb.Sending{Request: 1}, submit, nil)
+	require.ErrorIs(t, err, pb.ErrConflict)
 }

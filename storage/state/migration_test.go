@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/records"
@@ -111,4 +112,21 @@ func TestAMigrationPassesDamageAndFinishesADelete(t *testing.T) {
 		require.NoError(t, err)
 		assertSame(t, &pb.JobsChanged{Changed: 1, Skipped: 1}, changed)
 	})
+}
+
+func TestAStoreWithNoRoomToMigrateIsLeftInItsFormat(t *testing.T) {
+	server := testkit.StartRedis(t)
+	s := open(t, server.URL())
+	s.deploy("f", "code")
+	s.storeInFormat1(oldJob{id: "waiting", function: "f"}, oldJob{id: "expired", function: "f", response: pb.Succeed(0), age: year})
+	server.Do("CONFIG", "SET", "maxmemory", "1")
+	require.ErrorContains(t, s.migrate(t.Context(), quiet), "The older hotpin can still open it")
+	found, err := s.engine.Get(t.Context(), formatKey)
+	require.NoError(t, err)
+	assert.Equal(t, "1", string(found[0]))
+	assert.Equal(t, []string{"call/waiting"}, s.keys("call/"))
+
+	server.Do("CONFIG", "SET", "maxmemory", "0")
+	require.NoError(t, s.migrate(t.Context(), quiet))
+	assert.Equal(t, "waiting", s.run(pb.Succeed(0)).Id)
 }

@@ -18,18 +18,18 @@ func TestWithNoReplicaARepeatIsNotAcknowledged(t *testing.T) {
 	s := open(t, url)
 	s.deploy("f", "code")
 	submit := func() (*pb.DurableCall, error) {
-		return s.Jobs.Submit(t.Context(), &pb.Submit{Function: "f", Key: "key"}, nil)
+		return s.Jobs.Submit(t.Context(), nil, &pb.Submit{Function: "f", Key: "key"}, nil)
 	}
 	job, err := submit()
 	require.NoError(t, err)
-	_, err = s.Jobs.Cancel(t.Context(), job.Id)
+	_, err = s.Jobs.Cancel(t.Context(), nil, job.Id)
 	require.NoError(t, err)
 	primary.Replicas[0].Kill()
 
 	_, err = submit()
 	require.ErrorIs(t, err, engine.ErrNoReplica)
 	require.ErrorContains(t, err, "start a Redis replica")
-	_, err = s.Jobs.Cancel(t.Context(), job.Id)
+	_, err = s.Jobs.Cancel(t.Context(), nil, job.Id)
 	require.ErrorIs(t, err, engine.ErrNoReplica)
 	require.ErrorIs(t, s.Delete(t.Context(), nil, "absent"), engine.ErrNoReplica)
 

@@ -18,7 +18,8 @@ const (
 
 // isOvertaken reports whether a repeat of a request has taken effect. If this is that repeat, it is
 // remembered along with the change, as an object that expires. The usual request is sent once, and writes nothing here.
-func (t txn) isOvertaken(sending *pb.Sending) bool {
+func isOvertaken(within *records.Txn, sending *pb.Sending) bool {
+	t := txn{within}
 	if t.Confirm(); sending.GetRequest() == 0 {
 		return false
 	}
