@@ -47,7 +47,7 @@ bin/race/hotpin:
 test-install: dist ## Install hotpin in each way, outside the checkout, and use it.
 	go test -count=1 -tags install ./e2e/install
 
-# The tests in e2e/chaos take their flags from CHAOS, as in CHAOS='-seed 7 -faults 500 -calls 1000000 -store bolt -logs /tmp'.
+# The tests in e2e/chaos take their flags from CHAOS, as in CHAOS='-seed 7 -faults 500 -jobs 200000 -store bolt -logs /tmp'.
 chaos: TESTS = TestChaos|Planted
 chaos: ## Break a cluster under load for a minute, and check its history.
 soak: TESTS = TestSoak

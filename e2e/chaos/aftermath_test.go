@@ -22,13 +22,14 @@ func (l *load) audit(limit time.Duration) {
 	l.require(recovers, l.await(l.isWhole))
 	l.stop(limit)
 	l.checkStored()
+	l.checkJobs(limit)
 	l.checkCalls(l.notes("runs"))
 	for _, note := range l.notes("doubled") {
 		l.violate(oneOwner, "%s", note)
 	}
-	for function := range retriesOf {
+	for _, function := range []*victim{once, again, chain, gpu, stream} {
 		l.require(recovers, l.awaitFor(limit, func(ctx context.Context) error {
-			_, err := l.admin.Call(ctx, function, 0)
+			_, err := l.admin.Call(ctx, function.Name, 0)
 			return err
 		}))
 	}

@@ -19,49 +19,45 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// retriesOf names the functions whose runs are counted.
-var retriesOf = map[string]int{"once": 0, "again": 2, "gpu": 0, "stream": 0, "chain": 0}
-
 // load is the clients. No call has a timeout, so each ends only if hotpin ends it.
 type load struct {
 	*cluster
 	*history
-	stopped chan struct{}
-	callers sync.WaitGroup
-	stored
+	stopped   chan struct{}
+	callers   sync.WaitGroup
+	registers []*register
+	ledger    *ledger
 }
 
 func startLoad(c *cluster) *load {
-	l := &load{cluster: c, history: newHistory(), stopped: make(chan struct{}), stored: stored{submitted: map[int]string{}}}
-	gpu := victim("gpu", "Answer", 0)
-	gpu.Options.Gpus = 1
-	from := func(step string) []*pb.Input { return []*pb.Input{{Source: &pb.Input_Step{Step: step}}} }
-	c.deploy(victim("once", "Answer", 0), victim("again", "Answer", 2), gpu, victim("stream", "Stream", 0), victim("widen", "Widen", 2), victim("narrow", "Narrow", 2),
-		client.Deployment{Name: "chain", Dag: &pb.Dag{Steps: []*pb.Step{
-			{Name: "widen", Function: "widen", Inputs: []*pb.Input{{Source: &pb.Input_Argument{Argument: 1}}}},
-			{Name: "narrow", Function: "narrow", Inputs: from("widen")},
-			{Name: "once", Function: "once", Inputs: from("narrow")},
-		}}})
+	l := &load{cluster: c, history: newHistory(), stopped: make(chan struct{}), ledger: &ledger{}}
+	require.NoError(c.t, c.deploy(once, again, chain, gpu, stream, relay, timed, pooled, batched, parents, children, cutOnce, cutAgain, widen, narrow))
 
-	for _, function := range []string{"once", "again"} {
+	for _, function := range []*victim{once, again} {
 		plain, direct := c.connect(true), c.connect(false)
 		c.connect(true).Close() // So that the other function's clients start at the other scheduler.
 		l.repeat(10*time.Millisecond, func(ctx context.Context) { l.call(ctx, plain, "plain", function) })
 		l.repeat(10*time.Millisecond, func(ctx context.Context) { l.call(ctx, direct, "direct", function) })
-		l.repeat(500*time.Millisecond, func(ctx context.Context) { l.mapCalls(ctx, direct, function) })
-		l.repeat(50*time.Millisecond, func(ctx context.Context) { l.submit(ctx, plain, function) })
+		l.repeat(time.Second, func(ctx context.Context) { l.mapCalls(ctx, direct, function) })
 	}
 	others := c.connect(true)
-	l.repeat(20*time.Millisecond, func(ctx context.Context) { l.call(ctx, others, "GPU", "gpu") })
-	l.repeat(50*time.Millisecond, func(ctx context.Context) { l.call(ctx, others, "DAG", "chain") })
-	l.repeat(500*time.Millisecond, func(ctx context.Context) { l.submit(ctx, others, "chain") })
+	l.repeat(20*time.Millisecond, func(ctx context.Context) { l.call(ctx, others, "GPU", gpu) })
+	l.repeat(50*time.Millisecond, func(ctx context.Context) { l.call(ctx, others, "DAG", chain) })
 	l.repeat(50*time.Millisecond, func(ctx context.Context) { l.stream(ctx, others) })
 	l.repeat(50*time.Millisecond, l.bareCalls())
 	l.startStoring()
 	return l
 }
 
+// repeat is for all of the load but its jobs. In a run that is to get through many jobs, it leaves them most of the CPU.
 func (l *load) repeat(pause time.Duration, act func(context.Context)) {
+	if isForJobs() {
+		pause *= 10
+	}
+	l.loop(pause, act)
+}
+
+func (l *load) loop(pause time.Duration, act func(context.Context)) {
 	l.callers.Go(func() {
 		for {
 			act(l.t.Context())
@@ -91,19 +87,19 @@ func (l *load) stop(limit time.Duration) {
 
 func answerTo(id int) string { return fmt.Sprintf(`"answer %d"`, id) }
 
-func (l *load) call(ctx context.Context, through *client.Client, kind, function string) {
-	id := l.begin(kind, retriesOf[function])
-	result, err := through.Call(ctx, function, id)
+func (l *load) call(ctx context.Context, through *client.Client, kind string, function *victim) {
+	id := l.begin(kind, function.retries())
+	result, err := through.Call(ctx, function.Name, id)
 	l.end(id, string(result.Data), answerTo(id), err)
 }
 
-func (l *load) mapCalls(ctx context.Context, through *client.Client, function string) {
+func (l *load) mapCalls(ctx context.Context, through *client.Client, function *victim) {
 	ids := make([]any, 400)
 	for i := range ids {
-		ids[i] = l.begin("map", retriesOf[function])
+		ids[i] = l.begin("map", function.retries())
 	}
 	var last error
-	for result, err := range through.Map(ctx, function, slices.Values(ids)) {
+	for result, err := range through.Map(ctx, function.Name, slices.Values(ids)) {
 		l.end(ids[0].(int), string(result.Data), answerTo(ids[0].(int)), err)
 		ids, last = ids[1:], err
 	}
@@ -115,13 +111,13 @@ func (l *load) mapCalls(ctx context.Context, through *client.Client, function st
 }
 
 func (l *load) stream(ctx context.Context, through *client.Client) {
-	id := l.begin("stream", retriesOf["stream"])
+	id := l.begin("stream", stream.retries())
 	var got, want []string
 	for item := range 20 {
 		want = append(want, fmt.Sprintf(`"%d/%d"`, id, item))
 	}
 	var err error
-	for item, failure := range through.Stream(ctx, client.Request{Function: "stream"}, id) {
+	for item, failure := range through.Stream(ctx, client.Request{Function: stream.Name}, id) {
 		if err = failure; err == nil {
 			got = append(got, string(item.Data))
 		}
@@ -160,9 +156,9 @@ func (l *load) bareCalls() func(context.Context) {
 			scheduler, _ = network.Dial(ctx, doors[0], handler)
 			return
 		}
-		id := l.begin("bare", retriesOf["again"])
+		id := l.begin("bare", again.retries())
 		m, call := pb.NewCall(uint64(id+1), []*pb.Value{{Codec: pb.JSON, Data: []byte(itoa(id))}})
-		call.Function = "again"
+		call.Function = again.Name
 		scheduler.Send(m)
 		select {
 		case <-answered:

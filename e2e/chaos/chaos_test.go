@@ -10,11 +10,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -23,15 +23,19 @@ import (
 
 func TestChaos(t *testing.T) {
 	l := startLoad(startCluster(t))
+	l.startJobs()
 	began := time.Now()
-	caused := l.torment(func(caused int) bool { return caused >= *faults && l.count() >= *calls })
-	t.Logf("seed %d on %s: %d faults and %d calls in %s", *seed, *store, caused, l.count(), time.Since(began).Round(time.Second))
+	caused := l.torment(func(caused int) bool {
+		return caused >= *faults && l.count() >= *calls && l.ledger.countEnded() >= *jobs
+	})
+	t.Logf("seed %d on %s: %d faults, %d calls and %d jobs in %s", *seed, *store, caused, l.count(), l.ledger.countEnded(), time.Since(began).Round(time.Second))
 	l.audit(patience)
 
 	outcomes := l.outcomes()
+	maps.Copy(outcomes, l.ledger.outcomes())
 	for _, kind := range slices.Sorted(maps.Keys(outcomes)) {
-		t.Logf("%8s %v", kind, outcomes[kind])
-		assert.Positive(t, outcomes[kind]["ok"], "with no %s call that succeeded, the run shows nothing of them", kind)
+		t.Logf("%18s %v", kind, outcomes[kind])
+		assert.Positive(t, outcomes[kind]["ok"], "with no success, the run shows nothing of: %s", kind)
 	}
 	for _, r := range l.registers {
 		t.Logf("%s: %d writes acknowledged, %d not", r.name, r.next-len(r.doubtful), len(r.doubtful))
@@ -60,16 +64,17 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 		}
 	}
 	l := startLoad(c)
-	c.deploy(victim("liar", "Liar", 0), victim("silent", "Silent", 0))
+	liar, silent := newVictim("liar", "Liar", 0, nil), newVictim("silent", "Silent", 0, nil)
+	require.NoError(t, c.deploy(liar, silent))
 	planted := map[promise]string{oneOwner: "was given a GPU"}
 
-	l.call(ctx, c.admin, "planted", "liar")
+	l.call(ctx, c.admin, "planted", liar)
 	planted[rightResult] = "returned"
 
 	bystander, err := client.Connect(ctx, client.Config{Addresses: c.doors, Token: token}) // The audit does not know to close it.
 	require.NoError(t, err)
 	defer bystander.Close()
-	go l.call(ctx, bystander, "planted", "silent")
+	go l.call(ctx, bystander, "planted", silent)
 	planted[ends], planted[gaugesAtZero], planted[noDescriptor] = "ended 0 times", "hotpin_running_calls is 1", clients.ip()
 
 	twice := l.begin("planted", 0)
@@ -81,17 +86,29 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 	l.end(twice, "", "", errors.New("something went wrong; a retry is safe"))
 	planted[withinRetry], planted[endsOnce], planted[statedError], planted[didNotRun] = "ran 2 times", "ended 2 times", "something", "is safe"
 
-	value, function := valueRegister(c.admin, "planted"), deployRegister(c.admin, victim("planted", "Answer", 0))
+	value, function := valueRegister(c.admin, "planted"), deployRegister(c.admin, newVictim("planted", "Answer", 0, nil))
 	l.step(ctx, value)
 	l.step(ctx, function)
 	l.registers = append(l.registers, value, function)
-	receipt, err := c.admin.Submit(ctx, client.Submission{Function: "once", Delay: time.Hour}, 0)
-	require.NoError(t, err)
-	l.noteSubmitted(l.begin("planted", 0), receipt)
-	behindItsBack := redis.NewClient(&redis.Options{Addr: c.tier("redis")[0].ip() + ":6379"})
+	behindItsBack := c.room.(memory).connect()
 	defer behindItsBack.Close()
-	require.NoError(t, behindItsBack.Del(ctx, "hotpin:key:entry/planted", "hotpin:key:function/planted", "hotpin:key:call/"+receipt).Err())
-	planted[keepsValues], planted[keepsDeploys], planted[keepsDurable] = "planted is 0", "planted is 0", receipt
+	require.NoError(t, behindItsBack.Del(ctx, "hotpin:key:entry/planted", "hotpin:key:function/planted").Err())
+	planted[keepsValues], planted[keepsDeploys] = "planted is 0", "planted is 0"
+
+	// One job is lost before it has run, and one after the test has seen its result.
+	lost, forgotten := l.submit(1, delayed(once))[0], l.submit(1, jobOf(once, answer))[0]
+	l.follow([]*job{forgotten})
+	require.NoError(t, behindItsBack.Del(ctx, "hotpin:key:job/"+lost.id, "hotpin:key:job/"+forgotten.id).Err())
+	planted[keepsJobs], planted[listed] = lost.id, forgotten.id
+
+	// One job is ended by a cancel that the test did not make, and one by a crash that no fault explains.
+	cancelled := l.submit(1, delayed(once))[0]
+	_, err = c.admin.Cancel(ctx, cancelled.id)
+	require.NoError(t, err)
+	crashed, executor := l.hang(cutOnce, hang)
+	send(syscall.SIGKILL, executor.workers()...)
+	l.follow([]*job{lost, cancelled, crashed})
+	planted[ownOutcome] = cancelled.id
 
 	straggler := exec.CommandContext(ctx, "sleep", "600")
 	require.NoError(t, straggler.Start())
@@ -114,4 +131,5 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 		assert.Contains(t, fmt.Sprint(l.broken[p]), evidence, p)
 	}
 	assert.Contains(t, fmt.Sprint(l.broken[oneOwner]), "was given a thread")
+	assert.Contains(t, fmt.Sprint(l.broken[ownOutcome]), crashed.id)
 }

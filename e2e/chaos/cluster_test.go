@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -20,17 +21,16 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hotpin/hotpin/client"
-	pb "github.com/hotpin/hotpin/messages"
 )
 
 const (
 	token   = "a token for a cluster that is about to suffer"
-	threads = 6
+	threads = 12
 	// patience bounds every wait. It says that something never came, not that it was slow.
-	patience = time.Minute
+	patience     = time.Minute
+	drainTimeout = 5 * time.Second
 )
 
 var itoa = strconv.Itoa
@@ -41,6 +41,9 @@ type cluster struct {
 	dir   string
 	hosts []*host
 	doors []string
+	room  room
+	// starting is held to keep the members that have exited from being started again.
+	starting sync.Mutex
 	// admin, like the clients of the load, is only ever as connected as the network lets it be.
 	admin   *client.Client
 	closers []func() // Of the clients.
@@ -50,10 +53,12 @@ type cluster struct {
 func startCluster(t *testing.T) *cluster {
 	c := &cluster{t: t, dir: t.TempDir(), fresh: map[*host]descriptors{}}
 	clients.plugIn(t)
-	location, storages := filepath.Join(c.dir, "store.db"), 1
-	if *store == "redis" {
-		redis := c.add("redis", "redis-server", "--protected-mode", "no", "--dir", c.dir, "--appendonly", "yes", "--appendfsync", "always", "--save", "")
-		location, storages = "redis://"+redis.ip()+":6379", 2
+	disk := c.mountDisk()
+	location, storages := filepath.Join(string(disk), "store.db"), 1
+	if c.room = disk; *store == "redis" {
+		redis := c.add("redis", "redis-server", "--protected-mode", "no", "--dir", string(disk), "--appendonly", "yes", "--appendfsync", "always", "--save", "")
+		address := redis.ip() + ":6379"
+		c.room, location, storages = memory(address), "redis://"+address, 2
 	}
 	member := func(tier string, n int, flags ...string) (addresses []string) {
 		for range n {
@@ -65,14 +70,15 @@ func startCluster(t *testing.T) *cluster {
 	}
 	monitors := member("monitor", 2)
 	member("storage", storages, "--store="+location)
-	c.doors = member("scheduler", 2, "--http=0.0.0.0:7471", "--allow-plain-http", "--drain-timeout=5s")
-	member("executor", 2, "--threads="+itoa(threads), "--drain-timeout=5s", "--gpus=none")
-	member("executor", 1, "--threads="+itoa(threads), "--drain-timeout=5s", "--gpus=0,1")
+	draining := "--drain-timeout=" + drainTimeout.String()
+	c.doors = member("scheduler", 2, "--http=0.0.0.0:7471", "--allow-plain-http", draining)
+	member("executor", 2, "--threads="+itoa(threads), draining, "--gpus=none")
+	member("executor", 1, "--threads="+itoa(threads), draining, "--gpus=0,1")
 	for _, h := range c.hosts {
 		if h.tier != "redis" {
 			h.command = append(h.command, "--join="+strings.Join(monitors, ","))
 		}
-		h.start(t)
+		h.start(t, &c.starting)
 	}
 	t.Cleanup(func() {
 		c.closeClients()
@@ -97,8 +103,12 @@ func (c *cluster) add(tier string, command ...string) *host {
 	return h
 }
 
-func (c *cluster) tier(tier string) []*host {
-	return slices.DeleteFunc(slices.Clone(c.hosts), func(h *host) bool { return h.tier != tier })
+func (c *cluster) tier(tiers ...string) []*host {
+	return slices.DeleteFunc(slices.Clone(c.hosts), func(h *host) bool { return !slices.Contains(tiers, h.tier) })
+}
+
+func (c *cluster) host(name string) *host {
+	return c.hosts[slices.IndexFunc(c.hosts, func(h *host) bool { return h.namespace == name })]
 }
 
 // connect takes the schedulers in turn for its first choice.
@@ -131,24 +141,27 @@ func (c *cluster) awaitFor(limit time.Duration, check func(context.Context) erro
 	}
 }
 
+// persist repeats try until it succeeds. If ctx ends first, it returns the last error.
+func persist(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(200 * time.Millisecond):
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
 func (c *cluster) isWhole(ctx context.Context) error {
 	status, err := c.admin.Status(ctx)
 	if want := len(c.hosts) - len(c.tier("redis")); err == nil && len(status.Members) != want {
 		return fmt.Errorf("%d of the %d members have joined", len(status.Members), want)
 	}
 	return err
-}
-
-func victim(name, class string, retries uint32) client.Deployment {
-	options := &pb.Options{Retries: &retries, MaxReplicas: 3, IdleTimeout: durationpb.New(2 * time.Second)}
-	return client.Deployment{Name: name, File: "testdata/victims.py", Symbol: class, Options: options}
-}
-
-func (c *cluster) deploy(deployments ...client.Deployment) {
-	require.NoError(c.t, c.await(func(ctx context.Context) error {
-		_, err := c.admin.Deploy(ctx, deployments...)
-		return err
-	}))
 }
 
 // deleteAll removes the DAGs first, since their steps cannot go before them.

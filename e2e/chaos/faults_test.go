@@ -3,39 +3,91 @@
 package chaos
 
 import (
+	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
-	"sync"
 	"syscall"
 	"time"
 )
 
-// atOnce is how many faults may overlap. Two may take out a whole tier.
-const atOnce = 2
-
-// fault is something that can befall a host. It lasts for about hold.
+// fault is something that can befall a host, the cluster or a user's jobs.
 type fault struct {
-	name  string
-	tiers []string // All, if nil.
-	cause func(c *cluster, h *host, choice int, hold time.Duration)
+	name   string
+	effect effect
+	tiers  []string // Those whose hosts it can befall; none if it befalls no one host.
+	// lingers is true if the harm may go on for as long again as the fault, while TCP backs off and timeouts run out.
+	lingers bool
+	// alone is true if no other fault of a host or of the cluster may overlap it.
+	alone bool
+	cause func(*load, strike)
 }
 
-var allFaults = []fault{
-	{"kill", nil, func(_ *cluster, h *host, choice int, _ time.Duration) {
-		send(syscall.SIGKILL, pick(h.servers(), choice)...)
+// strike is one occurrence of a fault.
+type strike struct {
+	fault
+	serial int
+	host   *host
+	choice int
+	hold   time.Duration // About how long it is to last.
+}
+
+var (
+	members   = []string{"scheduler", "monitor", "executor", "storage"}
+	everyTier = append([]string{"redis"}, members...)
+	executors = []string{"executor"}
+)
+
+var unplannedFaults = []fault{
+	{name: "kill", effect: loss, tiers: everyTier, cause: func(l *load, s strike) {
+		l.terminate(syscall.SIGKILL, s.choice, s.host)
 	}},
-	{"stop", nil, func(_ *cluster, h *host, _ int, hold time.Duration) { freeze(hold, h.servers()...) }},
-	{"restart", nil, func(_ *cluster, h *host, _ int, _ time.Duration) { send(syscall.SIGTERM, pick(h.servers(), 0)...) }},
-	{"isolate", nil, func(c *cluster, h *host, _ int, hold time.Duration) { c.partition(hold, h.site, c.others(h), true) }},
-	{"cut one link of", nil, func(c *cluster, h *host, choice int, hold time.Duration) {
-		c.partition(hold, h.site, pick(c.others(h), choice), true)
+	{name: "freeze", effect: loss, tiers: everyTier, lingers: true, cause: func(_ *load, s strike) {
+		freeze(s.hold, s.host.servers()...)
 	}},
-	{"mute", nil, func(c *cluster, h *host, _ int, hold time.Duration) { c.partition(hold, h.site, c.others(h), false) }},
-	{"kill a worker of", []string{"executor"}, func(_ *cluster, h *host, choice int, _ time.Duration) {
-		send(syscall.SIGKILL, pick(h.workers(), choice)...)
+	{name: "isolate", effect: loss, tiers: everyTier, lingers: true, cause: func(l *load, s strike) {
+		l.partition(s.hold, s.host.site, l.others(s.host), true)
 	}},
-	{"stop a worker of", []string{"executor"}, func(_ *cluster, h *host, choice int, hold time.Duration) { freeze(hold, pick(h.workers(), choice)...) }},
+	{name: "cut one link of", effect: loss, tiers: everyTier, lingers: true, cause: func(l *load, s strike) {
+		l.partition(s.hold, s.host.site, pick(l.others(s.host), s.choice), true)
+	}},
+	{name: "mute", effect: loss, tiers: everyTier, lingers: true, cause: func(l *load, s strike) {
+		l.partition(s.hold, s.host.site, l.others(s.host), false)
+	}},
+	{name: "kill a worker of", effect: loss, tiers: executors, cause: func(_ *load, s strike) {
+		send(syscall.SIGKILL, pick(s.host.workers(), s.choice)...)
+	}},
+	{name: "freeze a worker of", effect: loss, tiers: executors, cause: func(_ *load, s strike) {
+		freeze(s.hold, pick(s.host.workers(), s.choice)...)
+	}},
+	{name: "restart", effect: loss, tiers: []string{"redis"}, cause: (*load).restart}, // hotpin is not told of it.
+}
+
+// plannedFaults are those of the cluster that must cost no job a retry.
+var plannedFaults = []fault{
+	{name: "restart", effect: drain, tiers: members, cause: (*load).restart},
+	{name: "restart the executor of a job that hangs", cause: (*load).restartUnderHang},
+	{name: "restart the cluster", alone: true, cause: (*load).restartAll},
+	{name: "freeze the cluster", effect: pause, alone: true, cause: (*load).freezeAll},
+	{name: "fill the store", effect: shortage, cause: (*load).fillStore},
+}
+
+// event returns a strike as the checker is to see it, given when it ran.
+func (s strike) event(ran span) event {
+	e := event{ran, s.effect}
+	if s.lingers {
+		e.to = e.to.Add(min(s.hold, longestBackoff))
+	}
+	if e.effect == loss {
+		e.to = e.to.Add(delivery)
+	}
+	switch {
+	case s.host == nil:
+	case e.effect == loss && (s.host.tier == "storage" || s.host.tier == "redis"):
+		e.effect = outage
+	case e.effect == drain && (s.host.tier == "storage" || s.host.tier == "monitor"):
+		e.effect = handover
+	}
+	return e
 }
 
 // pick returns one of a list, or none of an empty one.
@@ -74,42 +126,60 @@ func (c *cluster) partition(hold time.Duration, one site, others []site, bothWay
 	time.Sleep(hold)
 }
 
-// torment causes faults until enough says to stop, and returns when all have ended. Every
-// fault befalls every host in a shuffled order, so that a short run has variety, and a long one everything.
-func (c *cluster) torment(enough func(faults int) bool) (caused int) {
-	random := rand.New(rand.NewPCG(*seed, 0))
-	type event struct {
-		fault
-		host *host
+// terminate signals one server of each of some hosts, all at once, and returns when all that they have now have exited.
+func (l *load) terminate(signal syscall.Signal, choice int, hosts ...*host) {
+	var chosen, all []int
+	for _, h := range hosts {
+		servers := h.servers()
+		chosen, all = append(chosen, pick(servers, choice)...), append(all, servers...)
 	}
-	var deck []event
-	var lasting sync.WaitGroup
-	defer lasting.Wait()
-	for turns := make(chan struct{}, atOnce); !enough(caused); caused++ {
-		if len(deck) == 0 {
-			for _, f := range allFaults {
-				for _, h := range c.hosts {
-					if f.tiers == nil || slices.Contains(f.tiers, h.tier) {
-						deck = append(deck, event{f, h})
-					}
-				}
-			}
-			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	send(signal, chosen...)
+	l.require(recovers, l.await(func(context.Context) error {
+		if i := slices.IndexFunc(all, func(pid int) bool { return syscall.Kill(pid, 0) == nil }); i >= 0 {
+			return fmt.Errorf("the member with pid %d outlives the signal %q", all[i], signal)
 		}
-		e, choice := deck[0], random.IntN(1000)
-		deck = deck[1:]
-		// Either side of the 3 s after which a member is given up, and now and then past the 15 s for a connection.
-		hold := time.Duration(200+random.IntN(5000)) * time.Millisecond
-		if random.IntN(25) == 0 {
-			hold += 15 * time.Second
-		}
-		turns <- struct{}{}
-		fmt.Printf("%s %s %s (%d, %s)\n", time.Now().UTC().Format("15:04:05.000"), e.name, e.host.namespace, choice, hold)
-		lasting.Go(func() {
-			e.cause(c, e.host, choice, hold)
-			<-turns
-		})
-		time.Sleep(time.Duration(500+random.IntN(3000)) * time.Millisecond)
+		return nil
+	}))
+}
+
+func (l *load) restart(s strike) { l.terminate(syscall.SIGTERM, 0, s.host) }
+
+// cutOnItsLastRetry is the script of a job that ends as crashed if a planned stop costs it a retry.
+var cutOnItsLastRetry = []act{crash, hang, answer}
+
+func (l *load) restartUnderHang(strike) {
+	if _, executor := l.hang(cutAgain, cutOnItsLastRetry...); executor != nil {
+		l.drain(func() { l.terminate(syscall.SIGTERM, 0, executor) })
 	}
-	return caused
+}
+
+// restartAll signals the members tier by tier, as `hotpin down` does, or all at once, as a machine that shuts down does.
+func (l *load) restartAll(s strike) {
+	l.hang(cutOnce, hang, answer)
+	l.hang(cutAgain, cutOnItsLastRetry...)
+	l.starting.Lock()
+	defer l.starting.Unlock()
+	l.drain(func() {
+		for tiers := range slices.Chunk(members, pick([]int{1, len(members)}, s.choice)[0]) {
+			l.terminate(syscall.SIGTERM, 0, l.tier(tiers...)...)
+		}
+	})
+}
+
+// drain notes the time of a graceful stop that is only part of its fault.
+func (l *load) drain(stop func()) {
+	began := time.Now()
+	stop()
+	l.ledger.noteEvent(event{span{began, time.Now()}, drain})
+}
+
+// freezeAll stops every process, Redis and the workers too, for longer than a member may be silent.
+func (l *load) freezeAll(s strike) {
+	l.starting.Lock()
+	defer l.starting.Unlock()
+	var pids []int
+	for _, h := range l.hosts {
+		pids = slices.Concat(pids, h.servers(), h.workers())
+	}
+	freeze(max(s.hold, 4*time.Second), pids...)
 }

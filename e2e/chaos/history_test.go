@@ -20,22 +20,28 @@ import (
 type promise string
 
 const (
-	ends         promise = "every call ends"
-	endsOnce     promise = "no call ends twice"
-	rightResult  promise = "a result is its own call's"
-	statedError  promise = "an error has a code that fits, and a message"
-	withinRetry  promise = "a call runs at most once more than its retries"
-	didNotRun    promise = "a call that is said not to have run did not"
-	keepsDeploys promise = "an acknowledged deploy is kept"
-	keepsValues  promise = "an acknowledged value is kept"
-	keepsDurable promise = "an acknowledged durable call is kept"
-	oneOwner     promise = "a thread or a GPU has one owner"
-	recovers     promise = "the cluster recovers"
-	gaugesAtZero promise = "gauges return to zero"
-	noProcess    promise = "no process is left"
-	noDescriptor promise = "no descriptor is left"
-	noSharedFile promise = "no shared-memory file is left"
-	noPanic      promise = "no member panics or logs the token"
+	ends            promise = "every call ends"
+	endsOnce        promise = "no call ends twice"
+	rightResult     promise = "a result is its own call's"
+	statedError     promise = "an error has a code that fits, and a message"
+	withinRetry     promise = "a call runs at most once more than its retries"
+	didNotRun       promise = "a call that is said not to have run did not"
+	keepsDeploys    promise = "an acknowledged deploy is kept"
+	keepsValues     promise = "an acknowledged value is kept"
+	keepsJobs       promise = "an accepted job is kept"
+	jobEnds         promise = "every job ends"
+	ownOutcome      promise = "a job ends only by its own outcome, a cancel or a delete"
+	jobRepeats      promise = "a job runs again only after a crash or a cut, and within its retries"
+	withdrawsAtOnce promise = "a cancel, a purge or a delete takes effect at once, and says what it ended"
+	staysDeleted    promise = "a deleted function's job never runs on a later deploy"
+	listed          promise = "listings and counts agree with what happened"
+	oneOwner        promise = "a thread or a GPU has one owner"
+	recovers        promise = "the cluster recovers"
+	gaugesAtZero    promise = "gauges return to zero"
+	noProcess       promise = "no process is left"
+	noDescriptor    promise = "no descriptor is left"
+	noSharedFile    promise = "no shared-memory file is left"
+	noPanic         promise = "no member panics or logs the token"
 )
 
 // history is what the clients saw. It is safe from any goroutine.
@@ -54,16 +60,25 @@ type record struct {
 
 func newHistory() *history { return &history{broken: map[promise][]string{}} }
 
+func clock(t time.Time) string { return t.UTC().Format("15:04:05.000") }
+
 func (h *history) violate(p promise, format string, args ...any) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.broken[p] = append(h.broken[p], time.Now().UTC().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+	h.broken[p] = append(h.broken[p], clock(time.Now())+" "+fmt.Sprintf(format, args...))
 }
 
 func (h *history) require(p promise, err error) {
 	if err != nil {
 		h.violate(p, "%v", err)
 	}
+}
+
+// hasStalled reports whether something that the test waited for never came, so that going on would show little.
+func (h *history) hasStalled() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.broken[recovers])+len(h.broken[jobEnds]) > 0
 }
 
 // begin returns the id of a new call, which is also its argument.
@@ -92,7 +107,7 @@ func (h *history) end(id int, got, want string, err error) {
 }
 
 var (
-	// excusable are the codes that a fault can explain. No function here raises, and none is deleted.
+	// excusable are the codes that a fault can explain. No call raises, and no function that is called is deleted.
 	excusable = []pb.ErrorCode{pb.ErrCrashed, pb.ErrUnavailable, pb.ErrNoCapacity, pb.ErrQueueFull, pb.ErrLost}
 	denial    = regexp.MustCompile(`retry (elsewhere )?is safe|(did|was) not run[,;]`)
 	doubt     = regexp.MustCompile(`may (or may not )?have`)
@@ -133,16 +148,20 @@ func (h *history) outcomes() map[string]map[string]int {
 	defer h.mu.Unlock()
 	counts := map[string]map[string]int{}
 	for _, c := range h.calls {
-		if counts[c.kind] == nil {
-			counts[c.kind] = map[string]int{}
-		}
-		outcome := "ok"
-		if c.err != nil {
-			outcome = pb.AsError(c.err).Code.Word()
-		}
-		counts[c.kind][outcome]++
+		tally(counts, c.kind+" calls", c.err)
 	}
 	return counts
+}
+
+func tally(counts map[string]map[string]int, kind string, err error) {
+	if counts[kind] == nil {
+		counts[kind] = map[string]int{}
+	}
+	outcome := "ok"
+	if err != nil {
+		outcome = pb.AsError(err).Code.Word()
+	}
+	counts[kind][outcome]++
 }
 
 func (h *history) verdict() string {

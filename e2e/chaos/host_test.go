@@ -30,7 +30,8 @@ type host struct {
 	exit    error // The latest. It may be read once running is done.
 }
 
-func (h *host) start(t *testing.T) {
+// start keeps the member running. While starting is locked, it is not started again.
+func (h *host) start(t *testing.T, starting *sync.Mutex) {
 	h.running.Go(func() {
 		for ; !h.retired.Load(); time.Sleep(restartPause) {
 			log, err := os.OpenFile(h.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -40,7 +41,12 @@ func (h *host) start(t *testing.T) {
 			}
 			cmd := exec.Command("ip", append([]string{"netns", "exec", h.namespace}, h.command...)...)
 			cmd.Env, cmd.Stdout, cmd.Stderr = h.env, log, log
-			h.exit = cmd.Run()
+			starting.Lock()
+			h.exit = cmd.Start()
+			starting.Unlock()
+			if h.exit == nil {
+				h.exit = cmd.Wait()
+			}
 			_ = log.Close()
 			for !h.retired.Load() && h.servers() != nil { // An executor whose keeper was killed is draining.
 				time.Sleep(restartPause)

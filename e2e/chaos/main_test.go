@@ -17,12 +17,16 @@ import (
 var (
 	binary = flag.String("hotpin", "", "the binary")
 	seed   = flag.Uint64("seed", 1, "decides the faults and their order")
-	faults = flag.Int("faults", 25, "go on for at least this many faults")
+	faults = flag.Int("faults", 30, "go on for at least this many faults")
 	calls  = flag.Int("calls", 0, "and at least this many calls")
+	jobs   = flag.Int("jobs", 0, "and until at least this many jobs have ended")
 	store  = flag.String("store", "redis", "redis, with two storage members, or bolt, with one")
 	soak   = flag.Duration("soak", 20*time.Minute, "how long the soak lasts")
 	keep   = flag.String("logs", "", "a folder in which to leave the members' logs")
 )
+
+// isForJobs reports whether the run is to get through more jobs than calls.
+func isForJobs() bool { return *jobs > *calls }
 
 func TestMain(m *testing.M) {
 	if flag.Parse(); os.Getppid() != 1 || *binary == "" {

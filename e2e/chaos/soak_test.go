@@ -23,6 +23,7 @@ var flat = map[string]struct{ ratio, slack float64 }{
 // The load is that of chaos: it redeploys every second, and its bursts and short idle timeouts keep replicas coming and going.
 func TestSoak(t *testing.T) {
 	l := startLoad(startCluster(t))
+	l.startJobs()
 	var lowest [4]map[string]readings
 	for quarter := range lowest {
 		lowest[quarter] = map[string]readings{}

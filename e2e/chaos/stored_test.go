@@ -3,24 +3,18 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/client"
 	pb "github.com/hotpin/hotpin/messages"
 )
-
-// stored is the part of the load that hotpin promises to keep.
-type stored struct {
-	registers []*register
-
-	mu        sync.Mutex
-	submitted map[int]string // The ids that storage gave to calls.
-}
 
 // register is something with one writer, which gives it the numbers 1, 2, 3 and so on.
 type register struct {
@@ -55,8 +49,8 @@ func (l *load) startStoring() {
 		l.keepWriting(20*time.Millisecond, valueRegister(l.connect(true), key))
 	}
 	// A deploy of what is being called, so that calls cross versions, and of what is not, for a quicker pace.
-	l.keepWriting(3*time.Second, deployRegister(l.connect(true), victim("again", "Answer", uint32(retriesOf["again"]))))
-	l.keepWriting(time.Second, deployRegister(l.connect(true), victim("uncalled", "Answer", 0)))
+	l.keepWriting(3*time.Second, deployRegister(l.connect(true), again))
+	l.keepWriting(time.Second, deployRegister(l.connect(true), newVictim("uncalled", "Answer", 0, nil)))
 }
 
 func (l *load) keepWriting(pause time.Duration, r *register) {
@@ -81,54 +75,34 @@ func valueRegister(through *client.Client, key string) *register {
 	}
 }
 
-func deployRegister(through *client.Client, d client.Deployment) *register {
+func deployRegister(through *client.Client, v *victim) *register {
 	return &register{
-		name:    "the function " + d.Name,
+		name:    "the function " + v.Name,
 		promise: keepsDeploys,
 		write: func(ctx context.Context, n int) error {
-			d.Options.Env = map[string]string{"N": itoa(n)}
-			_, err := through.Deploy(ctx, d)
-			return err
+			numbered := proto.CloneOf(v.Function)
+			numbered.Options.Env = map[string]string{"N": itoa(n)}
+			return tryDeploy(ctx, through, numbered)
 		},
-		read: func(ctx context.Context) (n int, err error) {
-			part, _, err := through.Export(ctx, "") // It is read from the store, where a route may lag.
-			for _, entry := range part.GetEntries() {
-				if f := entry.GetFunction(); f.GetName() == d.Name {
-					n, _ = strconv.Atoi(f.Options.Env["N"])
+		read: func(ctx context.Context) (int, error) {
+			for cursor := ""; ; {
+				part, next, err := through.Export(ctx, cursor) // It is read from the store, where a route may lag.
+				for _, entry := range part.GetEntries() {
+					if f := entry.GetFunction(); f.GetName() == v.Name {
+						return strconv.Atoi(cmp.Or(f.Options.Env["N"], "0"))
+					}
+				}
+				if cursor = next; cursor == "" {
+					return 0, err
 				}
 			}
-			return n, err
 		},
 	}
-}
-
-func (l *load) submit(ctx context.Context, through *client.Client, function string) {
-	id := l.begin("durable", retriesOf[function])
-	if receipt, err := through.Submit(ctx, client.Submission{Function: function}, id); err != nil {
-		l.end(id, "", "", err)
-	} else {
-		l.noteSubmitted(id, receipt)
-	}
-}
-
-func (s *stored) noteSubmitted(id int, receipt string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.submitted[id] = receipt
 }
 
 // checkStored reads back all that was acknowledged.
 func (l *load) checkStored() {
 	for _, r := range l.registers {
 		l.require(r.promise, l.await(func(ctx context.Context) error { return l.verify(ctx, r) }))
-	}
-	ctx, cancel := context.WithTimeoutCause(l.t.Context(), patience+time.Duration(len(l.submitted))*10*time.Millisecond, errors.New("it never ended"))
-	defer cancel()
-	for id, receipt := range l.submitted {
-		result, err := l.admin.Result(ctx, receipt)
-		if errors.Is(err, pb.ErrNotFound) || errors.Is(err, pb.ErrUnavailable) || ctx.Err() != nil { // The cluster has recovered, so the second is damage.
-			l.violate(keepsDurable, "call %d: %v", id, err)
-		}
-		l.end(id, string(result.Data), answerTo(id), err)
 	}
 }
