@@ -16,8 +16,8 @@ func (s span) overlaps(other span) bool { return !s.from.After(other.to) && !oth
 type effect int
 
 const (
-	// harmless excuses nothing. The user's faults have it, since a job's own runs show what its input did.
-	harmless effect = iota
+	// The zero value excuses nothing. The user's faults have it, since a job's own runs show what its input did.
+	_ effect = iota
 	// loss is an unplanned fault that may take a worker, an executor or a scheduler away. It may spend one retry.
 	loss
 	// outage is an unplanned fault of the store. It spends no retry, but a function's own requests may fail.

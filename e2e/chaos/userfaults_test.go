@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -75,7 +75,7 @@ func (l *load) failToLoad(s strike) {
 	l.require(recovers, l.deploy(dag))
 
 	breakage := filepath.Join(l.dir, v.Name+".broken")
-	assert.NoError(l.t, os.WriteFile(breakage, []byte(pick([]act{raise, crash}, s.choice)[0]), 0o600))
+	require.NoError(l.t, os.WriteFile(breakage, []byte(pick([]act{raise, crash}, s.choice)[0]), 0o600))
 	jobs := slices.Concat(l.submit(1, jobOf(v, crash, answer)), l.submit(8, jobOf(v, answer)), l.submit(2, jobOf(dag, answer)))
 	l.require(recovers, l.await(func(ctx context.Context) error {
 		if len(l.notes(v.Name+".failures")) > 3 { // After three, hotpin takes the function to have failed.
@@ -83,7 +83,7 @@ func (l *load) failToLoad(s strike) {
 		}
 		return l.haveEnded(ctx, jobs...)
 	}))
-	assert.NoError(l.t, os.Remove(breakage))
+	require.NoError(l.t, os.Remove(breakage))
 	l.follow(jobs)
 }
 
