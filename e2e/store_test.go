@@ -47,8 +47,13 @@ func (c *cluster) awaitStore(what string, is func(*pb.StoreSummary) bool) {
 func (c *cluster) checkFullStore(location string) {
 	t := c.t
 	c.up("--store=" + location)
-	c.hotpin("deploy", "--max-replicas=1", c.source("def large(): return 'x' * 400_000\n")+":large")
+	c.hotpin("deploy", "--max-replicas=1", c.source("def large(size=400_000): return 'x' * size\n")+":large")
 	c.deploy("echo")
+
+	neverFits := c.submit("--result-ttl=1s", "large", "20000000")
+	assert.Equal(t, "\"x\"\n", c.hotpin("result", c.submit("--result-ttl=2s", "large", "1")), "it holds up no other job")
+	c.await("the job to be named", func() bool { return strings.Contains(c.hotpin("status"), "the job "+neverFits+" of large has run") })
+	c.hotpin("cancel", neverFits)
 
 	// These results fit only once the first have expired.
 	for range 20 {

@@ -75,6 +75,8 @@ func (c *core) explainFunction(f *function, live map[*version][]*replica, demand
 		e.Limit = v.held
 	case told.Replicas > len(live[v]):
 		e.Limit = "it waits for a replica that is leaving to give up its place"
+	case more > told.Replicas && demand.GetStored() > 0: // One decision provides for only part of a long backlog, so its number would mislead.
+		e.Limit = fmt.Sprintf("max_replicas is %d, and its jobs could use more", snapshot.Max)
 	case more > told.Replicas:
 		e.Limit = fmt.Sprintf("max_replicas is %d, and it would take %d", snapshot.Max, more)
 	}

@@ -125,7 +125,7 @@ func Run(ctx context.Context, config Config) error {
 func (s *scheduler) report(report *pb.Report) {
 	report.Demand, report.Tallies = s.dispatcher.Demand(), s.dispatcher.Tallies()
 	report.Held = s.holds.functions()
-	report.Warnings = slices.Concat(report.Warnings, s.spanFault.warnings())
+	report.Warnings = slices.Concat(report.Warnings, s.spanFault.warnings(), s.durable.Warnings())
 }
 
 func (s *scheduler) handleControl(monitor *transport.Peer, m *pb.Message) {

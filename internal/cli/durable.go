@@ -41,12 +41,23 @@ put -- before any that starts with a dash.`,
 		}
 		s.Function = words[0]
 		id, err := c.Submit(ctx, s, args...)
-		if err == nil {
-			_, err = fmt.Println(id)
+		if err != nil {
+			return err
 		}
+		if s.Key != "" {
+			warnIfCancelled(ctx, c, id)
+		}
+		_, err = fmt.Println(id)
 		return err
 	})
 	return cmd
+}
+
+// warnIfCancelled is for a job that a key may have found, and not made. The job is stored whether or not this can read it.
+func warnIfCancelled(ctx context.Context, c *client.Client, id string) {
+	if job, _, _ := c.Jobs().Get(ctx, id); job.GetState() == pb.JobCancelled {
+		warn([]string{"that key stands for a job that was cancelled, so nothing will run; use `hotpin jobs retry " + id + "`, or another key"})
+	}
 }
 
 func newResult() *cobra.Command {

@@ -139,10 +139,7 @@ func (l *listing) printBatch(jobs []*pb.Job) error {
 	}
 	rows := [][]string{{"ID", "FUNCTION", "STATE", "ATTEMPTS", "AGE", "ERROR"}}
 	for _, job := range jobs {
-		age := ""
-		if job.Submitted != nil { // A job from a store of format 1 has none.
-			age = period.Brief(time.Since(job.Submitted.AsTime()))
-		}
+		age := period.Brief(time.Since(job.Submitted.AsTime()))
 		rows = append(rows, append(cells(job.Id, job.Function, job.State, job.Attempts, age), job.Error))
 	}
 	if len(jobs) > 0 {

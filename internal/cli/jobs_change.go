@@ -41,8 +41,8 @@ a cancelled one. Ids retry those jobs, which must have failed or been cancelled.
 			case err == nil && byName && retried.Skipped == 0:
 				say("0 jobs were retried, because %s has no failed job", words[0])
 			}
-			if retried.Skipped > 0 {
-				say("skipped %s whose arguments are no longer stored; submit those again", countOf(retried.Skipped, "failed job"))
+			if err == nil && retried.Skipped > 0 {
+				return fmt.Errorf("skipped %s whose arguments are no longer stored; submit those again", countOf(retried.Skipped, "failed job"))
 			}
 			return err
 		}),

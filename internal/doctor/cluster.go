@@ -93,8 +93,12 @@ func functions(all []*pb.FunctionSummary) (findings []Finding) {
 	for _, f := range all {
 		if f.State == "failed" {
 			lines := strings.Split(strings.TrimSpace(f.Error), "\n")
+			remedy := fmt.Sprintf("deploy it again, or `hotpin delete %s`", f.Name)
+			if f.OldestJobSeconds > 0 {
+				remedy = "its jobs wait, and run once the cause is mended or a fix is deployed"
+			}
 			findings = append(findings, found("function", "%s has failed: %s", f.Name, lines[len(lines)-1]).
-				is(Fail, true, "`hotpin status` has the whole error; deploy it again, or `hotpin delete %s`", f.Name))
+				is(Fail, true, "`hotpin status` has the whole error; %s", remedy))
 		} else if f.Unmet > 0 {
 			findings = append(findings, found("function", "%s needs %s: %s", f.Name, english.Plural(int(f.Unmet), "more replica", ""), f.Limit).
 				is(Warn, true, "make room for it; see `hotpin explain %s`", f.Name))

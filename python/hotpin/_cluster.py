@@ -8,6 +8,7 @@ import math
 import os
 import threading
 import time
+import warnings
 from typing import (
     TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, Union, overload,
 )
@@ -122,7 +123,13 @@ class Cluster:
             key=key or os.urandom(16).hex(),  # So that sending it to a second scheduler makes no second job.
         )
         values = self._session.check_size("the job", encode_job(function, args, keywords))
-        return str((self._session.ask(body, values, FunctionNotFound).response or {})["durable_call"]["id"])
+        job = (self._session.ask(body, values, FunctionNotFound).response or {})["durable_call"]
+        if job.get("cancelled"):  # The message has no id, so that a loop gives it once.
+            warnings.warn(
+                f"a key stands for a cancelled job of {function.name}, so nothing will run for it; "
+                "pass the id to retry_jobs(ids=...), or use another key", stacklevel=2,
+            )
+        return str(job["id"])
 
     def result(self, id: Union[str, Job], timeout: Optional[Duration] = None) -> Any:
         """Waits for a job, and returns its result or raises its error.
@@ -178,12 +185,14 @@ class Cluster:
         return self._jobs.count(name).get(name, JobCounts())
 
     def retry_jobs(
-        self, function: Union[str, Function[Any], None] = None, *, ids: Optional[Iterable[Union[str, Job]]] = None
+        self, function: Union[str, Function[Any], Job, None] = None, *, ids: Optional[Iterable[Union[str, Job]]] = None
     ) -> JobsChanged:
-        """Runs a function's failed jobs again, under the same ids and with all their retries.
+        """Runs a function's failed jobs again, under the same ids and with all their retries. Given a `Job`, it runs that.
 
         ids: chosen jobs instead, which must have failed or been cancelled. Each 256 are retried all or none.
         """
+        if isinstance(function, Job) and ids is None:
+            return self._jobs.retry([function.id])
         if isinstance(function, (str, Function)) and ids is None:
             return self._jobs.retry_failed(_name_of(function))
         if function is None and ids is not None:

@@ -194,3 +194,12 @@ def test_a_misuse_names_the_remedy(cluster, run):
 def test_a_function_can_enqueue_and_inspect_jobs(run):
     assert run(lambda: (here := hotpin.current()).result(here.enqueue("run", complex, imag=1), PATIENCE)) == 1j
     assert run(lambda: (here := hotpin.current()).job(here.enqueue("run", abs, -7, delay="1h")).args) == (abs, -7)
+
+
+def test_a_key_that_stands_for_a_cancelled_job_warns(cluster, run):
+    id = cluster.enqueue(run, abs, -1, key="withdrawn", delay="1h")
+    cluster.cancel(id)
+    with pytest.warns(UserWarning, match="stands for a cancelled job of run"):
+        assert cluster.enqueue(run, abs, -1, key="withdrawn") == id
+    assert cluster.retry_jobs(cluster.job(id)).changed == 1
+    assert cluster.result(id, PATIENCE) == 1

@@ -3,10 +3,13 @@ package durable
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/dustin/go-humanize"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -16,6 +19,9 @@ const (
 	failurePause = 100 * time.Millisecond
 	// fullPause is the wait before a response that the store had no room for is offered again.
 	fullPause = time.Second
+	// mostUnstored is how many of a function's results may wait for room before no more of its jobs
+	// are claimed. It is more than one, since a single result may be too large where the others fit.
+	mostUnstored = 4
 	// flushTimeout is how long a scheduler that stops tries to store its last outcomes.
 	flushTimeout = 10 * time.Second
 )
@@ -36,6 +42,8 @@ func (c *claim) Send(response *pb.Message) {
 	c.response = response
 	c.jobs.Wake()
 }
+
+func (c *claim) resultSize() int { return pb.PayloadSize(c.response.Values) }
 
 // Start claims and runs jobs. Stop is for when the dispatcher has drained, and stores what outcomes it can.
 func (j *Jobs) Start() (stop func()) {
@@ -97,6 +105,23 @@ func (j *Jobs) giveUpUnstored() int {
 	return len(j.claims)
 }
 
+// Warnings names the job with the largest result that the store has no room for, if there is one.
+func (j *Jobs) Warnings() []string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	var largest *claim
+	for _, c := range j.claims {
+		if !c.refusedAt.IsZero() && (largest == nil || cmp.Or(c.resultSize()-largest.resultSize(), cmp.Compare(c.Id, largest.Id)) > 0) {
+			largest = c
+		}
+	}
+	if largest == nil {
+		return nil
+	}
+	return []string{fmt.Sprintf("the job %s of %s has run, and its result of %s waits for room in the store; make room, or cancel that job",
+		largest.Id, largest.Function, humanize.IBytes(uint64(largest.resultSize())))}
+}
+
 // exchange gives storage the outcomes so far, starts the jobs that it gives back, and returns how soon to ask again.
 func (j *Jobs) exchange(ctx context.Context) (pause time.Duration, err error) {
 	request, sent := j.newRequest(), time.Now()
@@ -143,7 +168,7 @@ func (j *Jobs) newRequest() *pb.Message {
 	var ended []*pb.Attempt
 	var held []string
 	var responses []*pb.Message
-	size := 0
+	size, unstored := 0, map[string]int{}
 
 	j.mu.Lock()
 	if j.isDraining() {
@@ -151,7 +176,10 @@ func (j *Jobs) newRequest() *pb.Message {
 	}
 	for id, c := range j.claims {
 		refused := !c.refusedAt.IsZero()
-		if refused { // More of the function's results would only pile up here.
+		if refused {
+			unstored[c.Function]++
+		}
+		if unstored[c.Function] >= mostUnstored {
 			delete(room, c.Function)
 		}
 		switch {
@@ -161,7 +189,7 @@ func (j *Jobs) newRequest() *pb.Message {
 			held = append(held, id)
 			j.Wake()
 		default:
-			ended, responses, size = append(ended, c.Attempt), append(responses, c.response), size+pb.PayloadSize(c.response.Values)
+			ended, responses, size = append(ended, c.Attempt), append(responses, c.response), size+c.resultSize()
 			j.backlogs.touch(c.Function) // The job may wait again.
 		}
 	}

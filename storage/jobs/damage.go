@@ -204,5 +204,5 @@ func (s *Store) Damaged(ctx context.Context) (descriptions []string, err error) 
 }
 
 func describeDamage(id string) string {
-	return fmt.Sprintf("the job %s is damaged; see `hotpin jobs show %[1]s`, then retry or cancel it", id)
+	return fmt.Sprintf("the job %s is damaged; see `hotpin jobs show %[1]s`, then cancel it, or retry it if it still has its arguments", id)
 }
