@@ -5,16 +5,12 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/records"
 )
-
-// lookAhead is how many keys beyond those that it needs a claim reads, so that it can pass over damaged jobs and short queues.
-const lookAhead = 16
 
 // Claim records a scheduler's outcomes, and returns the jobs that it is to run, with their payloads.
 func (s *Store) Claim(ctx context.Context, claim *pb.Claim, responses []*pb.Value) (*pb.Claimed, []*pb.Value, error) {
@@ -29,7 +25,11 @@ func (s *Store) Claim(ctx context.Context, claim *pb.Claim, responses []*pb.Valu
 		t.MarkUrgent()
 		g = &grant{txn: t, scheduler: claim.Scheduler, answer: &pb.Claimed{Unstored: unstored, Backlog: map[string]uint32{}, AgeMicros: map[string]int64{}}}
 		g.reconcile(claim.Held, unstored)
-		g.takeFrom(t.liveHeads(claim), maps.Clone(claim.Room))
+		room := map[string]uint32{}
+		for function, slots := range claim.Room {
+			room[function] = min(slots, records.PageSize)
+		}
+		g.takeFrom(t.fronts(room, claim.Survey), room)
 		g.handOver()
 		g.answer.NextDue = t.nextDue()
 		return nil
@@ -70,74 +70,46 @@ func (g *grant) reconcile(held, unstored []string) {
 	}
 }
 
-// liveHeads returns the first key of each queue that a claim asks about, if that job is due and the queue has not been purged.
-func (t txn) liveHeads(claim *pb.Claim) (heads []string) {
-	if claim.Survey {
-		heads = t.heads(waitingKeys)
-	} else {
-		for function := range claim.Room {
-			heads = append(heads, t.heads(scope(waitingKeys, function))...)
+// takeFrom chooses the jobs that there is room for from the fronts of some queues, and reports what is left in each.
+func (g *grant) takeFrom(fronts []front, room map[string]uint32) {
+	var counters, wanted []string
+	for _, f := range fronts {
+		counters = append(counters, f.counter(countReady))
+		if room[f.function] > 0 {
+			wanted = append(wanted, f.purgeKey(), g.txn.host.FunctionKey(f.function))
+		}
+		for _, key := range f.keys[:min(len(f.keys), int(room[f.function]))] {
+			wanted = append(wanted, jobKeys+idIn(key))
 		}
 	}
-	purged := t.purgedQueues("")
-	return slices.DeleteFunc(heads, func(key string) bool { return purged[parseQueue(key)] || dueIn(key).After(t.Now()) })
-}
-
-// heads returns the first key of each queue under a prefix. It skips the rest of a long queue.
-func (t txn) heads(prefix string) (heads []string) {
-	for from := prefix; ; {
-		keys := t.Between(from, records.PastAll(prefix), lookAhead)
-		for _, key := range keys {
-			if key >= from {
-				heads, from = append(heads, key), records.PastAll(parseQueue(key).prefix())
-			}
-		}
-		if len(keys) < lookAhead {
-			return heads
-		}
-	}
-}
-
-func dueIn(waitingKey string) time.Time { return records.ParseStamp(part(waitingKey, 3)) }
-
-// takeFrom chooses the jobs that there is room for from the queues with these heads, and reports what is left in each.
-func (g *grant) takeFrom(heads []string, room map[string]uint32) {
-	counters := make([]string, len(heads))
-	for i, head := range heads {
-		counters[i] = parseQueue(head).counter(countReady)
-	}
+	g.txn.Fetch(wanted...) // One round trip, however many functions are busy.
 	for i, ready := range g.txn.Counts(counters...) {
-		q, left := parseQueue(heads[i]), heads[i:i+1]
-		if room[q.function] > 0 {
-			var taken int
-			taken, left = g.take(q, min(int(room[q.function]), records.PageSize))
-			room[q.function] -= uint32(taken)
-			ready -= int64(taken)
-		}
+		f := fronts[i]
+		taken, left := g.take(f, int(room[f.function]))
+		room[f.function] -= uint32(taken)
 		if len(left) > 0 { // The counter lags by a moment for jobs that were delayed.
-			g.answer.Backlog[q.function] += uint32(max(ready, int64(len(left))))
-			g.answer.AgeMicros[q.function] = max(g.answer.AgeMicros[q.function], g.txn.Now().Sub(dueIn(left[0])).Microseconds())
+			g.answer.Backlog[f.function] += uint32(max(ready-int64(taken), int64(len(left))))
+			g.answer.AgeMicros[f.function] = max(g.answer.AgeMicros[f.function], g.txn.Now().Sub(dueIn(left[0])).Microseconds())
 		}
 	}
 }
 
-// take chooses up to room of a queue's due jobs. It returns how many, and the keys of the next few.
-func (g *grant) take(q queue, room int) (taken int, left []string) {
-	t := g.txn
-	left = t.Between(q.prefix(), records.PastAll(q.prefix()+records.Stamp(t.Now())), room+lookAhead)
-	retries, err := t.retriesOf(q.function)
-	if t.Has(q.purgeKey()) || err != nil {
+// take chooses up to room of the jobs at the front of a queue. It returns how many, and the keys of the rest.
+func (g *grant) take(f front, room int) (taken int, left []string) {
+	if room == 0 {
+		return 0, f.keys
+	}
+	retries, err := g.txn.retriesOf(f.function)
+	if err != nil || g.txn.Has(f.purgeKey()) {
 		return 0, nil
 	}
-	for len(left) > 0 && taken < room {
-		next := min(len(left), room-taken)
-		for _, job := range t.records(left[:next]) {
+	for left = f.keys; len(left) > 0 && taken < room; left = left[1:] {
+		for _, job := range g.txn.records(left[:1]) { // There is none if it is damaged, or has just been claimed.
 			if job.Retries = retries; !g.choose(job) {
-				return taken, left[slices.IndexFunc(left, func(key string) bool { return idIn(key) == job.Id }):]
+				return taken, left
 			}
 			taken++
 		}
-		left = left[next:]
 	}
 	return taken, left
 }

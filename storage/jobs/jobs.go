@@ -34,6 +34,8 @@ import (
 
 // Host is what jobs need of the rest of the store. A transaction depends on what these read.
 type Host struct {
+	// FunctionKey is the key that Function reads, so that it can be fetched along with others.
+	FunctionKey func(name string) string
 	// Function returns a deployed function, or an error that says why there is none.
 	Function func(t *records.Txn, name string) (*pb.Function, error)
 	// IsOvertaken reports whether a repeat of a request has taken effect, so that this sending must change nothing.

@@ -60,15 +60,20 @@ func (s *Store) settle(ctx context.Context, claim *pb.Claim, responses []*pb.Val
 	if len(responses) != len(claim.Ended) {
 		return nil, pb.Errorf(pb.ErrInvalid, "%d jobs have ended, with %d responses", len(claim.Ended), len(responses))
 	}
-	outcomes := make([]outcome, len(responses))
+	var outcomes []outcome
 	for i, attempt := range claim.Ended {
-		outcomes[i] = outcome{attempt, &pb.Message{}}
-		if err := pb.Unpack(responses[i:i+1], outcomes[i].response); err != nil {
-			outcomes[i].response = pb.Respond(0, err)
+		response := &pb.Message{}
+		if err := pb.Unpack(responses[i:i+1], response); err != nil {
+			response = pb.Respond(0, err)
+		}
+		if s.db.CouldHold(ctx, response.SizeVT()) {
+			outcomes = append(outcomes, outcome{attempt, response})
+		} else {
+			unstored = append(unstored, attempt.Id)
 		}
 	}
 	if err := s.record(ctx, claim.Scheduler, outcomes); !errors.Is(err, engine.ErrFull) {
-		return nil, err
+		return unstored, err
 	}
 	if outcomes, err = s.recordWhatTakesNoRoom(ctx, claim.Scheduler, outcomes); err != nil {
 		return nil, err
@@ -82,7 +87,7 @@ func (s *Store) settle(ctx context.Context, claim *pb.Claim, responses []*pb.Val
 			return nil, err
 		}
 	}
-	return idsOf(outcomes), nil
+	return append(unstored, idsOf(outcomes)...), nil
 }
 
 func idsOf(outcomes []outcome) (ids []string) {

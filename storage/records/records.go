@@ -66,6 +66,17 @@ func (db *DB) Clean(ctx context.Context, step func(t *Txn, limit int) int) (more
 	return more && err == nil, err
 }
 
+// CouldHold reports whether a value of some size would fit if the database held nothing else.
+// It is worth asking of a large value, since Redis refuses other changes while it receives one that is over its limit.
+func (db *DB) CouldHold(ctx context.Context, size int) bool {
+	const small = 1 << 20
+	if size < small {
+		return true
+	}
+	space, err := db.engine.Space(ctx)
+	return err != nil || space.Free < 0 || int64(size) <= space.Used+space.Free
+}
+
 // Explain adds the remedy to a failure of the engine.
 func (db *DB) Explain(err error) error {
 	remedy := "try again once it is back"

@@ -60,7 +60,7 @@ func (s *Store) exportPage(ctx context.Context, prefix, cursor string, backUp fu
 }
 
 func (t txn) backUpFunction(name string) (entry *pb.BackupEntry, damage string) {
-	key := functionKeys + name
+	key := functionKey(name)
 	f := records.Load[pb.Function](t.Txn, key)
 	if t.Damaged(key) {
 		return nil, describeDamage(key)
@@ -126,7 +126,7 @@ func (t txn) importFunction(f *pb.Function, archives ...[]byte) error {
 	if f.Validate() != nil || (f.Dag == nil && bundle.Digest(archives[0]) != f.Bundle) {
 		return pb.Errorf(pb.ErrInvalid, "the function %q in the backup is damaged; use another backup", f.Name)
 	}
-	switch stored := records.Load[pb.Function](t.Txn, functionKeys+f.Name); {
+	switch stored := records.Load[pb.Function](t.Txn, functionKey(f.Name)); {
 	case stored == nil:
 		for _, archive := range archives {
 			if len(archive) > 0 {

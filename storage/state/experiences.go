@@ -14,7 +14,7 @@ func (s *Store) PutExperiences(ctx context.Context, epoch uint64, put *pb.PutExp
 		t.Fetch(catalogKey) // It stands for every function: Redis takes quadratic time to watch many keys.
 		var keys []string
 		for name := range put.Experiences {
-			keys = append(keys, functionKeys+name)
+			keys = append(keys, functionKey(name))
 		}
 		for i, function := range t.Peek(keys...) {
 			if name := records.LastPart(keys[i]); function != nil {

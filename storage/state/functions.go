@@ -41,7 +41,7 @@ func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, sending *pb.Se
 		}
 		t.MarkUrgent()
 		t.changeCatalog()
-		t.Remove(functionKeys+del.Name, learnedKeys+del.Name)
+		t.Remove(functionKey(del.Name), learnedKeys+del.Name)
 		purged = s.Jobs.Purge(t.Txn, del.Name, true)
 		return nil
 	})
@@ -70,12 +70,14 @@ func (s *Store) PurgeJobs(ctx context.Context, sending *pb.Sending, function str
 	return s.Jobs.CountPurged(ctx, purged)
 }
 
+func functionKey(name string) string { return functionKeys + name }
+
 // deployed returns a function, or an error that says why there is none.
 func deployed(t *records.Txn, name string) (*pb.Function, error) {
-	if f := records.Load[pb.Function](t, functionKeys+name); f != nil {
+	if f := records.Load[pb.Function](t, functionKey(name)); f != nil {
 		return f, nil
-	} else if t.Damaged(functionKeys + name) {
-		return nil, errors.New(describeDamage(functionKeys + name))
+	} else if t.Damaged(functionKey(name)) {
+		return nil, errors.New(describeDamage(functionKey(name)))
 	}
 	var known []string
 	for key := range t.Under(functionKeys) {
@@ -89,8 +91,8 @@ func (t txn) mayChange(epoch uint64, overtaken bool, name string, from, to uint6
 	if err := t.fence(epoch); err != nil {
 		return err
 	}
-	switch stored := records.Load[pb.Function](t.Txn, functionKeys+name).GetDeployId(); {
-	case stored == to, t.Damaged(functionKeys + name):
+	switch stored := records.Load[pb.Function](t.Txn, functionKey(name)).GetDeployId(); {
+	case stored == to, t.Damaged(functionKey(name)):
 	case overtaken:
 		return pb.Errorf(pb.ErrConflict, "another sending of this request has already changed %s; `hotpin events` shows how", name)
 	case stored != from:
@@ -100,7 +102,7 @@ func (t txn) mayChange(epoch uint64, overtaken bool, name string, from, to uint6
 }
 
 func (t txn) putFunction(f *pb.Function) {
-	t.Put(functionKeys+f.Name, f)
+	t.Put(functionKey(f.Name), f)
 	t.changeCatalog()
 }
 
