@@ -84,8 +84,10 @@ bench-peers: build ## Compare with Dask, Celery and others, rewrite the docs' ta
 	HOTPIN_BINARY=bin/hotpin PYTHONPATH=python:bench:examples/digits OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 		/usr/bin/python3 -m peers.compare $(PEERS)
 
-bench-jobs: ## Run jobs beside poison inputs and beside plain calls, and fail if a healthy one fails or they miss their share.
+bench-jobs: ## Run jobs beside poison inputs and plain calls, time requests with a million stored, and fail on a missed target.
+	@scripts/install-packages test
 	go test -run '^$$' -bench 'Poison|ShareOfJobs' -benchtime 1x ./e2e
+	go test -timeout 0 -run '^$$' -bench ManyJobs -benchtime 1x ./storage/state
 
 bench-recovery: ## Time failovers, and fail on a missed target.
 	go test -run '^$$' -bench Recovery -benchtime 5x ./e2e

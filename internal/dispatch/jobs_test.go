@@ -360,3 +360,16 @@ func TestADagJobWhoseFirstStepCouldNotGetItsArgumentsHasNotStarted(t *testing.T)
 		assert.Empty(t, failure.Step)
 	})
 }
+
+func TestAnotherCallsCrashNeverSpendsTheLastAttemptOfAJobsStep(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.job(&pb.Call{Function: "dag"})
+		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
+		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed, Shared: true})
+		last := r.next()
+		assert.True(t, last.GetCall().Alone)
+		r.end(last, &pb.Error{Code: pb.ErrCrashed})
+		require.ErrorIs(t, r.take(&r.caller)[0].Err(), pb.ErrCrashed)
+	})
+}
