@@ -347,7 +347,9 @@ type DurableCall struct {
 	// How many times it has been claimed. An outcome counts only for the latest claim.
 	Claims uint32 `protobuf:"varint,26,opt,name=claims,proto3" json:"claims,omitempty"`
 	// The size of its encoded response; zero if error is all of it.
-	ResponseSize  uint64 `protobuf:"varint,27,opt,name=response_size,json=responseSize,proto3" json:"response_size,omitempty"`
+	ResponseSize uint64 `protobuf:"varint,27,opt,name=response_size,json=responseSize,proto3" json:"response_size,omitempty"`
+	// For a DAG: how many retries each step has spent on crashes of its own.
+	StepRetries   map[string]uint32 `protobuf:"bytes,28,rep,name=step_retries,json=stepRetries,proto3" json:"step_retries,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -571,6 +573,13 @@ func (x *DurableCall) GetResponseSize() uint64 {
 	return 0
 }
 
+func (x *DurableCall) GetStepRetries() map[string]uint32 {
+	if x != nil {
+		return x.StepRetries
+	}
+	return nil
+}
+
 // Purge says that the waiting jobs of a queue are cancelled. Storage keeps it in
 // this encoding until it has rewritten each of their records.
 type Purge struct {
@@ -721,6 +730,7 @@ type Attempt struct {
 	Accept        Accept                 `protobuf:"varint,6,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
 	Alone         bool                   `protobuf:"varint,7,opt,name=alone,proto3" json:"alone,omitempty"`
 	Claims        uint32                 `protobuf:"varint,8,opt,name=claims,proto3" json:"claims,omitempty"`
+	StepRetries   map[string]uint32      `protobuf:"bytes,9,rep,name=step_retries,json=stepRetries,proto3" json:"step_retries,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -811,6 +821,84 @@ func (x *Attempt) GetClaims() uint32 {
 	return 0
 }
 
+func (x *Attempt) GetStepRetries() map[string]uint32 {
+	if x != nil {
+		return x.StepRetries
+	}
+	return nil
+}
+
+// SpendRetry notes that a step of a DAG's job is about to run again after a crash, so
+// that the retry still counts if the job goes to another scheduler. It is safe to repeat.
+type SpendRetry struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Scheduler *Member                `protobuf:"bytes,1,opt,name=scheduler,proto3" json:"scheduler,omitempty"`
+	Attempt   *Attempt               `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Step      string                 `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	// How many retries the step has spent on crashes of its own, with this one.
+	Spent         uint32 `protobuf:"varint,4,opt,name=spent,proto3" json:"spent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpendRetry) Reset() {
+	*x = SpendRetry{}
+	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpendRetry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpendRetry) ProtoMessage() {}
+
+func (x *SpendRetry) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpendRetry.ProtoReflect.Descriptor instead.
+func (*SpendRetry) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SpendRetry) GetScheduler() *Member {
+	if x != nil {
+		return x.Scheduler
+	}
+	return nil
+}
+
+func (x *SpendRetry) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *SpendRetry) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *SpendRetry) GetSpent() uint32 {
+	if x != nil {
+		return x.Spent
+	}
+	return 0
+}
+
 // Claimed answers a Claim.
 type Claimed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -832,7 +920,7 @@ type Claimed struct {
 
 func (x *Claimed) Reset() {
 	*x = Claimed{}
-	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +932,7 @@ func (x *Claimed) String() string {
 func (*Claimed) ProtoMessage() {}
 
 func (x *Claimed) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +945,7 @@ func (x *Claimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claimed.ProtoReflect.Descriptor instead.
 func (*Claimed) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{7}
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Claimed) GetCalls() []*Attempt {
@@ -923,7 +1011,7 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"!\n" +
 	"\x0fCancelSubmitted\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xb2\a\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xbe\b\n" +
 	"\vDurableCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12-\n" +
@@ -954,7 +1042,11 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\n" +
 	"retried_by\x18\x19 \x01(\x06R\tretriedBy\x12\x16\n" +
 	"\x06claims\x18\x1a \x01(\rR\x06claims\x12#\n" +
-	"\rresponse_size\x18\x1b \x01(\x04R\fresponseSize\"Q\n" +
+	"\rresponse_size\x18\x1b \x01(\x04R\fresponseSize\x12J\n" +
+	"\fstep_retries\x18\x1c \x03(\v2'.hotpin.v1.DurableCall.StepRetriesEntryR\vstepRetries\x1a>\n" +
+	"\x10StepRetriesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"Q\n" +
 	"\x05Purge\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\"\xf7\x01\n" +
@@ -966,7 +1058,7 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x06survey\x18\x05 \x01(\bR\x06survey\x1a7\n" +
 	"\tRoomEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xe4\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xec\x02\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -975,7 +1067,17 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\aexcused\x18\x05 \x01(\rR\aexcused\x12)\n" +
 	"\x06accept\x18\x06 \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x14\n" +
 	"\x05alone\x18\a \x01(\bR\x05alone\x12\x16\n" +
-	"\x06claims\x18\b \x01(\rR\x06claims\"\x96\x03\n" +
+	"\x06claims\x18\b \x01(\rR\x06claims\x12F\n" +
+	"\fstep_retries\x18\t \x03(\v2#.hotpin.v1.Attempt.StepRetriesEntryR\vstepRetries\x1a>\n" +
+	"\x10StepRetriesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\x95\x01\n" +
+	"\n" +
+	"SpendRetry\x12/\n" +
+	"\tscheduler\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\tscheduler\x12,\n" +
+	"\aattempt\x18\x02 \x01(\v2\x12.hotpin.v1.AttemptR\aattempt\x12\x12\n" +
+	"\x04step\x18\x03 \x01(\tR\x04step\x12\x14\n" +
+	"\x05spent\x18\x04 \x01(\rR\x05spent\"\x96\x03\n" +
 	"\aClaimed\x12(\n" +
 	"\x05calls\x18\x01 \x03(\v2\x12.hotpin.v1.AttemptR\x05calls\x12\x18\n" +
 	"\arevoked\x18\x02 \x03(\tR\arevoked\x129\n" +
@@ -1009,7 +1111,7 @@ func file_hotpin_v1_durable_proto_rawDescGZIP() []byte {
 }
 
 var file_hotpin_v1_durable_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_hotpin_v1_durable_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_hotpin_v1_durable_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_hotpin_v1_durable_proto_goTypes = []any{
 	(DurableState)(0),             // 0: hotpin.v1.DurableState
 	(*Submit)(nil),                // 1: hotpin.v1.Submit
@@ -1019,45 +1121,52 @@ var file_hotpin_v1_durable_proto_goTypes = []any{
 	(*Purge)(nil),                 // 5: hotpin.v1.Purge
 	(*Claim)(nil),                 // 6: hotpin.v1.Claim
 	(*Attempt)(nil),               // 7: hotpin.v1.Attempt
-	(*Claimed)(nil),               // 8: hotpin.v1.Claimed
-	nil,                           // 9: hotpin.v1.Claim.RoomEntry
-	nil,                           // 10: hotpin.v1.Claimed.BacklogEntry
-	nil,                           // 11: hotpin.v1.Claimed.AgeMicrosEntry
-	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
-	(Accept)(0),                   // 13: hotpin.v1.Accept
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(*Member)(nil),                // 15: hotpin.v1.Member
-	(*Error)(nil),                 // 16: hotpin.v1.Error
+	(*SpendRetry)(nil),            // 8: hotpin.v1.SpendRetry
+	(*Claimed)(nil),               // 9: hotpin.v1.Claimed
+	nil,                           // 10: hotpin.v1.DurableCall.StepRetriesEntry
+	nil,                           // 11: hotpin.v1.Claim.RoomEntry
+	nil,                           // 12: hotpin.v1.Attempt.StepRetriesEntry
+	nil,                           // 13: hotpin.v1.Claimed.BacklogEntry
+	nil,                           // 14: hotpin.v1.Claimed.AgeMicrosEntry
+	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(Accept)(0),                   // 16: hotpin.v1.Accept
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Member)(nil),                // 18: hotpin.v1.Member
+	(*Error)(nil),                 // 19: hotpin.v1.Error
 }
 var file_hotpin_v1_durable_proto_depIdxs = []int32{
-	12, // 0: hotpin.v1.Submit.delay:type_name -> google.protobuf.Duration
-	12, // 1: hotpin.v1.Submit.result_ttl:type_name -> google.protobuf.Duration
-	12, // 2: hotpin.v1.Submit.timeout:type_name -> google.protobuf.Duration
-	13, // 3: hotpin.v1.Submit.accept:type_name -> hotpin.v1.Accept
-	12, // 4: hotpin.v1.GetResult.wait:type_name -> google.protobuf.Duration
+	15, // 0: hotpin.v1.Submit.delay:type_name -> google.protobuf.Duration
+	15, // 1: hotpin.v1.Submit.result_ttl:type_name -> google.protobuf.Duration
+	15, // 2: hotpin.v1.Submit.timeout:type_name -> google.protobuf.Duration
+	16, // 3: hotpin.v1.Submit.accept:type_name -> hotpin.v1.Accept
+	15, // 4: hotpin.v1.GetResult.wait:type_name -> google.protobuf.Duration
 	0,  // 5: hotpin.v1.DurableCall.state:type_name -> hotpin.v1.DurableState
-	14, // 6: hotpin.v1.DurableCall.due:type_name -> google.protobuf.Timestamp
-	12, // 7: hotpin.v1.DurableCall.result_ttl:type_name -> google.protobuf.Duration
-	14, // 8: hotpin.v1.DurableCall.expires:type_name -> google.protobuf.Timestamp
-	15, // 9: hotpin.v1.DurableCall.claimant:type_name -> hotpin.v1.Member
-	14, // 10: hotpin.v1.DurableCall.submitted:type_name -> google.protobuf.Timestamp
-	14, // 11: hotpin.v1.DurableCall.changed:type_name -> google.protobuf.Timestamp
-	13, // 12: hotpin.v1.DurableCall.accept:type_name -> hotpin.v1.Accept
-	16, // 13: hotpin.v1.DurableCall.error:type_name -> hotpin.v1.Error
-	14, // 14: hotpin.v1.Purge.time:type_name -> google.protobuf.Timestamp
-	15, // 15: hotpin.v1.Claim.scheduler:type_name -> hotpin.v1.Member
-	7,  // 16: hotpin.v1.Claim.ended:type_name -> hotpin.v1.Attempt
-	9,  // 17: hotpin.v1.Claim.room:type_name -> hotpin.v1.Claim.RoomEntry
-	13, // 18: hotpin.v1.Attempt.accept:type_name -> hotpin.v1.Accept
-	7,  // 19: hotpin.v1.Claimed.calls:type_name -> hotpin.v1.Attempt
-	10, // 20: hotpin.v1.Claimed.backlog:type_name -> hotpin.v1.Claimed.BacklogEntry
-	12, // 21: hotpin.v1.Claimed.next_due:type_name -> google.protobuf.Duration
-	11, // 22: hotpin.v1.Claimed.age_micros:type_name -> hotpin.v1.Claimed.AgeMicrosEntry
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	17, // 6: hotpin.v1.DurableCall.due:type_name -> google.protobuf.Timestamp
+	15, // 7: hotpin.v1.DurableCall.result_ttl:type_name -> google.protobuf.Duration
+	17, // 8: hotpin.v1.DurableCall.expires:type_name -> google.protobuf.Timestamp
+	18, // 9: hotpin.v1.DurableCall.claimant:type_name -> hotpin.v1.Member
+	17, // 10: hotpin.v1.DurableCall.submitted:type_name -> google.protobuf.Timestamp
+	17, // 11: hotpin.v1.DurableCall.changed:type_name -> google.protobuf.Timestamp
+	16, // 12: hotpin.v1.DurableCall.accept:type_name -> hotpin.v1.Accept
+	19, // 13: hotpin.v1.DurableCall.error:type_name -> hotpin.v1.Error
+	10, // 14: hotpin.v1.DurableCall.step_retries:type_name -> hotpin.v1.DurableCall.StepRetriesEntry
+	17, // 15: hotpin.v1.Purge.time:type_name -> google.protobuf.Timestamp
+	18, // 16: hotpin.v1.Claim.scheduler:type_name -> hotpin.v1.Member
+	7,  // 17: hotpin.v1.Claim.ended:type_name -> hotpin.v1.Attempt
+	11, // 18: hotpin.v1.Claim.room:type_name -> hotpin.v1.Claim.RoomEntry
+	16, // 19: hotpin.v1.Attempt.accept:type_name -> hotpin.v1.Accept
+	12, // 20: hotpin.v1.Attempt.step_retries:type_name -> hotpin.v1.Attempt.StepRetriesEntry
+	18, // 21: hotpin.v1.SpendRetry.scheduler:type_name -> hotpin.v1.Member
+	7,  // 22: hotpin.v1.SpendRetry.attempt:type_name -> hotpin.v1.Attempt
+	7,  // 23: hotpin.v1.Claimed.calls:type_name -> hotpin.v1.Attempt
+	13, // 24: hotpin.v1.Claimed.backlog:type_name -> hotpin.v1.Claimed.BacklogEntry
+	15, // 25: hotpin.v1.Claimed.next_due:type_name -> google.protobuf.Duration
+	14, // 26: hotpin.v1.Claimed.age_micros:type_name -> hotpin.v1.Claimed.AgeMicrosEntry
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_durable_proto_init() }
@@ -1074,7 +1183,7 @@ func file_hotpin_v1_durable_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_durable_proto_rawDesc), len(file_hotpin_v1_durable_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -144,6 +144,7 @@ type Message struct {
 	//	*Message_PutExperiences
 	//	*Message_GetRegistry
 	//	*Message_PutRegistry
+	//	*Message_SpendRetry
 	Body          isMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -763,6 +764,15 @@ func (x *Message) GetPutRegistry() *Registry {
 	return nil
 }
 
+func (x *Message) GetSpendRetry() *SpendRetry {
+	if x != nil {
+		if x, ok := x.Body.(*Message_SpendRetry); ok {
+			return x.SpendRetry
+		}
+	}
+	return nil
+}
+
 type isMessage_Body interface {
 	isMessage_Body()
 }
@@ -1017,6 +1027,10 @@ type Message_PutRegistry struct {
 	PutRegistry *Registry `protobuf:"bytes,57,opt,name=put_registry,json=putRegistry,proto3,oneof"`
 }
 
+type Message_SpendRetry struct {
+	SpendRetry *SpendRetry `protobuf:"bytes,58,opt,name=spend_retry,json=spendRetry,proto3,oneof"`
+}
+
 func (*Message_Response) isMessage_Body() {}
 
 func (*Message_Call) isMessage_Body() {}
@@ -1138,6 +1152,8 @@ func (*Message_PutExperiences) isMessage_Body() {}
 func (*Message_GetRegistry) isMessage_Body() {}
 
 func (*Message_PutRegistry) isMessage_Body() {}
+
+func (*Message_SpendRetry) isMessage_Body() {}
 
 // Sending keeps a request from taking effect after its sender has gone on to
 // later ones, as it could from a member that was given up as lost and was only
@@ -1808,7 +1824,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xd3\x19\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x8d\x1a\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1886,7 +1902,9 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x05claim\x186 \x01(\v2\x10.hotpin.v1.ClaimH\x00R\x05claim\x12D\n" +
 	"\x0fput_experiences\x187 \x01(\v2\x19.hotpin.v1.PutExperiencesH\x00R\x0eputExperiences\x12;\n" +
 	"\fget_registry\x188 \x01(\v2\x16.hotpin.v1.GetRegistryH\x00R\vgetRegistry\x128\n" +
-	"\fput_registry\x189 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\vputRegistryB\x06\n" +
+	"\fput_registry\x189 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\vputRegistry\x128\n" +
+	"\vspend_retry\x18: \x01(\v2\x15.hotpin.v1.SpendRetryH\x00R\n" +
+	"spendRetryB\x06\n" +
 	"\x04body\";\n" +
 	"\aSending\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
@@ -2015,29 +2033,30 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*PutExperiences)(nil),    // 63: hotpin.v1.PutExperiences
 	(*GetRegistry)(nil),       // 64: hotpin.v1.GetRegistry
 	(*Registry)(nil),          // 65: hotpin.v1.Registry
-	(*Error)(nil),             // 66: hotpin.v1.Error
-	(*Function)(nil),          // 67: hotpin.v1.Function
-	(*FunctionList)(nil),      // 68: hotpin.v1.FunctionList
-	(*Status)(nil),            // 69: hotpin.v1.Status
-	(*EventList)(nil),         // 70: hotpin.v1.EventList
-	(*LogPage)(nil),           // 71: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 72: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 73: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 74: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 75: hotpin.v1.Claimed
-	(*Exported)(nil),          // 76: hotpin.v1.Exported
-	(*Deployed)(nil),          // 77: hotpin.v1.Deployed
-	(*Entry)(nil),             // 78: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 79: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 80: hotpin.v1.Explanation
-	(*Trace)(nil),             // 81: hotpin.v1.Trace
-	(*Nodes)(nil),             // 82: hotpin.v1.Nodes
-	(*Activity)(nil),          // 83: hotpin.v1.Activity
-	(*JobPage)(nil),           // 84: hotpin.v1.JobPage
-	(*Job)(nil),               // 85: hotpin.v1.Job
-	(*JobCounts)(nil),         // 86: hotpin.v1.JobCounts
-	(*JobsChanged)(nil),       // 87: hotpin.v1.JobsChanged
-	(*StoreChecked)(nil),      // 88: hotpin.v1.StoreChecked
+	(*SpendRetry)(nil),        // 66: hotpin.v1.SpendRetry
+	(*Error)(nil),             // 67: hotpin.v1.Error
+	(*Function)(nil),          // 68: hotpin.v1.Function
+	(*FunctionList)(nil),      // 69: hotpin.v1.FunctionList
+	(*Status)(nil),            // 70: hotpin.v1.Status
+	(*EventList)(nil),         // 71: hotpin.v1.EventList
+	(*LogPage)(nil),           // 72: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 73: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 74: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 75: hotpin.v1.DurableCall
+	(*Claimed)(nil),           // 76: hotpin.v1.Claimed
+	(*Exported)(nil),          // 77: hotpin.v1.Exported
+	(*Deployed)(nil),          // 78: hotpin.v1.Deployed
+	(*Entry)(nil),             // 79: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 80: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 81: hotpin.v1.Explanation
+	(*Trace)(nil),             // 82: hotpin.v1.Trace
+	(*Nodes)(nil),             // 83: hotpin.v1.Nodes
+	(*Activity)(nil),          // 84: hotpin.v1.Activity
+	(*JobPage)(nil),           // 85: hotpin.v1.JobPage
+	(*Job)(nil),               // 86: hotpin.v1.Job
+	(*JobCounts)(nil),         // 87: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 88: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 89: hotpin.v1.StoreChecked
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -2104,36 +2123,37 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	63, // 61: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
 	64, // 62: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
 	65, // 63: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	66, // 64: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	6,  // 65: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	67, // 66: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	68, // 67: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	69, // 68: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	70, // 69: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	71, // 70: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	72, // 71: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	73, // 72: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	74, // 73: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	75, // 74: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
-	76, // 75: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	77, // 76: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	78, // 77: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	79, // 78: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	80, // 79: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	81, // 80: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	82, // 81: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	65, // 82: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	83, // 83: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	84, // 84: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	85, // 85: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	86, // 86: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	87, // 87: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	88, // 88: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	89, // [89:89] is the sub-list for method output_type
-	89, // [89:89] is the sub-list for method input_type
-	89, // [89:89] is the sub-list for extension type_name
-	89, // [89:89] is the sub-list for extension extendee
-	0,  // [0:89] is the sub-list for field type_name
+	66, // 64: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
+	67, // 65: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,  // 66: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	68, // 67: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	69, // 68: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	70, // 69: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	71, // 70: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	72, // 71: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	73, // 72: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	74, // 73: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	75, // 74: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	76, // 75: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	77, // 76: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	78, // 77: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	79, // 78: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	80, // 79: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	81, // 80: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	82, // 81: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	83, // 82: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	65, // 83: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	84, // 84: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	85, // 85: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	86, // 86: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	87, // 87: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	88, // 88: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	89, // 89: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	90, // [90:90] is the sub-list for method output_type
+	90, // [90:90] is the sub-list for method input_type
+	90, // [90:90] is the sub-list for extension type_name
+	90, // [90:90] is the sub-list for extension extendee
+	0,  // [0:90] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2216,6 +2236,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_PutExperiences)(nil),
 		(*Message_GetRegistry)(nil),
 		(*Message_PutRegistry)(nil),
+		(*Message_SpendRetry)(nil),
 	}
 	file_hotpin_v1_envelope_proto_msgTypes[3].OneofWrappers = []any{
 		(*GenericResponse_Welcome)(nil),

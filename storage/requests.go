@@ -88,6 +88,8 @@ func (s *storage) serveJobs(ctx context.Context, m *pb.Message) (*pb.Message, er
 	case *pb.Message_Claim:
 		claimed, payloads, err := jobs.Claim(ctx, body.Claim, m.Values)
 		return pb.Answer(0, &pb.GenericResponse_Claimed{Claimed: claimed}, payloads...), err
+	case *pb.Message_SpendRetry:
+		return pb.Succeed(0), jobs.SpendRetry(ctx, body.SpendRetry)
 
 	case *pb.Message_ListJobs:
 		page, err := jobs.List(ctx, body.ListJobs)

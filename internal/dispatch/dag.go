@@ -91,7 +91,9 @@ func (d *Dispatcher) startRun(c *call) {
 	}
 	c.run = r
 	c.function.running++
-	r.advance(r.roots...)
+	if r.recallRetries(); !r.over {
+		r.advance(r.roots...)
+	}
 }
 
 // call returns a step's open call, or nil.

@@ -373,3 +373,40 @@ func TestAnotherCallsCrashNeverSpendsTheLastAttemptOfAJobsStep(t *testing.T) {
 		require.ErrorIs(t, r.take(&r.caller)[0].Err(), pb.ErrCrashed)
 	})
 }
+
+// ledger is the caller of a job, whose storage takes each retry that the test lets through.
+type ledger struct {
+	mailbox
+	spent  map[string]uint32
+	spends chan uint32
+}
+
+func (l *ledger) SpentBy(step string) uint32 { return l.spent[step] }
+
+func (l *ledger) Spend(_ string, spent uint32) error {
+	l.spends <- spent
+	return nil
+}
+
+func TestTheRetriesOfAJobsStepOutlastItsScheduler(t *testing.T) {
+	withRig(t, &pb.Options{Retries: new(uint32(3))}, func(t *testing.T, r *rig) {
+		afterALoss := func(spent uint32) *ledger {
+			l := &ledger{spent: map[string]uint32{"a": spent}, spends: make(chan uint32)}
+			r.SubmitJob(l, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: "dag", Attempt: 1}}}, 0)
+			return l
+		}
+		r.serve(1, 1)
+		l := afterALoss(1)
+		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
+		synctest.Wait()
+		assert.Empty(t, r.handedOut(), "it does not run again before storage knows")
+		assert.EqualValues(t, 2, <-l.spends)
+		synctest.Wait()
+		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
+		require.ErrorContains(t, r.take(&l.mailbox)[0].Err(), "crashed on attempt 4 of 4")
+
+		l = afterALoss(3)
+		assert.Empty(t, r.handedOut())
+		require.ErrorContains(t, r.take(&l.mailbox)[0].Err(), "crashed on attempt 4 of 4")
+	})
+}

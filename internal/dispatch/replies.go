@@ -108,7 +108,11 @@ func (d *Dispatcher) retry(c *call, crash *pb.Error) {
 		return
 	}
 	c.function.tally().Retries++
-	d.enqueue(c)
+	if ledger := c.job.ledger(); ledger != nil && !crash.Interrupted {
+		d.enqueueOnceRecorded(c, ledger)
+	} else {
+		d.enqueue(c)
+	}
 }
 
 func (d *Dispatcher) answer(c *call, response *pb.Message) {

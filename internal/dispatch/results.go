@@ -9,7 +9,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// A job tries to store its result at intervals that double.
+// A job tries a write at intervals that double.
 const (
 	firstStorePause   = 50 * time.Millisecond
 	longestStorePause = time.Second
@@ -43,9 +43,17 @@ func (d *Dispatcher) conclude(c *call, response *pb.Message) {
 
 // storeResult writes a call's result under its store_as. A job waits for a store that is full or away, until it is withdrawn.
 func (d *Dispatcher) storeResult(c *call, result []*pb.Value) error {
+	if !c.isJob() {
+		return d.store(c.StoreAs, result)
+	}
+	return d.persist(c, func() error { return d.store(c.StoreAs, result) })
+}
+
+// persist repeats a write for a job, or a step of one, while storage is unavailable and the call has not been answered.
+func (d *Dispatcher) persist(c *call, write func() error) error {
 	for pause := firstStorePause; ; pause = min(2*pause, longestStorePause) {
-		err := d.store(c.StoreAs, result)
-		if !c.isJob() || !errors.Is(err, pb.ErrUnavailable) {
+		err := write()
+		if !errors.Is(err, pb.ErrUnavailable) {
 			return err
 		}
 		if time.Sleep(pause); d.isAnswered(c) {

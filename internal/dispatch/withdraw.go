@@ -22,7 +22,7 @@ func (d *Dispatcher) withdraw(c *call, queued, begun *pb.Error) {
 	case c.replica != nil:
 		c.link.Send(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: c.attemptID, Replica: c.replica.id}}})
 	default:
-		if c.function.queue.remove(c) { // Otherwise its result is being stored.
+		if c.function.queue.remove(c) { // Otherwise its result, or its retry, is being stored.
 			failure = queued
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/hotpin/hotpin/internal/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -36,11 +37,23 @@ type claim struct {
 	refusedAt time.Time   // When the store last had no room for the response, if ever.
 }
 
+var _ dispatch.RetryLedger = (*claim)(nil)
+
 func (c *claim) Send(response *pb.Message) {
 	c.jobs.mu.Lock()
 	defer c.jobs.mu.Unlock()
 	c.response = response
 	c.jobs.Wake()
+}
+
+// SpentBy implements [dispatch.RetryLedger].
+func (c *claim) SpentBy(step string) uint32 { return c.StepRetries[step] }
+
+// Spend implements [dispatch.RetryLedger].
+func (c *claim) Spend(step string, spent uint32) error {
+	spend := &pb.SpendRetry{Scheduler: c.jobs.link.Self(), Attempt: c.Attempt, Step: step, Spent: spent}
+	_, err := c.jobs.link.Storage.Request(context.Background(), &pb.Message{Body: &pb.Message_SpendRetry{SpendRetry: spend}})
+	return err
 }
 
 func (c *claim) resultSize() int { return pb.PayloadSize(c.response.Values) }

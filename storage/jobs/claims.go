@@ -160,7 +160,7 @@ func (g *grant) handOver() {
 		g.payloads = append(g.payloads, &pb.Value{Codec: pb.Bytes, Data: payload})
 		g.answer.Calls = append(g.answer.Calls, &pb.Attempt{
 			Id: job.Id, Function: job.Function, Claims: job.Claims, Attempt: job.Attempt, Excused: job.Excused,
-			Accept: job.Accept, Alone: job.Alone, Traceparent: job.Traceparent,
+			Accept: job.Accept, Alone: job.Alone, StepRetries: job.StepRetries, Traceparent: job.Traceparent,
 		})
 	}
 }

@@ -142,8 +142,8 @@ func (s *Store) recordWhatTakesNoRoom(ctx context.Context, scheduler *pb.Member,
 
 // claimed returns an attempt's job, or nil if that attempt is no longer the scheduler's.
 func (t txn) claimed(scheduler *pb.Member, attempt *pb.Attempt) *pb.DurableCall {
-	job := t.record(attempt.Id)
-	if job.GetState() != pb.DurableRunning || job.Claimant.GetIncarnation() != scheduler.GetIncarnation() || job.Claims != attempt.Claims {
+	job := t.record(attempt.GetId())
+	if job.GetState() != pb.DurableRunning || job.Claimant.GetIncarnation() != scheduler.GetIncarnation() || job.Claims != attempt.GetClaims() {
 		return nil
 	}
 	return job
@@ -167,6 +167,23 @@ func (t txn) apply(job *pb.DurableCall, response *pb.Message) {
 			t.crash(job, failure.Message)
 		}
 	}
+}
+
+// SpendRetry records that a step of a DAG's job has crashed, and is about to run again.
+func (s *Store) SpendRetry(ctx context.Context, spend *pb.SpendRetry) error {
+	return s.transact(ctx, func(t txn) error {
+		job := t.claimed(spend.Scheduler, spend.Attempt)
+		if job == nil {
+			return pb.Errorf(pb.ErrConflict, "the job %.64q is no longer this scheduler's to run", spend.Attempt.GetId())
+		}
+		if job.StepRetries == nil {
+			job.StepRetries = map[string]uint32{}
+		}
+		job.StepRetries[spend.Step] = max(job.StepRetries[spend.Step], spend.Spent)
+		t.MarkUrgent()
+		t.save(job)
+		return nil
+	})
 }
 
 // Release takes back the claims of a scheduler that has departed, and returns how many it had.

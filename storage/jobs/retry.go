@@ -92,7 +92,7 @@ func (r retrial) isRepeat(job *pb.DurableCall) bool {
 
 func (r retrial) retry(job *pb.DurableCall) {
 	job.Error, job.Expires, job.ResponseSize, job.Cancelled, job.Damaged = nil, nil, 0, false, false
-	job.Excused, job.RetriedBy = job.Attempt, r.request
+	job.Excused, job.StepRetries, job.RetriedBy = job.Attempt, nil, r.request
 	r.txn.enqueue(job, 0)
 	r.changed.Changed++
 }

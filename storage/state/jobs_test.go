@@ -447,3 +447,17 @@ func TestAStaleSendingNeitherSubmitsNorCancelsAJobAgain(t *testing.T) {
 	_, err = s.Jobs.Submit(t.Context(), &pb.Sending{Request: 1}, submit, nil)
 	require.ErrorIs(t, err, pb.ErrConflict)
 }
+
+func TestAStepsRetriesGoWithItsJobUntilThatIsRetriedByHand(t *testing.T) {
+	s := open(t, newFile(t))
+	s.deploy("f", "code")
+	s.submit(&pb.Submit{}, "1")
+	spend := &pb.SpendRetry{Scheduler: &pb.Member{Incarnation: 1}, Attempt: s.claim(1, 1).Calls[0], Step: "a", Spent: 2}
+	require.NoError(t, s.Jobs.SpendRetry(t.Context(), spend))
+	s.release(1)
+	require.ErrorIs(t, s.Jobs.SpendRetry(t.Context(), spend), pb.ErrConflict)
+	assert.Equal(t, map[string]uint32{"a": 2}, s.run(raised).StepRetries)
+	_, err := s.Jobs.Retry(t.Context(), nil, &pb.RetryJobs{Function: "f"})
+	require.NoError(t, err)
+	assert.Empty(t, s.run(raised).StepRetries)
+}
