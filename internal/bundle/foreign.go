@@ -59,14 +59,14 @@ func isState(path string) bool {
 	return false
 }
 
-// isBackup looks for the size of a BackupPart, its format, and then its entries or its end.
+// isBackup looks for the size of a BackupPart, its format whatever that is, and then its entries, its left_out or its end.
 func isBackup(file io.Reader) bool {
 	start := make([]byte, 16)
 	if unpacked, err := gzip.NewReader(file); err == nil {
 		_, _ = io.ReadFull(unpacked, start) // An empty backup is shorter.
 	}
 	size, n := binary.Uvarint(start)
-	return n > 0 && string(start[n:n+2]) == "\x08\x01" && (size == 2 || start[n+2] == 0x12)
+	return n > 0 && start[n] == 0x08 && (size == 2 || start[n+2] == 0x12 || start[n+2] == 0x1a)
 }
 
 // isStore looks for hotpin's bucket in the root pages that a bbolt file's two meta pages name.

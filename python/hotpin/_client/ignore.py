@@ -26,7 +26,8 @@ _RECORDED_PER_RULE = 50
 _STATE_LOCK = "hotpin.lock"
 _STATE_NAMES = (_STATE_LOCK, "token", "cluster.json", "dashboard.html", "cache", "locks", "logs", "venvs")
 _BACKUP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x04\xff"  # Of a gzip stream with no name or time.
-_BACKUP_START = re.compile(rb"\x02\x08\x01|[\x80-\xff]*[\x00-\x7f]\x08\x01\x12")  # A BackupPart, after its size.
+# The size of a BackupPart, its format whatever that is, and then its entries, its left_out or its end.
+_BACKUP_START = re.compile(rb"\x02\x08.|[\x80-\xff]*[\x00-\x7f]\x08.[\x12\x1a]", re.DOTALL)
 _CLUSTER_FILE_START = re.compile(rb'\{\s*"address":\s*"[^"]*",\s*"http":\s*"[^"]*",\s*"token":')
 _BOLT_MAGIC = b"\xed\xda\x0c\xed"
 
