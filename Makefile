@@ -49,7 +49,7 @@ test-install: dist ## Install hotpin in each way, outside the checkout, and use 
 
 # The tests in e2e/chaos take their flags from CHAOS, as in CHAOS='-seed 7 -faults 500 -jobs 200000 -store bolt -logs /tmp'.
 chaos: TESTS = TestChaos|Planted
-chaos: ## Break a cluster and its functions under load for a minute, and check its history.
+chaos: ## Break a cluster and its functions under load for two minutes, and check its history.
 soak: TESTS = TestSoak
 soak: ## Redeploy and scale for 20 minutes, and check that nothing grows.
 chaos soak: build

@@ -32,9 +32,9 @@ func TestAClusterOutlivesAFullDiskAndADamagedBundle(t *testing.T) {
 		assert.Equal(t, "1\n", c.hotpin("result", id))
 		free()
 
-		// With room in the store for its bundle, it is the executor that has none.
+		// With room in the store for its bundle, and for the reserve that grows with it, it is the executor that has none.
 		spare := filepath.Join(disk.Dir, "spare")
-		require.NoError(t, os.WriteFile(spare, make([]byte, 1500<<10), 0o600))
+		require.NoError(t, os.WriteFile(spare, make([]byte, 3500<<10), 0o600))
 		free = disk.Fill()
 		require.NoError(t, os.Remove(spare))
 		assert.Contains(t, c.refused("deploy", large+":g"), "the executor has no room")

@@ -50,9 +50,10 @@ func (c *cluster) checkFullStore(location string) {
 	c.hotpin("deploy", "--max-replicas=1", c.source("def large(size=400_000): return 'x' * size\n")+":large")
 	c.deploy("echo")
 
-	neverFits := c.submit("--result-ttl=1s", "large", "20000000")
-	assert.Equal(t, "\"x\"\n", c.hotpin("result", c.submit("--result-ttl=2s", "large", "1")), "it holds up no other job")
+	neverFits := c.submit("--result-ttl=1s", "large", "14000000")
 	c.await("the job to be named", func() bool { return strings.Contains(c.hotpin("status"), "the job "+neverFits+" of large has run") })
+	c.submit("--result-ttl=1s", "--store-as=small", "large", "1")
+	assert.Equal(t, `"x"`, c.awaitStored("small"), "it holds up no other job")
 	c.hotpin("cancel", neverFits)
 
 	// These results fit only once the first have expired.

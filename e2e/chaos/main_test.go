@@ -17,7 +17,7 @@ import (
 var (
 	binary = flag.String("hotpin", "", "the binary")
 	seed   = flag.Uint64("seed", 1, "decides the faults and their order")
-	faults = flag.Int("faults", 26, "go on for at least this many faults")
+	faults = flag.Int("faults", 55, "go on for at least this many faults")
 	calls  = flag.Int("calls", 0, "and at least this many calls")
 	jobs   = flag.Int("jobs", 0, "and until at least this many jobs have ended")
 	store  = flag.String("store", "redis", "redis, with two storage members, or bolt, with one")
