@@ -187,8 +187,9 @@ class Cluster:
     def retry_jobs(
         self, function: Union[str, Function[Any], Job, None] = None, *, ids: Optional[Iterable[Union[str, Job]]] = None
     ) -> JobsChanged:
-        """Runs a function's failed jobs again, under the same ids and with all their retries. Given a `Job`, it runs that.
+        """Runs a function's failed jobs again, under the same ids and with all their retries.
 
+        function: the function, or one `Job` to run again.
         ids: chosen jobs instead, which must have failed or been cancelled. Each 256 are retried all or none.
         """
         if isinstance(function, Job) and ids is None:
