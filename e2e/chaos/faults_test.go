@@ -39,6 +39,9 @@ var (
 
 var unplannedFaults = []fault{
 	{name: "kill", effect: loss, tiers: everyTier, cause: func(l *load, s strike) {
+		if s.host.tier == "redis" { // Its second process is a fork that rewrites its file, whose death ends nothing.
+			s.choice = 0
+		}
 		l.terminate(syscall.SIGKILL, s.choice, s.host)
 	}},
 	{name: "freeze", effect: loss, tiers: everyTier, lingers: true, cause: func(_ *load, s strike) {
