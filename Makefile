@@ -116,7 +116,7 @@ bench-scale: HOLD = 5m
 bench-scale: ## Have one monitor and one scheduler hold 1,000 stand-in executors for HOLD, and fail on a missed target.
 	go test -run '^$$' -bench Scale -benchtime 3x ./e2e -hold $(HOLD)
 
-bench-growth: ## Time jobs at a usual size and at ten times that, and fail if they grow much faster.
+bench-growth: ## Time tasks at a usual size and at ten times that, and fail if they grow much faster.
 	@scripts/install-packages test
 	go test -p 1 -run '^$$' -bench Growth -benchtime 1x ./e2e ./storage/state
 

@@ -17,7 +17,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// BenchmarkManyJobs reports how many times longer a request takes with a million jobs stored than with
+// BenchmarkManyJobs compares the time that a request takes with a million jobs stored and with
 // a hundredth as many, over 1,000 functions in both. A claim is also compared with that in a store of one function.
 func BenchmarkManyJobs(b *testing.B) {
 	const functions = 1000
@@ -30,8 +30,8 @@ func BenchmarkManyJobs(b *testing.B) {
 				lone := open(b, location()).timeRequests(1, 1000)
 				few := open(b, location()).timeRequests(functions, 10_000)
 				many := open(b, location()).timeRequests(functions, 1_000_000)
+				b.Logf("with 10,000 jobs: %v\nwith a million: %v\na claim with one function: %s", few, many, lone["claim"])
 				for _, request := range slices.Sorted(maps.Keys(many)) {
-					b.ReportMetric(many[request].Seconds()*1000, request+"-ms")
 					limit := 10.0
 					if request == "last-hour" { // It reads a key of every job, since one that was submitted long ago may have just ended.
 						limit = 200
