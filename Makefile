@@ -99,12 +99,12 @@ bench-scaling: build ## Time a plan, a simulation and a step in load, check the 
 
 bench-cores: ## Measure the allocator, and what a dedicated CPU is worth, and fail on a missed target.
 	@scripts/install-packages test
-	go test -run '^$$' -bench Exhaustive -benchtime 400x ./executor/cores
-	go test -run '^$$' -bench Optimal -benchtime 50x ./executor/cores
+	go test -run '^$$' -bench Exhaustive -benchtime 400x ./executor/cpu/allocate
+	go test -run '^$$' -bench Optimal -benchtime 50x ./executor/cpu/allocate
 	go test -run '^$$' -bench 'Noisy|Matrices' -benchtime 1x ./e2e
 
 bench-nodes: ## Time the node manager, put it through 1,000 simulations, and fail on a missed target.
-	go test -run '^$$' -bench Decide ./monitor/elastic
+	go test -run '^$$' -bench Decide ./monitor/nodepool
 	go test -run '^$$' -bench Ordeal -benchtime 1000x ./internal/simulate
 	go test -run '^$$' -bench Asking -benchtime 5x ./e2e
 

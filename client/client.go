@@ -29,7 +29,7 @@ import (
 
 	"github.com/hotpin/hotpin/client/caller"
 	"github.com/hotpin/hotpin/client/internal/direct"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )

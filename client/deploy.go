@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/hotpin/hotpin/internal/project"
+	"github.com/hotpin/hotpin/internal/code/project"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -159,9 +159,9 @@ func (m *mapping) add(call *mapCall, ok bool) {
 func (m *mapping) settle(call *mapCall) {
 	switch {
 	case errors.Is(call.err, pb.ErrNotStarted):
-		m.unsent, m.lost = append(m.unsent, call), transport.Graver(m.lost, direct.Doubt(call.request))
+		m.unsent, m.lost = append(m.unsent, call), transport.MoreSevere(m.lost, direct.Doubt(call.request))
 	case call.scheduler != nil && call.scheduler.FailOver(call.request, call.err):
-		m.unsent, m.lost = append(m.unsent, call), transport.Graver(m.lost, call.err)
+		m.unsent, m.lost = append(m.unsent, call), transport.MoreSevere(m.lost, call.err)
 	case errors.Is(call.err, pb.ErrQueueFull):
 		if m.refused = append(m.refused, call); m.retry == nil {
 			m.retry = time.After(fullQueuePause)

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/trace"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
 )
 
 func TestAClusterExplainsItselfAcrossLeadersAndExportsItsCalls(t *testing.T) {

@@ -18,10 +18,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/utils/cpuset"
 
-	"github.com/hotpin/hotpin/executor/confine"
-	"github.com/hotpin/hotpin/executor/cores"
+	"github.com/hotpin/hotpin/executor/cpu/allocate"
+	"github.com/hotpin/hotpin/executor/cpu/isolate"
+	"github.com/hotpin/hotpin/internal/host/topology"
 	"github.com/hotpin/hotpin/internal/testkit"
-	"github.com/hotpin/hotpin/internal/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -130,12 +130,12 @@ func TestEverythingLeavesADedicatedCPU(t *testing.T) {
 	assert.Greater(t, later.Nice, seen.Nice, "it cannot starve hotpin")
 
 	if delegated == "" { // A cpuset lets nothing drift out of it.
-		_, err := confine.SetAffinity(sharers[3], own)
+		_, err := isolate.SetAffinity(sharers[3], own)
 		require.NoError(t, err)
 		c.awaitOn("a daemon that drifted", shared, sharers[3])
 		c.await("the repair in the status", func() bool { return c.resources().Placement.Repairs > 0 })
 	} else {
-		_, err := confine.SetAffinity(sharers[3], own)
+		_, err := isolate.SetAffinity(sharers[3], own)
 		require.ErrorIs(t, err, syscall.EINVAL)
 	}
 	assert.Contains(t, c.http(http.MethodGet, "/metrics", c.doors.Token, "", "").body,
@@ -239,7 +239,7 @@ func TestARemoteAllocator(t *testing.T) {
 	var broken atomic.Bool
 	last := topology.Here.Limits().Allowed.List()[topology.Here.Limits().Allowed.Size()-1]
 	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var p cores.Problem
+		var p allocate.Problem
 		assert.NoError(t, json.NewDecoder(r.Body).Decode(&p))
 		assert.Equal(t, "Bearer theirs", r.Header.Get("Authorization"))
 		if broken.Load() {

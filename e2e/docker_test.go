@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/provider"
-	"github.com/hotpin/hotpin/internal/provider/docker"
-	"github.com/hotpin/hotpin/internal/provider/providertest"
+	"github.com/hotpin/hotpin/monitor/provider"
+	"github.com/hotpin/hotpin/monitor/provider/docker"
+	"github.com/hotpin/hotpin/monitor/provider/providertest"
 )
 
 func openDocker(t *testing.T, image string, executor provider.Executor) provider.Provider {

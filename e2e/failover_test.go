@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotpin/hotpin/internal/bench"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/launcher"
 	pb "github.com/hotpin/hotpin/messages"
 )

@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/logfile"
 	"github.com/hotpin/hotpin/internal/launcher"
-	"github.com/hotpin/hotpin/internal/logfile"
 )
 
 func (c *cluster) fillLogs(names ...string) {

@@ -14,14 +14,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/provider"
-	"github.com/hotpin/hotpin/internal/provider/command"
-	"github.com/hotpin/hotpin/internal/provider/process"
-	"github.com/hotpin/hotpin/internal/provider/providertest"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/topology"
 	"github.com/hotpin/hotpin/internal/testkit"
-	"github.com/hotpin/hotpin/internal/topology"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/provider"
+	"github.com/hotpin/hotpin/monitor/provider/command"
+	"github.com/hotpin/hotpin/monitor/provider/process"
+	"github.com/hotpin/hotpin/monitor/provider/providertest"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotpin/hotpin/internal/simulate"
-	"github.com/hotpin/hotpin/internal/trace"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/traceparent"
+	"github.com/hotpin/hotpin/internal/base/traceparent"
 )
 
 const callersSpan = "00f067aa0ba902b7"

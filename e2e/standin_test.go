@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/drain"
-	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/cluster/member"
+	"github.com/hotpin/hotpin/internal/host/shutdown"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -75,7 +75,7 @@ func (c *cluster) joinStandIns(count, threads int) (all []*standIn, pinned *atom
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		require.NoError(c.t, err)
 		address := transport.BoundAddress(transport.Plain, listener).String()
-		ctx, stop := drain.New(c.t.Context(), 0)
+		ctx, stop := shutdown.New(c.t.Context(), 0)
 		s := &standIn{model: model, pinned: pinned, threads: make([]*standInReplica, threads)}
 		s.link = member.NewLink(member.Config{
 			Name: fmt.Sprint("stand-in-", n), Network: network, Listener: listener, Mechanism: transport.Plain,

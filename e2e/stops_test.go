@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/launcher"
 	pb "github.com/hotpin/hotpin/messages"
 )

@@ -3,7 +3,7 @@ package executor
 import (
 	"time"
 
-	"github.com/hotpin/hotpin/internal/awake"
+	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 

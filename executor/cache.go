@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/hotpin/hotpin/executor/workdir"
-	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/python"

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hotpin/hotpin/internal/room"
-	"github.com/hotpin/hotpin/internal/systemd"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
+	"github.com/hotpin/hotpin/internal/host/systemd"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
@@ -54,7 +54,7 @@ func (r *replica) assignedVariables() map[string]string {
 	for _, name := range poolSizes {
 		env[name] = strconv.Itoa(cmp.Or(max(threads, 0), int(r.grant.GetCpus()), 1))
 	}
-	if share := r.grant.GetShare(); share > 0 && share < room.Whole { // JAX and TensorFlow would take most of the device at once.
+	if share := r.grant.GetShare(); share > 0 && share < resources.Whole { // JAX and TensorFlow would take most of the device at once.
 		env["XLA_PYTHON_CLIENT_PREALLOCATE"], env["TF_FORCE_GPU_ALLOW_GROWTH"] = "false", "true"
 	}
 	maps.Copy(env, own)

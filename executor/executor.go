@@ -9,16 +9,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/executor/forecast"
-	"github.com/hotpin/hotpin/executor/forecast/prediction"
+	"github.com/hotpin/hotpin/executor/cpu"
+	"github.com/hotpin/hotpin/executor/cpu/forecast"
+	"github.com/hotpin/hotpin/executor/cpu/forecast/prediction"
 	"github.com/hotpin/hotpin/executor/gpu"
 	"github.com/hotpin/hotpin/executor/objects"
-	"github.com/hotpin/hotpin/executor/steward"
 	"github.com/hotpin/hotpin/executor/workdir"
-	"github.com/hotpin/hotpin/internal/entries"
-	"github.com/hotpin/hotpin/internal/member"
-	"github.com/hotpin/hotpin/internal/reaper"
-	"github.com/hotpin/hotpin/internal/topology"
+	"github.com/hotpin/hotpin/internal/call/refs"
+	"github.com/hotpin/hotpin/internal/cluster/member"
+	"github.com/hotpin/hotpin/internal/host/reaper"
+	"github.com/hotpin/hotpin/internal/host/topology"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -33,7 +33,7 @@ type Config struct {
 	// GPULocks is a folder that the executors on this machine share.
 	GPULocks string
 	// Cores says how CPUs are dedicated and shared.
-	Cores steward.Settings
+	Cores cpu.Settings
 	// Share is how many of the machine's CPUs, and how much of its memory, count as this executor's.
 	Share topology.Limits
 	// Predictions, if set, outrank what is learned.
@@ -59,7 +59,7 @@ type executor struct {
 	senders   sync.Map // The peers that have asked for credit, and have not been told of a stop.
 	starts    startTurns
 	templates templates
-	steward   *steward.Steward
+	steward   *cpu.Manager
 	gpus      *gpu.Fleet
 	forecasts *forecast.Book
 	machine   machineMeter
@@ -81,8 +81,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer e.children.Close()
 	// This comes before nvidia-smi is run, which a neighbour would take for a stranger in the cgroup.
-	node := steward.Node{Name: e.Name, Families: e.children.Families, Changed: func() { e.link.ReportSoon() }, Log: e.Log}
-	if e.steward, err = steward.New(config.Cores, node); err != nil {
+	node := cpu.Node{Name: e.Name, Families: e.children.Families, Changed: func() { e.link.ReportSoon() }, Log: e.Log}
+	if e.steward, err = cpu.New(config.Cores, node); err != nil {
 		return err
 	}
 	e.gpus = gpu.Find(ctx, e.children.Output, config.GPUs)
@@ -99,7 +99,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		Handle:   func(monitor *transport.Peer, m *pb.Message) { e.handleControl(ctx, monitor, m) },
 		StuckFor: func() time.Duration { return e.steward.BusyFor() },
 	})
-	e.objects = objects.New[*transport.Peer](config.ObjectCache, entries.NewFetcher(config.Network, e.link.Storage, e.link.CheckExecutor).Get)
+	e.objects = objects.New[*transport.Peer](config.ObjectCache, refs.NewFetcher(config.Network, e.link.Storage, e.link.CheckExecutor).Get)
 	folders, err := workdir.Open(ctx, config.WorkDir, e.Name, e.Log)
 	if err != nil {
 		return err

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/hotpin/hotpin/executor/gpu"
-	"github.com/hotpin/hotpin/internal/topology"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
+	"github.com/hotpin/hotpin/internal/host/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -30,7 +30,7 @@ func (e *executor) gpuLost(id string) {
 }
 
 // checkForFatalError replaces a replica whose exception shows that all its later calls would fail too.
-func (r *replica) checkForFatalError(raised wire.Frame) {
+func (r *replica) checkForFatalError(raised workerproto.Frame) {
 	if r.grant.ThreadKind() != pb.GPU {
 		return
 	}

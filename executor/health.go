@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 )
 
 // healthWait is how long a health hook may go without passing, and how long the calls of a replica that fails it have to end.
@@ -19,7 +19,7 @@ func (r *replica) watchHealth() {
 	})
 }
 
-func (r *replica) takeHealth(frame wire.Frame) {
+func (r *replica) takeHealth(frame workerproto.Frame) {
 	if frame.Values != nil {
 		exception, _ := frame.Exception() // It is unwell even if it cannot say how.
 		r.sicken("failed its health check: " + r.secrets.Replace(summary(exception)))

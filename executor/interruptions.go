@@ -7,9 +7,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/drain"
-	"github.com/hotpin/hotpin/internal/reaper"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
+	"github.com/hotpin/hotpin/internal/host/reaper"
+	"github.com/hotpin/hotpin/internal/host/shutdown"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -33,14 +33,14 @@ func (r *replica) markInterrupted() {
 }
 
 // signalled reports whether a worker's replies or its exit show that it got SIGTERM or SIGINT.
-func signalled(replies []wire.Frame, exit error) bool {
+func signalled(replies []workerproto.Frame, exit error) bool {
 	killed, _ := errors.AsType[reaper.Killed](exit)
 	return killed.Signal == syscall.SIGTERM || killed.Signal == syscall.SIGINT || slices.ContainsFunc(replies, raisedAtSignal)
 }
 
 // raisedAtSignal reports whether a frame has what Python raises at SIGINT.
-func raisedAtSignal(frame wire.Frame) bool {
-	if frame.Kind != wire.Raised {
+func raisedAtSignal(frame workerproto.Frame) bool {
+	if frame.Kind != workerproto.Raised {
 		return false
 	}
 	exception, _ := frame.Exception()
@@ -52,7 +52,7 @@ func (e *executor) isStopping() bool {
 	select {
 	case <-e.Drain.Asked():
 		return true
-	case <-time.After(drain.SignalSpread):
+	case <-time.After(shutdown.SignalSpread):
 		return false
 	}
 }

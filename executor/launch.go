@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hotpin/hotpin/executor/steward"
-	"github.com/hotpin/hotpin/executor/venv"
+	"github.com/hotpin/hotpin/executor/cpu"
+	"github.com/hotpin/hotpin/executor/launch/venv"
 	"github.com/hotpin/hotpin/executor/worker"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -99,7 +99,7 @@ func (l *launch) start(ctx context.Context, template *worker.Template) (*worker.
 	}
 }
 
-func (l *launch) spec(tenant *steward.Tenant) worker.Spec {
+func (l *launch) spec(tenant *cpu.Allocation) worker.Spec {
 	return worker.Spec{Command: l.command(l.program...), Settings: l.settings(), Serial: l.serial, Output: l.output, Confine: tenant.Admit}
 }
 
@@ -110,7 +110,7 @@ func (l *launch) command(args ...string) *exec.Cmd {
 }
 
 func (l *launch) run(ctx context.Context, dir string, args ...string) error {
-	builder := l.node.steward.Tenant(steward.Terms{ID: l.tenant.ID + "-builder", Builder: true}) // It shares CPUs, and is not held to the replica's memory.
+	builder := l.node.steward.NewAllocation(cpu.Request{ID: l.tenant.ID + "-builder", Builder: true}) // It shares CPUs, and is not held to the replica's memory.
 	defer builder.Leave()
 	if err := builder.Arrive(ctx); err != nil {
 		return err
@@ -124,9 +124,9 @@ func (l *launch) run(ctx context.Context, dir string, args ...string) error {
 	return nil
 }
 
-func (l *launch) settings() wire.Settings {
+func (l *launch) settings() workerproto.Settings {
 	f := l.function
-	return wire.Settings{
+	return workerproto.Settings{
 		Name:        f.Name,
 		File:        f.File,
 		Symbol:      f.Symbol,

@@ -11,8 +11,8 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/executor/worker"
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -114,15 +114,17 @@ func (e *executor) runWorker(ctx context.Context, r *replica, ready func()) erro
 }
 
 // awaitLoad waits until a worker says how its loading went, and kills it if ctx ends first.
-func (r *replica) awaitLoad(ctx context.Context, w *worker.Worker) (ready wire.Frame, err error) {
+func (r *replica) awaitLoad(ctx context.Context, w *worker.Worker) (ready workerproto.Frame, err error) {
 	f := r.function
 	spare := context.AfterFunc(ctx, w.Kill)
 	outcome := -1
-	var frames []wire.Frame
+	var frames []workerproto.Frame
 	for outcome < 0 && err == nil {
 		frames, err = w.Receive()
 		r.finish(frames) // A constructor may make requests.
-		outcome = slices.IndexFunc(frames, func(frame wire.Frame) bool { return frame.Kind == wire.Ready || frame.Kind == wire.Raised })
+		outcome = slices.IndexFunc(frames, func(frame workerproto.Frame) bool {
+			return frame.Kind == workerproto.Ready || frame.Kind == workerproto.Raised
+		})
 	}
 	output := w.LastOutput() // So that a deploy shows all of it before its outcome.
 	switch {
@@ -134,7 +136,7 @@ func (r *replica) awaitLoad(ctx context.Context, w *worker.Worker) (ready wire.F
 		return ready, pb.Errorf(pb.ErrLoadFailed, "%s failed to load: %s %v before it said that it was ready; a program must speak the worker protocol%s", f.Name, f.File, err, quote(output))
 	case outcome < 0:
 		return ready, pb.Errorf(pb.ErrLoadFailed, "%s failed to load: its worker (%s) %v%s", f.Name, f.Options.PythonOrDefault(), err, quote(output))
-	case frames[outcome].Kind == wire.Raised:
+	case frames[outcome].Kind == workerproto.Raised:
 		e, _ := frames[outcome].Exception() // It has failed even if it cannot say how.
 		e = &pb.Exception{Type: e.GetType(), Message: r.secrets.Replace(e.GetMessage()), Traceback: r.secrets.Replace(e.GetTraceback())}
 		return ready, &pb.Error{Code: pb.ErrLoadFailed, Message: f.Name + " failed to load: " + summary(e), Exception: e}

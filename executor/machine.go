@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/hotpin/hotpin/internal/topology"
+	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 // shortestSample keeps a run of reports cheap. The kernel counts CPU time in

@@ -1,7 +1,7 @@
 package executor
 
 import (
-	"github.com/hotpin/hotpin/internal/metrics"
+	"github.com/hotpin/hotpin/internal/cluster/metrics"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -53,17 +53,17 @@ type call struct {
 	timer *awake.Timer
 }
 
-func (c *call) frame(f *pb.Function) wire.Frame {
+func (c *call) frame(f *pb.Function) workerproto.Frame {
 	request := c.request.GetCall()
-	frame := wire.Frame{Kind: wire.Call, Flags: wire.AcceptFlags(request.Accept, f.Program), Attempt: uint16(request.Attempt), ID: c.id, Values: c.request.Values}
+	frame := workerproto.Frame{Kind: workerproto.Call, Flags: workerproto.AcceptFlags(request.Accept, f.Program), Attempt: uint16(request.Attempt), ID: c.id, Values: c.request.Values}
 	if request.Stream {
-		frame.Flags |= wire.Stream
+		frame.Flags |= workerproto.Stream
 	}
 	if !c.deadline.IsZero() {
-		frame.Extra = wire.CallExtra(0, uint32(min(max(awake.Until(c.deadline).Milliseconds(), 1), math.MaxUint32)))
+		frame.Extra = workerproto.CallExtra(0, uint32(min(max(awake.Until(c.deadline).Milliseconds(), 1), math.MaxUint32)))
 	}
-	if frame.Size() > wire.MaxPacket || slices.ContainsFunc(frame.Values, func(v *pb.Value) bool { return v.Codec == pb.Ref }) {
-		frame.Flags, frame.Values = frame.Flags|wire.Withheld, nil
+	if frame.Size() > workerproto.MaxPacket || slices.ContainsFunc(frame.Values, func(v *pb.Value) bool { return v.Codec == pb.Ref }) {
+		frame.Flags, frame.Values = frame.Flags|workerproto.Withheld, nil
 	}
 	return frame
 }
@@ -129,10 +129,10 @@ func (r *replica) feed() {
 		r.releaseBatches()
 	}
 	unwritten := r.calls[r.written:r.released]
-	r.written += r.worker.Send(len(unwritten), func(i int) wire.Frame {
+	r.written += r.worker.Send(len(unwritten), func(i int) workerproto.Frame {
 		frame := unwritten[i].frame(r.function)
 		if !r.serial && i+1 < len(unwritten) && unwritten[i+1].batch == unwritten[i].batch {
-			frame.Flags |= wire.BatchGoesOn
+			frame.Flags |= workerproto.BatchGoesOn
 		}
 		return frame
 	})
@@ -186,7 +186,7 @@ func (r *replica) takeBack() {
 	kept := r.released
 	var withdrawn []uint64
 	if len(r.calls) > 0 && (r.serial || r.exited) { // Otherwise it may be halfway through reading a batch.
-		var ended []wire.Frame
+		var ended []workerproto.Frame
 		withdrawn, ended = r.worker.TakeBack()
 		r.take(ended)
 		kept = r.written
@@ -205,7 +205,7 @@ func (r *replica) stop(c *call, verdict *pb.Error) {
 		r.stopIfDone()
 	} else if c.verdict == nil {
 		c.verdict = verdict
-		r.worker.Post(wire.Frame{Kind: wire.Cancel, ID: c.id})
+		r.worker.Post(workerproto.Frame{Kind: workerproto.Cancel, ID: c.id})
 		r.cancelRequestsOf(c)
 	}
 }
@@ -224,7 +224,7 @@ func (r *replica) cancel(c *call) { r.stop(c, errCancelled) }
 func (r *replica) allowChunk(c *call) {
 	if c.untaken > 0 {
 		c.untaken--
-		r.worker.Post(wire.Frame{Kind: wire.More, ID: c.id})
+		r.worker.Post(workerproto.Frame{Kind: workerproto.More, ID: c.id})
 	}
 }
 

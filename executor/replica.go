@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/executor/credit"
-	"github.com/hotpin/hotpin/executor/steward"
+	"github.com/hotpin/hotpin/executor/cpu"
+	"github.com/hotpin/hotpin/executor/pipeline/credit"
 	"github.com/hotpin/hotpin/executor/worker"
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -35,7 +35,7 @@ type replica struct {
 	thread     *thread
 	grant      *pb.Grant
 	lastResort bool // It was pinned during a drain, for a call of another replica.
-	tenant     *steward.Tenant
+	tenant     *cpu.Allocation
 	sample     cpuSample
 	secrets    *strings.Replacer
 	alive      context.Context // Ends when its worker has exited.
@@ -85,7 +85,7 @@ func newReplica(node *executor, pin *pb.PinFunction, t *thread) *replica {
 	}
 	r.serial = function.Options.Slots() == 1 && function.Options.GetBatchSize() == 0
 	r.usage.slots, r.usage.history = time.Duration(function.Options.Slots()), node.forecasts.History(function)
-	r.tenant = node.steward.Tenant(steward.Terms{
+	r.tenant = node.steward.NewAllocation(cpu.Request{
 		ID:            strconv.FormatUint(id, 16),
 		Function:      function.Name,
 		Size:          int(pin.Grant.GetCpus()),
@@ -119,7 +119,7 @@ func (r *replica) attach(w *worker.Worker, start startTiming) {
 }
 
 // open lets calls in, and reports false if the replica was unpinned while it loaded.
-func (r *replica) open(ready wire.Frame) bool {
+func (r *replica) open(ready workerproto.Frame) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.state != pb.ReplicaStarting {
@@ -127,10 +127,10 @@ func (r *replica) open(ready wire.Frame) bool {
 	}
 	r.state, r.since, r.framework = pb.ReplicaReady, awake.Now(), ready.Loaded().Framework
 	r.usage.start(r.worker, time.Now())
-	if ready.Flags&wire.ChecksHealth != 0 {
+	if ready.Flags&workerproto.ChecksHealth != 0 {
 		r.watchHealth()
 	}
-	if ready.Flags&wire.ShutsDown != 0 {
+	if ready.Flags&workerproto.ShutsDown != 0 {
 		r.exitWait = shutdownWait
 	}
 	return true

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -13,7 +13,7 @@ import (
 const keptFrom = 64 << 10
 
 // finish acts on what a worker has sent, and gives it more to do.
-func (r *replica) finish(frames []wire.Frame) {
+func (r *replica) finish(frames []workerproto.Frame) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.function.Options.GetMemory() > 0 && len(r.calls) > 0 && slices.ContainsFunc(frames, endsCall) && !r.weighAfterCall() {
@@ -32,23 +32,25 @@ func (r *replica) finish(frames []wire.Frame) {
 	r.stopIfDone()
 }
 
-func endsCall(frame wire.Frame) bool { return frame.Kind == wire.Result || frame.Kind == wire.Raised }
+func endsCall(frame workerproto.Frame) bool {
+	return frame.Kind == workerproto.Result || frame.Kind == workerproto.Raised
+}
 
-func (r *replica) take(frames []wire.Frame) {
+func (r *replica) take(frames []workerproto.Frame) {
 	now := awake.Now()
 	for _, frame := range frames {
 		switch c := r.find(frame.ID); {
-		case frame.Kind == wire.Request:
+		case frame.Kind == workerproto.Request:
 			r.serveRequest(frame)
-		case frame.Kind == wire.Health:
+		case frame.Kind == workerproto.Health:
 			r.takeHealth(frame)
 		case c == nil:
-		case frame.Kind == wire.Fetch:
+		case frame.Kind == workerproto.Fetch:
 			r.sendArguments(c)
-		case frame.Kind == wire.Chunk:
+		case frame.Kind == workerproto.Chunk:
 			r.passChunk(c, frame)
 		default:
-			if frame.Kind == wire.Raised {
+			if frame.Kind == workerproto.Raised {
 				r.checkForFatalError(frame) // Before the answer, which would bring the next call.
 			}
 			r.since = now
@@ -60,7 +62,7 @@ func (r *replica) take(frames []wire.Frame) {
 	}
 }
 
-func (r *replica) passChunk(c *call, frame wire.Frame) {
+func (r *replica) passChunk(c *call, frame workerproto.Frame) {
 	c.untaken++
 	switch {
 	case c.verdict != nil:
@@ -76,14 +78,14 @@ func (r *replica) passChunk(c *call, frame wire.Frame) {
 	}
 }
 
-func (r *replica) response(c *call, frame wire.Frame) *pb.Message {
+func (r *replica) response(c *call, frame workerproto.Frame) *pb.Message {
 	request := c.request.GetCall()
 	switch {
 	case c.verdict != nil:
 		return pb.Respond(0, c.verdict)
 	case frame.Oversize > 0:
 		return pb.Respond(0, pb.TooLarge("the result", frame.Oversize, r.node.MaxPayload))
-	case frame.Kind != wire.Result:
+	case frame.Kind != workerproto.Result:
 		failure := r.failure(frame)
 		failure.Interrupted = c.disrupted || (r.interrupted && raisedAtSignal(frame))
 		return pb.Respond(0, failure)
@@ -101,14 +103,14 @@ func (r *replica) response(c *call, frame wire.Frame) *pb.Message {
 	return pb.Succeed(0, frame.Values...)
 }
 
-func (r *replica) failure(frame wire.Frame) *pb.Error {
+func (r *replica) failure(frame workerproto.Frame) *pb.Error {
 	exception, err := frame.Exception()
 	if err != nil {
 		return r.errGarbled()
 	}
 	// The monitors keep it, for whoever has the dashboard.
 	exception.Message, exception.Traceback = r.secrets.Replace(exception.Message), r.secrets.Replace(exception.Traceback)
-	if frame.Kind == wire.Invalid {
+	if frame.Kind == workerproto.Invalid {
 		return pb.Errorf(pb.ErrInvalid, "%s cannot read its arguments: %s", r.function.Name, exception.Message)
 	}
 	return &pb.Error{Code: pb.ErrRaised, Message: r.function.Name + " raised " + summary(exception), Exception: exception}

@@ -7,9 +7,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/executor/forecast"
+	"github.com/hotpin/hotpin/executor/cpu/forecast"
 	"github.com/hotpin/hotpin/executor/worker"
-	"github.com/hotpin/hotpin/internal/awake"
+	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/limit"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -30,7 +30,7 @@ type request struct {
 
 // requestKey tells a worker's own requests from the fetches of calls' arguments.
 type requestKey struct {
-	kind wire.Kind
+	kind workerproto.Kind
 	id   uint64
 }
 
@@ -67,7 +67,7 @@ func (r *replica) sendArguments(c *call) {
 		return
 	}
 	c.fetched = true
-	r.begin(requestKey{wire.Fetch, c.id}, &request{call: c.id}, func(ctx context.Context) {
+	r.begin(requestKey{workerproto.Fetch, c.id}, &request{call: c.id}, func(ctx context.Context) {
 		values, err := r.resolve(ctx, c.request.Values)
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -76,7 +76,7 @@ func (r *replica) sendArguments(c *call) {
 		case err != nil:
 			r.stop(c, pb.AsError(err))
 		default:
-			r.worker.Post(wire.Frame{Kind: wire.Arguments, ID: c.id, Values: values})
+			r.worker.Post(workerproto.Frame{Kind: workerproto.Arguments, ID: c.id, Values: values})
 		}
 	})
 }
@@ -105,17 +105,17 @@ func (r *replica) resolve(ctx context.Context, args []*pb.Value) ([]*pb.Value, e
 	}
 	err, count := fetches.Wait(), 0
 	for _, values := range resolved {
-		if count += len(values); count > wire.MaxValues {
-			return nil, pb.Errorf(pb.ErrTooLarge, "%s did not run, because its arguments come to over %d values; pass fewer", r.function.Name, wire.MaxValues)
+		if count += len(values); count > workerproto.MaxValues {
+			return nil, pb.Errorf(pb.ErrTooLarge, "%s did not run, because its arguments come to over %d values; pass fewer", r.function.Name, workerproto.MaxValues)
 		}
 	}
 	return slices.Concat(resolved...), err
 }
 
-func (r *replica) serveRequest(frame wire.Frame) {
+func (r *replica) serveRequest(frame workerproto.Frame) {
 	answer := func(m *pb.Message) {
-		values, _ := wire.Carry(m) // It came as protobuf, so it encodes.
-		r.worker.Post(wire.Frame{Kind: wire.Answer, ID: frame.ID, Values: values})
+		values, _ := workerproto.Carry(m) // It came as protobuf, so it encodes.
+		r.worker.Post(workerproto.Frame{Kind: workerproto.Answer, ID: frame.ID, Values: values})
 	}
 	m, err := frame.Carried()
 	if frame.Oversize > 0 {
@@ -125,11 +125,11 @@ func (r *replica) serveRequest(frame wire.Frame) {
 	case err != nil:
 		answer(pb.Respond(0, err))
 	case m.GetCancel() != nil:
-		if q := r.requests[requestKey{wire.Request, m.GetCancel().Call}]; q != nil {
+		if q := r.requests[requestKey{workerproto.Request, m.GetCancel().Call}]; q != nil {
 			q.cancel(errCancelled)
 		}
 	case m.GetMore() != nil:
-		if q := r.requests[requestKey{wire.Request, m.GetMore().Call}]; q != nil && q.taken != nil {
+		if q := r.requests[requestKey{workerproto.Request, m.GetMore().Call}]; q != nil && q.taken != nil {
 			q.taken()
 		}
 	case r.underWay >= limit.WorkerRequests:
@@ -142,7 +142,7 @@ func (r *replica) serveRequest(frame wire.Frame) {
 		}
 		r.continueTrace(m, frame.Extra)
 		q := &request{call: frame.Extra, function: fmt.Sprintf("%.*s", limit.NameBytes, m.GetCall().GetFunction())}
-		r.begin(requestKey{wire.Request, frame.ID}, q, func(ctx context.Context) {
+		r.begin(requestKey{workerproto.Request, frame.ID}, q, func(ctx context.Context) {
 			if wait := m.GetGetResult(); wait != nil {
 				go r.nameAwaitedJob(ctx, q, wait.Id)
 			}

@@ -4,7 +4,7 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/awake"
+	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/executor/steward"
+	"github.com/hotpin/hotpin/executor/cpu"
 	"github.com/hotpin/hotpin/executor/worker"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -77,7 +77,7 @@ func (e *executor) runTemplate(ctx context.Context, t *template, first *replica)
 	defer close(t.ended)
 	imported := sync.OnceFunc(func() { close(t.imported) })
 	defer imported() // With no process, so that replicas are spawned, and meet any fault themselves.
-	tenant := e.steward.Tenant(steward.Terms{ID: first.tenant.ID + "-template"})
+	tenant := e.steward.NewAllocation(cpu.Request{ID: first.tenant.ID + "-template"})
 	defer tenant.Leave()
 	l, release, err := first.prepare(ctx)
 	if err != nil {

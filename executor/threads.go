@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -39,7 +39,7 @@ func (e *executor) pin(ctx context.Context, pin *pb.PinFunction, loaded func(err
 func (e *executor) freeThread(pin *pb.PinFunction) (*thread, error) {
 	// The monitor already counts the new thread, so it is made even if the pin is refused.
 	// A thread is added for a share of a GPU, or to stand in for one that a hung replica holds.
-	if id := int(pin.Thread); id <= e.Threads+len(e.gpus.Status())*room.MostSharers+len(e.replicas) {
+	if id := int(pin.Thread); id <= e.Threads+len(e.gpus.Status())*resources.MostSharers+len(e.replicas) {
 		e.addThreads(id+1-len(e.threads), pin.Grant.ThreadKind())
 	}
 	if e.Drain.HasBegun() && (!pin.LastResort || e.emptied) {
@@ -55,14 +55,14 @@ func (e *executor) freeThread(pin *pb.PinFunction) (*thread, error) {
 	if kind := pin.Grant.ThreadKind(); kind != t.kind {
 		return nil, fmt.Errorf("thread %d is not a %s thread", t.id, kind.Word())
 	}
-	left := room.Of(e.Threads, e.resources())
+	left := resources.Of(e.Threads, e.resources())
 	for _, r := range e.replicas {
 		if left.Take(r.grant); r.thread.kind == pb.CPU && r.isLeaving() { // The monitor decides whether to wait for it.
 			left.Threads++
 		}
 	}
 	if !left.Holds(pin.Grant) {
-		return nil, fmt.Errorf("it does not have %s free", room.NeedsOf(pin.GetFunction().GetOptions()))
+		return nil, fmt.Errorf("it does not have %s free", resources.RequestOf(pin.GetFunction().GetOptions()))
 	}
 	return t, nil
 }

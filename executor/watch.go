@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/hotpin/hotpin/executor/forecast"
+	"github.com/hotpin/hotpin/executor/cpu/forecast"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

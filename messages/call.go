@@ -1,6 +1,6 @@
 package messages
 
-import "github.com/hotpin/hotpin/internal/limit"
+import "github.com/hotpin/hotpin/internal/base/limit"
 
 // ValidateSettings reports what is wrong with a call's routing key, timeout or store_as.
 func (c *Call) ValidateSettings() error {

@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/hotpin/hotpin/internal/limit"
+	"github.com/hotpin/hotpin/internal/base/limit"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/hotpin/hotpin/internal/limit"
-	"github.com/hotpin/hotpin/internal/spelling"
+	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/base/spelling"
 )
 
 // The error codes, which are also targets for [errors.Is]. proto/ says what each means.
@@ -38,8 +38,8 @@ func Errorf(code ErrorCode, format string, args ...any) *Error {
 	return &Error{Code: code, Message: strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD")}
 }
 
-// Elsewhere returns the error of a member that cannot serve a request, where another of its tier might.
-func Elsewhere(failover Failover, format string, args ...any) *Error {
+// RetryElsewhere returns the error of a member that cannot serve a request, where another of its tier might.
+func RetryElsewhere(failover Failover, format string, args ...any) *Error {
 	err := Errorf(ErrUnavailable, format, args...)
 	err.Failover = failover
 	return err
@@ -47,7 +47,7 @@ func Elsewhere(failover Failover, format string, args ...any) *Error {
 
 // Deposed refuses a monitor that acts in an epoch that is over.
 func Deposed(epoch, current uint64) *Error {
-	return Elsewhere(FailoverSafe, "the monitor that led in epoch %d has been replaced in epoch %d; try again", epoch, current)
+	return RetryElsewhere(FailoverSafe, "the monitor that led in epoch %d has been replaced in epoch %d; try again", epoch, current)
 }
 
 // FailoverOf says whether a request that ended with err, which may be nil, is worth sending elsewhere.

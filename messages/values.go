@@ -6,7 +6,7 @@ import (
 	"iter"
 	"runtime"
 
-	"github.com/hotpin/hotpin/internal/limit"
+	"github.com/hotpin/hotpin/internal/base/limit"
 )
 
 // StreamWindow is how many chunks may be sent beyond those that the caller has taken.

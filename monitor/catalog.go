@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 var errNoStorage = pb.Errorf(pb.ErrUnavailable, "no storage member is up, so functions cannot be changed; try again when `hotpin status` lists one")

@@ -10,8 +10,8 @@ import (
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/activity"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 	"github.com/hotpin/hotpin/monitor/journal"
-	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 const (
@@ -132,7 +132,7 @@ func (c *core) handle(from peer, m *pb.Message) bool {
 // serve takes a client's request, as a scheduler has passed it on.
 func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
 	if !c.settled {
-		reply(pb.Respond(0, pb.Elsewhere(pb.FailoverSafe, "no monitor is ready to lead: %s has yet to hear from storage and the executors; try again", c.self.Name)))
+		reply(pb.Respond(0, pb.RetryElsewhere(pb.FailoverSafe, "no monitor is ready to lead: %s has yet to hear from storage and the executors; try again", c.self.Name)))
 		return
 	}
 	switch body := m.Body.(type) {

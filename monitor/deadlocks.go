@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -80,7 +80,7 @@ func (c *core) couldRun(v *version, live map[*version][]*replica, stuck func(*re
 				left.Take(t.replica.Grant)
 			}
 		}
-		return m.state == pb.MemberUp && left.Fits(room.NeedsOf(v.Options))
+		return m.state == pb.MemberUp && left.Fits(resources.RequestOf(v.Options))
 	})
 }
 
@@ -95,7 +95,7 @@ func (c *core) deadlock(v *version) *pb.Error {
 		return nil
 	}
 	cause := "every cpu thread that it could have is held by a call that waits for another call; add threads, or limit the caller with max_replicas"
-	if needs := room.NeedsOf(v.Options); needs != (room.Needs{}) {
+	if needs := resources.RequestOf(v.Options); needs != (resources.Request{}) {
 		cause = fmt.Sprintf("it needs %s, and calls that wait for other calls leave no node with that; add a node, or limit the caller with max_replicas", needs)
 	}
 	if v.atMaxReplicas(c.limitedReplicas(c.liveReplicas())) {

@@ -2,7 +2,7 @@ package monitor
 
 import (
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 // decide runs the policy on a snapshot of a function's present version.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/cluster/member"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

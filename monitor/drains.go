@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/room"
-	"github.com/hotpin/hotpin/internal/spelling"
+	"github.com/hotpin/hotpin/internal/base/spelling"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -117,7 +117,7 @@ func (c *core) pinAwaited(m *memberRecord) {
 				continue
 			}
 			left := m.freeRoom()
-			if grant, fits := left.Fit(room.NeedsOf(v.Options)); fits {
+			if grant, fits := left.Fit(resources.RequestOf(v.Options)); fits {
 				c.pin(v, m.vacantThread(grant.ThreadKind(), c.now), grant, fmt.Sprintf("a call on %s, which is leaving, waits for it", m.Name))
 			}
 		}
@@ -133,11 +133,11 @@ func (c *core) hasProspect(v *version) bool {
 	}
 	return slices.ContainsFunc(c.tier(pb.Executor), func(m *memberRecord) bool {
 		all := m.capacity()
-		return m.state == pb.MemberUp && all.Fits(room.NeedsOf(v.Options))
+		return m.state == pb.MemberUp && all.Fits(resources.RequestOf(v.Options))
 	})
 }
 
-func (m *memberRecord) freeRoom() room.Room {
+func (m *memberRecord) freeRoom() resources.Capacity {
 	left := m.capacity()
 	for _, t := range m.threads {
 		if t.replica != nil {

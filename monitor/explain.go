@@ -7,7 +7,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 func (c *core) explain(name string) *pb.Message {

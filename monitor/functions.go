@@ -7,8 +7,8 @@ import (
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 	"github.com/hotpin/hotpin/monitor/placement"
-	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 const (

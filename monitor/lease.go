@@ -134,7 +134,7 @@ func (c *core) takeOver(epoch uint64) {
 // stepDown forgets all that was decided, and sends those who wait for an answer to the next leader.
 func (c *core) stepDown() {
 	c.log.WithField("epoch", c.epoch).Warn("no longer the leader")
-	deposed := pb.Elsewhere(pb.FailoverMayRepeat, "%s stopped leading before it could answer; try again", c.self.Name)
+	deposed := pb.RetryElsewhere(pb.FailoverMayRepeat, "%s stopped leading before it could answer; try again", c.self.Name)
 	for _, reply := range c.unanswered {
 		reply(pb.Respond(0, deposed))
 	}

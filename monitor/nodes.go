@@ -6,7 +6,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -22,14 +22,14 @@ type thread struct {
 }
 
 // capacity is an executor's room with nothing on it.
-func (m *memberRecord) capacity() room.Room {
+func (m *memberRecord) capacity() resources.Capacity {
 	threads := 0
 	for _, t := range m.threads {
 		if t.Kind == pb.CPU && !t.Extra {
 			threads++
 		}
 	}
-	return room.Of(threads, m.node.GetResources())
+	return resources.Of(threads, m.node.GetResources())
 }
 
 // vacantThread returns a thread for a pin that there is room for. A share of a GPU
@@ -64,7 +64,7 @@ func (c *core) noteResources(m *memberRecord, was, is *pb.Resources) {
 
 // warnings are about a version that has loaded, and is probably not what its author meant.
 func (c *core) warnings(v *version) (warnings []string) {
-	least, fit, gpus, needs := int(v.Options.GetMinReplicas()), 0, 0, room.NeedsOf(v.Options)
+	least, fit, gpus, needs := int(v.Options.GetMinReplicas()), 0, 0, resources.RequestOf(v.Options)
 	for _, m := range c.tier(pb.Executor) {
 		if fit == least && (v.framework == "" || gpus > 0) {
 			break // The other executors cannot change the answer.

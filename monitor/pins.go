@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/tally"
+	"github.com/hotpin/hotpin/internal/cluster/callstats"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 const (
@@ -42,7 +42,7 @@ func (c *core) pin(v *version, t *thread, grant *pb.Grant, reason string) {
 			return
 		}
 		took := c.now.Sub(r.pinnedAt)
-		tally.Time(c.counts.pins, took)
+		callstats.Time(c.counts.pins, took)
 		c.learnStartup(v, max(0, took-r.StartWait.AsDuration()+r.StartSaved.AsDuration())) // The next may be on a node with no template.
 		c.record(&pb.Event{Kind: "pin", Function: v.Name, Member: t.node.Name,
 			Reason: fmt.Sprintf("%s (thread %d, ready in %s)", reason, t.Id, policy.Round(took))})

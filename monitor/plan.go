@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/member"
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/member"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/elastic"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
+	"github.com/hotpin/hotpin/monitor/nodepool"
 	"github.com/hotpin/hotpin/monitor/placement"
-	"github.com/hotpin/hotpin/monitor/policy"
 )
 
 const (
@@ -117,7 +117,7 @@ func (p *round) surveyNodes() (nodes []*placement.Node) {
 func (p *round) claim(v *version, replicas []*replica, decision policy.Decision) *placement.Claim {
 	claim := &placement.Claim{
 		Function:      v.Name,
-		Needs:         room.NeedsOf(v.Options),
+		Needs:         resources.RequestOf(v.Options),
 		Opportunistic: v.Options.GetOpportunistic(),
 		Want:          decision.Replicas,
 		Hopeful:       max(0, decision.Replicas-decision.Needed),
@@ -169,7 +169,7 @@ func (p *round) apply(actions placement.Actions, demand map[string]*pb.Demand) {
 		v := p.versions[limit.Claim]
 		prospect := p.askForNodes(v, &limit, demand[v.Name])
 		if v.held, v.unmet = limit.Reason, limit.Unmet; limit.Unmet > 0 {
-			p.noteLimit(v, limit, prospect == elastic.Impossible)
+			p.noteLimit(v, limit, prospect == nodepool.Impossible)
 			hopeless[v] = limit.Hopeless
 		}
 	}

@@ -8,9 +8,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/provider"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/elastic"
+	"github.com/hotpin/hotpin/monitor/nodepool"
+	"github.com/hotpin/hotpin/monitor/provider"
 )
 
 // noDeadline is the timeout of a scale-down's drain, which never cuts a call.
@@ -18,17 +18,17 @@ const noDeadline = 100 * 365 * 24 * time.Hour
 
 // Pools are where more nodes come from.
 type Pools struct {
-	Pools []elastic.Pool
+	Pools []nodepool.Pool
 	// Providers are by the name of each pool.
 	Providers map[string]provider.Provider
 }
 
 // fleet is the leader's node manager, and what connects it to the rest.
 type fleet struct {
-	nodes    *elastic.Manager // Nil until its registry is loaded.
+	nodes    *nodepool.Manager // Nil until its registry is loaded.
 	nextStep time.Time
-	waiting  []elastic.Demand // As of the last plan.
-	calls    map[*elastic.Call]func()
+	waiting  []nodepool.Demand // As of the last plan.
+	calls    map[*nodepool.Call]func()
 	changes  []change
 }
 
@@ -50,7 +50,7 @@ func (c *core) loadRegistry(storage *memberRecord) {
 			for _, m := range c.members {
 				m.joined = c.now
 			}
-			c.nodes, c.calls = elastic.New(c.pools.Pools, response.GetResponse().GetRegistry(), c.now, c.now.Add(c.heartbeatTimeout), rand.Uint64), map[*elastic.Call]func(){}
+			c.nodes, c.calls = nodepool.New(c.pools.Pools, response.GetResponse().GetRegistry(), c.now, c.now.Add(c.heartbeatTimeout), rand.Uint64), map[*nodepool.Call]func(){}
 		}
 	})
 }
@@ -60,10 +60,10 @@ func (c *core) manageNodes() {
 	if len(c.pools.Pools) == 0 || c.now.Before(c.nextStep) {
 		return
 	}
-	c.nextStep = c.now.Add(elastic.Interval)
+	c.nextStep = c.now.Add(nodepool.Interval)
 	storage := c.storage()
 	frozen := storage == nil || storage.failing || c.deaf()
-	orders := c.nodes.Step(elastic.Cluster{Executors: c.executors(), Waiting: c.waiting, Vanished: c.vanished, Frozen: frozen}, c.now)
+	orders := c.nodes.Step(nodepool.Cluster{Executors: c.executors(), Waiting: c.waiting, Vanished: c.vanished, Frozen: frozen}, c.now)
 	for _, event := range orders.Events {
 		c.record(event)
 	}
@@ -91,7 +91,7 @@ func (c *core) vanished(name string) bool {
 	return true
 }
 
-func (c *core) callProvider(call *elastic.Call) {
+func (c *core) callProvider(call *nodepool.Call) {
 	to := c.pools.Providers[call.Pool]
 	c.calls[call] = c.spawn(call.Timeout, func(ctx context.Context) func() {
 		report := call.Make(ctx, to)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -69,6 +69,6 @@ func (r *replica) summary() *pb.ReplicaSummary {
 		summary.State = pb.ReplicaDraining.Word()
 	}
 	summary.Cpus, summary.MemoryBytes = r.Cpus, float64(r.Memory)
-	summary.Gpus, summary.GpuShare = r.Grant.GetGpus(), float64(r.Grant.GetShare())/room.Whole
+	summary.Gpus, summary.GpuShare = r.Grant.GetGpus(), float64(r.Grant.GetShare())/resources.Whole
 	return summary
 }

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/elastic"
+	"github.com/hotpin/hotpin/monitor/nodepool"
 	"github.com/hotpin/hotpin/monitor/placement"
 )
 
@@ -19,21 +19,21 @@ const (
 )
 
 // askForNodes passes on the replicas that a plan found no room for, and lets what the pools last said of them amend its limit.
-func (c *core) askForNodes(v *version, limit *placement.Limit, demand *pb.Demand) elastic.Prospect {
+func (c *core) askForNodes(v *version, limit *placement.Limit, demand *pb.Demand) nodepool.Prospect {
 	claim, count := limit.Claim, limit.Unmet
 	if !claim.Deploying && demand.GetQueued()+demand.GetRunning() == 0 { // A replica that is only being kept warm is not worth a machine.
 		count = min(count, claim.Min-(claim.Want-claim.Hopeful-limit.Unmet))
 	}
 	if len(c.pools.Pools) == 0 || count <= 0 || limit.Unsure {
-		return elastic.Blocked
+		return nodepool.Blocked
 	}
-	shape := elastic.Shape{Needs: claim.Needs, Computes: v.computes() && demand.GetQueued() > 0}
+	shape := nodepool.Shape{Request: claim.Needs, Computes: v.computes() && demand.GetQueued() > 0}
 	if limit.LacksMemory {
 		shape.Memory = v.footprint()
 	}
-	c.waiting = append(c.waiting, elastic.Demand{ID: v.DeployId, Function: v.Name, Shape: shape, Count: count})
+	c.waiting = append(c.waiting, nodepool.Demand{ID: v.DeployId, Function: v.Name, Shape: shape, Count: count})
 	verdict := c.nodes.Verdict(v.DeployId)
-	if limit.Hopeless = limit.Hopeless && verdict.Prospect != elastic.Coming; verdict.Prospect == elastic.Coming && verdict.Reason == "" {
+	if limit.Hopeless = limit.Hopeless && verdict.Prospect != nodepool.Coming; verdict.Prospect == nodepool.Coming && verdict.Reason == "" {
 		if verdict.Reason = "the pools are being asked for a node"; len(claim.Replicas) == 0 {
 			c.nextStep = c.now
 		}
@@ -56,10 +56,10 @@ func (v *version) computes() bool {
 }
 
 // executors describes them all to the node manager.
-func (c *core) executors() (all []*elastic.Executor) {
-	byMember := map[*memberRecord]*elastic.Executor{}
+func (c *core) executors() (all []*nodepool.Executor) {
+	byMember := map[*memberRecord]*nodepool.Executor{}
 	for _, m := range c.tier(pb.Executor) {
-		e := &elastic.Executor{Name: m.Name, Joined: m.joined, Draining: m.state != pb.MemberUp, Threads: m.capacity().Threads, Resources: m.node.GetResources()}
+		e := &nodepool.Executor{Name: m.Name, Joined: m.joined, Draining: m.state != pb.MemberUp, Threads: m.capacity().Threads, Resources: m.node.GetResources()}
 		used := int64(e.Resources.GetMemoryBytes()) - int64(m.node.GetAvailableMemory())
 		for _, t := range m.threads {
 			if e.Load += t.Utilization; t.replica != nil {
@@ -81,7 +81,7 @@ func (c *core) executors() (all []*elastic.Executor) {
 		for i, r := range replicas {
 			// A function's own idle_timeout is a promise to keep its replicas, where a learned one is only a bet.
 			if e := byMember[r.thread.node]; i < kept || r.Idle.AsDuration() < max(recentCall, v.Options.GetIdleTimeout().AsDuration()) {
-				shape := elastic.Shape{Needs: room.NeedsOf(v.Options), Computes: v.computes() && r.thread.Utilization > 0.5}
+				shape := nodepool.Shape{Request: resources.RequestOf(v.Options), Computes: v.computes() && r.thread.Utilization > 0.5}
 				shape.Memory = v.footprint()
 				e.Work = append(e.Work, shape)
 			}

@@ -3,7 +3,7 @@ package scheduler
 import (
 	"context"
 
-	"github.com/hotpin/hotpin/internal/limit"
+	"github.com/hotpin/hotpin/internal/base/limit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/hotpin/hotpin/internal/dispatch"
+	"github.com/hotpin/hotpin/internal/call/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/limit"
+	"github.com/hotpin/hotpin/internal/base/limit"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -10,8 +10,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/hotpin/hotpin/internal/limit"
-	"github.com/hotpin/hotpin/internal/traceparent"
+	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/base/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

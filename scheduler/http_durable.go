@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 
-	"github.com/hotpin/hotpin/internal/traceparent"
+	"github.com/hotpin/hotpin/internal/base/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

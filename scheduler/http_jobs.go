@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/jobview"
+	"github.com/hotpin/hotpin/internal/call/jobview"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/period"
+	"github.com/hotpin/hotpin/internal/base/period"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

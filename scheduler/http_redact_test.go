@@ -28,7 +28,7 @@ func TestARefusalHidesTheClustersAddressesFromTheCallOnlyToken(t *testing.T) {
 		s.writeRefusal(w, r, err)
 		return w.Body.String()
 	}
-	unready := pb.Elsewhere(pb.FailoverSafe, "it needs a monitor at curve://head")
+	unready := pb.RetryElsewhere(pb.FailoverSafe, "it needs a monitor at curve://head")
 	assert.Contains(t, refuse("all", unready), "curve://head")
 	assert.NotContains(t, refuse("calls", unready), "curve://head")
 	assert.Contains(t, refuse("calls", unready), "a retry is safe")

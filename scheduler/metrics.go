@@ -10,7 +10,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hotpin/hotpin/internal/metrics"
+	"github.com/hotpin/hotpin/internal/cluster/metrics"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/hotpin/hotpin/internal/bundle"
-	"github.com/hotpin/hotpin/internal/dispatch"
-	"github.com/hotpin/hotpin/internal/limit"
-	"github.com/hotpin/hotpin/internal/spelling"
-	"github.com/hotpin/hotpin/internal/traceparent"
+	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/base/spelling"
+	"github.com/hotpin/hotpin/internal/base/traceparent"
+	"github.com/hotpin/hotpin/internal/call/dispatch"
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )

@@ -14,14 +14,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/dispatch"
-	"github.com/hotpin/hotpin/internal/dispatch/links"
-	"github.com/hotpin/hotpin/internal/entries"
-	"github.com/hotpin/hotpin/internal/limit"
-	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/call/dispatch"
+	"github.com/hotpin/hotpin/internal/call/links"
+	"github.com/hotpin/hotpin/internal/call/refs"
+	"github.com/hotpin/hotpin/internal/cluster/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
-	"github.com/hotpin/hotpin/scheduler/durable"
+	"github.com/hotpin/hotpin/scheduler/jobs"
 )
 
 // routesPatience is how long requests wait for a new scheduler to get its routes.
@@ -47,8 +47,8 @@ type scheduler struct {
 	executors  *links.Links
 	followers  followers
 	holds      holds
-	durable    *durable.Jobs
-	entries    *entries.Fetcher
+	durable    *jobs.Jobs
+	entries    *refs.Fetcher
 	routed     chan struct{} // Closed by the first routes.
 	started    time.Time
 	traced     bool
@@ -76,7 +76,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer func() {
-		stop(pb.Elsewhere(pb.FailoverMayRepeat, "%s stopped before it could answer; the request may or may not have been carried out", s.Name))
+		stop(pb.RetryElsewhere(pb.FailoverMayRepeat, "%s stopped before it could answer; the request may or may not have been carried out", s.Name))
 		config.Network.Close()
 		s.executors.Wait()
 		s.relays.Wait()
@@ -89,14 +89,14 @@ func Run(ctx context.Context, config Config) error {
 		Departed: s.departed,
 		Measure:  s.measure,
 	})
-	s.entries = entries.NewFetcher(config.Network, s.link.Storage, s.link.CheckExecutor)
+	s.entries = refs.NewFetcher(config.Network, s.link.Storage, s.link.CheckExecutor)
 	s.dispatcher = dispatch.New(s.link, func(key string, result []*pb.Value) error {
 		_, err := s.link.Storage.Request(serving, &pb.Message{Values: result, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
 		return err
 	})
 	s.executors = links.New(serving, config.Network, s.dispatcher, transport.RedialInterval, config.Log)
 	s.followers = followers{dispatcher: s.dispatcher, clients: map[*transport.Peer]map[string]struct{}{}}
-	s.durable = durable.New(s.link, s.dispatcher, config.Drain.Begun(), config.Log)
+	s.durable = jobs.New(s.link, s.dispatcher, config.Drain.Begun(), config.Log)
 
 	if s.traced {
 		stopSpans, err := s.startSpans(ctx)
@@ -161,9 +161,9 @@ func (s *scheduler) hasRoutes() bool {
 func (s *scheduler) readiness() error {
 	switch {
 	case s.Drain.HasBegun():
-		return pb.Elsewhere(pb.FailoverSafe, "%s is stopping, and takes no more requests", s.Name)
+		return pb.RetryElsewhere(pb.FailoverSafe, "%s is stopping, and takes no more requests", s.Name)
 	case !s.hasRoutes():
-		return pb.Elsewhere(pb.FailoverSafe, "%s has no routes yet: it needs a monitor at %s, and that needs a storage member and its store",
+		return pb.RetryElsewhere(pb.FailoverSafe, "%s has no routes yet: it needs a monitor at %s, and that needs a storage member and its store",
 			s.Name, strings.Join(s.Monitors, " or "))
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
-	"github.com/hotpin/hotpin/internal/version"
+	"github.com/hotpin/hotpin/internal/base/version"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/metrics"
-	"github.com/hotpin/hotpin/internal/tally"
+	"github.com/hotpin/hotpin/internal/cluster/callstats"
+	"github.com/hotpin/hotpin/internal/cluster/metrics"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -44,7 +44,7 @@ type meter struct {
 func (m *meter) note(took time.Duration, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	tally.Time(&m.times, took)
+	callstats.Time(&m.times, took)
 	if err != nil && pb.AsError(err).Code == pb.ErrUnavailable && pb.FailoverOf(err) == pb.NoFailover { // One with a failover refuses a deposed leader.
 		m.failures++
 	}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/member"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/cluster/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/storage/state"

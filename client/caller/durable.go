@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/traceparent"
+	"github.com/hotpin/hotpin/internal/base/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -9,7 +9,7 @@ import (
 	"runtime/debug"
 	"slices"
 
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -44,7 +44,7 @@ func Func[In, Out any](f func(context.Context, In) (Out, error)) Function {
 // Stream serves a generator. Send waits while the caller is behind, and fails once the call is cancelled.
 func Stream[In, Out any](f func(ctx context.Context, in In, send func(Out) error) error) Function {
 	return single(func(c *call, in In) ([]*pb.Value, error) {
-		if c.Flags&wire.Stream != 0 {
+		if c.Flags&workerproto.Stream != 0 {
 			return nil, f(c.ctx, in, func(out Out) error {
 				values, err := encode(out)
 				if err != nil {
@@ -134,7 +134,7 @@ func Batch[In, Out any](f func(context.Context, []In) ([]Out, error)) Function {
 	}}
 }
 
-func (f Function) check(settings wire.Settings) error {
+func (f Function) check(settings workerproto.Settings) error {
 	switch {
 	case f.answer == nil:
 		return errors.New("the program serves an empty Function; make one with worker.Func, Batch or Stream")
@@ -144,12 +144,12 @@ func (f Function) check(settings wire.Settings) error {
 	return nil
 }
 
-func (f Function) hooks() (flags wire.Flags) {
+func (f Function) hooks() (flags workerproto.Flags) {
 	if f.CheckHealth != nil {
-		flags |= wire.ChecksHealth
+		flags |= workerproto.ChecksHealth
 	}
 	if f.Shutdown != nil {
-		flags |= wire.ShutsDown
+		flags |= workerproto.ShutsDown
 	}
 	return flags
 }
@@ -193,12 +193,12 @@ func guard[T any](f func() (T, error)) (result T, err error) {
 	return f()
 }
 
-func failure(id uint64, err error) wire.Frame {
-	kind, exception := wire.Raised, wire.Exception{Type: "error", Message: err.Error()}
+func failure(id uint64, err error) workerproto.Frame {
+	kind, exception := workerproto.Raised, workerproto.Exception{Type: "error", Message: err.Error()}
 	if p, ok := errors.AsType[panicked](err); ok {
 		exception.Type, exception.Traceback = "panic", string(p.stack)
 	} else if _, ok := errors.AsType[unreadable](err); ok {
-		kind = wire.Invalid
+		kind = workerproto.Invalid
 	}
-	return wire.Frame{Kind: kind, ID: id, Values: wire.JSON(exception)}
+	return workerproto.Frame{Kind: kind, ID: id, Values: workerproto.JSON(exception)}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 )
 
 // collected returns what a caller that does not stream gets from a generator that sends one buffer again and again.
@@ -23,10 +23,10 @@ func collected[T any](t *testing.T, refills ...T) string {
 		return nil
 	})
 	var replies bytes.Buffer
-	f.answer([]*call{newReplica(&replies).begin(t.Context(), wire.Frame{ID: 1})})
-	reply, err := (&wire.Reader{From: &replies}).Read()
+	f.answer([]*call{newReplica(&replies).begin(t.Context(), workerproto.Frame{ID: 1})})
+	reply, err := (&workerproto.Reader{From: &replies}).Read()
 	require.NoError(t, err)
-	require.Equal(t, wire.Result, reply.Kind)
+	require.Equal(t, workerproto.Result, reply.Kind)
 	return string(reply.Values[0].Data)
 }
 

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -36,11 +36,11 @@ func newReplica(replies io.Writer) *replica {
 	return r
 }
 
-func (r *replica) send(frame wire.Frame) {
+func (r *replica) send(frame workerproto.Frame) {
 	r.sending.Lock()
 	defer r.sending.Unlock()
 	// A write fails only if the executor has gone, and this process goes with it.
-	if frame.Size() <= wire.MaxPacket {
+	if frame.Size() <= workerproto.MaxPacket {
 		_, _ = r.replies.Write(frame.Append(nil))
 	} else {
 		_, _ = frame.WriteTo(r.replies)
@@ -52,20 +52,20 @@ func (r *replica) serve(ctx context.Context, calls io.Reader, f Function, oneAtA
 	var answering sync.WaitGroup
 	defer answering.Wait()
 	var batch []*call
-	for packet := make([]byte, wire.MaxPacket); ; {
+	for packet := make([]byte, workerproto.MaxPacket); ; {
 		n, err := calls.Read(packet)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
-		frame, garbled := (&wire.Reader{From: bytes.NewReader(packet[:n])}).Read()
+		frame, garbled := (&workerproto.Reader{From: bytes.NewReader(packet[:n])}).Read()
 		if err = errors.Join(err, garbled); err != nil {
 			return fmt.Errorf("read a call: %w", err)
 		}
-		if frame.Kind == wire.Ping {
+		if frame.Kind == workerproto.Ping {
 			r.send(frame)
 			continue
 		}
-		if batch = append(batch, r.begin(ctx, frame)); frame.Flags&wire.BatchGoesOn != 0 {
+		if batch = append(batch, r.begin(ctx, frame)); frame.Flags&workerproto.BatchGoesOn != 0 {
 			continue
 		}
 		if whole := batch; oneAtATime {
@@ -77,9 +77,9 @@ func (r *replica) serve(ctx context.Context, calls io.Reader, f Function, oneAtA
 	}
 }
 
-func (r *replica) listen(control *wire.Reader) {
+func (r *replica) listen(control *workerproto.Reader) {
 	for frame, err := control.Read(); err == nil; frame, err = control.Read() {
-		if frame.Kind == wire.Answer {
+		if frame.Kind == workerproto.Answer {
 			r.requests.take(frame)
 		} else {
 			r.steer(frame)
@@ -87,24 +87,24 @@ func (r *replica) listen(control *wire.Reader) {
 	}
 }
 
-func (r *replica) steer(frame wire.Frame) {
+func (r *replica) steer(frame workerproto.Frame) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch c := r.running[frame.ID]; {
-	case c == nil && frame.Kind == wire.Cancel:
+	case c == nil && frame.Kind == workerproto.Cancel:
 		r.early[frame.ID] = true
 	case c == nil:
-	case frame.Kind == wire.Cancel:
+	case frame.Kind == workerproto.Cancel:
 		c.cancel()
-	case frame.Kind == wire.Arguments:
+	case frame.Kind == workerproto.Arguments:
 		c.fetched <- frame.Values
-	case frame.Kind == wire.More:
+	case frame.Kind == workerproto.More:
 		<-c.untaken
 	}
 }
 
 type call struct {
-	wire.Frame
+	workerproto.Frame
 	replica *replica
 	began   time.Time
 	ctx     context.Context
@@ -113,7 +113,7 @@ type call struct {
 	untaken chan struct{} // Holds a token for each chunk that the caller has yet to take.
 }
 
-func (r *replica) begin(ctx context.Context, frame wire.Frame) *call {
+func (r *replica) begin(ctx context.Context, frame workerproto.Frame) *call {
 	c := &call{Frame: frame, replica: r, began: time.Now(), fetched: make(chan []*pb.Value, 1), untaken: make(chan struct{}, pb.StreamWindow)}
 	ctx = context.WithValue(ctx, callKey{}, frame)
 	if left := time.Duration(frame.Milliseconds()) * time.Millisecond; left > 0 {
@@ -131,10 +131,10 @@ func (r *replica) begin(ctx context.Context, frame wire.Frame) *call {
 }
 
 func (c *call) arguments() ([]*pb.Value, error) {
-	if c.Flags&wire.Withheld == 0 {
+	if c.Flags&workerproto.Withheld == 0 {
 		return c.Values, c.ctx.Err()
 	}
-	c.replica.send(wire.Frame{Kind: wire.Fetch, ID: c.ID})
+	c.replica.send(workerproto.Frame{Kind: workerproto.Fetch, ID: c.ID})
 	select {
 	case values := <-c.fetched:
 		return values, nil
@@ -146,14 +146,14 @@ func (c *call) arguments() ([]*pb.Value, error) {
 func (c *call) sendChunk(values []*pb.Value) error {
 	select {
 	case c.untaken <- struct{}{}:
-		c.replica.send(wire.Frame{Kind: wire.Chunk, ID: c.ID, Values: values})
+		c.replica.send(workerproto.Frame{Kind: workerproto.Chunk, ID: c.ID, Values: values})
 	case <-c.ctx.Done():
 	}
 	return c.ctx.Err()
 }
 
 func (c *call) end(values []*pb.Value, err error) {
-	reply := wire.Frame{Kind: wire.Result, ID: c.ID, Values: values}
+	reply := workerproto.Frame{Kind: workerproto.Result, ID: c.ID, Values: values}
 	if err != nil {
 		reply = failure(c.ID, err)
 	}

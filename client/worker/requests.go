@@ -4,13 +4,13 @@ import (
 	"context"
 	"sync"
 
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 // requests is a function's link to its cluster. The executor carries them out, since a worker has no token.
 type requests struct {
-	send func(wire.Frame)
+	send func(workerproto.Frame)
 
 	mu     sync.Mutex
 	lastID uint64
@@ -31,11 +31,11 @@ func (r *requests) Call(ctx context.Context, m *pb.Message, chunk func([]*pb.Val
 		chunk(answer.Values, func() { r.notify(&pb.Message{Body: &pb.Message_More{More: &pb.More{Call: id}}}) })
 	})
 	defer r.forget(id)
-	values, err := wire.Carry(m)
+	values, err := workerproto.Carry(m)
 	if err != nil {
 		return nil, pb.Errorf(pb.ErrInvalid, "the request cannot be sent: %v", err)
 	}
-	r.send(wire.Frame{Kind: wire.Request, ID: id, Extra: callOf(ctx).ID, Values: values})
+	r.send(workerproto.Frame{Kind: workerproto.Request, ID: id, Extra: callOf(ctx).ID, Values: values})
 	select {
 	case response := <-responded:
 		return response, response.Err()
@@ -46,8 +46,8 @@ func (r *requests) Call(ctx context.Context, m *pb.Message, chunk func([]*pb.Val
 }
 
 func (r *requests) notify(m *pb.Message) {
-	values, _ := wire.Carry(m) // It holds only a number.
-	r.send(wire.Frame{Kind: wire.Request, Values: values})
+	values, _ := workerproto.Carry(m) // It holds only a number.
+	r.send(workerproto.Frame{Kind: workerproto.Request, Values: values})
 }
 
 func (r *requests) await(answered func(id uint64, answer *pb.Message)) uint64 {
@@ -65,7 +65,7 @@ func (r *requests) forget(id uint64) {
 	delete(r.open, id)
 }
 
-func (r *requests) take(frame wire.Frame) {
+func (r *requests) take(frame workerproto.Frame) {
 	answer, err := frame.Carried()
 	if err != nil {
 		answer = pb.Respond(0, err)

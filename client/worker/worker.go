@@ -23,8 +23,8 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/client/caller"
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -52,7 +52,7 @@ func Load(load func(context.Context, Settings) (Function, error)) {
 }
 
 func run(load func(context.Context, Settings) (Function, error)) error {
-	if kind, _ := syscall.GetsockoptInt(wire.CallsFD, syscall.SOL_SOCKET, syscall.SO_TYPE); kind != syscall.SOCK_SEQPACKET {
+	if kind, _ := syscall.GetsockoptInt(workerproto.CallsFD, syscall.SOL_SOCKET, syscall.SO_TYPE); kind != syscall.SOCK_SEQPACKET {
 		return fmt.Errorf("this program is a hotpin function; run it with `hotpin deploy %s`", os.Args[0])
 	}
 	defer awake.Watch()()
@@ -60,11 +60,11 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 		syscall.CloseOnExec(fd)
 		return os.NewFile(uintptr(fd), "hotpin")
 	}
-	_ = syscall.Close(wire.ShelfFD) // A worker may do without it.
-	calls, control := inherit(wire.CallsFD), &wire.Reader{From: bufio.NewReader(inherit(wire.ControlFD))}
-	r := newReplica(inherit(wire.RepliesFD))
+	_ = syscall.Close(workerproto.ShelfFD) // A worker may do without it.
+	calls, control := inherit(workerproto.CallsFD), &workerproto.Reader{From: bufio.NewReader(inherit(workerproto.ControlFD))}
+	r := newReplica(inherit(workerproto.RepliesFD))
 
-	var settings wire.Settings
+	var settings workerproto.Settings
 	if first, err := control.Read(); err != nil || len(first.Values) == 0 || first.Values[0].Decode(&settings) != nil {
 		return errors.Join(errors.New("the executor did not send the function's settings"), err)
 	}
@@ -80,7 +80,7 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 		r.send(failure(0, err))
 		return nil
 	}
-	r.send(wire.Frame{Kind: wire.Ready, Flags: f.hooks()})
+	r.send(workerproto.Frame{Kind: workerproto.Ready, Flags: f.hooks()})
 	if f.CheckHealth != nil {
 		go r.watchHealth(ctx, f.CheckHealth)
 	}
@@ -94,10 +94,10 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 func (r *replica) watchHealth(ctx context.Context, check func(context.Context) error) {
 	for ; ; time.Sleep(healthInterval) {
 		if _, err := guard(func() (any, error) { return nil, check(ctx) }); err != nil {
-			r.send(wire.Frame{Kind: wire.Health, Values: failure(0, err).Values})
+			r.send(workerproto.Frame{Kind: workerproto.Health, Values: failure(0, err).Values})
 			return
 		}
-		r.send(wire.Frame{Kind: wire.Health})
+		r.send(workerproto.Frame{Kind: workerproto.Health})
 	}
 }
 
@@ -115,8 +115,8 @@ func Cluster(ctx context.Context) *caller.Caller {
 // Attempt returns how many earlier attempts of the call may have started.
 func Attempt(ctx context.Context) int { return int(callOf(ctx).Attempt) }
 
-func callOf(ctx context.Context) wire.Frame {
-	frame, _ := ctx.Value(callKey{}).(wire.Frame)
+func callOf(ctx context.Context) workerproto.Frame {
+	frame, _ := ctx.Value(callKey{}).(workerproto.Frame)
 	return frame
 }
 

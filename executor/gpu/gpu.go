@@ -19,7 +19,7 @@ import (
 	uberatomic "go.uber.org/atomic"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hotpin/hotpin/internal/topology"
+	"github.com/hotpin/hotpin/internal/host/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/topology"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/host/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -3,7 +3,7 @@ package worker
 import (
 	"slices"
 
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 )
 
 // longestQuietRun is how many calls may share a wake-up. It is half of the deepest
@@ -18,7 +18,7 @@ type openCall struct {
 
 // Send queues count calls behind those that the worker already has, and returns
 // how many the socket took. Their ids must rise, from 1.
-func (w *Worker) Send(count int, call func(i int) wire.Frame) (sent int) {
+func (w *Worker) Send(count int, call func(i int) workerproto.Frame) (sent int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for sent < count {
@@ -38,7 +38,7 @@ func (w *Worker) Send(count int, call func(i int) wire.Frame) (sent int) {
 }
 
 // openCall notes a call and appends its packet.
-func (w *Worker) openCall(packet []byte, call wire.Frame, anotherFollows bool) []byte {
+func (w *Worker) openCall(packet []byte, call workerproto.Frame, anotherFollows bool) []byte {
 	if !w.serial {
 		return call.Append(packet)
 	}
@@ -46,7 +46,7 @@ func (w *Worker) openCall(packet []byte, call wire.Frame, anotherFollows bool) [
 	// A whole run of small calls fits the socket, so the call that ends it, whose reply wakes Receive, is sent too.
 	if anotherFollows && call.Size() <= slotSize {
 		if open.slot = w.shelf.reserve(); open.slot != noSlot {
-			call.Flags, call.Extra = call.Flags|wire.Quiet, wire.CallExtra(uint32(open.slot), call.Milliseconds())
+			call.Flags, call.Extra = call.Flags|workerproto.Quiet, workerproto.CallExtra(uint32(open.slot), call.Milliseconds())
 		}
 	}
 	w.open = append(w.open, open)
@@ -64,11 +64,11 @@ func (w *Worker) forget(i int) {
 // TakeBack withdraws the calls that the worker has not begun. It also returns the
 // results that it had left on the shelf, since the reply that was to announce them
 // may never come. It works while a serial worker is blocked in a call, and after any has died.
-func (w *Worker) TakeBack() (withdrawn []uint64, ended []wire.Frame) {
+func (w *Worker) TakeBack() (withdrawn []uint64, ended []workerproto.Frame) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for start := make([]byte, wire.HeaderSize); w.sockets.trySteal(start); {
-		if frame, _ := wire.ParseHeader(start); frame.Kind == wire.Call {
+	for start := make([]byte, workerproto.HeaderSize); w.sockets.trySteal(start); {
+		if frame, _ := workerproto.ParseHeader(start); frame.Kind == workerproto.Call {
 			withdrawn = append(withdrawn, frame.ID)
 		}
 	}
@@ -85,13 +85,13 @@ func (w *Worker) TakeBack() (withdrawn []uint64, ended []wire.Frame) {
 	// The worker has begun all that are left, so all but the last have ended.
 	last := w.open[len(w.open)-1]
 	if last.slot != noSlot {
-		w.sockets.trySend([][]byte{wire.Frame{Kind: wire.Ping, ID: last.id}.Append(nil)})
+		w.sockets.trySend([][]byte{workerproto.Frame{Kind: workerproto.Ping, ID: last.id}.Append(nil)})
 	}
 	return withdrawn, w.collect(nil, last.id-1)
 }
 
 // collect closes the calls up to one that is known to have ended, and appends the results that they left on the shelf.
-func (w *Worker) collect(replies []wire.Frame, through uint64) []wire.Frame {
+func (w *Worker) collect(replies []workerproto.Frame, through uint64) []workerproto.Frame {
 	n := 0
 	for ; n < len(w.open) && w.open[n].id <= through; n++ {
 		if reply, ok := w.shelf.result(w.open[n].slot, w.open[n].id); ok {

@@ -4,8 +4,8 @@ import (
 	"io"
 	"sync"
 
-	"github.com/hotpin/hotpin/internal/limit"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 )
 
 // control writes frames in order, on a goroutine that lasts only while there are some.
@@ -13,17 +13,17 @@ type control struct {
 	to io.Writer
 
 	mu      sync.Mutex
-	queue   []wire.Frame
+	queue   []workerproto.Frame
 	writing bool
 	unread  int           // The weight of the frames that have yet to be written.
 	room    chan struct{} // Is signalled after each write.
 }
 
 // weight is about the memory that a queued frame holds.
-func weight(frame wire.Frame) int { return frame.Size() + 256 }
+func weight(frame workerproto.Frame) int { return frame.Size() + 256 }
 
 // Post sends the worker a control frame, whose values must not change afterwards.
-func (w *Worker) Post(frame wire.Frame) {
+func (w *Worker) Post(frame workerproto.Frame) {
 	c := &w.control
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -43,7 +43,7 @@ func (c *control) write() {
 	}
 }
 
-func (c *control) written(frame wire.Frame) {
+func (c *control) written(frame workerproto.Frame) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.unread -= weight(frame)
@@ -70,7 +70,7 @@ func (c *control) awaitRoom(exited <-chan struct{}) {
 	}
 }
 
-func (c *control) next() (frames []wire.Frame) {
+func (c *control) next() (frames []workerproto.Frame) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	frames, c.queue, c.writing = c.queue, nil, c.queue != nil

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/limit"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -35,8 +35,8 @@ func FuzzSplitLines(f *testing.F) {
 
 // A slot yields only its own call's result, and nothing from beyond its end.
 func FuzzShelf(f *testing.F) {
-	for _, size := range []int{1, slotSize - wire.HeaderSize - wire.ValueHeaderSize, slotSize} {
-		f.Add(wire.Frame{Kind: wire.Result, ID: 1, Values: []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, size)}}}.Append(nil))
+	for _, size := range []int{1, slotSize - workerproto.HeaderSize - workerproto.ValueHeaderSize, slotSize} {
+		f.Add(workerproto.Frame{Kind: workerproto.Result, ID: 1, Values: []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, size)}}}.Append(nil))
 	}
 	s, err := newShelf()
 	require.NoError(f, err)
@@ -57,8 +57,8 @@ func TestAWorkerThatLeavesAnswersUnreadIsHeldUpUntilItReads(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		workerEnd, ours := io.Pipe()
 		w := &Worker{control: control{to: ours, room: make(chan struct{}, 1)}}
-		w.reader.From = bytes.NewReader(wire.Frame{Kind: wire.Request}.Append(nil))
-		answer := wire.Frame{Kind: wire.Answer, Values: []*pb.Value{{Data: make([]byte, limit.UnreadBytes)}}}
+		w.reader.From = bytes.NewReader(workerproto.Frame{Kind: workerproto.Request}.Append(nil))
+		answer := workerproto.Frame{Kind: workerproto.Answer, Values: []*pb.Value{{Data: make([]byte, limit.UnreadBytes)}}}
 		w.Post(answer)
 		taken := make(chan error, 1)
 		go func() { taken <- w.read() }()

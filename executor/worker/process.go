@@ -9,7 +9,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/hotpin/hotpin/internal/reaper"
+	"github.com/hotpin/hotpin/internal/host/reaper"
 )
 
 // mostThreadsRead bounds the cost of a look at a process with a large pool of them.

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 )
 
 // Receive waits for frames, which are valid until the next call. With the last
 // of a process that has exited, if any, comes an error that says how it ended.
-func (w *Worker) Receive() ([]wire.Frame, error) {
+func (w *Worker) Receive() ([]workerproto.Frame, error) {
 	w.replies = slices.Delete(w.replies, 0, len(w.replies))
 	var err error
 	for err == nil && (len(w.replies) == 0 || w.sockets.unread.Buffered() > 0) && len(w.replies) < mostReplies {
@@ -17,7 +17,7 @@ func (w *Worker) Receive() ([]wire.Frame, error) {
 	}
 	if err != nil {
 		w.Kill() // If it has not exited, it cannot be trusted to go on.
-		if exit := w.Wait(); !errors.Is(err, wire.ErrGarbled) {
+		if exit := w.Wait(); !errors.Is(err, workerproto.ErrGarbled) {
 			err = exit
 		}
 	}
@@ -33,16 +33,16 @@ func (w *Worker) read() error {
 		return err
 	}
 	switch frame.Kind {
-	case wire.Ping:
+	case workerproto.Ping:
 		w.collectThrough(frame.ID)
 		return nil
-	case wire.Result, wire.Raised, wire.Invalid:
+	case workerproto.Result, workerproto.Raised, workerproto.Invalid:
 		w.collectThrough(frame.ID)
-	case wire.Request:
+	case workerproto.Request:
 		w.control.awaitRoom(w.exited)
-	case wire.Ready, wire.Chunk, wire.Fetch, wire.Health:
+	case workerproto.Ready, workerproto.Chunk, workerproto.Fetch, workerproto.Health:
 	default:
-		return wire.ErrGarbled
+		return workerproto.ErrGarbled
 	}
 	w.replies = append(w.replies, frame)
 	return nil

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 )
 
 const (
@@ -25,7 +25,7 @@ type shelf struct {
 	memory []byte
 	free   []int // Offsets of the slots that no call holds.
 	slot   bytes.Reader
-	reader wire.Reader // Of slot.
+	reader workerproto.Reader // Of slot.
 }
 
 func newShelf() (*shelf, error) {
@@ -45,7 +45,7 @@ func newShelf() (*shelf, error) {
 		closeAll(s.file)
 		return nil, fmt.Errorf("make a worker's shared memory: %w", err)
 	}
-	s.reader = wire.Reader{From: &s.slot, Limit: slotSize}
+	s.reader = workerproto.Reader{From: &s.slot, Limit: slotSize}
 	for slot := range shelfSlots {
 		s.free = append(s.free, slot*slotSize)
 	}
@@ -69,13 +69,13 @@ func (s *shelf) release(slot int) {
 }
 
 // result returns what a call that has ended left in its slot, if it left anything.
-func (s *shelf) result(slot int, call uint64) (wire.Frame, bool) {
+func (s *shelf) result(slot int, call uint64) (workerproto.Frame, bool) {
 	if slot == noSlot {
-		return wire.Frame{}, false
+		return workerproto.Frame{}, false
 	}
 	s.slot.Reset(s.memory[slot : slot+slotSize])
-	if frame, _ := wire.ParseHeader(s.memory[slot:]); frame.ID != call || frame.Kind != wire.Result {
-		return wire.Frame{}, false
+	if frame, _ := workerproto.ParseHeader(s.memory[slot:]); frame.ID != call || frame.Kind != workerproto.Result {
+		return workerproto.Frame{}, false
 	}
 	frame, err := s.reader.Read()
 	return frame, err == nil

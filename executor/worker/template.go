@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/reaper"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/host/reaper"
 )
 
 // forkWait is how long a template may take to answer before it is given up.

@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/reaper"
+	"github.com/hotpin/hotpin/internal/host/reaper"
 )
 
 // startTemplate returns a spec whose process is forked, and the function that kills its template.

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/hotpin/hotpin/internal/reaper"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
+	"github.com/hotpin/hotpin/internal/host/reaper"
 )
 
 // Spec says what to run.
@@ -21,7 +21,7 @@ type Spec struct {
 	Command *exec.Cmd
 	// Template, if set, yields the process in its place.
 	Template *Template
-	Settings wire.Settings
+	Settings workerproto.Settings
 	// Serial says that the worker runs one call at a time.
 	Serial bool
 	Output Output
@@ -66,8 +66,8 @@ type Worker struct {
 	output   *output
 	serial   bool
 	control  control
-	reader   wire.Reader
-	replies  []wire.Frame // Receive's result, kept to use again.
+	reader   workerproto.Reader
+	replies  []workerproto.Frame // Receive's result, kept to use again.
 	watching sync.WaitGroup
 
 	mu       sync.Mutex
@@ -100,7 +100,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		output:  output,
 		serial:  spec.Serial,
 		control: control{to: sockets.control, room: make(chan struct{}, 1)},
-		reader:  wire.Reader{From: sockets.unread, Limit: spec.Settings.MaxPayload},
+		reader:  workerproto.Reader{From: sockets.unread, Limit: spec.Settings.MaxPayload},
 		shelf:   shelf,
 	}
 	w.watching.Go(func() {
@@ -111,7 +111,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		w.Close()
 		return nil, err
 	}
-	w.Post(wire.Frame{Kind: wire.Load, Values: wire.JSON(spec.Settings)})
+	w.Post(workerproto.Frame{Kind: workerproto.Load, Values: workerproto.JSON(spec.Settings)})
 	return w, nil
 }
 

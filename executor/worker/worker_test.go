@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/reaper"
-	"github.com/hotpin/hotpin/internal/wire"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
+	"github.com/hotpin/hotpin/internal/host/reaper"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -43,7 +43,7 @@ func newSpec(t *testing.T) (_ Spec, printed <-chan string) {
 	lines := make(chan string, 10)
 	return Spec{
 		Command:  cmd,
-		Settings: wire.Settings{File: "f.py", Symbol: "f", Concurrency: 1, MaxPayload: 1 << 20},
+		Settings: workerproto.Settings{File: "f.py", Symbol: "f", Concurrency: 1, MaxPayload: 1 << 20},
 		Serial:   true,
 		Output:   Output{Emit: func(l []string) { lines <- strings.Join(l, "\n") }, Hide: strings.NewReplacer()},
 	}, lines
@@ -58,7 +58,7 @@ func load(t *testing.T, children *reaper.Reaper, spec Spec) *Worker {
 	})
 	ready, err := w.Receive()
 	require.NoError(t, err)
-	require.Equal(t, []wire.Frame{{Kind: wire.Ready}}, ready)
+	require.Equal(t, []workerproto.Frame{{Kind: workerproto.Ready}}, ready)
 	return w
 }
 
@@ -69,8 +69,8 @@ func start(t *testing.T) (w *Worker, printed <-chan string) {
 
 // send sends one call for each JSON argument, with ids from first.
 func send(t *testing.T, w *Worker, first uint64, args ...string) {
-	require.Equal(t, len(args), w.Send(len(args), func(i int) wire.Frame {
-		return wire.Frame{Kind: wire.Call, ID: first + uint64(i), Values: []*pb.Value{{Codec: pb.JSON, Data: []byte(args[i])}}}
+	require.Equal(t, len(args), w.Send(len(args), func(i int) workerproto.Frame {
+		return workerproto.Frame{Kind: workerproto.Call, ID: first + uint64(i), Values: []*pb.Value{{Codec: pb.JSON, Data: []byte(args[i])}}}
 	}))
 }
 
@@ -127,7 +127,7 @@ func TestAWorkerThatBreaksTheProtocolIsKilled(t *testing.T) {
 	w, _ := start(t)
 	send(t, w, 1, `"garble"`)
 	_, err := w.Receive()
-	require.ErrorIs(t, err, wire.ErrGarbled)
+	require.ErrorIs(t, err, workerproto.ErrGarbled)
 }
 
 func TestSplitLines(t *testing.T) {

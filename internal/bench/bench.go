@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 )
 
 // The method, which is the same for every path.

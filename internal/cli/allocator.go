@@ -11,20 +11,20 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/hotpin/hotpin/executor/cores"
-	"github.com/hotpin/hotpin/executor/cores/remote"
-	"github.com/hotpin/hotpin/internal/drain"
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/setting"
+	"github.com/hotpin/hotpin/executor/cpu/allocate"
+	"github.com/hotpin/hotpin/executor/cpu/allocate/remote"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/shutdown"
 )
 
-var localAllocators = map[string]cores.Allocator{"greedy": cores.Greedy{}, "optimal": cores.Optimal{Budget: cores.DefaultBudget}}
+var localAllocators = map[string]allocate.Allocator{"greedy": allocate.Greedy{}, "optimal": allocate.Optimal{Budget: allocate.DefaultBudget}}
 
 // localAllocatorFlag declares --allocator, with its default first, and returns the function that says which it is.
-func localAllocatorFlag(flags *pflag.FlagSet, names ...string) func() (cores.Allocator, error) {
+func localAllocatorFlag(flags *pflag.FlagSet, names ...string) func() (allocate.Allocator, error) {
 	var name string
 	setting.Choice(flags, &name, "allocator", "the `method` that chooses dedicated CPUs", names...)
-	return func() (cores.Allocator, error) {
+	return func() (allocate.Allocator, error) {
 		err := setting.CheckChoices(flags)
 		return localAllocators[name], err
 	}
@@ -59,8 +59,8 @@ func newAllocator() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		server := &http.Server{Handler: remote.Handler(allocator, home.AllocatorToken(token)), ReadTimeout: cores.Patience, IdleTimeout: time.Minute}
-		stopped, _ := drain.OnSignals(cmd.Context(), 0) // Greedy answers for whatever is cut.
+		server := &http.Server{Handler: remote.Handler(allocator, home.AllocatorToken(token)), ReadTimeout: allocate.Patience, IdleTimeout: time.Minute}
+		stopped, _ := shutdown.OnSignals(cmd.Context(), 0) // Greedy answers for whatever is cut.
 		defer context.AfterFunc(stopped, func() { _ = server.Close() })()
 		port := net.Listener(listener)
 		if tlsConfig != nil {

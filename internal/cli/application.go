@@ -13,8 +13,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/hotpin/hotpin/internal/project"
-	"github.com/hotpin/hotpin/internal/yamlfile"
+	"github.com/hotpin/hotpin/internal/cli/config/yamlfile"
+	"github.com/hotpin/hotpin/internal/code/project"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

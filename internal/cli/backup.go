@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/backup"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cli/backup"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/bolt"
 	"github.com/hotpin/hotpin/storage/engine"

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/internal/bench"
-	"github.com/hotpin/hotpin/internal/drain"
-	"github.com/hotpin/hotpin/internal/terminal"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/host/shutdown"
 	"github.com/hotpin/hotpin/messages/echo"
 )
 
@@ -31,7 +31,7 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 			return fmt.Errorf("--calls (%d) must be at least the %d in flight", *calls, bench.InFlight)
 		}
 		withholdSettings()
-		ctx, _ := drain.OnSignals(cmd.Context(), 0)
+		ctx, _ := shutdown.OnSignals(cmd.Context(), 0)
 		done := func() {}
 		report, err := bench.Run(ctx, *calls, func(step string) {
 			done()

@@ -10,8 +10,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/hotpin/hotpin/internal/bundle"
-	"github.com/hotpin/hotpin/internal/project"
+	"github.com/hotpin/hotpin/internal/code/bundle"
+	"github.com/hotpin/hotpin/internal/code/project"
 )
 
 // namedInSummary is how many paths of one kind a deploy names.

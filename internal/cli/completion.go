@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/setting"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/hotpin/hotpin/internal/setting"
-	"github.com/hotpin/hotpin/internal/yamlfile"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cli/config/yamlfile"
 )
 
 const settingsHelp = `Each flag is also a variable and a key of the --config file: --log-level is

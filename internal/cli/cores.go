@@ -13,14 +13,14 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/utils/cpuset"
 
-	"github.com/hotpin/hotpin/executor/cores"
-	"github.com/hotpin/hotpin/executor/cores/remote"
-	"github.com/hotpin/hotpin/executor/forecast/prediction"
-	"github.com/hotpin/hotpin/executor/steward"
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/setting"
-	"github.com/hotpin/hotpin/internal/textfile"
-	"github.com/hotpin/hotpin/internal/topology"
+	"github.com/hotpin/hotpin/executor/cpu"
+	"github.com/hotpin/hotpin/executor/cpu/allocate"
+	"github.com/hotpin/hotpin/executor/cpu/allocate/remote"
+	"github.com/hotpin/hotpin/executor/cpu/forecast/prediction"
+	"github.com/hotpin/hotpin/internal/base/textfile"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 // shortestInterval keeps an executor's periodic work from being all that it does.
@@ -43,7 +43,7 @@ var coreSettingNames = []string{
 func (s *coreSettings) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&s.dedicate, "dedicate", "all", "the `CPUs` that replicas may have to themselves: all, none, cpuset, or a list such as 2-7")
 	var sharings []string
-	for _, sharing := range cores.Sharings {
+	for _, sharing := range allocate.Sharings {
 		sharings = append(sharings, string(sharing))
 	}
 	setting.Choice(flags, &s.sharing, "sharing", "the `rule` for which CPUs other replicas share", sharings...)
@@ -128,11 +128,11 @@ func loadKeyPair(flags, certFile, keyFile string) (*tls.Config, error) {
 }
 
 // steward is for settings that have no faults.
-func (s *coreSettings) steward(dir home.Dir, token string) (settings steward.Settings, err error) {
-	settings = steward.Settings{
+func (s *coreSettings) steward(dir home.Dir, token string) (settings cpu.Settings, err error) {
+	settings = cpu.Settings{
 		Allocator:     localAllocators[s.allocator],
 		AllocatorName: s.allocator,
-		Sharing:       cores.Sharing(s.sharing),
+		Sharing:       allocate.Sharing(s.sharing),
 		Rebalance:     s.rebalance,
 		Reconcile:     s.reconcile,
 		LendWindow:    s.lendWindow,

@@ -17,8 +17,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/project"
-	"github.com/hotpin/hotpin/internal/watch"
+	"github.com/hotpin/hotpin/internal/cli/watch"
+	"github.com/hotpin/hotpin/internal/code/project"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hotpin/hotpin/executor/cores"
+	"github.com/hotpin/hotpin/executor/cpu/allocate"
 	"github.com/hotpin/hotpin/executor/gpu"
-	"github.com/hotpin/hotpin/internal/topology"
+	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 // divideMachine returns the flags that give each of several executors its part of this machine.
@@ -27,7 +27,7 @@ func (s *settings) divideMachine(ctx context.Context, executors int) ([][]string
 		return nil, err
 	}
 	dedicable, _ := s.dedicable() // It has been checked.
-	shares := cores.Divide(m.Only(dedicable), min(dedicable.Size(), m.Usable-1), executors)
+	shares := allocate.Divide(m.Only(dedicable), min(dedicable.Size(), m.Usable-1), executors)
 	fleet := gpu.Find(ctx, output, s.gpus)
 	warn(fleet.Warnings)
 	devices := make([][]string, executors)

@@ -11,13 +11,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/hotpin/hotpin/executor/confine"
+	"github.com/hotpin/hotpin/executor/cpu/isolate"
 	"github.com/hotpin/hotpin/executor/gpu"
-	"github.com/hotpin/hotpin/internal/doctor"
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/setting"
-	"github.com/hotpin/hotpin/internal/terminal"
-	"github.com/hotpin/hotpin/internal/topology"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cli/doctor"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 func newDoctor() *cobra.Command {
@@ -40,7 +40,7 @@ is one. It changes nothing. The exit code is 1 if a check fails, and 0 if some o
 		up.configurable = setting.NewSet(config, up.declare())
 		done := console.Busy("checking")
 		defer done()
-		machine := doctor.Machine{Home: dir, Limits: limits(), Unconfined: confine.Refusal(topology.Here.UnifiedCgroup())}
+		machine := doctor.Machine{Home: dir, Limits: limits(), Unconfined: isolate.Refusal(topology.Here.UnifiedCgroup())}
 		machine.BadSettings = setting.Trace(up.configure(), up.configurable)
 		machine.Config, machine.GPUs = config.Lookup("config").Value.String(), gpu.Find(cmd.Context(), output, up.gpus)
 		machine.Variables = settingVariables()

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/period"
+	"github.com/hotpin/hotpin/internal/base/period"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/terminal"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/terminal"
-	"github.com/hotpin/hotpin/internal/watch"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cli/watch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -6,9 +6,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/provider/docker"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/provider/docker"
 )
 
 func TestAnAllocatorsTokenGoesOverPlainHTTPOnlyOnLoopbackOrIfAllowed(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/terminal"
-	"github.com/hotpin/hotpin/internal/watch"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cli/watch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

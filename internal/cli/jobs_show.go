@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/jobview"
-	"github.com/hotpin/hotpin/internal/period"
-	"github.com/hotpin/hotpin/internal/terminal"
+	"github.com/hotpin/hotpin/internal/base/period"
+	"github.com/hotpin/hotpin/internal/call/jobview"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/terminal"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
 )
 
 func newKV() *cobra.Command {

@@ -6,9 +6,9 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"github.com/hotpin/hotpin/internal/logfile"
-	"github.com/hotpin/hotpin/internal/setting"
-	"github.com/hotpin/hotpin/internal/terminal"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/host/logfile"
 )
 
 const logTime = "2006-01-02T15:04:05.000Z07:00"

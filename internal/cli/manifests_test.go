@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
-	"github.com/hotpin/hotpin/internal/setting"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/testkit"
 )
 

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/inputs"
+	"github.com/hotpin/hotpin/internal/cli/mapinput"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -21,7 +21,7 @@ import (
 const errorsShown = 3
 
 func newMap() *cobra.Command {
-	var options inputs.Options
+	var options mapinput.Options
 	cmd := &cobra.Command{
 		Use:   "map NAME FILE",
 		Short: "Call a function on each line of a JSON Lines or CSV file",
@@ -43,7 +43,7 @@ null, its error goes to standard error, and the exit code is 1.`,
 				return err
 			}
 			defer file.Close()
-			lines, note, err := inputs.Read(file, file.Name(), options)
+			lines, note, err := mapinput.Read(file, file.Name(), options)
 			if err != nil {
 				return fmt.Errorf("%s: %w; no call was made", file.Name(), err)
 			}
@@ -61,7 +61,7 @@ null, its error goes to standard error, and the exit code is 1.`,
 	return cmd
 }
 
-func mapLines(ctx context.Context, c *client.Client, function string, lines []inputs.Line) error {
+func mapLines(ctx context.Context, c *client.Client, function string, lines []mapinput.Line) error {
 	values := func(yield func(any) bool) {
 		for i := 0; i < len(lines) && yield(lines[i].Value); {
 			i++

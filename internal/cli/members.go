@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/hotpin/hotpin/executor/steward"
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/drain"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/executor/cpu"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/cluster/member"
+	"github.com/hotpin/hotpin/internal/host/shutdown"
 	"github.com/hotpin/hotpin/internal/launcher"
-	"github.com/hotpin/hotpin/internal/member"
-	"github.com/hotpin/hotpin/internal/setting"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -143,9 +143,9 @@ func (m *memberCommand) serve(ctx context.Context, run func(context.Context, mem
 		config.Network.Borrow()
 	}
 	tuneRuntime()
-	ctx, config.Drain = drain.OnSignals(ctx, m.drainTimeout)
+	ctx, config.Drain = shutdown.OnSignals(ctx, m.drainTimeout)
 	if m.tier != pb.Executor {
-		go steward.StandAside(ctx, m.home.Claims())
+		go cpu.StandAside(ctx, m.home.Claims())
 	}
 	return run(ctx, config)
 }

@@ -12,10 +12,10 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/project"
-	"github.com/hotpin/hotpin/internal/setting"
-	"github.com/hotpin/hotpin/internal/textfile"
-	"github.com/hotpin/hotpin/internal/watch"
+	"github.com/hotpin/hotpin/internal/base/textfile"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cli/watch"
+	"github.com/hotpin/hotpin/internal/code/project"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -12,19 +12,19 @@ import (
 	"github.com/spf13/pflag"
 	kubeyaml "sigs.k8s.io/yaml"
 
-	"github.com/hotpin/hotpin/internal/provider"
-	"github.com/hotpin/hotpin/internal/provider/command"
-	"github.com/hotpin/hotpin/internal/provider/docker"
-	"github.com/hotpin/hotpin/internal/provider/kubernetes"
-	"github.com/hotpin/hotpin/internal/setting"
-	"github.com/hotpin/hotpin/internal/textfile"
-	"github.com/hotpin/hotpin/internal/yamlfile"
-	"github.com/hotpin/hotpin/monitor/elastic"
+	"github.com/hotpin/hotpin/internal/base/textfile"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cli/config/yamlfile"
+	"github.com/hotpin/hotpin/monitor/nodepool"
+	"github.com/hotpin/hotpin/monitor/provider"
+	"github.com/hotpin/hotpin/monitor/provider/command"
+	"github.com/hotpin/hotpin/monitor/provider/docker"
+	"github.com/hotpin/hotpin/monitor/provider/kubernetes"
 )
 
 // poolConfig is a pool as a file declares it, with the settings of whichever provider it has.
 type poolConfig struct {
-	elastic.Pool
+	nodepool.Pool
 	Args       []string
 	Docker     docker.Config
 	Kubernetes kubernetes.Config
@@ -43,7 +43,7 @@ type poolReader struct {
 
 func readPools(file *yamlfile.File, of yamlfile.Entry, simulating bool) (pools []poolConfig) {
 	for _, item := range file.Items(of) {
-		r := &poolReader{File: file, simulating: simulating, poolConfig: poolConfig{Pool: elastic.Defaults()}, flags: setting.NewSet()}
+		r := &poolReader{File: file, simulating: simulating, poolConfig: poolConfig{Pool: nodepool.Defaults()}, flags: setting.NewSet()}
 		if r.read(item); slices.ContainsFunc(pools, func(p poolConfig) bool { return p.Name == r.Name }) {
 			file.Fault(item, "two pools are named %s; give one another name", r.Name)
 		}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hotpin/hotpin/internal/cluster/member"
 	"github.com/hotpin/hotpin/internal/launcher"
-	"github.com/hotpin/hotpin/internal/member"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/scheduler"

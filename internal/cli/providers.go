@@ -15,16 +15,16 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/executor/gpu"
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/provider"
-	"github.com/hotpin/hotpin/internal/provider/command"
-	"github.com/hotpin/hotpin/internal/provider/docker"
-	"github.com/hotpin/hotpin/internal/provider/kubernetes"
-	"github.com/hotpin/hotpin/internal/provider/process"
-	"github.com/hotpin/hotpin/internal/reaper"
-	"github.com/hotpin/hotpin/internal/setting"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/reaper"
 	"github.com/hotpin/hotpin/monitor"
-	"github.com/hotpin/hotpin/monitor/elastic"
+	"github.com/hotpin/hotpin/monitor/nodepool"
+	"github.com/hotpin/hotpin/monitor/provider"
+	"github.com/hotpin/hotpin/monitor/provider/command"
+	"github.com/hotpin/hotpin/monitor/provider/docker"
+	"github.com/hotpin/hotpin/monitor/provider/kubernetes"
+	"github.com/hotpin/hotpin/monitor/provider/process"
 	"github.com/hotpin/hotpin/storage/state"
 )
 
@@ -141,7 +141,7 @@ func (p localPools) release(dir home.Dir, location string) error {
 		return err
 	}
 	now := time.Now()
-	manager := elastic.New(pools.Pools, registry, now, now, rand.Uint64)
+	manager := nodepool.New(pools.Pools, registry, now, now, rand.Uint64)
 	again, err := manager.Release(ctx, pools.Providers, now)
 	if time.Sleep(min(again, releaseWait)); again > 0 {
 		_, last := manager.Release(ctx, pools.Providers, now.Add(again))

@@ -12,13 +12,13 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/member"
-	"github.com/hotpin/hotpin/internal/setting"
-	"github.com/hotpin/hotpin/internal/topology"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/cluster/member"
+	"github.com/hotpin/hotpin/internal/host/topology"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 const (

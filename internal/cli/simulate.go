@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/hotpin/hotpin/internal/plot"
-	"github.com/hotpin/hotpin/internal/setting"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
 	"github.com/hotpin/hotpin/internal/simulate"
-	"github.com/hotpin/hotpin/internal/terminal"
-	"github.com/hotpin/hotpin/internal/trace"
+	"github.com/hotpin/hotpin/internal/simulate/plot"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 // wavePeak is in calls a second.

@@ -14,7 +14,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/terminal"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -5,14 +5,14 @@ import (
 	"os"
 
 	"github.com/hotpin/hotpin/executor"
-	"github.com/hotpin/hotpin/internal/drain"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/cluster/member"
+	"github.com/hotpin/hotpin/internal/host/shutdown"
 	"github.com/hotpin/hotpin/internal/launcher"
-	"github.com/hotpin/hotpin/internal/member"
-	"github.com/hotpin/hotpin/internal/setting"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 	"github.com/hotpin/hotpin/scheduler"
 	"github.com/hotpin/hotpin/storage"
 )
@@ -72,7 +72,7 @@ func newExecutor() *memberCommand {
 	m.configurable.Var(&memory, "memory", "the memory that counts as its own, of which replicas' limits are reserved (default all that it may use)")
 	m.run = func(ctx context.Context) error {
 		if !m.supervised {
-			ctx, stop := drain.OnSignals(ctx, m.drainTimeout)
+			ctx, stop := shutdown.OnSignals(ctx, m.drainTimeout)
 			return launcher.Keep(ctx, stop.Begun(), m.home, append(os.Args[1:], "--name="+m.name))
 		}
 		return m.serve(ctx, func(ctx context.Context, config member.Config) (err error) {

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/utils/cpuset"
 
-	"github.com/hotpin/hotpin/executor/cores"
-	"github.com/hotpin/hotpin/internal/terminal"
-	"github.com/hotpin/hotpin/internal/topology"
+	"github.com/hotpin/hotpin/executor/cpu/allocate"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 // survey is what `hotpin topology` prints.
@@ -64,8 +64,8 @@ func newTopology() *cobra.Command {
 	return cmd
 }
 
-func (s *survey) place(ctx context.Context, m *topology.Machine, allocator cores.Allocator, sizes []int) error {
-	p, left := cores.Problem{Action: cores.Assign, CPUs: m.Only(m.Allowed)}, m.Usable-1
+func (s *survey) place(ctx context.Context, m *topology.Machine, allocator allocate.Allocator, sizes []int) error {
+	p, left := allocate.Problem{Action: allocate.Assign, CPUs: m.Only(m.Allowed)}, m.Usable-1
 	for i, size := range sizes {
 		if size < 1 {
 			return fmt.Errorf("--place takes numbers of CPUs from 1, such as 4,2,1, and not %d", size)
@@ -73,13 +73,13 @@ func (s *survey) place(ctx context.Context, m *topology.Machine, allocator cores
 			return fmt.Errorf("--place asks for more than the %d that can be dedicated: %s usable (%s), and one is kept for hotpin and the replicas that share",
 				m.Usable-1, english.Plural(m.Usable, "CPU is", "CPUs are"), m.CPUsFrom)
 		}
-		p.Workloads = append(p.Workloads, cores.Workload{ID: strconv.Itoa(i), Size: size})
+		p.Workloads = append(p.Workloads, allocate.Workload{ID: strconv.Itoa(i), Size: size})
 	}
 	placement, err := allocator.Place(ctx, p)
 	for i, w := range p.Workloads {
 		s.Placements, p.Workloads[i].Present = append(s.Placements, placement[w.ID]), placement[w.ID]
 	}
-	s.SharedCPUs = cores.EmptyCores.Shared(p.CPUs, p.Workloads).List()
+	s.SharedCPUs = allocate.EmptyCores.Shared(p.CPUs, p.Workloads).List()
 	return err
 }
 

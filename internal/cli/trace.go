@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/trace"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -17,11 +17,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/drain"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/shutdown"
 	"github.com/hotpin/hotpin/internal/launcher"
-	"github.com/hotpin/hotpin/internal/setting"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -125,7 +125,7 @@ func (up *upCommand) run(ctx context.Context) (err error) {
 	// Catching it turns a write to a reader that has gone, such as an interrupted `up -d`, into a mere error.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	defer awake.Watch()()
-	ctx, stop := drain.OnSignals(ctx, up.drainTimeout)
+	ctx, stop := shutdown.OnSignals(ctx, up.drainTimeout)
 	config.Drain = stop.Begun()
 	return launcher.Run(ctx, config)
 }

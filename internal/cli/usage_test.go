@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/setting"
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
 )
 
 // invocation is hotpin's part of a line of shell.

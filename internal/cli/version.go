@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hotpin/hotpin/internal/version"
+	"github.com/hotpin/hotpin/internal/base/version"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/logfile"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/logfile"
 )
 
 // Name is the supervisor's, for its log file.

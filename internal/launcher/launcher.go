@@ -16,10 +16,10 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/reaper"
-	"github.com/hotpin/hotpin/internal/systemd"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/reaper"
+	"github.com/hotpin/hotpin/internal/host/systemd"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )

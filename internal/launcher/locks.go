@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 )
 
 // MemberFlag tells a member that `hotpin up` started it, and that it must call [Enlist].

@@ -14,10 +14,10 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/home"
-	"github.com/hotpin/hotpin/internal/logfile"
-	"github.com/hotpin/hotpin/internal/reaper"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/internal/host/logfile"
+	"github.com/hotpin/hotpin/internal/host/reaper"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )

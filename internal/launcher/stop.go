@@ -13,8 +13,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/hotpin/hotpin/internal/awake"
-	"github.com/hotpin/hotpin/internal/home"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 )
 
 const exitPoll = 5 * time.Millisecond

@@ -96,7 +96,7 @@ func TestImports(t *testing.T) {
 	outsideMessages := slices.DeleteFunc(slices.Clone(own), func(name string) bool { return within(name, []string{"messages"}) })
 	neverImport("only messages/ uses ZeroMQ", outsideMessages, "github.com/pebbe/zmq4")
 
-	policies := under("monitor/policy monitor/placement monitor/elastic executor/cores executor/credit executor/lend internal/room")
-	neverImport("a policy does no I/O", slices.DeleteFunc(policies, func(name string) bool { return name == "executor/cores/remote" }),
-		"os io net log syscall crypto/rand golang.org/x/sys github.com/sirupsen/logrus messages/transport internal/member")
+	policies := under("monitor/autoscale/policy monitor/placement monitor/nodepool executor/cpu/allocate executor/pipeline/credit executor/cpu/lend internal/cluster/resources")
+	neverImport("a policy does no I/O", slices.DeleteFunc(policies, func(name string) bool { return name == "executor/cpu/allocate/remote" }),
+		"os io net log syscall crypto/rand golang.org/x/sys github.com/sirupsen/logrus messages/transport internal/cluster/member")
 }

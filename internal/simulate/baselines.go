@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 // The baselines follow their systems' documentation, at its defaults.

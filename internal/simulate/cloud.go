@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/provider"
-	"github.com/hotpin/hotpin/monitor/elastic"
+	"github.com/hotpin/hotpin/monitor/nodepool"
+	"github.com/hotpin/hotpin/monitor/provider"
 )
 
 const (
@@ -20,7 +20,7 @@ var errFlaky = errors.New("the provider failed, at random")
 
 // Cloud is pools, and how their provider behaves.
 type Cloud struct {
-	Pools []elastic.Pool
+	Pools []nodepool.Pool
 	// BootDelay is the mean. Each is normally distributed around it, by a quarter.
 	BootDelay time.Duration
 	// FailureRate is the share of requests that fail, and of machines that never join.
@@ -60,8 +60,8 @@ func (m *machine) threads() int {
 	return undeclaredThreads
 }
 
-func (c *cloud) pool(name string) elastic.Pool {
-	return c.Pools[slices.IndexFunc(c.Pools, func(p elastic.Pool) bool { return p.Name == name })]
+func (c *cloud) pool(name string) nodepool.Pool {
+	return c.Pools[slices.IndexFunc(c.Pools, func(p nodepool.Pool) bool { return p.Name == name })]
 }
 
 func (c *cloud) fails() bool { return c.random.Float64() < c.FailureRate }

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/provider"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/elastic"
+	"github.com/hotpin/hotpin/monitor/nodepool"
+	"github.com/hotpin/hotpin/monitor/provider"
 )
 
 const (
@@ -35,7 +35,7 @@ type Spending struct {
 type fleet struct {
 	*cloud
 	world   *world
-	manager *elastic.Manager
+	manager *nodepool.Manager
 	stored  *pb.Registry
 	answers []func(time.Time) // From the provider, on their way.
 	due     time.Duration
@@ -53,7 +53,7 @@ func newFleet(w *world, settings Cloud) *fleet {
 // elect starts a leader, which knows only what was stored.
 func (f *fleet) elect() {
 	now := epoch.Add(f.world.now)
-	f.manager, f.answers = elastic.New(f.Pools, f.stored, now, now, f.random.Uint64), nil
+	f.manager, f.answers = nodepool.New(f.Pools, f.stored, now, now, f.random.Uint64), nil
 }
 
 func (f *fleet) tick() {
@@ -132,11 +132,11 @@ func (f *fleet) place() (best *machine) {
 	return best
 }
 
-func (f *fleet) cluster() (c elastic.Cluster) {
-	w, executors := f.world, map[*machine]*elastic.Executor{}
+func (f *fleet) cluster() (c nodepool.Cluster) {
+	w, executors := f.world, map[*machine]*nodepool.Executor{}
 	for _, m := range f.machines {
 		if m.joined {
-			executors[m] = &elastic.Executor{Name: m.Name, Joined: epoch.Add(m.joinedAt), Draining: m.draining, Threads: m.threads(), Replicas: m.replicas}
+			executors[m] = &nodepool.Executor{Name: m.Name, Joined: epoch.Add(m.joinedAt), Draining: m.draining, Threads: m.threads(), Replicas: m.replicas}
 			c.Executors = append(c.Executors, executors[m])
 		}
 	}
@@ -150,7 +150,7 @@ func (f *fleet) cluster() (c elastic.Cluster) {
 	for id, function := range w.functions {
 		for i, r := range function.replicas {
 			if e := executors[r.machine]; !r.leaving && (i < w.MinReplicas || r.idleTime(w.now) < kept) {
-				e.Work = append(e.Work, elastic.Shape{})
+				e.Work = append(e.Work, nodepool.Shape{})
 			}
 		}
 		needed := function.want.Needed
@@ -158,7 +158,7 @@ func (f *fleet) cluster() (c elastic.Cluster) {
 			needed = min(needed, w.MinReplicas)
 		}
 		if unmet := needed - function.size(); unmet > 0 && w.held >= w.Threads {
-			c.Waiting = append(c.Waiting, elastic.Demand{ID: uint64(id), Function: function.Name, Count: unmet})
+			c.Waiting = append(c.Waiting, nodepool.Demand{ID: uint64(id), Function: function.Name, Count: unmet})
 		}
 	}
 	return c

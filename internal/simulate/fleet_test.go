@@ -10,10 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/provider"
-	"github.com/hotpin/hotpin/internal/trace"
-	"github.com/hotpin/hotpin/monitor/elastic"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
+	"github.com/hotpin/hotpin/monitor/nodepool"
+	"github.com/hotpin/hotpin/monitor/provider"
 )
 
 func TestBilling(t *testing.T) {
@@ -28,23 +28,23 @@ func withCloud(c Cloud) Settings {
 }
 
 func TestOneCallOnOneNode(t *testing.T) {
-	pool := elastic.Defaults()
+	pool := nodepool.Defaults()
 	pool.Name, pool.Sizes, pool.BillingPeriod = "p", []provider.Size{{Name: "s", Threads: 2, Weight: 1, Price: 3}}, time.Hour
 	call := []trace.Function{{Name: "f", Calls: []trace.Call{{Duration: 27 * time.Minute}}}}
-	r := Run(call, "adaptive", withCloud(Cloud{Pools: []elastic.Pool{pool}}))
+	r := Run(call, "adaptive", withCloud(Cloud{Pools: []nodepool.Pool{pool}}))
 	assert.Equal(t, 1, r.Nodes)
 	assert.InDelta(t, 3, r.Cost, 0)
 	assert.InDelta(t, 0.9, r.NodeHours, 0.002, "it is kept for most of the hour that is paid for")
 	assert.InDelta(t, 0.75, r.UnusedShare, 0.002)
 
-	r = Run(call, "adaptive", withCloud(Cloud{Pools: []elastic.Pool{pool}, FailureRate: 1}))
+	r = Run(call, "adaptive", withCloud(Cloud{Pools: []nodepool.Pool{pool}, FailureRate: 1}))
 	assert.Equal(t, 1, r.Unserved)
 	assert.InDelta(t, 1, r.LateShare, 0)
 }
 
-func randomPool(random *rand.Rand, name string) elastic.Pool {
+func randomPool(random *rand.Rand, name string) nodepool.Pool {
 	maybe := func(value int) int { return value * random.IntN(2) }
-	p := elastic.Defaults()
+	p := nodepool.Defaults()
 	p.Name, p.MaxNodes, p.Sizes = name, 1+random.IntN(8), nil
 	for i := range 1 + random.IntN(3) {
 		p.Sizes = append(p.Sizes, provider.Size{Name: fmt.Sprint(i), Threads: random.IntN(7), Weight: float64(1 + random.IntN(2)), Price: float64(1 + random.IntN(4))})
@@ -84,7 +84,7 @@ func ordeal(t testing.TB, seed uint64) (nodes int) {
 			f.elect()
 		}
 	}
-	exhausted := func(p elastic.Pool) bool {
+	exhausted := func(p nodepool.Pool) bool {
 		return p.MaxRequests > 0 && int(f.stored.Pools[p.Name].GetRequests()) >= p.MaxRequests
 	}
 	require.True(t, w.unended == 0 || slices.ContainsFunc(c.Pools, exhausted), "seed %d: calls were left waiting", seed)

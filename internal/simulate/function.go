@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/trace"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 // scaler is a policy at work on one function.

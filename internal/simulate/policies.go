@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 // Policies are the names that [Run] takes: hotpin's own, and then the baselines.

@@ -3,7 +3,7 @@ package simulate
 import (
 	"time"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	"github.com/hotpin/hotpin/monitor/placement"
 )
 
@@ -14,7 +14,7 @@ const shareInterval = 500 * time.Millisecond
 func (w *world) share() {
 	w.nextShare = never
 	// A trace does not say what its calls spend their time on, so CPUs are no limit.
-	node := &placement.Node{Capacity: room.Room{Threads: w.Threads}, CPUs: 2 * w.Threads}
+	node := &placement.Node{Capacity: resources.Capacity{Threads: w.Threads}, CPUs: 2 * w.Threads}
 	var claims []*placement.Claim
 	owners, replicas := map[*placement.Claim]*function{}, map[uint64]*replica{}
 	holders := map[uint64]*function{}

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/hotpin/hotpin/internal/trace"
-	"github.com/hotpin/hotpin/monitor/policy"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
 const ms = time.Millisecond

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/trace"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
 )
 
 const samples = 400

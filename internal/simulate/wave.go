@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/trace"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
 )
 
 // Wave is a load for those who have no trace: calls of a second on average, at a rate that rises to a peak and falls again.

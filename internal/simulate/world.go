@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/trace"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
 )
 
 const never = time.Duration(math.MaxInt64)

@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/awake"
+	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -85,7 +85,7 @@ func (r *Remote) Call(ctx context.Context, m *pb.Message, chunk func(values []*p
 		if err != nil && answering.Err() != nil {
 			scheduler.Cancel(m)
 		} else if !streamed.Load() && scheduler.FailOver(m, err) {
-			lost = Graver(lost, err)
+			lost = MoreSevere(lost, err)
 			continue
 		}
 		if errors.Is(err, errOverdue) {
@@ -128,8 +128,8 @@ func (p *Peer) FailOver(call *pb.Message, err error) bool {
 	return true
 }
 
-// Graver returns the error to tell if no scheduler is left: that a call may have run outweighs that it did not.
-func Graver(earlier, later error) error {
+// MoreSevere returns the error to tell if no scheduler is left: that a call may have run outweighs that it did not.
+func MoreSevere(earlier, later error) error {
 	if pb.FailoverOf(earlier) == pb.FailoverMayRepeat {
 		return earlier
 	}

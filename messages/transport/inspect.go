@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/hotpin/hotpin/internal/limit"
+	"github.com/hotpin/hotpin/internal/base/limit"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

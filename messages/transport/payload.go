@@ -35,7 +35,7 @@ import (
 
 	zmq "github.com/pebbe/zmq4"
 
-	"github.com/hotpin/hotpin/internal/limit"
+	"github.com/hotpin/hotpin/internal/base/limit"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -45,7 +45,7 @@ func (p *Peer) Start(m *pb.Message, done func(response *pb.Message)) {
 	if p.await(m.Id, done) {
 		p.post(m)
 	} else {
-		done(pb.Respond(m.Id, pb.Elsewhere(pb.FailoverSafe, "the connection was lost before the request was sent; a retry is safe")))
+		done(pb.Respond(m.Id, pb.RetryElsewhere(pb.FailoverSafe, "the connection was lost before the request was sent; a retry is safe")))
 	}
 }
 
@@ -171,7 +171,7 @@ func (p *Peer) disconnect(handler Handler) {
 	p.awaited = nil
 	p.mu.Unlock()
 	for id, done := range awaited {
-		done(pb.Respond(id, pb.Elsewhere(pb.FailoverMayRepeat, "the connection was lost before the answer came; the request may or may not have been carried out")))
+		done(pb.Respond(id, pb.RetryElsewhere(pb.FailoverMayRepeat, "the connection was lost before the answer came; the request may or may not have been carried out")))
 	}
 	if handler.Disconnect != nil {
 		handler.Disconnect(p)

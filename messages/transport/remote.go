@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/hotpin/hotpin/internal/awake"
+	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/hotpin/hotpin/internal/tally"
+	"github.com/hotpin/hotpin/internal/cluster/callstats"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -58,7 +58,7 @@ func (b *Book) record(function string) *record {
 // Add counts calls that have ended.
 func (b *Book) Add(t *pb.Tally) {
 	r := b.record(t.Function)
-	tally.Add(r.gathered, t)
+	callstats.Add(r.gathered, t)
 	for _, failure := range t.Failures {
 		repeated := func(earlier *pb.Failure) bool { return earlier.Message == failure.Message }
 		r.failures = append(slices.DeleteFunc(r.failures, repeated), failure)
@@ -87,13 +87,13 @@ func (b *Book) Sample(now time.Time, levels func() map[string]Level) {
 		if len(r.points) > 0 && r.points[0].number <= b.taken-samplesKept {
 			r.points = r.points[1:]
 		}
-		if calls, errors := tally.Ended(r.gathered); calls > 0 || present[function] != (Level{}) {
+		if calls, errors := callstats.Ended(r.gathered); calls > 0 || present[function] != (Level{}) {
 			r.points = append(r.points, point{
 				number: b.taken,
 				calls:  float32(float64(calls) / elapsed.Seconds()),
 				errors: float32(float64(errors) / elapsed.Seconds()),
-				p50:    float32(tally.Quantile(r.gathered, 0.5).Seconds()),
-				p99:    float32(tally.Quantile(r.gathered, 0.99).Seconds()),
+				p50:    float32(callstats.Quantile(r.gathered, 0.5).Seconds()),
+				p99:    float32(callstats.Quantile(r.gathered, 0.99).Seconds()),
 				Level:  present[function],
 			})
 			r.gathered.Reset()

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/tally"
+	"github.com/hotpin/hotpin/internal/cluster/callstats"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -24,8 +24,8 @@ func (b *timedBook) pass(d time.Duration, eachReport ...*pb.Error) {
 		b.now = b.now.Add(time.Second / 2)
 		for _, outcome := range eachReport {
 			t := &pb.Tally{Function: "f"}
-			tally.Count(t, outcome)
-			tally.Time(t, 90*time.Millisecond)
+			callstats.Count(t, outcome)
+			callstats.Time(t, 90*time.Millisecond)
 			b.Add(t)
 		}
 		b.Sample(b.now, func() map[string]Level { return b.levels })

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 )
 
 // coldAfter is the least that a replica must be idle to give way to a function that
@@ -37,7 +37,7 @@ type holder struct {
 }
 
 type busySearch struct {
-	needs     room.Needs
+	needs     resources.Request
 	essential bool
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 )
 
 // shortage is why there is no room for some needs.
@@ -45,9 +45,9 @@ func (p *planner) explain(q *search) Limit {
 
 func (p *planner) shortageOf(asker *share) shortage {
 	needs := asker.Needs
-	kind, flag, count := "cpu thread", "add threads with --threads", func(r room.Room) int { return r.Threads }
+	kind, flag, count := "cpu thread", "add threads with --threads", func(r resources.Capacity) int { return r.Threads }
 	if needs.GPUs > 0 {
-		kind, flag, count = "GPU", "add a node that has one", func(r room.Room) int { return len(r.GPUs) }
+		kind, flag, count = "GPU", "add a node that has one", func(r resources.Capacity) int { return len(r.GPUs) }
 	}
 	total := 0
 	for _, n := range p.nodes {
@@ -61,7 +61,7 @@ func (p *planner) shortageOf(asker *share) shortage {
 		s.reason = "no executor with a cpu thread is up; start one, or the cluster, with --threads"
 	case !slices.ContainsFunc(p.nodes, func(n *node) bool { return n.Capacity.Fits(needs) }):
 		s.reason = p.tooLarge(needs)
-	case needs == room.Needs{} || needs == room.Needs{GPUs: 1, Share: room.Whole}:
+	case needs == resources.Request{} || needs == resources.Request{GPUs: 1, Share: resources.Whole}:
 		s.reason = fmt.Sprintf("every %s (%d) is in use; %s", kind, total, flag)
 		s.lasting = fmt.Sprintf("min_replicas of other functions hold every %s (%d); lower those, or %s", kind, total, flag)
 	default:
@@ -74,7 +74,7 @@ func (p *planner) shortageOf(asker *share) shortage {
 	return s
 }
 
-func (p *planner) tooLarge(needs room.Needs) string {
+func (p *planner) tooLarge(needs resources.Request) string {
 	largest := slices.MaxFunc(p.nodes, func(a, b *node) int {
 		x, y := a.Capacity, b.Capacity
 		return cmp.Or(min(len(x.GPUs), needs.GPUs)-min(len(y.GPUs), needs.GPUs), min(x.CPUs, needs.CPUs)-min(y.CPUs, needs.CPUs), cmp.Compare(x.Memory, y.Memory))
@@ -88,7 +88,7 @@ func (p *planner) tooLarge(needs room.Needs) string {
 
 // mayComeFree reports whether some node would have room if every function there gave up what it can.
 func (p *planner) mayComeFree(asker *share) bool {
-	free := map[*Node]*room.Room{}
+	free := map[*Node]*resources.Capacity{}
 	for _, n := range p.nodes {
 		free[n.Node] = new(n.free[Someday].Clone())
 	}

@@ -9,7 +9,7 @@ package placement
 import (
 	"time"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -17,7 +17,7 @@ import (
 type Node struct {
 	Name string
 	// Capacity is its room with nothing on it. What no replica or vacancy holds of that is free now.
-	Capacity  room.Room
+	Capacity  resources.Capacity
 	Vacancies []Vacancy
 	// CPUs is how many its replicas share, and Lent how many more the opportunistic have.
 	CPUs, Lent     int
@@ -76,7 +76,7 @@ type Replica struct {
 // Claim is a function version and the replicas that it wants.
 type Claim struct {
 	Function string
-	Needs    room.Needs
+	Needs    resources.Request
 	Replicas []Replica
 	Want     int
 	// Hopeful is how many of those are for calls that may come. They take only what is free or worth much less.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -39,7 +39,7 @@ func story(claims []Claim, vacancies []vacancy) []string {
 	var nodes []*Node
 	addThread := func(n *Node) {
 		if !slices.Contains(nodes, n) {
-			nodes, n.Capacity, n.Vacancies = append(nodes, n), room.Room{}, nil
+			nodes, n.Capacity, n.Vacancies = append(nodes, n), resources.Capacity{}, nil
 		}
 		n.Capacity.Threads++
 	}
@@ -140,7 +140,7 @@ func TestPlan(t *testing.T) {
 			[]string{"pin f a", "limit held: every cpu threa"}},
 		{"lets a new version displace the old", []Claim{{Function: "f", Want: 1, Min: 1, Replicas: []Replica{on(a, 0, 0)}}, {Function: "f", Want: 1, Deploying: true}}, nil,
 			[]string{"unpin 0"}},
-		{"gives up on a deploy with no thread of its kind", []Claim{{Function: "f", Needs: room.Needs{GPUs: 1}, Want: 1, Deploying: true}}, free(a, 1),
+		{"gives up on a deploy with no thread of its kind", []Claim{{Function: "f", Needs: resources.Request{GPUs: 1}, Want: 1, Deploying: true}}, free(a, 1),
 			[]string{"hopeless f: no executor tha"}},
 	} {
 		t.Run(row.name, func(t *testing.T) { assert.Equal(t, row.want, story(row.claims, row.vacancies)) })
@@ -148,60 +148,62 @@ func TestPlan(t *testing.T) {
 }
 
 func gpuNode(threads, cpus int, memories ...float64) *Node {
-	resources := &pb.Resources{DedicableCpus: uint32(cpus), MemoryBytes: 100}
+	offered := &pb.Resources{DedicableCpus: uint32(cpus), MemoryBytes: 100}
 	for i, memory := range memories {
-		resources.Gpus = append(resources.Gpus, &pb.Gpu{Id: fmt.Sprint("gpu", i), MemoryBytes: memory})
+		offered.Gpus = append(offered.Gpus, &pb.Gpu{Id: fmt.Sprint("gpu", i), MemoryBytes: memory})
 	}
-	return &Node{Name: "n", CPUs: 64, Capacity: room.Of(threads, resources)}
+	return &Node{Name: "n", CPUs: 64, Capacity: resources.Of(threads, offered)}
 }
 
 func TestPlanWithResources(t *testing.T) {
 	n := gpuNode(4, 4, 80, 80)
-	whole, half := room.Needs{GPUs: 1, Share: room.Whole}, room.Needs{GPUs: 1, Share: room.Whole / 2}
+	whole, half := resources.Request{GPUs: 1, Share: resources.Whole}, resources.Request{GPUs: 1, Share: resources.Whole / 2}
 	holding := func(id, cpus int, idle time.Duration) Claim {
 		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Grant{Cpus: uint32(cpus)}}
-		return Claim{Want: 1, Needs: room.Needs{CPUs: cpus}, Replicas: []Replica{r}}
+		return Claim{Want: 1, Needs: resources.Request{CPUs: cpus}, Replicas: []Replica{r}}
 	}
 	sharing := func(id int, gpu string, idle time.Duration) Claim {
-		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Grant{Gpus: []string{gpu}, Share: room.Whole / 2}}
+		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Grant{Gpus: []string{gpu}, Share: resources.Whole / 2}}
 		return Claim{Want: 1, Needs: half, Replicas: []Replica{r}}
 	}
-	wants := func(replicas int, needs room.Needs) Claim { return Claim{Function: "f", Want: replicas, Needs: needs} }
+	wants := func(replicas int, needs resources.Request) Claim {
+		return Claim{Function: "f", Want: replicas, Needs: needs}
+	}
 	kept := holding(1, 2, time.Hour)
 	kept.Min = 1
 	old, turnOver, inTurn := holding(1, 2, 0), sharing(1, "gpu0", 0), sharing(2, "gpu0", 0)
 	old.Function, old.Min, turnOver.Replicas[0].TurnOver = "f", 1, true
-	other := Claim{Want: 1, Min: 1, Needs: whole, Replicas: []Replica{{ID: 3, Node: n, Grant: &pb.Grant{Gpus: []string{"gpu1"}, Share: room.Whole}}}}
+	other := Claim{Want: 1, Min: 1, Needs: whole, Replicas: []Replica{{ID: 3, Node: n, Grant: &pb.Grant{Gpus: []string{"gpu1"}, Share: resources.Whole}}}}
 	for _, row := range []struct {
 		name      string
 		claims    []Claim
 		vacancies []Vacancy
 		want      []string
 	}{
-		{"dedicates no more CPUs than there are", []Claim{wants(3, room.Needs{CPUs: 2})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 2 d"}},
-		{"reserves declared memory", []Claim{wants(3, room.Needs{Memory: 40})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 40 "}},
-		{"gives up on more than any node has", []Claim{wants(1, room.Needs{CPUs: 5})}, nil, []string{"hopeless f: no executor has"}},
-		{"and on what min_replicas hold", []Claim{wants(1, room.Needs{CPUs: 3}), kept}, nil, []string{"hopeless f: min_replicas of"}},
+		{"dedicates no more CPUs than there are", []Claim{wants(3, resources.Request{CPUs: 2})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 2 d"}},
+		{"reserves declared memory", []Claim{wants(3, resources.Request{Memory: 40})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 40 "}},
+		{"gives up on more than any node has", []Claim{wants(1, resources.Request{CPUs: 5})}, nil, []string{"hopeless f: no executor has"}},
+		{"and on what min_replicas hold", []Claim{wants(1, resources.Request{CPUs: 3}), kept}, nil, []string{"hopeless f: min_replicas of"}},
 		{"keeps GPUs apart from CPU threads", []Claim{wants(3, whole), {Function: "g", Want: 5}}, nil,
 			[]string{"pin f n gpu0", "pin g n", "pin f n gpu1", "pin g n", "pin g n", "pin g n", "limit f: every GPU (2) i", "limit g: every cpu threa"}},
 		{"fills one GPU before it opens another", []Claim{wants(3, half)}, nil, []string{"pin f n gpu0", "pin f n gpu0", "pin f n gpu1"}},
-		{"gives a replica several", []Claim{wants(1, room.Needs{GPUs: 2, Share: room.Whole})}, nil, []string{"pin f n gpu0 gpu1"}},
-		{"evicts several for a large replica", []Claim{wants(1, room.Needs{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 1, time.Minute), holding(3, 1, time.Second)}, nil,
+		{"gives a replica several", []Claim{wants(1, resources.Request{GPUs: 2, Share: resources.Whole})}, nil, []string{"pin f n gpu0 gpu1"}},
+		{"evicts several for a large replica", []Claim{wants(1, resources.Request{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 1, time.Minute), holding(3, 1, time.Second)}, nil,
 			[]string{"unpin 1", "unpin 2"}},
-		{"but none that is needless", []Claim{wants(1, room.Needs{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 3, time.Minute)}, nil, []string{"unpin 2"}},
-		{"and none while all would be too few", []Claim{wants(1, room.Needs{CPUs: 4}), holding(1, 1, time.Hour), holding(2, 3, 0)}, nil, []string{"limit f: no node has 4 d"}},
-		{"uses what an eviction leaves over", []Claim{wants(2, room.Needs{CPUs: 1}), holding(1, 2, time.Hour), holding(2, 2, time.Minute)}, nil, []string{"unpin 1"}},
+		{"but none that is needless", []Claim{wants(1, resources.Request{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 3, time.Minute)}, nil, []string{"unpin 2"}},
+		{"and none while all would be too few", []Claim{wants(1, resources.Request{CPUs: 4}), holding(1, 1, time.Hour), holding(2, 3, 0)}, nil, []string{"limit f: no node has 4 d"}},
+		{"uses what an eviction leaves over", []Claim{wants(2, resources.Request{CPUs: 1}), holding(1, 2, time.Hour), holding(2, 2, time.Minute)}, nil, []string{"unpin 1"}},
 		{"clears one GPU and not halves of two", []Claim{wants(1, whole), sharing(1, "gpu0", time.Hour), sharing(2, "gpu1", time.Minute), sharing(3, "gpu0", time.Second), sharing(4, "gpu1", 0)}, nil,
 			[]string{"unpin 1", "unpin 3"}},
-		{"keeps what is free for a large replica that waits for the rest", []Claim{wants(1, room.Needs{CPUs: 4}), {Function: "g", Want: 1, Needs: room.Needs{CPUs: 1}}},
+		{"keeps what is free for a large replica that waits for the rest", []Claim{wants(1, resources.Request{CPUs: 4}), {Function: "g", Want: 1, Needs: resources.Request{CPUs: 1}}},
 			[]Vacancy{{&pb.Grant{Cpus: 2}, Soon}}, []string{"limit g: no node has 1 d"}},
-		{"unless the rest is held by a call that waits for the small one", []Claim{wants(1, room.Needs{CPUs: 4}), {Function: "g", Want: 1, Needs: room.Needs{CPUs: 1}, Awaited: true}},
+		{"unless the rest is held by a call that waits for the small one", []Claim{wants(1, resources.Request{CPUs: 4}), {Function: "g", Want: 1, Needs: resources.Request{CPUs: 1}, Awaited: true}},
 			[]Vacancy{{&pb.Grant{Cpus: 2}, Later}}, []string{"pin g n", "limit f: no node has 4 d"}},
 		{"starts no new turn where a large replica waits for the last to end", []Claim{wants(1, whole), {Function: "g", Want: 1, Needs: half}, turnOver, inTurn, other}, nil,
 			[]string{"limit f: every GPU (2) i", "limit g: no node has 0.5"}},
-		{"lets a deploy wait for what its old version and a neighbour will free", []Claim{{Function: "f", Want: 1, Deploying: true, Needs: room.Needs{CPUs: 4}}, old, holding(2, 2, 0)}, nil,
+		{"lets a deploy wait for what its old version and a neighbour will free", []Claim{{Function: "f", Want: 1, Deploying: true, Needs: resources.Request{CPUs: 4}}, old, holding(2, 2, 0)}, nil,
 			[]string{"limit f: no node has 4 d"}},
-		{"does not give out a GPU whose user is leaving", []Claim{wants(2, whole)}, []Vacancy{{&pb.Grant{Gpus: []string{"gpu0"}, Share: room.Whole}, Soon}}, []string{"pin f n gpu1"}},
+		{"does not give out a GPU whose user is leaving", []Claim{wants(2, whole)}, []Vacancy{{&pb.Grant{Gpus: []string{"gpu0"}, Share: resources.Whole}, Soon}}, []string{"pin f n gpu1"}},
 	} {
 		n.Vacancies = row.vacancies
 		assert.Equal(t, row.want, tell(row.claims, n), row.name)
@@ -209,7 +211,7 @@ func TestPlanWithResources(t *testing.T) {
 }
 
 func TestOnlyTheOpportunisticGrowOnLentCPUs(t *testing.T) {
-	n := &Node{Name: "n", CPUs: 1, Lent: 2, CPUUtilization: 1, Capacity: room.Room{Threads: 8}}
+	n := &Node{Name: "n", CPUs: 1, Lent: 2, CPUUtilization: 1, Capacity: resources.Capacity{Threads: 8}}
 	claim := Claim{Function: "f", Want: 4, Profile: computes}
 	assert.Equal(t, []string{"pin f n", "limit f: it is CPU-bound"}, tell([]Claim{claim}, n))
 	claim.Opportunistic = true
@@ -279,7 +281,7 @@ func TestPlansWithResourcesSettle(t *testing.T) {
 		n := gpuNode(6, 7, 80, 40, 0)
 		var claims []*Claim
 		for i := range rapid.IntRange(1, 5).Draw(t, "functions") { // They come one by one, so the later find the node full.
-			needs := room.NeedsOf(&pb.Options{
+			needs := resources.RequestOf(&pb.Options{
 				Cpus:      rapid.Uint32Range(0, 4).Draw(t, "cpus"),
 				Memory:    rapid.SampledFrom([]uint64{0, 0, 30}).Draw(t, "memory"),
 				Gpus:      rapid.SampledFrom([]float64{0, 0, 0.25, 0.5, 1, 2}).Draw(t, "gpus"),

@@ -5,7 +5,7 @@ import (
 	"container/heap"
 	"slices"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	"github.com/hotpin/hotpin/monitor/order"
 )
 
@@ -45,12 +45,12 @@ type planner struct {
 	evictions
 	searches  int
 	byName    map[string][]*share // Nil until a function has a companion.
-	shortages map[room.Needs]shortage
+	shortages map[resources.Request]shortage
 }
 
 // Plan returns the actions that bring the claims nearest to what they want.
 func Plan(claims []*Claim, nodes []*Node) Actions {
-	p := &planner{shares: make([]*share, len(claims)), stock: newStock(nodes, claims), shortages: map[room.Needs]shortage{}}
+	p := &planner{shares: make([]*share, len(claims)), stock: newStock(nodes, claims), shortages: map[resources.Request]shortage{}}
 	var needy byNeed
 	for i, claim := range claims {
 		s := &share{Claim: claim, index: i, replicas: claim.Replicas}

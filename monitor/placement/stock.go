@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/hotpin/hotpin/internal/room"
+	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/order"
 )
@@ -21,14 +21,14 @@ type stock struct {
 }
 
 type shelf struct {
-	needs room.Needs
+	needs resources.Request
 	when  Availability
 }
 
 type node struct {
 	*Node
 	// free is what it will have by each availability, so each holds the one before.
-	free   [Someday + 1]room.Room
+	free   [Someday + 1]resources.Capacity
 	memory int64
 	// atWork counts its CPU-bound replicas that are in a call or about to be. Unlike a measurement, it sees those still to start.
 	atWork int

@@ -7,7 +7,7 @@ import pytest
 
 from hotpin._client import ignore
 
-SAMPLES = Path(__file__).parents[2] / "internal/bundle/testdata"
+SAMPLES = Path(__file__).parents[2] / "internal/code/bundle/testdata"
 CASES = dict(case.strip().split("\n", 1) for case in (SAMPLES / "rules.txt").read_text("utf-8").split("\n== ")[1:])
 
 

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/jobs"

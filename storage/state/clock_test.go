@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"

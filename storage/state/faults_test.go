@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/bbolt"
 
-	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"

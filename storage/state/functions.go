@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/jobs"
 	"github.com/hotpin/hotpin/storage/records"

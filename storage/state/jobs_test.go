@@ -121,7 +121,7 @@ func TestADepartureReleasesClaimsWithinTheRetries(t *testing.T) {
 		assert.EqualValues(t, 1, second[0].Attempt)
 		s.claim(1, 0, ended(first, pb.Succeed(0))...)
 		assert.Equal(t, pb.DurableRunning, s.result(id).GetResponse().GetDurableCall().State, "the departed's outcome no longer counts")
-		s.claim(2, 0, ended(second, pb.Respond(0, pb.Elsewhere(pb.FailoverSafe, "stopping")))...)
+		s.claim(2, 0, ended(second, pb.Respond(0, pb.RetryElsewhere(pb.FailoverSafe, "stopping")))...)
 		assert.EqualValues(t, 1, s.claim(3, 1).Calls[0].Attempt, "one that did not start spends no retry")
 		s.release(3)
 		require.ErrorContains(t, s.result(id).Err(), "f crashed on attempt 2 of 2 (retries is 1): scheduler departed (lost)")
@@ -288,7 +288,7 @@ func TestARepeatedOutcomeDoesNotTouchALaterClaim(t *testing.T) {
 	s := open(t, newFile(t))
 	s.deploy("f", "code")
 	s.submit(&pb.Submit{}, "1")
-	refused := ended(s.claim(1, 1).Calls, pb.Respond(0, pb.Elsewhere(pb.FailoverSafe, "not now")))
+	refused := ended(s.claim(1, 1).Calls, pb.Respond(0, pb.RetryElsewhere(pb.FailoverSafe, "not now")))
 	second := s.claim(1, 1, refused...).Calls
 	s.claim(1, 0, refused...) // As a storage member that was frozen would take it.
 	assert.Empty(t, s.claim(1, 1, ended(second, nil)...).Revoked)

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/bundle"
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/records"

@@ -13,8 +13,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/hotpin/hotpin/internal/dispatch"
-	"github.com/hotpin/hotpin/internal/dispatch/links"
+	"github.com/hotpin/hotpin/internal/call/dispatch"
+	"github.com/hotpin/hotpin/internal/call/links"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -168,7 +168,7 @@ func Doubt(call *pb.Message) error {
 	if call.GetCall().Attempt == 0 {
 		return nil
 	}
-	return pb.Elsewhere(pb.FailoverMayRepeat, "the call's replica was lost when it may have started")
+	return pb.RetryElsewhere(pb.FailoverMayRepeat, "the call's replica was lost when it may have started")
 }
 
 // waiter has room for a call's response.

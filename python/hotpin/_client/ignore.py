@@ -1,6 +1,6 @@
 """Decides which files of a folder go in a bundle.
 
-The hotpin command has the same rules in internal/bundle, and the cases in its testdata/rules.txt hold both.
+The hotpin command has the same rules in internal/code/bundle, and the cases in its testdata/rules.txt hold both.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Sends the local packages that a pickled function's requirements name, as internal/project does for a file's."""
+"""Sends the local packages that a pickled function's requirements name, as internal/code/project does for a file's."""
 
 from __future__ import annotations
 

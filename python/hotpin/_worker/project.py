@@ -1,4 +1,4 @@
-"""Sets up imports for a function that was deployed from files. internal/project writes the manifest that this reads."""
+"""Sets up imports for a function that was deployed from files. internal/code/project writes the manifest that this reads."""
 
 from __future__ import annotations
 

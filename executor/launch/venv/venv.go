@@ -1,0 +1,212 @@
+// Package venv builds the virtual environments that functions' requirements ask
+// for, each once, in a folder that the executors of a machine share.
+package venv
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/hotpin/hotpin/internal/base/textfile"
+)
+
+const (
+	// kept is how many environments stay on disk, not counting older ones in use.
+	kept      = 16
+	lockRetry = 20 * time.Millisecond
+	builtMark = "hotpin-built" // Written last, and touched at each use.
+)
+
+var (
+	include    = regexp.MustCompile(`^\s*(?:-r|--requirement)[\s=]*(\S+)`)
+	editable   = regexp.MustCompile(`^\s*(?:-e|--editable)`)
+	spacedPath = regexp.MustCompile(`\./[^"\[;]*[^"\[;\s]`) // One from the bundle's root, which may have spaces.
+)
+
+// Spec says what to build.
+type Spec struct {
+	Python string
+	// Requirements are the lines of a requirements file, with paths from Bundle.
+	Requirements []string
+	Bundle       string
+	// Run runs a command in a folder, to its end. The command must not get PYTHONPATH or the like: see [Isolate].
+	Run func(ctx context.Context, dir string, args ...string) error
+}
+
+// Get returns the folder of an environment, which stays until release is called.
+func Get(ctx context.Context, root string, spec Spec) (dir string, release func(), err error) {
+	name, err := spec.digest()
+	if err = errors.Join(err, os.MkdirAll(root, 0o700)); err != nil {
+		return "", nil, err
+	}
+	dir = filepath.Join(root, name)
+	inUse := flock.New(dir + ".use")
+	if _, err := inUse.TryRLockContext(ctx, lockRetry); err != nil {
+		return "", nil, err
+	}
+	release = func() { _ = inUse.Close() }
+	if err := spec.buildOnce(ctx, dir); err != nil {
+		release()
+		return "", nil, err
+	}
+	return dir, release, nil
+}
+
+// digest changes with the interpreter, the requirements, and any local file or folder that they name.
+func (s Spec) digest() (string, error) {
+	python, err := exec.LookPath(s.Python)
+	if err != nil {
+		return "", err
+	}
+	binary, err := os.Stat(python)
+	if err != nil {
+		return "", err
+	}
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%q %d %q\n", python, binary.ModTime().Unix(), s.Requirements)
+	for _, line := range s.allLines() {
+		line, _, _ = strings.Cut(line, "#")
+		paths := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t=[;", r) })
+		for _, path := range slices.Compact(append(paths, spacedPath.FindString(line))) {
+			if path = strings.TrimPrefix(path, "file://"); path != "" {
+				hashFiles(hash, s.locate(path))
+			}
+		}
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16]), nil
+}
+
+func (s Spec) locate(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(s.Bundle, path)
+}
+
+// allLines returns the requirements, and the lines of the files that they include with -r.
+func (s Spec) allLines() []string {
+	lines, read := slices.Clone(s.Requirements), map[string]bool{}
+	folders := make([]string, len(lines)) // Of the file that each line is from.
+	for i := 0; i < len(lines); i++ {
+		match := include.FindStringSubmatch(lines[i])
+		if match == nil || read[filepath.Join(folders[i], match[1])] {
+			continue
+		}
+		file := filepath.Join(folders[i], match[1])
+		read[file] = true
+		text, _ := textfile.Read(s.locate(file)) // pip reports one that is missing.
+		for line := range strings.Lines(string(text)) {
+			lines, folders = append(lines, strings.TrimSpace(line)), append(folders, filepath.Dir(file))
+		}
+	}
+	return lines
+}
+
+// hashFiles passes over what it cannot read: most words of a requirement are no path, and pip reports one that is wrong.
+func hashFiles(hash io.Writer, root string) {
+	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || (entry.IsDir() && path != root && isBuilt(entry.Name())) {
+			return fs.SkipDir
+		}
+		if !entry.Type().IsRegular() {
+			return nil
+		}
+		if file, err := os.Open(path); err == nil {
+			defer file.Close()
+			fmt.Fprintf(hash, "%q\n", entry.Name())
+			_, _ = io.Copy(hash, file)
+		}
+		return nil
+	})
+}
+
+// isBuilt reports whether a folder is one that Python or pip leaves in a project as it installs it.
+func isBuilt(name string) bool {
+	return name == "__pycache__" || name == "build" || strings.HasSuffix(name, ".egg-info")
+}
+
+func (s Spec) buildOnce(ctx context.Context, dir string) error {
+	building := flock.New(dir + ".build")
+	if _, err := building.TryLockContext(ctx, lockRetry); err != nil {
+		return err
+	}
+	defer building.Close()
+	mark := filepath.Join(dir, builtMark)
+	if os.Chtimes(mark, time.Now(), time.Now()) == nil {
+		return nil
+	}
+	prune(filepath.Dir(dir))
+	if err := s.build(ctx, dir); err != nil {
+		return errors.Join(err, os.RemoveAll(dir))
+	}
+	return os.WriteFile(mark, nil, 0o600)
+}
+
+// build runs pip in a copy of the bundle, since pip writes in a project as it installs it. An editable
+// install goes on pointing at that copy, which is then kept, and which no function writes to.
+func (s Spec) build(ctx context.Context, dir string) error {
+	const list = ".hotpin-requirements"
+	source := filepath.Join(dir, "bundle")
+	if err := s.Run(ctx, filepath.Dir(dir), s.Python, "-m", "venv", "--clear", dir); err != nil {
+		return err
+	}
+	if err := os.CopyFS(source, os.DirFS(s.Bundle)); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(source, list), []byte(strings.Join(s.Requirements, "\n")+"\n"), 0o600); err != nil {
+		return err
+	}
+	// -I keeps the bundle off pip's own sys.path.
+	if err := s.Run(ctx, source, Python(dir), "-Im", "pip", "install", "--disable-pip-version-check", "--no-input", "--progress-bar=off", "-r", list); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(s.allLines(), editable.MatchString) {
+		return nil
+	}
+	return os.RemoveAll(source)
+}
+
+// Isolate returns an environment without the variables that change how Python runs. They are
+// meant for the function, and PYTHONPATH could shadow pip's modules or hide a missing package from it.
+func Isolate(env []string) []string {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return strings.HasPrefix(name, "PYTHON") && name != "PYTHONHOME" && name != "PYTHONIOENCODING"
+	})
+}
+
+// Python is an environment's interpreter.
+func Python(dir string) string { return filepath.Join(dir, "bin", "python") }
+
+// prune makes room for one more environment. What it cannot remove waits for the next time.
+func prune(root string) {
+	marks, _ := fs.Glob(os.DirFS(root), "*/"+builtMark)
+	used := map[string]time.Time{}
+	for _, mark := range marks {
+		if info, err := os.Stat(filepath.Join(root, mark)); err == nil {
+			used[mark] = info.ModTime()
+		}
+	}
+	slices.SortFunc(marks, func(a, b string) int { return used[b].Compare(used[a]) })
+	for _, mark := range marks[min(kept-1, len(marks)):] {
+		dir := filepath.Join(root, filepath.Dir(mark))
+		inUse := flock.New(dir + ".use")
+		if unused, _ := inUse.TryLock(); unused && os.Remove(filepath.Join(root, mark)) == nil {
+			_ = os.RemoveAll(dir)
+		}
+		_ = inUse.Close()
+	}
+}

@@ -1,0 +1,128 @@
+// Package links keeps a dispatcher connected to the executors that its routes name.
+package links
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/call/dispatch"
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/transport"
+)
+
+// lastResultsWait is how long an executor that left keeps its connection, since
+// the news of its leaving can overtake its last results.
+const lastResultsWait = 2 * time.Second
+
+// Links is safe from any goroutine.
+type Links struct {
+	ctx        context.Context // Bounds every link.
+	network    *transport.Network
+	dispatcher *dispatch.Dispatcher
+	redial     time.Duration
+	log        logrus.FieldLogger
+	running    sync.WaitGroup
+
+	mu    sync.Mutex
+	links map[uint64]context.CancelCauseFunc // By incarnation.
+}
+
+// New returns Links that last until ctx ends, and pause for redial between attempts to reach an executor.
+func New(ctx context.Context, network *transport.Network, d *dispatch.Dispatcher, redial time.Duration, log logrus.FieldLogger) *Links {
+	return &Links{ctx: ctx, network: network, dispatcher: d, redial: redial, log: log, links: map[uint64]context.CancelCauseFunc{}}
+}
+
+// Route gives the dispatcher new routes, and connects to the executors in them.
+func (l *Links) Route(routes *pb.Routes) {
+	l.dispatcher.Update(routes)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, route := range routes.Routes {
+		for _, replica := range route.Replicas {
+			if executor := replica.Executor; l.links[executor.Incarnation] == nil {
+				ctx, cancel := context.WithCancelCause(l.ctx)
+				l.links[executor.Incarnation] = cancel
+				l.running.Go(func() { l.keep(ctx, executor) })
+			}
+		}
+	}
+}
+
+func (l *Links) keep(ctx context.Context, executor *pb.Member) {
+	for warned := false; ; {
+		err := l.serve(ctx, executor)
+		if !l.stillNeeded(ctx, executor) {
+			return
+		}
+		if err != nil && !warned {
+			l.log.WithError(err).WithField("node", executor.Name).Warn("cannot reach an executor")
+		}
+		warned = err != nil
+		select {
+		case <-time.After(l.redial):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// serve carries calls on one connection until it is lost or the executor departs.
+func (l *Links) serve(ctx context.Context, executor *pb.Member) error {
+	var leaving atomic.Bool // The executor has said that it was asked to stop.
+	handle := func(from *transport.Peer, m *pb.Message) {
+		if m.GetDeparture() != nil {
+			leaving.Store(true)
+		}
+		l.dispatcher.Handle(from, m)
+	}
+	peer, err := l.network.Dial(ctx, executor.Address, transport.Handler{Message: handle, Batch: l.network.Coalesce})
+	if err != nil {
+		return err
+	}
+	defer peer.Close()
+	l.dispatcher.Connect(executor.Incarnation, peer)
+	cause := fmt.Sprintf("the connection to %s was lost", executor.Name)
+	select {
+	case <-peer.Done():
+	case <-ctx.Done():
+		cause = context.Cause(ctx).Error()
+	}
+	l.dispatcher.Disconnect(executor.Incarnation, cause, leaving.Load())
+	return nil
+}
+
+// stillNeeded reports whether to connect again, and if not forgets the link.
+func (l *Links) stillNeeded(ctx context.Context, executor *pb.Member) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if ctx.Err() == nil && l.dispatcher.Uses(executor.Incarnation) {
+		return true
+	}
+	l.links[executor.Incarnation](nil)
+	delete(l.links, executor.Incarnation)
+	return false
+}
+
+// Departed reroutes the calls of an executor that is gone, even if its connection still looks alive.
+func (l *Links) Departed(departure *pb.Departure) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	cancel := l.links[departure.GetMember().GetIncarnation()]
+	if cancel == nil {
+		return
+	}
+	cause := fmt.Errorf("%s departed (%s)", departure.Member.Name, departure.Reason)
+	if departure.Lost {
+		cancel(cause)
+	} else {
+		awake.AfterFunc(lastResultsWait, func() { cancel(cause) })
+	}
+}
+
+// Wait returns once the context has ended every link.
+func (l *Links) Wait() { l.running.Wait() }

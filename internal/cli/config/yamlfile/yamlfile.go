@@ -1,0 +1,169 @@
+// Package yamlfile reads YAML that a person wrote. It keeps each key's line, and collects the faults to report them all together.
+package yamlfile
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/hotpin/hotpin/internal/base/spelling"
+	"github.com/hotpin/hotpin/internal/base/textfile"
+)
+
+// File is one that has been parsed.
+type File struct {
+	Path string
+	// Root is its documents, as one mapping.
+	Root Entry
+	// Notes say what was passed over.
+	Notes  []string
+	Faults []error
+}
+
+// Entry is a key of a mapping, with its value.
+type Entry struct {
+	Key   string
+	Line  int
+	Value *yaml.Node
+}
+
+// Item is the entry for an item of e's list.
+func (e Entry) Item(item *yaml.Node) Entry { return Entry{e.Key, item.Line, cmp.Or(item.Alias, item)} }
+
+// Read parses a file. Keys are those that its top level may have, by which a title is told from a slip.
+func Read(path string, keys ...string) (*File, error) {
+	f := &File{Path: path, Root: Entry{Value: &yaml.Node{Kind: yaml.MappingNode}}}
+	text, err := textfile.Read(path)
+	if err == nil {
+		text, err = f.dropTitle(text, keys)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return f, checkAliases(f.Root.Value, len(text))
+		} else if err != nil {
+			return nil, fmt.Errorf("%w; look for a tab or other unusual space, a ``` fence, or text that needs quotes", err)
+		}
+		if root := document.Content[0]; root.Kind == yaml.MappingNode {
+			f.Root.Value.Content = append(f.Root.Value.Content, root.Content...)
+		} else if root.Tag != "!!null" {
+			return nil, fmt.Errorf("line %d: expected settings, one a line, as `key: value`", root.Line)
+		}
+	}
+}
+
+// checkAliases refuses a file that its aliases make huge or endless, so that its readers can follow them freely.
+func checkAliases(root *yaml.Node, fileSize int) error {
+	room, line := 1<<20+4*fileSize, 0
+	for waiting := []*yaml.Node{root}; len(waiting) > 0; waiting = waiting[1:] {
+		node := waiting[0]
+		if node.Alias != nil {
+			node, line = node.Alias, node.Line
+		}
+		if room -= len(node.Content) + len(node.Value); room < 0 {
+			return fmt.Errorf("line %d: aliases repeat over a mebibyte, or an anchor contains itself; use fewer, or split the file", line)
+		}
+		waiting = append(waiting, node.Content...)
+	}
+	return nil
+}
+
+// Fault notes what is wrong with an entry, unless it has already noted the same.
+func (f *File) Fault(e Entry, format string, args ...any) {
+	fault := fmt.Errorf("%s: %s: %w", f.place(e), e.Key, fmt.Errorf(format, args...))
+	if !slices.ContainsFunc(f.Faults, func(earlier error) bool { return earlier.Error() == fault.Error() }) {
+		f.Faults = append(f.Faults, fault)
+	}
+}
+
+func (f *File) place(e Entry) string { return fmt.Sprintf("%s:%d", f.Path, e.Line) }
+
+// Unknown is the fault of a key that is none of the known ones.
+func (f *File) Unknown(e Entry, known ...string) {
+	if meant := spelling.Closest(e.Key, known); meant != "" {
+		f.Fault(e, "there is no such setting; did you mean %s?", meant)
+	} else {
+		f.Fault(e, "there is no such setting; the settings are %s", strings.Join(known, ", "))
+	}
+}
+
+// Err returns the faults so far.
+func (f *File) Err() error { return errors.Join(f.Faults...) }
+
+// Settings returns the entries of a mapping whose keys are ours, so that neither case nor "-" for "_" matters.
+func (f *File) Settings(of Entry) []Entry { return f.entries(of, asKey) }
+
+func asKey(text string) string { return strings.ReplaceAll(strings.ToLower(text), "-", "_") }
+
+// Names returns the entries of a mapping whose keys are the user's.
+func (f *File) Names(of Entry) []Entry { return f.entries(of, strings.TrimSpace) }
+
+// entries returns those of a mapping in order, and then those that it merges in with "<<".
+func (f *File) entries(of Entry, spell func(string) string) (all []Entry) {
+	mapping := cmp.Or(of.Value.Alias, of.Value)
+	if mapping.Kind != yaml.MappingNode && mapping.Tag != "!!null" {
+		f.Fault(of, "expected indented `key: value` lines under it")
+		return nil
+	}
+	lines, merged := map[string]int{}, map[string]yaml.Node{}
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		e := Entry{spell(pair[0].Value), pair[0].Line, cmp.Or(pair[1].Alias, pair[1])}
+		if pair[0].Tag == "!!merge" {
+			if err := (&yaml.Node{Kind: yaml.MappingNode, Content: pair}).Decode(&merged); err != nil {
+				f.Fault(e, "%w", err)
+			}
+		} else if earlier, isSet := lines[e.Key]; isSet {
+			f.Fault(e, "it is already set on line %d; keep one", earlier)
+		} else {
+			all, lines[e.Key] = append(all, e), e.Line
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(merged)) {
+		if value := merged[key]; lines[spell(key)] == 0 {
+			all, lines[spell(key)] = append(all, Entry{spell(key), value.Line, cmp.Or(value.Alias, &value)}), value.Line
+		}
+	}
+	return all
+}
+
+// Items returns those of a list of mappings.
+func (f *File) Items(of Entry) (all []Entry) {
+	if of.Value.Kind != yaml.SequenceNode && of.Value.Tag != "!!null" {
+		f.Fault(of, "expected a list, with each item beginning `- name: …`")
+		return nil
+	}
+	for _, item := range of.Value.Content {
+		all = append(all, of.Item(item))
+	}
+	return all
+}
+
+// Extract takes the entry of a key out of a list.
+func Extract(entries *[]Entry, key string) (e Entry, found bool) {
+	i := slices.IndexFunc(*entries, func(e Entry) bool { return e.Key == key })
+	if i < 0 {
+		return e, false
+	}
+	e = (*entries)[i]
+	*entries = slices.Delete(*entries, i, i+1)
+	return e, true
+}
+
+// Locate takes a path from the file's folder.
+func (f *File) Locate(path string) string {
+	if path != "" && !filepath.IsAbs(path) {
+		path, _ = filepath.Abs(filepath.Join(filepath.Dir(f.Path), path)) // With no working directory, whatever reads the path says so.
+	}
+	return path
+}

@@ -1,0 +1,92 @@
+package workerproto
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/hotpin/hotpin/internal/base/limit"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// Settings is the value of a Load frame.
+type Settings struct {
+	Name        string          `json:"name"`
+	File        string          `json:"file"`
+	Symbol      string          `json:"symbol"`
+	Init        json.RawMessage `json:"init,omitempty"`
+	Concurrency int             `json:"concurrency"`
+	BatchSize   int             `json:"batch_size"`
+	MaxPayload  int             `json:"max_payload"`
+}
+
+// Loaded is the value that a Ready frame may have.
+type Loaded struct {
+	// Framework is one for GPUs that the function uses.
+	Framework string `json:"framework"`
+}
+
+// Exception is the first value of a frame that tells of a failure. A pickle of it may follow.
+type Exception struct {
+	Type      string `json:"type"`
+	Message   string `json:"message"`
+	Traceback string `json:"traceback"`
+}
+
+// JSON returns one of those bodies as a frame's values.
+func JSON[Body Settings | Exception](body Body) []*pb.Value {
+	value, _ := pb.Encode(body) // They hold strings, numbers and JSON that has been checked.
+	return []*pb.Value{value}
+}
+
+// Loaded returns what a Ready frame says, if anything.
+func (f Frame) Loaded() (loaded Loaded) {
+	if len(f.Values) > 0 {
+		_ = f.Values[0].Decode(&loaded) // It is only for a warning.
+	}
+	loaded.Framework = fmt.Sprintf("%.64s", loaded.Framework) // Every report repeats it.
+	return loaded
+}
+
+// Exception returns the failure that the frame tells of.
+func (f Frame) Exception() (*pb.Exception, error) {
+	var e Exception
+	if len(f.Values) == 0 || f.Values[0].Decode(&e) != nil {
+		return nil, ErrGarbled
+	}
+	exception := &pb.Exception{Type: abridge(e.Type), Message: abridge(e.Message), Traceback: abridge(e.Traceback)}
+	if len(f.Values) > 1 && len(f.Values[1].Data) <= limit.ExceptionPickleBytes {
+		exception.Pickle = f.Values[1].Data
+	}
+	return exception, nil
+}
+
+// abridge keeps both ends of a long text, since one says where and the other what.
+func abridge(text string) string {
+	const half = limit.ExceptionTextBytes / 2
+	if len(text) <= 2*half {
+		return text
+	}
+	return strings.ToValidUTF8(fmt.Sprintf("%s [%d bytes left out] %s", text[:half], len(text)-2*half, text[len(text)-half:]), "")
+}
+
+// Carry returns the values of a Request or an Answer: a message's body as JSON,
+// so that a worker needs no protobuf library, and then its payload.
+func Carry(m *pb.Message) ([]*pb.Value, error) {
+	body, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(&pb.Message{Body: m.Body})
+	return append([]*pb.Value{{Codec: pb.JSON, Data: body}}, m.Values...), err
+}
+
+// Carried returns the message that [Carry] made the frame's values from.
+func (f Frame) Carried() (*pb.Message, error) {
+	if len(f.Values) == 0 {
+		return nil, ErrGarbled
+	}
+	m := &pb.Message{} // A worker may have been built before the cluster that answers it.
+	if err := (protojson.UnmarshalOptions{DiscardUnknown: f.Kind == Answer}).Unmarshal(f.Values[0].Data, m); err != nil {
+		return nil, pb.Errorf(pb.ErrInvalid, "the body is not a hotpin.v1.Message in JSON: %v", err)
+	}
+	return &pb.Message{Body: m.Body, Values: f.Values[1:]}, nil
+}

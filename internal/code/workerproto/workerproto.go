@@ -1,0 +1,202 @@
+// Package workerproto is the frames that pass between an executor and a worker, for
+// both ends. docs/workers.md describes the protocol.
+package workerproto
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"runtime"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// The descriptors that a worker inherits.
+const (
+	CallsFD   = 3 + iota // Packets, to the worker. It reads one only when it can begin that call.
+	RepliesFD            // A stream, from the worker.
+	ControlFD            // A stream, to the worker, which reads it at all times.
+	ShelfFD              // Shared memory, for the results of quiet calls.
+)
+
+// Sizes, in bytes.
+const (
+	HeaderSize      = 24
+	ValueHeaderSize = 5
+	// MaxPacket is the largest call that holds its own arguments.
+	MaxPacket = HeaderSize + 16<<10
+)
+
+// MaxValues is how many a frame may have. A call has far fewer, until its references are replaced or a DAG repeats them.
+const MaxValues = 1 << 20
+
+// Kind says what a frame is.
+type Kind uint8
+
+// The kinds, by the descriptor that they travel on.
+const (
+	Call Kind = iota + 1
+	Ping      // Is also sent back, as a reply.
+)
+
+// Replies.
+const (
+	Ready Kind = iota + 16
+	Result
+	Raised
+	Invalid
+	Chunk
+	Fetch
+	Request
+	Health
+)
+
+// Control frames.
+const (
+	Load Kind = iota + 32
+	Arguments
+	Cancel
+	More
+	Answer
+)
+
+// Flags qualify a frame.
+type Flags uint8
+
+// The flags of a call. Its lowest two bits are a [pb.Accept].
+const (
+	Stream      Flags = 4 << iota // A generator's items go as chunks.
+	Quiet                         // A small result may be left on the shelf.
+	Withheld                      // The arguments must be fetched.
+	BatchGoesOn                   // The next call is in the same batch.
+)
+
+// AcceptFlags returns the flags that tell a worker what a caller accepts. Only the Python worker knows
+// [pb.AcceptLastResort]. A program is asked for JSON instead, which that caller prefers anyway.
+func AcceptFlags(accept pb.Accept, program bool) Flags {
+	flags := Flags(accept & 3)
+	if program && flags == Flags(pb.AcceptLastResort) {
+		return Flags(pb.AcceptJSON)
+	}
+	return flags
+}
+
+// The flags of Ready.
+const (
+	ChecksHealth Flags = 1 << iota
+	ShutsDown
+)
+
+// ErrGarbled is a frame that cannot be one.
+var ErrGarbled = errors.New("broke the worker protocol; the function must leave file descriptors 3 to 6 alone")
+
+// Frame is one message.
+type Frame struct {
+	Kind    Kind
+	Flags   Flags
+	Attempt uint16
+	// ID is a call's, or in Request and Answer that request's.
+	ID uint64
+	// Extra depends on the kind: see [CallExtra], a reply's run time in nanoseconds, or the call that a Request is for.
+	Extra  uint64
+	Values []*pb.Value
+	// Oversize is the size of values that were read and discarded for being over the limit.
+	Oversize int
+}
+
+// CallExtra packs a quiet call's offset on the shelf, and the milliseconds until a call's deadline or zero.
+func CallExtra(slot, milliseconds uint32) uint64 { return uint64(milliseconds)<<32 | uint64(slot) }
+
+// Milliseconds unpacks the second of those.
+func (f Frame) Milliseconds() uint32 { return uint32(f.Extra >> 32) }
+
+// Size is the length of the frame's encoding.
+func (f Frame) Size() int {
+	return HeaderSize + len(f.Values)*ValueHeaderSize + pb.PayloadSize(f.Values)
+}
+
+func (f Frame) appendHeader(b []byte) []byte {
+	b = append(b, byte(f.Kind), byte(f.Flags))
+	b = binary.LittleEndian.AppendUint16(b, f.Attempt)
+	b = binary.LittleEndian.AppendUint32(b, uint32(len(f.Values)))
+	b = binary.LittleEndian.AppendUint64(b, f.ID)
+	return binary.LittleEndian.AppendUint64(b, f.Extra)
+}
+
+func appendValueHeader(b []byte, v *pb.Value) []byte {
+	return binary.LittleEndian.AppendUint32(append(b, byte(v.Codec)), uint32(len(v.Data)))
+}
+
+// Append appends the frame's encoding.
+func (f Frame) Append(b []byte) []byte {
+	b = f.appendHeader(b)
+	for _, v := range f.Values {
+		v.Use(func(data []byte) { b = append(appendValueHeader(b, v), data...) })
+	}
+	return b
+}
+
+// WriteTo writes the frame without copying its values.
+func (f Frame) WriteTo(w io.Writer) (int64, error) {
+	defer runtime.KeepAlive(f.Values) // As in [pb.Value.Use].
+	parts := net.Buffers{f.appendHeader(nil)}
+	for _, v := range f.Values {
+		parts = append(parts, appendValueHeader(nil, v), v.Data)
+	}
+	return parts.WriteTo(w)
+}
+
+// ParseHeader returns a frame without its values, and how many it has. b must hold a header.
+func ParseHeader(b []byte) (f Frame, values int) {
+	return Frame{
+		Kind:    Kind(b[0]),
+		Flags:   Flags(b[1]),
+		Attempt: binary.LittleEndian.Uint16(b[2:]),
+		ID:      binary.LittleEndian.Uint64(b[8:]),
+		Extra:   binary.LittleEndian.Uint64(b[16:]),
+	}, int(binary.LittleEndian.Uint32(b[4:]))
+}
+
+// Reader reads frames.
+type Reader struct {
+	From io.Reader
+	// Limit is the most that a frame's values may hold, or zero for no limit.
+	Limit   int
+	scratch [HeaderSize]byte
+}
+
+// Read returns the next frame.
+func (r *Reader) Read() (Frame, error) {
+	if _, err := io.ReadFull(r.From, r.scratch[:]); err != nil {
+		return Frame{}, err
+	}
+	f, count := ParseHeader(r.scratch[:])
+	if f.Kind == 0 || f.Kind > Answer || count > MaxValues {
+		return f, ErrGarbled
+	}
+	total := 0
+	for range count {
+		head := r.scratch[:ValueHeaderSize]
+		if _, err := io.ReadFull(r.From, head); err != nil {
+			return f, err
+		}
+		codec, size := pb.Codec(head[0]), int(binary.LittleEndian.Uint32(head[1:]))
+		if codec < pb.JSON || codec > pb.Ref {
+			return f, ErrGarbled
+		}
+		if total += size; r.Limit > 0 && total > r.Limit {
+			if _, err := io.CopyN(io.Discard, r.From, int64(size)); err != nil {
+				return f, err
+			}
+			f.Values, f.Oversize = nil, total
+			continue
+		}
+		v := &pb.Value{Codec: codec, Data: make([]byte, size)}
+		if _, err := io.ReadFull(r.From, v.Data); err != nil {
+			return f, err
+		}
+		f.Values = append(f.Values, v)
+	}
+	return f, nil
+}

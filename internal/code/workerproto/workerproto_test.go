@@ -1,0 +1,56 @@
+package workerproto
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/internal/base/limit"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// A frame that is read holds no more than the limit, and is written as the bytes that it came from.
+func FuzzReader(f *testing.F) {
+	const most = 200
+	request, _ := Carry(&pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: "k"}}})
+	f.Add(Frame{Kind: Request, ID: 1, Extra: 2, Values: request}.Append(nil))
+	f.Add(Frame{Kind: Raised, Values: JSON(Exception{Type: "E", Message: "é"})}.Append(nil))
+	f.Add(Frame{Kind: Result, Values: []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, most+1)}}}.Append(nil))
+	f.Add(bytes.Repeat([]byte("?"), HeaderSize))
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		from := bytes.NewReader(stream)
+		frame, err := (&Reader{From: from, Limit: most}).Read()
+		require.LessOrEqual(t, pb.PayloadSize(frame.Values), most)
+		if err != nil || frame.Oversize > 0 {
+			return
+		}
+		require.Equal(t, stream[:len(stream)-from.Len()], frame.Append(nil))
+		if e, err := frame.Exception(); err == nil {
+			require.True(t, utf8.ValidString(e.Type+e.Message+e.Traceback))
+		}
+		if m, err := frame.Carried(); err == nil {
+			_, err = Carry(m)
+			require.NoError(t, err)
+		}
+	})
+}
+
+func TestALongExceptionKeepsItsEnds(t *testing.T) {
+	values := JSON(Exception{Message: "first" + strings.Repeat("é", limit.ExceptionTextBytes) + "final"})
+	e, err := Frame{Values: append(values, &pb.Value{Data: make([]byte, limit.ExceptionPickleBytes+1)})}.Exception()
+	require.NoError(t, err)
+	assert.Regexp(t, `^firsté+ \[65546 bytes left out\] é+final$`, e.Message)
+	assert.Nil(t, e.Pickle)
+}
+
+func TestAProgramIsNeverAskedForAPickleAsALastResort(t *testing.T) {
+	for _, accept := range []pb.Accept{pb.AcceptJSON, pb.AcceptPickle, pb.AcceptEither} {
+		assert.EqualValues(t, accept, AcceptFlags(accept, true))
+	}
+	assert.EqualValues(t, pb.AcceptJSON, AcceptFlags(pb.AcceptLastResort, true))
+	assert.EqualValues(t, pb.AcceptLastResort, AcceptFlags(pb.AcceptLastResort, false))
+}

@@ -1,0 +1,161 @@
+package trace
+
+import (
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/hotpin/hotpin/internal/base/csvfile"
+)
+
+// minDuration stands in for the averages that Azure rounded down to 0 ms.
+const minDuration = time.Millisecond
+
+// readCounts reads an Azure Functions 2019 invocations file, which counts the calls in each minute.
+func readCounts(t *table) ([]Function, error) {
+	if err := t.survey(); err != nil {
+		return nil, err
+	}
+	counts, err := tally(t)
+	if err != nil {
+		return nil, err
+	}
+	path, err := durationsBeside(t.path)
+	if err != nil {
+		return nil, err
+	}
+	durations, err := readDurations(path, counts)
+	if err != nil {
+		return nil, err
+	}
+	var functions []Function
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		duration, ok := durations[name]
+		if !ok {
+			return nil, fmt.Errorf("%s, line %d: function %q has no row in %s; add one there or remove this one", t.path, counts[name].line, name, path)
+		}
+		functions = append(functions, Function{Name: name, Calls: counts[name].scatter(name, duration)})
+	}
+	return functions, nil
+}
+
+// An activity is how often one function was called.
+type activity struct {
+	line     int
+	total    int
+	byMinute map[int]int
+}
+
+// tally returns the activity of each function that was called. A function with several triggers
+// has a row for each, and those add up.
+func tally(t *table) (map[string]*activity, error) {
+	minutes, err := minutesOf(t)
+	if err != nil {
+		return nil, err
+	}
+	counts, total := map[string]*activity{}, 0
+	err = t.each(func(r row) error {
+		name, err := r.function()
+		if err != nil {
+			return err
+		}
+		for i, column := range t.values {
+			n, err := r.count(column)
+			if err != nil {
+				return err
+			}
+			if n == 0 {
+				continue
+			}
+			if total += n; total > maxCalls {
+				return tooManyCalls(t.path)
+			}
+			if counts[name] == nil {
+				counts[name] = &activity{line: r.line, byMinute: map[int]int{}}
+			}
+			counts[name].total += n
+			counts[name].byMinute[minutes[i]] += n
+		}
+		return nil
+	})
+	return counts, err
+}
+
+// minutesOf returns the minute of each value column, counted from the earliest.
+func minutesOf(t *table) ([]int, error) {
+	minutes := make([]int, len(t.values))
+	for i, column := range t.values {
+		var err error
+		minutes[i], err = strconv.Atoi(columnKey(t.Headings[column]))
+		if err != nil || minutes[i] > int(maxSpan/time.Minute) {
+			return nil, fmt.Errorf("%s, line %d: minute %q is over a year; number the minutes from 1", t.path, t.Line, t.Headings[column])
+		}
+	}
+	// A spoilt heading would pass for an extra column, and its calls would be lost unnoticed.
+	known := []string{"hashowner", "hashapp", "hashfunction", "trigger"}
+	for i, column := range t.values {
+		before, missing := column-1, minutes[i]-1
+		if before < 0 || missing < 1 || slices.Contains(minutes, missing) {
+			continue
+		}
+		if key := columnKey(t.Headings[before]); !csvfile.IsDigits(key) && !slices.Contains(known, key) {
+			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.Line, t.Headings[before], missing)
+		}
+	}
+	first := slices.Min(minutes)
+	for i := range minutes {
+		minutes[i] -= first
+	}
+	return minutes, nil
+}
+
+// scatter places each minute's calls uniformly at random within it. Each function and minute has
+// its own seed, so that nothing else in the file can move them.
+func (a *activity) scatter(name string, duration time.Duration) []Call {
+	seed := fnv.New64a()
+	seed.Write([]byte(name))
+	calls := make([]Call, 0, a.total)
+	for minute, n := range a.byMinute {
+		random := rand.New(rand.NewPCG(seed.Sum64(), uint64(minute)))
+		for range n {
+			offset := time.Duration(random.Int64N(int64(time.Minute))).Truncate(time.Microsecond)
+			calls = append(calls, Call{Arrival: time.Duration(minute)*time.Minute + offset, Duration: duration})
+		}
+	}
+	return calls
+}
+
+// readDurations returns the average durations of the functions that were called. It passes over
+// the others, so that a cut of the invocations can use the whole day's durations, flaws and all.
+func readDurations(path string, called map[string]*activity) (map[string]time.Duration, error) {
+	t, err := openTable(path)
+	if err != nil {
+		return nil, err
+	}
+	defer t.Close()
+	if err := t.survey(); err != nil {
+		return nil, err
+	}
+	durations, column := map[string]time.Duration{}, t.columns["average"]
+	err = t.each(func(r row) error {
+		name, err := r.function()
+		if err != nil || called[name] == nil {
+			return err
+		}
+		average, err := r.duration(column, time.Millisecond)
+		if err != nil {
+			return err
+		}
+		average = max(average, minDuration)
+		if earlier, ok := durations[name]; ok && earlier != average {
+			return r.fault(column, fmt.Errorf("contradicts an earlier row for function %q; remove one of them", name))
+		}
+		durations[name] = average
+		return nil
+	})
+	return durations, err
+}

@@ -1,0 +1,124 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/hotpin/hotpin/internal/base/csvfile"
+)
+
+// A row is one record of a table. Its methods read cells, and their errors say which and where.
+type row struct {
+	*table
+	line  int
+	cells []string
+}
+
+var errMissing = errors.New("is missing; fill it in or remove the row")
+
+func newRow(t *table, line int, cells []string) row {
+	for i, cell := range cells {
+		cells[i] = strings.TrimSpace(cell)
+	}
+	return row{table: t, line: line, cells: cells}
+}
+
+func (r row) cell(column int) string {
+	if column >= len(r.cells) {
+		return ""
+	}
+	return r.cells[column]
+}
+
+func (r row) repeatsHeader() bool {
+	// A quick way out, since nearly every row is data.
+	if r.format != counts2019 && strings.ContainsAny(r.cell(r.values[0]), "0123456789") {
+		return false
+	}
+	for _, column := range r.values {
+		if columnKey(r.cell(column)) != columnKey(r.Headings[column]) {
+			return false
+		}
+	}
+	// Minutes are headed by numbers, which a function's counts could match by chance.
+	return r.format != counts2019 || columnKey(r.cell(r.columns["hashfunction"])) == "hashfunction"
+}
+
+// fault places problem, which reads on from the value: "is negative; ...".
+func (r row) fault(column int, problem error) error {
+	heading := r.Headings[column]
+	if csvfile.IsDigits(heading) {
+		heading = "minute " + heading
+	}
+	if r.cell(column) == "" {
+		return fmt.Errorf("%s, line %d: %s %w", r.path, r.line, heading, errMissing)
+	}
+	return fmt.Errorf("%s, line %d: %s %.80q %w", r.path, r.line, heading, r.cell(column), problem)
+}
+
+// function returns the row's function, as app/function where names are unique only within an app.
+func (r row) function() (string, error) {
+	parts := make([]string, 0, 2)
+	for _, key := range r.format.names {
+		column := r.columns[key]
+		if r.cell(column) == "" {
+			return "", r.fault(column, errMissing)
+		}
+		parts = append(parts, r.cell(column))
+	}
+	return strings.Join(parts, "/"), nil
+}
+
+// count reads a number of calls or tokens.
+func (r row) count(column int) (int, error) {
+	n, err := parseCount(r.cell(column), r.numbers)
+	switch {
+	case err != nil:
+		return 0, r.fault(column, err)
+	case n != math.Trunc(n):
+		return 0, r.fault(column, errors.New("is not a whole number; round it, or remove its thousands separator"))
+	case n > maxCalls:
+		return 0, r.fault(column, fmt.Errorf("is more than %d million; correct it or remove the row", maxCalls/1_000_000))
+	}
+	return int(n), nil
+}
+
+func (r row) duration(column int, unit time.Duration) (time.Duration, error) {
+	n, err := parseAmount(r.cell(column), r.numbers)
+	if err != nil {
+		return 0, r.fault(column, err)
+	}
+	if n > float64(maxSpan/unit) {
+		return 0, r.fault(column, fmt.Errorf("is over a year; correct it or write it in units of %v", unit))
+	}
+	return scale(n, unit), nil
+}
+
+// instant reads seconds or a date.
+func (r row) instant(column int) (instant, error) {
+	seconds, err := parseAmount(r.cell(column), r.numbers)
+	var i instant
+	switch {
+	case errors.Is(err, csvfile.ErrNotNumber):
+		i, err = r.dates.parse(r.cell(column))
+	case err == nil:
+		i, err = fromSeconds(seconds)
+	}
+	if err == nil && i.clock == traceClock {
+		err = r.seconds.extend(i, r.line)
+	}
+	if err != nil {
+		return instant{}, r.fault(column, err)
+	}
+	i.column = column
+	return i, nil
+}
+
+// scale rounds to the microsecond, which a float64 still holds exactly at the size of a Unix time.
+func scale(n float64, unit time.Duration) time.Duration {
+	whole, fraction := math.Modf(n)
+	return time.Duration(whole)*unit + time.Duration(fraction*float64(unit)).Round(time.Microsecond)
+}

@@ -1,0 +1,65 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+
+	core "k8s.io/api/core/v1"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/hotpin/hotpin/monitor/provider"
+)
+
+// restPods is client-go's client of pods without its scheme, which would build
+// every API group into hotpin and register them all at each start of every member.
+type restPods struct {
+	client     *rest.RESTClient
+	parameters runtime.ParameterCodec
+	namespace  string
+}
+
+// New reads the credentials, and does not contact the cluster.
+func New(config Config, executor provider.Executor) (*Provider, error) {
+	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
+	rules.ExplicitPath, overrides.Context.Namespace = config.Kubeconfig, config.Namespace
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+	api, err := loader.ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("find the Kubernetes cluster: %w; run the monitor in it, or set kubeconfig", err)
+	}
+	scheme := runtime.NewScheme()
+	if err := core.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	pods := &restPods{parameters: runtime.NewParameterCodec(scheme)}
+	if pods.namespace, _, err = loader.Namespace(); err != nil {
+		return nil, err
+	}
+	api.APIPath, api.GroupVersion, api.NegotiatedSerializer = "/api", &core.SchemeGroupVersion, serializer.NewCodecFactory(scheme).WithoutConversion()
+	api.UserAgent, api.QPS, api.Burst = "hotpin", 50, 100
+	pods.client, err = rest.RESTClientFor(api)
+	return &Provider{config, executor, pods}, err
+}
+
+// request leaves trying again to the node manager, which shows why it waits.
+func (r *restPods) request(verb string) *rest.Request {
+	return r.client.Verb(verb).Namespace(r.namespace).Resource("pods").MaxRetries(0)
+}
+
+func (r *restPods) Create(ctx context.Context, pod *core.Pod, options meta.CreateOptions) (*core.Pod, error) {
+	created := &core.Pod{}
+	return created, r.request("POST").VersionedParams(&options, r.parameters).Body(pod).Do(ctx).Into(created)
+}
+
+func (r *restPods) List(ctx context.Context, options meta.ListOptions) (*core.PodList, error) {
+	list := &core.PodList{}
+	return list, r.request("GET").VersionedParams(&options, r.parameters).Do(ctx).Into(list)
+}
+
+func (r *restPods) Delete(ctx context.Context, name string, options meta.DeleteOptions) error {
+	return r.request("DELETE").Name(name).Body(&options).Do(ctx).Error()
+}

@@ -1,0 +1,136 @@
+// Package kubernetes provides pods. One that cannot be scheduled stays pending, for the cluster's own autoscaler to answer.
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	core "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/hotpin/hotpin/monitor/provider"
+)
+
+// Config is a pool's settings.
+type Config struct {
+	// Kubeconfig is a file. If it is empty, KUBECONFIG, ~/.kube/config or the pod's own account applies, as does its namespace.
+	Kubeconfig, Namespace string
+	Image                 string
+	// TokenSecret is the secret whose key "token" is the cluster's.
+	TokenSecret string
+	// Template is what each pod starts from. Its first container is the executor.
+	Template core.PodTemplateSpec
+}
+
+// Pods is the part of client-go's PodInterface that is used.
+type Pods interface {
+	Create(ctx context.Context, pod *core.Pod, options meta.CreateOptions) (*core.Pod, error)
+	List(ctx context.Context, options meta.ListOptions) (*core.PodList, error)
+	Delete(ctx context.Context, name string, options meta.DeleteOptions) error
+}
+
+// Provider runs pods in one namespace.
+type Provider struct {
+	Config
+	Executor provider.Executor
+	Pods     Pods
+}
+
+// Create implements [provider.Provider].
+func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
+	_, err := p.Pods.Create(ctx, p.pod(spec), meta.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	} else if apierrors.IsConflict(err) { // Pods that are made at once race to update their namespace's quota.
+		return &provider.Throttled{Err: err, RetryAfter: time.Second}
+	}
+	return classify(err)
+}
+
+// List implements [provider.Provider].
+func (p *Provider) List(ctx context.Context, of provider.Labels) (machines []provider.Machine, err error) {
+	pods, err := p.list(ctx, of, "")
+	for _, pod := range pods {
+		machines = append(machines, machineOf(&pod))
+	}
+	return machines, err
+}
+
+// Delete implements [provider.Provider].
+func (p *Provider) Delete(ctx context.Context, of provider.Labels, name string) error {
+	pods, err := p.list(ctx, of, "metadata.name="+name)
+	if i := slices.IndexFunc(pods, func(pod core.Pod) bool { return pod.Name == name }); i >= 0 {
+		err = p.Pods.Delete(ctx, name, *meta.NewPreconditionDeleteOptions(string(pods[i].UID)))
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return classify(err)
+}
+
+func (p *Provider) list(ctx context.Context, of provider.Labels, fields string) (pods []core.Pod, err error) {
+	const pageSize = 500
+	options := meta.ListOptions{LabelSelector: labels.Set(of.Tags()).String(), FieldSelector: fields, Limit: pageSize}
+	for {
+		page, err := p.Pods.List(ctx, options)
+		if err != nil {
+			return nil, classify(err)
+		}
+		if pods, options.Continue = append(pods, page.Items...), page.Continue; page.Continue == "" {
+			return pods, nil
+		}
+	}
+}
+
+func machineOf(pod *core.Pod) provider.Machine {
+	m := provider.Machine{Labels: provider.LabelsOf(pod.Labels), Name: pod.Name, State: provider.Running, Detail: pod.Status.Message}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == core.PodScheduled && condition.Status == core.ConditionFalse {
+			m.Detail = condition.Reason + ": " + condition.Message
+		}
+	}
+	switch cmp.Or(pod.Status.Phase, core.PodPending) {
+	case core.PodPending:
+		m.State = provider.Pending
+	case core.PodSucceeded, core.PodFailed:
+		m.State = provider.Ended
+	}
+	for _, c := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
+		// A pod is still running while any other container of its template is.
+		if c.State.Terminated != nil && len(pod.Spec.Containers) > 0 && c.Name == pod.Spec.Containers[0].Name {
+			m.State, m.Detail = provider.Ended, troubleOf(c.State)
+			break
+		}
+		if ended := c.State.Terminated; ended == nil || ended.ExitCode != 0 {
+			m.Detail = cmp.Or(troubleOf(c.State), m.Detail)
+		}
+	}
+	return m
+}
+
+// troubleOf says why a container is not running, unless it only waits for its turn.
+func troubleOf(state core.ContainerState) string {
+	if ended := state.Terminated; ended != nil {
+		return strings.TrimSpace(fmt.Sprintf("%s, with code %d %s", ended.Reason, ended.ExitCode, ended.Message))
+	} else if waiting := state.Waiting; waiting != nil && waiting.Reason != "PodInitializing" {
+		return strings.TrimSuffix(waiting.Reason+": "+waiting.Message, ": ")
+	}
+	return ""
+}
+
+// classify goes by words for a quota, because the API gives that the same status and reason as a missing permission.
+func classify(err error) error {
+	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+		return &provider.Throttled{Err: err, RetryAfter: time.Duration(seconds) * time.Second}
+	}
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
+		return fmt.Errorf("%w: %w", provider.ErrQuota, err)
+	}
+	return err
+}

@@ -1,0 +1,191 @@
+package kubernetes
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	core "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/kubernetes/typed/core/v1/fake"
+	kubetesting "k8s.io/client-go/testing"
+
+	"github.com/hotpin/hotpin/internal/testkit"
+	"github.com/hotpin/hotpin/monitor/provider"
+	"github.com/hotpin/hotpin/monitor/provider/providertest"
+)
+
+var (
+	config   = Config{Image: "hotpin", TokenSecret: "hotpin"}
+	executor = provider.Executor{Monitors: []string{"curve://monitor:7470"}, Token: "never-in-a-pod"}
+)
+
+func fakePods() Pods {
+	client := &fake.FakeCoreV1{Fake: &kubetesting.Fake{}}
+	client.AddReactor("*", "*", kubetesting.ObjectReaction(kubetesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())))
+	return client.Pods("work")
+}
+
+func TestConformanceOnTheFake(t *testing.T) {
+	pods := fakePods()
+	providertest.Run(t, func() provider.Provider { return &Provider{config, executor, pods} })
+}
+
+// standIn is an API server that allows only what the Role in deploy/ does, and lists one pod a page.
+type standIn struct {
+	Pods
+	refusal atomic.Pointer[apierrors.StatusError]
+}
+
+func (s *standIn) serve(t *testing.T) (open func() provider.Provider) {
+	routes := http.NewServeMux()
+	handle := func(pattern string, act func(*http.Request) (any, error)) {
+		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			assert.Equal(t, "Bearer account", r.Header.Get("Authorization"))
+			w.Header().Set("Content-Type", "application/json")
+			var body any
+			refusal := s.refusal.Load()
+			if refusal == nil {
+				var err error
+				body, err = act(r)
+				refusal, _ = errors.AsType[*apierrors.StatusError](err)
+			}
+			if refusal != nil {
+				status := refusal.Status()
+				status.Kind, status.APIVersion, body = "Status", "v1", &status
+				w.WriteHeader(int(status.Code))
+			}
+			assert.NoError(t, json.NewEncoder(w).Encode(body))
+		})
+	}
+	decode := func(r *http.Request, into any) {
+		decoder := json.NewDecoder(r.Body)
+		decoder.DisallowUnknownFields()
+		assert.NoError(t, decoder.Decode(into))
+	}
+	handle("POST /api/v1/namespaces/work/pods", func(r *http.Request) (any, error) {
+		var pod core.Pod
+		decode(r, &pod)
+		assert.Equal(t, "v1 Pod", pod.APIVersion+" "+pod.Kind)
+		pod.UID = "uid"
+		return s.Create(r.Context(), &pod, meta.CreateOptions{})
+	})
+	handle("GET /api/v1/namespaces/work/pods", func(r *http.Request) (any, error) {
+		list, err := s.List(r.Context(), meta.ListOptions{LabelSelector: r.FormValue("labelSelector")})
+		from, _ := strconv.Atoi(r.FormValue("continue"))
+		if list.Items = list.Items[from:]; len(list.Items) > 1 {
+			list.Items, list.Continue = list.Items[:1], strconv.Itoa(from+1)
+		}
+		return list, err
+	})
+	handle("DELETE /api/v1/namespaces/work/pods/{name}", func(r *http.Request) (any, error) {
+		var options meta.DeleteOptions
+		decode(r, &options)
+		assert.EqualValues(t, "uid", *options.Preconditions.UID)
+		return &core.Pod{}, s.Delete(r.Context(), r.PathValue("name"), options)
+	})
+	server := httptest.NewTLSServer(routes)
+	t.Cleanup(server.Close)
+
+	dir := t.TempDir()
+	testkit.WriteFiles(t, dir, map[string]string{"config": fmt.Sprintf(`
+current-context: c
+contexts: [{name: c, context: {cluster: c, user: u, namespace: work}}]
+clusters: [{name: c, cluster: {server: %q, insecure-skip-tls-verify: true}}]
+users: [{name: u, user: {token: account}}]`, server.URL)})
+	return func() provider.Provider {
+		own := config
+		own.Kubeconfig = filepath.Join(dir, "config")
+		p, err := New(own, executor)
+		require.NoError(t, err)
+		return p
+	}
+}
+
+func TestConformanceOverHTTP(t *testing.T) {
+	providertest.Run(t, (&standIn{Pods: fakePods()}).serve(t))
+}
+
+func TestPagesAndRefusals(t *testing.T) {
+	api := &standIn{Pods: fakePods()}
+	p, spec := api.serve(t)(), provider.Spec{Labels: provider.Labels{Cluster: "c", Pool: "p"}}
+	for _, spec.Name = range []string{"a", "b", "c"} {
+		require.NoError(t, p.Create(t.Context(), spec))
+	}
+	machines, err := p.List(t.Context(), spec.Labels)
+	require.NoError(t, err)
+	assert.Len(t, machines, 3)
+
+	refused := func(refusal *apierrors.StatusError) error {
+		api.refusal.Store(refusal)
+		return p.Create(t.Context(), spec)
+	}
+	require.ErrorIs(t, refused(apierrors.NewForbidden(core.Resource("pods"), "d", errors.New("exceeded quota: compute, requested: cpu=2"))), provider.ErrQuota)
+	err = refused(apierrors.NewForbidden(core.Resource("pods"), "d", errors.New("no such permission")))
+	require.ErrorContains(t, err, "no such permission")
+	require.NotErrorIs(t, err, provider.ErrQuota)
+	throttled, _ := errors.AsType[*provider.Throttled](refused(apierrors.NewTooManyRequests("slow down", 7)))
+	require.NotNil(t, throttled)
+	assert.Equal(t, 7*time.Second, throttled.RetryAfter)
+	require.ErrorAs(t, refused(apierrors.NewConflict(core.Resource("resourcequotas"), "compute", errors.New("modified"))), &throttled)
+	assert.Equal(t, time.Second, throttled.RetryAfter)
+}
+
+func TestAPodIsItsTemplateWithASize(t *testing.T) {
+	p := &Provider{Config: config, Executor: executor}
+	p.Template.Labels = map[string]string{"team": "search"}
+	p.Template.Spec = core.PodSpec{NodeSelector: map[string]string{"disk": "ssd"}, Containers: []core.Container{{Env: []core.EnvVar{{Name: "MODE"}}}}}
+	spec := provider.Spec{Labels: provider.Labels{Cluster: "c", Pool: "p"}, Name: "p-1", Size: provider.Size{Threads: 3, CPUs: 2, Memory: 1 << 30, GPUs: 1}}
+	p.pod(spec) // Which must leave the template as it was.
+	pod := p.pod(spec)
+
+	assert.Equal(t, map[string]string{"team": "search", "hotpin-cluster": "c", "hotpin-pool": "p"}, pod.Labels)
+	assert.Equal(t, "ssd", pod.Spec.NodeSelector["disk"])
+	c := pod.Spec.Containers[0]
+	assert.Equal(t, []string{"executor", "--name=p-1", "--listen=curve://0.0.0.0:0", "--join=curve://monitor:7470", "--threads=3"}, c.Args)
+	assert.Len(t, c.Env, 2)
+	assert.Equal(t, c.Resources.Requests, c.Resources.Limits)
+	assert.Len(t, c.Resources.Limits, 3)
+	assert.Zero(t, c.Resources.Limits.Memory().Cmp(resource.MustParse("1Gi")))
+	assert.NotContains(t, pod.String(), executor.Token)
+}
+
+func TestAPodThatCannotBeScheduledIsPending(t *testing.T) {
+	unschedulable := core.PodCondition{Type: core.PodScheduled, Status: core.ConditionFalse, Reason: "Unschedulable", Message: "0/3 nodes are available"}
+	m := machineOf(&core.Pod{Status: core.PodStatus{Phase: core.PodPending, Conditions: []core.PodCondition{unschedulable}}})
+	assert.Equal(t, provider.Machine{State: provider.Pending, Detail: "Unschedulable: 0/3 nodes are available"}, m)
+
+	killed := core.ContainerStatus{State: core.ContainerState{Terminated: &core.ContainerStateTerminated{Reason: "OOMKilled", ExitCode: 137}}}
+	m = machineOf(&core.Pod{Status: core.PodStatus{Phase: core.PodFailed, ContainerStatuses: []core.ContainerStatus{killed}}})
+	assert.Equal(t, provider.Machine{State: provider.Ended, Detail: "OOMKilled, with code 137"}, m)
+}
+
+func TestATemplateMayHaveOtherContainersOrNone(t *testing.T) {
+	p := &Provider{Config: config, Executor: executor}
+	p.Template.Spec.Containers = []core.Container{}
+	pod := p.pod(provider.Spec{})
+	waiting := func(name, reason string) core.ContainerStatus {
+		return core.ContainerStatus{Name: name, State: core.ContainerState{Waiting: &core.ContainerStateWaiting{Reason: reason}}}
+	}
+	pod.Status.InitContainerStatuses = []core.ContainerStatus{waiting("fetch", "ImagePullBackOff")}
+	pod.Status.ContainerStatuses = []core.ContainerStatus{waiting("executor", "PodInitializing")}
+	assert.Equal(t, provider.Machine{State: provider.Pending, Detail: "ImagePullBackOff"}, machineOf(pod))
+
+	pod.Status = core.PodStatus{Phase: core.PodRunning, ContainerStatuses: []core.ContainerStatus{
+		{Name: "executor", State: core.ContainerState{Terminated: &core.ContainerStateTerminated{Reason: "Error", ExitCode: 1}}},
+		{Name: "proxy", State: core.ContainerState{Running: &core.ContainerStateRunning{}}},
+	}}
+	assert.Equal(t, provider.Machine{State: provider.Ended, Detail: "Error, with code 1"}, machineOf(pod))
+}
