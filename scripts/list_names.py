@@ -90,7 +90,7 @@ def arguments(name: str, parameters: list[inspect.Parameter]) -> Iterator[str]:
 def main() -> None:
     package = importlib.import_module("hotpin")
     lines = {*cli(Path("docs/reference.md").read_text())}
-    lines.update(http(yaml.safe_load(Path("scheduler/openapi.yaml").read_text())))
+    lines.update(http(yaml.safe_load(Path("scheduler/httpapi/openapi.yaml").read_text())))
     for name in package.__all__:
         lines.update(python(f"python {name}", getattr(package, name)))
     print(*sorted(lines), sep="\n")

@@ -16,7 +16,7 @@ import (
 // longestText is how many bytes of a JSON argument a person is shown.
 const longestText = 4 << 10
 
-// argument is [pb.Argument] as JSON. The schema JobArgument in scheduler/openapi.yaml describes it.
+// argument is [pb.Argument] as JSON. The schema JobArgument in scheduler/httpapi/openapi.yaml describes it.
 type argument struct {
 	Keyword string          `json:"keyword"`
 	Codec   string          `json:"codec"`

@@ -1,4 +1,4 @@
-package scheduler
+package httpapi
 
 import (
 	"fmt"
@@ -18,7 +18,7 @@ const briefStall = 20 * time.Millisecond
 func serveStalling(t *testing.T, connections int64, handler http.HandlerFunc) (send func(request string) net.Conn) {
 	port, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
-	server := &http.Server{Handler: handler, ConnState: closeBeyond(connections), ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: handler, ConnState: limitConnections(connections), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(stallListener{port, briefStall}) }()
 	t.Cleanup(func() { _ = server.Close() })
 	return func(request string) net.Conn {

@@ -1,4 +1,4 @@
-package scheduler
+package httpapi
 
 import (
 	"cmp"
@@ -9,11 +9,11 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// harmlessCodes are the errors whose messages hold only hotpin's own words, limits and the names of functions.
+// publicCodes are the errors whose messages hold only hotpin's own words, limits and the names of functions.
 // Any other message may quote an exception, source code, a worker's output or the cluster's addresses.
-var harmlessCodes = []pb.ErrorCode{pb.ErrNotFound, pb.ErrTooLarge, pb.ErrQueueFull, pb.ErrTimedOut, pb.ErrCancelled, pb.ErrConflict}
+var publicCodes = []pb.ErrorCode{pb.ErrNotFound, pb.ErrTooLarge, pb.ErrQueueFull, pb.ErrTimedOut, pb.ErrCancelled, pb.ErrConflict}
 
-// summaries take the place of those other messages.
+// summaries replace the messages of errors whose codes are not in publicCodes.
 var summaries = map[pb.ErrorCode]string{
 	pb.ErrRaised:      "the function raised an exception",
 	pb.ErrCrashed:     "the function crashed",
@@ -25,7 +25,7 @@ var summaries = map[pb.ErrorCode]string{
 
 // redact returns what the call-only token may learn of a failure: its code, its step and its exception's type.
 func redact(failure *pb.Error) *pb.Error {
-	if slices.Contains(harmlessCodes, failure.Code) && failure.Exception == nil {
+	if slices.Contains(publicCodes, failure.Code) && failure.Exception == nil {
 		return failure
 	}
 	summary := cmp.Or(summaries[failure.Code], "the call failed")
@@ -42,17 +42,17 @@ func redact(failure *pb.Error) *pb.Error {
 }
 
 // visibleOutcome returns a call's reply as the request's credential may see it.
-func (s *scheduler) visibleOutcome(r *http.Request, reply *pb.Message) *pb.Message {
-	if failure := reply.GetResponse().GetError(); failure != nil && s.credentialOf(r) == callToken {
+func (a *api) visibleOutcome(r *http.Request, reply *pb.Message) *pb.Message {
+	if failure := reply.GetResponse().GetError(); failure != nil && a.credentialOf(r) == callToken {
 		return pb.Respond(0, redact(failure))
 	}
 	return reply
 }
 
-// writeRefusal answers with an error that is not a call's outcome. If that is
-// ErrInvalid, it describes the request itself, so every caller may read it.
-func (s *scheduler) writeRefusal(w http.ResponseWriter, r *http.Request, err error) {
-	if s.credentialOf(r) == callToken && !errors.Is(err, pb.ErrInvalid) {
+// writeRefusal answers with an error that is not a call's outcome, redacted for the call-only token.
+// ErrInvalid is never redacted here, because it describes only the request.
+func (a *api) writeRefusal(w http.ResponseWriter, r *http.Request, err error) {
+	if a.credentialOf(r) == callToken && !errors.Is(err, pb.ErrInvalid) {
 		err = redact(pb.AsError(err))
 	}
 	writeError(w, err)

@@ -1,4 +1,4 @@
-package scheduler
+package httpapi
 
 import (
 	"net/http"
@@ -21,11 +21,11 @@ func TestNoErrorShowsMoreOfAnExceptionThanItsType(t *testing.T) {
 }
 
 func TestARefusalHidesTheClustersAddressesFromTheCallOnlyToken(t *testing.T) {
-	s := &scheduler{Config: Config{Token: "all", CallToken: "calls"}}
+	a := &api{Config: Config{Token: "all", CallToken: "calls"}}
 	refuse := func(token string, err error) string {
 		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil)
 		r.Header.Set("Authorization", "Bearer "+token)
-		s.writeRefusal(w, r, err)
+		a.writeRefusal(w, r, err)
 		return w.Body.String()
 	}
 	unready := pb.RetryElsewhere(pb.FailoverSafe, "it needs a monitor at curve://head")

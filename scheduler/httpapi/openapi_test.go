@@ -1,4 +1,4 @@
-package scheduler
+package httpapi
 
 import (
 	"flag"
@@ -26,7 +26,7 @@ func TestOpenAPIHasEveryRouteAndWhomItAdmits(t *testing.T) {
 	require.NoError(t, document.Validate(t.Context()))
 
 	served, documented := map[string]credential{}, map[string]credential{}
-	for _, r := range (&scheduler{}).routes() {
+	for _, r := range (&api{}).routes() {
 		served[r.method+" "+strings.NewReplacer("{$}", "", "...", "").Replace(r.path)] = r.admits
 	}
 	schemes := map[string]credential{"token": clusterToken, "callToken": callToken, "metricsToken": metricsToken, "pass": dashboardPass}

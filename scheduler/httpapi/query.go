@@ -1,4 +1,4 @@
-package scheduler
+package httpapi
 
 import (
 	"cmp"
@@ -16,10 +16,11 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// parameters are where a route's query goes: each is a *string, a *[]string, a *uint32, a *uint64 or a **durationpb.Duration.
+// parameters maps the name of each query parameter to the field that receives it.
+// A field is a *string, a *[]string, a *uint32, a *uint64 or a **durationpb.Duration.
 type parameters map[string]any
 
-// readQuery sets the parameters. It refuses any other, since a misspelt delay would be none.
+// readQuery sets the known parameters from the request's query. It refuses unknown ones, so that a misspelt name is not ignored.
 func readQuery(r *http.Request, known parameters) error {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {

@@ -1,4 +1,4 @@
-package scheduler
+package httpapi
 
 import (
 	"net/http"
@@ -9,9 +9,9 @@ import (
 	"github.com/hotpin/hotpin/scheduler/dashboard"
 )
 
-// httpDashboard refuses with the page itself, since a browser cannot send a token before it has that. The page holds no data.
-func (s *scheduler) httpDashboard(w http.ResponseWriter, r *http.Request) {
-	if s.credentialOf(r)&viewers == 0 {
+// dashboard sends the page even with a 401, because a browser needs the page in order to send a token. The page holds no data.
+func (a *api) dashboard(w http.ResponseWriter, r *http.Request) {
+	if a.credentialOf(r)&viewers == 0 {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		dashboard.Page(w, http.StatusUnauthorized)
 	} else {
@@ -19,39 +19,39 @@ func (s *scheduler) httpDashboard(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (s *scheduler) httpStatus(w http.ResponseWriter, r *http.Request) {
+func (a *api) status(w http.ResponseWriter, r *http.Request) {
 	m := &pb.Message{Body: &pb.Message_GetStatus{GetStatus: &pb.GetStatus{}}}
-	writeDetail(w, s.answerHTTP(r, m, nil), (*pb.GenericResponse).GetStatus)
+	writeDetail(w, a.ask(r, m, nil), (*pb.GenericResponse).GetStatus)
 }
 
-func (s *scheduler) httpEvents(w http.ResponseWriter, r *http.Request) {
+func (a *api) events(w http.ResponseWriter, r *http.Request) {
 	ask := &pb.GetEvents{}
 	m := &pb.Message{Body: &pb.Message_GetEvents{GetEvents: ask}}
-	writeDetail(w, s.answerHTTP(r, m, parameters{"function": &ask.Function, "limit": &ask.Limit}), (*pb.GenericResponse).GetEvents)
+	writeDetail(w, a.ask(r, m, parameters{"function": &ask.Function, "limit": &ask.Limit}), (*pb.GenericResponse).GetEvents)
 }
 
-func (s *scheduler) httpNodes(w http.ResponseWriter, r *http.Request) {
+func (a *api) nodes(w http.ResponseWriter, r *http.Request) {
 	m := &pb.Message{Body: &pb.Message_GetNodes{GetNodes: &pb.GetNodes{}}}
-	writeDetail(w, s.answerHTTP(r, m, nil), (*pb.GenericResponse).GetNodes)
+	writeDetail(w, a.ask(r, m, nil), (*pb.GenericResponse).GetNodes)
 }
 
-func (s *scheduler) httpActivity(w http.ResponseWriter, r *http.Request) {
+func (a *api) activity(w http.ResponseWriter, r *http.Request) {
 	m := &pb.Message{Body: &pb.Message_GetActivity{GetActivity: &pb.GetActivity{Function: r.PathValue("name")}}}
-	writeDetail(w, s.answerHTTP(r, m, nil), (*pb.GenericResponse).GetActivity)
+	writeDetail(w, a.ask(r, m, nil), (*pb.GenericResponse).GetActivity)
 }
 
-func (s *scheduler) httpExplain(w http.ResponseWriter, r *http.Request) {
+func (a *api) explain(w http.ResponseWriter, r *http.Request) {
 	m := &pb.Message{Body: &pb.Message_Explain{Explain: &pb.Explain{Function: r.PathValue("name")}}}
-	writeDetail(w, s.answerHTTP(r, m, nil), (*pb.GenericResponse).GetExplanation)
+	writeDetail(w, a.ask(r, m, nil), (*pb.GenericResponse).GetExplanation)
 }
 
-func (s *scheduler) httpLogs(w http.ResponseWriter, r *http.Request) {
+func (a *api) logs(w http.ResponseWriter, r *http.Request) {
 	ask := &pb.GetLogs{Function: r.PathValue("name")}
 	m := &pb.Message{Body: &pb.Message_GetLogs{GetLogs: ask}}
-	writeDetail(w, s.answerHTTP(r, m, parameters{"after": &ask.After}), (*pb.GenericResponse).GetLogs)
+	writeDetail(w, a.ask(r, m, parameters{"after": &ask.After}), (*pb.GenericResponse).GetLogs)
 }
 
-// writeDetail answers with a part of a response as JSON, or with its error.
+// writeDetail answers with the response's error or, if it has none, with the part that detail selects, as JSON.
 func writeDetail[M proto.Message](w http.ResponseWriter, response *pb.Message, detail func(*pb.GenericResponse) M) {
 	writeRendered(w, response, func() ([]byte, error) { return pb.MarshalJSON(detail(response.GetResponse())) })
 }

@@ -1,4 +1,4 @@
-package scheduler
+package httpapi
 
 import (
 	"cmp"
@@ -10,7 +10,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-var httpStatuses = map[pb.ErrorCode]int{
+var statuses = map[pb.ErrorCode]int{
 	pb.ErrInvalid:      http.StatusBadRequest,
 	pb.ErrUnauthorized: http.StatusUnauthorized,
 	pb.ErrNotFound:     http.StatusNotFound,
@@ -24,7 +24,7 @@ var httpStatuses = map[pb.ErrorCode]int{
 	pb.ErrTimedOut:     http.StatusGatewayTimeout,
 }
 
-// problem is an RFC 9457 document. With no type, its title is the status's own.
+// problem is an RFC 9457 document. It has no type, so its title is the standard text of its status.
 type problem struct {
 	Title     string        `json:"title"`
 	Status    int           `json:"status"`
@@ -43,7 +43,7 @@ func writeError(w http.ResponseWriter, err error) {
 }
 
 func statusOf(failure *pb.Error) int {
-	return cmp.Or(httpStatuses[failure.Code], http.StatusServiceUnavailable)
+	return cmp.Or(statuses[failure.Code], http.StatusServiceUnavailable)
 }
 
 func writeProblem(w http.ResponseWriter, status int, failure *pb.Error) {
@@ -53,7 +53,7 @@ func writeProblem(w http.ResponseWriter, status int, failure *pb.Error) {
 func problemOf(status int, failure *pb.Error) []byte {
 	exception := proto.CloneOf(failure.Exception)
 	if exception != nil {
-		exception.Pickle = nil // A job from Python keeps one, which is of no use over HTTP.
+		exception.Pickle = nil // A job submitted from Python keeps the pickled exception, which is useless over HTTP.
 	}
 	body, _ := json.Marshal(problem{ // Strings and a number always encode.
 		Title:     http.StatusText(status),

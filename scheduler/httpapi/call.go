@@ -1,4 +1,4 @@
-package scheduler
+package httpapi
 
 import (
 	"bytes"
@@ -15,35 +15,36 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// httpCaller receives the replies to an HTTP request's call. It has room for a full window of chunks and the response.
-type httpCaller chan *pb.Message
+// Caller receives the replies to one HTTP request's call. It buffers a full window of chunks and the final response.
+type Caller chan *pb.Message
 
-func (c httpCaller) Send(m *pb.Message) {
+// Send never blocks.
+func (c Caller) Send(m *pb.Message) {
 	select {
 	case c <- m:
-	default: // An executor holds its workers to the window.
+	default: // The buffer is never full, because the executor sends at most a window of chunks.
 	}
 }
 
-func (s *scheduler) httpCall(w http.ResponseWriter, r *http.Request) {
+func (a *api) call(w http.ResponseWriter, r *http.Request) {
 	call := &pb.Call{Function: r.PathValue("name"), Stream: true, Traceparent: r.Header.Get(traceparent.Header)}
-	args, err := s.readArguments(w, r)
+	args, err := a.readArguments(w, r)
 	if err = cmp.Or(err, readQuery(r, parameters{"key": &call.Key, "timeout": &call.Timeout, "store_as": &call.StoreAs})); err != nil {
 		writeError(w, err)
 		return
 	}
-	if s.refuseStoreAs(w, r, call.StoreAs) {
+	if a.refuseStoreAs(w, r, call.StoreAs) {
 		return
 	}
-	caller := make(httpCaller, pb.StreamWindow+1)
-	if err := s.call(caller, &pb.Message{Values: args, Body: &pb.Message_Call{Call: call}}); err != nil {
-		s.writeRefusal(w, r, err)
+	caller := make(Caller, pb.StreamWindow+1)
+	if err := a.scheduler.Call(caller, &pb.Message{Values: args, Body: &pb.Message_Call{Call: call}}); err != nil {
+		a.writeRefusal(w, r, err)
 		return
 	}
 	for streaming := false; ; streaming = true {
 		select {
 		case reply := <-caller:
-			reply = s.visibleOutcome(r, reply)
+			reply = a.visibleOutcome(r, reply)
 			if !streaming && reply.GetChunk() == nil && (reply.Err() != nil || reply.Values != nil) {
 				writeResult(w, reply)
 				return
@@ -51,17 +52,17 @@ func (s *scheduler) httpCall(w http.ResponseWriter, r *http.Request) {
 			if writeEvent(w, reply, !streaming); reply.GetChunk() == nil {
 				return
 			}
-			s.dispatcher.More(caller, 0)
+			a.scheduler.More(caller)
 		case <-r.Context().Done():
-			s.dispatcher.Abandon(caller)
+			a.scheduler.Abandon(caller)
 			return
 		}
 	}
 }
 
-// refuseStoreAs turns away a lesser token that would write to the store, and reports whether it did.
-func (s *scheduler) refuseStoreAs(w http.ResponseWriter, r *http.Request, key string) bool {
-	if key == "" || s.credentialOf(r) == clusterToken {
+// refuseStoreAs answers 403 if the request has a store_as key but not the cluster's token. It reports whether it did.
+func (a *api) refuseStoreAs(w http.ResponseWriter, r *http.Request, key string) bool {
+	if key == "" || a.credentialOf(r) == clusterToken {
 		return false
 	}
 	writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "store_as chooses where a result is stored, so it needs the cluster's token"))
@@ -86,7 +87,7 @@ func writeEvent(w http.ResponseWriter, reply *pb.Message, first bool) {
 			_ = text.Close()
 			fmt.Fprint(w, "\n\n")
 		})
-	default: // A line break in JSON is only spacing, and here it would end the event.
+	default: // Drop line breaks: in JSON they are only spacing, but here they would end the event.
 		reply.Values[0].Use(func(data []byte) {
 			fmt.Fprint(w, "data: ")
 			for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\n' || r == '\r' }) {
@@ -111,13 +112,14 @@ func writeResult(w http.ResponseWriter, response *pb.Message) {
 	}
 }
 
-func (s *scheduler) readArguments(w http.ResponseWriter, r *http.Request) ([]*pb.Value, error) {
-	if r.ContentLength > int64(s.MaxPayload) {
-		return nil, pb.TooLarge("the body", int(r.ContentLength), s.MaxPayload)
+// readArguments returns the request's body as one value, or no value if the body is empty.
+func (a *api) readArguments(w http.ResponseWriter, r *http.Request) ([]*pb.Value, error) {
+	if r.ContentLength > int64(a.MaxPayload) {
+		return nil, pb.TooLarge("the body", int(r.ContentLength), a.MaxPayload)
 	}
-	body, err := readBody(w, r, s.MaxPayload, limit.HTTPStall)
+	body, err := readBody(w, r, a.MaxPayload, limit.HTTPStall)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, pb.TooLarge("the part of the body read so far", s.MaxPayload+1, s.MaxPayload)
+		return nil, pb.TooLarge("the part of the body read so far", a.MaxPayload+1, a.MaxPayload)
 	} else if err != nil {
 		return nil, pb.Errorf(pb.ErrInvalid, "read the body: %v", err)
 	}

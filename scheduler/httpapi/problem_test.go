@@ -1,4 +1,4 @@
-package scheduler
+package httpapi
 
 import (
 	"net/http"
