@@ -14,6 +14,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/cluster/member"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/resend"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/storage/state"
 )
@@ -117,7 +118,7 @@ func (s *storage) serveDespiteFreeze(ctx context.Context, m *pb.Message) (*pb.Me
 	if err == nil || awake.Frozen() == frozen || m.GetClaim() != nil { // A scheduler claims again anyway, if it is still there.
 		return response, err
 	}
-	m.NoteSending(true)
+	resend.Start(m).Again(resend.Unanswered)
 	ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
 	defer cancel()
 	return s.serveDespiteFreeze(ctx, m)

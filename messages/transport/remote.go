@@ -12,6 +12,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/resend"
 )
 
 const (
@@ -19,8 +20,6 @@ const (
 	RedialInterval = 50 * time.Millisecond
 	// headStart is how long an address has to answer before the next is tried as well.
 	headStart = 250 * time.Millisecond
-	// maxSends bounds a request that takes down each member that it is sent to.
-	maxSends = 4
 	// watchSilence is how long a member may be frozen or cut off when there is another to turn to.
 	watchSilence = 3 * time.Second
 )
@@ -93,22 +92,33 @@ func (r *Remote) Peer(ctx context.Context) (*Peer, error) {
 
 // Request is [Peer.Request] for a request that is safe to repeat: if its member goes, it is sent to another.
 func (r *Remote) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	var lost error
-	for losses := 0; losses < maxSends; {
+	var earlier error
+	for attempts := resend.Start(m); ; {
 		p, err := r.Peer(ctx)
 		if err != nil {
-			return nil, errors.Join(lost, err)
+			return nil, errors.Join(earlier, err)
 		}
-		m.NoteSending(lost != nil)
 		response, err := p.Request(ctx, m)
-		if pb.FailoverOf(err) == pb.NoFailover || !p.Spent() {
+		outcome := outcomeAt(p, err)
+		if outcome == resend.Answered {
 			return response, err
+		} else if !attempts.Again(outcome) {
+			return nil, err
 		}
-		if lost = err; !p.leaving.Load() {
-			losses++
-		}
+		earlier = err
 	}
-	return nil, lost
+}
+
+// outcomeAt returns the outcome of an attempt that a member ended with err. Even a refusal may hide
+// an attempt that was carried out, since the member may have passed the request on before it gave up.
+func outcomeAt(p *Peer, err error) resend.Outcome {
+	switch {
+	case pb.FailoverOf(err) == pb.NoFailover || !p.Spent(): // A member that stays would only get the next attempt too.
+		return resend.Answered
+	case p.leaving.Load():
+		return resend.Unanswered
+	}
+	return resend.Lost
 }
 
 func (r *Remote) connect() (*Peer, error) {

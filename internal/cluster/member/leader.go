@@ -7,6 +7,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/resend"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
@@ -15,8 +16,6 @@ const (
 	// restartTime how long a monitor is waited for when none is connected.
 	electionTime = 5 * time.Second
 	restartTime  = time.Second
-	// maxRepeats bounds a request that takes down each leader that it is sent to.
-	maxRepeats = 3
 )
 
 // term is the time for which one connection leads to the leader.
@@ -64,16 +63,16 @@ func (l *Link) Led() bool {
 // Request asks the leader and waits for its answer. It must be safe to repeat:
 // if the leader is replaced meanwhile, the new one is asked.
 func (l *Link) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	for since, repeats := awake.Now(), 0; ; {
-		m.NoteSending(repeats > 0)
+	for attempts, since := resend.Start(m), awake.Now(); ; {
 		response, err := l.askLeader(ctx, m)
-		switch pb.FailoverOf(err) {
-		case pb.NoFailover:
+		outcome := resend.OutcomeOf(err)
+		switch outcome {
+		case resend.Answered:
 			return response, err
-		case pb.FailoverMayRepeat:
-			since, repeats = awake.Now(), repeats+1
+		case resend.Lost:
+			since = awake.Now()
 		}
-		if repeats > maxRepeats || awake.Since(since) >= l.patience() {
+		if !attempts.Again(outcome) || awake.Since(since) >= l.patience() {
 			return nil, err
 		}
 		select {
