@@ -38,8 +38,8 @@ type Host struct {
 	FunctionKey func(name string) string
 	// Function returns a deployed function, or an error that says why there is none.
 	Function func(t *records.Txn, name string) (*pb.Function, error)
-	// IsOvertaken reports whether a repeat of a request has taken effect, so that this sending must change nothing.
-	IsOvertaken func(t *records.Txn, sending *pb.Sending) bool
+	// AlreadyApplied reports whether another attempt at a request has taken effect, so that this attempt must change nothing.
+	AlreadyApplied func(t *records.Txn, token *pb.Sending) bool
 }
 
 // Store is the jobs in a database. It is safe from any goroutine.

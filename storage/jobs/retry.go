@@ -10,13 +10,13 @@ import (
 )
 
 // Retry makes the jobs with some ids wait again, or one page of a function's failed jobs.
-func (s *Store) Retry(ctx context.Context, sending *pb.Sending, ask *pb.RetryJobs) (changed *pb.JobsChanged, err error) {
+func (s *Store) Retry(ctx context.Context, token *pb.Sending, ask *pb.RetryJobs) (changed *pb.JobsChanged, err error) {
 	if err := ask.Validate(); err != nil {
 		return nil, err
 	}
 	err = s.mending(ctx, func(t txn) error {
 		t.Confirm()
-		r := retrial{txn: t, request: sending.GetRequest(), changed: &pb.JobsChanged{}}
+		r := retrial{txn: t, request: token.GetRequest(), changed: &pb.JobsChanged{}}
 		if changed = r.changed; ask.Function != "" {
 			return r.retryFailed(ask.Function, ask.Cursor)
 		}

@@ -16,7 +16,7 @@ import (
 )
 
 // Submit stores a job, or returns the one that its key already stands for.
-func (s *Store) Submit(ctx context.Context, sending *pb.Sending, submit *pb.Submit, args []*pb.Value) (job *pb.DurableCall, err error) {
+func (s *Store) Submit(ctx context.Context, token *pb.Sending, submit *pb.Submit, args []*pb.Value) (job *pb.DurableCall, err error) {
 	message := &pb.Message{Values: args}
 	if settings := submit.Settings(); settings != nil {
 		message.Body = &pb.Message_Call{Call: settings}
@@ -26,7 +26,7 @@ func (s *Store) Submit(ctx context.Context, sending *pb.Sending, submit *pb.Subm
 
 	err = s.mending(ctx, func(t txn) error {
 		t.Fetch(jobKeys+keyID, successorKeys+keyID, currentKeys+submit.Function)
-		id, overtaken := cmp.Or(string(t.Get(successorKeys+keyID)), keyID), t.host.IsOvertaken(t.Txn, sending)
+		id, applied := cmp.Or(string(t.Get(successorKeys+keyID)), keyID), t.host.AlreadyApplied(t.Txn, token)
 		switch job = t.job(id); {
 		case t.Damaged(jobKeys + id):
 			return errDamaged
@@ -35,7 +35,7 @@ func (s *Store) Submit(ctx context.Context, sending *pb.Sending, submit *pb.Subm
 		case job != nil && t.holdsKey(job):
 			t.toWall(job)
 			return nil
-		case overtaken:
+		case applied:
 			return pb.Errorf(pb.ErrConflict, "another sending of this request stored the job %s, which has since ended", id)
 		case job != nil: // It failed, and stays listed under its id after its key is free.
 			id = idFor(submit.Function, rand.Text())
@@ -93,7 +93,7 @@ func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, er
 }
 
 // Cancel ends a job unless it has ended, and returns it as it was before. A job that is marked as damaged can be cancelled in any state.
-func (s *Store) Cancel(ctx context.Context, sending *pb.Sending, id string) (before *pb.DurableCall, err error) {
+func (s *Store) Cancel(ctx context.Context, token *pb.Sending, id string) (before *pb.DurableCall, err error) {
 	err = s.mending(ctx, func(t txn) (err error) {
 		if before, err = t.require(id); err != nil {
 			return err
@@ -102,7 +102,7 @@ func (s *Store) Cancel(ctx context.Context, sending *pb.Sending, id string) (bef
 		job := proto.CloneOf(before)
 		job.Cancelled, job.Damaged = true, false
 		switch {
-		case t.host.IsOvertaken(t.Txn, sending): // The job may have been retried since.
+		case t.host.AlreadyApplied(t.Txn, token): // The job may have been retried since.
 		case before.State == pb.DurableWaiting:
 			t.fail(job, pb.Errorf(pb.ErrCancelled, "the job was cancelled while it waited"))
 		case before.State == pb.DurableRunning:

@@ -12,12 +12,12 @@ import (
 )
 
 // Put stores a value under a key.
-func (s *Store) Put(ctx context.Context, sending *pb.Sending, put *pb.Put, values []*pb.Value) error {
+func (s *Store) Put(ctx context.Context, token *pb.Sending, put *pb.Put, values []*pb.Value) error {
 	if err := put.Validate(values); err != nil {
 		return err
 	}
 	return s.transact(ctx, func(t txn) error {
-		if isOvertaken(t.Txn, sending) {
+		if alreadyApplied(t.Txn, token) {
 			return nil
 		}
 		entry := &pb.Entry{Key: put.Key, Version: rand.Text()}
@@ -52,12 +52,12 @@ func (s *Store) Get(ctx context.Context, get *pb.Get) (entry *pb.Entry, values [
 }
 
 // Delete removes an entry, if it is there.
-func (s *Store) Delete(ctx context.Context, sending *pb.Sending, key string) error {
+func (s *Store) Delete(ctx context.Context, token *pb.Sending, key string) error {
 	if err := pb.ValidateKey(key); err != nil {
 		return err
 	}
 	return s.transact(ctx, func(t txn) error {
-		if t.MarkUrgent(); !isOvertaken(t.Txn, sending) {
+		if t.MarkUrgent(); !alreadyApplied(t.Txn, token) {
 			t.removeEntry(key)
 		}
 		return nil

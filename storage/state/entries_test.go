@@ -53,8 +53,8 @@ func TestAnEntryIsRemovedWhenItExpiresUnlessItWasSetAgain(t *testing.T) {
 
 func TestNoSendingTakesEffectAfterARepeatHas(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
-		send := func(sending *pb.Sending, value string) string {
-			require.NoError(t, s.Put(t.Context(), sending, &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.Bytes, Data: []byte(value)}}))
+		send := func(token *pb.Sending, value string) string {
+			require.NoError(t, s.Put(t.Context(), token, &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.Bytes, Data: []byte(value)}}))
 			return s.value("key")
 		}
 		assert.Equal(t, "first", send(&pb.Sending{Request: 1, Repeat: true}, "first"))

@@ -16,11 +16,11 @@ import (
 var errNoBundle = pb.Errorf(pb.ErrNotFound, "the bundle is missing from storage or damaged; deploy again")
 
 // PutFunctions stores functions in place of their earlier versions, all or none. Their bundles must be there.
-func (s *Store) PutFunctions(ctx context.Context, epoch uint64, sending *pb.Sending, put *pb.PutFunctions) error {
+func (s *Store) PutFunctions(ctx context.Context, epoch uint64, token *pb.Sending, put *pb.PutFunctions) error {
 	return s.transact(ctx, func(t txn) error {
-		overtaken := isOvertaken(t.Txn, sending)
+		applied := alreadyApplied(t.Txn, token)
 		for _, f := range put.Functions {
-			if err := t.mayChange(epoch, overtaken, f.Name, put.Replaces[f.Name], f.DeployId); err != nil {
+			if err := t.mayChange(epoch, applied, f.Name, put.Replaces[f.Name], f.DeployId); err != nil {
 				return err
 			}
 			if f.Dag == nil && !t.Has(uploadKeys+f.Bundle) {
@@ -33,10 +33,10 @@ func (s *Store) PutFunctions(ctx context.Context, epoch uint64, sending *pb.Send
 }
 
 // DeleteFunction removes a function, if it is there, and cancels its waiting jobs in the same write.
-func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, sending *pb.Sending, del *pb.DeleteFunction) (*pb.JobsChanged, error) {
+func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, token *pb.Sending, del *pb.DeleteFunction) (*pb.JobsChanged, error) {
 	var purged jobs.Purged
 	err := s.transact(ctx, func(t txn) error {
-		if err := t.mayChange(epoch, isOvertaken(t.Txn, sending), del.Name, del.DeployId, 0); err != nil {
+		if err := t.mayChange(epoch, alreadyApplied(t.Txn, token), del.Name, del.DeployId, 0); err != nil {
 			return err
 		}
 		t.MarkUrgent()
@@ -52,11 +52,11 @@ func (s *Store) DeleteFunction(ctx context.Context, epoch uint64, sending *pb.Se
 }
 
 // PurgeJobs cancels a function's waiting jobs.
-func (s *Store) PurgeJobs(ctx context.Context, sending *pb.Sending, function string) (*pb.JobsChanged, error) {
+func (s *Store) PurgeJobs(ctx context.Context, token *pb.Sending, function string) (*pb.JobsChanged, error) {
 	var purged jobs.Purged
 	err := s.transact(ctx, func(t txn) (err error) {
 		t.MarkUrgent()
-		if purged = nil; isOvertaken(t.Txn, sending) {
+		if purged = nil; alreadyApplied(t.Txn, token) {
 			return nil
 		}
 		if purged = s.Jobs.Purge(t.Txn, function, false); purged == nil {
@@ -87,13 +87,13 @@ func deployed(t *records.Txn, name string) (*pb.Function, error) {
 }
 
 // mayChange checks that a function is at one deploy or, if the change is a repeat, at the one that it leads to.
-func (t txn) mayChange(epoch uint64, overtaken bool, name string, from, to uint64) error {
+func (t txn) mayChange(epoch uint64, applied bool, name string, from, to uint64) error {
 	if err := t.fence(epoch); err != nil {
 		return err
 	}
 	switch stored := records.Load[pb.Function](t.Txn, functionKey(name)).GetDeployId(); {
 	case stored == to, t.Damaged(functionKey(name)):
-	case overtaken:
+	case applied:
 		return pb.Errorf(pb.ErrConflict, "another sending of this request has already changed %s; `hotpin events` shows how", name)
 	case stored != from:
 		return pb.Errorf(pb.ErrConflict, "%s has just been changed in the store; try again", name)

@@ -6,29 +6,30 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/hotpin/hotpin/internal/cluster/idempotency"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
 const (
 	repeatPrefix = pb.ObjectPrefix + "repeat-"
-	// repeatsRemembered is far longer than a member is left frozen.
-	repeatsRemembered = 24 * time.Hour
+	// repeatTTL is how long the store remembers a repeat. It is far longer than a member is left frozen.
+	repeatTTL = 24 * time.Hour
 )
 
-// isOvertaken reports whether a repeat of a request has taken effect. If this is that repeat, it is
-// remembered along with the change, as an object that expires. The usual request is sent once, and writes nothing here.
-func isOvertaken(within *records.Txn, sending *pb.Sending) bool {
+// alreadyApplied reports whether the store has a record that another attempt at a request has taken effect.
+// If not, and this attempt needs a record, that is written in the same transaction, as an object that expires.
+func alreadyApplied(within *records.Txn, token *pb.Sending) bool {
 	t := txn{within}
-	if t.Confirm(); sending.GetRequest() == 0 {
+	if t.Confirm(); !idempotency.IsSet(token) {
 		return false
 	}
-	key := repeatPrefix + strconv.FormatUint(sending.Request, 16)
-	if t.entry(key) != nil {
+	key := repeatPrefix + strconv.FormatUint(token.Request, 16)
+	if record := (idempotency.Record{Repeat: t.entry(key) != nil}); record.Classify(token) != idempotency.New {
 		return true
 	}
-	if sending.Repeat {
-		t.putEntry(&pb.Entry{Key: key, Expires: timestamppb.New(t.Now().Add(repeatsRemembered))}, records.Raw{})
+	if idempotency.MustPersist(token) {
+		t.putEntry(&pb.Entry{Key: key, Expires: timestamppb.New(t.Now().Add(repeatTTL))}, records.Raw{})
 	}
 	return false
 }

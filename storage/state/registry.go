@@ -21,7 +21,7 @@ func (s *Store) Registry(ctx context.Context) (registry *pb.Registry, err error)
 	return registry, err
 }
 
-// PutRegistry stores it, unless this is a write that a later one has overtaken.
+// PutRegistry stores it, unless this is a write that a later one has applied.
 func (s *Store) PutRegistry(ctx context.Context, epoch uint64, registry *pb.Registry) error {
 	return s.transact(ctx, func(t txn) error {
 		t.MarkUrgent()

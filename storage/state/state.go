@@ -89,7 +89,7 @@ func openEngine(ctx context.Context, location string) (engine.Engine, error) {
 
 func newStore(e engine.Engine, uptime func() time.Duration) *Store {
 	db := records.New(e, uptime)
-	return &Store{Jobs: jobs.New(db, jobs.Host{FunctionKey: functionKey, Function: deployed, IsOvertaken: isOvertaken}), engine: e, db: db}
+	return &Store{Jobs: jobs.New(db, jobs.Host{FunctionKey: functionKey, Function: deployed, AlreadyApplied: alreadyApplied}), engine: e, db: db}
 }
 
 // String names the store, without its password.

@@ -111,11 +111,11 @@ func TestAWriteMayBeRepeatedButCannotUndoALaterOne(t *testing.T) {
 // A new leader has not seen the repeat, and gives the first sending a deploy id of its own.
 func TestNoSendingChangesAFunctionAfterARepeatHas(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
-		put := func(sending *pb.Sending, deploy, replaces uint64) error {
-			return s.PutFunctions(t.Context(), 0, sending, &pb.PutFunctions{Functions: []*pb.Function{function("f", "code", deploy)}, Replaces: map[string]uint64{"f": replaces}})
+		put := func(token *pb.Sending, deploy, replaces uint64) error {
+			return s.PutFunctions(t.Context(), 0, token, &pb.PutFunctions{Functions: []*pb.Function{function("f", "code", deploy)}, Replaces: map[string]uint64{"f": replaces}})
 		}
-		remove := func(sending *pb.Sending, deploy uint64) error {
-			_, err := s.DeleteFunction(t.Context(), 0, sending, &pb.DeleteFunction{Name: "f", DeployId: deploy})
+		remove := func(token *pb.Sending, deploy uint64) error {
+			_, err := s.DeleteFunction(t.Context(), 0, token, &pb.DeleteFunction{Name: "f", DeployId: deploy})
 			return err
 		}
 		require.NoError(t, put(&pb.Sending{Request: 1, Repeat: true}, 2, 1))
