@@ -19,6 +19,7 @@ import (
 type asker func(context.Context, *pb.Message) (*pb.Message, error)
 
 // relayed returns how a request is answered, or nil if it is not one that a scheduler passes on.
+// The requests that are named here need some work by the scheduler. Any other goes straight to its tier.
 func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 	switch body := m.Body.(type) {
 	case *pb.Message_Deploy:
@@ -31,9 +32,6 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 		return s.lookup
 	case *pb.Message_Rollback:
 		return s.rollback
-	case *pb.Message_DeleteFunction, *pb.Message_Explain, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_Drain,
-		*pb.Message_GetActivity, *pb.Message_GetNodes, *pb.Message_ChangeNodes:
-		return s.link.Request
 	case *pb.Message_Submit:
 		return s.submit
 	case *pb.Message_GetResult:
@@ -54,8 +52,11 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 		return s.entries.Get
 	case *pb.Message_Delete:
 		s.dispatcher.Drop(client, body.Delete.Key)
-		return s.link.Storage.Request
-	case *pb.Message_GetJob, *pb.Message_ListKeys, *pb.Message_Export, *pb.Message_Import, *pb.Message_CheckStore:
+	}
+	switch pb.KindOf(m).Tier {
+	case pb.Monitor:
+		return s.link.Request
+	case pb.Storage:
 		return s.link.Storage.Request
 	}
 	return nil
@@ -89,10 +90,9 @@ func (s *scheduler) countRelays(client *transport.Peer, change int) int {
 // checkSize keeps bulk from the connections that carry heartbeats, and out of storage's keys.
 func checkSize(m *pb.Message) error {
 	size := m.SizeVT()
-	switch m.Body.(type) {
-	case *pb.Message_Deploy: // It has limits of its own.
+	if m.GetDeploy() != nil { // A deploy has limits of its own.
 		return nil
-	case *pb.Message_Submit, *pb.Message_Put, *pb.Message_Import:
+	} else if pb.KindOf(m).HasPayload {
 		size = (&pb.Message{Body: m.Body}).SizeVT()
 	}
 	if size > limit.RequestBytes {
