@@ -53,27 +53,6 @@ func (t txn) requeue(job *pb.DurableCall) {
 	t.save(job)
 }
 
-// crash spends a retry on an attempt that a fault cut short, or ends a job that has none left.
-func (t txn) crash(job *pb.DurableCall, cause string) {
-	job.Attempt++
-	if spent := job.Attempt - job.Excused; spent > job.Retries {
-		t.fail(job, pb.OutOfRetries(job.Function, spent, int(job.Retries), cause))
-	} else {
-		t.requeue(job)
-	}
-}
-
-// interrupt excuses an attempt that was cut short through no fault. A job with no retries must still never run twice.
-func (t txn) interrupt(job *pb.DurableCall, cause string) {
-	job.Attempt++
-	if job.Retries == 0 {
-		t.fail(job, pb.Errorf(pb.ErrCrashed, "%s was cut short when it may have started, and is not run again since its retries is 0: %s", job.Function, cause))
-	} else {
-		job.Excused++
-		t.requeue(job)
-	}
-}
-
 func (t txn) fail(job *pb.DurableCall, failure *pb.Error) { t.end(job, pb.Respond(0, failure)) }
 
 // end stores a job's response.

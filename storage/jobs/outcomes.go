@@ -4,50 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/hotpin/hotpin/internal/call/retry"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/records"
 )
-
-// verdict is what the response to an attempt means for its job.
-type verdict int
-
-const (
-	// ownOutcome ends the job with that response.
-	ownOutcome verdict = iota
-	// notStarted makes the job wait again, as if it had not been claimed.
-	notStarted
-	// interrupted makes it wait again and spends no retry.
-	interrupted
-	// crashed spends a retry.
-	crashed
-)
-
-// notOwnCodes are the errors that are about the cluster or the function, and never about one job.
-var notOwnCodes = []pb.ErrorCode{pb.ErrUnavailable, pb.ErrNoCapacity, pb.ErrLoadFailed, pb.ErrQueueFull, pb.ErrNotFound}
-
-func judge(failure *pb.Error) verdict {
-	inDag := failure.GetStep() != ""
-	switch {
-	case failure == nil:
-		return ownOutcome
-	case failure.Interrupted:
-		return interrupted
-	case failure.Code == pb.ErrCrashed && inDag: // The step has had its retries.
-		return ownOutcome
-	case failure.Code == pb.ErrCrashed || failure.Failover == pb.FailoverMayRepeat:
-		return crashed
-	case !slices.Contains(notOwnCodes, failure.Code):
-		return ownOutcome
-	case inDag: // Other steps may have run.
-		return interrupted
-	default:
-		return notStarted
-	}
-}
 
 // outcome is the response to an attempt.
 type outcome struct {
@@ -75,7 +38,7 @@ func (s *Store) settle(ctx context.Context, claim *pb.Claim, responses []*pb.Val
 	if err := s.record(ctx, claim.Scheduler, outcomes); !errors.Is(err, engine.ErrFull) {
 		return unstored, err
 	}
-	if outcomes, err = s.recordWhatTakesNoRoom(ctx, claim.Scheduler, outcomes); err != nil {
+	if outcomes, err = s.recordInFullStore(ctx, claim.Scheduler, outcomes); err != nil {
 		return nil, err
 	}
 	// One large result must not keep out the small ones that fit.
@@ -113,9 +76,9 @@ func (s *Store) record(ctx context.Context, scheduler *pb.Member, outcomes []out
 	})
 }
 
-// recordWhatTakesNoRoom is for a full store. It records the attempts that end with no result
-// to keep, and the results that fit in the place of their arguments. It returns the other outcomes.
-func (s *Store) recordWhatTakesNoRoom(ctx context.Context, scheduler *pb.Member, outcomes []outcome) (rest []outcome, err error) {
+// recordInFullStore records the outcomes that need no more space: attempts that leave no response
+// to keep, and results that fit in the place of their arguments. It returns the other outcomes.
+func (s *Store) recordInFullStore(ctx context.Context, scheduler *pb.Member, outcomes []outcome) (rest []outcome, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		t.MarkUrgent()
 		t.fetch(idsOf(outcomes))
@@ -123,7 +86,7 @@ func (s *Store) recordWhatTakesNoRoom(ctx context.Context, scheduler *pb.Member,
 		for _, o := range outcomes {
 			switch job, failure := t.claimed(scheduler, o.attempt), o.response.GetResponse().GetError(); {
 			case job == nil:
-			case judge(failure) != ownOutcome:
+			case decide(job, failure).Verdict != retry.Final:
 				t.apply(job, o.response)
 			case failure == nil && uint64(o.response.SizeVT()) <= job.Size:
 				job.ArgumentsDropped = true
@@ -149,27 +112,38 @@ func (t txn) claimed(scheduler *pb.Member, attempt *pb.Attempt) *pb.DurableCall 
 	return job
 }
 
+func decide(job *pb.DurableCall, failure *pb.Error) retry.Decision {
+	return retry.Decide(retry.Call{
+		Kind:     retry.StoredJob,
+		Function: job.Function,
+		Retries:  int(job.Retries),
+		Attempts: retry.Attempts{Started: job.Attempt, Excused: job.Excused},
+	}, failure)
+}
+
+// apply ends a running job or makes it wait again, according to the response to its attempt.
 func (t txn) apply(job *pb.DurableCall, response *pb.Message) {
 	failure := response.GetResponse().GetError()
+	decision := decide(job, failure)
+	job.Attempt, job.Excused = decision.Attempts.Started, decision.Attempts.Excused
 	job.Alone = job.Alone || failure.GetShared()
-	switch judge(failure) {
-	case ownOutcome:
-		job.Attempt++
+	switch decision.Verdict {
+	case retry.Final:
+		job.Attempt++ // An ended job shows all its attempts, and not only those that were cut short.
 		t.end(job, response)
-	case notStarted:
+	case retry.Fail:
+		t.fail(job, decision.Failure)
+	default:
 		t.requeue(job)
-	case interrupted:
-		t.interrupt(job, failure.Message)
-	case crashed:
-		if failure.Shared && job.Attempt-job.Excused >= job.Retries { // It must not fail for what may be another call's fault.
-			t.interrupt(job, failure.Message)
-		} else {
-			t.crash(job, failure.Message)
-		}
 	}
 }
 
-// SpendRetry records that a step of a DAG's job has crashed, and is about to run again.
+// interrupt ends a running job's attempt as a planned stop would.
+func (t txn) interrupt(job *pb.DurableCall, cause string) {
+	t.apply(job, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s", cause).Interrupt()))
+}
+
+// SpendRetry records that a step of a DAG's job is about to run again, and has spent a retry.
 func (s *Store) SpendRetry(ctx context.Context, spend *pb.SpendRetry) error {
 	return s.transact(ctx, func(t txn) error {
 		job := t.claimed(spend.Scheduler, spend.Attempt)
@@ -195,11 +169,9 @@ func (s *Store) Release(ctx context.Context, departure *pb.Departure) (released 
 			keys := t.First(claimsOf(departure.Member), limit)
 			page = t.records(keys)
 			for _, job := range page {
-				if cause := fmt.Sprintf("%s departed (%s)", job.Claimant.Name, departure.Reason); departure.Lost {
-					t.crash(job, cause)
-				} else {
-					t.interrupt(job, cause)
-				}
+				failure := pb.Errorf(pb.ErrCrashed, "%s departed (%s)", job.Claimant.Name, departure.Reason)
+				failure.Interrupted = !departure.Lost
+				t.apply(job, pb.Respond(0, failure))
 			}
 			return len(keys)
 		})

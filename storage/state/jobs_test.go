@@ -241,7 +241,7 @@ func TestOnlyAJobsOwnOutcomeOrItsLastCrashEndsIt(t *testing.T) {
 	}{
 		"a failure to load":             {0, failure(&pb.Error{Code: pb.ErrLoadFailed}), 3, pb.JobWaiting, 0},
 		"no capacity":                   {0, failure(&pb.Error{Code: pb.ErrNoCapacity}), 3, pb.JobWaiting, 0},
-		"a step's failure to load":      {1, failure(&pb.Error{Code: pb.ErrLoadFailed, Step: "a"}), 3, pb.JobWaiting, 3},
+		"a step's failure to load":      {1, failure(&pb.Error{Code: pb.ErrLoadFailed, Interrupted: true}), 3, pb.JobWaiting, 3},
 		"interruptions":                 {1, cut, 3, pb.JobWaiting, 3},
 		"an interruption with no retry": {0, cut, 1, pb.JobFailed, 1},
 		"a crash":                       {1, crash, 1, pb.JobWaiting, 1},
