@@ -9,6 +9,7 @@ import (
 
 	"github.com/hotpin/hotpin/client/caller"
 	"github.com/hotpin/hotpin/client/internal/direct"
+	"github.com/hotpin/hotpin/internal/call/failover"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -158,10 +159,11 @@ func (m *mapping) add(call *mapCall, ok bool) {
 
 func (m *mapping) settle(call *mapCall) {
 	switch {
-	case errors.Is(call.err, pb.ErrNotStarted):
-		m.unsent, m.lost = append(m.unsent, call), transport.MoreSevere(m.lost, direct.Doubt(call.request))
-	case call.scheduler != nil && call.scheduler.FailOver(call.request, call.err):
-		m.unsent, m.lost = append(m.unsent, call), transport.MoreSevere(m.lost, call.err)
+	case call.err != nil && failover.Resend(call.request, call.err, call.scheduler != nil && call.scheduler.Spent(), false):
+		if call.scheduler == nil { // The direct path has handed the call back.
+			call.err = direct.MayHaveRun(call.request)
+		}
+		m.unsent, m.lost = append(m.unsent, call), failover.MoreSevere(m.lost, call.err)
 	case errors.Is(call.err, pb.ErrQueueFull):
 		if m.refused = append(m.refused, call); m.retry == nil {
 			m.retry = time.After(fullQueuePause)
@@ -187,7 +189,7 @@ func (m *mapping) send(ctx context.Context) error {
 	m.client.network.Coalesce(func() {
 		for _, call := range m.unsent {
 			if hasDeadline { // The call may have been held back since it was read.
-				call.request.GetCall().Timeout = transport.TimeoutAt(deadline)
+				call.request.GetCall().Timeout = failover.TimeoutAt(deadline)
 			}
 			if call.scheduler = nil; !m.client.direct.Offer(call, call.request) {
 				call.scheduler = scheduler

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/call/failover"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -45,7 +46,7 @@ func (e *executor) drain(ctx context.Context) {
 // is made again, since the leader pins its function here once it sees the wait.
 func (e *executor) callPatiently(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
 	for {
-		response, err := e.link.Schedulers.Call(ctx, m, chunk)
+		response, err := failover.Call(ctx, e.link.Schedulers, m, chunk)
 		if failure := response.GetResponse().GetError(); failure.GetCode() != pb.ErrNoCapacity || failure.Step != "" || !e.Drain.HasBegun() {
 			return response, err
 		}

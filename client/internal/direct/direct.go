@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/internal/call/dispatch"
+	"github.com/hotpin/hotpin/internal/call/failover"
 	"github.com/hotpin/hotpin/internal/call/links"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -163,8 +164,8 @@ func (p *Path) Offer(caller dispatch.Peer, call *pb.Message) bool {
 // Cancel withdraws a call that was offered, if it has not ended.
 func (p *Path) Cancel(caller dispatch.Peer, call *pb.Message) { p.dispatcher.Cancel(caller, call.Id) }
 
-// Doubt returns what to tell of a call that was handed back, if no scheduler can then be found. It is nil if the call never ran.
-func Doubt(call *pb.Message) error {
+// MayHaveRun returns what to tell of a call that was handed back, if no scheduler can then be found. It is nil if the call never ran.
+func MayHaveRun(call *pb.Message) error {
 	if call.GetCall().Attempt == 0 {
 		return nil
 	}
@@ -176,26 +177,26 @@ type waiter chan *pb.Message
 
 func (w waiter) Send(response *pb.Message) { w <- response }
 
-// Call is [transport.Remote.Call], by the shortest way.
+// Call is [failover.Call], by the shortest way.
 func (p *Path) Call(ctx context.Context, call *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
-	var doubt error
+	var mayHaveRun error
 	if answered := make(waiter, 1); p.Offer(answered, call) {
 		select {
 		case response := <-answered:
-			if err := response.Err(); !errors.Is(err, pb.ErrNotStarted) {
+			if err := response.Err(); err == nil || !failover.Resend(call, err, false, false) {
 				return response, err
 			}
-			doubt = Doubt(call)
+			mayHaveRun = MayHaveRun(call)
 		case <-ctx.Done():
 			p.Cancel(answered, call)
 			return nil, context.Cause(ctx)
 		}
 	}
-	response, err := p.schedulers.Call(ctx, call, chunk)
+	response, err := failover.Call(ctx, p.schedulers, call, chunk)
 	if err == nil {
 		p.Served(call, p.schedulers.Current())
-	} else if doubt != nil && errors.Is(err, pb.ErrUnavailable) {
-		err = errors.Join(doubt, err)
+	} else if mayHaveRun != nil && errors.Is(err, pb.ErrUnavailable) {
+		err = errors.Join(mayHaveRun, err)
 	}
 	return response, err
 }
