@@ -54,12 +54,12 @@ type Remote struct {
 func (n *Network) Remote(service Service, addresses ...string) *Remote {
 	r := &Remote{network: n, service: service}
 	r.addresses.Store(&addresses)
-	r.SetPatience(service.Patience)
+	r.SetReconnectTimeout(service.Patience)
 	return r
 }
 
-// SetPatience replaces the service's Patience, also for the requests that are waiting.
-func (r *Remote) SetPatience(patience time.Duration) { r.patience.Store(int64(patience)) }
+// SetReconnectTimeout replaces the service's Patience, also for the requests that are waiting.
+func (r *Remote) SetReconnectTimeout(patience time.Duration) { r.patience.Store(int64(patience)) }
 
 // Addresses returns where the service is. The caller must not change them.
 func (r *Remote) Addresses() []string { return *r.addresses.Load() }

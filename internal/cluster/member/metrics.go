@@ -17,11 +17,11 @@ import (
 
 var (
 	buildInfo = metrics.Gauge("hotpin_build_info", "Is 1, and names the member's tier and release.", "tier", "version")
-	// The Go collector has some thirty more, which say little about a member.
+	// Prometheus's Go collector would add some thirty metrics, which say little about a member.
 	goroutines = metrics.Gauge("go_goroutines", "Goroutines that exist.")
 )
 
-// Metrics returns the member's own, each labelled with its name.
+// Metrics returns the member's metrics, each labelled with the member's name.
 func (l *Link) Metrics() ([]*dto.MetricFamily, error) {
 	var readings metrics.Readings
 	if l.tier.Measure != nil {
@@ -52,7 +52,7 @@ func (l *Link) answerMetrics(id uint64) *pb.Message {
 	return response
 }
 
-// MetricsOf asks another member for its own. The connection lasts no longer, since a scheduler has no other use for most.
+// MetricsOf asks another member for its metrics. It closes the connection afterwards, since a scheduler needs none to most members.
 func (l *Link) MetricsOf(ctx context.Context, other *pb.Member) (families []*dto.MetricFamily, err error) {
 	peer, err := l.config.Network.Dial(ctx, other.Address, transport.Handler{})
 	if err != nil {

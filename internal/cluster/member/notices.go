@@ -5,31 +5,42 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// handle takes a message from a monitor. It acts on those that are alike for every tier, and passes on the rest.
-func (l *Link) handle(monitor *transport.Peer, m *pb.Message) {
-	l.handling.Lock()
-	defer l.handling.Unlock()
+// receive takes a message from a monitor, and passes it to the tier unless every tier treats it alike.
+func (l *Link) receive(monitor *transport.Peer, m *pb.Message) {
+	l.receiving.Lock()
+	defer l.receiving.Unlock()
+	if !l.handle(monitor, m) && l.tier.Handle != nil {
+		l.tier.Handle(monitor, m)
+	}
+}
+
+// handle follows the leader that sent a message, and acts on the message if every tier treats it alike.
+// It reports false if the message is left for the tier.
+func (l *Link) handle(monitor connection, m *pb.Message) bool {
 	answer := func(err error) {
 		if m.Id != 0 {
 			monitor.Send(pb.Respond(m.Id, err))
 		}
 	}
 	if m.Epoch != 0 {
-		if err := l.follow(monitor, m.Epoch); err != nil {
+		if newTerm, err := l.monitors.follow(monitor, m.Epoch); err != nil {
 			answer(err)
-			return
+			return true
+		} else if newTerm {
+			l.config.Log.WithField("epoch", m.Epoch).Info("following a leader")
+			l.ReportSoon() // The report shows the new leader what the old one did, and shows the old one that it is deposed.
 		}
 	}
 	switch body := m.Body.(type) {
 	case *pb.Message_Response:
 		if err := m.Err(); m.Id == 0 && err != nil {
 			l.config.Log.WithError(err).Error("a monitor refuses this member")
-			l.refuse(err)
+			l.failUnlessJoined(err)
 		}
 	case *pb.Message_Directory:
-		l.takeDirectory(body.Directory)
+		l.applyDirectory(body.Directory)
 	case *pb.Message_Departure:
-		l.departed(body.Departure, func() { answer(nil) })
+		l.applyDeparture(body.Departure, func() { answer(nil) })
 	case *pb.Message_Drain:
 		answer(nil)
 		if timeout := body.Drain.Timeout; timeout != nil {
@@ -38,42 +49,35 @@ func (l *Link) handle(monitor *transport.Peer, m *pb.Message) {
 			l.config.Drain.Begin()
 		}
 	default:
-		if l.tier.Handle != nil {
-			l.tier.Handle(monitor, m)
-		}
+		return false
 	}
+	return true
 }
 
-func (l *Link) takeDirectory(directory *pb.Directory) {
+func (l *Link) applyDirectory(directory *pb.Directory) {
 	if directory.StorageExpected && directory.Routing == pb.MemberUp {
-		l.Storage.SetPatience(restartPatience)
+		l.Storage.SetReconnectTimeout(plannedRestartTimeout)
 	} else {
-		l.Storage.SetPatience(storagePatience)
+		l.Storage.SetReconnectTimeout(storageRestartTimeout)
 	}
-	l.SetRouting(directory.Routing)
+	l.directory.setRouting(directory.Routing)
 	l.Storage.SetAddresses(directory.Storage)
 	l.Schedulers.SetAddresses(directory.Schedulers)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, m := range directory.Joined {
-		l.roster[m.Incarnation] = m
-	}
+	l.directory.add(directory.Joined)
 }
 
-func (l *Link) departed(departure *pb.Departure, acknowledge func()) {
+func (l *Link) applyDeparture(departure *pb.Departure, acknowledge func()) {
 	gone, log := departure.GetMember(), l.config.Log.WithField("reason", departure.Reason)
 	if self := l.Self(); gone.GetIncarnation() == self.Incarnation {
-		if departure.Lost { // The others have written this incarnation off, and will not take it back.
+		if departure.Lost { // The other members have released all that this incarnation held, and will not take it back.
 			log.Warn("declared lost; joining as a new incarnation")
-			l.incarnate(self)
+			l.newIncarnation(self)
 			l.ReportSoon()
 		}
 		return
 	}
 	log.WithField("departed", gone.GetName()).Info("member departed")
-	l.mu.Lock()
-	delete(l.roster, gone.GetIncarnation())
-	l.mu.Unlock()
+	l.directory.remove(gone)
 	if l.tier.Departed == nil {
 		acknowledge()
 	} else {

@@ -5,72 +5,61 @@ import (
 	"errors"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/base/backoff"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// longestRedial is less than the time for which a new leader hears reports before it acts.
-const longestRedial = 4 * transport.RedialInterval
+// redial paces the attempts to reach a monitor. Its Max is less than the time for which a new leader gathers reports before it acts.
+var redial = backoff.Exponential{Min: transport.RedialInterval, Max: 4 * transport.RedialInterval}
 
+// stayConnected keeps a connection to one monitor until ctx ends.
 func (l *Link) stayConnected(ctx context.Context, address string) {
 	log := l.config.Log.WithField("address", address)
-	for failures := 0; ctx.Err() == nil; failures++ {
-		monitor, err := l.config.Network.Dial(ctx, address, transport.Handler{Message: l.handle})
-		switch {
-		case err == nil:
+	for failures := 0; ctx.Err() == nil; sleep(ctx, redial.Delay(max(failures-1, 0))) {
+		monitor, err := l.dial(ctx, address)
+		if err == nil {
 			log.Info("connected to a monitor")
 			l.reportTo(ctx, monitor)
-			failures = -1
-		case errors.Is(err, pb.ErrUnauthorized), errors.Is(err, pb.ErrInvalid):
-			l.refuse(err)
-			fallthrough
-		default:
-			if failures == 0 && ctx.Err() == nil {
-				log.WithError(err).Warn("cannot reach a monitor")
-			}
+			failures = 0
+			continue
 		}
-		select {
-		case <-time.After(min(time.Duration(max(failures, 1))*transport.RedialInterval, longestRedial)):
-		case <-ctx.Done():
+		if errors.Is(err, pb.ErrUnauthorized) || errors.Is(err, pb.ErrInvalid) {
+			l.failUnlessJoined(err)
+		}
+		if failures++; failures == 1 && ctx.Err() == nil {
+			log.WithError(err).Warn("cannot reach a monitor")
 		}
 	}
 }
 
-// refuse ends a member that is set up wrongly. One that has joined is not: the monitor that refuses it is.
-func (l *Link) refuse(err error) {
-	if !l.hasJoined() {
+// failUnlessJoined ends a member that a monitor has refused, since its settings are wrong.
+// If the member has joined, its settings are right, and those of that monitor are wrong.
+func (l *Link) failUnlessJoined(refusal error) {
+	if !l.monitors.hasJoined() {
 		select {
-		case l.refused <- err:
+		case l.fatal <- refusal:
 		default:
 		}
 	}
 }
 
-func (l *Link) reportTo(ctx context.Context, monitor *transport.Peer) {
-	l.mu.Lock()
-	l.monitors[monitor] = struct{}{}
-	l.mu.Unlock()
+// reportTo has a monitor get the member's reports, until the connection is lost or ctx ends.
+func (l *Link) reportTo(ctx context.Context, monitor connection) {
+	l.monitors.add(monitor)
+	defer l.monitors.remove(monitor)
 	l.Report()
 	select {
 	case <-monitor.Done():
 	case <-ctx.Done():
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.monitors, monitor)
-	if l.term != nil && l.term.leader == monitor {
-		l.term.lost = awake.Now()
-	}
 }
 
 func (l *Link) keepReporting(ctx context.Context) {
-	heartbeat := time.NewTicker(ReportInterval)
-	defer heartbeat.Stop()
-	for {
+	for heartbeat := time.Tick(ReportInterval); ; {
 		select {
-		case <-heartbeat.C:
-		case <-l.news:
+		case <-heartbeat:
+		case <-l.reportWanted:
 		case <-ctx.Done():
 			return
 		}
@@ -78,7 +67,7 @@ func (l *Link) keepReporting(ctx context.Context) {
 	}
 }
 
-// Report sends a report, which each monitor gets before anything sent afterwards.
+// Report sends a report now. Each monitor gets it before anything that the member sends afterwards.
 func (l *Link) Report() {
 	l.reporting.Lock()
 	defer l.reporting.Unlock()
@@ -86,28 +75,20 @@ func (l *Link) Report() {
 	if l.tier.Report != nil {
 		l.tier.Report(report)
 	}
-	l.mu.Lock()
-	l.epoch = max(l.epoch, report.Epoch) // A monitor hears of epochs in other ways too.
-	if !report.Leading {
-		report.Epoch = l.epoch
+	// A monitor also hears of epochs from storage and from reports, so its tier may have set a higher one.
+	if highest := l.monitors.observeEpoch(report.Epoch); !report.Leading {
+		report.Epoch = highest
 	}
-	l.mu.Unlock()
 	l.Notify(&pb.Message{Body: &pb.Message_Report{Report: report}})
 }
 
-// ReportSoon asks for a report without waiting, so it is safe under any lock.
+// ReportSoon asks for a report without waiting for it, so it is safe under any lock.
 func (l *Link) ReportSoon() {
 	select {
-	case l.news <- struct{}{}:
+	case l.reportWanted <- struct{}{}:
 	default:
 	}
 }
 
 // Notify sends a notice to every monitor that is connected.
-func (l *Link) Notify(m *pb.Message) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for monitor := range l.monitors {
-		monitor.Send(m)
-	}
-}
+func (l *Link) Notify(m *pb.Message) { l.monitors.broadcast(m) }

@@ -18,7 +18,7 @@ func TestAnExecutorIsKnownFromARosterOrFromTheLeader(t *testing.T) {
 	roster := []*pb.Member{{Incarnation: 1, Tier: pb.Executor, Address: "listed"}, {Incarnation: 2, Tier: pb.Storage, Address: "storage"}}
 	status := &pb.Status{Members: []*pb.MemberSummary{{Tier: "executor", Address: "just joined"}, {Tier: "storage", Address: "storage"}}}
 
-	// One stand-in is both the scheduler and the leader.
+	// One fake member is both the scheduler and the leader.
 	port, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
 	address := transport.BoundAddress(transport.Plain, port).String()
@@ -38,13 +38,13 @@ func TestAnExecutorIsKnownFromARosterOrFromTheLeader(t *testing.T) {
 	for tier, joined := range map[pb.Tier][]*pb.Member{pb.Scheduler: roster, pb.Executor: nil} {
 		log, _ := test.NewNullLogger()
 		l := NewLink(Config{Network: network, Advertise: func(*pb.Member) {}, Log: log}, Tier{Tier: tier})
-		l.takeDirectory(&pb.Directory{Schedulers: []string{address}, Joined: joined})
+		l.applyDirectory(&pb.Directory{Schedulers: []string{address}, Joined: joined})
 		_, err := l.Schedulers.Peer(t.Context())
 		require.NoError(t, err)
 		require.NoError(t, l.CheckExecutor(t.Context(), "listed"), "that needs no leader")
 
-		l.monitors[leader] = struct{}{}
-		require.NoError(t, l.follow(leader, 1))
+		l.monitors.add(leader)
+		l.receive(leader, &pb.Message{Epoch: 1})
 		require.NoError(t, l.CheckExecutor(t.Context(), "just joined"))
 		for _, other := range []string{"storage", "stranger"} {
 			require.ErrorContains(t, l.CheckExecutor(t.Context(), other), "no executor of this cluster is at")
