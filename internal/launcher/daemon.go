@@ -15,15 +15,15 @@ import (
 	"github.com/hotpin/hotpin/internal/host/logfile"
 )
 
-// Name is the supervisor's, for its log file.
+// Name is the name of the launcher's own log file.
 const Name = "up"
 
 const (
 	// DetachedFlag tells `hotpin up` that [Detach] started it, and waits for [Tell].
 	DetachedFlag = "detached"
-	toldReady    = "ready"
-	// toldWaiting begins each line of progress that comes before the outcome.
-	toldWaiting = "waiting: "
+	readyText    = "ready"
+	// waitingPrefix begins each line of progress that comes before the outcome.
+	waitingPrefix = "waiting: "
 )
 
 // Detach runs `hotpin up` in the background with args, and returns once its cluster is ready or has failed.
@@ -32,7 +32,7 @@ func Detach(dir home.Dir, waiting func(string), args ...string) error {
 	if err := dir.Make(); err != nil {
 		return err
 	}
-	cmd, err := self(dir, append(args, "--"+DetachedFlag)...)
+	cmd, err := selfCommand(dir, append(args, "--"+DetachedFlag)...)
 	if err != nil {
 		return err
 	}
@@ -42,28 +42,28 @@ func Detach(dir home.Dir, waiting func(string), args ...string) error {
 	}
 	defer log.Close()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	news, err := cmd.StdoutPipe()
+	output, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
 		return fmt.Errorf("start the cluster: %w", err)
 	}
-	told := awaitOutcome(news, waiting)
-	if told == toldReady {
-		go func() { _ = cmd.Wait() }() // For a caller that outlives the cluster.
+	outcome := awaitOutcome(output, waiting)
+	if outcome == readyText {
+		go func() { _ = cmd.Wait() }() // This reaps the cluster, if the caller outlives it.
 		return nil
 	}
-	if exit := cmd.Wait(); told == "" {
+	if exit := cmd.Wait(); outcome == "" {
 		return fmt.Errorf("the cluster did not start (%w): %s", exit, logfile.LastLine(dir.Log(Name)))
 	}
-	return errors.New(told)
+	return errors.New(outcome)
 }
 
-func awaitOutcome(news io.Reader, waiting func(string)) string {
-	for lines := bufio.NewReader(news); ; {
+func awaitOutcome(output io.Reader, waiting func(string)) string {
+	for lines := bufio.NewReader(output); ; {
 		line, _ := lines.ReadString('\n')
-		progress, ok := strings.CutPrefix(line, toldWaiting)
+		progress, ok := strings.CutPrefix(line, waitingPrefix)
 		if !ok {
 			rest, _ := io.ReadAll(lines)
 			return line + string(rest)
@@ -73,15 +73,15 @@ func awaitOutcome(news io.Reader, waiting func(string)) string {
 }
 
 // TellWaiting gives the [Detach] that started this process one line on what the start is waiting for.
-func TellWaiting(progress string) { _, _ = os.Stdout.WriteString(toldWaiting + progress + "\n") }
+func TellWaiting(progress string) { _, _ = os.Stdout.WriteString(waitingPrefix + progress + "\n") }
 
-// Tell gives the [Detach] that started this process its outcome. Only the first call is heard.
+// Tell gives the [Detach] that started this process its outcome. Only the first call has an effect.
 func Tell(outcome error) {
-	text := toldReady
+	text := readyText
 	if outcome != nil {
 		text = outcome.Error()
 	}
 	_, _ = os.Stdout.WriteString(text)
-	// Replaced and not closed, so that no later file becomes standard output.
+	// Standard output is replaced and not closed, so that no later file becomes standard output.
 	_ = unix.Dup2(unix.Stderr, unix.Stdout)
 }

@@ -1,5 +1,6 @@
-// Package launcher runs a cluster on one machine, each member as a process of
-// this binary, and restarts any that dies.
+// Package launcher runs a cluster on one machine, each member as a process of this binary.
+// It lays out the members' ports and flags, restarts any member that dies, and stops them tier by tier.
+// It also runs such a cluster in the background, and finds and stops it from another process.
 package launcher
 
 import (
@@ -10,7 +11,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -32,10 +32,6 @@ const (
 
 var errStopped = errors.New("stopped before the cluster was ready")
 
-// stopOrder lets each tier finish its work while the tiers that it needs are
-// still there. The monitors go before the executors, so that no replica is moved.
-var stopOrder = []pb.Tier{pb.Scheduler, pb.Monitor, pb.Executor, pb.Storage}
-
 // Config describes a local cluster.
 type Config struct {
 	Home home.Dir
@@ -48,14 +44,14 @@ type Config struct {
 	Port, HTTPPort, MonitorPort     int
 	HTTPS                           bool
 	Monitors, Schedulers, Executors int
-	// Store is storage's, or empty for the embedded one.
+	// Store is the location of the store, or empty for the embedded one.
 	Store string
 	// Flags are passed to every member of a tier, and then Shares to each executor.
 	Flags  map[pb.Tier][]string
 	Shares [][]string
 	// MonitorEnv is added to the monitors' environment.
 	MonitorEnv []string
-	// Remote says that some executors may not see this machine's files.
+	// Remote is true if some executors may not see this machine's files.
 	Remote bool
 	// Release, if set, ends the machines that the monitors have made, once every member has stopped.
 	Release func() error
@@ -76,24 +72,30 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer held.Close()
 	defer os.Remove(config.Home.ClusterFile())
-	if err := config.clearWay(ctx); err != nil {
+	if err := config.stopOrphans(ctx); err != nil {
 		return err
 	}
 
-	// It lasts through the stop: after `hotpin down`, systemd would take a silent drain for a hang, and restart the cluster.
+	// The watchdog is pinged through the stop. After `hotpin down`, systemd would take a silent drain for a hang, and restart the cluster.
 	running, ended := context.WithCancel(context.WithoutCancel(ctx))
 	defer ended()
 
-	c := &cluster{Config: config}
-	defer c.closeListeners()
-	if err := c.layOut(); err != nil {
+	token, err := config.Home.Token()
+	if err != nil {
 		return err
 	}
-	if c.Release != nil {
-		if err := c.warnOfMachines(errors.New("the cluster that had them was killed")); err != nil {
+	members, err := layOut(config, bindPort)
+	for _, m := range members {
+		defer m.closeListeners()
+	}
+	if err != nil {
+		return err
+	}
+	if config.Release != nil {
+		if err := config.warnOfMachines(errors.New("the cluster that had them was killed")); err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, c.release()) }() // After the reaper, which would wait for a provider's programs.
+		defer func() { err = errors.Join(err, config.releaseMachines()) }() // It runs after the reaper closes, which would wait for a provider's programs.
 	}
 	children, err := reaper.New()
 	if err != nil {
@@ -103,23 +105,26 @@ func Run(ctx context.Context, config Config) (err error) {
 
 	starting, failStart := context.WithCancelCause(ctx)
 	defer failStart(nil)
-	processes, file := slices.Clone(c.processes), c.file()
-	for _, p := range processes {
-		go p.supervise(ctx, children, c.mayLeave, failStart)
-	}
-	defer stopAll(processes)
+	file := clusterFile(config, token, members)
+	s := &supervisor{runner: processRunner{config.Home, children}, log: config.Log, members: members, died: failStart, left: func(remaining []*member) {
+		if err := config.Home.WriteCluster(clusterFile(config, token, remaining)); err != nil {
+			config.Log.WithError(err).Warn("the cluster file still names a member that has left")
+		}
+	}}
+	stop := s.start(ctx)
+	defer stop()
 
 	if err := config.awaitStore(starting); err != nil {
 		return err
 	}
-	if err := awaitReady(starting, config.Drain, file, len(processes)); err != nil {
+	if err := awaitReady(starting, config.Drain, file, len(members)); err != nil {
 		return err
 	}
 	if err := config.Home.WriteCluster(file); err != nil {
 		return fmt.Errorf("write the cluster file: %w", err)
 	}
 	config.Ready(file)
-	go systemd.Attend(running, func() bool { return true }, func() time.Duration { return c.longestStuck(running) })
+	go systemd.Attend(running, func() bool { return true }, func() time.Duration { return placementStuckFor(running, config, token, s.remaining()) })
 	select {
 	case <-config.Drain:
 	case <-ctx.Done():
@@ -128,8 +133,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	return nil
 }
 
-// clearWay stops the members of an earlier cluster whose supervisor was killed. Their calls may still be using its folders and its store.
-func (c Config) clearWay(ctx context.Context) error {
+// stopOrphans stops the members of an earlier cluster whose supervisor was killed. Their calls may still be using its folders and its store.
+func (c Config) stopOrphans(ctx context.Context) error {
 	earlier, err := findMembers(c.Home)
 	if err != nil || len(earlier) == 0 {
 		return err
@@ -138,43 +143,29 @@ func (c Config) clearWay(ctx context.Context) error {
 	c.Waiting(fmt.Sprintf("The last `hotpin up` was killed. Waiting for its members (%s) to end their calls and stop; `hotpin down --timeout 0s` cuts the calls short.",
 		strings.Join(slices.Sorted(maps.Keys(earlier)), ", ")))
 	earlier.stop(ctx)
-	select {
-	case <-c.Drain:
+	if isClosed(c.Drain) {
 		return errStopped
-	default:
-		return nil
 	}
+	return nil
 }
 
-// warnOfMachines leaves word for [Stop], which stands until they are known to be gone, since a machine that is left costs money.
-func (c *cluster) warnOfMachines(cause error) error {
+// warnOfMachines writes a warning for [Stop] to show. It stays until the pools' machines are known to be gone, since they cost money.
+func (c Config) warnOfMachines(cause error) error {
 	const format = "some of the pools' machines may be left: %v\nTo end them, run `hotpin up` with the pools that made them, and then `hotpin down`. If they are gone, remove %s"
 	return os.WriteFile(c.Home.MachinesLeft(), fmt.Appendf(nil, format, cause, c.Home.MachinesLeft()), 0o600)
 }
 
-func (c *cluster) release() error {
+func (c Config) releaseMachines() error {
 	if err := c.Release(); err != nil {
 		return errors.Join(fmt.Errorf("some of the pools' machines may be left: %w", err), c.warnOfMachines(err))
 	}
 	return os.Remove(c.Home.MachinesLeft())
 }
 
-func stopAll(processes []*process) {
-	for _, tier := range stopOrder {
-		var stopping sync.WaitGroup
-		for _, p := range processes {
-			if p.tier == tier {
-				stopping.Go(p.stop)
-			}
-		}
-		stopping.Wait()
-	}
-}
-
 // awaitStore returns once storage has opened the store. It sets no limit, since a store that cannot be opened ends the storage member.
 func (c Config) awaitStore(ctx context.Context) error {
 	for slow := time.After(slowOpen); ; {
-		if pid, err := holder(c.Home, c.Home.StoreOpenLock()); pid != 0 || err != nil {
+		if pid, err := lockHolder(c.Home, c.Home.StoreOpenLock()); pid != 0 || err != nil {
 			return err
 		}
 		select {
@@ -207,17 +198,17 @@ func awaitReady(ctx context.Context, drain <-chan struct{}, cluster home.Cluster
 }
 
 func isReady(ctx context.Context, cluster home.Cluster, members int) bool {
-	for _, door := range cluster.Schedulers {
-		if len(membersAt(ctx, door, cluster.Token)) < members {
+	for _, scheduler := range cluster.Schedulers {
+		if len(membersAt(ctx, scheduler, cluster.Token)) < members {
 			return false
 		}
 	}
 	return true
 }
 
-// membersAt returns none if the cluster does not answer.
-func membersAt(ctx context.Context, door home.Door, token string) []*pb.MemberSummary {
-	c, err := client.Connect(ctx, client.Config{Addresses: []string{door.Address}, Token: token})
+// membersAt returns the members that a scheduler lists, or none if it does not answer.
+func membersAt(ctx context.Context, scheduler home.Door, token string) []*pb.MemberSummary {
+	c, err := client.Connect(ctx, client.Config{Addresses: []string{scheduler.Address}, Token: token})
 	if err != nil {
 		return nil
 	}
@@ -226,16 +217,14 @@ func membersAt(ctx context.Context, door home.Door, token string) []*pb.MemberSu
 	return status.GetMembers()
 }
 
-// longestStuck is of this process's executors' placement queues. A member that does not answer is its to restart, and not systemd's.
-func (c *cluster) longestStuck(ctx context.Context) (longest time.Duration) {
+// placementStuckFor returns the longest time for which one of these members has been busy with one step of its CPU placement.
+// A member that does not answer counts for nothing, since the launcher restarts its members, and systemd must not.
+func placementStuckFor(ctx context.Context, config Config, token string, members []*member) (longest time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	c.mu.Lock()
-	processes, door := slices.Clone(c.processes), c.file().Door
-	c.mu.Unlock()
-	for _, m := range membersAt(ctx, door, c.token) {
-		if slices.ContainsFunc(processes, func(p *process) bool { return p.name == m.Name }) {
-			longest = max(longest, time.Duration(m.Resources.GetPlacement().GetBusySeconds()*float64(time.Second)))
+	for _, listed := range membersAt(ctx, clusterFile(config, token, members).Door, token) {
+		if slices.ContainsFunc(members, func(m *member) bool { return m.name == listed.Name }) {
+			longest = max(longest, time.Duration(listed.Resources.GetPlacement().GetBusySeconds()*float64(time.Second)))
 		}
 	}
 	return longest

@@ -3,148 +3,160 @@ package launcher
 import (
 	"fmt"
 	"net"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/hotpin/hotpin/internal/cluster/home"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// cluster is the processes of a [Config].
-type cluster struct {
-	Config
-	token string
-
-	mu        sync.Mutex // Guards processes once they run.
-	processes []*process // Those that have not left.
-}
-
-// layOut binds the cluster's ports and describes its processes. The ports that
-// others dial stay bound here, so a member that restarts finds its own waiting.
-func (c *cluster) layOut() (err error) {
-	if c.token, err = c.Home.Token(); err != nil {
-		return err
-	}
-	if c.Advertise == "" {
-		if c.Advertise, err = Reachable(c.Bind); err != nil {
-			return err
-		}
-	}
-	if strings.ContainsAny(c.Advertise, ":/") && net.ParseIP(c.Advertise) == nil {
-		return fmt.Errorf("--bind and --advertise take a host alone, such as 10.0.0.5, and not %s", c.Advertise)
-	}
-	if transport.IsLoopback(c.Bind) && !transport.IsLoopback(c.Advertise) {
-		return fmt.Errorf("nobody could reach %s, since the cluster listens on loopback; add --bind 0.0.0.0", c.Advertise)
-	}
-	for n := range c.Monitors {
-		port := 0
-		if c.MonitorPort != 0 {
-			port = c.MonitorPort + n
-		}
-		p := c.add(pb.Monitor, n)
-		p.env = c.MonitorEnv
-		if err := c.openZeroMQ(p, port, "--monitor-port"); err != nil {
-			return err
-		}
-	}
-	for n := range c.Schedulers {
-		if err := c.addScheduler(n); err != nil {
-			return err
-		}
-	}
-	anyPort := "--listen=" + c.address(c.Bind, 0).String()
-	c.add(pb.Storage, 0, anyPort).env = []string{"HOTPIN_STORE=" + c.Store} // Any user can read a command line, and this may hold a password.
-	for n := range c.Executors {
-		p := c.add(pb.Executor, n, anyPort, "--supervised")
-		p.args = append(p.args, c.Shares[n]...)
-	}
-	join := "--join=" + strings.Join(c.file().Monitors, ",")
-	for _, p := range c.processes {
-		if p.args = append(p.args, "--advertise="+c.Advertise); p.tier != pb.Monitor || c.Monitors > 1 {
-			p.args = append(p.args, join)
-		}
-	}
-	return nil
+// member says how to start one member of the cluster. It does not change once the cluster is laid out.
+type member struct {
+	name      string
+	tier      pb.Tier
+	args, env []string
+	listeners []*os.File // The bound ports that its process inherits.
+	endpoint  home.Door  // Where others reach it, if the launcher binds its port.
 }
 
 func memberName(tier pb.Tier, n int) string { return fmt.Sprintf("%s-%d", tier.Word(), n+1) }
 
-func (c *cluster) add(tier pb.Tier, n int, args ...string) *process {
-	p := newProcess(c.Config, tier, memberName(tier, n), args)
-	c.processes = append(c.processes, p)
-	return p
-}
-
-func (c *cluster) address(host string, port uint16) transport.Address {
-	return transport.Address{Mechanism: MechanismFor(c.Bind), Host: host, Port: port}
-}
-
-func (c *cluster) openZeroMQ(p *process, port int, setting string) error {
-	bound, err := p.listen("--listen", c.Bind, port, c.remedy(setting))
-	p.door.Address = c.address(c.Advertise, bound).String()
-	return err
-}
-
-func (c *cluster) remedy(portSetting string) string {
-	if transport.IsLoopback(c.Bind) {
-		return portSetting
+func (m *member) closeListeners() {
+	for _, l := range m.listeners {
+		_ = l.Close()
 	}
-	return "--bind or " + portSetting
 }
 
-func (c *cluster) addScheduler(n int) error {
-	p, port, httpPort, scheme := c.add(pb.Scheduler, n), 0, 0, "http://"
+// bindFunc binds a TCP address, and returns the socket and its port. An error names setting as the remedy.
+type bindFunc func(address, setting string) (*os.File, uint16, error)
+
+// layout is the members of a cluster, as they are being added.
+type layout struct {
+	config  Config
+	bind    bindFunc
+	members []*member
+}
+
+// layOut describes the members of a cluster. It binds the ports that others dial, and those stay bound in the
+// launcher, so callers wait for a member that restarts. The caller must close the members' listeners, even after an error.
+func layOut(config Config, bind bindFunc) (_ []*member, err error) {
+	if config.Advertise, err = advertisedHost(config); err != nil {
+		return nil, err
+	}
+	l := &layout{config: config, bind: bind}
+	var monitors []string
+	for n := range config.Monitors {
+		if err := l.addMonitor(n); err != nil {
+			return l.members, err
+		}
+		monitors = append(monitors, l.members[n].endpoint.Address)
+	}
+	for n := range config.Schedulers {
+		if err := l.addScheduler(n); err != nil {
+			return l.members, err
+		}
+	}
+	anyPort := "--listen=" + l.address(config.Bind, 0).String()
+	l.add(pb.Storage, 0, anyPort).env = []string{"HOTPIN_STORE=" + config.Store} // Any user can read a command line, and this may hold a password.
+	for n := range config.Executors {
+		executor := l.add(pb.Executor, n, anyPort, "--supervised")
+		executor.args = append(executor.args, config.Shares[n]...)
+	}
+	for _, m := range l.members {
+		if m.args = append(m.args, "--advertise="+config.Advertise); m.tier != pb.Monitor || config.Monitors > 1 {
+			m.args = append(m.args, "--join="+strings.Join(monitors, ","))
+		}
+	}
+	return l.members, nil
+}
+
+func advertisedHost(config Config) (host string, err error) {
+	if host = config.Advertise; host == "" {
+		if host, err = Reachable(config.Bind); err != nil {
+			return "", err
+		}
+	}
+	if strings.ContainsAny(host, ":/") && net.ParseIP(host) == nil {
+		return "", fmt.Errorf("--bind and --advertise take a host alone, such as 10.0.0.5, and not %s", host)
+	}
+	if transport.IsLoopback(config.Bind) && !transport.IsLoopback(host) {
+		return "", fmt.Errorf("nobody could reach %s, since the cluster listens on loopback; add --bind 0.0.0.0", host)
+	}
+	return host, nil
+}
+
+func (l *layout) add(tier pb.Tier, n int, args ...string) *member {
+	m := &member{name: memberName(tier, n), tier: tier}
+	m.args = slices.Concat([]string{tier.Word(), "--name=" + m.name, "--" + MemberFlag}, args, l.config.Flags[tier])
+	l.members = append(l.members, m)
+	return m
+}
+
+func (l *layout) addMonitor(n int) error {
+	m, port := l.add(pb.Monitor, n), 0
+	if m.env = l.config.MonitorEnv; l.config.MonitorPort != 0 {
+		port = l.config.MonitorPort + n
+	}
+	return l.listenZeroMQ(m, port, "--monitor-port")
+}
+
+func (l *layout) addScheduler(n int) error {
+	m, port, httpPort, scheme := l.add(pb.Scheduler, n), 0, 0, "http://"
 	if n == 0 {
-		port, httpPort = c.Port, c.HTTPPort
+		port, httpPort = l.config.Port, l.config.HTTPPort
 	}
-	if c.HTTPS {
+	if l.config.HTTPS {
 		scheme = "https://"
 	}
-	if err := c.openZeroMQ(p, port, "--port"); err != nil {
+	if err := l.listenZeroMQ(m, port, "--port"); err != nil {
 		return err
 	}
-	bound, err := p.listen("--http", c.HTTPBind, httpPort, c.remedy("--http-port (by default one above --port)"))
-	host := c.Advertise
-	if c.HTTPBind != c.Bind {
-		host = c.HTTPBind
+	bound, err := l.listen(m, "--http", l.config.HTTPBind, httpPort, "--http-port (by default one above --port)")
+	host := l.config.Advertise
+	if l.config.HTTPBind != l.config.Bind {
+		host = l.config.HTTPBind
 	}
-	p.door.HTTP = scheme + c.address(host, bound).HostPort()
+	m.endpoint.HTTP = scheme + l.address(host, bound).HostPort()
 	return err
 }
 
-func (c *cluster) closeListeners() {
-	for _, p := range c.processes {
-		p.closeListeners()
-	}
+func (l *layout) listenZeroMQ(m *member, port int, setting string) error {
+	bound, err := l.listen(m, "--listen", l.config.Bind, port, setting)
+	m.endpoint.Address = l.address(l.config.Advertise, bound).String()
+	return err
 }
 
-// file is what clients and further members need to know.
-func (c *cluster) file() home.Cluster {
-	file := home.Cluster{Token: c.token, CallToken: home.CallToken(c.token), MetricsToken: home.MetricsToken(c.token), Remote: c.Remote || !transport.IsLoopback(c.Bind)}
-	for _, p := range c.processes {
-		switch p.tier {
+// listen binds a port, which a member inherits and is told of by flag. It returns the port that was bound.
+func (l *layout) listen(m *member, flag, host string, port int, setting string) (uint16, error) {
+	if !transport.IsLoopback(l.config.Bind) {
+		setting = "--bind or " + setting
+	}
+	socket, bound, err := l.bind(net.JoinHostPort(host, strconv.Itoa(port)), setting)
+	if err == nil {
+		m.args = append(m.args, fmt.Sprintf("%s=%s%d", flag, inheritedScheme, firstInherited+len(m.listeners)))
+		m.listeners = append(m.listeners, socket)
+	}
+	return bound, err
+}
+
+func (l *layout) address(host string, port uint16) transport.Address {
+	return transport.Address{Mechanism: MechanismFor(l.config.Bind), Host: host, Port: port}
+}
+
+// clusterFile returns what clients and further members need to know about a cluster.
+func clusterFile(config Config, token string, members []*member) home.Cluster {
+	file := home.Cluster{Token: token, CallToken: home.CallToken(token), MetricsToken: home.MetricsToken(token), Remote: config.Remote || !transport.IsLoopback(config.Bind)}
+	for _, m := range members {
+		switch m.tier {
 		case pb.Monitor:
-			file.Monitors = append(file.Monitors, p.door.Address)
+			file.Monitors = append(file.Monitors, m.endpoint.Address)
 		case pb.Scheduler:
-			file.Schedulers = append(file.Schedulers, p.door)
+			file.Schedulers = append(file.Schedulers, m.endpoint)
 		}
 	}
 	file.Door = file.Schedulers[0]
 	return file
-}
-
-// mayLeave lets go of a member that has drained, unless the cluster cannot do without it.
-func (c *cluster) mayLeave(leaver *process) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if leaver.tier != pb.Executor && !slices.ContainsFunc(c.processes, func(p *process) bool { return p != leaver && p.tier == leaver.tier }) {
-		return false
-	}
-	c.processes = slices.DeleteFunc(c.processes, func(p *process) bool { return p == leaver })
-	if err := c.Home.WriteCluster(c.file()); err != nil {
-		c.Log.WithError(err).Warn("the cluster file still names a member that has left")
-	}
-	return true
 }

@@ -14,7 +14,7 @@ import (
 
 const (
 	inheritedScheme = "fd://"
-	firstInherited  = 3 // After standard input, output and error.
+	firstInherited  = 3 // The descriptor that follows standard input, output and error.
 )
 
 // Listen binds HOST:PORT, or takes up a socket that a parent bound, given as
@@ -30,6 +30,20 @@ func Listen(address, setting string) (*net.TCPListener, error) {
 	return l, nil
 }
 
+// bindPort is the [bindFunc] that opens a real socket.
+func bindPort(address, setting string) (*os.File, uint16, error) {
+	l, err := Listen(address, setting)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer l.Close()
+	socket, err := l.File()
+	if err != nil {
+		return nil, 0, fmt.Errorf("pass %s to a member: %w", l.Addr(), err)
+	}
+	return socket, l.Addr().(*net.TCPAddr).AddrPort().Port(), nil
+}
+
 // IsInherited reports whether an address is of the form fd://N.
 func IsInherited(address string) bool { return strings.HasPrefix(address, inheritedScheme) }
 
@@ -39,7 +53,7 @@ func listen(address string) (*net.TCPListener, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case resolved.IP == nil: // Listening everywhere is never a matter of leaving something out.
+		case resolved.IP == nil: // To leave the host out must not open the port to every network.
 			return nil, errors.New("it names no host, such as 127.0.0.1 or 0.0.0.0")
 		case resolved.IP.To4() != nil:
 			return net.ListenTCP("tcp4", resolved) // With "tcp", 0.0.0.0 would take in IPv6 too.

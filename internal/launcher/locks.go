@@ -35,8 +35,8 @@ func lock(dir home.Dir, path string) (*os.File, error) {
 	return file, nil
 }
 
-// holder returns the pid of the process that has locked a file, or zero.
-func holder(dir home.Dir, path string) (int, error) {
+// lockHolder returns the pid of the process that has locked a file, or zero.
+func lockHolder(dir home.Dir, path string) (int, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
@@ -55,7 +55,7 @@ func holder(dir home.Dir, path string) (int, error) {
 }
 
 // Supervisor returns the pid of the `hotpin up` that runs in a state folder, or zero.
-func Supervisor(dir home.Dir) (int, error) { return holder(dir, dir.Lock()) }
+func Supervisor(dir home.Dir) (int, error) { return lockHolder(dir, dir.Lock()) }
 
 // Enlist lets a member be found even if its `hotpin up` is killed, for as long as the result is open.
 func Enlist(dir home.Dir, name string) (*os.File, error) { return lock(dir, dir.MemberLock(name)) }

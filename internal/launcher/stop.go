@@ -7,14 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
 
-	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/cluster/home"
+	pb "github.com/hotpin/hotpin/messages"
 )
 
 const exitPoll = 5 * time.Millisecond
@@ -26,7 +25,7 @@ func Stop(ctx context.Context, dir home.Dir) (found bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	members, err := findMembers(dir) // Now, since later ones may be those of the next `hotpin up`.
+	members, err := findMembers(dir) // They are listed now, since later ones may be those of the next `hotpin up`.
 	if err != nil {
 		return false, err
 	}
@@ -35,9 +34,9 @@ func Stop(ctx context.Context, dir home.Dir) (found bool, err error) {
 		if err := syscall.Kill(supervisor, syscall.SIGTERM); err != nil {
 			return true, fmt.Errorf("stop the cluster (pid %d): %w", supervisor, err)
 		}
-		spare := context.AfterFunc(ctx, func() { _ = syscall.Kill(supervisor, syscall.SIGINT) })
+		cancelInterrupt := context.AfterFunc(ctx, func() { _ = syscall.Kill(supervisor, syscall.SIGINT) })
 		awaitExit(supervisor)
-		spare()
+		cancelInterrupt()
 	}
 	members.stop(ctx) // They outlive only a supervisor that was killed.
 	if next, err := Supervisor(dir); next == 0 && err == nil && len(members) > 0 {
@@ -53,15 +52,15 @@ func machinesLeft(dir home.Dir) error {
 	return nil
 }
 
-// members are the running processes that a `hotpin up` has started in a state folder, by name.
-type members map[string]*os.Process
+// memberProcesses are the running processes that a `hotpin up` has started in a state folder, by name.
+type memberProcesses map[string]*os.Process
 
-func findMembers(dir home.Dir) (members, error) {
-	found := members{}
+func findMembers(dir home.Dir) (memberProcesses, error) {
+	found := memberProcesses{}
 	files, _ := fs.Glob(os.DirFS(dir.Locks()), filepath.Base(dir.MemberLock("*")))
 	for _, file := range files {
 		name := strings.TrimSuffix(file, filepath.Ext(file))
-		pid, err := holder(dir, dir.MemberLock(name))
+		pid, err := lockHolder(dir, dir.MemberLock(name))
 		if err != nil {
 			found.release()
 			return nil, err
@@ -73,37 +72,45 @@ func findMembers(dir home.Dir) (members, error) {
 	return found, nil
 }
 
-func (m members) release() {
+func (m memberProcesses) release() {
 	for _, process := range m {
 		_ = process.Release()
 	}
 }
 
 // stop lets the members drain, one tier after another, and cuts that short if ctx ends.
-func (m members) stop(ctx context.Context) {
-	for _, tier := range stopOrder {
-		var stopping sync.WaitGroup
+func (m memberProcesses) stop(ctx context.Context) {
+	stops := map[pb.Tier][]func(){}
+	for _, tier := range pb.Tiers {
 		for name, process := range m {
 			if strings.HasPrefix(name, tier.Word()+"-") {
-				stopping.Go(func() { stopOrphan(ctx, process) })
+				stops[tier] = append(stops[tier], func() { stopOrphan(ctx, process) })
 			}
 		}
-		stopping.Wait()
 	}
+	stopByTier(stops)
 }
 
-// stopOrphan does for a member what [runChild] would have done.
+// orphan is the process of a member whose `hotpin up` has gone. It is not a child of this process, so its exit is polled for.
+type orphan struct {
+	process *os.Process
+	exited  chan struct{}
+}
+
+func (o orphan) Signal(sig syscall.Signal) { _ = o.process.Signal(sig) }
+func (o orphan) Done() <-chan struct{}     { return o.exited }
+
 func stopOrphan(ctx context.Context, process *os.Process) {
-	if process.Signal(syscall.SIGTERM) != nil {
+	if process.Signal(syscall.SIGCONT) != nil { // A process that is frozen could not drain.
 		return // It has gone.
 	}
-	_ = process.Signal(syscall.SIGCONT)
-	for ctx.Err() == nil && isRunning(process.Pid) {
-		time.Sleep(exitPoll)
-	}
-	_ = process.Signal(syscall.SIGINT) // It cuts a drain short.
-	defer awake.AfterFunc(killAfter, func() { _ = process.Kill() }).Stop()
-	awaitExit(process.Pid)
+	o, now := orphan{process, make(chan struct{})}, make(chan struct{})
+	close(now)
+	go func() {
+		defer close(o.exited)
+		awaitExit(process.Pid)
+	}()
+	stopWhen(ctx, now, o)
 }
 
 func awaitExit(pid int) {
