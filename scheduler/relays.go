@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/hotpin/hotpin/internal/base/limit"
 	"github.com/hotpin/hotpin/internal/base/spelling"
@@ -64,30 +65,49 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 
 // relay answers a request that has to wait for another member, without holding up the calls behind it.
 func (s *scheduler) relay(ctx context.Context, client *transport.Peer, m *pb.Message, ask asker) {
-	id := m.Id // Passing it on gives it another.
+	s.relays.start(client, m.Id, func() *pb.Message { return s.answer(ctx, client, m, ask) })
+}
+
+// relays runs the requests that are being passed on, and bounds how many each client may have. Its zero value is ready for use.
+type relays struct {
+	running sync.WaitGroup
+
+	mu       sync.Mutex // Guards byClient.
+	byClient map[dispatch.Peer]int
+}
+
+// start calls answer on a goroutine of its own, and sends the client its result as the response to request id.
+func (r *relays) start(client dispatch.Peer, id uint64, answer func() *pb.Message) {
 	reply := func(response *pb.Message) {
-		if s.countRelays(client, -1); id != 0 {
+		if r.count(client, -1); id != 0 {
 			response.Id = id
 			client.Send(response)
 		}
 	}
-	if s.countRelays(client, 1) > limit.ClientRequests {
+	if r.count(client, 1) > limit.ClientRequests {
 		reply(pb.Respond(0, pb.Errorf(pb.ErrQueueFull, "this connection has %d requests under way; wait for some, then a retry is safe", limit.ClientRequests)))
 		return
 	}
-	s.relays.Go(func() { reply(s.answer(ctx, client, m, ask)) })
+	r.running.Go(func() { reply(answer()) })
 }
 
-func (s *scheduler) countRelays(client *transport.Peer, change int) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.relaying[client] += change; s.relaying[client] == 0 {
-		delete(s.relaying, client)
+// count changes the number of a client's requests, and returns the new number.
+func (r *relays) count(client dispatch.Peer, change int) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byClient == nil {
+		r.byClient = map[dispatch.Peer]int{}
 	}
-	return s.relaying[client]
+	if r.byClient[client] += change; r.byClient[client] == 0 {
+		delete(r.byClient, client)
+	}
+	return r.byClient[client]
 }
 
-// checkSize keeps bulk from the connections that carry heartbeats, and out of storage's keys.
+// Wait returns once every request has been answered.
+func (r *relays) Wait() { r.running.Wait() }
+
+// checkSize keeps large requests off the connections that carry heartbeats, and keeps long names out of storage's keys.
 func checkSize(m *pb.Message) error {
 	size := m.SizeVT()
 	if m.GetDeploy() != nil { // A deploy has limits of its own.
@@ -106,7 +126,7 @@ func (s *scheduler) answer(ctx context.Context, client *transport.Peer, m *pb.Me
 	if err := cmp.Or(checkSize(m), s.awaitRoutes(), s.admit(client)); err != nil {
 		return pb.Respond(0, err)
 	}
-	m.Epoch = 0 // Only a leader's word has one.
+	m.Epoch = 0 // Only the leader's own messages may carry an epoch.
 	response, err := ask(ctx, m)
 	if response == nil {
 		return pb.Respond(0, err)
@@ -114,7 +134,7 @@ func (s *scheduler) answer(ctx context.Context, client *transport.Peer, m *pb.Me
 	return response
 }
 
-// status reports first, so that a caller never sees its own ended call as running.
+// status sends the scheduler's report before it asks the leader, so that a caller never sees its own ended call as running.
 func (s *scheduler) status(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	s.link.Report()
 	return s.link.Request(ctx, m)
@@ -130,7 +150,7 @@ func (s *scheduler) lookup(_ context.Context, m *pb.Message) (*pb.Message, error
 
 func (s *scheduler) rollback(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	rollback := m.GetRollback()
-	present, _ := s.dispatcher.Lookup(rollback.Name) // If there is none, the monitor says so.
+	present, _ := s.dispatcher.Lookup(rollback.Name) // If there is no such function, the leader says so.
 	rollback.Version = cmp.Or(rollback.Version, present.GetFunction().GetVersion())
 	return s.link.Request(ctx, m)
 }
@@ -152,7 +172,7 @@ func (s *scheduler) deploy(ctx context.Context, m *pb.Message) (*pb.Message, err
 	return s.link.Request(ctx, &pb.Message{Body: m.Body, Sending: m.Sending})
 }
 
-// nameBundles sees that the archives are sound, and that each function names one.
+// nameBundles checks the archives, and that each function names one. If there is only one archive, a function need not name it.
 func nameBundles(deploy *pb.Deploy, archives []*pb.Value) (err error) {
 	if len(archives) > len(deploy.Functions) {
 		return pb.Errorf(pb.ErrInvalid, "the deploy has more bundles than functions; send only those that are used")
@@ -182,7 +202,7 @@ func (s *scheduler) submit(ctx context.Context, m *pb.Message) (*pb.Message, err
 	return s.durable.Submit(ctx, m)
 }
 
-// aboutJobsOf returns ask, for a request that may name a function. A mistyped name gets a suggestion, and not an empty answer.
+// aboutJobsOf wraps ask with a check of the function's name, so that a mistyped name gets a suggestion and not an empty answer.
 func (s *scheduler) aboutJobsOf(function string, ask asker) asker {
 	return func(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 		if err := s.checkJobsName(ctx, function); err != nil {

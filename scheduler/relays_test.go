@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"net"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,28 +8,25 @@ import (
 
 	"github.com/hotpin/hotpin/internal/base/limit"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/messages/transport"
 )
 
+// relayClient is a client that keeps what it is sent.
+type relayClient chan *pb.Message
+
+func (c relayClient) Send(m *pb.Message) { c <- m }
+
 func TestAConnectionsRequestsAreBounded(t *testing.T) {
-	network, err := transport.New("token", nil)
-	require.NoError(t, err)
-	defer network.Close()
-	port, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	require.NoError(t, err)
-	address := transport.BoundAddress(transport.Plain, port)
-	s, underWay := &scheduler{relaying: map[*transport.Peer]int{}}, make(chan int, 1)
-	require.NoError(t, network.Serve(port, transport.Plain, transport.Handler{Message: func(client *transport.Peer, m *pb.Message) {
-		s.countRelays(client, limit.ClientRequests)
-		s.relay(t.Context(), client, m, nil)
-		underWay <- s.countRelays(client, 0)
-	}}))
-	client, err := network.Dial(t.Context(), address.String(), transport.Handler{})
-	require.NoError(t, err)
+	var r relays
+	busy, other := make(relayClient, 1), make(relayClient, 1)
+	r.count(busy, limit.ClientRequests)
 
-	_, err = client.Request(t.Context(), &pb.Message{Body: &pb.Message_ListKeys{ListKeys: &pb.ListKeys{}}})
+	r.start(busy, 7, nil)
+	refusal := (<-busy).Err()
+	require.ErrorIs(t, refusal, pb.ErrQueueFull)
+	require.ErrorContains(t, refusal, "this connection has 50000 requests under way")
+	assert.Equal(t, limit.ClientRequests, r.count(busy, 0), "one that is refused takes no place")
 
-	require.ErrorIs(t, err, pb.ErrQueueFull)
-	require.ErrorContains(t, err, "this connection has 50000 requests under way")
-	assert.Equal(t, limit.ClientRequests, <-underWay, "one that is refused takes no place")
+	r.start(other, 8, func() *pb.Message { return pb.Succeed(1) })
+	assert.EqualValues(t, 8, (<-other).Id)
+	assert.Len(t, r.byClient, 1, "a client with no request is forgotten")
 }

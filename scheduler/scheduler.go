@@ -54,13 +54,12 @@ type scheduler struct {
 	traced     bool
 	spanFault  spanFault
 
-	relays   sync.WaitGroup
+	relays   relays
 	refusals map[*transport.Peer]int // Of calls from clients that have stopped reading.
 
-	mu       sync.Mutex
-	greeted  map[*transport.Peer]struct{} // The clients that were welcomed, and have not been sent elsewhere.
-	closed   bool                         // The drain is ending, and not even a running function is welcome.
-	relaying map[*transport.Peer]int      // How many requests of each client are being passed on.
+	mu      sync.Mutex
+	greeted map[*transport.Peer]struct{} // The clients that were welcomed, and have not been sent elsewhere.
+	closed  bool                         // The drain is ending, and not even a running function is welcome.
 }
 
 // Run serves until the scheduler has drained or ctx ends.
@@ -71,7 +70,6 @@ func Run(ctx context.Context, config Config) error {
 		started:  time.Now(),
 		traced:   config.exportsSpans(),
 		refusals: map[*transport.Peer]int{},
-		relaying: map[*transport.Peer]int{},
 		greeted:  map[*transport.Peer]struct{}{},
 	}
 	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
