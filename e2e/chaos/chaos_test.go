@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -71,12 +72,6 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 	l.call(ctx, c.admin, "planted", liar)
 	planted[rightResult] = "returned"
 
-	bystander, err := client.Connect(ctx, client.Config{Addresses: c.doors, Token: token}) // The audit does not know to close it.
-	require.NoError(t, err)
-	defer bystander.Close()
-	go l.call(ctx, bystander, "planted", silent)
-	planted[ends], planted[gaugesAtZero], planted[noDescriptor] = "ended 0 times", "hotpin_running_calls is 1", clients.ip()
-
 	twice := l.begin("planted", 0)
 	for range 2 {
 		_, err := c.admin.Call(ctx, "once", twice)
@@ -103,12 +98,25 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 
 	// One job is ended by a cancel that the test did not make, and one by a crash that no fault explains.
 	cancelled := l.submit(1, delayed(once))[0]
-	_, err = c.admin.Cancel(ctx, cancelled.id)
+	_, err := c.admin.Cancel(ctx, cancelled.id)
 	require.NoError(t, err)
 	crashed, executor := l.hang(cutOnce, hang)
 	send(syscall.SIGKILL, executor.workers()...)
 	l.follow([]*job{lost, cancelled, crashed})
 	planted[ownOutcome] = cancelled.id
+
+	// This call must never end, so it begins only after the workers have been killed.
+	bystander, err := client.Connect(ctx, client.Config{Addresses: c.doors, Token: token}) // The audit does not know to close it.
+	require.NoError(t, err)
+	defer bystander.Close()
+	go l.call(ctx, bystander, "planted", silent)
+	require.NoError(t, c.await(func(context.Context) error {
+		if len(c.notes("silent")) == 0 {
+			return errors.New("the call that never ends has not begun")
+		}
+		return nil
+	}))
+	planted[ends], planted[gaugesAtZero], planted[noDescriptor] = "ended 0 times", "hotpin_running_calls is 1", clients.ip()
 
 	straggler := exec.CommandContext(ctx, "sleep", "600")
 	require.NoError(t, straggler.Start())

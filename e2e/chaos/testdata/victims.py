@@ -170,4 +170,5 @@ class Liar(Replica):
 
 class Silent(Replica):
     def __call__(self, call):
+        note("silent", call)
         time.sleep(3600)
