@@ -1,6 +1,6 @@
 TOOLS := bin/tools
 
-.PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-cpython test-install chaos soak fuzz bench bench-serving bench-jobs bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate promises clean
+.PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-cpython test-install chaos soak fuzz bench bench-serving bench-jobs bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -157,9 +157,6 @@ generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-vtproto ## 
 	rm -f messages/*.pb.go python/hotpin/v1/*_pb2.py
 	$(TOOLS)/buf generate
 	go generate ./...
-
-promises: $(TOOLS)/apidiff $(TOOLS)/buf ## Record what a release promises.
-	scripts/check-compatible --record
 
 clean: ## Remove what was built.
 	rm -rf bin dist

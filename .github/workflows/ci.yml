@@ -26,6 +26,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # make lint compares with the last release.
       - run: git config --global --add safe.directory "$PWD"
       - run: make ${{ matrix.target }}
 

@@ -1,6 +1,6 @@
-"""Prints a line for each thing that a program may rely on in the CLI, the HTTP routes and the Python package.
+"""Prints a line for each name that a program may rely on, in the source tree that is the working folder.
 
-The lines are so worded that a compatible change only adds some. scripts/check-compatible compares them.
+The lines are worded so that a compatible change only adds some. scripts/check-compatible compares them.
 """
 
 import importlib
@@ -12,12 +12,12 @@ from typing import Any
 
 import yaml
 
-# The other classes are only ever handed to a program.
+# These are the only public classes that a program constructs itself.
 CONSTRUCTORS = {"Executor.__init__"}
 
 
 def cli(reference: str) -> Iterator[str]:
-    """Reads the reference, which a test holds to the code."""
+    """Lists the commands, flags and settings of docs/reference.md, which a test compares with the code."""
     command = ""
     for line in reference.splitlines():
         if line == "## Function options":
@@ -90,7 +90,11 @@ def arguments(name: str, parameters: list[inspect.Parameter]) -> Iterator[str]:
 def main() -> None:
     package = importlib.import_module("hotpin")
     lines = {*cli(Path("docs/reference.md").read_text())}
-    lines.update(http(yaml.safe_load(Path("scheduler/httpapi/openapi.yaml").read_text())))
+    (openapi,) = Path("scheduler").rglob("openapi.yaml")
+    lines.update(http(yaml.safe_load(openapi.read_text())))
+    lines.update(f"metric {name}" for name in re.findall(r"`(hotpin_\w+)", Path("docs/monitoring.md").read_text()))
+    frames = re.findall(r"^\| (\d+ \w+) \| (\w+) \|", Path("docs/workers.md").read_text(), re.MULTILINE)
+    lines.update(f"worker frame {kind} on {descriptor}" for kind, descriptor in frames)
     for name in package.__all__:
         lines.update(python(f"python {name}", getattr(package, name)))
     print(*sorted(lines), sep="\n")
