@@ -15,31 +15,31 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-func needs(n resources.Request) Shape { return Shape{Request: n} }
+func shapeOf(n resources.Request) Shape { return Shape{Request: n} }
 
-func TestTarget(t *testing.T) {
+func TestHeadroomTarget(t *testing.T) {
 	of := func(c, m, d float64) amounts { return amounts{cpus: c, memory: m, disk: d} }
-	usual, unit := Headroom{Setpoint: 0.7, Margin: 0.1}, of(10, 500, 200)
+	usual, unit := Pool{Setpoint: 0.7, Margin: 0.1}, of(10, 500, 200)
 	for _, row := range []struct {
-		name string
-		Headroom
+		name               string
+		pool               Pool
 		weight             float64
 		perWeight, request amounts
 		want               float64
 	}{
 		{"the most constrained", usual, 100, unit, of(500, 30000, 19000), 135.71},
-		{"that is not excluded", Headroom{0.7, 0.1, []string{"disk"}}, 100, unit, of(500, 30000, 19000), 85.71},
+		{"that is not excluded", Pool{Setpoint: 0.7, Margin: 0.1, Excluded: []string{"disk"}}, 100, unit, of(500, 30000, 19000), 85.71},
 		{"within the margin", usual, 100, unit, of(750, 0, 0), 100},
 		{"past it", usual, 100, unit, of(840, 0, 0), 120},
-		{"however many have yet to join", Headroom{0.5, 0.1, nil}, 50, of(20, 0, 0), of(100, 0, 0), 10},
+		{"however many have yet to join", Pool{Setpoint: 0.5, Margin: 0.1}, 50, of(20, 0, 0), of(100, 0, 0), 10},
 		{"from zero", usual, 0, of(4, 16000, 0), of(24, 80000, 0), 8.57},
 		{"with nothing asked for", usual, 3, unit, amounts{}, 0},
-		{"with everything excluded", Headroom{0.7, 0.1, resourceNames[:]}, 3, unit, unit, 0},
+		{"with everything excluded", Pool{Setpoint: 0.7, Margin: 0.1, Excluded: resourceNames[:]}, 3, unit, unit, 0},
 	} {
 		var supply amounts
 		supply.add(row.perWeight, row.weight)
 		weight := 0.0
-		for i, amount := range row.target(row.request, supply) {
+		for i, amount := range row.pool.target(row.request, supply) {
 			if row.perWeight[i] > 0 {
 				weight = max(weight, amount/row.perWeight[i])
 			}
@@ -52,9 +52,9 @@ func TestTarget(t *testing.T) {
 func TestSizes(t *testing.T) {
 	const mb = 1e6
 	boot := func(count int, shape Shape, sizes ...provider.Size) ([]string, Verdict) {
-		r := newRig(t, func(p *Pool) { p.Sizes, p.Dedicates = sizes, true })
-		r.want(count, shape)
-		return r.sizes(), r.Verdict(1)
+		h := newHarness(t, func(p *Pool) { p.Sizes, p.Dedicates = sizes, true })
+		h.demand(count, shape)
+		return h.sizes(), h.Verdict(1)
 	}
 	s := provider.Size{Name: "S", Threads: 1, CPUs: 2, Memory: 4000 * mb, Weight: 1, Price: 1}
 	l := provider.Size{Name: "L", Threads: 1, CPUs: 8, Memory: 16000 * mb, Weight: 1, Price: 4}
@@ -69,14 +69,14 @@ func TestSizes(t *testing.T) {
 		sizes []provider.Size
 		want  string
 	}{
-		{"the cheapest that fits", 1, needs(resources.Request{Memory: 3800 * mb}), []provider.Size{l, s}, "[S]"},
-		{"of whose memory 95% can be used", 2, needs(resources.Request{Memory: 3801 * mb}), []provider.Size{l, s}, "[L L]"},
-		{"which keeps a CPU", 1, needs(resources.Request{CPUs: 2}), []provider.Size{l, s}, "[L]"},
+		{"the cheapest that fits", 1, shapeOf(resources.Request{Memory: 3800 * mb}), []provider.Size{l, s}, "[S]"},
+		{"of whose memory 95% can be used", 2, shapeOf(resources.Request{Memory: 3801 * mb}), []provider.Size{l, s}, "[L L]"},
+		{"which keeps a CPU", 1, shapeOf(resources.Request{CPUs: 2}), []provider.Size{l, s}, "[L]"},
 		{"more memory for one price", 1, Shape{}, []provider.Size{s, roomier}, "[roomier]"},
 		{"small ones for a few", 8, Shape{}, []provider.Size{sixteen, four}, "[4 4]"},
 		{"large ones where they are cheaper", 35, Shape{}, []provider.Size{four, sixteen}, "[16 16 4]"},
 		{"a CPU for each that computes", 3, Shape{Computes: true}, []provider.Size{{Name: "2", Threads: 16, CPUs: 2, Weight: 1}}, "[2 2]"},
-		{"shares of GPUs", 5, needs(resources.Request{GPUs: 1, GPUMemory: 8 << 30}), []provider.Size{four, gpu}, "[gpu gpu]"},
+		{"shares of GPUs", 5, shapeOf(resources.Request{GPUs: 1, GPUMemory: 8 << 30}), []provider.Size{four, gpu}, "[gpu gpu]"},
 		{"each waiting replica counts once", 8, Shape{}, []provider.Size{small}, fmt.Sprint(slices.Repeat([]string{"small"}, 8))},
 	} {
 		got, verdict := boot(row.count, row.shape, row.sizes...)
@@ -84,7 +84,7 @@ func TestSizes(t *testing.T) {
 		assert.Equal(t, Coming, verdict.Prospect, row.name)
 	}
 	for _, impossible := range []resources.Request{{CPUs: 9}, {GPUs: 1, Share: resources.Whole}, {Memory: 1 << 40}} {
-		got, verdict := boot(1, needs(impossible), s, l, four)
+		got, verdict := boot(1, shapeOf(impossible), s, l, four)
 		assert.Empty(t, got)
 		assert.Equal(t, Impossible, verdict.Prospect)
 		assert.Contains(t, verdict.Reason, "p/L has 7 dedicable CPUs")
@@ -107,252 +107,252 @@ func TestLimitsOnGrowth(t *testing.T) {
 		{"max_spend", func(p *Pool) { p.MaxSpend, p.Sizes[0].Price = 10.5, 3.5 }, []int{1, 1}, 3, 1, "max_spend of 10.5"},
 		{"min_nodes", func(p *Pool) { p.MinNodes = 2 }, nil, 0, 2, ""},
 	} {
-		r := newRig(t, row.change)
+		h := newHarness(t, row.change)
 		if row.work != nil {
-			r.have(row.work...)
+			h.haveNodes(row.work...)
 		}
-		r.want(row.waiting, Shape{})
-		r.pass(5 * time.Second)
-		assert.Len(t, r.created, row.boots, row.name)
-		assert.Contains(t, r.Status(r.now).Pools[0].Reason, row.held, row.name)
+		h.demand(row.waiting, Shape{})
+		h.advance(5 * time.Second)
+		assert.Len(t, h.created, row.boots, row.name)
+		assert.Contains(t, h.Status(h.now).Pools[0].Reason, row.held, row.name)
 	}
 }
 
-func TestSpendingOfSevenUnderACapOfTenAllowsOneAtTwo(t *testing.T) {
-	r := newRig(t, func(p *Pool) { p.MaxSpend = 10 })
-	r.have(1, 1, 1, 1, 1, 1, 1)
-	r.configs[0].Sizes, r.configs[0].MaxNodes = []provider.Size{{Name: "dearer", Threads: 1, Weight: 1, Price: 2}}, 20
-	r.elect()
-	r.want(3, Shape{})
-	assert.Len(t, r.created, 1)
+func TestMaxSpendCountsNodesAtThePriceWhenTheyWereBooted(t *testing.T) {
+	h := newHarness(t, func(p *Pool) { p.MaxSpend = 10 })
+	h.haveNodes(1, 1, 1, 1, 1, 1, 1)
+	h.configs[0].Sizes, h.configs[0].MaxNodes = []provider.Size{{Name: "dearer", Threads: 1, Weight: 1, Price: 2}}, 20
+	h.failOver()
+	h.demand(3, Shape{})
+	assert.Len(t, h.created, 1)
 }
 
 func TestAPendingNodeTakesItsShare(t *testing.T) {
-	r := newRig(t, func(p *Pool) { p.Sizes[0].Threads = 4 })
-	r.want(1, Shape{})
-	r.want(5, Shape{})
-	r.pass(5 * time.Minute)
-	assert.Equal(t, []string{"pending", "pending"}, r.states())
+	h := newHarness(t, func(p *Pool) { p.Sizes[0].Threads = 4 })
+	h.demand(1, Shape{})
+	h.demand(5, Shape{})
+	h.advance(5 * time.Minute)
+	assert.Equal(t, []string{"pending", "pending"}, h.states())
 }
 
 func TestAFullPoolOverflowsToADearerOne(t *testing.T) {
 	dear := Defaults()
 	dear.Name, dear.Sizes = "dear", []provider.Size{{Name: "dear", Threads: 1, Weight: 1, Price: 5}}
-	r := newRig(t, func(p *Pool) { p.MaxNodes, p.MaxPending = 2, 1 }, dear)
-	r.want(3, Shape{})
-	assert.Equal(t, []string{"small"}, r.sizes(), "a pool that is only busy is waited for")
-	r.join(1)
-	r.want(2, Shape{})
-	assert.Equal(t, []string{"small", "small", "dear"}, r.sizes())
+	h := newHarness(t, func(p *Pool) { p.MaxNodes, p.MaxPending = 2, 1 }, dear)
+	h.demand(3, Shape{})
+	assert.Equal(t, []string{"small"}, h.sizes(), "a pool that is only busy is waited for")
+	h.join(1)
+	h.demand(2, Shape{})
+	assert.Equal(t, []string{"small", "small", "dear"}, h.sizes())
 }
 
 func TestLargerNodesAreTakenWhenSmallOnesWouldRunOut(t *testing.T) {
-	r := newRig(t, func(p *Pool) {
+	h := newHarness(t, func(p *Pool) {
 		p.MaxNodes, p.Sizes = 2, []provider.Size{small, {Name: "large", Threads: 4, Weight: 1, Price: 8}}
 	})
-	r.want(5, Shape{})
-	assert.Equal(t, []string{"large", "small"}, r.sizes())
+	h.demand(5, Shape{})
+	assert.Equal(t, []string{"large", "small"}, h.sizes())
 }
 
-func TestSteps(t *testing.T) {
-	hundred := func() *rig {
-		r := newRig(t, func(p *Pool) { p.MinNodes, p.MaxNodes = 3, 150 })
-		r.have(slices.Repeat([]int{1}, 100)...)
-		r.pass(time.Minute)
-		p := &r.configs[0]
+func TestStepLimitsAndLossGuard(t *testing.T) {
+	hundred := func() *harness {
+		h := newHarness(t, func(p *Pool) { p.MinNodes, p.MaxNodes = 3, 150 })
+		h.haveNodes(slices.Repeat([]int{1}, 100)...)
+		h.advance(time.Minute)
+		p := &h.configs[0]
 		p.MaxStepUp, p.MaxStepDown, p.IdleTimeout, p.LossGuard = 30, 10, 0, time.Minute
-		r.elect()
-		return r
+		h.failOver()
+		return h
 	}
-	r := hundred()
-	r.want(100, Shape{})
-	r.pass(59 * time.Second)
-	assert.Len(t, r.created, 30)
-	r.pass(time.Second)
-	assert.Len(t, r.created, 50)
+	h := hundred()
+	h.demand(100, Shape{})
+	h.advance(59 * time.Second)
+	assert.Len(t, h.created, 30)
+	h.advance(time.Second)
+	assert.Len(t, h.created, 50)
 
 	for _, lose := range []bool{false, true} {
-		r = hundred()
-		if r.settle(); lose {
-			r.lose(r.world.Executors[0].Name)
+		h = hundred()
+		if h.settle(); lose {
+			h.lose(h.cluster.Executors[0].Name)
 		}
-		for _, e := range r.world.Executors[20:] {
+		for _, e := range h.cluster.Executors[20:] {
 			e.Work = nil
 		}
-		r.pass(59 * time.Second)
-		assert.Len(t, r.drained, map[bool]int{false: 10, true: 0}[lose])
+		h.advance(59 * time.Second)
+		assert.Len(t, h.drained, map[bool]int{false: 10, true: 0}[lose])
 	}
-	r.want(200, Shape{})
-	assert.Len(t, r.created, 30, "the guard holds back no rise")
+	h.demand(200, Shape{})
+	assert.Len(t, h.created, 30, "the guard holds back no rise")
 }
 
 func TestHeadroomFillsEqualSizesEvenly(t *testing.T) {
 	zone := func(name string) provider.Size { return provider.Size{Name: name, Threads: 10, Weight: 1, Price: 1} }
-	r := newRig(t, func(p *Pool) { p.Sizes, p.MaxNodes = []provider.Size{zone("a"), zone("b"), zone("c")}, 20 })
-	r.have(10, 10, 10, 10, 10, 10, 6, 0, 0, 0, 0, 0)
-	r.configs[0].Headroom = Headroom{Setpoint: 0.5, Margin: 0.1}
-	r.elect()
-	r.pass(5 * time.Second)
-	assert.Equal(t, []string{"a", "b"}, r.sizes(), "a target of 13.2 makes 4, 4 and 4 into 5, 5 and 4")
-	r.join()
-	r.pass(10 * time.Minute)
-	assert.Empty(t, r.drained)
+	h := newHarness(t, func(p *Pool) { p.Sizes, p.MaxNodes = []provider.Size{zone("a"), zone("b"), zone("c")}, 20 })
+	h.haveNodes(10, 10, 10, 10, 10, 10, 6, 0, 0, 0, 0, 0)
+	h.configs[0].Setpoint, h.configs[0].Margin = 0.5, 0.1
+	h.failOver()
+	h.advance(5 * time.Second)
+	assert.Equal(t, []string{"a", "b"}, h.sizes(), "a target of 13.2 makes 4, 4 and 4 into 5, 5 and 4")
+	h.join()
+	h.advance(10 * time.Minute)
+	assert.Empty(t, h.drained)
 }
 
 func TestAPoolLearnsWhatItsNodesOffer(t *testing.T) {
-	r := newRig(t, func(p *Pool) { p.Sizes = Defaults().Sizes })
-	r.want(12, Shape{})
-	r.pass(time.Minute)
-	require.Len(t, r.created, 1)
-	r.created[0].Size.Threads = 4
-	e := r.join()[0]
-	r.pass(time.Minute)
-	r.leave(e.Name)
-	r.elect()
+	h := newHarness(t, func(p *Pool) { p.Sizes = Defaults().Sizes })
+	h.demand(12, Shape{})
+	h.advance(time.Minute)
+	require.Len(t, h.created, 1)
+	h.created[0].Size.Threads = 4
+	e := h.join()[0]
+	h.advance(time.Minute)
+	h.leave(e.Name)
+	h.failOver()
 
-	r.created = nil
-	r.want(1, needs(resources.Request{GPUs: 1}))
-	assert.Equal(t, Impossible, r.Verdict(1).Prospect)
-	r.want(12, Shape{})
-	assert.Len(t, r.created, 3)
+	h.created = nil
+	h.demand(1, shapeOf(resources.Request{GPUs: 1}))
+	assert.Equal(t, Impossible, h.Verdict(1).Prospect)
+	h.demand(12, Shape{})
+	assert.Len(t, h.created, 3)
 }
 
 func TestASizeThatIsLessThanItSaysIsBootedOnce(t *testing.T) {
-	r := newRig(t, func(p *Pool) { p.Sizes[0].GPUs = 1 })
-	r.want(1, oneGPU)
-	r.created[0].Size.GPUs = 0
-	e := r.join()[0]
-	r.want(1, oneGPU)
-	r.pass(time.Minute)
-	r.leave(e.Name)
-	r.pass(correctionMemory - 2*time.Minute)
-	assert.Len(t, r.created, 1)
-	assert.Equal(t, Impossible, r.Verdict(1).Prospect)
+	h := newHarness(t, func(p *Pool) { p.Sizes[0].GPUs = 1 })
+	h.demand(1, oneGPU)
+	h.created[0].Size.GPUs = 0
+	e := h.join()[0]
+	h.demand(1, oneGPU)
+	h.advance(time.Minute)
+	h.leave(e.Name)
+	h.advance(correctionTTL - 2*time.Minute)
+	assert.Len(t, h.created, 1)
+	assert.Equal(t, Impossible, h.Verdict(1).Prospect)
 }
 
-var oneGPU = needs(resources.Request{GPUs: 1, Share: resources.Whole})
+var oneGPU = shapeOf(resources.Request{GPUs: 1, Share: resources.Whole})
 
 func withGPUSize(p *Pool) {
 	p.Sizes = append(p.Sizes, provider.Size{Name: "gpu", Threads: 1, GPUs: 1, Weight: 1, Price: 9})
 }
 
-// haveGPU brings up a node whose GPU is at work.
-func (r *rig) haveGPU() *Executor {
-	r.want(1, oneGPU)
-	e := r.join()[0]
+// haveGPUNode brings up a node whose GPU is at work.
+func (h *harness) haveGPUNode() *Executor {
+	h.demand(1, oneGPU)
+	e := h.join()[0]
 	e.Replicas, e.Work = 1, []Shape{oneGPU}
 	return e
 }
 
 func TestHeadroomBootsOnlyWhatHasTheScarceResource(t *testing.T) {
-	r := newRig(t, func(p *Pool) { withGPUSize(p); p.Setpoint = 0.7 })
-	r.haveGPU()
+	h := newHarness(t, func(p *Pool) { withGPUSize(p); p.Setpoint = 0.7 })
+	h.haveGPUNode()
 	for range 5 {
-		r.pass(5 * time.Minute)
-		r.join()
+		h.advance(5 * time.Minute)
+		h.join()
 	}
-	assert.Equal(t, []string{"gpu", "gpu"}, r.sizes())
-	assert.Empty(t, r.drained)
+	assert.Equal(t, []string{"gpu", "gpu"}, h.sizes())
+	assert.Empty(t, h.drained)
 }
 
 func TestAnIdleNodeMakesWayForASizeThatIsNeeded(t *testing.T) {
-	r := newRig(t, func(p *Pool) {
+	h := newHarness(t, func(p *Pool) {
 		withGPUSize(p)
 		p.MinNodes, p.MaxNodes, p.BillingPeriod, p.GracePeriod = 2, 2, time.Hour, time.Hour
 	})
-	r.have(0, 0)
-	r.want(1, oneGPU)
-	require.Len(t, r.drained, 1)
-	assert.Equal(t, Coming, r.Verdict(1).Prospect)
-	r.leave(r.drained[0])
-	assert.Equal(t, []string{"gpu"}, r.sizes())
+	h.haveNodes(0, 0)
+	h.demand(1, oneGPU)
+	require.Len(t, h.drained, 1)
+	assert.Equal(t, Coming, h.Verdict(1).Prospect)
+	h.leave(h.drained[0])
+	assert.Equal(t, []string{"gpu"}, h.sizes())
 }
 
-func TestTheFloorIsOfTheCheapest(t *testing.T) {
-	r := newRig(t, func(p *Pool) { withGPUSize(p); p.MinNodes = 1 })
-	r.settle()
-	r.join()
-	e := r.haveGPU()
-	r.pass(time.Hour)
+func TestMinNodesKeepsTheCheapestSize(t *testing.T) {
+	h := newHarness(t, func(p *Pool) { withGPUSize(p); p.MinNodes = 1 })
+	h.settle()
+	h.join()
+	e := h.haveGPUNode()
+	h.advance(time.Hour)
 	e.Work = nil
-	r.pass(time.Hour)
-	assert.Equal(t, []string{e.Name}, r.drained)
+	h.advance(time.Hour)
+	assert.Equal(t, []string{e.Name}, h.drained)
 }
 
-func TestTheCheapestVictimGoes(t *testing.T) {
-	r := newRig(t, func(p *Pool) { p.Sizes[0].Threads = 4 })
-	nodes := r.have(3, 1, 0, 2, 0)
-	r.ask("protect", nodes[4].Name)
-	nodes[4].Threads = 0 // So that it is no place for others' work.
-	r.pass(59 * time.Second)
-	assert.Empty(t, r.drained)
-	r.pass(time.Hour)
-	assert.ElementsMatch(t, []string{nodes[2].Name, nodes[1].Name}, r.drained, "the idle one, and then the least work, which fits elsewhere")
-	assert.Len(t, r.machines, 5, "a drain has no deadline")
-	r.leave(nodes[1].Name)
-	assert.Len(t, r.machines, 4)
+func TestTheNodesWithLeastWorkAreRemovedFirst(t *testing.T) {
+	h := newHarness(t, func(p *Pool) { p.Sizes[0].Threads = 4 })
+	nodes := h.haveNodes(3, 1, 0, 2, 0)
+	h.change("protect", nodes[4].Name)
+	nodes[4].Threads = 0 // The protected node has no room for the others' work.
+	h.advance(59 * time.Second)
+	assert.Empty(t, h.drained)
+	h.advance(time.Hour)
+	assert.ElementsMatch(t, []string{nodes[2].Name, nodes[1].Name}, h.drained, "the idle one, and then the least work, which fits elsewhere")
+	assert.Len(t, h.machines, 5, "a drain has no deadline")
+	h.leave(nodes[1].Name)
+	assert.Len(t, h.machines, 4)
 }
 
 func TestWorkKeepsANodeUnlessItFitsOnAFixedOne(t *testing.T) {
-	r := newRig(t, unchanged)
-	e := r.have(0)[0]
+	h := newHarness(t, unchanged)
+	e := h.haveNodes(0)[0]
 	for range 5 { // A call now and then.
-		r.pass(50 * time.Second)
+		h.advance(50 * time.Second)
 		e.Work = []Shape{{}}
-		r.pass(time.Second)
+		h.advance(time.Second)
 		e.Work = nil
 	}
 	e.Work = []Shape{{}}
-	r.pass(time.Hour)
-	assert.Empty(t, r.drained)
-	r.world.Executors = append(r.world.Executors, &Executor{Name: "fixed", Threads: 1})
-	r.pass(time.Minute)
-	assert.Equal(t, []string{e.Name}, r.drained)
+	h.advance(time.Hour)
+	assert.Empty(t, h.drained)
+	h.cluster.Executors = append(h.cluster.Executors, &Executor{Name: "fixed", Threads: 1})
+	h.advance(time.Minute)
+	assert.Equal(t, []string{e.Name}, h.drained)
 }
 
-func TestThreeIdleWithOneWantedAndAFloorOfOneIsOneTooMany(t *testing.T) {
-	r := newRig(t, func(p *Pool) { p.MinNodes = 1 })
-	r.have(0, 0, 0)
-	r.want(1, Shape{})
-	r.pass(time.Hour)
-	assert.Len(t, r.drained, 1)
+func TestANodeReservedForDemandDoesNotCountTowardsMinNodes(t *testing.T) {
+	h := newHarness(t, func(p *Pool) { p.MinNodes = 1 })
+	h.haveNodes(0, 0, 0)
+	h.demand(1, Shape{})
+	h.advance(time.Hour)
+	assert.Len(t, h.drained, 1)
 }
 
 func TestAGracePeriodHoldsBackOnlyShrinking(t *testing.T) {
-	r := newRig(t, func(p *Pool) { p.GracePeriod, p.IdleTimeout = 2*time.Minute, 0 })
-	r.have(0)
-	r.pass(119 * time.Second)
-	assert.Empty(t, r.drained)
-	assert.Equal(t, "it is spare, but its pool's grace_period has 1s to run", r.Status(r.now).Nodes[0].Reason)
-	r.want(2, Shape{})
-	assert.Len(t, r.created, 1)
-	r.want(0, Shape{})
-	r.pass(time.Second)
-	assert.Len(t, r.drained, 1)
+	h := newHarness(t, func(p *Pool) { p.GracePeriod, p.IdleTimeout = 2*time.Minute, 0 })
+	h.haveNodes(0)
+	h.advance(119 * time.Second)
+	assert.Empty(t, h.drained)
+	assert.Equal(t, "it is spare, but its pool's grace_period has 1s to run", h.Status(h.now).Nodes[0].Reason)
+	h.demand(2, Shape{})
+	assert.Len(t, h.created, 1)
+	h.demand(0, Shape{})
+	h.advance(time.Second)
+	assert.Len(t, h.drained, 1)
 }
 
 func TestAPoolThatIsOverANewLimitShrinks(t *testing.T) {
-	r := newRig(t, unchanged)
-	r.have(1, 1, 1)
-	r.configs[0].MaxNodes = 1
-	r.elect()
-	r.pass(time.Hour)
-	assert.Len(t, r.drained, 2)
+	h := newHarness(t, unchanged)
+	h.haveNodes(1, 1, 1)
+	h.configs[0].MaxNodes = 1
+	h.failOver()
+	h.advance(time.Hour)
+	assert.Len(t, h.drained, 2)
 }
 
-func TestWindows(t *testing.T) {
+func TestShutdownWindows(t *testing.T) {
 	for _, p := range []*Pool{{BillingPeriod: time.Hour}, {ShutdownWindows: []time.Duration{54 * time.Minute, 5 * time.Minute, time.Minute}}} {
 		for minute, want := range map[time.Duration]string{0: "false 54", 54: "false 54", 55: "true 114", 59: "false 114", 115: "true 174"} {
-			open, next := p.window(minute * time.Minute)
+			open, next := p.shutdownWindow(minute * time.Minute)
 			assert.Equal(t, want, fmt.Sprint(open, " ", next.Minutes()), "minute %d", minute)
 		}
 	}
-	r := newRig(t, func(p *Pool) { p.BillingPeriod = time.Hour })
-	r.have(0)
-	r.pass(54 * time.Minute)
-	assert.Empty(t, r.drained)
-	r.pass(time.Second)
-	assert.Len(t, r.drained, 1)
+	h := newHarness(t, func(p *Pool) { p.BillingPeriod = time.Hour })
+	h.haveNodes(0)
+	h.advance(54 * time.Minute)
+	assert.Empty(t, h.drained)
+	h.advance(time.Second)
+	assert.Len(t, h.drained, 1)
 }
 
 // BenchmarkDecide times a step with 2,000 nodes and 10,000 waiting replicas of 1,000 functions, in 60 shapes.
@@ -360,10 +360,10 @@ func BenchmarkDecide(b *testing.B) {
 	const nodes, functions = 2000, 1000
 	random, now := rand.New(rand.NewPCG(1, 1)), time.Unix(1000, 0)
 	shape := func() Shape {
-		return needs(resources.RequestOf(&pb.Options{Cpus: uint32(random.IntN(4)), Memory: uint64(random.IntN(5)) << 30, Gpus: []float64{0, 0, 0, 0, 0.5, 1}[random.IntN(6)]}))
+		return shapeOf(resources.RequestOf(&pb.Options{Cpus: uint32(random.IntN(4)), Memory: uint64(random.IntN(5)) << 30, Gpus: []float64{0, 0, 0, 0, 0.5, 1}[random.IntN(6)]}))
 	}
 	config := Defaults()
-	config.Name, config.MaxNodes, config.Dedicates, config.Setpoint, config.Sizes = "p", mostNodes, true, 0.7, nil
+	config.Name, config.MaxNodes, config.Dedicates, config.Setpoint, config.Sizes = "p", maxPoolNodes, true, 0.7, nil
 	for i := range 6 {
 		cpus := 4 << (i % 3)
 		config.Sizes = append(config.Sizes, provider.Size{Name: fmt.Sprint(i), Threads: 2 * cpus, CPUs: cpus, Memory: int64(cpus) << 32, GPUs: i / 3 * cpus / 4, Weight: float64(cpus), Price: float64(cpus * (1 + i/3*4))})
@@ -382,7 +382,7 @@ func BenchmarkDecide(b *testing.B) {
 	}
 	start := func() *Manager {
 		m := New([]Pool{config}, stored, now, now, random.Uint64)
-		m.pools[0].listedAt = now
+		m.pools[0].listing.asOf = now
 		return m
 	}
 	for name, asked := range map[string]bool{"asking for nodes": false, "while they boot": true} {

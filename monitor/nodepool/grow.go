@@ -12,254 +12,237 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// dearestAlternative is how much more a size may cost than one that is held up only for the moment.
-const dearestAlternative = 1.5
+// maxCostRatio is how many times as much another size may cost, when the best size is only briefly unavailable.
+const maxCostRatio = 1.5
 
-// option is a size of a pool.
+// option is a kind of node that could be booted: one size of one pool.
 type option struct {
-	provider.Size
-	tally *tally
+	size  provider.Size
+	plan  *poolPlan
 	bin   bin
-	known bool
+	known bool // False if the size declares nothing and has not been learned. Its bin then means nothing.
 }
 
-func (d *decision) options() (options []*option) {
-	for _, t := range d.pools {
-		for _, size := range t.Sizes {
-			o := &option{Size: size, tally: t}
-			o.bin, o.known = t.binOf(size, d.now)
-			options = append(options, o)
+// cost is the size's price. Weight decides between sizes that have the same price, or none.
+func (o *option) cost() float64 { return o.size.Price + 1e-9*o.size.Weight }
+
+func (o *option) isAffordable() bool { return !o.plan.config.overspends(o.size.Price) }
+
+// breakTie orders options that cost the same: the larger first, then the one with fewer nodes, so that zones fill evenly.
+func breakTie(a, b *option) int {
+	x, y := a.size, b.size
+	return cmp.Or(cmp.Compare(y.Memory, x.Memory), y.CPUs-x.CPUs, cmp.Compare(y.Disk, x.Disk),
+		a.plan.bySize[x.Name]-b.plan.bySize[y.Name], cmp.Compare(x.Name, y.Name))
+}
+
+func cheapestFirst(a, b *option) int { return cmp.Or(cmp.Compare(a.cost(), b.cost()), breakTie(a, b)) }
+
+// boot adds a node to the decision.
+func (d *decision) boot(o *option, reason string) {
+	p := o.plan
+	p.countMachine(o.size.Name, o.size.Price, stateRequested)
+	p.active, p.requests, p.stepUp = p.active+1, p.requests+1, p.stepUp+o.size.Weight
+	p.supply.add(o.bin.amounts(), 1)
+	d.boots = append(d.boots, boot{p.pool, o.size, reason})
+}
+
+// meetDemand packs the waiting replicas into the empty and booting nodes, and boots more nodes for the rest.
+func (d *decision) meetDemand(groups []*group) {
+	for _, g := range groups {
+		g.unitCost = math.Inf(1)
+		for _, o := range d.options {
+			if p := pack(o.bin, []*group{{shape: g.shape, unpacked: math.MaxInt}}); o.known && p != nil {
+				g.unitCost = min(g.unitCost, o.cost()/float64(p[0].replicas))
+			}
 		}
 	}
-	return options
+	waiting := slices.Clone(groups)
+	for _, plan := range d.plans {
+		for _, n := range plan.pool.nodes {
+			if b, empty := plan.pool.binIfEmpty(n, d.now); empty && len(waiting) > 0 {
+				p := pack(b, waiting)
+				plan.reserved[n], waiting = p != nil, plan.commit(p, waiting, n.size, n.state)
+			}
+		}
+	}
+	for len(waiting) > 0 {
+		if best := d.choose(waiting); best != nil {
+			d.boot(best.option, best.packing.bootReason())
+			waiting = best.option.plan.commit(best.packing, waiting, best.option.size.Name, stateRequested)
+		} else {
+			d.tryUnknownSize(waiting[0])
+			waiting = waiting[1:]
+		}
+	}
+	for _, g := range groups {
+		for _, demand := range g.demands {
+			d.demands[demand.ID] = g.status(d.options)
+		}
+	}
 }
 
-// awaitsReplicas returns a node that is empty, or has yet to report. Placement has tried those that hold anything.
-func (p *pool) awaitsReplicas(n *node, now time.Time) (b bin, awaits bool) {
+// binIfEmpty returns the bin of a node that has no replicas or has yet to report. Placement has already tried the other nodes.
+func (p *pool) binIfEmpty(n *node, now time.Time) (b bin, empty bool) {
 	switch {
-	case !n.counts() || !p.configured:
+	case !n.isCapacity() || !p.configured:
 		return b, false
 	case n.executor != nil:
-		return n.executor.bin(), n.executor.Replicas == 0
+		return n.executor.emptyBin(), n.executor.Replicas == 0
 	}
-	return p.binOf(p.size(n.size), now)
+	return p.emptyBin(p.size(n.size), now)
 }
 
-// cost is its price, with weight deciding between sizes that have none.
-func (o *option) cost() float64 { return o.Price + 1e-9*o.Weight }
-
-// preferred orders sizes that cost the same: the larger, then the one with fewer nodes, so that zones fill evenly.
-func preferred(a, b *option) int {
-	return cmp.Or(cmp.Compare(b.Memory, a.Memory), b.CPUs-a.CPUs, cmp.Compare(b.Disk, a.Disk),
-		a.tally.bySize[a.Name]-b.tally.bySize[b.Name], cmp.Compare(a.Name, b.Name))
+// commit assigns a packing's replicas to a node of the given size and state. It returns the groups that are still waiting.
+func (p *poolPlan) commit(packed packing, waiting []*group, size string, s state) []*group {
+	for _, part := range packed {
+		part.group.unpacked -= part.replicas
+		part.group.expectNode(p, size, s)
+		p.used.add(part.group.shape.amounts(), float64(part.replicas))
+	}
+	return slices.DeleteFunc(waiting, func(g *group) bool { return g.unpacked == 0 })
 }
 
-func cheapest(a, b *option) int { return cmp.Or(cmp.Compare(a.cost(), b.cost()), preferred(a, b)) }
-
-// meet packs the waiting replicas into the nodes that there are, and asks for more for the rest.
-func (d *decision) meet(wants []*want, options []*option) {
-	for _, w := range wants {
-		w.worth = math.Inf(1)
-		for _, o := range options {
-			if p := pack(o.bin, []*want{{Shape: w.Shape, left: math.MaxInt}}); o.known && p != nil {
-				w.worth = min(w.worth, o.cost()/float64(p[0].number))
-			}
-		}
-	}
-	open := slices.Clone(wants)
-	for _, t := range d.pools {
-		for _, n := range t.nodes {
-			if b, awaits := t.awaitsReplicas(n, d.now); awaits && len(open) > 0 {
-				p := pack(b, open)
-				t.reserved[n], open = p != nil, t.accept(p, open, n.size, n.state)
-			}
-		}
-	}
-	for len(open) > 0 {
-		if best := d.choose(open, options); best != nil {
-			d.boot(best.option, best.packing.String())
-			open = best.tally.accept(best.packing, open, best.Name, Requested)
-		} else {
-			d.explore(open[0], options)
-			open = open[1:]
-		}
-	}
-	for _, w := range wants {
-		for _, demand := range w.demands {
-			d.verdicts[demand.ID] = w.verdict(options)
-		}
-	}
-}
-
-// accept counts replicas as housed, and returns the wants that still have some to house.
-func (t *tally) accept(p packing, open []*want, size string, state State) []*want {
-	for _, part := range p {
-		part.left -= part.number
-		part.await(t, size, state)
-		t.request.add(part.amounts(), float64(part.number))
-	}
-	return slices.DeleteFunc(open, func(w *want) bool { return w.left == 0 })
-}
-
-// candidate is an option, with what a new node of it would hold.
+// candidate is an option, with the replicas that a new node of it would hold.
 type candidate struct {
-	*option
+	option  *option
 	packing packing
-	// value is what that is worth for its cost. It is 1 for a node full of the replicas that it suits best.
-	value float64
-	// enough says that its pool's max_nodes leaves room for as many of it as it would take.
+	// efficiency is the packing's value over the node's cost. It is 1 for a node full of the replicas that it suits best.
+	efficiency float64
+	// enough is true if MaxNodes allows as many of these nodes as all the waiting replicas would take.
 	enough bool
 }
 
-// choose returns the best node to ask for that holds one of the first want, or else notes in that why there is none.
-func (d *decision) choose(open []*want, options []*option) *candidate {
-	w, total := open[0], 0.0
-	for _, other := range open {
-		if !math.IsInf(other.worth, 1) {
-			total += float64(other.left) * other.worth
+// choose returns the best node to boot that holds a replica of the first group. If there is none, it records why in that group.
+func (d *decision) choose(waiting []*group) *candidate {
+	first, total := waiting[0], 0.0
+	for _, g := range waiting {
+		if !math.IsInf(g.unitCost, 1) {
+			total += float64(g.unpacked) * g.unitCost
 		}
 	}
 	var candidates []*candidate
-	for _, o := range options {
-		if o.known && o.bin.fits(w.Shape) && o.affordable() {
-			c := &candidate{option: o, packing: pack(o.bin, open)}
-			c.value, c.enough = c.packing.worth()/o.cost(), !exceeds(total/c.packing.worth(), float64(o.tally.MaxNodes-o.tally.machines))
-			candidates = append(candidates, c)
+	for _, o := range d.options {
+		if o.known && o.bin.fits(first.shape) && o.isAffordable() {
+			p := pack(o.bin, waiting)
+			enough := !exceeds(total/p.value(), float64(o.plan.config.MaxNodes-o.plan.machines))
+			candidates = append(candidates, &candidate{o, p, p.value() / o.cost(), enough})
 		}
 	}
-	slices.SortStableFunc(candidates, better)
-	var waitingFor *candidate
+	slices.SortStableFunc(candidates, bestFirst)
+	var delayed *candidate // The best one that is only briefly unavailable.
 	for _, c := range candidates {
-		if waitingFor != nil && exceeds(waitingFor.value, dearestAlternative*c.value) {
+		if delayed != nil && exceeds(delayed.efficiency, maxCostRatio*c.efficiency) {
 			continue
 		}
-		h := c.tally.hold(c.Size, d.now)
-		if h == nil {
+		plan, size := c.option.plan, c.option.size
+		obstacle := plan.obstacle(size, d.now)
+		if obstacle == nil {
 			return c
 		}
-		if c.tally.isFull(c.Size) && c.tally.MaxNodes > 0 {
-			c.tally.crowdedOut = &w.Shape
+		if plan.isFull(size) && plan.config.MaxNodes > 0 {
+			plan.unplaced = &first.shape
 		}
-		if w.refuse(c.tally, h); !h.lasting {
-			waitingFor = cmp.Or(waitingFor, c)
+		if first.noteObstacle(plan, obstacle); !obstacle.lasting {
+			delayed = cmp.Or(delayed, c)
 		}
 	}
 	return nil
 }
 
-func (o *option) affordable() bool {
-	return o.tally.MaxSpend == 0 || !exceeds(o.Price, o.tally.MaxSpend)
-}
-
-// better prefers value, unless small nodes would use up a pool's max_nodes before they held all.
-func better(a, b *candidate) int {
-	switch x, y := a.packing.worth(), b.packing.worth(); {
-	case a.tally == b.tally && (!a.enough || !b.enough) && (exceeds(x/y, 1) || exceeds(y/x, 1)):
+// bestFirst orders candidates by efficiency. If small nodes would use up a pool's MaxNodes, the node that holds more comes first.
+func bestFirst(a, b *candidate) int {
+	differ := func(x, y float64) bool { return exceeds(x/y, 1) || exceeds(y/x, 1) }
+	switch x, y := a.packing.value(), b.packing.value(); {
+	case a.option.plan == b.option.plan && (!a.enough || !b.enough) && differ(x, y):
 		return cmp.Compare(y, x)
-	case exceeds(a.value/b.value, 1) || exceeds(b.value/a.value, 1):
-		return cmp.Compare(b.value, a.value)
+	case differ(a.efficiency, b.efficiency):
+		return cmp.Compare(b.efficiency, a.efficiency)
 	}
-	return preferred(a.option, b.option)
+	return breakTie(a.option, b.option)
 }
 
-// await has it count on a node, unless that is only one more try at a provider that keeps refusing.
-func (w *want) await(t *tally, size string, state State) {
-	if trouble := t.troubles[size]; state == Requested && trouble != nil && trouble.refused && trouble.failures >= persistent {
-		w.refuse(t, trouble.backingOff())
+// expectNode notes that a node is coming for the group, unless that node is only one more try at a provider that keeps refusing.
+func (g *group) expectNode(plan *poolPlan, size string, s state) {
+	if h := plan.pool.boots[size]; s == stateRequested && h != nil && h.refused && h.retry.isPersistent() {
+		g.noteObstacle(plan, h.backingOff())
 	} else {
-		w.coming = true
+		g.nodeComing = true
 	}
 }
 
-func (w *want) refuse(t *tally, h *hold) {
-	if t.held = h.reason; w.hold == nil || (w.hold.lasting && !h.lasting) {
-		w.hold = &hold{fmt.Sprintf("pool %s adds no node: %s", t.Name, h.reason), h.lasting}
+// noteObstacle records why a pool adds no node for the group. A brief obstacle replaces a lasting one, since it is worth waiting for.
+func (g *group) noteObstacle(plan *poolPlan, o *obstacle) {
+	if plan.lastObstacle = o.reason; g.obstacle == nil || (g.obstacle.lasting && !o.lasting) {
+		g.obstacle = &obstacle{fmt.Sprintf("pool %s adds no node: %s", plan.config.Name, o.reason), o.lasting}
 	}
 }
 
-// explore has one node of an unknown size booted, for a want that no known size is going to house.
-func (d *decision) explore(w *want, options []*option) {
-	if w.coming || (w.hold != nil && !w.hold.lasting) {
+// tryUnknownSize boots one node of a size whose resources are unknown, if no known size is going to hold the group.
+func (d *decision) tryUnknownSize(g *group) {
+	if g.nodeComing || (g.obstacle != nil && !g.obstacle.lasting) {
 		return
 	}
-	for _, o := range slices.SortedStableFunc(slices.Values(options), cheapest) {
-		if o.known || !o.affordable() {
+	for _, o := range slices.SortedStableFunc(slices.Values(d.options), cheapestFirst) {
+		if o.known || !o.isAffordable() {
 			continue
 		}
-		t := o.tally
-		i := slices.IndexFunc(t.nodes, func(n *node) bool { return n.size == o.Name && n.counts() && n.executor == nil })
-		state := Requested
-		if i >= 0 {
-			t.reserved[t.nodes[i]], state = true, t.nodes[i].state
-		} else if h := t.hold(o.Size, d.now); h != nil && !t.creating[o.Name] {
-			w.refuse(t, h)
-			continue
-		} else if !t.creating[o.Name] {
-			d.boot(o, "to learn whether it has room for "+w.demands[0].Function)
+		plan, nodes, size, s := o.plan, o.plan.pool.nodes, o.size.Name, stateRequested
+		if i := slices.IndexFunc(nodes, func(n *node) bool { return n.size == size && n.isCapacity() && n.executor == nil }); i >= 0 {
+			plan.reserved[nodes[i]], s = true, nodes[i].state
+		} else if !plan.requestInFlight[size] {
+			if obstacle := plan.obstacle(o.size, d.now); obstacle != nil {
+				g.noteObstacle(plan, obstacle)
+				continue
+			}
+			d.boot(o, "to learn whether it has room for "+g.demands[0].Function)
 		}
-		w.await(t, o.Name, state)
+		g.expectNode(plan, size, s)
 		return
 	}
 }
 
-func (w *want) verdict(options []*option) Verdict {
+func (g *group) status(options []*option) Verdict {
 	switch {
-	case w.coming:
+	case g.nodeComing:
 		return Verdict{Coming, "a node for it is booting"}
-	case w.hold != nil && w.hold.lasting:
-		return Verdict{Blocked, w.hold.reason}
-	case w.hold != nil:
-		return Verdict{Coming, w.hold.reason}
+	case g.obstacle != nil && g.obstacle.lasting:
+		return Verdict{Blocked, g.obstacle.reason}
+	case g.obstacle != nil:
+		return Verdict{Coming, g.obstacle.reason}
 	}
-	var sizes []string
-	for _, o := range options {
-		if has := fmt.Sprintf("%s/%s has %s", o.tally.Name, o.Name, o.bin.Capacity); o.affordable() {
-			sizes = append(sizes, has)
-		} else {
-			sizes = append(sizes, has+", and costs more than max_spend")
+	sizes := make([]string, len(options))
+	for i, o := range options {
+		if sizes[i] = fmt.Sprintf("%s/%s has %s", o.plan.config.Name, o.size.Name, o.bin.free); !o.isAffordable() {
+			sizes[i] += ", and costs more than max_spend"
 		}
 	}
-	return Verdict{Impossible, fmt.Sprintf("no size of any pool offers %s (%s); ask for less, or add a size that declares it", w.Request, english.OxfordWordSeries(sizes, "and"))}
+	return Verdict{Impossible, fmt.Sprintf("no size of any pool offers %s (%s); ask for less, or add a size that declares it", g.shape.Request, english.OxfordWordSeries(sizes, "and"))}
 }
 
-// String is a reason for a boot.
-func (p packing) String() string {
-	replicas, first := 0, p[0].demands[0].Function
-	for _, part := range p {
-		replicas += part.number
-	}
-	if len(p) > 1 || len(p[0].demands) > 1 {
-		first += " and others"
-	}
-	return fmt.Sprintf("for %s of %s that found no room", english.Plural(replicas, "replica", ""), first)
-}
-
-// bootBest asks for a node of the first size that a pool may have, and reports whether there was one.
-func (d *decision) bootBest(t *tally, options []*option, order func(a, b *option) int, reason string) bool {
-	var first *hold
+// bootFirst boots a node of the first of a pool's options, in the given order, that has no obstacle. It reports whether there was one.
+func (d *decision) bootFirst(plan *poolPlan, options []*option, order func(a, b *option) int, reason string) bool {
+	var first *obstacle
 	for _, o := range slices.SortedStableFunc(slices.Values(options), order) {
-		if o.tally != t {
+		if o.plan != plan {
 			continue
 		}
-		h := t.hold(o.Size, d.now)
-		if h == nil {
+		obstacle := plan.obstacle(o.size, d.now)
+		if obstacle == nil {
 			d.boot(o, reason)
 			return true
 		}
-		if first = cmp.Or(first, h); !h.lasting {
-			break // Nobody is waiting, so a dearer size is not worth it.
+		if first = cmp.Or(first, obstacle); !obstacle.lasting {
+			break // No call is waiting for this node, so a costlier size is not worth its price.
 		}
 	}
 	if first != nil {
-		t.held = first.reason
+		plan.lastObstacle = first.reason
 	}
 	return false
 }
 
-func (d *decision) keepFloor(t *tally, options []*option) {
-	for t.capacity < t.MinNodes {
-		if !d.bootBest(t, options, cheapest, fmt.Sprintf("to have its min_nodes of %d", t.MinNodes)) {
-			return
-		}
+func (d *decision) keepMinNodes(plan *poolPlan) {
+	for booted := true; booted && plan.active < plan.config.MinNodes; {
+		booted = d.bootFirst(plan, d.options, cheapestFirst, fmt.Sprintf("to have its min_nodes of %d", plan.config.MinNodes))
 	}
 }

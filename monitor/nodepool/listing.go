@@ -6,102 +6,113 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/base/backoff"
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
 // callTimeout is how long a provider has to list or to delete.
 const callTimeout = 2 * time.Minute
 
-// listing is what a pool knows of its provider's list of machines.
+// listing is the state of a pool's polling of its provider for the list of machines.
 type listing struct {
-	listedAt time.Time // When the latest good one was asked for.
-	asking   bool
-	hurry    bool // Something has happened that the next should confirm.
-	polls    backoff
+	asOf     time.Time // When the last successful listing was requested.
+	inFlight bool
+	urgent   bool // True if something has happened that a listing should confirm without waiting for the next poll.
+	retry    retry
 }
 
+// isStale reports whether the pool's last listing is too old to act on.
 func (p *pool) isStale(now time.Time) bool {
-	return p.listedAt.IsZero() || now.Sub(p.listedAt) >= p.StaleAfter
+	return p.listing.asOf.IsZero() || now.Sub(p.listing.asOf) >= p.config.StaleAfter
 }
 
-// pollInterval is shorter during a boot, whose failure callers are waiting to hear of.
+// pollInterval is shorter during a boot, because callers are waiting to hear whether the boot has failed.
 func (p *pool) pollInterval() time.Duration {
-	if slices.ContainsFunc(p.nodes, (*node).booting) {
-		return p.PollInterval / 5
+	if slices.ContainsFunc(p.nodes, (*node).isBooting) {
+		return p.config.PollInterval / 5
 	}
-	return p.PollInterval
+	return p.config.PollInterval
 }
 
+// list asks the provider for the pool's machines, if a listing is due.
 func (m *Manager) list(p *pool, now time.Time) {
-	if p.asking || (now.Before(p.polls.retryAt) && (!p.hurry || p.polls.err != nil)) {
+	l := &p.listing
+	if due := l.retry.isDue(now) || (l.urgent && l.retry.err == nil); l.inFlight || !due {
 		return
 	}
-	p.asking, p.hurry = true, false
+	l.inFlight, l.urgent = true, false
 	labels := m.labels(p)
 	m.call(p, callTimeout, func(ctx context.Context, from provider.Provider) func(time.Time) {
 		machines, err := from.List(ctx, labels)
 		return func(answered time.Time) {
-			if p.asking = false; err == nil {
-				p.listedAt, p.polls = now, backoff{retryAt: answered.Add(p.pollInterval())}
-				m.takeListing(p, machines, answered)
+			if l.inFlight = false; err == nil {
+				l.asOf, l.retry = now, retry{next: answered.Add(p.pollInterval())}
+				m.applyListing(p, machines, !p.paused, answered)
 				return
 			}
-			if p.polls.fail(err, answered, 2*p.PollInterval, max(longestPoll, p.PollInterval)); p.polls.failures == 1 {
-				m.event("pool", p.Name, "its machines cannot be listed: %v", err)
+			delays := backoff.Exponential{Min: 2 * p.config.PollInterval, Max: max(maxPollDelay, p.config.PollInterval)}
+			if l.retry.fail(err, answered, delays); l.retry.failures == 1 {
+				m.event("pool", p.config.Name, "its machines cannot be listed: %v", err)
 			}
 		}
 	})
 }
 
-func (m *Manager) call(p *pool, timeout time.Duration, call func(context.Context, provider.Provider) func(time.Time)) {
-	m.orders.Calls = append(m.orders.Calls, Call{p.Name, timeout, call})
-}
-
-func (m *Manager) takeListing(p *pool, machines []provider.Machine, now time.Time) {
-	ours := make(map[string]*provider.Machine, len(machines))
+// applyListing pairs the listed machines with the pool's nodes. An orphan is a machine with the pool's labels and no node.
+func (m *Manager) applyListing(p *pool, machines []provider.Machine, adoptOrphans bool, now time.Time) {
+	unpaired := make(map[string]*provider.Machine, len(machines))
 	for i, machine := range machines {
 		if machine.Labels == m.labels(p) {
-			ours[machine.Name] = &machines[i]
+			unpaired[machine.Name] = &machines[i]
 		}
 	}
 	for _, n := range p.nodes {
-		n.machine = ours[n.name]
-		first := !n.listed && n.machine != nil
-		if delete(ours, n.name); first {
-			n.listed, m.revision = true, m.revision+1
+		n.machine = unpaired[n.name]
+		first := !n.everListed && n.machine != nil
+		if delete(unpaired, n.name); first {
+			n.everListed, m.revision = true, m.revision+1
 		}
-		// Some clouds go on listing a machine for an hour after its end.
+		// Some clouds go on listing a machine for an hour after it has ended.
 		switch exists := n.machine != nil && n.machine.State != provider.Ended; {
 		case n.gone && (exists || first):
-			n.gone, n.deleted, n.retry = false, time.Time{}, backoff{}
-			m.change(n, "%s: the provider lists it again", n.state)
-		case first: // A delete so far may not have found it.
-			n.deleted, n.retry = time.Time{}, backoff{}
-		case n.unwanted() && !exists && !n.deleted.IsZero() && !p.listedAt.Before(n.deleted) && (n.listed || !n.deleted.Before(n.settled)):
+			n.gone, n.deleteSentAt, n.retry = false, time.Time{}, retry{}
+			m.markChanged(n, "the provider lists it again")
+		case first: // An earlier delete may not have found the machine.
+			n.deleteSentAt, n.retry = time.Time{}, retry{}
+		case n.needsDeleting() && !exists && p.listingFollowsDelete(n):
 			n.gone = true
-			m.change(n, "%s: its machine is gone", n.state)
+			m.markChanged(n, "its machine is gone")
 		}
 	}
 	for i, machine := range machines {
-		if ours[machine.Name] == &machines[i] && !p.paused {
-			m.takeOrphan(p, &machines[i], now)
+		if adoptOrphans && unpaired[machine.Name] == &machines[i] {
+			m.adoptOrphan(p, &machines[i], now)
 		}
 	}
-	p.forgetOld(now)
+	p.prune(now)
 }
 
-// takeOrphan counts a machine that nobody asked for at the price of the dearest, until it is gone.
-func (m *Manager) takeOrphan(p *pool, machine *provider.Machine, now time.Time) {
-	dearest := slices.MaxFunc(p.Sizes, func(a, b provider.Size) int { return cmp.Compare(a.Price, b.Price) })
-	n := &node{name: machine.Name, price: dearest.Price, machine: machine, listed: true}
+// listingFollowsDelete reports whether the last listing was requested after a delete that could have found the node's machine.
+func (p *pool) listingFollowsDelete(n *node) bool {
+	return !n.deleteSentAt.IsZero() && !p.listing.asOf.Before(n.deleteSentAt) && (n.everListed || !n.deleteSentAt.Before(n.listedBy))
+}
+
+// adoptOrphan adds a node for an orphan, so that it is deleted. Until then, it counts at the pool's highest price.
+func (m *Manager) adoptOrphan(p *pool, machine *provider.Machine, now time.Time) {
+	n := &node{name: machine.Name, price: slices.MaxFunc(p.config.Sizes, byPrice).Price, machine: machine, everListed: true}
 	p.nodes = append(p.nodes, n)
-	m.enter(n, Down, now, "it is an orphan: it has this cluster's label, and is not in the registry")
+	m.transition(n, stateDown, now, "it is an orphan: it has this cluster's label, and is not in the registry")
 }
 
-// vanished reports whether the provider has shown that a machine no longer runs. One that is new may not be listed yet.
-func (p *pool) vanished(n *node) (how string, vanished bool) {
+// machineEnded reports whether the listings show that a node's machine no longer runs. A new machine may just not be listed yet.
+func (p *pool) machineEnded(n *node) (how string, ended bool) {
 	if n.machine != nil {
 		return "its machine has ended (" + cmp.Or(n.machine.Detail, "the provider does not say why") + ")", n.machine.State == provider.Ended
 	}
-	return "the provider no longer lists its machine", !p.listedAt.IsZero() && (n.listed || (!n.booting() && p.listedAt.After(n.since) && p.listedAt.After(n.settled)))
+	return "the provider no longer lists its machine", !p.listing.asOf.IsZero() && (n.everListed || (!n.isBooting() && p.shouldList(n)))
+}
+
+// shouldList reports whether the last listing is late enough that it must include the node's machine, if that exists.
+func (p *pool) shouldList(n *node) bool {
+	return p.listing.asOf.After(n.enteredAt) && p.listing.asOf.After(n.listedBy)
 }

@@ -1,9 +1,12 @@
-// Package nodepool is the node manager. It asks providers for machines when replicas
-// do not fit, pairs them with the executors that join, and gives them back.
+// Package nodepool owns the cluster's elastic nodes. It asks providers for machines when replicas do
+// not fit, pairs those machines with the executors that join, and deletes them when they are spare.
 //
-// A [Manager] does no I/O and has no clock, so a monitor and the simulator run the same
-// one. It belongs to one goroutine. Every change is stored before it is acted
-// on, and every act is safe to repeat, so a new leader needs only the registry.
+// A [Manager] does no I/O and has no clock, so the monitor and the simulator run the same code. It
+// belongs to one goroutine. Every change is stored before it is acted on, and every action is safe
+// to repeat, so a new leader needs only the stored registry.
+//
+// Each [Manager.Step] records what has happened to the nodes (lifecycle.go), decides which to add
+// and remove (decide.go, grow.go, shrink.go), and returns the requests that would bring that about.
 package nodepool
 
 import (
@@ -12,91 +15,93 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/base/backoff"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// Interval is how often [Manager.Step] is worth calling when nothing has been answered.
+// Interval is how often to call [Manager.Step] while no answer arrives from a provider or from storage.
 const Interval = 200 * time.Millisecond
 
-// Cluster is what the manager needs to know of the rest.
+// Cluster is a snapshot of what the manager needs to know about the cluster.
 type Cluster struct {
-	// Executors includes those of no pool.
+	// Executors includes those that belong to no pool.
 	Executors []*Executor
 	Waiting   []Demand
-	// Vanished reports whether an executor that is not there was lost, as opposed to having left.
+	// Vanished reports whether an absent executor was lost, as opposed to having left in good order.
 	Vanished func(name string) bool
-	// Frozen says that nothing can be stored, so nothing is to be added or removed.
+	// Frozen is true while nothing can be stored. No node is added or removed then.
 	Frozen bool
 }
 
-// Executor is one that has joined.
+// Executor describes an executor that has joined the cluster.
 type Executor struct {
 	Name      string
 	Joined    time.Time
 	Draining  bool
 	Threads   int
 	Resources *pb.Resources
-	// Replicas is how many it has, and Work those of them that would need another place if it went.
-	Replicas int
-	Work     []Shape
-	// ForeignMemory is what other programs hold of its memory.
+	Replicas  int
+	// Work has the shape of each replica that would need another node if this one were removed.
+	Work []Shape
+	// ForeignMemory is the memory that other programs use on the executor's machine.
 	ForeignMemory int64
 	// Load is the sum of its threads' utilization.
 	Load float64
 }
 
-// Demand is replicas that have found no room.
+// Demand is a number of replicas of one function that fit on no node.
 type Demand struct {
 	ID       uint64
 	Function string
-	Shape
-	Count int
+	Shape    Shape
+	Count    int
 }
 
-// Orders are what the caller must do.
+// Orders are what the caller of [Manager.Step] must do.
 type Orders struct {
-	// Save, if set, is to be stored, and the outcome given to [Manager.Saved].
+	// Save is a registry to store, or nil. The caller passes the outcome to [Manager.Saved].
 	Save  *pb.Registry
 	Calls []Call
-	// Drain names executors to drain, with no deadline.
+	// Drain names the executors to drain, with no deadline.
 	Drain  []string
 	Events []*pb.Event
 }
 
-// Call is a request to a pool's provider. Make may run on any goroutine, and what it returns must then be called on the manager's.
+// Call is a request to a pool's provider.
 type Call struct {
 	Pool    string
 	Timeout time.Duration
-	Make    func(context.Context, provider.Provider) (report func(now time.Time))
+	// Make sends the request, and may run on any goroutine. The function that it returns must run on the manager's.
+	Make func(context.Context, provider.Provider) (report func(now time.Time))
 }
 
-// Manager has all of a cluster's pools.
+// Manager manages all the pools of a cluster.
 type Manager struct {
-	cluster string
-	pools   []*pool
-	random  func() uint64
-	// rejoinBy is when every executor that is alive will have been heard.
-	rejoinBy time.Time
+	clusterID string // Labels the cluster's machines.
+	pools     []*pool
+	random    func() uint64
+	rejoinBy  time.Time // When every live executor will have reported to this leader.
 
-	revision, saved uint64
-	saving          bool
-	saveRetry       backoff
+	revision, savedRevision uint64
+	saveInFlight            bool
+	saveRetry               retry
 
-	verdicts map[uint64]Verdict
-	orders   Orders // Gathered for the next step to return.
+	demands map[uint64]Verdict // As of the last step.
+	actions Orders             // What the next step will return.
 }
 
-// New takes over from a stored registry, which may be empty.
+// New returns a manager that carries on from a stored registry, which may be empty.
+// Until rejoinBy, it assumes that an executor that it has not seen may still be alive.
 func New(pools []Pool, stored *pb.Registry, now, rejoinBy time.Time, random func() uint64) *Manager {
-	m := &Manager{cluster: stored.GetCluster(), pools: restore(pools, stored, now), random: random, rejoinBy: rejoinBy}
-	if m.revision, m.saved = stored.GetRevision(), stored.GetRevision(); m.cluster == "" {
-		m.cluster, m.revision = fmt.Sprintf("%016x", random()), m.revision+1
+	m := &Manager{clusterID: stored.GetCluster(), pools: restore(pools, stored, now), random: random, rejoinBy: rejoinBy}
+	if m.revision, m.savedRevision = stored.GetRevision(), stored.GetRevision(); m.clusterID == "" {
+		m.clusterID, m.revision = fmt.Sprintf("%016x", random()), m.revision+1
 	}
 	return m
 }
 
-// Step brings the registry into line with the cluster, decides, and says what to do.
+// Step updates the registry from the cluster, decides which nodes to add and remove, and returns what to do.
 func (m *Manager) Step(c Cluster, now time.Time) Orders {
 	executors := make(map[string]*Executor, len(c.Executors))
 	for _, e := range c.Executors {
@@ -112,37 +117,41 @@ func (m *Manager) Step(c Cluster, now time.Time) Orders {
 		if p.configured {
 			m.list(p, now)
 			if !c.Frozen && !p.isStale(now) {
-				m.carryOut(p, now)
+				m.act(p, now)
 			}
 		}
 	}
-	if m.revision > m.saved && !m.saving && !c.Frozen && !now.Before(m.saveRetry.retryAt) {
-		m.orders.Save, m.saving = m.Registry(), true
+	if m.revision > m.savedRevision && !m.saveInFlight && !c.Frozen && m.saveRetry.isDue(now) {
+		m.actions.Save, m.saveInFlight = m.Registry(), true
 	}
-	orders := m.orders
-	m.orders = Orders{}
-	return orders
+	actions := m.actions
+	m.actions = Orders{}
+	return actions
 }
 
-// Saved takes the outcome of storing a registry.
+// Saved records the outcome of storing a registry.
 func (m *Manager) Saved(registry *pb.Registry, err error, now time.Time) {
-	if m.saving = false; err != nil {
-		m.saveRetry.fail(err, now, firstRetry, firstRetry)
+	if m.saveInFlight = false; err != nil {
+		m.saveRetry.fail(err, now, backoff.Exponential{Min: minRetryDelay, Max: minRetryDelay})
 	} else {
-		m.saved, m.saveRetry = registry.Revision, backoff{}
+		m.savedRevision, m.saveRetry = registry.Revision, retry{}
 	}
 }
 
-// Verdict says what the last step made of a demand. For one that it has not seen, that is to wait.
-func (m *Manager) Verdict(demand uint64) Verdict { return m.verdicts[demand] }
+// IsSaved reports whether a revision of the registry has been stored.
+func (m *Manager) IsSaved(revision uint64) bool { return m.savedRevision >= revision }
 
+// Verdict returns the last step's answer to a demand. For a demand that no step has seen, it is [Coming] with no reason.
+func (m *Manager) Verdict(demand uint64) Verdict { return m.demands[demand] }
+
+// apply records a decision in the registry.
 func (m *Manager) apply(d *decision, now time.Time) {
-	m.verdicts = d.verdicts
-	for _, t := range d.pools {
-		t.reason = t.summary()
-		for _, n := range t.nodes {
-			stays, spare := t.spare[n]
-			if n.stays = stays; !spare {
+	m.demands = d.demands
+	for _, plan := range d.plans {
+		plan.pool.reason = plan.summary()
+		for _, n := range plan.pool.nodes {
+			reason, spare := plan.spare[n]
+			if n.keptReason = reason; !spare {
 				n.spareSince = time.Time{}
 			} else if n.spareSince.IsZero() {
 				n.spareSince = now
@@ -150,35 +159,40 @@ func (m *Manager) apply(d *decision, now time.Time) {
 		}
 	}
 	for _, b := range d.boots {
-		n := &node{name: fmt.Sprintf("%s-%010x", b.pool.Name, m.random()>>24), size: b.Name, price: b.Price, weight: b.Weight, requested: now, fresh: true}
+		name := fmt.Sprintf("%s-%010x", b.pool.config.Name, m.random()>>24)
+		n := &node{name: name, size: b.size.Name, price: b.size.Price, weight: b.size.Weight, requestedAt: now, requestedHere: true}
 		b.pool.nodes, b.pool.requests = append(b.pool.nodes, n), b.pool.requests+1
-		m.enter(n, Requested, now, "size %s, %s", b.Name, b.reason)
+		m.transition(n, stateRequested, now, "size %s, %s", n.size, b.reason)
 	}
 	for _, r := range d.removals {
-		if r.removed = now; r.booting() {
-			m.enter(r.node, Down, now, "its boot is cancelled: %s", r.why)
+		if r.node.removedAt = now; r.node.isBooting() {
+			m.transition(r.node, stateDown, now, "its boot is cancelled: %s", r.reason)
 		} else {
-			m.enter(r.node, Draining, now, "%s", r.why)
+			m.transition(r.node, stateDraining, now, "%s", r.reason)
 		}
 	}
 }
 
-func (m *Manager) enter(n *node, state State, now time.Time, format string, args ...any) {
-	n.state, n.reason, n.since, n.lost, n.retry = state, strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD"), now, false, backoff{}
-	m.change(n, "%s: %s", state, n.reason)
+// transition puts a node in a state, for a reason that users will read.
+func (m *Manager) transition(n *node, to state, now time.Time, format string, args ...any) {
+	n.state, n.reason, n.enteredAt, n.retry = to, validUTF8(fmt.Sprintf(format, args...)), now, retry{}
+	m.markChanged(n, n.reason)
 }
 
-// change notes that a node must be stored again.
-func (m *Manager) change(n *node, format string, args ...any) {
+// markChanged notes that a node must be stored again, and announces what happened to it.
+func (m *Manager) markChanged(n *node, what string) {
 	m.revision++
 	n.revision = m.revision
-	m.event("node", n.name, format, args...)
+	m.event("node", n.name, "%s: %s", n.state, what)
 }
 
 func (m *Manager) event(kind, name, format string, args ...any) {
-	m.orders.Events = append(m.orders.Events, &pb.Event{Kind: kind, Member: name, Reason: pb.Errorf(0, format, args...).Message})
+	m.actions.Events = append(m.actions.Events, &pb.Event{Kind: kind, Member: name, Reason: pb.Errorf(0, format, args...).Message})
 }
 
 func (m *Manager) labels(p *pool) provider.Labels {
-	return provider.Labels{Cluster: m.cluster, Pool: p.Name}
+	return provider.Labels{Cluster: m.clusterID, Pool: p.config.Name}
 }
+
+// validUTF8 makes a provider's text fit for a protobuf string.
+func validUTF8(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

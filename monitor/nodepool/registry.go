@@ -11,101 +11,66 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// State is how far a node is in its life.
-type State string
-
-// The states. The last two are ends, though a node that was lost may come up again.
-const (
-	Requested State = "requested" // The provider has yet to accept it.
-	Pending   State = "pending"   // Its executor has yet to join.
-	Up        State = "up"
-	Draining  State = "draining"
-	Down      State = "down"
-	Failed    State = "failed" // It never came up.
-)
-
-// pool is a [Pool], and all that is known of it.
+// pool is the state of one [Pool].
 type pool struct {
-	Pool
+	config Pool
+	// configured is false for a pool that is only in the stored registry. Its config then has only a name.
 	configured bool
 	nodes      []*node // In the order requested.
 
-	paused     bool
-	requests   int
-	grew, lost time.Time
-	offers     map[string]*pb.Offer
+	paused             bool
+	requests           int // How many machines the pool has ever been given.
+	lastJoin, lastLoss time.Time
+	learned            map[string]*pb.Offer // What a node turned out to have, for each size that declares nothing.
 
-	// What follows is not stored.
-	listing
-	troubles    map[string]*trouble  // By size.
-	corrections map[string]*pb.Offer // Likewise, for the sizes that are declared.
-	reason      string
+	// The remaining fields are not stored.
+
+	listing     listing
+	boots       map[string]*bootHistory // By size.
+	corrections map[string]*pb.Offer    // What a node turned out to have, for each declared size.
+	reason      string                  // Why the pool has the number of nodes that it has.
 }
 
-// node is a machine, from before it is asked for until it is known to be gone.
-type node struct {
-	name, size                string
-	price, weight             float64
-	state                     State
-	reason                    string
-	since, requested, removed time.Time
-	protected, lost, gone     bool
-	listed                    bool // Ever.
-
-	// What follows is not stored.
-	revision uint64 // Of the registry that first had it as it is. Nothing is done about it before that is stored.
-	executor *Executor
-	heard    bool              // This manager has seen its executor.
-	machine  *provider.Machine // As last listed.
-	fresh    bool              // This manager requested it, so no other has asked the provider.
-	// settled is when a machine that was asked for would have been listed, if there is one.
-	settled time.Time
-	calling bool // The provider has yet to answer about it.
-	// retry paces what is repeated until it takes: a drain, and a delete.
-	retry      backoff
-	deleted    time.Time
-	spareSince time.Time
-	stays      string // Why it has not been given up.
-}
-
-func (n *node) booting() bool { return n.state == Requested || n.state == Pending }
-
-// counts reports whether it is capacity, or will be.
-func (n *node) counts() bool { return n.booting() || n.state == Up }
-
-// unwanted reports whether all that is left is to delete it.
-func (n *node) unwanted() bool {
-	return !n.gone && (n.state == Failed || (n.state == Down && !n.lost))
-}
-
-func (p *pool) trouble(size string) *trouble {
-	if p.troubles[size] == nil {
-		p.troubles[size] = &trouble{}
+func (p *pool) bootHistory(size string) *bootHistory {
+	if p.boots[size] == nil {
+		p.boots[size] = &bootHistory{}
 	}
-	return p.troubles[size]
+	return p.boots[size]
 }
 
-// machinesOf counts those of a size that may exist.
+// size looks up a size by its name. A size that is no longer configured declares nothing.
+func (p *pool) size(name string) provider.Size {
+	if i := slices.IndexFunc(p.config.Sizes, func(s provider.Size) bool { return s.Name == name }); i >= 0 {
+		return p.config.Sizes[i]
+	}
+	return provider.Size{Name: name}
+}
+
+// machinesOf counts the machines of a size that may exist.
 func (p *pool) machinesOf(size string) (machines int) {
 	for _, n := range p.nodes {
-		if n.size == size && !n.gone && n.state != Failed {
+		if n.size == size && !n.gone && n.state != stateFailed {
 			machines++
 		}
 	}
 	return machines
 }
 
-// restore makes the pools. One that is no longer configured is kept as it was, so that its machines are not forgotten.
-func restore(configured []Pool, stored *pb.Registry, now time.Time) (pools []*pool) {
+// restore builds the pools from their configuration and the stored registry. It keeps a pool
+// that is no longer configured, so that the pool's machines are not forgotten.
+func restore(configs []Pool, stored *pb.Registry, now time.Time) (pools []*pool) {
 	byName := map[string]*pool{}
-	add := func(config Pool, isConfigured bool) {
-		record := stored.GetPools()[config.Name]
-		p := &pool{Pool: config, configured: isConfigured, offers: map[string]*pb.Offer{}, troubles: map[string]*trouble{}, corrections: map[string]*pb.Offer{}}
-		p.paused, p.requests, p.grew, p.lost = record.GetPaused(), int(record.GetRequests()), timeOf(record.GetGrew(), now), timeOf(record.GetLost(), now)
-		maps.Copy(p.offers, record.GetOffers())
-		pools, byName[p.Name] = append(pools, p), p
+	add := func(config Pool, configured bool) {
+		r := stored.GetPools()[config.Name]
+		p := &pool{
+			config: config, configured: configured, paused: r.GetPaused(), requests: int(r.GetRequests()),
+			lastJoin: timeOf(r.GetGrew(), now), lastLoss: timeOf(r.GetLost(), now),
+			learned: map[string]*pb.Offer{}, boots: map[string]*bootHistory{}, corrections: map[string]*pb.Offer{},
+		}
+		maps.Copy(p.learned, r.GetOffers())
+		pools, byName[config.Name] = append(pools, p), p
 	}
-	for _, config := range configured {
+	for _, config := range configs {
 		add(config, true)
 	}
 	for _, r := range stored.GetNodes() {
@@ -114,21 +79,27 @@ func restore(configured []Pool, stored *pb.Registry, now time.Time) (pools []*po
 		} else if byName[r.Pool] == nil {
 			add(Pool{Name: r.Pool}, false)
 		}
-		byName[r.Pool].nodes = append(byName[r.Pool].nodes, &node{
-			name: r.Name, size: r.Size, price: r.Price, weight: r.Weight, state: State(r.State), reason: r.Reason,
-			since: timeOf(r.Since, now), requested: timeOf(r.Requested, now), removed: timeOf(r.Removed, now),
-			protected: r.Protected, lost: r.Lost, gone: r.Gone, listed: r.Listed,
-			settled: now.Add(byName[r.Pool].ListingLag),
-		})
+		p := byName[r.Pool]
+		n := &node{
+			name: r.Name, size: r.Size, price: r.Price, weight: r.Weight, state: state(r.State), reason: r.Reason,
+			enteredAt: timeOf(r.Since, now), requestedAt: timeOf(r.Requested, now), removedAt: timeOf(r.Removed, now),
+			protected: r.Protected, gone: r.Gone, everListed: r.Listed, listedBy: now.Add(p.config.ListingLag),
+		}
+		if r.Lost {
+			n.state = stateLost
+		}
+		p.nodes = append(p.nodes, n)
 	}
 	return pools
 }
 
-// Registry returns what is to be stored.
+// Registry returns the state to store.
 func (m *Manager) Registry() *pb.Registry {
-	registry := &pb.Registry{Cluster: m.cluster, Revision: m.revision, Pools: map[string]*pb.PoolRecord{}}
+	registry := &pb.Registry{Cluster: m.clusterID, Revision: m.revision, Pools: map[string]*pb.PoolRecord{}}
 	for _, p := range m.pools {
-		registry.Pools[p.Name] = &pb.PoolRecord{Paused: p.paused, Requests: uint32(p.requests), Grew: stamp(p.grew), Lost: stamp(p.lost), Offers: maps.Clone(p.offers)}
+		registry.Pools[p.config.Name] = &pb.PoolRecord{
+			Paused: p.paused, Requests: uint32(p.requests), Grew: timestamp(p.lastJoin), Lost: timestamp(p.lastLoss), Offers: maps.Clone(p.learned),
+		}
 		for _, n := range p.nodes {
 			registry.Nodes = append(registry.Nodes, n.record(p))
 		}
@@ -136,16 +107,16 @@ func (m *Manager) Registry() *pb.Registry {
 	return registry
 }
 
-func (n *node) record(of *pool) *pb.NodeRecord {
+func (n *node) record(p *pool) *pb.NodeRecord {
 	return &pb.NodeRecord{
-		Name: n.name, Pool: of.Name, Size: n.size, Price: n.price, Weight: n.weight, State: string(n.state), Reason: n.reason,
-		Since: stamp(n.since), Requested: stamp(n.requested), Removed: stamp(n.removed),
-		Protected: n.protected, Lost: n.lost, Gone: n.gone, Listed: n.listed,
+		Name: n.name, Pool: p.config.Name, Size: n.size, Price: n.price, Weight: n.weight, State: n.state.String(), Reason: n.reason,
+		Since: timestamp(n.enteredAt), Requested: timestamp(n.requestedAt), Removed: timestamp(n.removedAt),
+		Protected: n.protected, Lost: n.state == stateLost, Gone: n.gone, Listed: n.everListed,
 	}
 }
 
-// forgetOld keeps the latest of the nodes that are gone, and any that are still listed or still count towards a step.
-func (p *pool) forgetOld(now time.Time) {
+// prune drops the oldest nodes that are gone, unless they are still listed or still count towards a step limit.
+func (p *pool) prune(now time.Time) {
 	const kept = 10
 	surplus := -kept
 	for _, n := range p.nodes {
@@ -154,7 +125,7 @@ func (p *pool) forgetOld(now time.Time) {
 		}
 	}
 	p.nodes = slices.DeleteFunc(p.nodes, func(n *node) bool {
-		old := surplus > 0 && n.gone && n.machine == nil && now.Sub(n.since) >= p.StepInterval
+		old := surplus > 0 && n.gone && n.machine == nil && now.Sub(n.enteredAt) >= p.config.StepInterval
 		if old {
 			surplus--
 		}
@@ -162,20 +133,20 @@ func (p *pool) forgetOld(now time.Time) {
 	})
 }
 
-func stamp(t time.Time) *timestamppb.Timestamp {
+func timestamp(t time.Time) *timestamppb.Timestamp {
 	if t.IsZero() {
 		return nil
 	}
 	return timestamppb.New(t)
 }
 
-// timeOf allows for an earlier leader whose clock was ahead.
-func timeOf(stamp *timestamppb.Timestamp, now time.Time) time.Time {
+// timeOf reads a stored time. It is never later than now, even if an earlier leader's clock was ahead.
+func timeOf(stored *timestamppb.Timestamp, now time.Time) time.Time {
 	switch {
-	case stamp == nil:
+	case stored == nil:
 		return time.Time{}
-	case stamp.AsTime().After(now):
+	case stored.AsTime().After(now):
 		return now
 	}
-	return stamp.AsTime()
+	return stored.AsTime()
 }

@@ -7,22 +7,30 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hotpin/hotpin/monitor/order"
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// unbornPatience is how long a boot whose machine does not exist yet outlasts its demand, which comes and goes between reports.
-const unbornPatience = 10 * time.Second
+// cancelBootAfter is how long a boot whose machine does not exist yet outlives its demand. Demand comes and goes between reports.
+const cancelBootAfter = 10 * time.Second
 
-// host is a node that stays, unless it is found to be spare. Those of no pool have only an executor.
+// host is a node that might be removed, or might take over the work of one that is.
 type host struct {
-	*node
-	tally    *tally
-	executor *Executor
-	bin      bin
-	// taken says that it is spare, and filled that it must stay for the work of one that is.
-	taken, filled bool
+	// node and plan are nil for an executor of no pool, which is never removed.
+	node     *node
+	plan     *poolPlan
+	executor *Executor // Nil until it has joined.
+	bin      bin       // What the executor's work leaves free.
+	role     role
 }
+
+// role is what the decision so far has made of a host.
+type role int
+
+const (
+	undecided role = iota
+	spare          // The cluster could do without the host.
+	receiver       // The host must stay, to take the work of a spare one.
+)
 
 func (h *host) work() []Shape {
 	if h.executor == nil {
@@ -31,94 +39,101 @@ func (h *host) work() []Shape {
 	return h.executor.Work
 }
 
-// cheapestToLose puts first the machines that have not joined, then the idle, then those with least work.
-func cheapestToLose(a, b *host) int {
-	if (a.node == nil) != (b.node == nil) {
-		return order.TrueFirst(b.node == nil, a.node == nil)
-	} else if a.node == nil {
+// stage is 0 for a booting node, 1 for an idle one, 2 for a busy one, and 3 for an executor of no pool.
+func (h *host) stage() int {
+	switch {
+	case h.node == nil:
+		return 3
+	case h.node.isBooting():
 		return 0
 	}
-	x, y := cmp.Or(a.executor, &Executor{}), cmp.Or(b.executor, &Executor{})
+	return 1 + min(1, len(h.work()))
+}
+
+// removalOrder puts first the hosts whose removal would disturb least.
+func (d *decision) removalOrder(a, b *host) int {
+	if order := a.stage() - b.stage(); order != 0 || a.node == nil {
+		return order
+	}
+	x, y, notYet := cmp.Or(a.executor, &Executor{}), cmp.Or(b.executor, &Executor{}), d.now.Add(time.Hour)
 	return cmp.Or(
-		order.TrueFirst(a.booting(), b.booting()),
-		order.TrueFirst(len(x.Work) == 0, len(y.Work) == 0),
-		order.TrueFirst(!a.spareSince.IsZero(), !b.spareSince.IsZero()), // Or a change of load would start the clock again on another.
-		a.spareSince.Compare(b.spareSince),
+		// A node that is already spare stays first. Otherwise a change of load would restart the idle timeout on another.
+		cmp.Or(a.node.spareSince, notYet).Compare(cmp.Or(b.node.spareSince, notYet)),
 		len(x.Work)-len(y.Work),
 		cmp.Compare(x.Load, y.Load),
-		cmp.Compare(b.price, a.price),
+		cmp.Compare(b.node.price, a.node.price),
 		x.Replicas-y.Replicas,
-		b.requested.Compare(a.requested),
+		b.node.requestedAt.Compare(a.node.requestedAt),
 	)
 }
 
-// shrink finds the nodes that the cluster could do without, and gives up those whose time has come.
+// shrink finds the nodes that the cluster could do without, and removes those that have waited long enough.
 func (d *decision) shrink(executors []*Executor) {
 	hosts := d.hosts(executors)
-	slices.SortStableFunc(hosts, cheapestToLose)
-	m := &mover{hosts: hosts, passed: map[Shape]int{}}
-	floors := map[*tally]*floor{}
-	for _, t := range d.pools {
-		floors[t] = t.floor()
+	slices.SortStableFunc(hosts, d.removalOrder)
+	r := &repacker{hosts: hosts, full: map[Shape]int{}}
+	kept := map[*poolPlan]*keptNodes{}
+	for _, plan := range d.plans {
+		kept[plan] = newKeptNodes(plan)
 	}
 	for _, h := range hosts {
-		t := h.tally
-		if t == nil || t.frozen != nil || h.protected || (h.executor == nil && !h.booting()) {
+		n, plan := h.node, h.plan
+		if n == nil || plan.suspended != nil || n.protected || (h.executor == nil && !n.isBooting()) {
 			continue
 		}
-		urgency, has := t.urgency(h, floors[t]), t.supplyOf(h.node, d.now)
-		if urgency == "" && (t.reserved[h.node] || h.filled || floors[t].needs(h.node) || t.needsForHeadroom(has) || !m.move(h)) {
+		urgent, supply := h.urgentReason(kept[plan]), plan.pool.supplyOf(n, d.now)
+		if urgent == "" && (h.expectsWork() || kept[plan].needs(n) || plan.needsForHeadroom(supply) || !r.moveWork(h)) {
 			continue
 		}
-		h.taken = true
-		floors[t].count(h.node, -1)
-		t.supply.add(has, -1)
-		if t.spare[h.node] = d.stays(h, urgency != ""); t.spare[h.node] == "" {
-			t.stepDown, t.leaving = t.stepDown+h.weight, true
-			d.removals = append(d.removals, removal{h.node, cmp.Or(urgency, d.whySpare(h))})
+		h.role = spare
+		kept[plan].count(n, -1)
+		plan.supply.add(supply, -1)
+		if plan.spare[n] = h.reasonToKeep(urgent != "", d.now); plan.spare[n] == "" {
+			plan.stepDown, plan.leaving = plan.stepDown+n.weight, true
+			d.removals = append(d.removals, removal{n, cmp.Or(urgent, h.reasonToRemove(d.now))})
 		}
 	}
 }
 
-// floor is the nodes of a pool that stay, against the fewest that must.
-type floor struct {
-	nodes, cheap, least int
-	spend, lowestPrice  float64
+// keptNodes counts the nodes of a pool that have not been found to be spare.
+type keptNodes struct {
+	all, cheapest, minimum int
+	spend, lowestPrice     float64
 }
 
-func (t *tally) floor() *floor {
-	f := &floor{least: t.MinNodes, lowestPrice: math.Inf(1)}
-	for _, size := range t.Sizes {
-		f.lowestPrice = min(f.lowestPrice, size.Price)
+func newKeptNodes(plan *poolPlan) *keptNodes {
+	k := &keptNodes{minimum: plan.config.MinNodes, lowestPrice: math.Inf(1)}
+	for _, size := range plan.config.Sizes {
+		k.lowestPrice = min(k.lowestPrice, size.Price)
 	}
-	for _, n := range t.nodes {
-		if n.counts() {
-			f.count(n, 1)
+	for _, n := range plan.pool.nodes {
+		if n.isCapacity() {
+			k.count(n, 1)
 		}
-		if t.reserved[n] && n.state == Up { // It is about to be busy.
-			f.least++
+		if plan.reserved[n] && n.state == stateUp { // The node is about to be busy.
+			k.minimum++
 		}
 	}
-	return f
+	return k
 }
 
-func (f *floor) count(n *node, sign int) {
-	if f.nodes, f.spend = f.nodes+sign, f.spend+float64(sign)*n.price; n.price <= f.lowestPrice {
-		f.cheap += sign
+func (k *keptNodes) count(n *node, sign int) {
+	if k.all, k.spend = k.all+sign, k.spend+float64(sign)*n.price; n.price <= k.lowestPrice {
+		k.cheapest += sign
 	}
 }
 
-// needs keeps cheap nodes while dear ones are busy, or the dear would be left as the floor.
-func (f *floor) needs(n *node) bool {
-	return f.nodes <= f.least || (n.price <= f.lowestPrice && f.cheap <= f.least)
+// needs reports whether MinNodes requires a node. It keeps cheap nodes while costly ones are busy, so that the costly ones can go later.
+func (k *keptNodes) needs(n *node) bool {
+	return k.all <= k.minimum || (n.price <= k.lowestPrice && k.cheapest <= k.minimum)
 }
 
 func (d *decision) hosts(executors []*Executor) (hosts []*host) {
 	pooled := map[*Executor]bool{}
-	for _, t := range d.pools {
-		for _, n := range t.nodes {
-			if pooled[n.executor] = true; n.counts() {
-				hosts = append(hosts, &host{node: n, tally: t, executor: n.executor})
+	for _, plan := range d.plans {
+		for _, n := range plan.pool.nodes {
+			if pooled[n.executor] = true; n.isCapacity() {
+				hosts = append(hosts, &host{node: n, plan: plan, executor: n.executor})
 			}
 		}
 	}
@@ -129,11 +144,11 @@ func (d *decision) hosts(executors []*Executor) (hosts []*host) {
 	}
 	for _, h := range hosts {
 		if h.executor != nil {
-			h.bin = h.executor.bin()
-			h.bin.Memory -= h.executor.ForeignMemory
+			h.bin = h.executor.emptyBin()
+			h.bin.free.Memory -= h.executor.ForeignMemory
 			for _, s := range h.work() {
-				if !h.bin.take(s) { // It is more than its CPUs keep up with.
-					h.bin.Threads = 0
+				if !h.bin.add(s) { // The host is overloaded already, so it takes no more.
+					h.bin.free.Threads = 0
 				}
 			}
 		}
@@ -141,89 +156,94 @@ func (d *decision) hosts(executors []*Executor) (hosts []*host) {
 	return hosts
 }
 
-// urgency says why a node must go without the usual waits, if it must.
-func (t *tally) urgency(h *host, staying *floor) string {
-	switch {
-	case staying.nodes > t.MaxNodes: // As after a change of the configuration.
-		return fmt.Sprintf("its pool is over its max_nodes of %d", t.MaxNodes)
-	case t.MaxSpend > 0 && exceeds(staying.spend, t.MaxSpend):
-		return fmt.Sprintf("its pool is over its max_spend of %g", t.MaxSpend)
-	case t.crowdedOut != nil && !t.leaving && h.isIdle() && !t.reserved[h.node] && !h.filled && !h.bin.fits(*t.crowdedOut):
-		return fmt.Sprintf("it is idle, and its pool is full and needs a node that has %s", t.crowdedOut.Request)
+// expectsWork reports whether the decision counts on the host for waiting replicas, or for the work of a spare host.
+func (h *host) expectsWork() bool { return h.plan.reserved[h.node] || h.role == receiver }
+
+// urgentReason says why the node must be removed without the usual waits, or returns "".
+func (h *host) urgentReason(kept *keptNodes) string {
+	switch plan, c := h.plan, h.plan.config; {
+	case kept.all > c.MaxNodes: // This follows a change of the configuration.
+		return fmt.Sprintf("its pool is over its max_nodes of %d", c.MaxNodes)
+	case c.overspends(kept.spend):
+		return fmt.Sprintf("its pool is over its max_spend of %g", c.MaxSpend)
+	case plan.unplaced != nil && !plan.leaving && h.node.isIdle() && !h.expectsWork() && !h.bin.fits(*plan.unplaced):
+		return fmt.Sprintf("it is idle, and its pool is full and needs a node that has %s", plan.unplaced.Request)
 	}
 	return ""
 }
 
-// stays says why a spare node is not given up yet, or nothing if it is.
-func (d *decision) stays(h *host, urgent bool) string {
-	t, spareFor := h.tally, d.now.Sub(cmp.Or(h.spareSince, d.now))
-	left := func(wait time.Duration) time.Duration { return wait.Round(time.Second) }
-	open, next := t.window(d.now.Sub(h.requested))
-	unborn := h.booting() && (h.machine == nil || h.machine.State == provider.Pending)
+func (n *node) spareFor(now time.Time) time.Duration { return now.Sub(cmp.Or(n.spareSince, now)) }
+
+// reasonToKeep says why a spare node is not removed yet, or returns "" if it is to be removed now.
+func (h *host) reasonToKeep(urgent bool, now time.Time) string {
+	n, c := h.node, h.plan.config
+	age, sinceJoin, sinceLoss := now.Sub(n.requestedAt), now.Sub(h.plan.pool.lastJoin), now.Sub(h.plan.pool.lastLoss)
+	open, next := c.shutdownWindow(age)
+	noMachineYet := n.isBooting() && (n.machine == nil || n.machine.State == provider.Pending)
 	switch {
-	case t.MaxStepDown > 0 && exceeds(t.stepDown+h.weight, t.MaxStepDown):
-		return fmt.Sprintf("its pool has had its max_step_down of %g in %s", t.MaxStepDown, t.StepInterval)
-	case urgent, unborn && spareFor >= min(t.IdleTimeout, unbornPatience):
+	case c.MaxStepDown > 0 && exceeds(h.plan.stepDown+n.weight, c.MaxStepDown):
+		return fmt.Sprintf("its pool has had its max_step_down of %g in %s", c.MaxStepDown, c.StepInterval)
+	case urgent, noMachineYet && n.spareFor(now) >= min(c.IdleTimeout, cancelBootAfter):
 		return ""
-	case spareFor < t.IdleTimeout:
-		return fmt.Sprintf("its idle_timeout has %s to run", left(t.IdleTimeout-spareFor))
-	case h.booting():
+	case n.spareFor(now) < c.IdleTimeout:
+		return fmt.Sprintf("its idle_timeout has %s to run", (c.IdleTimeout - n.spareFor(now)).Round(time.Second))
+	case n.isBooting():
 		return ""
-	case d.now.Sub(t.grew) < t.GracePeriod:
-		return fmt.Sprintf("its pool's grace_period has %s to run", left(t.GracePeriod-d.now.Sub(t.grew)))
-	case d.now.Sub(t.lost) < t.LossGuard:
-		return fmt.Sprintf("its pool has lost a node, and the loss_guard has %s to run", left(t.LossGuard-d.now.Sub(t.lost)))
+	case sinceJoin < c.GracePeriod:
+		return fmt.Sprintf("its pool's grace_period has %s to run", (c.GracePeriod - sinceJoin).Round(time.Second))
+	case sinceLoss < c.LossGuard:
+		return fmt.Sprintf("its pool has lost a node, and the loss_guard has %s to run", (c.LossGuard - sinceLoss).Round(time.Second))
 	case !open:
-		return fmt.Sprintf("it is paid for, and its next shutdown window opens in %s", left(next-d.now.Sub(h.requested)))
+		return fmt.Sprintf("it is paid for, and its next shutdown window opens in %s", (next - age).Round(time.Second))
 	}
 	return ""
 }
 
-func (d *decision) whySpare(h *host) string {
-	spareFor := d.now.Sub(cmp.Or(h.spareSince, d.now)).Round(100 * time.Millisecond)
+func (h *host) reasonToRemove(now time.Time) string {
+	spareFor := h.node.spareFor(now).Round(100 * time.Millisecond)
 	if len(h.work()) > 0 {
 		return fmt.Sprintf("for %s, the other nodes have had room for its work", spareFor)
 	}
 	return fmt.Sprintf("nothing has needed it for %s", spareFor)
 }
 
-// mover finds other places for a node's work, on the hosts that are dearest to lose.
-type mover struct {
+// repacker finds other hosts for a node's work. It fills the hosts that come last in the order of removal.
+type repacker struct {
 	hosts []*host
-	// passed is how many hosts, from the last, are known to have no room for a shape. They only ever fill.
-	passed map[Shape]int
+	full  map[Shape]int // How many hosts, counted from the last, are known to have no room for a shape. Hosts never gain room.
 }
 
-// move reports whether all of it fits elsewhere, and otherwise changes no host.
-func (m *mover) move(from *host) bool {
+// moveWork packs all of a host's work into other hosts. If some does not fit, it changes no host and reports false.
+func (r *repacker) moveWork(from *host) bool {
 	before := map[*host]bin{}
 	for _, s := range from.work() {
-		to := m.find(s, from, before)
+		to := r.findHost(s, from, before)
 		if to == nil {
-			for h, was := range before {
-				h.bin = was
+			for h, original := range before {
+				h.bin = original
 			}
 			return false
 		}
-		if _, noted := before[to]; !noted {
+		if _, saved := before[to]; !saved {
 			before[to] = to.bin.clone()
 		}
-		to.bin.take(s)
+		to.bin.add(s)
 	}
 	for h := range before {
-		h.filled = true
+		h.role = receiver
 	}
 	return true
 }
 
-func (m *mover) find(s Shape, from *host, tentative map[*host]bin) *host {
-	for i := m.passed[s]; i < len(m.hosts); i++ {
-		h := m.hosts[len(m.hosts)-1-i]
-		if h != from && h.executor != nil && !h.taken && h.bin.fits(s) {
+// findHost returns a host with room for a shape, or nil. It does not record the tentative hosts as full, since they may be rolled back.
+func (r *repacker) findHost(s Shape, from *host, tentative map[*host]bin) *host {
+	for i := r.full[s]; i < len(r.hosts); i++ {
+		h := r.hosts[len(r.hosts)-1-i]
+		if h != from && h.executor != nil && h.role != spare && h.bin.fits(s) {
 			return h
 		}
-		if _, mayEmpty := tentative[h]; i == m.passed[s] && !mayEmpty && (h != from || !h.bin.fits(s)) {
-			m.passed[s]++
+		if _, isTentative := tentative[h]; i == r.full[s] && !isTentative && (h != from || !h.bin.fits(s)) {
+			r.full[s]++
 		}
 	}
 	return nil

@@ -10,29 +10,36 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// Pool is machines from one provider, and the rules for having more or fewer. A limit of zero is none, except for MaxNodes.
+// Pool configures a set of machines from one provider, and when to add and remove them.
+// docs/nodes.md describes each setting. A limit of zero means no limit, except for MaxNodes.
 type Pool struct {
 	Name, Provider string
 	Sizes          []provider.Size
-	// Dedicates says that its nodes may dedicate all their CPUs but one.
+	// Dedicates is true if the pool's nodes may dedicate all their CPUs but one.
 	Dedicates bool
 
 	MinNodes, MaxNodes, MaxPending int
-	// MaxRequests is how many machines it may ever be given.
+	// MaxRequests is how many machines the pool may ever be given.
 	MaxRequests int
-	// MaxSpend is an hour's.
+	// MaxSpend limits the sum of the machines' hourly prices.
 	MaxSpend float64
 	// MaxStepUp and MaxStepDown are the weight that may be added and removed in any StepInterval.
 	MaxStepUp, MaxStepDown float64
 	StepInterval           time.Duration
 
-	Headroom
-	// IdleTimeout is how long a node must be spare before it goes.
+	// Setpoint is the largest share of each resource to have in use. Zero keeps no headroom.
+	Setpoint float64
+	// Margin is how far, as a share, the pool must be from its setpoint before it is resized.
+	Margin float64
+	// Excluded names the resources to which Setpoint does not apply.
+	Excluded []string
+
+	// IdleTimeout is how long a node must be spare before it is removed.
 	IdleTimeout time.Duration
-	// Nothing goes within GracePeriod of a node coming up, nor within LossGuard of one being lost.
+	// No node is removed within GracePeriod of one coming up, nor within LossGuard of one being lost.
 	GracePeriod, LossGuard time.Duration
 	BillingPeriod          time.Duration
-	// ShutdownWindows, if set, take the place of those that follow from BillingPeriod.
+	// ShutdownWindows, if set, replace the windows that follow from BillingPeriod.
 	ShutdownWindows []time.Duration
 
 	BootTimeout, PollInterval, StaleAfter time.Duration
@@ -55,12 +62,12 @@ func Defaults() Pool {
 	}
 }
 
-const mostNodes = 100_000
+const maxPoolNodes = 100_000
 
 // validName leaves room for a node's suffix in the 63 characters that most providers allow.
 var validName = regexp.MustCompile(`^[a-z]([a-z0-9-]{0,38}[a-z0-9])?$`)
 
-// Faults says all that is wrong with it.
+// Faults returns everything that is wrong with the configuration.
 func (p *Pool) Faults() (faults []string) {
 	require := func(ok bool, format string, args ...any) {
 		if !ok {
@@ -68,7 +75,7 @@ func (p *Pool) Faults() (faults []string) {
 		}
 	}
 	require(validName.MatchString(p.Name), "name (%q) must be up to 40 lower-case letters, digits and '-', from a letter, since machines are named after it", p.Name)
-	require(p.MaxNodes >= 0 && p.MaxNodes <= mostNodes, "max_nodes (%d) must be from 0 to %d", p.MaxNodes, mostNodes)
+	require(p.MaxNodes >= 0 && p.MaxNodes <= maxPoolNodes, "max_nodes (%d) must be from 0 to %d", p.MaxNodes, maxPoolNodes)
 	require(p.MinNodes >= 0 && p.MinNodes <= max(0, p.MaxNodes), "min_nodes (%d) must be from 0 to max_nodes (%d)", p.MinNodes, p.MaxNodes)
 	require(min(p.MaxPending, p.MaxRequests) >= 0 && min(p.MaxSpend, p.MaxStepUp, p.MaxStepDown) >= 0, "a limit must be a number above 0")
 	require(min(p.IdleTimeout, p.GracePeriod, p.LossGuard, p.BillingPeriod, p.StepInterval, p.ListingLag) >= 0, "a duration must not be negative")
@@ -90,7 +97,7 @@ func (p *Pool) Faults() (faults []string) {
 		require(cmp.Or(p.MaxStepUp, s.Weight) >= s.Weight && cmp.Or(p.MaxStepDown, s.Weight) >= s.Weight, "size %s has a weight of %g, which is more than one step; raise max_step_up and max_step_down", s.Name, s.Weight)
 	}
 	if len(p.Sizes) > 0 && p.MaxSpend > 0 {
-		cheapest := slices.MinFunc(p.Sizes, func(a, b provider.Size) int { return cmp.Compare(a.Price, b.Price) }).Price
+		cheapest := slices.MinFunc(p.Sizes, byPrice).Price
 		require(slices.ContainsFunc(p.Sizes, func(s provider.Size) bool { return s.Price > 0 }), "max_spend would limit nothing, since no size has a price")
 		floor := float64(max(1, p.MinNodes)) * cheapest
 		require(!exceeds(floor, p.MaxSpend), "max_spend (%g) is less than the %g that its fewest nodes cost", p.MaxSpend, floor)
@@ -98,14 +105,18 @@ func (p *Pool) Faults() (faults []string) {
 	return faults
 }
 
-// exceeds allows for the rounding in sums of prices and weights.
+func byPrice(a, b provider.Size) int { return cmp.Compare(a.Price, b.Price) }
+
+func (p *Pool) overspends(spend float64) bool { return p.MaxSpend > 0 && exceeds(spend, p.MaxSpend) }
+
+// exceeds reports whether amount is above limit by more than the rounding error in a sum of prices or weights.
 func exceeds(amount, limit float64) bool { return amount > limit+1e-9*max(1, limit) }
 
-// window reports whether a node of some age may be given up, and at what age it next may be.
-func (p *Pool) window(age time.Duration) (open bool, next time.Duration) {
+// shutdownWindow reports whether a node of this age may be removed, and the age at which the next window opens.
+func (p *Pool) shutdownWindow(age time.Duration) (open bool, next time.Duration) {
 	spans := p.ShutdownWindows
-	if period := p.BillingPeriod; spans == nil && period >= 6*time.Second { // Any shorter, and a decision might miss it.
-		// Late enough to have had the use of the period, and early enough to be gone before the next.
+	if period := p.BillingPeriod; spans == nil && period >= 6*time.Second { // A step might miss the window of a shorter period.
+		// The window opens late enough to use most of the period, and early enough to avoid paying for the next.
 		spans = []time.Duration{period / 60 * 54, period / 60 * 5, period - period/60*59}
 	} else if spans == nil {
 		return true, age

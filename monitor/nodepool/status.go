@@ -14,15 +14,15 @@ import (
 func (m *Manager) Status(now time.Time) *pb.Nodes {
 	status := &pb.Nodes{}
 	for _, p := range m.pools {
-		t := newTally(p, false, now)
+		plan, config := newPoolPlan(p, false, now), &p.config
 		summary := &pb.PoolSummary{
-			Name: p.Name, Provider: p.Provider, State: "active", Reason: strings.ToValidUTF8(p.reason, "\uFFFD"),
-			Nodes: uint32(t.machines), Pending: uint32(t.pending), MinNodes: uint32(p.MinNodes), MaxNodes: uint32(p.MaxNodes),
-			Spend: t.spend, MaxSpend: p.MaxSpend, Requests: uint32(p.requests),
+			Name: config.Name, Provider: config.Provider, State: "active", Reason: validUTF8(p.reason),
+			Nodes: uint32(plan.machines), Pending: uint32(plan.booting), MinNodes: uint32(config.MinNodes), MaxNodes: uint32(config.MaxNodes),
+			Spend: plan.spend, MaxSpend: config.MaxSpend, Requests: uint32(p.requests),
 		}
 		switch {
 		case !p.configured:
-			summary.State, summary.Reason = "unconfigured", t.frozen.reason
+			summary.State, summary.Reason = "unconfigured", plan.suspended.reason
 		case p.paused:
 			summary.State = "paused"
 		case p.isStale(now):
@@ -31,38 +31,38 @@ func (m *Manager) Status(now time.Time) *pb.Nodes {
 		status.Pools = append(status.Pools, summary)
 		for _, n := range p.nodes {
 			record := n.record(p)
-			record.Reason = strings.ToValidUTF8(cmp.Or(n.news(), n.reason), "\uFFFD")
+			record.Reason = validUTF8(n.explain())
 			status.Nodes = append(status.Nodes, record)
 		}
 	}
 	return status
 }
 
-// news is why a node stays in its state, if there is more to say than why it entered it.
-func (n *node) news() string {
+// explain says why the node remains in its state or, failing that, why it entered the state.
+func (n *node) explain() string {
 	switch {
-	case n.stays != "" && n.counts():
-		return "it is spare, but " + n.stays
-	case n.state == Pending && n.machine != nil:
-		return n.machine.Detail
+	case n.keptReason != "" && n.isCapacity():
+		return "it is spare, but " + n.keptReason
+	case n.state == statePending && n.machine != nil:
+		return cmp.Or(n.machine.Detail, n.reason)
 	case n.retry.err != nil:
 		return fmt.Sprintf("%s; it could not be deleted: %v", n.reason, n.retry.err)
 	}
-	return ""
+	return n.reason
 }
 
-// Change pauses or resumes a pool, or protects a node or stops doing so. That is stored once [Manager.IsSaved] says so of the revision.
+// Change pauses or resumes a pool, or protects or unprotects a node. The change is durable once [Manager.IsSaved] is true of the revision.
 func (m *Manager) Change(change *pb.ChangeNodes) (revision uint64, err error) {
-	var names []string
 	switch change.Action {
 	case "pause", "resume":
+		var names []string
 		for _, p := range m.pools {
-			if names = append(names, p.Name); p.Name == change.Name {
-				p.paused, p.hurry, m.revision = change.Action == "pause", true, m.revision+1
-				clear(p.troubles) // Whoever resumes it has probably mended what was wrong.
+			if names = append(names, p.config.Name); p.config.Name == change.Name {
+				p.paused, m.revision = change.Action == "pause", m.revision+1
+				clear(p.boots) // Whoever resumes the pool has probably fixed what was wrong.
 				clear(p.corrections)
-				p.polls = backoff{}
-				m.event("pool", p.Name, "%sd: a client asked", change.Action)
+				p.listing.urgent, p.listing.retry = true, retry{}
+				m.event("pool", change.Name, "%sd: a client asked", change.Action)
 				return m.revision, nil
 			}
 		}
@@ -79,16 +79,13 @@ func (m *Manager) Change(change *pb.ChangeNodes) (revision uint64, err error) {
 }
 
 func (m *Manager) protect(n *node, protected bool) (revision uint64, err error) {
-	if protected && !n.counts() && !n.lost {
+	if protected && !n.isCapacity() && n.state != stateLost {
 		return 0, pb.Errorf(pb.ErrConflict, "it is too late to protect %s, which is %s", n.name, n.state)
 	}
 	if n.protected = protected; protected {
-		m.change(n, "%s: it is protected", n.state)
+		m.markChanged(n, "it is protected")
 	} else {
-		m.change(n, "%s: it is no longer protected", n.state)
+		m.markChanged(n, "it is no longer protected")
 	}
 	return m.revision, nil
 }
-
-// IsSaved reports whether a revision is stored.
-func (m *Manager) IsSaved(revision uint64) bool { return m.saved >= revision }
