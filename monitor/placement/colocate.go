@@ -5,46 +5,46 @@ import (
 	"slices"
 )
 
-func (s *share) nodes() (nodes []*Node) {
-	for _, r := range slices.Concat(s.replicas, s.coming) {
+// nodes returns the node of each of the version's replicas.
+func (v *versionPlan) nodes() (nodes []*Node) {
+	for _, r := range slices.Concat(v.kept, v.coming) {
 		nodes = append(nodes, r.Node)
 	}
 	return nodes
 }
 
-// companionNodes returns the nodes that have the function that s should be beside.
-func (p *planner) companionNodes(s *share) (nodes []*Node) {
-	if s.Beside != "" && p.byName == nil {
-		p.byName = map[string][]*share{}
-		for _, other := range p.shares {
-			p.byName[other.Function] = append(p.byName[other.Function], other)
+// partnerNodes returns the nodes that run the function with which v should be colocated.
+func (p *planner) partnerNodes(v *versionPlan) (nodes []*Node) {
+	if v.spec.Beside != "" && p.byName == nil {
+		p.byName = map[string][]*versionPlan{}
+		for _, other := range p.versions {
+			p.byName[other.spec.Function] = append(p.byName[other.spec.Function], other)
 		}
 	}
-	for _, other := range p.byName[s.Beside] {
+	for _, other := range p.byName[v.spec.Beside] {
 		nodes = append(nodes, other.nodes()...)
 	}
 	return nodes
 }
 
-// nodesToJoin returns those of them that lack s.
-func (p *planner) nodesToJoin(s *share) []*Node {
-	return slices.DeleteFunc(p.companionNodes(s), func(n *Node) bool { return slices.Contains(s.nodes(), n) })
+// nodesToJoin returns the partner's nodes that have no replica of v.
+func (p *planner) nodesToJoin(v *versionPlan) []*Node {
+	return slices.DeleteFunc(p.partnerNodes(v), func(n *Node) bool { return slices.Contains(v.nodes(), n) })
 }
 
-// gather moves an idle replica of a function that shares no node with its companion, if there is room there.
-func (p *planner) gather(s *share) {
-	if s.Beside == "" || s.Deploying || s.Queued || len(s.replicas) == 0 {
+// colocate moves an idle replica to one of the partner's nodes, if the two share no node and one has capacity free.
+func (p *planner) colocate(v *versionPlan) {
+	if v.spec.Beside == "" || v.spec.Deploying || v.spec.Queued || len(v.kept) == 0 {
 		return
 	}
-	wanted := p.companionNodes(s)
-	r := slices.MinFunc(s.replicas, byExpendability)
-	if r.Idle == 0 || slices.ContainsFunc(s.nodes(), func(n *Node) bool { return slices.Contains(wanted, n) }) {
+	wanted, r := p.partnerNodes(v), slices.MinFunc(v.kept, leastBusyFirst)
+	if r.Idle == 0 || slices.ContainsFunc(v.nodes(), func(n *Node) bool { return slices.Contains(wanted, n) }) {
 		return
 	}
-	q := p.seek(s)
-	if q.needsCPU = false; p.takeVacancyOn(q, Now, wanted, true) {
-		reason := fmt.Sprintf("moving it beside %s, with which a DAG colocates it", s.Beside)
-		p.Pins[len(p.Pins)-1].Reason = reason
-		p.unpin(s, r, reason, nil)
+	s := p.newSearch(v)
+	if s.needsCPU = false; p.takeFree(s, Now, wanted, true) {
+		reason := fmt.Sprintf("moving it beside %s, with which a DAG colocates it", v.spec.Beside)
+		p.actions.Pins[len(p.actions.Pins)-1].Reason = reason
+		p.unpin(v, r, reason, nil)
 	}
 }

@@ -9,177 +9,187 @@ import (
 	"github.com/hotpin/hotpin/internal/cluster/resources"
 )
 
-// coldAfter is the least that a replica must be idle to give way to a function that
-// could do without it. Any sooner, it is just between two calls.
-const coldAfter = time.Second
+const (
+	// coldAfter is how long a replica must be idle before it is evicted for one that is not essential.
+	// Until then, it may just be between two calls.
+	coldAfter = time.Second
+	// minWorthRatio is how many times its victim's worth a speculative replica must have, so that the two never swap back and forth.
+	minWorthRatio = 2
+)
 
-// clearlyMore is how many times its victim's worth a hopeful replica must have, so that two never swap back and forth.
-const clearlyMore = 2
-
+// victim is a replica that could be evicted.
 type victim struct {
-	owner *share
-	Replica
-	worth float64
+	owner   *versionPlan
+	replica Replica
+	worth   float64
 }
 
-// evictions is who could make way, in order. It is worked out when the first needs to, so a plan with room costs nothing for it.
-type evictions struct {
-	listed     bool
-	cold, warm []victim // Idle for coldAfter, or for less. The least valuable are first.
-	crowded    []holder // The largest are first.
-	// fruitless has the kinds of search for a busy replica that have failed. Later ones are for larger functions, and would too.
-	fruitless map[busySearch]bool
+// victimLists has the candidates for eviction, in the order in which they are tried.
+type victimLists struct {
+	cold, warm []victim // The replicas that have been idle for coldAfter, and for less. The least valuable come first.
+	bySize     []ranked // The versions that could lose a replica. The largest come first.
+	// failed has the kinds of search for a busy victim that have found none. Later searches are for larger versions, and would fail too.
+	failed map[busySearch]bool
 }
 
-type holder struct {
-	*share
-	held int // When it was last put in order.
+// ranked is a version, and the size that it had when it was last put in order.
+type ranked struct {
+	version *versionPlan
+	size    int
 }
 
 type busySearch struct {
-	needs     resources.Request
+	request   resources.Request
 	essential bool
 }
 
-func (p *planner) listVictims() {
-	if p.listed {
-		return
+// victimLists builds the lists the first time that it is called.
+func (p *planner) victimLists() *victimLists {
+	if p.victims != nil {
+		return p.victims
 	}
-	p.listed, p.fruitless = true, map[busySearch]bool{}
-	replaced := map[string]bool{}
-	for _, s := range p.shares {
-		if s.Deploying {
-			replaced[s.Function] = true
+	l, beingReplaced := &victimLists{failed: map[busySearch]bool{}}, map[string]bool{}
+	for _, v := range p.versions {
+		if v.spec.Deploying {
+			beingReplaced[v.spec.Function] = true
 		}
 	}
-	for _, s := range p.shares {
-		if s.Deploying || len(s.replicas) == 0 || (s.size() <= s.Min && !replaced[s.Function]) {
+	for _, v := range p.versions {
+		if v.spec.Deploying || len(v.kept) == 0 || (v.size() <= v.spec.Min && !beingReplaced[v.spec.Function]) {
 			continue
 		}
-		p.crowded = append(p.crowded, holder{s, s.size()})
-		last := slices.MaxFunc(s.replicas, byExpendability).ID
-		for _, r := range s.replicas {
-			v := victim{s, r, s.worthOf(2)}
-			if r.ID == last {
-				v.worth = s.worthOf(1)
+		l.bySize = append(l.bySize, ranked{v, v.size()})
+		lastToGo := slices.MaxFunc(v.kept, leastBusyFirst).ID
+		for _, r := range v.kept {
+			candidate := victim{v, r, v.worthOf(2)}
+			if r.ID == lastToGo {
+				candidate.worth = v.worthOf(1)
 			}
-			if !s.Queued && r.Idle >= max(coldAfter, s.Startup) {
-				p.cold = append(p.cold, v)
-			} else if !s.Queued && r.Idle > 0 {
-				p.warm = append(p.warm, v)
+			if !v.spec.Queued && r.Idle >= max(coldAfter, v.spec.Startup) {
+				l.cold = append(l.cold, candidate)
+			} else if !v.spec.Queued && r.Idle > 0 {
+				l.warm = append(l.warm, candidate)
 			}
 		}
 	}
 	byWorth := func(a, b victim) int {
-		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(b.Idle, a.Idle), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(b.replica.Idle, a.replica.Idle), cmp.Compare(a.replica.ID, b.replica.ID))
 	}
-	slices.SortFunc(p.cold, byWorth)
-	slices.SortFunc(p.warm, byWorth)
-	slices.SortFunc(p.crowded, largestFirst)
+	slices.SortFunc(l.cold, byWorth)
+	slices.SortFunc(l.warm, byWorth)
+	slices.SortFunc(l.bySize, largestFirst)
+	p.victims = l
+	return l
 }
 
-func largestFirst(a, b holder) int {
-	return cmp.Or(b.held-a.held, a.LastPinned.Compare(b.LastPinned), a.index-b.index)
+func largestFirst(a, b ranked) int {
+	return cmp.Or(b.size-a.size, a.version.spec.LastPinned.Compare(b.version.spec.LastPinned), a.version.index-b.version.index)
 }
 
-func (s *share) replaces(old *share) bool { return s.Deploying && s.Function == old.Function }
-
-func (s *share) yieldsTo(other *share) bool {
-	return s != other && other.Needs.Competes(s.Needs) && s.spare(other) > 0
-}
-
-// spare is how many replicas it can give up to another.
-func (s *share) spare(other *share) int {
-	if other.replaces(s) {
-		return s.size()
+// nthLargest moves the versions that have lost replicas down the list as it meets them, which is cheaper than sorting after each eviction.
+func (l *victimLists) nthLargest(n int) *versionPlan {
+	for r := l.bySize[n]; r.version.size() < r.size; r = l.bySize[n] {
+		r.size = r.version.size()
+		after, _ := slices.BinarySearchFunc(l.bySize[n+1:], r, largestFirst)
+		copy(l.bySize[n:], l.bySize[n+1:][:after])
+		l.bySize[n+after] = r
 	}
-	return s.size() - s.Min
+	return l.bySize[n].version
 }
 
-func (s *share) has(id uint64) bool {
-	return slices.ContainsFunc(s.replicas, func(r Replica) bool { return r.ID == id })
+// replaces reports whether v is being deployed in place of old.
+func (v *versionPlan) replaces(old *versionPlan) bool {
+	return v.spec.Deploying && v.spec.Function == old.spec.Function
 }
 
-// anyNodeHasCPU saves a look at every replica for a function that no eviction would help.
-func (p *planner) anyNodeHasCPU(q *search) bool {
-	return slices.ContainsFunc(p.nodes, q.hasCPU)
+// yieldsTo reports whether v may lose a replica to another version, and that version could use the capacity.
+func (v *versionPlan) yieldsTo(other *versionPlan) bool {
+	return v != other && other.spec.Needs.Competes(v.spec.Needs) && v.spareFor(other) > 0
 }
 
-func (p *planner) evictIdle(q *search) bool {
-	p.listVictims()
-	c := &clearing{planner: p, search: q, when: Soon, reason: func(v victim) string {
-		return fmt.Sprintf("evicted for %s: there was no room, and this was the least valuable, idle for %s", q.Function, v.Idle.Round(time.Millisecond))
+// spareFor is how many replicas v may lose to another version.
+func (v *versionPlan) spareFor(other *versionPlan) int {
+	if other.replaces(v) {
+		return v.size()
+	}
+	return v.size() - v.spec.Min
+}
+
+// isPinned reports whether the plan so far has not unpinned the victim.
+func (v victim) isPinned() bool {
+	return slices.ContainsFunc(v.owner.kept, func(r Replica) bool { return r.ID == v.replica.ID })
+}
+
+// anyNodeHasCPU saves looking at every replica for a version that no eviction would help.
+func (p *planner) anyNodeHasCPU(s *search) bool {
+	return slices.ContainsFunc(p.capacity.nodes, s.hasCPU)
+}
+
+// evictIdle frees capacity by evicting cold replicas or, for an essential replica, any idle ones.
+func (p *planner) evictIdle(s *search) bool {
+	lists := p.victimLists()
+	e := &preemption{search: s, when: Soon, reason: func(v victim) string {
+		return fmt.Sprintf("evicted for %s: there was no room, and this was the least valuable, idle for %s",
+			s.version.spec.Function, v.replica.Idle.Round(time.Millisecond))
 	}}
-	return c.considerIdle(&p.cold) || (q.essential() && c.considerIdle(&p.warm))
+	return p.evictFrom(e, &lists.cold) || (s.version.nextIsEssential() && p.evictFrom(e, &lists.warm))
 }
 
-func (c *clearing) considerIdle(idle *[]victim) bool {
-	q := c.search
-	for len(*idle) > 0 && !(*idle)[0].owner.has((*idle)[0].ID) {
+func (p *planner) evictFrom(e *preemption, idle *[]victim) bool {
+	asker := e.search.version
+	for len(*idle) > 0 && !(*idle)[0].isPinned() {
 		*idle = (*idle)[1:]
 	}
-	if len(*idle) == 0 || !c.anyNodeHasCPU(q) {
+	if len(*idle) == 0 || !p.anyNodeHasCPU(e.search) {
 		return false
 	}
 	for _, v := range *idle {
-		if q.hopeful() && clearlyMore*v.worth >= q.worthOf(q.size()+1) {
+		if asker.nextIsSpeculative() && minWorthRatio*v.worth >= asker.worthOf(asker.size()+1) {
 			break
 		}
-		// A function's last replica has its turn, unless it has been idle for as long as a swap would take.
-		hadTurn := v.TurnOver || v.Idle >= v.owner.Startup || c.left(v) > 1 || q.Deploying
-		if hadTurn && v.owner.yieldsTo(q.share) && v.owner.has(v.ID) && c.consider(v) {
+		// A version's last replica keeps its turn, unless it has been idle for as long as a swap would take.
+		mayEvict := v.replica.TurnOver || v.replica.Idle >= v.owner.spec.Startup || e.remaining(v) > 1 || asker.spec.Deploying
+		if mayEvict && v.owner.yieldsTo(asker) && v.isPinned() && p.preempt(e, v) {
 			return true
 		}
 	}
 	return false
 }
 
-// evictBusy takes from the function that has most. Its call is not cut: the room is free when that ends.
-func (p *planner) evictBusy(q *search) bool {
-	p.listVictims()
-	essential := q.essential()
-	kind := busySearch{q.Needs, essential}
-	if (p.fruitless[kind] && !q.Deploying) || !p.anyNodeHasCPU(q) {
+// evictBusy frees capacity by evicting from the version that has the most replicas. No call is cut: the capacity is free when the call ends.
+func (p *planner) evictBusy(s *search) bool {
+	lists, asker, essential := p.victimLists(), s.version, s.version.nextIsEssential()
+	kind := busySearch{asker.spec.Needs, essential}
+	if (lists.failed[kind] && !asker.spec.Deploying) || !p.anyNodeHasCPU(s) {
 		return false
 	}
-	c := &clearing{planner: p, search: q, when: Later, reason: func(v victim) string {
-		return fmt.Sprintf("evicted for %s, which had %d replicas to this function's %d", q.Function, q.size(), v.owner.size())
+	e := &preemption{search: s, when: Later, reason: func(v victim) string {
+		return fmt.Sprintf("evicted for %s, which had %d replicas to this function's %d", asker.spec.Function, asker.size(), v.owner.size())
 	}}
-	var inTurn []victim
-	for i := range p.crowded {
-		owner := p.nthLargest(i)
-		if owner.size() < q.size()+2 && !essential && !q.Deploying {
+	var midTurn []victim
+	for i := range lists.bySize {
+		owner := lists.nthLargest(i)
+		if owner.size() < asker.size()+2 && !essential && !asker.spec.Deploying {
 			break
-		} else if !owner.yieldsTo(q.share) {
+		} else if !owner.yieldsTo(asker) {
 			continue
 		}
-		for _, r := range slices.SortedStableFunc(slices.Values(owner.replicas), byExpendability) {
-			v := victim{owner: owner, Replica: r}
-			if mayGo := c.left(v) >= q.size()+2 || q.replaces(owner) || (essential && r.TurnOver); !mayGo {
-				inTurn = append(inTurn, v)
-			} else if c.consider(v) {
+		for _, r := range slices.SortedStableFunc(slices.Values(owner.kept), leastBusyFirst) {
+			v := victim{owner: owner, replica: r}
+			if mayEvict := e.remaining(v) >= asker.size()+2 || asker.replaces(owner) || (essential && r.TurnOver); !mayEvict {
+				midTurn = append(midTurn, v)
+			} else if p.preempt(e, v) {
 				return true
 			}
 		}
 	}
-	// Smaller functions that take turns would never all be at the end of one together.
-	for _, v := range inTurn {
-		if essential && c.victims[v.Node] != nil && c.gather(v) {
-			p.node(v.Node).spokenFor = true
+	// Small replicas that take turns on a node would never all end a turn together, so new turns there are stopped.
+	for _, v := range midTurn {
+		if n := p.capacity.of(v.replica.Node); essential && e.victims[n.spec] != nil && e.collect(v, n) {
+			n.awaited = true
 			break
 		}
 	}
-	p.fruitless[kind] = !q.lackedCPU && q.size() >= q.Min
+	lists.failed[kind] = !s.lackedCPU && asker.size() >= asker.spec.Min
 	return false
-}
-
-// nthLargest moves those that have lost replicas down as it meets them, which is cheaper than sorting after each eviction.
-func (p *planner) nthLargest(n int) *share {
-	for h := p.crowded[n]; h.size() < h.held; h = p.crowded[n] {
-		h.held = h.size()
-		after, _ := slices.BinarySearchFunc(p.crowded[n+1:], h, largestFirst)
-		copy(p.crowded[n:], p.crowded[n+1:][:after])
-		p.crowded[n+after] = h
-	}
-	return p.crowded[n].share
 }

@@ -1,9 +1,8 @@
-// Package placement turns the numbers of replicas that functions want into pins
-// and unpins on particular nodes. [Plan] is pure, and does not change its input.
+// Package placement decides where replicas run. It turns the numbers of replicas that function versions want
+// into pins and unpins on particular nodes. [Plan] is pure, and does not change its input.
 //
-// When room runs short, min_replicas is served first, idle replicas are evicted
-// least valuable first, and busy functions share the rest evenly or, if there is
-// not enough for one replica each, in turns.
+// When capacity runs short, min_replicas is served first, and the least valuable idle replicas are evicted. Busy
+// functions share the rest evenly. If there is not enough for one replica each, they take turns.
 package placement
 
 import (
@@ -16,35 +15,35 @@ import (
 // Node is an executor that takes pins.
 type Node struct {
 	Name string
-	// Capacity is its room with nothing on it. What no replica or vacancy holds of that is free now.
+	// Capacity is what the node has when it is empty. Whatever no replica or pending release holds is free now.
 	Capacity  resources.Capacity
 	Vacancies []Vacancy
-	// CPUs is how many its replicas share, and Lent how many more the opportunistic have.
+	// CPUs is how many CPUs the node's replicas share. Opportunistic replicas may also use the lent ones.
 	CPUs, Lent     int
 	CPUUtilization float64
 	FreeMemory     int64
 }
 
-// Vacancy is room that no claim holds, and that is not free yet.
+// Vacancy is capacity that is not free yet, and that no version's replica in the plan holds.
 type Vacancy struct {
 	Grant *pb.Grant
 	When  Availability
 }
 
-// Availability is when room can take a pin.
+// Availability is when capacity can take a pin.
 type Availability int
 
-// The availabilities.
+// The availabilities, from the earliest.
 const (
 	Now     Availability = iota
-	Soon                 // Its replica is exiting.
-	Later                // Its replica is finishing a call, or it has just refused a pin.
+	Soon                 // Its replica is idle, and only has to exit.
+	Later                // Its replica is finishing a call, or its thread has just refused a pin.
 	Someday              // Its replica is in a long call.
 )
 
-// Leaving is when the thread of a replica that has been unpinned is free, given how long any call of its has run.
+// Leaving returns when an unpinned replica's capacity will be free. callAge is how long its current call has run, or zero.
 func Leaving(callAge time.Duration) Availability {
-	const longCall = time.Second // From this age, nothing is assumed of when it will end.
+	const longCall = time.Second // From this age, there is no telling when a call will end.
 	switch {
 	case callAge >= longCall:
 		return Someday
@@ -54,7 +53,7 @@ func Leaving(callAge time.Duration) Availability {
 	return Soon
 }
 
-// Turn is how long a replica that must share its thread keeps it, so that most of the time goes to calls.
+// Turn returns how long a replica keeps a thread that other functions are waiting for. Most of a turn then goes to calls, not start-up.
 func Turn(startup time.Duration) time.Duration { return max(time.Second, 5*startup) }
 
 // Replica is a ready or starting replica.
@@ -63,44 +62,45 @@ type Replica struct {
 	Node     *Node
 	Grant    *pb.Grant
 	Starting bool
-	// Idle is how long it has had no call: zero during one, and while it starts.
+	// Idle is how long the replica has had no call. It is zero during a call, and while the replica starts.
 	Idle time.Duration
 	// CallAge is how long its current call has run.
 	CallAge time.Duration
-	// Blocked says that it is waiting for calls that it has made, so it uses no CPU and can take no more.
+	// Blocked is true while the replica waits for calls that it has made. It then uses no CPU, and can take no more calls.
 	Blocked bool
-	// TurnOver says that it has been ready long enough to be worth its start-up.
+	// TurnOver is true once the replica has been ready for a whole [Turn].
 	TurnOver bool
 }
 
-// Claim is a function version and the replicas that it wants.
+// Claim is a function version: the replicas that it has, and how many it wants.
 type Claim struct {
 	Function string
 	Needs    resources.Request
 	Replicas []Replica
 	Want     int
-	// Hopeful is how many of those are for calls that may come. They take only what is free or worth much less.
+	// Hopeful is how many of Want are for calls that may come. Those take only capacity that is free, or worth much less.
 	Hopeful int
-	// Worth is what its last replica is expected to save, over what that costs.
+	// Worth is what the version's last replica is expected to save, divided by what it costs.
 	Worth float64
-	// Startup is how long a replica takes to start, and so what evicting one may waste.
+	// Startup is how long a replica takes to start, which is the time that an eviction may waste.
 	Startup time.Duration
-	// Memory is what a replica holds, or zero if that is not known.
+	// Memory is what a replica has been seen to use, or zero if that is not known.
 	Memory int64
-	Reason string
-	Min    int
-	// Deploying marks a new version, which may displace the old one whatever its Min. Past its first replica, it takes only what is free.
+	Reason string // Why the version wants that many replicas.
+	Min    int    // Its min_replicas.
+	// Deploying is true of a new version, which may displace the old one whatever that
+	// one's Min. After its first replica, it takes only free capacity.
 	Deploying bool
-	// Beside names a function that it should share a node with, if any.
+	// Beside names a function with which the version should share a node, or is empty.
 	Beside  string
 	Profile Profile
-	// Opportunistic says that it may use the CPUs that a node has lent.
+	// Opportunistic is true if the version may use the CPUs that a node has lent.
 	Opportunistic bool
-	// Awaited says that some replica is waiting for a call of it, and holds room until that ends.
+	// Awaited is true if some replica is waiting for a call of this version, and holds capacity until that call ends.
 	Awaited bool
-	// Queued says that it has calls queued, so its replicas are not as idle as they look.
+	// Queued is true if the version has calls queued, so its replicas are not as idle as they look.
 	Queued bool
-	// FailedOn is the nodes where it has failed to load since it last loaded, the latest last. Other nodes are tried first.
+	// FailedOn lists the nodes where the version has failed to load since it last loaded, the latest last. Other nodes are tried first.
 	FailedOn []*Node
 	// LastPinned breaks ties, so that a thread freed for one function is not retaken by its last holder.
 	LastPinned time.Time
@@ -114,25 +114,25 @@ type Pin struct {
 	Reason string
 }
 
-// Unpin asks for a replica to go.
+// Unpin asks for a replica to be removed.
 type Unpin struct {
 	Replica uint64
 	Reason  string
-	// For is the claim that it makes room for, if any.
+	// For is the version for which the unpin frees capacity, or nil.
 	For *Claim
 }
 
-// Limit says why a claim gets fewer replicas than it wants.
+// Limit says why a version gets fewer replicas than it wants.
 type Limit struct {
 	Claim  *Claim
 	Reason string
-	// Unmet is how many of the missing replicas are not hopeful ones.
+	// Unmet is how many of the missing replicas are not speculative.
 	Unmet int
-	// LacksMemory says that what a replica has been seen to hold is what does not fit.
+	// LacksMemory is true if no node has free the memory that a replica has been seen to use.
 	LacksMemory bool
-	// Unsure says that the limit is a precaution, which the next reports may lift.
+	// Unsure is true if the version is held back only as a precaution, which the next reports may lift.
 	Unsure bool
-	// Hopeless says that it has no replica, and that waiting will not bring one.
+	// Hopeless is true if the version has no replica, and waiting will not bring one.
 	Hopeless bool
 }
 

@@ -22,20 +22,20 @@ var (
 	crowded         = &Node{Name: "crowded", CPUs: 2, CPUUtilization: 0.95}
 )
 
-// vacancy is a CPU thread that no claim holds.
-type vacancy struct {
+// thread is a CPU thread that no version holds.
+type thread struct {
 	node *Node
 	when Availability
 }
 
-func free(n *Node, threads int) []vacancy { return slices.Repeat([]vacancy{{n, Now}}, threads) }
+func free(n *Node, threads int) []thread { return slices.Repeat([]thread{{n, Now}}, threads) }
 
 func on(n *Node, id int, idle time.Duration) Replica {
 	return Replica{ID: uint64(id), Node: n, Idle: idle}
 }
 
-// story gives each node as many threads as its replicas and vacancies take.
-func story(claims []Claim, vacancies []vacancy) []string {
+// planOnThreads is plan for nodes that have just the threads that the replicas and the given threads take.
+func planOnThreads(versions []Claim, threads []thread) []string {
 	var nodes []*Node
 	addThread := func(n *Node) {
 		if !slices.Contains(nodes, n) {
@@ -43,22 +43,23 @@ func story(claims []Claim, vacancies []vacancy) []string {
 		}
 		n.Capacity.Threads++
 	}
-	for _, v := range vacancies {
+	for _, v := range threads {
 		if addThread(v.node); v.when != Now {
 			v.node.Vacancies = append(v.node.Vacancies, Vacancy{When: v.when})
 		}
 	}
-	for _, c := range claims {
+	for _, c := range versions {
 		for _, r := range c.Replicas {
 			addThread(r.Node)
 		}
 	}
-	return tell(claims, nodes...)
+	return plan(versions, nodes...)
 }
 
-func tell(claims []Claim, nodes ...*Node) (lines []string) {
+// plan returns the actions of a plan, one a line.
+func plan(versions []Claim, nodes ...*Node) (lines []string) {
 	var pointers []*Claim
-	for _, c := range claims {
+	for _, c := range versions {
 		c.Profile = cmp.Or(c.Profile, waits)
 		pointers = append(pointers, &c)
 	}
@@ -70,7 +71,7 @@ func tell(claims []Claim, nodes ...*Node) (lines []string) {
 		lines = append(lines, strings.Join(append([]string{"pin", p.Claim.Function, p.Node.Name}, p.Grant.GetGpus()...), " "))
 	}
 	for _, l := range actions.Limits {
-		lines = append(lines, fmt.Sprintf("%s %s: %.15s", map[bool]string{false: "limit", true: "hopeless"}[l.Hopeless], l.Claim.Function, l.Reason))
+		lines = append(lines, fmt.Sprintf("%s %s: %.15s", map[bool]string{false: "limit", true: "unschedulable"}[l.Hopeless], l.Claim.Function, l.Reason))
 	}
 	return lines
 }
@@ -81,10 +82,10 @@ func TestPlan(t *testing.T) {
 	inLongCall := on(a, 0, 0)
 	inLongCall.CallAge = time.Hour
 	for _, row := range []struct {
-		name      string
-		claims    []Claim
-		vacancies []vacancy
-		want      []string
+		name     string
+		versions []Claim
+		threads  []thread
+		want     []string
 	}{
 		{"spreads over nodes", []Claim{{Function: "f", Want: 3}}, append(free(a, 3), free(b, 1)...),
 			[]string{"pin f a", "pin f b", "pin f a"}},
@@ -105,7 +106,7 @@ func TestPlan(t *testing.T) {
 			[]string{"pin f crowded", "pin f crowded", "pin f crowded"}},
 
 		{"serves min_replicas first", []Claim{{Function: "f", Want: 2}, {Function: "g", Want: 2, Min: 2}}, free(a, 2),
-			[]string{"pin g a", "pin g a", "hopeless f: min_replicas of"}},
+			[]string{"pin g a", "pin g a", "unschedulable f: min_replicas of"}},
 		{"evicts the coldest", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Second)}}, {Want: 1, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
 			[]string{"unpin 1"}},
 		{"evicts the least valuable before the coldest", []Claim{{Function: "f", Want: 1}, {Want: 1, Worth: 2, Replicas: []Replica{on(a, 0, time.Second)}}, {Want: 1, Worth: 9, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
@@ -114,9 +115,9 @@ func TestPlan(t *testing.T) {
 			[]string{"limit f: every cpu threa"}},
 		{"gives up a starting replica before a ready one", []Claim{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), {ID: 1, Node: a, Starting: true}}}}, nil,
 			[]string{"unpin 1"}},
-		{"serves calls before hopes", []Claim{{Function: "hope", Want: 1, Hopeful: 1, Worth: 99}, {Function: "f", Want: 1}}, free(a, 1),
-			[]string{"pin f a", "limit hope: every cpu threa"}},
-		{"evicts for a hope only what is worth much less", []Claim{{Function: "f", Want: 1, Hopeful: 1, Worth: 9}, {Function: "g", Want: 1, Hopeful: 1, Worth: 3},
+		{"serves calls before speculation", []Claim{{Function: "maybe", Want: 1, Hopeful: 1, Worth: 99}, {Function: "f", Want: 1}}, free(a, 1),
+			[]string{"pin f a", "limit maybe: every cpu threa"}},
+		{"evicts for a speculative replica only what is worth much less", []Claim{{Function: "f", Want: 1, Hopeful: 1, Worth: 9}, {Function: "g", Want: 1, Hopeful: 1, Worth: 3},
 			{Want: 1, Worth: 2, Replicas: []Replica{on(a, 0, time.Hour)}}, {Want: 1, Worth: 2, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
 			[]string{"unpin 0", "limit g: every cpu threa"}},
 		{"stops at a node's memory", []Claim{{Function: "f", Want: 3, Memory: 40}}, free(&Node{Name: "small", FreeMemory: 100}, 3),
@@ -124,13 +125,13 @@ func TestPlan(t *testing.T) {
 		{"frees memory before it tries a first replica without", []Claim{{Function: "f", Want: 1, Memory: 40}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, free(a, 1),
 			[]string{"unpin 0"}},
 		{"and then tries", []Claim{{Function: "f", Want: 1, Memory: 40}}, free(a, 1), []string{"pin f a"}},
-		{"waits for a thread that is being freed", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []vacancy{{a, Soon}},
+		{"waits for a thread that is being freed", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []thread{{a, Soon}},
 			nil},
-		{"does not wait for a long call if one is idle", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []vacancy{{a, Later}},
+		{"does not wait for a long call if one is idle", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []thread{{a, Later}},
 			[]string{"unpin 0"}},
 		{"evens out busy functions", []Claim{{Function: "f", Want: 9, Replicas: []Replica{on(a, 0, 0)}}, {Function: "g", Want: 3, Replicas: []Replica{on(a, 1, 0), on(a, 2, 0), on(a, 3, 0)}}}, nil,
 			[]string{"unpin 1", "limit f: every cpu threa"}},
-		{"does not starve behind a long call", []Claim{{Function: "f", Want: 1}, {Want: 2, Replicas: []Replica{inLongCall, on(a, 1, 0)}}}, []vacancy{{a, Someday}},
+		{"does not starve behind a long call", []Claim{{Function: "f", Want: 1}, {Want: 2, Replicas: []Replica{inLongCall, on(a, 1, 0)}}}, []thread{{a, Someday}},
 			[]string{"unpin 1"}},
 		{"lets a new replica have its turn", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, 0)}}}, nil,
 			[]string{"limit f: every cpu threa"}},
@@ -141,9 +142,9 @@ func TestPlan(t *testing.T) {
 		{"lets a new version displace the old", []Claim{{Function: "f", Want: 1, Min: 1, Replicas: []Replica{on(a, 0, 0)}}, {Function: "f", Want: 1, Deploying: true}}, nil,
 			[]string{"unpin 0"}},
 		{"gives up on a deploy with no thread of its kind", []Claim{{Function: "f", Needs: resources.Request{GPUs: 1}, Want: 1, Deploying: true}}, free(a, 1),
-			[]string{"hopeless f: no executor tha"}},
+			[]string{"unschedulable f: no executor tha"}},
 	} {
-		t.Run(row.name, func(t *testing.T) { assert.Equal(t, row.want, story(row.claims, row.vacancies)) })
+		t.Run(row.name, func(t *testing.T) { assert.Equal(t, row.want, planOnThreads(row.versions, row.threads)) })
 	}
 }
 
@@ -166,8 +167,8 @@ func TestPlanWithResources(t *testing.T) {
 		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Grant{Gpus: []string{gpu}, Share: resources.Whole / 2}}
 		return Claim{Want: 1, Needs: half, Replicas: []Replica{r}}
 	}
-	wants := func(replicas int, needs resources.Request) Claim {
-		return Claim{Function: "f", Want: replicas, Needs: needs}
+	wants := func(replicas int, request resources.Request) Claim {
+		return Claim{Function: "f", Want: replicas, Needs: request}
 	}
 	kept := holding(1, 2, time.Hour)
 	kept.Min = 1
@@ -175,15 +176,15 @@ func TestPlanWithResources(t *testing.T) {
 	old.Function, old.Min, turnOver.Replicas[0].TurnOver = "f", 1, true
 	other := Claim{Want: 1, Min: 1, Needs: whole, Replicas: []Replica{{ID: 3, Node: n, Grant: &pb.Grant{Gpus: []string{"gpu1"}, Share: resources.Whole}}}}
 	for _, row := range []struct {
-		name      string
-		claims    []Claim
-		vacancies []Vacancy
-		want      []string
+		name     string
+		versions []Claim
+		threads  []Vacancy
+		want     []string
 	}{
 		{"dedicates no more CPUs than there are", []Claim{wants(3, resources.Request{CPUs: 2})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 2 d"}},
 		{"reserves declared memory", []Claim{wants(3, resources.Request{Memory: 40})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 40 "}},
-		{"gives up on more than any node has", []Claim{wants(1, resources.Request{CPUs: 5})}, nil, []string{"hopeless f: no executor has"}},
-		{"and on what min_replicas hold", []Claim{wants(1, resources.Request{CPUs: 3}), kept}, nil, []string{"hopeless f: min_replicas of"}},
+		{"gives up on more than any node has", []Claim{wants(1, resources.Request{CPUs: 5})}, nil, []string{"unschedulable f: no executor has"}},
+		{"and on what min_replicas hold", []Claim{wants(1, resources.Request{CPUs: 3}), kept}, nil, []string{"unschedulable f: min_replicas of"}},
 		{"keeps GPUs apart from CPU threads", []Claim{wants(3, whole), {Function: "g", Want: 5}}, nil,
 			[]string{"pin f n gpu0", "pin g n", "pin f n gpu1", "pin g n", "pin g n", "pin g n", "limit f: every GPU (2) i", "limit g: every cpu threa"}},
 		{"fills one GPU before it opens another", []Claim{wants(3, half)}, nil, []string{"pin f n gpu0", "pin f n gpu0", "pin f n gpu1"}},
@@ -205,31 +206,31 @@ func TestPlanWithResources(t *testing.T) {
 			[]string{"limit f: no node has 4 d"}},
 		{"does not give out a GPU whose user is leaving", []Claim{wants(2, whole)}, []Vacancy{{&pb.Grant{Gpus: []string{"gpu0"}, Share: resources.Whole}, Soon}}, []string{"pin f n gpu1"}},
 	} {
-		n.Vacancies = row.vacancies
-		assert.Equal(t, row.want, tell(row.claims, n), row.name)
+		n.Vacancies = row.threads
+		assert.Equal(t, row.want, plan(row.versions, n), row.name)
 	}
 }
 
 func TestOnlyTheOpportunisticGrowOnLentCPUs(t *testing.T) {
 	n := &Node{Name: "n", CPUs: 1, Lent: 2, CPUUtilization: 1, Capacity: resources.Capacity{Threads: 8}}
-	claim := Claim{Function: "f", Want: 4, Profile: computes}
-	assert.Equal(t, []string{"pin f n", "limit f: it is CPU-bound"}, tell([]Claim{claim}, n))
-	claim.Opportunistic = true
-	assert.Equal(t, []string{"pin f n", "pin f n", "pin f n", "limit f: it is CPU-bound"}, tell([]Claim{claim}, n))
+	version := Claim{Function: "f", Want: 4, Profile: computes}
+	assert.Equal(t, []string{"pin f n", "limit f: it is CPU-bound"}, plan([]Claim{version}, n))
+	version.Opportunistic = true
+	assert.Equal(t, []string{"pin f n", "pin f n", "pin f n", "limit f: it is CPU-bound"}, plan([]Claim{version}, n))
 }
 
 // settle acts on plans until one has nothing to do, and checks that each pin is of what is free.
-func settle(t *rapid.T, claims []*Claim, n *Node, turnOver bool) {
+func settle(t *rapid.T, versions []*Claim, n *Node, turnOver bool) {
 	for round, lastID := 0, uint64(1000); ; round++ {
 		require.Less(t, round, 10, "it flaps")
 		left := n.Capacity.Clone()
-		for _, c := range claims {
+		for _, c := range versions {
 			for i, r := range c.Replicas {
 				c.Replicas[i].TurnOver = turnOver
 				left.Take(r.Grant)
 			}
 		}
-		actions := Plan(claims, []*Node{n})
+		actions := Plan(versions, []*Node{n})
 		if actions.Pins == nil && actions.Unpins == nil {
 			return
 		}
@@ -240,7 +241,7 @@ func settle(t *rapid.T, claims []*Claim, n *Node, turnOver bool) {
 			p.Claim.Replicas, p.Claim.LastPinned = append(p.Claim.Replicas, Replica{ID: lastID, Node: n, Grant: p.Grant}), time.Unix(int64(lastID), 0)
 		}
 		for _, u := range actions.Unpins {
-			for _, c := range claims {
+			for _, c := range versions {
 				c.Replicas = slices.DeleteFunc(c.Replicas, func(r Replica) bool { return r.ID == u.Replica })
 			}
 		}
@@ -252,20 +253,20 @@ func TestPlansSettle(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		threads := rapid.IntRange(1, 12).Draw(t, "threads")
 		n := gpuNode(threads, 0)
-		claims := make([]*Claim, rapid.IntRange(1, 5).Draw(t, "functions"))
+		versions := make([]*Claim, rapid.IntRange(1, 5).Draw(t, "functions"))
 		held, wanted, floors := 0, 0, 0
-		for i := range claims {
+		for i := range versions {
 			c := &Claim{Function: fmt.Sprint(i), Profile: waits, Want: rapid.IntRange(0, 8).Draw(t, "want")}
 			c.Min = rapid.IntRange(0, min(c.Want, 2)).Draw(t, "min")
-			claims[i], wanted, floors = c, wanted+c.Want, floors+max(c.Min, min(c.Want, 1))
+			versions[i], wanted, floors = c, wanted+c.Want, floors+max(c.Min, min(c.Want, 1))
 		}
 		for id := range threads {
-			if i := rapid.IntRange(-1, len(claims)-1).Draw(t, "holder"); i >= 0 {
-				claims[i].Replicas = append(claims[i].Replicas, on(n, id, 0))
+			if i := rapid.IntRange(-1, len(versions)-1).Draw(t, "holder"); i >= 0 {
+				versions[i].Replicas = append(versions[i].Replicas, on(n, id, 0))
 			}
 		}
-		settle(t, claims, n, floors <= threads) // With too few threads, taking turns never ends.
-		for _, c := range claims {
+		settle(t, versions, n, floors <= threads) // With too few threads, taking turns never ends.
+		for _, c := range versions {
 			held += len(c.Replicas)
 			assert.LessOrEqual(t, len(c.Replicas), c.Want)
 			if floors <= threads {
@@ -279,21 +280,21 @@ func TestPlansSettle(t *testing.T) {
 func TestPlansWithResourcesSettle(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := gpuNode(6, 7, 80, 40, 0)
-		var claims []*Claim
+		var versions []*Claim
 		for i := range rapid.IntRange(1, 5).Draw(t, "functions") { // They come one by one, so the later find the node full.
-			needs := resources.RequestOf(&pb.Options{
+			request := resources.RequestOf(&pb.Options{
 				Cpus:      rapid.Uint32Range(0, 4).Draw(t, "cpus"),
 				Memory:    rapid.SampledFrom([]uint64{0, 0, 30}).Draw(t, "memory"),
 				Gpus:      rapid.SampledFrom([]float64{0, 0, 0.25, 0.5, 1, 2}).Draw(t, "gpus"),
 				GpuMemory: rapid.SampledFrom([]uint64{0, 0, 0, 30}).Draw(t, "gpu_memory"),
 			})
-			claims = append(claims, &Claim{Function: fmt.Sprint(i), Profile: waits, Needs: needs, Want: rapid.IntRange(1, 6).Draw(t, "want")})
-			for _, c := range claims {
+			versions = append(versions, &Claim{Function: fmt.Sprint(i), Profile: waits, Needs: request, Want: rapid.IntRange(1, 6).Draw(t, "want")})
+			for _, c := range versions {
 				for j := range c.Replicas {
 					c.Replicas[j].ID += 1000
 				}
 			}
-			settle(t, claims, n, false)
+			settle(t, versions, n, false)
 		}
 	})
 }

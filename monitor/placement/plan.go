@@ -6,145 +6,161 @@ import (
 	"slices"
 
 	"github.com/hotpin/hotpin/internal/cluster/resources"
-	"github.com/hotpin/hotpin/monitor/order"
 )
 
-// share is a claim as the plan so far leaves it.
-type share struct {
-	*Claim
-	index    int
-	replicas []Replica // Those that stay.
-	coming   []Replica // Pinned by this plan, or being freed for it.
+// versionPlan is a function version as it would be after the actions planned so far.
+type versionPlan struct {
+	spec   *Claim
+	index  int       // Its place in the input, which is the last tie-break.
+	kept   []Replica // The replicas that it has and keeps.
+	coming []Replica // The replicas that this plan pins, or frees capacity for.
 }
 
-func (s *share) size() int { return len(s.replicas) + len(s.coming) }
+func (v *versionPlan) size() int { return len(v.kept) + len(v.coming) }
 
-// hopeful reports whether the next replica is for calls that may come.
-func (s *share) hopeful() bool { return s.size() >= s.Want-s.Hopeful }
+// nextIsSpeculative reports whether the next replica is only for calls that may come.
+func (v *versionPlan) nextIsSpeculative() bool { return v.size() >= v.spec.Want-v.spec.Hopeful }
 
-// essential reports whether the next replica is one that the function cannot do without.
-func (s *share) essential() bool {
-	return s.size() < s.Min || (!s.hopeful() && s.coming == nil && !slices.ContainsFunc(s.replicas, func(r Replica) bool { return !r.Blocked }))
+// nextIsEssential reports whether the next replica is within the minimum, or would be the only one that can take a call.
+func (v *versionPlan) nextIsEssential() bool {
+	return v.size() < v.spec.Min ||
+		(!v.nextIsSpeculative() && v.coming == nil && !slices.ContainsFunc(v.kept, func(r Replica) bool { return !r.Blocked }))
 }
 
-// unblocks reports whether the next replica is one that others wait for. Room that is held back for anyone else may never be completed without it.
-func (s *share) unblocks() bool { return s.Awaited && s.essential() }
+// nextUnblocks reports whether other replicas are waiting for the next replica. It is placed first, because
+// capacity that is held back for any other version may never become free without it.
+func (v *versionPlan) nextUnblocks() bool { return v.spec.Awaited && v.nextIsEssential() }
 
-// worthOf is that of the function's nth replica. Those after the first are held only as long as they just pay.
-func (s *share) worthOf(n int) float64 {
+// worthOf returns the worth of the version's nth replica. Replicas after the first are kept only while they just pay for themselves.
+func (v *versionPlan) worthOf(n int) float64 {
 	if n > 1 {
-		return min(1, s.Worth)
+		return min(1, v.spec.Worth)
 	}
-	return s.Worth
+	return v.spec.Worth
 }
 
+// planner holds the state of one call of [Plan].
 type planner struct {
-	Actions
-	shares []*share
-	stock
-	evictions
-	searches  int
-	byName    map[string][]*share // Nil until a function has a companion.
+	actions  Actions
+	versions []*versionPlan
+	capacity freeCapacity
+	searches int // How many have begun.
+
+	// These are built only when first needed, so a plan with enough capacity pays nothing for them.
+	victims   *victimLists
+	byName    map[string][]*versionPlan
 	shortages map[resources.Request]shortage
 }
 
-// Plan returns the actions that bring the claims nearest to what they want.
-func Plan(claims []*Claim, nodes []*Node) Actions {
-	p := &planner{shares: make([]*share, len(claims)), stock: newStock(nodes, claims), shortages: map[resources.Request]shortage{}}
-	var needy byNeed
-	for i, claim := range claims {
-		s := &share{Claim: claim, index: i, replicas: claim.Replicas}
-		p.shares[i] = s
-		for _, r := range s.replicas {
-			p.occupy(s, r, 1)
+// Plan returns the actions that bring the versions nearest to the numbers of replicas that they want.
+func Plan(versions []*Claim, nodes []*Node) Actions {
+	p := &planner{versions: make([]*versionPlan, len(versions)), capacity: newFreeCapacity(nodes, versions), shortages: map[resources.Request]shortage{}}
+	var growing byPriority
+	for i, spec := range versions {
+		v := &versionPlan{spec: spec, index: i, kept: spec.Replicas}
+		p.versions[i] = v
+		for _, r := range v.kept {
+			p.capacity.countLoad(v, r, 1)
 		}
-		p.shrink(s)
-		if s.size() < s.Want {
-			needy = append(needy, s)
+		if p.shrink(v); v.size() < spec.Want {
+			growing = append(growing, v)
 		}
 	}
-	// One replica at a time, so that the functions grow evenly.
-	for heap.Init(&needy); len(needy) > 0; {
-		if s := needy[0]; p.grow(s) && s.size() < s.Want {
-			heap.Fix(&needy, 0)
+	// Replicas are added one at a time, so that the versions grow evenly.
+	for heap.Init(&growing); len(growing) > 0; {
+		if v := growing[0]; p.grow(v) && v.size() < v.spec.Want {
+			heap.Fix(&growing, 0)
 		} else {
-			heap.Pop(&needy)
+			heap.Pop(&growing)
 		}
 	}
-	for _, s := range p.shares {
-		p.gather(s)
+	for _, v := range p.versions {
+		p.colocate(v)
 	}
-	return p.Actions
+	return p.actions
 }
 
-// byNeed is a heap.
-type byNeed []*share
+// byPriority is a heap whose top is the version that should get the next replica.
+type byPriority []*versionPlan
 
-func (h byNeed) Len() int      { return len(h) }
-func (h byNeed) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h *byNeed) Push(s any)   { *h = append(*h, s.(*share)) }
-func (h *byNeed) Pop() any {
+func (h byPriority) Len() int      { return len(h) }
+func (h byPriority) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *byPriority) Push(v any)   { *h = append(*h, v.(*versionPlan)) }
+func (h *byPriority) Pop() any {
 	last := (*h)[len(*h)-1]
 	*h = (*h)[:len(*h)-1]
 	return last
 }
 
-func (h byNeed) Less(i, j int) bool {
+func (h byPriority) Less(i, j int) bool {
 	a, b := h[i], h[j]
-	rank := cmp.Or(
-		order.TrueFirst(a.unblocks(), b.unblocks()),
-		order.TrueFirst(a.Deploying, b.Deploying),
-		order.TrueFirst(a.size() < a.Min, b.size() < b.Min),
-		order.TrueFirst(!a.hopeful(), !b.hopeful()),
+	order := cmp.Or(
+		trueFirst(a.nextUnblocks(), b.nextUnblocks()),
+		trueFirst(a.spec.Deploying, b.spec.Deploying),
+		trueFirst(a.size() < a.spec.Min, b.size() < b.spec.Min),
+		trueFirst(!a.nextIsSpeculative(), !b.nextIsSpeculative()),
 		a.size()-b.size(),
 	)
-	if rank == 0 && a.hopeful() {
-		rank = cmp.Compare(b.Worth, a.Worth)
+	if order == 0 && a.nextIsSpeculative() {
+		order = cmp.Compare(b.spec.Worth, a.spec.Worth)
 	}
-	return cmp.Or(rank, a.LastPinned.Compare(b.LastPinned), a.index-b.index) < 0
+	return cmp.Or(order, a.spec.LastPinned.Compare(b.spec.LastPinned), a.index-b.index) < 0
 }
 
-// byExpendability puts the longest idle first, then those starting, then those in the youngest call.
-func byExpendability(a, b Replica) int {
-	return cmp.Or(cmp.Compare(b.Idle, a.Idle), order.TrueFirst(a.Starting, b.Starting), cmp.Compare(a.CallAge, b.CallAge))
+// trueFirst compares as [cmp.Compare] does, with true before false.
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
 }
 
-func (p *planner) shrink(s *share) {
-	for len(s.replicas) > s.Want {
-		// One that is still starting goes first, so that a ready one is never given up for it.
-		r := slices.MinFunc(s.replicas, func(a, b Replica) int { return cmp.Or(order.TrueFirst(a.Starting, b.Starting), byExpendability(a, b)) })
-		p.unpin(s, r, s.Reason, nil)
+// leastBusyFirst orders replicas: the longest idle, then those that are starting, then those in the youngest call.
+func leastBusyFirst(a, b Replica) int {
+	return cmp.Or(cmp.Compare(b.Idle, a.Idle), trueFirst(a.Starting, b.Starting), cmp.Compare(a.CallAge, b.CallAge))
+}
+
+// shrink unpins the replicas that a version has beyond those that it wants.
+func (p *planner) shrink(v *versionPlan) {
+	for len(v.kept) > v.spec.Want {
+		// A replica that is still starting goes first, so that a ready one is never given up for it.
+		r := slices.MinFunc(v.kept, func(a, b Replica) int { return cmp.Or(trueFirst(a.Starting, b.Starting), leastBusyFirst(a, b)) })
+		p.unpin(v, r, v.spec.Reason, nil)
 		when := Later
 		if r.Idle > 0 || r.Starting {
 			when = Soon
 		}
-		p.node(r.Node).release(r.Grant, when)
+		p.capacity.of(r.Node).release(r.Grant, when)
 	}
 }
 
-func (p *planner) unpin(s *share, r Replica, reason string, forClaim *Claim) {
-	s.replicas = slices.DeleteFunc(slices.Clone(s.replicas), func(other Replica) bool { return other.ID == r.ID })
-	p.occupy(s, r, -1)
-	p.Unpins = append(p.Unpins, Unpin{r.ID, reason, forClaim})
+func (p *planner) unpin(v *versionPlan, r Replica, reason string, beneficiary *Claim) {
+	v.kept = slices.DeleteFunc(slices.Clone(v.kept), func(other Replica) bool { return other.ID == r.ID })
+	p.capacity.countLoad(v, r, -1)
+	p.actions.Unpins = append(p.actions.Unpins, Unpin{r.ID, reason, beneficiary})
 }
 
-// grow finds room for one more replica of s, by the least disruptive means, or records why there is none.
-func (p *planner) grow(s *share) bool {
-	q := p.seek(s)
-	take := func(when Availability) bool { return p.takeVacancy(q, when) }
+// grow finds capacity for one more replica, by the least disruptive means. If there is none, it records why and reports false.
+func (p *planner) grow(v *versionPlan) bool {
+	s := p.newSearch(v)
+	take := func(when Availability) bool { return p.takeFree(s, when, p.nodesToJoin(v), false) }
+	takeIgnoringMemory := func() bool { s.needsMemory = false; return take(Now) }
 	switch {
-	case s.Deploying && s.size() > 0:
+	case v.spec.Deploying && v.size() > 0:
 		return take(Now)
-	case take(Now), take(Soon), p.evictIdle(q), take(Later):
+	case take(Now), take(Soon), p.evictIdle(s), take(Later):
 		return true
-	case s.hopeful():
-	case s.essential() && q.lackedMemory && p.takeVacancy(q.whateverTheMemory(), Now): // What is free is only an estimate.
+	case v.nextIsSpeculative():
+	case v.nextIsEssential() && s.lackedMemory && takeIgnoringMemory(): // A node's free memory is only an estimate.
 		return true
-	case s.essential() && p.evictBusy(q): // It must not starve behind one long call.
+	case v.nextIsEssential() && p.evictBusy(s): // The version must not starve behind one long call.
 		return true
-	case take(Someday), !s.essential() && p.evictBusy(q):
+	case take(Someday), !v.nextIsEssential() && p.evictBusy(s):
 		return true
 	}
-	p.Limits = append(p.Limits, p.explain(q))
+	p.actions.Limits = append(p.actions.Limits, p.explain(s))
 	return false
 }
