@@ -11,71 +11,69 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// window is a time for which some owners have offered their CPUs.
-type window struct {
+// loanWindow is a period for which some owners have offered their CPUs.
+type loanWindow struct {
 	start, end time.Time
 	lenders    []*Allocation
 }
 
-// started is the origin of a monotonic clock that fits in an integer.
-var started = time.Now()
-
-// Called takes back whatever it has lent. That does not go through the queue, where it might wait for an allocator.
-func (t *Allocation) Called() {
-	if s := t.steward; s.LendWindow > 0 && t.Size > 0 {
-		if t.calledAt.Store(int64(time.Since(started))); t.lending.Swap(false) {
-			go s.moveTenants(false) //nolint:errcheck // A reconcile meets the same fault, and reports it.
+// Called notes that a call has come, and takes back any loan. It bypasses the queue, which may be waiting for an allocator.
+func (a *Allocation) Called() {
+	if m := a.manager; m.settings.LendWindow > 0 && a.Request.Size > 0 {
+		if a.lastCall.Store(int64(time.Since(m.started))); a.lending.Swap(false) {
+			go m.confineReplicas((*Allocation).isOutOfDateLocked) //nolint:errcheck // The next reconcile meets the same error, and reports it.
 		}
 	}
 }
 
-// lent is for whoever holds the lock.
-func (s *Manager) lent() (cpus cpuset.CPUSet) {
-	for _, t := range s.lenders {
-		if t.lending.Load() {
-			cpus = cpus.Union(t.Own())
+// lentLocked returns the CPUs that are on loan now.
+func (m *Manager) lentLocked() (cpus cpuset.CPUSet) {
+	for _, a := range m.lenders {
+		if a.lending.Load() {
+			cpus = cpus.Union(a.dedicatedSet())
 		}
 	}
 	return cpus
 }
 
-// reviewLoans opens a window if none is open and some owner can spare its CPUs, and returns those who can just now.
-func (s *Manager) reviewLoans() (lenders []*Allocation) {
-	if s.LendWindow == 0 {
+// reviewLoans opens a window if none is open and some owner can spare its CPUs. It returns the owners that lend now.
+func (m *Manager) reviewLoans() (lenders []*Allocation) {
+	length, now := m.settings.LendWindow, time.Now()
+	if length == 0 {
 		return nil
 	}
-	now := time.Now()
-	if w := s.window; w == nil || !now.Before(w.end) || !slices.ContainsFunc(w.lenders, func(t *Allocation) bool { return slices.Contains(s.owners, t) }) {
-		s.window = nil
-		if lenders := slices.DeleteFunc(slices.Clone(s.owners), func(t *Allocation) bool { return !t.offers(s.LendWindow) }); len(lenders) > 0 {
-			s.window = &window{now, now.Add(s.LendWindow), lenders}
+	isOwner := func(a *Allocation) bool { return slices.Contains(m.owners, a) }
+	if w := m.window; w == nil || !now.Before(w.end) || !slices.ContainsFunc(w.lenders, isOwner) {
+		m.window = nil
+		if offering := slices.DeleteFunc(slices.Clone(m.owners), func(a *Allocation) bool { return !a.canLend(length) }); len(offering) > 0 {
+			m.window = &loanWindow{now, now.Add(length), offering}
 		}
 	}
-	for _, t := range s.owners {
-		offers := s.window != nil && slices.Contains(s.window.lenders, t) && t.offers(s.window.end.Sub(now))
-		// In this order, a call that comes meanwhile is either seen here or sees the loan.
-		if t.lending.Store(offers); offers && time.Since(started)-time.Duration(t.calledAt.Load()) >= glance {
-			lenders = append(lenders, t)
+	for _, a := range m.owners {
+		offers := m.window != nil && slices.Contains(m.window.lenders, a) && a.canLend(m.window.end.Sub(now))
+		// Set lending before reading lastCall. A call that comes meanwhile is then either seen here, or sees the loan and ends it.
+		if a.lending.Store(offers); offers && time.Since(m.started)-time.Duration(a.lastCall.Load()) >= pollInterval {
+			lenders = append(lenders, a)
 		} else {
-			t.lending.Store(false)
+			a.lending.Store(false)
 		}
 	}
 	return lenders
 }
 
-func (t *Allocation) offers(window time.Duration) bool {
-	owner := lend.Owner{CPUs: t.Size, Forecast: t.Forecast()}
-	owner.CallAge, owner.InCall = t.CallAge()
-	return owner.Offers(window)
+func (a *Allocation) canLend(window time.Duration) bool {
+	owner := lend.Owner{CPUs: a.Request.Size, Forecast: a.Request.Forecast()}
+	owner.CallAge, owner.InCall = a.Request.CallAge()
+	return owner.CanLend(window)
 }
 
-func (w *window) status(lent cpuset.CPUSet) *pb.Window {
+func (w *loanWindow) status(lent cpuset.CPUSet) *pb.Window {
 	if w == nil {
 		return nil
 	}
-	status := &pb.Window{Start: timestamppb.New(w.start), End: timestamppb.New(w.end), Cpus: numbers(lent)}
-	for _, t := range w.lenders {
-		status.Count += uint32(t.Size)
+	status := &pb.Window{Start: timestamppb.New(w.start), End: timestamppb.New(w.end), Cpus: cpuIDs(lent)}
+	for _, a := range w.lenders {
+		status.Count += uint32(a.Request.Size)
 	}
 	return status
 }

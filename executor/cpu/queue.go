@@ -13,26 +13,26 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// The actions that need no allocator.
+// These actions need no allocator.
 const (
 	reconcile allocate.Action = "reconcile"
 	refresh   allocate.Action = "refresh"
 )
 
 type event struct {
-	action allocate.Action
-	handle func(context.Context) error
-	came   time.Time
+	action   allocate.Action
+	handle   func(context.Context) error
+	enqueued time.Time
 }
 
-// queue handles events one at a time, in order. It has at most two for each thread, and one of each periodic kind.
+// queue handles events one at a time, in order. It holds at most two events for each replica, and one of each periodic kind.
 type queue struct {
 	wake chan struct{}
 
-	mu      sync.Mutex
-	waiting []event
-	began   time.Time // When the event in hand did, or zero.
-	counts  *pb.PlacementQueue
+	mu        sync.Mutex // Guards the fields below.
+	waiting   []event
+	busySince time.Time // When the current event began, or zero.
+	counts    *pb.PlacementQueue
 }
 
 func newQueue(allocator string) *queue {
@@ -46,7 +46,7 @@ func newQueue(allocator string) *queue {
 	return q
 }
 
-// add never blocks.
+// add queues an event without blocking. It drops a periodic event if one of that kind is waiting.
 func (q *queue) add(action allocate.Action, handle func(context.Context) error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -62,7 +62,7 @@ func (q *queue) add(action allocate.Action, handle func(context.Context) error) 
 	}
 }
 
-// run handles events until ctx ends. One that fails does not stop the rest.
+// run handles events until ctx ends. An event that fails does not stop the rest.
 func (q *queue) run(ctx context.Context, log logrus.FieldLogger) {
 	for {
 		for e, ok := q.next(); ok; e, ok = q.next() {
@@ -86,17 +86,17 @@ func (q *queue) next() (e event, ok bool) {
 	if len(q.waiting) == 0 {
 		return e, false
 	}
-	e, q.waiting, q.began = q.waiting[0], q.waiting[1:], time.Now()
+	e, q.waiting, q.busySince = q.waiting[0], q.waiting[1:], time.Now()
 	counts := q.counts.Actions[string(e.action)]
 	counts.Dequeued++
-	counts.WaitSeconds += q.began.Sub(e.came).Seconds()
+	counts.WaitSeconds += q.busySince.Sub(e.enqueued).Seconds()
 	return e, true
 }
 
 func (q *queue) finish(e event, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.began = (time.Time{}); err == nil {
+	if q.busySince = (time.Time{}); err == nil {
 		q.counts.Actions[string(e.action)].Succeeded++
 	} else {
 		q.counts.Actions[string(e.action)].Failed++
@@ -113,8 +113,8 @@ func (q *queue) status() *pb.PlacementQueue {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	status := proto.CloneOf(q.counts)
-	if status.Depth = uint32(len(q.waiting)); !q.began.IsZero() {
-		status.BusySeconds = time.Since(q.began).Seconds()
+	if status.Depth = uint32(len(q.waiting)); !q.busySince.IsZero() {
+		status.BusySeconds = time.Since(q.busySince).Seconds()
 	}
 	return status
 }

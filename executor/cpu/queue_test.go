@@ -15,12 +15,12 @@ import (
 
 func TestTheQueueOutlivesAFailureAndShowsWhenItIsStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, unstick := &Manager{queue: newQueue("greedy")}, make(chan struct{})
+		m, unstick := &Manager{queue: newQueue("greedy")}, make(chan struct{})
 		log, _ := test.NewNullLogger()
-		go s.queue.run(t.Context(), log)
+		go m.queue.run(t.Context(), log)
 		var handled []allocate.Action
 		add := func(action allocate.Action, err error) {
-			s.queue.add(action, func(context.Context) error {
+			m.queue.add(action, func(context.Context) error {
 				<-unstick
 				handled = append(handled, action)
 				return err
@@ -31,14 +31,14 @@ func TestTheQueueOutlivesAFailureAndShowsWhenItIsStuck(t *testing.T) {
 		add(allocate.Assign, nil)
 		add(reconcile, nil)
 		time.Sleep(time.Minute)
-		assert.Equal(t, time.Minute, s.BusyFor())
-		assert.EqualValues(t, 2, s.queue.status().Depth, "a periodic event waits only once")
+		assert.Equal(t, time.Minute, m.BusyFor())
+		assert.EqualValues(t, 2, m.queue.status().Depth, "a periodic event waits only once")
 
 		close(unstick)
 		synctest.Wait()
 		assert.Equal(t, []allocate.Action{allocate.Assign, reconcile, allocate.Assign}, handled)
-		assert.Zero(t, s.BusyFor())
-		c := s.queue.status().Actions["assign"]
+		assert.Zero(t, m.BusyFor())
+		c := m.queue.status().Actions["assign"]
 		assert.Equal(t, []float64{2, 2, 1, 1, 60}, []float64{c.Enqueued, c.Dequeued, c.Succeeded, c.Failed, c.WaitSeconds})
 	})
 }

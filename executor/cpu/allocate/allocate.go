@@ -17,7 +17,7 @@ type Allocator interface {
 	Place(ctx context.Context, p Problem) (Placement, error)
 }
 
-// Action is what has raised a problem.
+// Action is the event that made a placement necessary.
 type Action string
 
 // The actions.
@@ -27,7 +27,7 @@ const (
 	Rebalance Action = "rebalance"
 )
 
-// Problem is all that is to have CPUs of its own. Its JSON is what a remote allocator is sent.
+// Problem is every workload that needs dedicated CPUs, and the CPUs to choose from. A remote allocator is sent it as JSON.
 type Problem struct {
 	Action Action `json:"action"`
 	// CPUs are those that may be dedicated.
@@ -40,7 +40,7 @@ type Workload struct {
 	ID       string `json:"id"`
 	Function string `json:"function"`
 	Size     int    `json:"size"`
-	// Present is the CPUs that it has, and is empty for a new one.
+	// Present is the CPUs that the workload has now. It is empty for a new workload.
 	Present []int `json:"present"`
 	// Forecast is how many CPUs it is expected to keep busy, if that is known.
 	Forecast *float64 `json:"forecast"`
@@ -48,10 +48,10 @@ type Workload struct {
 	Near *int `json:"near"`
 }
 
-// Placement is each workload's CPUs, by its id.
+// Placement has the CPUs of each workload, by the workload's id.
 type Placement map[string][]int
 
-// Validate says why a problem has no solution, if it has none.
+// Validate returns why the problem has no solution, or nil.
 func (p Problem) Validate() error {
 	present, placed, total := Placement{}, p, 0
 	placed.Workloads = nil
@@ -72,7 +72,7 @@ func (p Problem) Validate() error {
 	return placed.Check(present)
 }
 
-// Check says what is wrong with a placement, unless it gives each workload exactly its size of the problem's CPUs.
+// Check returns an error unless the placement gives each workload exactly its number of the problem's CPUs, and no CPU to two.
 func (p Problem) Check(placement Placement) error {
 	free := topology.IDs(p.CPUs)
 	for _, w := range p.Workloads {

@@ -20,7 +20,7 @@ import (
 	"github.com/hotpin/hotpin/internal/testkit"
 )
 
-var unhurried = Optimal{Budget: time.Minute}
+var withAmpleBudget = Optimal{Budget: time.Minute}
 
 // machine numbers its CPUs as Linux does on Intel: every core's first, then every core's second.
 func machine(packages, cores, threads int) (cpus []topology.CPU) {
@@ -115,23 +115,23 @@ func TestGreedyKeepsWorkloadsTogetherOnRealMachines(t *testing.T) {
 }
 
 func TestOptimalSpreadsOverCoresAndPackages(t *testing.T) {
-	p := solved(t, unhurried, problem(machine(2, 4, 2), 2, 1))
+	p := solved(t, withAmpleBudget, problem(machine(2, 4, 2), 2, 1))
 	a, b := cpusOf(p, p.Workloads[0]), cpusOf(p, p.Workloads[1])
 	assert.Len(t, topology.Cores(slices.Concat(a, b)), 3)
 	assert.Equal(t, a[0].Package, a[1].Package)
 	assert.NotEqual(t, a[0].Package, b[0].Package)
 
-	p = solved(t, unhurried, problem(machine(2, 4, 2), 8))
+	p = solved(t, withAmpleBudget, problem(machine(2, 4, 2), 8))
 	assert.Equal(t, []string{"0-3,8-11"}, lists(p), "locality outranks having a core for each CPU")
 }
 
 func TestOptimalMovesAWorkloadOnlyForAGain(t *testing.T) {
 	p := solved(t, Greedy{}, problem(machine(2, 8, 1), 3, 3))
-	assert.Equal(t, lists(p), lists(solved(t, unhurried, p)))
+	assert.Equal(t, lists(p), lists(solved(t, withAmpleBudget, p)))
 
 	p.Workloads = append(p.Workloads, Workload{ID: "large", Size: 8})
 	assert.True(t, topology.SpreadOf(cpusOf(p, solved(t, Greedy{}, p).Workloads[2])).Packages)
-	assert.False(t, topology.SpreadOf(cpusOf(p, solved(t, unhurried, p).Workloads[2])).Packages)
+	assert.False(t, topology.SpreadOf(cpusOf(p, solved(t, withAmpleBudget, p).Workloads[2])).Packages)
 }
 
 func TestOptimalPairsTheBusyWithTheQuiet(t *testing.T) {
@@ -142,7 +142,7 @@ func TestOptimalPairsTheBusyWithTheQuiet(t *testing.T) {
 	}{{0, 1}, {2, 1}, {1, 0}, {3, 0}} {
 		p.Workloads[i].Present, p.Workloads[i].Forecast = []int{w.cpu}, &w.busy
 	}
-	p = solved(t, unhurried, p)
+	p = solved(t, withAmpleBudget, p)
 	assert.NotEqual(t, cpusOf(p, p.Workloads[0])[0].Core, cpusOf(p, p.Workloads[1])[0].Core)
 }
 
@@ -162,19 +162,19 @@ func objective(p Problem, after Problem) (c Cost) {
 	for i, w := range after.Workloads {
 		cpus, was, is := cpusOf(p, w), cpuset.New(p.Workloads[i].Present...), cpuset.New(w.Present...)
 		spread := topology.SpreadOf(cpus)
-		c.CrossPackage += count(spread.Packages)
-		c.Scattered += count(spread.Nodes) + count(spread.L3s) + count(w.Near != nil && (spread.Nodes || cpus[0].Node != *w.Near))
+		c.CrossPackage += oneIf(spread.Packages)
+		c.Scattered += oneIf(spread.Nodes) + oneIf(spread.L3s) + oneIf(w.Near != nil && (spread.Nodes || cpus[0].Node != *w.Near))
 		c.Weighted += 10 * float64(was.Difference(is).Size()+is.Difference(was).Size()) / d / k
 		for _, cpu := range cpus {
 			packages[cpu.Package]++
 			cores[cpu.Core] += math.Round(10*w.load()) / 10
 			owners[cpu.Core] = append(owners[cpu.Core], i)
-			c.Weighted += 100*float64(count(cpu.Efficiency))/d + 1e-7*float64(cpu.ID*count(!forecasting))
+			c.Weighted += 100*float64(oneIf(cpu.Efficiency))/d + 1e-7*float64(cpu.ID*oneIf(!forecasting))
 		}
 	}
 	for _, all := range owners {
 		c.Doubled += len(all) - 1
-		c.SharedCores += count(!forecasting && slices.Min(all) != slices.Max(all))
+		c.SharedCores += oneIf(!forecasting && slices.Min(all) != slices.Max(all))
 	}
 	gap := func(loads map[int]float64) float64 {
 		least := math.Inf(1)
@@ -227,19 +227,19 @@ func exhaustive(p Problem) Cost {
 }
 
 // generated is an uneven machine with some workloads, of which some are placed at random.
-func generated(random *rand.Rand, size, mostWorkloads int) Problem {
+func generated(random *rand.Rand, size, maxWorkloads int) Problem {
 	var p Problem
 	var cpu topology.CPU
 	for _, cpu.ID = range random.Perm(size) {
 		if random.IntN(2) == 0 {
 			cpu.Core, cpu.Efficiency = cpu.Core+1, random.IntN(6) == 0
 			boundary := random.IntN(2 + size)
-			cpu.Package, cpu.Node, cpu.L3 = cpu.Package+count(boundary < 2), cpu.Node+count(boundary < 3), cpu.L3+count(boundary < 2 || boundary == 3)
+			cpu.Package, cpu.Node, cpu.L3 = cpu.Package+oneIf(boundary < 2), cpu.Node+oneIf(boundary < 3), cpu.L3+oneIf(boundary < 2 || boundary == 3)
 		}
 		p.CPUs = append(p.CPUs, cpu)
 	}
 	forecasting := random.IntN(2) == 0
-	for free := random.Perm(size); len(free) > 0 && len(p.Workloads) < mostWorkloads && (p.Workloads == nil || random.IntN(8) > 0); {
+	for free := random.Perm(size); len(free) > 0 && len(p.Workloads) < maxWorkloads && (p.Workloads == nil || random.IntN(8) > 0); {
 		w := Workload{ID: fmt.Sprint(len(p.Workloads)), Size: 1 + random.IntN(min(len(free), 1+random.IntN(5)))}
 		if random.IntN(2) == 0 {
 			w.Present = free[:w.Size]
@@ -263,7 +263,7 @@ func requireExhaustive(t testing.TB, a Allocator, p Problem) {
 func TestOptimalEqualsExhaustiveSearch(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for i := range 80 {
-		requireExhaustive(t, unhurried, generated(random, 1+i%8, 3))
+		requireExhaustive(t, withAmpleBudget, generated(random, 1+i%8, 3))
 	}
 }
 
@@ -308,8 +308,8 @@ func BenchmarkOptimal(b *testing.B) {
 				b.StopTimer()
 				order := objective(p, answer).Compare(objective(p, solved(b, Greedy{}, p)))
 				require.LessOrEqual(b, order, 0)
-				better += count(order < 0)
-				converged += count(objective(p, answer).Compare(objective(p, solved(b, unhurried, p))) == 0)
+				better += oneIf(order < 0)
+				converged += oneIf(objective(p, answer).Compare(objective(p, solved(b, withAmpleBudget, p))) == 0)
 				b.StartTimer()
 			}
 			b.ReportMetric(slowest.Seconds()*1000, "slowest-ms")
@@ -352,7 +352,7 @@ func TestGreedyAnswersForAPrimaryThatCannot(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			p := problem(machine(1, 4, 1), 1, 2)
 			p.Workloads[0].Present = []int{3}
-			answer, err := Ask(t.Context(), row.primary, p, row.backlog)
+			answer, err := PlaceWithFallback(t.Context(), row.primary, p, row.backlog)
 			require.NoError(t, err)
 			assert.Equal(t, row.want, answer.Source)
 			assert.Equal(t, []int{3}, p.Workloads[0].Present)

@@ -6,17 +6,18 @@ import (
 	"slices"
 )
 
-// Cost is what [Optimal] minimises. Each field outranks all that follow it.
+// Cost is what [Optimal] minimises. Each field matters more than all that follow it.
 type Cost struct {
 	// CrossPackage counts workloads that are in several packages.
 	CrossPackage int
-	// Scattered counts those on several NUMA nodes, those on several L3s, and those away from their GPU.
+	// Scattered counts workloads on several NUMA nodes, workloads on several L3 caches, and workloads away from their GPU.
 	Scattered int
-	// SharedCores counts cores with several workloads. It is zero given forecasts, whose use is to pair the busy with the quiet.
+	// SharedCores counts cores with several workloads. It is zero when there are
+	// forecasts, since the aim is then to pair the busy with the quiet.
 	SharedCores int
 	// Doubled is how many more CPUs than cores are in use.
 	Doubled int
-	// Weighted is the sum of uneven packages, uneven cores, moves and slow cores.
+	// Weighted is a weighted sum of the imbalance of packages, the imbalance of cores, the CPUs moved and the slow cores used.
 	Weighted float64
 }
 
@@ -27,7 +28,7 @@ const (
 	moveWeight            = 10
 	efficiencyWeight      = 100
 	lowCPUWeight          = 1e-7 // It only breaks ties.
-	// loadSteps is how finely a CPU's forecast load is told. Any finer, and noise would move replicas.
+	// loadSteps is how many levels a CPU's forecast load is rounded to. With more, noise would move replicas.
 	loadSteps = 10
 )
 
@@ -41,37 +42,39 @@ func (c Cost) Compare(other Cost) int {
 	return cmp.Compare(c.Weighted, other.Weighted)
 }
 
-// judge costs the layouts of one board, thousands a millisecond and so without allocating.
-type judge struct {
-	*board
+// scorer computes the cost of layouts. It does thousands in a millisecond, so it must not allocate.
+type scorer struct {
+	index       *topologyIndex
 	forecasting bool
 	loads       []int // What each workload puts on each of its CPUs, in loadSteps.
 
-	firsts       []int
-	flaws        []flaws
+	// These are scratch space.
+	firstSlots   []int
+	spread       []spread
 	packageLoads []int
 	coreLoads    []int
-	tally        []int
+	histogram    []int
 }
 
-type flaws struct{ packages, nodes, l3s, far bool }
+// spread says which boundaries a workload's CPUs cross, and whether any is far from its GPU.
+type spread struct{ packages, nodes, l3s, far bool }
 
-func newJudge(b *board) *judge {
-	j := &judge{
-		board:        b,
-		firsts:       make([]int, len(b.workloads)),
-		flaws:        make([]flaws, len(b.workloads)),
-		packageLoads: make([]int, b.packages),
-		coreLoads:    make([]int, len(b.cores)),
+func newScorer(x *topologyIndex) *scorer {
+	s := &scorer{
+		index:        x,
+		firstSlots:   make([]int, len(x.workloads)),
+		spread:       make([]spread, len(x.workloads)),
+		packageLoads: make([]int, x.packages),
+		coreLoads:    make([]int, len(x.cores)),
 	}
-	for _, w := range b.workloads {
-		j.forecasting = j.forecasting || w.Forecast != nil
-		j.loads = append(j.loads, int(math.Round(loadSteps*w.load())))
+	for _, w := range x.workloads {
+		s.forecasting = s.forecasting || w.Forecast != nil
+		s.loads = append(s.loads, int(math.Round(loadSteps*w.load())))
 	}
-	return j
+	return s
 }
 
-// load is the share of each of its CPUs that it keeps busy, which is all unless forecast.
+// load returns the share of each of its CPUs that the workload keeps busy. Without a forecast, that is 1.
 func (w Workload) load() float64 {
 	if w.Forecast == nil {
 		return 1
@@ -79,81 +82,81 @@ func (w Workload) load() float64 {
 	return min(max(*w.Forecast/float64(w.Size), 0), 1)
 }
 
-func (j *judge) cost(l layout) (c Cost) {
-	c.CrossPackage, c.Scattered = j.locality(l)
-	c.SharedCores, c.Doubled = j.loadCores(l)
-	clear(j.packageLoads)
+func (s *scorer) cost(l layout) (c Cost) {
+	c.CrossPackage, c.Scattered = s.locality(l)
+	c.SharedCores, c.Doubled = s.loadCores(l)
+	clear(s.packageLoads)
 	changed, slow, numbers := 0, 0, 0
-	for place, owner := range l {
-		if was := j.present[place]; owner != was {
-			changed += count(owner != vacant) + count(was != vacant)
+	for slot, owner := range l {
+		if was := s.index.present[slot]; owner != was {
+			changed += oneIf(owner != vacant) + oneIf(was != vacant)
 		}
 		if owner != vacant {
-			j.packageLoads[j.packageOf[place]]++
-			slow, numbers = slow+count(j.cpus[place].Efficiency), numbers+j.cpus[place].ID
+			s.packageLoads[s.index.packageOf[slot]]++
+			slow, numbers = slow+oneIf(s.index.cpus[slot].Efficiency), numbers+s.index.cpus[slot].ID
 		}
 	}
-	cpus, unevenPackages := float64(len(l)), j.unevenness(j.packageLoads)
-	c.Weighted = moveWeight*float64(changed)/cpus/float64(len(j.workloads)) + efficiencyWeight*float64(slow)/cpus
-	if j.forecasting {
+	cpus, unevenPackages := float64(len(l)), s.unevenness(s.packageLoads)
+	c.Weighted = moveWeight*float64(changed)/cpus/float64(len(s.index.workloads)) + efficiencyWeight*float64(slow)/cpus
+	if s.forecasting {
 		c.SharedCores = 0
-		c.Weighted += forecastPackageWeight*unevenPackages + coreWeight*j.unevenness(j.coreLoads)/loadSteps
+		c.Weighted += forecastPackageWeight*unevenPackages + coreWeight*s.unevenness(s.coreLoads)/loadSteps
 	} else {
 		c.Weighted += packageWeight*unevenPackages + lowCPUWeight*float64(numbers)
 	}
 	return c
 }
 
-func (j *judge) locality(l layout) (crossPackage, scattered int) {
-	clear(j.flaws)
-	for workload := range j.firsts {
-		j.firsts[workload] = vacant
+func (s *scorer) locality(l layout) (crossPackage, scattered int) {
+	clear(s.spread)
+	for workload := range s.firstSlots {
+		s.firstSlots[workload] = vacant
 	}
-	for place, owner := range l {
+	for slot, owner := range l {
 		if owner == vacant {
 			continue
 		}
-		if j.firsts[owner] == vacant {
-			j.firsts[owner] = place
+		if s.firstSlots[owner] == vacant {
+			s.firstSlots[owner] = slot
 		}
-		f, first, cpu := &j.flaws[owner], &j.cpus[j.firsts[owner]], &j.cpus[place]
+		f, first, cpu := &s.spread[owner], &s.index.cpus[s.firstSlots[owner]], &s.index.cpus[slot]
 		f.packages, f.nodes, f.l3s = f.packages || cpu.Package != first.Package, f.nodes || cpu.Node != first.Node, f.l3s || cpu.L3 != first.L3
-		f.far = f.far || j.isFar(owner, place)
+		f.far = f.far || s.index.isFar(owner, slot)
 	}
-	for _, f := range j.flaws {
-		crossPackage, scattered = crossPackage+count(f.packages), scattered+count(f.nodes)+count(f.l3s)+count(f.far)
+	for _, f := range s.spread {
+		crossPackage, scattered = crossPackage+oneIf(f.packages), scattered+oneIf(f.nodes)+oneIf(f.l3s)+oneIf(f.far)
 	}
 	return crossPackage, scattered
 }
 
-// loadCores fills in coreLoads.
-func (j *judge) loadCores(l layout) (shared, doubled int) {
-	for i, core := range j.cores {
+// loadCores fills in coreLoads, and returns the layout's SharedCores and Doubled.
+func (s *scorer) loadCores(l layout) (shared, doubled int) {
+	for i, core := range s.index.cores {
 		first, mixed, load := vacant, false, 0
 		for _, owner := range l[core.from:core.to] {
 			if owner == vacant {
 				continue
 			}
-			if load += j.loads[owner]; first == vacant {
+			if load += s.loads[owner]; first == vacant {
 				first = owner
 			} else {
 				doubled, mixed = doubled+1, mixed || owner != first
 			}
 		}
-		j.coreLoads[i], shared = load, shared+count(mixed)
+		s.coreLoads[i], shared = load, shared+oneIf(mixed)
 	}
 	return shared, doubled
 }
 
-// unevenness is the mean gap between some loads and the level that is nearest to all, which is their median.
-func (j *judge) unevenness(loads []int) float64 {
-	j.tally = append(j.tally[:0], make([]int, slices.Max(loads)+1)...)
+// unevenness returns the mean distance of some loads from their median.
+func (s *scorer) unevenness(loads []int) float64 {
+	s.histogram = append(s.histogram[:0], make([]int, slices.Max(loads)+1)...)
 	for _, load := range loads {
-		j.tally[load]++
+		s.histogram[load]++
 	}
 	// Each step up in level is crossed by the loads on whichever side of it has fewer.
 	gaps, below := 0, 0
-	for _, n := range j.tally {
+	for _, n := range s.histogram {
 		below += n
 		gaps += min(below, len(loads)-below)
 	}

@@ -7,10 +7,10 @@ import (
 	"time"
 )
 
-// Source says who gave an answer and, if it was not the primary allocator, why.
+// Source says whether the primary allocator gave an answer and, if it did not, why.
 type Source string
 
-// The sources. All but the first are [Greedy].
+// The sources. For all but the first, [Greedy] gave the answer.
 const (
 	Primary Source = "primary"
 	Failed  Source = "failed"
@@ -19,31 +19,31 @@ const (
 	Backlog Source = "backlog"
 )
 
-// Sources lists them.
+// Sources lists every source.
 var Sources = []Source{Primary, Failed, Slow, Invalid, Backlog}
 
 const (
-	// Patience is how long a primary allocator has to answer.
+	// Patience is how long the primary allocator has to answer.
 	Patience = 5 * time.Second
-	// longBacklog is how many waiting events make the primary not worth asking.
-	longBacklog = 5
+	// maxBacklog is how many waiting events make the primary allocator not worth asking.
+	maxBacklog = 5
 )
 
-// Answer is a placement that is known to be right.
+// Answer is a placement that has been checked.
 type Answer struct {
-	Placement
-	Source Source
-	// Fault is what went wrong with the primary, if it was asked.
-	Fault error
+	Placement Placement
+	Source    Source
+	// Err is what went wrong with the primary allocator, if it was asked.
+	Err error
 }
 
-// Ask has an allocator solve a problem, or else [Greedy]. Backlog is how many events are waiting behind this one.
-func Ask(ctx context.Context, primary Allocator, p Problem, backlog int) (Answer, error) {
+// PlaceWithFallback asks the primary allocator, and falls back on [Greedy]. backlog is how many events are waiting behind this one.
+func PlaceWithFallback(ctx context.Context, primary Allocator, p Problem, backlog int) (Answer, error) {
 	fallback, err := Greedy{}.Place(ctx, p)
 	if _, same := primary.(Greedy); same || err != nil {
 		return Answer{fallback, Primary, nil}, err
 	}
-	if backlog >= longBacklog {
+	if backlog >= maxBacklog {
 		return Answer{fallback, Backlog, nil}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, Patience)

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// Greedy places each new workload in turn, and never moves one. It takes the
-// nearest group of CPUs that has room, in the emptiest package, a whole core at a time.
+// Greedy places each new workload in turn, and never moves one. It takes the closest-knit group of
+// CPUs that is large enough, in the emptiest package, a whole core at a time.
 type Greedy struct{}
 
 // Place fails only for a problem that has no solution.
@@ -15,93 +15,93 @@ func (Greedy) Place(_ context.Context, p Problem) (Placement, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
-	b := newBoard(p)
-	return b.placement(b.greedy()), nil
+	x := newTopologyIndex(p)
+	return x.placement(x.greedy()), nil
 }
 
-func (b *board) greedy() layout {
-	l := slices.Clone(b.present)
-	for i, w := range b.workloads {
+func (x *topologyIndex) greedy() layout {
+	l := slices.Clone(x.present)
+	for i, w := range x.workloads {
 		if len(w.Present) == 0 {
-			b.seat(l, i, b.groups[0].span)
+			x.fit(l, i, x.groups[0].span)
 		}
 	}
 	return l
 }
 
-// seat gives a workload vacant places within a span, and reports false if there are too few.
-func (b *board) seat(l layout, workload int, within span) bool {
-	s := &seating{board: b, layout: l, workload: workload, open: make([]bool, len(l))}
-	for place, owner := range l {
-		s.open[place] = owner == vacant
+// fit gives a workload vacant slots within a span. It reports false if there are too few.
+func (x *topologyIndex) fit(l layout, workload int, within span) bool {
+	f := &fitter{index: x, layout: l, workload: workload, open: make([]bool, len(l))}
+	for slot, owner := range l {
+		f.open[slot] = owner == vacant
 	}
-	size := b.workloads[workload].Size
-	if len(s.places(within, s.isOpen)) < size {
+	size := x.workloads[workload].Size
+	if len(f.slots(within, f.isOpen)) < size {
 		return false
 	}
-	s.fill(within, size)
+	f.fill(within, size)
 	return true
 }
 
-// seating is the search for one workload's places.
-type seating struct {
-	*board
+// fitter chooses the slots of one workload.
+type fitter struct {
+	index    *topologyIndex
 	layout   layout
 	workload int
-	open     []bool
+	open     []bool // By slot: true if the workload may still take it.
 }
 
-func (s *seating) isOpen(place int) bool { return s.open[place] }
+func (f *fitter) isOpen(slot int) bool { return f.open[slot] }
 
-func (s *seating) onOpenCore(place int) bool {
-	core := s.coreOf[place]
-	return !slices.Contains(s.open[core.from:core.to], false)
+func (f *fitter) onOpenCore(slot int) bool {
+	core := f.index.coreOf[slot]
+	return !slices.Contains(f.open[core.from:core.to], false)
 }
 
-func (s *seating) onFastOpenCore(place int) bool {
-	return !s.cpus[place].Efficiency && s.onOpenCore(place)
+func (f *fitter) onFastOpenCore(slot int) bool {
+	return !f.index.cpus[slot].Efficiency && f.onOpenCore(slot)
 }
 
-func (s *seating) places(within span, test func(int) bool) (places []int) {
-	for place := within.from; place < within.to; place++ {
-		if test(place) {
-			places = append(places, place)
+func (f *fitter) slots(within span, test func(int) bool) (slots []int) {
+	for slot := within.from; slot < within.to; slot++ {
+		if test(slot) {
+			slots = append(slots, slot)
 		}
 	}
-	return places
+	return slots
 }
 
-func (s *seating) take(places []int) {
-	for _, place := range places {
-		s.layout[place], s.open[place] = s.workload, false
+func (f *fitter) take(slots []int) {
+	for _, slot := range slots {
+		f.layout[slot], f.open[slot] = f.workload, false
 	}
 }
 
-func (s *seating) fill(within span, size int) {
-	g := s.bestGroup(within, size)
+func (f *fitter) fill(within span, size int) {
+	g := f.bestGroup(within, size)
 	if g.parts == nil {
-		places := s.places(g.span, s.isOpen)
-		slices.SortStableFunc(places, func(a, b int) int { return slices.Compare(s.rankPlace(a), s.rankPlace(b)) })
-		s.take(places[:size])
+		slots := f.slots(g.span, f.isOpen)
+		slices.SortStableFunc(slots, func(a, b int) int { return slices.Compare(f.rankSlot(a), f.rankSlot(b)) })
+		f.take(slots[:size])
 		return
 	}
-	// It will be split whatever is done, so at least it need share no core.
-	if len(s.places(g.span, s.onOpenCore)) >= size {
-		for _, place := range s.places(g.span, func(place int) bool { return !s.onOpenCore(place) }) {
-			s.open[place] = false
+	// The workload will be split across parts anyway, so at least let it share no core.
+	if len(f.slots(g.span, f.onOpenCore)) >= size {
+		for _, slot := range f.slots(g.span, func(slot int) bool { return !f.onOpenCore(slot) }) {
+			f.open[slot] = false
 		}
 	}
-	roomiest := slices.MinFunc(g.parts, func(a, b span) int { return len(s.places(b, s.isOpen)) - len(s.places(a, s.isOpen)) })
-	places := s.places(roomiest, s.isOpen)
-	s.take(places)
-	s.fill(g.span, size-len(places))
+	emptiest := slices.MinFunc(g.parts, func(a, b span) int { return len(f.slots(b, f.isOpen)) - len(f.slots(a, f.isOpen)) })
+	slots := f.slots(emptiest, f.isOpen)
+	f.take(slots)
+	f.fill(g.span, size-len(slots))
 }
 
-func (s *seating) bestGroup(within span, size int) (best group) {
+func (f *fitter) bestGroup(within span, size int) (best group) {
 	var bestRank []int
-	for _, g := range s.groups {
-		if within.holds(g.span) && len(s.places(g.span, s.isOpen)) >= size {
-			if rank := s.rankGroup(g, size); bestRank == nil || slices.Compare(rank, bestRank) < 0 {
+	for _, g := range f.index.groups {
+		if within.holds(g.span) && len(f.slots(g.span, f.isOpen)) >= size {
+			if rank := f.rankGroup(g, size); bestRank == nil || slices.Compare(rank, bestRank) < 0 {
 				best, bestRank = g, rank
 			}
 		}
@@ -109,40 +109,40 @@ func (s *seating) bestGroup(within span, size int) (best group) {
 	return best
 }
 
-// rankGroup lists what is wrong with a group, the worst first.
-func (s *seating) rankGroup(g group, size int) []int {
-	inItsPackage := func(place int) bool { return s.open[place] && s.packageOf[place] == s.packageOf[g.from] }
+// rankGroup returns a sort key, in which lower is better and the most important criterion comes first.
+func (f *fitter) rankGroup(g group, size int) []int {
+	inItsPackage := func(slot int) bool { return f.open[slot] && f.index.packageOf[slot] == f.index.packageOf[g.span.from] }
 	return []int{
-		count(s.places(g.span, func(place int) bool { return s.isFar(s.workload, place) }) != nil),
-		count(g.Packages), count(g.Nodes), count(g.L3s),
-		count(len(s.places(g.span, s.onOpenCore)) < size),
-		count(len(s.places(g.span, s.onFastOpenCore)) < size),
-		-len(s.places(s.groups[0].span, inItsPackage)),
-		len(s.places(g.span, s.isOpen)), // The tightest, which leaves the others whole for larger workloads.
+		oneIf(f.slots(g.span, func(slot int) bool { return f.index.isFar(f.workload, slot) }) != nil),
+		oneIf(g.spread.Packages), oneIf(g.spread.Nodes), oneIf(g.spread.L3s),
+		oneIf(len(f.slots(g.span, f.onOpenCore)) < size),
+		oneIf(len(f.slots(g.span, f.onFastOpenCore)) < size),
+		-len(f.slots(f.index.groups[0].span, inItsPackage)),
+		len(f.slots(g.span, f.isOpen)), // The tightest fit leaves the other groups whole for larger workloads.
 	}
 }
 
-func (s *seating) rankPlace(place int) []int {
-	return []int{count(!s.onOpenCore(place)), count(s.cpus[place].Efficiency), -len(s.places(s.coreOf[place], s.isOpen))}
+func (f *fitter) rankSlot(slot int) []int {
+	return []int{oneIf(!f.onOpenCore(slot)), oneIf(f.index.cpus[slot].Efficiency), -len(f.slots(f.index.coreOf[slot], f.isOpen))}
 }
 
-func count(holds bool) int {
+func oneIf(holds bool) int {
 	if holds {
 		return 1
 	}
 	return 0
 }
 
-// largestFirst places every workload afresh, in the order that splits fewest.
-func (b *board) largestFirst() layout {
-	order := make([]int, len(b.workloads))
+// largestFirst places every workload afresh, the largest first, which splits the fewest.
+func (x *topologyIndex) largestFirst() layout {
+	order := make([]int, len(x.workloads))
 	for i := range order {
 		order[i] = i
 	}
-	slices.SortStableFunc(order, func(x, y int) int { return cmp.Compare(b.workloads[y].Size, b.workloads[x].Size) })
-	l := slices.Repeat(layout{vacant}, len(b.cpus))
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(x.workloads[b].Size, x.workloads[a].Size) })
+	l := slices.Repeat(layout{vacant}, len(x.cpus))
 	for _, workload := range order {
-		b.seat(l, workload, b.groups[0].span)
+		x.fit(l, workload, x.groups[0].span)
 	}
 	return l
 }

@@ -9,8 +9,8 @@ import (
 const (
 	// DefaultBudget is about as long as a worker takes to start.
 	DefaultBudget = 30 * time.Millisecond
-	// fewLayouts is how many there are of 8 CPUs at most, which take a few milliseconds to try.
-	fewLayouts = 8 * 7 * 6 * 5 * 4 * 3 * 2
+	// maxExhaustiveLayouts is the most layouts that 8 CPUs can have. Trying them all takes a few milliseconds.
+	maxExhaustiveLayouts = 8 * 7 * 6 * 5 * 4 * 3 * 2
 )
 
 // Optimal places all workloads at the least [Cost] that it can find in its budget,
@@ -24,41 +24,44 @@ func (o Optimal) Place(ctx context.Context, p Problem) (Placement, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, o.Budget)
 	defer cancel()
-	s := &search{judge: newJudge(newBoard(p))}
+	index := newTopologyIndex(p)
+	s := &search{index: index, scorer: newScorer(index)}
 	s.deadline, _ = ctx.Deadline()
-	s.best = s.greedy()
-	s.least = s.cost(s.best)
-	if s.layouts() <= fewLayouts {
-		s.tryAll(slices.Repeat(layout{vacant}, len(s.cpus)), 0, 0, p.Workloads[0].Size)
+	s.best = index.greedy()
+	s.bestCost = s.scorer.cost(s.best)
+	if s.layouts() <= maxExhaustiveLayouts {
+		s.tryAll(slices.Repeat(layout{vacant}, len(s.index.cpus)), 0, 0, p.Workloads[0].Size)
 	} else {
-		s.descend()
+		s.localSearch()
 	}
-	return s.placement(s.best), nil
+	return index.placement(s.best), nil
 }
 
+// search looks for the layout with the lowest cost.
 type search struct {
-	*judge
+	index    *topologyIndex
+	scorer   *scorer
 	deadline time.Time
 	best     layout
-	least    Cost
+	bestCost Cost
 }
 
-// hasTime reads the clock, since a timer may not fire while the only processor is here.
+// hasTime reads the clock, because a timer may not fire while this search occupies the only processor.
 func (s *search) hasTime() bool { return time.Now().Before(s.deadline) }
 
 // try keeps a layout if it is the best so far.
 func (s *search) try(l layout) (kept bool) {
-	cost := s.cost(l)
-	if kept = cost.Compare(s.least) < 0; kept {
-		s.best, s.least = slices.Clone(l), cost
+	cost := s.scorer.cost(l)
+	if kept = cost.Compare(s.bestCost) < 0; kept {
+		s.best, s.bestCost = slices.Clone(l), cost
 	}
 	return kept
 }
 
 // layouts counts the ways to place the workloads.
 func (s *search) layouts() float64 {
-	layouts, left := 1.0, len(s.cpus)
-	for _, w := range s.workloads {
+	layouts, left := 1.0, len(s.index.cpus)
+	for _, w := range s.index.workloads {
 		for i := range w.Size {
 			layouts, left = layouts*float64(left)/float64(i+1), left-1
 		}
@@ -66,31 +69,31 @@ func (s *search) layouts() float64 {
 	return layouts
 }
 
-// tryAll tries each way to give a workload the rest of its places from one on, and the later workloads all of theirs.
+// tryAll tries every way to give a workload rest more slots, starting at from, and to place the later workloads.
 func (s *search) tryAll(l layout, workload, from, rest int) {
 	switch {
-	case rest == 0 && workload == len(s.workloads)-1:
+	case rest == 0 && workload == len(s.index.workloads)-1:
 		s.try(l)
 	case rest == 0:
-		s.tryAll(l, workload+1, 0, s.workloads[workload+1].Size)
+		s.tryAll(l, workload+1, 0, s.index.workloads[workload+1].Size)
 	case s.hasTime():
-		for place := from; place <= len(l)-rest; place++ {
-			if l[place] == vacant {
-				l[place] = workload
-				s.tryAll(l, workload, place+1, rest-1)
-				l[place] = vacant
+		for slot := from; slot <= len(l)-rest; slot++ {
+			if l[slot] == vacant {
+				l[slot] = workload
+				s.tryAll(l, workload, slot+1, rest-1)
+				l[slot] = vacant
 			}
 		}
 	}
 }
 
-// descend makes small changes for as long as one helps.
-func (s *search) descend() {
+// localSearch makes small changes for as long as one lowers the cost.
+func (s *search) localSearch() {
 	// Starting afresh moves nearly everything, which only better locality is worth.
 	s.relocate()
-	fresh := s.largestFirst()
-	if cost := s.cost(fresh); (Cost{CrossPackage: cost.CrossPackage, Scattered: cost.Scattered}).
-		Compare(Cost{CrossPackage: s.least.CrossPackage, Scattered: s.least.Scattered}) < 0 {
+	fresh := s.index.largestFirst()
+	if cost := s.scorer.cost(fresh); (Cost{CrossPackage: cost.CrossPackage, Scattered: cost.Scattered}).
+		Compare(Cost{CrossPackage: s.bestCost.CrossPackage, Scattered: s.bestCost.Scattered}) < 0 {
 		s.try(fresh)
 	}
 	for improved := true; improved && s.hasTime(); {
@@ -99,11 +102,11 @@ func (s *search) descend() {
 	}
 }
 
-// relocate tries each workload in each group, which no run of single swaps would carry it to.
+// relocate tries each workload in each group. No series of single swaps that each lower the cost would take it there.
 func (s *search) relocate() (improved bool) {
-	for workload := range s.workloads {
-		for _, g := range s.groups {
-			if l := s.best.without(workload); s.hasTime() && s.seat(l, workload, g.span) && s.try(l) {
+	for workload := range s.index.workloads {
+		for _, g := range s.index.groups {
+			if l := s.best.without(workload); s.hasTime() && s.index.fit(l, workload, g.span) && s.try(l) {
 				improved = true
 			}
 		}

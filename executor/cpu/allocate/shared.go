@@ -8,26 +8,26 @@ import (
 	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
-// Sharing is a rule for which CPUs the replicas that have none of their own may use.
+// Sharing is a rule for which CPUs the replicas without dedicated CPUs may use.
 type Sharing string
 
 // The rules, from the strictest.
 const (
-	// EmptyCores are the cores of which nothing is dedicated.
+	// EmptyCores shares the cores that have no dedicated CPU.
 	EmptyCores Sharing = "empty-cores"
-	// EmptyCPUs adds the undedicated siblings of dedicated CPUs.
+	// EmptyCPUs also shares the undedicated siblings of dedicated CPUs.
 	EmptyCPUs Sharing = "empty-cpus"
-	// QuietCores are the cores whose owners are forecast to leave them all but idle, and the empty ones.
+	// QuietCores shares the empty cores, and those whose owners are forecast to leave them almost idle.
 	QuietCores Sharing = "quiet-cores"
 )
 
 // Sharings lists the rules, the default first.
 var Sharings = []Sharing{EmptyCores, EmptyCPUs, QuietCores}
 
-// Quiet is the load up to which a CPU or a core counts as idle.
-const Quiet = 0.05
+// IdleLoad is the load up to which a CPU or a core counts as idle.
+const IdleLoad = 0.05
 
-// Shared returns what some workloads leave of the CPUs. If the rule leaves nothing, that is the undedicated ones.
+// Shared returns the CPUs that the rule shares, given the workloads. If the rule would share none, it returns the undedicated CPUs.
 func (s Sharing) Shared(cpus []topology.CPU, workloads []Workload) cpuset.CPUSet {
 	loads := map[int]float64{}
 	for _, w := range workloads {
@@ -43,7 +43,7 @@ func (s Sharing) Shared(cpus []topology.CPU, workloads []Workload) cpuset.CPUSet
 		for _, cpu := range core {
 			load += loads[cpu.ID]
 		}
-		if load <= Quiet {
+		if load <= IdleLoad {
 			shared = append(shared, core...)
 		}
 	}
@@ -57,12 +57,12 @@ func (s Sharing) Shared(cpus []topology.CPU, workloads []Workload) cpuset.CPUSet
 	return topology.IDs(shared)
 }
 
-// Divide deals out a number of the CPUs among some executors, in whole cores and in runs that are near each other.
+// Divide splits a number of the CPUs among some executors. Each executor gets whole cores that are near each other.
 func Divide(cpus []topology.CPU, number, executors int) []cpuset.CPUSet {
-	shares, dealt := make([]cpuset.CPUSet, executors), 0
+	shares, given := make([]cpuset.CPUSet, executors), 0
 	for _, core := range topology.Cores(topology.Nest(cpus).CPUs[:number]) {
-		to := dealt * executors / number
-		shares[to], dealt = shares[to].Union(topology.IDs(core)), dealt+len(core)
+		to := given * executors / number
+		shares[to], given = shares[to].Union(topology.IDs(core)), given+len(core)
 	}
 	return shares
 }

@@ -1,5 +1,5 @@
-// Package forecast learns how much CPU each function uses and how long its calls
-// take, from the recent past. It is safe from any goroutine.
+// Package forecast learns from the recent past how much CPU each function uses,
+// and how long its calls take. It is safe for concurrent use.
 package forecast
 
 import (
@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// SampleTime is what one sample of CPU use covers. One replica fills samplesKept in ten minutes.
+	// SampleTime is the time that one sample of CPU use covers. One replica fills samplesKept in ten minutes.
 	SampleTime    = time.Second
 	samplesKept   = 600
-	fewestSamples = 5
+	minSamples    = 5
 	durationsKept = 512
 	versionsKept  = 4096
 	cpuQuantile   = 0.95
@@ -27,61 +27,61 @@ const (
 
 var durationQuantiles = []float64{0.05, 0.25, 0.5, 0.75, 0.95}
 
-// Book has the functions of one executor.
+// Book holds the histories of one executor's function versions.
 type Book struct {
-	histories   *lru.Cache[uint64, *History] // By deploy.
+	histories   *lru.Cache[uint64, *History] // By deploy id.
 	predictions atomic.Pointer[map[string]*pb.Forecast]
 }
 
-// NewBook returns one that knows nothing.
+// NewBook returns a forecaster with no history.
 func NewBook() *Book {
-	b := &Book{}
-	b.histories, _ = lru.New[uint64, *History](versionsKept) // Fails only for a size under 1.
-	b.Override(nil)
-	return b
+	f := &Book{}
+	f.histories, _ = lru.New[uint64, *History](versionsKept) // Fails only for a size under 1.
+	f.Override(nil)
+	return f
 }
 
-// History returns where a version's replicas note what they do. A new version starts afresh.
-func (b *Book) History(f *pb.Function) *History {
-	h, ok := b.histories.Get(f.DeployId)
+// History returns the history in which a version's replicas record what they do. A new version starts with an empty one.
+func (f *Book) History(function *pb.Function) *History {
+	h, ok := f.histories.Get(function.DeployId)
 	if !ok {
-		h = &History{book: b, function: f.Name}
-		b.histories.Add(f.DeployId, h)
+		h = &History{forecaster: f, function: function.Name}
+		f.histories.Add(function.DeployId, h)
 	}
 	return h
 }
 
-// Override replaces the predictions, by function, that outrank what has been learned.
-func (b *Book) Override(predictions map[string]*pb.Forecast) { b.predictions.Store(&predictions) }
+// Override replaces the external predictions, which are by function name. They take precedence over what has been learned.
+func (f *Book) Override(predictions map[string]*pb.Forecast) { f.predictions.Store(&predictions) }
 
-// History is what one version of a function has lately done.
+// History is the recent CPU use and call durations of one function version.
 type History struct {
-	book     *Book
-	function string
+	forecaster *Book
+	function   string
 
-	mu              sync.Mutex
+	mu              sync.Mutex // Guards the fields below.
 	cpus, durations ring
 	learned         *pb.Forecast
 	learnedAt       time.Time
 }
 
-// Ran notes a call.
+// Ran records how long a call took.
 func (h *History) Ran(d time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.durations.add(d.Seconds(), durationsKept)
 }
 
-// Used notes how many CPUs a replica kept busy for a [SampleTime].
+// Used records how many CPUs a replica kept busy for one [SampleTime].
 func (h *History) Used(cpus float64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.cpus.add(cpus, samplesKept)
 }
 
-// Forecast returns what to expect, which must not be changed.
+// Forecast returns what to expect of the version. The caller must not change the result.
 func (h *History) Forecast() *pb.Forecast {
-	learned, predicted := h.learn(), (*h.book.predictions.Load())[h.function]
+	learned, predicted := h.learn(), (*h.forecaster.predictions.Load())[h.function]
 	if predicted == nil {
 		return learned
 	}
@@ -99,7 +99,7 @@ func (h *History) learn() *pb.Forecast {
 		return h.learned
 	}
 	h.learned, h.learnedAt = &pb.Forecast{Function: h.function, Source: "learned"}, time.Now()
-	if len(h.cpus.values) >= fewestSamples {
+	if len(h.cpus.values) >= minSamples {
 		h.learned.Cpus = new(math.Round(1000*h.cpus.quantiles(cpuQuantile)[0]) / 1000)
 	}
 	for i, seconds := range h.durations.quantiles(durationQuantiles...) {
@@ -108,7 +108,7 @@ func (h *History) learn() *pb.Forecast {
 	return h.learned
 }
 
-// ring is the latest values of a series, in no order.
+// ring holds the latest values of a series, in no order.
 type ring struct {
 	values []float64
 	oldest int

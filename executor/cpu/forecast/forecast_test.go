@@ -12,8 +12,8 @@ import (
 
 func TestAForecastFollowsTheRecentPast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		book := NewBook()
-		h := book.History(&pb.Function{Name: "f", DeployId: 1})
+		forecaster := NewBook()
+		h := forecaster.History(&pb.Function{Name: "f", DeployId: 1})
 		after := func(samples int, cpus float64) *float64 {
 			for range samples {
 				h.Used(cpus)
@@ -29,13 +29,13 @@ func TestAForecastFollowsTheRecentPast(t *testing.T) {
 		for i := range 100 {
 			h.Ran(time.Duration(100-i) * time.Second)
 		}
-		book.Override(map[string]*pb.Forecast{"f": {Cpus: new(3.0)}})
+		forecaster.Override(map[string]*pb.Forecast{"f": {Cpus: new(3.0)}})
 		assert.Equal(t, new(3.0), after(0, 0))
 		durations := h.Forecast().Durations
 		assert.Equal(t, []float64{5, 50, 95}, []float64{durations[0].Seconds, durations[2].Seconds, durations[4].Seconds})
 
-		book.Override(nil)
-		assert.Nil(t, book.History(&pb.Function{Name: "f", DeployId: 2}).Forecast().Cpus, "a new version starts afresh")
+		forecaster.Override(nil)
+		assert.Nil(t, forecaster.History(&pb.Function{Name: "f", DeployId: 2}).Forecast().Cpus, "a new version starts afresh")
 		assert.Equal(t, new(0.5), after(0, 0), "and the old one goes on, in case that fails")
 	})
 }

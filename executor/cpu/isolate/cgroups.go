@@ -16,47 +16,47 @@ import (
 	"k8s.io/utils/cpuset"
 )
 
-// membersLeaf is the cgroup that hotpin's own processes move to, since one that has processes cannot have controllers beneath it.
+// membersLeaf is the cgroup that hotpin's own processes move to. A cgroup that has processes cannot give controllers to its children.
 const membersLeaf = "hotpin-members"
 
-// ParentCgroup is one executor's cells.
+// ParentCgroup holds the cgroups of one executor's replicas.
 type ParentCgroup struct {
-	cgroup cgroup
-	// Refusal is why they are not cgroups, or nil if they are.
-	Refusal error
+	dir cgroupDir // Empty if cgroups are unavailable.
+	// Unavailable says why replicas get no cgroups, and are confined by affinity alone. It is nil if they get them.
+	Unavailable error
 }
 
-// NewParentCgroup takes over this process's cgroup, whose folder is given, if that is hotpin's to manage.
+// NewParentCgroup takes over this process's cgroup, whose folder is own, if that cgroup is delegated to hotpin.
 func NewParentCgroup(own, executor string) *ParentCgroup {
-	base := cgroup(own)
+	base := cgroupDir(own)
 	if filepath.Base(own) == membersLeaf {
-		base = cgroup(filepath.Dir(own))
+		base = cgroupDir(filepath.Dir(own))
 	}
-	b := &ParentCgroup{cgroup: base.child("replicas-" + executor)}
-	if b.Refusal = base.checkDelegated(); b.Refusal == nil {
-		b.Close() // What an earlier incarnation left.
-		b.Refusal = cmp.Or(base.vacate(), b.cgroup.make(), b.cgroup.write("cgroup.subtree_control", "+cpuset +memory"))
+	p := &ParentCgroup{dir: base.child("replicas-" + executor)}
+	if p.Unavailable = base.checkDelegated(); p.Unavailable == nil {
+		p.Close() // Remove what an earlier executor of this name left.
+		p.Unavailable = cmp.Or(base.moveMembersToLeaf(), p.dir.make(), p.dir.write("cgroup.subtree_control", "+cpuset +memory"))
 	}
-	if b.Refusal != nil {
-		b.cgroup = ""
+	if p.Unavailable != nil {
+		p.dir = ""
 	}
-	return b
+	return p
 }
 
-// Refusal says why [NewParentCgroup] would not take over this process's cgroup, or is nil. It changes nothing.
-func Refusal(own string) error { return cgroup(own).checkDelegated() }
+// Refusal returns why [NewParentCgroup] would not take over this process's cgroup, or nil. It changes nothing.
+func Refusal(own string) error { return cgroupDir(own).checkDelegated() }
 
-// NewCgroup returns a cell whose processes are nicer than hotpin by some steps. A memory of zero is no limit.
-func (b *ParentCgroup) NewCgroup(name string, memory uint64, nice int) (*Cgroup, error) {
+// NewCgroup returns a group whose processes get hotpin's nice value plus nice. A memory of zero means no limit.
+func (p *ParentCgroup) NewCgroup(name string, memory uint64, nice int) (*Cgroup, error) {
 	c := &Cgroup{nice: nice}
-	if b.cgroup == "" {
+	if p.dir == "" {
 		return c, nil
 	}
-	c.cgroup = b.cgroup.child(name)
-	err := c.cgroup.make()
+	c.dir = p.dir.child(name)
+	err := c.dir.make()
 	if err == nil && memory > 0 {
-		_ = c.cgroup.write("memory.swap.max", "0") // A kernel that does not count swap has no such file.
-		err = cmp.Or(c.cgroup.write("memory.max", strconv.FormatUint(memory, 10)), c.cgroup.write("memory.oom.group", "1"))
+		_ = c.dir.write("memory.swap.max", "0") // A kernel that does not count swap has no such file.
+		err = cmp.Or(c.dir.write("memory.max", strconv.FormatUint(memory, 10)), c.dir.write("memory.oom.group", "1"))
 	}
 	if err != nil {
 		c.Close()
@@ -65,55 +65,56 @@ func (b *ParentCgroup) NewCgroup(name string, memory uint64, nice int) (*Cgroup,
 }
 
 // Close removes the cgroups, which must have no processes.
-func (b *ParentCgroup) Close() {
-	if b.cgroup != "" {
-		cells, _ := os.ReadDir(string(b.cgroup))
-		for _, cell := range cells {
-			_ = syscall.Rmdir(string(b.cgroup.child(cell.Name()))) // Most are files, which go with their folder.
+func (p *ParentCgroup) Close() {
+	if p.dir != "" {
+		children, _ := os.ReadDir(string(p.dir))
+		for _, child := range children {
+			_ = syscall.Rmdir(string(p.dir.child(child.Name()))) // Most entries are files, which go with their folder.
 		}
-		_ = syscall.Rmdir(string(b.cgroup))
+		_ = syscall.Rmdir(string(p.dir))
 	}
 }
 
-// Close removes a cell that has no processes. One that will not go is tried again with its block.
+// Close removes the cgroup, which must have no processes. If that fails, [ParentCgroup.Close] tries again.
 func (c *Cgroup) Close() {
-	if c.cgroup != "" {
-		_ = syscall.Rmdir(string(c.cgroup))
+	if c.dir != "" {
+		_ = syscall.Rmdir(string(c.dir))
 	}
 }
 
-// OutOfMemory reports whether the kernel has killed its processes for reaching their limit. It is safe from any goroutine.
+// OutOfMemory reports whether the kernel has killed the group's processes for reaching their memory limit. It is safe from any goroutine.
 func (c *Cgroup) OutOfMemory() bool {
-	if c.cgroup == "" {
+	if c.dir == "" {
 		return false
 	}
-	events := c.cgroup.read("memory.events")
+	events := c.dir.read("memory.events")
 	happened := func(event string) bool {
 		i := slices.Index(events, event)
 		return i >= 0 && i+1 < len(events) && events[i+1] != "0"
 	}
-	// The first alone is a limit reached with nobody killed, and the second alone a machine that ran out.
+	// "oom" alone means that the limit was reached and nothing was killed. "oom_kill" alone means that the whole machine ran out.
 	return happened("oom") && happened("oom_kill")
 }
 
-// cgroup is the folder of one.
-type cgroup string
+// cgroupDir is a cgroup's folder.
+type cgroupDir string
 
-func (g cgroup) child(name string) cgroup { return cgroup(filepath.Join(string(g), name)) }
+func (g cgroupDir) child(name string) cgroupDir { return cgroupDir(filepath.Join(string(g), name)) }
 
-func (g cgroup) make() error { return os.MkdirAll(string(g), 0o755) }
+func (g cgroupDir) make() error { return os.MkdirAll(string(g), 0o755) }
 
-func (g cgroup) read(name string) []string {
+func (g cgroupDir) read(name string) []string {
 	text, _ := os.ReadFile(string(g.child(name)))
 	return strings.Fields(string(text))
 }
 
-func (g cgroup) write(name, text string) error {
+func (g cgroupDir) write(name, text string) error {
 	return os.WriteFile(string(g.child(name)), []byte(text), 0)
 }
 
-// checkDelegated goes by who is in the cgroup, since root may write to any, and moving a stranger would break whoever manages it.
-func (g cgroup) checkDelegated() error {
+// checkDelegated returns why hotpin may not manage the cgroup, or nil. Write access is not enough: root may write
+// to any cgroup, and moving another program's process would break whatever manages that program.
+func (g cgroupDir) checkDelegated() error {
 	const remedy = "run hotpin as a systemd unit with Delegate=yes"
 	if offered := g.read("cgroup.controllers"); !slices.Contains(offered, "cpuset") || !slices.Contains(offered, "memory") {
 		return errors.New("no cgroup v2 offers it the cpuset and memory controllers; on a machine with cgroup v2, " + remedy)
@@ -130,9 +131,10 @@ func (g cgroup) checkDelegated() error {
 	return nil
 }
 
-// vacate moves hotpin's processes to their leaf. With the cpu controller, that leaf then has as much weight as all of an executor's replicas.
-func (g cgroup) vacate() (err error) {
-	const tries = 10 // A member that is started meanwhile lands here.
+// moveMembersToLeaf moves hotpin's processes to membersLeaf, and enables the controllers. With the
+// cpu controller, that leaf has as much weight as all of an executor's replicas.
+func (g cgroupDir) moveMembersToLeaf() (err error) {
+	const tries = 10 // A member that starts meanwhile lands in g, and makes the last write fail.
 	controllers := "+cpuset +memory"
 	if slices.Contains(g.read("cgroup.controllers"), "cpu") {
 		controllers += " +cpu"
@@ -152,7 +154,7 @@ func (g cgroup) vacate() (err error) {
 	return err
 }
 
-func (g cgroup) hold(pids []int, cpus cpuset.CPUSet) error {
+func (g cgroupDir) confine(pids []int, cpus cpuset.CPUSet) error {
 	var err error
 	if strings.Join(g.read("cpuset.cpus"), "") != cpus.String() {
 		err = g.write("cpuset.cpus", cpus.String())

@@ -8,7 +8,7 @@ import (
 	"github.com/hotpin/hotpin/internal/testkit"
 )
 
-func TestOutOfMemoryIsAKillAtTheCellsOwnLimit(t *testing.T) {
+func TestOutOfMemoryIsAKillAtTheCgroupsOwnLimit(t *testing.T) {
 	dir := t.TempDir()
 	for events, want := range map[string]bool{
 		"max 9\noom 1\noom_kill 2\noom_group_kill 1": true,
@@ -17,6 +17,6 @@ func TestOutOfMemoryIsAKillAtTheCellsOwnLimit(t *testing.T) {
 		"oom":                                        false,
 	} {
 		testkit.WriteFiles(t, dir, map[string]string{"memory.events": events})
-		assert.Equal(t, want, (&Cgroup{cgroup: cgroup(dir)}).OutOfMemory(), events)
+		assert.Equal(t, want, (&Cgroup{dir: cgroupDir(dir)}).OutOfMemory(), events)
 	}
 }

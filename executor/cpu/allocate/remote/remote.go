@@ -1,4 +1,4 @@
-// Package remote is an allocator behind HTTP, from both ends. docs/allocators.md has the schema.
+// Package remote has the client and the server of an allocator that is reached over HTTP. docs/allocators.md has the schema.
 package remote
 
 import (
@@ -18,17 +18,17 @@ import (
 
 const (
 	connectTimeout = time.Second
-	largestBody    = 4 << 20 // Twice a problem that fills the largest machine that Linux runs on.
+	maxBodyBytes   = 4 << 20 // This is twice the size of a problem that fills the largest machine that Linux runs on.
 )
 
 type answer struct {
 	Placement allocate.Placement `json:"placement"`
 }
 
-// Client is the allocator at a URL.
+// Client asks the allocator at a URL.
 type Client struct {
 	url, token string
-	web        *http.Client
+	client     *http.Client
 }
 
 // New returns a client that sends a bearer token.
@@ -39,7 +39,7 @@ func New(url, token string) *Client {
 	}}
 }
 
-// Place returns what the service says, unchecked.
+// Place returns the service's answer, without checking it.
 func (c *Client) Place(ctx context.Context, p allocate.Problem) (allocate.Placement, error) {
 	body, err := json.Marshal(p)
 	if err != nil {
@@ -51,23 +51,23 @@ func (c *Client) Place(ctx context.Context, p allocate.Problem) (allocate.Placem
 	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Authorization", "Bearer "+c.token)
-	response, err := c.web.Do(request)
+	response, err := c.client.Do(request)
 	if err != nil {
 		return nil, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		said, _ := io.ReadAll(io.LimitReader(response.Body, 200))
-		return nil, fmt.Errorf("it answered %s: %q", response.Status, bytes.TrimSpace(said))
+		body, _ := io.ReadAll(io.LimitReader(response.Body, 200))
+		return nil, fmt.Errorf("it answered %s: %q", response.Status, bytes.TrimSpace(body))
 	}
 	var a answer
-	if err := json.NewDecoder(io.LimitReader(response.Body, largestBody)).Decode(&a); err != nil {
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxBodyBytes)).Decode(&a); err != nil {
 		return nil, fmt.Errorf(`its answer is not {"placement": {ID: [CPU, …], …}}: %w`, err)
 	}
 	return a.Placement, nil
 }
 
-// Handler serves an allocator, on any path, to those who have the token.
+// Handler serves an allocator, on any path, to callers that send the token.
 func Handler(allocator allocate.Allocator, token string) http.Handler {
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /", func(w http.ResponseWriter, r *http.Request) {
@@ -76,7 +76,7 @@ func Handler(allocator allocate.Allocator, token string) http.Handler {
 			return
 		}
 		var p allocate.Problem
-		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, largestBody)).Decode(&p); err != nil {
+		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBodyBytes)).Decode(&p); err != nil {
 			http.Error(w, "the body is not a problem, as docs/allocators.md has it: "+err.Error(), http.StatusBadRequest)
 			return
 		}

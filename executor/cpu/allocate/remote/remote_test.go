@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"testing"
 
@@ -12,7 +13,10 @@ import (
 )
 
 func TestAProblemCrossesHTTP(t *testing.T) {
-	server := httptest.NewServer(Handler(allocate.Greedy{}, "secret"))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.Regexp(t, "^Bearer (secret|guess)$", r.Header.Get("Authorization"))
+		Handler(allocate.Greedy{}, "secret").ServeHTTP(w, r)
+	}))
 	defer server.Close()
 	p := allocate.Problem{
 		CPUs:      []topology.CPU{{ID: 4}, {ID: 5, Core: 1}, {ID: 6, Core: 2, Node: 1}},

@@ -23,29 +23,30 @@ import (
 
 const (
 	interval = time.Minute
-	// horizon is how far ahead the first predicted value looks, and so how long it is kept.
-	horizon     = 10 * time.Minute
-	timeout     = 10 * time.Second
-	largestBody = 64 << 20
+	// horizon is how far ahead the first predicted value looks, and so how long a prediction stays valid.
+	horizon      = 10 * time.Minute
+	timeout      = 10 * time.Second
+	maxBodyBytes = 64 << 20
 )
 
-// Service is the predictions at a URL.
+// Service is a client of the user's prediction service.
 type Service struct {
-	url   string
-	web   *http.Client
-	fault atomic.Error
+	url    string
+	client *http.Client
+	fault  atomic.Error
 }
 
-// New returns a service that is reached with a client's certificate.
+// New returns a client of the service at a URL. The TLS configuration holds the client's certificate.
 func New(url string, config *tls.Config) *Service {
-	return &Service{url: url, web: &http.Client{
+	return &Service{url: url, client: &http.Client{
 		Timeout:       timeout,
 		Transport:     &http.Transport{TLSClientConfig: config, DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 }
 
-// Follow passes on each fetch until ctx ends, and nil once the last good one is out of date.
+// Follow fetches the predictions at each interval until ctx ends, and passes them to
+// override. It passes nil once the last good ones are out of date.
 func (s *Service) Follow(ctx context.Context, override func(map[string]*pb.Forecast), log logrus.FieldLogger) {
 	var fetched time.Time
 	for {
@@ -68,7 +69,7 @@ func (s *Service) Follow(ctx context.Context, override func(map[string]*pb.Forec
 	}
 }
 
-// Fault is why the last fetch failed, if it did. A nil service has none.
+// Fault returns why the last fetch failed, or nil. It may be called on a nil Service.
 func (s *Service) Fault() error {
 	if s == nil {
 		return nil
@@ -82,7 +83,7 @@ func (s *Service) Fetch(ctx context.Context) (map[string]*pb.Forecast, error) {
 	if err != nil {
 		return nil, err
 	}
-	response, err := s.web.Do(request)
+	response, err := s.client.Do(request)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +91,7 @@ func (s *Service) Fetch(ctx context.Context) (map[string]*pb.Forecast, error) {
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("it answered %s", response.Status)
 	}
-	return parse(io.LimitReader(response.Body, largestBody))
+	return parse(io.LimitReader(response.Body, maxBodyBytes))
 }
 
 func parse(body io.Reader) (map[string]*pb.Forecast, error) {
@@ -122,7 +123,7 @@ func parse(body io.Reader) (map[string]*pb.Forecast, error) {
 	return forecasts, nil
 }
 
-// parseDurations reads "0.05=30;0.5=90". One bad pair voids them all.
+// parseDurations reads quantiles such as "0.05=30;0.5=90". If any pair is invalid, it returns none.
 func parseDurations(text string) (quantiles []*pb.Quantile) {
 	for pair := range strings.SplitSeq(text, ";") {
 		left, right, _ := strings.Cut(pair, "=")

@@ -1,0 +1,144 @@
+package cpu
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/hotpin/hotpin/executor/cpu/allocate"
+	"github.com/hotpin/hotpin/internal/host/topology"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// These are added to hotpin's own nice value. They give a replica a third, and a seventieth, of hotpin's scheduling weight.
+const sharedNice, opportunisticNice = 5, 19
+
+// Request is what a replica asks of the CPUs.
+type Request struct {
+	ID, Function string
+	// Size is how many CPUs to dedicate to the replica. With none, it runs on the shared CPUs.
+	Size int
+	// Near is the NUMA node of the replica's GPU, or nil.
+	Near          *int
+	Opportunistic bool
+	// Builder is true of pip and venv, which keep hotpin's nice value. They run once, and a deploy waits for them.
+	Builder  bool
+	Memory   uint64
+	Forecast func() *pb.Forecast
+	// CallAge returns how long the replica's oldest call has run, if it has one.
+	CallAge func() (age time.Duration, inCall bool)
+}
+
+// Allocation is one replica's share of the CPUs. Its user calls [Allocation.Arrive], [Allocation.Admit] and [Allocation.Leave], in that order.
+type Allocation struct {
+	Request
+	manager   *Manager
+	group     processGroup
+	dedicated atomic.Pointer[cpuset.CPUSet]
+	lastCall  atomic.Int64 // When the last call came, as the time since the manager started.
+	lending   atomic.Bool
+	worker    worker // Guarded by the manager's lock.
+}
+
+// worker is the first process of a replica.
+type worker struct {
+	pid       int
+	cpus      cpuset.CPUSet // Where it and its descendants were last put.
+	unsettled bool          // True if they must be confined again, even to the same CPUs.
+}
+
+// NewAllocation returns an allocation that holds nothing yet.
+func (m *Manager) NewAllocation(request Request) *Allocation {
+	a := &Allocation{Request: request, manager: m}
+	a.dedicated.Store(new(cpuset.New()))
+	return a
+}
+
+// Arrive returns once the requested CPUs are dedicated, and every other process has left them. [Allocation.Leave] must follow, even after an error.
+func (a *Allocation) Arrive(ctx context.Context) (err error) {
+	m, r, nice := a.manager, &a.Request, 0
+	if r.Opportunistic {
+		nice = opportunisticNice
+	} else if r.Size == 0 && !r.Builder {
+		nice = sharedNice
+	}
+	if a.group, err = m.newGroup(r.ID, r.Memory, nice); err != nil || r.Size == 0 {
+		return err
+	}
+	assigned := make(chan error, 1)
+	m.queue.add(allocate.Assign, func(ctx context.Context) error {
+		err := m.assign(ctx, allocate.Assign, append(slices.Clone(m.owners), a))
+		assigned <- err
+		return err
+	})
+	select {
+	case err := <-assigned:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Admit confines the replica's worker, which must not have loaded any of the user's code yet.
+func (a *Allocation) Admit(pid int) error {
+	m := a.manager
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.running[a] = struct{}{}
+	a.worker = worker{pid: pid, cpus: a.wantedCPUsLocked(), unsettled: true} // A script may have started other processes already.
+	m.unsettled.Store(true)
+	return a.group.AddWorker(pid, a.worker.cpus)
+}
+
+// Leave gives back the replica's CPUs. Its processes must have exited.
+func (a *Allocation) Leave() {
+	m := a.manager
+	m.mu.Lock()
+	delete(m.running, a)
+	m.mu.Unlock()
+	if a.group != nil {
+		a.group.Close()
+	}
+	if a.Request.Size > 0 {
+		m.queue.add(allocate.Free, func(ctx context.Context) error {
+			m.owners = slices.DeleteFunc(m.owners, func(other *Allocation) bool { return other == a })
+			return m.assign(ctx, allocate.Free, m.owners)
+		})
+	}
+}
+
+func (a *Allocation) dedicatedSet() cpuset.CPUSet { return *a.dedicated.Load() }
+
+// Dedicated lists the CPUs that are dedicated to the replica.
+func (a *Allocation) Dedicated() []uint32 { return cpuIDs(a.dedicatedSet()) }
+
+// Enforced reports whether the kernel enforces the replica's memory limit.
+func (a *Allocation) Enforced() bool { return a.manager.cgroups.Unavailable == nil }
+
+// OutOfMemory reports whether the kernel has killed the replica for reaching its memory limit.
+func (a *Allocation) OutOfMemory() bool { return a.group.OutOfMemory() }
+
+func (a *Allocation) isOutOfDateLocked() bool {
+	return a.worker.unsettled || !a.wantedCPUsLocked().Equals(a.worker.cpus)
+}
+
+// wantedCPUsLocked returns the CPUs on which the replica should run.
+func (a *Allocation) wantedCPUsLocked() cpuset.CPUSet {
+	m, r := a.manager, &a.Request
+	if r.Size > 0 {
+		return a.dedicatedSet()
+	}
+	cpus := m.shared
+	if r.Opportunistic {
+		cpus = cpus.Union(m.lentLocked())
+	}
+	if r.Near != nil {
+		if near := topology.Select(m.settings.Machine.Only(cpus), func(cpu topology.CPU) bool { return cpu.Node == *r.Near }); !near.IsEmpty() {
+			return near
+		}
+	}
+	return cpus
+}
