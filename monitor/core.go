@@ -1,214 +1,210 @@
 package monitor
 
 import (
-	"context"
-	"slices"
+	"fmt"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/sirupsen/logrus"
 
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/activity"
 	"github.com/hotpin/hotpin/monitor/autoscale/policy"
-	"github.com/hotpin/hotpin/monitor/journal"
+	"github.com/hotpin/hotpin/monitor/election"
+	"github.com/hotpin/hotpin/monitor/history"
+	"github.com/hotpin/hotpin/monitor/membership"
+	"github.com/hotpin/hotpin/monitor/provision"
 )
 
-const (
-	// settleTime is how long a new leader hears reports before it acts, so that
-	// it adopts the replicas that are running instead of doubling them.
-	settleTime = 300 * time.Millisecond
-	// namesKept bounds what is remembered of departed members, and the functions whose output is.
-	namesKept = 4096
-)
-
-// peer is a connection to a member. Send encodes its message before it returns.
-type peer interface{ Send(*pb.Message) }
-
-// core is the monitor's picture of the cluster, and what it does about it.
-type core struct {
-	self             *pb.Member
+// settings are what a core is given, and passes on to each of its terms as leader.
+type settings struct {
 	heartbeatTimeout time.Duration
 	policy           policy.Policy
-	leave            func() // Makes this monitor drain.
+	pools            Pools
+	spawn            provision.Spawn
+	drainSelf        func()
 	log              logrus.FieldLogger
-	now              time.Time
-
-	members   []*memberRecord // In the order that they joined.
-	byPeer    map[peer]*memberRecord
-	lastHeard time.Time                         // From any member.
-	missing   *lru.Cache[uint64, absence]       // Gone, and not yet announced. By incarnation, as is departed.
-	departed  *lru.Cache[uint64, *pb.Departure] // Announced.
-
-	unanswered  map[*pb.Message]func(*pb.Message) // Clients' requests.
-	requests    map[uint64]*request
-	lastRequest uint64
-	events      *journal.Journal[*pb.Event]
-	outputs     *lru.Cache[string, *journal.Journal[*pb.LogLine]]
-	activity    activity.Book
-	counts      counts
-
-	pools Pools
-	// spawn runs work on another goroutine, and then what that returns on the core's.
-	spawn func(timeout time.Duration, work func(context.Context) (then func())) (cancel func())
-
-	candidacy
-	reign
+	// now returns the time at which the event loop last woke. Nothing beneath the core reads any other clock.
+	now func() time.Time
 }
 
-// reign is what a monitor knows only while it leads. A standby has the zero value.
-type reign struct {
-	epoch     uint64
-	began     time.Time
-	settled   bool // Its picture has become whole enough to act on.
-	checkedAt time.Time
-	// idleUntil is when a leader that was frozen acts again.
-	idleUntil time.Time
-	// storageLeft is true if the last storage member to depart did so on purpose.
-	storageLeft bool
-	// reportLate says that some member's was overdue at the latest plan. Every function's snapshot needs to know.
-	reportLate bool
-
-	functions map[string]*function
-	sorted    []*function // By name.
-	removed   []string    // Since schedulers last heard.
-	catalog   catalog
-	unsaved   []*function // Those of which more has been learned than is stored, in order.
-
-	holdsCheckedAt time.Time
-
-	outcomes []*outcome // Of clients' latest changes, oldest first.
-
-	fleet
+// core is a monitor without its sockets and its clock. It passes each message to the part that owns it.
+type core struct {
+	settings settings
+	members  *membership.Table
+	election *election.Election
+	history  *history.History
+	pinTimes *pb.Tally // Of all this monitor's terms as leader.
+	leader   *leader   // Nil on a standby.
 }
 
-func newCore(self *pb.Member, heartbeatTimeout time.Duration, scaling policy.Policy, leave func(), log logrus.FieldLogger, now time.Time) *core {
-	return &core{
-		self:             self,
-		heartbeatTimeout: heartbeatTimeout,
-		policy:           scaling,
-		leave:            leave,
-		log:              log,
-		now:              now,
-		byPeer:           map[peer]*memberRecord{},
-		missing:          newMemory[uint64, absence](),
-		departed:         newMemory[uint64, *pb.Departure](),
-		unanswered:       map[*pb.Message]func(*pb.Message){},
-		requests:         map[uint64]*request{},
-		events:           newEvents(),
-		counts:           newCounts(),
-		outputs:          newMemory[string, *journal.Journal[*pb.LogLine]](),
-	}
+func newCore(self *pb.Member, s settings) *core {
+	c := &core{settings: s, members: membership.NewTable(self, s.heartbeatTimeout, s.now), pinTimes: &pb.Tally{}}
+	c.election = election.New(c.members, c, s.log)
+	c.history = history.New(s.log, s.now, func(m *pb.Message) {
+		for _, standby := range c.members.OfTier(pb.Monitor) {
+			standby.Tell(m)
+		}
+	})
+	return c
 }
 
-func newMemory[K comparable, V any]() *lru.Cache[K, V] {
-	memory, _ := lru.New[K, V](namesKept) // Fails only for a size under 1.
-	return memory
-}
-
-// handle takes one message, and reports false if it is not one for a monitor.
-func (c *core) handle(from peer, m *pb.Message) bool {
+// handle takes one message, and reports false if it is not for a monitor.
+func (c *core) handle(from membership.Peer, m *pb.Message) bool {
 	switch body := m.Body.(type) {
 	case *pb.Message_Report:
-		c.report(from, body.Report)
+		c.takeReport(from, body.Report)
 	case *pb.Message_Output:
-		c.output(body.Output)
-	case *pb.Message_Response:
-		c.takeResponse(from, m)
-	case *pb.Message_Deploy, *pb.Message_Rollback, *pb.Message_DeleteFunction, *pb.Message_Drain, *pb.Message_GetStatus,
-		*pb.Message_Explain, *pb.Message_GetActivity, *pb.Message_GetEvents, *pb.Message_GetLogs, *pb.Message_GetNodes, *pb.Message_ChangeNodes:
-		c.unanswered[m] = func(response *pb.Message) {
-			delete(c.unanswered, m)
-			response.Id = m.Id
-			from.Send(response)
+		if c.mayExist(body.Output.Function) {
+			c.history.AddOutput(body.Output)
 		}
-		c.serve(m, c.unanswered[m])
+	case *pb.Message_Response:
+		if sender := c.members.ByPeer(from); sender != nil {
+			sender.TakeResponse(m)
+		}
 	default:
-		return false
+		if pb.KindOf(m).Tier != pb.Monitor {
+			return false
+		}
+		if c.leader.isReady() {
+			c.leader.serve(from, m)
+		} else {
+			from.Send(pb.Respond(m.Id, pb.RetryElsewhere(pb.FailoverSafe, "no monitor is ready to lead: %s has yet to hear from storage and the executors; try again", c.members.Self().Name)))
+		}
 	}
 	return true
 }
 
-// serve takes a client's request, as a scheduler has passed it on.
-func (c *core) serve(m *pb.Message, reply func(*pb.Message)) {
-	if !c.settled {
-		reply(pb.Respond(0, pb.RetryElsewhere(pb.FailoverSafe, "no monitor is ready to lead: %s has yet to hear from storage and the executors; try again", c.self.Name)))
+// mayExist reports whether a function's history is worth keeping. Only a leader that is ready can know that a function is gone.
+func (c *core) mayExist(function string) bool {
+	return !c.leader.isReady() || c.leader.catalog.Get(function) != nil
+}
+
+func (c *core) takeReport(from membership.Peer, report *pb.Report) {
+	if report.Member == nil || c.members.IsSelf(report.Member) {
 		return
 	}
-	switch body := m.Body.(type) {
-	case *pb.Message_GetStatus:
-		reply(pb.Answer(0, &pb.GenericResponse_Status{Status: c.status()}))
-	case *pb.Message_Explain:
-		reply(c.explain(body.Explain.Function))
-	case *pb.Message_GetActivity:
-		reply(c.activityOf(body.GetActivity.Function))
-	case *pb.Message_GetEvents:
-		reply(c.listEvents(body.GetEvents))
-	case *pb.Message_GetLogs:
-		reply(c.logs(body.GetLogs))
-	case *pb.Message_GetNodes:
-		reply(pb.Answer(0, &pb.GenericResponse_Nodes{Nodes: c.nodes.Status(c.now)}))
-	default:
-		c.once(m.Sending, reply, func(reply func(*pb.Message)) { c.serveChange(m, reply) })
-	}
-}
-
-func (c *core) serveChange(m *pb.Message, reply func(*pb.Message)) {
-	switch body := m.Body.(type) {
-	case *pb.Message_Deploy:
-		c.deploy(body.Deploy, m.Sending, reply)
-	case *pb.Message_Rollback:
-		c.rollback(body.Rollback, reply)
-	case *pb.Message_DeleteFunction:
-		c.delete(body.DeleteFunction.Name, "a client asked", m.Sending, reply)
-	case *pb.Message_Drain:
-		c.drain(body.Drain, reply)
-	case *pb.Message_ChangeNodes:
-		c.changeNodes(body.ChangeNodes, reply)
-	}
-}
-
-// act does what the inputs so far and the time call for.
-func (c *core) act() {
-	c.dropSilentMembers()
-	if !c.leading() || c.now.Before(c.idleUntil) {
+	if report.Protocol != pb.Protocol {
+		from.Send(pb.Respond(0, pb.Errorf(pb.ErrInvalid, "%s speaks protocol %d, and the cluster speaks %d; run the same release of hotpin as %s",
+			report.Member.Name, report.Protocol, pb.Protocol, c.members.Self().Name)))
 		return
 	}
-	c.announceMissing()
-	c.checkMembership()
-	c.repeatRequests()
-	if c.settled = c.settled || c.pictureIsWhole(); c.settled {
-		c.expirePins()
-		c.deleteAbandoned()
-		awake := c.awakeFunctions()
-		c.plan(awake)
-		c.manageNodes()
-		c.departThreads()
-		c.publishRoutes(awake)
-		c.letRest(awake)
-		c.saveExperiences()
+	c.members.MarkHeard()
+	c.election.ObserveEpoch(report.Epoch)
+	if m := c.members.ByPeer(from); m != nil && m.Identity.Incarnation != report.Member.Incarnation {
+		c.drop(m, &pb.Departure{Lost: true, Reason: "lost: it came back as a new incarnation"})
+	}
+	m, previous := c.members.Update(from, report)
+	if m == nil {
+		return
+	}
+	if m.Tier == pb.Scheduler { // Standbys keep the activity too, so that it outlives the leader.
+		for _, tally := range report.Tallies {
+			if c.mayExist(tally.Function) {
+				c.history.Activity.Add(tally)
+			}
+		}
+		c.history.Activity.Sample(c.settings.now(), c.levels)
+	}
+	if c.leader != nil {
+		c.leader.takeReport(m, previous)
+	}
+	if report.State == pb.MemberLeft {
+		c.drop(m, &pb.Departure{Reason: "left: it was asked to stop, and finished its work"})
+	} else if m.Tier == pb.Storage {
+		c.election.RequestLease(m)
 	}
 }
 
-// pictureIsWhole reports whether a new leader knows of every function, node and replica.
-func (c *core) pictureIsWhole() bool {
-	awaited := slices.ContainsFunc(c.missing.Values(), func(a absence) bool { return a.Member.Tier == pb.Executor })
-	return c.catalog.listed && c.nodes != nil && (len(c.functions) == 0 || (!awaited && c.now.Sub(c.began) >= settleTime))
+// takeHistory takes the events that a leader sends to its standbys. A monitor that leads ignores them, as its predecessor's last words.
+func (c *core) takeHistory(events *pb.History) {
+	if c.leader == nil {
+		c.history.Replicate(events)
+	}
 }
 
-// sleep is how long the core can wait if no message comes.
-func (c *core) sleep() time.Duration {
-	sleep := longestSleep
-	until := func(deadline time.Time) {
-		if deadline.After(c.now) {
-			sleep = min(sleep, deadline.Sub(c.now))
+// takeDeparture takes a departure that a leader has announced. A monitor that leads ignores that too.
+func (c *core) takeDeparture(departure *pb.Departure) {
+	if c.leader == nil {
+		c.members.TakeDeparture(departure)
+	}
+}
+
+func (c *core) disconnected(from membership.Peer) {
+	if m := c.members.ByPeer(from); m != nil {
+		c.drop(m, &pb.Departure{Lost: true, Reason: "lost: its connection closed"})
+	}
+}
+
+// drop acts on a departure that this monitor has seen for itself.
+func (c *core) drop(m *membership.Member, departure *pb.Departure) {
+	departure.Member = m.Identity
+	c.members.Remove(m)
+	if c.leader != nil {
+		c.leader.releaseMember(m, departure)
+	} else if !c.members.Partitioned() {
+		c.members.AddPending(departure)
+		// A leader that fell silent keeps its lease, because it may only be out of this monitor's reach.
+		if epoch := m.LeaderEpoch(); epoch != 0 && c.members.Silence(m) <= membership.PartitionTimeout {
+			c.election.Vacate(epoch)
 		}
 	}
-	until(c.began.Add(settleTime))
-	until(c.idleUntil)
-	until(c.nextStep)
-	for _, m := range c.members {
-		until(m.lastReport.Add(c.heartbeatTimeout))
+	m.FailRequests()
+}
+
+// setSelf follows the monitor's own identity, which changes when a leader has declared it lost.
+func (c *core) setSelf(self *pb.Member) {
+	if self.Incarnation != c.members.Self().Incarnation {
+		c.election.Resign()
 	}
-	return sleep
+	c.members.SetSelf(self)
+}
+
+// step does what the messages so far and the time call for.
+func (c *core) step() {
+	for _, m := range c.members.TimedOut() {
+		c.drop(m, &pb.Departure{Lost: true, Reason: fmt.Sprintf("lost: silent for its heartbeat-timeout of %s", c.settings.heartbeatTimeout)})
+	}
+	if c.leader != nil {
+		c.leader.step()
+	}
+}
+
+// untilNextStep returns how long the core can wait if no message comes.
+func (c *core) untilNextStep() time.Duration {
+	wait := maxStepInterval
+	limit := func(left time.Duration) {
+		if left > 0 {
+			wait = min(wait, left)
+		}
+	}
+	for _, m := range c.members.All() {
+		limit(c.settings.heartbeatTimeout - c.members.Silence(m))
+	}
+	if c.leader != nil {
+		for _, deadline := range c.leader.deadlines() {
+			limit(deadline.Sub(c.settings.now()))
+		}
+	}
+	return wait
+}
+
+// TakeOver implements [election.Candidate].
+func (c *core) TakeOver() { c.leader = newLeader(c.settings, c.members, c.history, c.pinTimes, c.drop) }
+
+// StepDown implements [election.Candidate].
+func (c *core) StepDown() {
+	c.leader.stop()
+	c.leader = nil
+}
+
+// LeaseRenewed implements [election.Candidate].
+func (c *core) LeaseRenewed(storage *membership.Member, mark string) {
+	c.leader.catalog.Sync(storage, mark)
+	c.leader.pools.Load(storage)
+}
+
+// StoreRecovered implements [election.Candidate].
+func (c *core) StoreRecovered() {
+	if c.leader != nil {
+		c.leader.catalog.StorageReturned()
+	}
 }

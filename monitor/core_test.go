@@ -11,6 +11,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/autoscale"
+	"github.com/hotpin/hotpin/monitor/replicas"
 )
 
 func TestPinsRunInParallelAndEachAckNamesItsOwn(t *testing.T) {
@@ -24,8 +26,8 @@ func TestPinsRunInParallelAndEachAckNamesItsOwn(t *testing.T) {
 	node.say(pb.Respond(pins[0].Id, pb.Errorf(pb.ErrNoCapacity, "taken")))
 	again := only(node, (*pb.Message).GetPin)
 	assert.EqualValues(t, 3, again.GetPin().Thread, "a refusal moves to another thread, and uses up no wanted replica")
-	assert.Equal(t, pins[2].GetPin().Replica, w.functions["f"].route.Replicas[0].Id)
-	assert.Len(t, w.functions["f"].route.Replicas, 1, "only what is ready gets calls")
+	assert.Equal(t, pins[2].GetPin().Replica, w.route("f").Replicas[0].Id)
+	assert.Len(t, w.route("f").Replicas, 1, "only what is ready gets calls")
 }
 
 func TestAnUnheardPinMovesOnAndALateOneIsUndone(t *testing.T) {
@@ -33,11 +35,11 @@ func TestAnUnheardPinMovesOnAndALateOneIsUndone(t *testing.T) {
 	node := w.add("node", pb.Executor, 2)
 	w.pass(time.Second)
 	late := only(node, (*pb.Message).GetPin)
-	w.pass(pinTimeout)
+	w.pass(replicas.PinTimeout)
 	node.load(only(node, (*pb.Message).GetPin))
 	node.load(late)
 	only(node, (*pb.Message).GetUnpin)
-	assert.Len(t, w.functions["f"].route.Replicas, 1)
+	assert.Len(t, w.route("f").Replicas, 1)
 }
 
 func TestAMinuteOfLoadingIsNotATimeOut(t *testing.T) {
@@ -50,7 +52,7 @@ func TestAMinuteOfLoadingIsNotATimeOut(t *testing.T) {
 	node.load(pin)
 	assert.Empty(t, node.pins())
 	assert.Empty(t, take(node, (*pb.Message).GetUnpin))
-	assert.Len(t, w.functions["f"].route.Replicas, 1)
+	assert.Len(t, w.route("f").Replicas, 1)
 }
 
 func TestAnUnpinLeavesTheRoutesAtOnceAndIsDoneOnItsAck(t *testing.T) {
@@ -62,7 +64,7 @@ func TestAnUnpinLeavesTheRoutesAtOnceAndIsDoneOnItsAck(t *testing.T) {
 	scheduler.report.Demand, r.Idle = nil, durationpb.New(time.Second)
 	w.pass(time.Second)
 	unpin := only(node, (*pb.Message).GetUnpin)
-	assert.Empty(t, w.functions["f"].route.Replicas)
+	assert.Empty(t, w.route("f").Replicas)
 
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 1, Waiting: true}}
 	w.pass(time.Second)
@@ -83,7 +85,7 @@ func TestANewMonitorAdoptsReplicasAndDoublesNone(t *testing.T) {
 	holder.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: 1, State: pb.ReplicaReady}
 	w.pass(time.Second)
 	assert.Empty(t, empty.pins())
-	assert.EqualValues(t, 7, w.functions["f"].route.Replicas[0].Id)
+	assert.EqualValues(t, 7, w.route("f").Replicas[0].Id)
 }
 
 func TestFailedLoadsBackOffAndStopUntilSomebodyCalls(t *testing.T) {
@@ -99,13 +101,13 @@ func TestFailedLoadsBackOffAndStopUntilSomebodyCalls(t *testing.T) {
 		}
 	}
 	failFor(5 * time.Minute)
-	require.Len(t, tries, unpromptedLoads)
+	require.Len(t, tries, 3)
 	assert.Greater(t, tries[2].Sub(tries[1]), tries[1].Sub(tries[0]))
-	assert.Equal(t, "no weights", w.functions["f"].route.Error.GetMessage())
+	assert.Equal(t, "no weights", w.route("f").Error.GetMessage())
 
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Arrivals: 1}}
 	failFor(5 * time.Minute)
-	assert.Equal(t, lastBackoff, tries[len(tries)-1].Sub(tries[len(tries)-2]))
+	assert.Equal(t, autoscale.MaxStartDelay, tries[len(tries)-1].Sub(tries[len(tries)-2]))
 }
 
 func TestADepartureIsRepeatedUntilEachTierAcknowledges(t *testing.T) {
@@ -136,14 +138,14 @@ func TestADepartureIsRepeatedUntilEachTierAcknowledges(t *testing.T) {
 
 	doomed.sendReport()
 	only(doomed, (*pb.Message).GetDeparture)
-	assert.Len(t, w.tier(pb.Executor), 1, "it must come back as a new incarnation")
+	assert.Len(t, w.core.members.OfTier(pb.Executor), 1, "it must come back as a new incarnation")
 }
 
 func TestAFrozenMonitorBlamesNobody(t *testing.T) {
 	w, _ := newWorld(t, nil)
 	other := w.add("other", pb.Executor, 1)
 	w.now = w.now.Add(time.Hour)
-	w.act()
+	w.core.step()
 	other.sendReport()
 	assert.Empty(t, w.eventsOf("departure"))
 }
@@ -160,12 +162,12 @@ func TestADeployIsAcknowledgedOnlyOnceStored(t *testing.T) {
 	}
 	storage.say(pb.Respond(deploy().Id, pb.Errorf(pb.ErrUnavailable, "disk full")))
 	require.ErrorContains(t, only(scheduler, (*pb.Message).GetResponse).Err(), "disk full")
-	assert.EqualValues(t, 1, w.functions["f"].route.Function.Version)
+	assert.EqualValues(t, 1, w.route("f").Function.Version)
 	only(node, (*pb.Message).GetUnpin)
 
 	storage.say(pb.Succeed(deploy().Id))
 	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
-	assert.EqualValues(t, 3, w.functions["f"].route.Function.Version)
+	assert.EqualValues(t, 3, w.route("f").Function.Version)
 }
 
 func TestAChangeThatGoesToASecondStorageMemberIsMarkedAsARepeat(t *testing.T) {
@@ -200,11 +202,11 @@ func TestANodeThatComesBackIsNotDoubled(t *testing.T) {
 	for _, pin := range node.pins() {
 		node.load(pin)
 	}
-	w.functions["f"].current.profile.Add(time.Second, 0, 0)
+	w.core.leader.catalog.Get("f").Current().Usage.CPU.Add(time.Second, 0, 0)
 	node.vanish()
 	w.pass(time.Second)
 	assert.Empty(t, node.pins())
-	assert.Len(t, w.functions["f"].route.Replicas, 2)
+	assert.Len(t, w.route("f").Replicas, 2)
 }
 
 func TestADeployEndsEvenIfItsAckWasLost(t *testing.T) {
@@ -242,5 +244,5 @@ func TestAFunctionThatCannotStayUpFailsItsCallers(t *testing.T) {
 			node.report.Node.Threads[0].Replica = nil
 		}
 	}
-	assert.Contains(t, w.functions["f"].route.Error.GetMessage(), "does not stay up: before any call, its worker exited with code 1")
+	assert.Contains(t, w.route("f").Error.GetMessage(), "does not stay up: before any call, its worker exited with code 1")
 }

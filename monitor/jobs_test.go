@@ -9,7 +9,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/autoscale"
 	"github.com/hotpin/hotpin/monitor/autoscale/policy"
+	"github.com/hotpin/hotpin/monitor/replicas"
 )
 
 func TestAFailedLoadIsTriedAgainForAsLongAsJobsWait(t *testing.T) {
@@ -32,7 +34,7 @@ func TestAFailedLoadIsTriedAgainForAsLongAsJobsWait(t *testing.T) {
 					node.say(pb.Respond(pin.Id, pb.Errorf(pb.ErrLoadFailed, "no weights")))
 				}
 			}
-			assert.LessOrEqual(t, w.now.Sub(lastTry), lastBackoff)
+			assert.LessOrEqual(t, w.now.Sub(lastTry), autoscale.MaxStartDelay)
 		})
 	}
 }
@@ -63,7 +65,7 @@ func TestAWorkerThatACallKillsIsReplacedAtOnce(t *testing.T) {
 		node.sendReport()
 		node.report.Node.Threads[0].Replica = nil
 		node.sendReport()
-		require.Nil(t, w.functions["f"].route.Error)
+		require.Nil(t, w.route("f").Error)
 	}
 }
 
@@ -86,10 +88,10 @@ func TestOnlyAHungReplicaThatBlocksItsOwnFunctionIsWrittenOff(t *testing.T) {
 			node.report.Node.Threads[0].Replica = hung
 			w.pass(time.Second)
 			require.Empty(t, node.pins())
-			hung.CallAge = durationpb.New(hungAfter)
+			hung.CallAge = durationpb.New(replicas.HungAfter)
 			w.pass(time.Second)
 			assert.Equal(t, test.replaced, len(node.pins()) == 1)
-			assert.Equal(t, 1, w.tier(pb.Executor)[0].capacity().Threads)
+			assert.Equal(t, 1, w.core.leader.replicas.Nodes()[0].Capacity().Threads)
 		})
 	}
 }
@@ -98,19 +100,18 @@ func TestAMillionJobsAreShownAndAskForAsManyReplicasAsAThousand(t *testing.T) {
 	for _, name := range policy.Names {
 		var unmet []uint32
 		for _, jobs := range []uint32{1000, 1_000_000} {
-			w, _ := newWorld(t, nil)
-			w.policy = policy.Named(name, policy.DefaultPrice)
+			w, _ := newWorldUnder(t, policy.Named(name, policy.DefaultPrice), nil)
 			node := w.add("node", pb.Executor, 1)
 			w.add("scheduler", pb.Scheduler, 0).report.Demand = []*pb.Demand{{Function: "f", Stored: jobs, StoredAgeMicros: 90e6, Waiting: true, Offered: 1}}
 			w.pass(time.Second)
 			node.load(only(node, (*pb.Message).GetPin)).CallAge = durationpb.New(time.Minute)
 			w.pass(time.Second)
-			summary := w.status().Functions[0]
+			summary := w.status()
 			assert.Equal(t, jobs, summary.Queued)
 			assert.InDelta(t, 90, summary.OldestJobSeconds, 0)
-			assert.Contains(t, w.explain("f").GetResponse().GetExplanation().Measured[0], "000 jobs are waiting, the oldest for 1m30s")
+			assert.Contains(t, w.explain().Measured[0], "000 jobs are waiting, the oldest for 1m30s")
 			w.pass(10 * time.Second)
-			recent := w.status().Functions[0].Recent
+			recent := w.status().Recent
 			assert.Equal(t, jobs, recent.Queued)
 			assert.InDelta(t, 90, recent.OldestJobSeconds, 0)
 			unmet = append(unmet, summary.Unmet)

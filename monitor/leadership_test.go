@@ -20,8 +20,8 @@ func (w *world) addLeader() *fake {
 
 func (f *fake) disconnect() {
 	f.silent = true
-	f.w.disconnected(f)
-	f.w.act()
+	f.w.core.disconnected(f)
+	f.w.core.step()
 }
 
 func (f *fake) hold() {
@@ -43,14 +43,14 @@ func TestAStandbyDoesNothingUntilItTakesOverAndThenDoublesNothing(t *testing.T) 
 	w.pass(5 * time.Second)
 	doomed.disconnect()
 	assert.Empty(t, empty.inbox)
-	assert.Empty(t, w.history())
+	assert.Empty(t, w.core.history.Events())
 
 	leader.disconnect()
 	w.pass(100 * time.Millisecond)
 	assert.EqualValues(t, 2, only(empty, (*pb.Message).GetDirectory).Epoch, "the lease of a leader that is gone need not run out")
 	w.pass(time.Second)
 	assert.Empty(t, empty.pins())
-	assert.EqualValues(t, 7, w.functions["f"].route.Replicas[0].Id)
+	assert.EqualValues(t, 7, w.route("f").Replicas[0].Id)
 	assert.Equal(t, []string{"doomed", "leader"}, w.departures(), "it announces what its predecessor had not")
 }
 
@@ -58,7 +58,7 @@ func TestAStandbyLeavesAFreedLeaseToALeaderThatItHears(t *testing.T) {
 	w, storage := newStandby(t, nil)
 	w.addLeader()
 	w.lease.Held = false
-	for range standbyPatience {
+	for range 3 {
 		storage.sendReport()
 		assert.False(t, w.leading())
 	}
@@ -76,9 +76,9 @@ func TestALeaderGoesOnWithoutStorageUntilItHearsOfALaterEpoch(t *testing.T) {
 	w.pass(5 * time.Second)
 	pins := node.pins()
 	require.Len(t, pins, 2)
-	assert.Equal(t, w.epoch, pins[0].Epoch)
+	assert.Equal(t, w.epoch(), pins[0].Epoch)
 
-	node.report.Epoch = w.epoch + 1
+	node.report.Epoch = w.epoch() + 1
 	node.sendReport()
 	assert.False(t, w.leading())
 	assert.Equal(t, pb.FailoverMayRepeat, pb.FailoverOf(only(scheduler, (*pb.Message).GetResponse).Err()), "the deploy goes to the next leader")
@@ -89,7 +89,7 @@ func TestALeaderGoesOnWithoutStorageUntilItHearsOfALaterEpoch(t *testing.T) {
 
 	w.lease.Held = false
 	w.add("storage", pb.Storage, 0)
-	assert.Greater(t, w.epoch, node.report.Epoch, "a new epoch exceeds every one that a member reports")
+	assert.Greater(t, w.epoch(), node.report.Epoch, "a new epoch exceeds every one that a member reports")
 }
 
 func TestTheMembershipCheckFindsWhoWentUnwatched(t *testing.T) {
@@ -119,7 +119,7 @@ func TestARestoredFunctionIsServed(t *testing.T) {
 	w, _ := newWorld(t, nil)
 	w.stored, w.lease.Catalog = append(w.stored, &pb.Function{Name: "g", DeployId: 2}), "changed"
 	w.pass(time.Second)
-	assert.NotNil(t, w.functions["g"].route)
+	assert.NotNil(t, w.route("g"))
 }
 
 func TestAnotherProtocolIsRefusedAtJoin(t *testing.T) {
@@ -127,7 +127,7 @@ func TestAnotherProtocolIsRefusedAtJoin(t *testing.T) {
 	stranger := &fake{w: w, report: &pb.Report{Member: &pb.Member{Name: "stranger"}, Protocol: pb.Protocol + 1}}
 	stranger.sendReport()
 	require.ErrorContains(t, only(stranger, (*pb.Message).GetResponse).Err(), fmt.Sprintf("stranger speaks protocol %d, and the cluster speaks %d", pb.Protocol+1, pb.Protocol))
-	assert.Len(t, w.members, 1)
+	assert.Len(t, w.core.members.All(), 1)
 }
 
 func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
@@ -142,11 +142,11 @@ func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
 	w.pass(5 * time.Second)
 	vacant := only(leaver, (*pb.Message).GetDepartThread)
 	assert.EqualValues(t, 1, vacant.GetDepartThread().Thread)
-	assert.EqualValues(t, 7, w.functions["f"].route.Replicas[0].Id, "it serves while its replacement loads")
+	assert.EqualValues(t, 7, w.route("f").Replicas[0].Id, "it serves while its replacement loads")
 
 	moved := stayer.load(only(stayer, (*pb.Message).GetPin))
-	require.Len(t, w.functions["f"].route.Replicas, 1)
-	assert.Equal(t, moved.Id, w.functions["f"].route.Replicas[0].Id)
+	require.Len(t, w.route("f").Replicas, 1)
+	assert.Equal(t, moved.Id, w.route("f").Replicas[0].Id)
 	leaver.say(pb.Succeed(vacant.Id))
 	leaver.say(pb.Succeed(vacant.Id))
 	assert.Empty(t, w.departures(), "acks are identified, not counted")
@@ -165,7 +165,7 @@ func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
 	node.report.State = pb.MemberDraining
 	w.pass(10 * time.Second)
 	assert.Empty(t, take(node, (*pb.Message).GetDepartThread))
-	assert.Nil(t, w.functions["f"].route.Error)
+	assert.Nil(t, w.route("f").Error)
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Stored: 1000, Waiting: true}} // Jobs can wait for another node.
 	w.pass(100 * time.Millisecond)
 	only(node, (*pb.Message).GetDepartThread)

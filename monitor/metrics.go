@@ -19,36 +19,24 @@ var (
 	poolSpend      = metrics.Gauge("hotpin_pool_hourly_spend", "What those cost an hour.", "pool")
 )
 
-// counts are what a monitor has done in all its reigns.
-type counts struct {
-	events map[string]int
-	losses map[pb.Tier]int
-	pins   *pb.Tally
-}
-
-func newCounts() counts {
-	// An alert on a counter's increase misses the first, unless it has seen a zero.
-	return counts{map[string]int{"crash": 0, "pin_failed": 0}, map[pb.Tier]int{}, &pb.Tally{}}
-}
-
 func (c *core) measure() (r metrics.Readings) {
-	r.AddFlag(isLeader, c.leading())
-	r.AddTimes(pinDuration, c.counts.pins)
-	for kind, count := range c.counts.events {
+	r.AddFlag(isLeader, c.leader != nil)
+	r.AddTimes(pinDuration, c.pinTimes)
+	for kind, count := range c.history.EventCounts() {
 		r.Add(eventsTotal, float64(count), kind)
 	}
 	for _, tier := range pb.Tiers {
-		r.Add(lossesTotal, float64(c.counts.losses[tier]), tier.Word())
+		r.Add(lossesTotal, float64(c.members.Losses(tier)), tier.Word())
 	}
-	if c.settled {
-		c.measureCluster(&r)
+	if c.leader.isReady() {
+		c.leader.measure(&r)
 	}
 	return r
 }
 
-// measureCluster is the leader's alone, so that a sum over members counts nothing twice.
-func (c *core) measureCluster(r *metrics.Readings) {
-	status := c.status()
+// measure adds the readings that describe the whole cluster. Only the leader gives them, so that a sum over members counts nothing twice.
+func (l *leader) measure(r *metrics.Readings) {
+	status := l.status()
 	members, warnings := map[string]int{}, 0
 	for _, m := range status.Members {
 		members[m.Tier]++
@@ -69,7 +57,7 @@ func (c *core) measureCluster(r *metrics.Readings) {
 		r.Add(unmetReplicas, float64(f.Unmet), f.Name)
 		r.AddFlag(functionFailed, f.State == "failed", f.Name)
 	}
-	for _, pool := range c.nodes.Status(c.now).Pools {
+	for _, pool := range l.pools.Status().Pools {
 		r.Add(poolNodes, float64(pool.Nodes), pool.Name)
 		r.Add(poolSpend, pool.Spend, pool.Name)
 	}

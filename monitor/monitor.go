@@ -1,12 +1,15 @@
-// Package monitor is the only tier that decides. It tracks members, runs the
-// replica policy, sends pins and unpins, adds and drains nodes, and broadcasts departures. It is off
-// the call path, and holds nothing that it cannot rebuild from storage and from
-// the members' reports, except its history of events and output.
+// Package monitor is the only tier that decides. It is off the path of a call. Every monitor hears every member's
+// reports, and the one that holds the lease acts on them. It holds nothing but history that it could not rebuild from
+// storage and from those reports.
 //
-// Every monitor hears every report, and the one that holds the lease acts.
+// This package runs the one event loop, and wires together the packages that own the state:
 //
-// All of its state is in [core], which one goroutine drives with messages and
-// the time. The core never waits: each request that it sends has a callback.
+//   - On every monitor: membership (who is there), election (who leads) and history (events, output and activity).
+//   - On the leader: catalog (functions and deploys), autoscale (how many replicas), replicas (what runs where),
+//     reconcile (pins, drains and routes) and provision (nodes).
+//
+// None of them waits or reads a clock. Each request that they send has a callback, and the loop tells them the time,
+// so tests run the whole monitor in virtual time.
 package monitor
 
 import (
@@ -22,10 +25,15 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/monitor/autoscale/policy"
+	"github.com/hotpin/hotpin/monitor/election"
+	"github.com/hotpin/hotpin/monitor/provision"
 )
 
-// longestSleep is how long the core goes without a look at its deadlines.
-const longestSleep = member.ReportInterval
+// maxStepInterval is the longest that the core goes without a step.
+const maxStepInterval = member.ReportInterval
+
+// Pools are where more nodes come from.
+type Pools = provision.Pools
 
 // Config is a monitor's settings.
 type Config struct {
@@ -39,28 +47,29 @@ type Config struct {
 
 // monitor connects a core to the network. To other monitors it is a member like any other.
 type monitor struct {
-	link     *member.Link
-	core     *core
-	inbox    chan func() // Work for the core's goroutine.
-	deciding context.Context
-	calls    sync.WaitGroup // To providers.
-	standing atomic.Pointer[standing]
+	link    *member.Link
+	core    *core
+	now     time.Time       // When the event loop last woke.
+	inbox   chan func()     // Work for the event loop.
+	running context.Context // Ends when the event loop should.
+	spawned sync.WaitGroup
+	status  atomic.Pointer[election.Status] // For the goroutine that sends this monitor's reports.
 }
 
 // Run serves until the monitor is asked to drain or ctx ends.
 func Run(ctx context.Context, config Config) error {
 	defer config.Network.Close()
-	deciding, stop := context.WithCancel(ctx)
+	running, stop := context.WithCancel(ctx)
 	defer stop()
 
-	m := &monitor{inbox: make(chan func(), 1024), deciding: deciding}
-	m.standing.Store(&standing{})
+	m := &monitor{inbox: make(chan func(), 1024), running: running, now: time.Now()}
+	m.status.Store(&election.Status{})
 	m.link = member.NewLink(config.Config, member.Tier{
 		Tier:    pb.Monitor,
 		Measure: m.measure,
 		Report: func(report *pb.Report) {
-			s := m.standing.Load()
-			report.Epoch, report.Leading = s.epoch, s.leading
+			s := m.status.Load()
+			report.Epoch, report.Leading = s.Epoch, s.Leading
 		},
 		Handle: func(_ *transport.Peer, notice *pb.Message) {
 			m.enqueue(func() { m.core.takeHistory(notice.GetHistory()) })
@@ -72,8 +81,10 @@ func Run(ctx context.Context, config Config) error {
 			})
 		},
 	})
-	m.core = newCore(m.link.Self(), config.HeartbeatTimeout, config.Policy, config.Drain.Begin, config.Log, time.Now())
-	m.core.pools, m.core.spawn = config.Pools, m.spawn
+	m.core = newCore(m.link.Self(), settings{
+		heartbeatTimeout: config.HeartbeatTimeout, policy: config.Policy, pools: config.Pools,
+		spawn: m.spawn, drainSelf: config.Drain.Begin, log: config.Log, now: func() time.Time { return m.now },
+	})
 	err := m.link.Serve(transport.Handler{
 		Message: func(from *transport.Peer, message *pb.Message) {
 			m.enqueue(func() {
@@ -87,19 +98,19 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	var driving sync.WaitGroup
-	driving.Go(m.drive)
-	return m.link.Run(ctx, func() { // A standby takes over on hearing that this one has left, so it stops deciding first.
+	var looping sync.WaitGroup
+	looping.Go(m.loop)
+	return m.link.Run(ctx, func() { // A standby takes over on hearing that this monitor has left, so the loop must stop first.
 		stop()
-		driving.Wait()
-		m.calls.Wait()
+		looping.Wait()
+		m.spawned.Wait()
 	})
 }
 
 func (m *monitor) enqueue(work func()) {
 	select {
 	case m.inbox <- work:
-	case <-m.deciding.Done():
+	case <-m.running.Done():
 	}
 }
 
@@ -109,54 +120,58 @@ func (m *monitor) measure() metrics.Readings {
 	select {
 	case r := <-readings:
 		return r
-	case <-m.deciding.Done():
+	case <-m.running.Done():
 		return nil
 	}
 }
 
+// spawn is a [provision.Spawn].
 func (m *monitor) spawn(timeout time.Duration, work func(context.Context) (then func())) (cancel func()) {
-	ctx, cancel := awake.WithTimeout(m.deciding, timeout, fmt.Errorf("it did not answer within %s", timeout))
-	m.calls.Go(func() {
+	ctx, cancel := awake.WithTimeout(m.running, timeout, fmt.Errorf("it did not answer within %s", timeout))
+	m.spawned.Go(func() {
 		defer cancel()
 		m.enqueue(work(ctx))
 	})
 	return cancel
 }
 
-func (m *monitor) drive() {
+// loop is the event loop. It is the only goroutine that touches the core.
+func (m *monitor) loop() {
 	c := m.core
-	wake := time.NewTimer(longestSleep)
+	wake := time.NewTimer(maxStepInterval)
 	defer wake.Stop()
-	var plans pace
+	var plans pacer
 	var frozen time.Duration
 	for {
 		work := func() {}
 		select {
 		case work = <-m.inbox:
 		case <-wake.C:
-		case <-m.deciding.Done():
+		case <-m.running.Done():
 			return
 		}
-		c.now = time.Now()
+		m.now = time.Now()
 		if total := awake.Frozen(); total > frozen {
-			c.thaw(total - frozen)
+			if c.leader != nil {
+				c.leader.thaw(total - frozen)
+			}
 			frozen = total
 		}
-		c.become(m.link.Self())
+		c.setSelf(m.link.Self())
 		work()
-		for range len(m.inbox) { // One plan serves all that has come.
+		for range len(m.inbox) { // One step serves all the messages that have come.
 			(<-m.inbox)()
 		}
-		m.link.SetRouting(c.routing())
+		m.link.SetRouting(c.members.Routing())
 		if began := time.Now(); plans.wait(began) > 0 {
 			wake.Reset(plans.wait(began))
 		} else {
-			c.act()
+			c.step()
 			plans.planned(began, time.Now())
-			wake.Reset(c.sleep())
+			wake.Reset(c.untilNextStep())
 		}
-		if s := c.standing(); s != *m.standing.Load() {
-			m.standing.Store(&s)
+		if s := c.election.Status(); s != *m.status.Load() {
+			m.status.Store(&s)
 			m.link.ReportSoon()
 		}
 	}

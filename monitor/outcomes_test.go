@@ -128,23 +128,11 @@ func TestStorageHearsOfARepeatBeforeItsClientGoesOn(t *testing.T) {
 func TestAnAnswerThatAsksForAnotherTryIsNotRemembered(t *testing.T) {
 	d := newTwoDoors(t)
 	d.first.passOn(deleteOfF(), 1, false)
-	d.store.say(pb.Respond(only(d.store, (*pb.Message).GetDeleteFunction).Id, pb.Deposed(d.epoch, d.epoch+1)))
+	d.store.say(pb.Respond(only(d.store, (*pb.Message).GetDeleteFunction).Id, pb.Deposed(d.epoch(), d.epoch()+1)))
 	require.Equal(t, pb.FailoverSafe, pb.FailoverOf(d.answer(d.first).Err()))
 	d.first.passOn(deleteOfF(), 1, false)
 	d.storeOne()
 	require.NoError(t, d.answer(d.first).Err())
-}
-
-func TestTheOutcomesThatAreRememberedAreBounded(t *testing.T) {
-	for size, kept := range map[int]int{0: outcomeBytes / leastOutcome, outcomeBytes / 4: 3} {
-		w, _ := newWorld(t, nil)
-		response := pb.Succeed(0, &pb.Value{Data: make([]byte, size)})
-		for request := range uint64(kept + 2) {
-			w.once(&pb.Sending{Request: request + 1}, func(*pb.Message) {}, func(reply func(*pb.Message)) { reply(response) })
-		}
-		require.Len(t, w.outcomes, kept)
-		assert.EqualValues(t, 3, w.outcomes[0].request, "the oldest go")
-	}
 }
 
 func TestTwoRequestsWithOneNumberAreNotTakenForOne(t *testing.T) {
@@ -153,7 +141,7 @@ func TestTwoRequestsWithOneNumberAreNotTakenForOne(t *testing.T) {
 	d.storeOne()
 	d.second.passOn(deleteOfF(), 1, false)
 	require.ErrorContains(t, d.answer(d.second).Err(), "a random number of its own")
-	assert.Contains(t, d.functions, "f")
+	assert.NotNil(t, d.route("f"))
 }
 
 // elect gives the monitor a new reign over what storage holds.

@@ -17,10 +17,10 @@ func TestPace(t *testing.T) {
 		{name: "quick plans never wait", plan: 50 * time.Microsecond, apart: time.Millisecond, plans: 10_000},
 		{name: "a few slow ones after a quiet time do not wait", plan: 10 * time.Millisecond, plans: 3},
 		{name: "slow ones get a quarter of the time", plan: 20 * time.Millisecond, plans: 100, lastWait: 60 * time.Millisecond},
-		{name: "a freeze does not put deadlines off", plan: time.Minute, plans: 1, lastWait: longestSleep},
+		{name: "a freeze does not put deadlines off", plan: time.Minute, plans: 1, lastWait: maxStepInterval},
 	} {
 		t.Run(row.name, func(t *testing.T) {
-			var p pace
+			var p pacer
 			var wait time.Duration
 			now := time.Now()
 			for range row.plans {

@@ -23,9 +23,9 @@ func (f *fake) call() {
 
 func TestANewLeaderKeepsAReplicaThatWasJustDeployed(t *testing.T) {
 	w, storage := newStandby(t, nil)
-	deployed := new(policy.Experience)
-	deployed.Stir(w.now)
-	w.policy, w.learned, w.lease.Held = policy.Adaptive{Price: policy.DefaultPrice}, map[string]*pb.Experience{"f": deployed.Stored()}, false
+	deployed := new(policy.LearnedProfile)
+	deployed.MarkActive(w.now)
+	w.core.settings.policy, w.learned, w.lease.Held = adaptive, map[string]*pb.Experience{"f": deployed.Stored()}, false
 	storage.sendReport()
 	node := w.add("node", pb.Executor, 1)
 	node.hold()
@@ -37,8 +37,7 @@ func TestANewLeaderKeepsAReplicaThatWasJustDeployed(t *testing.T) {
 
 func TestANewLeaderPreWarmsWhatTheLastHadLearned(t *testing.T) {
 	const period = 2 * time.Minute
-	first, storage := newWorld(t, nil)
-	first.policy = policy.Adaptive{Price: policy.DefaultPrice}
+	first, storage := newWorldUnder(t, adaptive, nil)
 	scheduler := first.add("scheduler", pb.Scheduler, 0)
 	var learned map[string]*pb.Experience
 	for range 5 {
@@ -50,7 +49,7 @@ func TestANewLeaderPreWarmsWhatTheLastHadLearned(t *testing.T) {
 	}
 
 	w, storage := newStandby(t, nil)
-	w.policy, w.now, w.learned, w.lease.Held = first.policy, first.now, learned, false
+	w.core.settings.policy, w.now, w.learned, w.lease.Held = first.core.settings.policy, first.now, learned, false
 	storage.sendReport()
 	node := w.add("node", pb.Executor, 1)
 	w.pass(5 * time.Second)
@@ -59,7 +58,7 @@ func TestANewLeaderPreWarmsWhatTheLastHadLearned(t *testing.T) {
 	}
 	w.pass(period - 15*time.Second)
 	assert.Empty(t, node.pins())
-	assert.Empty(t, w.awakeFunctions(), "it costs a plan nothing meanwhile")
+	assert.Empty(t, w.core.leader.activeFunctions(), "it costs a plan nothing meanwhile")
 	w.pass(9 * time.Second)
 	assert.Len(t, node.pins(), 1)
 }
@@ -68,13 +67,13 @@ func TestDemandThatFindsNoRoomIsRecorded(t *testing.T) {
 	w, _ := newWorld(t, &pb.Options{MinReplicas: 3})
 	w.add("node", pb.Executor, 1)
 	w.pass(time.Second)
-	assert.EqualValues(t, 2, w.status().Functions[0].Unmet)
-	assert.Contains(t, w.explain("f").GetResponse().GetExplanation().Limit, "every cpu thread (1) is in use")
+	assert.EqualValues(t, 2, w.status().Unmet)
+	assert.Contains(t, w.explain().Limit, "every cpu thread (1) is in use")
 }
 
-type deaf struct{ _ int }
+type silentPeer struct{ _ int }
 
-func (*deaf) Send(*pb.Message) {}
+func (*silentPeer) Send(*pb.Message) {}
 
 // BenchmarkPlan times all that the leader does after a report, with 10,000 threads and 100,000 functions, of which 5,000 are active.
 func BenchmarkPlan(b *testing.B) {
@@ -82,7 +81,7 @@ func BenchmarkPlan(b *testing.B) {
 	for name, load := range map[string]struct{ held, queued int }{"with room": {8000, 1}, "full, and all short of threads": {10_000, 20}} {
 		b.Run(name, func(b *testing.B) {
 			w, storage := newStandby(b, nil)
-			w.policy, w.stored, w.lease.Held = policy.Adaptive{Price: policy.DefaultPrice}, nil, false
+			w.core.settings.policy, w.stored, w.lease.Held = adaptive, nil, false
 			for i := range functions {
 				w.stored = append(w.stored, &pb.Function{Name: fmt.Sprintf("f%06d", i), DeployId: 1})
 			}
@@ -99,7 +98,7 @@ func BenchmarkPlan(b *testing.B) {
 				}
 				scheduler.Demand = append(scheduler.Demand, d)
 			}
-			w.report(&deaf{}, scheduler)
+			w.core.takeReport(&silentPeer{}, scheduler)
 			for n := range nodes {
 				executor := report(pb.Executor, n)
 				executor.Node = &pb.NodeStatus{Cpus: threads}
@@ -112,13 +111,13 @@ func BenchmarkPlan(b *testing.B) {
 					}
 					executor.Node.Threads = append(executor.Node.Threads, t)
 				}
-				w.report(&deaf{}, executor)
+				w.core.takeReport(&silentPeer{}, executor)
 			}
 			w.now = w.now.Add(settleTime)
-			w.act()
-			require.Len(b, w.awakeFunctions(), active)
+			w.core.step()
+			require.Len(b, w.core.leader.activeFunctions(), active)
 			for b.Loop() {
-				w.act()
+				w.core.step()
 			}
 			assert.Less(b, b.Elapsed()/time.Duration(b.N), 50*time.Millisecond)
 		})

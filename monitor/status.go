@@ -2,48 +2,52 @@ package monitor
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/membership"
+	"github.com/hotpin/hotpin/monitor/reconcile"
+	"github.com/hotpin/hotpin/monitor/replicas"
 )
 
-func (c *core) status() *pb.Status {
+// status returns what `hotpin status` shows.
+func (l *leader) status() *pb.Status {
 	status := &pb.Status{}
-	members := append(slices.Clone(c.members), &memberRecord{Member: c.self, state: pb.MemberUp})
-	slices.SortStableFunc(members, func(a, b *memberRecord) int {
-		// Shorter first puts executor-10 after executor-9.
+	members := l.members.WithSelf()
+	slices.SortStableFunc(members, func(a, b *membership.Member) int {
+		// Shorter names come first, which puts executor-10 after executor-9.
 		return cmp.Or(cmp.Compare(a.Tier, b.Tier), len(a.Name)-len(b.Name), cmp.Compare(a.Name, b.Name))
 	})
 	for _, m := range members {
-		summary := summarize(m)
-		summary.Leader = m.Member == c.self
-		status.Members = append(status.Members, summary)
+		status.Members = append(status.Members, l.summarizeMember(m))
 	}
 
-	replicas := map[string][]*pb.ReplicaSummary{}
-	for r := range c.replicas() {
-		replicas[r.Function] = append(replicas[r.Function], r.summary())
+	summaries := map[string][]*pb.ReplicaSummary{}
+	for r := range l.replicas.All() {
+		summaries[r.Status.Function] = append(summaries[r.Status.Function], summarizeReplica(r))
 	}
-	serving, demand := c.servingReplicas(), c.totalDemand()
-	for _, f := range c.sorted {
+	serving, demand := l.replicas.Serving(), l.members.Demand()
+	for _, f := range l.catalog.All() {
+		v := f.Shown()
 		summary := &pb.FunctionSummary{
-			Name:     f.name,
-			Version:  f.shown().Version,
+			Name:     f.Name,
+			Version:  v.Spec.Version,
 			State:    "idle",
-			Queued:   demand[f.name].GetQueued(),
-			Running:  demand[f.name].GetRunning(),
-			Replicas: replicas[f.name],
-			Unmet:    uint32(f.shown().unmet),
-			Limit:    f.shown().held,
-			Steps:    f.shown().Dag.Functions(),
-			Recent:   c.activity.Latest(f.name),
+			Queued:   demand[f.Name].GetQueued(),
+			Running:  demand[f.Name].GetRunning(),
+			Replicas: summaries[f.Name],
+			Unmet:    uint32(v.Shortfall.Unmet),
+			Limit:    v.Shortfall.Reason,
+			Steps:    v.Spec.Dag.Functions(),
+			Recent:   l.history.Activity.Latest(f.Name),
 
-			OldestJobSeconds: oldestJob(demand[f.name]).Round(time.Millisecond).Seconds(),
+			OldestJobSeconds: reconcile.OldestJob(demand[f.Name]).Round(time.Millisecond).Seconds(),
 		}
-		if route := c.route(f, serving); route.Replicas != nil {
+		if route := l.router.Route(f, serving, l.now()); route.Replicas != nil {
 			summary.State = "ready"
 		} else if route.Error != nil {
 			summary.State, summary.Error = "failed", route.Error.Error()
@@ -54,21 +58,45 @@ func (c *core) status() *pb.Status {
 	return status
 }
 
-func summarize(m *memberRecord) *pb.MemberSummary {
-	summary := &pb.MemberSummary{Name: m.Name, Tier: m.Tier.Word(), State: m.state.Word(), Pid: m.Pid, Address: m.Address, Http: m.Http, Warnings: m.warnings}
-	summary.CachedBytes, summary.Resources, summary.Store = float64(m.node.GetCachedBytes()), m.node.GetResources(), m.store
-	for _, t := range m.threads {
-		summary.Threads = append(summary.Threads, &pb.ThreadSummary{Id: t.Id, Kind: t.Kind.Word(), Utilization: math.Round(1000*t.Utilization) / 1000})
+func (l *leader) summarizeMember(m *membership.Member) *pb.MemberSummary {
+	summary := &pb.MemberSummary{
+		Name: m.Name, Tier: m.Tier.Word(), State: m.State().Word(), Leader: m.Identity == l.members.Self(),
+		Pid: m.Identity.Pid, Address: m.Identity.Address, Http: m.Identity.Http, Warnings: m.Report.Warnings, Store: m.Report.Store,
+	}
+	if n := l.replicas.NodeOf(m); n != nil {
+		summary.CachedBytes, summary.Resources = float64(n.Status().GetCachedBytes()), n.Status().GetResources()
+		for _, t := range n.Threads {
+			summary.Threads = append(summary.Threads, &pb.ThreadSummary{Id: t.Status.Id, Kind: t.Status.Kind.Word(), Utilization: math.Round(1000*t.Status.Utilization) / 1000})
+		}
 	}
 	return summary
 }
 
-func (r *replica) summary() *pb.ReplicaSummary {
-	summary := &pb.ReplicaSummary{Node: r.thread.node.Name, Thread: r.thread.Id, State: r.State.Word(), Pid: r.Pid, Version: r.Version}
-	if r.leaving {
+func summarizeReplica(r *replicas.Replica) *pb.ReplicaSummary {
+	s := r.Status
+	summary := &pb.ReplicaSummary{
+		Node: r.Thread.Node.Member.Name, Thread: r.Thread.Status.Id, State: s.State.Word(), Pid: s.Pid, Version: s.Version,
+		Cpus: s.Cpus, MemoryBytes: float64(s.Memory), Gpus: s.Grant.GetGpus(), GpuShare: float64(s.Grant.GetShare()) / resources.Whole,
+	}
+	if !r.Wanted() {
 		summary.State = pb.ReplicaDraining.Word()
 	}
-	summary.Cpus, summary.MemoryBytes = r.Cpus, float64(r.Memory)
-	summary.Gpus, summary.GpuShare = r.Grant.GetGpus(), float64(r.Grant.GetShare())/resources.Whole
 	return summary
+}
+
+// summarizeDags gives each DAG the worst state of its steps.
+func summarizeDags(summaries []*pb.FunctionSummary) {
+	for _, dag := range summaries {
+		if dag.Steps == nil || dag.Error != "" {
+			continue
+		}
+		dag.State = "ready"
+		for _, step := range summaries {
+			if slices.Contains(dag.Steps, step.Name) && step.State != "ready" && dag.State != "failed" {
+				if dag.State = step.State; step.Error != "" {
+					dag.Error = fmt.Sprintf("%s cannot run, because %s has failed", dag.Name, step.Name)
+				}
+			}
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 )
 
 func TestATemporaryFunctionLastsWhileAClientHoldsIt(t *testing.T) {
+	const holdTimeout, holdCheckInterval = 5 * time.Second, time.Second
 	w, storage := newStandby(t, nil)
 	w.stored[0].Temporary = true
 	w.stored = append(w.stored, &pb.Function{Name: "lasting", Version: 1, DeployId: 2})

@@ -14,9 +14,12 @@ import (
 	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
+var adaptive = policy.Adaptive{Price: policy.DefaultPrice}
+
 // world drives the core in virtual time, with the test playing every member.
 type world struct {
-	*core
+	core    *core
+	now     time.Time
 	t       testing.TB
 	fakes   []*fake
 	lease   *pb.Lease
@@ -38,16 +41,22 @@ func (f *fake) Send(m *pb.Message) { f.inbox = append(f.inbox, proto.CloneOf(m))
 func newStandby(t testing.TB, options *pb.Options) (w *world, storage *fake) {
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	w = &world{t: t, lease: &pb.Lease{Leader: &pb.Member{Incarnation: 999}, Epoch: 1, Held: true}}
-	w.core = newCore(&pb.Member{Name: "monitor", Tier: pb.Monitor, Incarnation: 1000}, 3*time.Second, policy.Fixed{}, func() { w.left = true }, log, time.Unix(1000, 0))
+	w = &world{t: t, now: time.Unix(1000, 0), lease: &pb.Lease{Leader: &pb.Member{Incarnation: 999}, Epoch: 1, Held: true}}
+	w.core = newCore(&pb.Member{Name: "monitor", Tier: pb.Monitor, Incarnation: 1000}, settings{
+		heartbeatTimeout: 3 * time.Second, policy: policy.Threshold{}, drainSelf: func() { w.left = true }, log: log, now: func() time.Time { return w.now },
+	})
 	w.stored = []*pb.Function{{Name: "f", Version: 1, DeployId: 1, Options: options}}
 	return w, w.add("storage", pb.Storage, 0)
 }
 
-// newWorld returns such a monitor once it has taken over.
+// newWorld returns such a monitor once it has taken over. It has the threshold policy.
 func newWorld(t testing.TB, options *pb.Options) (w *world, storage *fake) {
+	return newWorldUnder(t, policy.Threshold{}, options)
+}
+
+func newWorldUnder(t testing.TB, p policy.Policy, options *pb.Options) (w *world, storage *fake) {
 	w, storage = newStandby(t, options)
-	w.lease.Held = false
+	w.core.settings.policy, w.lease.Held = p, false
 	storage.sendReport()
 	require.True(t, w.leading())
 	return w, storage
@@ -88,7 +97,7 @@ func (w *world) add(name string, tier pb.Tier, threads int) *fake {
 func (w *world) pass(d time.Duration) {
 	for end := w.now.Add(d); w.now.Before(end); {
 		w.now = w.now.Add(100 * time.Millisecond)
-		w.act()
+		w.core.step()
 		for _, f := range w.fakes {
 			if !f.silent {
 				f.sendReport()
@@ -98,8 +107,8 @@ func (w *world) pass(d time.Duration) {
 }
 
 func (f *fake) say(m *pb.Message) {
-	f.w.handle(f, proto.CloneOf(m))
-	f.w.act()
+	f.w.core.handle(f, proto.CloneOf(m))
+	f.w.core.step()
 	if f.report.Member.Tier == pb.Storage {
 		f.playStorage()
 	}
@@ -142,6 +151,17 @@ func (f *fake) load(pin *pb.Message) *pb.ReplicaStatus {
 }
 
 func (w *world) eventsOf(kind string) []*pb.Event {
-	events, _ := w.events.After(0)
-	return slices.DeleteFunc(slices.Clone(events), func(e *pb.Event) bool { return e.Kind != kind })
+	return slices.DeleteFunc(slices.Clone(w.core.history.Events()), func(e *pb.Event) bool { return e.Kind != kind })
+}
+
+func (w *world) leading() bool { return w.core.leader != nil }
+
+func (w *world) epoch() uint64 { return w.core.election.Status().Epoch }
+
+func (w *world) route(function string) *pb.Route { return w.core.leader.router.Published(function) }
+
+func (w *world) status() *pb.FunctionSummary { return w.core.leader.status().Functions[0] }
+
+func (w *world) explain() *pb.Explanation {
+	return w.core.leader.explain(w.core.leader.catalog.Get("f")).GetResponse().GetExplanation()
 }

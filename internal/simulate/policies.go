@@ -4,6 +4,10 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/autoscale"
 	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
@@ -19,63 +23,45 @@ func newScaler(name string, s Settings) scaler {
 	case "lambda":
 		return lambda{}
 	}
-	own := &production{Policy: policy.Named(name, s.Price)}
-	own.learned.Start(s.Startup) // A deploy would have shown it.
-	return own
+	options := &pb.Options{MinReplicas: uint32(s.MinReplicas), MaxReplicas: uint32(s.MaxReplicas), TargetWait: durationpb.New(s.TargetWait)}
+	if s.IdleTimeout != nil {
+		options.IdleTimeout = durationpb.New(*s.IdleTimeout)
+	}
+	own := autoscale.NewScaler(policy.Named(name, s.Price), &pb.Function{Options: options}, &policy.LearnedProfile{})
+	own.NoteStartup(s.Startup) // A deploy would have shown it.
+	return &production{scaler: own}
 }
 
 // epoch is when a trace begins, for the code that takes a time of day.
 var epoch = time.Unix(1e9, 0)
 
-// production feeds one of hotpin's policies as the monitor does, but with no delay.
+// production feeds the monitor's own scaler as the monitor does, but with no delay.
 type production struct {
-	policy.Policy
-	learned     policy.Experience
-	meter       policy.Meter
-	lastArrival time.Time
-	replicas    []policy.Replica // The last snapshot's, to use again.
+	scaler   *autoscale.Scaler
+	replicas []policy.Replica // The last snapshot's, kept to save allocations.
 }
 
 func (p *production) decide(f *function, n news) (policy.Decision, time.Duration) {
 	now := epoch.Add(f.now)
 	for range n.arrivals {
-		p.learned.Arrive(now, 1)
-		p.lastArrival = now
+		p.scaler.NoteArrivals(1, []int64{0}, now)
 	}
-	p.learned.Complete(now, n.completed)
-	p.meter.Period.Arrivals += n.arrivals
-	p.meter.Period.Completed = p.meter.Period.Completed.Plus(n.completed)
-
-	var d policy.Decision
-	p.meter.Around(f.size(), now, func() { d = p.Decide(p.snapshot(f), now) }, func() {
-		for _, r := range f.replicas {
-			r.worked = -r.callAge(f.now)
-		}
-	})
-	if p.learned.Follow(d, now); d.Review.IsZero() {
-		return d, never
-	}
-	return d, d.Review.Sub(epoch)
-}
-
-func (p *production) snapshot(f *function) policy.Function {
+	p.scaler.NoteCompleted(n.completed, now)
 	p.replicas = p.replicas[:0]
 	for _, r := range f.replicas {
 		if age := r.callAge(f.now); !r.leaving {
 			p.replicas = append(p.replicas, policy.Replica{Starting: r.state == starting, Idle: r.idleTime(f.now), CallAge: age, Busy: r.worked + age})
 		}
 	}
-	return policy.Function{
-		Min:         f.MinReplicas,
-		Max:         f.MaxReplicas,
-		IdleTimeout: f.IdleTimeout,
-		TargetWait:  f.TargetWait,
-		Replicas:    p.replicas,
-		Queue:       policy.Queue{Calls: f.queued(), Waiting: f.queued() > 0, Offered: f.ready()},
-		Running:     f.running,
-		Learned:     &p.learned,
-		LastArrival: p.lastArrival,
-		Period:      p.meter.Period,
-		History:     p.meter.History(),
+	queue := policy.Queue{Calls: f.queued(), Waiting: f.queued() > 0, Offered: f.ready()}
+	d, newPeriod := p.scaler.Decide(autoscale.Snapshot{Replicas: p.replicas, Queue: queue, Running: f.running}, now)
+	if newPeriod {
+		for _, r := range f.replicas {
+			r.worked = -r.callAge(f.now)
+		}
 	}
+	if d.Review.IsZero() {
+		return d, never
+	}
+	return d, d.Review.Sub(epoch)
 }

@@ -21,17 +21,17 @@ type Adaptive struct {
 	Price float64
 }
 
-// outlook is a snapshot in the terms of the estimates, with times in seconds.
-type outlook struct {
+// estimates is a snapshot in the terms of the estimates, with times in seconds.
+type estimates struct {
 	Function
 	price, now, slots        float64
 	rate, run, startup, wait float64
 	busy                     float64 // Slots.
 }
 
-func (a Adaptive) look(f Function, at time.Time) *outlook {
+func (a Adaptive) look(f Function, at time.Time) *estimates {
 	e := f.Learned
-	o := &outlook{
+	o := &estimates{
 		Function: f, price: a.Price, now: seconds(at), slots: float64(max(1, f.Slots)),
 		run: e.run.value, startup: e.startup.value, wait: f.TargetWait.Seconds(),
 	}
@@ -43,17 +43,17 @@ func (a Adaptive) look(f Function, at time.Time) *outlook {
 }
 
 // priceOfStart is that of a call which waits for a replica to start.
-func (o *outlook) priceOfStart() float64 { return o.price * max(1, o.startup/(longWait*o.wait)) }
+func (o *estimates) priceOfStart() float64 { return o.price * max(1, o.startup/(longWait*o.wait)) }
 
 // survival is the chance that a running call outlasts the start of a replica.
-func (o *outlook) survival() float64 {
+func (o *estimates) survival() float64 {
 	if o.run == 0 {
 		return 1
 	}
 	return math.Exp(-o.startup / o.run)
 }
 
-func (o *outlook) replicasFor(slots float64) int { return int(math.Ceil(slots/o.slots - 1e-9)) }
+func (o *estimates) replicasFor(slots float64) int { return int(math.Ceil(slots/o.slots - 1e-9)) }
 
 // Name implements [Policy].
 func (Adaptive) Name() string { return "adaptive" }
@@ -72,38 +72,38 @@ func (a Adaptive) Decide(f Function, now time.Time) Decision {
 }
 
 // decide returns its reason as a function, since most decisions change nothing and need none.
-func (o *outlook) decide(now time.Time) (d Decision, why func(*outlook) string) {
+func (o *estimates) decide(now time.Time) (d Decision, why func(*estimates) string) {
 	have := len(o.Replicas)
-	why = (*outlook).whyFewer
-	consider := func(replicas int, reason func(*outlook) string) {
+	why = (*estimates).whyFewer
+	consider := func(replicas int, reason func(*estimates) string) {
 		if replicas > d.Replicas {
 			d.Replicas, why = replicas, reason
 		}
 	}
-	consider(o.replicasFor(o.busy), (*outlook).whyBusy)
-	consider(o.serveQueue(), (*outlook).whyQueue)
+	consider(o.replicasFor(o.busy), (*estimates).whyBusy)
+	consider(o.serveQueue(), (*estimates).whyQueue)
 	d.Needed = d.Replicas
 	if o.mayKeepHeadroom() {
-		consider(o.headroom(), (*outlook).whyHeadroom)
+		consider(o.headroom(), (*estimates).whyHeadroom)
 	}
 	d.forecast = d.Replicas
 	warm, worth := o.warmth()
 	if d.Worth = worth; o.IdleTimeout == nil {
-		consider(warm, (*outlook).whyWarm)
-		consider(min(have+o.Lost, o.Learned.recentPeak(o.now)), (*outlook).whyPeak)
+		consider(warm, (*estimates).whyWarm)
+		consider(min(have+o.Lost, o.Learned.recentPeak(o.now)), (*estimates).whyPeak)
 	} else {
-		consider(have+o.Lost-o.expired(), (*outlook).whyIdleTimeout)
+		consider(have+o.Lost-o.expired(), (*estimates).whyIdleTimeout)
 	}
 	if o.Queue.Calls > 0 {
-		consider(have, (*outlook).whyQueue)
+		consider(have, (*estimates).whyQueue)
 	}
 	if o.Lost > 0 && d.Replicas > have {
-		why = func(o *outlook) string { return o.LostReason }
+		why = func(o *estimates) string { return o.LostReason }
 	}
-	consider(o.Min, func(o *outlook) string { return o.belowMin().Reason })
+	consider(o.Min, func(o *estimates) string { return o.belowMin().Reason })
 	if o.Max > 0 && d.Replicas >= o.Max {
 		if d.Replicas = o.Max; have > o.Max {
-			why = func(o *outlook) string { return o.aboveMax().Reason }
+			why = func(o *estimates) string { return o.aboveMax().Reason }
 		}
 	}
 	d.Needed, d.Review = min(max(d.Needed, o.Min), d.Replicas), o.review(d, now)
@@ -111,7 +111,7 @@ func (o *outlook) decide(now time.Time) (d Decision, why func(*outlook) string) 
 }
 
 // mayKeepHeadroom defers to an idle_timeout. Under a short one, a spare would spend its life going and coming back.
-func (o *outlook) mayKeepHeadroom() bool {
+func (o *estimates) mayKeepHeadroom() bool {
 	if o.IdleTimeout == nil {
 		return true
 	}
@@ -120,7 +120,7 @@ func (o *outlook) mayKeepHeadroom() bool {
 }
 
 // serveQueue adds what would clear, within the target wait, the calls that will still be waiting when a replica has started.
-func (o *outlook) serveQueue() int {
+func (o *estimates) serveQueue() int {
 	q := o.Queue
 	if q.Calls == 0 {
 		return 0
@@ -141,7 +141,7 @@ func (o *outlook) serveQueue() int {
 }
 
 // headroom is the number of replicas at which one more would no longer pay for itself, a start-up from now.
-func (o *outlook) headroom() int {
+func (o *estimates) headroom() int {
 	survival := o.survival()
 	staying, coming := (o.busy+o.Queue.weight())*survival, o.rate*o.run*(1-survival)
 	if coming < 1e-9 {
@@ -170,7 +170,7 @@ func tail(n, mean, spread float64) float64 {
 	return math.Erfc(math.Sqrt(max(0, x*math.Log(x/mean)-x+mean)/spread)) / 2
 }
 
-func (o *outlook) review(d Decision, now time.Time) time.Time {
+func (o *estimates) review(d Decision, now time.Time) time.Time {
 	switch {
 	case o.Queue.Calls > 0, o.rate > 0 && d.forecast > 0, o.Learned.recentPeak(o.now) > d.forecast, o.IdleTimeout != nil && d.Replicas > max(o.Min, d.Needed):
 		return now.Add(reviewInterval)

@@ -15,7 +15,7 @@ var adaptive = Adaptive{DefaultPrice}
 // taught has had calls at even intervals until now, and takes a second to start.
 func taught(calls int, interval, run time.Duration, rs ...Replica) Function {
 	f := function(rs...)
-	f.Learned = &Experience{}
+	f.Learned = &LearnedProfile{}
 	f.Learned.Start(time.Second)
 	for i := range calls {
 		at := now.Add(-time.Duration(calls-1-i) * interval)

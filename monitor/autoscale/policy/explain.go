@@ -61,7 +61,7 @@ func (f Function) foretellIdleTimeout() string {
 }
 
 // Measured says what has been learned, a fact at a time.
-func (e *Experience) Measured(at time.Time) (facts []string) {
+func (e *LearnedProfile) Measured(at time.Time) (facts []string) {
 	switch now := seconds(at); {
 	case e.last == 0:
 		facts = append(facts, "no call yet")
@@ -83,7 +83,7 @@ func (e *Experience) Measured(at time.Time) (facts []string) {
 	return facts
 }
 
-func (e *Experience) describeRate(now float64) string {
+func (e *LearnedProfile) describeRate(now float64) string {
 	pattern := ""
 	if dispersion := e.dispersion(); dispersion < 0.5 {
 		pattern = ", evenly spaced"
@@ -94,11 +94,11 @@ func (e *Experience) describeRate(now float64) string {
 	return fmt.Sprintf("%s calls a second%s", humanize.CommafWithDigits(rate, max(0, 1-int(math.Log10(rate)))), pattern)
 }
 
-func (o *outlook) whyBusy() string { return calls(int(o.busy)) + " running" }
+func (o *estimates) whyBusy() string { return calls(int(o.busy)) + " running" }
 
-func (o *outlook) whyQueue() string { return o.Queue.describe(duration(o.run)) }
+func (o *estimates) whyQueue() string { return o.Queue.describe(duration(o.run)) }
 
-func (o *outlook) whyHeadroom() string {
+func (o *estimates) whyHeadroom() string {
 	if since := o.now - o.Learned.last; since > 2*fastMemory || o.rate < 0.5 {
 		return fmt.Sprintf("the last of a run of calls was %s ago, and more may follow", about(since))
 	}
@@ -106,7 +106,7 @@ func (o *outlook) whyHeadroom() string {
 		o.Learned.describeRate(o.now), about(o.run), o.rate*o.run/o.slots)
 }
 
-func (o *outlook) whyWarm() string {
+func (o *estimates) whyWarm() string {
 	if o.Learned.last == 0 {
 		return "it was just deployed"
 	}
@@ -117,18 +117,18 @@ func (o *outlook) whyWarm() string {
 	return why
 }
 
-func (o *outlook) whyPeak() string {
+func (o *estimates) whyPeak() string {
 	return fmt.Sprintf("the load of the last %s called for as many", about(2*o.Learned.span()))
 }
 
-func (o *outlook) whyIdleTimeout() string {
+func (o *estimates) whyIdleTimeout() string {
 	if o.expired() > 0 {
 		return dropIdle(o.Function).Reason
 	}
 	return fmt.Sprintf("none has been idle for its idle_timeout of %s", o.idleTimeout())
 }
 
-func (o *outlook) whyFewer() string {
+func (o *estimates) whyFewer() string {
 	switch {
 	case o.IdleTimeout != nil && o.expired() > 0:
 		return dropIdle(o.Function).Reason

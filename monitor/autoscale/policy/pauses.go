@@ -23,7 +23,7 @@ const (
 )
 
 // warmth returns the replicas that are worth keeping for the end of the present pause, and what the first is worth.
-func (o *outlook) warmth() (replicas int, worth float64) {
+func (o *estimates) warmth() (replicas int, worth float64) {
 	e := o.Learned
 	if e.active == 0 {
 		return 0, 0
@@ -47,7 +47,7 @@ func (o *outlook) warmth() (replicas int, worth float64) {
 }
 
 // hazard is the calls a second that are expected some time from now, if none comes before.
-func (o *outlook) hazard(ahead float64) float64 {
+func (o *estimates) hazard(ahead float64) float64 {
 	e := o.Learned
 	from, to := cell(o.now + ahead - e.last)
 	idle := o.now - e.active
@@ -79,7 +79,7 @@ func cell(since float64) (from, to float64) {
 	return from, from * cellRatio
 }
 
-func (o *outlook) untilNextCell() float64 {
+func (o *estimates) untilNextCell() float64 {
 	since := o.now - o.Learned.last
 	_, end := cell(since)
 	_, endAhead := cell(since + o.startup)
@@ -87,7 +87,7 @@ func (o *outlook) untilNextCell() float64 {
 }
 
 // outwaitedEveryPause reports whether nothing that has been learned could bring a replica back.
-func (o *outlook) outwaitedEveryPause() bool {
+func (o *estimates) outwaitedEveryPause() bool {
 	pauses := &o.Learned.pauses
 	return pauses.below((o.now-o.Learned.last)/(habitRatio*cellRatio)) == len(pauses.sorted)
 }

@@ -21,11 +21,11 @@ type Policy interface {
 }
 
 // Names are those that [Named] takes, the default first.
-var Names = []string{Adaptive{}.Name(), Fixed{}.Name()}
+var Names = []string{Adaptive{}.Name(), Threshold{}.Name()}
 
 // Named returns a policy, or nil for an unknown name. Price is that of [Adaptive].
 func Named(name string, price float64) Policy {
-	return map[string]Policy{Names[0]: Adaptive{price}, Names[1]: Fixed{}}[name]
+	return map[string]Policy{Names[0]: Adaptive{price}, Names[1]: Threshold{}}[name]
 }
 
 // Function is a snapshot of one function.
@@ -46,7 +46,7 @@ type Function struct {
 	Queue Queue
 	// Running is how many calls have been handed to replicas and not answered.
 	Running int
-	Learned *Experience
+	Learned *LearnedProfile
 
 	LastArrival time.Time
 	// Period and History count a call's share of a replica as its run time.

@@ -8,7 +8,7 @@ import (
 )
 
 // Stored returns what is worth keeping for another leader.
-func (e *Experience) Stored() *pb.Experience {
+func (e *LearnedProfile) Stored() *pb.Experience {
 	return &pb.Experience{
 		Last: e.last, Active: e.active, Fast: e.fast, Slow: e.slow,
 		Excess: e.excess.stored(), Run: e.run.stored(), RunSquared: e.runSquared.stored(), Startup: e.startup.stored(),
@@ -16,9 +16,9 @@ func (e *Experience) Stored() *pb.Experience {
 	}
 }
 
-// Restore is the reverse of [Experience.Stored]. It allows for a leader whose clock was ahead.
-func Restore(s *pb.Experience, now time.Time) *Experience {
-	e := &Experience{
+// Restore is the reverse of [LearnedProfile.Stored]. It allows for a leader whose clock was ahead.
+func Restore(s *pb.Experience, now time.Time) *LearnedProfile {
+	e := &LearnedProfile{
 		last: min(s.GetLast(), seconds(now)), active: min(s.GetActive(), seconds(now)), fast: s.GetFast(), slow: s.GetSlow(),
 		excess: restoreMean(s.GetExcess()), run: restoreMean(s.GetRun()), runSquared: restoreMean(s.GetRunSquared()), startup: restoreMean(s.GetStartup()),
 	}

@@ -18,15 +18,15 @@ const (
 	hotSpares   = 2
 )
 
-// Fixed is the policy named threshold.
-type Fixed struct{}
+// Threshold is the policy named threshold.
+type Threshold struct{}
 
 // Name implements [Policy].
-func (Fixed) Name() string { return "threshold" }
+func (Threshold) Name() string { return "threshold" }
 
 // Decide implements [Policy].
-func (Fixed) Decide(f Function, now time.Time) Decision {
-	d := Threshold(f, now)
+func (Threshold) Decide(f Function, now time.Time) Decision {
+	d := applyRules(f, now)
 	if d.Needed = d.Replicas; d.Replicas > 0 {
 		d.Review = now.Add(reviewInterval)
 	}
@@ -34,14 +34,14 @@ func (Fixed) Decide(f Function, now time.Time) Decision {
 }
 
 // Explain implements [Policy].
-func (Fixed) Explain(f Function, now time.Time) Explanation {
-	d := Threshold(f, now)
+func (Threshold) Explain(f Function, now time.Time) Explanation {
+	d := applyRules(f, now)
 	return Explanation{d.Replicas, cmp.Or(d.Reason, "no threshold has been crossed"), f.foretellIdleTimeout()}
 }
 
-// Threshold applies fixed rules. If any rule wants more replicas, the
+// applyRules applies fixed rules. If any rule wants more replicas, the
 // one that wants most wins; otherwise the one that wants fewest does.
-func Threshold(f Function, now time.Time) Decision {
+func applyRules(f Function, now time.Time) Decision {
 	have := len(f.Replicas)
 	proposals := []Decision{{Replicas: have}, replaceLost(f), serveQueue(f), followRate(f, now), relieveHotThread(f, now), dropIdle(f)}
 	byReplicas := func(a, b Decision) int { return a.Replicas - b.Replicas }

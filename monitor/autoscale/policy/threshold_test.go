@@ -60,7 +60,7 @@ func TestRateRules(t *testing.T) {
 			"50 calls in 5s is under 10% of the 800 that 40 can serve at 250ms a call"},
 		{"survives traffic with no replica", afterPeriod(0, 125*ms, 120), 0, ""},
 	} {
-		t.Run(row.name, func(t *testing.T) { assert.Equal(t, propose(row.want, row.reason), Threshold(row.f, now)) })
+		t.Run(row.name, func(t *testing.T) { assert.Equal(t, propose(row.want, row.reason), applyRules(row.f, now)) })
 	}
 }
 
@@ -109,25 +109,8 @@ func TestOtherRules(t *testing.T) {
 		{"falls to max_replicas", with(function(busy, busy), func(f *Function) { f.Max = 1 }), 1, "max_replicas is 1 and it has 2"},
 		{"replaces what was lost", with(function(busy), func(f *Function) { f.Lost, f.LostReason = 2, "gone" }), 3, "gone"},
 	} {
-		t.Run(row.name, func(t *testing.T) { assert.Equal(t, propose(row.want, row.reason), Threshold(row.f, now)) })
+		t.Run(row.name, func(t *testing.T) { assert.Equal(t, propose(row.want, row.reason), applyRules(row.f, now)) })
 	}
-}
-
-func TestHistoryIsAMeanThatForgets(t *testing.T) {
-	var m Meter
-	period := func(calls Calls) {
-		m.Period.Completed = calls
-		m.Restart(now)
-	}
-	period(completed(120, 125*ms))
-	period(Calls{})
-	period(completed(40, 250*ms))
-	assert.Equal(t, 160, m.History().Count)
-	assert.Equal(t, 156250*time.Microsecond, m.History().Mean())
-	for range historyLength {
-		period(completed(1, time.Second))
-	}
-	assert.Equal(t, completed(historyLength, time.Second), m.History())
 }
 
 func TestEveryDecisionIsInBoundsAndEveryChangeHasAReason(t *testing.T) {
@@ -142,7 +125,7 @@ func TestEveryDecisionIsInBoundsAndEveryChangeHasAReason(t *testing.T) {
 		f.Max = count(1) * (f.Min + count(10))
 		f.Queue = Queue{Calls: count(100), Waiting: count(1) == 0, Offered: count(20)}
 
-		d := Threshold(f, now)
+		d := applyRules(f, now)
 		assert.GreaterOrEqual(t, d.Replicas, f.Min)
 		assert.True(t, f.Max == 0 || d.Replicas <= f.Max)
 		assert.Equal(t, d.Replicas != len(f.Replicas), d.Reason != "")

@@ -1,0 +1,58 @@
+package catalog
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// checkSteps returns an error unless every step of every DAG would call a plain function once specs were deployed.
+func (c *Catalog) checkSteps(specs []*pb.Function) error {
+	after := map[string]*pb.Function{}
+	for name, f := range c.byName {
+		if v := f.Stored(); v != nil {
+			after[name] = v.Spec
+		}
+	}
+	for _, spec := range specs {
+		after[spec.Name] = spec
+	}
+	callers := c.callingDags(specs)
+	for _, spec := range specs {
+		for _, step := range spec.Dag.GetSteps() {
+			switch target := after[step.Function]; {
+			case target == nil:
+				return fmt.Errorf("%s was not deployed, because of its step %q: %w", spec.Name, step.Name, pb.NotFound(step.Function, slices.Collect(maps.Keys(after))))
+			case target.Dag != nil:
+				return pb.Errorf(pb.ErrInvalid, "%s was not deployed, because its step %q calls %s, which is a DAG; list that one's steps in it instead", spec.Name, step.Name, step.Function)
+			}
+		}
+		if dag := callers[spec.Name]; spec.Dag != nil && dag != "" {
+			return pb.Errorf(pb.ErrConflict, "%s is a step of %s, so it cannot become a DAG; give the DAG another name", spec.Name, dag)
+		}
+	}
+	return nil
+}
+
+// callingDags maps each function that is a step of a DAG to the first such DAG. It leaves out the DAGs that are about to be replaced.
+func (c *Catalog) callingDags(replacements []*pb.Function) map[string]string {
+	replaced, callers := map[string]bool{}, map[string]string{}
+	for _, spec := range replacements {
+		replaced[spec.Name] = true
+	}
+	for _, f := range c.sorted {
+		for _, v := range [...]*Version{f.Stored(), f.deploying} {
+			if v == nil || replaced[f.Name] {
+				continue
+			}
+			for _, step := range v.Spec.Dag.GetSteps() {
+				if callers[step.Function] == "" {
+					callers[step.Function] = f.Name
+				}
+			}
+		}
+	}
+	return callers
+}

@@ -1,0 +1,256 @@
+package catalog
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hotpin/hotpin/internal/cluster/idempotency"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// Cluster is what a deployer needs from the rest of the leader.
+type Cluster interface {
+	// PublishRoutes tells the schedulers at once what has changed.
+	PublishRoutes()
+	// Warnings returns what is probably a mistake in a version that has loaded.
+	Warnings(*Version) []string
+}
+
+// Deployer deploys, rolls back and deletes the functions of a catalog.
+type Deployer struct {
+	catalog        *Catalog
+	cluster        Cluster
+	record         func(*pb.Event)
+	holdsCheckedAt time.Time
+}
+
+// NewDeployer returns the deployer of a catalog.
+func NewDeployer(c *Catalog, cluster Cluster, record func(*pb.Event)) *Deployer {
+	return &Deployer{catalog: c, cluster: cluster, record: record}
+}
+
+// deployment is a set of new versions that take over together once each has loaded, or not at all.
+type deployment struct {
+	versions  []*Version
+	displaced map[*Version]int // How many replicas of the version before were unpinned to make room for each.
+	token     *pb.Sending
+	reply     func(*pb.Message)
+}
+
+func (d *deployment) loaded() bool {
+	return !slices.ContainsFunc(d.versions, func(v *Version) bool { return v.phase != Loaded })
+}
+
+// Deploy adds new versions. The next plan pins them, and they take over in [Deployer.CommitLoaded].
+func (d *Deployer) Deploy(request *pb.Deploy, token *pb.Sending, reply func(*pb.Message)) {
+	if err := d.checkDeploy(request); err != nil {
+		reply(pb.Respond(0, err))
+		return
+	}
+	for _, spec := range request.Functions {
+		if f := d.catalog.Get(spec.Name); f != nil && f.deploying != nil {
+			d.reject(f.deploying, pb.Errorf(pb.ErrCancelled, "a later deploy of %s took this one's place", f.Name))
+		}
+	}
+	rollout := &deployment{displaced: map[*Version]int{}, token: token, reply: reply}
+	for _, spec := range request.Functions {
+		f := d.catalog.getOrAdd(spec.Name)
+		spec.Version, spec.DeployId, spec.Previous = f.lastVersion+1, rand.Uint64(), rollbackTarget(f.Stored(), spec, token)
+		f.deploying = d.catalog.newVersion(f, spec, Loading)
+		f.deploying.deployment, rollout.versions = rollout, append(rollout.versions, f.deploying)
+		if spec.Dag != nil { // A DAG has no replicas to wait for.
+			f.deploying.MarkLoaded()
+		}
+	}
+}
+
+// rollbackTarget returns the version that a rollback of next would return to, if any.
+func rollbackTarget(stored *Version, next *pb.Function, token *pb.Sending) *pb.Function {
+	switch {
+	case stored == nil:
+		return nil
+	case idempotency.MayBeDone(token) && proto.Equal(asSent(stored.Spec), asSent(next)): // An earlier leader stored this very deploy.
+		return stored.Spec.Previous
+	}
+	previous := proto.CloneOf(stored.Spec)
+	previous.Previous = nil
+	return previous
+}
+
+// asSent returns a version without what the monitor adds to it.
+func asSent(spec *pb.Function) *pb.Function {
+	sent := proto.CloneOf(spec)
+	sent.Version, sent.DeployId, sent.Previous = 0, 0, nil
+	return sent
+}
+
+// Rollback deploys the version before a function's current one again.
+func (d *Deployer) Rollback(request *pb.Rollback, reply func(*pb.Message)) {
+	name := request.Name
+	f := d.catalog.Get(name)
+	switch v := f.Stored(); {
+	case f == nil:
+		reply(pb.Respond(0, d.catalog.NotFound(name)))
+	case v == nil || v.Spec.Previous == nil:
+		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "%s has no earlier version to return to; deploy the code that you want", name)))
+	case v.Spec.Version != request.Version:
+		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "%s went from version %d to %d meanwhile, perhaps by this rollback; see `hotpin events`", name, request.Version, v.Spec.Version)))
+	default:
+		previous := v.Spec.Previous
+		d.Deploy(&pb.Deploy{Functions: []*pb.Function{proto.CloneOf(previous)}}, nil, func(response *pb.Message) {
+			if deployed := response.GetResponse().GetDeployed(); deployed != nil {
+				deployed.Notes = append(deployed.Notes, fmt.Sprintf("version %d of %s is version %d again", deployed.Functions[0].Version, name, previous.Version))
+			}
+			reply(response)
+		})
+	}
+}
+
+func (d *Deployer) checkDeploy(request *pb.Deploy) error {
+	if err := request.Validate(); err != nil {
+		return err
+	}
+	for _, spec := range request.Functions {
+		if err := d.checkChange(spec.Name); err != nil {
+			return err
+		}
+	}
+	return d.catalog.checkSteps(request.Functions)
+}
+
+func (d *Deployer) checkChange(name string) error {
+	if d.catalog.members.Storage() == nil {
+		return errNoStorage
+	}
+	if f := d.catalog.Get(name); f != nil && f.writing {
+		return pb.Errorf(pb.ErrUnavailable, "another change to %s is being stored; try again", name)
+	}
+	return nil
+}
+
+// CommitLoaded stores each deployment of these functions whose versions have all loaded. Those versions then take the calls.
+func (d *Deployer) CommitLoaded(functions []*Function) {
+	for _, f := range functions {
+		if v := f.deploying; v != nil && !f.writing && v.deployment.loaded() {
+			d.commit(v.deployment)
+		}
+	}
+}
+
+func (d *Deployer) commit(rollout *deployment) {
+	put := &pb.PutFunctions{Replaces: map[string]uint64{}}
+	var functions []*Function
+	for _, v := range rollout.versions {
+		f := v.function
+		functions, put.Functions, put.Replaces[f.Name] = append(functions, f), append(put.Functions, v.Spec), f.storedID()
+	}
+	d.catalog.write(functions, &pb.Message{Sending: rollout.token, Body: &pb.Message_PutFunctions{PutFunctions: put}}, func(stored *pb.Message) {
+		if err := stored.Err(); err != nil {
+			d.reject(rollout.versions[0], pb.AsError(fmt.Errorf("%s loaded, but storing it failed: %w", functions[0].Name, err)))
+			return
+		}
+		deployed := &pb.Deployed{}
+		for _, v := range rollout.versions {
+			f := v.function
+			if rollout.displaced[v] > 0 && f.current != nil {
+				deployed.Notes = append(deployed.Notes, fmt.Sprintf(
+					"there was no room for both versions of %s, so a replica of version %d was unpinned first, and calls that it would have taken were held", f.Name, f.current.Spec.Version))
+			}
+			deployed.Notes = append(deployed.Notes, optionChanges(v.Spec)...)
+			deployed.Warnings = append(deployed.Warnings, d.cluster.Warnings(v)...)
+			deployed.Functions = append(deployed.Functions, v.Public)
+			v.takeOver()
+			f.learned.MarkActive(d.catalog.now())
+			d.catalog.markUnsaved(f)
+			d.record(&pb.Event{Kind: "deploy", Function: f.Name, Reason: fmt.Sprintf("version %d is stored and takes the calls", v.Spec.Version)})
+		}
+		d.finish(rollout.reply, pb.Answer(0, &pb.GenericResponse_Deployed{Deployed: deployed}))
+	})
+}
+
+// TryReject fails the deployment that a version is in, and reports whether it did.
+// It does nothing if the version is not being rolled out, or is already being stored.
+func (d *Deployer) TryReject(v *Version, failure *pb.Error) bool {
+	if !v.RollingOut() || v.function.writing {
+		return false
+	}
+	d.reject(v, failure)
+	return true
+}
+
+// reject fails the whole deployment that one version is in. The versions before go on serving.
+func (d *Deployer) reject(culprit *Version, failure *pb.Error) {
+	rollout, told := culprit.deployment, proto.CloneOf(failure)
+	d.record(&pb.Event{Kind: "deploy", Function: culprit.Spec.Name, Reason: fmt.Sprintf("version %d failed: %s", culprit.Spec.Version, failure.Headline())})
+	for _, v := range rollout.versions {
+		v.reject(failure)
+		f := v.function
+		switch old := f.Stored(); {
+		case old != nil && rollout.displaced[v] > 0:
+			for range rollout.displaced[v] {
+				old.Scaler.Replacements.Add(fmt.Sprintf("restoring the replica that made room for version %d, which failed", v.Spec.Version), d.catalog.now())
+			}
+			told.Message += fmt.Sprintf("\nThere was no room for both versions of %s, so version %d was unpinned for this one. It is being started again.", f.Name, old.Spec.Version)
+		case old != nil:
+		case v == culprit:
+			f.current = v
+		case f.current == nil:
+			d.catalog.remove(f)
+		}
+	}
+	if len(rollout.versions) > 1 {
+		told.Message += fmt.Sprintf("\nNone of the %d was deployed.", len(rollout.versions))
+	}
+	d.finish(rollout.reply, pb.Respond(0, told))
+}
+
+// finish answers a deploy or a delete. The routes go first, so that the caller's next call sees the change.
+func (d *Deployer) finish(reply func(*pb.Message), response *pb.Message) {
+	d.cluster.PublishRoutes()
+	reply(response)
+	d.catalog.pruneBundles()
+}
+
+// Delete removes a function, for a reason that goes in the event.
+func (d *Deployer) Delete(name, reason string, token *pb.Sending, reply func(*pb.Message)) {
+	f := d.catalog.Get(name)
+	if f == nil && idempotency.MayBeDone(token) { // An earlier leader may have deleted it, and gone before it could say so.
+		reply(pb.Succeed(0))
+		return
+	}
+	err := d.checkChange(name)
+	if err == nil && f == nil {
+		err = d.catalog.NotFound(name)
+	} else if dag := d.catalog.callingDags(nil)[name]; err == nil && dag != "" {
+		err = pb.Errorf(pb.ErrConflict, "%s is a step of %s; delete that first, or deploy it without this step", name, dag)
+	}
+	if err != nil {
+		reply(pb.Respond(0, err))
+		return
+	}
+	if f.deploying != nil {
+		d.reject(f.deploying, pb.Errorf(pb.ErrCancelled, "%s was deleted while it was being deployed", name))
+	}
+	change := &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: name, DeployId: f.storedID()}}
+	d.catalog.write([]*Function{f}, &pb.Message{Sending: token, Body: change}, func(stored *pb.Message) {
+		if err := stored.Err(); err != nil {
+			d.finish(reply, pb.Respond(0, err))
+			return
+		}
+		d.catalog.remove(f)
+		for _, executor := range d.catalog.members.OfTier(pb.Executor) { // An executor may have a template of the function.
+			executor.Tell(&pb.Message{Body: change})
+		}
+		jobs := stored.GetResponse().GetJobsChanged()
+		if jobs.GetChanged() > 0 {
+			reason += fmt.Sprintf("; waiting jobs cancelled: %d", jobs.Changed)
+		}
+		d.record(&pb.Event{Kind: "delete", Function: name, Reason: reason})
+		d.finish(reply, pb.Answer(0, &pb.GenericResponse_JobsChanged{JobsChanged: cmp.Or(jobs, &pb.JobsChanged{})}))
+	})
+}

@@ -1,0 +1,114 @@
+package catalog
+
+import (
+	"slices"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/resend"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
+	"github.com/hotpin/hotpin/monitor/membership"
+)
+
+var errNoStorage = pb.Errorf(pb.ErrUnavailable, "no storage member is up, so functions cannot be changed; try again when `hotpin status` lists one")
+
+// syncState says how the catalog stands to the stored functions, which a restore or an unanswered write may have changed.
+type syncState struct {
+	listed        bool
+	mark          string // The store's mark when its functions were last listed.
+	writesBegun   int
+	writesPending int
+}
+
+// Listed reports whether the catalog has had the list of stored functions.
+func (c *Catalog) Listed() bool { return c.sync.listed }
+
+// Sync lists the stored functions again if the store's mark shows that they have changed.
+func (c *Catalog) Sync(storage *membership.Member, mark string) {
+	before := c.sync
+	if (before.listed && before.mark == mark) || before.writesPending > 0 {
+		return
+	}
+	storage.Poll(&pb.Message{Body: &pb.Message_ListFunctions{ListFunctions: &pb.ListFunctions{WithExperiences: !before.listed}}}, func(response *pb.Message) {
+		if err := response.Err(); err != nil {
+			c.log.WithError(err).Error("cannot list the deployed functions")
+		} else if c.sync == before { // Otherwise the list may be out of date, and the lease's next renewal brings another.
+			c.replaceStored(response.GetResponse().GetFunctions())
+			c.sync.listed, c.sync.mark = true, mark
+		}
+	})
+}
+
+func (c *Catalog) replaceStored(list *pb.FunctionList) {
+	stored := map[string]bool{}
+	for _, spec := range list.GetFunctions() {
+		stored[spec.Name] = true
+		if f := c.getOrAdd(spec.Name); f.storedID() != spec.DeployId {
+			f.current = c.newVersion(f, spec, Serving)
+			if learned := list.Experiences[f.Name]; learned != nil {
+				f.learned = *policy.Restore(learned, c.now())
+			}
+		}
+	}
+	for _, f := range slices.Clone(c.sorted) {
+		switch {
+		case stored[f.Name] || f.Stored() == nil:
+		case f.deploying != nil:
+			f.current = nil
+		default:
+			c.remove(f)
+		}
+	}
+}
+
+// write sends storage a change to some functions. Other changes to them are refused until done is called.
+func (c *Catalog) write(functions []*Function, change *pb.Message, done func(response *pb.Message)) {
+	storage := c.members.Storage()
+	if storage == nil {
+		done(pb.Respond(0, errNoStorage))
+		return
+	}
+	for _, f := range functions {
+		f.writing = true
+	}
+	c.sync.writesBegun++
+	c.sync.writesPending++
+	attempts := resend.Start(change)
+	var answered func(*pb.Message)
+	answered = func(response *pb.Message) {
+		if next := c.members.Storage(); storage.Gone() && next != nil && attempts.Again(resend.Lost) {
+			storage = next
+			storage.Request(change, answered)
+			return
+		}
+		for _, f := range functions {
+			f.writing = false
+		}
+		c.sync.writesPending--
+		done(response)
+	}
+	storage.Request(change, answered)
+}
+
+// PersistToken has storage record a request's idempotency token, by sending it a change of nothing.
+func (c *Catalog) PersistToken(token *pb.Sending, done func()) {
+	c.write(nil, &pb.Message{Sending: token, Body: &pb.Message_PutFunctions{PutFunctions: &pb.PutFunctions{}}}, func(*pb.Message) { done() })
+}
+
+// pruneBundles has storage delete the bundles that no stored version uses, except those of deploys under way.
+func (c *Catalog) pruneBundles() {
+	storage := c.members.Storage()
+	if storage == nil {
+		return
+	}
+	prune := &pb.PruneBundles{}
+	for _, f := range c.sorted {
+		if f.deploying != nil {
+			prune.Keep = append(prune.Keep, f.deploying.Spec.Bundle)
+		}
+	}
+	storage.Request(&pb.Message{Body: &pb.Message_PruneBundles{PruneBundles: prune}}, func(response *pb.Message) {
+		if err := response.Err(); err != nil {
+			c.log.WithError(err).Warn("unused bundles stay until the next deploy")
+		}
+	})
+}

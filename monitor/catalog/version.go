@@ -1,0 +1,91 @@
+package catalog
+
+import (
+	"cmp"
+	"time"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/autoscale"
+	"github.com/hotpin/hotpin/monitor/membership"
+	"github.com/hotpin/hotpin/monitor/placement"
+)
+
+// Phase is how far a version's rollout has come. It goes from Loading to Loaded to Serving, unless it is Rejected first.
+type Phase int
+
+const (
+	// Loading is a new version whose first replicas are starting.
+	Loading Phase = iota
+	// Loaded is a new version that is ready to take over. It waits for the others of its deployment, and for storage.
+	Loaded
+	// Serving is a version that is stored and takes the calls.
+	Serving
+	// Rejected is a version whose deploy failed. It was never stored, and is never started again.
+	// If its function has no other version, it is kept so that callers can be told why.
+	Rejected
+)
+
+// Version is one deploy of a function.
+type Version struct {
+	Spec *pb.Function
+	// Public is the part of Spec that schedulers and clients are told.
+	Public *pb.Function
+
+	Scaler    *autoscale.Scaler
+	Usage     Usage
+	Pins      PinHistory
+	Shortfall Shortfall
+
+	function   *Function
+	phase      Phase
+	deployment *deployment // Nil unless the phase is Loading or Loaded.
+	rejection  *pb.Error   // Nil unless the phase is Rejected.
+	heldAt     time.Time   // When a client was last seen to hold a temporary function.
+}
+
+// Phase returns how far the rollout has come.
+func (v *Version) Phase() Phase { return v.phase }
+
+// RollingOut reports whether the version has yet to take over.
+func (v *Version) RollingOut() bool { return v.deployment != nil }
+
+// WaitsForOthers reports whether the version has loaded, and another of its deployment has not.
+func (v *Version) WaitsForOthers() bool { return v.phase == Loaded && !v.deployment.loaded() }
+
+// MarkLoaded notes that all the version's replicas are ready.
+func (v *Version) MarkLoaded() {
+	if v.phase == Loading {
+		v.phase = Loaded
+	}
+}
+
+// NoteDisplaced notes that a replica of the version before was unpinned to make room for this rollout.
+func (v *Version) NoteDisplaced() { v.deployment.displaced[v]++ }
+
+// Failure returns why the version's deploy or its latest start failed, or nil.
+func (v *Version) Failure() *pb.Error { return cmp.Or(v.rejection, v.Scaler.Starts.Err()) }
+
+func (v *Version) takeOver() {
+	v.phase, v.deployment = Serving, nil
+	v.function.current, v.function.deploying = v, nil
+}
+
+func (v *Version) reject(err *pb.Error) {
+	v.phase, v.deployment, v.rejection = Rejected, nil, err
+	v.function.deploying = nil
+}
+
+// Usage is what a version's replicas have been measured to use.
+type Usage struct {
+	CPU       placement.Profile
+	Startup   time.Duration // Of the latest replica to start.
+	Memory    uint64        // Of the latest replica to report it.
+	Framework string        // The library for GPUs that the code has imported, if any.
+}
+
+// PinHistory is what placement needs to know of a version's earlier pins.
+type PinHistory struct {
+	Last time.Time
+	// FailedOn is the executors where the version has failed to start since a replica was last ready, the latest last.
+	FailedOn []*membership.Member
+}
