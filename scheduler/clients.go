@@ -34,7 +34,7 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 			s.followers.add(client, body.Follow.Function)
 		}
 	case *pb.Message_DirectReport:
-		s.dispatcher.Absorb(client, body.DirectReport)
+		s.dispatcher.AddReport(client, body.DirectReport)
 	case *pb.Message_Hello:
 		client.Send(s.greet(client, m.Id, body.Hello))
 	case *pb.Message_GetMembership:

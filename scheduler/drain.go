@@ -29,7 +29,7 @@ func (s *scheduler) drain(ctx context.Context, stopJobs func()) {
 	if ctx.Err() == nil {
 		await(s.dispatcher.Close())
 	}
-	s.dispatcher.Cut()
+	s.dispatcher.Abort()
 	stopJobs()
 	time.Sleep(time.Until(heard))
 }

@@ -47,7 +47,7 @@ type scheduler struct {
 	executors  *links.Links
 	followers  followers
 	holds      holds
-	durable    *jobs.Jobs
+	durable    *jobs.Service
 	entries    *refs.Fetcher
 	routed     chan struct{} // Closed by the first routes.
 	started    time.Time
@@ -94,7 +94,7 @@ func Run(ctx context.Context, config Config) error {
 	})
 	s.executors = links.New(serving, config.Network, s.dispatcher, transport.RedialInterval, config.Log)
 	s.followers = followers{dispatcher: s.dispatcher, clients: map[*transport.Peer]map[string]struct{}{}}
-	s.durable = jobs.New(s.link, s.dispatcher, config.Drain.Begun(), config.Log)
+	s.durable = jobs.New(jobs.Config{Self: s.link.Self, Storage: s.link.Storage, Dispatcher: s.dispatcher, Draining: config.Drain.Begun(), Log: config.Log})
 
 	if s.traced {
 		stopSpans, err := s.startSpans(ctx)

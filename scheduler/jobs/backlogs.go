@@ -9,12 +9,13 @@ import (
 )
 
 const (
-	// idleSurvey finds the jobs that other schedulers took in and cannot run, or left behind.
-	idleSurvey = time.Second
-	// busySurvey is for a backlog, whose size the monitor acts on.
-	busySurvey = 100 * time.Millisecond
-	// surveyRest is how many times its own length a survey is followed by none, up to idleSurvey.
-	surveyRest = 10
+	// idleSurveyInterval is the time between surveys when no job is known to wait.
+	// Those surveys find the jobs that other schedulers accepted and cannot run, or left behind.
+	idleSurveyInterval = time.Second
+	// busySurveyInterval applies while there is a backlog, since the monitor acts on its size.
+	busySurveyInterval = 100 * time.Millisecond
+	// surveyCooldown spares a slow store. After a survey there is none for this many times as long as it took, up to idleSurveyInterval.
+	surveyCooldown = 10
 )
 
 // backlogs is what a scheduler knows of the jobs that wait in storage. A claim reads only
@@ -24,18 +25,18 @@ type backlogs struct {
 	known map[string]dispatch.Backlog
 	stale map[string]struct{} // The functions that may have gained jobs since they were last asked about.
 
-	surveyAt  time.Time
-	restUntil time.Time
+	surveyAt      time.Time // When the next survey is due.
+	cooldownUntil time.Time
 }
 
 func newBacklogs() backlogs {
 	return backlogs{known: map[string]dispatch.Backlog{}, stale: map[string]struct{}{}}
 }
 
-// touch has the next claim read a function's queue.
+// touch makes the next claim read a function's queue.
 func (b *backlogs) touch(function string) { b.stale[function] = struct{}{} }
 
-// surveyBy has a survey made by some time, or as soon after it as the last one's rest allows.
+// surveyBy asks for a survey by some time, or as soon after it as the cooldown allows.
 func (b *backlogs) surveyBy(at time.Time) {
 	if at.Before(b.surveyAt) {
 		b.surveyAt = at
@@ -43,29 +44,29 @@ func (b *backlogs) surveyBy(at time.Time) {
 }
 
 func (b *backlogs) untilSurvey(now time.Time) time.Duration {
-	return max(b.surveyAt.Sub(now), b.restUntil.Sub(now))
+	return max(b.surveyAt.Sub(now), b.cooldownUntil.Sub(now))
 }
 
-// ask returns a claim on the queues that are worth reading, given the room for each function's jobs.
-func (b *backlogs) ask(room map[string]uint32, now time.Time) *pb.Claim {
-	claim := &pb.Claim{Room: maps.Clone(room), Survey: b.untilSurvey(now) <= 0}
+// newClaim returns a claim on the queues that are worth reading, given how many jobs of each function could start.
+func (b *backlogs) newClaim(capacity map[string]uint32, now time.Time) *pb.Claim {
+	claim := &pb.Claim{Room: maps.Clone(capacity), Survey: b.untilSurvey(now) <= 0}
 	if claim.Survey {
-		b.surveyAt = now.Add(idleSurvey)
+		b.surveyAt = now.Add(idleSurveyInterval)
 	} else {
 		maps.DeleteFunc(claim.Room, func(function string, slots uint32) bool { return slots == 0 || b.known[function].Jobs == 0 })
 	}
 	for function := range b.stale {
-		claim.Room[function] = room[function]
+		claim.Room[function] = capacity[function]
 	}
 	clear(b.stale)
 	return claim
 }
 
-// learn takes in the answer to a claim that was sent at some time.
-func (b *backlogs) learn(claim *pb.Claim, claimed *pb.Claimed, sent, now time.Time) {
+// update records the answer to a claim that was sent at some time.
+func (b *backlogs) update(claim *pb.Claim, claimed *pb.Claimed, sent, now time.Time) {
 	if claim.Survey {
 		clear(b.known)
-		b.restUntil = now.Add(min(surveyRest*now.Sub(sent), idleSurvey))
+		b.cooldownUntil = now.Add(min(surveyCooldown*now.Sub(sent), idleSurveyInterval))
 	}
 	for function := range claim.Room {
 		delete(b.known, function)
@@ -74,15 +75,15 @@ func (b *backlogs) learn(claim *pb.Claim, claimed *pb.Claimed, sent, now time.Ti
 		b.known[function] = dispatch.Backlog{Jobs: jobs, Age: time.Duration(claimed.AgeMicros[function]) * time.Microsecond}
 	}
 	if len(b.known) > 0 {
-		b.surveyBy(now.Add(busySurvey))
+		b.surveyBy(now.Add(busySurveyInterval))
 	}
 	if claimed.NextDue != nil {
 		b.surveyBy(now.Add(claimed.NextDue.AsDuration()))
 	}
 }
 
-// lose forgets everything when storage does not answer, since its jobs then ask for no replica. A survey follows soon.
-func (b *backlogs) lose(now time.Time) {
+// reset forgets every backlog when storage does not answer, since jobs that cannot be claimed need no replica. The next claim is a survey.
+func (b *backlogs) reset(now time.Time) {
 	clear(b.known)
-	b.surveyAt, b.restUntil = now, now
+	b.surveyAt, b.cooldownUntil = now, now
 }

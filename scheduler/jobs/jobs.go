@@ -1,6 +1,8 @@
-// Package jobs is a scheduler's part in jobs. Storage has the queue.
-// A scheduler claims only as many jobs as its replicas could start, so that its
-// death spends the retries of few, and the rest go to whichever has room first.
+// Package jobs is a scheduler's part in jobs. It passes clients' requests about jobs on to storage, which has
+// the queue. It also claims jobs from storage, runs each as a call, and returns the outcomes with its next claim.
+//
+// A scheduler claims only as many jobs as its replicas could start. Its death then
+// spends the retries of few jobs, and the rest go to whichever scheduler is free first.
 package jobs
 
 import (
@@ -14,52 +16,67 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/hotpin/hotpin/internal/base/backoff"
 	"github.com/hotpin/hotpin/internal/call/dispatch"
-	"github.com/hotpin/hotpin/internal/cluster/member"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// A wait for a result asks storage at intervals that double, in case another scheduler runs the job.
-const (
-	firstLook   = 20 * time.Millisecond
-	slowestLook = 500 * time.Millisecond
-)
+// resultPoll spaces the requests to storage for a result that is awaited, in case another scheduler runs the job.
+var resultPoll = backoff.Exponential{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 
-// Jobs takes clients' requests about jobs, and runs those that it claims.
-type Jobs struct {
-	link       *member.Link
-	dispatcher *dispatch.Dispatcher
-	draining   <-chan struct{}
-	log        logrus.FieldLogger
-	wake       chan struct{}
-
-	mu       sync.Mutex // Guards the rest. The dispatcher's lock may be held around it.
-	claims   map[string]*claim
-	backlogs backlogs
-	waiters  map[chan struct{}]string // Each is told when this scheduler has stored an outcome of that job.
-	awaited  map[string]int           // How many waits for each function's jobs have begun during a drain.
+// Storage is the storage tier.
+type Storage interface {
+	Request(context.Context, *pb.Message) (*pb.Message, error)
 }
 
-// New returns a Jobs that claims nothing until Start. When draining is closed, the waits for results end. Only running
-// functions can begin more, and from then on only the jobs of the functions that they wait for are claimed.
-func New(link *member.Link, dispatcher *dispatch.Dispatcher, draining <-chan struct{}, log logrus.FieldLogger) *Jobs {
-	return &Jobs{
-		link:       link,
-		dispatcher: dispatcher,
-		draining:   draining,
-		log:        log,
-		wake:       make(chan struct{}, 1),
-		claims:     map[string]*claim{},
-		backlogs:   newBacklogs(),
-		waiters:    map[chan struct{}]string{},
-		awaited:    map[string]int{},
+// Dispatcher runs the jobs that are claimed. It is a [dispatch.Dispatcher].
+type Dispatcher interface {
+	JobCapacity() map[string]uint32
+	SetBacklogs(map[string]dispatch.Backlog)
+	SubmitJob(dispatch.Claim, *pb.Message, *pb.Attempt)
+	Cancel(caller dispatch.Peer, id uint64)
+}
+
+// Config is what a [Service] works with.
+type Config struct {
+	// Self returns the scheduler's present incarnation, which is what holds a claim.
+	Self       func() *pb.Member
+	Storage    Storage
+	Dispatcher Dispatcher
+	// Draining is closed when the scheduler begins to drain, which ends the waits for results. Only a running
+	// function can begin another wait. From then on, jobs are claimed only for the functions whose results are awaited.
+	Draining <-chan struct{}
+	Log      logrus.FieldLogger
+}
+
+// Service answers clients' requests about jobs, and runs the jobs that it claims.
+type Service struct {
+	config Config
+	wake   chan struct{}
+
+	mu       sync.Mutex        // Guards the fields below and the claims. The dispatcher's lock may be held around it.
+	claims   map[string]*claim // By the job's id.
+	backlogs backlogs
+	waiters  map[chan struct{}]string // Each is signalled when this scheduler has stored an outcome of the job with that id.
+	awaited  map[string]int           // For each function, how many waits for its jobs began during the drain and have not ended.
+}
+
+// New returns a Service that claims nothing until it is started.
+func New(config Config) *Service {
+	return &Service{
+		config:   config,
+		wake:     make(chan struct{}, 1),
+		claims:   map[string]*claim{},
+		backlogs: newBacklogs(),
+		waiters:  map[chan struct{}]string{},
+		awaited:  map[string]int{},
 	}
 }
 
-// Wake says that there may be jobs to claim, or room for more.
-func (j *Jobs) Wake() { nudge(j.wake) }
+// Wake says that there may be jobs to claim, or capacity for more.
+func (s *Service) Wake() { signal(s.wake) }
 
-func nudge(wake chan<- struct{}) {
+func signal(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:
@@ -67,89 +84,89 @@ func nudge(wake chan<- struct{}) {
 }
 
 // Submit answers a Submit.
-func (j *Jobs) Submit(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+func (s *Service) Submit(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	submit := m.GetSubmit()
 	if submit.Key == "" {
 		submit.Key = rand.Text() // So that sending it to a second storage member makes no second job.
 	}
-	response, err := j.link.Storage.Request(ctx, m)
+	response, err := s.config.Storage.Request(ctx, m)
 	if errors.Is(err, pb.ErrUnavailable) {
 		return nil, fmt.Errorf("storage did not confirm the job; submit it again, with the same key if it must not run twice: %w", err)
 	} else if err == nil {
-		j.noteChange(submit.Function)
+		s.queueChanged(submit.Function)
 	}
 	return response, err
 }
 
 // ChangeMany answers a request that may change many jobs: RetryJobs or PurgeJobs.
-func (j *Jobs) ChangeMany(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	defer j.noteChange(cmp.Or(m.GetRetryJobs().GetFunction(), m.GetPurgeJobs().GetFunction()))
-	return j.link.Storage.Request(ctx, m)
+func (s *Service) ChangeMany(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	defer s.queueChanged(cmp.Or(m.GetRetryJobs().GetFunction(), m.GetPurgeJobs().GetFunction()))
+	return s.config.Storage.Request(ctx, m)
 }
 
-// noteChange has a function's queue read now or, if the function is not known, every queue soon.
-func (j *Jobs) noteChange(function string) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
+// queueChanged makes the next claim read a function's queue. With no function, it makes a survey happen soon.
+func (s *Service) queueChanged(function string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if function != "" {
-		j.backlogs.touch(function)
+		s.backlogs.touch(function)
 	} else {
-		j.backlogs.surveyBy(time.Now())
+		s.backlogs.surveyBy(time.Now())
 	}
-	j.Wake()
+	s.Wake()
 }
 
 // Cancel answers a CancelSubmitted.
-func (j *Jobs) Cancel(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	defer j.Wake()
-	return j.link.Storage.Request(ctx, m)
+func (s *Service) Cancel(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	defer s.Wake()
+	return s.config.Storage.Request(ctx, m)
 }
 
-func (j *Jobs) isDraining() bool {
+func (s *Service) isDraining() bool {
 	select {
-	case <-j.draining:
+	case <-s.config.Draining:
 		return true
 	default:
 		return false
 	}
 }
 
-// await has a draining scheduler claim a function's jobs until done is called, since a running call cannot end without one of them.
-func (j *Jobs) await(function string) (done func()) {
+// await makes a draining scheduler claim a function's jobs until done is called, since a running call is waiting for one of them.
+func (s *Service) await(function string) (done func()) {
 	count := func(change int) {
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		j.awaited[function] += change
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.awaited[function] += change
 	}
 	count(1)
-	j.noteChange(function)
+	s.queueChanged(function)
 	return func() { count(-1) }
 }
 
-// Result answers a GetResult. Once it has seen the job, it waits out an outage of storage too.
-func (j *Jobs) Result(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+// Result answers a GetResult. Once it has seen that the job exists, it goes on waiting through an outage of storage.
+func (s *Service) Result(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	ask, stored := m.GetGetResult(), make(chan struct{}, 1)
-	j.mu.Lock()
-	j.waiters[stored] = ask.Id
-	j.mu.Unlock()
+	s.mu.Lock()
+	s.waiters[stored] = ask.Id
+	s.mu.Unlock()
 	defer func() {
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		delete(j.waiters, stored)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.waiters, stored)
 	}()
 
-	draining := j.draining
-	if j.isDraining() {
+	draining := s.config.Draining
+	if s.isDraining() {
 		draining = nil
 	}
 	var last *pb.Message
 	deadline := time.Now().Add(min(ask.Wait.AsDuration(), pb.MaxResultWait))
-	for pause := firstLook; ; pause = min(2*pause, slowestLook) {
-		response, err := j.link.Storage.Request(ctx, m)
+	for polls := 0; ; polls++ {
+		response, err := s.config.Storage.Request(ctx, m)
 		switch call := response.GetResponse().GetDurableCall(); {
 		case call != nil && call.State != pb.DurableEnded:
 			if last == nil && draining == nil {
-				defer j.await(call.Function)()
+				defer s.await(call.Function)()
 			}
 			last = response
 		case call != nil || last == nil || !errors.Is(err, pb.ErrUnavailable):
@@ -159,7 +176,7 @@ func (j *Jobs) Result(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 			return last, nil
 		}
 		select {
-		case <-time.After(min(pause, time.Until(deadline))):
+		case <-time.After(min(resultPoll.Delay(polls), time.Until(deadline))):
 		case <-stored:
 		case <-draining:
 			return last, nil

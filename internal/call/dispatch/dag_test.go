@@ -71,7 +71,7 @@ func TestADagEndsOnceWithItsArgumentsInOrderWhateverTheOrderOfItsSteps(t *testin
 		if failed == "" {
 			require.Equal(t, want[len(want)-1], string(caller.messages[0].Values[0].Data))
 		}
-		require.Empty(t, d.open)
-		require.Empty(t, d.running)
+		require.Empty(t, d.router.open)
+		require.Empty(t, d.router.running)
 	})
 }

@@ -22,6 +22,9 @@ type mailbox struct{ messages []*pb.Message }
 
 func (m *mailbox) Send(message *pb.Message) { m.messages = append(m.messages, message) }
 
+// RecordRetry makes a mailbox the caller of a job.
+func (m *mailbox) RecordRetry(string, uint32) error { return nil }
+
 func (m *mailbox) pop() *pb.Message {
 	first := m.messages[0]
 	m.messages = m.messages[1:]
@@ -29,7 +32,7 @@ func (m *mailbox) pop() *pb.Message {
 }
 
 type fakeMonitor struct {
-	news chan struct{}
+	reports chan struct{}
 	down atomic.Bool
 }
 
@@ -37,7 +40,7 @@ func (m *fakeMonitor) Led() bool { return !m.down.Load() }
 
 func (m *fakeMonitor) ReportSoon() {
 	select {
-	case m.news <- struct{}{}:
+	case m.reports <- struct{}{}:
 	default:
 	}
 }
@@ -61,32 +64,32 @@ func creditOf(replica uint64, window int) *pb.Message {
 
 func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		news := make(chan struct{}, 100)
-		d := New(&fakeMonitor{news: news}, nil)
+		reports := make(chan struct{}, 100)
+		d := New(&fakeMonitor{reports: reports}, nil)
 		caller, link := &mailbox{}, &mailbox{}
 		d.Update(routes(nil, 1))
 		d.Connect(1, link)
 		d.Submit(caller, callOf(1))
 		d.Handle(link, creditOf(1, 1))
 		time.Sleep(time.Second)
-		assert.Empty(t, news, "asking for credit is not waiting")
+		assert.Empty(t, reports, "asking for credit is not waiting")
 
 		d.Submit(caller, callOf(2))
-		time.Sleep(passingWait)
+		time.Sleep(briefWait)
 		synctest.Wait()
-		assert.Len(t, news, 1)
-		ages := []int64{(time.Second + passingWait).Microseconds(), passingWait.Microseconds()}
+		assert.Len(t, reports, 1)
+		ages := []int64{(time.Second + briefWait).Microseconds(), briefWait.Microseconds()}
 		assert.True(t, proto.Equal(&pb.Demand{Function: "f", Arrivals: 2, ArrivalAgeMicros: ages, Queued: 1, Running: 1, Waiting: true, Offered: 1}, d.Demand()[0]))
 
 		d.Update(&pb.Routes{Complete: true})
 		require.ErrorIs(t, caller.pop().Err(), pb.ErrNotFound, "a delete ends the queued call")
 		time.Sleep(time.Second)
-		assert.Len(t, news, 2, "and the monitor hears that the queue is gone")
+		assert.Len(t, reports, 2, "and the monitor hears that the queue is gone")
 
 		d.Update(routes(nil))
 		d.Submit(caller, callOf(3))
-		assert.Len(t, news, 3, "with no replica it hears at once")
-		d.Cut()
+		assert.Len(t, reports, 3, "with no replica it hears at once")
+		d.Abort()
 	})
 }
 
@@ -118,19 +121,19 @@ func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
 		d.Submit(caller, callOf(1))
 		assert.Empty(t, after(time.Minute), "a replica may take long to load")
 		monitor.down.Store(true)
-		assert.Empty(t, after(strandedWait-time.Second))
+		assert.Empty(t, after(unservedTimeout-time.Second))
 		require.ErrorContains(t, after(2 * time.Second)[0].Err(), "no monitor leads")
 
 		monitor.down.Store(false)
 		d.Update(routes(nil, 1))
 		d.Submit(caller, callOf(2))
-		require.ErrorContains(t, after(strandedWait + time.Second)[1].Err(), "cannot reach")
+		require.ErrorContains(t, after(unservedTimeout + time.Second)[1].Err(), "cannot reach")
 
 		monitor.down.Store(true)
 		d.Connect(1, &mailbox{})
 		d.Submit(caller, callOf(3))
 		assert.Len(t, after(time.Minute), 2, "a busy replica needs no monitor")
-		d.Cut()
+		d.Abort()
 	})
 }
 
@@ -141,7 +144,7 @@ func TestACallThatIsHandedBackToWhatIsNowADagEnds(t *testing.T) {
 	d.Handle(link, creditOf(1, 1))
 	d.Submit(caller, callOf(1))
 	d.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "f", Dag: &pb.Dag{}}}}})
-	d.Handle(link, pb.Respond(d.lastID, pb.Errorf(pb.ErrNotStarted, "unpinned")))
+	d.Handle(link, pb.Respond(1, pb.Errorf(pb.ErrNotStarted, "unpinned")))
 	require.ErrorContains(t, caller.pop().Err(), "became a DAG")
 }
 
@@ -156,7 +159,7 @@ func TestAnErrorAfterARetryDoesNotDenyTheFirstRun(t *testing.T) {
 	resent.GetCall().Attempt = 1
 	d.Submit(caller, resent)
 	d.Submit(caller, callOf(3))
-	d.Cut()
+	d.Abort()
 	for _, want := range []string{"^an earlier attempt may have run.*max_queue", "^f has 1 calls waiting", "^an earlier attempt may have run.*stopping"} {
 		assert.Regexp(t, want, caller.pop().Err().Error())
 	}
@@ -164,7 +167,7 @@ func TestAnErrorAfterARetryDoesNotDenyTheFirstRun(t *testing.T) {
 
 func TestAQueueIsBoundedInBytes(t *testing.T) {
 	d, caller := New(&fakeMonitor{}, nil), &mailbox{}
-	defer d.Cut()
+	defer d.Abort()
 	d.Update(routes(nil))
 	const calls = 16
 	payload := slices.Repeat([]*pb.Value{{Data: make([]byte, 1<<20)}}, limit.QueueBytes>>20/calls)
@@ -176,12 +179,12 @@ func TestAQueueIsBoundedInBytes(t *testing.T) {
 	d.Cancel(caller, 0)
 	require.ErrorIs(t, caller.pop().Err(), pb.ErrCancelled)
 	d.Submit(caller, callOf(calls, payload...))
-	assert.Empty(t, caller.messages, "a call that ends makes room")
+	assert.Empty(t, caller.messages, "a call that ends makes capacity")
 }
 
 func TestADagIsBoundedInBytesThoughTheStepThatWaitsIsGivenFew(t *testing.T) {
 	d, caller, all := New(&fakeMonitor{}, nil), &mailbox{}, routes(nil)
-	defer d.Cut()
+	defer d.Abort()
 	dag := &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}}, Result: "a", Arguments: limit.QueueBytes >> 20 / 2}
 	all.Routes = append(all.Routes, &pb.Route{Function: &pb.Function{Name: "dag", Dag: dag}})
 	d.Update(all)
@@ -257,7 +260,7 @@ func checkInterleaving(t *rapid.T) {
 	}
 	for range rapid.IntRange(1, 3).Draw(t, "schedulers") {
 		d := New(&fakeMonitor{}, nil)
-		defer d.Cut()
+		defer d.Abort()
 		d.Update(routes(&pb.Options{Retries: &retries, MaxQueue: proto.Uint32(6)}, []uint64{0, 1}[:len(executors)]...))
 		schedulers = append(schedulers, d)
 		for _, e := range executors {

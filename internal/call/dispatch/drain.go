@@ -7,69 +7,108 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// interruptWait is how long executors have to say which of the interrupted jobs had begun.
-const interruptWait = time.Second
+// interruptTimeout is how long executors have to say which of the interrupted jobs had started.
+const interruptTimeout = time.Second
 
 var (
 	errStopping = pb.RetryElsewhere(pb.FailoverSafe, "the scheduler is stopping; this call did not run, so a retry elsewhere is safe")
-	errCut      = pb.RetryElsewhere(pb.FailoverMayRepeat, "the call was cut short: the scheduler stopped, and its drain-timeout ran out before the call ended").Interrupt()
+	errAborted  = pb.RetryElsewhere(pb.FailoverMayRepeat, "the call was cut short: the scheduler stopped, and its drain-timeout ran out before the call ended").Interrupt()
 )
 
-// stage is how far a Dispatcher has got with stopping.
+// stage is how far a Dispatcher has got with stopping. It only moves forward.
 type stage int
 
 const (
 	serving  stage = iota
-	draining       // It takes only what running calls need: their own calls, and the jobs that they wait for.
-	closed         // It takes no call.
-	cut            // It hands out no call either.
+	draining       // It accepts only what running calls need: the calls that they make, and the jobs that they wait for.
+	closed         // It accepts no call.
+	aborting       // It sends no call to a replica either.
 )
 
-func (s stage) refuses(c *call) bool {
-	return s >= closed || (s == draining && !c.Nested && !c.isJob())
+// shutdown holds the stage, and tells whoever entered it when its work is done.
+type shutdown struct {
+	stage  stage
+	isDone func() bool
+	done   chan struct{} // Nil if nobody waits.
+}
+
+func (s *shutdown) refuses(c *call) bool {
+	return s.stage >= closed || (s.stage == draining && !c.request.Nested && !c.isJob())
+}
+
+// enter moves to a stage, and returns a channel that is closed once isDone reports true.
+func (s *shutdown) enter(next stage, isDone func() bool) <-chan struct{} {
+	done := make(chan struct{})
+	s.stage, s.isDone, s.done = max(s.stage, next), isDone, done
+	s.check()
+	return done
+}
+
+// check must be called whenever a call or an attempt has ended.
+func (s *shutdown) check() {
+	if s.done != nil && s.isDone() {
+		close(s.done)
+		s.done = nil
+	}
 }
 
 // Drain refuses new calls from clients, and returns a channel that is closed once no call is open.
-// It gives back the jobs that are queued, which could otherwise begin too late to end.
+// It gives the queued jobs back to storage, since they could otherwise start too late to end.
 func (d *Dispatcher) Drain() <-chan struct{} {
 	d.mu.Lock()
-	defer d.unlock()
-	for _, c := range d.open {
-		if c.isJob() && !c.job.mayHaveBegun() {
-			d.withdraw(c, errStopping, errStopping)
+	defer d.mu.Unlock()
+	for c := range d.router.openCalls() {
+		if c.isJob() && !c.job.mayHaveStarted() {
+			d.router.withdraw(c, errStopping, errStopping)
 		}
 	}
-	return d.enter(draining)
+	return d.shutdown.enter(draining, d.isDrained)
 }
 
 // Close refuses every new call, and returns a channel that is closed once the accepted ones have ended.
 func (d *Dispatcher) Close() <-chan struct{} {
 	d.mu.Lock()
-	defer d.unlock()
-	return d.enter(closed)
+	defer d.mu.Unlock()
+	return d.shutdown.enter(closed, d.isDrained)
 }
 
-// Cut ends every accepted call with an error that says whether it may have begun. It waits briefly for executors.
+// isDrained counts the direct calls of clients too, since executors are stopped as soon as the schedulers have.
+func (d *Dispatcher) isDrained() bool {
+	if !d.router.isEmpty() {
+		return false
+	}
+	if len(d.clients.Demand()) == 0 {
+		return true
+	}
+	time.AfterFunc(reportInterval, func() { // No event says that a client's report has become too old to count.
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.shutdown.check()
+	})
+	return false
+}
+
+// Abort ends every open call, with an error that says whether it may have started.
 //
-// The jobs go first. One may be waiting in its worker's socket, which only its executor knows, and
-// one that saw its own calls fail would take that for its outcome.
-func (d *Dispatcher) Cut() {
-	ended := d.interruptJobs()
+// It first interrupts the jobs at replicas, and waits briefly for their executors to reply. Only the executor knows
+// whether a job is still in its worker's socket. And a job that saw its own calls fail would take that for its outcome.
+func (d *Dispatcher) Abort() {
+	interrupted := d.interruptJobs()
 	overdue := make(chan struct{})
-	defer awake.AfterFunc(interruptWait, func() { close(overdue) }).Stop()
+	defer awake.AfterFunc(interruptTimeout, func() { close(overdue) }).Stop()
 	select {
-	case <-ended:
+	case <-interrupted:
 	case <-overdue:
 	}
 	d.mu.Lock()
-	defer d.unlock()
-	for _, c := range d.open {
-		switch _, isStep := c.caller.(*run); {
-		case isStep:
-		case c.isJob() && !c.job.mayHaveBegun():
-			d.withdraw(c, errStopping, errStopping)
+	defer d.mu.Unlock()
+	for c := range d.router.openCalls() {
+		switch {
+		case c.stepOf() != nil: // It ends with its DAG's call.
+		case c.isJob() && !c.job.mayHaveStarted():
+			d.router.withdraw(c, errStopping, errStopping)
 		default:
-			d.withdraw(c, errStopping, errCut)
+			d.router.withdraw(c, errStopping, errAborted)
 		}
 	}
 }
@@ -77,46 +116,18 @@ func (d *Dispatcher) Cut() {
 // interruptJobs returns a channel that is closed once no executor has a job or a step of one.
 func (d *Dispatcher) interruptJobs() <-chan struct{} {
 	d.mu.Lock()
-	defer d.unlock()
-	for _, c := range d.running {
-		if c.isJobsWork() {
-			c.link.Send(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: c.attemptID, Replica: c.replica.id, Interrupt: true}}})
+	defer d.mu.Unlock()
+	for c := range d.router.runningCalls() {
+		if c.job != nil && c.state != answered {
+			c.attempt.cancel(true)
 		}
 	}
-	return d.enter(cut)
-}
-
-func (c *call) isJobsWork() bool { return c.job != nil && !c.answered }
-
-func (d *Dispatcher) enter(s stage) <-chan struct{} {
-	done := make(chan struct{})
-	d.stage, d.stageDone = max(d.stage, s), done
-	d.checkDrained()
-	return done
-}
-
-// checkDrained closes the channel of the present stage if its work is done.
-// It counts clients' direct calls too, since executors are stopped once schedulers have.
-func (d *Dispatcher) checkDrained() {
-	switch {
-	case d.stageDone == nil:
-		return
-	case d.stage == cut:
-		for _, c := range d.running {
-			if c.isJobsWork() {
-				return
+	return d.shutdown.enter(aborting, func() bool {
+		for c := range d.router.runningCalls() {
+			if c.job != nil && c.state != answered {
+				return false
 			}
 		}
-	case len(d.open) > 0:
-		return
-	case len(d.clientDemand()) > 0:
-		time.AfterFunc(waitingUpdate, func() { // No event tells that a report has gone stale.
-			d.mu.Lock()
-			defer d.unlock()
-			d.checkDrained()
-		})
-		return
-	}
-	close(d.stageDone)
-	d.stageDone = nil
+		return true
+	})
 }

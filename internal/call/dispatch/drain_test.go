@@ -26,7 +26,7 @@ func stopping(window int, retries uint32) (d *Dispatcher, link *mailbox) {
 func startJob(d *Dispatcher, function string) *mailbox {
 	storage, m := &mailbox{}, callOf(0)
 	m.GetCall().Function = function
-	d.SubmitJob(storage, m, 0)
+	d.SubmitJob(storage, m, nil)
 	return storage
 }
 
@@ -60,19 +60,19 @@ func TestADrainServesOnlyWhatRunningCallsNeed(t *testing.T) {
 	})
 }
 
-func TestACutInterruptsOnlyTheJobsThatMayHaveBegun(t *testing.T) {
+func TestAnAbortInterruptsOnlyTheJobsThatMayHaveStarted(t *testing.T) {
 	for _, function := range []string{"f", "d"} {
 		for retries := range uint32(2) {
 			synctest.Test(t, func(t *testing.T) {
 				d, link := stopping(3, retries)
 				begun, inSocket, unanswered, queued := startJob(d, function), startJob(d, function), startJob(d, function), startJob(d, function)
-				var cutting sync.WaitGroup
-				cutting.Go(d.Cut)
+				var aborting sync.WaitGroup
+				aborting.Go(d.Abort)
 				synctest.Wait()
 				assert.True(t, link.messages[len(link.messages)-1].GetCancel().GetInterrupt())
 				d.Handle(link, pb.Respond(1, pb.Errorf(pb.ErrCrashed, "cut").Interrupt()))
 				d.Handle(link, pb.Respond(2, pb.Errorf(pb.ErrNotStarted, "taken back")))
-				cutting.Wait()
+				aborting.Wait()
 
 				assert.True(t, pb.Interrupted(begun.pop().Err()))
 				assert.True(t, pb.Interrupted(unanswered.pop().Err()))

@@ -63,7 +63,7 @@ func (r *rig) job(call *pb.Call) {
 	if call.Function == "f" {
 		m.Values = []*pb.Value{{Codec: pb.Bytes}}
 	}
-	r.SubmitJob(&r.caller, m, 0)
+	r.SubmitJob(&r.caller, m, nil)
 }
 
 func (r *rig) call() {
@@ -78,19 +78,25 @@ func (r *rig) take(box *mailbox) (taken []*pb.Message) {
 	return taken
 }
 
-// handedOut returns the calls that have gone to replicas since it was last asked.
-func (r *rig) handedOut() []*pb.Message {
+// sent returns the calls that have gone to replicas since it was last asked.
+func (r *rig) sent() []*pb.Message {
 	return slices.DeleteFunc(r.take(&r.link), func(m *pb.Message) bool { return m.GetCall() == nil })
 }
 
 func (r *rig) next() *pb.Message {
 	r.t.Helper()
-	calls := r.handedOut()
+	calls := r.sent()
 	require.Len(r.t, calls, 1)
 	return calls[0]
 }
 
-func (r *rig) end(call *pb.Message, err error) { r.Handle(&r.link, pb.Respond(call.Id, err)) }
+// end has the executor answer a call, and lets any write to storage finish.
+func (r *rig) end(call *pb.Message, err error, result ...*pb.Value) {
+	response := pb.Respond(call.Id, err)
+	response.Values = result
+	r.Handle(&r.link, response)
+	synctest.Wait()
+}
 
 func (r *rig) answersAfter(wait time.Duration) []*pb.Message {
 	time.Sleep(wait)
@@ -112,7 +118,7 @@ func TestNoJobIsClaimedOrEndedWhileItsFunctionCannotRun(t *testing.T) {
 			r.job(&pb.Call{Function: "dag", Timeout: durationpb.New(time.Second)})
 			first := r.next()
 			r.fail(code)
-			assert.Empty(t, r.Room())
+			assert.Empty(t, r.JobCapacity())
 
 			r.job(&pb.Call{Function: "dag"})
 			assert.Empty(t, r.outcome().Step, "a job that was claimed meanwhile goes back as one that did not start")
@@ -167,9 +173,9 @@ func TestAJobsTimeoutRunsOnlyAtAReplica(t *testing.T) {
 
 func TestAJobWaitsToStoreItsResult(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r *rig) {
-		var hasRoom atomic.Bool
-		r.store = func(string, []*pb.Value) error {
-			if hasRoom.Load() {
+		var hasSpace atomic.Bool
+		r.router.store = func(string, []*pb.Value) error {
+			if hasSpace.Load() {
 				return nil
 			}
 			return pb.Errorf(pb.ErrUnavailable, "it is full")
@@ -178,37 +184,37 @@ func TestAJobWaitsToStoreItsResult(t *testing.T) {
 		r.job(&pb.Call{Function: "f", StoreAs: "k", Timeout: durationpb.New(time.Second)})
 		r.end(r.next(), nil)
 		assert.Empty(t, r.answersAfter(time.Hour))
-		assert.NotContains(t, r.Room(), "f", "results must not pile up here")
-		hasRoom.Store(true)
-		time.Sleep(longestStorePause)
+		assert.NotContains(t, r.JobCapacity(), "f", "results must not pile up here")
+		hasSpace.Store(true)
+		time.Sleep(writeBackoff.Max)
 		assert.Nil(t, r.outcome())
-		assert.Empty(t, r.handedOut())
+		assert.Empty(t, r.sent())
 	})
 }
 
-func TestAHungJobTakesOnlyTheRoomOfItsOwnReplica(t *testing.T) {
-	for name, room := range map[string]int{"f": 1, "dag": 3} {
+func TestAHungJobTakesOnlyTheCapacityOfItsOwnReplica(t *testing.T) {
+	for name, capacity := range map[string]int{"f": 1, "dag": 3} {
 		withRig(t, nil, func(t *testing.T, r *rig) {
-			r.serve(room, 1)
-			for range room {
+			r.serve(capacity, 1)
+			for range capacity {
 				r.job(&pb.Call{Function: name})
 			}
 			r.serve(1, 1)
-			assert.NotContains(t, r.Room(), name)
+			assert.NotContains(t, r.JobCapacity(), name)
 			r.serve(1, 2)
-			assert.EqualValues(t, room, r.Room()[name])
+			assert.EqualValues(t, capacity, r.JobCapacity()[name])
 		})
 	}
 }
 
-func TestJobsWhoseRoomHasGoneGoBackToStorage(t *testing.T) {
+func TestJobsWhoseCapacityHasGoneGoBackToStorage(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r *rig) {
 		r.serve(1, 1)
 		r.job(&pb.Call{Function: "f"})
 		r.job(&pb.Call{Function: "f"})
-		time.Sleep(surplusWait + waitingUpdate)
+		time.Sleep(surplusTimeout + reportInterval)
 		assert.Equal(t, pb.ErrUnavailable, r.outcome().Code)
-		assert.NotContains(t, r.Room(), "f")
+		assert.NotContains(t, r.JobCapacity(), "f")
 		assert.Empty(t, r.Tallies(), "it has not ended")
 	})
 }
@@ -244,7 +250,7 @@ func TestJobsAndPlainCallsShareAReplicasTime(t *testing.T) {
 							for range claimed {
 								r.job(&pb.Call{Function: "f"})
 							}
-							claimed, answerAt = r.Room()["f"], time.Now().Add(claimTime)
+							claimed, answerAt = r.JobCapacity()["f"], time.Now().Add(claimTime)
 						}
 					}
 					busy[kind] += run[kind] * time.Millisecond
@@ -269,7 +275,7 @@ func TestACallThatDiedWithOthersRunsAloneAndHoldsNoneUp(t *testing.T) {
 		r.end(again, pb.Errorf(pb.ErrNotStarted, "the replica has other calls"))
 		r.call()
 		assert.False(t, r.next().GetCall().Alone)
-		time.Sleep(passingWait)
+		time.Sleep(briefWait)
 		assert.True(t, r.Demand()[0].Waiting, "another replica would help it")
 		r.serve(4, 1, 2)
 		assert.EqualValues(t, 2, r.next().GetCall().Replica)
@@ -294,7 +300,7 @@ func TestOnlyAJobWithRetriesRunsAgainAfterItWasStuckWithOthers(t *testing.T) {
 func TestExcusedAttemptsSpendNoRetryOfAStep(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r *rig) {
 		r.serve(1, 1)
-		r.SubmitJob(&r.caller, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: "dag", Attempt: 5}}}, 5)
+		r.SubmitJob(&r.caller, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: "dag", Attempt: 5}}}, &pb.Attempt{Excused: 5})
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed, Interrupted: true})
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
@@ -304,15 +310,15 @@ func TestExcusedAttemptsSpendNoRetryOfAStep(t *testing.T) {
 
 func TestABacklogThatChangesAtEveryClaimIsReportedAtIntervals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		news := make(chan struct{}, 1000)
-		d := New(&fakeMonitor{news: news}, nil)
+		reports := make(chan struct{}, 1000)
+		d := New(&fakeMonitor{reports: reports}, nil)
 		d.Update(routes(nil))
 		for claim := range uint32(1000) {
-			d.SetStored(map[string]Backlog{"f": {Jobs: 1_000_000 - claim, Age: time.Hour}})
+			d.SetBacklogs(map[string]Backlog{"f": {Jobs: 1_000_000 - claim, Age: time.Hour}})
 			time.Sleep(time.Millisecond)
 		}
 		synctest.Wait()
-		assert.InDelta(t, int(time.Second/waitingUpdate), len(news), 1)
+		assert.InDelta(t, int(time.Second/reportInterval), len(reports), 1)
 		assert.EqualValues(t, 999_001, d.Demand()[0].Stored)
 		assert.Equal(t, (time.Hour + time.Millisecond).Microseconds(), d.Demand()[0].StoredAgeMicros)
 	})
@@ -327,8 +333,8 @@ func BenchmarkClaim(b *testing.B) {
 		d.Update(one)
 		backlogs[fmt.Sprint(id)] = Backlog{Jobs: 1000, Age: time.Second}
 	}
-	for name, step := range map[string]func(){"Room": func() { d.Room() }, "SetStored": func() { d.SetStored(backlogs) }, "Demand": func() { d.Demand() }} {
-		d.SetStored(backlogs)
+	for name, step := range map[string]func(){"JobCapacity": func() { d.JobCapacity() }, "SetBacklogs": func() { d.SetBacklogs(backlogs) }, "Demand": func() { d.Demand() }} {
+		d.SetBacklogs(backlogs)
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				step()
@@ -342,7 +348,7 @@ func TestJobsThatMustRunAloneAreNotClaimedWithoutBound(t *testing.T) {
 		r.serve(4, 1)
 		r.call() // It never ends, so the replica is never free for them.
 		claimed := 0
-		for ; r.Room()["f"] > 0 && claimed < 100; claimed++ {
+		for ; r.JobCapacity()["f"] > 0 && claimed < 100; claimed++ {
 			r.job(&pb.Call{Function: "f", Alone: true})
 		}
 		assert.LessOrEqual(t, claimed, 9)
@@ -374,39 +380,35 @@ func TestAnotherCallsCrashNeverSpendsTheLastAttemptOfAJobsStep(t *testing.T) {
 	})
 }
 
-// ledger is the caller of a job, whose storage takes each retry that the test lets through.
-type ledger struct {
+// slowClaim is the caller of a job, whose storage records a retry only when the test receives it.
+type slowClaim struct {
 	mailbox
-	spent  map[string]uint32
-	spends chan uint32
+	retries chan uint32
 }
 
-func (l *ledger) SpentBy(step string) uint32 { return l.spent[step] }
-
-func (l *ledger) Spend(_ string, spent uint32) error {
-	l.spends <- spent
+func (c *slowClaim) RecordRetry(_ string, spent uint32) error {
+	c.retries <- spent
 	return nil
 }
 
-func TestTheRetriesOfAJobsStepOutlastItsScheduler(t *testing.T) {
+func TestTheRetriesOfAJobsStepSurviveItsScheduler(t *testing.T) {
 	withRig(t, &pb.Options{Retries: new(uint32(3))}, func(t *testing.T, r *rig) {
-		afterALoss := func(spent uint32) *ledger {
-			l := &ledger{spent: map[string]uint32{"a": spent}, spends: make(chan uint32)}
-			r.SubmitJob(l, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: "dag", Attempt: 1}}}, 0)
-			return l
+		afterALoss := func(spent uint32) *slowClaim {
+			claim := &slowClaim{retries: make(chan uint32)}
+			r.SubmitJob(claim, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: "dag", Attempt: 1}}}, &pb.Attempt{StepRetries: map[string]uint32{"a": spent}})
+			return claim
 		}
 		r.serve(1, 1)
-		l := afterALoss(1)
+		claim := afterALoss(1)
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
-		synctest.Wait()
-		assert.Empty(t, r.handedOut(), "it does not run again before storage knows")
-		assert.EqualValues(t, 2, <-l.spends)
+		assert.Empty(t, r.sent(), "it does not run again before storage knows")
+		assert.EqualValues(t, 2, <-claim.retries)
 		synctest.Wait()
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
-		require.ErrorContains(t, r.take(&l.mailbox)[0].Err(), "crashed on attempt 4 of 4")
+		require.ErrorContains(t, r.take(&claim.mailbox)[0].Err(), "crashed on attempt 4 of 4")
 
-		l = afterALoss(3)
-		assert.Empty(t, r.handedOut())
-		require.ErrorContains(t, r.take(&l.mailbox)[0].Err(), "crashed on attempt 4 of 4")
+		claim = afterALoss(3)
+		assert.Empty(t, r.sent())
+		require.ErrorContains(t, r.take(&claim.mailbox)[0].Err(), "crashed on attempt 4 of 4")
 	})
 }

@@ -2,13 +2,12 @@ package dispatch
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 	"time"
 )
 
-// longestCharge is the most that one call costs its lane, so that a lane of slow calls never waits long for its turn.
-const longestCharge = time.Second
+// maxCharge is the most that one call costs its lane, so that a lane of slow calls never waits long for its turn.
+const maxCharge = time.Second
 
 // lane is a kind of call that is queued apart, so that no kind can starve another.
 type lane int
@@ -22,7 +21,7 @@ const (
 
 func (c *call) lane() lane {
 	switch {
-	case c.Alone:
+	case c.request.Alone:
 		return aloneLane
 	case c.job != nil:
 		return jobLane
@@ -44,7 +43,12 @@ func (q *queue) len() int {
 	return len(q.calls[plainLane]) + len(q.calls[jobLane]) + len(q.calls[aloneLane])
 }
 
-func (q *queue) all() iter.Seq[*call] { return slices.Values(slices.Concat(q.calls[:]...)) }
+func (q *queue) laneLen(l lane) int { return len(q.calls[l]) }
+
+func (q *queue) jobsIn(l lane) int { return q.jobs[l] }
+
+// at returns a lane's call by its place, where the oldest is at 0.
+func (q *queue) at(l lane, i int) *call { return q.calls[l][i] }
 
 // wait returns how long the oldest call of a lane has waited, or zero if the lane is empty.
 func (q *queue) wait(l lane) time.Duration {
@@ -65,17 +69,16 @@ func (q *queue) add(c *call) {
 	q.count(c, 1)
 }
 
-// remove reports false if the call is not queued.
-func (q *queue) remove(c *call) bool {
+// remove takes a call out of the queue, if it is there.
+func (q *queue) remove(c *call) {
 	calls := &q.calls[c.lane()]
 	i := slices.Index(*calls, c)
 	if i < 0 {
-		return false
+		return
 	}
-	copy((*calls)[1:], (*calls)[:i]) // It is nearly always the first, so the front closes the gap.
+	copy((*calls)[1:], (*calls)[:i]) // The call is nearly always the first, so it is cheapest to move the front up.
 	(*calls)[0], *calls = nil, (*calls)[1:]
 	q.count(c, -1)
-	return true
 }
 
 // removeAll removes and returns the calls that match.
@@ -107,26 +110,31 @@ func (q *queue) inTurn() [lanes]lane {
 	return [...]lane{aloneLane, jobLane, plainLane}
 }
 
-// charge notes that a lane is given a turn. It goes by the lane's usual run
-// time and not by the call's own, so a call that hangs costs its lane no more.
+// charge records that a lane is given a turn. The cost is the lane's usual run
+// time and not the call's own, so a call that hangs costs its lane no more than any other.
 func (q *queue) charge(l lane) {
 	// A lane may catch up at any time, but gets ahead only of one that is waiting.
-	least, most := min(q.jobsLead, 0), max(q.jobsLead, 0)
+	minLead, maxLead := min(q.jobsLead, 0), max(q.jobsLead, 0)
 	if len(q.calls[plainLane]) > 0 && len(q.calls[jobLane]) > 0 {
-		least, most = -longestCharge, longestCharge
+		minLead, maxLead = -maxCharge, maxCharge
 	}
-	switch cost := cmp.Or(q.meanRun[l], q.meanRun[plainLane], q.meanRun[jobLane], time.Microsecond); l {
+	switch cost := cmp.Or(q.usualRunTime(l), time.Microsecond); l {
 	case jobLane:
-		q.jobsLead = min(q.jobsLead+cost, most)
+		q.jobsLead = min(q.jobsLead+cost, maxLead)
 	case plainLane:
-		q.jobsLead = max(q.jobsLead-cost, least)
+		q.jobsLead = max(q.jobsLead-cost, minLead)
 	default:
 	}
 }
 
-// learn takes in how long a call of a lane has run.
-func (q *queue) learn(l lane, run time.Duration) {
-	run = min(run, longestCharge)
+// usualRunTime returns the mean of a lane's run times. If the lane has none yet, it returns another lane's mean, or zero.
+func (q *queue) usualRunTime(l lane) time.Duration {
+	return cmp.Or(q.meanRun[l], q.meanRun[plainLane], q.meanRun[jobLane])
+}
+
+// observe records how long a call of a lane has run.
+func (q *queue) observe(l lane, run time.Duration) {
+	run = min(run, maxCharge)
 	mean := cmp.Or(q.meanRun[l], run)
 	q.meanRun[l] = mean + (run-mean)/8
 }

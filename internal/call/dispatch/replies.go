@@ -1,148 +1,142 @@
 package dispatch
 
 import (
-	"slices"
+	"errors"
+	"fmt"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/hotpin/hotpin/internal/base/backoff"
+	"github.com/hotpin/hotpin/internal/call/retry"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// errHeldUp is for a job that timed out in a worker where every call was stuck. It runs again
-// alone, where only the job that was at fault times out.
-var errHeldUp = &pb.Error{Code: pb.ErrCrashed, Interrupted: true, Shared: true, Message: "its worker was killed because one of its calls ran past the timeout"}
+// writeBackoff spaces a job's attempts to write to a store that is full or unreachable.
+var writeBackoff = backoff.Exponential{Min: 50 * time.Millisecond, Max: time.Second}
 
-// Handle takes a response, a chunk or a credit from an executor.
-func (d *Dispatcher) Handle(from Peer, m *pb.Message) {
-	d.mu.Lock()
-	defer d.unlock()
-	switch body := m.Body.(type) {
-	case *pb.Message_Credit:
-		d.credit(from, body.Credit)
-	case *pb.Message_Chunk:
-		if c := d.running[m.Id]; c != nil {
-			c.stream(m)
-		}
-	case *pb.Message_Response:
-		if c := d.running[m.Id]; c != nil {
-			d.endAttempt(c, m)
-			d.pump(c.function)
-		}
+// receive takes a chunk or a response from an executor.
+func (r *router) receive(m *pb.Message) {
+	switch c := r.running[m.Id]; {
+	case c == nil:
+	case m.GetChunk() != nil:
+		c.forwardChunk(m)
+	case m.GetResponse() != nil:
+		r.endAttempt(c, m)
+		r.sendQueued(c.function)
 	}
 }
 
-func (c *call) stream(chunk *pb.Message) {
-	if !c.answered {
-		c.streamed, chunk.Id = true, c.id
-		c.caller.Send(chunk)
-	}
-}
-
-// More tells a stream's worker that the caller has taken a chunk.
-func (d *Dispatcher) More(caller Peer, id uint64) {
-	d.mu.Lock()
-	defer d.unlock()
-	c := d.open[ticket{caller, id}]
-	if c != nil && c.run != nil {
-		c = c.run.call(c.run.result)
-	}
-	if c != nil && c.replica != nil {
-		c.link.Send(&pb.Message{Body: &pb.Message_More{More: &pb.More{Call: c.attemptID, Replica: c.replica.id}}})
-	}
-}
-
-// endAttempt answers the caller or, where that is safe, queues the call again.
-func (d *Dispatcher) endAttempt(c *call, response *pb.Message) {
-	failure := response.GetResponse().GetError()
-	started := failure.GetCode() != pb.ErrNotStarted
-	delete(d.running, c.attemptID)
-	c.function.running--
-	d.release(c, started)
-	c.replica = nil
-	c.spans.attemptEnded(response.GetResponse())
-	if run := response.GetResponse().GetRunMicros(); run > 0 { // Otherwise no worker answered it.
-		d.recent.add(tracedCall{c.function.Name, c.arrived.UnixMicro(), run})
-		c.function.queue.learn(c.lane(), time.Duration(run)*time.Microsecond)
+// endAttempt frees an attempt's credit. It then answers the call or queues it again, as the retry rule says.
+func (r *router) endAttempt(c *call, response *pb.Message) {
+	f, outcome := c.function, response.GetResponse()
+	started := outcome.Error.GetCode() != pb.ErrNotStarted
+	delete(r.running, c.attempt.id)
+	f.running--
+	r.replicas.Release(c.attempt.replica, c.forCredits(), started)
+	c.spans.AttemptEnded(outcome)
+	if outcome.RunMicros > 0 { // Otherwise the response is not a worker's.
+		r.trace.Add(f.spec.Name, c.arrived.UnixMicro(), outcome.RunMicros)
+		f.queue.observe(c.lane(), time.Duration(outcome.RunMicros)*time.Microsecond)
 	}
 	if c.job != nil {
-		c.job.stopClock(started && !lackedArguments(failure))
+		c.job.stopClock(started && !lackedArguments(outcome.Error))
 	}
-	if failure.GetCode() == pb.ErrTimedOut && failure.Shared && c.job != nil && c.function.Options.RetriesOrDefault() > 0 {
-		failure = errHeldUp
-		response = pb.Respond(0, failure)
+	if c.state == answered {
+		r.kept.Discarded(response)
+	} else {
+		r.decide(c, response)
 	}
-
-	switch {
-	case c.answered:
-		d.drop(keptKey(response))
-	case !started:
-		d.enqueue(c)
-	case failure.GetCode() == pb.ErrCrashed && c.streamed:
-		d.answer(c, pb.Respond(0, pb.Errorf(pb.ErrCrashed, "%s crashed partway through its stream, so it is not run again: %s", c.Function, failure.Message)))
-	case failure.GetCode() == pb.ErrCrashed && !c.isJob(), failure.GetInterrupted() && c.isStepOfJob():
-		d.retry(c, failure)
-	default:
-		d.conclude(c, response)
-	}
-	d.checkDrained()
+	r.shutdown.check()
 }
 
-// lackedArguments reports whether an executor gave a call up before it ran, because storage or another node was away.
+// lackedArguments reports whether an executor gave a call up before it ran,
+// because it could not reach the storage member or the node that had an argument.
 func lackedArguments(failure *pb.Error) bool {
 	return failure.GetCode() == pb.ErrUnavailable && !failure.Interrupted && failure.Failover != pb.FailoverMayRepeat
 }
 
-// retry queues a call whose attempt has crashed, if it has a retry left.
-func (d *Dispatcher) retry(c *call, crash *pb.Error) {
-	retries := c.function.Options.RetriesOrDefault()
-	c.Attempt++
-	c.Alone = c.Alone || crash.Shared
-	if c.job != nil && (crash.Interrupted || (crash.Shared && int(c.Attempt-c.excused) > retries)) { // A job must not fail for another call's fault.
-		c.excused++
-	}
-	if retries == 0 || int(c.Attempt-c.excused) > retries {
-		last := pb.OutOfRetries(c.Function, c.Attempt, retries, crash.Message)
-		last.Interrupted = crash.Interrupted
-		d.answer(c, pb.Respond(0, last))
-		return
-	}
-	c.function.tally().Retries++
-	if ledger := c.job.ledger(); ledger != nil && !crash.Interrupted {
-		d.enqueueOnceRecorded(c, ledger)
-	} else {
-		d.enqueue(c)
+func (r *router) decide(c *call, response *pb.Message) {
+	failure := response.GetResponse().Error
+	decision := retry.Decide(c.forRetry(), failure)
+	c.request.Attempt, c.excused = decision.Attempts.Started, decision.Attempts.Excused
+	switch decision.Verdict {
+	case retry.Final:
+		r.finish(c, response)
+	case retry.Fail:
+		r.answer(c, pb.Respond(0, decision.Failure))
+	case retry.NotStarted:
+		r.enqueue(c)
+	case retry.Excuse, retry.Retry:
+		c.request.Alone = c.request.Alone || failure.Shared
+		r.enqueueRetry(c, decision.Verdict == retry.Retry)
 	}
 }
 
-func (d *Dispatcher) answer(c *call, response *pb.Message) {
-	if c.answered {
+// enqueueRetry queues a call that may have run before. If that spends a retry of a job's step,
+// storage must know first. Otherwise the step would get the retry again if the job moved to another scheduler.
+func (r *router) enqueueRetry(c *call, spendsRetry bool) {
+	c.function.meter.Retried()
+	if !spendsRetry || !c.isJobStep() {
+		r.enqueue(c)
 		return
 	}
-	c.answered = true
-	c.function.held -= pb.PayloadSize(c.args)
+	step, spent := c.stepName(), c.attempts().Spent()-c.job.call.attempts().Spent()
+	r.write(c, func() error { return c.job.claim.RecordRetry(step, spent) }, func(err error) {
+		switch {
+		case c.state == answered:
+		case err != nil: // The job is no longer this scheduler's.
+			r.answer(c, pb.Respond(0, err))
+		default:
+			r.enqueue(c)
+			r.sendQueued(c.function)
+		}
+	})
+}
+
+// finish answers a call that has run. If the call has a store_as, its result is stored first.
+func (r *router) finish(c *call, response *pb.Message) {
+	key, result := c.request.StoreAs, response.Values
+	if key == "" || response.Err() != nil {
+		r.answer(c, response)
+		return
+	}
 	if c.isJob() {
-		c.function.jobs--
+		c.function.storing++
 	}
-	c.timer.Stop()
-	if outcome := response.GetResponse(); outcome.GetError() != nil {
-		outcome.Error = c.qualify(outcome.Error)
-	}
-	c.count(response.GetResponse().GetError())
-	c.spans.end(response.GetResponse().GetError())
-	d.own(c.caller, keptKey(response))
-	response.Id = c.id
-	c.caller.Send(response)
-	delete(d.open, c.ticket)
-	d.checkDrained()
+	r.write(c, func() error { return r.store(key, result) }, func(err error) {
+		if c.isJob() {
+			c.function.storing--
+		}
+		if err == nil {
+			r.answer(c, response)
+			return
+		}
+		failure := pb.AsError(fmt.Errorf("%s ran, but its result was not stored as %q: %w", c.request.Function, key, err))
+		if !c.isJob() || retry.IsClusterFault(failure) { // Running a job again would not make its result fit.
+			failure.Failover = pb.FailoverMayRepeat
+		}
+		r.answer(c, pb.Respond(0, failure))
+	})
 }
 
-// qualify keeps an error from saying that a call did not run, when that is known only of its last attempt.
-func (c *call) qualify(failure *pb.Error) *pb.Error {
-	if c.Attempt == 0 || slices.Contains([]pb.ErrorCode{pb.ErrRaised, pb.ErrCrashed, pb.ErrNotStarted}, failure.Code) {
-		return failure
+// write calls put on another goroutine, and then calls done with the lock held. For a job
+// or a step of one, it repeats put while storage is unavailable and the call has not been withdrawn.
+func (r *router) write(c *call, put func() error, done func(error)) {
+	c.state = writing
+	isAnswered := func() bool {
+		r.lock.Lock()
+		defer r.lock.Unlock()
+		return c.state == answered
 	}
-	failure = proto.CloneOf(failure)
-	failure.Message = "an earlier attempt may have run; as for the last, " + failure.Message
-	return failure
+	go func() {
+		err := put()
+		for failures := 0; c.job != nil && errors.Is(err, pb.ErrUnavailable); failures++ {
+			if time.Sleep(writeBackoff.Delay(failures)); isAnswered() {
+				break
+			}
+			err = put()
+		}
+		r.lock.Lock()
+		defer r.lock.Unlock()
+		done(err)
+	}()
 }

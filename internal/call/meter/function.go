@@ -1,0 +1,93 @@
+// Package meter records what a dispatcher reports about its calls: when they arrived, how they
+// ended, how long they ran, and how many are held by the clients that call executors directly.
+// Its types have no lock, and their zero values are empty.
+package meter
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hotpin/hotpin/internal/cluster/callstats"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// maxArrivalTimes is how many arrivals a report gives the times of, which is enough to show their pattern.
+const maxArrivalTimes = 64
+
+// Function counts the arrivals and outcomes of one function's calls.
+type Function struct {
+	arrivals     uint64      // Since the last TakeArrivals.
+	arrivalTimes []time.Time // Of the first of those arrivals, and of the last one.
+	recent       *pb.Tally   // Since the last TakeTally, or nil if nothing has been counted.
+	earlier      pb.Tally
+}
+
+// Arrived counts a call that was accepted.
+func (f *Function) Arrived(at time.Time) {
+	f.arrivals++
+	f.arrivalTimes = append(f.arrivalTimes[:min(len(f.arrivalTimes), maxArrivalTimes-1)], at)
+}
+
+// Wanted counts a call that was refused as an arrival, since an arrival is what makes the monitor try a failed function again.
+func (f *Function) Wanted() { f.arrivals++ }
+
+// ArrivedAtClient counts the arrivals in a client's report.
+func (f *Function) ArrivedAtClient(demand *pb.Demand, now time.Time) {
+	f.arrivals += demand.Arrivals
+	for _, age := range demand.ArrivalAgeMicros {
+		f.arrivalTimes = append(f.arrivalTimes, now.Add(-time.Duration(age)*time.Microsecond))
+	}
+	if slices.SortFunc(f.arrivalTimes, time.Time.Compare); len(f.arrivalTimes) > maxArrivalTimes {
+		f.arrivalTimes = slices.Delete(f.arrivalTimes, maxArrivalTimes-1, len(f.arrivalTimes)-1)
+	}
+}
+
+// HasArrivals reports whether a call has arrived since the last TakeArrivals.
+func (f *Function) HasArrivals() bool { return f.arrivals > 0 }
+
+// TakeArrivals returns how many calls have arrived since it was last called, and how long ago some of them did.
+func (f *Function) TakeArrivals(now time.Time) (count uint64, ageMicros []int64) {
+	for _, at := range f.arrivalTimes {
+		ageMicros = append(ageMicros, now.Sub(at).Microseconds())
+	}
+	count, f.arrivals, f.arrivalTimes = f.arrivals, 0, nil
+	return count, ageMicros
+}
+
+func (f *Function) tally() *pb.Tally {
+	if f.recent == nil {
+		f.recent = &pb.Tally{}
+	}
+	return f.recent
+}
+
+// Refused counts the outcome of a call that was not accepted.
+func (f *Function) Refused(refusal *pb.Error) { callstats.Count(f.tally(), refusal) }
+
+// Retried counts a call that runs again.
+func (f *Function) Retried() { f.tally().Retries++ }
+
+// Ended counts the outcome of a call that was accepted. The failure is nil for a success.
+func (f *Function) Ended(failure *pb.Error, took time.Duration) {
+	callstats.Count(f.tally(), failure)
+	callstats.Time(f.tally(), took)
+}
+
+// EndedAtClient counts the outcomes in a client's report.
+func (f *Function) EndedAtClient(tally *pb.Tally) { callstats.Add(f.tally(), tally) }
+
+// TakeTally returns the outcomes since it was last called, or nil if there are none.
+func (f *Function) TakeTally() (tally *pb.Tally) {
+	if tally, f.recent = f.recent, nil; tally != nil {
+		callstats.Add(&f.earlier, tally)
+	}
+	return tally
+}
+
+// Total returns all the outcomes so far.
+func (f *Function) Total() *pb.Tally {
+	total := &pb.Tally{}
+	callstats.Add(total, &f.earlier)
+	callstats.Add(total, f.recent)
+	return total
+}
