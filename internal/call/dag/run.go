@@ -24,6 +24,8 @@ type Call struct {
 	Args    []*pb.Value
 	// Excused is how many of the request's earlier attempts spent no retry.
 	Excused uint32
+	// SpendsRetry is true for a step that runs again because its result was lost.
+	SpendsRetry bool
 }
 
 // Run is one call of a DAG.
@@ -38,15 +40,19 @@ type Run struct {
 	stopped    bool           // True once the run has finished or was stopped.
 }
 
-// stepState is where a step is in this cycle. It goes back to pending if its own result, or one of its inputs, is lost with a node.
+// stepState is where a step is in this cycle. A step is submitted once all its inputs are ready.
 //
-//	pending ──inputs are ready──▶ submitted ──▶ succeeded
+//	pending ──▶ submitted ──▶ succeeded ──▶ lost
+//	   ▲          │   ▲                      │
+//	   └──────────┘   └──────────────────────┘
+//	 an input was lost
 type stepState int
 
 const (
 	pending stepState = iota
 	submitted
 	succeeded
+	lost // Its result has gone with its node.
 )
 
 type step struct {
@@ -136,7 +142,7 @@ func (r *Run) recompute(producer, consumer int, key string) {
 				specs[consumer].Name, specs[producer].Function, retries))
 			return
 		}
-		*s = step{state: pending, attempts: decision.Attempts}
+		*s = step{state: lost, attempts: decision.Attempts}
 		r.unfinished++
 	}
 	r.submitReady(producer, consumer)
@@ -149,11 +155,11 @@ func (r *Run) retries(i int) int {
 	return 0
 }
 
-// submitReady submits those of the given steps that are pending and have all their inputs.
+// submitReady submits those of the given steps that have yet to run and have all their inputs.
 func (r *Run) submitReady(steps ...int) {
 	unfinished := func(i int) bool { return r.steps[i].state != succeeded }
 	for _, i := range steps {
-		if !r.stopped && r.steps[i].state == pending && !slices.ContainsFunc(r.plan.producers[i], unfinished) {
+		if state := r.steps[i].state; !r.stopped && (state == pending || state == lost) && !slices.ContainsFunc(r.plan.producers[i], unfinished) {
 			r.submit(i)
 		}
 	}
@@ -177,8 +183,9 @@ func (r *Run) submit(i int) {
 			request.Accept = pb.AcceptJSON
 		}
 	}
+	call := Call{Request: request, Args: r.inputs(spec), Excused: s.attempts.Excused, SpendsRetry: s.state == lost}
 	s.state = submitted
-	r.dispatcher.Submit(i, Call{Request: request, Args: r.inputs(spec), Excused: s.attempts.Excused})
+	r.dispatcher.Submit(i, call)
 }
 
 func (r *Run) inputs(spec *pb.Step) (values []*pb.Value) {

@@ -48,7 +48,11 @@ func (d *dagCall) Submit(i int, step dag.Call) {
 	c.function, c.job, c.deadline = d.functions[step.Request.Function], d.parent.job, d.parent.deadline
 	d.steps[i] = c
 	d.router.accept(c)
-	d.router.enqueue(c)
+	if step.SpendsRetry {
+		d.router.enqueueRetry(c, true)
+	} else {
+		d.router.enqueue(c)
+	}
 	d.router.sendQueued(c.function)
 }
 

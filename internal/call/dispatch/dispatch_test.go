@@ -58,6 +58,12 @@ func callOf(id uint64, args ...*pb.Value) *pb.Message {
 	return &pb.Message{Id: id, Values: args, Body: &pb.Message_Call{Call: &pb.Call{Function: "f"}}}
 }
 
+// reference is a value that stands for a result which is kept at an address.
+func reference(key, holder string) *pb.Value {
+	value, _ := pb.Encode(pb.Reference{Key: key, Holder: holder, Size: 1 << 20})
+	return value
+}
+
 func creditOf(replica uint64, window int) *pb.Message {
 	return &pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: replica, Window: uint32(window)}}}
 }

@@ -412,3 +412,19 @@ func TestTheRetriesOfAJobsStepSurviveItsScheduler(t *testing.T) {
 		require.ErrorContains(t, r.take(&claim.mailbox)[0].Err(), "crashed on attempt 4 of 4")
 	})
 }
+
+func TestAStepWhoseResultWasLostSpendsARetryInStorage(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		claim := &slowClaim{retries: make(chan uint32)}
+		r.SubmitJob(claim, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: "dag"}}}, nil)
+		r.end(r.next(), nil, reference("first", ""))
+		r.end(r.next(), &pb.Error{Code: pb.ErrLost, Key: "first"})
+		assert.Empty(t, r.sent(), "it does not run again before storage knows")
+		assert.EqualValues(t, 1, <-claim.retries)
+		synctest.Wait()
+		r.end(r.next(), nil, reference("second", ""))
+		r.end(r.next(), &pb.Error{Code: pb.ErrLost, Key: "second"})
+		require.ErrorContains(t, r.take(&claim.mailbox)[0].Err(), "f has no retry left")
+	})
+}
