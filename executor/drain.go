@@ -2,120 +2,80 @@ package executor
 
 import (
 	"context"
-	"slices"
+	"sync"
 	"time"
 
-	"github.com/hotpin/hotpin/internal/call/failover"
+	"github.com/hotpin/hotpin/executor/pipeline"
+	"github.com/hotpin/hotpin/executor/replica"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// drainPoll is how often a draining executor looks whether to go on waiting for the leader.
+// drainPoll is how often a draining executor checks whether to go on waiting for the leader.
 const drainPoll = 5 * time.Millisecond
 
-// drain goes on serving while the leader moves the replicas, and then waits for
-// their calls. With no leader, or half of the time gone, it retires them itself.
-// They are killed if ctx ends.
+// drain goes on serving while the leader moves the replicas, and then waits for their calls. If there is no leader,
+// or half of the drain's time has gone, it ends the replicas itself. They are killed if ctx ends.
 func (e *executor) drain(ctx context.Context) {
-	e.spill(ctx)
-	for moving := true; moving && e.link.Led() && !e.threadsDeparted(); {
+	if err := e.results.Spill(ctx); err != nil {
+		e.config.Log.WithError(err).Warn("the results that are kept here will be lost")
+	}
+	for moving := true; moving && e.link.Led() && !e.threads.allDeparted(); {
 		select {
 		case <-time.After(drainPoll):
-		case <-e.Drain.Halfway():
+		case <-e.config.Drain.Halfway():
 			moving = false
 		case <-ctx.Done():
 			moving = false
 		}
 	}
-	callers := slices.DeleteFunc(e.pinned(), func(r *replica) bool { return r.lastResort })
-	for _, r := range callers {
-		r.retireWithNode()
-	}
-	for _, r := range callers {
-		<-r.gone
-	}
-	e.mu.Lock()
-	e.emptied = true
-	e.mu.Unlock()
-	for _, r := range e.pinned() {
-		r.retireWithNode()
-	}
-	e.lives.Wait()
-}
-
-// callPatiently makes a function's call. During a drain, one that has nowhere to run
-// is made again, since the leader pins its function here once it sees the wait.
-func (e *executor) callPatiently(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
-	for {
-		response, err := failover.Call(ctx, e.link.Schedulers, m, chunk)
-		if failure := response.GetResponse().GetError(); failure.GetCode() != pb.ErrNoCapacity || failure.Step != "" || !e.Drain.HasBegun() {
-			return response, err
-		}
-		select {
-		case <-time.After(longWait):
-			e.link.ReportSoon()
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+	// A replica of last resort was pinned during the drain to serve the nested calls of the others, so it goes after them.
+	var first sync.WaitGroup
+	for _, p := range e.threads.all() {
+		if !p.pin.LastResort {
+			first.Add(1)
+			e.unpin(p, (*replica.Replica).Evacuate, func(error) { first.Done() })
 		}
 	}
-}
-
-// nameAwaitedJob finds, if a drain begins before ctx ends, the function of a job that a
-// request waits for. The wait is then reported like that of a call, so the function can be pinned here.
-func (r *replica) nameAwaitedJob(ctx context.Context, q *request, id string) {
-	select {
-	case <-r.node.Drain.Begun():
-	case <-ctx.Done():
-		return
+	first.Wait()
+	e.threads.close()
+	for _, p := range e.threads.all() {
+		p.replica.Evacuate()
 	}
-	response, _ := r.node.link.Schedulers.Request(ctx, &pb.Message{Body: &pb.Message_GetResult{GetResult: &pb.GetResult{Id: id}}})
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	q.function = response.GetResponse().GetDurableCall().GetFunction()
+	e.running.Wait()
 }
 
-// spill leaves the results that are kept here with storage. No more are kept once a drain has begun.
-func (e *executor) spill(ctx context.Context) {
-	for key, values := range e.objects.Kept() {
-		e.spilled.Store(key, nil)
-		if _, err := e.link.Storage.Request(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}}); err != nil {
-			e.Log.WithError(err).Warn("the results that are kept here will be lost")
+// departThread ends a thread of a draining executor, and calls done once the thread is empty.
+func (e *executor) departThread(id uint32, done func(error)) {
+	if e.config.Drain.HasBegun() {
+		if p, exists := e.threads.depart(id); exists {
+			e.unpin(p, (*replica.Replica).Evacuate, done)
 			return
 		}
 	}
+	done(pb.Errorf(pb.ErrInvalid, "%s has no thread %d that is draining", e.config.Name, id))
 }
 
-// drop frees a value that is no longer wanted. A result that was spilled, and is dropped after this executor has gone, expires.
-func (e *executor) drop(key string) {
-	e.objects.Drop(key)
-	if _, spilled := e.spilled.LoadAndDelete(key); spilled {
-		go e.link.Storage.Request(context.Background(), &pb.Message{Body: &pb.Message_Delete{Delete: &pb.Delete{Key: key}}}) //nolint:errcheck // Likewise.
+// noteSender makes sure that a sender hears when the executor is asked to stop. The sender then knows that a lost connection is no crash.
+func (e *executor) noteSender(sender pipeline.Sender) {
+	e.senders.LoadOrStore(sender, nil)
+	select {
+	case <-e.config.Drain.Asked():
+		e.announceStop()
+	default:
 	}
 }
 
-func (e *executor) threadsDeparted() bool {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	return !slices.ContainsFunc(e.threads, func(t *thread) bool { return !t.departed })
+func (e *executor) announceStopWhenAsked(ctx context.Context) {
+	select {
+	case <-e.config.Drain.Asked():
+		e.announceStop()
+	case <-ctx.Done():
+	}
 }
 
-// departThread ends a thread of a draining executor, and calls gone once it is empty.
-func (e *executor) departThread(id uint32, gone func(error)) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if int(id) >= len(e.threads) || !e.Drain.HasBegun() {
-		gone(pb.Errorf(pb.ErrInvalid, "%s has no thread %d that is draining", e.Name, id))
-		return
+func (e *executor) announceStop() {
+	for sender := range e.senders.Range {
+		e.senders.Delete(sender)
+		sender.(pipeline.Sender).Send(&pb.Message{Body: &pb.Message_Departure{Departure: &pb.Departure{Member: e.link.Self(), Reason: "it was asked to stop"}}})
 	}
-	t := e.threads[id]
-	t.departed = true
-	r := t.replica
-	if r == nil {
-		gone(nil)
-		return
-	}
-	r.retireWithNode()
-	e.lives.Go(func() {
-		<-r.gone
-		gone(nil)
-	})
 }

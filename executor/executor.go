@@ -1,20 +1,26 @@
-// Package executor is the tier that runs functions. It owns a node's threads and
-// their worker processes, and is the authority on what is pinned there.
+// Package executor is the tier that runs functions. It owns a node's threads, and is the authority on what is pinned there.
+//
+// This package takes the monitor's orders and the senders' messages, and passes each to a replica.
+// Beneath it, launch starts a worker, replica decides when the worker ends, pipeline carries its
+// calls, broker serves its own requests, and objects holds the results that stay on the node.
 package executor
 
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
-	"time"
 
+	"github.com/hotpin/hotpin/executor/broker"
 	"github.com/hotpin/hotpin/executor/cpu"
 	"github.com/hotpin/hotpin/executor/cpu/forecast"
 	"github.com/hotpin/hotpin/executor/cpu/forecast/prediction"
 	"github.com/hotpin/hotpin/executor/gpu"
+	"github.com/hotpin/hotpin/executor/launch"
 	"github.com/hotpin/hotpin/executor/objects"
+	"github.com/hotpin/hotpin/executor/pipeline"
+	"github.com/hotpin/hotpin/executor/replica"
 	"github.com/hotpin/hotpin/executor/workdir"
+	"github.com/hotpin/hotpin/internal/call/failover"
 	"github.com/hotpin/hotpin/internal/call/refs"
 	"github.com/hotpin/hotpin/internal/cluster/member"
 	"github.com/hotpin/hotpin/internal/host/reaper"
@@ -36,9 +42,9 @@ type Config struct {
 	Cores cpu.Settings
 	// Share is how many of the machine's CPUs, and how much of its memory, count as this executor's.
 	Share topology.Limits
-	// Predictions, if set, outrank what is learned.
+	// Predictions, if set, override the forecasts that the executor learns.
 	Predictions *prediction.Service
-	// CacheDir is where bundles are unpacked. It is this executor's alone.
+	// CacheDir is where bundles are unpacked. No other executor may use it.
 	CacheDir string
 	// WorkDir holds the functions' working folders, and keeps what they write. Executors may share it.
 	WorkDir string
@@ -50,166 +56,99 @@ type Config struct {
 }
 
 type executor struct {
-	Config
-	link      *member.Link
-	children  *reaper.Reaper
-	cache     *cache
-	objects   *objects.Cache[*transport.Peer]
-	spilled   sync.Map // The keys of the results that a drain has left with storage.
-	senders   sync.Map // The peers that have asked for credit, and have not been told of a stop.
-	starts    startTurns
-	templates templates
-	steward   *cpu.Manager
-	gpus      *gpu.Fleet
-	forecasts *forecast.Book
-	machine   machineMeter
-	lives     sync.WaitGroup // Of replicas, and of the requests that wait for them.
-	unfed     []*replica     // Those that the envelope in hand has calls for. Only the listener touches it.
-
-	mu       sync.RWMutex
-	threads  []*thread
-	replicas map[uint64]*replica
-	emptied  bool // The replicas that it had when its drain began have gone.
+	config      Config
+	link        *member.Link
+	children    *reaper.Reaper
+	cpus        *cpu.Manager
+	gpus        *gpu.Fleet
+	forecasts   *forecast.Book
+	launcher    *launch.Launcher
+	cache       *objects.Cache
+	results     *objects.Results[pipeline.Sender]
+	threads     *threadTable
+	replicaNode replica.Node
+	machine     machineMeter
+	running     sync.WaitGroup // Counts the calls of runReplica.
+	senders     sync.Map       // Its keys are the senders that have asked for credit and have not been told of a stop.
+	// unflushed are the replicas that have admitted calls from the current envelope. Only the listener's goroutine uses it.
+	unflushed []*replica.Replica
 }
 
 // Run serves until the executor has drained or ctx ends. It leaves no process behind.
 func Run(ctx context.Context, config Config) (err error) {
 	defer config.Network.Close()
-	e := &executor{Config: config, starts: make(startTurns, max(1, config.Share.Usable)), forecasts: forecast.NewBook(), replicas: map[uint64]*replica{}}
+	e := &executor{config: config, forecasts: forecast.NewBook()}
 	if e.children, err = reaper.New(); err != nil {
 		return err
 	}
 	defer e.children.Close()
-	// This comes before nvidia-smi is run, which a neighbour would take for a stranger in the cgroup.
-	node := cpu.Node{Name: e.Name, Families: e.children.Families, Changed: func() { e.link.ReportSoon() }, Log: e.Log}
-	if e.steward, err = cpu.New(config.Cores, node); err != nil {
+	// The cgroups are set up before nvidia-smi runs. Another executor would otherwise find an unknown process in the cgroup that they share.
+	node := cpu.Node{Name: config.Name, Families: e.children.Families, Changed: func() { e.link.ReportSoon() }, Log: config.Log}
+	if e.cpus, err = cpu.New(config.Cores, node); err != nil {
 		return err
 	}
 	e.gpus = gpu.Find(ctx, e.children.Output, config.GPUs)
 	defer e.gpus.Claim(config.GPULocks)()
-	e.Warnings = append(e.Warnings, e.gpus.Warnings...)
-	e.addThreads(config.Threads, pb.CPU)
-	if e.addThreads(len(e.gpus.Status()), pb.GPU); len(e.threads) == 0 {
+	config.Warnings = append(config.Warnings, e.gpus.Warnings...)
+	gpus := len(e.gpus.Status())
+	if config.Threads+gpus == 0 {
 		return errors.New("--threads is 0 and it has no GPU, so nothing could run; raise --threads, or name a device with --gpus")
 	}
-	e.link = member.NewLink(e.Config.Config, member.Tier{
+	e.threads = newThreadTable(config.Threads, gpus)
+	e.link = member.NewLink(config.Config, member.Tier{
 		Tier:     pb.Executor,
 		Report:   e.report,
 		Measure:  e.measure,
-		Handle:   func(monitor *transport.Peer, m *pb.Message) { e.handleControl(ctx, monitor, m) },
-		StuckFor: func() time.Duration { return e.steward.BusyFor() },
+		Handle:   func(monitor *transport.Peer, m *pb.Message) { e.handleMonitor(ctx, monitor, m) },
+		StuckFor: e.cpus.BusyFor,
 	})
-	e.objects = objects.New[*transport.Peer](config.ObjectCache, refs.NewFetcher(config.Network, e.link.Storage, e.link.CheckExecutor).Get)
-	folders, err := workdir.Open(ctx, config.WorkDir, e.Name, e.Log)
+	e.cache = objects.NewCache(config.ObjectCache, refs.NewFetcher(config.Network, e.link.Storage, e.link.CheckExecutor).Get)
+	e.results = objects.NewResults[pipeline.Sender](e.cache, e.link.Storage.Request)
+	e.replicaNode = replica.Node{
+		Name: config.Name, MaxPayload: config.MaxPayload, Drain: config.Drain,
+		Keep: e.keep, Report: e.link.Report, ReportSoon: e.link.ReportSoon, Coalesce: config.Network.Coalesce,
+		Broker: broker.Node{
+			Request: e.link.Schedulers.Request,
+			Call: func(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
+				return failover.Call(ctx, e.link.Schedulers, m, chunk)
+			},
+			Values: e.results, Drain: config.Drain, MaxPayload: config.MaxPayload, ReportSoon: e.link.ReportSoon,
+		},
+	}
+	folders, err := workdir.Open(ctx, config.WorkDir, config.Name, config.Log)
 	if err != nil {
 		return err
 	}
 	defer folders.Close()
-	if e.cache, err = openCache(config.CacheDir, e.link.Storage, folders, e.templates.endIdle); err != nil {
+	e.launcher, err = launch.New(launch.Config{
+		Node: config.Name, MaxPayload: config.MaxPayload, CacheDir: config.CacheDir, VenvDir: config.VenvDir, Share: config.Share,
+		Children: e.children, CPUs: e.cpus, Folders: folders, Storage: e.link.Storage.Request, Notify: e.link.Notify, Log: config.Log,
+	})
+	if err != nil {
 		return err
 	}
-	defer e.startWatching()()
-	defer e.templates.close()
-	handler := transport.Handler{Message: e.handleCalls, Batch: e.handleBatch, Disconnect: e.senderLost}
-	if err := e.link.Serve(handler); err != nil {
+	defer e.startWatching(folders)()
+	defer e.launcher.Close()
+	if err := e.link.Serve(transport.Handler{Message: e.handleSender, Batch: e.handleEnvelope, Disconnect: e.senderLost}); err != nil {
 		return err
 	}
 	return e.link.Run(ctx, func() { e.drain(ctx) })
 }
 
-// startWatching starts what looks after the machine, which must outlast the last replica.
-func (e *executor) startWatching() (stop func()) {
+// startWatching starts the loops that look after the machine. They must outlast the last replica, so they do not end with Run's context.
+func (e *executor) startWatching(folders *workdir.Set) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
-	watching.Go(func() { e.announceStop(ctx) })
-	watching.Go(func() { e.steward.Run(ctx) })
+	watching.Go(func() { e.announceStopWhenAsked(ctx) })
+	watching.Go(func() { e.cpus.Run(ctx) })
 	watching.Go(func() { e.gpus.Watch(ctx, e.gpuLost) })
 	watching.Go(func() { e.watchReplicas(ctx) })
-	watching.Go(func() { e.cache.folders.Run(ctx) })
-	if e.Predictions != nil {
-		watching.Go(func() { e.Predictions.Follow(ctx, e.forecasts.Override, e.Log) })
+	watching.Go(func() { folders.Run(ctx) })
+	if e.config.Predictions != nil {
+		watching.Go(func() { e.config.Predictions.Follow(ctx, e.forecasts.Override, e.config.Log) })
 	}
 	return func() {
 		cancel()
 		watching.Wait()
 	}
-}
-
-func (e *executor) handleControl(ctx context.Context, monitor *transport.Peer, m *pb.Message) {
-	// The monitor acts on reports, so each answer follows one that shows its effect.
-	acknowledge := func(err error) {
-		e.link.Report()
-		monitor.Send(pb.Respond(m.Id, err))
-	}
-	switch body := m.Body.(type) {
-	case *pb.Message_Pin:
-		if err := e.pin(ctx, body.Pin, acknowledge); err != nil {
-			acknowledge(err)
-		}
-	case *pb.Message_Unpin:
-		if !e.unpin(body.Unpin.Replica, acknowledge) {
-			acknowledge(nil)
-		}
-	case *pb.Message_DeleteFunction:
-		e.templates.disown(body.DeleteFunction.Name)
-	case *pb.Message_DepartThread:
-		e.departThread(body.DepartThread.Thread, func(err error) { monitor.Send(pb.Respond(m.Id, err)) })
-	}
-}
-
-// handleBatch admits an envelope's calls, and then writes each worker's share at once.
-func (e *executor) handleBatch(handle func()) {
-	e.Network.Coalesce(handle)
-	for _, r := range e.unfed {
-		r.feedAdmitted()
-	}
-	e.unfed = slices.Delete(e.unfed, 0, len(e.unfed))
-}
-
-func (e *executor) handleCalls(sender *transport.Peer, m *pb.Message) {
-	switch body := m.Body.(type) {
-	case *pb.Message_Call:
-		switch r := e.replica(body.Call.Replica); {
-		case r == nil:
-			sender.Send(closedCredit(body.Call.Replica))
-			sender.Send(pb.Respond(m.Id, errNotStarted))
-		case !r.admit(sender, m):
-			sender.Send(pb.Respond(m.Id, errNotStarted))
-		case !slices.Contains(e.unfed, r):
-			e.unfed = append(e.unfed, r)
-		}
-	case *pb.Message_Want:
-		e.noteSender(sender)
-		if r := e.replica(body.Want.Replica); r == nil || !r.want(sender, body.Want.Backlog) {
-			sender.Send(closedCredit(body.Want.Replica))
-		}
-	case *pb.Message_Cancel:
-		if r := e.replica(body.Cancel.Replica); r != nil && body.Cancel.Interrupt {
-			r.steer(sender, body.Cancel.Call, r.interrupt)
-		} else if r != nil {
-			r.steer(sender, body.Cancel.Call, r.cancel)
-		}
-	case *pb.Message_More:
-		if r := e.replica(body.More.Replica); r != nil {
-			r.steer(sender, body.More.Call, r.allowChunk)
-		}
-	case *pb.Message_Get:
-		if values, err := e.objects.Held(body.Get.Key); err != nil {
-			sender.Send(pb.Respond(m.Id, err))
-		} else {
-			sender.Send(pb.Answer(m.Id, &pb.GenericResponse_Entry{Entry: &pb.Entry{Key: body.Get.Key}}, values...))
-		}
-	case *pb.Message_Delete:
-		e.drop(body.Delete.Key)
-	default:
-		sender.Refuse(m, pb.Executor)
-	}
-}
-
-func (e *executor) senderLost(sender *transport.Peer) {
-	for _, r := range e.pinned() {
-		r.senderLost(sender)
-	}
-	e.objects.Disown(sender)
-	e.senders.Delete(sender)
 }

@@ -8,24 +8,24 @@ import (
 	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
-// shortestSample keeps a run of reports cheap. The kernel counts CPU time in
-// hundredths of a second, so a shorter one would be mostly rounding.
-const shortestSample = 200 * time.Millisecond
+// minSampleInterval keeps a run of reports cheap. The kernel counts CPU time in
+// hundredths of a second, so a shorter sample would be mostly rounding.
+const minSampleInterval = 200 * time.Millisecond
 
 // machineMeter measures what the machine has to spare.
 type machineMeter struct {
 	sampled time.Time
 	times   map[int64]procfs.CPUStat
-	// utilization is how busy the shared CPUs are, and memory what new processes could have.
-	utilization float64
-	memory      int64
+	// utilization is how busy the shared CPUs are, from 0 to 1.
+	utilization     float64
+	availableMemory int64
 }
 
 func (m *machineMeter) sample(limits topology.Limits, shared []uint32, now time.Time) {
-	if now.Sub(m.sampled) < shortestSample {
+	if now.Sub(m.sampled) < minSampleInterval {
 		return
 	}
-	m.sampled, m.memory = now, limits.AvailableMemory()
+	m.sampled, m.availableMemory = now, limits.AvailableMemory()
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return

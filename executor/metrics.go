@@ -26,7 +26,7 @@ func (e *executor) measure() (r metrics.Readings) {
 	e.measureThreads(&r)
 	resources := e.resources()
 	measurePlacement(&r, resources.Placement)
-	r.Add(cachedBytes, float64(e.objects.Sweep()))
+	r.Add(cachedBytes, float64(e.cache.Sweep()))
 	r.Add(lentCPUs, float64(len(resources.Window.GetCpus())))
 	for _, g := range resources.Gpus {
 		if g.Utilization != nil {
@@ -40,20 +40,17 @@ func (e *executor) measure() (r metrics.Readings) {
 }
 
 func (e *executor) measureThreads(r *metrics.Readings) {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
 	all, pinned := map[pb.ThreadKind]float64{}, map[pb.ThreadKind]float64{}
 	busy, memory := map[string]float64{}, map[string]float64{}
-	for _, t := range e.threads {
+	e.threads.each(func(_ int, t thread) {
 		all[t.kind]++
-		if held := t.replica; held != nil {
+		if p := t.pinned; p != nil {
 			pinned[t.kind]++
-			held.mu.Lock()
-			busy[held.function.Name] += held.usage.utilization
-			memory[held.function.Name] += float64(held.usage.memory)
-			held.mu.Unlock()
+			utilization, bytes := p.replica.Usage()
+			busy[p.pin.Function.Name] += utilization
+			memory[p.pin.Function.Name] += float64(bytes)
 		}
-	}
+	})
 	for kind := range all {
 		r.Add(threadCount, all[kind], kind.Word())
 		r.Add(pinnedThreads, pinned[kind], kind.Word())

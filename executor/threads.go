@@ -1,117 +1,165 @@
 package executor
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
+	"github.com/hotpin/hotpin/executor/cpu"
+	"github.com/hotpin/hotpin/executor/cpu/forecast"
+	"github.com/hotpin/hotpin/executor/replica"
 	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
+// pinned is a replica, with what the executor has given it.
+type pinned struct {
+	pin     *pb.PinFunction
+	replica *replica.Replica
+	cpus    *cpu.Allocation
+	history *forecast.History
+	onFree  []func()  // The table calls these when the thread is free again. Its lock guards them.
+	sample  cpuSample // Only watchReplicas uses it.
+}
+
 type thread struct {
-	id       uint32
-	kind     pb.ThreadKind
-	replica  *replica // Nil when free.
-	departed bool     // Or it will have, once its replica is gone.
+	kind   pb.ThreadKind
+	pinned *pinned // Nil when the thread is free.
+	// departed is true once the monitor has told this thread to depart. Its replica may still be draining.
+	departed bool
 }
 
-func (e *executor) addThreads(n int, kind pb.ThreadKind) {
-	for range n {
-		e.threads = append(e.threads, &thread{id: uint32(len(e.threads)), kind: kind})
+// threadTable records which replica is on each thread, and decides whether a pin fits. It is safe for concurrent use.
+type threadTable struct {
+	cpuThreads int // How many the executor was started with.
+	gpus       int
+
+	mu       sync.RWMutex // Guards the fields below. It is taken before a replica's lock.
+	threads  []thread     // A thread's id is its index.
+	replicas map[uint64]*pinned
+	// closed is true once a drain accepts no pin at all.
+	closed bool
+}
+
+func newThreadTable(cpuThreads, gpus int) *threadTable {
+	t := &threadTable{cpuThreads: cpuThreads, gpus: gpus, replicas: map[uint64]*pinned{}}
+	t.grow(cpuThreads, pb.CPU)
+	t.grow(cpuThreads+gpus, pb.GPU)
+	return t
+}
+
+func (t *threadTable) grow(size int, kind pb.ThreadKind) {
+	for len(t.threads) < size {
+		t.threads = append(t.threads, thread{kind: kind})
 	}
 }
 
-// pin takes the thread and starts the replica's life, unless it refuses.
-func (e *executor) pin(ctx context.Context, pin *pb.PinFunction, loaded func(error)) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	t, err := e.freeThread(pin)
-	if err != nil {
-		return pb.Errorf(pb.ErrNoCapacity, "%s refused the pin: %v", e.Name, err)
+// take puts the replica that create returns on a pin's thread, or says why the pin does not fit a node that has the given resources.
+func (t *threadTable) take(pin *pb.PinFunction, node *pb.Resources, draining bool, create func() *pinned) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// The monitor adds a thread for a share of a GPU, or in place of one that a hung replica
+	// holds. It already counts the new thread, so the thread is made even if the pin is refused.
+	id, kind := int(pin.Thread), pin.Grant.ThreadKind()
+	if id <= t.cpuThreads+t.gpus*resources.MostSharers+len(t.replicas) {
+		t.grow(id+1, kind)
 	}
-	r := newReplica(e, pin, t)
-	t.replica, e.replicas[r.id] = r, r
-	e.lives.Go(func() { e.live(ctx, r, loaded) })
+	switch {
+	case t.closed || (draining && !pin.LastResort):
+		return errors.New("it is draining")
+	case id >= len(t.threads):
+		return fmt.Errorf("it has no thread %d", id)
+	case t.threads[id].pinned != nil:
+		return fmt.Errorf("thread %d holds %s", id, t.threads[id].pinned.pin.Function.Name)
+	case t.threads[id].kind != kind:
+		return fmt.Errorf("thread %d is not a %s thread", id, kind.Word())
+	}
+	free := resources.Of(t.cpuThreads, node)
+	for _, p := range t.replicas {
+		free.Take(p.pin.Grant)
+		if _, state := p.replica.Process(); p.pin.Grant.ThreadKind() == pb.CPU && state == pb.ReplicaDraining {
+			free.Threads++ // The monitor decides whether to wait for a draining replica.
+		}
+	}
+	if !free.Holds(pin.Grant) {
+		return fmt.Errorf("it does not have %s free", resources.RequestOf(pin.GetFunction().GetOptions()))
+	}
+	p := create()
+	t.threads[id].pinned, t.replicas[pin.Replica] = p, p
 	return nil
 }
 
-func (e *executor) freeThread(pin *pb.PinFunction) (*thread, error) {
-	// The monitor already counts the new thread, so it is made even if the pin is refused.
-	// A thread is added for a share of a GPU, or to stand in for one that a hung replica holds.
-	if id := int(pin.Thread); id <= e.Threads+len(e.gpus.Status())*resources.MostSharers+len(e.replicas) {
-		e.addThreads(id+1-len(e.threads), pin.Grant.ThreadKind())
+// free gives back the thread of a replica whose processes have gone.
+func (t *threadTable) free(p *pinned) {
+	t.mu.Lock()
+	t.threads[p.pin.Thread].pinned = nil
+	delete(t.replicas, p.pin.Replica)
+	t.mu.Unlock()
+	for _, f := range p.onFree {
+		f()
 	}
-	if e.Drain.HasBegun() && (!pin.LastResort || e.emptied) {
-		return nil, errors.New("it is draining")
+}
+
+// whenFree calls f once a replica's thread is free, which may be at once.
+func (t *threadTable) whenFree(p *pinned, f func()) {
+	t.mu.Lock()
+	held := t.replicas[p.pin.Replica] == p
+	if held {
+		p.onFree = append(p.onFree, f)
 	}
-	if int(pin.Thread) >= len(e.threads) {
-		return nil, fmt.Errorf("it has no thread %d", pin.Thread)
+	t.mu.Unlock()
+	if !held {
+		f()
 	}
-	t := e.threads[pin.Thread]
-	if t.replica != nil {
-		return nil, fmt.Errorf("thread %d holds %s", t.id, t.replica.function.Name)
+}
+
+// find returns nil if no replica has the id.
+func (t *threadTable) find(replica uint64) *pinned {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.replicas[replica]
+}
+
+// each visits the threads in order. No replica is added or removed meanwhile.
+func (t *threadTable) each(visit func(id int, t thread)) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for id, thread := range t.threads {
+		visit(id, thread)
 	}
-	if kind := pin.Grant.ThreadKind(); kind != t.kind {
-		return nil, fmt.Errorf("thread %d is not a %s thread", t.id, kind.Word())
-	}
-	left := resources.Of(e.Threads, e.resources())
-	for _, r := range e.replicas {
-		if left.Take(r.grant); r.thread.kind == pb.CPU && r.isLeaving() { // The monitor decides whether to wait for it.
-			left.Threads++
+}
+
+// all returns the replicas.
+func (t *threadTable) all() (all []*pinned) {
+	t.each(func(_ int, t thread) {
+		if t.pinned != nil {
+			all = append(all, t.pinned)
 		}
-	}
-	if !left.Holds(pin.Grant) {
-		return nil, fmt.Errorf("it does not have %s free", resources.RequestOf(pin.GetFunction().GetOptions()))
-	}
-	return t, nil
-}
-
-// isLeaving reports whether the replica takes no more calls.
-func (r *replica) isLeaving() bool {
-	_, state := r.process()
-	return state == pb.ReplicaDraining
-}
-
-// unpin retires a replica and calls gone when its thread is free. It reports
-// false if there is no such replica.
-func (e *executor) unpin(id uint64, gone func(error)) bool {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	r := e.replicas[id]
-	if r == nil {
-		return false
-	}
-	r.retire()
-	e.lives.Go(func() {
-		<-r.gone
-		gone(nil)
 	})
-	return true
+	return all
 }
 
-// free gives back the thread of a replica whose processes are gone.
-func (e *executor) free(r *replica) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	r.thread.replica = nil
-	delete(e.replicas, r.id)
-	close(r.gone)
-}
-
-func (e *executor) pinned() (replicas []*replica) {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	for _, t := range e.threads {
-		if t.replica != nil {
-			replicas = append(replicas, t.replica)
-		}
+// depart marks a thread as departed, and returns its replica if it has one.
+func (t *threadTable) depart(id uint32) (p *pinned, exists bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if int(id) >= len(t.threads) {
+		return nil, false
 	}
-	return replicas
+	t.threads[id].departed = true
+	return t.threads[id].pinned, true
 }
 
-func (e *executor) replica(id uint64) *replica {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	return e.replicas[id]
+func (t *threadTable) allDeparted() bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return !slices.ContainsFunc(t.threads, func(t thread) bool { return !t.departed })
+}
+
+// close makes a drain refuse even the pins of last resort.
+func (t *threadTable) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
 }

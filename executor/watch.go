@@ -7,48 +7,50 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/hotpin/hotpin/executor/cpu/forecast"
+	"github.com/hotpin/hotpin/executor/worker"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 const (
-	// memoryGlance is how often the replicas that have a limit are measured, and familyGlance how often descendants are looked for.
-	memoryGlance = 100 * time.Millisecond
-	familyGlance = 500 * time.Millisecond
+	// memoryInterval is how often the replicas that have a memory limit are measured.
+	memoryInterval = 100 * time.Millisecond
+	// descendantsInterval is how often the workers' descendants are listed.
+	descendantsInterval = 500 * time.Millisecond
 )
 
-// cpuSample is where the measuring of a replica's CPU use has got to. Only the watch touches it.
+// cpuSample is the CPU time that a replica's processes had used at some moment.
 type cpuSample struct {
 	at      time.Time
 	seconds float64
 }
 
-// watchReplicas measures what their processes do, in calls and between them.
+// watchReplicas measures the memory and the CPU time of the replicas' processes, in calls and between them.
 func (e *executor) watchReplicas(ctx context.Context) {
 	var families map[int][]int
-	var listed time.Time
+	var listedAt time.Time
 	descendants := func(pid int) []int {
-		if time.Since(listed) >= familyGlance {
-			families, listed = e.children.Families(), time.Now()
+		if time.Since(listedAt) >= descendantsInterval {
+			families, listedAt = e.children.Families(), time.Now()
 		}
 		return families[pid]
 	}
 	for {
 		pause := forecast.SampleTime / 2
-		for _, r := range e.pinned() {
-			pid, state := r.process()
-			if limit := r.function.Options.GetMemory(); limit > 0 {
-				if pause = memoryGlance; pid != 0 {
-					r.weigh(descendantBytes(pid, descendants(pid), limit))
+		for _, p := range e.threads.all() {
+			pid, state := p.replica.Process()
+			if limit := p.pin.Function.Options.GetMemory(); limit > 0 {
+				if pause = memoryInterval; pid != 0 {
+					p.replica.CheckMemory(worker.DescendantBytes(pid, descendants(pid), limit))
 				}
 			}
-			if state != pb.ReplicaReady || time.Since(r.sample.at) < forecast.SampleTime {
+			if state != pb.ReplicaReady || time.Since(p.sample.at) < forecast.SampleTime {
 				continue
 			}
 			pids := []int{pid}
-			if r.tenant.Size > 0 { // Finding them is dear, and only an owner's forecast decides anything.
+			if p.cpus.Size > 0 { // Listing descendants is slow, and a forecast matters only to a replica with dedicated CPUs.
 				pids = append(pids, descendants(pid)...)
 			}
-			r.sampleCPU(pids)
+			p.sampleCPU(pids)
 		}
 		select {
 		case <-time.After(pause):
@@ -58,17 +60,7 @@ func (e *executor) watchReplicas(ctx context.Context) {
 	}
 }
 
-// process returns a pid of zero if it has none.
-func (r *replica) process() (pid int, state pb.ReplicaState) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.worker == nil || r.exited {
-		return 0, r.state
-	}
-	return r.worker.Pid(), r.state
-}
-
-func (r *replica) sampleCPU(pids []int) {
+func (p *pinned) sampleCPU(pids []int) {
 	const ticksPerSecond = 100
 	sample := cpuSample{at: time.Now()}
 	for _, pid := range pids {
@@ -77,8 +69,8 @@ func (r *replica) sampleCPU(pids []int) {
 			sample.seconds += stat.CPUTime() + float64(stat.CUTime+stat.CSTime)/ticksPerSecond
 		}
 	}
-	if last := r.sample; !last.at.IsZero() {
-		r.usage.history.Used(max(0, sample.seconds-last.seconds) / sample.at.Sub(last.at).Seconds())
+	if last := p.sample; !last.at.IsZero() {
+		p.history.Used(max(0, sample.seconds-last.seconds) / sample.at.Sub(last.at).Seconds())
 	}
-	r.sample = sample
+	p.sample = sample
 }

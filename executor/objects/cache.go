@@ -1,6 +1,7 @@
-// Package objects is an executor's memory of stored values, within a limit in
-// bytes: the results that it keeps for their callers, and copies of what its
-// functions have read.
+// Package objects holds values in an executor's memory, within one limit in bytes. [Results] holds the results
+// that the executor keeps for their callers. [Cache] holds copies of what its functions have read, in the room that is left.
+//
+// Both are safe for concurrent use.
 package objects
 
 import (
@@ -17,119 +18,69 @@ import (
 )
 
 const (
-	// overhead is about what an item costs besides its data.
+	// overhead is about how many bytes a value costs besides its data.
 	overhead = 512
 
-	// A result that passes between a DAG's steps is dropped by the DAG's scheduler, which may die or be
-	// cut off first. So wherever it has no owner it expires, after time enough to connect again.
+	// An interim result passes between a DAG's steps. The DAG's scheduler releases it, but may die or be cut off first.
+	// So a cached copy expires after interimTTL, which is long enough for the scheduler to connect again.
 	interimSuffix = ".interim"
-	interimLife   = 30 * time.Second
+	interimTTL    = 30 * time.Second
 )
 
-// Fetch answers a Get from elsewhere in the cluster.
-type Fetch func(context.Context, *pb.Message) (*pb.Message, error)
+// Request sends a request to another member and waits for its response.
+type Request func(context.Context, *pb.Message) (*pb.Message, error)
 
-// Cache is safe from any goroutine. An Owner is whoever a result is kept for.
-type Cache[Owner comparable] struct {
+// Cache holds copies of values, and evicts the least recently used.
+type Cache struct {
 	limit    int
-	fetch    Fetch
+	fetch    Request
 	fetching singleflight.Group
 
-	mu                 sync.Mutex
-	kept               map[string]result[Owner] // Never evicted: there may be no other copy.
-	copies             *simplelru.LRU[string, item]
-	keptSize, copySize int
-	awaited            map[string]bool // Keys that are being fetched, and have not been dropped meanwhile.
+	mu       sync.Mutex // Guards the fields below.
+	copies   *simplelru.LRU[string, item]
+	size     int             // Of the copies.
+	reserved int             // The part of the limit that kept results take.
+	awaited  map[string]bool // The keys that are being fetched, and have not been dropped meanwhile.
 }
 
 type item struct {
-	*pb.Entry
-	values   []*pb.Value
-	expiry   time.Time // On the monotonic clock; zero is never.
-	disowned bool      // It was a kept result, so there may be no other copy.
+	key     string
+	version string
+	values  []*pb.Value
+	expiry  time.Time // On the monotonic clock. Zero means never.
+	// orphaned is true for a kept result whose owner has departed. There may be no other copy.
+	orphaned bool
 }
 
-type result[Owner comparable] struct {
-	item
-	owner Owner
-}
-
-func (i item) size() int { return overhead + pb.PayloadSize(i.values) }
+func sizeOf(values []*pb.Value) int { return overhead + pb.PayloadSize(values) }
 
 func (i item) expired() bool { return !i.expiry.IsZero() && time.Now().After(i.expiry) }
 
-// New returns an empty cache.
-func New[Owner comparable](limit int, fetch Fetch) *Cache[Owner] {
-	c := &Cache[Owner]{limit: limit, fetch: fetch, kept: map[string]result[Owner]{}, awaited: map[string]bool{}}
-	c.copies, _ = simplelru.NewLRU(math.MaxInt, func(_ string, gone item) { c.copySize -= gone.size() }) // Fails only for a size under 1.
+// NewCache returns an empty cache, which sends a Get to fetch for each value that it lacks.
+func NewCache(limit int, fetch Request) *Cache {
+	c := &Cache{limit: limit, fetch: fetch, awaited: map[string]bool{}}
+	c.copies, _ = simplelru.NewLRU(math.MaxInt, func(_ string, gone item) { c.size -= sizeOf(gone.values) }) // It fails only for a size under 1.
 	return c
 }
 
-// Keep holds a result until it is dropped or disowned, and returns its key, or "" if there is no room.
-func (c *Cache[Owner]) Keep(owner Owner, values []*pb.Value, interim bool) string {
+// Sweep frees the copies that have expired. It returns the size of the rest, and of the kept results.
+func (c *Cache) Sweep() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	i := item{Entry: &pb.Entry{Key: pb.NewObjectKey()}, values: values}
-	if interim {
-		i.Key += interimSuffix // So that the nodes that copy it know too.
+	for _, i := range c.copies.Values() {
+		if i.expired() {
+			c.copies.Remove(i.key)
+		}
 	}
-	if !c.makeRoom(i.size()) {
-		return ""
-	}
-	c.kept[i.Key] = result[Owner]{i, owner}
-	c.keptSize += i.size()
-	return i.Key
+	return c.reserved + c.size
 }
 
-func (c *Cache[Owner]) makeRoom(size int) bool {
-	if c.keptSize+size > c.limit {
-		return false
-	}
-	for c.keptSize+c.copySize+size > c.limit {
-		c.copies.RemoveOldest()
-	}
-	return true
-}
-
-func (c *Cache[Owner]) addCopy(i item) {
-	if pb.IsObject(i.Key) && strings.HasSuffix(i.Key, interimSuffix) {
-		i.expiry = time.Now().Add(interimLife)
-	}
-	if c.copies.Remove(i.Key); c.makeRoom(i.size()) {
-		c.copies.Add(i.Key, i)
-		c.copySize += i.size()
-	}
-}
-
-func (c *Cache[Owner]) find(key string) (item, bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if r, ok := c.kept[key]; ok {
-		return r.item, true
-	}
-	if i, ok := c.copies.Get(key); ok && !i.expired() {
-		return i, true
-	}
-	return item{}, false
-}
-
-// Held returns an object's value if it is here.
-func (c *Cache[Owner]) Held(key string) ([]*pb.Value, error) {
-	if i, ok := c.find(key); ok && pb.IsObject(key) {
-		return i.values, nil
-	}
-	return nil, pb.NoEntry(key)
-}
-
-// Get returns a value. A copy of one that can change is used only once storage has said that it has not.
-func (c *Cache[Owner]) Get(ctx context.Context, ref pb.Reference) ([]*pb.Value, error) {
+// get returns a value. A copy of a value that can change is used only once storage has said that it is current.
+func (c *Cache) get(ctx context.Context, ref pb.Reference) ([]*pb.Value, error) {
 	if !pb.IsObject(ref.Key) {
 		return c.refresh(ctx, ref)
 	}
-	if values, err := c.Held(ref.Key); err == nil {
-		return values, nil
-	}
-	// Calls that want it at once share a fetch, so the end of one must not end that.
+	// Calls that want the same object share one fetch, so the end of one call must not end the fetch.
 	select {
 	case outcome := <-c.fetching.DoChan(ref.Key, func() (any, error) { return c.refresh(context.WithoutCancel(ctx), ref) }):
 		return outcome.Val.([]*pb.Value), outcome.Err
@@ -138,12 +89,12 @@ func (c *Cache[Owner]) Get(ctx context.Context, ref pb.Reference) ([]*pb.Value, 
 	}
 }
 
-func (c *Cache[Owner]) refresh(ctx context.Context, ref pb.Reference) ([]*pb.Value, error) {
+func (c *Cache) refresh(ctx context.Context, ref pb.Reference) ([]*pb.Value, error) {
 	known, _ := c.find(ref.Key)
 	c.mu.Lock()
 	c.awaited[ref.Key] = true
 	c.mu.Unlock()
-	response, err := c.fetch(ctx, &pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: ref.Key, Holder: ref.Holder, UnlessVersion: known.GetVersion()}}})
+	response, err := c.fetch(ctx, &pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: ref.Key, Holder: ref.Holder, UnlessVersion: known.version}}})
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	defer delete(c.awaited, ref.Key)
@@ -153,68 +104,84 @@ func (c *Cache[Owner]) refresh(ctx context.Context, ref pb.Reference) ([]*pb.Val
 	case response.Values == nil:
 		return known.values, nil
 	case c.awaited[ref.Key]:
-		i := item{Entry: response.GetResponse().GetEntry(), values: response.Values}
-		if expires := i.GetExpires(); expires != nil {
+		entry := response.GetResponse().GetEntry()
+		i := item{key: ref.Key, version: entry.GetVersion(), values: response.Values}
+		if expires := entry.GetExpires(); expires != nil {
 			i.expiry = time.Now().Add(time.Until(expires.AsTime()))
 		}
-		c.addCopy(i)
+		c.add(i)
 	}
 	return response.Values, nil
 }
 
-// Drop frees what is held under a key.
-func (c *Cache[Owner]) Drop(key string) {
+func (c *Cache) find(key string) (item, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.unkeep(key)
+	if i, ok := c.copies.Get(key); ok && !i.expired() {
+		return i, true
+	}
+	return item{}, false
+}
+
+// add caches a copy if it fits. The caller holds the lock.
+func (c *Cache) add(i item) {
+	if pb.IsObject(i.key) && strings.HasSuffix(i.key, interimSuffix) {
+		i.expiry = time.Now().Add(interimTTL)
+	}
+	if c.copies.Remove(i.key); c.makeRoom(sizeOf(i.values)) {
+		c.copies.Add(i.key, i)
+		c.size += sizeOf(i.values)
+	}
+}
+
+// makeRoom evicts copies until size more bytes fit, or reports false if they never could. The caller holds the lock.
+func (c *Cache) makeRoom(size int) bool {
+	if c.reserved+size > c.limit {
+		return false
+	}
+	for c.reserved+c.size+size > c.limit {
+		c.copies.RemoveOldest()
+	}
+	return true
+}
+
+// reserve takes room for a kept result, or reports false if other kept results leave too little.
+func (c *Cache) reserve(size int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.makeRoom(size) {
+		return false
+	}
+	c.reserved += size
+	return true
+}
+
+// drop frees a key's copy, and the room that was reserved for it.
+func (c *Cache) drop(key string, reserved int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reserved -= reserved
 	c.copies.Remove(key)
 	delete(c.awaited, key)
 }
 
-func (c *Cache[Owner]) unkeep(key string) {
-	if r, ok := c.kept[key]; ok {
-		c.keptSize -= r.size()
-		delete(c.kept, key)
-	}
-}
-
-// Disown lets an owner's results be evicted. They stay until then, since whoever they were for may ask by another way.
-func (c *Cache[Owner]) Disown(owner Owner) {
+// adopt turns a kept result, whose room was reserved, into a copy that may be evicted.
+func (c *Cache) adopt(key string, values []*pb.Value) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for key, r := range c.kept {
-		if r.owner == owner {
-			c.unkeep(key)
-			r.disowned = true
-			c.addCopy(r.item)
-		}
-	}
+	c.reserved -= sizeOf(values)
+	c.add(item{key: key, values: values, orphaned: true})
 }
 
-// Kept returns the results that were made here and have not been dropped or evicted, by key.
-func (c *Cache[Owner]) Kept() map[string][]*pb.Value {
+// orphans returns the adopted results that have not been evicted.
+func (c *Cache) orphans() map[string][]*pb.Value {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	all := map[string][]*pb.Value{}
-	for key, r := range c.kept {
-		all[key] = r.values
-	}
+	orphans := map[string][]*pb.Value{}
 	for _, i := range c.copies.Values() {
-		if i.disowned {
-			all[i.Key] = i.values
+		if i.orphaned {
+			orphans[i.key] = i.values
 		}
 	}
-	return all
-}
-
-// Sweep frees what has expired, and returns the size of the rest.
-func (c *Cache[Owner]) Sweep() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, i := range c.copies.Values() {
-		if i.expired() {
-			c.copies.Remove(i.Key)
-		}
-	}
-	return c.keptSize + c.copySize
+	return orphans
 }

@@ -23,8 +23,8 @@ const (
 
 // Output says what becomes of the lines that a process prints.
 type Output struct {
-	// Hide is applied to each.
-	Hide *strings.Replacer
+	// Secrets is applied to each.
+	Secrets *strings.Replacer
 	// Emit gets them, and must not block.
 	Emit func(lines []string)
 
@@ -80,7 +80,7 @@ func (o *output) read(fd uintptr, all bool) int {
 		if o.masksURLs {
 			line = maskURLs(line)
 		}
-		lines[i] = o.Hide.Replace(line)
+		lines[i] = o.Secrets.Replace(line)
 	}
 	if len(lines) > 0 {
 		o.last = append(o.last, lines[max(0, len(lines)-lastKept):]...)
@@ -109,6 +109,14 @@ func (o *output) close() {
 	o.sync()
 	closeAll(o.pipe)
 	o.reading.Wait()
+}
+
+// Quote formats a process's last lines for the end of an error message.
+func Quote(lines []string) string {
+	if len(lines) == 0 {
+		return ""
+	}
+	return "\nIts last output:\n  " + strings.Join(lines, "\n  ")
 }
 
 // splitLines returns the lines in text, as UTF-8, and the unfinished rest, which

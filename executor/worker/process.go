@@ -68,3 +68,37 @@ func (p Process) WantsCPU() bool {
 		return stat.State == "R"
 	})
 }
+
+// Resident returns the process's resident bytes, now and at their peak. Both are zero once it has gone.
+func (p Process) Resident() (now, peak uint64) { return resident(p.Pid()) }
+
+func resident(pid int) (now, peak uint64) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, 0
+	}
+	status, _ := process.NewStatus()
+	return status.VmRSS, status.VmHWM
+}
+
+// DescendantBytes returns how much memory a worker's descendants add to its own. It is
+// an overestimate while the total is under half of limit, and exact above that.
+func DescendantBytes(worker int, descendants []int, limit uint64) (added uint64) {
+	for _, pid := range descendants {
+		now, _ := resident(pid)
+		added += now
+	}
+	own, _ := resident(worker)
+	if added == 0 || own+added < limit/2 {
+		return added
+	}
+	// Forks share most of their pages. Counting each page once is slow, so it is left until it matters.
+	var all uint64
+	for _, pid := range append(descendants, worker) {
+		if process, err := procfs.NewProc(pid); err == nil {
+			pages, _ := process.ProcSMapsRollup()
+			all += pages.Pss
+		}
+	}
+	return max(all, own) - own
+}

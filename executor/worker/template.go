@@ -45,7 +45,7 @@ func StartTemplate(children *reaper.Reaper, spec Spec) (*Template, error) {
 		return nil, err
 	}
 	t := &Template{Process: Process{child}, requests: requests, output: output}
-	if err = spec.confine(child); err == nil {
+	if err = spec.isolate(child); err == nil {
 		_, err = requests.Write([]byte(spec.Settings.File))
 	}
 	if err != nil {

@@ -30,7 +30,7 @@ func startTemplate(t *testing.T, children *reaper.Reaper) (_ Spec, kill func()) 
 func TestAForkLoadsThoughItsTemplateDiesMeanwhile(t *testing.T) {
 	children := newReaper(t)
 	spec, kill := startTemplate(t, children)
-	spec.Confine = func(int) error {
+	spec.Isolate = func(int) error {
 		kill()
 		return children.KillOrphans(t.Context())
 	}

@@ -25,8 +25,8 @@ type Spec struct {
 	// Serial says that the worker runs one call at a time.
 	Serial bool
 	Output Output
-	// Confine, if set, is given the process before that is told what to load.
-	Confine func(pid int) error
+	// Isolate, if set, is given the process before that is told what to load.
+	Isolate func(pid int) error
 }
 
 // start returns a process that has files as its descriptors from 3 on.
@@ -48,10 +48,10 @@ func (s Spec) start(children *reaper.Reaper, files ...*os.File) (process *reaper
 	return process, output, nil
 }
 
-// confine kills a process that cannot be confined.
-func (s Spec) confine(process *reaper.Child) (err error) {
-	if s.Confine != nil {
-		if err = s.Confine(process.Pid); err != nil {
+// isolate kills a process that cannot be isolated.
+func (s Spec) isolate(process *reaper.Child) (err error) {
+	if s.Isolate != nil {
+		if err = s.Isolate(process.Pid); err != nil {
 			process.Signal(syscall.SIGKILL)
 		}
 	}
@@ -107,7 +107,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		<-process.Done()
 		sockets.hangUp() // Our copies of the worker's ends hide its exit from Receive.
 	})
-	if err := spec.confine(process); err != nil {
+	if err := spec.isolate(process); err != nil {
 		w.Close()
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func Run(ctx context.Context, children *reaper.Reaper, spec Spec) ([]string, err
 	}
 	defer output.close()
 	defer context.AfterFunc(ctx, func() { process.Signal(syscall.SIGKILL) })()
-	if err = spec.confine(process); err == nil {
+	if err = spec.isolate(process); err == nil {
 		err = process.Wait()
 	}
 	return output.sync(), err

@@ -45,7 +45,7 @@ func newSpec(t *testing.T) (_ Spec, printed <-chan string) {
 		Command:  cmd,
 		Settings: workerproto.Settings{File: "f.py", Symbol: "f", Concurrency: 1, MaxPayload: 1 << 20},
 		Serial:   true,
-		Output:   Output{Emit: func(l []string) { lines <- strings.Join(l, "\n") }, Hide: strings.NewReplacer()},
+		Output:   Output{Emit: func(l []string) { lines <- strings.Join(l, "\n") }, Secrets: strings.NewReplacer()},
 	}, lines
 }
 

@@ -63,6 +63,20 @@ func (f Frame) Exception() (*pb.Exception, error) {
 	return exception, nil
 }
 
+// IsKeyboardInterrupt reports whether the frame holds the exception that Python raises at SIGINT.
+func (f Frame) IsKeyboardInterrupt() bool {
+	if f.Kind != Raised {
+		return false
+	}
+	exception, _ := f.Exception()
+	return exception.GetType() == "KeyboardInterrupt"
+}
+
+// Summary returns an exception's type and message, without its traceback.
+func Summary(e *pb.Exception) string {
+	return strings.TrimSuffix(e.GetType()+": "+e.GetMessage(), ": ")
+}
+
 // abridge keeps both ends of a long text, since one says where and the other what.
 func abridge(text string) string {
 	const half = limit.ExceptionTextBytes / 2

@@ -111,6 +111,9 @@ func CallExtra(slot, milliseconds uint32) uint64 { return uint64(milliseconds)<<
 // Milliseconds unpacks the second of those.
 func (f Frame) Milliseconds() uint32 { return uint32(f.Extra >> 32) }
 
+// IsOutcome reports whether the frame says that the function returned or raised.
+func (f Frame) IsOutcome() bool { return f.Kind == Result || f.Kind == Raised }
+
 // Size is the length of the frame's encoding.
 func (f Frame) Size() int {
 	return HeaderSize + len(f.Values)*ValueHeaderSize + pb.PayloadSize(f.Values)

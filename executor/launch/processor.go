@@ -1,18 +1,19 @@
-package executor
+package launch
 
 import (
 	"runtime"
 	"sync"
 )
 
+// spareProcessor counts the callers of borrowProcessor that have not given it back.
 var spareProcessor struct {
 	sync.Mutex
 	borrowers int
 }
 
-// borrowProcessor gives the Go runtime one more processor until giveBack is first
-// called. Unpacking a bundle and starting a process each hold one for milliseconds,
-// and on a small machine an executor has no other with which to serve calls.
+// borrowProcessor gives the Go runtime one more processor until giveBack is called.
+// Unpacking a bundle and starting a process each occupy a processor for milliseconds,
+// and on a small machine the executor has no other with which to serve calls.
 func borrowProcessor() (giveBack func()) {
 	count := func(change int) {
 		spareProcessor.Lock()
@@ -23,5 +24,5 @@ func borrowProcessor() (giveBack func()) {
 		}
 	}
 	count(1)
-	return sync.OnceFunc(func() { count(-1) })
+	return func() { count(-1) }
 }

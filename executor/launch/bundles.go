@@ -1,4 +1,4 @@
-package executor
+package launch
 
 import (
 	"context"
@@ -13,41 +13,40 @@ import (
 	"github.com/hotpin/hotpin/executor/workdir"
 	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/python"
 )
 
-// unusedKept is how many bundles stay unpacked with no replica, for a quick wake from zero.
-const unusedKept = 32
+// maxUnusedBundles is how many bundles stay unpacked with no replica, for a quick wake from zero.
+const maxUnusedBundles = 32
 
-// cache holds the files that workers run: the worker itself, unpacked bundles, and the working folders that are copied from those.
-type cache struct {
+// bundleCache holds the files that workers run: the Python worker, the unpacked bundles, and the working folders that are copied from them.
+type bundleCache struct {
 	dir        string
 	workerFile string
-	storage    *transport.Remote
+	storage    func(context.Context, *pb.Message) (*pb.Message, error)
 	folders    *workdir.Set
 	// releaseIdle ends the idle processes that hold bundles and working folders.
 	releaseIdle func()
 
-	mu      sync.Mutex
+	mu      sync.Mutex // Guards the fields below, and each bundle's users.
 	bundles map[string]*cachedBundle
-	unused  []string // Least recently used first.
+	unused  []string // Digests, the least recently used first.
 }
 
 type cachedBundle struct {
 	users     int
-	unpacking chan struct{}   // A lock that a context can give up on. It guards unpacked.
-	unpacked  *workdir.Bundle // Nil until it is unpacked.
+	unpacking chan struct{}   // A lock that guards unpacked. It is a channel so that a waiter can give up.
+	unpacked  *workdir.Bundle // Nil until the bundle is unpacked.
 }
 
-// openCache empties its folders in dir, since an earlier executor may have died while it unpacked.
-func openCache(dir string, storage *transport.Remote, folders *workdir.Set, releaseIdle func()) (*cache, error) {
-	dir, err := filepath.Abs(dir)
-	c := &cache{
+// openBundleCache empties the cache's folders, since an earlier executor may have died while it unpacked a bundle.
+func openBundleCache(config Config, releaseIdle func()) (*bundleCache, error) {
+	dir, err := filepath.Abs(config.CacheDir)
+	c := &bundleCache{
 		dir:         filepath.Join(dir, "bundles"),
 		workerFile:  filepath.Join(dir, "python", python.WorkerFile),
-		storage:     storage,
-		folders:     folders,
+		storage:     config.Storage,
+		folders:     config.Folders,
 		releaseIdle: releaseIdle,
 		bundles:     map[string]*cachedBundle{},
 	}
@@ -67,15 +66,15 @@ type checkout struct {
 	bundleDir string
 }
 
-// checkOut returns a version's files, which stay until release is called. Report is told what the version writes.
-func (c *cache) checkOut(ctx context.Context, f *pb.Function, report func(string)) (files checkout, release func(), err error) {
+// checkOut returns a version's files, which stay until release is called. Report is told of the files that the version writes.
+func (c *bundleCache) checkOut(ctx context.Context, f *pb.Function, report func(string)) (files checkout, release func(), err error) {
 	b, releaseBundle, err := c.get(ctx, f.Bundle)
 	if err != nil {
 		return checkout{}, nil, err
 	}
 	files.bundleDir = b.Dir
 	var releaseFolder func()
-	if err := c.withRoom(c.folders.Dir(), func() (err error) {
+	if err := c.retryIfFull(c.folders.Dir(), func() (err error) {
 		files.dir, releaseFolder, err = c.folders.Get(workdir.Version{Function: f.Name, Number: f.Version, DeployID: f.DeployId, Report: report}, b)
 		return err
 	}); err != nil {
@@ -86,7 +85,7 @@ func (c *cache) checkOut(ctx context.Context, f *pb.Function, report func(string
 }
 
 // get returns an unpacked bundle, which stays until release is called.
-func (c *cache) get(ctx context.Context, digest string) (unpacked *workdir.Bundle, release func(), err error) {
+func (c *bundleCache) get(ctx context.Context, digest string) (unpacked *workdir.Bundle, release func(), err error) {
 	b := c.use(digest)
 	release = func() { c.release(digest) }
 	select {
@@ -105,8 +104,8 @@ func (c *cache) get(ctx context.Context, digest string) (unpacked *workdir.Bundl
 	return unpacked, release, err
 }
 
-func (c *cache) unpack(ctx context.Context, digest string) (unpacked *workdir.Bundle, err error) {
-	response, err := c.storage.Request(ctx, &pb.Message{Body: &pb.Message_GetBundle{GetBundle: &pb.GetBundle{Digest: digest}}})
+func (c *bundleCache) unpack(ctx context.Context, digest string) (unpacked *workdir.Bundle, err error) {
+	response, err := c.storage(ctx, &pb.Message{Body: &pb.Message_GetBundle{GetBundle: &pb.GetBundle{Digest: digest}}})
 	intact := false
 	if len(response.GetValues()) == 1 {
 		response.Values[0].Use(func(archive []byte) { intact = bundle.Digest(archive) == digest })
@@ -116,15 +115,15 @@ func (c *cache) unpack(ctx context.Context, digest string) (unpacked *workdir.Bu
 	} else if err != nil {
 		return nil, pb.Errorf(pb.ErrUnavailable, "no replica can start, because its code cannot be fetched from storage: %v", err)
 	}
-	err = c.withRoom(c.dir, func() (err error) {
+	err = c.retryIfFull(c.dir, func() (err error) {
 		unpacked, err = c.write(digest, response.Values[0])
 		return err
 	})
 	return unpacked, err
 }
 
-// withRoom calls a function that writes beneath dir. If the disk is full, it removes what is unused and tries once more.
-func (c *cache) withRoom(dir string, write func() error) error {
+// retryIfFull calls a function that writes beneath dir. If the disk is full, it removes what is unused and tries once more.
+func (c *bundleCache) retryIfFull(dir string, write func() error) error {
 	err := write()
 	if errors.Is(err, syscall.ENOSPC) {
 		c.releaseIdle()
@@ -141,7 +140,7 @@ func (c *cache) withRoom(dir string, write func() error) error {
 }
 
 // write unpacks an archive into a new folder, or leaves nothing.
-func (c *cache) write(digest string, archive *pb.Value) (unpacked *workdir.Bundle, err error) {
+func (c *bundleCache) write(digest string, archive *pb.Value) (unpacked *workdir.Bundle, err error) {
 	dir, err := os.MkdirTemp(c.dir, "")
 	if err == nil {
 		archive.Use(func(data []byte) { err = bundle.Unpack(data, dir) })
@@ -155,7 +154,7 @@ func (c *cache) write(digest string, archive *pb.Value) (unpacked *workdir.Bundl
 	return unpacked, nil
 }
 
-func (c *cache) use(digest string) *cachedBundle {
+func (c *bundleCache) use(digest string) *cachedBundle {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b := c.bundles[digest]
@@ -168,8 +167,8 @@ func (c *cache) use(digest string) *cachedBundle {
 	return b
 }
 
-func (c *cache) release(digest string) {
-	defer c.evict(unusedKept)
+func (c *bundleCache) release(digest string) {
+	defer c.evict(maxUnusedBundles)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b := c.bundles[digest]
@@ -178,13 +177,13 @@ func (c *cache) release(digest string) {
 	}
 }
 
-// evict removes the unused bundles but the latest few.
-func (c *cache) evict(kept int) {
+// evict removes all but the most recently used of the unused bundles.
+func (c *bundleCache) evict(kept int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.unused) > kept {
 		if b := c.bundles[c.unused[0]].unpacked; b != nil {
-			_ = os.RemoveAll(b.Dir) // What stays is removed at the next start.
+			_ = os.RemoveAll(b.Dir) // Anything that is left is removed at the next start.
 		}
 		delete(c.bundles, c.unused[0])
 		c.unused = c.unused[1:]

@@ -1,0 +1,102 @@
+package objects
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+var kibibyte = []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, 1024)}}
+
+// storage has every key, at one version. It records the values that it has sent, and its other requests.
+type storage struct {
+	version string
+	sent    []string
+	stored  map[string]bool
+}
+
+func (s *storage) request(_ context.Context, m *pb.Message) (*pb.Message, error) {
+	get := m.GetGet()
+	response := pb.Answer(0, &pb.GenericResponse_Entry{Entry: &pb.Entry{Key: get.GetKey(), Version: s.version}})
+	switch {
+	case m.GetPut() != nil:
+		s.stored[m.GetPut().Key] = true
+	case m.GetDelete() != nil:
+		delete(s.stored, m.GetDelete().Key)
+	case get.UnlessVersion != s.version:
+		response.Values, s.sent = kibibyte, append(s.sent, get.Key)
+	}
+	return response, nil
+}
+
+func newResults(t *testing.T, items int) (r *Results[string], s *storage, get func(keys ...string)) {
+	s = &storage{version: "1", stored: map[string]bool{}}
+	r = NewResults[string](NewCache(items*sizeOf(kibibyte), s.request), s.request)
+	return r, s, func(keys ...string) {
+		for _, key := range keys {
+			values, err := r.Get(t.Context(), pb.Reference{Key: key})
+			require.NoError(t, err)
+			require.Equal(t, kibibyte, values)
+		}
+	}
+}
+
+func TestTheLeastRecentlyUsedCopyGoesAndAChangedOneIsFetchedAgain(t *testing.T) {
+	_, s, get := newResults(t, 2)
+	get("a", "b", "a", "c", "a", "b")
+	s.version = "2"
+	get("b", "b")
+	assert.Equal(t, []string{"a", "b", "c", "b", "b"}, s.sent)
+}
+
+func TestAKeptResultIsNeverEvictedWhileItHasAnOwner(t *testing.T) {
+	r, s, get := newResults(t, 1)
+	key := r.Keep("owner", kibibyte, false)
+	assert.Empty(t, r.Keep("owner", kibibyte, false), "there is no room")
+	get("other", key)
+	r.OwnerDeparted("owner")
+	get(key, "other", key)
+	assert.Equal(t, []string{"other", "other", key}, s.sent)
+	r.Release(key)
+	assert.Zero(t, r.cache.Sweep())
+}
+
+func TestASpillSavesEveryResultUntilItIsReleased(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, s, get := newResults(t, 5)
+		owned, orphaned := r.Keep("owner", kibibyte, false), r.Keep("departed", kibibyte, false)
+		r.OwnerDeparted("departed")
+		get("a copy")
+		require.NoError(t, r.Spill(t.Context()))
+		assert.Equal(t, map[string]bool{owned: true, orphaned: true}, s.stored)
+		assert.Empty(t, r.Keep("owner", kibibyte, false), "a later result would be lost with the node")
+		r.Release(owned)
+		synctest.Wait()
+		assert.Equal(t, map[string]bool{orphaned: true}, s.stored)
+		assert.Equal(t, 2*sizeOf(kibibyte), r.cache.Sweep())
+	})
+}
+
+func TestAnInterimResultExpiresWhereItHasNoOwner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		maker, _, _ := newResults(t, 2)
+		user, _, get := newResults(t, 2)
+		interim, final := maker.Keep("owner", kibibyte, true), maker.Keep("owner", kibibyte, false)
+		get(interim)
+		time.Sleep(time.Hour)
+		assert.Zero(t, user.cache.Sweep())
+
+		maker.OwnerDeparted("owner")
+		_, err := maker.Local(interim)
+		require.NoError(t, err, "its owner may connect again")
+		time.Sleep(interimTTL + time.Second)
+		maker.cache.Sweep()
+		assert.Equal(t, map[string][]*pb.Value{final: kibibyte}, maker.cache.orphans())
+	})
+}

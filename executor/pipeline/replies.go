@@ -1,0 +1,143 @@
+package pipeline
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+// maxSentResult is the size over which a result is kept on this node, if its caller allows that. A smaller one is not worth a fetch.
+const maxSentResult = 64 << 10
+
+// Receive acts on the frames that the worker has sent, and then gives it more calls.
+func (p *Pipeline) Receive(frames []workerproto.Frame) {
+	p.strategy.observe(frames)
+	p.handle(frames)
+	p.strategy.feed()
+}
+
+func (p *Pipeline) handle(frames []workerproto.Frame) {
+	now := awake.Now()
+	for _, frame := range frames {
+		switch c := p.queue.find(frame.ID); {
+		case frame.Kind == workerproto.Request:
+			parent := p.queue.find(frame.Extra)
+			p.broker.Serve(frame, requestOf(cmp.Or(parent, p.strategy.implied())).GetDepth(), requestOf(parent).GetTraceparent())
+		case frame.Kind == workerproto.Health:
+			p.config.OnHealth(frame)
+		case c == nil: // The call has timed out.
+		case frame.Kind == workerproto.Fetch:
+			p.sendArguments(c)
+		case frame.Kind == workerproto.Chunk:
+			p.forwardChunk(c, frame)
+		default:
+			if frame.Kind == workerproto.Raised {
+				p.config.OnRaised(frame)
+			}
+			run := time.Duration(frame.Extra)
+			p.queue.since = now
+			p.meter.completed(c, run)
+			p.config.OnRun(run)
+			response := p.response(c, frame)
+			response.GetResponse().RunMicros = max(1, run.Microseconds())
+			p.answer(c, response)
+		}
+	}
+}
+
+// requestOf returns nil for a nil call.
+func requestOf(c *call) *pb.Call {
+	if c == nil {
+		return nil
+	}
+	return c.request.GetCall()
+}
+
+// sendArguments gives the worker the arguments that were left out of a call's packet.
+func (p *Pipeline) sendArguments(c *call) {
+	if c.fetched {
+		return
+	}
+	c.fetched = true
+	p.broker.Resolve(c.id, c.request.Values, func(values []*pb.Value, err error) {
+		p.config.Locked(func() {
+			switch {
+			case p.queue.find(c.id) == nil || c.forcedError != nil:
+			case err != nil:
+				p.stop(c, pb.AsError(err))
+			default:
+				p.worker.Post(workerproto.Frame{Kind: workerproto.Arguments, ID: c.id, Values: values})
+			}
+		})
+	})
+}
+
+func (p *Pipeline) forwardChunk(c *call, frame workerproto.Frame) {
+	c.unacked++
+	switch {
+	case c.forcedError != nil:
+	case c.sender.Lost():
+		p.stop(c, errCancelled)
+	case frame.Oversize > 0:
+		p.stop(c, pb.TooLarge("an item of the stream", frame.Oversize, p.config.MaxPayload))
+	case !c.request.GetCall().Stream || c.unacked > pb.StreamWindow || !pb.IsOneValue(frame.Values):
+		p.stop(c, errGarbled(p.config.Function))
+	default:
+		c.streaming = true
+		c.sender.Send(&pb.Message{Id: c.request.Id, Values: frame.Values, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
+	}
+}
+
+// AllowChunk tells the worker that the caller has taken a chunk of a stream, which makes room for another.
+func (p *Pipeline) AllowChunk(sender Sender, id uint64) {
+	if c := p.queue.findRequest(sender, id); c != nil && c.unacked > 0 {
+		c.unacked--
+		p.worker.Post(workerproto.Frame{Kind: workerproto.More, ID: c.id})
+	}
+}
+
+// response turns the worker's last frame for a call into the message for its sender.
+func (p *Pipeline) response(c *call, frame workerproto.Frame) *pb.Message {
+	request := c.request.GetCall()
+	switch {
+	case c.forcedError != nil:
+		return pb.Respond(0, c.forcedError)
+	case frame.Oversize > 0:
+		return pb.Respond(0, pb.TooLarge("the result", frame.Oversize, p.config.MaxPayload))
+	case frame.Kind != workerproto.Result:
+		failure := p.failure(frame)
+		failure.Interrupted = c.disrupted || (p.interrupted && frame.IsKeyboardInterrupt())
+		return pb.Respond(0, failure)
+	case request.Stream && frame.Values == nil:
+		return pb.Succeed(0)
+	case !pb.IsOneValue(frame.Values):
+		return pb.Respond(0, errGarbled(p.config.Function))
+	}
+	if request.Keep && pb.PayloadSize(frame.Values) > maxSentResult && !c.sender.Lost() {
+		if reference := p.config.Keep(c.sender, frame.Values, request.Interim); reference != nil {
+			return pb.Succeed(0, reference)
+		}
+	}
+	return pb.Succeed(0, frame.Values...)
+}
+
+func (p *Pipeline) failure(frame workerproto.Frame) *pb.Error {
+	f, secrets := p.config.Function, p.config.Secrets
+	exception, err := frame.Exception()
+	if err != nil {
+		return errGarbled(f)
+	}
+	// The monitors keep the exception, and show it to anyone who has the dashboard.
+	exception.Message, exception.Traceback = secrets.Replace(exception.Message), secrets.Replace(exception.Traceback)
+	if frame.Kind == workerproto.Invalid {
+		return pb.Errorf(pb.ErrInvalid, "%s cannot read its arguments: %s", f.Name, exception.Message)
+	}
+	return &pb.Error{Code: pb.ErrRaised, Message: f.Name + " raised " + workerproto.Summary(exception), Exception: exception}
+}
+
+func errGarbled(f *pb.Function) *pb.Error {
+	return pb.Errorf(pb.ErrRaised, "%s sent a reply that the worker protocol does not allow; see docs/workers.md", f.Name)
+}

@@ -1,0 +1,132 @@
+package pipeline
+
+import (
+	"math/bits"
+	"time"
+
+	"github.com/hotpin/hotpin/executor/pipeline/credit"
+	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
+)
+
+const (
+	// queuedWork is how much work may wait at a serial worker. It is enough to hide
+	// the round trip to a sender, and too little for a call to be held up by.
+	queuedWork = 2 * time.Millisecond
+	maxSlots   = 256
+	// stallTimeout is how long a call may run before the calls behind it are taken back.
+	stallTimeout = 10 * time.Millisecond
+)
+
+// serial is the strategy for a worker that runs one call at a time. Every call is written
+// at once and waits in the worker's socket, from where it can be taken back.
+type serial struct {
+	queue    *queue
+	ledger   *credit.Ledger[Sender]
+	pipeline actions
+	locked   func(func())
+	timeout  time.Duration // Zero for none.
+
+	meanRun     time.Duration // A moving average.
+	watchdog    *awake.Timer
+	watchdogDue awake.Time // Zero when the watchdog is not set.
+}
+
+func newSerial(q *queue, ledger *credit.Ledger[Sender], pipeline actions, config Config) *serial {
+	return &serial{
+		queue: q, ledger: ledger, pipeline: pipeline, locked: config.Locked,
+		timeout: config.Function.Options.GetTimeout().AsDuration(),
+		meanRun: queuedWork, // This gives one slot, until the calls prove quick.
+	}
+}
+
+func (s *serial) add(c *call) bool {
+	s.queue.add(c)
+	return true
+}
+
+func (s *serial) feed() {
+	s.queue.released = len(s.queue.calls)
+	s.pipeline.write()
+	s.setWatchdog()
+}
+
+// observe offers as many slots as make up queuedWork: one for a slow function, and many for a quick one.
+func (s *serial) observe(frames []workerproto.Frame) {
+	for _, frame := range frames {
+		if frame.IsOutcome() {
+			run := min(time.Duration(frame.Extra), stallTimeout) // The cap lets one slow call be forgotten soon.
+			s.meanRun += (run - s.meanRun) / 16
+		}
+	}
+	slots := min(max(queuedWork/max(s.meanRun, 1), 1), maxSlots)
+	s.ledger.Resize(1 << (bits.Len(uint(slots)) - 1)) // Rounding to a power of two keeps the number from changing with each call.
+}
+
+func (s *serial) removed(*call) {}
+
+func (s *serial) running() []*call { return s.queue.calls[:min(1, len(s.queue.calls))] }
+
+// unfinished is the last call. The worker has begun it, so the calls before it have ended.
+func (s *serial) unfinished() []*call { return s.queue.calls[max(0, len(s.queue.calls)-1):] }
+
+func (s *serial) implied() *call {
+	if len(s.queue.calls) == 0 {
+		return nil
+	}
+	return s.queue.calls[0]
+}
+
+func (s *serial) canWithdraw() bool { return true }
+
+func (s *serial) stopTimers() { s.watchdog.Stop() }
+
+// setWatchdog makes checkRunning run no later than it has something to do.
+// A timer that is due sooner is left alone, so most calls touch no timer.
+func (s *serial) setWatchdog() {
+	if len(s.queue.calls) == 0 {
+		return
+	}
+	limit := s.timeout
+	if s.mayDelayOthers() && (limit == 0 || limit > stallTimeout) {
+		limit = stallTimeout
+	}
+	due := s.queue.since.Add(limit)
+	if limit == 0 || (!s.watchdogDue.IsZero() && !due.Before(s.watchdogDue)) {
+		return
+	}
+	if s.watchdogDue = due; s.watchdog == nil {
+		s.watchdog = awake.AfterFunc(awake.Until(due), func() { s.locked(s.checkRunning) })
+	} else {
+		s.watchdog.Reset(awake.Until(due))
+	}
+}
+
+// mayDelayOthers reports whether calls wait behind the running one, or could be admitted to.
+func (s *serial) mayDelayOthers() bool {
+	return (s.queue.open && s.ledger.Slots() > 1) || len(s.queue.calls) > 1
+}
+
+// checkRunning acts on a call that is past its timeout, or has run long enough to delay others.
+func (s *serial) checkRunning() {
+	q := s.queue
+	if s.watchdogDue = (awake.Time{}); len(q.calls) == 0 {
+		return
+	}
+	// A take-back may find results, which restart the clock, so this is asked again after it.
+	overdue := func() bool { return s.timeout > 0 && awake.Since(q.since) >= s.timeout }
+	if overdue() || (awake.Since(q.since) >= stallTimeout && s.mayDelayOthers()) {
+		s.ledger.Resize(1)
+		if len(q.calls) > 1 {
+			s.pipeline.TakeBack()
+		}
+		if len(q.calls) > 1 {
+			return // The worker has begun them all, so replies are on their way and will set the watchdog.
+		}
+	}
+	if len(q.calls) == 1 && overdue() {
+		s.pipeline.timeOut(q.calls[0])
+		return
+	}
+	s.setWatchdog()
+}
