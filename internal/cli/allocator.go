@@ -13,20 +13,20 @@ import (
 
 	"github.com/hotpin/hotpin/executor/cpu/allocate"
 	"github.com/hotpin/hotpin/executor/cpu/allocate/remote"
+	"github.com/hotpin/hotpin/internal/cli/config"
+	"github.com/hotpin/hotpin/internal/cli/config/https"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/host/shutdown"
 )
 
-var localAllocators = map[string]allocate.Allocator{"greedy": allocate.Greedy{}, "optimal": allocate.Optimal{Budget: allocate.DefaultBudget}}
-
-// localAllocatorFlag declares --allocator, with its default first, and returns the function that says which it is.
-func localAllocatorFlag(flags *pflag.FlagSet, names ...string) func() (allocate.Allocator, error) {
+// allocatorFlag declares --allocator, whose default is the first of names. It returns the function that gives the chosen allocator.
+func allocatorFlag(flags *pflag.FlagSet, names ...string) func() (allocate.Allocator, error) {
 	var name string
 	setting.Choice(flags, &name, "allocator", "the `method` that chooses dedicated CPUs", names...)
 	return func() (allocate.Allocator, error) {
 		err := setting.CheckChoices(flags)
-		return localAllocators[name], err
+		return config.Allocators[name], err
 	}
 }
 
@@ -39,9 +39,9 @@ func newAllocator() *cobra.Command {
 		Args:    takes(0, 0),
 	}
 	address := cmd.Flags().String("listen", "127.0.0.1:7479", "its HTTP `address`")
-	choice := localAllocatorFlag(cmd.Flags(), "optimal", "greedy")
-	var web httpSettings
-	web.declare(cmd.Flags())
+	choice := allocatorFlag(cmd.Flags(), "optimal", "greedy")
+	var web https.Settings
+	web.Declare(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		allocator, badAllocator := choice()
 		dir, noHome := home.Find()
@@ -55,18 +55,18 @@ func newAllocator() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		listener, tlsConfig, err := web.listenHTTP(*address, "--listen")
+		listener, tlsConfig, err := web.Listen(*address, "--listen")
 		if err != nil {
 			return err
 		}
 		server := &http.Server{Handler: remote.Handler(allocator, home.AllocatorToken(token)), ReadTimeout: allocate.Patience, IdleTimeout: time.Minute}
-		stopped, _ := shutdown.OnSignals(cmd.Context(), 0) // Greedy answers for whatever is cut.
+		stopped, _ := shutdown.OnSignals(cmd.Context(), 0) // An executor whose request is cut short falls back on the greedy allocator.
 		defer context.AfterFunc(stopped, func() { _ = server.Close() })()
 		port := net.Listener(listener)
 		if tlsConfig != nil {
 			port = tls.NewListener(port, tlsConfig)
 		}
-		say("The allocator is at %s%s", httpScheme(tlsConfig), port.Addr())
+		say("The allocator is at %s%s", web.Scheme(), port.Addr())
 		if err := server.Serve(port); !errors.Is(err, http.ErrServerClosed) {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/cli/backup"
+	"github.com/hotpin/hotpin/internal/cli/config"
 	"github.com/hotpin/hotpin/internal/cluster/home"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/bolt"
@@ -35,7 +36,7 @@ func newBackup() *cobra.Command {
 		contents, err := busy("writing "+path, func() (backup.Contents, error) { return backup.Write(ctx, store, path) })
 		if err == nil {
 			warn(contents.LeftOut)
-			say("%s has %s, from %s", path, describe(contents), name)
+			say("%s has %s, from %s", path, describeBackup(contents), name)
 		}
 		return err
 	})
@@ -55,12 +56,12 @@ func newRestore() *cobra.Command {
 		if c, running := store.(*client.Client); running {
 			awaitFunctions(ctx, c, contents.Functions)
 		}
-		say("%s has the backup's %s", name, describe(contents))
+		say("%s has the backup's %s", name, describeBackup(contents))
 		return nil
 	})
 }
 
-func describe(c backup.Contents) string {
+func describeBackup(c backup.Contents) string {
 	parts := []string{english.Plural(len(c.Functions), "function", ""), english.Plural(c.Calls, "job", "")}
 	if c.Entries > 0 {
 		parts = append(parts, english.Plural(c.Entries, "stored value", ""))
@@ -68,14 +69,14 @@ func describe(c backup.Contents) string {
 	return english.WordSeries(parts, "and")
 }
 
-// storeAction is what a command does with a store, which has a name for messages, and the backup at a path.
+// storeAction is what a command does with a store and the backup at path. Messages call the store name.
 type storeAction func(ctx context.Context, store backup.Store, name, path string) error
 
-// onStore gives a command its action, which runs on the cluster or on a store that it opens.
+// onStore makes cmd run an action on the running cluster or, failing that, on a store that it opens itself.
+// mayCreate is true if a missing store is to be created.
 func onStore(cmd *cobra.Command, mayCreate bool, run storeAction) *cobra.Command {
-	flags := configFlag()
-	locate := storeFlag(flags)
-	cmd.Flags().AddFlagSet(flags)
+	settings := config.NewBackup()
+	cmd.Flags().AddFlagSet(settings.Flags)
 	cmd.Args = takes(1, 1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if _, err := client.Discover(); !cmd.Flags().Changed("store") && !errors.Is(err, pb.ErrUnavailable) {
@@ -83,14 +84,14 @@ func onStore(cmd *cobra.Command, mayCreate bool, run storeAction) *cobra.Command
 				return run(ctx, c, "the cluster", args[0])
 			})(cmd, args)
 		}
-		if _, err := configure(flags); err != nil {
+		if err := settings.Load(note); err != nil {
 			return err
 		}
 		dir, err := home.Find()
 		if err != nil {
 			return err
 		}
-		location := locate(dir)
+		location := settings.Store.Location(dir)
 		if mayCreate {
 			err = dir.Make()
 		} else if _, missing := os.Stat(location); missing != nil && !strings.Contains(location, "://") {
@@ -99,7 +100,7 @@ func onStore(cmd *cobra.Command, mayCreate bool, run storeAction) *cobra.Command
 		if err != nil {
 			return err
 		}
-		store, err := state.Open(cmd.Context(), location, new(logSettings).logger())
+		store, err := state.Open(cmd.Context(), location, config.Log{}.Logger())
 		if errors.Is(err, engine.ErrDamaged) && !mayCreate {
 			return onSalvaged(cmd.Context(), location, args[0], run)
 		} else if err != nil {
@@ -113,7 +114,7 @@ func onStore(cmd *cobra.Command, mayCreate bool, run storeAction) *cobra.Command
 	return cmd
 }
 
-// onSalvaged runs an action on a copy of what can be read of a damaged file. The copy is made beside the backup.
+// onSalvaged runs an action on a copy of the readable parts of a damaged store. The copy is made beside the backup.
 func onSalvaged(ctx context.Context, damaged, path string, run storeAction) error {
 	dir, err := os.MkdirTemp(filepath.Dir(path), ".hotpin-salvage-")
 	if err != nil {
@@ -126,20 +127,20 @@ func onSalvaged(ctx context.Context, damaged, path string, run storeAction) erro
 		return err
 	}
 	warn(lost)
-	store, err := state.Open(ctx, salvaged, new(logSettings).logger())
+	store, err := state.Open(ctx, salvaged, config.Log{}.Logger())
 	if err != nil {
 		return err
 	}
 	return errors.Join(run(ctx, store, damaged, path), store.Close())
 }
 
-// awaitFunctions gives the leader, which looks at the store twice a second, the time to serve them.
+// awaitFunctions waits a while for the leader to serve restored functions. The leader reads the store twice a second.
 func awaitFunctions(ctx context.Context, c *client.Client, names []string) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	for len(names) > 0 && ctx.Err() == nil {
 		time.Sleep(20 * time.Millisecond)
-		status, _ := c.Status(ctx) // They are stored, whatever this says.
+		status, _ := c.Status(ctx) // The functions are stored even if this fails.
 		served := map[string]bool{}
 		for _, f := range status.GetFunctions() {
 			served[f.Name] = true

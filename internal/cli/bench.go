@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/internal/bench"
+	"github.com/hotpin/hotpin/internal/cli/config"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cli/view"
 	"github.com/hotpin/hotpin/internal/host/shutdown"
 	"github.com/hotpin/hotpin/messages/echo"
 )
@@ -30,7 +31,7 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 		if *calls < bench.InFlight {
 			return fmt.Errorf("--calls (%d) must be at least the %d in flight", *calls, bench.InFlight)
 		}
-		withholdSettings()
+		config.UnsetVariables()
 		ctx, _ := shutdown.OnSignals(cmd.Context(), 0)
 		done := func() {}
 		report, err := bench.Run(ctx, *calls, func(step string) {
@@ -46,21 +47,8 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 		if *asJSON {
 			return json.NewEncoder(os.Stdout).Encode(report)
 		}
-		row := func(name string, s bench.Speed) []string {
-			bare := report.BareEcho
-			return cells(name,
-				fmt.Sprintf("%.0f µs (%.2f times)", s.P50Micros, s.P50Micros/bare.P50Micros),
-				fmt.Sprintf("%s (%.0f%%)", humanize.Comma(int64(s.CallsPerSecond)), 100*s.CallsPerSecond/bare.CallsPerSecond))
-		}
 		page := terminal.NewPage()
-		page.Table([][]string{
-			{"PATH", "MEDIAN ROUND TRIP", "CALLS A SECOND"},
-			row("bare ZeroMQ echo", report.BareEcho),
-			row("direct", report.Direct),
-			row("through a scheduler", report.Scheduler),
-		})
-		fmt.Fprintf(page, "\nThe cluster started in %.2f s. Idle, it used %.0f MiB (PSS) and %.2f%% of a core.\n",
-			report.StartSeconds, report.Idle.PSSMiB, report.Idle.CPUPercent)
+		view.Bench(page, report)
 		return page.Print()
 	}
 	return cmd

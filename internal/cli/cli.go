@@ -1,4 +1,8 @@
-// Package cli is the hotpin command. Results go to standard output, and all else to standard error.
+// Package cli is the hotpin command: each subcommand's flags, help and action.
+// Results go to standard output, and all else to standard error.
+//
+// The packages beneath it do the rest. config reads settings and files, boot starts members,
+// and view and terminal lay out what is printed.
 package cli
 
 //go:generate go test -run TestTheReferenceIsCurrent -update .
@@ -10,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/cli/config"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
 )
 
@@ -30,14 +35,20 @@ func newRoot() *cobra.Command {
 		Example: `  hotpin up -d
   hotpin deploy examples/hello.py:greet
   hotpin call greet world`,
-		Version:       thisBuild().String(),
 		Args:          takes(0, 0),
-		RunE:          showHelp,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(explainFlagError)
-	root.SetVersionTemplate("{{.Version}}\n")
+	// Cobra's own --version can be reworded only by a template. See writeHelp for why there is none.
+	version := root.Flags().BoolP("version", "v", false, "version for hotpin")
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		if !*version {
+			return showHelp(cmd, args)
+		}
+		_, err := fmt.Println(thisBuild())
+		return err
+	}
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, command := range commands {
@@ -50,8 +61,8 @@ func newRoot() *cobra.Command {
 	group("Understand scaling", newExplain(), newTrace(), newSimulate(), newTopology())
 	group("Run jobs", newSubmit(), newResult(), newCancel(), newJobs())
 	var members []*cobra.Command
-	for _, m := range newMembers() {
-		members = append(members, m.command())
+	for _, tier := range config.Tiers {
+		members = append(members, newMember(tier))
 	}
 	group("Run one member", append(members, newAllocator(), newPing())...)
 	const help = "Get help"
@@ -62,14 +73,14 @@ func newRoot() *cobra.Command {
 	return root
 }
 
-// connected returns a command's action, which runs with a client of the cluster.
+// connected returns a command's action, which connects to the cluster and calls run.
 func connected(run func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		config, err := client.Discover()
+		cluster, err := client.Discover()
 		if err != nil {
 			return err
 		}
-		c, err := client.Connect(cmd.Context(), config)
+		c, err := client.Connect(cmd.Context(), cluster)
 		if err != nil {
 			return err
 		}
@@ -83,17 +94,13 @@ var console terminal.Console
 // say tells the person at the terminal something that is not a result.
 func say(format string, args ...any) { console.Say(fmt.Sprintf(format, args...)) }
 
-// busy does work that may be slow, and meanwhile shows a terminal what it is.
+// busy does work that may be slow. Meanwhile a terminal shows a spinner and what.
 func busy[T any](what string, work func() (T, error)) (T, error) {
 	defer console.Busy(what)()
 	return work()
 }
 
-func note(notes []string) {
-	for _, text := range notes {
-		say("Note: %s", text)
-	}
-}
+func note(text string) { say("Note: %s", text) }
 
 func warn(warnings []string) {
 	for _, warning := range warnings {

@@ -2,9 +2,9 @@ package cli
 
 import (
 	"context"
-	"regexp"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -14,15 +14,21 @@ import (
 )
 
 const (
-	// completionPatience is all that somebody who pressed Tab will wait for a cluster that does not answer.
-	completionPatience = 2 * time.Second
-	mostKeysOffered    = 1000
+	// completionTimeout is how long a press of Tab waits for the cluster.
+	completionTimeout = 2 * time.Second
+	maxKeysOffered    = 1000
 )
 
-// plainWord needs no quoting, so that no shell can take a key that somebody stored for a command.
-var plainWord = regexp.MustCompile(`^[\pL\pN_./:@%+,-]+$`)
+// isPlainWord reports whether a name needs no quoting. Only such names are offered, so that no shell can run a stored key as a command.
+func isPlainWord(name string) bool {
+	isSpecial := func(r rune) bool {
+		return !unicode.In(r, unicode.L, unicode.N) && !strings.ContainsRune("_./:@%+,-", r)
+	}
+	return name != "" && !strings.ContainsFunc(name, isSpecial)
+}
 
-// liveNames lists what a placeholder in a usage line may stand for. One that fails offers nothing.
+// liveNames has, for each placeholder of the usage lines, the function that asks the cluster what it may stand for.
+// A function that fails returns nothing.
 var liveNames = map[string]func(ctx context.Context, c *client.Client, prefix string) []string{
 	"NAME": func(ctx context.Context, c *client.Client, _ string) []string {
 		status, _ := c.Status(ctx)
@@ -42,7 +48,7 @@ var liveNames = map[string]func(ctx context.Context, c *client.Client, prefix st
 	},
 	"KEY": func(ctx context.Context, c *client.Client, prefix string) (keys []string) {
 		for key, err := range c.Store().Keys(ctx, prefix) {
-			if err != nil || len(keys) == mostKeysOffered {
+			if err != nil || len(keys) == maxKeysOffered {
 				break
 			}
 			keys = append(keys, key)
@@ -58,11 +64,11 @@ func namesOf[N interface{ GetName() string }](all []N) (names []string) {
 	return names
 }
 
-// addCompletion adds the command that prints the shells' scripts, and has every command answer them.
+// addCompletion adds the command that prints the shells' scripts, and lets every command answer their queries.
 func addCompletion(root *cobra.Command, group string) {
 	root.SetCompletionCommandGroupID(group)
 	root.InitDefaultCompletionCmd()
-	completion, _, _ := root.Find([]string{"completion"}) // It has just been added.
+	completion, _, _ := root.Find([]string{"completion"}) // InitDefaultCompletionCmd has just added it.
 	completion.Short, completion.Long = "Print a shell's script for completing with Tab",
 		"Print the script with which a shell completes commands, flags, and the names of the running cluster's functions, members, pools and keys. Bash needs its bash-completion package."
 	completion.Args, completion.RunE = takes(0, 0), showHelp
@@ -88,7 +94,7 @@ func addCompletion(root *cobra.Command, group string) {
 }
 
 func completeFlag(cmd *cobra.Command, name string, words []string) {
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)) // Its callers have such a flag.
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)) // This fails only if cmd has no such flag.
 }
 
 // walk visits a command and all those beneath it that help lists.
@@ -101,7 +107,7 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 	}
 }
 
-// completeArgument goes by the placeholder that the command's usage line has in the argument's place.
+// completeArgument offers values for the placeholder that the command's usage line has in the next argument's position.
 func completeArgument(cmd *cobra.Command, args []string, prefix string) (offered []string, directive cobra.ShellCompDirective) {
 	places := strings.Fields(strings.ReplaceAll(cmd.Use, "[flags]", ""))[1:]
 	if len(places) == 0 || (len(args) >= len(places) && !strings.HasSuffix(cmd.Use, "...]")) {
@@ -111,12 +117,12 @@ func completeArgument(cmd *cobra.Command, args []string, prefix string) (offered
 	if list == nil {
 		return nil, cobra.ShellCompDirectiveDefault
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	cmd.SetContext(ctx)
 	_ = connected(func(ctx context.Context, c *client.Client, _ []string) error { // The prompt is no place for an error.
 		for _, name := range list(ctx, c, prefix) {
-			if strings.HasPrefix(name, prefix) && plainWord.MatchString(name) {
+			if strings.HasPrefix(name, prefix) && isPlainWord(name) {
 				offered = append(offered, name)
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/cli/config/https"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cluster/home"
 	pb "github.com/hotpin/hotpin/messages"
@@ -36,27 +37,27 @@ func newDashboard() *cobra.Command {
 	}
 	noOpen := cmd.Flags().Bool("no-open", false, "only print the link")
 	var allowPlain bool
-	allowPlainFlag(cmd.Flags(), &allowPlain)
+	https.DeclareAllowPlain(cmd.Flags(), &allowPlain)
 	cmd.RunE = connected(func(ctx context.Context, c *client.Client, _ []string) error {
-		config, err := client.Discover()
-		if err := errors.Join(err, setting.FromVariable(cmd.Flag(allowPlainHTTP), setting.Variable(cmd.Flag(allowPlainHTTP)))); err != nil {
+		cluster, err := client.Discover()
+		if err := errors.Join(err, setting.FromVariable(cmd.Flag(https.AllowPlain), setting.Variable(cmd.Flag(https.AllowPlain)))); err != nil {
 			return err
 		}
 		status, err := c.Status(ctx)
 		if err != nil {
 			return err
 		}
-		door, err := dashboardDoor(status.Members, config.Addresses)
+		endpoint, err := dashboardEndpoint(status.Members, cluster.Addresses)
 		if err != nil {
 			return err
 		}
-		if exposesTokens(door.HTTP) && !allowPlain {
-			return fmt.Errorf("the dashboard is at %s, where plain HTTP would expose your pass; give the schedulers --tls-cert and --tls-key, %s", door.HTTP, orAllowPlainHTTP)
+		if https.ExposesTokens(endpoint.HTTP) && !allowPlain {
+			return fmt.Errorf("the dashboard is at %s, where plain HTTP would expose your pass; give the schedulers --tls-cert and --tls-key, %s", endpoint.HTTP, https.OrAllowPlain)
 		}
-		// A browser sends a fragment to no server, so the pass is in no proxy's log.
-		link := door.HTTP + "/#pass=" + dashboard.NewPass(config.Token, time.Now().Add(passHours*time.Hour))
+		// A browser never sends a URL's fragment, so the pass stays out of proxies' logs.
+		link := endpoint.HTTP + "/#pass=" + dashboard.NewPass(cluster.Token, time.Now().Add(passHours*time.Hour))
 		fmt.Println(link)
-		if tunnel := tunnelTo(ctx, door); tunnel != "" { // A browser would hand the pass to whatever has that port here.
+		if tunnel := tunnelTo(ctx, endpoint); tunnel != "" { // Open no browser: it would hand the pass to whatever listens on that port here.
 			say("The dashboard listens on the loopback of another machine. Run `%s`, and then open the link.", tunnel)
 		} else if !*noOpen && browse(link) != nil {
 			say("No browser opened here. Paste the link into one; it is good for %d hours.", passHours)
@@ -66,29 +67,29 @@ func newDashboard() *cobra.Command {
 	return cmd
 }
 
-// dashboardDoor prefers a scheduler that the user named, since the others may be out of reach.
-func dashboardDoor(members []*pb.MemberSummary, named []string) (home.Door, error) {
-	var doors []home.Door
+// dashboardEndpoint chooses the scheduler that serves the dashboard. It prefers one that the user named, since the others may be out of reach.
+func dashboardEndpoint(members []*pb.MemberSummary, named []string) (home.Door, error) {
+	var endpoints []home.Door
 	for _, m := range members {
 		if m.Tier == "scheduler" && m.State == "up" {
-			doors = append(doors, home.Door{Address: m.Address, HTTP: m.Http})
+			endpoints = append(endpoints, home.Door{Address: m.Address, HTTP: m.Http})
 		}
 	}
-	if doors == nil {
+	if endpoints == nil {
 		return home.Door{}, errors.New("no scheduler is up to serve the dashboard; see `hotpin status`")
 	}
 	if dir, err := home.Find(); err == nil {
-		file, _ := dir.ReadCluster() // If there is one, it has the ports that Compose publishes, which the schedulers do not know.
-		doors = append(doors, file.Schedulers...)
+		file, _ := dir.ReadCluster() // Under Compose, only the cluster file knows which ports are published.
+		endpoints = append(endpoints, file.Schedulers...)
 	}
-	i := slices.IndexFunc(doors, func(door home.Door) bool { return slices.Contains(named, door.Address) })
-	return doors[max(i, 0)], nil
+	i := slices.IndexFunc(endpoints, func(endpoint home.Door) bool { return slices.Contains(named, endpoint.Address) })
+	return endpoints[max(i, 0)], nil
 }
 
 // tunnelTo returns the command that forwards a scheduler's HTTP port, if that is on the loopback of another machine.
-func tunnelTo(ctx context.Context, door home.Door) string {
-	scheduler, _ := transport.ParseAddress(door.Address) // A member has checked its own.
-	web, err := url.Parse(door.HTTP)
+func tunnelTo(ctx context.Context, endpoint home.Door) string {
+	scheduler, _ := transport.ParseAddress(endpoint.Address) // The scheduler has checked its own address.
+	web, err := url.Parse(endpoint.HTTP)
 	if err != nil || !transport.IsLoopback(web.Hostname()) || isThisMachine(ctx, scheduler.Host) {
 		return ""
 	}
@@ -96,7 +97,7 @@ func tunnelTo(ctx context.Context, door home.Door) string {
 }
 
 func isThisMachine(ctx context.Context, host string) bool {
-	ips, _ := net.DefaultResolver.LookupIP(ctx, "ip", host) // A host that cannot be found counts as another.
+	ips, _ := net.DefaultResolver.LookupIP(ctx, "ip", host) // A host that cannot be found counts as another machine.
 	own, _ := net.InterfaceAddrs()
 	return transport.IsLoopback(host) || slices.ContainsFunc(own, func(address net.Addr) bool {
 		network, ok := address.(*net.IPNet)
@@ -104,7 +105,7 @@ func isThisMachine(ctx context.Context, host string) bool {
 	})
 }
 
-// browse goes by way of a private file, because other users can read a command line.
+// browse opens a link through a private file that redirects to it, because other users can read a command line.
 func browse(link string) error {
 	browser.Stdout = os.Stderr
 	dir, err := home.Find()

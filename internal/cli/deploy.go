@@ -2,14 +2,9 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -17,14 +12,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/cli/config/application"
+	"github.com/hotpin/hotpin/internal/cli/view"
 	"github.com/hotpin/hotpin/internal/cli/watch"
 	"github.com/hotpin/hotpin/internal/code/project"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 type deployCommand struct {
-	target, name string
-	options      *optionFlags
+	target application.Target
 }
 
 func newDeploy() *cobra.Command {
@@ -49,17 +45,17 @@ listed as failed and its calls get the error. Either way its version number is s
   hotpin deploy --watch hotpin.yaml`,
 		Args: takes(1, 1),
 	}
-	d := &deployCommand{options: newOptionFlags(".")}
+	d := &deployCommand{application.Target{Options: application.NewOptions(".")}}
 	cmd.Flags().SortFlags = false
 	watching := cmd.Flags().BoolP("watch", "w", false, "deploy again whenever one of its files changes, until Ctrl-C")
 	dryRun := cmd.Flags().Bool("dry-run", false, "list the files that would be sent and those left out, and deploy nothing")
 	cmd.MarkFlagsMutuallyExclusive("watch", "dry-run")
-	cmd.Flags().StringVar(&d.name, "name", "", "what callers call it (default NAME)")
-	cmd.Flags().AddFlagSet(d.options.FlagSet)
+	cmd.Flags().StringVar(&d.target.Name, "name", "", "what callers call it (default NAME)")
+	cmd.Flags().AddFlagSet(d.target.Options.Flags)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		d.target = args[0]
-		if info, err := os.Stat(d.target); err == nil && info.IsDir() {
-			d.target = filepath.Join(d.target, "hotpin.yaml")
+		d.target.Path = args[0]
+		if info, err := os.Stat(d.target.Path); err == nil && info.IsDir() {
+			d.target.Path = filepath.Join(d.target.Path, "hotpin.yaml")
 		}
 		if *dryRun {
 			return d.dryRun(cmd.Context(), cmd.OutOrStdout())
@@ -80,40 +76,12 @@ listed as failed and its calls get the error. Either way its version number is s
 	return cmd
 }
 
-// plan returns what there is to deploy, and adds the files that decide it to read.
-func (d *deployCommand) plan(ctx context.Context, read *watch.Files) (plan *project.Plan, err error) {
-	defer console.Busy("reading " + d.target)()
-	code := &codeReader{read: read}
-	if code.env, err = environment(d.options.env); err != nil {
-		return nil, err
-	}
-	var all []*project.Function
-	var main *project.Function
-	if slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(d.target))) {
-		all, err = readApplication(ctx, d.target, code)
-	} else {
-		all, main, err = code.functions(ctx, "", d.target, "", nil)
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case d.name != "" && main == nil:
-		return nil, errors.New("--name is for one function; name it as FILE.py:NAME, or set each one's name in the file")
-	case d.name != "":
-		main.Name = d.name
-	}
-	if err := d.options.override(all, read); err != nil {
-		return nil, err
-	}
-	config, err := client.Discover()
-	// With no cluster this is a dry run, which is for one that `hotpin up` would start.
-	if plan, err = code.Plan(ctx, all, config.Local || err != nil); err != nil {
-		return nil, err
-	}
-	for _, b := range plan.Bundles {
-		read.AddBundle(b.Source)
-	}
-	return plan, nil
+// plan returns what there is to deploy, and adds the files that it depends on to watched.
+func (d *deployCommand) plan(ctx context.Context, watched *watch.Files) (*project.Plan, error) {
+	defer console.Busy("reading " + d.target.Path)()
+	cluster, err := client.Discover()
+	// With no cluster this is a dry run, which plans for the local cluster that `hotpin up` would start.
+	return d.target.Plan(ctx, cluster.Local || err != nil, watched, note)
 }
 
 func (d *deployCommand) dryRun(ctx context.Context, out io.Writer) error {
@@ -125,7 +93,7 @@ func (d *deployCommand) dryRun(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	for _, b := range plan.Bundles {
-		listBundle(out, b)
+		view.ListBundle(out, b)
 		warn(b.Warnings())
 	}
 	say("Nothing was deployed, since this is a dry run.")
@@ -133,15 +101,15 @@ func (d *deployCommand) dryRun(ctx context.Context, out io.Writer) error {
 }
 
 func (d *deployCommand) deploy(ctx context.Context, c *client.Client, plan *project.Plan, start time.Time) error {
-	bundles, err := busy("bundling "+d.target, func() ([][]byte, error) { return plan.Pack(c.MaxPayload()) })
+	bundles, err := busy("bundling "+d.target.Path, func() ([][]byte, error) { return plan.Pack(c.MaxPayload()) })
 	if err != nil {
 		return err
 	}
 	for _, b := range plan.Bundles {
-		say("%s", summarizeBundle(b))
+		say("%s", view.SummarizeBundle(b))
 		warn(b.Warnings())
 	}
-	deployed, err := busy("deploying "+d.target, func() (*pb.Deployed, error) {
+	deployed, err := busy("deploying "+d.target.Path, func() (*pb.Deployed, error) {
 		for _, f := range plan.Deploy.Functions {
 			if f.Dag == nil {
 				defer c.FollowNextVersion(ctx, f.Name, func(line *pb.LogLine) { say("%s", line.Text) })()
@@ -155,14 +123,14 @@ func (d *deployCommand) deploy(ctx context.Context, c *client.Client, plan *proj
 	return err
 }
 
-// watch deploys at each change. It does not wait for a version that is still loading, since the change may be the cure for that.
+// watch deploys at each change. It abandons a version that is still loading, since the change may be what lets it load.
 func (d *deployCommand) watch(ctx context.Context, c *client.Client) {
 	ctx, stop := interruptible(ctx)
 	defer stop()
 	for ctx.Err() == nil {
-		start, read := time.Now(), &watch.Files{}
-		plan, err := d.plan(ctx, read)
-		current, outdate := context.WithCancel(ctx)
+		start, watched := time.Now(), &watch.Files{}
+		plan, err := d.plan(ctx, watched)
+		current, cancel := context.WithCancel(ctx)
 		var deploying sync.WaitGroup
 		deploying.Go(func() {
 			if err == nil {
@@ -175,62 +143,19 @@ func (d *deployCommand) watch(ctx context.Context, c *client.Client) {
 			}
 			say("Watching for changes; Ctrl-C stops.")
 		})
-		changed := read.AwaitChange(ctx)
-		outdate()
-		if deploying.Wait(); changed != "" {
+		changed := watched.AwaitChange(ctx)
+		cancel()
+		deploying.Wait()
+		if changed != "" {
 			say("\n%s has changed", changed)
 		}
 	}
 }
 
-// codeReader finds the functions that a command or an application names.
-type codeReader struct {
-	project.Reader
-	read *watch.Files
-	env  map[string]string // The variables of the command's flags.
-}
-
-// functions returns what FILE.py[:NAME], MODULE[:NAME] or PROGRAM[:NAME] stands for, with a path from dir.
-// For Python code with no NAME, symbol stands in for it. The variables of an application's entry are in env.
-func (r *codeReader) functions(ctx context.Context, dir, code, symbol string, env map[string]string) (all []*project.Function, main *project.Function, err error) {
-	place, named := code, ""
-	if colon := strings.LastIndexByte(code, ':'); colon > 0 && !strings.Contains(code[colon:], "/") && !project.IsPython(code) {
-		place, named = code[:colon], code[colon+1:]
-	}
-	file := place
-	if !filepath.IsAbs(file) {
-		file = filepath.Join(dir, file)
-	}
-	var layout project.Layout
-	if info, missing := os.Stat(file); (missing != nil || info.IsDir()) && project.IsModuleName(place) {
-		layout, err = project.FindModule(dir, place)
-	} else {
-		layout, err = project.Locate(file)
-	}
-	if err != nil {
-		r.read.Add(file) // It may yet be made.
-		return nil, nil, err
-	}
-	if named == "" && project.IsPython(layout.File) {
-		named = symbol
-	}
-	r.read.AddBundle(layout.Source())
-	given := map[string]string{}
-	maps.Copy(given, env)
-	maps.Copy(given, r.env)
-	if all, err = r.Read(ctx, layout, named, given); err != nil {
-		return nil, nil, err
-	} else if all == nil {
-		return nil, nil, fmt.Errorf("nothing in %s is marked with @hotpin.function; mark what to deploy, or name a function or class, as in hello.py:greet", file)
-	}
-	if named != "" || len(all) == 1 {
-		main = all[len(all)-1] // A DAG comes after its functions.
-	}
-	return all, main, nil
-}
-
 func announceDeployed(deployed *pb.Deployed, took time.Duration) {
-	note(deployed.Notes)
+	for _, text := range deployed.Notes {
+		note(text)
+	}
 	warn(deployed.Warnings)
 	for _, f := range deployed.Functions {
 		what := "on " + f.Options.PythonOrDefault()

@@ -3,36 +3,26 @@ package cli
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cli/view"
 	"github.com/hotpin/hotpin/internal/cli/watch"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// eventsInterval is long, because each look fetches them all.
+// eventsInterval is long, because each poll fetches all the events.
 const eventsInterval = time.Second
 
 func newEvents() *cobra.Command {
 	cmd := &cobra.Command{Use: "events", Short: "Show the monitor's decisions, with their reasons", Example: "  hotpin events\n  hotpin events -f --json", Args: takes(0, 0)}
 	var table terminal.Table
-	return following(cmd, eventsInterval,
+	return withHistory(cmd, eventsInterval,
 		func(c *client.Client, _ []string) func(context.Context) ([]*pb.Event, error) { return watch.Events(c) },
-		func(page *terminal.Page, events []*pb.Event) {
-			rows := [][]string{{"TIME", "KIND", "FUNCTION", "MEMBER", "REASON"}}
-			for _, e := range events {
-				reason := e.Reason
-				if len(e.AckedBy) > 0 {
-					reason += "; acknowledged by " + strings.Join(e.AckedBy, ", ")
-				}
-				rows = append(rows, cells(e.Time.AsTime().Local().Format("Jan 02 15:04:05.000"), e.Kind, e.Function, e.Member, reason))
-			}
-			page.Continue(&table, rows)
-		},
+		func(page *terminal.Page, events []*pb.Event) { view.Events(page, &table, events) },
 	)
 }
 
@@ -44,7 +34,7 @@ func newLogs() *cobra.Command {
 		Example: "  hotpin logs greet\n  hotpin logs -f greet",
 		Args:    takes(1, 1),
 	}
-	return following(cmd, watch.Interval,
+	return withHistory(cmd, watch.Interval,
 		func(c *client.Client, args []string) func(context.Context) ([]*pb.LogLine, error) {
 			return watch.Logs(c, args[0])
 		},

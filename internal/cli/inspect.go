@@ -15,6 +15,7 @@ import (
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cli/view"
 	"github.com/hotpin/hotpin/internal/cli/watch"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -22,8 +23,8 @@ import (
 // refreshInterval is about how often members report.
 const refreshInterval = 500 * time.Millisecond
 
-// viewing makes cmd print the state that fetch returns, once or, with --watch, whenever it changes.
-func viewing[M proto.Message](cmd *cobra.Command, fetch func(context.Context, *client.Client, []string) (M, error), show func(*terminal.Page, M)) *cobra.Command {
+// withView makes cmd print the state that fetch returns, once or, with --watch, whenever it changes.
+func withView[M proto.Message](cmd *cobra.Command, fetch func(context.Context, *client.Client, []string) (M, error), show func(*terminal.Page, M)) *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "print JSON, one object a line")
 	watching := cmd.Flags().BoolP("watch", "w", false, "keep it up to date, until Ctrl-C")
 	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
@@ -32,7 +33,7 @@ func viewing[M proto.Message](cmd *cobra.Command, fetch func(context.Context, *c
 		return repeat(ctx, *watching, refreshInterval, func(ctx context.Context) error {
 			state, err := fetch(ctx, c, args)
 			if err != nil {
-				text = "" // The message about it is to be drawn over.
+				text = "" // Forget the last page, so that the next one is drawn over the error message.
 				return err
 			}
 			page := terminal.NewPage()
@@ -56,8 +57,9 @@ func viewing[M proto.Message](cmd *cobra.Command, fetch func(context.Context, *c
 	return cmd
 }
 
-// following makes cmd print a history and, with --follow, what is added to it. Open returns the function that gives what is new.
-func following[M proto.Message](cmd *cobra.Command, interval time.Duration,
+// withHistory makes cmd print a history and, with --follow, what is added to it.
+// open returns a function that gives the entries that are new since its last call.
+func withHistory[M proto.Message](cmd *cobra.Command, interval time.Duration,
 	open func(*client.Client, []string) func(context.Context) ([]M, error), show func(*terminal.Page, []M),
 ) *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "print JSON, one object a line")
@@ -78,15 +80,15 @@ func following[M proto.Message](cmd *cobra.Command, interval time.Duration,
 	return cmd
 }
 
-// repeat does a step once or, if endless, until it is interrupted. After a first success it outlasts
-// the cluster's errors, as in a failover, and tells of each outage once.
+// repeat runs step once or, if endless is true, until Ctrl-C. Once step has succeeded, repeat
+// survives the cluster's errors, as in a failover, and reports each outage once.
 func repeat(ctx context.Context, endless bool, interval time.Duration, step func(context.Context) error) error {
 	if !endless {
 		return step(ctx)
 	}
 	ctx, stop := interruptible(ctx)
 	defer stop()
-	for first, well := true, true; first || watch.Pause(ctx, interval); first = false {
+	for first, healthy := true, true; first || watch.Sleep(ctx, interval); first = false {
 		err := step(ctx)
 		_, unwritable := errors.AsType[*os.PathError](err)
 		switch {
@@ -94,15 +96,15 @@ func repeat(ctx context.Context, endless bool, interval time.Duration, step func
 			return nil
 		case err != nil && (first || unwritable):
 			return err
-		case err != nil && well:
+		case err != nil && healthy:
 			say("Still trying: %v", err)
 		}
-		well = err == nil
+		healthy = err == nil
 	}
 	return nil
 }
 
-// interruptible is for a command whose normal end is Ctrl-C.
+// interruptible returns a context that Ctrl-C ends, for a command that normally ends that way.
 func interruptible(ctx context.Context) (context.Context, func()) {
 	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 }
@@ -118,18 +120,20 @@ func addJSON[M proto.Message](page *terminal.Page, messages ...M) error {
 	return nil
 }
 
-// addTable puts a table beneath what a page has, unless it is only a heading.
-func addTable(page *terminal.Page, rows [][]string) {
-	if len(rows) > 1 {
-		fmt.Fprintln(page)
-		page.Table(rows)
-	}
+func newStatus() *cobra.Command {
+	return withView(
+		&cobra.Command{Use: "status", Short: "Show what runs where", Example: "  hotpin status\n  hotpin status --watch", Args: takes(0, 0)},
+		func(ctx context.Context, c *client.Client, _ []string) (*pb.Status, error) { return c.Status(ctx) },
+		view.Status,
+	)
 }
 
-func cells(values ...any) []string {
-	row := make([]string, len(values))
-	for i, v := range values {
-		row[i] = cmp.Or(fmt.Sprint(v), "-")
-	}
-	return row
+func newExplain() *cobra.Command {
+	return withView(
+		&cobra.Command{Use: "explain NAME", Short: "Say why a function has the replicas that it has", Example: "  hotpin explain greet", Args: takes(1, 1)},
+		func(ctx context.Context, c *client.Client, args []string) (*pb.Explanation, error) {
+			return c.Explain(ctx, args[0])
+		},
+		view.Explanation,
+	)
 }

@@ -11,20 +11,21 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/base/period"
+	"github.com/hotpin/hotpin/internal/call/jobview"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cli/view"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 const (
-	// linesAroundJobs is what a screenful leaves for the heading, the summary and the prompt.
+	// linesAroundJobs is how many lines of the screen are kept for the heading, the summary and the prompt.
 	linesAroundJobs = 8
-	leastJobLines   = 10
+	minJobLines     = 10
 	anyState        = "any"
 )
 
@@ -32,10 +33,10 @@ const (
 type listing struct {
 	filter client.JobFilter
 	asJSON bool
-	// mostJobs and mostLines end it early, unless they are zero.
-	mostJobs  uint32
-	mostLines int
-	table     terminal.Table
+	// maxJobs and maxLines end the listing early, unless they are zero.
+	maxJobs  uint32
+	maxLines int
+	table    terminal.Table
 }
 
 func newJobs() *cobra.Command {
@@ -59,7 +60,7 @@ For a function that is named show, retry or purge, put -- before its name.`,
 	flags.SortFlags = false
 	setting.Choice(flags, &l.filter.State, "state", "only the jobs in this `state`", append([]string{anyState}, pb.JobStates...)...)
 	flags.Var((*period.Flag)(&l.filter.Since), "since", "only those that were submitted, were retried or ended within this time, such as 30m, 12h or 7d (default any time)")
-	flags.Uint32Var(&l.mostJobs, "limit", 0, "list at most this `number` of jobs; 0 lists all (default a screenful on a terminal, and otherwise all)")
+	flags.Uint32Var(&l.maxJobs, "limit", 0, "list at most this `number` of jobs; 0 lists all (default a screenful on a terminal, and otherwise all)")
 	flags.BoolVar(&l.asJSON, "json", false, "print JSON, one object a line")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if flags.Changed("since") && l.filter.Since <= 0 {
@@ -72,7 +73,7 @@ For a function that is named show, retry or purge, put -- before its name.`,
 			l.filter.State = ""
 		}
 		if screen := terminal.Of(os.Stdout); screen.IsTerminal() && !l.asJSON && !flags.Changed("limit") {
-			l.mostLines = max(screen.Height-linesAroundJobs, leastJobLines)
+			l.maxLines = max(screen.Height-linesAroundJobs, minJobLines)
 		}
 		return l.run(ctx, c)
 	})
@@ -92,12 +93,12 @@ func (l *listing) run(ctx context.Context, c *client.Client) error {
 		if err != nil {
 			return err
 		}
-		l.summarize(page, counts, listed, hasMore)
+		view.JobSummary(page, l.filter, counts, listed, hasMore)
 		return page.Print()
 	}
 }
 
-// adviceFor returns a line that says what else may have been meant by a word that names no function, or nothing.
+// adviceFor guesses what the user meant by a word that names no function. It returns a line to add to the error, or "".
 func adviceFor(word string) string {
 	switch {
 	case pb.IsJobID(word):
@@ -118,7 +119,7 @@ func (l *listing) printJobs(jobs iter.Seq2[*pb.Job, error]) (listed int, hasMore
 		if lines++; job.GetError() != "" {
 			lines++
 		}
-		hasMore = (l.mostJobs > 0 && listed == int(l.mostJobs)) || (l.mostLines > 0 && lines > l.mostLines)
+		hasMore = (l.maxJobs > 0 && listed == int(l.maxJobs)) || (l.maxLines > 0 && lines > l.maxLines)
 		if err = failure; err != nil || hasMore {
 			break
 		}
@@ -137,52 +138,45 @@ func (l *listing) printBatch(jobs []*pb.Job) error {
 	if l.asJSON {
 		return cmp.Or(addJSON(page, jobs...), page.Print())
 	}
-	rows := [][]string{{"ID", "FUNCTION", "STATE", "ATTEMPTS", "AGE", "ERROR"}}
-	for _, job := range jobs {
-		age := period.Brief(time.Since(job.Submitted.AsTime()))
-		rows = append(rows, append(cells(job.Id, job.Function, job.State, job.Attempts, age), job.Error))
-	}
-	if len(jobs) > 0 {
-		page.ContinueWithNotes(&l.table, rows)
-	}
+	view.Jobs(page, &l.table, jobs)
 	return page.Print()
 }
 
-// summarize adds the counts by state, and the commands that a person is likely to want next.
-func (l *listing) summarize(page *terminal.Page, counts []*pb.JobCount, listed int, hasMore bool) {
-	byState, total := map[string]uint32{}, uint32(0)
-	for _, c := range counts {
-		for state, n := range map[string]uint32{
-			pb.JobWaiting: c.Waiting, pb.JobRunning: c.Running, pb.JobSucceeded: c.Succeeded, pb.JobFailed: c.Failed, pb.JobCancelled: c.Cancelled,
-		} {
-			byState[state], total = byState[state]+n, total+n
+func newShowJob() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "show ID",
+		Short:   "Show a job with its arguments and its traceback",
+		Example: "  hotpin jobs show $id\n  hotpin jobs show $id --json | jq '.arguments[0].value'",
+		Args:    takesAfterJobs(1),
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print JSON, with each JSON argument whole")
+	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
+		job, arguments, err := c.Jobs().Get(ctx, args[0])
+		if err != nil {
+			return err
 		}
-	}
-	owner, name := cmp.Or(l.filter.Function, "The cluster"), cmp.Or(l.filter.Function, "NAME")
-	switch {
-	case total == 0:
-		fmt.Fprintf(page, "%s has no jobs. Store one with `hotpin submit %s`.\n", owner, name)
-		return
-	case listed == 0:
-		fmt.Fprintln(page, "No job matches.")
-	case hasMore:
-		fmt.Fprintln(page, "… and more. --limit N lists the newest N, and --limit 0 all.")
-	}
-	var parts []string
-	for _, state := range pb.JobStates {
-		if byState[state] > 0 {
-			parts = append(parts, fmt.Sprint(byState[state], " ", state))
+		page := terminal.NewPage()
+		if !*asJSON {
+			view.Job(page, job, arguments, time.Now())
+			return page.Print()
 		}
-	}
-	fmt.Fprintf(page, "\n%s has %s: %s.\n", owner, countOf(total, "job"), strings.Join(parts, ", "))
-	if byState[pb.JobFailed] > 0 && l.filter.State != pb.JobFailed {
-		fmt.Fprintln(page, "--state failed lists only those that failed.")
-	} else if byState[pb.JobFailed] > 0 {
-		fmt.Fprintf(page, "`hotpin jobs show ID` says why one failed.\n`hotpin jobs retry %s` runs the failed ones again.\n", name)
-	}
+		line, err := jobview.JSON(job, arguments)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(page, "%s\n", line)
+		return page.Print()
+	})
+	return cmd
 }
 
-// countOf writes a number with its noun. The number has no commas, so that a script can read it.
-func countOf(n uint32, noun string) string {
-	return fmt.Sprint(n, " ", english.PluralWord(int(n), noun, ""))
+// takesAfterJobs is [takes] for a command beneath `hotpin jobs`, whose name may also be a function's.
+func takesAfterJobs(maxArgs int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		err := takes(1, maxArgs)(cmd, args)
+		if len(args) == 0 {
+			return fmt.Errorf("%w\nTo list the jobs of a function that is named %s, use `hotpin jobs -- %[2]s`", err, cmd.Name())
+		}
+		return err
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/cli/view"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -37,19 +38,19 @@ a cancelled one. Ids retry those jobs, which must have failed or been cancelled.
 			})
 			switch {
 			case retried.Changed > 0:
-				say("%s will run again", countOf(retried.Changed, "job"))
+				say("%s will run again", view.Count(retried.Changed, "job"))
 			case err == nil && byName && retried.Skipped == 0:
 				say("0 jobs were retried, because %s has no failed job", words[0])
 			}
 			if err == nil && retried.Skipped > 0 {
-				return fmt.Errorf("skipped %s whose arguments are no longer stored; submit those again", countOf(retried.Skipped, "failed job"))
+				return fmt.Errorf("skipped %s whose arguments are no longer stored; submit those again", view.Count(retried.Skipped, "failed job"))
 			}
 			return err
 		}),
 	}
 }
 
-// namesFunction tells a function's name from ids. It asks the cluster, since a name may look like an id.
+// namesFunction reports whether words are a function's name, and not job ids. It asks the cluster, since a name may look like an id.
 func namesFunction(ctx context.Context, c *client.Client, words []string) (bool, error) {
 	if len(words) > 1 {
 		for _, word := range words {
@@ -86,9 +87,9 @@ cancelled. A job that is running may finish that attempt, but does not run again
 
 // describeCancelled says what a purge or a delete did to a function's jobs.
 func describeCancelled(jobs *pb.JobsChanged) string {
-	text := "cancelled " + countOf(jobs.GetChanged(), "waiting job")
+	text := "cancelled " + view.Count(jobs.GetChanged(), "waiting job")
 	if jobs.GetRunning() > 0 {
-		text += fmt.Sprintf("; %s may finish, but will not run again", countOf(jobs.Running, "running job"))
+		text += fmt.Sprintf("; %s may finish, but will not run again", view.Count(jobs.Running, "running job"))
 	}
 	return text
 }

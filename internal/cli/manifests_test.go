@@ -14,7 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
-	"github.com/hotpin/hotpin/internal/cli/config/setting"
+	"github.com/hotpin/hotpin/internal/cli/config"
+	"github.com/hotpin/hotpin/internal/cli/config/https"
+	"github.com/hotpin/hotpin/internal/cli/config/pools"
 	"github.com/hotpin/hotpin/internal/testkit"
 )
 
@@ -32,7 +34,7 @@ func TestTheKubernetesManifests(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, cmd.ParseFlags(flags))
 		if cmd.Name() == "scheduler" {
-			assert.True(t, cmd.Flags().Changed(allowPlainHTTP), "without it, the scheduler would refuse its --http")
+			assert.True(t, cmd.Flags().Changed(https.AllowPlain), "without it, the scheduler would refuse its --http")
 		}
 		checked = append(checked, cmd.Name())
 	}
@@ -50,9 +52,9 @@ func TestTheKubernetesManifests(t *testing.T) {
 		case *core.ConfigMap:
 			dir := t.TempDir()
 			testkit.WriteFiles(t, dir, o.Data)
-			pools, err := readConfiguration(filepath.Join(dir, "cluster.yaml"), setting.NewSet(), false)
+			declared, err := config.ReadPools(filepath.Join(dir, "cluster.yaml"), pools.ToRun, note)
 			require.NoError(t, err)
-			checked = append(checked, pools[0].Provider)
+			checked = append(checked, declared[0].Rules.Provider)
 		}
 	}
 	assert.Equal(t, []string{"kubernetes", "role", "monitor", "storage", "scheduler"}, checked)

@@ -10,15 +10,15 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/cli/mapinput"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// errorsShown is how many failed lines get their whole error. The rest get its first line.
-const errorsShown = 3
+// maxFullErrors is how many failed lines get their whole error. The rest get its first line.
+const maxFullErrors = 3
 
 func newMap() *cobra.Command {
 	var options mapinput.Options
@@ -69,7 +69,7 @@ func mapLines(ctx context.Context, c *client.Client, function string, lines []ma
 	}
 	bar := newProgressBar(function, len(lines))
 	defer bar.Clear() //nolint:errcheck // A bar that cannot be drawn harms no result.
-	sharesScreen := isTerminal(os.Stdout)
+	sharesScreen := terminal.Of(os.Stdout).IsTerminal()
 	done, failed := 0, 0
 	for result, err := range c.Map(ctx, function, values) {
 		line := lines[done].Number
@@ -77,7 +77,7 @@ func mapLines(ctx context.Context, c *client.Client, function string, lines []ma
 			return fmt.Errorf("stopped at line %d, after %d results: %w", line, done, err)
 		}
 		if err != nil {
-			if failed++; failed > errorsShown {
+			if failed++; failed > maxFullErrors {
 				err = errors.New(pb.AsError(err).Headline())
 			}
 			_ = bar.Clear()
@@ -86,7 +86,7 @@ func mapLines(ctx context.Context, c *client.Client, function string, lines []ma
 		if sharesScreen {
 			_ = bar.Clear()
 		}
-		// Not buffered, so that an interrupted run keeps every result that came.
+		// The output is not buffered, so that an interrupted run keeps every result that came.
 		if _, err := os.Stdout.Write(append(jsonResult(result, err), '\n')); err != nil {
 			return fmt.Errorf("write the results: %w", err)
 		}
@@ -99,7 +99,7 @@ func mapLines(ctx context.Context, c *client.Client, function string, lines []ma
 	return nil
 }
 
-// isAboutOneCall tells an error that another input may avoid from one that all the rest would get.
+// isAboutOneCall reports whether another input might avoid an error. If not, every remaining call would get it too.
 func isAboutOneCall(err error) bool {
 	switch pb.AsError(err).Code {
 	case pb.ErrRaised, pb.ErrCrashed, pb.ErrTimedOut, pb.ErrTooLarge, pb.ErrInvalid:
@@ -116,16 +116,14 @@ func jsonResult(result client.Result, err error) []byte {
 	case result.Codec == pb.JSON:
 		return result.Data
 	}
-	text, _ := json.Marshal(append([]byte{}, result.Data...)) // Bytes always encode, and empty ones not as null.
+	text, _ := json.Marshal(append([]byte{}, result.Data...)) // Bytes always encode. The append keeps empty bytes from becoming null.
 	return text
 }
-
-func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 func newProgressBar(function string, total int) *progressbar.ProgressBar {
 	return progressbar.NewOptions(max(total, 1),
 		progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
+		progressbar.OptionSetVisibility(terminal.Of(os.Stderr).IsTerminal()),
 		progressbar.OptionSetDescription(function),
 		progressbar.OptionShowCount(),
 		progressbar.OptionShowIts(),

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/cli/config"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -19,18 +20,18 @@ func newPing() *cobra.Command {
 		Use:     "ping ADDRESS",
 		Short:   "Ask one member whether it is ready for work",
 		Long:    "Exit 0 if the member at a ZeroMQ address has joined its cluster and is not draining. It is for health checks.",
-		Example: "  hotpin ping " + defaultScheduler,
+		Example: "  hotpin ping " + config.DefaultScheduler,
 		Args:    takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			token := os.Getenv("HOTPIN_TOKEN")
 			if token == "" {
-				config, err := client.Discover()
+				cluster, err := client.Discover()
 				if err != nil {
 					return err
 				}
-				token = config.Token
+				token = cluster.Token
 			}
-			network, err := transport.New(token, new(logSettings).logger())
+			network, err := transport.New(token, config.Log{}.Logger())
 			if err != nil {
 				return err
 			}

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hotpin/hotpin/internal/cli/config"
+	"github.com/hotpin/hotpin/internal/cli/config/application"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 )
 
@@ -49,7 +51,7 @@ These belong to ` + "`up`" + ` and the members. [Running a cluster](cluster.md#s
 	r.settings()
 	r.WriteString("\n## Function options\n\nEach is a flag of `deploy`, a key of a function in [`hotpin.yaml`](functions.md#applications), and a Python keyword.\n[Limits](limits.md) has their bounds.\n\n")
 	r.heading("Flag", "Key and keyword", "Default", "Meaning")
-	options := newOptionFlags(".").FlagSet
+	options := application.NewOptions(".").Flags
 	options.VisitAll(func(f *pflag.Flag) { r.row(f, spelled(f), code(setting.Key(f))) })
 
 	root := newRoot()
@@ -68,7 +70,7 @@ These belong to ` + "`up`" + ` and the members. [Running a cluster](cluster.md#s
 		switch name := cmd.CommandPath(); {
 		case cmd == root:
 		case slices.Contains([]string{"hotpin up", "hotpin monitor", "hotpin scheduler", "hotpin executor", "hotpin storage"}, name):
-			r.command(cmd, setting.NewSet(everySetting(), configFlag()), "It takes the [settings](#settings) that name it.")
+			r.command(cmd, config.AllFlags(), "It takes the [settings](#settings) that name it.")
 		case name == "hotpin deploy":
 			r.command(cmd, options, "It also takes the [function options](#function-options).")
 		default:
@@ -77,7 +79,7 @@ These belong to ` + "`up`" + ` and the members. [Running a cluster](cluster.md#s
 	})
 }
 
-// settings has a row for each, and one more wherever a command has its own default or meaning.
+// settings writes a row for each setting, and one more wherever a command has its own default or meaning.
 func (r *reference) settings() {
 	type variant struct {
 		*pflag.Flag
@@ -85,7 +87,7 @@ func (r *reference) settings() {
 	}
 	var variants []*variant
 	add := func(command string, flags *pflag.FlagSet) {
-		setting.NewSet(configFlag(), flags).VisitAll(func(f *pflag.Flag) {
+		flags.VisitAll(func(f *pflag.Flag) {
 			i := slices.IndexFunc(variants, func(v *variant) bool { return v.Name == f.Name && v.Usage == f.Usage && v.DefValue == f.DefValue })
 			if i < 0 {
 				i, variants = len(variants), append(variants, &variant{Flag: f})
@@ -93,22 +95,22 @@ func (r *reference) settings() {
 			variants[i].commands = append(variants[i].commands, command)
 		})
 	}
-	add("up", (&upCommand{}).declare())
-	for _, m := range newMembers() {
-		add(m.tier.Word(), m.configurable)
+	add("up", config.NewUp().Flags)
+	for _, tier := range config.Tiers {
+		add(tier.Word(), config.NewMember(tier).Flags)
 	}
 	slices.SortStableFunc(variants, func(a, b *variant) int { return strings.Compare(a.Name, b.Name) })
 	r.heading("Flag", "Variable", "Key", "Read by", "Default", "Meaning")
 	for _, v := range variants {
 		key := code(setting.Key(v.Flag))
-		if v.Name == "config" {
+		if v.Name == config.FileFlag {
 			key = ""
 		}
 		r.row(v.Flag, spelled(v.Flag), code(setting.Variable(v.Flag)), key, strings.Join(v.commands, ", "))
 	}
 }
 
-// command leaves out the flags that a table above has.
+// command writes a command's section. It leaves out the flags in above, which an earlier table has.
 func (r *reference) command(cmd *cobra.Command, above *pflag.FlagSet, pointer string) {
 	about := strings.TrimSpace(strings.TrimSuffix(cmd.Long, settingsHelp))
 	if about == "" {
@@ -135,19 +137,19 @@ func (r *reference) heading(columns ...string) {
 }
 
 var (
-	toldDefault = regexp.MustCompile(` \(default (.*)\)$`)
+	statedDefault = regexp.MustCompile(` \(default (.*)\)$`)
 	// literal finds what Markdown would take for mathematics or a mention, and code that is marked already.
 	literal = regexp.MustCompile("`[^`]*`" + `|\$\w+|@[\w.-]*[\w-]|--[a-z][a-z-]*`)
 )
 
-// row ends with a flag's default and its meaning.
+// row writes the cells in first, and then a flag's default and its meaning.
 func (r *reference) row(f *pflag.Flag, first ...string) {
 	_, meaning := pflag.UnquoteUsage(f)
-	usual := strings.Trim(f.DefValue, "[]")
-	if told := toldDefault.FindStringSubmatch(meaning); told != nil {
-		usual, meaning = told[1], strings.TrimSuffix(meaning, told[0])
+	defaultValue := strings.Trim(f.DefValue, "[]")
+	if stated := statedDefault.FindStringSubmatch(meaning); stated != nil {
+		defaultValue, meaning = stated[1], strings.TrimSuffix(meaning, stated[0])
 	}
-	fmt.Fprintf(r, "| %s | %s | %s |\n", strings.Join(first, " | "), prose(usual), prose(meaning))
+	fmt.Fprintf(r, "| %s | %s | %s |\n", strings.Join(first, " | "), prose(defaultValue), prose(meaning))
 }
 
 func spelled(f *pflag.Flag) string {

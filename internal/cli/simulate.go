@@ -10,20 +10,21 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/hotpin/hotpin/internal/cli/config"
+	"github.com/hotpin/hotpin/internal/cli/config/pools"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cli/view"
 	"github.com/hotpin/hotpin/internal/simulate"
 	"github.com/hotpin/hotpin/internal/simulate/plot"
 	"github.com/hotpin/hotpin/internal/simulate/trace"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
-// wavePeak is in calls a second.
+// wavePeak is the highest rate of the default load, in calls a second.
 const wavePeak = 20
 
 type simulation struct {
@@ -54,7 +55,7 @@ pools, through a simulated provider. Without a TRACE, the load then rises and fa
 	flags.StringSliceVar(&s.policies, "policy", []string{"adaptive", "knative", "ray", "lambda"}, "a `list` of those to compare, which may also have threshold")
 	flags.DurationVar(&s.Startup, "startup", time.Second, "how long a replica takes to start")
 	flags.DurationVar(&s.TargetWait, "target-wait", pb.DefaultTargetWait, "a call that waits longer than this is late")
-	priceFlag(flags, &s.Price)
+	config.DeclareLatePrice(flags, &s.Price)
 	flags.IntVar(&s.Threads, "threads", 0, "how many replicas the cluster has room for (default no limit)")
 	flags.IntVar(&s.MinReplicas, "min-replicas", 0, "each function's min_replicas, under hotpin's policies")
 	flags.IntVar(&s.MaxReplicas, "max-replicas", 0, "each function's max_replicas (default no limit)")
@@ -92,44 +93,45 @@ pools, through a simulated provider. Without a TRACE, the load then rises and fa
 }
 
 func (s *simulation) check() error {
-	const longest = 24 * time.Hour
-	var f faults
+	const maxStartup = 24 * time.Hour
+	var f setting.Faults
 	for i, name := range s.policies {
 		s.policies[i] = strings.ToLower(strings.TrimSpace(name))
-		f.require(slices.Contains(simulate.Policies, s.policies[i]), "there is no policy %q; the policies are %s", name, strings.Join(simulate.Policies, ", "))
+		f.Require(slices.Contains(simulate.Policies, s.policies[i]), "there is no policy %q; the policies are %s", name, strings.Join(simulate.Policies, ", "))
 	}
-	f.require(len(s.policies) > 0, "--policy must name at least one of %s", strings.Join(simulate.Policies, ", "))
-	f.require(s.Startup >= 0 && s.Startup <= longest, "--startup (%s) must be from 0s to %s", s.Startup, longest)
-	f.require(s.TargetWait > 0, "--target-wait (%s) must be above zero", s.TargetWait)
-	f.require(s.IdleTimeout == nil || *s.IdleTimeout >= 0, "--idle-timeout must not be negative")
-	f.require(min(s.Threads, s.MinReplicas, s.MaxReplicas) >= 0, "--threads, --min-replicas and --max-replicas must not be negative")
-	f.require(s.MinReplicas <= maxThreads, "--min-replicas (%d) must be at most %d", s.MinReplicas, maxThreads)
-	f.require(s.MaxReplicas == 0 || s.MinReplicas <= s.MaxReplicas, "--min-replicas (%d) is above --max-replicas (%d); lower one or raise the other", s.MinReplicas, s.MaxReplicas)
-	if f.requirePrice(s.Price); s.plot != "" {
+	f.Require(len(s.policies) > 0, "--policy must name at least one of %s", strings.Join(simulate.Policies, ", "))
+	f.Require(s.Startup >= 0 && s.Startup <= maxStartup, "--startup (%s) must be from 0s to %s", s.Startup, maxStartup)
+	f.Require(s.TargetWait > 0, "--target-wait (%s) must be above zero", s.TargetWait)
+	f.Require(s.IdleTimeout == nil || *s.IdleTimeout >= 0, "--idle-timeout must not be negative")
+	f.Require(min(s.Threads, s.MinReplicas, s.MaxReplicas) >= 0, "--threads, --min-replicas and --max-replicas must not be negative")
+	f.Require(s.MinReplicas <= setting.MaxThreads, "--min-replicas (%d) must be at most %d", s.MinReplicas, setting.MaxThreads)
+	f.Require(s.MaxReplicas == 0 || s.MinReplicas <= s.MaxReplicas, "--min-replicas (%d) is above --max-replicas (%d); lower one or raise the other", s.MinReplicas, s.MaxReplicas)
+	config.CheckLatePrice(&f, s.Price)
+	if s.plot != "" {
 		f = append(f, plot.Check(s.plot))
 	}
-	return errors.Join(f...)
+	return f.Err()
 }
 
 func (s *simulation) readPools(flags *pflag.FlagSet) error {
-	var f faults
+	var f setting.Faults
 	if s.config == "" {
 		for _, name := range []string{"boot-delay", "failure-rate", "quota", "seed"} {
-			f.require(!flags.Changed(name), "--%s is about the provider of pools; name them with --config", name)
+			f.Require(!flags.Changed(name), "--%s is about the provider of pools; name them with --config", name)
 		}
-		return errors.Join(f...)
+		return f.Err()
 	}
-	pools, err := readConfiguration(s.config, setting.NewSet(), true)
-	for _, pool := range pools {
-		s.cloud.Pools = append(s.cloud.Pools, pool.Pool)
+	declared, err := config.ReadPools(s.config, pools.ToSimulate, note)
+	for _, pool := range declared {
+		s.cloud.Pools = append(s.cloud.Pools, pool.Rules)
 	}
 	s.Cloud = &s.cloud
-	f.require(err != nil || pools != nil, "%s declares no pools; see docs/nodes.md", s.config)
-	f.require(s.Threads == 0, "with --config the pools supply the threads; leave out --threads")
-	f.require(s.cloud.BootDelay >= 0 && s.cloud.BootDelay <= time.Hour, "--boot-delay (%s) must be from 0s to 1h", s.cloud.BootDelay)
-	f.require(s.cloud.FailureRate >= 0 && s.cloud.FailureRate <= 1, "--failure-rate (%g) must be a share from 0 to 1", s.cloud.FailureRate)
-	f.require(s.cloud.Quota >= 0, "--quota must not be negative")
-	return errors.Join(append(f, err)...)
+	f.Require(err != nil || declared != nil, "%s declares no pools; see docs/nodes.md", s.config)
+	f.Require(s.Threads == 0, "with --config the pools supply the threads; leave out --threads")
+	f.Require(s.cloud.BootDelay >= 0 && s.cloud.BootDelay <= time.Hour, "--boot-delay (%s) must be from 0s to 1h", s.cloud.BootDelay)
+	f.Require(s.cloud.FailureRate >= 0 && s.cloud.FailureRate <= 1, "--failure-rate (%g) must be a share from 0 to 1", s.cloud.FailureRate)
+	f.Require(s.cloud.Quota >= 0, "--quota must not be negative")
+	return f.Err(err)
 }
 
 func (s *simulation) run(title string, functions []trace.Function) (err error) {
@@ -145,32 +147,14 @@ func (s *simulation) run(title string, functions []trace.Function) (err error) {
 	if s.asJSON {
 		err = json.NewEncoder(os.Stdout).Encode(map[string]any{"policies": results})
 	} else {
-		err = resultsPage(results).Print()
+		page := terminal.NewPage()
+		view.Simulation(page, results)
+		err = page.Print()
 	}
 	if err != nil || s.plot == "" {
 		return err
 	}
 	return draw(s.plot, title, results)
-}
-
-func resultsPage(results []simulate.Result) *terminal.Page {
-	page := terminal.NewPage()
-	rows := [][]string{{"POLICY", "CALLS", "REPLICA-SECONDS", "LATE", "P99 WAIT", "STARTS"}}
-	for _, r := range results {
-		wait := policy.Round(time.Duration(r.P99WaitSeconds * float64(time.Second)))
-		rows = append(rows, cells(r.Name, humanize.Comma(int64(r.Calls)), humanize.CommafWithDigits(r.ReplicaSeconds, 1),
-			fmt.Sprintf("%.2f%%", 100*r.LateShare), wait, humanize.Comma(int64(r.Starts))))
-	}
-	page.Table(rows)
-	if results[0].Spending == nil {
-		return page
-	}
-	rows = [][]string{{"POLICY", "NODES", "NODE-HOURS", "COST", "UNUSED", "COST OF UNUSED", "UNSERVED"}}
-	for _, r := range results {
-		rows = append(rows, cells(r.Name, r.Nodes, fmt.Sprintf("%.2f", r.NodeHours), fmt.Sprintf("%.2f", r.Cost), percentage(r.UnusedShare), fmt.Sprintf("%.2f", r.UnusedCost), r.Unserved))
-	}
-	addTable(page, rows)
-	return page
 }
 
 func draw(path, title string, results []simulate.Result) error {

@@ -6,21 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 
-	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
-	"k8s.io/utils/cpuset"
 
 	"github.com/hotpin/hotpin/executor/cpu/allocate"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cli/view"
 	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
-// survey is what `hotpin topology` prints.
-type survey struct {
+// topologyReport is what `hotpin topology` prints.
+type topologyReport struct {
 	UsableCPUs  int            `json:"usable_cpus"`
 	CPUsFrom    string         `json:"cpus_from"`
 	AllowedCPUs []int          `json:"allowed_cpus"`
@@ -42,7 +40,7 @@ func newTopology() *cobra.Command {
 	cmd.Flags().SortFlags = false
 	root := cmd.Flags().String("root", "/", "the `folder` that stands for /, with another machine's sys and proc")
 	sizes := cmd.Flags().IntSlice("place", nil, "place replicas with these numbers of CPUs, as a `list`")
-	allocator := localAllocatorFlag(cmd.Flags(), "greedy", "optimal")
+	allocator := allocatorFlag(cmd.Flags(), "greedy", "optimal")
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		m, badRoot := topology.Root(*root).Read()
@@ -50,7 +48,7 @@ func newTopology() *cobra.Command {
 		if err := errors.Join(badRoot, badAllocator); err != nil {
 			return err
 		}
-		s := survey{m.Usable, m.CPUsFrom, m.Allowed.List(), m.Offline.List(), m.Memory, m.MemoryFrom, m.CPUs, [][]int{}, nil}
+		s := topologyReport{m.Usable, m.CPUsFrom, m.Allowed.List(), m.Offline.List(), m.Memory, m.MemoryFrom, m.CPUs, [][]int{}, nil}
 		if err := s.place(cmd.Context(), m, a, *sizes); err != nil {
 			return err
 		}
@@ -58,13 +56,14 @@ func newTopology() *cobra.Command {
 			return json.NewEncoder(os.Stdout).Encode(s)
 		}
 		page := terminal.NewPage()
-		s.draw(page, m)
+		view.Topology(page, m, s.Placements, s.SharedCPUs)
 		return page.Print()
 	}
 	return cmd
 }
 
-func (s *survey) place(ctx context.Context, m *topology.Machine, allocator allocate.Allocator, sizes []int) error {
+// place fills in where replicas with these numbers of CPUs would go.
+func (s *topologyReport) place(ctx context.Context, m *topology.Machine, allocator allocate.Allocator, sizes []int) error {
 	p, left := allocate.Problem{Action: allocate.Assign, CPUs: m.Only(m.Allowed)}, m.Usable-1
 	for i, size := range sizes {
 		if size < 1 {
@@ -81,38 +80,4 @@ func (s *survey) place(ctx context.Context, m *topology.Machine, allocator alloc
 	}
 	s.SharedCPUs = allocate.EmptyCores.Shared(p.CPUs, p.Workloads).List()
 	return err
-}
-
-func (s *survey) draw(page *terminal.Page, m *topology.Machine) {
-	fmt.Fprintf(page, "%s in %s; %d usable (%s)\n", english.Plural(len(m.CPUs), "CPU", ""), english.Plural(len(topology.Cores(m.CPUs)), "core", ""), m.Usable, m.CPUsFrom)
-	if m.Memory > 0 {
-		fmt.Fprintf(page, "%s of memory (%s)\n", humanize.IBytes(uint64(m.Memory)), m.MemoryFrom)
-	}
-	fmt.Fprintln(page)
-	m.Draw(page, func(cpu topology.CPU) string {
-		if i := slices.IndexFunc(s.Placements, func(cpus []int) bool { return slices.Contains(cpus, cpu.ID) }); i >= 0 {
-			return fmt.Sprintf("%d#%d", cpu.ID, i+1)
-		} else if !m.Allowed.Contains(cpu.ID) {
-			return fmt.Sprintf("(%d)", cpu.ID)
-		}
-		return strconv.Itoa(cpu.ID)
-	})
-	fmt.Fprintln(page)
-	rows := [][]string{{"[ ]", "a core"}}
-	if slices.ContainsFunc(m.CPUs, func(cpu topology.CPU) bool { return cpu.Efficiency }) {
-		rows = append(rows, []string{"[ ]e", "an efficiency core"})
-	}
-	if m.Allowed.Size() < len(m.CPUs) {
-		rows = append(rows, []string{"( )", "a CPU that hotpin may not use"})
-	}
-	if !m.Offline.IsEmpty() {
-		rows = append(rows, cells("offline", m.Offline))
-	}
-	for i, cpus := range s.Placements {
-		rows = append(rows, cells(fmt.Sprintf("#%d", i+1), cpuset.New(cpus...)))
-	}
-	if len(s.Placements) > 0 {
-		rows = append(rows, cells("shared", cpuset.New(s.SharedCPUs...)))
-	}
-	page.Columns(rows)
 }

@@ -21,12 +21,12 @@ var synonyms = map[string]string{
 	"run": "call", "invoke": "call", "apply": "deploy", "rm": "delete", "remove": "delete", "put": "set",
 }
 
-// takes accepts between least and most arguments, or with a negative most any number from least.
-func takes(least, most int) cobra.PositionalArgs {
+// takes accepts from minArgs to maxArgs arguments. A negative maxArgs means no limit.
+func takes(minArgs, maxArgs int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 && cmd.HasSubCommands() {
 			return unknownCommand(cmd, args[0])
-		} else if len(args) < least || (most >= 0 && len(args) > most) {
+		} else if len(args) < minArgs || (maxArgs >= 0 && len(args) > maxArgs) {
 			return fmt.Errorf("usage: %s\nFor example:\n%s", cmd.UseLine(), cmd.Example)
 		}
 		return nil
@@ -52,11 +52,11 @@ func unknownCommand(parent *cobra.Command, word string) error {
 }
 
 func explainFlagError(cmd *cobra.Command, err error) error {
-	if words := cmd.Flags().Args(); len(words) > 0 && cmd.HasSubCommands() && cmd.ValidateArgs(words) != nil { // The flag was for the command that is misspelt.
+	if words := cmd.Flags().Args(); len(words) > 0 && cmd.HasSubCommands() && cmd.ValidateArgs(words) != nil { // The flag belongs to a misspelt command.
 		return unknownCommand(cmd, words[0])
 	}
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		err = fmt.Errorf("--%s: %w", invalid.GetFlag().Name, setting.Unfit(invalid.GetFlag(), invalid.GetValue()))
+		err = fmt.Errorf("--%s: %w", invalid.GetFlag().Name, setting.InvalidValue(invalid.GetFlag(), invalid.GetValue()))
 	}
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		var names []string
@@ -72,14 +72,21 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; %s", err, seeHelp(cmd))
 }
 
+// writeHelp prints a command's help, wrapped to fit the terminal.
+//
+// It must not use cobra's templates. Running any text/template stops the linker from
+// dropping unused methods, which makes the binary a third larger.
+func writeHelp(cmd *cobra.Command, _ []string) {
+	screen, flags := terminal.Of(os.Stdout), cmd.LocalFlags()
+	usage := strings.Replace(cmd.UsageString(), strings.TrimSpace(flags.FlagUsages()), strings.TrimSpace(flags.FlagUsagesWrapped(screen.Width)), 1)
+	fmt.Fprintf(cmd.OutOrStdout(), "%s\n\n%s", screen.Fill(cmp.Or(cmd.Long, cmd.Short)), usage)
+}
+
 // addHelp adds the command `help`, and has all help fit the terminal.
 func addHelp(root *cobra.Command, group string) {
-	cobra.AddTemplateFunc("filled", func(prose string) string { return terminal.Of(os.Stdout).Fill(prose) })
-	cobra.AddTemplateFunc("fitted", func(flags *pflag.FlagSet) string { return flags.FlagUsagesWrapped(terminal.Of(os.Stdout).Width) })
-	root.SetHelpTemplate("{{or .Long .Short | filled}}\n\n{{.UsageString}}")
-	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".LocalFlags.FlagUsages", "fitted .LocalFlags"))
+	root.SetHelpFunc(writeHelp)
 	root.InitDefaultHelpCmd()
-	help, _, _ := root.Find([]string{"help"}) // It has just been added.
+	help, _, _ := root.Find([]string{"help"}) // InitDefaultHelpCmd has just added it.
 	help.Use, help.Short, help.Long, help.Example, help.GroupID = "help [COMMAND...]", "Describe a command", "", "  hotpin help deploy", group
 	help.Args = func(_ *cobra.Command, args []string) error {
 		cmd, rest, err := root.Find(args)

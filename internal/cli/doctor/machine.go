@@ -36,8 +36,8 @@ const (
 type Machine struct {
 	Home   home.Dir
 	Limits topology.Limits
-	// Unconfined is why replicas would not get cgroups, or nil.
-	Unconfined error
+	// CgroupError is why replicas would not get cgroups, or nil.
+	CgroupError error
 	GPUs       *gpu.Fleet
 	// Config is the configuration file, if there is one, and BadSettings what `up` would say of its settings.
 	Config      string
@@ -54,7 +54,7 @@ func (m Machine) Check(ctx context.Context) []Finding {
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors) // It fails only for a limit that there is not.
 	findings := []Finding{
 		python(ctx), stateFolder(m.Home), secrets(m.Home), disk(freeSpace(nearest(string(m.Home)))), openFiles(descriptors.Cur),
-		sharedMemory(freeSpace("/dev/shm")), cpus(m.Limits), isolation(m.Unconfined), gpus(m.GPUs), m.settings(),
+		sharedMemory(freeSpace("/dev/shm")), cpus(m.Limits), isolation(m.CgroupError), gpus(m.GPUs), m.settings(),
 	}
 	findings = append(findings, misspelt(os.Environ(), m.Variables)...)
 	for _, address := range m.Ports {
@@ -136,9 +136,9 @@ func cpus(l topology.Limits) Finding {
 }
 
 // isolation has nothing to warn of, since affinity is all that most machines offer and need.
-func isolation(unconfined error) Finding {
-	if unconfined != nil {
-		return found("isolation", "by affinity, and not cgroups: %v", unconfined)
+func isolation(cgroupError error) Finding {
+	if cgroupError != nil {
+		return found("isolation", "by affinity, and not cgroups: %v", cgroupError)
 	}
 	return found("isolation", "by cgroups")
 }

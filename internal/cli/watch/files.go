@@ -23,8 +23,8 @@ const (
 	restsPerLook = 10
 )
 
-// Pause waits, and reports whether ctx is still alive.
-func Pause(ctx context.Context, length time.Duration) bool {
+// Sleep waits, and reports whether ctx is still alive.
+func Sleep(ctx context.Context, length time.Duration) bool {
 	select {
 	case <-time.After(length):
 		return true
@@ -67,7 +67,7 @@ func (f *Files) remember(now stamps) {
 
 // AwaitChange returns the path of a file that has changed, once all have been still for a moment, or "" when ctx ends.
 func (f *Files) AwaitChange(ctx context.Context) string {
-	for last, rest := f.added, Interval; Pause(ctx, rest); {
+	for last, rest := f.added, Interval; Sleep(ctx, rest); {
 		start, now := time.Now(), stamp(f.paths...)
 		for _, source := range f.bundles {
 			maps.Copy(now, stampBundle(source))

@@ -66,8 +66,8 @@ func FromEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// Withhold takes the flags' variables out of the environment, so that no child inherits them.
-func Withhold(flags *pflag.FlagSet) {
+// UnsetVariables takes the flags' variables out of the environment, so that no child inherits them.
+func UnsetVariables(flags *pflag.FlagSet) {
 	flags.VisitAll(func(flag *pflag.Flag) { _ = os.Unsetenv(Variable(flag)) }) // It fails only for a name that is not one.
 }
 

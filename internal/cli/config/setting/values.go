@@ -17,13 +17,13 @@ const choicesNote = "choices"
 // Parse sets a flag's value from text.
 func Parse(flag *pflag.Flag, text string) error {
 	if flag.Value.Set(text) != nil {
-		return Unfit(flag, text)
+		return InvalidValue(flag, text)
 	}
 	return nil
 }
 
-// Unfit is the error for text that a flag refused.
-func Unfit(flag *pflag.Flag, text string) error {
+// InvalidValue is the error for text that a flag refused.
+func InvalidValue(flag *pflag.Flag, text string) error {
 	return fmt.Errorf("%q is not %s", text, Expectation(flag))
 }
 

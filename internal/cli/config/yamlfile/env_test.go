@@ -14,7 +14,7 @@ import (
 func readEnv(t *testing.T, text string) ([]string, error) {
 	path := filepath.Join(t.TempDir(), "settings.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
-	file, err := Read(path, "env")
+	file, err := Read(path, nil, "env")
 	require.NoError(t, err)
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	env := flags.StringArray("env", nil, "")

@@ -42,7 +42,7 @@ func (f *File) set(flag *pflag.Flag, e Entry) error {
 	case value.Kind != yaml.ScalarNode || (value.Tag == "!!null" && flag.DefValue != ""):
 		return fmt.Errorf("expected %s", setting.Expectation(flag))
 	case value.Decode(&text) != nil || flag.Value.Set(text) != nil:
-		return setting.Unfit(flag, value.Value)
+		return setting.InvalidValue(flag, value.Value)
 	}
 	return nil
 }

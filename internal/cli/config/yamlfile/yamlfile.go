@@ -23,8 +23,7 @@ type File struct {
 	Path string
 	// Root is its documents, as one mapping.
 	Root Entry
-	// Notes say what was passed over.
-	Notes  []string
+	// Faults are those that have been recorded so far.
 	Faults []error
 }
 
@@ -38,12 +37,13 @@ type Entry struct {
 // Item is the entry for an item of e's list.
 func (e Entry) Item(item *yaml.Node) Entry { return Entry{e.Key, item.Line, cmp.Or(item.Alias, item)} }
 
-// Read parses a file. Keys are those that its top level may have, by which a title is told from a slip.
-func Read(path string, keys ...string) (*File, error) {
+// Read parses a file, and tells note of each line that it skips as a title.
+// It uses keys, which are those that the top level may have, to tell a title from a setting that lacks its colon.
+func Read(path string, note func(string), keys ...string) (*File, error) {
 	f := &File{Path: path, Root: Entry{Value: &yaml.Node{Kind: yaml.MappingNode}}}
 	text, err := textfile.Read(path)
 	if err == nil {
-		text, err = f.dropTitle(text, keys)
+		text, err = commentOutTitle(path, text, keys, note)
 	}
 	if err != nil {
 		return nil, err

@@ -1,13 +1,9 @@
-package cli
+package config
 
 import (
 	"cmp"
-	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"net/url"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -18,16 +14,20 @@ import (
 	"github.com/hotpin/hotpin/executor/cpu/allocate/remote"
 	"github.com/hotpin/hotpin/executor/cpu/forecast/prediction"
 	"github.com/hotpin/hotpin/internal/base/textfile"
+	"github.com/hotpin/hotpin/internal/cli/config/https"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
-// shortestInterval keeps an executor's periodic work from being all that it does.
-const shortestInterval = 100 * time.Millisecond
+// minInterval keeps an executor's periodic work from being all that it does.
+const minInterval = 100 * time.Millisecond
 
-// coreSettings say how an executor dedicates, shares and lends CPUs.
-type coreSettings struct {
+// Allocators are the CPU allocators that run in this process, by name.
+var Allocators = map[string]allocate.Allocator{"greedy": allocate.Greedy{}, "optimal": allocate.Optimal{Budget: allocate.DefaultBudget}}
+
+// CPU says how an executor dedicates, shares and lends CPUs.
+type CPU struct {
 	dedicate, sharing                           string
 	allocator, allocatorURL                     string
 	rebalance, reconcile, lendWindow            time.Duration
@@ -35,12 +35,12 @@ type coreSettings struct {
 	predictionCert, predictionKey, predictionCA string
 }
 
-var coreSettingNames = []string{
+var cpuFlags = []string{
 	"dedicate", "sharing", "allocator", "allocator-url", "rebalance-interval", "reconcile-interval", "lend-window",
 	"prediction-url", "prediction-cert", "prediction-key", "prediction-ca",
 }
 
-func (s *coreSettings) declare(flags *pflag.FlagSet) {
+func (s *CPU) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&s.dedicate, "dedicate", "all", "the `CPUs` that replicas may have to themselves: all, none, cpuset, or a list such as 2-7")
 	var sharings []string
 	for _, sharing := range allocate.Sharings {
@@ -58,31 +58,28 @@ func (s *coreSettings) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&s.predictionCA, "prediction-ca", "", "the PEM `file` of the authority that signed the service's (default the system's)")
 }
 
-func (s *coreSettings) faults() (f faults) {
-	_, badList := s.dedicable()
-	_, badService := s.predictions()
-	f.require((s.allocator == "remote") == (s.allocatorURL != ""), "--allocator remote and --allocator-url go together; give both, or neither")
-	f.require(s.allocatorURL == "" || isURL(s.allocatorURL, "http", "https"), "--allocator-url must be like http://127.0.0.1:7479")
-	f.require(s.rebalance == 0 || s.rebalance >= shortestInterval, "--rebalance-interval (%s) must be 0, or at least %s", s.rebalance, shortestInterval)
-	f.require(s.reconcile == 0 || s.reconcile >= shortestInterval, "--reconcile-interval (%s) must be 0, or at least %s", s.reconcile, shortestInterval)
-	f.require(s.lendWindow == 0 || s.lendWindow >= time.Second, "--lend-window (%s) must be 0, or at least 1s", s.lendWindow)
-	return append(f, badList, badService)
+func (s *CPU) check() error {
+	var f setting.Faults
+	_, badList := s.Dedicable()
+	_, badService := s.Predictions()
+	f.Require((s.allocator == "remote") == (s.allocatorURL != ""), "--allocator remote and --allocator-url go together; give both, or neither")
+	f.Require(s.allocatorURL == "" || setting.IsURL(s.allocatorURL, "http", "https"), "--allocator-url must be like http://127.0.0.1:7479")
+	f.Require(s.rebalance == 0 || s.rebalance >= minInterval, "--rebalance-interval (%s) must be 0, or at least %s", s.rebalance, minInterval)
+	f.Require(s.reconcile == 0 || s.reconcile >= minInterval, "--reconcile-interval (%s) must be 0, or at least %s", s.reconcile, minInterval)
+	f.Require(s.lendWindow == 0 || s.lendWindow >= time.Second, "--lend-window (%s) must be 0, or at least 1s", s.lendWindow)
+	return f.Err(badList, badService)
 }
 
-func isURL(text string, schemes ...string) bool {
-	u, err := url.Parse(text)
-	return err == nil && u.Hostname() != "" && !strings.HasSuffix(u.Host, ":") && slices.Contains(schemes, u.Scheme)
-}
-
-func (s *coreSettings) dedicable() (cpuset.CPUSet, error) {
-	allowed := limits().Allowed
+// Dedicable returns the CPUs that replicas may have to themselves.
+func (s *CPU) Dedicable() (cpuset.CPUSet, error) {
+	allowed := Limits().Allowed
 	switch s.dedicate {
 	case "all":
 		return allowed, nil
 	case "none":
 		return cpuset.New(), nil
 	case "cpuset": // A container that may run anywhere cannot know what its neighbours have dedicated.
-		if !limits().Narrowed {
+		if !Limits().Narrowed {
 			return cpuset.New(), nil
 		}
 		return allowed, nil
@@ -96,14 +93,14 @@ func (s *coreSettings) dedicable() (cpuset.CPUSet, error) {
 	return listed, nil
 }
 
-// predictions returns nil if there is no service.
-func (s *coreSettings) predictions() (*prediction.Service, error) {
+// Predictions returns the service that forecasts CPU usage, or nil if none is set.
+func (s *CPU) Predictions() (*prediction.Service, error) {
 	if s.predictionURL+s.predictionCert+s.predictionKey+s.predictionCA == "" {
 		return nil, nil
-	} else if !isURL(s.predictionURL, "https") || s.predictionCert == "" || s.predictionKey == "" {
+	} else if !setting.IsURL(s.predictionURL, "https") || s.predictionCert == "" || s.predictionKey == "" {
 		return nil, fmt.Errorf("--prediction-url (%s) must be an https URL, and needs --prediction-cert and --prediction-key", s.predictionURL)
 	}
-	config, err := loadKeyPair("--prediction", s.predictionCert, s.predictionKey)
+	config, err := https.LoadKeyPair("--prediction", s.predictionCert, s.predictionKey)
 	if err != nil {
 		return nil, err
 	}
@@ -116,21 +113,11 @@ func (s *coreSettings) predictions() (*prediction.Service, error) {
 	return prediction.New(s.predictionURL, config), nil
 }
 
-// loadKeyPair reads the files of two flags that begin alike.
-func loadKeyPair(flags, certFile, keyFile string) (*tls.Config, error) {
-	chain, chainErr := textfile.Read(certFile)
-	key, keyErr := textfile.Read(keyFile)
-	certificate, err := tls.X509KeyPair(chain, key)
-	if err = cmp.Or(chainErr, keyErr, err); err != nil {
-		return nil, fmt.Errorf("%s-cert and %[1]s-key must be a certificate and its unencrypted key, as PEM files: %w", flags, err)
-	}
-	return &tls.Config{Certificates: []tls.Certificate{certificate}}, nil
-}
-
-// steward is for settings that have no faults.
-func (s *coreSettings) steward(dir home.Dir, token string) (settings cpu.Settings, err error) {
+// Manager returns the settings of an executor's CPU manager. The settings must have been checked.
+// An executor that shares its machine passes the number of CPUs that are its own as share, and any other passes zero.
+func (s *CPU) Manager(dir home.Dir, token string, share int) (settings cpu.Settings, err error) {
 	settings = cpu.Settings{
-		Allocator:     localAllocators[s.allocator],
+		Allocator:     Allocators[s.allocator],
 		AllocatorName: s.allocator,
 		Sharing:       allocate.Sharing(s.sharing),
 		Rebalance:     s.rebalance,
@@ -141,8 +128,11 @@ func (s *coreSettings) steward(dir home.Dir, token string) (settings cpu.Setting
 	if s.allocatorURL != "" {
 		settings.Allocator = remote.New(s.allocatorURL, home.AllocatorToken(token))
 	}
-	settings.Dedicable, _ = s.dedicable()
+	settings.Dedicable, _ = s.Dedicable()
 	settings.MostDedicated = settings.Dedicable.Size()
+	if share > 0 && s.dedicate == "all" {
+		settings.MostDedicated = share - 1
+	}
 	settings.Machine, err = topology.Here.Read()
 	return settings, err
 }

@@ -1,8 +1,7 @@
-package cli
+package view
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,23 +9,13 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
-	"github.com/spf13/cobra"
-	"k8s.io/utils/cpuset"
 
-	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-func newStatus() *cobra.Command {
-	return viewing(
-		&cobra.Command{Use: "status", Short: "Show what runs where", Example: "  hotpin status\n  hotpin status --watch", Args: takes(0, 0)},
-		func(ctx context.Context, c *client.Client, _ []string) (*pb.Status, error) { return c.Status(ctx) },
-		showStatus,
-	)
-}
-
-func showStatus(page *terminal.Page, status *pb.Status) {
+// Status draws what runs where.
+func Status(page *terminal.Page, status *pb.Status) {
 	page.Table(memberRows(status))
 	for _, rows := range [][][]string{storeRows(status), executorRows(status), gpuRows(status), functionRows(status), replicaRows(status)} {
 		addTable(page, rows)
@@ -44,12 +33,12 @@ func showStatus(page *terminal.Page, status *pb.Status) {
 			fmt.Fprintf(page, "\n%s needs %s: %s\n", f.Name, english.Plural(int(f.Unmet), "more replica", ""), f.Limit)
 		}
 	}
-	for _, warning := range warningsOf(status) {
+	for _, warning := range Warnings(status) {
 		fmt.Fprintf(page, "\nWarning: %s\n", warning)
 	}
 }
 
-// usageOf counts each executor's replicas, and their dedicated CPUs.
+// usageOf returns, by executor, the number of replicas and of dedicated CPUs.
 func usageOf(status *pb.Status) (replicas, cpus map[string]int) {
 	replicas, cpus = map[string]int{}, map[string]int{}
 	for _, f := range status.Functions {
@@ -135,7 +124,7 @@ func functionRows(status *pb.Status) [][]string {
 	return rows
 }
 
-// age is in whole seconds, and is empty for zero.
+// age formats a time in whole seconds. It returns "" for zero.
 func age(seconds float64) string {
 	if seconds == 0 {
 		return ""
@@ -164,26 +153,8 @@ func replicaRows(status *pb.Status) [][]string {
 	return rows
 }
 
-func percentage(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
-
-// size is empty for one that is unknown.
-func size(bytes float64) string {
-	if bytes == 0 {
-		return ""
-	}
-	return humanize.IBytes(uint64(bytes))
-}
-
-func cpuList(cpus []uint32) string {
-	ids := make([]int, len(cpus))
-	for i, id := range cpus {
-		ids[i] = int(id)
-	}
-	return cpuset.New(ids...).String()
-}
-
-// warningsOf returns the members' warnings, each once.
-func warningsOf(status *pb.Status) (warnings []string) {
+// Warnings returns the members' warnings, each once.
+func Warnings(status *pb.Status) (warnings []string) {
 	for _, m := range status.GetMembers() {
 		warnings = append(warnings, m.Warnings...)
 	}

@@ -53,7 +53,8 @@ put -- before any that starts with a dash.`,
 	return cmd
 }
 
-// warnIfCancelled is for a job that a key may have found, and not made. The job is stored whether or not this can read it.
+// warnIfCancelled warns if a submit's key matched an earlier job that was cancelled.
+// It ignores a failure to read the job, since the submit has already succeeded.
 func warnIfCancelled(ctx context.Context, c *client.Client, id string) {
 	if job, _, _ := c.Jobs().Get(ctx, id); job.GetState() == pb.JobCancelled {
 		warn([]string{"that key stands for a job that was cancelled, so nothing will run; use `hotpin jobs retry " + id + "`, or another key"})

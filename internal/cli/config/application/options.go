@@ -1,4 +1,4 @@
-package cli
+package application
 
 import (
 	"errors"
@@ -19,19 +19,22 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// optionFlags has a flag for each of a function's options, named after its field of [pb.Options].
-type optionFlags struct {
-	*pflag.FlagSet
-	dir          string // That paths are from.
+// Options are the options of a function that a command line or an application file gives.
+type Options struct {
+	// Flags has a flag for each option, named after its field of [pb.Options].
+	Flags *pflag.FlagSet
+
+	dir          string // Relative paths start here.
 	given        pb.Options
 	durations    map[**durationpb.Duration]*time.Duration
 	env          []string
 	requirements []string
 }
 
-func newOptionFlags(dir string) *optionFlags {
-	f := &optionFlags{FlagSet: setting.NewSet(), dir: dir}
-	o := &f.given
+// NewOptions returns options of which none is given yet. Relative paths among them start at dir.
+func NewOptions(dir string) *Options {
+	options := &Options{Flags: setting.NewSet(), dir: dir}
+	f, o := options.Flags, &options.given
 	f.Uint32Var(&o.MinReplicas, "min-replicas", 0, "keep this `number` of replicas even when idle")
 	f.Uint32Var(&o.MaxReplicas, "max-replicas", 0, "never have more than this `number` (default no limit)")
 	o.Retries = f.Uint32("retries", pb.DefaultRetries, "run a call again this `number` of times if its worker or executor dies; 0 is at most once, and 100 the most")
@@ -39,7 +42,7 @@ func newOptionFlags(dir string) *optionFlags {
 	f.Uint32Var(&o.Concurrency, "concurrency", 1, "run this `number` of calls, or batches, at once in each replica")
 	f.Uint32Var(&o.BatchSize, "batch-size", 0, "give the function up to this `number` of calls together, as lists (default no batches)")
 	f.Uint32Var(&o.MaxCalls, "max-calls", 0, "replace a replica after this `number` of calls (default never)")
-	f.durations = map[**durationpb.Duration]*time.Duration{
+	options.durations = map[**durationpb.Duration]*time.Duration{
 		&o.BatchWait:      f.Duration("batch-wait", 0, "let a call wait this long for its batch to fill"),
 		&o.IdleTimeout:    f.Duration("idle-timeout", 0, "remove a replica that has been idle this long (default learned)"),
 		&o.TargetWait:     f.Duration("target-wait", pb.DefaultTargetWait, "a call that waits longer than this is late"),
@@ -52,44 +55,45 @@ func newOptionFlags(dir string) *optionFlags {
 	f.Float64Var(&o.Gpus, "gpus", 0, "give each replica this `number` of GPUs, or a share of one such as 0.5 (default none)")
 	f.Var((*setting.Size)(&o.GpuMemory), "gpu-memory", "what a replica needs on a GPU; without --gpus, it gets a share that large (default none)")
 	f.StringVar(&o.Init, "init", "", "a class's constructor arguments, as `JSON`: an object by name, an array in order, or one value")
-	f.StringArrayVar(&f.env, "env", nil, "set `NAME=VALUE` for the function, or with NAME alone pass on its value here; repeatable")
+	f.StringArrayVar(&options.env, "env", nil, "set `NAME=VALUE` for the function, or with NAME alone pass on its value here; repeatable")
 	f.StringVar(&o.Python, "python", "", "the `interpreter` that runs it (default the active one on a local cluster, otherwise python3)")
-	f.StringArrayVar(&f.requirements, "requirements", nil, "a requirements `file` ending in .txt, or one requirement; repeatable")
-	return f
+	f.StringArrayVar(&options.requirements, "requirements", nil, "a requirements `file` ending in .txt, or one requirement; repeatable")
+	return options
 }
 
-// override sets the options that were given, and leaves the rest to each function and then the cluster.
-func (f *optionFlags) override(all []*project.Function, read *watch.Files) (err error) {
-	for field, value := range f.durations {
+// override sets the given options in every function. The other options keep the function's own values, or the cluster's defaults.
+func (o *Options) override(all []*project.Function, watched *watch.Files) (err error) {
+	for field, value := range o.durations {
 		*field = durationpb.New(*value)
 	}
-	if strings.Contains(f.given.Python, "/") {
-		f.given.Python = f.locate(f.given.Python)
+	if strings.Contains(o.given.Python, "/") {
+		o.given.Python = o.locate(o.given.Python)
 	}
 	var badEnv error
-	f.given.Env, badEnv = environment(f.env)
-	if f.given.Requirements, err = f.readRequirements(read); err != nil || badEnv != nil {
+	o.given.Env, badEnv = environment(o.env)
+	if o.given.Requirements, err = o.readRequirements(watched); err != nil || badEnv != nil {
 		return errors.Join(err, badEnv)
 	}
 	var given []protoreflect.FieldDescriptor
-	f.VisitAll(func(flag *pflag.Flag) {
+	o.Flags.VisitAll(func(flag *pflag.Flag) {
 		if flag.Changed {
-			given = append(given, f.given.ProtoReflect().Descriptor().Fields().ByName(protoreflect.Name(setting.Key(flag))))
+			given = append(given, o.given.ProtoReflect().Descriptor().Fields().ByName(protoreflect.Name(setting.Key(flag))))
 		}
 	})
 	for _, function := range all {
-		function.Override(&f.given, given)
+		function.Override(&o.given, given)
 	}
 	return nil
 }
 
-func (f *optionFlags) locate(path string) string {
+func (o *Options) locate(path string) string {
 	if !filepath.IsAbs(path) {
-		path, _ = filepath.Abs(filepath.Join(f.dir, path)) // With no working directory, whatever reads the path says so.
+		path, _ = filepath.Abs(filepath.Join(o.dir, path)) // If there is no working directory, the reader of the path reports that.
 	}
 	return path
 }
 
+// environment parses entries of the form NAME=VALUE. An entry that is only a NAME takes that variable's value here.
 func environment(entries []string) (map[string]string, error) {
 	env := map[string]string{}
 	for _, entry := range entries {
@@ -104,8 +108,8 @@ func environment(entries []string) (map[string]string, error) {
 	return env, nil
 }
 
-// readRequirements returns their lines, with an absolute path for each that names a local package.
-func (f *optionFlags) readRequirements(read *watch.Files) (lines []string, err error) {
+// readRequirements returns one line for each requirement, with an absolute path for each that names a local package.
+func (o *Options) readRequirements(watched *watch.Files) (lines []string, err error) {
 	add := func(dir, line string) {
 		line, _, _ = strings.Cut(" "+line, " #")
 		if line = strings.TrimSpace(line); line == "" {
@@ -116,18 +120,18 @@ func (f *optionFlags) readRequirements(read *watch.Files) (lines []string, err e
 		}
 		lines = append(lines, line)
 	}
-	for _, given := range f.requirements {
+	for _, given := range o.requirements {
 		if !strings.HasSuffix(given, ".txt") || strings.HasPrefix(given, "-") {
-			add(f.locate("."), given)
+			add(o.locate("."), given)
 			continue
 		}
-		read.Add(f.locate(given))
-		text, err := textfile.Read(f.locate(given))
+		watched.Add(o.locate(given))
+		text, err := textfile.Read(o.locate(given))
 		if err != nil {
 			return nil, fmt.Errorf("read the requirements: %w", err)
 		}
 		for line := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == '\n' || r == '\r' }) {
-			add(filepath.Dir(f.locate(given)), line)
+			add(filepath.Dir(o.locate(given)), line)
 		}
 	}
 	return lines, nil

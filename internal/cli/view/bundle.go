@@ -1,4 +1,4 @@
-package cli
+package view
 
 import (
 	"fmt"
@@ -14,11 +14,11 @@ import (
 	"github.com/hotpin/hotpin/internal/code/project"
 )
 
-// namedInSummary is how many paths of one kind a deploy names.
-const namedInSummary = 5
+// maxPathsInSummary is how many paths of one kind a summary names.
+const maxPathsInSummary = 5
 
-// summarizeBundle says how much a bundle holds, what it leaves out, and what it takes from outside its folder.
-func summarizeBundle(b *project.Bundle) string {
+// SummarizeBundle says how much a bundle holds, what it leaves out, and what it takes from outside its folder.
+func SummarizeBundle(b *project.Bundle) string {
 	lines := []string{"Sending " + bundleSize(b.Listing)}
 	// Hidden files come last, since nobody is surprised by those.
 	left := slices.SortedStableFunc(slices.Values(b.Listing.LeftOut), func(a, b bundle.LeftOut) int {
@@ -35,7 +35,7 @@ func appendSome[T any](lines []string, title string, items []T, name func(T) str
 		return lines
 	}
 	var names []string
-	for _, item := range items[:min(namedInSummary, len(items))] {
+	for _, item := range items[:min(maxPathsInSummary, len(items))] {
 		names = append(names, name(item))
 	}
 	line := "  " + title + ": " + strings.Join(names, ", ")
@@ -53,8 +53,8 @@ func bundleSize(l *bundle.Listing) string {
 	return fmt.Sprintf("%s (%s) from %s", english.Plural(len(l.Files), "file", ""), humanize.IBytes(uint64(size)), l.Root)
 }
 
-// listBundle writes all that [summarizeBundle] counts.
-func listBundle(out io.Writer, b *project.Bundle) {
+// ListBundle writes a line for every path that [SummarizeBundle] counts.
+func ListBundle(out io.Writer, b *project.Bundle) {
 	var names []string
 	for _, f := range b.Functions {
 		names = append(names, f.Name)
