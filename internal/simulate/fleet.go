@@ -95,7 +95,7 @@ func (f *fleet) boot() {
 		case m.dud, m.draining && m.replicas == 0:
 			m.state, m.joined, m.left = provider.Ended, false, true
 		case !m.joined:
-			m.joined, m.joinedAt, w.Threads = true, w.now, w.Threads+m.threads()
+			m.joined, m.joinedAt, w.threads = true, w.now, w.threads+m.threads()
 			w.nextShare = w.now
 		}
 	}
@@ -106,7 +106,7 @@ func (f *fleet) drain(m *machine) {
 	if m.draining || !m.joined {
 		return
 	}
-	m.draining, w.Threads, w.held = true, w.Threads-m.threads(), w.held-m.replicas
+	m.draining, w.threads, w.threadsInUse = true, w.threads-m.threads(), w.threadsInUse-m.replicas
 	for _, function := range w.functions {
 		for _, r := range slices.Clone(function.replicas) {
 			if r.machine == m && !r.leaving {
@@ -144,21 +144,21 @@ func (f *fleet) cluster() (c nodepool.Cluster) {
 		return !slices.ContainsFunc(f.machines, func(m *machine) bool { return m.Name == name && m.left })
 	}
 	kept := recentCall
-	if w.IdleTimeout != nil {
-		kept = max(kept, *w.IdleTimeout)
+	if w.settings.IdleTimeout != nil {
+		kept = max(kept, *w.settings.IdleTimeout)
 	}
 	for id, function := range w.functions {
 		for i, r := range function.replicas {
-			if e := executors[r.machine]; !r.leaving && (i < w.MinReplicas || r.idleTime(w.now) < kept) {
+			if e := executors[r.machine]; !r.leaving && (i < w.settings.MinReplicas || r.idleTime(w.now) < kept) {
 				e.Work = append(e.Work, nodepool.Shape{})
 			}
 		}
 		needed := function.want.Needed
 		if function.queued()+function.running == 0 {
-			needed = min(needed, w.MinReplicas)
+			needed = min(needed, w.settings.MinReplicas)
 		}
-		if unmet := needed - function.size(); unmet > 0 && w.held >= w.Threads {
-			c.Waiting = append(c.Waiting, nodepool.Demand{ID: uint64(id), Function: function.Name, Count: unmet})
+		if unmet := needed - function.size(); unmet > 0 && w.threadsInUse >= w.threads {
+			c.Waiting = append(c.Waiting, nodepool.Demand{ID: uint64(id), Function: function.name, Count: unmet})
 		}
 	}
 	return c
@@ -166,15 +166,15 @@ func (f *fleet) cluster() (c nodepool.Cluster) {
 
 func (f *fleet) giveUpIfStalled() {
 	w := f.world
-	if w.held > 0 || !slices.ContainsFunc(w.functions, func(function *function) bool { return function.queued() > 0 }) {
+	if w.threadsInUse > 0 || !slices.ContainsFunc(w.functions, func(function *function) bool { return function.queued() > 0 }) {
 		f.stalled = w.now
 	} else if w.now-f.stalled >= longestStall {
 		for _, function := range w.functions {
-			for _, c := range function.Calls[function.begun:] {
-				function.countCall(c, longestStall)
+			for _, c := range function.calls[function.begun:] {
+				w.stats.countCall(c, longestStall)
 				f.unserved++
 			}
-			function.begun, function.arrived, w.unended = len(function.Calls), len(function.Calls), 0
+			function.begun, function.arrived, w.callsLeft = len(function.calls), len(function.calls), 0
 		}
 	}
 }
@@ -185,7 +185,7 @@ func (f *fleet) coolDown() {
 	for _, p := range f.Pools {
 		floor += p.MinNodes
 	}
-	for end := f.world.now + longestStall; len(f.machines) > floor && f.world.now < end && f.world.MinReplicas == 0; {
+	for end := f.world.now + longestStall; len(f.machines) > floor && f.world.now < end && f.world.settings.MinReplicas == 0; {
 		f.world.step()
 	}
 }
@@ -202,7 +202,7 @@ func (f *fleet) spending() *Spending {
 		threadSeconds += float64(m.threads()) * (m.ends - m.created).Seconds()
 	}
 	for _, function := range f.world.functions {
-		for _, c := range function.Calls {
+		for _, c := range function.calls {
 			callSeconds += c.Duration.Seconds()
 		}
 	}

@@ -71,7 +71,7 @@ func ordeal(t testing.TB, seed uint64) (nodes int) {
 	stranger := &machine{Spec: provider.Spec{Labels: provider.Labels{Cluster: "another", Pool: "a"}, Name: "stranger"}, boots: never}
 	f.machines = append(f.machines, stranger)
 
-	for troubled := true; troubled; troubled = w.unended > 0 && w.now < time.Hour {
+	for troubled := true; troubled; troubled = w.callsLeft > 0 && w.now < time.Hour {
 		for due := f.due; f.due == due; {
 			w.step()
 		}
@@ -87,16 +87,16 @@ func ordeal(t testing.TB, seed uint64) (nodes int) {
 	exhausted := func(p nodepool.Pool) bool {
 		return p.MaxRequests > 0 && int(f.stored.Pools[p.Name].GetRequests()) >= p.MaxRequests
 	}
-	require.True(t, w.unended == 0 || slices.ContainsFunc(c.Pools, exhausted), "seed %d: calls were left waiting", seed)
+	require.True(t, w.callsLeft == 0 || slices.ContainsFunc(c.Pools, exhausted), "seed %d: calls were left waiting", seed)
 	f.FailureRate = 0
-	for end := w.now + 25*time.Minute; w.now < end && w.unended == 0; {
+	for end := w.now + 25*time.Minute; w.now < end && w.callsLeft == 0; {
 		w.step()
 	}
 	checkLimits(t, seed, f)
 	require.Contains(t, f.machines, stranger, "seed %d", seed)
 	for _, p := range c.Pools {
 		left := slices.DeleteFunc(slices.Clone(f.machines), func(m *machine) bool { return m == stranger || m.Pool != p.Name })
-		if w.unended > 0 || (exhausted(p) && len(left) < p.MinNodes) {
+		if w.callsLeft > 0 || (exhausted(p) && len(left) < p.MinNodes) {
 			continue
 		}
 		require.Len(t, left, p.MinNodes, "seed %d: pool %s is not at its floor: %v", seed, p.Name, f.manager.Status(epoch.Add(w.now)))

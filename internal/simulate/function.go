@@ -12,32 +12,32 @@ import (
 // scaler is a policy at work on one function.
 type scaler interface {
 	// decide is called after whatever happens to the function, and again at the time that it returns.
-	decide(f *function, news news) (want policy.Decision, review time.Duration)
+	decide(f *function, c changes) (want policy.Decision, review time.Duration)
 }
 
-// news is what has happened at one moment.
-type news struct {
+// changes is what has happened to a function at one moment.
+type changes struct {
 	arrivals  int
 	completed policy.Calls
 }
 
 // function is a trace's calls, and the replicas that serve them.
 type function struct {
-	trace.Function
-	*world
-	scaler  scaler
-	arrived int // Calls from begun up to here are queued.
-	begun   int
-	running int
-	leaving int
+	name           string
+	calls          []trace.Call
+	world          *world
+	scaler         scaler
+	arrived, begun int // How many calls have arrived, and how many have begun. Those between are queued.
+	running        int
+	leaving        int // How many replicas will go when their calls end.
 
 	replicas   []*replica
 	want       policy.Decision
-	review     time.Duration
+	review     time.Duration // When the scaler wants to be pinnedAt again.
 	lastPinned time.Duration
 
-	due   time.Duration
-	place int // In the agenda.
+	due       time.Duration // When something next happens to the function.
+	heapIndex int
 }
 
 type state int
@@ -50,20 +50,20 @@ const (
 )
 
 type replica struct {
-	id      uint64
-	state   state
-	asked   time.Duration
-	since   time.Duration // When its state began.
-	until   time.Duration // When that ends.
-	worked  time.Duration // In the policy's present period.
-	leaving bool          // It goes when its call ends.
-	machine *machine      // Nil without pools.
+	id       uint64
+	state    state
+	pinnedAt time.Duration
+	since    time.Duration // When its state began.
+	until    time.Duration // When its state ends.
+	worked   time.Duration // Its time in calls during the scaler's present period.
+	leaving  bool          // True if it will go when its call ends.
+	machine  *machine      // Nil without pools.
 }
 
-// isDraining reports whether its thread no longer counts.
+// isDraining reports whether the replica's machine is draining, so that its thread no longer counts.
 func (r *replica) isDraining() bool { return r.machine != nil && r.machine.draining }
 
-// callAge and idleTime are never zero in their own states, by which a policy tells them.
+// callAge is above zero exactly while a replica is busy, and idleTime while it is idle. A policy tells the states apart by that.
 func (r *replica) callAge(now time.Duration) time.Duration  { return r.timeIn(busy, now) }
 func (r *replica) idleTime(now time.Duration) time.Duration { return r.timeIn(idle, now) }
 
@@ -85,13 +85,13 @@ func (f *function) ready() (n int) {
 
 func (f *function) queued() int { return f.arrived - f.begun }
 
-// size is how many replicas count.
+// size returns how many replicas count as capacity.
 func (f *function) size() int { return len(f.replicas) - f.leaving }
 
 func (f *function) nextEvent() time.Duration {
 	next := f.review
-	if f.arrived < len(f.Calls) {
-		next = min(next, f.Calls[f.arrived].Arrival)
+	if f.arrived < len(f.calls) {
+		next = min(next, f.calls[f.arrived].Arrival)
 	}
 	for _, r := range f.replicas {
 		next = min(next, r.until)
@@ -101,24 +101,24 @@ func (f *function) nextEvent() time.Duration {
 
 // advance does all that is due, and then asks the policy.
 func (f *function) advance() {
-	var n news
+	var c changes
 	for _, r := range slices.Backward(f.replicas) {
-		if r.until > f.now {
+		if r.until > f.world.now {
 			continue
 		}
 		if r.state == busy {
-			n.completed = n.completed.Plus(policy.Calls{Count: 1, RunTime: f.now - r.since})
-			r.worked, f.running, f.unended = r.worked+f.now-r.since, f.running-1, f.unended-1
+			c.completed = c.completed.Plus(policy.Calls{Count: 1, RunTime: f.world.now - r.since})
+			r.worked, f.running, f.world.callsLeft = r.worked+f.world.now-r.since, f.running-1, f.world.callsLeft-1
 		}
-		if r.state, r.since, r.until = idle, f.now, never; r.leaving {
+		if r.state, r.since, r.until = idle, f.world.now, never; r.leaving {
 			f.remove(r)
 		}
 	}
-	for ; f.arrived < len(f.Calls) && f.Calls[f.arrived].Arrival <= f.now; f.arrived++ {
-		n.arrivals++
+	for ; f.arrived < len(f.calls) && f.calls[f.arrived].Arrival <= f.world.now; f.arrived++ {
+		c.arrivals++
 	}
 	f.beginCalls()
-	f.want, f.review = f.scaler.decide(f, n)
+	f.want, f.review = f.scaler.decide(f, c)
 }
 
 // beginCalls gives each queued call, oldest first, to the replica that fell idle last.
@@ -133,20 +133,21 @@ func (f *function) beginCalls() {
 		if chosen == nil {
 			return
 		}
-		c := f.Calls[f.begun]
-		f.countCall(c, f.now-c.Arrival)
+		c := f.calls[f.begun]
+		f.world.stats.countCall(c, f.world.now-c.Arrival)
 		f.begun, f.running = f.begun+1, f.running+1
-		chosen.state, chosen.since, chosen.until = busy, f.now, f.now+c.Duration
+		chosen.state, chosen.since, chosen.until = busy, f.world.now, f.world.now+c.Duration
 	}
 }
 
 func (f *function) start() {
-	f.lastID, f.held, f.lastPinned = f.lastID+1, f.held+1, f.now
-	f.replicas = append(f.replicas, &replica{id: f.lastID, asked: f.now, since: f.now, until: f.now + f.Startup, machine: f.fleet.place()})
+	w := f.world
+	w.lastID, w.threadsInUse, f.lastPinned = w.lastID+1, w.threadsInUse+1, w.now
+	f.replicas = append(f.replicas, &replica{id: w.lastID, pinnedAt: w.now, since: w.now, until: w.now + w.settings.Startup, machine: w.fleet.place()})
 }
 
-// mostExpendable returns the replica that started last, or the longest idle, or the one whose call ends first.
-func (f *function) mostExpendable() *replica {
+// nextToRemove returns the replica that started last, or the longest idle, or the one whose call ends first.
+func (f *function) nextToRemove() *replica {
 	rank := func(r *replica) time.Duration {
 		return [...]time.Duration{starting: -r.since, idle: r.since, busy: r.until}[r.state]
 	}
@@ -159,6 +160,7 @@ func (f *function) mostExpendable() *replica {
 	return best
 }
 
+// retire removes a replica, or has it go when its call ends.
 func (f *function) retire(r *replica) {
 	if r.state == busy {
 		r.leaving, f.leaving = true, f.leaving+1
@@ -173,13 +175,13 @@ func (f *function) remove(r *replica) {
 	}
 	i := slices.Index(f.replicas, r)
 	if f.replicas = slices.Delete(f.replicas, i, i+1); !r.isDraining() {
-		f.held--
+		f.world.threadsInUse--
 	}
 	if r.machine != nil {
 		r.machine.replicas--
 	}
-	f.countReplica(r.asked, f.now)
-	if f.nextShare != never {
-		f.nextShare = f.now
+	f.world.stats.countReplica(r.pinnedAt, f.world.now)
+	if f.world.nextShare != never {
+		f.world.nextShare = f.world.now
 	}
 }

@@ -29,35 +29,35 @@ func newScaler(name string, s Settings) scaler {
 	}
 	own := autoscale.NewScaler(policy.Named(name, s.Price), &pb.Function{Options: options}, &policy.LearnedProfile{})
 	own.NoteStartup(s.Startup) // A deploy would have shown it.
-	return &production{scaler: own}
+	return &hotpinScaler{scaler: own}
 }
 
 // epoch is when a trace begins, for the code that takes a time of day.
 var epoch = time.Unix(1e9, 0)
 
-// production feeds the monitor's own scaler as the monitor does, but with no delay.
-type production struct {
+// hotpinScaler feeds the monitor's own scaler as the monitor does, but with no delay.
+type hotpinScaler struct {
 	scaler   *autoscale.Scaler
 	replicas []policy.Replica // The last snapshot's, kept to save allocations.
 }
 
-func (p *production) decide(f *function, n news) (policy.Decision, time.Duration) {
-	now := epoch.Add(f.now)
-	for range n.arrivals {
-		p.scaler.NoteArrivals(1, []int64{0}, now)
+func (h *hotpinScaler) decide(f *function, c changes) (policy.Decision, time.Duration) {
+	now := epoch.Add(f.world.now)
+	for range c.arrivals {
+		h.scaler.NoteArrivals(1, []int64{0}, now)
 	}
-	p.scaler.NoteCompleted(n.completed, now)
-	p.replicas = p.replicas[:0]
+	h.scaler.NoteCompleted(c.completed, now)
+	h.replicas = h.replicas[:0]
 	for _, r := range f.replicas {
-		if age := r.callAge(f.now); !r.leaving {
-			p.replicas = append(p.replicas, policy.Replica{Starting: r.state == starting, Idle: r.idleTime(f.now), CallAge: age, Busy: r.worked + age})
+		if age := r.callAge(f.world.now); !r.leaving {
+			h.replicas = append(h.replicas, policy.Replica{Starting: r.state == starting, Idle: r.idleTime(f.world.now), CallAge: age, Busy: r.worked + age})
 		}
 	}
 	queue := policy.Queue{Calls: f.queued(), Waiting: f.queued() > 0, Offered: f.ready()}
-	d, newPeriod := p.scaler.Decide(autoscale.Snapshot{Replicas: p.replicas, Queue: queue, Running: f.running}, now)
+	d, newPeriod := h.scaler.Decide(autoscale.Snapshot{Replicas: h.replicas, Queue: queue, Running: f.running}, now)
 	if newPeriod {
 		for _, r := range f.replicas {
-			r.worked = -r.callAge(f.now)
+			r.worked = -r.callAge(f.world.now)
 		}
 	}
 	if d.Review.IsZero() {

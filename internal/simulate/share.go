@@ -7,14 +7,14 @@ import (
 	"github.com/hotpin/hotpin/monitor/placement"
 )
 
-// shareInterval is how often a full cluster is shared out again if no thread comes free, as the monitor's reports are.
+// shareInterval is how often a full cluster is shared out again if no thread comes free. It is the interval of a real cluster's reports.
 const shareInterval = 500 * time.Millisecond
 
 // share has the monitor's own placement divide a cluster that has too few threads.
 func (w *world) share() {
 	w.nextShare = never
 	// A trace does not say what its calls spend their time on, so CPUs are no limit.
-	node := &placement.Node{Capacity: resources.Capacity{Threads: w.Threads}, CPUs: 2 * w.Threads}
+	node := &placement.Node{Capacity: resources.Capacity{Threads: w.threads}, CPUs: 2 * w.threads}
 	var claims []*placement.Claim
 	owners, replicas := map[*placement.Claim]*function{}, map[uint64]*replica{}
 	holders := map[uint64]*function{}
@@ -23,8 +23,8 @@ func (w *world) share() {
 			continue
 		}
 		claim := &placement.Claim{
-			Function: f.Name, Want: f.want.Replicas, Hopeful: f.want.Replicas - f.want.Needed, Worth: f.want.Worth, Startup: w.Startup,
-			Min: min(f.MinReplicas, f.want.Needed), Queued: f.queued() > 0, LastPinned: epoch.Add(f.lastPinned),
+			Function: f.name, Want: f.want.Replicas, Hopeful: f.want.Replicas - f.want.Needed, Worth: f.want.Worth, Startup: w.settings.Startup,
+			Min: min(w.settings.MinReplicas, f.want.Needed), Queued: f.queued() > 0, LastPinned: epoch.Add(f.lastPinned),
 		}
 		for _, r := range f.replicas {
 			if r.isDraining() {
@@ -36,7 +36,7 @@ func (w *world) share() {
 			replicas[r.id], holders[r.id] = r, f
 			claim.Replicas = append(claim.Replicas, placement.Replica{
 				ID: r.id, Node: node, Starting: r.state == starting, Idle: r.idleTime(w.now), CallAge: r.callAge(w.now),
-				TurnOver: w.now-r.asked-w.Startup >= placement.Turn(w.Startup),
+				TurnOver: w.now-r.pinnedAt-w.settings.Startup >= placement.Turn(w.settings.Startup),
 			})
 		}
 		claims, owners[claim] = append(claims, claim), f

@@ -17,7 +17,8 @@ type Settings struct {
 	Startup time.Duration
 	// TargetWait is the longest that a call may wait and not be late.
 	TargetWait time.Duration
-	Price      float64
+	// Price is what a late call costs, in replica-seconds.
+	Price float64
 	// Threads is how many replicas there can be in all. Zero is no limit.
 	Threads int
 	// Cloud, if set, is where the threads come from instead.
@@ -38,12 +39,13 @@ type Result struct {
 	P99WaitSeconds float64 `json:"p99_wait_seconds"`
 	// Starts is how many replicas were started.
 	Starts int `json:"starts"`
-	// Spending is set with a cloud.
+	// Spending is nil unless the run had a cloud. It is embedded so that its fields appear beside the others in JSON.
 	*Spending
 	Timeline []Sample `json:"-"`
 }
 
-// Run replays functions' calls under the policy of a name in [Policies]. Any limit on threads must have room for every function's minimum.
+// Run replays functions' calls under one of the [Policies].
+// Any limit on threads must have room for every function's minimum.
 func Run(functions []trace.Function, policy string, s Settings) Result {
 	// With no limit, functions do not affect each other, and each is quicker to run alone.
 	groups := [][]trace.Function{functions}
@@ -70,9 +72,9 @@ func Run(functions []trace.Function, policy string, s Settings) Result {
 	}
 	inParallel(func(i int) { worlds[i].runUntil(end) })
 
-	total := newTally(span)
+	total := newStats(span)
 	for _, w := range worlds {
-		total.add(w.tally)
+		total.add(w.stats)
 	}
 	result := total.result(policy, s.TargetWait)
 	if s.Cloud != nil {
@@ -81,7 +83,7 @@ func Run(functions []trace.Function, policy string, s Settings) Result {
 	return result
 }
 
-// spanOf is how long a trace would take if no call waited.
+// spanOf returns how long a trace would take if no call waited.
 func spanOf(functions []trace.Function) (span time.Duration) {
 	for _, f := range functions {
 		for _, c := range f.Calls {

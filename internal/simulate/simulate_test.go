@@ -27,7 +27,7 @@ func with(change func(*Settings)) Settings {
 	return s
 }
 
-// every has a burst of calls at each multiple of a period, so many times.
+// every returns a function that gets a burst of calls at each multiple of a period, a number of times.
 func every(period time.Duration, times, burst int, run time.Duration) trace.Function {
 	f := trace.Function{Name: "f"}
 	for i := range times {
@@ -132,9 +132,9 @@ func TestASteadyLoadSettles(t *testing.T) {
 func TestAHigherPriceBuysFewerLateCalls(t *testing.T) {
 	f := poisson(1, 3, time.Hour, 2*time.Second)
 	cheap, _ := adaptive(f, with(func(s *Settings) { s.Price = 2 }))
-	dear, _ := adaptive(f, with(func(s *Settings) { s.Price = 200 }))
-	assert.Greater(t, dear.ReplicaSeconds, cheap.ReplicaSeconds)
-	assert.Less(t, 5*dear.LateShare, cheap.LateShare)
+	costly, _ := adaptive(f, with(func(s *Settings) { s.Price = 200 }))
+	assert.Greater(t, costly.ReplicaSeconds, cheap.ReplicaSeconds)
+	assert.Less(t, 5*costly.LateShare, cheap.LateShare)
 }
 
 func TestAnExplicitIdleTimeoutWins(t *testing.T) {
@@ -190,7 +190,7 @@ func TestThePublicTraces(t *testing.T) {
 	for _, row := range []struct {
 		path                 string
 		knative, ray, lambda [2]float64
-		most                 [2]float64 // Of adaptive, over knative.
+		maxRatio             [2]float64 // Of adaptive's figures to knative's.
 	}{
 		{"azure-functions-2019", [2]float64{3551, 9.05}, [2]float64{6186, 9.88}, [2]float64{6669, 0.70}, [2]float64{0.7, 0.4}},
 		{"azure-functions-2021/invocations.csv", [2]float64{112.9, 54.6}, [2]float64{183.4, 19.1}, [2]float64{215.0, 15.8}, [2]float64{0.5, 0.5}},
@@ -198,6 +198,9 @@ func TestThePublicTraces(t *testing.T) {
 		{"azure-llm-2023/AzureLLMInferenceTrace_conv.csv", [2]float64{126.6, 4.86}, [2]float64{167.5, 11.8}, [2]float64{153.6, 0.38}, [2]float64{1, 0.3}},
 	} {
 		t.Run(filepath.Base(row.path), func(t *testing.T) {
+			if testing.Short() && row.path == "azure-functions-2019" {
+				t.Skip("the largest trace takes several seconds")
+			}
 			functions := public(t, row.path)
 			figures := func(policy string) []float64 {
 				r := Run(functions, policy, defaults)
@@ -207,7 +210,7 @@ func TestThePublicTraces(t *testing.T) {
 				assert.InEpsilonSlice(t, reference[:], figures(name), 0.1, name)
 			}
 			for i, figure := range figures("adaptive") {
-				assert.LessOrEqual(t, figure/row.knative[i], row.most[i])
+				assert.LessOrEqual(t, figure/row.knative[i], row.maxRatio[i])
 			}
 		})
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/hotpin/hotpin/internal/simulate/trace"
 )
 
-// Wave is a load for those who have no trace: calls of a second on average, at a rate that rises to a peak and falls again.
+// Wave returns a load for those who have no trace. Its calls take a second on average, and their rate rises to a peak and falls again.
 func Wave(length time.Duration, peak float64, seed uint64) trace.Function {
 	f, random := trace.Function{Name: "wave"}, rand.New(rand.NewPCG(seed, 1))
 	for at := 0.0; at < length.Seconds(); at += random.ExpFloat64() / peak {

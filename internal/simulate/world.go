@@ -10,25 +10,26 @@ import (
 
 const never = time.Duration(math.MaxInt64)
 
-// world is functions that share a cluster, and the clock.
+// world is a set of functions that share a cluster, and the clock.
 type world struct {
-	Settings
-	*tally
-	now       time.Duration
-	functions []*function
-	agenda    agenda
-	unended   int // Calls.
-	held      int // Threads.
-	lastID    uint64
-	fleet     *fleet        // If there is one, it sets Threads.
-	nextShare time.Duration // When a full cluster is next shared out, if any function wants more than it has.
+	settings     Settings
+	stats        *stats
+	now          time.Duration
+	functions    []*function
+	byDue        dueHeap
+	callsLeft    int // How many calls of the trace have yet to end.
+	threads      int // How many the cluster has now. A fleet changes it.
+	threadsInUse int
+	lastID       uint64
+	fleet        *fleet        // Nil without pools.
+	nextShare    time.Duration // When a full cluster is next shared out. It is never unless a function wants more than it has.
 }
 
 func newWorld(functions []trace.Function, policy string, s Settings, span time.Duration) *world {
-	w := &world{Settings: s, tally: newTally(span), nextShare: never}
+	w := &world{settings: s, stats: newStats(span), threads: s.Threads, nextShare: never}
 	for _, calls := range functions {
-		f := &function{Function: calls, world: w, scaler: newScaler(policy, s), place: len(w.agenda)}
-		w.functions, w.agenda, w.unended = append(w.functions, f), append(w.agenda, f), w.unended+len(f.Calls)
+		f := &function{name: calls.Name, calls: calls.Calls, world: w, scaler: newScaler(policy, s), heapIndex: len(w.byDue)}
+		w.functions, w.byDue, w.callsLeft = append(w.functions, f), append(w.byDue, f), w.callsLeft+len(f.calls)
 	}
 	if s.Cloud != nil {
 		w.fleet = newFleet(w, *s.Cloud)
@@ -36,8 +37,9 @@ func newWorld(functions []trace.Function, policy string, s Settings, span time.D
 	return w
 }
 
+// runCalls runs until every call has ended.
 func (w *world) runCalls() {
-	for w.unended > 0 {
+	for w.callsLeft > 0 {
 		w.step()
 	}
 	if w.fleet != nil {
@@ -45,8 +47,9 @@ func (w *world) runCalls() {
 	}
 }
 
+// runUntil runs on with no calls, and then removes every replica.
 func (w *world) runUntil(end time.Duration) {
-	for min(w.agenda[0].due, w.nextShare) < end {
+	for min(w.byDue[0].due, w.nextShare) < end {
 		w.step()
 	}
 	w.now = end
@@ -58,7 +61,7 @@ func (w *world) runUntil(end time.Duration) {
 }
 
 func (w *world) step() {
-	if f := w.agenda[0]; w.fleet != nil && w.fleet.due < min(f.due, w.nextShare) {
+	if f := w.byDue[0]; w.fleet != nil && w.fleet.due < min(f.due, w.nextShare) {
 		w.now = w.fleet.due
 		w.fleet.tick()
 	} else if f.due <= w.nextShare {
@@ -72,38 +75,38 @@ func (w *world) step() {
 	}
 }
 
-// resize gives a function what it wants, unless that takes sharing.
+// resize gives a function the replicas that it wants, if there are threads for them. Otherwise it has the cluster shared out.
 func (w *world) resize(f *function) {
 	for f.size() > f.want.Replicas {
-		f.retire(f.mostExpendable())
+		f.retire(f.nextToRemove())
 	}
 	for _, r := range f.replicas {
 		if r.leaving && !r.isDraining() && f.size() < f.want.Replicas && w.nextShare == never {
-			r.leaving, f.leaving = false, f.leaving-1 // It stays after all.
+			r.leaving, f.leaving = false, f.leaving-1 // The replica is wanted again before it has gone.
 		}
 	}
-	for f.size() < f.want.Replicas && (w.unlimited() || (w.held < w.Threads && w.nextShare == never)) {
+	for f.size() < f.want.Replicas && (w.settings.unlimited() || (w.threadsInUse < w.threads && w.nextShare == never)) {
 		f.start()
 	}
 	// A function with no replica cannot wait for the next round.
-	if f.size() < f.want.Replicas && (w.nextShare == never || w.held < w.Threads || (f.size() == 0 && f.queued() == 1)) {
+	if f.size() < f.want.Replicas && (w.nextShare == never || w.threadsInUse < w.threads || (f.size() == 0 && f.queued() == 1)) {
 		w.nextShare = w.now
 	}
 }
 
 func (w *world) schedule(f *function) {
 	f.due = f.nextEvent()
-	heap.Fix(&w.agenda, f.place)
+	heap.Fix(&w.byDue, f.heapIndex)
 }
 
-// agenda is a heap of functions by when something next happens to each.
-type agenda []*function
+// dueHeap is a heap of functions, ordered by when something next happens to each.
+type dueHeap []*function
 
-func (a agenda) Len() int           { return len(a) }
-func (a agenda) Less(i, j int) bool { return a[i].due < a[j].due }
-func (a agenda) Swap(i, j int) {
+func (a dueHeap) Len() int           { return len(a) }
+func (a dueHeap) Less(i, j int) bool { return a[i].due < a[j].due }
+func (a dueHeap) Swap(i, j int) {
 	a[i], a[j] = a[j], a[i]
-	a[i].place, a[j].place = i, j
+	a[i].heapIndex, a[j].heapIndex = i, j
 }
-func (*agenda) Push(any) { panic("the functions of a world are fixed") }
-func (*agenda) Pop() any { panic("the functions of a world are fixed") }
+func (*dueHeap) Push(any) { panic("the functions of a world are fixed") }
+func (*dueHeap) Pop() any { panic("the functions of a world are fixed") }
