@@ -8,5 +8,5 @@ var fatalError = regexp.MustCompile(`(?i)illegal memory access|device-side asser
 	`misaligned address|illegal instruction was|hardware stack error|uncorrectable (ECC|NVLink)|launch timed out|invalid program counter|` +
 	`cuda_?error_?(illegal_?(address|instruction)|assert|launch_?(failed|failure|timeout)|misaligned|hardware_?stack|(ecc|nvlink)_?uncorrectable|invalid_?(pc|address_?space)|contained)`)
 
-// FatalError returns the words in an exception that show that its process can no longer use its GPU, if it has any.
+// FatalError returns the words in an exception which show that its process can no longer use its GPU, or "".
 func FatalError(exception string) string { return fatalError.FindString(exception) }

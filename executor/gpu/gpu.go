@@ -1,4 +1,4 @@
-// Package gpu finds a node's NVIDIA devices, and follows their use and their health.
+// Package gpu finds an executor's NVIDIA devices with nvidia-smi, and monitors their use and their health.
 package gpu
 
 import (
@@ -25,31 +25,31 @@ import (
 
 const (
 	pollInterval = 2 * time.Second
-	// lostAfter is how many listings in a row must lack a device.
-	lostAfter = 2
+	// maxMisses is how many listings in a row must lack a device before it counts as lost.
+	maxMisses = 2
 )
 
-// Fleet is the devices that a node offers.
+// Fleet is the GPUs that an executor offers.
 type Fleet struct {
-	// Warnings say which devices are not as the node was told.
+	// Warnings describe the devices that do not match the configuration.
 	Warnings []string
 
-	run     Runner
-	fault   uberatomic.Error
-	devices []device
-	status  atomic.Pointer[[]*pb.Gpu]
-	listed  int                               // How many devices the machine had at first.
-	shifted atomic.Pointer[map[string]string] // UUIDs by id, once it has had fewer.
+	run          Runner
+	fault        uberatomic.Error
+	devices      []device
+	status       atomic.Pointer[[]*pb.Gpu]
+	initialCount int                               // How many devices nvidia-smi listed at the start.
+	uuidsByID    atomic.Pointer[map[string]string] // Nil until it lists fewer.
 }
 
 type device struct {
-	*pb.Gpu
-	uuid   string // Empty if nvidia-smi has never listed it.
-	misses int
+	status *pb.Gpu // Replaced and never changed, since readers share it.
+	uuid   string  // Empty if nvidia-smi has never listed it.
+	misses int     // How many listings in a row have lacked the device.
 }
 
-// Find returns the devices that are named or, if named is nil, those that
-// CUDA_VISIBLE_DEVICES names or, if that is not set, all that nvidia-smi lists.
+// Find returns the named devices. If named is nil, it returns those in
+// CUDA_VISIBLE_DEVICES. If that is not set either, it returns all that nvidia-smi lists.
 func Find(ctx context.Context, run Runner, named []string) *Fleet {
 	f := &Fleet{run: run}
 	defer f.publish()
@@ -60,17 +60,17 @@ func Find(ctx context.Context, run Runner, named []string) *Fleet {
 	if named != nil && len(named) == 0 {
 		return f
 	}
-	found, err := survey(ctx, run)
-	if f.listed = len(found); err != nil && !errors.Is(err, exec.ErrNotFound) {
+	found, err := listDevices(ctx, run)
+	if f.initialCount = len(found); err != nil && !errors.Is(err, exec.ErrNotFound) {
 		f.warn("GPUs cannot be found or measured, because of %v; mend the driver and start hotpin again", err)
 	}
 	if named == nil {
 		for _, d := range found {
-			f.add(d.Id, d) // By UUID, since an index names another device once one before it has gone.
+			f.add(d.gpu.Id, d) // Use the UUID, since indexes shift when a device disappears.
 		}
 	}
 	for _, name := range named {
-		matches := slices.DeleteFunc(slices.Clone(found), func(d listed) bool { return !d.answersTo(name) })
+		matches := slices.DeleteFunc(slices.Clone(found), func(d listedDevice) bool { return !d.matchesName(name) })
 		for _, d := range matches {
 			f.add(name, d)
 		}
@@ -82,13 +82,13 @@ func Find(ctx context.Context, run Runner, named []string) *Fleet {
 			f.warn("--gpus names %s, which nvidia-smi does not list; it is offered all the same", name)
 			fallthrough
 		default:
-			f.devices = append(f.devices, device{Gpu: &pb.Gpu{Id: name, State: pb.GPUUp, Node: topology.Unknown}})
+			f.devices = append(f.devices, device{status: &pb.Gpu{Id: name, State: pb.GPUUp, Node: topology.Unknown}})
 		}
 	}
 	return f
 }
 
-// parseVisible reads the list as CUDA does, up to the first entry that is no device's name.
+// parseVisible reads CUDA_VISIBLE_DEVICES as CUDA does: up to the first entry that is not a device's name.
 func parseVisible(list string) []string {
 	names := []string{}
 	for name := range strings.SplitSeq(list, ",") {
@@ -102,26 +102,26 @@ func parseVisible(list string) []string {
 	return names
 }
 
-// answersTo allows for CUDA taking the start of a UUID.
-func (d listed) answersTo(name string) bool {
-	return name == d.index || strings.HasPrefix(d.Id, name) || strings.HasPrefix(d.parent, name)
+// matchesName reports whether a name refers to the device. CUDA accepts an index, or the start of a UUID.
+func (d listedDevice) matchesName(name string) bool {
+	return name == d.index || strings.HasPrefix(d.gpu.Id, name) || strings.HasPrefix(d.parent, name)
 }
 
-func (f *Fleet) add(name string, d listed) {
-	uuid := d.Id
-	if d.Mig { // A GPU that is divided stands for its parts.
+func (f *Fleet) add(name string, d listedDevice) {
+	uuid := d.gpu.Id
+	if d.gpu.Mig { // The name of a GPU in MIG mode stands for all its MIG devices.
 		name = uuid
 	}
-	if slices.ContainsFunc(f.devices, func(other device) bool { return other.uuid == uuid || other.Id == name }) {
+	if slices.ContainsFunc(f.devices, func(other device) bool { return other.uuid == uuid || other.status.Id == name }) {
 		f.warn("%s does not name a GPU of its own; name each one once, by its index or its whole UUID", name)
 		return
 	}
-	offered := proto.CloneOf(d.Gpu)
+	offered := proto.CloneOf(d.gpu)
 	offered.Id = name
-	f.devices = append(f.devices, device{Gpu: offered, uuid: uuid})
+	f.devices = append(f.devices, device{status: offered, uuid: uuid})
 }
 
-// Claim leaves out the devices that another executor has locked in a folder, and locks the rest until release.
+// Claim locks a file in dir for each device, until release is called. It drops the devices that another executor has locked.
 func (f *Fleet) Claim(dir string) (release func()) {
 	defer f.publish()
 	var locks []*flock.Flock
@@ -132,7 +132,7 @@ func (f *Fleet) Claim(dir string) (release func()) {
 		lock := flock.New(filepath.Join(dir, url.PathEscape(d.uuid)))
 		locked, err := lock.TryLock()
 		if locks = append(locks, lock); !locked && err == nil {
-			f.warn("GPU %s is not offered, because another executor on this machine has it; divide them with --gpus", d.Id)
+			f.warn("GPU %s is not offered, because another executor on this machine has it; divide them with --gpus", d.status.Id)
 		}
 		return !locked && err == nil
 	})
@@ -143,10 +143,11 @@ func (f *Fleet) Claim(dir string) (release func()) {
 	}
 }
 
-// Visible returns CUDA_VISIBLE_DEVICES for some devices. Once any has vanished, an index may mean another, so it has UUIDs.
+// Visible returns the value of CUDA_VISIBLE_DEVICES for some devices. Once any
+// device has disappeared, indexes may have shifted, so it uses UUIDs.
 func (f *Fleet) Visible(ids []string) string {
 	names := slices.Clone(ids)
-	if uuids := f.shifted.Load(); uuids != nil {
+	if uuids := f.uuidsByID.Load(); uuids != nil {
 		for i, id := range ids {
 			names[i] = cmp.Or((*uuids)[id], id)
 		}
@@ -161,20 +162,20 @@ func (f *Fleet) warn(format string, args ...any) {
 func (f *Fleet) publish() {
 	var status []*pb.Gpu
 	for _, d := range f.devices {
-		status = append(status, d.Gpu)
+		status = append(status, d.status)
 	}
 	f.status.Store(&status)
 }
 
-// Status returns the devices as last seen, always in one order. They must not be changed.
+// Status returns the devices as last seen, always in the same order. The caller must not change them.
 func (f *Fleet) Status() []*pb.Gpu { return *f.status.Load() }
 
-// Fault is why the devices are not being measured, if they are not.
+// Fault returns why the devices are not being measured, or nil.
 func (f *Fleet) Fault() error {
 	return f.fault.Load()
 }
 
-// Watch measures the devices until ctx ends, and tells of each one that vanishes.
+// Watch measures the devices until ctx ends. After each measurement, it calls lost for every device that has disappeared.
 func (f *Fleet) Watch(ctx context.Context, lost func(id string)) {
 	for slices.ContainsFunc(f.devices, func(d device) bool { return d.uuid != "" }) {
 		select {
@@ -182,36 +183,37 @@ func (f *Fleet) Watch(ctx context.Context, lost func(id string)) {
 		case <-ctx.Done():
 			return
 		}
-		found, err := survey(ctx, f.run)
+		found, err := listDevices(ctx, f.run)
 		f.fault.Store(err)
 		uuids := map[string]string{}
 		for i, d := range f.devices {
 			f.devices[i].update(found, err)
-			uuids[d.Id] = d.uuid
+			uuids[d.status.Id] = d.uuid
 		}
-		if err == nil && len(found) < f.listed {
-			f.shifted.Store(&uuids)
+		if err == nil && len(found) < f.initialCount {
+			f.uuidsByID.Store(&uuids)
 		}
 		f.publish()
 		for _, d := range f.devices {
-			if d.State == pb.GPULost {
-				lost(d.Id)
+			if d.status.State == pb.GPULost {
+				lost(d.status.Id)
 			}
 		}
 	}
 }
 
-// update does not hold a failure of nvidia-smi against a device. After a driver's upgrade, it fails while running processes go on.
-func (d *device) update(found []listed, failure error) {
-	d.Gpu = proto.CloneOf(d.Gpu)
-	d.Utilization, d.MemoryUsedBytes = nil, nil
-	switch i := slices.IndexFunc(found, func(l listed) bool { return l.Id == d.uuid }); {
+// update applies a listing to the device. A failure of nvidia-smi does not count as a miss,
+// because after a driver upgrade nvidia-smi fails while running processes go on.
+func (d *device) update(found []listedDevice, failure error) {
+	d.status = proto.CloneOf(d.status)
+	d.status.Utilization, d.status.MemoryUsedBytes = nil, nil
+	switch i := slices.IndexFunc(found, func(l listedDevice) bool { return l.gpu.Id == d.uuid }); {
 	case d.uuid == "" || failure != nil:
 	case i >= 0:
-		d.misses, d.State, d.Utilization, d.MemoryUsedBytes = 0, pb.GPUUp, found[i].Utilization, found[i].MemoryUsedBytes
+		d.misses, d.status.State, d.status.Utilization, d.status.MemoryUsedBytes = 0, pb.GPUUp, found[i].gpu.Utilization, found[i].gpu.MemoryUsedBytes
 	default:
-		if d.misses++; d.misses >= lostAfter {
-			d.State = pb.GPULost
+		if d.misses++; d.misses >= maxMisses {
+			d.status.State = pb.GPULost
 		}
 	}
 }

@@ -66,14 +66,14 @@ func TestFind(t *testing.T) {
 		{"a broken driver", "unset", nil, smi("Failed to initialize NVML: Driver/library version mismatch\n", "", errors.New("exited with code 18")), "", "version mismatch"},
 	} {
 		setVisible(t, row.visible)
-		fleet := Find(t.Context(), row.run, row.named)
+		gpus := Find(t.Context(), row.run, row.named)
 		var ids []string
-		for _, device := range fleet.Status() {
+		for _, device := range gpus.Status() {
 			ids = append(ids, device.Id)
 		}
 		assert.Equal(t, row.want, strings.Join(ids, " "), row.name)
-		assert.Contains(t, strings.Join(fleet.Warnings, ""), row.warning, row.name)
-		assert.Equal(t, row.warning == "", fleet.Warnings == nil, row.name)
+		assert.Contains(t, strings.Join(gpus.Warnings, ""), row.warning, row.name)
+		assert.Equal(t, row.warning == "", gpus.Warnings == nil, row.name)
 	}
 	devices := Find(t.Context(), working, []string{"0", "1"}).Status()
 	assert.Equal(t, []float64{1 << 30, 20e9, 5e9}, []float64{devices[0].MemoryBytes, devices[1].MemoryBytes, devices[2].MemoryBytes})
@@ -81,7 +81,7 @@ func TestFind(t *testing.T) {
 
 func TestALostGPUDoesNotHideTheMemoryOfTheRest(t *testing.T) {
 	const lost = "Unable to determine the device handle for GPU 0000:02:00.0: GPU is lost. Reboot the system to recover this GPU\n"
-	devices, err := survey(t.Context(), func(_ context.Context, _ string, args ...string) ([]byte, error) {
+	devices, err := listDevices(t.Context(), func(_ context.Context, _ string, args ...string) ([]byte, error) {
 		switch args[len(args)-1] {
 		case "-L":
 			return []byte(lost + threeGPUs), errors.New("exited with code 15")
@@ -92,7 +92,7 @@ func TestALostGPUDoesNotHideTheMemoryOfTheRest(t *testing.T) {
 	})
 	require.NoError(t, err)
 	require.Len(t, devices, 3)
-	assert.InDelta(t, 1<<30, devices[0].MemoryBytes, 0)
+	assert.InDelta(t, 1<<30, devices[0].gpu.MemoryBytes, 0)
 }
 
 func TestRealCaptures(t *testing.T) {
@@ -136,21 +136,21 @@ func TestOnlyAListingTakesADeviceOutOfService(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var present atomic.Pointer[Runner]
 		present.Store(new(smi(threeGPUs, threeRows, nil)))
-		fleet := Find(t.Context(), func(ctx context.Context, name string, args ...string) ([]byte, error) {
+		gpus := Find(t.Context(), func(ctx context.Context, name string, args ...string) ([]byte, error) {
 			return (*present.Load())(ctx, name, args...)
 		}, []string{"0"})
-		go fleet.Watch(t.Context(), func(id string) { assert.Equal(t, "0", id) })
+		go gpus.Watch(t.Context(), func(id string) { assert.Equal(t, "0", id) })
 		after := func(polls time.Duration, run Runner) string {
 			present.Store(&run)
 			time.Sleep(polls * pollInterval)
 			synctest.Wait()
-			return fleet.Status()[0].State
+			return gpus.Status()[0].State
 		}
 		assert.Equal(t, pb.GPUUp, after(9, smi("Failed to initialize NVML: Unknown Error", "", errors.New("exited with code 255"))))
 		gone := smi("No devices were found", "", errors.New("exited with code 6"))
-		assert.Equal(t, "0", fleet.Visible([]string{"0"}))
+		assert.Equal(t, "0", gpus.Visible([]string{"0"}))
 		assert.Equal(t, pb.GPUUp, after(1, gone))
-		assert.Equal(t, "GPU-aa", fleet.Visible([]string{"0"}), "indexes may have shifted")
+		assert.Equal(t, "GPU-aa", gpus.Visible([]string{"0"}), "indexes may have shifted")
 		assert.Equal(t, pb.GPULost, after(1, gone))
 		assert.Equal(t, pb.GPUUp, after(1, smi(threeGPUs, threeRows, nil)))
 	})

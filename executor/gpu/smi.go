@@ -17,42 +17,42 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// smiTimeout allows for a driver that is not kept loaded, on a machine with many devices.
+// smiTimeout is long enough to load the driver on a machine with many devices.
 const smiTimeout = 20 * time.Second
 
 // Runner runs a program and returns what it printed, even if it failed.
 type Runner func(ctx context.Context, name string, args ...string) ([]byte, error)
 
-// listed is a device as nvidia-smi has it. Its Id is its UUID.
-type listed struct {
-	*pb.Gpu
-	// index and parent are those of the GPU that it is, or is a MIG device of.
+// listedDevice is a device as nvidia-smi lists it. The Id of its gpu is its UUID.
+type listedDevice struct {
+	gpu *pb.Gpu
+	// index and parent are the index and UUID of the whole GPU. For a MIG device, that is the GPU of which it is a part.
 	index, parent string
 }
 
 var (
 	gpuLine = regexp.MustCompile(`^GPU (\d+): (.*) \(UUID: (\S+)\)`)
 	migLine = regexp.MustCompile(`^\s+MIG (\S+)\s+Device\s+\d+: \(UUID: (\S+)\)`)
-	// migProfile reads like 3g.40gb, or 1c.3g.40gb for a third of that.
+	// migProfile matches a profile such as 3g.40gb, or 1c.3g.40gb for a third of that.
 	migProfile = regexp.MustCompile(`^(?:(\d)c\.)?(\d)g\.(\d{1,4})gb`)
 )
 
-// survey returns the devices that a process could be given. An error means that nothing was learned, and not that there are none.
-func survey(ctx context.Context, run Runner) ([]listed, error) {
+// listDevices returns the devices that a process could be given. An error means that nothing is known, not that there are no devices.
+func listDevices(ctx context.Context, run Runner) ([]listedDevice, error) {
 	ctx, cancel := awake.WithTimeout(ctx, smiTimeout, fmt.Errorf("it did not answer within %s", smiTimeout))
 	defer cancel()
-	// With a device off the bus, it exits with an error and still lists the others.
+	// When a device has fallen off the bus, nvidia-smi exits with an error and still lists the others.
 	list, err := run(ctx, "nvidia-smi", "-L")
 	devices := parseList(list)
 	if sawDriver := devices != nil || bytes.Contains(list, []byte("No devices")) || bytes.Contains(list, []byte("device handle")); ctx.Err() != nil || (err != nil && !sawDriver) {
-		said, _, _ := strings.Cut(string(bytes.TrimSpace(list)), "\n")
-		return nil, fmt.Errorf("nvidia-smi: %w", cmp.Or(context.Cause(ctx), withSaying(err, said)))
+		firstLine, _, _ := strings.Cut(string(bytes.TrimSpace(list)), "\n")
+		return nil, fmt.Errorf("nvidia-smi: %w", cmp.Or(context.Cause(ctx), withOutput(err, firstLine)))
 	}
-	return describe(devices, query(ctx, run, devices)), nil
+	return withMeasurements(devices, query(ctx, run, devices)), nil
 }
 
-// query measures the GPUs. One that is off the bus can fail a query of all, so then it names those that are listed.
-func query(ctx context.Context, run Runner, devices []listed) map[string]map[string]string {
+// query measures the GPUs. A GPU that has fallen off the bus can fail a query of all, so query then asks for the listed ones by name.
+func query(ctx context.Context, run Runner, devices []listedDevice) map[string]map[string]string {
 	args := []string{"--query-gpu=uuid,pci.bus_id,mig.mode.current,memory.total,memory.used,utilization.gpu", "--format=csv"}
 	table, err := run(ctx, "nvidia-smi", args...)
 	if err != nil && devices != nil {
@@ -66,28 +66,28 @@ func query(ctx context.Context, run Runner, devices []listed) map[string]map[str
 	return parseTable(table)
 }
 
-func withSaying(err error, said string) error {
-	if said == "" {
+func withOutput(err error, firstLine string) error {
+	if firstLine == "" {
 		return err
 	}
-	return fmt.Errorf("%w (%s)", err, strings.TrimSpace(said))
+	return fmt.Errorf("%w (%s)", err, strings.TrimSpace(firstLine))
 }
 
-func parseList(text []byte) (devices []listed) {
-	var gpu listed
+func parseList(text []byte) (devices []listedDevice) {
+	var last listedDevice // The last whole GPU.
 	for line := range strings.Lines(strings.ToValidUTF8(string(text), "?")) {
 		if m := gpuLine.FindStringSubmatch(line); m != nil {
-			gpu = listed{&pb.Gpu{Id: m[3], Model: m[2]}, m[1], m[3]}
-			devices = append(devices, gpu)
-		} else if m := migLine.FindStringSubmatch(line); m != nil && gpu.Gpu != nil {
-			mig := &pb.Gpu{Id: m[2], Model: gpu.Model + " MIG " + m[1], Mig: true, MemoryBytes: migMemory(m[1])}
-			devices = append(slices.DeleteFunc(devices, func(d listed) bool { return d == gpu }), listed{mig, gpu.index, gpu.parent})
+			last = listedDevice{&pb.Gpu{Id: m[3], Model: m[2]}, m[1], m[3]}
+			devices = append(devices, last)
+		} else if m := migLine.FindStringSubmatch(line); m != nil && last.gpu != nil {
+			mig := &pb.Gpu{Id: m[2], Model: last.gpu.Model + " MIG " + m[1], Mig: true, MemoryBytes: migMemory(m[1])}
+			devices = append(slices.DeleteFunc(devices, func(d listedDevice) bool { return d == last }), listedDevice{mig, last.index, last.parent})
 		}
 	}
 	return devices
 }
 
-// migMemory takes a profile's gigabytes as decimal, since the name rounds them up.
+// migMemory returns a MIG profile's memory in bytes. It takes the gigabytes as decimal, since the profile's name rounds them up.
 func migMemory(profile string) float64 {
 	m := migProfile.FindStringSubmatch(profile)
 	if m == nil {
@@ -119,18 +119,18 @@ func parseTable(text []byte) map[string]map[string]string {
 	return rows
 }
 
-func describe(devices []listed, rows map[string]map[string]string) (usable []listed) {
+func withMeasurements(devices []listedDevice, rows map[string]map[string]string) (usable []listedDevice) {
 	const mebibyte, perCent, busDigits = 1 << 20, 0.01, len("0000:00:00.0")
 	for _, d := range devices {
-		row := rows[d.parent]
+		g, row := d.gpu, rows[d.parent]
 		bus := row["pci.bus_id"]
-		d.State, d.Node = pb.GPUUp, int32(topology.Here.NodeOf(bus[max(0, len(bus)-busDigits):]))
-		if !d.Mig {
+		g.State, g.Node = pb.GPUUp, int32(topology.Here.NodeOf(bus[max(0, len(bus)-busDigits):]))
+		if !g.Mig {
 			if row["mig.mode.current"] == "Enabled" {
-				continue // It has yet to be divided, and runs nothing until it is.
+				continue // A GPU in MIG mode runs nothing until it has been divided.
 			}
-			d.MemoryBytes = *cmp.Or(number(row["memory.total"], mebibyte), new(0.0))
-			d.MemoryUsedBytes, d.Utilization = number(row["memory.used"], mebibyte), number(row["utilization.gpu"], perCent)
+			g.MemoryBytes = *cmp.Or(number(row["memory.total"], mebibyte), new(0.0))
+			g.MemoryUsedBytes, g.Utilization = number(row["memory.used"], mebibyte), number(row["utilization.gpu"], perCent)
 		}
 		usable = append(usable, d)
 	}

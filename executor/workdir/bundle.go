@@ -18,7 +18,7 @@ type Bundle struct {
 	// modified is the modification time that every copied file is given. It is in
 	// the past, so a write changes it however soon after the copy the write comes.
 	modified time.Time
-	manifest
+	manifest manifest
 }
 
 // manifest lists a bundle's own files and folders, by their paths from its root.
@@ -36,15 +36,15 @@ type content struct {
 
 // Index reads a bundle that has just been unpacked in dir.
 func Index(digest, dir string) (*Bundle, error) {
-	b := &Bundle{Dir: dir, digest: digest, modified: time.Now().Add(-clockGrain), manifest: manifest{Files: map[string]content{}}}
+	b := &Bundle{Dir: dir, digest: digest, modified: time.Now().Add(-timeResolution), manifest: manifest{Files: map[string]content{}}}
 	return b, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 		case entry.IsDir():
-			b.Dirs = append(b.Dirs, name)
+			b.manifest.Dirs = append(b.manifest.Dirs, name)
 		default:
-			b.Files[name], err = readContent(filepath.Join(dir, name))
-			b.size += b.Files[name].Size
+			b.manifest.Files[name], err = readContent(filepath.Join(dir, name))
+			b.size += b.manifest.Files[name].Size
 		}
 		return err
 	})

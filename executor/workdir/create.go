@@ -20,7 +20,7 @@ func (s *Set) create(v Version, b *Bundle) (*folder, error) {
 		if generation > 1 {
 			dir += "." + strconv.Itoa(generation)
 		}
-		if s.holds(v.Function, dir) {
+		if s.hasFolder(v.Function, dir) {
 			continue
 		}
 		if f, err := s.createAt(dir, v, b); !errors.Is(err, errOccupied) {
@@ -34,16 +34,16 @@ func (s *Set) createAt(dir string, v Version, b *Bundle) (*folder, error) {
 	_, err := os.Lstat(dir)
 	isNew := errors.Is(err, fs.ErrNotExist)
 	if isNew {
-		f.tree = s.recycle(v.Function, b, dir)
+		f.tree = s.reuse(v.Function, b, dir)
 	}
 	if f.tree == nil {
 		f.tree = newTree(dir, b.manifest)
-		err := f.fill(b)
+		err := f.tree.fill(b)
 		if !isNew && (err == nil || errors.Is(err, errOccupied)) {
 			f.inspect(nil) // An executor that was killed may not have reported what is there.
 		}
 		if err != nil {
-			f.clean()
+			f.tree.clean()
 			return nil, err
 		}
 	}
@@ -67,9 +67,9 @@ func lastGeneration(first string) int {
 	return last
 }
 
-// recycle moves an idle folder of the same bundle to dir, if there is one in which nothing was
-// written. A deploy of many functions from one bundle thus copies it only for those that run at once.
-func (s *Set) recycle(function string, b *Bundle, dir string) *tree {
+// reuse moves an idle folder of the same bundle to dir, if there is one in which nothing was written. A deploy
+// of many functions from one bundle thus copies the bundle only for those that run at once.
+func (s *Set) reuse(function string, b *Bundle, dir string) *tree {
 	s.mu.Lock()
 	i := slices.IndexFunc(s.folders, func(f *folder) bool {
 		return f.bundle.digest == b.digest && f.users == 0 && (f.version.Function == function || !s.busy[f.version.Function])
@@ -84,8 +84,8 @@ func (s *Set) recycle(function string, b *Bundle, dir string) *tree {
 		defer s.unlock(other)
 	}
 	s.mu.Unlock()
-	if !f.isPristine() || f.moveTo(dir) != nil {
-		s.remove(f) // Or it would be the first choice again.
+	if !f.tree.isExactCopy() || f.tree.moveTo(dir) != nil {
+		s.remove(f) // Otherwise the next call would try this folder again.
 		return nil
 	}
 	s.forget(f)

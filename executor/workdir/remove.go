@@ -4,8 +4,8 @@ import "slices"
 
 const (
 	// Folders that no replica uses keep their bundle's files for a quick wake from zero, within these bounds.
-	idleFolders = 32
-	idleBytes   = 2 << 30
+	maxIdleFolders = 32
+	maxIdleBytes   = 2 << 30
 )
 
 // RemoveIdle frees the disk of the bundles' files in every folder that no replica uses.
@@ -15,7 +15,7 @@ func (s *Set) RemoveIdle() { s.trim(0, 0) }
 func (s *Set) trim(count int, size int64) {
 	for _, f := range slices.Backward(s.matching(func(f *folder) bool { return f.users == 0 })) {
 		if count, size = count-1, size-f.bundle.size; count < 0 || size < 0 {
-			s.ifPresent(f, func() {
+			s.withFolder(f, func() {
 				if s.isIdle(f) {
 					s.remove(f)
 				}
@@ -24,9 +24,9 @@ func (s *Set) trim(count int, size int64) {
 	}
 }
 
-// removeIfSpent removes a folder that no replica uses, and that no later replica can use.
-func (s *Set) removeIfSpent(f *folder) {
-	if f.spoiled && s.isIdle(f) {
+// removeIfUnusable removes a folder that no replica uses, and that no later replica can use.
+func (s *Set) removeIfUnusable(f *folder) {
+	if f.bundleChanged && s.isIdle(f) {
 		s.remove(f)
 	}
 }

@@ -13,22 +13,22 @@ import (
 )
 
 const (
-	// sweepEvery is how often an executor touches its lock file, and looks for the folders of nodes that have gone.
-	sweepEvery = time.Minute
+	// sweepInterval is how often an executor touches its lock file, and looks for the folders of nodes that have gone.
+	sweepInterval = time.Minute
 	// abandonedAfter is how long a node's lock file must be untouched before another node cleans its
 	// folders. The lock alone would not do on a network file system whose locks are local to each machine.
-	abandonedAfter = 5 * sweepEvery
+	abandonedAfter = 5 * sweepInterval
 )
 
-// sweep removes the copies of bundles that earlier executors have left, until ctx ends. It begins with this node's.
+// sweep removes the copies of bundles that earlier executors have left, until ctx ends. It begins with this node's folders.
 func (s *Set) sweep(ctx context.Context) {
-	for _, dir := range s.inherited {
+	for _, dir := range s.leftovers {
 		if ctx.Err() == nil {
-			s.cleanInherited(dir)
+			s.cleanLeftover(dir)
 		}
 	}
 	for root := filepath.Dir(s.dir); ; {
-		_ = os.Chtimes(s.claim.Path(), time.Time{}, time.Now())
+		_ = os.Chtimes(s.nodeLock.Path(), time.Time{}, time.Now())
 		nodes, _ := os.ReadDir(root)
 		for _, node := range nodes {
 			dir := filepath.Join(root, node.Name())
@@ -37,26 +37,26 @@ func (s *Set) sweep(ctx context.Context) {
 			}
 		}
 		select {
-		case <-time.After(sweepEvery):
+		case <-time.After(sweepInterval):
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// cleanInherited cleans a folder that this node's last executor left, unless its version is using it again.
-func (s *Set) cleanInherited(dir string) {
+// cleanLeftover cleans a folder that this node's last executor left, unless its version is using it again.
+func (s *Set) cleanLeftover(dir string) {
 	function := filepath.Base(filepath.Dir(dir))
 	s.lock(function)
 	defer s.unlock(function)
-	if !s.holds(function, dir) {
+	if !s.hasFolder(function, dir) {
 		s.clean(readTree(dir))
 	}
 }
 
 // cleanNode removes the bundles' files from a node's folders, unless that node's executor is running. It stops early if ctx ends.
 func (s *Set) cleanNode(ctx context.Context, dir string) {
-	lock := lockUnclaimed(dir)
+	lock := lockIfUnused(dir)
 	if lock == nil {
 		return
 	}

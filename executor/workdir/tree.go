@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// These name two files beside a working folder. The manifest exists for as
-	// long as the folder may hold the bundle's files, and the draft is a file being copied.
+	// These end the names of two files beside a working folder. The manifest exists for as long as the
+	// folder may hold the bundle's files. The draft is the file that is being copied in.
 	manifestSuffix, draftSuffix = ".manifest", ".draft"
 
 	bytecodeDir = "__pycache__"
-	// clockGrain is the coarsest step in which a file system keeps modification times.
-	clockGrain = 2 * time.Second
+	// timeResolution is the coarsest step in which a file system keeps modification times.
+	timeResolution = 2 * time.Second
 )
 
 // bytecode matches what Python and Numba put in a bytecodeDir, and the temporary files from which they rename it.
@@ -31,16 +31,16 @@ var errOccupied = errors.New("a function's own file is in the place of one of th
 
 // tree is a working folder on disk. It tells the bundle's files from what a function has written.
 type tree struct {
-	dir string
-	manifest
-	dirs map[string]bool // The manifest's Dirs, as a set.
+	dir      string
+	manifest manifest
+	dirs     map[string]bool // The manifest's Dirs, as a set.
 	// stamps has the stamp of each file when it was known to hold the bundle's bytes, so that it need not be read again.
 	stamps map[string]stamp
-	// handled is true if a file's stamp has changed though its bytes have not, as after a chmod.
-	handled bool
+	// metadataChanged is true if a file's stamp has changed though its bytes have not, as after a chmod.
+	metadataChanged bool
 }
 
-// stamp changes when its file does.
+// stamp is a file's metadata, which changes whenever the file does.
 type stamp struct {
 	inode             uint64
 	size              int64
@@ -86,21 +86,21 @@ func (t *tree) fill(b *Bundle) (occupied error) {
 		return err
 	}
 	_ = os.Remove(t.dir + draftSuffix) // An executor that was killed may have left one.
-	for _, name := range t.Dirs {
+	for _, name := range t.manifest.Dirs {
 		if err := os.Mkdir(t.path(name), 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		} else if err != nil && !t.isDir(name) {
 			return errOccupied
 		}
 	}
-	for name := range t.Files {
+	for name := range t.manifest.Files {
 		if _, err := os.Lstat(t.path(name)); err == nil {
 			if !t.isUnchanged(name) {
 				occupied = errOccupied
 			}
 			continue
 		}
-		// A file appears whole, or after a crash a part of it would be kept as the function's.
+		// Copy and then rename. Otherwise a crash would leave part of a file, which would be kept as the function's own.
 		if err := b.copyFile(name, t.dir+draftSuffix); err != nil {
 			return err
 		}
@@ -139,15 +139,15 @@ func (t *tree) isDir(name string) bool {
 // isUnchanged reports whether one of the bundle's files is there with the bytes that were deployed.
 func (t *tree) isUnchanged(name string) bool {
 	info, err := os.Lstat(t.path(name))
-	if err != nil || !info.Mode().IsRegular() || info.Size() != t.Files[name].Size {
+	if err != nil || !info.Mode().IsRegular() || info.Size() != t.manifest.Files[name].Size {
 		return false
 	}
 	if t.stamps[name] == stampOf(info) {
 		return true
 	}
-	t.handled = true
-	settled := time.Since(info.ModTime()) >= clockGrain // Until then, another write might leave the stamp as it is.
-	if now, err := readContent(t.path(name)); err != nil || now != t.Files[name] {
+	t.metadataChanged = true
+	settled := time.Since(info.ModTime()) >= timeResolution // Until then, another write might leave the stamp as it is.
+	if now, err := readContent(t.path(name)); err != nil || now != t.manifest.Files[name] {
 		return false
 	}
 	if settled {
@@ -158,15 +158,15 @@ func (t *tree) isUnchanged(name string) bool {
 
 // isCreated reports whether a path, if it exists, is one that the function made.
 func (t *tree) isCreated(name string) bool {
-	_, isOwn := t.Files[name]
-	return !isOwn && !t.dirs[name] && path.Base(name) != bytecodeDir
+	_, inBundle := t.manifest.Files[name]
+	return !inBundle && !t.dirs[name] && path.Base(name) != bytecodeDir
 }
 
 // created yields what the function has made in the bundle's folders. It does not look inside a folder that the function made.
 func (t *tree) created() iter.Seq[string] {
 	return func(yield func(string) bool) {
-		for _, dir := range t.Dirs {
-			entries, _ := os.ReadDir(t.path(dir)) // If it has gone, so have the bundle's files in it, which is reported.
+		for _, dir := range t.manifest.Dirs {
+			entries, _ := os.ReadDir(t.path(dir)) // If the folder has gone, its missing files are reported as changed.
 			for _, entry := range entries {
 				if name := path.Join(dir, entry.Name()); t.isCreated(name) && !yield(name) {
 					return
@@ -176,22 +176,22 @@ func (t *tree) created() iter.Seq[string] {
 	}
 }
 
-// isPristine reports whether the folder is exactly a copy of the bundle, apart from bytecode.
-func (t *tree) isPristine() bool {
+// isExactCopy reports whether the folder is exactly a copy of the bundle, apart from bytecode.
+func (t *tree) isExactCopy() bool {
 	for range t.created() {
 		return false
 	}
-	for name := range t.Files {
+	for name := range t.manifest.Files {
 		if !t.isUnchanged(name) {
 			return false
 		}
 	}
-	for _, dir := range t.Dirs {
+	for _, dir := range t.manifest.Dirs {
 		if _, others := t.bytecodeIn(dir); others || !t.isDir(dir) {
 			return false
 		}
 	}
-	return !t.handled
+	return !t.metadataChanged
 }
 
 // bytecodeIn returns the bytecode that is cached for a folder, and whether its bytecodeDir holds anything else.
@@ -216,15 +216,15 @@ func (t *tree) bytecodeIn(dir string) (names []string, others bool) {
 // leaves them empty. It reports whether anything is left. What it cannot remove stays.
 func (t *tree) clean() (kept bool) {
 	reachable := map[string]bool{} // The folders that no symbolic link has replaced. A link may lead anywhere.
-	for _, dir := range t.Dirs {
+	for _, dir := range t.manifest.Dirs {
 		reachable[dir] = (dir == "." || reachable[path.Dir(dir)]) && t.isDir(dir)
 	}
-	for name := range t.Files {
+	for name := range t.manifest.Files {
 		if reachable[path.Dir(name)] && t.isUnchanged(name) {
 			_ = os.Remove(t.path(name))
 		}
 	}
-	for _, dir := range slices.Backward(t.Dirs) {
+	for _, dir := range slices.Backward(t.manifest.Dirs) {
 		if reachable[dir] {
 			cached, _ := t.bytecodeIn(dir)
 			for _, name := range cached {

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// watchedFrom is the number of files from which a bundle is too slow to scan at each start of a replica.
-	watchedFrom = 256
-	// mostTouched bounds the paths that are remembered for a folder. Beyond it, the folder is scanned.
-	mostTouched = 4096
+	// minWatchedFiles is the number of files from which a bundle is too slow to scan at each start of a replica.
+	minWatchedFiles = 256
+	// maxTouched bounds the paths that are remembered for a folder. Beyond it, the folder is scanned.
+	maxTouched = 4096
 
 	writeEvents = unix.IN_CREATE | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_DELETE_SELF | unix.IN_MOVE_SELF
 )
@@ -21,7 +21,7 @@ const (
 // watcher learns from inotify which paths of large folders may have changed. It
 // reads the kernel's queue when it is asked, so its answer covers every write that has returned.
 type watcher struct {
-	mu      sync.Mutex
+	mu      sync.Mutex // Guards the watcher and every watch.
 	fd      int
 	watched map[int32]watchedDir // By watch descriptor. It is nil until fd is open.
 }
@@ -39,7 +39,7 @@ type watch struct {
 
 // add returns nil if the folder is small, or if the kernel has no watches to spare.
 func (w *watcher) add(t *tree) *watch {
-	if len(t.Files) < watchedFrom {
+	if len(t.manifest.Files) < minWatchedFiles {
 		return nil
 	}
 	w.mu.Lock()
@@ -52,7 +52,7 @@ func (w *watcher) add(t *tree) *watch {
 		w.fd, w.watched = fd, map[int32]watchedDir{}
 	}
 	added := &watch{touched: map[string]bool{}}
-	for _, name := range t.Dirs {
+	for _, name := range t.manifest.Dirs {
 		descriptor, err := unix.InotifyAddWatch(w.fd, t.path(name), writeEvents)
 		if err != nil {
 			w.removeLocked(added)
@@ -110,7 +110,7 @@ func (w *watcher) note(event unix.InotifyEvent, name string) {
 			dir.watch.touched = nil
 		}
 	case !ok || dir.watch.touched == nil:
-	case name == "" || len(dir.watch.touched) == mostTouched: // An event with no name is about the folder itself.
+	case name == "" || len(dir.watch.touched) == maxTouched: // An event with no name is about the folder itself.
 		dir.watch.touched = nil
 	default:
 		dir.watch.touched[path.Join(dir.name, name)] = true

@@ -21,14 +21,14 @@ import (
 )
 
 const (
-	// inspectEvery is the least time between two looks for written files.
-	inspectEvery = time.Second
-	// inspectShare keeps those looks to one part in this many of a CPU.
+	// inspectInterval is the least time between two looks for written files.
+	inspectInterval = time.Second
+	// inspectShare keeps those looks to one part in this many of a CPU's time.
 	inspectShare = 50
-	// closeWait is how long Close goes on removing the bundles' files. A later executor removes the rest.
-	closeWait = 2 * time.Second
-	// remembered is the number of folders for which a Set knows what it has reported.
-	remembered = 4096
+	// closeTimeout is how long Close goes on removing the bundles' files. A later executor removes the rest.
+	closeTimeout = 2 * time.Second
+	// maxRemembered is the number of folders for which a Set knows what it has reported.
+	maxRemembered = 4096
 )
 
 // Version is one deploy of a function.
@@ -44,14 +44,14 @@ type Version struct {
 type Set struct {
 	node      string
 	dir       string
-	claim     *flock.Flock
-	inherited []string // The folders that still held a bundle's files when this executor started.
+	nodeLock  *flock.Flock
+	leftovers []string // The folders that still held a bundle's files when this executor started.
 	log       logrus.FieldLogger
 	watcher   watcher
 	reported  *lru.Cache[string, reported] // By the folder's path.
 
-	mu      sync.Mutex
-	folders []*folder // Those that hold a bundle's files. The last to be released is last.
+	mu      sync.Mutex // Guards the fields below.
+	folders []*folder  // The folders that hold a bundle's files, the most recently released last.
 	// busy has the functions whose folders a goroutine is reading or changing, with mu unlocked.
 	busy  map[string]bool
 	freed sync.Cond // Broadcast when a function stops being busy.
@@ -65,10 +65,10 @@ type folder struct {
 	users   int // Guarded by Set.mu.
 
 	// These belong to the goroutine that has made the function busy.
-	*tree
-	watch    *watch
-	reported reported
-	spoiled  bool // True once the function has changed or removed one of the bundle's files.
+	tree          *tree
+	watch         *watch
+	reported      reported
+	bundleChanged bool // True once the function has changed or removed one of the bundle's files.
 }
 
 // Open returns a node's folders beneath root, which several nodes may share. The caller must Close the result.
@@ -78,12 +78,12 @@ func Open(ctx context.Context, root, node string, log logrus.FieldLogger) (s *Se
 	}
 	s = &Set{node: node, dir: filepath.Join(root, node), log: log, busy: map[string]bool{}}
 	s.freed.L = &s.mu
-	s.reported, _ = lru.New[string, reported](remembered) // It fails only for a size below one.
-	if lock := lockUnclaimed(s.dir); lock != nil {
-		s.inherited = filledFolders(s.dir)
+	s.reported, _ = lru.New[string, reported](maxRemembered) // It fails only for a size below one.
+	if lock := lockIfUnused(s.dir); lock != nil {
+		s.leftovers = filledFolders(s.dir)
 		_ = lock.Close()
 	}
-	if s.claim, err = claim(ctx, s.dir); err != nil {
+	if s.nodeLock, err = lockNode(ctx, s.dir); err != nil {
 		return nil, fmt.Errorf("prepare the functions' working folders: %w", err)
 	}
 	return s, nil
@@ -92,9 +92,9 @@ func Open(ctx context.Context, root, node string, log logrus.FieldLogger) (s *Se
 // Dir is the folder that holds the working folders.
 func (s *Set) Dir() string { return s.dir }
 
-// Close follows the last release and the end of Run. It removes the bundles' files.
+// Close removes the bundles' files. Run must have returned, and every folder must have been released.
 func (s *Set) Close() {
-	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	for _, f := range s.matching(func(*folder) bool { return true }) {
 		if ctx.Err() == nil {
@@ -102,7 +102,7 @@ func (s *Set) Close() {
 		}
 	}
 	s.watcher.close()
-	_ = s.claim.Close()
+	_ = s.nodeLock.Close()
 	s.cleanNode(ctx, s.dir)
 }
 
@@ -120,24 +120,24 @@ func (s *Set) Get(v Version, b *Bundle) (dir string, release func(), err error) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f.users++
-	return f.dir, func() { s.release(f) }, nil
+	return f.tree.dir, func() { s.release(f) }, nil
 }
 
 // current returns the version's folder, or nil if it has none that is fit for a new replica.
 func (s *Set) current(v Version) *folder {
 	for _, f := range s.foldersOf(v.Function) {
-		if f.version.DeployID == v.DeployID && !f.spoiled {
-			if s.inspect(f); !f.spoiled {
+		if f.version.DeployID == v.DeployID && !f.bundleChanged {
+			if s.inspect(f); !f.bundleChanged {
 				return f
 			}
-			s.removeIfSpent(f)
+			s.removeIfUnusable(f)
 		}
 	}
 	return nil
 }
 
 func (s *Set) release(f *folder) {
-	defer s.trim(idleFolders, idleBytes)
+	defer s.trim(maxIdleFolders, maxIdleBytes)
 	s.lock(f.version.Function)
 	defer s.unlock(f.version.Function)
 	s.inspect(f)
@@ -145,7 +145,7 @@ func (s *Set) release(f *folder) {
 	f.users--
 	s.folders = append(slices.DeleteFunc(s.folders, func(other *folder) bool { return other == f }), f)
 	s.mu.Unlock()
-	s.removeIfSpent(f)
+	s.removeIfUnusable(f)
 }
 
 // Run reports what running functions write, and cleans up after earlier executors, until ctx ends.
@@ -153,7 +153,7 @@ func (s *Set) Run(ctx context.Context) {
 	var sweeping sync.WaitGroup
 	defer sweeping.Wait()
 	sweeping.Go(func() { s.sweep(ctx) })
-	for pause := inspectEvery; ; {
+	for pause := inspectInterval; ; {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -161,21 +161,21 @@ func (s *Set) Run(ctx context.Context) {
 		}
 		var spent time.Duration
 		for _, f := range s.matching(func(f *folder) bool { return f.users > 0 }) {
-			s.ifPresent(f, func() {
+			s.withFolder(f, func() {
 				began := time.Now()
 				s.inspect(f)
 				spent += time.Since(began)
 			})
 		}
-		pause = max(inspectEvery, inspectShare*spent)
+		pause = max(inspectInterval, inspectShare*spent)
 	}
 }
 
 func (s *Set) inspect(f *folder) { f.inspect(s.watcher.touched(f.watch)) }
 
-// holds reports whether one of a function's folders is at a path.
-func (s *Set) holds(function, dir string) bool {
-	return slices.ContainsFunc(s.foldersOf(function), func(f *folder) bool { return f.dir == dir })
+// hasFolder reports whether one of a function's folders is at a path.
+func (s *Set) hasFolder(function, dir string) bool {
+	return slices.ContainsFunc(s.foldersOf(function), func(f *folder) bool { return f.tree.dir == dir })
 }
 
 func (s *Set) foldersOf(function string) []*folder {
@@ -188,8 +188,8 @@ func (s *Set) matching(wanted func(*folder) bool) []*folder {
 	return slices.DeleteFunc(slices.Clone(s.folders), func(f *folder) bool { return !wanted(f) })
 }
 
-// ifPresent calls act with a folder's function made busy, unless the folder has been removed by then.
-func (s *Set) ifPresent(f *folder, act func()) {
+// withFolder calls act with a folder's function made busy, unless the folder has been removed by then.
+func (s *Set) withFolder(f *folder, act func()) {
 	s.lock(f.version.Function)
 	defer s.unlock(f.version.Function)
 	if slices.Contains(s.foldersOf(f.version.Function), f) {
@@ -197,7 +197,8 @@ func (s *Set) ifPresent(f *folder, act func()) {
 	}
 }
 
-// lock waits for its turn at a function's folders. Copying one function's bundle does not hold up the others.
+// lock makes a function busy, once no other goroutine has. The lock is for each
+// function, so that copying one bundle does not hold up the others.
 func (s *Set) lock(function string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

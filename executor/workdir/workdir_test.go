@@ -37,7 +37,7 @@ type node struct {
 // bothSizes runs a test with a bundle that is scanned, and with one that is watched.
 func bothSizes(t *testing.T, run func(*testing.T, *node)) {
 	t.Run("small", func(t *testing.T) { run(t, newNode(t, 0)) })
-	t.Run("large", func(t *testing.T) { run(t, newNode(t, watchedFrom)) })
+	t.Run("large", func(t *testing.T) { run(t, newNode(t, minWatchedFiles)) })
 }
 
 func newNode(t *testing.T, padding int) *node {
@@ -77,7 +77,7 @@ func (n *node) run(s *Set, duration time.Duration) {
 // kill does to a Set what the death of its process would.
 func kill(s *Set) {
 	s.watcher.close()
-	_ = s.claim.Close()
+	_ = s.nodeLock.Close()
 }
 
 func (n *node) get(function string, version uint32) (dir string, release func()) {
@@ -154,7 +154,7 @@ func TestWrittenFilesStayWhereTheyAreWhenTheBundleGoes(t *testing.T) {
 		"the disk is full": func(n *node, release func()) { release(); n.RemoveIdle() },
 		"many other versions have run": func(n *node, release func()) {
 			var releases []func()
-			for version := range uint32(idleFolders) {
+			for version := range uint32(maxIdleFolders) {
 				_, release := n.get("g", version)
 				releases = append(releases, release)
 			}
@@ -209,7 +209,7 @@ func TestARunningNodesFoldersAreLeftAlone(t *testing.T) {
 	assert.Equal(t, deployed, read(t, dir))
 
 	n.run(n.Set, 0)
-	require.NoError(t, n.claim.Close()) // As if the lock were on another machine.
+	require.NoError(t, n.nodeLock.Close()) // As if the lock were on another machine.
 	n.run(n.open("other"), abandonedAfter)
 	assert.Equal(t, deployed, read(t, dir))
 }
@@ -302,12 +302,12 @@ func TestNothingIsRemovedThroughALink(t *testing.T) {
 }
 
 func TestWritesAreReportedSoonAndOnce(t *testing.T) {
-	for _, padding := range []int{0, watchedFrom} {
+	for _, padding := range []int{0, minWatchedFiles} {
 		synctest.Test(t, func(t *testing.T) {
 			n := newNode(t, padding)
 			go n.Run(t.Context())
 			reported := func() string {
-				time.Sleep(inspectEvery)
+				time.Sleep(inspectInterval)
 				synctest.Wait()
 				return n.takeReports()
 			}
@@ -321,7 +321,7 @@ func TestWritesAreReportedSoonAndOnce(t *testing.T) {
 			n.get("f", 1)
 			assert.Empty(t, reported())
 
-			for i := range mostNamed {
+			for i := range maxNamed {
 				write(t, dir, files{fmt.Sprint(i): ""})
 			}
 			assert.Contains(t, reported(), "more files (which will not be listed)")
@@ -332,14 +332,14 @@ func TestWritesAreReportedSoonAndOnce(t *testing.T) {
 }
 
 func TestALargeFolderIsScannedOnlyIfItsWatchHasLostTrack(t *testing.T) {
-	n := newNode(t, watchedFrom)
+	n := newNode(t, minWatchedFiles)
 	dir, _ := n.get("f", 1)
 	watch := n.folders[0].watch
 	require.NotNil(t, watch)
 	write(t, dir, files{"lib/out": "x"})
 	assert.Equal(t, map[string]bool{"lib/out": true}, n.watcher.touched(watch))
 
-	for i := range mostTouched {
+	for i := range maxTouched {
 		require.NoError(t, os.Link(dir+"/lib/out", fmt.Sprint(dir, "/", i)))
 	}
 	write(t, dir, files{"f.py": "CODE"})

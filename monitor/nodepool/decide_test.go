@@ -158,7 +158,7 @@ func TestStepLimitsAndLossGuard(t *testing.T) {
 	hundred := func() *harness {
 		h := newHarness(t, func(p *Pool) { p.MinNodes, p.MaxNodes = 3, 150 })
 		h.haveNodes(slices.Repeat([]int{1}, 100)...)
-		h.advance(time.Minute)
+		h.now = h.now.Add(time.Minute) // The step interval passes.
 		p := &h.configs[0]
 		p.MaxStepUp, p.MaxStepDown, p.IdleTimeout, p.LossGuard = 30, 10, 0, time.Minute
 		h.failOver()

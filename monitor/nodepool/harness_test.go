@@ -53,7 +53,8 @@ func (h *harness) failOver() {
 }
 
 func (h *harness) Create(_ context.Context, spec provider.Spec) error {
-	require.Contains(h.t, fmt.Sprint(h.stored), spec.Name, "a boot is stored before it is asked for")
+	isStored := slices.ContainsFunc(h.stored.GetNodes(), func(n *pb.NodeRecord) bool { return n.Name == spec.Name })
+	require.True(h.t, isStored, "a boot is stored before it is asked for")
 	if h.created = append(h.created, spec); h.createErr == nil && h.machine(spec.Name) == nil {
 		h.machines = append(h.machines, provider.Machine{Labels: spec.Labels, Name: spec.Name, State: provider.Running})
 	}

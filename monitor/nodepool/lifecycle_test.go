@@ -130,6 +130,14 @@ func TestALostNode(t *testing.T) {
 	assert.Equal(t, []string{"down gone", "up", "down gone"}, h.states())
 }
 
+func TestAMachineThatEndsIsReplacedToKeepMinNodes(t *testing.T) {
+	h := newHarness(t, func(p *Pool) { p.MinNodes, p.MaxNodes = 1, 1 })
+	name := h.haveNodes(0)[0].Name
+	h.machine(name).State = provider.Ended
+	h.lose(name)
+	assert.Equal(t, []string{"down gone", "pending"}, h.states())
+}
+
 func TestAStaleListingStopsEverything(t *testing.T) {
 	for age, boots := range map[time.Duration]int{599 * time.Second: 1, 600 * time.Second: 0} {
 		h := newHarness(t, func(p *Pool) { p.PollInterval, p.IdleTimeout = time.Minute, 11*time.Minute })
@@ -174,6 +182,7 @@ func TestFailuresBackOffAndSpendNoRequests(t *testing.T) {
 	assert.Len(t, h.created, 3+10, "after the first, they go one at a time")
 	assert.Equal(t, Blocked, h.Verdict(1).Prospect)
 	assert.Contains(t, h.Verdict(1).Reason, errDown.Error())
+	assert.Zero(t, h.Status(h.now).Pools[0].Requests)
 
 	h.createErr = &provider.Throttled{Err: errDown, RetryAfter: 7 * time.Second}
 	assert.Equal(t, []float64{7, 7}, gaps(h.createTimes(4 * time.Minute)[:3]))

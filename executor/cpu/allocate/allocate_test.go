@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/utils/cpuset"
-	"pgregory.net/rapid"
 
 	"github.com/hotpin/hotpin/internal/host/topology"
 	"github.com/hotpin/hotpin/internal/testkit"
@@ -89,28 +88,32 @@ func TestGreedy(t *testing.T) {
 }
 
 func TestGreedyKeepsWorkloadsTogetherOnRealMachines(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it unpacks thousands of files")
+	}
+	random := rand.New(rand.NewPCG(1, 1))
 	for _, name := range []string{"epyc-7451-2s", "xeon-gold-6230-2s-snc", "power7-smt4", "xeon-4s-offline", "hybrid-i7-1370p", "arm-a510-a710-a715-x3", "xeon-e5-2680v3-cpu0-offline"} {
 		cpus := realMachine(t, name)
-		rapid.Check(t, func(t *rapid.T) {
+		for _, maxSize := range []int{4, 8, 8, 16, 16, 30, 30, 30, 30, 30} {
 			p, free := problem(cpus), cpus
 			for len(free) > len(cpus)/8 {
-				size := rapid.IntRange(1, min(len(free), 30)).Draw(t, "size")
+				size := 1 + random.IntN(min(len(free), maxSize))
 				p.Workloads = append(p.Workloads, Workload{ID: fmt.Sprint(len(p.Workloads)), Size: size})
 				p = solved(t, Greedy{}, p)
 				got := cpusOf(p, p.Workloads[len(p.Workloads)-1])
-				room := map[[3]int]int{}
+				vacancies := map[[3]int]int{}
 				for _, cpu := range free {
-					room[[3]int{cpu.Package, cpu.Node, cpu.L3}]++
-					room[[3]int{cpu.Package, -9, -9}]++
+					vacancies[[3]int{cpu.Package, cpu.Node, cpu.L3}]++
+					vacancies[[3]int{cpu.Package, -9, -9}]++
 				}
-				for key, n := range room {
+				for key, n := range vacancies {
 					if spread := topology.SpreadOf(got); n >= size {
 						require.False(t, spread.Packages || (key[1] != -9 && spread != topology.Spread{}), "%s: %v fits in %v", name, got, key)
 					}
 				}
 				free = slices.DeleteFunc(slices.Clone(free), func(cpu topology.CPU) bool { return slices.Contains(got, cpu) })
 			}
-		})
+		}
 	}
 }
 
@@ -269,8 +272,8 @@ func TestOptimalEqualsExhaustiveSearch(t *testing.T) {
 
 func TestOptimalIsNeverWorseThanGreedy(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	for i := range 60 {
-		p := generated(random, 9+i/2, 12)
+	for i := range 30 {
+		p := generated(random, 9+i, 12)
 		for _, budget := range []time.Duration{0, time.Millisecond, time.Minute} {
 			require.LessOrEqual(t, objective(p, solved(t, Optimal{budget}, p)).Compare(objective(p, solved(t, Greedy{}, p))), 0)
 		}

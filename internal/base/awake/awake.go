@@ -17,22 +17,22 @@ import (
 const (
 	// tick is how often a watched process notes that it is running.
 	tick = 250 * time.Millisecond
-	// shortestFreeze is the longest gap between two ticks that is put down to a busy machine.
-	shortestFreeze = 3 * tick
+	// maxTickGap is the longest gap between two ticks that is put down to a busy machine.
+	maxTickGap = 3 * tick
 )
 
-// sighting is the last moment at which the process was known to be running.
-type sighting struct {
+// checkpoint is the last moment at which the process was known to be running.
+type checkpoint struct {
 	at     time.Time
-	frozen time.Duration // In all, before then.
+	frozen time.Duration // The total of the freezes before then.
 }
 
 // latest is nil unless the process is watched.
-var latest atomic.Pointer[sighting]
+var latest atomic.Pointer[checkpoint]
 
 // Watch looks for freezes until stop is called. A process calls it once, before it reads the clock.
 func Watch() (stop func()) {
-	latest.Store(&sighting{at: time.Now()})
+	latest.Store(&checkpoint{at: time.Now()})
 	done := make(chan struct{})
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -52,8 +52,8 @@ func Watch() (stop func()) {
 	}
 }
 
-// read returns Go's time and the total of the freezes, and records a sighting if the last is older than maxAge.
-// Any reader may be the first to run after a freeze, so each looks for one.
+// read returns Go's time and the total of the freezes. It records a checkpoint if the last one is older than
+// maxAge. Any reader may be the first to run after a freeze, so every reader looks for one.
 func read(maxAge time.Duration) (now time.Time, frozen time.Duration) {
 	for {
 		last := latest.Load()
@@ -61,10 +61,10 @@ func read(maxAge time.Duration) (now time.Time, frozen time.Duration) {
 			return now, 0
 		}
 		gap := now.Sub(last.at)
-		if frozen = last.frozen; gap > shortestFreeze {
+		if frozen = last.frozen; gap > maxTickGap {
 			frozen += gap - tick // No reader has seen a later time, so the clock never goes back.
 		}
-		if gap <= maxAge || latest.CompareAndSwap(last, &sighting{now, frozen}) {
+		if gap <= maxAge || latest.CompareAndSwap(last, &checkpoint{now, frozen}) {
 			return now, frozen
 		}
 	}
@@ -102,8 +102,8 @@ func (t Time) IsZero() bool { return t.t.IsZero() }
 
 // Timer is a [time.Timer] on this clock.
 type Timer struct {
-	mu    sync.Mutex
-	due   Time // Zero once it has fired or been stopped.
+	mu    sync.Mutex // Guards due and timer.
+	due   Time       // Zero once it has fired or been stopped.
 	timer *time.Timer
 }
 

@@ -13,7 +13,7 @@ import (
 
 func TestATimeoutLeavesOutAFreeze(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		latest.Store(&sighting{at: time.Now()}) // With no ticks, the process looks frozen.
+		latest.Store(&checkpoint{at: time.Now()}) // With no ticks, the process looks frozen.
 		t.Cleanup(func() { latest.Store(nil) })
 		began, late := Now(), errors.New("late")
 		ctx, cancel := WithTimeout(t.Context(), time.Minute, late)

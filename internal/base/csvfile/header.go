@@ -40,8 +40,8 @@ type record struct {
 
 func (r record) isBlank() bool { return strings.Trim(r.source, Separators+" \"\r\n") == "" }
 
-// A reading is the start of a file under one separator.
-type reading struct {
+// A sample is the start of a file, split by one separator.
+type sample struct {
 	separator rune
 	records   []record
 	header    int // an index of records, or -1
@@ -49,7 +49,7 @@ type reading struct {
 
 // findHeader finds the separator and the header of a file that starts with this text.
 func findHeader(start string, hints Hints) (Header, error) {
-	r, err := bestReading(start, hints)
+	r, err := bestSample(start, hints)
 	if err != nil {
 		return Header{}, err
 	}
@@ -65,32 +65,32 @@ func findHeader(start string, hints Hints) (Header, error) {
 	case len(header.Headings) == 0:
 		return header, fmt.Errorf("line %d is no header, being blank or having a stray quote; correct it, or give the header's line with --header-line", header.Line)
 	case hints.HeaderLine == 0 && hints.IsHeader == nil:
-		if doubt := r.doubt(); doubt != "" {
-			return header, fmt.Errorf("line %d may not be the header, since %s; give the line of the column names with --header-line, or pass --no-header", header.Line, doubt)
+		if ambiguity := r.ambiguity(); ambiguity != "" {
+			return header, fmt.Errorf("line %d may not be the header, since %s; give the line of the column names with --header-line, or pass --no-header", header.Line, ambiguity)
 		}
 	}
 	return header, nil
 }
 
-// bestReading takes the separator under which the most rows are as wide as the header.
-func bestReading(start string, hints Hints) (reading, error) {
-	var best reading
+// bestSample chooses the separator under which the most rows are as wide as the header.
+func bestSample(start string, hints Hints) (sample, error) {
+	var best sample
 	var bestFit int
-	var rival rune
+	var tied rune
 	separators := separatorsFor(start, hints)
 	for _, separator := range separators {
-		r := reading{separator: separator, records: split(start, separator)}
+		r := sample{separator: separator, records: split(start, separator)}
 		r.header = hints.locate(r.records)
 		switch fit := r.fit(); {
 		case fit > bestFit:
-			best, bestFit, rival = r, fit, 0
+			best, bestFit, tied = r, fit, 0
 		case fit == bestFit && fit > 0 && best.separator != '\t': // Cells contain the others far more often than tabs.
-			rival = separator
+			tied = separator
 		}
 	}
-	if hasDecimalCommas := rival == ',' && !nonDecimalComma.MatchString(start); rival != 0 && !hasDecimalCommas {
+	if hasDecimalCommas := tied == ',' && !nonDecimalComma.MatchString(start); tied != 0 && !hasDecimalCommas {
 		return best, fmt.Errorf("line %d: cells could be separated by %q or by %q; put quotes around the cells that contain one",
-			best.records[best.header].line, rival, best.separator)
+			best.records[best.header].line, tied, best.separator)
 	}
 	if bestFit == 0 {
 		return oneColumn(start, rune(separators[len(separators)-1]), hints)
@@ -109,11 +109,11 @@ func separatorsFor(start string, hints Hints) string {
 }
 
 // oneColumn reads a file that no separator divides.
-func oneColumn(start string, separator rune, hints Hints) (reading, error) {
+func oneColumn(start string, separator rune, hints Hints) (sample, error) {
 	if hints.IsHeader != nil {
-		return reading{}, fmt.Errorf("starts with %.60q and has %w", firstLine(start), ErrNoHeader)
+		return sample{}, fmt.Errorf("starts with %.60q and has %w", firstLine(start), ErrNoHeader)
 	}
-	r := reading{separator: separator, records: split(start, separator)}
+	r := sample{separator: separator, records: split(start, separator)}
 	switch r.header = slices.IndexFunc(r.records, func(r record) bool { return !r.isBlank() }); {
 	case r.header < 0:
 		return r, errors.New("it is empty")
@@ -155,7 +155,7 @@ func belowTitle(records []record) int {
 }
 
 // fit counts the rows that are as wide as the header, itself included. It is 0 if there is only one column.
-func (r reading) fit() (rows int) {
+func (r sample) fit() (rows int) {
 	if r.header < 0 || len(r.records[r.header].cells) < 2 {
 		return 0
 	}

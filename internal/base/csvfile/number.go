@@ -7,9 +7,9 @@ import (
 )
 
 var (
-	// ErrNotNumber is for a cell that is no number in any style. Like the next, it reads on from the cell's value.
+	// ErrNotNumber is for a cell that is not a number in any style. Its text, like ErrAmbiguous's, is meant to follow the cell's value.
 	ErrNotNumber = errors.New("is not a number; write one such as 1.5, with no unit")
-	// ErrAmbiguous is for one such as 1,234, when nothing else in the file settles it.
+	// ErrAmbiguous is for a number such as 1,234, when nothing else in the file settles its meaning.
 	ErrAmbiguous = errors.New("could have decimals or thousands; save the file with commas between cells, decimal points and no thousands separators")
 )
 

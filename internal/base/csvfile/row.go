@@ -31,7 +31,7 @@ func (r Row) IsQuoted(cell int) bool {
 // Text returns a cell without the spaces that only set it apart from the separators.
 func (r Row) Text(cell int) string {
 	if before, _ := r.cutBefore(cell); bytes.HasSuffix(before, []byte(" ")) && !r.IsQuoted(cell) {
-		return strings.TrimRight(r.Cells[cell], " ") // Those before it have gone already.
+		return strings.TrimRight(r.Cells[cell], " ") // The reader has already trimmed the leading spaces.
 	}
 	return r.Cells[cell]
 }

@@ -1,27 +1,27 @@
-// Package limit holds the bounds on input that no setting changes. A test holds docs/limits.md to them.
+// Package limit holds the bounds on input that no setting changes. A test checks that docs/limits.md states them.
 package limit
 
 import "time"
 
-// Of one message.
+// Limits on one message.
 const (
 	// Values counts arguments, their keywords and their buffers.
 	Values = 100_000
-	// Elements counts the items of all its lists, each of which may decode to a hundred times its size.
+	// Elements counts the items of all the message's lists. Each item may decode to a hundred times its size.
 	Elements = 1_000_000
 	// MessageDepth keeps the decoder, which recurses, within its stack.
 	MessageDepth = 32
-	// RequestBytes is of a request other than a deploy, without its values.
+	// RequestBytes limits a request other than a deploy, without its values.
 	RequestBytes = 64 << 10
 	KeyBytes     = 1024
 )
 
-// Of a deploy. All but its bundles travel on the connections that carry heartbeats.
+// Limits on a deploy. All of it but its bundles travels on the connections that carry heartbeats.
 const (
 	DeployFunctions = 10_000
 	DeployBytes     = 16 << 20
 	DefinitionBytes = 4 << 20
-	// EnvBytes is under what Linux allows one variable.
+	// EnvBytes is less than Linux allows for one variable.
 	EnvBytes      = 120 << 10
 	NameBytes     = 128
 	Steps         = 1000
@@ -32,10 +32,10 @@ const (
 	UnpackedBytes = 4 << 30
 )
 
-// QueueBytes is what the arguments of one function's open calls may come to at a sender, once any has to wait.
+// QueueBytes limits the total size of the arguments of one function's open calls at a sender, once any call has to wait.
 const QueueBytes = 4 << 30
 
-// Of a worker.
+// Limits on a worker.
 const (
 	CallDepth            = 100
 	WorkerRequests       = 20_000
@@ -43,9 +43,9 @@ const (
 	ExceptionPickleBytes = 1 << 20
 )
 
-// Of a connection.
+// Limits on a connection.
 const (
-	// UnreadBytes is what is held for a client or a worker that is not reading, before its requests are held up.
+	// UnreadBytes is how much is buffered for a client or a worker that is not reading, before its requests are held up.
 	UnreadBytes     = 16 << 20
 	ClientRequests  = 50_000
 	HTTPConnections = 20_000

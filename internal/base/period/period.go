@@ -1,4 +1,4 @@
-// Package period reads and writes lengths of time that may run to days, which package time does not.
+// Package period reads and writes durations with days and weeks, which package time lacks.
 package period
 
 import (
@@ -41,7 +41,7 @@ func (f *Flag) Type() string { return "duration" }
 
 func (f *Flag) String() string {
 	if *f == 0 {
-		return "0" // Which help does not show as a default.
+		return "0" // Help does not show this as a default.
 	}
 	return time.Duration(*f).String()
 }

@@ -8,18 +8,19 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-const mostTypos = 2
+const maxTypos = 2
 
-// Closest returns the known word that is a typo or two from this one, or "". Of several as close, it is the first in the alphabet.
+// Closest returns the known word that is one or two typos away from word, or "".
+// Among equally close words, it returns the first in the alphabet.
 func Closest(word string, known []string) string {
 	length := utf8.RuneCountInString(word)
-	closest, least := "", min(mostTypos, len(word)/2)+1
+	closest, minDistance := "", min(maxTypos, len(word)/2)+1
 	for _, other := range slices.Sorted(slices.Values(known)) {
-		if utf8.RuneCountInString(other)+mostTypos < length { // Which spares a huge word the comparison.
+		if utf8.RuneCountInString(other)+maxTypos < length { // This avoids comparing a huge word.
 			continue
 		}
-		if distance := levenshtein.ComputeDistance(word, other); distance < least {
-			closest, least = other, distance
+		if distance := levenshtein.ComputeDistance(word, other); distance < minDistance {
+			closest, minDistance = other, distance
 		}
 	}
 	return closest

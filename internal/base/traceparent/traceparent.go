@@ -8,12 +8,12 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// Header is its name in HTTP.
+// Header is the name of the HTTP header.
 const Header = "traceparent"
 
-// Of returns that of the span in ctx, or "".
+// Of returns the traceparent of the span in ctx, or "".
 func Of(ctx context.Context) string {
-	if !trace.SpanContextFromContext(ctx).IsValid() { // Spares every untraced call the map.
+	if !trace.SpanContextFromContext(ctx).IsValid() { // An untraced call must not allocate the map.
 		return ""
 	}
 	carrier := propagation.MapCarrier{}
@@ -21,12 +21,12 @@ func Of(ctx context.Context) string {
 	return carrier[Header]
 }
 
-// Into returns a context whose spans continue that trace. As the standard asks, a malformed text is ignored.
+// Into returns a context whose spans continue a traceparent's trace. As the standard asks, it ignores a malformed one.
 func Into(ctx context.Context, text string) context.Context {
 	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{Header: text})
 }
 
-// Clean returns a text as [Of] would give it, or "" if it is malformed.
+// Clean returns a traceparent in its canonical form, or "" if it is malformed.
 func Clean(text string) string {
 	if text == "" {
 		return ""

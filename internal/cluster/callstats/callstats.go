@@ -1,5 +1,5 @@
-// Package callstats counts how calls end. Tallies add up, so a client's become part
-// of its scheduler's, and the schedulers' part of a monitor's.
+// Package callstats counts how calls end and how long they take. The statistics can be added, so a
+// client's become part of its scheduler's, and each scheduler's part of a monitor's.
 package callstats
 
 import (
@@ -14,13 +14,12 @@ import (
 )
 
 const (
-	// failuresKept shows what is going wrong, and keeps a flood of errors cheap.
-	failuresKept = 3
-	// longestFailure is in bytes.
-	longestFailure = 4 << 10
+	// maxFailures is enough to show what is going wrong, and few enough to keep a flood of errors cheap.
+	maxFailures     = 3
+	maxFailureBytes = 4 << 10
 )
 
-// bounds are those of [pb.Tally.Latencies].
+// bounds are the upper bounds of the buckets in [pb.Tally.Latencies].
 var bounds = func() (all []time.Duration) {
 	for tenth := time.Microsecond; tenth <= 1000*time.Second; tenth *= 10 {
 		for _, step := range []time.Duration{10, 12, 15, 20, 25, 30, 40, 50, 60, 80} {
@@ -30,18 +29,18 @@ var bounds = func() (all []time.Duration) {
 	return all
 }()
 
-// Count notes a call's outcome, which is nil for success.
+// Count records a call's outcome. The failure is nil for a success.
 func Count(t *pb.Tally, failure *pb.Error) {
 	outcome(t, failure.GetCode()).Calls++
-	if failure.GetCode() == pb.ErrQueueFull && len(t.Failures) > 0 { // It comes in floods, and must leave room for the others.
+	if failure.GetCode() == pb.ErrQueueFull && len(t.Failures) > 0 { // This error comes in floods, and must not crowd out the others.
 		return
 	}
-	if isError(failure.GetCode()) && len(t.Failures) < failuresKept {
-		t.Failures = append(t.Failures, &pb.Failure{Time: timestamppb.Now(), Code: failure.Code.Word(), Message: abridge(failure.Error())})
+	if isError(failure.GetCode()) && len(t.Failures) < maxFailures {
+		t.Failures = append(t.Failures, &pb.Failure{Time: timestamppb.Now(), Code: failure.Code.Word(), Message: truncate(failure.Error())})
 	}
 }
 
-// Time notes how long a call took.
+// Time records how long a call took.
 func Time(t *pb.Tally, took time.Duration) {
 	bucket, _ := slices.BinarySearch(bounds, took)
 	extend(t, bucket+1)
@@ -49,7 +48,7 @@ func Time(t *pb.Tally, took time.Duration) {
 	t.Seconds += took.Seconds()
 }
 
-// Add makes t count other's calls too. Other may be nil.
+// Add adds other's calls to t. Other may be nil.
 func Add(t, other *pb.Tally) {
 	for _, o := range other.GetOutcomes() {
 		outcome(t, o.Code).Calls += o.Calls
@@ -59,12 +58,13 @@ func Add(t, other *pb.Tally) {
 	for bucket := range min(len(latencies), len(t.Latencies)) {
 		t.Latencies[bucket] += latencies[bucket]
 	}
-	t.Failures = append(t.Failures, failures[:min(len(failures), failuresKept-len(t.Failures))]...)
+	t.Failures = append(t.Failures, failures[:min(len(failures), maxFailures-len(t.Failures))]...)
 	t.Retries += other.GetRetries()
 	t.Seconds += other.GetSeconds()
 }
 
-// Ended returns how many calls have, and how many of them in an error. A call that a full queue refused may yet be offered again.
+// Ended returns how many calls have ended, and how many of those in an error. It leaves
+// out the calls that a full queue refused, since they may be sent again.
 func Ended(t *pb.Tally) (calls, errors uint64) {
 	for _, o := range t.GetOutcomes() {
 		if o.Code == pb.ErrQueueFull {
@@ -77,7 +77,7 @@ func Ended(t *pb.Tally) (calls, errors uint64) {
 	return calls, errors
 }
 
-// Within returns how many calls took at most limit, which is exact if that is a bound.
+// Within returns how many calls took at most limit. The count is exact if limit is a bucket's bound.
 func Within(t *pb.Tally, limit time.Duration) (calls uint64) {
 	for bucket, count := range t.GetLatencies() {
 		if limit == math.MaxInt64 || (bucket < len(bounds) && bounds[bucket] <= limit) {
@@ -103,7 +103,7 @@ func Quantile(t *pb.Tally, share float64) time.Duration {
 	return 0
 }
 
-// isError is false for a cancel, which is its caller's wish.
+// isError is false for a cancel, since the caller asked for that.
 func isError(code pb.ErrorCode) bool { return code != 0 && code != pb.ErrCancelled }
 
 func outcome(t *pb.Tally, code pb.ErrorCode) *pb.Outcome {
@@ -122,10 +122,10 @@ func extend(t *pb.Tally, buckets int) {
 	}
 }
 
-// abridge keeps both ends, since an error begins with what failed and a traceback ends with where.
-func abridge(text string) string {
-	if len(text) > longestFailure {
-		text = text[:longestFailure/2] + "\n…\n" + text[len(text)-longestFailure/2:]
+// truncate shortens a long error. It keeps both ends, since an error begins with what failed and a traceback ends with where.
+func truncate(text string) string {
+	if len(text) > maxFailureBytes {
+		text = text[:maxFailureBytes/2] + "\n…\n" + text[len(text)-maxFailureBytes/2:]
 	}
 	return strings.ToValidUTF8(text, "")
 }

@@ -36,23 +36,23 @@ func TestAQuantileOfASumIsWithinABucketOfTheTruth(t *testing.T) {
 }
 
 func TestAFloodOfLongErrorsStaysSmall(t *testing.T) {
-	tally := &pb.Tally{}
-	Count(tally, nil)
-	Count(tally, pb.Errorf(pb.ErrCancelled, "cancelled"))
+	stats := &pb.Tally{}
+	Count(stats, nil)
+	Count(stats, pb.Errorf(pb.ErrCancelled, "cancelled"))
 	for range 100 {
-		Count(tally, pb.Errorf(pb.ErrQueueFull, "full"))
+		Count(stats, pb.Errorf(pb.ErrQueueFull, "full"))
 	}
 	for range 100 {
-		Count(tally, pb.Errorf(pb.ErrRaised, "first%slast!", strings.Repeat("é", 1<<16)))
+		Count(stats, pb.Errorf(pb.ErrRaised, "first%slast!", strings.Repeat("é", 1<<16)))
 	}
-	Add(tally, &pb.Tally{Failures: tally.Failures, Latencies: make([]uint64, 1000)})
+	Add(stats, &pb.Tally{Failures: stats.Failures, Latencies: make([]uint64, 1000)})
 
-	calls, errors := Ended(tally)
+	calls, errors := Ended(stats)
 	assert.Equal(t, []uint64{102, 100}, []uint64{calls, errors})
-	assert.Len(t, tally.Latencies, len(bounds)+1)
-	assert.Len(t, tally.Failures, failuresKept)
-	message := tally.Failures[1].Message
+	assert.Len(t, stats.Latencies, len(bounds)+1)
+	assert.Len(t, stats.Failures, maxFailures)
+	message := stats.Failures[1].Message
 	assert.Regexp(t, `^firsté+\n…\né+last!$`, message)
 	assert.True(t, utf8.ValidString(message))
-	assert.Less(t, len(message), longestFailure+10)
+	assert.Less(t, len(message), maxFailureBytes+10)
 }

@@ -1,4 +1,4 @@
-// Package home is the folder that holds a local cluster's state.
+// Package home names the files in the folder that holds a local cluster's state, and reads its tokens and its cluster file.
 package home
 
 import (
@@ -36,7 +36,7 @@ func Find() (Dir, error) {
 	return Dir(path), err
 }
 
-// Make creates the folder, for its owner alone.
+// Make creates the folder, which only its owner may use.
 func (d Dir) Make() error {
 	if err := cmp.Or(os.MkdirAll(d.Logs(), 0o700), os.MkdirAll(d.Locks(), 0o700)); err != nil {
 		return fmt.Errorf("%w; set HOTPIN_HOME to a folder that you can write to", err)
@@ -67,7 +67,7 @@ func (d Dir) Store() string { return d.path("store.db") }
 // Lock is the file that a running `hotpin up` holds locked.
 func (d Dir) Lock() string { return d.path("hotpin.lock") }
 
-// Locks is the folder of the files by which executors share the machine, and by which members are found.
+// Locks is the folder of the lock files with which executors divide the machine, and by which running members are found.
 func (d Dir) Locks() string { return d.path("locks") }
 
 // MemberLock is the file that a member of `hotpin up` holds locked.
@@ -76,16 +76,16 @@ func (d Dir) MemberLock(name string) string { return d.path("locks", name+".memb
 // StoreOpenLock is held by the storage member of `hotpin up` once it has opened the store.
 func (d Dir) StoreOpenLock() string { return d.path("locks", "store-open") }
 
-// Claims is the file by which the members here know which CPUs are dedicated.
+// Claims is the file whose locks tell the members on this machine which CPUs are dedicated.
 func (d Dir) Claims() string { return d.path("locks", "cpus") }
 
 // NodesLock is held while the process provider starts an executor.
 func (d Dir) NodesLock() string { return d.path("locks", "nodes") }
 
-// MachinesLeft is a file that says why, for as long as some pool may have machines.
+// MachinesLeft is a file that exists while some pool may still have machines. It says why they may be left.
 func (d Dir) MachinesLeft() string { return d.path("machines-left") }
 
-// Redirect is the page by which a browser is led to the dashboard.
+// Redirect is the page that sends a browser to the dashboard.
 func (d Dir) Redirect() string { return d.path("dashboard.html") }
 
 // ClusterFile tells clients how to reach the running cluster.
@@ -112,21 +112,21 @@ func (d Dir) Token() (string, error) {
 	return "", fmt.Errorf("the token in %s is empty; remove the file to have a new one made", path)
 }
 
-// CallToken returns $HOTPIN_CALL_TOKEN, or else the call-only token that follows from the cluster's.
-func CallToken(token string) string { return lesserToken(token, "call") }
+// CallToken returns $HOTPIN_CALL_TOKEN, or else the call-only token that is derived from the cluster's.
+func CallToken(token string) string { return derivedToken(token, "call") }
 
-// MetricsToken is likewise the one for Prometheus.
-func MetricsToken(token string) string { return lesserToken(token, "metrics") }
+// MetricsToken is like [CallToken], for the token that Prometheus sends.
+func MetricsToken(token string) string { return derivedToken(token, "metrics") }
 
-// AllocatorToken is likewise what executors send a remote allocator.
-func AllocatorToken(token string) string { return lesserToken(token, "allocator") }
+// AllocatorToken is like [CallToken], for the token that executors send to a remote allocator.
+func AllocatorToken(token string) string { return derivedToken(token, "allocator") }
 
-// lesserToken is for a holder that is not trusted with the cluster's.
-func lesserToken(token, purpose string) string {
+// derivedToken returns a token for a holder that is not trusted with the cluster's own.
+func derivedToken(token, purpose string) string {
 	return cmp.Or(os.Getenv("HOTPIN_"+strings.ToUpper(purpose)+"_TOKEN"), hex.EncodeToString(transport.Derive(token, "hotpin "+purpose+" token")[:16]))
 }
 
-// createOnce writes a whole file unless there is one, so that members that start together agree.
+// createOnce writes a file atomically, unless it exists. Members that start together thus agree on its content.
 func createOnce(path, text string) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), ".draft")
 	if err != nil {
@@ -145,14 +145,14 @@ func createOnce(path, text string) error {
 
 // Cluster is the content of [Dir.ClusterFile].
 type Cluster struct {
-	// Door is the first scheduler's.
+	// Door is the first scheduler's. It is embedded to put its keys at the top level of the JSON.
 	Door
 	Token        string   `json:"token"`
 	CallToken    string   `json:"call_token,omitempty"`
 	MetricsToken string   `json:"metrics_token,omitempty"`
 	Monitors     []string `json:"monitors,omitempty"`
 	Schedulers   []Door   `json:"schedulers,omitempty"`
-	// Remote says that executors may be on other machines, or in containers.
+	// Remote is true if executors may be on other machines, or in containers.
 	Remote bool `json:"remote,omitempty"`
 }
 
@@ -168,7 +168,7 @@ func (d Dir) WriteCluster(c Cluster) error {
 	return cmp.Or(err, renameio.WriteFile(d.ClusterFile(), append(text, '\n'), 0o600, renameio.IgnoreUmask(), renameio.WithTempDir(string(d))))
 }
 
-// ReadCluster returns the cluster file. With none, the error is [fs.ErrNotExist].
+// ReadCluster returns the cluster file. If there is none, the error is [fs.ErrNotExist].
 func (d Dir) ReadCluster() (c Cluster, err error) {
 	text, err := textfile.Read(d.ClusterFile())
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package metrics lets a tier state its Prometheus metrics as readings, which are
-// taken at a scrape from what it keeps anyway. Until then they cost nothing.
+// Package metrics lets a tier expose Prometheus metrics. They are computed at each scrape from
+// state that the tier keeps anyway, so they cost nothing between scrapes.
 package metrics
 
 import (
@@ -12,12 +12,12 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// bounds are the buckets of every histogram. Each is one of a tally's.
+// bounds are the buckets of every histogram. Each is also a bound in package callstats, so the counts are exact.
 var bounds = []float64{
 	0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1000,
 }
 
-// Metric is a name and its labels. The values of a label must be few, or be names of what is deployed or configured.
+// Metric declares a name and its labels. A label must have few values, or only the names of things that are deployed or configured.
 type Metric struct {
 	desc *prometheus.Desc
 	kind prometheus.ValueType
@@ -51,7 +51,7 @@ func (r *Readings) AddFlag(m Metric, set bool, labels ...string) {
 	r.Add(m, map[bool]float64{true: 1}[set], labels...)
 }
 
-// AddTimes appends a reading of the times in a tally.
+// AddTimes appends a histogram of the call times in t.
 func (r *Readings) AddTimes(m Metric, t *pb.Tally, labels ...string) {
 	buckets := make(map[float64]uint64, len(bounds))
 	for _, bound := range bounds {
@@ -61,13 +61,13 @@ func (r *Readings) AddTimes(m Metric, t *pb.Tally, labels ...string) {
 }
 
 func (r *Readings) add(reading prometheus.Metric, err error) {
-	if err != nil { // Which gathering reports.
+	if err != nil { // Prometheus reports an invalid metric when it gathers.
 		reading = prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 	}
 	*r = append(*r, reading)
 }
 
-// Describe says nothing, which makes Readings an unchecked collector.
+// Describe sends nothing, which makes Readings an unchecked collector.
 func (Readings) Describe(chan<- *prometheus.Desc) {}
 
 // Collect yields the readings.

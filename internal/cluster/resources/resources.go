@@ -16,64 +16,64 @@ import (
 )
 
 const (
-	// Whole is all of a GPU. Shares are rounded down, so that three thirds fit.
+	// Whole is the share that stands for all of a GPU. Shares are rounded down, so that three thirds fit.
 	Whole = 1_000_000
 	// MostSharers is how many replicas one GPU can have.
 	MostSharers = int(1 / pb.SmallestShare)
-	// plenty stands for memory that is unknown.
-	plenty = math.MaxInt64 / 2
+	// unlimited stands for an amount of memory that is unknown.
+	unlimited = math.MaxInt64 / 2
 )
 
-// Request is what one replica must have to itself. The zero value is a CPU thread.
+// Request is what one replica must have to itself. The zero value asks for just a CPU thread.
 type Request struct {
 	CPUs   int
 	Memory int64
 	GPUs   int
-	// Share is of each GPU. If it is zero, GPUMemory sets it.
+	// Share is how much of each GPU the replica needs, out of [Whole]. If it is zero, GPUMemory decides the share.
 	Share     int
 	GPUMemory int64
 }
 
-// RequestOf reads a function's options.
+// RequestOf returns the request that a function's options make.
 func RequestOf(o *pb.Options) Request {
-	n := Request{CPUs: int(o.GetCpus()), Memory: int64(o.GetMemory()), GPUMemory: int64(o.GetGpuMemory())}
+	req := Request{CPUs: int(o.GetCpus()), Memory: int64(o.GetMemory()), GPUMemory: int64(o.GetGpuMemory())}
 	if o.UsesGPU() {
-		n.GPUs, n.Share = max(1, int(o.GetGpus())), shareOf(min(1, o.GetGpus()))
+		req.GPUs, req.Share = max(1, int(o.GetGpus())), shareOf(min(1, o.GetGpus()))
 	}
-	return n
+	return req
 }
 
 func shareOf(fraction float64) int { return int(fraction*Whole + 1e-6) }
 
-// Competes reports whether a replica with other needs holds anything that this one could use.
-func (n Request) Competes(other Request) bool {
-	return (n.GPUs > 0) == (other.GPUs > 0) || min(n.CPUs, other.CPUs) > 0 || min(n.Memory, other.Memory) > 0
+// Competes reports whether a replica with the other request holds anything that this one could use.
+func (req Request) Competes(other Request) bool {
+	return (req.GPUs > 0) == (other.GPUs > 0) || min(req.CPUs, other.CPUs) > 0 || min(req.Memory, other.Memory) > 0
 }
 
 // String reads like "2 dedicated CPUs and 0.5 of a GPU".
-func (n Request) String() string {
+func (req Request) String() string {
 	var parts []string
-	if n.CPUs > 0 {
-		parts = append(parts, english.Plural(n.CPUs, "dedicated CPU", ""))
+	if req.CPUs > 0 {
+		parts = append(parts, english.Plural(req.CPUs, "dedicated CPU", ""))
 	}
-	if n.Memory > 0 {
-		parts = append(parts, humanize.IBytes(uint64(n.Memory))+" of memory")
+	if req.Memory > 0 {
+		parts = append(parts, humanize.IBytes(uint64(req.Memory))+" of memory")
 	}
 	switch {
-	case n.Share == Whole:
-		parts = append(parts, english.Plural(n.GPUs, "whole GPU", ""))
-	case n.Share > 0:
-		parts = append(parts, fmt.Sprintf("%.3g of a GPU", float64(n.Share)/Whole))
+	case req.Share == Whole:
+		parts = append(parts, english.Plural(req.GPUs, "whole GPU", ""))
+	case req.Share > 0:
+		parts = append(parts, fmt.Sprintf("%.3g of a GPU", float64(req.Share)/Whole))
 	}
-	if n.GPUMemory > 0 {
-		parts = append(parts, humanize.IBytes(uint64(n.GPUMemory))+" on a GPU")
+	if req.GPUMemory > 0 {
+		parts = append(parts, humanize.IBytes(uint64(req.GPUMemory))+" on a GPU")
 	}
 	return cmp.Or(english.WordSeries(parts, "and"), "a thread")
 }
 
 // Capacity is what a node has, or has left. A copy shares its GPUs until it is cloned.
 type Capacity struct {
-	// Threads are CPU threads. There are as many GPU threads as replicas fit on the GPUs.
+	// Threads counts CPU threads. A replica with a GPU takes none of them: only the GPUs limit those replicas.
 	Threads int
 	CPUs    int
 	Memory  int64
@@ -82,130 +82,130 @@ type Capacity struct {
 
 // GPU is a device, and the share of it that is free.
 type GPU struct {
-	*pb.Gpu
-	Free int
+	Device *pb.Gpu
+	Free   int
 }
 
-// Of returns the room on an executor that holds nothing.
+// Of returns the capacity of an executor that has no replicas.
 func Of(threads int, r *pb.Resources) Capacity {
-	room := Capacity{Threads: threads, CPUs: int(r.GetDedicableCpus()), Memory: cmp.Or(int64(r.GetMemoryBytes()), plenty)}
+	c := Capacity{Threads: threads, CPUs: int(r.GetDedicableCpus()), Memory: cmp.Or(int64(r.GetMemoryBytes()), unlimited)}
 	for _, gpu := range r.GetGpus() {
 		if gpu.State != pb.GPULost {
-			room.GPUs = append(room.GPUs, GPU{gpu, Whole})
+			c.GPUs = append(c.GPUs, GPU{gpu, Whole})
 		}
 	}
-	return room
+	return c
 }
 
-// Clone returns a room that can be changed apart.
-func (r Capacity) Clone() Capacity {
-	r.GPUs = slices.Clone(r.GPUs)
-	return r
+// Clone returns a copy that shares nothing that can change.
+func (c Capacity) Clone() Capacity {
+	c.GPUs = slices.Clone(c.GPUs)
+	return c
 }
 
-// Fit returns what a replica would be granted, which is nil for just a CPU thread.
-func (r *Capacity) Fit(n Request) (grant *pb.Grant, fits bool) {
-	if !r.has(n.CPUs, n.Memory, n.GPUs) {
+// Fit returns what a replica would be granted, and changes nothing. The grant for just a CPU thread is nil.
+func (c *Capacity) Fit(req Request) (grant *pb.Grant, fits bool) {
+	if !c.has(req.CPUs, req.Memory, req.GPUs) {
 		return nil, false
-	} else if n == (Request{}) {
+	} else if req == (Request{}) {
 		return nil, true
 	}
-	gpus, share := r.chooseGPUs(n)
-	if len(gpus) < n.GPUs {
+	gpus, share := c.chooseGPUs(req)
+	if len(gpus) < req.GPUs {
 		return nil, false
 	}
-	return &pb.Grant{Cpus: uint32(n.CPUs), Memory: uint64(n.Memory), Gpus: gpus, Share: uint32(share)}, true
+	return &pb.Grant{Cpus: uint32(req.CPUs), Memory: uint64(req.Memory), Gpus: gpus, Share: uint32(share)}, true
 }
 
-// Fits is [Capacity.Fit] for whoever needs no grant.
-func (r *Capacity) Fits(n Request) bool {
-	_, fits := r.Fit(n)
+// Fits reports whether a replica fits.
+func (c *Capacity) Fits(req Request) bool {
+	_, fits := c.Fit(req)
 	return fits
 }
 
-func (r *Capacity) has(cpus int, memory int64, gpus int) bool {
-	return (gpus > 0 || r.Threads > 0) && max(r.CPUs, 0) >= cpus && max(r.Memory, 0) >= memory && len(r.GPUs) >= gpus
+func (c *Capacity) has(cpus int, memory int64, gpus int) bool {
+	return (gpus > 0 || c.Threads > 0) && max(c.CPUs, 0) >= cpus && max(c.Memory, 0) >= memory && len(c.GPUs) >= gpus
 }
 
-// chooseGPUs takes the fullest device that has room, which keeps others whole, or several on one NUMA node if it can.
-func (r *Capacity) chooseGPUs(n Request) (ids []string, share int) {
-	if n.GPUs == 0 {
+// chooseGPUs takes the fullest device that fits, which keeps the others whole. For several devices, it prefers one NUMA node.
+func (c *Capacity) chooseGPUs(req Request) (ids []string, share int) {
+	if req.GPUs == 0 {
 		return nil, 0
 	}
-	usable := slices.DeleteFunc(slices.Clone(r.GPUs), func(g GPU) bool { return g.Free < g.share(n) || (g.Mig && n.GPUs > 1) })
-	together := map[int32]int{}
+	usable := slices.DeleteFunc(slices.Clone(c.GPUs), func(g GPU) bool { return g.Free < g.share(req) || (g.Device.Mig && req.GPUs > 1) })
+	perNUMANode := map[int32]int{}
 	for _, g := range usable {
-		together[g.Node] = min(together[g.Node]+1, n.GPUs)
+		perNUMANode[g.Device.Node] = min(perNUMANode[g.Device.Node]+1, req.GPUs)
 	}
 	slices.SortStableFunc(usable, func(a, b GPU) int {
-		if n.GPUs > 1 && a.Node != b.Node {
-			return cmp.Or(together[b.Node]-together[a.Node], cmp.Compare(a.Node, b.Node))
+		if req.GPUs > 1 && a.Device.Node != b.Device.Node {
+			return cmp.Or(perNUMANode[b.Device.Node]-perNUMANode[a.Device.Node], cmp.Compare(a.Device.Node, b.Device.Node))
 		}
-		// One whose size is unknown may be a name that was mistyped.
-		return cmp.Or(a.Free-b.Free, cmp.Compare(cmp.Or(a.MemoryBytes, plenty), cmp.Or(b.MemoryBytes, plenty)))
+		// A device of unknown size comes last, since its name may have been mistyped.
+		return cmp.Or(a.Free-b.Free, cmp.Compare(cmp.Or(a.Device.MemoryBytes, unlimited), cmp.Or(b.Device.MemoryBytes, unlimited)))
 	})
-	for _, g := range usable[:min(n.GPUs, len(usable))] {
-		ids, share = append(ids, g.Id), max(share, g.share(n))
+	for _, g := range usable[:min(req.GPUs, len(usable))] {
+		ids, share = append(ids, g.Device.Id), max(share, g.share(req))
 	}
 	return ids, share
 }
 
-// share is how much of the device a replica would take, which is over Whole if the device is too small.
-func (g GPU) share(n Request) int {
-	if g.MemoryBytes == 0 { // Only all of it is sure to be enough.
-		return cmp.Or(n.Share, Whole)
+// share returns how much of the device a replica would take. That is more than [Whole] if the device is too small.
+func (g GPU) share(req Request) int {
+	if g.Device.MemoryBytes == 0 { // The size is unknown, so only the whole device is sure to be enough.
+		return cmp.Or(req.Share, Whole)
 	}
-	return max(n.Share, Whole/MostSharers, shareOf(min(2, float64(n.GPUMemory)/g.MemoryBytes)))
+	return max(req.Share, Whole/MostSharers, shareOf(min(2, float64(req.GPUMemory)/g.Device.MemoryBytes)))
 }
 
-// Holds reports whether all of a grant is free.
-func (r *Capacity) Holds(grant *pb.Grant) bool {
+// Holds reports whether everything in a grant is free.
+func (c *Capacity) Holds(grant *pb.Grant) bool {
 	free := 0
-	for _, g := range r.GPUs {
-		if slices.Contains(grant.GetGpus(), g.Id) && g.Free >= int(grant.Share) {
+	for _, g := range c.GPUs {
+		if slices.Contains(grant.GetGpus(), g.Device.Id) && g.Free >= int(grant.Share) {
 			free++
 		}
 	}
-	return free == len(grant.GetGpus()) && r.has(int(grant.GetCpus()), int64(grant.GetMemory()), free)
+	return free == len(grant.GetGpus()) && c.has(int(grant.GetCpus()), int64(grant.GetMemory()), free)
 }
 
-// Take counts a grant as held.
-func (r *Capacity) Take(grant *pb.Grant) { r.add(grant, -1) }
+// Take subtracts a grant from the capacity.
+func (c *Capacity) Take(grant *pb.Grant) { c.add(grant, -1) }
 
-// Give counts a grant as free again.
-func (r *Capacity) Give(grant *pb.Grant) { r.add(grant, 1) }
+// Give adds a grant back to the capacity.
+func (c *Capacity) Give(grant *pb.Grant) { c.add(grant, 1) }
 
-func (r *Capacity) add(grant *pb.Grant, sign int) {
-	r.CPUs += sign * int(grant.GetCpus())
-	r.Memory += int64(sign) * int64(grant.GetMemory())
+func (c *Capacity) add(grant *pb.Grant, sign int) {
+	c.CPUs += sign * int(grant.GetCpus())
+	c.Memory += int64(sign) * int64(grant.GetMemory())
 	if len(grant.GetGpus()) == 0 {
-		r.Threads += sign
+		c.Threads += sign
 		return
 	}
-	for i, g := range r.GPUs {
-		if slices.Contains(grant.Gpus, g.Id) {
-			r.GPUs[i].Free += sign * int(grant.Share)
+	for i, g := range c.GPUs {
+		if slices.Contains(grant.Gpus, g.Device.Id) {
+			c.GPUs[i].Free += sign * int(grant.Share)
 		}
 	}
 }
 
-// Limit leaves no more free than another room of the same node has.
-func (r *Capacity) Limit(to Capacity) {
-	r.Threads, r.CPUs, r.Memory = min(r.Threads, to.Threads), min(r.CPUs, to.CPUs), min(r.Memory, to.Memory)
-	for i := range r.GPUs {
-		r.GPUs[i].Free = min(r.GPUs[i].Free, to.GPUs[i].Free)
+// Limit lowers each resource to what another capacity of the same node has.
+func (c *Capacity) Limit(to Capacity) {
+	c.Threads, c.CPUs, c.Memory = min(c.Threads, to.Threads), min(c.CPUs, to.CPUs), min(c.Memory, to.Memory)
+	for i := range c.GPUs {
+		c.GPUs[i].Free = min(c.GPUs[i].Free, to.GPUs[i].Free)
 	}
 }
 
 // String reads like "7 dedicable CPUs, 16 GiB of memory and 1 GPU of 80 GiB".
-func (r Capacity) String() string {
-	parts := []string{english.Plural(r.CPUs, "dedicable CPU", "")}
-	if r.Memory < plenty/2 {
-		parts = append(parts, humanize.IBytes(uint64(r.Memory))+" of memory")
+func (c Capacity) String() string {
+	parts := []string{english.Plural(c.CPUs, "dedicable CPU", "")}
+	if c.Memory < unlimited/2 {
+		parts = append(parts, humanize.IBytes(uint64(c.Memory))+" of memory")
 	}
-	gpus := english.Plural(len(r.GPUs), "GPU", "")
-	if len(r.GPUs) > 0 {
-		largest := slices.MaxFunc(r.GPUs, func(a, b GPU) int { return cmp.Compare(a.MemoryBytes, b.MemoryBytes) })
+	gpus := english.Plural(len(c.GPUs), "GPU", "")
+	if len(c.GPUs) > 0 {
+		largest := slices.MaxFunc(c.GPUs, func(a, b GPU) int { return cmp.Compare(a.Device.MemoryBytes, b.Device.MemoryBytes) }).Device
 		if largest.Mig {
 			gpus = strings.Replace(gpus, "GPU", "MIG device", 1)
 		}

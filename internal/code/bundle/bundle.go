@@ -29,9 +29,9 @@ func Digest(archive []byte) string {
 // bundle over limit is refused before its files are read.
 func (l *Listing) Pack(limit int) ([]byte, error) {
 	root, files := l.Root, slices.Clone(l.Files)
-	for _, note := range []File{{Path: recordFile, content: l.record()}, {Path: manifestFile, content: l.manifest}} {
-		if note.Size = int64(len(note.content)); note.Size > 0 {
-			files = append(files, note)
+	for _, extra := range []File{{Path: recordFile, content: l.record()}, {Path: manifestFile, content: l.manifest}} {
+		if extra.Size = int64(len(extra.content)); extra.Size > 0 {
+			files = append(files, extra)
 		}
 	}
 	size := archiveSize(files)
@@ -52,7 +52,7 @@ func (l *Listing) Pack(limit int) ([]byte, error) {
 }
 
 func add(w *zip.Writer, f File) error {
-	// Stored and not compressed: what is large in a bundle is a model, which would not shrink.
+	// Files are not compressed: what is large in a bundle is a model, which would not shrink.
 	header := &zip.FileHeader{Name: f.Path, Method: zip.Store}
 	header.SetMode(0o644 | f.mode&0o111)
 	target, err := w.CreateHeader(header)

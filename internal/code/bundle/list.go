@@ -37,14 +37,14 @@ type Listing struct {
 	manifest []byte
 }
 
-// File is one that a bundle holds.
+// File is a file in a bundle.
 type File struct {
 	Path string
-	// Origin is where it is read from.
+	// Origin is the path from which the file is read.
 	Origin  string
 	Size    int64
 	mode    fs.FileMode
-	content []byte // Of a file that hotpin makes, which has no origin.
+	content []byte // Set for a file that hotpin generates, which has no Origin.
 }
 
 // LeftOut is a file, or a whole folder, that a rule keeps out of a bundle.
@@ -59,12 +59,13 @@ type LeftOut struct {
 // Link is a symbolic link, and the absolute path that it leads to.
 type Link struct{ Path, Target string }
 
+// lister builds a Listing by walking a folder.
 type lister struct {
-	Listing
-	entries  []string // From Root. They are listed whatever the rules say.
+	out      Listing
+	entries  []string // Paths from Root that are listed whatever the rules say.
 	only     string   // If set, it is the one name in Root that is looked at.
 	top      string   // The highest folder whose ignore files count.
-	base     string   // Root as rules see it: from top, with a slash before it, or "".
+	base     string   // Root as a rule's path. It is "" if Root is top.
 	realRoot string
 }
 
@@ -74,7 +75,7 @@ func (l *lister) list(root string, scope Scope) (*Listing, error) {
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	l.Root, l.top = root, rulesTop(root)
+	l.out.Root, l.top = root, rulesTop(root)
 	info, err := os.Stat(root)
 	if err != nil {
 		return nil, unreadable(err)
@@ -86,38 +87,39 @@ func (l *lister) list(root string, scope Scope) (*Listing, error) {
 			return nil, err
 		}
 		l.base += "/" + name
-		inForce = inForce.admitting(l.base)
+		inForce = inForce.withoutExclusionOf(l.base)
 	}
-	return &l.Listing, l.walk("", append(inForce, builtInRules(l.base, scope)...), nil, []fs.FileInfo{info})
+	return &l.out, l.walk("", append(inForce, builtInRules(l.base, scope)...), nil, []fs.FileInfo{info})
 }
 
-// walk lists a folder. It follows symbolic links, since a model is often a link into a download cache, and uses the
-// folders above to stop at a loop. Inherited is the rule that left this folder out, if it is walked only for what is brought back.
+// walk lists a folder. It follows symbolic links, since a model is often a link into a
+// download cache, and uses the folders above to detect a loop. If a rule left this folder out,
+// inherited is that rule, and walk looks only for what is brought back.
 func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.FileInfo) error {
-	entries, err := os.ReadDir(filepath.Join(l.Root, dir))
+	entries, err := os.ReadDir(filepath.Join(l.out.Root, dir))
 	if err != nil {
 		return unreadable(err)
 	}
-	if inForce, err = inForce.read(l.top, l.forRules(dir)); err != nil {
+	if inForce, err = inForce.read(l.top, l.rulePath(dir)); err != nil {
 		return err
 	}
-	realDir, _ := filepath.EvalSymlinks(filepath.Join(l.Root, dir)) // ReadDir has just followed the same links.
+	realDir, _ := filepath.EvalSymlinks(filepath.Join(l.out.Root, dir)) // ReadDir has just followed the same links.
 	underLink := realDir != filepath.Join(l.realRoot, dir)
 	for _, entry := range entries {
 		name := path.Join(dir, entry.Name())
 		if dir == "" && l.only != "" && name != l.only {
 			continue
 		}
-		origin := filepath.Join(l.Root, name)
+		origin := filepath.Join(l.out.Root, name)
 		info, err := os.Stat(origin)
 		isDir := err == nil && info.IsDir()
 		wanted := slices.ContainsFunc(l.entries, func(file string) bool { return strings.HasPrefix(file+"/", name+"/") })
 		var excluded *rule
 		if !wanted {
-			excluded = inForce.excluding(l.forRules(name), isDir, inherited)
+			excluded = inForce.excluding(l.rulePath(name), isDir, inherited)
 		}
 		switch {
-		case excluded != nil && (!isDir || !inForce.bringBackFrom(l.forRules(name), excluded)):
+		case excluded != nil && (!isDir || !inForce.overridesInside(l.rulePath(name), excluded)):
 			l.leaveOut(name, excluded)
 			continue
 		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ELOOP): // A broken link, which nothing can be reading.
@@ -130,14 +132,14 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 		if !wanted && (underLink || entry.Type()&fs.ModeSymlink != 0) {
 			if by, err := l.excludingTarget(name, isDir, inForce); err != nil {
 				return err
-			} else if by != nil && foreign(origin, info) == "" {
+			} else if by != nil && forbiddenBy(origin, info) == "" {
 				l.leaveOut(name, by)
 				continue
 			}
 		}
-		switch rule := foreign(origin, info); {
+		switch rule := forbiddenBy(origin, info); {
 		case rule != "" && !wanted:
-			l.LeftOut = append(l.LeftOut, LeftOut{Path: name, Rule: rule})
+			l.out.LeftOut = append(l.out.LeftOut, LeftOut{Path: name, Rule: rule})
 		case info.Mode().IsRegular():
 			l.noteLink(name, entry)
 			err = l.add(File{Path: name, Origin: origin, Size: info.Size(), mode: info.Mode()})
@@ -145,7 +147,7 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 			l.noteLink(name, entry)
 			inside := inForce
 			if wanted {
-				inside = inForce.admitting(l.forRules(name))
+				inside = inForce.withoutExclusionOf(l.rulePath(name))
 			}
 			err = l.walk(name, inside, excluded, append(above, info))
 		}
@@ -156,12 +158,12 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 	return nil
 }
 
-func (l *lister) forRules(name string) string { return strings.TrimSuffix(l.base+"/"+name, "/") }
+func (l *lister) rulePath(name string) string { return strings.TrimSuffix(l.base+"/"+name, "/") }
 
 func (l *lister) add(f File) error {
-	if l.Files = append(l.Files, f); len(l.Files) > limit.BundleFiles-2 { // The record and the manifest take the last places.
+	if l.out.Files = append(l.out.Files, f); len(l.out.Files) > limit.BundleFiles-2 { // The record and the manifest take the last places.
 		return pb.Errorf(pb.ErrTooLarge, "%s holds over %d files (the count passed that in %s); name what the function does not need in %s, or move it to a folder of its own",
-			l.Root, limit.BundleFiles-2, path.Dir(f.Path), IgnoreFile)
+			l.out.Root, limit.BundleFiles-2, path.Dir(f.Path), IgnoreFile)
 	}
 	return nil
 }
@@ -174,16 +176,16 @@ func (l *lister) leaveOut(name string, by *rule) {
 	if by.rank == rankHotpin && len(by.folder) > len(folder) {
 		folder = by.folder
 	}
-	line := "!" + escape(l.forRules(name)[len(folder)+1:])
-	l.LeftOut = append(l.LeftOut, LeftOut{Path: name, Rule: by.name, Line: line, IgnoreFile: (folder + "/" + IgnoreFile)[1:]})
+	line := "!" + escape(l.rulePath(name)[len(folder)+1:])
+	l.out.LeftOut = append(l.out.LeftOut, LeftOut{Path: name, Rule: by.name, Line: line, IgnoreFile: (folder + "/" + IgnoreFile)[1:]})
 }
 
 func (l *lister) noteLink(name string, entry fs.DirEntry) {
 	if entry.Type()&fs.ModeSymlink == 0 {
 		return
 	}
-	if target, err := filepath.EvalSymlinks(filepath.Join(l.Root, name)); err == nil && !strings.HasPrefix(target, l.realRoot+"/") {
-		l.Links = append(l.Links, Link{name, target})
+	if target, err := filepath.EvalSymlinks(filepath.Join(l.out.Root, name)); err == nil && !strings.HasPrefix(target, l.realRoot+"/") {
+		l.out.Links = append(l.out.Links, Link{name, target})
 	}
 }
 

@@ -81,7 +81,7 @@ func translateWildcard(token string) string {
 	return ""
 }
 
-// matches takes a path from the ignore file's folder, with a slash before it.
+// matches reports whether the pattern matches a path, which begins with a slash and is relative to the ignore file's folder.
 func (p pattern) matches(path string, isDir bool) bool {
 	return (isDir || !p.foldersOnly) && p.regexp.MatchString(path)
 }

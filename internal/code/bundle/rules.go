@@ -24,12 +24,13 @@ const (
 	rankHotpin
 )
 
-// rule is a pattern and where it came from. Here, a path is from the top folder that rules are read in, and has a slash before it.
+// rule is a pattern and where it came from. A path that a rule takes begins with a
+// slash, and is relative to the top folder whose ignore files count.
 type rule struct {
-	pattern
-	rank   int
-	folder string // That its file is in.
-	name   string // What users are told.
+	pattern pattern
+	rank    int
+	folder  string // The folder of its ignore file.
+	name    string // How messages name the rule.
 }
 
 // rules are those in force in one folder. The last that matches a path decides.
@@ -67,14 +68,14 @@ func (rs rules) read(top, folder string) (rules, error) {
 	return rs, nil
 }
 
-// excluding returns the rule that leaves a path out, or nil. Inherited is the rule that left out the path's folder, or nil.
+// excluding returns the rule that leaves a path out, or nil. inherited is the rule that left out the path's folder, or nil.
 func (rs rules) excluding(path string, isDir bool, inherited *rule) *rule {
 	for _, r := range slices.Backward(rs) {
 		switch {
 		case r == inherited:
 			return r
-		case !r.matches(path[len(r.folder):], isDir):
-		case !r.negated:
+		case !r.pattern.matches(path[len(r.folder):], isDir):
+		case !r.pattern.negated:
 			return r
 		case inherited == nil || r.reachesInto(path[:strings.LastIndex(path, "/")]):
 			return nil
@@ -83,9 +84,9 @@ func (rs rules) excluding(path string, isDir bool, inherited *rule) *rule {
 	return nil
 }
 
-// bringBackFrom reports whether a rule overrides the one that left a folder out, for something inside that folder.
-func (rs rules) bringBackFrom(folder string, excluded *rule) bool {
-	return slices.ContainsFunc(rs[slices.Index(rs, excluded)+1:], func(r *rule) bool { return r.negated && r.reachesInto(folder) })
+// overridesInside reports whether a rule overrides the one that left a folder out, for something inside that folder.
+func (rs rules) overridesInside(folder string, excluded *rule) bool {
+	return slices.ContainsFunc(rs[slices.Index(rs, excluded)+1:], func(r *rule) bool { return r.pattern.negated && r.reachesInto(folder) })
 }
 
 // reachesInto is never true for .gitignore, since git does not look inside a folder that it ignores.
@@ -93,8 +94,8 @@ func (r *rule) reachesInto(folder string) bool {
 	return r.rank == rankHotpin && r.pattern.reachesInto(folder[len(r.folder):])
 }
 
-// admitting returns the rules less those of ignore files that leave out a folder. It is for a folder that the user has asked to deploy.
-func (rs rules) admitting(folder string) rules {
+// withoutExclusionOf drops the ignore files' rules that leave out a folder. It is for a folder that the user has asked to deploy.
+func (rs rules) withoutExclusionOf(folder string) rules {
 	for {
 		written := slices.DeleteFunc(slices.Clone(rs), func(r *rule) bool { return r.rank == rankBuiltIn })
 		excluded := written.excluding(folder, true, nil)

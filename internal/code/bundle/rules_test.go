@@ -32,7 +32,7 @@ type ruleCase struct {
 	leftOut map[string]string // What the case says after each path.
 }
 
-func layOut(t *testing.T, lines string) ruleCase {
+func writeCase(t *testing.T, lines string) ruleCase {
 	tree, from := t.TempDir(), ""
 	c := ruleCase{root: tree, leftOut: map[string]string{}}
 	for line := range strings.SplitSeq(strings.TrimSpace(lines), "\n") {
@@ -72,7 +72,7 @@ func TestTheSharedCases(t *testing.T) {
 	for _, section := range strings.Split(string(text), "\n== ")[1:] {
 		title, lines, _ := strings.Cut(section, "\n")
 		t.Run(title, func(t *testing.T) {
-			c := layOut(t, lines)
+			c := writeCase(t, lines)
 			listing := c.list(t)
 			require.ElementsMatch(t, c.kept, paths(listing))
 			if strings.HasPrefix(title, "git:") {

@@ -20,7 +20,7 @@ type Source struct {
 
 // Extra is a file or a folder from outside a source's root. The rules of its own project apply to it.
 type Extra struct {
-	// Path is its place in the bundle, and Origin its absolute path here.
+	// Path is its place in the bundle. Origin is its absolute path on this machine.
 	Path, Origin string
 	// Named is true if the user named it. Then no rule leaves out the extra itself, but only what is inside it.
 	Named bool

@@ -15,7 +15,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// Check reports an archive that [Unpack] would refuse. It reads only the list of files.
+// Check returns an error for an archive that [Unpack] would refuse. It reads only the list of files.
 func Check(archive []byte) error {
 	_, err := open(archive)
 	return err
@@ -33,25 +33,26 @@ func Unpack(archive []byte, dir string) error {
 	return nil
 }
 
-// open can trust the sizes that the archive claims, since its reader fails a file that runs past its own.
+// open checks an archive against the limits. It can trust the declared sizes,
+// since the ZIP reader fails a file that is longer than declared.
 func open(archive []byte) (fs.FS, error) {
 	r, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
 	if err != nil {
 		return nil, pb.Errorf(pb.ErrInvalid, "the bundle is not a ZIP archive: %v", err)
 	}
-	room, files, folders := uint64(limit.UnpackedBytes), 0, map[string]bool{".": true}
+	remaining, files, folders := uint64(limit.UnpackedBytes), 0, map[string]bool{".": true}
 	for _, f := range r.File {
 		switch {
 		case len(f.Name) > limit.PathBytes || !filepath.IsLocal(f.Name):
 			return nil, pb.Errorf(pb.ErrInvalid, "the bundle holds %.200q; a path must stay inside its folder, and have at most %d bytes", f.Name, limit.PathBytes)
 		case f.Mode().Type()&^fs.ModeDir != 0:
 			return nil, pb.Errorf(pb.ErrInvalid, "in the bundle, %q is a link or a device; put a copy of the file in its place", f.Name)
-		case f.UncompressedSize64 > room:
+		case f.UncompressedSize64 > remaining:
 			return nil, pb.Errorf(pb.ErrTooLarge, "the bundle would unpack to over %s; have the function fetch its data as it loads", humanize.IBytes(limit.UnpackedBytes))
 		case !f.Mode().IsDir():
 			files++
 		}
-		room -= f.UncompressedSize64
+		remaining -= f.UncompressedSize64
 		for folder := path.Dir(f.Name); !folders[folder]; folder = path.Dir(folder) {
 			folders[folder] = true
 		}

@@ -18,9 +18,8 @@ import (
 	"github.com/hotpin/hotpin/python"
 )
 
-// Find returns the path of the Python that name, or by default the
-// active one, runs here. It asks the interpreter, because a version manager's
-// shim would choose differently in the executor's environment.
+// Find returns the path of the Python that a name runs here, by default the active one. It asks the interpreter
+// itself, because a version manager's shim would choose differently in the executor's environment.
 func Find(ctx context.Context, name string) (string, error) {
 	if name == "" {
 		name = pb.DefaultPython
@@ -42,16 +41,17 @@ func Find(ctx context.Context, name string) (string, error) {
 	return "", fmt.Errorf("%s is not Python 3.9 or later; name one that is with --python", name)
 }
 
-// Question is one that hotpin_describe.py answers about a project.
+// Question is a query about a project, for hotpin_describe.py.
 type Question struct {
 	// Topic is "options" or "imports".
 	Topic     string
 	Arguments map[string]any
-	// Root is the folder that the paths among Arguments are from.
+	// Root is the folder that the paths in Arguments are relative to.
 	Root string
-	// Bare hides the interpreter's installed packages.
+	// Bare is true to hide the interpreter's installed packages.
 	Bare bool
-	// Env has a function's variables. Those that set up its own interpreter, which may be another, are not used.
+	// Env has a function's variables. Those that configure Python or the loader are
+	// dropped, since the function's interpreter may be another.
 	Env map[string]string
 }
 

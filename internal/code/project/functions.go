@@ -27,11 +27,11 @@ var decorator = regexp.MustCompile(`(?m)(?:^|\r)[ \t]*@`)
 type Function struct {
 	*pb.Function
 	layout Layout
-	check  *check // Nil for a program, and for a DAG that is not from a Python file.
+	check  *optionsCheck // Nil for a program, and for a DAG that is not from a Python file.
 }
 
-// check has a replica compare its decorator's options with those that were read here.
-type check struct {
+// optionsCheck lets a replica compare its decorator's options with those that were read on this machine.
+type optionsCheck struct {
 	// Cause completes the sentence "They could not be read, since". It is empty if nothing went wrong in reading them.
 	Cause string `json:"cause,omitempty"`
 	// Read has a fingerprint of each option that was read.
@@ -76,11 +76,11 @@ func (r *Reader) Read(ctx context.Context, l Layout, symbol string, env map[stri
 	}
 	var all []*Function
 	for _, declared := range found.functions {
-		all = append(all, &Function{Function: declared, layout: l, check: &check{Cause: cause, Read: found.Read[declared.Name]}})
+		all = append(all, &Function{Function: declared, layout: l, check: &optionsCheck{Cause: cause, Read: found.Read[declared.Name]}})
 	}
 	if all == nil && symbol != "" {
 		cause = cmp.Or(cause, "hotpin.function is applied where the file does not show it")
-		all = []*Function{{Function: plain, layout: l, check: &check{Cause: cause}}}
+		all = []*Function{{Function: plain, layout: l, check: &optionsCheck{Cause: cause}}}
 	}
 	return all, nil
 }
@@ -104,7 +104,7 @@ func (r *Reader) describe(ctx context.Context, l Layout, symbol string, env map[
 		return found, nil
 	}
 	python, err := r.python(ctx, "")
-	if err != nil && !mentionsHotpin { // This machine needs no Python for a file that seems to have no marks.
+	if err != nil && !mentionsHotpin { // A file that seems to have no decorator can be deployed from a machine without Python.
 		return description{PassedOver: err.Error()}, nil //nolint:nilerr // A replica checks the options.
 	} else if err != nil {
 		return found, err

@@ -10,8 +10,8 @@ import (
 	"github.com/hotpin/hotpin/internal/code/bundle"
 )
 
-// survey is the answer of `survey` in hotpin/_local_code.py.
-type survey struct {
+// importScan is the answer of `survey` in hotpin/_local_code.py.
+type importScan struct {
 	// Error says why the functions cannot be deployed as they are.
 	Error    string
 	Warnings []string
@@ -24,13 +24,13 @@ type survey struct {
 
 // Warnings name what the functions import and the bundle lacks. The bundle must have been listed.
 func (b *Bundle) Warnings() []string {
-	warnings, root := slices.Clone(b.survey.Warnings), realPath(b.Source.Root)
-	for _, importer := range slices.Sorted(maps.Keys(b.survey.Imports)) {
-		if _, isLeftOut := b.Listing.WhyLeftOut(b.placeOf(importer, root)); isLeftOut {
+	warnings, root := slices.Clone(b.imports.Warnings), realPath(b.Source.Root)
+	for _, importer := range slices.Sorted(maps.Keys(b.imports.Imports)) {
+		if _, isLeftOut := b.Listing.WhyLeftOut(b.pathInBundle(importer, root)); isLeftOut {
 			continue
 		}
-		for _, module := range b.survey.Imports[importer] {
-			if left, ok := b.Listing.WhyLeftOut(b.placeOf(module, root)); ok {
+		for _, module := range b.imports.Imports[importer] {
+			if left, ok := b.Listing.WhyLeftOut(b.pathInBundle(module, root)); ok {
 				warnings = append(warnings, fmt.Sprintf("%s imports %s", path.Base(importer), describeLeftOut(left)))
 			}
 		}
@@ -38,8 +38,8 @@ func (b *Bundle) Warnings() []string {
 	return warnings
 }
 
-// placeOf returns the path that a file of this machine has, or would have, in the bundle.
-func (b *Bundle) placeOf(file, root string) string {
+// pathInBundle returns the path that a file of this machine has, or would have, in the bundle.
+func (b *Bundle) pathInBundle(file, root string) string {
 	for _, extra := range b.Source.Extras {
 		if inside, ok := within(extra.Origin, file); ok && strings.HasPrefix(extra.Path, modulesFolder) {
 			return path.Join(extra.Path, inside)

@@ -95,7 +95,7 @@ func FindModule(dir, module string) (Layout, error) {
 	return Layout{}, fmt.Errorf("%s: no such file, and no such module in %s or its project; name the file, or deploy from the project's folder", module, dir)
 }
 
-// layoutOf takes the absolute paths of a file and of the folder that it is imported from.
+// layoutOf returns a file's layout, given the absolute paths of the file and of the folder that it is imported from.
 func layoutOf(file, importRoot string) Layout {
 	l := Layout{Root: importRoot}
 	switch project := bundle.ProjectRoot(importRoot); {

@@ -34,7 +34,7 @@ type Bundle struct {
 	// Listing is set by [Plan.List] and [Plan.Pack].
 	Listing   *bundle.Listing
 	Functions []*Function
-	survey    survey
+	imports   importScan
 }
 
 // manifest is read by hotpin/_worker/project.py.
@@ -43,11 +43,11 @@ type manifest struct {
 	Path []string `json:"path"`
 	// Withheld has the folders and import hooks of this machine's editable installs, which a worker must not use.
 	Withheld []string `json:"withheld,omitempty"`
-	// Checks are by the names of functions.
-	Checks map[string]*check `json:"checks,omitempty"`
+	// Checks is keyed by function name.
+	Checks map[string]*optionsCheck `json:"checks,omitempty"`
 }
 
-// Plan decides what goes in each function's bundle. Local says that the cluster can use this machine's interpreters.
+// Plan decides what goes in each function's bundle. local is true if the cluster can use this machine's interpreters.
 func (r *Reader) Plan(ctx context.Context, functions []*Function, local bool) (plan *Plan, err error) {
 	plan = &Plan{Deploy: &pb.Deploy{}}
 	for _, f := range functions {
@@ -97,7 +97,7 @@ func (p *Plan) bundleFor(f *Function) *Bundle {
 	return p.Bundles[at]
 }
 
-// add takes in a function, and points its requirements at their places in the bundle.
+// add adds a function to the bundle, and rewrites its local requirements to point into the bundle.
 func (b *Bundle) add(f *Function) {
 	b.Functions = append(b.Functions, f)
 	root := b.Source.Root
@@ -118,7 +118,7 @@ func (b *Bundle) add(f *Function) {
 	}
 }
 
-// addExtra puts a file or a folder in a folder of the bundle, which it returns. That is a subfolder of the one asked for if the name is taken.
+// addExtra puts a file or a folder into a folder of the bundle, and returns that folder. If the name is taken there, it uses a subfolder.
 func (b *Bundle) addExtra(folder string, extra bundle.Extra) string {
 	placed := extra
 	placed.Path = path.Join(folder, extra.Path)
@@ -134,7 +134,7 @@ func (b *Bundle) addExtra(folder string, extra bundle.Extra) string {
 // addImports adds the local modules that the functions import, and the manifest. Python is "" if this machine has none.
 func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 	first := b.Functions[0]
-	found := &b.survey
+	found := &b.imports
 	if python != "" {
 		byPath := []string{}
 		for _, f := range b.Functions {
@@ -151,7 +151,7 @@ func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 			return pb.Errorf(pb.ErrInvalid, "%s", found.Error)
 		}
 	}
-	m := manifest{Path: first.layout.importPath(), Withheld: found.Withheld, Checks: map[string]*check{}}
+	m := manifest{Path: first.layout.importPath(), Withheld: found.Withheld, Checks: map[string]*optionsCheck{}}
 	for _, origin := range slices.Sorted(maps.Keys(found.Modules)) {
 		if folder := b.addModule(found.Modules[origin], origin); !slices.Contains(m.Path, folder) {
 			m.Path = append(m.Path, folder)
@@ -196,7 +196,7 @@ func (p *Plan) List() (err error) {
 			return err
 		}
 		for _, f := range b.Functions {
-			if err := checkSent(f.Options.Requirements, b.Listing); err != nil {
+			if err := checkBundled(f.Options.Requirements, b.Listing); err != nil {
 				return err
 			}
 		}

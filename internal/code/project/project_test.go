@@ -60,7 +60,7 @@ func TestAModuleIsFoundFromAnyFolderOfItsProject(t *testing.T) {
 }
 
 func planWith(t *testing.T, file string, requirements ...string) (*Plan, error) {
-	var reader Reader
+	reader := Reader{interpreters: map[string]func() (string, error){"": func() (string, error) { return "", nil }}} // No Python is run.
 	layout, err := Locate(file)
 	require.NoError(t, err)
 	f := &Function{Function: &pb.Function{Name: "f", File: layout.File, Symbol: "f", Options: &pb.Options{Requirements: requirements}}, layout: layout}

@@ -61,8 +61,8 @@ func (r Requirement) Line(path string) string {
 	return r.before + path + r.after
 }
 
-// checkSent reports a line that needs a file which the bundle leaves out, since pip's own error could not name the rule.
-func checkSent(lines []string, listing *bundle.Listing) error {
+// checkBundled returns an error if a line needs a file that the bundle leaves out. pip's own error could not name the rule.
+func checkBundled(lines []string, listing *bundle.Listing) error {
 	for _, line := range lines {
 		match := pathInLine.FindStringSubmatch(line)
 		if match == nil || strings.Contains(line, packagesFolder) {

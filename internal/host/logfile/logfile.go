@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// Limit is the size at which a log is set aside.
+	// Limit is the size at which a log is rotated.
 	Limit = 10 << 20
-	// Backups is how many of those are kept.
+	// Backups is how many rotated files are kept.
 	Backups = 3
 
 	// pathVariable tells a process which log its standard error is.
@@ -32,7 +32,7 @@ const (
 // Attach makes a log the standard error of cmd. The caller closes the file once cmd has started.
 func Attach(cmd *exec.Cmd, path string) (*os.File, error) {
 	// A process that dies before its first log line never rotates, however often it is restarted.
-	exclusively(path, func() { rotateIfFull(path) })
+	withRotationLock(path, func() { rotateIfFull(path) })
 	file, err := open(path)
 	if err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func Attach(cmd *exec.Cmd, path string) (*os.File, error) {
 	return file, nil
 }
 
-// Stderr returns standard error, for a logger. If [Attach] made that a log, each write does as [Follow] first.
+// Stderr returns standard error, for a logger. If [Attach] made it a log file, each write first calls [Follow].
 func Stderr() io.Writer {
 	if ownPath() == "" {
 		return os.Stderr
@@ -63,11 +63,11 @@ func Follow() {
 	if path == "" {
 		return
 	}
-	held, _ := os.Stderr.Stat()
-	if newest, _ := os.Stat(path); os.SameFile(held, newest) && newest.Size() < Limit {
+	current, _ := os.Stderr.Stat()
+	if newest, _ := os.Stat(path); os.SameFile(current, newest) && newest.Size() < Limit {
 		return
 	}
-	exclusively(path, func() {
+	withRotationLock(path, func() {
 		rotateIfFull(path)
 		file, err := open(path)
 		if err != nil {
@@ -75,21 +75,23 @@ func Follow() {
 		}
 		defer file.Close()
 		for _, stream := range []*os.File{os.Stdout, os.Stderr} {
-			if target, _ := stream.Stat(); os.SameFile(target, held) {
+			if target, _ := stream.Stat(); os.SameFile(target, current) {
 				_ = unix.Dup2(int(file.Fd()), int(stream.Fd()))
 			}
 		}
 	})
 }
 
-// ownPath takes the variable out of the environment, since a descendant's standard error may be something else.
+// ownPath returns the path of this process's log, or "". It removes the variable from the
+// environment, since a descendant's standard error may be something else.
 var ownPath = sync.OnceValue(func() string {
 	defer os.Unsetenv(pathVariable)
 	return os.Getenv(pathVariable)
 })
 
-// exclusively skips change while another is being made. To wait would let a frozen process stop the others.
-func exclusively(path string, change func()) {
+// withRotationLock calls change with the log's folder locked. If another process has the lock,
+// it skips change, since waiting would let a frozen process stop the others.
+func withRotationLock(path string, change func()) {
 	lock := flock.New(filepath.Dir(path), flock.SetFlag(os.O_RDONLY))
 	defer lock.Close()
 	if locked, _ := lock.TryLock(); locked {
@@ -97,7 +99,7 @@ func exclusively(path string, change func()) {
 	}
 }
 
-// rotators has one for each path, because each keeps a goroutine for good.
+// rotators has one lumberjack.Logger for each path, because each of those starts a goroutine that never ends.
 var rotators sync.Map
 
 func rotateIfFull(path string) {
@@ -114,13 +116,13 @@ func open(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
-// LastLine returns the end of a log, where a member that fails to start says why.
+// LastLine returns the last line of a log, where a member that fails to start says why.
 func LastLine(path string) string {
-	const most = 4096
+	const maxBytes = 4096
 	var tail []byte
 	if f, err := os.Open(path); err == nil {
 		defer f.Close()
-		_, _ = f.Seek(-most, io.SeekEnd) // A shorter file is read from its start.
+		_, _ = f.Seek(-maxBytes, io.SeekEnd) // A shorter file is read from its start.
 		tail, _ = io.ReadAll(f)
 	}
 	tail = bytes.TrimSpace(tail)

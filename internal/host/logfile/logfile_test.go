@@ -16,10 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"scribe": scribe}) }
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"logger": logger}) }
 
-// scribe logs each line of its input, and acknowledges it on descriptor 3.
-func scribe() {
+// logger logs each line of its input, and acknowledges it on descriptor 3.
+func logger() {
 	log, acks := Stderr(), os.NewFile(3, "acks")
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); fmt.Fprintln(acks) {
 		switch line := lines.Text(); line {
@@ -35,9 +35,9 @@ func scribe() {
 	}
 }
 
-// startScribe returns a function that has it act on a line, and waits until it has or is dead.
-func startScribe(t *testing.T, path string) (tell func(string)) {
-	cmd := exec.CommandContext(t.Context(), "scribe")
+// startLogger starts a logger process. tell sends it a line, and waits until it has acted on the line or died.
+func startLogger(t *testing.T, path string) (tell func(string)) {
+	cmd := exec.CommandContext(t.Context(), "logger")
 	log, err := Attach(cmd, path)
 	require.NoError(t, err)
 	defer log.Close()
@@ -71,8 +71,11 @@ func backups(path string) []string {
 }
 
 func TestAProcessKeepsItsNewestLinesInAFewFiles(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it writes 50 MiB")
+	}
 	path := newLog(t)
-	tell := startScribe(t, path)
+	tell := startLogger(t, path)
 	padding := strings.Repeat(".", 60_000)
 	lines := (Backups + 2) * Limit / len(padding)
 	for n := range lines {
@@ -95,18 +98,18 @@ func TestAProcessKeepsItsNewestLinesInAFewFiles(t *testing.T) {
 
 func TestOutputAndAPanicReachTheNewestFile(t *testing.T) {
 	path := newLog(t)
-	tell := startScribe(t, path)
+	tell := startLogger(t, path)
 	fill(t, path)
 	tell("logged")
 	tell("print")
 	assert.Equal(t, "printed (from "+path+")", LastLine(path))
 	tell("panic")
-	assert.Regexp(t, `(?s)^logged\nprinted\npanic: as asked.*logfile\.scribe`, read(t, path))
+	assert.Regexp(t, `(?s)^logged\nprinted\npanic: as asked.*logfile\.logger`, read(t, path))
 }
 
 func TestProcessesThatShareALogRotateItOnce(t *testing.T) {
 	path := newLog(t)
-	first, second := startScribe(t, path), startScribe(t, path)
+	first, second := startLogger(t, path), startLogger(t, path)
 	second("before")
 	fill(t, path)
 	first("one")
@@ -118,9 +121,9 @@ func TestProcessesThatShareALogRotateItOnce(t *testing.T) {
 
 func TestNobodyWaitsForAProcessThatIsFrozenInARotation(t *testing.T) {
 	path := newLog(t)
-	tell := startScribe(t, path)
+	tell := startLogger(t, path)
 	fill(t, path)
-	exclusively(path, func() { tell("meanwhile") })
+	withRotationLock(path, func() { tell("meanwhile") })
 	assert.Equal(t, "meanwhile\n", read(t, path))
 	tell("after")
 	assert.Equal(t, "after\n", read(t, path))
@@ -128,16 +131,16 @@ func TestNobodyWaitsForAProcessThatIsFrozenInARotation(t *testing.T) {
 
 func TestAFullLogIsRotatedForAProcessThatDiesBeforeItLogs(t *testing.T) {
 	path := newLog(t)
-	startScribe(t, path)("panic")
+	startLogger(t, path)("panic")
 	fill(t, path)
-	startScribe(t, path)("panic")
+	startLogger(t, path)("panic")
 	assert.Equal(t, 1, strings.Count(read(t, path), "panic: as asked"))
 	assert.Len(t, backups(path), 1)
 }
 
 func TestALogThatWasRemovedIsMadeAgain(t *testing.T) {
 	path := newLog(t)
-	tell := startScribe(t, path)
+	tell := startLogger(t, path)
 	require.NoError(t, os.Remove(path))
 	tell("still here")
 	assert.Equal(t, "still here\n", read(t, path))
@@ -145,7 +148,7 @@ func TestALogThatWasRemovedIsMadeAgain(t *testing.T) {
 
 func TestDescendantsDoNotTakeTheLogForTheirOwn(t *testing.T) {
 	path := newLog(t)
-	startScribe(t, path)("environment")
+	startLogger(t, path)("environment")
 	assert.Contains(t, read(t, path), "PATH=")
 	assert.NotContains(t, read(t, path), pathVariable)
 }

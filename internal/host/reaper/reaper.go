@@ -22,9 +22,11 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/hotpin/hotpin/internal/base/backoff"
 )
 
-// Independent is the entry of a descendant's environment that lets it outlive the child that started it.
+// Independent is an environment entry. A descendant that has it may outlive the child that started it.
 const Independent = "HOTPIN_LINEAGE=independent"
 
 // Reaper owns the process's children.
@@ -32,7 +34,7 @@ type Reaper struct {
 	exits   chan os.Signal
 	reaping sync.WaitGroup
 
-	// Held while reaping and while signalling, so that a pid is never reused in between.
+	// mu guards children. It is held while reaping and while signalling, so that no signal goes to a reused pid.
 	mu       sync.Mutex
 	children map[int]*Child
 }
@@ -42,7 +44,7 @@ type Child struct {
 	Pid int
 
 	reaper *Reaper
-	mark   string // In its environment, which its descendants inherit.
+	marker string // An entry in its environment, which its descendants inherit.
 	done   chan struct{}
 	status syscall.WaitStatus
 }
@@ -71,21 +73,21 @@ func (r *Reaper) Close() {
 
 // Options are what a child gets besides its command.
 type Options struct {
-	// Orphaned is the signal that it gets if this process dies.
+	// Orphaned is the signal that the child gets if this process dies.
 	Orphaned syscall.Signal
-	// TimerSlack is how late its timers may be. Zero is the usual, whatever this process has.
+	// TimerSlack is how late the child's timers may fire. Zero means the kernel's default, whatever this process has.
 	TimerSlack time.Duration
 }
 
 // Start runs cmd in a session of its own. Its standard streams must be files,
 // because cmd.Wait is never called.
 func (r *Reaper) Start(cmd *exec.Cmd, options Options) (*Child, error) {
-	child := &Child{reaper: r, mark: NewMark(), done: make(chan struct{})}
-	cmd.Env = append(cmd.Environ(), child.mark)
+	child := &Child{reaper: r, marker: NewMark(), done: make(chan struct{})}
+	cmd.Env = append(cmd.Environ(), child.marker)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: options.Orphaned}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err := withTimerSlack(cmp.Or(options.TimerSlack, usualTimerSlack), cmd.Start); err != nil {
+	if err := withTimerSlack(cmp.Or(options.TimerSlack, defaultTimerSlack), cmd.Start); err != nil {
 		return nil, err
 	}
 	child.Pid = cmd.Process.Pid
@@ -93,17 +95,18 @@ func (r *Reaper) Start(cmd *exec.Cmd, options Options) (*Child, error) {
 	return child, cmd.Process.Release()
 }
 
-// NewMark returns an entry for a child's environment, by which its daemons are known. All have one length.
+// NewMark returns a unique environment entry, by which the daemons of a child are recognised. All markers have the same length.
 func NewMark() string { return "HOTPIN_LINEAGE=" + rand.Text() }
 
-// Adopt makes a Child of a descendant whose parent has exited. It must lead a session, and then take the mark.
-func (r *Reaper) Adopt(pid int, mark string) (*Child, error) {
+// Adopt makes a Child of a descendant whose parent has exited. The process must
+// lead a session, and must put the marker in its environment.
+func (r *Reaper) Adopt(pid int, marker string) (*Child, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := unix.Waitid(unix.P_PID, pid, &unix.Siginfo{}, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil); err != nil {
 		return nil, fmt.Errorf("adopt process %d: %w", pid, err)
 	}
-	child := &Child{Pid: pid, reaper: r, mark: mark, done: make(chan struct{})}
+	child := &Child{Pid: pid, reaper: r, marker: marker, done: make(chan struct{})}
 	r.children[pid] = child
 	return child, nil
 }
@@ -131,13 +134,13 @@ func (r *Reaper) reap() {
 // KillOrphans kills what is left of the descendants of children that have
 // exited, and returns once they are gone or ctx ends.
 func (r *Reaper) KillOrphans(ctx context.Context) error {
-	// Each round orphans the next generation.
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+	// Killing one generation of orphans makes orphans of the next.
+	for round := 0; ; round++ {
 		if found, err := r.killOrphans(); err != nil || !found {
 			return err
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(backoff.Exponential{Min: time.Millisecond, Max: time.Second}.Delay(round)):
 		case <-ctx.Done():
 			return fmt.Errorf("some descendants outlived SIGKILL: %w", context.Cause(ctx))
 		}

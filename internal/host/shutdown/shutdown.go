@@ -1,5 +1,4 @@
-// Package shutdown is the way a process stops: it is asked to finish its work, and
-// is cut short if that takes too long.
+// Package shutdown stops a process gracefully. The process is asked to finish its work, and the work is cancelled if that takes too long.
 package shutdown
 
 import (
@@ -19,31 +18,32 @@ import (
 const (
 	// SignalSpread is how far apart the processes of a cluster may act on signals that were sent to them together.
 	SignalSpread = 250 * time.Millisecond
-	// cutTime is how long past its timeout another process may take to cut its work short and record that.
-	cutTime = 4 * time.Second
+	// cancelGrace is how long past its timeout another process may take to cancel its work and record that.
+	cancelGrace = 4 * time.Second
 )
 
-// Drain is one process's stop. It is safe from any goroutine.
+// Drain is the graceful stop of one process. It is asked for, begins, reaches half of its
+// timeout, and then cancels the work. It is safe for concurrent use.
 type Drain struct {
-	timeout               time.Duration
-	asked, begun, halfway chan struct{}
-	ask, begin, pass      func()
-	cut                   context.CancelCauseFunc
-	wait                  atomic.Pointer[func(context.Context)]
+	timeout                              time.Duration
+	asked, begun, halfway                chan struct{}
+	closeAsked, closeBegun, closeHalfway func()
+	cancelWork                           context.CancelCauseFunc
+	wait                                 atomic.Pointer[func(context.Context)]
 }
 
-// New returns a drain that has not begun, and a context that ends when it is cut short.
+// New returns a drain that has not begun, and a context for the work, which ends when the drain times out.
 func New(parent context.Context, timeout time.Duration) (context.Context, *Drain) {
-	ctx, cut := context.WithCancelCause(parent)
-	d := &Drain{timeout: timeout, asked: make(chan struct{}), begun: make(chan struct{}), halfway: make(chan struct{}), cut: cut}
-	d.ask, d.begin, d.pass = closer(d.asked), closer(d.begun), closer(d.halfway)
+	ctx, cancelWork := context.WithCancelCause(parent)
+	d := &Drain{timeout: timeout, asked: make(chan struct{}), begun: make(chan struct{}), halfway: make(chan struct{}), cancelWork: cancelWork}
+	d.closeAsked, d.closeBegun, d.closeHalfway = closer(d.asked), closer(d.begun), closer(d.halfway)
 	return ctx, d
 }
 
 func closer(c chan struct{}) func() { return sync.OnceFunc(func() { close(c) }) }
 
-// OnSignals is [New] for a drain that the first SIGINT or SIGTERM begins, and a second cuts short.
-// SIGTERM after SIGTERM does not, since the kernel sends one or more to a member whose supervisor dies.
+// OnSignals is like [New], but the first SIGINT or SIGTERM begins the drain, and a second signal cancels the work.
+// SIGTERM after SIGTERM does not count, since the kernel may send several to a member whose supervisor dies.
 func OnSignals(parent context.Context, timeout time.Duration) (context.Context, *Drain) {
 	ctx, d := New(parent, timeout)
 	signals := make(chan os.Signal, 2)
@@ -61,14 +61,14 @@ func OnSignals(parent context.Context, timeout time.Duration) (context.Context, 
 	return ctx, d
 }
 
-// WaitFirst puts off a drain that a signal asks for until wait returns, so that
-// processes that are signalled together stop in order. Wait must return when its context ends.
+// WaitFirst delays a drain that a signal asks for until wait returns, so that processes that are
+// signalled together stop in order. wait must return when its context ends.
 func (d *Drain) WaitFirst(wait func(context.Context)) { d.wait.Store(&wait) }
 
 func (d *Drain) signalled(ctx context.Context) {
-	d.ask()
+	d.closeAsked()
 	if wait := d.wait.Load(); wait != nil {
-		ctx, cancel := awake.WithTimeout(ctx, min(d.timeout, math.MaxInt64-cutTime)+cutTime, nil)
+		ctx, cancel := awake.WithTimeout(ctx, min(d.timeout, math.MaxInt64-cancelGrace)+cancelGrace, nil)
 		defer cancel()
 		(*wait)(ctx)
 	}
@@ -80,10 +80,10 @@ func (d *Drain) Begin() { d.BeginWithin(d.timeout) }
 
 // BeginWithin starts the drain. If it has begun already, the earlier deadline holds.
 func (d *Drain) BeginWithin(timeout time.Duration) {
-	d.ask()
-	d.begin()
-	awake.AfterFunc(timeout/2, d.pass)
-	awake.AfterFunc(timeout, func() { d.cut(errors.New("interrupted")) })
+	d.closeAsked()
+	d.closeBegun()
+	awake.AfterFunc(timeout/2, d.closeHalfway)
+	awake.AfterFunc(timeout, func() { d.cancelWork(errors.New("interrupted")) })
 }
 
 // Asked is closed when the process is asked to stop, which may be before the drain begins.

@@ -1,4 +1,4 @@
-// Package systemd tells the service manager, if there is one, that a process is ready and that it is well.
+// Package systemd tells the service manager, if there is one, that a process is ready and healthy.
 package systemd
 
 import (
@@ -11,12 +11,13 @@ import (
 
 const readyPoll = 20 * time.Millisecond
 
-// Variables are those by which a process finds its manager. A child that must not speak for it does not get them.
+// Variables are the environment variables by which a process finds its service manager.
+// Children must not inherit them, or they could report for their parent.
 var Variables = []string{"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"}
 
-// Attend says when ready first holds, and pings the watchdog until ctx ends.
-// It leaves out each ping for which some work has been stuck since the one before. StuckFor may be nil.
-// It blocks while the manager does not read, so nothing should wait for it.
+// Attend notifies systemd once ready returns true, and then pings the watchdog until ctx ends. It
+// skips a ping if stuckFor, which may be nil, shows that some work has been stuck since the last
+// one. It blocks while systemd does not read, so nothing should wait for it.
 func Attend(ctx context.Context, ready func() bool, stuckFor func() time.Duration) {
 	if os.Getenv("NOTIFY_SOCKET") == "" {
 		return
@@ -34,7 +35,7 @@ func Attend(ctx context.Context, ready func() bool, stuckFor func() time.Duratio
 			return
 		}
 	}
-	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // A manager that does not hear has its own time-outs.
+	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // If the message is lost, systemd times out by itself.
 	limit, _ := daemon.SdWatchdogEnabled(false)
 	for period := limit / 3; period > 0 && pause(period); {
 		if stuckFor == nil || stuckFor() < period {

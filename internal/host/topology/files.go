@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/cpuset"
 )
 
-// mostCPUs has room for every CPU that Linux supports, and none for a list that would fill the memory.
-const mostCPUs = 10_000
+// maxCPUs is more CPUs than Linux supports, and few enough that no list can fill the memory.
+const maxCPUs = 10_000
 
 var rangePattern = regexp.MustCompile(`^ *\d{1,4} *(- *\d{1,4} *)?$`)
 
@@ -22,15 +22,15 @@ func ParseList(text string) (cpuset.CPUSet, error) {
 	if strings.Trim(text, " ") == "" {
 		return cpuset.New(), nil
 	}
-	refusal := func() error { return fmt.Errorf("%.80q is not a list of CPUs, such as 0-3,8", text) }
+	invalid := func() error { return fmt.Errorf("%.80q is not a list of CPUs, such as 0-3,8", text) }
 	var ids []int
 	for part := range strings.SplitSeq(text, ",") {
 		if !rangePattern.MatchString(part) {
-			return cpuset.New(), refusal()
+			return cpuset.New(), invalid()
 		}
 		set, err := cpuset.Parse(strings.ReplaceAll(part, " ", ""))
-		if ids = append(ids, set.UnsortedList()...); err != nil || len(ids) > mostCPUs {
-			return cpuset.New(), refusal()
+		if ids = append(ids, set.UnsortedList()...); err != nil || len(ids) > maxCPUs {
+			return cpuset.New(), invalid()
 		}
 	}
 	return cpuset.New(ids...), nil
@@ -38,7 +38,7 @@ func ParseList(text string) (cpuset.CPUSet, error) {
 
 func (r Root) path(names ...string) string { return filepath.Join(string(r), filepath.Join(names...)) }
 
-// text is empty for a file that cannot be read. Some kernels end one with a NUL.
+// text returns a file's trimmed content, or "" if it cannot be read. Some kernels end a file with a NUL.
 func (r Root) text(dir, name string) string {
 	content, _ := os.ReadFile(r.path(dir, name))
 	return strings.Trim(string(content), " \r\n\x00")
@@ -49,7 +49,7 @@ func (r Root) number(dir, name string) (int64, bool) {
 	return n, err == nil
 }
 
-// field returns the word after a key, in a file that has one a line.
+// field returns the word after a key, in a file that has one key on each line.
 func (r Root) field(dir, name, key string) string {
 	for line := range strings.Lines(r.text(dir, name)) {
 		if words := strings.Fields(line); len(words) > 1 && words[0] == key {
@@ -64,14 +64,14 @@ func (r Root) list(dir, name string) cpuset.CPUSet {
 	return set
 }
 
-// set reads a list or, where an old kernel has none, the mask beside it.
+// set reads a file that lists CPUs. An old kernel has no such file, so it then reads the bit mask beside it.
 func (r Root) set(dir, list, mask string) cpuset.CPUSet {
 	if set := r.list(dir, list); !set.IsEmpty() {
 		return set
 	}
 	var ids []int
 	if bits, ok := new(big.Int).SetString(strings.ReplaceAll(r.text(dir, mask), ",", ""), 16); ok {
-		for id := range min(bits.BitLen(), mostCPUs) {
+		for id := range min(bits.BitLen(), maxCPUs) {
 			if bits.Bit(id) == 1 {
 				ids = append(ids, id)
 			}

@@ -5,10 +5,10 @@ import (
 	"slices"
 )
 
-// Group is CPUs that are near each other, and the nearer groups within it.
-// NUMA nodes divide an L3 on some machines and L3s a node on others, so the nesting is found and not assumed.
+// Group is a set of CPUs that are near each other, and the smaller groups within it. NUMA nodes divide an L3 cache on
+// some machines, and L3 caches divide a node on others, so the nesting is discovered and not assumed.
 type Group struct {
-	// CPUs has each core's together, and each part's.
+	// CPUs is ordered so that the CPUs of each core, and of each part, are adjacent.
 	CPUs  []CPU
 	Parts []*Group
 }
@@ -23,7 +23,7 @@ var levels = []struct {
 	{"L3", func(cpu CPU) int { return cpu.L3 }},
 }
 
-// Nest arranges CPUs, dividing each group in the coarsest way that does divide it.
+// Nest arranges CPUs in a tree. It divides each group by the level that gives the fewest parts, if any gives more than one.
 func Nest(cpus []CPU) *Group {
 	var coarsest [][]CPU
 	for _, level := range levels {
@@ -42,7 +42,7 @@ func Nest(cpus []CPU) *Group {
 	return g
 }
 
-// Cores divides CPUs by core. One whose core is unknown is a core by itself.
+// Cores divides CPUs by core. A CPU whose core is unknown counts as a core by itself.
 func Cores(cpus []CPU) [][]CPU {
 	return divide(cpus, func(cpu CPU) int {
 		if cpu.Core == Unknown {
@@ -53,13 +53,13 @@ func Cores(cpus []CPU) [][]CPU {
 }
 
 func divide(cpus []CPU, by func(CPU) int) (parts [][]CPU) {
-	places := map[int]int{}
+	indexes := map[int]int{}
 	for _, cpu := range cpus {
-		place, seen := places[by(cpu)]
+		index, seen := indexes[by(cpu)]
 		if !seen {
-			place, places[by(cpu)], parts = len(parts), len(parts), append(parts, nil)
+			index, indexes[by(cpu)], parts = len(parts), len(parts), append(parts, nil)
 		}
-		parts[place] = append(parts[place], cpu)
+		parts[index] = append(parts[index], cpu)
 	}
 	return parts
 }
@@ -83,7 +83,7 @@ func (g *Group) Names() (names []string) {
 	return names
 }
 
-// Spread is how far apart some CPUs are.
+// Spread says whether a set of CPUs spans several packages, NUMA nodes or L3 caches.
 type Spread struct{ Packages, Nodes, L3s bool }
 
 // SpreadOf says which boundaries CPUs cross.

@@ -16,10 +16,10 @@ const wholeMachine = "the machine"
 
 // Limits is what this process may use.
 type Limits struct {
-	// Allowed is the CPUs that it may run on, and Usable how many of them a quota lets it keep busy.
+	// Allowed is the CPUs that the process may run on. Usable is how many of them a quota lets it keep busy.
 	Allowed cpuset.CPUSet
 	Usable  int
-	// Narrowed says that some online CPU is not allowed.
+	// Narrowed is true if some online CPU is not allowed.
 	Narrowed bool
 	// Memory is in bytes, or zero if it is unknown.
 	Memory int64
@@ -27,18 +27,18 @@ type Limits struct {
 	CPUsFrom, MemoryFrom string
 
 	root        Root
-	memoryGroup cgroup // The one that set Memory, if one did.
+	memoryGroup cgroup // The cgroup that set Memory, if one did.
 }
 
-// Limits reads a few files, where [Root.Read] reads several for each CPU.
+// Limits returns this process's limits. It reads only a few files, whereas [Root.Read] reads several for each CPU.
 func (r Root) Limits() Limits {
 	l := Limits{root: r, CPUsFrom: wholeMachine}
 	if l.Allowed = r.list(cpuDir, "online"); l.Allowed.IsEmpty() {
 		l.Allowed, _ = r.cpus()
 	}
 	for _, g := range r.cgroups("cpuset") {
-		l.narrow(r.list(g.dir, g.spell("cpuset.effective_cpus", "cpuset.cpus.effective")), g.name("cpuset"))
-		l.narrow(r.list(g.dir, g.spell("cpuset.cpus", "cpuset.cpus.effective")), g.name("cpuset"))
+		l.narrow(r.list(g.dir, g.byVersion("cpuset.effective_cpus", "cpuset.cpus.effective")), g.name("cpuset"))
+		l.narrow(r.list(g.dir, g.byVersion("cpuset.cpus", "cpuset.cpus.effective")), g.name("cpuset"))
 	}
 	mask, _ := ParseList(r.field("proc/self", "status", "Cpus_allowed_list:"))
 	l.narrow(mask, "the affinity mask")
@@ -53,7 +53,7 @@ func (r Root) Limits() Limits {
 	}
 	for _, g := range r.cgroups("memory") {
 		const unlimited = 1 << 62 // Version 1 writes a number just under 2⁶³.
-		if limit, ok := r.number(g.dir, g.spell("memory.limit_in_bytes", "memory.max")); ok && limit > 0 && limit < cmp.Or(l.Memory, unlimited) {
+		if limit, ok := r.number(g.dir, g.byVersion("memory.limit_in_bytes", "memory.max")); ok && limit > 0 && limit < cmp.Or(l.Memory, unlimited) {
 			l.Memory, l.MemoryFrom, l.memoryGroup = limit, g.name("limit"), g
 		}
 	}
@@ -74,8 +74,8 @@ func (l *Limits) narrow(to cpuset.CPUSet, from string) {
 func (l Limits) AvailableMemory() int64 {
 	available := l.root.meminfo("MemAvailable:")
 	if g := l.memoryGroup; g.dir != "" {
-		used, _ := l.root.number(g.dir, g.spell("memory.usage_in_bytes", "memory.current"))
-		reclaimable, _ := strconv.ParseInt(l.root.field(g.dir, "memory.stat", g.spell("total_inactive_file", "inactive_file")), 10, 64)
+		used, _ := l.root.number(g.dir, g.byVersion("memory.usage_in_bytes", "memory.current"))
+		reclaimable, _ := strconv.ParseInt(l.root.field(g.dir, "memory.stat", g.byVersion("total_inactive_file", "inactive_file")), 10, 64)
 		available = max(1, min(cmp.Or(available, l.Memory), l.Memory-used+reclaimable))
 	}
 	return available
@@ -86,7 +86,7 @@ func (r Root) meminfo(key string) int64 {
 	return int64(kibibytes) << 10
 }
 
-// quota is in CPUs, and not above zero if there is none.
+// quota returns a cgroup's CPU quota in CPUs. It is zero or less if there is none.
 func (r Root) quota(g cgroup) float64 {
 	quota, period, _ := strings.Cut(r.text(g.dir, "cpu.max"), " ")
 	if !g.unified {
@@ -101,28 +101,29 @@ func (r Root) quota(g cgroup) float64 {
 
 type cgroup struct {
 	dir     string
-	unified bool // Of version 2.
+	unified bool // True for cgroup v2.
 }
 
-func (g cgroup) spell(v1, v2 string) string {
+func (g cgroup) byVersion(v1, v2 string) string {
 	if g.unified {
 		return v2
 	}
 	return v1
 }
 
-func (g cgroup) name(what string) string { return "a cgroup " + g.spell("v1 ", "v2 ") + what }
+func (g cgroup) name(what string) string { return "a cgroup " + g.byVersion("v1 ", "v2 ") + what }
 
 // UnifiedCgroup returns the folder of this process's cgroup v2, which may not exist.
-func (r Root) UnifiedCgroup() string { return r.path(r.lineage("")[0].dir) }
+func (r Root) UnifiedCgroup() string { return r.path(r.ancestors("")[0].dir) }
 
-// cgroups returns all that may limit this process through a controller.
+// cgroups returns every cgroup that may limit this process through a controller.
 func (r Root) cgroups(controller string) []cgroup {
-	return slices.Concat(r.lineage(controller), r.lineage(""))
+	return slices.Concat(r.ancestors(controller), r.ancestors(""))
 }
 
-// lineage returns this process's cgroup and those above it: in a controller's hierarchy of version 1, or with none in that of version 2.
-func (r Root) lineage(controller string) (groups []cgroup) {
+// ancestors returns this process's cgroup and those above it, in a controller's v1
+// hierarchy. For the controller "", it uses the v2 hierarchy.
+func (r Root) ancestors(controller string) (groups []cgroup) {
 	own, mounted, mountPoint := "/", "/", filepath.Join("/sys/fs/cgroup", controller)
 	for line := range strings.Lines(r.text("proc/self", "cgroup")) {
 		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 && slices.Contains(strings.Split(fields[1], ","), controller) {
@@ -148,7 +149,7 @@ func (r Root) lineage(controller string) (groups []cgroup) {
 	}
 }
 
-// below returns the path from a folder to a cgroup, or nothing if that is outside it.
+// below returns the path from a folder to a cgroup, or "" if the cgroup is outside the folder.
 func below(folder, group string) string {
 	if path, _ := filepath.Rel(folder, group); filepath.IsLocal(path) {
 		return path

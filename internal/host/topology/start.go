@@ -7,7 +7,7 @@ import (
 	"k8s.io/utils/cpuset"
 )
 
-// Mask is a set as the kernel takes it.
+// Mask converts a set of CPUs to the kernel's form.
 func Mask(cpus cpuset.CPUSet) (mask unix.CPUSet) {
 	for _, id := range cpus.UnsortedList() {
 		mask.Set(id)
@@ -15,7 +15,7 @@ func Mask(cpus cpuset.CPUSet) (mask unix.CPUSet) {
 	return mask
 }
 
-// StartOn has start run on some CPUs, so that a process that it starts has those from its first instruction.
+// StartOn calls start on the given CPUs, so that a process that it starts has that affinity from its first instruction.
 func StartOn(cpus cpuset.CPUSet, start func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

@@ -25,13 +25,13 @@ type CPU struct {
 	Package int `json:"package"`
 	Node    int `json:"node"`
 	L3      int `json:"l3"`
-	// Efficiency marks the slower kind of core, where there are two.
+	// Efficiency is true for the slower kind of core, on a machine that has two kinds.
 	Efficiency bool `json:"efficiency"`
 }
 
 // Machine is a machine as one process may use it.
 type Machine struct {
-	// CPUs are those online, in order.
+	// CPUs are the online CPUs, in order.
 	CPUs    []CPU
 	Offline cpuset.CPUSet
 	Limits
@@ -52,7 +52,7 @@ func (r Root) Read() (*Machine, error) {
 	if m.Offline, m.Limits = offline, r.Limits(); m.Allowed.IsEmpty() {
 		return nil, fmt.Errorf("%s shows no CPU that this process may use; it should hold a Linux machine's %s", r, cpuDir)
 	}
-	nodes, cores, caches := r.nodes(), numbering{}, numbering{}
+	nodes, cores, caches := r.nodes(), setNumbers{}, setNumbers{}
 	for _, id := range online.List() {
 		dir := dirOf(id)
 		cpu := CPU{ID: id, Package: Unknown, Node: Unknown}
@@ -73,7 +73,7 @@ func (r Root) Read() (*Machine, error) {
 	return m, nil
 }
 
-// Only returns those of its CPUs that are in a set.
+// Only returns those of the machine's CPUs that are in a set.
 func (m *Machine) Only(set cpuset.CPUSet) []CPU {
 	return slices.DeleteFunc(slices.Clone(m.CPUs), func(cpu CPU) bool { return !set.Contains(cpu.ID) })
 }
@@ -141,7 +141,7 @@ func (r Root) cacheSharers(cpu int, level int64) cpuset.CPUSet {
 	return cpuset.New()
 }
 
-// efficiencyCPUs goes by whichever sign of them the kernel gives.
+// efficiencyCPUs returns the CPUs of the slow cores, by whichever sign of them the kernel gives.
 func (r Root) efficiencyCPUs(online cpuset.CPUSet) cpuset.CPUSet {
 	const slowShare = 0.8 // Cores of one kind differ by a few per cent.
 	capacity, fastest, threaded := map[int]int64{}, int64(0), false
@@ -149,7 +149,8 @@ func (r Root) efficiencyCPUs(online cpuset.CPUSet) cpuset.CPUSet {
 	for _, id := range online.UnsortedList() {
 		capacity[id], _ = r.number(dirOf(id), "cpu_capacity")
 		fastest = max(fastest, capacity[id])
-		// On an Intel hybrid, the small cores have one thread each and share an L2, and the large have two and their own.
+		// On an Intel hybrid, the small cores have one thread each and share an L2
+		// cache. The large cores have two threads and their own L2.
 		siblings, sharers := r.siblings(id).Size(), r.cacheSharers(id, 2).Size()
 		if threaded = threaded || (siblings > 1 && sharers == siblings); siblings == 1 && sharers > 2 {
 			clustered = append(clustered, id)
@@ -166,10 +167,10 @@ func (r Root) efficiencyCPUs(online cpuset.CPUSet) cpuset.CPUSet {
 	return r.list("sys/devices/cpu_atom", "cpus").Union(cpuset.New(slow...))
 }
 
-// numbering numbers sets of CPUs in the order met. The kernel's own ids repeat from one package to the next.
-type numbering map[string]int
+// setNumbers numbers sets of CPUs in the order in which it meets them. The kernel's own ids repeat from one package to the next.
+type setNumbers map[string]int
 
-func (n numbering) of(set cpuset.CPUSet) int {
+func (n setNumbers) of(set cpuset.CPUSet) int {
 	if set.IsEmpty() {
 		return Unknown
 	}

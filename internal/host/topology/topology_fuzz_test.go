@@ -22,7 +22,7 @@ func FuzzParseList(f *testing.F) {
 			require.True(t, set.IsEmpty())
 			return
 		}
-		require.LessOrEqual(t, set.Size(), mostCPUs)
+		require.LessOrEqual(t, set.Size(), maxCPUs)
 		for _, digits := range strings.FieldsFunc(text, func(r rune) bool { return r < '0' || r > '9' }) {
 			id, _ := strconv.Atoi(digits)
 			assert.True(t, set.Contains(id), "CPU %d is named and left out", id)

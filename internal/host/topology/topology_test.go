@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,6 +17,9 @@ import (
 )
 
 func TestRealMachines(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it unpacks thousands of files")
+	}
 	// Nodes are those that have CPUs.
 	for name, want := range map[string]struct {
 		cpus, cores, packages, l3s int
@@ -68,32 +72,31 @@ func TestRealMachines(t *testing.T) {
 			assert.Equal(t, want, got)
 			assert.Equal(t, want.cpus, m.Usable)
 			assert.ElementsMatch(t, m.CPUs, Nest(m.CPUs).CPUs)
+			if slices.Contains([]string{"epyc-7451-2s", "core-i7-1165g7", "core-i5-m560", "power7-smt4", "riscv-milkv-pioneer", "vm-vmware-opteron-6328"}, name) {
+				assertAgreesWithLscpu(t, m, name)
+			}
 		})
 	}
 }
 
-func TestCoresAndNodesAgreeWithLscpu(t *testing.T) {
-	for _, name := range []string{"epyc-7451-2s", "core-i7-1165g7", "core-i5-m560", "power7-smt4", "riscv-milkv-pioneer", "vm-vmware-opteron-6328"} {
-		m, err := Root(testkit.RealMachine(t, name)).Read()
-		require.NoError(t, err)
-		table, err := os.ReadFile(testkit.Shared(t, "topologies/"+name+".lscpu-p.txt"))
-		require.NoError(t, err)
-		var theirs []CPU
-		for line := range strings.Lines(string(table)) {
-			var cpu CPU
-			if _, err := fmt.Sscanf(line, "%d,%d,%d,%d", &cpu.ID, &cpu.Core, &cpu.Package, &cpu.Node); err == nil {
-				theirs = append(theirs, cpu)
-				assert.Equal(t, cpu.Node, m.CPUs[cpu.ID].Node, name)
-			}
+func assertAgreesWithLscpu(t *testing.T, m *Machine, name string) {
+	table, err := os.ReadFile(testkit.Shared(t, "topologies/"+name+".lscpu-p.txt"))
+	require.NoError(t, err)
+	var theirs []CPU
+	for line := range strings.Lines(string(table)) {
+		var cpu CPU
+		if _, err := fmt.Sscanf(line, "%d,%d,%d,%d", &cpu.ID, &cpu.Core, &cpu.Package, &cpu.Node); err == nil {
+			theirs = append(theirs, cpu)
+			assert.Equal(t, cpu.Node, m.CPUs[cpu.ID].Node)
 		}
-		groupings := func(cpus []CPU) (lists []string) {
-			for _, core := range Cores(cpus) {
-				lists = append(lists, IDs(core).String())
-			}
-			return lists
-		}
-		assert.Equal(t, groupings(theirs), groupings(m.CPUs), name)
 	}
+	cores := func(cpus []CPU) (lists []string) {
+		for _, core := range Cores(cpus) {
+			lists = append(lists, IDs(core).String())
+		}
+		return lists
+	}
+	assert.Equal(t, cores(theirs), cores(m.CPUs))
 }
 
 // host has 2 packages of 4 cores of 2 CPUs, and 64 GiB.

@@ -7,10 +7,10 @@ import (
 
 // readCalls reads a table that has a row for each call.
 func readCalls(t *table) ([]Function, error) {
-	if err := t.survey(); err != nil {
+	if err := t.learnStyles(); err != nil {
 		return nil, err
 	}
-	var arrivals period
+	var arrivals timeRange
 	calls := map[string][]Call{}
 	err := t.each(func(r row) error {
 		name, arrival, duration, err := t.format.parse(r)
@@ -43,16 +43,16 @@ func readCalls(t *table) ([]Function, error) {
 	return functions, nil
 }
 
-// A period covers the arrivals seen so far. Its zero value covers none.
-type period struct {
+// A timeRange covers the arrivals seen so far. Its zero value covers none.
+type timeRange struct {
 	clock               clock
 	first, last         time.Duration
 	firstLine, lastLine int
 }
 
-func (p *period) extend(i instant, line int) error {
+func (p *timeRange) extend(i instant, line int) error {
 	if p.clock == "" {
-		*p = period{clock: i.clock, first: i.at, last: i.at, firstLine: line, lastLine: line}
+		*p = timeRange{clock: i.clock, first: i.at, last: i.at, firstLine: line, lastLine: line}
 	}
 	switch {
 	case i.clock != p.clock:
@@ -75,8 +75,8 @@ const (
 	maxSerialDate = 73_051
 )
 
-// couldBeSerialDates reports whether the period's seconds, taken as days, would be a believable trace too.
-func (p *period) couldBeSerialDates() bool {
+// couldBeSerialDates reports whether the range's seconds, taken as days, would be a believable trace too.
+func (p *timeRange) couldBeSerialDates() bool {
 	first, last := p.first.Seconds(), p.last.Seconds()
 	return first >= minSerialDate && last <= maxSerialDate && last-first <= maxSpan.Hours()/24
 }

@@ -17,10 +17,10 @@ const minDuration = time.Millisecond
 
 // readCounts reads an Azure Functions 2019 invocations file, which counts the calls in each minute.
 func readCounts(t *table) ([]Function, error) {
-	if err := t.survey(); err != nil {
+	if err := t.learnStyles(); err != nil {
 		return nil, err
 	}
-	counts, err := tally(t)
+	counts, err := countCalls(t)
 	if err != nil {
 		return nil, err
 	}
@@ -43,21 +43,20 @@ func readCounts(t *table) ([]Function, error) {
 	return functions, nil
 }
 
-// An activity is how often one function was called.
-type activity struct {
+// callCounts is how often one function was called.
+type callCounts struct {
 	line     int
 	total    int
 	byMinute map[int]int
 }
 
-// tally returns the activity of each function that was called. A function with several triggers
-// has a row for each, and those add up.
-func tally(t *table) (map[string]*activity, error) {
+// countCalls returns the counts of each function that was called. A function with several triggers has a row for each, and those add up.
+func countCalls(t *table) (map[string]*callCounts, error) {
 	minutes, err := minutesOf(t)
 	if err != nil {
 		return nil, err
 	}
-	counts, total := map[string]*activity{}, 0
+	counts, total := map[string]*callCounts{}, 0
 	err = t.each(func(r row) error {
 		name, err := r.function()
 		if err != nil {
@@ -75,7 +74,7 @@ func tally(t *table) (map[string]*activity, error) {
 				return tooManyCalls(t.path)
 			}
 			if counts[name] == nil {
-				counts[name] = &activity{line: r.line, byMinute: map[int]int{}}
+				counts[name] = &callCounts{line: r.line, byMinute: map[int]int{}}
 			}
 			counts[name].total += n
 			counts[name].byMinute[minutes[i]] += n
@@ -90,20 +89,20 @@ func minutesOf(t *table) ([]int, error) {
 	minutes := make([]int, len(t.values))
 	for i, column := range t.values {
 		var err error
-		minutes[i], err = strconv.Atoi(columnKey(t.Headings[column]))
+		minutes[i], err = strconv.Atoi(columnKey(t.csv.Headings[column]))
 		if err != nil || minutes[i] > int(maxSpan/time.Minute) {
-			return nil, fmt.Errorf("%s, line %d: minute %q is over a year; number the minutes from 1", t.path, t.Line, t.Headings[column])
+			return nil, fmt.Errorf("%s, line %d: minute %q is over a year; number the minutes from 1", t.path, t.csv.Line, t.csv.Headings[column])
 		}
 	}
-	// A spoilt heading would pass for an extra column, and its calls would be lost unnoticed.
+	// A mistyped heading would pass for an extra column, and its calls would be lost unnoticed.
 	known := []string{"hashowner", "hashapp", "hashfunction", "trigger"}
 	for i, column := range t.values {
 		before, missing := column-1, minutes[i]-1
 		if before < 0 || missing < 1 || slices.Contains(minutes, missing) {
 			continue
 		}
-		if key := columnKey(t.Headings[before]); !csvfile.IsDigits(key) && !slices.Contains(known, key) {
-			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.Line, t.Headings[before], missing)
+		if key := columnKey(t.csv.Headings[before]); !csvfile.IsDigits(key) && !slices.Contains(known, key) {
+			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.csv.Line, t.csv.Headings[before], missing)
 		}
 	}
 	first := slices.Min(minutes)
@@ -115,7 +114,7 @@ func minutesOf(t *table) ([]int, error) {
 
 // scatter places each minute's calls uniformly at random within it. Each function and minute has
 // its own seed, so that nothing else in the file can move them.
-func (a *activity) scatter(name string, duration time.Duration) []Call {
+func (a *callCounts) scatter(name string, duration time.Duration) []Call {
 	seed := fnv.New64a()
 	seed.Write([]byte(name))
 	calls := make([]Call, 0, a.total)
@@ -131,13 +130,13 @@ func (a *activity) scatter(name string, duration time.Duration) []Call {
 
 // readDurations returns the average durations of the functions that were called. It passes over
 // the others, so that a cut of the invocations can use the whole day's durations, flaws and all.
-func readDurations(path string, called map[string]*activity) (map[string]time.Duration, error) {
+func readDurations(path string, called map[string]*callCounts) (map[string]time.Duration, error) {
 	t, err := openTable(path)
 	if err != nil {
 		return nil, err
 	}
-	defer t.Close()
-	if err := t.survey(); err != nil {
+	defer t.file.Close()
+	if err := t.learnStyles(); err != nil {
 		return nil, err
 	}
 	durations, column := map[string]time.Duration{}, t.columns["average"]

@@ -23,7 +23,7 @@ func readFolder(dir string) ([]Function, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer t.Close()
+	defer t.file.Close()
 	return readCounts(t)
 }
 

@@ -70,15 +70,15 @@ func columnKey(heading string) string {
 
 func parseNative(r row) (string, instant, time.Duration, error) {
 	name, errName := r.function()
-	arrival, errArrival := r.instant(r.columns["arrival"])
-	duration, errDuration := r.duration(r.columns["duration"], time.Second)
+	arrival, errArrival := r.instant(r.table.columns["arrival"])
+	duration, errDuration := r.duration(r.table.columns["duration"], time.Second)
 	return name, arrival, duration, errors.Join(errName, errArrival, errDuration)
 }
 
 func parse2021(r row) (string, instant, time.Duration, error) {
 	name, errName := r.function()
-	arrival, errEnd := r.instant(r.columns["endtimestamp"])
-	duration, errDuration := r.duration(r.columns["duration"], time.Second)
+	arrival, errEnd := r.instant(r.table.columns["endtimestamp"])
+	duration, errDuration := r.duration(r.table.columns["duration"], time.Second)
 	// Microsoft altered the timestamps, so a call can seem to arrive before the trace began.
 	arrival.at = max(arrival.at-duration, 0)
 	return name, arrival, duration, errors.Join(errName, errEnd, errDuration)
@@ -92,9 +92,9 @@ const (
 )
 
 func parseLLM(r row) (string, instant, time.Duration, error) {
-	arrival, errArrival := r.instant(r.columns["timestamp"])
-	in, errIn := r.count(r.columns["contexttokens"])
-	out, errOut := r.count(r.columns["generatedtokens"])
+	arrival, errArrival := r.instant(r.table.columns["timestamp"])
+	in, errIn := r.count(r.table.columns["contexttokens"])
+	out, errOut := r.count(r.table.columns["generatedtokens"])
 	duration := time.Duration(in)*perContextToken + time.Duration(out)*perGeneratedToken
 	return llmFunction, arrival, duration, errors.Join(errArrival, errIn, errOut)
 }

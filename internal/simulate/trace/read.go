@@ -43,7 +43,7 @@ func read(path string) ([]Function, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer t.Close()
+	defer t.file.Close()
 	switch t.format {
 	case counts2019:
 		return readCounts(t)

@@ -59,11 +59,11 @@ func FuzzCounts(f *testing.F) {
 		if err != nil {
 			return
 		}
-		defer table.Close()
-		if table.format != counts2019 || table.survey() != nil {
+		defer table.file.Close()
+		if table.format != counts2019 || table.learnStyles() != nil {
 			return
 		}
-		counts, _ := tally(table) // What it has when it refuses is bounded too.
+		counts, _ := countCalls(table) // What it has when it refuses is bounded too.
 		total := 0
 		for _, a := range counts {
 			for minute, n := range a.byMinute {

@@ -12,7 +12,7 @@ import (
 
 // A row is one record of a table. Its methods read cells, and their errors say which and where.
 type row struct {
-	*table
+	table *table
 	line  int
 	cells []string
 }
@@ -35,35 +35,35 @@ func (r row) cell(column int) string {
 
 func (r row) repeatsHeader() bool {
 	// A quick way out, since nearly every row is data.
-	if r.format != counts2019 && strings.ContainsAny(r.cell(r.values[0]), "0123456789") {
+	if r.table.format != counts2019 && strings.ContainsAny(r.cell(r.table.values[0]), "0123456789") {
 		return false
 	}
-	for _, column := range r.values {
-		if columnKey(r.cell(column)) != columnKey(r.Headings[column]) {
+	for _, column := range r.table.values {
+		if columnKey(r.cell(column)) != columnKey(r.table.csv.Headings[column]) {
 			return false
 		}
 	}
 	// Minutes are headed by numbers, which a function's counts could match by chance.
-	return r.format != counts2019 || columnKey(r.cell(r.columns["hashfunction"])) == "hashfunction"
+	return r.table.format != counts2019 || columnKey(r.cell(r.table.columns["hashfunction"])) == "hashfunction"
 }
 
-// fault places problem, which reads on from the value: "is negative; ...".
+// fault returns an error that gives a cell's place and value, followed by the problem, such as "is negative; ...".
 func (r row) fault(column int, problem error) error {
-	heading := r.Headings[column]
+	heading := r.table.csv.Headings[column]
 	if csvfile.IsDigits(heading) {
 		heading = "minute " + heading
 	}
 	if r.cell(column) == "" {
-		return fmt.Errorf("%s, line %d: %s %w", r.path, r.line, heading, errMissing)
+		return fmt.Errorf("%s, line %d: %s %w", r.table.path, r.line, heading, errMissing)
 	}
-	return fmt.Errorf("%s, line %d: %s %.80q %w", r.path, r.line, heading, r.cell(column), problem)
+	return fmt.Errorf("%s, line %d: %s %.80q %w", r.table.path, r.line, heading, r.cell(column), problem)
 }
 
 // function returns the row's function, as app/function where names are unique only within an app.
 func (r row) function() (string, error) {
 	parts := make([]string, 0, 2)
-	for _, key := range r.format.names {
-		column := r.columns[key]
+	for _, key := range r.table.format.names {
+		column := r.table.columns[key]
 		if r.cell(column) == "" {
 			return "", r.fault(column, errMissing)
 		}
@@ -74,7 +74,7 @@ func (r row) function() (string, error) {
 
 // count reads a number of calls or tokens.
 func (r row) count(column int) (int, error) {
-	n, err := parseCount(r.cell(column), r.numbers)
+	n, err := parseCount(r.cell(column), r.table.numbers)
 	switch {
 	case err != nil:
 		return 0, r.fault(column, err)
@@ -87,7 +87,7 @@ func (r row) count(column int) (int, error) {
 }
 
 func (r row) duration(column int, unit time.Duration) (time.Duration, error) {
-	n, err := parseAmount(r.cell(column), r.numbers)
+	n, err := parseAmount(r.cell(column), r.table.numbers)
 	if err != nil {
 		return 0, r.fault(column, err)
 	}
@@ -99,16 +99,16 @@ func (r row) duration(column int, unit time.Duration) (time.Duration, error) {
 
 // instant reads seconds or a date.
 func (r row) instant(column int) (instant, error) {
-	seconds, err := parseAmount(r.cell(column), r.numbers)
+	seconds, err := parseAmount(r.cell(column), r.table.numbers)
 	var i instant
 	switch {
 	case errors.Is(err, csvfile.ErrNotNumber):
-		i, err = r.dates.parse(r.cell(column))
+		i, err = r.table.dates.parse(r.cell(column))
 	case err == nil:
 		i, err = fromSeconds(seconds)
 	}
 	if err == nil && i.clock == traceClock {
-		err = r.seconds.extend(i, r.line)
+		err = r.table.seconds.extend(i, r.line)
 	}
 	if err != nil {
 		return instant{}, r.fault(column, err)

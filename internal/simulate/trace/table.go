@@ -13,8 +13,8 @@ import (
 
 // A table is a CSV file of a known format.
 type table struct {
-	*csvfile.Table
-	io.Closer
+	csv  *csvfile.Table
+	file *os.File
 	path string
 
 	format  *format
@@ -23,7 +23,7 @@ type table struct {
 
 	numbers csvfile.NumberStyle
 	dates   dateStyle
-	seconds period // covers the times that have been read as seconds from the start
+	seconds timeRange // covers the times that have been read as seconds from the start
 }
 
 func openTable(path string) (*table, error) {
@@ -31,7 +31,7 @@ func openTable(path string) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &table{path: path, Closer: f}
+	t := &table{path: path, file: f}
 	data, err := rereadable(f)
 	if err == nil {
 		err = t.readHeader(data)
@@ -69,14 +69,14 @@ func rereadable(f *os.File) (io.ReaderAt, error) {
 // readHeader finds the header of a known format, and that format's columns in it.
 func (t *table) readHeader(data io.ReaderAt) (err error) {
 	isHeader := func(headings []string) bool { return recognise(columnKeys(headings)) != nil }
-	t.Table, err = csvfile.Open(data, csvfile.Hints{IsHeader: isHeader})
+	t.csv, err = csvfile.Open(data, csvfile.Hints{IsHeader: isHeader})
 	if errors.Is(err, csvfile.ErrNoHeader) {
 		return fmt.Errorf("%s: %w; %s", t.path, err, knownFormats)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", t.path, err)
 	}
-	keys := columnKeys(t.Headings)
+	keys := columnKeys(t.csv.Headings)
 	t.format = recognise(keys)
 	t.columns = map[string]int{}
 	for i, key := range keys {
@@ -87,7 +87,7 @@ func (t *table) readHeader(data io.ReaderAt) (err error) {
 			continue
 		}
 		if _, twice := t.columns[key]; twice {
-			return fmt.Errorf("%s, line %d: two columns are named %q; remove or rename one", t.path, t.Line, t.Headings[i])
+			return fmt.Errorf("%s, line %d: two columns are named %q; remove or rename one", t.path, t.csv.Line, t.csv.Headings[i])
 		}
 		t.columns[key] = i
 	}
@@ -96,23 +96,23 @@ func (t *table) readHeader(data io.ReaderAt) (err error) {
 
 // each visits the rows of data until visit fails. A row is valid only during its visit.
 func (t *table) each(visit func(row) error) error {
-	var refusal error // from visit, whose errors name the file already
-	err := t.Each(func(record csvfile.Row) error {
+	var visitErr error // from visit, whose errors name the file already
+	err := t.csv.Each(func(record csvfile.Row) error {
 		if r := newRow(t, record.Line, record.Cells); !record.IsBlank() && !r.repeatsHeader() {
-			refusal = visit(r)
+			visitErr = visit(r)
 		}
-		return refusal
+		return visitErr
 	})
-	if err != nil && refusal == nil {
+	if err != nil && visitErr == nil {
 		return fmt.Errorf("%s, %w", t.path, err)
 	}
-	return refusal
+	return visitErr
 }
 
-// survey learns how the file writes numbers and dates, since a value that is ambiguous alone may
-// be settled by any other. It also refuses a file that is too long to load.
-func (t *table) survey() error {
-	t.numbers = t.NumberStyle()
+// learnStyles learns how the file writes numbers and dates, since a value that is ambiguous alone
+// may be settled by any other. It also refuses a file that is too long to load.
+func (t *table) learnStyles() error {
+	t.numbers = t.csv.NumberStyle()
 	rows := 0
 	return t.each(func(r row) error {
 		if rows++; rows > maxCalls {

@@ -26,8 +26,8 @@ var clusterFileStart = regexp.MustCompile(`^\{\s*"address":\s*"[^"]*",\s*"http":
 // stateNames are what a cluster keeps in its state folder. They matter only when a function is deployed from that very folder.
 var stateNames = []string{stateLock, "token", "cluster.json", "dashboard.html", "cache", "locks", "logs", "venvs"}
 
-// foreign returns the rule for what is never part of a function, whatever the ignore files say, and otherwise "".
-func foreign(path string, info fs.FileInfo) string {
+// forbiddenBy names the rule that keeps a path out of every bundle, whatever the ignore files say. It returns "" if there is none.
+func forbiddenBy(path string, info fs.FileInfo) string {
 	holds := func(name string) bool { return info.IsDir() && exists(filepath.Join(path, name)) }
 	switch {
 	case holds("pyvenv.cfg") || holds("conda-meta"):
@@ -59,7 +59,7 @@ func isState(path string) bool {
 	return false
 }
 
-// isBackup looks for the size of a BackupPart, its format whatever that is, and then its entries, its left_out or its end.
+// isBackup looks for the start of a BackupPart: its length, a format of any number, and then its entries, its left_out or its end.
 func isBackup(file io.Reader) bool {
 	start := make([]byte, 16)
 	if unpacked, err := gzip.NewReader(file); err == nil {
@@ -77,7 +77,7 @@ func isStore(file io.ReaderAt, pageSize int64) bool {
 	})
 }
 
-// readAt gives zeros in place of what the file does not have.
+// readAt reads part of a file. Whatever is past the end of the file reads as zeros.
 func readAt(file io.ReaderAt, offset int64, length int) []byte {
 	data := make([]byte, length)
 	_, _ = file.ReadAt(data, offset)

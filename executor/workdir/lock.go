@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	// lockFile is in each node's folder. A running executor holds a shared lock
-	// on it, and whoever cleans up after that executor holds an exclusive one.
+	// lockFile is in each node's folder. A running executor holds a shared lock on it.
+	// Whoever cleans up after that executor holds an exclusive one.
 	lockFile  = ".lock"
 	lockRetry = 20 * time.Millisecond
 )
 
-// claim makes a node's folder, and keeps other executors from cleaning it until the lock is closed.
-func claim(ctx context.Context, dir string) (*flock.Flock, error) {
+// lockNode makes a node's folder, and takes the shared lock that keeps other executors from cleaning it.
+func lockNode(ctx context.Context, dir string) (*flock.Flock, error) {
 	for {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
@@ -42,8 +42,9 @@ func isCurrent(lock *flock.Flock) bool {
 	return (lock.Locked() || lock.RLocked()) && heldErr == nil && namedErr == nil && os.SameFile(held, named)
 }
 
-// lockUnclaimed returns an exclusive lock on a node's folder, or nil if an executor has claimed it or it has been cleaned.
-func lockUnclaimed(dir string) *flock.Flock {
+// lockIfUnused returns an exclusive lock on a node's folder. It returns nil if an
+// executor is using the folder, or the folder has been cleaned.
+func lockIfUnused(dir string) *flock.Flock {
 	lock := flock.New(filepath.Join(dir, lockFile), flock.SetFlag(os.O_RDWR))
 	if _, err := lock.TryLock(); err != nil || !isCurrent(lock) {
 		_ = lock.Close()

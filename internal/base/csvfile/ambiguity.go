@@ -6,16 +6,16 @@ import (
 	"strings"
 )
 
-// doubt says why a header that was found by its shape could be a title or data. A row would then be
-// lost or made up unnoticed. It returns "" if there is no doubt.
-func (r reading) doubt() string {
+// ambiguity says why a header that was found by its shape could be a title or data, or
+// returns "". A wrong guess would lose a row or invent one, unnoticed.
+func (r sample) ambiguity() string {
 	above, header, below := r.records[:r.header], r.records[r.header], r.records[r.header+1:]
 	headings := header.cells[:width(header.cells)]
 	if i := slices.IndexFunc(headings, IsNumeral); i >= 0 && !numbersAreNames(headings, below) {
 		return fmt.Sprintf("%q is a number (in a file of one column, a decimal comma needs quotes or a point)", headings[i])
 	}
-	if doubt := doubtFromBelow(headings, below); doubt != "" {
-		return doubt
+	if ambiguity := ambiguityFromBelow(headings, below); ambiguity != "" {
+		return ambiguity
 	}
 	if len(above) == 0 {
 		return ""
@@ -36,8 +36,8 @@ func (r reading) doubt() string {
 	return ""
 }
 
-// doubtFromBelow says why the real header could be further down.
-func doubtFromBelow(headings []string, below []record) string {
+// ambiguityFromBelow says why the real header could be further down.
+func ambiguityFromBelow(headings []string, below []record) string {
 	gap := slices.IndexFunc(below, func(r record) bool { return !r.isBlank() })
 	if gap < 0 {
 		return ""

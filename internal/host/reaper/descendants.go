@@ -12,12 +12,12 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// Families returns the descendants of each running child, by its pid, however they have detached.
+// Families returns the descendants of each running child, by the child's pid, however they have detached.
 func (r *Reaper) Families() map[int][]int {
 	r.mu.Lock()
 	children := maps.Clone(r.children)
 	r.mu.Unlock()
-	offspring, families := map[int][]int{}, map[int][]int{}
+	byParent, descendants := map[int][]int{}, map[int][]int{}
 	processes, _ := procfs.AllProcs() // Without /proc, nothing would have started.
 	for _, p := range processes {
 		stat, err := p.Stat()
@@ -25,38 +25,38 @@ func (r *Reaper) Families() map[int][]int {
 			continue
 		}
 		if stat.PPID != os.Getpid() {
-			offspring[stat.PPID] = append(offspring[stat.PPID], p.PID)
+			byParent[stat.PPID] = append(byParent[stat.PPID], p.PID)
 		} else if ancestor := ancestorOf(p, stat.Session, children); ancestor != nil {
-			offspring[ancestor.Pid] = append(offspring[ancestor.Pid], p.PID)
+			byParent[ancestor.Pid] = append(byParent[ancestor.Pid], p.PID)
 		}
 	}
 	for pid := range children {
-		family := offspring[pid]
-		for i := 0; i < len(family); i++ {
-			family = append(family, offspring[family[i]]...)
-			delete(offspring, family[i]) // A pid that was reused during the scan could make a cycle.
+		found := byParent[pid]
+		for i := 0; i < len(found); i++ {
+			found = append(found, byParent[found[i]]...)
+			delete(byParent, found[i]) // A pid that was reused during the scan could make a cycle.
 		}
-		families[pid] = family
+		descendants[pid] = found
 	}
-	return families
+	return descendants
 }
 
-// ancestorOf returns the running child that a process of ours is, or is a daemon
-// of, or nil for an orphan. A daemon may change its session or its environment, but rarely both.
+// ancestorOf takes a process whose parent is this process. It returns the running child that it is, or that it is a
+// daemon of, or nil for an orphan. A daemon may change its session or its environment, but rarely both.
 func ancestorOf(p procfs.Proc, session int, children map[int]*Child) *Child {
 	if child := children[session]; child != nil {
 		return child
 	}
 	environment, _ := p.Environ()
 	for _, child := range children {
-		if slices.Contains(environment, child.mark) {
+		if slices.Contains(environment, child.marker) {
 			return child
 		}
 	}
 	return nil
 }
 
-// Output runs a program, and returns all that it printed. When ctx ends, it is killed and not waited for.
+// Output runs a program, and returns all that it printed. If ctx ends, Output kills the program and does not wait for it.
 func (r *Reaper) Output(ctx context.Context, name string, args ...string) ([]byte, error) {
 	from, to, err := os.Pipe()
 	if err != nil {
