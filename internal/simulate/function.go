@@ -61,7 +61,9 @@ type replica struct {
 }
 
 // isDraining reports whether the replica's machine is draining, so that its thread no longer counts.
-func (r *replica) isDraining() bool { return r.machine != nil && r.machine.draining }
+func (r *replica) isDraining() bool {
+	return r.machine != nil && r.machine.executor == executorDraining
+}
 
 // callAge is above zero exactly while a replica is busy, and idleTime while it is idle. A policy tells the states apart by that.
 func (r *replica) callAge(now time.Duration) time.Duration  { return r.timeIn(busy, now) }
@@ -143,7 +145,7 @@ func (f *function) beginCalls() {
 func (f *function) start() {
 	w := f.world
 	w.lastID, w.threadsInUse, f.lastPinned = w.lastID+1, w.threadsInUse+1, w.now
-	f.replicas = append(f.replicas, &replica{id: w.lastID, pinnedAt: w.now, since: w.now, until: w.now + w.settings.Startup, machine: w.fleet.place()})
+	f.replicas = append(f.replicas, &replica{id: w.lastID, pinnedAt: w.now, since: w.now, until: w.now + w.settings.Startup, machine: w.pools.place()})
 }
 
 // nextToRemove returns the replica that started last, or the longest idle, or the one whose call ends first.

@@ -78,7 +78,7 @@ func Run(functions []trace.Function, policy string, s Settings) Result {
 	}
 	result := total.result(policy, s.TargetWait)
 	if s.Cloud != nil {
-		result.Spending = worlds[0].fleet.spending()
+		result.Spending = worlds[0].pools.spending()
 	}
 	return result
 }

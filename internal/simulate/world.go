@@ -18,10 +18,10 @@ type world struct {
 	functions    []*function
 	byDue        dueHeap
 	callsLeft    int // How many calls of the trace have yet to end.
-	threads      int // How many the cluster has now. A fleet changes it.
+	threads      int // How many the cluster has now. The pools change it.
 	threadsInUse int
 	lastID       uint64
-	fleet        *fleet        // Nil without pools.
+	pools        *pools        // Nil without pools.
 	nextShare    time.Duration // When a full cluster is next shared out. It is never unless a function wants more than it has.
 }
 
@@ -32,7 +32,7 @@ func newWorld(functions []trace.Function, policy string, s Settings, span time.D
 		w.functions, w.byDue, w.callsLeft = append(w.functions, f), append(w.byDue, f), w.callsLeft+len(f.calls)
 	}
 	if s.Cloud != nil {
-		w.fleet = newFleet(w, *s.Cloud)
+		w.pools = newPools(w, *s.Cloud)
 	}
 	return w
 }
@@ -42,8 +42,8 @@ func (w *world) runCalls() {
 	for w.callsLeft > 0 {
 		w.step()
 	}
-	if w.fleet != nil {
-		w.fleet.coolDown()
+	if w.pools != nil {
+		w.pools.coolDown()
 	}
 }
 
@@ -61,9 +61,9 @@ func (w *world) runUntil(end time.Duration) {
 }
 
 func (w *world) step() {
-	if f := w.byDue[0]; w.fleet != nil && w.fleet.due < min(f.due, w.nextShare) {
-		w.now = w.fleet.due
-		w.fleet.tick()
+	if f := w.byDue[0]; w.pools != nil && w.pools.due < min(f.due, w.nextShare) {
+		w.now = w.pools.due
+		w.pools.tick()
 	} else if f.due <= w.nextShare {
 		w.now = f.due
 		f.advance()

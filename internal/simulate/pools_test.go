@@ -57,8 +57,8 @@ func randomPool(random *rand.Rand, name string) nodepool.Pool {
 	return p
 }
 
-// ordeal runs random pools against a provider that fails, lags and has a quota, while leaders and machines die.
-func ordeal(t testing.TB, seed uint64) (nodes int) {
+// runUnderFaults runs random pools against a provider that fails, lags and has a quota, while leaders and machines die.
+func runUnderFaults(t testing.TB, seed uint64) (nodes int) {
 	random := rand.New(rand.NewPCG(seed, 7))
 	c := Cloud{BootDelay: time.Duration(random.IntN(45)) * time.Second, FailureRate: random.Float64() / 4, Quota: random.IntN(2) * (5 + random.IntN(6)), Seed: seed}
 	for _, name := range []string{"a", "b"}[:1+random.IntN(2)] {
@@ -67,68 +67,69 @@ func ordeal(t testing.TB, seed uint64) (nodes int) {
 	}
 	functions := []trace.Function{Wave(5*time.Minute, 1+12*random.Float64(), seed)}
 	w := newWorld(functions, "adaptive", withCloud(c), spanOf(functions))
-	f := w.fleet
-	stranger := &machine{Spec: provider.Spec{Labels: provider.Labels{Cluster: "another", Pool: "a"}, Name: "stranger"}, boots: never}
-	f.machines = append(f.machines, stranger)
+	sim := w.pools
+	stranger := &machine{spec: provider.Spec{Labels: provider.Labels{Cluster: "another", Pool: "a"}, Name: "stranger"}, boots: never}
+	sim.cloud.machines = append(sim.cloud.machines, stranger)
 
-	for troubled := true; troubled; troubled = w.callsLeft > 0 && w.now < time.Hour {
-		for due := f.due; f.due == due; {
+	for faults := true; faults; faults = w.callsLeft > 0 && w.now < time.Hour {
+		for due := sim.due; sim.due == due; {
 			w.step()
 		}
-		checkLimits(t, seed, f)
-		if m := f.machines[random.IntN(len(f.machines))]; random.IntN(400) == 0 && m.joined && m.replicas == 0 {
-			f.drain(m)
-			m.joined, m.state = false, provider.Ended
+		checkLimits(t, seed, sim)
+		if m := sim.cloud.machines[random.IntN(len(sim.cloud.machines))]; random.IntN(400) == 0 && m.inCluster() && m.replicas == 0 {
+			sim.drain(m)
+			m.executor, m.state = executorLost, provider.Ended
 		}
 		if random.IntN(60) == 0 {
-			f.elect()
+			sim.failOver()
 		}
 	}
 	exhausted := func(p nodepool.Pool) bool {
-		return p.MaxRequests > 0 && int(f.stored.Pools[p.Name].GetRequests()) >= p.MaxRequests
+		return p.MaxRequests > 0 && int(sim.stored.Pools[p.Name].GetRequests()) >= p.MaxRequests
 	}
 	require.True(t, w.callsLeft == 0 || slices.ContainsFunc(c.Pools, exhausted), "seed %d: calls were left waiting", seed)
-	f.FailureRate = 0
+	sim.cloud.settings.FailureRate = 0
 	for end := w.now + 25*time.Minute; w.now < end && w.callsLeft == 0; {
 		w.step()
 	}
-	checkLimits(t, seed, f)
-	require.Contains(t, f.machines, stranger, "seed %d", seed)
+	checkLimits(t, seed, sim)
+	require.Contains(t, sim.cloud.machines, stranger, "seed %d", seed)
 	for _, p := range c.Pools {
-		left := slices.DeleteFunc(slices.Clone(f.machines), func(m *machine) bool { return m == stranger || m.Pool != p.Name })
+		left := slices.DeleteFunc(slices.Clone(sim.cloud.machines), func(m *machine) bool { return m == stranger || m.spec.Pool != p.Name })
 		if w.callsLeft > 0 || (exhausted(p) && len(left) < p.MinNodes) {
 			continue
 		}
-		require.Len(t, left, p.MinNodes, "seed %d: pool %s is not at its floor: %v", seed, p.Name, f.manager.Status(epoch.Add(w.now)))
+		require.Len(t, left, p.MinNodes, "seed %d: pool %s is not at its min_nodes: %v", seed, p.Name, sim.manager.Status(epoch.Add(w.now)))
 		for _, m := range left {
-			require.True(t, m.joined && !m.draining, "seed %d: %s has leaked", seed, m.Name)
+			require.Equal(t, executorUp, m.executor, "seed %d: %s has leaked", seed, m.spec.Name)
 		}
 	}
-	return len(f.deleted)
+	return len(sim.cloud.deleted)
 }
 
-// checkLimits goes by the cloud's own records, but for the steps and max_pending, which are limits on decisions.
-func checkLimits(t testing.TB, seed uint64, f *fleet) {
-	now := epoch.Add(f.world.now)
-	for _, m := range f.deleted {
-		if m.replicas > 0 || m.joined {
-			t.Fatalf("seed %d: %s was deleted and not drained", seed, m.Name)
+// checkLimits checks the pools' limits against the cloud's own records. The step limits and
+// max_pending bound decisions, so it checks those against the registry.
+func checkLimits(t testing.TB, seed uint64, sim *pools) {
+	now := epoch.Add(sim.world.now)
+	for _, m := range sim.cloud.deleted {
+		if m.replicas > 0 || m.inCluster() {
+			t.Fatalf("seed %d: %s was deleted and not drained", seed, m.spec.Name)
 		}
 	}
-	for _, p := range f.Pools {
+	for _, p := range sim.cloud.settings.Pools {
 		var machines, pending, accepted int
 		var spend, up, down float64
-		for _, m := range f.machines {
-			if m.Pool == p.Name && m.Cluster != "another" {
-				machines, spend = machines+1, spend+m.Size.Price
+		for _, m := range sim.cloud.machines {
+			if m.spec.Pool == p.Name && m.spec.Cluster != "another" {
+				machines, spend = machines+1, spend+m.spec.Size.Price
 			}
 		}
-		for _, m := range slices.Concat(f.machines, f.deleted) {
-			if m.Pool == p.Name && m.accepted {
+		for _, m := range slices.Concat(sim.cloud.machines, sim.cloud.deleted) {
+			if m.spec.Pool == p.Name && m.accepted {
 				accepted++
 			}
 		}
-		for _, n := range f.stored.GetNodes() {
+		for _, n := range sim.stored.GetNodes() {
 			if n.Pool != p.Name {
 				continue
 			}
@@ -147,7 +148,7 @@ func checkLimits(t testing.TB, seed uint64, f *fleet) {
 			"max_requests": {float64(accepted), float64(p.MaxRequests)}, "max_step_up": {up, p.MaxStepUp}, "max_step_down": {down, p.MaxStepDown},
 		} {
 			if figures[1] > 0 && figures[0] > figures[1] {
-				t.Fatalf("seed %d: at %s, pool %s is at %g of its %s of %g", seed, f.world.now, p.Name, figures[0], name, figures[1])
+				t.Fatalf("seed %d: at %s, pool %s is at %g of its %s of %g", seed, sim.world.now, p.Name, figures[0], name, figures[1])
 			}
 		}
 	}
@@ -155,17 +156,20 @@ func checkLimits(t testing.TB, seed uint64, f *fleet) {
 
 func TestNoLimitIsExceededAndNoMachineLeaks(t *testing.T) {
 	nodes := 0
-	for seed := range uint64(25) {
-		nodes += ordeal(t, seed)
+	if testing.Short() {
+		t.Skip("it simulates some hours")
 	}
-	assert.Greater(t, nodes, 50, "the pools were put to work")
+	for seed := range uint64(8) { // `make bench-nodes` runs a thousand.
+		nodes += runUnderFaults(t, seed)
+	}
+	assert.Greater(t, nodes, 16, "the pools were put to work")
 }
 
-// BenchmarkOrdeal is that test with a seed for each run.
+// BenchmarkOrdeal runs that test with a new seed for each iteration.
 func BenchmarkOrdeal(b *testing.B) {
 	nodes := 0
 	for seed := uint64(0); b.Loop(); seed++ {
-		nodes += ordeal(b, seed)
+		nodes += runUnderFaults(b, seed)
 	}
 	b.ReportMetric(float64(nodes), "machines")
 }
