@@ -2,41 +2,41 @@ package transport
 
 import "sync"
 
-// cork holds back the flushes of a Network's outboxes while a batch is being handled.
-type cork struct {
-	mu      sync.Mutex
-	holders int
-	held    []*outbox
+// coalescer puts off the flushes of a Network's outboxes while a batch is being handled.
+type coalescer struct {
+	mu       sync.Mutex // Guards the fields below.
+	batches  int        // How many calls of Coalesce are under way.
+	deferred []*outbox
 }
 
 // Coalesce runs work, which must not wait for anything, and then sends each peer
 // all that was sent to it meanwhile as one frame. Waking ZeroMQ's I/O thread
 // costs as much as handling dozens of calls, so batches must survive each hop.
 func (n *Network) Coalesce(work func()) {
-	c := &n.cork
+	c := &n.coalescer
 	c.mu.Lock()
-	c.holders++
+	c.batches++
 	c.mu.Unlock()
 
 	work()
 
-	// Each holder flushes everything, so overlapping batches cannot keep a message for ever.
+	// The end of any batch flushes everything, so overlapping batches cannot hold a message back for ever.
 	c.mu.Lock()
-	c.holders--
-	held := c.held
-	c.held = nil
+	c.batches--
+	deferred := c.deferred
+	c.deferred = nil
 	c.mu.Unlock()
-	for _, o := range held {
+	for _, o := range deferred {
 		o.flush()
 	}
 }
 
-// hold reports whether a Coalesce is under way, which will then flush o.
-func (c *cork) hold(o *outbox) bool {
+// deferFlush reports whether a Coalesce is under way, which will then flush o.
+func (c *coalescer) deferFlush(o *outbox) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.holders > 0 {
-		c.held = append(c.held, o)
+	if c.batches > 0 {
+		c.deferred = append(c.deferred, o)
 	}
-	return c.holders > 0
+	return c.batches > 0
 }

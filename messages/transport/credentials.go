@@ -16,7 +16,7 @@ const (
 )
 
 // credentials are the token, and the CURVE keys that follow from it. Each side
-// proves that it has the token by having its key, so there is none to hand out.
+// proves that it has the token by having its key, so no key has to be handed out.
 type credentials struct {
 	token          string
 	server, client *ecdh.PrivateKey

@@ -23,20 +23,30 @@ const (
 
 // dialer is the reader of an outgoing connection.
 type dialer struct {
-	address   string
-	peer      *Peer
-	handler   Handler
-	outcome   chan error // Of the handshake.
-	connected bool
-	lost      bool
+	address  string
+	peer     *Peer
+	endpoint *endpoint
+	handler  Handler
+	outcome  chan error // It gets the result of the handshake.
+	state    dialState
 }
+
+// dialState goes from connecting to failed, or to connected and then lost.
+type dialState int
+
+const (
+	connecting dialState = iota
+	failed
+	connected
+	lost
+)
 
 // Dial connects, and returns once the other end has accepted the token.
 func (n *Network) Dial(ctx context.Context, address string, handler Handler) (*Peer, error) {
-	return n.dial(ctx, address, handler, n.silenceLimit)
+	return n.dial(ctx, address, handler, n.silenceTimeout)
 }
 
-func (n *Network) dial(ctx context.Context, address string, handler Handler, silence time.Duration) (p *Peer, err error) {
+func (n *Network) dial(ctx context.Context, address string, handler Handler, timeout time.Duration) (p *Peer, err error) {
 	a, err := ParseAddress(address)
 	if err != nil {
 		return nil, err
@@ -51,10 +61,10 @@ func (n *Network) dial(ctx context.Context, address string, handler Handler, sil
 	for _, ip := range ips {
 		target := netip.AddrPortFrom(ip.Unmap(), a.Port)
 		connect := func() (*Peer, error) {
-			return n.connect(ctx, a, target, &dialer{address: address, handler: handler}, silence)
+			return n.connect(ctx, a, target, &dialer{address: address, handler: handler}, timeout)
 		}
 		if p, err = connect(); errors.Is(err, errHandshake) {
-			// The listener that explains may be the successor of one that died, so it gets its own try.
+			// A listener may have died in the handshake and been replaced since. So the token counts as wrong only if a second handshake fails too.
 			if err = explainHandshake(ctx, a, target.String()); errors.Is(err, pb.ErrUnauthorized) {
 				if second, failure := connect(); !errors.Is(failure, errHandshake) {
 					p, err = second, failure
@@ -68,13 +78,13 @@ func (n *Network) dial(ctx context.Context, address string, handler Handler, sil
 	return p, err
 }
 
-func (n *Network) connect(ctx context.Context, a Address, target netip.AddrPort, d *dialer, silence time.Duration) (*Peer, error) {
+func (n *Network) connect(ctx context.Context, a Address, target netip.AddrPort, d *dialer, timeout time.Duration) (*Peer, error) {
 	if a.Mechanism == Plain && !target.Addr().IsLoopback() {
 		return nil, pb.Errorf(pb.ErrInvalid, "%s leads to %s, which is not on loopback; use curve://", a, target)
 	}
 	e, err := n.open(zmq.DEALER, dialEvents, func(z *zmq.Socket) error {
 		if err := errors.Join(
-			n.setUpClient(z, a.Mechanism),
+			n.credentials.setUpClient(z, a.Mechanism),
 			z.SetIpv6(target.Addr().Is6()),
 			z.SetConnectTimeout(connectTimeout),
 			z.SetHandshakeIvl(handshakeTimeout),
@@ -89,9 +99,9 @@ func (n *Network) connect(ctx context.Context, a Address, target netip.AddrPort,
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", a, err)
 	}
-	d.peer, d.outcome = newPeer(e, nil), make(chan error, 1)
+	d.endpoint, d.peer, d.outcome = e, newPeer(e, nil), make(chan error, 1)
 	d.peer.address = d.address
-	go e.run(d.drain, d.finish)
+	go e.run(d.read, d.finish)
 
 	select {
 	case err = <-d.outcome:
@@ -99,36 +109,39 @@ func (n *Network) connect(ctx context.Context, a Address, target netip.AddrPort,
 		err = context.Cause(ctx)
 	}
 	if err != nil {
-		e.stop()
+		e.socket.stop()
 		return nil, err
 	}
-	go beat(silence, d.peer.done, d.ping)
+	go beat(timeout, d.peer.done, d.ping)
 	return d.peer, nil
 }
 
-func (d *dialer) drain() {
-	e := d.peer.endpoint
+func (d *dialer) read() {
+	e := d.endpoint
 	if e.hasEvents.Swap(false) {
 		e.readEvents(d.handleEvent)
 	}
-	for received, ok := e.receive(); ok; received, ok = e.receive() {
+	for received, ok := e.socket.receive(); ok; received, ok = e.socket.receive() {
 		d.peer.deliver(received, d.handler)
 	}
-	if d.lost = d.lost || d.peer.silence.Load() > silentBeats; d.lost {
-		e.stop()
+	if d.state == connected && d.peer.silentBeats.Load() > maxSilentBeats {
+		d.state = lost
+	}
+	if d.state == lost || d.state == failed {
+		e.socket.stop()
 	}
 }
 
 func (d *dialer) handleEvent(event zmq.Event, _ int) {
 	switch {
-	case d.lost:
-	case d.connected:
-		d.lost = true
+	case d.state == connected:
+		d.state = lost
+	case d.state != connecting:
 	case event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-		d.connected = true
+		d.state = connected
 		d.outcome <- nil
 	default:
-		d.lost = true
+		d.state = failed
 		d.outcome <- d.refusal(event)
 	}
 }
@@ -145,15 +158,16 @@ func (d *dialer) refusal(event zmq.Event) error {
 }
 
 func (d *dialer) finish() time.Duration {
-	if !d.connected {
-		if !d.lost {
-			d.outcome <- errClosed
-		}
+	switch d.state {
+	case connecting:
+		d.outcome <- errClosed
+		return 0
+	case failed:
 		return 0
 	}
-	d.peer.flush()
+	d.peer.outbox.flush()
 	d.peer.disconnect(d.handler)
-	if d.lost {
+	if d.state == lost {
 		return 0
 	}
 	return closeLinger

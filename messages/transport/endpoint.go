@@ -13,12 +13,12 @@ import (
 // closeLinger is how long a closing socket waits for a peer to take its last messages.
 const closeLinger = time.Second
 
-// endpoint is a socket together with ZeroMQ's news of its connections. One
+// endpoint is a socket together with ZeroMQ's events about its connections. One
 // goroutine reads both, so that a peer's disconnect follows its last message.
 type endpoint struct {
-	*socket
+	socket    *socket
 	events    *socket
-	hasEvents atomic.Bool
+	hasEvents atomic.Bool // It is true if there may be events to read.
 	network   *Network
 }
 
@@ -33,7 +33,7 @@ func (n *Network) open(kind zmq.Type, events zmq.Event, setUp func(*zmq.Socket) 
 	e := &endpoint{network: n}
 	address := fmt.Sprintf("inproc://events-%d", endpointCount.Add(1))
 	var err error
-	// Connected first, and with no limit: ZeroMQ's I/O thread blocks on an event that it cannot deliver.
+	// The socket for events is connected first, and has no limit: ZeroMQ's I/O thread blocks on an event that it cannot deliver.
 	e.events, err = newSocket(n.zmq, zmq.PAIR, func(z *zmq.Socket) error {
 		return errors.Join(z.SetRcvhwm(0), z.Connect(address))
 	})
@@ -61,24 +61,24 @@ func (n *Network) open(kind zmq.Type, events zmq.Event, setUp func(*zmq.Socket) 
 
 var endpointCount atomic.Uint64
 
-// run calls drain whenever there may be messages or events, until stop. Then it
+// run calls read whenever there may be messages or events, until stop. Then it
 // calls finish, which says how long to linger, and closes the endpoint.
-func (e *endpoint) run(drain func(), finish func() time.Duration) {
+func (e *endpoint) run(read func(), finish func() time.Duration) {
 	defer e.network.running.Done()
 	var relay sync.WaitGroup
 	relay.Go(func() {
 		e.events.watch(func() {
 			e.hasEvents.Store(true)
-			e.wake()
+			e.socket.wake()
 		})
 	})
-	e.watch(drain)
+	e.socket.watch(read)
 	e.events.stop()
 	relay.Wait()
 
 	linger := finish()
-	_ = e.use(func(z *zmq.Socket) error { return z.Monitor("", 0) })
-	e.close(linger)
+	_ = e.socket.use(func(z *zmq.Socket) error { return z.Monitor("", 0) })
+	e.socket.close(linger)
 	e.events.close(0)
 
 	e.network.mu.Lock()

@@ -10,28 +10,28 @@ import (
 )
 
 const (
-	// ownFrame is the size from which a value travels outside protobuf, which would copy it.
-	ownFrame = 64 << 10
-	// fullEnvelope is the size at which an envelope takes no more messages.
-	fullEnvelope = 64 << 10
+	// largeValueBytes is the size from which a value travels in a frame of its own, since protobuf would copy it.
+	largeValueBytes = 64 << 10
+	// fullEnvelopeBytes is the size at which an envelope takes no more messages.
+	fullEnvelopeBytes = 64 << 10
 
-	messagesField          = 1    // Of pb.Envelope.
-	idField, responseField = 1, 3 // Of pb.Message.
+	messagesField          = 1    // A field of pb.Envelope.
+	idField, responseField = 1, 3 // Fields of pb.Message.
 )
 
-// parcel is one ZeroMQ message in the making: an encoded [pb.Envelope] and the frames that follow it.
-type parcel struct {
+// outgoing is one ZeroMQ message that is being put together: an encoded [pb.Envelope] and the frames that follow it.
+type outgoing struct {
 	envelope []byte
 	payloads []*pb.Value
 }
 
-func (p *parcel) full() bool { return len(p.envelope) >= fullEnvelope || len(p.payloads) > 0 }
+func (p *outgoing) full() bool { return len(p.envelope) >= fullEnvelopeBytes || len(p.payloads) > 0 }
 
-func (p *parcel) size() int { return len(p.envelope) + pb.PayloadSize(p.payloads) }
+func (p *outgoing) size() int { return len(p.envelope) + pb.PayloadSize(p.payloads) }
 
 // add appends m, which it does not change. A repeated field is encoded as its
 // elements one after another, so an envelope can grow a message at a time.
-func (p *parcel) add(m *pb.Message) {
+func (p *outgoing) add(m *pb.Message) {
 	if slices.ContainsFunc(m.Values, isLarge) {
 		m = &pb.Message{Id: m.Id, Epoch: m.Epoch, Sending: m.Sending, Body: m.Body, Values: slices.Clone(m.Values)}
 		for i, v := range m.Values {
@@ -47,18 +47,18 @@ func (p *parcel) add(m *pb.Message) {
 	_, _ = m.MarshalToSizedBufferVT(p.envelope) // It fills from the end, and fails only for want of room.
 }
 
-func isLarge(v *pb.Value) bool { return len(v.GetData()) >= ownFrame }
+func isLarge(v *pb.Value) bool { return len(v.GetData()) >= largeValueBytes }
 
-// delivery is one ZeroMQ message as it was received.
-type delivery struct {
+// incoming is one ZeroMQ message as it was received.
+type incoming struct {
 	envelope []byte
 	payloads []payload
 }
 
 // messages yields each message with its values' data in place, and uses up the payloads.
-// One that cannot be taken comes with the reason, and holds little but its id. They
+// A message that is invalid comes with the reason, and holds little but its id. Messages
 // are decoded one at a time, so an envelope may have any number.
-func (d delivery) messages(inspect, borrow bool) iter.Seq2[*pb.Message, error] {
+func (d incoming) messages(validate, zeroCopy bool) iter.Seq2[*pb.Message, error] {
 	return func(yield func(*pb.Message, error) bool) {
 		defer d.freeUnnamed()
 		for rest := d.envelope; len(rest) > 0; {
@@ -70,9 +70,9 @@ func (d delivery) messages(inspect, borrow bool) iter.Seq2[*pb.Message, error] {
 			if rest = after; number != messagesField {
 				continue
 			}
-			m, err := decode(encoded, inspect)
+			m, err := decode(encoded, validate)
 			if err == nil {
-				err = d.attach(m.Values, borrow)
+				err = d.attach(m.Values, zeroCopy)
 			}
 			if !yield(m, err) {
 				return
@@ -81,24 +81,24 @@ func (d delivery) messages(inspect, borrow bool) iter.Seq2[*pb.Message, error] {
 	}
 }
 
-func decode(encoded []byte, inspect bool) (*pb.Message, error) {
-	var found inspection
-	if inspect {
-		if err := found.walk(encoded, messageFields, 1); err != nil {
-			return outline(encoded), err
+func decode(encoded []byte, validate bool) (*pb.Message, error) {
+	var v validator
+	if validate {
+		if err := v.walk(encoded, messageFields, 1); err != nil {
+			return decodeHeader(encoded), err
 		}
 	}
 	m := &pb.Message{}
 	if err := m.UnmarshalVT(encoded); err != nil {
-		return outline(encoded), notAnEnvelope(err)
+		return decodeHeader(encoded), notAnEnvelope(err)
 	}
-	if found.mended && m.Id != 0 && m.GetResponse() == nil { // In a report or an answer, a stray byte is better than no news.
+	if v.replaced && m.Id != 0 && m.GetResponse() == nil { // Only a request is refused. A notice or a response with a wrong byte is better than none.
 		return m, errNotText
 	}
 	return m, nil
 }
 
-func (d delivery) attach(values []*pb.Value, borrow bool) error {
+func (d incoming) attach(values []*pb.Value, zeroCopy bool) error {
 	for _, v := range values {
 		switch i := int(v.Frame) - 1; {
 		case i < 0:
@@ -107,14 +107,14 @@ func (d delivery) attach(values []*pb.Value, borrow bool) error {
 		case d.payloads[i] == payload{}:
 			return pb.Errorf(pb.ErrInvalid, "two values name frame %d; give each a frame of its own", v.Frame)
 		default:
-			d.payloads[i].become(v, borrow)
+			d.payloads[i].moveTo(v, zeroCopy)
 			d.payloads[i], v.Frame = payload{}, 0
 		}
 	}
 	return nil
 }
 
-func (d delivery) freeUnnamed() {
+func (d incoming) freeUnnamed() {
 	for _, unnamed := range d.payloads {
 		if unnamed != (payload{}) {
 			unnamed.free()

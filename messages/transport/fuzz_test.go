@@ -20,7 +20,7 @@ func nest(number protowire.Number, content []byte) []byte {
 }
 
 func envelopeOf(messages ...*pb.Message) []byte {
-	var p parcel
+	var p outgoing
 	for _, m := range messages {
 		p.add(m)
 	}
@@ -40,7 +40,7 @@ func FuzzEnvelope(f *testing.F) {
 	}}}}))
 	f.Add([]byte("\xff\xff"))
 	f.Fuzz(func(t *testing.T, envelope []byte) {
-		for m, err := range (delivery{envelope: bytes.Clone(envelope)}).messages(true, false) {
+		for m, err := range (incoming{envelope: bytes.Clone(envelope)}).messages(true, false) {
 			if err != nil {
 				require.Contains(t, []pb.ErrorCode{pb.ErrInvalid, pb.ErrTooLarge}, pb.AsError(err).Code)
 				continue
@@ -101,7 +101,7 @@ func TestABadMessageIsRefusedAloneAndBeforeItIsDecoded(t *testing.T) {
 	}
 }
 
-func TestANoticeThatIsNotUTF8IsMended(t *testing.T) {
+func TestANoticeThatIsNotUTF8IsRepaired(t *testing.T) {
 	m, err := decode(pb.Pack(lookup(0, "é\xff\xc3")).Data, true)
 	require.NoError(t, err)
 	assert.Equal(t, "é??", m.GetLookup().Name)

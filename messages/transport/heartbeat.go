@@ -10,23 +10,23 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// A dialer pings at each beat of a ticker, and each end gives the other up after
-// some beats with no message. ZeroMQ's own heartbeats go by the clock, so they end
-// every connection when both ends were frozen together. Here a freeze is one beat.
+// A dialer pings at each heartbeat, and each end closes the connection after some heartbeats
+// with no message. ZeroMQ's own heartbeats go by the clock, so they would end every connection
+// after both ends were frozen together. Here a freeze of any length counts as one heartbeat.
 const (
-	// silenceLimit ends a connection whose other end is frozen or cut off. It is
+	// silenceTimeout ends a connection whose other end is frozen or cut off. It is
 	// generous, because a ping waits behind the frame being sent; the monitor
 	// notices a silent member much sooner.
-	silenceLimit = 15 * time.Second
-	// silentBeats is how many beats make up a limit on silence.
-	silentBeats = 5
+	silenceTimeout = 15 * time.Second
+	// maxSilentBeats is how many heartbeats make up that timeout.
+	maxSilentBeats = 5
 	// pingID is beyond the id of any request.
 	pingID = math.MaxUint64
 )
 
-// beat calls f at each beat of a limit on silence, until done is closed.
-func beat(silence time.Duration, done <-chan struct{}, f func()) {
-	ticker := time.NewTicker(silence / silentBeats)
+// beat calls f at each heartbeat, maxSilentBeats times in each timeout, until done is closed.
+func beat(timeout time.Duration, done <-chan struct{}, f func()) {
+	ticker := time.NewTicker(timeout / maxSilentBeats)
 	defer ticker.Stop()
 	for {
 		select {
@@ -38,19 +38,19 @@ func beat(silence time.Duration, done <-chan struct{}, f func()) {
 	}
 }
 
-// ping has the reader judge the silence, since only it knows that no message is waiting.
+// ping sends a heartbeat. After too long a silence it only wakes the reader, since only that knows whether a message is waiting.
 func (d *dialer) ping() {
 	d.peer.Send(&pb.Message{Id: pingID, Body: &pb.Message_Ping{Ping: &pb.Ping{}}})
-	if d.peer.silence.Add(1) > silentBeats {
-		d.peer.endpoint.wake()
+	if d.peer.silentBeats.Add(1) > maxSilentBeats {
+		d.endpoint.socket.wake()
 	}
 }
 
-// dropSilent ends the connections whose peers have stopped pinging. One that has never pinged may be silent for good.
+// dropSilent ends the connections whose peers have stopped pinging. A peer that has never pinged may stay silent for any time.
 func (l *listener) dropSilent() {
 	for fd, peers := range l.connections {
 		for _, p := range peers {
-			if p.pings && p.silence.Add(1) > silentBeats {
+			if p.pings && p.silentBeats.Add(1) > maxSilentBeats {
 				l.hangUp(fd, p)
 			}
 		}
@@ -64,7 +64,7 @@ func (l *listener) hangUp(fd int, p *Peer) {
 		return // It is closed already, or the next beat tries again.
 	}
 	defer unix.Close(duplicate)
-	// A disconnect is announced before its descriptor is closed, so without one the duplicate is still the peer's.
+	// A disconnect is announced before its descriptor is closed, so if none has been, the duplicate is still the peer's.
 	if l.readEvents(); slices.Contains(l.connections[fd], p) {
 		_ = unix.Shutdown(duplicate, unix.SHUT_RDWR)
 	}

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// readRound is how many messages are read between looks at connection events,
+// readsPerRound is how many messages are read between looks at connection events,
 // so that a flood from one peer cannot hide another's disconnect.
-const readRound = 1024
+const readsPerRound = 1024
 
 // listener accepts peers that have the token.
 type listener struct {
@@ -25,10 +25,10 @@ type listener struct {
 	// Connection events name only a descriptor, so each open one is listed
 	// here, with its peer once that has sent something.
 	connections map[int][]*Peer
-	leaving     []*Peer
+	closed      []*Peer // Their connections have ended, and they are yet to be disconnected.
 
-	beaten   atomic.Bool   // A beat has passed since silent peers were last looked for.
-	finished chan struct{} // Closed when the socket is no longer served.
+	heartbeatDue atomic.Bool   // It is true if a heartbeat has passed since silent peers were last looked for.
+	finished     chan struct{} // Closed when the socket is no longer served.
 }
 
 // Serve takes over a bound TCP socket and serves it until the Network closes.
@@ -38,7 +38,7 @@ func (n *Network) Serve(bound *net.TCPListener, mechanism Mechanism, handler Han
 	if err := address.check(); err != nil {
 		return err
 	}
-	if err := n.guard(); err != nil {
+	if err := n.startTokenCheck(); err != nil {
 		return fmt.Errorf("start the token check: %w", err)
 	}
 	fd, err := detach(bound)
@@ -47,11 +47,11 @@ func (n *Network) Serve(bound *net.TCPListener, mechanism Mechanism, handler Han
 	}
 	e, err := n.open(zmq.ROUTER, zmq.EVENT_ACCEPTED|zmq.EVENT_DISCONNECTED, func(z *zmq.Socket) error {
 		if err := errors.Join(
-			n.setUpServer(z, mechanism),
+			n.credentials.setUpServer(z, mechanism),
 			z.SetRouterMandatory(1), // Otherwise a full queue drops messages silently.
 			z.SetRouterHandover(true),
 			z.SetUseFd(fd),
-			// The kernel then finds, in 30 s, a peer whose machine has gone. One that is only suspended stays.
+			// The kernel then finds, in 30 s, a peer whose machine has gone. A peer that is only suspended stays connected.
 			z.SetTcpKeepalive(1), z.SetTcpKeepaliveIdle(15), z.SetTcpKeepaliveIntvl(5), z.SetTcpKeepaliveCnt(3),
 		); err != nil {
 			return err
@@ -63,10 +63,10 @@ func (n *Network) Serve(bound *net.TCPListener, mechanism Mechanism, handler Han
 		return fmt.Errorf("serve %s: %w", address, err)
 	}
 	l := &listener{endpoint: e, handler: handler, peers: map[string]*Peer{}, connections: map[int][]*Peer{}, finished: make(chan struct{})}
-	go e.run(l.drain, l.finish)
-	go beat(n.silenceLimit, l.finished, func() {
-		l.beaten.Store(true)
-		e.wake()
+	go e.run(l.read, l.finish)
+	go beat(n.silenceTimeout, l.finished, func() {
+		l.heartbeatDue.Store(true)
+		e.socket.wake()
 	})
 	return nil
 }
@@ -81,22 +81,22 @@ func detach(l *net.TCPListener) (fd int, err error) {
 	return fd, errors.Join(control, err, l.Close())
 }
 
-func (l *listener) drain() {
-	for more := true; more && !l.endpoint.stopped.Load(); {
+func (l *listener) read() {
+	for more := true; more && !l.endpoint.socket.stopped.Load(); {
 		if l.endpoint.hasEvents.Swap(false) {
 			l.readEvents()
 		}
-		for i := 0; more && i < readRound; i++ {
+		for i := 0; more && i < readsPerRound; i++ {
 			more = l.readMessage()
 		}
-		if !more && l.beaten.Swap(false) {
+		if !more && l.heartbeatDue.Swap(false) {
 			l.dropSilent()
 		}
-		for _, p := range l.leaving {
-			delete(l.peers, string(p.identity))
+		for _, p := range l.closed {
+			delete(l.peers, string(p.outbox.identity))
 			p.disconnect(l.handler)
 		}
-		l.leaving = nil
+		l.closed = nil
 	}
 }
 
@@ -106,7 +106,7 @@ func (l *listener) readEvents() {
 			l.connections[fd] = nil
 			return
 		}
-		l.leaving = append(l.leaving, l.connections[fd]...)
+		l.closed = append(l.closed, l.connections[fd]...)
 		delete(l.connections, fd)
 	})
 }
@@ -115,9 +115,9 @@ func (l *listener) readEvents() {
 func (l *listener) readMessage() bool {
 	var (
 		from     *Peer
-		received delivery
+		received incoming
 	)
-	err := l.endpoint.use(func(z *zmq.Socket) error {
+	err := l.endpoint.socket.use(func(z *zmq.Socket) error {
 		identity, err := z.RecvBytes(zmq.DONTWAIT)
 		if err != nil {
 			return err
@@ -146,10 +146,10 @@ func (l *listener) admit(identity []byte, fd int) *Peer {
 	l.readEvents()
 	p := newPeer(l.endpoint, identity)
 	l.peers[string(identity)] = p
-	if sharers, open := l.connections[fd]; open {
-		l.connections[fd] = append(sharers, p)
+	if others, open := l.connections[fd]; open {
+		l.connections[fd] = append(others, p)
 	} else {
-		l.leaving = append(l.leaving, p)
+		l.closed = append(l.closed, p)
 	}
 	return p
 }
@@ -157,7 +157,7 @@ func (l *listener) admit(identity []byte, fd int) *Peer {
 func (l *listener) finish() time.Duration {
 	close(l.finished)
 	for _, p := range l.peers {
-		p.flush()
+		p.outbox.flush()
 		p.disconnect(l.handler)
 	}
 	return closeLinger

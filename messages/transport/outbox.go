@@ -14,29 +14,25 @@ const (
 	// A message that comes this soon after a flush is taken as part of a burst.
 	burstGap = 100 * time.Microsecond
 	// ZeroMQ does not say when one peer of a ROUTER has room again, so it is polled.
-	fullRetry = 5 * time.Millisecond
+	fullQueuePoll = 5 * time.Millisecond
 )
 
 // outbox coalesces a peer's outgoing messages. A lone message is sent by its
 // caller, which wakes no goroutine; a burst gathers and leaves as one frame.
 type outbox struct {
 	endpoint *endpoint
-	identity []byte // Nil on a DEALER.
-	backlog  atomic.Int64
+	identity []byte       // The peer's ROUTER identity. It is nil on a DEALER.
+	backlog  atomic.Int64 // See [Peer.Backlog].
 
-	flushing sync.Mutex // Keeps parcels in order between here and ZeroMQ.
+	flushing sync.Mutex // Is held through a flush, so that messages reach ZeroMQ in order.
 
-	mu        sync.Mutex
-	parcels   []parcel
+	mu        sync.Mutex // Guards the fields below.
+	queue     []outgoing
 	spare     []byte // An envelope's buffer, to use again.
-	flushDue  bool
+	flushDue  bool   // It is true if somebody is going to flush.
 	lastFlush time.Time
-	discarded bool
+	discarded bool // It is true once the connection is lost.
 }
-
-// Backlog is how many bytes are held here because the peer has stopped reading
-// and ZeroMQ's own queue for it is full.
-func (o *outbox) Backlog() int { return int(o.backlog.Load()) }
 
 func (o *outbox) post(m *pb.Message) {
 	o.mu.Lock()
@@ -44,18 +40,18 @@ func (o *outbox) post(m *pb.Message) {
 		o.mu.Unlock()
 		return
 	}
-	if len(o.parcels) == 0 || o.parcels[len(o.parcels)-1].full() {
-		o.parcels = append(o.parcels, parcel{envelope: o.spare})
+	if len(o.queue) == 0 || o.queue[len(o.queue)-1].full() {
+		o.queue = append(o.queue, outgoing{envelope: o.spare})
 		o.spare = nil
 	}
-	o.parcels[len(o.parcels)-1].add(m)
+	o.queue[len(o.queue)-1].add(m)
 	due := o.flushDue
 	inBurst := !due && time.Since(o.lastFlush) < burstGap
 	o.flushDue = true
 	o.mu.Unlock()
 
 	switch {
-	case due || o.endpoint.network.cork.hold(o):
+	case due || o.endpoint.network.coalescer.deferFlush(o):
 	case inBurst:
 		go func() {
 			runtime.Gosched() // Lets the rest of the burst join.
@@ -71,29 +67,29 @@ func (o *outbox) flush() {
 	defer o.flushing.Unlock()
 
 	o.mu.Lock()
-	parcels := o.parcels
-	o.parcels, o.flushDue = nil, false
+	queue := o.queue
+	o.queue, o.flushDue = nil, false
 	o.mu.Unlock()
 
 	var spare []byte
-	for len(parcels) > 0 && !errors.Is(o.endpoint.send(o.identity, parcels[0]), errFull) {
+	for len(queue) > 0 && !errors.Is(o.endpoint.socket.send(o.identity, queue[0]), errFull) {
 		// Any other failure means that the peer is gone, which its reader will report.
-		spare, parcels = parcels[0].envelope[:0], parcels[1:]
+		spare, queue = queue[0].envelope[:0], queue[1:]
 	}
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.lastFlush = time.Now()
-	if cap(spare) > 0 && cap(spare) <= 2*fullEnvelope {
+	if cap(spare) > 0 && cap(spare) <= 2*fullEnvelopeBytes {
 		o.spare = spare
 	}
 	backlog := 0
-	if len(parcels) > 0 && !o.discarded {
-		o.parcels, o.flushDue = append(parcels, o.parcels...), true
-		for _, p := range o.parcels {
+	if len(queue) > 0 && !o.discarded {
+		o.queue, o.flushDue = append(queue, o.queue...), true
+		for _, p := range o.queue {
 			backlog += p.size()
 		}
-		time.AfterFunc(fullRetry, o.flush)
+		time.AfterFunc(fullQueuePoll, o.flush)
 	}
 	o.backlog.Store(int64(backlog))
 }
@@ -101,5 +97,5 @@ func (o *outbox) flush() {
 func (o *outbox) discard() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.parcels, o.discarded = nil, true
+	o.queue, o.discarded = nil, true
 }

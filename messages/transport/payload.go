@@ -7,10 +7,10 @@ package transport
 #include <stdlib.h>
 #include <zmq.h>
 
-static void give_back(void *data, void *returned) { __atomic_store_n((int32_t *)returned, 1, __ATOMIC_RELEASE); }
+static void mark_released(void *data, void *released) { __atomic_store_n((int32_t *)released, 1, __ATOMIC_RELEASE); }
 
-static int lend(zmq_msg_t *m, void *data, size_t size, void *returned) {
-	return zmq_msg_init_data(m, data, size, give_back, returned);
+static int init_in_place(zmq_msg_t *m, void *data, size_t size, void *released) {
+	return zmq_msg_init_data(m, data, size, mark_released, released);
 }
 
 static void keep_freed(int size) {
@@ -40,9 +40,9 @@ import (
 )
 
 const (
-	// leastCollected is how many borrowed bytes are worth a garbage collection.
-	leastCollected = 32 << 20
-	loanPoll       = 10 * time.Millisecond
+	// minCollectBytes is how many bytes of ZeroMQ's memory must be held by values before a garbage collection is forced.
+	minCollectBytes = 32 << 20
+	releasePoll     = 10 * time.Millisecond
 )
 
 // HugePages is an environment entry that has glibc ask for huge pages for large frames, which then cost few page faults.
@@ -83,12 +83,12 @@ func receivePayloads(z *zmq.Socket) (payloads []payload) {
 	return payloads
 }
 
-// become gives the frame's data to a value, as a copy unless it may be borrowed.
-func (p payload) become(v *pb.Value, borrow bool) {
+// moveTo gives the frame's data to a value. It copies the data, unless zeroCopy is true and the value is large.
+func (p payload) moveTo(v *pb.Value, zeroCopy bool) {
 	v.Data = unsafe.Slice((*byte)(C.zmq_msg_data(p.msg)), C.zmq_msg_size(p.msg))
-	if borrow && isLarge(v) {
+	if zeroCopy && isLarge(v) {
 		runtime.AddCleanup(v, payload.free, p)
-		countBorrowed(len(v.Data))
+		countZeroCopy(len(v.Data))
 		return
 	}
 	v.Data = bytes.Clone(v.Data)
@@ -99,51 +99,51 @@ func (p payload) become(v *pb.Value, borrow bool) {
 // forwarding one copies nothing. That memory is freed with its [pb.Value],
 // whatever slices of it remain, so the process must read it only through [pb.Value.Use].
 func (n *Network) Borrow() {
-	n.borrows.Store(true)
+	n.zeroCopy.Store(true)
 	// A collection frees many frames at once, and the system's fresh pages cost more than a copy would.
-	C.keep_freed(leastCollected)
+	C.keep_freed(minCollectBytes)
 }
 
-var borrowed atomic.Uint64 // Bytes, since the last collection that they caused.
+var zeroCopyBytes atomic.Uint64 // The bytes of ZeroMQ's memory given to values since the last forced collection.
 
-// countBorrowed paces the garbage collector, which frees borrowed data and cannot see how much there is.
-func countBorrowed(size int) {
-	total := borrowed.Add(uint64(size))
-	if total < leastCollected {
+// countZeroCopy paces the garbage collector, which frees ZeroMQ's memory with its values but cannot see how much there is.
+func countZeroCopy(size int) {
+	total := zeroCopyBytes.Add(uint64(size))
+	if total < minCollectBytes {
 		return
 	}
 	goal := []metrics.Sample{{Name: "/gc/heap/goal:bytes"}}
-	if metrics.Read(goal); total >= goal[0].Value.Uint64() && borrowed.CompareAndSwap(total, 0) {
+	if metrics.Read(goal); total >= goal[0].Value.Uint64() && zeroCopyBytes.CompareAndSwap(total, 0) {
 		go runtime.GC()
 	}
 }
 
-// loan keeps a value's data alive and in place while ZeroMQ reads it.
-type loan struct {
+// pinnedValue keeps a value's data alive and in place while ZeroMQ reads it.
+type pinnedValue struct {
 	value    *pb.Value
 	pinner   runtime.Pinner
-	returned *atomic.Int32
+	released *atomic.Int32 // ZeroMQ sets it to 1 once it has finished with the data.
 }
 
-// settle polls, since a call into Go from ZeroMQ's thread would hold one of the process's few Ps for milliseconds.
-func (l *loan) settle() {
-	if l.returned.Load() == 0 {
-		time.AfterFunc(loanPoll, l.settle)
+// unpin unpins the data once ZeroMQ has released it. It polls, since a call into Go from ZeroMQ's thread would hold one of the process's few Ps for milliseconds.
+func (pinned *pinnedValue) unpin() {
+	if pinned.released.Load() == 0 {
+		time.AfterFunc(releasePoll, pinned.unpin)
 	} else {
-		l.pinner.Unpin()
+		pinned.pinner.Unpin()
 	}
 }
 
 // sendPayload has ZeroMQ send a large value's data from where it is.
 func sendPayload(z *zmq.Socket, v *pb.Value, flags zmq.Flag) error {
-	l, p := &loan{value: v, returned: new(atomic.Int32)}, newPayload()
-	l.pinner.Pin(&v.Data[0])
-	l.pinner.Pin(l.returned)
-	if failed, err := C.lend(p.msg, unsafe.Pointer(&v.Data[0]), C.size_t(len(v.Data)), unsafe.Pointer(l.returned)); failed != 0 {
+	pinned, p := &pinnedValue{value: v, released: new(atomic.Int32)}, newPayload()
+	pinned.pinner.Pin(&v.Data[0])
+	pinned.pinner.Pin(pinned.released)
+	if failed, err := C.init_in_place(p.msg, unsafe.Pointer(&v.Data[0]), C.size_t(len(v.Data)), unsafe.Pointer(pinned.released)); failed != 0 {
 		panic(err) // Out of memory, and a message that is half sent cannot be taken back.
 	}
-	defer l.settle()
-	defer p.free() // A frame that was sent is empty, and one that was not ends its loan here.
+	defer pinned.unpin()
+	defer p.free() // A frame that was sent is empty, and one that was not releases the data here.
 	for {
 		if n, err := C.zmq_msg_send(p.msg, rawSocket(z), C.int(flags)); n >= 0 {
 			return nil

@@ -13,7 +13,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-func TestBorrowedValuesSurviveCollectionsUntilTheyAreSent(t *testing.T) {
+func TestZeroCopyValuesSurviveCollectionsUntilTheyAreSent(t *testing.T) {
 	server, address := serve(t, Handler{Message: func(from *Peer, m *pb.Message) {
 		echo(from, m)
 		runtime.GC()
@@ -21,7 +21,7 @@ func TestBorrowedValuesSurviveCollectionsUntilTheyAreSent(t *testing.T) {
 	server.Borrow()
 	p, intact := dial(t, address), make(chan bool, 64)
 	for i := range cap(intact) {
-		data := bytes.Repeat([]byte{byte(i)}, ownFrame<<(i%8))
+		data := bytes.Repeat([]byte{byte(i)}, largeValueBytes<<(i%8))
 		p.Start(hello(data, data[1:]), func(response *pb.Message) {
 			intact <- len(response.Values) == 2 && bytes.Equal(response.Values[0].Data, data) && bytes.Equal(response.Values[1].Data, data[1:])
 		})

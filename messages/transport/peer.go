@@ -8,48 +8,51 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// Peer is the other end of one connection.
+// Peer is the other end of one connection. It is safe from any goroutine.
 type Peer struct {
-	outbox
+	outbox  outbox
 	done    chan struct{}
-	address string      // As it was dialled, if it was.
-	leaving atomic.Bool // It has said so to a [Remote].
+	address string      // Where it was dialled. It is empty if the connection was accepted.
+	leaving atomic.Bool // It is true once the member has told a [Remote] that it is leaving.
 	// lastResort is true if a [Remote] turned to it only because every member was draining.
 	lastResort bool
 
-	silence atomic.Int32 // The beats since its last message.
-	pings   bool         // It has sent a Ping. Only the socket's goroutine touches it.
+	silentBeats atomic.Int32 // The heartbeats since its last message.
+	pings       bool         // It is true once the peer has sent a Ping. Only the socket's goroutine touches it.
 
 	lastID  atomic.Uint64
-	mu      sync.Mutex
-	awaited map[uint64]func(*pb.Message) // Nil once the peer is lost.
+	mu      sync.Mutex                   // Guards pending.
+	pending map[uint64]func(*pb.Message) // The callback of each unanswered request. It is nil once the peer is lost.
 }
 
 func newPeer(e *endpoint, identity []byte) *Peer {
 	return &Peer{
 		outbox:  outbox{endpoint: e, identity: identity},
 		done:    make(chan struct{}),
-		awaited: map[uint64]func(*pb.Message){},
+		pending: map[uint64]func(*pb.Message){},
 	}
 }
 
 // Send queues m, whose values must not change afterwards. If the connection is
-// lost first, m is dropped: the handler's Disconnect is the news of that.
-func (p *Peer) Send(m *pb.Message) { p.post(m) }
+// lost first, m is dropped: the handler's Disconnect reports the loss.
+func (p *Peer) Send(m *pb.Message) { p.outbox.post(m) }
+
+// Backlog is how many bytes wait to be sent because the peer has stopped reading and ZeroMQ's own queue for it is full.
+func (p *Peer) Backlog() int { return int(p.outbox.backlog.Load()) }
 
 // Start sets m's id and sends it. It calls done, which must not block, with each
 // chunk of a stream, and then exactly once with the response, or with one that
 // says that the connection was lost.
 func (p *Peer) Start(m *pb.Message, done func(response *pb.Message)) {
 	m.Id = p.lastID.Add(1)
-	if p.await(m.Id, done) {
-		p.post(m)
+	if p.register(m.Id, done) {
+		p.outbox.post(m)
 	} else {
 		done(pb.Respond(m.Id, pb.RetryElsewhere(pb.FailoverSafe, "the connection was lost before the request was sent; a retry is safe")))
 	}
 }
 
-// Request is Start and a wait for the response. The error of one that has failed is returned with it.
+// Request sends m and waits for the response. If the response carries an error, it returns both.
 func (p *Peer) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	return p.request(ctx, m, nil)
 }
@@ -67,7 +70,7 @@ func (p *Peer) request(ctx context.Context, m *pb.Message, chunk func(*pb.Messag
 	case response := <-answer:
 		return response, response.Err()
 	case <-ctx.Done():
-		p.claim(m.Id, true)
+		p.callback(m.Id, true)
 		return nil, context.Cause(ctx)
 	}
 }
@@ -88,42 +91,46 @@ func (p *Peer) Lost() bool {
 	}
 }
 
-// Spent reports whether a [Remote] has given up on the peer, or is about to.
+// Spent reports whether the connection is lost, or its member has said that it is leaving. A [Remote] then turns to another member.
 func (p *Peer) Spent() bool { return p.leaving.Load() || p.Lost() }
 
 // Close starts to end a connection made by [Network.Dial]. It does not wait, so a handler may call it.
 func (p *Peer) Close() {
-	if p.identity == nil {
-		p.endpoint.stop()
+	if !p.accepted() {
+		p.outbox.endpoint.socket.stop()
 	}
 }
 
-func (p *Peer) await(id uint64, done func(*pb.Message)) bool {
+// accepted reports whether the peer connected to a listener of this process.
+func (p *Peer) accepted() bool { return p.outbox.identity != nil }
+
+// register notes where a request's replies go. It reports false if the connection is lost.
+func (p *Peer) register(id uint64, done func(*pb.Message)) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.awaited == nil {
+	if p.pending == nil {
 		return false
 	}
-	p.awaited[id] = done
+	p.pending[id] = done
 	return true
 }
 
-// claim returns where a request's replies go, if anywhere, and after the last forgets it.
-func (p *Peer) claim(id uint64, last bool) func(*pb.Message) {
-	if id > p.lastID.Load() { // The usual case on the call path between members, which has its own ids.
+// callback returns where a request's replies go, or nil. After the last reply, the request is forgotten.
+func (p *Peer) callback(id uint64, last bool) func(*pb.Message) {
+	if id > p.lastID.Load() { // This is usual for calls between members, whose ids do not come from Start.
 		return nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	done := p.awaited[id]
+	done := p.pending[id]
 	if last {
-		delete(p.awaited, id)
+		delete(p.pending, id)
 	}
 	return done
 }
 
-func (p *Peer) deliver(received delivery, handler Handler) {
-	p.silence.Store(0)
+func (p *Peer) deliver(received incoming, handler Handler) {
+	p.silentBeats.Store(0)
 	if handler.Batch == nil {
 		p.handle(received, handler)
 	} else {
@@ -131,13 +138,14 @@ func (p *Peer) deliver(received delivery, handler Handler) {
 	}
 }
 
-func (p *Peer) handle(received delivery, handler Handler) {
-	// Anybody's code may be behind an accepted connection. A dialled one leads to a member, whose lists are as long as the cluster is large.
-	accepted := p.identity != nil
-	for m, err := range received.messages(accepted, p.endpoint.network.borrows.Load()) {
+func (p *Peer) handle(received incoming, handler Handler) {
+	// Only an accepted connection's messages are validated, since any client's code may be behind it.
+	// A dialled connection leads to a member, whose lists may be over the limits in a large cluster.
+	accepted := p.accepted()
+	for m, err := range received.messages(accepted, p.outbox.endpoint.network.zeroCopy.Load()) {
 		if err != nil && m.GetResponse() == nil {
 			if p.Send(pb.Respond(m.Id, err)); m.Id == 0 {
-				return // Its sender cannot tell which was meant, and one answer will do for any number.
+				return // The sender cannot tell which message a refusal with no id is for, so one is enough for the envelope.
 			}
 			continue
 		} else if err != nil {
@@ -152,7 +160,7 @@ func (p *Peer) handle(received delivery, handler Handler) {
 			continue
 		}
 		if last := m.GetResponse() != nil; last || m.GetChunk() != nil {
-			if done := p.claim(m.Id, last); done != nil {
+			if done := p.callback(m.Id, last); done != nil {
 				done(m)
 				continue
 			}
@@ -164,13 +172,13 @@ func (p *Peer) handle(received delivery, handler Handler) {
 }
 
 func (p *Peer) disconnect(handler Handler) {
-	p.discard()
+	p.outbox.discard()
 	close(p.done)
 	p.mu.Lock()
-	awaited := p.awaited
-	p.awaited = nil
+	pending := p.pending
+	p.pending = nil
 	p.mu.Unlock()
-	for id, done := range awaited {
+	for id, done := range pending {
 		done(pb.Respond(id, pb.RetryElsewhere(pb.FailoverMayRepeat, "the connection was lost before the answer came; the request may or may not have been carried out")))
 	}
 	if handler.Disconnect != nil {

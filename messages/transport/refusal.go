@@ -23,7 +23,7 @@ func errWrongToken(address string) error {
 	return pb.Errorf(pb.ErrUnauthorized, "%s refused the token; use the one in that cluster's cluster.json", address)
 }
 
-// explainHandshake finds out why one broke off. A CURVE server that cannot
+// explainHandshake finds out why a handshake broke off. A CURVE server that cannot
 // decrypt just hangs up, as does one that is dying, so only a listener that
 // still answers afterwards has refused.
 func explainHandshake(ctx context.Context, a Address, hostPort string) error {

@@ -18,20 +18,20 @@ import (
 const (
 	// RedialInterval is the pause between attempts to reach a member.
 	RedialInterval = 50 * time.Millisecond
-	// headStart is how long an address has to answer before the next is tried as well.
-	headStart = 250 * time.Millisecond
-	// watchSilence is how long a member may be frozen or cut off when there is another to turn to.
-	watchSilence = 3 * time.Second
+	// fallbackDelay is how long an address has to answer before the next is dialled as well.
+	fallbackDelay = 250 * time.Millisecond
+	// failoverTimeout is how long a member may be silent before a Remote turns to another, if there is another.
+	failoverTimeout = 3 * time.Second
 )
 
 // Service describes a tier whose members are interchangeable.
 type Service struct {
 	Tier pb.Tier
-	// Patience is how long requests wait for a member to replace the last one.
-	Patience time.Duration
+	// ReconnectTimeout is how long requests wait for a new connection once the last one has gone.
+	ReconnectTimeout time.Duration
 	// Greet, if set, must succeed before a connection is used.
 	Greet func(ctx context.Context, p *Peer, lastResort bool) error
-	// LastResort has the members greeted once more, as a last resort, when none has accepted a greeting.
+	// LastResort is true if a draining member may be used. When every member has refused the greeting, each is greeted again with lastResort set.
 	LastResort bool
 	// Notice, if set, gets what a member sends unasked, as a [Handler] would.
 	Notice func(from *Peer, m *pb.Message)
@@ -44,22 +44,22 @@ type Remote struct {
 	service   Service
 	addresses atomic.Pointer[[]string]
 	current   atomic.Pointer[Peer]
-	patience  atomic.Int64 // A time.Duration.
+	timeout   atomic.Int64 // The present ReconnectTimeout, as a time.Duration.
 
 	dialing     singleflight.Group
-	outageStart awake.Time // Zero unless the last attempt failed. Only dialing touches it.
+	outageStart awake.Time // It is zero unless the last attempt to connect failed. Only connect touches it.
 }
 
 // Remote returns a service that is not yet connected.
 func (n *Network) Remote(service Service, addresses ...string) *Remote {
 	r := &Remote{network: n, service: service}
 	r.addresses.Store(&addresses)
-	r.SetReconnectTimeout(service.Patience)
+	r.SetReconnectTimeout(service.ReconnectTimeout)
 	return r
 }
 
-// SetReconnectTimeout replaces the service's Patience, also for the requests that are waiting.
-func (r *Remote) SetReconnectTimeout(patience time.Duration) { r.patience.Store(int64(patience)) }
+// SetReconnectTimeout replaces the service's ReconnectTimeout, also for the requests that are waiting.
+func (r *Remote) SetReconnectTimeout(timeout time.Duration) { r.timeout.Store(int64(timeout)) }
 
 // Addresses returns where the service is. The caller must not change them.
 func (r *Remote) Addresses() []string { return *r.addresses.Load() }
@@ -74,7 +74,7 @@ func (r *Remote) SetAddresses(addresses []string) {
 	}
 }
 
-// Current returns the latest connection, which may be spent, or nil if there has been none.
+// Current returns the latest connection, which may be lost or leaving, or nil if there has been none.
 func (r *Remote) Current() *Peer { return r.current.Load() }
 
 // Peer returns a connection that takes requests.
@@ -133,7 +133,7 @@ func (r *Remote) connect() (*Peer, error) {
 		if r.service.LastResort && errors.Is(err, pb.ErrUnavailable) {
 			p, err = r.dialAny(last, true)
 		}
-		if err != nil && awake.Frozen() != frozen { // ZeroMQ times a handshake by the clock.
+		if err != nil && awake.Frozen() != frozen { // The process was frozen, and ZeroMQ counts that time against a handshake.
 			continue
 		}
 		if err == nil {
@@ -141,19 +141,19 @@ func (r *Remote) connect() (*Peer, error) {
 			r.current.Store(p)
 			return p, nil
 		}
-		// With no connection ever made, the address is more likely wrong than its member restarting.
-		if last == nil || !errors.Is(err, pb.ErrUnavailable) || awake.Since(r.outageStart) >= time.Duration(r.patience.Load()) {
+		// If there has never been a connection, the address is probably wrong, so there is no restart to wait for.
+		if last == nil || !errors.Is(err, pb.ErrUnavailable) || awake.Since(r.outageStart) >= time.Duration(r.timeout.Load()) {
 			return nil, err
 		}
 		select {
 		case <-time.After(RedialInterval):
-		case <-r.network.life.Done():
+		case <-r.network.ctx.Done():
 			return nil, err
 		}
 	}
 }
 
-// dialAny returns the first connection to succeed. The address of the last one goes to the back.
+// dialAny returns the first connection to succeed. The address of the last connection is tried last.
 func (r *Remote) dialAny(last *Peer, lastResort bool) (*Peer, error) {
 	addresses := *r.addresses.Load()
 	if len(addresses) == 0 {
@@ -163,7 +163,7 @@ func (r *Remote) dialAny(last *Peer, lastResort bool) (*Peer, error) {
 		next := slices.Index(addresses, last.address) + 1
 		addresses = slices.Concat(addresses[next:], addresses[:next])
 	}
-	ctx, cancel := context.WithCancel(r.network.life)
+	ctx, cancel := context.WithCancel(r.network.ctx)
 	defer cancel()
 	type outcome struct {
 		peer *Peer
@@ -184,7 +184,7 @@ func (r *Remote) dialAny(last *Peer, lastResort bool) (*Peer, error) {
 					}
 				}
 			}(addresses[started])
-			started, overdue = started+1, time.After(headStart)
+			started, overdue = started+1, time.After(fallbackDelay)
 		}
 		select {
 		case o := <-outcomes:
@@ -205,7 +205,7 @@ func (r *Remote) dialAny(last *Peer, lastResort bool) (*Peer, error) {
 
 func (r *Remote) dial(ctx context.Context, address string, lastResort bool) (*Peer, error) {
 	p, err := r.network.Dial(ctx, address, Handler{Message: func(from *Peer, m *pb.Message) {
-		if departure := m.GetDeparture(); departure != nil && departure.Member.GetTier() != pb.Executor { // Of which a scheduler also tells.
+		if departure := m.GetDeparture(); departure != nil && departure.Member.GetTier() != pb.Executor { // A scheduler also passes on executors' departures.
 			from.leaving.Store(true)
 		} else if r.service.Notice != nil {
 			r.service.Notice(from, m)
@@ -222,9 +222,9 @@ func (r *Remote) dial(ctx context.Context, address string, lastResort bool) (*Pe
 }
 
 // watch ends a connection whose member has fallen silent. It listens on a second
-// one, since on the first a heartbeat may be waiting behind a large payload.
+// connection, since on the first a heartbeat may be waiting behind a large payload.
 func (r *Remote) watch(p *Peer) {
-	if idle, err := r.network.dial(r.network.life, p.address, Handler{}, watchSilence); err == nil {
+	if idle, err := r.network.dial(r.network.ctx, p.address, Handler{}, failoverTimeout); err == nil {
 		defer idle.Close()
 		select {
 		case <-idle.Done():

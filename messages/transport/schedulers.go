@@ -33,7 +33,7 @@ func schedulerService(notice func(from *Peer, m *pb.Message)) Service {
 		}
 		return err
 	}
-	return Service{Tier: pb.Scheduler, Patience: schedulerTimeout, Greet: greet, Notice: notice}
+	return Service{Tier: pb.Scheduler, ReconnectTimeout: schedulerTimeout, Greet: greet, Notice: notice}
 }
 
 // Call is [Peer.Request] for a call to a scheduler. It passes each chunk of a stream

@@ -25,8 +25,8 @@ type socket struct {
 	signal  *os.File // A duplicate of ZMQ_FD.
 	stopped atomic.Bool
 
-	mu  sync.Mutex
-	zmq *zmq.Socket // Nil once closed.
+	mu  sync.Mutex  // Guards zmq, and is held for each call into it.
+	zmq *zmq.Socket // It is nil once the socket is closed.
 }
 
 // newSocket opens a socket and lets setUp configure and connect it.
@@ -49,24 +49,24 @@ func newSocket(context *zmq.Context, kind zmq.Type, setUp func(*zmq.Socket) erro
 	return &socket{zmq: raw, signal: os.NewFile(uintptr(fd), "zmq")}, nil
 }
 
-// watch calls drain whenever there may be input, until stop. ZMQ_FD signals
+// watch calls read whenever there may be input, until stop. ZMQ_FD signals
 // only edges, so it stays silent until somebody has read the socket empty.
-func (s *socket) watch(drain func()) {
+func (s *socket) watch(read func()) {
 	conn, _ := s.signal.SyscallConn() // Fails only for a nil file.
 	for {
-		// Cleared before stopped is read, so that the wake from a stop is never lost.
+		// The deadline is cleared before stopped is read, so that the wake from a stop is never lost.
 		_ = s.signal.SetReadDeadline(time.Time{})
 		if s.stopped.Load() {
 			return
 		}
 		_ = conn.Read(func(uintptr) bool { // Returns only when woken.
-			drain()
+			read()
 			return false
 		})
 	}
 }
 
-// wake makes watch drain once more.
+// wake makes watch call read once more.
 func (s *socket) wake() { _ = s.signal.SetReadDeadline(time.Unix(1, 0)) }
 
 // stop makes watch return.
@@ -86,7 +86,7 @@ func (s *socket) use(f func(*zmq.Socket) error) error {
 }
 
 // receive returns the next message, if one waits.
-func (s *socket) receive() (d delivery, ok bool) {
+func (s *socket) receive() (d incoming, ok bool) {
 	err := s.use(func(z *zmq.Socket) (err error) {
 		if d.envelope, err = z.RecvBytes(zmq.DONTWAIT); err == nil {
 			d.payloads = receivePayloads(z)
@@ -97,7 +97,7 @@ func (s *socket) receive() (d delivery, ok bool) {
 }
 
 // send hands one message to ZeroMQ, whole or not at all. Only a ROUTER has an identity to send it to.
-func (s *socket) send(identity []byte, p parcel) error {
+func (s *socket) send(identity []byte, p outgoing) error {
 	return s.use(func(z *zmq.Socket) error {
 		err := sendFrames(z, identity, p)
 		// A send can swallow the edge that announced input.
@@ -111,7 +111,7 @@ func (s *socket) send(identity []byte, p parcel) error {
 	})
 }
 
-func sendFrames(z *zmq.Socket, identity []byte, p parcel) (err error) {
+func sendFrames(z *zmq.Socket, identity []byte, p outgoing) (err error) {
 	flags := func(following int) zmq.Flag {
 		if following > 0 {
 			return zmq.DONTWAIT | zmq.SNDMORE
@@ -130,7 +130,7 @@ func sendFrames(z *zmq.Socket, identity []byte, p parcel) (err error) {
 	return err
 }
 
-// close releases the socket. What ZeroMQ has not yet written gets linger to leave.
+// close releases the socket. ZeroMQ goes on writing its unsent messages for up to linger.
 func (s *socket) close(linger time.Duration) {
 	_ = s.use(func(z *zmq.Socket) error {
 		s.zmq = nil

@@ -5,6 +5,8 @@
 // in order, and once it is lost it stays lost. ZeroMQ's own reconnection is not
 // used, because it would deliver calls that the sender has already given up on.
 //
+// A [Remote] keeps a connection to any one member of a tier.
+//
 // Sending never blocks and is safe from any goroutine.
 package transport
 
@@ -44,19 +46,19 @@ type Handler struct {
 // Network is a process's access to one cluster: a ZeroMQ context in which every
 // connection, in or out, needs the cluster's token.
 type Network struct {
-	credentials
-	zmq  *zmq.Context
-	log  logrus.FieldLogger
-	cork cork
-	life context.Context // Ends at Close.
-	end  func()
+	credentials credentials
+	zmq         *zmq.Context
+	log         logrus.FieldLogger
+	coalescer   coalescer
+	ctx         context.Context // It ends at Close.
+	cancel      func()
 
-	borrows      atomic.Bool
-	silenceLimit time.Duration
+	zeroCopy       atomic.Bool // It is true after [Network.Borrow].
+	silenceTimeout time.Duration
 
-	mu        sync.Mutex
-	endpoints map[*endpoint]struct{} // Nil once closed.
-	zap       *socket                // Opened by the first Listen.
+	mu        sync.Mutex             // Guards endpoints and zap.
+	endpoints map[*endpoint]struct{} // It is nil once the Network is closed.
+	zap       *socket                // It checks tokens. The first Serve opens it.
 	running   sync.WaitGroup
 }
 
@@ -73,15 +75,15 @@ func New(token string, log logrus.FieldLogger) (*Network, error) {
 	if err := z.SetMaxSockets(16384); err != nil {
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
-	n := &Network{credentials: newCredentials(token), zmq: z, log: log, silenceLimit: silenceLimit, endpoints: map[*endpoint]struct{}{}}
-	n.life, n.end = context.WithCancel(context.Background())
+	n := &Network{credentials: newCredentials(token), zmq: z, log: log, silenceTimeout: silenceTimeout, endpoints: map[*endpoint]struct{}{}}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n, nil
 }
 
 // Close gives unsent messages a moment to leave, closes every socket, and waits
 // for their goroutines. A [Handler] must not call it.
 func (n *Network) Close() {
-	n.end()
+	n.cancel()
 	n.mu.Lock()
 	endpoints := n.endpoints
 	n.endpoints = nil
@@ -90,7 +92,7 @@ func (n *Network) Close() {
 		return
 	}
 	for e := range endpoints {
-		e.stop()
+		e.socket.stop()
 	}
 	if n.zap != nil {
 		n.zap.stop()

@@ -88,7 +88,7 @@ func TestBurstsOfMixedSizesAllComeBack(t *testing.T) {
 		var requests errgroup.Group
 		for i := range 1 + burst%16 {
 			requests.Go(func() error {
-				small, other := []byte{byte(i)}, bytes.Repeat([]byte{byte(burst)}, []int{0, 100, ownFrame - 1, ownFrame}[i%4])
+				small, other := []byte{byte(i)}, bytes.Repeat([]byte{byte(burst)}, []int{0, 100, largeValueBytes - 1, largeValueBytes}[i%4])
 				response, err := p.Request(t.Context(), hello(other, small, other))
 				if err == nil && !proto.Equal(pb.Succeed(response.Id, hello(other, small, other).Values...), response) {
 					return errors.New("the values changed")
@@ -101,8 +101,8 @@ func TestBurstsOfMixedSizesAllComeBack(t *testing.T) {
 }
 
 func TestLargeValuesTravelOutsideProtobuf(t *testing.T) {
-	var p parcel
-	m := hello([]byte("small"), make([]byte, ownFrame))
+	var p outgoing
+	m := hello([]byte("small"), make([]byte, largeValueBytes))
 	p.add(m)
 	assert.Less(t, len(p.envelope), 100)
 	assert.Same(t, &m.Values[1].Data[0], &p.payloads[0].Data[0])
@@ -145,7 +145,7 @@ func TestAPeerThatStopsReadingLosesNothing(t *testing.T) {
 	_, err := s.SendBytes(frame, 0)
 	require.NoError(t, err)
 
-	p, value := <-peers, &pb.Value{Data: make([]byte, ownFrame)}
+	p, value := <-peers, &pb.Value{Data: make([]byte, largeValueBytes)}
 	for id := range uint64(count) {
 		p.Send(pb.Succeed(id, value))
 	}

@@ -6,7 +6,7 @@ import (
 	zmq "github.com/pebbe/zmq4"
 )
 
-// LibraryVersion is that of the libzmq in use.
+// LibraryVersion returns the version of the libzmq in use.
 func LibraryVersion() string {
 	major, minor, patch := zmq.Version()
 	return fmt.Sprintf("%d.%d.%d", major, minor, patch)

@@ -8,9 +8,9 @@ import (
 
 const zapAddress = "inproc://zeromq.zap.01" // Fixed by ZeroMQ RFC 27.
 
-// guard starts the handler that ZeroMQ asks about each incoming handshake. The
+// startTokenCheck starts the handler that ZeroMQ asks about each incoming handshake. The
 // binding's own handler is not used, because it admits unknown users.
-func (n *Network) guard() (err error) {
+func (n *Network) startTokenCheck() (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.endpoints == nil {
@@ -32,7 +32,7 @@ func (n *Network) guard() (err error) {
 					if err != nil {
 						return err
 					}
-					_, _ = z.SendMessageDontwait(n.verdict(request)) // Unanswered, the handshake fails.
+					_, _ = z.SendMessageDontwait(n.zapReply(request)) // If the reply cannot be sent, the handshake fails.
 				}
 			})
 		})
@@ -40,10 +40,10 @@ func (n *Network) guard() (err error) {
 	return nil
 }
 
-// verdict answers a request of version, id, domain, address, identity, mechanism and credentials.
-func (n *Network) verdict(request [][]byte) [][]byte {
+// zapReply answers a ZAP request, whose frames are the version, id, domain, address, identity, mechanism and credentials.
+func (n *Network) zapReply(request [][]byte) [][]byte {
 	status, text := "400", "wrong token"
-	if n.admits(Mechanism(request[2]), string(request[5]), request[6:]) {
+	if n.credentials.admits(Mechanism(request[2]), string(request[5]), request[6:]) {
 		status, text = "200", "OK"
 	} else {
 		n.log.WithField("address", string(request[3])).Warn("connection refused: wrong token")

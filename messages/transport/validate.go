@@ -17,10 +17,10 @@ var (
 	errTooMany = pb.Errorf(pb.ErrTooLarge, "the message's lists have over %s items; send fewer at a time", humanize.Comma(limit.Elements))
 )
 
-// field is what an inspection needs to know of one. Reflection would cost more than the decoding does.
+// field is what a validator needs to know about a protobuf field. Reflection would cost more than the decoding does.
 type field struct {
 	text, repeated bool
-	fields         []field // Of a message, by number.
+	fields         []field // If it is a message, that message's fields, by number.
 }
 
 var messageFields = fieldsOf((&pb.Message{}).ProtoReflect().Descriptor(), map[protoreflect.FullName][]field{})
@@ -44,13 +44,13 @@ func fieldsOf(message protoreflect.MessageDescriptor, known map[protoreflect.Ful
 	return fields
 }
 
-// inspection makes the checks that the generated decoder leaves out, before that allocates anything.
-type inspection struct {
+// validator makes the checks that the generated decoder leaves out, before that allocates anything.
+type validator struct {
 	elements int
-	mended   bool // A string was not UTF-8, and could not have been shown as JSON.
+	replaced bool // It is true if a string was not UTF-8, and so could not have been shown as JSON.
 }
 
-func (in *inspection) walk(encoded []byte, fields []field, depth int) error {
+func (v *validator) walk(encoded []byte, fields []field, depth int) error {
 	if depth > limit.MessageDepth {
 		return errTooDeep
 	}
@@ -64,14 +64,14 @@ func (in *inspection) walk(encoded []byte, fields []field, depth int) error {
 		}
 		f := &fields[number]
 		if f.repeated {
-			if in.elements++; in.elements > limit.Elements {
+			if v.elements++; v.elements > limit.Elements {
 				return errTooMany
 			}
 		}
 		if f.text && !utf8.Valid(content) {
-			in.mend(content)
+			v.replaceInvalid(content)
 		} else if f.fields != nil {
-			if err := in.walk(content, f.fields, depth+1); err != nil {
+			if err := v.walk(content, f.fields, depth+1); err != nil {
 				return err
 			}
 		}
@@ -79,9 +79,9 @@ func (in *inspection) walk(encoded []byte, fields []field, depth int) error {
 	return nil
 }
 
-// mend works in place, so that no length changes.
-func (in *inspection) mend(text []byte) {
-	in.mended = true
+// replaceInvalid replaces each byte that is not UTF-8 with a question mark. It works in place, so that no length changes.
+func (v *validator) replaceInvalid(text []byte) {
+	v.replaced = true
 	for len(text) > 0 {
 		r, size := utf8.DecodeRune(text)
 		if r == utf8.RuneError && size == 1 {
@@ -111,8 +111,8 @@ func notAnEnvelope(cause error) error {
 	return pb.Errorf(pb.ErrInvalid, "the first frame is not a hotpin.v1.Envelope: %v", cause)
 }
 
-// outline returns what can be told of a message that is not to be decoded: its id, and whether it is a response.
-func outline(encoded []byte) *pb.Message {
+// decodeHeader returns what can safely be read of a message that is not to be decoded: its id, and whether it is a response.
+func decodeHeader(encoded []byte) *pb.Message {
 	m := &pb.Message{}
 	for len(encoded) > 0 {
 		number, _, rest, err := nextField(encoded)
