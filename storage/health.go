@@ -12,16 +12,16 @@ import (
 
 const (
 	healthInterval = time.Second
-	// damageShown is how many damaged records a report names. `hotpin doctor` names them all.
-	damageShown = 5
+	// maxDamageShown is how many damaged records a report names. `hotpin doctor` names them all.
+	maxDamageShown = 5
 )
 
-// watchHealth keeps the store's health at hand, since a report must not wait for the store.
+// watchHealth keeps a copy of the store's health, since a report must not wait for the store.
 func (s *storage) watchHealth(ctx context.Context) {
 	for ticks := time.Tick(healthInterval); ; {
 		bounded, cancel := context.WithTimeout(ctx, quickTimeout)
 		if health, err := s.store.Health(bounded); err == nil { // Requests meet the same failure, and report it.
-			s.logNews(s.health.Swap(&health), health)
+			s.logNewWarnings(s.health.Swap(&health), health)
 		}
 		cancel()
 		select {
@@ -32,10 +32,10 @@ func (s *storage) watchHealth(ctx context.Context) {
 	}
 }
 
-func (s *storage) logNews(before *state.Health, now state.Health) {
+func (s *storage) logNewWarnings(before *state.Health, now state.Health) {
 	for _, warning := range warningsOf(&now) {
 		if !slices.Contains(warningsOf(before), warning) {
-			s.Log.Error(warning)
+			s.log.Error(warning)
 		}
 	}
 }
@@ -60,8 +60,8 @@ func warningsOf(health *state.Health) (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf("the store %s has no replica that is up to date, so it refuses changes and jobs wait; "+
 			"start a Redis replica, or let it catch up", health.Summary.Location))
 	}
-	warnings = append(warnings, health.Damage[:min(len(health.Damage), damageShown)]...)
-	if len(health.Damage) > damageShown {
+	warnings = append(warnings, health.Damage[:min(len(health.Damage), maxDamageShown)]...)
+	if len(health.Damage) > maxDamageShown {
 		warnings = append(warnings, "more records are damaged; `hotpin doctor` lists them")
 	}
 	return warnings

@@ -34,9 +34,9 @@ func (s *storage) measure() metrics.Readings {
 	return r
 }
 
-// meter times the store.
+// meter times the store's requests, and counts its failures.
 type meter struct {
-	mu       sync.Mutex
+	mu       sync.Mutex // Guards the fields below.
 	times    pb.Tally
 	failures int
 }
@@ -45,7 +45,7 @@ func (m *meter) note(took time.Duration, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	callstats.Time(&m.times, took)
-	if err != nil && pb.AsError(err).Code == pb.ErrUnavailable && pb.FailoverOf(err) == pb.NoFailover { // One with a failover refuses a deposed leader.
+	if err != nil && pb.AsError(err).Code == pb.ErrUnavailable && pb.FailoverOf(err) == pb.NoFailover { // An error with a failover is the refusal of a deposed leader, and no fault of the store.
 		m.failures++
 	}
 }

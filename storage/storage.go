@@ -22,9 +22,9 @@ import (
 const (
 	// requestTimeout is how long the engine has for a request, with the largest payload.
 	requestTimeout = 30 * time.Second
-	// quickTimeout is for a request with none, which is made again soon anyway.
+	// quickTimeout is for a request that has no payload, and that its sender repeats soon anyway.
 	quickTimeout = 3 * time.Second
-	// uploadGrace protects a bundle between its upload and the monitor's hearing of the deploy.
+	// uploadGrace keeps a new bundle from being pruned before the leader hears of its deploy.
 	uploadGrace = time.Minute
 )
 
@@ -38,7 +38,7 @@ type Config struct {
 }
 
 type storage struct {
-	Config
+	log     logrus.FieldLogger
 	ctx     context.Context // Bounds every request.
 	store   *state.Store
 	link    *member.Link
@@ -49,7 +49,7 @@ type storage struct {
 
 // Run serves until the member has drained or ctx ends.
 func Run(ctx context.Context, config Config) (err error) {
-	s := &storage{Config: config, ctx: ctx}
+	s := &storage{log: config.Log, ctx: ctx}
 	if s.store, err = open(ctx, config); s.store == nil {
 		config.Network.Close()
 		return err
@@ -59,7 +59,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	s.serving.Go(func() { s.watchHealth(background) })
 	defer func() {
 		stop()
-		config.Network.Close() // What it cuts off is safe to repeat, and its sender will.
+		config.Network.Close() // The requests that this cuts off are safe to repeat, and their senders will repeat them.
 		s.serving.Wait()
 		err = errors.Join(err, s.store.Close())
 	}()
@@ -72,7 +72,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	return s.link.Run(ctx, func() {})
 }
 
-// open returns neither a store nor an error if the member is asked to stop first. The next to open the store goes on with its upgrade.
+// open returns neither a store nor an error if the member is asked to stop first. The next member to open the store goes on with its upgrade.
 func open(ctx context.Context, config Config) (*state.Store, error) {
 	opening, cancel := config.Drain.Until(ctx)
 	defer cancel()
@@ -95,7 +95,9 @@ func (s *storage) handle(from *transport.Peer, m *pb.Message) {
 	if m.GetTakeLease() != nil || m.GetGetMembership() != nil {
 		timeout = quickTimeout
 	}
-	s.start(timeout, func(ctx context.Context) {
+	s.serving.Go(func() {
+		ctx, cancel := context.WithTimeout(s.ctx, timeout)
+		defer cancel()
 		began := time.Now()
 		response, err := s.serveDespiteFreeze(ctx, m)
 		s.meter.note(time.Since(began), err)
@@ -124,14 +126,6 @@ func (s *storage) serveDespiteFreeze(ctx context.Context, m *pb.Message) (*pb.Me
 	return s.serveDespiteFreeze(ctx, m)
 }
 
-func (s *storage) start(timeout time.Duration, work func(context.Context)) {
-	s.serving.Go(func() {
-		ctx, cancel := context.WithTimeout(s.ctx, timeout)
-		defer cancel()
-		work(ctx)
-	})
-}
-
 // departed acknowledges a scheduler's departure only once its claims are released, so a failure is tried again.
 func (s *storage) departed(departure *pb.Departure, acknowledge func()) {
 	if departure.GetMember().GetTier() != pb.Scheduler {
@@ -139,15 +133,15 @@ func (s *storage) departed(departure *pb.Departure, acknowledge func()) {
 		return
 	}
 	s.serving.Go(func() {
-		// It outlasts a forced stop, after which the next leader would take the scheduler for lost.
+		// The release goes on through a forced stop. Otherwise the next leader would find the claims, and take the scheduler for lost.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), quickTimeout)
 		defer cancel()
 		released, err := s.store.Jobs.Release(ctx, departure)
 		if err != nil {
-			s.Log.WithError(err).Warn("cannot release a departed scheduler's claims yet")
+			s.log.WithError(err).Warn("cannot release a departed scheduler's claims yet")
 			return
 		}
-		s.Log.WithFields(logrus.Fields{"departed": departure.Member.Name, "jobs": released}).Info("claims released")
+		s.log.WithFields(logrus.Fields{"departed": departure.Member.Name, "jobs": released}).Info("claims released")
 		acknowledge()
 	})
 }

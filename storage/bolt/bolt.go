@@ -36,8 +36,8 @@ type Engine struct {
 	queueMu sync.Mutex // Guards queue.
 	queue   []*commit
 
-	// No other process can have the file, so the lease need not be in it.
-	mu       sync.Mutex
+	// No other process can have the file open, so the lease is kept in memory.
+	mu       sync.Mutex // Guards holder and leaseEnd.
 	holder   string
 	leaseEnd time.Time
 }
@@ -65,14 +65,14 @@ func (e *Engine) Keys(_ context.Context, from, to string, limit int) (keys []str
 	return keys, err
 }
 
-// onRoot guards only the inside of a transaction, since a panic at its start or end leaves bbolt's locks held.
+// onRoot runs use on the root bucket, under [guard]. It guards only the inside of a transaction, since a panic at its start or end leaves bbolt's locks held.
 func onRoot(use func(root *bbolt.Bucket) error) func(*bbolt.Tx) error {
 	return func(tx *bbolt.Tx) error {
 		return guard(func() error { return use(tx.Bucket(rootBucket)) })
 	}
 }
 
-// guard makes an error of bbolt's answers to a bad page: a panic, or a fault in the mapped file.
+// guard returns an error if read meets a bad page, at which bbolt panics or faults in the mapped file.
 func guard(read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -91,13 +91,13 @@ func get(root *bbolt.Bucket, key []byte) []byte {
 }
 
 // Lease implements [engine.Engine].
-func (e *Engine) Lease(_ context.Context, holder, ousted string, ttl time.Duration) (string, error) {
+func (e *Engine) Lease(_ context.Context, holder, evicted string, ttl time.Duration) (string, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if time.Now().After(e.leaseEnd) {
 		e.holder = ""
 	}
-	if ttl > 0 && (e.holder == "" || e.holder == holder || e.holder == ousted) {
+	if ttl > 0 && (e.holder == "" || e.holder == holder || e.holder == evicted) {
 		e.holder, e.leaseEnd = holder, time.Now().Add(ttl)
 	}
 	return e.holder, nil

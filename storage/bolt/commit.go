@@ -25,7 +25,7 @@ var (
 
 // commit is a change that waits for its outcome.
 type commit struct {
-	engine.Change
+	change  engine.Change
 	outcome chan error
 }
 
@@ -72,21 +72,21 @@ func (e *Engine) write(batch []*commit) {
 		outcome := cmp.Or(err, refusals[i])
 		if errors.Is(outcome, engine.ErrFull) {
 			space, _ := e.Space(context.Background())
-			e.shortage.Note(max(c.Size(), space.Free)) // It needed more than its size, if the free pages are scattered.
+			e.shortage.Note(max(c.change.Size(), space.Free)) // It needed more than its size, if the free pages are scattered.
 		}
 		c.outcome <- outcome
 	}
 }
 
 func (e *Engine) lastTransaction() (id int) {
-	_ = e.db.View(func(tx *bbolt.Tx) error { // A closed file has none.
+	_ = e.db.View(func(tx *bbolt.Tx) error { // It fails only for a closed file.
 		id = tx.ID()
 		return nil
 	})
 	return id
 }
 
-// transact makes the changes in one transaction, but for those that it refuses.
+// transact makes the changes in one transaction, except those that it refuses.
 func (e *Engine) transact(batch []*commit) (refusals []error, err error) {
 	refusals = make([]error, len(batch))
 	err = e.db.Update(onRoot(func(root *bbolt.Bucket) error {
@@ -97,18 +97,18 @@ func (e *Engine) transact(batch []*commit) (refusals []error, err error) {
 		quota, unchanged := usage.quota(), true
 		e.db.MaxSize = 0 // No limit.
 		for i, c := range batch {
-			switch size := c.Size(); {
-			case !holds(root, c.Expected):
+			switch size := c.change.Size(); {
+			case !holds(root, c.change.Expected):
 				refusals[i] = engine.ErrChanged
-			case len(c.Writes)+len(c.Adds) == 0:
-			case !c.Urgent && usage.used+size > quota:
+			case len(c.change.Writes)+len(c.change.Adds) == 0:
+			case !c.change.Urgent && usage.used+size > quota:
 				refusals[i] = errNoRoom
 			default:
-				if !c.Urgent { // It may find no run of free pages, but must leave half the reserve in one piece.
+				if !c.change.Urgent { // It may find no run of free pages, but must leave half the reserve in one piece.
 					e.db.MaxSize = int(quota+withReserve(quota)) / 2
 				}
 				usage.used, unchanged = usage.used+size, false
-				if err := apply(root, c.Change); err != nil {
+				if err := apply(root, c.change); err != nil {
 					return err
 				}
 			}

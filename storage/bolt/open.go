@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// lockWait covers the exit of a storage member that is being replaced.
-	lockWait = 2 * time.Second
-	// mapped is address space, not memory. To map more, bbolt stops every reader and copies all that is being written.
-	mapped = 1 << 30
+	// lockTimeout covers the exit of a storage member that is being replaced.
+	lockTimeout = 2 * time.Second
+	// initialMapBytes is how much of the file is mapped at first. It takes address space, not memory. To map more, bbolt stops every reader and copies all that is being written.
+	initialMapBytes = 1 << 30
 )
 
 // Open opens the file, or makes it. It writes nothing to one that is there.
@@ -32,7 +32,7 @@ func Open(path string) (*Engine, error) {
 	e := &Engine{path: path, writer: make(chan struct{}, 1)}
 	err := e.inspect()
 	if err == nil {
-		e.db, err = bbolt.Open(path, 0, &bbolt.Options{Timeout: lockWait, InitialMmapSize: mapped, FreelistType: bbolt.FreelistMapType, OpenFile: e.openFile})
+		e.db, err = bbolt.Open(path, 0, &bbolt.Options{Timeout: lockTimeout, InitialMmapSize: initialMapBytes, FreelistType: bbolt.FreelistMapType, OpenFile: e.openFile})
 	}
 	switch {
 	case errors.Is(err, berrors.ErrTimeout):
@@ -72,13 +72,13 @@ func create(path string) error {
 	if err := errors.Join(err, db.Close()); err != nil {
 		return err
 	}
-	if err := os.Link(draft, path); err != nil && !errors.Is(err, fs.ErrExist) { // A rename would replace a rival's store.
+	if err := os.Link(draft, path); err != nil && !errors.Is(err, fs.ErrExist) { // A rename would replace a store that another process has just made.
 		return err
 	}
 	return dir.Sync()
 }
 
-// inspect looks the file over, read-only.
+// inspect checks the file's structure, and writes nothing.
 func (e *Engine) inspect() error {
 	return readPages(e.path, func(p *pages) error {
 		if p.lostMeta {
@@ -99,7 +99,7 @@ func readPages(path string, read func(*pages) error) error {
 		return fmt.Errorf("%w: the file is empty", engine.ErrDamaged)
 	}
 	return guard(func() error {
-		db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: lockWait, ReadOnly: true}) // It takes the lock, and finds the size of a page.
+		db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: lockTimeout, ReadOnly: true}) // It takes the lock, and finds the size of a page.
 		if err != nil {
 			return err
 		}

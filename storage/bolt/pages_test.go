@@ -15,8 +15,8 @@ import (
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
-// churned returns a closed file in which values of all sizes have come and gone, and those that it has now.
-func churned(t *testing.T) (path string, values engine.Values) {
+// fragmentedFile returns a closed file in which values of all sizes have come and gone, and those that it has now.
+func fragmentedFile(t *testing.T) (path string, values engine.Values) {
 	path, values = filepath.Join(t.TempDir(), "store.db"), engine.Values{}
 	e, err := Open(path)
 	require.NoError(t, err)
@@ -39,7 +39,7 @@ func churned(t *testing.T) (path string, values engine.Values) {
 }
 
 func TestABadPageIsNoticedAndLosesOnlyItsOwnKeys(t *testing.T) {
-	path, values := churned(t)
+	path, values := fragmentedFile(t)
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
 	db, err := bbolt.Open(path, 0, nil)
@@ -79,7 +79,7 @@ func TestABadPageIsNoticedAndLosesOnlyItsOwnKeys(t *testing.T) {
 }
 
 func TestNoFlippedBitMakesTheCheckPanic(t *testing.T) {
-	path, _ := churned(t)
+	path, _ := fragmentedFile(t)
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
 	size, noticed := os.Getpagesize(), 0

@@ -14,23 +14,23 @@ import (
 // therefore ends in a reserve: disk blocks that are allocated to it, where no
 // other program can take them, and that only urgent changes may use.
 const (
-	leastReserve = 512 << 10
-	// mostCopied is the most that one urgent transaction is expected to copy.
-	mostCopied = 32 << 20
+	minReserve = 512 << 10
+	// maxCopiedBytes is the most that one urgent transaction is expected to copy.
+	maxCopiedBytes = 32 << 20
 	// growth is how far the file is extended beyond its reserve, so that few commits have to extend it.
 	growth = 256 << 10
-	// mostSpared is how much of its disk the store leaves to logs and bundles. The
+	// maxSparedBytes is how much of its disk the store leaves to logs and bundles. The
 	// file never shrinks, so they would never get that room back.
-	mostSpared = 64 << 20
+	maxSparedBytes = 64 << 20
 )
 
 // withReserve returns the size of a file that has so many bytes of pages, and its reserve.
 // The reserve has room for the list of free pages too, which takes 8 bytes a page and is copied whole.
 func withReserve(pages int64) int64 {
-	return pages + leastReserve + min(pages, mostCopied) + pages/128
+	return pages + minReserve + min(pages, maxCopiedBytes) + pages/128
 }
 
-// usage is how the file stands on its disk, in bytes.
+// usage is the file's use of its disk, in bytes.
 type usage struct {
 	// used is the size of the pages that hold data, and end is where the last page ends, used or free.
 	used, end int64
@@ -55,7 +55,7 @@ func (e *Engine) measure(tx *bbolt.Tx) (usage, error) {
 		bounded:   unix.Fstatfs(int(e.file.Fd()), &disk) == nil && disk.Blocks > 0,
 	}
 	if u.bounded {
-		u.available = max(0, int64(disk.Bavail)*disk.Bsize-min(int64(disk.Blocks)*disk.Bsize/16, mostSpared))
+		u.available = max(0, int64(disk.Bavail)*disk.Bsize-min(int64(disk.Blocks)*disk.Bsize/16, maxSparedBytes))
 	}
 	return u, nil
 }

@@ -183,8 +183,8 @@ func (s *subject) checkLargeChanges(t *testing.T) {
 }
 
 func (s *subject) checkLease(t *testing.T) {
-	lease := func(holder, ousted string, ttl time.Duration) string {
-		has, err := s.Lease(t.Context(), holder, ousted, ttl)
+	lease := func(holder, evicted string, ttl time.Duration) string {
+		has, err := s.Lease(t.Context(), holder, evicted, ttl)
 		require.NoError(t, err)
 		return has
 	}

@@ -1,6 +1,6 @@
 // Package engine says what hotpin needs of a database: ordered keys, an atomic
-// compare-and-set, a lease and a clock. All that gives those a meaning is in
-// package state, once for every engine.
+// compare-and-set, a lease and a clock. Packages records, state and jobs
+// give those a meaning, in the same way for every engine.
 package engine
 
 import (
@@ -62,15 +62,15 @@ type Engine interface {
 	Commit(ctx context.Context, change Change) error
 	// Space says how much room it has.
 	Space(ctx context.Context) (Space, error)
-	// Lease gives the one lease to holder for ttl if it is free, or is holder's or
-	// ousted's, and returns who has it then. A ttl of zero changes nothing. A
+	// Lease gives the one lease to holder for ttl if it is free, or is held by holder or
+	// by evicted, and returns who has it then. A ttl of zero changes nothing. A
 	// restart of the engine, or a jump of its clock, may free it early.
-	Lease(ctx context.Context, holder, ousted string, ttl time.Duration) (string, error)
+	Lease(ctx context.Context, holder, evicted string, ttl time.Duration) (string, error)
 	// MaxValue is the size of the largest value that it takes.
 	MaxValue() int
 	// Now is the wall clock that every storage member shares. It may jump.
 	Now(ctx context.Context) (time.Time, error)
-	// Risks says how it could lose a commit, or may have.
+	// Risks describes each way in which the database could lose a commit, or may have lost one.
 	Risks(ctx context.Context) []string
 	// String names the database, without its password.
 	String() string

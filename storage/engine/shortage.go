@@ -6,10 +6,10 @@ import (
 )
 
 const (
-	// leastRoom is the room below which a database counts as full, whatever it was last asked to take.
-	leastRoom = 64 << 10
-	// refusalMemory is how long a refused change keeps a database full. One value that is far too large must not do so for good.
-	refusalMemory = 10 * time.Second
+	// minFreeBytes is the room below which a database counts as full, whatever it was last asked to take.
+	minFreeBytes = 64 << 10
+	// refusalTTL is how long a refused change keeps a database full. One value that is far too large must not do so for good.
+	refusalTTL = 10 * time.Second
 )
 
 // Size is the number of bytes in the keys and values that a change stores.
@@ -41,8 +41,8 @@ func (s *Shortage) Note(needed int64) {
 func (s *Shortage) Full(free int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Since(s.refusedAt) < refusalMemory {
+	if time.Since(s.refusedAt) < refusalTTL {
 		free -= s.needed
 	}
-	return free < leastRoom
+	return free < minFreeBytes
 }

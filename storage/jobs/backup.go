@@ -14,7 +14,7 @@ import (
 // FirstCursor is where [Store.Export] begins. Its other cursors have this prefix.
 const FirstCursor = jobKeys
 
-// Export adds the jobs that follow a cursor to a part of a backup, and returns the next cursor, which is empty at the end.
+// Export returns a part of a backup with the jobs that follow a cursor, and the next cursor, which is empty at the end.
 func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		part = &pb.BackupPart{}
@@ -51,7 +51,7 @@ func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart,
 	return part, next, err
 }
 
-// pageFrom returns as many jobs as suit one message, and the key of the next. It notes the damaged ones in part.
+// pageFrom returns as many jobs as fit in one message, and the key of the next. It notes the damaged ones in part.
 func (t txn) pageFrom(cursor string, part *pb.BackupPart) (page []*pb.DurableCall, next string) {
 	keys := t.Between(cursor, records.PastAll(jobKeys), records.PageSize+1)
 	t.Fetch(keys...)
@@ -102,7 +102,7 @@ func (s *Store) Import(within *records.Txn, part *pb.BackupPart) {
 	}
 }
 
-// insert adds a job from elsewhere, whose payload is in place.
+// insert adds a job from a backup or from an older format. Its payload must already be stored.
 func (t txn) insert(job *pb.DurableCall, response []byte) {
 	if job.State != pb.DurableEnded {
 		job.Queue = t.currentQueue(job.Function)
@@ -111,8 +111,8 @@ func (t txn) insert(job *pb.DurableCall, response []byte) {
 		t.Put(responseKeys+job.Id, records.Raw(response))
 	}
 	if job.KeyId != "" {
-		rival := t.record(string(t.Get(successorKeys + job.KeyId)))
-		if rival == nil || rival.Submitted.AsTime().Before(job.Submitted.AsTime()) {
+		successor := t.record(string(t.Get(successorKeys + job.KeyId)))
+		if successor == nil || successor.Submitted.AsTime().Before(job.Submitted.AsTime()) {
 			t.Put(successorKeys+job.KeyId, records.Raw(job.Id))
 		}
 	}

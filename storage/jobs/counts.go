@@ -8,10 +8,10 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// Count says how many jobs are in each state, for one function or, if that is empty, for each.
+// Count says how many of a function's jobs are in each state. If function is empty, it does so for every function.
 func (s *Store) Count(ctx context.Context, function string) (all *pb.JobCounts, err error) {
 	err = s.transact(ctx, func(t txn) error {
-		purged, keys := t.purgedQueues(function), slices.Collect(t.Under(scope(countKeys, function)))
+		purged, keys := t.index.purgedQueues(function), slices.Collect(t.Under(scope(countKeys, function)))
 		totals := map[string]map[string]int64{}
 		for i, count := range t.Counts(keys...) {
 			q, state := queue{part(keys[i], 1), part(keys[i], 3)}, part(keys[i], 2)
@@ -39,41 +39,55 @@ func (s *Store) Count(ctx context.Context, function string) (all *pb.JobCounts, 
 }
 
 // recount sets all of a function's counters from its listings. The transaction
-// depends on the counters, so it is made only in a moment when none of them changes.
-func (t txn) recount(function string) {
-	for q := range t.purgedQueues(function) {
-		if len(t.First(q.prefix(), 1)) > 0 { // The sweep moves jobs without changing a counter, so it has to finish first.
+// depends on the counters, so it commits only if none of them has changed meanwhile.
+func (x index) recount(function string) {
+	for q := range x.purgedQueues(function) {
+		if len(x.txn.First(q.prefix(), 1)) > 0 { // The sweep moves jobs without changing a counter, so it has to finish first.
 			return
 		}
 	}
 	counts := map[string]int64{}
-	for key := range t.Under(scope(countKeys, function)) {
+	for key := range x.txn.Under(scope(countKeys, function)) {
 		counts[key] = 0
 	}
-	t.Fetch(slices.Collect(maps.Keys(counts))...)
-	for key := range t.Under(listKeys + function + "/") {
+	x.txn.Fetch(slices.Collect(maps.Keys(counts))...)
+	for key := range x.txn.Under(listKeys + function + "/") {
 		if group := part(key, 2); group != groupOpen {
 			counts[endedCounter(function, group)]++
 		}
 	}
 	delayed := map[string]bool{}
-	for key := range t.Under(delayedKeys) {
+	for key := range x.txn.Under(delayedKeys) {
 		delayed[idIn(key)] = true
 	}
-	for key := range t.Under(waitingKeys + function + "/") {
+	for key := range x.txn.Under(waitingKeys + function + "/") {
 		kind := countReady
 		if delayed[idIn(key)] {
 			kind = countDelayed
 		}
 		counts[parseQueue(key).counter(kind)]++
 	}
-	for _, job := range t.peekRunning() {
+	for _, job := range x.peekRunning() {
 		if job.Function == function {
 			counts[counterOf(job)]++
 		}
 	}
 	for key, count := range counts {
-		t.Fetch(key)
-		t.SetCount(key, count)
+		x.txn.Fetch(key)
+		x.txn.SetCount(key, count)
 	}
+}
+
+// closePurge forgets a purged queue in which no job waits, and reports whether it did. It does not while a job is running that could come back to the queue.
+func (x index) closePurge(q queue) bool {
+	counters := []string{q.counter(countReady), q.counter(countDelayed), q.counter(countRunning)}
+	counts := x.txn.Counts(counters...)
+	if counts[2] != 0 || x.txn.Damaged(counters...) {
+		return false
+	}
+	x.txn.Add(counters[0], -counts[0])
+	x.txn.Add(counters[1], -counts[1])
+	x.txn.Add(endedCounter(q.function, pb.JobCancelled), counts[0]+counts[1])
+	x.txn.Remove(q.purgeKey())
+	return true
 }

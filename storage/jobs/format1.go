@@ -28,11 +28,11 @@ const (
 	migrationGrowth = 1024
 )
 
-// PrepareMigration removes the jobs that have expired from a store of format 1, which is
-// still one afterwards. It returns about how much more room the others will take.
+// PrepareMigration removes the jobs that have expired from a store of format 1, and leaves
+// it in that format. It returns about how much more room the others will take.
 func (s *Store) PrepareMigration(ctx context.Context) (bytes int64, err error) {
 	for more := true; more; {
-		if more, err = s.clean(ctx, txn.forgetOldExpired); err != nil {
+		if more, err = s.clean(ctx, txn.removeOldExpired); err != nil {
 			return 0, err
 		}
 	}
@@ -52,7 +52,7 @@ func (s *Store) Migrate(ctx context.Context) (converted int, more bool, err erro
 	for _, limit := range []int{migrationPage, 16} { // A small step needs little spare room.
 		err = s.transact(ctx, func(t txn) error {
 			converted = t.convertPage(limit)
-			more = converted > 0 || t.removeOldIndexes(limit)
+			more = converted > 0 || t.index.removeOldIndexes(limit)
 			return nil
 		})
 		if !errors.Is(err, engine.ErrFull) {
@@ -62,19 +62,19 @@ func (s *Store) Migrate(ctx context.Context) (converted int, more bool, err erro
 	return converted, more && err == nil, err
 }
 
-// removeOldIndexes removes some of their keys, and reports whether there may be more.
-func (t txn) removeOldIndexes(limit int) (more bool) {
-	t.MarkUrgent()
+// removeOldIndexes removes some keys of format 1's indexes, and reports whether there may be more.
+func (x index) removeOldIndexes(limit int) (more bool) {
+	x.txn.MarkUrgent()
 	for _, prefix := range []string{oldQueueKeys, oldClaimKeys, oldExpiryKeys} {
-		keys := t.First(prefix, limit)
-		t.Remove(keys...)
+		keys := x.txn.First(prefix, limit)
+		x.txn.Remove(keys...)
 		more = more || len(keys) == limit
 	}
 	return more
 }
 
-func (t txn) forgetOldExpired(limit int) int {
-	keys := t.untilNow(oldExpiryKeys, limit)
+func (t txn) removeOldExpired(limit int) int {
+	keys := t.index.untilNow(oldExpiryKeys, limit)
 	for _, key := range keys {
 		if id := idIn(key); records.Load[pb.DurableCall](t.Txn, oldJobKeys+id).GetState() == pb.DurableEnded && t.Has(key) {
 			t.Remove(oldJobKeys+id, payloadKeys+id)
@@ -119,7 +119,7 @@ func (t txn) convertPage(limit int) int {
 
 // upgrade fills in what a record of format 1 lacks. Given the payload of a job that has ended, it returns the job's response.
 func (t txn) upgrade(job *pb.DurableCall, payload []byte) (response []byte) {
-	submitted := job.Due.AsTime() // Which is the nearest that format 1 has.
+	submitted := job.Due.AsTime() // Format 1 did not keep the time of the submit, and this is the nearest.
 	if submitted.After(t.Now()) {
 		submitted = t.Now()
 	}

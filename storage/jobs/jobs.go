@@ -11,7 +11,7 @@
 //	waiting/FUNCTION/QUEUE/TIME/ID     it waits, and is due then
 //	delayed/TIME/ID                    it is counted as not due until then
 //	running/INCARNATION/ID             that scheduler is running it
-//	ended/TIME/ID                      it is forgotten then
+//	ended/TIME/ID                      it is removed then
 //	damaged/ID                         one of its records was damaged
 //	list/FUNCTION/GROUP/ORDER/ID/TIME  it last changed then; see [listKey]
 //
@@ -32,7 +32,7 @@ import (
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-// Host is what jobs need of the rest of the store. A transaction depends on what these read.
+// Host is what jobs need of the rest of the store. A transaction starts again if a record that these functions read changes.
 type Host struct {
 	// FunctionKey is the key that Function reads, so that it can be fetched along with others.
 	FunctionKey func(name string) string
@@ -46,7 +46,7 @@ type Host struct {
 type Store struct {
 	db       *records.DB
 	host     Host
-	claiming sync.Mutex // Claims want the same jobs, so at once they would only undo each other.
+	claiming sync.Mutex // Is held for each claim. Claims want the same jobs, so side by side they would only conflict and start again.
 }
 
 // New returns the jobs in a database.
@@ -55,10 +55,11 @@ func New(db *records.DB, host Host) *Store { return &Store{db: db, host: host} }
 // txn is a transaction that reads and writes jobs.
 type txn struct {
 	*records.Txn
-	host Host
+	index index
+	host  Host
 }
 
-func (s *Store) within(t *records.Txn) txn { return txn{t, s.host} }
+func (s *Store) within(t *records.Txn) txn { return txn{t, index{t}, s.host} }
 
 func (s *Store) transact(ctx context.Context, change func(txn) error) error {
 	return s.db.Transact(ctx, func(t *records.Txn) error { return change(s.within(t)) })

@@ -72,7 +72,7 @@ func claimsOf(scheduler *pb.Member) string {
 	return runningKeys + strconv.FormatUint(scheduler.GetIncarnation(), 16) + "/"
 }
 
-// indexKeys are all the keys that find a job in its present state. No keys find a nil job.
+// indexKeys returns all the index keys that a job has in its present state. A nil job has none.
 func indexKeys(job *pb.DurableCall) []string {
 	if job == nil {
 		return nil
@@ -108,11 +108,11 @@ func listPrefix(function, group string) string { return listKeys + function + "/
 
 // positionOf is the ORDER/ID by which a job sorts in every listing, newest first. It never changes.
 func positionOf(job *pb.DurableCall) string {
-	return records.Stamp(mirror(job.Submitted.AsTime())) + "/" + job.Id
+	return records.Stamp(reverseTime(job.Submitted.AsTime())) + "/" + job.Id
 }
 
-// mirror reverses the order of times, since an engine lists keys only upwards. It is its own inverse.
-func mirror(t time.Time) time.Time { return time.UnixMicro(math.MaxInt64 - t.UnixMicro()) }
+// reverseTime reverses the order of times, since an engine lists keys only upwards. It is its own inverse.
+func reverseTime(t time.Time) time.Time { return time.UnixMicro(math.MaxInt64 - t.UnixMicro()) }
 
 // idIn returns the id of the job that an index key finds.
 func idIn(key string) string {

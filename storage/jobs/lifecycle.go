@@ -20,10 +20,10 @@ import (
 //	               └─────────────────enqueue, by a retry───────────┘
 
 const (
-	// largestKept is the size of the largest arguments that outlast a job which did not fail.
-	largestKept = 64 << 10
-	// longestSummary is how many characters of a job's error are in its record.
-	longestSummary = 1024
+	// maxKeptArgumentBytes is the size up to which a job's arguments are kept after it has succeeded or been cancelled.
+	maxKeptArgumentBytes = 64 << 10
+	// maxSummaryLength is how many characters of a job's error are in its record.
+	maxSummaryLength = 1024
 )
 
 // enqueue makes a job wait in its function's queue, to run after a delay.
@@ -74,12 +74,12 @@ func markEnded(job *pb.DurableCall, at time.Time, failure *pb.Error) {
 	job.State, job.Claimant, job.Delayed = pb.DurableEnded, nil, false
 	job.Error, job.ResponseSize = nil, 0
 	if failure != nil {
-		job.Error = pb.Errorf(failure.Code, "%.*s", longestSummary, failure.Headline())
+		job.Error = pb.Errorf(failure.Code, "%.*s", maxSummaryLength, failure.Headline())
 	}
 	kept := pb.DefaultResultTTL
 	if job.JobState() == pb.JobFailed {
 		kept = pb.DefaultFailureTTL
-	} else if job.Size > largestKept {
+	} else if job.Size > maxKeptArgumentBytes {
 		job.ArgumentsDropped = true
 	}
 	job.Damaged = job.Damaged && failure != nil // A job that has succeeded has no more need of its arguments.

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	usualPage = 100
+	defaultPageSize = 100
 	// scanKeys is how many keys are read at a time when most may be too old to list.
 	scanKeys = 8192
 	// scanRounds bounds the work for one page, which may then be short.
@@ -32,7 +32,7 @@ func (s *Store) List(ctx context.Context, ask *pb.ListJobs) (page *pb.JobPage, e
 		if ask.State == pb.JobRunning {
 			l.addRunning()
 		}
-		for round := 0; round < scanRounds && !l.done && l.room() > 0; round++ {
+		for round := 0; round < scanRounds && !l.done && l.remaining() > 0; round++ {
 			l.addFromIndex()
 		}
 		page = &pb.JobPage{Jobs: l.jobs}
@@ -44,7 +44,7 @@ func (s *Store) List(ctx context.Context, ask *pb.ListJobs) (page *pb.JobPage, e
 	return page, err
 }
 
-// listing is a page of jobs, as it is put together.
+// listing builds a page of jobs.
 type listing struct {
 	txn   txn
 	ask   *pb.ListJobs
@@ -54,11 +54,11 @@ type listing struct {
 
 	jobs  []*pb.Job
 	after string // The position of the last job that has been looked at.
-	done  bool
+	done  bool   // It is true once no job is left to look at.
 }
 
 func newListing(t txn, ask *pb.ListJobs) (*listing, error) {
-	l := &listing{txn: t, ask: ask, since: time.UnixMicro(0), purging: len(t.purgedQueues(ask.Function)) > 0}
+	l := &listing{txn: t, ask: ask, since: time.UnixMicro(0), purging: len(t.index.purgedQueues(ask.Function)) > 0}
 	if since, after, _ := strings.Cut(ask.Cursor, "/"); ask.Cursor != "" { // The cursor keeps the first page's time, so that it does not drift.
 		if l.since, l.after = records.ParseStamp(since), after; records.Stamp(l.since) != since || after == "" {
 			return nil, pb.Errorf(pb.ErrInvalid, "the cursor %.80q is not one that a page of jobs had; leave it out to start again", ask.Cursor)
@@ -69,8 +69,9 @@ func newListing(t txn, ask *pb.ListJobs) (*listing, error) {
 	return l, nil
 }
 
-func (l *listing) room() int {
-	return int(min(cmp.Or(l.ask.Limit, usualPage), pb.MaxJobPage)) - len(l.jobs)
+// remaining returns how many more jobs the page takes.
+func (l *listing) remaining() int {
+	return int(min(cmp.Or(l.ask.Limit, defaultPageSize), pb.MaxJobPage)) - len(l.jobs)
 }
 
 // add puts a job on the page if it is one that was asked for.
@@ -81,12 +82,12 @@ func (l *listing) add(record *pb.DurableCall) {
 	}
 }
 
-// addRunning fills the page from the schedulers' claims, which are few beside the open jobs.
+// addRunning fills the page from the schedulers' claims, of which there are far fewer than open jobs.
 func (l *listing) addRunning() {
-	running := l.txn.peekRunning()
+	running := l.txn.index.peekRunning()
 	slices.SortFunc(running, func(a, b *pb.DurableCall) int { return strings.Compare(positionOf(a), positionOf(b)) })
 	for _, job := range running {
-		if l.room() == 0 {
+		if l.remaining() == 0 {
 			return
 		}
 		if position := positionOf(job); position > l.after {
@@ -97,25 +98,9 @@ func (l *listing) addRunning() {
 	l.done = true
 }
 
-// peekRunning returns every running job, and does not make the transaction depend on them.
-func (t txn) peekRunning() (running []*pb.DurableCall) {
-	var keys []string
-	for key := range t.Under(runningKeys) {
-		keys = append(keys, jobKeys+idIn(key))
-	}
-	slices.Sort(keys)
-	keys = slices.Compact(keys) // A job may have gone from one scheduler to another meanwhile.
-	for i, value := range t.Peek(keys...) {
-		if job := records.Decode[pb.DurableCall](t.Txn, keys[i], value); job.GetState() == pb.DurableRunning {
-			running = append(running, job)
-		}
-	}
-	return running
-}
-
 // addFromIndex merges the next keys of the groups that may hold the jobs asked for.
 func (l *listing) addFromIndex() {
-	atOnce := l.room() + 1
+	atOnce := l.remaining() + 1
 	if l.since.UnixMicro() > 0 {
 		atOnce = scanKeys
 	}
@@ -139,8 +124,8 @@ func (l *listing) addFromIndex() {
 	}
 	slices.Sort(positions)
 	positions = slices.DeleteFunc(slices.Compact(positions), func(position string) bool { return position > horizon })
-	if room := l.room(); len(positions) > room {
-		positions, horizon = positions[:room], positions[room-1]
+	if remaining := l.remaining(); len(positions) > remaining {
+		positions, horizon = positions[:remaining], positions[remaining-1]
 	}
 	l.after, l.done = horizon, horizon == records.PastAll("")
 
@@ -154,7 +139,7 @@ func (l *listing) addFromIndex() {
 	}
 }
 
-// groups starts with the open jobs, so that one which ends meanwhile is still found.
+// groups returns the groups to read. The open jobs come first, so that a job which ends meanwhile is still found.
 func (l *listing) groups() []string {
 	switch {
 	case l.ask.State == "":

@@ -52,7 +52,7 @@ func (s *Store) CountPurged(ctx context.Context, purged Purged) (changed *pb.Job
 	return changed, err
 }
 
-// afterPurge returns a cancelled copy of a job that waits in a purged queue, and any other job as it is.
+// afterPurge returns a cancelled copy of a job that waits in a purged queue. It returns any other job as it is.
 func (t txn) afterPurge(job *pb.DurableCall) *pb.DurableCall {
 	if job.GetState() != pb.DurableWaiting || !t.Has(queueOf(job).purgeKey()) {
 		return job
@@ -79,15 +79,6 @@ func errorOf(job *pb.DurableCall) *pb.Error {
 	default:
 		return pb.Errorf(pb.ErrCancelled, "the waiting jobs of %s were purged", job.Function)
 	}
-}
-
-// purgedQueues returns the purged queues of a function, or of every function, that have yet to be swept.
-func (t txn) purgedQueues(function string) map[queue]bool {
-	purged := map[queue]bool{}
-	for key := range t.Under(scope(purgeKeys, function)) {
-		purged[parseQueue(key)] = true
-	}
-	return purged
 }
 
 // SweepPurged rewrites some of the records of purged jobs, and reports whether there may be more.
@@ -117,7 +108,7 @@ func (t txn) sweep(limit int, dropArguments bool) (swept int) {
 			t.save(job)
 			swept++
 		}
-		if len(keys) == 0 && t.closePurge(q) {
+		if len(keys) == 0 && t.index.closePurge(q) {
 			swept++
 		}
 		if swept == limit {
@@ -125,18 +116,4 @@ func (t txn) sweep(limit int, dropArguments bool) (swept int) {
 		}
 	}
 	return swept
-}
-
-// closePurge forgets a purged queue in which no job waits, unless one is running and could come back to it.
-func (t txn) closePurge(q queue) bool {
-	counters := []string{q.counter(countReady), q.counter(countDelayed), q.counter(countRunning)}
-	counts := t.Counts(counters...)
-	if counts[2] != 0 || t.Damaged(counters...) {
-		return false
-	}
-	t.Add(counters[0], -counts[0])
-	t.Add(counters[1], -counts[1])
-	t.Add(endedCounter(q.function, pb.JobCancelled), counts[0]+counts[1])
-	t.Remove(q.purgeKey())
-	return true
 }

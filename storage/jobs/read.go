@@ -10,7 +10,7 @@ import (
 
 // Get returns a job with its whole error and its traceback, and its arguments if they are kept.
 func (s *Store) Get(ctx context.Context, id string) (shown *pb.Job, args []*pb.Value, err error) {
-	err = s.mending(ctx, func(t txn) error {
+	err = s.transactRepairing(ctx, func(t txn) error {
 		job, err := t.require(id)
 		if err != nil {
 			return err
@@ -52,7 +52,7 @@ func (t txn) summarize(job *pb.DurableCall) *pb.Job {
 	return shown
 }
 
-// require returns a job that a caller has named.
+// require returns the job with an id, or an error that says why there is none.
 func (t txn) require(id string) (*pb.DurableCall, error) {
 	switch job := t.job(id); {
 	case job != nil:
@@ -86,8 +86,8 @@ func (t txn) attachment(job *pb.DurableCall, prefix string) (*pb.Message, error)
 	return nil, errDamaged
 }
 
-// attachments reads payloads or responses, each of the job with the id at the same
-// index, whose record has been fetched. One that is missing is damaged, and is nil.
+// attachments reads payloads or responses. keys[i] belongs to the job ids[i], whose record
+// must have been fetched. An attachment that is missing counts as damaged, and is nil.
 // The transaction starts again if a record has changed, as its attachments then may have.
 func (t txn) attachments(ids, keys []string) [][]byte {
 	all := make([]string, 0, 2*len(keys))

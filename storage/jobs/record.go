@@ -33,7 +33,7 @@ func (t txn) fetch(ids []string) {
 	t.Fetch(keys...)
 }
 
-// records returns the records that some index keys find, less those that have changed since the keys were listed.
+// records returns the jobs that some index keys point to. It leaves out any job that has changed since the keys were listed.
 func (t txn) records(keys []string) (found []*pb.DurableCall) {
 	ids := make([]string, len(keys))
 	for i, key := range keys {
@@ -51,7 +51,7 @@ func (t txn) records(keys []string) (found []*pb.DurableCall) {
 	return found
 }
 
-// save stores a job, and brings all that depends on its record into line with it.
+// save stores a job, updates its index keys and counters, and removes a payload or a response that it no longer has.
 func (t txn) save(job *pb.DurableCall) {
 	before := t.record(job.Id)
 	t.move(before, job)
@@ -64,8 +64,8 @@ func (t txn) save(job *pb.DurableCall) {
 	}
 }
 
-// forget removes every trace of a job.
-func (t txn) forget(record *pb.DurableCall) {
+// erase removes every trace of a job.
+func (t txn) erase(record *pb.DurableCall) {
 	t.move(record, nil)
 	t.Remove(jobKeys+record.Id, payloadKeys+record.Id, responseKeys+record.Id)
 	if record.KeyId != "" && string(t.Get(successorKeys+record.KeyId)) == record.Id {

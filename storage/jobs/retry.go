@@ -14,9 +14,9 @@ func (s *Store) Retry(ctx context.Context, token *pb.Sending, ask *pb.RetryJobs)
 	if err := ask.Validate(); err != nil {
 		return nil, err
 	}
-	err = s.mending(ctx, func(t txn) error {
+	err = s.transactRepairing(ctx, func(t txn) error {
 		t.Confirm()
-		r := retrial{txn: t, request: token.GetRequest(), changed: &pb.JobsChanged{}}
+		r := retryRequest{txn: t, request: token.GetRequest(), changed: &pb.JobsChanged{}}
 		if changed = r.changed; ask.Function != "" {
 			return r.retryFailed(ask.Function, ask.Cursor)
 		}
@@ -25,15 +25,15 @@ func (s *Store) Retry(ctx context.Context, token *pb.Sending, ask *pb.RetryJobs)
 	return changed, err
 }
 
-// retrial is one RetryJobs request, as it is carried out.
-type retrial struct {
+// retryRequest carries out one RetryJobs request.
+type retryRequest struct {
 	txn     txn
-	request uint64
+	request uint64 // The number in its idempotency token, or zero.
 	changed *pb.JobsChanged
 }
 
-// retryFailed goes through the listing, where a job keeps its position. So one that fails again at once is not retried twice.
-func (r retrial) retryFailed(function, cursor string) error {
+// retryFailed goes through the listing, where a job keeps its position. So a job that fails again at once is not retried twice.
+func (r retryRequest) retryFailed(function, cursor string) error {
 	if _, err := r.txn.function(function); err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func (r retrial) retryFailed(function, cursor string) error {
 	}
 	for _, record := range r.txn.records(keys) {
 		switch job := r.txn.visible(record); {
-		case job == nil || r.isRepeat(job):
+		case job == nil || r.alreadyRetried(job):
 		case job.ArgumentsDropped:
 			r.changed.Skipped++
 		default:
@@ -55,14 +55,14 @@ func (r retrial) retryFailed(function, cursor string) error {
 	return nil
 }
 
-func (r retrial) retryChosen(ids []string) error {
+func (r retryRequest) retryChosen(ids []string) error {
 	r.txn.fetch(ids)
 	for _, id := range ids {
 		job, err := r.txn.require(id)
 		if err != nil {
 			return err
 		}
-		if r.isRepeat(job) {
+		if r.alreadyRetried(job) {
 			r.changed.Changed++
 			continue
 		}
@@ -74,7 +74,7 @@ func (r retrial) retryChosen(ids []string) error {
 	return nil
 }
 
-func (r retrial) mayRetry(job *pb.DurableCall) error {
+func (r retryRequest) mayRetry(job *pb.DurableCall) error {
 	if state := job.JobState(); state != pb.JobFailed && state != pb.JobCancelled {
 		return pb.Errorf(pb.ErrConflict, "the state of the job %s is %s; only one that failed or was cancelled can be retried", job.Id, state)
 	}
@@ -85,12 +85,13 @@ func (r retrial) mayRetry(job *pb.DurableCall) error {
 	return err
 }
 
-// isRepeat reports whether an earlier sending of this request has retried a job.
-func (r retrial) isRepeat(job *pb.DurableCall) bool {
+// alreadyRetried reports whether an earlier attempt at this request has retried a job. The job's own record says so,
+// because the store has no record of a first attempt, and the job may have failed again since.
+func (r retryRequest) alreadyRetried(job *pb.DurableCall) bool {
 	return r.request != 0 && job.RetriedBy == r.request
 }
 
-func (r retrial) retry(job *pb.DurableCall) {
+func (r retryRequest) retry(job *pb.DurableCall) {
 	job.Error, job.Expires, job.ResponseSize, job.Cancelled, job.Damaged = nil, nil, 0, false, false
 	job.Excused, job.StepRetries, job.RetriedBy = job.Attempt, nil, r.request
 	r.txn.enqueue(job, 0)

@@ -24,7 +24,7 @@ func (s *Store) Submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 	payload := pb.Pack(message).Data
 	digest, keyID := sha256.Sum256(payload), idFor(submit.Function, submit.Key)
 
-	err = s.mending(ctx, func(t txn) error {
+	err = s.transactRepairing(ctx, func(t txn) error {
 		t.Fetch(jobKeys+keyID, successorKeys+keyID, currentKeys+submit.Function)
 		id, applied := cmp.Or(string(t.Get(successorKeys+keyID)), keyID), t.host.AlreadyApplied(t.Txn, token)
 		switch job = t.job(id); {
@@ -70,14 +70,14 @@ func idFor(function, key string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// holdsKey reports whether another submit with a job's key still means that job.
+// holdsKey reports whether a job still has its key, so that another submit with that key returns it.
 func (t txn) holdsKey(job *pb.DurableCall) bool {
 	return job.State != pb.DurableEnded || job.ResultTtl != nil || t.Now().Sub(job.Changed.AsTime()) < pb.DefaultResultTTL
 }
 
 // Result returns the response to a GetResult that does not wait.
 func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, err error) {
-	err = s.mending(ctx, func(t txn) error {
+	err = s.transactRepairing(ctx, func(t txn) error {
 		job, err := t.require(id)
 		if err != nil {
 			return err
@@ -94,7 +94,7 @@ func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, er
 
 // Cancel ends a job unless it has ended, and returns it as it was before. A job that is marked as damaged can be cancelled in any state.
 func (s *Store) Cancel(ctx context.Context, token *pb.Sending, id string) (before *pb.DurableCall, err error) {
-	err = s.mending(ctx, func(t txn) (err error) {
+	err = s.transactRepairing(ctx, func(t txn) (err error) {
 		if before, err = t.require(id); err != nil {
 			return err
 		}

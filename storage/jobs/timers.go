@@ -1,17 +1,13 @@
 package jobs
 
-import (
-	"context"
+import "context"
 
-	"github.com/hotpin/hotpin/storage/records"
-)
-
-// ForgetExpired removes some of the jobs that have been kept for long enough, and reports whether there may be more.
-func (s *Store) ForgetExpired(ctx context.Context) (more bool, err error) {
+// RemoveExpired removes some of the jobs that have been kept for long enough, and reports whether there may be more.
+func (s *Store) RemoveExpired(ctx context.Context) (more bool, err error) {
 	return s.clean(ctx, func(t txn, limit int) int {
-		keys := t.untilNow(endedKeys, limit)
+		keys := t.index.untilNow(endedKeys, limit)
 		for _, job := range t.records(keys) {
-			t.forget(job)
+			t.erase(job)
 		}
 		return len(keys)
 	})
@@ -21,16 +17,11 @@ func (s *Store) ForgetExpired(ctx context.Context) (more bool, err error) {
 // ready, and reports whether there may be more. A claim takes a due job without waiting for this.
 func (s *Store) CountDue(ctx context.Context) (more bool, err error) {
 	return s.clean(ctx, func(t txn, limit int) int {
-		keys := t.untilNow(delayedKeys, limit)
+		keys := t.index.untilNow(delayedKeys, limit)
 		for _, job := range t.records(keys) {
 			job.Delayed = false
 			t.save(t.afterPurge(job))
 		}
 		return len(keys)
 	})
-}
-
-// untilNow lists the first keys under a prefix whose times, which follow the prefix, have come.
-func (t txn) untilNow(prefix string, limit int) []string {
-	return t.Between(prefix, records.PastAll(prefix+records.Stamp(t.Now())), limit)
 }

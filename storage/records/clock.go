@@ -17,10 +17,10 @@ import (
 const (
 	clockKey = "clock"
 
-	// leastJump is the largest disagreement between clocks that is put down to drift.
-	leastJump = time.Second
-	// noteEvery bounds how far the store's time falls back if it starts with a wall clock that is behind.
-	noteEvery = time.Minute
+	// minJump is the smallest disagreement between clocks that counts as a jump, and not as drift.
+	minJump = time.Second
+	// saveInterval is how often the time is stored. That bounds how far it falls back if the store starts with a wall clock that is behind.
+	saveInterval = time.Minute
 )
 
 // clock is the store's steady time: the engine's wall clock, plus a stored skew
@@ -33,8 +33,8 @@ type clock struct {
 // reading is the store's time at some moment between two uptimes.
 type reading struct {
 	time          time.Time
-	skew          time.Duration // As the store had it.
-	lead          time.Duration // Over the wall clock. It is the skew, unless that could not be stored.
+	skew          time.Duration // The skew that is stored.
+	lead          time.Duration // How far time is ahead of the wall clock. It equals skew, unless a new skew could not be stored.
 	before, after time.Duration
 }
 
@@ -46,7 +46,7 @@ func Uptime() time.Duration {
 }
 
 func (c *clock) read(ctx context.Context, e engine.Engine) (*reading, error) {
-	// In this order, a jump that is met is either in the skew already or in none that is known.
+	// The last reading, the skew and the wall clock are read in this order, so that no jump is undone twice.
 	last := c.last.Load()
 	stored, err := e.Get(ctx, clockKey)
 	if err != nil {
@@ -61,12 +61,12 @@ func (c *clock) read(ctx context.Context, e engine.Engine) (*reading, error) {
 	if err != nil {
 		return nil, err
 	}
-	wall = wall.Round(0) // Or Go would compare its monotonic reading.
+	wall = wall.Round(0) // Otherwise Go would compare its monotonic reading.
 	r.time, r.after = wall.Add(r.skew), c.uptime()
-	r.steady(last, time.UnixMicro(noted))
+	r.undoJump(last, time.UnixMicro(noted))
 	r.lead = r.time.Sub(wall).Truncate(time.Microsecond)
 
-	if r.lead != r.skew || r.time.Sub(time.UnixMicro(noted)) > noteEvery {
+	if r.lead != r.skew || r.time.Sub(time.UnixMicro(noted)) > saveInterval {
 		note := withChecksum(clockKey, Raw(fmt.Sprint(Stamp(r.time), " ", r.lead.Microseconds())))
 		// After any other failure, such as a full disk, this member still goes by the right time.
 		if err := e.Commit(ctx, engine.Change{Expected: engine.Values{clockKey: stored[0]}, Writes: engine.Values{clockKey: note}, Urgent: true, Provisional: true}); errors.Is(err, engine.ErrChanged) {
@@ -79,21 +79,21 @@ func (c *clock) read(ctx context.Context, e engine.Engine) (*reading, error) {
 	return r, nil
 }
 
-// steady corrects a time that does not follow from the last reading, or else is before one that the store has noted.
+// undoJump corrects a reading. It finds a jump by comparing the time with the last reading or, failing that, with the time in the store.
 // A skew that another member has changed is believed, since that member may have seen a jump from before this one began.
-func (r *reading) steady(last *reading, noted time.Time) {
+func (r *reading) undoJump(last *reading, noted time.Time) {
 	if last != nil && last.skew == r.skew {
-		if passed := r.time.Sub(last.time); passed < r.before-last.after-leastJump || passed > r.after-last.before+leastJump {
+		if passed := r.time.Sub(last.time); passed < r.before-last.after-minJump || passed > r.after-last.before+minJump {
 			r.time = last.time.Add(r.after - last.after)
 		}
-	} else if noted.Sub(r.time) > leastJump {
+	} else if noted.Sub(r.time) > minJump {
 		r.time = noted
-	} else if wall := r.time.Add(-r.skew); last == nil && r.skew > 0 && r.time.Sub(noted) > 2*noteEvery && !wall.Before(noted) {
-		r.time = wall // It was behind, and may have been put right while no member ran. To add the skew would then expire values early.
+	} else if wall := r.time.Add(-r.skew); last == nil && r.skew > 0 && r.time.Sub(noted) > 2*saveInterval && !wall.Before(noted) {
+		r.time = wall // The wall clock was behind, and may have been put right while no member ran. To add the skew would then expire values early.
 	}
 }
 
-// moment is one reading for the whole transaction.
+// moment returns the transaction's reading of the clock, which is taken once.
 func (t *Txn) moment() *reading {
 	if t.reading == nil && t.err == nil {
 		t.reading, t.err = t.db.clock.read(t.ctx, t.db.engine)

@@ -8,12 +8,12 @@ import (
 	"sync"
 )
 
-// mostDamaged bounds the damaged keys that are remembered. The others are found again once those are mended.
-const mostDamaged = 1000
+// maxDamagedKeys bounds the damaged keys that are remembered. The others are found again once those are repaired.
+const maxDamagedKeys = 1000
 
 // damage is the keys whose records were found damaged.
 type damage struct {
-	mu   sync.Mutex
+	mu   sync.Mutex // Guards keys.
 	keys map[string]struct{}
 }
 
@@ -23,7 +23,7 @@ func (d *damage) add(key string) {
 	if d.keys == nil {
 		d.keys = map[string]struct{}{}
 	}
-	if len(d.keys) < mostDamaged {
+	if len(d.keys) < maxDamagedKeys {
 		d.keys[key] = struct{}{}
 	}
 }
@@ -56,8 +56,8 @@ func (db *DB) Damaged() []string {
 	return slices.Sorted(maps.Keys(db.damage.keys))
 }
 
-// ForgetMended forgets the damaged keys that another storage member has since rewritten or removed.
-func (db *DB) ForgetMended(ctx context.Context) error {
+// ForgetRepaired forgets the damaged keys that another storage member has since rewritten or removed.
+func (db *DB) ForgetRepaired(ctx context.Context) error {
 	return db.Transact(ctx, func(t *Txn) error {
 		for _, key := range db.Damaged() {
 			if t.Peek(key); !t.Damaged(key) && !t.Failed() {

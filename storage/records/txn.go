@@ -22,7 +22,7 @@ type Txn struct {
 	change  engine.Change
 	damaged map[string]bool // The keys that this try found damaged.
 	confirm bool            // It is true if the try is committed even when it writes nothing.
-	reading *reading
+	reading *reading        // The clock, once it has been read.
 	err     error
 }
 
@@ -48,7 +48,7 @@ func (t *Txn) MarkUrgent() { t.change.Urgent = true }
 func (t *Txn) MarkProvisional() { t.change.Provisional = true }
 
 // Confirm makes sure that what the try has read would outlast a failover, even if it writes nothing.
-// It is for a request that may find its work done by an earlier sending, which no replica confirmed.
+// It is for a request that may find its work done by an earlier attempt, which no replica confirmed.
 func (t *Txn) Confirm() { t.confirm = true }
 
 // Discard drops what has been written so far.

@@ -17,15 +17,15 @@ import (
 )
 
 const (
-	// leastVersion is the first whose ZRANGE has BYLEX.
-	leastVersion = "6.2"
-	openTimeout  = 10 * time.Second
+	// minVersion is the first version of Redis whose ZRANGE has BYLEX.
+	minVersion  = "6.2"
+	openTimeout = 10 * time.Second
 	// ioTimeout has room for the largest payload. A request's own deadline is usually sooner.
 	ioTimeout = 30 * time.Second
 )
 
-// needs are the settings without which Redis may lose a write that it has acknowledged.
-var needs = []struct{ setting, value string }{
+// durableSettings are the settings without which Redis may lose a write that it has acknowledged.
+var durableSettings = []struct{ setting, value string }{
 	{"appendonly", "yes"},
 	{"appendfsync", "always"},
 	{"no-appendfsync-on-rewrite", "no"},
@@ -47,7 +47,7 @@ func Open(ctx context.Context, address string) (*Engine, error) {
 	if err := e.checkServer(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the store %s: %w", e, err), e.Close())
 	}
-	// Redis answers more by hanging up. The query buffer has a whole commit, and so needs room beside the value.
+	// Redis hangs up on a larger value. Its query buffer holds a whole commit, and so needs room beside the value.
 	e.maxValue = min(e.size(ctx, "proto-max-bulk-len", 512<<20), e.size(ctx, "client-query-buffer-limit", 1<<30)/2)
 	return e, nil
 }
@@ -58,15 +58,15 @@ func (e *Engine) checkServer(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("%w; start Redis there, or correct --store", err)
 	}
-	info := e.client.InfoMap(ctx, "server") // One that does not say is given the benefit of the doubt.
+	info := e.client.InfoMap(ctx, "server") // A server that hides its mode or its version is accepted.
 	version := info.Item("Server", "redis_version")
 	switch mode := cmp.Or(info.Item("Server", "redis_mode"), info.Item("Server", "server_mode")); {
 	case mode == "cluster":
 		return errors.New("it is a Redis Cluster, which has no transactions across keys; use one Redis, alone or behind Sentinel")
 	case mode == "sentinel":
 		return errors.New("it is a Sentinel; add ?master_name=NAME to --store")
-	case version != "" && semver.Compare("v"+version, "v"+leastVersion) < 0:
-		return fmt.Errorf("it is Redis %s; use %s or later", version, leastVersion)
+	case version != "" && semver.Compare("v"+version, "v"+minVersion) < 0:
+		return fmt.Errorf("it is Redis %s; use %s or later", version, minVersion)
 	}
 	return nil
 }
@@ -81,7 +81,7 @@ func (e *Engine) size(ctx context.Context, setting string, usual int) int {
 func (e *Engine) Risks(ctx context.Context) (risks []string) {
 	var wanted, wrong []string
 	hidden := false
-	for _, need := range needs {
+	for _, need := range durableSettings {
 		wanted = append(wanted, need.setting+" "+need.value)
 		found, err := e.client.ConfigGet(ctx, need.setting).Result()
 		if hidden = hidden || err != nil; err == nil && found[need.setting] != need.value {

@@ -25,8 +25,8 @@ const (
 	leaseKey  = "hotpin:lease"
 	// stagedPrefix begins keys that exist only inside a transaction.
 	stagedPrefix = "hotpin:staged:"
-	// wholeMark sorts after every range that is asked for.
-	wholeMark = "\xff\xff"
+	// completeMark is the member that marks the index as complete. It sorts after every range that is asked for.
+	completeMark = "\xff\xff"
 )
 
 // evenIfFull begins a script that must work at maxmemory. Redis never refuses a
@@ -73,7 +73,7 @@ func (e *Engine) Keys(ctx context.Context, from, to string, limit int) ([]string
 	for {
 		together := e.client.Pipeline()
 		keys := together.ZRangeArgs(ctx, redis.ZRangeArgs{Key: indexKey, Start: "[" + from, Stop: "(" + to, ByLex: true, Count: int64(limit)})
-		together.ZScore(ctx, indexKey, wholeMark)
+		together.ZScore(ctx, indexKey, completeMark)
 		if _, err := together.Exec(ctx); !errors.Is(err, redis.Nil) {
 			return keys.Val(), err
 		}
@@ -84,7 +84,7 @@ func (e *Engine) Keys(ctx context.Context, from, to string, limit int) ([]string
 }
 
 // indexScript looks again for each key, which another storage member may have removed since it was found.
-// Its arguments are the keys' prefix and, with the last keys, wholeMark.
+// Its arguments are the keys' prefix and, with the last keys, completeMark.
 var indexScript = redis.NewScript(evenIfFull + `
 for i = 2, #KEYS do
 	if redis.call('EXISTS', KEYS[i]) == 1 then
@@ -105,7 +105,7 @@ func (e *Engine) reindex(ctx context.Context) error {
 		}
 		mark := ""
 		if cursor = next; cursor == 0 {
-			mark = wholeMark
+			mark = completeMark
 		}
 		if err := indexScript.Run(ctx, e.client, append([]string{indexKey}, names...), keyPrefix, mark).Err(); err != nil || cursor == 0 {
 			return err
@@ -140,8 +140,8 @@ end
 return holder or ''`)
 
 // Lease implements [engine.Engine].
-func (e *Engine) Lease(ctx context.Context, holder, ousted string, ttl time.Duration) (string, error) {
-	return leaseScript.Run(ctx, e.client, []string{leaseKey}, holder, ousted, ttl.Milliseconds()).Text()
+func (e *Engine) Lease(ctx context.Context, holder, evicted string, ttl time.Duration) (string, error) {
+	return leaseScript.Run(ctx, e.client, []string{leaseKey}, holder, evicted, ttl.Milliseconds()).Text()
 }
 
 // MaxValue implements [engine.Engine].

@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	// catchUpWait is how long a connected replica has to catch up before a commit is refused.
-	catchUpWait = 2 * time.Second
-	// confirmWait is how long a replica has to confirm a commit that was made, unless the request ends sooner.
-	confirmWait = 20 * time.Second
+	// catchUpTimeout is how long a connected replica has to catch up before a commit is refused.
+	catchUpTimeout = 2 * time.Second
+	// confirmTimeout is how long a replica has to confirm a commit that was made, unless the request ends sooner.
+	confirmTimeout = 20 * time.Second
 )
 
 var probeScript = redis.NewScript(evenIfFull + `
 return redis.call('SET', 'hotpin:probe', '')`)
 
 // replicated writes, and returns once a replica has the write, so that a failover keeps it.
-// Redis cannot take a write back, so a replica first has to confirm one that does not matter.
+// Redis cannot take a write back, so a replica first has to confirm a write that does not matter.
 func replicated(ctx context.Context, conn *redis.Tx, write func() error) error {
 	if err := probeReplicas(ctx, conn); err != nil {
 		return err
@@ -31,7 +31,7 @@ func replicated(ctx context.Context, conn *redis.Tx, write func() error) error {
 	if err := write(); err != nil {
 		return err
 	}
-	confirmed, err := awaitReplica(ctx, conn, confirmWait)
+	confirmed, err := awaitReplica(ctx, conn, confirmTimeout)
 	if err == nil && !confirmed {
 		return errors.New("its replica was lost during this change, which Redis has made but a failover could undo")
 	}
@@ -49,7 +49,7 @@ func probeReplicas(ctx context.Context, conn *redis.Tx) error {
 	if strings.Contains(info.Val(), "connected_slaves:0") {
 		return fmt.Errorf("%w, so a failover would lose this change", engine.ErrNoReplica)
 	}
-	confirmed, err := awaitReplica(ctx, conn, catchUpWait)
+	confirmed, err := awaitReplica(ctx, conn, catchUpTimeout)
 	if err == nil && !confirmed {
 		return fmt.Errorf("%w (one is resyncing, or does not answer), so a failover would lose this change", engine.ErrNoReplica)
 	}
@@ -57,10 +57,10 @@ func probeReplicas(ctx context.Context, conn *redis.Tx) error {
 }
 
 // awaitReplica says whether a replica confirmed this connection's writes in time.
-func awaitReplica(ctx context.Context, conn *redis.Tx, patience time.Duration) (bool, error) {
+func awaitReplica(ctx context.Context, conn *redis.Tx, timeout time.Duration) (bool, error) {
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)*9/10) // The caller is to hear the cause, and not of a time-out.
+		timeout = min(timeout, time.Until(deadline)*9/10) // The wait ends before ctx does, so that the error names the cause.
 	}
-	replicas, err := conn.Wait(ctx, 1, max(patience, time.Millisecond)).Result() // Zero would mean for ever.
+	replicas, err := conn.Wait(ctx, 1, max(timeout, time.Millisecond)).Result() // Zero would mean for ever.
 	return replicas > 0, err
 }

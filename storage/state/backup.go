@@ -36,7 +36,7 @@ func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart,
 	return part, cmp.Or(next, following), nil
 }
 
-// exportPage has backUp add each of the next records under a prefix to a part, and returns the key of the first that it left.
+// exportPage has backUp convert each of the next records under a prefix. It returns them as a part of a backup, with the key of the next record.
 func (s *Store) exportPage(ctx context.Context, prefix, cursor string, backUp func(t txn, name string) (entry *pb.BackupEntry, damage string)) (part *pb.BackupPart, next string, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		part, next = &pb.BackupPart{}, ""

@@ -15,8 +15,8 @@ import (
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
-// spoil replaces the value under a key.
-func (s fixture) spoil(key string, value []byte) {
+// overwrite replaces the value under a key.
+func (s fixture) overwrite(key string, value []byte) {
 	require.NoError(s.t, s.engine.Commit(s.t.Context(), engine.Change{Writes: engine.Values{key: value}}))
 }
 
@@ -73,7 +73,7 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			s, ids, running := fill(t)
 			key := s.keys("")[i]
-			s.spoil(key, []byte("damaged"))
+			s.overwrite(key, []byte("damaged"))
 			isJobs := slices.Contains([]string{"job", "payload", "response"}, kind)
 			isVictim := func(id string) bool { return isJobs && strings.HasSuffix(key, id) }
 
@@ -87,8 +87,8 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 			m.pass(time.Minute)
 			s.claim(1, 0, ended(running, pb.Succeed(0))...)
 			s.claim(1, 0, ended(s.claim(1, 9).Calls, pb.Succeed(0))...)
-			s.doChores()
-			s.doChores()
+			s.runTasks()
+			s.runTasks()
 			want := []string{pb.JobSucceeded, pb.JobFailed, pb.JobSucceeded, pb.JobCancelled, pb.JobSucceeded, pb.JobSucceeded, pb.JobSucceeded}
 			for n, id := range ids {
 				if !isVictim(id) || (kind == "payload" && n < 3 && want[n] == pb.JobSucceeded) { // Those had no more need of their arguments.
@@ -114,9 +114,9 @@ func TestAJobWhoseRecordIsDamagedOrGoneCanBeRetried(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEachEngine(t, func(t *testing.T, s fixture) {
 				victim, next := s.submit(&pb.Submit{}, "1"), s.submit(&pb.Submit{}, "2")
-				s.spoil("job/"+victim, value)
+				s.overwrite("job/"+victim, value)
 				assert.Equal(t, next, s.run(pb.Succeed(0)).Id)
-				s.doChores()
+				s.runTasks()
 				require.ErrorContains(t, s.result(victim).Err(), "the job's record was damaged in the store before it ended")
 				health, err := s.Health(t.Context())
 				require.NoError(t, err)

@@ -29,7 +29,7 @@ func (s *Store) Put(ctx context.Context, token *pb.Sending, put *pb.Put, values 
 	})
 }
 
-// Get returns an entry and, unless the asker has that version, its value.
+// Get returns an entry and, unless the caller has that version, its value.
 func (s *Store) Get(ctx context.Context, get *pb.Get) (entry *pb.Entry, values []*pb.Value, err error) {
 	if err := pb.ValidateKey(get.Key); err != nil {
 		return nil, nil, err
@@ -98,8 +98,8 @@ func (t txn) isLive(entry *pb.Entry) bool {
 	return entry != nil && (entry.Expires == nil || t.Now().Before(entry.Expires.AsTime()))
 }
 
-func lapseKey(entry *pb.Entry) string {
-	return lapseKeys + records.Stamp(entry.Expires.AsTime()) + "/" + entry.Key
+func expiryKey(entry *pb.Entry) string {
+	return expiryKeys + records.Stamp(entry.Expires.AsTime()) + "/" + entry.Key
 }
 
 func (t txn) putEntry(entry *pb.Entry, payload records.Encoder) {
@@ -107,30 +107,30 @@ func (t txn) putEntry(entry *pb.Entry, payload records.Encoder) {
 	t.Put(entryKeys+entry.Key, entry)
 	t.Put(valueKeys+entry.Key, payload)
 	if entry.Expires != nil {
-		t.Put(lapseKey(entry), records.Raw{})
+		t.Put(expiryKey(entry), records.Raw{})
 	}
 }
 
 func (t txn) removeEntry(key string) {
 	if entry := t.entry(key); entry.GetExpires() != nil {
-		t.Remove(lapseKey(entry))
+		t.Remove(expiryKey(entry))
 	}
 	if t.Has(entryKeys + key) {
 		t.Remove(entryKeys+key, valueKeys+key)
 	}
 }
 
-// forgetLapsed removes some of the entries that have expired, and reports whether there may be more.
-func (s *Store) forgetLapsed(ctx context.Context) (more bool, err error) {
+// removeExpired removes some of the entries that have expired, and reports whether there may be more.
+func (s *Store) removeExpired(ctx context.Context) (more bool, err error) {
 	return s.db.Clean(ctx, func(within *records.Txn, limit int) int {
 		t := txn{within}
-		lapses := t.Between(lapseKeys, lapseKeys+records.Stamp(t.Now()), limit)
-		for _, lapse := range lapses {
-			if _, key, _ := strings.Cut(strings.TrimPrefix(lapse, lapseKeys), "/"); !t.isLive(t.entry(key)) {
+		keys := t.Between(expiryKeys, expiryKeys+records.Stamp(t.Now()), limit)
+		for _, expiry := range keys {
+			if _, key, _ := strings.Cut(strings.TrimPrefix(expiry, expiryKeys), "/"); !t.isLive(t.entry(key)) {
 				t.removeEntry(key)
 			}
-			t.Remove(lapse) // It outlasts an entry that was replaced when it was damaged.
+			t.Remove(expiry) // This key is left behind when a damaged entry is replaced.
 		}
-		return len(lapses)
+		return len(keys)
 	})
 }

@@ -41,7 +41,7 @@ func TestAnEntryIsRemovedWhenItExpiresUnlessItWasSetAgain(t *testing.T) {
 		s.put(&pb.Put{Key: "renewed"})
 		s.put(&pb.Put{Key: "brief", Ttl: durationpb.New(time.Nanosecond)})
 		require.Eventually(t, func() bool {
-			s.doChores()
+			s.runTasks()
 			left, err := s.engine.Get(t.Context(), valueKeys+"brief")
 			return err == nil && left[0] == nil
 		}, time.Minute, time.Millisecond)
@@ -51,7 +51,7 @@ func TestAnEntryIsRemovedWhenItExpiresUnlessItWasSetAgain(t *testing.T) {
 	})
 }
 
-func TestNoSendingTakesEffectAfterARepeatHas(t *testing.T) {
+func TestNoAttemptTakesEffectAfterARepeatHas(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		send := func(token *pb.Sending, value string) string {
 			require.NoError(t, s.Put(t.Context(), token, &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.Bytes, Data: []byte(value)}}))

@@ -160,7 +160,7 @@ func (s fixture) checkCommon(m *machine) {
 
 	m.pass(year)
 	assert.Equal(t, map[string]uint32{`"delayed"`: 0}, claim(3))
-	s.doChores()
+	s.runTasks()
 	left, err := s.engine.Get(ctx, "job/"+ended, valueKeys+"brief", valueKeys+storedObject)
 	require.NoError(t, err)
 	assert.Equal(t, [][]byte{nil, nil, nil}, left, "what has expired is found and removed")

@@ -48,10 +48,10 @@ func recoversFromResults(t *testing.T, location string) {
 	assert.Equal(t, pb.JobWaiting, s.job(other[0].Id).State, "an attempt with no result is recorded all the same")
 	_, err := s.PurgeJobs(t.Context(), nil, "f")
 	require.NoError(t, err)
-	s.doChores()
+	s.runTasks()
 
 	m.pass(pb.DefaultResultTTL)
-	s.doChores()
+	s.runTasks()
 	assert.Empty(t, s.claim(1, 0, refused...).Unstored)
 	assert.Len(t, s.result(refused[0].Id).Values[0].Data, 512<<10)
 }

@@ -86,7 +86,8 @@ func deployed(t *records.Txn, name string) (*pb.Function, error) {
 	return nil, pb.NotFound(name, known)
 }
 
-// mayChange checks that a function is at one deploy or, if the change is a repeat, at the one that it leads to.
+// mayChange checks that the stored function has the deploy id from. It may also have the id to, since
+// an earlier attempt may have made this change. applied is true if the store has a record of such an attempt.
 func (t txn) mayChange(epoch uint64, applied bool, name string, from, to uint64) error {
 	if err := t.fence(epoch); err != nil {
 		return err
@@ -109,7 +110,7 @@ func (t txn) putFunction(f *pb.Function) {
 // changeCatalog makes the leader read the functions again.
 func (t txn) changeCatalog() { t.Put(catalogKey, records.Raw(rand.Text())) }
 
-// Functions returns every function, by name, but for any whose record is damaged.
+// Functions returns every function, in order of name, except any whose record is damaged.
 func (s *Store) Functions(ctx context.Context) (all []*pb.Function, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		all = t.functions()
@@ -136,7 +137,7 @@ func (s *Store) PutBundle(ctx context.Context, archive []byte) error {
 	})
 }
 
-// putBundle writes even an archive that is there, so that deploying again mends a damaged one.
+// putBundle writes even an archive that is there, so that deploying again repairs a damaged one.
 func (t txn) putBundle(archive []byte) {
 	digest := bundle.Digest(archive)
 	t.Put(bundleKeys+digest, records.Raw(archive))
@@ -154,7 +155,7 @@ func (s *Store) Bundle(ctx context.Context, digest string) (archive []byte, err 
 	return archive, err
 }
 
-// bundle returns nil for one that is missing or damaged, since the remedy is the same.
+// bundle returns an archive, or nil if it is missing or damaged, since the remedy is the same.
 func (t txn) bundle(digest string) []byte { return t.Peek(bundleKeys + digest)[0] }
 
 // PruneBundles drops the bundles that no function uses, that keep does not name, and that were last put over grace ago.

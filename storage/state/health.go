@@ -11,7 +11,7 @@ import (
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
-// Health is a store's room and its known damage.
+// Health is a store's free space and its known damage.
 type Health struct {
 	Summary *pb.StoreSummary
 	// Damage describes each damaged record that needs a person, with the remedy.
@@ -62,7 +62,7 @@ func (s *Store) Check(ctx context.Context, cursor string) (*pb.StoreChecked, err
 	return checked, err
 }
 
-// describeDamage names a damaged record and the remedy. It returns "" for a record that the store mends or rewrites by itself.
+// describeDamage names a damaged record and the remedy. It returns "" for a record that the store repairs or rewrites by itself.
 func describeDamage(key string) string {
 	switch kind, name, _ := strings.Cut(key, "/"); {
 	case kind+"/" == functionKeys:

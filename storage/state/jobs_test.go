@@ -82,7 +82,7 @@ func TestAKeyStandsForOneJobUntilItsResultExpires(t *testing.T) {
 		time.Sleep(10 * time.Millisecond)
 		_, err = s.Jobs.Result(t.Context(), id)
 		require.ErrorIs(t, err, pb.ErrNotFound)
-		s.doChores()
+		s.runTasks()
 		for _, key := range s.keys("") {
 			assert.NotContains(t, key, id, "nothing of it is left")
 		}
@@ -314,7 +314,7 @@ func TestADeleteEndsEveryWaitingJobAtOnce(t *testing.T) {
 			assert.ElementsMatch(t, append(ids[1:], delayed), s.list(&pb.ListJobs{State: pb.JobCancelled}))
 			assert.Empty(t, s.list(&pb.ListJobs{State: pb.JobWaiting}))
 			require.ErrorContains(t, s.result(ids[jobs-1]).Err(), "f was deleted")
-			s.doChores()
+			s.runTasks()
 		}
 		assert.Empty(t, s.keys("purge/"), "the purge has been swept")
 	})
@@ -371,7 +371,7 @@ func TestAFailedJobIsListedForAWeekThoughItsKeyIsFreeAfterADay(t *testing.T) {
 	assert.Equal(t, []string{second, failed}, s.list(&pb.ListJobs{}))
 
 	m.pass(6 * day)
-	s.doChores()
+	s.runTasks()
 	assert.Equal(t, []string{second}, s.list(&pb.ListJobs{}))
 	for _, store := range []fixture{s, s.restoredOn(m)} {
 		assert.Equal(t, second, store.submit(&pb.Submit{Key: "k"}, "3"), "the key goes on standing for the later job")
@@ -428,7 +428,7 @@ func TestAJobThatWasRunningAtAPurgeEndsAsCancelledIfItIsCutShort(t *testing.T) {
 	assert.Equal(t, pb.JobCancelled, s.job(id).State)
 }
 
-func TestAStaleSendingNeitherSubmitsNorCancelsAJobAgain(t *testing.T) {
+func TestASupersededAttemptNeitherSubmitsNorCancelsAJobAgain(t *testing.T) {
 	m := newMachine()
 	s := openOn(t, newFile(t), m)
 	s.deploy("f", "code")

@@ -8,21 +8,21 @@ import (
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-// TakeLease gives or renews the lease where it can, and says who has it. The
-// engine decides who that is; the stored record gives each new leader its epoch.
+// TakeLease gives a monitor the lease, or renews it, unless another monitor has it. It returns who
+// has it then. The engine decides who that is; the stored record gives each new leader its epoch.
 func (s *Store) TakeLease(ctx context.Context, ask *pb.TakeLease) (lease *pb.Lease, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		t.MarkUrgent()
 		t.MarkProvisional() // A monitor asks for an epoch above any that it has seen.
 		t.Fetch(leaseKey, catalogKey)
 		last, asker := records.Load[pb.Lease](t.Txn, leaseKey), incarnation(ask.Monitor)
-		var holder, ousted string
+		var holder, evicted string
 		if last != nil && last.Epoch == ask.Vacated {
-			ousted = incarnation(last.Leader)
+			evicted = incarnation(last.Leader)
 		}
 		if !t.Failed() {
 			var err error
-			holder, err = s.engine.Lease(ctx, asker, ousted, ask.Ttl.AsDuration())
+			holder, err = s.engine.Lease(ctx, asker, evicted, ask.Ttl.AsDuration())
 			t.Fail(err)
 		}
 		if t.Get(catalogKey) == nil && t.Damaged(catalogKey) {

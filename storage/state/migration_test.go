@@ -43,7 +43,7 @@ func (s fixture) storeInFormat1(jobs ...oldJob) {
 		}
 		return nil
 	}))
-	s.spoil(formatKey, []byte("1"))
+	s.overwrite(formatKey, []byte("1"))
 }
 
 // diesAfterOneCommit is the engine of a member that is killed when it has made one change.
@@ -99,10 +99,10 @@ func TestAMigrationPassesDamageAndFinishesADelete(t *testing.T) {
 		s.storeInFormat1(oldJob{id: "whole", function: "f"}, oldJob{id: "record", function: "f"}, oldJob{id: "orphan", function: "deleted"},
 			oldJob{id: "result", function: "f", response: pb.Succeed(0)}, oldJob{id: "ended", function: "f", response: pb.Succeed(0)})
 		for _, key := range []string{"call/record", "payload/result", "call/ended"} {
-			s.spoil(key, []byte("damaged"))
+			s.overwrite(key, []byte("damaged"))
 		}
 		require.NoError(t, s.migrate(t.Context(), quiet))
-		s.doChores()
+		s.runTasks()
 
 		assert.Equal(t, "whole", s.run(pb.Succeed(0)).Id)
 		require.ErrorContains(t, s.result("orphan").Err(), "deleted was deleted")

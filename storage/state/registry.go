@@ -9,7 +9,7 @@ import (
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-// Registry returns the node manager's, which is empty at first.
+// Registry returns the node manager's registry, which is empty at first.
 func (s *Store) Registry(ctx context.Context) (registry *pb.Registry, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		registry = cmp.Or(records.Load[pb.Registry](t.Txn, registryKey), &pb.Registry{})
@@ -21,7 +21,7 @@ func (s *Store) Registry(ctx context.Context) (registry *pb.Registry, err error)
 	return registry, err
 }
 
-// PutRegistry stores it, unless this is a write that a later one has applied.
+// PutRegistry stores the registry, unless the store already has a later revision.
 func (s *Store) PutRegistry(ctx context.Context, epoch uint64, registry *pb.Registry) error {
 	return s.transact(ctx, func(t txn) error {
 		t.MarkUrgent()

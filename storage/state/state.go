@@ -50,7 +50,7 @@ const (
 	uploadKeys   = "upload/"
 	entryKeys    = "entry/"
 	valueKeys    = "value/"
-	lapseKeys    = "lapse/"
+	expiryKeys   = "lapse/"
 )
 
 // Store is an open database. It is safe from any goroutine.

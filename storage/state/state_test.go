@@ -48,12 +48,12 @@ func onEachEngine(t *testing.T, test func(*testing.T, fixture)) {
 	}
 }
 
-// doChores does all that is due of what a storage member does in the background.
-func (s fixture) doChores() {
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(s.chores()))) { // Expiry follows the others, which may end jobs.
+// runTasks does all that is due of what a storage member does in the background.
+func (s fixture) runTasks() {
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(s.tasks()))) { // Expiry follows the others, which may end jobs.
 		for more := true; more; {
 			var err error
-			more, err = s.chores()[name](s.t.Context())
+			more, err = s.tasks()[name](s.t.Context())
 			require.NoError(s.t, err, name)
 		}
 	}
@@ -108,8 +108,8 @@ func TestAWriteMayBeRepeatedButCannotUndoALaterOne(t *testing.T) {
 	})
 }
 
-// A new leader has not seen the repeat, and gives the first sending a deploy id of its own.
-func TestNoSendingChangesAFunctionAfterARepeatHas(t *testing.T) {
+// A new leader has not seen the repeat, and gives the first attempt a deploy id of its own.
+func TestNoAttemptChangesAFunctionAfterARepeatHas(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		put := func(token *pb.Sending, deploy, replaces uint64) error {
 			return s.PutFunctions(t.Context(), 0, token, &pb.PutFunctions{Functions: []*pb.Function{function("f", "code", deploy)}, Replaces: map[string]uint64{"f": replaces}})

@@ -23,7 +23,7 @@ type walk struct {
 	ids    []string // Oldest first.
 	states map[string]string
 	held   map[string]*pb.Attempt
-	doomed map[string]bool // The jobs that were running at a purge.
+	purged map[string]bool // The jobs that were running at a purge.
 	spent  map[string]int  // Crashes since the job was submitted or retried.
 }
 
@@ -33,9 +33,9 @@ func TestListingsAndCountsFollowEveryChange(t *testing.T) {
 		s = s.on(m)
 		w := &walk{
 			fixture: s, random: rand.New(rand.NewPCG(1, 2)), m: m,
-			states: map[string]string{}, held: map[string]*pb.Attempt{}, doomed: map[string]bool{}, spent: map[string]int{},
+			states: map[string]string{}, held: map[string]*pb.Attempt{}, purged: map[string]bool{}, spent: map[string]int{},
 		}
-		steps := []func(){w.submitOne, w.submitOne, w.submitOne, w.claimSome, w.claimSome, w.endOne, w.endOne, w.endOne, w.cancelOne, w.retryAll, w.doChores}
+		steps := []func(){w.submitOne, w.submitOne, w.submitOne, w.claimSome, w.claimSome, w.endOne, w.endOne, w.endOne, w.cancelOne, w.retryAll, w.runTasks}
 		for i := range 400 {
 			if m.pass(time.Second); i%50 == 49 {
 				w.purge()
@@ -51,8 +51,8 @@ func TestListingsAndCountsFollowEveryChange(t *testing.T) {
 
 		w.deleteF()
 		m.pass(year)
-		s.doChores()
-		s.doChores() // The first round leaves the purge, with no jobs.
+		s.runTasks()
+		s.runTasks() // The first round leaves the purge, with no jobs.
 		assert.Equal(t, []string{"bundle", "catalog", "clock", "format", "upload"}, s.kindsOfKey(), "nothing of a job outlasts it")
 	})
 }
@@ -87,7 +87,7 @@ func (w *walk) exchange(room uint32, outcomes ...outcome) {
 	}
 	for _, attempt := range claimed.Calls {
 		require.Equal(w.t, pb.JobWaiting, w.states[attempt.Id])
-		w.held[attempt.Id], w.states[attempt.Id], w.doomed[attempt.Id] = attempt, pb.JobRunning, false
+		w.held[attempt.Id], w.states[attempt.Id], w.purged[attempt.Id] = attempt, pb.JobRunning, false
 	}
 }
 
@@ -107,7 +107,7 @@ func (w *walk) endOne() {
 		w.states[id] = pb.JobSucceeded
 	case response == raised || w.spent[id] > 1:
 		w.states[id] = pb.JobFailed
-	case w.doomed[id]:
+	case w.purged[id]:
 		w.states[id] = pb.JobCancelled
 	default:
 		w.states[id] = pb.JobWaiting
@@ -147,6 +147,6 @@ func (w *walk) purge() {
 		w.states[id] = pb.JobCancelled
 	}
 	for id := range w.held {
-		w.doomed[id] = true
+		w.purged[id] = true
 	}
 }

@@ -20,27 +20,27 @@ const unknownFunction = "?"
 // errDamaged ends a transaction that has met a damaged job.
 var errDamaged = errors.New("the job is damaged in the store, and could not be set aside yet; try again")
 
-// mending is transact for a request about particular jobs. If one is damaged, it is mended, and the request sees it as failed.
-func (s *Store) mending(ctx context.Context, change func(txn) error) error {
+// transactRepairing is transact for a request about particular jobs. If a job is damaged, it is repaired, and the request sees it as failed.
+func (s *Store) transactRepairing(ctx context.Context, change func(txn) error) error {
 	if err := s.transact(ctx, change); !errors.Is(err, errDamaged) {
 		return err
 	}
-	if err := s.mendJobs(ctx); err != nil {
+	if err := s.repairJobs(ctx); err != nil {
 		return err
 	}
 	return s.transact(ctx, change)
 }
 
-// Mend deals with the damage that has been found. A damaged job becomes a failed one
-// that says what happened, and stays marked until it is retried, is cancelled or expires. A counter is counted afresh.
-func (s *Store) Mend(ctx context.Context) error {
-	if err := s.mendJobs(ctx); err != nil {
+// Repair deals with the damage that has been found. A damaged job becomes a failed one
+// that says what happened, and stays marked until it is retried, is cancelled or expires. A damaged counter is counted afresh.
+func (s *Store) Repair(ctx context.Context) error {
+	if err := s.repairJobs(ctx); err != nil {
 		return err
 	}
 	for _, function := range slices.Compact(s.damagedUnder(countKeys)) {
 		err := s.transact(ctx, func(t txn) error {
 			t.MarkUrgent()
-			t.recount(function)
+			t.index.recount(function)
 			return nil
 		})
 		if err != nil {
@@ -60,7 +60,7 @@ func (s *Store) damagedUnder(prefix string) (names []string) {
 	return names
 }
 
-func (s *Store) mendJobs(ctx context.Context) error {
+func (s *Store) repairJobs(ctx context.Context) error {
 	lost := s.damagedUnder(jobKeys)
 	indexed, err := s.findIndexKeys(ctx, lost)
 	if err != nil {
@@ -70,7 +70,7 @@ func (s *Store) mendJobs(ctx context.Context) error {
 		err := s.transact(ctx, func(t txn) error {
 			t.MarkUrgent()
 			if job := t.job(id); job != nil {
-				t.mendAttachments(job)
+				t.repairAttachments(job)
 			} else if keys, isLost := indexed[id]; isLost && t.record(id) == nil {
 				t.salvage(id, keys)
 			}
@@ -126,7 +126,7 @@ func (t txn) infer(id string, keys []string) (job *pb.DurableCall, group string)
 		switch part(key, 0) + "/" {
 		case listKeys:
 			job.Function, group = cmp.Or(part(key, 1), job.Function), part(key, 2)
-			job.Submitted = timestamppb.New(mirror(records.ParseStamp(part(key, 3))))
+			job.Submitted = timestamppb.New(reverseTime(records.ParseStamp(part(key, 3))))
 		case waitingKeys:
 			job.State, job.Queue = pb.DurableWaiting, parseQueue(key).name
 		case delayedKeys:
@@ -154,7 +154,7 @@ func (t txn) unknownJob(id string) *pb.DurableCall {
 	return &pb.DurableCall{Id: id, Function: unknownFunction, Submitted: timestamppb.New(t.Now())}
 }
 
-// failWithoutRecord stores a new record for a job that was in a listing's group. It can be retried only if it had not succeeded.
+// failWithoutRecord stores a new record for a job whose record is lost, and that was listed in a group. The job can be retried only if it had not succeeded.
 func (t txn) failWithoutRecord(job *pb.DurableCall, group string) {
 	payload := t.Peek(payloadKeys + job.Id)[0]
 	job.Damaged, job.Size, job.ArgumentsDropped = true, uint64(len(payload)), payload == nil || group == pb.JobSucceeded || group == ""
@@ -168,7 +168,7 @@ func (t txn) failWithoutRecord(job *pb.DurableCall, group string) {
 	t.fail(job, pb.Errorf(pb.ErrInvalid, "the job's record was damaged in the store%s", when))
 }
 
-func (t txn) mendAttachments(job *pb.DurableCall) {
+func (t txn) repairAttachments(job *pb.DurableCall) {
 	isDamaged := func(prefix string) bool {
 		_, err := t.attachment(job, prefix)
 		return err != nil
@@ -180,7 +180,7 @@ func (t txn) mendAttachments(job *pb.DurableCall) {
 		t.fail(job, pb.Errorf(pb.ErrInvalid, "the job's outcome was damaged in the store when its state was %s", job.JobState()))
 	case lostArguments && job.State == pb.DurableWaiting:
 		t.failWithoutArguments(job)
-	case lostArguments: // A running job needs them only if it comes back, and it fails then. One that has succeeded never does.
+	case lostArguments: // A running job needs them only if it comes back, and it fails then. A job that has succeeded never needs them.
 		job.Damaged, job.ArgumentsDropped = job.JobState() != pb.JobSucceeded, true
 		t.save(job)
 	}

@@ -11,7 +11,7 @@ import (
 // PutExperiences stores what has been learned of functions.
 func (s *Store) PutExperiences(ctx context.Context, epoch uint64, put *pb.PutExperiences) error {
 	return s.transact(ctx, func(t txn) error {
-		t.Fetch(catalogKey) // It stands for every function: Redis takes quadratic time to watch many keys.
+		t.Fetch(catalogKey) // The change depends on this one key in place of every function's, since Redis takes quadratic time to watch many keys.
 		var keys []string
 		for name := range put.Experiences {
 			keys = append(keys, functionKey(name))
@@ -25,7 +25,7 @@ func (s *Store) PutExperiences(ctx context.Context, epoch uint64, put *pb.PutExp
 	})
 }
 
-// Experiences returns them all, by name. One that is damaged is left out, to be learned again.
+// Experiences returns what has been learned of each function, by name. One that is damaged is left out, to be learned again.
 func (s *Store) Experiences(ctx context.Context) (all map[string]*pb.Experience, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		keys := slices.Collect(t.Under(learnedKeys))
