@@ -19,13 +19,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Certificate is a self-signed one for 127.0.0.1, as PEM files.
+// Certificate is a self-signed certificate for 127.0.0.1, as PEM files.
 type Certificate struct {
 	File, KeyFile string
 	Pool          *x509.CertPool
 }
 
-// NewCertificate makes one that lasts as long as the test.
+// NewCertificate makes a certificate whose files last as long as the test.
 func NewCertificate(t *testing.T) Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)

@@ -18,7 +18,7 @@ type Disk struct {
 	t   *testing.T
 }
 
-// OnSmallDisk runs the body of a top-level test in a process that has its own mounts. The size reads like "16m".
+// OnSmallDisk runs the body of a top-level test in a process that has its own mounts. The size reads like "16m". It skips a short test.
 func OnSmallDisk(t *testing.T, size string, body func(Disk)) {
 	if os.Getenv(inNamespace) != "" {
 		d := Disk{Dir: t.TempDir(), t: t}
@@ -27,13 +27,16 @@ func OnSmallDisk(t *testing.T, size string, body func(Disk)) {
 		body(d)
 		return
 	}
+	if testing.Short() {
+		t.Skip("it fills a disk in another process")
+	}
 	t.Parallel()
 	unshare := []string{"--map-root-user", "--mount"}
 	if said, err := exec.Command("unshare", append(unshare, "true")...).CombinedOutput(); err != nil {
 		t.Skipf("this needs user namespaces: %v: %s", err, said)
 	}
 	again := exec.CommandContext(t.Context(), "unshare", append(unshare, os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")...)
-	again.Env = append(os.Environ(), inNamespace+"=1")
+	again.Env = append(os.Environ(), inNamespace+"=1", "GORACE=atexit_sleep_ms=0")
 	said, err := again.CombinedOutput()
 	require.NoError(t, err, "%s", said)
 	require.Contains(t, string(said), "--- PASS: "+t.Name())

@@ -1,4 +1,4 @@
-// Package testkit starts the real parts that tests in several packages need.
+// Package testkit starts the real parts that tests in several packages need: Redis, a small disk, a certificate and systemd's socket.
 package testkit
 
 import (
@@ -23,14 +23,14 @@ import (
 // Password is that of every Redis server started here.
 const Password = "redis-secret"
 
-const patience, poll = time.Minute, 10 * time.Millisecond
+const timeout, poll = time.Minute, 10 * time.Millisecond
 
-func init() { logging.Disable() } // Or each poll of a server that is starting would be in a failed test's output.
+func init() { logging.Disable() } // Otherwise each poll of a server that is starting would be in a failed test's output.
 
 // Redis is a server on loopback, with its data in a temporary folder. It stops with the test.
 type Redis struct {
 	Port string
-	// Replicas are those that were started for it.
+	// Replicas are the servers that [Redis.StartReplica] has started.
 	Replicas []*Redis
 
 	t       testing.TB
@@ -38,8 +38,11 @@ type Redis struct {
 	process *exec.Cmd
 }
 
-// StartRedis starts a server that has the settings for durability, unless flags undo them.
+// StartRedis starts a server that has the settings for durability, unless flags undo them. It skips a short test.
 func StartRedis(t testing.TB, flags ...string) *Redis {
+	if testing.Short() {
+		t.Skip("it starts Redis")
+	}
 	r := &Redis{t: t, Port: FreePort(t)}
 	r.command = append([]string{
 		"redis-server", "--bind", "127.0.0.1", "--port", r.Port, "--dir", t.TempDir(), "--requirepass", Password, "--masterauth", Password,
@@ -65,7 +68,7 @@ func (r *Redis) StartReplica() *Redis {
 	require.Eventually(r.t, func() bool {
 		ctx := r.t.Context()
 		return direct.Publish(ctx, "ready", "").Err() == nil && int(direct.Wait(ctx, len(r.Replicas), time.Second).Val()) == len(r.Replicas)
-	}, patience, poll)
+	}, timeout, poll)
 	return replica
 }
 
@@ -90,7 +93,7 @@ sentinel failover-timeout main 5000
 	require.Eventually(t, func() bool {
 		replicas := asked.Replicas(t.Context(), "main").Val()
 		return len(replicas) == 1 && replicas[0]["master-link-status"] == "ok"
-	}, patience, poll)
+	}, timeout, poll)
 	return "redis://127.0.0.1:" + sentinel.Port + "?master_name=main&password=" + Password, primary
 }
 
@@ -127,7 +130,7 @@ func (r *Redis) Start() {
 		err := client.Ping(context.Background()).Err()
 		_, answered := errors.AsType[redis.Error](err)
 		return err == nil || answered
-	}, patience, poll)
+	}, timeout, poll)
 }
 
 // Signal sends the server a signal, such as SIGSTOP.

@@ -25,6 +25,17 @@ func NewServiceManager(t *testing.T) *ServiceManager {
 	return &ServiceManager{socket, t, conn}
 }
 
+// Fill takes all the room in the socket, so that the next sender of a notice blocks.
+func (m *ServiceManager) Fill() {
+	conn, err := net.Dial("unixgram", m.Socket)
+	require.NoError(m.t, err)
+	defer conn.Close()
+	for err == nil {
+		_ = conn.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
+		_, err = conn.Write([]byte("STATUS="))
+	}
+}
+
 // Hear waits for the next notices.
 func (m *ServiceManager) Hear(count int) (notices []string) {
 	require.NoError(m.t, m.conn.SetReadDeadline(time.Now().Add(time.Minute)))

@@ -32,6 +32,9 @@ func TestZeroCopyValuesSurviveCollectionsUntilTheyAreSent(t *testing.T) {
 }
 
 func TestForwardingAValueTakesNoGoMemoryAndLeaksNone(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it sends a gigabyte")
+	}
 	const size, count = 16 << 20, 64
 	sunk := make(chan int)
 	sink, sinkAddress := serve(t, Handler{Message: func(_ *Peer, m *pb.Message) { sunk <- pb.PayloadSize(m.Values) }})

@@ -23,9 +23,9 @@ func fragmentedFile(t *testing.T) (path string, values engine.Values) {
 	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // The file is to be the same each time.
 	for range 8 {
 		writes := engine.Values{}
-		for range 100 {
+		for range 20 {
 			size := []int{0, 0, 10, 10, 10, 100, 100, 300, 300, 5000}[random.IntN(10)]
-			writes[fmt.Sprintf("%0200d", random.IntN(300))] = bytes.Repeat([]byte{'v'}, size) // Long keys make a deep tree.
+			writes[fmt.Sprintf("%0800d", random.IntN(50))] = bytes.Repeat([]byte{'v'}, size) // Long keys make a deep tree.
 		}
 		require.NoError(t, e.Commit(t.Context(), engine.Change{Writes: writes}))
 		for key, value := range writes {
@@ -54,7 +54,7 @@ func TestABadPageIsNoticedAndLosesOnlyItsOwnKeys(t *testing.T) {
 		page, err := tx.Page(id)
 		require.NoError(t, err)
 		kinds[page.Type]++
-		damaged := bytes.Clone(content)
+		damaged := bytes.Clone(content[:tx.Size()])
 		clear(damaged[id*size:][:size])
 		if page.Type == "free" {
 			require.NoError(t, newPages(damaged, size).check(), "page %d is free", id)

@@ -48,8 +48,7 @@ func openRedis(t testing.TB, url string, restart func()) *subject {
 }
 
 func TestConformance(t *testing.T) {
-	certificate := testkit.NewCertificate(t)
-	t.Setenv("SSL_CERT_FILE", certificate.File)
+	t.Parallel()
 	for name, open := range map[string]func(*testing.T) *subject{
 		"bbolt": func(t *testing.T) *subject { return openBolt(t) },
 		"Redis": func(t *testing.T) *subject {
@@ -58,9 +57,6 @@ func TestConformance(t *testing.T) {
 				server.Kill()
 				server.Start()
 			})
-		},
-		"TLS": func(t *testing.T) *subject {
-			return openRedis(t, testkit.StartRedisWithTLS(t, certificate), nil)
 		},
 		"Sentinel": func(t *testing.T) *subject {
 			url, primary := testkit.StartSentinel(t)
@@ -71,21 +67,32 @@ func TestConformance(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s := open(t)
-			defer func() { assert.NoError(t, s.Close()) }()
-			assert.Empty(t, s.Risks(t.Context()))
-			assert.NotContains(t, s.String(), testkit.Password)
-			t.Run("values", s.checkValues)
-			t.Run("order", s.checkOrder)
-			t.Run("atomicity", s.checkAtomicity)
-			t.Run("counters", s.checkCounters)
-			t.Run("large changes", s.checkLargeChanges)
-			t.Run("lease", s.checkLease)
-			if s.restart != nil {
-				t.Run("durability", s.checkDurability)
+			s.checkBasics(t)
+			if name != "Sentinel" { // Sentinel changes only how Redis is reached.
+				t.Run("large changes", s.checkLargeChanges)
 			}
+			t.Run("durability", s.checkDurability)
 		})
 	}
+}
+
+func TestRedisOverTLS(t *testing.T) {
+	certificate := testkit.NewCertificate(t)
+	t.Setenv("SSL_CERT_FILE", certificate.File)
+	openRedis(t, testkit.StartRedisWithTLS(t, certificate), nil).checkBasics(t)
+}
+
+func (s *subject) checkBasics(t *testing.T) {
+	t.Cleanup(func() { assert.NoError(t, s.Close()) })
+	assert.Empty(t, s.Risks(t.Context()))
+	assert.NotContains(t, s.String(), testkit.Password)
+	t.Run("values", s.checkValues)
+	t.Run("order", s.checkOrder)
+	t.Run("atomicity", s.checkAtomicity)
+	t.Run("counters", s.checkCounters)
+	t.Run("lease", s.checkLease)
 }
 
 func (s *subject) get(t *testing.T, keys ...string) [][]byte {

@@ -153,7 +153,7 @@ func TestABboltCommitThatDoesNotFitFailsAlone(t *testing.T) {
 
 func TestRedisRecoversFromMaxmemory(t *testing.T) {
 	t.Parallel()
-	server := testkit.StartRedis(t)
+	server := testkit.StartRedis(t, "--appendonly", "no")
 	s := openRedis(t, server.URL(), nil)
 	defer s.Close()
 	assert.Negative(t, s.space(t).Free)

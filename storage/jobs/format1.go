@@ -21,12 +21,8 @@ const (
 	oldExpiryKeys = "expiry/" // expiry/TIME/ID
 )
 
-const (
-	// migrationPage is larger than other pages, since the cluster waits for the migration.
-	migrationPage = 2048
-	// migrationGrowth is about how many more bytes a job takes in format 2, on either engine.
-	migrationGrowth = 1024
-)
+// migrationGrowth is about how many more bytes a job takes in format 2, on either engine.
+const migrationGrowth = 1024
 
 // PrepareMigration removes the jobs that have expired from a store of format 1, and leaves
 // it in that format. It returns about how much more room the others will take.
@@ -48,8 +44,8 @@ func (s *Store) PrepareMigration(ctx context.Context) (bytes int64, err error) {
 // Migrate takes the next step in converting jobs from format 1. It returns how many it converted,
 // and reports whether there may be more steps. A step is one transaction, and the keys that
 // are left say what remains to be done, so any storage member can go on after an interruption.
-func (s *Store) Migrate(ctx context.Context) (converted int, more bool, err error) {
-	for _, limit := range []int{migrationPage, 16} { // A small step needs little spare room.
+func (s *Store) Migrate(ctx context.Context, pageSize int) (converted int, more bool, err error) {
+	for _, limit := range []int{pageSize, 16} { // A small step needs little spare room.
 		err = s.transact(ctx, func(t txn) error {
 			converted = t.convertPage(limit)
 			more = converted > 0 || t.index.removeOldIndexes(limit)

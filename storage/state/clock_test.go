@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hotpin/hotpin/internal/code/bundle"
-	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"
 )
@@ -56,7 +55,7 @@ func openOn(t *testing.T, location string, m *machine) fixture {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = e.Close() })
 	s := fixture{&Store{engine: e}, t}.on(m)
-	require.NoError(t, s.migrate(t.Context(), quiet))
+	require.NoError(t, s.migrate(t.Context(), quiet, migrationPage))
 	return s
 }
 
@@ -107,7 +106,7 @@ func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
 }
 
 func TestMembersThatShareRedisUndoAJumpOnce(t *testing.T) {
-	m, url := newMachine(), testkit.StartRedis(t).URL()
+	m, url := newMachine(), newRedis(t)
 	first, second := open(t, url).on(m), open(t, url).on(m)
 	start := first.now()
 	second.now()

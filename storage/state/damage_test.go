@@ -52,6 +52,7 @@ func (s fixture) fillWithJobs(m *machine) (ids []string, running []*pb.Attempt) 
 }
 
 func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
+	t.Parallel()
 	m, server := newMachine(), testkit.StartRedis(t, "--appendonly", "no")
 	fill := func(t *testing.T) (s fixture, ids []string, running []*pb.Attempt) {
 		server.Do("FLUSHALL")

@@ -23,9 +23,11 @@ func TestKeysAreListedByPrefixInPagesWithoutObjects(t *testing.T) {
 		for i := range records.PageSize + 1 {
 			want = append(want, fmt.Sprintf("h*/%04d", i))
 		}
+		part := &pb.BackupPart{Format: format} // One write stores them all.
 		for _, key := range append([]string{"g", "i", pb.NewObjectKey()}, append(want, "hé")...) {
-			s.put(&pb.Put{Key: key})
+			part.Entries = append(part.Entries, &pb.BackupEntry{Kind: &pb.BackupEntry_Entry{Entry: &pb.Entry{Key: key}}})
 		}
+		require.NoError(t, s.Import(t.Context(), part, false))
 		first, err := s.ListKeys(t.Context(), &pb.ListKeys{Prefix: "h"})
 		require.NoError(t, err)
 		second, err := s.ListKeys(t.Context(), &pb.ListKeys{Prefix: "h", Cursor: first.Cursor})
@@ -37,14 +39,14 @@ func TestKeysAreListedByPrefixInPagesWithoutObjects(t *testing.T) {
 
 func TestAnEntryIsRemovedWhenItExpiresUnlessItWasSetAgain(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
+		m := newMachine()
+		s = s.on(m)
 		s.put(&pb.Put{Key: "renewed", Ttl: durationpb.New(time.Nanosecond)})
 		s.put(&pb.Put{Key: "renewed"})
 		s.put(&pb.Put{Key: "brief", Ttl: durationpb.New(time.Nanosecond)})
-		require.Eventually(t, func() bool {
-			s.runTasks()
-			left, err := s.engine.Get(t.Context(), valueKeys+"brief")
-			return err == nil && left[0] == nil
-		}, time.Minute, time.Millisecond)
+		m.pass(time.Second)
+		s.runTasks()
+		assert.Equal(t, []string{valueKeys + "renewed"}, s.keys(valueKeys))
 		_, values, err := s.Get(t.Context(), &pb.Get{Key: "renewed"})
 		require.NoError(t, err)
 		assert.Equal(t, "renewed", string(values[0].Data))

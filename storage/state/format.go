@@ -16,13 +16,15 @@ import (
 const (
 	// format is the one that this release writes, in a store and in a backup.
 	format = 2
+	// migrationPage is how many jobs one step converts. It is larger than other pages, since the cluster waits for the migration.
+	migrationPage = 2048
 	// progressInterval is the time between a migration's lines in the log.
 	progressInterval = 5 * time.Second
 )
 
 // migrate brings a store to the present format. The format's number changes first,
 // so an older hotpin never opens a store that is partly converted.
-func (s *Store) migrate(ctx context.Context, log logrus.FieldLogger) error {
+func (s *Store) migrate(ctx context.Context, log logrus.FieldLogger, pageSize int) error {
 	if err := s.markFormat(ctx); err != nil {
 		return err
 	}
@@ -30,7 +32,7 @@ func (s *Store) migrate(ctx context.Context, log logrus.FieldLogger) error {
 	for more := true; more; {
 		var converted int
 		var err error
-		if converted, more, err = s.Jobs.Migrate(ctx); err != nil {
+		if converted, more, err = s.Jobs.Migrate(ctx, pageSize); err != nil {
 			return fmt.Errorf("the upgrade to format %d stopped, and goes on when the store is next opened: %w", format, err)
 		}
 		if total += converted; converted > 0 {

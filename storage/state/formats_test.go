@@ -83,13 +83,15 @@ func TestFormat2IsReadWhole(t *testing.T) {
 }
 
 func checkSamples(t *testing.T, folder string, checkAdditions func(fixture)) {
-	for name, location := range map[string]string{
-		"bbolt": unzipped(t, folder+"/store.db"),
-		"Redis": testkit.StartRedis(t, "--appendonly", "no", "--dir", filepath.Dir(unzipped(t, folder+"/dump.rdb"))).URL(),
+	for name, location := range map[string]func(*testing.T) string{
+		"bbolt": func(t *testing.T) string { return unzipped(t, folder+"/store.db") },
+		"Redis": func(t *testing.T) string {
+			return testkit.StartRedis(t, "--appendonly", "no", "--dir", filepath.Dir(unzipped(t, folder+"/dump.rdb"))).URL()
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine()
-			s := openOn(t, location, m)
+			s := openOn(t, location(t), m)
 			lease, err := s.TakeLease(t.Context(), &pb.TakeLease{})
 			require.NoError(t, err)
 			assert.NotEmpty(t, lease.Catalog)

@@ -18,6 +18,7 @@ func TestBboltThatResultsHaveFilledRecovers(t *testing.T) {
 }
 
 func TestRedisThatResultsHaveFilledRecovers(t *testing.T) {
+	t.Parallel()
 	recoversFromResults(t, testkit.StartRedis(t, "--maxmemory", "8mb", "--appendonly", "no").URL())
 }
 

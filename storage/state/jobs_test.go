@@ -15,7 +15,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/records"
 )
@@ -71,7 +70,9 @@ func (s fixture) release(scheduler uint64) int {
 
 func TestAKeyStandsForOneJobUntilItsResultExpires(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
-		id := s.submit(&pb.Submit{Key: "k", ResultTtl: durationpb.New(time.Millisecond)}, "1")
+		m := newMachine()
+		s = s.on(m)
+		id := s.submit(&pb.Submit{Key: "k", ResultTtl: durationpb.New(time.Minute)}, "1")
 		assert.Equal(t, id, s.submit(&pb.Submit{Key: "k"}, "1"))
 		_, err := s.Jobs.Submit(t.Context(), nil, &pb.Submit{Function: "f", Key: "k"}, nil)
 		require.ErrorIs(t, err, pb.ErrConflict)
@@ -79,7 +80,7 @@ func TestAKeyStandsForOneJobUntilItsResultExpires(t *testing.T) {
 		claimed := s.claim(1, 5)
 		require.Len(t, claimed.Calls, 1)
 		s.claim(1, 0, ended(claimed.Calls, pb.Succeed(0))...)
-		time.Sleep(10 * time.Millisecond)
+		m.pass(time.Minute)
 		_, err = s.Jobs.Result(t.Context(), id)
 		require.ErrorIs(t, err, pb.ErrNotFound)
 		s.runTasks()
@@ -144,7 +145,7 @@ func TestACancelOrADeleteEndsAJob(t *testing.T) {
 
 func TestStorageMembersThatShareRedisGiveEachJobOnce(t *testing.T) {
 	const calls = 60
-	url := testkit.StartRedis(t).URL()
+	url := newRedis(t)
 	first := open(t, url)
 	first.deploy("f", "code")
 	want := map[string]int{}

@@ -61,8 +61,9 @@ func (e *diesAfterOneCommit) Commit(ctx context.Context, change engine.Change) e
 }
 
 func TestAMigrationMayBeInterruptedAtEveryStep(t *testing.T) {
+	skipIfShort(t)
 	onEachEngine(t, func(t *testing.T, s fixture) {
-		const each = 800
+		const each = 260 // The failed jobs fill more than a page of a retry.
 		var jobs []oldJob
 		for i := range 4 * each {
 			job := oldJob{id: fmt.Sprintf("%032x", i), function: "f", response: []*pb.Message{nil, pb.Succeed(0), raised, raised}[i%4], age: time.Hour}
@@ -74,7 +75,7 @@ func TestAMigrationMayBeInterruptedAtEveryStep(t *testing.T) {
 		s.storeInFormat1(jobs...)
 
 		openings := 1
-		for newStore(&diesAfterOneCommit{Engine: s.engine}, records.Uptime).migrate(t.Context(), quiet) != nil {
+		for newStore(&diesAfterOneCommit{Engine: s.engine}, records.Uptime).migrate(t.Context(), quiet, each) != nil {
 			openings++
 			require.Less(t, openings, 100)
 		}
@@ -101,7 +102,7 @@ func TestAMigrationPassesDamageAndFinishesADelete(t *testing.T) {
 		for _, key := range []string{"call/record", "payload/result", "call/ended"} {
 			s.overwrite(key, []byte("damaged"))
 		}
-		require.NoError(t, s.migrate(t.Context(), quiet))
+		require.NoError(t, s.migrate(t.Context(), quiet, migrationPage))
 		s.runTasks()
 
 		assert.Equal(t, "whole", s.run(pb.Succeed(0)).Id)
@@ -120,13 +121,13 @@ func TestAStoreWithNoRoomToMigrateIsLeftInItsFormat(t *testing.T) {
 	s.deploy("f", "code")
 	s.storeInFormat1(oldJob{id: "waiting", function: "f"}, oldJob{id: "expired", function: "f", response: pb.Succeed(0), age: year})
 	server.Do("CONFIG", "SET", "maxmemory", "1")
-	require.ErrorContains(t, s.migrate(t.Context(), quiet), "The older hotpin can still open it")
+	require.ErrorContains(t, s.migrate(t.Context(), quiet, migrationPage), "The older hotpin can still open it")
 	found, err := s.engine.Get(t.Context(), formatKey)
 	require.NoError(t, err)
 	assert.Equal(t, "1", string(found[0]))
 	assert.Equal(t, []string{"call/waiting"}, s.keys("call/"))
 
 	server.Do("CONFIG", "SET", "maxmemory", "0")
-	require.NoError(t, s.migrate(t.Context(), quiet))
+	require.NoError(t, s.migrate(t.Context(), quiet, migrationPage))
 	assert.Equal(t, "waiting", s.run(pb.Succeed(0)).Id)
 }

@@ -70,7 +70,7 @@ func Open(ctx context.Context, location string, log logrus.FieldLogger) (*Store,
 		return nil, err
 	}
 	s := newStore(e, records.Uptime)
-	if err := s.migrate(ctx, log); err != nil {
+	if err := s.migrate(ctx, log, migrationPage); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil

@@ -37,11 +37,25 @@ func open(t testing.TB, location string) fixture {
 
 func newFile(t testing.TB) string { return filepath.Join(t.TempDir(), "store.db") }
 
-// onEachEngine runs a test on a store that has the function f.
+// newRedis starts a Redis that keeps nothing on disk. The engines' own tests cover what survives a restart.
+func newRedis(t testing.TB) string { return testkit.StartRedis(t, "--appendonly", "no").URL() }
+
+// engines give the location of an empty store of each kind.
+var engines = map[string]func(testing.TB) string{"bbolt": newFile, "Redis": newRedis}
+
+// skipIfShort skips a test that takes a second or more.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow")
+	}
+}
+
+// onEachEngine runs a test, in parallel with others, on a store that has the function f.
 func onEachEngine(t *testing.T, test func(*testing.T, fixture)) {
-	for name, location := range map[string]string{"bbolt": newFile(t), "Redis": testkit.StartRedis(t).URL()} {
+	t.Parallel()
+	for name, location := range engines {
 		t.Run(name, func(t *testing.T) {
-			s := open(t, location)
+			s := open(t, location(t))
 			s.deploy("f", "code")
 			test(t, s)
 		})
@@ -191,7 +205,7 @@ func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 	parts := from.export()
 	require.Len(t, parts, 4)
 	require.Len(t, parts[3].Entries, 1)
-	for _, location := range []string{testkit.StartRedis(t).URL(), newFile(t)} {
+	for _, location := range []string{newRedis(t), newFile(t)} {
 		to := open(t, location)
 		require.NoError(t, to.Import(t.Context(), parts[0], true))
 		assert.Empty(t, to.export()[0].Entries, "a dry run writes nothing")

@@ -28,6 +28,7 @@ type walk struct {
 }
 
 func TestListingsAndCountsFollowEveryChange(t *testing.T) {
+	skipIfShort(t)
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		m := newMachine()
 		s = s.on(m)
