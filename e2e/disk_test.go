@@ -41,6 +41,7 @@ func TestAClusterOutlivesAFullDiskAndADamagedBundle(t *testing.T) {
 		free()
 		c.hotpin("deploy", large+":g")
 		assert.Equal(t, 2, call[int](c, "g"))
+		c.hotpin("deploy", large+":g", "--name=second")
 		assert.Empty(t, c.events("departure"))
 
 		c.hotpin("down")
@@ -48,28 +49,16 @@ func TestAClusterOutlivesAFullDiskAndADamagedBundle(t *testing.T) {
 		store, err := os.ReadFile(path)
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(path, bytes.ReplaceAll(store, []byte(mark), []byte(strings.ToUpper(mark))), 0o600))
-		c.up()
+		c.up("--threads=1")
 		assert.Equal(t, "1\n", c.hotpin("result", id))
 		assert.Contains(t, c.refused("call", "f", "4"), "damaged; deploy it again")
 		c.hotpin("deploy", source+":f", "--min-replicas=1")
 		assert.Equal(t, 4, call[int](c, "f", 4))
-	})
-}
 
-func TestIdleFunctionsGiveUpTheirCopiesOfABundleWhenTheDiskIsFull(t *testing.T) {
-	testkit.OnSmallDisk(t, "16m", func(disk testkit.Disk) {
-		c := newCluster(t)
-		c.home = disk.Dir
-		c.up("--threads=1")
-		source := c.source("def f():\n    return 1  # %s\n", strings.Repeat("x", 1<<20))
-		for _, name := range []string{"first", "second"} {
-			c.hotpin("deploy", source+":f", "--name="+name)
-		}
-		c.hotpin("down")
-		c.up("--threads=1")
-		assert.Equal(t, 1, call[int](c, "first"))
-
+		// With one thread, g is idle by the time that second starts, and gives up its copy of the bundle to make room.
+		c.hotpin("delete", "f")
+		assert.Equal(t, 2, call[int](c, "g"))
 		defer disk.Fill()()
-		assert.Equal(t, 1, call[int](c, "second"))
+		assert.Equal(t, 2, call[int](c, "second"))
 	})
 }

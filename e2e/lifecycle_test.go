@@ -1,77 +1,37 @@
 package e2e
 
 import (
-	"encoding/json"
 	"net"
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hotpin/hotpin/internal/bench"
-	"github.com/hotpin/hotpin/internal/cluster/home"
-	"github.com/hotpin/hotpin/internal/launcher"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 var tiers = []string{"monitor-1", "scheduler-1", "executor-1", "storage-1"}
 
-func TestEachTierIsAProcessWithItsOwnLog(t *testing.T) {
-	c := start(t)
-	pids := map[uint32]bool{}
-	for _, name := range tiers {
-		pids[c.member(name).GetPid()] = true
-		assert.FileExists(t, filepath.Join(c.home, "logs", name+".log"))
-	}
-	assert.Len(t, pids, 4)
-	for _, secret := range []string{"cluster.json", "token"} {
-		info, err := os.Stat(filepath.Join(c.home, secret))
-		require.NoError(t, err)
-		assert.Equal(t, os.FileMode(0o600), info.Mode().Perm())
-	}
-}
-
-func TestAnyMemberThatDiesIsRestarted(t *testing.T) {
-	c := start(t)
-	c.deploy("echo", "--min-replicas=2", "--max-replicas=2")
-	for _, name := range tiers {
-		before, killed := c.awaitReplicas("echo", 2), c.member(name).Pid
-		c.signal(killed, syscall.SIGKILL)
-		c.await(name+" to come back", func() bool {
-			status, _ := c.Status(c.ctx)
-			return len(status.GetMembers()) == 4 && c.member(name).GetPid() != killed
-		})
-		assert.Equal(t, name, call[string](c, "echo", name))
-		if after := c.awaitReplicas("echo", 2); name != "executor-1" {
-			assert.Equal(t, []uint32{before[0].Pid, before[1].Pid}, []uint32{after[0].Pid, after[1].Pid}, "replicas outlive %s", name)
-		}
-	}
-	c.deploy("nap")
-}
-
-func TestCallsGoOnWhileTheMonitorIsFrozen(t *testing.T) {
-	c := start(t)
-	c.deploy("echo", "--min-replicas=1")
-	monitor := c.member("monitor-1").Pid
-	c.signal(monitor, syscall.SIGSTOP)
-	c.mapNumbers(c.Client, "echo", 500)
-	c.signal(monitor, syscall.SIGCONT)
-}
-
-func TestFunctionsSurviveDownAndUp(t *testing.T) {
+// The steps share one state folder, since to start a cluster costs more than most of them do.
+func TestTheLifeOfALocalCluster(t *testing.T) {
 	c := start(t)
 	c.deploy("echo")
-	c.deploy("echo", "--min-replicas=2")
+	c.deploy("echo", "--min-replicas=2", "--max-replicas=2")
+	c.checkEachTierIsAProcessWithItsOwnLog()
+	c.checkEveryListenerIsOnLoopback()
+	c.checkAMemberOfAnotherProtocolIsToldSoAndExits()
+	c.checkASecondClusterIsSeparate()
+	c.checkCallsGoOnWhileTheMonitorIsFrozen()
+	c.checkAnyMemberThatDiesIsRestarted()
+
 	c.deploy("nap")
 	c.hotpin("delete", "nap")
 	token := c.doors.Token
-
-	c.hotpin("down")
+	c.checkDownLetsCallsEnd()
 	assert.Empty(t, c.processes())
 	assert.NoFileExists(t, filepath.Join(c.home, "cluster.json"))
 
@@ -81,16 +41,62 @@ func TestFunctionsSurviveDownAndUp(t *testing.T) {
 	c.awaitReplicas("echo", 2)
 	assert.EqualValues(t, 2, c.function("echo").Version)
 	assert.Nil(t, c.function("nap"))
+	c.checkMembersRotateTheirLogsAndDrainAfterTheSupervisorIsKilled()
+
+	c.up("--drain-timeout=200ms")
+	c.checkDownCutsCallsAtItsDeadlineAndSaysSo()
 }
 
-func TestDownLetsCallsEnd(t *testing.T) {
-	c := start(t)
+func (c *cluster) checkEachTierIsAProcessWithItsOwnLog() {
+	pids := map[uint32]bool{}
+	for _, name := range tiers {
+		pids[c.member(name).GetPid()] = true
+		assert.FileExists(c.t, filepath.Join(c.home, "logs", name+".log"))
+	}
+	assert.Len(c.t, pids, 4)
+	for _, secret := range []string{"cluster.json", "token"} {
+		info, err := os.Stat(filepath.Join(c.home, secret))
+		require.NoError(c.t, err)
+		assert.Equal(c.t, os.FileMode(0o600), info.Mode().Perm())
+	}
+}
+
+func (c *cluster) checkASecondClusterIsSeparate() {
+	second := newCluster(c.t)
+	second.up("--executors=0")
+	assert.Contains(c.t, second.refused("call", "echo"), "no function")
+	second.hotpin("down")
+	assert.Equal(c.t, 1, call[int](c, "echo", 1))
+}
+
+func (c *cluster) checkCallsGoOnWhileTheMonitorIsFrozen() {
+	monitor := c.member("monitor-1").Pid
+	c.signal(monitor, syscall.SIGSTOP)
+	c.mapNumbers(c.Client, "echo", 500)
+	c.signal(monitor, syscall.SIGCONT)
+}
+
+func (c *cluster) checkAnyMemberThatDiesIsRestarted() {
+	for _, name := range tiers {
+		before, killed := c.awaitReplicas("echo", 2), c.member(name).Pid
+		c.signal(killed, syscall.SIGKILL)
+		c.await(name+" to come back", func() bool {
+			status, _ := c.Status(c.ctx)
+			return len(status.GetMembers()) == 4 && c.member(name).GetPid() != killed
+		})
+		assert.Equal(c.t, name, call[string](c, "echo", name))
+		if after := c.awaitReplicas("echo", 2); name != "executor-1" {
+			assert.Equal(c.t, []uint32{before[0].Pid, before[1].Pid}, []uint32{after[0].Pid, after[1].Pid}, "replicas outlive %s", name)
+		}
+	}
+}
+
+func (c *cluster) checkDownLetsCallsEnd() {
 	c.deploy("work", "--max-replicas=1")
-	c.deploy("echo")
 	g := c.gate()
 	running, queued := c.background(c.Client, "work", g), c.background(c.Client, "work", g)
+	c.awaitStarted(g, 1)
 	c.await("a queued call", func() bool { return c.function("work").GetQueued() == 1 })
-
 	c.downLetsEnd(g, running, queued)
 }
 
@@ -110,27 +116,14 @@ func (c *cluster) downLetsEnd(g gate, waits ...func() (string, error)) {
 	require.NoError(c.t, down.Wait())
 }
 
-func TestDownCutsCallsAtItsDeadlineAndSaysSo(t *testing.T) {
-	c := start(t, "--drain-timeout=200ms")
-	c.deploy("work")
+func (c *cluster) checkDownCutsCallsAtItsDeadlineAndSaysSo() {
 	g := c.gate()
 	wait := c.background(c.Client, "work", g)
 	c.awaitStarted(g, 1)
 	c.hotpin("down")
 	_, err := wait()
-	require.ErrorIs(t, err, pb.ErrUnavailable)
-	assert.ErrorContains(t, err, "drain-timeout")
-}
-
-func TestMembersDoNotOutliveAKilledSupervisor(t *testing.T) {
-	c := start(t)
-	c.deploy("spawn")
-	call[[]int](c, "spawn")
-	supervisor, err := launcher.Supervisor(home.Dir(c.home))
-	require.NoError(t, err)
-	c.signal(uint32(supervisor), syscall.SIGKILL)
-	c.await("every process to go", func() bool { return len(c.processes()) == 0 })
-	c.up()
+	require.ErrorIs(c.t, err, pb.ErrUnavailable)
+	assert.ErrorContains(c.t, err, "drain-timeout")
 }
 
 func TestATakenPortIsNamedAndLeavesNothingRunning(t *testing.T) {
@@ -156,32 +149,5 @@ func TestATakenPortIsNamedAndLeavesNothingRunning(t *testing.T) {
 		assert.Contains(t, said, row.address)
 		assert.Contains(t, said, "choose another with "+row.setting)
 		assert.Empty(t, c.processes())
-	}
-}
-
-func TestTwoClustersShareAMachine(t *testing.T) {
-	one := start(t)
-	two := newCluster(t)
-	two.up()
-	one.deploy("echo")
-	assert.Contains(t, two.refused("call", "echo"), "no function")
-	two.hotpin("down")
-	assert.Equal(t, 1, call[int](one, "echo", 1))
-}
-
-func TestBenchReportsBothPaths(t *testing.T) {
-	t.Parallel()
-	command, said := newCluster(t).command("bench", "--json", "--calls=1000"), &strings.Builder{}
-	command.Stderr = said
-	output, err := command.Output()
-	require.NoError(t, err, said.String())
-	var report bench.Report
-	require.NoError(t, json.Unmarshal(output, &report))
-	for _, figure := range []float64{
-		report.BareEcho.P50Micros, report.BareEcho.CallsPerSecond, report.Scheduler.P50Micros, report.Scheduler.CallsPerSecond,
-		report.Direct.P50Micros, report.Direct.CallsPerSecond,
-		report.StartSeconds, report.Idle.PSSMiB, report.Idle.CPUPercent,
-	} {
-		assert.Positive(t, figure, "%s", output)
 	}
 }

@@ -39,6 +39,7 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	c.checkUnrulyWorker()
 	c.checkDepth()
 	c.checkTokenIsUnseen()
+	c.checkAReplicasRequestsAreBounded()
 	for _, member := range status.Members {
 		c.sendNonsense(network, member)
 	}
@@ -51,11 +52,10 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	}
 }
 
-func TestAReplicasRequestsAreBounded(t *testing.T) {
-	c := start(t, "--heartbeat-timeout=1m")
+func (c *cluster) checkAReplicasRequestsAreBounded() {
 	c.hotpin("deploy", "testdata/functions/unruly.py:hang", "--max-queue=30000", "--max-replicas=1")
 	said := c.refused("deploy", "testdata/functions/unruly.py:Flood", "--env=CALLS="+strconv.Itoa(limit.WorkerRequests+1))
-	assert.Contains(t, said, "this replica has 20000 requests under way")
+	assert.Contains(c.t, said, "this replica has 20000 requests under way")
 }
 
 func (c *cluster) peakMemory(member *pb.MemberSummary) uint64 {

@@ -28,26 +28,26 @@ func (c *cluster) awaitFreshLog(name, text string) {
 	})
 }
 
-func TestMembersRotateTheirLogsAndDrainAfterTheSupervisorIsKilled(t *testing.T) {
-	c := start(t)
-	c.deploy("work")
+func (c *cluster) checkMembersRotateTheirLogsAndDrainAfterTheSupervisorIsKilled() {
+	c.deploy("spawn")
+	call[[]int](c, "spawn") // Its descendants must go too.
 	g := c.gate()
 	result := c.background(c.Client, "work", g)
 	c.awaitStarted(g, 1)
 
 	c.fillLogs(launcher.Name, "scheduler-1", "executor-1")
 	supervisor, err := launcher.Supervisor(home.Dir(c.home))
-	require.NoError(t, err)
+	require.NoError(c.t, err)
 	c.signal(uint32(supervisor), syscall.SIGTERM)
 	c.awaitFreshLog(launcher.Name, "stopping")
 	c.signal(uint32(supervisor), syscall.SIGKILL)
 	c.awaitFreshLog("executor-1", "draining")
 	c.open(g)
 	_, err = result()
-	require.NoError(t, err)
+	require.NoError(c.t, err)
 	c.awaitFreshLog("scheduler-1", "left")
 	c.awaitFreshLog("executor-1", "left")
-	c.await("the members to exit", func() bool { return len(c.processes()) == 0 })
+	c.await("every process to go", func() bool { return len(c.processes()) == 0 })
 }
 
 func TestAPoolsExecutorsRotateTheirLog(t *testing.T) {

@@ -41,16 +41,16 @@ func (c *cluster) listeners() (hosts []string) {
 	return hosts
 }
 
-func TestByDefaultEveryListenerIsOnLoopback(t *testing.T) {
-	c := start(t)
-	c.deploy("echo")
+func (c *cluster) checkEveryListenerIsOnLoopback() {
+	t := c.t
 	hosts := c.listeners()
 	assert.GreaterOrEqual(t, len(hosts), 5)
 	for _, host := range hosts {
 		assert.Equal(t, "127.0.0.1", host)
 	}
 	assert.Contains(t, c.refused("monitor", "--listen=tcp://0.0.0.0:0"), "tcp:// does not encrypt the token; use curve://")
-	assert.Contains(t, c.refused("executor", "--join=curve://192.0.2.1:7472"), "add --listen curve://")
+	beyondLoopback := strings.Replace(c.doors.Monitors[0], "tcp://127.0.0.1", "curve://0.0.0.0", 1)
+	assert.Contains(t, c.refused("executor", "--join="+beyondLoopback), "add --listen curve://")
 }
 
 func TestBeyondLoopbackNobodyGetsInWithoutTheToken(t *testing.T) {
@@ -81,8 +81,8 @@ func TestBeyondLoopbackNobodyGetsInWithoutTheToken(t *testing.T) {
 	assert.Len(t, c.events("join"), 3)
 }
 
-func TestAMemberOfAnotherProtocolIsToldSoAndExits(t *testing.T) {
-	c := start(t)
+func (c *cluster) checkAMemberOfAnotherProtocolIsToldSoAndExits() {
+	t := c.t
 	network, err := transport.New(c.doors.Token, nil)
 	require.NoError(t, err)
 	defer network.Close()
@@ -93,7 +93,7 @@ func TestAMemberOfAnotherProtocolIsToldSoAndExits(t *testing.T) {
 	refusal := <-refusals
 	require.ErrorContains(t, refusal.Err(), "run the same release")
 
-	// A stand-in for an older monitor gives a real member that answer.
+	// A fake of an older monitor gives a real member that answer.
 	port, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
 	address := transport.BoundAddress(transport.Plain, port)

@@ -9,30 +9,24 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/storage/bolt"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/redis"
+	"github.com/hotpin/hotpin/storage/state"
 )
 
-func TestAFullOrDamagedBboltStore(t *testing.T) {
-	testkit.OnSmallDisk(t, "12m", func(disk testkit.Disk) {
-		c, path := newCluster(t), filepath.Join(disk.Dir, "store.db")
-		c.checkFullStore(path)
-		c.checkDamagedRecord(path, func() (engine.Engine, error) { return bolt.Open(path) })
-	})
-}
-
-func TestAFullOrDamagedRedisStore(t *testing.T) {
+// The tiers treat both engines alike. The tests of storage fill and damage each of them.
+func TestAFullOrDamagedStore(t *testing.T) {
 	t.Parallel()
-	c, url := newCluster(t), testkit.StartRedis(t, "--maxmemory", "8mb").URL()
+	c, url := newCluster(t), testkit.StartRedis(t, "--maxmemory", "8mb", "--appendonly", "no").URL()
 	c.checkFullStore(url)
-	c.checkDamagedRecord(url, func() (engine.Engine, error) { return redis.Open(t.Context(), url) })
+	c.checkDamagedRecord(url)
 }
 
 func (c *cluster) awaitStore(what string, is func(*pb.StoreSummary) bool) {
@@ -58,7 +52,7 @@ func (c *cluster) checkFullStore(location string) {
 
 	// These results fit only once the first have expired.
 	for range 20 {
-		_, err := c.Submit(c.ctx, client.Submission{Function: "large", ResultTTL: 2 * time.Second, Delay: 500 * time.Millisecond})
+		_, err := c.Submit(c.ctx, client.Submission{Function: "large", ResultTTL: time.Second, Delay: 500 * time.Millisecond})
 		require.NoError(t, err)
 	}
 	c.await("every result to be stored, and to expire", func() bool {
@@ -92,17 +86,15 @@ func (c *cluster) checkFullStore(location string) {
 	c.awaitStore("well", func(store *pb.StoreSummary) bool { return store.Troubles() == nil })
 }
 
-func (c *cluster) checkDamagedRecord(location string, open func() (engine.Engine, error)) {
+func (c *cluster) checkDamagedRecord(url string) {
 	t := c.t
 	damaged, whole := c.submit("--delay=1h", "echo", "1"), c.submit("--delay=1h", "echo", "2")
 	c.hotpin("kv", "set", "bad", "1")
-	c.hotpin("down")
-	e, err := open()
+	e, err := redis.Open(c.ctx, url)
 	require.NoError(t, err)
 	require.NoError(t, e.Commit(c.ctx, engine.Change{Writes: engine.Values{"job/" + damaged: []byte("noise"), "value/bad": []byte("noise")}}))
 	require.NoError(t, e.Close())
 
-	c.up("--store=" + location)
 	said := c.refused("doctor")
 	assert.Regexp(t, `records +fail .*`+damaged, said)
 	assert.Regexp(t, `records +fail .*"bad" is damaged`, said)
@@ -117,11 +109,15 @@ func (c *cluster) checkDamagedRecord(location string, open func() (engine.Engine
 }
 
 func TestAFileWithABadPageCanBeBackedUp(t *testing.T) {
-	c := start(t)
+	t.Parallel()
+	c := newCluster(t)
 	path, file := filepath.Join(c.home, "store.db"), filepath.Join(t.TempDir(), "backup")
-	c.hotpin("kv", "set", "kept", "1")
-	c.hotpin("kv", "set", "lost", `"`+strings.Repeat("lost", 2000)+`"`)
-	c.hotpin("down")
+	store, err := state.Open(c.ctx, path, logrus.New())
+	require.NoError(t, err)
+	for key, value := range map[string]string{"kept": "1", "lost": `"` + strings.Repeat("lost", 2000) + `"`} {
+		require.NoError(t, store.Put(c.ctx, nil, &pb.Put{Key: key}, []*pb.Value{{Codec: pb.JSON, Data: []byte(value)}}))
+	}
+	require.NoError(t, store.Close())
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
 	page := bytes.Index(content, []byte("lostlost")) / os.Getpagesize()
@@ -132,6 +128,6 @@ func TestAFileWithABadPageCanBeBackedUp(t *testing.T) {
 	assert.Regexp(t, `(?s)Warning: .*value/lost.* has 0 functions, 0 jobs and 1 stored value`, c.hotpin("backup", file))
 	require.NoError(t, os.Remove(path))
 	c.hotpin("restore", file)
-	c.up()
+	c.up("--executors=0")
 	assert.Equal(t, "1\n", c.hotpin("kv", "get", "kept"))
 }

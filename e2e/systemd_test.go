@@ -45,7 +45,7 @@ type service struct {
 	manager *testkit.ServiceManager
 }
 
-// startUnit takes the lines of the unit's EnvironmentFile.
+// startUnit runs a unit's command. The environment stands for the lines of the unit's EnvironmentFile.
 func (c *cluster) startUnit(t *testing.T, template, instance string, environment ...string) service {
 	file, err := os.Open(units + template)
 	require.NoError(t, err)
@@ -59,31 +59,44 @@ func (c *cluster) startUnit(t *testing.T, template, instance string, environment
 	require.Equal(t, "on-failure", values["Restart"], "what was drained must stay down")
 
 	s := service{c.command(strings.Fields(values["ExecStart"])[1:]...), testkit.NewServiceManager(t)}
-	s.Env = append(append(s.Env, environment...), "NOTIFY_SOCKET="+s.manager.Socket, "WATCHDOG_USEC=300000")
+	s.Env = append(append(s.Env, environment...), "NOTIFY_SOCKET="+s.manager.Socket, "WATCHDOG_USEC=150000")
 	s.Stderr = c.logFile()
 	require.NoError(t, s.Start())
 	t.Cleanup(func() { _, _ = s.Process.Signal(syscall.SIGTERM), s.Wait() })
 	return s
 }
 
-func TestTheClustersUnitIsAliveUntilItHasDrained(t *testing.T) {
+func TestSystemdHearsOfReadinessAndHealthUntilTheClusterHasDrained(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	up := c.startUnit(t, "hotpin.service", "", "HOTPIN_PORT=0", "HOTPIN_DRAIN_TIMEOUT=5m")
-	require.Equal(t, []string{"READY=1"}, up.manager.Hear(1))
+	const moreThanWereWaiting = 15 // A socket holds 10 notices, or 11 with one being sent.
+	up := c.startUnit(t, "hotpin.service", "", "HOTPIN_PORT=0", "HOTPIN_DRAIN_TIMEOUT=5m", "HOTPIN_EXECUTORS=0")
+	require.Equal(t, []string{"READY=1", "WATCHDOG=1", "WATCHDOG=1"}, up.manager.Hear(3), "up speaks for its members")
 	c.findDoors()
+	c.signal(c.member("storage-1").Pid, syscall.SIGKILL)
+	c.awaitEvent("departure", "lost")
+	assert.Len(t, up.manager.Hear(moreThanWereWaiting), moreThanWereWaiting, "and goes on when it has restarted one")
+
+	executor := c.startUnit(t, "hotpin@.service", "executor", "WATCHDOG_PID=1", "HOTPIN_THREADS=2")
+	require.Equal(t, []string{"READY=1", "WATCHDOG=1"}, executor.manager.Hear(2))
+	executor.manager.Fill() // A manager that reads no more must not keep the executor from stopping.
+	c.await("storage to be back", func() bool { return c.member("storage-1") != nil })
+	c.deployAs("f", "at_import")
+	assert.NotContains(t, call[atImport](c, "f").Env, "NOTIFY_SOCKET")
+
 	c.deploy("work")
 	g := c.gate()
 	result := c.background(c.Client, "work", g)
 	c.awaitStarted(g, 1)
 
 	require.NoError(t, up.Process.Signal(syscall.SIGTERM))
-	const moreThanWereWaiting = 15 // A socket holds 10 notices, or 11 with one being sent.
 	assert.Len(t, up.manager.Hear(moreThanWereWaiting), moreThanWereWaiting)
 	c.open(g)
 	_, err := result()
 	require.NoError(t, err)
 	require.NoError(t, up.Wait())
+	require.NoError(t, executor.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, executor.Wait())
 }
 
 func TestTheMembersUnitsMakeAClusterAndLeaveWithSuccess(t *testing.T) {
