@@ -229,6 +229,9 @@ func (b *Broker) run(ctx context.Context, id uint64, q *request, m *pb.Message) 
 
 // forward sends a request to whoever serves it. A function may make calls, manage jobs and use the store, but may not deploy or administer.
 func (b *Broker) forward(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
+	if !pb.KindOf(m).FromFunction {
+		return nil, pb.Errorf(pb.ErrUnauthorized, "a function can make calls and use the store, but cannot deploy or manage the cluster; do that from a client")
+	}
 	switch body := m.Body.(type) {
 	case *pb.Message_Call:
 		return b.call(ctx, m, chunk)
@@ -240,10 +243,6 @@ func (b *Broker) forward(ctx context.Context, m *pb.Message, chunk func([]*pb.Va
 		return pb.Succeed(0, values...), nil
 	case *pb.Message_Delete:
 		b.node.Values.Release(body.Delete.Key)
-	case *pb.Message_Put, *pb.Message_ListKeys, *pb.Message_Lookup, *pb.Message_Submit, *pb.Message_GetResult, *pb.Message_CancelSubmitted,
-		*pb.Message_ListJobs, *pb.Message_GetJob, *pb.Message_CountJobs, *pb.Message_RetryJobs, *pb.Message_PurgeJobs:
-	default:
-		return nil, pb.Errorf(pb.ErrUnauthorized, "a function can make calls and use the store, but cannot deploy or manage the cluster; do that from a client")
 	}
 	return b.node.Request(ctx, m)
 }

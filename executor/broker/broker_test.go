@@ -77,3 +77,15 @@ func TestAFunctionMayNotAdministerOrNestWithoutEnd(t *testing.T) {
 	_, _, _, answers = serve(t, nestedCall, limit.CallDepth)
 	require.ErrorContains(t, <-answers, "nested 100 deep")
 }
+
+func TestAReplicasRequestsAreBounded(t *testing.T) {
+	b, _, _, answers := serve(t, nestedCall, 0)
+	b.mu.Lock()
+	require.Equal(t, 1, b.active)
+	b.active = limit.WorkerRequests
+	b.mu.Unlock()
+	values, err := workerproto.Carry(nestedCall)
+	require.NoError(t, err)
+	b.Serve(workerproto.Frame{Kind: workerproto.Request, ID: 1, Values: values}, 0, "")
+	require.ErrorContains(t, <-answers, "this replica has 20000 requests under way")
+}
