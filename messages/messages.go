@@ -8,7 +8,6 @@ package messages
 import (
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -120,14 +119,6 @@ func Respond(id uint64, err error) *Message {
 		return Succeed(id)
 	}
 	return &Message{Id: id, Body: &Message_Response{Response: &GenericResponse{Error: AsError(err)}}}
-}
-
-// NoteSending precedes each sending of a request that may be repeated. A member that passes one on keeps what its sender noted.
-func (m *Message) NoteSending(repeat bool) {
-	if m.Sending == nil {
-		m.Sending = &Sending{Request: rand.Uint64()}
-	}
-	m.Sending.Repeat = m.Sending.Repeat || repeat
 }
 
 // Err returns the error that a response carries, or nil.
