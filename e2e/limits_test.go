@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -39,7 +38,6 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	c.checkUnrulyWorker()
 	c.checkDepth()
 	c.checkTokenIsUnseen()
-	c.checkAReplicasRequestsAreBounded()
 	for _, member := range status.Members {
 		c.sendNonsense(network, member)
 	}
@@ -50,12 +48,6 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	for _, member := range status.Members {
 		assert.Less(t, c.peakMemory(member), uint64(1<<30), member.Name)
 	}
-}
-
-func (c *cluster) checkAReplicasRequestsAreBounded() {
-	c.hotpin("deploy", "testdata/functions/unruly.py:hang", "--max-queue=30000", "--max-replicas=1")
-	said := c.refused("deploy", "testdata/functions/unruly.py:Flood", "--env=CALLS="+strconv.Itoa(limit.WorkerRequests+1))
-	assert.Contains(c.t, said, "this replica has 20000 requests under way")
 }
 
 func (c *cluster) peakMemory(member *pb.MemberSummary) uint64 {

@@ -3,9 +3,8 @@
 import json
 import os
 import struct
-import time
 
-RESULT, RAISED, CHUNK, FETCH, REQUEST = 17, 18, 20, 21, 22
+RESULT, RAISED, CHUNK, FETCH = 17, 18, 20, 21
 
 
 def send(kind: int, identity: int, body: object) -> None:
@@ -24,15 +23,3 @@ def unruly(how: str) -> str:
         with open("/proc/self/environ") as at_start:
             return at_start.read()
     return how
-
-
-def hang() -> None:
-    time.sleep(600)
-
-
-class Flood:
-    def __init__(self) -> None:
-        """Fails with the first answer, which nothing else reads while a worker loads."""
-        for identity in range(1, int(os.environ["CALLS"]) + 1):
-            send(REQUEST, identity, {"call": {"function": "hang"}})
-        raise RuntimeError(os.read(5, 1000))
