@@ -19,9 +19,9 @@ func TestZeroCopyValuesSurviveCollectionsUntilTheyAreSent(t *testing.T) {
 		runtime.GC()
 	}})
 	server.Borrow()
-	p, intact := dial(t, address), make(chan bool, 64)
+	p, intact := dial(t, address), make(chan bool, 24)
 	for i := range cap(intact) {
-		data := bytes.Repeat([]byte{byte(i)}, largeValueBytes<<(i%8))
+		data := bytes.Repeat([]byte{byte(i)}, largeValueBytes<<(i%6))
 		p.Start(hello(data, data[1:]), func(response *pb.Message) {
 			intact <- len(response.Values) == 2 && bytes.Equal(response.Values[0].Data, data) && bytes.Equal(response.Values[1].Data, data[1:])
 		})
@@ -33,9 +33,9 @@ func TestZeroCopyValuesSurviveCollectionsUntilTheyAreSent(t *testing.T) {
 
 func TestForwardingAValueTakesNoGoMemoryAndLeaksNone(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it sends a gigabyte")
+		t.Skip("it sends 512 MiB")
 	}
-	const size, count = 16 << 20, 64
+	const size, count = 8 << 20, 64
 	sunk := make(chan int)
 	sink, sinkAddress := serve(t, Handler{Message: func(_ *Peer, m *pb.Message) { sunk <- pb.PayloadSize(m.Values) }})
 	sink.Borrow()

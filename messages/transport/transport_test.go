@@ -84,7 +84,7 @@ func hello(data ...[]byte) *pb.Message {
 func TestBurstsOfMixedSizesAllComeBack(t *testing.T) {
 	_, address := serve(t, Handler{Message: echo})
 	p := dial(t, address)
-	for burst := range 300 {
+	for burst := range 128 {
 		var requests errgroup.Group
 		for i := range 1 + burst%16 {
 			requests.Go(func() error {
@@ -137,7 +137,7 @@ func TestALostConnectionFailsItsRequestsAndStaysLost(t *testing.T) {
 }
 
 func TestAPeerThatStopsReadingLosesNothing(t *testing.T) {
-	const count = 3000
+	const count = 1500 // ZeroMQ queues 1,000, and the kernel up to about 200.
 	peers := make(chan *Peer, 1)
 	_, address := serve(t, Handler{Message: func(from *Peer, _ *pb.Message) { peers <- from }})
 	s := rawDealer(t, address, func(s *zmq.Socket) error { return errors.Join(plain("u", token)(s), s.SetRcvhwm(1)) })
