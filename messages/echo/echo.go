@@ -1,4 +1,4 @@
-// Package echo is the floor that the benchmark compares hotpin with: one ZeroMQ
+// Package echo is the baseline that the benchmark compares hotpin with: one ZeroMQ
 // hop on blocking sockets, with no token, no encoding and no routing.
 package echo
 
@@ -15,7 +15,7 @@ import (
 const replyTimeout = 10 * time.Second
 
 // Serve returns each message to its sender until the process exits. It first
-// tells listening its address, a free loopback port.
+// binds a free loopback port, and passes its address to listening.
 func Serve(listening func(address string)) error {
 	socket, err := zmq.NewSocket(zmq.ROUTER)
 	if err != nil {

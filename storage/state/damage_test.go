@@ -79,7 +79,8 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 			isVictim := func(id string) bool { return isJobs && strings.HasSuffix(key, id) }
 
 			needsAPerson := isJobs || slices.Contains([]string{"function", "bundle", "entry", "value"}, kind)
-			assert.Equal(t, needsAPerson, len(s.check()) > 0, "%s: %q", key, s.check())
+			damage := s.check()
+			assert.Equal(t, needsAPerson, len(damage) > 0, "%s: %q", key, damage)
 			restored := s.restoredOn(m)
 			assert.Subset(t, restored.list(&pb.ListJobs{}), slices.DeleteFunc(slices.Clone(ids), isVictim), "the rest is backed up")
 			assert.True(t, s.takeLease(1, &pb.TakeLease{}).Held)
@@ -96,14 +97,16 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 					assert.Equal(t, want[n], s.job(id).State, "job %d, with %s damaged", n, key)
 					continue
 				}
-				require.Len(t, s.check(), 1, "it is reported until somebody deals with it")
-				assert.Contains(t, s.check()[0], id)
+				damage = s.check()
+				require.Len(t, damage, 1, "it is reported until somebody deals with it")
+				assert.Contains(t, damage[0], id)
 				_, err := s.Jobs.Cancel(t.Context(), nil, id)
 				require.NoError(t, err)
 				assert.Empty(t, s.check())
 			}
+			counts := s.counts()
 			for n, state := range pb.JobStates {
-				assert.Len(t, s.list(&pb.ListJobs{Function: "f", State: state}), int(s.counts()[n]), "%s, with %s damaged", state, key)
+				assert.Len(t, s.list(&pb.ListJobs{Function: "f", State: state}), int(counts[n]), "%s, with %s damaged", state, key)
 			}
 			assert.Len(t, s.list(&pb.ListJobs{}), len(ids))
 		})
