@@ -80,7 +80,7 @@ func TestAnUnpinLeavesTheRoutesAtOnceAndIsDoneOnItsAck(t *testing.T) {
 func TestANewMonitorAdoptsReplicasAndDoublesNone(t *testing.T) {
 	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
 	empty := w.add("empty", pb.Executor, 1)
-	w.pass(100 * time.Millisecond)
+	w.pass(tick)
 	holder := w.add("holder", pb.Executor, 1)
 	holder.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: 1, State: pb.ReplicaReady}
 	w.pass(time.Second)
@@ -93,7 +93,7 @@ func TestFailedLoadsBackOffAndStopUntilSomebodyCalls(t *testing.T) {
 	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
 	var tries []time.Time
 	failFor := func(d time.Duration) {
-		for end := w.now.Add(d); w.now.Before(end); w.pass(100 * time.Millisecond) {
+		for end := w.now.Add(d); w.now.Before(end); w.pass(tick) {
 			for _, pin := range node.pins() {
 				tries = append(tries, w.now)
 				node.say(pb.Respond(pin.Id, pb.Errorf(pb.ErrLoadFailed, "no weights")))
@@ -120,7 +120,7 @@ func TestADepartureIsRepeatedUntilEachTierAcknowledges(t *testing.T) {
 	doomed.silent = true
 	w.pass(2900 * time.Millisecond)
 	assert.Empty(t, w.eventsOf("departure"))
-	w.pass(100 * time.Millisecond)
+	w.pass(tick)
 	notice := only(storage, (*pb.Message).GetDeparture)
 	assert.Equal(t, "doomed", notice.GetDeparture().Member.Name)
 	assert.Len(t, survivor.pins(), 1)
@@ -155,7 +155,7 @@ func TestADeployIsAcknowledgedOnlyOnceStored(t *testing.T) {
 	node, scheduler := w.add("node", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
 	deploy := func() (put *pb.Message) {
-		scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "f", File: "f.py", Symbol: "f"}}}}})
+		scheduler.say(deployOf("f", nil))
 		node.load(only(node, (*pb.Message).GetPin))
 		assert.Empty(t, take(scheduler, (*pb.Message).GetResponse))
 		return only(storage, (*pb.Message).GetPutFunctions)
@@ -186,8 +186,8 @@ func TestAChangeThatGoesToASecondStorageMemberIsMarkedAsARepeat(t *testing.T) {
 	assert.Equal(t, []bool{false, true}, []bool{first.GetRepeat(), second.GetRepeat()})
 }
 
-// vanish has a member declared lost, and then come back with all that it held.
-func (f *fake) vanish() {
+// timeOutAndRejoin has a member declared lost, and then come back with all that it held.
+func (f *fake) timeOutAndRejoin() {
 	f.silent = true
 	f.w.pass(3 * time.Second)
 	f.silent = false
@@ -203,7 +203,7 @@ func TestANodeThatComesBackIsNotDoubled(t *testing.T) {
 		node.load(pin)
 	}
 	w.core.leader.catalog.Get("f").Current().Usage.CPU.Add(time.Second, 0, 0)
-	node.vanish()
+	node.timeOutAndRejoin()
 	w.pass(time.Second)
 	assert.Empty(t, node.pins())
 	assert.Len(t, w.route("f").Replicas, 2)
@@ -213,9 +213,9 @@ func TestADeployEndsEvenIfItsAckWasLost(t *testing.T) {
 	w, storage := newWorld(t, nil)
 	node, scheduler := w.add("node", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
-	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "g", File: "g.py", Symbol: "g"}}}}})
+	scheduler.say(deployOf("g", nil))
 	r := node.show(only(node, (*pb.Message).GetPin), pb.ReplicaStarting)
-	node.vanish()
+	node.timeOutAndRejoin()
 	r.State = pb.ReplicaReady
 	node.sendReport()
 	storage.say(pb.Succeed(only(storage, (*pb.Message).GetPutFunctions).Id))
@@ -237,7 +237,7 @@ func TestAFunctionThatCannotStayUpFailsItsCallers(t *testing.T) {
 	node := w.add("node", pb.Executor, 1)
 	w.add("scheduler", pb.Scheduler, 0).report.Demand = []*pb.Demand{{Function: "f", Queued: 1, Waiting: true}}
 	for range 100 {
-		w.pass(100 * time.Millisecond)
+		w.pass(tick)
 		for _, pin := range node.pins() {
 			node.load(pin).Fault = "exited with code 1"
 			node.sendReport()

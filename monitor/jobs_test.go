@@ -28,7 +28,7 @@ func TestAFailedLoadIsTriedAgainForAsLongAsJobsWait(t *testing.T) {
 			node := w.add("node", pb.Executor, 1)
 			w.add("scheduler", pb.Scheduler, 0).report.Demand = []*pb.Demand{demand}
 			var lastTry time.Time
-			for end := w.now.Add(5 * time.Minute); w.now.Before(end); w.pass(100 * time.Millisecond) {
+			for end := w.now.Add(5 * time.Minute); w.now.Before(end); w.pass(tick) {
 				for _, pin := range node.pins() {
 					lastTry = w.now
 					node.say(pb.Respond(pin.Id, pb.Errorf(pb.ErrLoadFailed, "no weights")))
@@ -44,7 +44,7 @@ func TestAFailedLoadIsTriedOnEachNodeInTurn(t *testing.T) {
 	nodes := []*fake{w.add("a", pb.Executor, 1), w.add("b", pb.Executor, 1), w.add("c", pb.Executor, 1)}
 	var tried []string
 	for range 30 {
-		w.pass(100 * time.Millisecond)
+		w.pass(tick)
 		for _, node := range nodes {
 			for _, pin := range node.pins() {
 				tried = append(tried, node.report.Member.Name)
@@ -69,7 +69,7 @@ func TestAWorkerThatACallKillsIsReplacedAtOnce(t *testing.T) {
 	}
 }
 
-func TestOnlyAHungReplicaThatBlocksItsOwnFunctionIsWrittenOff(t *testing.T) {
+func TestOnlyAHungReplicaThatBlocksItsOwnFunctionStopsCounting(t *testing.T) {
 	for name, test := range map[string]struct {
 		concurrency uint32
 		deployID    uint64

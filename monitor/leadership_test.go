@@ -24,7 +24,7 @@ func (f *fake) disconnect() {
 	f.w.core.step()
 }
 
-func (f *fake) hold() {
+func (f *fake) reportReplica() {
 	f.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: 1, State: pb.ReplicaReady}
 	f.sendReport()
 }
@@ -39,14 +39,14 @@ func (w *world) departures() (names []string) {
 func TestAStandbyDoesNothingUntilItTakesOverAndThenDoublesNothing(t *testing.T) {
 	w, _ := newStandby(t, &pb.Options{MinReplicas: 1})
 	leader, empty, holder, doomed := w.addLeader(), w.add("empty", pb.Executor, 1), w.add("holder", pb.Executor, 1), w.add("doomed", pb.Executor, 1)
-	holder.hold()
+	holder.reportReplica()
 	w.pass(5 * time.Second)
 	doomed.disconnect()
 	assert.Empty(t, empty.inbox)
 	assert.Empty(t, w.core.history.Events())
 
 	leader.disconnect()
-	w.pass(100 * time.Millisecond)
+	w.pass(tick)
 	assert.EqualValues(t, 2, only(empty, (*pb.Message).GetDirectory).Epoch, "the lease of a leader that is gone need not run out")
 	w.pass(time.Second)
 	assert.Empty(t, empty.pins())
@@ -70,7 +70,7 @@ func TestALeaderGoesOnWithoutStorageUntilItHearsOfALaterEpoch(t *testing.T) {
 	w, storage := newWorld(t, &pb.Options{MinReplicas: 1})
 	scheduler := w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
-	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "g", File: "g.py", Symbol: "g"}}}}})
+	scheduler.say(deployOf("g", nil))
 	storage.disconnect()
 	node := w.add("node", pb.Executor, 2)
 	w.pass(5 * time.Second)
@@ -101,10 +101,10 @@ func TestTheMembershipCheckFindsWhoWentUnwatched(t *testing.T) {
 		scheduler.say(pb.Answer(id, &pb.GenericResponse_Membership{Membership: &pb.ClusterMembership{Members: members}}))
 	}
 	w.lease.Held = false
-	w.pass(100 * time.Millisecond)
+	w.pass(tick)
 	list(ghost, slow, node.report.Member)
 	w.pass(2 * time.Second)
-	w.add("slow", pb.Executor, 1).hold()
+	w.add("slow", pb.Executor, 1).reportReplica()
 	w.pass(1100 * time.Millisecond)
 	assert.Equal(t, []string{"ghost"}, w.departures())
 	assert.Empty(t, node.pins(), "the first plan waited for the executors that were listed")
@@ -133,7 +133,7 @@ func TestAnotherProtocolIsRefusedAtJoin(t *testing.T) {
 func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
 	w, _ := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1})
 	leaver, scheduler := w.add("leaver", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
-	leaver.hold()
+	leaver.reportReplica()
 	stayer := w.add("stayer", pb.Executor, 1)
 	w.pass(time.Second)
 	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_Drain{Drain: &pb.Drain{Member: "leaver"}}})
@@ -159,7 +159,7 @@ func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
 func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
 	w, _ := newWorld(t, nil)
 	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
-	node.hold()
+	node.reportReplica()
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 5, Waiting: true, Offered: 1}}
 	w.pass(time.Second)
 	node.report.State = pb.MemberDraining
@@ -167,7 +167,7 @@ func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
 	assert.Empty(t, take(node, (*pb.Message).GetDepartThread))
 	assert.Nil(t, w.route("f").Error)
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Stored: 1000, Waiting: true}} // Jobs can wait for another node.
-	w.pass(100 * time.Millisecond)
+	w.pass(tick)
 	only(node, (*pb.Message).GetDepartThread)
 }
 
@@ -190,4 +190,20 @@ func TestADrainIsRefusedWhereItWouldBreakTheCluster(t *testing.T) {
 	w.add("standby", pb.Monitor, 0)
 	drain("monitor")
 	assert.True(t, w.left)
+}
+
+func TestAStandbyKeepsTheHistoryThatItWillNeedAsLeader(t *testing.T) {
+	w, _ := newStandby(t, nil)
+	leader, scheduler := w.addLeader(), w.add("scheduler", pb.Scheduler, 0)
+	departure := &pb.Event{Kind: "departure", Member: "old", AckedBy: []string{"leader"}}
+	w.core.takeHistory(&pb.History{Complete: true, Events: []*pb.Event{departure}})
+	w.core.takeHistory(&pb.History{Events: []*pb.Event{{Kind: "departure", Member: "old", AckedBy: []string{"leader", "storage"}}}})
+	scheduler.say(&pb.Message{Body: &pb.Message_Output{Output: &pb.Output{Function: "f", Lines: []*pb.LogLine{{Text: "hello"}}}}})
+	leader.disconnect()
+	w.pass(time.Second)
+
+	assert.Equal(t, []string{"old", "leader"}, w.departures())
+	assert.Equal(t, []string{"leader", "storage"}, w.eventsOf("departure")[0].AckedBy)
+	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_GetLogs{GetLogs: &pb.GetLogs{Function: "f"}}})
+	assert.Equal(t, "hello", only(scheduler, (*pb.Message).GetResponse).GetResponse().GetLogs().Lines[0].Text)
 }

@@ -28,7 +28,7 @@ func TestANewLeaderKeepsAReplicaThatWasJustDeployed(t *testing.T) {
 	w.core.settings.policy, w.learned, w.lease.Held = adaptive, map[string]*pb.Experience{"f": deployed.Stored()}, false
 	storage.sendReport()
 	node := w.add("node", pb.Executor, 1)
-	node.hold()
+	node.reportReplica()
 	w.pass(15 * time.Second)
 	assert.Empty(t, take(node, (*pb.Message).GetUnpin))
 	w.pass(10 * time.Second)
@@ -53,6 +53,7 @@ func TestANewLeaderPreWarmsWhatTheLastHadLearned(t *testing.T) {
 	storage.sendReport()
 	node := w.add("node", pb.Executor, 1)
 	w.pass(5 * time.Second)
+	assert.Contains(t, w.explain().Measured, "pauses usually last 2m0s")
 	for _, pin := range node.pins() { // For a call that might have followed the last at once.
 		node.say(pb.Respond(pin.Id, pb.Errorf(pb.ErrConflict, "not now")))
 	}

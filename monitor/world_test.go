@@ -14,6 +14,9 @@ import (
 	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
+// tick is how often the members of a world report.
+const tick = 100 * time.Millisecond
+
 var adaptive = policy.Adaptive{Price: policy.DefaultPrice}
 
 // world drives the core in virtual time, with the test playing every member.
@@ -28,6 +31,7 @@ type world struct {
 	left    bool
 }
 
+// fake is a member that the test plays.
 type fake struct {
 	w      *world
 	report *pb.Report
@@ -96,7 +100,7 @@ func (w *world) add(name string, tier pb.Tier, threads int) *fake {
 
 func (w *world) pass(d time.Duration) {
 	for end := w.now.Add(d); w.now.Before(end); {
-		w.now = w.now.Add(100 * time.Millisecond)
+		w.now = w.now.Add(tick)
 		w.core.step()
 		for _, f := range w.fakes {
 			if !f.silent {
@@ -106,6 +110,7 @@ func (w *world) pass(d time.Duration) {
 	}
 }
 
+// say sends the monitor a message, and has it take a step.
 func (f *fake) say(m *pb.Message) {
 	f.w.core.handle(f, proto.CloneOf(m))
 	f.w.core.step()
@@ -136,6 +141,7 @@ func only[Body any](f *fake, body func(*pb.Message) *Body) *pb.Message {
 
 func (f *fake) pins() []*pb.Message { return take(f, (*pb.Message).GetPin) }
 
+// show has an executor report the replica of a pin.
 func (f *fake) show(m *pb.Message, state pb.ReplicaState) *pb.ReplicaStatus {
 	pin := m.GetPin()
 	r := &pb.ReplicaStatus{Id: pin.Replica, Function: pin.Function.Name, DeployId: pin.Function.DeployId, State: state}
@@ -144,10 +150,15 @@ func (f *fake) show(m *pb.Message, state pb.ReplicaState) *pb.ReplicaStatus {
 	return r
 }
 
+// load has an executor report the replica of a pin as ready, and acknowledge the pin.
 func (f *fake) load(pin *pb.Message) *pb.ReplicaStatus {
 	r := f.show(pin, pb.ReplicaReady)
 	f.say(pb.Succeed(pin.Id))
 	return r
+}
+
+func deployOf(name string, options *pb.Options) *pb.Message {
+	return &pb.Message{Id: 9, Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: name, File: "f.py", Symbol: "f", Options: options}}}}}
 }
 
 func (w *world) eventsOf(kind string) []*pb.Event {

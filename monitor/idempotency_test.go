@@ -10,34 +10,32 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// twoDoors is a world in which a client's request may come through either of two schedulers.
-type twoDoors struct {
+// twoSchedulers is a world in which a client's request may come through either of two schedulers.
+type twoSchedulers struct {
 	*world
 	store, node, first, second *fake
 }
 
-func newTwoDoors(t *testing.T) *twoDoors {
+func newTwoSchedulers(t *testing.T) *twoSchedulers {
 	w, storage := newWorld(t, nil)
-	d := &twoDoors{w, storage, w.add("node", pb.Executor, 4), w.add("first", pb.Scheduler, 0), w.add("second", pb.Scheduler, 0)}
+	d := &twoSchedulers{w, storage, w.add("node", pb.Executor, 4), w.add("first", pb.Scheduler, 0), w.add("second", pb.Scheduler, 0)}
 	w.pass(time.Second)
 	return d
 }
 
-func deployOfF() *pb.Message {
-	return &pb.Message{Body: &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "f", File: "f.py", Symbol: "f"}}}}}
-}
+func deployOfF() *pb.Message { return deployOf("f", nil) }
 
 func deleteOfF() *pb.Message {
 	return &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: "f"}}}
 }
 
-func (f *fake) passOn(m *pb.Message, request uint64, repeat bool) {
+func (f *fake) forward(m *pb.Message, request uint64, repeat bool) {
 	m.Id, m.Sending = 9, &pb.Sending{Request: request, Repeat: repeat}
 	f.say(m)
 }
 
 // storeRepeats acknowledges the changes of nothing by which storage hears of repeats, and returns them.
-func (d *twoDoors) storeRepeats() []*pb.Message {
+func (d *twoSchedulers) storeRepeats() []*pb.Message {
 	repeats := take(d.store, func(m *pb.Message) *pb.PutFunctions {
 		if m.GetPutFunctions().GetFunctions() != nil {
 			return nil
@@ -50,14 +48,14 @@ func (d *twoDoors) storeRepeats() []*pb.Message {
 	return repeats
 }
 
-func (d *twoDoors) answer(to *fake) *pb.Message {
+func (d *twoSchedulers) answer(to *fake) *pb.Message {
 	d.t.Helper()
 	d.storeRepeats()
 	return only(to, (*pb.Message).GetResponse)
 }
 
 // storeOne loads what is pinned, and acknowledges the one change that storage has then been asked for.
-func (d *twoDoors) storeOne() *pb.Message {
+func (d *twoSchedulers) storeOne() *pb.Message {
 	d.t.Helper()
 	d.storeRepeats()
 	for _, pin := range d.node.pins() {
@@ -72,9 +70,9 @@ func (d *twoDoors) storeOne() *pb.Message {
 func TestAChangeThatIsSentTwiceIsMadeOnce(t *testing.T) {
 	for name, change := range map[string]func() *pb.Message{"deploy": deployOfF, "delete": deleteOfF} {
 		t.Run(name+" repeated while it is under way", func(t *testing.T) {
-			d := newTwoDoors(t)
-			d.first.passOn(change(), 1, false)
-			d.second.passOn(change(), 1, true)
+			d := newTwoSchedulers(t)
+			d.first.forward(change(), 1, false)
+			d.second.forward(change(), 1, true)
 			d.storeOne()
 			answer := d.answer(d.second)
 			require.NoError(t, answer.Err())
@@ -84,14 +82,14 @@ func TestAChangeThatIsSentTwiceIsMadeOnce(t *testing.T) {
 		// The second to arrive may be the repeat, the first from a scheduler that was frozen, or a repeat from one.
 		for order, repeats := range map[string][2]bool{"repeat": {false, true}, "first": {true, false}, "second repeat": {true, true}} {
 			t.Run(name+" whose "+order+" comes during a later deploy", func(t *testing.T) {
-				d := newTwoDoors(t)
-				d.first.passOn(change(), 1, repeats[0])
+				d := newTwoSchedulers(t)
+				d.first.forward(change(), 1, repeats[0])
 				d.storeOne()
 				answer := d.answer(d.first)
 				require.NoError(t, answer.Err())
 
-				d.first.passOn(deployOfF(), 2, false)
-				d.second.passOn(change(), 1, repeats[1])
+				d.first.forward(deployOfF(), 2, false)
+				d.second.forward(change(), 1, repeats[1])
 				assert.Equal(t, answer.String(), d.answer(d.second).String())
 				d.storeOne()
 				require.NoError(t, d.answer(d.first).Err())
@@ -101,11 +99,11 @@ func TestAChangeThatIsSentTwiceIsMadeOnce(t *testing.T) {
 }
 
 func TestADeleteSaysHowManyJobsItEndedEvenToARepeat(t *testing.T) {
-	d := newTwoDoors(t)
-	d.first.passOn(deleteOfF(), 1, false)
+	d := newTwoSchedulers(t)
+	d.first.forward(deleteOfF(), 1, false)
 	ended := &pb.JobsChanged{Changed: 9, Running: 2}
 	d.store.say(pb.Answer(only(d.store, (*pb.Message).GetDeleteFunction).Id, &pb.GenericResponse_JobsChanged{JobsChanged: ended}))
-	d.second.passOn(deleteOfF(), 1, true)
+	d.second.forward(deleteOfF(), 1, true)
 
 	for _, scheduler := range []*fake{d.first, d.second} {
 		assert.Equal(t, ended.String(), d.answer(scheduler).GetResponse().GetJobsChanged().String())
@@ -114,10 +112,10 @@ func TestADeleteSaysHowManyJobsItEndedEvenToARepeat(t *testing.T) {
 }
 
 func TestStorageHearsOfARepeatBeforeItsClientGoesOn(t *testing.T) {
-	d := newTwoDoors(t)
-	d.first.passOn(deployOfF(), 1, false)
+	d := newTwoSchedulers(t)
+	d.first.forward(deployOfF(), 1, false)
 	d.storeOne()
-	d.second.passOn(deployOfF(), 1, true)
+	d.second.forward(deployOfF(), 1, true)
 	assert.Empty(t, take(d.second, (*pb.Message).GetResponse))
 	repeats := d.storeRepeats()
 	require.Len(t, repeats, 1)
@@ -126,49 +124,49 @@ func TestStorageHearsOfARepeatBeforeItsClientGoesOn(t *testing.T) {
 }
 
 func TestAnAnswerThatAsksForAnotherTryIsNotRemembered(t *testing.T) {
-	d := newTwoDoors(t)
-	d.first.passOn(deleteOfF(), 1, false)
+	d := newTwoSchedulers(t)
+	d.first.forward(deleteOfF(), 1, false)
 	d.store.say(pb.Respond(only(d.store, (*pb.Message).GetDeleteFunction).Id, pb.Deposed(d.epoch(), d.epoch()+1)))
 	require.Equal(t, pb.FailoverSafe, pb.FailoverOf(d.answer(d.first).Err()))
-	d.first.passOn(deleteOfF(), 1, false)
+	d.first.forward(deleteOfF(), 1, false)
 	d.storeOne()
 	require.NoError(t, d.answer(d.first).Err())
 }
 
 func TestTwoRequestsWithOneNumberAreNotTakenForOne(t *testing.T) {
-	d := newTwoDoors(t)
-	d.first.passOn(deployOfF(), 1, false)
+	d := newTwoSchedulers(t)
+	d.first.forward(deployOfF(), 1, false)
 	d.storeOne()
-	d.second.passOn(deleteOfF(), 1, false)
+	d.second.forward(deleteOfF(), 1, false)
 	require.ErrorContains(t, d.answer(d.second).Err(), "a random number of its own")
 	assert.NotNil(t, d.route("f"))
 }
 
-// elect gives the monitor a new reign over what storage holds.
-func (d *twoDoors) elect(stored ...*pb.Function) {
+// elect gives the monitor a new term as leader of what storage holds.
+func (d *twoSchedulers) elect(stored ...*pb.Function) {
 	d.stored, d.lease.Held = stored, false
 	d.pass(time.Second)
 }
 
 func TestANewLeaderTakesARepeatedDeleteAsDone(t *testing.T) {
-	d := newTwoDoors(t)
-	d.first.passOn(deleteOfF(), 1, false)
+	d := newTwoSchedulers(t)
+	d.first.forward(deleteOfF(), 1, false)
 	d.elect()
 	require.Equal(t, pb.FailoverMayRepeat, pb.FailoverOf(d.answer(d.first).Err()))
 
-	d.first.passOn(deleteOfF(), 1, true)
+	d.first.forward(deleteOfF(), 1, true)
 	require.NoError(t, d.answer(d.first).Err())
-	d.first.passOn(deleteOfF(), 2, false)
+	d.first.forward(deleteOfF(), 2, false)
 	require.ErrorIs(t, d.answer(d.first).Err(), pb.ErrNotFound)
 }
 
 func TestADeployRepeatedToANewLeaderKeepsTheVersionToRollBackTo(t *testing.T) {
-	d := newTwoDoors(t)
-	d.first.passOn(deployOfF(), 1, false)
+	d := newTwoSchedulers(t)
+	d.first.forward(deployOfF(), 1, false)
 	d.elect(d.storeOne().GetPutFunctions().Functions...)
 
-	d.first.passOn(deployOfF(), 1, true)
+	d.first.forward(deployOfF(), 1, true)
 	assert.EqualValues(t, 1, d.storeOne().GetPutFunctions().Functions[0].Previous.GetVersion())
-	d.first.passOn(deployOfF(), 2, false)
+	d.first.forward(deployOfF(), 2, false)
 	assert.EqualValues(t, 3, d.storeOne().GetPutFunctions().Functions[0].Previous.GetVersion(), "one that is made again on purpose replaces it")
 }
