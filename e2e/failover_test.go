@@ -63,15 +63,6 @@ func (c *cluster) awaitDeparture(member string, ackers ...string) (departure *pb
 	return departure
 }
 
-// awaitRepeats waits until the leader has had n sendings of changes that it knew of.
-func (c *cluster) awaitRepeats(n int) {
-	c.t.Helper()
-	c.await("requests to reach the leader again", func() bool {
-		log, _ := os.ReadFile(home.Dir(c.home).Log("monitor-1"))
-		return strings.Count(string(log), "a request came again") >= n
-	})
-}
-
 // alone starts a member that nothing restarts.
 func (c *cluster) alone(args ...string) *exec.Cmd {
 	c.t.Helper()
@@ -86,36 +77,42 @@ func (c *cluster) alone(args ...string) *exec.Cmd {
 	return cmd
 }
 
-func TestANewLeaderAdoptsTheReplicasAndTheHistory(t *testing.T) {
-	for name, signal := range map[string]syscall.Signal{"killed": syscall.SIGKILL, "frozen": syscall.SIGSTOP} {
-		t.Run(name, func(t *testing.T) {
-			c := start(t, "--monitors=2", "--executors=2")
-			c.deploy("steady", "--min-replicas=2", "--max-replicas=2")
-			c.hotpin("deploy", c.source("print('loaded')\ndef chatty(): pass")+":chatty", "--min-replicas=1")
-			pids, load, old := c.replicaPids("steady", 2), c.startLoad(), c.leader()
+func TestLeadersAndMembersAreReplaced(t *testing.T) {
+	c := start(t, "--monitors=2", "--schedulers=2", "--executors=2")
+	c.deploy("steady", "--min-replicas=2", "--max-replicas=2")
+	c.hotpin("deploy", c.source("print('loaded')\ndef chatty(): pass")+":chatty", "--min-replicas=1")
+	// The freeze comes first, because a monitor that has been killed and restarted has none of the earlier output.
+	c.runStep("a frozen leader's successor adopts the replicas and the history", replaceLeader(syscall.SIGSTOP))
+	c.runStep("so does a killed leader's", replaceLeader(syscall.SIGKILL))
+	c.runStep("any member drains under load and fails no call", drainUnderLoad)
+}
 
-			c.signal(old.Pid, signal)
-			c.deploy("nap", "--min-replicas=1")
-			assert.NotEqual(t, old.Pid, c.leader().Pid)
-			c.awaitDeparture(old.Name, "scheduler-1", "storage-1")
-			if signal == syscall.SIGSTOP {
-				c.signal(old.Pid, syscall.SIGCONT)
-			}
-			c.awaitMembers(6)
-			load.stop()
+func replaceLeader(signal syscall.Signal) func(*testing.T, *cluster) {
+	return func(t *testing.T, c *cluster) {
+		pids, load, old := c.replicaPids("steady", 2), c.startLoad(), c.leader()
+		pins, deploys := len(c.events("pin")), len(c.events("deploy"))
 
-			assert.NotEqual(t, old.Pid, c.leader().Pid, "a deposed leader comes back as a standby")
-			assert.Equal(t, pids, c.replicaPids("steady", 2))
-			assert.Len(t, c.events("pin"), 4)
-			assert.Len(t, c.events("deploy"), 3)
-			assert.Empty(t, c.events("unpin"))
-			assert.Equal(t, "loaded\n", c.hotpin("logs", "chatty"))
-		})
+		c.signal(old.Pid, signal)
+		c.deploy("nap", "--name=after-"+old.Name, "--min-replicas=1")
+		assert.NotEqual(t, old.Pid, c.leader().Pid)
+		c.awaitDeparture(old.Name, "scheduler-1", "storage-1")
+		if signal == syscall.SIGSTOP {
+			c.signal(old.Pid, syscall.SIGCONT)
+		}
+		c.awaitMembers(7)
+		load.stop()
+
+		assert.NotEqual(t, old.Pid, c.leader().Pid, "a deposed leader comes back as a standby")
+		assert.Equal(t, pids, c.replicaPids("steady", 2))
+		assert.Len(t, c.events("pin"), pins+1)
+		assert.Len(t, c.events("deploy"), deploys+1)
+		assert.Empty(t, c.events("unpin"))
+		assert.Equal(t, "loaded\n", c.hotpin("logs", "chatty"))
+		assert.Contains(t, c.hotpin("explain", "steady"), "a replica starts in", "what was learned has come through storage")
 	}
 }
 
-func TestAnyMemberDrainsUnderLoadAndFailsNoCall(t *testing.T) {
-	c := start(t, "--monitors=2", "--schedulers=2", "--executors=2")
+func drainUnderLoad(t *testing.T, c *cluster) {
 	c.deploy("steady", "--retries=0", "--max-replicas=1")
 	load := c.startLoad()
 	for _, name := range []string{c.awaitReplicas("steady", 1)[0].Node, "scheduler-1", c.leader().Name} {
@@ -132,66 +129,21 @@ func TestAnyMemberDrainsUnderLoadAndFailsNoCall(t *testing.T) {
 	assert.Equal(t, "1\n", c.hotpin("call", "steady", "1"))
 }
 
-func TestADrainCutsCallsAtItsDeadline(t *testing.T) {
-	c, node, _, wait := busyNode(t, "--retries=0")
-	c.hotpin("drain", node.Name, "--timeout=300ms")
-	_, err := wait()
-	require.ErrorContains(t, err, "drain-timeout")
-}
-
-func TestCallsMoveFromASchedulerThatDiesOrFreezes(t *testing.T) {
-	for name, signal := range map[string]syscall.Signal{"killed": syscall.SIGKILL, "frozen": syscall.SIGSTOP} {
-		t.Run(name, func(t *testing.T) {
-			c := start(t, "--schedulers=2")
-			c.deploy("steady", "--max-replicas=2", "--min-replicas=2")
-			load, first := c.startLoad(), c.member("scheduler-1")
-			c.signal(first.Pid, signal)
-			c.awaitDeparture(first.Name, "monitor-1", "scheduler-2", "storage-1")
-			load.stop()
-			if signal == syscall.SIGSTOP {
-				c.signal(first.Pid, syscall.SIGCONT)
-			}
-			c.awaitMembers(5)
-			c.mapNumbers(c.connect(first.Address), "steady", 10)
-		})
-	}
-}
-
-func TestWhatAFrozenSchedulerHeldDoesNotUndoLaterChanges(t *testing.T) {
+func TestCallsAndChangesMoveToAnotherScheduler(t *testing.T) {
 	c := start(t, "--schedulers=2")
-	deploy := func(through *client.Client, name, symbol string) error {
-		_, err := through.Deploy(c.ctx, client.Deployment{Name: name, File: fixtures, Symbol: symbol})
-		return err
-	}
-	require.NoError(t, deploy(c.Client, "revived", "echo"))
-	lastHeard, frozen := time.Now(), c.member("scheduler-1")
-	c.signal(frozen.Pid, syscall.SIGSTOP)
-	var held errgroup.Group // Each is sent to it, and then to the other.
-	held.Go(func() error { return c.Store().Set(c.ctx, "overwritten", "old", 0) })
-	held.Go(func() error { return c.Store().Delete(c.ctx, "restored") })
-	held.Go(func() error { return deploy(c.Client, "replaced", "fail") })
-	held.Go(func() error { return c.Delete(c.ctx, "revived") })
-	require.NoError(t, held.Wait())
-	assert.NotEqual(t, frozen.Address, c.Scheduler())
-	require.NoError(t, errors.Join(c.Store().Set(c.ctx, "overwritten", "new", 0), c.Store().Set(c.ctx, "restored", "new", 0),
-		deploy(c.Client, "replaced", "echo"), deploy(c.Client, "revived", "echo")))
-
-	c.signal(frozen.Pid, syscall.SIGCONT)
-	if time.Since(lastHeard) < 14*time.Second { // From 15 s it may drop the client's connection, and what that held, unread.
-		c.awaitRepeats(2)
-	}
-	thawed := c.connect(frozen.Address)
-	for _, key := range []string{"overwritten", "restored"} {
-		value, err := thawed.Store().Get(c.ctx, key)
-		require.NoError(t, err)
-		assert.JSONEq(t, `"new"`, string(value.Data))
-	}
-	assert.Equal(t, 1, call[int](c, "replaced", 1))
-	assert.Equal(t, 1, call[int](c, "revived", 1))
+	c.deploy("steady", "--max-replicas=2", "--min-replicas=2")
+	c.runStep("a deploy outlives the killed scheduler that passed it on", killedScheduler)
+	c.findDoors()
+	c.runStep("what a frozen scheduler held does not undo later changes", frozenScheduler)
 }
 
-func TestADeployOutlivesTheSchedulerThatPassedItOn(t *testing.T) {
-	c := start(t, "--schedulers=2")
+// repeats counts the changes that have reached the leader more than once.
+func (c *cluster) repeats() int {
+	log, _ := os.ReadFile(home.Dir(c.home).Log("monitor-1"))
+	return strings.Count(string(log), "a request came again")
+}
+
+func killedScheduler(t *testing.T, c *cluster) {
 	g := c.gate()
 	c.deploy("echo", "--name=f")
 	slow := c.source(`import os, time
@@ -206,23 +158,68 @@ def f(n): return -n`, g)
 		return err
 	})
 	c.awaitStarted(g, 1)
-	c.signal(c.member("scheduler-1").Pid, syscall.SIGKILL)
-	c.awaitRepeats(1)
+	load, killed := c.startLoad(), c.member("scheduler-1")
+	c.signal(killed.Pid, syscall.SIGKILL)
+	c.awaitDeparture(killed.Name, "monitor-1", "scheduler-2", "storage-1")
+	load.stop()
+	c.await("the deploy to reach the leader again", func() bool { return c.repeats() > 0 })
 	c.open(g)
 
 	require.NoError(t, deploying.Wait())
 	assert.Equal(t, -1, call[int](c, "f", 1))
-	assert.Len(t, c.events("deploy"), 2)
+	assert.Len(t, c.events("deploy"), 3, "one of steady and two of f")
 	_, err := c.Rollback(c.ctx, "f")
 	require.NoError(t, err)
 	assert.Equal(t, 1, call[int](c, "f", 1))
+	c.awaitMembers(5)
+	c.mapNumbers(c.connect(killed.Address), "steady", 10)
+}
+
+func frozenScheduler(t *testing.T, c *cluster) {
+	deploy := func(through *client.Client, name, symbol string) error {
+		_, err := through.Deploy(c.ctx, client.Deployment{Name: name, File: fixtures, Symbol: symbol})
+		return err
+	}
+	require.NoError(t, deploy(c.Client, "revived", "echo"))
+	load, repeats := c.startLoad(), c.repeats()
+	lastHeard, frozen := time.Now(), c.member("scheduler-1")
+	c.signal(frozen.Pid, syscall.SIGSTOP)
+	var held errgroup.Group // Each change is sent to the frozen scheduler, and then to the other.
+	held.Go(func() error { return c.Store().Set(c.ctx, "overwritten", "old", 0) })
+	held.Go(func() error { return c.Store().Delete(c.ctx, "restored") })
+	held.Go(func() error { return deploy(c.Client, "replaced", "fail") })
+	held.Go(func() error { return c.Delete(c.ctx, "revived") })
+	require.NoError(t, held.Wait())
+	c.await("its departure", func() bool {
+		return strings.Contains(c.awaitDeparture(frozen.Name, "monitor-1", "scheduler-2", "storage-1").Reason, "silent")
+	})
+	load.stop()
+	assert.NotEqual(t, frozen.Address, c.Scheduler())
+	require.NoError(t, errors.Join(c.Store().Set(c.ctx, "overwritten", "new", 0), c.Store().Set(c.ctx, "restored", "new", 0),
+		deploy(c.Client, "replaced", "echo"), deploy(c.Client, "revived", "echo")))
+
+	c.signal(frozen.Pid, syscall.SIGCONT)
+	if time.Since(lastHeard) < 14*time.Second { // From 15 s it may drop the client's connection, and what that held, unread.
+		c.await("its changes to reach the leader", func() bool { return c.repeats() >= repeats+2 })
+	}
+	c.awaitMembers(5)
+	thawed := c.connect(frozen.Address)
+	c.mapNumbers(thawed, "steady", 10)
+	for _, key := range []string{"overwritten", "restored"} {
+		value, err := thawed.Store().Get(c.ctx, key)
+		require.NoError(t, err)
+		assert.JSONEq(t, `"new"`, string(value.Data))
+	}
+	assert.Equal(t, 1, call[int](c, "replaced", 1))
+	assert.Equal(t, 1, call[int](c, "revived", 1))
 }
 
 func TestARestartedSchedulerIsRejoinedAndEndsEveryCall(t *testing.T) {
-	c := start(t)
+	c := start(t, "--policy=threshold")
 	c.deploy("work", "--name=again", "--max-replicas=1", "--min-replicas=1")
 	c.deploy("work", "--name=once", "--max-replicas=1", "--min-replicas=1", "--retries=0")
 	pids, g := slices.Concat(c.replicaPids("again", 1), c.replicaPids("once", 1)), c.gate()
+	assert.Contains(t, c.hotpin("explain", "once"), "under the threshold policy")
 	again, once := c.background(c.Client, "again", g), c.background(c.Client, "once", g)
 	c.awaitStarted(g, 2)
 

@@ -21,10 +21,10 @@ import (
 const observed = "testdata/monitoring/observed.py"
 
 // startBusy returns a cluster that has one of everything: a GPU, a pool, a standby, a DAG and calls.
-func startBusy(t *testing.T) *cluster {
+func startBusy(t *testing.T, flags ...string) *cluster {
 	dir := t.TempDir()
 	testkit.WriteFiles(t, dir, map[string]string{"cluster.yaml": `pools: [{name: spare, provider: command, max_nodes: 1, list: [echo, "[]"], delete: "true", create: "true"}]`})
-	c, _ := startWithGPUs(t, "--monitors=2", "--schedulers=2", "--config="+filepath.Join(dir, "cluster.yaml"))
+	c, _ := startWithGPUs(t, append(flags, "--monitors=2", "--schedulers=2", "--config="+filepath.Join(dir, "cluster.yaml"))...)
 	c.hotpin("deploy", observed)
 	assert.Equal(t, 12, call[int](c, "pipeline", 3))
 	return c
@@ -53,8 +53,19 @@ func metricNames(pattern, text string) (names []string) {
 	return slices.Compact(names)
 }
 
-func TestOneScrapeHasEveryTier(t *testing.T) {
-	c := startBusy(t)
+func TestAlertsFireOnlyWhenTheyShould(t *testing.T) {
+	t.Parallel()
+	promtool(t, "", "test", "rules", "testdata/monitoring/alerts.yaml")
+}
+
+func TestMonitoring(t *testing.T) {
+	c := startBusy(t, "--heartbeat-timeout=5m")
+	c.runStep("one scrape has every tier", scrapeEveryTier)
+	c.runStep("a scrape outlasts a frozen member", scrapeFrozenMember)
+	c.runStep("activity outlives the leader", activityOutlivesLeader)
+}
+
+func scrapeEveryTier(t *testing.T, c *cluster) {
 	_, err := c.connect(c.doors.Schedulers[1].Address).Call(c.ctx, "double", "no number")
 	require.ErrorIs(t, err, pb.ErrRaised)
 	c.post("undeployed", "", "")
@@ -90,31 +101,24 @@ func TestOneScrapeHasEveryTier(t *testing.T) {
 	c.await("a deleted function's series to go", func() bool { return !strings.Contains(c.get("/metrics"), `function="count"`) })
 }
 
-func TestAScrapeOutlastsAFrozenMember(t *testing.T) {
-	c := start(t, "--heartbeat-timeout=5m")
-	frozen := c.member("executor-1").Pid
+func scrapeFrozenMember(t *testing.T, c *cluster) {
+	frozen, leader := c.member("executor-1").Pid, c.leader().Name
 	c.signal(frozen, syscall.SIGSTOP)
 	defer c.signal(frozen, syscall.SIGCONT)
 	scrape := c.get("/metrics")
 	assert.Contains(t, scrape, `hotpin_member_up{member="executor-1",tier="executor"} 0`)
-	assert.Contains(t, scrape, `hotpin_leader{member="monitor-1"} 1`)
+	assert.Contains(t, scrape, `hotpin_leader{member="`+leader+`"} 1`)
 }
 
-func TestAlertsFireOnlyWhenTheyShould(t *testing.T) {
-	t.Parallel()
-	promtool(t, "", "test", "rules", "testdata/monitoring/alerts.yaml")
-}
-
-func TestActivityOutlivesTheLeader(t *testing.T) {
-	c := start(t, "--monitors=2")
-	c.deploy("echo")
+func activityOutlivesLeader(t *testing.T, c *cluster) {
+	c.deploy("echo", "--name=quick")
 	c.deploy("fail", "--env=SECRET=on purpose")
-	c.mapNumbers(c.Client, "echo", 1000) // Most go by the direct path.
+	c.mapNumbers(c.Client, "quick", 1000) // Most go by the direct path.
 	_, err := c.Call(c.ctx, "fail", "on purpose")
 	require.ErrorIs(t, err, pb.ErrRaised)
 
 	sawAllCalls := func() bool {
-		activity, _ := c.Activity(c.ctx, "echo")
+		activity, _ := c.Activity(c.ctx, "quick")
 		samples, calls := activity.GetSamples(), 0.0
 		for i, s := range samples {
 			elapsed := 2.0

@@ -20,8 +20,48 @@ def steady(n):
     return VERSION if n == "version" else n
 `
 
-func TestARedeployWithNoRoomForBothHoldsCallsAndCanGoBack(t *testing.T) {
+func TestDeploys(t *testing.T) {
 	c := start(t, "--gpus=0")
+	c.runStep("the old version finishes its calls", oldVersionFinishes)
+	c.runStep("the values of env are never shown", envIsNeverShown)
+	c.runStep("a redeploy with no room for both holds calls and can go back", redeployWithNoRoom)
+}
+
+func oldVersionFinishes(t *testing.T, c *cluster) {
+	c.deploy("work")
+	g := c.gate()
+	old := c.background(c.Client, "work", g)
+	c.awaitStarted(g, 1)
+	c.hotpin("deploy", c.source("def work(task): return 'new'")+":work")
+	assert.Equal(t, "new", call[string](c, "work", g))
+	c.open(g)
+	pid, err := old()
+	require.NoError(t, err)
+	assert.Equal(t, g.started()[0], pid)
+}
+
+func envIsNeverShown(t *testing.T, c *cluster) {
+	const secret = "s3cret-value"
+	c.env = []string{"API_KEY=" + secret}
+	source := `import os
+print("using", os.environ["API_KEY"])
+def f(): return os.environ["API_KEY"]
+%s`
+	shown := c.hotpin("deploy", c.source(source, "")+":f", "--env=API_KEY")
+	assert.Equal(t, secret, call[string](c, "f"))
+	shown += c.refused("deploy", c.source(source, "raise ValueError(f())")+":f", "--name=g", "--env=API_KEY")
+	assert.Contains(t, shown, "ValueError: [$API_KEY]")
+	assert.Contains(t, c.hotpin("logs", "f"), "using [$API_KEY]")
+	shown += c.hotpin("status", "--json") + c.hotpin("events", "--json") + c.hotpin("logs", "f") + c.hotpin("logs", "g")
+	logs, _ := filepath.Glob(filepath.Join(c.home, "logs", "*"))
+	for _, log := range logs {
+		text, err := os.ReadFile(log)
+		shown += fmt.Sprint(string(text), err)
+	}
+	assert.NotContains(t, shown, secret)
+}
+
+func redeployWithNoRoom(t *testing.T, c *cluster) {
 	device := filepath.Join(t.TempDir(), "device")
 	require.NoError(t, os.WriteFile(device, nil, 0o600))
 	deploy := func(version string) []string {
@@ -45,40 +85,4 @@ func TestARedeployWithNoRoomForBothHoldsCallsAndCanGoBack(t *testing.T) {
 	c.up("--gpus=0")
 	assert.Contains(t, c.hotpin("rollback", "steady"), "version 4 of steady is version 1 again")
 	assert.Equal(t, 1, call[int](c, "steady", "version"))
-}
-
-func TestTheOldVersionFinishesItsCalls(t *testing.T) {
-	c := start(t)
-	c.deploy("work")
-	g := c.gate()
-	old := c.background(c.Client, "work", g)
-	c.awaitStarted(g, 1)
-	c.hotpin("deploy", c.source("def work(task): return 'new'")+":work")
-	assert.Equal(t, "new", call[string](c, "work", g))
-	c.open(g)
-	pid, err := old()
-	require.NoError(t, err)
-	assert.Equal(t, g.started()[0], pid)
-}
-
-func TestTheValuesOfEnvAreNeverShown(t *testing.T) {
-	const secret = "s3cret-value"
-	c := start(t)
-	c.env = []string{"API_KEY=" + secret}
-	source := `import os
-print("using", os.environ["API_KEY"])
-def f(): return os.environ["API_KEY"]
-%s`
-	shown := c.hotpin("deploy", c.source(source, "")+":f", "--env=API_KEY")
-	assert.Equal(t, secret, call[string](c, "f"))
-	shown += c.refused("deploy", c.source(source, "raise ValueError(f())")+":f", "--name=g", "--env=API_KEY")
-	assert.Contains(t, shown, "ValueError: [$API_KEY]")
-	assert.Contains(t, c.hotpin("logs", "f"), "using [$API_KEY]")
-	shown += c.hotpin("status", "--json") + c.hotpin("events", "--json") + c.hotpin("logs", "f") + c.hotpin("logs", "g")
-	logs, _ := filepath.Glob(filepath.Join(c.home, "logs", "*"))
-	for _, log := range logs {
-		text, err := os.ReadFile(log)
-		shown += fmt.Sprint(string(text), err)
-	}
-	assert.NotContains(t, shown, secret)
 }

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"runtime"
-	"slices"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -14,34 +14,40 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/internal/simulate/trace"
 )
 
-func TestWaitingCallsGetReplicasOfTheirOwn(t *testing.T) {
-	c := start(t)
-	c.deploy("work", "--max-replicas=4")
-	g := c.gate()
-	waits := []func() (string, error){c.background(c.Client, "work", g)}
-	c.awaitStarted(g, 1)
-	for range 3 {
-		waits = append(waits, c.background(c.Client, "work", g))
-	}
-	c.awaitStarted(g, 4) // All at once, since none can end.
-	c.open(g)
-	workers := map[string]bool{}
-	for _, wait := range waits {
-		pid, err := wait()
-		require.NoError(t, err)
-		workers[pid] = true
-	}
-	assert.Len(t, workers, 4)
-	for _, pin := range c.events("pin")[1:] {
-		assert.Regexp(t, `^\d calls? waiting, with \d of its replicas busy|besides \d calls? running`, pin.Reason)
+// runStep runs a subtest on the cluster as the earlier steps have left it. A step that fails ends the test.
+func (c *cluster) runStep(name string, step func(*testing.T, *cluster)) {
+	c.t.Helper()
+	passed := c.t.(*testing.T).Run(name, func(t *testing.T) {
+		shared := *c
+		shared.t = t
+		step(t, &shared)
+	})
+	if !passed {
+		c.t.FailNow()
 	}
 }
 
-func TestIdleReplicasGoAndALongCallStays(t *testing.T) {
-	c := start(t)
+func (c *cluster) awaitExplanation(function, pattern string) {
+	c.t.Helper()
+	c.await("an explanation like "+pattern, func() bool {
+		said, _ := c.command("explain", function).Output()
+		return regexp.MustCompile(pattern).Match(said)
+	})
+}
+
+// The monitor's own tests cover its decisions. These steps need real workers, and what the other tiers report of them.
+func TestScaling(t *testing.T) {
+	c := start(t, "--schedulers=2")
+	c.runStep("idle replicas go and a long call stays", idleReplicasGo)
+	c.runStep("calls around the removal of the last replica run once", callsMeetRemovals)
+	c.runStep("a cluster explains itself and exports its calls", explainAndTrace)
+	c.runStep("a function that is starved of CPU is not taken to wait", starvedOfCPU)
+}
+
+func idleReplicasGo(t *testing.T, c *cluster) {
 	c.deploy("work", "--idle-timeout=500ms", "--max-replicas=6")
 	long, short := c.gate(), c.gate()
 	wait := c.background(c.Client, "work", long)
@@ -66,35 +72,10 @@ func TestIdleReplicasGoAndALongCallStays(t *testing.T) {
 	assert.Equal(t, 5, call[int](c, "work", 5), "a call wakes it")
 }
 
-func TestReplicasFallToMinReplicas(t *testing.T) {
-	c := start(t)
-	c.deploy("work", "--idle-timeout=100ms", "--min-replicas=2", "--max-replicas=4")
-	g := c.gate()
-	for range 4 {
-		c.background(c.Client, "work", g)
-	}
-	c.awaitStarted(g, 4)
-	c.open(g)
-	c.awaitReplicas("work", 2)
-	c.deploy("echo", "--idle-timeout=1s") // By the time that this goes, the others have long been idle.
-	c.awaitReplicas("echo", 0)
-	assert.Len(t, c.function("work").Replicas, 2)
-}
-
-func TestASteadyCallerWithNoQueueGetsReplicasByItsRate(t *testing.T) {
-	c := start(t, "--policy=threshold")
-	c.deploy("nap")
-	c.await("a rise", func() bool {
-		call[int](c, "nap", 2) // Long beside the look at the events, during which the replica is idle.
-		return len(c.events("pin")) > 1
-	})
-	assert.Regexp(t, `calls in .* is over 70% of the|utilization is .*, over 0.9`, c.events("pin")[1].Reason)
-}
-
-func TestCallsAroundTheRemovalOfTheLastReplicaRunOnce(t *testing.T) {
-	const functions, calls = 6, 40
-	c := start(t)
+func callsMeetRemovals(t *testing.T, c *cluster) {
+	const functions, calls = 6, 15
 	runs := string(c.gate())
+	unpinsBefore := len(c.events("unpin"))
 	var callers sync.WaitGroup
 	for f := range functions {
 		name := fmt.Sprint("f", f)
@@ -112,22 +93,36 @@ func TestCallsAroundTheRemovalOfTheLastReplicaRunOnce(t *testing.T) {
 	notes, err := os.ReadFile(runs)
 	require.NoError(t, err)
 	assert.Len(t, strings.Fields(string(notes)), functions*calls)
-	assert.Greater(t, len(c.events("unpin")), functions, "the calls did meet removals")
+	assert.Greater(t, len(c.events("unpin"))-unpinsBefore, functions, "the calls did meet removals")
 }
 
-func TestACPUBoundFunctionStopsAtTheCPUs(t *testing.T) {
-	cpus := runtime.GOMAXPROCS(0)
-	c := start(t, fmt.Sprint("--threads=", 2*cpus+2))
-	c.deploy("spin", "--idle-timeout=1h") // None goes, so its pins are its replicas.
-	for _, err := range c.Map(c.ctx, "spin", slices.Values(slices.Repeat([]any{0.1}, 20*cpus))) {
-		require.NoError(t, err)
+func explainAndTrace(t *testing.T, c *cluster) {
+	c.deploy("nap", "--max-replicas=1")
+	g := c.gate()
+	c.deploy("work", "--name=gated", "--max-replicas=1")
+	for range 3 {
+		c.background(c.Client, "gated", g)
 	}
-	assert.LessOrEqual(t, len(c.events("pin")), cpus)
-	c.awaitEvent("limit", "CPU-bound")
+	c.awaitExplanation("gated", `gated has 1 replica, under the adaptive policy.
+Measured: .*a replica starts in .*; a replica holds .*iB
+Wanted: +1, because .*
+Limit: +max_replicas is 1, and it would take 3
+Next: +replicas follow the load`)
+	c.open(g)
+
+	call[int](c, "nap", 0.2)
+	_, err := c.connect(c.doors.Schedulers[1].Address).Call(c.ctx, "nap", 0.2)
+	require.NoError(t, err)
+	c.awaitExplanation("nap", `a call takes \d{3}ms`)
+	path := filepath.Join(t.TempDir(), "calls.csv")
+	require.NoError(t, os.WriteFile(path, []byte(c.hotpin("trace", "nap")), 0o600))
+	exported, err := trace.Read(path)
+	require.NoError(t, err)
+	require.Len(t, exported[0].Calls, 2, "one from each scheduler")
+	assert.GreaterOrEqual(t, exported[0].Calls[1].Duration, 200*time.Millisecond)
 }
 
-func TestAFunctionThatIsStarvedOfCPUIsNotTakenToWait(t *testing.T) {
-	c := start(t)
+func starvedOfCPU(t *testing.T, c *cluster) {
 	c.hotpin("deploy", c.source(`
 import os, subprocess, threading
 
@@ -146,38 +141,4 @@ def starved():
 	c.background(c.Client, "starved")
 	c.awaitExplanation("starved", "calls mostly")
 	assert.Contains(t, c.hotpin("explain", "starved"), "calls mostly compute")
-}
-
-func TestFunctionsTakeTurnsOnOneThread(t *testing.T) {
-	c := start(t, "--threads=1")
-	c.deploy("nap", "--name=busy")
-	c.deploy("echo")
-	c.awaitEvent("unpin", "evicted for echo")
-
-	var wait func() (string, error)
-	served := make(chan struct{})
-	for _, err := range c.Map(c.ctx, "busy", endless(0.02)) {
-		require.NoError(t, err)
-		if wait == nil {
-			wait = c.background(c.Client, "echo", 1)
-			go func() { _, _ = wait(); close(served) }()
-		}
-		select {
-		case <-served:
-			_, err := wait()
-			require.NoError(t, err, "it is served although the other never rests")
-			return
-		default:
-		}
-	}
-}
-
-func TestACallWithNowhereToRunFails(t *testing.T) {
-	c := start(t, "--threads=1")
-	c.deploy("echo")
-	c.deploy("nap", "--min-replicas=1")
-	_, err := c.Call(c.ctx, "echo")
-	require.ErrorIs(t, err, pb.ErrNoCapacity)
-	require.ErrorContains(t, err, "min_replicas of other functions hold every cpu thread")
-	assert.Contains(t, c.refused("deploy", fixtures+":device", "--gpus=1"), "no executor that is up has a GPU")
 }
