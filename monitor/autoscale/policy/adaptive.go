@@ -9,7 +9,7 @@ import (
 // DefaultPrice is what a late call costs unless set, in replica-seconds.
 const DefaultPrice = 20
 
-// longWait is the multiple of the target wait beyond which a late call costs more, in step with its wait.
+// longWait is a multiple of the target wait. A call that waits longer than that costs more, in proportion to its wait.
 const longWait = 10
 
 // Adaptive keeps a replica exactly when the late calls that it should prevent are
@@ -21,49 +21,51 @@ type Adaptive struct {
 	Price float64
 }
 
-// estimates is a snapshot in the terms of the estimates, with times in seconds.
+// estimates holds the figures that the adaptive policy works from. Its times are in seconds.
 type estimates struct {
-	Function
-	price, now, slots        float64
-	rate, run, startup, wait float64
-	busy                     float64 // Slots.
+	f                  Function
+	learned            *LearnedProfile
+	price, now         float64
+	rate               float64 // Calls a second.
+	run, startup, wait float64 // The mean run time, the mean start-up time and the target wait.
+	slots, busy        float64 // How many slots a replica has, and how many are busy over all replicas.
 }
 
-func (a Adaptive) look(f Function, at time.Time) *estimates {
-	e := f.Learned
-	o := &estimates{
-		Function: f, price: a.Price, now: seconds(at), slots: float64(max(1, f.Slots)),
-		run: e.run.value, startup: e.startup.value, wait: f.TargetWait.Seconds(),
+func (a Adaptive) estimate(f Function, at time.Time) *estimates {
+	learned := f.Learned
+	e := &estimates{
+		f: f, learned: learned, price: a.Price, now: seconds(at), slots: float64(max(1, f.Slots)),
+		run: learned.run.value, startup: learned.startup.value, wait: f.TargetWait.Seconds(),
 	}
-	o.rate = e.rate(o.now)
+	e.rate = learned.rate(e.now)
 	ready := f.count(func(r Replica) bool { return !r.Starting })
 	working := f.count(func(r Replica) bool { return r.CallAge > 0 })
-	o.busy = min(float64(max(f.Running, working)), o.slots*float64(ready))
-	return o
+	e.busy = min(float64(max(f.Running, working)), e.slots*float64(ready))
+	return e
 }
 
-// priceOfStart is that of a call which waits for a replica to start.
-func (o *estimates) priceOfStart() float64 { return o.price * max(1, o.startup/(longWait*o.wait)) }
+// priceOfStart returns the price of a call that has to wait for a replica to start.
+func (e *estimates) priceOfStart() float64 { return e.price * max(1, e.startup/(longWait*e.wait)) }
 
-// survival is the chance that a running call outlasts the start of a replica.
-func (o *estimates) survival() float64 {
-	if o.run == 0 {
+// survival returns the chance that a running call outlasts the start of a replica.
+func (e *estimates) survival() float64 {
+	if e.run == 0 {
 		return 1
 	}
-	return math.Exp(-o.startup / o.run)
+	return math.Exp(-e.startup / e.run)
 }
 
-func (o *estimates) replicasFor(slots float64) int { return int(math.Ceil(slots/o.slots - 1e-9)) }
+func (e *estimates) replicasFor(slots float64) int { return int(math.Ceil(slots/e.slots - 1e-9)) }
 
 // Name implements [Policy].
 func (Adaptive) Name() string { return "adaptive" }
 
 // Decide implements [Policy].
 func (a Adaptive) Decide(f Function, now time.Time) Decision {
-	o := a.look(f, now)
-	d, why := o.decide(now)
+	e := a.estimate(f, now)
+	d, why := e.decide(now)
 	if d.Replicas != len(f.Replicas) {
-		d.Reason = why(o)
+		d.Reason = why(e)
 	}
 	if d.Replicas > 0 && d.Replicas < len(f.Replicas) {
 		d.Reason = fmt.Sprintf("down to %d: %s", d.Replicas, d.Reason)
@@ -71,116 +73,118 @@ func (a Adaptive) Decide(f Function, now time.Time) Decision {
 	return d
 }
 
-// decide returns its reason as a function, since most decisions change nothing and need none.
-func (o *estimates) decide(now time.Time) (d Decision, why func(*estimates) string) {
-	have := len(o.Replicas)
+// decide returns the reason as a function, because most decisions change nothing and need none.
+func (e *estimates) decide(now time.Time) (d Decision, why func(*estimates) string) {
+	have := len(e.f.Replicas)
 	why = (*estimates).whyFewer
 	consider := func(replicas int, reason func(*estimates) string) {
 		if replicas > d.Replicas {
 			d.Replicas, why = replicas, reason
 		}
 	}
-	consider(o.replicasFor(o.busy), (*estimates).whyBusy)
-	consider(o.serveQueue(), (*estimates).whyQueue)
+	consider(e.replicasFor(e.busy), (*estimates).whyBusy)
+	consider(e.serveQueue(), (*estimates).whyQueue)
 	d.Needed = d.Replicas
-	if o.mayKeepHeadroom() {
-		consider(o.headroom(), (*estimates).whyHeadroom)
+	if e.mayKeepHeadroom() {
+		consider(e.headroom(), (*estimates).whyHeadroom)
 	}
 	d.forecast = d.Replicas
-	warm, worth := o.warmth()
-	if d.Worth = worth; o.IdleTimeout == nil {
+	warm, worth := e.keepWarm()
+	if d.Worth = worth; e.f.IdleTimeout == nil {
 		consider(warm, (*estimates).whyWarm)
-		consider(min(have+o.Lost, o.Learned.recentPeak(o.now)), (*estimates).whyPeak)
+		consider(min(have+e.f.Lost, e.learned.recentPeak(e.now)), (*estimates).whyPeak)
 	} else {
-		consider(have+o.Lost-o.expired(), (*estimates).whyIdleTimeout)
+		consider(have+e.f.Lost-e.f.expired(), (*estimates).whyIdleTimeout)
 	}
-	if o.Queue.Calls > 0 {
+	if e.f.Queue.Calls > 0 {
 		consider(have, (*estimates).whyQueue)
 	}
-	if o.Lost > 0 && d.Replicas > have {
-		why = func(o *estimates) string { return o.LostReason }
+	if e.f.Lost > 0 && d.Replicas > have {
+		why = func(e *estimates) string { return e.f.LostReason }
 	}
-	consider(o.Min, func(o *estimates) string { return o.belowMin().Reason })
-	if o.Max > 0 && d.Replicas >= o.Max {
-		if d.Replicas = o.Max; have > o.Max {
-			why = func(o *estimates) string { return o.aboveMax().Reason }
+	consider(e.f.Min, func(e *estimates) string { return e.f.belowMin().Reason })
+	if e.f.Max > 0 && d.Replicas >= e.f.Max {
+		if d.Replicas = e.f.Max; have > e.f.Max {
+			why = func(e *estimates) string { return e.f.aboveMax().Reason }
 		}
 	}
-	d.Needed, d.Review = min(max(d.Needed, o.Min), d.Replicas), o.review(d, now)
+	d.Needed, d.Review = min(max(d.Needed, e.f.Min), d.Replicas), e.review(d, now)
 	return d, why
 }
 
-// mayKeepHeadroom defers to an idle_timeout. Under a short one, a spare would spend its life going and coming back.
-func (o *estimates) mayKeepHeadroom() bool {
-	if o.IdleTimeout == nil {
+// mayKeepHeadroom reports whether the function's idle_timeout allows spare replicas.
+// Under a short timeout, a spare would spend its life going and coming back.
+func (e *estimates) mayKeepHeadroom() bool {
+	if e.f.IdleTimeout == nil {
 		return true
 	}
-	timeout := o.IdleTimeout.Seconds()
-	return timeout >= 10*max(shortestPause, o.startup) && o.now-o.Learned.last < timeout && o.expired() == 0
+	timeout := e.f.IdleTimeout.Seconds()
+	return timeout >= 10*max(minPause, e.startup) && e.now-e.learned.last < timeout && e.f.expired() == 0
 }
 
-// serveQueue adds what would clear, within the target wait, the calls that will still be waiting when a replica has started.
-func (o *estimates) serveQueue() int {
-	q := o.Queue
+// serveQueue returns the replicas that would clear, within the target wait, the calls that will still be queued after a start-up.
+func (e *estimates) serveQueue() int {
+	q := e.f.Queue
 	if q.Calls == 0 {
 		return 0
 	}
-	waiting, run := q.weight(), o.run
+	waiting, run := q.weight(), e.run
 	switch {
-	case !q.Waiting, run == 0 && q.Offered == 0: // They may take microseconds: no replica has tried one yet.
+	case !q.Waiting, run == 0 && q.Offered == 0: // No replica has tried a call yet, and the calls may take microseconds.
 		return 1
-	case run == 0: // The slower a start, the longer the first call must have run to show that others will.
-		return q.Offered + o.replicasFor(waiting*min(1, (o.youngestCall().Seconds()+longWait*o.wait)/o.startup))
+	case run == 0: // The slower a start, the longer the first call must have run to show that the others will be slow too.
+		return q.Offered + e.replicasFor(waiting*min(1, (e.f.youngestCall().Seconds()+longWait*e.wait)/e.startup))
 	case q.Offered > 0:
-		run = max(run, o.youngestCall().Seconds())
-		waiting -= max(0, float64(q.Offered)*o.slots/run-o.rate) * o.startup
+		run = max(run, e.f.youngestCall().Seconds())
+		waiting -= max(0, float64(q.Offered)*e.slots/run-e.rate) * e.startup
 	}
-	// With a slow start, that many would cost more than the waiting that they save.
-	affordable := math.Sqrt(o.price * run / (2 * longWait * o.wait * o.startup))
-	return max(1, q.Offered+o.replicasFor(max(0, waiting)*min(1, run/o.wait, affordable)))
+	// With a slow start, a replica for every call would cost more than the waiting that it saves.
+	affordable := math.Sqrt(e.price * run / (2 * longWait * e.wait * e.startup))
+	return max(1, q.Offered+e.replicasFor(max(0, waiting)*min(1, run/e.wait, affordable)))
 }
 
-// headroom is the number of replicas at which one more would no longer pay for itself, a start-up from now.
-func (o *estimates) headroom() int {
-	survival := o.survival()
-	staying, coming := (o.busy+o.Queue.weight())*survival, o.rate*o.run*(1-survival)
+// headroom returns the number of replicas at which one more would no longer pay for itself, a start-up from now.
+func (e *estimates) headroom() int {
+	survival := e.survival()
+	staying, coming := (e.busy+e.f.Queue.weight())*survival, e.rate*e.run*(1-survival)
 	if coming < 1e-9 {
 		return 0
 	}
-	spread := o.Learned.dispersion() + o.Learned.unevenness()*staying*(1-survival)/coming
+	spread := e.learned.dispersion() + e.learned.unevenness()*staying*(1-survival)/coming
 	// A call is late if it finds every slot taken, and none comes free within the target wait.
 	late := func(replicas int) float64 {
-		slots := float64(replicas) * o.slots
+		slots := float64(replicas) * e.slots
 		if slots <= staying+coming {
 			return 1
 		}
-		return tail(slots-staying, coming, spread) * math.Exp(-max(0, slots/o.run-o.rate)*o.wait)
+		return tail(slots-staying, coming, spread) * math.Exp(-max(0, slots/e.run-e.rate)*e.wait)
 	}
-	n := int((staying + coming) / o.slots)
-	for with, withMore := late(n), late(n+1); o.price*o.rate*(with-withMore) >= 1; with, withMore = withMore, late(n+1) {
+	n := int((staying + coming) / e.slots)
+	for with, withMore := late(n), late(n+1); e.price*e.rate*(with-withMore) >= 1; with, withMore = withMore, late(n+1) {
 		n++
 	}
 	return n
 }
 
-// tail is about the chance that a Poisson count reaches n, if its variance is spread times its mean.
-// It goes by the root of the deviance, which unlike the normal curve also holds for a small mean.
+// tail approximates the chance that a Poisson count reaches n, if its variance is spread times its mean.
+// It uses the root of the deviance, which unlike the normal curve also holds for a small mean.
 func tail(n, mean, spread float64) float64 {
 	x := max(mean, n-1.0/3)
 	return math.Erfc(math.Sqrt(max(0, x*math.Log(x/mean)-x+mean)/spread)) / 2
 }
 
-func (o *estimates) review(d Decision, now time.Time) time.Time {
+// review returns when the decision may next change if no call comes, or zero for never.
+func (e *estimates) review(d Decision, now time.Time) time.Time {
 	switch {
-	case o.Queue.Calls > 0, o.rate > 0 && d.forecast > 0, o.Learned.recentPeak(o.now) > d.forecast, o.IdleTimeout != nil && d.Replicas > max(o.Min, d.Needed):
+	case e.f.Queue.Calls > 0, e.rate > 0 && d.forecast > 0, e.learned.recentPeak(e.now) > d.forecast, e.f.IdleTimeout != nil && d.Replicas > max(e.f.Min, d.Needed):
 		return now.Add(reviewInterval)
-	case o.IdleTimeout != nil || (d.Replicas <= o.Min && o.outwaitedEveryPause()):
+	case e.f.IdleTimeout != nil || (d.Replicas <= e.f.Min && e.pastEveryPause()):
 		return time.Time{}
 	}
-	return now.Add(max(reviewInterval, duration(o.untilNextCell())+time.Millisecond))
+	return now.Add(max(reviewInterval, duration(e.untilNextBucket())+time.Millisecond))
 }
 
-// youngestCall is the least time for which a ready replica has been in a call.
+// youngestCall returns the shortest time for which any ready replica has been in its call. It is zero if one is idle.
 func (f Function) youngestCall() time.Duration {
 	youngest := time.Duration(-1)
 	for _, r := range f.Replicas {

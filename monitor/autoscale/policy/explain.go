@@ -14,21 +14,21 @@ import (
 // Explanation is a decision in plain words.
 type Explanation struct {
 	Replicas int
-	// Why says what they are for, and Next what happens if no more calls come.
+	// Why says what the replicas are for, and Next says what happens if no more calls come.
 	Why, Next string
 }
 
 // Explain implements [Policy].
 func (a Adaptive) Explain(f Function, now time.Time) Explanation {
-	o := a.look(f, now)
-	d, why := o.decide(now)
-	return Explanation{d.Replicas, why(o), a.foretell(f, d, now)}
+	e := a.estimate(f, now)
+	d, why := e.decide(now)
+	return Explanation{d.Replicas, why(e), a.predict(f, d, now)}
 }
 
-// foretell plays the policy forward with no calls, to its last replica's going and any return.
-func (a Adaptive) foretell(f Function, d Decision, now time.Time) string {
+// predict runs the policy forward with no calls, and says when the last replica would go and when one would come back.
+func (a Adaptive) predict(f Function, d Decision, now time.Time) string {
 	if f.IdleTimeout != nil {
-		return f.foretellIdleTimeout()
+		return f.predictIdleTimeout()
 	}
 	if f.Queue.Calls > 0 || f.Running > 0 {
 		return "replicas follow the load, and go once they stop paying for themselves"
@@ -49,7 +49,7 @@ func (a Adaptive) foretell(f Function, d Decision, now time.Time) string {
 	return "with no more calls, " + strings.Join(changes, ", and ")
 }
 
-func (f Function) foretellIdleTimeout() string {
+func (f Function) predictIdleTimeout() string {
 	if f.Queue.Calls > 0 || f.Running > 0 {
 		return fmt.Sprintf("replicas follow the load, and go once idle for %s", f.idleTimeout())
 	}
@@ -61,84 +61,84 @@ func (f Function) foretellIdleTimeout() string {
 }
 
 // Measured says what has been learned, a fact at a time.
-func (e *LearnedProfile) Measured(at time.Time) (facts []string) {
+func (p *LearnedProfile) Measured(at time.Time) (facts []string) {
 	switch now := seconds(at); {
-	case e.last == 0:
+	case p.last == 0:
 		facts = append(facts, "no call yet")
-	case now-e.last < 2*fastMemory && e.rate(now) > 0.5:
-		facts = append(facts, e.describeRate(now))
+	case now-p.last < 2*fastMemory && p.rate(now) > 0.5:
+		facts = append(facts, p.describeRate(now))
 	default:
-		facts = append(facts, fmt.Sprintf("the last call was %s ago", about(now-e.last)))
+		facts = append(facts, fmt.Sprintf("the last call was %s ago", about(now-p.last)))
 	}
-	if pauses := e.pauses.sorted; len(pauses) >= 3 {
+	if pauses := p.pauses.sorted; len(pauses) >= 3 {
 		quartile := func(i int) string { return about(float64(pauses[i*len(pauses)/4])) }
 		facts = append(facts, "pauses usually last "+strings.Join(slices.Compact([]string{quartile(1), quartile(3)}), " to "))
 	}
-	if e.run.weight > 0 {
-		facts = append(facts, "a call takes "+about(e.run.value))
+	if p.run.weight > 0 {
+		facts = append(facts, "a call takes "+about(p.run.value))
 	}
-	if e.startup.weight > 0 {
-		facts = append(facts, "a replica starts in "+about(e.startup.value))
+	if p.startup.weight > 0 {
+		facts = append(facts, "a replica starts in "+about(p.startup.value))
 	}
 	return facts
 }
 
-func (e *LearnedProfile) describeRate(now float64) string {
+func (p *LearnedProfile) describeRate(now float64) string {
 	pattern := ""
-	if dispersion := e.dispersion(); dispersion < 0.5 {
+	if dispersion := p.dispersion(); dispersion < 0.5 {
 		pattern = ", evenly spaced"
 	} else if dispersion > 3 {
 		pattern = ", in bursts"
 	}
-	rate := e.rate(now)
+	rate := p.rate(now)
 	return fmt.Sprintf("%s calls a second%s", humanize.CommafWithDigits(rate, max(0, 1-int(math.Log10(rate)))), pattern)
 }
 
-func (o *estimates) whyBusy() string { return calls(int(o.busy)) + " running" }
+func (e *estimates) whyBusy() string { return calls(int(e.busy)) + " running" }
 
-func (o *estimates) whyQueue() string { return o.Queue.describe(duration(o.run)) }
+func (e *estimates) whyQueue() string { return e.f.Queue.describe(duration(e.run)) }
 
-func (o *estimates) whyHeadroom() string {
-	if since := o.now - o.Learned.last; since > 2*fastMemory || o.rate < 0.5 {
+func (e *estimates) whyHeadroom() string {
+	if since := e.now - e.learned.last; since > 2*fastMemory || e.rate < 0.5 {
 		return fmt.Sprintf("the last of a run of calls was %s ago, and more may follow", about(since))
 	}
 	return fmt.Sprintf("%s, at %s a call, keep %.1f busy; the rest is headroom",
-		o.Learned.describeRate(o.now), about(o.run), o.rate*o.run/o.slots)
+		e.learned.describeRate(e.now), about(e.run), e.rate*e.run/e.slots)
 }
 
-func (o *estimates) whyWarm() string {
-	if o.Learned.last == 0 {
+func (e *estimates) whyWarm() string {
+	if e.learned.last == 0 {
 		return "it was just deployed"
 	}
-	why := fmt.Sprintf("%s after the last call came, another is likely enough to be worth room", about(o.now-o.Learned.last))
-	if o.busy > 0 {
-		why += ", besides " + o.whyBusy()
+	why := fmt.Sprintf("%s after the last call came, another is likely enough to be worth room", about(e.now-e.learned.last))
+	if e.busy > 0 {
+		why += ", besides " + e.whyBusy()
 	}
 	return why
 }
 
-func (o *estimates) whyPeak() string {
-	return fmt.Sprintf("the load of the last %s called for as many", about(2*o.Learned.span()))
+func (e *estimates) whyPeak() string {
+	return fmt.Sprintf("the load of the last %s called for as many", about(2*e.learned.span()))
 }
 
-func (o *estimates) whyIdleTimeout() string {
-	if o.expired() > 0 {
-		return dropIdle(o.Function).Reason
+func (e *estimates) whyIdleTimeout() string {
+	if e.f.expired() > 0 {
+		return dropIdle(e.f).Reason
 	}
-	return fmt.Sprintf("none has been idle for its idle_timeout of %s", o.idleTimeout())
+	return fmt.Sprintf("none has been idle for its idle_timeout of %s", e.f.idleTimeout())
 }
 
-func (o *estimates) whyFewer() string {
+func (e *estimates) whyFewer() string {
 	switch {
-	case o.IdleTimeout != nil && o.expired() > 0:
-		return dropIdle(o.Function).Reason
-	case o.Learned.last == 0:
+	case e.f.IdleTimeout != nil && e.f.expired() > 0:
+		return dropIdle(e.f).Reason
+	case e.learned.last == 0:
 		return "it has had no call"
 	}
-	return fmt.Sprintf("%s after the last call, another is too unlikely to pay for a replica", about(o.now-o.Learned.last))
+	return fmt.Sprintf("%s after the last call, another is too unlikely to pay for a replica", about(e.now-e.learned.last))
 }
 
-// about gives a time in seconds to two or three digits.
+// about formats a number of seconds to two or three digits.
 func about(seconds float64) string { return Round(duration(min(max(0, seconds), 1e9))).String() }
 
 func calls(n int) string { return english.Plural(n, "call", "") }

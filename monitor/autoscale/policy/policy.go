@@ -1,6 +1,5 @@
-// Package policy decides how many replicas a function should have. A policy is
-// a pure function of a snapshot and a time. Where the replicas go, and whether
-// there is room, is for package placement.
+// Package policy holds the two rules for how many replicas a function's load calls for: [Adaptive] and [Threshold].
+// A policy is a pure function of a snapshot and a time. Package autoscale builds the snapshot, and makes the final decision.
 package policy
 
 import (
@@ -20,10 +19,10 @@ type Policy interface {
 	Explain(f Function, now time.Time) Explanation
 }
 
-// Names are those that [Named] takes, the default first.
+// Names lists the policies that [Named] knows, the default first.
 var Names = []string{Adaptive{}.Name(), Threshold{}.Name()}
 
-// Named returns a policy, or nil for an unknown name. Price is that of [Adaptive].
+// Named returns a policy, or nil for an unknown name. Only [Adaptive] uses the price.
 func Named(name string, price float64) Policy {
 	return map[string]Policy{Names[0]: Adaptive{price}, Names[1]: Threshold{}}[name]
 }
@@ -41,7 +40,7 @@ type Function struct {
 	Replicas []Replica
 	// Lost counts replicas that went without being unpinned, and that no pin has replaced.
 	Lost       int
-	LostReason string
+	LostReason string // Why the latest of them went.
 
 	Queue Queue
 	// Running is how many calls have been handed to replicas and not answered.
@@ -51,7 +50,7 @@ type Function struct {
 	LastArrival time.Time
 	// Period and History count a call's share of a replica as its run time.
 	Period Period
-	// History is the calls of recent periods before this one.
+	// History sums the calls of recent periods before this one.
 	History Calls
 }
 
@@ -69,31 +68,31 @@ type Queue struct {
 	Calls int
 	// Stored is how many of the calls are jobs that wait in storage.
 	Stored int
-	// Waiting is false for a backlog that is only passing.
+	// Waiting is true if the oldest call has waited for some milliseconds, or there is no replica.
 	Waiting bool
 	// Offered is how many replicas the calls had been offered to when they were counted.
 	Offered int
 }
 
-// mostStored is how many stored jobs one decision provides for. A backlog has no bound, and a million jobs
-// do not show that a million replicas would be kept busy. While it lasts, each decision can add more.
-const mostStored = 256
+// maxStoredJobs is how many stored jobs one decision provides for. A backlog has no bound, and a million jobs
+// do not show that a million replicas would be kept busy. While the backlog lasts, each decision can add more.
+const maxStoredJobs = 256
 
-// weight is how many of the calls to provide for now.
-func (q Queue) weight() float64 { return float64(q.Calls - max(0, q.Stored-mostStored)) }
+// weight returns how many of the calls to provide for now.
+func (q Queue) weight() float64 { return float64(q.Calls - max(0, q.Stored-maxStoredJobs)) }
 
 // Decision is how many replicas there should be and, if that is a change, why.
 type Decision struct {
 	Replicas int
 	Reason   string
-	// Needed is how many of them are for the calls that there are. The rest are for calls that may come.
+	// Needed is how many of the replicas are for the present calls. The rest are for calls that may come.
 	Needed int
-	// Worth is what an idle replica is expected to save, over what it costs.
+	// Worth is what an idle replica is expected to save, divided by what it costs.
 	Worth float64
 	// Review is when to decide again, if no call or replica comes or goes first. Zero is never.
 	Review time.Time
 
-	forecast int // Of the replicas, those that are for the present load.
+	forecast int // How many of the replicas are for the present load, headroom included.
 }
 
 func (f Function) count(match func(Replica) bool) (n int) {
@@ -125,7 +124,7 @@ func (f Function) aboveMax() Decision {
 	return propose(f.Max, fmt.Sprintf("max_replicas is %d and it has %d", f.Max, len(f.Replicas)))
 }
 
-// describe tells of the queue, and of how long a call runs if that is known.
+// describe puts the queue into words, with the run time of a call if that is known.
 func (q Queue) describe(run time.Duration) string {
 	text := fmt.Sprintf("%s waiting, with %d of its replicas busy", calls(q.Calls), q.Offered)
 	if q.Offered == 0 {

@@ -8,18 +8,19 @@ import (
 )
 
 const (
-	// The rate is the larger of two averages, so that it rises quickly and falls slowly. These are their memories, in seconds.
+	// The rate is the larger of two averages, so that it rises quickly and falls slowly. These are their time constants, in seconds.
 	fastMemory, slowMemory = 1.5, 10.0
-	// These memories are in calls, and in starts.
-	patternMemory, runMemory, startupMemory = 200, 32, 4
-	// shortestPause is the gap between calls, in seconds, from which they are no longer one stream.
-	shortestPause = 1
-	pausesKept    = 128
-	burstsKept    = 32
-	// reorderedFrom allows for the time that a report takes, in seconds.
-	reorderedFrom = 0.01
-	// leastDispersion allows for the error in a rate, however even the calls.
-	leastDispersion = 0.05
+	patternMemory          = 200 // How many calls the mean pattern of arrivals remembers.
+	runMemory              = 32  // How many calls the mean run time remembers.
+	startupMemory          = 4   // How many starts the mean start-up time remembers.
+	// minPause is the shortest gap between calls, in seconds, that counts as a pause.
+	minPause  = 1
+	maxPauses = 128
+	maxBursts = 32
+	// reorderTolerance is how many seconds an arrival may precede the latest and still count as in order. It allows for a report's delay.
+	reorderTolerance = 0.01
+	// minDispersion allows for the error in a measured rate, however evenly the calls come.
+	minDispersion = 0.05
 )
 
 // LearnedProfile is what has been learned of a function, in constant memory. The zero value knows nothing.
@@ -27,125 +28,126 @@ const (
 type LearnedProfile struct {
 	last             float64 // The latest arrival.
 	active           float64 // The latest arrival, end of a call, or deploy.
-	near, fast, slow float64 // Counts of arrivals, faded as of then.
+	near, fast, slow float64 // Counts of arrivals that decay at three speeds, as of the latest arrival.
 	excess           mean    // How many more calls an arrival finds just before it than the rate explains.
-	blurred          float64 // When arrivals were last heard of together, or out of order.
+	untimedAt        float64 // When arrivals were last reported without their own times, or out of order.
 	run, runSquared  mean
 	startup          mean
 
-	pauses recent // Lengths.
-	bursts recent // How many calls were running at once before a replica could have started, after each pause.
+	pauses recent // The lengths of the latest pauses.
+	bursts recent // After each pause, the most calls that ran at once before a replica could have started.
 	burst  struct{ began, running, peak float64 }
 
-	peak struct { // Of the replicas lately wanted, in this span and the one before.
+	peak struct { // The most replicas that were wanted in this span of time, and in the one before.
 		since         float64
 		now, previous int
 	}
 }
 
 // Arrive notes that n calls came at a time.
-func (e *LearnedProfile) Arrive(at time.Time, n int) {
+func (p *LearnedProfile) Arrive(at time.Time, n int) {
 	now := seconds(at)
-	if n > 1 || now < e.last-reorderedFrom { // Schedulers report out of step with each other.
-		e.blurred = max(now, e.last)
+	if n > 1 || now < p.last-reorderTolerance { // Schedulers report out of step with each other.
+		p.untimedAt = max(now, p.last)
 	}
-	now = max(now, e.last)
-	gap := now - e.last
-	if gap >= shortestPause {
-		if e.last > 0 {
-			e.pauses.add(gap, pausesKept)
-			e.bursts.add(e.burst.peak, burstsKept)
+	now = max(now, p.last)
+	gap := now - p.last
+	if gap >= minPause {
+		if p.last > 0 {
+			p.pauses.add(gap, maxPauses)
+			p.bursts.add(p.burst.peak, maxBursts)
 		}
-		e.burst.began, e.burst.running, e.burst.peak = now, 0, 0
+		p.burst.began, p.burst.running, p.burst.peak = now, 0, 0
 	}
-	// Their pattern is judged over the time for which they overlap before a replica could start.
-	overlap := max(1e-6, min(e.run.value, e.startup.value, shortestPause))
-	e.near *= math.Exp(-gap / overlap)
-	e.fast *= math.Exp(-gap / fastMemory)
-	e.slow *= math.Exp(-gap / slowMemory)
-	if now-e.blurred < slowMemory { // It cannot be seen, so it is taken to be random.
-		e.excess.add(0, 1, patternMemory)
+	// The pattern of arrivals is judged over the time for which calls overlap before a replica could start.
+	overlap := max(1e-6, min(p.run.value, p.startup.value, minPause))
+	p.near *= math.Exp(-gap / overlap)
+	p.fast *= math.Exp(-gap / fastMemory)
+	p.slow *= math.Exp(-gap / slowMemory)
+	if now-p.untimedAt < slowMemory { // The pattern cannot be seen, so it is taken to be random.
+		p.excess.add(0, 1, patternMemory)
 	} else {
-		e.excess.add((e.near-overlap*e.slow/slowMemory)/(1-overlap/slowMemory), 1, patternMemory)
+		p.excess.add((p.near-overlap*p.slow/slowMemory)/(1-overlap/slowMemory), 1, patternMemory)
 	}
-	e.last, e.active = now, max(e.active, now)
-	e.near, e.fast, e.slow = e.near+float64(n), e.fast+float64(n), e.slow+float64(n)
-	if now-e.burst.began <= e.startup.value {
+	p.last, p.active = now, max(p.active, now)
+	p.near, p.fast, p.slow = p.near+float64(n), p.fast+float64(n), p.slow+float64(n)
+	if now-p.burst.began <= p.startup.value {
 		// Until a call has ended, only those that come within moments of each other are known to overlap.
-		e.burst.running = e.burst.running*math.Exp(-gap/cmp.Or(e.run.value, shortestPause)) + float64(n)
-		e.burst.peak = max(e.burst.peak, e.burst.running)
+		p.burst.running = p.burst.running*math.Exp(-gap/cmp.Or(p.run.value, minPause)) + float64(n)
+		p.burst.peak = max(p.burst.peak, p.burst.running)
 	}
 }
 
 // Complete notes that calls have ended.
-func (e *LearnedProfile) Complete(at time.Time, c Calls) {
+func (p *LearnedProfile) Complete(at time.Time, c Calls) {
 	if c.Count > 0 {
-		e.MarkActive(at)
-		run := max(1e-6, c.RunTime.Seconds()/float64(c.Count)) // Zero is for a time that is unknown.
-		e.run.add(run, float64(c.Count), runMemory)
-		e.runSquared.add(run*run, float64(c.Count), runMemory)
+		p.MarkActive(at)
+		run := max(1e-6, c.RunTime.Seconds()/float64(c.Count)) // A run time of zero would mean unknown.
+		p.run.add(run, float64(c.Count), runMemory)
+		p.runSquared.add(run*run, float64(c.Count), runMemory)
 	}
 }
 
 // MarkActive notes something after which a call is likely, such as a deploy.
-func (e *LearnedProfile) MarkActive(at time.Time) { e.active = max(e.active, seconds(at)) }
+func (p *LearnedProfile) MarkActive(at time.Time) { p.active = max(p.active, seconds(at)) }
 
 // Start notes how long a replica took to become ready.
-func (e *LearnedProfile) Start(took time.Duration) { e.startup.add(took.Seconds(), 1, startupMemory) }
+func (p *LearnedProfile) Start(took time.Duration) { p.startup.add(took.Seconds(), 1, startupMemory) }
 
-// NoteDecision notes a decision, so that later ones do not undo it in haste.
-func (e *LearnedProfile) NoteDecision(d Decision, at time.Time) {
-	now, p := seconds(at), &e.peak
-	if now-p.since >= e.span() {
-		p.since, p.now, p.previous = now, 0, e.peakOf(p.now, now)
+// NoteDecision remembers a decision, so that the next ones do not undo it in haste.
+func (p *LearnedProfile) NoteDecision(d Decision, at time.Time) {
+	now, peak := seconds(at), &p.peak
+	if now-peak.since >= p.span() {
+		peak.since, peak.now, peak.previous = now, 0, p.peakOf(peak.now, now)
 	}
-	p.now = max(p.now, d.forecast)
+	peak.now = max(peak.now, d.forecast)
 }
 
-// span is how long a surplus replica stays at least. Bringing it back would take a start-up.
-func (e *LearnedProfile) span() float64 { return max(shortestPause, e.startup.value/2) }
+// span returns the least time for which a surplus replica stays, because bringing it back would take a start-up.
+func (p *LearnedProfile) span() float64 { return max(minPause, p.startup.value/2) }
 
-// peakOf returns a peak of the present span, unless that and the next are over.
-func (e *LearnedProfile) peakOf(peak int, now float64) int {
-	if now-e.peak.since >= 2*e.span() {
+// peakOf returns the given peak of the present span, or zero if that span and the next are both over.
+func (p *LearnedProfile) peakOf(peak int, now float64) int {
+	if now-p.peak.since >= 2*p.span() {
 		return 0
 	}
 	return peak
 }
 
-// recentPeak is the most replicas that were forecast in the last one or two spans.
-func (e *LearnedProfile) recentPeak(now float64) int {
-	if now-e.peak.since < e.span() {
-		return max(e.peak.now, e.peak.previous)
+// recentPeak returns the most replicas that were forecast in the last one or two spans.
+func (p *LearnedProfile) recentPeak(now float64) int {
+	if now-p.peak.since < p.span() {
+		return max(p.peak.now, p.peak.previous)
 	}
-	return e.peakOf(e.peak.now, now)
+	return p.peakOf(p.peak.now, now)
 }
 
-// rate is calls a second. It leaves out the latest call, since one alone promises no more.
-func (e *LearnedProfile) rate(now float64) float64 {
+// rate returns the calls a second. It leaves out the latest call, because one call alone does not predict another.
+func (p *LearnedProfile) rate(now float64) float64 {
 	faded := func(count, memory float64) float64 {
-		return max(0, count-1) * math.Exp(-max(0, now-e.last)/memory) / memory
+		return max(0, count-1) * math.Exp(-max(0, now-p.last)/memory) / memory
 	}
-	if now-e.last > 10*slowMemory {
+	if now-p.last > 10*slowMemory {
 		return 0
 	}
-	return max(faded(e.fast, fastMemory), faded(e.slow, slowMemory))
+	return max(faded(p.fast, fastMemory), faded(p.slow, slowMemory))
 }
 
-// dispersion is the variance of a count of arrivals over its mean: 0 by the clock, 1 at random, more in clumps.
-func (e *LearnedProfile) dispersion() float64 {
-	return max(leastDispersion, 1+2*e.excess.value)
+// dispersion returns the variance of a count of arrivals divided by its mean. It is 0 for a timer, 1 for random calls and more for bursts.
+func (p *LearnedProfile) dispersion() float64 {
+	return max(minDispersion, 1+2*p.excess.value)
 }
 
-// unevenness is how little a call's age says of its end: 0 if all take as long, and 1 if their lengths are random.
-func (e *LearnedProfile) unevenness() float64 {
-	return min(1, max(0, e.runSquared.value/(e.run.value*e.run.value)-1))
+// unevenness returns how much run times vary. It is 0 if all calls take as long, and 1 if a call's age says nothing of its end.
+func (p *LearnedProfile) unevenness() float64 {
+	return min(1, max(0, p.runSquared.value/(p.run.value*p.run.value)-1))
 }
 
 // anchor is any reading of both the wall clock and the monotonic one.
 var anchor = time.Now()
 
-// seconds counts from 1970, so that it means the same to the next leader, and by the monotonic clock, so that it never jumps.
+// seconds converts a time to seconds since 1970, which mean the same to the next leader.
+// It follows the monotonic clock, so that it never jumps.
 func seconds(t time.Time) float64 { return float64(anchor.Add(t.Sub(anchor)).UnixMicro()) / 1e6 }
 
 func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
@@ -158,7 +160,7 @@ func (m *mean) add(value, weight, memory float64) {
 	m.value += (value - m.value) * weight / m.weight
 }
 
-// recent is the latest values of a series.
+// recent holds the latest values of a series.
 type recent struct {
 	inOrder, sorted []float32
 	sum             float64

@@ -8,28 +8,28 @@ import (
 )
 
 // Stored returns what is worth keeping for another leader.
-func (e *LearnedProfile) Stored() *pb.Experience {
+func (p *LearnedProfile) Stored() *pb.Experience {
 	return &pb.Experience{
-		Last: e.last, Active: e.active, Fast: e.fast, Slow: e.slow,
-		Excess: e.excess.stored(), Run: e.run.stored(), RunSquared: e.runSquared.stored(), Startup: e.startup.stored(),
-		Pauses: slices.Clone(e.pauses.inOrder), Bursts: slices.Clone(e.bursts.inOrder), Burst: e.burst.peak,
+		Last: p.last, Active: p.active, Fast: p.fast, Slow: p.slow,
+		Excess: p.excess.stored(), Run: p.run.stored(), RunSquared: p.runSquared.stored(), Startup: p.startup.stored(),
+		Pauses: slices.Clone(p.pauses.inOrder), Bursts: slices.Clone(p.bursts.inOrder), Burst: p.burst.peak,
 	}
 }
 
 // Restore is the reverse of [LearnedProfile.Stored]. It allows for a leader whose clock was ahead.
 func Restore(s *pb.Experience, now time.Time) *LearnedProfile {
-	e := &LearnedProfile{
+	p := &LearnedProfile{
 		last: min(s.GetLast(), seconds(now)), active: min(s.GetActive(), seconds(now)), fast: s.GetFast(), slow: s.GetSlow(),
 		excess: restoreMean(s.GetExcess()), run: restoreMean(s.GetRun()), runSquared: restoreMean(s.GetRunSquared()), startup: restoreMean(s.GetStartup()),
 	}
-	e.burst.peak = s.GetBurst()
+	p.burst.peak = s.GetBurst()
 	for _, pause := range s.GetPauses() {
-		e.pauses.add(float64(pause), pausesKept)
+		p.pauses.add(float64(pause), maxPauses)
 	}
 	for _, burst := range s.GetBursts() {
-		e.bursts.add(float64(burst), burstsKept)
+		p.bursts.add(float64(burst), maxBursts)
 	}
-	return e
+	return p
 }
 
 func (m mean) stored() *pb.Mean { return &pb.Mean{Value: m.value, Weight: m.weight} }

@@ -9,16 +9,16 @@ import (
 )
 
 const (
-	highLoad = 0.7  // Of capacity: arrivals above it add replicas.
-	lowLoad  = 0.1  // Of capacity: arrivals below it remove some.
-	slowdown = 1.25 // Of the historical run time: calls slower than that add replicas.
+	highLoad = 0.7  // Arrivals above this share of capacity add replicas.
+	lowLoad  = 0.1  // Arrivals below this share of capacity remove replicas.
+	slowdown = 1.25 // Calls that take this many times as long as before add replicas.
 
-	hotThread   = 0.9 // Utilization above it asks for spare replicas.
-	spareThread = 0.5 // Utilization below it makes a replica a spare.
+	hotThread   = 0.9 // A thread's utilization above this asks for spare replicas.
+	spareThread = 0.5 // Utilization below this makes a replica a spare.
 	hotSpares   = 2
 )
 
-// Threshold is the policy named threshold.
+// Threshold is the policy of fixed rules, which docs/scaling.md lists.
 type Threshold struct{}
 
 // Name implements [Policy].
@@ -36,10 +36,10 @@ func (Threshold) Decide(f Function, now time.Time) Decision {
 // Explain implements [Policy].
 func (Threshold) Explain(f Function, now time.Time) Explanation {
 	d := applyRules(f, now)
-	return Explanation{d.Replicas, cmp.Or(d.Reason, "no threshold has been crossed"), f.foretellIdleTimeout()}
+	return Explanation{d.Replicas, cmp.Or(d.Reason, "no threshold has been crossed"), f.predictIdleTimeout()}
 }
 
-// applyRules applies fixed rules. If any rule wants more replicas, the
+// applyRules applies the rules. If any rule wants more replicas, the
 // one that wants most wins; otherwise the one that wants fewest does.
 func applyRules(f Function, now time.Time) Decision {
 	have := len(f.Replicas)
@@ -73,8 +73,8 @@ func replaceLost(f Function) Decision {
 	return propose(len(f.Replicas)+f.Lost, f.LostReason)
 }
 
-// serveQueue adds what would clear the waiting calls within the target wait: a
-// slot each if they are slow or of unknown length, and at least one.
+// serveQueue adds the replicas that would clear the waiting calls within the target wait, and at least one.
+// Calls that are slow, or of unknown length, get a slot each.
 func serveQueue(f Function) Decision {
 	q := f.Queue
 	if !q.Waiting || q.Calls == 0 {
@@ -84,12 +84,12 @@ func serveQueue(f Function) Decision {
 	if run > 0 {
 		extra = min(extra, ceil(q.weight()*run.Seconds()/f.TargetWait.Seconds()))
 	} else if q.Offered == 0 {
-		extra = 1 // They may take microseconds: no replica has tried one yet.
+		extra = 1 // No replica has tried a call yet, and the calls may take microseconds.
 	}
 	return propose(max(len(f.Replicas), q.Offered+extra), q.describe(run))
 }
 
-// expectedRun is the mean run time, or more if every replica's current call has already taken more.
+// expectedRun returns the mean run time, or more if every replica's current call has already taken more.
 func (f Function) expectedRun() time.Duration {
 	mean := cmp.Or(f.Period.Completed.Mean(), f.History.Mean())
 	if mean == 0 {

@@ -17,12 +17,12 @@ func replicas(n int, r Replica) []Replica { return slices.Repeat([]Replica{r}, n
 
 func completed(n int, each time.Duration) Calls { return Calls{n, time.Duration(n) * each} }
 
-// function has the default options and a period that has just begun.
+// function returns a snapshot with the default options and a period that has just begun.
 func function(rs ...Replica) Function {
 	return Function{TargetWait: 100 * ms, Replicas: rs, LastArrival: now, Period: Period{Start: now}}
 }
 
-// afterPeriod has r replicas at the end of a period in which c calls came and ran for run each.
+// afterPeriod returns a snapshot of r replicas at the end of a period in which c calls came and ran for run each.
 func afterPeriod(r int, run time.Duration, c int) Function {
 	f := function(replicas(r, Replica{})...)
 	f.Period = Period{Start: now.Add(-PeriodLength), Arrivals: c, Completed: completed(c, run)}
@@ -115,7 +115,7 @@ func TestOtherRules(t *testing.T) {
 
 func TestEveryDecisionIsInBoundsAndEveryChangeHasAReason(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		count := func(most int) int { return rapid.IntRange(0, most).Draw(t, "count") }
+		count := func(limit int) int { return rapid.IntRange(0, limit).Draw(t, "count") }
 		duration := func() time.Duration { return time.Duration(count(100_000)) * ms }
 		f := afterPeriod(count(20), duration(), count(10_000))
 		for i := range f.Replicas {
