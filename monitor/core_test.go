@@ -246,3 +246,20 @@ func TestAFunctionThatCannotStayUpFailsItsCallers(t *testing.T) {
 	}
 	assert.Contains(t, w.route("f").Error.GetMessage(), "does not stay up: before any call, its worker exited with code 1")
 }
+
+func TestADeployThatFindsStorageGoneKeepsItsThreadUntilItsReplicaHasExited(t *testing.T) {
+	w, storage := newWorld(t, &pb.Options{MinReplicas: 1})
+	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
+	node.reportReplica()
+	w.pass(time.Second)
+	scheduler.say(deployOf("f", nil))
+	only(node, (*pb.Message).GetUnpin)
+	node.report.Node.Threads[0].Replica = nil
+	node.sendReport()
+	storage.disconnect()
+	node.load(only(node, (*pb.Message).GetPin))
+
+	require.ErrorContains(t, only(scheduler, (*pb.Message).GetResponse).Err(), "storing it failed")
+	assert.Empty(t, node.pins(), "the node's one thread is still taken")
+	only(node, (*pb.Message).GetUnpin)
+}

@@ -43,8 +43,12 @@ func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
 	wanted, recycling, demand := p.replicas.Wanted(), p.replicas.Recycling(), p.members.Demand()
 	markLoaded(wanted)
 	p.deployer.CommitLoaded(active)
-	for _, r := range wanted[nil] {
-		p.replicas.Unpin(r, nil, fmt.Sprintf("version %d has been replaced or deleted", r.Status.Version))
+	for v, group := range wanted {
+		if v == nil || v.Phase() == catalog.Rejected { // With no storage member, the commit has just rejected its versions.
+			for _, r := range group {
+				p.replicas.Unpin(r, nil, fmt.Sprintf("version %d has been replaced or deleted", r.Status.Version))
+			}
+		}
 	}
 	active = slices.DeleteFunc(slices.Clone(active), (*catalog.Function).Removed)
 
