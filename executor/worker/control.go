@@ -8,26 +8,26 @@ import (
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 )
 
-// control writes frames in order, on a goroutine that lasts only while there are some.
+// control writes control frames in order, on a goroutine that runs only while some are queued.
 type control struct {
 	to io.Writer
 
-	mu      sync.Mutex
+	mu      sync.Mutex // Guards the fields below.
 	queue   []workerproto.Frame
-	writing bool
-	unread  int           // The weight of the frames that have yet to be written.
-	room    chan struct{} // Is signalled after each write.
+	writing bool          // True while the goroutine runs.
+	unread  int           // The memory held by the frames that have yet to be written.
+	room    chan struct{} // It is signalled after each write.
 }
 
-// weight is about the memory that a queued frame holds.
-func weight(frame workerproto.Frame) int { return frame.Size() + 256 }
+// frameBytes is about the memory that a queued frame holds.
+func frameBytes(frame workerproto.Frame) int { return frame.Size() + 256 }
 
 // Post sends the worker a control frame, whose values must not change afterwards.
 func (w *Worker) Post(frame workerproto.Frame) {
 	c := &w.control
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.unread += weight(frame)
+	c.unread += frameBytes(frame)
 	if c.queue = append(c.queue, frame); !c.writing {
 		c.writing = true
 		go c.write()
@@ -46,7 +46,7 @@ func (c *control) write() {
 func (c *control) written(frame workerproto.Frame) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.unread -= weight(frame)
+	c.unread -= frameBytes(frame)
 	select {
 	case c.room <- struct{}{}:
 	default:
@@ -59,7 +59,7 @@ func (c *control) full() bool {
 	return c.unread > limit.UnreadBytes
 }
 
-// awaitRoom holds up a worker that asks for more while it leaves its answers unread.
+// awaitRoom blocks while too many answers are unread. This slows a worker that makes requests and does not read the answers.
 func (c *control) awaitRoom(exited <-chan struct{}) {
 	for c.full() {
 		select {

@@ -34,11 +34,11 @@ func FuzzSplitLines(f *testing.F) {
 }
 
 // A slot yields only its own call's result, and nothing from beyond its end.
-func FuzzShelf(f *testing.F) {
+func FuzzResultSlots(f *testing.F) {
 	for _, size := range []int{1, slotSize - workerproto.HeaderSize - workerproto.ValueHeaderSize, slotSize} {
 		f.Add(workerproto.Frame{Kind: workerproto.Result, ID: 1, Values: []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, size)}}}.Append(nil))
 	}
-	s, err := newShelf()
+	s, err := newResultSlots()
 	require.NoError(f, err)
 	f.Cleanup(s.close)
 	f.Fuzz(func(t *testing.T, left []byte) {

@@ -13,19 +13,21 @@ import (
 )
 
 const (
-	maxLine  = 8 << 10 // A longer line is split.
-	lastKept = 10      // Lines, for the error of a crash.
-	// An unfinished line, such as "Loading…", is passed on after this long.
-	unfinishedWait = 200 * time.Millisecond
-	// A pipe holds no more than this, so one read empties it.
+	// maxLine is the length at which a line is split.
+	maxLine = 8 << 10
+	// lastLines is how many lines are remembered for the error of a crash.
+	lastLines = 10
+	// partialLineTimeout is how long an unfinished line, such as "Loading…", waits for its end before it is passed on.
+	partialLineTimeout = 200 * time.Millisecond
+	// pipeCapacity is the most that a pipe holds, so one read of this size empties it.
 	pipeCapacity = 64 << 10
 )
 
 // Output says what becomes of the lines that a process prints.
 type Output struct {
-	// Secrets is applied to each.
+	// Secrets removes the function's secrets from each line.
 	Secrets *strings.Replacer
-	// Emit gets them, and must not block.
+	// Emit gets the lines, and must not block.
 	Emit func(lines []string)
 
 	masksURLs bool // True if the credentials of URLs are hidden too.
@@ -39,10 +41,10 @@ type output struct {
 	raw     syscall.RawConn
 	reading sync.WaitGroup
 
-	mu         sync.Mutex
+	mu         sync.Mutex // Guards the fields below, and keeps lines in order.
 	buffer     []byte
 	unfinished []byte
-	finish     *time.Timer
+	flushTimer *time.Timer
 	last       []string
 }
 
@@ -68,7 +70,7 @@ func newOutput(to Output) (*output, *os.File, error) {
 	return o, w, nil
 }
 
-// read passes on the whole lines in the pipe, or with all set everything. It
+// read passes on the whole lines in the pipe, and if all is set an unfinished line too. It
 // returns how many bytes there were: 0 at the pipe's end, and -1 for none yet.
 func (o *output) read(fd uintptr, all bool) int {
 	o.mu.Lock()
@@ -83,22 +85,22 @@ func (o *output) read(fd uintptr, all bool) int {
 		lines[i] = o.Secrets.Replace(line)
 	}
 	if len(lines) > 0 {
-		o.last = append(o.last, lines[max(0, len(lines)-lastKept):]...)
-		o.last = o.last[max(0, len(o.last)-lastKept):]
+		o.last = append(o.last, lines[max(0, len(lines)-lastLines):]...)
+		o.last = o.last[max(0, len(o.last)-lastLines):]
 		o.Emit(lines)
 	}
-	if o.finish != nil && (len(lines) > 0 || all) {
-		o.finish.Stop()
-		o.finish = nil
+	if o.flushTimer != nil && (len(lines) > 0 || all) {
+		o.flushTimer.Stop()
+		o.flushTimer = nil
 	}
-	if o.finish == nil && len(o.unfinished) > 0 {
-		o.finish = time.AfterFunc(unfinishedWait, func() { o.sync() })
+	if o.flushTimer == nil && len(o.unfinished) > 0 {
+		o.flushTimer = time.AfterFunc(partialLineTimeout, func() { o.flush() })
 	}
 	return n
 }
 
-// sync passes on everything written so far, and returns the last lines.
-func (o *output) sync() []string {
+// flush passes on everything written so far, and returns the last lines.
+func (o *output) flush() []string {
 	_ = o.raw.Control(func(fd uintptr) { o.read(fd, true) })
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -106,7 +108,7 @@ func (o *output) sync() []string {
 }
 
 func (o *output) close() {
-	o.sync()
+	o.flush()
 	closeAll(o.pipe)
 	o.reading.Wait()
 }
@@ -119,9 +121,8 @@ func Quote(lines []string) string {
 	return "\nIts last output:\n  " + strings.Join(lines, "\n  ")
 }
 
-// splitLines returns the lines in text, as UTF-8, and the unfinished rest, which
-// with all set is a line too. Of a line that a progress bar has redrawn with
-// carriage returns, it keeps the last drawing.
+// splitLines returns the lines in text as valid UTF-8, and the unfinished rest. If all is set, the rest counts
+// as a line. Where a progress bar has redrawn a line with carriage returns, only the last drawing is kept.
 func splitLines(text []byte, all bool) (lines []string, rest []byte) {
 	for len(text) > 0 {
 		line, after, ended := bytes.Cut(text, []byte("\n"))

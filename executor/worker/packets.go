@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// packetBatch is the most packets that one system call moves. For a call of
-// microseconds, a system call for each would cost more than the rest together.
+// packetBatch is the most packets that one system call moves. For calls that take
+// microseconds, a system call for each would cost more than all the other work.
 const packetBatch = 32
 
 // mmsghdr is the kernel's struct of that name, which x/sys does not have.
@@ -22,7 +22,7 @@ type packets struct {
 	vectors [packetBatch]unix.Iovec
 }
 
-// set makes buffer, which must not be empty, the place of packet i.
+// set makes buffer, which must not be empty, the content of packet i.
 func (p *packets) set(i int, buffer []byte) {
 	p.vectors[i].Base = &buffer[0]
 	p.vectors[i].SetLen(len(buffer))
@@ -32,7 +32,7 @@ func (p *packets) set(i int, buffer []byte) {
 
 // send sends up to count packets without waiting, and returns how many it did.
 func (p *packets) send(fd uintptr, count int) int {
-	// Raw, since it cannot block, and the scheduler's bookkeeping shows in a profile.
+	// The system call cannot block, so it skips the Go scheduler's bookkeeping, which shows in a profile.
 	n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, fd, uintptr(unsafe.Pointer(&p.headers[0])), uintptr(count), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
 	if errno != 0 {
 		return 0

@@ -12,22 +12,22 @@ import (
 	"github.com/hotpin/hotpin/internal/host/reaper"
 )
 
-// mostThreadsRead bounds the cost of a look at a process with a large pool of them.
-const mostThreadsRead = 32
+// maxThreadsRead bounds the cost of WantsCPU for a process with many OS threads.
+const maxThreadsRead = 32
 
-// Process is that of a [Worker] or a [Template].
+// Process is the process of a [Worker] or a [Template].
 type Process struct{ child *reaper.Child }
 
-// Pid is its id.
+// Pid returns the process's id.
 func (p Process) Pid() int { return p.child.Pid }
 
-// Kill ends it now.
+// Kill sends the process SIGKILL.
 func (p Process) Kill() { p.child.Signal(syscall.SIGKILL) }
 
-// Done is closed when it has exited.
+// Done is closed when the process has exited.
 func (p Process) Done() <-chan struct{} { return p.child.Done() }
 
-// Wait waits for it to exit, and says how it did, such as "exited with code 3".
+// Wait waits for the process to exit, and says how it did, such as "exited with code 3".
 func (p Process) Wait() error {
 	if err := p.child.Wait(); err != nil {
 		return err
@@ -56,14 +56,14 @@ func (p Process) Usage() (CPUTime, uint64, error) {
 	}
 	const tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs.
 	ticks := time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
-	main, _ := process.Schedstat() // Exact, but only of the main thread, and zero on some kernels.
+	main, _ := process.Schedstat() // This is exact, but covers only the main thread, and is zero on some kernels.
 	return CPUTime{Running: max(ticks, time.Duration(main.RunningNanoseconds)), Waiting: time.Duration(main.WaitingNanoseconds)}, uint64(stat.ResidentMemory()), nil
 }
 
-// WantsCPU reports whether one of its threads is on a CPU or waiting for one.
+// WantsCPU reports whether one of the process's OS threads is on a CPU or waiting for one.
 func (p Process) WantsCPU() bool {
-	threads, _ := procfs.AllThreads(p.Pid()) // One that has exited has none.
-	return slices.ContainsFunc(threads[:min(len(threads), mostThreadsRead)], func(thread procfs.Proc) bool {
+	threads, _ := procfs.AllThreads(p.Pid()) // A process that has exited has none.
+	return slices.ContainsFunc(threads[:min(len(threads), maxThreadsRead)], func(thread procfs.Proc) bool {
 		stat, _ := thread.Stat()
 		return stat.State == "R"
 	})

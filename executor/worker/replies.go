@@ -7,16 +7,16 @@ import (
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 )
 
-// Receive waits for frames, which are valid until the next call. With the last
-// of a process that has exited, if any, comes an error that says how it ended.
+// Receive waits for frames, which are valid until the next call. Once the process has exited,
+// it returns any last frames together with an error that says how the process ended.
 func (w *Worker) Receive() ([]workerproto.Frame, error) {
 	w.replies = slices.Delete(w.replies, 0, len(w.replies))
 	var err error
-	for err == nil && (len(w.replies) == 0 || w.sockets.unread.Buffered() > 0) && len(w.replies) < mostReplies {
+	for err == nil && (len(w.replies) == 0 || w.sockets.unread.Buffered() > 0) && len(w.replies) < maxReplies {
 		err = w.read()
 	}
 	if err != nil {
-		w.Kill() // If it has not exited, it cannot be trusted to go on.
+		w.Kill() // A worker that has broken the protocol may still be running.
 		if exit := w.Wait(); !errors.Is(err, workerproto.ErrGarbled) {
 			err = exit
 		}
@@ -24,8 +24,8 @@ func (w *Worker) Receive() ([]workerproto.Frame, error) {
 	return w.replies, err
 }
 
-// mostReplies keeps a worker that never pauses from holding its first replies back.
-const mostReplies = 1024
+// maxReplies bounds one Receive, so that the first replies of a worker that never pauses are not held back.
+const maxReplies = 1024
 
 func (w *Worker) read() error {
 	frame, err := w.reader.Read()

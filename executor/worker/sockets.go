@@ -24,11 +24,11 @@ type sockets struct {
 	calls                                     *os.File
 	replies, control                          *net.UnixConn
 	workerCalls, workerReplies, workerControl *os.File
-	// Raw access, for the system calls that must not wait.
+	// These give raw access, for the system calls that must not wait.
 	rawCalls, rawWorkerCalls syscall.RawConn
 
 	sending packets
-	unread  *bufio.Reader // Of replies.
+	unread  *bufio.Reader // It reads from replies.
 }
 
 func newSockets() (*sockets, error) {
@@ -69,7 +69,7 @@ func polled(ours, theirs *os.File, err error) (*net.UnixConn, *os.File, error) {
 	return unixConn, theirs, err
 }
 
-// trySend writes the calls that there is room for, and returns how many.
+// trySend writes the packets that there is room for, and returns how many.
 func (s *sockets) trySend(batch [][]byte) (sent int) {
 	for i, packet := range batch {
 		s.sending.set(i, packet)
@@ -78,13 +78,13 @@ func (s *sockets) trySend(batch [][]byte) (sent int) {
 	return sent
 }
 
-// trySteal reads the start of a call from the worker's own end, if one waits there.
-func (s *sockets) trySteal(start []byte) (stolen bool) {
+// tryWithdraw reads the start of a call from the worker's own end, if one waits there.
+func (s *sockets) tryWithdraw(start []byte) (found bool) {
 	_ = s.rawWorkerCalls.Control(func(fd uintptr) {
 		n, _, err := syscall.Recvfrom(int(fd), start, syscall.MSG_DONTWAIT)
-		stolen = err == nil && n > 0
+		found = err == nil && n > 0
 	})
-	return stolen
+	return found
 }
 
 // endCalls makes the worker read the end of its input, after the calls already sent.

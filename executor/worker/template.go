@@ -15,20 +15,24 @@ import (
 	"github.com/hotpin/hotpin/internal/host/reaper"
 )
 
-// forkWait is how long a template may take to answer before it is given up.
-const forkWait = 5 * time.Second
+// forkTimeout is how long a template may take to answer before it is killed.
+const forkTimeout = 5 * time.Second
 
-// Template is a Python process that imports a function's libraries, and then yields workers that have them loaded.
+// Template is a Python process that imports a function's libraries, and then makes workers that have them loaded.
 //
-// It is sent the function's file name, and answers "forks" or "once". Each request after that is a [reaper.NewMark]
-// with a worker's descriptors. A fork that it keeps ready answers with its pid or, if it said "once", it becomes the worker.
+// The template is sent the function's file name, and answers "forks" if it is safe to fork or "once" if not.
+// Each later request is a [reaper.NewMark] with a worker's descriptors. A template that forks keeps
+// a fork ready, which answers with its pid. A template that said "once" becomes the worker itself.
 type Template struct {
 	Process
 	requests *net.UnixConn
 	output   *output
 
-	mu           sync.Mutex
-	forks, spent bool
+	forks bool
+
+	mu sync.Mutex // Guards isWorker, and allows one request at a time.
+	// isWorker is true once a template that cannot fork has become a worker.
+	isWorker bool
 }
 
 // StartTemplate starts the worker's program as a template. The caller must Close it.
@@ -55,7 +59,7 @@ func StartTemplate(children *reaper.Reaper, spec Spec) (*Template, error) {
 	return t, nil
 }
 
-// AwaitImports must succeed before the template is used.
+// AwaitImports waits until the libraries are imported. It must succeed before the template is used.
 func (t *Template) AwaitImports(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { _ = t.requests.SetReadDeadline(time.Now()) })()
 	answer, err := t.answer()
@@ -63,7 +67,7 @@ func (t *Template) AwaitImports(ctx context.Context) error {
 	return err
 }
 
-// Forks reports whether it yields more than one worker.
+// Forks reports whether the template can make more than one worker.
 func (t *Template) Forks() bool { return t.forks }
 
 func (t *Template) answer() (string, error) {
@@ -72,25 +76,25 @@ func (t *Template) answer() (string, error) {
 	return string(packet[:max(n, 0)]), err
 }
 
-// yield returns a process that has files as its descriptors from 1 on.
-func (t *Template) yield(children *reaper.Reaper, files ...*os.File) (*reaper.Child, error) {
+// newProcess returns a process that has files as its descriptors from 1 on.
+func (t *Template) newProcess(children *reaper.Reaper, files ...*os.File) (*reaper.Child, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.spent {
+	if t.isWorker {
 		return nil, errors.New("the template has become a worker")
 	}
 	fds := make([]int, len(files))
 	for i, file := range files {
-		fds[i] = int(file.Fd()) // Which also makes it blocking, as for a process that is spawned.
+		fds[i] = int(file.Fd()) // Fd also makes the file blocking, as it is for a process that is spawned.
 	}
 	mark := reaper.NewMark()
 	_ = t.requests.SetDeadline(time.Time{}) // It fails only if the write will.
-	defer awake.AfterFunc(forkWait, func() { _ = t.requests.SetDeadline(time.Now()) }).Stop()
+	defer awake.AfterFunc(forkTimeout, func() { _ = t.requests.SetDeadline(time.Now()) }).Stop()
 	if _, _, err := t.requests.WriteMsgUnix([]byte(mark), syscall.UnixRights(fds...), nil); err != nil {
 		return nil, fmt.Errorf("ask the template for a worker: %w", err)
 	}
 	if !t.forks {
-		t.spent = true
+		t.isWorker = true
 		return t.child, nil
 	}
 	answer, err := t.answer()
@@ -102,7 +106,7 @@ func (t *Template) yield(children *reaper.Reaper, files ...*os.File) (*reaper.Ch
 	return t.adopt(children, pid, mark)
 }
 
-// adopt refuses the fork of a template that has exited. It was an orphan until now, so it may have been killed as one.
+// adopt refuses the fork of a template that has exited. The fork was an orphan until now, so it may have been killed as one.
 func (t *Template) adopt(children *reaper.Reaper, pid int, mark string) (*reaper.Child, error) {
 	fork, err := children.Adopt(pid, mark)
 	if err != nil {
@@ -117,12 +121,12 @@ func (t *Template) adopt(children *reaper.Reaper, pid int, mark string) (*reaper
 	}
 }
 
-// Close ends the process, unless it has become a worker. Those that were forked from it go on.
+// Close ends the process, unless it has become a worker. The workers that were forked from it go on.
 func (t *Template) Close() {
 	closeAll(t.requests)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.spent {
+	if !t.isWorker {
 		t.Kill()
 		<-t.Done()
 	}

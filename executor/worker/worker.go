@@ -19,13 +19,13 @@ import (
 type Spec struct {
 	// Command is the program, with its folder and environment.
 	Command *exec.Cmd
-	// Template, if set, yields the process in its place.
+	// Template, if set, makes the process in place of Command.
 	Template *Template
 	Settings workerproto.Settings
-	// Serial says that the worker runs one call at a time.
+	// Serial is true if the worker runs one call at a time.
 	Serial bool
 	Output Output
-	// Isolate, if set, is given the process before that is told what to load.
+	// Isolate, if set, gets the process's id before the process is told what to load.
 	Isolate func(pid int) error
 }
 
@@ -36,7 +36,7 @@ func (s Spec) start(children *reaper.Reaper, files ...*os.File) (process *reaper
 		return nil, nil, err
 	}
 	if s.Template != nil {
-		process, err = s.Template.yield(children, append([]*os.File{pipe, pipe}, files...)...)
+		process, err = s.Template.newProcess(children, append([]*os.File{pipe, pipe}, files...)...)
 	} else {
 		s.Command.Stdout, s.Command.Stderr, s.Command.ExtraFiles = pipe, pipe, files
 		process, err = children.Start(s.Command, reaper.Options{Orphaned: syscall.SIGKILL})
@@ -48,7 +48,7 @@ func (s Spec) start(children *reaper.Reaper, files ...*os.File) (process *reaper
 	return process, output, nil
 }
 
-// isolate kills a process that cannot be isolated.
+// isolate applies Isolate to a process, and kills the process if that fails.
 func (s Spec) isolate(process *reaper.Child) (err error) {
 	if s.Isolate != nil {
 		if err = s.Isolate(process.Pid); err != nil {
@@ -61,19 +61,19 @@ func (s Spec) isolate(process *reaper.Child) (err error) {
 // Worker is a running process.
 type Worker struct {
 	Process
-	exited   <-chan struct{}
+	exited   <-chan struct{} // The same as Done, but tests can leave it nil.
 	sockets  *sockets
 	output   *output
 	serial   bool
 	control  control
 	reader   workerproto.Reader
-	replies  []workerproto.Frame // Receive's result, kept to use again.
+	replies  []workerproto.Frame // The buffer that Receive returns and reuses.
 	watching sync.WaitGroup
 
-	mu       sync.Mutex
+	mu       sync.Mutex // Guards the fields below.
 	outgoing [packetBatch][]byte
-	open     []openCall // In the order sent.
-	shelf    *shelf
+	pending  []sentCall // In the order sent.
+	slots    *resultSlots
 }
 
 // Start starts the process, which then loads its code. Its first reply says how that went.
@@ -82,15 +82,15 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	shelf, err := newShelf()
+	slots, err := newResultSlots()
 	if err != nil {
 		sockets.close()
 		return nil, err
 	}
-	process, output, err := spec.start(children, sockets.workerCalls, sockets.workerReplies, sockets.workerControl, shelf.file)
+	process, output, err := spec.start(children, sockets.workerCalls, sockets.workerReplies, sockets.workerControl, slots.file)
 	if err != nil {
 		sockets.close()
-		shelf.close()
+		slots.close()
 		return nil, err
 	}
 	w := &Worker{
@@ -101,7 +101,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		serial:  spec.Serial,
 		control: control{to: sockets.control, room: make(chan struct{}, 1)},
 		reader:  workerproto.Reader{From: sockets.unread, Limit: spec.Settings.MaxPayload},
-		shelf:   shelf,
+		slots:   slots,
 	}
 	w.watching.Go(func() {
 		<-process.Done()
@@ -115,7 +115,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 	return w, nil
 }
 
-// Run runs an installer, which is no worker, until it exits or ctx ends, and returns its last lines.
+// Run runs an installer, such as pip, until it exits or ctx ends, and returns its last lines.
 func Run(ctx context.Context, children *reaper.Reaper, spec Spec) ([]string, error) {
 	spec.Output.masksURLs = true // An installer prints the URLs that it was given, and pip hides only some of their passwords.
 	process, output, err := spec.start(children)
@@ -127,14 +127,14 @@ func Run(ctx context.Context, children *reaper.Reaper, spec Spec) ([]string, err
 	if err = spec.isolate(process); err == nil {
 		err = process.Wait()
 	}
-	return output.sync(), err
+	return output.flush(), err
 }
 
-// Stop asks the process to exit once it has answered the calls that it holds.
+// Stop asks the process to exit once it has answered the calls that it has.
 func (w *Worker) Stop() { w.sockets.endCalls() }
 
 // LastOutput passes on all that the process has printed so far, and returns its last lines.
-func (w *Worker) LastOutput() []string { return w.output.sync() }
+func (w *Worker) LastOutput() []string { return w.output.flush() }
 
 // Close releases the sockets of a process that has exited.
 func (w *Worker) Close() {
@@ -143,6 +143,6 @@ func (w *Worker) Close() {
 	w.output.close()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.open = nil // So that nothing reads the shelf again.
-	w.shelf.close()
+	w.pending = nil // This keeps anything from reading the slots again.
+	w.slots.close()
 }

@@ -28,6 +28,9 @@ def f(value):
 `
 
 func newReaper(t *testing.T) *reaper.Reaper {
+	if testing.Short() {
+		t.Skip("it starts Python")
+	}
 	children, err := reaper.New()
 	require.NoError(t, err)
 	t.Cleanup(children.Close)
@@ -120,7 +123,7 @@ func TestRacedCallsAreNeitherLostNorDoubled(t *testing.T) {
 		slices.Sort(seen)
 		require.Equal(t, want, seen)
 	}
-	assert.Len(t, w.shelf.free, shelfSlots)
+	assert.Len(t, w.slots.free, slotCount)
 }
 
 func TestAWorkerThatBreaksTheProtocolIsKilled(t *testing.T) {

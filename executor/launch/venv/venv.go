@@ -24,22 +24,22 @@ import (
 )
 
 const (
-	// kept is how many environments stay on disk, not counting older ones in use.
-	kept      = 16
-	lockRetry = 20 * time.Millisecond
-	builtMark = "hotpin-built" // Written last, and touched at each use.
+	// maxKept is how many environments stay on disk, not counting older ones in use.
+	maxKept     = 16
+	lockRetry   = 20 * time.Millisecond
+	builtMarker = "hotpin-built" // This file is written last, and touched at each use.
 )
 
 var (
 	include    = regexp.MustCompile(`^\s*(?:-r|--requirement)[\s=]*(\S+)`)
 	editable   = regexp.MustCompile(`^\s*(?:-e|--editable)`)
-	spacedPath = regexp.MustCompile(`\./[^"\[;]*[^"\[;\s]`) // One from the bundle's root, which may have spaces.
+	spacedPath = regexp.MustCompile(`\./[^"\[;]*[^"\[;\s]`) // A path from the bundle's root, which may have spaces.
 )
 
 // Spec says what to build.
 type Spec struct {
 	Python string
-	// Requirements are the lines of a requirements file, with paths from Bundle.
+	// Requirements are the lines of a requirements file, whose paths are relative to Bundle.
 	Requirements []string
 	Bundle       string
 	// Run runs a command in a folder, to its end. The command must not get PYTHONPATH or the like: see [Isolate].
@@ -99,7 +99,7 @@ func (s Spec) locate(path string) string {
 // allLines returns the requirements, and the lines of the files that they include with -r.
 func (s Spec) allLines() []string {
 	lines, read := slices.Clone(s.Requirements), map[string]bool{}
-	folders := make([]string, len(lines)) // Of the file that each line is from.
+	folders := make([]string, len(lines)) // The folder of the file that each line is from.
 	for i := 0; i < len(lines); i++ {
 		match := include.FindStringSubmatch(lines[i])
 		if match == nil || read[filepath.Join(folders[i], match[1])] {
@@ -107,7 +107,7 @@ func (s Spec) allLines() []string {
 		}
 		file := filepath.Join(folders[i], match[1])
 		read[file] = true
-		text, _ := textfile.Read(s.locate(file)) // pip reports one that is missing.
+		text, _ := textfile.Read(s.locate(file)) // If the file is missing, pip reports it.
 		for line := range strings.Lines(string(text)) {
 			lines, folders = append(lines, strings.TrimSpace(line)), append(folders, filepath.Dir(file))
 		}
@@ -115,10 +115,10 @@ func (s Spec) allLines() []string {
 	return lines
 }
 
-// hashFiles passes over what it cannot read: most words of a requirement are no path, and pip reports one that is wrong.
+// hashFiles hashes a file or a folder. It skips what it cannot read, since most words of a requirement are not paths and pip reports a wrong path.
 func hashFiles(hash io.Writer, root string) {
 	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || (entry.IsDir() && path != root && isBuilt(entry.Name())) {
+		if err != nil || (entry.IsDir() && path != root && isBuildOutput(entry.Name())) {
 			return fs.SkipDir
 		}
 		if !entry.Type().IsRegular() {
@@ -133,8 +133,8 @@ func hashFiles(hash io.Writer, root string) {
 	})
 }
 
-// isBuilt reports whether a folder is one that Python or pip leaves in a project as it installs it.
-func isBuilt(name string) bool {
+// isBuildOutput reports whether a folder is one that Python or pip leaves in a project as it installs it.
+func isBuildOutput(name string) bool {
 	return name == "__pycache__" || name == "build" || strings.HasSuffix(name, ".egg-info")
 }
 
@@ -144,7 +144,7 @@ func (s Spec) buildOnce(ctx context.Context, dir string) error {
 		return err
 	}
 	defer building.Close()
-	mark := filepath.Join(dir, builtMark)
+	mark := filepath.Join(dir, builtMarker)
 	if os.Chtimes(mark, time.Now(), time.Now()) == nil {
 		return nil
 	}
@@ -188,12 +188,12 @@ func Isolate(env []string) []string {
 	})
 }
 
-// Python is an environment's interpreter.
+// Python returns an environment's interpreter.
 func Python(dir string) string { return filepath.Join(dir, "bin", "python") }
 
-// prune makes room for one more environment. What it cannot remove waits for the next time.
+// prune removes the least recently used environments, to make room for one more environment. What it cannot remove waits for the next time.
 func prune(root string) {
-	marks, _ := fs.Glob(os.DirFS(root), "*/"+builtMark)
+	marks, _ := fs.Glob(os.DirFS(root), "*/"+builtMarker)
 	used := map[string]time.Time{}
 	for _, mark := range marks {
 		if info, err := os.Stat(filepath.Join(root, mark)); err == nil {
@@ -201,7 +201,7 @@ func prune(root string) {
 		}
 	}
 	slices.SortFunc(marks, func(a, b string) int { return used[b].Compare(used[a]) })
-	for _, mark := range marks[min(kept-1, len(marks)):] {
+	for _, mark := range marks[min(maxKept-1, len(marks)):] {
 		dir := filepath.Join(root, filepath.Dir(mark))
 		inUse := flock.New(dir + ".use")
 		if unused, _ := inUse.TryLock(); unused && os.Remove(filepath.Join(root, mark)) == nil {

@@ -7,7 +7,7 @@ package credit
 
 import "slices"
 
-// Ledger is one replica's accounts. It does no I/O and is not safe to share.
+// Ledger holds the accounts of one replica's senders. It does no I/O and is not safe for concurrent use.
 type Ledger[Sender comparable] struct {
 	notify func(to Sender, window int)
 	slots  int
@@ -18,10 +18,11 @@ type account[Sender comparable] struct {
 	sender      Sender
 	window      int
 	outstanding int
-	// A new grant is the sender's until it uses it or passes. If it could be
-	// revoked sooner, a near sender would starve a far one.
-	promised bool
-	active   bool // Since the last DropIdle.
+	// reserved is true from a new grant until the sender uses it or passes. The grant cannot
+	// be revoked meanwhile, or a sender with a short round trip would starve one with a long one.
+	reserved bool
+	// active is true if the sender has asked or called since the last DropIdle.
+	active bool
 }
 
 // NewLedger returns a ledger of one slot. It calls notify with each change of window.
@@ -32,15 +33,15 @@ func NewLedger[Sender comparable](notify func(to Sender, window int)) *Ledger[Se
 // Slots is how many calls the replica takes at a time.
 func (l *Ledger[Sender]) Slots() int { return l.slots }
 
-// Resize changes the number of slots. Calls already admitted stay so.
+// Resize changes the number of slots. Calls that were admitted keep their slots.
 func (l *Ledger[Sender]) Resize(slots int) {
 	if slots != l.slots {
 		l.slots = slots
-		l.settle()
+		l.rebalance()
 	}
 }
 
-// Ask puts a sender in line. It is always notified, even of a window of zero.
+// Ask puts a sender in line. The sender is always notified, even of a window of zero.
 func (l *Ledger[Sender]) Ask(sender Sender) {
 	a := l.find(sender)
 	if a == nil {
@@ -49,7 +50,7 @@ func (l *Ledger[Sender]) Ask(sender Sender) {
 	}
 	a.active = true
 	before := a.window
-	if l.settle(); a.window == before {
+	if l.rebalance(); a.window == before {
 		l.notify(sender, a.window)
 	}
 }
@@ -57,8 +58,8 @@ func (l *Ledger[Sender]) Ask(sender Sender) {
 // Pass records that a sender has no use just now for what it was granted.
 func (l *Ledger[Sender]) Pass(sender Sender) {
 	if a := l.find(sender); a != nil {
-		a.promised = false
-		l.settle()
+		a.reserved = false
+		l.rebalance()
 	}
 }
 
@@ -69,7 +70,7 @@ func (l *Ledger[Sender]) Admit(sender Sender) bool {
 		return false
 	}
 	a.outstanding++
-	a.promised, a.active = false, true
+	a.reserved, a.active = false, true
 	return true
 }
 
@@ -77,27 +78,27 @@ func (l *Ledger[Sender]) Admit(sender Sender) bool {
 func (l *Ledger[Sender]) Release(sender Sender) {
 	if a := l.find(sender); a != nil {
 		a.outstanding--
-		l.settle()
+		l.rebalance()
 	}
 }
 
-// DropIdle revokes the credit of senders that have not used it since the last time, if others could.
+// DropIdle revokes the credit of senders that have not used it since the last DropIdle, if there are other senders.
 func (l *Ledger[Sender]) DropIdle() {
 	contested := len(l.line) > 1
 	l.line = slices.DeleteFunc(l.line, func(a *account[Sender]) bool {
-		idle := contested && !a.active && a.window > 0 && a.held() == 0
+		idle := contested && !a.active && a.window > 0 && a.slotsUsed() == 0
 		if a.active = false; idle {
 			l.grant(a, 0)
 		}
 		return idle
 	})
-	l.settle()
+	l.rebalance()
 }
 
 // Forget closes the account of a sender that has gone. Its calls must have been released.
 func (l *Ledger[Sender]) Forget(sender Sender) {
 	l.line = slices.DeleteFunc(l.line, func(a *account[Sender]) bool { return a.sender == sender })
-	l.settle()
+	l.rebalance()
 }
 
 // Close empties the ledger without notifying, and returns the senders that were in it.
@@ -119,11 +120,12 @@ func (l *Ledger[Sender]) find(sender Sender) *account[Sender] {
 	return nil
 }
 
-func (l *Ledger[Sender]) settle() {
-	// While senders outnumber slots, one that is not using its turn leaves the
+// rebalance gives each sender its share of the slots.
+func (l *Ledger[Sender]) rebalance() {
+	// While senders outnumber slots, a sender that is not using its turn leaves the
 	// line. It joins the back by asking again.
 	for i := 0; i < len(l.line) && len(l.line) > l.slots; {
-		if a := l.line[i]; a.window > 0 && a.held() == 0 {
+		if a := l.line[i]; a.window > 0 && a.slotsUsed() == 0 {
 			l.line = slices.Delete(l.line, i, i+1)
 			l.grant(a, 0)
 		} else {
@@ -132,13 +134,13 @@ func (l *Ledger[Sender]) settle() {
 	}
 	free := l.slots
 	for _, a := range l.line {
-		free -= a.held()
+		free -= a.slotsUsed()
 	}
 	for i, a := range l.line {
 		switch {
 		case len(l.line) <= l.slots:
 			l.grant(a, (l.slots+i)/len(l.line))
-		case a.held() > 0:
+		case a.slotsUsed() > 0:
 			l.grant(a, 1)
 		case free > 0:
 			free--
@@ -147,9 +149,9 @@ func (l *Ledger[Sender]) settle() {
 	}
 }
 
-// held is how many slots the account keeps from others.
-func (a *account[Sender]) held() int {
-	if a.promised {
+// slotsUsed is how many slots the account keeps from others.
+func (a *account[Sender]) slotsUsed() int {
+	if a.reserved {
 		return 1
 	}
 	return a.outstanding
@@ -159,7 +161,7 @@ func (l *Ledger[Sender]) grant(a *account[Sender], window int) {
 	if window == a.window {
 		return
 	}
-	a.promised = a.promised || a.window == 0
+	a.reserved = a.reserved || a.window == 0
 	a.window = window
 	l.notify(a.sender, window)
 }

@@ -24,18 +24,18 @@ type Settings struct {
 
 // Loaded is the value that a Ready frame may have.
 type Loaded struct {
-	// Framework is one for GPUs that the function uses.
+	// Framework names a GPU framework that the function uses, such as torch.
 	Framework string `json:"framework"`
 }
 
-// Exception is the first value of a frame that tells of a failure. A pickle of it may follow.
+// Exception is the first value of a frame that reports a failure. A pickle of it may follow.
 type Exception struct {
 	Type      string `json:"type"`
 	Message   string `json:"message"`
 	Traceback string `json:"traceback"`
 }
 
-// JSON returns one of those bodies as a frame's values.
+// JSON encodes a body as a frame's values.
 func JSON[Body Settings | Exception](body Body) []*pb.Value {
 	value, _ := pb.Encode(body) // They hold strings, numbers and JSON that has been checked.
 	return []*pb.Value{value}
@@ -44,19 +44,19 @@ func JSON[Body Settings | Exception](body Body) []*pb.Value {
 // Loaded returns what a Ready frame says, if anything.
 func (f Frame) Loaded() (loaded Loaded) {
 	if len(f.Values) > 0 {
-		_ = f.Values[0].Decode(&loaded) // It is only for a warning.
+		_ = f.Values[0].Decode(&loaded) // A failure only loses a warning.
 	}
 	loaded.Framework = fmt.Sprintf("%.64s", loaded.Framework) // Every report repeats it.
 	return loaded
 }
 
-// Exception returns the failure that the frame tells of.
+// Exception returns the failure that the frame reports.
 func (f Frame) Exception() (*pb.Exception, error) {
 	var e Exception
 	if len(f.Values) == 0 || f.Values[0].Decode(&e) != nil {
 		return nil, ErrGarbled
 	}
-	exception := &pb.Exception{Type: abridge(e.Type), Message: abridge(e.Message), Traceback: abridge(e.Traceback)}
+	exception := &pb.Exception{Type: truncate(e.Type), Message: truncate(e.Message), Traceback: truncate(e.Traceback)}
 	if len(f.Values) > 1 && len(f.Values[1].Data) <= limit.ExceptionPickleBytes {
 		exception.Pickle = f.Values[1].Data
 	}
@@ -77,8 +77,8 @@ func Summary(e *pb.Exception) string {
 	return strings.TrimSuffix(e.GetType()+": "+e.GetMessage(), ": ")
 }
 
-// abridge keeps both ends of a long text, since one says where and the other what.
-func abridge(text string) string {
+// truncate removes the middle of a long text. It keeps both ends, since one says where the failure was and the other what it was.
+func truncate(text string) string {
 	const half = limit.ExceptionTextBytes / 2
 	if len(text) <= 2*half {
 		return text
@@ -98,7 +98,7 @@ func (f Frame) Carried() (*pb.Message, error) {
 	if len(f.Values) == 0 {
 		return nil, ErrGarbled
 	}
-	m := &pb.Message{} // A worker may have been built before the cluster that answers it.
+	m := &pb.Message{} // An answer may have fields that are newer than the worker.
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: f.Kind == Answer}).Unmarshal(f.Values[0].Data, m); err != nil {
 		return nil, pb.Errorf(pb.ErrInvalid, "the body is not a hotpin.v1.Message in JSON: %v", err)
 	}

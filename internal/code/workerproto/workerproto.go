@@ -1,5 +1,5 @@
-// Package workerproto is the frames that pass between an executor and a worker, for
-// both ends. docs/workers.md describes the protocol.
+// Package workerproto defines the frames that pass between an executor and a worker, and
+// encodes them for both ends. docs/workers.md describes the protocol.
 package workerproto
 
 import (
@@ -14,33 +14,33 @@ import (
 
 // The descriptors that a worker inherits.
 const (
-	CallsFD   = 3 + iota // Packets, to the worker. It reads one only when it can begin that call.
+	CallsFD   = 3 + iota // Packets, to the worker. The worker reads one only when it can begin that call.
 	RepliesFD            // A stream, from the worker.
 	ControlFD            // A stream, to the worker, which reads it at all times.
-	ShelfFD              // Shared memory, for the results of quiet calls.
+	ShelfFD              // Shared memory, for the results of calls that have the NoWakeup flag.
 )
 
 // Sizes, in bytes.
 const (
 	HeaderSize      = 24
 	ValueHeaderSize = 5
-	// MaxPacket is the largest call that holds its own arguments.
+	// MaxPacket is the size of the largest call whose arguments travel in its packet.
 	MaxPacket = HeaderSize + 16<<10
 )
 
-// MaxValues is how many a frame may have. A call has far fewer, until its references are replaced or a DAG repeats them.
+// MaxValues is how many values a frame may have. A call has far fewer, until its references are replaced or a DAG repeats them.
 const MaxValues = 1 << 20
 
 // Kind says what a frame is.
 type Kind uint8
 
-// The kinds, by the descriptor that they travel on.
+// The kinds of frame on CallsFD.
 const (
 	Call Kind = iota + 1
-	Ping      // Is also sent back, as a reply.
+	Ping      // The worker sends it back on RepliesFD.
 )
 
-// Replies.
+// The kinds of frame on RepliesFD.
 const (
 	Ready Kind = iota + 16
 	Result
@@ -52,7 +52,7 @@ const (
 	Health
 )
 
-// Control frames.
+// The kinds of frame on ControlFD.
 const (
 	Load Kind = iota + 32
 	Arguments
@@ -67,8 +67,8 @@ type Flags uint8
 // The flags of a call. Its lowest two bits are a [pb.Accept].
 const (
 	Stream      Flags = 4 << iota // A generator's items go as chunks.
-	Quiet                         // A small result may be left on the shelf.
-	Withheld                      // The arguments must be fetched.
+	NoWakeup                      // A small result may be left in shared memory, and not sent.
+	Withheld                      // The arguments are not in the packet, and the worker must send Fetch.
 	BatchGoesOn                   // The next call is in the same batch.
 )
 
@@ -88,7 +88,7 @@ const (
 	ShutsDown
 )
 
-// ErrGarbled is a frame that cannot be one.
+// ErrGarbled is the error of a frame that breaks the protocol. Its text completes "its worker …".
 var ErrGarbled = errors.New("broke the worker protocol; the function must leave file descriptors 3 to 6 alone")
 
 // Frame is one message.
@@ -96,19 +96,19 @@ type Frame struct {
 	Kind    Kind
 	Flags   Flags
 	Attempt uint16
-	// ID is a call's, or in Request and Answer that request's.
+	// ID is the call's id or, in Request and Answer, the request's.
 	ID uint64
-	// Extra depends on the kind: see [CallExtra], a reply's run time in nanoseconds, or the call that a Request is for.
+	// Extra is [CallExtra] in a call, the run time in nanoseconds in a reply, and the id of the requesting call in a Request.
 	Extra  uint64
 	Values []*pb.Value
 	// Oversize is the size of values that were read and discarded for being over the limit.
 	Oversize int
 }
 
-// CallExtra packs a quiet call's offset on the shelf, and the milliseconds until a call's deadline or zero.
+// CallExtra packs the offset of a call's result slot with the milliseconds until its deadline. Either may be zero.
 func CallExtra(slot, milliseconds uint32) uint64 { return uint64(milliseconds)<<32 | uint64(slot) }
 
-// Milliseconds unpacks the second of those.
+// Milliseconds returns the time until a call's deadline, or zero if it has none.
 func (f Frame) Milliseconds() uint32 { return uint32(f.Extra >> 32) }
 
 // IsOutcome reports whether the frame says that the function returned or raised.
@@ -164,7 +164,7 @@ func ParseHeader(b []byte) (f Frame, values int) {
 // Reader reads frames.
 type Reader struct {
 	From io.Reader
-	// Limit is the most that a frame's values may hold, or zero for no limit.
+	// Limit is the most bytes that a frame's values may hold, or zero for no limit.
 	Limit   int
 	scratch [HeaderSize]byte
 }

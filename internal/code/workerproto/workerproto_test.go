@@ -15,16 +15,16 @@ import (
 
 // A frame that is read holds no more than the limit, and is written as the bytes that it came from.
 func FuzzReader(f *testing.F) {
-	const most = 200
+	const maxBytes = 200
 	request, _ := Carry(&pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: "k"}}})
 	f.Add(Frame{Kind: Request, ID: 1, Extra: 2, Values: request}.Append(nil))
 	f.Add(Frame{Kind: Raised, Values: JSON(Exception{Type: "E", Message: "é"})}.Append(nil))
-	f.Add(Frame{Kind: Result, Values: []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, most+1)}}}.Append(nil))
+	f.Add(Frame{Kind: Result, Values: []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, maxBytes+1)}}}.Append(nil))
 	f.Add(bytes.Repeat([]byte("?"), HeaderSize))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		from := bytes.NewReader(stream)
-		frame, err := (&Reader{From: from, Limit: most}).Read()
-		require.LessOrEqual(t, pb.PayloadSize(frame.Values), most)
+		frame, err := (&Reader{From: from, Limit: maxBytes}).Read()
+		require.LessOrEqual(t, pb.PayloadSize(frame.Values), maxBytes)
 		if err != nil || frame.Oversize > 0 {
 			return
 		}
