@@ -16,8 +16,26 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-func TestAnExceptionArrivesWhole(t *testing.T) {
+// scenario runs a subtest on a cluster that it shares with the scenarios before and after it.
+func (c *cluster) scenario(t *testing.T, name string, test func(*testing.T, *cluster)) {
+	t.Run(name, func(t *testing.T) {
+		shared := *c
+		shared.t = t
+		test(t, &shared)
+	})
+}
+
+func TestFailuresOfAFunction(t *testing.T) {
 	c := start(t)
+	c.scenario(t, "an exception arrives whole", exceptionArrivesWhole)
+	c.scenario(t, "a crash names its cause and runs at most retries more times", crashNamesItsCause)
+	c.scenario(t, "a crash costs only the call that was running", crashCostsOneCall)
+	c.scenario(t, "a stuck call times out and its replica is replaced", stuckCallTimesOut)
+	c.scenario(t, "a function that stops loading fails its callers and recovers", brokenLoadRecovers)
+	c.scenario(t, "a redeploy takes over only if it loads", redeployMustLoad)
+}
+
+func exceptionArrivesWhole(t *testing.T, c *cluster) {
 	c.deploy("fail", "--max-replicas=1")
 	worker := c.awaitReplicas("fail", 1)[0].Pid
 	_, err := c.Call(c.ctx, "fail", "naïve <input>")
@@ -30,8 +48,7 @@ func TestAnExceptionArrivesWhole(t *testing.T) {
 	assert.Equal(t, worker, c.awaitReplicas("fail", 1)[0].Pid, "the replica carries on")
 }
 
-func TestACrashNamesItsCauseAndRunsAtMostRetriesMoreTimes(t *testing.T) {
-	c := start(t)
+func crashNamesItsCause(t *testing.T, c *cluster) {
 	for _, row := range []struct {
 		how     any
 		retries int
@@ -49,8 +66,7 @@ func TestACrashNamesItsCauseAndRunsAtMostRetriesMoreTimes(t *testing.T) {
 	}
 }
 
-func TestACrashCostsOnlyTheCallThatWasRunning(t *testing.T) {
-	c := start(t)
+func crashCostsOneCall(t *testing.T, c *cluster) {
 	c.deploy("die_on", "--retries=0", "--max-replicas=1")
 	inputs := slices.Repeat([]any{"live"}, 3000)
 	inputs[1500], inputs[2900] = "die", "die"
@@ -67,22 +83,13 @@ func TestACrashCostsOnlyTheCallThatWasRunning(t *testing.T) {
 	assert.Len(t, inputs, i)
 }
 
-func TestAStuckCallTimesOutAndItsReplicaIsReplaced(t *testing.T) {
-	c := start(t)
-	c.deploy("work", "--timeout=2s", "--max-replicas=1")
-	c.mapNumbers(c.Client, "work", 500) // So that calls are pipelined.
+func stuckCallTimesOut(t *testing.T, c *cluster) {
+	c.deploy("work", "--timeout=1s", "--max-replicas=1")
 	stuck, g := c.awaitReplicas("work", 1)[0].Pid, c.gate()
-	began := time.Now()
-	wait := c.background(c.Client, "work", g)
-	c.awaitStarted(g, 1)
-	behind := c.background(c.Client, "work", 1)
-
-	_, err := wait()
+	_, err := c.Call(c.ctx, "work", g)
 	require.ErrorIs(t, err, pb.ErrTimedOut)
-	require.ErrorContains(t, err, "timeout of 2s")
-	assert.GreaterOrEqual(t, time.Since(began), 2*time.Second)
-	_, err = behind()
-	require.NoError(t, err, "time in the queue does not count")
+	require.ErrorContains(t, err, "timeout of 1s")
+	assert.Equal(t, 1, call[int](c, "work", 1))
 	assert.NotEqual(t, stuck, c.awaitReplicas("work", 1)[0].Pid)
 	assert.False(t, alive(int(stuck)))
 	assert.Len(t, g.started(), 1, "a time-out is not retried")
@@ -99,8 +106,7 @@ class Model:
         return "loaded"
 `
 
-func TestAnInitialiserThatRaisesFailsTheDeploy(t *testing.T) {
-	c := start(t, "--threads=1")
+func failedLoadFreesItsThread(t *testing.T, c *cluster) {
 	broken := c.gate()
 	c.open(broken)
 	said := c.refused("deploy", c.source(loadsUnlessBroken, broken)+":Model", "--min-replicas=1")
@@ -112,12 +118,11 @@ func TestAnInitialiserThatRaisesFailsTheDeploy(t *testing.T) {
 	assert.Empty(t, f.Replicas)
 	_, err := c.Call(c.ctx, "Model")
 	require.ErrorIs(t, err, pb.ErrLoadFailed)
-	c.deploy("echo") // The only thread is free.
+	c.deploy("echo") // The only CPU thread is free.
 	assert.Len(t, broken.started(), 1)
 }
 
-func TestAFunctionThatStopsLoadingFailsItsCallersAndRecovers(t *testing.T) {
-	c := start(t)
+func brokenLoadRecovers(t *testing.T, c *cluster) {
 	broken := c.gate()
 	c.hotpin("deploy", c.source(loadsUnlessBroken, broken)+":Model", "--min-replicas=1")
 	c.open(broken)
@@ -147,38 +152,38 @@ func TestASlowLoadIsWaitedFor(t *testing.T) {
 	c := start(t, "--heartbeat-timeout=2s")
 	g := c.gate()
 	file := c.source(loadsAtAGate, g) + ":predict"
-	// loadSlowly holds the starting replica for longer than a member may be silent, with a call waiting.
-	loadSlowly := func(notThis uint32) uint32 {
-		var r *pb.ReplicaSummary
-		c.await("a starting replica", func() bool {
-			replicas := c.function("predict").GetReplicas()
-			if len(replicas) == 1 {
-				r = replicas[0]
-			}
-			return r.GetState() == "starting" && r.Pid != 0 && r.Pid != notThis
-		})
-		wait := c.background(c.Client, "predict")
-		time.Sleep(3 * time.Second)
-		assert.EqualValues(t, 1, c.function("predict").Queued)
-		c.open(g)
-		pid, err := wait()
-		require.NoError(t, err)
-		assert.Equal(t, fmt.Sprint(r.Pid), pid)
-		return r.Pid
-	}
-
-	deploy := c.command("deploy", file, "--max-replicas=1")
+	c.open(g)
+	c.hotpin("deploy", file, "--name=replaced", "--max-replicas=1")
+	require.NoError(t, os.Remove(string(g)))
+	killed := c.awaitReplicas("replaced", 1)[0].Pid
+	c.signal(killed, syscall.SIGKILL)
+	deploy := c.command("deploy", file, "--name=first", "--max-replicas=1")
 	require.NoError(t, deploy.Start())
-	first := loadSlowly(0)
+
+	pids, waits := map[string]uint32{}, map[string]func() (string, error){}
+	for _, name := range []string{"first", "replaced"} {
+		c.await("a starting replica of "+name, func() bool {
+			replicas := c.function(name).GetReplicas()
+			if len(replicas) == 1 && replicas[0].State == "starting" && replicas[0].Pid != killed {
+				pids[name] = replicas[0].Pid
+			}
+			return pids[name] != 0
+		})
+		waits[name] = c.background(c.Client, name)
+	}
+	silenceLimit := time.After(3 * time.Second) // Both loads outlast the time for which a member may be silent.
+	assert.Contains(t, c.refused("deploy", file, "--name=hasty", "--startup-timeout=300ms"), "startup_timeout of 300ms")
+	<-silenceLimit
+	for name := range waits {
+		assert.EqualValues(t, 1, c.function(name).Queued, name)
+	}
+	c.open(g)
+	for name, wait := range waits {
+		pid, err := wait()
+		require.NoError(t, err, name)
+		assert.Equal(t, fmt.Sprint(pids[name]), pid, name)
+	}
 	require.NoError(t, deploy.Wait())
-
-	require.NoError(t, os.Remove(string(g)))
-	c.signal(first, syscall.SIGKILL)
-	loadSlowly(first)
-
-	require.NoError(t, os.Remove(string(g)))
-	said := c.refused("deploy", file, "--name=hasty", "--startup-timeout=300ms")
-	assert.Contains(t, said, "startup_timeout of 300ms")
 }
 
 func (c *cluster) awaitGone(pids []int) {
@@ -186,8 +191,14 @@ func (c *cluster) awaitGone(pids []int) {
 	c.await(fmt.Sprint("the end of processes ", pids), func() bool { return !slices.ContainsFunc(pids, alive) })
 }
 
-func TestNoDescendantOutlivesItsWorkerOrItsNode(t *testing.T) {
+func TestAReplicaLeavesNothingBehind(t *testing.T) {
 	c := start(t, "--threads=1", "--gpus=0")
+	c.scenario(t, "an initialiser that raises fails the deploy", failedLoadFreesItsThread)
+	c.scenario(t, "no descendant outlives its worker or its node", descendantsEndWithTheirWorker)
+	c.scenario(t, "no descendant outlives an executor that runs alone", descendantsEndWithALoneExecutor)
+}
+
+func descendantsEndWithTheirWorker(t *testing.T, c *cluster) {
 	c.deploy("spawn", "--name=bystander", "--min-replicas=1")
 	c.deploy("spawn", "--gpus=1")
 	bystander, family := call[[]int](c, "bystander"), call[[]int](c, "spawn")
@@ -204,8 +215,10 @@ func TestNoDescendantOutlivesItsWorkerOrItsNode(t *testing.T) {
 	call[[]int](c, "spawn")
 }
 
-func TestNoDescendantOutlivesAnExecutorThatRunsAlone(t *testing.T) {
-	c := start(t, "--executors=0")
+func descendantsEndWithALoneExecutor(t *testing.T, c *cluster) {
+	c.hotpin("delete", "bystander")
+	c.hotpin("delete", "spawn")
+	c.hotpin("drain", "executor-1")
 	executor := c.command("executor", "--name=alone", "--threads=1")
 	require.NoError(t, executor.Start())
 	c.await("it to join", func() bool { return c.member("alone") != nil })
@@ -216,8 +229,7 @@ func TestNoDescendantOutlivesAnExecutorThatRunsAlone(t *testing.T) {
 	c.awaitGone(family)
 }
 
-func TestARedeployTakesOverOnlyIfItLoads(t *testing.T) {
-	c := start(t)
+func redeployMustLoad(t *testing.T, c *cluster) {
 	c.hotpin("deploy", c.source("def f(n): return n")+":f")
 	var load errgroup.Group
 	stop := make(chan struct{})

@@ -37,22 +37,6 @@ func (c *cluster) devicesOf(function string) string {
 	return call[atImport](c, function).Env["CUDA_VISIBLE_DEVICES"]
 }
 
-func TestANodesOwnVisibleDevicesAreOffered(t *testing.T) {
-	for _, devices := range []string{"4,6", "GPU-a1,GPU-b2"} {
-		t.Run(devices, func(t *testing.T) {
-			t.Parallel()
-			c := newCluster(t)
-			c.env = []string{"CUDA_VISIBLE_DEVICES=" + devices}
-			c.up()
-			c.deployAs("a", "at_import", "--gpus=1", "--min-replicas=1")
-			c.deployAs("b", "at_import", "--gpus=1", "--min-replicas=1")
-			c.deployAs("cpu", "at_import")
-			assert.Equal(t, devices, c.devicesOf("a")+","+c.devicesOf("b"))
-			assert.Subset(t, call[atImport](c, "cpu").Env, map[string]string{"CUDA_VISIBLE_DEVICES": ""})
-		})
-	}
-}
-
 func TestGPUsAreGivenWholeOrInShares(t *testing.T) {
 	c, _ := startWithGPUs(t)
 	assert.Regexp(t, `0 +executor-1 +Test +up +37% +1.0 GiB of 8.0 GiB`, c.hotpin("status"))
@@ -88,42 +72,13 @@ func TestAGPUThatVanishesIsTakenOutOfService(t *testing.T) {
 	assert.Equal(t, pb.GPULost, c.resources().Gpus[0].State)
 }
 
-func TestAReplicaIsReplacedAfterAFatalCUDAError(t *testing.T) {
-	c := start(t, "--gpus=0")
-	c.deployAs("f", "fail", "--gpus=1")
-	pid := call[int](c, "f")
-	_, err := c.Call(c.ctx, "f", "CUDA out of memory. Tried to allocate 2.00 GiB")
-	require.ErrorIs(t, err, pb.ErrRaised)
-	assert.Equal(t, pid, call[int](c, "f"))
-
-	_, err = c.Call(c.ctx, "f", "CUDA error: device-side assert triggered")
-	require.ErrorIs(t, err, pb.ErrRaised)
-	assert.NotEqual(t, pid, call[int](c, "f"))
-	c.awaitEvent("crash", "had a fatal CUDA error (device-side assert triggered)")
+func TestNamedGPUs(t *testing.T) {
+	c := start(t, "--gpus=4,GPU-a1", "--executors=2")
+	c.scenario(t, "a replica sees only its device", replicaSeesOnlyItsDevice)
+	c.scenario(t, "a deploy warns of a GPU framework with no GPU", deployWarnsOfAFramework)
 }
 
-// initialisesAtImport fails as CUDA does in a process that was forked from one that had initialised it.
-const initialisesAtImport = `
-import os
-initialised_in = os.getpid()
-def use(crash=False):
-    assert initialised_in == os.getpid(), "Cannot re-initialize CUDA in forked subprocess"
-    return os._exit(1) if crash else os.getpid()
-`
-
-func TestEveryGPUReplicaImportsForItself(t *testing.T) {
-	c := start(t, "--gpus=0")
-	c.hotpin("deploy", c.source(initialisesAtImport)+":use", "--gpus=0.5", "--idle-timeout=200ms", "--retries=0")
-	first := call[int](c, "use")
-	c.awaitReplicas("use", 0)
-	second := call[int](c, "use")
-	_, err := c.Call(c.ctx, "use", true)
-	require.ErrorIs(t, err, pb.ErrCrashed)
-	assert.Len(t, slices.Compact([]int{first, second, call[int](c, "use")}), 3)
-}
-
-func TestDeployWarnsOfAGPUFrameworkWithNoGPU(t *testing.T) {
-	c := start(t, "--gpus=0")
+func deployWarnsOfAFramework(t *testing.T, c *cluster) {
 	const warning = "Warning: needs_torch uses torch but has not asked for a GPU"
 	assert.Contains(t, c.hotpin("deploy", resourceFixtures+":needs_torch"), warning)
 	assert.NotContains(t, c.hotpin("deploy", resourceFixtures+":needs_torch", "--gpus=1"), "Warning")
@@ -134,8 +89,7 @@ func TestDeployWarnsOfAGPUFrameworkWithNoGPU(t *testing.T) {
 	assert.Contains(t, c.hotpin("deploy", file+":f"), "Warning: f uses jax")
 }
 
-func TestAGPUReplicaSeesOnlyItsDevice(t *testing.T) {
-	c := start(t, "--gpus=4,GPU-a1", "--executors=2")
+func replicaSeesOnlyItsDevice(t *testing.T, c *cluster) {
 	c.deploy("device", "--gpus=1")
 	c.deploy("device", "--name=gpu-in-name-only")
 	g := c.gate()

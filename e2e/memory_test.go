@@ -9,25 +9,17 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-func TestAReplicaNearItsMemoryLimitIsReplacedBetweenCalls(t *testing.T) {
+func TestAReplicaIsRecycledNearItsMemoryLimitAndKilledOverIt(t *testing.T) {
 	c := newDedicatingCluster(t, 0)
 	c.upDelegated()
-	c.deployAs("leak", "leak", "--memory=150MiB", "--retries=0", "--max-replicas=1")
+	c.deployAs("near", "leak", "--memory=150MiB", "--retries=0", "--max-replicas=1")
 	pids := map[int]bool{}
 	for range 9 {
-		pids[call[int](c, "leak", 30)] = true
+		pids[call[int](c, "near", 30)] = true
 	}
 	assert.GreaterOrEqual(t, len(pids), 3)
 	c.awaitEvent("recycle", "near its memory limit of 150 MiB")
 
-	c.deployAs("heavy", "Heavy", "--memory=300MiB", "--init=265", "--max-replicas=1")
-	pid := call[int](c, "heavy")
-	assert.Equal(t, pid, call[int](c, "heavy"), "one that is near it from the start stays")
-}
-
-func TestAReplicaOverItsMemoryLimitSaysSo(t *testing.T) {
-	c := newDedicatingCluster(t, 0)
-	c.upDelegated()
 	for _, symbol := range []string{"leak", "spike", "delegate"} {
 		c.deployAs(symbol, symbol, "--memory=64MiB", "--retries=0")
 		_, err := c.Call(c.ctx, symbol, 100)

@@ -55,8 +55,7 @@ func TestNoHopHasASmallerLimit(t *testing.T) {
 	assert.Equal(t, "next", string(call[[]byte](c, "edge", []byte("next"))))
 }
 
-func TestAMapsInputsMayReuseABuffer(t *testing.T) {
-	c := start(t)
+func mapInputsMayReuseABuffer(t *testing.T, c *cluster) {
 	c.deploy("echo")
 	const count, size = 50, 1 << 17
 	inputs := func(yield func(any) bool) {

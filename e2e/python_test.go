@@ -16,8 +16,23 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-func TestFunctionsAndClassesRunInEachInterpreter(t *testing.T) {
-	c := start(t)
+func TestThePythonWorker(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.env = []string{"HOTPIN_TOKEN=chosen-by-the-user", "HOTPIN_CALL_TOKEN=for-calls", "HOTPIN_STORE=" + c.home + "/chosen.db", "SETTING=kept"}
+	c.up("--max-payload=8MiB")
+	c.scenario(t, "functions and classes run in each interpreter", eachInterpreterRuns)
+	c.scenario(t, "the active interpreter is the default", activeInterpreterIsTheDefault)
+	c.scenario(t, "payloads arrive byte for byte", payloadsArriveIntact)
+	c.scenario(t, "a map's inputs may reuse a buffer", mapInputsMayReuseABuffer)
+	c.scenario(t, "output cannot block or corrupt calls", outputIsHarmless)
+	c.scenario(t, "a forked child cannot answer calls", forkedChildCannotAnswer)
+	c.scenario(t, "a function is not given the token", tokenIsWithheld)
+	c.scenario(t, "a worker that stops serving is replaced", stoppedWorkerIsReplaced)
+	c.scenario(t, "a file that shadows a standard module does not turn an exception into a crash", shadowedModuleIsHarmless)
+}
+
+func eachInterpreterRuns(t *testing.T, c *cluster) {
 	for python, implementation := range map[string]string{"python3": "cpython", "pypy3": "pypy"} {
 		for _, symbol := range []string{"Counter", "echo", "later", "fail"} {
 			c.deploy(symbol, "--python", python, "--max-replicas=1")
@@ -33,8 +48,7 @@ func TestFunctionsAndClassesRunInEachInterpreter(t *testing.T) {
 	}
 }
 
-func TestTheActiveInterpreterIsTheDefault(t *testing.T) {
-	c := start(t)
+func activeInterpreterIsTheDefault(t *testing.T, c *cluster) {
 	venv := filepath.Join(t.TempDir(), "venv")
 	require.NoError(t, exec.Command("python3", "-m", "venv", "--without-pip", venv).Run())
 	deploy := c.command("deploy", c.source("import sys\ndef prefix(): return sys.prefix")+":prefix")
@@ -43,9 +57,8 @@ func TestTheActiveInterpreterIsTheDefault(t *testing.T) {
 	assert.Equal(t, venv, call[string](c, "prefix"))
 }
 
-func TestPayloadsArriveByteForByte(t *testing.T) {
+func payloadsArriveIntact(t *testing.T, c *cluster) {
 	const limit = 8 << 20
-	c := start(t, "--max-payload=8MiB")
 	c.deploy("echo")
 	c.deploy("grow")
 	// Either side of each size at which a payload changes its way of travel.
@@ -70,8 +83,7 @@ func TestPayloadsArriveByteForByte(t *testing.T) {
 	assert.Equal(t, "xxx", string(result.Data))
 }
 
-func TestOutputCannotBlockOrCorruptCalls(t *testing.T) {
-	c := start(t)
+func outputIsHarmless(t *testing.T, c *cluster) {
 	c.deploy("shout")
 	assert.Equal(t, "still here", call[string](c, "shout", 16))
 	assert.Equal(t, "still here", call[string](c, "shout", 0))
@@ -79,17 +91,12 @@ func TestOutputCannotBlockOrCorruptCalls(t *testing.T) {
 	assert.Empty(t, c.events("departure"))
 }
 
-func TestAForkedChildCannotAnswerCalls(t *testing.T) {
-	c := start(t)
+func forkedChildCannotAnswer(t *testing.T, c *cluster) {
 	c.deploy("fork_and_return", "--max-replicas=1")
 	c.mapNumbers(c.Client, "fork_and_return", 50)
 }
 
-func TestAFunctionIsNotGivenTheToken(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t)
-	c.env = []string{"HOTPIN_TOKEN=chosen-by-the-user", "HOTPIN_CALL_TOKEN=for-calls", "HOTPIN_STORE=" + c.home + "/chosen.db", "SETTING=kept"}
-	c.up()
+func tokenIsWithheld(t *testing.T, c *cluster) {
 	c.deploy("environment")
 	for _, secret := range []string{"HOTPIN_TOKEN", "HOTPIN_CALL_TOKEN", "HOTPIN_STORE"} {
 		assert.Equal(t, "null\n", c.hotpin("call", "environment", secret), secret)
@@ -106,8 +113,7 @@ def f():
     return os.getpid()
 `
 
-func TestAWorkerThatStopsServingIsReplaced(t *testing.T) {
-	c := start(t)
+func stoppedWorkerIsReplaced(t *testing.T, c *cluster) {
 	c.hotpin("deploy", c.source(raisesBetweenCalls)+":f", "--max-replicas=1")
 	first := call[uint32](c, "f")
 	c.signal(first, syscall.SIGALRM)
@@ -116,8 +122,7 @@ func TestAWorkerThatStopsServingIsReplaced(t *testing.T) {
 	assert.NotEqual(t, first, call[uint32](c, "f"))
 }
 
-func TestASiblingThatShadowsAStandardModuleDoesNotTurnAnExceptionIntoACrash(t *testing.T) {
-	c := start(t)
+func shadowedModuleIsHarmless(t *testing.T, c *cluster) {
 	file := c.source("def f(): raise KeyError(7)")
 	require.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(file), "traceback.py"), nil, 0o600))
 	c.hotpin("deploy", file+":f")

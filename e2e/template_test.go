@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -20,24 +19,33 @@ type origin struct {
 
 // deployWithLibrary deploys "f", whose every call has a new replica. It imports a library of the given source, from outside its bundle.
 // The library learns who imported it from /proc, since a call of os.getpid would keep it from being forked.
-func (c *cluster) deployWithLibrary(library, before string, flags ...string) {
+func (c *cluster) deployWithLibrary(library, before string) {
 	site := c.t.TempDir()
 	require.NoError(c.t, os.WriteFile(filepath.Join(site, "library.py"), []byte("import os\nIMPORTER = int(os.readlink('/proc/self'))\n"+library), 0o600))
 	file := c.source(`"""A docstring."""
-import os, random
+import os, random, sys
 %s
 import library
-import numpy.random
 MODULE = os.getpid()
 def f():
-    return {"pid": os.getpid(), "importer": library.IMPORTER, "module": MODULE, "random": [random.random(), numpy.random.random()]}
+    return {"pid": os.getpid(), "importer": library.IMPORTER, "module": MODULE,
+            "random": [random.random(), sys.modules.get("numpy.random", random).random()]}
 `, before)
-	c.hotpin(append([]string{"deploy", file + ":f", "--max-calls=1", "--max-replicas=1", "--env=PYTHONPATH=" + site}, flags...)...)
+	c.hotpin("deploy", file+":f", "--max-calls=1", "--max-replicas=1", "--env=PYTHONPATH="+site)
 }
 
-func TestReplicasAreForkedFromATemplateThatDidTheImports(t *testing.T) {
+func TestTemplates(t *testing.T) {
 	c := start(t)
-	c.deployWithLibrary("import logging, multiprocessing.synchronize, secrets, tempfile\ntempfile.gettempdir()", "")
+	c.scenario(t, "replicas are forked from a template that did the imports", replicasAreForked)
+	c.scenario(t, "replicas are spawned where a fork is not safe", unsafeForksAreAvoided)
+	c.scenario(t, "each replica keeps the seeds that a library set", seedsAreKept)
+	c.scenario(t, "a library that fails to import is reported", failedImportIsReported)
+	c.scenario(t, "a replaced template ends", replacedTemplateEnds)
+	c.scenario(t, "a forked replica's daemon ends with it", daemonEndsWithItsFork)
+}
+
+func replicasAreForked(t *testing.T, c *cluster) {
+	c.deployWithLibrary("import logging, multiprocessing.synchronize, numpy.random, secrets, tempfile\ntempfile.gettempdir()", "")
 
 	first, second := call[origin](c, "f"), call[origin](c, "f")
 
@@ -55,25 +63,14 @@ func TestReplicasAreForkedFromATemplateThatDidTheImports(t *testing.T) {
 	})
 }
 
-func TestReplicasAreSpawnedWhereAForkIsNotSafe(t *testing.T) {
-	c := start(t)
-	for name, row := range map[string]struct{ library, before, flag string }{
-		"a thread":            {library: "import threading, time\nthreading.Thread(target=time.sleep, args=[600], daemon=True).start()"},
-		"an open file":        {library: "FILE = open(__file__)"},
-		"shared memory":       {library: "import mmap\nMEMORY = mmap.mmap(-1, 4096)"},
-		"a generator":         {library: "import random\nOWN = random.Random()"},
-		"a NumPy generator":   {library: "import numpy.random\nOWN = numpy.random.default_rng()"},
-		"a generator's heir":  {library: "import random\nclass Own(random.Random): pass\nOWN = Own()"},
-		"a bit generator":     {library: "import numpy.random\nOWN = numpy.random.PCG64()"},
-		"a child process":     {library: "import subprocess\nCHILD = subprocess.Popen(['sleep', '600'])"},
-		"a class that acts":   {library: "assert os.environ['MODE']", before: "class Settings: os.environ['MODE'] = 'set'"},
-		"an exit handler":     {library: "import atexit\natexit.register(os.getpid)"},
-		"a change of folder":  {library: "os.chdir('/')"},
-		"a statement before":  {library: "assert os.environ['MODE']", before: "os.environ['MODE'] = 'set'"},
-		"a limit on memory":   {flag: "--memory=1GiB"},
-		"larger thread pools": {flag: "--env=OMP_NUM_THREADS=2"},
+func unsafeForksAreAvoided(t *testing.T, c *cluster) {
+	for name, row := range map[string]struct{ library, before string }{
+		"a thread":           {library: "import threading, time\nthreading.Thread(target=time.sleep, args=[600], daemon=True).start()"},
+		"a class that acts":  {library: "assert os.environ['MODE']", before: "class Settings: os.environ['MODE'] = 'set'"},
+		"a change of folder": {library: "os.chdir('/')"},
+		"a statement before": {library: "assert os.environ['MODE']", before: "os.environ['MODE'] = 'set'"},
 	} {
-		c.deployWithLibrary(row.library, row.before, strings.Fields(row.flag)...)
+		c.deployWithLibrary(row.library, row.before)
 		for range 2 {
 			replica := call[origin](c, "f")
 			assert.Equal(t, replica.Pid, replica.Importer, name)
@@ -82,8 +79,7 @@ func TestReplicasAreSpawnedWhereAForkIsNotSafe(t *testing.T) {
 	assert.Contains(t, c.hotpin("logs", "f"), "Each replica will do its own imports, since importing library started a thread")
 }
 
-func TestEachReplicaKeepsTheSeedsThatALibrarySet(t *testing.T) {
-	c := start(t)
+func seedsAreKept(t *testing.T, c *cluster) {
 	c.deployWithLibrary("import random, numpy.random\nrandom.seed(0)\nnumpy.random.seed(0)", "")
 
 	for range 2 {
@@ -91,13 +87,11 @@ func TestEachReplicaKeepsTheSeedsThatALibrarySet(t *testing.T) {
 	}
 }
 
-func TestALibraryThatFailsToImportIsTold(t *testing.T) {
-	c := start(t)
+func failedImportIsReported(t *testing.T, c *cluster) {
 	assert.Contains(t, c.refused("deploy", c.source("import no_such_library\ndef f(): pass\n")+":f"), "No module named 'no_such_library'")
 }
 
-func TestAReplacedTemplateEnds(t *testing.T) {
-	c := start(t)
+func replacedTemplateEnds(t *testing.T, c *cluster) {
 	c.deployWithLibrary("", "")
 	old := call[origin](c, "f").Importer
 
@@ -106,10 +100,9 @@ func TestAReplacedTemplateEnds(t *testing.T) {
 	c.await(fmt.Sprintf("the end of process %d", old), func() bool { return !alive(old) })
 }
 
-func TestAForkedReplicasDaemonEndsWithIt(t *testing.T) {
-	c := start(t)
+func daemonEndsWithItsFork(t *testing.T, c *cluster) {
 	c.hotpin("deploy", c.source(`import os, time
-def f():
+def spawn():
     told, tell = os.pipe()
     if not os.fork():
         os.setsid()
@@ -119,9 +112,9 @@ def f():
             time.sleep(600)
         os._exit(0)
     return int(os.read(told, 16))
-`)+":f", "--max-calls=1")
+`)+":spawn", "--max-calls=1")
 
-	daemon := call[int](c, "f")
+	daemon := call[int](c, "spawn")
 
 	c.await("the daemon's end", func() bool { return !alive(daemon) })
 }

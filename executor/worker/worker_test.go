@@ -40,7 +40,7 @@ func newReaper(t *testing.T) *reaper.Reaper {
 func newSpec(t *testing.T) (_ Spec, printed <-chan string) {
 	program, err := filepath.Abs("../../python/hotpin_worker.py")
 	require.NoError(t, err)
-	cmd := exec.Command("python3", "-u", program)
+	cmd := exec.Command("/usr/bin/python3", "-u", program) // It has NumPy, and no slow shim.
 	cmd.Dir = t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, "f.py"), []byte(source), 0o600))
 	lines := make(chan string, 10)
