@@ -25,17 +25,17 @@ func connectTo(t *testing.T, answer func(call *pb.Message) *pb.Message) *client.
 	network, err := transport.New("token", log)
 	require.NoError(t, err)
 	t.Cleanup(network.Close)
-	door, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = door.Close() })
-	require.NoError(t, network.Serve(door, transport.Plain, transport.Handler{Message: func(from *transport.Peer, m *pb.Message) {
+	t.Cleanup(func() { _ = listener.Close() })
+	require.NoError(t, network.Serve(listener, transport.Plain, transport.Handler{Message: func(from *transport.Peer, m *pb.Message) {
 		if m.GetHello() != nil {
 			from.Send(pb.Answer(m.Id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: 1 << 20}}))
 		} else if m.GetCall() != nil {
 			from.Send(answer(m))
 		}
 	}}))
-	c, err := client.Connect(t.Context(), client.Config{Addresses: []string{transport.BoundAddress(transport.Plain, door).String()}, Token: "token"})
+	c, err := client.Connect(t.Context(), client.Config{Addresses: []string{transport.BoundAddress(transport.Plain, listener).String()}, Token: "token"})
 	require.NoError(t, err)
 	t.Cleanup(c.Close)
 	return c

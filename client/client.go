@@ -86,9 +86,9 @@ func Discover() (Config, error) {
 	}
 	if len(config.Addresses) == 0 {
 		config.Addresses, config.Local = []string{cluster.Address}, !cluster.Remote
-		for _, door := range cluster.Schedulers {
-			if door.Address != cluster.Address {
-				config.Addresses = append(config.Addresses, door.Address)
+		for _, scheduler := range cluster.Schedulers {
+			if scheduler.Address != cluster.Address {
+				config.Addresses = append(config.Addresses, scheduler.Address)
 			}
 		}
 	}
@@ -116,7 +116,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{network: network, local: config.Local}
-	c.scheduler = network.Schedulers(c.hear, config.Addresses...)
+	c.scheduler = network.Schedulers(c.handleNotice, config.Addresses...)
 	c.direct = direct.New(network, c.scheduler, config.ViaScheduler, silent)
 	c.Caller = caller.New(c.direct, func() int { return int(c.maxPayload.Load()) })
 	if _, err := c.scheduler.Peer(ctx); err != nil {
@@ -129,11 +129,11 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	return c, nil
 }
 
-func (c *Client) hear(scheduler *transport.Peer, m *pb.Message) {
+func (c *Client) handleNotice(scheduler *transport.Peer, m *pb.Message) {
 	if welcome := m.GetResponse().GetWelcome(); welcome != nil {
 		c.maxPayload.Store(int64(welcome.MaxPayload))
 	}
-	c.direct.Hear(scheduler, m)
+	c.direct.HandleNotice(scheduler, m)
 }
 
 // Scheduler returns the one of [Config.Addresses] that the client last connected to.
@@ -146,44 +146,44 @@ func (c *Client) Close() {
 	c.direct.Close()
 }
 
-func (c *Client) ask(ctx context.Context, m *pb.Message) (*pb.GenericResponse, error) {
+func (c *Client) request(ctx context.Context, m *pb.Message) (*pb.GenericResponse, error) {
 	response, err := c.direct.Request(ctx, m)
 	return response.GetResponse(), err
 }
 
 // Status returns what runs where.
 func (c *Client) Status(ctx context.Context) (*pb.Status, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetStatus{GetStatus: &pb.GetStatus{}}})
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_GetStatus{GetStatus: &pb.GetStatus{}}})
 	return response.GetStatus(), err
 }
 
 // Events returns what the monitor has recently decided and seen, oldest first.
 func (c *Client) Events(ctx context.Context) ([]*pb.Event, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetEvents{GetEvents: &pb.GetEvents{}}})
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_GetEvents{GetEvents: &pb.GetEvents{}}})
 	return response.GetEvents().GetEvents(), err
 }
 
 // Logs returns a function's recent output: all of it if after is zero, or what followed the page with that cursor.
 func (c *Client) Logs(ctx context.Context, function string, after uint64) (*pb.LogPage, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetLogs{GetLogs: &pb.GetLogs{Function: function, After: after}}})
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_GetLogs{GetLogs: &pb.GetLogs{Function: function, After: after}}})
 	return response.GetLogs(), err
 }
 
 // Explain says why a function has the replicas that it has.
 func (c *Client) Explain(ctx context.Context, function string) (*pb.Explanation, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_Explain{Explain: &pb.Explain{Function: function}}})
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_Explain{Explain: &pb.Explain{Function: function}}})
 	return response.GetExplanation(), err
 }
 
 // Activity returns a function's rate, latency, queue and replicas over the last ten minutes, and its latest errors.
 func (c *Client) Activity(ctx context.Context, function string) (*pb.Activity, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetActivity{GetActivity: &pb.GetActivity{Function: function}}})
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_GetActivity{GetActivity: &pb.GetActivity{Function: function}}})
 	return response.GetActivity(), err
 }
 
 // Trace returns the calls that have lately ended. A function may be listed once for each scheduler.
 func (c *Client) Trace(ctx context.Context) (*pb.Trace, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetTrace{GetTrace: &pb.GetTrace{}}})
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_GetTrace{GetTrace: &pb.GetTrace{}}})
 	return response.GetTrace(), err
 }
 
@@ -195,7 +195,7 @@ func (c *Client) Delete(ctx context.Context, function string) error {
 
 // DeleteFunction is [Client.Delete], and also says how many jobs it cancelled and how many were running.
 func (c *Client) DeleteFunction(ctx context.Context, function string) (*pb.JobsChanged, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: function}}})
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: function}}})
 	return response.GetJobsChanged(), err
 }
 
@@ -207,19 +207,19 @@ func (c *Client) Drain(ctx context.Context, member string, timeout *time.Duratio
 	if timeout != nil {
 		drain.Timeout = durationpb.New(*timeout)
 	}
-	_, err := c.ask(ctx, &pb.Message{Body: &pb.Message_Drain{Drain: drain}})
+	_, err := c.request(ctx, &pb.Message{Body: &pb.Message_Drain{Drain: drain}})
 	return err
 }
 
 // Nodes returns the pools, and their machines.
 func (c *Client) Nodes(ctx context.Context) (*pb.Nodes, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_GetNodes{GetNodes: &pb.GetNodes{}}})
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_GetNodes{GetNodes: &pb.GetNodes{}}})
 	return response.GetNodes(), err
 }
 
 // ChangeNodes does "pause" or "resume" to a pool, or "protect" or "unprotect" to a node.
 func (c *Client) ChangeNodes(ctx context.Context, action, name string) error {
-	_, err := c.ask(ctx, &pb.Message{Body: &pb.Message_ChangeNodes{ChangeNodes: &pb.ChangeNodes{Action: action, Name: name}}})
+	_, err := c.request(ctx, &pb.Message{Body: &pb.Message_ChangeNodes{ChangeNodes: &pb.ChangeNodes{Action: action, Name: name}}})
 	return err
 }
 
@@ -235,12 +235,12 @@ func (c *Client) Export(ctx context.Context, cursor string) (part *pb.BackupPart
 
 // CheckStore reads the part of the store that follows a cursor, and says what is damaged there. Both ends are the empty cursor.
 func (c *Client) CheckStore(ctx context.Context, cursor string) (*pb.StoreChecked, error) {
-	response, err := c.ask(ctx, &pb.Message{Body: &pb.Message_CheckStore{CheckStore: &pb.CheckStore{Cursor: cursor}}})
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_CheckStore{CheckStore: &pb.CheckStore{Cursor: cursor}}})
 	return response.GetStoreChecked(), err
 }
 
 // Import stores what a part of a backup has and the cluster lacks. A dry run only finds out whether it could.
 func (c *Client) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) error {
-	_, err := c.ask(ctx, &pb.Message{Values: []*pb.Value{pb.Pack(part)}, Body: &pb.Message_Import{Import: &pb.Import{DryRun: dryRun}}})
+	_, err := c.request(ctx, &pb.Message{Values: []*pb.Value{pb.Pack(part)}, Body: &pb.Message_Import{Import: &pb.Import{DryRun: dryRun}}})
 	return err
 }

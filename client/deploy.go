@@ -29,7 +29,7 @@ type Deployment struct {
 	// Options override those of the function's decorator, wherever they are not zero. They may name
 	// a local package among their requirements, by a path that is absolute or from the bundle's root.
 	Options *pb.Options
-	// Dag stands in place of the three above.
+	// Dag, if set, is deployed in place of a File.
 	Dag *pb.Dag
 	// Output, if set, gets what the first replica prints as it loads. It is called on a goroutine of its own.
 	Output func(*pb.LogLine)
@@ -102,7 +102,7 @@ func (c *Client) DeployBundles(ctx context.Context, deploy *pb.Deploy, bundles [
 	for _, archive := range bundles {
 		request.Values = append(request.Values, &pb.Value{Codec: pb.Bytes, Data: archive})
 	}
-	response, err := c.ask(ctx, request)
+	response, err := c.request(ctx, request)
 	return response.GetDeployed(), err
 }
 
@@ -115,7 +115,7 @@ func (c *Client) Rollback(ctx context.Context, function string) (*pb.Deployed, e
 	if err != nil {
 		return nil, err
 	}
-	// Never sent to a second scheduler, since two would undo each other.
+	// The request is never sent to a second scheduler, since two rollbacks would undo each other.
 	response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Rollback{Rollback: &pb.Rollback{Name: function}}})
 	return response.GetResponse().GetDeployed(), err
 }

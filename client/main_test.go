@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"errors"
+	"flag"
 	"os"
 	"os/exec"
 	"testing"
@@ -19,6 +20,10 @@ func TestMain(m *testing.M) {
 type inCluster struct{ *testing.M }
 
 func (m inCluster) Run() int {
+	if flag.Parse(); testing.Short() { // An example cannot skip itself.
+		check(flag.Set("test.skip", "^Example"))
+		return m.M.Run()
+	}
 	home, err := os.MkdirTemp("", "hotpin")
 	check(errors.Join(err, os.Setenv("HOTPIN_HOME", home), os.Unsetenv("HOTPIN_ADDRESS"), os.Unsetenv("HOTPIN_TOKEN"), os.Unsetenv("HOTPIN_STORE")))
 	defer func() { check(errors.Join(exec.Command("hotpin", "down").Run(), os.RemoveAll(home))) }()

@@ -17,12 +17,12 @@ import (
 const (
 	// MapCalls is how many calls a [Client.Map] has in the cluster at once.
 	MapCalls = 256
-	// mapLead is how far it runs ahead of a slow call, holding the results meanwhile.
-	mapLead = 4096
-	// fullQueuePause is the wait before refused calls are offered again.
-	fullQueuePause = 20 * time.Millisecond
-	// inputPatience is how long a Map that ends early waits for its inputs' iterator to return.
-	inputPatience = 100 * time.Millisecond
+	// maxMapLead is how many inputs a Map may run ahead of a slow call. It holds their results meanwhile.
+	maxMapLead = 4096
+	// fullQueueDelay is the wait before refused calls are offered again.
+	fullQueueDelay = 20 * time.Millisecond
+	// inputTimeout is how long a Map that ends early waits for its inputs' iterator to return.
+	inputTimeout = 100 * time.Millisecond
 )
 
 // Map calls a function once for each input, many at a time, and yields the
@@ -41,7 +41,7 @@ func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any])
 		go func() {
 			defer close(readerDone)
 			c.readInputs(reading, function, inputs, read, answered)
-			if ctx.Err() == nil { // Or a Map that was cut short would look complete.
+			if ctx.Err() == nil { // Otherwise a Map that was cancelled would look complete.
 				close(read)
 			}
 		}()
@@ -49,12 +49,12 @@ func (c *Client) Map(ctx context.Context, function string, inputs iter.Seq[any])
 			stopReading()
 			select {
 			case <-readerDone:
-			case <-time.After(inputPatience):
+			case <-time.After(inputTimeout):
 			}
 		}()
 
 		m := &mapping{client: c, inputs: read, answered: answered}
-		defer m.withdraw()
+		defer m.cancelAll()
 		for m.inputs != nil || len(m.ordered) > 0 {
 			err := m.step(ctx)
 			for len(m.ordered) > 0 && m.ordered[0].ended {
@@ -88,16 +88,17 @@ func (c *Client) readInputs(ctx context.Context, function string, inputs iter.Se
 	}
 }
 
+// mapCall is the call for one input of a Map.
 type mapCall struct {
 	request   *pb.Message
-	scheduler *transport.Peer // Where it was last sent, unless that was the direct path.
+	scheduler *transport.Peer // Where it was last sent, or nil for the direct path.
 	answered  chan<- *mapCall
 	result    Result
 	err       error
 	ended     bool
 }
 
-// Send takes its response.
+// Send takes the call's response.
 func (c *mapCall) Send(response *pb.Message) {
 	c.result, c.err = caller.ResultOf(response, response.Err())
 	c.answered <- c
@@ -107,39 +108,40 @@ func (c *mapCall) Send(response *pb.Message) {
 // waking those would scatter a batch of results into many small batches of calls.
 type mapping struct {
 	client   *Client
-	inputs   <-chan *mapCall // Nil after the last.
+	inputs   <-chan *mapCall // Nil once the last input has been read.
 	answered chan *mapCall
-	ordered  []*mapCall // Read, and not yet yielded.
+	ordered  []*mapCall // The calls whose outcomes have yet to be yielded.
 	open     int        // How many of those have not ended.
 	unsent   []*mapCall
-	refused  []*mapCall
-	retry    <-chan time.Time // Nil when none is refused.
-	lost     error            // What became of the last scheduler, if one has gone.
+	refused  []*mapCall       // The calls that a full queue refused.
+	retry    <-chan time.Time // Fires when the refused calls are to be sent again. Nil if there are none.
+	lost     error            // Why calls were sent again, to report if no scheduler can be found.
 }
 
-// step waits until something happens, takes in all that has, and sends the calls that there is room for.
+// step waits until something happens, handles all that has happened, and sends the calls that are ready.
 func (m *mapping) step(ctx context.Context) error {
 	select {
-	case call, ok := <-m.inputsIfRoom():
+	case call, ok := <-m.readableInputs():
 		m.add(call, ok)
 	case call := <-m.answered:
-		m.settle(call)
+		m.handleResponse(call)
 	case <-m.retry:
 		m.unsent, m.refused, m.retry = m.refused, nil, nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 	for len(m.answered) > 0 {
-		m.settle(<-m.answered)
+		m.handleResponse(<-m.answered)
 	}
-	for len(m.inputsIfRoom()) > 0 {
+	for len(m.readableInputs()) > 0 {
 		m.add(<-m.inputs, true)
 	}
 	return m.send(ctx)
 }
 
-func (m *mapping) inputsIfRoom() <-chan *mapCall {
-	if m.open < MapCalls && len(m.ordered) < mapLead && m.refused == nil {
+// readableInputs returns the channel of inputs, or nil if the Map may not take another now.
+func (m *mapping) readableInputs() <-chan *mapCall {
+	if m.open < MapCalls && len(m.ordered) < maxMapLead && m.refused == nil {
 		return m.inputs
 	}
 	return nil
@@ -157,7 +159,8 @@ func (m *mapping) add(call *mapCall, ok bool) {
 	}
 }
 
-func (m *mapping) settle(call *mapCall) {
+// handleResponse ends a call that has been answered, or arranges to send it again.
+func (m *mapping) handleResponse(call *mapCall) {
 	switch {
 	case call.err != nil && failover.Resend(call.request, call.err, call.scheduler != nil && call.scheduler.Spent(), false):
 		if call.scheduler == nil { // The direct path has handed the call back.
@@ -166,11 +169,11 @@ func (m *mapping) settle(call *mapCall) {
 		m.unsent, m.lost = append(m.unsent, call), failover.MoreSevere(m.lost, call.err)
 	case errors.Is(call.err, pb.ErrQueueFull):
 		if m.refused = append(m.refused, call); m.retry == nil {
-			m.retry = time.After(fullQueuePause)
+			m.retry = time.After(fullQueueDelay)
 		}
 	default:
 		if call.scheduler != nil && call.err == nil {
-			m.client.direct.Served(call.request, call.scheduler)
+			m.client.direct.RecordSuccess(call.request, call.scheduler)
 		}
 		call.request, call.ended = nil, true
 		m.open--
@@ -202,8 +205,8 @@ func (m *mapping) send(ctx context.Context) error {
 	return nil
 }
 
-// withdraw cancels the calls of a Map that ends early, the newest first, since the oldest are the next to start.
-func (m *mapping) withdraw() {
+// cancelAll cancels the calls of a Map that ends early, the newest first, since the oldest are the next to start.
+func (m *mapping) cancelAll() {
 	for _, call := range slices.Backward(m.ordered) {
 		switch {
 		case call.ended:

@@ -8,7 +8,7 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// maxRefusals bounds the memory that is taken by refusing a client that is not reading.
+// maxRefusals bounds how many refusals pile up in memory for a client that is not reading.
 const maxRefusals = 1 << 20
 
 var errUnread = pb.Errorf(pb.ErrQueueFull, "too many unread responses; read them, then a retry is safe")
@@ -30,7 +30,7 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 	case *pb.Message_Hold:
 		s.holds.add(client, m.Id, body.Hold.Function)
 	case *pb.Message_Follow:
-		if !s.traced { // With no routes, its calls go on coming here, where their spans are made.
+		if s.spans == nil { // Otherwise the client gets no routes, so that its calls go on coming here, where spans are made.
 			s.followers.add(client, body.Follow.Function)
 		}
 	case *pb.Message_DirectReport:
@@ -48,16 +48,11 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 	}
 }
 
-// greet answers a Hello, and notes that its client wants to hear of a drain.
 func (s *scheduler) greet(client *transport.Peer, id uint64, hello *pb.Hello) *pb.Message {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	servesFunctions := hello.GetLastResort() && s.hasRoutes() && !s.closed
-	if err := s.readiness(); err != nil && !servesFunctions {
+	if err := s.gate.welcome(client, hello.GetLastResort()); err != nil {
 		return pb.Respond(id, err)
 	}
-	s.greeted[client] = struct{}{}
-	return pb.Answer(id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: uint64(s.MaxPayload), Loopback: transport.Loopback()}})
+	return pb.Answer(id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: uint64(s.config.MaxPayload), Loopback: transport.Loopback()}})
 }
 
 // refuseUnread turns a request away if its client has stopped reading, and reports whether it did.
@@ -81,7 +76,5 @@ func (s *scheduler) clientLost(client *transport.Peer) {
 	s.dispatcher.Abandon(client)
 	s.followers.remove(client)
 	s.holds.remove(client)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.greeted, client)
+	s.gate.remove(client)
 }

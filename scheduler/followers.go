@@ -6,34 +6,33 @@ import (
 
 	"github.com/hotpin/hotpin/internal/call/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// followers passes the leader's news on to the clients that call executors themselves.
+// followers passes routes and departures on to the clients that call executors directly.
 type followers struct {
 	dispatcher *dispatch.Dispatcher
 
-	mu      sync.Mutex                              // Is held from reading a route to sending it, so that none overtakes a newer one.
-	clients map[*transport.Peer]map[string]struct{} // With the names that they follow.
+	mu      sync.Mutex                            // Guards clients. It is held from reading a route to sending it, so that no route overtakes a newer one.
+	clients map[dispatch.Peer]map[string]struct{} // The functions that each client follows.
 }
 
-func (f *followers) add(client *transport.Peer, function string) {
+func (f *followers) add(client dispatch.Peer, function string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.clients[client] == nil {
 		f.clients[client] = map[string]struct{}{}
 	}
 	f.clients[client][function] = struct{}{}
-	f.tell(client, function)
+	f.sendRoute(client, function)
 }
 
-func (f *followers) remove(client *transport.Peer) {
+func (f *followers) remove(client dispatch.Peer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.clients, client)
 }
 
-// rerouted follows the dispatcher's taking of the same routes.
+// rerouted sends clients the routes that have changed. The dispatcher must have applied them first.
 func (f *followers) rerouted(routes *pb.Routes) {
 	changed := slices.Clone(routes.Deleted)
 	for _, route := range routes.Routes {
@@ -44,14 +43,14 @@ func (f *followers) rerouted(routes *pb.Routes) {
 	for client, followed := range f.clients {
 		for function := range followed {
 			if routes.Complete || slices.Contains(changed, function) {
-				f.tell(client, function)
+				f.sendRoute(client, function)
 			}
 		}
 	}
 }
 
-// tell sends a client one route. A deleted function is no longer followed.
-func (f *followers) tell(client *transport.Peer, function string) {
+// sendRoute sends a client one route. A deleted function is no longer followed.
+func (f *followers) sendRoute(client dispatch.Peer, function string) {
 	routes := &pb.Routes{}
 	if route, err := f.dispatcher.Lookup(function); err == nil {
 		routes.Routes = []*pb.Route{route}

@@ -6,17 +6,17 @@ import (
 	"sync"
 
 	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/call/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/messages/transport"
 )
 
 // holds are the open Hold requests, by which clients keep their temporary functions deployed. The zero value has none.
 type holds struct {
-	mu      sync.Mutex
-	clients map[*transport.Peer]map[uint64]string // For each client, the functions by the ids of its requests.
+	mu      sync.Mutex                          // Guards clients.
+	clients map[dispatch.Peer]map[uint64]string // For each client, the functions by the ids of its requests.
 }
 
-func (h *holds) add(client *transport.Peer, id uint64, function string) {
+func (h *holds) add(client dispatch.Peer, id uint64, function string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(function) > limit.NameBytes || len(h.clients[client]) >= limit.ClientRequests {
@@ -24,7 +24,7 @@ func (h *holds) add(client *transport.Peer, id uint64, function string) {
 		return
 	}
 	if h.clients == nil {
-		h.clients = map[*transport.Peer]map[uint64]string{}
+		h.clients = map[dispatch.Peer]map[uint64]string{}
 	}
 	if h.clients[client] == nil {
 		h.clients[client] = map[uint64]string{}
@@ -33,7 +33,7 @@ func (h *holds) add(client *transport.Peer, id uint64, function string) {
 }
 
 // cancel ends a request, if it is a Hold.
-func (h *holds) cancel(client *transport.Peer, id uint64) {
+func (h *holds) cancel(client dispatch.Peer, id uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if _, ok := h.clients[client][id]; ok {
@@ -42,7 +42,7 @@ func (h *holds) cancel(client *transport.Peer, id uint64) {
 	}
 }
 
-func (h *holds) remove(client *transport.Peer) {
+func (h *holds) remove(client dispatch.Peer) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.clients, client)

@@ -9,8 +9,8 @@ import (
 
 // serveHTTP starts the HTTP front end, and returns the function that stops it.
 func (s *scheduler) serveHTTP() (stop func()) {
-	config := httpapi.Config{Token: s.Token, CallToken: s.CallToken, MetricsToken: s.MetricsToken, MaxPayload: s.MaxPayload, Metrics: s.httpMetrics}
-	return httpapi.Serve(s.HTTP, s.TLS, httpapi.NewHandler(httpBackend{s}, config), s.Log)
+	config := httpapi.Config{Token: s.config.Token, CallToken: s.config.CallToken, MetricsToken: s.config.MetricsToken, MaxPayload: s.config.MaxPayload, Metrics: s.httpMetrics}
+	return httpapi.Serve(s.config.HTTP, s.config.TLS, httpapi.NewHandler(httpBackend{s}, config), s.config.Log)
 }
 
 // httpBackend adapts a scheduler to [httpapi.Scheduler].
@@ -27,9 +27,9 @@ func (b httpBackend) Abandon(caller httpapi.Caller)                   { b.s.disp
 // Ready does not say where the monitors are, because /readyz needs no token.
 func (b httpBackend) Ready() error {
 	switch {
-	case b.s.Drain.HasBegun():
+	case b.s.gate.isDraining():
 		return pb.Errorf(pb.ErrUnavailable, "the scheduler is stopping")
-	case !b.s.hasRoutes():
+	case !b.s.gate.hasRoutes():
 		return pb.Errorf(pb.ErrUnavailable, "the scheduler has no routes yet")
 	}
 	return nil

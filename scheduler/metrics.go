@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// scrapeWait is within Prometheus's default timeout, so that a frozen member does not cost a scrape the others.
-	scrapeWait    = 5 * time.Second
-	scrapedAtOnce = 64
+	// scrapeTimeout is within Prometheus's default timeout, so that one frozen member does not make the whole scrape fail.
+	scrapeTimeout        = 5 * time.Second
+	maxConcurrentScrapes = 64
 )
 
 var (
@@ -31,7 +31,7 @@ var (
 	memberUp     = metrics.Gauge("hotpin_member_up", "Whether a member answered this scrape.", "member", "tier")
 )
 
-// measure counts the calls of this scheduler's direct clients with its own.
+// measure reads this scheduler's metrics, which include the calls of its direct clients.
 func (s *scheduler) measure() (r metrics.Readings) {
 	for _, f := range s.dispatcher.Stats() {
 		r.Add(queuedCalls, float64(f.Queued), f.Function)
@@ -46,24 +46,24 @@ func (s *scheduler) measure() (r metrics.Readings) {
 			}
 			r.Add(callsTotal, float64(o.Calls), f.Function, outcome)
 		}
-		if f.Ended.Latencies != nil { // Its 23 series are spared a function that nobody calls.
+		if f.Ended.Latencies != nil { // A function that nobody calls gets none of the histogram's 23 series.
 			r.AddTimes(callDuration, f.Ended, f.Function)
 		}
 	}
 	return r
 }
 
-// httpMetrics answers for the whole cluster, so that Prometheus needs one target and no other member an HTTP port.
+// httpMetrics answers for the whole cluster, so that Prometheus needs only one target, and other members need no HTTP port.
 func (s *scheduler) httpMetrics(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), scrapeWait)
+	ctx, cancel := context.WithTimeout(r.Context(), scrapeTimeout)
 	defer cancel()
 	others := s.link.Roster()
 	answers := make([][]*dto.MetricFamily, len(others))
 	var asking errgroup.Group
-	asking.SetLimit(scrapedAtOnce)
+	asking.SetLimit(maxConcurrentScrapes)
 	for i, other := range others {
 		asking.Go(func() error {
-			answers[i], _ = s.link.MetricsOf(ctx, other) // Having none is what tells of a failure.
+			answers[i], _ = s.link.MetricsOf(ctx, other) // A member that fails has no metrics, and shows as down.
 			return nil
 		})
 	}
@@ -75,18 +75,18 @@ func (s *scheduler) httpMetrics(w http.ResponseWriter, r *http.Request) {
 		name string
 		tier pb.Tier
 	}
-	up := map[identity]bool{{s.Name, pb.Scheduler}: true}
+	up := map[identity]bool{{s.config.Name, pb.Scheduler}: true}
 	for i, other := range others {
 		if id := (identity{other.Name, other.Tier}); !up[id] {
 			up[id] = answers[i] != nil
 			all = append(all, prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return answers[i], nil }))
 		}
 	}
-	var attendance metrics.Readings
+	var upMetrics metrics.Readings
 	for id, answered := range up {
-		attendance.AddFlag(memberUp, answered, id.name, id.tier.Word())
+		upMetrics.AddFlag(memberUp, answered, id.name, id.tier.Word())
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(attendance)
+	registry.MustRegister(upMetrics)
 	promhttp.HandlerFor(append(all, registry), promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
 }

@@ -36,21 +36,21 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 	case *pb.Message_Submit:
 		return s.submit
 	case *pb.Message_GetResult:
-		return s.durable.Result
+		return s.jobs.Result
 	case *pb.Message_CancelSubmitted:
-		return s.durable.Cancel
+		return s.jobs.Cancel
 	case *pb.Message_ListJobs:
 		return s.aboutJobsOf(body.ListJobs.Function, s.link.Storage.Request)
 	case *pb.Message_CountJobs:
 		return s.aboutJobsOf(body.CountJobs.Function, s.link.Storage.Request)
 	case *pb.Message_RetryJobs:
-		return s.aboutJobsOf(body.RetryJobs.Function, s.durable.ChangeMany)
+		return s.aboutJobsOf(body.RetryJobs.Function, s.jobs.ChangeMany)
 	case *pb.Message_PurgeJobs:
-		return s.aboutJobsOf(body.PurgeJobs.Function, s.durable.ChangeMany)
+		return s.aboutJobsOf(body.PurgeJobs.Function, s.jobs.ChangeMany)
 	case *pb.Message_Put:
 		return s.put
 	case *pb.Message_Get:
-		return s.entries.Get
+		return s.values.Get
 	case *pb.Message_Delete:
 		s.dispatcher.Drop(client, body.Delete.Key)
 	}
@@ -123,7 +123,7 @@ func checkSize(m *pb.Message) error {
 
 // answer returns the response to a request from either front end. The client of an HTTP request is nil.
 func (s *scheduler) answer(ctx context.Context, client *transport.Peer, m *pb.Message, ask asker) *pb.Message {
-	if err := cmp.Or(checkSize(m), s.awaitRoutes(), s.admit(client)); err != nil {
+	if err := cmp.Or(checkSize(m), s.gate.awaitRoutes(), s.gate.admit(client)); err != nil {
 		return pb.Respond(0, err)
 	}
 	m.Epoch = 0 // Only the leader's own messages may carry an epoch.
@@ -199,7 +199,7 @@ func (s *scheduler) submit(ctx context.Context, m *pb.Message) (*pb.Message, err
 		return nil, err
 	}
 	m.GetSubmit().Traceparent = traceparent.Clean(m.GetSubmit().Traceparent) // It is going to be stored.
-	return s.durable.Submit(ctx, m)
+	return s.jobs.Submit(ctx, m)
 }
 
 // aboutJobsOf wraps ask with a check of the function's name, so that a mistyped name gets a suggestion and not an empty answer.

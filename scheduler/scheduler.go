@@ -1,7 +1,6 @@
-// Package scheduler is the routing tier and the cluster's front door. It takes
-// calls over ZeroMQ and HTTP and routes them to replicas, runs the jobs
-// that it has room for, and passes everything else on to the leader or storage.
-// It holds nothing that cannot be rebuilt.
+// Package scheduler is the routing tier, and the only one that clients connect to. It takes calls
+// over ZeroMQ and HTTP and routes them to replicas. It runs the jobs that its replicas have capacity
+// for, and passes every other request on to the leader or to storage. It holds nothing that cannot be rebuilt.
 package scheduler
 
 import (
@@ -10,9 +9,6 @@ import (
 	"crypto/tls"
 	"net"
 	"slices"
-	"strings"
-	"sync"
-	"time"
 
 	"github.com/hotpin/hotpin/internal/base/limit"
 	"github.com/hotpin/hotpin/internal/call/dispatch"
@@ -24,14 +20,11 @@ import (
 	"github.com/hotpin/hotpin/scheduler/jobs"
 )
 
-// routesPatience is how long requests wait for a new scheduler to get its routes.
-const routesPatience = 5 * time.Second
-
 // Config is a scheduler's settings.
 type Config struct {
 	member.Config
 	HTTP *net.TCPListener
-	// TLS, if set, makes that HTTPS.
+	// TLS, if set, makes the HTTP listener serve HTTPS.
 	TLS *tls.Config
 	// Token admits an HTTP caller to every route, CallToken to those that call functions, and MetricsToken to a scrape.
 	Token, CallToken, MetricsToken string
@@ -41,40 +34,27 @@ type Config struct {
 }
 
 type scheduler struct {
-	Config
+	config     Config
 	link       *member.Link
+	gate       *gate
 	dispatcher *dispatch.Dispatcher
 	executors  *links.Links
+	jobs       *jobs.Service
+	values     *refs.Fetcher
+	spans      *spanExporter // Nil unless calls are traced.
 	followers  followers
 	holds      holds
-	durable    *jobs.Service
-	entries    *refs.Fetcher
-	routed     chan struct{} // Closed by the first routes.
-	started    time.Time
-	traced     bool
-	spanFault  spanFault
-
-	relays   relays
-	refusals map[*transport.Peer]int // Of calls from clients that have stopped reading.
-
-	mu      sync.Mutex
-	greeted map[*transport.Peer]struct{} // The clients that were welcomed, and have not been sent elsewhere.
-	closed  bool                         // The drain is ending, and not even a running function is welcome.
+	relays     relays
+	// refusals counts the requests refused of each client that has stopped reading. Only the listener's goroutine uses it.
+	refusals map[*transport.Peer]int
 }
 
 // Run serves until the scheduler has drained or ctx ends.
 func Run(ctx context.Context, config Config) error {
-	s := &scheduler{
-		Config:   config,
-		routed:   make(chan struct{}),
-		started:  time.Now(),
-		traced:   config.exportsSpans(),
-		refusals: map[*transport.Peer]int{},
-		greeted:  map[*transport.Peer]struct{}{},
-	}
+	s := &scheduler{config: config, gate: newGate(config.Name, config.Monitors, config.Drain.Begun()), refusals: map[*transport.Peer]int{}}
 	serving, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer func() {
-		stop(pb.RetryElsewhere(pb.FailoverMayRepeat, "%s stopped before it could answer; the request may or may not have been carried out", s.Name))
+		stop(pb.RetryElsewhere(pb.FailoverMayRepeat, "%s stopped before it could answer; the request may or may not have been carried out", config.Name))
 		config.Network.Close()
 		s.executors.Wait()
 		s.relays.Wait()
@@ -87,27 +67,29 @@ func Run(ctx context.Context, config Config) error {
 		Departed: s.departed,
 		Measure:  s.measure,
 	})
-	s.entries = refs.NewFetcher(config.Network, s.link.Storage, s.link.CheckExecutor)
-	s.dispatcher = dispatch.New(s.link, func(key string, result []*pb.Value) error {
+	s.values = refs.NewFetcher(config.Network, s.link.Storage, s.link.CheckExecutor)
+	s.dispatcher = dispatch.New(dispatch.Monitor{ReportSoon: s.link.ReportSoon, HasLeader: s.link.Led}, func(key string, result []*pb.Value) error {
 		_, err := s.link.Storage.Request(serving, &pb.Message{Values: result, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
 		return err
 	})
 	s.executors = links.New(serving, config.Network, s.dispatcher, transport.RedialInterval, config.Log)
-	s.followers = followers{dispatcher: s.dispatcher, clients: map[*transport.Peer]map[string]struct{}{}}
-	s.durable = jobs.New(jobs.Config{Self: s.link.Self, Storage: s.link.Storage, Dispatcher: s.dispatcher, Draining: config.Drain.Begun(), Log: config.Log})
+	s.followers = followers{dispatcher: s.dispatcher, clients: map[dispatch.Peer]map[string]struct{}{}}
+	s.jobs = jobs.New(jobs.Config{Self: s.link.Self, Storage: s.link.Storage, Dispatcher: s.dispatcher, Draining: config.Drain.Begun(), Log: config.Log})
 
-	if s.traced {
-		stopSpans, err := s.startSpans(ctx)
-		if err != nil {
+	if config.exportsSpans() {
+		var err error
+		if s.spans, err = newSpanExporter(ctx, config.Name, config.OTLPEndpoint, config.Log); err != nil {
 			return err
 		}
-		defer stopSpans()
+		defer s.spans.stop()
+		s.dispatcher.UseTracer(s.spans.tracer())
 	}
 
 	err := s.link.Serve(transport.Handler{
 		Message: func(client *transport.Peer, m *pb.Message) { s.handleClient(serving, client, m) },
 		Batch: func(handle func()) {
-			_ = s.awaitRoutes() // Waited for here, where it holds no other message back. Each request gets the error.
+			// A wait inside Coalesce would hold back other peers' messages. Each request gets the error later.
+			_ = s.gate.awaitRoutes()
 			config.Network.Coalesce(handle)
 		},
 		Disconnect: s.clientLost,
@@ -116,14 +98,14 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer s.serveHTTP()()
-	stopDurable := s.durable.Start()
-	return s.link.Run(ctx, func() { s.drain(ctx, stopDurable) })
+	stopJobs := s.jobs.Start()
+	return s.link.Run(ctx, func() { s.drain(ctx, stopJobs) })
 }
 
 func (s *scheduler) report(report *pb.Report) {
 	report.Demand, report.Tallies = s.dispatcher.Demand(), s.dispatcher.Tallies()
 	report.Held = s.holds.functions()
-	report.Warnings = slices.Concat(report.Warnings, s.spanFault.warnings(), s.durable.Warnings())
+	report.Warnings = slices.Concat(report.Warnings, s.spans.warnings(), s.jobs.Warnings())
 }
 
 func (s *scheduler) handleControl(monitor *transport.Peer, m *pb.Message) {
@@ -131,10 +113,8 @@ func (s *scheduler) handleControl(monitor *transport.Peer, m *pb.Message) {
 	case *pb.Message_Routes:
 		s.executors.Route(body.Routes)
 		s.followers.rerouted(body.Routes)
-		s.durable.Wake()
-		if !s.hasRoutes() {
-			close(s.routed)
-		}
+		s.jobs.Wake()
+		s.gate.routesArrived()
 	case *pb.Message_GetMembership:
 		monitor.Send(s.link.Membership(m.Id))
 	}
@@ -146,46 +126,11 @@ func (s *scheduler) departed(departure *pb.Departure, acknowledge func()) {
 	acknowledge()
 }
 
-func (s *scheduler) hasRoutes() bool {
-	select {
-	case <-s.routed:
-		return true
-	default:
-		return false
-	}
-}
-
-// readiness says why the scheduler takes no new request, or returns nil.
-func (s *scheduler) readiness() error {
-	switch {
-	case s.Drain.HasBegun():
-		return pb.RetryElsewhere(pb.FailoverSafe, "%s is stopping, and takes no more requests", s.Name)
-	case !s.hasRoutes():
-		return pb.RetryElsewhere(pb.FailoverSafe, "%s has no routes yet: it needs a monitor at %s, and that needs a storage member and its store",
-			s.Name, strings.Join(s.Monitors, " or "))
-	}
-	return nil
-}
-
-// awaitRoutes holds the first requests back, since until the routes come a
-// scheduler cannot tell an unknown function from one that it has yet to hear of.
-func (s *scheduler) awaitRoutes() error {
-	if s.hasRoutes() {
-		return nil
-	}
-	select {
-	case <-s.routed:
-	case <-s.Drain.Begun():
-	case <-time.After(routesPatience - time.Since(s.started)):
-	}
-	return s.readiness()
-}
-
-// call starts a call from either front end, or returns why the request cannot be one.
+// call starts a call that came over ZeroMQ or HTTP, or says why the request is refused.
 func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) error {
 	call := m.GetCall()
-	err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), call.ValidateSettings(), s.awaitRoutes())
-	if len(call.Traceparent) > limit.KeyBytes { // As the standard asks, a malformed one is ignored.
+	err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), call.ValidateSettings(), s.gate.awaitRoutes())
+	if len(call.Traceparent) > limit.KeyBytes { // As the standard asks, a malformed traceparent is ignored.
 		call.Traceparent = ""
 	}
 	if err == nil {
@@ -195,8 +140,8 @@ func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) error {
 }
 
 func (s *scheduler) checkPayload(what string, values []*pb.Value) error {
-	if size := pb.PayloadSize(values); size > s.MaxPayload {
-		return pb.TooLarge(what, size, s.MaxPayload)
+	if size := pb.PayloadSize(values); size > s.config.MaxPayload {
+		return pb.TooLarge(what, size, s.config.MaxPayload)
 	}
 	return nil
 }

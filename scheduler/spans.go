@@ -8,36 +8,35 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/hotpin/hotpin/internal/base/version"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
 const (
-	// lastSpansWait is how long a collector may hold up a stop.
-	lastSpansWait = 2 * time.Second
-	// faultShown is how long a failed export is a warning, since the SDK does not tell of one that succeeds.
-	faultShown = time.Minute
+	// spanFlushTimeout is how long a collector may delay a stop.
+	spanFlushTimeout = 2 * time.Second
+	// exportWarningTime is how long a failed export stays a warning. The SDK does not say when a later one succeeds.
+	exportWarningTime = time.Minute
 )
 
-// spanFault is the latest failure to export spans.
-type spanFault struct{ latest atomic.Pointer[fault] }
-
-type fault struct {
-	warning string
-	at      time.Time
+// spanExporter sends spans to an OpenTelemetry collector, and remembers its latest failure.
+type spanExporter struct {
+	provider *sdktrace.TracerProvider
+	log      logrus.FieldLogger
+	failure  atomic.Pointer[exportFailure]
 }
 
-func (f *spanFault) warnings() []string {
-	if latest := f.latest.Load(); latest != nil && time.Since(latest.at) < faultShown {
-		return []string{latest.warning}
-	}
-	return nil
+type exportFailure struct {
+	warning string
+	at      time.Time
 }
 
 // exportsSpans reports whether a collector is named, by hotpin's setting or by OpenTelemetry's for traces alone.
@@ -45,12 +44,13 @@ func (c *Config) exportsSpans() bool {
 	return c.OTLPEndpoint != "" || os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != ""
 }
 
-// startSpans has the dispatcher trace its calls. The SDK reads the other OTEL_ variables, such as those for sampling and headers.
-func (s *scheduler) startSpans(ctx context.Context) (stop func(), err error) {
+// newSpanExporter starts to export for the scheduler of some name. The SDK reads
+// the OTEL_ variables, such as those for sampling and headers, and for the endpoint if that is empty.
+func newSpanExporter(ctx context.Context, name, endpoint string, log logrus.FieldLogger) (*spanExporter, error) {
 	var options []otlptracehttp.Option
-	if s.OTLPEndpoint != "" {
+	if endpoint != "" {
 		const path = "/v1/traces"
-		options = append(options, otlptracehttp.WithEndpointURL(strings.TrimSuffix(strings.TrimSuffix(s.OTLPEndpoint, "/"), path)+path))
+		options = append(options, otlptracehttp.WithEndpointURL(strings.TrimSuffix(strings.TrimSuffix(endpoint, "/"), path)+path))
 	}
 	exporter, err := otlptracehttp.New(ctx, options...)
 	if err != nil {
@@ -59,25 +59,40 @@ func (s *scheduler) startSpans(ctx context.Context) (stop func(), err error) {
 	self, err := resource.New(ctx, resource.WithAttributes(
 		attribute.String("service.name", "hotpin"),
 		attribute.String("service.version", version.String()),
-		attribute.String("service.instance.id", s.Name),
+		attribute.String("service.instance.id", name),
 	), resource.WithFromEnv())
 	if err != nil {
 		return nil, fmt.Errorf("read OTEL_RESOURCE_ATTRIBUTES, which is a list such as a=1,b=2: %w", err)
 	}
+	e := &spanExporter{provider: sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(self)), log: log}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
-		warning := pb.Errorf(0, "%s: spans are being dropped; check that the collector takes OTLP over HTTP: %v", s.Name, err).Headline()
-		if s.spanFault.warnings() == nil {
-			s.Log.Warn(warning)
+		warning := pb.Errorf(0, "%s: spans are being dropped; check that the collector takes OTLP over HTTP: %v", name, err).Headline()
+		if e.warnings() == nil {
+			log.Warn(warning)
 		}
-		s.spanFault.latest.Store(&fault{warning, time.Now()})
+		e.failure.Store(&exportFailure{warning, time.Now()})
 	}))
-	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(self))
-	s.dispatcher.UseTracer(provider.Tracer("github.com/hotpin/hotpin"))
-	return func() {
-		ctx, cancel := context.WithTimeout(context.Background(), lastSpansWait)
-		defer cancel()
-		if err := provider.Shutdown(ctx); err != nil {
-			s.Log.WithError(err).Warn("the last spans were dropped")
-		}
-	}, nil
+	return e, nil
+}
+
+func (e *spanExporter) tracer() trace.Tracer { return e.provider.Tracer("github.com/hotpin/hotpin") }
+
+// warnings describes a recent failure to export. The exporter may be nil.
+func (e *spanExporter) warnings() []string {
+	if e == nil {
+		return nil
+	}
+	if failure := e.failure.Load(); failure != nil && time.Since(failure.at) < exportWarningTime {
+		return []string{failure.warning}
+	}
+	return nil
+}
+
+// stop sends the spans that are left.
+func (e *spanExporter) stop() {
+	ctx, cancel := context.WithTimeout(context.Background(), spanFlushTimeout)
+	defer cancel()
+	if err := e.provider.Shutdown(ctx); err != nil {
+		e.log.WithError(err).Warn("the last spans were dropped")
+	}
 }

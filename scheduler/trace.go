@@ -29,7 +29,7 @@ func (s *scheduler) trace(ctx context.Context, m *pb.Message) (*pb.Message, erro
 }
 
 func (s *scheduler) traceAt(ctx context.Context, address string) (*pb.Trace, error) {
-	other, err := s.Network.Dial(ctx, address, transport.Handler{})
+	other, err := s.config.Network.Dial(ctx, address, transport.Handler{})
 	if err != nil {
 		return nil, err
 	}

@@ -20,13 +20,13 @@ import (
 
 // Link carries requests to a cluster. A failure may come with a response.
 type Link interface {
-	// Request is for one that is safe to repeat.
+	// Request sends a request that is safe to repeat, and waits for its response.
 	Request(context.Context, *pb.Message) (*pb.Message, error)
 	// Call cancels its call if the context ends. Chunk must not block, and calls taken to make room for another.
 	Call(ctx context.Context, call *pb.Message, chunk func(values []*pb.Value, taken func())) (*pb.Message, error)
 }
 
-// Caller is safe for any number of goroutines.
+// Caller makes requests over a [Link]. It is safe for any number of goroutines.
 type Caller struct {
 	link       Link
 	maxPayload func() int
@@ -93,7 +93,7 @@ func (c *Caller) Do(ctx context.Context, r Request, args ...any) (Result, error)
 // An error is the last. The generator runs at most [pb.StreamWindow] items ahead,
 // and is cancelled if the loop is left.
 func (c *Caller) Stream(ctx context.Context, r Request, args ...any) iter.Seq2[Result, error] {
-	values, err := c.encode("the call", args...) // Now, since they may have changed when the loop begins.
+	values, err := c.encode("the call", args...) // The arguments are encoded now, since they may have changed when the loop begins.
 	return func(yield func(Result, error) bool) {
 		if err != nil {
 			yield(Result{}, err)
@@ -169,7 +169,7 @@ func (c *Caller) encode(what string, args ...any) ([]*pb.Value, error) {
 		return nil, pb.TooLarge(what, size, limit)
 	}
 	for _, v := range values {
-		if v.Codec == pb.Bytes { // They may still be being sent when a cancelled request has returned.
+		if v.Codec == pb.Bytes { // The caller may reuse its bytes after a cancel, while they are still being sent.
 			v.Data = bytes.Clone(v.Data)
 		}
 	}

@@ -25,7 +25,7 @@ type Function struct {
 	// Shutdown, if set, is called after the last call, and has 20 s.
 	Shutdown func(context.Context)
 
-	// answer ends each of the calls, which are one unless it batches.
+	// answer runs the function and ends each of the calls. It is given exactly one call unless batches is true.
 	answer  func([]*call)
 	batches bool
 }
@@ -93,7 +93,7 @@ func (c *collection[Item]) encode() ([]*pb.Value, error) {
 func single[In any](run func(*call, In) ([]*pb.Value, error)) Function {
 	return Function{answer: func(calls []*call) {
 		c := calls[0]
-		c.end(guard(func() ([]*pb.Value, error) {
+		c.end(catchPanic(func() ([]*pb.Value, error) {
 			in, err := input[In](c)
 			if err != nil {
 				return nil, err
@@ -109,7 +109,7 @@ func Batch[In, Out any](f func(context.Context, []In) ([]Out, error)) Function {
 	return Function{batches: true, answer: func(calls []*call) {
 		var inputs []In
 		calls = slices.DeleteFunc(calls, func(c *call) bool {
-			in, err := guard(func() (In, error) { return input[In](c) })
+			in, err := catchPanic(func() (In, error) { return input[In](c) })
 			if err != nil {
 				c.end(nil, err)
 				return true
@@ -120,7 +120,7 @@ func Batch[In, Out any](f func(context.Context, []In) ([]Out, error)) Function {
 		if len(calls) == 0 {
 			return
 		}
-		outputs, err := guard(func() ([]Out, error) { return f(context.WithoutCancel(calls[0].ctx), inputs) })
+		outputs, err := catchPanic(func() ([]Out, error) { return f(context.WithoutCancel(calls[0].ctx), inputs) })
 		if err == nil && len(outputs) != len(inputs) {
 			err = fmt.Errorf("the function returned %d results for a batch of %d; return one for each", len(outputs), len(inputs))
 		}
@@ -128,7 +128,7 @@ func Batch[In, Out any](f func(context.Context, []In) ([]Out, error)) Function {
 			if err != nil {
 				c.end(nil, err)
 			} else {
-				c.end(guard(func() ([]*pb.Value, error) { return encode(outputs[i]) }))
+				c.end(catchPanic(func() ([]*pb.Value, error) { return encode(outputs[i]) }))
 			}
 		}
 	}}
@@ -167,14 +167,14 @@ func encode(out any) ([]*pb.Value, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the function returned a %T that is not JSON: %w", out, err)
 	}
-	if value.Codec == pb.Ref { // A result is a value, and this one's is its description.
+	if value.Codec == pb.Ref { // A result cannot be a reference, so a returned Reference is sent as plain JSON.
 		value.Codec = pb.JSON
 	}
 	return []*pb.Value{value}, nil
 }
 
-// unreadable says that the function did not run, because of its arguments.
-type unreadable struct{ error }
+// invalidArguments says that the function did not run, because of its arguments.
+type invalidArguments struct{ error }
 
 type panicked struct {
 	value any
@@ -183,8 +183,8 @@ type panicked struct {
 
 func (p panicked) Error() string { return fmt.Sprint(p.value) }
 
-// guard turns a panic in the user's code into an error.
-func guard[T any](f func() (T, error)) (result T, err error) {
+// catchPanic turns a panic in the user's code into an error.
+func catchPanic[T any](f func() (T, error)) (result T, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = panicked{value, debug.Stack()}
@@ -197,7 +197,7 @@ func failure(id uint64, err error) workerproto.Frame {
 	kind, exception := workerproto.Raised, workerproto.Exception{Type: "error", Message: err.Error()}
 	if p, ok := errors.AsType[panicked](err); ok {
 		exception.Type, exception.Traceback = "panic", string(p.stack)
-	} else if _, ok := errors.AsType[unreadable](err); ok {
+	} else if _, ok := errors.AsType[invalidArguments](err); ok {
 		kind = workerproto.Invalid
 	}
 	return workerproto.Frame{Kind: kind, ID: id, Values: workerproto.JSON(exception)}

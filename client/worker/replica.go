@@ -22,16 +22,16 @@ const deadlineGrace = 10 * time.Millisecond
 type replica struct {
 	requests *requests
 
-	sending sync.Mutex
+	sending sync.Mutex // Guards replies.
 	replies io.Writer
 
-	mu      sync.Mutex
-	running map[uint64]*call
-	early   map[uint64]bool // Cancels travel apart from their calls, and may come first.
+	mu        sync.Mutex // Guards the fields below.
+	running   map[uint64]*call
+	cancelled map[uint64]bool // The calls that were cancelled before they were read. A cancel comes on another socket, so it can overtake its call.
 }
 
 func newReplica(replies io.Writer) *replica {
-	r := &replica{replies: replies, running: map[uint64]*call{}, early: map[uint64]bool{}}
+	r := &replica{replies: replies, running: map[uint64]*call{}, cancelled: map[uint64]bool{}}
 	r.requests = &requests{send: r.send, open: map[uint64]func(*pb.Message){}}
 	return r
 }
@@ -47,7 +47,7 @@ func (r *replica) send(frame workerproto.Frame) {
 	}
 }
 
-// serve reads a call only when it can begin, so whatever is left in the socket can be taken back.
+// serve reads a call only when it can begin, so that the executor can take back whatever is left in the socket.
 func (r *replica) serve(ctx context.Context, calls io.Reader, f Function, oneAtATime bool) error {
 	var answering sync.WaitGroup
 	defer answering.Wait()
@@ -57,8 +57,8 @@ func (r *replica) serve(ctx context.Context, calls io.Reader, f Function, oneAtA
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
-		frame, garbled := (&workerproto.Reader{From: bytes.NewReader(packet[:n])}).Read()
-		if err = errors.Join(err, garbled); err != nil {
+		frame, malformed := (&workerproto.Reader{From: bytes.NewReader(packet[:n])}).Read()
+		if err = errors.Join(err, malformed); err != nil {
 			return fmt.Errorf("read a call: %w", err)
 		}
 		if frame.Kind == workerproto.Ping {
@@ -77,29 +77,29 @@ func (r *replica) serve(ctx context.Context, calls io.Reader, f Function, oneAtA
 	}
 }
 
-func (r *replica) listen(control *workerproto.Reader) {
+func (r *replica) readControl(control *workerproto.Reader) {
 	for frame, err := control.Read(); err == nil; frame, err = control.Read() {
 		if frame.Kind == workerproto.Answer {
-			r.requests.take(frame)
+			r.requests.deliver(frame)
 		} else {
-			r.steer(frame)
+			r.handleControl(frame)
 		}
 	}
 }
 
-func (r *replica) steer(frame workerproto.Frame) {
+func (r *replica) handleControl(frame workerproto.Frame) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch c := r.running[frame.ID]; {
 	case c == nil && frame.Kind == workerproto.Cancel:
-		r.early[frame.ID] = true
+		r.cancelled[frame.ID] = true
 	case c == nil:
 	case frame.Kind == workerproto.Cancel:
 		c.cancel()
 	case frame.Kind == workerproto.Arguments:
 		c.fetched <- frame.Values
 	case frame.Kind == workerproto.More:
-		<-c.untaken
+		<-c.unacked
 	}
 }
 
@@ -110,11 +110,11 @@ type call struct {
 	ctx     context.Context
 	cancel  func()
 	fetched chan []*pb.Value
-	untaken chan struct{} // Holds a token for each chunk that the caller has yet to take.
+	unacked chan struct{} // Holds a token for each chunk that the caller has yet to take.
 }
 
 func (r *replica) begin(ctx context.Context, frame workerproto.Frame) *call {
-	c := &call{Frame: frame, replica: r, began: time.Now(), fetched: make(chan []*pb.Value, 1), untaken: make(chan struct{}, pb.StreamWindow)}
+	c := &call{Frame: frame, replica: r, began: time.Now(), fetched: make(chan []*pb.Value, 1), unacked: make(chan struct{}, pb.StreamWindow)}
 	ctx = context.WithValue(ctx, callKey{}, frame)
 	if left := time.Duration(frame.Milliseconds()) * time.Millisecond; left > 0 {
 		c.ctx, c.cancel = awake.WithTimeout(ctx, left+deadlineGrace, context.DeadlineExceeded)
@@ -123,10 +123,10 @@ func (r *replica) begin(ctx context.Context, frame workerproto.Frame) *call {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.running[c.ID] = c; r.early[c.ID] {
+	if r.running[c.ID] = c; r.cancelled[c.ID] {
 		c.cancel()
 	}
-	maps.DeleteFunc(r.early, func(id uint64, _ bool) bool { return id <= c.ID })
+	maps.DeleteFunc(r.cancelled, func(id uint64, _ bool) bool { return id <= c.ID })
 	return c
 }
 
@@ -145,7 +145,7 @@ func (c *call) arguments() ([]*pb.Value, error) {
 
 func (c *call) sendChunk(values []*pb.Value) error {
 	select {
-	case c.untaken <- struct{}{}:
+	case c.unacked <- struct{}{}:
 		c.replica.send(workerproto.Frame{Kind: workerproto.Chunk, ID: c.ID, Values: values})
 	case <-c.ctx.Done():
 	}

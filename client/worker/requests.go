@@ -12,7 +12,7 @@ import (
 type requests struct {
 	send func(workerproto.Frame)
 
-	mu     sync.Mutex
+	mu     sync.Mutex // Guards the fields below.
 	lastID uint64
 	open   map[uint64]func(*pb.Message)
 }
@@ -23,7 +23,7 @@ func (r *requests) Request(ctx context.Context, m *pb.Message) (*pb.Message, err
 
 func (r *requests) Call(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
 	responded := make(chan *pb.Message, 1)
-	id := r.await(func(id uint64, answer *pb.Message) {
+	id := r.register(func(id uint64, answer *pb.Message) {
 		if answer.GetChunk() == nil {
 			responded <- answer
 			return
@@ -46,11 +46,11 @@ func (r *requests) Call(ctx context.Context, m *pb.Message, chunk func([]*pb.Val
 }
 
 func (r *requests) notify(m *pb.Message) {
-	values, _ := workerproto.Carry(m) // It holds only a number.
+	values, _ := workerproto.Carry(m) // It cannot fail for a message that holds only a number.
 	r.send(workerproto.Frame{Kind: workerproto.Request, Values: values})
 }
 
-func (r *requests) await(answered func(id uint64, answer *pb.Message)) uint64 {
+func (r *requests) register(answered func(id uint64, answer *pb.Message)) uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lastID++
@@ -65,7 +65,7 @@ func (r *requests) forget(id uint64) {
 	delete(r.open, id)
 }
 
-func (r *requests) take(frame workerproto.Frame) {
+func (r *requests) deliver(frame workerproto.Frame) {
 	answer, err := frame.Carried()
 	if err != nil {
 		answer = pb.Respond(0, err)

@@ -60,7 +60,7 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 		syscall.CloseOnExec(fd)
 		return os.NewFile(uintptr(fd), "hotpin")
 	}
-	_ = syscall.Close(workerproto.ShelfFD) // A worker may do without it.
+	_ = syscall.Close(workerproto.ShelfFD) // Shared memory for results is optional, and this worker does not use it.
 	calls, control := inherit(workerproto.CallsFD), &workerproto.Reader{From: bufio.NewReader(inherit(workerproto.ControlFD))}
 	r := newReplica(inherit(workerproto.RepliesFD))
 
@@ -68,11 +68,11 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 	if first, err := control.Read(); err != nil || len(first.Values) == 0 || first.Values[0].Decode(&settings) != nil {
 		return errors.Join(errors.New("the executor did not send the function's settings"), err)
 	}
-	go r.listen(control)
+	go r.readControl(control)
 	cluster := caller.New(r.requests, func() int { return settings.MaxPayload })
 	ctx := context.WithValue(context.Background(), clusterKey{}, cluster)
 
-	f, err := guard(func() (Function, error) { return load(ctx, Settings{settings.Name, settings.Symbol, settings.Init}) })
+	f, err := catchPanic(func() (Function, error) { return load(ctx, Settings{settings.Name, settings.Symbol, settings.Init}) })
 	if err == nil {
 		err = f.check(settings)
 	}
@@ -93,7 +93,7 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 
 func (r *replica) watchHealth(ctx context.Context, check func(context.Context) error) {
 	for ; ; time.Sleep(healthInterval) {
-		if _, err := guard(func() (any, error) { return nil, check(ctx) }); err != nil {
+		if _, err := catchPanic(func() (any, error) { return nil, check(ctx) }); err != nil {
 			r.send(workerproto.Frame{Kind: workerproto.Health, Values: failure(0, err).Values})
 			return
 		}
@@ -132,10 +132,10 @@ func decode[In any](values []*pb.Value) (in In, err error) {
 	}
 	for i, v := range values {
 		if i > 0 {
-			return in, unreadable{errors.New("it takes one argument; send an object or an array")}
+			return in, invalidArguments{errors.New("it takes one argument; send an object or an array")}
 		}
 		if err := v.Decode(&in); err != nil {
-			return in, unreadable{err}
+			return in, invalidArguments{err}
 		}
 	}
 	return in, nil

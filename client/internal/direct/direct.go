@@ -1,7 +1,7 @@
 // Package direct lets a client that keeps calling a function send straight to its executors.
 //
-// The client then has a dispatcher of its own. Its scheduler gives it routes and
-// hears of its calls, and takes any call that would fare better there.
+// The client then has a dispatcher of its own. Its scheduler gives it routes,
+// gets reports of its calls, and takes any call that the scheduler would serve better.
 package direct
 
 import (
@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	// habit is how many calls of a function show that connections to its executors will pay.
-	habit = 16
-	// redial is long, since the scheduler serves meanwhile, and a firewall will not soon change its mind.
-	redial = 10 * time.Second
+	// followAfter is how many calls of a function make it worth connecting to its executors.
+	followAfter = 16
+	// redialInterval is long, since the scheduler serves calls meanwhile, and the usual cause of a failure is a firewall.
+	redialInterval = 10 * time.Second
 )
 
 // Path is a client's link to its cluster, safe from any goroutine.
@@ -33,25 +33,25 @@ type Path struct {
 	dispatcher *dispatch.Dispatcher
 	executors  *links.Links
 	reporter   *reporter
-	unused     bool
+	disabled   bool
 	stop       context.CancelCauseFunc
 	watching   sync.WaitGroup
 
-	mu           sync.Mutex
-	closed       bool            // A call may still be ending, and must start no goroutine.
-	scheduler    *transport.Peer // The latest, of which the rest is true.
-	sameLoopback bool
+	mu           sync.Mutex      // Guards the fields below.
+	closed       bool            // True after Close. A call may still be ending, and must start no goroutine.
+	scheduler    *transport.Peer // The scheduler that last answered a call. The two maps are about it.
+	sameLoopback bool            // True if the scheduler is on this host, so that its loopback addresses are ours.
 	served       map[string]int  // How many calls of each function it has answered.
 	routed       map[string]bool // The functions whose routes it has given.
 }
 
-// New returns a Path, which must hear all that the schedulers say. If it is unused, every call goes through them.
-func New(network *transport.Network, schedulers *transport.Remote, unused bool, log logrus.FieldLogger) *Path {
+// New returns a Path, which must be given every notice from the schedulers. If it is disabled, every call goes through them.
+func New(network *transport.Network, schedulers *transport.Remote, disabled bool, log logrus.FieldLogger) *Path {
 	ctx, stop := context.WithCancelCause(context.Background())
-	p := &Path{schedulers: schedulers, unused: unused, stop: stop}
+	p := &Path{schedulers: schedulers, disabled: disabled, stop: stop}
 	p.reporter = newReporter(func() *pb.DirectReport { return p.dispatcher.Report() }, schedulers)
 	p.dispatcher = dispatch.NewDirect(p.reporter.soon)
-	p.executors = links.New(ctx, network, p.dispatcher, redial, log)
+	p.executors = links.New(ctx, network, p.dispatcher, redialInterval, log)
 	p.reporter.start(ctx)
 	return p
 }
@@ -67,8 +67,8 @@ func (p *Path) Close() {
 	p.reporter.wait()
 }
 
-// Hear takes a scheduler's Welcome or notice.
-func (p *Path) Hear(scheduler *transport.Peer, m *pb.Message) {
+// HandleNotice takes a scheduler's Welcome or notice.
+func (p *Path) HandleNotice(scheduler *transport.Peer, m *pb.Message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch welcome := m.GetResponse().GetWelcome(); {
@@ -100,9 +100,9 @@ func isOnLoopback(replica *pb.ReplicaAddress) bool {
 	return transport.IsLoopback(address.Host)
 }
 
-// Served notes that a scheduler has answered a call well, and follows a function that has become a habit.
-func (p *Path) Served(call *pb.Message, scheduler *transport.Peer) {
-	if p.unused || scheduler.Spent() || !isPlain(call) {
+// RecordSuccess counts a call that a scheduler has answered with a result. After enough, it asks that scheduler for the function's routes.
+func (p *Path) RecordSuccess(call *pb.Message, scheduler *transport.Peer) {
+	if p.disabled || scheduler.Spent() || !isPlain(call) {
 		return
 	}
 	p.mu.Lock()
@@ -116,7 +116,7 @@ func (p *Path) Served(call *pb.Message, scheduler *transport.Peer) {
 		p.watching.Go(func() { p.forgetWhenLost(scheduler) })
 	}
 	function := call.GetCall().Function
-	if p.served[function]++; p.served[function] == habit {
+	if p.served[function]++; p.served[function] == followAfter {
 		scheduler.Send(&pb.Message{Body: &pb.Message_Follow{Follow: &pb.Follow{Function: function}}})
 	}
 }
@@ -130,7 +130,7 @@ func (p *Path) forgetWhenLost(scheduler *transport.Peer) {
 	}
 }
 
-// forget empties the routes that no scheduler will keep true, which hands their queues back.
+// forget empties the routes, since no scheduler will keep them up to date. The dispatcher then hands its queued calls back.
 func (p *Path) forget() {
 	emptied := &pb.Routes{}
 	for function := range p.routed {
@@ -149,7 +149,8 @@ func isPlain(m *pb.Message) bool {
 		!slices.ContainsFunc(m.Values, func(v *pb.Value) bool { return v.Codec == pb.Ref })
 }
 
-// Offer starts a call, or reports false if it is one for the scheduler. So is one that ends with [pb.ErrNotStarted].
+// Offer starts a call on the direct path, or reports false if it must go through a
+// scheduler. A call that later ends with [pb.ErrNotStarted] must then go through a scheduler too.
 func (p *Path) Offer(caller dispatch.Peer, call *pb.Message) bool {
 	p.mu.Lock()
 	routed := p.routed[call.GetCall().Function] && !p.scheduler.Spent()
@@ -164,7 +165,7 @@ func (p *Path) Offer(caller dispatch.Peer, call *pb.Message) bool {
 // Cancel withdraws a call that was offered, if it has not ended.
 func (p *Path) Cancel(caller dispatch.Peer, call *pb.Message) { p.dispatcher.Cancel(caller, call.Id) }
 
-// MayHaveRun returns what to tell of a call that was handed back, if no scheduler can then be found. It is nil if the call never ran.
+// MayHaveRun returns the error to report for a call that was handed back, if no scheduler can then be found. It is nil if the call never ran.
 func MayHaveRun(call *pb.Message) error {
 	if call.GetCall().Attempt == 0 {
 		return nil
@@ -172,12 +173,12 @@ func MayHaveRun(call *pb.Message) error {
 	return pb.RetryElsewhere(pb.FailoverMayRepeat, "the call's replica was lost when it may have started")
 }
 
-// waiter has room for a call's response.
+// waiter receives a call's response. It must have a buffer.
 type waiter chan *pb.Message
 
 func (w waiter) Send(response *pb.Message) { w <- response }
 
-// Call is [failover.Call], by the shortest way.
+// Call is [failover.Call], but takes the direct path if it can.
 func (p *Path) Call(ctx context.Context, call *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
 	var mayHaveRun error
 	if answered := make(waiter, 1); p.Offer(answered, call) {
@@ -194,14 +195,14 @@ func (p *Path) Call(ctx context.Context, call *pb.Message, chunk func([]*pb.Valu
 	}
 	response, err := failover.Call(ctx, p.schedulers, call, chunk)
 	if err == nil {
-		p.Served(call, p.schedulers.Current())
+		p.RecordSuccess(call, p.schedulers.Current())
 	} else if mayHaveRun != nil && errors.Is(err, pb.ErrUnavailable) {
 		err = errors.Join(mayHaveRun, err)
 	}
 	return response, err
 }
 
-// Request is [transport.Remote.Request], after a report: a caller must never see its own ended call as running.
+// Request is [transport.Remote.Request], but sends a report first, so that a caller never sees its own ended call as running.
 func (p *Path) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	p.Report()
 	return p.schedulers.Request(ctx, m)

@@ -21,14 +21,14 @@ func pathTo(t *testing.T, executor, loopback string) (p *Path, followed *atomic.
 	log.SetOutput(io.Discard)
 	network, err := transport.New("token", log)
 	require.NoError(t, err)
-	door := listen(t)
-	schedulers := network.Schedulers(func(from *transport.Peer, m *pb.Message) { p.Hear(from, m) }, transport.BoundAddress(transport.Plain, door).String())
+	listener := listen(t)
+	schedulers := network.Schedulers(func(from *transport.Peer, m *pb.Message) { p.HandleNotice(from, m) }, transport.BoundAddress(transport.Plain, listener).String())
 	p, followed = New(network, schedulers, false, log), &atomic.Bool{}
 	t.Cleanup(func() {
 		network.Close()
 		p.Close()
 	})
-	require.NoError(t, network.Serve(door, transport.Plain, transport.Handler{Message: func(client *transport.Peer, m *pb.Message) {
+	require.NoError(t, network.Serve(listener, transport.Plain, transport.Handler{Message: func(client *transport.Peer, m *pb.Message) {
 		switch {
 		case m.GetHello() != nil:
 			client.Send(pb.Answer(m.Id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{Loopback: loopback}}))
@@ -62,7 +62,7 @@ func TestCallsStayOnTheSchedulerUnlessTheExecutorAnswers(t *testing.T) {
 			executor := listen(t)
 			p, followed := pathTo(t, transport.BoundAddress(transport.Plain, executor).String(), row.loopback)
 
-			for range 20 * habit {
+			for range 20 * followAfter {
 				m, call := pb.NewCall(0, nil)
 				call.Function = "f"
 				_, err := p.Call(t.Context(), m, nil)
@@ -70,8 +70,8 @@ func TestCallsStayOnTheSchedulerUnlessTheExecutorAnswers(t *testing.T) {
 			}
 
 			assert.True(t, followed.Load())
-			patience := map[bool]time.Duration{true: time.Minute, false: 100 * time.Millisecond}[row.dialled]
-			require.NoError(t, executor.SetDeadline(time.Now().Add(patience)))
+			timeout := map[bool]time.Duration{true: time.Minute, false: 100 * time.Millisecond}[row.dialled]
+			require.NoError(t, executor.SetDeadline(time.Now().Add(timeout)))
 			_, err := executor.Accept()
 			assert.Equal(t, row.dialled, err == nil, err)
 		})
@@ -85,6 +85,6 @@ func TestACallThatEndsAsThePathClosesStartsNothing(t *testing.T) {
 	m, _ := pb.NewCall(0, nil)
 
 	p.Close() // With the scheduler still connected, which is how it looked to the call.
-	p.Served(m, scheduler)
+	p.RecordSuccess(m, scheduler)
 	assert.Nil(t, p.scheduler, "it is watched by a goroutine that Close did not wait for")
 }

@@ -10,23 +10,23 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// reportInterval is short beside a scheduler's own, to which it adds.
+// reportInterval is short, since it adds to the scheduler's own interval before the monitor hears of a call.
 const reportInterval = 100 * time.Millisecond
 
 // reporter keeps the scheduler, and so the monitor, aware of direct calls. It sleeps while there are none.
 type reporter struct {
 	take       func() *pb.DirectReport
 	schedulers *transport.Remote
-	awake      atomic.Bool
-	news       chan struct{}
+	active     atomic.Bool // True while reports are being sent at intervals.
+	wake       chan struct{}
 	running    sync.WaitGroup
 
-	mu   sync.Mutex // Makes reports leave in the order that they were made.
-	busy bool       // The last one had calls, so the next must say even that there are none.
+	mu   sync.Mutex // Guards busy, and makes reports leave in the order in which they were made.
+	busy bool       // True if the last report had calls. The next is then sent even if it has none.
 }
 
 func newReporter(take func() *pb.DirectReport, schedulers *transport.Remote) *reporter {
-	return &reporter{take: take, schedulers: schedulers, news: make(chan struct{}, 1)}
+	return &reporter{take: take, schedulers: schedulers, wake: make(chan struct{}, 1)}
 }
 
 func (r *reporter) start(ctx context.Context) {
@@ -34,13 +34,13 @@ func (r *reporter) start(ctx context.Context) {
 		for due := (<-chan time.Time)(nil); ; {
 			select {
 			case <-due:
-			case <-r.news:
+			case <-r.wake:
 			case <-ctx.Done():
 				return
 			}
-			r.awake.Store(false) // Before the report, so that a call which that misses wakes it again.
+			r.active.Store(false) // This comes first, so that a call which the report misses wakes the loop again.
 			if due = nil; r.report() {
-				r.awake.Store(true)
+				r.active.Store(true)
 				due = time.After(reportInterval)
 			}
 		}
@@ -49,21 +49,21 @@ func (r *reporter) start(ctx context.Context) {
 
 func (r *reporter) wait() { r.running.Wait() }
 
-// called follows the start of each call.
+// called must be called after each call has started.
 func (r *reporter) called() {
-	if !r.awake.Load() && !r.awake.Swap(true) {
+	if !r.active.Load() && !r.active.Swap(true) {
 		r.soon()
 	}
 }
 
 func (r *reporter) soon() {
 	select {
-	case r.news <- struct{}{}:
+	case r.wake <- struct{}{}:
 	default:
 	}
 }
 
-// report returns whether there were calls to tell of.
+// report sends a report if there is anything new, and returns whether any calls are under way or have just arrived.
 func (r *reporter) report() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

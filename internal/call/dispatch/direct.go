@@ -14,16 +14,11 @@ var errHandedBack = pb.Errorf(pb.ErrNotStarted, "no replica is in reach")
 // NewDirect returns the Dispatcher of a client, which has a scheduler to fall back on. A queued call
 // that the scheduler would serve better ends with [pb.ErrNotStarted], and its message can then be sent there.
 func NewDirect(reportSoon func()) *Dispatcher {
-	d := New(leaderless(reportSoon), nil)
+	// A client cannot know that a replica is on its way, so it acts as if there were no leader.
+	d := New(Monitor{ReportSoon: reportSoon, HasLeader: func() bool { return false }}, nil)
 	d.router.direct = true
 	return d
 }
-
-// leaderless is the monitor as a client sees it. A client cannot know that a replica is on its way.
-type leaderless func()
-
-func (reportSoon leaderless) ReportSoon() { reportSoon() }
-func (leaderless) Led() bool              { return false }
 
 // Offer submits a client's call, unless a scheduler would serve it better. It reports whether it did.
 func (d *Dispatcher) Offer(caller Peer, m *pb.Message) bool {

@@ -27,12 +27,12 @@ import (
 // Peer is a caller or an executor. Its Send must not block or call the Dispatcher.
 type Peer = credits.Link
 
-// Monitor is the tier that adds replicas. Its methods must not block or call the Dispatcher.
-type Monitor interface {
+// Monitor is the tier that adds replicas. Its functions must not block or call the Dispatcher.
+type Monitor struct {
 	// ReportSoon is called when the monitor should hear of a queue without delay.
-	ReportSoon()
-	// Led reports whether a monitor leads, and so can start a replica.
-	Led() bool
+	ReportSoon func()
+	// HasLeader reports whether a monitor leads, and so can start a replica.
+	HasLeader func() bool
 }
 
 // Store stores a result under a key. It is called on a goroutine of its own.

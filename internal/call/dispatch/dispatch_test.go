@@ -33,7 +33,7 @@ func (m *mailbox) pop() *pb.Message {
 
 type fakeMonitor struct {
 	reports chan struct{}
-	down atomic.Bool
+	down    atomic.Bool
 }
 
 func (m *fakeMonitor) Led() bool { return !m.down.Load() }

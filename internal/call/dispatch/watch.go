@@ -72,7 +72,7 @@ func (r *router) watch(f *function) {
 func (f *function) unserved(monitor Monitor) *pb.Error {
 	switch node := f.replicas.UnconnectedNode(); {
 	case f.replicas.IsReachable():
-	case !monitor.Led():
+	case !monitor.HasLeader():
 		return pb.Errorf(pb.ErrUnavailable, "%s has no replica in reach, and no monitor leads to start one; this call was not run, so a retry is safe", f.spec.Name)
 	case node != nil:
 		return pb.Errorf(pb.ErrUnavailable, "%s runs on %s, which this scheduler cannot reach at %s; check that executor's --listen and --advertise, and any firewall",

@@ -13,8 +13,8 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// longestText is how many bytes of a JSON argument a person is shown.
-const longestText = 4 << 10
+// maxText is how many bytes of a JSON argument a person is shown.
+const maxText = 4 << 10
 
 // argument is [pb.Argument] as JSON. The schema JobArgument in scheduler/httpapi/openapi.yaml describes it.
 type argument struct {
@@ -50,8 +50,8 @@ func Describe(a pb.Argument) (text string) {
 	size := humanize.IBytes(uint64(a.Size))
 	switch a.Value.Codec {
 	case pb.JSON:
-		a.Value.Use(func(data []byte) { text = strings.ToValidUTF8(string(data[:min(len(data), longestText)]), "\uFFFD") })
-		if a.Size > longestText {
+		a.Value.Use(func(data []byte) { text = strings.ToValidUTF8(string(data[:min(len(data), maxText)]), "\uFFFD") })
+		if a.Size > maxText {
 			text += fmt.Sprintf("… (%s in all)", size)
 		}
 		return text

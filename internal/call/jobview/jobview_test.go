@@ -43,5 +43,5 @@ func TestEveryKindOfArgumentIsShown(t *testing.T) {
 
 func TestALongArgumentIsCutForPeople(t *testing.T) {
 	long := pb.ArgumentsOf([]*pb.Value{value(pb.JSON, strings.Repeat("7", 1<<20))})[0]
-	assert.Equal(t, strings.Repeat("7", longestText)+"… (1.0 MiB in all)", Describe(long))
+	assert.Equal(t, strings.Repeat("7", maxText)+"… (1.0 MiB in all)", Describe(long))
 }

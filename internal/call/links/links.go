@@ -16,21 +16,21 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// lastResultsWait is how long an executor that left keeps its connection, since
-// the news of its leaving can overtake its last results.
-const lastResultsWait = 2 * time.Second
+// departureLinger is how long the connection to an executor that has left
+// stays open, since the notice of its departure can overtake its last results.
+const departureLinger = 2 * time.Second
 
-// Links is safe from any goroutine.
+// Links owns one connection to each executor. It is safe from any goroutine.
 type Links struct {
-	ctx        context.Context // Bounds every link.
+	ctx        context.Context // Its end closes every connection.
 	network    *transport.Network
 	dispatcher *dispatch.Dispatcher
 	redial     time.Duration
 	log        logrus.FieldLogger
 	running    sync.WaitGroup
 
-	mu    sync.Mutex
-	links map[uint64]context.CancelCauseFunc // By incarnation.
+	mu    sync.Mutex                         // Guards links.
+	links map[uint64]context.CancelCauseFunc // Each ends the link to the executor with that incarnation.
 }
 
 // New returns Links that last until ctx ends, and pause for redial between attempts to reach an executor.
@@ -48,13 +48,14 @@ func (l *Links) Route(routes *pb.Routes) {
 			if executor := replica.Executor; l.links[executor.Incarnation] == nil {
 				ctx, cancel := context.WithCancelCause(l.ctx)
 				l.links[executor.Incarnation] = cancel
-				l.running.Go(func() { l.keep(ctx, executor) })
+				l.running.Go(func() { l.maintain(ctx, executor) })
 			}
 		}
 	}
 }
 
-func (l *Links) keep(ctx context.Context, executor *pb.Member) {
+// maintain connects to an executor again and again, for as long as a route leads there.
+func (l *Links) maintain(ctx context.Context, executor *pb.Member) {
 	for warned := false; ; {
 		err := l.serve(ctx, executor)
 		if !l.stillNeeded(ctx, executor) {
@@ -73,7 +74,7 @@ func (l *Links) keep(ctx context.Context, executor *pb.Member) {
 
 // serve carries calls on one connection until it is lost or the executor departs.
 func (l *Links) serve(ctx context.Context, executor *pb.Member) error {
-	var leaving atomic.Bool // The executor has said that it was asked to stop.
+	var leaving atomic.Bool // True once the executor has said that it was asked to stop.
 	handle := func(from *transport.Peer, m *pb.Message) {
 		if m.GetDeparture() != nil {
 			leaving.Store(true)
@@ -120,7 +121,7 @@ func (l *Links) Departed(departure *pb.Departure) {
 	if departure.Lost {
 		cancel(cause)
 	} else {
-		awake.AfterFunc(lastResultsWait, func() { cancel(cause) })
+		awake.AfterFunc(departureLinger, func() { cancel(cause) })
 	}
 }
 

@@ -13,10 +13,10 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// holdersKept is how many executors a connection is kept to.
-const holdersKept = 1024
+// maxHolders is how many executors a Fetcher stays connected to.
+const maxHolders = 1024
 
-// Fetcher is safe from any goroutine.
+// Fetcher answers requests for values. A holder is the executor that has kept a result. A Fetcher is safe from any goroutine.
 type Fetcher struct {
 	network *transport.Network
 	storage *transport.Remote
@@ -28,24 +28,24 @@ type Fetcher struct {
 // NewFetcher returns a Fetcher whose connections end with the network. Dialling an address presents the token
 // there, and a reference may name any address, so the Fetcher dials only those for which check returns nil.
 func NewFetcher(network *transport.Network, storage *transport.Remote, check func(ctx context.Context, address string) error) *Fetcher {
-	hangUp := func(_ string, holder *transport.Peer) { holder.Close() }
-	holders, _ := lru.NewWithEvict(holdersKept, hangUp) // Fails only for a size under 1.
+	disconnect := func(_ string, holder *transport.Peer) { holder.Close() }
+	holders, _ := lru.NewWithEvict(maxHolders, disconnect) // Fails only for a size under 1.
 	return &Fetcher{network: network, storage: storage, check: check, holders: holders}
 }
 
-// Get answers a Get. An executor that drains leaves its results with storage, so that is asked second.
+// Get answers a Get. An executor that drains leaves its results with storage, so storage is asked if the holder fails.
 func (f *Fetcher) Get(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	get := m.GetGet()
 	if get.Holder == "" {
 		return f.storage.Request(ctx, m)
 	}
-	response, unheld := f.askHolder(ctx, get.Holder, m)
-	if unheld == nil {
+	response, holderErr := f.askHolder(ctx, get.Holder, m)
+	if holderErr == nil {
 		return response, nil
 	}
 	response, err := f.storage.Request(ctx, m)
-	if errors.Is(err, pb.ErrNotFound) && !errors.Is(unheld, pb.ErrNotFound) {
-		return nil, pb.Errorf(pb.ErrNotFound, "the result %s was kept on a node that is gone (%v); make its call again", get.Key, unheld)
+	if errors.Is(err, pb.ErrNotFound) && !errors.Is(holderErr, pb.ErrNotFound) {
+		return nil, pb.Errorf(pb.ErrNotFound, "the result %s was kept on a node that is gone (%v); make its call again", get.Key, holderErr)
 	}
 	return response, err
 }
