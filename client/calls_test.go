@@ -89,6 +89,23 @@ func TestAMapWhoseInputEndsBecauseOfACancelDoesNotLookComplete(t *testing.T) {
 	}
 }
 
+func TestAMapThatIsCancelledBeforeItsFirstInputSaysSo(t *testing.T) {
+	c := connectTo(t, echo)
+	for range 100 {
+		ctx, cancel := context.WithCancel(t.Context())
+		var last error
+		for _, last = range c.Map(ctx, "f", func(yield func(any) bool) {
+			for cancel(); yield(nil); {
+				continue
+			}
+		}) {
+			continue
+		}
+		cancel()
+		require.ErrorIs(t, last, context.Canceled)
+	}
+}
+
 func TestACallThatAMapHoldsBackIsToldTheTimeThatIsLeft(t *testing.T) {
 	told := make(chan time.Duration, 2)
 	c := connectTo(t, func(call *pb.Message) *pb.Message {

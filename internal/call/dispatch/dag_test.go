@@ -30,7 +30,7 @@ func TestADagEndsOnceWithItsArgumentsInOrderWhateverTheOrderOfItsSteps(t *testin
 		}
 		dag.Steps = rapid.Permutation(dag.Steps).Draw(t, "declared")
 
-		d, caller, link := New(&fakeMonitor{}, nil), &mailbox{}, &mailbox{}
+		d, caller, link := newDispatcher(), &mailbox{}, &mailbox{}
 		all := routes(nil, 1)
 		all.Routes = append(all.Routes, &pb.Route{Function: &pb.Function{Name: "dag", Dag: dag}})
 		d.Update(all)
@@ -73,5 +73,25 @@ func TestADagEndsOnceWithItsArgumentsInOrderWhateverTheOrderOfItsSteps(t *testin
 		}
 		require.Empty(t, d.router.open)
 		require.Empty(t, d.router.running)
+	})
+}
+
+func TestADagStreamsItsLastStepAndCancelsItWithItsCaller(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.submit(&pb.Call{Function: "dag", Stream: true})
+		r.end(r.next(), nil, reference("interim", ""))
+		last := r.next()
+		require.True(t, last.GetCall().Stream)
+		r.Handle(&r.link, &pb.Message{Id: last.Id, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
+		require.Equal(t, r.lastID, r.take(&r.caller)[0].Id)
+		r.More(&r.caller, r.lastID)
+		require.Equal(t, last.Id, r.take(&r.link)[0].GetMore().GetCall())
+
+		r.Cancel(&r.caller, r.lastID)
+		require.Equal(t, pb.ErrCancelled, r.outcome().Code)
+		require.Equal(t, last.Id, r.link.messages[0].GetCancel().GetCall())
+		require.Equal(t, []string{"interim"}, r.freed())
+		require.Zero(t, r.stats("dag").Running)
 	})
 }

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"slices"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,90 +10,38 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"pgregory.net/rapid"
 
-	"github.com/hotpin/hotpin/executor/pipeline/credit"
 	"github.com/hotpin/hotpin/internal/base/limit"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-type mailbox struct{ messages []*pb.Message }
-
-func (m *mailbox) Send(message *pb.Message) { m.messages = append(m.messages, message) }
-
-// RecordRetry makes a mailbox the caller of a job.
-func (m *mailbox) RecordRetry(string, uint32) error { return nil }
-
-func (m *mailbox) pop() *pb.Message {
-	first := m.messages[0]
-	m.messages = m.messages[1:]
-	return first
-}
-
-type fakeMonitor struct {
-	reports chan struct{}
-	down    atomic.Bool
-}
-
-func (m *fakeMonitor) Led() bool { return !m.down.Load() }
-
-func (m *fakeMonitor) ReportSoon() {
-	select {
-	case m.reports <- struct{}{}:
-	default:
-	}
-}
-
-// routes puts f on the given replicas, each on an executor of the same number.
-func routes(options *pb.Options, replicas ...uint64) *pb.Routes {
-	route := &pb.Route{Function: &pb.Function{Name: "f", Options: options}}
-	for _, id := range replicas {
-		route.Replicas = append(route.Replicas, &pb.ReplicaAddress{Id: id, Executor: &pb.Member{Incarnation: id}})
-	}
-	return &pb.Routes{Routes: []*pb.Route{route}}
-}
-
-func callOf(id uint64, args ...*pb.Value) *pb.Message {
-	return &pb.Message{Id: id, Values: args, Body: &pb.Message_Call{Call: &pb.Call{Function: "f"}}}
-}
-
-// reference is a value that stands for a result which is kept at an address.
-func reference(key, holder string) *pb.Value {
-	value, _ := pb.Encode(pb.Reference{Key: key, Holder: holder, Size: 1 << 20})
-	return value
-}
-
-func creditOf(replica uint64, window int) *pb.Message {
-	return &pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: replica, Window: uint32(window)}}}
-}
-
 func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		reports := make(chan struct{}, 100)
-		d := New(&fakeMonitor{reports: reports}, nil)
+		monitor := &fakeMonitor{}
+		d := monitor.dispatcher()
 		caller, link := &mailbox{}, &mailbox{}
 		d.Update(routes(nil, 1))
 		d.Connect(1, link)
 		d.Submit(caller, callOf(1))
 		d.Handle(link, creditOf(1, 1))
 		time.Sleep(time.Second)
-		assert.Empty(t, reports, "asking for credit is not waiting")
+		assert.Zero(t, monitor.reports.Load(), "asking for credit is not waiting")
 
 		d.Submit(caller, callOf(2))
 		time.Sleep(briefWait)
 		synctest.Wait()
-		assert.Len(t, reports, 1)
+		assert.EqualValues(t, 1, monitor.reports.Load())
 		ages := []int64{(time.Second + briefWait).Microseconds(), briefWait.Microseconds()}
 		assert.True(t, proto.Equal(&pb.Demand{Function: "f", Arrivals: 2, ArrivalAgeMicros: ages, Queued: 1, Running: 1, Waiting: true, Offered: 1}, d.Demand()[0]))
 
 		d.Update(&pb.Routes{Complete: true})
 		require.ErrorIs(t, caller.pop().Err(), pb.ErrNotFound, "a delete ends the queued call")
 		time.Sleep(time.Second)
-		assert.Len(t, reports, 2, "and the monitor hears that the queue is gone")
+		assert.EqualValues(t, 2, monitor.reports.Load(), "and the monitor hears that the queue is gone")
 
 		d.Update(routes(nil))
 		d.Submit(caller, callOf(3))
-		assert.Len(t, reports, 3, "with no replica it hears at once")
+		assert.EqualValues(t, 3, monitor.reports.Load(), "with no replica it hears at once")
 		d.Abort()
 	})
 }
@@ -102,7 +49,7 @@ func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 func TestATimeoutSaysThatACallDidNotStartOnlyIfNoAttemptDid(t *testing.T) {
 	for attempt, want := range []string{"did not start", "did not end"} {
 		synctest.Test(t, func(t *testing.T) {
-			d, caller, m := New(&fakeMonitor{}, nil), &mailbox{}, callOf(1)
+			d, caller, m := newDispatcher(), &mailbox{}, callOf(1)
 			m.GetCall().Attempt, m.GetCall().Timeout = uint32(attempt), durationpb.New(time.Second)
 			d.Update(routes(nil))
 			d.Submit(caller, m)
@@ -116,7 +63,7 @@ func TestATimeoutSaysThatACallDidNotStartOnlyIfNoAttemptDid(t *testing.T) {
 func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		monitor, caller := &fakeMonitor{}, &mailbox{}
-		d := New(monitor, nil)
+		d := monitor.dispatcher()
 		after := func(wait time.Duration) []*pb.Message {
 			time.Sleep(wait)
 			d.mu.Lock()
@@ -144,18 +91,17 @@ func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
 }
 
 func TestACallThatIsHandedBackToWhatIsNowADagEnds(t *testing.T) {
-	d, caller, link := New(&fakeMonitor{}, nil), &mailbox{}, &mailbox{}
-	d.Update(routes(nil, 1))
-	d.Connect(1, link)
-	d.Handle(link, creditOf(1, 1))
-	d.Submit(caller, callOf(1))
-	d.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "f", Dag: &pb.Dag{}}}}})
-	d.Handle(link, pb.Respond(1, pb.Errorf(pb.ErrNotStarted, "unpinned")))
-	require.ErrorContains(t, caller.pop().Err(), "became a DAG")
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.call()
+		r.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "f", Dag: &pb.Dag{}}}}})
+		r.end(r.next(), pb.Errorf(pb.ErrNotStarted, "unpinned"))
+		require.ErrorContains(t, r.outcome(), "became a DAG")
+	})
 }
 
 func TestAnErrorAfterARetryDoesNotDenyTheFirstRun(t *testing.T) {
-	d, caller, link := New(&fakeMonitor{}, nil), &mailbox{}, &mailbox{}
+	d, caller, link := newDispatcher(), &mailbox{}, &mailbox{}
 	d.Update(routes(&pb.Options{MaxQueue: proto.Uint32(1)}, 1))
 	d.Connect(1, link)
 	d.Handle(link, creditOf(1, 1))
@@ -172,7 +118,7 @@ func TestAnErrorAfterARetryDoesNotDenyTheFirstRun(t *testing.T) {
 }
 
 func TestAQueueIsBoundedInBytes(t *testing.T) {
-	d, caller := New(&fakeMonitor{}, nil), &mailbox{}
+	d, caller := newDispatcher(), &mailbox{}
 	defer d.Abort()
 	d.Update(routes(nil))
 	const calls = 16
@@ -189,7 +135,7 @@ func TestAQueueIsBoundedInBytes(t *testing.T) {
 }
 
 func TestADagIsBoundedInBytesThoughTheStepThatWaitsIsGivenFew(t *testing.T) {
-	d, caller, all := New(&fakeMonitor{}, nil), &mailbox{}, routes(nil)
+	d, caller, all := newDispatcher(), &mailbox{}, routes(nil)
 	defer d.Abort()
 	dag := &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}}, Result: "a", Arguments: limit.QueueBytes >> 20 / 2}
 	all.Routes = append(all.Routes, &pb.Route{Function: &pb.Function{Name: "dag", Dag: dag}})
@@ -203,146 +149,94 @@ func TestADagIsBoundedInBytesThoughTheStepThatWaitsIsGivenFew(t *testing.T) {
 	require.ErrorContains(t, caller.pop().Err(), "the calls of dag that have yet to end hold 4.0 GiB")
 }
 
-// wire is a connection between a scheduler and an executor, with messages in flight both ways.
-type wire struct {
-	mailbox  // To the executor.
-	back     mailbox
-	d        *Dispatcher
-	executor *fakeExecutor
-}
-
-// fakeExecutor is one replica: the real ledger, and a worker that the test steps.
-type fakeExecutor struct {
-	id       uint64
-	ledger   *credit.Ledger[*wire]
-	pipeline []admitted
-}
-
-type admitted struct {
-	from *wire
-	call *pb.Message
-}
-
-func (e *fakeExecutor) receive(w *wire) {
-	switch m := w.pop(); {
-	case m.GetWant() != nil && m.GetWant().Backlog:
-		e.ledger.Ask(w)
-	case m.GetWant() != nil:
-		e.ledger.Pass(w)
-	case e.ledger.Admit(w):
-		e.pipeline = append(e.pipeline, admitted{w, m})
-	default:
-		w.back.Send(pb.Respond(m.Id, pb.Errorf(pb.ErrNotStarted, "")))
-	}
-}
-
-func (e *fakeExecutor) end(i int, err error) {
-	a := e.pipeline[i]
-	e.pipeline = slices.Delete(e.pipeline, i, i+1)
-	e.ledger.Release(a.from)
-	response := pb.Respond(a.call.Id, err)
-	response.Values = a.call.Values
-	a.from.back.Send(response)
-}
-
-// However messages interleave with crashes, stalls and lost connections, every
-// call gets one answer, its own, and runs no more often than its retries allow.
-func TestEveryCallEndsExactlyOnce(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, checkInterleaving) })
-}
-
-func checkInterleaving(t *rapid.T) {
-	retries := rapid.Uint32Range(0, 2).Draw(t, "retries")
-	var executors []*fakeExecutor
-	var schedulers []*Dispatcher
-	var wires []*wire
-	for id := range rapid.Uint64Range(1, 2).Draw(t, "replicas") {
-		executors = append(executors, &fakeExecutor{id: id, ledger: credit.NewLedger(func(to *wire, window int) { to.back.Send(creditOf(id, window)) })})
-	}
-	connect := func(d *Dispatcher, e *fakeExecutor) *wire {
-		w := &wire{d: d, executor: e}
-		d.Connect(e.id, w)
-		return w
-	}
-	for range rapid.IntRange(1, 3).Draw(t, "schedulers") {
-		d := New(&fakeMonitor{}, nil)
-		defer d.Abort()
-		d.Update(routes(&pb.Options{Retries: &retries, MaxQueue: proto.Uint32(6)}, []uint64{0, 1}[:len(executors)]...))
-		schedulers = append(schedulers, d)
-		for _, e := range executors {
-			wires = append(wires, connect(d, e))
+func TestAFullQueueRefusesAtOnceAndRunsNoRefusedCall(t *testing.T) {
+	withRig(t, &pb.Options{MaxQueue: proto.Uint32(2)}, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		for range 1 + 2 + 1 {
+			r.call()
 		}
-	}
+		refusal := r.outcome()
+		assert.Equal(t, pb.ErrQueueFull, refusal.Code)
+		assert.Contains(t, refusal.Message, "a retry is safe")
+		assert.Equal(t, 2, r.stats("f").Queued)
+		for range 3 {
+			r.end(r.next(), nil)
+			assert.Nil(t, r.outcome())
+		}
+		assert.Empty(t, r.sent())
+	})
+}
 
-	caller, runs := &mailbox{}, []int{}
-	run := func(e *fakeExecutor, err error) {
-		runs[e.pipeline[0].call.Values[0].Data[0]]++
-		e.end(0, err)
-	}
-	// moves lists what can happen next with no fault.
-	moves := func() (possible []func()) {
-		for _, w := range wires {
-			if len(w.messages) > 0 {
-				possible = append(possible, func() { w.executor.receive(w) })
-			}
-			if len(w.back.messages) > 0 {
-				possible = append(possible, func() { w.d.Handle(w, w.back.pop()) })
-			}
-		}
-		for _, e := range executors {
-			if len(e.pipeline) > 0 {
-				possible = append(possible, func() { run(e, nil) })
-			}
-		}
-		return possible
-	}
-	pick := func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "pick") }
+func TestACallThatIsCancelledOrAbandonedLeavesItsQueueOrReplica(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.call()
+		r.call()
+		r.call()
+		running := r.next()
+		r.Cancel(&r.caller, 2)
+		assert.Contains(t, r.outcome().Message, "before it started")
+		assert.Equal(t, 1, r.stats("f").Queued)
 
-	for _, action := range rapid.SliceOfN(rapid.IntRange(0, 19), 30, 250).Draw(t, "actions") {
-		e, possible := executors[pick(len(executors))], moves()
-		switch {
-		case action < 5:
-			schedulers[pick(len(schedulers))].Submit(caller, callOf(uint64(len(runs)), &pb.Value{Codec: pb.Bytes, Data: []byte{byte(len(runs))}}))
-			runs = append(runs, 0)
-		case action == 5:
-			e.ledger.Resize(1 << pick(4))
-		case action == 6 && len(e.pipeline) > 0:
-			run(e, pb.Errorf(pb.ErrCrashed, ""))
-		case action == 7:
-			for e.ledger.Resize(1); len(e.pipeline) > 1; {
-				e.end(1, pb.Errorf(pb.ErrNotStarted, ""))
-			}
-		case action == 8:
-			i := pick(len(wires))
-			lost := wires[i]
-			for len(lost.executor.pipeline) > 0 {
-				run(lost.executor, nil)
-			}
-			lost.executor.ledger.Forget(lost)
-			lost.d.Disconnect(lost.executor.id, "", false)
-			wires[i] = connect(lost.d, lost.executor)
-		case possible != nil:
-			possible[pick(len(possible))]()
-		}
-	}
-	for step := 0; moves() != nil; step++ {
-		require.Less(t, step, 10_000, "the senders and the ledger chase each other")
-		possible := moves()
-		possible[step%len(possible)]()
-	}
+		r.Abandon(&r.caller)
+		assert.Zero(t, r.stats("f").Queued)
+		assert.Equal(t, running.Id, r.take(&r.link)[0].GetCancel().GetCall())
+	})
+}
 
-	answers := make([]int, len(runs))
-	for _, m := range caller.messages {
-		answers[m.Id]++
-		assert.LessOrEqual(t, runs[m.Id], 1+int(retries))
-		switch m.GetResponse().GetError().GetCode() {
-		case 0:
-			assert.EqualValues(t, m.Id, m.Values[0].Data[0])
-		case pb.ErrQueueFull:
-			assert.Zero(t, runs[m.Id])
-		default:
-			require.ErrorIs(t, m.Err(), pb.ErrCrashed)
+func TestAKeptResultIsFreedWhenNobodyCanWantIt(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		for _, key := range []string{"dropped", "held"} {
+			r.call()
+			r.end(r.next(), nil, reference(key, ""))
 		}
-	}
-	assert.Equal(t, slices.Repeat([]int{1}, len(runs)), answers)
+		r.Drop(&r.caller, "dropped")
+		assert.Equal(t, []string{"dropped"}, r.freed())
+
+		r.call()
+		late := r.next()
+		r.Cancel(&r.caller, r.lastID)
+		r.end(late, nil, reference("late", ""))
+		assert.Equal(t, []string{"late"}, r.freed())
+
+		r.submit(&pb.Call{Function: "dag", Keep: true})
+		r.end(r.next(), nil, reference("interim", ""))
+		r.end(r.next(), nil, reference("of the DAG", ""))
+		assert.Equal(t, []string{"interim"}, r.freed())
+
+		r.Abandon(&r.caller)
+		assert.ElementsMatch(t, []string{"held", "of the DAG"}, r.freed())
+
+		r.call()
+		r.end(r.next(), nil, reference("moved", ""))
+		<-r.Drain()
+		r.Abandon(&r.caller)
+		assert.Empty(t, r.freed(), "a client that a drain sent away may still want its results")
+	})
+}
+
+func TestCallsWithOneKeyWaitForTheirReplicaButNotForEver(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.submit(&pb.Call{Function: "f", Key: "user"})
+		first := r.next()
+		r.serve(1, 1, 2, 3)
+		r.submit(&pb.Call{Function: "f", Key: "user"})
+		assert.Empty(t, r.sent())
+		r.end(first, nil)
+		assert.EqualValues(t, 1, r.next().GetCall().Replica, "new replicas take no key away")
+
+		r.submit(&pb.Call{Function: "f", Key: "user"})
+		time.Sleep(r.options.TargetWaitOrDefault() + 2*briefWait)
+		assert.EqualValues(t, 2, r.next().GetCall().Replica)
+	})
+}
+
+func TestACallGoesToTheNodeThatHoldsItsArgument(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(2, 1, 2)
+		r.submit(&pb.Call{Function: "f"}, reference("large", "node 2"))
+		assert.EqualValues(t, 2, r.next().GetCall().Replica)
+	})
 }

@@ -13,7 +13,7 @@ import (
 
 // stopping returns a dispatcher with f on one replica, and the DAG "d", whose one step is f.
 func stopping(window int, retries uint32) (d *Dispatcher, link *mailbox) {
-	d, link = New(&fakeMonitor{}, nil), &mailbox{}
+	d, link = newDispatcher(), &mailbox{}
 	all := routes(&pb.Options{Retries: new(retries)}, 1)
 	all.Routes = append(all.Routes, &pb.Route{Function: &pb.Function{Name: "d", Dag: &pb.Dag{Steps: []*pb.Step{{Name: "s", Function: "f"}}}}})
 	d.Update(all)

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -15,101 +14,6 @@ import (
 
 	pb "github.com/hotpin/hotpin/messages"
 )
-
-// rig is a dispatcher with a function f and a DAG that calls f twice. Its test plays storage and the executors.
-type rig struct {
-	*Dispatcher
-	t       *testing.T
-	options *pb.Options
-	caller  mailbox
-	link    mailbox
-	lastID  uint64
-}
-
-func withRig(t *testing.T, options *pb.Options, test func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) {
-		r := &rig{Dispatcher: New(&fakeMonitor{}, nil), t: t, options: options}
-		defer r.Abandon(&r.caller)
-		second := &pb.Step{Name: "b", Function: "f", Inputs: []*pb.Input{{Source: &pb.Input_Step{Step: "a"}}}}
-		dag := &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}, second}, Result: "b"}
-		r.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "dag", Dag: dag}}}})
-		r.Connect(1, &r.link)
-		test(t, r)
-	})
-}
-
-// serve routes f to some replicas, each of which grants a window.
-func (r *rig) serve(window int, replicas ...uint64) {
-	all := routes(r.options, replicas...)
-	for _, address := range all.Routes[0].Replicas {
-		address.Executor.Incarnation = 1
-	}
-	r.Update(all)
-	for _, id := range replicas {
-		r.Handle(&r.link, creditOf(id, window))
-	}
-}
-
-func (r *rig) fail(code pb.ErrorCode) {
-	all := routes(r.options)
-	all.Routes[0].Error = pb.Errorf(code, "it cannot run")
-	r.Update(all)
-}
-
-// job submits a job. A job of f has an argument, which tells it from a plain call.
-func (r *rig) job(call *pb.Call) {
-	r.lastID++
-	m := &pb.Message{Id: r.lastID, Body: &pb.Message_Call{Call: call}}
-	if call.Function == "f" {
-		m.Values = []*pb.Value{{Codec: pb.Bytes}}
-	}
-	r.SubmitJob(&r.caller, m, nil)
-}
-
-func (r *rig) call() {
-	r.lastID++
-	r.Submit(&r.caller, callOf(r.lastID))
-}
-
-func (r *rig) take(box *mailbox) (taken []*pb.Message) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	taken, box.messages = box.messages, nil
-	return taken
-}
-
-// sent returns the calls that have gone to replicas since it was last asked.
-func (r *rig) sent() []*pb.Message {
-	return slices.DeleteFunc(r.take(&r.link), func(m *pb.Message) bool { return m.GetCall() == nil })
-}
-
-func (r *rig) next() *pb.Message {
-	r.t.Helper()
-	calls := r.sent()
-	require.Len(r.t, calls, 1)
-	return calls[0]
-}
-
-// end has the executor answer a call, and lets any write to storage finish.
-func (r *rig) end(call *pb.Message, err error, result ...*pb.Value) {
-	response := pb.Respond(call.Id, err)
-	response.Values = result
-	r.Handle(&r.link, response)
-	synctest.Wait()
-}
-
-func (r *rig) answersAfter(wait time.Duration) []*pb.Message {
-	time.Sleep(wait)
-	synctest.Wait()
-	return r.take(&r.caller)
-}
-
-func (r *rig) outcome() *pb.Error {
-	r.t.Helper()
-	answers := r.answersAfter(0)
-	require.Len(r.t, answers, 1)
-	return answers[0].GetResponse().GetError()
-}
 
 func TestNoJobIsClaimedOrEndedWhileItsFunctionCannotRun(t *testing.T) {
 	for _, code := range []pb.ErrorCode{pb.ErrLoadFailed, pb.ErrNoCapacity, pb.ErrUnavailable} {
@@ -310,15 +214,15 @@ func TestExcusedAttemptsSpendNoRetryOfAStep(t *testing.T) {
 
 func TestABacklogThatChangesAtEveryClaimIsReportedAtIntervals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		reports := make(chan struct{}, 1000)
-		d := New(&fakeMonitor{reports: reports}, nil)
+		monitor := &fakeMonitor{}
+		d := monitor.dispatcher()
 		d.Update(routes(nil))
 		for claim := range uint32(1000) {
 			d.SetBacklogs(map[string]Backlog{"f": {Jobs: 1_000_000 - claim, Age: time.Hour}})
 			time.Sleep(time.Millisecond)
 		}
 		synctest.Wait()
-		assert.InDelta(t, int(time.Second/reportInterval), len(reports), 1)
+		assert.InDelta(t, int(time.Second/reportInterval), monitor.reports.Load(), 1)
 		assert.EqualValues(t, 999_001, d.Demand()[0].Stored)
 		assert.Equal(t, (time.Hour + time.Millisecond).Microseconds(), d.Demand()[0].StoredAgeMicros)
 	})
@@ -326,7 +230,7 @@ func TestABacklogThatChangesAtEveryClaimIsReportedAtIntervals(t *testing.T) {
 
 // BenchmarkClaim times the dispatcher's part in a claim and a report, with 1,000 functions that each have a replica and a backlog.
 func BenchmarkClaim(b *testing.B) {
-	d, backlogs := New(&fakeMonitor{}, nil), map[string]Backlog{}
+	d, backlogs := newDispatcher(), map[string]Backlog{}
 	for id := range uint64(1000) {
 		one := routes(nil, id)
 		one.Routes[0].Function.Name = fmt.Sprint(id)
