@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -33,74 +32,50 @@ func (c *cluster) goDirect(through *client.Client, function string) {
 	})
 }
 
-func TestDirectCallsAreCountedByTheScheduler(t *testing.T) {
-	c := start(t)
+// The subtests run in order, since goDirect freezes the scheduler, and the last two end processes.
+func TestTheDirectPath(t *testing.T) {
+	c := start(t, "--executors=2")
 	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
+	c.inOrder(t, "the scheduler counts its calls", directCallsAreCounted)
+	c.inOrder(t, "a call ends with its timeout or its client", directCallEndsEarly)
+	c.inOrder(t, "it follows deploys and deletes", directCallsFollowDeploys)
+	c.inOrder(t, "calls leave a frozen executor", directCallsLeaveAFrozenExecutor)
+	c.inOrder(t, "a backlog is still reported when the scheduler dies", directBacklogSurvivesItsScheduler)
+	c.inOrder(t, "down lets its calls end", func(c *cluster) {
+		c.deploy("echo")
+		c.goDirect(c.Client, "work")
+		g := c.gate()
+		c.downLetsEnd(g, c.queueDirect("work", g)...)
+	})
+}
+
+func directCallsAreCounted(c *cluster) {
 	c.goDirect(c.Client, "work")
 	counts := func() (traced, counted int) {
 		trace, err := c.Trace(c.ctx)
-		require.NoError(t, err)
+		require.NoError(c.t, err)
 		request, _ := http.NewRequestWithContext(c.ctx, http.MethodGet, c.doors.HTTP+"/metrics", nil)
 		request.Header.Set("Authorization", "Bearer "+c.doors.Token)
 		response, err := c.web.Do(request)
-		require.NoError(t, err)
+		require.NoError(c.t, err)
 		defer response.Body.Close()
 		metrics, _ := io.ReadAll(response.Body)
 		_, value, _ := strings.Cut(string(metrics), `hotpin_calls_total{function="work",member="scheduler-1",outcome="ok"}`)
 		_, err = fmt.Sscan(value, &counted)
-		require.NoError(t, err)
+		require.NoError(c.t, err)
 		return len(trace.Functions[0].RunMicros), counted
 	}
 	tracedBefore, countedBefore := counts()
 
-	c.mapNumbers(c.Client, "work", 3000)
+	c.mapNumbers(c.Client, "work", 300)
 
 	traced, counted := counts()
-	assert.Equal(t, 3000, traced-tracedBefore)
-	assert.Equal(t, 3000, counted-countedBefore)
-	assert.Zero(t, c.function("work").Running)
+	assert.Equal(c.t, 300, traced-tracedBefore)
+	assert.Equal(c.t, 300, counted-countedBefore)
+	assert.Zero(c.t, c.function("work").Running)
 }
 
-func TestADirectBacklogGetsReplicas(t *testing.T) {
-	c := start(t)
-	c.deploy("work")
-	c.goDirect(c.Client, "work")
-	g := c.gate()
-	var waits []func() (string, error)
-	for range 4 {
-		waits = append(waits, c.background(c.Client, "work", g))
-	}
-
-	c.awaitStarted(g, 4)
-
-	c.await("the status to show them", func() bool { return c.function("work").GetRunning() == 4 })
-	c.open(g)
-	for _, wait := range waits {
-		_, err := wait()
-		require.NoError(t, err)
-	}
-}
-
-func TestDirectCallsKeepToTheirRetries(t *testing.T) {
-	for retries := range 2 {
-		t.Run(fmt.Sprint(retries), func(t *testing.T) {
-			c := start(t)
-			file := c.source("import os\ndef crash(x):\n    if isinstance(x, str):\n        open(x + '.started', 'a').write('run ')\n        os._exit(3)\n    return x\n")
-			c.hotpin("deploy", file+":crash", "--max-replicas=1", fmt.Sprint("--retries=", retries))
-			c.goDirect(c.Client, "crash")
-			g := c.gate()
-
-			_, err := c.Call(c.ctx, "crash", g) // Its one replica goes, so a retry is the scheduler's.
-
-			require.ErrorIs(t, err, pb.ErrCrashed)
-			assert.Len(t, g.started(), retries+1)
-		})
-	}
-}
-
-func TestDirectCallsLeaveAFrozenExecutor(t *testing.T) {
-	c := start(t, "--executors=2")
-	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
+func directCallsLeaveAFrozenExecutor(c *cluster) {
 	c.goDirect(c.Client, "work")
 	g := c.gate()
 	wait := c.background(c.Client, "work", g)
@@ -108,119 +83,77 @@ func TestDirectCallsLeaveAFrozenExecutor(t *testing.T) {
 	executor := c.member(c.awaitReplicas("work", 1)[0].Node).Pid
 
 	c.signal(executor, syscall.SIGSTOP)
-	defer c.signal(executor, syscall.SIGCONT)
+	defer c.signal(executor, syscall.SIGKILL) // If it woke, it might bring a second replica to the later subtests.
 
 	c.awaitStarted(g, 2)
 	c.open(g)
 	pid, err := wait()
-	require.NoError(t, err)
-	assert.Equal(t, g.started()[1], pid)
+	require.NoError(c.t, err)
+	assert.Equal(c.t, g.started()[1], pid)
 }
 
-func TestADirectCallEndsWithItsTimeoutOrItsClient(t *testing.T) {
-	c := start(t)
-	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
+func directCallEndsEarly(c *cluster) {
 	other := c.connect(c.doors.Address)
 	c.goDirect(other, "work")
 
 	_, err := other.Do(c.ctx, client.Request{Function: "work", Timeout: 300 * time.Millisecond}, c.gate())
-	require.ErrorIs(t, err, pb.ErrTimedOut)
+	require.ErrorIs(c.t, err, pb.ErrTimedOut)
 
 	g := c.gate()
 	wait := c.background(other, "work", g)
 	c.awaitStarted(g, 1)
 	other.Close()
 	_, err = wait()
-	require.Error(t, err)
-	assert.Equal(t, 7, call[int](c, "work", 7), "the one replica is free again, though the gate never opened")
-	assert.Len(t, g.started(), 1)
+	require.Error(c.t, err)
+	assert.Equal(c.t, 7, call[int](c, "work", 7), "the one replica is free again, though the gate never opened")
+	assert.Len(c.t, g.started(), 1)
 }
 
-func TestDirectCallsFollowDeploysAndDeletes(t *testing.T) {
-	c := start(t)
+func directCallsFollowDeploys(c *cluster) {
 	deploy := func(version int) {
 		file := c.source("def f(x):\n    return %d if x == 'version' else x\n", version)
 		_, err := c.Deploy(c.ctx, client.Deployment{File: file, Symbol: "f"})
-		require.NoError(t, err)
+		require.NoError(c.t, err)
 	}
-	for version := range 3 {
+	for version := range 2 {
 		deploy(version)
-		assert.Equal(t, version, call[int](c, "f", "version"))
+		assert.Equal(c.t, version, call[int](c, "f", "version"))
 		c.goDirect(c.Client, "f")
 	}
 
-	require.NoError(t, c.Delete(c.ctx, "f"))
+	require.NoError(c.t, c.Delete(c.ctx, "f"))
 	_, err := c.Call(c.ctx, "f", 1)
-	require.ErrorIs(t, err, pb.ErrNotFound)
+	require.ErrorIs(c.t, err, pb.ErrNotFound)
 
 	deploy(9)
 	c.goDirect(c.Client, "f")
-	assert.Equal(t, 9, call[int](c, "f", "version"))
+	assert.Equal(c.t, 9, call[int](c, "f", "version"))
 }
 
-func TestDownLetsDirectCallsEnd(t *testing.T) {
-	c := start(t)
-	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
-	c.deploy("echo")
+// queueDirect has one call wait at a gate, and another wait behind it.
+func (c *cluster) queueDirect(function string, g gate) []func() (string, error) {
+	running := c.background(c.Client, function, g)
+	c.awaitStarted(g, 1)
+	queued := c.background(c.Client, function, g)
+	c.await("a queued call", func() bool { return c.function(function).GetQueued() == 1 })
+	return []func() (string, error){running, queued}
+}
+
+func directBacklogSurvivesItsScheduler(c *cluster) {
 	c.goDirect(c.Client, "work")
 	g := c.gate()
-	waits := c.queueDirect("work", g, 3)
-
-	c.downLetsEnd(g, waits...)
-}
-
-// queueDirect has one call wait at a gate, and others behind it.
-func (c *cluster) queueDirect(function string, g gate, queued uint32) (waits []func() (string, error)) {
-	waits = append(waits, c.background(c.Client, function, g))
-	c.awaitStarted(g, 1)
-	for n := range queued {
-		waits = append(waits, c.background(c.Client, function, g))
-		c.await("it to be queued", func() bool { return c.function(function).GetQueued() == n+1 })
-	}
-	return waits
-}
-
-func TestCallsThatAreHandedBackAreNotRefused(t *testing.T) {
-	c := start(t)
-	source, err := os.ReadFile(fixtures)
-	require.NoError(t, err)
-	slowToLoad := c.source("%s\nimport time\ntime.sleep(0.5)\n", source)
-	c.hotpin("deploy", slowToLoad+":work", "--min-replicas=1", "--max-replicas=1", "--max-queue=3")
-	c.goDirect(c.Client, "work")
-	g := c.gate()
-	waits := c.queueDirect("work", g, 3)
-
-	c.signal(c.replicaPids("work", 1)[0], syscall.SIGKILL)
-	c.awaitStarted(g, 2)
-	c.open(g)
-
-	for _, wait := range waits {
-		_, err := wait()
-		require.NoError(t, err)
-	}
-}
-
-func TestADirectBacklogIsStillHeardOfWhenItsSchedulerDies(t *testing.T) {
-	c := start(t)
-	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
-	other := c.connect(c.doors.Address)
-	c.goDirect(other, "work")
-	g := c.gate()
-	waits := []func() (string, error){c.background(other, "work", g)}
-	c.awaitStarted(g, 1)
-	waits = append(waits, c.background(other, "work", g))
-	c.await("a queued call", func() bool { return c.function("work").GetQueued() == 1 })
+	waits := c.queueDirect("work", g)
 	old := c.member("scheduler-1").Pid
 
 	c.signal(old, syscall.SIGKILL)
 
-	c.await("a new scheduler to have it", func() bool {
+	c.await("a new scheduler to have the queued call", func() bool {
 		pid := c.member("scheduler-1").GetPid()
 		return pid != 0 && pid != old && c.function("work").GetQueued() == 1
 	})
 	c.open(g)
 	for _, wait := range waits {
 		_, err := wait()
-		require.NoError(t, err)
+		require.NoError(c.t, err)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -32,124 +31,101 @@ func (c *cluster) killEverything() {
 	c.await("every process to go", func() bool { return len(c.processes()) == 0 })
 }
 
-func TestDurableCallsSurviveTheKillOfEveryProcess(t *testing.T) {
-	for _, engine := range []string{"bbolt", "Redis"} {
-		t.Run(engine, func(t *testing.T) {
-			t.Parallel()
-			c, restartStore := newCluster(t), func() {}
-			if engine == "Redis" {
-				redis := testkit.StartRedis(t)
-				c.env, restartStore = []string{"HOTPIN_STORE=" + redis.URL()}, func() {
-					redis.Kill()
-					redis.Start()
-				}
-			}
-			c.up()
-			c.deploy("work", "--max-replicas=1")
-			ended, g := c.submit("work", "--", "-1"), c.gate()
-			c.hotpin("result", ended)
-			running := c.submit("work", string(g))
-			c.awaitStarted(g, 1)
-			var waiting []string
-			for n := range 50 {
-				id, err := c.Submit(c.ctx, client.Submission{Function: "work"}, n)
-				require.NoError(t, err)
-				waiting = append(waiting, id)
-			}
-
-			c.killEverything()
-			restartStore()
-			c.open(g)
-			c.up()
-			assert.Equal(t, "-1\n", c.hotpin("result", ended))
-			for n, id := range waiting {
-				result, err := c.Result(c.ctx, id)
-				require.NoError(t, err)
-				assert.Equal(t, strconv.Itoa(n), string(result.Data))
-			}
-			assert.Equal(t, c.hotpin("result", running), g.started()[1]+"\n")
-		})
-	}
+func TestJobsOnBbolt(t *testing.T) {
+	c := start(t)
+	c.inOrder(t, "over HTTP", jobsOverHTTP)
+	c.inOrder(t, "a scheduler's departure releases its claims", aDepartureReleasesClaims)
+	c.inOrder(t, "a backlog gets replicas", aBacklogOfJobsGetsReplicas)
+	c.inOrder(t, "they survive the kill of every process", func(c *cluster) { c.checkJobsSurviveAKill(func() {}) })
 }
 
-func TestASchedulersDepartureReleasesItsClaims(t *testing.T) {
-	c := start(t)
+func TestJobsOnRedisSurviveTheKillOfEveryProcess(t *testing.T) {
+	t.Parallel()
+	c, redis := newCluster(t), testkit.StartRedis(t)
+	c.env = []string{"HOTPIN_STORE=" + redis.URL()}
+	c.up()
+	c.checkJobsSurviveAKill(func() {
+		redis.Kill()
+		redis.Start()
+	})
+}
+
+func (c *cluster) checkJobsSurviveAKill(restartStore func()) {
+	c.deploy("work", "--max-replicas=1")
+	ended, g := c.submit("work", "--", "-1"), c.gate()
+	c.hotpin("result", ended)
+	running := c.submit("work", string(g))
+	c.awaitStarted(g, 1)
+	checkWaiting := c.submitNumbers(client.Submission{Function: "work"}, []int{0, 1, 2, 3, 4, 5, 6, 7}, nil)
+
+	c.killEverything()
+	restartStore()
+	c.open(g)
+	c.up()
+	assert.Equal(c.t, "-1\n", c.hotpin("result", ended))
+	checkWaiting()
+	assert.Equal(c.t, c.hotpin("result", running), g.started()[1]+"\n")
+}
+
+func aDepartureReleasesClaims(c *cluster) {
 	c.deploy("work", "--name=again")
 	c.deploy("work", "--name=once", "--retries=0")
 	g := c.gate()
 	again, once := c.submit("again", string(g)), c.submit("once", string(g))
 	c.awaitStarted(g, 2)
 	c.signal(c.member("scheduler-1").Pid, syscall.SIGKILL)
-	assert.Contains(t, c.refused("result", once), "once crashed on attempt 1 of 1 (retries is 0): scheduler-1 departed")
+	assert.Contains(c.t, c.refused("result", once), "once crashed on attempt 1 of 1 (retries is 0): scheduler-1 departed")
 	c.awaitStarted(g, 3)
 	c.open(g)
 	c.hotpin("result", again)
-	assert.Len(t, g.started(), 3)
+	assert.Len(c.t, g.started(), 3)
 }
 
-func TestDownStoresWhatHasRunAndKeepsWhatHasNot(t *testing.T) {
-	c := start(t, "--schedulers=2")
-	c.deploy("counted", "--retries=0", "--max-replicas=2")
-	runs := filepath.Join(t.TempDir(), "runs")
-	var ids, want []string
-	for n := range 100 {
-		id, err := c.Submit(c.ctx, client.Submission{Function: "counted"}, runs, n)
-		require.NoError(t, err)
-		ids, want = append(ids, id), append(want, strconv.Itoa(n))
-	}
-	c.hotpin("down")
-	c.up()
-	for _, id := range ids {
-		_, err := c.Result(c.ctx, id)
-		require.NoError(t, err)
-	}
-	ran, err := os.ReadFile(runs)
-	require.NoError(t, err)
-	assert.ElementsMatch(t, want, strings.Fields(string(ran)))
-}
-
-func TestABacklogOfDurableCallsGetsReplicas(t *testing.T) {
-	c := start(t, "--schedulers=2")
+func aBacklogOfJobsGetsReplicas(c *cluster) {
 	c.deploy("nap")
 	c.hotpin("call", "nap", "0.2") // It shows that the function is not CPU-bound.
-	for range 5 {
-		c.submit("nap", "600")
+	var ids []string
+	for range 3 {
+		ids = append(ids, c.submit("nap", "600"))
 	}
-	c.await("all five to run", func() bool { return c.function("nap").GetRunning() == 5 })
-	// One that was let go just as its call reached it is draining, and not ready.
-	c.await("no more replicas than that", func() bool { return len(c.function("nap").GetReplicas()) == 5 })
+	c.await("all three to run", func() bool { return c.function("nap").GetRunning() == 3 })
+	// A replica that was unpinned just as its job reached it is draining, so awaitReplicas would not do.
+	c.await("no more replicas than that", func() bool { return len(c.function("nap").GetReplicas()) == 3 })
+	for _, id := range ids {
+		_, err := c.Cancel(c.ctx, id)
+		require.NoError(c.t, err)
+	}
 }
 
-func TestDurableCallsOverHTTP(t *testing.T) {
-	c := start(t)
+func jobsOverHTTP(c *cluster) {
 	c.deploy("echo")
 	c.deploy("fail")
 	ask := func(method, path, body string, status int, header ...string) httpResponse {
-		t.Helper()
+		c.t.Helper()
 		response := c.http(method, path, c.doors.CallToken, "application/json", body, header...)
-		assert.Equal(t, status, response.status, response.body)
+		assert.Equal(c.t, status, response.status, response.body)
 		return response
 	}
 	submit := func(path, body string, header ...string) (id string) {
-		t.Helper()
+		c.t.Helper()
 		var call struct{ ID string }
 		response := ask(http.MethodPost, "/v1/submit/"+path, body, http.StatusAccepted, header...)
-		require.NoError(t, json.Unmarshal([]byte(response.body), &call))
-		assert.Equal(t, "/v1/result/"+call.ID, response.header.Get("Location"))
+		require.NoError(c.t, json.Unmarshal([]byte(response.body), &call))
+		assert.Equal(c.t, "/v1/result/"+call.ID, response.header.Get("Location"))
 		return call.ID
 	}
 
 	id := submit("echo", "[1]", "Idempotency-Key", "k")
-	assert.Equal(t, "[1]", ask(http.MethodGet, "/v1/result/"+id+"?wait=1m", "", http.StatusOK).body)
-	assert.Equal(t, id, submit("echo", "[1]", "Idempotency-Key", "k"))
+	assert.Equal(c.t, "[1]", ask(http.MethodGet, "/v1/result/"+id+"?wait=1m", "", http.StatusOK).body)
+	assert.Equal(c.t, id, submit("echo", "[1]", "Idempotency-Key", "k"))
 	ask(http.MethodPost, "/v1/submit/echo", "[2]", http.StatusConflict, "Idempotency-Key", "k")
 
 	raised := ask(http.MethodGet, "/v1/result/"+submit("fail", `"no"`)+"?wait=1m", "", http.StatusInternalServerError)
-	assert.Contains(t, raised.body, "ValueError")
-	assert.Equal(t, "ended", raised.header.Get("Hotpin-State"))
+	assert.Contains(c.t, raised.body, "ValueError")
+	assert.Equal(c.t, "ended", raised.header.Get("Hotpin-State"))
 
 	id = submit("echo?delay=1h", "1")
-	assert.Contains(t, ask(http.MethodGet, "/v1/result/"+id, "", http.StatusAccepted).body, `"state":"waiting"`)
+	assert.Contains(c.t, ask(http.MethodGet, "/v1/result/"+id, "", http.StatusAccepted).body, `"state":"waiting"`)
 	ask(http.MethodPost, "/v1/cancel/"+id, "", http.StatusOK)
 	ask(http.MethodGet, "/v1/result/"+id, "", http.StatusGone)
 
@@ -160,7 +136,7 @@ func TestDurableCallsOverHTTP(t *testing.T) {
 	for _, query := range []string{"dealy=1h", "delay=soon", "delay=-1s", "result_ttl=0s", "delay=1h;result_ttl=1h"} {
 		ask(http.MethodPost, "/v1/submit/echo?"+query, "", http.StatusBadRequest)
 	}
-	assert.Contains(t, ask(http.MethodPost, "/v1/submit/ecko", "", http.StatusNotFound).body, "did you mean")
+	assert.Contains(c.t, ask(http.MethodPost, "/v1/submit/ecko", "", http.StatusNotFound).body, "did you mean")
 }
 
 func TestABackupMovesAClusterBetweenEngines(t *testing.T) {

@@ -23,7 +23,7 @@ type load struct {
 	stopped atomic.Bool
 	called  atomic.Int64
 	mapped  atomic.Int64
-	slowest [5]time.Duration // Each caller's, the last being the Map; read them after stop.
+	slowest [5]time.Duration // Each caller's slowest call, with the Map's last. They may be read only after stop.
 }
 
 func (c *cluster) startLoad() *load {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,15 +26,17 @@ const callersSpan = "00f067aa0ba902b7"
 
 // collector takes OTLP over HTTP.
 type collector struct {
-	mu    sync.Mutex
-	spans []*otlp.Span
+	accepts atomic.Bool
+	mu      sync.Mutex // Guards spans.
+	spans   []*otlp.Span
 }
 
 func (c *collector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
 	var export otlp.TracesData
-	if r.URL.Path != "/v1/traces" || proto.Unmarshal(body, &export) != nil {
+	if !c.accepts.Load() || r.URL.Path != "/v1/traces" || proto.Unmarshal(body, &export) != nil {
 		w.WriteHeader(http.StatusBadRequest)
+		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -67,8 +70,21 @@ func TestSpansContinueTheCallersTrace(t *testing.T) {
 	spans := &collector{}
 	server := httptest.NewServer(spans)
 	t.Cleanup(server.Close)
-	c, _ := startWithGPUs(t, "--otlp-endpoint="+server.URL)
-	c.hotpin("deploy", observed, "--min-replicas=1", "--max-replicas=1")
+	t.Parallel()
+	c := newCluster(t)
+	c.env = []string{"OTEL_BSP_MAX_EXPORT_BATCH_SIZE=100", "OTEL_BSP_SCHEDULE_DELAY=3600000", "OTEL_EXPORTER_OTLP_HEADERS=key=secret"}
+	c.up("--otlp-endpoint=" + server.URL)
+	c.deploy("environment")
+	assert.Empty(t, call[string](c, "environment", "OTEL_EXPORTER_OTLP_HEADERS"))
+	for _, symbol := range []string{"pipeline", "crash_once"} {
+		c.hotpin("deploy", observed+":"+symbol, "--min-replicas=1", "--max-replicas=1")
+	}
+	for n := range 40 { // Their spans fill one batch. The collector refuses it, and that costs no call.
+		assert.Equal(t, 2*n, call[int](c, "double", n))
+	}
+	c.await("a warning", func() bool { return strings.Contains(c.hotpin("status"), "spans are being dropped") })
+	spans.accepts.Store(true)
+
 	post := func(path, body, parent string) {
 		c.http(http.MethodPost, path, c.doors.Token, "application/json", body, "traceparent", parent)
 	}
@@ -76,17 +92,17 @@ func TestSpansContinueTheCallersTrace(t *testing.T) {
 	post("/v1/call/pipeline", "1", inTrace(1))
 	post("/v1/call/pipeline", `"no number"`, inTrace(2))
 	post("/v1/call/crash_once", "", inTrace(3))
-	post("/v1/call/echo", "", strings.TrimSuffix(inTrace(4), "01")+"00")
-	post("/v1/call/count", "1", "malformed")
+	post("/v1/call/double", "1", strings.TrimSuffix(inTrace(4), "01")+"00")
+	post("/v1/call/environment", `"HOME"`, "malformed")
 	id, err := c.Submit(traceparent.Into(c.ctx, inTrace(5)), client.Submission{Function: "double"}, 1)
 	require.NoError(t, err)
 	_, err = c.Result(c.ctx, id)
 	require.NoError(t, err)
 	for range 40 { // Enough to take the direct path, were calls not traced.
-		_, err := c.Call(traceparent.Into(c.ctx, inTrace(6)), "echo")
+		_, err := c.Call(traceparent.Into(c.ctx, inTrace(6)), "double", 1)
 		require.NoError(t, err)
 	}
-	c.hotpin("down") // Which sends the spans that are left.
+	c.hotpin("down") // That sends the spans that are left.
 
 	spans.mu.Lock()
 	defer spans.mu.Unlock()
@@ -96,24 +112,10 @@ func TestSpansContinueTheCallersTrace(t *testing.T) {
 		3: "call crash_once[queue run! queue[start] run]",
 		4: "",
 		5: "call double[queue run]",
-		6: strings.TrimSpace(strings.Repeat("call echo[queue run] ", 40)),
+		6: strings.TrimSpace(strings.Repeat("call double[queue run] ", 40)),
 	} {
 		assert.Equal(t, want, spans.tree(trace, callersSpan))
 	}
-	assert.True(t, slices.ContainsFunc(spans.spans, func(s *otlp.Span) bool { return s.Name == "call count" && len(s.ParentSpanId) == 0 }))
+	assert.True(t, slices.ContainsFunc(spans.spans, func(s *otlp.Span) bool { return s.Name == "call environment" && len(s.ParentSpanId) == 0 }))
 	assert.NotContains(t, fmt.Sprint(spans.spans), "no number", "no payload leaves in a span")
-}
-
-func TestACollectorThatRefusesCostsNoCall(t *testing.T) {
-	server := httptest.NewServer(http.NotFoundHandler())
-	t.Cleanup(server.Close)
-	t.Parallel()
-	c := newCluster(t)
-	c.env = []string{"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=" + server.URL, "OTEL_BSP_SCHEDULE_DELAY=10", "OTEL_EXPORTER_OTLP_HEADERS=key=secret"}
-	c.up()
-	c.deploy("echo")
-	c.mapNumbers(c.Client, "echo", 100)
-	c.deploy("environment")
-	assert.Empty(t, call[string](c, "environment", "OTEL_EXPORTER_OTLP_HEADERS"))
-	c.await("a warning", func() bool { return strings.Contains(c.hotpin("status"), "spans are being dropped") })
 }

@@ -44,7 +44,7 @@ func (c *cluster) killSupervisor() {
 	c.await("the supervisor to go", func() bool { return !alive(supervisor) })
 }
 
-// beginUp returns the first line that `up -d` says, while that goes on.
+// beginUp starts `up -d`, and returns as soon as that has printed its first line.
 func (c *cluster) beginUp() (up *exec.Cmd, said string) {
 	up = c.command("up", "-d", "--port=0")
 	output, err := up.StderrPipe()
@@ -59,10 +59,10 @@ func TestUpWaitsForAStoreThatIsSlowToOpen(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	store := home.Dir(c.home).Store()
-	require.NoError(t, syscall.Mkfifo(store, 0o600)) // To open it blocks until it has a writer.
+	require.NoError(t, syscall.Mkfifo(store, 0o600)) // Opening it blocks until it has a writer.
 	up, said := c.beginUp()
 	assert.Contains(t, said, "Waiting for storage to open the store")
-	require.NoError(t, os.Rename(store, store+".pipe")) // Or the storage member would block again when it is restarted.
+	require.NoError(t, os.Rename(store, store+".pipe")) // Otherwise the storage member would block again when it is restarted.
 	require.NoError(t, os.WriteFile(store+".pipe", nil, 0))
 	require.Error(t, up.Wait(), "an empty store ends the wait")
 }
@@ -100,18 +100,6 @@ func TestARunningJobCanUseTheClusterWhileItStops(t *testing.T) {
 	assert.Contains(t, c.hotpin("down", "--timeout=0s"), "hotpin is down")
 	assert.Empty(t, c.processes())
 	assert.Contains(t, c.refused("status"), "no cluster is running")
-}
-
-func TestTheOnlyExecutorStartsWhatItsLastJobNeeds(t *testing.T) {
-	c := start(t)
-	c.deployNeedy()
-	id, g := c.startJob("needy")
-	c.signal(c.member("executor-1").Pid, syscall.SIGTERM)
-	c.awaitReplicas("echo", 0)
-	c.awaitReplicas("counted", 0)
-	c.open(g)
-	assert.Equal(t, "[1,2,3]\n", c.hotpin("result", id))
-	c.awaitEvent("departure", "left")
 }
 
 func TestAStopThatCutsJobsSpendsNoRetry(t *testing.T) {
@@ -185,4 +173,14 @@ func TestNothingNoticesAFreezeOfTheWholeCluster(t *testing.T) {
 	c.findDoors()
 	assert.Empty(t, c.events("departure"))
 	assert.Equal(t, 1, strings.Count(c.hotpin("events"), "holds the lease"))
+
+	c.inOrder(t, "afterwards the only executor, as it drains, starts what its last job needs", func(c *cluster) {
+		id, g := c.startJob("needy")
+		c.signal(c.member("executor-1").Pid, syscall.SIGTERM)
+		c.awaitReplicas("echo", 0)
+		c.awaitReplicas("counted", 0)
+		c.open(g)
+		assert.Equal(c.t, "[1,2,3]\n", c.hotpin("result", id))
+		c.awaitEvent("departure", "left")
+	})
 }
