@@ -12,5 +12,7 @@ const (
 
 // Files are the sources.
 //
-//go:embed hotpin_worker.py hotpin_describe.py hotpin/*.py hotpin/_pickling/*.py hotpin/_pool/*.py hotpin/_script/*.py hotpin/_worker/*.py
+//go:embed hotpin_worker.py hotpin_describe.py hotpin/*.py
+//go:embed hotpin/_analysis/*.py hotpin/_core/*.py hotpin/_pickling/*.py hotpin/_pool/*.py
+//go:embed hotpin/_script/*.py hotpin/_session/*.py hotpin/_tracing/*.py hotpin/_worker/*.py
 var Files embed.FS

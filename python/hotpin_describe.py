@@ -6,13 +6,13 @@ It runs in the root of the project's bundle. ARGUMENTS is a JSON object, for the
 import os
 import sys
 
-QUESTIONS = {"options": ("hotpin._describe", "describe"), "imports": ("hotpin._local_code", "survey")}
+QUESTIONS = {"options": ("hotpin._analysis.describe", "describe"), "imports": ("hotpin._analysis.survey", "survey")}
 
 
 def main() -> None:
     sys.dont_write_bytecode = True
     sys.path.insert(0, os.path.dirname(__file__))  # Python leaves that out if PYTHONSAFEPATH is set.
-    from hotpin._worker import shadowing
+    from hotpin._core import shadowing
 
     shadowing.protect()
     import json

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._cluster import Cluster as Cluster, connect as connect, local as local
+    from ._cluster import Cluster as Cluster, connect as connect, current as current, local as local
     from ._context import Context as Context, context as context
     from ._dag import dag as dag
     from ._errors import (
@@ -29,13 +29,12 @@ if TYPE_CHECKING:
     from ._function import Function as Function, function as function
     from ._future import Future as Future
     from ._jobs import Job as Job, JobCounts as JobCounts, JobDetail as JobDetail, JobsChanged as JobsChanged
-    from ._session import current as current
     from ._store import Ref as Ref, Store as Store
     from ._stream import Stream as Stream
 else:
     # Each worker imports this package, so a name's module waits until it is used.
     _MODULES = {name: module for module, names in {
-        "_cluster": "Cluster connect local",
+        "_cluster": "Cluster connect current local",
         "_context": "Context context",
         "_dag": "dag",
         "_errors": "Cancelled Conflict Crashed Error FunctionNotFound Invalid KeyNotFound LoadFailed Lost NoCapacity "
@@ -44,7 +43,6 @@ else:
         "_function": "Function function",
         "_future": "Future",
         "_jobs": "Job JobCounts JobDetail JobsChanged",
-        "_session": "current",
         "_store": "Ref Store",
         "_stream": "Stream",
     }.items() for name in names.split()}
@@ -53,7 +51,7 @@ else:
     def __getattr__(name):
         from importlib import import_module
 
-        from ._worker import shadowing
+        from ._core import shadowing
 
         if name not in _MODULES:
             raise AttributeError(f"module 'hotpin' has no attribute {name!r}")

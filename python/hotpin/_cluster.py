@@ -1,31 +1,32 @@
 from __future__ import annotations
 
-import atexit
 import concurrent.futures
 import contextlib
 import functools
 import math
 import os
-import threading
 import time
 import warnings
 from typing import (
     TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, Union, overload,
 )
 
-from . import _session, _values
+from ._core import payloads
 from ._dag import dag
-from ._enqueue import check_settings, encode_job, merge_keywords
 from ._errors import FunctionNotFound, Invalid, RemoteError, without_likeness
 from ._function import Function, function
 from ._future import decode_result
-from ._jobs import Job, JobCounts, JobDetail, Jobs, JobsChanged, State, id_of
-from ._link import Body, Link
-from ._options import Duration, duration, seconds
+from ._session.current import current_session, make_current, open_session
+from ._session.session import Session, in_worker, require_client
+from ._jobs import (
+    Job, JobCounts, JobDetail, Jobs, JobsChanged, State, check_settings, encode_job, id_of, merge_keywords,
+)
+from ._core.options import Duration, duration, seconds
+from ._core.request import Body
 from ._store import Ref, Store, put_object
 
 if TYPE_CHECKING:
-    from ._client.deployer import Deployer
+    from ._deploy.deployer import Deployer
 
 R = TypeVar("R")
 
@@ -35,17 +36,11 @@ _LONGEST_WAIT = 60  # Seconds that one request for a job's result may wait.
 class Cluster:
     """A connection to a cluster, safe from any thread. `connect` and `local` make one."""
 
-    def __init__(self, connect: Callable[[], Link], where: str, python: Optional[str] = None) -> None:
-        self._session, self._where = _session.Session(connect), where
-        self._python = python  # Its functions' default interpreter.
-        self._before_close: set[Callable[[], None]] = set()
-        self._after_close = contextlib.ExitStack()
-        self._closing = threading.Lock()  # The first to take it closes the connection.
+    def __init__(self, session: Session) -> None:
+        self._session, self._jobs = session, Jobs(session)
         #: The key-value store.
-        self.kv = Store(self._session)
-        if not _session.in_worker():
-            atexit.register(self.__exit__, SystemExit)
-            self._after_close.callback(atexit.unregister, self.__exit__)
+        self.kv = Store(session)
+        session.after_close.callback(_clusters.pop, session, None)
 
     @overload
     def function(self, target: type, /, **options: Any) -> Function[Any]: ...
@@ -79,18 +74,18 @@ class Cluster:
 
     def delete(self, name: str) -> int:
         """Removes a function, and returns how many waiting jobs that cancels. Calls that have started run on."""
-        response = self._session.ask(Body("delete_function", name=name), missing=FunctionNotFound).response or {}
-        if not _session.in_worker():
+        jobs = self._session.ask_for("jobs_changed", Body("delete_function", name=name), missing=FunctionNotFound)
+        if not in_worker():
             self._deployer.forget(name)
-        return int(response.get("jobs_changed", {}).get("changed", 0))
+        return int(jobs.get("changed", 0))
 
     def lookup(self, name: str) -> Function[Any]:
         """Returns a function or a DAG that is deployed, in any language."""
-        spec = (self._session.ask(Body("lookup", name=name), missing=FunctionNotFound).response or {})["function"]
+        spec = self._session.ask_for("function", Body("lookup", name=name), missing=FunctionNotFound)
         found: Function[Any] = Function(name)
         found._session = self._session
         if "program" in spec or "dag" in spec:
-            found._accept = _values.AS_JSON if "program" in spec else _values.AS_EITHER
+            found._accept = payloads.AS_JSON if "program" in spec else payloads.AS_EITHER
         return found
 
     def put(self, value: object, *, ttl: Optional[Duration] = None) -> Ref:
@@ -118,12 +113,12 @@ class Cluster:
         if key:  # The cluster compares the arguments with those of the key's job, and their order must not matter.
             keywords = dict(sorted(keywords.items()))
         body = Body(
-            "submit", function=function.name, accept=_values.AS_JSON_IF_POSSIBLE, **function._job_settings(),
+            "submit", function=function.name, accept=payloads.AS_JSON_IF_POSSIBLE, **function._job_settings(),
             delay=duration("delay", delay), result_ttl=duration("result_ttl", result_ttl),
             key=key or os.urandom(16).hex(),  # So that sending it to a second scheduler makes no second job.
         )
         values = self._session.check_size("the job", encode_job(function, args, keywords))
-        job = (self._session.ask(body, values, FunctionNotFound).response or {})["durable_call"]
+        job = self._session.ask_for("durable_call", body, values, FunctionNotFound)
         if job.get("cancelled"):  # The message has no id, so that a loop gives it once.
             warnings.warn(
                 f"a key stands for a cancelled job of {function.name}, so nothing will run for it; "
@@ -206,11 +201,11 @@ class Cluster:
 
     def status(self) -> dict[str, Any]:
         """Returns what `hotpin status --json` prints."""
-        return dict((self._session.ask(Body("get_status")).response or {})["status"])
+        return self._session.ask_for("status", Body("get_status"))
 
     def logs(self, name: str) -> list[str]:
         """Returns the lines that a function has printed lately, oldest first, as `hotpin logs` does."""
-        page = (self._session.ask(Body("get_logs", function=name), missing=FunctionNotFound).response or {})["logs"]
+        page = self._session.ask_for("logs", Body("get_logs", function=name), missing=FunctionNotFound)
         return [line.get("text", "") for line in page.get("lines", ())]
 
     def close(self) -> None:
@@ -221,19 +216,13 @@ class Cluster:
         return self
 
     def __exit__(self, raised: Optional[type[BaseException]], *_: object) -> None:
-        if not _session.in_worker() and self._closing.acquire(blocking=False):  # A worker's lasts as long as it does.
-            if self in _session.open_clusters:
-                _session.open_clusters.remove(self)
-            with self._after_close:
-                for action in list(self._before_close):
-                    action()
-                self._session.close(fetch_unread=raised is None or issubclass(raised, Exception))
+        self._session.close(results_wanted=raised is None or issubclass(raised, Exception))
 
     def __repr__(self) -> str:
-        return f"<hotpin.Cluster {self._where}>"
+        return f"<hotpin.Cluster {self._session.description}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _session.current, ()
+        return current, ()
 
     def _declare(self, mark: Callable[..., Any], options: dict[str, Any], target: Any) -> Any:
         if target is None:
@@ -244,26 +233,21 @@ class Cluster:
         self.deploy(declared)
         return declared
 
-    @property
-    def _jobs(self) -> Jobs:
-        return Jobs(self._session)
-
     @functools.cached_property
     def _deployer(self) -> Deployer:
-        self._require_client("deploy")
-        from ._client.deployer import Deployer
+        require_client("deploy")
+        from ._deploy.deployer import Deployer
 
-        deployer = Deployer(self._session, self._python)
-        self._after_close.callback(deployer.close)
+        deployer = Deployer(self._session)
+        self._session.after_close.callback(deployer.close)
         return deployer
 
-    @staticmethod
-    def _require_client(action: str) -> None:
-        if _session.in_worker():
-            raise Invalid(
-                f"a function cannot {action}; use hotpin.current() inside it, and keep a script's own steps under "
-                "`if __name__ == '__main__':`"
-            )
+
+_clusters: dict[Session, Cluster] = {}  # The public object of each open session.
+
+
+def _cluster_of(session: Session) -> Cluster:
+    return _clusters.get(session) or _clusters.setdefault(session, Cluster(session))
 
 
 def _name_of(function: Union[str, Function[Any]]) -> str:
@@ -278,12 +262,18 @@ def connect(address: Union[str, Sequence[str], None] = None, *, token: Optional[
 
     The defaults are HOTPIN_ADDRESS and HOTPIN_TOKEN, and then the cluster that `hotpin up` started.
     """
-    if _session.in_worker() and address is None:
-        return _session.current()
-    Cluster._require_client("connect to an address")
-    from ._client.discover import discover
+    if in_worker() and address is None:
+        return current()
+    require_client("connect to an address")
+    return _cluster_of(make_current(open_session(address, token)))
 
-    return _session.make_current(discover(address, token).connect())
+
+def current() -> Cluster:
+    """Returns a function's own cluster; elsewhere the newest that is open, or else what `connect()` finds."""
+    return _cluster_of(current_session())
+
+
+current.__module__ = "hotpin"  # Stored pickles name it.
 
 
 def local(**settings: object) -> Cluster:
@@ -291,16 +281,19 @@ def local(**settings: object) -> Cluster:
 
     The settings are the flags of `hotpin up`, as in `local(executors=2)`.
     """
-    return _session.make_current(start_private(settings))
+    cluster = start_private(settings)
+    make_current(cluster._session)
+    return cluster
 
 
 def start_private(settings: Mapping[str, object]) -> Cluster:
-    Cluster._require_client("start a cluster")
-    from ._client.discover import discover
+    """Is like `local`, but does not make the cluster the current one."""
+    require_client("start a cluster")
     from ._client.private import private_cluster
 
     with contextlib.ExitStack() as stack:
-        cluster = discover(home=stack.enter_context(private_cluster(settings))).connect()
+        cluster = _cluster_of(open_session(home=stack.enter_context(private_cluster(settings))))
         cluster._deployer.shares_context = True
-        cluster._after_close.push(stack.pop_all())  # Its replicas end first, so the last that they print is shown.
+        # The cluster stops before the deployer closes, so that the last lines that its replicas print are shown.
+        cluster._session.after_close.push(stack.pop_all())
     return cluster

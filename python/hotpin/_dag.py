@@ -7,12 +7,11 @@ import functools
 import inspect
 from typing import Any, Callable, Mapping, Optional, Sequence, Union, overload
 
-from . import _values
-from ._arguments import refuse_nested
+from ._core import payloads
 from ._errors import Invalid
 from ._function import Function, interceptor
-from ._placeholders import TEXT, Tracer, misuse
-from ._store import pickled_refs
+from ._store import pickled_refs, refuse_nested
+from ._tracing.placeholders import TEXT, Tracer, misuse
 
 Colocation = Union[bool, Sequence[Function[Any]]]
 
@@ -20,7 +19,7 @@ Colocation = Union[bool, Sequence[Function[Any]]]
 class Dag(Function[Any]):
     def __init__(self, name: str, body: Callable[..., Any], colocate: Colocation, store_as: Optional[str]) -> None:
         super().__init__(name, body)
-        self._accept = _values.AS_EITHER  # Its first step may be a program.
+        self._accept = payloads.AS_EITHER  # Its first step may be a program.
         self._definition, self._signature = body, inspect.signature(body)
         self._colocate, self._store_as = colocate, store_as
 
@@ -46,7 +45,7 @@ class Dag(Function[Any]):
         """Returns the JSON form of a hotpin.v1.Dag, and the function of each of its steps."""
         steps: dict[str, dict[str, Any]] = {}
         functions: list[Function[Any]] = []
-        tracer = Tracer()
+        tracer = Tracer(Function)
 
         def as_input(value: object) -> dict[str, object]:
             return tracer.source(value) or _constant(value)
@@ -102,8 +101,8 @@ def _call_locally(function: Function[Any], args: Sequence[Any], kwargs: Mapping[
 
 def _constant(value: object) -> dict[str, object]:
     """Returns the JSON form of a hotpin.v1.Input."""
-    is_json = _values.survives_json(value)
-    data = _values.to_json(value) if is_json else _pickle(value)
+    is_json = payloads.survives_json(value)
+    data = payloads.to_json(value) if is_json else _pickle(value)
     if TEXT.encode() in data:
         raise misuse("makes text of an argument or of a step's result")
     return {"json": data.decode()} if is_json else {"pickle": base64.b64encode(data).decode()}

@@ -9,10 +9,11 @@ from types import FunctionType
 from typing import Any, Callable, Iterable, Iterator, Optional, TypeVar
 
 from ._cluster import Cluster
+from ._core.options import check_names, encode_options
 from ._errors import Invalid
-from ._options import check_names, encode_options
+from ._pool.runner import run, run_chunk
 from ._pool.snapshot import Pickled
-from ._pool.worker import run, run_chunk
+from ._session.session import require_client
 
 __all__ = ["Executor", "run"]  # Stored bundles look for run in this module.
 
@@ -31,7 +32,7 @@ class Executor(concurrent.futures.Executor):
         initializer: Optional[Callable[..., object]] = None, initargs: Iterable[Any] = (), *,
         max_tasks_per_child: Optional[int] = None, cluster: Optional[Cluster] = None, **options: Any,
     ) -> None:
-        Cluster._require_client("make an Executor")
+        require_client("make an Executor")
         from ._pool.pool import Pool
 
         if max_workers is not None and max_workers <= 0:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import concurrent.futures
 import copy
 import functools
 import sys
@@ -10,14 +11,18 @@ from typing import (
     TYPE_CHECKING, Any, Callable, Generic, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, overload,
 )
 
-from . import _build, _values
-from ._arguments import capture, encode_arguments
-from ._errors import FunctionNotFound, Invalid
+from ._core import payloads, targets
+from ._core.options import Duration, check_names, duration, seconds
+from ._core.request import TIMED_OUT, Body, Request
+from ._errors import FunctionNotFound, Invalid, from_report
 from ._future import Future, decode_result
-from ._link import Body, Request
-from ._options import Duration, check_names, duration, seconds
-from ._session import Session, current
+from ._session.current import current_session
+from ._session.session import Session
+from ._store import Ref, pickled_refs, refuse_nested
 from ._stream import Stream
+
+if TYPE_CHECKING:
+    from ._core.payloads import Value
 
 R = TypeVar("R")
 
@@ -42,7 +47,7 @@ class Function(Generic[R]):
             functools.update_wrapper(self, target, updated=())
         self.name, self._target, self._options = name, target, options or {}
         self._session: Optional[Session] = None  # Or else the current cluster's.
-        self._accept = _values.AS_PICKLE  # Of its arguments.
+        self._accept = payloads.AS_PICKLE  # Of its arguments.
         self._importable = True  # Importing its module would make it again, without deploying it.
         self._name_is_inferred = False  # It is the code's own, and nobody chose it with name=.
         self._timeout: Optional[float] = None
@@ -51,7 +56,7 @@ class Function(Generic[R]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         if intercept := interceptor.get():
             return intercept(self, args, kwargs)  # type: ignore[no-any-return]
-        if self.name == _build.loading:
+        if self.name == targets.loading:
             raise Invalid(f"{self.name} would wait for itself, since its own file calls it; {self._explain_call()}")
         session = self._find_session()
         request = self._request(session, self._body(), args, kwargs)
@@ -138,7 +143,7 @@ class Function(Generic[R]):
     def _built(self) -> Callable[..., R]:
         if self._target is None:
             raise Invalid(f"{self.name} was looked up by name, so its code is not here; call it as {self.name}(...)")
-        return _build.build(self.name, self._target, self._options.get("init"))
+        return targets.build(self.name, self._target, self._options.get("init"))
 
     def _explain_call(self) -> str:
         name = getattr(self._target, "__name__", self.name)
@@ -152,10 +157,10 @@ class Function(Generic[R]):
     def _find_session(self) -> Session:
         if interceptor.get():
             raise Invalid(f"a DAG's steps are plain calls, and run in parallel where they can; write {self.name}(...)")
-        return self._session or current()._session
+        return self._session or current_session()
 
     def _body(self, **manner: bool) -> Body:
-        return Body("call", function=self.name, accept=_values.AS_PICKLE, **self._routing, **manner)
+        return Body("call", function=self.name, accept=payloads.AS_PICKLE, **self._routing, **manner)
 
     def _job_settings(self) -> dict[str, Optional[str]]:
         """Returns the fields of a hotpin.v1.Submit that `options` has set."""
@@ -176,8 +181,8 @@ class Function(Generic[R]):
 
     def _submit_later(self, future: Future[R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Starts a call once the futures among its arguments are done. Its timeout runs from now."""
-        args = [capture(self.name, self._accept, argument) for argument in args]
-        kwargs = {keyword: capture(self.name, self._accept, argument) for keyword, argument in kwargs.items()}
+        args = [_capture(self.name, self._accept, argument) for argument in args]
+        kwargs = {keyword: _capture(self.name, self._accept, argument) for keyword, argument in kwargs.items()}
         deadline = None if self._timeout is None else time.monotonic() + self._timeout
 
         def start() -> None:
@@ -214,7 +219,7 @@ class Function(Generic[R]):
         try:
             for args in inputs:
                 request = self._request(session, body, args, {})
-                calls.append((request, _values.size(request.values)))
+                calls.append((request, payloads.size(request.values)))
                 size += calls[-1][1]
                 start(request)
                 while calls and (calls[0][0].response is not None or len(calls) >= window or size > _MAP_BYTES):
@@ -224,6 +229,50 @@ class Function(Generic[R]):
         finally:
             for request, _ in reversed(calls):  # The oldest are the next to start.
                 session.link.cancel(request)
+
+
+class _Captured:
+    """An argument as it was when its call was made, for a call that starts later."""
+
+    def __init__(self, function: str, accept: int, argument: object) -> None:
+        self.values = _encode_argument(function, accept, argument, None)
+
+
+def _capture(function: str, accept: int, argument: object) -> object:
+    return argument if isinstance(argument, (Future, Ref)) else _Captured(function, accept, argument)
+
+
+def encode_arguments(
+    function: str, accept: int, args: Sequence[Any], kwargs: Mapping[str, Any], deadline: Optional[float] = None
+) -> list[Value]:
+    """Waits for the arguments that are futures, until the deadline."""
+    values: list[Value] = []
+    for argument in args:
+        values += _encode_argument(function, accept, argument, deadline)
+    for keyword, argument in kwargs.items():
+        values += [(payloads.KEYWORD, keyword.encode()), *_encode_argument(function, accept, argument, deadline)]
+    return values
+
+
+def _encode_argument(function: str, accept: int, argument: object, deadline: Optional[float]) -> list[Value]:
+    if type(argument) is bytes or (type(argument) in payloads.SCALARS and accept == payloads.AS_PICKLE):
+        return payloads.encode(argument, accept)
+    if isinstance(argument, Future):
+        if deadline is not None and concurrent.futures.wait([argument], deadline - time.monotonic()).not_done:
+            raise from_report(TIMED_OUT["error"])
+        return argument._as_argument(accept)
+    if isinstance(argument, Ref):
+        return argument._as_argument()
+    if isinstance(argument, _Captured):
+        return argument.values
+    with pickled_refs() as refs:
+        try:
+            values = payloads.encode(argument, accept)
+        except Exception as cause:
+            raise Invalid(f"a {type(argument).__name__} cannot be sent to {function}: {cause}") from cause
+        if refs:  # Only then is the argument worth searching.
+            refuse_nested(function, argument)
+    return values
 
 
 def revive(

@@ -8,14 +8,14 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Generator, Optional, TypeVar, cast
 
-from . import _values
+from ._core import payloads
+from ._core.request import TIMED_OUT, Request
 from ._errors import Error, FunctionNotFound, Lost, NotFound, from_report
-from ._link import TIMED_OUT, Request
-from ._session import Session
+from ._session.session import Session
 from ._store import Ref
 
 if TYPE_CHECKING:
-    from ._values import Value
+    from ._core.payloads import Value
 
 R = TypeVar("R", covariant=True)
 
@@ -54,7 +54,7 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
         """Is where the standard library keeps a result, and where asyncio reads it. It is decoded on demand."""
         if not self._encoded and not self._kept:
             return self._decoded
-        encoded = self._values()
+        encoded = self._encoded_result()
         with self._reading:
             if self._decoded is _UNREAD:
                 self._decoded = decode_result(self._function, encoded)
@@ -118,7 +118,7 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
         while awaited and awaited[-1].done():
             awaited.pop()
         if awaited:
-            awaited[-1]._then(self._session.errands.add, functools.partial(self._start_after, awaited, start))
+            awaited[-1]._then(self._session.background.add, functools.partial(self._start_after, awaited, start))
         elif not self.done():
             try:
                 start()
@@ -153,9 +153,9 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
             self._fail(error)
             return
         codec, data = request.result[0]
-        if codec == _values.REFERENCE:
+        if codec == payloads.REFERENCE:
             self._kept = Ref(**json.loads(bytes(data)))._own(self._session)
-            self._session.unread.add(self)
+            self._session.dependents.add(self)
         else:
             self._encoded = request.result
         with contextlib.suppress(concurrent.futures.InvalidStateError):  # It was cancelled.
@@ -165,7 +165,13 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
         with contextlib.suppress(concurrent.futures.InvalidStateError):
             self.set_exception(error)
 
-    def _values(self) -> list[Value]:
+    def _on_session_close(self, results_wanted: bool) -> None:
+        """Fetches a result that is still on its node, since the scheduler frees it when the connection ends."""
+        if results_wanted:
+            with contextlib.suppress(Lost, NotFound):  # The future raises this error again when it is read.
+                self._encoded_result()
+
+    def _encoded_result(self) -> list[Value]:
         with self._reading:
             if self._kept and not self._encoded:
                 if self._lost:
@@ -175,21 +181,21 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
                 except (Lost, NotFound) as error:
                     self._lost = error
                     raise
-                self._session.unread.discard(self)
+                self._session.dependents.discard(self)
         return self._encoded
 
     def _as_argument(self, accept: int) -> list[Value]:
         """Waits for the call, and returns its result in a form that the next function can read."""
         self._wait_for_success()
-        if self._kept and accept != _values.AS_JSON:
-            self._session.unread.discard(self)
+        if self._kept and accept != payloads.AS_JSON:
+            self._session.dependents.discard(self)
             return self._kept._as_argument()
-        return self._encoded if accept == _values.AS_PICKLE else _values.encode(self.result(), accept)
+        return self._encoded if accept == payloads.AS_PICKLE else payloads.encode(self.result(), accept)
 
 
 def decode_result(function: str, values: list[Value]) -> Any:
     try:
-        return _values.decode(values)
+        return payloads.decode(values)
     except Exception as cause:
         raise Error(
             f"{function} ran, but its result cannot be rebuilt here ({type(cause).__name__}: {cause}); "

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
+import warnings
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING, Any, Iterable, Iterator, Literal, Optional, Union, get_args
+from typing import (
+    TYPE_CHECKING, Any, Collection, Iterable, Iterator, Literal, Mapping, Optional, Sequence, Union, get_args,
+)
 
-from . import _values
+from ._core import payloads
+from ._core.options import Duration, duration
+from ._core.request import Body
 from ._errors import Error, FunctionNotFound, Invalid, NotFound
-from ._link import Body
-from ._options import Duration, duration
-from ._session import Session
+from ._function import Function, encode_arguments
+from ._future import Future
+from ._session.session import Session
 from ._store import Ref
 
 if TYPE_CHECKING:
-    from ._values import Value
+    from ._core.payloads import Value
 
 State = Literal["waiting", "running", "succeeded", "failed", "cancelled"]
 
@@ -77,7 +83,7 @@ class JobDetail(Job):
         if not self.arguments_kept:
             raise NotFound(f"the arguments of the job {self.id} are no longer stored; check arguments_kept first")
         try:
-            return _values.decode_arguments(self._encoded, _decode_argument)
+            return payloads.decode_arguments(self._encoded, _decode_argument)
         except Exception as cause:
             raise Error(
                 f"an argument of the job {self.id} cannot be rebuilt here ({type(cause).__name__}: {cause}); "
@@ -154,7 +160,70 @@ class Jobs:
             cursor = page.get("cursor")
 
     def _ask(self, detail: str, body: Body, missing: type[NotFound] = FunctionNotFound) -> dict[str, Any]:
-        return dict((self._session.ask(body, missing=missing).response or {})[detail])
+        return self._session.ask_for(detail, body, missing=missing)
+
+
+def merge_keywords(keywords: Mapping[str, Any], kwargs: Optional[Mapping[str, Any]]) -> dict[str, Any]:
+    """Returns the function's keyword arguments: those that were written out, and those in kwargs=."""
+    if kwargs is None:
+        return dict(keywords)
+    if not isinstance(kwargs, Mapping) or not all(isinstance(name, str) for name in kwargs):
+        raise Invalid(f"kwargs must be a dict of the function's keyword arguments, and is {kwargs!r}")
+    if twice := sorted(keywords.keys() & kwargs.keys()):
+        raise Invalid(f"the argument {twice[0]} is given both as a keyword and in kwargs; give it once")
+    return {**keywords, **kwargs}
+
+
+def check_settings(
+    function: Function[Any], settings: Collection[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> None:
+    """Objects if a setting of the job is named like a parameter of the function that is given no argument.
+
+    If the job could only fail without that argument, this is an error. If the parameter has a default, or a decorator
+    may supply it, the caller may well have meant the job's setting, so this is a warning.
+    """
+    code: Any = function._target
+    if isinstance(code, type):  # An instance is called, so the first parameter is self.
+        code, args = code.__call__, [None, *args]
+    for parameter in _unfilled_parameters(code, len(args), kwargs) if settings else ():
+        if (name := parameter.name) not in settings:
+            continue
+        message = (
+            f"enqueue takes {name}= for itself, and does not pass it to {function.name}, which also has a parameter "
+            f"{name}; give {function.name} its own with kwargs={{{name!r}: ...}}"
+        )
+        if parameter.default is parameter.empty and not hasattr(code, "__wrapped__"):
+            raise Invalid(message)
+        warnings.warn(message, stacklevel=3)
+
+
+def _unfilled_parameters(code: Any, positional: int, named: Collection[str]) -> list[inspect.Parameter]:
+    """Returns the parameters that a keyword could still fill. It finds none if the function's code is not here."""
+    try:
+        parameters = inspect.signature(code).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [
+        p for place, p in enumerate(parameters)
+        if p.name not in named
+        and (p.kind == p.KEYWORD_ONLY or (p.kind == p.POSITIONAL_OR_KEYWORD and place >= positional))
+    ]
+
+
+def encode_job(function: Function[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Value]:
+    """Returns values that outlast this process. They are JSON where that changes nothing, so any tool can show them."""
+    args, kwargs = function._arrange(args, kwargs)
+    accept = payloads.AS_JSON if function._accept == payloads.AS_JSON else payloads.AS_EITHER
+    args, kwargs = [_lasting(each) for each in args], {name: _lasting(each) for name, each in kwargs.items()}
+    return encode_arguments(function.name, accept, args, kwargs)
+
+
+def _lasting(argument: object) -> object:
+    if isinstance(argument, Future):
+        argument = argument.result()
+    if isinstance(argument, Ref):
+        argument._disown()
+    return argument
 
 
 def id_of(job: Union[str, Job]) -> str:
@@ -176,7 +245,7 @@ def _fields(job: dict[str, Any]) -> dict[str, Any]:
 
 def _decode_argument(values: list[Value]) -> Any:
     codec, data = values[-1]
-    return Ref._from_argument(data) if codec == _values.REFERENCE else _values.decode(values)
+    return Ref._from_argument(data) if codec == payloads.REFERENCE else payloads.decode(values)
 
 
 def _time(text: str) -> datetime:

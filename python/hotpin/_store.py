@@ -8,14 +8,15 @@ import weakref
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Iterator, Optional
 
-from . import _values
-from ._errors import KeyNotFound
-from ._link import Body, Request
-from ._options import Duration, duration
-from ._session import Session, current
+from ._core import payloads
+from ._core.options import Duration, duration
+from ._core.request import Body, Request
+from ._errors import Invalid, KeyNotFound, NotFound
+from ._session.current import current_session
+from ._session.session import Session
 
 if TYPE_CHECKING:
-    from ._values import Data, Value
+    from ._core.payloads import Data, Value
 
 
 class Ref:
@@ -32,7 +33,7 @@ class Ref:
 
     def get(self) -> Any:
         """Fetches the value."""
-        return _values.decode(self._fetch())
+        return payloads.decode(self._fetch())
 
     def drop(self) -> None:
         """Frees the value now."""
@@ -50,30 +51,31 @@ class Ref:
         return Ref, (self.key, self.size, self._holder)
 
     def _ask(self, body: Body) -> Request:
-        return (self._session or current()._session).ask(body, missing=KeyNotFound)
+        return (self._session or current_session()).ask(body, missing=KeyNotFound)
 
     def _fetch(self) -> list[Value]:
         return self._ask(Body("get", key=self.key, holder=self._holder)).result
 
     def _as_argument(self) -> list[Value]:
-        return [(_values.REFERENCE, _values.to_json({"key": self.key, "size": self.size, "holder": self._holder}))]
+        return [(payloads.REFERENCE, payloads.to_json({"key": self.key, "size": self.size, "holder": self._holder}))]
 
     @staticmethod
     def _from_argument(data: Data) -> Ref:
-        fields = _values.decode([(_values.JSON, data)])
+        fields = payloads.decode([(payloads.JSON, data)])
         return Ref(fields["key"], fields.get("size", 0), fields.get("holder", ""))
 
     def _own(self, session: Session) -> Ref:
-        delete = Request(Body("delete", key=self.key), [])
-        self._session = session
-        self._finalizer = weakref.finalize(self, session.errands.add, lambda: session.link.start(delete))
-        if not self._holder:  # A kept result goes with its connection.
-            session.owned.add(self)
+        """Makes this object delete its value when it is garbage collected."""
+        self._session, self._finalizer = session, session.delete_when_collected(self, self.key)
         return self
+
+    def _on_session_close(self, results_wanted: bool) -> None:
+        with contextlib.suppress(NotFound):
+            self.drop()
 
     def _disown(self) -> None:
         if self._session and self._finalizer and self._finalizer.detach():
-            self._session.owned.discard(self)
+            self._session.dependents.discard(self)
 
 
 Ref.__module__ = "hotpin"  # Stored pickles name it.
@@ -96,15 +98,31 @@ class pickled_refs:
             ref._disown()
 
 
+def refuse_nested(function: str, argument: object) -> None:
+    """Raises an error if a list, tuple, set or dict holds a Ref, which the function would get in place of its value."""
+    seen, unseen = set(), [argument]
+    while unseen:
+        if isinstance(value := unseen.pop(), Ref):
+            raise Invalid(
+                f"a Ref can be an argument of {function}, but not an item of one; pass *refs or keywords, or pass "
+                "ref.key for the function to read with hotpin.current().kv[key]"
+            )
+        if isinstance(value, (list, tuple, set, frozenset, dict)) and id(value) not in seen:
+            seen.add(id(value))
+            unseen += [*value, *value.values()] if isinstance(value, dict) else value
+
+
 def _put(session: Session, key: str, value: object, ttl: Optional[Duration]) -> int:
-    values = session.check_size("the value", _values.encode(value, _values.AS_EITHER))
+    values = session.check_size("the value", payloads.encode(value, payloads.AS_EITHER))
     session.ask(Body("put", key=key, ttl=duration("ttl", ttl)), values)
-    return _values.size(values)
+    return payloads.size(values)
 
 
 def put_object(session: Session, value: object, ttl: Optional[Duration]) -> Ref:
     key = "hotpin/object/" + os.urandom(16).hex()
-    return Ref(key, _put(session, key, value, ttl))._own(session)
+    ref = Ref(key, _put(session, key, value, ttl))._own(session)
+    session.dependents.add(ref)  # Unlike a kept result, a stored value would outlast the connection.
+    return ref
 
 
 class Store:
@@ -133,7 +151,7 @@ class Store:
         """Yields the keys in order."""
         cursor: Optional[str] = ""
         while cursor is not None:
-            page = (self._session.ask(Body("list_keys", prefix=prefix, cursor=cursor)).response or {})["keys"]
+            page = self._session.ask_for("keys", Body("list_keys", prefix=prefix, cursor=cursor))
             yield from page.get("keys", ())
             cursor = page.get("cursor")
 

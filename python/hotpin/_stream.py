@@ -5,12 +5,12 @@ import queue
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Optional
 
+from ._core.request import Link, Request
 from ._errors import FunctionNotFound
 from ._future import decode_result
-from ._link import Link, Request
 
 if TYPE_CHECKING:
-    from ._values import Value
+    from ._core.payloads import Value
 
 _END = object()
 

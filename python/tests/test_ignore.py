@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hotpin._client import ignore
+from hotpin._deploy import ignore
 
 SAMPLES = Path(__file__).parents[2] / "internal/code/bundle/testdata"
 CASES = dict(case.strip().split("\n", 1) for case in (SAMPLES / "rules.txt").read_text("utf-8").split("\n== ")[1:])

@@ -12,7 +12,7 @@ import types
 import pytest
 
 import hotpin
-from hotpin import _placeholders
+from hotpin._tracing import placeholders
 
 step = hotpin.function(lambda *args, **kwargs: 0, name="step")
 MISSING = object()
@@ -127,7 +127,7 @@ def test_a_test_of_identity_or_shape_is_refused(source):
 
 @pytest.mark.parametrize("source", TESTS_OF_VARIABLES)
 def test_a_test_of_a_variable_is_refused_without_reference_counts(monkeypatch, source):
-    monkeypatch.setattr(_placeholders, "_count_references", lambda _: 0)
+    monkeypatch.setattr(placeholders, "_count_references", lambda _: 0)
     with pytest.raises(hotpin.Invalid, match="tests what"):
         steps_of(compiled(source))
 

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from hotpin._client.requirements import add_if_local
+from hotpin._deploy.requirements import add_if_local
 
 PROJECT = [".hotpin-packages/shop/pyproject.toml"]
 

@@ -14,7 +14,7 @@ import pytest
 
 import hotpin
 from conftest import Home, write_files
-from hotpin._client.sources import Sources
+from hotpin._deploy.sources import Sources
 from waiting import PATIENCE, until
 
 

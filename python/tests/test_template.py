@@ -8,7 +8,11 @@ import pytest
 
 from conftest import ROOT
 
-JUDGE = "from hotpin._worker import spawns, template; spawns.watch(); print(template._import_libraries('f.py'))"
+JUDGE = """
+from hotpin._worker import child_tracking, template
+child_tracking.watch()
+print(template._import_libraries('f.py'))
+"""
 
 
 def hazard(tmp_path, library):

@@ -17,10 +17,10 @@ import pydantic
 import pytest
 
 import hotpin
-from hotpin import _values
+from hotpin._core import payloads
 from waiting import PATIENCE
 
-SMALL, LARGE = 1_000, 2 * _values.LARGE
+SMALL, LARGE = 1_000, 2 * payloads.LARGE
 PLUS_TWO = dt.timezone(dt.timedelta(hours=2))
 TWO_ROWS = pd.DataFrame({"n": [1, 2], "s": ["a", "b"]})
 
@@ -98,7 +98,7 @@ def containing_itself():
     (pd.cut([1, 9], [0.5, 5.5]), ["(0.5, 5.5]", None]),
 ], ids=lambda value: type(value).__name__)
 def test_json_carries_the_whole_value(value, want):
-    assert json.loads(_values.to_json(value)) == want
+    assert json.loads(payloads.to_json(value)) == want
 
 
 @pytest.mark.parametrize("value, cause", [
@@ -116,7 +116,7 @@ def test_json_carries_the_whole_value(value, want):
 ], ids=lambda value: type(value).__name__)
 def test_what_json_cannot_carry_is_named(value, cause):
     with pytest.raises(ValueError) as raised:
-        _values.to_json(value)
+        payloads.to_json(value)
     assert cause in str(raised.value)
 
 

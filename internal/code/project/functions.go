@@ -85,7 +85,7 @@ func (r *Reader) Read(ctx context.Context, l Layout, symbol string, env map[stri
 	return all, nil
 }
 
-// description is the answer of `describe` in hotpin/_describe.py.
+// description is the answer of `describe` in hotpin/_analysis/describe.py.
 type description struct {
 	Error      string                       `json:"error"`
 	Deploy     json.RawMessage              `json:"deploy"`

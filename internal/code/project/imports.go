@@ -10,7 +10,7 @@ import (
 	"github.com/hotpin/hotpin/internal/code/bundle"
 )
 
-// importScan is the answer of `survey` in hotpin/_local_code.py.
+// importScan is the answer of `survey` in hotpin/_analysis/survey.py.
 type importScan struct {
 	// Error says why the functions cannot be deployed as they are.
 	Error    string

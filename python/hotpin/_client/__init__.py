@@ -1,1 +1,1 @@
-"""What only a client needs, and what needs pyzmq, protobuf or cloudpickle. Workers do not have this package."""
+"""Finds or starts a cluster, and talks to its schedulers. It needs pyzmq and protobuf, and workers do not have it."""

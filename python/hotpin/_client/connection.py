@@ -14,14 +14,14 @@ from google.protobuf import json_format
 from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
+from .._core.payloads import LARGE
+from .._core.request import Body, Request, Response
 from .._errors import Error, Unauthorized, Unavailable
-from .._link import Body, Request, Response
-from .._values import LARGE
 from ..v1 import envelope_pb2
 from .address import Address
 
 if TYPE_CHECKING:
-    from .._values import Data, Value
+    from .._core.payloads import Data, Value
 
 Envelope: Any = envelope_pb2.Envelope
 Message: Any = envelope_pb2.Message
@@ -141,7 +141,7 @@ class Connection:
                 )
         return None
 
-    def disown(self) -> None:
+    def detach_after_fork(self) -> None:
         """Closes a forked child's copies of the TCP connections, which would hide its parent's death."""
         for fd, opened in self._descriptors.items():
             with contextlib.suppress(OSError):

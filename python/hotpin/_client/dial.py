@@ -5,8 +5,8 @@ from typing import Any, Union
 
 import zmq
 
+from .._core.request import Body, Request
 from .._errors import Error, Invalid, Unavailable, from_report
-from .._link import Body, Request
 from .address import Address
 from .connection import Connection, encode_body
 

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple, Optional, Sequence, Union
 
-from .._cluster import Cluster
 from .._errors import Invalid, Unauthorized, Unavailable
 from .address import Address
-from .link import SocketLink
 
 
 class Found(NamedTuple):
     addresses: list[Address]
     token: str
-    local: bool  # Its executors are on this machine, and so can use this interpreter.
-
-    def connect(self) -> Cluster:
-        where = "at " + ", ".join(map(str, self.addresses))
-        return Cluster(lambda: SocketLink(self.addresses, self.token), where, sys.executable if self.local else None)
+    #: It is true if the cluster's executors are on this machine, and so can use this interpreter.
+    is_local: bool
 
 
 def _cluster_file(home: Optional[str] = None) -> Path:

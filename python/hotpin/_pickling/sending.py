@@ -11,7 +11,6 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any, Iterable, Mapping, Optional
 
 from . import receiving
-from .._values import SCALARS
 from .fingerprints import Fingerprint, fingerprint, is_from_script
 from .lookups import script_name, unnamed_globals
 from .pickler import Reducer, goes_by_value
@@ -180,7 +179,8 @@ def _header(cls: type) -> dict[str, str]:
 
 def _owner(name: str, value: object) -> Optional[tuple[str, str]]:
     """Returns the module and the attribute that a global was imported from, if it is an object with an identity."""
-    if type(value) in SCALARS or isinstance(value, (bytes, tuple, frozenset, type, FunctionType, ModuleType)):
+    is_scalar = value is None or type(value) in (int, float, str, bool)
+    if is_scalar or isinstance(value, (bytes, tuple, frozenset, type, FunctionType, ModuleType)):
         return None
     main = sys.modules["__main__"]
     for module_name, module in list(sys.modules.items()):

@@ -6,15 +6,15 @@ import contextlib
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Mapping, Optional
 
-from .._client.bundle import Bundle
 from .._cluster import Cluster
+from .._core.payloads import LARGE
+from .._core.request import Body, Request
+from .._deploy.bundle import Bundle
 from .._errors import Error, LoadFailed
 from .._function import function
-from .._link import Body, Request
 from .._script.settings import seeded_generators
-from .._values import LARGE
+from .runner import Worker
 from .snapshot import Snapshot
-from .worker import Worker
 
 
 class LoadFailedPool(LoadFailed, BrokenProcessPool):

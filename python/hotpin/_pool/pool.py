@@ -10,12 +10,11 @@ import threading
 from functools import partial
 from typing import Any, Callable, Mapping, Optional, Union
 
-from .._arguments import refuse_nested
 from .._client.discover import is_configured
-from .._cluster import Cluster, start_private
+from .._cluster import Cluster, current, start_private
 from .._errors import Error
-from .._session import current, open_clusters
-from .._store import Ref, pickled_refs
+from .._session.session import open_sessions
+from .._store import Ref, pickled_refs, refuse_nested
 from .deployment import Deployment
 from .interrupts import InterruptWatch
 from .queue import Task, TaskQueue
@@ -34,7 +33,7 @@ class Pool:
         self._closing = contextlib.ExitStack()
         # Replicas are not removed for being idle, because a pool's workers keep their state.
         self._options: dict[str, Any] = {"max_replicas": max_workers, "idle_timeout": _FOR_EVER}
-        if cluster is None and not open_clusters and not is_configured():
+        if cluster is None and not open_sessions and not is_configured():
             threads = {"threads": 2 * max_workers} if max_workers and max_workers > 4 else {}
             cluster = self._closing.enter_context(start_private({"max_payload": _PRIVATE_PAYLOAD, **threads}))
             self._options["min_replicas"] = max_workers
@@ -50,8 +49,8 @@ class Pool:
         self._closing.callback(InterruptWatch(self._interrupt).close)
         atexit.register(self.shutdown)  # A pool finishes its tasks before the process ends.
         self._closing.callback(atexit.unregister, self.shutdown)
-        self._cluster._before_close.add(self._close_all)
-        self._closing.callback(self._cluster._before_close.discard, self._close_all)
+        self._cluster._session.before_close.add(self._close_all)
+        self._closing.callback(self._cluster._session.before_close.discard, self._close_all)
 
     def submit(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], original: object

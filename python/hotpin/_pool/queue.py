@@ -11,13 +11,13 @@ from collections import deque
 from concurrent.futures.process import BrokenProcessPool, _RemoteTraceback
 from typing import Any, Callable, Generator, Optional, Sequence, TypeVar
 
+from .._core.request import CLOSED, Request, failure
 from .._errors import Crashed, Error, FunctionNotFound, RemoteError, TooLarge, from_report
 from .._future import decode_result
-from .._link import Request, failure
-from .._session import CLOSED, Session
+from .._session.session import Session
 from .deployment import Deployment
+from .runner import PartsWanted, Raised
 from .window import Window
-from .worker import PartsWanted, Raised
 
 R = TypeVar("R")
 

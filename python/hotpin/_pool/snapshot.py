@@ -13,7 +13,7 @@ from .._pickles import dumps
 from .._pickling.lookups import script_name
 from .._pickling.pickler import Reducer, goes_by_value, make_pickler
 from .._pickling.sending import ByValue
-from .worker import PROTOCOL, definition
+from .runner import PROTOCOL, definition
 
 Initializer = Optional[tuple[Callable[..., object], tuple[Any, ...]]]
 

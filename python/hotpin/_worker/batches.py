@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .._values import Data, Value
+    from .._core.payloads import Data, Value
 
 
 class Batch:

@@ -10,17 +10,17 @@ import threading
 import time
 from queue import SimpleQueue
 
-from .._values import BYTES
+from .._core.payloads import BYTES
 from . import batches, calls, kinds, mainloop, replies, wire
 from .calls import Call, Interrupted
-from .life import HEALTH_INTERVAL, Replica, die, report_health
+from .replica import HEALTH_INTERVAL, Replica, die, report_health
 from .wire import CALLS, MAX_PACKET, PING, QUIET, RESULT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Iterator
 
-    from .._values import Value
+    from .._core.payloads import Value
 
 SINGLE = struct.Struct("<BBHIQQBI")  # A frame's header, and that of its first value.
 MOST_SHELVED = wire.SLOT_SIZE - SINGLE.size

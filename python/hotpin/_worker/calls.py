@@ -9,13 +9,13 @@ from contextvars import ContextVar
 from time import perf_counter_ns
 
 from . import wire
-from .programs import Program, end_programs
+from .child_processes import Program, end_programs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Collection
 
-    from .._values import Value
+    from .._core.payloads import Value
 
 
 class Interrupted(BaseException):
@@ -59,7 +59,7 @@ class Call:
         with spawning:
             self.cancelled = True
             started = (self.programs or {}).values()
-            if unwanted := [program for program in started if all(call.cancelled for call in program.calls)]:
+            if unwanted := [program for program in started if program.is_cancelled()]:
                 end_programs(unwanted, self._interrupt)
             else:
                 self._interrupt()

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, AsyncIterator, Awaitable, Callable, Itera
 
 from . import batches, calls, kinds, replies, wire
 from .calls import Call, Interrupted
-from .life import HEALTH_INTERVAL, Replica, die, report_health
+from .replica import HEALTH_INTERVAL, Replica, die, report_health
 
 if TYPE_CHECKING:
-    from .._values import Value
+    from .._core.payloads import Value
 
 
 async def serve(target: object, settings: dict[str, Any]) -> None:

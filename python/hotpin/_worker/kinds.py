@@ -10,14 +10,14 @@ import functools
 import io
 from types import FunctionType, GeneratorType, MethodType
 
-from .._values import PICKLE
+from .._core.payloads import PICKLE
 from . import replies
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Iterator
 
-    from .._values import Value
+    from .._core.payloads import Value
     from .calls import Call
 
 VALUE, ITERATOR, AWAITABLE, ASYNC_ITERATOR = range(4)  # The kinds of result.

@@ -9,8 +9,9 @@ import os
 import sys
 from types import ModuleType
 
-from .. import _build
-from . import calls, options, project, script, shadowing
+from .._core import targets
+from .._core import shadowing
+from . import calls, option_checks, project
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,23 +30,30 @@ def prepare(file: str) -> str:
     sys.argv = [file]
     project.enter(file)
     if file.endswith(".pickle"):
-        script.prepare(path)
+        from .._script import startup
+
+        startup.prepare(path)
         shadowing.protect()
     return path
 
 
 def load(file: str, symbol: str) -> Any:
     path = prepare(file)
-    found = script.load(path) if file.endswith(".pickle") else _import(file, symbol)
+    if file.endswith(".pickle"):
+        from .._script import startup
+
+        found = startup.load(path)
+    else:
+        found = _import(file, symbol)
     shadowing.protect()  # The function's code may have added to sys.path.
     if type(found).__module__ == "hotpin._dag":
         raise TypeError(
             f"{symbol} is a DAG, and not code for a replica; deploy it with the hotpin command or from Python"
         )
-    if not options.is_marked(found):
-        options.check_unmarked(calls.settings["name"], symbol, found)
+    if not option_checks.is_marked(found):
+        option_checks.check_unmarked(calls.settings["name"], symbol, found)
         return found
-    options.check_marked(calls.settings["name"], found._options)
+    option_checks.check_marked(calls.settings["name"], found._options)
     return found._target
 
 
@@ -53,9 +61,9 @@ def _import(file: str, symbol: str) -> Any:
     name = free_name(file)
     # A model that was pickled when this file ran as a script looks for its classes there.
     vars(sys.modules["__main__"])["__getattr__"] = lambda attribute: getattr(sys.modules.get(name), attribute)
-    _build.loading = calls.settings["name"]
+    targets.loading = calls.settings["name"]
     module = import_file(name, file)
-    _build.loading = None
+    targets.loading = None
     if not hasattr(module, symbol):
         defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
         raise LookupError(f"{file} has no {symbol!r}; it defines {', '.join(defined) or 'no function or class'}")

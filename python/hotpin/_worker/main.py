@@ -5,14 +5,14 @@ import mmap
 import os
 import threading
 
-from .. import _values
-from . import blocking, calls, kinds, spawns, wire
-from .life import die, refuse_to_load
+from .._core import payloads
+from . import blocking, calls, child_tracking, kinds, wire
 from .load import load
+from .replica import die, refuse_to_load
 
 
 def main() -> None:
-    spawns.watch()
+    child_tracking.watch()
     if os.environ.pop("HOTPIN_TEMPLATE", None):
         from . import template
 
@@ -23,10 +23,10 @@ def main() -> None:
     calls.control = open(wire.CONTROL, "rb", closefd=False)
     if not (frame := wire.read_frame(calls.control)):
         return
-    settings = calls.settings = _values.decode(frame[2])
+    settings = calls.settings = payloads.decode(frame[2])
     calls.one_at_a_time = settings["concurrency"] == 1
     if not calls.one_at_a_time:
-        spawns.watch_thread_pools()
+        child_tracking.watch_thread_pools()
     try:
         target = load(settings["file"], settings["symbol"])
         if settings["batch_size"] and kinds.is_generator(target):

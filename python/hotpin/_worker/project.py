@@ -1,4 +1,4 @@
-"""Sets up imports for a function that was deployed from files. internal/code/project writes the manifest that this reads."""
+"""Sets up imports for a function that was deployed from files. internal/code/project writes its manifest."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from . import shadowing
+from .._core import shadowing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import os
 import pickle
 from time import perf_counter_ns
 
-from .. import _values
+from .._core import payloads
 from . import project, wire
 from .calls import Call, running
 
@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .._values import Data, Value
+    from .._core.payloads import Data, Value
 
 MAX_TEXT = 16 * 1024  # Of an exception's message, and of its traceback.
 MAX_PICKLE = 1024 * 1024  # Of the exception itself.
@@ -35,14 +35,14 @@ UnsendableResult.__module__ = "builtins"  # So that it is told by its name alone
 
 def arguments(values: list[Value]) -> tuple[list[Any], dict[str, Any]]:
     try:
-        return _values.decode_arguments(values)
+        return payloads.decode_arguments(values)
     except Exception as error:
         raise _unreadable(error) from None
 
 
 def argument(codec: int, data: bytes) -> Any:
     try:
-        return pickle.loads(data) if codec == _values.PICKLE else json.loads(data)
+        return pickle.loads(data) if codec == payloads.PICKLE else json.loads(data)
     except Exception as error:
         raise _unreadable(error) from None
 
@@ -56,16 +56,16 @@ def _unreadable(error: Exception) -> Unreadable:
 def encode(call: Call, result: object, borrow: bool = False) -> list[Value]:
     accept = call.flags & wire.ACCEPT
     try:
-        return _values.encode(result, accept, borrow)
+        return payloads.encode(result, accept, borrow)
     except Exception as error:
         raise UnsendableResult(f"the function returned a {type(result).__name__} that " + (
             f"is not JSON ({error}); return bytes, arrays, or None, booleans, finite numbers, strings, lists and dicts"
-            if accept == _values.AS_JSON else f"cannot be pickled ({error}); return its data instead"
+            if accept == payloads.AS_JSON else f"cannot be pickled ({error}); return its data instead"
         )) from None
 
 
 def prefers_json(call: Call) -> bool:
-    return call.flags & wire.ACCEPT in (_values.AS_JSON, _values.AS_JSON_IF_POSSIBLE)
+    return call.flags & wire.ACCEPT in (payloads.AS_JSON, payloads.AS_JSON_IF_POSSIBLE)
 
 
 def gathered(call: Call, items: list[object]) -> object:
@@ -84,7 +84,7 @@ def returned(call: Call, result: object) -> list[Data]:
 
 def raised(call: Call, error: BaseException) -> list[Data]:
     kind = wire.INVALID if isinstance(error, Unreadable) else wire.RAISED
-    return ended(call, kind, describe(error, pickled=call.flags & wire.ACCEPT != _values.AS_JSON))
+    return ended(call, kind, describe(error, pickled=call.flags & wire.ACCEPT != payloads.AS_JSON))
 
 
 def ended(call: Call, kind: int, values: list[Value]) -> list[Data]:
@@ -107,13 +107,13 @@ def describe(error: BaseException, pickled: bool = False) -> list[Value]:
         "message": _clip(message) + _hint(error),
         "traceback": _clip(trace.replace(project.ROOT + os.sep, "")),  # The reader has no use for this node's paths.
     }
-    return [(_values.JSON, _values.to_json(description)), *(_pickle(error) if pickled else ())]
+    return [(payloads.JSON, payloads.to_json(description)), *(_pickle(error) if pickled else ())]
 
 
 def _hint(error: BaseException) -> str:
     """Says why a file or a module that the function has at home is missing here."""
     try:
-        from .left_out import explain
+        from .missing_files import explain
 
         return f" ({hint})" if (hint := explain(error)) else ""
     except Exception:  # The function's own error matters more.
@@ -127,7 +127,7 @@ def _pickle(error: BaseException) -> list[Value]:
         data = dumps(error)
     except Exception:
         return []
-    return [(_values.PICKLE, data)] if len(data) <= MAX_PICKLE else []
+    return [(payloads.PICKLE, data)] if len(data) <= MAX_PICKLE else []
 
 
 def _format_traceback(error: BaseException) -> str:

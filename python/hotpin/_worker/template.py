@@ -16,8 +16,8 @@ import struct
 import sys
 import threading
 
-from . import hazards, imports, load, wire
-from .readings import Readings
+from . import fork_safety, load, preload, wire
+from .import_profiler import Readings
 
 _REQUESTS = wire.CALLS
 _DESCRIPTORS = range(1, wire.SHELF + 1)  # A worker's, from its standard output on.
@@ -63,8 +63,8 @@ def _import_libraries(file: str) -> bool:
         return False
     bundle = os.getcwd()
     path, cwd = load.prepare(file), os.getcwd()
-    watch, readings, hazard = hazards.Watch(), Readings(), None
-    for module, names in imports.libraries(path):
+    watch, readings, hazard = fork_safety.Watch(), Readings(), None
+    for module, names in preload.libraries(path):
         readings.import_module(module, names)
         if change := watch.change():
             hazard = f"importing {module} {change}"
@@ -73,7 +73,7 @@ def _import_libraries(file: str) -> bool:
     if os.getcwd() != cwd:
         raise OSError("the function's file can no longer be found")
     if not hazard:
-        hazard = f"a library {change}" if (change := hazards.left_behind(bundle)) else readings.found()
+        hazard = f"a library {change}" if (change := fork_safety.left_behind(bundle)) else readings.found()
     if hazard:
         print(f"Each replica will do its own imports, since {hazard}", file=sys.stderr)
     else:

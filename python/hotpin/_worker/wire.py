@@ -8,13 +8,13 @@ import os
 import struct
 import threading
 
-from .._values import BUFFER, LARGE
+from .._core.payloads import BUFFER, LARGE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Sequence
 
-    from .._values import Data, Value
+    from .._core.payloads import Data, Value
 
 CALLS, REPLIES, CONTROL, SHELF = range(3, 7)  # File descriptors.
 

@@ -14,13 +14,13 @@ from typing import Any, Iterable, Optional, Sequence
 
 import cloudpickle
 
+from .._core.options import encode_options
 from .._errors import Invalid, TooLarge
 from .._function import Function
-from .._options import encode_options
 from .._pickles import SamePython, dumps
 from .._pickling.sending import SCRIPT_ID, ByValue
 from . import ignore
-from .context import portable_settings
+from .process_state import portable_settings
 from .requirements import add_if_local
 from .sources import Sources
 

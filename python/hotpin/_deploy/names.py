@@ -8,10 +8,10 @@ import logging
 from types import FunctionType
 from typing import Any
 
+from .._core.request import Body
 from .._errors import Conflict, FunctionNotFound
 from .._function import Function
-from .._link import Body
-from .._session import Session
+from .._session.session import Session
 
 _log = logging.getLogger("hotpin")
 
@@ -57,7 +57,7 @@ class Names:
 
     def _came_from_a_file(self, name: str) -> bool:
         try:
-            spec = (self._session.ask(Body("lookup", name=name), missing=FunctionNotFound).response or {})["function"]
+            spec = self._session.ask_for("function", Body("lookup", name=name), missing=FunctionNotFound)
         except FunctionNotFound:
             return False
         return bool(spec.get("from_file")) or not spec.get("file", ".pickle").endswith(".pickle")

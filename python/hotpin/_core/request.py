@@ -6,10 +6,10 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Callable, Optional, Protocol
 
-from ._errors import Error, NotFound, from_report
+from .._errors import Error, NotFound, from_report
 
 if TYPE_CHECKING:
-    from ._values import Value
+    from .payloads import Value
 
 #: A hotpin.v1.GenericResponse in its JSON form.
 Response = dict[str, Any]
@@ -20,6 +20,7 @@ def failure(code: str, message: str) -> Response:
 
 
 TIMED_OUT = failure("TIMED_OUT", "the call's timeout passed while it waited to be sent; give it a longer one")
+CLOSED = failure("UNAVAILABLE", "the connection to the cluster is closed; wait for results before closing it")
 
 
 class Body:
@@ -101,5 +102,5 @@ class Link(Protocol):
 
     def close(self) -> None: ...
 
-    def disown(self) -> None:
+    def detach_after_fork(self) -> None:
         """Leaves the link to the parent of this process, which has just been forked."""

@@ -15,7 +15,7 @@ import zlib
 from pathlib import Path
 from typing import Iterable, NamedTuple, Optional
 
-from .._worker import left_out as hints
+from .._worker import missing_files as hints
 from .patterns import Pattern, escape, parse_pattern
 
 IGNORE_FILE = ".hotpinignore"

@@ -8,8 +8,8 @@ import os
 import signal
 import sys
 
-from .imports import SENT_LIBRARY
-from .readings import is_standard
+from .import_profiler import is_standard
+from .preload import SENT_LIBRARY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,8 +10,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable, Iterable
 
-    from .calls import Call
-
     Process = tuple[int, int]  # A pid, and the time at which it started, since pids are reused.
 
 #: The seconds from SIGTERM to SIGKILL. The executor waits one second for a call that is past its timeout.
@@ -19,11 +17,12 @@ _GRACE = 0.5
 
 
 class Program:
-    """A child process, and the calls that started it. There are several if they are a batch."""
+    """A child process that a call started, or that a batch of calls did."""
 
-    def __init__(self, pid: int, calls: list[Call], is_kept: Callable[[], bool]) -> None:
+    def __init__(self, pid: int, is_cancelled: Callable[[], bool], is_kept: Callable[[], bool]) -> None:
         self.process: Process = pid, _stat(pid)[1]
-        self.calls = calls
+        #: Reports whether every call that started the process has been cancelled.
+        self.is_cancelled = is_cancelled
         #: Reports whether the process belongs to a pool that later calls may use.
         self.is_kept = is_kept
 

@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .._script.modules import Finder
+    from .modules import Finder
 
 _finder: Finder | None = None  # It is set on the script's own machine.
 _worker_main = sys.modules["__main__"]  # It stays alive once the script's has taken its name.
@@ -33,7 +33,7 @@ def _origin(path: str) -> dict[str, Any]:
 def _ask_script(path: str, part: str) -> tuple[Any, tuple[int, int]] | None:
     if not (handoff := _origin(path).get("handoff")):
         return None
-    from .._script.handoff import ask
+    from .handoff import ask
 
     answer = ask(handoff["address"], f"{handoff['key']}/{part}", stay_connected=part == "state")
     return answer and (pickle.loads(answer[0]), answer[1])
@@ -47,7 +47,7 @@ def prepare(path: str) -> None:
     global _finder
     if not (answer := _ask_script(path, "process")):
         return
-    from .._script.modules import Finder
+    from .modules import Finder
 
     process, terminal = answer
     for fd in terminal:
@@ -84,7 +84,7 @@ def load(path: str) -> Any:
         _become_script(origin)
     settings = None
     if _finder and (answer := _ask_script(path, "state")):
-        from .._script.terminal import attach
+        from .terminal import attach
 
         state, terminal = answer
         attach(terminal, state["encoding"])

@@ -5,8 +5,8 @@ import time
 from collections import OrderedDict
 from functools import partial
 
-from ._link import TIMED_OUT, Link, Request, Response, failure
-from ._timers import Timers
+from .._core.request import TIMED_OUT, Link, Request, Response, failure
+from .timers import Timers
 
 _PAUSE = 0.02  # Seconds between tries to find more room.
 _LARGEST_TRY = 1024
@@ -86,7 +86,7 @@ class Backlog:
                 self._link.start(request)
                 count -= 1
 
-    def abandon(self, response: Response) -> None:
+    def fail_all(self, response: Response) -> None:
         with self._lock:
             held, self._held = self._held, OrderedDict()
         for request in held:

@@ -15,7 +15,7 @@ import sys
 import threading
 
 from . import calls
-from .programs import Program
+from .child_processes import Program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def _noting(spawn: Callable[..., Any]) -> Callable[..., Any]:
             starters = [call for call in _current_calls() if not call.cancelled]
             outcome = spawn(*args, **kwargs)
             if starters and (pid := outcome[0] if isinstance(outcome, tuple) else outcome):
-                program = Program(pid, starters, _is_kept())
+                program = Program(pid, lambda: all(call.cancelled for call in starters), _is_kept())
                 for call in starters:
                     call.programs = call.programs or {}
                     call.programs[pid] = program

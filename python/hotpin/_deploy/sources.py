@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import importlib.util
 import os
 import pkgutil
 import re
@@ -14,8 +13,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Iterable, Iterator, Optional
 
-from .._local_code import imported_names
-from .._worker import shadowing
+from .._analysis.imports import find_module, follow_imports, imported_names, read_source
+from .._core import shadowing
 from . import ignore
 
 _NOT_SENT = ("hotpin", "__main__", "__mp_main__")
@@ -51,7 +50,7 @@ class Sources:
         self._add_used(used | _mentions_in_script(code))
         for found in pkgutil.iter_modules(list(map(str, local_path()))):
             if not {f"{found.name}.py", f"{found.name}/__init__.py"} & self.files.keys():
-                self._add(_find(found.name), with_data=False)
+                self._add(find_module(shadowing.local_name(found.name)), with_data=False)
         self._times = {path: path.stat().st_mtime_ns for path in self.files.values()}
 
     def module_places(self) -> dict[str, tuple[str, str]]:
@@ -84,32 +83,37 @@ class Sources:
     def _add_used(self, names: set[str]) -> None:
         """Adds the modules that are imported or mentioned, and those that they mention in turn."""
         seen: set[str] = set()
-        read: set[str] = set()
-        while names := names - seen:
-            seen |= names
-            for name in sorted(names):
-                self._add(_find(name), with_data=True)
-            unread = [place for place in self.files if place.endswith(".py") and place not in read]
-            read.update(unread)
-            names = {name for place in unread for name in _mentions(self.files[place].read_text("utf-8", "replace"))}
+
+        def add(module: str) -> list[str]:
+            if (top := module.partition(".")[0]) in seen:
+                return []
+            seen.add(top)
+            added = self._add(find_module(shadowing.local_name(top)), with_data=True)
+            return [str(path) for place, path in added.items() if place.endswith(".py")]
+
+        for _ in follow_imports([file for name in sorted(names) for file in add(name)], add):
+            pass
         for name, module in self.imported.items():  # Such as a package inside a folder that has no __init__.py.
             if "." in name and not getattr(sys.modules.get(name.rpartition(".")[0]), "__file__", None):
                 self._add(module.__spec__, with_data=True)
 
-    def _add(self, spec: Optional[ModuleSpec], with_data: bool) -> None:
+    def _add(self, spec: Optional[ModuleSpec], with_data: bool) -> dict[str, Path]:
+        """Adds the files of a module or a package if it is local, and returns them."""
+        files: dict[str, Path] = {}
         if not spec or spec.name in _NOT_SENT:
-            return
+            return files
         place = shadowing.plain_name(spec.name).replace(".", "/")
         if spec.submodule_search_locations is None:
             if _is_local(spec) and self._is_admitted(file := Path(spec.origin or ""), place):
-                self.files[place + (".py" if file.suffix == ".py" else file.name[file.name.find("."):])] = file
-            return
-        for folder in map(Path, spec.submodule_search_locations):
+                files[place + (".py" if file.suffix == ".py" else file.name[file.name.find("."):])] = file
+        for folder in map(Path, spec.submodule_search_locations or ()):
             if folder.is_dir() and not shadowing.is_installed(f"{folder}/") and self._is_admitted(folder, place):
                 listing = ignore.walk(folder, place + "/")
                 self.left_out += listing.left_out
                 whole = with_data and spec.has_location
-                self.files |= {name: path for name, path in listing.files.items() if whole or name.endswith(_CODE)}
+                files |= {name: path for name, path in listing.files.items() if whole or name.endswith(_CODE)}
+        self.files |= files
+        return files
 
     def _is_admitted(self, path: Path, place: str) -> bool:
         left_out = ignore.why_left_out(path.parent, path.name, "".join(place.rpartition("/")[:2]))
@@ -131,24 +135,11 @@ def _is_local(spec: ModuleSpec) -> bool:
     return spec.has_location and not shadowing.is_installed(str(spec.origin)) and os.path.isfile(str(spec.origin))
 
 
-def _find(name: str) -> Optional[ModuleSpec]:
-    """Finds a top-level module as the script would, which also follows an editable install."""
-    try:
-        return importlib.util.find_spec(shadowing.local_name(name))
-    except (ImportError, ValueError):
-        return None
-
-
-def _mentions(source: str) -> set[str]:
-    return {name.partition(".")[0] for name in imported_names(source) if not name.startswith(".")}
-
-
 def _mentions_in_script(code: Iterable[CodeType]) -> set[str]:
-    """A notebook has no file, so the code that is being sent is searched too."""
-    names = {name for each in code for name in _imports_of(each)}
-    with contextlib.suppress(OSError):
-        names |= _mentions(Path(getattr(sys.modules["__main__"], "__file__", "")).read_text("utf-8", "replace"))
-    return names
+    """Returns the modules that the script may import. A notebook has no file, so the code is searched too."""
+    source = read_source(getattr(sys.modules["__main__"], "__file__", ""))
+    in_file = {name for name in imported_names(source) if not name.startswith(".")}
+    return in_file.union(*map(_imports_of, code))
 
 
 def _imports_of(code: CodeType) -> Iterator[str]:

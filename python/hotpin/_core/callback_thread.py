@@ -6,7 +6,7 @@ import traceback
 from typing import Callable, Optional
 
 
-class Errands:
+class CallbackThread:
     """A thread that runs functions in order. Unlike a pool, it can be given one by a finalizer."""
 
     def __init__(self, name: str) -> None:
@@ -14,19 +14,19 @@ class Errands:
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
 
-    def add(self, errand: Callable[[], object]) -> None:
-        self._queue.put(errand)
+    def add(self, callback: Callable[[], object]) -> None:
+        self._queue.put(callback)
 
     def _run(self) -> None:
-        while errand := self._queue.get():
+        while callback := self._queue.get():
             try:
-                errand()
+                callback()
             except Exception:
                 traceback.print_exc()
-            del errand
+            del callback
 
     def finish(self) -> None:
-        """Ends the thread once it has run what it has, and what those errands add."""
+        """Ends the thread once it has run what it has, and what those callbacks add."""
         self.add(lambda: self._queue.put(None) if self._queue.empty() else self.finish())
         if threading.current_thread() is not self._thread:
             self._thread.join()

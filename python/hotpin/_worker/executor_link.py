@@ -6,14 +6,14 @@ import itertools
 import os
 from typing import TYPE_CHECKING
 
-from .. import _values
-from .._errands import Errands
+from .._core import payloads
+from .._core.callback_thread import CallbackThread
+from .._core.request import Request
 from .._errors import Invalid
-from .._link import Request
 from . import calls, wire
 
 if TYPE_CHECKING:
-    from .._values import Value
+    from .._core.payloads import Value
 
 
 class ExecutorLink:
@@ -22,7 +22,7 @@ class ExecutorLink:
         self._ids = itertools.count(1)
         self._open: dict[int, Request] = {}
         # The function's own thread could be interrupted halfway through a frame.
-        self._writer = Errands("hotpin-requests")
+        self._writer = CallbackThread("hotpin-requests")
         calls.on_answer = self._take
         calls.listen()
 
@@ -51,16 +51,16 @@ class ExecutorLink:
     def close(self) -> None:
         """Does nothing: the link lasts as long as the worker."""
 
-    def disown(self) -> None:
+    def detach_after_fork(self) -> None:
         """Does nothing: the worker keeps its sockets from its children."""
 
     def _send(self, id: int, body: object, values: list[Value], call: int) -> None:
-        parts = wire.frame(wire.REQUEST, id, [(_values.JSON, _values.to_json(body)), *values], call)
+        parts = wire.frame(wire.REQUEST, id, [(payloads.JSON, payloads.to_json(body)), *values], call)
         self._writer.add(lambda: wire.send(parts))
 
     def _take(self, id: int, values: list[Value]) -> None:
         if request := self._open.get(id):
-            if response := _values.decode(values[:1]).get("response"):
+            if response := payloads.decode(values[:1]).get("response"):
                 self._open.pop(id).end(response, values[1:])
             elif request.on_chunk:
                 request.on_chunk(values[1:])

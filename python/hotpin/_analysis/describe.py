@@ -14,14 +14,15 @@ import os
 import sys
 import types
 
-from ._local_code import Search
-from ._worker import load, options, project, shadowing
+from .._core import shadowing
+from .._worker import load, option_checks, project
+from .survey import Search
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Sequence
 
-    from ._function import Function
+    from .._function import Function
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -116,7 +117,7 @@ class Reader:
     def explain(self, error: BaseException, file: str) -> str:
         import traceback
 
-        from ._errors import Invalid
+        from .._errors import Invalid
 
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in self.files]
         what = str(error) if isinstance(error, Invalid) else f"{type(error).__name__}: {error}"
@@ -143,7 +144,7 @@ class _StatementLoader(importlib.machinery.SourceFileLoader):
                 self._run(stub, module, needed=bool(ours))
 
     def _run(self, statement: ast.stmt, module: types.ModuleType, needed: bool) -> bool:
-        from ._errors import Invalid
+        from .._errors import Invalid
 
         try:
             code = compile(ast.Module([statement], []), self.path, "exec", __future__.annotations.compiler_flag)
@@ -159,8 +160,8 @@ class _StatementLoader(importlib.machinery.SourceFileLoader):
 def _marked_in(module: types.ModuleType) -> dict[str, Function[Any]]:
     import inspect
 
-    from ._errors import Invalid
-    from ._function import Function
+    from .._errors import Invalid
+    from .._function import Function
 
     marked = {symbol: value for symbol, value in vars(module).items() if issubclass(type(value), Function)}
     for symbol, value in vars(module).items():
@@ -173,8 +174,8 @@ def _specs(
     file: str, marked: dict[str, Function[Any]], only: str
 ) -> tuple[list[dict[str, Any]], dict[str, dict[str, str]]]:
     """Returns the JSON form of each hotpin.v1.Function, and by their names the fingerprints of their options."""
-    from ._dag import Dag, with_steps
-    from ._options import encode_options
+    from .._core.options import encode_options
+    from .._dag import Dag, with_steps
 
     specs: list[dict[str, Any]] = []
     read = {}
@@ -186,13 +187,13 @@ def _specs(
         path, symbol = symbols[0] if symbols else _home(function)
         encoded = encode_options(function._options)
         specs.append({"name": function.name, "file": path, "symbol": symbol, "options": encoded})
-        read[function.name] = options.fingerprints(function._options)
+        read[function.name] = option_checks.fingerprints(function._options)
     return specs, read
 
 
 def _home(function: Function[Any]) -> tuple[str, str]:
     """Returns the file and symbol of a function that a DAG reaches only through an imported module."""
-    from ._errors import Invalid
+    from .._errors import Invalid
 
     symbol = getattr(function, "__name__")
     file = os.path.abspath(getattr(sys.modules.get(function.__module__), "__file__", os.sep))

@@ -6,8 +6,8 @@ import os
 import signal
 import sys
 
-from .. import _values
-from .._build import build
+from .._core import payloads
+from .._core.targets import build
 from . import calls, replies, wire
 from .load import gpu_framework
 
@@ -38,7 +38,7 @@ class Replica:
         calls.listen()
         flags = (wire.CHECKS_HEALTH if self.check_health else 0) | (wire.SHUTS_DOWN if self.shutdown else 0)
         framework = gpu_framework(self.function)
-        said = [(_values.JSON, _values.to_json({"framework": framework}))] if framework else []
+        said = [(payloads.JSON, payloads.to_json({"framework": framework}))] if framework else []
         wire.send(wire.frame(wire.READY, values=said, flags=flags))
 
 

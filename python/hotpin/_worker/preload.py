@@ -7,7 +7,8 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
-from . import project, shadowing
+from .._core import shadowing
+from . import project
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Callable, Optional
 import zmq
 from google.protobuf import json_format
 
+from .._core.request import CLOSED, TIMED_OUT, Request, Response, failure
 from .._errors import Error, Invalid, Unauthorized, Unavailable
-from .._link import TIMED_OUT, Request, Response, failure
-from .._session import CLOSED
 from .address import Address
 from .connection import Connection, encode_body
 from .dial import dial
 
 if TYPE_CHECKING:
-    from .._values import Value
+    from .._core.payloads import Value
 
 _PATIENCE = 5  # Seconds that requests wait for a scheduler once theirs has gone.
 _REDIAL = 50  # Milliseconds.
@@ -80,9 +79,9 @@ class SocketLink:
         self._ring()
         self._thread.join()
 
-    def disown(self) -> None:
+    def detach_after_fork(self) -> None:
         for connection in self._connections:
-            connection.disown()
+            connection.detach_after_fork()
 
     def _order(self, kind: str, request: Request) -> None:
         """Takes no lock, since a finalizer may call it."""

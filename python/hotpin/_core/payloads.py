@@ -33,7 +33,7 @@ def to_json(value: object) -> bytes:
     except (TypeError, ValueError):
         text = ""
     if not text or _may_repeat_a_key(text):
-        from ._jsonable import convert
+        from .jsonable import convert
 
         text = plain_json(convert(value))
     return text.encode("utf-8", "backslashreplace")  # A lone surrogate comes out as the escape that JSON has for it.
@@ -70,7 +70,7 @@ def encode(value: object, accept: int, borrow: bool = False) -> list[Value]:
 
 
 def _pickle_with_buffers(value: object, borrow: bool) -> list[Value]:
-    from ._pickles import dumps
+    from .._pickles import dumps
 
     buffers: list[Value] = []
 

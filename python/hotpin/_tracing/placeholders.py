@@ -12,15 +12,14 @@ import sys
 from types import FrameType
 from typing import Any, Callable, Iterator, NoReturn, Optional
 
-from . import _bytecode
-from ._errors import Invalid
-from ._function import Function
+from .._errors import Invalid
+from . import bytecode
 
 #: The repr of a placeholder. A body may print it, but may not pass it to a step.
 TEXT = "<a placeholder of a hotpin DAG>"
 
 #: Code that decides nothing for the body, and runs untraced with all that it calls.
-_UNTRACED = ("logging.", "importlib.", "hotpin._pickles.", "hotpin._pickling.", "hotpin._values.")
+_UNTRACED = ("logging.", "importlib.", "hotpin._pickles.", "hotpin._pickling.", "hotpin._core.payloads.")
 _EXAMINERS = callable, operator.is_, operator.is_not
 
 _count_references: Callable[[object], int] = getattr(sys, "getrefcount", lambda _: 0)  # PyPy counts none.
@@ -63,7 +62,8 @@ class Tracer:
     stack lowers its reference count, and `type` raises that of its class.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, step_type: type) -> None:
+        self._step_type = step_type  # A call of an instance of this class is a step.
         self._class = type("_Placeholder", (_Placeholder,), {"_tracer": self})
         self._placeholders: list[object] = []
         self._sources: dict[int, dict[str, object]] = {}  # By the id of each placeholder.
@@ -128,16 +128,17 @@ class Tracer:
     def _handles_errors(self, frame: FrameType) -> bool:
         return any(
             handler.changes_outcome or any(
-                self.source(value) or issubclass(type(value), Function) for value in _values(frame, handler.variables)
+                self.source(value) or issubclass(type(value), self._step_type)
+                for value in _values(frame, handler.variables)
             )
-            for handler in _bytecode.handlers(frame.f_code, frame.f_lasti)
+            for handler in bytecode.handlers(frame.f_code, frame.f_lasti)
         )
 
     def _suppresses_errors(self, manager: Any) -> bool:
         if type(manager).__name__ == "_GeneratorContextManager":
             return self._handles_errors(manager.gen.gi_frame)
         code = getattr(getattr(type(manager), "__exit__", None), "__code__", None)
-        return code is not None and _bytecode.can_suppress(code)
+        return code is not None and bytecode.can_suppress(code)
 
     def _frames(self) -> Iterator[FrameType]:
         """Yields the frames of the body and its helpers, the innermost first."""
@@ -179,15 +180,15 @@ class Tracer:
             self._end_test(frame)
             if _count_references(self._class) - len(self._placeholders) > self._class_references:
                 self._note("asks for the type of an argument or of a step's result", frame)
-            if test := _bytecode.tests(frame.f_code).get(frame.f_lasti):
+            if test := bytecode.tests(frame.f_code).get(frame.f_lasti):
                 self._begin_test(frame, test)
         return self._on_event
 
     def _on_profile_event(self, frame: FrameType, event: str, function: object) -> None:
         if event == "c_call" and function in _EXAMINERS and frame.f_trace == self._on_event:
-            self._begin_test(frame, _bytecode.Test(1, []))
+            self._begin_test(frame, bytecode.Test(1, []))
 
-    def _begin_test(self, frame: FrameType, test: _bytecode.Test) -> None:
+    def _begin_test(self, frame: FrameType, test: bytecode.Test) -> None:
         # Python 3.14 and PyPy can put a variable's value on the stack without counting a reference.
         if any(map(self.source, _values(frame, test.variables))):
             self._note("tests what an argument or a step's result is", frame)

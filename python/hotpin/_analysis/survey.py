@@ -6,27 +6,20 @@ otherwise change under a deployed version.
 
 from __future__ import annotations
 
-import importlib.util
 import os
-import re
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
-from ._added_paths import added_paths
-from ._worker import project, shadowing
+from .._core import shadowing
+from .._worker import project
+from .added_paths import added_paths
+from .imports import find_module, follow_imports, imported_names, read_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterator
+    from typing import Any
 
-# Text is searched, and not parsed, because a file may be written for a later Python than this one.
-_IMPORTS = re.compile(
-    r"""\bfrom[ \t]+(?P<source>[\w.]+)[ \t]+import\b[ \t]*(?P<taken>\([^)]*|[^#;\n]*)
-      | \bimport[ \t]+(?P<modules>[^#;\n]+)
-      | (?:\b(?:import_module|__import__)\(|["']-m["'],)\s*["'](?P<named>[\w.]+)""", re.VERBOSE
-)
-_OURS = os.path.dirname(os.path.dirname(__file__))
-_FIRST_WORDS = re.compile(r"(?:^|[,(\n])\s*([\w.]+)")
+_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))  # The folder that holds the hotpin package.
 
 
 def survey(files: list[str], by_path: list[str], path: list[str], fallback: list[str]) -> dict[str, Any]:
@@ -61,12 +54,9 @@ class Search:
         waiting = _absolute(files)
         for file in filter(self._is_in_package, list(waiting)):  # Relative imports can reach the whole package.
             waiting += self._take(os.path.relpath(file, self.path[0]).split(os.sep), file)
-        while waiting:
-            if (file := waiting.pop()) not in self.sources:
-                self.sources[file] = _read(file)
-                self._follow_sys_path(file)
-                for name in imported_names(self.sources[file]):
-                    waiting += [] if name.startswith(".") else self._add(name)
+        for file, source in follow_imports(waiting, self._add):
+            self.sources[file] = source
+            self._follow_sys_path(file)
 
     def files_imported_by(self, file: str) -> list[str]:
         roots = [*self.path, *(place.rsplit(os.sep, name.count(".") + 1)[0] for place, name in self.modules.items())]
@@ -91,7 +81,8 @@ class Search:
         is_script = not uses_package and self.path[0] == project.ROOT  # A package in src/ is always imported.
         importers = [file]
         for importer in importers:
-            for name in sorted({name.partition(".")[0] for name in imported_names(_read(importer))} - {"", package}):
+            imported = {name.partition(".")[0] for name in imported_names(read_source(importer))}
+            for name in sorted(imported - {"", package}):
                 if not (sibling := _source_file(os.path.join(folder, name))) or sibling in importers:
                     continue
                 if not (other := _find(name, self.path, [])) or not other.has_location or other.origin == sibling:
@@ -157,11 +148,7 @@ def _find(module: str, within: list[str], fallback: list[str]) -> ModuleSpec | N
     own = PathFinder.find_spec(last, within)
     if own and own.has_location:
         return own
-    try:
-        installed = importlib.util.find_spec(module)
-    except (ImportError, ValueError, AttributeError):
-        installed = None
-    return installed or own or PathFinder.find_spec(last, fallback)
+    return find_module(module) or own or PathFinder.find_spec(last, fallback)
 
 
 def _is_working_tree(folder: str) -> bool:
@@ -183,21 +170,3 @@ def _python_files(place: str) -> list[str]:
         folders[:] = [name for name in folders if name.isidentifier() and "pyvenv.cfg" not in files]
         found += [os.path.join(folder, name) for name in files if name.endswith(".py")]
     return found
-
-
-def _read(file: str) -> str:
-    try:
-        with open(file, encoding="utf-8-sig", errors="replace") as source:
-            return source.read().replace("\\\n", " ")
-    except OSError:  # Bundling the file reports this, if the file goes.
-        return ""
-
-
-def imported_names(source: str) -> Iterator[str]:
-    """Yields dotted names, with what is taken from a module after it. That of a relative import begins with a dot."""
-    for found in _IMPORTS.finditer(source):
-        if module := found["source"]:
-            prefix = module if module.endswith(".") else module + "."
-            yield from (prefix + name for name in _FIRST_WORDS.findall(found["taken"]) or ["*"])
-        else:
-            yield from (name for name in _FIRST_WORDS.findall(found["modules"] or found["named"]) if name[0] != ".")

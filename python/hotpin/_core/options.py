@@ -9,8 +9,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Callable, Mapping, Optional, Union
 
-from ._errors import Invalid
-from ._values import plain_json
+from .._errors import Invalid
+from .payloads import plain_json
 
 #: Seconds, or text such as "1m30s".
 Duration = Union[float, str, timedelta]

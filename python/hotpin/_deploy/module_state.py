@@ -9,10 +9,10 @@ from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Iterator, Mapping, Optional
 
+from .._core.payloads import SCALARS
 from .._pickles import dumps
 from .._pickling.pickler import Reducer, Strategy, dump
 from .._pickling.sending import ByValue
-from .._values import SCALARS
 
 # Instances of these modules' classes are small, and are the same after a copy.
 _VALUE_MODULES = {"argparse", "builtins", "collections", "datetime", "decimal", "fractions", "pathlib", "re", "types"}

@@ -6,16 +6,16 @@ import logging
 import os
 from typing import Any, Iterable, Optional, Sequence
 
-from .. import _values
+from .._core import payloads
+from .._core.request import Body
 from .._dag import with_steps
 from .._errors import FunctionNotFound
 from .._function import Function
-from .._link import Body
 from .._script.settings import Setting
-from .._session import Session
-from . import context
+from .._session.session import Session
+from . import process_state
 from .bundle import Bundle
-from .handoff import Server
+from .handoff_server import Server
 from .names import Names
 
 _log = logging.getLogger("hotpin")
@@ -24,12 +24,11 @@ _log = logging.getLogger("hotpin")
 class Deployer:
     """Belongs to one connection."""
 
-    def __init__(self, session: Session, python: Optional[str]) -> None:
+    def __init__(self, session: Session) -> None:
         self.names = Names(session)
         #: Its functions all get this process's context, as those of a pool do. It is true for `local()`.
         self.shares_context = False
         self._session = session
-        self._python = python  # The default interpreter of its functions.
         self._servers: dict[int, Server] = {}  # By pid, since a forked child needs its own.
 
     def deploy(self, functions: Sequence[Function[Any]]) -> None:
@@ -75,10 +74,10 @@ class Deployer:
         server, handoff, deployed = None, None, []
         if settings is not None and bundle.sources:
             server = self._servers.get(os.getpid()) or self._servers.setdefault(os.getpid(), Server())
-            key = server.offer(bundle.names, context.capture(bundle.sources, settings))
+            key = server.offer(bundle.names, process_state.capture(bundle.sources, settings))
             handoff = {"address": server.address, "key": key}
         try:
-            specs, archive = bundle.pack(self._python, handoff, self._session.link.max_payload)
+            specs, archive = bundle.pack(self._session.default_python, handoff, self._session.link.max_payload)
             self._ask(Body("deploy", functions=[spec | {"temporary": temporary} for spec in specs]), archive)
             deployed = bundle.names
         finally:
@@ -86,7 +85,7 @@ class Deployer:
                 server.settle(handoff["key"], deployed)
 
     def _ask(self, body: Body, archive: Optional[bytes]) -> None:
-        values = self._session.check_size("the code", [(_values.BYTES, archive)] if archive else [])
-        deployed = (self._session.ask(body, values, FunctionNotFound).response or {})["deployed"]
+        values = self._session.check_size("the code", [(payloads.BYTES, archive)] if archive else [])
+        deployed = self._session.ask_for("deployed", body, values, FunctionNotFound)
         for note in (*deployed.get("notes", ()), *deployed.get("warnings", ())):
             _log.warning("%s", note)

@@ -1,0 +1,1 @@
+"""Finds the steps of a DAG by running its body on placeholders."""
