@@ -17,16 +17,15 @@ from .._errors import Error, Invalid, Unauthorized, Unavailable
 from .address import Address
 from .connection import Connection, encode_body
 from .dial import dial
+from .retry import MAY_REPEAT, Verdict, decide
 
 if TYPE_CHECKING:
     from .._core.payloads import Value
 
 _PATIENCE = 5  # Seconds that requests wait for a scheduler once theirs has gone.
 _REDIAL = 50  # Milliseconds.
-_MOST_SENDS = 4  # Bounds a request that takes down each scheduler that it is sent to.
-_MAY_REPEAT = "FAILOVER_MAY_REPEAT"
 _LOST = {"error": {
-    "code": "ERROR_CODE_UNAVAILABLE", "failover": _MAY_REPEAT,
+    "code": "ERROR_CODE_UNAVAILABLE", "failover": MAY_REPEAT,
     "message": "the connection was lost before the answer came; the request may or may not have been carried out",
 }}
 _CANCELLED = failure("CANCELLED", "the request was cancelled")
@@ -144,13 +143,12 @@ class SocketLink:
             connection.notify(kind, request)
 
     def _take(self, connection: Connection, request: Request, response: Response, values: list[Value]) -> None:
-        failover = response["error"].get("failover") if "error" in response else None
-        repeatable = not request.streamed and (request.body.kind != "rollback" or failover != _MAY_REPEAT)
-        if not failover or not connection.leaving or not repeatable or request.sends >= _MOST_SENDS:
+        verdict = decide(response, request.body.kind, request.sends, connection.leaving, request.streamed)
+        if verdict is Verdict.FINAL:
             request.end(response, values)
             return
         request.sends += 1
-        if failover == _MAY_REPEAT:
+        if verdict is Verdict.RETRY:
             request.doubt = response
             request.attempt += request.body.kind == "call"  # So that the next scheduler spends one of its retries.
         self._unsent.append(request)
