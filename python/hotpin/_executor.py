@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import functools
 import itertools
+import pickle
 import weakref
 from types import FunctionType
 from typing import Any, Callable, Iterable, Iterator, Optional, TypeVar
@@ -11,11 +12,9 @@ from typing import Any, Callable, Iterable, Iterator, Optional, TypeVar
 from ._cluster import Cluster
 from ._core.options import check_names, encode_options
 from ._errors import Invalid
-from ._pool.runner import run, run_chunk
+from ._pool.runner import run_chunk
 from ._pool.snapshot import Pickled
 from ._session.session import require_client
-
-__all__ = ["Executor", "run"]  # Stored bundles look for run in this module.
 
 R = TypeVar("R")
 
@@ -95,3 +94,16 @@ class _Mapped:
 def _flatten(chunks: Iterator[list[R]]) -> Iterator[R]:
     for chunk in chunks:
         yield from chunk
+
+
+def run(task: bytes, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs a task for the Executor of release 0.1.0, whose bundles name this function."""
+    return _load_and_initialize(task)(*args, **kwargs)
+
+
+@functools.lru_cache(maxsize=64)
+def _load_and_initialize(task: bytes) -> Any:
+    function, initializer, initargs = pickle.loads(task)
+    if initializer:
+        initializer(*initargs)
+    return function

@@ -102,6 +102,12 @@ PICKLED_NAMES = {
 }
 
 
+def test_a_task_of_the_first_releases_executor_runs(capsys: pytest.CaptureFixture[str]) -> None:
+    run, task = pickle.loads(b"chotpin._executor\nrun\n."), pickle.dumps((int, print, ("initialized",)))
+    assert [run(task, "11", base=base) for base in (2, 8)] == [3, 9]
+    assert capsys.readouterr().out == "initialized\n"
+
+
 def test_the_names_in_stored_pickles_stay_importable() -> None:
     for module, names in PICKLED_NAMES.items():
         for name in names.split():

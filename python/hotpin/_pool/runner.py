@@ -64,7 +64,7 @@ class Worker:
         if unready := self._parts.load(parts):
             return unready
         try:
-            return run(task, *stored)
+            return _run_task(task, *stored)
         except Exception as error:
             with contextlib.suppress(Exception):
                 if len(dumps(error)) > MAX_PICKLE:
@@ -110,7 +110,7 @@ class _Parts:
             value[0](*value[1])
 
 
-def run(task: bytes, /, *stored: object) -> object:
+def _run_task(task: bytes, /, *stored: object) -> object:
     try:
         function, args, kwargs, places = pickle.loads(task)
     except BaseException as cause:
