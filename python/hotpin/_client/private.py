@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
 import logging
 import os
 import shutil
@@ -75,6 +74,8 @@ os.register_at_fork(after_in_child=_leave_to_parent)
 
 def _installed_binary() -> Optional[str]:
     """Returns the command that came with this package, whose folder need not be on PATH."""
+    import importlib.metadata  # It is slow to import, and HOTPIN_BINARY makes it needless.
+
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         for file in importlib.metadata.files("hotpin") or ():
             if file.name == "hotpin":

@@ -27,6 +27,9 @@ from .sources import Sources
 #: A function, or a DAG with its JSON form.
 Deployed = tuple[Function[Any], Optional[dict[str, Any]]]
 
+# The string after one of these keys says where code that goes by value was defined. Loading it imports nothing.
+_ORIGIN_KEYS = ("__module__", "__name__", "__package__")
+
 
 class Bundle:
     """Pickles its functions when it is made, and finds the code that goes with them."""
@@ -111,5 +114,16 @@ def _check_size(files: Iterable[Path], limit: int) -> None:
 
 def _imports(pickled: bytes) -> str:
     """Returns a statement for each module that a pickle names, for a template to import ahead of it."""
-    strings = dict.fromkeys(argument for _, argument, _ in pickletools.genops(pickled) if isinstance(argument, str))
+    strings: dict[str, None] = {}
+    memo: list[object] = []
+    top: object = None  # The value that the last opcode pushed, if it is a constant.
+    for opcode, argument, _ in pickletools.genops(pickled):
+        if opcode.name == "MEMOIZE":
+            memo.append(top)
+            continue
+        if opcode.name.endswith("BINGET"):  # A pool's part may refer to what an earlier part memoized.
+            argument = memo[argument] if argument < len(memo) else None  # type: ignore[index, operator]
+        if isinstance(argument, str) and top not in _ORIGIN_KEYS:
+            strings[argument] = None
+        top = argument
     return "".join(f"import {name}\n" for name in strings if name in sys.modules and name != "__main__")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 import pickle
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -33,12 +34,9 @@ def module_states(modules: Mapping[str, ModuleType]) -> dict[str, bytes]:
 
 def _state(module: ModuleType, own_modules: set[str]) -> Optional[bytes]:
     try:
-        tree = ast.parse(Path(module.__file__ or "").read_bytes())
+        rebound, set_later, wanted = _analyze(Path(module.__file__ or "").read_bytes())
     except (OSError, SyntaxError, ValueError):  # It is not Python source, or is being edited.
         return None
-    rebound = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
-    set_later = rebound | _placeholders(tree)
-    wanted = set_later | _changed_with_globals(tree)
     state, is_whole = {}, True
     for path, value in _attributes(module):
         if _can_pickle(value, ByValue()) if path[-1] in wanted else _can_pickle(value, _PlainData(own_modules)):
@@ -48,6 +46,19 @@ def _state(module: ModuleType, own_modules: set[str]) -> Optional[bytes]:
     if not is_whole:  # The module's flags would claim that it has what is missing, such as a connection.
         state = {path: value for path, value in state.items() if type(value) in SCALARS and path[-1] not in rebound}
     return dumps(state) if state else None
+
+
+@functools.lru_cache(maxsize=1024)  # A script may deploy many times, and parsing is most of the cost.
+def _analyze(source: bytes) -> tuple[set[str], set[str], set[str]]:
+    """Returns three sets of a module's names, each of which includes the one before.
+
+    The first are rebound with `global`. The second may be set after the import. The third may be changed after it.
+    """
+    tree = ast.parse(source)
+    nodes = list(ast.walk(tree)) if b"global" in source else []
+    rebound = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    set_later = rebound | _placeholders(tree)
+    return rebound, set_later, set_later | _changed_with_globals(nodes)
 
 
 def _placeholders(tree: ast.Module) -> set[str]:
@@ -64,9 +75,9 @@ def _placeholders(tree: ast.Module) -> set[str]:
     return names
 
 
-def _changed_with_globals(tree: ast.Module) -> set[str]:
+def _changed_with_globals(nodes: list[ast.AST]) -> set[str]:
     """Returns the names that are used beside a `global` statement, as a cache is beside the flag that guards it."""
-    functions = (node for node in ast.walk(tree) if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)))
+    functions = (node for node in nodes if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)))
     setters = (each for each in functions if any(isinstance(statement, ast.Global) for statement in each.body))
     return {node.id for setter in setters for node in ast.walk(setter) if isinstance(node, ast.Name)}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import NamedTuple, Optional
 
@@ -31,6 +32,7 @@ class Pattern(NamedTuple):
         return bool(self.folder) and (ours.startswith(theirs) or theirs.startswith(ours))
 
 
+@functools.lru_cache(maxsize=4096)  # The same ignore files are read for each module of a script.
 def parse_pattern(line: str) -> Optional[Pattern]:
     """Returns None for a blank line, a comment, and a pattern that can match nothing."""
     text = line.strip(" \t")

@@ -63,7 +63,7 @@ def _settings(same_machine: bool) -> list[Setting]:
 
 
 def _own_settings() -> Iterator[Setting]:
-    yield partial(settings.call, "locale", "setlocale", locale.LC_ALL, locale.setlocale(locale.LC_ALL))
+    yield partial(settings.call, "_locale", "setlocale", locale.LC_ALL, locale.setlocale(locale.LC_ALL))
     if "multiprocessing" in sys.modules:  # A manager's proxies and a pipe's ends connect with this key.
         yield partial(settings.set_authkey, bytes(sys.modules["multiprocessing"].current_process().authkey))
 
