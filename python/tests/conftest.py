@@ -1,3 +1,5 @@
+import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -7,10 +9,13 @@ from pathlib import Path
 import pytest
 
 import hotpin
-from waiting import PATIENCE
+from waiting import TIMEOUT
 
 ROOT = Path(__file__).parents[2]
 os.environ["PYTHONPATH"] = ""  # Workers must not find this checkout's package.
+# Hundreds of interpreters start, and each would otherwise compile hotpin again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 for program in (sys.executable, os.environ["HOTPIN_BINARY"]):
     os.environ["PATH"] = os.path.dirname(program) + os.pathsep + os.environ["PATH"]
 
@@ -27,8 +32,9 @@ def no_member_races(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with hotpin.local(executors=2, threads=12) as cluster:
+def cluster(request):
+    """A private cluster that a file's tests share. The file may set EXECUTORS."""
+    with hotpin.local(executors=getattr(request.module, "EXECUTORS", 1), threads=24) as cluster:
         yield cluster
 
 
@@ -48,9 +54,15 @@ class Home:
 
     def hotpin(self, *args, check=True, **options):
         command = ["hotpin", *map(str, args)]
-        done = subprocess.run(command, env=self.env, capture_output=True, timeout=2 * PATIENCE, **options)
+        done = subprocess.run(command, env=self.env, capture_output=True, timeout=2 * TIMEOUT, **options)
         assert done.returncode == 0 or not check, done.stderr.decode()
         return done
+
+    def status(self):
+        return json.loads(self.hotpin("status", "--json").stdout)
+
+    def cluster_file(self):
+        return json.loads((self.path / "cluster.json").read_text())
 
     def python(self, *args, **options):
         env = self.env | {"PYTHONPATH": str(ROOT / "python")}
@@ -61,14 +73,30 @@ class Home:
             patch.setenv("HOTPIN_HOME", str(self.path))
             return hotpin.connect()
 
+    @contextlib.contextmanager
+    def running(self, *flags):
+        try:
+            self.hotpin("up", "-d", "--port=0", "--threads=16", *flags)
+            yield self
+        finally:
+            self.hotpin("down", "--timeout=0s")
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A cluster that a file's tests share."""
+    with Home(tmp_path_factory.mktemp("state")).running() as home:
+        yield home
+
 
 @pytest.fixture
 def up(tmp_path):
-    home = Home(tmp_path / "state")
+    """Starts a cluster for one test, which may break it."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags: stack.enter_context(Home(tmp_path / "state").running(*flags))
 
-    def up(*flags):
-        home.hotpin("up", "-d", "--port=0", "--threads=8", *flags)
-        return home
 
-    yield up
-    home.hotpin("down", "--timeout=0s")
+@pytest.fixture
+def empty_home(tmp_path):
+    """A home with no cluster, for a script that starts a private one."""
+    return Home(tmp_path / "state")

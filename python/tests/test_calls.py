@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import hotpin
-from waiting import PATIENCE, cached_bytes, summary, until
+from waiting import TIMEOUT, cached_bytes, summary, until
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def test_the_verbs(cluster):
         return x * x
 
     assert square(3) == square(x=3) == square.local(3) == cluster.lookup("square")(3) == 9
-    assert square.submit(square.submit(3)).result(PATIENCE) == 81
+    assert square.submit(square.submit(3)).result(TIMEOUT) == 81
     assert list(square.map(range(4))) == [0, 1, 4, 9]
     assert (repr(square), square.__doc__) == ("<hotpin.Function square>", "Multiplies.")
     with pytest.raises(hotpin.FunctionNotFound, match='no function "sqare"; did you mean "square"'):
@@ -148,7 +148,7 @@ def test_an_exception_with_a_constructor_of_its_own_keeps_its_class_and_fields(c
 
     with hotpin.Executor(1) as pool:
         for kind, submit in itertools.product([OverQuota, NoSuchTable], [run.submit, pool.submit]):
-            error, at_home = submit(fail, kind).exception(PATIENCE), kind("team", limit=5)
+            error, at_home = submit(fail, kind).exception(TIMEOUT), kind("team", limit=5)
             assert isinstance(error, kind) and (error.limit, error.args) == (5, at_home.args)
             assert str(at_home) in str(error) and getattr(error, "filename", "team") == "team"
 
@@ -219,18 +219,18 @@ def test_maps_and_futures_are_held_back_from_a_full_queue(cluster, tmp_path):
     assert futures.pop().cancel()
     hasty = narrow.options(timeout=0.05)
     for late in hasty.submit(0), hasty.submit(futures[0]):
-        assert isinstance(late.exception(PATIENCE), hotpin.TimedOut)
+        assert isinstance(late.exception(TIMEOUT), hotpin.TimedOut)
     for wait in lambda: hasty(futures[0]), lambda: list(hasty.map([0])):
         with pytest.raises(hotpin.TimedOut):
             wait()
     (tmp_path / "open").touch()
-    assert [future.result(PATIENCE) for future in futures] == list(narrow.map(range(299))) == list(range(299))
+    assert [future.result(TIMEOUT) for future in futures] == list(narrow.map(range(299))) == list(range(299))
 
 
 def test_a_large_result_stays_in_the_cluster_until_its_future_goes(cluster, run):
     size = 8 << 20
     made = run.submit(np.ones, size, dtype="u1")
-    assert run(np.sum, made) == run.submit(np.sum, a=made).result(PATIENCE) == size
+    assert run(np.sum, made) == run.submit(np.sum, a=made).result(TIMEOUT) == size
     assert made._encoded == []
     until(lambda: cached_bytes(cluster) >= size)
     assert made.result().sum() == size
@@ -246,25 +246,25 @@ def test_a_failure_passes_down_a_long_chain_of_futures(echo, run):
     future = run.submit(lambda: time.sleep(0.2) or 1 / 0)
     for _ in range(3000):
         future = echo.submit(future)
-    assert isinstance(future.exception(PATIENCE), ZeroDivisionError)
+    assert isinstance(future.exception(TIMEOUT), ZeroDivisionError)
 
 
 def test_futures_are_the_standard_librarys(echo, run):
     endless, quick = run.submit(time.sleep, 600), echo.submit(1)
-    assert concurrent.futures.wait([endless, quick], PATIENCE, "FIRST_COMPLETED").done == {quick}
+    assert concurrent.futures.wait([endless, quick], TIMEOUT, "FIRST_COMPLETED").done == {quick}
     with pytest.raises(concurrent.futures.TimeoutError):
         endless.result(0.01)
     after = concurrent.futures.Future()
     endless.add_done_callback(lambda _: after.set_result(echo("a callback may call")))
     assert endless.cancel() and not quick.cancel()
-    assert set(concurrent.futures.as_completed([endless, quick], PATIENCE)) == {endless, quick}
-    assert after.result(PATIENCE) == "a callback may call"
+    assert set(concurrent.futures.as_completed([endless, quick], TIMEOUT)) == {endless, quick}
+    assert after.result(TIMEOUT) == "a callback may call"
 
 
 def test_a_future_holds_its_result_where_asyncio_looks(echo):
     for value in 1, b"x" * 100_000:
         future = echo.submit(value)
-        assert future.exception(PATIENCE) is None and future._result == value
+        assert future.exception(TIMEOUT) is None and future._result == value
 
 
 def test_a_call_that_waits_for_a_future_has_its_other_arguments_as_they_were(run, tmp_path):
@@ -272,7 +272,7 @@ def test_a_call_that_waits_for_a_future_has_its_other_arguments_as_they_were(run
     second = run.submit(lambda _, items: items, first, items=items)
     items.append(2)
     (tmp_path / "open").touch()
-    assert second.result(PATIENCE) == [1]
+    assert second.result(TIMEOUT) == [1]
 
 
 def test_await(echo, run):

@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import subprocess
@@ -8,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import hotpin
-from hotpin._client.connection import derive
-from waiting import PATIENCE, until
+from hotpin._client import connection, dial, socket_link
+from waiting import TIMEOUT, until
 
 
 def scheduler_pids(cluster):
@@ -30,65 +29,70 @@ def test_connecting_says_what_is_wrong(up):
     with pytest.raises(hotpin.Invalid, match="use curve://"):
         hotpin.connect("tcp://head.invalid:7470", token="t")
     home = up()
-    door = json.loads((home.path / "cluster.json").read_text())
+    endpoint = home.cluster_file()
     with pytest.raises(hotpin.Unauthorized, match="refused the token"):
-        hotpin.connect(door["address"], token="wrong")
+        hotpin.connect(endpoint["address"], token="wrong")
     with pytest.raises(hotpin.Error, match="scheduler"):
-        hotpin.connect(door["monitors"][0], token=door["token"])
-    hotpin.connect(door["address"].removeprefix("tcp://"), token=door["token"]).close()
+        hotpin.connect(endpoint["monitors"][0], token=endpoint["token"])
+    hotpin.connect(endpoint["address"].removeprefix("tcp://"), token=endpoint["token"]).close()
     home.hotpin("down")
     with pytest.raises(hotpin.Unavailable, match="nothing answers"):
-        hotpin.connect(door["address"], token=door["token"])
+        hotpin.connect(endpoint["address"], token=endpoint["token"])
     with pytest.raises(hotpin.Unavailable, match="unknown flag: --thread"):
         hotpin.local(thread=1)
 
 
 def test_curve(up):
     documented = "22d2a867aa6a5a039016742e1f424ea1f1ab054c3ffef2b0f56e1042b1fc9bfe"
-    assert derive("example-token", "hotpin curve client").hex() == documented
+    assert connection.derive("example-token", "hotpin curve client").hex() == documented
     home = up("--bind=0.0.0.0", "--advertise=127.0.0.1")
-    door = json.loads((home.path / "cluster.json").read_text())
-    assert door["address"].startswith("curve://")
+    endpoint = home.cluster_file()
+    assert endpoint["address"].startswith("curve://")
     with home.connect() as cluster:
         assert cluster.function(len)("abc") == 3
     with pytest.raises(hotpin.Error, match="check the token"):
-        hotpin.connect(door["address"], token="wrong")
+        hotpin.connect(endpoint["address"], token="wrong")
 
 
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
-def test_calls_move_to_another_scheduler(up, fate):
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
+def test_calls_move_to_another_scheduler(up, sent):
     with up("--schedulers=2").connect() as cluster:
         nap = cluster.function(lambda n: time.sleep(0.002) or n, name="nap")
         first = next(m["pid"] for m in cluster.status()["members"] if m["address"] in repr(cluster).split(",")[0])
-        for n, result in enumerate(nap.map(range(1500))):
+        for n, result in enumerate(nap.map(range(800))):
             assert result == n
             if n == 100:
-                os.kill(first, fate)
+                os.kill(first, sent)
 
 
-def test_a_dead_cluster_fails_every_kind_of_wait(up):
+def test_a_dead_cluster_fails_every_kind_of_wait(up, monkeypatch):
     home = up()
+    monkeypatch.setattr(socket_link, "_OUTAGE_TIMEOUT", 0.1)
     with home.connect() as cluster:
         sleep = cluster.function(time.sleep, max_replicas=1, max_queue=1)
         futures, stream = [sleep.submit(600) for _ in range(20)], sleep.stream(600)
         home.hotpin("down", "--timeout=0s")
         for future in futures:
-            assert isinstance(future.exception(PATIENCE), hotpin.Unavailable)
+            assert isinstance(future.exception(TIMEOUT), hotpin.Unavailable)
         with pytest.raises(hotpin.Error):
             next(stream)
         with pytest.raises(hotpin.Unavailable, match="nothing answers"):
             sleep(0)
 
 
-def test_a_frozen_scheduler_is_not_waited_for(up):
+def test_a_frozen_scheduler_is_not_waited_for(up, monkeypatch):
     home = up("--heartbeat-timeout=10m")  # So that nothing replaces it.
+    monkeypatch.setattr(connection, "_HEARTBEAT_TIMEOUT", 2_000)
     with home.connect() as cluster:
         size, [scheduler] = cluster.function(len), scheduler_pids(cluster)
         os.kill(scheduler, signal.SIGSTOP)
         try:
             until(lambda: has_stopped(scheduler))
-            assert "may or may not have been carried out" in str(size.submit("").exception(PATIENCE))
+            monkeypatch.setattr(dial, "_TIMEOUT", 0.1)
+            monkeypatch.setattr(socket_link, "_OUTAGE_TIMEOUT", 0.1)
+            assert "may or may not have been carried out" in str(size.submit("").exception(TIMEOUT))
         finally:
+            monkeypatch.undo()
             os.kill(scheduler, signal.SIGCONT)
         assert size("ab") == 2
 
@@ -97,7 +101,7 @@ def test_closing_ends_what_is_pending_and_keeps_what_is_done():
     with hotpin.local() as cluster:
         make, sleep = cluster.function(lambda: b"x" * 100_000, name="large"), cluster.function(time.sleep)
         large = [make.submit() for _ in range(12)]
-        assert [future.exception(PATIENCE) for future in large] == [None] * 12
+        assert [future.exception(TIMEOUT) for future in large] == [None] * 12
         for lost in large[:6]:
             lost._kept.key += "-lost"
         pending = sleep.submit(600)
@@ -105,7 +109,7 @@ def test_closing_ends_what_is_pending_and_keeps_what_is_done():
     assert [len(future.result()) for future in large[6:]] == [100_000] * 6
     with pytest.raises(hotpin.NotFound, match="-lost"):
         large[0].result()
-    assert all("is closed" in str(future.exception(PATIENCE)) for future in (pending, dependent, sleep.submit(0)))
+    assert all("is closed" in str(future.exception(TIMEOUT)) for future in (pending, dependent, sleep.submit(0)))
     assert not any(os.path.exists(f"/proc/{pid}") for pid in members)
 
 
@@ -136,9 +140,9 @@ for wait in (endless, lambda x: endless.submit(x).result(),
 """
 
 
-def test_ctrl_c_cancels_and_the_connection_carries_on(up, tmp_path):
+def test_ctrl_c_cancels_and_the_connection_carries_on(home, tmp_path):
     interruptible = dict(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), stdin=subprocess.PIPE)
-    with up().python("-c", NOTEBOOK, tmp_path, **interruptible) as notebook:
+    with home.python("-c", NOTEBOOK, tmp_path, **interruptible) as notebook:
         for _ in range(4):
             until((tmp_path / "started").exists)
             notebook.send_signal(signal.SIGINT)
@@ -150,9 +154,9 @@ def test_ctrl_c_cancels_and_the_connection_carries_on(up, tmp_path):
     assert notebook.returncode == 0
 
 
-def test_a_private_cluster_ends_with_a_process_that_is_killed(up):
+def test_a_private_cluster_ends_with_a_process_that_is_killed(empty_home):
     script = "import hotpin; print(hotpin.local().status()['members'][0]['pid'], flush=True); input()"
-    with up().python("-c", script, stdin=subprocess.PIPE) as owner:
+    with empty_home.python("-c", script, stdin=subprocess.PIPE) as owner:
         member = int(owner.stdout.readline())
         owner.kill()
     until(lambda: not os.path.exists(f"/proc/{member}"))

@@ -1,23 +1,14 @@
 import os
 import signal
-import time
 
 import numpy as np
 import pytest
 
 import hotpin
-from waiting import PATIENCE, await_replicas, cached_bytes, summary, until
+from steps import late, together
+from waiting import TIMEOUT, await_replicas, cached_bytes, summary, until
 
-
-@hotpin.function
-def late(value, seconds=0):
-    time.sleep(seconds)
-    return value
-
-
-@hotpin.function
-def together(*args, **kwargs):
-    return args, kwargs
+EXECUTORS = 2
 
 
 def test_arguments_come_in_declared_order_and_whole(cluster):
@@ -28,7 +19,7 @@ def test_arguments_come_in_declared_order_and_whole(cluster):
 
     expected = (([1], (1, 2), [1], {"constant"}), {"named": [b"x"]})
     assert diamond([1]) == diamond(a=[1]) == diamond.local([1]) == cluster.kv["latest"] == expected
-    assert diamond.options(store_as="mine").submit(late.submit([1])).result(PATIENCE) == cluster.kv["mine"] == expected
+    assert diamond.options(store_as="mine").submit(late.submit([1])).result(TIMEOUT) == cluster.kv["mine"] == expected
     with pytest.raises(hotpin.Invalid, match="takes 2 arguments, and was given 1; .* default applies only"):
         cluster.lookup("diamond")(1)
 
@@ -109,7 +100,7 @@ def test_a_large_result_on_an_edge_is_freed_and_made_again_if_its_node_goes(tmp_
         until(lambda: cached_bytes(cluster) > 0)
         os.kill(int((tmp_path / "nodes").read_text()), signal.SIGKILL)
         (tmp_path / "open").touch()
-        assert future.result(PATIENCE) == 1 << 20
+        assert future.result(TIMEOUT) == 1 << 20
         assert len((tmp_path / "nodes").read_text().split()) == 2
         until(lambda: cached_bytes(cluster) == 0)
 

@@ -57,8 +57,8 @@ def test_a_worker_needs_nothing_installed(cluster, tmp_path):
     assert bare(lambda mode: mode.upper()) == ("BARE", None, None)
 
 
-def test_code_from_another_python_is_refused_with_both_versions(up, tmp_path):
-    ours, home = f"CPython 3.{sys.version_info[1]}", up()
+def test_code_from_another_python_is_refused_with_both_versions(home, tmp_path):
+    ours = f"CPython 3.{sys.version_info[1]}"
     (tmp_path / "app").mkdir()
     (tmp_path / "app/run.py").write_text("import os\ndef run(f, x): return [f(x), os.getpid()]")
     with home.connect() as cluster:
@@ -115,8 +115,8 @@ async def tokens():
 """
 
 
-def test_a_file_in_ordinary_styles(up, tmp_path):
-    home, file = up(), tmp_path / "app/serve.py"
+def test_a_file_in_ordinary_styles(home, tmp_path):
+    file = tmp_path / "app/serve.py"
     file.parent.mkdir()
     file.write_text(ORDINARY)
     home.hotpin("deploy", file)

@@ -10,8 +10,8 @@ import sys
 
 import pytest
 
-from conftest import ROOT, Home, write_files
-from waiting import PATIENCE
+from conftest import ROOT, write_files
+from waiting import TIMEOUT
 
 POOLS = {
     "hotpin": "from hotpin import Executor as Pool",
@@ -28,21 +28,13 @@ def programs():
         yield pytest.param(dict(zip(files[::2], files[1::2])), id=title)
 
 
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    home = Home(tmp_path_factory.mktemp("state"))
-    home.hotpin("up", "-d", "--port=0", "--threads=8")
-    yield home
-    home.hotpin("down", "--timeout=0s")
-
-
 @pytest.mark.parametrize("files", programs())
 def test_a_program_prints_what_it_does_with_a_process_pool(files, home, tmp_path):
     def output(pool):
         folder = write_files(tmp_path / pool, files | {"pool.py": POOLS[pool]})
         env = home.env | {"PYTHONPATH": str(ROOT / "python")}
         command = [sys.executable, "main.py", "an argument"]
-        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=2 * PATIENCE)
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=2 * TIMEOUT)
         assert done.returncode == 0 and done.stdout, f"with {pool}:\n{done.stdout}{done.stderr}"
         return done.stdout
 

@@ -17,22 +17,21 @@ EXAMPLES = ROOT / "examples"
 
 
 def post(home, function, body):
-    door = json.loads((home.path / "cluster.json").read_text())
-    headers = {"Authorization": "Bearer " + door["token"], "Content-Type": "application/json"}
+    endpoint = home.cluster_file()
+    headers = {"Authorization": "Bearer " + endpoint["token"], "Content-Type": "application/json"}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return opener.open(urllib.request.Request(f"{door['http']}/v1/call/{function}", json.dumps(body).encode(), headers))
+    return opener.open(urllib.request.Request(f"{endpoint['http']}/v1/call/{function}", json.dumps(body).encode(), headers))
 
 
-def test_digits(up):
-    home = up()
+def test_digits(home):
     home.hotpin("deploy", EXAMPLES / "digits/digits.py")
     samples = EXAMPLES / "digits/samples.jsonl"
     assert json.load(post(home, "classify", json.loads(samples.read_text().split()[2]))) == 7
     assert b"an image is 64 numbers" in home.hotpin("call", "classify", "[1]", check=False).stderr
 
 
-def test_wine(up, tmp_path):
-    home, project = up(), shutil.copytree(EXAMPLES / "wine", tmp_path / "wine")
+def test_wine(home, tmp_path):
+    project = shutil.copytree(EXAMPLES / "wine", tmp_path / "wine")
     subprocess.run([sys.executable, "-m", "wine.train"], cwd=project / "src", check=True)
     home.hotpin("deploy", "wine.model:Cultivar", cwd=project)
     shutil.rmtree(project)
@@ -40,8 +39,8 @@ def test_wine(up, tmp_path):
     assert json.load(post(home, "Cultivar", wine))["cultivar"] == 0
 
 
-def test_images(up):
-    home, photo = up(), io.BytesIO()
+def test_images(home):
+    photo = io.BytesIO()
     Image.new("RGB", (640, 480), "red").save(photo, "PNG")
     home.hotpin("deploy", EXAMPLES / "images/hotpin.yaml")
     preview = Image.open(io.BytesIO(home.hotpin("call", "preview", "@-", input=photo.getvalue()).stdout))
@@ -50,15 +49,13 @@ def test_images(up):
     assert b'preview failed at step "decode"' in home.hotpin("call", "preview", "@-", input=b"?", check=False).stderr
 
 
-def test_stream(up):
-    home = up()
+def test_stream(home):
     home.hotpin("deploy", EXAMPLES / "stream/words.py")
     events = post(home, "words", "one two")
     assert (events.headers["Content-Type"], events.read()) == ("text/event-stream", b'data: "one"\n\ndata: "two"\n\n')
 
 
-def test_go_function(up, tmp_path):
-    home = up()
+def test_go_function(home, tmp_path):
     build = ["env", "CGO_ENABLED=0", "go", "build", "-o", tmp_path / "wordcount", "./examples/gofunction"]
     subprocess.run(build, cwd=ROOT, check=True)
     home.hotpin("deploy", tmp_path / "wordcount")
@@ -71,8 +68,7 @@ def test_go_function(up, tmp_path):
             count(1)
 
 
-def test_program(up):
-    home = up()
+def test_program(home):
     home.hotpin("deploy", EXAMPLES / "program/reverse")
     with home.connect() as cluster:
         inputs = [b"stressed", b"ab" * 100_000] + [b"%d" % n for n in range(2000)]
@@ -81,8 +77,8 @@ def test_program(up):
     assert b"it takes one argument" in home.hotpin("call", "reverse", check=False).stderr
 
 
-def test_protobuf(up, tmp_path):
-    home, protos = up(), (ROOT / "proto").glob("hotpin/v1/*.proto")
+def test_protobuf(home, tmp_path):
+    protos = (ROOT / "proto").glob("hotpin/v1/*.proto")
     subprocess.run(["protoc", f"--proto_path={ROOT / 'proto'}", f"--python_out={tmp_path}", *protos], check=True)
     client = [sys.executable, EXAMPLES / "protobuf/client.py", home.path / "cluster.json"]
     assert subprocess.check_output(client, env={"PYTHONPATH": str(tmp_path)}) == b"42\n"

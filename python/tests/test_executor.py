@@ -7,7 +7,7 @@ import time
 import pytest
 
 import hotpin
-from waiting import PATIENCE, until
+from waiting import TIMEOUT, until
 
 PROGRAM = """
 import concurrent.futures, sys
@@ -34,14 +34,12 @@ if __name__ == "__main__":
 """
 
 
-def test_a_program_switches_in_one_line_with_no_cluster_running(tmp_path, up):
+def test_a_program_switches_in_one_line_with_no_cluster_running(tmp_path, empty_home):
     (tmp_path / "main.py").write_text(PROGRAM)
     (tmp_path / "helper.py").write_text("def triple(n): return 3 * n")
     (tmp_path / "late.py").touch()
-    home = up()
-    home.hotpin("down")
     theirs, ours = (
-        home.python(tmp_path / "main.py", pool).communicate()[0]
+        empty_home.python(tmp_path / "main.py", pool).communicate()[0]
         for pool in ("concurrent.futures.ProcessPoolExecutor", "hotpin.Executor")
     )
     assert ours == theirs and "[100, 103, 106, 109, 112]" in ours and "at exit 15" in ours
@@ -91,13 +89,13 @@ except KeyboardInterrupt:
 """
 
 
-def test_ctrl_c_reaches_running_tasks_wherever_the_script_waits(up):
+def test_ctrl_c_reaches_running_tasks_wherever_the_script_waits(home):
     terminal = dict(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), start_new_session=True)
-    with up().python("-c", INTERRUPTED, **terminal) as script:
+    with home.python("-c", INTERRUPTED, **terminal) as script:
         try:
             assert {script.stdout.readline(), script.stdout.readline()} == {"started\n", "waiting\n"}
             os.killpg(script.pid, signal.SIGINT)
-            assert script.wait(PATIENCE) == 0
+            assert script.wait(TIMEOUT) == 0
         finally:
             script.kill()
 
@@ -129,8 +127,8 @@ with hotpin.Executor(1, initializer=start, retries=0) as pool:
 """
 
 
-def test_a_new_worker_gets_all_of_the_script_and_new_code_sees_its_changes(up):
-    assert up().python("-c", LARGE_GLOBAL).communicate(timeout=PATIENCE)[0].splitlines() == [
+def test_a_new_worker_gets_all_of_the_script_and_new_code_sees_its_changes(home):
+    assert home.python("-c", LARGE_GLOBAL).communicate(timeout=TIMEOUT)[0].splitlines() == [
         "[1, 2] 3 True", "('loaded', 1)", "('loaded', 2)", "2",
     ]
 

@@ -13,7 +13,7 @@ import pytest
 
 import hotpin
 from hotpin import _jobs
-from waiting import PATIENCE, until
+from waiting import TIMEOUT, until
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def run(cluster):
 
 @pytest.fixture(scope="module")
 def outcome(cluster):
-    return lambda *args, **kwargs: cluster.result(cluster.enqueue(*args, **kwargs), PATIENCE)
+    return lambda *args, **kwargs: cluster.result(cluster.enqueue(*args, **kwargs), TIMEOUT)
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_pickled_result_can_be_large_stored_or_one_of_a_batch(cluster, run, ou
     assert (outcome(run.options(store_as="large"), np.full, 100_000, 1j) == cluster.kv["large"]).sum() == 100_000
     roots = cluster.function(lambda xs: [(x ** 0.5,) for x in xs], name="roots", batch_size=2, batch_wait=0.1)
     ids = [cluster.enqueue(roots, x) for x in (4, -4)]
-    assert [cluster.result(id, PATIENCE) for id in ids] == [[2], (pytest.approx(2j),)]
+    assert [cluster.result(id, TIMEOUT) for id in ids] == [[2], (pytest.approx(2j),)]
     with pytest.raises(hotpin.RemoteError, match="returned a lock that cannot be pickled"):
         outcome(run, lambda: threading.Lock())
 
@@ -159,7 +159,7 @@ def test_the_failed_jobs_of_a_batch_are_found_and_run_again(cluster, tmp_path, s
     assert cluster.retry_jobs(ids=[*failed[:3], ids[9]]) == hotpin.JobsChanged(changed=3)
     assert cluster.retry_jobs(ids=[]) == hotpin.JobsChanged()
     assert cluster.retry_jobs(convert).changed == 2
-    assert [cluster.result(id, PATIENCE) for id in ids] == list(range(0, 100, 10))
+    assert [cluster.result(id, TIMEOUT) for id in ids] == list(range(0, 100, 10))
 
 
 def test_a_purge_and_a_delete_say_how_many_jobs_they_cancel(cluster):
@@ -170,7 +170,7 @@ def test_a_purge_and_a_delete_say_how_many_jobs_they_cancel(cluster):
     assert cluster.purge_jobs(later) == hotpin.JobsChanged(changed=3)
     assert cluster.retry_jobs(later).changed == 0
     assert cluster.retry_jobs(ids=ids[0]).changed == 1
-    assert cluster.result(ids[0], PATIENCE) == "stored"
+    assert cluster.result(ids[0], TIMEOUT) == "stored"
     cluster.enqueue(later, 1, delay="1h")
     assert cluster.delete("later") == 1
     assert cluster.count_jobs("later") == hotpin.JobCounts(succeeded=1, cancelled=3)
@@ -192,7 +192,7 @@ def test_a_misuse_names_the_remedy(cluster, run):
 
 
 def test_a_function_can_enqueue_and_inspect_jobs(run):
-    assert run(lambda: (here := hotpin.current()).result(here.enqueue("run", complex, imag=1), PATIENCE)) == 1j
+    assert run(lambda: (here := hotpin.current()).result(here.enqueue("run", complex, imag=1), TIMEOUT)) == 1j
     assert run(lambda: (here := hotpin.current()).job(here.enqueue("run", abs, -7, delay="1h")).args) == (abs, -7)
 
 
@@ -202,4 +202,4 @@ def test_a_key_that_stands_for_a_cancelled_job_warns(cluster, run):
     with pytest.warns(UserWarning, match="stands for a cancelled job of run"):
         assert cluster.enqueue(run, abs, -1, key="withdrawn") == id
     assert cluster.retry_jobs(cluster.job(id)).changed == 1
-    assert cluster.result(id, PATIENCE) == 1
+    assert cluster.result(id, TIMEOUT) == 1

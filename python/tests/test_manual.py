@@ -19,7 +19,7 @@ from typing import NamedTuple, Optional
 import pytest
 
 from conftest import ROOT, Home
-from waiting import PATIENCE
+from waiting import TIMEOUT
 
 BLOCK = re.compile(
     r"^(?:<!-- (?P<note>[^\n]*) -->\n)?```(?P<language>\w*)\n(?P<code>.*?)^```\n(?:```text\n(?P<output>.*?)^```\n)?",
@@ -55,7 +55,7 @@ def run(block: Block, folder: Path, env: dict[str, str]) -> None:
     script = folder / "bin" / "scripts" / f"block.{block.language[:2]}"
     script.write_text(block.code)
     command = [*INTERPRETERS[block.language], str(script)]
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=4 * PATIENCE)
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=4 * TIMEOUT)
     assert done.returncode == 0, f"{block.where} failed:\n{done.stderr}"
     assert elided(block.output or "").fullmatch(done.stdout.strip()), f"{block.where} printed:\n{done.stdout}"
 

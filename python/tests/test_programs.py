@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from waiting import PATIENCE, until
+from waiting import TIMEOUT, until
 
 
 def sleeper(note):
@@ -71,7 +71,7 @@ def runner(cluster):
             self.helpers.append(subprocess.Popen(["sleep", "600"]))
             return [helper.poll() for helper in self.helpers]
 
-    return Runner.options(timeout=PATIENCE)
+    return Runner.options(timeout=TIMEOUT)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -104,12 +104,12 @@ def test_a_cancel_spares_the_programs_of_other_calls(cluster, tmp_path, kind):
     pid_in(tmp_path / "c")
     assert is_running(other)
     os.kill(other, 9)
-    assert futures[1].result(PATIENCE) == 0
+    assert futures[1].result(TIMEOUT) == 0
     third.cancel()
 
 
 def test_a_batchs_program_ends_when_all_of_its_calls_are_cancelled(cluster, tmp_path):
-    @cluster.function(batch_size=2, batch_wait=PATIENCE, max_replicas=1)
+    @cluster.function(batch_size=2, batch_wait=TIMEOUT, max_replicas=1)
     def batched(notes):
         script = f"echo $$ > {notes[0]}; until [ -e {notes[0]}.go ]; do sleep 0.01; done"
         return [subprocess.run(["sh", "-c", script]).returncode] * 2
@@ -121,7 +121,7 @@ def test_a_batchs_program_ends_when_all_of_its_calls_are_cancelled(cluster, tmp_
             future.cancel()
         if cancels == 1:
             (tmp_path / "half.go").touch()
-            assert futures[1].result(PATIENCE) == 0
+            assert futures[1].result(TIMEOUT) == 0
         until(lambda: not is_running(program))
 
 
@@ -152,7 +152,7 @@ def test_a_cancel_spares_what_the_constructors_pool_and_thread_start_during_the_
     program = pid_in(tmp_path / "pid")
     future.cancel()
     until(lambda: not is_running(program))
-    assert Service.options(timeout=PATIENCE)(None) == (None, 0, 2)
+    assert Service.options(timeout=TIMEOUT)(None) == (None, 0, 2)
 
 
 def test_os_system_gives_what_it_gives_at_home(cluster):

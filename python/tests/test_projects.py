@@ -40,9 +40,8 @@ class Shell(Home):
 @pytest.fixture(scope="module")
 def shell(tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("state"))
-    shell.with_env(ON_THE_NODE="8").hotpin("up", "-d", "--port=0", "--threads=8")
-    yield shell
-    shell.hotpin("down", "--timeout=0s")
+    with shell.with_env(ON_THE_NODE="8").running():
+        yield shell
 
 
 @pytest.mark.parametrize("source, project", [("src/", True), ("", True), ("lib/", True), ("", False)])

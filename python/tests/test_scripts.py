@@ -1,7 +1,6 @@
 """What a function gets from the script that deployed it, and what becomes of it when that script forks or dies."""
 
 import importlib
-import json
 import logging
 import os
 import signal
@@ -15,18 +14,18 @@ import pytest
 import hotpin
 from conftest import Home, write_files
 from hotpin._deploy.sources import Sources
-from waiting import PATIENCE, until
+from waiting import TIMEOUT, until
 
 
 def output(home, folder, files, *args):
     with home.python(write_files(folder, files) / "main.py", *args, cwd=folder) as script:
-        printed = script.communicate(timeout=2 * PATIENCE)[0]
+        printed = script.communicate(timeout=2 * TIMEOUT)[0]
     assert script.returncode == 0
     return printed.splitlines()
 
 
-def deployed(home):
-    return [function["name"] for function in json.loads(home.hotpin("status", "--json").stdout)["functions"]]
+def pools(home):
+    return [function["name"] for function in home.status()["functions"] if function["name"].startswith("executor")]
 
 
 def test_a_local_function_has_the_scripts_folder_environment_and_terminal(cluster, tmp_path, monkeypatch, capsys):
@@ -84,8 +83,8 @@ with hotpin.connect() as cluster, hotpin.Executor(1) as pool:
 """
 
 
-def test_on_a_shared_cluster_only_a_pool_gets_the_environment_and_it_is_never_stored(up, tmp_path):
-    home, files = up(), {"main.py": SHARED_CLUSTER, "settings.py": "KEY = 'unset'"}
+def test_on_a_shared_cluster_only_a_pool_gets_the_environment_and_it_is_never_stored(home, tmp_path):
+    files = {"main.py": SHARED_CLUSTER, "settings.py": "KEY = 'unset'"}
     [printed] = output(home, tmp_path / "app", files, "4321-terces")
     assert printed == "(None, 'unset') ('secret-1234', 'secret-1234', True)"
     assert (tmp_path / "app/app.log").read_text() == "INFO:billed\n"
@@ -116,7 +115,7 @@ with hotpin.connect() as cluster:
 """
 
 
-def test_the_code_that_a_script_could_import_goes_with_it_unless_it_is_ignored(up, tmp_path):
+def test_the_code_that_a_script_could_import_goes_with_it_unless_it_is_ignored(home, tmp_path):
     files = {
         "main.py": LOCAL_CODE, "sibling.py": "NAME = 'sibling'", "loose/part.py": "NAME = 'loose'",
         "vendor/vendored.py": "NAME = 'vendored'", "plugins/__init__.py": "", "plugins/csv.py": "NAME = 'plugin'",
@@ -124,7 +123,6 @@ def test_the_code_that_a_script_could_import_goes_with_it_unless_it_is_ignored(u
         "package/reader.py": "import pathlib\nread = pathlib.Path(__file__).with_name('words.txt').read_text",
         ".gitignore": "credentials.py\n*.env", "credentials.py": "KEY = 'secret-1234'", "package/a.env": "secret-1234",
     }
-    home = up()
     warning, _, found, refusal = output(home, tmp_path / "app", files)
     assert "imports credentials.py" in warning and "add the line `!credentials.py` to .hotpinignore" in warning
     assert found == "loose sibling vendored words plugin"
@@ -145,10 +143,10 @@ with hotpin.local() as cluster, hotpin.Executor(1) as pool:
 """
 
 
-def test_files_named_like_standard_modules_break_neither_the_client_nor_the_function(up, tmp_path):
+def test_files_named_like_standard_modules_break_neither_the_client_nor_the_function(empty_home, tmp_path):
     names = "calendar", "csv", "email", "logging", "numbers", "platform", "secrets", "token"
     files = {f"{name}.py": f"def name(): return {name!r}" for name in names} | {"main.py": SHADOWED}
-    assert output(up(), tmp_path / "app", files) == [" ".join(["csv email calendar"] * 3)]
+    assert output(empty_home, tmp_path / "app", files) == [" ".join(["csv email calendar"] * 3)]
 
 
 EDITED = """
@@ -181,9 +179,9 @@ with hotpin.local() as cluster, hotpin.Executor(1) as pool:
 """
 
 
-def test_code_is_as_it_was_deployed_until_a_pools_script_reloads_or_redefines_it(up, tmp_path):
+def test_code_is_as_it_was_deployed_until_a_pools_script_reloads_or_redefines_it(empty_home, tmp_path):
     files = {"main.py": EDITED, "helper.py": "VALUE = 1", "late.py": "VALUE = 1"}
-    assert output(up(), tmp_path / "app", files) == ["1", "1 1", "20", "41", "61", "81", "1"]
+    assert output(empty_home, tmp_path / "app", files) == ["1", "1 1", "20", "41", "61", "81", "1"]
 
 
 STATE = """
@@ -225,8 +223,8 @@ with hotpin.connect() as cluster:
 """
 
 
-def test_a_replica_keeps_its_state_and_an_argument_brings_what_the_script_changed(up, tmp_path):
-    assert output(up(), tmp_path / "app", {"main.py": STATE}) == [
+def test_a_replica_keeps_its_state_and_an_argument_brings_what_the_script_changed(home, tmp_path):
+    assert output(home, tmp_path / "app", {"main.py": STATE}) == [
         "[1, 1, 1] (Job(n=1), 2)", "(3, 2) (11, 2) ([0, 1, 8], 2)", "3",
     ]
 
@@ -275,8 +273,7 @@ def test_different_functions_with_one_inferred_name_do_not_replace_each_other(cl
         assert cluster.function(notebook["cell"]).name == "cell" and cluster.lookup("cell")() == version
 
 
-def test_a_script_replaces_what_a_file_deployed_only_by_name(up, tmp_path):
-    home = up()
+def test_a_script_replaces_what_a_file_deployed_only_by_name(home, tmp_path):
     source = "import hotpin\n@hotpin.function\ndef score(x): return 1\n@hotpin.dag\ndef flow(x): return score(x)"
     home.hotpin("deploy", write_files(tmp_path / "app", {"model.py": source}) / "model.py")
 
@@ -313,8 +310,8 @@ with hotpin.local() as cluster:
 """
 
 
-def test_a_forked_child_can_call_and_cannot_stop_its_parents_cluster(up, tmp_path):
-    assert output(up(), tmp_path / "app", {"main.py": FORKS}) == ["(8, 'value', 42)", "0 42", "0 42"]
+def test_a_forked_child_can_call_and_cannot_stop_its_parents_cluster(empty_home, tmp_path):
+    assert output(empty_home, tmp_path / "app", {"main.py": FORKS}) == ["(8, 'value', 42)", "0 42", "0 42"]
 
 
 KILLED = """
@@ -330,13 +327,12 @@ sys.stdin.read()
 """
 
 
-def test_a_killed_script_leaves_no_pool_and_no_cluster_though_its_child_lives(up):
-    home = up()
+def test_a_killed_script_leaves_no_pool_and_no_cluster_though_its_child_lives(home):
     with home.python("-c", KILLED, stdin=subprocess.PIPE) as script:
         member = int(script.stdout.readline())
-        assert len(deployed(home)) == 1
+        assert len(pools(home)) == 1
         script.kill()
-        until(lambda: not os.path.exists(f"/proc/{member}") and deployed(home) == [])
+        until(lambda: not os.path.exists(f"/proc/{member}") and pools(home) == [])
 
 
 SUSPENDED = """
@@ -354,10 +350,10 @@ def test_a_pool_carries_on_after_its_script_was_taken_for_dead(up):
         assert script.stdout.readline() == "1\n"
         script.send_signal(signal.SIGSTOP)
         try:
-            members = json.loads(home.hotpin("status", "--json").stdout)["members"]
+            members = home.status()["members"]
             os.kill(next(member["pid"] for member in members if member["tier"] == "scheduler"), signal.SIGKILL)
             until(lambda: b'"functions":[]' in b"".join(home.hotpin("status", "--json", check=False).stdout.split()))
         finally:
             script.send_signal(signal.SIGCONT)
-        assert script.communicate("\n", PATIENCE)[0] == "[2, 3, 4]\n"
-    assert deployed(home) == []
+        assert script.communicate("\n", TIMEOUT)[0] == "[2, 3, 4]\n"
+    assert pools(home) == []

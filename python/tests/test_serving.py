@@ -6,7 +6,7 @@ import time
 import pytest
 
 import hotpin
-from waiting import PATIENCE, await_replicas, until
+from waiting import TIMEOUT, await_replicas, until
 
 
 def test_async_calls_overlap_up_to_the_concurrency(cluster):
@@ -25,7 +25,7 @@ def test_async_calls_overlap_up_to_the_concurrency(cluster):
             return self.most, len(payload)
 
     sizes = [0, 100_000] * 100
-    assert list(Crowd.options(timeout=PATIENCE).map(b"x" * size for size in sizes)) == [(50, size) for size in sizes]
+    assert list(Crowd.options(timeout=TIMEOUT).map(b"x" * size for size in sizes)) == [(50, size) for size in sizes]
 
 
 def test_blocking_calls_overlap_on_threads(cluster):
@@ -37,7 +37,7 @@ def test_blocking_calls_overlap_on_threads(cluster):
             self.barrier = threading.Barrier(parties)
 
         def __call__(self, _):
-            return self.barrier.wait(PATIENCE)
+            return self.barrier.wait(TIMEOUT)
 
     assert sorted(Meeting.map(range(4))) == [0, 1, 2, 3]
 
@@ -53,7 +53,7 @@ def test_batches(cluster, asynchronous):
     batched = cluster.function(add_later if asynchronous else add, batch_size=20, batch_wait=1, max_replicas=1)
     assert list(batched.map(range(25), [b"y" * 30_000] * 25)) == [(30_000 + x, 20 if x < 20 else 5) for x in range(25)]
     good, bad, named, empty = batched.submit(1, ""), batched.submit(-1, ""), batched.submit(1, ys="y"), batched.submit()
-    assert (good.result(PATIENCE), named.result(PATIENCE)) == ((1, 2), (2, 1))
+    assert (good.result(TIMEOUT), named.result(TIMEOUT)) == ((1, 2), (2, 1))
     assert isinstance(bad.exception(), ValueError) and "needs an argument" in str(empty.exception())
 
 
@@ -124,13 +124,13 @@ def test_streams_that_wait_do_not_hold_up_others(cluster):
         return [item async for item in stream]
 
     async def read_all(streams):
-        return await asyncio.wait_for(asyncio.gather(*map(read, streams)), PATIENCE)
+        return await asyncio.wait_for(asyncio.gather(*map(read, streams)), TIMEOUT)
 
     # The last stream opens the gate only after its window, so it must be read while all the others wait.
     async def open_last():
         waiting = asyncio.ensure_future(read_all([Gate.stream(False) for _ in range(50)]))
         await asyncio.sleep(0)
-        return await asyncio.wait_for(read(Gate.stream(True)), PATIENCE), await waiting
+        return await asyncio.wait_for(read(Gate.stream(True)), TIMEOUT), await waiting
 
     assert asyncio.run(open_last()) == ([*range(20), "through"], [["through"]] * 50)
 
@@ -153,7 +153,7 @@ def test_tasks_share_a_stream_and_cancelling_one_closes_it(cluster, tmp_path):
 
     async def main():
         shared = ticks.stream(40, 0)
-        first, second = await asyncio.wait_for(asyncio.gather(read(shared), read(shared)), PATIENCE)
+        first, second = await asyncio.wait_for(asyncio.gather(read(shared), read(shared)), TIMEOUT)
         assert sorted(first + second) == list(range(40))
 
         stalled = ticks.stream(1, 600)
@@ -203,7 +203,7 @@ def test_cancels_and_deadlines_reach_the_function(cluster, tmp_path, kind, how):
             function.options(timeout="1s")(600)
     replica = int(until(lambda: (tmp_path / "stopped").exists() and (tmp_path / "stopped").read_text()))
     assert function(0) == (replica, None)
-    assert 0 < function.options(timeout=PATIENCE)(0)[1] <= PATIENCE
+    assert 0 < function.options(timeout=TIMEOUT)(0)[1] <= TIMEOUT
 
 
 def test_a_routing_key_stays_with_a_replica_until_that_is_overloaded(cluster, tmp_path):
@@ -219,7 +219,7 @@ def test_a_routing_key_stays_with_a_replica_until_that_is_overloaded(cluster, tm
     assert all(len(replicas) == 1 for replicas in homes.values()) and len(set.union(*homes.values())) > 1
     holding = where.options(key="a").submit(True)
     until((tmp_path / "held").exists)
-    assert where.options(key="a", timeout=PATIENCE)() not in homes["a"]
+    assert where.options(key="a", timeout=TIMEOUT)() not in homes["a"]
     holding.cancel()
 
 
@@ -283,4 +283,4 @@ def test_no_call_waits_behind_a_slow_batch(cluster):
     def countdown(numbers):
         return [n and hotpin.current().lookup("countdown")(n - 1) + 1 for n in numbers]
 
-    assert countdown.options(timeout=PATIENCE)(3) == 3
+    assert countdown.options(timeout=TIMEOUT)(3) == 3

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import hotpin
-from waiting import PATIENCE, await_replicas, cached_bytes, summary, until
+from waiting import TIMEOUT, await_replicas, cached_bytes, summary, until
+
+EXECUTORS = 2
 
 
 def test_the_store_is_one_for_clients_and_functions(cluster):
@@ -99,7 +101,7 @@ def test_a_finished_result_outlives_a_rolling_restart(up):
     home = up("--executors=2", "--schedulers=2")
     with home.connect() as cluster:
         future = cluster.function(lambda: b"x" * 100_000, name="large", max_replicas=1).submit()
-        future.exception(PATIENCE)
+        future.exception(TIMEOUT)
         holder = summary(cluster, "large")["replicas"][0]["node"]
         for member in ("scheduler-1", holder):
             home.hotpin("drain", member)
@@ -120,7 +122,7 @@ def test_callers_that_hold_every_thread_are_told_so(tmp_path, concurrency):
 
         await_replicas(cluster, "outer", 2)
         for future in [outer.submit(name) for name in "abcd"[:2 * concurrency]]:
-            assert "inner has nowhere to run: every cpu thread" in str(future.exception(PATIENCE))
+            assert "inner has nowhere to run: every cpu thread" in str(future.exception(TIMEOUT))
         until(lambda: not any(f["queued"] or f["running"] for f in cluster.status()["functions"]))
         cluster.function(outer, min_replicas=0, max_replicas=1)
         assert list(outer.map("ab")) == ["inner"] * 2

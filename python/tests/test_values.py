@@ -18,7 +18,7 @@ import pytest
 
 import hotpin
 from hotpin._core import payloads
-from waiting import PATIENCE
+from waiting import TIMEOUT
 
 SMALL, LARGE = 1_000, 2 * payloads.LARGE
 PLUS_TWO = dt.timezone(dt.timedelta(hours=2))
@@ -149,7 +149,7 @@ def test_a_result_is_not_changed_by_a_call_that_runs_beside_it(cluster):
         def __call__(self, paints):
             if not paints:
                 return self.pixels, self
-            self.encoded.wait(PATIENCE)
+            self.encoded.wait(TIMEOUT)
             self.pixels[:] = 1
 
         def __reduce__(self):  # It is pickled just after the pixels.
@@ -158,7 +158,7 @@ def test_a_result_is_not_changed_by_a_call_that_runs_beside_it(cluster):
 
     painting = Canvas.submit(True)
     pixels, _ = Canvas(False)
-    painting.result(PATIENCE)
+    painting.result(TIMEOUT)
     assert not pixels.any()
 
 
@@ -184,7 +184,7 @@ def test_size_does_not_change_how_an_array_arrives(cluster, describe, make):
         cluster.kv["array"] = array
         there, back = describe(array)
         assert np.array_equal(back, array)
-        by_reference, kept = describe.submit(cluster.kv.ref("array")).result(PATIENCE)
+        by_reference, kept = describe.submit(cluster.kv.ref("array")).result(TIMEOUT)
         return there, traits(back), by_reference, traits(kept), traits(cluster.kv["array"])
 
     assert arrivals(make(LARGE)) == arrivals(make(SMALL))

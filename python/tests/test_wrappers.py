@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import hotpin
-from waiting import PATIENCE, until
+from waiting import TIMEOUT, until
 
 
 def bare(function):
@@ -79,7 +79,7 @@ def test_wrapped_async_calls_overlap_on_one_loop_and_can_be_cancelled(deploy, tm
             raise
         return id(mine.get_loop()), threading.current_thread().name
 
-    function = deploy(wrap(meet), concurrency=8).options(timeout=PATIENCE)
+    function = deploy(wrap(meet), concurrency=8).options(timeout=TIMEOUT)
     [(_, thread)] = set(function.map([8] * 16))
     assert thread == "MainThread"
     alone = function.submit(2)
@@ -138,7 +138,7 @@ def test_a_serial_wrapped_call_has_its_context_and_outlives_cancels_and_exits(de
     future = act.submit("wait")
     until((tmp_path / "waiting").exists)
     future.cancel()
-    assert act.options(timeout=PATIENCE)("") == ("ada", True)
+    assert act.options(timeout=TIMEOUT)("") == ("ada", True)
 
 
 @pytest.mark.parametrize("concurrency", [1, 2])
@@ -178,7 +178,7 @@ def test_a_class_with_a_wrapped_call_is_built_checked_and_shut_down_on_its_loop(
         async def shutdown(self):
             (tmp_path / str(asyncio.get_running_loop() is self.loop)).touch()
 
-    assert deploy(Model, concurrency=concurrency).options(timeout=PATIENCE)() == ((1,), True)
+    assert deploy(Model, concurrency=concurrency).options(timeout=TIMEOUT)() == ((1,), True)
     cluster.delete("wrapped")
     until((tmp_path / "True").exists)
 

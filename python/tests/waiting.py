@@ -2,14 +2,14 @@
 
 import time
 
-PATIENCE = 60  # It says that something never came, not that it was slow.
+TIMEOUT = 60  # It says that something never came, not that it was slow.
 
 
 def until(happened):
     """Looks less often as the wait grows, since asking a cluster costs more CPU than running it."""
     began = time.monotonic()
     while not (outcome := happened()):
-        assert (waited := time.monotonic() - began) < PATIENCE, "it never happened"
+        assert (waited := time.monotonic() - began) < TIMEOUT, "it never happened"
         time.sleep(min(max(waited / 8, 0.02), 0.2))
     return outcome
 

@@ -27,7 +27,7 @@ Envelope: Any = envelope_pb2.Envelope
 Message: Any = envelope_pb2.Message
 
 # Milliseconds. The first is generous, because a ping waits behind the frame being sent.
-_SILENCE, _IDLE_SILENCE, _CONNECT_TIMEOUT, _HANDSHAKE_TIMEOUT = 15_000, 3_000, 2_000, 5_000
+_HEARTBEAT_TIMEOUT, _PROBE_TIMEOUT, _CONNECT_TIMEOUT, _HANDSHAKE_TIMEOUT = 15_000, 3_000, 2_000, 5_000
 _ENDINGS = (
     zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED
@@ -59,7 +59,7 @@ class Connection:
         self._frames: list[Data] = []
         self._descriptors: dict[int, os.stat_result] = {}  # Of its TCP connections, with what each was opened as.
         # With another scheduler to turn to, silence is noticed sooner, on a connection that no payload can delay.
-        limits = (_SILENCE, _IDLE_SILENCE) if has_rivals else (_SILENCE,)
+        limits = (_HEARTBEAT_TIMEOUT, _PROBE_TIMEOUT) if has_rivals else (_HEARTBEAT_TIMEOUT,)
         self._dealers = [_dealer(context, address, token, silence) for silence in limits]
         self.monitors = [dealer.get_monitor_socket(_ENDINGS | zmq.EVENT_CONNECTED) for dealer in self._dealers]
         for dealer in self._dealers:

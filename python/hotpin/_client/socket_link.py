@@ -22,7 +22,7 @@ from .retry import MAY_REPEAT, Verdict, decide
 if TYPE_CHECKING:
     from .._core.payloads import Value
 
-_PATIENCE = 5  # Seconds that requests wait for a scheduler once theirs has gone.
+_OUTAGE_TIMEOUT = 5  # Seconds that requests wait for a scheduler once theirs has gone.
 _REDIAL = 50  # Milliseconds.
 _LOST = {"error": {
     "code": "ERROR_CODE_UNAVAILABLE", "failover": MAY_REPEAT,
@@ -170,7 +170,7 @@ class SocketLink:
             except Error as error:
                 if isinstance(error, Unauthorized):
                     self._fail_unsent(failure("UNAUTHORIZED", str(error)))
-                elif time.monotonic() - self._outage >= _PATIENCE:
+                elif time.monotonic() - self._outage >= _OUTAGE_TIMEOUT:
                     self._fail_unsent(failure("UNAVAILABLE", str(error)))
                 else:
                     self._fail_unsent(TIMED_OUT, only=Request.is_late)
