@@ -1,6 +1,6 @@
 """Answers the hotpin command's questions about a project, in JSON: hotpin_describe.py QUESTION ARGUMENTS.
 
-It runs in the root of the project's bundle. ARGUMENTS is a JSON object, for the function that answers.
+It runs in the root of the project's bundle. ARGUMENTS is a JSON object, with the keywords of the function that answers.
 """
 
 import os
@@ -20,9 +20,9 @@ def main() -> None:
     module, function = QUESTIONS[sys.argv[1]]
     ask, arguments = getattr(__import__(module, fromlist=[function]), function), json.loads(sys.argv[2])
     with os.fdopen(os.dup(1), "w", encoding="ascii") as answer:
-        os.dup2(2, 1)  # The file may print.
+        os.dup2(2, 1)  # What the project's code prints must not mix with the answer.
         print("\n" + json.dumps(ask(**arguments)), file=answer)  # On its own line, since a site hook may have printed.
-    os._exit(0)  # The file may have started threads.
+    os._exit(0)  # A plain exit would wait for any threads that the project's code has started.
 
 
 if __name__ == "__main__":

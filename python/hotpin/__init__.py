@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from ._store import Ref as Ref, Store as Store
     from ._stream import Stream as Stream
 else:
-    # Each worker imports this package, so a name's module waits until it is used.
+    # Each worker imports this package, so each module is imported only when one of its names is first used.
     _MODULES = {name: module for module, names in {
         "_cluster": "Cluster connect current local",
         "_context": "Context context",

@@ -1,3 +1,5 @@
+"""A connection to a cluster, and the functions that make one."""
+
 from __future__ import annotations
 
 import concurrent.futures
@@ -13,7 +15,7 @@ from typing import (
 
 from ._core import payloads
 from ._dag import dag
-from ._errors import FunctionNotFound, Invalid, RemoteError, without_likeness
+from ._errors import FunctionNotFound, Invalid, RemoteError, as_plain_remote_error
 from ._function import Function, function
 from ._future import decode_result
 from ._session.current import current_session, make_current, open_session
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-_LONGEST_WAIT = 60  # Seconds that one request for a job's result may wait.
+_MAX_WAIT = 60  # Seconds that one request for a job's result may wait.
 
 
 class Cluster:
@@ -40,7 +42,7 @@ class Cluster:
         self._session, self._jobs = session, Jobs(session)
         #: The key-value store.
         self.kv = Store(session)
-        session.after_close.callback(_clusters.pop, session, None)
+        session.after_close.callback(lambda: _clusters.pop(session, None))
 
     @overload
     def function(self, target: type, /, **options: Any) -> Function[Any]: ...
@@ -50,15 +52,15 @@ class Cluster:
     def function(self, /, **options: Any) -> Callable[[Callable[..., Any]], Function[Any]]: ...
 
     def function(self, target: Any = None, /, **options: Any) -> Any:
-        """Is `hotpin.function` and then `deploy`."""
+        """Marks a function or a class as `hotpin.function` does, and deploys it."""
         return self._declare(function, options, target)
 
     def dag(self, body: Optional[Callable[..., Any]] = None, /, **options: Any) -> Any:
-        """Is `hotpin.dag` and then `deploy`."""
+        """Marks a DAG as `hotpin.dag` does, and deploys it."""
         return self._declare(dag, options, body)
 
     def deploy(self, *functions: Function[Any]) -> None:
-        """Makes a new version of each function and DAG, or of none, and returns when all are ready.
+        """Makes a new version of each function and DAG, and returns when all are ready. If one fails, none changes.
 
         A DAG's functions go with it, unless they were deployed through this connection.
         """
@@ -115,11 +117,11 @@ class Cluster:
         body = Body(
             "submit", function=function.name, accept=payloads.AS_JSON_IF_POSSIBLE, **function._job_settings(),
             delay=duration("delay", delay), result_ttl=duration("result_ttl", result_ttl),
-            key=key or os.urandom(16).hex(),  # So that sending it to a second scheduler makes no second job.
+            key=key or os.urandom(16).hex(),  # With a key, resending the request makes no second job.
         )
         values = self._session.check_size("the job", encode_job(function, args, keywords))
         job = self._session.ask_for("durable_call", body, values, FunctionNotFound)
-        if job.get("cancelled"):  # The message has no id, so that a loop gives it once.
+        if job.get("cancelled"):  # The message has no job id, so that Python shows it only once in a loop.
             warnings.warn(
                 f"a key stands for a cancelled job of {function.name}, so nothing will run for it; "
                 "pass the id to retry_jobs(ids=...), or use another key", stacklevel=2,
@@ -137,13 +139,13 @@ class Cluster:
             timeout = None if timeout == math.inf else max(timeout, 0)  # A caller's deadline may have just passed.
         deadline = math.inf if timeout is None else time.monotonic() + seconds("timeout", timeout)
         while True:
-            wait = min(max(deadline - time.monotonic(), 0), _LONGEST_WAIT)
+            wait = min(max(deadline - time.monotonic(), 0), _MAX_WAIT)
             try:
                 if values := self._session.ask(Body("get_result", id=id, wait=duration("timeout", wait))).result:
                     return decode_result("the job", values)
             except RemoteError as error:
                 if isinstance(error, concurrent.futures.TimeoutError):  # The caller would think that the job goes on.
-                    raise (plain := without_likeness(error)) from plain.__cause__
+                    raise (plain := as_plain_remote_error(error)) from plain.__cause__
                 raise
             if time.monotonic() >= deadline:
                 raise concurrent.futures.TimeoutError(f"the job {id} has not ended; wait for it again, or cancel it")
@@ -287,13 +289,13 @@ def local(**settings: object) -> Cluster:
 
 
 def start_private(settings: Mapping[str, object]) -> Cluster:
-    """Is like `local`, but does not make the cluster the current one."""
+    """Starts a private cluster as `local` does, but does not make it the current one."""
     require_client("start a cluster")
     from ._client.private import private_cluster
 
     with contextlib.ExitStack() as stack:
         cluster = _cluster_of(open_session(home=stack.enter_context(private_cluster(settings))))
-        cluster._deployer.shares_context = True
+        cluster._deployer.shares_process_state = True
         # The cluster stops before the deployer closes, so that the last lines that its replicas print are shown.
         cluster._session.after_close.push(stack.pop_all())
     return cluster

@@ -19,7 +19,7 @@ Colocation = Union[bool, Sequence[Function[Any]]]
 class Dag(Function[Any]):
     def __init__(self, name: str, body: Callable[..., Any], colocate: Colocation, store_as: Optional[str]) -> None:
         super().__init__(name, body)
-        self._accept = payloads.AS_EITHER  # Its first step may be a program.
+        self._accept = payloads.AS_EITHER  # A step may be a program, which cannot read pickles.
         self._definition, self._signature = body, inspect.signature(body)
         self._colocate, self._store_as = colocate, store_as
 
@@ -29,7 +29,7 @@ class Dag(Function[Any]):
     def __repr__(self) -> str:
         return f"<hotpin DAG {self.name}>"
 
-    def _arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
         bound = self._signature.bind(*args, **kwargs)  # The cluster knows its arguments only by position.
         bound.apply_defaults()
         return bound.args, bound.kwargs
@@ -74,7 +74,7 @@ class Dag(Function[Any]):
             )
         together = functions if self._colocate is True else self._colocate or ()
         colocate = [name for name, step in steps.items() if any(f.name == step["function"] for f in together)]
-        colocate += [f.name for f in together if f.name not in steps]  # For the cluster to refuse.
+        colocate += [f.name for f in together if f.name not in steps]  # The cluster refuses these, which are not steps.
         dag = {"steps": list(steps.values()), "result": result["step"], "colocate": colocate}
         return dag | {"store_as": self._store_as or "", "arguments": len(parameters)}, functions
 
@@ -82,7 +82,7 @@ class Dag(Function[Any]):
 def with_steps(
     functions: Sequence[Function[Any]], wanted: Callable[[Function[Any]], bool]
 ) -> list[tuple[Function[Any], Optional[dict[str, Any]]]]:
-    """Returns each function once, with the wanted ones that DAGs call, and for a DAG its JSON form."""
+    """Returns the functions, and the wanted ones that their DAGs call, each once. A DAG comes with its JSON form."""
     found: dict[Function[Any], Optional[dict[str, Any]]] = {}
     for function in functions:
         definition, steps = function._trace() if isinstance(function, Dag) else (None, [])
@@ -115,9 +115,9 @@ def _pickle(constant: object) -> bytes:
     with pickled_refs() as refs:
         try:
             data = dumps(constant)
-        except Invalid:  # It holds a placeholder.
+        except Invalid:  # The constant holds a placeholder.
             raise
-        except Exception as cause:  # Such as a future's.
+        except Exception as cause:  # The constant cannot be pickled, as when it is a future.
             raise Invalid(f"a DAG's step has a constant that cannot be stored ({cause}); {remedy}") from cause
         if refs:
             try:

@@ -93,7 +93,7 @@ class RemoteError(Error):
 
 
 class RemoteTraceback(Exception):
-    """Is an error's cause, so that Python prints where the function raised."""
+    """The cause of a remote error. It makes Python print where the function raised."""
 
 
 _CLASSES: dict[str, type[Error]] = {
@@ -108,7 +108,7 @@ for _class in (Error, RemoteTraceback, FunctionNotFound, KeyNotFound, *_CLASSES.
 
 
 def from_report(report: dict[str, Any], missing: type[NotFound] = NotFound) -> Error:
-    """Returns the error that a hotpin.v1.Error, in its JSON form, tells of."""
+    """Returns the exception for the JSON form of a hotpin.v1.Error. NOT_FOUND becomes the class missing."""
     kind = _CLASSES.get(report["code"].removeprefix("ERROR_CODE_"), Error)
     error = _remote(report) if kind is RemoteError else (missing if kind is NotFound else kind)(report["message"])
     if "step" in report:
@@ -118,7 +118,7 @@ def from_report(report: dict[str, Any], missing: type[NotFound] = NotFound) -> E
     return error
 
 
-def without_likeness(error: RemoteError) -> Error:
+def as_plain_remote_error(error: RemoteError) -> Error:
     """Returns the same failure, as an error that is not an instance of the original's class."""
     plain: Any = from_report(error._report | {"exception": error._report["exception"] | {"pickle": ""}})
     plain.original = error.original
@@ -130,11 +130,11 @@ def _remote(report: dict[str, Any]) -> RemoteError:
     error = RemoteError(report["message"])
     with contextlib.suppress(Exception):  # Its class may be unknown here, or refuse to be built or subclassed.
         original = pickle.loads(base64.b64decode(exception["pickle"]))
-        if isinstance(original, Error):  # Of a call that the function made, which is no failure of that kind here.
+        if isinstance(original, Error):  # The function's own call failed. Ours did not fail in that way.
             original = getattr(original, "original", None)
         if isinstance(original, Exception) and not isinstance(original, (StopIteration, StopAsyncIteration)):
-            error.original = original  # It stays if the class refuses to be subclassed.
-            error = _in_the_likeness_of(original, report["message"])
+            error.original = original  # This is kept even if the next line cannot subclass the original's class.
+            error = _as_instance_of_both(original, report["message"])
         elif isinstance(original, BaseException):  # Raising one of these would end the caller's loop or its process.
             error.original = original
     error._report = report
@@ -144,7 +144,8 @@ def _remote(report: dict[str, Any]) -> RemoteError:
     return error
 
 
-def _in_the_likeness_of(original: Exception, message: str) -> RemoteError:
+def _as_instance_of_both(original: Exception, message: str) -> RemoteError:
+    """Returns a copy of an exception, whose class derives from both the original's class and RemoteError."""
     kind = type(original)
     members = {"__str__": lambda _: message, "__reduce__": RemoteError.__reduce__, "__module__": "hotpin"}
     bases = (RemoteError,) if kind is Exception else (kind, RemoteError)

@@ -1,3 +1,5 @@
+"""A replacement for ProcessPoolExecutor. The package _pool does its work."""
+
 from __future__ import annotations
 
 import concurrent.futures
@@ -47,10 +49,10 @@ class Executor(concurrent.futures.Executor):
             raise Invalid("a pool's tasks are separate calls of any function, so it takes no batch_size or init")
         known = {name: value for name, value in options.items() if name != "name"}
         check_names(known)
-        encode_options(known)  # So that a mistake is raised here, and does not fail every task.
+        encode_options(known)  # A wrong option is raised here, where it would otherwise fail every task.
         preparation = None if initializer is None else (initializer, tuple(initargs))
         self._pool = Pool(cluster, max_workers, preparation, {"max_calls": max_tasks_per_child, **options})
-        weakref.finalize(self, self._pool.abandon).atexit = False
+        weakref.finalize(self, self._pool.close_when_idle).atexit = False
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[R]:
         if isinstance(fn, _Mapped):
@@ -74,7 +76,7 @@ class Executor(concurrent.futures.Executor):
         self._pool.shutdown(wait, cancel_futures)
 
     def __exit__(self, raised: Optional[type[BaseException]], *_: object) -> None:
-        if raised is not None and issubclass(raised, KeyboardInterrupt):  # It would have reached a pool's workers too.
+        if raised is not None and issubclass(raised, KeyboardInterrupt):  # Ctrl-C stops a process pool's workers too.
             self._pool.shutdown(interrupt=True)
         self.shutdown()
 

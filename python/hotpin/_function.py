@@ -1,3 +1,5 @@
+"""A deployed function, and the ways of calling it."""
+
 from __future__ import annotations
 
 import concurrent.futures
@@ -26,10 +28,10 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-MAP_CALLS = 512
-_MAP_BYTES = 256 << 20
+_MAP_WINDOW = 512
+_MAX_MAP_BYTES = 256 << 20
 
-#: While a DAG's body runs, takes the calls in it.
+#: While a DAG's body runs, this function is called in place of each Function that the body calls.
 interceptor: ContextVar[Optional[Callable[[Function[Any], Sequence[Any], Mapping[str, Any]], Any]]]
 interceptor = ContextVar("interceptor", default=None)
 
@@ -46,10 +48,10 @@ class Function(Generic[R]):
         if target is not None:
             functools.update_wrapper(self, target, updated=())
         self.name, self._target, self._options = name, target, options or {}
-        self._session: Optional[Session] = None  # Or else the current cluster's.
-        self._accept = payloads.AS_PICKLE  # Of its arguments.
-        self._importable = True  # Importing its module would make it again, without deploying it.
-        self._name_is_inferred = False  # It is the code's own, and nobody chose it with name=.
+        self._session: Optional[Session] = None  # If it is None, each call uses the current session.
+        self._accept = payloads.AS_PICKLE  # The encodings in which the function can read its arguments.
+        self._importable = True  # It is false if importing the function's module would deploy it again.
+        self._name_is_inferred = False  # It is true if the name comes from the code, and not from name=.
         self._timeout: Optional[float] = None
         self._routing: dict[str, Optional[str]] = {}
 
@@ -77,7 +79,7 @@ class Function(Generic[R]):
             future._start(self._request(future._session, self._body(keep=True), args, kwargs))
         return future
 
-    def map(self, *iterables: Iterable[Any], window: int = MAP_CALLS, return_exceptions: bool = False) -> Iterator[R]:
+    def map(self, *iterables: Iterable[Any], window: int = _MAP_WINDOW, return_exceptions: bool = False) -> Iterator[R]:
         """Yields what the built-in map would, with up to `window` calls under way.
 
         Inputs are read as results are taken. The first error is raised in its turn and cancels the rest, unless
@@ -129,9 +131,9 @@ class Function(Generic[R]):
             return isinstance(instance, self._target)
 
     def __copy__(self) -> Function[R]:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
 
     def __reduce__(self) -> Any:
         module, symbol = getattr(self._target, "__module__", "__main__"), getattr(self._target, "__name__", "")
@@ -159,23 +161,23 @@ class Function(Generic[R]):
             raise Invalid(f"a DAG's steps are plain calls, and run in parallel where they can; write {self.name}(...)")
         return self._session or current_session()
 
-    def _body(self, **manner: bool) -> Body:
-        return Body("call", function=self.name, accept=payloads.AS_PICKLE, **self._routing, **manner)
+    def _body(self, **flags: bool) -> Body:
+        return Body("call", function=self.name, accept=payloads.AS_PICKLE, **self._routing, **flags)
 
     def _job_settings(self) -> dict[str, Optional[str]]:
         """Returns the fields of a hotpin.v1.Submit that `options` has set."""
         named = {"routing_key" if name == "key" else name: text for name, text in self._routing.items()}
         return named | {"timeout": duration("timeout", self._timeout)}
 
-    def _arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """Returns a call's arguments as they are to be sent."""
         return args, kwargs
 
     def _request(self, session: Session, body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
-        args, kwargs = self._arrange(args, kwargs)
+        args, kwargs = self._bind(args, kwargs)
         deadline = None if self._timeout is None else time.monotonic() + self._timeout
         values = encode_arguments(self.name, self._accept, args, kwargs, deadline)
-        request = Request(body, session.check_size("the call", values), holding=(args, kwargs))
+        request = Request(body, session.check_size("the call", values), keep_alive=(args, kwargs))
         request.deadline = deadline
         return request
 
@@ -222,12 +224,12 @@ class Function(Generic[R]):
                 calls.append((request, payloads.size(request.values)))
                 size += calls[-1][1]
                 start(request)
-                while calls and (calls[0][0].response is not None or len(calls) >= window or size > _MAP_BYTES):
+                while calls and (calls[0][0].response is not None or len(calls) >= window or size > _MAX_MAP_BYTES):
                     yield take()
             while calls:
                 yield take()
         finally:
-            for request, _ in reversed(calls):  # The oldest are the next to start.
+            for request, _ in reversed(calls):  # Cancelling an older call first would let a newer one start.
                 session.link.cancel(request)
 
 
@@ -245,7 +247,7 @@ def _capture(function: str, accept: int, argument: object) -> object:
 def encode_arguments(
     function: str, accept: int, args: Sequence[Any], kwargs: Mapping[str, Any], deadline: Optional[float] = None
 ) -> list[Value]:
-    """Waits for the arguments that are futures, until the deadline."""
+    """Returns the values that carry a call's arguments. It waits for those that are futures, until the deadline."""
     values: list[Value] = []
     for argument in args:
         values += _encode_argument(function, accept, argument, deadline)
@@ -270,7 +272,7 @@ def _encode_argument(function: str, accept: int, argument: object, deadline: Opt
             values = payloads.encode(argument, accept)
         except Exception as cause:
             raise Invalid(f"a {type(argument).__name__} cannot be sent to {function}: {cause}") from cause
-        if refs:  # Only then is the argument worth searching.
+        if refs:  # Searching the argument is slow, and needless if no Ref was pickled.
             refuse_nested(function, argument)
     return values
 
@@ -278,7 +280,7 @@ def _encode_argument(function: str, accept: int, argument: object, deadline: Opt
 def revive(
     name: str, target: Any, init: object, accept: int, timeout: Optional[float], routing: dict[str, Optional[str]]
 ) -> Function[Any]:
-    """Stored bundles name this function, so it stays here, and goes on taking these arguments."""
+    """Unpickles a Function. Stored bundles name this function, so it must stay here and keep its arguments."""
     revived: Function[Any] = Function(name, None, {"init": init})
     revived._target, revived._accept, revived._timeout, revived._routing = target, accept, timeout, routing
     return revived

@@ -1,3 +1,5 @@
+"""The result of a call that is under way."""
+
 from __future__ import annotations
 
 import concurrent.futures
@@ -35,10 +37,10 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
         super().__init__()
         self._session, self._function = session, function
         self._request: Optional[Request] = None
-        self._reading = threading.Lock()
+        self._read_lock = threading.Lock()  # It guards fetching and decoding the result, which each happen once.
         self._encoded: list[Value] = []
-        self._kept: Optional[Ref] = None
-        self._lost: Optional[Error] = None  # Why the kept result could not be fetched.
+        self._kept: Optional[Ref] = None  # It is set if the result is large, and so was kept on its node.
+        self._fetch_error: Optional[Error] = None  # Why the kept result could not be fetched.
         self._decoded: object = None
 
     def result(self, timeout: Optional[float] = None) -> R:
@@ -51,11 +53,11 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
 
     @property
     def _result(self) -> object:
-        """Is where the standard library keeps a result, and where asyncio reads it. It is decoded on demand."""
+        """The attribute in which the standard library and asyncio look for the result. It is decoded on demand."""
         if not self._encoded and not self._kept:
             return self._decoded
         encoded = self._encoded_result()
-        with self._reading:
+        with self._read_lock:
             if self._decoded is _UNREAD:
                 self._decoded = decode_result(self._function, encoded)
         return self._decoded
@@ -69,7 +71,7 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
             if self.done():
                 return self.cancelled()
             super().cancel()
-            self.set_running_or_notify_cancel()  # Without which wait() and as_completed() would not see it.
+            self.set_running_or_notify_cancel()  # Otherwise wait() and as_completed() would not see the cancel.
         if self._request:
             self._session.link.cancel(self._request)
         return True
@@ -78,7 +80,7 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
         if self.done():
             super().add_done_callback(fn)
         else:
-            self._then(self._session.callbacks.add, functools.partial(fn, self))
+            self._when_done(self._session.callbacks.add, functools.partial(fn, self))
 
     def __await__(self) -> Generator[Any, None, R]:
         return self._wait().__await__()
@@ -101,7 +103,7 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(callback)
 
-        self._then(wake, ended.set)
+        self._when_done(wake, ended.set)
         try:
             await ended.wait()
         except asyncio.CancelledError:
@@ -109,20 +111,21 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
             raise
         return await asyncio.to_thread(self.result) if self._kept else self.result()
 
-    def _then(self, schedule: Callable[[Callable[[], object]], None], action: Callable[[], object]) -> None:
+    def _when_done(self, schedule: Callable[[Callable[[], object]], None], action: Callable[[], object]) -> None:
         """Once the call has ended, passes action to a function that has another thread run it."""
         pending = [action]  # A future keeps its callbacks, which must not keep what they refer to.
         super().add_done_callback(lambda _: schedule(pending.pop()))
 
     def _start_after(self, awaited: list[Future[Any]], start: Callable[[], None]) -> None:
+        """Calls start once all the awaited futures are done, unless this future has ended by then."""
         while awaited and awaited[-1].done():
             awaited.pop()
         if awaited:
-            awaited[-1]._then(self._session.background.add, functools.partial(self._start_after, awaited, start))
+            awaited[-1]._when_done(self._session.background.add, functools.partial(self._start_after, awaited, start))
         elif not self.done():
             try:
                 start()
-            except Exception as error:  # Such as that of an argument's call.
+            except Exception as error:  # The call that makes one of the arguments may have failed.
                 self._fail(error)
 
     def _expire_unstarted(self, deadline: float) -> None:
@@ -172,14 +175,14 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
                 self._encoded_result()
 
     def _encoded_result(self) -> list[Value]:
-        with self._reading:
+        with self._read_lock:
             if self._kept and not self._encoded:
-                if self._lost:
-                    raise self._lost
+                if self._fetch_error:
+                    raise self._fetch_error
                 try:
                     self._encoded = self._kept._fetch()
                 except (Lost, NotFound) as error:
-                    self._lost = error
+                    self._fetch_error = error
                     raise
                 self._session.dependents.discard(self)
         return self._encoded

@@ -1,4 +1,4 @@
-"""The requests that find and mend jobs, and what they return. proto/hotpin/v1/jobs.proto describes them."""
+"""The requests about jobs, and what they return. proto/hotpin/v1/jobs.proto describes them."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 State = Literal["waiting", "running", "succeeded", "failed", "cancelled"]
 
-_PAGE = 1000  # The most jobs that the cluster lists at once.
-_MOST_IDS = 256  # The most that one request may retry.
+_PAGE_SIZE = 1000  # The most jobs that the cluster lists at once.
+_MAX_RETRY_IDS = 256  # The most jobs that one request may retry.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -128,7 +128,8 @@ class Jobs:
     def get(self, id: str) -> JobDetail:
         request = self._session.ask(Body("get_job", id=id))
         job = (request.response or {})["job"]
-        encoded: list[Value] = [(codec, bytearray(data)) for codec, data in request.result]  # A view cannot be copied.
+        # dataclasses.asdict copies each field, and a memoryview cannot be copied.
+        encoded: list[Value] = [(codec, bytearray(data)) for codec, data in request.result]
         return JobDetail(**_fields(job), traceback=job.get("traceback"), _encoded=encoded)
 
     def count(self, function: str) -> dict[str, JobCounts]:
@@ -145,7 +146,7 @@ class Jobs:
 
     def retry(self, ids: Iterable[str]) -> JobsChanged:
         ids = list(dict.fromkeys(ids))
-        groups = (ids[start:start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
+        groups = (ids[start:start + _MAX_RETRY_IDS] for start in range(0, len(ids), _MAX_RETRY_IDS))
         return _total([self._ask("jobs_changed", Body("retry_jobs", ids=group), NotFound) for group in groups])
 
     def purge(self, function: str) -> JobsChanged:
@@ -154,7 +155,7 @@ class Jobs:
     def _pages(self, function: str, state: Optional[State], since: Optional[str]) -> Iterator[Job]:
         cursor: Optional[str] = ""
         while cursor is not None:
-            body = Body("list_jobs", function=function, state=state, since=since, cursor=cursor, limit=_PAGE)
+            body = Body("list_jobs", function=function, state=state, since=since, cursor=cursor, limit=_PAGE_SIZE)
             page = self._ask("jobs", body)
             yield from (Job(**_fields(job)) for job in page.get("jobs", ()))
             cursor = page.get("cursor")
@@ -177,7 +178,7 @@ def merge_keywords(keywords: Mapping[str, Any], kwargs: Optional[Mapping[str, An
 def check_settings(
     function: Function[Any], settings: Collection[str], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:
-    """Objects if a setting of the job is named like a parameter of the function that is given no argument.
+    """Complains if a setting of the job is named like a parameter of the function that is given no argument.
 
     If the job could only fail without that argument, this is an error. If the parameter has a default, or a decorator
     may supply it, the caller may well have meant the job's setting, so this is a warning.
@@ -212,13 +213,13 @@ def _unfilled_parameters(code: Any, positional: int, named: Collection[str]) -> 
 
 def encode_job(function: Function[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Value]:
     """Returns values that outlast this process. They are JSON where that changes nothing, so any tool can show them."""
-    args, kwargs = function._arrange(args, kwargs)
+    args, kwargs = function._bind(args, kwargs)
     accept = payloads.AS_JSON if function._accept == payloads.AS_JSON else payloads.AS_EITHER
-    args, kwargs = [_lasting(each) for each in args], {name: _lasting(each) for name, each in kwargs.items()}
+    args, kwargs = [_make_durable(each) for each in args], {name: _make_durable(each) for name, each in kwargs.items()}
     return encode_arguments(function.name, accept, args, kwargs)
 
 
-def _lasting(argument: object) -> object:
+def _make_durable(argument: object) -> object:
     if isinstance(argument, Future):
         argument = argument.result()
     if isinstance(argument, Ref):

@@ -16,7 +16,7 @@ __all__ = ["SamePython", "dumps", "cache_again", "load_code", "require_python", 
 
 
 class SamePython:
-    """Put first in a pickle, it has the version checked before anything else can fail."""
+    """Checks the version of Python when it is unpickled. It goes first in a pickle, before anything else can fail."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return require_python, (PYTHON,)

@@ -74,6 +74,7 @@ class Ref:
             self.drop()
 
     def _disown(self) -> None:
+        """Stops this object from deleting its value, which another process may now refer to."""
         if self._session and self._finalizer and self._finalizer.detach():
             self._session.dependents.discard(self)
 
@@ -85,7 +86,7 @@ _pickled: ContextVar[Optional[list[Ref]]] = ContextVar("pickled", default=None)
 
 
 class pickled_refs:
-    """Collects the references that are pickled in a `with` block. If that fails, they stay their owner's to free."""
+    """Collects the references that are pickled in a `with` block. If the block succeeds, they are disowned."""
 
     def __enter__(self) -> list[Ref]:
         self._found: list[Ref] = []

@@ -1,3 +1,5 @@
+"""The items of a generator that runs in a cluster."""
+
 from __future__ import annotations
 
 import contextlib

@@ -50,7 +50,7 @@ def test_values_keep_their_types(echo):
         assert (type(result := echo(value)), result) == (type(value), value)
 
 
-def test_a_class_that_comes_home_is_left_as_it_is(cluster):
+def test_a_class_that_comes_back_in_a_result_is_left_as_it_is(cluster):
     @dataclasses.dataclass
     class Row:
         x: int
@@ -154,7 +154,7 @@ def test_an_exception_with_a_constructor_of_its_own_keeps_its_class_and_fields(c
 
 
 @pytest.mark.parametrize("kind", ["Unpicklable", "Unbuildable"])
-def test_an_exception_that_cannot_travel_is_still_told(cluster, kind):
+def test_an_exception_that_cannot_travel_is_still_reported(cluster, kind):
     class Unpicklable(Exception):
         def __init__(self, message, detail):
             super().__init__(message)
@@ -183,9 +183,9 @@ def test_an_exception_that_cannot_travel_is_still_told(cluster, kind):
     for call, step in ((risky, None), (pipeline, "risky")):
         with pytest.raises(hotpin.RemoteError, match=f"{kind}: the message") as caught:
             call(True)
-        told = caught.value
-        assert (told.remote_message, told.step, told.original) == ("the message", step, None)
-        assert told.remote_type.endswith(kind) and "in risky" in told.remote_traceback
+        raised = caught.value
+        assert (raised.remote_message, raised.step, raised.original) == ("the message", step, None)
+        assert raised.remote_type.endswith(kind) and "in risky" in raised.remote_traceback
         assert call(False) == replica
 
 

@@ -20,7 +20,8 @@ def post(home, function, body):
     endpoint = home.cluster_file()
     headers = {"Authorization": "Bearer " + endpoint["token"], "Content-Type": "application/json"}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return opener.open(urllib.request.Request(f"{endpoint['http']}/v1/call/{function}", json.dumps(body).encode(), headers))
+    url = f"{endpoint['http']}/v1/call/{function}"
+    return opener.open(urllib.request.Request(url, json.dumps(body).encode(), headers))
 
 
 def test_digits(home):

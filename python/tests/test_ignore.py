@@ -19,7 +19,7 @@ def append(path, data=b""):
 
 @pytest.mark.parametrize("title", CASES)
 def test_the_shared_cases(title, tmp_path):
-    root, kept, left_out = tmp_path, set(), {}
+    root, kept, excluded = tmp_path, set(), {}
     for line in CASES[title].splitlines():
         first, _, rest = line.partition(" ")
         path, _, why = rest.partition(" <= ")
@@ -28,7 +28,7 @@ def test_the_shared_cases(title, tmp_path):
         elif first in "+-":
             append(tmp_path / path)
             path = str((tmp_path / path).relative_to(root))
-            kept.add(path) if first == "+" else left_out.update({path: why})
+            kept.add(path) if first == "+" else excluded.update({path: why})
         elif first.endswith(":"):
             append(tmp_path / first[:-1], rest.removesuffix("$").encode() + b"\n")
         elif rest.startswith("< "):
@@ -39,11 +39,11 @@ def test_the_shared_cases(title, tmp_path):
 
     listing = ignore.walk(root)
     assert set(listing.files) == kept
-    assert not any(ignore.why_left_out(root, path) for path in kept)
-    for path, why in left_out.items():
-        left = ignore.why_left_out(root, path)
-        assert left in listing.left_out
-        assert why in f"{left.rule} => {left.line}{path[len(left.path):]} in {left.ignore_file}"
+    assert not any(ignore.find_exclusion(root, path) for path in kept)
+    for path, why in excluded.items():
+        found = ignore.find_exclusion(root, path)
+        assert found in listing.exclusions
+        assert why in f"{found.rule} => {found.line}{path[len(found.path):]} in {found.ignore_file}"
 
 
 @pytest.mark.parametrize("encoding, newline", [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
@@ -55,6 +55,6 @@ def test_an_ignore_file_is_read_however_it_was_saved(encoding, newline, tmp_path
 
 
 def test_one_rule_does_not_crowd_the_others_out_of_the_record():
-    images = [ignore.LeftOut(f"{number}.jpg", "images") for number in range(1000)]
-    recorded = json.loads(ignore.record([*images, ignore.LeftOut("model/weights.bin", "weights")]))
+    images = [ignore.Exclusion(f"{number}.jpg", "images") for number in range(1000)]
+    recorded = json.loads(ignore.record([*images, ignore.Exclusion("model/weights.bin", "weights")]))
     assert len(recorded) == 51 and recorded[-1]["path"] == "model/weights.bin"

@@ -28,8 +28,8 @@ def outcome(cluster):
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr(_jobs, "_PAGE", 4)
-    monkeypatch.setattr(_jobs, "_MOST_IDS", 2)
+    monkeypatch.setattr(_jobs, "_PAGE_SIZE", 4)
+    monkeypatch.setattr(_jobs, "_MAX_RETRY_IDS", 2)
 
 
 def test_a_job_takes_what_a_call_takes(cluster, run, outcome):

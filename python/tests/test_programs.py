@@ -14,18 +14,18 @@ import pytest
 from waiting import TIMEOUT, until
 
 
-def sleeper(note):
+def sleeper(pid_file):
     """Returns a shell command whose grandchild writes its pid to a file, and sleeps."""
-    return f"sh -c 'echo $$ > {note}; exec sleep 600' | cat"
+    return f"sh -c 'echo $$ > {pid_file}; exec sleep 600' | cat"
 
 
-def sleep(note):
-    Path(note).write_text(str(os.getpid()))
+def sleep(pid_file):
+    Path(pid_file).write_text(str(os.getpid()))
     time.sleep(600)
 
 
-def pid_in(note):
-    return int(until(lambda: note.exists() and note.read_text()))
+def pid_in(pid_file):
+    return int(until(lambda: pid_file.exists() and pid_file.read_text()))
 
 
 def is_running(pid):
@@ -45,16 +45,16 @@ def in_pool(pool, *task):
         pool.submit(*task).result()
 
 
-WAYS = {
-    "run": lambda note: subprocess.run(sleeper(note), shell=True),
-    "system": lambda note: os.system(sleeper(note)),
-    "popen": lambda note: os.popen(sleeper(note)).read(),
-    "spawn": lambda note: os.waitpid(os.posix_spawnp("sh", ["sh", "-c", sleeper(note)], os.environ), 0),
-    "deaf": lambda note: os.system("trap '' TERM; " + sleeper(note)),
-    "process": lambda note: join(multiprocessing.get_context("fork").Process(target=sleep, args=[note])),
-    "thread": lambda note: join(threading.Thread(target=os.system, args=[sleeper(note)])),
-    "thread pool": lambda note: in_pool(concurrent.futures.ThreadPoolExecutor(), os.system, sleeper(note)),
-    "process pool": lambda note: in_pool(concurrent.futures.ProcessPoolExecutor(1), sleep, note),
+LAUNCHERS = {
+    "run": lambda pid_file: subprocess.run(sleeper(pid_file), shell=True),
+    "system": lambda pid_file: os.system(sleeper(pid_file)),
+    "popen": lambda pid_file: os.popen(sleeper(pid_file)).read(),
+    "spawn": lambda pid_file: os.waitpid(os.posix_spawnp("sh", ["sh", "-c", sleeper(pid_file)], os.environ), 0),
+    "ignores SIGTERM": lambda pid_file: os.system("trap '' TERM; " + sleeper(pid_file)),
+    "process": lambda pid_file: join(multiprocessing.get_context("fork").Process(target=sleep, args=[pid_file])),
+    "thread": lambda pid_file: join(threading.Thread(target=os.system, args=[sleeper(pid_file)])),
+    "thread pool": lambda pid_file: in_pool(concurrent.futures.ThreadPoolExecutor(), os.system, sleeper(pid_file)),
+    "process pool": lambda pid_file: in_pool(concurrent.futures.ProcessPoolExecutor(1), sleep, pid_file),
 }
 
 
@@ -65,16 +65,16 @@ def runner(cluster):
         def __init__(self):
             self.helpers = [subprocess.Popen(["sleep", "600"])]
 
-        def __call__(self, way=None, note=None):
+        def __call__(self, way=None, pid_file=None):
             if way:
-                WAYS[way](note)
+                LAUNCHERS[way](pid_file)
             self.helpers.append(subprocess.Popen(["sleep", "600"]))
             return [helper.poll() for helper in self.helpers]
 
     return Runner.options(timeout=TIMEOUT)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", LAUNCHERS)
 def test_a_cancel_ends_the_program_and_spares_earlier_helpers(runner, tmp_path, way):
     before, future = runner.submit(), runner.submit(way, tmp_path / "pid")
     program = pid_in(tmp_path / "pid")
@@ -85,14 +85,14 @@ def test_a_cancel_ends_the_program_and_spares_earlier_helpers(runner, tmp_path, 
 
 @pytest.mark.parametrize("kind", ["threads", "async", "executor"])
 def test_a_cancel_spares_the_programs_of_other_calls(cluster, tmp_path, kind):
-    def run(note):
-        return subprocess.run(sleeper(note), shell=True).returncode
+    def run(pid_file):
+        return subprocess.run(sleeper(pid_file), shell=True).returncode
 
-    async def run_later(note):
-        return await (await asyncio.create_subprocess_shell(sleeper(note))).wait()
+    async def run_later(pid_file):
+        return await (await asyncio.create_subprocess_shell(sleeper(pid_file))).wait()
 
-    async def run_in_executor(note):
-        return await asyncio.get_running_loop().run_in_executor(None, run, note)
+    async def run_in_executor(pid_file):
+        return await asyncio.get_running_loop().run_in_executor(None, run, pid_file)
 
     target = {"threads": run, "async": run_later, "executor": run_in_executor}[kind]
     function = cluster.function(target, name="pair", concurrency=2, max_replicas=1)
@@ -110,8 +110,8 @@ def test_a_cancel_spares_the_programs_of_other_calls(cluster, tmp_path, kind):
 
 def test_a_batchs_program_ends_when_all_of_its_calls_are_cancelled(cluster, tmp_path):
     @cluster.function(batch_size=2, batch_wait=TIMEOUT, max_replicas=1)
-    def batched(notes):
-        script = f"echo $$ > {notes[0]}; until [ -e {notes[0]}.go ]; do sleep 0.01; done"
+    def batched(pid_files):
+        script = f"echo $$ > {pid_files[0]}; until [ -e {pid_files[0]}.go ]; do sleep 0.01; done"
         return [subprocess.run(["sh", "-c", script]).returncode] * 2
 
     for name, cancels in ("half", 1), ("all", 2):
@@ -137,13 +137,13 @@ def test_a_cancel_spares_what_the_constructors_pool_and_thread_start_during_the_
             self.wanted.wait()
             self.helper = subprocess.Popen(["sleep", "600"])
 
-        def __call__(self, note):
+        def __call__(self, pid_file):
             self.wanted.set()
             self.supervisor.join()
             self.pool.submit(abs, -1).result()
-            if note:
+            if pid_file:
                 try:
-                    WAYS["deaf"](note)
+                    LAUNCHERS["ignores SIGTERM"](pid_file)
                 finally:
                     self.cleaned = subprocess.run(["true"]).returncode
             return self.helper.poll(), self.cleaned, self.pool.submit(abs, -2).result()

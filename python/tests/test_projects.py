@@ -112,8 +112,8 @@ def test_options_that_could_not_be_read_fail_the_deploy(shell, tmp_path):
         def lengths(batch):
             return [len(batch)] * len(batch)
     """})
-    said = shell.refused("deploy", tmp_path / "serve.py")
-    assert "batch_size could not be read" in said and "serve.py:4: KeyError: 'ON_THE_NODE'" in said
+    printed = shell.refused("deploy", tmp_path / "serve.py")
+    assert "batch_size could not be read" in printed and "serve.py:4: KeyError: 'ON_THE_NODE'" in printed
     shell.deploy(tmp_path / "serve.py", "--batch-size=8")
     assert shell.call("lengths", "text") == 1
 
@@ -285,8 +285,8 @@ def test_modules_are_copied_from_a_folder_that_a_file_adds_to_sys_path(shell, tm
         import first, second, third
         def added(): return first.N + second.N
     """})
-    said = shell.deploy(tmp_path / "app/serve.py:added")
-    assert f"serve.py adds {tmp_path}/live to sys.path" in said and said.count("Warning") == 1
+    printed = shell.deploy(tmp_path / "app/serve.py:added")
+    assert f"serve.py adds {tmp_path}/live to sys.path" in printed and printed.count("Warning") == 1
     assert shell.call("added") == 3
     write_files(tmp_path, {"app/serve.py": "import sys\nsys.path += ['../common']\nimport first"})
     assert "the code adds ../common to sys.path" in shell.refused("deploy", tmp_path / "app/serve.py:added")
@@ -305,9 +305,9 @@ def test_a_deploy_warns_of_an_imported_module_that_is_left_out(shell, tmp_path):
         """,
     })
     for target in "shop.main:f", "scripts/serve.py:f":
-        said = shell.deploy("--dry-run", target, cwd=tmp_path)
-        assert "main.py imports local_top.py, which is left out of the bundle by `local_*` in .gitignore" in said
-        assert "add the line `!shop/local_near.py` to .hotpinignore" in said and "local_unused" not in said
+        printed = shell.deploy("--dry-run", target, cwd=tmp_path)
+        assert "main.py imports local_top.py, which is left out of the bundle by `local_*` in .gitignore" in printed
+        assert "add the line `!shop/local_near.py` to .hotpinignore" in printed and "local_unused" not in printed
 
 
 def test_an_error_for_what_was_left_out_names_the_rule_and_the_remedy(shell, tmp_path):

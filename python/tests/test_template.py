@@ -8,14 +8,14 @@ import pytest
 
 from conftest import ROOT
 
-JUDGE = """
+CHECK = """
 from hotpin._worker import child_tracking, template
 child_tracking.watch()
 print(template._import_libraries('f.py'))
 """
 
 
-def hazard(tmp_path, library):
+def why_not_forked(tmp_path, library):
     """Returns why a function that imports such a library is not forked, or None if it is."""
     for folder, file, source in ("site", "library.py", library), ("bundle", "f.py", "import library"):
         (tmp_path / folder).mkdir()
@@ -24,7 +24,7 @@ def hazard(tmp_path, library):
         "PYTHONPATH": f"{ROOT / 'python'}:{tmp_path / 'site'}", "TMPDIR": str(tmp_path),
         "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1",
     }
-    command = [sys.executable, "-c", JUDGE]
+    command = [sys.executable, "-c", CHECK]
     done = subprocess.run(command, cwd=tmp_path / "bundle", env=env, capture_output=True, text=True)
     assert done.stdout in ("True\n", "False\n"), done.stderr
     return None if done.stdout == "True\n" else done.stderr
@@ -50,7 +50,7 @@ def hazard(tmp_path, library):
     ("import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)", "took over SIGCHLD"),
 ])
 def test_a_library_with_state_of_its_own_process_is_not_forked(tmp_path, library, reason):
-    assert reason in (hazard(tmp_path, library) or "it is forked")
+    assert reason in (why_not_forked(tmp_path, library) or "it is forked")
 
 
 @pytest.mark.parametrize("library", [
@@ -60,4 +60,4 @@ def test_a_library_with_state_of_its_own_process_is_not_forked(tmp_path, library
     "def later(): return time.time(), uuid.uuid4(), random.random()",
 ])
 def test_common_libraries_are_forked(tmp_path, library):
-    assert hazard(tmp_path, library) is None
+    assert why_not_forked(tmp_path, library) is None

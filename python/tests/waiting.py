@@ -6,7 +6,7 @@ TIMEOUT = 60  # It says that something never came, not that it was slow.
 
 
 def until(happened):
-    """Looks less often as the wait grows, since asking a cluster costs more CPU than running it."""
+    """Polls until something happens. It polls less often as the wait grows, since asking a cluster costs CPU."""
     began = time.monotonic()
     while not (outcome := happened()):
         assert (waited := time.monotonic() - began) < TIMEOUT, "it never happened"

@@ -31,7 +31,7 @@ def added_paths(file: str, source: str) -> Iterator[tuple[str, bool, bool]]:
     texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
     absolute = tuple(text for text in texts if text.startswith(os.sep) and text != os.sep)
     for node in sorted(nodes, key=lambda node: getattr(node, "lineno", 0)):
-        with contextlib.suppress(Exception):  # The value is known only when the file runs.
+        with contextlib.suppress(Exception):  # The value may be known only when the file runs.
             if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
                 names[node.targets[0].id] = _evaluate(node.value, names)
             elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("sys.path.insert", "sys.path.append"):

@@ -1,7 +1,7 @@
 """Reads what a file's decorators declare, on the machine that deploys it.
 
 That machine may lack the file's packages, its GPU and its data. So the file, and the local modules that it imports, are
-run a statement at a time, and one that fails is passed over unless it marks a function. Each replica then checks the
+run a statement at a time, and one that fails is skipped unless it marks a function. Each replica then checks the
 options that were read against its own.
 """
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-class Unreadable(BaseException):
+class MarkFailed(BaseException):
     """A statement that marks a function failed. No `except Exception` around an import hides this."""
 
 
@@ -41,16 +41,16 @@ def describe(file: str, symbol: str, path: list[str], fallback: list[str]) -> di
         sys.path += fallback
         marked = _marked_in(reader.read(file))
         specs, read = _specs(file, marked, symbol)
-    except (Exception, SystemExit, Unreadable) as error:
-        cause = error.__cause__ if isinstance(error, Unreadable) and error.__cause__ else error
-        causes = reader.passed_over[:1] if isinstance(cause, (NameError, ImportError, AttributeError)) else []
+    except (Exception, SystemExit, MarkFailed) as error:
+        cause = error.__cause__ if isinstance(error, MarkFailed) and error.__cause__ else error
+        causes = reader.skipped_errors[:1] if isinstance(cause, (NameError, ImportError, AttributeError)) else []
         return {"error": "\nperhaps because of ".join(reader.explain(each, file) for each in (cause, *causes))}
-    passed_over = reader.explain(reader.passed_over[0], file) if reader.passed_over else ""
-    return {"deploy": {"functions": specs}, "read": read, "passed_over": passed_over}
+    skipped = reader.explain(reader.skipped_errors[0], file) if reader.skipped_errors else ""
+    return {"deploy": {"functions": specs}, "read": read, "passed_over": skipped}
 
 
 def _may_be_marked(file: str, symbol: str, search: Search) -> bool:
-    """Is false for most files that use no decorator of hotpin's, so that those are not run here."""
+    """Returns False for most files that use no decorator of hotpin's, so that those are not run here."""
     with open(file, "rb") as source:
         code = source.read()
     try:
@@ -58,21 +58,21 @@ def _may_be_marked(file: str, symbol: str, search: Search) -> bool:
     except SyntaxError:
         if b"hotpin" in code:
             raise
-        return False  # It may be written for a later Python than this one.
+        return False  # The file may be written for a later Python than this one.
     imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
     if any(symbol == (alias.asname or alias.name) for node in imports for alias in node.names):
         return True
     search.follow([file])
     for text in search.sources.values():
         try:
-            if "hotpin" in text and _marks(other := ast.parse(text), _spellings(other)):
+            if "hotpin" in text and _uses_any(other := ast.parse(text), _decorator_names(other)):
                 return True
-        except (SyntaxError, ValueError):  # The file may never import it.
+        except (SyntaxError, ValueError):  # The file may never import this module, so it is no error yet.
             continue
     return False
 
 
-def _spellings(tree: ast.Module) -> set[str]:
+def _decorator_names(tree: ast.Module) -> set[str]:
     """Returns how a file would write hotpin's two decorators."""
     found = set()
     for node in ast.walk(tree):
@@ -85,9 +85,9 @@ def _spellings(tree: ast.Module) -> set[str]:
     return found
 
 
-def _marks(node: ast.AST, spellings: set[str]) -> bool:
+def _uses_any(node: ast.AST, decorators: set[str]) -> bool:
     names = (part for part in ast.walk(node) if isinstance(part, (ast.Name, ast.Attribute)))
-    return bool(spellings) and any(ast.unparse(name) in spellings for name in names)
+    return bool(decorators) and any(ast.unparse(name) in decorators for name in names)
 
 
 class Reader:
@@ -95,12 +95,12 @@ class Reader:
 
     def __init__(self, needed: str | None) -> None:
         self.needed = needed  # The only file whose marks must all be read, or None if every file's must.
-        self.passed_over: list[BaseException] = []
+        self.skipped_errors: list[BaseException] = []
         self.files: set[str] = set()
 
     def read(self, file: str) -> types.ModuleType:
         sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
-        return load.import_file(load.free_name(file), file, self.loader)
+        return load.import_file(load.module_name_for(file), file, self.loader)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
@@ -112,7 +112,7 @@ class Reader:
 
     def loader(self, name: str, file: str) -> importlib.machinery.SourceFileLoader:
         self.files.add(file)
-        return _StatementLoader(name, file, self.passed_over, strict=self.needed in (None, file))
+        return _StatementLoader(name, file, self.skipped_errors, strict=self.needed in (None, file))
 
     def explain(self, error: BaseException, file: str) -> str:
         import traceback
@@ -126,20 +126,20 @@ class Reader:
 
 
 class _StatementLoader(importlib.machinery.SourceFileLoader):
-    def __init__(self, name: str, file: str, passed_over: list[BaseException], strict: bool) -> None:
+    def __init__(self, name: str, file: str, skipped_errors: list[BaseException], strict: bool) -> None:
         super().__init__(name, file)
-        self._passed_over, self._strict = passed_over, strict
+        self._skipped_errors, self._strict = skipped_errors, strict
 
     def exec_module(self, module: types.ModuleType) -> None:
         tree = ast.parse(self.get_data(self.path), self.path)
-        spellings = _spellings(tree)
+        decorators = _decorator_names(tree)
         for statement in tree.body:
             if not isinstance(statement, _DEFINITIONS):
-                self._run(statement, module, needed=_marks(statement, spellings))
+                self._run(statement, module, needed=_uses_any(statement, decorators))
             elif not self._run(statement, module, needed=False) and statement.decorator_list:
                 # The definition needs something missing, such as a base class, so its decorators get an empty one.
                 stub: Any = ast.parse(f"def {statement.name}(): pass").body[0]
-                ours = [decorator for decorator in statement.decorator_list if _marks(decorator, spellings)]
+                ours = [decorator for decorator in statement.decorator_list if _uses_any(decorator, decorators)]
                 stub.decorator_list = ours or statement.decorator_list
                 self._run(stub, module, needed=bool(ours))
 
@@ -151,8 +151,8 @@ class _StatementLoader(importlib.machinery.SourceFileLoader):
             exec(code, vars(module))
         except (Exception, SystemExit) as error:
             if (needed and self._strict) or isinstance(error, Invalid):
-                raise Unreadable from error
-            self._passed_over.append(error)
+                raise MarkFailed from error
+            self._skipped_errors.append(error)
             return False
         return True
 
@@ -184,14 +184,14 @@ def _specs(
             specs.append({"name": function.name, "dag": dag})
             continue
         symbols = [(file, symbol) for symbol, other in marked.items() if other is function]
-        path, symbol = symbols[0] if symbols else _home(function)
+        path, symbol = symbols[0] if symbols else _defining_file(function)
         encoded = encode_options(function._options)
         specs.append({"name": function.name, "file": path, "symbol": symbol, "options": encoded})
         read[function.name] = option_checks.fingerprints(function._options)
     return specs, read
 
 
-def _home(function: Function[Any]) -> tuple[str, str]:
+def _defining_file(function: Function[Any]) -> tuple[str, str]:
     """Returns the file and symbol of a function that a DAG reaches only through an imported module."""
     from .._errors import Invalid
 

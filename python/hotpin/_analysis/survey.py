@@ -43,6 +43,8 @@ def survey(files: list[str], by_path: list[str], path: list[str], fallback: list
 
 
 class Search:
+    """Collects the local modules that some files import, directly or not."""
+
     def __init__(self, path: list[str], fallback: list[str]) -> None:
         self.path, self.fallback = _absolute(path), _absolute(fallback)
         self.modules: dict[str, str] = {}  # The names of local modules and packages, by their paths.
@@ -53,7 +55,7 @@ class Search:
     def follow(self, files: list[str]) -> None:
         waiting = _absolute(files)
         for file in filter(self._is_in_package, list(waiting)):  # Relative imports can reach the whole package.
-            waiting += self._take(os.path.relpath(file, self.path[0]).split(os.sep), file)
+            waiting += self._add_package(os.path.relpath(file, self.path[0]).split(os.sep), file)
         for file, source in follow_imports(waiting, self._add):
             self.sources[file] = source
             self._follow_sys_path(file)
@@ -125,12 +127,12 @@ class Search:
             if spec and spec.origin and spec.has_location:
                 place = spec.origin if spec.submodule_search_locations is None else os.path.dirname(spec.origin)
                 if os.path.dirname(place) in within or _is_working_tree(os.path.dirname(place)):
-                    return self._take(parts[:depth], place)
+                    return self._add_package(parts[:depth], place)
             break
         return []
 
-    def _take(self, parts: list[str], place: str) -> list[str]:
-        """Takes a module with the namespace packages that it is in, since it may use their other files."""
+    def _add_package(self, parts: list[str], place: str) -> list[str]:
+        """Adds a module with the namespace packages that it is in, since it may use their other files."""
         while len(parts) > 1 and os.path.basename(os.path.dirname(place)) == parts[-2]:
             parts, place = parts[:-1], os.path.dirname(place)
         if place in self.modules:

@@ -18,7 +18,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Address:
-        """Also takes HOST or HOST:PORT, as tcp on loopback and curve elsewhere."""
+        """Parses a URL, HOST or HOST:PORT. The default scheme is tcp on loopback, and curve elsewhere."""
         try:
             url = urlsplit(text if "://" in text else "//" + text)
             host, port = url.hostname, url.port or _DEFAULT_PORT

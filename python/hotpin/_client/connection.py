@@ -26,9 +26,11 @@ if TYPE_CHECKING:
 Envelope: Any = envelope_pb2.Envelope
 Message: Any = envelope_pb2.Message
 
-# Milliseconds. The first is generous, because a ping waits behind the frame being sent.
-_HEARTBEAT_TIMEOUT, _PROBE_TIMEOUT, _CONNECT_TIMEOUT, _HANDSHAKE_TIMEOUT = 15_000, 3_000, 2_000, 5_000
-_ENDINGS = (
+# These time-outs are in milliseconds.
+_HEARTBEAT_TIMEOUT = 15_000  # It is long, because a ping waits behind the payload that is being sent.
+_PROBE_TIMEOUT = 3_000  # It is for the second socket, which carries only pings.
+_CONNECT_TIMEOUT, _HANDSHAKE_TIMEOUT = 2_000, 5_000
+_END_EVENTS = (
     zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED
 )
@@ -37,31 +39,31 @@ _SUCCESS: Response = {"success": True}
 
 
 def derive(token: str, purpose: str) -> bytes:
-    """Is HKDF-SHA256 with no salt, for one block."""
+    """Derives a key from a token, by one block of HKDF-SHA256 with no salt."""
     return hmac.digest(hmac.digest(b"", token.encode(), hashlib.sha256), purpose.encode() + b"\x01", hashlib.sha256)
 
 
 def encode_body(body: Body) -> bytes:
     if body.encoded is None:
-        simple = body.kind == "call"  # For which ParseDict would cost more than all else together.
+        simple = body.kind == "call"  # For a call, ParseDict would cost more than everything else together.
         message = Message(call=body.fields) if simple else json_format.ParseDict({body.kind: body.fields}, Message())
         body.encoded = message.SerializeToString()
     return body.encoded
 
 
 class Connection:
-    def __init__(self, context: zmq.Context[Any], address: Address, token: str, has_rivals: bool) -> None:
+    def __init__(self, context: zmq.Context[Any], address: Address, token: str, has_alternatives: bool) -> None:
         self.address = address
         self.open: dict[int, Request] = {}
-        self.leaving = False  # It takes no more requests, and will answer those that it has.
+        self.is_leaving = False  # It is true once the scheduler takes no more requests. It may still answer.
         self._ids = itertools.count(1)
         self._envelope, self._size = Envelope(), 0
         self._frames: list[Data] = []
-        self._descriptors: dict[int, os.stat_result] = {}  # Of its TCP connections, with what each was opened as.
-        # With another scheduler to turn to, silence is noticed sooner, on a connection that no payload can delay.
-        limits = (_HEARTBEAT_TIMEOUT, _PROBE_TIMEOUT) if has_rivals else (_HEARTBEAT_TIMEOUT,)
-        self._dealers = [_dealer(context, address, token, silence) for silence in limits]
-        self.monitors = [dealer.get_monitor_socket(_ENDINGS | zmq.EVENT_CONNECTED) for dealer in self._dealers]
+        self._descriptors: dict[int, os.stat_result] = {}  # Its TCP sockets, with what each was opened as.
+        # If there are other schedulers, a second socket that no payload can delay notices a dead one sooner.
+        timeouts = (_HEARTBEAT_TIMEOUT, _PROBE_TIMEOUT) if has_alternatives else (_HEARTBEAT_TIMEOUT,)
+        self._dealers = [_dealer(context, address, token, timeout) for timeout in timeouts]
+        self.monitors = [dealer.get_monitor_socket(_END_EVENTS | zmq.EVENT_CONNECTED) for dealer in self._dealers]
         for dealer in self._dealers:
             dealer.connect("tcp://" + address.host_port)
         self.socket = self._dealers[0]
@@ -74,7 +76,8 @@ class Connection:
         message.id = request.id = next(self._ids)
         self.open[request.id] = request
         if request.body.kind != "call":
-            message.sending.request = request.identity = request.identity or int.from_bytes(os.urandom(8), "big")
+            request.idempotency_token = request.idempotency_token or int.from_bytes(os.urandom(8), "big")
+            message.sending.request = request.idempotency_token
             message.sending.repeat = request.sends > 1
         if request.attempt:
             message.call.attempt = request.attempt
@@ -100,7 +103,7 @@ class Connection:
             self._envelope, self._frames, self._size = Envelope(), [], 0
             try:
                 self.socket.send_multipart(frames, zmq.DONTWAIT, copy=False)
-            except zmq.Again:  # The connection has ended, which its monitor will tell.
+            except zmq.Again:  # The connection has ended, and its monitor socket will report that.
                 pass
 
     def receive(self) -> Iterator[tuple[Request, Response, list[Value]]]:
@@ -113,7 +116,7 @@ class Connection:
                 if response.success and response.WhichOneof("detail") is None:
                     yield self.open.pop(message.id), _SUCCESS, values
                 elif message.HasField("departure"):
-                    self.leaving = True
+                    self.is_leaving = True
                 elif not (request := self.open.get(message.id)):
                     pass
                 elif message.HasField("response"):
@@ -122,13 +125,13 @@ class Connection:
                     request.streamed = True
                     request.on_chunk(values)
 
-    def ending(self) -> Optional[Error]:
+    def disconnect_reason(self) -> Optional[Error]:
         """Returns why the connection has ended, if it has."""
         for monitor in self.monitors:
             while monitor.poll(0):
                 message = recv_monitor_message(monitor)
                 if (event := message["event"]) == zmq.EVENT_CONNECTED:
-                    with contextlib.suppress(OSError):  # It has closed already.
+                    with contextlib.suppress(OSError):  # The descriptor has been closed already.
                         self._descriptors[int(message["value"])] = os.fstat(int(message["value"]))
                     continue
                 if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
@@ -155,13 +158,13 @@ class Connection:
             dealer.close(linger)
 
 
-def _dealer(context: zmq.Context[Any], address: Address, token: str, silence: int) -> zmq.Socket[bytes]:
+def _dealer(context: zmq.Context[Any], address: Address, token: str, timeout: int) -> zmq.Socket[bytes]:
     dealer: zmq.Socket[bytes] = context.socket(zmq.DEALER)
-    dealer.sndhwm = dealer.rcvhwm = 0  # The callers bound what is under way.
+    dealer.sndhwm = dealer.rcvhwm = 0  # The queues need no limit, since callers limit their own requests.
     dealer.ipv6 = ":" in address.host
     dealer.connect_timeout, dealer.handshake_ivl = _CONNECT_TIMEOUT, _HANDSHAKE_TIMEOUT
-    dealer.heartbeat_ivl, dealer.heartbeat_timeout = silence // 5, silence
-    dealer.reconnect_ivl = 3_600_000  # Never, in effect: it would deliver calls that have been sent elsewhere.
+    dealer.heartbeat_ivl, dealer.heartbeat_timeout = timeout // 5, timeout
+    dealer.reconnect_ivl = 3_600_000  # A reconnection would deliver calls that have since been sent elsewhere.
     if address.scheme == "tcp":
         dealer.plain_username, dealer.plain_password = b"hotpin", token.encode()
     else:
@@ -172,5 +175,5 @@ def _dealer(context: zmq.Context[Any], address: Address, token: str, silence: in
 
 
 def _to_json(response: Any) -> Response:
-    # The second argument, whose name depends on protobuf's version, keeps zeros. A status is read by users.
+    # Users read a status, so it keeps its zeros. The name of that second argument depends on protobuf's version.
     return dict(json_format.MessageToDict(response, response.HasField("status"), preserving_proto_field_name=True))

@@ -10,20 +10,20 @@ from .._errors import Error, Invalid, Unavailable, from_report
 from .address import Address
 from .connection import Connection, encode_body
 
-_HEAD_START, _TIMEOUT = 0.25, 10  # Seconds.
+_STAGGER, _TIMEOUT = 0.25, 10  # Seconds.
 
 
 def dial(context: zmq.Context[Any], addresses: list[Address], token: str) -> tuple[Connection, int]:
-    """Returns the first scheduler to say welcome, and its limit on payloads. Each has a head start on the next."""
+    """Dials the addresses a short time apart. Returns the first connection to be welcomed, and its payload limit."""
     untried, failures = list(addresses), []
     trying: list[Connection] = []
     deadline = time.monotonic() + _TIMEOUT
     try:
         while (untried or trying) and time.monotonic() < deadline:
             if untried:
-                trying.append(_open(context, untried.pop(0), token, has_rivals=len(addresses) > 1))
-                _greet(trying[-1])
-            zmq.select([each for connection in trying for each in connection.sockets], [], [], _HEAD_START)
+                trying.append(_open(context, untried.pop(0), token, has_alternatives=len(addresses) > 1))
+                _send_hello(trying[-1])
+            zmq.select([each for connection in trying for each in connection.sockets], [], [], _STAGGER)
             for connection in trying.copy():
                 if (outcome := _outcome(connection)) is None:
                     continue
@@ -39,15 +39,15 @@ def dial(context: zmq.Context[Any], addresses: list[Address], token: str) -> tup
             connection.close()
 
 
-def _open(context: zmq.Context[Any], address: Address, token: str, has_rivals: bool) -> Connection:
+def _open(context: zmq.Context[Any], address: Address, token: str, has_alternatives: bool) -> Connection:
     try:
-        return Connection(context, address, token, has_rivals)
+        return Connection(context, address, token, has_alternatives)
     except zmq.ZMQError as error:
-        cause = str(error)  # Not chained: its traceback holds open sockets, which keep the context from ending.
+        cause = str(error)  # The error is not chained, since its traceback would keep sockets and the context open.
     raise Unavailable(f"cannot open a socket to {address}: {cause}")
 
 
-def _greet(connection: Connection) -> None:
+def _send_hello(connection: Connection) -> None:
     hello = Request(Body("hello"), [])
     encode_body(hello.body)
     connection.add(hello)
@@ -55,10 +55,11 @@ def _greet(connection: Connection) -> None:
 
 
 def _outcome(connection: Connection) -> Union[int, Error, None]:
+    """Returns the payload limit of a scheduler that has answered, or why it will not, or None while it still may."""
     for _, response, _ in connection.receive():
         if "welcome" in response:
             return int(response["welcome"]["max_payload"])
         if "error" in response:
             return from_report(response["error"])
         return Invalid(f"{connection.address} is not a scheduler; clients connect to one, and members join a monitor")
-    return connection.ending()
+    return connection.disconnect_reason()

@@ -11,7 +11,7 @@ from .._errors import Invalid, Unauthorized, Unavailable
 from .address import Address
 
 
-class Found(NamedTuple):
+class ClusterInfo(NamedTuple):
     addresses: list[Address]
     token: str
     #: It is true if the cluster's executors are on this machine, and so can use this interpreter.
@@ -28,19 +28,19 @@ def is_configured() -> bool:
 
 def discover(
     address: Union[str, Sequence[str], None] = None, token: Optional[str] = None, home: Optional[str] = None
-) -> Found:
-    """With a home, only its cluster file counts."""
+) -> ClusterInfo:
+    """Uses the arguments, then the environment, and then the cluster file. With a home, it ignores the environment."""
     if home is None:
         address, token = address or os.environ.get("HOTPIN_ADDRESS"), token or os.environ.get("HOTPIN_TOKEN")
     words = address.replace(",", " ").split() if isinstance(address, str) else address or ()
     addresses, file = [Address.parse(word) for word in words], _cluster_file(home)
     if addresses and token:
-        return Found(addresses, token, False)
+        return ClusterInfo(addresses, token, False)
     try:
         cluster: dict[str, Any] = json.loads(file.read_bytes())
-        doors = [Address.parse(door["address"]) for door in cluster.get("schedulers") or [cluster]]
-        local = not cluster.get("remote") and set(addresses) <= set(doors)
-        return Found(addresses or doors, token or cluster["token"], local)
+        schedulers = [Address.parse(each["address"]) for each in cluster.get("schedulers") or [cluster]]
+        local = not cluster.get("remote") and set(addresses) <= set(schedulers)
+        return ClusterInfo(addresses or schedulers, token or cluster["token"], local)
     except FileNotFoundError:
         if addresses:
             raise Unauthorized(

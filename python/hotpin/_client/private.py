@@ -14,18 +14,18 @@ from .._errors import Unavailable
 
 # The shell waits on a pipe from this process, so it stops the cluster even if we are killed. By then, all that is
 # left in work/ is what functions have written in their working folders.
-_KEEPER = """
+_SUPERVISOR = """
 "$0" up -d "$@" && /bin/echo up && read -r _
 "$0" down --timeout=2s 2>/dev/null
 find "$HOTPIN_HOME" -mindepth 1 -maxdepth 1 ! -name work -exec rm -rf {} +
 find "$HOTPIN_HOME" -type d -empty -delete
 """
-_keepers: set[subprocess.Popen[bytes]] = set()
+_supervisors: set[subprocess.Popen[bytes]] = set()
 
 
 @contextlib.contextmanager
 def private_cluster(settings: Mapping[str, object]) -> Iterator[str]:
-    """Yields its state folder."""
+    """Starts a cluster, yields its state folder, and stops it."""
     binary = shutil.which(os.environ.get("HOTPIN_BINARY") or _installed_binary() or "hotpin")
     if not binary:
         raise Unavailable(
@@ -37,39 +37,39 @@ def private_cluster(settings: Mapping[str, object]) -> Iterator[str]:
     # Any HOTPIN_ variable here is for another cluster, and might name its store.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("HOTPIN_")}
     environment["HOTPIN_HOME"] = home
-    keeper = subprocess.Popen(
-        ["/bin/sh", "-c", _KEEPER, binary, "--port=0", *flags], env=environment, bufsize=0,
+    supervisor = subprocess.Popen(
+        ["/bin/sh", "-c", _SUPERVISOR, binary, "--port=0", *flags], env=environment, bufsize=0,
         stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         start_new_session=True,  # Ctrl-C is for the calls, and not the cluster.
     )
-    assert keeper.stdin and keeper.stdout
-    _keepers.add(keeper)
+    assert supervisor.stdin and supervisor.stdout
+    _supervisors.add(supervisor)
     try:
-        said = b""
-        while (line := keeper.stdout.readline()) != b"up\n":
+        output = b""
+        while (line := supervisor.stdout.readline()) != b"up\n":
             if not line:
-                reason = said.decode(errors="replace").strip().removeprefix("hotpin: ")
+                reason = output.decode(errors="replace").strip().removeprefix("hotpin: ")
                 raise Unavailable(f"the cluster did not start: {reason}")
-            said += line
+            output += line
         yield home
     finally:
-        if keeper in _keepers:  # It is not in a forked child.
-            _keepers.remove(keeper)
-            keeper.communicate(b"\n")
+        if supervisor in _supervisors:  # This is false in a forked child.
+            _supervisors.remove(supervisor)
+            supervisor.communicate(b"\n")
             if os.path.exists(home):
                 logging.getLogger("hotpin").warning("the files that functions wrote are kept in %s/work", home)
 
 
-def _leave_to_parent() -> None:
+def _detach_after_fork() -> None:
     """Closes a forked child's copies of the pipes, which would keep the clusters up after their owner was killed."""
-    while _keepers:
-        keeper = _keepers.pop()
-        keeper.returncode = 0  # It is not this process's child, so there is nothing to wait for.
-        for pipe in filter(None, (keeper.stdin, keeper.stdout)):
+    while _supervisors:
+        supervisor = _supervisors.pop()
+        supervisor.returncode = 0  # It is not this process's child, so there is nothing to wait for.
+        for pipe in filter(None, (supervisor.stdin, supervisor.stdout)):
             pipe.close()
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+os.register_at_fork(after_in_child=_detach_after_fork)
 
 
 def _installed_binary() -> Optional[str]:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .._core.payloads import Value
 
 _OUTAGE_TIMEOUT = 5  # Seconds that requests wait for a scheduler once theirs has gone.
-_REDIAL = 50  # Milliseconds.
+_REDIAL_INTERVAL = 50  # Milliseconds.
 _LOST = {"error": {
     "code": "ERROR_CODE_UNAVAILABLE", "failover": MAY_REPEAT,
     "message": "the connection was lost before the answer came; the request may or may not have been carried out",
@@ -48,13 +48,15 @@ class SocketLink:
                 raise Unavailable(f"{error}; start the cluster with `hotpin up -d`, or check its address") from None
             raise
         self._unsent: list[Request] = []
-        self._outage: Optional[float] = None  # When it began.
+        self._outage_began: Optional[float] = None  # It is None while some scheduler can be reached.
 
-        # Other threads touch only these.
-        self._orders: deque[tuple[str, Request]] = deque()
-        self._awake = self._closed = self._ended = False
-        self._bell, self._ringer = socket.socketpair()
-        self._poller.register(self._bell, zmq.POLLIN)
+        # Other threads use only the fields below.
+        self._commands: deque[tuple[str, Request]] = deque()
+        self._wakeup_sent = False  # It is true if the thread is sure to look at the commands again.
+        self._closed = False  # It is true once the thread has been told to end.
+        self._ended = False  # It is true once the thread reads no more commands.
+        self._wakeup_recv, self._wakeup_send = socket.socketpair()
+        self._poller.register(self._wakeup_recv, zmq.POLLIN)
         self._thread = threading.Thread(target=self._run, name="hotpin-link", daemon=True)
         self._thread.start()
 
@@ -63,94 +65,94 @@ class SocketLink:
             encode_body(request.body)
         except (json_format.ParseError, TypeError, ValueError) as error:
             raise Invalid(f"the request cannot be sent: {error}") from None
-        self._order("start", request)
+        self._post("start", request)
 
     def cancel(self, request: Request) -> None:
         if request.response is None:
             request.cancelled = True
-            self._order("cancel", request)
+            self._post("cancel", request)
 
     def more(self, request: Request) -> None:
-        self._order("more", request)
+        self._post("more", request)
 
     def close(self) -> None:
         self._closed = True
-        self._ring()
+        self._wake()
         self._thread.join()
 
     def detach_after_fork(self) -> None:
         for connection in self._connections:
             connection.detach_after_fork()
 
-    def _order(self, kind: str, request: Request) -> None:
-        """Takes no lock, since a finalizer may call it."""
-        self._orders.append((kind, request))
+    def _post(self, kind: str, request: Request) -> None:
+        """Passes a command to the link's thread. It takes no lock, since a finalizer may call it."""
+        self._commands.append((kind, request))
         if self._ended:
-            self._refuse_orders()
-        elif not self._awake:
-            self._awake = True
-            self._ring()
+            self._fail_commands()
+        elif not self._wakeup_sent:
+            self._wakeup_sent = True
+            self._wake()
 
-    def _ring(self) -> None:
-        with contextlib.suppress(OSError):  # It has just been closed.
-            self._ringer.send(b"!")
+    def _wake(self) -> None:
+        with contextlib.suppress(OSError):  # The link has just been closed.
+            self._wakeup_send.send(b"!")
 
-    def _refuse_orders(self) -> None:
+    def _fail_commands(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
-                kind, request = self._orders.popleft()
+                kind, request = self._commands.popleft()
                 if kind == "start":
                     request.end(CLOSED, [])
 
     def _run(self) -> None:
         try:
             while not self._closed:
-                self._turn()
+                self._poll_once()
         finally:
             self._ended = True
-            self._refuse_orders()
+            self._fail_commands()
             for connection in self._connections:
                 self._unsent += connection.open.values()
                 connection.close(linger=200)
             self._fail_unsent(CLOSED)
             self._context.term()
-            self._bell.close()
-            self._ringer.close()
+            self._wakeup_recv.close()
+            self._wakeup_send.close()
 
-    def _turn(self) -> None:
-        ready = dict(self._poller.poll(_REDIAL if self._unsent else None))
-        if self._bell.fileno() in ready:
-            self._bell.recv(4096)
+    def _poll_once(self) -> None:
+        ready = dict(self._poller.poll(_REDIAL_INTERVAL if self._unsent else None))
+        if self._wakeup_recv.fileno() in ready:
+            self._wakeup_recv.recv(4096)
         for connection in self._connections.copy():
-            ending = not ready.keys().isdisjoint(connection.monitors) and connection.ending()
+            has_ended = not ready.keys().isdisjoint(connection.monitors) and connection.disconnect_reason()
             for request, response, values in connection.receive():
-                self._take(connection, request, response, values)
-            if ending or (connection.leaving and not connection.open):
+                self._end_or_resend(connection, request, response, values)
+            if has_ended or (connection.is_leaving and not connection.open):
                 self._drop(connection)
-        self._awake = False  # Before the orders are read, so that none is left without a ring.
-        while self._orders:
-            self._obey(*self._orders.popleft())
+        self._wakeup_sent = False  # This is cleared first, so that a command posted from now on wakes the thread.
+        while self._commands:
+            self._handle_command(*self._commands.popleft())
         if self._unsent:
             self._send_unsent()
         for connection in self._connections:
             connection.flush()
 
-    def _obey(self, kind: str, request: Request) -> None:
+    def _handle_command(self, kind: str, request: Request) -> None:
         if kind == "start":
             self._unsent.append(request)
             return
-        for connection in self._connections:  # One that is cancelled and yet to be sent never will be.
+        for connection in self._connections:  # An unsent request that is cancelled is dropped by _send_unsent.
             connection.notify(kind, request)
 
-    def _take(self, connection: Connection, request: Request, response: Response, values: list[Value]) -> None:
-        verdict = decide(response, request.body.kind, request.sends, connection.leaving, request.streamed)
+    def _end_or_resend(self, connection: Connection, request: Request, response: Response, values: list[Value]) -> None:
+        verdict = decide(response, request.body.kind, request.sends, connection.is_leaving, request.streamed)
         if verdict is Verdict.FINAL:
             request.end(response, values)
             return
         request.sends += 1
         if verdict is Verdict.RETRY:
-            request.doubt = response
-            request.attempt += request.body.kind == "call"  # So that the next scheduler spends one of its retries.
+            request.may_have_run = response
+            request.attempt += request.body.kind == "call"  # The next scheduler then spends one of the call's retries.
         self._unsent.append(request)
 
     def _drop(self, connection: Connection) -> None:
@@ -158,24 +160,24 @@ class SocketLink:
         for each in connection.sockets:
             self._poller.unregister(each)
         connection.close()
-        connection.leaving = True
+        connection.is_leaving = True
         for request in connection.open.values():
-            self._take(connection, request, _LOST, [])
+            self._end_or_resend(connection, request, _LOST, [])
 
     def _send_unsent(self) -> None:
-        if not self._connections or self._connections[-1].leaving:
-            self._outage = self._outage or time.monotonic()
+        if not self._connections or self._connections[-1].is_leaving:
+            self._outage_began = self._outage_began or time.monotonic()
             try:
                 self._dial()
             except Error as error:
                 if isinstance(error, Unauthorized):
                     self._fail_unsent(failure("UNAUTHORIZED", str(error)))
-                elif time.monotonic() - self._outage >= _OUTAGE_TIMEOUT:
+                elif time.monotonic() - self._outage_began >= _OUTAGE_TIMEOUT:
                     self._fail_unsent(failure("UNAVAILABLE", str(error)))
                 else:
-                    self._fail_unsent(TIMED_OUT, only=Request.is_late)
+                    self._fail_unsent(TIMED_OUT, only=Request.is_expired)
                 return
-            self._outage = None
+            self._outage_began = None
         unsent, self._unsent = self._unsent, []
         for request in unsent:
             if request.cancelled:
@@ -189,12 +191,12 @@ class SocketLink:
             if not only(request):
                 self._unsent.append(request)
                 continue
-            doubt = request.doubt["error"]["message"] + "; " if request.doubt else ""
-            request.end({"error": response["error"] | {"message": doubt + response["error"]["message"]}}, [])
+            caveat = request.may_have_run["error"]["message"] + "; " if request.may_have_run else ""
+            request.end({"error": response["error"] | {"message": caveat + response["error"]["message"]}}, [])
 
     def _dial(self) -> None:
         connection, self.max_payload = dial(self._context, list(self._addresses), self._token)
-        self._addresses.rotate(-self._addresses.index(connection.address) - 1)  # If it goes, its turn comes last.
+        self._addresses.rotate(-self._addresses.index(connection.address) - 1)  # The next dial tries this one last.
         self._connections.append(connection)
         for each in connection.sockets:
             self._poller.register(each, zmq.POLLIN)

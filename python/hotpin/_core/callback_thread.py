@@ -7,7 +7,7 @@ from typing import Callable, Optional
 
 
 class CallbackThread:
-    """A thread that runs functions in order. Unlike a pool, it can be given one by a finalizer."""
+    """A thread that runs functions in order. Unlike a thread pool's submit, `add` is safe to call from a finalizer."""
 
     def __init__(self, name: str) -> None:
         self._queue: queue.SimpleQueue[Optional[Callable[[], object]]] = queue.SimpleQueue()
@@ -23,10 +23,10 @@ class CallbackThread:
                 callback()
             except Exception:
                 traceback.print_exc()
-            del callback
+            del callback  # An idle thread must not keep alive what the callback refers to.
 
     def finish(self) -> None:
-        """Ends the thread once it has run what it has, and what those callbacks add."""
+        """Ends the thread once it has run the waiting callbacks, and any that those add."""
         self.add(lambda: self._queue.put(None) if self._queue.empty() else self.finish())
         if threading.current_thread() is not self._thread:
             self._thread.join()

@@ -19,7 +19,7 @@ _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h":
 _TERM = re.compile(rf"(\d*\.?\d+)({'|'.join(_UNITS)})")
 _PREFIXES = " kmgtp"
 _SIZE = re.compile(r"(\d*\.?\d+) ?(?:([kmgtp])(i)?)?b?")
-_LONGEST = 9e9  # Seconds that fit in the cluster's 64-bit nanoseconds.
+_MAX_SECONDS = 9e9  # The cluster counts nanoseconds in 64 bits.
 
 
 def seconds(name: str, value: Duration) -> float:
@@ -27,7 +27,7 @@ def seconds(name: str, value: Duration) -> float:
         value = value.total_seconds()
     elif isinstance(value, str) and value and not _TERM.sub("", value):
         value = sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(value))
-    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 <= value < _LONGEST:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 <= value < _MAX_SECONDS:
         raise Invalid(f"{name} must be seconds from 0, a timedelta, or text such as '200ms', and is {value!r}")
     return value
 
@@ -48,7 +48,7 @@ def _number(name: str, value: object) -> float:
     return float(value)
 
 
-def _switch(name: str, value: object) -> bool:
+def _boolean(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise Invalid(f"{name} must be True or False, and is {value!r}")
     return value
@@ -101,7 +101,7 @@ _OPTIONS: dict[str, Callable[[str, Any], object]] = {
     "batch_size": _count,
     "batch_wait": duration,
     "cpus": _count,
-    "opportunistic": _switch,
+    "opportunistic": _boolean,
     "memory": _size,
     "gpus": _number,
     "gpu_memory": _size,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     Value = tuple[int, Data]
 
 JSON, BYTES, PICKLE, BUFFER, KEYWORD, REFERENCE = range(1, 7)
-AS_JSON, AS_PICKLE, AS_EITHER, AS_JSON_IF_POSSIBLE = range(4)  # What a reader accepts.
+AS_JSON, AS_PICKLE, AS_EITHER, AS_JSON_IF_POSSIBLE = range(4)  # The encodings that a reader can accept.
 
 LARGE = 64 * 1024  # Data of this size travels on its own, outside its message.
 SCALARS = frozenset({int, float, str, bool, type(None)})
@@ -40,18 +40,19 @@ def to_json(value: object) -> bytes:
 
 
 def survives_json(value: Any, depth: int = 32) -> bool:
+    """Reports whether a value would be the same after a round trip through JSON."""
     kind = type(value)
     if kind is list:
         return depth > 0 and all(survives_json(item, depth - 1) for item in value)
     if kind is dict:
         return depth > 0 and all(type(key) is str and survives_json(item, depth - 1) for key, item in value.items())
     if kind is int or kind is float:
-        return bool(abs(value) <= sys.float_info.max)  # Which NaN is not.
+        return bool(abs(value) <= sys.float_info.max)  # This is false for infinities and NaN.
     return kind in SCALARS
 
 
 def encode(value: object, accept: int, borrow: bool = False) -> list[Value]:
-    """Returns the value as it is now, whatever happens to it later.
+    """Encodes a copy of the value, so that later changes to the value are not sent.
 
     With borrow, large buffers are not copied. The caller must then send them before the user's code can run again.
     """
@@ -63,7 +64,7 @@ def encode(value: object, accept: int, borrow: bool = False) -> list[Value]:
         return [(BYTES, bytes(value))]
     try:
         return [(JSON, to_json(value))]
-    except Exception:  # Not only a ValueError, since a conversion runs the value's own methods.
+    except Exception:  # A conversion runs the value's own methods, so it can raise anything.
         if accept != AS_JSON_IF_POSSIBLE:
             raise
     return _pickle_with_buffers(value, borrow)
@@ -87,7 +88,7 @@ def _pickle_with_buffers(value: object, borrow: bool) -> list[Value]:
 
 
 def decode(values: list[Value]) -> Any:
-    """Returns the one value in a list that may begin with buffers of it."""
+    """Decodes one argument or result. It is the last in the list, and any values before it are its large buffers."""
     codec, data = values[-1]
     if codec == PICKLE:
         return pickle.loads(data, buffers=[buffer for _, buffer in values[:-1]])

@@ -1,4 +1,4 @@
-"""Requests, and the two ways by which they reach a cluster: a client's socket, or a worker's executor."""
+"""Requests, and the interface of the links that carry them: a client's socket, or a worker's executor."""
 
 from __future__ import annotations
 
@@ -29,47 +29,47 @@ class Body:
     def __init__(self, kind: str, **fields: object) -> None:
         self.kind = kind
         self.fields = {name: value for name, value in fields.items() if value is not None}
-        self.encoded: Optional[bytes] = None  # For a link to fill.
+        self.encoded: Optional[bytes] = None  # A link caches the body's protobuf encoding here.
 
 
 class Request:
     """One request, which ends once. Its hooks run on a link's thread, so they must not wait."""
 
-    id = 0  # Of its latest sending.
-    sends = 1
-    identity = 0  # Is the same in each sending, of a request that is not a call.
-    attempt = 0  # How many earlier sendings of a call may have started.
-    doubt: Optional[Response] = None  # Says that one of them may have been carried out.
-    origin: Optional[int] = None  # In a worker, the call that it is made for.
-    streamed = False
+    id = 0  # The id of the message in which it was last sent.
+    sends = 1  # How many times it has been sent, counting the present time.
+    idempotency_token = 0  # It is the same each time that the request is sent. A call has none.
+    attempt = 0  # For a call, how many earlier attempts may have started.
+    may_have_run: Optional[Response] = None  # The error that said that an earlier attempt may have been carried out.
+    parent_call: Optional[int] = None  # In a worker, the id of the call that made the request.
+    streamed = False  # It is true once a chunk has been received.
     cancelled = False
-    deadline: Optional[float] = None  # By time.monotonic.
-    has_timer = False  # A backlog will look at it when its deadline comes.
-    response: Optional[Response] = None
+    deadline: Optional[float] = None  # A time of time.monotonic.
+    has_timer = False  # It is true while a backlog has a timer set for the deadline.
+    response: Optional[Response] = None  # It is None until the request ends.
     result: list[Value]
     on_chunk: Optional[Callable[[list[Value]], None]] = None
     on_end: Optional[Callable[[Request], None]] = None
-    #: Sees a response first, and returns whether it will send the request again.
+    #: This hook sees each response first. If it returns True, it will send the request again, which does not end.
     intercept: Optional[Callable[[Request, Response], bool]] = None
 
-    def __init__(self, body: Body, values: list[Value], holding: object = None) -> None:
+    def __init__(self, body: Body, values: list[Value], keep_alive: object = None) -> None:
         self.body, self.values = body, values
-        self.holding = holding  # Arguments whose stored values must outlive the call.
-        self._running = threading.Lock()  # A tenth of the cost of an Event.
+        self.keep_alive = keep_alive  # The caller's arguments, since a Ref among them frees its value when collected.
+        self._running = threading.Lock()  # It is held until the request ends. An Event would cost ten times as much.
         self._running.acquire()
 
     def time_left(self) -> Optional[float]:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 1e-6)
 
-    def is_late(self) -> bool:
+    def is_expired(self) -> bool:
         return self.deadline is not None and self.deadline <= time.monotonic()
 
     def end(self, response: Response, result: list[Value]) -> None:
         if self.intercept is None or not self.intercept(self, response):
-            self.values, self.holding, self.result, self.response = [], None, result, response
+            self.values, self.keep_alive, self.result, self.response = [], None, result, response
             self._running.release()
             if on_end := self.on_end:
-                self.on_end = None  # It usually refers to the request's owner, which would then wait for the collector.
+                self.on_end = None  # The hook usually refers to the request's owner, which makes a reference cycle.
                 on_end(self)
 
     def error(self, missing: type[NotFound] = NotFound) -> Optional[Error]:
@@ -89,7 +89,7 @@ class Request:
 
 
 class Link(Protocol):
-    """Is safe from any thread. Only close waits, and every request that is started ends."""
+    """Carries requests to a cluster, from any thread. Only `close` waits. Every request that is started ends."""
 
     max_payload: int
 
@@ -98,7 +98,7 @@ class Link(Protocol):
     def cancel(self, request: Request) -> None: ...
 
     def more(self, request: Request) -> None:
-        """Says that one chunk of a stream has been taken."""
+        """Tells the cluster that the reader has taken one chunk of a stream, so that another may be sent."""
 
     def close(self) -> None: ...
 

@@ -1,6 +1,6 @@
 """Lets a user's module and a standard module of the same name, such as token.py, both work in one process.
 
-The user's code gets the user's module, as it would at home. hotpin, the standard library and installed packages get the
+The user's code gets the user's module, as it would without hotpin. hotpin, Python and installed packages get the
 standard one. Whichever is imported first has the name in sys.modules, and the other is loaded as a submodule of one of
 the two packages below. None of this is installed in a process that has no such pair of modules.
 
@@ -24,11 +24,11 @@ _bootstrap: "Any" = sys.modules["_frozen_importlib"]
 _PathFinder: "Any" = sys.modules["_frozen_importlib_external"].PathFinder
 _plain_import = builtins.__import__
 
-# No file can shadow these at home either.
+# No file could shadow these modules outside hotpin either.
 _unshadowable = {*sys.modules, *sys.builtin_module_names}
 _standard_names = {name.partition(".")[0] for folder in _STANDARD_PATH for name in os.listdir(folder)}
 _shadowed: "set[str]" = set()  # The names that both the user and the standard library have.
-_held: "set[str]" = set()  # Those of them that mean the standard module in sys.modules.
+_taken_by_standard: "set[str]" = set()  # The shadowed names under which sys.modules has the standard module.
 _local_path: "list[str]" = []  # The folders of the user's modules that have those names.
 _searched: "set[str]" = set()
 
@@ -46,8 +46,9 @@ def protect(keep_loaded: bool = False) -> None:
             continue
         _searched.add(folder)
         names = _modules_in(folder) & _standard_names
-        if names := {name for name in names if name not in _unshadowable or _is_users(name)}:
-            _held.update(name for name in names if name in sys.modules and _is_library(vars(sys.modules[name])))
+        if names := {name for name in names if name not in _unshadowable or _is_users_module(name)}:
+            loaded = names & sys.modules.keys()
+            _taken_by_standard.update(name for name in loaded if _is_library(vars(sys.modules[name])))
             _shadowed.update(names)
             _local_path.append(folder)
     if _shadowed and _STANDARD_PACKAGE not in sys.modules:
@@ -56,7 +57,7 @@ def protect(keep_loaded: bool = False) -> None:
 
 def local_name(module: str) -> str:
     """Returns the name under which one of the user's modules can be imported."""
-    return f"{_LOCAL_PACKAGE}.{module}" if module.partition(".")[0] in _held else module
+    return f"{_LOCAL_PACKAGE}.{module}" if module.partition(".")[0] in _taken_by_standard else module
 
 
 def plain_name(module: str) -> str:
@@ -85,7 +86,7 @@ def _is_library(module_globals: "dict[str, Any]") -> bool:
     return frozen or is_installed(str(module_globals.get("__file__")))
 
 
-def _is_users(name: str) -> bool:
+def _is_users_module(name: str) -> bool:
     """Reports whether the user's module has the name, as it has if a script imported it before it imported hotpin."""
     found = vars(sys.modules[name]) if name in sys.modules else {}
     return "__file__" in found and not _is_library(found)
@@ -111,7 +112,7 @@ def _install() -> None:
 class _StandardFinder:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> "Any":
-        return _PathFinder.find_spec(name, _STANDARD_PATH) if name in _held else None
+        return _PathFinder.find_spec(name, _STANDARD_PATH) if name in _taken_by_standard else None
 
 
 def _import(name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0) -> "Any":
@@ -121,8 +122,8 @@ def _import(name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "A
     # A file such as json.py that imports its own name means the standard module.
     wants_standard = _is_library(globals) or os.path.basename(str(globals.get("__file__"))) == top + ".py"
     if wants_standard and top not in sys.modules:
-        _held.add(top)
-    if wants_standard == (top in _held):
+        _taken_by_standard.add(top)
+    if wants_standard == (top in _taken_by_standard):
         return _plain_import(name, globals, locals, fromlist)
     package = _STANDARD_PACKAGE if wants_standard else _LOCAL_PACKAGE
     module = _plain_import(f"{package}.{name}", globals, locals, fromlist)

@@ -1,10 +1,12 @@
+"""Builds the function or the class that a user has marked, for a replica or for `Function.local`."""
+
 from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-loading: str | None = None  # In a replica that is importing its function's file, that function's name.
+loading: str | None = None  # While a replica imports its function's file, this is that function's name.
 
 
 def build(name: str, target: Any, init: object) -> Callable[..., Any]:

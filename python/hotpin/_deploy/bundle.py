@@ -1,4 +1,4 @@
-"""Turns functions in this process into a bundle, which `_worker/script.py` loads with nothing installed."""
+"""Turns functions in this process into a bundle, which `_script/startup.py` loads with nothing installed."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Bundle:
     def __init__(
         self, deployed: Sequence[Deployed], code: Iterable[CodeType] = (), pickles: Iterable[bytes] = ()
     ) -> None:
-        """The code and the pickles are what its functions' calls will bring, whose imports must work too."""
+        """A pool passes the code and the pickles that its tasks will bring, so that their imports are bundled too."""
         self._deployed, self._code = deployed, list(code)
         self.names = [function.name for function, _ in deployed]
         self._later_imports = "".join(map(_imports, pickles))
@@ -86,7 +86,7 @@ def _describe_script() -> dict[str, object]:
     main = sys.modules["__main__"]
     file = getattr(main, "__file__", None)
     try:
-        guarded = bool(file) and b"__main__" in Path(str(file)).read_bytes()  # So another process may import it.
+        guarded = bool(file) and b"__main__" in Path(str(file)).read_bytes()  # Then it is safe for a child to import.
     except OSError:
         guarded = False
     return {"id": SCRIPT_ID, "file": file, "package": getattr(main, "__package__", None), "guarded": guarded}
@@ -98,8 +98,8 @@ def _add_sources(bundle: zipfile.ZipFile, sources: Sources, limit: int) -> None:
     _check_size(files.values(), limit)
     for name, path in files.items():
         bundle.write(path, name)
-    if sources.left_out:
-        bundle.writestr(ignore.RECORD, ignore.record(sources.left_out))
+    if sources.exclusions:
+        bundle.writestr(ignore.RECORD, ignore.record(sources.exclusions))
 
 
 def _check_size(files: Iterable[Path], limit: int) -> None:

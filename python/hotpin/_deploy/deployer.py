@@ -15,39 +15,39 @@ from .._script.settings import Setting
 from .._session.session import Session
 from . import process_state
 from .bundle import Bundle
-from .handoff_server import Server
+from .handoff_server import HandoffServer
 from .names import Names
 
 _log = logging.getLogger("hotpin")
 
 
 class Deployer:
-    """Belongs to one connection."""
+    """Deploys functions through one session, and serves this process's state to their replicas."""
 
     def __init__(self, session: Session) -> None:
         self.names = Names(session)
-        #: Its functions all get this process's context, as those of a pool do. It is true for `local()`.
-        self.shares_context = False
+        #: It is true if every function gets this process's state, as a pool's does. `local()` sets it.
+        self.shares_process_state = False
         self._session = session
-        self._servers: dict[int, Server] = {}  # By pid, since a forked child needs its own.
+        self._servers: dict[int, HandoffServer] = {}  # By pid, since a forked child needs its own.
 
     def deploy(self, functions: Sequence[Function[Any]]) -> None:
         deployed = with_steps(functions, lambda step: step._session is not self._session)
         for function, _ in deployed:
             self.names.check(function)
         bundle = Bundle(deployed)
-        for left in bundle.sources.missing_imports() if bundle.sources and not self.shares_context else ():
+        for missing in bundle.sources.missing_imports() if bundle.sources and not self.shares_process_state else ():
             _log.warning(
                 "the script imports %s, which its functions cannot, since %s leaves it out; to send it, add the line "
-                "`%s` to %s", left.path, left.rule, left.line, left.ignore_file,
+                "`%s` to %s", missing.path, missing.rule, missing.line, missing.ignore_file,
             )
-        self._send(bundle, [] if self.shares_context else None)
+        self._send(bundle, [] if self.shares_process_state else None)
         for function, _ in deployed:
             function._session = self._session
-            self.names.note(function)
+            self.names.record(function)
 
     def deploy_pool(self, function: Function[Any], bundle: Bundle, settings: Iterable[Setting]) -> None:
-        """Deploys a function that gets this process's context, and lasts only while some client holds it."""
+        """Deploys a function that gets this process's state, and lasts only while some client holds it."""
         self._send(bundle, settings, temporary=True)
         function._session = self._session
 
@@ -55,13 +55,13 @@ class Deployer:
         self._ask(Body("rollback", name=name), None)
 
     def forget(self, name: str) -> None:
-        """Follows the deletion of a function."""
+        """Drops what is remembered of a function that has been deleted."""
         self.names.forget(name)
         if server := self._servers.get(os.getpid()):
             server.forget(name)
 
     def await_exit(self, name: str) -> None:
-        """Waits for those replicas of a deleted function that have this process's context."""
+        """Waits for those replicas of a deleted function that have this process's state."""
         if server := self._servers.get(os.getpid()):
             server.await_exit(name)
 
@@ -70,11 +70,11 @@ class Deployer:
             server.close()
 
     def _send(self, bundle: Bundle, settings: Optional[Iterable[Setting]], temporary: bool = False) -> None:
-        """With settings of None, replicas are not offered this process's context."""
+        """Deploys a bundle. If settings is None, its replicas cannot ask for this process's state."""
         server, handoff, deployed = None, None, []
         if settings is not None and bundle.sources:
-            server = self._servers.get(os.getpid()) or self._servers.setdefault(os.getpid(), Server())
-            key = server.offer(bundle.names, process_state.capture(bundle.sources, settings))
+            server = self._servers.get(os.getpid()) or self._servers.setdefault(os.getpid(), HandoffServer())
+            key = server.publish(bundle.names, process_state.capture(bundle.sources, settings))
             handoff = {"address": server.address, "key": key}
         try:
             specs, archive = bundle.pack(self._session.default_python, handoff, self._session.link.max_payload)
@@ -82,7 +82,7 @@ class Deployer:
             deployed = bundle.names
         finally:
             if server and handoff:
-                server.settle(handoff["key"], deployed)
+                server.commit(handoff["key"], deployed)
 
     def _ask(self, body: Body, archive: Optional[bytes]) -> None:
         values = self._session.check_size("the code", [(payloads.BYTES, archive)] if archive else [])

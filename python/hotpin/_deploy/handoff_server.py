@@ -18,16 +18,16 @@ _VERSIONS_KEPT = 2  # A rollback goes back by one.
 _REPLICA_TIMEOUT = 30
 
 
-class Server:
-    """Hands replicas the context that was captured when their function was deployed. It is safe from any thread."""
+class HandoffServer:
+    """Gives replicas the process state that was captured when their function was deployed. Any thread may use it."""
 
     def __init__(self) -> None:
         self.address = "hotpin-" + os.urandom(16).hex()
-        self._contexts: dict[str, tuple[list[str], dict[str, bytes]]] = {}
-        self._keys: dict[str, list[str]] = {}  # For each function, oldest first.
+        self._states: dict[str, tuple[list[str], dict[str, bytes]]] = {}  # Each state and its functions, by its key.
+        self._keys: dict[str, list[str]] = {}  # The keys of each function's versions, oldest first.
         self._pipes: dict[str, tuple[int, int]] = {}
         self._exits = threading.Condition()  # It guards the next field.
-        self._replicas: dict[socket.socket, list[str]] = {}  # For each, the functions that it may be a replica of.
+        self._replicas: dict[socket.socket, list[str]] = {}  # The functions that each connected replica may serve.
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind("\0" + self.address)
         self._listener.listen(socket.SOMAXCONN)
@@ -37,17 +37,17 @@ class Server:
         self._thread = threading.Thread(target=self._run, name="hotpin-handoff", daemon=True)
         self._thread.start()
 
-    def offer(self, functions: list[str], context: dict[str, bytes]) -> str:
-        """Returns the key by which replicas of these functions ask for a context. `settle` must follow."""
+    def publish(self, functions: list[str], state: dict[str, bytes]) -> str:
+        """Returns the key by which replicas of these functions ask for a state. `commit` must follow."""
         key = os.urandom(16).hex()
-        self._contexts[key] = functions, context
+        self._states[key] = functions, state
         for name in _STREAMS:  # What the script has printed comes before what its replicas will.
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 getattr(sys, name).flush()
         return key
 
-    def settle(self, key: str, deployed: list[str]) -> None:
-        """Notes which functions were deployed with a context, and drops those that no version can ask for."""
+    def commit(self, key: str, deployed: list[str]) -> None:
+        """Records which functions were deployed with a key, and drops the states that no version can ask for."""
         replaced = {key}
         for name in deployed:
             replaced.update(self._keys.get(name, ()))
@@ -76,7 +76,7 @@ class Server:
 
     def _drop_unused(self, keys: set[str]) -> None:
         for key in keys.difference(*list(self._keys.values())):
-            self._contexts.pop(key, None)
+            self._states.pop(key, None)
 
     def _run(self) -> None:
         while not self._closing:
@@ -87,17 +87,17 @@ class Server:
             ready.data()
 
     def _accept(self) -> None:
-        with contextlib.suppress(OSError), self._listener.accept()[0] as replica:  # It may be killed meanwhile.
+        with contextlib.suppress(OSError), self._listener.accept()[0] as replica:  # The replica may be killed.
             replica.settimeout(_REPLICA_TIMEOUT)
             if handoff.is_same_user(replica):
                 key, _, part = replica.recv(256).decode(errors="replace").partition("/")
-                functions, context = self._contexts.get(key, ([], {}))
-                if data := context.get(part):
+                functions, state = self._states.get(key, ([], {}))
+                if data := state.get(part):
                     if part == "state":
-                        self._follow(replica.dup(), functions)
+                        self._watch_for_exit(replica.dup(), functions)
                     handoff.answer(replica, data, (self._descriptor("stdout"), self._descriptor("stderr")))
 
-    def _follow(self, replica: socket.socket, functions: list[str]) -> None:
+    def _watch_for_exit(self, replica: socket.socket, functions: list[str]) -> None:
         """A replica keeps its connection open until it exits."""
         def exited() -> None:
             self._selector.unregister(replica)

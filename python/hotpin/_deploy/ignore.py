@@ -25,14 +25,14 @@ _GIT, _BUILT_IN, _HOTPIN = range(3)  # A rule of a later rank overrides one of a
 _RECORDED_PER_RULE = 50
 _STATE_LOCK = "hotpin.lock"
 _STATE_NAMES = (_STATE_LOCK, "token", "cluster.json", "dashboard.html", "cache", "locks", "logs", "venvs")
-_BACKUP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x04\xff"  # Of a gzip stream with no name or time.
-# The size of a BackupPart, its format whatever that is, and then its entries, its left_out or its end.
+_BACKUP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x04\xff"  # It begins a gzip stream with no name or time.
+# A backup begins with the size of a BackupPart, its format, and then its entries, its left_out or its end.
 _BACKUP_START = re.compile(rb"\x02\x08.|[\x80-\xff]*[\x00-\x7f]\x08.[\x12\x1a]", re.DOTALL)
 _CLUSTER_FILE_START = re.compile(rb'\{\s*"address":\s*"[^"]*",\s*"http":\s*"[^"]*",\s*"token":')
 _BOLT_MAGIC = b"\xed\xda\x0c\xed"
 
 
-class LeftOut(NamedTuple):
+class Exclusion(NamedTuple):
     """A file, or a whole folder, that a rule keeps out. Adding the line to the ignore file brings it back."""
 
     path: str
@@ -42,8 +42,8 @@ class LeftOut(NamedTuple):
 
 
 class Listing(NamedTuple):
-    files: dict[str, Path]  # By their paths in the bundle.
-    left_out: list[LeftOut]
+    files: dict[str, Path]  # The keys are paths in the bundle.
+    exclusions: list[Exclusion]
 
 
 def project_root(folder: Path) -> Optional[Path]:
@@ -56,19 +56,19 @@ def walk(folder: Path, prefix: str = "") -> Listing:
     return _Lister(folder, prefix).listing
 
 
-def why_left_out(folder: Path, file: str, prefix: str = "") -> Optional[LeftOut]:
-    """Returns what `walk` would leave out that is or holds one file, whose path is from the folder."""
-    return next(iter(_Lister(folder, prefix, only=file).listing.left_out), None)
+def find_exclusion(folder: Path, file: str, prefix: str = "") -> Optional[Exclusion]:
+    """Returns why `walk` would leave out one file of a folder, or None if it would not."""
+    return next(iter(_Lister(folder, prefix, only=file).listing.exclusions), None)
 
 
-def record(left_out: Iterable[LeftOut]) -> bytes:
+def record(exclusions: Iterable[Exclusion]) -> bytes:
     """Returns the content of the bundle's file RECORD. Of each rule's paths, it keeps those nearest the root."""
     counts: collections.Counter[str] = collections.Counter()
     recorded = []
-    for left in sorted(left_out, key=lambda left: left.path.count("/")):
-        counts[left.rule] += 1
-        if counts[left.rule] <= _RECORDED_PER_RULE:
-            recorded.append(left._asdict())
+    for exclusion in sorted(exclusions, key=lambda each: each.path.count("/")):
+        counts[exclusion.rule] += 1
+        if counts[exclusion.rule] <= _RECORDED_PER_RULE:
+            recorded.append(exclusion._asdict())
     return json.dumps(recorded).encode()
 
 
@@ -77,11 +77,11 @@ class _Rule(NamedTuple):
 
     pattern: Pattern
     rank: int
-    folder: str  # That its file is in.
-    name: str  # What users are told.
+    folder: str  # The folder of the rule's ignore file.
+    name: str  # How messages describe the rule.
 
     def reaches_into(self, folder: str) -> bool:
-        """Is never true for .gitignore, since git does not look inside a folder that it ignores."""
+        """Is like Pattern.reaches_into, but false for .gitignore, since git never looks inside an ignored folder."""
         return self.rank == _HOTPIN and self.pattern.reaches_into(folder[len(self.folder):])
 
 
@@ -117,19 +117,19 @@ def _excluding(rules: list[_Rule], path: str, is_dir: bool, inherited: Optional[
     return None
 
 
-def _bring_back_from(rules: list[_Rule], folder: str, excluded: _Rule) -> bool:
+def _is_reincluded_within(rules: list[_Rule], folder: str, excluded: _Rule) -> bool:
     """Returns whether a rule overrides the one that left a folder out, for something inside that folder."""
     return any(rule.pattern.negated and rule.reaches_into(folder) for rule in rules[rules.index(excluded) + 1:])
 
 
-def _admitting(rules: list[_Rule], folder: str) -> list[_Rule]:
+def _without_rules_against(rules: list[_Rule], folder: str) -> list[_Rule]:
     """Returns the rules less those of ignore files that leave out a folder which the user has asked for."""
     while excluded := _excluding([rule for rule in rules if rule.rank != _BUILT_IN], folder, True):
         rules = [rule for rule in rules if rule is not excluded]
     return rules
 
 
-def _ask_for(rules: list[_Rule], path: str, is_dir: bool) -> bool:
+def _is_requested(rules: list[_Rule], path: str, is_dir: bool) -> bool:
     """Returns whether IGNORE_FILE has a "!" line for a path, for a folder that holds it, or for something in it."""
     for rule in (rule for rule in rules if rule.rank == _HOTPIN and rule.pattern.negated):
         up = path[len(rule.folder):]
@@ -152,24 +152,24 @@ class _Lister:
         for name in self.root.relative_to(self.top).parts:
             rules = _read_rules(rules, self.top, self.base)
             self.base += "/" + name
-            rules = _admitting(rules, self.base)
+            rules = _without_rules_against(rules, self.base)
         self.walk("", rules, None, [self.root])
 
     def walk(self, folder: str, rules: list[_Rule], inherited: Optional[_Rule], above: list[Path]) -> None:
-        """Follows symbolic links, and uses the folders above to stop at a loop. The folder has a slash before it."""
+        """Lists a folder, whose path begins with a slash. It follows links, unless one leads to a folder above."""
         rules = _read_rules(rules, self.top, self.base + folder)
         under_link = any(map(os.path.islink, above[1:]))
         for name in sorted(os.listdir(above[-1])) if self.only is None else [self.only.split("/")[len(above) - 1]]:
             path, origin = f"{folder}/{name}", above[-1] / name
             is_dir, place = os.path.isdir(origin), self.prefix + path[1:]
             excluded = _excluding(rules, self.base + path, is_dir, inherited)
-            if excluded and not (is_dir and _bring_back_from(rules, self.base + path, excluded)):
+            if excluded and not (is_dir and _is_reincluded_within(rules, self.base + path, excluded)):
                 if name != "__pycache__":
-                    self.listing.left_out.append(LeftOut(place, excluded.name, *self.remedy(path, excluded)))
-            elif rule := _foreign(origin):
-                self.listing.left_out.append(LeftOut(place, rule))
+                    self.listing.exclusions.append(Exclusion(place, excluded.name, *self.remedy(path, excluded)))
+            elif rule := _unconditional_rule(origin):
+                self.listing.exclusions.append(Exclusion(place, rule))
             elif (under_link or origin.is_symlink()) and (rule := self.excluding_target(path, is_dir, rules)):
-                self.listing.left_out.append(LeftOut(place, rule, *self.remedy(path)))
+                self.listing.exclusions.append(Exclusion(place, rule, *self.remedy(path)))
             elif os.path.isfile(origin):
                 self.listing.files[place] = origin
             elif is_dir and path[1:] != self.only and not any(map(origin.samefile, above)):
@@ -178,17 +178,18 @@ class _Lister:
     def excluding_target(self, link: str, is_dir: bool, in_force: list[_Rule]) -> Optional[str]:
         """Names the rule that leaves out what a link leads to in the project, unless the link is brought back."""
         target, top = Path(os.path.realpath(f"{self.root}{link}")), os.path.realpath(self.top)
-        if not os.path.exists(target) or not target.is_relative_to(top) or _ask_for(in_force, self.base + link, is_dir):
+        is_in_project = os.path.exists(target) and target.is_relative_to(top)
+        if not is_in_project or _is_requested(in_force, self.base + link, is_dir):
             return None
         rules, path, excluded, parts = _BUILT_IN_RULES, "", None, target.relative_to(top).parts
         for depth, name in enumerate(parts, 1):
             rules = _read_rules(rules, self.top, path)
             path += "/" + name
             if f"{self.base}/".startswith(path + "/"):
-                rules = _admitting(rules, path)
+                rules = _without_rules_against(rules, path)
             else:
                 excluded = _excluding(rules, path, is_dir or depth < len(parts), excluded)
-        if not excluded or (is_dir and _bring_back_from(rules, path, excluded)):
+        if not excluded or (is_dir and _is_reincluded_within(rules, path, excluded)):
             return None
         return f"{excluded.name}, since it is a link to {path[1:]}"
 
@@ -202,7 +203,7 @@ def _nearest(folder: Path, *names: str) -> Optional[Path]:
     return next((up for up in (folder, *folder.parents) if any(os.path.exists(up / name) for name in names)), None)
 
 
-def _foreign(path: Path) -> Optional[str]:
+def _unconditional_rule(path: Path) -> Optional[str]:
     """Returns the rule for what is never part of a function, whatever the ignore files say."""
     if os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta"):
         return "the rule on virtual environments"

@@ -57,11 +57,11 @@ def _analyze(source: bytes) -> tuple[set[str], set[str], set[str]]:
     tree = ast.parse(source)
     nodes = list(ast.walk(tree)) if b"global" in source else []
     rebound = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-    set_later = rebound | _placeholders(tree)
+    set_later = rebound | _empty_bindings(tree)
     return rebound, set_later, set_later | _changed_with_globals(nodes)
 
 
-def _placeholders(tree: ast.Module) -> set[str]:
+def _empty_bindings(tree: ast.Module) -> set[str]:
     """Returns the names that the module, or a class in it, binds to a constant or an empty container."""
     owners: list[Any] = [tree, *(node for node in tree.body if isinstance(node, ast.ClassDef))]
     assignments = (each for owner in owners for each in owner.body if isinstance(each, (ast.Assign, ast.AnnAssign)))
@@ -71,7 +71,7 @@ def _placeholders(tree: ast.Module) -> set[str]:
             pairs = [(target, assignment.value)]
             if isinstance(target, ast.Tuple) and isinstance(assignment.value, ast.Tuple):
                 pairs = list(zip(target.elts, assignment.value.elts))
-            names |= {name.id for name, value in pairs if isinstance(name, ast.Name) and _is_placeholder(value)}
+            names |= {name.id for name, value in pairs if isinstance(name, ast.Name) and _is_constant_or_empty(value)}
     return names
 
 
@@ -82,7 +82,7 @@ def _changed_with_globals(nodes: list[ast.AST]) -> set[str]:
     return {node.id for setter in setters for node in ast.walk(setter) if isinstance(node, ast.Name)}
 
 
-def _is_placeholder(value: Optional[ast.expr]) -> bool:
+def _is_constant_or_empty(value: Optional[ast.expr]) -> bool:
     if isinstance(value, ast.Call):
         return ast.unparse(value.func).rpartition(".")[2] in _CONTAINERS
     return isinstance(value, ast.Constant) or (value is not None and ast.unparse(value) in ("[]", "{}"))
@@ -97,7 +97,7 @@ def _attributes(module: ModuleType) -> Iterator[tuple[AttributePath, object]]:
 
 
 def _data(owner: object) -> Iterator[tuple[str, object]]:
-    """Leaves out a function or a class that has its own name there, unless it is the script's."""
+    """Yields the attributes that are data. A function or a class is data if it is an alias, or is the script's."""
     for name, value in list(vars(owner).items()):
         if isinstance(value, (type, FunctionType)):
             is_data = value.__name__ != name or value.__module__ == "__main__"
@@ -116,7 +116,7 @@ def _can_pickle(value: object, strategy: Strategy) -> bool:
 
 
 class _PlainData:
-    """Is a strategy that refuses an instance of a library's class, and a module's closure."""
+    """A pickling strategy that refuses an instance of a library's class, and a module's closure."""
 
     def __init__(self, own_modules: set[str]) -> None:
         self._allowed = own_modules | _VALUE_MODULES | {"__main__"}

@@ -44,7 +44,7 @@ class Names:
                 "to replace it"
             )
 
-    def note(self, function: Function[Any]) -> None:
+    def record(self, function: Function[Any]) -> None:
         self._targets[function.name] = function._target
 
     def forget(self, name: str) -> None:

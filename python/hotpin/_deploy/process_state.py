@@ -1,4 +1,4 @@
-"""Captures the context that a pool's child would inherit from this process, for replicas on this machine."""
+"""Captures the state that a pool's child would inherit from this process, for replicas on this machine."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def portable_settings() -> list[bytes]:
 
 
 def capture(sources: Sources, more: Iterable[Setting]) -> dict[str, bytes]:
-    """Returns the two parts that `_worker/script.py` asks for."""
+    """Returns the two parts that `_script/startup.py` asks for."""
     folder = _working_folder()
     process = {
         "folder": (folder, os.stat(folder)[1:3]),
@@ -39,7 +39,7 @@ def capture(sources: Sources, more: Iterable[Setting]) -> dict[str, bytes]:
     }
     state = {
         "encoding": getattr(sys.stdout, "encoding", None) or "utf-8",
-        "settings": _pickle_each([*_settings(same_machine=True), *_own_settings(), *more]),
+        "settings": _pickle_each([*_settings(same_machine=True), *_same_machine_settings(), *more]),
         "modules": module_states(sources.imported),
     }
     return {"process": pickle.dumps(process), "state": pickle.dumps(state)}
@@ -48,12 +48,12 @@ def capture(sources: Sources, more: Iterable[Setting]) -> dict[str, bytes]:
 def _working_folder() -> str:
     try:
         return os.getcwd()
-    except FileNotFoundError:  # It has been removed, so no relative path leads anywhere.
+    except FileNotFoundError:  # The folder has been removed, so no relative path leads anywhere.
         return "/proc"
 
 
 def _umask() -> int:
-    """Reads it without setting it, which would race with other threads."""
+    """Reads the umask from /proc, since os.umask would set it too, and race with other threads."""
     found = re.search(r"^Umask:\s*(\d+)", Path("/proc/self/status").read_text(errors="replace"), re.MULTILINE)
     return int(found[1], 8) if found else 0o022
 
@@ -62,7 +62,7 @@ def _settings(same_machine: bool) -> list[Setting]:
     return [*assignments.capture(same_machine), *settings.capture(), *loggers.capture(same_machine)]
 
 
-def _own_settings() -> Iterator[Setting]:
+def _same_machine_settings() -> Iterator[Setting]:
     yield partial(settings.call, "_locale", "setlocale", locale.LC_ALL, locale.setlocale(locale.LC_ALL))
     if "multiprocessing" in sys.modules:  # A manager's proxies and a pipe's ends connect with this key.
         yield partial(settings.set_authkey, bytes(sys.modules["multiprocessing"].current_process().authkey))

@@ -39,9 +39,9 @@ class Sources:
     """
 
     def __init__(self, code: Iterable[CodeType]) -> None:
-        #: By their paths in the bundle.
+        #: The keys are paths in the bundle.
         self.files: dict[str, Path] = {}
-        self.left_out: list[ignore.LeftOut] = []
+        self.exclusions: list[ignore.Exclusion] = []
         #: The local modules that the script has imported.
         self.imported = _imported()
         self._specs = {name: module.__spec__ for name, module in self.imported.items()}
@@ -60,10 +60,10 @@ class Sources:
             for place, path in self.files.items() if place.endswith(".py")
         }
 
-    def missing_imports(self) -> list[ignore.LeftOut]:
+    def missing_imports(self) -> list[ignore.Exclusion]:
         """Returns the modules that the script has imported and that the rules leave out."""
         places = {shadowing.plain_name(name).replace(".", "/") for name in self.imported}
-        return [left for left in dict.fromkeys(self.left_out) if left.path.removesuffix(".py") in places]
+        return [each for each in dict.fromkeys(self.exclusions) if each.path.removesuffix(".py") in places]
 
     def are_outdated(self) -> bool:
         """Reports whether the script has since reloaded a module, or imported one that the bundle lacks."""
@@ -71,13 +71,13 @@ class Sources:
             return True
         if (count := len(sys.modules)) != self._module_count:
             for name, module in _imported().items():
-                if name not in self._specs and not self._holds(Path(module.__file__ or "")):
+                if name not in self._specs and not self._has_unchanged(Path(module.__file__ or "")):
                     return True
                 self._specs[name] = module.__spec__
             self._module_count = count
         return False
 
-    def _holds(self, path: Path) -> bool:
+    def _has_unchanged(self, path: Path) -> bool:
         return path in self._times and path.exists() and path.stat().st_mtime_ns == self._times[path]
 
     def _add_used(self, names: set[str]) -> None:
@@ -109,17 +109,17 @@ class Sources:
         for folder in map(Path, spec.submodule_search_locations or ()):
             if folder.is_dir() and not shadowing.is_installed(f"{folder}/") and self._is_admitted(folder, place):
                 listing = ignore.walk(folder, place + "/")
-                self.left_out += listing.left_out
+                self.exclusions += listing.exclusions
                 whole = with_data and spec.has_location
                 files |= {name: path for name, path in listing.files.items() if whole or name.endswith(_CODE)}
         self.files |= files
         return files
 
     def _is_admitted(self, path: Path, place: str) -> bool:
-        left_out = ignore.why_left_out(path.parent, path.name, "".join(place.rpartition("/")[:2]))
-        if left_out and left_out not in self.left_out:
-            self.left_out.append(left_out)
-        return not left_out
+        exclusion = ignore.find_exclusion(path.parent, path.name, "".join(place.rpartition("/")[:2]))
+        if exclusion and exclusion not in self.exclusions:
+            self.exclusions.append(exclusion)
+        return not exclusion
 
 
 def _imported() -> dict[str, ModuleType]:

@@ -11,7 +11,7 @@ from .standard import reduce_process_local
 
 
 class Fingerprint(NamedTuple):
-    """Only digests that were made in one process can be compared."""
+    """A value's digest, and what was found while it was made. Only digests from one process can be compared."""
 
     digest: bytes
     #: The script's globals that the functions in the value use. Their values are not part of the digest.
@@ -23,7 +23,7 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint(value: object) -> Fingerprint:
-    """Raises what pickling the value would."""
+    """Returns a value's fingerprint. It raises whatever pickling the value would."""
     import hashlib
 
     digest, outline = hashlib.blake2b(digest_size=12), _Outline()
@@ -42,7 +42,7 @@ def _is_sentinel(value: object) -> bool:
 
 
 class _Outline:
-    """Is a strategy whose pickle is hashed and never loaded. It stops at classes, and at the script's globals."""
+    """A strategy whose pickle is hashed and never loaded. It stops at classes, and at the script's globals."""
 
     def __init__(self) -> None:
         self.uses: set[str] = set()

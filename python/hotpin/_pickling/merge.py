@@ -15,8 +15,8 @@ class Merger:
     """
 
     def __init__(self) -> None:
-        self._merged: dict[int, tuple[object, object]] = {}  # By the id of a value: itself, and what stands for it.
-        self._taken: set[int] = set()  # The ids of the worker's objects that stand for one.
+        self._merged: dict[int, tuple[object, object]] = {}  # By a value's id: the value, and its counterpart.
+        self._taken: set[int] = set()  # The ids of the worker's objects that are such counterparts.
 
     def set(self, owner: object, name: str, value: object) -> Any:
         """Makes an attribute of a module or a class equal to value, and returns the attribute."""

@@ -24,30 +24,30 @@ class Sender(NamedTuple):
     script: str
     #: What the script calls it, or empty if it is not at the top level.
     name: str
-    #: It comes from a pool, whose workers never see a later change to the script's globals.
+    #: It is true if the sender is a pool, whose workers never see a later change to the script's globals.
     is_snapshot: bool
 
 
 class Global(NamedTuple):
-    """Is one of the script's globals."""
+    """One of the script's globals, as it is sent."""
 
     value: Any
     digest: bytes
     #: The module and the attribute that the script imported it from.
     owner: Optional[tuple[str, str]]
-    #: It holds functions that use other globals, which its digest does not cover.
+    #: It is true if the value holds functions that use other globals, which its digest does not cover.
     holds_code: bool = False
 
 
 class Script:
-    """Is the `__main__` of the script that deployed this worker's function."""
+    """The worker's copy of the `__main__` of the script that deployed its function."""
 
     def __init__(self, id: str, module: ModuleType) -> None:
         self.id, self.globals = id, vars(module)
         self.functions: dict[str, FunctionType] = {}
         self.filled: weakref.WeakSet[FunctionType] = weakref.WeakSet()
         self.sentinels: dict[int, object] = {}
-        self._digests: dict[str, bytes] = {}  # Of each global as it first arrived, whatever the worker did to it since.
+        self._digests: dict[str, bytes] = {}  # The digest that each global had when it first arrived.
 
     def agrees(self, digests: dict[str, bytes]) -> bool:
         """Reports whether the script has left these globals as they were when they first arrived."""
@@ -65,7 +65,7 @@ class Script:
             self.globals[name] = _imported_again(sent.value, *sent.owner) if sent.owner else sent.value
 
 
-#: It is None in any process but a worker whose function came from a script.
+#: This is set only in a worker whose function came from a script.
 script: Optional[Script] = None
 
 
@@ -79,7 +79,7 @@ def _imported_again(value: object, module: str, name: str) -> object:
 
 
 def make_function(make: Callable[..., FunctionType], args: Any, sender: Sender, digests: dict[str, bytes]) -> object:
-    """A function whose globals the script has since changed gets a private copy, so that it sees the new values."""
+    """Makes a function in the shared `__main__`. If the script has changed its globals, it gets a copy of its own."""
     if not script or script.id != sender.script or not (sender.is_snapshot or script.agrees(digests)):
         return make(*args)
     code, _, *rest = args
@@ -169,7 +169,7 @@ def fill_class(cls: type, state: tuple[Fill, dict[str, Any], Any, dict[str, byte
     """Sets only the attributes that are new, or that the class's own process has changed, so the others keep state."""
     fill, attributes, slots, digests, sender = state
     with classes.lock:
-        if (known := classes.received.get(cls)) is None:  # The class has come home with a result.
+        if (known := classes.received.get(cls)) is None:  # The class was defined here, and came back in a result.
             return
         newer = {} if sender.is_snapshot else digests
         changed = [name for name in attributes if name not in known or newer.get(name, known[name]) != known[name]]
@@ -186,6 +186,6 @@ def fill_enum(fill: Fill, cls: Any, state: tuple[dict[str, Any], Any]) -> None:
 
 
 def restore_class(cls: type, state: tuple[Fill, object]) -> None:
-    """Fills a class from a pickle of format 1."""
+    """Fills a class from a pickle that release 0.1.0 wrote."""
     if not classes.is_defined_here(cls):
         state[0](cls, state[1])

@@ -26,14 +26,14 @@ _NO_FINGERPRINT = Fingerprint(b"", set(), set(), set())
 
 
 class ByValue:
-    """Is the strategy for one pickler.
+    """The strategy that sends code by value. Each pickler needs one of its own.
 
     With a `snapshot` of the script's globals, functions are sent with the values that it holds, and the worker keeps
     whatever it already has under those names.
     """
 
     def __init__(self, snapshot: Optional[Mapping[str, Any]] = None) -> None:
-        #: The code of the functions in it.
+        #: The code of the functions that have been pickled.
         self.code: list[CodeType] = []
         self._snapshot = snapshot
         self._globals: dict[str, tuple[Optional[Global], Fingerprint]] = {}
@@ -135,7 +135,7 @@ class ByValue:
 
 
 class _Imported:
-    """Is unpickled as an attribute of a module."""
+    """A stand-in that is unpickled as an attribute of a module."""
 
     def __init__(self, module: str, name: str) -> None:
         self._place = module, name

@@ -125,12 +125,12 @@ def _reduce_method(method: Any) -> Reduced:
     """A copy of `random.randint` would hold a copy of its generator, and draw the same numbers in every replica."""
     for module in ("random", "numpy.random"):
         if module in sys.modules and method.__self__ is getattr(sys.modules[module].random, "__self__", module):
-            return getattr, (_OwnerOf(module), method.__name__)
+            return getattr, (_GlobalGenerator(module), method.__name__)
     return None
 
 
-class _OwnerOf:
-    """Is unpickled as a module's global random generator."""
+class _GlobalGenerator:
+    """A stand-in that is unpickled as a module's global random generator."""
 
     def __init__(self, module: str) -> None:
         self._module = module

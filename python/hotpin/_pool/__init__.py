@@ -1,1 +1,1 @@
-"""What `Executor` is made of: the queue of its tasks, the function that runs them, and the pickles between the two."""
+"""The parts of `Executor`: the queue of its tasks, the function that runs them, and the pickles between the two."""

@@ -22,7 +22,7 @@ class LoadFailedPool(LoadFailed, BrokenProcessPool):
 
 
 class Deployment:
-    """Is the script's code and context as they were at one moment. It is deleted when it is closed, or its script dies.
+    """A function with the script's code and state as of one moment. It is deleted when closed, or if the script dies.
 
     The cluster keeps a temporary function only while some connection has a Hold request open for it.
     """
@@ -34,13 +34,13 @@ class Deployment:
         self.open_tasks = 0
         #: How many of the snapshot's parts some replica is known to have.
         self.parts_delivered = 0
-        #: Why it can run no task.
+        #: This is set if the deployment can run no task, and says why.
         self.failure: Optional[BaseException] = None
         self.is_closed = False
         self._cluster, self._settings = cluster, list(seeded_generators())
         self._bundle = Bundle([(self.function, None)], snapshot.code, [*snapshot.parts, first_task])
         self._hold: Optional[Request] = None
-        self._lapsed = False
+        self._hold_was_lost = False  # It is true once a Hold request has ended and been replaced.
 
     def deploy(self) -> None:
         self.hold()
@@ -58,7 +58,7 @@ class Deployment:
         return self.failure
 
     def parts(self, count: int, all_of_them: bool) -> list[Optional[bytes]]:
-        """Returns the parts to send with a task. Replicas must ask for a large one that has been delivered."""
+        """Returns the parts to send with a task. A large one that was delivered before is None, to save sending it."""
         if all_of_them or self.function._options.get("max_calls"):  # Asking would use up one of a replica's calls.
             return list(self.snapshot.parts[:count])
         numbered = enumerate(self.snapshot.parts[:count])
@@ -70,13 +70,13 @@ class Deployment:
     def hold(self) -> None:
         """Opens a Hold request, unless one is open."""
         if not self._hold or self._hold.response is not None:
-            self._lapsed = self._lapsed or bool(self._hold)
+            self._hold_was_lost = self._hold_was_lost or bool(self._hold)
             self._hold = Request(Body("hold", function=self.function.name), [])
             self.session.link.start(self._hold)
 
-    def may_have_lapsed(self) -> bool:
+    def may_have_been_deleted(self) -> bool:
         """Reports whether the cluster may have taken this script for dead, as it would if the script was cut off."""
-        return self._lapsed or bool(self._hold and (self._hold.sends > 1 or self._hold.response is not None))
+        return self._hold_was_lost or bool(self._hold and (self._hold.sends > 1 or self._hold.response is not None))
 
     def restore(self) -> None:
         """Deploys it again if the cluster has deleted it."""
@@ -84,7 +84,7 @@ class Deployment:
             self.deploy()
 
     def close(self, wait: bool = False) -> None:
-        """With wait, it returns once the replicas on this machine have exited."""
+        """Deletes the function. With wait, it returns once the replicas on this machine have exited."""
         self.is_closed = True
         with contextlib.suppress(Error):  # The cluster may have gone first.
             self._cluster.delete(self.function.name)

@@ -26,7 +26,7 @@ class InterruptWatch:
         self._thread.start()
 
     def close(self) -> None:
-        with self._child:  # Which closes its pipes, and waits for it.
+        with self._child:  # Leaving the block closes the child's pipes, and waits for it.
             self._child.kill()
             self._thread.join()
 

@@ -40,12 +40,12 @@ class Pool:
         self._cluster = cluster or current()
         self._options |= options
         self._initializer, self._pid = initializer, os.getpid()
-        self._lock = threading.RLock()  # It guards the deployments, and whether the pool is shut.
+        self._lock = threading.RLock()  # It guards the deployments, and _is_shut_down.
         self._deployments: list[Deployment] = []  # The last takes new tasks.
-        self._is_shut = False
-        self._was_interrupted = False  # Ctrl-C has been pressed since the last task was submitted.
+        self._is_shut_down = False
+        self._was_interrupted = False  # It is true if Ctrl-C was pressed since the last task was submitted.
         self._window = Window(self._count_workers())
-        self._queue = TaskQueue(self._cluster._session, self._window, self._keep_up, self._finish)
+        self._queue = TaskQueue(self._cluster._session, self._window, self._maintain, self._finish)
         self._closing.callback(InterruptWatch(self._interrupt).close)
         atexit.register(self.shutdown)  # A pool finishes its tasks before the process ends.
         self._closing.callback(atexit.unregister, self.shutdown)
@@ -55,11 +55,11 @@ class Pool:
     def submit(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], original: object
     ) -> concurrent.futures.Future[Any]:
-        """The original is the caller's function, which function may wrap."""
+        """Queues a task. original is the caller's own function, and function is that or a wrapper of it."""
         if os.getpid() != self._pid:
             raise RuntimeError("a pool does not survive a fork; make another Executor in the child")
         positional, stored, places = list(args), [], []
-        for holder, place in _placed(positional, kwargs):
+        for holder, place in _argument_slots(positional, kwargs):
             if isinstance(holder[place], concurrent.futures.Future):
                 holder[place] = holder[place].result()
             elif isinstance(holder[place], Ref):
@@ -67,7 +67,7 @@ class Pool:
                 places.append(place)
                 holder[place] = None
         with self._lock:
-            if self._is_shut:
+            if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if self._deployments and self._deployments[-1].failure and not self._deployments[-1].is_outdated():
                 raise self._deployments[-1].failure
@@ -77,7 +77,7 @@ class Pool:
                 return _failed(error)
             if deployment.failure:
                 return _failed(deployment.failure)
-            task: Task[Any] = Task(deployment, original, pickled, stored, held=(function, args, kwargs))
+            task: Task[Any] = Task(deployment, original, pickled, stored, keep_alive=(function, args, kwargs))
             self._was_interrupted = False
             self._queue.add(task)
         return task
@@ -86,10 +86,10 @@ class Pool:
         if os.getpid() != self._pid:  # A forked child leaves the pool to its parent.
             return
         with self._lock:
-            self._is_shut = True
+            self._is_shut_down = True
         if cancel_waiting or interrupt:
             self._queue.cancel_waiting()
-        # The tasks that took the places of those that Ctrl-C stopped are the ones that the script means to cancel.
+        # After Ctrl-C, waiting tasks have started in place of those that it stopped. The script means to cancel them.
         if interrupt or (cancel_waiting and self._was_interrupted):
             self._interrupt()
         self._queue.close()
@@ -100,7 +100,7 @@ class Pool:
             self.shutdown(wait=False, interrupt=True)
             raise
 
-    def abandon(self) -> None:
+    def close_when_idle(self) -> None:
         """Lets the tasks finish, and then cleans up. It takes no lock, since a finalizer calls it."""
         self._queue.close()
 
@@ -130,14 +130,14 @@ class Pool:
             deployment.close()
 
     def _count_workers(self) -> int:
-        """With no max_workers, it is more than the cluster has room for, so that one that can add nodes does."""
+        """Returns how many tasks may run at once. With no max_workers it exceeds the threads, so nodes are added."""
         workers = self._options.get("max_replicas")
         if not workers:
             workers = 2 * max(1, sum(len(member["threads"]) for member in self._cluster.status()["members"]))
         return int(workers * (self._options.get("concurrency") or 1))
 
-    def _keep_up(self) -> None:
-        with self._lock, contextlib.suppress(Error):  # Tasks tell of a cluster that cannot be reached.
+    def _maintain(self) -> None:
+        with self._lock, contextlib.suppress(Error):  # If the cluster cannot be reached, the tasks report that.
             self._close_idle(self._deployments[:-1])
             for deployment in self._deployments:
                 deployment.hold()
@@ -165,7 +165,7 @@ def _pickle(
     return pickled
 
 
-def _placed(args: list[Any], kwargs: dict[str, Any]) -> list[tuple[Any, Union[int, str]]]:
+def _argument_slots(args: list[Any], kwargs: dict[str, Any]) -> list[tuple[Any, Union[int, str]]]:
     return [*((args, index) for index in range(len(args))), *((kwargs, keyword) for keyword in kwargs)]
 
 

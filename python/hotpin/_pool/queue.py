@@ -16,12 +16,12 @@ from .._errors import Crashed, Error, FunctionNotFound, RemoteError, TooLarge, f
 from .._future import decode_result
 from .._session.session import Session
 from .deployment import Deployment
-from .runner import PartsWanted, Raised
+from .runner import PartsMissing, Raised
 from .window import Window
 
 R = TypeVar("R")
 
-_UPKEEP_INTERVAL = 1
+_MAINTENANCE_INTERVAL = 1
 
 
 class CrashedPool(Crashed, BrokenProcessPool):
@@ -29,15 +29,15 @@ class CrashedPool(Crashed, BrokenProcessPool):
 
 
 class Task(concurrent.futures.Future[R]):
-    """Is the standard library's future, except that it can be awaited, and that Ctrl-C during `result` stops it."""
+    """The standard library's future, except that it can be awaited, and that Ctrl-C during `result` stops it."""
 
     def __init__(
-        self, deployment: Deployment, function: object, pickled: bytes, stored: Sequence[object], held: object
+        self, deployment: Deployment, function: object, pickled: bytes, stored: Sequence[object], keep_alive: object
     ) -> None:
         super().__init__()
         self._deployment, self._pickled, self._stored = deployment, pickled, stored
         self._part_count = len(deployment.snapshot.parts)
-        self._held = held  # The caller's arguments, since one such as a manager's proxy works only while it lives.
+        self._keep_alive = keep_alive  # An argument such as a manager's proxy works only while the original lives.
         self._code = getattr(function, "__code__", function)  # Its window treats tasks with the same code alike.
         self._request: Optional[Request] = None
 
@@ -54,7 +54,7 @@ class Task(concurrent.futures.Future[R]):
         return asyncio.wrap_future(self).__await__()
 
     def _release(self) -> None:
-        self._request, self._pickled, self._stored, self._held, self._code = None, b"", (), None, None
+        self._request, self._pickled, self._stored, self._keep_alive, self._code = None, b"", (), None, None
 
     def _interrupt(self) -> None:
         if not self.cancel() and (request := self._request):
@@ -62,13 +62,13 @@ class Task(concurrent.futures.Future[R]):
 
 
 class TaskQueue:
-    """Is safe from any thread. Its own thread unpickles results and runs the futures' callbacks, as a pool's does."""
+    """A queue that any thread may use. Its own thread unpickles results and runs callbacks, as a pool's does."""
 
     def __init__(
-        self, session: Session, window: Window, upkeep: Callable[[], None], finish: Callable[[], None]
+        self, session: Session, window: Window, maintain: Callable[[], None], finish: Callable[[], None]
     ) -> None:
-        """upkeep is called about once a second, and finish after the last task of a queue that has been closed."""
-        self._session, self._window, self._upkeep, self._finish = session, window, upkeep, finish
+        """maintain is called about once a second, and finish after the last task of a queue that has been closed."""
+        self._session, self._window, self._maintain, self._finish = session, window, maintain, finish
         self._sending = threading.Lock()  # It keeps tasks in order when two threads send them.
         self._lock = threading.Lock()  # It guards the fields below, the window, and each deployment's open_tasks.
         self._waiting: deque[Task[Any]] = deque()
@@ -101,7 +101,7 @@ class TaskQueue:
             task._interrupt()
 
     def close(self) -> None:
-        """Takes no lock, since a finalizer may call it."""
+        """Ends the queue's thread after the last task. It takes no lock, since a finalizer may call it."""
         self._is_closed = True
         self._ended.put(None)
 
@@ -146,18 +146,18 @@ class TaskQueue:
         self._session.backlog(function.name).start(request)
 
     def _run(self) -> None:
-        next_upkeep = time.monotonic() + _UPKEEP_INTERVAL
+        next_maintenance = time.monotonic() + _MAINTENANCE_INTERVAL
         while not self._is_closed or self._has_tasks():
             try:
-                if task := self._ended.get(timeout=max(0.0, next_upkeep - time.monotonic())):
+                if task := self._ended.get(timeout=max(0.0, next_maintenance - time.monotonic())):
                     self._complete(task)
                 del task
             except queue.Empty:
                 pass
-            if time.monotonic() >= next_upkeep:
-                self._upkeep()
+            if time.monotonic() >= next_maintenance:
+                self._maintain()
                 self._send()
-                next_upkeep = time.monotonic() + _UPKEEP_INTERVAL
+                next_maintenance = time.monotonic() + _MAINTENANCE_INTERVAL
         self._finish()
 
     def _has_tasks(self) -> bool:
@@ -182,9 +182,9 @@ class TaskQueue:
         with self._lock:
             deployment.open_tasks -= 1
             self._running.remove(task)
-            self._window.note_end(task._code)
+            self._window.record_end(task._code)
         task._release()
-        self._send()  # Before the future's callbacks, which may take long.
+        self._send()  # The next task is sent first, since the future's callbacks may take long.
         try:
             if error is None:
                 task.set_result(result)
@@ -201,7 +201,7 @@ def _outcome(request: Request, deployment: Deployment) -> Optional[tuple[object,
             return None, concurrent.futures.CancelledError()
         if isinstance(error, FunctionNotFound) and deployment.is_closed:
             return None, from_report(CLOSED["error"])
-        if isinstance(error, FunctionNotFound) and deployment.may_have_lapsed() and not deployment.failure:
+        if isinstance(error, FunctionNotFound) and deployment.may_have_been_deleted() and not deployment.failure:
             deployment.restore()
             return None
         return None, _as_a_pool_raises(error)
@@ -214,7 +214,7 @@ def _outcome(request: Request, deployment: Deployment) -> Optional[tuple[object,
     if isinstance(result, Raised):
         raised = _with_traceback(result.error, result.traceback)
         return None, deployment.fail(raised) if result.breaks_pool else raised
-    if isinstance(result, PartsWanted):
+    if isinstance(result, PartsMissing):
         return (None, concurrent.futures.CancelledError()) if request.cancelled else None
     return result, None
 

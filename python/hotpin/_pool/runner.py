@@ -21,25 +21,25 @@ from .._pickling.pickler import Reducer
 from .._pickling.sending import ByValue
 from .._worker.replies import MAX_PICKLE
 
-#: It is the protocol of a process pool. Under the next one, a read-only array would stay read-only.
+#: A process pool uses this protocol. Under protocol 5, a read-only array would stay read-only.
 PROTOCOL = pickle.DEFAULT_PROTOCOL
 
 
-class PartsWanted:
-    """Is the outcome of a task that did not run, since it came without a part that this replica lacks."""
+class PartsMissing:
+    """The outcome of a task that did not run, since it came without a part that this replica lacks."""
 
 
 class Raised(NamedTuple):
-    """Is the outcome of a task whose exception a call's error cannot carry."""
+    """The outcome of a task whose exception a call's error cannot carry."""
 
     error: BaseException
     traceback: str
-    #: The replica can run no task, because the initializer or a part failed.
+    #: It is true if the replica can run no task, because the initializer or a part failed.
     breaks_pool: bool = False
 
 
 class Worker:
-    """Is the class that a pool deploys. The bundle holds none of the script's data, so none of that is stored."""
+    """The class that a pool deploys. The bundle holds none of the script's data, so none of that is stored."""
 
     def __init__(self) -> None:
         import multiprocessing
@@ -49,7 +49,7 @@ class Worker:
         self._parts = _Parts()
 
     def __call__(self, task: bytes, part_count: int, *more: Any) -> bytes:
-        """After the parts that the task needs, each of which may be None, come the values of its stored arguments."""
+        """Runs a task. more has the parts that it needs, any of which may be None, and then its stored arguments."""
         try:
             return dumps(self._outcome(task, more[:part_count], more[part_count:]), None, _ByName(), PROTOCOL)
         finally:
@@ -74,7 +74,7 @@ class Worker:
 
 class _Parts:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # It guards the fields below.
         self._count = 0
         self._failure: Optional[Raised] = None
         self._source = io.BytesIO()
@@ -87,11 +87,11 @@ class _Parts:
         return self._source.readline()
 
     def load(self, parts: tuple[Optional[bytes], ...]) -> object:
-        """Loads those that are new here, and returns None, or else the outcome of the task that needs them."""
+        """Loads the parts that are new here. Returns None, or if that fails the outcome of the task that needs them."""
         with self._lock:
             for part in parts[self._count:]:
                 if part is None or self._failure:
-                    return self._failure or PartsWanted()
+                    return self._failure or PartsMissing()
                 self._source = io.BytesIO(part)
                 try:
                     self._apply(*self._unpickler.load())
@@ -135,7 +135,7 @@ def definition(name: str) -> object:
 
 
 class _ByName:
-    """Is the strategy for a result. Only the script reads it, and that has its own functions and classes."""
+    """The strategy for a result. The script's functions and classes go by name, since only the script reads it."""
 
     def __init__(self) -> None:
         self._others = ByValue()

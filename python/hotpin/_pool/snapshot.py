@@ -1,4 +1,4 @@
-"""Pickles a pool's tasks, and the parts of the script that they need. `worker.py` describes parts."""
+"""Pickles a pool's tasks, and the parts of the script that they need. `runner.py` describes parts."""
 
 from __future__ import annotations
 

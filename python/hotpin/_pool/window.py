@@ -19,14 +19,14 @@ class Window:
         self._function: object = None
         self._ends: deque[float] = deque(maxlen=_MAX_AHEAD)  # When the latest tasks of that function ended.
 
-    def note_end(self, function: object) -> None:
+    def record_end(self, function: object) -> None:
         if function is not self._function:
             self._function = function
             self._ends.clear()
         self._ends.append(time.monotonic())
 
     def reset(self) -> None:
-        """Follows the end of all tasks, since the next ones may be of any length."""
+        """Forgets how quick the tasks were. It is called when all have ended, since the next may be of any length."""
         self._function = None
 
     def size(self, function: object) -> int:

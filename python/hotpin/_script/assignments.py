@@ -16,7 +16,7 @@ Step = Any
 
 
 def capture(same_machine: bool) -> Iterator[Setting]:
-    """For another machine it takes only constants, since any other value may have come from the environment."""
+    """Yields the assignments. Another machine gets only constants, since other values may come from the environment."""
     try:
         tree = ast.parse(Path(getattr(sys.modules["__main__"], "__file__", "")).read_bytes())
     except (OSError, SyntaxError, ValueError):  # A notebook has no file.

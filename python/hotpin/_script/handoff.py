@@ -11,7 +11,7 @@ _FDS = struct.Struct("2i")
 
 
 def is_same_user(connection: _socket.socket) -> bool:
-    """Any user can reach or take a name in the abstract namespace, so both ends check the other."""
+    """Checks the peer. Both ends must, since any user can reach or take a name in the abstract namespace."""
     credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, _CREDENTIALS.size)
     return bool(_CREDENTIALS.unpack(credentials)[1] == os.geteuid())
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Finder:
-    """A module's `__file__` is the original's, so the data beside it is found, and what is written there is kept."""
+    """An import hook. A module's `__file__` is the original's, so the module reads and writes files beside that."""
 
     def __init__(self, bundle: str, places: dict[str, tuple[str, str]]) -> None:
         #: The modules whose code is running now.
@@ -31,7 +31,7 @@ class Finder:
         return importlib.util.spec_from_file_location(name, original, loader=loader)
 
     def restore(self, states: dict[str, bytes]) -> None:
-        """Has each module get the state that it had in the script, now or when it is imported."""
+        """Gives each module the state that it had in the script, now or when it is imported."""
         self._states = states
         self.restore_imported()
 

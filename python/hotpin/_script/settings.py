@@ -36,7 +36,7 @@ def seeded_generators() -> Iterator[Setting]:
 
 
 def filter_warnings(filters: list[tuple[Any, ...]]) -> None:
-    """Passes over the categories of libraries that the function has not imported."""
+    """Installs the script's filters, but skips those for the warnings of libraries that are not imported."""
     ours = list(warnings.filters)
     theirs = [
         (action, message, category, *rest) for action, message, (module, name), *rest in filters

@@ -1,4 +1,4 @@
-"""Loads a function that a script or a notebook pickled. `_client/bundle.py` writes the files that this reads."""
+"""Loads a function that a script or a notebook pickled. `_deploy/bundle.py` writes the files that this reads."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
     from .modules import Finder
 
-_finder: Finder | None = None  # It is set on the script's own machine.
-_worker_main = sys.modules["__main__"]  # It stays alive once the script's has taken its name.
+_finder: Finder | None = None  # It is set only if the script is on this machine.
+_worker_main = sys.modules["__main__"]  # This keeps the module alive once the script's has replaced it.
 
 
 @functools.cache
 def _origin(path: str) -> dict[str, Any]:
-    """Returns what the bundle says of the script. One of format 1 says nothing."""
+    """Returns what the bundle says of the script. A bundle of release 0.1.0 says nothing."""
     try:
         with open(path + ".script", "rb") as file:
             return dict(json.load(file))
@@ -66,7 +66,7 @@ def prepare(path: str) -> None:
 
 
 def _replace_environment(environment: dict[str, str]) -> None:
-    """Keeps hotpin's own variables, and those that the executor set for this function."""
+    """Takes the script's environment, but keeps hotpin's variables and those that the executor set."""
     assigned = json.loads(os.environ["HOTPIN_ASSIGNED"])
     for name in {*os.environ, *environment}.difference(assigned):
         if name.startswith("HOTPIN_"):
@@ -81,7 +81,7 @@ def _replace_environment(environment: dict[str, str]) -> None:
 def load(path: str) -> Any:
     origin = _origin(path)
     if origin:
-        _become_script(origin)
+        _replace_main(origin)
     settings = None
     if _finder and (answer := _ask_script(path, "state")):
         from .terminal import attach
@@ -100,7 +100,7 @@ def load(path: str) -> Any:
     return function
 
 
-def _become_script(origin: dict[str, Any]) -> None:
+def _replace_main(origin: dict[str, Any]) -> None:
     """Makes a new `__main__` for the script's globals, where pickle and multiprocessing will look for them."""
     from .._pickling import receiving
 

@@ -8,78 +8,79 @@ from functools import partial
 from .._core.request import TIMED_OUT, Link, Request, Response, failure
 from .timers import Timers
 
-_PAUSE = 0.02  # Seconds between tries to find more room.
-_LARGEST_TRY = 1024
+_PROBE_INTERVAL = 0.02  # Seconds.
+_MAX_PROBE_SIZE = 1024
 _CANCELLED = failure("CANCELLED", "the call was cancelled before it started")
 
 
 class Backlog:
-    """Holds back the calls of one function that its queue has no room for.
+    """Holds back the calls of one function while its queue in the cluster is full.
 
-    Each call that ends makes room for another. Room that appears otherwise is found by trying, with
-    twice as many calls each time that none was refused.
+    Each call that ends makes room for another. To find other room, the backlog probes: it sends a few calls, and
+    twice as many the next time if none was refused.
     """
 
     def __init__(self, link: Link, timers: Timers) -> None:
         self._link, self._timers = link, timers
-        self._lock = threading.Lock()
-        self._held: OrderedDict[Request, None] = OrderedDict()
-        self._next_try = 0  # How many calls; zero while none is due.
+        self._lock = threading.Lock()  # It guards the fields below.
+        self._waiting: OrderedDict[Request, None] = OrderedDict()
+        self._probe_size = 0  # How many calls the next probe sends. It is zero while no probe is scheduled.
 
     def start(self, request: Request) -> None:
         request.intercept = self._intercept
         with self._lock:
-            if self._held:
-                self._hold(request)
+            if self._waiting:
+                self._enqueue(request)
                 return
         self._link.start(request)
 
     def _intercept(self, request: Request, response: Response) -> bool:
         if "error" in response and response["error"]["code"] == "ERROR_CODE_QUEUE_FULL":
             with self._lock:
-                self._hold(request)
-                self._held.move_to_end(request, last=False)
-                if not self._next_try:
-                    self._try_later()
-                self._next_try = 1
+                self._enqueue(request)
+                self._waiting.move_to_end(request, last=False)
+                if not self._probe_size:
+                    self._probe_later()
+                self._probe_size = 1
             return True
-        if self._held:
+        if self._waiting:
             self._release(1)
         return False
 
-    def _hold(self, request: Request) -> None:
-        self._held[request] = None
+    def _enqueue(self, request: Request) -> None:
+        self._waiting[request] = None
         if request.deadline is not None and not request.has_timer:
             self._timers.at(request.deadline, partial(self._expire, request))
         request.has_timer = True
 
     def _expire(self, request: Request) -> None:
-        """Ends a call whose timeout has passed while it is held. The cluster ends one that it has."""
+        """Ends a call whose timeout has passed, if it is waiting here. Otherwise the cluster ends it."""
         with self._lock:
-            if request not in self._held:
-                request.has_timer = False  # If it comes back, it expires at once.
+            if request not in self._waiting:
+                request.has_timer = False  # If the call is refused again, it gets a new timer that is already due.
                 return
-            del self._held[request]
+            del self._waiting[request]
         request.intercept = None
         request.end(TIMED_OUT, [])
 
-    def _try_later(self) -> None:
-        self._timers.at(time.monotonic() + _PAUSE, self._try)
+    def _probe_later(self) -> None:
+        self._timers.at(time.monotonic() + _PROBE_INTERVAL, self._probe)
 
-    def _try(self) -> None:
+    def _probe(self) -> None:
         with self._lock:
-            count, self._next_try = self._next_try, min(2 * self._next_try, _LARGEST_TRY) if self._held else 0
-            if self._next_try:
-                self._try_later()
+            count = self._probe_size
+            self._probe_size = min(2 * count, _MAX_PROBE_SIZE) if self._waiting else 0
+            if self._probe_size:
+                self._probe_later()
         self._release(count)
 
     def _release(self, count: int) -> None:
         while count > 0:
             with self._lock:
-                if not self._held:
+                if not self._waiting:
                     return
-                request, _ = self._held.popitem(last=False)
-            if request.cancelled or request.is_late():
+                request, _ = self._waiting.popitem(last=False)
+            if request.cancelled or request.is_expired():
                 request.intercept = None
                 request.end(_CANCELLED if request.cancelled else TIMED_OUT, [])
             else:
@@ -88,6 +89,6 @@ class Backlog:
 
     def fail_all(self, response: Response) -> None:
         with self._lock:
-            held, self._held = self._held, OrderedDict()
-        for request in held:
+            waiting, self._waiting = self._waiting, OrderedDict()
+        for request in waiting:
             request.end(response, [])

@@ -104,7 +104,7 @@ class Session:
     def ask_for(
         self, field: str, body: Body, values: Optional[list[Value]] = None, missing: type[NotFound] = NotFound
     ) -> dict[str, Any]:
-        """Is like `ask`, but returns one field of the response."""
+        """Makes a request as `ask` does, and returns one field of the response."""
         return dict((self.ask(body, values, missing).response or {}).get(field, ()))
 
     def delete_when_collected(self, owner: object, key: str) -> weakref.finalize:

@@ -11,13 +11,13 @@ class Timers:
     """Runs actions at given times, on one thread that exists only while some are due. An action must not wait."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        self._changed = threading.Condition()  # It guards the fields below.
         self._due: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()  # It breaks ties, since actions cannot be compared.
-        self._is_running = False
+        self._is_running = False  # It is true while the thread exists.
 
     def at(self, when: float, action: Callable[[], object]) -> None:
-        """The time is by time.monotonic."""
+        """Schedules an action for a time of time.monotonic."""
         with self._changed:
             heapq.heappush(self._due, (when, next(self._order), action))
             self._changed.notify()

@@ -27,7 +27,7 @@ class Test(NamedTuple):
 class Handler(NamedTuple):
     """An except clause or a finally block."""
 
-    #: Is true if it can end in some other way than by raising the same exception again.
+    #: It is true if the handler can end in some other way than by raising the same exception again.
     changes_outcome: bool
     #: The variables that it reads if it is an except clause.
     variables: list[str]
@@ -59,7 +59,7 @@ def handlers(code: CodeType, offset: int) -> Iterator[Handler]:
         is_except = body[0].opname == "POP_TOP" or any(each.opname.endswith("EXC_MATCH") for each in body)
         yield Handler(
             any(each.opname == "POP_EXCEPT" or (is_except and each.opname == "RAISE_VARARGS" and each.arg)
-                for each in body) and body[0].opname != "COPY",  # With which the cleanup after a handler begins.
+                for each in body) and body[0].opname != "COPY",  # The cleanup after a handler begins with COPY.
             [name for each in body for name in _variables(each)] if is_except else [],
         )
 
@@ -81,7 +81,7 @@ def _operands(before: list[dis.Instruction], count: int) -> list[str]:
             break
         names += _variables(instruction)[-count:]
         if instruction.opname in ("LOAD_ATTR", "COPY", "DUP_TOP", "EXTENDED_ARG"):
-            continue  # The first refuses a placeholder itself, and the others leave the same value on top.
+            continue  # A placeholder refuses LOAD_ATTR itself, and the others leave the same value on top.
         if not instruction.opname.startswith("LOAD_"):
             break
         count -= dis.stack_effect(instruction.opcode, instruction.arg)
@@ -108,7 +108,7 @@ def _reachable(instructions: list[dis.Instruction], start: int) -> list[dis.Inst
     """Returns what can run from an offset on without leaving its block, beginning with the instruction there."""
     indexes = {instruction.offset: index for index, instruction in enumerate(instructions)}
     found: dict[int, dis.Instruction] = {}
-    pending = [(indexes[start], 0)]  # With how many blocks have been entered on the way.
+    pending = [(indexes[start], 0)]  # Each index has the number of blocks entered on the way to it.
     while pending:
         index, depth = pending.pop()
         if index in found or depth < 0:

@@ -47,7 +47,7 @@ class _Placeholder:
     def __getattribute__(self, name: str) -> object:
         if name == "__class__" and not type(self)._tracer.is_tracing():
             return type(self)
-        _Placeholder._refuse(self)  # Which isinstance comes to, since it asks for __class__.
+        _Placeholder._refuse(self)  # This refuses isinstance too, which asks for __class__.
 
     def __repr__(self) -> str:
         return TEXT
@@ -66,14 +66,14 @@ class Tracer:
         self._step_type = step_type  # A call of an instance of this class is a step.
         self._class = type("_Placeholder", (_Placeholder,), {"_tracer": self})
         self._placeholders: list[object] = []
-        self._sources: dict[int, dict[str, object]] = {}  # By the id of each placeholder.
-        self._class_references = _count_references(self._class)  # Not counting those of its instances.
+        self._sources: dict[int, dict[str, object]] = {}  # What each placeholder stands for, by its id.
+        self._class_references = _count_references(self._class)  # Its instances' references are not counted.
         self._refusal: Optional[Invalid] = None
         self._top: Optional[FrameType] = None  # The frame that has called the body, while that runs.
         self._untraced: Optional[FrameType] = None  # The outermost frame of _UNTRACED code, while there is one.
         self._managers: list[Any] = []  # The context managers that the body is in.
-        self._references = 0  # To the placeholders, when the latest test began.
-        self._instructions_left = 0  # Until that test has ended.
+        self._references = 0  # How many references to placeholders there were when the latest test began.
+        self._instructions_left = 0  # How many instructions of that test are still to run.
 
     def placeholder(self, **source: object) -> object:
         self._placeholders.append(placeholder := self._class())
@@ -115,7 +115,7 @@ class Tracer:
     def refuse(self, what: str) -> NoReturn:
         if not self.is_tracing():
             raise misuse(what)
-        self._note(what, next(self._frames()))
+        self._record_refusal(what, next(self._frames()))
         raise _Refused
 
     def check_step(self, name: str) -> None:
@@ -172,14 +172,14 @@ class Tracer:
 
     def _on_event(self, frame: FrameType, event: str, detail: Any) -> Any:
         if event == "line" and self._refusal:
-            frame.f_trace_opcodes = False  # Or Python 3.9 would lose the exception.
+            frame.f_trace_opcodes = False  # Otherwise Python 3.9 would lose the exception.
             raise _Refused  # A loop might otherwise never end.
         if event == "exception" and detail[0] is TypeError and "_Placeholder" in str(detail[1]):
-            self._note("uses the value of an argument or of a step's result", frame)
+            self._record_refusal("uses the value of an argument or of a step's result", frame)
         if event == "opcode":
             self._end_test(frame)
             if _count_references(self._class) - len(self._placeholders) > self._class_references:
-                self._note("asks for the type of an argument or of a step's result", frame)
+                self._record_refusal("asks for the type of an argument or of a step's result", frame)
             if test := bytecode.tests(frame.f_code).get(frame.f_lasti):
                 self._begin_test(frame, test)
         return self._on_event
@@ -191,21 +191,21 @@ class Tracer:
     def _begin_test(self, frame: FrameType, test: bytecode.Test) -> None:
         # Python 3.14 and PyPy can put a variable's value on the stack without counting a reference.
         if any(map(self.source, _values(frame, test.variables))):
-            self._note("tests what an argument or a step's result is", frame)
+            self._record_refusal("tests what an argument or a step's result is", frame)
         self._references, self._instructions_left = sum(map(_count_references, self._placeholders)), test.length
 
     def _end_test(self, frame: FrameType) -> None:
         if self._instructions_left:
             self._instructions_left -= 1
             if sum(map(_count_references, self._placeholders)) < self._references:
-                self._note("tests what an argument or a step's result is", frame)
+                self._record_refusal("tests what an argument or a step's result is", frame)
 
-    def _note(self, what: str, frame: FrameType) -> None:
+    def _record_refusal(self, what: str, frame: FrameType) -> None:
         self._refusal = self._refusal or misuse(f"{what} (in {frame.f_code.co_name}, at line {frame.f_lineno})")
 
 
 def _values(frame: FrameType, variables: list[str]) -> list[object]:
-    """Also refreshes the frame's copy of its variables, which would otherwise drop references at a later time."""
+    """Returns the values of variables. It refreshes f_locals too, which would otherwise drop references later."""
     local = frame.f_locals
     return [local[name] if name in local else frame.f_globals.get(name) for name in variables]
 
@@ -215,5 +215,5 @@ def _module(frame: FrameType) -> str:
 
 
 def _is_dataclass_constructor(frame: FrameType) -> bool:
-    """It tests each argument against a marker that no caller can have."""
+    """Such a constructor is not traced, since it compares its arguments only with a marker that no caller has."""
     return any("HAS_DEFAULT_FACTORY" in name for name in frame.f_code.co_freevars)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Batch:
-    """Calls that give the same parameters."""
+    """Calls that have the same number of positional arguments, and the same keywords."""
 
     def __init__(self, positions: int, keywords: frozenset[str]) -> None:
         self.calls: list[Call] = []
@@ -46,7 +46,7 @@ class Batch:
 
 
 def group(calls: list[Call], values: list[list[Value] | None]) -> tuple[list[Batch], list[Data]]:
-    """Returns the batches, and the replies to the calls that can be in none. One that was cancelled may lack values."""
+    """Returns the batches, and the replies to the calls that can be in none. A cancelled call may lack values."""
     batches: dict[tuple[int, frozenset[str]], Batch] = {}
     refusals: list[Data] = []
     for call, its_values in zip(calls, values):

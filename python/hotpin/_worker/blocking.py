@@ -13,8 +13,8 @@ from queue import SimpleQueue
 from .._core.payloads import BYTES
 from . import batches, calls, kinds, mainloop, replies, wire
 from .calls import Call, Interrupted
-from .replica import HEALTH_INTERVAL, Replica, die, report_health
-from .wire import CALLS, MAX_PACKET, PING, QUIET, RESULT
+from .replica import HEALTH_INTERVAL, Replica, exit_on_error, report_health
+from .wire import CALLS, MAX_PACKET, PING, NO_WAKEUP, RESULT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from .._core.payloads import Value
 
 SINGLE = struct.Struct("<BBHIQQBI")  # A frame's header, and that of its first value.
-MOST_SHELVED = wire.SLOT_SIZE - SINGLE.size
-INTERRUPT = signal.SIGURG  # Which is otherwise ignored, and which nothing else is likely to want.
+MAX_SLOT_RESULT = wire.SLOT_SIZE - SINGLE.size
+INTERRUPT = signal.SIGURG  # It is ignored by default, and the function is unlikely to use it.
 
 
-def serve(target: object, settings: dict[str, Any], shelf: mmap.mmap) -> None:
+def serve(target: object, settings: dict[str, Any], result_slots: mmap.mmap) -> None:
     """Answers calls until the executor closes the socket."""
     if isinstance(target, type) and kinds.wraps_async(target):
         from . import eventloop
@@ -35,21 +35,21 @@ def serve(target: object, settings: dict[str, Any], shelf: mmap.mmap) -> None:
         replica = mainloop.complete(eventloop.build(target, settings))
     else:
         replica = Replica(target, settings)
-    replica.announce()
+    replica.report_ready()
     if replica.check_health and mainloop.is_open():
         mainloop.start(eventloop.watch_health(replica.check_health))
     elif replica.check_health:
         threading.Thread(target=_watch_health, args=[replica.check_health], name="hotpin-health", daemon=True).start()
-    answer: Callable[..., None] = _answer_alone
+    answer: Callable[..., None] = _answer_one
     if replica.batching:
         answer = _answer_batch
     if replica.concurrency > 1:
-        mainloop.run_beside(lambda: _serve_on_threads(replica, answer))
+        mainloop.run_with_reader_thread(lambda: _serve_on_threads(replica, answer))
     elif replica.batching:
         while batch := _read_batch(mainloop.read_packet):
             answer(replica.function, batch)
     else:
-        _serve_serially(replica.function, shelf)
+        _serve_serially(replica.function, result_slots)
     if replica.shutdown:
         _resolve(replica.shutdown())
     mainloop.close()
@@ -60,14 +60,15 @@ def _serve_on_threads(replica: Replica, answer: Callable[..., None]) -> None:
 
     with ThreadPoolExecutor(replica.concurrency, "hotpin-call") as pool:
         while batch := _read_batch(lambda: os.read(CALLS, MAX_PACKET)):
-            pool.submit(answer, replica.function, batch).add_done_callback(lambda done: die(done.exception()))
+            answered = pool.submit(answer, replica.function, batch)
+            answered.add_done_callback(lambda done: exit_on_error(done.exception()))
 
 
-def _serve_serially(function: Callable[..., Any], shelf: mmap.mmap) -> None:
+def _serve_serially(function: Callable[..., Any], result_slots: mmap.mmap) -> None:
     """Reads one packet at a time, so whatever is still in the socket has not begun and can be taken back."""
     signal.signal(INTERRUPT, _on_interrupt)
     # This loop is a third of a no-op call's cost. So for the usual call, which has one small argument and result,
-    # it spells out what calls.begin and _answer_alone do, and looks nothing up twice.
+    # it spells out what calls.begin and _answer_one do, and looks nothing up twice.
     read, now, unpack, pack = mainloop.read_packet, time.perf_counter_ns, SINGLE.unpack_from, SINGLE.pack
     running, early_cancels, interrupt, start = calls.running, calls.early_cancels, _interrupt_main_thread, SINGLE.size
     calls.serving.set(running.values())  # This view always holds the call that is running.
@@ -77,7 +78,7 @@ def _serve_serially(function: Callable[..., Any], shelf: mmap.mmap) -> None:
             wire.send([packet])
             continue
         if count != 1:
-            _answer_alone(function, [calls.begin(packet)], interrupt)
+            _answer_one(function, [calls.begin(packet)], interrupt)
             calls.serving.set(running.values())
             continue
         call = running[id] = Call()
@@ -86,7 +87,7 @@ def _serve_serially(function: Callable[..., Any], shelf: mmap.mmap) -> None:
             argument = packet[start:] if codec == BYTES else replies.argument(codec, packet[start:])
             try:
                 call.interrupt = interrupt
-                if early_cancels and calls.notice_cancel(call):
+                if early_cancels and calls.apply_early_cancel(call):
                     raise Interrupted
                 result = function(argument)
             finally:
@@ -96,9 +97,9 @@ def _serve_serially(function: Callable[..., Any], shelf: mmap.mmap) -> None:
             wire.send(replies.raised(call, error))
             result = None  # It may be an iterator over a generator, which closes only when it is dropped.
             continue
-        if flags & QUIET and len(values) == 1 and (size := len(values[0][1])) <= MOST_SHELVED:
+        if flags & NO_WAKEUP and len(values) == 1 and (size := len(values[0][1])) <= MAX_SLOT_RESULT:
             (codec, data), slot = values[0], extra & 0xFFFFFFFF
-            shelf[slot:slot + start + size] = pack(RESULT, 0, 0, 1, id, now() - call.began, codec, size) + data
+            result_slots[slot:slot + start + size] = pack(RESULT, 0, 0, 1, id, now() - call.began, codec, size) + data
             del running[id]
         else:
             wire.send(replies.ended(call, RESULT, values))
@@ -106,25 +107,25 @@ def _serve_serially(function: Callable[..., Any], shelf: mmap.mmap) -> None:
 
 
 def _interrupt_main_thread() -> None:
-    """Python can interrupt no other, so on a pool a function must look at its context."""
+    """Python can interrupt only the main thread, so a function that runs on a pool must poll `context().cancelled`."""
     signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT)
 
 
 def _on_interrupt(*_: object) -> None:
     for call in calls.served():
-        if call.cancelled and call.interrupt is _interrupt_main_thread:  # Only while the function's own code runs.
+        if call.cancelled and call.interrupt is _interrupt_main_thread:  # It is set only in the function's code.
             call.interrupt = None
             raise Interrupted
 
 
 def _read_batch(read: Callable[[], bytes]) -> list[Call]:
     batch: list[Call] = []
-    while (not batch or batch[-1].flags & wire.BATCH_GOES_ON) and (packet := read()):
+    while (not batch or batch[-1].flags & wire.BATCH_CONTINUES) and (packet := read()):
         batch.append(calls.begin(packet))
     return batch
 
 
-def _answer_alone(function: Callable[..., Any], batch: list[Call], interrupt: Callable[[], None] | None = None) -> None:
+def _answer_one(function: Callable[..., Any], batch: list[Call], interrupt: Callable[[], None] | None = None) -> None:
     [call] = batch
     calls.serving.set(batch)
     try:
@@ -163,7 +164,7 @@ def _encode(call: Call, result: Any, interrupt: Callable[[], None] | None) -> li
     if kind in (kinds.AWAITABLE, kinds.ASYNC_ITERATOR):
         from . import eventloop
 
-        return mainloop.complete(eventloop.take_over(call, result))
+        return mainloop.complete(eventloop.continue_call(call, result))
     if whole := kinds.encode_whole(call, result):
         return whole
     try:
@@ -208,12 +209,12 @@ def _fetch(call: Call) -> list[Value] | None:
 
 
 def _stream(call: Call, generator: Iterator[Any], interrupt: Callable[[], None] | None) -> None:
-    room = _inbox(call)
+    credits = _inbox(call)
     for _ in range(wire.STREAM_WINDOW - 1):
-        room.put([])
+        credits.put([])
     for item in _items(call, generator, interrupt):
         wire.send(wire.frame(wire.CHUNK, call.id, replies.encode(call, item)))
-        room.get()
+        credits.get()
 
 
 def _resolve(outcome: object) -> Any:

@@ -1,4 +1,4 @@
-"""The calls that are under way, and the thread that hears the executor speak of them."""
+"""The calls that are under way, and the control thread, which reads the executor's cancels and answers."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ class Interrupted(BaseException):
 
 
 class Call:
-    """Reads its header only when asked, since the usual call is served without doing so."""
+    """A call that has begun. Its header is parsed only on demand, since the usual call does not need it."""
 
     packet: bytes
-    began: int  # By perf_counter_ns.
+    began: int  # A time of perf_counter_ns.
     cancelled = False
-    #: Is given the call's arguments once fetched, no values for room in its stream, and None at a cancel.
+    #: This receives the fetched arguments, an empty list for each credit of a stream, and None at a cancel.
     deliver: Callable[[list[Value] | None], object] | None = None
-    #: Stops the function, on the control thread.
+    #: The control thread calls this to stop the function.
     interrupt: Callable[[], object] | None = None
     #: The programs that it has started, by pid.
     programs: dict[int, Program] | None = None
@@ -74,32 +74,32 @@ class Call:
 running: dict[int, Call] = {}
 #: The calls that this thread or task is serving.
 serving: ContextVar[Collection[Call]] = ContextVar("serving")
-#: All running calls are served together, so any thread that the function starts is serving them too.
+#: It is true if concurrency is 1. Any thread that the function starts is then serving the running calls too.
 one_at_a_time = False
-#: Takes the answers to the worker's own requests.
+#: This receives the answers to the worker's own requests.
 on_answer: Callable[[int, list[Value]], None] | None = None
-#: Guards the programs of every call, and keeps a cancel from coming between the start of one and its noting.
+#: It guards the programs of every call, so that no cancel comes between starting a program and recording it.
 spawning = threading.RLock()
 
-early_cancels: set[int] = set()  # They travel apart from their calls, and may come first.
-_listening = threading.Lock()
+early_cancels: set[int] = set()  # Cancels use another socket than calls, and so may arrive first.
+_listening = threading.Lock()  # The first thread to take it starts the control thread.
 control: io.BufferedReader
-pid = os.getpid()  # Not that of a child which the function forks.
+pid = os.getpid()  # In a child that the function forks, this is still the worker's.
 #: What the executor sent first. It is empty in a process that is no worker.
 settings: dict[str, Any] = {}
 
 
 def begin(packet: bytes) -> Call:
-    """Must be called for each packet in the order that they came."""
+    """Registers a packet's call as running. Packets must be passed in the order that they came."""
     call = Call()
     call.packet, call.began = packet, perf_counter_ns()
     running[call.id] = call
     if early_cancels:
-        notice_cancel(call)
+        apply_early_cancel(call)
     return call
 
 
-def notice_cancel(call: Call) -> bool:
+def apply_early_cancel(call: Call) -> bool:
     """Returns whether a call that has just begun is cancelled, and forgets the cancels of earlier ones."""
     if call.id in early_cancels:
         call.cancelled = True
@@ -112,7 +112,7 @@ def served() -> list[Call]:
 
 
 def listen() -> None:
-    """Starts the control thread, unless it has been."""
+    """Starts the control thread, unless it is running."""
     if _listening.acquire(blocking=False):
         threading.Thread(target=_listen, name="hotpin-control", daemon=True).start()
 
@@ -127,7 +127,7 @@ def _handle(kind: int, id: int, values: list[Value]) -> None:
     if kind == wire.ANSWER and on_answer:
         on_answer(id, values)
     elif kind == wire.CANCEL:
-        early_cancels.add(id)  # Before looking, so that a call which begins meanwhile sees one or the other.
+        early_cancels.add(id)  # This comes first, so that a call which begins before the next line sees it.
         if call := running.get(id):
             call.cancel()
     elif kind in (wire.ARGUMENTS, wire.MORE) and (call := running.get(id)) and call.deliver:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     Process = tuple[int, int]  # A pid, and the time at which it started, since pids are reused.
 
 #: The seconds from SIGTERM to SIGKILL. The executor waits one second for a call that is past its timeout.
-_GRACE = 0.5
+_KILL_DELAY = 0.5
 
 
 class Program:
@@ -28,10 +28,10 @@ class Program:
 
 
 def end_programs(programs: list[Program], interrupt: Callable[[], None]) -> None:
-    """Ends the programs, and calls interrupt while they are frozen.
+    """Ends the programs, and calls interrupt while they are stopped.
 
-    Any later, the function could take a program's end for success. Any sooner, it could kill a shell as it unwinds,
-    and the shell's children could no longer be found.
+    If the interrupt came later, the function could mistake a program's exit for success. If it came sooner, the
+    function could kill a shell as it unwinds, and the shell's children could no longer be found.
     """
     family = _freeze(program.process for program in programs if not program.is_kept())
     interrupt()
@@ -42,7 +42,7 @@ def end_programs(programs: list[Program], interrupt: Callable[[], None]) -> None
         # By now, the function may have left a pool's `with` block, which waits for the pool's tasks.
         _signal(_freeze([*family, *(program.process for program in programs if not program.is_kept())]), signal.SIGKILL)
 
-    timer = threading.Timer(_GRACE, kill)
+    timer = threading.Timer(_KILL_DELAY, kill)
     timer.daemon = True
     timer.start()
 

@@ -1,4 +1,4 @@
-"""Notes which call starts each child process, so that a cancel ends that call's programs and no others.
+"""Records which call starts each child process, so that a cancel ends that call's programs and no others.
 
 The kernel knows only that the worker is the parent, so the functions that start a process are wrapped. That costs
 nothing to a call that starts none.
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, Callable, Iterator
 
-#: The modules that start processes on demand and keep them. Whichever call needed one first, it is not that call's.
+#: These modules start processes on demand and keep them, so such a process does not belong to the call that needed it.
 _POOLS = (
     "concurrent.futures.process", "multiprocessing.pool", "multiprocessing.forkserver", "multiprocessing.managers",
     "multiprocessing.resource_tracker", "joblib.externals.loky", "loky.", "torch.utils.data",
@@ -31,21 +31,21 @@ _CALL_IDS = "_hotpin_call_ids"  # The attribute of a thread that says which call
 
 
 def watch() -> None:
-    """Must be called before any library is imported, since a library may import these functions by name."""
-    replacements = {name: _noting(getattr(os, name)) for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp")
+    """Wraps the functions that start processes. It must run first, since a library may import those by name."""
+    replacements = {name: _tracked(getattr(os, name)) for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp")
                     if hasattr(os, name)}
     replacements["system"] = _interruptible(os.system)
     for name, replacement in replacements.items():
         setattr(os, name, replacement)
         setattr(posix, name, replacement)  # Pickles look for it here.
-    _posixsubprocess.fork_exec = _noting(_posixsubprocess.fork_exec)
+    _posixsubprocess.fork_exec = _tracked(_posixsubprocess.fork_exec)
     if hasattr(subprocess := sys.modules.get("subprocess"), "_fork_exec"):
         setattr(subprocess, "_fork_exec", _posixsubprocess.fork_exec)
     setattr(threading.Thread, "start", _passing_calls_on(threading.Thread.start))
 
 
 def watch_thread_pools() -> None:
-    """Is for a replica that runs several calls at once, where a pool's thread cannot tell whose task it has."""
+    """Tags each task of a thread pool with its call. Only a replica that runs several calls at once needs this."""
     from concurrent.futures import ThreadPoolExecutor
 
     real = ThreadPoolExecutor.submit
@@ -62,9 +62,9 @@ def _run_for(call_ids: list[int], task: Callable[..., Any], /, *args: Any, **kwa
     return task(*args, **kwargs)
 
 
-def _noting(spawn: Callable[..., Any]) -> Callable[..., Any]:
+def _tracked(spawn: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(spawn)
-    def noted(*args: Any, **kwargs: Any) -> Any:
+    def tracked(*args: Any, **kwargs: Any) -> Any:
         with calls.spawning:
             # A call that is already cancelled may run a program to clean up.
             starters = [call for call in _current_calls() if not call.cancelled]
@@ -76,11 +76,11 @@ def _noting(spawn: Callable[..., Any]) -> Callable[..., Any]:
                     call.programs[pid] = program
         return outcome
 
-    return noted
+    return tracked
 
 
 def _interruptible(real: Callable[[Any], int]) -> Callable[..., int]:
-    """C's system() neither tells the shell's pid nor returns at a signal."""
+    """Replaces os.system, which neither gives the shell's pid nor returns at a signal."""
     @functools.wraps(real)
     def system(command: Any) -> int:
         if not _current_calls():
@@ -118,7 +118,7 @@ def _current_calls() -> list[calls.Call]:
 
 
 def _current_call_ids() -> list[int]:
-    """A thread keeps only ids, so that it holds no call's arguments after that call."""
+    """Returns what a thread is tagged with. Unlike calls, ids keep no arguments alive."""
     return [call.id for call in _current_calls()]
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, AsyncIterator, Awaitable, Callable, Itera
 
 from . import batches, calls, kinds, replies, wire
 from .calls import Call, Interrupted
-from .replica import HEALTH_INTERVAL, Replica, die, report_health
+from .replica import HEALTH_INTERVAL, Replica, exit_on_error, report_health
 
 if TYPE_CHECKING:
     from .._core.payloads import Value
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 async def serve(target: object, settings: dict[str, Any]) -> None:
     """Answers calls until the executor closes the socket."""
     replica = await build(target, settings)
-    replica.announce()
+    replica.report_ready()
     health = replica.check_health and asyncio.create_task(watch_health(replica.check_health))
-    answer = _answer_batch if replica.batching else _answer_alone
+    answer = _answer_batch if replica.batching else _answer_one
     tasks: set[asyncio.Task[None]] = set()
     batch: list[Call] = []
     while packet := await read_packet():
@@ -29,11 +29,11 @@ async def serve(target: object, settings: dict[str, Any]) -> None:
             wire.send([packet])
             continue
         batch.append(calls.begin(packet))
-        if not batch[-1].flags & wire.BATCH_GOES_ON:
+        if not batch[-1].flags & wire.BATCH_CONTINUES:
             task, batch = asyncio.create_task(answer(replica.function, batch)), []
             tasks.add(task)
             task.add_done_callback(tasks.discard)
-            task.add_done_callback(lambda done: die(done.exception()))
+            task.add_done_callback(lambda done: exit_on_error(done.exception()))
             if replica.concurrency == 1:  # What is left in the socket has not begun, and can be taken back.
                 await task
     await asyncio.gather(*tasks)
@@ -44,7 +44,7 @@ async def serve(target: object, settings: dict[str, Any]) -> None:
 
 
 async def build(target: object, settings: dict[str, Any]) -> Replica:
-    """Is a coroutine so that the constructor of a class finds a running loop."""
+    """Builds the replica in a coroutine, so that the constructor of a class finds a running loop."""
     return Replica(target, settings)
 
 
@@ -52,8 +52,8 @@ async def read_packet() -> bytes:
     return await asyncio.get_running_loop().sock_recv(_calls_socket(), wire.MAX_PACKET)
 
 
-async def take_over(call: Call, result: object) -> list[Value]:
-    """Goes on with a call whose plain function has returned something async, and returns its last reply's values."""
+async def continue_call(call: Call, result: object) -> list[Value]:
+    """Continues a call whose plain function has returned something async, and returns its last reply's values."""
     calls.serving.set([call])
     return await _interruptibly(call, _encode(call, result))
 
@@ -82,7 +82,7 @@ def _calls_socket() -> socket.socket:
     return source
 
 
-async def _answer_alone(function: Callable[..., Any], batch: list[Call]) -> None:
+async def _answer_one(function: Callable[..., Any], batch: list[Call]) -> None:
     [call] = batch
     calls.serving.set(batch)
     try:
@@ -172,10 +172,10 @@ async def _fetch(call: Call) -> Optional[list[Value]]:
 
 
 async def _stream(call: Call, items: AsyncIterator[Any]) -> None:
-    room = _inbox(call)
+    credits = _inbox(call)
     for _ in range(wire.STREAM_WINDOW - 1):
-        room.put_nowait([])
+        credits.put_nowait([])
     async for item in items:
         wire.send(wire.frame(wire.CHUNK, call.id, replies.encode(call, item)))
-        if await room.get() is None:
+        if await credits.get() is None:
             raise Interrupted

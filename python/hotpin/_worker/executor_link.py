@@ -21,9 +21,9 @@ class ExecutorLink:
         self.max_payload: int = calls.settings["max_payload"]
         self._ids = itertools.count(1)
         self._open: dict[int, Request] = {}
-        # The function's own thread could be interrupted halfway through a frame.
+        # Frames are written on another thread, since a cancel could interrupt the function's halfway through one.
         self._writer = CallbackThread("hotpin-requests")
-        calls.on_answer = self._take
+        calls.on_answer = self._handle_answer
         calls.listen()
 
     def start(self, request: Request) -> None:
@@ -31,14 +31,14 @@ class ExecutorLink:
             raise Invalid(
                 "a process that a function has forked cannot reach the cluster; make the request in the parent"
             )
-        if request.origin is None:  # Or it was held back, and this is another thread.
-            request.origin = next((call.id for call in calls.served()), 0)
+        if request.parent_call is None:  # A backlog may start the request again, on another thread.
+            request.parent_call = next((call.id for call in calls.served()), 0)
         fields = request.body.fields
         if (time_left := request.time_left()) is not None:
             fields = fields | {"timeout": f"{time_left:.9f}s"}
         request.id = next(self._ids)
         self._open[request.id] = request
-        self._send(request.id, {request.body.kind: fields}, request.values, request.origin)
+        self._send(request.id, {request.body.kind: fields}, request.values, request.parent_call)
 
     def cancel(self, request: Request) -> None:
         request.cancelled = True
@@ -58,7 +58,7 @@ class ExecutorLink:
         parts = wire.frame(wire.REQUEST, id, [(payloads.JSON, payloads.to_json(body)), *values], call)
         self._writer.add(lambda: wire.send(parts))
 
-    def _take(self, id: int, values: list[Value]) -> None:
+    def _handle_answer(self, id: int, values: list[Value]) -> None:
         if request := self._open.get(id):
             if response := payloads.decode(values[:1]).get("response"):
                 self._open.pop(id).end(response, values[1:])

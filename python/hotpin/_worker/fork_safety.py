@@ -18,23 +18,23 @@ if TYPE_CHECKING:
 _TIMERS = signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF
 
 
-class Watch:
-    """Notes how the process stands, to compare it after each import."""
+class ProcessWatch:
+    """Records the process's threads, files and the like, to compare them after each import."""
 
     def __init__(self) -> None:
         self._exit_handlers = 0
-        self._before = self._holdings()
+        self._before = self._measure()
         self._register = atexit.register
-        atexit.register = self._note_exit_handler  # type: ignore[assignment]
+        atexit.register = self._count_exit_handler  # type: ignore[assignment]
 
     def end(self) -> None:
         atexit.register = self._register
 
     def change(self) -> str | None:
-        """Says what has been done, such as "started a thread"."""
-        return next((what for what, count in self._holdings().items() if count != self._before[what]), None)
+        """Returns what an import has done, such as "started a thread", or None if nothing has changed."""
+        return next((what for what, count in self._measure().items() if count != self._before[what]), None)
 
-    def _holdings(self) -> dict[str, object]:
+    def _measure(self) -> dict[str, object]:
         with open("/proc/self/maps", "rb") as maps:
             shared = maps.read().count(b" rw-s ")
         return {  # CUDA does the first three.
@@ -47,14 +47,14 @@ class Watch:
             "took over SIGCHLD": signal.getsignal(signal.SIGCHLD),  # The template waits for children of its own.
         }
 
-    def _note_exit_handler(self, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A library's might remove what other forks still use. Those of Python's own modules allow for forks."""
+    def _count_exit_handler(self, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A library's handler might remove what other forks still use. The standard library's allow for forks."""
         self._exit_handlers += not is_standard(sys._getframe(1).f_code.co_filename)
         return self._register(handler, *args, **kwargs)
 
 
-def left_behind(bundle: str) -> str | None:
-    """Is like Watch.change, for what costs too much to look for after each import."""
+def find_shared_state(bundle: str) -> str | None:
+    """Returns what the imports have done, among the things that cost too much to look for after each one."""
     if _ran_code_from(bundle):
         return "imported one of the function's own files"
     if _used_numpy_generator() or _used_torch_generator():
@@ -107,15 +107,15 @@ def _has_own_generator() -> bool:
     kinds: set[type] = set()
     reseeded: list[object] = []
     if random := sys.modules.get("random"):
-        kinds |= _family(random.Random) - _family(random.SystemRandom)
+        kinds |= _with_subclasses(random.Random) - _with_subclasses(random.SystemRandom)
         reseeded.append(random.random.__self__)
     if namer := getattr(sys.modules.get("tempfile"), "_RandomNameSequence", None):  # It notices a fork.
         reseeded += (each.rng for each in gc.get_objects() if type(each) is namer)
     if numpy := sys.modules.get("numpy.random"):
-        kinds |= _family(numpy.RandomState) | _family(numpy.Generator) | _family(numpy.BitGenerator)
+        kinds.update(*map(_with_subclasses, (numpy.RandomState, numpy.Generator, numpy.BitGenerator)))
         reseeded += numpy.random.__self__, numpy.random.__self__._bit_generator
     return bool(kinds) and any(type(each) in kinds and each not in reseeded for each in gc.get_objects())
 
 
-def _family(kind: type) -> set[type]:
-    return {kind}.union(*map(_family, kind.__subclasses__()))
+def _with_subclasses(kind: type) -> set[type]:
+    return {kind}.union(*map(_with_subclasses, kind.__subclasses__()))

@@ -20,7 +20,7 @@ _TRUSTED = {"hotpin", "cloudpickle", "numpy", "scipy", "pandas", "sklearn", "job
 
 _CLOCKS = "time monotonic perf_counter process_time clock_gettime".split()
 #: What a call of each function does. A name alone is a class method, and a module with a dot is all of its functions.
-_DEEDS = {
+_EFFECTS = {
     "read the clock": {
         *(f"time.{clock}{unit}" for clock in _CLOCKS for unit in ("", "_ns")),
         "time.localtime", "time.gmtime", "time.strftime", "time.ctime", "time.asctime", "now", "utcnow", "today",
@@ -41,7 +41,7 @@ _DEEDS = {
 _HARMLESS = {"random.__init__", "random.__init_subclass__", "secrets.compare_digest"}
 
 
-class Readings:
+class ImportProfiler:
     """Records which function calls which during imports. The profiler does so without changing any function."""
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class Readings:
         finally:
             self._profiler.disable()
 
-    def found(self) -> str | None:
+    def find_effect(self) -> str | None:
         """Says which module did what, such as "tracking read the clock"."""
         modules = {
             str(vars(module).get("__file__")): name for name, module in sys.modules.copy().items()
@@ -67,9 +67,9 @@ class Readings:
             if (library := modules.get(file, "a library")).partition(".")[0] in _TRUSTED:
                 continue
             for name in {_name(callee.code, modules) for callee in caller.calls or ()} - _HARMLESS:
-                for deed, functions in _DEEDS.items():
+                for effect, functions in _EFFECTS.items():
                     if name in functions or name[:name.rfind(".") + 1] in functions:
-                        return f"{library} {deed} when it was imported"
+                        return f"{library} {effect} when it was imported"
         return None
 
 

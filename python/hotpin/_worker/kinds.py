@@ -24,7 +24,7 @@ VALUE, ITERATOR, AWAITABLE, ASYNC_ITERATOR = range(4)  # The kinds of result.
 
 _CO_VARARGS, _CO_GENERATOR, _CO_COROUTINE, _CO_ASYNC_GENERATOR = 0x4, 0x20, 0x80, 0x200
 _NEED_A_RUNNING_LOOP = {"get_running_loop", "create_task", "ensure_future", "gather", "shield", "run_in_executor"}
-_MOST_LAYERS = 32
+_MAX_LAYERS = 32
 
 
 def _classify(kind: type) -> int:
@@ -40,7 +40,7 @@ of_result: Callable[[type], int] = functools.lru_cache(maxsize=256)(_classify)
 
 
 def encode_whole(call: Call, iterator: object) -> list[Value] | None:
-    """Encodes an iterator that can be sent as it is. One that cannot, such as a map over a generator, is read."""
+    """Encodes an iterator that can be sent as it is. Returns None for one that must be read instead."""
     try:
         values = None if type(iterator) is GeneratorType else replies.encode(call, iterator)
     except replies.UnsendableResult:
@@ -56,13 +56,13 @@ def is_generator(target: object) -> bool:
 
 
 def needs_loop(target: object) -> bool:
-    """Reports whether it must be called on a running event loop: it is async, or it returns a task or a future."""
+    """Reports whether a target needs a running event loop: it is async, or it returns a task or a future."""
     layers = _layers(target)
     return any(map(_is_async, layers[:1])) or any(map(_uses_running_loop, _passing_on(layers)))
 
 
 def wraps_async(target: object) -> bool:
-    """Reports whether it seems to be an async function whose plain wrappers return what it returns."""
+    """Reports whether a target seems to be an async function whose plain wrappers return what it returns."""
     return any(map(_is_async, _passing_on(_layers(target))))
 
 
@@ -70,7 +70,7 @@ def _layers(target: Any) -> list[FunctionType]:
     """Returns the Python functions that a call goes through, the outermost first."""
     layers: list[FunctionType] = []
     pending = [target.__call__ if isinstance(target, type) else target]
-    for _ in range(_MOST_LAYERS):
+    for _ in range(_MAX_LAYERS):
         if not pending:
             break
         layer = pending.pop(0)
@@ -119,7 +119,7 @@ def _is_async(function: FunctionType) -> bool:
 
 
 def _runs_coroutines(function: FunctionType) -> bool:
-    """Reports whether it, or a function that it names, uses the likes of asyncio.run or run_until_complete."""
+    """Reports whether a function, or one that it names, uses the likes of asyncio.run or run_until_complete."""
     helpers = [*map(function.__globals__.get, function.__code__.co_names), *map(_contents, function.__closure__ or ())]
     plain = [each for each in (function, *helpers) if type(each) is FunctionType and not _is_async(each)]
     names = {name for each in plain for name in each.__code__.co_names} - _NEED_A_RUNNING_LOOP
@@ -127,7 +127,7 @@ def _runs_coroutines(function: FunctionType) -> bool:
 
 
 def _uses_running_loop(function: FunctionType) -> bool:
-    """Reports whether it is a plain wrapper that uses the likes of asyncio.create_task."""
+    """Reports whether a function is a plain wrapper that uses the likes of asyncio.create_task."""
     if _is_async(function) or not (function.__code__.co_flags & _CO_VARARGS or hasattr(function, "__wrapped__")):
         return False
     names = function.__code__.co_names

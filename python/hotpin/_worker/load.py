@@ -58,7 +58,7 @@ def load(file: str, symbol: str) -> Any:
 
 
 def _import(file: str, symbol: str) -> Any:
-    name = free_name(file)
+    name = module_name_for(file)
     # A model that was pickled when this file ran as a script looks for its classes there.
     vars(sys.modules["__main__"])["__getattr__"] = lambda attribute: getattr(sys.modules.get(name), attribute)
     targets.loading = calls.settings["name"]
@@ -85,7 +85,7 @@ def import_file(
     return sys.modules[name]
 
 
-def free_name(file: str) -> str:
+def module_name_for(file: str) -> str:
     """Returns the name of a file's module, which for a file such as json.py must not replace the standard one."""
     name = project.module_name(file)
     if name in sys.modules and not shadowing.is_shadowed(name) and not project.is_in_package(file):
@@ -94,7 +94,7 @@ def free_name(file: str) -> str:
 
 
 def gpu_framework(function: Any) -> str | None:
-    """Names one that has been imported, or that the function itself will import when it is called."""
+    """Returns a GPU framework that has been imported, or that the function will import when it is called."""
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     named = {name.partition(".")[0] for name in getattr(code, "co_names", ())}
     return next((name for name in GPU_FRAMEWORKS if name in sys.modules or name in named), None)

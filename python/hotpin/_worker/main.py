@@ -1,3 +1,5 @@
+"""The start of a worker: it reads its settings, loads the function and serves it."""
+
 from __future__ import annotations
 
 import faulthandler
@@ -8,7 +10,7 @@ import threading
 from .._core import payloads
 from . import blocking, calls, child_tracking, kinds, wire
 from .load import load
-from .replica import die, refuse_to_load
+from .replica import exit_on_error, report_load_failure
 
 
 def main() -> None:
@@ -18,7 +20,7 @@ def main() -> None:
 
         template.serve()
         calls.pid = os.getpid()
-    shelf = _take_descriptors()
+    result_slots = _take_descriptors()
     faulthandler.enable(all_threads=False)  # Idle threads' stacks would crowd out the function's last output.
     calls.control = open(wire.CONTROL, "rb", closefd=False)
     if not (frame := wire.read_frame(calls.control)):
@@ -32,7 +34,7 @@ def main() -> None:
         if settings["batch_size"] and kinds.is_generator(target):
             raise TypeError("a generator cannot have a batch_size; return a list, with one result for each call")
     except BaseException as error:
-        refuse_to_load(error)
+        report_load_failure(error)
     try:
         if kinds.needs_loop(target):
             import asyncio
@@ -41,27 +43,27 @@ def main() -> None:
 
             asyncio.run(eventloop.serve(target, settings))
         else:
-            blocking.serve(target, settings, shelf)
-    except BaseException as error:  # Such as one that a signal handler raised between calls.
-        die(error)
+            blocking.serve(target, settings, result_slots)
+    except BaseException as error:  # A signal handler may raise one between calls.
+        exit_on_error(error)
 
 
 def _take_descriptors() -> mmap.mmap:
-    """Keeps them from the function's children, so that not even a fork that returns can answer calls."""
+    """Maps the result slots, and hides our descriptors from the function's children, so none of those answers calls."""
     sockets = [wire.CALLS, wire.REPLIES, wire.CONTROL]
     for socket in sockets:
         os.set_inheritable(socket, False)
-    shelf = mmap.mmap(wire.SHELF, 0)
-    os.close(wire.SHELF)
+    result_slots = mmap.mmap(wire.RESULT_SLOTS, 0)
+    os.close(wire.RESULT_SLOTS)
 
-    def disown() -> None:
+    def close_in_child() -> None:
         if sockets:
-            shelf.close()
+            result_slots.close()
             wire.sending = threading.Lock()  # Another thread may have held it.
             nothing = os.open(os.devnull, os.O_RDWR)
             while sockets:
                 os.dup2(nothing, sockets.pop(), inheritable=False)
             os.close(nothing)
 
-    os.register_at_fork(after_in_child=disown)
-    return shelf
+    os.register_at_fork(after_in_child=close_in_child)
+    return result_slots

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     R = TypeVar("R")
 
 _loop: AbstractEventLoop | None = None
-_wanted = threading.Event()  # Wakes the main thread in run_beside.
+_wanted = threading.Event()  # Wakes the main thread in run_with_reader_thread.
 _opened = threading.Event()
 
 
@@ -41,7 +41,7 @@ def complete(work: Coroutine[Any, Any, R]) -> R:
 
 
 def start(work: Coroutine[Any, Any, R]) -> Future[R]:
-    """Starts a coroutine on the loop. If that is not open, the main thread must be in run_beside."""
+    """Starts a coroutine on the loop. If that is not open, the main thread must be in run_with_reader_thread."""
     import asyncio
 
     _wanted.set()
@@ -59,7 +59,7 @@ def read_packet() -> bytes:
     return _loop.run_until_complete(eventloop.read_packet())
 
 
-def run_beside(serve: Callable[[], None]) -> None:
+def run_with_reader_thread(serve: Callable[[], None]) -> None:
     """Runs serve on a thread of its own, and keeps the main thread for the loop until serve has returned."""
     from concurrent.futures import ThreadPoolExecutor
 

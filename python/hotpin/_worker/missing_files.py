@@ -13,10 +13,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Iterator
 
-RECORD = "__pycache__/hotpin-left-out.json"  # Its place in the bundle.
+RECORD = "__pycache__/hotpin-left-out.json"  # This file of the bundle lists what the rules left out.
 
-_LONGEST_SEARCH = 4096  # Characters of a message that are searched for paths.
-_DEEPEST_CAUSE = 5
+_MAX_SEARCHED = 4096  # Characters of a message that are searched for paths.
+_MAX_CAUSES = 5
 # Libraries word a missing file in their own ways, and put its path in quotes or among the words.
 _SAYS_MISSING = r"(?i)not found|no such|not exist|n't exist|not find|n't find|no file|missing|fail|unable|not open"
 _PATH = r"'([^']+)'|\"([^\"]+)\"|([^\s'\"`:,()]*[./][^\s'\"`:,()]*\w)"
@@ -29,7 +29,7 @@ def explain(error: BaseException) -> str | None:
 
 def _explain_editable(error: BaseException) -> str | None:
     name = error.name if isinstance(error, ModuleNotFoundError) else None
-    if not name or "." in name or not project.is_withheld(name):
+    if not name or "." in name or not project.is_hidden_editable(name):
         return None
     return (
         f"{name} is an editable install, which goes in the bundle only if one of the function's files imports it by "
@@ -62,26 +62,26 @@ def _explain_by_record(error: BaseException) -> str | None:
         return None
     for wanted in _missing_paths(error):
         path = os.path.relpath(wanted, project.ROOT)
-        for left in record:
-            if f"{path}/".startswith(left["path"] + "/"):
-                return _sentence(path, left["line"] and left["line"] + path[len(left["path"]):], left)
-            if left["path"].startswith(path + "/"):  # A folder with nothing else in it does not go either.
-                return _sentence(left["path"], left["line"], left)
+        for entry in record:
+            if f"{path}/".startswith(entry["path"] + "/"):
+                return _describe_exclusion(path, entry["line"] and entry["line"] + path[len(entry["path"]):], entry)
+            if entry["path"].startswith(path + "/"):  # A folder with nothing else in it does not go either.
+                return _describe_exclusion(entry["path"], entry["line"], entry)
     return None
 
 
-def _sentence(path: str, line: str, left: dict[str, str]) -> str:
-    remedy = f"; to send it, add the line `{line}` to {left['ignore_file']}" if line else ""
-    return f"{path} was left out of the bundle by {left['rule']}{remedy}"
+def _describe_exclusion(path: str, line: str, entry: dict[str, str]) -> str:
+    remedy = f"; to send it, add the line `{line}` to {entry['ignore_file']}" if line else ""
+    return f"{path} was left out of the bundle by {entry['rule']}{remedy}"
 
 
 def _missing_paths(error: BaseException) -> Iterator[str]:
-    for _ in range(_DEEPEST_CAUSE):
+    for _ in range(_MAX_CAUSES):
         if isinstance(error, ImportError) and error.name:
             paths = _places_of_module(error)
         elif isinstance(error, OSError) and isinstance(error.filename, (str, bytes, os.PathLike)):
             paths = [os.fsdecode(error.filename)]
-        elif re.search(_SAYS_MISSING, message := str(error)[:_LONGEST_SEARCH]) or isinstance(error, OSError):
+        elif re.search(_SAYS_MISSING, message := str(error)[:_MAX_SEARCHED]) or isinstance(error, OSError):
             paths = ["".join(groups) for groups in re.findall(_PATH, message)]
         else:
             paths = []

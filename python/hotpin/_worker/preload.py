@@ -21,7 +21,7 @@ SENT_LIBRARY = "cloudpickle"  # It travels in the bundle of each pickled functio
 
 
 def libraries(file: str) -> Iterator[Import]:
-    """Stops at the first statement that does anything, since that may be meant to come before the next import."""
+    """Yields the imports up to the first statement that does anything, which may be meant to precede the next."""
     seen: set[str] = set()
     if file.endswith(".pickle"):
         file += ".imports"
@@ -32,7 +32,7 @@ def libraries(file: str) -> Iterator[Import]:
 
 
 def _walk(path: str, package: str, seen: set[str]) -> Generator[Import, None, bool]:
-    """Follows the bundle's own modules too, and returns whether it came to the end."""
+    """Yields a file's imports, and those of the bundle's modules that it imports. Returns whether it read them all."""
     seen.add(path)
     with open(path, "rb") as file:
         source = file.read()

@@ -1,4 +1,4 @@
-"""What a worker tells its executor of itself: that it is ready, that it is well, or why it is not."""
+"""The built function, and the worker's reports to its executor: ready, failed to load, healthy or unhealthy."""
 
 from __future__ import annotations
 
@@ -25,39 +25,40 @@ class Replica:
         try:
             self.function = build(settings["symbol"], target, settings.get("init"))
         except BaseException as error:
-            refuse_to_load(error)
+            report_load_failure(error)
         self.concurrency: int = settings["concurrency"]
         self.batching: bool = settings["batch_size"] > 0
-        # Looked for on the class, since an instance's __getattr__ might claim to have anything.
+        # Hooks are looked for on the class, since an instance's __getattr__ might claim to have anything.
         self.check_health, self.shutdown = (self._hook(name) for name in ("check_health", "shutdown"))
 
     def _hook(self, name: str) -> Callable[[], Any] | None:
         return getattr(self.function, name) if hasattr(type(self.function), name) else None
 
-    def announce(self) -> None:
+    def report_ready(self) -> None:
         calls.listen()
         flags = (wire.CHECKS_HEALTH if self.check_health else 0) | (wire.SHUTS_DOWN if self.shutdown else 0)
         framework = gpu_framework(self.function)
-        said = [(payloads.JSON, payloads.to_json({"framework": framework}))] if framework else []
-        wire.send(wire.frame(wire.READY, values=said, flags=flags))
+        values = [(payloads.JSON, payloads.to_json({"framework": framework}))] if framework else []
+        wire.send(wire.frame(wire.READY, values=values, flags=flags))
 
 
-def refuse_to_load(error: BaseException) -> NoReturn:
+def report_load_failure(error: BaseException) -> NoReturn:
     wire.send(wire.frame(wire.RAISED, values=replies.describe(error)))
     os._exit(1)
 
 
 def report_health(outcome: object) -> bool:
     """Passes on what a health check returned or raised, and returns whether it passed."""
-    fault = RuntimeError("check_health returned False") if str(outcome) == "False" else outcome  # NumPy has its own.
+    is_false = str(outcome) == "False"  # NumPy has a False of its own.
+    fault = RuntimeError("check_health returned False") if is_false else outcome
     wire.send(wire.frame(wire.HEALTH, values=replies.describe(fault) if isinstance(fault, BaseException) else ()))
     return not isinstance(fault, BaseException)
 
 
-def die(error: BaseException | None) -> None:
-    """Ends a worker whose own code has failed, if it has. A plain exit would wait for its threads."""
+def exit_on_error(error: BaseException | None) -> None:
+    """Ends the process at once if the worker's own code has failed. A plain exit would wait for threads."""
     if error is not None:
-        if os.getpid() == calls.pid:  # Not a forked child that has returned into it.
+        if os.getpid() == calls.pid:  # A forked child that has returned into the worker's code stays silent.
             sys.excepthook(type(error), error, error.__traceback__)
         if isinstance(error, KeyboardInterrupt):  # As Python does, so that the executor can tell Ctrl-C from a crash.
             signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""How a call's outcome is told."""
+"""Decodes a call's arguments, and encodes its result or its exception as a reply."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
     from .._core.payloads import Data, Value
 
-MAX_TEXT = 16 * 1024  # Of an exception's message, and of its traceback.
-MAX_PICKLE = 1024 * 1024  # Of the exception itself.
+MAX_TEXT = 16 * 1024  # The limit on an exception's message, and on its traceback.
+MAX_PICKLE = 1024 * 1024  # The limit on a pickled exception.
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -30,7 +30,7 @@ class UnsendableResult(TypeError):
     """A function returned something that its caller cannot be given."""
 
 
-UnsendableResult.__module__ = "builtins"  # So that it is told by its name alone, and never pickled.
+UnsendableResult.__module__ = "builtins"  # It is then reported by its bare name, and cannot be pickled.
 
 
 def arguments(values: list[Value]) -> tuple[list[Any], dict[str, Any]]:
@@ -111,7 +111,7 @@ def describe(error: BaseException, pickled: bool = False) -> list[Value]:
 
 
 def _hint(error: BaseException) -> str:
-    """Says why a file or a module that the function has at home is missing here."""
+    """Says why a file or a module that the function's project has is missing from the bundle."""
     try:
         from .missing_files import explain
 
@@ -131,7 +131,7 @@ def _pickle(error: BaseException) -> list[Value]:
 
 
 def _format_traceback(error: BaseException) -> str:
-    """Leaves out the frames that lead to the user's code."""
+    """Formats a traceback without hotpin's own frames that lead to the user's code."""
     import traceback
 
     frames = error.__traceback__

@@ -16,23 +16,23 @@ if TYPE_CHECKING:
 
     from .._core.payloads import Data, Value
 
-CALLS, REPLIES, CONTROL, SHELF = range(3, 7)  # File descriptors.
+CALLS, REPLIES, CONTROL, RESULT_SLOTS = range(3, 7)  # File descriptors.
 
 CALL, PING = range(1, 3)
 READY, RESULT, RAISED, INVALID, CHUNK, FETCH, REQUEST, HEALTH = range(16, 24)
 LOAD, ARGUMENTS, CANCEL, MORE, ANSWER = range(32, 37)
 
-ACCEPT, STREAM, QUIET, WITHHELD, BATCH_GOES_ON = 3, 4, 8, 16, 32  # A call's flags.
-CHECKS_HEALTH, SHUTS_DOWN = 1, 2  # Those of READY.
+ACCEPT, STREAM, NO_WAKEUP, WITHHELD, BATCH_CONTINUES = 3, 4, 8, 16, 32  # A call's flags.
+CHECKS_HEALTH, SHUTS_DOWN = 1, 2  # The flags of READY.
 
 HEADER = struct.Struct("<BBHIQQ")  # kind, flags, attempt, count of values, id, extra
 VALUE = struct.Struct("<BI")  # codec, size
 MAX_PACKET = HEADER.size + 16 * 1024
 SLOT_SIZE = 512
 STREAM_WINDOW = 16
-_ALWAYS_FRESH = 32 << 20  # The size from which malloc reuses no memory.
+_MIN_MAPPED_SIZE = 32 << 20  # From this size on, malloc reuses no memory, so mapping it ourselves loses nothing.
 
-sending = threading.Lock()
+sending = threading.Lock()  # It keeps the frames of different threads from mixing.
 
 
 def frame(kind: int, id: int = 0, values: Sequence[Value] = (), extra: int = 0, flags: int = 0) -> list[Data]:
@@ -64,7 +64,7 @@ def read_values(source: io.BufferedIOBase, count: int) -> list[Value]:
 
 
 def _allocate(size: int) -> bytearray | memoryview:
-    if size < _ALWAYS_FRESH:
+    if size < _MIN_MAPPED_SIZE:
         return bytearray(size)
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     try:
