@@ -98,7 +98,7 @@ sys.path.append("vendor")
 import credentials, hotpin, logging
 logging.basicConfig(stream=sys.stdout)
 
-def work(name):
+def gather(name):
     import loose.part, sibling, vendored
     from package import reader
     return loose.part.NAME, sibling.NAME, vendored.NAME, reader.read(), importlib.import_module(name).NAME
@@ -107,7 +107,7 @@ def private():
     import credentials
 
 with hotpin.connect() as cluster:
-    remote, refused = cluster.function(work, max_calls=1), cluster.function(private)
+    remote, refused = cluster.function(gather, max_calls=1), cluster.function(private)
     for path in pathlib.Path().iterdir():
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     print(*remote("plugins.csv"))
