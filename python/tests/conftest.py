@@ -6,6 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import cloudpickle
 import pytest
 
 import hotpin
@@ -29,6 +30,12 @@ def no_member_races(tmp_path_factory):
         os.environ.pop(name, None)
     yield
     assert [report.read_text() for report in reports.iterdir()] == []
+
+
+@pytest.fixture(scope="module", autouse=True)
+def pickle_by_value(request):
+    """Sends a file's helpers with the functions that use them, so that no worker spends time on importing pytest."""
+    cloudpickle.register_pickle_by_value(request.module)
 
 
 @pytest.fixture(scope="module")

@@ -54,15 +54,16 @@ def test_curve(up):
         hotpin.connect(endpoint["address"], token="wrong")
 
 
-@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
-def test_calls_move_to_another_scheduler(up, sent):
-    with up("--schedulers=2").connect() as cluster:
-        nap = cluster.function(lambda n: time.sleep(0.002) or n, name="nap")
-        first = next(m["pid"] for m in cluster.status()["members"] if m["address"] in repr(cluster).split(",")[0])
-        for n, result in enumerate(nap.map(range(800))):
-            assert result == n
-            if n == 100:
-                os.kill(first, sent)
+def test_calls_move_to_another_scheduler(up):
+    with up("--schedulers=4").connect() as cluster:
+        nap = cluster.function(lambda n: time.sleep(0.002) or n, name="nap", max_replicas=2)
+        for sent in signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP:
+            address = str(cluster._session.link._connections[-1].address)
+            [pid] = until(lambda: [m["pid"] for m in cluster.status()["members"] if m["address"] == address])
+            for n, result in enumerate(nap.map(range(800))):
+                assert result == n
+                if n == 100:
+                    os.kill(pid, sent)
 
 
 def test_a_dead_cluster_fails_every_kind_of_wait(up, monkeypatch):

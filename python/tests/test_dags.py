@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hotpin
-from steps import late, together
+from importable import late, together
 from waiting import TIMEOUT, await_replicas, cached_bytes, summary, until
 
 EXECUTORS = 2

@@ -19,6 +19,7 @@ def wheel(folder, version):
     return path
 
 
+@pytest.mark.slow
 def test_requirements_are_built_once_for_a_machine_and_again_when_a_wheel_changes(up, tmp_path):
     def installed():
         import greeting

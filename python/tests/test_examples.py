@@ -24,6 +24,7 @@ def post(home, function, body):
     return opener.open(urllib.request.Request(url, json.dumps(body).encode(), headers))
 
 
+@pytest.mark.slow
 def test_digits(home):
     home.hotpin("deploy", EXAMPLES / "digits/digits.py")
     samples = EXAMPLES / "digits/samples.jsonl"
@@ -31,6 +32,7 @@ def test_digits(home):
     assert b"an image is 64 numbers" in home.hotpin("call", "classify", "[1]", check=False).stderr
 
 
+@pytest.mark.slow
 def test_wine(home, tmp_path):
     project = shutil.copytree(EXAMPLES / "wine", tmp_path / "wine")
     subprocess.run([sys.executable, "-m", "wine.train"], cwd=project / "src", check=True)
@@ -56,6 +58,7 @@ def test_stream(home):
     assert (events.headers["Content-Type"], events.read()) == ("text/event-stream", b'data: "one"\n\ndata: "two"\n\n')
 
 
+@pytest.mark.slow
 def test_go_function(home, tmp_path):
     build = ["env", "CGO_ENABLED=0", "go", "build", "-o", tmp_path / "wordcount", "./examples/gofunction"]
     subprocess.run(build, cwd=ROOT, check=True)

@@ -72,12 +72,12 @@ def checkout(tmp_path: Path) -> Path:
 
 
 @pytest.fixture
-def home(tmp_path: Path) -> Iterator[Home]:
-    home = Home(tmp_path / "state")
-    yield home
-    home.hotpin("down", "--timeout=0s")
+def home(empty_home: Home) -> Iterator[Home]:
+    yield empty_home
+    empty_home.hotpin("down", "--timeout=0s")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
 def test_a_page_works_as_it_is_written(page: str, checkout: Path, home: Home) -> None:
     env = home.env | {"HOTPIN_PORT": "0", "PYTHONPATH": str(ROOT / "python")}

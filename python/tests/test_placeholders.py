@@ -28,6 +28,12 @@ class Parts:
     items: object = dataclasses.field(default_factory=list)
 
 
+@pytest.fixture(autouse=True)
+def restore_handlers(monkeypatch):
+    """Keeps the handler that logging.warning installs from the replicas of later tests."""
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])
+
+
 def steps_of(body):
     return hotpin.dag(body, name="traced")._trace()[0]["steps"]
 

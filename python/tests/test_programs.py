@@ -6,22 +6,17 @@ import multiprocessing
 import os
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import pytest
 
+from importable import sleep
 from waiting import TIMEOUT, until
 
 
 def sleeper(pid_file):
     """Returns a shell command whose grandchild writes its pid to a file, and sleeps."""
     return f"sh -c 'echo $$ > {pid_file}; exec sleep 600' | cat"
-
-
-def sleep(pid_file):
-    Path(pid_file).write_text(str(os.getpid()))
-    time.sleep(600)
 
 
 def pid_in(pid_file):

@@ -161,6 +161,7 @@ def test_code_that_is_made_from_a_marked_class_does_not_lose_its_options(shell, 
         assert shell.call("made", "text") == 1
 
 
+@pytest.mark.slow
 def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp_path):
     """setuptools installs the src layout with a .pth file, and the other two with import hooks."""
     create = sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", tmp_path / "env"
@@ -207,6 +208,7 @@ def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp
     assert "unused is an editable install" in shell.refused("call", "versions", "unused")
 
 
+@pytest.mark.slow
 def test_a_project_can_be_its_own_requirement(shell, tmp_path):
     write_files(tmp_path, {
         "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["build_tools"]',

@@ -1,6 +1,7 @@
 """What a function gets from the script that deployed it, and what becomes of it when that script forks or dies."""
 
 import importlib
+import io
 import logging
 import os
 import signal
@@ -47,17 +48,19 @@ def test_a_local_function_has_the_scripts_folder_environment_and_terminal(cluste
         cluster.logs("absent")
 
 
-def test_a_private_cluster_leaves_only_what_a_deployed_file_wrote(tmp_path, monkeypatch, caplog):
+def test_a_private_cluster_leaves_only_what_a_deployed_file_wrote(tmp_path, monkeypatch):
     (tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
     app = write_files(tmp_path / "app", {"save.py": "def save(): open('result.txt', 'w').close()"})
+    log = io.StringIO()
+    monkeypatch.setattr(logging.getLogger("hotpin"), "handlers", [logging.StreamHandler(log)])
     for writes in False, True:
         with hotpin.local() as cluster:
             [home] = (tmp_path / "temporary").iterdir()
             Home(home).hotpin("deploy", app / "save.py:save")
             if writes:
                 cluster.lookup("save")()
-        assert home.exists() == writes == (f"kept in {home}/work" in caplog.text)
+        assert home.exists() == writes == (f"kept in {home}/work" in log.getvalue())
     assert [path.name for path in home.rglob("*") if path.is_file()] == ["result.txt"]
 
 

@@ -58,10 +58,11 @@ def test_batches(cluster, asynchronous):
 
 
 def test_a_batch_needs_one_result_for_each_call(cluster):
+    first = cluster.function(lambda results: results[0], name="first", batch_size=2)
     with pytest.raises(hotpin.RemoteError, match="returned 0 results for a batch of 1"):
-        cluster.function(lambda xs: [], name="short", batch_size=2)(1)
+        first([])
     with pytest.raises(hotpin.RemoteError, match="must return a list"):
-        cluster.function(lambda xs: {"labels": xs}, name="short", batch_size=2)(1)
+        first({"labels": [1]})
     with pytest.raises(hotpin.LoadFailed, match="a generator cannot have a batch_size"):
         cluster.function(lambda xs: (yield), name="short", batch_size=2)
 
@@ -166,8 +167,7 @@ def test_tasks_share_a_stream_and_cancelling_one_closes_it(cluster, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["serial", "threads", "async"])
-@pytest.mark.parametrize("how", ["cancel", "timeout"])
-def test_cancels_and_deadlines_reach_the_function(cluster, tmp_path, kind, how):
+def test_cancels_and_deadlines_reach_the_function(cluster, tmp_path, kind):
     def note(what):
         (tmp_path / what).write_text(str(os.getpid()))
 
@@ -194,16 +194,22 @@ def test_cancels_and_deadlines_reach_the_function(cluster, tmp_path, kind, how):
 
     target = {"serial": serial, "threads": threads, "async": later}[kind]
     function = cluster.function(target, name="stoppable", max_replicas=1, concurrency=1 if kind == "serial" else 2)
-    if how == "cancel":
+
+    def cancel():
         future = function.submit(600)
         until((tmp_path / "started").exists)
         future.cancel()
-    else:
+
+    def time_out():
         with pytest.raises(hotpin.TimedOut, match="did not end within"):
             function.options(timeout="1s")(600)
-    replica = int(until(lambda: (tmp_path / "stopped").exists() and (tmp_path / "stopped").read_text()))
-    assert function(0) == (replica, None)
-    assert 0 < function.options(timeout=TIMEOUT)(0)[1] <= TIMEOUT
+
+    for stop in cancel, time_out:
+        stop()
+        replica = int(until(lambda: (tmp_path / "stopped").exists() and (tmp_path / "stopped").read_text()))
+        assert function(0) == (replica, None)
+        assert 0 < function.options(timeout=TIMEOUT)(0)[1] <= TIMEOUT
+        (tmp_path / "stopped").unlink()
 
 
 def test_a_routing_key_stays_with_a_replica_until_that_is_overloaded(cluster, tmp_path):

@@ -1,33 +1,46 @@
 """A template is forked only if no result could depend on it. e2e/template_test.go follows its replicas."""
 
+import json
 import os
 import subprocess
 import sys
 
 import pytest
 
-from conftest import ROOT
+from conftest import ROOT, write_files
 
-CHECK = """
+# For each line of its input, a fork of this program imports a library as a template does, and prints one line.
+CHECKER = """
+import json, os, sys
 from hotpin._worker import child_tracking, template
 child_tracking.watch()
-print(template._import_libraries('f.py'))
+for line in sys.stdin:
+    with open("../site/library.py", "w") as library:
+        library.write(json.loads(line))
+    if os.fork() == 0:
+        sys.stderr = sys.stdout
+        if template._import_libraries("f.py"):
+            print("it is forked")
+        os._exit(0)
+    os.wait()
 """
 
 
-def why_not_forked(tmp_path, library):
-    """Returns why a function that imports such a library is not forked, or None if it is."""
-    for folder, file, source in ("site", "library.py", library), ("bundle", "f.py", "import library"):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / file).write_text(source)
+@pytest.fixture(scope="module")
+def verdict(tmp_path_factory):
+    """Returns "it is forked" for a function that imports some library, or else why it is not."""
+    folder = write_files(tmp_path_factory.mktemp("template"), {"site/library.py": "", "bundle/f.py": "import library"})
     env = os.environ | {
-        "PYTHONPATH": f"{ROOT / 'python'}:{tmp_path / 'site'}", "TMPDIR": str(tmp_path),
+        "PYTHONPATH": f"{ROOT / 'python'}:{folder / 'site'}", "TMPDIR": str(folder),
         "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1",
     }
-    command = [sys.executable, "-c", CHECK]
-    done = subprocess.run(command, cwd=tmp_path / "bundle", env=env, capture_output=True, text=True)
-    assert done.stdout in ("True\n", "False\n"), done.stderr
-    return None if done.stdout == "True\n" else done.stderr
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-uBc", CHECKER], cwd=folder / "bundle", env=env, **pipes) as checker:
+        def verdict(library):
+            print(json.dumps(library), file=checker.stdin, flush=True)
+            return checker.stdout.readline().strip()
+
+        yield verdict
 
 
 @pytest.mark.parametrize("library, reason", [
@@ -49,15 +62,15 @@ def why_not_forked(tmp_path, library):
     ("import signal; signal.alarm(600)", "set a timer"),
     ("import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)", "took over SIGCHLD"),
 ])
-def test_a_library_with_state_of_its_own_process_is_not_forked(tmp_path, library, reason):
-    assert reason in (why_not_forked(tmp_path, library) or "it is forked")
+def test_a_library_with_state_of_its_own_process_is_not_forked(verdict, library, reason):
+    assert reason in verdict(library)
 
 
 @pytest.mark.parametrize("library", [
-    "import numpy, pandas, scipy.stats, sklearn.ensemble",
+    pytest.param("import numpy, pandas, scipy.stats, sklearn.ensemble", marks=pytest.mark.slow),
     "import asyncio, logging, multiprocessing, random, secrets, signal, time, uuid\n"
     "logging.getLogger().debug('loaded'); signal.signal(signal.SIGUSR1, print)\n"
     "def later(): return time.time(), uuid.uuid4(), random.random()",
 ])
-def test_common_libraries_are_forked(tmp_path, library):
-    assert why_not_forked(tmp_path, library) is None
+def test_common_libraries_are_forked(verdict, library):
+    assert verdict(library) == "it is forked"

@@ -1,6 +1,8 @@
-"""Marked functions that a worker imports by name. They are apart from their tests, which are slow to import."""
+"""Functions that workers import by name. Those in the files of tests go by value: see conftest.py."""
 
+import os
 import time
+from pathlib import Path
 
 import hotpin
 
@@ -14,3 +16,8 @@ def late(value: object, seconds: float = 0) -> object:
 @hotpin.function
 def together(*args: object, **kwargs: object) -> object:
     return args, kwargs
+
+
+def sleep(pid_file: Path) -> None:
+    pid_file.write_text(str(os.getpid()))
+    time.sleep(600)
