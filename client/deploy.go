@@ -47,7 +47,7 @@ func (c *Client) Deploy(ctx context.Context, deployments ...Deployment) (*pb.Dep
 			return nil, err
 		}
 		for _, f := range read {
-			functions, outputs[f.Name] = append(functions, f), d.Output
+			functions, outputs[f.Definition.Name] = append(functions, f), d.Output
 		}
 	}
 	plan, err := reader.Plan(ctx, functions, c.local)
@@ -69,7 +69,7 @@ func (c *Client) Deploy(ctx context.Context, deployments ...Deployment) (*pb.Dep
 // read returns the deployment's function. If that is a DAG in a file, its steps come before it.
 func (d Deployment) read(ctx context.Context, reader *project.Reader) ([]*project.Function, error) {
 	if d.Dag != nil || d.File == "" {
-		return []*project.Function{{Function: &pb.Function{Name: d.Name, Symbol: d.Symbol, File: d.File, Dag: d.Dag, Options: d.Options}}}, nil
+		return []*project.Function{{Definition: &pb.Function{Name: d.Name, Symbol: d.Symbol, File: d.File, Dag: d.Dag, Options: d.Options}}}, nil
 	}
 	if IsPython(d.File) && d.Symbol == "" {
 		return nil, pb.Errorf(pb.ErrInvalid, "symbol must name a function or class in %s", d.File)
@@ -91,7 +91,7 @@ func (d Deployment) read(ctx context.Context, reader *project.Reader) ([]*projec
 		f.Override(d.Options, given)
 	}
 	main := all[len(all)-1]
-	main.Name = cmp.Or(d.Name, d.Symbol, main.Name)
+	main.Definition.Name = cmp.Or(d.Name, d.Symbol, main.Definition.Name)
 	return all, nil
 }
 

@@ -63,7 +63,7 @@ func BenchmarkMatrices(b *testing.B) {
 	c.up("--threads=64")
 	machine, err := topology.Here.Read()
 	require.NoError(b, err)
-	most := min(4, len(topology.Cores(machine.Only(machine.Allowed)))-1, machine.Usable-1)
+	most := min(4, len(topology.Cores(machine.Only(machine.Limits.Allowed)))-1, machine.Limits.Usable-1)
 	if most < 2 {
 		b.Skip("it needs three cores")
 	}

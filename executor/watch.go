@@ -47,7 +47,7 @@ func (e *executor) watchReplicas(ctx context.Context) {
 				continue
 			}
 			pids := []int{pid}
-			if p.cpus.Size > 0 { // Listing descendants is slow, and a forecast matters only to a replica with dedicated CPUs.
+			if p.cpus.Request.Size > 0 { // Listing descendants is slow, and a forecast matters only to a replica with dedicated CPUs.
 				pids = append(pids, descendants(pid)...)
 			}
 			p.sampleCPU(pids)

@@ -16,7 +16,7 @@ import (
 // dedicable returns how many CPUs this executor may dedicate, given those that other executors have.
 func (m *Manager) dedicable(foreign cpuset.CPUSet) int {
 	s := &m.settings
-	return max(0, min(s.MostDedicated, s.Dedicable.Difference(foreign).Size(), s.Machine.Usable-1-foreign.Size()))
+	return max(0, min(s.MostDedicated, s.Dedicable.Difference(foreign).Size(), s.Machine.Limits.Usable-1-foreign.Size()))
 }
 
 func workloadsOf(owners []*Allocation) []allocate.Workload {
@@ -105,16 +105,16 @@ func (m *Manager) reconcile(context.Context) error {
 func (m *Manager) updateShared() {
 	machine, foreign := m.settings.Machine, m.foreignCPUs()
 	workloads := append(workloadsOf(m.owners), allocate.Workload{Size: foreign.Size(), Present: foreign.List()})
-	shared, left := m.settings.Sharing.Shared(machine.Only(machine.Allowed), workloads), machine.Usable
+	shared, left := m.settings.Sharing.Shared(machine.Only(machine.Limits.Allowed), workloads), machine.Limits.Usable
 	for _, w := range workloads {
 		left -= w.Size
 	}
 	// Under a CPU quota, the other replicas could otherwise spend the owners' part of it on other CPUs.
-	if ids := shared.List(); machine.Usable < machine.Allowed.Size() && left < machine.Usable && len(ids) > left {
+	if ids := shared.List(); machine.Limits.Usable < machine.Limits.Allowed.Size() && left < machine.Limits.Usable && len(ids) > left {
 		shared = cpuset.New(ids[len(ids)-max(1, left):]...)
 	}
 	if shared.IsEmpty() { // Two executors have each taken what they saw as the last CPU but one.
-		shared = machine.Allowed
+		shared = machine.Limits.Allowed
 	}
 	lenders := m.reviewLoans()
 	m.mu.Lock()

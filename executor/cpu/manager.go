@@ -160,7 +160,7 @@ func (m *Manager) needsRefresh() bool {
 }
 
 func (m *Manager) foreignCPUs() cpuset.CPUSet {
-	return m.locks.HeldByOthers(m.settings.Machine.Allowed)
+	return m.locks.HeldByOthers(m.settings.Machine.Limits.Allowed)
 }
 
 // Status describes the CPUs, and how processes are kept on them.

@@ -172,7 +172,7 @@ func (l *Launch) Start(ctx context.Context) (w *worker.Worker, timing Timing, er
 // pools of size one, the priority of a replica on shared CPUs, and memory that no limit counts.
 func (l *Launch) mayFork() bool {
 	threads, cpus := l.function.Options.GetEnv()["OMP_NUM_THREADS"], l.spec.Allocation
-	return !l.function.Program && l.spec.Pin.Grant.ThreadKind() == pb.CPU && cpus.Size == 0 && cpus.Memory == 0 && (threads == "" || threads == "1")
+	return !l.function.Program && l.spec.Pin.Grant.ThreadKind() == pb.CPU && cpus.Request.Size == 0 && cpus.Request.Memory == 0 && (threads == "" || threads == "1")
 }
 
 // prepare gets the bundle, the working folder and any virtual environment ready.
@@ -245,7 +245,7 @@ func command(dir string, env, args []string) *exec.Cmd {
 // runInstaller runs venv or pip. It runs on the shared CPUs, and is not held to the replica's memory limit.
 func (l *Launch) runInstaller(ctx context.Context, dir string, args ...string) error {
 	config := l.launcher.config
-	cpus := config.CPUs.NewAllocation(cpu.Request{ID: l.spec.Allocation.ID + "-builder", Builder: true})
+	cpus := config.CPUs.NewAllocation(cpu.Request{ID: l.spec.Allocation.Request.ID + "-builder", Builder: true})
 	defer cpus.Leave()
 	if err := cpus.Arrive(ctx); err != nil {
 		return err
@@ -260,7 +260,7 @@ func (l *Launch) runInstaller(ctx context.Context, dir string, args ...string) e
 // runTemplate holds a template's process and its files until ctx ends. The process has the settings of its first replica.
 func (l *Launch) runTemplate(ctx context.Context, imported func(imports), died func()) {
 	config := l.launcher.config
-	cpus := config.CPUs.NewAllocation(cpu.Request{ID: l.spec.Allocation.ID + "-template"})
+	cpus := config.CPUs.NewAllocation(cpu.Request{ID: l.spec.Allocation.Request.ID + "-template"})
 	defer cpus.Leave()
 	defer l.release()
 	if l.prepare(ctx) != nil {

@@ -48,7 +48,7 @@ func newTopology() *cobra.Command {
 		if err := errors.Join(badRoot, badAllocator); err != nil {
 			return err
 		}
-		s := topologyReport{m.Usable, m.CPUsFrom, m.Allowed.List(), m.Offline.List(), m.Memory, m.MemoryFrom, m.CPUs, [][]int{}, nil}
+		s := topologyReport{m.Limits.Usable, m.Limits.CPUsFrom, m.Limits.Allowed.List(), m.Offline.List(), m.Limits.Memory, m.Limits.MemoryFrom, m.CPUs, [][]int{}, nil}
 		if err := s.place(cmd.Context(), m, a, *sizes); err != nil {
 			return err
 		}
@@ -64,13 +64,13 @@ func newTopology() *cobra.Command {
 
 // place fills in where replicas with these numbers of CPUs would go.
 func (s *topologyReport) place(ctx context.Context, m *topology.Machine, allocator allocate.Allocator, sizes []int) error {
-	p, left := allocate.Problem{Action: allocate.Assign, CPUs: m.Only(m.Allowed)}, m.Usable-1
+	p, left := allocate.Problem{Action: allocate.Assign, CPUs: m.Only(m.Limits.Allowed)}, m.Limits.Usable-1
 	for i, size := range sizes {
 		if size < 1 {
 			return fmt.Errorf("--place takes numbers of CPUs from 1, such as 4,2,1, and not %d", size)
 		} else if left -= size; left < 0 {
 			return fmt.Errorf("--place asks for more than the %d that can be dedicated: %s usable (%s), and one is kept for hotpin and the replicas that share",
-				m.Usable-1, english.Plural(m.Usable, "CPU is", "CPUs are"), m.CPUsFrom)
+				m.Limits.Usable-1, english.Plural(m.Limits.Usable, "CPU is", "CPUs are"), m.Limits.CPUsFrom)
 		}
 		p.Workloads = append(p.Workloads, allocate.Workload{ID: strconv.Itoa(i), Size: size})
 	}

@@ -24,7 +24,7 @@ const (
 
 // Shape is what one replica uses of a node.
 type Shape struct {
-	resources.Request
+	Request resources.Request
 	// Computes is true if the replica keeps a shared CPU busy.
 	Computes bool
 }

@@ -23,7 +23,7 @@ type NumberStyle struct {
 
 // NumberStyle returns what is known of the table's numbers before any has been observed.
 func (t *Table) NumberStyle() NumberStyle {
-	return NumberStyle{PointMayGroup: t.Separator != ',' && len(t.Headings) > 1}
+	return NumberStyle{PointMayGroup: t.Header.Separator != ',' && len(t.Header.Headings) > 1}
 }
 
 // Observe learns from a cell, since a number that is ambiguous alone may be settled by any other.

@@ -25,7 +25,7 @@ const HeaderWindow = 64 << 10
 // A Table is a file whose header is known. It can be walked more than once, so that a file is
 // counted, and its way of writing values is learnt, without being held in memory.
 type Table struct {
-	Header
+	Header Header
 	data          io.ReaderAt
 	lineEnds      transform.Transformer // repairs the line endings that encoding/csv does not know
 	literalQuotes bool                  // true if a quote mark is a character like any other
@@ -45,7 +45,7 @@ func Open(data io.ReaderAt, hints Hints) (*Table, error) {
 	if t.Header, err = findHeader(start, hints); err != nil {
 		return nil, err
 	}
-	t.literalQuotes = t.Separator == '\t' && !t.Quoted && !t.quotesCells()
+	t.literalQuotes = t.Header.Separator == '\t' && !t.Header.Quoted && !t.quotesCells()
 	return t, nil
 }
 
@@ -55,13 +55,13 @@ func Open(data io.ReaderAt, hints Hints) (*Table, error) {
 func (t *Table) Each(visit func(Row) error) error {
 	return t.walk(func(row Row) error {
 		switch used := width(row.Cells); {
-		case used == 0 && len(row.Cells) == 1 && len(t.Headings) > 1:
+		case used == 0 && len(row.Cells) == 1 && len(t.Header.Headings) > 1:
 			return nil
-		case used > len(t.Headings):
+		case used > len(t.Header.Headings):
 			return fmt.Errorf("line %d: %.80q is beyond the header's %d columns; put quotes around any cell that contains %q, or name the column",
-				row.Line, row.Cells[used-1], len(t.Headings), t.Separator)
+				row.Line, row.Cells[used-1], len(t.Header.Headings), t.Header.Separator)
 		}
-		row.Cells = row.Cells[:min(len(row.Cells), len(t.Headings))]
+		row.Cells = row.Cells[:min(len(row.Cells), len(t.Header.Headings))]
 		return visit(row)
 	})
 }
@@ -69,15 +69,15 @@ func (t *Table) Each(visit func(Row) error) error {
 // walk visits everything below the header.
 func (t *Table) walk(visit func(Row) error) error {
 	text := t.text()
-	for range t.linesAbove {
+	for range t.Header.linesAbove {
 		if _, err := text.ReadString('\n'); err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 	}
 	if t.literalQuotes {
-		return readLiteral(text, t.Separator, t.linesAbove+1, visit)
+		return readLiteral(text, t.Header.Separator, t.Header.linesAbove+1, visit)
 	}
-	return readQuoted(text, t.Separator, t.linesAbove+1, visit)
+	return readQuoted(text, t.Header.Separator, t.Header.linesAbove+1, visit)
 }
 
 // quotesCells reports whether the quote marks of a tab-separated file enclose cells, as those of
@@ -85,7 +85,7 @@ func (t *Table) walk(visit func(Row) error) error {
 func (t *Table) quotesCells() bool {
 	return t.walk(func(row Row) error {
 		for _, cell := range row.Cells {
-			if strings.Contains(cell, "\n") && strings.Count(cell, "\t") >= max(len(t.Headings)-1, 1) {
+			if strings.Contains(cell, "\n") && strings.Count(cell, "\t") >= max(len(t.Header.Headings)-1, 1) {
 				return errors.New("two unrelated quote marks enclose a whole row")
 			}
 		}

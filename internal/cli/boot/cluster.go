@@ -59,7 +59,7 @@ func divideMachine(ctx context.Context, s *config.Shared, executors int) (args [
 		return nil, nil, err
 	}
 	dedicable, _ := s.CPU.Dedicable() // The settings have been checked.
-	shares := allocate.Divide(m.Only(dedicable), min(dedicable.Size(), m.Usable-1), executors)
+	shares := allocate.Divide(m.Only(dedicable), min(dedicable.Size(), m.Limits.Usable-1), executors)
 	gpus := FindGPUs(ctx, s.GPUs)
 	devices := make([][]string, executors)
 	for i, device := range gpus.Status() {
@@ -70,8 +70,8 @@ func divideMachine(ctx context.Context, s *config.Shared, executors int) (args [
 	}
 	for i := range args {
 		args[i] = []string{
-			fmt.Sprintf("--cpus=%d", max(1, m.Usable/executors)),
-			fmt.Sprintf("--memory=%d", m.Memory/int64(executors)),
+			fmt.Sprintf("--cpus=%d", max(1, m.Limits.Usable/executors)),
+			fmt.Sprintf("--memory=%d", m.Limits.Memory/int64(executors)),
 			"--dedicate=" + cmp.Or(shares[i].String(), "none"),
 			"--gpus=" + strings.Join(devices[i], ","),
 		}

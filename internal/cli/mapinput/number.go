@@ -26,7 +26,7 @@ func newNumberReader(table *csvfile.Table, columns []*column, decimal string) nu
 	if decimal != "" {
 		return numberReader{style: csvfile.NumberStyle{Point: decimal == ".", Comma: decimal == ","}}
 	}
-	n := numberReader{style: table.NumberStyle(), commaMayList: table.Separator == ','}
+	n := numberReader{style: table.NumberStyle(), commaMayList: table.Header.Separator == ','}
 	for _, c := range columns {
 		for _, cell := range c.cells {
 			if c.isNumber && cell.kind != word {

@@ -34,7 +34,7 @@ func readRows(text []byte, tabs bool, options Options) ([]Line, string, error) {
 	s := &sheet{Header: table.Header, hasHeader: !options.NoHeader}
 	if err := s.fill(table); err != nil {
 		if s.hasHeader {
-			err = fmt.Errorf("%w (the header was taken to be line %d, which --header-line overrides)", err, table.Line)
+			err = fmt.Errorf("%w (the header was taken to be line %d, which --header-line overrides)", err, table.Header.Line)
 		}
 		return nil, "", err
 	}

@@ -57,7 +57,7 @@ func bundleSize(l *bundle.Listing) string {
 func ListBundle(out io.Writer, b *project.Bundle) {
 	var names []string
 	for _, f := range b.Functions {
-		names = append(names, f.Name)
+		names = append(names, f.Definition.Name)
 	}
 	fmt.Fprintf(out, "The bundle of %s has %s\n", english.WordSeries(names, "and"), bundleSize(b.Listing))
 	for _, file := range b.Listing.Files {

@@ -25,7 +25,7 @@ var decorator = regexp.MustCompile(`(?m)(?:^|\r)[ \t]*@`)
 
 // Function is a function or a DAG that is to be deployed.
 type Function struct {
-	*pb.Function
+	Definition *pb.Function
 	layout Layout
 	check  *optionsCheck // Nil for a program, and for a DAG that is not from a Python file.
 }
@@ -64,7 +64,7 @@ func (r *Reader) Read(ctx context.Context, l Layout, symbol string, env map[stri
 	plain := &pb.Function{File: l.File, Symbol: symbol, Program: l.Scope == bundle.Program, Options: &pb.Options{}}
 	plain.Name = cmp.Or(symbol, strings.TrimSuffix(filepath.Base(l.File), filepath.Ext(l.File)))
 	if plain.Program {
-		return []*Function{{Function: plain, layout: l}}, nil
+		return []*Function{{Definition: plain, layout: l}}, nil
 	}
 	found, err := r.describe(ctx, l, symbol, env)
 	if err != nil {
@@ -76,11 +76,11 @@ func (r *Reader) Read(ctx context.Context, l Layout, symbol string, env map[stri
 	}
 	var all []*Function
 	for _, declared := range found.functions {
-		all = append(all, &Function{Function: declared, layout: l, check: &optionsCheck{Cause: cause, Read: found.Read[declared.Name]}})
+		all = append(all, &Function{Definition: declared, layout: l, check: &optionsCheck{Cause: cause, Read: found.Read[declared.Name]}})
 	}
 	if all == nil && symbol != "" {
 		cause = cmp.Or(cause, "hotpin.function is applied where the file does not show it")
-		all = []*Function{{Function: plain, layout: l, check: &optionsCheck{Cause: cause}}}
+		all = []*Function{{Definition: plain, layout: l, check: &optionsCheck{Cause: cause}}}
 	}
 	return all, nil
 }
@@ -134,17 +134,17 @@ func definesPlainly(source []byte, symbol string) bool {
 
 // Override sets some fields of a function's options to those of given. The variables of env are added to the function's own.
 func (f *Function) Override(given *pb.Options, fields []protoreflect.FieldDescriptor) {
-	if f.Dag != nil {
+	if f.Definition.Dag != nil {
 		return
 	}
-	from, to := proto.CloneOf(given).ProtoReflect(), f.Options.ProtoReflect()
+	from, to := proto.CloneOf(given).ProtoReflect(), f.Definition.Options.ProtoReflect()
 	for _, field := range fields {
 		switch {
 		case field.IsMap():
 			env := map[string]string{}
-			maps.Copy(env, f.Options.Env)
+			maps.Copy(env, f.Definition.Options.Env)
 			maps.Copy(env, given.Env)
-			f.Options.Env = env
+			f.Definition.Options.Env = env
 		case from.Has(field):
 			to.Set(field, from.Get(field))
 		default:

@@ -51,26 +51,26 @@ type manifest struct {
 func (r *Reader) Plan(ctx context.Context, functions []*Function, local bool) (plan *Plan, err error) {
 	plan = &Plan{Deploy: &pb.Deploy{}}
 	for _, f := range functions {
-		f.FromFile = true
-		plan.Deploy.Functions = append(plan.Deploy.Functions, f.Function)
+		f.Definition.FromFile = true
+		plan.Deploy.Functions = append(plan.Deploy.Functions, f.Definition)
 	}
 	if err := plan.Deploy.Validate(); err != nil {
 		return nil, err
 	}
 	for _, f := range functions {
-		if f.Dag != nil {
+		if f.Definition.Dag != nil {
 			continue
 		}
-		if local && !f.Program {
-			if f.Options.Python, err = r.python(ctx, f.Options.Python); err != nil {
+		if local && !f.Definition.Program {
+			if f.Definition.Options.Python, err = r.python(ctx, f.Definition.Options.Python); err != nil {
 				return nil, err
 			}
 		}
 		plan.bundleFor(f).add(f)
 	}
 	for _, b := range plan.Bundles {
-		if first := b.Functions[0]; !first.Program {
-			python := first.Options.Python
+		if first := b.Functions[0]; !first.Definition.Program {
+			python := first.Definition.Options.Python
 			if !local {
 				python, _ = r.python(ctx, "") // A machine with no Python has no editable installs.
 			}
@@ -85,10 +85,10 @@ func (r *Reader) Plan(ctx context.Context, functions []*Function, local bool) (p
 func (p *Plan) bundleFor(f *Function) *Bundle {
 	key := func(f *Function) string {
 		l := f.layout
-		if f.Program {
+		if f.Definition.Program {
 			return fmt.Sprint(l)
 		}
-		return fmt.Sprintf("%q %q %d %q %t", l.Root, l.ImportRoot, l.Scope, f.Options.Python, f.Options.Requirements == nil)
+		return fmt.Sprintf("%q %q %d %q %t", l.Root, l.ImportRoot, l.Scope, f.Definition.Options.Python, f.Definition.Options.Requirements == nil)
 	}
 	at := slices.IndexFunc(p.Bundles, func(b *Bundle) bool { return key(b.Functions[0]) == key(f) })
 	if at < 0 {
@@ -101,11 +101,11 @@ func (p *Plan) bundleFor(f *Function) *Bundle {
 func (b *Bundle) add(f *Function) {
 	b.Functions = append(b.Functions, f)
 	root := b.Source.Root
-	if !slices.Contains(b.Source.Entries, f.File) {
-		b.Source.Entries = append(b.Source.Entries, f.File)
+	if !slices.Contains(b.Source.Entries, f.Definition.File) {
+		b.Source.Entries = append(b.Source.Entries, f.Definition.File)
 	}
-	for i, line := range f.Options.Requirements {
-		local, ok := FindRequirement(line, root, filepath.Join(root, filepath.Dir(f.File)), bundle.ProjectRoot(root))
+	for i, line := range f.Definition.Options.Requirements {
+		local, ok := FindRequirement(line, root, filepath.Join(root, filepath.Dir(f.Definition.File)), bundle.ProjectRoot(root))
 		if !ok {
 			continue
 		}
@@ -114,7 +114,7 @@ func (b *Bundle) add(f *Function) {
 			name := filepath.Base(local.Path)
 			place = path.Join(b.addExtra(packagesFolder, bundle.Extra{Path: name, Origin: local.Path, Named: true}), name)
 		}
-		f.Options.Requirements[i] = local.Line(strings.TrimSuffix("./"+place, "/."))
+		f.Definition.Options.Requirements[i] = local.Line(strings.TrimSuffix("./"+place, "/."))
 	}
 }
 
@@ -144,9 +144,9 @@ func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 		}
 		arguments := map[string]any{"files": b.Source.Entries, "by_path": byPath, "path": first.layout.importPath(), "fallback": first.layout.fallbackPath()}
 		// An environment that is built from requirements has nothing of what is installed here.
-		question := interpreter.Question{Topic: "imports", Arguments: arguments, Root: b.Source.Root, Bare: first.Options.Requirements != nil}
+		question := interpreter.Question{Topic: "imports", Arguments: arguments, Root: b.Source.Root, Bare: first.Definition.Options.Requirements != nil}
 		if err := interpreter.Ask(ctx, python, question, found); err != nil {
-			return fmt.Errorf("find what %s imports: %w", first.File, err)
+			return fmt.Errorf("find what %s imports: %w", first.Definition.File, err)
 		} else if found.Error != "" {
 			return pb.Errorf(pb.ErrInvalid, "%s", found.Error)
 		}
@@ -159,7 +159,7 @@ func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 	}
 	for _, f := range b.Functions {
 		if f.check != nil {
-			m.Checks[f.Name] = f.check
+			m.Checks[f.Definition.Name] = f.check
 		}
 	}
 	b.Source.Manifest, err = json.Marshal(m)
@@ -196,7 +196,7 @@ func (p *Plan) List() (err error) {
 			return err
 		}
 		for _, f := range b.Functions {
-			if err := checkBundled(f.Options.Requirements, b.Listing); err != nil {
+			if err := checkBundled(f.Definition.Options.Requirements, b.Listing); err != nil {
 				return err
 			}
 		}
@@ -218,7 +218,7 @@ func (p *Plan) Pack(limit int) ([][]byte, error) {
 		digest := bundle.Digest(archive)
 		archives[digest] = archive
 		for _, f := range b.Functions {
-			f.Bundle = digest
+			f.Definition.Bundle = digest
 		}
 	}
 	return slices.Collect(maps.Values(archives)), nil

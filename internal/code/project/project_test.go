@@ -63,7 +63,7 @@ func planWith(t *testing.T, file string, requirements ...string) (*Plan, error) 
 	reader := Reader{interpreters: map[string]func() (string, error){"": func() (string, error) { return "", nil }}} // No Python is run.
 	layout, err := Locate(file)
 	require.NoError(t, err)
-	f := &Function{Function: &pb.Function{Name: "f", File: layout.File, Symbol: "f", Options: &pb.Options{Requirements: requirements}}, layout: layout}
+	f := &Function{Definition: &pb.Function{Name: "f", File: layout.File, Symbol: "f", Options: &pb.Options{Requirements: requirements}}, layout: layout}
 	plan, err := reader.Plan(t.Context(), []*Function{f}, false)
 	require.NoError(t, err)
 	return plan, plan.List()

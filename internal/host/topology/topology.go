@@ -34,7 +34,7 @@ type Machine struct {
 	// CPUs are the online CPUs, in order.
 	CPUs    []CPU
 	Offline cpuset.CPUSet
-	Limits
+	Limits Limits
 }
 
 // Root is the folder that stands for /.
@@ -49,7 +49,7 @@ const cpuDir = "sys/devices/system/cpu"
 func (r Root) Read() (*Machine, error) {
 	m := &Machine{}
 	online, offline := r.cpus()
-	if m.Offline, m.Limits = offline, r.Limits(); m.Allowed.IsEmpty() {
+	if m.Offline, m.Limits = offline, r.Limits(); m.Limits.Allowed.IsEmpty() {
 		return nil, fmt.Errorf("%s shows no CPU that this process may use; it should hold a Linux machine's %s", r, cpuDir)
 	}
 	nodes, cores, caches := r.nodes(), setNumbers{}, setNumbers{}

@@ -60,10 +60,10 @@ func FuzzMachine(f *testing.F) {
 			require.ErrorContains(t, err, "shows no CPU")
 			return
 		}
-		assert.True(t, m.Allowed.IsSubsetOf(IDs(m.CPUs)))
-		assert.Positive(t, m.Usable)
-		assert.LessOrEqual(t, m.Usable, m.Allowed.Size())
-		assert.GreaterOrEqual(t, m.Memory, int64(0))
+		assert.True(t, m.Limits.Allowed.IsSubsetOf(IDs(m.CPUs)))
+		assert.Positive(t, m.Limits.Usable)
+		assert.LessOrEqual(t, m.Limits.Usable, m.Limits.Allowed.Size())
+		assert.GreaterOrEqual(t, m.Limits.Memory, int64(0))
 		assert.ElementsMatch(t, m.CPUs, Nest(m.CPUs).CPUs)
 		m.Draw(io.Discard, func(CPU) string { return "" })
 	})

@@ -70,7 +70,7 @@ func TestRealMachines(t *testing.T) {
 			got.nodes, got.offline = known(func(cpu CPU) int { return cpu.Node }).String(), m.Offline.String()
 			got.efficiency = Select(m.CPUs, func(cpu CPU) bool { return cpu.Efficiency }).String()
 			assert.Equal(t, want, got)
-			assert.Equal(t, want.cpus, m.Usable)
+			assert.Equal(t, want.cpus, m.Limits.Usable)
 			assert.ElementsMatch(t, m.CPUs, Nest(m.CPUs).CPUs)
 			if slices.Contains([]string{"epyc-7451-2s", "core-i7-1165g7", "core-i5-m560", "power7-smt4", "riscv-milkv-pioneer", "vm-vmware-opteron-6328"}, name) {
 				assertAgreesWithLscpu(t, m, name)
@@ -172,8 +172,8 @@ func TestLimits(t *testing.T) {
 func TestThisMachine(t *testing.T) {
 	m, err := Here.Read()
 	require.NoError(t, err)
-	assert.Equal(t, runtime.NumCPU(), m.Allowed.Size())
-	assert.Positive(t, m.AvailableMemory())
+	assert.Equal(t, runtime.NumCPU(), m.Limits.Allowed.Size())
+	assert.Positive(t, m.Limits.AvailableMemory())
 }
 
 func TestParseList(t *testing.T) {

@@ -89,9 +89,9 @@ func minutesOf(t *table) ([]int, error) {
 	minutes := make([]int, len(t.values))
 	for i, column := range t.values {
 		var err error
-		minutes[i], err = strconv.Atoi(columnKey(t.csv.Headings[column]))
+		minutes[i], err = strconv.Atoi(columnKey(t.csv.Header.Headings[column]))
 		if err != nil || minutes[i] > int(maxSpan/time.Minute) {
-			return nil, fmt.Errorf("%s, line %d: minute %q is over a year; number the minutes from 1", t.path, t.csv.Line, t.csv.Headings[column])
+			return nil, fmt.Errorf("%s, line %d: minute %q is over a year; number the minutes from 1", t.path, t.csv.Header.Line, t.csv.Header.Headings[column])
 		}
 	}
 	// A mistyped heading would pass for an extra column, and its calls would be lost unnoticed.
@@ -101,8 +101,8 @@ func minutesOf(t *table) ([]int, error) {
 		if before < 0 || missing < 1 || slices.Contains(minutes, missing) {
 			continue
 		}
-		if key := columnKey(t.csv.Headings[before]); !csvfile.IsDigits(key) && !slices.Contains(known, key) {
-			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.csv.Line, t.csv.Headings[before], missing)
+		if key := columnKey(t.csv.Header.Headings[before]); !csvfile.IsDigits(key) && !slices.Contains(known, key) {
+			return nil, fmt.Errorf("%s, line %d: %q stands where minute %d should; rename or remove that column", t.path, t.csv.Header.Line, t.csv.Header.Headings[before], missing)
 		}
 	}
 	first := slices.Min(minutes)

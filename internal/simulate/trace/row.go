@@ -39,7 +39,7 @@ func (r row) repeatsHeader() bool {
 		return false
 	}
 	for _, column := range r.table.values {
-		if columnKey(r.cell(column)) != columnKey(r.table.csv.Headings[column]) {
+		if columnKey(r.cell(column)) != columnKey(r.table.csv.Header.Headings[column]) {
 			return false
 		}
 	}
@@ -49,7 +49,7 @@ func (r row) repeatsHeader() bool {
 
 // fault returns an error that gives a cell's place and value, followed by the problem, such as "is negative; ...".
 func (r row) fault(column int, problem error) error {
-	heading := r.table.csv.Headings[column]
+	heading := r.table.csv.Header.Headings[column]
 	if csvfile.IsDigits(heading) {
 		heading = "minute " + heading
 	}

@@ -76,7 +76,7 @@ func (t *table) readHeader(data io.ReaderAt) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", t.path, err)
 	}
-	keys := columnKeys(t.csv.Headings)
+	keys := columnKeys(t.csv.Header.Headings)
 	t.format = recognise(keys)
 	t.columns = map[string]int{}
 	for i, key := range keys {
@@ -87,7 +87,7 @@ func (t *table) readHeader(data io.ReaderAt) (err error) {
 			continue
 		}
 		if _, twice := t.columns[key]; twice {
-			return fmt.Errorf("%s, line %d: two columns are named %q; remove or rename one", t.path, t.csv.Line, t.csv.Headings[i])
+			return fmt.Errorf("%s, line %d: two columns are named %q; remove or rename one", t.path, t.csv.Header.Line, t.csv.Header.Headings[i])
 		}
 		t.columns[key] = i
 	}

@@ -12,7 +12,7 @@ import (
 // are rounded to the microsecond, and [Read] gives them back exactly.
 func Write(w io.Writer, functions []Function) error {
 	type namedCall struct {
-		Call
+		call Call
 		function string
 	}
 	var calls []namedCall
@@ -21,14 +21,14 @@ func Write(w io.Writer, functions []Function) error {
 			calls = append(calls, namedCall{c, f.Name})
 		}
 	}
-	slices.SortStableFunc(calls, func(a, b namedCall) int { return compareCalls(a.Call, b.Call) })
+	slices.SortStableFunc(calls, func(a, b namedCall) int { return compareCalls(a.call, b.call) })
 
 	out := csv.NewWriter(w)
 	if err := out.Write([]string{"arrival", "function", "duration"}); err != nil {
 		return err
 	}
 	for _, c := range calls {
-		if err := out.Write([]string{formatSeconds(c.Arrival), c.function, formatSeconds(c.Duration)}); err != nil {
+		if err := out.Write([]string{formatSeconds(c.call.Arrival), c.function, formatSeconds(c.call.Duration)}); err != nil {
 			return err
 		}
 	}

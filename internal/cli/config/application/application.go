@@ -46,7 +46,7 @@ func (t Target) Plan(ctx context.Context, local bool, watched *watch.Files, note
 	case t.Name != "" && main == nil:
 		return nil, errors.New("--name is for one function; name it as FILE.py:NAME, or set each one's name in the file")
 	case t.Name != "":
-		main.Name = t.Name
+		main.Definition.Name = t.Name
 	}
 	if err := t.Options.override(all, watched); err != nil {
 		return nil, err

@@ -41,7 +41,7 @@ func readFile(ctx context.Context, path string, code *codeReader, note func(stri
 			}
 		case section.Key == "dags":
 			for _, e := range r.file.Names(section) {
-				all = append(all, &project.Function{Function: &pb.Function{Name: e.Key, Dag: r.dag(e)}})
+				all = append(all, &project.Function{Definition: &pb.Function{Name: e.Key, Dag: r.dag(e)}})
 			}
 		case !strings.HasPrefix(section.Key, "x_"): // A section that starts with x- only holds anchors.
 			r.file.Unknown(section, "functions", "dags")
@@ -76,7 +76,7 @@ func (r *fileReader) function(ctx context.Context, function yamlfile.Entry) []*p
 	env, _ := environment(options.env) // The call of override below reports this error.
 	all, main, err := r.code.functions(ctx, dir, code, function.Key, env)
 	if err == nil {
-		main.Name, err = function.Key, options.override(all, r.code.watched)
+		main.Definition.Name, err = function.Key, options.override(all, r.code.watched)
 	}
 	if err != nil {
 		r.file.Fault(function, "%w", err)

@@ -85,7 +85,7 @@ func FuzzApplication(f *testing.F) {
 		}
 		require.NotEmpty(t, all)
 		for _, d := range all {
-			for _, step := range d.Dag.GetSteps() {
+			for _, step := range d.Definition.Dag.GetSteps() {
 				for _, input := range step.Inputs {
 					require.NotNil(t, input.Source)
 					assert.True(t, input.GetJson() == "" || json.Valid([]byte(input.GetJson())), "%v", input)
