@@ -34,7 +34,7 @@ type Request struct {
 
 // Allocation is one replica's share of the CPUs. Its user calls [Allocation.Arrive], [Allocation.Admit] and [Allocation.Leave], in that order.
 type Allocation struct {
-	Request Request
+	Request   Request
 	manager   *Manager
 	group     processGroup
 	dedicated atomic.Pointer[cpuset.CPUSet]

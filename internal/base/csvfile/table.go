@@ -25,7 +25,7 @@ const HeaderWindow = 64 << 10
 // A Table is a file whose header is known. It can be walked more than once, so that a file is
 // counted, and its way of writing values is learnt, without being held in memory.
 type Table struct {
-	Header Header
+	Header        Header
 	data          io.ReaderAt
 	lineEnds      transform.Transformer // repairs the line endings that encoding/csv does not know
 	literalQuotes bool                  // true if a quote mark is a character like any other

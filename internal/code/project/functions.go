@@ -26,8 +26,8 @@ var decorator = regexp.MustCompile(`(?m)(?:^|\r)[ \t]*@`)
 // Function is a function or a DAG that is to be deployed.
 type Function struct {
 	Definition *pb.Function
-	layout Layout
-	check  *optionsCheck // Nil for a program, and for a DAG that is not from a Python file.
+	layout     Layout
+	check      *optionsCheck // Nil for a program, and for a DAG that is not from a Python file.
 }
 
 // optionsCheck lets a replica compare its decorator's options with those that were read on this machine.

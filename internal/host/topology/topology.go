@@ -34,7 +34,7 @@ type Machine struct {
 	// CPUs are the online CPUs, in order.
 	CPUs    []CPU
 	Offline cpuset.CPUSet
-	Limits Limits
+	Limits  Limits
 }
 
 // Root is the folder that stands for /.

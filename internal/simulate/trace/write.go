@@ -12,7 +12,7 @@ import (
 // are rounded to the microsecond, and [Read] gives them back exactly.
 func Write(w io.Writer, functions []Function) error {
 	type namedCall struct {
-		call Call
+		call     Call
 		function string
 	}
 	var calls []namedCall
