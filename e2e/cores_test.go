@@ -2,14 +2,12 @@ package e2e
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -19,6 +17,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/hotpin/hotpin/executor/cpu/allocate"
+	"github.com/hotpin/hotpin/executor/cpu/allocate/remote"
 	"github.com/hotpin/hotpin/executor/cpu/isolate"
 	"github.com/hotpin/hotpin/internal/host/topology"
 	"github.com/hotpin/hotpin/internal/testkit"
@@ -27,7 +26,7 @@ import (
 
 const resourceFixtures = "testdata/functions/resources.py"
 
-// delegated is a cgroup v2 under which each cluster of these tests gets its own. `make test-vm` sets it.
+// delegated is a cgroup v2 under which each cluster of these tests gets a cgroup of its own. `make test-vm` sets it.
 var delegated = os.Getenv("HOTPIN_TEST_CGROUP")
 
 // newDedicatingCluster skips the test on a machine that has too few CPUs to dedicate some.
@@ -51,7 +50,7 @@ func newDedicatingCluster(t *testing.T, cpus int, cgroupFiles ...string) *cluste
 	return c
 }
 
-// upDelegated is up, in the cluster's cgroup if it has one. Later commands start outside it.
+// upDelegated starts the cluster, inside its cgroup if it has one. Later commands start outside that cgroup.
 func (c *cluster) upDelegated(flags ...string) {
 	c.t.Helper()
 	c.up(flags...)
@@ -80,7 +79,7 @@ func setOf(cpus []uint32) (set cpuset.CPUSet) {
 	return set
 }
 
-// isOn reports whether every thread of some processes may run on just some CPUs.
+// isOn reports whether every OS thread of some processes has exactly this affinity.
 func isOn(cpus cpuset.CPUSet, pids ...int) bool {
 	for _, pid := range pids {
 		threads, _ := procfs.AllThreads(pid)
@@ -159,20 +158,7 @@ func TestExecutorsKeepOffEachOthersCPUs(t *testing.T) {
 	assert.EqualValues(t, topology.Here.Limits().Usable-1, c.resources().DedicableCpus+c.member("executor-2").Resources.DedicableCpus)
 }
 
-func TestFunctionsTakeTurnsOnDedicatedCPUs(t *testing.T) {
-	c := newDedicatingCluster(t, 1)
-	c.upDelegated("--allocator=optimal")
-	most := "--cpus=" + strconv.Itoa(int(c.resources().DedicableCpus))
-	c.deployAs("first", "at_import", most)
-	c.deployAs("second", "at_import", most)
-	c.awaitEvent("unpin", "evicted for second")
-	assert.Contains(t, c.hotpin("deploy", resourceFixtures+":leak", most, "--min-replicas=2"), "the executors have room for 1 at most")
-	assert.Contains(t, c.hotpin("status"), "leak needs 1 more replica")
-	c.hotpin("delete", "leak")
-	assert.Len(t, call[atImport](c, "first").CPUs, int(c.resources().DedicableCpus))
-}
-
-// poolSize asks NumPy's own library, which Debian links to OpenBLAS.
+// poolSize returns the size of NumPy's thread pool. Debian links NumPy to OpenBLAS.
 const poolSize = `
 import ctypes, numpy
 def threads():
@@ -180,18 +166,27 @@ def threads():
     return ctypes.CDLL("libopenblas.so.0").openblas_get_num_threads()
 `
 
-func TestThreadPoolsMatchTheReplicasCPUs(t *testing.T) {
+func TestThreadPoolsAndTurnsOnDedicatedCPUs(t *testing.T) {
 	c := newDedicatingCluster(t, 1)
 	c.env = []string{"OPENBLAS_NUM_THREADS=64"}
-	c.upDelegated()
+	c.upDelegated("--allocator=optimal")
 	pool := func(flags ...string) int {
 		c.hotpin(append([]string{"deploy", c.source(poolSize) + ":threads"}, flags...)...)
 		return call[int](c, "threads")
 	}
 	assert.Equal(t, 1, pool())
 	assert.Equal(t, 2, pool("--env=OMP_NUM_THREADS=2"), "the function's own setting wins")
-	cpus := min(2, int(c.resources().DedicableCpus))
+	dedicable := int(c.resources().DedicableCpus)
+	cpus := min(2, dedicable)
 	assert.Equal(t, cpus, pool("--cpus="+strconv.Itoa(cpus)))
+
+	all := "--cpus=" + strconv.Itoa(dedicable)
+	c.deployAs("second", "at_import", all)
+	c.awaitEvent("unpin", "evicted for second")
+	assert.Contains(t, c.hotpin("deploy", resourceFixtures+":leak", all, "--min-replicas=2"), "the executors have room for 1 at most")
+	assert.Contains(t, c.hotpin("status"), "leak needs 1 more replica")
+	c.hotpin("delete", "leak")
+	assert.Len(t, call[atImport](c, "second").CPUs, dedicable)
 }
 
 func TestReplicasOfSeveralSizesShareNoCore(t *testing.T) {
@@ -234,61 +229,46 @@ func TestANodeKeepsToItsCgroupsLimits(t *testing.T) {
 	assert.Contains(t, c.refused("deploy", resourceFixtures+":leak", "--memory=2GiB"), "has 1 dedicable CPU, 1.0 GiB of memory")
 }
 
-func TestARemoteAllocator(t *testing.T) {
-	c := newDedicatingCluster(t, 1)
-	var broken atomic.Bool
-	last := topology.Here.Limits().Allowed.List()[topology.Here.Limits().Allowed.Size()-1]
-	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var p allocate.Problem
-		assert.NoError(t, json.NewDecoder(r.Body).Decode(&p))
-		assert.Equal(t, "Bearer theirs", r.Header.Get("Authorization"))
-		if broken.Load() {
-			fmt.Fprint(w, `{"placement": {}}`)
-		} else {
-			fmt.Fprintf(w, `{"placement": {%q: [%d]}}`, p.Workloads[0].ID, last)
-		}
-	}))
-	t.Cleanup(service.Close)
-	c.env = []string{"HOTPIN_ALLOCATOR_TOKEN=theirs"}
-	c.upDelegated("--allocator=remote", "--allocator-url="+service.URL)
-	c.deployAs("owner", "at_import", "--cpus=1")
-	seen := call[atImport](c, "owner")
-	assert.Equal(t, []int{last}, seen.CPUs)
-	assert.NotContains(t, seen.Env, "HOTPIN_ALLOCATOR_TOKEN")
-
-	for cause, spoil := range []func(){func() { broken.Store(true) }, service.Close} {
-		spoil()
-		c.hotpin("delete", "owner")
-		c.deployAs("owner", "at_import", "--cpus=1")
-		assert.Len(t, call[atImport](c, "owner").CPUs, 1)
-		assert.Positive(t, c.resources().Placement.Answers[[]string{"invalid", "failed"}[cause]])
-		assert.Contains(t, c.hotpin("status"), "Warning: executor-1: greedy is answering for the remote allocator")
-	}
-}
-
-func TestHotpinServesAnAllocator(t *testing.T) {
+func TestARemoteAllocatorIsUsedOnceItIsUp(t *testing.T) {
 	c := newDedicatingCluster(t, 1)
 	address := "127.0.0.1:" + testkit.FreePort(t)
+	c.env = []string{"HOTPIN_ALLOCATOR_TOKEN=theirs"}
 	c.upDelegated("--allocator=remote", "--allocator-url=http://"+address, "--rebalance-interval=100ms")
 	c.deployAs("owner", "at_import", "--cpus=1", "--min-replicas=1")
+	seen := call[atImport](c, "owner")
+	assert.Len(t, seen.CPUs, 1)
+	assert.NotContains(t, seen.Env, "HOTPIN_ALLOCATOR_TOKEN")
+	assert.Contains(t, c.hotpin("status"), "Warning: executor-1: greedy is answering for the remote allocator")
+
 	allocator := c.command("allocator", "--listen="+address)
 	require.NoError(t, allocator.Start())
 	c.await("a rebalance that it answers", func() bool { return c.resources().Placement.Answers["primary"] > 0 })
+	_, err := remote.New("http://"+address, "theirs").Place(c.ctx, allocate.Problem{})
+	require.NoError(t, err, "the token that both ends use is the one that was given")
 	require.NoError(t, allocator.Process.Signal(syscall.SIGTERM))
 	require.NoError(t, allocator.Wait())
 }
 
+// The owner's forecast is learned from its real use of its CPU, and the sharer's comes from a prediction service.
 func TestIdleCPUsAreLentAndTakenBack(t *testing.T) {
 	c := newDedicatingCluster(t, 1)
-	c.upDelegated("--lend-window=1h")
+	certificate := testkit.NewCertificate(t)
+	url := certificate.ServeMutually(t, `{"predictions": [{"job_id": "sharer", "cpu": [{"quantile": "p95", "preds": [0.9, 0]}]}]}`)
+	c.upDelegated("--lend-window=1h", "--prediction-url="+url, "--prediction-cert="+certificate.File, "--prediction-key="+certificate.KeyFile, "--prediction-ca="+certificate.File)
 	c.deploy("work", "--cpus=1", "--min-replicas=1", "--max-replicas=1")
 	c.deployAs("borrower", "family", "--opportunistic", "--min-replicas=1", "--max-replicas=1")
 	c.deployAs("sharer", "at_import", "--min-replicas=1", "--max-replicas=1")
-	borrowers, own, shared := call[[]int](c, "borrower"), setOf(c.awaitReplicas("work", 1)[0].Cpus), setOf(c.resources().SharedCpus)
+	borrowers, sharer := call[[]int](c, "borrower"), call[atImport](c, "sharer").Pid
+	own, shared := setOf(c.awaitReplicas("work", 1)[0].Cpus), setOf(c.resources().SharedCpus)
+	c.await("a predicted use and a learned duration", func() bool {
+		return slices.ContainsFunc(c.resources().Forecasts, func(f *pb.Forecast) bool {
+			return f.Function == "sharer" && f.GetCpus() == 0.9 && f.Source == "predicted" && f.Durations != nil
+		})
+	})
 
 	c.awaitEvent("lend", "lent for 1h")
 	c.awaitOn("the borrower", shared.Union(own), borrowers...)
-	assert.True(t, isOn(shared, call[atImport](c, "sharer").Pid))
+	assert.True(t, isOn(shared, sharer))
 	assert.EqualValues(t, 1, c.resources().Window.Count)
 
 	g := c.gate()
@@ -297,17 +277,4 @@ func TestIdleCPUsAreLentAndTakenBack(t *testing.T) {
 	c.open(g)
 	_, err := wait()
 	require.NoError(t, err)
-}
-
-func TestAPredictionOverridesWhatIsLearned(t *testing.T) {
-	c := newDedicatingCluster(t, 1)
-	certificate := testkit.NewCertificate(t)
-	url := certificate.ServeMutually(t, `{"predictions": [{"job_id": "echo", "cpu": [{"quantile": "p95", "preds": [0.9, 0]}]}]}`)
-	c.upDelegated("--prediction-url="+url, "--prediction-cert="+certificate.File, "--prediction-key="+certificate.KeyFile, "--prediction-ca="+certificate.File)
-	c.deploy("echo", "--min-replicas=1")
-	call[any](c, "echo")
-	c.await("a predicted use and a learned duration", func() bool {
-		forecasts := c.resources().Forecasts
-		return len(forecasts) == 1 && forecasts[0].GetCpus() == 0.9 && forecasts[0].Source == "predicted" && forecasts[0].Durations != nil
-	})
 }

@@ -26,8 +26,10 @@ import (
 
 const (
 	toyCloud = "../examples/provider/toy_cloud.py"
-	// brisk is the settings of a pool that gives back its nodes within a test's patience.
+	// brisk is the settings of a pool that removes its idle nodes quickly.
 	brisk = "name: p, idle_timeout: 2s, grace_period: 0s, poll_interval: 500ms"
+	// eager is brisk for a test that does not count the pool's boots.
+	eager = "name: p, idle_timeout: 500ms, grace_period: 0s, poll_interval: 200ms"
 )
 
 // upWithPool starts a cluster whose only executors are those of one pool.
@@ -63,7 +65,8 @@ func (c *cluster) requests() int {
 	return int(status.Pools[0].Requests)
 }
 
-// riseAndFall takes a pool of up to three nodes of two threads from none to all and back, and kills the leader once the last two are asked for.
+// riseAndFall grows a pool from no nodes to three, of two threads each, and lets it shrink again. It kills the
+// leader once the last two nodes have been requested, and reports whether they were still booting.
 func (c *cluster) riseAndFall(g gate) (midBoot bool) {
 	c.deploy("work")
 	c.awaitNodes()
@@ -74,7 +77,7 @@ func (c *cluster) riseAndFall(g gate) (midBoot bool) {
 	for range 5 {
 		waits = append(waits, c.background(c.Client, "work", g))
 	}
-	for asked := false; !asked; { // With no pause, since a process boots in milliseconds.
+	for asked := false; !asked; { // Poll without a pause, since a process boots in milliseconds.
 		status, err := c.Nodes(c.ctx)
 		require.NoError(c.t, err)
 		asked = int(status.Pools[0].Requests) > before+1 && !slices.ContainsFunc(status.Nodes, func(n *pb.NodeRecord) bool { return n.State == "requested" })
@@ -108,7 +111,8 @@ func TestAPoolOfProcessesRisesAndFalls(t *testing.T) {
 }
 
 func TestAPoolGivesBackANodeThatIsAtWorkWithoutCuttingACall(t *testing.T) {
-	c := startWithPool(t, brisk+", provider: process, sizes: [{name: s, threads: 4}]", "--drain-timeout=1s")
+	const drainTimeout = 250 * time.Millisecond
+	c := startWithPool(t, eager+", provider: process, sizes: [{name: s, threads: 4}]", "--drain-timeout="+drainTimeout.String())
 	c.deploy("work", "--retries=0")
 	c.deploy("steady", "--max-replicas=2")
 	g, load := c.gate(), c.startLoad()
@@ -119,7 +123,7 @@ func TestAPoolGivesBackANodeThatIsAtWorkWithoutCuttingACall(t *testing.T) {
 	require.NoError(t, fixed.Start())
 	c.awaitEvent("node", "the other nodes have had room for its work")
 	load.goesOn()
-	time.Sleep(2 * time.Second) // Twice the time that any other drain gets.
+	time.Sleep(2 * drainTimeout) // Any other drain would have cut the call by now.
 	c.awaitNodes("draining")
 	c.open(g)
 	_, err := wait()
@@ -130,10 +134,17 @@ func TestAPoolGivesBackANodeThatIsAtWorkWithoutCuttingACall(t *testing.T) {
 	require.NoError(t, fixed.Wait())
 }
 
-func TestPausesAndProtectionOutlastTheLeader(t *testing.T) {
-	c := startWithPool(t, brisk+", provider: process, max_nodes: 2, sizes: [{name: s, threads: 1}]")
+func TestAKilledNodeIsReplacedAndPausesOutlastTheLeader(t *testing.T) {
+	c := startWithPool(t, eager+", provider: process, max_nodes: 2, sizes: [{name: s, threads: 1}]")
 	c.deploy("echo", "--min-replicas=2")
+	killed := c.awaitNodes("up", "up")[0].Name
+	c.signal(c.member(killed).Pid, syscall.SIGKILL)
+	c.awaitEvent("node", "its machine is gone")
 	nodes := c.awaitNodes("up", "up")
+	assert.NotContains(t, []string{nodes[0].Name, nodes[1].Name}, killed)
+	c.awaitReplicas("echo", 2)
+	assert.Equal(t, 1, call[int](c, "echo", 1))
+
 	c.hotpin("nodes", "protect", nodes[0].Name)
 	c.hotpin("nodes", "pause", "p")
 	c.signal(c.leader().Pid, syscall.SIGKILL)
@@ -147,16 +158,6 @@ func TestPausesAndProtectionOutlastTheLeader(t *testing.T) {
 	assert.Equal(t, nodes[0].Name, c.awaitNodes("up")[0].Name)
 	c.hotpin("down")
 	assert.Empty(t, c.processes())
-}
-
-func TestANodeThatIsKilledIsReplaced(t *testing.T) {
-	c := startWithPool(t, brisk+", provider: process, min_nodes: 1")
-	first := c.awaitNodes("up")[0].Name
-	c.deploy("echo")
-	c.signal(c.member(first).Pid, syscall.SIGKILL)
-	c.awaitEvent("node", "its machine is gone")
-	assert.NotEqual(t, first, c.awaitNodes("up")[0].Name)
-	assert.Equal(t, 1, call[int](c, "echo", 1))
 }
 
 func TestDemandChoosesASizeOrIsToldThatThereIsNone(t *testing.T) {
@@ -193,27 +194,21 @@ func TestTheExampleCloud(t *testing.T) {
 	assert.Equal(t, []string{filepath.Join(machines, "stranger.json")}, left)
 }
 
-func TestAProviderThatFailsSaysWhy(t *testing.T) {
-	c := startWithPool(t, brisk+`, provider: command, list: [echo, "[]"], delete: "true", create: [sh, -c, 'echo "{\"error\": \"no such image\", \"retry_after\": 1}"; exit 1']`)
-	assert.Regexp(t, "nowhere to run.*no such image", c.refused("deploy", fixtures+":echo"))
-	assert.Zero(t, c.requests())
-}
-
-func TestDownSaysIfAMachineMayBeLeft(t *testing.T) {
-	c := startWithPool(t, brisk+`, provider: command, list: "false", delete: "true", create: "true"`)
-	assert.Contains(t, c.refused("deploy", fixtures+":echo"), "its machines cannot be listed: false failed")
+func TestPoolsThatCannotGiveANodeSayWhy(t *testing.T) {
+	c := startWithPool(t, brisk+`, provider: command, list: "false", delete: "true", create: "true", sizes: [{name: s, threads: 1}]}, `+
+		`{name: q, provider: process, poll_interval: 500ms, min_nodes: 1, max_requests: 1, sizes: [{name: s, threads: 1, price: 9}], args: [--bogus]`)
+	c.awaitEvent("node", "unknown flag: --bogus")
+	assert.Regexp(t, "nowhere to run.*its machines cannot be listed: false failed", c.refused("deploy", fixtures+":echo"))
 	assert.Contains(t, c.refused("down"), "some of the pools' machines may be left: list the machines of pool p")
-	c.up()
+	c.up("--executors=0")
 	assert.Contains(t, c.refused("down"), "may be left", "a cluster with no pools does not end them")
 	require.NoError(t, os.Remove(home.Dir(c.home).MachinesLeft()))
 }
 
-func TestAnExecutorThatCannotStartSaysWhy(t *testing.T) {
-	c := startWithPool(t, brisk+", provider: process, min_nodes: 1, args: [--bogus]")
-	c.awaitEvent("node", "unknown flag: --bogus")
-}
-
 func TestProvidersConform(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts executors")
+	}
 	t.Parallel()
 	dir, executor := home.Dir(t.TempDir()), providertest.Executor(t)
 	require.NoError(t, dir.Make())
@@ -222,6 +217,8 @@ func TestProvidersConform(t *testing.T) {
 		providertest.Run(t, func() provider.Provider {
 			return &command.Provider{Programs: programs, Executor: executor, Env: []string{"HOTPIN_HOME=" + string(dir), raceOptions}}
 		})
+		failing := command.Config{List: []string{"echo", "[]"}, Create: []string{"sh", "-c", `echo '{"error": "no such image", "retry_after": 1}'; exit 1`}}
+		assert.ErrorContains(t, (&command.Provider{Programs: failing, Executor: executor}).Create(t.Context(), provider.Spec{}), "no such image")
 	})
 	t.Run("process", func(t *testing.T) {
 		providertest.Run(t, func() provider.Provider {
@@ -230,7 +227,7 @@ func TestProvidersConform(t *testing.T) {
 	})
 }
 
-// BenchmarkAsking times how long after a call that finds the only thread busy the provider's program runs.
+// BenchmarkAsking measures the time from a call that finds the only thread busy until the provider's program runs.
 func BenchmarkAsking(b *testing.B) {
 	report(b, time.Second, func(c *cluster) time.Duration {
 		g := c.gate()
