@@ -180,14 +180,8 @@ func TestTheExampleCloud(t *testing.T) {
 	assert.Equal(t, 1, call[int](c, "echo", 1))
 
 	machines := filepath.Join(c.home, "toy-cloud")
-	record, err := os.ReadFile(filepath.Join(machines, c.awaitNodes("up")[0].Name+".json"))
-	require.NoError(t, err)
-	_, labels, _ := strings.Cut(strings.TrimSuffix(string(record), "}"), `"cluster"`)
-	testkit.WriteFiles(t, machines, map[string]string{
-		"orphan.json": `{"name": "orphan", "cluster"` + labels + "}", "orphan.log": "",
-		"stranger.json": `{"name": "stranger", "cluster": "another", "pool": "toy", "pid": 0}`,
-	})
-	c.awaitEvent("node", "it is an orphan")
+	require.FileExists(t, filepath.Join(machines, c.awaitNodes("up")[0].Name+".json"))
+	testkit.WriteFiles(t, machines, map[string]string{"stranger.json": `{"name": "stranger", "cluster": "another", "pool": "toy", "pid": 0}`})
 	c.hotpin("down")
 	left, err := filepath.Glob(filepath.Join(machines, "*"))
 	require.NoError(t, err)

@@ -51,41 +51,41 @@ type device struct {
 // Find returns the named devices. If named is nil, it returns those in
 // CUDA_VISIBLE_DEVICES. If that is not set either, it returns all that nvidia-smi lists.
 func Find(ctx context.Context, run Runner, named []string) *Fleet {
-	f := &Fleet{run: run}
-	defer f.publish()
+	inv := &Fleet{run: run}
+	defer inv.publish()
 	overridden := named != nil
 	if visible, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && !overridden {
 		named = parseVisible(visible)
 	}
 	if named != nil && len(named) == 0 {
-		return f
+		return inv
 	}
 	found, err := listDevices(ctx, run)
-	if f.initialCount = len(found); err != nil && !errors.Is(err, exec.ErrNotFound) {
-		f.warn("GPUs cannot be found or measured, because of %v; mend the driver and start hotpin again", err)
+	if inv.initialCount = len(found); err != nil && !errors.Is(err, exec.ErrNotFound) {
+		inv.warn("GPUs cannot be found or measured, because of %v; mend the driver and start hotpin again", err)
 	}
 	if named == nil {
 		for _, d := range found {
-			f.add(d.gpu.Id, d) // Use the UUID, since indexes shift when a device disappears.
+			inv.add(d.gpu.Id, d) // Use the UUID, since indexes shift when a device disappears.
 		}
 	}
 	for _, name := range named {
 		matches := slices.DeleteFunc(slices.Clone(found), func(d listedDevice) bool { return !d.matchesName(name) })
 		for _, d := range matches {
-			f.add(name, d)
+			inv.add(name, d)
 		}
 		switch {
 		case len(matches) > 0:
 		case err == nil && !overridden:
-			f.warn("CUDA_VISIBLE_DEVICES names %s, which nvidia-smi does not list, so it is not offered", name)
+			inv.warn("CUDA_VISIBLE_DEVICES names %s, which nvidia-smi does not list, so it is not offered", name)
 		case err == nil:
-			f.warn("--gpus names %s, which nvidia-smi does not list; it is offered all the same", name)
+			inv.warn("--gpus names %s, which nvidia-smi does not list; it is offered all the same", name)
 			fallthrough
 		default:
-			f.devices = append(f.devices, device{status: &pb.Gpu{Id: name, State: pb.GPUUp, Node: topology.Unknown}})
+			inv.devices = append(inv.devices, device{status: &pb.Gpu{Id: name, State: pb.GPUUp, Node: topology.Unknown}})
 		}
 	}
-	return f
+	return inv
 }
 
 // parseVisible reads CUDA_VISIBLE_DEVICES as CUDA does: up to the first entry that is not a device's name.
@@ -107,32 +107,32 @@ func (d listedDevice) matchesName(name string) bool {
 	return name == d.index || strings.HasPrefix(d.gpu.Id, name) || strings.HasPrefix(d.parent, name)
 }
 
-func (f *Fleet) add(name string, d listedDevice) {
+func (inv *Fleet) add(name string, d listedDevice) {
 	uuid := d.gpu.Id
 	if d.gpu.Mig { // The name of a GPU in MIG mode stands for all its MIG devices.
 		name = uuid
 	}
-	if slices.ContainsFunc(f.devices, func(other device) bool { return other.uuid == uuid || other.status.Id == name }) {
-		f.warn("%s does not name a GPU of its own; name each one once, by its index or its whole UUID", name)
+	if slices.ContainsFunc(inv.devices, func(other device) bool { return other.uuid == uuid || other.status.Id == name }) {
+		inv.warn("%s does not name a GPU of its own; name each one once, by its index or its whole UUID", name)
 		return
 	}
 	offered := proto.CloneOf(d.gpu)
 	offered.Id = name
-	f.devices = append(f.devices, device{status: offered, uuid: uuid})
+	inv.devices = append(inv.devices, device{status: offered, uuid: uuid})
 }
 
 // Claim locks a file in dir for each device, until release is called. It drops the devices that another executor has locked.
-func (f *Fleet) Claim(dir string) (release func()) {
-	defer f.publish()
+func (inv *Fleet) Claim(dir string) (release func()) {
+	defer inv.publish()
 	var locks []*flock.Flock
-	f.devices = slices.DeleteFunc(f.devices, func(d device) bool {
+	inv.devices = slices.DeleteFunc(inv.devices, func(d device) bool {
 		if d.uuid == "" {
 			return false
 		}
 		lock := flock.New(filepath.Join(dir, url.PathEscape(d.uuid)))
 		locked, err := lock.TryLock()
 		if locks = append(locks, lock); !locked && err == nil {
-			f.warn("GPU %s is not offered, because another executor on this machine has it; divide them with --gpus", d.status.Id)
+			inv.warn("GPU %s is not offered, because another executor on this machine has it; divide them with --gpus", d.status.Id)
 		}
 		return !locked && err == nil
 	})
@@ -145,9 +145,9 @@ func (f *Fleet) Claim(dir string) (release func()) {
 
 // Visible returns the value of CUDA_VISIBLE_DEVICES for some devices. Once any
 // device has disappeared, indexes may have shifted, so it uses UUIDs.
-func (f *Fleet) Visible(ids []string) string {
+func (inv *Fleet) Visible(ids []string) string {
 	names := slices.Clone(ids)
-	if uuids := f.uuidsByID.Load(); uuids != nil {
+	if uuids := inv.uuidsByID.Load(); uuids != nil {
 		for i, id := range ids {
 			names[i] = cmp.Or((*uuids)[id], id)
 		}
@@ -155,46 +155,46 @@ func (f *Fleet) Visible(ids []string) string {
 	return strings.Join(names, ",")
 }
 
-func (f *Fleet) warn(format string, args ...any) {
-	f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...))
+func (inv *Fleet) warn(format string, args ...any) {
+	inv.Warnings = append(inv.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (f *Fleet) publish() {
+func (inv *Fleet) publish() {
 	var status []*pb.Gpu
-	for _, d := range f.devices {
+	for _, d := range inv.devices {
 		status = append(status, d.status)
 	}
-	f.status.Store(&status)
+	inv.status.Store(&status)
 }
 
 // Status returns the devices as last seen, always in the same order. The caller must not change them.
-func (f *Fleet) Status() []*pb.Gpu { return *f.status.Load() }
+func (inv *Fleet) Status() []*pb.Gpu { return *inv.status.Load() }
 
 // Fault returns why the devices are not being measured, or nil.
-func (f *Fleet) Fault() error {
-	return f.fault.Load()
+func (inv *Fleet) Fault() error {
+	return inv.fault.Load()
 }
 
 // Watch measures the devices until ctx ends. After each measurement, it calls lost for every device that has disappeared.
-func (f *Fleet) Watch(ctx context.Context, lost func(id string)) {
-	for slices.ContainsFunc(f.devices, func(d device) bool { return d.uuid != "" }) {
+func (inv *Fleet) Watch(ctx context.Context, lost func(id string)) {
+	for slices.ContainsFunc(inv.devices, func(d device) bool { return d.uuid != "" }) {
 		select {
 		case <-time.After(pollInterval):
 		case <-ctx.Done():
 			return
 		}
-		found, err := listDevices(ctx, f.run)
-		f.fault.Store(err)
+		found, err := listDevices(ctx, inv.run)
+		inv.fault.Store(err)
 		uuids := map[string]string{}
-		for i, d := range f.devices {
-			f.devices[i].update(found, err)
+		for i, d := range inv.devices {
+			inv.devices[i].update(found, err)
 			uuids[d.status.Id] = d.uuid
 		}
-		if err == nil && len(found) < f.initialCount {
-			f.uuidsByID.Store(&uuids)
+		if err == nil && len(found) < inv.initialCount {
+			inv.uuidsByID.Store(&uuids)
 		}
-		f.publish()
-		for _, d := range f.devices {
+		inv.publish()
+		for _, d := range inv.devices {
 			if d.status.State == pb.GPULost {
 				lost(d.status.Id)
 			}

@@ -121,7 +121,7 @@ func TestLimitsOnGrowth(t *testing.T) {
 func TestMaxSpendCountsNodesAtThePriceWhenTheyWereBooted(t *testing.T) {
 	h := newHarness(t, func(p *Pool) { p.MaxSpend = 10 })
 	h.haveNodes(1, 1, 1, 1, 1, 1, 1)
-	h.configs[0].Sizes, h.configs[0].MaxNodes = []provider.Size{{Name: "dearer", Threads: 1, Weight: 1, Price: 2}}, 20
+	h.configs[0].Sizes, h.configs[0].MaxNodes = []provider.Size{{Name: "costlier", Threads: 1, Weight: 1, Price: 2}}, 20
 	h.failOver()
 	h.demand(3, Shape{})
 	assert.Len(t, h.created, 1)
@@ -135,15 +135,15 @@ func TestAPendingNodeTakesItsShare(t *testing.T) {
 	assert.Equal(t, []string{"pending", "pending"}, h.states())
 }
 
-func TestAFullPoolOverflowsToADearerOne(t *testing.T) {
-	dear := Defaults()
-	dear.Name, dear.Sizes = "dear", []provider.Size{{Name: "dear", Threads: 1, Weight: 1, Price: 5}}
-	h := newHarness(t, func(p *Pool) { p.MaxNodes, p.MaxPending = 2, 1 }, dear)
+func TestAFullPoolOverflowsToACostlierOne(t *testing.T) {
+	costly := Defaults()
+	costly.Name, costly.Sizes = "costly", []provider.Size{{Name: "costly", Threads: 1, Weight: 1, Price: 5}}
+	h := newHarness(t, func(p *Pool) { p.MaxNodes, p.MaxPending = 2, 1 }, costly)
 	h.demand(3, Shape{})
 	assert.Equal(t, []string{"small"}, h.sizes(), "a pool that is only busy is waited for")
 	h.join(1)
 	h.demand(2, Shape{})
-	assert.Equal(t, []string{"small", "small", "dear"}, h.sizes())
+	assert.Equal(t, []string{"small", "small", "costly"}, h.sizes())
 }
 
 func TestLargerNodesAreTakenWhenSmallOnesWouldRunOut(t *testing.T) {

@@ -114,6 +114,7 @@ func TestOnlyOurOrphansAreEnded(t *testing.T) {
 	h.cluster.Executors = []*Executor{{Name: "working"}, {Name: "theirs"}}
 	h.advance(time.Minute)
 	assert.Equal(t, []string{"working"}, h.drained)
+	assert.Contains(t, h.events[0], "it is an orphan")
 	h.leave("working")
 	assert.Equal(t, others, h.machines)
 }
@@ -205,9 +206,9 @@ func TestAMachineThatEndsAtOnceBacksOffToo(t *testing.T) {
 }
 
 func TestAQuotaIsKeptToAndTriedAgain(t *testing.T) {
-	alternative, dear := small, small
-	alternative.Name, alternative.Price, dear.Name, dear.Price = "alternative", 1.5, "dear", 1.6
-	h := newHarness(t, func(p *Pool) { p.Sizes = []provider.Size{small, alternative, dear} })
+	alternative, costly := small, small
+	alternative.Name, alternative.Price, costly.Name, costly.Price = "alternative", 1.5, "costly", 1.6
+	h := newHarness(t, func(p *Pool) { p.Sizes = []provider.Size{small, alternative, costly} })
 	h.haveNodes(1, 1)
 	h.createErr = provider.ErrQuota
 	h.demand(1, Shape{})
