@@ -25,6 +25,7 @@ type fixture struct {
 	sender *fake.Sender
 	worker *fake.Worker
 	hung   bool
+	mu     sync.Mutex // The test holds it, except while it sleeps.
 	broker *fakeBroker
 }
 
@@ -47,14 +48,15 @@ func (b *fakeBroker) Waits() iter.Seq2[uint64, string] { return maps.All(b.waits
 // run runs a test in virtual time.
 func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		var mu sync.Mutex
 		f := &fixture{t: t, sender: &fake.Sender{}, worker: &fake.Worker{}, broker: &fakeBroker{}}
 		f.Pipeline = New(Config{
 			Function: &pb.Function{Name: "f", Options: options}, MaxPayload: 1 << 20, Secrets: strings.NewReplacer("hunter2", "[$KEY]"),
-			Locked: func(change func()) { mu.Lock(); defer mu.Unlock(); change() },
+			Locked: func(change func()) { f.mu.Lock(); defer f.mu.Unlock(); change() },
 			Keep:   func(Sender, []*pb.Value, bool) *pb.Value { return &pb.Value{Codec: pb.Ref} },
 			OnRun:  func(time.Duration) {}, OnRaised: func(workerproto.Frame) {}, OnHung: func() { f.hung = true },
 		})
+		f.mu.Lock()
+		defer f.mu.Unlock()
 		f.Attach(f.worker, f.broker)
 		require.False(t, f.Want(f.sender, true), "it is not open yet")
 		f.Open()
@@ -88,7 +90,9 @@ func (f *fixture) expect(want fake.Outcomes) {
 	assert.Equal(f.t, want, f.sender.Outcomes())
 }
 
-func sleep(d time.Duration) {
+func (f *fixture) sleep(d time.Duration) {
+	f.mu.Unlock()
+	defer f.mu.Lock()
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -116,7 +120,7 @@ func TestASenderThatDoesNotUseItsTurnLosesIt(t *testing.T) {
 		other := &fake.Sender{}
 		f.Want(other, true)
 		assert.Zero(t, other.Window)
-		sleep(grantTimeout)
+		f.sleep(grantTimeout)
 		assert.Equal(t, []int{0, 1}, []int{f.sender.Window, other.Window})
 	})
 }
@@ -127,9 +131,9 @@ func TestCallsBehindASlowOneAreTakenBack(t *testing.T) {
 		f.worker.Capacity = 2 // So one call waits in the socket, and one in the queue.
 		f.send(3, &pb.Call{})
 		f.worker.Begin(1)
-		sleep(stallTimeout - 1)
+		f.sleep(stallTimeout - 1)
 		f.expect(fake.Outcomes{})
-		sleep(1)
+		f.sleep(1)
 		f.expect(fake.Outcomes{2: pb.ErrNotStarted, 3: pb.ErrNotStarted})
 		assert.Equal(t, 1, f.sender.Window)
 		f.reply(fake.Result(1, time.Hour))
@@ -142,14 +146,14 @@ func TestASerialCallTimesOutFromWhenItBegins(t *testing.T) {
 		f.warmUp()
 		f.send(3, &pb.Call{})
 		f.worker.Begin(2)
-		sleep(stallTimeout - 1)
+		f.sleep(stallTimeout - 1)
 		f.reply(fake.Result(1, stallTimeout-1))
-		sleep(stallTimeout - 1)
+		f.sleep(stallTimeout - 1)
 		require.False(t, f.hung, "time in the queue does not count")
-		sleep(1)
+		f.sleep(1)
 		f.reply(fake.Result(2, stallTimeout)) // It comes too late.
 		f.expect(fake.Outcomes{1: fake.OK, 2: pb.ErrTimedOut, 3: pb.ErrNotStarted})
-		assert.ErrorContains(t, f.sender.Failure(2), "timeout of 10ms")
+		assert.Contains(t, f.sender.Failure(2).Message, "timeout of 10ms")
 		assert.True(t, f.hung && f.sender.Closed)
 	})
 }
@@ -157,7 +161,7 @@ func TestASerialCallTimesOutFromWhenItBegins(t *testing.T) {
 func TestACallThatAFrozenWorkerNeverBeganDoesNotTimeOut(t *testing.T) {
 	run(t, &pb.Options{Timeout: durationpb.New(time.Second)}, func(t *testing.T, f *fixture) {
 		f.send(1, &pb.Call{})
-		sleep(time.Second)
+		f.sleep(time.Second)
 		f.expect(fake.Outcomes{1: pb.ErrNotStarted})
 		assert.True(t, f.hung)
 	})
@@ -189,10 +193,10 @@ func TestABatchStartsWhenItIsFullHasWaitedOrCannotGrow(t *testing.T) {
 		f.send(3, &pb.Call{})
 		assert.NotZero(t, f.worker.Socket[0].Flags&workerproto.BatchGoesOn)
 		f.worker.Begin(1)
-		sleep(time.Second - 1)
+		f.sleep(time.Second - 1)
 		assert.Equal(t, []workerproto.Frame{{Kind: workerproto.Call, ID: 2}}, f.worker.Socket, "the rest of the first batch")
 		f.worker.Begin(1)
-		sleep(1)
+		f.sleep(1)
 		assert.Equal(t, []uint64{3}, f.worker.Begin(1))
 		f.send(1, &pb.Call{})
 		assert.Empty(t, f.worker.Socket)
@@ -206,7 +210,7 @@ func TestCallsDoNotWaitForTheNextBatchBehindASlowOne(t *testing.T) {
 	run(t, &pb.Options{BatchSize: 3, BatchWait: durationpb.New(0)}, func(t *testing.T, f *fixture) {
 		f.send(1, &pb.Call{})
 		f.send(1, &pb.Call{})
-		sleep(stallTimeout)
+		f.sleep(stallTimeout)
 		f.expect(fake.Outcomes{2: pb.ErrNotStarted})
 		assert.Equal(t, 1, f.sender.Window)
 		f.reply(fake.Result(1, time.Second))
@@ -217,13 +221,13 @@ func TestCallsDoNotWaitForTheNextBatchBehindASlowOne(t *testing.T) {
 func TestAConcurrentCallThatTimesOutIsAskedToStopFirst(t *testing.T) {
 	run(t, &pb.Options{Concurrency: 2, Timeout: durationpb.New(time.Minute)}, func(t *testing.T, f *fixture) {
 		f.send(1, &pb.Call{})
-		sleep(time.Minute)
+		f.sleep(time.Minute)
 		assert.Equal(t, []workerproto.Frame{cancelOf(1)}, f.worker.Control)
 		f.reply(fake.Result(1, time.Minute))
 		f.send(2, &pb.Call{})
-		sleep(time.Minute + cancelTimeout - 1)
+		f.sleep(time.Minute + cancelTimeout - 1)
 		require.False(t, f.hung)
-		sleep(1)
+		f.sleep(1)
 		f.expect(fake.Outcomes{1: pb.ErrTimedOut, 2: pb.ErrTimedOut, 3: pb.ErrTimedOut})
 		assert.True(t, f.hung)
 		assert.Equal(t, []bool{false, true, true}, []bool{f.sender.Failure(1).Shared, f.sender.Failure(2).Shared, f.sender.Failure(3).Shared},
@@ -240,12 +244,12 @@ func TestAnExclusiveCallIsAdmittedOnlyToAnEmptyQueue(t *testing.T) {
 		}
 		f.send(1, &pb.Call{})
 		assert.Equal(t, 1, refused(), "the queue empties itself")
-		sleep(time.Second)
+		f.sleep(time.Second)
 		assert.Equal(t, 4, refused(), "a call that hangs causes only one pause")
 		f.reply(fake.Result(1, time.Second))
 		f.send(1, &pb.Call{})
 		refused()
-		sleep(time.Second)
+		f.sleep(time.Second)
 		assert.Equal(t, 1, f.sender.Window, "the second attempt lasts longer")
 		f.reply(fake.Result(2, time.Second))
 		f.send(1, exclusive)
@@ -340,9 +344,11 @@ func TestReferencesAreResolvedWhenTheWorkerAsks(t *testing.T) {
 		f.send(2, &pb.Call{}, &pb.Value{Codec: pb.Ref})
 		assert.Equal(t, workerproto.Frame{Kind: workerproto.Call, ID: 1, Flags: workerproto.Withheld}, f.worker.Socket[0])
 		f.reply(workerproto.Frame{Kind: workerproto.Fetch, ID: 1})
-		f.broker.resolved(nil, nil)
+		go f.broker.resolved(nil, nil)
+		f.sleep(0)
 		f.reply(workerproto.Frame{Kind: workerproto.Fetch, ID: 2})
-		f.broker.resolved(nil, pb.Errorf(pb.ErrLost, "it has gone"))
+		go f.broker.resolved(nil, pb.Errorf(pb.ErrLost, "it has gone"))
+		f.sleep(0)
 		assert.Equal(t, []workerproto.Frame{{Kind: workerproto.Arguments, ID: 1}, cancelOf(2)}, f.worker.Control)
 		f.reply(fake.Raised(2, "Cancelled", ""))
 		f.expect(fake.Outcomes{2: pb.ErrLost})
@@ -358,7 +364,7 @@ func TestAReportCountsARunningCallOnceAndNamesWhatItWaitsFor(t *testing.T) {
 		assert.Equal(t, &pb.Call{Depth: 3}, f.broker.parent, "a serial worker need not name its call")
 
 		f.broker.waits = map[uint64]string{1: "inner", 7: "the request of a call that has ended"}
-		sleep(time.Second)
+		f.sleep(time.Second)
 		status := &pb.ReplicaStatus{}
 		assert.Equal(t, Work{Busy: time.Second}, f.Report(status))
 		assert.Equal(t, []any{[]string{"inner"}, true, time.Second}, []any{status.Awaits, status.Blocked, status.CallAge.AsDuration()})

@@ -91,11 +91,12 @@ func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 		synctest.Wait()
 		test(t, f)
 		f.exit(errors.New("was ended by the test"))
-		sleep(shutdown.SignalSpread)
+		f.sleep(shutdown.SignalSpread)
 	})
 }
 
-func sleep(d time.Duration) {
+func (f *fixture) sleep(d time.Duration) {
+	f.locked(func() {}) // This orders the test's use of the fakes before that of the timers.
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -136,7 +137,7 @@ func TestALoadThatFailsSaysWhy(t *testing.T) {
 	for says, fail := range map[string]func(*fixture){
 		"f failed to load: KeyError: [$KEY]":                                      func(f *fixture) { f.reply(fake.Raised(0, "KeyError", "hunter2")) },
 		"its worker (python3) exited with code 3\nIts last output:\n  last words": func(f *fixture) { f.exit(errors.New("exited with code 3")) },
-		"did not load within its startup_timeout of 1m0s":                         func(*fixture) { sleep(time.Minute) },
+		"did not load within its startup_timeout of 1m0s":                         func(f *fixture) { f.sleep(time.Minute) },
 		"was unpinned before it had loaded":                                       func(f *fixture) { f.Unpin() },
 		"was killed for reaching its memory limit of 64 MiB":                      func(f *fixture) { f.process.outOfMemory = true; f.process.Kill() },
 		"was killed for holding 65 MiB, over its memory limit":                    func(f *fixture) { f.process.resident = 65 * mib; f.load(0) },
@@ -148,7 +149,7 @@ func TestALoadThatFailsSaysWhy(t *testing.T) {
 			fail(f)
 			synctest.Wait()
 			require.ErrorContains(t, f.ended, says)
-			assert.Error(t, f.process.exit, "the worker has gone")
+			require.Error(t, f.process.exit, "the worker has gone")
 			assert.Zero(t, f.sender.Window, "it was never ready")
 		})
 	}
@@ -163,13 +164,13 @@ func TestAnUnpinWaitsForTheRunningCallAndThenForTheExit(t *testing.T) {
 			f.Unpin()
 			f.sender.Gone = true
 			f.SenderLost(f.sender)
-			sleep(time.Hour)
+			f.sleep(time.Hour)
 			f.expect(draining, "")
 			f.reply(fake.Result(1, time.Hour))
 			assert.True(t, f.process.askedToStop && f.sender.Closed)
-			sleep(timeout - 1)
+			f.sleep(timeout - 1)
 			f.expect(stopping, "")
-			sleep(1)
+			f.sleep(1)
 			f.expect(exited, "")
 			assert.Zero(t, f.reports, "the monitor asked for this")
 		})
@@ -177,7 +178,7 @@ func TestAnUnpinWaitsForTheRunningCallAndThenForTheExit(t *testing.T) {
 }
 
 func TestAnEvacuationWaitsOnlyForACallThatHasASender(t *testing.T) {
-	run(t, &pb.Options{}, func(t *testing.T, f *fixture) {
+	run(t, &pb.Options{}, func(_ *testing.T, f *fixture) {
 		f.load(0)
 		f.begin()
 		f.Evacuate()
@@ -208,7 +209,7 @@ func TestAWorkerThatEndsInACallFailsItWithTheCause(t *testing.T) {
 			f.load(0)
 			f.begin()
 			row.end(f)
-			sleep(shutdown.SignalSpread)
+			f.sleep(shutdown.SignalSpread)
 			f.expect(exited, row.fault)
 			failure := f.sender.Failure(1)
 			require.ErrorIs(t, failure, pb.ErrCrashed)
@@ -224,9 +225,9 @@ func TestAHungWorkerIsKilledOnceItsOtherCallsEnd(t *testing.T) {
 	run(t, &pb.Options{Concurrency: 2, Timeout: durationpb.New(time.Minute)}, func(t *testing.T, f *fixture) {
 		f.load(0)
 		f.begin()
-		sleep(50 * time.Second)
+		f.sleep(50 * time.Second)
 		f.begin()
-		sleep(20 * time.Second)
+		f.sleep(20 * time.Second)
 		f.expect(draining, fault)
 		f.reply(fake.Result(2, 0))
 		f.expect(exited, fault)
@@ -265,7 +266,7 @@ func TestAWorkerIsRecycledIfItsNextCallWouldComeNearItsMemoryLimit(t *testing.T)
 			f.load(0)
 			for _, size := range row.mibs[1:] {
 				f.begin()
-				sleep(minMemoryInterval)
+				f.sleep(minMemoryInterval)
 				f.process.resident = size * mib
 				f.reply(fake.Result(f.calls, time.Second))
 			}
@@ -277,7 +278,7 @@ func TestAWorkerIsRecycledIfItsNextCallWouldComeNearItsMemoryLimit(t *testing.T)
 
 func TestAnUnhealthyWorkersCallsHaveALimitedTimeToEnd(t *testing.T) {
 	for fault, sicken := range map[string]func(*fixture){
-		"did not finish its health check within 30s": func(*fixture) { sleep(time.Second) },
+		"did not finish its health check within 30s": func(f *fixture) { f.sleep(time.Second) },
 		"failed its health check: KeyError: [$KEY]": func(f *fixture) {
 			f.reply(workerproto.Frame{Kind: workerproto.Health, Values: fake.Raised(0, "KeyError", "hunter2").Values})
 		},
@@ -293,13 +294,13 @@ func TestAnUnhealthyWorkersCallsHaveALimitedTimeToEnd(t *testing.T) {
 		run(t, &pb.Options{Concurrency: 2}, func(_ *testing.T, f *fixture) {
 			f.load(workerproto.ChecksHealth)
 			f.begin()
-			sleep(healthTimeout - time.Second)
+			f.sleep(healthTimeout - time.Second)
 			f.reply(workerproto.Frame{Kind: workerproto.Health})
-			sleep(healthTimeout - time.Second)
+			f.sleep(healthTimeout - time.Second)
 			sicken(f)
-			sleep(healthTimeout - 1)
+			f.sleep(healthTimeout - 1)
 			f.expect(draining, fault)
-			sleep(1)
+			f.sleep(1)
 			f.expect(exited, fault)
 		})
 	}
