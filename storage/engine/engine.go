@@ -12,7 +12,7 @@ import (
 var (
 	// ErrChanged is the outcome of a Commit whose expectations no longer hold.
 	ErrChanged = errors.New("another writer came first")
-	// ErrDamaged is in an error that trying again will not mend.
+	// ErrDamaged is in an error that trying again will not fix.
 	ErrDamaged = errors.New("it is damaged")
 	// ErrFull is in the error of a Commit that there is no room for. Nothing was changed.
 	ErrFull = errors.New("it is full")
