@@ -75,7 +75,7 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 // writeHelp prints a command's help, wrapped to fit the terminal.
 //
 // It must not use cobra's templates. Running any text/template stops the linker from
-// dropping unused methods, which makes the binary a third larger.
+// dropping unused methods, which adds about 20 MB to the binary.
 func writeHelp(cmd *cobra.Command, _ []string) {
 	screen, flags := terminal.Of(os.Stdout), cmd.LocalFlags()
 	usage := strings.Replace(cmd.UsageString(), strings.TrimSpace(flags.FlagUsages()), strings.TrimSpace(flags.FlagUsagesWrapped(screen.Width)), 1)
