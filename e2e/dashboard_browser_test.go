@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/network"
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -20,42 +22,78 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// tab is a real browser's, for one cluster's dashboard.
+// chromium is a real browser.
+type chromium struct{ ctx context.Context }
+
+// costlyFeatures draw the browser's own controls, or keep spare processes. No page uses them, and they cost seconds of CPU.
+const costlyFeatures = "Translate,InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,WebUIReloadButton,PreloadTopChromeWebUI,SpareRendererForSitePerProcess"
+
+func startChromium(t *testing.T) *chromium {
+	path, err := exec.LookPath("chromium")
+	require.NoError(t, err, "scripts/install-packages installs it")
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1280, 900),
+		chromedp.Flag("disable-features", costlyFeatures))
+	// The browser is closed before its context ends, so that none of its processes outlives its folder.
+	ctx, release := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
+	ctx, _ = chromedp.NewContext(ctx)
+	t.Cleanup(func() {
+		assert.NoError(t, chromedp.Cancel(ctx))
+		release()
+	})
+	require.NoError(t, chromedp.Do(ctx))
+	return &chromium{ctx}
+}
+
+// tab shows one cluster's dashboard.
 type tab struct {
 	c   *cluster
 	ctx context.Context
 
-	mu         sync.Mutex
-	requests   []string
-	complaints []string
+	mu       sync.Mutex // mu guards requests and errs.
+	requests []string
+	errs     []string
 }
 
-// browse starts a browser. The test fails if a page throws, breaks its policy, or asks anything of another origin.
-func (c *cluster) browse() *tab {
+// newTab opens an empty tab. The test fails if a page in it throws, breaks its policy, or requests anything from another origin.
+func (browser *chromium) newTab(c *cluster) *tab {
 	c.t.Helper()
-	path, err := exec.LookPath("chromium")
-	require.NoError(c.t, err, "scripts/install-packages installs it")
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.NoSandbox, chromedp.WindowSize(1280, 900))
-	// A browser is closed before its context ends, so that none of its processes outlasts its folder.
-	ctx, release := chromedp.NewExecAllocator(context.WithoutCancel(c.ctx), options...)
-	ctx, _ = chromedp.NewContext(ctx)
+	ctx, _ := chromedp.NewContext(browser.ctx)
 	b := &tab{c: c}
-	require.NoError(c.t, chromedp.Listen(ctx, b.hear))
+	require.NoError(c.t, chromedp.Listen(ctx, b.record))
 	var stop func()
 	b.ctx, stop = context.WithTimeout(ctx, longestTest)
 	c.t.Cleanup(func() {
 		stop()
 		assert.NoError(c.t, chromedp.Cancel(ctx))
-		release()
-		requests, complaints := b.heard()
-		assert.Empty(c.t, complaints)
+		requests, errs := b.takeActivity()
+		assert.Empty(c.t, errs)
 		assert.NotEmpty(c.t, requests)
 		assert.Empty(c.t, slices.DeleteFunc(requests, func(url string) bool { return strings.HasPrefix(url, c.doors.HTTP+"/") }))
 	})
 	return b
 }
 
-func (b *tab) hear(event any) {
+// pollOften shortens the page's pause between polls from 2 s, so that tests wait less. It leaves all other timers alone.
+const pollOften = `{ const later = setTimeout; window.setTimeout = (f, ms) => later(f, ms === 2000 ? 400 : ms); }`
+
+// openDashboard opens a place such as "view=nodes" in a new tab that polls often.
+func (browser *chromium) openDashboard(c *cluster, place string) *tab {
+	c.t.Helper()
+	b := browser.newTab(c)
+	_, err := chromedp.Call(b.ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: pollOften})
+	require.NoError(c.t, err)
+	b.openDashboard(place)
+	return b
+}
+
+// openDashboard follows the link that `hotpin dashboard` prints.
+func (b *tab) openDashboard(place string) {
+	b.c.t.Helper()
+	b.do(chromedp.Navigate(strings.TrimSpace(b.c.hotpin("dashboard", "--no-open")) + "&" + place))
+	b.sees(".pulse", "Live")
+}
+
+func (b *tab) record(event any) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch e := event.(type) {
@@ -64,31 +102,22 @@ func (b *tab) hear(event any) {
 			b.requests = append(b.requests, e.Request.URL)
 		}
 	case *runtime.EventExceptionThrown:
-		b.complaints = append(b.complaints, e.ExceptionDetails.Exception.Description)
+		b.errs = append(b.errs, e.ExceptionDetails.Exception.Description)
 	case *runtime.EventConsoleAPICalled:
-		b.complaints = append(b.complaints, "console."+string(e.Type))
+		b.errs = append(b.errs, "console."+string(e.Type))
 	case *log.EventEntryAdded:
 		if e.Entry.Level == "error" && e.Entry.Source != "network" { // The network logs each status that is not a success.
-			b.complaints = append(b.complaints, e.Entry.Text)
+			b.errs = append(b.errs, e.Entry.Text)
 		}
 	}
 }
 
-// heard returns the URLs asked for and the errors logged since it was last called.
-func (b *tab) heard() (requests, complaints []string) {
+// takeActivity returns the URLs requested and the errors logged since it was last called.
+func (b *tab) takeActivity() (requests, errs []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	requests, complaints, b.requests, b.complaints = b.requests, b.complaints, nil, nil
-	return requests, complaints
-}
-
-// openDashboard follows the link that the command prints, to a place such as "view=nodes".
-func (c *cluster) openDashboard(place string) *tab {
-	c.t.Helper()
-	b := c.browse()
-	b.do(chromedp.Navigate(strings.TrimSpace(c.hotpin("dashboard", "--no-open")) + "&" + place))
-	b.sees(".pulse", "Live")
-	return b
+	requests, errs, b.requests, b.errs = b.requests, b.errs, nil, nil
+	return requests, errs
 }
 
 func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
@@ -176,9 +205,9 @@ const faintText = `(() => {
 		const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((v) => v <= 10 ? v / 3294 : ((v / 255 + 0.055) / 1.055) ** 2.4);
 		return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
 	};
-	const ground = (e) => getComputedStyle(e).backgroundColor === "rgba(0, 0, 0, 0)" ? ground(e.parentElement) : getComputedStyle(e).backgroundColor;
+	const background = (e) => getComputedStyle(e).backgroundColor === "rgba(0, 0, 0, 0)" ? background(e.parentElement) : getComputedStyle(e).backgroundColor;
 	return [...document.querySelectorAll("#app :not(title)")].filter((e) => [...e.childNodes].some((n) => n.nodeValue)).filter((e) => {
-		const ratio = luminance(getComputedStyle(e)[e instanceof SVGElement ? "fill" : "color"]) / luminance(ground(e));
+		const ratio = luminance(getComputedStyle(e)[e instanceof SVGElement ? "fill" : "color"]) / luminance(background(e));
 		return Math.max(ratio, 1 / ratio) < 4.5;
 	}).map((e) => e.textContent);
 })()`
@@ -187,15 +216,15 @@ const faintText = `(() => {
 func (b *tab) isLegible() {
 	b.c.t.Helper()
 	place := evaluate[string](b, "location.hash")
-	var grounds []string
+	var backgrounds []string
 	for _, scheme := range []string{"dark", "light"} {
 		features := []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}
 		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features})
 		require.NoError(b.c.t, err)
 		assert.Empty(b.c.t, evaluate[[]string](b, "%s", faintText), "faint text at %s in %s", place, scheme)
-		grounds = append(grounds, evaluate[string](b, "getComputedStyle(document.body).backgroundColor"))
+		backgrounds = append(backgrounds, evaluate[string](b, "getComputedStyle(document.body).backgroundColor"))
 	}
-	assert.NotEqual(b.c.t, grounds[0], grounds[1])
+	assert.NotEqual(b.c.t, backgrounds[0], backgrounds[1])
 	b.do(chromedp.EmulateViewport(340, 700))
 	assert.LessOrEqual(b.c.t, evaluate[int](b, "document.documentElement.scrollWidth"), 340, "%s scrolls sideways", place)
 	b.do(chromedp.EmulateViewport(1280, 900))

@@ -23,6 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/host/topology"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/scheduler/dashboard"
@@ -43,11 +44,41 @@ def spell(word):
 `
 )
 
-func TestDashboardCommandKeepsThePassOffCommandLines(t *testing.T) {
-	c, dir := start(t), t.TempDir()
+// TestDashboard shares one browser among all its checks, and gives each a new tab.
+func TestDashboard(t *testing.T) {
+	healthy, _ := startWithGPUs(t)
+	browser := startChromium(t)
+	check := func(c *cluster, name string, check func(*testing.T, *cluster, *chromium)) {
+		c.subtest(name, func(t *testing.T, c *cluster) { check(t, c, browser) })
+	}
+	check(healthy, "signs in", checkDashboardSignIn)
+	check(healthy, "the command keeps the pass off command lines", checkDashboardCommand)
+	check(healthy, "asks nothing while hidden", checkDashboardHidden)
+	check(healthy, "follows the cluster", checkDashboardFollows)
+	check(healthy, "another origin can do nothing through it", checkDashboardOtherOrigin)
+	healthy.deploy("echo")
+	check(healthy, "calls functions and keeps their text as text", checkDashboardCalls)
+	check(healthy, "draws a DAG", checkDashboardDag)
+	check(healthy, "lists and retries jobs", checkDashboardJobs)
+	check(healthy, "shows a departure and says when it is not live", checkDashboardOutage)
+
+	faulty, dir := newCluster(t), t.TempDir()
+	testkit.WriteFiles(t, dir, map[string]string{
+		"nvidia-smi":   "#!/bin/sh\nexit 1",
+		"cluster.yaml": "pools: [{name: p, provider: process, min_nodes: 1, sizes: [{name: small, threads: 2}]}]",
+	})
+	require.NoError(t, os.Chmod(filepath.Join(dir, "nvidia-smi"), 0o700))
+	faulty.env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "CUDA_VISIBLE_DEVICES=0"}
+	faulty.up("--config=" + filepath.Join(dir, "cluster.yaml"))
+	check(faulty, "says what is wrong", checkDashboardFaults)
+	check(faulty, "shows dedicated cores", checkDashboardCores)
+	check(faulty, "pages through 1000 functions and shows pools", checkDashboardManyFunctions)
+}
+
+func checkDashboardCommand(t *testing.T, c *cluster, chromium *chromium) {
+	dir := t.TempDir()
 	testkit.WriteFiles(t, dir, map[string]string{"xdg-open": "#!/bin/sh\necho \"$*\" >\"${0%/*}/opened\""})
 	c.env = []string{"PATH=" + dir, "TMPDIR=" + dir, "HOTPIN_HOME=" + dir, "HOTPIN_ADDRESS=" + c.doors.Address, "HOTPIN_TOKEN=" + c.doors.Token}
-	defer func() { c.env = nil }()
 	assert.Contains(t, c.hotpin("dashboard"), "No browser opened here")
 
 	require.NoError(t, os.Chmod(filepath.Join(dir, "xdg-open"), 0o700))
@@ -64,17 +95,16 @@ func TestDashboardCommandKeepsThePassOffCommandLines(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 0o600, file.Mode().Perm())
 
-	b := c.browse()
+	b := chromium.newTab(c)
 	b.do(chromedp.Navigate(redirect), chromedp.WaitVisible(chromedp.CSS(".totals")))
 	assert.NotContains(t, evaluate[string](b, "location.href"), pass)
-	b.heard() // The file is no part of the dashboard.
+	b.takeActivity() // Forget the request for the redirecting file, which is not the dashboard's.
 	b.do(chromedp.Reload())
 	b.sees(".pulse", "Live")
 }
 
-func TestDashboardSignsInAndSaysWhenItIsNotLive(t *testing.T) {
-	c := start(t)
-	b := c.browse()
+func checkDashboardSignIn(t *testing.T, c *cluster, chromium *chromium) {
+	b := chromium.newTab(c)
 	b.do(chromedp.Navigate(c.doors.HTTP + "/#pass=" + dashboard.NewPass(c.doors.Token, time.Now())))
 	b.sees(".sign-in", "has expired")
 	b.isLegible()
@@ -90,6 +120,20 @@ func TestDashboardSignsInAndSaysWhenItIsNotLive(t *testing.T) {
 	b.sees(".empty", "No job is stored")
 	assert.Empty(t, evaluate[string](b, "document.cookie"))
 
+	b.tabTo("button", "Sign out")
+	b.press("\r")
+	b.sees("h1", "Sign in")
+	assert.NotContains(t, evaluate[string](b, "JSON.stringify(sessionStorage)"), c.doors.Token)
+}
+
+// checkDashboardOutage stops the cluster.
+func checkDashboardOutage(t *testing.T, c *cluster, chromium *chromium) {
+	c.hotpin("drain", "executor-1")
+	b := chromium.openDashboard(c, "view=events&kind=departure")
+	b.sees(".timeline", "Acknowledged by")
+	assert.Equal(t, []string{"departure"}, b.texts(".timeline .badge"))
+	b.isLegible()
+
 	monitor := c.member("monitor-1").Pid
 	c.signal(monitor, syscall.SIGSTOP)
 	b.sees("[role=alert]", "What you see is from")
@@ -103,12 +147,10 @@ func TestDashboardSignsInAndSaysWhenItIsNotLive(t *testing.T) {
 	b.tabTo("button", "Sign out")
 	b.press("\r")
 	b.sees("h1", "Sign in")
-	assert.NotContains(t, evaluate[string](b, "JSON.stringify(sessionStorage)"), c.doors.Token)
 }
 
-func TestDashboardFollowsTheCluster(t *testing.T) {
-	c, _ := startWithGPUs(t)
-	b := c.openDashboard("view=nodes")
+func checkDashboardFollows(t *testing.T, c *cluster, chromium *chromium) {
+	b := chromium.openDashboard(c, "view=nodes")
 	b.sees(`[aria-label="Other members"]`, "monitor-1leader")
 	c.deployAs("half", "at_import", "--gpus=0.5", "--min-replicas=1")
 	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
@@ -151,30 +193,23 @@ func TestDashboardFollowsTheCluster(t *testing.T) {
 	b.visit("", "Overview")
 	b.sees(`[aria-label="Busiest functions"]`, "work")
 	b.isLegible()
-	c.hotpin("drain", "executor-1")
-	b.visit("view=events&kind=departure", "Events")
-	b.sees(".timeline", "Acknowledged by")
-	assert.Equal(t, []string{"departure"}, b.texts(".timeline .badge"))
-	b.isLegible()
 }
 
-func TestDashboardShowsDedicatedCores(t *testing.T) {
-	c := newDedicatingCluster(t, 1)
-	c.upDelegated()
+func checkDashboardCores(t *testing.T, c *cluster, chromium *chromium) {
+	if topology.Here.Limits().Usable < 2 {
+		t.Skip("this machine has no CPU to dedicate")
+	}
 	c.deploy("echo", "--cpus=1", "--min-replicas=1")
 	core := c.awaitReplicas("echo", 1)[0].Cpus[0]
-	c.openDashboard("view=nodes").sees("[aria-label=Cores] a.slot", fmt.Sprint("echocore ", core))
+	chromium.openDashboard(c, "view=nodes").sees("[aria-label=Cores] a.slot", fmt.Sprint("echocore ", core))
+	c.hotpin("delete", "echo")
 }
 
-func TestDashboardCallsFunctionsAndKeepsTheirTextAsText(t *testing.T) {
-	c := start(t)
+func checkDashboardCalls(t *testing.T, c *cluster, chromium *chromium) {
 	file := c.source(speakers)
 	c.hotpin("deploy", file+":say")
 	c.hotpin("deploy", file+":spell")
-	for _, name := range []string{"echo", "work"} {
-		c.deploy(name)
-	}
-	b := c.openDashboard("")
+	b := chromium.openDashboard(c, "")
 
 	b.call("echo", "12345678901234567890")
 	b.sees(".result", "12345678901234567890")
@@ -212,16 +247,10 @@ func TestDashboardCallsFunctionsAndKeepsTheirTextAsText(t *testing.T) {
 	assert.Empty(t, b.texts("img, i"))
 }
 
-func TestDashboardSaysWhatIsWrong(t *testing.T) {
-	t.Parallel()
-	c, dir := newCluster(t), t.TempDir()
-	testkit.WriteFiles(t, dir, map[string]string{"nvidia-smi": "#!/bin/sh\nexit 1"})
-	require.NoError(t, os.Chmod(filepath.Join(dir, "nvidia-smi"), 0o700))
-	c.env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "CUDA_VISIBLE_DEVICES=0"}
-	c.up()
+func checkDashboardFaults(t *testing.T, c *cluster, chromium *chromium) {
 	name := "größe_" + strings.Repeat("w", 50)
 	c.refused("deploy", c.source("raise RuntimeError(%q)", markup)+":f", "--name="+name)
-	b := c.openDashboard("")
+	b := chromium.openDashboard(c, "")
 	b.sees(".notice", "executor-1: GPUs cannot be found")
 	b.sees(".notice", markup)
 	b.sees(".timeline", markup)
@@ -238,9 +267,7 @@ func TestDashboardSaysWhatIsWrong(t *testing.T) {
 	b.sees(".pulse", "Live")
 }
 
-func TestDashboardDrawsADag(t *testing.T) {
-	c := start(t)
-	c.deploy("echo")
+func checkDashboardDag(t *testing.T, c *cluster, chromium *chromium) {
 	c.hotpin("deploy", c.source("def join(*parts): return parts")+":join")
 	after := func(step string) *pb.Input { return &pb.Input{Source: &pb.Input_Step{Step: step}} }
 	_, err := c.Deploy(c.ctx, client.Deployment{Name: "diamond", Dag: &pb.Dag{Steps: []*pb.Step{
@@ -250,7 +277,7 @@ func TestDashboardDrawsADag(t *testing.T) {
 		{Name: "first", Function: "echo", Inputs: []*pb.Input{{Source: &pb.Input_Argument{Argument: 1}}}},
 	}}})
 	require.NoError(t, err)
-	b := c.openDashboard("function=diamond")
+	b := chromium.openDashboard(c, "function=diamond")
 	b.sees(".step title", "last runs join after left, right, first")
 	assert.Len(t, b.texts(".arrow"), 6)
 	at := evaluate[map[string]struct{ X, Y float64 }](b,
@@ -269,16 +296,15 @@ func TestDashboardDrawsADag(t *testing.T) {
 	b.sees(".heading", "A step of diamond")
 }
 
-func TestDashboardOfACrowd(t *testing.T) {
-	c := startWithPool(t, brisk+", provider: process, min_nodes: 1, max_nodes: 2, sizes: [{name: small, threads: 2}]")
+func checkDashboardManyFunctions(t *testing.T, c *cluster, chromium *chromium) {
 	c.deploy("echo")
-	crowd := make([]client.Deployment, 999)
-	for i := range crowd { // DAGs, because they are deployed without starting a process each.
-		crowd[i] = client.Deployment{Name: fmt.Sprint("f", i+1), Dag: &pb.Dag{Steps: []*pb.Step{{Name: "echo", Function: "echo"}}}}
+	dags := make([]client.Deployment, 999)
+	for i := range dags { // Deploying a DAG starts no process.
+		dags[i] = client.Deployment{Name: fmt.Sprint("f", i+1), Dag: &pb.Dag{Steps: []*pb.Step{{Name: "echo", Function: "echo"}}}}
 	}
-	_, err := c.Deploy(c.ctx, crowd...)
+	_, err := c.Deploy(c.ctx, dags...)
 	require.NoError(t, err)
-	b := c.openDashboard("view=functions")
+	b := chromium.openDashboard(c, "view=functions")
 	b.sees(".pages", "1–50 of 1,000")
 	assert.Equal(t, []string{"echo", "f1", "f2"}, b.texts("tbody a")[:3])
 	b.isLegible()
@@ -303,17 +329,17 @@ func TestDashboardOfACrowd(t *testing.T) {
 	b.isLegible()
 }
 
-func TestDashboardAsksNothingWhileHidden(t *testing.T) {
-	c := start(t)
-	b := c.openDashboard("")
+func checkDashboardHidden(t *testing.T, c *cluster, chromium *chromium) {
+	b := chromium.newTab(c)
+	b.openDashboard("")
 	window, err := chromedp.Call(b.ctx, browser.GetWindowForTarget, browser.GetWindowForTargetParams{})
 	require.NoError(t, err)
 	minuteOfRequests := func(state browser.WindowState, visibility string) []string {
 		_, err := chromedp.Call(b.ctx, browser.SetWindowBounds, browser.SetWindowBoundsParams{WindowID: window.WindowID, Bounds: &browser.Bounds{WindowState: state}})
 		require.NoError(t, err)
 		b.until("document.visibilityState === %q", visibility)
-		_, complaints := b.heard()
-		assert.Empty(t, complaints)
+		_, errs := b.takeActivity()
+		assert.Empty(t, errs)
 		began := evaluate[float64](b, "Date.now()")
 		_, err = chromedp.Call(b.ctx, emulation.SetVirtualTimePolicy, emulation.SetVirtualTimePolicyParams{Policy: "pauseIfNetworkFetchesPending", Budget: new(61_000.0)})
 		require.NoError(t, err)
@@ -326,16 +352,14 @@ func TestDashboardAsksNothingWhileHidden(t *testing.T) {
 	assert.Contains(t, minuteOfRequests("normal", "visible"), c.doors.HTTP+"/v1/status")
 }
 
-func TestAnotherOriginCanDoNothingThroughTheDashboard(t *testing.T) {
-	c := start(t)
-	c.deploy("work")
+func checkDashboardOtherOrigin(t *testing.T, c *cluster, chromium *chromium) {
 	g := c.gate()
 	c.open(g)
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, "<!doctype html><h1>Another origin</h1>")
 	}))
 	defer other.Close()
-	b := c.openDashboard("")
+	b := chromium.openDashboard(c, "")
 	b.do(chromedp.Navigate(other.URL))
 
 	attempt := func(path, options string) string {
@@ -352,8 +376,8 @@ func TestAnotherOriginCanDoNothingThroughTheDashboard(t *testing.T) {
 
 	evaluate[bool](b, `new Promise((done) => document.body.append(Object.assign(document.createElement("iframe"), {src: %q, onload: () => done(true)})))`, c.doors.HTTP)
 	c.await("the browser to refuse the frame", func() bool {
-		_, complaints := b.heard()
-		return slices.ContainsFunc(complaints, func(text string) bool { return strings.Contains(text, "frame-ancestors") })
+		_, errs := b.takeActivity()
+		return slices.ContainsFunc(errs, func(text string) bool { return strings.Contains(text, "frame-ancestors") })
 	})
 
 	b.do(chromedp.Navigate(c.doors.HTTP))

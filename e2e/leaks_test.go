@@ -20,12 +20,13 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-const indiscreet = `import os, pathlib, hotpin
+// leaky is a function that puts the secret "hunter2" into every kind of failure.
+const leaky = `import os, pathlib, hotpin
 
 if pathlib.Path(os.environ["BREAK"]).exists():
     raise ImportError("hunter2")
 
-def fail(how):
+def leak(how):
     if how == "crash":
         print("hunter2", flush=True)
         os._exit(1)
@@ -34,7 +35,7 @@ def fail(how):
     if how == "unreadable":
         return Unreadable()
     if how == "nested":
-        return hotpin.connect().lookup("fail")("raise")
+        return hotpin.connect().lookup("leak")("raise")
     raise KeyError("hunter2")
 
 def items():
@@ -46,40 +47,37 @@ class Unreadable:
         return int, ("hunter2",)
 `
 
-const indiscreetApplication = `functions:
-  fail: {code: "indiscreet.py:fail", retries: 0, concurrency: 2}
+const leakyApplication = `functions:
+  leak: {code: "leaky.py:leak", retries: 0, concurrency: 2}
 dags:
   chain:
     steps:
-      first: {function: fail}
-      second: {function: fail, args: [first]}
+      first: {function: leak}
+      second: {function: leak, args: [first]}
 `
 
-func TestTheCallOnlyTokenLearnsOnlyAnExceptionsType(t *testing.T) {
-	t.Parallel()
-	c, dir := newCluster(t), t.TempDir()
-	broken := c.gate()
-	c.env = []string{"BREAK=" + string(broken)}
-	c.up()
-	testkit.WriteFiles(t, dir, map[string]string{"indiscreet.py": indiscreet, "hotpin.yaml": indiscreetApplication})
+// checkRedaction needs a cluster whose variable BREAK names the gate broken.
+func checkRedaction(t *testing.T, c *cluster, broken gate) {
+	dir := t.TempDir()
+	testkit.WriteFiles(t, dir, map[string]string{"leaky.py": leaky, "hotpin.yaml": leakyApplication})
 	c.hotpin("deploy", filepath.Join(dir, "hotpin.yaml"))
 
 	compare := func(method, path, body, shown string) {
 		t.Helper()
-		full, lesser := c.http(method, path, c.doors.Token, "application/json", body), c.http(method, path, c.doors.CallToken, "application/json", body)
+		full, redacted := c.http(method, path, c.doors.Token, "application/json", body), c.http(method, path, c.doors.CallToken, "application/json", body)
 		assert.Contains(t, full.body, "hunter2", path, body)
-		assert.Equal(t, full.status, lesser.status, path, body)
-		assert.Contains(t, lesser.body, shown, path, body)
-		assert.NotRegexp(t, `hunter2|\.py`, lesser.body, path, body)
+		assert.Equal(t, full.status, redacted.status, path, body)
+		assert.Contains(t, redacted.body, shown, path, body)
+		assert.NotRegexp(t, `hunter2|\.py`, redacted.body, path, body)
 	}
 	const keyError = `"exception":{"type":"KeyError"}`
 	for _, row := range []struct{ function, how, shown string }{
-		{"fail", `"raise"`, keyError},
-		{"fail", `"stream"`, keyError},
-		{"fail", `"nested"`, `"code":"raised"`},
+		{"leak", `"raise"`, keyError},
+		{"leak", `"stream"`, keyError},
+		{"leak", `"nested"`, `"code":"raised"`},
 		{"chain", `"raise"`, `"step":"first",` + keyError},
 		{"chain", `"unreadable"`, `"code":"invalid"`},
-		{"fail", `"crash"`, `"code":"crashed"`},
+		{"leak", `"crash"`, `"code":"crashed"`},
 	} {
 		compare(http.MethodPost, "/v1/call/"+row.function, row.how, row.shown)
 		var job struct{ ID string }
@@ -87,21 +85,20 @@ func TestTheCallOnlyTokenLearnsOnlyAnExceptionsType(t *testing.T) {
 		compare(http.MethodGet, "/v1/result/"+job.ID+"?wait=1m", "", row.shown)
 	}
 
-	compare(http.MethodPost, "/v1/call/fail", `"stream"`, "data: 1\n\nevent: error\n")
+	compare(http.MethodPost, "/v1/call/leak", `"stream"`, "data: 1\n\nevent: error\n")
 
 	c.open(broken)
 	c.await("the function to fail to load", func() bool {
-		return strings.Contains(c.post("fail", "application/json", `"crash"`).body, "load_failed")
+		return strings.Contains(c.post("leak", "application/json", `"crash"`).body, "load_failed")
 	})
-	compare(http.MethodPost, "/v1/call/fail", `"crash"`, `"code":"load_failed","exception":{"type":"ImportError"}`)
+	compare(http.MethodPost, "/v1/call/leak", `"crash"`, `"code":"load_failed","exception":{"type":"ImportError"}`)
 
 	scrape := c.http(http.MethodGet, "/metrics", c.doors.MetricsToken, "", "").body
 	assert.Contains(t, scrape, `outcome="raised"`)
 	assert.NotRegexp(t, `hunter2|\.py`, scrape)
 }
 
-func TestAPasswordInARequirementIsNeverShown(t *testing.T) {
-	c := start(t)
+func checkRequirementPassword(t *testing.T, c *cluster) {
 	var password atomic.Value
 	index := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, sent, _ := r.BasicAuth()
@@ -110,28 +107,27 @@ func TestAPasswordInARequirementIsNeverShown(t *testing.T) {
 	}))
 	defer index.Close()
 
-	wheel := strings.Replace(index.URL, "://", "://me:hunter2@", 1) + "/x-1-py3-none-any.whl"
-	refusal := c.refused("deploy", fixtures+":echo", "--requirements=--no-index", "--requirements=x @ "+wheel)
-	assert.Equal(t, "hunter2", password.Load())
+	wheel := strings.Replace(index.URL, "://", "://me:swordfish@", 1) + "/x-1-py3-none-any.whl"
+	refusal := c.refused("deploy", fixtures+":echo", "--name=private", "--requirements=--no-index", "--requirements=x @ "+wheel)
+	assert.Equal(t, "swordfish", password.Load())
 	assert.Contains(t, refusal, "http://****@"+index.Listener.Addr().String())
 
 	seen := map[string]string{"the deploy": refusal}
-	for _, path := range []string{"/v1/status", "/v1/events", "/v1/logs/echo", "/v1/explain/echo", "/v1/activity/echo", "/metrics"} {
+	for _, path := range []string{"/v1/status", "/v1/events", "/v1/logs/private", "/v1/explain/private", "/v1/activity/private", "/metrics"} {
 		seen[path] = c.http(http.MethodGet, path, c.doors.Token, "", "").body
 	}
-	assert.Contains(t, seen["/v1/logs/echo"], "****")
+	assert.Contains(t, seen["/v1/logs/private"], "****")
 	logs, _ := filepath.Glob(filepath.Join(home.Dir(c.home).Logs(), "*"))
 	for _, path := range logs {
 		text, _ := os.ReadFile(path)
 		seen[path] = string(text)
 	}
 	for place, text := range seen {
-		assert.NotContains(t, text, "hunter2", place)
+		assert.NotContains(t, text, "swordfish", place)
 	}
 }
 
-func TestAHolderThatIsNoMemberIsNeverDialled(t *testing.T) {
-	c := start(t)
+func checkUnknownHolder(t *testing.T, c *cluster) {
 	port, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer port.Close()
@@ -145,7 +141,6 @@ func TestAHolderThatIsNoMemberIsNeverDialled(t *testing.T) {
 	ref := pb.Reference{Key: pb.NewObjectKey(), Holder: "tcp://" + port.Addr().String()}
 	const refusal = "no executor of this cluster is at"
 
-	c.deploy("echo")
 	c.mapNumbers(c.Client, "echo", 100) // After these, the client calls the executor directly where it can.
 	_, err = c.Call(c.ctx, "echo", ref)
 	require.ErrorIs(t, err, pb.ErrLost)
@@ -171,7 +166,7 @@ func TestAHolderThatIsNoMemberIsNeverDialled(t *testing.T) {
 func TestPlainHTTPStaysOnLoopbackUnlessAllowed(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	assert.Contains(t, c.up("--bind=0.0.0.0", "--advertise=localhost"), "HTTP stays on loopback")
+	assert.Contains(t, c.up("--executors=0", "--bind=0.0.0.0", "--advertise=localhost"), "HTTP stays on loopback")
 	assert.Regexp(t, "^curve://localhost:.* http://127.0.0.1:", c.doors.Address+" "+c.doors.HTTP)
 	assert.Equal(t, c.doors.HTTP, c.member("scheduler-1").Http, "that is the address that it has bound")
 	assert.Contains(t, c.hotpin("dashboard", "--no-open"), c.doors.HTTP+"/#pass=")
@@ -180,7 +175,7 @@ func TestPlainHTTPStaysOnLoopbackUnlessAllowed(t *testing.T) {
 	assert.Contains(t, c.refused("allocator", "--listen=0.0.0.0:0"), remedy)
 	c.hotpin("down")
 
-	assert.NotContains(t, c.up("--bind=0.0.0.0", "--advertise=localhost", "--allow-plain-http"), "HTTP stays")
+	assert.NotContains(t, c.up("--executors=0", "--bind=0.0.0.0", "--advertise=localhost", "--allow-plain-http"), "HTTP stays")
 	assert.Contains(t, c.get("/v1/status"), `"http":"http://0.0.0.0:`)
 	assert.Empty(t, c.member("scheduler-1").Warnings)
 	assert.NotContains(t, c.refused("dashboard", "--no-open"), "#pass=")

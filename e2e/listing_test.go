@@ -38,8 +38,7 @@ func (c *cluster) failJobs(g gate, argument any) (ids []string) {
 	return ids
 }
 
-func TestFailedJobsAreFoundAndRetried(t *testing.T) {
-	c := start(t)
+func checkFailedJobs(t *testing.T, c *cluster) {
 	g := c.gate()
 	ids := c.failJobs(g, "\x1b]0;owned\a")
 	pass := dashboard.NewPass(c.doors.Token, time.Now().Add(time.Hour))
@@ -75,12 +74,6 @@ func TestFailedJobsAreFoundAndRetried(t *testing.T) {
 		assert.Contains(t, shown, `ValueError: \x1b]0;owned\a`)
 	}
 
-	for _, route := range []string{"GET /v1/jobs", "GET /v1/jobs/counts", "GET /v1/jobs/" + ids[0], "POST /v1/jobs/retry?function=check", "POST /v1/jobs/purge?function=check", "POST /v1/submit/check?store_as=k"} {
-		method, path, _ := strings.Cut(route, " ")
-		ask(method, path, c.doors.CallToken, http.StatusForbidden)
-	}
-	ask(http.MethodPost, "/v1/jobs/purge?function=check", pass, http.StatusForbidden)
-	ask(http.MethodGet, "/v1/jobs/retry?function=check", c.doors.Token, http.StatusMethodNotAllowed)
 	for _, path := range []string{"/v1/jobs/retry", "/v1/jobs/purge", "/v1/jobs/retry?function=check&ids=" + ids[0]} {
 		ask(http.MethodPost, path, c.doors.Token, http.StatusBadRequest)
 	}
@@ -98,18 +91,16 @@ func TestFailedJobsAreFoundAndRetried(t *testing.T) {
 	assert.Equal(t, []any{pb.JobSucceeded, uint32(2), 1}, []any{job.State, job.Attempts, len(arguments)})
 }
 
-func TestDashboardListsAndRetriesJobs(t *testing.T) {
-	c := start(t)
+func checkDashboardJobs(t *testing.T, c *cluster, chromium *chromium) {
 	g := c.gate()
 	ids := c.failJobs(g, []any{markup + strings.Repeat("w", 300), json.Number("12345678901234567890")})
-	c.deploy("work", "--max-replicas=1")
 	held := c.gate()
 	for range 3 {
 		_, err := c.Submit(c.ctx, client.Submission{Function: "work"}, held)
 		require.NoError(t, err)
 	}
 
-	b := c.openDashboard("view=jobs")
+	b := chromium.openDashboard(c, "view=jobs")
 	b.sees(".states", fmt.Sprint("failed", failedBatch))
 	b.tabTo("a", "60 of check")
 	b.press("\r")

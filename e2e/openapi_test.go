@@ -19,7 +19,7 @@ func TestEveryRouteAnswersAsOpenAPISays(t *testing.T) {
 	c := startBusy(t)
 	document, err := openapi3.NewLoader().LoadFromData([]byte(c.get("/openapi.yaml")))
 	require.NoError(t, err)
-	for name, schema := range document.Components.Schemas { // Open to later releases, but this one has nothing more to say.
+	for name, schema := range document.Components.Schemas { // The document allows fields that later releases add, but this release must send none.
 		if len(schema.Value.Properties) > 0 && name != "Job" { // JobDetail adds to Job.
 			schema.Value.WithoutAdditionalProperties()
 		}

@@ -19,8 +19,8 @@ import (
 
 const terminalWidth = 70
 
-// typed is a command that runs on a pseudo-terminal.
-type typed struct {
+// ptyCommand is a command that runs on a pseudo-terminal.
+type ptyCommand struct {
 	c        *cluster
 	cmd      *exec.Cmd
 	keyboard *os.File
@@ -30,38 +30,38 @@ type typed struct {
 	shown strings.Builder
 }
 
-func (c *cluster) onTerminal(env string, args ...string) *typed {
-	t := &typed{c: c, cmd: c.command(args...), closed: make(chan struct{})}
+func (c *cluster) onTerminal(env string, args ...string) *ptyCommand {
+	t := &ptyCommand{c: c, cmd: c.command(args...), closed: make(chan struct{})}
 	t.cmd.Env = append(t.cmd.Env, "TERM=xterm", "NO_COLOR=", env)
 	var err error
 	t.keyboard, err = pty.StartWithSize(t.cmd, &pty.Winsize{Cols: terminalWidth, Rows: 40})
 	require.NoError(c.t, err)
 	go func() {
 		defer close(t.closed)
-		_, _ = io.Copy(t, t.keyboard) // It ends with an error, when the command does.
+		_, _ = io.Copy(t, t.keyboard) // Reading a pseudo-terminal fails once its command has exited.
 	}()
 	return t
 }
 
-func (t *typed) Write(output []byte) (int, error) {
+func (t *ptyCommand) Write(output []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.shown.Write(output)
 }
 
-func (t *typed) String() string {
+func (t *ptyCommand) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return strings.ReplaceAll(t.shown.String(), "\r\n", "\n")
 }
 
-func (t *typed) await(output string) {
+func (t *ptyCommand) await(output string) {
 	t.c.t.Helper()
 	t.c.await(fmt.Sprintf("%q from %s", output, t.cmd.Args), func() bool { return strings.Contains(t.String(), output) })
 }
 
-// wait returns all that it showed, once it has succeeded.
-func (t *typed) wait() string {
+// wait waits for the command to succeed, and returns all that it showed.
+func (t *ptyCommand) wait() string {
 	t.c.t.Helper()
 	<-t.closed
 	require.NoError(t.c.t, t.cmd.Wait(), t.String())
@@ -69,15 +69,21 @@ func (t *typed) wait() string {
 	return t.String()
 }
 
-func (t *typed) interrupt() string {
+func (t *ptyCommand) interrupt() string {
 	t.c.t.Helper()
 	_, err := t.keyboard.WriteString("\x03")
 	require.NoError(t.c.t, err)
 	return t.wait()
 }
 
-func TestATerminalGetsColourAndTablesThatFit(t *testing.T) {
-	c := start(t)
+func TestOnATerminal(t *testing.T) {
+	c := start(t, "--monitors=2")
+	c.subtest("it gets colour and tables that fit", checkColourAndTables)
+	c.subtest("following goes on through a deploy and a failover", checkFollowing)
+	c.subtest("deploy --watch survives mistakes", checkDeployWatch)
+}
+
+func checkColourAndTables(t *testing.T, c *cluster) {
 	watching := c.onTerminal("", "status", "--watch")
 	watching.await("No function is deployed")
 	name := strings.Repeat("long-", 20) + "name"
@@ -97,32 +103,33 @@ func TestATerminalGetsColourAndTablesThatFit(t *testing.T) {
 	assert.Equal(t, `\x1b]0;owned\a`+"\n", c.onTerminal("", "logs", name).wait())
 }
 
-func TestFollowingGoesOnThroughADeployAndAFailover(t *testing.T) {
-	c := start(t, "--monitors=2")
+func checkFollowing(t *testing.T, c *cluster) {
 	deployAndPrint := func(word string) {
 		c.hotpin("deploy", c.source("def speak(): print(%q)", word)+":speak")
 		c.hotpin("call", "speak")
 	}
+	stored := func(version int) string {
+		return fmt.Sprintf(`"speak","member":"","reason":"version %d is stored`, version)
+	}
 	deployAndPrint("first")
 	logs, events := c.onTerminal("", "logs", "-f", "speak"), c.onTerminal("", "events", "-f", "--json")
 	logs.await("first")
-	events.await("version 1 is stored")
+	events.await(stored(1))
 	deployAndPrint("second")
 	logs.await("second")
 	c.signal(c.leader().Pid, syscall.SIGKILL)
 	deployAndPrint("third")
 	logs.await("third")
-	events.await("version 3 is stored")
+	events.await(stored(3))
 
 	allLogs, allEvents := logs.interrupt(), events.interrupt()
 	for i, word := range []string{"first", "second", "third"} {
 		assert.Equal(t, 1, strings.Count(allLogs, word), allLogs)
-		assert.Equal(t, 1, strings.Count(allEvents, fmt.Sprintf("version %d is stored", i+1)), allEvents)
+		assert.Equal(t, 1, strings.Count(allEvents, stored(i+1)), allEvents)
 	}
 }
 
-func TestDeployWatchOutlastsMistakes(t *testing.T) {
-	c := start(t)
+func checkDeployWatch(t *testing.T, c *cluster) {
 	code := c.source("import threading\nprint('hanging')\nthreading.Event().wait()")
 	application := filepath.Join(t.TempDir(), "hotpin.yaml")
 	save := func(path, text string) { // As an editor does.
