@@ -15,7 +15,7 @@ import (
 	"github.com/hotpin/hotpin/internal/cluster/home"
 )
 
-// The method, which is the same for every path.
+// These define the measurement, which is the same for every path.
 const (
 	Rounds      = 5
 	PayloadSize = 64
@@ -24,7 +24,7 @@ const (
 
 	// DefaultCalls is how many calls a round times together.
 	DefaultCalls = 150_000
-	// For each this many of those, it times one alone.
+	// callsPerRoundTrip sets how many calls a round times one by one: one for each this many that it times together.
 	callsPerRoundTrip = 75
 )
 
@@ -44,11 +44,11 @@ type Speed struct {
 	CallsPerSecond float64 `json:"calls_per_second"`
 }
 
-// exchange makes calls that return payload: one, or count with InFlight unanswered.
+// exchange makes count calls that each return payload, with up to inFlight of them unanswered at once.
 type exchange func(payload []byte, count, inFlight int) error
 
 // Run starts a cluster and an echo server of its own, measures them, and stops them.
-// A round has calls calls. It calls step before each part.
+// calls is the number of calls in a round. Run passes step a description of each part before it begins.
 func Run(ctx context.Context, calls int, step func(what string)) (report Report, err error) {
 	dir, err := os.MkdirTemp("", "hotpin-bench")
 	if err != nil {
@@ -86,7 +86,7 @@ func Run(ctx context.Context, calls int, step func(what string)) (report Report,
 func compare(calls int, step func(string), paths ...exchange) ([]Speed, error) {
 	payload := bytes.Repeat([]byte{'x'}, PayloadSize)
 	for _, path := range paths {
-		if err := path(payload, calls/10, InFlight); err != nil { // A warm-up.
+		if err := path(payload, calls/10, InFlight); err != nil { // Warm the path up.
 			return nil, err
 		}
 	}

@@ -22,13 +22,13 @@ import (
 const (
 	noopSource     = "def noop(payload):\n    return payload\n"
 	replicaTimeout = 30 * time.Second
-	idleWatch      = 3 * time.Second
+	idleSampleTime = 3 * time.Second
 )
 
 // Cost is what an idle cluster uses: its supervisor, its members, and their replicas and templates.
 type Cost struct {
 	PSSMiB float64 `json:"pss_mib"`
-	// CPUPercent is of one core.
+	// CPUPercent is a percentage of one core.
 	CPUPercent float64 `json:"cpu_percent"`
 }
 
@@ -52,11 +52,11 @@ func startCluster(ctx context.Context, dir home.Dir) (*cluster, error) {
 }
 
 func (c *cluster) deploy(ctx context.Context) error {
-	doors, err := c.home.ReadCluster()
+	running, err := c.home.ReadCluster()
 	if err != nil {
 		return err
 	}
-	config := client.Config{Addresses: []string{doors.Address}, Token: doors.Token, Local: true}
+	config := client.Config{Addresses: []string{running.Address}, Token: running.Token, Local: true}
 	if c.client, err = client.Connect(ctx, config); err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (c *cluster) processes() ([]int, error) {
 	all, unlisted := procfs.AllProcs()
 	children := map[int][]int{}
 	for _, process := range all {
-		if stat, err := process.Stat(); err == nil { // Or it has just exited.
+		if stat, err := process.Stat(); err == nil { // An error means that the process has just exited.
 			children[stat.PPID] = append(children[stat.PPID], process.PID)
 		}
 	}
@@ -151,7 +151,7 @@ func (c *cluster) idleCost(ctx context.Context) (Cost, error) {
 	start := time.Now()
 	_, before := usage(pids)
 	select {
-	case <-time.After(idleWatch):
+	case <-time.After(idleSampleTime):
 	case <-ctx.Done():
 		return Cost{}, context.Cause(ctx)
 	}
@@ -170,7 +170,7 @@ func (c *cluster) idleCost(ctx context.Context) (Cost, error) {
 }
 
 // usage returns the sum of the processes' memory, and each thread's CPU time to the
-// nanosecond. It passes over any that has exited since it was listed.
+// nanosecond. It skips any process that has exited since it was listed.
 func usage(pids []int) (pss uint64, cpu map[int]time.Duration) {
 	cpu = map[int]time.Duration{}
 	for _, pid := range pids {

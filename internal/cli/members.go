@@ -43,7 +43,7 @@ func newMember(tier pb.Tier) *cobra.Command {
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := settings.Load(note); err != nil {
-				return setting.Trace(err, settings.Flags)
+				return setting.WithOrigins(err, settings.Flags)
 			}
 			return boot.Member(cmd.Context(), settings, parent)
 		},

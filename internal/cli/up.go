@@ -41,7 +41,7 @@ restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin
 		Example: "  hotpin up -d\n  hotpin up -d --port 0 --executors 2 --gpus 0,1\n  hotpin up --config cluster.yaml --log-format json",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := setting.Trace(up.run(cmd.Context()), up.settings.Flags)
+			err := setting.WithOrigins(up.run(cmd.Context()), up.settings.Flags)
 			if up.detached && err != nil {
 				launcher.Tell(err)
 			}

@@ -1,5 +1,5 @@
-// Package provider is what the node manager needs of whatever makes machines.
-// Package providertest holds each one to it.
+// Package provider defines the interface through which the node manager creates and deletes machines.
+// The packages beneath it implement that interface, and providertest checks each implementation.
 package provider
 
 import (
@@ -13,23 +13,23 @@ import (
 )
 
 // Provider makes machines that each run one executor. It is safe from any
-// goroutine, and keeps no state: another process's may take over at any moment.
+// goroutine, and keeps no state, because another monitor's provider may take over at any moment.
 type Provider interface {
-	// Create asks for a machine, and need not wait for it. Asking again by the same name makes no second one.
+	// Create asks for a machine, and need not wait for it. Asking again by the same name makes no second machine.
 	Create(ctx context.Context, spec Spec) error
 	// List returns the machines that have both labels, ended ones included until they are deleted.
 	List(ctx context.Context, labels Labels) ([]Machine, error)
-	// Delete ends the machine of a name if it has both labels. It is no error if there is none.
+	// Delete ends the named machine if it has both labels. It succeeds if there is no such machine.
 	Delete(ctx context.Context, labels Labels, name string) error
 }
 
-// Labels say whose a machine is.
+// Labels say which cluster and pool a machine belongs to.
 type Labels struct {
 	Cluster string `json:"cluster"`
 	Pool    string `json:"pool"`
 }
 
-// Tags are the labels as Docker and Kubernetes have them.
+// Tags returns the labels in the form that Docker and Kubernetes use.
 func (l Labels) Tags() map[string]string {
 	return map[string]string{"hotpin-cluster": l.Cluster, "hotpin-pool": l.Pool}
 }
@@ -39,7 +39,7 @@ func LabelsOf(tags map[string]string) Labels {
 	return Labels{tags["hotpin-cluster"], tags["hotpin-pool"]}
 }
 
-// Size is a kind of machine. What it does not declare, it is not taken to have.
+// Size is a kind of machine. It is assumed to have only the resources that it declares.
 type Size struct {
 	Name      string `json:"name"`
 	Threads   int    `json:"threads"`
@@ -53,7 +53,7 @@ type Size struct {
 	Price  float64 `json:"price"`
 }
 
-// Declared reports whether it says what it offers. If not, that is learned from its nodes.
+// Declared reports whether the size states its threads or GPUs. If it does not, the node manager learns them from its nodes.
 func (s Size) Declared() bool { return s.Threads > 0 || s.GPUs > 0 }
 
 // Spec is a machine to make.
@@ -74,7 +74,7 @@ const (
 	Ended   State = "ended"
 )
 
-// Machine is one that a provider lists.
+// Machine is a machine as a provider lists it.
 type Machine struct {
 	Labels
 	Name  string `json:"name"`
@@ -83,31 +83,32 @@ type Machine struct {
 	Detail string `json:"detail"`
 }
 
-// Excerpt is the end of some output, on one line and fit for a message of the protocol.
+// Excerpt returns the end of some output as one line of valid UTF-8, which a protobuf string can hold.
 func Excerpt(output string) string {
-	const most = 300
+	const maxBytes = 300
 	text := strings.Join(strings.Fields(output), " ")
-	return strings.ToValidUTF8(text[max(0, len(text)-most):], "?")
+	return strings.ToValidUTF8(text[max(0, len(text)-maxBytes):], "?")
 }
 
-// StopSeconds is longer than an executor's drain-timeout, so that when its machine is stopped calls are ended by hotpin, with a reason.
+// StopSeconds is how long a stopping machine may take before it is killed. It is longer than an executor's
+// default drain timeout, so that hotpin itself ends the remaining calls and gives them a reason.
 const StopSeconds = 35
 
 // Executor is how a machine's executor joins the cluster.
 type Executor struct {
 	Monitors []string
 	Token    string
-	// Args follow the others, and so override them.
+	// Args come last on the command line, so they override the other arguments.
 	Args []string
 }
 
 // OnLoopback reports whether only this machine can reach the monitors.
 func (e Executor) OnLoopback() bool {
-	address, _ := transport.ParseAddress(e.Monitors[0]) // A monitor has checked it.
+	address, _ := transport.ParseAddress(e.Monitors[0]) // The monitor has checked the address.
 	return transport.IsLoopback(address.Host)
 }
 
-// Command returns the arguments of hotpin for a machine, with some of the provider's own.
+// Command returns the arguments with which hotpin runs a machine's executor. own are those that the provider adds.
 func (e Executor) Command(spec Spec, own ...string) []string {
 	listen := "curve://0.0.0.0:0"
 	if e.OnLoopback() {
@@ -120,7 +121,7 @@ func (e Executor) Command(spec Spec, own ...string) []string {
 	return append(append(args, own...), e.Args...)
 }
 
-// ErrQuota is a refusal that will stand until some machine goes.
+// ErrQuota is a refusal that lasts until some machine is deleted.
 var ErrQuota = errors.New("over quota")
 
 // Throttled is a refusal that says when to ask again.

@@ -1,7 +1,7 @@
 // Package dashboard is the page that shows a cluster in a browser, and the pass that signs it in.
 //
 // The page holds no data: it asks the scheduler's HTTP API, with a pass or the token as its bearer.
-// There is no cookie, so a page from another origin has nothing to borrow.
+// There is no cookie, so a page from another origin cannot act as the signed-in user.
 package dashboard
 
 import (
@@ -31,7 +31,7 @@ func Page(w http.ResponseWriter, status int) {
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	_, _ = io.WriteString(w, document) // A browser that has gone needs no answer.
+	_, _ = io.WriteString(w, document) // A write fails only if the browser has gone.
 }
 
 // assembled returns the document, and the policy that lets its own style and script run and nothing else.
@@ -47,17 +47,17 @@ var assembled = sync.OnceValues(func() (document, policy string) {
 		"style-src " + hashOf(style),
 		"script-src " + hashOf(script),
 		"connect-src 'self'",
-		"img-src data:", // The icon.
+		"img-src data:", // The page's icon is a data: URL.
 		"base-uri 'none'",
 		"form-action 'none'",
 		"frame-ancestors 'none'",
-		// The browser then refuses to parse any string as markup, so users' text cannot become any.
+		// The browser then refuses to parse any string as markup, so users' text can never become markup.
 		"require-trusted-types-for 'script'",
 		"trusted-types 'none'",
 	}, "; ")
 })
 
-// join returns the files that match, in the order of their names. Being embedded, they can always be read.
+// join returns the files that match, in the order of their names. Embedded files can always be read.
 func join(pattern string) string {
 	var joined strings.Builder
 	names, _ := fs.Glob(web, pattern)

@@ -12,7 +12,7 @@ import (
 )
 
 // NewPass returns a credential that every scheduler with this token admits until it expires.
-// It is stored nowhere, and tells nothing of the token.
+// It is stored nowhere, and reveals nothing about the token.
 func NewPass(token string, expires time.Time) string {
 	seconds := strconv.FormatInt(expires.Unix(), 10)
 	signature := hmac.New(sha256.New, transport.Derive(token, "hotpin dashboard pass"))

@@ -19,7 +19,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the end of openapi.yaml")
 
-// That the answers fit it is tested on a cluster, in e2e.
+// A test in e2e checks that a real cluster's answers fit the document.
 func TestOpenAPIHasEveryRouteAndWhomItAdmits(t *testing.T) {
 	document, err := openapi3.NewLoader().LoadFromData(openAPI)
 	require.NoError(t, err)
@@ -62,7 +62,7 @@ func TestOpenAPIHasTheSchemasOfTheMessages(t *testing.T) {
 func schemasOf(roots ...proto.Message) string {
 	var codes []string
 	for code := pb.ErrInvalid; pb.ErrorCode_name[int32(code)] != ""; code++ {
-		if code != pb.ErrNotStarted { // Which no caller sees.
+		if code != pb.ErrNotStarted { // No caller ever sees this code.
 			codes = append(codes, code.Word())
 		}
 	}

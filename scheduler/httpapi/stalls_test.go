@@ -45,7 +45,7 @@ func TestABodyThatStallsEitherWayIsGivenUp(t *testing.T) {
 	require.ErrorIs(t, <-failures, os.ErrDeadlineExceeded)
 }
 
-func TestACallMayOutlastTheDeadlineOfItsBody(t *testing.T) {
+func TestACallMayRunPastTheDeadlineOfItsBody(t *testing.T) {
 	outcome := make(chan error)
 	send := serveStalling(t, 3, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = readBody(w, r, 10, briefStall)

@@ -30,7 +30,7 @@ type Contents struct {
 	Functions []string
 	Calls     int
 	Entries   int
-	// LeftOut describes the damaged records that it lacks.
+	// LeftOut describes the damaged records that the backup lacks.
 	LeftOut []string
 }
 
@@ -48,7 +48,7 @@ func (c *Contents) add(part *pb.BackupPart) {
 	}
 }
 
-// Write makes a backup, for its owner alone. An earlier file is replaced only by a whole one.
+// Write makes a backup that only its owner can read. It replaces an earlier file only once the new one is complete.
 func Write(ctx context.Context, from Store, path string) (contents Contents, err error) {
 	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || (info.Size() > 0 && !isBackup(path))) {
 		return contents, fmt.Errorf("%s is there already, and is not a backup; name another file", path)
@@ -57,8 +57,8 @@ func Write(ctx context.Context, from Store, path string) (contents Contents, err
 	if err != nil {
 		return contents, fmt.Errorf("cannot write %s: %w", path, err)
 	}
-	defer file.Cleanup()                                   //nolint:errcheck // It only removes a draft.
-	packed, _ := gzip.NewWriterLevel(file, gzip.BestSpeed) // Fails only for a level that there is not.
+	defer file.Cleanup()                                   //nolint:errcheck // It only removes the temporary file.
+	packed, _ := gzip.NewWriterLevel(file, gzip.BestSpeed) // This fails only for an invalid level.
 	for cursor, first := "", true; first || cursor != ""; first = false {
 		var part *pb.BackupPart
 		if part, cursor, err = from.Export(ctx, cursor); err != nil {

@@ -74,13 +74,13 @@ func Member(ctx context.Context, m *config.Member, parent Parent) error {
 func openNetwork(m *config.Member) (common member.Config, token string, err error) {
 	common = member.Config{Name: m.Name, Log: m.Shared.Log.Logger().WithField("member", m.Name)}
 	if common.Monitors, err = m.Monitors(); err != nil {
-		return common, "", setting.Trace(err, m.Flags)
+		return common, "", setting.WithOrigins(err, m.Flags)
 	}
 	if token, err = m.Home.Token(); err != nil {
 		return common, "", err
 	}
 	if err := openPort(m, token, &common); err != nil {
-		return common, "", setting.Trace(err, m.Flags)
+		return common, "", setting.WithOrigins(err, m.Flags)
 	}
 	if common.Network, err = transport.New(token, common.Log); err != nil {
 		return common, "", err
@@ -116,7 +116,7 @@ func runScheduler(ctx context.Context, m *config.Member, common member.Config, t
 		OTLPEndpoint: m.Shared.OTLPEndpoint,
 	}
 	if err := openHTTP(m, &c); err != nil {
-		return setting.Trace(err, m.Flags)
+		return setting.WithOrigins(err, m.Flags)
 	}
 	return scheduler.Run(ctx, c)
 }

@@ -122,7 +122,7 @@ func TestEveryFaultOfTheSettingsIsReportedWithItsOrigin(t *testing.T) {
 				flags, load = m.Flags, m.Load
 			}
 			require.NoError(t, flags.Parse(args[1:]))
-			err := setting.Trace(load(ignoreNote), flags)
+			err := setting.WithOrigins(load(ignoreNote), flags)
 			require.Error(t, err)
 			for _, want := range test.want {
 				assert.Regexp(t, want, err.Error())

@@ -18,18 +18,18 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// patience is longer than a failover, so that one is not taken for a fault.
-const patience = 15 * time.Second
+// clusterTimeout is longer than a failover, so that one is not taken for a fault.
+const clusterTimeout = 15 * time.Second
 
-// Cluster returns the findings about the one that clients here would use, and whether there is one, well or not.
+// Cluster checks the cluster that clients on this machine would use. exists is true if there is one, healthy or not.
 func Cluster(ctx context.Context, dir home.Dir) (findings []Finding, exists bool) {
 	config, err := client.Discover()
 	if errors.Is(err, pb.ErrUnavailable) {
-		return []Finding{found("cluster", "none is running").is(Warn, true, "start one with `hotpin up -d`, or set HOTPIN_ADDRESS and HOTPIN_TOKEN")}, false
+		return []Finding{found("cluster", "none is running").flag(Warn, "start one with `hotpin up -d`, or set HOTPIN_ADDRESS and HOTPIN_TOKEN")}, false
 	} else if err != nil {
 		return []Finding{failed("cluster", err, "give clients its address and its token, by `hotpin up` or by HOTPIN_ADDRESS and HOTPIN_TOKEN")}, true
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer came in %s", patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, clusterTimeout, fmt.Errorf("no answer came in %s", clusterTimeout))
 	defer cancel()
 	c, err := client.Connect(ctx, config)
 	if err != nil {
@@ -41,7 +41,7 @@ func Cluster(ctx context.Context, dir home.Dir) (findings []Finding, exists bool
 	if err != nil {
 		return append(findings, failed("leader", err, "start a monitor, and a storage member for its lease; the logs of `up` are in %s", dir.Logs())), true
 	}
-	nodes, _ := c.Nodes(ctx) // Unknown pools count as none.
+	nodes, _ := c.Nodes(ctx) // If this fails, assume that there are no pools.
 	return slices.Concat(findings, storage(ctx, c), diagnose(status, len(nodes.GetPools()) > 0)), true
 }
 
@@ -49,17 +49,17 @@ func unreachable(err error, dir home.Dir) (findings []Finding, exists bool) {
 	if errors.Is(err, pb.ErrUnauthorized) {
 		return []Finding{failed("token", err, "set HOTPIN_TOKEN to that cluster's, or unset it for the one in %s", dir.ClusterFile())}, true
 	}
-	if pb.FailoverOf(err) == pb.FailoverSafe { // A scheduler has said so itself.
+	if pb.FailoverOf(err) == pb.FailoverSafe { // A scheduler answered that it is starting or stopping.
 		return []Finding{failed("cluster", err, "wait for it to start, or for its last calls to end; `hotpin down --timeout 0s` cuts those short")}, true
 	}
 	if pid, unknown := launcher.Supervisor(dir); pid == 0 && unknown == nil && os.Getenv("HOTPIN_ADDRESS") == "" {
 		return []Finding{found("cluster", "%s is left from one that is no longer running", dir.ClusterFile()).
-			is(Fail, true, "start it again with `hotpin up -d`, or remove the file")}, false
+			flag(Fail, "start it again with `hotpin up -d`, or remove the file")}, false
 	}
 	return []Finding{failed("cluster", err, "see that a scheduler runs at that address, and that no firewall is between")}, true
 }
 
-// diagnose finds what a status shows. With pools, executors come when they are needed.
+// diagnose returns the findings that a status shows. A cluster with pools may have no executor, since it adds them on demand.
 func diagnose(status *pb.Status, hasPools bool) []Finding {
 	tiers, threads, leader := map[string]int{}, 0, ""
 	var warnings []Finding
@@ -72,19 +72,19 @@ func diagnose(status *pb.Status, hasPools bool) []Finding {
 			warnings = append(warnings, fromSentence("member", Warn, m.Name+": "+warning))
 		}
 	}
-	findings := []Finding{found("leader", "%s", cmp.Or(leader, "none")).is(Fail, leader == "", "start a monitor, and a storage member for its lease")}
+	findings := []Finding{found("leader", "%s", cmp.Or(leader, "none")).flagIf(Fail, leader == "", "start a monitor, and a storage member for its lease")}
 	for _, tier := range []string{"monitor", "scheduler", "storage", "executor"} {
 		missing := tiers[tier] == 0 && (tier != "executor" || !hasPools)
-		findings = append(findings, found(tier+" tier", "%s", english.Plural(tiers[tier], "member", "")).is(Fail, missing, "start one with `hotpin %s`", tier))
+		findings = append(findings, found(tier+" tier", "%s", english.Plural(tiers[tier], "member", "")).flagIf(Fail, missing, "start one with `hotpin %s`", tier))
 	}
 	free := threads
 	for _, f := range status.Functions {
 		free -= len(f.Replicas)
 	}
 	findings = append(findings, found("threads", "%d of %d free", free, threads).
-		is(Warn, threads > 0 && free <= 0 && !hasPools, "raise --threads or add an executor, or each new replica evicts another"))
+		flagIf(Warn, threads > 0 && free <= 0 && !hasPools, "raise --threads or add an executor, or each new replica evicts another"))
 	for _, store := range status.Stores() {
-		findings = append(findings, room(store))
+		findings = append(findings, capacity(store))
 	}
 	return slices.Concat(findings, warnings, functions(status.Functions))
 }
@@ -98,10 +98,10 @@ func functions(all []*pb.FunctionSummary) (findings []Finding) {
 				remedy = "its jobs wait, and run once the cause is mended or a fix is deployed"
 			}
 			findings = append(findings, found("function", "%s has failed: %s", f.Name, lines[len(lines)-1]).
-				is(Fail, true, "`hotpin status` has the whole error; %s", remedy))
+				flag(Fail, "`hotpin status` has the whole error; %s", remedy))
 		} else if f.Unmet > 0 {
 			findings = append(findings, found("function", "%s needs %s: %s", f.Name, english.Plural(int(f.Unmet), "more replica", ""), f.Limit).
-				is(Warn, true, "make room for it; see `hotpin explain %s`", f.Name))
+				flag(Warn, "make room for it; see `hotpin explain %s`", f.Name))
 		}
 	}
 	if findings == nil {

@@ -9,7 +9,7 @@ import (
 // State is how a check came out.
 type State string
 
-// The states. With a warning hotpin works, and with a failure some of it does not.
+// The states. With Warn, hotpin works. With Fail, some part of it does not.
 const (
 	OK   State = "ok"
 	Warn State = "warn"
@@ -25,18 +25,25 @@ type Finding struct {
 	Remedy string `json:"remedy"`
 }
 
+// found returns a finding whose state is OK.
 func found(check, format string, args ...any) Finding {
 	return Finding{Check: check, State: OK, Detail: strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", " | ")}
 }
 
-// is gives a finding a state and its remedy, if a condition holds.
-func (f Finding) is(state State, holds bool, remedy string, args ...any) Finding {
+// flag gives a finding a state and a remedy.
+func (f Finding) flag(state State, remedy string, args ...any) Finding {
+	f.State, f.Remedy = state, fmt.Sprintf(remedy, args...)
+	return f
+}
+
+// flagIf gives a finding a state and a remedy if holds is true.
+func (f Finding) flagIf(state State, holds bool, remedy string, args ...any) Finding {
 	if holds {
-		f.State, f.Remedy = state, fmt.Sprintf(remedy, args...)
+		return f.flag(state, remedy, args...)
 	}
 	return f
 }
 
 func failed(check string, err error, remedy string, args ...any) Finding {
-	return found(check, "%v", err).is(Fail, true, remedy, args...)
+	return found(check, "%v", err).flag(Fail, remedy, args...)
 }

@@ -30,7 +30,7 @@ func TestEachCheckOfTheMachineCanGoEitherWay(t *testing.T) {
 	t.Setenv("PATH", private)
 
 	for _, c := range []struct {
-		well, ill Finding
+		good, bad Finding
 		state     State
 		remedy    string
 	}{
@@ -46,9 +46,9 @@ func TestEachCheckOfTheMachineCanGoEitherWay(t *testing.T) {
 		{gpus(gpu.Find(t.Context(), brokenDriver, []string{})), gpus(gpu.Find(t.Context(), brokenDriver, []string{"0"})), Warn, "nvidia-smi"},
 		{port("127.0.0.1:0"), port(taken.Addr().String()), Fail, "--port"},
 	} {
-		assert.Equal(t, OK, c.well.State, c.well)
-		assert.Equal(t, c.state, c.ill.State, c.ill)
-		assert.Contains(t, c.ill.Remedy, c.remedy)
+		assert.Equal(t, OK, c.good.State, c.good)
+		assert.Equal(t, c.state, c.bad.State, c.bad)
+		assert.Contains(t, c.bad.Remedy, c.remedy)
 	}
 }
 

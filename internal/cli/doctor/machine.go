@@ -25,24 +25,24 @@ import (
 )
 
 const (
-	leastDisk, ampleDisk = 64 << 20, 1 << 30
-	// ampleDescriptors allows for a few for each replica and each client.
+	minDisk, ampleDisk = 64 << 20, 1 << 30
+	// ampleDescriptors leaves a few file descriptors for each replica and each client.
 	ampleDescriptors = 4096
 	// dockerSharedMemory is what a container gets unless it asks for more.
 	dockerSharedMemory = 64 << 20
 )
 
-// Machine is what there is to check of this one.
+// Machine is what the caller has gathered about this machine.
 type Machine struct {
 	Home   home.Dir
 	Limits topology.Limits
 	// CgroupError is why replicas would not get cgroups, or nil.
 	CgroupError error
-	GPUs       *gpu.Fleet
+	GPUs        *gpu.Fleet
 	// Config is the configuration file, if there is one, and BadSettings what `up` would say of its settings.
 	Config      string
 	BadSettings error
-	// Variables are the names of those that give settings.
+	// Variables are the names of the environment variables that hotpin reads.
 	Variables []string
 	// Ports are the addresses that `up` would listen on, unless a cluster runs already.
 	Ports []string
@@ -51,9 +51,9 @@ type Machine struct {
 // Check returns the findings about the machine.
 func (m Machine) Check(ctx context.Context) []Finding {
 	var descriptors unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors) // It fails only for a limit that there is not.
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors) // This fails only for an unknown resource.
 	findings := []Finding{
-		python(ctx), stateFolder(m.Home), secrets(m.Home), disk(freeSpace(nearest(string(m.Home)))), openFiles(descriptors.Cur),
+		python(ctx), stateFolder(m.Home), secrets(m.Home), disk(freeSpace(nearestExisting(string(m.Home)))), openFiles(descriptors.Cur),
 		sharedMemory(freeSpace("/dev/shm")), cpus(m.Limits), isolation(m.CgroupError), gpus(m.GPUs), m.settings(),
 	}
 	findings = append(findings, misspelt(os.Environ(), m.Variables)...)
@@ -76,21 +76,21 @@ func python(ctx context.Context) Finding {
 	return found("python", "%s, at %s", strings.TrimSpace(string(version)), path)
 }
 
-// nearest returns a path if it exists, and otherwise the folder in which it would be made.
-func nearest(path string) string {
+// nearestExisting returns path if it exists, and otherwise its nearest ancestor that does.
+func nearestExisting(path string) string {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && path != filepath.Dir(path) {
-		return nearest(filepath.Dir(path))
+		return nearestExisting(filepath.Dir(path))
 	}
 	return path
 }
 
 func stateFolder(dir home.Dir) Finding {
-	path := nearest(string(dir))
+	path := nearestExisting(string(dir))
 	if err := unix.Access(path+"/.", unix.W_OK|unix.X_OK); err != nil {
 		return failed("state folder", fmt.Errorf("cannot write in %s: %w", path, err), "set HOTPIN_HOME to a folder that you can write to")
 	}
 	if info, err := os.Stat(string(dir)); err == nil && info.Mode()&0o002 != 0 {
-		return found("state folder", "any user can write in %s", dir).is(Fail, true, "chmod 700 %s", dir)
+		return found("state folder", "any user can write in %s", dir).flag(Fail, "chmod 700 %s", dir)
 	}
 	return found("state folder", "%s", dir)
 }
@@ -101,12 +101,12 @@ func secrets(dir home.Dir) Finding {
 		return err != nil || info.Mode()&0o077 == 0
 	})
 	if len(exposed) > 0 {
-		return found("secrets", "other users have access to %s", english.WordSeries(exposed, "and")).is(Fail, true, "chmod 600 %s", strings.Join(exposed, " "))
+		return found("secrets", "other users have access to %s", english.WordSeries(exposed, "and")).flag(Fail, "chmod 600 %s", strings.Join(exposed, " "))
 	}
 	return found("secrets", "no other user has access to the token or the store")
 }
 
-// freeSpace is zero where there is no file system.
+// freeSpace returns the free bytes of the file system at path, or zero if it cannot tell.
 func freeSpace(path string) uint64 {
 	var stat unix.Statfs_t
 	if unix.Statfs(path, &stat) != nil {
@@ -117,25 +117,25 @@ func freeSpace(path string) uint64 {
 
 func disk(free uint64) Finding {
 	const remedy = "free some for the store, bundles and environments, or set HOTPIN_HOME to another disk"
-	return found("disk", "%s free", humanize.IBytes(free)).is(Warn, free < ampleDisk, remedy).is(Fail, free < leastDisk, remedy)
+	return found("disk", "%s free", humanize.IBytes(free)).flagIf(Warn, free < ampleDisk, remedy).flagIf(Fail, free < minDisk, remedy)
 }
 
 func openFiles(limit uint64) Finding {
 	return found("open files", "up to %d", limit).
-		is(Warn, limit < ampleDescriptors, "raise the hard limit to %d or more, with `ulimit -Hn` as root or a unit's LimitNOFILE", ampleDescriptors)
+		flagIf(Warn, limit < ampleDescriptors, "raise the hard limit to %d or more, with `ulimit -Hn` as root or a unit's LimitNOFILE", ampleDescriptors)
 }
 
 func sharedMemory(free uint64) Finding {
 	return found("/dev/shm", "%s free", humanize.IBytes(free)).
-		is(Warn, free <= dockerSharedMemory, "enlarge it, as with Docker's --shm-size 1g, if functions use PyTorch's loaders or shared memory")
+		flagIf(Warn, free <= dockerSharedMemory, "enlarge it, as with Docker's --shm-size 1g, if functions use PyTorch's loaders or shared memory")
 }
 
 func cpus(l topology.Limits) Finding {
 	return found("cpus", "%d usable (%s)", l.Usable, l.CPUsFrom).
-		is(Warn, l.Usable < 2, "allow hotpin two or more, or no function can have `cpus` of its own")
+		flagIf(Warn, l.Usable < 2, "allow hotpin two or more, or no function can have `cpus` of its own")
 }
 
-// isolation has nothing to warn of, since affinity is all that most machines offer and need.
+// isolation never warns, since affinity is all that most machines offer and need.
 func isolation(cgroupError error) Finding {
 	if cgroupError != nil {
 		return found("isolation", "by affinity, and not cgroups: %v", cgroupError)
@@ -145,7 +145,7 @@ func isolation(cgroupError error) Finding {
 
 func gpus(fleet *gpu.Fleet) Finding {
 	if len(fleet.Warnings) > 0 {
-		return found("gpus", "%s", strings.Join(fleet.Warnings, "; ")).is(Warn, true, "compare with `nvidia-smi -L`, or do without them by --gpus none")
+		return found("gpus", "%s", strings.Join(fleet.Warnings, "; ")).flag(Warn, "compare with `nvidia-smi -L`, or do without them by --gpus none")
 	}
 	var models []string
 	for _, device := range fleet.Status() {
@@ -161,13 +161,13 @@ func (m Machine) settings() Finding {
 	return found("settings", "valid, with %s", cmp.Or(m.Config, "no configuration file"))
 }
 
-// misspelt finds the variables that were meant to be settings. It is the only guard, since no command can refuse one that it does not know.
+// misspelt finds the variables that were meant to be settings. Nothing else catches them, since a command cannot refuse a variable that it does not know.
 func misspelt(environment, known []string) (findings []Finding) {
 	for _, entry := range environment {
 		name, _, _ := strings.Cut(entry, "=")
 		meant := spelling.Closest(name, known)
-		if meant != "" && meant != name && !strings.HasPrefix(name, meant+"_") { // HOTPIN_PORT_1 is Compose's.
-			findings = append(findings, found("variable", "nothing reads %s", name).is(Warn, true, "did you mean %s?", meant))
+		if meant != "" && meant != name && !strings.HasPrefix(name, meant+"_") { // Compose reads variables such as HOTPIN_PORT_1.
+			findings = append(findings, found("variable", "nothing reads %s", name).flag(Warn, "did you mean %s?", meant))
 		}
 	}
 	return findings

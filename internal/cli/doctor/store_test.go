@@ -24,7 +24,7 @@ func TestAStoreFailsUnlessItCanGoOnTakingData(t *testing.T) {
 		{&pb.StoreSummary{LacksReplica: true}, Fail, "0 B used, no replica"},
 	} {
 		c.store.Location = "db"
-		finding := room(c.store)
+		finding := capacity(c.store)
 		assert.Equal(t, c.state, finding.State, c.found)
 		assert.Equal(t, "db: "+c.found, finding.Detail)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/csvfile"
 )
 
-// A kind is what a cell could be, judged alone.
+// A kind is what a cell could be, going by its own text alone.
 type kind int
 
 const (
@@ -68,7 +68,7 @@ type column struct {
 	cells      []cell
 	quotesText bool // true if the header and every cell so far are in quote marks, apart from NA, as R writes text
 	isNumber   bool
-	reason     *cell // for a column of text that has numbers in it, the first cell that is none
+	reason     *cell // for a column of text that has numbers in it, the first cell that is not a number
 }
 
 func (c *column) add(cell cell) {
@@ -92,7 +92,7 @@ func (c *column) countsRows() bool {
 }
 
 // inferType makes the column numbers if it has at least as many of them as it has different words.
-// Those words are then errors. A column of whole numbers in which one is an identifier is text.
+// Those words are then reported as errors. A column of whole numbers in which one is an identifier is text.
 func (c *column) inferType() {
 	count, words := map[kind]int{}, map[string]bool{}
 	for _, cell := range c.cells {
@@ -115,7 +115,7 @@ func (c *column) hasBareNumbers() bool {
 	return c.isNumber && !slices.ContainsFunc(c.cells, func(cell cell) bool { return cell.quoted })
 }
 
-// value returns a cell as JSON. An error reads on from the cell's text.
+// value returns a cell as JSON. An error's text continues a sentence that begins with the cell's text.
 func (c *column) value(row int, numbers numberReader) (string, error) {
 	cell := c.cells[row]
 	switch {

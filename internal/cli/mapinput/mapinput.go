@@ -1,5 +1,5 @@
 // Package mapinput turns a JSON Lines or CSV file into the arguments of a map's calls. It checks the
-// whole file first, so that a typo near its end does not come to light an hour in.
+// whole file first, so that a typo near its end is found before any call is made.
 package mapinput
 
 import (
@@ -22,13 +22,13 @@ type Line struct {
 	Value  json.RawMessage
 }
 
-// Options settle what a file leaves open. They are the flags of `hotpin map`, which errors name.
+// Options say how to read a file that could be read in several ways. They are the flags of `hotpin map`, which errors name.
 type Options struct {
-	CSV        bool     // whatever the file's name
-	HeaderLine int      // or 0, to find it
-	NoHeader   bool     // true if the first line is data
-	Decimal    string   // the decimal mark, or "" to learn it from the file
-	Text       []string // columns that are never numbers
+	CSV        bool     // CSV is true to read the file as CSV, whatever its name.
+	HeaderLine int      // HeaderLine is the line of the header, or 0 to find it.
+	NoHeader   bool     // NoHeader is true if the first line is data.
+	Decimal    string   // Decimal is the decimal mark, or "" to learn it from the file.
+	Text       []string // Text names the columns that are never numbers.
 }
 
 func (o Options) check(isTable bool) error {
@@ -45,7 +45,7 @@ func (o Options) check(isTable bool) error {
 
 const splitArray = "to call the function on each item, pipe `jq -c '.[]' FILE` into `hotpin map NAME -`"
 
-// Read returns the arguments in a file of that name. The note, if any, tells its user how it was understood.
+// Read returns the arguments in a file of that name. The note, if any, tells the user how the file was understood.
 func Read(r io.Reader, name string, options Options) (lines []Line, note string, err error) {
 	extension := strings.ToLower(filepath.Ext(name))
 	isTable := options.CSV || extension == ".csv" || extension == ".tsv"

@@ -7,7 +7,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/csvfile"
 )
 
-// These errors read on from a cell's text.
+// Each of these errors continues a sentence that begins with a cell's text.
 var (
 	errStrayWord     = errors.New("is not a finite number, unlike the others there; correct it, empty it")
 	errLeadingZero   = errors.New("has a leading zero, like a code, among numbers that are not codes; remove the zero")

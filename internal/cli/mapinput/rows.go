@@ -58,8 +58,8 @@ func readRows(text []byte, tabs bool, options Options) ([]Line, string, error) {
 	return lines, s.String(), nil
 }
 
-// fill reads the rows. One of empty cells is kept, so that the results stay in line with the rows,
-// unless only such rows follow it: spreadsheets leave those below a table.
+// fill reads the rows. It keeps a row of empty cells, so that the results stay in line with the rows.
+// But it drops such rows at the end, where spreadsheets leave them.
 func (s *sheet) fill(table *csvfile.Table) error {
 	for _, heading := range s.Headings {
 		s.columns = append(s.columns, &column{name: heading, quotesText: s.Quoted})
@@ -102,7 +102,7 @@ func (s *sheet) repeatsHeader(row csvfile.Row) bool {
 	return s.hasHeader && len(row.Cells) > 1 && slices.EqualFunc(row.Cells, s.Headings, isHeading)
 }
 
-// nameColumns sees that each column has a name of its own.
+// nameColumns checks that each column has a name of its own. It names or drops an unnamed first column.
 func (s *sheet) nameColumns() error {
 	first := s.columns[0]
 	if first.name == "" && first.countsRows() {

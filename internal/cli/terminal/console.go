@@ -10,22 +10,22 @@ import (
 )
 
 const (
-	// patience is how long work may take before it is shown, so that a quick command does not flicker.
-	patience = 300 * time.Millisecond
-	frame    = 100 * time.Millisecond
-	spinner  = `|/-\`
+	// spinnerDelay is how long work may take before the spinner appears, so that a quick command does not flicker.
+	spinnerDelay  = 300 * time.Millisecond
+	frameInterval = 100 * time.Millisecond
+	spinner       = `|/-\`
 )
 
-// Console is standard error: messages, and beneath them a line about the work in hand. It is safe from any goroutine.
+// Console writes to standard error: messages, and beneath them a spinner for the work in progress. It is safe from any goroutine.
 type Console struct {
-	mu    sync.Mutex
-	drawn bool
+	mu           sync.Mutex // mu guards spinnerShown, and keeps writes from interleaving.
+	spinnerShown bool
 }
 
 // Say prints a message, on lines of its own.
 func (c *Console) Say(message string) { c.replace(Of(os.Stderr).Safe(message)+"\n", false) }
 
-// Busy shows what is being done and for how long, until done is called. Only a terminal gets it.
+// Busy shows what is being done and for how long, until done is called. It shows nothing unless standard error is a terminal.
 func (c *Console) Busy(what string) (done func()) {
 	if !Of(os.Stderr).Redraws {
 		return func() {}
@@ -33,7 +33,7 @@ func (c *Console) Busy(what string) (done func()) {
 	start, stop := time.Now(), make(chan struct{})
 	var drawing sync.WaitGroup
 	drawing.Go(func() {
-		for turn, pause := 0, patience; ; turn, pause = turn+1, frame {
+		for turn, pause := 0, spinnerDelay; ; turn, pause = turn+1, frameInterval {
 			select {
 			case <-time.After(pause):
 				line := fmt.Sprintf("%c %s  %s", spinner[turn%len(spinner)], time.Since(start).Truncate(time.Second), escape(what, ""))
@@ -50,13 +50,13 @@ func (c *Console) Busy(what string) (done func()) {
 	})
 }
 
-// replace writes over the line about the work, if that is there.
-func (c *Console) replace(output string, isThatLine bool) {
+// replace writes output, over the spinner's line if that is shown.
+func (c *Console) replace(output string, isSpinner bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.drawn {
+	if c.spinnerShown {
 		output = "\r" + clearLine + output
 	}
-	c.drawn = isThatLine
-	_, _ = os.Stderr.WriteString(output) // There is nowhere else to tell of it.
+	c.spinnerShown = isSpinner
+	_, _ = os.Stderr.WriteString(output) // There is nowhere to report a failure.
 }

@@ -13,17 +13,17 @@ import (
 
 const (
 	gap = "  "
-	// narrowest is the width below which wrapping a column would be worse than overflowing the screen.
-	narrowest = 4
-	// longWord is the longest that is kept whole at the cost of wrapping the other columns.
-	longWord    = 30
-	widestProse = 100
+	// minColumnWidth is the width below which wrapping a column would be worse than overflowing the screen.
+	minColumnWidth = 4
+	// maxWholeWord is the length of the longest word that is kept whole at the cost of wrapping the other columns.
+	maxWholeWord  = 30
+	maxProseWidth = 100
 
-	home, clearLine, clearBelow = "\x1b[H", "\x1b[K", "\x1b[J"
+	cursorHome, clearLine, clearBelow = "\x1b[H", "\x1b[K", "\x1b[J"
 )
 
-// tones colour a column that is headed STATE, by each cell's first word.
-var tones = map[string]text.Color{
+// stateColours colour the cells of a column that is headed STATE, by their first word.
+var stateColours = map[string]text.Color{
 	"ok": text.FgGreen, "up": text.FgGreen, "ready": text.FgGreen, "active": text.FgGreen, "succeeded": text.FgGreen,
 	"warn": text.FgYellow, "starting": text.FgYellow, "draining": text.FgYellow, "paused": text.FgYellow,
 	"fail": text.FgRed, "failed": text.FgRed,
@@ -38,7 +38,7 @@ type Page struct {
 // NewPage returns an empty page for standard output.
 func NewPage() *Page { return &Page{Screen: Of(os.Stdout)} }
 
-// Write adds text, made [Screen.Safe].
+// Write adds text, escaped by [Screen.Safe].
 func (p *Page) Write(text []byte) (int, error) {
 	p.text.WriteString(p.Safe(string(text)))
 	return len(text), nil
@@ -58,29 +58,29 @@ func (p *Page) Redraw() error {
 	for line := range strings.SplitSeq(strings.TrimSuffix(p.String(), "\n"), "\n") {
 		lines = append(lines, strings.Split(wrap(line, p.Width), "\n")...)
 	}
-	if room := max(p.Height-2, 1); len(lines) > room+1 {
-		lines = append(lines[:room], fmt.Sprintf("… %d more lines", len(lines)-room))
+	if available := max(p.Height-2, 1); len(lines) > available+1 {
+		lines = append(lines[:available], fmt.Sprintf("… %d more lines", len(lines)-available))
 	}
-	_, err := os.Stdout.WriteString(home + clearLine + strings.Join(lines, "\n"+clearLine) + "\n" + clearBelow)
+	_, err := os.Stdout.WriteString(cursorHome + clearLine + strings.Join(lines, "\n"+clearLine) + "\n" + clearBelow)
 	return err
 }
 
 // Table adds rows in columns, the first as their heading.
 func (p *Page) Table(rows [][]string) { p.Continue(&Table{}, rows) }
 
-// Table is one that comes in parts. Its zero value has not begun.
+// Table remembers the widths of a table that is printed in parts. Its zero value is a table with no part yet.
 type Table struct{ widths []int }
 
-// Continue adds a part of a table. Only the first shows its heading, and columns widen but never narrow.
+// Continue adds a part of a table. Only the first part shows the heading, and columns widen but never narrow.
 func (p *Page) Continue(t *Table, rows [][]string) {
 	heading, begun := rows[0], t.widths != nil
 	if begun {
 		rows = rows[1:]
 	}
-	p.lay(t, rows, func(row, column int, cell string) text.Colors {
+	p.layOut(t, rows, func(row, column int, cell string) text.Colors {
 		word, _, _ := strings.Cut(cell, ",")
-		if tone, ok := tones[word]; ok && heading[column] == "STATE" {
-			return text.Colors{tone}
+		if colour, ok := stateColours[word]; ok && heading[column] == "STATE" {
+			return text.Colors{colour}
 		} else if row == 0 && !begun {
 			return text.Colors{text.Bold}
 		}
@@ -113,25 +113,25 @@ func (p *Page) ContinueWithNotes(t *Table, rows [][]string) {
 
 // Columns adds rows that have no heading.
 func (p *Page) Columns(rows [][]string) {
-	p.lay(&Table{}, rows, func(int, int, string) text.Colors { return nil })
+	p.layOut(&Table{}, rows, func(int, int, string) text.Colors { return nil })
 }
 
-func (p *Page) lay(whole *Table, rows [][]string, colours func(row, column int, cell string) text.Colors) {
+func (p *Page) layOut(whole *Table, rows [][]string, colours func(row, column int, cell string) text.Colors) {
 	if whole.widths == nil {
 		whole.widths = make([]int, len(rows[0]))
 	}
 	widths, words, safe := whole.widths, make([]int, len(rows[0])), make([][]string, len(rows))
 	for i, row := range rows {
 		for j, cell := range row {
-			safe[i] = append(safe[i], escape(cell, "")) // Even in a pipe, where a row is one line.
+			safe[i] = append(safe[i], escape(cell, "")) // Escape even for a pipe, so that each row is one line.
 			widths[j] = max(widths[j], text.StringWidth(safe[i][j]))
 			words[j] = max(words[j], text.LongestLineLen(strings.ReplaceAll(safe[i][j], " ", "\n")))
 		}
 	}
 	if p.IsTerminal() {
-		room := p.Width - len(gap)*(len(widths)-1)
-		shrink(widths, room, func(column int) int { return min(words[column], longWord) })
-		shrink(widths, room, func(int) int { return narrowest })
+		available := p.Width - len(gap)*(len(widths)-1)
+		shrink(widths, available, func(column int) int { return min(words[column], maxWholeWord) })
+		shrink(widths, available, func(int) int { return minColumnWidth })
 	}
 	t := table.NewWriter()
 	t.SetStyle(table.Style{Box: table.BoxStyle{PaddingRight: gap}})
@@ -155,28 +155,28 @@ func (p *Page) lay(whole *Table, rows [][]string, colours func(row, column int, 
 	p.text.WriteString(t.Render() + "\n")
 }
 
-// shrink takes from the widest column that is above its least, until they all fit.
-func shrink(widths []int, room int, least func(column int) int) {
+// shrink narrows the widest column that is above its minimum, again and again, until all the columns fit in available.
+func shrink(widths []int, available int, minimum func(column int) int) {
 	for {
 		total, widest := 0, -1
 		for column, width := range widths {
-			if total += width; width > least(column) && (widest < 0 || width > widths[widest]) {
+			if total += width; width > minimum(column) && (widest < 0 || width > widths[widest]) {
 				widest = column
 			}
 		}
-		if total <= room || widest < 0 {
+		if total <= available || widest < 0 {
 			return
 		}
 		widths[widest]--
 	}
 }
 
-// Fill breaks the lines of prose afresh, to suit a terminal. A paragraph that has an indented line stays as it is.
+// Fill rewraps prose to suit a terminal. A paragraph that has an indented line stays as it is.
 func (s Screen) Fill(prose string) string {
 	paragraphs := strings.Split(prose, "\n\n")
 	for i, paragraph := range paragraphs {
 		if s.IsTerminal() && !strings.Contains("\n"+paragraph, "\n ") {
-			paragraphs[i] = wrap(strings.ReplaceAll(paragraph, "\n", " "), min(s.Width, widestProse))
+			paragraphs[i] = wrap(strings.ReplaceAll(paragraph, "\n", " "), min(s.Width, maxProseWidth))
 		}
 	}
 	return strings.Join(paragraphs, "\n\n")

@@ -1,4 +1,4 @@
-// Package terminal lays out what a person reads. A terminal gets colour, tables that fit, and a sign of life
+// Package terminal lays out what a person reads. A terminal gets colour, tables that fit, and a spinner
 // during long work, and never a user's control characters. A pipe gets whole lines of plain text.
 package terminal
 
@@ -16,11 +16,11 @@ import (
 type Screen struct {
 	Width, Height int
 	Colour        bool
-	// Redraws says that the cursor can be moved.
+	// Redraws is true if the cursor can be moved.
 	Redraws bool
 }
 
-// Of measures a file's terminal as it is now.
+// Of returns the present size and abilities of a file's terminal.
 func Of(f *os.File) Screen {
 	width, height, err := term.GetSize(int(f.Fd()))
 	if err != nil {
@@ -33,7 +33,7 @@ func Of(f *os.File) Screen {
 // IsTerminal is false for a pipe or a file.
 func (s Screen) IsTerminal() bool { return s.Width > 0 }
 
-// Safe spells out, as in Go, the characters of a text that a terminal would obey. Lines and tabs stay.
+// Safe replaces each control character with its Go escape, if the screen is a terminal. Newlines and tabs stay.
 func (s Screen) Safe(text string) string {
 	if !s.IsTerminal() {
 		return text

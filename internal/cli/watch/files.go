@@ -1,7 +1,7 @@
 // Package watch notices what is new: a change to the files of a deploy, a function's next lines, the next events.
 //
-// It finds out by looking again. For files, that is what sees through an editor's save by renaming, a symbolic
-// link, a folder that is replaced, and a network or container mount, none of which inotify reports alike.
+// It polls. For files, polling handles an editor that saves by renaming, a symbolic link, a folder that
+// is replaced, and a network or container mount. inotify reports each of those differently, or not at all.
 package watch
 
 import (
@@ -17,13 +17,13 @@ import (
 )
 
 const (
-	// Interval is the usual time between looks.
+	// Interval is the usual time between polls.
 	Interval = 250 * time.Millisecond
-	// restsPerLook keeps the listing of a huge folder to a small share of a CPU.
-	restsPerLook = 10
+	// sleepFactor is how many times longer than a poll the sleep after it is, at least. It limits the CPU that a huge folder costs.
+	sleepFactor = 10
 )
 
-// Sleep waits, and reports whether ctx is still alive.
+// Sleep waits for length or until ctx ends. It returns false if ctx ended.
 func Sleep(ctx context.Context, length time.Duration) bool {
 	select {
 	case <-time.After(length):
@@ -34,66 +34,66 @@ func Sleep(ctx context.Context, length time.Duration) bool {
 }
 
 // Files remembers how files were when they were added. Add each before reading it, and no change is missed.
-// A nil one remembers nothing.
+// A nil *Files remembers nothing.
 type Files struct {
 	paths   []string
 	bundles []bundle.Source
-	added   stamps
+	added   snapshot
 }
 
-// stamps are by path, and a file that is not there has none.
-type stamps map[string]os.FileInfo
+// snapshot has the metadata of files by path. A missing file has no entry.
+type snapshot map[string]os.FileInfo
 
 // Add watches one file, which need not exist.
 func (f *Files) Add(path string) {
 	if f != nil {
 		f.paths = append(f.paths, path)
-		f.remember(stamp(path))
+		f.remember(statFiles(path))
 	}
 }
 
-// AddBundle watches what a bundle holds, and whatever comes to be in it.
+// AddBundle watches what a bundle holds, and any file that is added to it later.
 func (f *Files) AddBundle(source bundle.Source) {
 	if f != nil && !slices.ContainsFunc(f.bundles, func(other bundle.Source) bool { return reflect.DeepEqual(other, source) }) {
 		f.bundles = append(f.bundles, source)
-		f.remember(stampBundle(source))
+		f.remember(statBundle(source))
 	}
 }
 
-func (f *Files) remember(now stamps) {
-	maps.Copy(now, f.added) // A file that is added twice was first read as it was at first.
+func (f *Files) remember(now snapshot) {
+	maps.Copy(now, f.added) // For a file that is added twice, keep the earlier metadata.
 	f.added = now
 }
 
-// AwaitChange returns the path of a file that has changed, once all have been still for a moment, or "" when ctx ends.
+// AwaitChange returns the path of a file that has changed, once no file has changed for one poll. It returns "" when ctx ends.
 func (f *Files) AwaitChange(ctx context.Context) string {
-	for last, rest := f.added, Interval; Sleep(ctx, rest); {
-		start, now := time.Now(), stamp(f.paths...)
+	for last, pause := f.added, Interval; Sleep(ctx, pause); {
+		start, now := time.Now(), statFiles(f.paths...)
 		for _, source := range f.bundles {
-			maps.Copy(now, stampBundle(source))
+			maps.Copy(now, statBundle(source))
 		}
 		if changed := now.difference(f.added); changed != "" && now.difference(last) == "" {
 			return changed
 		}
-		last, rest = now, max(Interval, restsPerLook*time.Since(start))
+		last, pause = now, max(Interval, sleepFactor*time.Since(start))
 	}
 	return ""
 }
 
-func stampBundle(source bundle.Source) stamps {
+func statBundle(source bundle.Source) snapshot {
 	listing, err := source.List()
 	if err != nil {
-		return stamp(filepath.Join(source.Root, source.Entries[0])) // A deploy says what cannot be listed, and mending that changes the list.
+		return statFiles(filepath.Join(source.Root, source.Entries[0])) // The deploy reports this error. Once it is fixed, the snapshot differs.
 	}
 	var paths []string
 	for _, file := range listing.Files {
 		paths = append(paths, file.Origin)
 	}
-	return stamp(paths...)
+	return statFiles(paths...)
 }
 
-func stamp(paths ...string) stamps {
-	s := stamps{}
+func statFiles(paths ...string) snapshot {
+	s := snapshot{}
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil {
 			s[path] = info
@@ -102,8 +102,8 @@ func stamp(paths ...string) stamps {
 	return s
 }
 
-// difference returns the first path that is not the same in both, or "".
-func (s stamps) difference(other stamps) string {
+// difference returns the first path that differs between two snapshots, or "".
+func (s snapshot) difference(other snapshot) string {
 	for _, path := range slices.Concat(slices.Sorted(maps.Keys(s)), slices.Sorted(maps.Keys(other))) {
 		a, b := s[path], other[path]
 		if !os.SameFile(a, b) || a.Size() != b.Size() || a.Mode() != b.Mode() || !a.ModTime().Equal(b.ModTime()) {

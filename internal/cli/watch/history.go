@@ -12,7 +12,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// History is a cluster, as far as it remembers.
+// History is the part of a cluster's client that returns past output and events.
 type History interface {
 	Logs(ctx context.Context, function string, after uint64) (*pb.LogPage, error)
 	Events(ctx context.Context) ([]*pb.Event, error)
@@ -22,9 +22,10 @@ type History interface {
 func Logs(h History, function string) func(context.Context) ([]*pb.LogLine, error) {
 	var cursor uint64
 	var last *pb.LogLine
-	seen := marks{}
+	seen := lastSeen{}
 	return func(ctx context.Context) (lines []*pb.LogLine, err error) {
-		// A cursor means something only to the monitor that gave it, so the last line is asked for again as proof.
+		// A cursor means something only to the monitor that gave it, so ask for the last line again.
+		// If that line comes back, the cursor still holds.
 		page, err := h.Logs(ctx, function, max(cursor, 1)-1)
 		continues := len(page.GetLines()) > 0 && proto.Equal(page.Lines[0], last)
 		if err == nil && !continues && cursor > 1 {
@@ -35,7 +36,7 @@ func Logs(h History, function string) func(context.Context) ([]*pb.LogLine, erro
 		}
 		cursor, last = page.Cursor, page.Lines[len(page.Lines)-1]
 		if lines = unseen(seen, page.Lines, replicaOf); continues {
-			lines = page.Lines[1:] // Whatever an executor's clock has done.
+			lines = page.Lines[1:] // The order is right even if an executor's clock was set back.
 		}
 		return lines, nil
 	}
@@ -46,7 +47,7 @@ func replicaOf(line *pb.LogLine) string { return fmt.Sprint(line.Node, "/", line
 // Events is like [Logs], for the monitor's events.
 func Events(h History) func(context.Context) ([]*pb.Event, error) {
 	var last *pb.Event
-	seen := marks{}
+	seen := lastSeen{}
 	return func(ctx context.Context) ([]*pb.Event, error) {
 		events, err := h.Events(ctx)
 		if len(events) == 0 {
@@ -55,7 +56,7 @@ func Events(h History) func(context.Context) ([]*pb.Event, error) {
 		fresh := unseen(seen, events, subjectOf)
 		for i, e := range slices.Backward(events) {
 			if proto.Equal(e.Time, last.GetTime()) && subjectOf(e) == subjectOf(last) {
-				fresh = events[i+1:] // Whatever the monitor's clock has done.
+				fresh = events[i+1:] // The order is right even if the monitor's clock was set back.
 				break
 			}
 		}
@@ -66,11 +67,11 @@ func Events(h History) func(context.Context) ([]*pb.Event, error) {
 
 func subjectOf(e *pb.Event) string { return e.GetKind() + "/" + e.GetFunction() + "/" + e.GetMember() }
 
-// marks have the time of each source's latest entry. Monitors may interleave sources differently, but not one source's entries.
-type marks map[string]time.Time
+// lastSeen has the time of each source's latest entry. Monitors may interleave sources differently, but each source's entries keep their order.
+type lastSeen map[string]time.Time
 
-// unseen returns the entries that are later than their source's mark, and then moves the marks.
-func unseen[E interface{ GetTime() *timestamppb.Timestamp }](seen marks, entries []E, source func(E) string) (fresh []E) {
+// unseen returns the entries that are later than the last one seen from their source, and records them as seen.
+func unseen[E interface{ GetTime() *timestamppb.Timestamp }](seen lastSeen, entries []E, source func(E) string) (fresh []E) {
 	for _, e := range entries {
 		if e.GetTime().AsTime().After(seen[source(e)]) {
 			fresh = append(fresh, e)

@@ -58,7 +58,7 @@ func TestWhatCountsAsAChange(t *testing.T) {
 	}
 }
 
-// monitor has lines that are named for their node and their second, such as a1.
+// monitor is a fake [History]. Each line's text is its node and the second of its time, such as a1.
 type monitor struct {
 	lines []string
 }
@@ -99,7 +99,7 @@ func TestEachLineComesOnceWhicheverMonitorAnswers(t *testing.T) {
 	}
 }
 
-// Events are its lines too.
+// Events returns each line as an event.
 func (m *monitor) Events(context.Context) (events []*pb.Event, _ error) {
 	for _, line := range m.lines {
 		events = append(events, &pb.Event{Reason: line, Member: line[:1], Time: &timestamppb.Timestamp{Seconds: int64(line[1])}})

@@ -30,18 +30,18 @@ func newAxis(title string, largest, unit float64) axis {
 	return axis{title: title, unit: unit, end: math.Ceil(reach/step) * step, step: step}
 }
 
-// durationAxis returns an axis for values in seconds, in the unit that suits the longest.
-func durationAxis(title string, longest time.Duration) axis {
+// durationAxis returns an axis for values in seconds, in the unit that suits the largest.
+func durationAxis(title string, maxValue time.Duration) axis {
 	name, unit := "seconds", time.Second
 	switch {
-	case longest >= 3*time.Hour:
+	case maxValue >= 3*time.Hour:
 		name, unit = "hours", time.Hour
-	case longest >= 5*time.Minute:
+	case maxValue >= 5*time.Minute:
 		name, unit = "minutes", time.Minute
-	case longest > 0 && longest < time.Second:
+	case maxValue > 0 && maxValue < time.Second:
 		name, unit = "ms", time.Millisecond
 	}
-	return newAxis(title+" ("+name+")", longest.Seconds(), unit.Seconds())
+	return newAxis(title+" ("+name+")", maxValue.Seconds(), unit.Seconds())
 }
 
 // offset returns how many pixels along an axis of the given length a value lies.

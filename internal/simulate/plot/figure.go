@@ -22,25 +22,25 @@ func draw(format, title string, policies []Policy) canvas {
 	c.Text(c.fit(title, titleFont, width-marginLeft-marginRight), marginLeft, 36, 0, titleFont)
 	drawLegend(c, policies)
 
-	most := extentOf(policies)
-	elapsed := durationAxis("time", most.at)
+	limits := extentOf(policies)
+	elapsed := durationAxis("time", limits.at)
 	// A timeline fills its panel, rather than running on to a round number.
-	if most.at > 0 {
-		elapsed.end = most.at.Seconds() / elapsed.unit
+	if limits.at > 0 {
+		elapsed.end = limits.at.Seconds() / elapsed.unit
 	}
 
-	replicas := panel{c, slot(0), elapsed, newAxis("replicas", most.replicas, 1)}
+	replicas := panel{c, slot(0), elapsed, newAxis("replicas", limits.replicas, 1)}
 	replicas.frame("Replicas and demand")
 	if len(policies) > 0 {
 		replicas.shade(policies[0].Timeline, func(s Sample) float64 { return s.Demand }, demandColour)
 	}
 	replicas.lines(policies, func(s Sample) float64 { return s.Replicas })
 
-	waits := panel{c, slot(1), elapsed, durationAxis("mean wait", most.wait)}
+	waits := panel{c, slot(1), elapsed, durationAxis("mean wait", limits.wait)}
 	waits.frame("Waits")
 	waits.lines(policies, func(s Sample) float64 { return s.Wait.Seconds() })
 
-	tradeoff := panel{c, slot(2), newAxis("late calls (%)", most.lateShare, 0.01), newAxis("cost (replica-seconds)", most.cost, 1)}
+	tradeoff := panel{c, slot(2), newAxis("late calls (%)", limits.lateShare, 0.01), newAxis("cost (replica-seconds)", limits.cost, 1)}
 	tradeoff.frame("Cost against lateness (lower left is better)")
 	tradeoff.labelled(policies, func(p Policy) (x, y float64) { return p.LateShare, p.ReplicaSeconds })
 	return c

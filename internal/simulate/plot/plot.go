@@ -22,7 +22,7 @@ type Policy struct {
 	Timeline       []Sample // at the same times for every policy
 }
 
-// Sample is the means over one interval.
+// Sample has the mean values over one interval.
 type Sample struct {
 	At       time.Duration
 	Replicas float64
@@ -30,7 +30,7 @@ type Sample struct {
 	Wait     time.Duration // of the calls that arrived in the interval
 }
 
-// Check refuses a path that [Write] would, so that a long run need not end in that error.
+// Check refuses a path that [Write] would refuse, so that the error comes before a long run.
 func Check(path string) error {
 	if _, err := formatOf(path); err != nil {
 		return err

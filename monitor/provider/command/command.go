@@ -1,5 +1,5 @@
-// Package command provides machines through three programs of the user's. Each
-// reads JSON and may print JSON, and no shell comes between. docs/providers.md has the formats.
+// Package command provides machines through three programs that the user supplies. Each
+// reads JSON and may print JSON, and is run without a shell. docs/providers.md has the formats.
 package command
 
 import (
@@ -20,8 +20,8 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// pipeWait is how long what a program has left running may keep its output open.
-const pipeWait = 200 * time.Millisecond
+// pipeTimeout is how long a program's children may keep its output open after the program has exited.
+const pipeTimeout = 200 * time.Millisecond
 
 // Config is a pool's settings: each program with its arguments, and the folder that they run in.
 type Config struct {
@@ -60,11 +60,11 @@ func (p *Provider) List(ctx context.Context, labels provider.Labels) ([]provider
 }
 
 func (p *Provider) parseList(output []byte, labels provider.Labels) (machines []provider.Machine, err error) {
-	// To take no output for no machines would write them all off.
+	// Empty output is an error. Taking it for an empty list would make every machine seem lost.
 	if err := json.Unmarshal(output, &machines); err != nil || machines == nil {
 		return nil, fmt.Errorf("%s must print a JSON array of machines, even an empty one, and printed %q", p.Programs.List[0], p.excerpt(output))
 	}
-	// One of ours that was passed over would never be deleted.
+	// A machine with one of our names but no labels is an error. If it were skipped, it would never be deleted.
 	ours := regexp.MustCompile("^" + regexp.QuoteMeta(labels.Pool) + "-[0-9a-f]{10}$")
 	if i := slices.IndexFunc(machines, func(m provider.Machine) bool { return (m.Cluster == "" || m.Pool == "") && ours.MatchString(m.Name) }); i >= 0 {
 		return nil, fmt.Errorf("%s listed %s without the `cluster` and `pool` that it was created with", p.Programs.List[0], machines[i].Name)
@@ -101,34 +101,34 @@ func (p *Provider) run(ctx context.Context, program []string, request any) ([]by
 	if err != nil {
 		return nil, err
 	}
-	var output, said bytes.Buffer
+	var output, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program[0], program[1:]...)
 	cmd.Dir, cmd.Env = p.Programs.Dir, append(cmd.Environ(), p.Env...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(input, '\n')), &output, &said
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}, pipeWait
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(input, '\n')), &output, &stderr
+	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}, pipeTimeout
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	if err = cmd.Run(); errors.Is(err, exec.ErrWaitDelay) {
 		err = nil
 	} else if err != nil {
 		err = cmp.Or(context.Cause(ctx), err)
 	}
-	return output.Bytes(), p.failure(program[0], err, output.Bytes(), said.Bytes())
+	return output.Bytes(), p.failure(program[0], err, output.Bytes(), stderr.Bytes())
 }
 
-// failure returns nil unless the program has said, in either way, that it failed.
-func (p *Provider) failure(program string, exit error, output, said []byte) error {
+// failure returns an error if the program failed, as its exit status or an "error" in its output shows.
+func (p *Provider) failure(program string, exit error, output, stderr []byte) error {
 	var refusal struct {
 		Error      string  `json:"error"`
 		Quota      bool    `json:"quota"`
 		RetryAfter float64 `json:"retry_after"`
 	}
 	if json.Unmarshal(output, &refusal) == nil && refusal.Error != "" {
-		said = []byte(refusal.Error)
+		stderr = []byte(refusal.Error)
 	} else if exit == nil {
 		return nil
 	}
 	err := fmt.Errorf("%s failed (%w)", filepath.Base(program), cmp.Or(exit, errors.New("it printed an error")))
-	if text := p.excerpt(said); text != "" {
+	if text := p.excerpt(stderr); text != "" {
 		err = fmt.Errorf("%w: %s", err, text)
 	}
 	if refusal.Quota {
@@ -140,7 +140,7 @@ func (p *Provider) failure(program string, exit error, output, said []byte) erro
 	return err
 }
 
-// excerpt leaves out the token.
+// excerpt is [provider.Excerpt] with the token masked.
 func (p *Provider) excerpt(output []byte) string {
 	return provider.Excerpt(strings.ReplaceAll(string(output), p.Executor.Token, "[$HOTPIN_TOKEN]"))
 }

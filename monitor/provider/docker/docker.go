@@ -31,7 +31,7 @@ const (
 type Config struct {
 	// Image has hotpin as its entry point, and must be on the daemon already.
 	Image string
-	// Host is the daemon's address. If it is empty, DOCKER_HOST and its like apply.
+	// Host is the daemon's address. If it is empty, DOCKER_HOST and the related variables apply.
 	Host         string
 	Network      string
 	Env, Volumes []string
@@ -82,7 +82,7 @@ func keepsWork(volume string) bool {
 // Create implements [provider.Provider].
 func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	limits := container.Resources{NanoCPUs: int64(spec.Size.CPUs) * 1e9, Memory: spec.Size.Memory}
-	limits.MemorySwap = limits.Memory // It counts both, and Docker would otherwise allow as much again in swap.
+	limits.MemorySwap = limits.Memory // MemorySwap counts memory plus swap. By default, Docker allows as much swap as memory.
 	if spec.Size.GPUs > 0 {
 		limits.DeviceRequests = []container.DeviceRequest{{Count: spec.Size.GPUs, Capabilities: [][]string{{"gpu"}}}}
 	}
@@ -94,7 +94,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 			Env:         append(slices.Clone(p.config.Env), "HOTPIN_TOKEN="+p.executor.Token),
 			Labels:      spec.Tags(),
 			StopTimeout: new(provider.StopSeconds),
-			Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, // The monitor hears from it, and its port is not the image's.
+			Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, // The monitor tracks the executor's health, and the image's check uses another port.
 		},
 		HostConfig: &container.HostConfig{NetworkMode: container.NetworkMode(p.config.Network), Binds: p.config.Volumes, Resources: limits},
 	})
@@ -103,7 +103,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	} else if err != nil && !errdefs.IsConflict(err) {
 		return err
 	}
-	// An earlier leader may have got this far.
+	// An earlier leader may have created the container, and may have started it too.
 	found, listErr := p.find(ctx, spec.Labels, spec.Name)
 	if found == nil {
 		return cmp.Or(listErr, err)
@@ -130,12 +130,12 @@ func (p *Provider) List(ctx context.Context, labels provider.Labels) (machines [
 	return machines, err
 }
 
-// lastLine is where an executor that fails to start says why. The container is about to be removed, log and all.
+// lastLine returns the end of a container's log, where an executor that fails to start says why. The log is about to be removed with the container.
 func (p *Provider) lastLine(ctx context.Context, id string) string {
 	var line bytes.Buffer
 	if log, err := p.engine.ContainerLogs(ctx, id, client.ContainerLogsOptions{ShowStderr: true, Tail: "2"}); err == nil {
 		defer log.Close()
-		_, _ = stdcopy.StdCopy(io.Discard, &line, io.LimitReader(log, 1<<20)) // It drops a line that is cut short.
+		_, _ = stdcopy.StdCopy(io.Discard, &line, io.LimitReader(log, 1<<20)) // StdCopy drops a line that is cut short.
 	}
 	return provider.Excerpt(line.String())
 }
@@ -169,7 +169,7 @@ func (p *Provider) find(ctx context.Context, labels provider.Labels, name string
 	return nil, err
 }
 
-// nameOf passes over the names such as /other/alias that links to a container give it.
+// nameOf returns a container's own name. It skips names such as /other/alias, which come from links to the container.
 func nameOf(c container.Summary) string {
 	for _, name := range c.Names {
 		if name = strings.TrimPrefix(name, "/"); !strings.Contains(name, "/") {

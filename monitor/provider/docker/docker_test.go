@@ -17,7 +17,7 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// The stand-in is an old daemon, whose one container has a link to it, has ended with a long line, and is being removed.
+// The fake daemon is an old version. Its one container is the target of a link, has logged a long last line, and is being removed.
 func TestWhatAHealthyDaemonSeldomAnswers(t *testing.T) {
 	created, routes := make(chan container.CreateRequest, 1), http.NewServeMux()
 	routes.HandleFunc("/_ping", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Api-Version", "1.41") })

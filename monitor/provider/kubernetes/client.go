@@ -45,7 +45,7 @@ func New(config Config, executor provider.Executor) (*Provider, error) {
 	return &Provider{config, executor, pods}, err
 }
 
-// request leaves trying again to the node manager, which shows why it waits.
+// request turns off client-go's retries. The node manager retries, and shows the user why it waits.
 func (r *restPods) request(verb string) *rest.Request {
 	return r.client.Verb(verb).Namespace(r.namespace).Resource("pods").MaxRetries(0)
 }

@@ -1,4 +1,4 @@
-// Package kubernetes provides pods. One that cannot be scheduled stays pending, for the cluster's own autoscaler to answer.
+// Package kubernetes provides pods. A pod that cannot be scheduled stays pending, so that Kubernetes's own autoscaler can add a machine for it.
 package kubernetes
 
 import (
@@ -22,7 +22,7 @@ type Config struct {
 	// Kubeconfig is a file. If it is empty, KUBECONFIG, ~/.kube/config or the pod's own account applies, as does its namespace.
 	Kubeconfig, Namespace string
 	Image                 string
-	// TokenSecret is the secret whose key "token" is the cluster's.
+	// TokenSecret is the secret whose key "token" holds the cluster's token.
 	TokenSecret string
 	// Template is what each pod starts from. Its first container is the executor.
 	Template core.PodTemplateSpec
@@ -102,20 +102,20 @@ func machineOf(pod *core.Pod) provider.Machine {
 		m.State = provider.Ended
 	}
 	for _, c := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
-		// A pod is still running while any other container of its template is.
+		// Check the executor's own container, because a pod counts as running while any of its containers runs.
 		if c.State.Terminated != nil && len(pod.Spec.Containers) > 0 && c.Name == pod.Spec.Containers[0].Name {
-			m.State, m.Detail = provider.Ended, troubleOf(c.State)
+			m.State, m.Detail = provider.Ended, whyNotRunning(c.State)
 			break
 		}
 		if ended := c.State.Terminated; ended == nil || ended.ExitCode != 0 {
-			m.Detail = cmp.Or(troubleOf(c.State), m.Detail)
+			m.Detail = cmp.Or(whyNotRunning(c.State), m.Detail)
 		}
 	}
 	return m
 }
 
-// troubleOf says why a container is not running, unless it only waits for its turn.
-func troubleOf(state core.ContainerState) string {
+// whyNotRunning says why a container is not running, unless it only waits for its turn.
+func whyNotRunning(state core.ContainerState) string {
 	if ended := state.Terminated; ended != nil {
 		return strings.TrimSpace(fmt.Sprintf("%s, with code %d %s", ended.Reason, ended.ExitCode, ended.Message))
 	} else if waiting := state.Waiting; waiting != nil && waiting.Reason != "PodInitializing" {
@@ -124,7 +124,8 @@ func troubleOf(state core.ContainerState) string {
 	return ""
 }
 
-// classify goes by words for a quota, because the API gives that the same status and reason as a missing permission.
+// classify turns an API error into the provider's. It recognises a quota by the error's text,
+// because the API gives a quota the same status and reason as a missing permission.
 func classify(err error) error {
 	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
 		return &provider.Throttled{Err: err, RetryAfter: time.Duration(seconds) * time.Second}

@@ -43,13 +43,13 @@ func TestConformanceOnTheFake(t *testing.T) {
 	providertest.Run(t, func() provider.Provider { return &Provider{config, executor, pods} })
 }
 
-// standIn is an API server that allows only what the Role in deploy/ does, and lists one pod a page.
-type standIn struct {
+// fakeAPIServer is an API server that allows only what the Role in deploy/ does, and lists one pod a page.
+type fakeAPIServer struct {
 	Pods
 	refusal atomic.Pointer[apierrors.StatusError]
 }
 
-func (s *standIn) serve(t *testing.T) (open func() provider.Provider) {
+func (s *fakeAPIServer) serve(t *testing.T) (open func() provider.Provider) {
 	routes := http.NewServeMux()
 	handle := func(pattern string, act func(*http.Request) (any, error)) {
 		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -115,11 +115,11 @@ users: [{name: u, user: {token: account}}]`, server.URL)})
 }
 
 func TestConformanceOverHTTP(t *testing.T) {
-	providertest.Run(t, (&standIn{Pods: fakePods()}).serve(t))
+	providertest.Run(t, (&fakeAPIServer{Pods: fakePods()}).serve(t))
 }
 
 func TestPagesAndRefusals(t *testing.T) {
-	api := &standIn{Pods: fakePods()}
+	api := &fakeAPIServer{Pods: fakePods()}
 	p, spec := api.serve(t)(), provider.Spec{Labels: provider.Labels{Cluster: "c", Pool: "p"}}
 	for _, spec.Name = range []string{"a", "b", "c"} {
 		require.NoError(t, p.Create(t.Context(), spec))
@@ -148,7 +148,7 @@ func TestAPodIsItsTemplateWithASize(t *testing.T) {
 	p.Template.Labels = map[string]string{"team": "search"}
 	p.Template.Spec = core.PodSpec{NodeSelector: map[string]string{"disk": "ssd"}, Containers: []core.Container{{Env: []core.EnvVar{{Name: "MODE"}}}}}
 	spec := provider.Spec{Labels: provider.Labels{Cluster: "c", Pool: "p"}, Name: "p-1", Size: provider.Size{Threads: 3, CPUs: 2, Memory: 1 << 30, GPUs: 1}}
-	p.pod(spec) // Which must leave the template as it was.
+	p.pod(spec) // Making a pod must leave the template as it was.
 	pod := p.pod(spec)
 
 	assert.Equal(t, map[string]string{"team": "search", "hotpin-cluster": "c", "hotpin-pool": "p"}, pod.Labels)

@@ -16,7 +16,7 @@ func (p *Provider) pod(spec provider.Spec) *core.Pod {
 	pod := &core.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	pod.Name, pod.Labels = spec.Name, labels.Merge(pod.Labels, spec.Tags())
 	s := &pod.Spec
-	s.RestartPolicy = core.RestartPolicyNever // One that has drained must stay away.
+	s.RestartPolicy = core.RestartPolicyNever // An executor that has drained must not come back.
 	s.AutomountServiceAccountToken = cmp.Or(s.AutomountServiceAccountToken, new(false))
 	s.EnableServiceLinks = cmp.Or(s.EnableServiceLinks, new(false))
 	s.TerminationGracePeriodSeconds = cmp.Or(s.TerminationGracePeriodSeconds, new(int64(provider.StopSeconds)))
@@ -28,7 +28,7 @@ func (p *Provider) pod(spec provider.Spec) *core.Pod {
 	c.TerminationMessagePolicy = cmp.Or(c.TerminationMessagePolicy, core.TerminationMessageFallbackToLogsOnError)
 	token := &core.SecretKeySelector{LocalObjectReference: core.LocalObjectReference{Name: p.TokenSecret}, Key: "token"}
 	c.Env = append(c.Env, core.EnvVar{Name: "HOTPIN_TOKEN", ValueFrom: &core.EnvVarSource{SecretKeyRef: token}})
-	// Equal requests and limits are what the static CPU manager gives cores to.
+	// Kubernetes's static CPU manager dedicates cores only to a container whose requests equal its limits.
 	c.Resources.Requests, c.Resources.Limits = resourcesOf(spec.Size, c.Resources.Requests), resourcesOf(spec.Size, c.Resources.Limits)
 	return pod
 }

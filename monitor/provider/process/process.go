@@ -26,23 +26,23 @@ import (
 )
 
 const (
-	// nodeVariable is CLUSTER/POOL/NAME, and gpusVariable the devices that it was dealt.
+	// nodeVariable is CLUSTER/POOL/NAME, and gpusVariable lists the node's GPUs.
 	nodeVariable, gpusVariable = "HOTPIN_NODE=", "HOTPIN_NODE_GPUS="
-	poll                       = 5 * time.Millisecond
+	pollInterval               = 5 * time.Millisecond
 )
 
 // Provider runs executors.
 type Provider struct {
 	provider.Executor
-	// Binary is hotpin.
+	// Binary is the path of hotpin.
 	Binary string
 	Home   home.Dir
-	// CPUs are those that hotpin was started on, which a monitor may since have left.
+	// CPUs are those that hotpin was started on, before the monitor narrowed its own affinity.
 	CPUs cpuset.CPUSet
-	// GPUs returns the devices to deal out.
+	// GPUs returns the devices to divide among the executors.
 	GPUs func(context.Context) []string
 
-	// started has, by name, those that it has started and not deleted, only so that it can say why one has ended.
+	// started has, by name, the machines that this provider has started and not deleted. Its only use is to say why one has ended.
 	started sync.Map
 }
 
@@ -55,7 +55,7 @@ type machine struct {
 // Create implements [provider.Provider]. A size that needs GPUs is over quota while too few are free.
 func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	lock := flock.New(p.Home.NodesLock())
-	if _, err := lock.TryLockContext(ctx, poll); err != nil {
+	if _, err := lock.TryLockContext(ctx, pollInterval); err != nil {
 		return err
 	}
 	defer lock.Close()
@@ -63,14 +63,14 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	if err != nil || slices.ContainsFunc(all, func(m machine) bool { return m.Labels == spec.Labels && m.Name == spec.Name }) {
 		return err
 	}
-	gpus, err := p.dealGPUs(ctx, spec, all)
+	gpus, err := p.freeGPUs(ctx, spec, all)
 	if err != nil {
 		return err
 	}
 	return p.start(spec, strings.Join(gpus, ","))
 }
 
-func (p *Provider) dealGPUs(ctx context.Context, spec provider.Spec, all []machine) ([]string, error) {
+func (p *Provider) freeGPUs(ctx context.Context, spec provider.Spec, all []machine) ([]string, error) {
 	if spec.Size.GPUs == 0 {
 		return nil, nil
 	}
@@ -108,7 +108,7 @@ func (p *Provider) start(spec provider.Spec, gpus string) error {
 		ended.State, ended.Detail = provider.Ended, fmt.Sprintf("%s: %s", cmd.ProcessState, logfile.LastLine(log.Name()))
 		p.started.CompareAndSwap(spec.Name, running, ended)
 	}()
-	// Start returns a moment before the kernel shows the new environment, and the lock must not.
+	// Start returns a moment before /proc shows the new environment. Keep the lock until it does, or another Create could miss this machine.
 	for process, _ := procfs.NewProc(cmd.Process.Pid); ; {
 		if _, ok := machineOf(process); ok {
 			return nil
@@ -149,10 +149,11 @@ func (p *Provider) Delete(ctx context.Context, labels provider.Labels, name stri
 	return errors.Join(err, os.RemoveAll(p.Home.Cache(name)))
 }
 
-// stop signals twice, which cuts a drain short. The process kills its executor if that is frozen, and is never killed itself, since it is what ends the workers.
+// stop signals twice, which cuts a drain short. It never kills the process, because that process is what
+// ends the workers. That process kills its own executor if the executor is frozen.
 func (m machine) stop(ctx context.Context) error {
-	process, _ := os.FindProcess(m.pid) // Never fails on Linux.
-	defer process.Release()             //nolint:errcheck // Nor does this.
+	process, _ := os.FindProcess(m.pid) // This never fails on Linux.
+	defer process.Release()             //nolint:errcheck // Neither does this.
 	for _, signal := range []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGCONT} {
 		if err := process.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
 			return err
@@ -163,7 +164,7 @@ func (m machine) stop(ctx context.Context) error {
 			return nil
 		}
 		select {
-		case <-time.After(poll):
+		case <-time.After(pollInterval):
 		case <-ctx.Done():
 			return fmt.Errorf("process %d has not exited: %w", m.pid, context.Cause(ctx))
 		}
@@ -180,9 +181,10 @@ func machines() (all []machine, err error) {
 	return all, err
 }
 
-// machineOf tells the first process of a node from its descendants, which inherit its variables but not its independence.
+// machineOf returns the machine whose first process this is, if any.
+// That process's descendants inherit its variables, except for [reaper.Independent].
 func machineOf(process procfs.Proc) (m machine, ok bool) {
-	environment, _ := process.Environ() // That of another user's process is not ours to read.
+	environment, _ := process.Environ() // This fails for another user's process, which is no node of ours.
 	for _, entry := range environment {
 		if node, found := strings.CutPrefix(entry, nodeVariable); found {
 			m.Cluster, node, _ = strings.Cut(node, "/")

@@ -16,12 +16,12 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// Executor returns one whose monitor never answers, so that it runs until it is deleted.
+// Executor returns the settings of an executor whose monitor never answers, so that it runs until it is deleted.
 func Executor(t *testing.T) provider.Executor {
-	mute, err := net.Listen("tcp", "127.0.0.1:0")
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = mute.Close() })
-	return provider.Executor{Monitors: []string{"tcp://" + mute.Addr().String()}, Token: rand.Text()}
+	t.Cleanup(func() { _ = silent.Close() })
+	return provider.Executor{Monitors: []string{"tcp://" + silent.Addr().String()}, Token: rand.Text()}
 }
 
 // Spec returns a small machine of a cluster of its own, which is deleted when the test ends.
@@ -32,7 +32,7 @@ func Spec(t *testing.T, p provider.Provider) provider.Spec {
 	return spec
 }
 
-// Run checks a provider. Each call of open stands for another leader's.
+// Run checks a provider. Each call of open returns the provider of a different leader.
 func Run(t *testing.T, open func() provider.Provider) {
 	ctx, first, second := t.Context(), open(), open()
 	ours, theirs := Spec(t, first), Spec(t, first)

@@ -1,13 +1,13 @@
 // The form that calls a function, and what comes back.
 
-const SHOWN_ITEMS = 200;
-const SHOWN_LETTERS = 20000;
+const MAX_SHOWN_ITEMS = 200;
+const MAX_SHOWN_CHARACTERS = 20000;
 
-/** @typedef {{text: string, saved?: string}} Item A result, and the URL of its whole if the text is not that. */
+/** @typedef {{text: string, saved?: string}} Item A result. `saved` is a URL of the whole result, if `text` shows only part of it. */
 /** @typedef {{abort: AbortController, items: Item[], count: number, streams?: boolean, seconds?: number, problem?: Problem}} Call */
 /** @typedef {{text: string, file?: File, call?: Call}} Draft */
 
-/** @type {Map<string, Draft>} By function, so that a draft outlasts a visit to another page. */
+/** @type {Map<string, Draft>} Drafts are kept by function, so that each survives a visit to another page. */
 const drafts = new Map();
 
 /** @param {string} name */
@@ -46,7 +46,7 @@ function callCard(name) {
 
 /** @type {(call: Call) => View} */
 function outcomeOf({ seconds, problem, streams, count }) {
-  const items = streams ? `${plural(count, "item")}${count > SHOWN_ITEMS ? `, the last ${SHOWN_ITEMS} shown` : ""}` : "";
+  const items = streams ? `${plural(count, "item")}${count > MAX_SHOWN_ITEMS ? `, the last ${MAX_SHOWN_ITEMS} shown` : ""}` : "";
   if (seconds === undefined) return [badge("running"), items];
   const details = [problem?.step && `in step ${problem.step}`, items, duration(seconds)];
   return [problem ? badge(problem.code, "bad") : badge("ok", "good"), details.filter(Boolean).join(" · ")];
@@ -69,7 +69,7 @@ async function makeCall(name, draft) {
   redraw();
   const began = performance.now();
   try {
-    // JSON goes and comes as text: to parse it here would round large integers.
+    // JSON is sent and shown as text, because parsing it here would round large integers.
     const headers = { "Content-Type": draft.file ? "application/octet-stream" : "application/json" };
     const body = draft.file ?? draft.text.trim();
     const response = await request(`v1/call/${encodeURIComponent(name)}`, { method: "POST", headers, body, signal: call.abort.signal });
@@ -77,7 +77,7 @@ async function makeCall(name, draft) {
     if (type === "text/event-stream" && response.body) await readStream(call, response.body);
     else addItem(call, type === "application/json" ? textItem(await response.text()) : bytesItem(await response.blob()));
   } catch (error) {
-    if (error instanceof Refusal) call.problem = error.problem;
+    if (error instanceof HTTPError) call.problem = error.problem;
     else if (call.abort.signal.aborted) call.problem = { code: "cancelled", detail: "You cancelled the call." };
     else call.problem = { code: "unavailable", detail: "The connection to the scheduler failed. The call may have run." };
   }
@@ -86,7 +86,7 @@ async function makeCall(name, draft) {
 }
 
 /**
- * Reads server-sent events. EventSource cannot, since it neither posts nor bears a credential.
+ * Reads server-sent events. EventSource will not do, since it cannot POST or send a credential.
  * @param {Call} call
  * @param {ReadableStream<Uint8Array>} body
  */
@@ -110,7 +110,7 @@ async function readStream(call, body) {
 function addItem(call, item) {
   call.count++;
   call.items.push(item);
-  call.items.splice(0, call.items.length - SHOWN_ITEMS).forEach(discardItem);
+  call.items.splice(0, call.items.length - MAX_SHOWN_ITEMS).forEach(discardItem);
 }
 
 /** @param {Item} item */
@@ -120,10 +120,10 @@ function discardItem({ saved }) {
 
 /** @type {(text: string) => Item} */
 function textItem(text) {
-  return text.length <= SHOWN_LETTERS ? { text } : { ...bytesItem(new Blob([text])), text: `${text.slice(0, SHOWN_LETTERS)}…` };
+  return text.length <= MAX_SHOWN_CHARACTERS ? { text } : { ...bytesItem(new Blob([text])), text: `${text.slice(0, MAX_SHOWN_CHARACTERS)}…` };
 }
 
-/** @type {(blob: Blob) => Item} Its type makes a browser save it, and never show it as a page of this origin. */
+/** @type {(blob: Blob) => Item} The blob's type makes a browser save it, and never show it as a page of this origin. */
 function bytesItem(blob) {
   return { text: plural(blob.size, "byte"), saved: URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" })) };
 }

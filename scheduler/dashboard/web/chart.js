@@ -1,7 +1,7 @@
 // Samples over time. The charts of a page share one cursor, which the pointer and the arrow keys move.
 
 /** @typedef {{name: string, colour: string, of: (sample: Sample) => number | undefined}} Series */
-/** @typedef {{title: string, series: Series[], format: (value: number) => string, least: number}} Chart */
+/** @typedef {{title: string, series: Series[], format: (value: number) => string, minTop: number}} Chart */
 
 /** The time of the sample that the reader is looking at, or "" for the latest. */
 let chartCursor = "";
@@ -23,7 +23,7 @@ function roundTicks(highest) {
 }
 
 /**
- * Returns a time axis that ends at the last sample. Its places are percentages.
+ * Returns a time axis that ends at the last sample. Positions on it are percentages.
  * @param {Sample[]} samples
  */
 function timeAxis(samples) {
@@ -55,23 +55,23 @@ function curve(places, values, top, colour) {
     h("path.line", { d: line }));
 }
 
-/** @param {(number | undefined)[]} values Their runs of zero are left out, so that no red line stands for no errors. */
-function withoutLulls(values) {
+/** @param {(number | undefined)[]} values Runs of zero are left out, so that no red line is drawn while there are no errors. */
+function withoutZeroRuns(values) {
   return values.map((value, i) => (value || values[i - 1] || values[i + 1] ? value : undefined));
 }
 
-/** @param {Sample[]} samples The shape of a function's rate, with no axes. */
+/** @param {Sample[]} samples Drawn as a small curve of a function's rate, with no axes. */
 function sparkline(samples) {
   const rates = samples.map((sample) => sample.calls_per_second);
   return h("svg.sparkline", { "aria-hidden": "true" }, rates.length > 0 && curve(timeAxis(samples).places, rates, Math.max(1, ...rates), "first"));
 }
 
 /** @type {(chart: Chart, samples: Sample[]) => Tag} */
-function chartView({ title, series, format, least }, samples) {
+function chartView({ title, series, format, minTop }, samples) {
   if (!samples.length) return card(title, false, note("Waiting for the first sample."));
   const { places, ticks, placeOf } = timeAxis(samples);
   const values = series.map((one) => samples.map(one.of));
-  const marks = roundTicks(Math.max(least, ...values.flat().map((value) => value ?? 0)));
+  const marks = roundTicks(Math.max(minTop, ...values.flat().map((value) => value ?? 0)));
   const top = marks[marks.length - 1];
   const heightOf = (/** @type {number} */ value) => `${100 - (100 * value) / top}%`;
   const pointed = samples.findIndex((sample) => sample.time === chartCursor);
@@ -84,7 +84,7 @@ function chartView({ title, series, format, least }, samples) {
       h("text.value", { x: -8, y: heightOf(value) }, format(value)),
     ]),
     ticks.map((time) => h("text.time", { x: `${placeOf(time)}%`, y: "100%", dy: 18 }, clock(time))),
-    series.map((one, i) => curve(places, i ? withoutLulls(values[i]) : values[i], top, one.colour)),
+    series.map((one, i) => curve(places, i ? withoutZeroRuns(values[i]) : values[i], top, one.colour)),
     pointed >= 0 && h("line.cursor", { x1: `${places[at]}%`, x2: `${places[at]}%`, y2: "100%" }),
     pointed >= 0 && series.map(({ colour, of }) => {
       const value = of(samples[at]);

@@ -1,5 +1,5 @@
 // Views describe the page, and this file makes the document match. It changes only what differs, so
-// focus, selections, scrolling and typed text outlast an update. A string only ever becomes a text node.
+// focus, selections, scrolling and typed text survive an update. A string only ever becomes a text node.
 
 /** @typedef {Record<string, string | number | boolean | undefined | ((event: any) => void)>} Attributes */
 /** @typedef {{tag: string, attributes: Attributes, children: View[]}} Tag */
@@ -43,13 +43,13 @@ function patch(parent, views) {
     if (node !== next && !node.contains(document.activeElement)) {
       parent.insertBefore(node, next);
     } else {
-      next = node.nextSibling; // To move a node would take its focus, so those before it will move instead.
+      next = node.nextSibling; // Moving a node would take its focus away, so the nodes before it move instead.
     }
   }
 }
 
 /**
- * Flattens views. One with no key is known by its place, which a sibling that is left out does not shift.
+ * Flattens views. A view with no key is identified by its index, which does not shift when a sibling is left out.
  * @param {View[]} views
  * @param {string} path
  * @param {Map<string, Tag | string>} into

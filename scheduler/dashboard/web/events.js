@@ -32,18 +32,18 @@ function eventList(events) {
 
 function eventsView() {
   const events = readEvents();
-  const kind = setting("kind");
+  const kind = param("kind");
   const kinds = [...new Set([kind, ...(events ?? []).map((event) => event.kind)])].filter(Boolean).sort();
   const matches = events && filtered(events, (e) => [e.kind, e.function, e.member, e.reason]).filter((e) => !kind || e.kind === kind);
   return [
     heading("Events", h("span.aside", {}, "decisions and departures"), filterBox("Filter events"),
-      h("select", { "aria-label": "Kind", onchange: (event) => adjust({ kind: event.target.value, page: "" }) },
+      h("select", { "aria-label": "Kind", onchange: (event) => updateParams({ kind: event.target.value, page: "" }) },
         ["", ...kinds].map((value) => h("option", { key: value, value, selected: value === kind }, value.replaceAll("_", " ") || "All kinds")))),
     matches && h("div.card", {}, paged(matches, 50, eventList)),
   ];
 }
 
-/** @param {string} name A function's, or empty for all events. */
+/** @param {string} name A function's name, or empty for all events. */
 function latestEventsCard(name) {
   const events = readEvents({ function: name, limit: "6" });
   return card("Latest events", h("a.aside", { href: linkTo({ view: "events", filter: name }) }, "All events"),

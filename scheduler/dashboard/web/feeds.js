@@ -1,18 +1,18 @@
-// Live data. A view reads what it needs as it is drawn, and exactly that is fetched until it stops.
+// Live data. A view reads the paths that it needs as it is drawn. Each path is polled for as long as some view reads it.
 
 const POLL_MS = 2000;
-const LATE_MS = 5000;
-const GIVE_UP_MS = 30000;
+const SLOW_MS = 5000;
+const REQUEST_TIMEOUT_MS = 30000;
 
 /** @typedef {{load: (before: any) => Promise<unknown>, value?: unknown, wanted: boolean, asked: boolean}} Feed */
 
 /** @type {Map<string, Feed>} */
 const feeds = new Map();
 
-/** When all that is shown was last fetched, and what has kept it from being fetched since. */
-const freshness = { at: 0, trouble: "", paused: false };
+/** `at` is when every feed was last fetched, `error` why fetching has failed since, and `paused` true if the tab has been hidden since. */
+const freshness = { at: 0, error: "", paused: false };
 
-const polling = { round: 0, timer: 0, lateTimer: 0 };
+const polling = { round: 0, timer: 0, slowTimer: 0 };
 
 /**
  * Returns the latest value at a path, or undefined until there is one.
@@ -30,12 +30,12 @@ function read(path, load = () => getJSON(path)) {
 /** @param {string} path */
 async function getJSON(path) {
   const abort = new AbortController();
-  setTimeout(() => abort.abort(), GIVE_UP_MS);
+  setTimeout(() => abort.abort(), REQUEST_TIMEOUT_MS);
   return (await request(path, { signal: abort.signal })).json();
 }
 
 /** Drops the feeds that the last drawing did not read, and fetches at once if it read any new one. */
-function settleFeeds() {
+function syncFeeds() {
   for (const [path, feed] of feeds) {
     if (!feed.wanted) feeds.delete(path);
     feed.wanted = false;
@@ -43,17 +43,17 @@ function settleFeeds() {
   if ([...feeds.values()].some((feed) => !feed.asked)) poll();
 }
 
-function forgetFeeds() {
+function clearFeeds() {
   feeds.clear();
   stopPolling();
-  Object.assign(freshness, { at: 0, trouble: "" });
+  Object.assign(freshness, { at: 0, error: "" });
 }
 
-/** Also disowns the round in progress. */
+/** Stops the timers, and makes the round in progress discard its answers. */
 function stopPolling() {
   polling.round++;
   clearTimeout(polling.timer);
-  clearTimeout(polling.lateTimer);
+  clearTimeout(polling.slowTimer);
 }
 
 async function poll() {
@@ -62,21 +62,21 @@ async function poll() {
   if (document.hidden || !session.credential) return;
   const { round } = polling;
   const began = Date.now();
-  polling.lateTimer = setTimeout(() => {
-    freshness.trouble ||= "The cluster is slow to answer.";
+  polling.slowTimer = setTimeout(() => {
+    freshness.error ||= "The cluster is slow to answer.";
     redraw();
-  }, LATE_MS);
+  }, SLOW_MS);
   const failure = await Promise.all([...feeds.values()].map((feed) => refresh(feed, round))).then(() => undefined, (error) => error);
   if (round !== polling.round) return;
   stopPolling();
-  if (failure instanceof Refusal && [401, 403].includes(failure.status)) {
+  if (failure instanceof HTTPError && [401, 403].includes(failure.status)) {
     signOutFor(failure);
     return;
   }
-  const trouble = failure instanceof Refusal ? `The cluster cannot answer: ${failure.message}.` : "The scheduler cannot be reached.";
-  Object.assign(freshness, { paused: false }, failure ? { trouble } : { at: Date.now(), trouble: "" });
-  // Answers that take long are asked for less often, so that watching a cluster does not add to its troubles.
-  polling.timer = setTimeout(poll, Math.min(Math.max(POLL_MS, 2 * (Date.now() - began)), LATE_MS));
+  const message = failure instanceof HTTPError ? `The cluster cannot answer: ${failure.message}.` : "The scheduler cannot be reached.";
+  Object.assign(freshness, { paused: false }, failure ? { error: message } : { at: Date.now(), error: "" });
+  // Answers that take long are asked for less often, so that the dashboard adds little load to a slow cluster.
+  polling.timer = setTimeout(poll, Math.min(Math.max(POLL_MS, 2 * (Date.now() - began)), SLOW_MS));
   redraw();
 }
 
@@ -88,6 +88,6 @@ async function refresh(feed, round) {
     if (round === polling.round) feed.value = value;
   } catch (error) {
     // A function may be deleted between two requests, and the next status will say so.
-    if (!(error instanceof Refusal && error.problem.code === "not_found")) throw error;
+    if (!(error instanceof HTTPError && error.problem.code === "not_found")) throw error;
   }
 }

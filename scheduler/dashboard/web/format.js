@@ -4,7 +4,7 @@ const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, n
 const timeOfDay = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const dayAndMonth = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
-/** What stands for a figure that there is none of. */
+/** Shown in place of a missing figure. */
 const NONE = "–";
 
 /** @param {number} value */

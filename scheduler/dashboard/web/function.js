@@ -1,23 +1,23 @@
 // The page of one function or DAG.
 
-/** @type {Chart[]} The last is not for a DAG, which has no replicas. */
+/** @type {Chart[]} A DAG has no replicas, so its page leaves out the last chart. */
 const CHARTS = [
-  { title: "Rate", format: (rate) => `${amount(rate)}/s`, least: 1, series: [
+  { title: "Rate", format: (rate) => `${amount(rate)}/s`, minTop: 1, series: [
     { name: "calls", colour: "first", of: (s) => s.calls_per_second },
     { name: "errors", colour: "alarm", of: (s) => s.errors_per_second },
   ] },
-  { title: "Latency", format: duration, least: 1e-4, series: [
+  { title: "Latency", format: duration, minTop: 1e-4, series: [
     { name: "p50", colour: "first", of: (s) => s.p50_seconds || undefined },
     { name: "p99", colour: "second", of: (s) => s.p99_seconds || undefined },
   ] },
-  { title: "Queue", format: amount, least: 4, series: [
+  { title: "Queue", format: amount, minTop: 4, series: [
     { name: "running", colour: "first", of: (s) => s.running },
     { name: "queued", colour: "second", of: (s) => s.queued },
   ] },
-  { title: "Replicas", format: amount, least: 4, series: [{ name: "pinned", colour: "first", of: (s) => s.replicas }] },
+  { title: "Replicas", format: amount, minTop: 4, series: [{ name: "pinned", colour: "first", of: (s) => s.replicas }] },
 ];
 
-const LOG_LINES = 500;
+const MAX_LOG_LINES = 500;
 
 /** @type {(name: string) => Activity | undefined} */
 function activityOf(name) {
@@ -34,7 +34,7 @@ function functionView({ functions }, name) {
     heading(name, badge(f.state), h("span.aside", {}, `${isDag(f) ? "DAG, " : ""}version ${f.version}`),
       h("a.aside", { href: linkToJobs({ of: name }) }, oldestJob([f]) ? `Jobs (${oldestJob([f])})` : "Jobs"),
       dags.length > 0 && h("span.aside.related", {}, "A step of ", dags.slice(0, 5).map((dag) => functionLink(dag.name)))),
-    troubleOf(f),
+    errorOf(f),
     activity?.dag ? card("Steps", false, graphView(activity.dag, functions)) : false,
     h("div.charts", {}, CHARTS.slice(0, isDag(f) ? -1 : undefined).map((chart) => chartView(chart, activity?.samples ?? []))),
     h("div.halves", {}, callCard(name), isDag(f) ? failuresCard(activity) : explanationCard(name)),
@@ -44,7 +44,7 @@ function functionView({ functions }, name) {
 }
 
 /** @type {(f: Fn) => View} */
-function troubleOf(f) {
+function errorOf(f) {
   if (f.error) return notice("bad", functionLink(f.name), " has failed: ", h("samp", {}, f.error));
   return f.unmet > 0 && notice("warn", functionLink(f.name), ` needs ${plural(f.unmet, "more replica")}: ${f.limit}`);
 }
@@ -92,13 +92,13 @@ function logsCard(name) {
   const load = async (before) => {
     /** @type {LogPage} */
     const page = await getJSON(`${path}?after=${before?.cursor ?? 0}`);
-    if (before && Number(page.cursor) < Number(before.cursor)) return load(); // Another monitor leads, and counts afresh.
-    return { cursor: page.cursor, lines: [...(before?.lines ?? []), ...page.lines].slice(-LOG_LINES) };
+    if (before && Number(page.cursor) < Number(before.cursor)) return load(); // A new leader numbers the lines afresh.
+    return { cursor: page.cursor, lines: [...(before?.lines ?? []), ...page.lines].slice(-MAX_LOG_LINES) };
   };
   /** @type {LogPage | undefined} */
   const log = read(path, load);
   const rows = log?.lines.map((line, i) => h("li", { key: Number(log.cursor) - log.lines.length + i },
     moment(line.time), h("span.faint.extra", {}, `${line.node}/${line.thread}`), h("samp", {}, line.text)));
-  return card("Logs", rows?.length === LOG_LINES && h("span.aside", {}, `the last ${LOG_LINES} lines`),
+  return card("Logs", rows?.length === MAX_LOG_LINES && h("span.aside", {}, `the last ${MAX_LOG_LINES} lines`),
     rows && (rows.length ? h("div.log.scrolls", { tabindex: 0 }, h("ol", {}, rows)) : note("It has printed nothing.")));
 }

@@ -2,7 +2,7 @@
 
 /** @typedef {Column<Fn> & {sort?: string, rank?: (f: Fn) => number}} FunctionColumn The highest rank comes first. */
 
-const alphabet = new Intl.Collator(undefined, { numeric: true });
+const collator = new Intl.Collator(undefined, { numeric: true });
 
 /** @param {Fn} f */
 function isDag(f) {
@@ -36,16 +36,16 @@ function functionColumns() {
 function functionsView({ functions }) {
   if (!functions.length) return [heading("Functions"), firstSteps()];
   const columns = functionColumns();
-  const { sort, rank } = columns.find((column) => column.sort === setting("sort")) ?? columns[0];
+  const { sort, rank } = columns.find((column) => column.sort === param("sort")) ?? columns[0];
   const matches = filtered(functions, (f) => [f.name, f.state, isDag(f) ? "DAG" : ""]);
-  matches.sort((a, b) => (rank ? rank(b) - rank(a) : 0) || alphabet.compare(a.name, b.name));
-  const reversed = setting("reverse") !== "";
+  matches.sort((a, b) => (rank ? rank(b) - rank(a) : 0) || collator.compare(a.name, b.name));
+  const reversed = param("reverse") !== "";
   if (reversed) matches.reverse();
 
   /** @param {FunctionColumn} column */
   const head = (column) => {
     const isSorted = column.sort === sort;
-    const onclick = () => adjust({ sort: column.sort ?? "", reverse: isSorted && !reversed ? "1" : "", page: "" });
+    const onclick = () => updateParams({ sort: column.sort ?? "", reverse: isSorted && !reversed ? "1" : "", page: "" });
     const direction = Boolean(rank) === reversed ? "ascending" : "descending";
     return h("th", { class: column.style, "aria-sort": isSorted && direction }, h("button", { onclick }, column.title));
   };

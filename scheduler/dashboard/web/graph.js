@@ -3,7 +3,8 @@
 const BOX = { width: 144, height: 52, margin: 4, letters: 16 };
 
 /**
- * The way that a graph runs. A box has a length that way and a breadth across it, and `column` and `row` are the strides.
+ * The direction in which a graph runs. A box's length is along that direction, and its breadth across it.
+ * `column` and `row` are the distances from one box to the next.
  * @typedef {{length: number, breadth: number, column: number, row: number, point: (along: number, across: number) => number[]}} Flow
  */
 
@@ -24,7 +25,7 @@ const narrowScreen = matchMedia("(max-width: 760px)");
  */
 function layOut(dag) {
   const steps = new Map(dag.steps.map((step) => [step.name, step]));
-  /** @type {Map<string, Vertex>} The call itself has no name. */
+  /** @type {Map<string, Vertex>} The vertex of the call itself has the empty name. */
   const vertices = new Map([["", { inputs: [], column: 0, row: 0, reach: 0 }]]);
   /** @type {(name: string) => Vertex} */
   const vertexOf = (name) => {
@@ -83,7 +84,7 @@ function box(name, detail) {
   ];
 }
 
-/** @type {(from: Vertex, to: Vertex, flow: Flow) => Tag} It keeps to its source's row, and bends in the last gap. */
+/** @type {(from: Vertex, to: Vertex, flow: Flow) => Tag} An arrow stays in its source's row, and bends in the last gap. */
 function arrow(from, to, { length, breadth, column, row, point }) {
   const [out, into] = [from, to].map((vertex) => vertex.row * row + breadth / 2);
   const tip = to.column * column - 2;

@@ -8,9 +8,9 @@ const LARGE_JOB_REFRESH_MS = 30000;
 function jobView(id) {
   if (!/^[0-9a-f]{32}$/.test(id)) return [heading("Job"), notice("warn", `“${id}” is not a job's id, which has 32 hexadecimal digits.`)];
   const path = `v1/jobs/${id}`;
-  /** @type {JobDetail | Refusal | undefined} */
-  const job = read(path, (before) => loadJob(path, before).catch(keepIfAboutTheAddress));
-  if (!job || job instanceof Refusal) return [heading("Job"), job && notice("warn", job.message)];
+  /** @type {JobDetail | HTTPError | undefined} */
+  const job = read(path, (before) => loadJob(path, before).catch(returnIfBadURL));
+  if (!job || job instanceof HTTPError) return [heading("Job"), job && notice("warn", job.message)];
   /** @type {[string, string | undefined][]} */
   const times = [["Submitted", job.submitted], ["Due", job.due], ["Ended", job.ended], ["Kept until", job.expires]];
   const mayRetry = job.arguments_kept && (job.state === "failed" || job.state === "cancelled");
@@ -30,9 +30,9 @@ function jobView(id) {
   ];
 }
 
-/** @type {(path: string, before?: JobDetail & {fetched: number} | Refusal) => Promise<JobDetail & {fetched: number}>} */
+/** @type {(path: string, before?: JobDetail & {fetched: number} | HTTPError) => Promise<JobDetail & {fetched: number}>} */
 async function loadJob(path, before) {
-  if (before && !(before instanceof Refusal) && sum(before.arguments.map((argument) => argument.size)) > LARGE_ARGUMENTS) {
+  if (before && !(before instanceof HTTPError) && sum(before.arguments.map((argument) => argument.size)) > LARGE_ARGUMENTS) {
     if (before.fetched > Math.max(Date.now() - LARGE_JOB_REFRESH_MS, lastRetry.ended)) return before;
   }
   return { fetched: Date.now(), ...(await getJSON(path)) };

@@ -2,9 +2,9 @@
 
 /** @type {JobState[]} */
 const JOB_STATES = ["waiting", "running", "succeeded", "failed", "cancelled"];
-const JOBS_ON_A_PAGE = 50;
+const JOBS_PER_PAGE = 50;
 /** The scheduler may answer with few jobs or none, and a cursor. This many such answers are joined to fill a page. */
-const ANSWERS_FOR_A_PAGE = 10;
+const MAX_REQUESTS_PER_PAGE = 10;
 
 /** @type {Map<string, string>} The cursor of the page before each one that the reader has turned to. */
 const newerPages = new Map();
@@ -16,9 +16,9 @@ function linkToJobs(settings) {
 
 /** @param {Status} status */
 function jobsView({ functions }) {
-  if (setting("job")) return jobView(setting("job"));
-  const name = setting("of");
-  const state = JOB_STATES.find((known) => known === setting("state")) ?? "";
+  if (param("job")) return jobView(param("job"));
+  const name = param("of");
+  const state = JOB_STATES.find((known) => known === param("state")) ?? "";
   /** @type {{functions: JobCount[]} | undefined} */
   const counts = read("v1/jobs/counts");
   if (!counts) return heading("Jobs");
@@ -29,14 +29,14 @@ function jobsView({ functions }) {
   const oldest = oldestJob(backlogged);
   return [
     heading("Jobs", oldest && h("span.aside", {}, `${whole(sum(backlogged.map((f) => f.queued)))} queued, ${oldest}`), functionChoice(counts.functions, name)),
-    backlogged.map(troubleOf).filter(Boolean).slice(0, 3),
+    backlogged.map(errorOf).filter(Boolean).slice(0, 3),
     h("nav.states", { "aria-label": "States" }, JOB_STATES.map((each) => stateTile(each, sum(chosen.map((count) => count[each])), each === state))),
     name ? retryControl(`function=${encodeURIComponent(name)}`, failed > 0 && `Retry ${plural(failed, "failed job")}`) : failuresByFunction(chosen),
     h("div.card", {}, jobList(name, state)),
   ];
 }
 
-/** @param {Fn[]} functions Says how long their oldest queued job has been due, or is empty if none is. */
+/** @param {Fn[]} functions The result says how long their oldest queued job has been due. It is empty if no job is due. */
 function oldestJob(functions) {
   const seconds = functions.reduce((most, f) => Math.max(most, f.oldest_job_seconds), 0);
   return seconds >= 1 ? `oldest job ${age(seconds)}` : "";
@@ -45,17 +45,17 @@ function oldestJob(functions) {
 /** @type {(counts: JobCount[], name: string) => Tag} */
 function functionChoice(counts, name) {
   const names = new Set(["", ...counts.map((count) => count.function), name]);
-  return h("select.filter", { "aria-label": "Function", onchange: (event) => adjust({ of: event.target.value, cursor: "" }) },
+  return h("select.filter", { "aria-label": "Function", onchange: (event) => updateParams({ of: event.target.value, cursor: "" }) },
     [...names].map((value) => h("option", { key: value, value, selected: value === name }, value || "All functions")));
 }
 
-/** @type {(state: JobState, count: number, isChosen: boolean) => Tag} Pressing it again shows every state. */
+/** @type {(state: JobState, count: number, isChosen: boolean) => Tag} Pressing the chosen tile again shows every state. */
 function stateTile(state, count, isChosen) {
-  return h("button.card", { "aria-pressed": String(isChosen), onclick: () => adjust({ state: isChosen ? "" : state, cursor: "" }) },
+  return h("button.card", { "aria-pressed": String(isChosen), onclick: () => updateParams({ state: isChosen ? "" : state, cursor: "" }) },
     h("span.faint", {}, state), h(state === "failed" && count > 0 ? "span.total.alarm" : "span.total", {}, whole(count)));
 }
 
-/** @param {JobCount[]} counts Leads to the functions with the most failed jobs, where those can be retried. */
+/** @param {JobCount[]} counts The result links to the functions with the most failed jobs, where those can be retried. */
 function failuresByFunction(counts) {
   const worst = counts.filter((count) => count.failed > 0).sort((a, b) => b.failed - a.failed);
   return worst.length > 0 && h("p.actions", {}, h("span.faint", {}, "Failed jobs to retry:"),
@@ -65,11 +65,11 @@ function failuresByFunction(counts) {
 
 /** @type {(name: string, state: string) => View} */
 function jobList(name, state) {
-  const cursor = setting("cursor");
+  const cursor = param("cursor");
   const path = `v1/jobs?${new URLSearchParams({ function: name, state })}`;
-  /** @type {JobPage | Refusal | undefined} */
-  const page = read(`${path}#${cursor}`, () => loadJobs(path, cursor).catch(keepIfAboutTheAddress));
-  if (page instanceof Refusal) return notice("warn", page.message);
+  /** @type {JobPage | HTTPError | undefined} */
+  const page = read(`${path}#${cursor}`, () => loadJobs(path, cursor).catch(returnIfBadURL));
+  if (page instanceof HTTPError) return notice("warn", page.message);
   /** @type {Column<Job>[]} */
   const columns = [
     { title: "Job", style: "unbroken", cell: (job) => h("a", { href: linkToJobs({ job: job.id }) }, h("code", {}, job.id.slice(0, 8), h("span.extra", {}, job.id.slice(8)))) },
@@ -89,19 +89,19 @@ function jobList(name, state) {
 async function loadJobs(path, cursor) {
   /** @type {JobPage} */
   const page = { jobs: [], cursor };
-  for (let asked = 0; asked < ANSWERS_FOR_A_PAGE; asked++) {
+  for (let asked = 0; asked < MAX_REQUESTS_PER_PAGE; asked++) {
     /** @type {JobPage} */
-    const answer = await getJSON(`${path}&${new URLSearchParams({ cursor: page.cursor, limit: String(JOBS_ON_A_PAGE - page.jobs.length) })}`);
+    const answer = await getJSON(`${path}&${new URLSearchParams({ cursor: page.cursor, limit: String(JOBS_PER_PAGE - page.jobs.length) })}`);
     page.jobs.push(...answer.jobs);
     page.cursor = answer.cursor;
-    if (!page.cursor || page.jobs.length >= JOBS_ON_A_PAGE) break;
+    if (!page.cursor || page.jobs.length >= JOBS_PER_PAGE) break;
   }
   return page;
 }
 
-/** @param {unknown} error An unknown name, id or cursor in the address is shown in place, since the cluster is well. */
-function keepIfAboutTheAddress(error) {
-  if (error instanceof Refusal && ["not_found", "invalid"].includes(error.problem.code)) return error;
+/** @param {unknown} error An unknown name, id or cursor in the URL is returned, to be shown in place, since the cluster is healthy. */
+function returnIfBadURL(error) {
+  if (error instanceof HTTPError && ["not_found", "invalid"].includes(error.problem.code)) return error;
   throw error;
 }
 
@@ -110,10 +110,10 @@ function jobPages(cursor, older) {
   const turnToOlder = () => {
     if (!older) return;
     newerPages.set(older, cursor);
-    adjust({ cursor: older });
+    updateParams({ cursor: older });
   };
   return h("nav.pages", { "aria-label": "Pages" }, h("span", {}, "Newest first"),
-    h("button", { "aria-disabled": String(!cursor), onclick: () => adjust({ cursor: newerPages.get(cursor) ?? "" }) }, "Newer"),
+    h("button", { "aria-disabled": String(!cursor), onclick: () => updateParams({ cursor: newerPages.get(cursor) ?? "" }) }, "Newer"),
     h("button", { "aria-disabled": String(!older), onclick: turnToOlder }, "Older"));
 }
 

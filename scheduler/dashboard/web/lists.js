@@ -29,8 +29,8 @@ function plainHead(column) {
 /** @param {string} label */
 function filterBox(label) {
   return h("input.filter", {
-    type: "search", "aria-label": label, placeholder: label, "aria-keyshortcuts": "/", spellcheck: "false", value: setting("filter"),
-    oninput: (event) => adjust({ filter: event.target.value, page: "" }),
+    type: "search", "aria-label": label, placeholder: label, "aria-keyshortcuts": "/", spellcheck: "false", value: param("filter"),
+    oninput: (event) => updateParams({ filter: event.target.value, page: "" }),
   });
 }
 
@@ -41,7 +41,7 @@ function filterBox(label) {
  * @param {(item: Item) => string[]} textOf
  */
 function filtered(items, textOf) {
-  const words = setting("filter").toLowerCase().split(" ");
+  const words = param("filter").toLowerCase().split(" ");
   return items.filter((item) => {
     const text = textOf(item).join(" ").toLowerCase();
     return words.every((word) => text.includes(word));
@@ -60,10 +60,10 @@ function paged(items, length, show) {
   if (!items.length) return note("Nothing matches.");
   const last = Math.ceil(items.length / length);
   const within = (/** @type {number} */ page) => Math.min(Math.max(page, 1), last);
-  const page = within(parseInt(setting("page")) || 1);
+  const page = within(parseInt(param("page")) || 1);
   const some = items.slice((page - 1) * length, page * length);
-  /** @type {(label: string, to: number) => Tag} A button that was truly disabled would drop the focus. */
-  const turn = (label, to) => h("button", { "aria-disabled": String(within(to) === page), onclick: () => adjust({ page: String(within(to)) }) }, label);
+  /** @type {(label: string, to: number) => Tag} It uses aria-disabled, because a disabled button would lose the focus. */
+  const turn = (label, to) => h("button", { "aria-disabled": String(within(to) === page), onclick: () => updateParams({ page: String(within(to)) }) }, label);
   const range = `${whole((page - 1) * length + 1)}–${whole((page - 1) * length + some.length)} of ${whole(items.length)}`;
   return [show(some), last > 1 && h("nav.pages", { "aria-label": "Pages" }, h("span", {}, range), turn("Previous", page - 1), turn("Next", page + 1))];
 }

@@ -9,18 +9,18 @@ const PAGES = new Map([
   ["events", { title: "Events", view: eventsView }],
 ]);
 
-let drawingDue = false;
+let drawScheduled = false;
 
-/** Draws the page before the next frame, however often it is asked. */
+/** Draws the page before the next frame, once, however often it is called. */
 function redraw() {
-  if (!drawingDue) requestAnimationFrame(draw);
-  drawingDue = true;
+  if (!drawScheduled) requestAnimationFrame(draw);
+  drawScheduled = true;
 }
 
 function draw() {
-  drawingDue = false;
-  const name = setting("function");
-  const section = name ? "functions" : PAGES.has(setting("view")) ? setting("view") : "";
+  drawScheduled = false;
+  const name = param("function");
+  const section = name ? "functions" : PAGES.has(param("view")) ? param("view") : "";
   const page = name ? { title: name, view: (/** @type {Status} */ status) => functionView(status, name) } : PAGES.get(section);
   const isSignedIn = session.credential !== "";
   /** @type {Status | undefined} */
@@ -28,16 +28,16 @@ function draw() {
   document.title = `${isSignedIn ? page?.title : "Sign in"} · hotpin`;
   patch(/** @type {Element} */ (document.getElementById("app")), [
     h("header.bar", {}, h("div", {}, h("span.brand", {}, "hotpin"), isSignedIn && navigation(section))),
-    h("div.banner", { role: "alert" }, freshness.trouble && staleNotice()),
-    h("main", { tabindex: -1, "data-stale": freshness.trouble !== "" },
+    h("div.banner", { role: "alert" }, freshness.error && staleNotice()),
+    h("main", { tabindex: -1, "data-stale": freshness.error !== "" },
       isSignedIn ? h("div.page", { key: `${section}/${name}` }, status && page?.view(status)) : signInView()),
   ]);
-  settleFeeds();
+  syncFeeds();
 }
 
 /** @param {string} current */
 function navigation(current) {
-  const [word, tone] = freshness.trouble ? ["Not live", "bad"] : freshness.at && !freshness.paused ? ["Live", "good"] : ["Connecting", undefined];
+  const [word, tone] = freshness.error ? ["Not live", "bad"] : freshness.at && !freshness.paused ? ["Live", "good"] : ["Connecting", undefined];
   return [
     h("nav", { "aria-label": "Sections" }, [...PAGES].map(([view, { title }]) =>
       h("a", { href: linkTo({ view }), "aria-current": view === current && "page" }, title))),
@@ -47,7 +47,7 @@ function navigation(current) {
 }
 
 function staleNotice() {
-  return notice("bad", h("b", {}, freshness.trouble), freshness.at > 0 && ` What you see is from ${clock(freshness.at)}.`, " Trying again.");
+  return notice("bad", h("b", {}, freshness.error), freshness.at > 0 && ` What you see is from ${clock(freshness.at)}.`, " Trying again.");
 }
 
 addEventListener("DOMContentLoaded", () => {

@@ -10,7 +10,7 @@ function executorsOf({ members, functions }) {
   for (const f of functions) {
     for (const replica of f.replicas) named.get(replica.node)?.pins.push({ ...replica, function: f.name });
   }
-  return [...named.values()].sort((a, b) => alphabet.compare(a.name, b.name));
+  return [...named.values()].sort((a, b) => collator.compare(a.name, b.name));
 }
 
 /** @param {Executor[]} nodes */

@@ -9,7 +9,7 @@ function overviewView(status) {
     h("h1.unseen", {}, "Overview"),
     totals(functions, nodes),
     warningsOf(status),
-    troubled.slice(0, 3).map(troubleOf),
+    troubled.slice(0, 3).map(errorOf),
     troubled.length > 3 && notice("warn", `${plural(troubled.length - 3, "more function")} failed or short of replicas.`),
     functions.length ? busiestCard(functions) : firstSteps(),
     nodes.length ? nodeCards(nodes.slice(0, 4)) : noNodes(),
@@ -35,7 +35,7 @@ function totals(functions, nodes) {
 
 /** @param {Fn[]} functions */
 function busiestCard(functions) {
-  const byName = (/** @type {Fn} */ a, /** @type {Fn} */ b) => alphabet.compare(a.name, b.name);
+  const byName = (/** @type {Fn} */ a, /** @type {Fn} */ b) => collator.compare(a.name, b.name);
   const busiest = [...functions].sort((a, b) => rateOf(b) - rateOf(a) || b.replicas.length - a.replicas.length || byName(a, b)).slice(0, 6);
   const columns = functionColumns();
   columns.splice(2, 0, { title: "Recent rate", style: "extra", cell: (f) => sparkline(activityOf(f.name)?.samples ?? []) });

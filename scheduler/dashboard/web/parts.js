@@ -33,7 +33,7 @@ function heading(title, ...aside) {
   return h("header.heading", {}, h("h1", {}, title), aside);
 }
 
-/** @param {number} share A bar, which always has its figure beside it in words. */
+/** @param {number} share Drawn as a bar. Callers always show the same figure as text beside it. */
 function meter(share) {
   return h("span.meter", { style: `--share: ${Math.min(share, 1)}` });
 }

@@ -1,7 +1,7 @@
 // The button that runs jobs again, and what came of pressing it.
 
-/** The latest retry. Its query says which jobs it was of, and `ended` is zero while it is under way. */
-const lastRetry = { query: "", ended: 0, changed: 0, skipped: 0, trouble: "" };
+/** The latest retry. `query` says which jobs it covered, and `ended` is zero while it is under way. */
+const lastRetry = { query: "", ended: 0, changed: 0, skipped: 0, error: "" };
 
 /**
  * @param {string} query Chooses the jobs, as the route takes it.
@@ -18,17 +18,17 @@ function retryControl(query, label) {
 
 /** @returns {View} */
 function outcomeOfRetry() {
-  const { ended, changed, skipped, trouble } = lastRetry;
+  const { ended, changed, skipped, error } = lastRetry;
   return [
     ended ? `Retried ${plural(changed, "job")}.` : "Retrying…",
     skipped > 0 && ` Skipped ${whole(skipped)} whose arguments are no longer stored.`,
-    trouble && h("span.alarm", {}, ` ${trouble}`),
+    error && h("span.alarm", {}, ` ${error}`),
   ];
 }
 
 /** @param {string} query */
 async function retryJobs(query) {
-  Object.assign(lastRetry, { query, ended: 0, changed: 0, skipped: 0, trouble: "" });
+  Object.assign(lastRetry, { query, ended: 0, changed: 0, skipped: 0, error: "" });
   redraw();
   try {
     let cursor = "";
@@ -40,7 +40,7 @@ async function retryJobs(query) {
       cursor = answer.cursor;
     } while (cursor);
   } catch (error) {
-    lastRetry.trouble = error instanceof Refusal ? `The cluster refused: ${error.message}.` : "The connection failed, so more may have been retried.";
+    lastRetry.error = error instanceof HTTPError ? `The cluster refused: ${error.message}.` : "The connection failed, so more may have been retried.";
   }
   lastRetry.ended = Date.now();
   poll();

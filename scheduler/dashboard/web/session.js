@@ -1,9 +1,9 @@
-// Signing in, and requests that bear the credential. It is kept for this tab and this origin alone.
+// Signing in, and requests that bear the credential. The credential is kept for this tab and this origin alone.
 
 const session = { credential: sessionStorage.getItem("credential") ?? "", refusal: "" };
 
-/** An answer that is not a success. */
-class Refusal extends Error {
+/** A response whose status is not a success. */
+class HTTPError extends Error {
   /**
    * @param {number} status
    * @param {Problem} problem
@@ -20,29 +20,29 @@ class Refusal extends Error {
  * @param {RequestInit} options
  */
 async function request(path, options) {
-  const bearer = String.fromCharCode(...new TextEncoder().encode(session.credential)); // A header is bytes.
+  const bearer = String.fromCharCode(...new TextEncoder().encode(session.credential)); // A header holds bytes, so encode the text as UTF-8.
   const response = await fetch(path, { ...options, cache: "no-store", headers: { ...options.headers, Authorization: `Bearer ${bearer}` } });
   if (response.ok) return response;
   const isOurs = response.headers.get("Content-Type") === "application/problem+json";
-  throw new Refusal(response.status, isOurs ? await response.json() : { code: "unavailable", detail: `a proxy answered ${response.status}` });
+  throw new HTTPError(response.status, isOurs ? await response.json() : { code: "unavailable", detail: `a proxy answered ${response.status}` });
 }
 
 /**
  * @param {string} credential Empty to sign out.
- * @param {string} refusal Why the last one was given up.
+ * @param {string} refusal Why the previous credential was dropped.
  */
 function useCredential(credential, refusal = "") {
   Object.assign(session, { credential, refusal });
   sessionStorage.setItem("credential", credential);
-  forgetFeeds();
+  clearFeeds();
   redraw();
 }
 
 /** Takes a pass out of the address bar, where it would be seen, bookmarked and shared. */
 function takePass() {
-  if (!setting("pass")) return;
-  useCredential(setting("pass"));
-  adjust({ pass: "" });
+  if (!param("pass")) return;
+  useCredential(param("pass"));
+  updateParams({ pass: "" });
 }
 
 function signOut() {
@@ -50,7 +50,7 @@ function signOut() {
   useCredential("");
 }
 
-/** @param {Refusal} refusal */
+/** @param {HTTPError} refusal */
 function signOutFor(refusal) {
   const isPass = /^\d+\.[\w-]{43}$/.test(session.credential);
   const unknown = isPass ? "This sign-in has expired, or is for another cluster." : "That is not this cluster's token.";

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-const choicesNote = "choices"
+const choicesAnnotation = "choices"
 
 // Parse sets a flag's value from text.
 func Parse(flag *pflag.Flag, text string) error {
@@ -22,12 +22,12 @@ func Parse(flag *pflag.Flag, text string) error {
 	return nil
 }
 
-// InvalidValue is the error for text that a flag refused.
+// InvalidValue returns the error for text that a flag refused.
 func InvalidValue(flag *pflag.Flag, text string) error {
 	return fmt.Errorf("%q is not %s", text, Expectation(flag))
 }
 
-// Expectation says what a flag takes, in words that are not Go's.
+// Expectation says what a flag takes, in a user's words.
 func Expectation(flag *pflag.Flag) string {
 	return cmp.Or(map[string]string{
 		"bool":          "true or false",
@@ -44,21 +44,21 @@ func Expectation(flag *pflag.Flag) string {
 	}[flag.Value.Type()], "a list of words")
 }
 
-// Choice declares a flag that takes one of a few words, and by default the first.
+// Choice declares a flag that takes one of a few words. The first is its default.
 func Choice(flags *pflag.FlagSet, value *string, name, usage string, words ...string) {
 	flags.StringVar(value, name, words[0], usage+": "+english.WordSeries(words, "or"))
-	annotate(flags.Lookup(name), choicesNote, words...)
+	annotate(flags.Lookup(name), choicesAnnotation, words...)
 }
 
 // Choices returns the words of a flag that [Choice] declared.
-func Choices(flag *pflag.Flag) []string { return flag.Annotations[choicesNote] }
+func Choices(flag *pflag.Flag) []string { return flag.Annotations[choicesAnnotation] }
 
-// CheckChoices reports each such flag that has another word. It puts them all in lower case.
+// CheckChoices reports each flag of [Choice] whose value is not one of its words. It puts the valid values in lower case.
 func CheckChoices(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		words := Choices(flag)
 		if word := strings.ToLower(flag.Value.String()); slices.Contains(words, word) {
-			_ = flag.Value.Set(word) // Any text will do.
+			_ = flag.Value.Set(word) // A string flag accepts any text.
 		} else if words != nil {
 			err = errors.Join(err, fmt.Errorf("--%s (%s) must be %s", flag.Name, flag.Value, english.WordSeries(words, "or")))
 		}
@@ -66,16 +66,16 @@ func CheckChoices(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// Size is a flag such as 200MiB.
+// Size is a number of bytes as a flag's value, such as 200MiB.
 type Size uint64
 
 // Type implements [pflag.Value].
 func (b *Size) Type() string { return "size" }
 
-// String is exact, because `up` passes it on to the members.
+// String never rounds, because `up` passes the text on to the members.
 func (b *Size) String() string {
 	if *b == 0 {
-		return "0" // Which help does not show as a default.
+		return "0" // Help does not show a default of 0.
 	}
 	text := strings.NewReplacer(".0 ", "", " ", "").Replace(humanize.IBytes(uint64(*b)))
 	if parsed, _ := humanize.ParseBytes(text); parsed == uint64(*b) {

@@ -13,7 +13,8 @@ var (
 	named     = regexp.MustCompile(`^\$\{(\w+)\}$`)
 )
 
-// environment reads an `env`, which is a mapping, or one or more of NAME=VALUE. In a mapping, a name with no value has the one that it has here.
+// environment reads an `env`, which is a mapping, or one or more of NAME=VALUE.
+// In a mapping, a name with no value takes its value from this process's environment.
 func (f *File) environment(of Entry) (assignments []string) {
 	switch {
 	case of.Value.Kind == yaml.MappingNode:

@@ -18,10 +18,10 @@ import (
 	"github.com/hotpin/hotpin/internal/base/textfile"
 )
 
-// File is one that has been parsed.
+// File is a parsed file, and the faults that its readers have found in it.
 type File struct {
 	Path string
-	// Root is its documents, as one mapping.
+	// Root has all the file's documents, merged into one mapping.
 	Root Entry
 	// Faults are those that have been recorded so far.
 	Faults []error
@@ -34,7 +34,7 @@ type Entry struct {
 	Value *yaml.Node
 }
 
-// Item is the entry for an item of e's list.
+// Item returns the entry for an item of the list that is e's value.
 func (e Entry) Item(item *yaml.Node) Entry { return Entry{e.Key, item.Line, cmp.Or(item.Alias, item)} }
 
 // Read parses a file, and tells note of each line that it skips as a title.
@@ -65,21 +65,21 @@ func Read(path string, note func(string), keys ...string) (*File, error) {
 
 // checkAliases refuses a file that its aliases make huge or endless, so that its readers can follow them freely.
 func checkAliases(root *yaml.Node, fileSize int) error {
-	room, line := 1<<20+4*fileSize, 0
-	for waiting := []*yaml.Node{root}; len(waiting) > 0; waiting = waiting[1:] {
-		node := waiting[0]
+	budget, line := 1<<20+4*fileSize, 0
+	for queue := []*yaml.Node{root}; len(queue) > 0; queue = queue[1:] {
+		node := queue[0]
 		if node.Alias != nil {
 			node, line = node.Alias, node.Line
 		}
-		if room -= len(node.Content) + len(node.Value); room < 0 {
+		if budget -= len(node.Content) + len(node.Value); budget < 0 {
 			return fmt.Errorf("line %d: aliases repeat over a mebibyte, or an anchor contains itself; use fewer, or split the file", line)
 		}
-		waiting = append(waiting, node.Content...)
+		queue = append(queue, node.Content...)
 	}
 	return nil
 }
 
-// Fault notes what is wrong with an entry, unless it has already noted the same.
+// Fault records what is wrong with an entry. It drops a repeat of an earlier fault.
 func (f *File) Fault(e Entry, format string, args ...any) {
 	fault := fmt.Errorf("%s: %s: %w", f.place(e), e.Key, fmt.Errorf(format, args...))
 	if !slices.ContainsFunc(f.Faults, func(earlier error) bool { return earlier.Error() == fault.Error() }) {
@@ -89,7 +89,7 @@ func (f *File) Fault(e Entry, format string, args ...any) {
 
 func (f *File) place(e Entry) string { return fmt.Sprintf("%s:%d", f.Path, e.Line) }
 
-// Unknown is the fault of a key that is none of the known ones.
+// Unknown records that an entry's key is not one of the known keys.
 func (f *File) Unknown(e Entry, known ...string) {
 	if meant := spelling.Closest(e.Key, known); meant != "" {
 		f.Fault(e, "there is no such setting; did you mean %s?", meant)
@@ -101,16 +101,16 @@ func (f *File) Unknown(e Entry, known ...string) {
 // Err returns the faults so far.
 func (f *File) Err() error { return errors.Join(f.Faults...) }
 
-// Settings returns the entries of a mapping whose keys are ours, so that neither case nor "-" for "_" matters.
+// Settings returns the entries of a mapping whose keys hotpin defines. It puts each key in lower case, with "_" for "-".
 func (f *File) Settings(of Entry) []Entry { return f.entries(of, asKey) }
 
 func asKey(text string) string { return strings.ReplaceAll(strings.ToLower(text), "-", "_") }
 
-// Names returns the entries of a mapping whose keys are the user's.
+// Names returns the entries of a mapping whose keys the user chooses.
 func (f *File) Names(of Entry) []Entry { return f.entries(of, strings.TrimSpace) }
 
-// entries returns those of a mapping in order, and then those that it merges in with "<<".
-func (f *File) entries(of Entry, spell func(string) string) (all []Entry) {
+// entries returns a mapping's own entries in order, and then those that it merges in with "<<". normalize rewrites each key.
+func (f *File) entries(of Entry, normalize func(string) string) (all []Entry) {
 	mapping := cmp.Or(of.Value.Alias, of.Value)
 	if mapping.Kind != yaml.MappingNode && mapping.Tag != "!!null" {
 		f.Fault(of, "expected indented `key: value` lines under it")
@@ -118,7 +118,7 @@ func (f *File) entries(of Entry, spell func(string) string) (all []Entry) {
 	}
 	lines, merged := map[string]int{}, map[string]yaml.Node{}
 	for pair := range slices.Chunk(mapping.Content, 2) {
-		e := Entry{spell(pair[0].Value), pair[0].Line, cmp.Or(pair[1].Alias, pair[1])}
+		e := Entry{normalize(pair[0].Value), pair[0].Line, cmp.Or(pair[1].Alias, pair[1])}
 		if pair[0].Tag == "!!merge" {
 			if err := (&yaml.Node{Kind: yaml.MappingNode, Content: pair}).Decode(&merged); err != nil {
 				f.Fault(e, "%w", err)
@@ -130,14 +130,14 @@ func (f *File) entries(of Entry, spell func(string) string) (all []Entry) {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(merged)) {
-		if value := merged[key]; lines[spell(key)] == 0 {
-			all, lines[spell(key)] = append(all, Entry{spell(key), value.Line, cmp.Or(value.Alias, &value)}), value.Line
+		if value := merged[key]; lines[normalize(key)] == 0 {
+			all, lines[normalize(key)] = append(all, Entry{normalize(key), value.Line, cmp.Or(value.Alias, &value)}), value.Line
 		}
 	}
 	return all
 }
 
-// Items returns those of a list of mappings.
+// Items returns the items of a list of mappings.
 func (f *File) Items(of Entry) (all []Entry) {
 	if of.Value.Kind != yaml.SequenceNode && of.Value.Tag != "!!null" {
 		f.Fault(of, "expected a list, with each item beginning `- name: …`")
@@ -160,10 +160,10 @@ func Extract(entries *[]Entry, key string) (e Entry, found bool) {
 	return e, true
 }
 
-// Locate takes a path from the file's folder.
+// Locate makes a path absolute. A relative path starts at the file's folder.
 func (f *File) Locate(path string) string {
 	if path != "" && !filepath.IsAbs(path) {
-		path, _ = filepath.Abs(filepath.Join(filepath.Dir(f.Path), path)) // With no working directory, whatever reads the path says so.
+		path, _ = filepath.Abs(filepath.Join(filepath.Dir(f.Path), path)) // If there is no working directory, the reader of the path reports that.
 	}
 	return path
 }
