@@ -95,3 +95,23 @@ func TestADagStreamsItsLastStepAndCancelsItWithItsCaller(t *testing.T) {
 		require.Zero(t, r.stats("dag").Running)
 	})
 }
+
+func TestALostResultIsMadeAgainOnceHoweverManyStepsMissIt(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		fromA := []*pb.Input{{Source: &pb.Input_Step{Step: "a"}}}
+		fork := &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}, {Name: "b", Function: "f", Inputs: fromA}, {Name: "c", Function: "f", Inputs: fromA}}, Result: "c"}
+		r.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "fork", Dag: fork}}}})
+		r.serve(4, 1)
+		r.submit(&pb.Call{Function: "fork"})
+		r.end(r.next(), nil, reference("first", ""))
+		for _, consumer := range r.sent() {
+			r.end(consumer, &pb.Error{Code: pb.ErrLost, Key: "first"})
+		}
+		r.end(r.next(), nil, reference("second", ""))
+		for _, consumer := range r.sent() {
+			require.Equal(t, "second", consumer.Values[0].Reference().Key)
+			r.end(consumer, nil)
+		}
+		require.Nil(t, r.outcome())
+	})
+}
