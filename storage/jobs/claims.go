@@ -12,7 +12,7 @@ import (
 
 // Claim records a scheduler's outcomes, and returns the jobs that it is to run, with their payloads.
 func (s *Store) Claim(ctx context.Context, claim *pb.Claim, responses []*pb.Value) (*pb.Claimed, []*pb.Value, error) {
-	unstored, err := s.settle(ctx, claim, responses)
+	unstored, err := s.recordOutcomes(ctx, claim, responses)
 	if err != nil {
 		return nil, nil, err
 	}

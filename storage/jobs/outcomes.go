@@ -18,8 +18,8 @@ type outcome struct {
 	response *pb.Message
 }
 
-// settle records the outcomes in a claim, and returns the ids of those that the store has no room for.
-func (s *Store) settle(ctx context.Context, claim *pb.Claim, responses []*pb.Value) (unstored []string, err error) {
+// recordOutcomes records the outcomes in a claim, and returns the ids of the jobs whose responses do not fit in the store.
+func (s *Store) recordOutcomes(ctx context.Context, claim *pb.Claim, responses []*pb.Value) (unstored []string, err error) {
 	if len(responses) != len(claim.Ended) {
 		return nil, pb.Errorf(pb.ErrInvalid, "%d jobs have ended, with %d responses", len(claim.Ended), len(responses))
 	}
