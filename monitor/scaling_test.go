@@ -193,3 +193,24 @@ func TestCallsThatWaitForEachOtherFailOnceTheDeadlockIsCertain(t *testing.T) {
 	tr.run(time.Second)
 	require.ErrorContains(t, tr.w.route("g").Deadlock, "held by a call that waits for another call")
 }
+
+func TestTheOnlyNodeStartsWhatItsLastCallsWaitForWhileItDrains(t *testing.T) {
+	tr := newTraffic(t, adaptive, 2, &pb.Options{MaxReplicas: 1}, nil)
+	tr.call("f", 1, time.Hour)
+	tr.run(time.Second)
+	tr.node.report.State = pb.MemberDraining
+	tr.run(time.Second)
+	tr.node.report.Node.Threads[0].Replica.Awaits = []string{"g"}
+	tr.call("g", 1, tick)
+	tr.run(time.Second)
+	assert.Equal(t, 1, tr.ended["g"])
+
+	for _, depart := range take(tr.node, (*pb.Message).GetDepartThread) {
+		tr.node.say(pb.Succeed(depart.Id))
+	}
+	assert.Empty(t, tr.w.departures(), "the thread that took the pin must depart again")
+	tr.node.report.Node.Threads[0].Replica = nil
+	tr.node.sendReport()
+	tr.node.say(pb.Succeed(only(tr.node, (*pb.Message).GetDepartThread).Id))
+	assert.Equal(t, []string{"node"}, tr.w.departures())
+}
