@@ -15,14 +15,14 @@ func (w *world) share() {
 	w.nextShare = never
 	// A trace does not say what its calls spend their time on, so CPUs are no limit.
 	node := &placement.Node{Capacity: resources.Capacity{Threads: w.threads}, CPUs: 2 * w.threads}
-	var claims []*placement.Claim
+	var versions []*placement.Claim
 	owners, replicas := map[*placement.Claim]*function{}, map[uint64]*replica{}
 	holders := map[uint64]*function{}
 	for _, f := range w.functions {
 		if f.want.Replicas == 0 && len(f.replicas) == 0 {
 			continue
 		}
-		claim := &placement.Claim{
+		planned := &placement.Claim{
 			Function: f.name, Want: f.want.Replicas, Hopeful: f.want.Replicas - f.want.Needed, Worth: f.want.Worth, Startup: w.settings.Startup,
 			Min: min(w.settings.MinReplicas, f.want.Needed), Queued: f.queued() > 0, LastPinned: epoch.Add(f.lastPinned),
 		}
@@ -34,15 +34,15 @@ func (w *world) share() {
 				continue
 			}
 			replicas[r.id], holders[r.id] = r, f
-			claim.Replicas = append(claim.Replicas, placement.Replica{
+			planned.Replicas = append(planned.Replicas, placement.Replica{
 				ID: r.id, Node: node, Starting: r.state == starting, Idle: r.idleTime(w.now), CallAge: r.callAge(w.now),
 				TurnOver: w.now-r.pinnedAt-w.settings.Startup >= placement.Turn(w.settings.Startup),
 			})
 		}
-		claims, owners[claim] = append(claims, claim), f
+		versions, owners[planned] = append(versions, planned), f
 	}
 
-	actions := placement.Plan(claims, []*placement.Node{node})
+	actions := placement.Plan(versions, []*placement.Node{node})
 	for _, pin := range actions.Pins {
 		f := owners[pin.Claim]
 		f.start()

@@ -24,30 +24,30 @@ const (
 func (p *Provisioner) ClearDemand() { p.demand = nil }
 
 // AddDemand asks for nodes for the replicas that a plan found no room for.
-// It amends the plan's limit with what the pools last said of those replicas.
-func (p *Provisioner) AddDemand(v *catalog.Version, limit *placement.Limit, calls *pb.Demand) nodepool.Prospect {
-	claim, count := limit.Claim, limit.Unmet
-	if !claim.Deploying && calls.GetQueued()+calls.GetRunning() == 0 { // A replica that is only being kept warm is not worth a machine.
-		count = min(count, claim.Min-(claim.Want-claim.Hopeful-limit.Unmet))
+// It amends the plan's shortfall with what the pools last said of those replicas.
+func (p *Provisioner) AddDemand(v *catalog.Version, shortfall *placement.Limit, calls *pb.Demand) nodepool.Prospect {
+	planned, count := shortfall.Claim, shortfall.Unmet
+	if !planned.Deploying && calls.GetQueued()+calls.GetRunning() == 0 { // A replica that is only being kept warm is not worth a machine.
+		count = min(count, planned.Min-(planned.Want-planned.Hopeful-shortfall.Unmet))
 	}
-	if !p.Enabled() || count <= 0 || limit.Unsure {
+	if !p.Enabled() || count <= 0 || shortfall.Unsure {
 		return nodepool.Blocked
 	}
-	shape := nodepool.Shape{Request: claim.Needs, Computes: usesSharedCPU(v) && calls.GetQueued() > 0}
-	if limit.LacksMemory {
+	shape := nodepool.Shape{Request: planned.Needs, Computes: usesSharedCPU(v) && calls.GetQueued() > 0}
+	if shortfall.LacksMemory {
 		shape.Request.Memory = footprint(v)
 	}
 	p.demand = append(p.demand, nodepool.Demand{ID: v.Spec.DeployId, Function: v.Spec.Name, Shape: shape, Count: count})
-	verdict := p.manager.Verdict(v.Spec.DeployId)
-	coming := verdict.Prospect == nodepool.Coming
-	if coming && verdict.Reason == "" { // The manager has yet to see this demand.
-		verdict.Reason = "the pools are being asked for a node"
-		if len(claim.Replicas) == 0 {
+	status := p.manager.Verdict(v.Spec.DeployId)
+	coming := status.Prospect == nodepool.Coming
+	if coming && status.Reason == "" { // The manager has yet to see this demand.
+		status.Reason = "the pools are being asked for a node"
+		if len(planned.Replicas) == 0 {
 			p.nextStep = p.config.Now()
 		}
 	}
-	limit.Hopeless, limit.Reason = limit.Hopeless && !coming, "no node has room, and "+verdict.Reason
-	return verdict.Prospect
+	shortfall.Hopeless, shortfall.Reason = shortfall.Hopeless && !coming, "no node has room, and "+status.Reason
+	return status.Prospect
 }
 
 // footprint returns the memory that a version has declared, or else what one of its replicas has been seen to hold.

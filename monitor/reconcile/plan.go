@@ -63,15 +63,15 @@ func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
 				}
 			}
 			if decision.Replicas > 0 || wanted[v] != nil || v.Shortfall.Reason != "" {
-				claim := in.addClaim(v, wanted[v], decision)
-				claim.Queued, claim.Beside, claim.Awaited = demand[f.Name].GetQueued() > 0, beside[f.Name], slices.Contains(awaited, v)
+				planned := in.addVersion(v, wanted[v], decision)
+				planned.Queued, planned.Beside, planned.Awaited = demand[f.Name].GetQueued() > 0, beside[f.Name], slices.Contains(awaited, v)
 			}
 		}
 		if v := f.Deploying(); v != nil && v.Spec.Dag == nil {
-			in.addRolloutClaim(v, wanted[v], wanted[f.Current()]).Beside = beside[f.Name]
+			in.addRollout(v, wanted[v], wanted[f.Current()]).Beside = beside[f.Name]
 		}
 	}
-	p.apply(in, placement.Plan(in.claims, in.nodes), demand)
+	p.apply(in, placement.Plan(in.versions, in.nodes), demand)
 	markDeadlocks(p.replicas, active, counted{wanted, recycling}, demand, now)
 }
 
@@ -136,16 +136,16 @@ func (p *Planner) apply(in *input, actions placement.Actions, demand map[string]
 	}
 	unschedulable := map[*catalog.Version]bool{}
 	p.pools.ClearDemand()
-	for _, limit := range actions.Limits {
-		v := in.versionOf[limit.Claim]
-		prospect := p.pools.AddDemand(v, &limit, demand[v.Spec.Name])
-		if v.Shortfall.Reason, v.Shortfall.Unmet = limit.Reason, limit.Unmet; limit.Unmet == 0 {
+	for _, shortfall := range actions.Limits {
+		v := in.versionOf[shortfall.Claim]
+		prospect := p.pools.AddDemand(v, &shortfall, demand[v.Spec.Name])
+		if v.Shortfall.Reason, v.Shortfall.Unmet = shortfall.Reason, shortfall.Unmet; shortfall.Unmet == 0 {
 			continue
 		}
 		if v.Shortfall.ShouldRecord(in.now) {
-			p.record(&pb.Event{Kind: "limit", Function: v.Spec.Name, Reason: fmt.Sprintf("wants %d (%s), but %s", limit.Claim.Want, limit.Claim.Reason, limit.Reason)})
+			p.record(&pb.Event{Kind: "limit", Function: v.Spec.Name, Reason: fmt.Sprintf("wants %d (%s), but %s", shortfall.Claim.Want, shortfall.Claim.Reason, shortfall.Reason)})
 		}
-		if unschedulable[v] = limit.Hopeless; !limit.Hopeless {
+		if unschedulable[v] = shortfall.Hopeless; !shortfall.Hopeless {
 			continue
 		}
 		v.Shortfall.SetUnschedulable(true, in.now)
@@ -168,9 +168,9 @@ func noCapacity(v *catalog.Version, cause string) *pb.Error {
 
 // input is the input of one call of [placement.Plan], and the way back from its answer to the leader's records.
 type input struct {
-	now    time.Time
-	nodes  []*placement.Node
-	claims []*placement.Claim
+	now      time.Time
+	nodes    []*placement.Node
+	versions []*placement.Claim
 
 	byMember  map[*membership.Member]*placement.Node
 	nodeOf    map[*placement.Node]*replicas.Node
@@ -178,14 +178,14 @@ type input struct {
 	replicaOf map[uint64]*replicas.Replica
 }
 
-// newInput returns an input that has the nodes that take pins, and room for about so many claims.
-func newInput(table *replicas.Table, claims int, now time.Time) *input {
+// newInput returns an input that has the nodes that take pins, and room for about so many versions.
+func newInput(table *replicas.Table, versions int, now time.Time) *input {
 	in := &input{
 		now:       now,
 		byMember:  map[*membership.Member]*placement.Node{},
 		nodeOf:    map[*placement.Node]*replicas.Node{},
-		versionOf: make(map[*placement.Claim]*catalog.Version, claims),
-		replicaOf: make(map[uint64]*replicas.Replica, 2*claims),
+		versionOf: make(map[*placement.Claim]*catalog.Version, versions),
+		replicaOf: make(map[uint64]*replicas.Replica, 2*versions),
 	}
 	for _, n := range table.Nodes() {
 		if !n.Member.Up() {
@@ -218,9 +218,9 @@ func newInput(table *replicas.Table, claims int, now time.Time) *input {
 	return in
 }
 
-// addClaim asks for the replicas that a scaler has decided on. It clears the shortfall that the last plan left.
-func (in *input) addClaim(v *catalog.Version, wanted []*replicas.Replica, decision policy.Decision) *placement.Claim {
-	claim := &placement.Claim{
+// addVersion asks for the replicas that a scaler has decided on. It clears the shortfall that the last plan left.
+func (in *input) addVersion(v *catalog.Version, wanted []*replicas.Replica, decision policy.Decision) *placement.Claim {
+	planned := &placement.Claim{
 		Function:      v.Spec.Name,
 		Needs:         resources.RequestOf(v.Spec.Options),
 		Opportunistic: v.Spec.Options.GetOpportunistic(),
@@ -236,11 +236,11 @@ func (in *input) addClaim(v *catalog.Version, wanted []*replicas.Replica, decisi
 		LastPinned:    v.Pins.Last,
 	}
 	for _, m := range v.Pins.FailedOn {
-		claim.FailedOn = append(claim.FailedOn, in.byMember[m])
+		planned.FailedOn = append(planned.FailedOn, in.byMember[m])
 	}
 	for _, r := range wanted {
 		in.replicaOf[r.Status.Id] = r
-		claim.Replicas = append(claim.Replicas, placement.Replica{
+		planned.Replicas = append(planned.Replicas, placement.Replica{
 			ID:       r.Status.Id,
 			Node:     in.byMember[r.Thread.Node.Member],
 			Grant:    r.Status.Grant,
@@ -252,22 +252,22 @@ func (in *input) addClaim(v *catalog.Version, wanted []*replicas.Replica, decisi
 		})
 	}
 	v.Shortfall.Reason, v.Shortfall.Unmet = "", 0
-	in.claims, in.versionOf[claim] = append(in.claims, claim), v
-	return claim
+	in.versions, in.versionOf[planned] = append(in.versions, planned), v
+	return planned
 }
 
-// addRolloutClaim asks for the replicas that a new version needs in order to take over from those of the old one.
-func (in *input) addRolloutClaim(v *catalog.Version, wanted, old []*replicas.Replica) *placement.Claim {
+// addRollout asks for the replicas that a new version needs in order to take over from those of the old one.
+func (in *input) addRollout(v *catalog.Version, wanted, old []*replicas.Replica) *placement.Claim {
 	atWork := 0
 	for _, r := range old {
 		if v.Spec.Previous != nil && r.Status.Idle.AsDuration() < time.Second {
 			atWork++
 		}
 	}
-	claim := in.addClaim(v, wanted, autoscale.ForRollout(v.Spec, len(wanted), atWork, v.Phase() == catalog.Loaded))
+	planned := in.addVersion(v, wanted, autoscale.ForRollout(v.Spec, len(wanted), atWork, v.Phase() == catalog.Loaded))
 	// A version that has shown that it loads may give way to the others of its deployment.
-	if claim.Deploying = !v.WaitsForOthers(); !claim.Deploying {
-		claim.Min = 0
+	if planned.Deploying = !v.WaitsForOthers(); !planned.Deploying {
+		planned.Min = 0
 	}
-	return claim
+	return planned
 }
