@@ -143,12 +143,12 @@ func isolation(cgroupError error) Finding {
 	return found("isolation", "by cgroups")
 }
 
-func gpus(fleet *gpu.Fleet) Finding {
-	if len(fleet.Warnings) > 0 {
-		return found("gpus", "%s", strings.Join(fleet.Warnings, "; ")).flag(Warn, "compare with `nvidia-smi -L`, or do without them by --gpus none")
+func gpus(devices *gpu.Fleet) Finding {
+	if len(devices.Warnings) > 0 {
+		return found("gpus", "%s", strings.Join(devices.Warnings, "; ")).flag(Warn, "compare with `nvidia-smi -L`, or do without them by --gpus none")
 	}
 	var models []string
-	for _, device := range fleet.Status() {
+	for _, device := range devices.Status() {
 		models = append(models, cmp.Or(device.Model, device.Id))
 	}
 	return found("gpus", "%s", cmp.Or(strings.Join(models, ", "), "none: nvidia-smi is absent or lists none, or they are hidden"))

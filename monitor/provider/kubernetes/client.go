@@ -1,11 +1,9 @@
 package kubernetes
 
 import (
-	"context"
 	"fmt"
 
 	core "k8s.io/api/core/v1"
-	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
@@ -14,9 +12,9 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// restPods is client-go's client of pods without its scheme, which would build
+// podAPI makes requests about the pods of one namespace. client-go's typed client would build
 // every API group into hotpin and register them all at each start of every member.
-type restPods struct {
+type podAPI struct {
 	client     *rest.RESTClient
 	parameters runtime.ParameterCodec
 	namespace  string
@@ -35,7 +33,7 @@ func New(config Config, executor provider.Executor) (*Provider, error) {
 	if err := core.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
-	pods := &restPods{parameters: runtime.NewParameterCodec(scheme)}
+	pods := &podAPI{parameters: runtime.NewParameterCodec(scheme)}
 	if pods.namespace, _, err = loader.Namespace(); err != nil {
 		return nil, err
 	}
@@ -46,20 +44,6 @@ func New(config Config, executor provider.Executor) (*Provider, error) {
 }
 
 // request turns off client-go's retries. The node manager retries, and shows the user why it waits.
-func (r *restPods) request(verb string) *rest.Request {
+func (r *podAPI) request(verb string) *rest.Request {
 	return r.client.Verb(verb).Namespace(r.namespace).Resource("pods").MaxRetries(0)
-}
-
-func (r *restPods) Create(ctx context.Context, pod *core.Pod, options meta.CreateOptions) (*core.Pod, error) {
-	created := &core.Pod{}
-	return created, r.request("POST").VersionedParams(&options, r.parameters).Body(pod).Do(ctx).Into(created)
-}
-
-func (r *restPods) List(ctx context.Context, options meta.ListOptions) (*core.PodList, error) {
-	list := &core.PodList{}
-	return list, r.request("GET").VersionedParams(&options, r.parameters).Do(ctx).Into(list)
-}
-
-func (r *restPods) Delete(ctx context.Context, name string, options meta.DeleteOptions) error {
-	return r.request("DELETE").Name(name).Body(&options).Do(ctx).Error()
 }

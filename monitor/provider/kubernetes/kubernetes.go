@@ -28,23 +28,16 @@ type Config struct {
 	Template core.PodTemplateSpec
 }
 
-// Pods is the part of client-go's PodInterface that is used.
-type Pods interface {
-	Create(ctx context.Context, pod *core.Pod, options meta.CreateOptions) (*core.Pod, error)
-	List(ctx context.Context, options meta.ListOptions) (*core.PodList, error)
-	Delete(ctx context.Context, name string, options meta.DeleteOptions) error
-}
-
 // Provider runs pods in one namespace.
 type Provider struct {
-	Config
-	Executor provider.Executor
-	Pods     Pods
+	config   Config
+	executor provider.Executor
+	api      *podAPI
 }
 
 // Create implements [provider.Provider].
 func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
-	_, err := p.Pods.Create(ctx, p.pod(spec), meta.CreateOptions{})
+	err := p.api.request("POST").Body(p.pod(spec)).Do(ctx).Error()
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	} else if apierrors.IsConflict(err) { // Pods that are made at once race to update their namespace's quota.
@@ -66,7 +59,7 @@ func (p *Provider) List(ctx context.Context, of provider.Labels) (machines []pro
 func (p *Provider) Delete(ctx context.Context, of provider.Labels, name string) error {
 	pods, err := p.list(ctx, of, "metadata.name="+name)
 	if i := slices.IndexFunc(pods, func(pod core.Pod) bool { return pod.Name == name }); i >= 0 {
-		err = p.Pods.Delete(ctx, name, *meta.NewPreconditionDeleteOptions(string(pods[i].UID)))
+		err = p.api.request("DELETE").Name(name).Body(meta.NewPreconditionDeleteOptions(string(pods[i].UID))).Do(ctx).Error()
 	}
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -78,8 +71,8 @@ func (p *Provider) list(ctx context.Context, of provider.Labels, fields string) 
 	const pageSize = 500
 	options := meta.ListOptions{LabelSelector: labels.Set(of.Tags()).String(), FieldSelector: fields, Limit: pageSize}
 	for {
-		page, err := p.Pods.List(ctx, options)
-		if err != nil {
+		var page core.PodList
+		if err := p.api.request("GET").VersionedParams(&options, p.api.parameters).Do(ctx).Into(&page); err != nil {
 			return nil, classify(err)
 		}
 		if pods, options.Continue = append(pods, page.Items...), page.Continue; page.Continue == "" {

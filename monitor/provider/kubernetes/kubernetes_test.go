@@ -7,7 +7,10 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -18,9 +21,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/kubernetes/typed/core/v1/fake"
-	kubetesting "k8s.io/client-go/testing"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/hotpin/hotpin/internal/testkit"
 	"github.com/hotpin/hotpin/monitor/provider"
@@ -32,20 +33,9 @@ var (
 	executor = provider.Executor{Monitors: []string{"curve://monitor:7470"}, Token: "never-in-a-pod"}
 )
 
-func fakePods() Pods {
-	client := &fake.FakeCoreV1{Fake: &kubetesting.Fake{}}
-	client.AddReactor("*", "*", kubetesting.ObjectReaction(kubetesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())))
-	return client.Pods("work")
-}
-
-func TestConformanceOnTheFake(t *testing.T) {
-	pods := fakePods()
-	providertest.Run(t, func() provider.Provider { return &Provider{config, executor, pods} })
-}
-
 // fakeAPIServer is an API server that allows only what the Role in deploy/ does, and lists one pod a page.
 type fakeAPIServer struct {
-	Pods
+	pods    sync.Map // pods has each core.Pod by its name.
 	refusal atomic.Pointer[apierrors.StatusError]
 }
 
@@ -80,21 +70,33 @@ func (s *fakeAPIServer) serve(t *testing.T) (open func() provider.Provider) {
 		decode(r, &pod)
 		assert.Equal(t, "v1 Pod", pod.APIVersion+" "+pod.Kind)
 		pod.UID = "uid"
-		return s.Create(r.Context(), &pod, meta.CreateOptions{})
+		if _, exists := s.pods.LoadOrStore(pod.Name, pod); exists {
+			return nil, apierrors.NewAlreadyExists(core.Resource("pods"), pod.Name)
+		}
+		return &pod, nil
 	})
 	handle("GET /api/v1/namespaces/work/pods", func(r *http.Request) (any, error) {
-		list, err := s.List(r.Context(), meta.ListOptions{LabelSelector: r.FormValue("labelSelector")})
+		selector, err := labels.Parse(r.FormValue("labelSelector"))
+		assert.NoError(t, err)
+		var list core.PodList
+		for _, stored := range s.pods.Range {
+			if pod := stored.(core.Pod); selector.Matches(labels.Set(pod.Labels)) {
+				list.Items = append(list.Items, pod)
+			}
+		}
+		slices.SortFunc(list.Items, func(a, b core.Pod) int { return strings.Compare(a.Name, b.Name) })
 		from, _ := strconv.Atoi(r.FormValue("continue"))
 		if list.Items = list.Items[from:]; len(list.Items) > 1 {
 			list.Items, list.Continue = list.Items[:1], strconv.Itoa(from+1)
 		}
-		return list, err
+		return &list, nil
 	})
 	handle("DELETE /api/v1/namespaces/work/pods/{name}", func(r *http.Request) (any, error) {
 		var options meta.DeleteOptions
 		decode(r, &options)
 		assert.EqualValues(t, "uid", *options.Preconditions.UID)
-		return &core.Pod{}, s.Delete(r.Context(), r.PathValue("name"), options)
+		s.pods.Delete(r.PathValue("name"))
+		return &core.Pod{}, nil
 	})
 	server := httptest.NewTLSServer(routes)
 	t.Cleanup(server.Close)
@@ -114,12 +116,12 @@ users: [{name: u, user: {token: account}}]`, server.URL)})
 	}
 }
 
-func TestConformanceOverHTTP(t *testing.T) {
-	providertest.Run(t, (&fakeAPIServer{Pods: fakePods()}).serve(t))
+func TestConformance(t *testing.T) {
+	providertest.Run(t, (&fakeAPIServer{}).serve(t))
 }
 
 func TestPagesAndRefusals(t *testing.T) {
-	api := &fakeAPIServer{Pods: fakePods()}
+	api := &fakeAPIServer{}
 	p, spec := api.serve(t)(), provider.Spec{Labels: provider.Labels{Cluster: "c", Pool: "p"}}
 	for _, spec.Name = range []string{"a", "b", "c"} {
 		require.NoError(t, p.Create(t.Context(), spec))
@@ -144,9 +146,9 @@ func TestPagesAndRefusals(t *testing.T) {
 }
 
 func TestAPodIsItsTemplateWithASize(t *testing.T) {
-	p := &Provider{Config: config, Executor: executor}
-	p.Template.Labels = map[string]string{"team": "search"}
-	p.Template.Spec = core.PodSpec{NodeSelector: map[string]string{"disk": "ssd"}, Containers: []core.Container{{Env: []core.EnvVar{{Name: "MODE"}}}}}
+	p := &Provider{config: config, executor: executor}
+	p.config.Template.Labels = map[string]string{"team": "search"}
+	p.config.Template.Spec = core.PodSpec{NodeSelector: map[string]string{"disk": "ssd"}, Containers: []core.Container{{Env: []core.EnvVar{{Name: "MODE"}}}}}
 	spec := provider.Spec{Labels: provider.Labels{Cluster: "c", Pool: "p"}, Name: "p-1", Size: provider.Size{Threads: 3, CPUs: 2, Memory: 1 << 30, GPUs: 1}}
 	p.pod(spec) // Making a pod must leave the template as it was.
 	pod := p.pod(spec)
@@ -173,8 +175,8 @@ func TestAPodThatCannotBeScheduledIsPending(t *testing.T) {
 }
 
 func TestATemplateMayHaveOtherContainersOrNone(t *testing.T) {
-	p := &Provider{Config: config, Executor: executor}
-	p.Template.Spec.Containers = []core.Container{}
+	p := &Provider{config: config, executor: executor}
+	p.config.Template.Spec.Containers = []core.Container{}
 	pod := p.pod(provider.Spec{})
 	waiting := func(name, reason string) core.ContainerStatus {
 		return core.ContainerStatus{Name: name, State: core.ContainerState{Waiting: &core.ContainerStateWaiting{Reason: reason}}}

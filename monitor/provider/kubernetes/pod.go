@@ -12,7 +12,7 @@ import (
 )
 
 func (p *Provider) pod(spec provider.Spec) *core.Pod {
-	template := p.Template.DeepCopy()
+	template := p.config.Template.DeepCopy()
 	pod := &core.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	pod.Name, pod.Labels = spec.Name, labels.Merge(pod.Labels, spec.Tags())
 	s := &pod.Spec
@@ -24,9 +24,9 @@ func (p *Provider) pod(spec provider.Spec) *core.Pod {
 		s.Containers = []core.Container{{}}
 	}
 	c := &s.Containers[0]
-	c.Name, c.Image, c.Args = cmp.Or(c.Name, "executor"), cmp.Or(p.Image, c.Image), p.Executor.Command(spec)
+	c.Name, c.Image, c.Args = cmp.Or(c.Name, "executor"), cmp.Or(p.config.Image, c.Image), p.executor.Command(spec)
 	c.TerminationMessagePolicy = cmp.Or(c.TerminationMessagePolicy, core.TerminationMessageFallbackToLogsOnError)
-	token := &core.SecretKeySelector{LocalObjectReference: core.LocalObjectReference{Name: p.TokenSecret}, Key: "token"}
+	token := &core.SecretKeySelector{LocalObjectReference: core.LocalObjectReference{Name: p.config.TokenSecret}, Key: "token"}
 	c.Env = append(c.Env, core.EnvVar{Name: "HOTPIN_TOKEN", ValueFrom: &core.EnvVarSource{SecretKeyRef: token}})
 	// Kubernetes's static CPU manager dedicates cores only to a container whose requests equal its limits.
 	c.Resources.Requests, c.Resources.Limits = resourcesOf(spec.Size, c.Resources.Requests), resourcesOf(spec.Size, c.Resources.Limits)
