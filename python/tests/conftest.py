@@ -39,9 +39,9 @@ def pickle_by_value(request):
 
 
 @pytest.fixture(scope="module")
-def cluster(request):
-    """A private cluster that a file's tests share. The file may set EXECUTORS."""
-    with hotpin.local(executors=getattr(request.module, "EXECUTORS", 1), threads=24) as cluster:
+def cluster():
+    """A private cluster that a file's tests share."""
+    with hotpin.local(threads=24) as cluster:
         yield cluster
 
 

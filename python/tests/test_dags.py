@@ -1,14 +1,11 @@
 import os
 import signal
 
-import numpy as np
 import pytest
 
 import hotpin
 from importable import late, together
 from waiting import TIMEOUT, await_replicas, cached_bytes, summary, until
-
-EXECUTORS = 2
 
 
 def test_arguments_come_in_declared_order_and_whole(cluster):
@@ -75,34 +72,41 @@ def test_the_last_step_may_stream(cluster):
     assert list(cluster.dag(lambda text: letters(late(text)), name="spell").stream("x" * 40)) == ["x"] * 40
 
 
-def test_colocated_steps_share_a_node(cluster):
+@pytest.fixture(scope="module")
+def two_nodes():
+    with hotpin.local(executors=2, threads=3) as cluster:
+        yield cluster
+
+
+def test_colocated_steps_share_a_node(two_nodes):
     one, two = (
         hotpin.function(lambda *nodes: [*nodes, os.getppid()], name=name, min_replicas=2, max_replicas=2, target_wait=5)
         for name in ("one", "two")
     )
-    pair = cluster.dag(lambda _: two(one()), name="pair", colocate=True)
+    pair = two_nodes.dag(lambda _: two(one()), name="pair", colocate=True)
     for name in ("one", "two"):
-        await_replicas(cluster, name, 2)
+        await_replicas(two_nodes, name, 2)
     assert all(first == [second] for first, second in pair.map(range(50), window=4))
+    for name in ("pair", "one", "two"):
+        two_nodes.delete(name)
 
 
-def test_a_large_result_on_an_edge_is_freed_and_made_again_if_its_node_goes(tmp_path):
-    with hotpin.local(executors=2, threads=3) as cluster:
-        @hotpin.function
-        def make():
-            with open(tmp_path / "nodes", "a") as nodes:
-                print(os.getppid(), file=nodes)
-            return np.ones(1 << 20)
+def test_a_large_result_on_an_edge_is_freed_and_made_again_if_its_node_goes(two_nodes, tmp_path):
+    @hotpin.function
+    def make():
+        with open(tmp_path / "nodes", "a") as nodes:
+            print(os.getppid(), file=nodes)
+        return b"\1" * (8 << 20)
 
-        wait = hotpin.function(lambda _: until((tmp_path / "open").exists), name="wait", retries=3)
-        total = hotpin.function(lambda array, _: array.sum(), name="total")
-        future = cluster.dag(lambda: total(make(), wait(0)), name="edge").submit()
-        until(lambda: cached_bytes(cluster) > 0)
-        os.kill(int((tmp_path / "nodes").read_text()), signal.SIGKILL)
-        (tmp_path / "open").touch()
-        assert future.result(TIMEOUT) == 1 << 20
-        assert len((tmp_path / "nodes").read_text().split()) == 2
-        until(lambda: cached_bytes(cluster) == 0)
+    wait = hotpin.function(lambda _: until((tmp_path / "open").exists), name="wait", retries=3)
+    total = hotpin.function(lambda data, _: data.count(1), name="total")
+    future = two_nodes.dag(lambda: total(make(), wait(0)), name="edge").submit()
+    until(lambda: cached_bytes(two_nodes) > 0)
+    os.kill(int((tmp_path / "nodes").read_text()), signal.SIGKILL)
+    (tmp_path / "open").touch()
+    assert future.result(TIMEOUT) == 8 << 20
+    assert len((tmp_path / "nodes").read_text().split()) == 2
+    until(lambda: cached_bytes(two_nodes) == 0)
 
 
 @pytest.mark.parametrize("retries", [0, 3])

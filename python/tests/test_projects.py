@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from conftest import Home, write_files
+from hotpin._core.request import Body
 
 PYPROJECT = '''
 [build-system]
@@ -100,7 +101,9 @@ def test_options_go_with_a_function_however_it_is_reached(shell, tmp_path, files
     write_files(tmp_path, files)
     shell.deploy(tmp_path / "serve.py:sizes")
     assert shell.call("sizes", 5) == [1, 5]
-    assert "retries" not in shell.deploy(tmp_path / "serve.py:sizes", "--retries=0")
+    with shell.connect() as cluster:
+        options = cluster._session.ask_for("function", Body("lookup", name="sizes"))["options"]
+    assert (options["batch_size"], options["retries"]) == (8, 0)
 
 
 def test_options_that_could_not_be_read_fail_the_deploy(shell, tmp_path):

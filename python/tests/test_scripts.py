@@ -14,6 +14,7 @@ import pytest
 
 import hotpin
 from conftest import Home, write_files
+from hotpin._deploy.names import Names
 from hotpin._deploy.sources import Sources
 from waiting import TIMEOUT, until
 
@@ -253,27 +254,35 @@ def test_a_handler_that_cannot_be_pickled_does_not_stop_a_deploy(cluster):
         logging.getLogger("shipped").removeHandler(handler)
 
 
+def times(k):
+    def multiply(x):
+        return x * k
+
+    return multiply
+
+
 def test_different_functions_with_one_inferred_name_do_not_replace_each_other(cluster):
-    def times(k):
-        def multiply(x):
-            return x * k
-
-        return multiply
-
-    twice = times(2)
-    handles = [cluster.function(each) for each in (twice, times(3), "a".upper, "b".upper)]
-    assert [each.name for each in handles] == ["multiply", "multiply-2", "upper", "upper-2"]
-    assert (handles[0](10), handles[1](10), handles[2](), handles[3]()) == (20, 30, "A", "B")
-    assert cluster.function(twice, retries=0).name == "multiply"
+    twice, thrice = cluster.function(times(2)), cluster.function(times(3))
+    assert (twice.name, twice(10), thrice.name, thrice(10)) == ("multiply", 20, "multiply-2", 30)
     with pytest.raises(hotpin.Conflict, match="another name="):
         cluster.deploy(hotpin.function(times(4)))
     cluster.function(times(5), name="multiply")
-    assert handles[0](10) == 50
+    assert twice(10) == 50 and cluster.function("a".upper)() == "A"
 
-    notebook = {"__name__": "notebook"}
+
+def test_an_inferred_name_is_reused_only_by_the_same_function_or_its_new_definition():
+    names, twice, notebook = Names(session=None), times(2), {"__name__": "notebook"}
+
+    def name_of(target):
+        names.choose(function := hotpin.function(target))
+        names.record(function)
+        return function.name
+
+    assert list(map(name_of, [twice, times(3), twice])) == ["multiply", "multiply-2", "multiply"]
+    assert list(map(name_of, ["a".upper, "b".upper])) == ["upper", "upper-2"]
     for version in (1, 2):
         exec(f"def cell(): return {version}", notebook)
-        assert cluster.function(notebook["cell"]).name == "cell" and cluster.lookup("cell")() == version
+        assert name_of(notebook["cell"]) == "cell"
 
 
 def test_a_script_replaces_what_a_file_deployed_only_by_name(home, tmp_path):

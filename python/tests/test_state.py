@@ -9,8 +9,6 @@ import pytest
 import hotpin
 from waiting import TIMEOUT, await_replicas, cached_bytes, summary, until
 
-EXECUTORS = 2
-
 
 def test_the_store_is_one_for_clients_and_functions(cluster):
     @cluster.function
@@ -108,21 +106,29 @@ def test_a_finished_result_outlives_a_rolling_restart(up):
         assert len(future.result()) == 100_000
 
 
-@pytest.mark.parametrize("concurrency", [1, 2])
-def test_callers_that_hold_every_thread_are_told_so(tmp_path, concurrency):
+@pytest.fixture(scope="module")
+def two_threads():
     with hotpin.local(threads=2) as cluster:
-        inner = cluster.function(lambda: "inner", name="inner")
+        yield cluster
 
-        @cluster.function(min_replicas=2, concurrency=concurrency)
-        def outer(name):
-            (tmp_path / name).touch()
-            until(lambda: len(list(tmp_path.iterdir())) >= 2)
-            with concurrent.futures.ThreadPoolExecutor() as helper:
-                return helper.submit(inner).result()
 
-        await_replicas(cluster, "outer", 2)
-        for future in [outer.submit(name) for name in "abcd"[:2 * concurrency]]:
-            assert "inner has nowhere to run: every cpu thread" in str(future.exception(TIMEOUT))
-        until(lambda: not any(f["queued"] or f["running"] for f in cluster.status()["functions"]))
-        cluster.function(outer, min_replicas=0, max_replicas=1)
-        assert list(outer.map("ab")) == ["inner"] * 2
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_callers_that_hold_every_thread_are_told_so(two_threads, tmp_path, concurrency):
+    cluster = two_threads
+    inner = cluster.function(lambda: "inner", name="inner")
+
+    @cluster.function(name="outer", min_replicas=2, concurrency=concurrency)
+    def outer(name):
+        (tmp_path / name).touch()
+        until(lambda: len(list(tmp_path.iterdir())) >= 2)
+        with concurrent.futures.ThreadPoolExecutor() as helper:
+            return helper.submit(inner).result()
+
+    await_replicas(cluster, "outer", 2)
+    for future in [outer.submit(name) for name in "abcd"[:2 * concurrency]]:
+        assert "inner has nowhere to run: every cpu thread" in str(future.exception(TIMEOUT))
+    until(lambda: not any(f["queued"] or f["running"] for f in cluster.status()["functions"]))
+    cluster.function(outer, min_replicas=0, max_replicas=1)
+    assert list(outer.map("ab")) == ["inner"] * 2
+    for name in "outer", "inner":
+        cluster.delete(name)
