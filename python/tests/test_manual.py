@@ -66,8 +66,11 @@ def checkout(tmp_path: Path) -> Path:
     folder = tmp_path / "checkout"
     (folder / "bin" / "scripts").mkdir(parents=True)
     for entry in ROOT.iterdir():
-        if entry.name not in ("bin", ".git"):
+        if entry.name not in ("bin", ".git", "go.mod", "go.sum"):
             (folder / entry.name).symlink_to(entry)
+    # Go caches a package by its folder, so an example imports hotpin's packages from where they were already built.
+    for command in ["mod", "init", "checkout"], ["work", "init", ".", ROOT]:
+        subprocess.run(["go", *command], cwd=folder, check=True, capture_output=True)
     return folder
 
 
