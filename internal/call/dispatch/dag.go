@@ -60,9 +60,12 @@ func (d *dagCall) Cancel(i int) { d.router.cancel(d.steps[i]) }
 
 // Send takes a step's chunk or response.
 func (d *dagCall) Send(m *pb.Message) {
-	if m.GetChunk() != nil {
+	switch postponed := d.router.postponed; {
+	case m.GetChunk() != nil:
 		d.parent.forwardChunk(m)
-	} else {
+	case postponed != nil:
+		*postponed = append(*postponed, func() { d.Send(m) })
+	default:
 		d.run.StepEnded(int(m.Id), m, d.steps[m.Id].attempts())
 	}
 }

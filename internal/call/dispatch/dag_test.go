@@ -98,9 +98,7 @@ func TestADagStreamsItsLastStepAndCancelsItWithItsCaller(t *testing.T) {
 
 func TestALostResultIsMadeAgainOnceHoweverManyStepsMissIt(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r *rig) {
-		fromA := []*pb.Input{{Source: &pb.Input_Step{Step: "a"}}}
-		fork := &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}, {Name: "b", Function: "f", Inputs: fromA}, {Name: "c", Function: "f", Inputs: fromA}}, Result: "c"}
-		r.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "fork", Dag: fork}}}})
+		r.deployDAG("fork", &pb.Dag{Steps: []*pb.Step{stepOfF("a"), stepOfF("b", "a"), stepOfF("c", "a")}, Result: "c"})
 		r.serve(4, 1)
 		r.submit(&pb.Call{Function: "fork"})
 		r.end(r.next(), nil, reference("first", ""))
@@ -114,4 +112,20 @@ func TestALostResultIsMadeAgainOnceHoweverManyStepsMissIt(t *testing.T) {
 		}
 		require.Nil(t, r.outcome())
 	})
+}
+
+func TestStepsThatFailTogetherAreAllCountedAsFailing(t *testing.T) {
+	for code, window := range map[pb.ErrorCode]int{pb.ErrLoadFailed: 0, pb.ErrCrashed: 2} {
+		withRig(t, &pb.Options{Retries: new(uint32(0))}, func(t *testing.T, r *rig) {
+			r.deployDAG("pair", &pb.Dag{Steps: []*pb.Step{stepOfF("a"), stepOfF("b")}, Result: "b"})
+			r.serve(window, 1)
+			r.submit(&pb.Call{Function: "pair"})
+			r.fail(pb.ErrLoadFailed)         // This ends the steps if they are queued,
+			r.Disconnect(1, "killed", false) // and this if they are running.
+			require.Equal(t, code, r.outcome().Code)
+			outcomes := r.stats("f").Ended.Outcomes
+			require.Len(t, outcomes, 1)
+			require.EqualValues(t, 2, outcomes[0].Calls)
+		})
+	}
 }

@@ -69,31 +69,26 @@ func (q *queue) add(c *call) {
 	q.count(c, 1)
 }
 
-// remove takes a call out of the queue, if it is there.
+// remove takes out a call that is in the queue.
 func (q *queue) remove(c *call) {
 	calls := &q.calls[c.lane()]
 	i := slices.Index(*calls, c)
-	if i < 0 {
-		return
-	}
 	copy((*calls)[1:], (*calls)[:i]) // The call is nearly always the first, so it is cheapest to move the front up.
 	(*calls)[0], *calls = nil, (*calls)[1:]
 	q.count(c, -1)
 }
 
-// removeAll removes and returns the calls that match.
-func (q *queue) removeAll(match func(*call) bool) (removed []*call) {
+// removeFunc removes the calls that match.
+func (q *queue) removeFunc(match func(*call) bool) {
 	for l := range lanes {
 		q.calls[l] = slices.DeleteFunc(q.calls[l], func(c *call) bool {
 			if !match(c) {
 				return false
 			}
-			removed = append(removed, c)
 			q.count(c, -1)
 			return true
 		})
 	}
-	return removed
 }
 
 func (q *queue) count(c *call, change int) {

@@ -77,12 +77,23 @@ func withRig(t *testing.T, options *pb.Options, test func(*testing.T, *rig)) {
 		r := &rig{t: t, options: options}
 		r.Dispatcher = r.monitor.dispatcher()
 		defer r.Abandon(&r.caller)
-		second := &pb.Step{Name: "b", Function: "f", Inputs: []*pb.Input{{Source: &pb.Input_Step{Step: "a"}}}}
-		dag := &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}, second}, Result: "b"}
-		r.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "dag", Dag: dag}}}})
+		r.deployDAG("dag", &pb.Dag{Steps: []*pb.Step{stepOfF("a"), stepOfF("b", "a")}, Result: "b"})
 		r.Connect(1, &r.link)
 		test(t, r)
 	})
+}
+
+// stepOfF returns a step that calls f with the results of other steps.
+func stepOfF(name string, inputs ...string) *pb.Step {
+	step := &pb.Step{Name: name, Function: "f"}
+	for _, input := range inputs {
+		step.Inputs = append(step.Inputs, &pb.Input{Source: &pb.Input_Step{Step: input}})
+	}
+	return step
+}
+
+func (r *rig) deployDAG(name string, dag *pb.Dag) {
+	r.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: name, Dag: dag}}}})
 }
 
 // serve routes f to some replicas, each of which grants a window.

@@ -25,8 +25,8 @@ var (
 // router owns the accepted calls, and makes every change to a call's state. This file accepts and
 // answers a call, send.go sends it to a replica, and replies.go takes what the replica sends back.
 //
-// The Dispatcher's lock is held for all its methods. The router never answers a call while it is
-// partway through changing a queue, so the run of a DAG may submit or cancel steps as it takes a response.
+// The Dispatcher's lock is held for all its methods. The run of a DAG never gets a response while the
+// router is partway through changing a queue, so the run may submit or cancel steps as it takes one.
 type router struct {
 	lock    sync.Locker // The Dispatcher's, for the router's own timers and goroutines.
 	monitor Monitor
@@ -42,6 +42,7 @@ type router struct {
 	open        map[callID]*call // The calls that are accepted and not yet answered.
 	running     map[uint64]*call // By the id of the attempt. A withdrawn call stays here until its executor replies.
 	lastAttempt uint64
+	postponed   *[]func() // Nil except within endTogether.
 }
 
 // find returns a caller's open call, or nil.
@@ -121,16 +122,26 @@ func (r *router) enqueue(c *call) {
 
 // failQueued ends each of a function's queued calls for which failure returns an error.
 func (r *router) failQueued(f *function, failure func(*call) *pb.Error) {
-	var failures []*pb.Error
-	removed := f.queue.removeAll(func(c *call) bool {
-		err := failure(c)
-		if err != nil {
-			failures = append(failures, err)
-		}
-		return err != nil
+	r.endTogether(func() {
+		f.queue.removeFunc(func(c *call) bool {
+			err := failure(c)
+			if err != nil {
+				r.answer(c, pb.Respond(0, err))
+			}
+			return err != nil
+		})
 	})
-	for i, c := range removed {
-		r.answer(c, pb.Respond(0, failures[i]))
+}
+
+// endTogether calls end, which ends several calls for one cause, and only then lets DAGs react to the steps among them.
+// Otherwise the first step to fail would get its siblings cancelled, and they would not be counted as failing for that cause.
+func (r *router) endTogether(end func()) {
+	var reactions []func()
+	r.postponed = &reactions
+	end()
+	r.postponed = nil
+	for _, react := range reactions {
+		react()
 	}
 }
 

@@ -75,13 +75,15 @@ func (d *Dispatcher) Disconnect(executor uint64, cause string, planned bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	link := d.replicas.Disconnect(executor)
-	for c := range d.router.runningCalls() {
-		if c.attempt.link == link {
-			failure := pb.Errorf(pb.ErrCrashed, "%s", cause)
-			failure.Interrupted = planned
-			d.router.endAttempt(c, pb.Respond(0, failure))
+	d.router.endTogether(func() {
+		for c := range d.router.runningCalls() {
+			if c.attempt.link == link {
+				failure := pb.Errorf(pb.ErrCrashed, "%s", cause)
+				failure.Interrupted = planned
+				d.router.endAttempt(c, pb.Respond(0, failure))
+			}
 		}
-	}
+	})
 	d.sendAllQueued()
 }
 
