@@ -41,7 +41,7 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 		client.Send(s.link.Membership(m.Id))
 	default:
 		if ask := s.relayed(client, m); ask != nil {
-			s.relay(ctx, client, m, ask)
+			s.relays.start(client, m.Id, func() *pb.Message { return s.answer(ctx, client, m, ask) })
 		} else {
 			client.Refuse(m, pb.Scheduler)
 		}

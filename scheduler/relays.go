@@ -63,12 +63,8 @@ func (s *scheduler) relayed(client dispatch.Peer, m *pb.Message) asker {
 	return nil
 }
 
-// relay answers a request that has to wait for another member, without holding up the calls behind it.
-func (s *scheduler) relay(ctx context.Context, client *transport.Peer, m *pb.Message, ask asker) {
-	s.relays.start(client, m.Id, func() *pb.Message { return s.answer(ctx, client, m, ask) })
-}
-
-// relays runs the requests that are being passed on, and bounds how many each client may have. Its zero value is ready for use.
+// relays runs the requests that wait for another member, so that they hold up no call
+// behind them. It bounds how many each client may have. Its zero value is ready for use.
 type relays struct {
 	running sync.WaitGroup
 
@@ -103,9 +99,6 @@ func (r *relays) count(client dispatch.Peer, change int) int {
 	}
 	return r.byClient[client]
 }
-
-// Wait returns once every request has been answered.
-func (r *relays) Wait() { r.running.Wait() }
 
 // checkSize keeps large requests off the connections that carry heartbeats, and keeps long names out of storage's keys.
 func checkSize(m *pb.Message) error {

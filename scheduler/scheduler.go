@@ -57,7 +57,7 @@ func Run(ctx context.Context, config Config) error {
 		stop(pb.RetryElsewhere(pb.FailoverMayRepeat, "%s stopped before it could answer; the request may or may not have been carried out", config.Name))
 		config.Network.Close()
 		s.executors.Wait()
-		s.relays.Wait()
+		s.relays.running.Wait()
 	}()
 
 	s.link = member.NewLink(config.Config, member.Tier{
@@ -82,7 +82,7 @@ func Run(ctx context.Context, config Config) error {
 			return err
 		}
 		defer s.spans.stop()
-		s.dispatcher.UseTracer(s.spans.tracer())
+		s.dispatcher.UseTracer(s.spans.provider.Tracer("github.com/hotpin/hotpin"))
 	}
 
 	err := s.link.Serve(transport.Handler{

@@ -14,7 +14,6 @@ import (
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/hotpin/hotpin/internal/base/version"
 	pb "github.com/hotpin/hotpin/messages"
@@ -74,8 +73,6 @@ func newSpanExporter(ctx context.Context, name, endpoint string, log logrus.Fiel
 	}))
 	return e, nil
 }
-
-func (e *spanExporter) tracer() trace.Tracer { return e.provider.Tracer("github.com/hotpin/hotpin") }
 
 // warnings describes a recent failure to export. The exporter may be nil.
 func (e *spanExporter) warnings() []string {

@@ -14,18 +14,20 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// Plan is a DAG with its names resolved, which all its runs share. Steps are numbered in the DAG's order.
+// Plan is a DAG with its names resolved, which all its runs share and none changes. Steps are numbered in the DAG's order.
 type Plan struct {
-	dag       *pb.Dag
+	Steps []*pb.Step
+	// Result is the number of the step whose result is the DAG's.
+	Result int
+	// Colocated is true for each of the steps that should run on the same node.
+	Colocated []bool
+
 	index     map[string]int // Each step's number, by its name.
 	producers [][]int        // For each step, the steps whose results it takes.
 	consumers [][]int        // For each step, the steps that take its result.
 	roots     []int          // The steps that have no producer.
-	result    int
 
-	colocated          []bool
-	colocatedFunctions []string
-
+	declared  int  // How many arguments the DAG says that it has. Only a DAG from Python says so.
 	arguments int  // How many arguments the DAG needs.
 	variadic  bool // True if a step takes all the arguments, however many there are.
 }
@@ -33,8 +35,8 @@ type Plan struct {
 // NewPlan resolves a DAG, which must be valid.
 func NewPlan(dag *pb.Dag) *Plan {
 	n := len(dag.Steps)
-	p := &Plan{dag: dag, index: make(map[string]int, n), arguments: int(dag.Arguments)}
-	p.producers, p.consumers, p.colocated = make([][]int, n), make([][]int, n), make([]bool, n)
+	p := &Plan{Steps: dag.Steps, index: make(map[string]int, n), declared: int(dag.Arguments), arguments: int(dag.Arguments)}
+	p.producers, p.consumers, p.Colocated = make([][]int, n), make([][]int, n), make([]bool, n)
 	for i, step := range dag.Steps {
 		p.index[step.Name] = i
 	}
@@ -53,24 +55,11 @@ func NewPlan(dag *pb.Dag) *Plan {
 		}
 	}
 	for _, name := range dag.Colocate {
-		p.colocated[p.index[name]] = true
-		p.colocatedFunctions = append(p.colocatedFunctions, dag.Steps[p.index[name]].Function)
+		p.Colocated[p.index[name]] = true
 	}
-	p.result = p.index[dag.ResultOrDefault()]
+	p.Result = p.index[dag.ResultOrDefault()]
 	return p
 }
-
-// Steps returns the DAG's steps, which the caller must not change.
-func (p *Plan) Steps() []*pb.Step { return p.dag.Steps }
-
-// Result returns the number of the step whose result is the DAG's.
-func (p *Plan) Result() int { return p.result }
-
-// IsColocated reports whether a step is one of those that should run on the same node.
-func (p *Plan) IsColocated(step int) bool { return p.colocated[step] }
-
-// ColocatedFunctions returns the functions of the colocated steps.
-func (p *Plan) ColocatedFunctions() []string { return p.colocatedFunctions }
 
 // CheckArguments says why the DAG of some name cannot be called with the given arguments, or returns nil.
 func (p *Plan) CheckArguments(name string, args []*pb.Value) *pb.Error {
@@ -81,7 +70,7 @@ func (p *Plan) CheckArguments(name string, args []*pb.Value) *pb.Error {
 	switch {
 	case keywords && (p.arguments > 0 || !p.variadic):
 		return pb.Errorf(pb.ErrInvalid, "%s takes its arguments by position; pass them without keywords", name)
-	case given < int(p.dag.Arguments): // Only a DAG from Python says how many it has.
+	case given < p.declared:
 		return pb.Errorf(pb.ErrInvalid, "%s takes %s, and was given %d; give them all, since a parameter's default applies only when Python calls the decorated DAG itself",
 			name, english.Plural(p.arguments, "argument", ""), given)
 	case given < p.arguments || (given > p.arguments && !p.variadic):

@@ -63,14 +63,14 @@ type step struct {
 
 // NewRun returns a run that does nothing until it is started.
 func (p *Plan) NewRun(dispatcher Dispatcher, call Call) *Run {
-	n := len(p.dag.Steps)
+	n := len(p.Steps)
 	return &Run{plan: p, dispatcher: dispatcher, call: call, args: slices.Collect(pb.Arguments(call.Args)), steps: make([]step, n), unfinished: n}
 }
 
 // Start submits the first steps. For a job, spent says how many retries each step has
 // spent in the job's earlier attempts, so that moving to another scheduler does not renew them.
 func (r *Run) Start(spent map[string]uint32) {
-	for i, spec := range r.plan.dag.Steps {
+	for i, spec := range r.plan.Steps {
 		attempts := retry.Attempts{Started: r.call.Request.Attempt + spent[spec.Name], Excused: r.call.Excused}
 		if r.steps[i].attempts = attempts; spent[spec.Name] > 0 && attempts.Exceed(r.retries(i)) {
 			r.fail(i, pb.OutOfRetries(spec.Function, attempts.Spent(), r.retries(i), "its job's scheduler was lost, after the step had crashed"))
@@ -119,11 +119,11 @@ func (r *Run) succeed(i int, response *pb.Message) {
 		return
 	}
 	r.stopped = true
-	r.dispatcher.Finish(r.steps[r.plan.result].response)
+	r.dispatcher.Finish(r.steps[r.plan.Result].response)
 }
 
 func (r *Run) fail(i int, failure *pb.Error) {
-	failure = StepError(r.call.Request.Function, r.plan.dag.Steps[i].Name, failure)
+	failure = StepError(r.call.Request.Function, r.plan.Steps[i].Name, failure)
 	if failure.Exception != nil && r.call.Request.Accept == pb.AcceptJSON {
 		failure.Exception.Pickle = nil
 	}
@@ -134,7 +134,7 @@ func (r *Run) fail(i int, failure *pb.Error) {
 // recompute runs a step again, because its kept result was lost with its node before a consumer could read it.
 func (r *Run) recompute(producer, consumer int, key string) {
 	if s := &r.steps[producer]; kept.Key(s.response) == key { // Otherwise another consumer has noticed first.
-		specs, retries := r.plan.dag.Steps, r.retries(producer)
+		specs, retries := r.plan.Steps, r.retries(producer)
 		// The loss of the node counts as a crash of the attempt that made the result.
 		decision := retry.Decide(retry.Call{Retries: retries, Attempts: s.attempts}, &pb.Error{Code: pb.ErrCrashed})
 		if !decision.Verdict.RunsAgain() {
@@ -149,7 +149,7 @@ func (r *Run) recompute(producer, consumer int, key string) {
 }
 
 func (r *Run) retries(i int) int {
-	if f := r.dispatcher.Function(r.plan.dag.Steps[i].Function); f != nil {
+	if f := r.dispatcher.Function(r.plan.Steps[i].Function); f != nil {
 		return f.Options.RetriesOrDefault()
 	}
 	return 0
@@ -166,20 +166,20 @@ func (r *Run) submitReady(steps ...int) {
 }
 
 func (r *Run) submit(i int) {
-	s, spec, parent := &r.steps[i], r.plan.dag.Steps[i], r.call.Request
+	s, spec, parent := &r.steps[i], r.plan.Steps[i], r.call.Request
 	if f := r.dispatcher.Function(spec.Function); f == nil || f.Dag != nil {
 		r.fail(i, pb.Errorf(pb.ErrNotFound, "%s was deleted before this step could run", spec.Function))
 		return
 	}
 	request := &pb.Call{Function: spec.Function, Attempt: s.attempts.Started, Key: parent.Key, Nested: parent.Nested, Depth: parent.Depth}
-	if i == r.plan.result {
+	if i == r.plan.Result {
 		request.Accept, request.Keep, request.Stream = parent.Accept, parent.Keep, parent.Stream
 	} else {
 		request.Accept, request.Keep, request.Interim = pb.AcceptPickle, true, true
 	}
 	for _, consumer := range r.plan.consumers[i] {
 		request.Stream = false
-		if r.dispatcher.Function(r.plan.dag.Steps[consumer].Function).GetProgram() { // Only Python reads a pickle.
+		if r.dispatcher.Function(r.plan.Steps[consumer].Function).GetProgram() { // Only Python reads a pickle.
 			request.Accept = pb.AcceptJSON
 		}
 	}

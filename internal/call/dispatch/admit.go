@@ -20,14 +20,14 @@ func (d *Dispatcher) admit(c *call) {
 	if d.router.find(c.caller, c.id) != nil {
 		refusal = pb.Errorf(pb.ErrInvalid, "a call with the id %d has yet to be answered; give each its own", c.id)
 	}
-	switch {
-	case refusal != nil:
+	if refusal != nil {
 		d.router.refuse(c, refusal)
-	case f.isDAG():
-		d.router.accept(c)
-		startDAG(c, d.router, d.functions, d.kept)
-	default:
-		d.router.accept(c)
+		return
+	}
+	d.router.accept(c)
+	if f.isDAG() {
+		d.startDAG(c)
+	} else {
 		d.router.enqueue(c)
 		d.router.sendQueued(f)
 	}
@@ -39,7 +39,7 @@ func (d *Dispatcher) refusal(c *call, f *function) *pb.Error {
 	if c.function.argumentBytes > f.argumentBytes { // A DAG keeps its arguments while any step waits.
 		fullest = c.function
 	}
-	queued := f.queue.laneLen(plainLane)
+	queued := len(f.queue.calls[plainLane])
 	switch retries, maxQueue := f.retries(), f.spec.Options.MaxQueueOrDefault(); {
 	case !f.isDAG() && !c.isJob() && c.attempts().Exceed(retries):
 		return pb.OutOfRetries(f.spec.Name, c.request.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")
@@ -64,7 +64,7 @@ func (d *Dispatcher) refusal(c *call, f *function) *pb.Error {
 // refusalOfDAG refuses a DAG's call if any of its steps would be refused, so that no run is refused halfway.
 func (d *Dispatcher) refusalOfDAG(c *call) *pb.Error {
 	plan := c.function.plan()
-	for _, step := range plan.Steps() {
+	for _, step := range plan.Steps {
 		var refusal *pb.Error
 		if f := d.functions[step.Function]; f == nil || f.isDAG() {
 			refusal = pb.NotFound(step.Function, nil)

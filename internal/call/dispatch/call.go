@@ -81,9 +81,17 @@ func (c *call) stepOf() *dagCall {
 // stepName returns the call's name in its DAG, or "" if it is not a step.
 func (c *call) stepName() string {
 	if parent := c.stepOf(); parent != nil {
-		return parent.plan.Steps()[c.id].Name
+		return parent.plan.Steps[c.id].Name
 	}
 	return ""
+}
+
+// colocatedIn returns the DAG's call of which this call is a colocated step, or nil.
+func (c *call) colocatedIn() *dagCall {
+	if parent := c.stepOf(); parent != nil && parent.plan.Colocated[c.id] {
+		return parent
+	}
+	return nil
 }
 
 func (c *call) attempts() retry.Attempts {
@@ -137,7 +145,7 @@ func (c *call) requestMore() {
 	switch {
 	case c == nil:
 	case c.state == runningSteps:
-		c.dag.resultStep().requestMore()
+		c.dag.steps[c.dag.plan.Result].requestMore()
 	case c.state == running:
 		c.attempt.link.Send(&pb.Message{Body: &pb.Message_More{More: &pb.More{Call: c.attempt.id, Replica: c.attempt.replica.ID()}}})
 	}

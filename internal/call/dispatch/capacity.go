@@ -29,7 +29,7 @@ func (d *Dispatcher) JobCapacity() map[string]uint32 {
 	}
 	// A DAG's job whose step is at a replica that is leaving takes nothing from the other replicas.
 	lingering, seen := map[*function]int{}, map[*job]bool{}
-	for c := range d.router.runningCalls() {
+	for _, c := range d.router.running {
 		if c.isJobStep() && c.state != answered && c.attempt.replica.IsLeaving() && !seen[c.job] {
 			lingering[c.job.call.function]++
 			seen[c.job] = true
@@ -51,8 +51,8 @@ func (d *Dispatcher) JobCapacity() map[string]uint32 {
 func (f *function) spareJobCapacity() int {
 	_, spare := f.replicas.JobCapacity()
 	// Jobs that must run alone may wait long for a replica, so as many as one crash leaves behind are not counted.
-	alone := max(0, f.queue.jobsIn(aloneLane)-f.slots())
-	return spare + f.prefetch() - f.queue.jobsIn(jobLane) - alone - f.storing
+	alone := max(0, f.queue.jobs[aloneLane]-f.slots())
+	return spare + f.prefetch() - f.queue.jobs[jobLane] - alone - f.storing
 }
 
 // slots returns how many calls the function's replicas can run at once.
@@ -90,7 +90,7 @@ func (r *router) returnSurplusJobs(f *function) {
 	if f.queue.wait(jobLane) < surplusTimeout {
 		return
 	}
-	capacity := f.queue.jobsIn(jobLane) + f.spareJobCapacity()
+	capacity := f.queue.jobs[jobLane] + f.spareJobCapacity()
 	r.failQueued(f, func(c *call) *pb.Error {
 		if c.isJob() && c.lane() == jobLane {
 			if capacity--; capacity < 0 {
@@ -131,23 +131,19 @@ func (d *Dispatcher) SetBacklogs(backlogs map[string]Backlog) {
 		f.backlog = storedBacklog{backlog.Jobs, now.Add(-backlog.Age)}
 	}
 	if changed { // Every claim makes a change.
-		d.backlogReports.do(now, d.monitor.ReportSoon)
+		d.reportBacklogs(now)
 	}
 }
 
-// throttle does something as soon as it is asked, but at most once in each reportInterval.
-type throttle struct {
-	latest time.Time // When it was last done, or next will be.
-}
-
-func (t *throttle) do(now time.Time, action func()) {
-	switch next := t.latest.Add(reportInterval); {
-	case t.latest.After(now): // A timer is already set.
+// reportBacklogs has the monitor told as soon as it can be, but at most once in each reportInterval.
+func (d *Dispatcher) reportBacklogs(now time.Time) {
+	switch next := d.backlogsReported.Add(reportInterval); {
+	case d.backlogsReported.After(now): // A timer is already set.
 	case next.After(now):
-		t.latest = next
-		time.AfterFunc(next.Sub(now), action)
+		d.backlogsReported = next
+		time.AfterFunc(next.Sub(now), d.monitor.ReportSoon)
 	default:
-		t.latest = now
-		action()
+		d.backlogsReported = now
+		d.monitor.ReportSoon()
 	}
 }

@@ -1,11 +1,8 @@
 package dispatch
 
 import (
-	"slices"
-
 	"github.com/hotpin/hotpin/internal/call/credits"
 	"github.com/hotpin/hotpin/internal/call/dag"
-	"github.com/hotpin/hotpin/internal/call/kept"
 	"github.com/hotpin/hotpin/internal/call/retry"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -15,7 +12,6 @@ import (
 type dagCall struct {
 	router    *router
 	functions functions
-	kept      *kept.Results
 
 	parent *call
 	plan   *dag.Plan // As it was when the run began.
@@ -25,13 +21,16 @@ type dagCall struct {
 }
 
 // startDAG runs the steps of a DAG's call that the router has accepted.
-func startDAG(c *call, router *router, functions functions, kept *kept.Results) {
+func (d *Dispatcher) startDAG(c *call) {
 	plan := c.function.plan()
-	d := &dagCall{router: router, functions: functions, kept: kept, parent: c, plan: plan, steps: make([]*call, len(plan.Steps()))}
-	d.run = plan.NewRun(d, dag.Call{Request: c.request, Args: c.args, Excused: c.excused})
-	c.state, c.dag = runningSteps, d
+	c.state, c.dag = runningSteps, &dagCall{router: d.router, functions: d.functions, parent: c, plan: plan, steps: make([]*call, len(plan.Steps))}
 	c.function.running++
-	d.run.Start(c.job.stepRetries())
+	var stepRetries map[string]uint32
+	if c.job != nil {
+		stepRetries = c.job.attempt.GetStepRetries()
+	}
+	c.dag.run = plan.NewRun(c.dag, dag.Call{Request: c.request, Args: c.args, Excused: c.excused})
+	c.dag.run.Start(stepRetries)
 }
 
 func (d *dagCall) Function(name string) *pb.Function {
@@ -88,16 +87,7 @@ func (d *dagCall) stop() {
 // release frees the results that were kept for the steps, except any in the DAG's own response.
 func (d *dagCall) release(response *pb.Message) {
 	d.parent.function.running--
-	d.kept.OwnerEnded(d, response)
-}
-
-func (d *dagCall) resultStep() *call { return d.steps[d.plan.Result()] }
-
-// stepSent records where the first colocated step has gone.
-func (d *dagCall) stepSent(i int, replica *credits.Replica) {
-	if d.node == 0 && d.plan.IsColocated(i) {
-		d.node = replica.Node().GetIncarnation()
-	}
+	d.router.kept.OwnerEnded(d, response)
 }
 
 // keepsTogether reports whether a replica is on the node of the
@@ -107,8 +97,10 @@ func (d *dagCall) keepsTogether(replica *credits.Replica) bool {
 	if d.node != 0 {
 		return node == d.node
 	}
-	return !slices.ContainsFunc(d.plan.ColocatedFunctions(), func(name string) bool {
-		f := d.functions[name]
-		return f == nil || !f.replicas.HasReplicaOn(node)
-	})
+	for i, step := range d.plan.Steps {
+		if f := d.functions[step.Function]; d.plan.Colocated[i] && (f == nil || !f.replicas.HasReplicaOn(node)) {
+			return false
+		}
+	}
+	return true
 }

@@ -80,7 +80,7 @@ func TestASchedulerCountsAClientsCallsAsItsOwn(t *testing.T) {
 		time.Sleep(briefWait)
 		scheduler.AddReport(&client.caller, client.Report())
 
-		assert.EqualValues(t, 1, scheduler.monitor.reports.Load(), "the monitor hears of the backlog at once")
+		assert.EqualValues(t, 1, scheduler.reports.Load(), "the monitor hears of the backlog at once")
 		demand := scheduler.Demand()[0]
 		assert.Equal(t, []any{uint64(4), uint32(2), uint32(1), true}, []any{demand.Arrivals, demand.Queued, demand.Running, demand.Waiting})
 		assert.EqualValues(t, 1, scheduler.stats("f").Ended.Outcomes[0].Calls)

@@ -15,6 +15,7 @@ package dispatch
 
 import (
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
@@ -42,21 +43,21 @@ type Store func(key string, result []*pb.Value) error
 type Dispatcher struct {
 	monitor Monitor
 
-	mu             sync.Mutex // Guards the fields below, and all that they point to.
-	functions      functions
-	router         *router
-	replicas       *credits.Table
-	kept           *kept.Results
-	shutdown       shutdown
-	clients        meter.Clients[Peer]
-	trace          meter.Trace
-	backlogReports throttle
+	mu               sync.Mutex // Guards the fields below, and all that they point to.
+	functions        functions
+	router           *router
+	replicas         *credits.Table
+	kept             *kept.Results
+	shutdown         shutdown
+	clients          meter.Clients[Peer]
+	trace            meter.Trace
+	backlogsReported time.Time // When the monitor last heard of a change in the stored jobs, or next will.
 }
 
 // New returns a Dispatcher with no functions.
 func New(monitor Monitor, store Store) *Dispatcher {
 	d := &Dispatcher{monitor: monitor, functions: functions{}, replicas: credits.NewTable()}
-	d.kept = kept.New(d.replicas)
+	d.kept = kept.New(d.replicas.Broadcast)
 	d.router = &router{
 		lock:     &d.mu,
 		monitor:  monitor,
@@ -121,7 +122,7 @@ func (d *Dispatcher) Drop(caller Peer, key string) {
 func (d *Dispatcher) Abandon(caller Peer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for c := range d.router.openCalls() {
+	for _, c := range d.router.open {
 		if c.caller == caller {
 			d.router.cancel(c)
 		}

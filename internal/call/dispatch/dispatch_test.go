@@ -3,7 +3,6 @@ package dispatch
 import (
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -16,77 +15,58 @@ import (
 )
 
 func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		monitor := &fakeMonitor{}
-		d := monitor.dispatcher()
-		caller, link := &mailbox{}, &mailbox{}
-		d.Update(routes(nil, 1))
-		d.Connect(1, link)
-		d.Submit(caller, callOf(1))
-		d.Handle(link, creditOf(1, 1))
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.Update(routes(nil, 1))
+		r.call()
+		r.serve(1, 1)
 		time.Sleep(time.Second)
-		assert.Zero(t, monitor.reports.Load(), "asking for credit is not waiting")
+		assert.Zero(t, r.reports.Load(), "asking for credit is not waiting")
 
-		d.Submit(caller, callOf(2))
-		time.Sleep(briefWait)
-		synctest.Wait()
-		assert.EqualValues(t, 1, monitor.reports.Load())
+		r.call()
+		assert.Empty(t, r.answersAfter(briefWait))
+		assert.EqualValues(t, 1, r.reports.Load())
 		ages := []int64{(time.Second + briefWait).Microseconds(), briefWait.Microseconds()}
-		assert.True(t, proto.Equal(&pb.Demand{Function: "f", Arrivals: 2, ArrivalAgeMicros: ages, Queued: 1, Running: 1, Waiting: true, Offered: 1}, d.Demand()[0]))
+		assert.True(t, proto.Equal(&pb.Demand{Function: "f", Arrivals: 2, ArrivalAgeMicros: ages, Queued: 1, Running: 1, Waiting: true, Offered: 1}, r.Demand()[0]))
 
-		d.Update(&pb.Routes{Complete: true})
-		require.ErrorIs(t, caller.pop().Err(), pb.ErrNotFound, "a delete ends the queued call")
+		r.Update(&pb.Routes{Complete: true})
+		assert.Equal(t, pb.ErrNotFound, r.outcome().Code, "a delete ends the queued call")
 		time.Sleep(time.Second)
-		assert.EqualValues(t, 2, monitor.reports.Load(), "and the monitor hears that the queue is gone")
+		assert.EqualValues(t, 2, r.reports.Load(), "and the monitor hears that the queue is gone")
 
-		d.Update(routes(nil))
-		d.Submit(caller, callOf(3))
-		assert.EqualValues(t, 3, monitor.reports.Load(), "with no replica it hears at once")
-		d.Abort()
+		r.serve(0)
+		r.call()
+		assert.EqualValues(t, 3, r.reports.Load(), "with no replica it hears at once")
 	})
 }
 
 func TestATimeoutSaysThatACallDidNotStartOnlyIfNoAttemptDid(t *testing.T) {
-	for attempt, want := range []string{"did not start", "did not end"} {
-		synctest.Test(t, func(t *testing.T) {
-			d, caller, m := newDispatcher(), &mailbox{}, callOf(1)
-			m.GetCall().Attempt, m.GetCall().Timeout = uint32(attempt), durationpb.New(time.Second)
-			d.Update(routes(nil))
-			d.Submit(caller, m)
-			time.Sleep(time.Second)
-			synctest.Wait()
-			require.ErrorContains(t, caller.pop().Err(), want)
-		})
-	}
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(0)
+		for attempt, want := range []string{"did not start", "did not end"} {
+			r.submit(&pb.Call{Function: "f", Attempt: uint32(attempt), Timeout: durationpb.New(time.Second)})
+			require.ErrorContains(t, r.answersAfter(time.Second)[0].Err(), want)
+		}
+	})
 }
 
 func TestCallsFailOnlyWhenNothingIsGoingToServeThem(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		monitor, caller := &fakeMonitor{}, &mailbox{}
-		d := monitor.dispatcher()
-		after := func(wait time.Duration) []*pb.Message {
-			time.Sleep(wait)
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			return caller.messages
-		}
-		d.Update(routes(nil))
-		d.Submit(caller, callOf(1))
-		assert.Empty(t, after(time.Minute), "a replica may take long to load")
-		monitor.down.Store(true)
-		assert.Empty(t, after(unservedTimeout-time.Second))
-		require.ErrorContains(t, after(2 * time.Second)[0].Err(), "no monitor leads")
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(0)
+		r.call()
+		assert.Empty(t, r.answersAfter(time.Minute), "a replica may take long to load")
+		r.leaderless.Store(true)
+		assert.Empty(t, r.answersAfter(unservedTimeout-time.Second))
+		require.ErrorContains(t, r.answersAfter(2 * time.Second)[0].Err(), "no monitor leads")
 
-		monitor.down.Store(false)
-		d.Update(routes(nil, 1))
-		d.Submit(caller, callOf(2))
-		require.ErrorContains(t, after(unservedTimeout + time.Second)[1].Err(), "cannot reach")
+		r.leaderless.Store(false)
+		r.Update(routes(nil, 2)) // There is no link to that executor.
+		r.call()
+		require.ErrorContains(t, r.answersAfter(unservedTimeout + time.Second)[0].Err(), "cannot reach")
 
-		monitor.down.Store(true)
-		d.Connect(1, &mailbox{})
-		d.Submit(caller, callOf(3))
-		assert.Len(t, after(time.Minute), 2, "a busy replica needs no monitor")
-		d.Abort()
+		r.leaderless.Store(true)
+		r.serve(0, 1)
+		r.call()
+		assert.Empty(t, r.answersAfter(time.Minute), "a busy replica needs no monitor")
 	})
 }
 
@@ -94,59 +74,55 @@ func TestACallThatIsHandedBackToWhatIsNowADagEnds(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r *rig) {
 		r.serve(1, 1)
 		r.call()
-		r.Update(&pb.Routes{Routes: []*pb.Route{{Function: &pb.Function{Name: "f", Dag: &pb.Dag{}}}}})
+		r.deployDAG("f", &pb.Dag{})
 		r.end(r.next(), pb.Errorf(pb.ErrNotStarted, "unpinned"))
 		require.ErrorContains(t, r.outcome(), "became a DAG")
 	})
 }
 
 func TestAnErrorAfterARetryDoesNotDenyTheFirstRun(t *testing.T) {
-	d, caller, link := newDispatcher(), &mailbox{}, &mailbox{}
-	d.Update(routes(&pb.Options{MaxQueue: proto.Uint32(1)}, 1))
-	d.Connect(1, link)
-	d.Handle(link, creditOf(1, 1))
-	d.Submit(caller, callOf(1))
-	d.Disconnect(1, "its executor was lost", false)
-	resent := callOf(2)
-	resent.GetCall().Attempt = 1
-	d.Submit(caller, resent)
-	d.Submit(caller, callOf(3))
-	d.Abort()
-	for _, want := range []string{"^an earlier attempt may have run.*max_queue", "^f has 1 calls waiting", "^an earlier attempt may have run.*stopping"} {
-		assert.Regexp(t, want, caller.pop().Err().Error())
-	}
+	withRig(t, &pb.Options{MaxQueue: proto.Uint32(1)}, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.call()
+		r.Disconnect(1, "its executor was lost", false)
+		r.submit(&pb.Call{Function: "f", Attempt: 1})
+		assert.Regexp(t, "^an earlier attempt may have run.*max_queue", r.outcome().Message)
+		r.call()
+		assert.Regexp(t, "^f has 1 calls waiting", r.outcome().Message)
+		r.Abort()
+		assert.Regexp(t, "^an earlier attempt may have run.*stopping", r.outcome().Message)
+	})
+}
+
+// shareOfQueue returns arguments of 1 MiB each, which take one part in n of the bytes that a queue may hold.
+func shareOfQueue(n int) []*pb.Value {
+	return slices.Repeat([]*pb.Value{{Data: make([]byte, 1<<20)}}, limit.QueueBytes>>20/n)
 }
 
 func TestAQueueIsBoundedInBytes(t *testing.T) {
-	d, caller := newDispatcher(), &mailbox{}
-	defer d.Abort()
-	d.Update(routes(nil))
-	const calls = 16
-	payload := slices.Repeat([]*pb.Value{{Data: make([]byte, 1<<20)}}, limit.QueueBytes>>20/calls)
-	for id := range uint64(calls + 1) {
-		d.Submit(caller, callOf(id, payload...))
-	}
-	require.Len(t, caller.messages, 1)
-	require.ErrorContains(t, caller.pop().Err(), "hold 4.0 GiB")
-	d.Cancel(caller, 0)
-	require.ErrorIs(t, caller.pop().Err(), pb.ErrCancelled)
-	d.Submit(caller, callOf(calls, payload...))
-	assert.Empty(t, caller.messages, "a call that ends makes capacity")
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(0)
+		for range 16 + 1 {
+			r.submit(&pb.Call{Function: "f"}, shareOfQueue(16)...)
+		}
+		require.ErrorContains(t, r.outcome(), "hold 4.0 GiB")
+		r.Cancel(&r.caller, 1)
+		assert.Equal(t, pb.ErrCancelled, r.outcome().Code)
+		r.submit(&pb.Call{Function: "f"}, shareOfQueue(16)...)
+		assert.Empty(t, r.answersAfter(0), "a call that ends makes capacity")
+	})
 }
 
 func TestADagIsBoundedInBytesThoughTheStepThatWaitsIsGivenFew(t *testing.T) {
-	d, caller, all := newDispatcher(), &mailbox{}, routes(nil)
-	defer d.Abort()
-	dag := &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}}, Result: "a", Arguments: limit.QueueBytes >> 20 / 2}
-	all.Routes = append(all.Routes, &pb.Route{Function: &pb.Function{Name: "dag", Dag: dag}})
-	d.Update(all)
-	for id := range uint64(3) {
-		call := callOf(id, slices.Repeat([]*pb.Value{{Data: make([]byte, 1<<20)}}, int(dag.Arguments))...)
-		call.GetCall().Function = "dag"
-		d.Submit(caller, call)
-	}
-	require.Len(t, caller.messages, 1)
-	require.ErrorContains(t, caller.pop().Err(), "the calls of dag that have yet to end hold 4.0 GiB")
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		half := shareOfQueue(2)
+		r.serve(0)
+		r.deployDAG("dag", &pb.Dag{Steps: []*pb.Step{stepOfF("a")}, Result: "a", Arguments: uint32(len(half))})
+		for range 2 + 1 {
+			r.submit(&pb.Call{Function: "dag"}, half...)
+		}
+		require.ErrorContains(t, r.outcome(), "the calls of dag that have yet to end hold 4.0 GiB")
+	})
 }
 
 func TestAFullQueueRefusesAtOnceAndRunsNoRefusedCall(t *testing.T) {

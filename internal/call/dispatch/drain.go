@@ -57,7 +57,7 @@ func (s *shutdown) check() {
 func (d *Dispatcher) Drain() <-chan struct{} {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for c := range d.router.openCalls() {
+	for _, c := range d.router.open {
 		if c.isJob() && !c.job.mayHaveStarted() {
 			d.router.withdraw(c, errStopping, errStopping)
 		}
@@ -74,7 +74,7 @@ func (d *Dispatcher) Close() <-chan struct{} {
 
 // isDrained counts the direct calls of clients too, since executors are stopped as soon as the schedulers have.
 func (d *Dispatcher) isDrained() bool {
-	if !d.router.isEmpty() {
+	if len(d.router.open) > 0 {
 		return false
 	}
 	if len(d.clients.Demand()) == 0 {
@@ -102,7 +102,7 @@ func (d *Dispatcher) Abort() {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for c := range d.router.openCalls() {
+	for _, c := range d.router.open {
 		switch {
 		case c.stepOf() != nil: // It ends with its DAG's call.
 		case c.isJob() && !c.job.mayHaveStarted():
@@ -117,13 +117,13 @@ func (d *Dispatcher) Abort() {
 func (d *Dispatcher) interruptJobs() <-chan struct{} {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for c := range d.router.runningCalls() {
+	for _, c := range d.router.running {
 		if c.job != nil && c.state != answered {
 			c.attempt.cancel(true)
 		}
 	}
 	return d.shutdown.enter(aborting, func() bool {
-		for c := range d.router.runningCalls() {
+		for _, c := range d.router.running {
 			if c.job != nil && c.state != answered {
 				return false
 			}

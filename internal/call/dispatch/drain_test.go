@@ -11,22 +11,10 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// stopping returns a dispatcher with f on one replica, and the DAG "d", whose one step is f.
-func stopping(window int, retries uint32) (d *Dispatcher, link *mailbox) {
-	d, link = newDispatcher(), &mailbox{}
-	all := routes(&pb.Options{Retries: new(retries)}, 1)
-	all.Routes = append(all.Routes, &pb.Route{Function: &pb.Function{Name: "d", Dag: &pb.Dag{Steps: []*pb.Step{{Name: "s", Function: "f"}}}}})
-	d.Update(all)
-	d.Connect(1, link)
-	d.Handle(link, creditOf(1, window))
-	link.messages = nil
-	return d, link
-}
-
-func startJob(d *Dispatcher, function string) *mailbox {
-	storage, m := &mailbox{}, callOf(0)
-	m.GetCall().Function = function
-	d.SubmitJob(storage, m, nil)
+// startJob submits a job with a caller of its own, and returns that caller.
+func (r *rig) startJob(function string) *mailbox {
+	storage := &mailbox{}
+	r.SubmitJob(storage, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: function}}}, nil)
 	return storage
 }
 
@@ -37,41 +25,40 @@ func assertNotStarted(t *testing.T, response *pb.Message) {
 }
 
 func TestADrainServesOnlyWhatRunningCallsNeed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d, link := stopping(1, 0)
-		running, queued, caller := startJob(d, "f"), startJob(d, "d"), &mailbox{}
-		drained := d.Drain()
+	withRig(t, &pb.Options{Retries: new(uint32(0))}, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		running, queued := r.startJob("f"), r.startJob("dag")
+		drained := r.Drain()
 		assertNotStarted(t, queued.pop())
-		d.Submit(caller, callOf(1))
-		assertNotStarted(t, caller.pop())
+		r.call()
+		assertNotStarted(t, r.caller.pop())
 
-		nested := callOf(2)
-		nested.GetCall().Nested = true
-		d.Submit(caller, nested)
-		d.Handle(link, pb.Succeed(1))
-		d.Handle(link, pb.Succeed(2))
+		r.submit(&pb.Call{Function: "f", Nested: true})
+		r.end(r.next(), nil)
+		r.end(r.next(), nil)
 		<-drained
 		require.NoError(t, running.pop().Err())
-		require.NoError(t, caller.pop().Err())
+		assert.Nil(t, r.outcome())
 
-		<-d.Close()
-		d.Submit(caller, nested)
-		assertNotStarted(t, caller.pop())
+		<-r.Close()
+		r.submit(&pb.Call{Function: "f", Nested: true})
+		assertNotStarted(t, r.caller.pop())
 	})
 }
 
 func TestAnAbortInterruptsOnlyTheJobsThatMayHaveStarted(t *testing.T) {
-	for _, function := range []string{"f", "d"} {
+	for _, function := range []string{"f", "dag"} {
 		for retries := range uint32(2) {
-			synctest.Test(t, func(t *testing.T) {
-				d, link := stopping(3, retries)
-				begun, inSocket, unanswered, queued := startJob(d, function), startJob(d, function), startJob(d, function), startJob(d, function)
+			withRig(t, &pb.Options{Retries: &retries}, func(t *testing.T, r *rig) {
+				r.serve(3, 1)
+				begun, inSocket, unanswered, queued := r.startJob(function), r.startJob(function), r.startJob(function), r.startJob(function)
+				sent := r.sent()
 				var aborting sync.WaitGroup
-				aborting.Go(d.Abort)
+				aborting.Go(r.Abort)
 				synctest.Wait()
-				assert.True(t, link.messages[len(link.messages)-1].GetCancel().GetInterrupt())
-				d.Handle(link, pb.Respond(1, pb.Errorf(pb.ErrCrashed, "cut").Interrupt()))
-				d.Handle(link, pb.Respond(2, pb.Errorf(pb.ErrNotStarted, "taken back")))
+				assert.True(t, r.take(&r.link)[0].GetCancel().GetInterrupt())
+				r.end(sent[0], pb.Errorf(pb.ErrCrashed, "cut").Interrupt())
+				r.end(sent[1], pb.Errorf(pb.ErrNotStarted, "taken back"))
 				aborting.Wait()
 
 				assert.True(t, pb.Interrupted(begun.pop().Err()))
@@ -84,16 +71,18 @@ func TestAnAbortInterruptsOnlyTheJobsThatMayHaveStarted(t *testing.T) {
 }
 
 func TestTheLossOfAnExecutorThatWasAskedToStopSpendsNoRetryOfAJob(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d, link := stopping(2, 1)
-		job, dag := startJob(d, "f"), startJob(d, "d")
+	withRig(t, &pb.Options{Retries: new(uint32(1))}, func(t *testing.T, r *rig) {
+		r.serve(2, 1)
+		job, dag := r.startJob("f"), r.startJob("dag")
 		for range 3 {
-			d.Disconnect(1, "it left", true)
-			d.Connect(1, link)
-			d.Handle(link, creditOf(1, 2))
+			r.take(&r.link)
+			r.Disconnect(1, "it left", true)
+			r.Connect(1, &r.link)
+			r.serve(2, 1)
 		}
 		assert.True(t, pb.Interrupted(job.pop().Err()))
-		d.Handle(link, pb.Succeed(link.messages[len(link.messages)-1].Id))
+		r.end(r.next(), nil)
+		r.end(r.next(), nil)
 		require.NoError(t, dag.pop().Err())
 	})
 }

@@ -20,11 +20,10 @@ func (all functions) notFound(name string) *pb.Error {
 
 // function is a queue of calls, and the replicas that serve it.
 type function struct {
-	route    *pb.Route
-	spec     *pb.Function
-	failure  *pb.Error // While it is set, the function cannot run and its calls end with this error.
-	deadlock *pb.Error // While it is set, calls from other functions end with this error.
-	dagPlan  *dag.Plan // Nil until the function is called as a DAG.
+	route   *pb.Route
+	spec    *pb.Function
+	failure *pb.Error // While it is set, the function cannot run and its calls end with this error.
+	dagPlan *dag.Plan // Nil until the function is called as a DAG.
 
 	replicas credits.Pool
 	queue    queue
@@ -59,7 +58,7 @@ func (f *function) cannotQueue(c *call) *pb.Error {
 	case f.isDAG():
 		return pb.Errorf(pb.ErrUnavailable, "%s became a DAG before this call could run; call it again", f.spec.Name)
 	case c.request.Nested:
-		return f.deadlock
+		return f.route.Deadlock
 	}
 	return nil
 }

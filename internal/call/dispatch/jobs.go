@@ -37,14 +37,6 @@ func (d *Dispatcher) SubmitJob(claim Claim, m *pb.Message, attempt *pb.Attempt) 
 // mayHaveStarted reports whether any of the attempt's code may have run.
 func (j *job) mayHaveStarted() bool { return j.hasRun || j.running > 0 }
 
-// stepRetries returns how many retries each step spent in the job's earlier attempts. The job may be nil.
-func (j *job) stepRetries() map[string]uint32 {
-	if j == nil {
-		return nil
-	}
-	return j.attempt.GetStepRetries()
-}
-
 // startJobClock is called as a job, or a step of one, is sent to a replica.
 // A job's timeout runs only while it is at a replica, so waiting for a replica never ends it.
 func (r *router) startJobClock(c *call) {

@@ -213,18 +213,16 @@ func TestExcusedAttemptsSpendNoRetryOfAStep(t *testing.T) {
 }
 
 func TestABacklogThatChangesAtEveryClaimIsReportedAtIntervals(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		monitor := &fakeMonitor{}
-		d := monitor.dispatcher()
-		d.Update(routes(nil))
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(0)
 		for claim := range uint32(1000) {
-			d.SetBacklogs(map[string]Backlog{"f": {Jobs: 1_000_000 - claim, Age: time.Hour}})
+			r.SetBacklogs(map[string]Backlog{"f": {Jobs: 1_000_000 - claim, Age: time.Hour}})
 			time.Sleep(time.Millisecond)
 		}
 		synctest.Wait()
-		assert.InDelta(t, int(time.Second/reportInterval), monitor.reports.Load(), 1)
-		assert.EqualValues(t, 999_001, d.Demand()[0].Stored)
-		assert.Equal(t, (time.Hour + time.Millisecond).Microseconds(), d.Demand()[0].StoredAgeMicros)
+		assert.InDelta(t, int(time.Second/reportInterval), r.reports.Load(), 1)
+		assert.EqualValues(t, 999_001, r.Demand()[0].Stored)
+		assert.Equal(t, (time.Hour + time.Millisecond).Microseconds(), r.Demand()[0].StoredAgeMicros)
 	})
 }
 
@@ -264,7 +262,7 @@ func TestADagJobWhoseFirstStepCouldNotGetItsArgumentsHasNotStarted(t *testing.T)
 		r.serve(1, 1)
 		r.job(&pb.Call{Function: "dag"})
 		r.end(r.next(), pb.Errorf(pb.ErrUnavailable, "storage is away"))
-		failure := r.take(&r.caller)[0].GetResponse().GetError()
+		failure := r.outcome()
 		assert.Equal(t, pb.ErrUnavailable, failure.Code)
 		assert.False(t, failure.Interrupted)
 		assert.Empty(t, failure.Step)

@@ -43,13 +43,6 @@ func (q *queue) len() int {
 	return len(q.calls[plainLane]) + len(q.calls[jobLane]) + len(q.calls[aloneLane])
 }
 
-func (q *queue) laneLen(l lane) int { return len(q.calls[l]) }
-
-func (q *queue) jobsIn(l lane) int { return q.jobs[l] }
-
-// at returns a lane's call by its place, where the oldest is at 0.
-func (q *queue) at(l lane, i int) *call { return q.calls[l][i] }
-
 // wait returns how long the oldest call of a lane has waited, or zero if the lane is empty.
 func (q *queue) wait(l lane) time.Duration {
 	if len(q.calls[l]) == 0 {

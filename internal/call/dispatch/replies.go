@@ -25,7 +25,7 @@ func (r *router) receive(m *pb.Message) {
 	}
 }
 
-// endAttempt frees an attempt's credit. It then answers the call or queues it again, as the retry rule says.
+// endAttempt frees an attempt's credit. It then answers the call or queues it again.
 func (r *router) endAttempt(c *call, response *pb.Message) {
 	f, outcome := c.function, response.GetResponse()
 	started := outcome.Error.GetCode() != pb.ErrNotStarted
@@ -40,10 +40,13 @@ func (r *router) endAttempt(c *call, response *pb.Message) {
 	if c.job != nil {
 		c.job.stopClock(started && !lackedArguments(outcome.Error))
 	}
-	if c.state == answered {
+	switch {
+	case c.state == answered:
 		r.kept.Discarded(response)
-	} else {
-		r.decide(c, response)
+	case outcome.Error == nil:
+		r.finish(c, response)
+	default:
+		r.retryOrFail(c, response)
 	}
 	r.shutdown.check()
 }
@@ -54,7 +57,8 @@ func lackedArguments(failure *pb.Error) bool {
 	return failure.GetCode() == pb.ErrUnavailable && !failure.Interrupted && failure.Failover != pb.FailoverMayRepeat
 }
 
-func (r *router) decide(c *call, response *pb.Message) {
+// retryOrFail does what the retry rule says about an attempt that has failed.
+func (r *router) retryOrFail(c *call, response *pb.Message) {
 	failure := response.GetResponse().Error
 	decision := retry.Decide(c.forRetry(), failure)
 	c.request.Attempt, c.excused = decision.Attempts.Started, decision.Attempts.Excused

@@ -26,17 +26,9 @@ func (m *mailbox) pop() *pb.Message {
 	return first
 }
 
-// fakeMonitor counts the reports that it is asked for.
-type fakeMonitor struct {
-	reports atomic.Int32
-	down    atomic.Bool
+func newDispatcher() *Dispatcher {
+	return New(Monitor{ReportSoon: func() {}, HasLeader: func() bool { return true }}, nil)
 }
-
-func (m *fakeMonitor) dispatcher() *Dispatcher {
-	return New(Monitor{ReportSoon: func() { m.reports.Add(1) }, HasLeader: func() bool { return !m.down.Load() }}, nil)
-}
-
-func newDispatcher() *Dispatcher { return new(fakeMonitor).dispatcher() }
 
 // routes puts f on the given replicas, each on an executor of the same number.
 func routes(options *pb.Options, replicas ...uint64) *pb.Routes {
@@ -61,21 +53,23 @@ func creditOf(replica uint64, window int) *pb.Message {
 	return &pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: replica, Window: uint32(window)}}}
 }
 
-// rig is a dispatcher with a function f and a DAG that calls f twice. Its test plays storage and the executors.
+// rig is a dispatcher with a function f and a DAG that calls f twice. Its test plays the monitor, storage and the executors.
 type rig struct {
 	*Dispatcher
 	t       *testing.T
-	monitor fakeMonitor
 	options *pb.Options
 	caller  mailbox
 	link    mailbox
 	lastID  uint64
+
+	reports    atomic.Int32 // How many reports the monitor should have had at once.
+	leaderless atomic.Bool
 }
 
 func withRig(t *testing.T, options *pb.Options, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, options: options}
-		r.Dispatcher = r.monitor.dispatcher()
+		r.Dispatcher = New(Monitor{ReportSoon: func() { r.reports.Add(1) }, HasLeader: func() bool { return !r.leaderless.Load() }}, nil)
 		defer r.Abandon(&r.caller)
 		r.deployDAG("dag", &pb.Dag{Steps: []*pb.Step{stepOfF("a"), stepOfF("b", "a")}, Result: "b"})
 		r.Connect(1, &r.link)

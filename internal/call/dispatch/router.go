@@ -2,8 +2,6 @@ package dispatch
 
 import (
 	"cmp"
-	"iter"
-	"maps"
 	"sync"
 	"time"
 
@@ -47,12 +45,6 @@ type router struct {
 
 // find returns a caller's open call, or nil.
 func (r *router) find(caller Peer, id uint64) *call { return r.open[callID{caller, id}] }
-
-func (r *router) isEmpty() bool { return len(r.open) == 0 }
-
-func (r *router) openCalls() iter.Seq[*call] { return maps.Values(r.open) }
-
-func (r *router) runningCalls() iter.Seq[*call] { return maps.Values(r.running) }
 
 // refuse answers a call that is not accepted.
 func (r *router) refuse(c *call, refusal *pb.Error) {

@@ -31,14 +31,14 @@ func (d *Dispatcher) Update(routes *pb.Routes) {
 			f = &function{}
 			d.functions[route.GetFunction().GetName()] = f
 		}
-		f.route, f.spec, f.deadlock, f.dagPlan = route, route.Function, route.Deadlock, nil
+		f.route, f.spec, f.dagPlan = route, route.Function, nil
 		d.reroute(f, route.Replicas, route.Error)
 	}
 }
 
 func (d *Dispatcher) reroute(f *function, replicas []*pb.ReplicaAddress, failure *pb.Error) {
 	d.replicas.Route(f.spec.Name, &f.replicas, replicas)
-	if f.failure = failure; failure != nil || f.deadlock != nil || f.isDAG() {
+	if f.failure = failure; failure != nil || f.route.Deadlock != nil || f.isDAG() {
 		d.router.failQueued(f, f.cannotQueue)
 	}
 	d.router.sendQueued(f)
@@ -76,7 +76,7 @@ func (d *Dispatcher) Disconnect(executor uint64, cause string, planned bool) {
 	defer d.mu.Unlock()
 	link := d.replicas.Disconnect(executor)
 	d.router.endTogether(func() {
-		for c := range d.router.runningCalls() {
+		for _, c := range d.router.running {
 			if c.attempt.link == link {
 				failure := pb.Errorf(pb.ErrCrashed, "%s", cause)
 				failure.Interrupted = planned

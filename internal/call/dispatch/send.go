@@ -32,8 +32,8 @@ func (r *router) sendQueued(f *function) {
 // rather wait for another replica. Skipped counts the calls at the front of each lane that are known to.
 func (r *router) sendNext(f *function, free *credits.Replica, skipped *[lanes]int) bool {
 	for _, l := range f.queue.inTurn() {
-		for ; skipped[l] < min(f.queue.laneLen(l), maxSkipped); skipped[l]++ {
-			c := f.queue.at(l, skipped[l])
+		for ; skipped[l] < min(len(f.queue.calls[l]), maxSkipped); skipped[l]++ {
+			c := f.queue.calls[l][skipped[l]]
 			if replica := r.choose(c, free); replica != nil {
 				f.queue.charge(l)
 				f.queue.remove(c)
@@ -75,7 +75,7 @@ func (r *router) affinity(c *call) (prefers func(*credits.Replica) bool, maxWait
 		home := pool.Home(c.request.Key)
 		return func(replica *credits.Replica) bool { return replica == home }, options.TargetWaitOrDefault()
 	}
-	if parent := c.stepOf(); parent != nil && parent.plan.IsColocated(int(c.id)) {
+	if parent := c.colocatedIn(); parent != nil {
 		return parent.keepsTogether, options.TargetWaitOrDefault()
 	}
 	if bytes := r.kept.Locate(c.args); bytes != nil {
@@ -114,8 +114,8 @@ func (r *router) recordAffinity(c *call, replica *credits.Replica) {
 	if c.request.Key != "" {
 		c.function.replicas.SetHome(c.request.Key, replica)
 	}
-	if parent := c.stepOf(); parent != nil {
-		parent.stepSent(int(c.id), replica)
+	if parent := c.colocatedIn(); parent != nil && parent.node == 0 {
+		parent.node = replica.Node().GetIncarnation()
 	}
 	r.kept.Sent(c.args, replica.Node().GetAddress())
 }

@@ -21,20 +21,17 @@ const maxLocated = 1 << 14
 // Owner identifies the caller that a result is kept for. It must be comparable.
 type Owner any
 
-// Executors sends a message to every executor that may have a copy.
-type Executors interface{ Broadcast(*pb.Message) }
-
 // Results knows who owns each kept result, and which nodes have copies. It has no lock.
 type Results struct {
-	executors Executors
+	broadcast func(*pb.Message)
 	owned     map[Owner]map[string]struct{}    // The keys of each owner's results.
 	copies    *simplelru.LRU[string, []string] // By key, the addresses of the nodes that have been sent a reference.
 }
 
-// New returns Results that free a result by telling executors to delete it.
-func New(executors Executors) *Results {
+// New returns Results that free a result by broadcasting a Delete, which must reach every executor that may have a copy.
+func New(broadcast func(*pb.Message)) *Results {
 	copies, _ := simplelru.NewLRU[string, []string](maxLocated, nil) // It fails only for a size under 1.
-	return &Results{executors: executors, owned: map[Owner]map[string]struct{}{}, copies: copies}
+	return &Results{broadcast: broadcast, owned: map[Owner]map[string]struct{}{}, copies: copies}
 }
 
 // Key returns the key of the kept result in a response, or "" if it has none.
@@ -82,7 +79,7 @@ func (r *Results) OwnerMoved(owner Owner) { delete(r.owned, owner) }
 func (r *Results) free(key string) {
 	if key != "" {
 		r.copies.Remove(key)
-		r.executors.Broadcast(&pb.Message{Body: &pb.Message_Delete{Delete: &pb.Delete{Key: key}}})
+		r.broadcast(&pb.Message{Body: &pb.Message_Delete{Delete: &pb.Delete{Key: key}}})
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/hotpin/hotpin/internal/base/traceparent"
+	"github.com/hotpin/hotpin/internal/call/credits"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -24,12 +25,6 @@ type Call struct {
 	root     trace.Span
 	stage    trace.Span // The queue or run span, or nil between attempts and for a DAG.
 	queuedAt time.Time
-}
-
-// Replica is what the spans say about the replica that a call is sent to.
-type Replica interface {
-	Node() *pb.Member
-	Startup() (took time.Duration, ready time.Time)
 }
 
 // Start opens the span of a call of a function's version. Step is its name in a DAG, or "". Durable is true for a job and its steps.
@@ -60,7 +55,7 @@ func (c *Call) Queued() {
 }
 
 // Sent ends the queue span and opens a run span.
-func (c *Call) Sent(to Replica, attempt uint32) {
+func (c *Call) Sent(to *credits.Replica, attempt uint32) {
 	if c == nil {
 		return
 	}
