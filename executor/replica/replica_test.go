@@ -251,6 +251,18 @@ func TestAWorkerIsRecycledAtItsMaxCalls(t *testing.T) {
 	})
 }
 
+func TestATakeBackOfTheLastCallStopsADrainingWorker(t *testing.T) {
+	run(t, &pb.Options{MaxCalls: 1}, func(t *testing.T, f *fixture) {
+		f.load(0)
+		require.True(t, f.Admit(f.sender, fake.Call(1, &pb.Call{})))
+		f.Flush()
+		f.expect(draining, "has had its max_calls")
+		f.Cancel(f.sender, &pb.Cancel{Call: 1, Interrupt: true}) // The worker never began the call, so no reply will come.
+		assert.Equal(t, fake.Outcomes{1: pb.ErrNotStarted}, f.sender.Outcomes())
+		assert.True(t, f.process.askedToStop)
+	})
+}
+
 func TestAWorkerIsRecycledIfItsNextCallWouldComeNearItsMemoryLimit(t *testing.T) {
 	for _, row := range []struct {
 		mibs   []uint64 // After the load, and after each call.

@@ -2,6 +2,9 @@ package workerproto
 
 import (
 	"bytes"
+	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -53,4 +56,21 @@ func TestAProgramIsNeverAskedForAPickleAsALastResort(t *testing.T) {
 	}
 	assert.EqualValues(t, pb.AcceptJSON, AcceptFlags(pb.AcceptLastResort, true))
 	assert.EqualValues(t, pb.AcceptLastResort, AcceptFlags(pb.AcceptLastResort, false))
+}
+
+// The check of compatibility between releases reads this table, and not the constants.
+func TestTheDocsListEachKindOfFrame(t *testing.T) {
+	var want []string
+	for descriptor, kinds := range map[string]map[string]Kind{
+		"calls":   {"call": Call, "ping": Ping},
+		"replies": {"ready": Ready, "result": Result, "raised": Raised, "invalid": Invalid, "chunk": Chunk, "fetch": Fetch, "request": Request, "health": Health},
+		"control": {"load": Load, "arguments": Arguments, "cancel": Cancel, "more": More, "answer": Answer},
+	} {
+		for name, kind := range kinds {
+			want = append(want, fmt.Sprintf("| %d %s | %s |", kind, name, descriptor))
+		}
+	}
+	page, err := os.ReadFile("../../../docs/workers.md")
+	require.NoError(t, err)
+	assert.ElementsMatch(t, want, regexp.MustCompile(`(?m)^\| \d+ \w+ \| \w+ \|`).FindAllString(string(page), -1))
 }
