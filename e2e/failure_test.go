@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -250,7 +251,11 @@ func redeployMustLoad(t *testing.T, c *cluster) {
 	assert.Equal(t, "ready", c.function("f").State)
 	c.hotpin("deploy", c.source("def f(n): return -n")+":f")
 	assert.Equal(t, -1, call[int](c, "f", 1))
-	c.awaitEvent("unpin", "version 1 has been replaced")
+	c.await("the first version to be unpinned", func() bool {
+		return slices.ContainsFunc(c.events("unpin"), func(e *pb.Event) bool {
+			return e.Function == "f" && strings.Contains(e.Reason, "version 1 has been replaced") // An earlier scenario has replaced another function.
+		})
+	})
 	close(stop)
 	require.NoError(t, load.Wait())
 }
