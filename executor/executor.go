@@ -17,7 +17,6 @@ import (
 	"github.com/hotpin/hotpin/executor/gpu"
 	"github.com/hotpin/hotpin/executor/launch"
 	"github.com/hotpin/hotpin/executor/objects"
-	"github.com/hotpin/hotpin/executor/pipeline"
 	"github.com/hotpin/hotpin/executor/replica"
 	"github.com/hotpin/hotpin/executor/workdir"
 	"github.com/hotpin/hotpin/internal/call/failover"
@@ -64,7 +63,7 @@ type executor struct {
 	forecasts   *forecast.Book
 	launcher    *launch.Launcher
 	cache       *objects.Cache
-	results     *objects.Results[pipeline.Sender]
+	results     *objects.Results
 	threads     *threadTable
 	replicaNode replica.Node
 	machine     machineMeter
@@ -103,7 +102,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		StuckFor: e.cpus.BusyFor,
 	})
 	e.cache = objects.NewCache(config.ObjectCache, refs.NewFetcher(config.Network, e.link.Storage, e.link.CheckExecutor).Get)
-	e.results = objects.NewResults[pipeline.Sender](e.cache, e.link.Storage.Request)
+	e.results = objects.NewResults(e.cache, e.link.Storage.Request)
 	e.replicaNode = replica.Node{
 		Name: config.Name, MaxPayload: config.MaxPayload, Drain: config.Drain,
 		Keep: e.keep, Report: e.link.Report, ReportSoon: e.link.ReportSoon, Coalesce: config.Network.Coalesce,

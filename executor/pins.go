@@ -78,12 +78,11 @@ func (e *executor) runReplica(ctx context.Context, p *pinned, secrets *strings.R
 	l := e.launcher.NewLaunch(launch.Spec{
 		Pin: p.pin, Allocation: p.cpus, VisibleGPUs: e.gpus.Visible(p.pin.Grant.GetGpus()), Serial: pipeline.IsSerial(f.Options), Secrets: secrets,
 	})
-	start := func(ctx context.Context) (replica.Started, error) {
+	start := func(ctx context.Context) (replica.Worker, launch.Timing, error) {
 		if err := p.cpus.Arrive(ctx); err != nil {
-			return replica.Started{}, cmp.Or[error](context.Cause(ctx), pb.Errorf(pb.ErrNoCapacity, "%s could not give the pin its CPUs: %v", e.config.Name, err))
+			return nil, launch.Timing{}, cmp.Or[error](context.Cause(ctx), pb.Errorf(pb.ErrNoCapacity, "%s could not give the pin its CPUs: %v", e.config.Name, err))
 		}
-		w, timing, err := l.Start(ctx)
-		return replica.Started{Worker: w, Waited: timing.Waited, Saved: timing.Saved}, err
+		return l.Start(ctx)
 	}
 	loaded := false
 	err := p.replica.Run(ctx, start, func() {

@@ -4,6 +4,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/prometheus/procfs"
+
+	"github.com/hotpin/hotpin/internal/host/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -11,7 +14,7 @@ import (
 func (e *executor) report(report *pb.Report) {
 	resources := e.resources()
 	e.launcher.Sweep()
-	e.machine.sample(e.config.Cores.Machine.Limits, resources.SharedCpus, time.Now())
+	e.machine.sample(e.config.Cores.Machine.Limits, resources.SharedCpus)
 	report.Node = &pb.NodeStatus{
 		Resources:       resources,
 		CpuUtilization:  e.machine.utilization,
@@ -44,4 +47,43 @@ func (e *executor) resources() *pb.Resources {
 	resources.Cpus, resources.CpusFrom, resources.Gpus = uint32(share.Usable), share.CPUsFrom, e.gpus.Status()
 	resources.MemoryBytes, resources.MemoryFrom = float64(share.Memory), share.MemoryFrom
 	return resources
+}
+
+// minSampleInterval keeps a run of reports cheap. The kernel counts CPU time in
+// hundredths of a second, so a shorter sample would be mostly rounding.
+const minSampleInterval = 200 * time.Millisecond
+
+// machineMeter measures what the machine has to spare.
+type machineMeter struct {
+	sampled time.Time
+	times   map[int64]procfs.CPUStat
+	// utilization is how busy the shared CPUs are, from 0 to 1.
+	utilization     float64
+	availableMemory int64
+}
+
+func (m *machineMeter) sample(limits topology.Limits, shared []uint32) {
+	if time.Since(m.sampled) < minSampleInterval {
+		return
+	}
+	m.sampled, m.availableMemory = time.Now(), limits.AvailableMemory()
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return
+	}
+	stat, _ := proc.Stat()
+	var idle, busy float64
+	for _, id := range shared {
+		is, was := stat.CPU[int64(id)], m.times[int64(id)]
+		idle += is.Idle + is.Iowait - was.Idle - was.Iowait
+		busy += busySeconds(is) - busySeconds(was)
+	}
+	if m.times != nil && idle+busy > 0 {
+		m.utilization = busy / (idle + busy)
+	}
+	m.times = stat.CPU
+}
+
+func busySeconds(cpu procfs.CPUStat) float64 {
+	return cpu.User + cpu.Nice + cpu.System + cpu.IRQ + cpu.SoftIRQ + cpu.Steal
 }

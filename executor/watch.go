@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/hotpin/hotpin/executor/cpu/forecast"
 	"github.com/hotpin/hotpin/executor/worker"
 	pb "github.com/hotpin/hotpin/messages"
@@ -20,8 +18,8 @@ const (
 
 // cpuSample is the CPU time that a replica's processes had used at some moment.
 type cpuSample struct {
-	at      time.Time
-	seconds float64
+	at   time.Time
+	used time.Duration
 }
 
 // watchReplicas measures the memory and the CPU time of the replicas' processes, in calls and between them.
@@ -50,7 +48,11 @@ func (e *executor) watchReplicas(ctx context.Context) {
 			if p.cpus.Request.Size > 0 { // Listing descendants is slow, and a forecast matters only to a replica with dedicated CPUs.
 				pids = append(pids, descendants(pid)...)
 			}
-			p.sampleCPU(pids)
+			last := p.sample
+			p.sample = cpuSample{at: time.Now(), used: worker.TotalCPUTime(pids)}
+			if !last.at.IsZero() {
+				p.history.Used(max(0, p.sample.used-last.used).Seconds() / p.sample.at.Sub(last.at).Seconds())
+			}
 		}
 		select {
 		case <-time.After(pause):
@@ -58,19 +60,4 @@ func (e *executor) watchReplicas(ctx context.Context) {
 			return
 		}
 	}
-}
-
-func (p *pinned) sampleCPU(pids []int) {
-	const ticksPerSecond = 100
-	sample := cpuSample{at: time.Now()}
-	for _, pid := range pids {
-		if process, err := procfs.NewProc(pid); err == nil {
-			stat, _ := process.Stat()
-			sample.seconds += stat.CPUTime() + float64(stat.CUTime+stat.CSTime)/ticksPerSecond
-		}
-	}
-	if last := p.sample; !last.at.IsZero() {
-		p.history.Used(max(0, sample.seconds-last.seconds) / sample.at.Sub(last.at).Seconds())
-	}
-	p.sample = sample
 }

@@ -58,30 +58,13 @@ func openBundleCache(config Config, releaseIdle func()) (*bundleCache, error) {
 	return c, nil
 }
 
-// checkout is a version's files on this node.
-type checkout struct {
-	// dir is the version's working folder.
-	dir string
-	// bundleDir is the unpacked bundle, which versions share.
-	bundleDir string
-}
-
-// checkOut returns a version's files, which stay until release is called. Report is told of the files that the version writes.
-func (c *bundleCache) checkOut(ctx context.Context, f *pb.Function, report func(string)) (files checkout, release func(), err error) {
-	b, releaseBundle, err := c.get(ctx, f.Bundle)
-	if err != nil {
-		return checkout{}, nil, err
-	}
-	files.bundleDir = b.Dir
-	var releaseFolder func()
-	if err := c.retryIfFull(c.folders.Dir(), func() (err error) {
-		files.dir, releaseFolder, err = c.folders.Get(workdir.Version{Function: f.Name, Number: f.Version, DeployID: f.DeployId, Report: report}, b)
+// workingFolder returns a version's copy of a bundle, which stays until release is called. Report is told of the files that the version writes.
+func (c *bundleCache) workingFolder(f *pb.Function, b *workdir.Bundle, report func(string)) (dir string, release func(), err error) {
+	err = c.retryIfFull(c.folders.Dir(), func() (err error) {
+		dir, release, err = c.folders.Get(workdir.Version{Function: f.Name, Number: f.Version, DeployID: f.DeployId, Report: report}, b)
 		return err
-	}); err != nil {
-		releaseBundle()
-		return checkout{}, nil, err
-	}
-	return files, func() { releaseFolder(); releaseBundle() }, nil
+	})
+	return dir, release, err
 }
 
 // get returns an unpacked bundle, which stays until release is called.

@@ -104,7 +104,7 @@ type Launch struct {
 	releases []func()
 
 	// prepare sets these.
-	files   checkout
+	dir     string // The working folder.
 	env     []string
 	program []string // The worker's command line.
 	output  worker.Output
@@ -146,21 +146,21 @@ func (l *Launch) Start(ctx context.Context) (w *worker.Worker, timing Timing, er
 	var source *worker.Template
 	if l.mayFork() {
 		var release func()
-		t, release = l.launcher.templates.use(l.function, l.files.dir, l.launcher.NewLaunch(l.spec).runTemplate)
+		t, release = l.launcher.templates.use(l.function, l.dir, l.launcher.NewLaunch(l.spec).runTemplate)
 		l.releases = append(l.releases, release)
 		if source, timing, err = t.await(ctx); err != nil {
 			return nil, timing, err
 		}
 	}
-	waited, err := l.launcher.slots.start(ctx, func() (_ worker.Process, err error) {
-		if w, err = l.startProcess(ctx, source); err != nil {
-			return worker.Process{}, err
-		}
-		return w.Process, nil
-	})
+	waited, err := l.launcher.slots.acquire(ctx)
 	if err != nil {
+		return nil, timing, err
+	}
+	if w, err = l.startProcess(ctx, source); err != nil {
+		l.launcher.slots.release()
 		return nil, timing, cmp.Or(context.Cause(ctx), l.explain("could not start", err))
 	}
+	go l.launcher.slots.releaseWhenIdle(ctx, w.Process)
 	if source != nil && source.Process == w.Process {
 		t.end() // The template could not fork, and has become the worker.
 	}
@@ -178,24 +178,29 @@ func (l *Launch) mayFork() bool {
 // prepare gets the bundle, the working folder and any virtual environment ready.
 func (l *Launch) prepare(ctx context.Context) error {
 	f, config, secrets := l.function, l.launcher.config, l.spec.Secrets
+	bundle, release, err := l.launcher.bundles.get(ctx, f.Bundle)
+	if err != nil {
+		return err
+	}
+	l.releases = append(l.releases, release)
 	notices := newOutputRelay(l.spec.Pin, config.Node, config.Notify)
-	files, release, err := l.launcher.bundles.checkOut(ctx, f, func(wrote string) {
+	l.dir, release, err = l.launcher.bundles.workingFolder(f, bundle, func(wrote string) {
 		notices.send([]string{"[hotpin: " + f.Name + " " + secrets.Replace(wrote) + "]"})
 	})
 	if err != nil {
 		return err
 	}
-	l.files, l.env, l.releases = files, environment(l.spec, files.dir), append(l.releases, release)
+	l.env, l.releases = environment(l.spec, l.dir), append(l.releases, release)
 	l.output = worker.Output{Emit: newOutputRelay(l.spec.Pin, config.Node, config.Notify).send, Secrets: secrets}
 	if f.Program {
-		l.program = []string{filepath.Join(files.dir, f.File)}
+		l.program = []string{filepath.Join(l.dir, f.File)}
 		return nil
 	}
 	l.program = []string{f.Options.PythonOrDefault(), "-u", l.launcher.bundles.workerFile}
 	if len(f.Options.GetRequirements()) == 0 {
 		return nil
 	}
-	dir, release, err := venv.Get(ctx, config.VenvDir, venv.Spec{Python: l.program[0], Requirements: f.Options.Requirements, Bundle: files.bundleDir, Run: l.runInstaller})
+	dir, release, err := venv.Get(ctx, config.VenvDir, venv.Spec{Python: l.program[0], Requirements: f.Options.Requirements, Bundle: bundle.Dir, Run: l.runInstaller})
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), l.explain("could not install its requirements", err))
 	}
@@ -233,7 +238,7 @@ func (l *Launch) workerSpec(cpus *cpu.Allocation) worker.Spec {
 		BatchSize:   int(f.Options.GetBatchSize()),
 		MaxPayload:  l.launcher.config.MaxPayload,
 	}
-	return worker.Spec{Command: command(l.files.dir, l.env, l.program), Settings: settings, Serial: l.spec.Serial, Output: l.output, Isolate: cpus.Admit}
+	return worker.Spec{Command: command(l.dir, l.env, l.program), Settings: settings, Serial: l.spec.Serial, Output: l.output, Isolate: cpus.Admit}
 }
 
 func command(dir string, env, args []string) *exec.Cmd {
@@ -268,20 +273,20 @@ func (l *Launch) runTemplate(ctx context.Context, imported func(imports), died f
 	}
 	loading, endLoad := context.WithCancel(ctx)
 	defer endLoad()
-	began := time.Now()
-	var process *worker.Template
-	waited, err := l.launcher.slots.start(loading, func() (_ worker.Process, err error) {
-		if err = cpus.Arrive(loading); err == nil {
-			process, err = worker.StartTemplate(config.Children, l.workerSpec(cpus))
-		}
-		if err != nil {
-			return worker.Process{}, err
-		}
-		return process.Process, nil
-	})
+	waited, err := l.launcher.slots.acquire(loading)
 	if err != nil {
 		return
 	}
+	began := time.Now()
+	var process *worker.Template
+	if err = cpus.Arrive(loading); err == nil {
+		process, err = worker.StartTemplate(config.Children, l.workerSpec(cpus))
+	}
+	if err != nil {
+		l.launcher.slots.release()
+		return
+	}
+	go l.launcher.slots.releaseWhenIdle(loading, process.Process)
 	defer l.launcher.killOrphans(ctx)
 	defer process.Close()
 	if process.AwaitImports(ctx) != nil {
@@ -289,9 +294,8 @@ func (l *Launch) runTemplate(ctx context.Context, imported func(imports), died f
 		return
 	}
 	endLoad()
-	took := time.Since(began) - waited
 	_, memory, _ := process.Usage()
-	imported(imports{process: process, memory: memory, waited: waited, took: took})
+	imported(imports{process: process, memory: memory, waited: waited, took: time.Since(began)})
 	select {
 	case <-ctx.Done():
 	case <-process.Done():

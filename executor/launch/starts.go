@@ -2,6 +2,8 @@ package launch
 
 import (
 	"context"
+	"runtime"
+	"sync"
 	"time"
 
 	"github.com/hotpin/hotpin/executor/worker"
@@ -18,28 +20,22 @@ const (
 // one after another, whereas workers that all shared the CPUs would all be ready last.
 type startSlots chan struct{}
 
-// start waits for a slot, starts a process, and returns how long it waited.
-// The process keeps the slot until it stops computing or the loading context ends.
-func (s startSlots) start(loading context.Context, start func() (worker.Process, error)) (time.Duration, error) {
+// acquire waits for a slot, and returns how long it waited.
+func (s startSlots) acquire(ctx context.Context) (time.Duration, error) {
 	asked := time.Now()
 	select {
 	case s <- struct{}{}:
-	case <-loading.Done():
-		return 0, context.Cause(loading)
+		return time.Since(asked), nil
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
 	}
-	waited := time.Since(asked)
-	process, err := start()
-	go func() {
-		defer func() { <-s }()
-		if err == nil {
-			awaitIdle(loading, process)
-		}
-	}()
-	return waited, err
 }
 
-// awaitIdle returns once a worker spends its time on something other than a CPU, such as a download.
-func awaitIdle(loading context.Context, process worker.Process) {
+func (s startSlots) release() { <-s }
+
+// releaseWhenIdle keeps a slot until loading ends, or the process spends its time on something other than a CPU, such as a download.
+func (s startSlots) releaseWhenIdle(loading context.Context, process worker.Process) {
+	defer s.release()
 	var before worker.CPUTime
 	for range maxSlotTime / loadPoll {
 		select {
@@ -54,4 +50,26 @@ func awaitIdle(loading context.Context, process worker.Process) {
 		}
 		before = now
 	}
+}
+
+// spareProcessor counts the callers of borrowProcessor that have not given it back.
+var spareProcessor struct {
+	sync.Mutex
+	borrowers int
+}
+
+// borrowProcessor gives the Go runtime one more processor until giveBack is called.
+// Unpacking a bundle and starting a process each occupy a processor for milliseconds,
+// and on a small machine the executor has no other with which to serve calls.
+func borrowProcessor() (giveBack func()) {
+	count := func(change int) {
+		spareProcessor.Lock()
+		defer spareProcessor.Unlock()
+		before := spareProcessor.borrowers
+		if spareProcessor.borrowers += change; before == 0 || spareProcessor.borrowers == 0 {
+			runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + change)
+		}
+	}
+	count(1)
+	return func() { count(-1) }
 }

@@ -65,11 +65,11 @@ func (p *templatePool) use(f *pb.Function, dir string, run runFunc) (t *template
 	}
 	t.users++
 	return t, func() {
+		defer p.sweep()
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		t.users, t.releasedAt = t.users-1, time.Now()
 		slices.SortStableFunc(p.all, func(a, b *template) int { return b.releasedAt.Compare(a.releasedAt) })
-		p.trim()
 	}
 }
 
@@ -137,14 +137,10 @@ func (p *templatePool) markDeleted(function string) {
 	}
 }
 
+// sweep ends the idle templates that exceed the bounds, or whose function has a template in use or a more recent one.
 func (p *templatePool) sweep() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.trim()
-}
-
-// trim ends the idle templates that exceed the bounds, or whose function has a template in use or a more recent one.
-func (p *templatePool) trim() {
 	hasTemplate := map[string]bool{}
 	for _, t := range p.all {
 		hasTemplate[t.function.Name] = hasTemplate[t.function.Name] || t.users > 0

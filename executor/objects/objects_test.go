@@ -35,9 +35,9 @@ func (s *storage) request(_ context.Context, m *pb.Message) (*pb.Message, error)
 	return response, nil
 }
 
-func newResults(t *testing.T, items int) (r *Results[string], s *storage, get func(keys ...string)) {
+func newResults(t *testing.T, items int) (r *Results, s *storage, get func(keys ...string)) {
 	s = &storage{version: "1", stored: map[string]bool{}}
-	r = NewResults[string](NewCache(items*sizeOf(kibibyte), s.request), s.request)
+	r = NewResults(NewCache(items*sizeOf(kibibyte), s.request), s.request)
 	return r, s, func(keys ...string) {
 		for _, key := range keys {
 			values, err := r.Get(t.Context(), pb.Reference{Key: key})

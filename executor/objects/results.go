@@ -8,29 +8,29 @@ import (
 )
 
 // Results holds each kept result until its owner releases it or departs. It decides nothing else about
-// a result's lifetime, and never evicts one, since there may be no other copy. An Owner is a scheduler's connection.
-type Results[Owner comparable] struct {
+// a result's lifetime, and never evicts one, since there may be no other copy. An owner is a scheduler's connection, and is compared with ==.
+type Results struct {
 	cache   *Cache
 	storage Request
 
 	mu   sync.Mutex // Guards the fields below. It is taken before the cache's lock.
-	kept map[string]result[Owner]
+	kept map[string]result
 	// spilled has the keys that Spill has copied to storage. It is nil until Spill is called.
 	spilled map[string]bool
 }
 
-type result[Owner comparable] struct {
+type result struct {
 	values []*pb.Value
-	owner  Owner
+	owner  any
 }
 
 // NewResults returns an empty set, which takes its room from the cache's limit.
-func NewResults[Owner comparable](cache *Cache, storage Request) *Results[Owner] {
-	return &Results[Owner]{cache: cache, storage: storage, kept: map[string]result[Owner]{}}
+func NewResults(cache *Cache, storage Request) *Results {
+	return &Results{cache: cache, storage: storage, kept: map[string]result{}}
 }
 
 // Keep holds a result and returns its key. It returns "" if there is no room, or once Spill has been called.
-func (r *Results[Owner]) Keep(owner Owner, values []*pb.Value, interim bool) string {
+func (r *Results) Keep(owner any, values []*pb.Value, interim bool) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.spilled != nil || !r.cache.reserve(sizeOf(values)) {
@@ -40,12 +40,12 @@ func (r *Results[Owner]) Keep(owner Owner, values []*pb.Value, interim bool) str
 	if interim {
 		key += interimSuffix // The key carries this so that the nodes that copy the result know it too.
 	}
-	r.kept[key] = result[Owner]{values, owner}
+	r.kept[key] = result{values, owner}
 	return key
 }
 
 // Local returns an object that is kept or cached on this node.
-func (r *Results[Owner]) Local(key string) ([]*pb.Value, error) {
+func (r *Results) Local(key string) ([]*pb.Value, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if kept, ok := r.kept[key]; ok {
@@ -58,7 +58,7 @@ func (r *Results[Owner]) Local(key string) ([]*pb.Value, error) {
 }
 
 // Get returns a kept result or a stored value, and fetches it if this node lacks it.
-func (r *Results[Owner]) Get(ctx context.Context, ref pb.Reference) ([]*pb.Value, error) {
+func (r *Results) Get(ctx context.Context, ref pb.Reference) ([]*pb.Value, error) {
 	if pb.IsObject(ref.Key) {
 		if values, err := r.Local(ref.Key); err == nil {
 			return values, nil
@@ -69,7 +69,7 @@ func (r *Results[Owner]) Get(ctx context.Context, ref pb.Reference) ([]*pb.Value
 
 // Release frees whatever this node holds under a key, and deletes a copy that it has spilled.
 // If that fails, or the release comes after this executor has gone, the spilled copy expires in storage.
-func (r *Results[Owner]) Release(key string) {
+func (r *Results) Release(key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	reserved := 0
@@ -85,7 +85,7 @@ func (r *Results[Owner]) Release(key string) {
 
 // OwnerDeparted moves an owner's results to the cache. They stay there until
 // they are evicted, because their callers may still ask through another scheduler.
-func (r *Results[Owner]) OwnerDeparted(owner Owner) {
+func (r *Results) OwnerDeparted(owner any) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for key, kept := range r.kept {
@@ -97,7 +97,7 @@ func (r *Results[Owner]) OwnerDeparted(owner Owner) {
 }
 
 // Spill copies to storage every result that was made on this node and is still here, so that the node can leave.
-func (r *Results[Owner]) Spill(ctx context.Context) error {
+func (r *Results) Spill(ctx context.Context) error {
 	r.mu.Lock()
 	all := r.cache.orphans()
 	for key, kept := range r.kept {

@@ -48,10 +48,6 @@ type batched struct {
 	lastSlowID       uint64 // The id of the newest call when an attempt last timed out.
 }
 
-func newBatched(q *queue, ledger *credit.Ledger[Sender], pipeline actions, config Config) *batched {
-	return &batched{queue: q, ledger: ledger, pipeline: pipeline, locked: config.Locked, function: config.Function}
-}
-
 func (b *batched) add(c *call) bool {
 	q, exclusive := b.queue, c.request.GetCall().Alone
 	switch {
@@ -193,8 +189,6 @@ func (b *batched) removed(c *call) {
 func (b *batched) running() []*call { return b.queue.calls[:b.queue.released] }
 
 func (b *batched) unfinished() []*call { return b.queue.calls }
-
-func (b *batched) implied() *call { return nil }
 
 // canWithdraw is false because the worker may be halfway through reading a batch.
 func (b *batched) canWithdraw() bool { return false }

@@ -96,8 +96,6 @@ type strategy interface {
 	running() []*call
 	// unfinished returns the calls that the worker may still be running after a take-back.
 	unfinished() []*call
-	// implied returns the call that is meant by a request that names none, or nil.
-	implied() *call
 	// canWithdraw reports whether written calls can be taken back from a live worker.
 	canWithdraw() bool
 	stopTimers()
@@ -137,9 +135,10 @@ func New(config Config) *Pipeline {
 	p.ledger = credit.NewLedger(p.grant)
 	p.ledger.Resize(options.Slots())
 	if IsSerial(options) {
-		p.strategy = newSerial(&p.queue, p.ledger, p, config)
+		// A mean of queuedWork gives one slot, until the calls prove quick.
+		p.strategy = &serial{queue: &p.queue, ledger: p.ledger, pipeline: p, locked: config.Locked, timeout: options.GetTimeout().AsDuration(), meanRun: queuedWork}
 	} else {
-		p.strategy = newBatched(&p.queue, p.ledger, p, config)
+		p.strategy = &batched{queue: &p.queue, ledger: p.ledger, pipeline: p, locked: config.Locked, function: config.Function}
 	}
 	return p
 }

@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/hotpin/hotpin/internal/base/awake"
@@ -24,8 +23,7 @@ func (p *Pipeline) handle(frames []workerproto.Frame) {
 	for _, frame := range frames {
 		switch c := p.queue.find(frame.ID); {
 		case frame.Kind == workerproto.Request:
-			parent := p.queue.find(frame.Extra)
-			p.broker.Serve(frame, requestOf(cmp.Or(parent, p.strategy.implied())).GetDepth(), requestOf(parent).GetTraceparent())
+			p.serveRequest(frame)
 		case frame.Kind == workerproto.Health:
 			p.config.OnHealth(frame)
 		case c == nil: // The call has timed out.
@@ -48,12 +46,16 @@ func (p *Pipeline) handle(frames []workerproto.Frame) {
 	}
 }
 
-// requestOf returns nil for a nil call.
-func requestOf(c *call) *pb.Call {
-	if c == nil {
-		return nil
+// serveRequest passes a worker's request to the broker, with the depth and the traceparent of the call that made it.
+func (p *Pipeline) serveRequest(frame workerproto.Frame) {
+	switch c := p.queue.find(frame.Extra); {
+	case c != nil:
+		p.broker.Serve(frame, c.request.GetCall().Depth, c.request.GetCall().Traceparent)
+	case IsSerial(p.config.Function.Options) && len(p.queue.calls) > 0: // A serial worker need not name its call.
+		p.broker.Serve(frame, p.queue.calls[0].request.GetCall().Depth, "")
+	default:
+		p.broker.Serve(frame, 0, "")
 	}
-	return c.request.GetCall()
 }
 
 // sendArguments gives the worker the arguments that were left out of a call's packet.

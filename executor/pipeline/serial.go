@@ -32,14 +32,6 @@ type serial struct {
 	watchdogDue awake.Time // Zero when the watchdog is not set.
 }
 
-func newSerial(q *queue, ledger *credit.Ledger[Sender], pipeline actions, config Config) *serial {
-	return &serial{
-		queue: q, ledger: ledger, pipeline: pipeline, locked: config.Locked,
-		timeout: config.Function.Options.GetTimeout().AsDuration(),
-		meanRun: queuedWork, // This gives one slot, until the calls prove quick.
-	}
-}
-
 func (s *serial) add(c *call) bool {
 	s.queue.add(c)
 	return true
@@ -69,13 +61,6 @@ func (s *serial) running() []*call { return s.queue.calls[:min(1, len(s.queue.ca
 
 // unfinished is the last call. The worker has begun it, so the calls before it have ended.
 func (s *serial) unfinished() []*call { return s.queue.calls[max(0, len(s.queue.calls)-1):] }
-
-func (s *serial) implied() *call {
-	if len(s.queue.calls) == 0 {
-		return nil
-	}
-	return s.queue.calls[0]
-}
 
 func (s *serial) canWithdraw() bool { return true }
 

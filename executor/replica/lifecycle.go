@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/hotpin/hotpin/executor/pipeline"
 	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -49,28 +50,11 @@ func (s state) reported() pb.ReplicaState {
 	}
 }
 
-// calls is the part of the pipeline that follows the lifecycle.
-type calls interface {
-	Open()
-	Close()
-	TakeBack()
-	WorkerExited(reason string)
-	Len() int
-	IsAwaited() bool
-}
-
-// process is the part of the worker that follows the lifecycle.
-type process interface {
-	// Stop asks the process to exit.
-	Stop()
-	Kill()
-}
-
 // lifecycle is a replica's state machine. Each method is a transition, and nothing else changes the state.
 // Every fault and reason is a phrase that completes "its worker …". The replica's lock guards it.
 type lifecycle struct {
-	calls      calls
-	process    process // Nil until the worker has started.
+	calls      *pipeline.Pipeline
+	worker     Worker // Nil until it has started.
 	reportSoon func()
 	abortLoad  func(cause error) // Does nothing once loading is over.
 
@@ -128,31 +112,31 @@ func (l *lifecycle) failHung(fault string) {
 func (l *lifecycle) failUnhealthy(fault string) {
 	if l.fault == "" && l.state < stopping {
 		l.fail(fault)
-		awake.AfterFunc(healthTimeout, l.process.Kill)
+		awake.AfterFunc(healthTimeout, l.worker.Kill)
 	}
 }
 
 // kill ends the worker now. Its fault replaces any earlier one, because the running calls fail with it.
 func (l *lifecycle) kill(fault string) {
 	l.fault = fault
-	if l.drain(stopping); l.process != nil {
-		l.process.Kill()
+	if l.drain(stopping); l.worker != nil {
+		l.worker.Kill()
 	}
 }
 
 // stopIfDrained moves from draining or evacuating to stopping, if no call is left to wait for.
 func (l *lifecycle) stopIfDrained() {
-	if (l.state != draining && l.state != evacuating) || l.process == nil {
+	if (l.state != draining && l.state != evacuating) || l.worker == nil {
 		return
 	}
 	switch idle := l.calls.Len() == 0; {
 	case idle && l.exitTimeout > 0:
 		l.state = stopping
-		l.process.Stop()
-		l.exitTimer = awake.AfterFunc(l.exitTimeout, l.process.Kill)
+		l.worker.Stop()
+		l.exitTimer = awake.AfterFunc(l.exitTimeout, l.worker.Kill)
 	case idle || (l.state == evacuating && !l.calls.IsAwaited()):
 		l.state = stopping
-		l.process.Kill()
+		l.worker.Kill()
 	}
 }
 

@@ -53,7 +53,7 @@ func (r *Replica) CheckMemory(descendants uint64) {
 
 // checkMemory returns the replica's size, and kills the worker if the size is or has been over the limit.
 func (r *Replica) checkMemory() (size uint64, within bool) {
-	own, peak := r.started.Worker.Resident()
+	own, peak := r.life.worker.Resident()
 	size = own + r.memory.descendants
 	if peak = max(peak, size); peak <= r.memory.limit || r.spec.Allocation.Enforced() || r.life.state == exited {
 		return size, true

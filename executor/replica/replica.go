@@ -12,6 +12,7 @@ import (
 
 	"github.com/hotpin/hotpin/executor/broker"
 	"github.com/hotpin/hotpin/executor/gpu"
+	"github.com/hotpin/hotpin/executor/launch"
 	"github.com/hotpin/hotpin/executor/pipeline"
 	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/code/workerproto"
@@ -64,7 +65,7 @@ type Replica struct {
 	mu          sync.Mutex // Guards the fields below. Release it with unlock after any change to the calls or the state.
 	life        lifecycle
 	calls       *pipeline.Pipeline
-	started     Started // Zero until the worker has started.
+	timing      launch.Timing
 	framework   string
 	healthTimer *awake.Timer
 	memory      memoryUse

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hotpin/hotpin/executor/broker"
+	"github.com/hotpin/hotpin/executor/launch"
 	fake "github.com/hotpin/hotpin/executor/pipeline/pipelinetest"
 	"github.com/hotpin/hotpin/executor/worker"
 	"github.com/hotpin/hotpin/internal/code/workerproto"
@@ -86,7 +87,7 @@ func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 				Allocation: f.process, Secrets: strings.NewReplacer("hunter2", "[$KEY]"), OnRun: func(time.Duration) {},
 			})
 		go func() {
-			f.ended = f.Run(ctx, func(context.Context) (Started, error) { return Started{Worker: f.process}, nil }, func() { f.Want(f.sender, true) })
+			f.ended = f.Run(ctx, func(context.Context) (Worker, launch.Timing, error) { return f.process, launch.Timing{}, nil }, func() { f.Want(f.sender, true) })
 		}()
 		synctest.Wait()
 		test(t, f)
@@ -289,7 +290,7 @@ func TestAWorkerIsRecycledIfItsNextCallWouldComeNearItsMemoryLimit(t *testing.T)
 }
 
 func TestAnUnhealthyWorkersCallsHaveALimitedTimeToEnd(t *testing.T) {
-	for fault, sicken := range map[string]func(*fixture){
+	for fault, breakWorker := range map[string]func(*fixture){
 		"did not finish its health check within 30s": func(f *fixture) { f.sleep(time.Second) },
 		"failed its health check: KeyError: [$KEY]": func(f *fixture) {
 			f.reply(workerproto.Frame{Kind: workerproto.Health, Values: fake.Raised(0, "KeyError", "hunter2").Values})
@@ -309,7 +310,7 @@ func TestAnUnhealthyWorkersCallsHaveALimitedTimeToEnd(t *testing.T) {
 			f.sleep(healthTimeout - time.Second)
 			f.reply(workerproto.Frame{Kind: workerproto.Health})
 			f.sleep(healthTimeout - time.Second)
-			sicken(f)
+			breakWorker(f)
 			f.sleep(healthTimeout - 1)
 			f.expect(draining, fault)
 			f.sleep(1)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/executor/broker"
+	"github.com/hotpin/hotpin/executor/launch"
 	"github.com/hotpin/hotpin/executor/pipeline"
 	"github.com/hotpin/hotpin/executor/worker"
 	"github.com/hotpin/hotpin/internal/base/awake"
@@ -22,24 +23,21 @@ import (
 // Worker is a [worker.Worker], or a fake in tests.
 type Worker interface {
 	pipeline.Worker
-	process
-	meter
+	Stop()
+	Kill()
+	Pid() int
+	Usage() (cpu worker.CPUTime, resident uint64, err error)
+	Resident() (now, peak uint64)
+	WantsCPU() bool
 	Receive() ([]workerproto.Frame, error)
 	LastOutput() []string
 	Wait() error
 	Close()
 }
 
-// Started is a worker that has begun to load, and how its start differed from a cold one on an idle node.
-type Started struct {
-	Worker Worker
-	// Waited is the time spent waiting for other workers to start. Saved is the time that a template saved.
-	Waited, Saved time.Duration
-}
-
 // Run starts the worker, calls ready once it has loaded, and serves its calls until it exits. It always returns why
 // the replica ended. The context that start gets ends when loading does. If ctx ends, the worker is killed.
-func (r *Replica) Run(ctx context.Context, start func(context.Context) (Started, error), ready func()) error {
+func (r *Replica) Run(ctx context.Context, start func(context.Context) (Worker, launch.Timing, error), ready func()) error {
 	timeout := r.function.Options.StartupTimeoutOrDefault()
 	loadCtx, endLoad := awake.WithTimeout(ctx, timeout, pb.Errorf(pb.ErrLoadFailed,
 		"%s did not load within its startup_timeout of %s; raise it with --startup-timeout", r.function.Name, timeout))
@@ -52,25 +50,24 @@ func (r *Replica) Run(ctx context.Context, start func(context.Context) (Started,
 		}
 	})
 
-	started, err := start(loadCtx)
+	w, timing, err := start(loadCtx)
 	if err != nil {
 		return err
 	}
-	w, n := started.Worker, r.node
-	requests := broker.New(n.Broker, r.function.Name, w.Post, r.onDisrupted)
+	requests := broker.New(r.node.Broker, r.function.Name, w.Post, r.onDisrupted)
 	defer requests.Close()
 	defer w.Close()
 	r.locked(func() {
-		r.started, r.life.process = started, w
+		r.life.worker, r.timing = w, timing
 		r.calls.Attach(w, requests)
 	})
 	defer context.AfterFunc(ctx, func() {
 		r.locked(func() {
 			r.calls.MarkInterrupted()
-			r.life.kill("was killed because " + n.Name + " stopped, and its drain-timeout ran out")
+			r.life.kill("was killed because " + r.node.Name + " stopped, and its drain-timeout ran out")
 		})
 	})()
-	n.ReportSoon()
+	r.node.ReportSoon()
 
 	if frame, err := r.awaitLoad(loadCtx, w); err != nil || !r.open(frame) {
 		w.Kill()
@@ -131,8 +128,8 @@ func (r *Replica) open(ready workerproto.Frame) bool {
 	if !r.life.ready(timeout) {
 		return false
 	}
-	r.framework = ready.Loaded().Framework
-	r.usage.start(r.started.Worker)
+	r.framework = ready.Framework()
+	r.usage.start(r.life.worker)
 	if ready.Flags&workerproto.ChecksHealth != 0 {
 		r.healthTimer = awake.AfterFunc(healthTimeout, func() {
 			r.locked(func() { r.life.failUnhealthy(fmt.Sprintf("did not finish its health check within %s", healthTimeout)) })

@@ -14,19 +14,11 @@ import (
 // utilizationDecay is the time constant with which past work fades from a replica's utilization.
 const utilizationDecay = 500 * time.Millisecond
 
-// meter is the part of the worker that says what its process uses.
-type meter interface {
-	Pid() int
-	Usage() (cpu worker.CPUTime, resident uint64, err error)
-	Resident() (now, peak uint64)
-	WantsCPU() bool
-}
-
 // Status describes the replica, and the work that it has done since the last Status.
 func (r *Replica) Status() (status *pb.ReplicaStatus, utilization float64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	f, pin, w := r.function, r.spec.Pin, r.started.Worker
+	f, pin, w := r.function, r.spec.Pin, r.life.worker
 	status = &pb.ReplicaStatus{
 		Id: pin.Replica, Function: f.Name, Version: f.Version, DeployId: f.DeployId,
 		State: r.life.state.reported(), Fault: r.life.fault, Spent: r.life.recycleReason,
@@ -34,7 +26,7 @@ func (r *Replica) Status() (status *pb.ReplicaStatus, utilization float64) {
 	}
 	if w != nil {
 		status.Pid = uint32(w.Pid())
-		status.StartWait, status.StartSaved = durationpb.New(r.started.Waited), durationpb.New(r.started.Saved)
+		status.StartWait, status.StartSaved = durationpb.New(r.timing.Waited), durationpb.New(r.timing.Saved)
 	}
 	r.usage.report(status, r.calls.Report(status), w)
 	return status, r.usage.utilization
@@ -51,8 +43,8 @@ func (r *Replica) Usage() (utilization float64, memory uint64) {
 func (r *Replica) Process() (pid int, state pb.ReplicaState) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.started.Worker != nil && r.life.state != exited {
-		pid = r.started.Worker.Pid()
+	if r.life.worker != nil && r.life.state != exited {
+		pid = r.life.worker.Pid()
 	}
 	return pid, r.life.state.reported()
 }
@@ -74,12 +66,12 @@ type usage struct {
 }
 
 // start begins the measurements, and so leaves out the CPU time that loading took.
-func (u *usage) start(w meter) {
+func (u *usage) start(w Worker) {
 	u.reportedAt = time.Now()
 	u.cpuTime, u.memory, _ = w.Usage()
 }
 
-func (u *usage) report(status *pb.ReplicaStatus, work pipeline.Work, w meter) {
+func (u *usage) report(status *pb.ReplicaStatus, work pipeline.Work, w Worker) {
 	if u.reportedAt.IsZero() {
 		return
 	}
@@ -100,7 +92,7 @@ func (u *usage) report(status *pb.ReplicaStatus, work pipeline.Work, w meter) {
 
 // reportCPUTime counts busy time as sleep only if the worker is found asleep. A worker that wants a CPU may be in
 // a wait that the kernel has yet to count, or never will, such as another thread's wait or a wait for a quota.
-func (u *usage) reportCPUTime(status *pb.ReplicaStatus, busy time.Duration, w meter) {
+func (u *usage) reportCPUTime(status *pb.ReplicaStatus, busy time.Duration, w Worker) {
 	wantsCPU := w.WantsCPU() // This comes first, so that a wait which ends meanwhile is in the totals.
 	total, memory, err := w.Usage()
 	if err != nil {

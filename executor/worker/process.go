@@ -2,7 +2,6 @@ package worker
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"syscall"
 	"time"
@@ -48,16 +47,30 @@ type CPUTime struct {
 func (p Process) Usage() (CPUTime, uint64, error) {
 	process, err := procfs.NewProc(p.Pid())
 	if err != nil {
-		return CPUTime{}, 0, fmt.Errorf("read the worker's CPU time: %w", err)
+		return CPUTime{}, 0, err
 	}
 	stat, err := process.Stat()
 	if err != nil {
-		return CPUTime{}, 0, fmt.Errorf("read the worker's CPU time: %w", err)
+		return CPUTime{}, 0, err
 	}
-	const tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs.
-	ticks := time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
 	main, _ := process.Schedstat() // This is exact, but covers only the main thread, and is zero on some kernels.
-	return CPUTime{Running: max(ticks, time.Duration(main.RunningNanoseconds)), Waiting: time.Duration(main.WaitingNanoseconds)}, uint64(stat.ResidentMemory()), nil
+	return CPUTime{Running: max(cpuTime(stat), time.Duration(main.RunningNanoseconds)), Waiting: time.Duration(main.WaitingNanoseconds)}, uint64(stat.ResidentMemory()), nil
+}
+
+// TotalCPUTime returns the CPU time of some processes, and of the children that they have waited for.
+func TotalCPUTime(pids []int) (total time.Duration) {
+	for _, pid := range pids {
+		if process, err := procfs.NewProc(pid); err == nil {
+			stat, _ := process.Stat()
+			total += cpuTime(stat)
+		}
+	}
+	return total
+}
+
+func cpuTime(stat procfs.ProcStat) time.Duration {
+	const tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs.
+	return time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
 }
 
 // WantsCPU reports whether one of the process's OS threads is on a CPU or waiting for one.

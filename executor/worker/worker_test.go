@@ -132,17 +132,3 @@ func TestAWorkerThatBreaksTheProtocolIsKilled(t *testing.T) {
 	_, err := w.Receive()
 	require.ErrorIs(t, err, workerproto.ErrGarbled)
 }
-
-func TestSplitLines(t *testing.T) {
-	long := strings.Repeat("x", maxLine-1)
-	for text, want := range map[string][]string{
-		"a\r\n\nb\nrest":       {"a", "", "b"},
-		"10%\r50%\r100%\nrest": {"100%"},
-		"\xff\nrest":           {"\uFFFD"},
-		long + "éé\nrest":      {long, "éé"},
-	} {
-		lines, rest := splitLines([]byte(text), false)
-		assert.Equal(t, want, lines)
-		assert.Equal(t, "rest", string(rest))
-	}
-}

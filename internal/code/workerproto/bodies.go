@@ -22,12 +22,6 @@ type Settings struct {
 	MaxPayload  int             `json:"max_payload"`
 }
 
-// Loaded is the value that a Ready frame may have.
-type Loaded struct {
-	// Framework names a GPU framework that the function uses, such as torch.
-	Framework string `json:"framework"`
-}
-
 // Exception is the first value of a frame that reports a failure. A pickle of it may follow.
 type Exception struct {
 	Type      string `json:"type"`
@@ -41,13 +35,15 @@ func JSON[Body Settings | Exception](body Body) []*pb.Value {
 	return []*pb.Value{value}
 }
 
-// Loaded returns what a Ready frame says, if anything.
-func (f Frame) Loaded() (loaded Loaded) {
-	if len(f.Values) > 0 {
-		_ = f.Values[0].Decode(&loaded) // A failure only loses a warning.
+// Framework returns the GPU framework, such as torch, that a Ready frame says the function uses, or "".
+func (f Frame) Framework() string {
+	var ready struct {
+		Framework string `json:"framework"`
 	}
-	loaded.Framework = fmt.Sprintf("%.64s", loaded.Framework) // Every report repeats it.
-	return loaded
+	if len(f.Values) > 0 {
+		_ = f.Values[0].Decode(&ready) // A failure only loses a warning.
+	}
+	return fmt.Sprintf("%.64s", ready.Framework) // It is cut short because every report repeats it.
 }
 
 // Exception returns the failure that the frame reports.

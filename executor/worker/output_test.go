@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -24,5 +25,19 @@ func TestTheCredentialsOfURLsAreMasked(t *testing.T) {
 		"Is numpy/scipy installed? Write to me@example.com",
 	} {
 		assert.Equal(t, line, maskURLs(line))
+	}
+}
+
+func TestSplitLines(t *testing.T) {
+	long := strings.Repeat("x", maxLine-1)
+	for text, want := range map[string][]string{
+		"a\r\n\nb\nrest":       {"a", "", "b"},
+		"10%\r50%\r100%\nrest": {"100%"},
+		"\xff\nrest":           {"\uFFFD"},
+		long + "éé\nrest":      {long, "éé"},
+	} {
+		lines, rest := splitLines([]byte(text), false)
+		assert.Equal(t, want, lines)
+		assert.Equal(t, "rest", string(rest))
 	}
 }
