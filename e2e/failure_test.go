@@ -17,23 +17,14 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// scenario runs a subtest on a cluster that it shares with the scenarios before and after it.
-func (c *cluster) scenario(t *testing.T, name string, test func(*testing.T, *cluster)) {
-	t.Run(name, func(t *testing.T) {
-		shared := *c
-		shared.t = t
-		test(t, &shared)
-	})
-}
-
 func TestFailuresOfAFunction(t *testing.T) {
 	c := start(t)
-	c.scenario(t, "an exception arrives whole", exceptionArrivesWhole)
-	c.scenario(t, "a crash names its cause and runs at most retries more times", crashNamesItsCause)
-	c.scenario(t, "a crash costs only the call that was running", crashCostsOneCall)
-	c.scenario(t, "a stuck call times out and its replica is replaced", stuckCallTimesOut)
-	c.scenario(t, "a function that stops loading fails its callers and recovers", brokenLoadRecovers)
-	c.scenario(t, "a redeploy takes over only if it loads", redeployMustLoad)
+	c.subtest("an exception arrives whole", exceptionArrivesWhole)
+	c.subtest("a crash names its cause and runs at most retries more times", crashNamesItsCause)
+	c.subtest("a crash costs only the call that was running", crashCostsOneCall)
+	c.subtest("a stuck call times out and its replica is replaced", stuckCallTimesOut)
+	c.subtest("a function that stops loading fails its callers and recovers", brokenLoadRecovers)
+	c.subtest("a redeploy takes over only if it loads", redeployMustLoad)
 }
 
 func exceptionArrivesWhole(t *testing.T, c *cluster) {
@@ -194,9 +185,9 @@ func (c *cluster) awaitGone(pids []int) {
 
 func TestAReplicaLeavesNothingBehind(t *testing.T) {
 	c := start(t, "--threads=1", "--gpus=0")
-	c.scenario(t, "an initialiser that raises fails the deploy", failedLoadFreesItsThread)
-	c.scenario(t, "no descendant outlives its worker or its node", descendantsEndWithTheirWorker)
-	c.scenario(t, "no descendant outlives an executor that runs alone", descendantsEndWithALoneExecutor)
+	c.subtest("an initialiser that raises fails the deploy", failedLoadFreesItsThread)
+	c.subtest("no descendant outlives its worker or its node", descendantsEndWithTheirWorker)
+	c.subtest("no descendant outlives an executor that runs alone", descendantsEndWithALoneExecutor)
 }
 
 func descendantsEndWithTheirWorker(t *testing.T, c *cluster) {
@@ -253,7 +244,7 @@ func redeployMustLoad(t *testing.T, c *cluster) {
 	assert.Equal(t, -1, call[int](c, "f", 1))
 	c.await("the first version to be unpinned", func() bool {
 		return slices.ContainsFunc(c.events("unpin"), func(e *pb.Event) bool {
-			return e.Function == "f" && strings.Contains(e.Reason, "version 1 has been replaced") // An earlier scenario has replaced another function.
+			return e.Function == "f" && strings.Contains(e.Reason, "version 1 has been replaced") // An earlier subtest has replaced another function.
 		})
 	})
 	close(stop)

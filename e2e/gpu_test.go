@@ -74,8 +74,8 @@ func TestAGPUThatVanishesIsTakenOutOfService(t *testing.T) {
 
 func TestNamedGPUs(t *testing.T) {
 	c := start(t, "--gpus=4,GPU-a1", "--executors=2")
-	c.scenario(t, "a replica sees only its device", replicaSeesOnlyItsDevice)
-	c.scenario(t, "a deploy warns of a GPU framework with no GPU", deployWarnsOfAFramework)
+	c.subtest("a replica sees only its device", replicaSeesOnlyItsDevice)
+	c.subtest("a deploy warns of a GPU framework with no GPU", deployWarnsOfAFramework)
 }
 
 func deployWarnsOfAFramework(t *testing.T, c *cluster) {

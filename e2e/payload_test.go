@@ -25,32 +25,34 @@ func chain(name string, functions ...string) client.Deployment {
 
 // It is not parallel, because its copies would starve the other tests' heartbeats.
 func TestNoHopHasASmallerLimit(t *testing.T) {
-	const limit = 100 << 20
+	const limit = 65 << 20 // This is just over the largest size that the code or its libraries treat specially.
 	c := newCluster(t)
-	c.up("--max-payload=100MiB", "--executors=2", "--threads=1", "--heartbeat-timeout=1m")
+	c.up("--max-payload=65MiB", "--executors=2", "--threads=1", "--heartbeat-timeout=1m")
 	_, err := c.Deploy(c.ctx,
 		client.Deployment{File: fixtures, Symbol: "echo", Options: &pb.Options{MaxReplicas: 1}},
-		client.Deployment{File: c.source("def pad(b): return b + b'!' * b.startswith(b'pad')"), Symbol: "pad", Options: &pb.Options{MaxReplicas: 1}},
+		client.Deployment{File: c.source("def pad(b): return bytes(%d) if b == b'pad' else b", limit+1), Symbol: "pad", Options: &pb.Options{MaxReplicas: 1}},
 		chain("edge", "pad", "echo"))
 	require.NoError(t, err)
 
 	random := make([]byte, limit+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	text := string(random)
 	for _, size := range []int{64 << 10, 2 << 20, limit} {
 		for _, function := range []string{"echo", "edge"} {
 			assert.True(t, bytes.Equal(random[:size], call[[]byte](c, function, random[:size])), "%d bytes to %s", size, function)
 		}
-		assert.True(t, bytes.Equal(random[:size], []byte(c.post("echo", "", string(random[:size])).body)), "%d bytes over HTTP", size)
+		intact := c.post("echo", "", text[:size]).body == text[:size] // assert.Equal would print both.
+		assert.True(t, intact, "%d bytes over HTTP", size)
 	}
 
-	const tooLarge = "is 104,857,601 bytes, over the limit of 100 MiB"
+	const tooLarge = "is 68,157,441 bytes, over the limit of 65 MiB"
 	_, err = c.Call(c.ctx, "echo", random)
 	require.ErrorContains(t, err, "the call "+tooLarge)
-	refused := c.http(http.MethodPost, "/v1/call/echo", c.doors.Token, "", string(random), "Expect", "100-continue")
+	refused := c.http(http.MethodPost, "/v1/call/echo", c.doors.Token, "", text, "Expect", "100-continue")
 	assert.Equal(t, http.StatusRequestEntityTooLarge, refused.status)
 	assert.Contains(t, refused.body, tooLarge)
-	copy(random, "pad")
-	_, err = c.Call(c.ctx, "edge", random[:limit])
+	_, err = c.Call(c.ctx, "edge", []byte("pad"))
+	require.ErrorIs(t, err, pb.ErrTooLarge)
 	require.ErrorContains(t, err, `edge failed at step "a": the result `+tooLarge)
 	assert.Equal(t, "next", string(call[[]byte](c, "edge", []byte("next"))))
 }

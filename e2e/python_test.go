@@ -20,16 +20,16 @@ func TestThePythonWorker(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.env = []string{"HOTPIN_TOKEN=chosen-by-the-user", "HOTPIN_CALL_TOKEN=for-calls", "HOTPIN_STORE=" + c.home + "/chosen.db", "SETTING=kept"}
-	c.up("--max-payload=8MiB")
-	c.scenario(t, "functions and classes run in each interpreter", eachInterpreterRuns)
-	c.scenario(t, "the active interpreter is the default", activeInterpreterIsTheDefault)
-	c.scenario(t, "payloads arrive byte for byte", payloadsArriveIntact)
-	c.scenario(t, "a map's inputs may reuse a buffer", mapInputsMayReuseABuffer)
-	c.scenario(t, "output cannot block or corrupt calls", outputIsHarmless)
-	c.scenario(t, "a forked child cannot answer calls", forkedChildCannotAnswer)
-	c.scenario(t, "a function is not given the token", tokenIsWithheld)
-	c.scenario(t, "a worker that stops serving is replaced", stoppedWorkerIsReplaced)
-	c.scenario(t, "a file that shadows a standard module does not turn an exception into a crash", shadowedModuleIsHarmless)
+	c.up()
+	c.subtest("functions and classes run in each interpreter", eachInterpreterRuns)
+	c.subtest("the active interpreter is the default", activeInterpreterIsTheDefault)
+	c.subtest("payloads arrive byte for byte", payloadsArriveIntact)
+	c.subtest("a map's inputs may reuse a buffer", mapInputsMayReuseABuffer)
+	c.subtest("output cannot block or corrupt calls", outputIsHarmless)
+	c.subtest("a forked child cannot answer calls", forkedChildCannotAnswer)
+	c.subtest("a function is not given the token", tokenIsWithheld)
+	c.subtest("a worker that stops serving is replaced", stoppedWorkerIsReplaced)
+	c.subtest("a file that shadows a standard module does not turn an exception into a crash", shadowedModuleIsHarmless)
 }
 
 func eachInterpreterRuns(t *testing.T, c *cluster) {
@@ -58,15 +58,14 @@ func activeInterpreterIsTheDefault(t *testing.T, c *cluster) {
 }
 
 func payloadsArriveIntact(t *testing.T, c *cluster) {
-	const limit = 8 << 20
+	const largest = 8 << 20
 	c.deploy("echo")
-	c.deploy("grow")
 	// Either side of each size at which a payload changes its way of travel.
-	for _, size := range []int{0, 483, 484, 16379, 16380, 65535, 65536, limit} {
+	for _, size := range []int{0, 483, 484, 16379, 16380, 65535, 65536, largest} {
 		payload := make([]byte, size)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
 		for result, err := range c.Map(c.ctx, "echo", func(yield func(any) bool) {
-			for i := 0; i < min(200, limit/(size+1)+1) && yield(payload); {
+			for i := 0; i < min(200, largest/(size+1)+1) && yield(payload); {
 				i++
 			}
 		}) {
@@ -74,13 +73,6 @@ func payloadsArriveIntact(t *testing.T, c *cluster) {
 			require.True(t, bytes.Equal(payload, result.Data), "%d bytes", size)
 		}
 	}
-	_, err := c.Call(c.ctx, "echo", make([]byte, limit+1))
-	require.ErrorContains(t, err, "the call is 8,388,609 bytes, over the limit of 8.0 MiB")
-	_, err = c.Call(c.ctx, "grow", limit+1)
-	require.ErrorIs(t, err, pb.ErrTooLarge)
-	result, err := c.Call(c.ctx, "grow", 3)
-	require.NoError(t, err)
-	assert.Equal(t, "xxx", string(result.Data))
 }
 
 func outputIsHarmless(t *testing.T, c *cluster) {

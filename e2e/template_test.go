@@ -36,12 +36,12 @@ def f():
 
 func TestTemplates(t *testing.T) {
 	c := start(t)
-	c.scenario(t, "replicas are forked from a template that did the imports", replicasAreForked)
-	c.scenario(t, "replicas are spawned where a fork is not safe", unsafeForksAreAvoided)
-	c.scenario(t, "each replica keeps the seeds that a library set", seedsAreKept)
-	c.scenario(t, "a library that fails to import is reported", failedImportIsReported)
-	c.scenario(t, "a replaced template ends", replacedTemplateEnds)
-	c.scenario(t, "a forked replica's daemon ends with it", daemonEndsWithItsFork)
+	c.subtest("replicas are forked from a template that did the imports", replicasAreForked)
+	c.subtest("replicas are spawned where a fork is not safe", unsafeForksAreAvoided)
+	c.subtest("each replica keeps the seeds that a library set", seedsAreKept)
+	c.subtest("a library that fails to import is reported", failedImportIsReported)
+	c.subtest("a replaced template ends", replacedTemplateEnds)
+	c.subtest("a forked replica's daemon ends with it", daemonEndsWithItsFork)
 }
 
 func replicasAreForked(t *testing.T, c *cluster) {
