@@ -2,14 +2,13 @@ package client_test
 
 import (
 	"context"
-	"io"
 	"iter"
 	"net"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/sirupsen/logrus"
+	"github.com/sirupsen/logrus/hooks/test"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -20,8 +19,7 @@ import (
 
 // connectTo returns a client of a stand-in scheduler, which responds to each call with what answer returns.
 func connectTo(t *testing.T, answer func(call *pb.Message) *pb.Message) *client.Client {
-	log := logrus.New()
-	log.SetOutput(io.Discard)
+	log, _ := test.NewNullLogger()
 	network, err := transport.New("token", log)
 	require.NoError(t, err)
 	t.Cleanup(network.Close)

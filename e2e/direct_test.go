@@ -3,8 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"strings"
 	"syscall"
 	"testing"
@@ -54,13 +52,7 @@ func directCallsAreCounted(c *cluster) {
 	counts := func() (traced, counted int) {
 		trace, err := c.Trace(c.ctx)
 		require.NoError(c.t, err)
-		request, _ := http.NewRequestWithContext(c.ctx, http.MethodGet, c.doors.HTTP+"/metrics", nil)
-		request.Header.Set("Authorization", "Bearer "+c.doors.Token)
-		response, err := c.web.Do(request)
-		require.NoError(c.t, err)
-		defer response.Body.Close()
-		metrics, _ := io.ReadAll(response.Body)
-		_, value, _ := strings.Cut(string(metrics), `hotpin_calls_total{function="work",member="scheduler-1",outcome="ok"}`)
+		_, value, _ := strings.Cut(c.get("/metrics"), `hotpin_calls_total{function="work",member="scheduler-1",outcome="ok"}`)
 		_, err = fmt.Sscan(value, &counted)
 		require.NoError(c.t, err)
 		return len(trace.Functions[0].RunMicros), counted

@@ -21,13 +21,16 @@ func (c *cluster) submit(args ...string) (id string) {
 	return strings.TrimSpace(c.hotpin(append([]string{"submit"}, args...)...))
 }
 
+func (c *cluster) signalAll(signal syscall.Signal) {
+	for _, pid := range c.processes() {
+		_ = syscall.Kill(pid, signal) // A worker may already have gone with its parent.
+	}
+}
+
 // killEverything freezes the processes first, so that none can react to another's death.
 func (c *cluster) killEverything() {
-	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
-		for _, pid := range c.processes() {
-			_ = syscall.Kill(pid, signal) // A worker goes with its executor, and may have.
-		}
-	}
+	c.signalAll(syscall.SIGSTOP)
+	c.signalAll(syscall.SIGKILL)
 	c.await("every process to go", func() bool { return len(c.processes()) == 0 })
 }
 
@@ -52,10 +55,9 @@ func TestJobsOnRedisSurviveTheKillOfEveryProcess(t *testing.T) {
 
 func (c *cluster) checkJobsSurviveAKill(restartStore func()) {
 	c.deploy("work", "--max-replicas=1")
-	ended, g := c.submit("work", "--", "-1"), c.gate()
+	ended := c.submit("work", "--", "-1")
 	c.hotpin("result", ended)
-	running := c.submit("work", string(g))
-	c.awaitStarted(g, 1)
+	running, g := c.startJob("work")
 	checkWaiting := c.submitNumbers(client.Submission{Function: "work"}, []int{0, 1, 2, 3, 4, 5, 6, 7}, nil)
 
 	c.killEverything()

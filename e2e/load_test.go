@@ -15,7 +15,7 @@ import (
 	"github.com/hotpin/hotpin/client"
 )
 
-// load is calls of the fixture "steady", by Call and by Map.
+// load keeps calling the fixture "steady", by Call and by Map, and checks every result.
 type load struct {
 	c       *cluster
 	callers *errgroup.Group

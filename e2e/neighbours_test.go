@@ -167,9 +167,7 @@ func jobsPassACallThatMustRunAlone(c *cluster) {
 func TestAHungJobOnAnOldVersionLeavesTheOnlyThreadToTheNewOne(t *testing.T) {
 	c := start(t, "--threads=1")
 	c.deploy("work", "--max-replicas=1")
-	g := c.gate()
-	hung := c.submit("work", string(g))
-	c.awaitStarted(g, 1)
+	hung, g := c.startJob("work")
 	check := c.submitNumbers(client.Submission{Function: "work"}, []int{0, 1, 2}, nil)
 	c.deploy("work", "--max-replicas=1")
 	check()

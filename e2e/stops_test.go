@@ -114,15 +114,8 @@ func TestAStopThatCutsJobsSpendsNoRetry(t *testing.T) {
 	inSocket := c.submit("echo", "8")
 	c.await("the job to be sent to the frozen worker", func() bool { return c.function("echo").GetRunning() == 1 })
 
-	signalAll := func(sig syscall.Signal) func() {
-		return func() {
-			for _, pid := range c.processes() {
-				_ = syscall.Kill(pid, sig) // A worker goes with its template, and may have.
-			}
-		}
-	}
 	forceDown := func() { c.hotpin("down", "--timeout=0s") }
-	for i, stop := range []func(){forceDown, signalAll(syscall.SIGTERM), signalAll(syscall.SIGINT), forceDown} {
+	for i, stop := range []func(){forceDown, func() { c.signalAll(syscall.SIGTERM) }, func() { c.signalAll(syscall.SIGINT) }, forceDown} {
 		stop()
 		forceDown()
 		c.up()

@@ -157,7 +157,7 @@ func (s *Service) Result(ctx context.Context, m *pb.Message) (*pb.Message, error
 
 	draining := s.config.Draining
 	if s.isDraining() {
-		draining = nil
+		draining = nil // The wait comes from a running function, so the drain must not end it.
 	}
 	var last *pb.Message
 	deadline := time.Now().Add(min(ask.Wait.AsDuration(), pb.MaxResultWait))

@@ -35,7 +35,7 @@ type Path struct {
 	reporter   *reporter
 	disabled   bool
 	stop       context.CancelCauseFunc
-	watching   sync.WaitGroup
+	running    sync.WaitGroup
 
 	mu           sync.Mutex      // Guards the fields below.
 	closed       bool            // True after Close. A call may still be ending, and must start no goroutine.
@@ -49,10 +49,11 @@ type Path struct {
 func New(network *transport.Network, schedulers *transport.Remote, disabled bool, log logrus.FieldLogger) *Path {
 	ctx, stop := context.WithCancelCause(context.Background())
 	p := &Path{schedulers: schedulers, disabled: disabled, stop: stop}
-	p.reporter = newReporter(func() *pb.DirectReport { return p.dispatcher.Report() }, schedulers)
+	p.reporter = &reporter{schedulers: schedulers, wake: make(chan struct{}, 1)}
 	p.dispatcher = dispatch.NewDirect(p.reporter.soon)
+	p.reporter.dispatcher = p.dispatcher
 	p.executors = links.New(ctx, network, p.dispatcher, redialInterval, log)
-	p.reporter.start(ctx)
+	p.running.Go(func() { p.reporter.run(ctx) })
 	return p
 }
 
@@ -62,9 +63,8 @@ func (p *Path) Close() {
 	p.closed = true
 	p.mu.Unlock()
 	p.stop(errors.New("the client was closed"))
-	p.watching.Wait()
+	p.running.Wait()
 	p.executors.Wait()
-	p.reporter.wait()
 }
 
 // HandleNotice takes a scheduler's Welcome or notice.
@@ -113,7 +113,7 @@ func (p *Path) RecordSuccess(call *pb.Message, scheduler *transport.Peer) {
 	if scheduler != p.scheduler {
 		p.forget()
 		p.scheduler = scheduler
-		p.watching.Go(func() { p.forgetWhenLost(scheduler) })
+		p.running.Go(func() { p.forgetWhenLost(scheduler) })
 	}
 	function := call.GetCall().Function
 	if p.served[function]++; p.served[function] == followAfter {

@@ -1,13 +1,12 @@
 package direct
 
 import (
-	"io"
 	"net"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/sirupsen/logrus"
+	"github.com/sirupsen/logrus/hooks/test"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -17,8 +16,7 @@ import (
 
 // pathTo returns a path through a stand-in scheduler, which answers every call itself and routes to an executor at an address.
 func pathTo(t *testing.T, executor, loopback string) (p *Path, followed *atomic.Bool) {
-	log := logrus.New()
-	log.SetOutput(io.Discard)
+	log, _ := test.NewNullLogger()
 	network, err := transport.New("token", log)
 	require.NoError(t, err)
 	listener := listen(t)

@@ -226,25 +226,6 @@ func TestABacklogThatChangesAtEveryClaimIsReportedAtIntervals(t *testing.T) {
 	})
 }
 
-// BenchmarkClaim times the dispatcher's part in a claim and a report, with 1,000 functions that each have a replica and a backlog.
-func BenchmarkClaim(b *testing.B) {
-	d, backlogs := newDispatcher(), map[string]Backlog{}
-	for id := range uint64(1000) {
-		one := routes(nil, id)
-		one.Routes[0].Function.Name = fmt.Sprint(id)
-		d.Update(one)
-		backlogs[fmt.Sprint(id)] = Backlog{Jobs: 1000, Age: time.Second}
-	}
-	for name, step := range map[string]func(){"JobCapacity": func() { d.JobCapacity() }, "SetBacklogs": func() { d.SetBacklogs(backlogs) }, "Demand": func() { d.Demand() }} {
-		d.SetBacklogs(backlogs)
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				step()
-			}
-		})
-	}
-}
-
 func TestJobsThatMustRunAloneAreNotClaimedWithoutBound(t *testing.T) {
 	withRig(t, &pb.Options{Concurrency: 4}, func(t *testing.T, r *rig) {
 		r.serve(4, 1)
