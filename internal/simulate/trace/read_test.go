@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/hotpin/hotpin/internal/testkit"
 )
 
 const (
@@ -136,10 +138,10 @@ func TestReadRefuses(t *testing.T) {
 }
 
 func TestReadPublishedTraces(t *testing.T) {
-	dir := filepath.Join("..", "..", "..", "shared", "traces")
-	if _, err := os.Stat(dir); err != nil {
-		t.Skipf("the published traces are not beside the repository: %v", err)
+	if testing.Short() {
+		t.Skip("it reads 400,000 calls")
 	}
+	dir := testkit.Shared(t, "traces")
 	for _, test := range []struct {
 		path             string
 		functions, calls int
