@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -13,10 +14,7 @@ import (
 )
 
 func TestAProblemCrossesHTTP(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		assert.Regexp(t, "^Bearer (secret|guess)$", r.Header.Get("Authorization"))
-		Handler(allocate.Greedy{}, "secret").ServeHTTP(w, r)
-	}))
+	server := httptest.NewServer(Handler(allocate.Greedy{}, "secret"))
 	defer server.Close()
 	p := allocate.Problem{
 		CPUs:      []topology.CPU{{ID: 4}, {ID: 5, Core: 1}, {ID: 6, Core: 2, Node: 1}},
@@ -31,4 +29,15 @@ func TestAProblemCrossesHTTP(t *testing.T) {
 	p.Workloads[0].Present = []int{9}
 	_, err = New(server.URL, "secret").Place(t.Context(), p)
 	require.ErrorContains(t, err, "422")
+}
+
+func TestTheClientReadsAnAnswerAsTheManualWritesIt(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "Bearer secret", r.Header.Get("Authorization"))
+		fmt.Fprint(w, `{"placement": {"a": [3]}}`)
+	}))
+	defer server.Close()
+	placement, err := New(server.URL, "secret").Place(t.Context(), allocate.Problem{})
+	require.NoError(t, err)
+	assert.Equal(t, allocate.Placement{"a": {3}}, placement)
 }
