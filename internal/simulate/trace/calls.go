@@ -7,9 +7,6 @@ import (
 
 // readCalls reads a table that has a row for each call.
 func readCalls(t *table) ([]Function, error) {
-	if err := t.learnStyles(); err != nil {
-		return nil, err
-	}
 	var arrivals timeRange
 	calls := map[string][]Call{}
 	err := t.each(func(r row) error {

@@ -122,3 +122,26 @@ func scale(n float64, unit time.Duration) time.Duration {
 	whole, fraction := math.Modf(n)
 	return time.Duration(whole)*unit + time.Duration(fraction*float64(unit)).Round(time.Microsecond)
 }
+
+// parseAmount reads a finite number that is not negative.
+func parseAmount(s string, style csvfile.NumberStyle) (float64, error) {
+	v, err := style.Parse(s)
+	switch {
+	case err != nil:
+		return 0, err
+	case math.IsNaN(v) || math.IsInf(v, 0):
+		return 0, errors.New("is not a finite number; correct it or remove the row")
+	case v < 0:
+		return 0, errors.New("is negative; correct it or remove the row")
+	}
+	return v, nil
+}
+
+// parseCount is parseAmount for a whole number, where 1,234 can only mean thousands.
+func parseCount(s string, style csvfile.NumberStyle) (float64, error) {
+	// 1,000 is whole either way, so it is left to the file's style.
+	if !style.Comma && csvfile.IsGrouped(s, ",") && !strings.HasSuffix(s, ",000") {
+		style.Point = true
+	}
+	return parseAmount(s, style)
+}

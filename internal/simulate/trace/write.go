@@ -24,13 +24,9 @@ func Write(w io.Writer, functions []Function) error {
 	slices.SortStableFunc(calls, func(a, b namedCall) int { return compareCalls(a.call, b.call) })
 
 	out := csv.NewWriter(w)
-	if err := out.Write([]string{"arrival", "function", "duration"}); err != nil {
-		return err
-	}
+	_ = out.Write([]string{"arrival", "function", "duration"}) // The writer keeps its first error for out.Error.
 	for _, c := range calls {
-		if err := out.Write([]string{formatSeconds(c.call.Arrival), c.function, formatSeconds(c.call.Duration)}); err != nil {
-			return err
-		}
+		_ = out.Write([]string{formatSeconds(c.call.Arrival), c.function, formatSeconds(c.call.Duration)})
 	}
 	out.Flush()
 	return out.Error()
