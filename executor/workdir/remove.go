@@ -15,18 +15,17 @@ func (s *Set) RemoveIdle() { s.trim(0, 0) }
 func (s *Set) trim(count int, size int64) {
 	for _, f := range slices.Backward(s.matching(func(f *folder) bool { return f.users == 0 })) {
 		if count, size = count-1, size-f.bundle.size; count < 0 || size < 0 {
-			s.withFolder(f, func() {
-				if s.isIdle(f) {
-					s.remove(f)
-				}
-			})
+			s.withFolder(f, func() { s.removeIfIdle(f) })
 		}
 	}
 }
 
-// removeIfUnusable removes a folder that no replica uses, and that no later replica can use.
-func (s *Set) removeIfUnusable(f *folder) {
-	if f.bundleChanged && s.isIdle(f) {
+// removeIfIdle removes a folder unless a replica uses it. The caller has made its function busy, so no replica can start to.
+func (s *Set) removeIfIdle(f *folder) {
+	s.mu.Lock()
+	idle := f.users == 0
+	s.mu.Unlock()
+	if idle {
 		s.remove(f)
 	}
 }
@@ -43,10 +42,4 @@ func (s *Set) forget(f *folder) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.folders = slices.DeleteFunc(s.folders, func(other *folder) bool { return other == f })
-}
-
-func (s *Set) isIdle(f *folder) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return f.users == 0
 }

@@ -130,7 +130,7 @@ func (s *Set) current(v Version) *folder {
 			if s.inspect(f); !f.bundleChanged {
 				return f
 			}
-			s.removeIfUnusable(f)
+			s.removeIfIdle(f)
 		}
 	}
 	return nil
@@ -145,7 +145,9 @@ func (s *Set) release(f *folder) {
 	f.users--
 	s.folders = append(slices.DeleteFunc(s.folders, func(other *folder) bool { return other == f }), f)
 	s.mu.Unlock()
-	s.removeIfUnusable(f)
+	if f.bundleChanged { // No later replica can use the folder.
+		s.removeIfIdle(f)
+	}
 }
 
 // Run reports what running functions write, and cleans up after earlier executors, until ctx ends.

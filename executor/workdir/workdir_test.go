@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/fstest"
 	"testing/synctest"
 	"time"
 
@@ -41,15 +40,11 @@ func bothSizes(t *testing.T, run func(*testing.T, *node)) {
 }
 
 func newNode(t *testing.T, padding int) *node {
-	source := fstest.MapFS{}
-	for name, text := range deployed {
-		source[name] = &fstest.MapFile{Data: []byte(text)}
-	}
-	for i := range padding {
-		source[fmt.Sprint("padding/", i)] = &fstest.MapFile{}
-	}
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, source))
+	write(t, dir, deployed)
+	for i := range padding {
+		write(t, dir, files{fmt.Sprint("padding/", i): ""})
+	}
 	b, err := Index("digest", dir)
 	require.NoError(t, err)
 	n := &node{t: t, root: t.TempDir(), bundle: b}
