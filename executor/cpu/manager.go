@@ -117,16 +117,13 @@ func (m *Manager) Run(ctx context.Context) {
 	defer m.cgroups.Close()
 	var timers sync.WaitGroup
 	defer timers.Wait()
-	timers.Go(func() {
-		every(ctx, withJitter(m.settings.Rebalance), func() { m.queue.add(allocate.Rebalance, m.rebalance) })
-	})
-	timers.Go(func() { every(ctx, withJitter(m.settings.Reconcile), func() { m.queue.add(reconcile, m.reconcile) }) })
-	timers.Go(func() {
-		every(ctx, pollInterval, func() {
-			if m.needsRefresh() {
-				m.queue.add(refresh, m.refresh)
-			}
-		})
+	repeat := func(period time.Duration, do func()) { timers.Go(func() { every(ctx, period, do) }) }
+	repeat(withJitter(m.settings.Rebalance), func() { m.queue.add(allocate.Rebalance, m.rebalance) })
+	repeat(withJitter(m.settings.Reconcile), func() { m.queue.add(reconcile, m.reconcile) })
+	repeat(pollInterval, func() {
+		if m.needsRefresh() {
+			m.queue.add(refresh, m.refresh)
+		}
 	})
 	m.queue.add(refresh, m.refresh) // Other executors may have dedicated CPUs already.
 	m.queue.run(ctx, m.executor.Log)

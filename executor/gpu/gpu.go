@@ -171,9 +171,7 @@ func (inv *Fleet) publish() {
 func (inv *Fleet) Status() []*pb.Gpu { return *inv.status.Load() }
 
 // Fault returns why the devices are not being measured, or nil.
-func (inv *Fleet) Fault() error {
-	return inv.fault.Load()
-}
+func (inv *Fleet) Fault() error { return inv.fault.Load() }
 
 // Watch measures the devices until ctx ends. After each measurement, it calls lost for every device that has disappeared.
 func (inv *Fleet) Watch(ctx context.Context, lost func(id string)) {

@@ -45,8 +45,10 @@ func listDevices(ctx context.Context, run Runner) ([]listedDevice, error) {
 	list, err := run(ctx, "nvidia-smi", "-L")
 	devices := parseList(list)
 	if sawDriver := devices != nil || bytes.Contains(list, []byte("No devices")) || bytes.Contains(list, []byte("device handle")); ctx.Err() != nil || (err != nil && !sawDriver) {
-		firstLine, _, _ := strings.Cut(string(bytes.TrimSpace(list)), "\n")
-		return nil, fmt.Errorf("nvidia-smi: %w", cmp.Or(context.Cause(ctx), withOutput(err, firstLine)))
+		if firstLine, _, _ := strings.Cut(string(bytes.TrimSpace(list)), "\n"); firstLine != "" {
+			err = fmt.Errorf("%w (%s)", err, strings.TrimSpace(firstLine))
+		}
+		return nil, fmt.Errorf("nvidia-smi: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	return withMeasurements(devices, query(ctx, run, devices)), nil
 }
@@ -64,13 +66,6 @@ func query(ctx context.Context, run Runner, devices []listedDevice) map[string]m
 		table = slices.Concat(table, []byte("\n"), named)
 	}
 	return parseTable(table)
-}
-
-func withOutput(err error, firstLine string) error {
-	if firstLine == "" {
-		return err
-	}
-	return fmt.Errorf("%w (%s)", err, strings.TrimSpace(firstLine))
 }
 
 func parseList(text []byte) (devices []listedDevice) {

@@ -1,6 +1,7 @@
 package allocate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -89,11 +90,10 @@ func (s *search) tryAll(l layout, workload, from, rest int) {
 
 // localSearch makes small changes for as long as one lowers the cost.
 func (s *search) localSearch() {
-	// Starting afresh moves nearly everything, which only better locality is worth.
 	s.relocate()
+	// Starting afresh moves nearly everything, which only better locality is worth.
 	fresh := s.index.largestFirst()
-	if cost := s.scorer.cost(fresh); (Cost{CrossPackage: cost.CrossPackage, Scattered: cost.Scattered}).
-		Compare(Cost{CrossPackage: s.bestCost.CrossPackage, Scattered: s.bestCost.Scattered}) < 0 {
+	if cost := s.scorer.cost(fresh); cmp.Or(cost.CrossPackage-s.bestCost.CrossPackage, cost.Scattered-s.bestCost.Scattered) < 0 {
 		s.try(fresh)
 	}
 	for improved := true; improved && s.hasTime(); {

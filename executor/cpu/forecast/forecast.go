@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// SampleTime is the time that one sample of CPU use covers. One replica fills samplesKept in ten minutes.
+	// SampleTime is the time that one sample of CPU use covers.
 	SampleTime    = time.Second
-	samplesKept   = 600
+	samplesKept   = 600 // With one replica, that is ten minutes of history.
 	minSamples    = 5
 	durationsKept = 512
 	versionsKept  = 4096

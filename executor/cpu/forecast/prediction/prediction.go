@@ -50,7 +50,7 @@ func New(url string, config *tls.Config) *Service {
 func (s *Service) Follow(ctx context.Context, override func(map[string]*pb.Forecast), log logrus.FieldLogger) {
 	var fetched time.Time
 	for {
-		if predictions, err := s.Fetch(ctx); err == nil {
+		if predictions, err := s.fetch(ctx); err == nil {
 			fetched = time.Now()
 			override(predictions)
 			s.fault.Store(nil)
@@ -77,8 +77,8 @@ func (s *Service) Fault() error {
 	return s.fault.Load()
 }
 
-// Fetch returns the forecasts, by function.
-func (s *Service) Fetch(ctx context.Context) (map[string]*pb.Forecast, error) {
+// fetch returns the forecasts, by function.
+func (s *Service) fetch(ctx context.Context) (map[string]*pb.Forecast, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url, nil)
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package prediction
 
 import (
 	"crypto/tls"
+	"math"
 	"strings"
 	"testing"
 
@@ -21,12 +22,12 @@ const document = `{"model_version": "1", "model_instance_id": "a", "prediction_t
 func TestPredictionsComeOverMutualTLS(t *testing.T) {
 	certificate := testkit.NewCertificate(t)
 	url := certificate.ServeMutually(t, document)
-	_, err := New(url, &tls.Config{RootCAs: certificate.Pool}).Fetch(t.Context())
+	_, err := New(url, &tls.Config{RootCAs: certificate.Pool}).fetch(t.Context())
 	require.Error(t, err)
 
 	pair, err := tls.LoadX509KeyPair(certificate.File, certificate.KeyFile)
 	require.NoError(t, err)
-	forecasts, err := New(url, &tls.Config{RootCAs: certificate.Pool, Certificates: []tls.Certificate{pair}}).Fetch(t.Context())
+	forecasts, err := New(url, &tls.Config{RootCAs: certificate.Pool, Certificates: []tls.Certificate{pair}}).fetch(t.Context())
 	require.NoError(t, err)
 	require.Len(t, forecasts, 1)
 	assert.Equal(t, new(0.3), forecasts["f"].Cpus)
@@ -41,4 +42,22 @@ func TestOneBadDurationVoidsAll(t *testing.T) {
 	for _, bad := range []string{"0.05=30;x", "", "5=30", "0.5=-1", "NaN=1", "0.5=Inf"} {
 		assert.Empty(t, parseDurations(bad), bad)
 	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(document)
+	f.Add(`{"predictions": [null, {"duration": "1=1e999;NaN=1", "cpu": [{"quantile": "p95", "preds": [-1]}]}]}`)
+	f.Fuzz(func(t *testing.T, body string) {
+		forecasts, _ := parse(strings.NewReader(body))
+		isAmount := func(n float64) bool { return n >= 0 && !math.IsInf(n, 0) }
+		for _, forecast := range forecasts {
+			assert.True(t, forecast.Cpus != nil || forecast.Durations != nil, "an empty forecast would hide hotpin's own")
+			assert.True(t, isAmount(forecast.GetCpus()), "%v", forecast)
+			var share float64
+			for _, q := range forecast.Durations {
+				assert.True(t, share <= q.Share && q.Share <= 1 && isAmount(q.Seconds), "%v", forecast)
+				share = q.Share
+			}
+		}
+	})
 }
