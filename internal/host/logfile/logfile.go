@@ -22,8 +22,8 @@ import (
 const (
 	// Limit is the size at which a log is rotated.
 	Limit = 10 << 20
-	// Backups is how many rotated files are kept.
-	Backups = 3
+	// maxBackups is how many rotated files are kept.
+	maxBackups = 3
 
 	// pathVariable tells a process which log its standard error is.
 	pathVariable = "HOTPIN_STDERR"
@@ -106,7 +106,7 @@ func rotateIfFull(path string) {
 	if info, err := os.Stat(path); err != nil || info.Size() < Limit {
 		return
 	}
-	entry, _ := rotators.LoadOrStore(path, &lumberjack.Logger{Filename: path, MaxBackups: Backups})
+	entry, _ := rotators.LoadOrStore(path, &lumberjack.Logger{Filename: path, MaxBackups: maxBackups})
 	rotator := entry.(*lumberjack.Logger)
 	_ = rotator.Rotate() // The next line tries again.
 	_ = rotator.Close()

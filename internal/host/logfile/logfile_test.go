@@ -77,11 +77,11 @@ func TestAProcessKeepsItsNewestLinesInAFewFiles(t *testing.T) {
 	path := newLog(t)
 	tell := startLogger(t, path)
 	padding := strings.Repeat(".", 60_000)
-	lines := (Backups + 2) * Limit / len(padding)
+	lines := (maxBackups + 2) * Limit / len(padding)
 	for n := range lines {
 		tell(fmt.Sprint(n, padding))
 	}
-	require.Eventually(t, func() bool { return len(backups(path)) == Backups }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool { return len(backups(path)) == maxBackups }, time.Minute, time.Millisecond)
 
 	var kept []string
 	for _, file := range append(backups(path), path) {

@@ -53,22 +53,18 @@ func (r Root) Read() (*Machine, error) {
 		return nil, fmt.Errorf("%s shows no CPU that this process may use; it should hold a Linux machine's %s", r, cpuDir)
 	}
 	nodes, cores, caches := r.nodes(), setNumbers{}, setNumbers{}
+	slow := r.efficiencyCPUs(online)
 	for _, id := range online.List() {
-		dir := dirOf(id)
-		cpu := CPU{ID: id, Package: Unknown, Node: Unknown}
+		cpu := CPU{ID: id, Package: Unknown, Node: Unknown, Efficiency: slow.Contains(id)}
 		cpu.Core = cores.of(r.siblings(id))
 		cpu.L3 = caches.of(r.cacheSharers(id, 3))
-		if number, ok := r.number(dir, "topology/physical_package_id"); ok {
+		if number, ok := r.number(dirOf(id), "topology/physical_package_id"); ok {
 			cpu.Package = int(number)
 		}
 		if node, ok := nodes[id]; ok {
 			cpu.Node = node
 		}
 		m.CPUs = append(m.CPUs, cpu)
-	}
-	slow := r.efficiencyCPUs(online)
-	for i := range m.CPUs {
-		m.CPUs[i].Efficiency = slow.Contains(m.CPUs[i].ID)
 	}
 	return m, nil
 }
