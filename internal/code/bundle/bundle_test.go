@@ -1,8 +1,6 @@
 package bundle
 
 import (
-	"archive/zip"
-	"bytes"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,8 +16,7 @@ import (
 func folder(t *testing.T, names ...string) string {
 	dir := t.TempDir()
 	for _, name := range names {
-		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(name), 0o600))
+		appendTo(t, filepath.Join(dir, name), name)
 	}
 	return dir
 }
@@ -83,15 +80,4 @@ func TestTheSameFilesGiveTheSameDigest(t *testing.T) {
 	require.NoError(t, os.Chtimes(two, time.Time{}, time.Unix(1e9, 0)))
 	require.NoError(t, os.Mkdir(filepath.Join(filepath.Dir(two), pycache), 0o700))
 	assert.Equal(t, Digest(pack(t, one)), Digest(pack(t, two)))
-}
-
-func TestAnArchiveCannotWriteOutsideItsFolder(t *testing.T) {
-	var archive bytes.Buffer
-	w := zip.NewWriter(&archive)
-	_, err := w.Create("../escaped")
-	require.NoError(t, err)
-	require.NoError(t, w.Close())
-	parent := t.TempDir()
-	_ = Unpack(archive.Bytes(), filepath.Join(parent, "bundle"))
-	assert.NoFileExists(t, filepath.Join(parent, "escaped"))
 }

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -110,14 +111,7 @@ func (rs rules) withoutExclusionOf(folder string) rules {
 func ProjectRoot(dir string) string { return nearest(dir, "pyproject.toml", "setup.py") }
 
 // rulesTop returns the highest folder whose ignore files apply to dir: the root of its repository or of its project, or else dir.
-func rulesTop(dir string) string {
-	for _, top := range []string{nearest(dir, ".git"), ProjectRoot(dir)} {
-		if top != "" {
-			return top
-		}
-	}
-	return dir
-}
+func rulesTop(dir string) string { return cmp.Or(nearest(dir, ".git"), ProjectRoot(dir), dir) }
 
 // nearest returns the first folder, from the absolute path dir upwards, that holds one of some names, or "".
 func nearest(dir string, names ...string) string {

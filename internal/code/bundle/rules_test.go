@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -79,14 +78,12 @@ func TestTheSharedCases(t *testing.T) {
 				assert.ElementsMatch(t, c.kept, keptByGit(t, c.root))
 			}
 			for path, want := range c.leftOut {
-				at := slices.IndexFunc(listing.LeftOut, func(l LeftOut) bool { return strings.HasPrefix(path+"/", l.Path+"/") })
-				require.GreaterOrEqual(t, at, 0, "nothing says why %s is left out", path)
-				left := listing.LeftOut[at]
-				line := left.Line + path[len(left.Path):]
-				assert.Contains(t, left.Rule+" => "+line+" in "+left.IgnoreFile, want)
+				left, found := listing.WhyLeftOut(path)
+				require.True(t, found, "nothing says why %s is left out", path)
+				assert.Contains(t, left.Rule+" => "+left.Line+" in "+left.IgnoreFile, want)
 				if left.Line != "" {
-					appendTo(t, filepath.Join(rulesTop(c.root), left.IgnoreFile), line+"\n")
-					assert.Contains(t, paths(c.list(t)), path, "after adding %s", line)
+					appendTo(t, filepath.Join(rulesTop(c.root), left.IgnoreFile), left.Line+"\n")
+					assert.Contains(t, paths(c.list(t)), path, "after adding %s", left.Line)
 				}
 			}
 		})
