@@ -2,15 +2,17 @@ package csvfile
 
 import (
 	"errors"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
 
 var (
-	// ErrNotNumber is for a cell that is not a number in any style. Its text, like ErrAmbiguous's, is meant to follow the cell's value.
+	// ErrNotNumber is for a cell that is not a number in any style. Its text, like errAmbiguous's, is meant to follow the cell's value.
 	ErrNotNumber = errors.New("is not a number; write one such as 1.5, with no unit")
-	// ErrAmbiguous is for a number such as 1,234, when nothing else in the file settles its meaning.
-	ErrAmbiguous = errors.New("could have decimals or thousands; save the file with commas between cells, decimal points and no thousands separators")
+	// errAmbiguous is for a number such as 1,234, when nothing else in the file settles its meaning.
+	errAmbiguous = errors.New("could have decimals or thousands; save the file with commas between cells, decimal points and no thousands separators")
 )
 
 // A NumberStyle records which decimal marks a file has been seen to use beyond doubt.
@@ -57,7 +59,7 @@ func (n NumberStyle) Mark(s string) (string, error) {
 	case strings.Count(s, mark) > 1:
 		return otherMark(mark), nil
 	case n.Point && n.Comma, !n.Point && !n.Comma && (mark == "," || n.PointMayGroup):
-		return "", ErrAmbiguous
+		return "", errAmbiguous
 	case n.Comma:
 		return ",", nil
 	default:
@@ -119,3 +121,20 @@ func IsGrouped(s, separator string) bool {
 func IsDigits(s string) bool {
 	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return r < '0' || r > '9' })
 }
+
+// missingMarkers are what programs and people write for a number that is not known, in lower case.
+var missingMarkers = []string{"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "null", "none", `\n`, "-", "--", "–", "—", "?", ".", ".."}
+
+// IsMissing reports whether a trimmed cell would mean "no value" in a column of numbers.
+func IsMissing(cell string) bool {
+	return slices.ContainsFunc(missingMarkers, func(marker string) bool { return strings.EqualFold(cell, marker) })
+}
+
+// A numeral has either decimal mark, and then either an exponent or separators between its thousands.
+var numeral = regexp.MustCompile(`^[-+−]?(` +
+	`(\d+([.,]\d+|\.)?|[.,]\d+)([eE][-+]?\d{1,3})?|` +
+	`[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+)?|([ \x{a0}\x{202f}'’]\d{3})+([.,]\d+)?)` +
+	`)$`)
+
+// IsNumeral reports whether a trimmed cell is written like a number, in any country's style.
+func IsNumeral(cell string) bool { return numeral.MatchString(cell) }
