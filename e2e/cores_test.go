@@ -72,7 +72,7 @@ type atImport struct {
 	Nice, Pid int
 }
 
-func setOf(cpus []uint32) (set cpuset.CPUSet) {
+func setOf[ID uint32 | uint64](cpus []ID) (set cpuset.CPUSet) {
 	for _, id := range cpus {
 		set = set.Union(cpuset.New(int(id)))
 	}
@@ -84,12 +84,7 @@ func isOn(cpus cpuset.CPUSet, pids ...int) bool {
 	for _, pid := range pids {
 		threads, _ := procfs.AllThreads(pid)
 		for _, thread := range threads {
-			status, err := thread.NewStatus()
-			var allowed []uint32
-			for _, id := range status.CpusAllowedList {
-				allowed = append(allowed, uint32(id))
-			}
-			if err == nil && !setOf(allowed).Equals(cpus) {
+			if status, err := thread.NewStatus(); err == nil && !setOf(status.CpusAllowedList).Equals(cpus) {
 				return false
 			}
 		}
@@ -128,14 +123,12 @@ func TestEverythingLeavesADedicatedCPU(t *testing.T) {
 	assert.Equal(t, shared.List(), later.CPUs)
 	assert.Greater(t, later.Nice, seen.Nice, "it cannot starve hotpin")
 
-	if delegated == "" { // A cpuset lets nothing drift out of it.
-		_, err := isolate.SetAffinity(sharers[3], own)
+	if _, err := isolate.SetAffinity(sharers[3], own); delegated == "" {
 		require.NoError(t, err)
 		c.awaitOn("a daemon that drifted", shared, sharers[3])
 		c.await("the repair in the status", func() bool { return c.resources().Placement.Repairs > 0 })
 	} else {
-		_, err := isolate.SetAffinity(sharers[3], own)
-		require.ErrorIs(t, err, syscall.EINVAL)
+		require.ErrorIs(t, err, syscall.EINVAL, "a cpuset lets nothing drift out of it")
 	}
 	assert.Contains(t, c.http(http.MethodGet, "/metrics", c.doors.Token, "", "").body,
 		`hotpin_placement_events_total{action="assign",member="executor-1",stage="succeeded"} 1`)
