@@ -155,14 +155,14 @@ func checkLimits(t testing.TB, seed uint64, sim *pools) {
 }
 
 func TestNoLimitIsExceededAndNoMachineLeaks(t *testing.T) {
-	nodes := 0
 	if testing.Short() {
 		t.Skip("it simulates some hours")
 	}
-	for seed := range uint64(8) { // `make bench-nodes` runs a thousand.
+	nodes := 0
+	for seed := range uint64(25) { // `make bench-nodes` runs a thousand.
 		nodes += runUnderFaults(t, seed)
 	}
-	assert.Greater(t, nodes, 16, "the pools were put to work")
+	assert.Greater(t, nodes, 50, "the pools were put to work")
 }
 
 // BenchmarkOrdeal runs that test with a new seed for each iteration.

@@ -89,12 +89,13 @@ func TestGreedy(t *testing.T) {
 
 func TestGreedyKeepsWorkloadsTogetherOnRealMachines(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it unpacks thousands of files")
+		t.Skip("it fills seven machines a hundred times each")
 	}
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, name := range []string{"epyc-7451-2s", "xeon-gold-6230-2s-snc", "power7-smt4", "xeon-4s-offline", "hybrid-i7-1370p", "arm-a510-a710-a715-x3", "xeon-e5-2680v3-cpu0-offline"} {
 		cpus := realMachine(t, name)
-		for _, maxSize := range []int{8, 30, 30} {
+		for fill := range 100 {
+			maxSize := []int{4, 8, 16, 30}[fill%4]
 			p, free := problem(cpus), cpus
 			for len(free) > len(cpus)/8 {
 				size := 1 + random.IntN(min(len(free), maxSize))
