@@ -136,10 +136,7 @@ func newPoolPlan(p *pool, readOnly bool, now time.Time) *poolPlan {
 }
 
 func (p *pool) supplyOf(n *node, now time.Time) amounts {
-	if n.executor != nil {
-		return n.executor.emptyBin().amounts()
-	}
-	b, _ := p.emptyBin(p.size(n.size), now)
+	b, _ := p.emptyBinOf(n, now)
 	return b.amounts()
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -59,7 +58,11 @@ func (d *decision) meetDemand(groups []*group) {
 	waiting := slices.Clone(groups)
 	for _, plan := range d.plans {
 		for _, n := range plan.pool.nodes {
-			if b, empty := plan.pool.binIfEmpty(n, d.now); empty && len(waiting) > 0 {
+			hasReplicas := n.executor != nil && n.executor.Replicas > 0 // Placement has already tried such a node.
+			if len(waiting) == 0 || !plan.pool.configured || !n.isCapacity() || hasReplicas {
+				continue
+			}
+			if b, known := plan.pool.emptyBinOf(n, d.now); known {
 				p := pack(b, waiting)
 				plan.reserved[n], waiting = p != nil, plan.commit(p, waiting, n.size, n.state)
 			}
@@ -79,17 +82,6 @@ func (d *decision) meetDemand(groups []*group) {
 			d.demands[demand.ID] = g.status(d.options)
 		}
 	}
-}
-
-// binIfEmpty returns the bin of a node that has no replicas or has yet to report. Placement has already tried the other nodes.
-func (p *pool) binIfEmpty(n *node, now time.Time) (b bin, empty bool) {
-	switch {
-	case !n.isCapacity() || !p.configured:
-		return b, false
-	case n.executor != nil:
-		return n.executor.emptyBin(), n.executor.Replicas == 0
-	}
-	return p.emptyBin(p.size(n.size), now)
 }
 
 // commit assigns a packing's replicas to a node of the given size and state. It returns the groups that are still waiting.

@@ -63,6 +63,14 @@ func newBin(threads int, r *pb.Resources) bin {
 
 func (e *Executor) emptyBin() bin { return newBin(e.Threads, e.Resources) }
 
+// emptyBinOf returns a node with no replicas, and whether its resources are known. Until its executor joins, they are those of its size.
+func (p *pool) emptyBinOf(n *node, now time.Time) (b bin, known bool) {
+	if n.executor != nil {
+		return n.executor.emptyBin(), true
+	}
+	return p.emptyBin(p.size(n.size), now)
+}
+
 // emptyBin returns an empty node of a size, and whether the size's resources are known.
 func (p *pool) emptyBin(size provider.Size, now time.Time) (b bin, known bool) {
 	if !size.Declared() {

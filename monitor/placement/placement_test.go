@@ -178,7 +178,7 @@ func TestPlanWithResources(t *testing.T) {
 	for _, row := range []struct {
 		name     string
 		versions []Claim
-		threads  []Vacancy
+		pending  []Vacancy
 		want     []string
 	}{
 		{"dedicates no more CPUs than there are", []Claim{wants(3, resources.Request{CPUs: 2})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 2 d"}},
@@ -206,7 +206,7 @@ func TestPlanWithResources(t *testing.T) {
 			[]string{"limit f: no node has 4 d"}},
 		{"does not give out a GPU whose user is leaving", []Claim{wants(2, whole)}, []Vacancy{{&pb.Grant{Gpus: []string{"gpu0"}, Share: resources.Whole}, Soon}}, []string{"pin f n gpu1"}},
 	} {
-		n.Vacancies = row.threads
+		n.Vacancies = row.pending
 		assert.Equal(t, row.want, plan(row.versions, n), row.name)
 	}
 }
