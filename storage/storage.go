@@ -120,7 +120,7 @@ func (s *storage) serveDespiteFreeze(ctx context.Context, m *pb.Message) (*pb.Me
 	if err == nil || awake.Frozen() == frozen || m.GetClaim() != nil { // A scheduler claims again anyway, if it is still there.
 		return response, err
 	}
-	resend.Start(m).Again(resend.Unanswered)
+	resend.Start(m).Again(resend.Unanswered) // This marks m as a repeat, since the attempt that failed may have taken effect.
 	ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
 	defer cancel()
 	return s.serveDespiteFreeze(ctx, m)

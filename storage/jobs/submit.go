@@ -36,7 +36,7 @@ func (s *Store) Submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 			t.toWall(job)
 			return nil
 		case applied:
-			return pb.Errorf(pb.ErrConflict, "another sending of this request stored the job %s, which has since ended", id)
+			return pb.Errorf(pb.ErrConflict, "this request was sent more than once, and has already stored the job %s, which has since ended", id)
 		case job != nil: // It failed, and stays listed under its id after its key is free.
 			id = idFor(submit.Function, rand.Text())
 		}

@@ -95,7 +95,7 @@ func (t txn) mayChange(epoch uint64, applied bool, name string, from, to uint64)
 	switch stored := records.Load[pb.Function](t.Txn, functionKey(name)).GetDeployId(); {
 	case stored == to, t.Damaged(functionKey(name)):
 	case applied:
-		return pb.Errorf(pb.ErrConflict, "another sending of this request has already changed %s; `hotpin events` shows how", name)
+		return pb.Errorf(pb.ErrConflict, "this request was sent more than once, and has already changed %s; `hotpin events` shows how", name)
 	case stored != from:
 		return pb.Errorf(pb.ErrConflict, "%s has just been changed in the store; try again", name)
 	}

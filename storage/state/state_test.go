@@ -135,12 +135,12 @@ func TestNoAttemptChangesAFunctionAfterARepeatHas(t *testing.T) {
 		require.NoError(t, put(&pb.Sending{Request: 1, Repeat: true}, 2, 1))
 		require.NoError(t, remove(&pb.Sending{Request: 2, Repeat: true}, 2))
 		require.NoError(t, put(&pb.Sending{Request: 3}, 3, 0))
-		require.ErrorContains(t, put(&pb.Sending{Request: 1}, 4, 3), "another sending")
-		require.ErrorContains(t, remove(&pb.Sending{Request: 2}, 3), "another sending")
+		require.ErrorContains(t, put(&pb.Sending{Request: 1}, 4, 3), "sent more than once")
+		require.ErrorContains(t, remove(&pb.Sending{Request: 2}, 3), "sent more than once")
 
 		// A repeat that the leader answers from memory reaches storage as a change of nothing.
 		require.NoError(t, s.PutFunctions(t.Context(), 0, &pb.Sending{Request: 3, Repeat: true}, &pb.PutFunctions{}))
-		require.ErrorContains(t, put(&pb.Sending{Request: 3, Repeat: true}, 5, 3), "another sending")
+		require.ErrorContains(t, put(&pb.Sending{Request: 3, Repeat: true}, 5, 3), "sent more than once")
 	})
 }
 
