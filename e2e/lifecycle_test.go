@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -35,16 +36,23 @@ func TestTheLifeOfALocalCluster(t *testing.T) {
 	assert.Empty(t, c.processes())
 	assert.NoFileExists(t, filepath.Join(c.home, "cluster.json"))
 
-	c.up()
+	c.up("--drain-timeout=200ms")
 	assert.Equal(t, token, c.doors.Token)
 	assert.Equal(t, 7, call[int](c, "echo", 7))
 	c.awaitReplicas("echo", 2)
 	assert.EqualValues(t, 2, c.function("echo").Version)
 	assert.Nil(t, c.function("nap"))
-	c.checkMembersRotateTheirLogsAndDrainAfterTheSupervisorIsKilled()
+	g := c.gate()
+	cut := c.background(c.Client, "work", g)
+	c.awaitStarted(g, 1)
+	c.hotpin("down")
 
-	c.up("--drain-timeout=200ms")
-	c.checkDownCutsCallsAtItsDeadlineAndSaysSo()
+	// The client of the call that was cut looks for another scheduler for some seconds, so the next step runs meanwhile.
+	c.up()
+	c.checkMembersRotateTheirLogsAndDrainAfterTheSupervisorIsKilled()
+	_, err := cut()
+	require.ErrorIs(t, err, pb.ErrUnavailable)
+	assert.ErrorContains(t, err, "drain-timeout", "down cuts calls at its deadline, and says so")
 }
 
 func (c *cluster) checkEachTierIsAProcessWithItsOwnLog() {
@@ -105,8 +113,8 @@ func (c *cluster) downLetsEnd(g gate, waits ...func() (string, error)) {
 	down := c.command("down")
 	require.NoError(c.t, down.Start())
 	c.await("new calls to be refused", func() bool {
-		_, err := c.Call(c.ctx, "echo")
-		return err != nil
+		said, _ := c.command("call", "echo").CombinedOutput() // A client that was connected would first wait for another scheduler.
+		return strings.Contains(string(said), "takes no more requests")
 	})
 	c.open(g)
 	for _, wait := range waits {
@@ -114,16 +122,6 @@ func (c *cluster) downLetsEnd(g gate, waits ...func() (string, error)) {
 		require.NoError(c.t, err)
 	}
 	require.NoError(c.t, down.Wait())
-}
-
-func (c *cluster) checkDownCutsCallsAtItsDeadlineAndSaysSo() {
-	g := c.gate()
-	wait := c.background(c.Client, "work", g)
-	c.awaitStarted(g, 1)
-	c.hotpin("down")
-	_, err := wait()
-	require.ErrorIs(c.t, err, pb.ErrUnavailable)
-	assert.ErrorContains(c.t, err, "drain-timeout")
 }
 
 func TestATakenPortIsNamedAndLeavesNothingRunning(t *testing.T) {
