@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"net"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hotpin/hotpin/internal/bench"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -148,4 +150,19 @@ func TestATakenPortIsNamedAndLeavesNothingRunning(t *testing.T) {
 		assert.Contains(t, said, "choose another with "+row.setting)
 		assert.Empty(t, c.processes())
 	}
+}
+
+// `make bench-calls` holds the figures to their targets. This only checks that the command takes each of them.
+func TestBenchMeasuresEveryPath(t *testing.T) {
+	t.Parallel()
+	command, said := newCluster(t).command("bench", "--json", "--calls="+strconv.Itoa(bench.InFlight)), &strings.Builder{}
+	command.Stderr = said
+	output, err := command.Output()
+	require.NoError(t, err, said.String())
+	var report bench.Report
+	require.NoError(t, json.Unmarshal(output, &report))
+	for _, path := range []bench.Speed{report.BareEcho, report.Scheduler, report.Direct} {
+		assert.Positive(t, min(path.P50Micros, path.CallsPerSecond), "%s", output)
+	}
+	assert.Positive(t, min(report.StartSeconds, report.Idle.PSSMiB, report.Idle.CPUPercent), "%s", output)
 }
