@@ -16,17 +16,19 @@ import (
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/bolt"
 	"github.com/hotpin/hotpin/storage/engine"
-	"github.com/hotpin/hotpin/storage/redis"
 	"github.com/hotpin/hotpin/storage/state"
 )
 
-// The tiers treat both engines alike. The tests of storage fill and damage each of them.
+// This uses the default engine. The tiers treat Redis alike, and the tests of storage fill and damage both.
 func TestAFullOrDamagedStore(t *testing.T) {
-	t.Parallel()
-	c, url := newCluster(t), testkit.StartRedis(t, "--maxmemory", "8mb", "--appendonly", "no").URL()
-	c.checkFullStore(url)
-	c.checkDamagedRecord(url)
+	testkit.OnSmallDisk(t, "12m", func(disk testkit.Disk) {
+		c, path := newCluster(t), filepath.Join(disk.Dir, "store.db")
+		c.up("--store=" + path)
+		c.checkFullStore()
+		c.checkDamagedRecord(path)
+	})
 }
 
 func (c *cluster) awaitStore(what string, is func(*pb.StoreSummary) bool) {
@@ -38,9 +40,8 @@ func (c *cluster) awaitStore(what string, is func(*pb.StoreSummary) bool) {
 }
 
 // checkFullStore needs a store that has room for 5 or 6 MB.
-func (c *cluster) checkFullStore(location string) {
+func (c *cluster) checkFullStore() {
 	t := c.t
-	c.up("--store=" + location)
 	c.hotpin("deploy", "--max-replicas=1", c.source("def large(size=400_000): return 'x' * size\n")+":large")
 	c.deploy("echo")
 
@@ -86,15 +87,17 @@ func (c *cluster) checkFullStore(location string) {
 	c.awaitStore("well", func(store *pb.StoreSummary) bool { return store.Troubles() == nil })
 }
 
-func (c *cluster) checkDamagedRecord(url string) {
+func (c *cluster) checkDamagedRecord(path string) {
 	t := c.t
 	damaged, whole := c.submit("--delay=1h", "echo", "1"), c.submit("--delay=1h", "echo", "2")
 	c.hotpin("kv", "set", "bad", "1")
-	e, err := redis.Open(c.ctx, url)
+	c.hotpin("down")
+	e, err := bolt.Open(path)
 	require.NoError(t, err)
 	require.NoError(t, e.Commit(c.ctx, engine.Change{Writes: engine.Values{"job/" + damaged: []byte("noise"), "value/bad": []byte("noise")}}))
 	require.NoError(t, e.Close())
 
+	c.up("--store=" + path)
 	said := c.refused("doctor")
 	assert.Regexp(t, `records +fail .*`+damaged, said)
 	assert.Regexp(t, `records +fail .*"bad" is damaged`, said)

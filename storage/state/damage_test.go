@@ -122,11 +122,9 @@ func TestAJobWhoseRecordIsDamagedOrGoneCanBeRetried(t *testing.T) {
 				assert.Equal(t, next, s.run(pb.Succeed(0)).Id)
 				s.runTasks()
 				require.ErrorContains(t, s.result(victim).Err(), "the job's record was damaged in the store before it ended")
-				health, err := s.Health(t.Context())
-				require.NoError(t, err)
-				assert.EqualValues(t, 1, health.Summary.Damaged)
+				assert.EqualValues(t, 1, s.health().Summary.Damaged)
 
-				_, err = s.Jobs.Retry(t.Context(), nil, &pb.RetryJobs{Function: "f"})
+				_, err := s.Jobs.Retry(t.Context(), nil, &pb.RetryJobs{Function: "f"})
 				require.NoError(t, err)
 				assert.Equal(t, victim, s.run(pb.Succeed(0)).Id)
 				assert.Empty(t, s.check())

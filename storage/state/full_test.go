@@ -42,6 +42,7 @@ func recoversFromResults(t *testing.T, location string) {
 		}
 	}
 	assert.Equal(t, pb.JobRunning, s.job(refused[0].Id).State)
+	assert.True(t, s.health().Summary.Full)
 
 	other := s.claim(1, 1, refused...).Calls
 	require.Len(t, other, 1)
@@ -55,4 +56,11 @@ func recoversFromResults(t *testing.T, location string) {
 	s.runTasks()
 	assert.Empty(t, s.claim(1, 0, refused...).Unstored)
 	assert.Len(t, s.result(refused[0].Id).Values[0].Data, 512<<10)
+	assert.Empty(t, s.health().Summary.Troubles())
+}
+
+func (s fixture) health() Health {
+	health, err := s.Health(s.t.Context())
+	require.NoError(s.t, err)
+	return health
 }
