@@ -24,47 +24,39 @@ const (
 	failoverTimeout = 3 * time.Second
 )
 
-// Service describes a tier whose members are interchangeable.
-type Service struct {
-	Tier pb.Tier
-	// ReconnectTimeout is how long requests wait for a new connection once the last one has gone.
-	ReconnectTimeout time.Duration
-	// Greet, if set, must succeed before a connection is used.
-	Greet func(ctx context.Context, p *Peer, lastResort bool) error
-	// LastResort is true if a draining member may be used. When every member has refused the greeting, each is greeted again with lastResort set.
-	LastResort bool
-	// Notice, if set, gets what a member sends unasked, as a [Handler] would.
-	Notice func(from *Peer, m *pb.Message)
-}
-
-// Remote keeps a connection to one member of a service, and turns to another
+// Remote keeps a connection to any one member of a tier, and turns to another
 // when that one is lost, falls silent, or says that it is leaving.
 type Remote struct {
-	network   *Network
-	service   Service
+	network *Network
+	tier    pb.Tier
+	// lastResort is true if a draining scheduler may be used. When every scheduler has refused the greeting, each is greeted again as a last resort.
+	lastResort bool
+	// notice, if set, gets a scheduler's Welcome, and what the scheduler sends unasked.
+	notice func(from *Peer, m *pb.Message)
+
 	addresses atomic.Pointer[[]string]
 	current   atomic.Pointer[Peer]
-	timeout   atomic.Int64 // The present ReconnectTimeout, as a time.Duration.
+	timeout   atomic.Int64 // The reconnect timeout, as a time.Duration.
 
 	dialing     singleflight.Group
 	outageStart awake.Time // It is zero unless the last attempt to connect failed. Only connect touches it.
 }
 
-// Remote returns a service that is not yet connected.
-func (n *Network) Remote(service Service, addresses ...string) *Remote {
-	r := &Remote{network: n, service: service}
+// Remote returns a tier that is not yet connected. Once a connection has gone, requests wait up to reconnectTimeout for the next.
+func (n *Network) Remote(tier pb.Tier, reconnectTimeout time.Duration, addresses ...string) *Remote {
+	r := &Remote{network: n, tier: tier}
 	r.addresses.Store(&addresses)
-	r.SetReconnectTimeout(service.ReconnectTimeout)
+	r.SetReconnectTimeout(reconnectTimeout)
 	return r
 }
 
-// SetReconnectTimeout replaces the service's ReconnectTimeout, also for the requests that are waiting.
+// SetReconnectTimeout replaces the reconnect timeout, also for the requests that are waiting.
 func (r *Remote) SetReconnectTimeout(timeout time.Duration) { r.timeout.Store(int64(timeout)) }
 
-// Addresses returns where the service is. The caller must not change them.
+// Addresses returns where the members are. The caller must not change them.
 func (r *Remote) Addresses() []string { return *r.addresses.Load() }
 
-// SetAddresses says where the service is, in order of preference, and ends a connection to anywhere else.
+// SetAddresses says where the members are, in order of preference, and ends a connection to anywhere else.
 func (r *Remote) SetAddresses(addresses []string) {
 	r.addresses.Store(&addresses)
 	if p := r.current.Load(); p != nil && !slices.Contains(addresses, p.address) {
@@ -130,7 +122,7 @@ func (r *Remote) connect() (*Peer, error) {
 	for {
 		frozen := awake.Frozen()
 		p, err := r.dialAny(last, false)
-		if r.service.LastResort && errors.Is(err, pb.ErrUnavailable) {
+		if r.lastResort && errors.Is(err, pb.ErrUnavailable) {
 			p, err = r.dialAny(last, true)
 		}
 		if err != nil && awake.Frozen() != frozen { // The process was frozen, and ZeroMQ counts that time against a handshake.
@@ -157,7 +149,7 @@ func (r *Remote) connect() (*Peer, error) {
 func (r *Remote) dialAny(last *Peer, lastResort bool) (*Peer, error) {
 	addresses := *r.addresses.Load()
 	if len(addresses) == 0 {
-		return nil, pb.Errorf(pb.ErrUnavailable, "no %s member is up; try again when `hotpin status` lists one", r.service.Tier.Word())
+		return nil, pb.Errorf(pb.ErrUnavailable, "no %s member is up; try again when `hotpin status` lists one", r.tier.Word())
 	}
 	if last != nil {
 		next := slices.Index(addresses, last.address) + 1
@@ -207,13 +199,13 @@ func (r *Remote) dial(ctx context.Context, address string, lastResort bool) (*Pe
 	p, err := r.network.Dial(ctx, address, Handler{Message: func(from *Peer, m *pb.Message) {
 		if departure := m.GetDeparture(); departure != nil && departure.Member.GetTier() != pb.Executor { // A scheduler also passes on executors' departures.
 			from.leaving.Store(true)
-		} else if r.service.Notice != nil {
-			r.service.Notice(from, m)
+		} else if r.notice != nil {
+			r.notice(from, m)
 		}
 	}})
-	if err == nil && r.service.Greet != nil {
+	if err == nil && r.tier == pb.Scheduler {
 		p.lastResort = lastResort
-		if err = r.service.Greet(ctx, p, lastResort); err != nil {
+		if err = r.greet(ctx, p); err != nil {
 			p.Close()
 			return nil, err
 		}

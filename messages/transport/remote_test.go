@@ -37,7 +37,7 @@ func TestARemotePassesOverMembersThatAreFrozenLeavingOrLost(t *testing.T) {
 		server.Close()
 	}()
 
-	r := newNetwork(t, token).Remote(Service{Tier: pb.Storage}, BoundAddress(Plain, frozen).String(), leaving, dying, sound)
+	r := newNetwork(t, token).Remote(pb.Storage, 0, BoundAddress(Plain, frozen).String(), leaving, dying, sound)
 	assert.Equal(t, "leaving", answerer(t, r))
 	assert.Equal(t, "sound", answerer(t, r))
 

@@ -12,28 +12,30 @@ const schedulerTimeout = 5 * time.Second
 
 // Schedulers returns the scheduler tier as a client sees it. If notice is set, it gets each scheduler's Welcome, and then its notices.
 func (n *Network) Schedulers(notice func(from *Peer, m *pb.Message), addresses ...string) *Remote {
-	return n.Remote(schedulerService(notice), addresses...)
+	r := n.Remote(pb.Scheduler, schedulerTimeout, addresses...)
+	r.notice = notice
+	return r
 }
 
 // SchedulersForFunctions returns the scheduler tier as running functions see it. A draining scheduler serves them if no other does.
 func (n *Network) SchedulersForFunctions() *Remote {
-	service := schedulerService(nil)
-	service.LastResort = true
-	return n.Remote(service)
+	r := n.Schedulers(nil)
+	r.lastResort = true
+	return r
 }
 
-func schedulerService(notice func(from *Peer, m *pb.Message)) Service {
-	greet := func(ctx context.Context, scheduler *Peer, lastResort bool) error {
-		response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{LastResort: lastResort}}})
-		switch welcome := response.GetResponse().GetWelcome(); {
-		case err == nil && welcome == nil:
-			return pb.Errorf(pb.ErrInvalid, "that member is not a scheduler; clients connect to a scheduler, and members join a monitor")
-		case err == nil && notice != nil:
-			notice(scheduler, response)
-		}
+// greet must succeed before a connection to a scheduler is used.
+func (r *Remote) greet(ctx context.Context, scheduler *Peer) error {
+	response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{LastResort: scheduler.lastResort}}})
+	switch {
+	case err != nil:
 		return err
+	case response.GetResponse().GetWelcome() == nil:
+		return pb.Errorf(pb.ErrInvalid, "that member is not a scheduler; clients connect to a scheduler, and members join a monitor")
+	case r.notice != nil:
+		r.notice(scheduler, response)
 	}
-	return Service{Tier: pb.Scheduler, ReconnectTimeout: schedulerTimeout, Greet: greet, Notice: notice}
+	return nil
 }
 
 // Call is [Peer.Request] for a call to a scheduler. It passes each chunk of a stream

@@ -27,7 +27,7 @@ func TestAHolderIsCheckedBeforeEveryDial(t *testing.T) {
 		}}))
 		return address.String()
 	}
-	holder, storage := serve("kept"), network.Remote(transport.Service{Tier: pb.Storage}, serve("stored"))
+	holder, storage := serve("kept"), network.Remote(pb.Storage, 0, serve("stored"))
 	var checks atomic.Int32
 	f := NewFetcher(network, storage, func(context.Context, string) error {
 		if checks.Add(1) > 1 {

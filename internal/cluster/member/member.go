@@ -88,7 +88,7 @@ type Link struct {
 // NewLink returns a link that does nothing until Run.
 func NewLink(config Config, tier Tier) *Link {
 	l := &Link{
-		Storage:      config.Network.Remote(transport.Service{Tier: pb.Storage, ReconnectTimeout: storageRestartTimeout}),
+		Storage:      config.Network.Remote(pb.Storage, storageRestartTimeout),
 		Schedulers:   config.Network.SchedulersForFunctions(),
 		config:       config,
 		tier:         tier,
