@@ -176,8 +176,8 @@ func (l *leader) serve(from membership.Peer, request *pb.Message) {
 	if idempotency.MustPersist(request.Sending) {
 		reply = l.afterPersisting(request.Sending, reply)
 	}
-	class := l.responses.Do(request.Sending, reply, func(reply func(*pb.Message)) { l.change(request, reply) })
-	if class == idempotency.Duplicate || class == idempotency.Superseded {
+	duplicate := l.responses.Do(request.Sending, reply, func(reply func(*pb.Message)) { l.change(request, reply) })
+	if duplicate {
 		l.log.Info("a request came again, and gets the same answer")
 	}
 }

@@ -25,7 +25,7 @@ func alreadyApplied(within *records.Txn, token *pb.Sending) bool {
 		return false
 	}
 	key := repeatPrefix + strconv.FormatUint(token.Request, 16)
-	if record := (idempotency.Record{Repeat: t.entry(key) != nil}); record.Classify(token) != idempotency.New {
+	if t.entry(key) != nil {
 		return true
 	}
 	if idempotency.MustPersist(token) {

@@ -19,45 +19,39 @@ type Cache struct {
 }
 
 type entry struct {
-	request  uint64 // The number in the token.
-	record   Record
+	request  uint64              // The number in the token.
+	hadFirst bool                // It is true once an attempt that is not a repeat has arrived.
 	waiting  []func(*pb.Message) // They get the response, once there is one.
 	response *pb.Message
 	size     int
 }
 
 // Do calls change for whichever attempt at a request arrives first, and gives its response to every attempt.
-// The change may respond at once or later. Do returns the attempt's class.
-func (c *Cache) Do(token *pb.Sending, reply func(*pb.Message), change func(reply func(*pb.Message))) Class {
+// The change may respond at once or later. Do reports whether this attempt gets the response to an earlier one.
+func (c *Cache) Do(token *pb.Sending, reply func(*pb.Message), change func(reply func(*pb.Message))) (duplicate bool) {
 	if !IsSet(token) {
 		change(reply)
-		return New
+		return false
 	}
-	e := c.entry(token.Request)
-	class := e.record.Classify(token)
-	e.record = Record{First: e.record.First || !token.Repeat, Repeat: e.record.Repeat || token.Repeat}
-	switch {
-	case class == Collision:
+	i := slices.IndexFunc(c.entries, func(e *entry) bool { return e.request == token.Request })
+	if i < 0 {
+		e := &entry{request: token.Request, hadFirst: !token.Repeat, waiting: []func(*pb.Message){reply}}
+		c.entries = append(c.entries, e)
+		change(func(response *pb.Message) { c.finish(e, response) })
+		return false
+	}
+	e := c.entries[i]
+	if e.hadFirst && !token.Repeat { // A request has only one first attempt, so the sender has given two requests the same number.
 		reply(pb.Respond(0, pb.Errorf(pb.ErrInvalid, "an earlier request had the sending.request %d, so this one was not carried out; give each a random number of its own", token.Request)))
-	case e.response != nil:
+		return false
+	}
+	e.hadFirst = e.hadFirst || !token.Repeat
+	if e.response != nil {
 		reply(e.response)
-	default:
+	} else {
 		e.waiting = append(e.waiting, reply)
 	}
-	if class == New {
-		change(func(response *pb.Message) { c.finish(e, response) })
-	}
-	return class
-}
-
-// entry returns the entry of a request, which it adds if there is none.
-func (c *Cache) entry(request uint64) *entry {
-	if i := slices.IndexFunc(c.entries, func(e *entry) bool { return e.request == request }); i >= 0 {
-		return c.entries[i]
-	}
-	e := &entry{request: request}
-	c.entries = append(c.entries, e)
-	return e
+	return true
 }
 
 func (c *Cache) finish(e *entry, response *pb.Message) {

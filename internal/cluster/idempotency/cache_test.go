@@ -16,27 +16,24 @@ func respondWith(response *pb.Message) func(func(*pb.Message)) {
 func ignore(*pb.Message) {}
 
 func TestOnlyTheFirstAttemptToArriveIsCarriedOut(t *testing.T) {
-	for name, row := range map[string]struct {
-		repeats [2]bool
-		want    Class
-	}{
-		"a repeat after the first": {[2]bool{false, true}, Duplicate},
-		"a repeat after a repeat":  {[2]bool{true, true}, Duplicate},
-		"the first after a repeat": {[2]bool{true, false}, Superseded},
+	for name, repeats := range map[string][2]bool{
+		"a repeat after the first": {false, true},
+		"a repeat after a repeat":  {true, true},
+		"the first after a repeat": {true, false},
 	} {
 		var cache Cache
 		var finish func(*pb.Message)
 		var replies []*pb.Message
 		reply, response := func(m *pb.Message) { replies = append(replies, m) }, pb.Succeed(0)
-		assert.Equal(t, New, cache.Do(&pb.Sending{Request: 1, Repeat: row.repeats[0]}, reply, func(reply func(*pb.Message)) { finish = reply }), name)
-		assert.Equal(t, row.want, cache.Do(&pb.Sending{Request: 1, Repeat: row.repeats[1]}, reply, nil), name)
+		assert.False(t, cache.Do(&pb.Sending{Request: 1, Repeat: repeats[0]}, reply, func(reply func(*pb.Message)) { finish = reply }), name)
+		assert.True(t, cache.Do(&pb.Sending{Request: 1, Repeat: repeats[1]}, reply, nil), name)
 		assert.Empty(t, replies, name)
 		finish(response)
-		assert.Equal(t, Duplicate, cache.Do(&pb.Sending{Request: 1, Repeat: true}, reply, nil), name)
+		assert.True(t, cache.Do(&pb.Sending{Request: 1, Repeat: true}, reply, nil), name)
 		assert.Equal(t, []*pb.Message{response, response, response}, replies, name)
 
 		cache.Do(&pb.Sending{Request: 1}, ignore, nil)
-		assert.Equal(t, Collision, cache.Do(&pb.Sending{Request: 1}, reply, nil), name)
+		assert.False(t, cache.Do(&pb.Sending{Request: 1}, reply, nil), name)
 		require.ErrorContains(t, replies[3].Err(), "a random number of its own", name)
 	}
 }
@@ -44,8 +41,8 @@ func TestOnlyTheFirstAttemptToArriveIsCarriedOut(t *testing.T) {
 func TestARequestIsCarriedOutAgainIfItHasNoTokenOrWasToldToTryAgain(t *testing.T) {
 	var cache Cache
 	for range 2 {
-		assert.Equal(t, New, cache.Do(nil, ignore, respondWith(pb.Succeed(0))))
-		assert.Equal(t, New, cache.Do(&pb.Sending{Request: 1}, ignore, respondWith(pb.Respond(0, pb.Deposed(1, 2)))))
+		assert.False(t, cache.Do(nil, ignore, respondWith(pb.Succeed(0))))
+		assert.False(t, cache.Do(&pb.Sending{Request: 1, Repeat: true}, ignore, respondWith(pb.Respond(0, pb.Deposed(1, 2)))))
 	}
 }
 
