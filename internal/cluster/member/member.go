@@ -76,7 +76,8 @@ type Link struct {
 	dial         func(ctx context.Context, address string) (connection, error)
 	self         atomic.Pointer[pb.Member]
 	monitors     *monitors
-	directory    directory
+	roster       roster
+	routing      atomic.Int32 // The state of the scheduler tier as a whole, as a [pb.MemberState].
 	reportWanted chan struct{}
 	fatal        chan error // It gets a fault that trying again cannot fix.
 
@@ -93,7 +94,7 @@ func NewLink(config Config, tier Tier) *Link {
 		config:       config,
 		tier:         tier,
 		monitors:     newMonitors(config.Monitors),
-		directory:    directory{members: map[uint64]*pb.Member{}},
+		roster:       roster{members: map[uint64]*pb.Member{}},
 		reportWanted: make(chan struct{}, 1),
 		fatal:        make(chan error, 1),
 		state:        pb.MemberUp,
@@ -207,6 +208,6 @@ func (l *Link) schedulersMayBeStopping(waited time.Duration) bool {
 	if l.tier.Tier != pb.Monitor && !l.monitors.anyConnected() { // No monitor would say when they have stopped.
 		return false
 	}
-	routing := l.directory.routingState()
+	routing := pb.MemberState(l.routing.Load())
 	return routing == pb.MemberDraining || (routing == pb.MemberUp && waited < shutdown.SignalSpread)
 }

@@ -60,10 +60,10 @@ func (l *Link) applyDirectory(directory *pb.Directory) {
 	} else {
 		l.Storage.SetReconnectTimeout(storageRestartTimeout)
 	}
-	l.directory.setRouting(directory.Routing)
+	l.SetRouting(directory.Routing)
 	l.Storage.SetAddresses(directory.Storage)
 	l.Schedulers.SetAddresses(directory.Schedulers)
-	l.directory.add(directory.Joined)
+	l.roster.add(directory.Joined)
 }
 
 func (l *Link) applyDeparture(departure *pb.Departure, acknowledge func()) {
@@ -77,7 +77,7 @@ func (l *Link) applyDeparture(departure *pb.Departure, acknowledge func()) {
 		return
 	}
 	log.WithField("departed", gone.GetName()).Info("member departed")
-	l.directory.remove(gone)
+	l.roster.remove(gone)
 	if l.tier.Departed == nil {
 		acknowledge()
 	} else {

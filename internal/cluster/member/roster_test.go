@@ -15,7 +15,7 @@ func TestAnExecutorIsKnownFromARosterOrFromTheLeader(t *testing.T) {
 	network, err := transport.New("token", nil)
 	require.NoError(t, err)
 	defer network.Close()
-	roster := []*pb.Member{{Incarnation: 1, Tier: pb.Executor, Address: "listed"}, {Incarnation: 2, Tier: pb.Storage, Address: "storage"}}
+	listed := []*pb.Member{{Incarnation: 1, Tier: pb.Executor, Address: "listed"}, {Incarnation: 2, Tier: pb.Storage, Address: "storage"}}
 	status := &pb.Status{Members: []*pb.MemberSummary{{Tier: "executor", Address: "just joined"}, {Tier: "storage", Address: "storage"}}}
 
 	// One fake member is both the scheduler and the leader.
@@ -27,7 +27,7 @@ func TestAnExecutorIsKnownFromARosterOrFromTheLeader(t *testing.T) {
 		case *pb.Message_Hello:
 			from.Send(pb.Answer(m.Id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{}}))
 		case *pb.Message_GetMembership:
-			from.Send(pb.Answer(m.Id, &pb.GenericResponse_Membership{Membership: &pb.ClusterMembership{Members: roster}}))
+			from.Send(pb.Answer(m.Id, &pb.GenericResponse_Membership{Membership: &pb.ClusterMembership{Members: listed}}))
 		case *pb.Message_GetStatus:
 			from.Send(pb.Answer(m.Id, &pb.GenericResponse_Status{Status: status}))
 		}
@@ -35,7 +35,7 @@ func TestAnExecutorIsKnownFromARosterOrFromTheLeader(t *testing.T) {
 	leader, err := network.Dial(t.Context(), address, transport.Handler{})
 	require.NoError(t, err)
 
-	for tier, joined := range map[pb.Tier][]*pb.Member{pb.Scheduler: roster, pb.Executor: nil} {
+	for tier, joined := range map[pb.Tier][]*pb.Member{pb.Scheduler: listed, pb.Executor: nil} {
 		log, _ := test.NewNullLogger()
 		l := NewLink(Config{Network: network, Advertise: func(*pb.Member) {}, Log: log}, Tier{Tier: tier})
 		l.applyDirectory(&pb.Directory{Schedulers: []string{address}, Joined: joined})

@@ -14,50 +14,37 @@ import (
 // rosterTimeout is how long an executor waits for a scheduler's roster before it asks the leader instead.
 const rosterTimeout = time.Second
 
-// directory is what the leader has told a member about the other members. It is safe from any goroutine.
-type directory struct {
-	mu      sync.Mutex            // Guards the fields below.
+// roster is the other members that the leader has named. It is safe from any goroutine.
+type roster struct {
+	mu      sync.Mutex            // Guards members.
 	members map[uint64]*pb.Member // By incarnation.
-	routing pb.MemberState        // The state of the scheduler tier as a whole.
 }
 
-func (d *directory) add(joined []*pb.Member) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (r *roster) add(joined []*pb.Member) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	for _, m := range joined {
-		d.members[m.Incarnation] = m
+		r.members[m.Incarnation] = m
 	}
 }
 
-func (d *directory) remove(departed *pb.Member) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.members, departed.GetIncarnation())
+func (r *roster) remove(departed *pb.Member) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.members, departed.GetIncarnation())
 }
 
-func (d *directory) roster() []*pb.Member {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Collect(maps.Values(d.members))
-}
-
-func (d *directory) setRouting(state pb.MemberState) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.routing = state
-}
-
-func (d *directory) routingState() pb.MemberState {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.routing
+func (r *roster) list() []*pb.Member {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.members))
 }
 
 // SetRouting notes the state of the scheduler tier. It is for a monitor: other members get that state in a [pb.Directory].
-func (l *Link) SetRouting(state pb.MemberState) { l.directory.setRouting(state) }
+func (l *Link) SetRouting(state pb.MemberState) { l.routing.Store(int32(state)) }
 
 // Roster returns the other members that have joined and not departed. Only schedulers and storage members are told of them.
-func (l *Link) Roster() []*pb.Member { return l.directory.roster() }
+func (l *Link) Roster() []*pb.Member { return l.roster.list() }
 
 // Membership answers a GetMembership with the roster, and with any other members that the tier knows of.
 func (l *Link) Membership(id uint64, others ...*pb.Member) *pb.Message {
