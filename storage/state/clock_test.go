@@ -59,6 +59,14 @@ func openOn(t *testing.T, location string, m *machine) fixture {
 	return s
 }
 
+// openWithF returns a bbolt store that has the function f, and the machine whose clocks it reads.
+func openWithF(t *testing.T) (fixture, *machine) {
+	m := newMachine()
+	s := openOn(t, newFile(t), m)
+	s.deploy("f", "code")
+	return s, m
+}
+
 func (s fixture) now() (now time.Time) {
 	require.NoError(s.t, s.transact(s.t.Context(), func(t txn) error {
 		now = t.Now().UTC()

@@ -13,15 +13,26 @@ import (
 	"github.com/hotpin/hotpin/storage/records"
 )
 
+// durableEngines are [engines] with the settings of a real cluster.
+var durableEngines = map[string]func(testing.TB) string{"bbolt": newFile, "Redis": func(t testing.TB) string { return testkit.StartRedis(t).URL() }}
+
+// timings are the least time that each kind of work has taken.
+type timings map[string]time.Duration
+
+func (took timings) measure(work string, do func()) {
+	began := time.Now()
+	do()
+	if this := time.Since(began); took[work] == 0 || this < took[work] {
+		took[work] = this
+	}
+}
+
 // BenchmarkGrowth reports how many times longer work takes on ten times as much: 10 is linear.
 func BenchmarkGrowth(b *testing.B) {
-	for name, location := range map[string]func() string{
-		"bbolt": func() string { return newFile(b) },
-		"Redis": func() string { return testkit.StartRedis(b).URL() },
-	} {
+	for name, location := range durableEngines {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				small, large := open(b, location()).timeWork(1000), open(b, location()).timeWork(10_000)
+				small, large := open(b, location(b)).timeWork(1000), open(b, location(b)).timeWork(10_000)
 				for work := range small {
 					ratio := large[work].Seconds() / small[work].Seconds()
 					b.ReportMetric(ratio, work+"-ratio")
@@ -33,18 +44,11 @@ func BenchmarkGrowth(b *testing.B) {
 }
 
 // timeWork fills a store with functions, and ten times as many jobs and keys.
-func (s fixture) timeWork(functions int) map[string]time.Duration {
-	ctx, took := s.t.Context(), map[string]time.Duration{}
-	measure := func(work string, do func()) {
-		began := time.Now()
-		do()
-		if this := time.Since(began); took[work] == 0 || this < took[work] {
-			took[work] = this
-		}
-	}
+func (s fixture) timeWork(functions int) timings {
+	ctx, took := s.t.Context(), timings{}
 	learned := &pb.PutExperiences{Experiences: map[string]*pb.Experience{}}
 	s.deploy("f", "code")
-	measure("restore", func() {
+	took.measure("restore", func() {
 		part := &pb.BackupPart{Format: format}
 		for i := range 10 * functions {
 			name := fmt.Sprintf("n%06d", i)
@@ -62,11 +66,11 @@ func (s fixture) timeWork(functions int) map[string]time.Duration {
 		}
 	})
 	for range 3 { // These are so short that one slow sync would decide them.
-		measure("prune", func() { require.NoError(s.t, s.PruneBundles(ctx, nil, 0)) })
-		measure("learn", func() { require.NoError(s.t, s.PutExperiences(ctx, 0, learned)) })
+		took.measure("prune", func() { require.NoError(s.t, s.PruneBundles(ctx, nil, 0)) })
+		took.measure("learn", func() { require.NoError(s.t, s.PutExperiences(ctx, 0, learned)) })
 	}
-	measure("backup", func() { s.export() })
-	measure("run", func() {
+	took.measure("backup", func() { s.export() })
+	took.measure("run", func() {
 		for held := s.claim(1, records.PageSize).Calls; held != nil; {
 			held = s.claim(1, records.PageSize, ended(held, pb.Succeed(0))...).Calls
 		}

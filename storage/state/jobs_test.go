@@ -267,8 +267,7 @@ func TestOnlyAJobsOwnOutcomeOrItsLastCrashEndsIt(t *testing.T) {
 }
 
 func TestAJobRunsAloneAfterACrashThatItShared(t *testing.T) {
-	s := open(t, newFile(t))
-	s.deploy("f", "code")
+	s, _ := openWithF(t)
 	s.submit(&pb.Submit{}, "1")
 	assert.False(t, s.run(pb.Respond(0, &pb.Error{Code: pb.ErrCrashed, Shared: true})).Alone)
 	assert.True(t, s.run(cut).Alone)
@@ -276,8 +275,7 @@ func TestAJobRunsAloneAfterACrashThatItShared(t *testing.T) {
 }
 
 func TestAnotherCallsCrashNeverSpendsAJobsLastAttempt(t *testing.T) {
-	s := open(t, newFile(t))
-	s.deploy("f", "code")
+	s, _ := openWithF(t)
 	id := s.submit(&pb.Submit{}, "1")
 	s.run(crash)
 	s.run(pb.Respond(0, &pb.Error{Code: pb.ErrCrashed, Shared: true}))
@@ -286,8 +284,7 @@ func TestAnotherCallsCrashNeverSpendsAJobsLastAttempt(t *testing.T) {
 }
 
 func TestARepeatedOutcomeDoesNotTouchALaterClaim(t *testing.T) {
-	s := open(t, newFile(t))
-	s.deploy("f", "code")
+	s, _ := openWithF(t)
 	s.submit(&pb.Submit{}, "1")
 	refused := ended(s.claim(1, 1).Calls, pb.Respond(0, pb.RetryElsewhere(pb.FailoverSafe, "not now")))
 	second := s.claim(1, 1, refused...).Calls
@@ -357,9 +354,7 @@ func TestFailedJobsAreRetriedUnderTheSameIds(t *testing.T) {
 
 func TestAFailedJobIsListedForAWeekThoughItsKeyIsFreeAfterADay(t *testing.T) {
 	const day = 24 * time.Hour
-	m := newMachine()
-	s := openOn(t, newFile(t), m)
-	s.deploy("f", "code")
+	s, m := openWithF(t)
 	failed, brief := s.submit(&pb.Submit{Key: "k"}, "1"), s.submit(&pb.Submit{ResultTtl: durationpb.New(day)}, "2")
 	s.run(raised)
 	s.run(raised)
@@ -380,9 +375,7 @@ func TestAFailedJobIsListedForAWeekThoughItsKeyIsFreeAfterADay(t *testing.T) {
 }
 
 func TestSinceGoesByWhenAJobLastChanged(t *testing.T) {
-	m := newMachine()
-	s := openOn(t, newFile(t), m)
-	s.deploy("f", "code")
+	s, m := openWithF(t)
 	s.submit(&pb.Submit{}, "1")
 	s.run(raised)
 	endedLate := s.submit(&pb.Submit{}, "2")
@@ -415,9 +408,7 @@ func TestAClaimReadsOnlyTheQueuesThatItAsksAbout(t *testing.T) {
 }
 
 func TestAJobThatWasRunningAtAPurgeEndsAsCancelledIfItIsCutShort(t *testing.T) {
-	m := newMachine()
-	s := openOn(t, newFile(t), m)
-	s.deploy("f", "code")
+	s, m := openWithF(t)
 	id := s.submit(&pb.Submit{}, "1")
 	running := s.claim(1, 1).Calls
 	_, err := s.PurgeJobs(t.Context(), nil, "f")
@@ -430,9 +421,7 @@ func TestAJobThatWasRunningAtAPurgeEndsAsCancelledIfItIsCutShort(t *testing.T) {
 }
 
 func TestASupersededAttemptNeitherSubmitsNorCancelsAJobAgain(t *testing.T) {
-	m := newMachine()
-	s := openOn(t, newFile(t), m)
-	s.deploy("f", "code")
+	s, m := openWithF(t)
 	submit := &pb.Submit{Function: "f", Key: "k", ResultTtl: durationpb.New(time.Second)}
 	job, err := s.Jobs.Submit(t.Context(), &pb.Sending{Request: 1, Repeat: true}, submit, nil)
 	require.NoError(t, err)
@@ -450,8 +439,7 @@ func TestASupersededAttemptNeitherSubmitsNorCancelsAJobAgain(t *testing.T) {
 }
 
 func TestAStepsRetriesGoWithItsJobUntilThatIsRetriedByHand(t *testing.T) {
-	s := open(t, newFile(t))
-	s.deploy("f", "code")
+	s, _ := openWithF(t)
 	s.submit(&pb.Submit{}, "1")
 	spend := &pb.SpendRetry{Scheduler: &pb.Member{Incarnation: 1}, Attempt: s.claim(1, 1).Calls[0], Step: "a", Spent: 2}
 	require.NoError(t, s.Jobs.SpendRetry(t.Context(), spend))

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -21,15 +20,12 @@ import (
 // a hundredth as many, over 1,000 functions in both. A claim is also compared with that in a store of one function.
 func BenchmarkManyJobs(b *testing.B) {
 	const functions = 1000
-	for name, location := range map[string]func() string{
-		"bbolt": func() string { return newFile(b) },
-		"Redis": func() string { return testkit.StartRedis(b).URL() },
-	} {
+	for name, location := range durableEngines {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				lone := open(b, location()).timeRequests(1, 1000)
-				few := open(b, location()).timeRequests(functions, 10_000)
-				many := open(b, location()).timeRequests(functions, 1_000_000)
+				lone := open(b, location(b)).timeRequests(1, 1000)
+				few := open(b, location(b)).timeRequests(functions, 10_000)
+				many := open(b, location(b)).timeRequests(functions, 1_000_000)
 				b.Logf("with 10,000 jobs: %v\nwith a million: %v\na claim with one function: %s", few, many, lone["claim"])
 				for _, request := range slices.Sorted(maps.Keys(many)) {
 					limit := 10.0
@@ -72,9 +68,9 @@ func (s fixture) fillWithDay(functions, jobs int) {
 }
 
 // timeRequests fills a store, and returns the least time that each kind of request takes.
-func (s fixture) timeRequests(functions, jobs int) map[string]time.Duration {
+func (s fixture) timeRequests(functions, jobs int) timings {
 	s.fillWithDay(functions, jobs)
-	ctx, took := s.t.Context(), map[string]time.Duration{}
+	ctx, took := s.t.Context(), timings{}
 	page := func(ask *pb.ListJobs) func() {
 		return func() {
 			_, err := s.Jobs.List(ctx, ask)
@@ -97,11 +93,7 @@ func (s fixture) timeRequests(functions, jobs int) map[string]time.Duration {
 		},
 	} {
 		for range 5 {
-			began := time.Now()
-			do()
-			if this := time.Since(began); took[request] == 0 || this < took[request] {
-				took[request] = this
-			}
+			took.measure(request, do)
 		}
 	}
 	return took

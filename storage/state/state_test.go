@@ -107,6 +107,18 @@ func TestEachLeaderGetsALaterEpochThatFencesTheLast(t *testing.T) {
 	})
 }
 
+func TestTheRegistryOnlyMovesForward(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		lease := s.takeLease(1, &pb.TakeLease{Above: 4})
+		require.NoError(t, s.PutRegistry(t.Context(), lease.Epoch, &pb.Registry{Cluster: "latest", Revision: 2}))
+		require.NoError(t, s.PutRegistry(t.Context(), lease.Epoch, &pb.Registry{Cluster: "held up", Revision: 1}))
+		require.ErrorContains(t, s.PutRegistry(t.Context(), lease.Epoch-1, &pb.Registry{Cluster: "deposed", Revision: 3}), "has been replaced")
+		registry, err := s.Registry(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, "latest", registry.Cluster)
+	})
+}
+
 func TestAWriteMayBeRepeatedButCannotUndoALaterOne(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		put := func(deploy, replaces uint64) error {
