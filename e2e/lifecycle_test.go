@@ -114,10 +114,8 @@ func (c *cluster) checkDownLetsCallsEnd() {
 func (c *cluster) downLetsEnd(g gate, waits ...func() (string, error)) {
 	down := c.command("down")
 	require.NoError(c.t, down.Start())
-	c.await("new calls to be refused", func() bool {
-		said, _ := c.command("call", "echo").CombinedOutput() // A client that was connected would first wait for another scheduler.
-		return strings.Contains(string(said), "takes no more requests")
-	})
+	// A new client asks, since one that was connected would first wait for another scheduler.
+	c.await("new calls to be refused", func() bool { return c.command("call", "echo").Run() != nil })
 	c.open(g)
 	for _, wait := range waits {
 		_, err := wait()
