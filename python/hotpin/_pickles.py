@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import sys
 from typing import Any, Callable, Optional
 
 from ._pickling.pickler import Strategy, dump
@@ -13,6 +14,11 @@ from ._pickling.standard import PYTHON, cache_again, load_code, require_python
 
 # Stored bundles and values look for the last four in this module.
 __all__ = ["SamePython", "dumps", "cache_again", "load_code", "require_python", "restore_class"]
+
+# A function that release 0.1.0 pickled imports hotpin._options as it loads, if its code uses both hotpin and some
+# object's attribute _options. It never uses that module, so this one stands in for each that has since moved.
+for _name in "_backlog", "_build", "_errands", "_link", "_options", "_values", "_worker.link":
+    sys.modules["hotpin." + _name] = sys.modules[__name__]
 
 
 class SamePython:

@@ -108,6 +108,11 @@ def test_a_task_of_the_first_releases_executor_runs(capsys: pytest.CaptureFixtur
     assert capsys.readouterr().out == "initialized\n"
 
 
+@pytest.mark.parametrize("module", ["_backlog", "_build", "_errands", "_link", "_options", "_values", "_worker.link"])
+def test_a_stored_function_may_import_a_module_of_the_first_release(module: str) -> None:
+    pickle.loads(f"chotpin._pickles\nload_code\n0ccloudpickle.cloudpickle\nsubimport\n(Vhotpin.{module}\ntR.".encode())
+
+
 def test_the_names_in_stored_pickles_stay_importable() -> None:
     for module, names in PICKLED_NAMES.items():
         for name in names.split():
