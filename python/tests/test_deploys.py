@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import types
 import zipfile
 
 import pytest
@@ -53,7 +54,8 @@ def test_a_worker_needs_nothing_installed(cluster, tmp_path):
     def bare(f):
         import importlib.util
 
-        return f(os.environ["MODE"]), importlib.util.find_spec("zmq"), hotpin.current().kv.get("absent")
+        model = types.SimpleNamespace(_client=hotpin.current())  # This name must not be taken for hotpin._client.
+        return f(os.environ["MODE"]), importlib.util.find_spec("zmq"), model._client.kv.get("absent")
 
     assert bare(lambda mode: mode.upper()) == ("BARE", None, None)
 

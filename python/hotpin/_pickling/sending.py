@@ -51,6 +51,7 @@ class ByValue:
         if isinstance(value, type) and goes_by_value(reduced):
             return self._reduce_class(value, reduced)
         if type(value) is FunctionType and goes_by_value(reduced) and isinstance(reduced[2], tuple):
+            _drop_our_submodules(reduced[2][1])
             if is_from_script(value):
                 return self._reduce_function(value, reduced)
             if value.__module__ == "__main__":
@@ -142,6 +143,15 @@ class _Imported:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return import_name, self._place
+
+
+def _drop_our_submodules(parts: dict[str, Any]) -> None:
+    """Keeps a function from importing hotpin's private modules as it loads, since a worker lacks some of them.
+
+    cloudpickle takes any code that uses both hotpin and an attribute such as `self._client` to need `hotpin._client`.
+    """
+    submodules = parts.get("_cloudpickle_submodules", [])
+    submodules[:] = [module for module in submodules if not module.__name__.startswith("hotpin._")]
 
 
 def _reduce_wrapper(function: FunctionType, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
