@@ -100,17 +100,20 @@ def test_a_frozen_scheduler_is_not_waited_for(up, monkeypatch):
 
 def test_closing_ends_what_is_pending_and_keeps_what_is_done():
     with hotpin.local() as cluster:
-        make, sleep = cluster.function(lambda: b"x" * 100_000, name="large"), cluster.function(time.sleep)
-        large = [make.submit() for _ in range(12)]
+        run = cluster.function(lambda f, argument: f(argument), name="run")
+        large = [run.submit(bytes, 100_000) for _ in range(12)]
         assert [future.exception(TIMEOUT) for future in large] == [None] * 12
         for lost in large[:6]:
             lost._kept.key += "-lost"
-        pending = sleep.submit(600)
-        dependent, members = sleep.submit(pending), [member["pid"] for member in cluster.status()["members"]]
+        undeletable = [cluster.put(n) for n in range(12)]
+        for ref in undeletable:
+            ref.key = ""
+        pending = run.submit(time.sleep, 600)
+        dependent, members = run.submit(abs, pending), [member["pid"] for member in cluster.status()["members"]]
     assert [len(future.result()) for future in large[6:]] == [100_000] * 6
     with pytest.raises(hotpin.NotFound, match="-lost"):
         large[0].result()
-    assert all("is closed" in str(future.exception(TIMEOUT)) for future in (pending, dependent, sleep.submit(0)))
+    assert all("is closed" in str(future.exception(TIMEOUT)) for future in (pending, dependent, run.submit(abs, 0)))
     assert not any(os.path.exists(f"/proc/{pid}") for pid in members)
 
 

@@ -7,6 +7,7 @@ import contextlib
 import os
 import threading
 import weakref
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Callable, Optional, Protocol
 
 from .._core import payloads
@@ -131,7 +132,8 @@ class Session:
     def _close_link(self, results_wanted: bool) -> None:
         try:
             with contextlib.suppress(Error):  # The cluster has gone, and what it stored for us will expire.
-                for dependent in list(self.dependents):
+                # Results are fetched first, so that a failure to free a stored value cannot lose one.
+                for dependent in sorted(self.dependents, key=lambda each: not isinstance(each, Future)):
                     dependent._on_session_close(results_wanted)
         finally:
             self.link.close()
