@@ -13,18 +13,17 @@ from typing import (
     TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, Union, overload,
 )
 
+from . import _jobs
 from ._core import payloads
+from ._core.options import Duration, duration, seconds
+from ._core.request import Body
 from ._dag import dag
 from ._errors import FunctionNotFound, Invalid, RemoteError, as_plain_remote_error
 from ._function import Function, function
 from ._future import decode_result
+from ._jobs import Job, JobCounts, JobDetail, JobsChanged, State, check_settings, encode_job, id_of, merge_keywords
 from ._session.current import current_session, make_current, open_session
 from ._session.session import Session, in_worker, require_client
-from ._jobs import (
-    Job, JobCounts, JobDetail, Jobs, JobsChanged, State, check_settings, encode_job, id_of, merge_keywords,
-)
-from ._core.options import Duration, duration, seconds
-from ._core.request import Body
 from ._store import Ref, Store, put_object
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ class Cluster:
     """A connection to a cluster, safe from any thread. `connect` and `local` make one."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._jobs = session, Jobs(session)
+        self._session = session
         #: The key-value store.
         self.kv = Store(session)
         session.after_close.callback(lambda: _clusters.pop(session, None))
@@ -163,11 +162,11 @@ class Cluster:
         state: only those that are "waiting", "running", "succeeded", "failed" or "cancelled".
         since: only those that were submitted, were retried or ended within this time.
         """
-        return self._jobs.find("" if function is None else _name_of(function), state, since)
+        return _jobs.find(self._session, "" if function is None else _name_of(function), state, since)
 
     def job(self, id: Union[str, Job]) -> JobDetail:
         """Returns a job with its arguments, its whole error and its traceback."""
-        return self._jobs.get(id_of(id))
+        return _jobs.get(self._session, id_of(id))
 
     @overload
     def count_jobs(self) -> dict[str, JobCounts]: ...
@@ -177,9 +176,9 @@ class Cluster:
     def count_jobs(self, function: Union[str, Function[Any], None] = None) -> Union[JobCounts, dict[str, JobCounts]]:
         """Returns how many of a function's jobs are in each state. With no function, it returns them all, by name."""
         if function is None:
-            return self._jobs.count("")
+            return _jobs.count(self._session, "")
         name = _name_of(function)
-        return self._jobs.count(name).get(name, JobCounts())
+        return _jobs.count(self._session, name).get(name, JobCounts())
 
     def retry_jobs(
         self, function: Union[str, Function[Any], Job, None] = None, *, ids: Optional[Iterable[Union[str, Job]]] = None
@@ -190,16 +189,16 @@ class Cluster:
         ids: chosen jobs instead, which must have failed or been cancelled. Each 256 are retried all or none.
         """
         if isinstance(function, Job) and ids is None:
-            return self._jobs.retry([function.id])
+            return _jobs.retry(self._session, [function.id])
         if isinstance(function, (str, Function)) and ids is None:
-            return self._jobs.retry_failed(_name_of(function))
+            return _jobs.retry_failed(self._session, _name_of(function))
         if function is None and ids is not None:
-            return self._jobs.retry(map(id_of, [ids] if isinstance(ids, (str, Job)) else ids))
+            return _jobs.retry(self._session, map(id_of, [ids] if isinstance(ids, (str, Job)) else ids))
         raise Invalid("retry_jobs takes either a function or ids, as in retry_jobs('resize') or retry_jobs(ids=[id])")
 
     def purge_jobs(self, function: Union[str, Function[Any]]) -> JobsChanged:
         """Cancels all the waiting jobs of a function at once. One that is running may finish its present attempt."""
-        return self._jobs.purge(_name_of(function))
+        return _jobs.purge(self._session, _name_of(function))
 
     def status(self) -> dict[str, Any]:
         """Returns what `hotpin status --json` prints."""

@@ -94,6 +94,7 @@ class _Mapped:
 
 
 def _flatten(chunks: Iterator[list[R]]) -> Iterator[R]:
+    """Is a generator, unlike itertools.chain, so that a caller can close it as it can a pool's map."""
     for chunk in chunks:
         yield from chunk
 

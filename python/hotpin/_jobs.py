@@ -114,54 +114,42 @@ class JobsChanged:
     running: int = 0
 
 
-class Jobs:
-    """Makes a client's requests about jobs. An empty function's name stands for all functions."""
+def find(session: Session, function: str, state: Optional[State], since: Optional[Duration]) -> Iterator[Job]:
+    """Returns the jobs of a function, or of all functions if its name is empty. It fetches them as they are read."""
+    if state is not None and state not in get_args(State):
+        raise Invalid(f"state must be one of {', '.join(get_args(State))}, and is {state!r}")
+    query = {"function": function, "state": state, "since": duration("since", since), "limit": _PAGE_SIZE}
+    pages = session.pages("jobs", "list_jobs", query, FunctionNotFound)
+    return (Job(**_fields(job)) for page in pages for job in page.get("jobs", ()))
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
 
-    def find(self, function: str, state: Optional[State], since: Optional[Duration]) -> Iterator[Job]:
-        if state is not None and state not in get_args(State):
-            raise Invalid(f"state must be one of {', '.join(get_args(State))}, and is {state!r}")
-        return self._pages(function, state, duration("since", since))
+def get(session: Session, id: str) -> JobDetail:
+    request = session.ask(Body("get_job", id=id))
+    job = (request.response or {})["job"]
+    # dataclasses.asdict copies each field, and a memoryview cannot be copied.
+    encoded: list[Value] = [(codec, bytearray(data)) for codec, data in request.result]
+    return JobDetail(**_fields(job), traceback=job.get("traceback"), _encoded=encoded)
 
-    def get(self, id: str) -> JobDetail:
-        request = self._session.ask(Body("get_job", id=id))
-        job = (request.response or {})["job"]
-        # dataclasses.asdict copies each field, and a memoryview cannot be copied.
-        encoded: list[Value] = [(codec, bytearray(data)) for codec, data in request.result]
-        return JobDetail(**_fields(job), traceback=job.get("traceback"), _encoded=encoded)
 
-    def count(self, function: str) -> dict[str, JobCounts]:
-        rows = self._ask("job_counts", Body("count_jobs", function=function)).get("functions", ())
-        return {row["function"]: JobCounts(*(row.get(state, 0) for state in get_args(State))) for row in rows}
+def count(session: Session, function: str) -> dict[str, JobCounts]:
+    """Returns the counts of a function, or of all functions if its name is empty."""
+    answer = session.ask_for("job_counts", Body("count_jobs", function=function), missing=FunctionNotFound)
+    rows = answer.get("functions", ())
+    return {row["function"]: JobCounts(*(row.get(state, 0) for state in get_args(State))) for row in rows}
 
-    def retry_failed(self, function: str) -> JobsChanged:
-        answers: list[dict[str, Any]] = []
-        cursor: Optional[str] = ""
-        while cursor is not None:
-            answers.append(self._ask("jobs_changed", Body("retry_jobs", function=function, cursor=cursor)))
-            cursor = answers[-1].get("cursor")
-        return _total(answers)
 
-    def retry(self, ids: Iterable[str]) -> JobsChanged:
-        ids = list(dict.fromkeys(ids))
-        groups = (ids[start:start + _MAX_RETRY_IDS] for start in range(0, len(ids), _MAX_RETRY_IDS))
-        return _total([self._ask("jobs_changed", Body("retry_jobs", ids=group), NotFound) for group in groups])
+def retry_failed(session: Session, function: str) -> JobsChanged:
+    return _total(list(session.pages("jobs_changed", "retry_jobs", {"function": function}, FunctionNotFound)))
 
-    def purge(self, function: str) -> JobsChanged:
-        return _total([self._ask("jobs_changed", Body("purge_jobs", function=function))])
 
-    def _pages(self, function: str, state: Optional[State], since: Optional[str]) -> Iterator[Job]:
-        cursor: Optional[str] = ""
-        while cursor is not None:
-            body = Body("list_jobs", function=function, state=state, since=since, cursor=cursor, limit=_PAGE_SIZE)
-            page = self._ask("jobs", body)
-            yield from (Job(**_fields(job)) for job in page.get("jobs", ()))
-            cursor = page.get("cursor")
+def retry(session: Session, ids: Iterable[str]) -> JobsChanged:
+    ids = list(dict.fromkeys(ids))
+    groups = (ids[start:start + _MAX_RETRY_IDS] for start in range(0, len(ids), _MAX_RETRY_IDS))
+    return _total([session.ask_for("jobs_changed", Body("retry_jobs", ids=group)) for group in groups])
 
-    def _ask(self, detail: str, body: Body, missing: type[NotFound] = FunctionNotFound) -> dict[str, Any]:
-        return self._session.ask_for(detail, body, missing=missing)
+
+def purge(session: Session, function: str) -> JobsChanged:
+    return _total([session.ask_for("jobs_changed", Body("purge_jobs", function=function), missing=FunctionNotFound)])
 
 
 def merge_keywords(keywords: Mapping[str, Any], kwargs: Optional[Mapping[str, Any]]) -> dict[str, Any]:

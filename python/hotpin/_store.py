@@ -150,11 +150,8 @@ class Store:
 
     def keys(self, prefix: str = "") -> Iterator[str]:
         """Yields the keys in order."""
-        cursor: Optional[str] = ""
-        while cursor is not None:
-            page = self._session.ask_for("keys", Body("list_keys", prefix=prefix, cursor=cursor))
+        for page in self._session.pages("keys", "list_keys", {"prefix": prefix}):
             yield from page.get("keys", ())
-            cursor = page.get("cursor")
 
     def items(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """Yields the keys in order, with their values."""

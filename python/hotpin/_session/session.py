@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Callable, Optional, Protocol
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Optional, Protocol
 
 from .._core import payloads
 from .._core.callback_thread import CallbackThread
@@ -107,6 +107,15 @@ class Session:
     ) -> dict[str, Any]:
         """Makes a request as `ask` does, and returns one field of the response."""
         return dict((self.ask(body, values, missing).response or {}).get(field, ()))
+
+    def pages(
+        self, field: str, kind: str, query: dict[str, Any], missing: type[NotFound] = NotFound
+    ) -> Iterator[dict[str, Any]]:
+        """Yields what `ask_for` returns, and asks again for as long as the answer has a cursor."""
+        cursor: Optional[str] = ""
+        while cursor is not None:
+            yield (page := self.ask_for(field, Body(kind, cursor=cursor, **query), missing=missing))
+            cursor = page.get("cursor")
 
     def delete_when_collected(self, owner: object, key: str) -> weakref.finalize:
         """Arranges to tell the scheduler, once owner is garbage collected, that this process has dropped a value.

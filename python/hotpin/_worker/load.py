@@ -9,8 +9,7 @@ import os
 import sys
 from types import ModuleType
 
-from .._core import targets
-from .._core import shadowing
+from .._core import shadowing, targets
 from . import calls, option_checks, project
 
 TYPE_CHECKING = False
