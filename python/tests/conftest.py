@@ -45,6 +45,12 @@ def cluster():
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def run(cluster):
+    """A function that calls its first argument, so that a test need not pay for a deploy."""
+    return cluster.function(lambda f, *args, **kwargs: f(*args, **kwargs), name="run")
+
+
 def write_files(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -55,15 +61,26 @@ def write_files(folder, files):
 class Home:
     """A cluster that the command started, as a user's shell sees it."""
 
-    def __init__(self, path):
+    def __init__(self, path, **variables):
         self.path = path
-        self.env = os.environ | {"HOTPIN_HOME": str(path)}
+        self.env = os.environ | {"HOTPIN_HOME": str(path)} | variables
 
     def hotpin(self, *args, check=True, **options):
         command = ["hotpin", *map(str, args)]
         done = subprocess.run(command, env=self.env, capture_output=True, timeout=2 * TIMEOUT, **options)
         assert done.returncode == 0 or not check, done.stderr.decode()
         return done
+
+    def deploy(self, *args, **options):
+        return self.hotpin("deploy", *args, **options).stderr.decode()
+
+    def call(self, *args):
+        return json.loads(self.hotpin("call", *args).stdout)
+
+    def refused(self, *args, **options):
+        done = self.hotpin(*args, check=False, **options)
+        assert done.returncode != 0, done.stdout
+        return done.stderr.decode()
 
     def status(self):
         return json.loads(self.hotpin("status", "--json").stdout)

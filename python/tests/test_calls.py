@@ -22,11 +22,6 @@ def echo(cluster):
     return cluster.function(lambda value: value, name="echo")
 
 
-@pytest.fixture(scope="module")
-def run(cluster):
-    return cluster.function(lambda f, *args, **kwargs: f(*args, **kwargs), name="run")
-
-
 def test_the_verbs(cluster):
     @cluster.function(min_replicas=2)
     def square(x):
@@ -153,8 +148,7 @@ def test_an_exception_with_a_constructor_of_its_own_keeps_its_class_and_fields(c
             assert str(at_home) in str(error) and getattr(error, "filename", "team") == "team"
 
 
-@pytest.mark.parametrize("kind", ["Unpicklable", "Unbuildable"])
-def test_an_exception_that_cannot_travel_is_still_reported(cluster, kind):
+def test_an_exception_that_cannot_travel_is_still_reported(cluster):
     class Unpicklable(Exception):
         def __init__(self, message, detail):
             super().__init__(message)
@@ -167,26 +161,26 @@ def test_an_exception_that_cannot_travel_is_still_reported(cluster, kind):
         def __reduce__(self):
             return type(self), ()
 
-    error = locals()[kind]
+    kinds = {"Unpicklable": Unpicklable, "Unbuildable": Unbuildable}
 
-    @cluster.function(name="risky", max_replicas=1)
-    def risky(fail):
-        if fail:
-            raise error("the message", 7)
+    @cluster.function(max_replicas=1)
+    def risky(kind):
+        if kind:
+            raise kinds[kind]("the message", 7)
         return os.getpid()
 
     @cluster.dag
-    def pipeline(fail):
-        return risky(fail)
+    def pipeline(kind):
+        return risky(kind)
 
-    replica = risky(False)
-    for call, step in ((risky, None), (pipeline, "risky")):
+    replica = risky(None)
+    for kind, (call, step) in itertools.product(kinds, [(risky, None), (pipeline, "risky")]):
         with pytest.raises(hotpin.RemoteError, match=f"{kind}: the message") as caught:
-            call(True)
+            call(kind)
         raised = caught.value
         assert (raised.remote_message, raised.step, raised.original) == ("the message", step, None)
         assert raised.remote_type.endswith(kind) and "in risky" in raised.remote_traceback
-        assert call(False) == replica
+        assert call(None) == replica
 
 
 def test_map_is_lazy_ordered_and_bounded(cluster, echo, run):

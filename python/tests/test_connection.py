@@ -23,21 +23,17 @@ def has_stopped(pid):
         return False
 
 
-def test_connecting_says_what_is_wrong(up):
+def test_connecting_says_what_is_wrong(home):
     with pytest.raises(hotpin.Unavailable, match="no cluster is running"):
         hotpin.connect()
     with pytest.raises(hotpin.Invalid, match="use curve://"):
         hotpin.connect("tcp://head.invalid:7470", token="t")
-    home = up()
     endpoint = home.cluster_file()
     with pytest.raises(hotpin.Unauthorized, match="refused the token"):
         hotpin.connect(endpoint["address"], token="wrong")
     with pytest.raises(hotpin.Error, match="scheduler"):
         hotpin.connect(endpoint["monitors"][0], token=endpoint["token"])
     hotpin.connect(endpoint["address"].removeprefix("tcp://"), token=endpoint["token"]).close()
-    home.hotpin("down")
-    with pytest.raises(hotpin.Unavailable, match="nothing answers"):
-        hotpin.connect(endpoint["address"], token=endpoint["token"])
     with pytest.raises(hotpin.Unavailable, match="unknown flag: --thread"):
         hotpin.local(thread=1)
 
@@ -68,6 +64,7 @@ def test_calls_move_to_another_scheduler(up):
 
 def test_a_dead_cluster_fails_every_kind_of_wait(up, monkeypatch):
     home = up()
+    endpoint = home.cluster_file()
     monkeypatch.setattr(socket_link, "_OUTAGE_TIMEOUT", 0.1)
     with home.connect() as cluster:
         sleep = cluster.function(time.sleep, max_replicas=1, max_queue=1)
@@ -79,6 +76,8 @@ def test_a_dead_cluster_fails_every_kind_of_wait(up, monkeypatch):
             next(stream)
         with pytest.raises(hotpin.Unavailable, match="nothing answers"):
             sleep(0)
+    with pytest.raises(hotpin.Unavailable, match="nothing answers"):
+        hotpin.connect(endpoint["address"], token=endpoint["token"])
 
 
 def test_a_frozen_scheduler_is_not_waited_for(up, monkeypatch):
@@ -156,11 +155,3 @@ def test_ctrl_c_cancels_and_the_connection_carries_on(home, tmp_path):
                 (tmp_path / mark).unlink()
             print(file=notebook.stdin, flush=True)
     assert notebook.returncode == 0
-
-
-def test_a_private_cluster_ends_with_a_process_that_is_killed(empty_home):
-    script = "import hotpin; print(hotpin.local().status()['members'][0]['pid'], flush=True); input()"
-    with empty_home.python("-c", script, stdin=subprocess.PIPE) as owner:
-        member = int(owner.stdout.readline())
-        owner.kill()
-    until(lambda: not os.path.exists(f"/proc/{member}"))

@@ -7,6 +7,13 @@ import zipfile
 import pytest
 
 import hotpin
+from conftest import write_files
+
+
+@pytest.fixture(scope="module")
+def cluster(home):
+    with home.connect() as cluster:
+        yield cluster
 
 
 def wheel(folder, version):
@@ -33,8 +40,7 @@ def test_requirements_are_built_once_for_a_machine_and_again_when_a_wheel_change
         version, first = cluster.function(installed, requirements=requirements, min_replicas=2)()
         assert version == 1 and [first] == [str(path.parent) for path in home.path.glob("venvs/*/pyvenv.cfg")]
 
-    (tmp_path / "app").mkdir()
-    (tmp_path / "app/f.py").write_text("import greeting, sys\ndef f(): return [greeting.VERSION, sys.prefix]")
+    write_files(tmp_path, {"app/f.py": "import greeting, sys\ndef f(): return [greeting.VERSION, sys.prefix]"})
     from_powershell = "--no-index\r\n# Ours:\r\ndist/greeting-1.0-py3-none-any.whl\r\n".encode("utf-16")
     (tmp_path / "requirements.txt").write_bytes(from_powershell)
     deploy = "deploy", tmp_path / "app/f.py:f", "--requirements", tmp_path / "requirements.txt"
@@ -43,8 +49,8 @@ def test_requirements_are_built_once_for_a_machine_and_again_when_a_wheel_change
     wheel(tmp_path / "dist", 2)
     assert b"Successfully installed" in home.hotpin(*deploy).stderr
     assert home.hotpin("call", "f").stdout.startswith(b"[2,")
-    refusal = home.hotpin(*deploy, "--requirements=absent", check=False).stderr
-    assert b"could not install its requirements" in refusal and b"No matching distribution found for absent" in refusal
+    refusal = home.refused(*deploy, "--requirements=absent")
+    assert "could not install its requirements" in refusal and "No matching distribution found for absent" in refusal
 
 
 def test_a_worker_needs_nothing_installed(cluster, tmp_path):
@@ -60,19 +66,17 @@ def test_a_worker_needs_nothing_installed(cluster, tmp_path):
     assert bare(lambda mode: mode.upper()) == ("BARE", None, None)
 
 
-def test_code_from_another_python_is_refused_with_both_versions(home, tmp_path):
+def test_code_from_another_python_is_refused_with_both_versions(home, cluster, tmp_path):
     ours = f"CPython 3.{sys.version_info[1]}"
-    (tmp_path / "app").mkdir()
-    (tmp_path / "app/run.py").write_text("import os\ndef run(f, x): return [f(x), os.getpid()]")
-    with home.connect() as cluster:
-        with pytest.raises(hotpin.LoadFailed, match=f"pickled by {ours} and cannot run on PyPy 3.*hotpin deploy"):
-            cluster.function(lambda: 1, name="f", python="pypy3")
-        home.hotpin("deploy", tmp_path / "app/run.py:run", "--python=pypy3", "--max-replicas=1")
-        run = cluster.lookup("run")
-        before = run(len, (1, 2))
-        with pytest.raises(hotpin.Invalid, match="cannot read its arguments"):
-            run(lambda x: x, 1)
-        assert run(len, (1, 2)) == before
+    with pytest.raises(hotpin.LoadFailed, match=f"pickled by {ours} and cannot run on PyPy 3.*hotpin deploy"):
+        cluster.function(lambda: 1, name="f", python="pypy3")
+    app = write_files(tmp_path / "app", {"run.py": "import os\ndef run(f, x): return [f(x), os.getpid()]"})
+    home.deploy(app / "run.py:run", "--python=pypy3", "--max-replicas=1")
+    run = cluster.lookup("run")
+    before = run(len, (1, 2))
+    with pytest.raises(hotpin.Invalid, match="cannot read its arguments"):
+        run(lambda x: x, 1)
+    assert run(len, (1, 2)) == before
     assert b"crash" not in home.hotpin("events").stdout
 
 
@@ -119,15 +123,13 @@ async def tokens():
 
 
 def test_a_file_in_ordinary_styles(home, tmp_path):
-    file = tmp_path / "app/serve.py"
-    file.parent.mkdir()
-    file.write_text(ORDINARY)
-    home.hotpin("deploy", file)
+    file = write_files(tmp_path / "app", {"serve.py": ORDINARY}) / "serve.py"
+    home.deploy(file)
     assert home.hotpin("call", "double", "ab").stdout == b'"abab"\n'
     assert home.hotpin("call", "spawn", "-3").stdout == b'[3,{"scale":-3}]\n'
     assert home.hotpin("call", "tokens").stdout == b"1\n"
     file.write_text(ORDINARY.replace("@hotpin.function\n@logged", "@logged\n@hotpin.function"))
-    assert b"tokens has a decorator above hotpin's" in home.hotpin("deploy", file, check=False).stderr
+    assert "tokens has a decorator above hotpin's" in home.refused("deploy", file)
 
 
 def test_replicas_of_a_pickled_function_share_its_imports(cluster):

@@ -26,17 +26,17 @@ def post(home, function, body):
 
 @pytest.mark.slow
 def test_digits(home):
-    home.hotpin("deploy", EXAMPLES / "digits/digits.py")
+    home.deploy(EXAMPLES / "digits/digits.py")
     samples = EXAMPLES / "digits/samples.jsonl"
     assert json.load(post(home, "classify", json.loads(samples.read_text().split()[2]))) == 7
-    assert b"an image is 64 numbers" in home.hotpin("call", "classify", "[1]", check=False).stderr
+    assert "an image is 64 numbers" in home.refused("call", "classify", "[1]")
 
 
 @pytest.mark.slow
 def test_wine(home, tmp_path):
     project = shutil.copytree(EXAMPLES / "wine", tmp_path / "wine")
     subprocess.run([sys.executable, "-m", "wine.train"], cwd=project / "src", check=True)
-    home.hotpin("deploy", "wine.model:Cultivar", cwd=project)
+    home.deploy("wine.model:Cultivar", cwd=project)
     shutil.rmtree(project)
     wine = {"alcohol": 14.2, "flavanoids": 3.1, "color_intensity": 5.6, "hue": 1.0, "proline": 1065}
     assert json.load(post(home, "Cultivar", wine))["cultivar"] == 0
@@ -45,15 +45,15 @@ def test_wine(home, tmp_path):
 def test_images(home):
     photo = io.BytesIO()
     Image.new("RGB", (640, 480), "red").save(photo, "PNG")
-    home.hotpin("deploy", EXAMPLES / "images/hotpin.yaml")
+    home.deploy(EXAMPLES / "images/hotpin.yaml")
     preview = Image.open(io.BytesIO(home.hotpin("call", "preview", "@-", input=photo.getvalue()).stdout))
     assert preview.size == (256, 128)
     assert (preview.getpixel((64, 64)), preview.getpixel((192, 64))) == ((255, 0, 0), (0, 0, 0))
-    assert b'preview failed at step "decode"' in home.hotpin("call", "preview", "@-", input=b"?", check=False).stderr
+    assert 'preview failed at step "decode"' in home.refused("call", "preview", "@-", input=b"?")
 
 
 def test_stream(home):
-    home.hotpin("deploy", EXAMPLES / "stream/words.py")
+    home.deploy(EXAMPLES / "stream/words.py")
     events = post(home, "words", "one two")
     assert (events.headers["Content-Type"], events.read()) == ("text/event-stream", b'data: "one"\n\ndata: "two"\n\n')
 
@@ -62,7 +62,7 @@ def test_stream(home):
 def test_go_function(home, tmp_path):
     build = ["env", "CGO_ENABLED=0", "go", "build", "-o", tmp_path / "wordcount", "./examples/gofunction"]
     subprocess.run(build, cwd=ROOT, check=True)
-    home.hotpin("deploy", tmp_path / "wordcount")
+    home.deploy(tmp_path / "wordcount")
     with home.connect() as cluster:
         count, shout = cluster.lookup("wordcount"), cluster.function(str.upper)
         both = cluster.dag(lambda text: count(shout(text)), name="both")
@@ -73,12 +73,12 @@ def test_go_function(home, tmp_path):
 
 
 def test_program(home):
-    home.hotpin("deploy", EXAMPLES / "program/reverse")
+    home.deploy(EXAMPLES / "program/reverse")
     with home.connect() as cluster:
         inputs = [b"stressed", b"ab" * 100_000] + [b"%d" % n for n in range(2000)]
         assert list(cluster.lookup("reverse").map(inputs)) == [data[::-1] for data in inputs]
         assert cluster.result(cluster.enqueue("reverse", b"job")) == b"boj"
-    assert b"it takes one argument" in home.hotpin("call", "reverse", check=False).stderr
+    assert "it takes one argument" in home.refused("call", "reverse")
 
 
 def test_protobuf(home, tmp_path):

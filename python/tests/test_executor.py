@@ -7,7 +7,15 @@ import time
 import pytest
 
 import hotpin
+from conftest import write_files
 from waiting import TIMEOUT, until
+
+
+@pytest.fixture(scope="module")
+def cluster(home):
+    with home.connect() as cluster:
+        yield cluster
+
 
 PROGRAM = """
 import concurrent.futures, sys
@@ -35,9 +43,7 @@ if __name__ == "__main__":
 
 
 def test_a_program_switches_in_one_line_with_no_cluster_running(tmp_path, empty_home):
-    (tmp_path / "main.py").write_text(PROGRAM)
-    (tmp_path / "helper.py").write_text("def triple(n): return 3 * n")
-    (tmp_path / "late.py").touch()
+    write_files(tmp_path, {"main.py": PROGRAM, "helper.py": "def triple(n): return 3 * n", "late.py": ""})
     theirs, ours = (
         empty_home.python(tmp_path / "main.py", pool).communicate()[0]
         for pool in ("concurrent.futures.ProcessPoolExecutor", "hotpin.Executor")

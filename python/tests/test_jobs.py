@@ -17,11 +17,6 @@ from waiting import TIMEOUT, until
 
 
 @pytest.fixture(scope="module")
-def run(cluster):
-    return cluster.function(lambda f, *args, **kwargs: f(*args, **kwargs), name="run")
-
-
-@pytest.fixture(scope="module")
 def outcome(cluster):
     return lambda *args, **kwargs: cluster.result(cluster.enqueue(*args, **kwargs), TIMEOUT)
 

@@ -1,6 +1,5 @@
 """Functions that are deployed from the files of ordinary projects."""
 
-import json
 import os
 import subprocess
 import sys
@@ -20,33 +19,15 @@ version = "1"
 '''
 
 
-class Shell(Home):
-    def deploy(self, *args, **options):
-        return self.hotpin("deploy", *args, **options).stderr.decode()
-
-    def call(self, *args):
-        return json.loads(self.hotpin("call", *args).stdout)
-
-    def refused(self, *args, **options):
-        done = self.hotpin(*args, check=False, **options)
-        assert done.returncode != 0, done.stdout
-        return done.stderr.decode()
-
-    def with_env(self, **variables):
-        other = Shell(self.path)
-        other.env = self.env | variables
-        return other
-
-
 @pytest.fixture(scope="module")
-def shell(tmp_path_factory):
-    shell = Shell(tmp_path_factory.mktemp("state"))
-    with shell.with_env(ON_THE_NODE="8").running():
-        yield shell
+def home(tmp_path_factory):
+    """The nodes of this cluster have a variable that the user's shell lacks."""
+    with Home(tmp_path_factory.mktemp("state"), ON_THE_NODE="8").running() as started:
+        yield Home(started.path)
 
 
 @pytest.mark.parametrize("source, project", [("src/", True), ("", True), ("lib/", True), ("", False)])
-def test_a_package_deploys_by_its_module_or_its_file(shell, tmp_path, source, project):
+def test_a_package_deploys_by_its_module_or_its_file(home, tmp_path, source, project):
     write_files(tmp_path, {"pyproject.toml": ""} if project else {})
     write_files(tmp_path / source, {
         "settings.py": "SCALE = 10",
@@ -60,11 +41,11 @@ def test_a_package_deploys_by_its_module_or_its_file(shell, tmp_path, source, pr
         """,
     })
     for target in "shop.api.prices:total", f"{source}shop/api/prices.py:total", "shop:total":
-        shell.deploy(target, cwd=tmp_path)
-        assert shell.call("total", 3) == [60, "shop.api.prices", project]
+        home.deploy(target, cwd=tmp_path)
+        assert home.call("total", 3) == [60, "shop.api.prices", project]
 
 
-def test_the_libraries_of_a_package_are_imported_once_for_all_replicas(shell, tmp_path):
+def test_the_libraries_of_a_package_are_imported_once_for_all_replicas(home, tmp_path):
     write_files(tmp_path, {
         "site/library.py": "import os\nIMPORTER = os.readlink('/proc/self')",
         "app/pyproject.toml": "",
@@ -74,8 +55,8 @@ def test_the_libraries_of_a_package_are_imported_once_for_all_replicas(shell, tm
         "app/src/shop/main.py": "import sibling\nfrom . import parts\n"
                                 "def origin(): return [parts.library.IMPORTER, parts.LOADER]",
     })
-    shell.deploy("shop.main:origin", "--max-calls=1", f"--env=PYTHONPATH={tmp_path}/site", cwd=tmp_path / "app")
-    (importer, first), (same, second) = shell.call("origin"), shell.call("origin")
+    home.deploy("shop.main:origin", "--max-calls=1", f"--env=PYTHONPATH={tmp_path}/site", cwd=tmp_path / "app")
+    (importer, first), (same, second) = home.call("origin"), home.call("origin")
     assert importer == same and first != second
 
 
@@ -97,16 +78,16 @@ MARKED = """
         "common.py": "import hotpin\nbatched = hotpin.function(batch_size=8, retries=0)",
     },
 ], ids=["imported", "assigned", "from a module that fails here", "by a shared decorator"])
-def test_options_go_with_a_function_however_it_is_reached(shell, tmp_path, files):
+def test_options_go_with_a_function_however_it_is_reached(home, tmp_path, files):
     write_files(tmp_path, files)
-    shell.deploy(tmp_path / "serve.py:sizes")
-    assert shell.call("sizes", 5) == [1, 5]
-    with shell.connect() as cluster:
+    home.deploy(tmp_path / "serve.py:sizes")
+    assert home.call("sizes", 5) == [1, 5]
+    with home.connect() as cluster:
         options = cluster._session.ask_for("function", Body("lookup", name="sizes"))["options"]
     assert (options["batch_size"], options["retries"]) == (8, 0)
 
 
-def test_options_that_could_not_be_read_fail_the_deploy(shell, tmp_path):
+def test_options_that_could_not_be_read_fail_the_deploy(home, tmp_path):
     write_files(tmp_path, {"serve.py": """
         import os, hotpin
         OPTIONS = {"retries": 0}
@@ -115,13 +96,13 @@ def test_options_that_could_not_be_read_fail_the_deploy(shell, tmp_path):
         def lengths(batch):
             return [len(batch)] * len(batch)
     """})
-    printed = shell.refused("deploy", tmp_path / "serve.py")
+    printed = home.refused("deploy", tmp_path / "serve.py")
     assert "batch_size could not be read" in printed and "serve.py:4: KeyError: 'ON_THE_NODE'" in printed
-    shell.deploy(tmp_path / "serve.py", "--batch-size=8")
-    assert shell.call("lengths", "text") == 1
+    home.deploy(tmp_path / "serve.py", "--batch-size=8")
+    assert home.call("lengths", "text") == 1
 
 
-def test_options_are_read_with_the_functions_env(shell, tmp_path):
+def test_options_are_read_with_the_functions_env(home, tmp_path):
     write_files(tmp_path, {"hotpin.yaml": "functions: {sizes: {code: serve.py, env: {SIZE: 4}}}", "serve.py": """
         import os, hotpin
         SIZE = int(os.environ.get(os.environ.get("FROM", "SIZE"), 0))
@@ -130,15 +111,15 @@ def test_options_are_read_with_the_functions_env(shell, tmp_path):
             return [len(given)] * len(given) if isinstance(given, list) else "no batch"
     """})
     for arguments in ["serve.py", "--env=SIZE=4"], ["hotpin.yaml"]:
-        assert "would be different" not in shell.deploy(*arguments, cwd=tmp_path)
-        assert shell.call("sizes", "text") == 1
-    assert "What was read at the deploy applies" in shell.with_env(SIZE="4").deploy("serve.py", cwd=tmp_path)
-    assert shell.call("sizes", "text") == 1
+        assert "would be different" not in home.deploy(*arguments, cwd=tmp_path)
+        assert home.call("sizes", "text") == 1
+    assert "What was read at the deploy applies" in Home(home.path, SIZE="4").deploy("serve.py", cwd=tmp_path)
+    assert home.call("sizes", "text") == 1
     write_files(tmp_path, {"site/limits.py": "N = 4", "other.py": (MARKED % "from limits import N").replace("=8",
                            "=N")})
-    shell.deploy("other.py", "--env=PYTHONPATH=site", cwd=tmp_path)
-    assert shell.call("sizes", 5) == [1, 5]
-    assert "has a batch_size here" in shell.refused("deploy", "serve.py", "--env=FROM=ON_THE_NODE", cwd=tmp_path)
+    home.deploy("other.py", "--env=PYTHONPATH=site", cwd=tmp_path)
+    assert home.call("sizes", 5) == [1, 5]
+    assert "has a batch_size here" in home.refused("deploy", "serve.py", "--env=FROM=ON_THE_NODE", cwd=tmp_path)
 
 
 @pytest.mark.parametrize("code, error", [
@@ -147,7 +128,7 @@ def test_options_are_read_with_the_functions_env(shell, tmp_path):
     ("made = functools.partial(Sizes)", "would call whatever is deployed as Sizes"),
     ("made = Sizes()", "Sizes(...) calls it in the cluster and builds no instance"),
 ])
-def test_code_that_is_made_from_a_marked_class_does_not_lose_its_options(shell, tmp_path, code, error):
+def test_code_that_is_made_from_a_marked_class_does_not_lose_its_options(home, tmp_path, code, error):
     write_files(tmp_path, {"serve.py": f"""
         import functools, hotpin
         @hotpin.function(batch_size=8)
@@ -156,16 +137,16 @@ def test_code_that_is_made_from_a_marked_class_does_not_lose_its_options(shell, 
                 return [len(batch)] * len(batch)
         {code}
     """})
-    assert error in shell.refused("deploy", tmp_path / "serve.py:made")
+    assert error in home.refused("deploy", tmp_path / "serve.py:made")
     if code.endswith("Sizes()"):
-        assert "would wait for itself" in shell.refused("deploy", tmp_path / "serve.py:Sizes")
+        assert "would wait for itself" in home.refused("deploy", tmp_path / "serve.py:Sizes")
     elif code.startswith("class"):
-        shell.deploy(tmp_path / "serve.py:made", "--batch-size=8")
-        assert shell.call("made", "text") == 1
+        home.deploy(tmp_path / "serve.py:made", "--batch-size=8")
+        assert home.call("made", "text") == 1
 
 
 @pytest.mark.slow
-def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp_path):
+def test_a_version_never_runs_the_working_tree_of_an_editable_install(home, tmp_path):
     """setuptools installs the src layout with a .pth file, and the other two with import hooks."""
     create = sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", tmp_path / "env"
     subprocess.run(create, check=True)
@@ -198,21 +179,21 @@ def test_a_version_never_runs_the_working_tree_of_an_editable_install(shell, tmp
     edit(1)
     install = "-m pip install -q --no-index --no-build-isolation -e app/ -e tools/ -e mapped/".split()
     subprocess.run([tmp_path / "env/bin/python", *install], cwd=tmp_path, check=True)
-    active = shell.with_env(PATH=f"{tmp_path}/env/bin:{os.environ['PATH']}")
+    active = Home(home.path, PATH=f"{tmp_path}/env/bin:{os.environ['PATH']}")
     active.deploy("shop.main:versions", cwd=tmp_path / "app")
     active.deploy("shop.main:in_a_child", cwd=tmp_path / "app")
     edit(22)
-    assert shell.call("in_a_child") == "[1, 1, 1]\n"
+    assert home.call("in_a_child") == "[1, 1, 1]\n"
     assert "with local code from" in active.deploy("shop.main:versions", cwd=tmp_path / "app")
-    assert shell.call("versions") == [22, 22, 22]
-    shell.hotpin("rollback", "versions")
-    assert shell.call("versions") == [1, 1, 1]
-    assert "add the line `!shop/private.py`" in shell.refused("call", "versions", "shop.private")
-    assert "unused is an editable install" in shell.refused("call", "versions", "unused")
+    assert home.call("versions") == [22, 22, 22]
+    home.hotpin("rollback", "versions")
+    assert home.call("versions") == [1, 1, 1]
+    assert "add the line `!shop/private.py`" in home.refused("call", "versions", "shop.private")
+    assert "unused is an editable install" in home.refused("call", "versions", "unused")
 
 
 @pytest.mark.slow
-def test_a_project_can_be_its_own_requirement(shell, tmp_path):
+def test_a_project_can_be_its_own_requirement(home, tmp_path):
     write_files(tmp_path, {
         "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["build_tools"]',
         "build_tools/backend.py": """
@@ -235,11 +216,11 @@ def test_a_project_can_be_its_own_requirement(shell, tmp_path):
                 return [importlib.metadata.version("shop"), os.path.relpath(__file__), built.NICE]
         """,
     })
-    shell.deploy("shop.main:where", "--requirements=requirements.txt", "--env=PYTHONPATH=.", cwd=tmp_path)
-    assert shell.call("where") == ["1", "src/shop/main.py", os.nice(0)]  # A nicer pip would starve on a busy machine.
+    home.deploy("shop.main:where", "--requirements=requirements.txt", "--env=PYTHONPATH=.", cwd=tmp_path)
+    assert home.call("where") == ["1", "src/shop/main.py", os.nice(0)]  # A nicer pip would starve on a busy machine.
 
 
-def test_a_script_takes_along_the_package_of_its_project(shell, tmp_path):
+def test_a_script_takes_along_the_package_of_its_project(home, tmp_path):
     write_files(tmp_path, {
         "pyproject.toml": "",
         ".gitignore": "passwords.py",
@@ -255,12 +236,12 @@ def test_a_script_takes_along_the_package_of_its_project(shell, tmp_path):
                 return today.RATE * int(open("rate.txt").read())
         """,
     })
-    shell.deploy(tmp_path / "scripts/serve.py:rate")
-    assert shell.call("rate") == 6
-    assert "add the line `!passwords.py` to .hotpinignore" in shell.refused("call", "rate", "true")
+    home.deploy(tmp_path / "scripts/serve.py:rate")
+    assert home.call("rate") == 6
+    assert "add the line `!passwords.py` to .hotpinignore" in home.refused("call", "rate", "true")
 
 
-def test_an_import_that_could_mean_a_sibling_or_another_module_is_refused(shell, tmp_path):
+def test_an_import_that_could_mean_a_sibling_or_another_module_is_refused(home, tmp_path):
     write_files(tmp_path, {
         "pyproject.toml": "", "config.py": "WHICH = 'root'", "app/__init__.py": "",
         "app/config.py": "WHICH = 'sibling'", "app/helper.py": "from config import WHICH", "app/statistics.py": "",
@@ -270,14 +251,14 @@ def test_an_import_that_could_mean_a_sibling_or_another_module_is_refused(shell,
         "src/shop/prices.py": "import statistics\ndef which(): return statistics.mode(['standard'])",
         "app/module.py": "import statistics\nfrom . import config\ndef which(): return config.WHICH",
     })
-    assert "could mean app/config.py or" in shell.refused("deploy", "app/main.py:which", cwd=tmp_path)
-    assert "could mean app/statistics.py or" in shell.refused("deploy", "app/script.py:which", cwd=tmp_path)
+    assert "could mean app/config.py or" in home.refused("deploy", "app/main.py:which", cwd=tmp_path)
+    assert "could mean app/statistics.py or" in home.refused("deploy", "app/script.py:which", cwd=tmp_path)
     for target, which in ("app.main", "root"), ("app/module.py", "sibling"), ("src/shop/prices.py", "standard"):
-        shell.deploy(target + ":which", cwd=tmp_path)
-        assert shell.call("which") == which
+        home.deploy(target + ":which", cwd=tmp_path)
+        assert home.call("which") == which
 
 
-def test_modules_are_copied_from_a_folder_that_a_file_adds_to_sys_path(shell, tmp_path):
+def test_modules_are_copied_from_a_folder_that_a_file_adds_to_sys_path(home, tmp_path):
     write_files(tmp_path, {"common/first.py": "N = 1", "more/second.py": "N = 2", "live/third.py": "",
                            "app/serve.py": f"""
         import os, sys
@@ -290,14 +271,14 @@ def test_modules_are_copied_from_a_folder_that_a_file_adds_to_sys_path(shell, tm
         import first, second, third
         def added(): return first.N + second.N
     """})
-    printed = shell.deploy(tmp_path / "app/serve.py:added")
+    printed = home.deploy(tmp_path / "app/serve.py:added")
     assert f"serve.py adds {tmp_path}/live to sys.path" in printed and printed.count("Warning") == 1
-    assert shell.call("added") == 3
+    assert home.call("added") == 3
     write_files(tmp_path, {"app/serve.py": "import sys\nsys.path += ['../common']\nimport first"})
-    assert "the code adds ../common to sys.path" in shell.refused("deploy", tmp_path / "app/serve.py:added")
+    assert "the code adds ../common to sys.path" in home.refused("deploy", tmp_path / "app/serve.py:added")
 
 
-def test_a_deploy_warns_of_an_imported_module_that_is_left_out(shell, tmp_path):
+def test_a_deploy_warns_of_an_imported_module_that_is_left_out(home, tmp_path):
     write_files(tmp_path, {
         "pyproject.toml": "", ".gitignore": "local_*", "local_top.py": "", "local_unused.py": "",
         "shop/__init__.py": "", "shop/local_near.py": "import local_unused", "scripts/serve.py": "import shop.main",
@@ -310,26 +291,26 @@ def test_a_deploy_warns_of_an_imported_module_that_is_left_out(shell, tmp_path):
         """,
     })
     for target in "shop.main:f", "scripts/serve.py:f":
-        printed = shell.deploy("--dry-run", target, cwd=tmp_path)
+        printed = home.deploy("--dry-run", target, cwd=tmp_path)
         assert "main.py imports local_top.py, which is left out of the bundle by `local_*` in .gitignore" in printed
         assert "add the line `!shop/local_near.py` to .hotpinignore" in printed and "local_unused" not in printed
 
 
-def test_an_error_for_what_was_left_out_names_the_rule_and_the_remedy(shell, tmp_path):
+def test_an_error_for_what_was_left_out_names_the_rule_and_the_remedy(home, tmp_path):
     write_files(tmp_path, {
         ".gitignore": "*.bin\nmodels/\nlocal_*.py",
         "weights.bin": "", "lib/deep.bin": "", "models/small/w.npy": "", "local_settings.py": "", "lib/main.py": "",
         "serve.py": "import os, numpy\ndef run(code): exec(code)",
     })
-    shell.deploy(tmp_path / "serve.py:run")
+    home.deploy(tmp_path / "serve.py:run")
     for code, hint in {
         "open('weights.bin')": "by `*.bin` in .gitignore; to send it, add the line `!weights.bin` to .hotpinignore",
         "numpy.loadtxt('models/small/w.npy')": "`!models/small/w.npy`",
         "import local_settings": "`!local_settings.py`",
         "os.chdir('lib'); open('deep.bin')": "`!lib/deep.bin`",
     }.items():
-        assert hint in shell.refused("call", "run", code)
-    assert "left out" not in shell.refused("call", "run", "open('never.bin')")
+        assert hint in home.refused("call", "run", code)
+    assert "left out" not in home.refused("call", "run", "open('never.bin')")
 
 
 # hotpin, or a standard module that it uses, imports each of these. Some are loaded only when a call needs them.
@@ -350,18 +331,18 @@ WORK = """
 
 
 @pytest.mark.parametrize("variables", [{}, {"PYTHONSAFEPATH": "1"}, {"PYTHONPATH": "."}, {"PYTHONWARNINGS": "error"}])
-def test_files_named_like_standard_modules_do_not_break_hotpin(shell, tmp_path, variables):
+def test_files_named_like_standard_modules_do_not_break_hotpin(home, tmp_path, variables):
     # Python itself imports a few modules as it starts, and with PYTHONPATH it finds these first.
     names = set(SHADOWING) - ({"stat", "types", "functools"} if "PYTHONPATH" in variables else set())
     write_files(tmp_path, {f"{name}.py": "UNRELATED = True" for name in names} | {"work.py": WORK})
-    shell.with_env(**variables).deploy("work.py", *(f"--env={name}" for name in variables), cwd=tmp_path)
+    Home(home.path, **variables).deploy("work.py", *(f"--env={name}" for name in variables), cwd=tmp_path)
     for function in "threaded", "awaited":
-        assert shell.call(function, 4) == 0.25
-        assert "    return 1 / x\n" in shell.refused("call", function, 0)
+        assert home.call(function, 4) == 0.25
+        assert "    return 1 / x\n" in home.refused("call", function, 0)
 
 
 @pytest.mark.parametrize("flags", [[], ["--concurrency=2", "--memory=1GiB"]], ids=["forked", "spawned"])
-def test_a_function_imports_its_own_modules_of_standard_names(shell, tmp_path, flags):
+def test_a_function_imports_its_own_modules_of_standard_names(home, tmp_path, flags):
     write_files(tmp_path, {
         "token.py": "NAME = 'token'", "json.py": "NAME = 'json'", "logging/__init__.py": "",
         "logging/setup.py": "NAME = 'logging'", "statistics.py": "class Model: NAME = 'statistics'",
@@ -374,14 +355,14 @@ def test_a_function_imports_its_own_modules_of_standard_names(shell, tmp_path, f
                 return [token.NAME, again.NAME, NAME, logging.setup.NAME, pickle.loads(b"cstatistics\\nModel\\n.").NAME]
         """,
     })
-    shell.deploy(tmp_path / "work.py:names", "--max-replicas=1", *flags)
-    assert "    assert not fail\n" in shell.refused("call", "names", "true")
-    assert shell.call("names", "false") == ["token", "token", "json", "logging", "statistics"]
+    home.deploy(tmp_path / "work.py:names", "--max-replicas=1", *flags)
+    assert "    assert not fail\n" in home.refused("call", "names", "true")
+    assert home.call("names", "false") == ["token", "token", "json", "logging", "statistics"]
 
 
-def test_a_pickled_function_is_not_broken_by_its_environment(shell, tmp_path):
+def test_a_pickled_function_is_not_broken_by_its_environment(home, tmp_path):
     write_files(tmp_path, {f"{name}.py": "" for name in ("token", "logging", "queue", "json", "hotpin")})
-    with shell.connect() as cluster:
+    with home.connect() as cluster:
         environment = {"PYTHONPATH": str(tmp_path), "PYTHONSAFEPATH": "1"}
         invert = cluster.function(lambda x: 1 / x, name="invert", concurrency=2, env=environment)
         assert invert(4) == 0.25

@@ -58,7 +58,7 @@ def test_a_private_cluster_leaves_only_what_a_deployed_file_wrote(tmp_path, monk
     for writes in False, True:
         with hotpin.local() as cluster:
             [home] = (tmp_path / "temporary").iterdir()
-            Home(home).hotpin("deploy", app / "save.py:save")
+            Home(home).deploy(app / "save.py:save")
             if writes:
                 cluster.lookup("save")()
         assert home.exists() == writes == (f"kept in {home}/work" in log.getvalue())
@@ -244,14 +244,11 @@ def test_sources_stay_outdated_once_the_script_has_imported_new_code(tmp_path, m
         del sys.modules["newcomer"]
 
 
-def test_a_handler_that_cannot_be_pickled_does_not_stop_a_deploy(cluster):
+def test_a_handler_that_cannot_be_pickled_does_not_stop_a_deploy(cluster, monkeypatch):
     handler = logging.Handler()
     handler.connection = threading.Thread()
-    logging.getLogger("shipped").addHandler(handler)
-    try:
-        assert cluster.function(abs)(-1) == 1
-    finally:
-        logging.getLogger("shipped").removeHandler(handler)
+    monkeypatch.setattr(logging.getLogger("shipped"), "handlers", [handler])
+    assert cluster.function(abs)(-1) == 1
 
 
 def times(k):
@@ -287,7 +284,7 @@ def test_an_inferred_name_is_reused_only_by_the_same_function_or_its_new_definit
 
 def test_a_script_replaces_what_a_file_deployed_only_by_name(home, tmp_path):
     source = "import hotpin\n@hotpin.function\ndef score(x): return 1\n@hotpin.dag\ndef flow(x): return score(x)"
-    home.hotpin("deploy", write_files(tmp_path / "app", {"model.py": source}) / "model.py")
+    home.deploy(write_files(tmp_path / "app", {"model.py": source}) / "model.py")
 
     def score(x):
         return 2

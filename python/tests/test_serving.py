@@ -9,6 +9,10 @@ import hotpin
 from waiting import TIMEOUT, await_replicas, until
 
 
+async def read(stream):
+    return [item async for item in stream]
+
+
 def test_async_calls_overlap_up_to_the_concurrency(cluster):
     @cluster.function(concurrency=50, max_replicas=1)
     class Crowd:
@@ -97,14 +101,14 @@ def test_a_stream_waits_for_its_reader_and_stops_with_it(cluster, tmp_path, asyn
     assert seen == list(range(40))
 
 
-def test_streams_and_plain_calls_mix(cluster):
-    async def collect(stream):
-        return [item async for item in stream]
+def test_streams_and_plain_calls_mix(run):
+    def letters(text):
+        return (letter for letter in text)
 
-    letters = cluster.function(lambda text: (letter for letter in text), name="letters")
-    assert letters("ab") == list(letters.stream("ab")) == asyncio.run(collect(letters.stream("ab"))) == ["a", "b"]
-    assert letters("") == list(letters.stream("")) == []
-    assert list(cluster.function(len).stream("ab")) == [2]
+    assert run(letters, "ab") == list(run.stream(letters, "ab")) == ["a", "b"]
+    assert asyncio.run(read(run.stream(letters, "ab"))) == ["a", "b"]
+    assert run(letters, "") == list(run.stream(letters, "")) == []
+    assert list(run.stream(len, "ab")) == [2]
 
 
 def test_streams_that_wait_do_not_hold_up_others(cluster):
@@ -120,9 +124,6 @@ def test_streams_that_wait_do_not_hold_up_others(cluster):
                 self.open.set()
             await self.open.wait()
             yield "through"
-
-    async def read(stream):
-        return [item async for item in stream]
 
     async def read_all(streams):
         return await asyncio.wait_for(asyncio.gather(*map(read, streams)), TIMEOUT)
@@ -140,8 +141,7 @@ def test_streams_that_wait_do_not_hold_up_others(cluster):
     assert asyncio.run(read_all([numbers.stream() for _ in range(50)][::-1])) == [list(range(20))] * 50
 
 
-def test_tasks_share_a_stream_and_cancelling_one_closes_it(cluster, tmp_path):
-    @cluster.function
+def test_tasks_share_a_stream_and_cancelling_one_closes_it(run, tmp_path):
     def ticks(count, then_wait):
         try:
             yield from range(count)
@@ -149,15 +149,12 @@ def test_tasks_share_a_stream_and_cancelling_one_closes_it(cluster, tmp_path):
         finally:
             (tmp_path / str(count)).touch()
 
-    async def read(stream):
-        return [item async for item in stream]
-
     async def main():
-        shared = ticks.stream(40, 0)
+        shared = run.stream(ticks, 40, 0)
         first, second = await asyncio.wait_for(asyncio.gather(read(shared), read(shared)), TIMEOUT)
         assert sorted(first + second) == list(range(40))
 
-        stalled = ticks.stream(1, 600)
+        stalled = run.stream(ticks, 1, 600)
         assert await stalled.__anext__() == 0
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(read(stalled), 0.01)

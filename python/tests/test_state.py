@@ -10,7 +10,7 @@ import hotpin
 from waiting import TIMEOUT, await_replicas, cached_bytes, summary, until
 
 
-def test_the_store_is_one_for_clients_and_functions(cluster):
+def test_the_store_is_one_for_clients_and_functions(cluster, run):
     @cluster.function
     def double(key):
         cluster.kv[key] = cluster.kv[key] * 2
@@ -20,7 +20,7 @@ def test_the_store_is_one_for_clients_and_functions(cluster):
     for expected in (2, 4):
         assert double("n/a") == ["n/a", "n/ab"] and cluster.kv["n/a"] == expected
     double("n/ab")
-    assert cluster.function(np.max, name="largest")(cluster.kv.ref("n/ab")) == 199_998
+    assert run(np.max, cluster.kv.ref("n/ab")) == 199_998
     del cluster.kv["n/a"], cluster.kv["n/ab"]
     assert "n/a" not in cluster.kv and cluster.kv.get("n/a", 7) == 7
     with pytest.raises(KeyError, match='no key "n/a"'):
@@ -29,22 +29,21 @@ def test_the_store_is_one_for_clients_and_functions(cluster):
         cluster.kv[""] = 1
 
 
-def test_an_object_goes_when_dropped_collected_or_expired(cluster):
-    size = cluster.function(len)
+def test_an_object_goes_when_dropped_collected_or_expired(cluster, run):
     for free in (lambda refs: refs[0].drop(), list.clear, None):
         refs = [cluster.put(b"x" * 100_000, ttl=None if free else "2s")]
         unowned = hotpin.Ref(refs[0].key)
-        assert size(refs[0]) == len(unowned.get()) == 100_000
+        assert run(len, refs[0]) == len(unowned.get()) == 100_000
         until(lambda: cached_bytes(cluster) > 0)
         if free:
             free(refs)
-        until(lambda: cached_bytes(cluster) == 0 and size.submit(unowned).exception())
+        until(lambda: cached_bytes(cluster) == 0 and run.submit(len, unowned).exception())
         with pytest.raises(hotpin.Lost, match="is gone"):
-            size(unowned)
+            run(len, unowned)
 
 
-def test_a_function_may_return_an_object(cluster):
-    ref = cluster.function(lambda: hotpin.current().put([1, 2]), name="maker")()
+def test_a_function_may_return_an_object(run):
+    ref = run(lambda: hotpin.current().put([1, 2]))
     assert ref.get() == [1, 2]
     ref.drop()
 
@@ -61,11 +60,10 @@ def test_calls_go_to_the_node_that_has_their_references_and_its_cache_is_bounded
         assert max(member["cached_bytes"] for member in cluster.status()["members"]) <= 3 << 20
 
 
-def test_functions_call_functions(cluster):
+def test_functions_call_functions(cluster, run):
     square = cluster.function(lambda x: x * x, name="square")
     count = cluster.function(lambda n: (yield from range(n)), name="count")
 
-    @cluster.function
     def everything(n):
         return square(n), square.submit(square.submit(n)).result(), sum(square.map(count.stream(20 * n)))
 
@@ -73,15 +71,14 @@ def test_functions_call_functions(cluster):
     async def awaiting(n):
         return await asyncio.gather(square.submit(n), cluster.lookup("square").submit(n + 1))
 
-    assert everything(2) == (4, 16, 20540) and awaiting(2) == [4, 9]
-    with pytest.raises(TypeError, match="passer raised .*square raised TypeError"):
-        cluster.function(lambda: square(None), name="passer")()
+    assert run(everything, 2) == (4, 16, 20540) and awaiting(2) == [4, 9]
+    with pytest.raises(TypeError, match="run raised .*square raised TypeError"):
+        run(lambda: square(None))
     with pytest.raises(hotpin.RemoteError, match="a function cannot deploy"):
-        cluster.function(lambda: cluster.function(len), name="deployer")()
+        run(lambda: cluster.function(len))
 
 
-def test_a_cancel_reaches_the_calls_that_a_function_made(cluster, tmp_path):
-    @cluster.function
+def test_a_cancel_reaches_the_calls_that_a_function_made(run, tmp_path):
     def inner():
         try:
             (tmp_path / "started").touch()
@@ -89,7 +86,7 @@ def test_a_cancel_reaches_the_calls_that_a_function_made(cluster, tmp_path):
         finally:
             (tmp_path / "stopped").touch()
 
-    future = cluster.function(lambda: inner.submit().result(), name="outer").submit()
+    future = run.submit(lambda: run.submit(inner).result())
     until((tmp_path / "started").exists)
     future.cancel()
     until((tmp_path / "stopped").exists)

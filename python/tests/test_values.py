@@ -2,6 +2,7 @@ import collections
 import dataclasses
 import datetime as dt
 import enum
+import itertools
 import json
 import threading
 import types
@@ -126,7 +127,7 @@ def test_a_constructor_is_not_given_text_in_place_of_its_argument(cluster):
 
 
 @pytest.mark.parametrize("size", [SMALL, LARGE])
-def test_a_call_sees_its_arguments_as_they_were(cluster, size):
+def test_a_call_sees_its_arguments_as_they_were(run, size):
     def frames():
         frame = np.empty(size, np.uint8)
         read_only = frame.view()
@@ -135,8 +136,8 @@ def test_a_call_sees_its_arguments_as_they_were(cluster, size):
             frame[:] = n
             yield read_only if n % 2 else frame
 
-    levels = cluster.function(lambda frame: (frame.min(), frame.max()), name="levels")
-    assert list(levels.map(frames())) == [(n, n) for n in range(50)]
+    levels = run.map(itertools.repeat(lambda frame: (frame.min(), frame.max())), frames())
+    assert list(levels) == [(n, n) for n in range(50)]
 
 
 def test_a_result_is_not_changed_by_a_call_that_runs_beside_it(cluster):
@@ -166,9 +167,8 @@ def traits(array):
     return array.dtype, array.flags.writeable, array.flags.aligned, array.flags.c_contiguous, array.flags.fortran
 
 
-@pytest.fixture(scope="module")
-def describe(cluster):
-    return cluster.function(lambda array: (traits(array), array), name="describe")
+def describe(array):
+    return traits(array), array
 
 
 @pytest.mark.parametrize("make", [
@@ -179,12 +179,12 @@ def describe(cluster):
     lambda size: np.frombuffer(bytes(size), np.uint8),
     lambda size: np.ones(size, np.longdouble),
 ], ids=["plain", "Fortran order", "transposed", "strided", "read-only", "long double"])
-def test_size_does_not_change_how_an_array_arrives(cluster, describe, make):
+def test_size_does_not_change_how_an_array_arrives(cluster, run, make):
     def arrivals(array):
         cluster.kv["array"] = array
-        there, back = describe(array)
+        there, back = run(describe, array)
         assert np.array_equal(back, array)
-        by_reference, kept = describe.submit(cluster.kv.ref("array")).result(TIMEOUT)
+        by_reference, kept = run.submit(describe, cluster.kv.ref("array")).result(TIMEOUT)
         return there, traits(back), by_reference, traits(kept), traits(cluster.kv["array"])
 
     assert arrivals(make(LARGE)) == arrivals(make(SMALL))
