@@ -29,14 +29,14 @@ func (e *executor) drain(ctx context.Context) {
 		}
 	}
 	// A replica of last resort was pinned during the drain to serve the nested calls of the others, so it goes after them.
-	var first sync.WaitGroup
+	var others sync.WaitGroup
 	for _, p := range e.threads.all() {
 		if !p.pin.LastResort {
-			first.Add(1)
-			e.unpin(p, (*replica.Replica).Evacuate, func(error) { first.Done() })
+			others.Add(1)
+			e.unpin(p, (*replica.Replica).Evacuate, func(error) { others.Done() })
 		}
 	}
-	first.Wait()
+	others.Wait()
 	e.threads.close()
 	for _, p := range e.threads.all() {
 		p.replica.Evacuate()

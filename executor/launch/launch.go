@@ -262,7 +262,7 @@ func (l *Launch) runInstaller(ctx context.Context, dir string, args ...string) e
 	return nil
 }
 
-// runTemplate holds a template's process and its files until ctx ends. The process has the settings of its first replica.
+// runTemplate is the [runFunc] of a real template. The process has the settings of its first replica.
 func (l *Launch) runTemplate(ctx context.Context, imported func(imports), died func()) {
 	config := l.launcher.config
 	cpus := config.CPUs.NewAllocation(cpu.Request{ID: l.spec.Allocation.Request.ID + "-template"})

@@ -1,5 +1,6 @@
 // Package pipeline carries a replica's calls from their senders to its worker, and the replies back.
 // It owns the admitted calls and the senders' credit, and it answers every admitted call exactly once.
+// A call that the worker has not begun may be taken back: it is answered with [ErrNotStarted], and its sender sends it elsewhere.
 //
 // The package does no I/O: it reaches the outside through [Sender], [Worker] and [Broker].
 // A [Pipeline] is not safe for concurrent use. Its owner calls it under a lock, which the

@@ -44,7 +44,7 @@ func (m *meter) count(c *call, age time.Duration) {
 // Len returns the number of admitted calls that have not been answered.
 func (p *Pipeline) Len() int { return len(p.queue.calls) }
 
-// Total returns the number of calls that the worker has completed or is yet to.
+// Total returns the number of calls that have been completed, plus the number in the queue.
 func (p *Pipeline) Total() uint64 { return p.meter.completions + uint64(len(p.queue.calls)) }
 
 // CallAge returns how long the oldest call has run, if there is one.
@@ -55,7 +55,7 @@ func (p *Pipeline) CallAge() (age time.Duration, inCall bool) {
 	return p.queue.age(p.queue.calls[0]), true
 }
 
-// IsAwaited reports whether any call that may still be running has a connected sender. A take-back must come first.
+// IsAwaited reports whether any call that may still be running has a connected sender. It is valid only after a take-back.
 func (p *Pipeline) IsAwaited() bool {
 	return slices.ContainsFunc(p.strategy.unfinished(), func(c *call) bool { return !c.sender.Lost() })
 }

@@ -59,7 +59,7 @@ func (s *serial) removed(*call) {}
 
 func (s *serial) running() []*call { return s.queue.calls[:min(1, len(s.queue.calls))] }
 
-// unfinished is the last call. The worker has begun it, so the calls before it have ended.
+// unfinished returns the last call. After a take-back the worker has begun that call, so it has ended those before it.
 func (s *serial) unfinished() []*call { return s.queue.calls[max(0, len(s.queue.calls)-1):] }
 
 func (s *serial) canWithdraw() bool { return true }
@@ -87,7 +87,7 @@ func (s *serial) setWatchdog() {
 	}
 }
 
-// mayDelayOthers reports whether calls wait behind the running one, or could be admitted to.
+// mayDelayOthers reports whether calls wait behind the running one, or more calls could be admitted and then would.
 func (s *serial) mayDelayOthers() bool {
 	return (s.queue.open && s.ledger.Slots() > 1) || len(s.queue.calls) > 1
 }

@@ -82,7 +82,7 @@ func (l *lifecycle) drain(to state) {
 	l.calls.TakeBack()
 }
 
-// unpin ends the replica at the monitor's request. The state is draining, or evacuating if the node is leaving.
+// unpin ends the replica at the monitor's request. It moves to draining, or to evacuating if the node is leaving.
 func (l *lifecycle) unpin(to state) {
 	l.abortLoad(errUnpinned)
 	l.drain(to)

@@ -23,6 +23,7 @@ import (
 // Worker is a [worker.Worker], or a fake in tests.
 type Worker interface {
 	pipeline.Worker
+	// Stop asks the process to exit.
 	Stop()
 	Kill()
 	Pid() int

@@ -75,10 +75,6 @@ def die_on(task):
     return task
 
 
-def grow(size):
-    return b"x" * size
-
-
 def environment(name):
     return os.environ.get(name)
 
