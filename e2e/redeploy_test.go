@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,14 +11,17 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// soleUser fails to load while another process has its lock, as a second model on a full GPU would.
+// soleUser fails to load while another process has its lock, as a second model on a full GPU would. It notes each call in the locked file.
 const soleUser = `import fcntl, time
-device = open(%q)
+device = open(%q, "a")
 fcntl.flock(device, fcntl.LOCK_EX | fcntl.LOCK_NB)
 VERSION = %s
 def steady(n):
     time.sleep(0.002)
-    return VERSION if n == "version" else n
+    if n == "version":
+        return VERSION
+    print(n, file=device, flush=True)
+    return n
 `
 
 func TestDeploys(t *testing.T) {
@@ -61,11 +65,11 @@ def f(): return os.environ["API_KEY"]
 	assert.NotContains(t, shown, secret)
 }
 
+// The only replica is unpinned twice under a steady load, so some calls reach it as it goes. Each must run once.
 func redeployWithNoRoom(t *testing.T, c *cluster) {
 	device := filepath.Join(t.TempDir(), "device")
-	require.NoError(t, os.WriteFile(device, nil, 0o600))
 	deploy := func(version string) []string {
-		return []string{"deploy", c.source(soleUser, device, version) + ":steady", "--gpus=1"}
+		return []string{"deploy", c.source(soleUser, device, version) + ":steady", "--gpus=1", "--retries=0"}
 	}
 	c.hotpin(deploy("1")...)
 	assert.Contains(t, c.refused("rollback", "steady"), "no earlier version")
@@ -80,6 +84,9 @@ func redeployWithNoRoom(t *testing.T, c *cluster) {
 	assert.Contains(t, c.hotpin(deploy("2")...), "no room for both versions of steady")
 	assert.Equal(t, 2, call[int](c, "steady", "version"))
 	load.stop()
+	runs, err := os.ReadFile(device)
+	require.NoError(t, err)
+	assert.EqualValues(t, load.called.Load()+load.mapped.Load(), bytes.Count(runs, []byte("\n")))
 
 	c.hotpin("down")
 	c.up("--gpus=0")

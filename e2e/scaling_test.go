@@ -72,6 +72,7 @@ func idleReplicasGo(t *testing.T, c *cluster) {
 	assert.Equal(t, 5, call[int](c, "work", 5), "a call wakes it")
 }
 
+// Most of these calls come just after a removal. Few reach the replica that is going, which [redeployWithNoRoom] makes sure of.
 func callsMeetRemovals(t *testing.T, c *cluster) {
 	const functions, calls = 6, 15
 	runs := string(c.gate())
@@ -93,7 +94,7 @@ func callsMeetRemovals(t *testing.T, c *cluster) {
 	notes, err := os.ReadFile(runs)
 	require.NoError(t, err)
 	assert.Len(t, strings.Fields(string(notes)), functions*calls)
-	assert.Greater(t, len(c.events("unpin"))-unpinsBefore, functions, "the calls did meet removals")
+	assert.Greater(t, len(c.events("unpin"))-unpinsBefore, 2*functions, "replicas went between calls, and not only after the deploys and the last calls")
 }
 
 func explainAndTrace(t *testing.T, c *cluster) {
