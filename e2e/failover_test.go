@@ -176,18 +176,18 @@ def f(n): return -n`, g)
 }
 
 func frozenScheduler(t *testing.T, c *cluster) {
-	deploy := func(through *client.Client, name, symbol string) error {
-		_, err := through.Deploy(c.ctx, client.Deployment{Name: name, File: fixtures, Symbol: symbol})
+	deploy := func(name, symbol string) error {
+		_, err := c.Deploy(c.ctx, client.Deployment{Name: name, File: fixtures, Symbol: symbol})
 		return err
 	}
-	require.NoError(t, deploy(c.Client, "revived", "echo"))
+	require.NoError(t, deploy("revived", "echo"))
 	load, repeats := c.startLoad(), c.repeats()
 	lastHeard, frozen := time.Now(), c.member("scheduler-1")
 	c.signal(frozen.Pid, syscall.SIGSTOP)
 	var held errgroup.Group // Each change is sent to the frozen scheduler, and then to the other.
 	held.Go(func() error { return c.Store().Set(c.ctx, "overwritten", "old", 0) })
 	held.Go(func() error { return c.Store().Delete(c.ctx, "restored") })
-	held.Go(func() error { return deploy(c.Client, "replaced", "fail") })
+	held.Go(func() error { return deploy("replaced", "fail") })
 	held.Go(func() error { return c.Delete(c.ctx, "revived") })
 	require.NoError(t, held.Wait())
 	c.await("its departure", func() bool {
@@ -196,7 +196,7 @@ func frozenScheduler(t *testing.T, c *cluster) {
 	load.stop()
 	assert.NotEqual(t, frozen.Address, c.Scheduler())
 	require.NoError(t, errors.Join(c.Store().Set(c.ctx, "overwritten", "new", 0), c.Store().Set(c.ctx, "restored", "new", 0),
-		deploy(c.Client, "replaced", "echo"), deploy(c.Client, "revived", "echo")))
+		deploy("replaced", "echo"), deploy("revived", "echo")))
 
 	c.signal(frozen.Pid, syscall.SIGCONT)
 	if time.Since(lastHeard) < 14*time.Second { // From 15 s it may drop the client's connection, and what that held, unread.

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"slices"
 	"testing"
 	"time"
 
@@ -16,7 +15,7 @@ import (
 )
 
 func TestPinsRunInParallelAndEachAckNamesItsOwn(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 3})
+	w := newWorld(t, &pb.Options{MinReplicas: 3})
 	node := w.add("node", pb.Executor, 5)
 	w.pass(time.Second)
 	pins := node.pins()
@@ -31,7 +30,7 @@ func TestPinsRunInParallelAndEachAckNamesItsOwn(t *testing.T) {
 }
 
 func TestAnUnheardPinMovesOnAndALateOneIsUndone(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1})
+	w := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1})
 	node := w.add("node", pb.Executor, 2)
 	w.pass(time.Second)
 	late := only(node, (*pb.Message).GetPin)
@@ -43,7 +42,7 @@ func TestAnUnheardPinMovesOnAndALateOneIsUndone(t *testing.T) {
 }
 
 func TestAMinuteOfLoadingIsNotATimeOut(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
+	w := newWorld(t, &pb.Options{MinReplicas: 1})
 	node := w.add("node", pb.Executor, 2)
 	w.pass(time.Second)
 	pin := only(node, (*pb.Message).GetPin)
@@ -56,7 +55,7 @@ func TestAMinuteOfLoadingIsNotATimeOut(t *testing.T) {
 }
 
 func TestAnUnpinLeavesTheRoutesAtOnceAndIsDoneOnItsAck(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{IdleTimeout: durationpb.New(time.Second)})
+	w := newWorld(t, &pb.Options{IdleTimeout: durationpb.New(time.Second)})
 	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 1, Waiting: true}}
 	w.pass(time.Second)
@@ -70,48 +69,38 @@ func TestAnUnpinLeavesTheRoutesAtOnceAndIsDoneOnItsAck(t *testing.T) {
 	w.pass(time.Second)
 	assert.Empty(t, node.pins(), "the thread is not free until its executor says so")
 	assert.Empty(t, w.eventsOf("unpin"))
-	node.report.Node.Threads[0].Replica = nil
-	node.sendReport()
+	node.vacate()
 	node.say(pb.Succeed(unpin.Id))
 	assert.Len(t, node.pins(), 1)
 	assert.Len(t, w.eventsOf("unpin"), 1)
 }
 
 func TestANewMonitorAdoptsReplicasAndDoublesNone(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
+	w := newWorld(t, &pb.Options{MinReplicas: 1})
 	empty := w.add("empty", pb.Executor, 1)
 	w.pass(tick)
-	holder := w.add("holder", pb.Executor, 1)
-	holder.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: 1, State: pb.ReplicaReady}
+	w.add("holder", pb.Executor, 1).reportReplica()
 	w.pass(time.Second)
 	assert.Empty(t, empty.pins())
 	assert.EqualValues(t, 7, w.route("f").Replicas[0].Id)
 }
 
 func TestFailedLoadsBackOffAndStopUntilSomebodyCalls(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
-	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
-	var tries []time.Time
-	failFor := func(d time.Duration) {
-		for end := w.now.Add(d); w.now.Before(end); w.pass(tick) {
-			for _, pin := range node.pins() {
-				tries = append(tries, w.now)
-				node.say(pb.Respond(pin.Id, pb.Errorf(pb.ErrLoadFailed, "no weights")))
-			}
-		}
-	}
-	failFor(5 * time.Minute)
+	w := newWorld(t, &pb.Options{MinReplicas: 1})
+	w.add("node", pb.Executor, 1)
+	scheduler := w.add("scheduler", pb.Scheduler, 0)
+	_, tries := w.failLoads(5 * time.Minute)
 	require.Len(t, tries, 3)
 	assert.Greater(t, tries[2].Sub(tries[1]), tries[1].Sub(tries[0]))
 	assert.Equal(t, "no weights", w.route("f").Error.GetMessage())
 
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Arrivals: 1}}
-	failFor(5 * time.Minute)
+	_, tries = w.failLoads(5 * time.Minute)
 	assert.Equal(t, autoscale.MaxStartDelay, tries[len(tries)-1].Sub(tries[len(tries)-2]))
 }
 
 func TestADepartureIsRepeatedUntilEachTierAcknowledges(t *testing.T) {
-	w, storage := newWorld(t, &pb.Options{MinReplicas: 1})
+	w := newWorld(t, &pb.Options{MinReplicas: 1})
 	doomed, scheduler := w.add("doomed", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
 	doomed.load(only(doomed, (*pb.Message).GetPin))
@@ -121,14 +110,14 @@ func TestADepartureIsRepeatedUntilEachTierAcknowledges(t *testing.T) {
 	w.pass(2900 * time.Millisecond)
 	assert.Empty(t, w.eventsOf("departure"))
 	w.pass(tick)
-	notice := only(storage, (*pb.Message).GetDeparture)
+	notice := only(w.storage, (*pb.Message).GetDeparture)
 	assert.Equal(t, "doomed", notice.GetDeparture().Member.Name)
 	assert.Len(t, survivor.pins(), 1)
 
-	storage.say(pb.Succeed(notice.Id))
-	storage.say(pb.Succeed(notice.Id))
+	w.storage.say(pb.Succeed(notice.Id))
+	w.storage.say(pb.Succeed(notice.Id))
 	w.pass(time.Second)
-	assert.Empty(t, take(storage, (*pb.Message).GetDeparture))
+	assert.Empty(t, take(w.storage, (*pb.Message).GetDeparture))
 	assert.Equal(t, []string{"monitor", "storage"}, w.eventsOf("departure")[0].AckedBy)
 	notices := take(scheduler, (*pb.Message).GetDeparture)
 	require.Len(t, notices, 3)
@@ -142,7 +131,7 @@ func TestADepartureIsRepeatedUntilEachTierAcknowledges(t *testing.T) {
 }
 
 func TestAFrozenMonitorBlamesNobody(t *testing.T) {
-	w, _ := newWorld(t, nil)
+	w := newWorld(t, nil)
 	other := w.add("other", pb.Executor, 1)
 	w.now = w.now.Add(time.Hour)
 	w.core.step()
@@ -151,35 +140,32 @@ func TestAFrozenMonitorBlamesNobody(t *testing.T) {
 }
 
 func TestADeployIsAcknowledgedOnlyOnceStored(t *testing.T) {
-	w, storage := newWorld(t, nil)
+	w := newWorld(t, nil)
 	node, scheduler := w.add("node", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
 	deploy := func() (put *pb.Message) {
 		scheduler.say(deployOf("f", nil))
 		node.load(only(node, (*pb.Message).GetPin))
 		assert.Empty(t, take(scheduler, (*pb.Message).GetResponse))
-		return only(storage, (*pb.Message).GetPutFunctions)
+		return only(w.storage, (*pb.Message).GetPutFunctions)
 	}
-	storage.say(pb.Respond(deploy().Id, pb.Errorf(pb.ErrUnavailable, "disk full")))
+	w.storage.say(pb.Respond(deploy().Id, pb.Errorf(pb.ErrUnavailable, "disk full")))
 	require.ErrorContains(t, only(scheduler, (*pb.Message).GetResponse).Err(), "disk full")
 	assert.EqualValues(t, 1, w.route("f").Function.Version)
 	only(node, (*pb.Message).GetUnpin)
 
-	storage.say(pb.Succeed(deploy().Id))
+	w.storage.say(pb.Succeed(deploy().Id))
 	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
 	assert.EqualValues(t, 3, w.route("f").Function.Version)
 }
 
 func TestAChangeThatGoesToASecondStorageMemberIsMarkedAsARepeat(t *testing.T) {
-	w, storage := newWorld(t, nil)
+	w := newWorld(t, nil)
 	other, scheduler := w.add("other", pb.Storage, 0), w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
-	scheduler.say(&pb.Message{Id: 9, Body: &pb.Message_DeleteFunction{DeleteFunction: &pb.DeleteFunction{Name: "f"}}})
-	if !slices.ContainsFunc(storage.inbox, func(m *pb.Message) bool { return m.GetDeleteFunction() != nil }) {
-		storage, other = other, storage
-	}
-	first := only(storage, (*pb.Message).GetDeleteFunction).Sending
-	storage.disconnect()
+	scheduler.say(deleteOfF())
+	first := only(w.storage, (*pb.Message).GetDeleteFunction).Sending
+	w.storage.disconnect()
 	second := only(other, (*pb.Message).GetDeleteFunction).Sending
 	assert.NotZero(t, first.GetRequest())
 	assert.Equal(t, first.GetRequest(), second.GetRequest())
@@ -196,7 +182,7 @@ func (f *fake) timeOutAndRejoin() {
 }
 
 func TestANodeThatComesBackIsNotDoubled(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 2})
+	w := newWorld(t, &pb.Options{MinReplicas: 2})
 	node := w.add("node", pb.Executor, 8)
 	w.pass(time.Second)
 	for _, pin := range node.pins() {
@@ -210,7 +196,7 @@ func TestANodeThatComesBackIsNotDoubled(t *testing.T) {
 }
 
 func TestADeployEndsEvenIfItsAckWasLost(t *testing.T) {
-	w, storage := newWorld(t, nil)
+	w := newWorld(t, nil)
 	node, scheduler := w.add("node", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
 	scheduler.say(deployOf("g", nil))
@@ -218,22 +204,21 @@ func TestADeployEndsEvenIfItsAckWasLost(t *testing.T) {
 	node.timeOutAndRejoin()
 	r.State = pb.ReplicaReady
 	node.sendReport()
-	storage.say(pb.Succeed(only(storage, (*pb.Message).GetPutFunctions).Id))
+	w.storage.say(pb.Succeed(only(w.storage, (*pb.Message).GetPutFunctions).Id))
 	require.NoError(t, only(scheduler, (*pb.Message).GetResponse).Err())
 }
 
 func TestNothingIsPinnedBetweenAFailedLoadAndItsAnswer(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
+	w := newWorld(t, &pb.Options{MinReplicas: 1})
 	node := w.add("node", pb.Executor, 2)
 	w.pass(time.Second)
 	node.show(only(node, (*pb.Message).GetPin), pb.ReplicaStarting)
-	node.report.Node.Threads[0].Replica = nil
-	node.sendReport()
+	node.vacate()
 	assert.Empty(t, node.pins())
 }
 
 func TestAFunctionThatCannotStayUpFailsItsCallers(t *testing.T) {
-	w, _ := newWorld(t, nil)
+	w := newWorld(t, nil)
 	node := w.add("node", pb.Executor, 1)
 	w.add("scheduler", pb.Scheduler, 0).report.Demand = []*pb.Demand{{Function: "f", Queued: 1, Waiting: true}}
 	for range 100 {
@@ -248,15 +233,14 @@ func TestAFunctionThatCannotStayUpFailsItsCallers(t *testing.T) {
 }
 
 func TestADeployThatFindsStorageGoneKeepsItsThreadUntilItsReplicaHasExited(t *testing.T) {
-	w, storage := newWorld(t, &pb.Options{MinReplicas: 1})
+	w := newWorld(t, &pb.Options{MinReplicas: 1})
 	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
 	node.reportReplica()
 	w.pass(time.Second)
 	scheduler.say(deployOf("f", nil))
 	only(node, (*pb.Message).GetUnpin)
-	node.report.Node.Threads[0].Replica = nil
-	node.sendReport()
-	storage.disconnect()
+	node.vacate()
+	w.storage.disconnect()
 	node.load(only(node, (*pb.Message).GetPin))
 
 	require.ErrorContains(t, only(scheduler, (*pb.Message).GetResponse).Err(), "storing it failed")

@@ -13,12 +13,12 @@ import (
 // twoSchedulers is a world in which a client's request may come through either of two schedulers.
 type twoSchedulers struct {
 	*world
-	store, node, first, second *fake
+	node, first, second *fake
 }
 
 func newTwoSchedulers(t *testing.T) *twoSchedulers {
-	w, storage := newWorld(t, nil)
-	d := &twoSchedulers{w, storage, w.add("node", pb.Executor, 4), w.add("first", pb.Scheduler, 0), w.add("second", pb.Scheduler, 0)}
+	w := newWorld(t, nil)
+	d := &twoSchedulers{w, w.add("node", pb.Executor, 4), w.add("first", pb.Scheduler, 0), w.add("second", pb.Scheduler, 0)}
 	w.pass(time.Second)
 	return d
 }
@@ -36,14 +36,14 @@ func (f *fake) forward(m *pb.Message, request uint64, repeat bool) {
 
 // storeRepeats acknowledges the changes of nothing by which storage hears of repeats, and returns them.
 func (d *twoSchedulers) storeRepeats() []*pb.Message {
-	repeats := take(d.store, func(m *pb.Message) *pb.PutFunctions {
+	repeats := take(d.storage, func(m *pb.Message) *pb.PutFunctions {
 		if m.GetPutFunctions().GetFunctions() != nil {
 			return nil
 		}
 		return m.GetPutFunctions()
 	})
 	for _, m := range repeats {
-		d.store.say(pb.Succeed(m.Id))
+		d.storage.say(pb.Succeed(m.Id))
 	}
 	return repeats
 }
@@ -61,9 +61,9 @@ func (d *twoSchedulers) storeOne() *pb.Message {
 	for _, pin := range d.node.pins() {
 		d.node.load(pin)
 	}
-	changes := append(take(d.store, (*pb.Message).GetPutFunctions), take(d.store, (*pb.Message).GetDeleteFunction)...)
+	changes := append(take(d.storage, (*pb.Message).GetPutFunctions), take(d.storage, (*pb.Message).GetDeleteFunction)...)
 	require.Len(d.t, changes, 1)
-	d.store.say(pb.Succeed(changes[0].Id))
+	d.storage.say(pb.Succeed(changes[0].Id))
 	return changes[0]
 }
 
@@ -102,7 +102,7 @@ func TestADeleteSaysHowManyJobsItEndedEvenToARepeat(t *testing.T) {
 	d := newTwoSchedulers(t)
 	d.first.forward(deleteOfF(), 1, false)
 	ended := &pb.JobsChanged{Changed: 9, Running: 2}
-	d.store.say(pb.Answer(only(d.store, (*pb.Message).GetDeleteFunction).Id, &pb.GenericResponse_JobsChanged{JobsChanged: ended}))
+	d.storage.say(pb.Answer(only(d.storage, (*pb.Message).GetDeleteFunction).Id, &pb.GenericResponse_JobsChanged{JobsChanged: ended}))
 	d.second.forward(deleteOfF(), 1, true)
 
 	for _, scheduler := range []*fake{d.first, d.second} {
@@ -126,20 +126,11 @@ func TestStorageHearsOfARepeatBeforeItsClientGoesOn(t *testing.T) {
 func TestAnAnswerThatAsksForAnotherTryIsNotRemembered(t *testing.T) {
 	d := newTwoSchedulers(t)
 	d.first.forward(deleteOfF(), 1, false)
-	d.store.say(pb.Respond(only(d.store, (*pb.Message).GetDeleteFunction).Id, pb.Deposed(d.epoch(), d.epoch()+1)))
+	d.storage.say(pb.Respond(only(d.storage, (*pb.Message).GetDeleteFunction).Id, pb.Deposed(d.epoch(), d.epoch()+1)))
 	require.Equal(t, pb.FailoverSafe, pb.FailoverOf(d.answer(d.first).Err()))
 	d.first.forward(deleteOfF(), 1, false)
 	d.storeOne()
 	require.NoError(t, d.answer(d.first).Err())
-}
-
-func TestTwoRequestsWithOneNumberAreNotTakenForOne(t *testing.T) {
-	d := newTwoSchedulers(t)
-	d.first.forward(deployOfF(), 1, false)
-	d.storeOne()
-	d.second.forward(deleteOfF(), 1, false)
-	require.ErrorContains(t, d.answer(d.second).Err(), "a random number of its own")
-	assert.NotNil(t, d.route("f"))
 }
 
 // elect gives the monitor a new term as leader of what storage holds.

@@ -21,50 +21,35 @@ func TestAFailedLoadIsTriedAgainForAsLongAsJobsWait(t *testing.T) {
 		"as the step of a job":  {Function: "f", Queued: 1, Waiting: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, storage := newStandby(t, &pb.Options{MinReplicas: 1})
+			w := newStandby(t, &pb.Options{MinReplicas: 1})
 			w.stored = append(w.stored, &pb.Function{Name: "dag", DeployId: 2, Dag: &pb.Dag{Steps: []*pb.Step{{Name: "a", Function: "f"}}}})
-			w.lease.Held = false
-			storage.sendReport()
-			node := w.add("node", pb.Executor, 1)
+			w.takeOver(policy.Threshold{}).add("node", pb.Executor, 1)
 			w.add("scheduler", pb.Scheduler, 0).report.Demand = []*pb.Demand{demand}
-			var lastTry time.Time
-			for end := w.now.Add(5 * time.Minute); w.now.Before(end); w.pass(tick) {
-				for _, pin := range node.pins() {
-					lastTry = w.now
-					node.say(pb.Respond(pin.Id, pb.Errorf(pb.ErrLoadFailed, "no weights")))
-				}
-			}
-			assert.LessOrEqual(t, w.now.Sub(lastTry), autoscale.MaxStartDelay)
+			_, tries := w.failLoads(5 * time.Minute)
+			assert.LessOrEqual(t, w.now.Sub(tries[len(tries)-1]), autoscale.MaxStartDelay)
 		})
 	}
 }
 
 func TestAFailedLoadIsTriedOnEachNodeInTurn(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
-	nodes := []*fake{w.add("a", pb.Executor, 1), w.add("b", pb.Executor, 1), w.add("c", pb.Executor, 1)}
-	var tried []string
-	for range 30 {
-		w.pass(tick)
-		for _, node := range nodes {
-			for _, pin := range node.pins() {
-				tried = append(tried, node.report.Member.Name)
-				node.say(pb.Respond(pin.Id, pb.Errorf(pb.ErrLoadFailed, "the disk is full")))
-			}
-		}
+	w := newWorld(t, &pb.Options{MinReplicas: 1})
+	nodes := []string{"a", "b", "c"}
+	for _, name := range nodes {
+		w.add(name, pb.Executor, 1)
 	}
-	assert.ElementsMatch(t, []string{"a", "b", "c"}, tried)
+	tried, _ := w.failLoads(3 * time.Second)
+	assert.ElementsMatch(t, nodes, tried)
 }
 
 func TestAWorkerThatACallKillsIsReplacedAtOnce(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 1})
+	w := newWorld(t, &pb.Options{MinReplicas: 1})
 	node := w.add("node", pb.Executor, 1)
 	w.pass(time.Second)
 	for range 30 {
 		r := node.load(only(node, (*pb.Message).GetPin))
 		r.Fault, r.Called = "exited with code 1", true
 		node.sendReport()
-		node.report.Node.Threads[0].Replica = nil
-		node.sendReport()
+		node.vacate()
 		require.Nil(t, w.route("f").Error)
 	}
 }
@@ -82,7 +67,7 @@ func TestOnlyAHungReplicaThatBlocksItsOwnFunctionStopsCounting(t *testing.T) {
 		"evicted":                     {deployID: 1, concurrency: 8},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, _ := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1, Concurrency: test.concurrency})
+			w := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1, Concurrency: test.concurrency})
 			node := w.add("node", pb.Executor, 1)
 			hung := &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: test.deployID, State: pb.ReplicaDraining, Spent: test.spent, CallAge: durationpb.New(time.Second)}
 			node.report.Node.Threads[0].Replica = hung
@@ -100,7 +85,7 @@ func TestAMillionJobsAreShownAndAskForAsManyReplicasAsAThousand(t *testing.T) {
 	for _, name := range policy.Names {
 		var unmet []uint32
 		for _, jobs := range []uint32{1000, 1_000_000} {
-			w, _ := newWorldUnder(t, policy.Named(name, policy.DefaultPrice), nil)
+			w := newStandby(t, nil).takeOver(policy.Named(name, policy.DefaultPrice))
 			node := w.add("node", pb.Executor, 1)
 			w.add("scheduler", pb.Scheduler, 0).report.Demand = []*pb.Demand{{Function: "f", Stored: jobs, StoredAgeMicros: 90e6, Waiting: true, Offered: 1}}
 			w.pass(time.Second)

@@ -37,7 +37,7 @@ func (w *world) departures() (names []string) {
 }
 
 func TestAStandbyDoesNothingUntilItTakesOverAndThenDoublesNothing(t *testing.T) {
-	w, _ := newStandby(t, &pb.Options{MinReplicas: 1})
+	w := newStandby(t, &pb.Options{MinReplicas: 1})
 	leader, empty, holder, doomed := w.addLeader(), w.add("empty", pb.Executor, 1), w.add("holder", pb.Executor, 1), w.add("doomed", pb.Executor, 1)
 	holder.reportReplica()
 	w.pass(5 * time.Second)
@@ -55,23 +55,23 @@ func TestAStandbyDoesNothingUntilItTakesOverAndThenDoublesNothing(t *testing.T) 
 }
 
 func TestAStandbyLeavesAFreedLeaseToALeaderThatItHears(t *testing.T) {
-	w, storage := newStandby(t, nil)
+	w := newStandby(t, nil)
 	w.addLeader()
 	w.lease.Held = false
 	for range 3 {
-		storage.sendReport()
+		w.storage.sendReport()
 		assert.False(t, w.leading())
 	}
-	storage.sendReport()
+	w.storage.sendReport()
 	assert.True(t, w.leading(), "unless that leader cannot reach storage")
 }
 
 func TestALeaderGoesOnWithoutStorageUntilItHearsOfALaterEpoch(t *testing.T) {
-	w, storage := newWorld(t, &pb.Options{MinReplicas: 1})
+	w := newWorld(t, &pb.Options{MinReplicas: 1})
 	scheduler := w.add("scheduler", pb.Scheduler, 0)
 	w.pass(time.Second)
 	scheduler.say(deployOf("g", nil))
-	storage.disconnect()
+	w.storage.disconnect()
 	node := w.add("node", pb.Executor, 2)
 	w.pass(5 * time.Second)
 	pins := node.pins()
@@ -93,7 +93,7 @@ func TestALeaderGoesOnWithoutStorageUntilItHearsOfALaterEpoch(t *testing.T) {
 }
 
 func TestTheMembershipCheckFindsWhoWentUnwatched(t *testing.T) {
-	w, _ := newStandby(t, &pb.Options{MinReplicas: 1})
+	w := newStandby(t, &pb.Options{MinReplicas: 1})
 	scheduler, node := w.add("scheduler", pb.Scheduler, 0), w.add("node", pb.Executor, 1)
 	ghost, slow := &pb.Member{Name: "ghost", Tier: pb.Executor, Incarnation: 77}, &pb.Member{Name: "slow", Tier: pb.Executor, Incarnation: 4}
 	list := func(members ...*pb.Member) {
@@ -116,14 +116,14 @@ func TestTheMembershipCheckFindsWhoWentUnwatched(t *testing.T) {
 }
 
 func TestARestoredFunctionIsServed(t *testing.T) {
-	w, _ := newWorld(t, nil)
+	w := newWorld(t, nil)
 	w.stored, w.lease.Catalog = append(w.stored, &pb.Function{Name: "g", DeployId: 2}), "changed"
 	w.pass(time.Second)
 	assert.NotNil(t, w.route("g"))
 }
 
 func TestAnotherProtocolIsRefusedAtJoin(t *testing.T) {
-	w, _ := newWorld(t, nil)
+	w := newWorld(t, nil)
 	stranger := &fake{w: w, report: &pb.Report{Member: &pb.Member{Name: "stranger"}, Protocol: pb.Protocol + 1}}
 	stranger.sendReport()
 	require.ErrorContains(t, only(stranger, (*pb.Message).GetResponse).Err(), fmt.Sprintf("stranger speaks protocol %d, and the cluster speaks %d", pb.Protocol+1, pb.Protocol))
@@ -131,7 +131,7 @@ func TestAnotherProtocolIsRefusedAtJoin(t *testing.T) {
 }
 
 func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1})
+	w := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1})
 	leaver, scheduler := w.add("leaver", pb.Executor, 2), w.add("scheduler", pb.Scheduler, 0)
 	leaver.reportReplica()
 	stayer := w.add("stayer", pb.Executor, 1)
@@ -157,7 +157,7 @@ func TestADrainMovesReplicasFirstAndEndsOnTheLastAck(t *testing.T) {
 }
 
 func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
-	w, _ := newWorld(t, nil)
+	w := newWorld(t, nil)
 	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
 	node.reportReplica()
 	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 5, Waiting: true, Offered: 1}}
@@ -172,7 +172,7 @@ func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
 }
 
 func TestADrainIsRefusedWhereItWouldBreakTheCluster(t *testing.T) {
-	w, _ := newWorld(t, nil)
+	w := newWorld(t, nil)
 	scheduler := w.add("scheduler", pb.Scheduler, 0)
 	w.add("twin", pb.Executor, 1)
 	w.add("twin", pb.Executor, 1)
@@ -193,7 +193,7 @@ func TestADrainIsRefusedWhereItWouldBreakTheCluster(t *testing.T) {
 }
 
 func TestAStandbyKeepsTheHistoryThatItWillNeedAsLeader(t *testing.T) {
-	w, _ := newStandby(t, nil)
+	w := newStandby(t, nil)
 	leader, scheduler := w.addLeader(), w.add("scheduler", pb.Scheduler, 0)
 	departure := &pb.Event{Kind: "departure", Member: "old", AckedBy: []string{"leader"}}
 	w.core.takeHistory(&pb.History{Complete: true, Events: []*pb.Event{departure}})

@@ -22,11 +22,11 @@ func (f *fake) call() {
 }
 
 func TestANewLeaderKeepsAReplicaThatWasJustDeployed(t *testing.T) {
-	w, storage := newStandby(t, nil)
+	w := newStandby(t, nil)
 	deployed := new(policy.LearnedProfile)
 	deployed.MarkActive(w.now)
-	w.core.settings.policy, w.learned, w.lease.Held = adaptive, map[string]*pb.Experience{"f": deployed.Stored()}, false
-	storage.sendReport()
+	w.learned = map[string]*pb.Experience{"f": deployed.Stored()}
+	w.takeOver(adaptive)
 	node := w.add("node", pb.Executor, 1)
 	node.reportReplica()
 	w.pass(15 * time.Second)
@@ -37,20 +37,20 @@ func TestANewLeaderKeepsAReplicaThatWasJustDeployed(t *testing.T) {
 
 func TestANewLeaderPreWarmsWhatTheLastHadLearned(t *testing.T) {
 	const period = 2 * time.Minute
-	first, storage := newWorldUnder(t, adaptive, nil)
+	first := newStandby(t, nil).takeOver(adaptive)
 	scheduler := first.add("scheduler", pb.Scheduler, 0)
 	var learned map[string]*pb.Experience
 	for range 5 {
 		first.pass(period)
 		scheduler.call()
-		put := only(storage, (*pb.Message).GetPutExperiences)
+		put := only(first.storage, (*pb.Message).GetPutExperiences)
 		learned = put.GetPutExperiences().Experiences
-		storage.say(pb.Succeed(put.Id))
+		first.storage.say(pb.Succeed(put.Id))
 	}
 
-	w, storage := newStandby(t, nil)
-	w.core.settings.policy, w.now, w.learned, w.lease.Held = first.core.settings.policy, first.now, learned, false
-	storage.sendReport()
+	w := newStandby(t, nil)
+	w.now, w.learned = first.now, learned
+	w.takeOver(adaptive)
 	node := w.add("node", pb.Executor, 1)
 	w.pass(5 * time.Second)
 	assert.Contains(t, w.explain().Measured, "pauses usually last 2m0s")
@@ -65,7 +65,7 @@ func TestANewLeaderPreWarmsWhatTheLastHadLearned(t *testing.T) {
 }
 
 func TestDemandThatFindsNoRoomIsRecorded(t *testing.T) {
-	w, _ := newWorld(t, &pb.Options{MinReplicas: 3})
+	w := newWorld(t, &pb.Options{MinReplicas: 3})
 	w.add("node", pb.Executor, 1)
 	w.pass(time.Second)
 	assert.EqualValues(t, 2, w.status().Unmet)
@@ -81,12 +81,12 @@ func BenchmarkPlan(b *testing.B) {
 	const nodes, threads, functions, active = 250, 40, 100_000, 5000
 	for name, load := range map[string]struct{ held, queued int }{"with room": {8000, 1}, "full, and all short of threads": {10_000, 20}} {
 		b.Run(name, func(b *testing.B) {
-			w, storage := newStandby(b, nil)
-			w.core.settings.policy, w.stored, w.lease.Held = adaptive, nil, false
+			w := newStandby(b, nil)
+			w.stored = nil
 			for i := range functions {
 				w.stored = append(w.stored, &pb.Function{Name: fmt.Sprintf("f%06d", i), DeployId: 1})
 			}
-			storage.sendReport()
+			w.takeOver(adaptive)
 			random := rand.New(rand.NewPCG(1, 1))
 			report := func(tier pb.Tier, id int) *pb.Report {
 				return &pb.Report{Member: &pb.Member{Tier: tier, Incarnation: uint64(2000 + id)}, State: pb.MemberUp, Protocol: pb.Protocol}

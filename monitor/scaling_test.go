@@ -25,12 +25,11 @@ type traffic struct {
 
 // newTraffic deploys each of the options as a function, the first as f and the second as g.
 func newTraffic(t *testing.T, p policy.Policy, threads int, options ...*pb.Options) *traffic {
-	w, storage := newStandby(t, options[0])
+	w := newStandby(t, options[0])
 	for _, second := range options[1:] {
 		w.stored = append(w.stored, &pb.Function{Name: "g", Version: 1, DeployId: 2, Options: second})
 	}
-	w.core.settings.policy, w.lease.Held = p, false
-	storage.sendReport()
+	w.takeOver(p)
 	return &traffic{
 		w: w, node: w.add("node", pb.Executor, threads), scheduler: w.add("scheduler", pb.Scheduler, 0),
 		queued: map[string][]time.Duration{}, arrivals: map[string]int{}, ended: map[string]int{}, left: map[*pb.ReplicaStatus]time.Duration{},
@@ -209,8 +208,7 @@ func TestTheOnlyNodeStartsWhatItsLastCallsWaitForWhileItDrains(t *testing.T) {
 		tr.node.say(pb.Succeed(depart.Id))
 	}
 	assert.Empty(t, tr.w.departures(), "the thread that took the pin must depart again")
-	tr.node.report.Node.Threads[0].Replica = nil
-	tr.node.sendReport()
+	tr.node.vacate()
 	tr.node.say(pb.Succeed(only(tr.node, (*pb.Message).GetDepartThread).Id))
 	assert.Equal(t, []string{"node"}, tr.w.departures())
 }

@@ -11,15 +11,15 @@ import (
 
 func TestATemporaryFunctionLastsWhileAClientHoldsIt(t *testing.T) {
 	const holdTimeout, holdCheckInterval = 5 * time.Second, time.Second
-	w, storage := newStandby(t, nil)
+	w := newStandby(t, nil)
 	w.stored[0].Temporary = true
 	w.stored = append(w.stored, &pb.Function{Name: "lasting", Version: 1, DeployId: 2})
 	w.lease.Held = false
 	deleted := func(after time.Duration) (names []string) {
 		w.pass(after)
-		for _, m := range take(storage, (*pb.Message).GetDeleteFunction) {
+		for _, m := range take(w.storage, (*pb.Message).GetDeleteFunction) {
 			names = append(names, m.GetDeleteFunction().Name)
-			storage.say(pb.Succeed(m.Id))
+			w.storage.say(pb.Succeed(m.Id))
 		}
 		return names
 	}

@@ -25,6 +25,7 @@ type world struct {
 	now     time.Time
 	t       testing.TB
 	fakes   []*fake
+	storage *fake
 	lease   *pb.Lease
 	stored  []*pb.Function
 	learned map[string]*pb.Experience
@@ -42,28 +43,29 @@ type fake struct {
 func (f *fake) Send(m *pb.Message) { f.inbox = append(f.inbox, proto.CloneOf(m)) }
 
 // newStandby returns a monitor whose storage, which holds a function f, says that another has the lease.
-func newStandby(t testing.TB, options *pb.Options) (w *world, storage *fake) {
+func newStandby(t testing.TB, options *pb.Options) *world {
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	w = &world{t: t, now: time.Unix(1000, 0), lease: &pb.Lease{Leader: &pb.Member{Incarnation: 999}, Epoch: 1, Held: true}}
+	w := &world{t: t, now: time.Unix(1000, 0), lease: &pb.Lease{Leader: &pb.Member{Incarnation: 999}, Epoch: 1, Held: true}}
 	w.core = newCore(&pb.Member{Name: "monitor", Tier: pb.Monitor, Incarnation: 1000}, settings{
 		heartbeatTimeout: 3 * time.Second, policy: policy.Threshold{}, drainSelf: func() { w.left = true }, log: log, now: func() time.Time { return w.now },
 	})
 	w.stored = []*pb.Function{{Name: "f", Version: 1, DeployId: 1, Options: options}}
-	return w, w.add("storage", pb.Storage, 0)
+	w.storage = w.add("storage", pb.Storage, 0)
+	return w
 }
 
 // newWorld returns such a monitor once it has taken over. It has the threshold policy.
-func newWorld(t testing.TB, options *pb.Options) (w *world, storage *fake) {
-	return newWorldUnder(t, policy.Threshold{}, options)
+func newWorld(t testing.TB, options *pb.Options) *world {
+	return newStandby(t, options).takeOver(policy.Threshold{})
 }
 
-func newWorldUnder(t testing.TB, p policy.Policy, options *pb.Options) (w *world, storage *fake) {
-	w, storage = newStandby(t, options)
+// takeOver frees the lease, so that the standby leads with a policy.
+func (w *world) takeOver(p policy.Policy) *world {
 	w.core.settings.policy, w.lease.Held = p, false
-	storage.sendReport()
-	require.True(t, w.leading())
-	return w, storage
+	w.storage.sendReport()
+	require.True(w.t, w.leading())
+	return w
 }
 
 // playStorage answers what a monitor asks of storage as a matter of routine.
@@ -140,6 +142,25 @@ func only[Body any](f *fake, body func(*pb.Message) *Body) *pb.Message {
 }
 
 func (f *fake) pins() []*pb.Message { return take(f, (*pb.Message).GetPin) }
+
+// failLoads lets time pass, in which the executors fail to load each pin. It returns the pins' executors and times.
+func (w *world) failLoads(d time.Duration) (executors []string, times []time.Time) {
+	for end := w.now.Add(d); w.now.Before(end); w.pass(tick) {
+		for _, f := range w.fakes {
+			for _, pin := range f.pins() {
+				executors, times = append(executors, f.report.Member.Name), append(times, w.now)
+				f.say(pb.Respond(pin.Id, pb.Errorf(pb.ErrLoadFailed, "no weights")))
+			}
+		}
+	}
+	return executors, times
+}
+
+// vacate has an executor report that its first thread is free.
+func (f *fake) vacate() {
+	f.report.Node.Threads[0].Replica = nil
+	f.sendReport()
+}
 
 // show has an executor report the replica of a pin.
 func (f *fake) show(m *pb.Message, state pb.ReplicaState) *pb.ReplicaStatus {
