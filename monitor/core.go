@@ -32,7 +32,7 @@ type core struct {
 	members  *membership.Table
 	election *election.Election
 	history  *history.History
-	pinTimes *pb.Tally // Of all this monitor's terms as leader.
+	pinTimes *pb.Tally // How long pins have taken, in all this monitor's terms as leader.
 	leader   *leader   // Nil on a standby.
 }
 
@@ -67,7 +67,7 @@ func (c *core) handle(from membership.Peer, m *pb.Message) bool {
 		if c.leader.isReady() {
 			c.leader.serve(from, m)
 		} else {
-			from.Send(pb.Respond(m.Id, pb.RetryElsewhere(pb.FailoverSafe, "no monitor is ready to lead: %s has yet to hear from storage and the executors; try again", c.members.Self().Name)))
+			from.Send(pb.Respond(m.Id, pb.RetryElsewhere(pb.FailoverSafe, "no monitor is ready to lead: %s has yet to hear from storage and the executors; try again", c.members.Self.Name)))
 		}
 	}
 	return true
@@ -84,7 +84,7 @@ func (c *core) takeReport(from membership.Peer, report *pb.Report) {
 	}
 	if report.Protocol != pb.Protocol {
 		from.Send(pb.Respond(0, pb.Errorf(pb.ErrInvalid, "%s speaks protocol %d, and the cluster speaks %d; run the same release of hotpin as %s",
-			report.Member.Name, report.Protocol, pb.Protocol, c.members.Self().Name)))
+			report.Member.Name, report.Protocol, pb.Protocol, c.members.Self.Name)))
 		return
 	}
 	c.members.MarkHeard()
@@ -114,7 +114,7 @@ func (c *core) takeReport(from membership.Peer, report *pb.Report) {
 	}
 }
 
-// takeHistory takes the events that a leader sends to its standbys. A monitor that leads ignores them, as its predecessor's last words.
+// takeHistory takes the events that a leader sends to its standbys. A monitor that leads ignores them, because they come from its predecessor.
 func (c *core) takeHistory(events *pb.History) {
 	if c.leader == nil {
 		c.history.Replicate(events)
@@ -152,10 +152,10 @@ func (c *core) drop(m *membership.Member, departure *pb.Departure) {
 
 // setSelf follows the monitor's own identity, which changes when a leader has declared it lost.
 func (c *core) setSelf(self *pb.Member) {
-	if self.Incarnation != c.members.Self().Incarnation {
+	if self.Incarnation != c.members.Self.Incarnation {
 		c.election.Resign()
 	}
-	c.members.SetSelf(self)
+	c.members.Self = self
 }
 
 // step does what the messages so far and the time call for.

@@ -65,7 +65,7 @@ func (l *leader) isReady() bool { return l != nil && l.ready }
 
 // stop ends the term, and sends the clients that wait for an answer to the next leader.
 func (l *leader) stop() {
-	deposed := pb.RetryElsewhere(pb.FailoverMayRepeat, "%s stopped leading before it could answer; try again", l.members.Self().Name)
+	deposed := pb.RetryElsewhere(pb.FailoverMayRepeat, "%s stopped leading before it could answer; try again", l.members.Self.Name)
 	for _, reply := range l.unanswered {
 		reply(pb.Respond(0, deposed))
 	}
@@ -89,7 +89,7 @@ func (l *leader) takeReport(m *membership.Member, previous *pb.Report) {
 	}
 }
 
-// releaseMember announces a departure, and makes up for what the member had.
+// releaseMember announces a departure, has the member's replicas replaced, and answers those who wait for its drain.
 func (l *leader) releaseMember(m *membership.Member, departure *pb.Departure) {
 	l.announcer.Departed(m, departure)
 	if m.Tier == pb.Executor {

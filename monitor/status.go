@@ -60,7 +60,7 @@ func (l *leader) status() *pb.Status {
 
 func (l *leader) summarizeMember(m *membership.Member) *pb.MemberSummary {
 	summary := &pb.MemberSummary{
-		Name: m.Name, Tier: m.Tier.Word(), State: m.State().Word(), Leader: m.Identity == l.members.Self(),
+		Name: m.Name, Tier: m.Tier.Word(), State: m.Report.State.Word(), Leader: m.Identity == l.members.Self,
 		Pid: m.Identity.Pid, Address: m.Identity.Address, Http: m.Identity.Http, Warnings: m.Report.Warnings, Store: m.Report.Store,
 	}
 	if n := l.replicas.NodeOf(m); n != nil {

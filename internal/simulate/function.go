@@ -33,7 +33,7 @@ type function struct {
 
 	replicas   []*replica
 	want       policy.Decision
-	review     time.Duration // When the scaler wants to be pinnedAt again.
+	review     time.Duration // When the scaler wants to be asked again.
 	lastPinned time.Duration
 
 	due       time.Duration // When something next happens to the function.

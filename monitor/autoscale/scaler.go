@@ -42,7 +42,7 @@ type Scaler struct {
 	meter       meter
 	lastArrival time.Time
 	wantsAny    bool      // True if the policy's latest decision was for at least one replica.
-	review      time.Time // The Review of that decision.
+	review      time.Time // When that decision asked to be made again.
 }
 
 // NewScaler returns the scaler of a version. All the versions of a function share what has been learned of it.

@@ -18,7 +18,7 @@ import (
 	"github.com/hotpin/hotpin/monitor/membership"
 )
 
-// maxIdle stands for ever. It is how long a function is left out of plans if only a call or a deploy can change what it wants.
+// maxIdle is in effect infinite. It is how long a function is left out of plans if only a call or a deploy can change what it wants.
 const maxIdle = 1000 * time.Hour
 
 // Function is a name, and those of the versions deployed under it that still matter.

@@ -36,10 +36,9 @@ func NewDeployer(c *Catalog, cluster Cluster, record func(*pb.Event)) *Deployer 
 
 // deployment is a set of new versions that take over together once each has loaded, or not at all.
 type deployment struct {
-	versions  []*Version
-	displaced map[*Version]int // How many replicas of the version before were unpinned to make room for each.
-	token     *pb.Sending
-	reply     func(*pb.Message)
+	versions []*Version
+	token    *pb.Sending
+	reply    func(*pb.Message)
 }
 
 func (d *deployment) loaded() bool {
@@ -57,7 +56,7 @@ func (d *Deployer) Deploy(request *pb.Deploy, token *pb.Sending, reply func(*pb.
 			d.reject(f.deploying, pb.Errorf(pb.ErrCancelled, "a later deploy of %s took this one's place", f.Name))
 		}
 	}
-	rollout := &deployment{displaced: map[*Version]int{}, token: token, reply: reply}
+	rollout := &deployment{token: token, reply: reply}
 	for _, spec := range request.Functions {
 		f := d.catalog.getOrAdd(spec.Name)
 		spec.Version, spec.DeployId, spec.Previous = f.lastVersion+1, rand.Uint64(), rollbackTarget(f.Stored(), spec, token)
@@ -157,7 +156,7 @@ func (d *Deployer) commit(rollout *deployment) {
 		deployed := &pb.Deployed{}
 		for _, v := range rollout.versions {
 			f := v.function
-			if rollout.displaced[v] > 0 && f.current != nil {
+			if v.Displaced > 0 && f.current != nil {
 				deployed.Notes = append(deployed.Notes, fmt.Sprintf(
 					"there was no room for both versions of %s, so a replica of version %d was unpinned first, and calls that it would have taken were held", f.Name, f.current.Spec.Version))
 			}
@@ -191,8 +190,8 @@ func (d *Deployer) reject(culprit *Version, failure *pb.Error) {
 		v.reject(failure)
 		f := v.function
 		switch old := f.Stored(); {
-		case old != nil && rollout.displaced[v] > 0:
-			for range rollout.displaced[v] {
+		case old != nil && v.Displaced > 0:
+			for range v.Displaced {
 				old.Scaler.Replacements.Add(fmt.Sprintf("restoring the replica that made room for version %d, which failed", v.Spec.Version), d.catalog.now())
 			}
 			told.Message += fmt.Sprintf("\nThere was no room for both versions of %s, so version %d was unpinned for this one. It is being started again.", f.Name, old.Spec.Version)

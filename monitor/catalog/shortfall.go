@@ -37,7 +37,7 @@ func (s *Shortfall) ShouldRecord(now time.Time) bool {
 // Recorded returns the latest reason for which replicas were unmet.
 func (s *Shortfall) Recorded() string { return s.recorded }
 
-// SetUnschedulable notes whether the version wants a first replica that waiting will not bring.
+// SetUnschedulable notes what the latest plan has found. See [Shortfall.Unschedulable].
 func (s *Shortfall) SetUnschedulable(is bool, now time.Time) {
 	setSince(&s.unschedulableSince, is, now)
 }

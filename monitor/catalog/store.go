@@ -11,10 +11,10 @@ import (
 
 var errNoStorage = pb.Errorf(pb.ErrUnavailable, "no storage member is up, so functions cannot be changed; try again when `hotpin status` lists one")
 
-// syncState says how the catalog stands to the stored functions, which a restore or an unanswered write may have changed.
+// syncState tells whether the catalog still matches the stored functions, which a restore or an unanswered write may have changed.
 type syncState struct {
 	listed        bool
-	mark          string // The store's mark when its functions were last listed.
+	mark          string // The store's mark, which changes whenever its functions do, as of their last listing.
 	writesBegun   int
 	writesPending int
 }

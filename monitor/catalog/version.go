@@ -35,6 +35,8 @@ type Version struct {
 	Usage     Usage
 	Pins      PinHistory
 	Shortfall Shortfall
+	// Displaced is how many replicas of the version before were unpinned to make room for this one's rollout.
+	Displaced int
 
 	function   *Function
 	phase      Phase
@@ -59,9 +61,6 @@ func (v *Version) MarkLoaded() {
 	}
 }
 
-// NoteDisplaced notes that a replica of the version before was unpinned to make room for this rollout.
-func (v *Version) NoteDisplaced() { v.deployment.displaced[v]++ }
-
 // Failure returns why the version's deploy or its latest start failed, or nil.
 func (v *Version) Failure() *pb.Error { return cmp.Or(v.rejection, v.Scaler.Starts.Err()) }
 
@@ -78,14 +77,14 @@ func (v *Version) reject(err *pb.Error) {
 // Usage is what a version's replicas have been measured to use.
 type Usage struct {
 	CPU       placement.Profile
-	Startup   time.Duration // Of the latest replica to start.
-	Memory    uint64        // Of the latest replica to report it.
+	Startup   time.Duration // How long the latest replica to start took.
+	Memory    uint64        // The bytes held by the replica that reported last.
 	Framework string        // The library for GPUs that the code has imported, if any.
 }
 
 // PinHistory is what placement needs to know of a version's earlier pins.
 type PinHistory struct {
-	Last time.Time
+	Last time.Time // When the latest pin was sent.
 	// FailedOn is the executors where the version has failed to start since a replica was last ready, the latest last.
 	FailedOn []*membership.Member
 }

@@ -61,10 +61,10 @@ func (e *Election) leading() bool { return e.epoch != 0 }
 // A leader that gets no answer goes on leading. Nobody can take over without storage, and if somebody has, the members
 // refuse the old epoch and their reports show the new one.
 func (e *Election) RequestLease(storage *membership.Member) {
-	request := &pb.TakeLease{Monitor: e.members.Self(), Above: e.highestOtherEpoch, Vacated: e.vacatedEpoch}
+	request := &pb.TakeLease{Monitor: e.members.Self, Above: e.highestOtherEpoch, Vacated: e.vacatedEpoch}
 	hearsLeader := slices.ContainsFunc(e.members.All(), func(m *membership.Member) bool { return m.LeaderEpoch() != 0 })
 	if e.leading() || !hearsLeader || e.timesFoundFree >= freeLeaseChecks {
-		request.Ttl = durationpb.New(e.members.HeartbeatTimeout())
+		request.Ttl = durationpb.New(e.members.HeartbeatTimeout)
 	}
 	storage.Poll(&pb.Message{Body: &pb.Message_TakeLease{TakeLease: request}}, func(response *pb.Message) {
 		err, wasFailing := response.Err(), storage.StoreFailing
@@ -87,7 +87,7 @@ func (e *Election) observeLease(storage *membership.Member, lease *pb.Lease) {
 		return
 	}
 	e.timesFoundFree = 0
-	if holder := lease.GetLeader(); holder.GetIncarnation() != e.members.Self().Incarnation {
+	if holder := lease.GetLeader(); holder.GetIncarnation() != e.members.Self.Incarnation {
 		if e.highestOtherEpoch = max(e.highestOtherEpoch, lease.Epoch); e.highestOtherEpoch >= e.epoch {
 			e.Resign()
 		}

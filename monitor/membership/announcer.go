@@ -7,43 +7,36 @@ import (
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/resend"
+	"github.com/hotpin/hotpin/monitor/history"
 )
 
 // checkInterval is the time between checks of the other members' lists.
 const checkInterval = 3 * time.Second
 
-// EventLog is the cluster's history of events.
-type EventLog interface {
-	Record(*pb.Event)
-	// Share sends the standbys an event that has changed since it was recorded.
-	Share(*pb.Event)
-	Events() []*pb.Event
-}
-
 // Announcer tells the members who has joined and who has departed. Only a leader has one.
 type Announcer struct {
 	table     *Table
-	events    EventLog
+	history   *history.History
 	checkedAt time.Time
 	// storageLeft is true if the last storage member to depart did so on purpose.
 	storageLeft bool
 }
 
 // NewAnnouncer introduces a new leader to every member, and announces what its predecessor had not.
-func NewAnnouncer(t *Table, events EventLog) *Announcer {
-	a := &Announcer{table: t, events: events}
+func NewAnnouncer(t *Table, h *history.History) *Announcer {
+	a := &Announcer{table: t, history: h}
 	for _, m := range t.members {
 		a.sendInitialState(m)
 	}
 	a.announcePending()
-	events.Record(&pb.Event{Kind: "leader", Member: t.self.Name, Reason: fmt.Sprintf("it holds the lease, in epoch %d", t.sender.epoch)})
+	h.Record(&pb.Event{Kind: "leader", Member: t.Self.Name, Reason: fmt.Sprintf("it holds the lease, in epoch %d", t.sender.epoch)})
 	for _, m := range t.members {
 		join := joinEvent(m)
 		same := func(e *pb.Event) bool {
 			return e.Kind == join.Kind && e.Member == join.Member && e.Reason == join.Reason
 		}
-		if !slices.ContainsFunc(events.Events(), same) {
-			events.Record(join)
+		if !slices.ContainsFunc(h.Events(), same) {
+			h.Record(join)
 		}
 	}
 	return a
@@ -58,7 +51,7 @@ func (a *Announcer) Update(m *Member, previous *pb.Report) {
 	switch {
 	case previous == nil:
 		a.sendInitialState(m)
-		a.events.Record(joinEvent(m))
+		a.history.Record(joinEvent(m))
 		for _, other := range a.table.members {
 			if other != m && (other.Tier != pb.Executor || m.inDirectory()) {
 				a.sendDirectory(other, m.Identity)
@@ -97,7 +90,7 @@ func (a *Announcer) Step() {
 
 // sendInitialState sends the first messages that a member gets from a leader.
 func (a *Announcer) sendInitialState(to *Member) {
-	everyone := []*pb.Member{a.table.self}
+	everyone := []*pb.Member{a.table.Self}
 	for _, m := range a.table.members {
 		if m != to {
 			everyone = append(everyone, m.Identity)
@@ -105,7 +98,7 @@ func (a *Announcer) sendInitialState(to *Member) {
 	}
 	a.sendDirectory(to, everyone...)
 	if to.Tier == pb.Monitor {
-		to.Tell(&pb.Message{Body: &pb.Message_History{History: &pb.History{Complete: true, Events: a.events.Events()}}})
+		to.Tell(&pb.Message{Body: &pb.Message_History{History: &pb.History{Complete: true, Events: a.history.Events()}}})
 	}
 }
 
@@ -138,8 +131,8 @@ func (a *Announcer) announce(departure *pb.Departure) {
 		t.losses[departure.Member.Tier]++
 	}
 	// This monitor has done its own part by dropping the member, so its ack is the first.
-	event := &pb.Event{Kind: "departure", Member: departure.Member.Name, Reason: departure.Reason, AckedBy: []string{t.self.Name}}
-	a.events.Record(event)
+	event := &pb.Event{Kind: "departure", Member: departure.Member.Name, Reason: departure.Reason, AckedBy: []string{t.Self.Name}}
+	a.history.Record(event)
 	for _, m := range t.members {
 		if m.Tier == pb.Executor {
 			continue
@@ -147,7 +140,7 @@ func (a *Announcer) announce(departure *pb.Departure) {
 		m.send(&request{message: departureNotice(departure), resendAt: t.now().Add(resend.AckTimeout), done: func(response *pb.Message) {
 			if response.Err() == nil {
 				event.AckedBy = append(event.AckedBy, m.Name)
-				a.events.Share(event)
+				a.history.Share(event)
 			}
 		}})
 	}
@@ -186,8 +179,8 @@ func (a *Announcer) checkListed(lister *Member, listed *pb.Member) {
 	t := a.table
 	if departure, ok := t.announced.Get(listed.Incarnation); ok {
 		lister.Tell(departureNotice(departure))
-	} else if listed.Incarnation != t.self.Incarnation && t.byIncarnation(listed.Incarnation) == nil {
+	} else if listed.Incarnation != t.Self.Incarnation && t.byIncarnation(listed.Incarnation) == nil {
 		departure := &pb.Departure{Member: listed, Lost: true, Reason: fmt.Sprintf("lost: %s lists it, but it does not report", lister.Name)}
-		t.pending.ContainsOrAdd(listed.Incarnation, pendingDeparture{departure, t.now().Add(t.heartbeatTimeout)})
+		t.pending.ContainsOrAdd(listed.Incarnation, pendingDeparture{departure, t.now().Add(t.HeartbeatTimeout)})
 	}
 }

@@ -31,7 +31,7 @@ func (d *Drains) Serve(request *pb.Drain, reply func(*pb.Message)) {
 	if d.staying(m) {
 		d.record(&pb.Event{Kind: "drain", Member: m.Name, Reason: "a client asked"})
 	}
-	if m.Identity == d.table.self {
+	if m.Identity == d.table.Self {
 		d.drainSelf() // The scheduler will ask again, and the next leader will answer.
 		return
 	}

@@ -31,11 +31,8 @@ type Member struct {
 	requests   []*request // Unanswered, oldest first.
 }
 
-// State is the state that the member last reported.
-func (m *Member) State() pb.MemberState { return m.Report.State }
-
 // Up reports whether the member is in service, and not draining.
-func (m *Member) Up() bool { return m.State() == pb.MemberUp }
+func (m *Member) Up() bool { return m.Report.State == pb.MemberUp }
 
 // Gone reports whether the member has been removed from its table.
 func (m *Member) Gone() bool { return m.gone }
@@ -50,7 +47,7 @@ func (m *Member) LeaderEpoch() uint64 {
 
 // beganDraining reports whether the latest report is the first to show the member draining.
 func (m *Member) beganDraining(previous *pb.Report) bool {
-	return previous != nil && previous.State == pb.MemberUp && m.State() == pb.MemberDraining
+	return previous != nil && previous.State == pb.MemberUp && m.Report.State == pb.MemberDraining
 }
 
 // inDirectory reports whether the member takes requests from other members. Such a member also keeps a list of the others.

@@ -19,10 +19,13 @@ const (
 
 // Table holds the members that report to this monitor, and those that have lately departed.
 type Table struct {
-	self             *pb.Member
-	heartbeatTimeout time.Duration
-	now              func() time.Time
-	sender           sender
+	// Self is this monitor's identity. A monitor that has been declared lost comes back as a new incarnation.
+	Self *pb.Member
+	// HeartbeatTimeout is how long a member may be silent before it is declared lost.
+	HeartbeatTimeout time.Duration
+
+	now    func() time.Time
+	sender sender
 
 	members   []*Member // In the order in which they joined.
 	byPeer    map[Peer]*Member
@@ -41,32 +44,23 @@ type pendingDeparture struct {
 
 // NewTable returns an empty table for the monitor self.
 func NewTable(self *pb.Member, heartbeatTimeout time.Duration, now func() time.Time) *Table {
-	t := &Table{self: self, heartbeatTimeout: heartbeatTimeout, now: now, byPeer: map[Peer]*Member{}, losses: map[pb.Tier]int{}}
+	t := &Table{Self: self, HeartbeatTimeout: heartbeatTimeout, now: now, byPeer: map[Peer]*Member{}, losses: map[pb.Tier]int{}}
 	t.pending, _ = lru.New[uint64, pendingDeparture](maxDepartures) // New fails only for a size under 1.
 	t.announced, _ = lru.New[uint64, *pb.Departure](maxDepartures)
 	return t
 }
 
-// Self returns this monitor's identity.
-func (t *Table) Self() *pb.Member { return t.self }
-
-// SetSelf changes this monitor's identity. A monitor that has been declared lost comes back as a new incarnation.
-func (t *Table) SetSelf(self *pb.Member) { t.self = self }
-
 // IsSelf reports whether m is this monitor, in this or another incarnation.
 func (t *Table) IsSelf(m *pb.Member) bool {
-	return m.GetTier() == pb.Monitor && m.GetName() == t.self.Name && m.GetAddress() == t.self.Address
+	return m.GetTier() == pb.Monitor && m.GetName() == t.Self.Name && m.GetAddress() == t.Self.Address
 }
-
-// HeartbeatTimeout is how long a member may be silent before it is declared lost.
-func (t *Table) HeartbeatTimeout() time.Duration { return t.heartbeatTimeout }
 
 // All returns the other members, in the order in which they joined. The caller must not change the slice.
 func (t *Table) All() []*Member { return t.members }
 
 // WithSelf returns a new slice of all the members, followed by this monitor.
 func (t *Table) WithSelf() []*Member {
-	return append(slices.Clone(t.members), &Member{Name: t.self.Name, Tier: pb.Monitor, Identity: t.self, Report: &pb.Report{State: pb.MemberUp}})
+	return append(slices.Clone(t.members), &Member{Name: t.Self.Name, Tier: pb.Monitor, Identity: t.Self, Report: &pb.Report{State: pb.MemberUp}})
 }
 
 // OfTier returns the other members of one tier.
@@ -102,7 +96,7 @@ func (t *Table) Storage() *Member {
 func (t *Table) Routing() (state pb.MemberState) {
 	for _, m := range t.members {
 		if m.Tier == pb.Scheduler && state != pb.MemberUp {
-			state = m.State()
+			state = m.Report.State
 		}
 	}
 	return state
@@ -176,7 +170,7 @@ func (t *Table) ReportOverdue() bool {
 // TimedOut returns the members that have been silent for the heartbeat timeout. A partitioned monitor blames nobody.
 func (t *Table) TimedOut() (silent []*Member) {
 	for _, m := range t.members {
-		if t.Silence(m) >= t.heartbeatTimeout && !t.Partitioned() {
+		if t.Silence(m) >= t.HeartbeatTimeout && !t.Partitioned() {
 			silent = append(silent, m)
 		}
 	}
@@ -220,7 +214,7 @@ func (t *Table) Losses(tier pb.Tier) int { return t.losses[tier] }
 // BeginTerm makes every later message carry the epoch in which this monitor now leads.
 func (t *Table) BeginTerm(epoch uint64) {
 	t.sender.epoch = epoch
-	t.pending.Remove(t.self.Incarnation)
+	t.pending.Remove(t.Self.Incarnation)
 }
 
 // EndTerm drops the unanswered requests of a monitor that no longer leads.

@@ -88,7 +88,7 @@ func (p *Provisioner) Load(storage *membership.Member) {
 			p.config.Log.WithError(err).Error("cannot read the registry of nodes")
 		} else if !p.Loaded() {
 			p.loadedAt = p.config.Now()
-			rejoinBy := p.loadedAt.Add(p.config.Members.HeartbeatTimeout())
+			rejoinBy := p.loadedAt.Add(p.config.Members.HeartbeatTimeout)
 			p.manager = nodepool.New(p.config.Pools.Pools, response.GetResponse().GetRegistry(), p.loadedAt, rejoinBy, rand.Uint64)
 		}
 	})

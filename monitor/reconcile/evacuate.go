@@ -18,7 +18,7 @@ const lastResortInterval = time.Second
 // Evacuate tells each thread of a draining executor to depart, once its replica can be spared.
 // It calls release for an executor when all its threads have acknowledged that.
 func Evacuate(members *membership.Table, table *replicas.Table, release func(*membership.Member, *pb.Departure), now time.Time) {
-	draining := slices.DeleteFunc(slices.Clone(table.Nodes()), func(n *replicas.Node) bool { return n.Member.State() != pb.MemberDraining })
+	draining := slices.DeleteFunc(slices.Clone(table.Nodes()), func(n *replicas.Node) bool { return n.Member.Report.State != pb.MemberDraining })
 	if len(draining) == 0 {
 		return
 	}

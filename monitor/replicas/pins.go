@@ -101,7 +101,7 @@ func (t *Table) Unpin(r *Replica, inFavourOf *catalog.Version, reason string) {
 	r.state = leaving
 	if v := inFavourOf; v != nil && v.Spec.Name == r.Status.Function && v.RollingOut() {
 		r.state = displaced
-		v.NoteDisplaced()
+		v.Displaced++
 	}
 	r.Thread.Node.Member.Request(&pb.Message{Body: &pb.Message_Unpin{Unpin: &pb.UnpinFunction{Replica: r.Status.Id}}}, func(response *pb.Message) {
 		if response.Err() == nil { // Otherwise the node has departed, which has its own event.

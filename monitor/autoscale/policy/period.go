@@ -2,8 +2,8 @@ package policy
 
 import "time"
 
-// PeriodLength is how long the rate rules count calls before they act.
-const PeriodLength = 5 * time.Second
+// periodLength is how long the rate rules count calls before they act.
+const periodLength = 5 * time.Second
 
 // Calls is a number of completed calls and their total run time.
 type Calls struct {
@@ -34,4 +34,4 @@ type Period struct {
 }
 
 // Over reports whether the period has run its length.
-func (p Period) Over(now time.Time) bool { return now.Sub(p.Start) >= PeriodLength }
+func (p Period) Over(now time.Time) bool { return now.Sub(p.Start) >= periodLength }

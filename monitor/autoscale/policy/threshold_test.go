@@ -25,7 +25,7 @@ func function(rs ...Replica) Function {
 // afterPeriod returns a snapshot of r replicas at the end of a period in which c calls came and ran for run each.
 func afterPeriod(r int, run time.Duration, c int) Function {
 	f := function(replicas(r, Replica{})...)
-	f.Period = Period{Start: now.Add(-PeriodLength), Arrivals: c, Completed: completed(c, run)}
+	f.Period = Period{Start: now.Add(-periodLength), Arrivals: c, Completed: completed(c, run)}
 	return f
 }
 
@@ -76,7 +76,7 @@ func TestOtherRules(t *testing.T) {
 	// Its call has not ended, so the rate rules have nothing to go on.
 	hot := func(others ...Replica) Function {
 		f := function(append(others, Replica{Busy: 4750 * ms, CallAge: 4750 * ms})...)
-		f.Period.Start = now.Add(-PeriodLength)
+		f.Period.Start = now.Add(-periodLength)
 		return f
 	}
 	busy, starting, expired := Replica{CallAge: ms}, Replica{Starting: true}, Replica{Idle: time.Minute}
