@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 
@@ -44,12 +43,7 @@ processes gets the same. The figures are medians of %d interleaved rounds.`, ben
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			return json.NewEncoder(os.Stdout).Encode(report)
-		}
-		page := terminal.NewPage()
-		view.Bench(page, report)
-		return page.Print()
+		return printReport(*asJSON, report, func(page *terminal.Page) { view.Bench(page, report) })
 	}
 	return cmd
 }

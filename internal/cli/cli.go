@@ -9,7 +9,9 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -43,11 +45,10 @@ func newRoot() *cobra.Command {
 	// Cobra's own --version can be reworded only by a template. See writeHelp for why there is none.
 	version := root.Flags().BoolP("version", "v", false, "version for hotpin")
 	root.RunE = func(cmd *cobra.Command, args []string) error {
-		if !*version {
-			return showHelp(cmd, args)
+		if *version {
+			return printVersion(false)
 		}
-		_, err := fmt.Println(thisBuild())
-		return err
+		return showHelp(cmd, args)
 	}
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
@@ -98,6 +99,16 @@ func say(format string, args ...any) { console.Say(fmt.Sprintf(format, args...))
 func busy[T any](what string, work func() (T, error)) (T, error) {
 	defer console.Busy(what)()
 	return work()
+}
+
+// printReport prints a command's result: report as JSON if asJSON is true, and otherwise what show draws.
+func printReport(asJSON bool, report any, show func(*terminal.Page)) error {
+	if asJSON {
+		return json.NewEncoder(os.Stdout).Encode(report)
+	}
+	page := terminal.NewPage()
+	show(page)
+	return page.Print()
 }
 
 func note(text string) { say("Note: %s", text) }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"io"
 	"os"
 	"path/filepath"
 	"sync"
@@ -18,10 +17,6 @@ import (
 	"github.com/hotpin/hotpin/internal/code/project"
 	pb "github.com/hotpin/hotpin/messages"
 )
-
-type deployCommand struct {
-	target application.Target
-}
 
 func newDeploy() *cobra.Command {
 	cmd := &cobra.Command{
@@ -45,47 +40,47 @@ listed as failed and its calls get the error. Either way its version number is s
   hotpin deploy --watch hotpin.yaml`,
 		Args: takes(1, 1),
 	}
-	d := &deployCommand{application.Target{Options: application.NewOptions(".")}}
+	target := application.Target{Options: application.NewOptions(".")}
 	cmd.Flags().SortFlags = false
 	watching := cmd.Flags().BoolP("watch", "w", false, "deploy again whenever one of its files changes, until Ctrl-C")
-	dryRun := cmd.Flags().Bool("dry-run", false, "list the files that would be sent and those left out, and deploy nothing")
+	isDryRun := cmd.Flags().Bool("dry-run", false, "list the files that would be sent and those left out, and deploy nothing")
 	cmd.MarkFlagsMutuallyExclusive("watch", "dry-run")
-	cmd.Flags().StringVar(&d.target.Name, "name", "", "what callers call it (default NAME)")
-	cmd.Flags().AddFlagSet(d.target.Options.Flags)
+	cmd.Flags().StringVar(&target.Name, "name", "", "what callers call it (default NAME)")
+	cmd.Flags().AddFlagSet(target.Options.Flags)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		d.target.Path = args[0]
-		if info, err := os.Stat(d.target.Path); err == nil && info.IsDir() {
-			d.target.Path = filepath.Join(d.target.Path, "hotpin.yaml")
+		target.Path = args[0]
+		if info, err := os.Stat(target.Path); err == nil && info.IsDir() {
+			target.Path = filepath.Join(target.Path, "hotpin.yaml")
 		}
-		if *dryRun {
-			return d.dryRun(cmd.Context(), cmd.OutOrStdout())
+		if *isDryRun {
+			return dryRun(cmd.Context(), target)
 		}
 		return connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			if *watching {
-				d.watch(ctx, c)
+				deployOnChange(ctx, c, target)
 				return nil
 			}
 			start := time.Now()
-			plan, err := d.plan(ctx, nil)
+			plan, err := planDeploy(ctx, target, nil)
 			if err != nil {
 				return err
 			}
-			return d.deploy(ctx, c, plan, start)
+			return deploy(ctx, c, target, plan, start)
 		})(cmd, args)
 	}
 	return cmd
 }
 
-// plan returns what there is to deploy, and adds the files that it depends on to watched.
-func (d *deployCommand) plan(ctx context.Context, watched *watch.Files) (*project.Plan, error) {
-	defer console.Busy("reading " + d.target.Path)()
+// planDeploy returns what there is to deploy, and adds the files that it depends on to watched.
+func planDeploy(ctx context.Context, target application.Target, watched *watch.Files) (*project.Plan, error) {
+	defer console.Busy("reading " + target.Path)()
 	cluster, err := client.Discover()
 	// With no cluster this is a dry run, which plans for the local cluster that `hotpin up` would start.
-	return d.target.Plan(ctx, cluster.Local || err != nil, watched, note)
+	return target.Plan(ctx, cluster.Local || err != nil, watched, note)
 }
 
-func (d *deployCommand) dryRun(ctx context.Context, out io.Writer) error {
-	plan, err := d.plan(ctx, nil)
+func dryRun(ctx context.Context, target application.Target) error {
+	plan, err := planDeploy(ctx, target, nil)
 	if err == nil {
 		err = plan.List()
 	}
@@ -93,15 +88,15 @@ func (d *deployCommand) dryRun(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	for _, b := range plan.Bundles {
-		view.ListBundle(out, b)
+		view.ListBundle(os.Stdout, b)
 		warn(b.Warnings())
 	}
 	say("Nothing was deployed, since this is a dry run.")
 	return nil
 }
 
-func (d *deployCommand) deploy(ctx context.Context, c *client.Client, plan *project.Plan, start time.Time) error {
-	bundles, err := busy("bundling "+d.target.Path, func() ([][]byte, error) { return plan.Pack(c.MaxPayload()) })
+func deploy(ctx context.Context, c *client.Client, target application.Target, plan *project.Plan, start time.Time) error {
+	bundles, err := busy("bundling "+target.Path, func() ([][]byte, error) { return plan.Pack(c.MaxPayload()) })
 	if err != nil {
 		return err
 	}
@@ -109,7 +104,7 @@ func (d *deployCommand) deploy(ctx context.Context, c *client.Client, plan *proj
 		say("%s", view.SummarizeBundle(b))
 		warn(b.Warnings())
 	}
-	deployed, err := busy("deploying "+d.target.Path, func() (*pb.Deployed, error) {
+	deployed, err := busy("deploying "+target.Path, func() (*pb.Deployed, error) {
 		for _, f := range plan.Deploy.Functions {
 			if f.Dag == nil {
 				defer c.FollowNextVersion(ctx, f.Name, func(line *pb.LogLine) { say("%s", line.Text) })()
@@ -123,18 +118,18 @@ func (d *deployCommand) deploy(ctx context.Context, c *client.Client, plan *proj
 	return err
 }
 
-// watch deploys at each change. It abandons a version that is still loading, since the change may be what lets it load.
-func (d *deployCommand) watch(ctx context.Context, c *client.Client) {
+// deployOnChange deploys at each change. It abandons a version that is still loading, since the change may be what lets it load.
+func deployOnChange(ctx context.Context, c *client.Client, target application.Target) {
 	ctx, stop := interruptible(ctx)
 	defer stop()
 	for ctx.Err() == nil {
 		start, watched := time.Now(), &watch.Files{}
-		plan, err := d.plan(ctx, watched)
+		plan, err := planDeploy(ctx, target, watched)
 		current, cancel := context.WithCancel(ctx)
 		var deploying sync.WaitGroup
 		deploying.Go(func() {
 			if err == nil {
-				err = d.deploy(current, c, plan, start)
+				err = deploy(current, c, target, plan, start)
 			}
 			if current.Err() != nil {
 				return

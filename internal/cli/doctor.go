@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"strconv"
 
@@ -61,14 +59,8 @@ is one. It changes nothing. The exit code is 1 if a check fails, and 0 if some o
 }
 
 // printFindings returns an error if any check failed.
-func printFindings(findings []doctor.Finding, asJSON bool) (err error) {
-	if asJSON {
-		err = json.NewEncoder(os.Stdout).Encode(map[string]any{"checks": findings})
-	} else {
-		page := terminal.NewPage()
-		view.Findings(page, findings)
-		err = page.Print()
-	}
+func printFindings(findings []doctor.Finding, asJSON bool) error {
+	err := printReport(asJSON, map[string]any{"checks": findings}, func(page *terminal.Page) { view.Findings(page, findings) })
 	failures := slices.DeleteFunc(findings, func(f doctor.Finding) bool { return f.State != doctor.Fail })
 	if err == nil && len(failures) > 0 {
 		err = fmt.Errorf("%s failed", english.Plural(len(failures), "check", ""))

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
@@ -44,4 +46,27 @@ func newLogs() *cobra.Command {
 			}
 		},
 	)
+}
+
+// withHistory makes cmd print a history and, with --follow, what is added to it.
+// open returns a function that gives the entries that are new since its last call.
+func withHistory[M proto.Message](cmd *cobra.Command, interval time.Duration,
+	open func(*client.Client, []string) func(context.Context) ([]M, error), show func(*terminal.Page, []M),
+) *cobra.Command {
+	asJSON := cmd.Flags().Bool("json", false, "print JSON, one object a line")
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on printing what comes, until Ctrl-C")
+	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
+		next := open(c, args)
+		return repeat(ctx, *follow, interval, func(ctx context.Context) error {
+			entries, err := next(ctx)
+			page := terminal.NewPage()
+			if *asJSON {
+				err = cmp.Or(err, addJSON(page, entries...))
+			} else if len(entries) > 0 {
+				show(page, entries)
+			}
+			return cmp.Or(err, page.Print())
+		})
+	})
+	return cmd
 }

@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -134,7 +132,7 @@ func (s *simulation) readPools(flags *pflag.FlagSet) error {
 	return f.Err(err)
 }
 
-func (s *simulation) run(title string, functions []trace.Function) (err error) {
+func (s *simulation) run(title string, functions []trace.Function) error {
 	if s.Threads > 0 && s.MinReplicas*len(functions) > s.Threads {
 		return fmt.Errorf("--min-replicas %d for each of %d functions is more than --threads %d; lower one or raise the other", s.MinReplicas, len(functions), s.Threads)
 	}
@@ -144,26 +142,9 @@ func (s *simulation) run(title string, functions []trace.Function) (err error) {
 		results = append(results, simulate.Run(functions, name, s.Settings))
 		done()
 	}
-	if s.asJSON {
-		err = json.NewEncoder(os.Stdout).Encode(map[string]any{"policies": results})
-	} else {
-		page := terminal.NewPage()
-		view.Simulation(page, results)
-		err = page.Print()
-	}
+	err := printReport(s.asJSON, map[string]any{"policies": results}, func(page *terminal.Page) { view.Simulation(page, results) })
 	if err != nil || s.plot == "" {
 		return err
 	}
-	return draw(s.plot, title, results)
-}
-
-func draw(path, title string, results []simulate.Result) error {
-	policies := make([]plot.Policy, len(results))
-	for i, r := range results {
-		policies[i] = plot.Policy{Name: r.Name, ReplicaSeconds: r.ReplicaSeconds, LateShare: r.LateShare}
-		for _, sample := range r.Timeline {
-			policies[i].Timeline = append(policies[i].Timeline, plot.Sample(sample))
-		}
-	}
-	return plot.Write(path, title, policies)
+	return plot.Write(s.plot, title, results)
 }

@@ -2,10 +2,8 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 
 	"github.com/dustin/go-humanize/english"
@@ -52,12 +50,7 @@ func newTopology() *cobra.Command {
 		if err := s.place(cmd.Context(), m, a, *sizes); err != nil {
 			return err
 		}
-		if *asJSON {
-			return json.NewEncoder(os.Stdout).Encode(s)
-		}
-		page := terminal.NewPage()
-		view.Topology(page, m, s.Placements, s.SharedCPUs)
-		return page.Print()
+		return printReport(*asJSON, s, func(page *terminal.Page) { view.Topology(page, m, s.Placements, s.SharedCPUs) })
 	}
 	return cmd
 }

@@ -119,10 +119,10 @@ func releaseMachines(set pools.Set, dir home.Dir, location string) error {
 	}
 	now := time.Now()
 	manager := nodepool.New(opened.Pools, registry, now, now, rand.Uint64)
-	again, err := manager.Release(ctx, opened.Providers, now)
-	if again > 0 {
-		time.Sleep(min(again, releaseTimeout))
-		_, last := manager.Release(ctx, opened.Providers, now.Add(again))
+	retryAfter, err := manager.Release(ctx, opened.Providers, now)
+	if retryAfter > 0 {
+		time.Sleep(min(retryAfter, releaseTimeout))
+		_, last := manager.Release(ctx, opened.Providers, now.Add(retryAfter))
 		err = cmp.Or(last, context.Cause(ctx))
 	}
 	return errors.Join(err, store.PutRegistry(context.WithoutCancel(ctx), math.MaxUint64, manager.Registry()))

@@ -18,7 +18,7 @@ import (
 const minSafeTokenLength = 20
 
 // openPort binds the member's ZeroMQ port, and works out the address that the member advertises.
-func openPort(m *config.Member, token string, c *member.Config) (err error) {
+func openPort(m *config.Member, token string, c *member.Config) error {
 	bound, err := bind(m, c)
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func bind(m *config.Member, c *member.Config) (bound transport.Address, err erro
 	return bound, nil
 }
 
-// advertised returns the address by which others reach a member that is bound to an address.
+// advertised returns the address that other members dial, given the address that this member has bound.
 func advertised(m *config.Member, bound transport.Address) (address transport.Address, err error) {
 	if address = bound; m.Advertise == "" {
 		address.Host, err = launcher.Reachable(bound.Host)

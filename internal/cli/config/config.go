@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -48,12 +49,14 @@ func Variables() []string {
 
 // UnsetVariables removes the settings from this process's environment, so that its children do not inherit them.
 // A child gets its settings as flags. Variables would mislead it, as HOTPIN_JOIN would a lone monitor, or HOTPIN_CONFIG a worker.
-func UnsetVariables() { setting.UnsetVariables(AllFlags()) }
+func UnsetVariables() {
+	AllFlags().VisitAll(func(flag *pflag.Flag) { _ = os.Unsetenv(setting.Variable(flag)) }) // This fails only for an invalid name.
+}
 
 // load fills in the flags that the command line left out, first from their variables and then from
 // the configuration file. It returns that file's pools, and passes remarks about the file to note.
 func load(flags *pflag.FlagSet, note func(string)) (declared []pools.Pool, err error) {
-	err = setting.FromEnvironment(flags)
+	flags.VisitAll(func(flag *pflag.Flag) { err = errors.Join(err, setting.FromVariable(flag, setting.Variable(flag))) })
 	if path := flags.Lookup(FileFlag).Value.String(); path != "" {
 		var badFile error
 		declared, badFile = readFile(path, flags, pools.ToRun, note)

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/go-analyze/charts"
+
+	"github.com/hotpin/hotpin/internal/simulate"
 )
 
 // The layout, in pixels.
@@ -16,7 +18,7 @@ const (
 )
 
 // draw lays out the whole picture.
-func draw(format, title string, policies []Policy) canvas {
+func draw(format, title string, policies []simulate.Result) canvas {
 	c := canvas{charts.NewPainter(charts.PainterOptions{OutputFormat: format, Width: width, Height: height})}
 	c.FilledRect(0, 0, width, height, charts.ColorWhite, charts.ColorWhite, 0)
 	c.Text(c.fit(title, titleFont, width-marginLeft-marginRight), marginLeft, 36, 0, titleFont)
@@ -32,17 +34,17 @@ func draw(format, title string, policies []Policy) canvas {
 	replicas := panel{c, slot(0), elapsed, newAxis("replicas", limits.replicas, 1)}
 	replicas.frame("Replicas and demand")
 	if len(policies) > 0 {
-		replicas.shade(policies[0].Timeline, func(s Sample) float64 { return s.Demand }, demandColour)
+		replicas.shade(policies[0].Timeline, func(s simulate.Sample) float64 { return s.Demand }, demandColour)
 	}
-	replicas.lines(policies, func(s Sample) float64 { return s.Replicas })
+	replicas.lines(policies, func(s simulate.Sample) float64 { return s.Replicas })
 
 	waits := panel{c, slot(1), elapsed, durationAxis("mean wait", limits.wait)}
 	waits.frame("Waits")
-	waits.lines(policies, func(s Sample) float64 { return s.Wait.Seconds() })
+	waits.lines(policies, func(s simulate.Sample) float64 { return s.Wait.Seconds() })
 
 	tradeoff := panel{c, slot(2), newAxis("late calls (%)", limits.lateShare, 0.01), newAxis("cost (replica-seconds)", limits.cost, 1)}
 	tradeoff.frame("Cost against lateness (lower left is better)")
-	tradeoff.labelled(policies, func(p Policy) (x, y float64) { return p.LateShare, p.ReplicaSeconds })
+	tradeoff.labelled(policies, func(p simulate.Result) (x, y float64) { return p.LateShare, p.ReplicaSeconds })
 	return c
 }
 
@@ -52,7 +54,7 @@ func slot(n int) image.Rectangle {
 	return image.Rect(marginLeft, top, width-marginRight, top+panelHeight)
 }
 
-func drawLegend(c canvas, policies []Policy) {
+func drawLegend(c canvas, policies []simulate.Result) {
 	const swatch, gap = 18, 24
 	x, y := marginLeft, legendTop
 	entry := func(name string, colour charts.Color) {
@@ -77,7 +79,7 @@ type extent struct {
 	replicas, cost, lateShare float64
 }
 
-func extentOf(policies []Policy) extent {
+func extentOf(policies []simulate.Result) extent {
 	var e extent
 	for _, p := range policies {
 		e.cost, e.lateShare = max(e.cost, p.ReplicaSeconds), max(e.lateShare, p.LateShare)

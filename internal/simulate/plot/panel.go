@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/go-analyze/charts"
+
+	"github.com/hotpin/hotpin/internal/simulate"
 )
 
 // A panel is the area between two axes. Its heading and the axes' labels lie outside it.
@@ -41,7 +43,7 @@ func (p panel) frame(heading string) {
 
 // trace returns where one of a timeline's values lies at each time. A lone sample is the mean of
 // the whole run, so it spans the panel.
-func (p panel) trace(timeline []Sample, value func(Sample) float64) []charts.Point {
+func (p panel) trace(timeline []simulate.Sample, value func(simulate.Sample) float64) []charts.Point {
 	points := make([]charts.Point, len(timeline))
 	for i, s := range timeline {
 		points[i] = charts.Point(p.locate(s.At.Seconds(), value(s)))
@@ -53,14 +55,14 @@ func (p panel) trace(timeline []Sample, value func(Sample) float64) []charts.Poi
 }
 
 // lines draws a value over time for each policy, the first on top.
-func (p panel) lines(policies []Policy, value func(Sample) float64) {
+func (p panel) lines(policies []simulate.Result, value func(simulate.Sample) float64) {
 	for i, policy := range slices.Backward(policies) {
 		p.LineStroke(p.trace(policy.Timeline, value), colourOf(i), 1.6)
 	}
 }
 
 // shade fills the area under a value over time.
-func (p panel) shade(timeline []Sample, value func(Sample) float64, colour charts.Color) {
+func (p panel) shade(timeline []simulate.Sample, value func(simulate.Sample) float64, colour charts.Color) {
 	points := p.trace(timeline, value)
 	if len(points) == 0 {
 		return
@@ -70,7 +72,7 @@ func (p panel) shade(timeline []Sample, value func(Sample) float64, colour chart
 }
 
 // labelled draws a named dot for each policy.
-func (p panel) labelled(policies []Policy, position func(Policy) (x, y float64)) {
+func (p panel) labelled(policies []simulate.Result, position func(simulate.Result) (x, y float64)) {
 	const radius = 6
 	dots := make([]image.Point, len(policies))
 	var taken []image.Rectangle

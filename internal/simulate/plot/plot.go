@@ -9,26 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/go-analyze/charts"
+
+	"github.com/hotpin/hotpin/internal/simulate"
 )
-
-// Policy is what one policy cost and how it served the calls.
-type Policy struct {
-	Name           string
-	ReplicaSeconds float64
-	LateShare      float64  // from 0 to 1
-	Timeline       []Sample // at the same times for every policy
-}
-
-// Sample has the mean values over one interval.
-type Sample struct {
-	At       time.Duration
-	Replicas float64
-	Demand   float64       // calls that would be running if none waited; the same for every policy
-	Wait     time.Duration // of the calls that arrived in the interval
-}
 
 // Check refuses a path that [Write] would refuse, so that the error comes before a long run.
 func Check(path string) error {
@@ -46,8 +31,8 @@ func Check(path string) error {
 }
 
 // Write saves a picture of the policies' replicas and waits over time, and of their cost against
-// their lateness. The extension of path chooses SVG or PNG.
-func Write(path, title string, policies []Policy) error {
+// their lateness. The extension of path chooses SVG or PNG. The results must all be from the same trace.
+func Write(path, title string, policies []simulate.Result) error {
 	format, err := formatOf(path)
 	if err != nil {
 		return err

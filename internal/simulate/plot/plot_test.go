@@ -15,17 +15,19 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/internal/simulate"
 )
 
 // waves returns policies that follow a rising and falling demand, each with more to spare.
-func waves(policies, samples int) []Policy {
-	all := make([]Policy, policies)
+func waves(policies, samples int) []simulate.Result {
+	all := make([]simulate.Result, policies)
 	for i := range all {
 		n := float64(i + 1)
-		all[i] = Policy{Name: fmt.Sprint("policy ", n), ReplicaSeconds: 1.3e6 * n, LateShare: 0.09 / n}
+		all[i] = simulate.Result{Name: fmt.Sprint("policy ", n), ReplicaSeconds: 1.3e6 * n, LateShare: 0.09 / n}
 		for j := range samples {
 			demand := 10 + 8*math.Sin(float64(j)/20)
-			all[i].Timeline = append(all[i].Timeline, Sample{
+			all[i].Timeline = append(all[i].Timeline, simulate.Sample{
 				At: time.Duration(j) * time.Minute, Demand: demand, Replicas: demand + 5*n,
 				Wait: time.Duration(demand / n * float64(time.Millisecond)),
 			})
@@ -34,12 +36,12 @@ func waves(policies, samples int) []Policy {
 	return all
 }
 
-func zeros() []Policy {
-	timeline := []Sample{{}, {At: time.Second}}
-	return []Policy{{Name: "one", Timeline: timeline}, {Name: "two", Timeline: timeline}}
+func zeros() []simulate.Result {
+	timeline := []simulate.Sample{{}, {At: time.Second}}
+	return []simulate.Result{{Name: "one", Timeline: timeline}, {Name: "two", Timeline: timeline}}
 }
 
-func svgTexts(t *testing.T, title string, policies []Policy) []string {
+func svgTexts(t *testing.T, title string, policies []simulate.Result) []string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "plot.svg")
 	require.NoError(t, Write(path, title, policies))
@@ -54,7 +56,7 @@ func svgTexts(t *testing.T, title string, policies []Policy) []string {
 
 func TestAxesHaveUnitsAndRoundTicks(t *testing.T) {
 	for name, test := range map[string]struct {
-		policies []Policy
+		policies []simulate.Result
 		want     []string
 	}{
 		"five policies": {waves(5, 400), []string{"time (hours)", "mean wait (ms)", "late calls (%)", "cost (replica-seconds)", "8,000,000"}},
@@ -71,12 +73,12 @@ func TestAxesHaveUnitsAndRoundTicks(t *testing.T) {
 
 func TestUsersTextStaysText(t *testing.T) {
 	const title, name = `</text><b>R&D "é"`, "a<b &amp;"
-	assert.Subset(t, svgTexts(t, title+"\x00", []Policy{{Name: name}}), []string{title, name})
+	assert.Subset(t, svgTexts(t, title+"\x00", []simulate.Result{{Name: name}}), []string{title, name})
 }
 
 func TestPNGShowsEachPolicysDotInItsColour(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "plot.PNG")
-	require.NoError(t, Write(path, "title", []Policy{{ReplicaSeconds: 10}, {LateShare: 0.5}}))
+	require.NoError(t, Write(path, "title", []simulate.Result{{ReplicaSeconds: 10}, {LateShare: 0.5}}))
 	f, err := os.Open(path)
 	require.NoError(t, err)
 	defer f.Close()

@@ -38,10 +38,8 @@ type Pool struct {
 	Command    command.Config
 }
 
-func (p *Pool) factory() factory {
-	f, _ := factoryNamed(p.Rules.Provider) // Read has refused any unknown provider.
-	return f
-}
+// factory is never nil, because [Read] refuses an unknown provider.
+func (p *Pool) factory() *factory { return factoryNamed(p.Rules.Provider) }
 
 func (p *Pool) wantsGPUs() bool {
 	return slices.ContainsFunc(p.Rules.Sizes, func(s provider.Size) bool { return s.GPUs > 0 })

@@ -43,12 +43,12 @@ var factories = []factory{
 	{name: "command", declare: declareCommand, open: openCommand},
 }
 
-func factoryNamed(name string) (f factory, found bool) {
-	i := slices.IndexFunc(factories, func(f factory) bool { return f.name == name })
-	if i < 0 {
-		return f, false
+// factoryNamed returns nil if no provider has that name.
+func factoryNamed(name string) *factory {
+	if i := slices.IndexFunc(factories, func(f factory) bool { return f.name == name }); i >= 0 {
+		return &factories[i]
 	}
-	return factories[i], true
+	return nil
 }
 
 func factoryNames() (names []string) {

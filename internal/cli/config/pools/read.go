@@ -51,8 +51,8 @@ func (r *reader) read(item yamlfile.Entry) {
 	if i := slices.IndexFunc(settings, func(e yamlfile.Entry) bool { return e.Key == "provider" }); i >= 0 {
 		rules.Provider = strings.ToLower(settings[i].Value.Value)
 	}
-	factory, found := factoryNamed(rules.Provider)
-	if !found {
+	factory := factoryNamed(rules.Provider)
+	if factory == nil {
 		file.Fault(item, "provider (%q) must be %s", rules.Provider, english.WordSeries(factoryNames(), "or"))
 		return
 	}

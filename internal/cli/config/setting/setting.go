@@ -48,8 +48,8 @@ func FromVariable(flag *pflag.Flag, name string) error {
 		return nil
 	}
 	return Fill(flag, name, func() error {
-		if err := Parse(flag, text); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+		if flag.Value.Set(text) != nil {
+			return fmt.Errorf("%s: %w", name, InvalidValue(flag, text))
 		}
 		return nil
 	})
@@ -58,17 +58,6 @@ func FromVariable(flag *pflag.Flag, name string) error {
 // isServiceLink reports whether Kubernetes set a variable. It sets HOTPIN_PORT in every pod beside a Service named hotpin.
 func isServiceLink(name, value string) bool {
 	return strings.HasSuffix(name, "_PORT") && strings.HasPrefix(value, "tcp://")
-}
-
-// FromEnvironment gives each flag the value of its variable.
-func FromEnvironment(flags *pflag.FlagSet) (err error) {
-	flags.VisitAll(func(flag *pflag.Flag) { err = errors.Join(err, FromVariable(flag, Variable(flag))) })
-	return err
-}
-
-// UnsetVariables takes the flags' variables out of the environment, so that no child inherits them.
-func UnsetVariables(flags *pflag.FlagSet) {
-	flags.VisitAll(func(flag *pflag.Flag) { _ = os.Unsetenv(Variable(flag)) }) // This fails only for an invalid name.
 }
 
 // Arguments returns command-line arguments for those of the named flags that were given.

@@ -14,14 +14,6 @@ import (
 
 const choicesAnnotation = "choices"
 
-// Parse sets a flag's value from text.
-func Parse(flag *pflag.Flag, text string) error {
-	if flag.Value.Set(text) != nil {
-		return InvalidValue(flag, text)
-	}
-	return nil
-}
-
 // InvalidValue returns the error for text that a flag refused.
 func InvalidValue(flag *pflag.Flag, text string) error {
 	return fmt.Errorf("%q is not %s", text, Expectation(flag))
