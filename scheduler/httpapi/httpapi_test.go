@@ -140,3 +140,9 @@ func TestARetryGoesThroughEveryPageOfFailedJobs(t *testing.T) {
 	second := s.requests[1].GetRetryJobs()
 	assert.Equal(t, []string{"f", "next"}, []string{second.Function, second.Cursor})
 }
+
+func TestAProblemLeavesOutThePickleOfAnException(t *testing.T) {
+	failure := &pb.Error{Code: pb.ErrRaised, Exception: &pb.Exception{Type: "KeyError", Pickle: []byte("pickled")}}
+	assert.Contains(t, string(problemOf(http.StatusInternalServerError, failure)), `"exception":{"type":"KeyError"}`)
+	assert.NotEmpty(t, failure.Exception.Pickle, "the caller's error is not changed")
+}

@@ -13,6 +13,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/hotpin/hotpin/monitor/provider"
 )
@@ -30,14 +34,46 @@ type Config struct {
 
 // Provider runs pods in one namespace.
 type Provider struct {
-	config   Config
-	executor provider.Executor
-	api      *podAPI
+	config     Config
+	executor   provider.Executor
+	client     *rest.RESTClient
+	parameters runtime.ParameterCodec
+}
+
+// New reads the credentials, and does not contact the cluster.
+//
+// It makes a plain REST client, because client-go's typed client would build every API
+// group into hotpin and register them all at each start of every member.
+func New(config Config, executor provider.Executor) (*Provider, error) {
+	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
+	rules.ExplicitPath, overrides.Context.Namespace = config.Kubeconfig, config.Namespace
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+	api, err := loader.ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("find the Kubernetes cluster: %w; run the monitor in it, or set kubeconfig", err)
+	}
+	scheme := runtime.NewScheme()
+	if err := core.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	p := &Provider{config: config, executor: executor, parameters: runtime.NewParameterCodec(scheme)}
+	if p.config.Namespace, _, err = loader.Namespace(); err != nil {
+		return nil, err
+	}
+	api.APIPath, api.GroupVersion, api.NegotiatedSerializer = "/api", &core.SchemeGroupVersion, serializer.NewCodecFactory(scheme).WithoutConversion()
+	api.UserAgent, api.QPS, api.Burst = "hotpin", 50, 100
+	p.client, err = rest.RESTClientFor(api)
+	return p, err
+}
+
+// request starts a request about pods, with client-go's retries turned off. The node manager retries, and shows the user why it waits.
+func (p *Provider) request(verb string) *rest.Request {
+	return p.client.Verb(verb).Namespace(p.config.Namespace).Resource("pods").MaxRetries(0)
 }
 
 // Create implements [provider.Provider].
 func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
-	err := p.api.request("POST").Body(p.pod(spec)).Do(ctx).Error()
+	err := p.request("POST").Body(p.pod(spec)).Do(ctx).Error()
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	} else if apierrors.IsConflict(err) { // Pods that are made at once race to update their namespace's quota.
@@ -59,7 +95,7 @@ func (p *Provider) List(ctx context.Context, of provider.Labels) (machines []pro
 func (p *Provider) Delete(ctx context.Context, of provider.Labels, name string) error {
 	pods, err := p.list(ctx, of, "metadata.name="+name)
 	if i := slices.IndexFunc(pods, func(pod core.Pod) bool { return pod.Name == name }); i >= 0 {
-		err = p.api.request("DELETE").Name(name).Body(meta.NewPreconditionDeleteOptions(string(pods[i].UID))).Do(ctx).Error()
+		err = p.request("DELETE").Name(name).Body(meta.NewPreconditionDeleteOptions(string(pods[i].UID))).Do(ctx).Error()
 	}
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -72,7 +108,7 @@ func (p *Provider) list(ctx context.Context, of provider.Labels, fields string) 
 	options := meta.ListOptions{LabelSelector: labels.Set(of.Tags()).String(), FieldSelector: fields, Limit: pageSize}
 	for {
 		var page core.PodList
-		if err := p.api.request("GET").VersionedParams(&options, p.api.parameters).Do(ctx).Into(&page); err != nil {
+		if err := p.request("GET").VersionedParams(&options, p.parameters).Do(ctx).Into(&page); err != nil {
 			return nil, classify(err)
 		}
 		if pods, options.Continue = append(pods, page.Items...), page.Continue; page.Continue == "" {
