@@ -82,12 +82,12 @@ func (browser *chromium) openDashboard(c *cluster, place string) *tab {
 	b := browser.newTab(c)
 	_, err := chromedp.Call(b.ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: pollOften})
 	require.NoError(c.t, err)
-	b.openDashboard(place)
+	b.signIn(place)
 	return b
 }
 
-// openDashboard follows the link that `hotpin dashboard` prints.
-func (b *tab) openDashboard(place string) {
+// signIn follows the link that `hotpin dashboard` prints.
+func (b *tab) signIn(place string) {
 	b.c.t.Helper()
 	b.do(chromedp.Navigate(strings.TrimSpace(b.c.hotpin("dashboard", "--no-open")) + "&" + place))
 	b.sees(".pulse", "Live")
@@ -187,13 +187,19 @@ func (b *tab) tabTo(selector, text string) {
 	b.c.t.Fatalf("the keyboard does not reach %s %q", selector, text)
 }
 
+// activate reaches a link or a button with Tab, and presses Enter.
+func (b *tab) activate(selector, text string) {
+	b.c.t.Helper()
+	b.tabTo(selector, text)
+	b.press("\r")
+}
+
 // call fills in the form of the function that is shown, and sends it.
 func (b *tab) call(function, argument string) {
 	b.c.t.Helper()
 	b.visit("function="+function, function)
 	evaluate[bool](b, `argument.focus(), argument.select(), document.execCommand("insertText", false, %q)`, argument)
-	b.tabTo("button", "Call")
-	b.press("\r")
+	b.activate("button", "Call")
 }
 
 // faintText lists the text that has less contrast with what is behind it than WCAG's level AA asks for.

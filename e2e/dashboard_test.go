@@ -120,8 +120,7 @@ func checkDashboardSignIn(t *testing.T, c *cluster, chromium *chromium) {
 	b.sees(".empty", "No job is stored")
 	assert.Empty(t, evaluate[string](b, "document.cookie"))
 
-	b.tabTo("button", "Sign out")
-	b.press("\r")
+	b.activate("button", "Sign out")
 	b.sees("h1", "Sign in")
 	assert.NotContains(t, evaluate[string](b, "JSON.stringify(sessionStorage)"), c.doors.Token)
 }
@@ -144,8 +143,7 @@ func checkDashboardOutage(t *testing.T, c *cluster, chromium *chromium) {
 
 	c.hotpin("down")
 	b.sees("[role=alert]", "The scheduler cannot be reached")
-	b.tabTo("button", "Sign out")
-	b.press("\r")
+	b.activate("button", "Sign out")
 	b.sees("h1", "Sign in")
 }
 
@@ -160,8 +158,7 @@ func checkDashboardFollows(t *testing.T, c *cluster, chromium *chromium) {
 	b.sees(`[aria-label=Cores]`, "shared")
 	b.isLegible()
 
-	b.tabTo("a.slot", "work")
-	b.press("\r")
+	b.activate("a.slot", "work")
 	b.sees("[aria-label=Scaling]", "Has1 replica")
 	b.tabTo("textarea", "")
 	b.press("[1, 2]" + kb.ArrowLeft)
@@ -228,8 +225,7 @@ func checkDashboardCalls(t *testing.T, c *cluster, chromium *chromium) {
 	g := c.gate()
 	b.call("work", strconv.Quote(string(g)))
 	c.awaitStarted(g, 1)
-	b.tabTo("button", "Cancel")
-	b.press("\r")
+	b.activate("button", "Cancel")
 	b.sees(".outcome", "cancelled")
 	c.open(g)
 
@@ -257,8 +253,7 @@ func checkDashboardFaults(t *testing.T, c *cluster, chromium *chromium) {
 	assert.Empty(t, b.texts("img, i"))
 	b.isLegible()
 
-	b.tabTo(".notice a", name)
-	b.press("\r")
+	b.activate(".notice a", name)
 	b.sees(".heading", name+"failed")
 	b.sees("[aria-label=Scaling]", "Has0 replicas")
 	b.isLegible()
@@ -291,8 +286,7 @@ func checkDashboardDag(t *testing.T, c *cluster, chromium *chromium) {
 
 	b.call("diamond", "7")
 	b.until(`document.querySelector(".result")?.textContent.replaceAll(" ", "") === "[7,7,7]"`)
-	b.tabTo(".step", "last")
-	b.press("\r")
+	b.activate(".step", "last")
 	b.sees(".heading", "A step of diamond")
 }
 
@@ -308,11 +302,9 @@ func checkDashboardManyFunctions(t *testing.T, c *cluster, chromium *chromium) {
 	b.sees(".pages", "1–50 of 1,000")
 	assert.Equal(t, []string{"echo", "f1", "f2"}, b.texts("tbody a")[:3])
 	b.isLegible()
-	b.tabTo("th button", "Function")
-	b.press("\r")
+	b.activate("th button", "Function")
 	b.sees("tbody tr:first-child", "f999")
-	b.tabTo("button", "Next")
-	b.press("\r")
+	b.activate("button", "Next")
 	b.sees("tbody tr:first-child", "f949")
 
 	b.press("/f77")
@@ -331,7 +323,7 @@ func checkDashboardManyFunctions(t *testing.T, c *cluster, chromium *chromium) {
 
 func checkDashboardHidden(t *testing.T, c *cluster, chromium *chromium) {
 	b := chromium.newTab(c)
-	b.openDashboard("")
+	b.signIn("")
 	window, err := chromedp.Call(b.ctx, browser.GetWindowForTarget, browser.GetWindowForTargetParams{})
 	require.NoError(t, err)
 	minuteOfRequests := func(state browser.WindowState, visibility string) []string {

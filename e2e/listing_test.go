@@ -102,8 +102,7 @@ func checkDashboardJobs(t *testing.T, c *cluster, chromium *chromium) {
 
 	b := chromium.openDashboard(c, "view=jobs")
 	b.sees(".states", fmt.Sprint("failed", failedBatch))
-	b.tabTo("a", "60 of check")
-	b.press("\r")
+	b.activate("a", "60 of check")
 	b.sees("[aria-pressed=true]", "failed")
 	b.sees("tbody tr:first-child", ids[0])
 	b.sees("tbody", markup)
@@ -120,8 +119,7 @@ func checkDashboardJobs(t *testing.T, c *cluster, chromium *chromium) {
 	assert.Empty(t, b.texts("img, i"))
 	b.isLegible()
 	c.open(g)
-	b.tabTo("button", "Retry this job")
-	b.press("\r")
+	b.activate("button", "Retry this job")
 	b.sees(".heading", "succeeded")
 
 	b.visit("view=jobs&of=check", "Jobs")

@@ -95,6 +95,8 @@ func checkColourAndTables(t *testing.T, c *cluster) {
 	assert.Contains(t, coloured, "\x1b[32mup")
 	assert.LessOrEqual(t, text.LongestLineLen(coloured), terminalWidth, coloured)
 	assert.NotContains(t, c.onTerminal("NO_COLOR=1", "status").wait(), "\x1b")
+	help := c.onTerminal("", "deploy", "--help").wait()
+	assert.LessOrEqual(t, text.LongestLineLen(help[strings.Index(help, "Flags:"):]), terminalWidth, help)
 	piped := c.hotpin("status")
 	assert.Contains(t, piped, name)
 	assert.NotContains(t, piped, "\x1b")
