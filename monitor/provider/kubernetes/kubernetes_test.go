@@ -77,7 +77,9 @@ func (s *fakeAPIServer) serve(t *testing.T) (open func() provider.Provider) {
 	})
 	handle("GET /api/v1/namespaces/work/pods", func(r *http.Request) (any, error) {
 		selector, err := labels.Parse(r.FormValue("labelSelector"))
-		assert.NoError(t, err)
+		if err != nil {
+			return nil, apierrors.NewBadRequest(err.Error())
+		}
 		var list core.PodList
 		for _, stored := range s.pods.Range {
 			if pod := stored.(core.Pod); selector.Matches(labels.Set(pod.Labels)) {
