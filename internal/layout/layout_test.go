@@ -1,13 +1,18 @@
-// Package layout_test holds the module to the rules of docs/architecture.md on what may import what.
+// Package layout_test checks that the source keeps to the layout that docs/architecture.md describes.
 package layout_test
 
 import (
 	"bytes"
 	"encoding/json"
+	"go/ast"
+	"go/parser"
+	"go/token"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,87 +21,144 @@ import (
 
 const module = "github.com/hotpin/hotpin/"
 
-// graph has the imports of each package that the module builds from, tests apart. The module's own go by their folders.
-type graph map[string][]string
+// layers lists the module's folders from the bottom up. A package may import others in its own folder and
+// in lower layers. Two folders of one layer, such as two tiers, may not import each other.
+var layers = [][]string{
+	{"internal/base"},
+	{"messages", "python"},
+	{"internal/code", "internal/host"},
+	{"internal/cluster"},
+	{"internal/call"},
+	{"client", "scheduler", "executor", "monitor", "storage"},
+	{"internal/launcher", "internal/simulate"},
+	{"internal/bench"},
+	{"internal/cli"},
+	{"cmd", "examples", "e2e", "internal/layout", "internal/testkit"},
+}
 
-func load(t *testing.T) (g graph, own []string) {
-	list := exec.Command("go", "list", "-deps", "-json=ImportPath,Imports,Standard", module+"...")
-	list.Stderr = os.Stderr
-	output, err := list.Output()
+// purePackages make decisions from their arguments alone, so tests and the simulator can run them in virtual time.
+var purePackages = []string{
+	"executor/cpu/allocate", "executor/cpu/lend", "executor/pipeline/credit",
+	"internal/cluster/resources",
+	"monitor/autoscale/policy", "monitor/nodepool", "monitor/placement",
+}
+
+func TestImportsPointDown(t *testing.T) {
+	for name, p := range ownPackages(t) {
+		layer, folder := layerOf(name)
+		if !assert.NotEmpty(t, folder, "%s is in no layer; move it into one, or add its folder to the table", name) {
+			continue
+		}
+		for _, imported := range p.Imports {
+			if importedLayer, importedFolder := layerOf(imported); strings.HasPrefix(imported, module) && importedFolder != folder {
+				assert.Less(t, importedLayer, layer, "%s imports %s, which is not in a lower layer", name, imported)
+			}
+		}
+	}
+}
+
+func TestOnlyMessagesUsesZeroMQ(t *testing.T) {
+	for name, p := range ownPackages(t) {
+		if !within(name, "messages") {
+			assert.NotContains(t, p.Imports, "github.com/pebbe/zmq4", name)
+		}
+	}
+}
+
+func TestAGoFunctionBuildsWithoutCgo(t *testing.T) {
+	const needsCgo = "{{if and .CgoFiles (not .Standard)}}{{.ImportPath}} {{end}}"
+	packages, err := exec.Command("go", "list", "-deps", "-f", needsCgo, module+"client/worker").Output()
 	require.NoError(t, err)
-	g = graph{}
+	assert.Empty(t, string(packages))
+}
+
+func TestPurePackagesDoNoIO(t *testing.T) {
+	effects := strings.Fields("os io net log syscall crypto/rand golang.org/x/sys github.com/sirupsen/logrus messages/transport internal/cluster/member")
+	own := ownPackages(t)
+	for _, name := range purePackages {
+		require.Contains(t, own, name)
+		for _, imported := range own[name].Imports {
+			assert.False(t, within(imported, effects...), "%s imports %s", name, imported)
+		}
+	}
+}
+
+func TestNoTypeOwnsTooMuch(t *testing.T) {
+	const maxMethods = 40
+	for name, p := range ownPackages(t) {
+		for receiver, methods := range countMethods(t, p) {
+			assert.LessOrEqual(t, methods, maxMethods, "split %s.%s into types that have one job each", name, receiver)
+		}
+	}
+}
+
+// goPackage is what `go list` says of a package, without its tests.
+type goPackage struct {
+	ImportPath, Dir            string
+	GoFiles, CgoFiles, Imports []string
+}
+
+var goList = sync.OnceValues(func() ([]byte, error) {
+	list := exec.Command("go", "list", "-json=ImportPath,Dir,GoFiles,CgoFiles,Imports", module+"...")
+	list.Stderr = os.Stderr
+	return list.Output()
+})
+
+// ownPackages returns the module's packages by their folders.
+func ownPackages(t *testing.T) map[string]goPackage {
+	output, err := goList()
+	require.NoError(t, err)
+	own := map[string]goPackage{}
 	for decoder := json.NewDecoder(bytes.NewReader(output)); decoder.More(); {
-		var p struct {
-			ImportPath string
-			Imports    []string
-			Standard   bool
-		}
+		var p goPackage
 		require.NoError(t, decoder.Decode(&p))
-		name, isOwn := strings.CutPrefix(p.ImportPath, module)
-		if isOwn {
-			own = append(own, name)
-		}
-		if !p.Standard {
-			for _, imported := range p.Imports {
-				g[name] = append(g[name], strings.TrimPrefix(imported, module))
+		own[strings.TrimPrefix(p.ImportPath, module)] = p
+	}
+	return own
+}
+
+// layerOf returns a package's layer, and the folder in that layer that holds it. The folder is empty if there is none.
+func layerOf(name string) (layer int, folder string) {
+	for layer, folders := range layers {
+		for _, folder := range folders {
+			if within(name, folder) {
+				return layer, folder
 			}
 		}
 	}
-	return g, own
+	return 0, ""
 }
 
-// chain returns the imports that lead from a package to one of some folders, if any do.
-func (g graph) chain(from string, to []string, seen map[string]bool) []string {
-	if within(from, to) {
-		return []string{from}
-	}
-	for _, next := range g[from] {
-		if !seen[next] {
-			seen[next] = true
-			if rest := g.chain(next, to, seen); rest != nil {
-				return append([]string{from}, rest...)
-			}
-		}
-	}
-	return nil
-}
-
-func within(name string, folders []string) bool {
+// within reports whether a package is one of the folders, or is beneath one.
+func within(name string, folders ...string) bool {
+	name = strings.TrimPrefix(name, module)
 	return slices.ContainsFunc(folders, func(folder string) bool { return strings.HasPrefix(name+"/", folder+"/") })
 }
 
-func TestImports(t *testing.T) {
-	g, own := load(t)
-	under := func(folders string) []string {
-		for folder := range strings.FieldsSeq(folders) {
-			require.Contains(t, own, folder, "a rule names a package that has gone")
+// countMethods returns the number of hand-written methods of each type in a package.
+func countMethods(t *testing.T, p goPackage) map[string]int {
+	counts := map[string]int{}
+	for _, name := range slices.Concat(p.GoFiles, p.CgoFiles) {
+		if strings.HasSuffix(name, ".pb.go") {
+			continue
 		}
-		return slices.DeleteFunc(slices.Clone(own), func(name string) bool { return !within(name, strings.Fields(folders)) })
-	}
-	neverReach := func(rule string, packages []string, forbidden string) {
-		for _, name := range packages {
-			assert.Empty(t, strings.Join(g.chain(name, strings.Fields(forbidden), map[string]bool{}), " imports "), rule)
-		}
-	}
-	neverImport := func(rule string, packages []string, forbidden string) {
-		for _, name := range packages {
-			for _, imported := range g[name] {
-				assert.False(t, within(imported, strings.Fields(forbidden)), "%s, and %s imports %s", rule, name, imported)
+		file, err := parser.ParseFile(token.NewFileSet(), filepath.Join(p.Dir, name), nil, parser.SkipObjectResolution)
+		require.NoError(t, err)
+		for _, declaration := range file.Decls {
+			if method, ok := declaration.(*ast.FuncDecl); ok && method.Recv != nil {
+				counts[firstName(method.Recv.List[0].Type)]++
 			}
 		}
 	}
+	return counts
+}
 
-	const tiers = "scheduler executor monitor storage"
-	for tier := range strings.FieldsSeq(tiers) {
-		neverReach("no tier depends on another", under(tier), strings.Replace(tiers, tier, "", 1))
+// firstName returns T for a receiver of type T, *T or *T[P].
+func firstName(receiver ast.Expr) string {
+	for node := range ast.Preorder(receiver) {
+		if name, ok := node.(*ast.Ident); ok {
+			return name.Name
+		}
 	}
-	neverReach("what other programs import depends on no tier", under("client messages"), tiers)
-	neverReach("a Go function builds without cgo", under("client/worker"), "C")
-
-	outsideMessages := slices.DeleteFunc(slices.Clone(own), func(name string) bool { return within(name, []string{"messages"}) })
-	neverImport("only messages/ uses ZeroMQ", outsideMessages, "github.com/pebbe/zmq4")
-
-	policies := under("monitor/autoscale/policy monitor/placement monitor/nodepool executor/cpu/allocate executor/pipeline/credit executor/cpu/lend internal/cluster/resources")
-	neverImport("a policy does no I/O", slices.DeleteFunc(policies, func(name string) bool { return name == "executor/cpu/allocate/remote" }),
-		"os io net log syscall crypto/rand golang.org/x/sys github.com/sirupsen/logrus messages/transport internal/cluster/member")
+	return ""
 }
