@@ -10,7 +10,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/limit"
 )
 
-// Index returns the place of the step with a name, or -1.
+// Index returns the position of the step that has a name, or -1.
 func (d *Dag) Index(name string) int {
 	return slices.IndexFunc(d.GetSteps(), func(s *Step) bool { return s.Name == name })
 }
@@ -26,11 +26,11 @@ func (d *Dag) Functions() (names []string) {
 	return names
 }
 
-// ResultOrDefault names the step whose result is the DAG's, which must be valid.
-func (d *Dag) ResultOrDefault() string { return cmp.Or(d.Result, d.ends()[0]) }
+// ResultOrDefault names the step whose result is the DAG's result. The DAG must be valid.
+func (d *Dag) ResultOrDefault() string { return cmp.Or(d.Result, d.sinks()[0]) }
 
-// ends returns the steps that are no other's input.
-func (d *Dag) ends() (names []string) {
+// sinks returns the steps whose results no other step uses.
+func (d *Dag) sinks() (names []string) {
 	used := map[string]bool{}
 	for _, step := range d.Steps {
 		for _, input := range step.Inputs {
@@ -60,7 +60,7 @@ func (d *Dag) faults() (all faults) {
 	if all.require(inputs <= limit.StepInputs, "its steps have %d inputs, over the limit of %d; pass constants as one list", inputs, limit.StepInputs); inputs > limit.StepInputs {
 		return all
 	}
-	known := some(names, ", ")
+	known := joinAbridged(names, ", ")
 	requireStep := func(user, name string) {
 		if steps[name] == nil {
 			all.require(false, "%s names %q, which is not a step (in YAML, constant text is {value: TEXT}); the steps are %s", user, name, known)
@@ -93,14 +93,14 @@ func (d *Dag) faults() (all faults) {
 	if all != nil {
 		return all
 	}
-	cycle, ends := d.cycle(steps), d.ends()
-	all.require(cycle == nil, "its steps form a cycle, in which %s; remove one of those inputs", some(cycle, " needs "))
-	all.require(d.Result != "" || len(ends) <= 1, "it ends in several steps (%s); name one as its result, or add a step that takes them all", some(ends, ", "))
+	cycle, sinks := d.cycle(steps), d.sinks()
+	all.require(cycle == nil, "its steps form a cycle, in which %s; remove one of those inputs", joinAbridged(cycle, " needs "))
+	all.require(d.Result != "" || len(sinks) <= 1, "it ends in several steps (%s); name one as its result, or add a step that takes them all", joinAbridged(sinks, ", "))
 	return all
 }
 
-// some joins names, with the middle of a long list left out.
-func some(names []string, separator string) string {
+// joinAbridged joins names, with the middle of a long list left out.
+func joinAbridged(names []string, separator string) string {
 	const atEachEnd = 10
 	if len(names) > 2*atEachEnd {
 		names = slices.Concat(names[:atEachEnd], []string{"…"}, names[len(names)-atEachEnd:])
@@ -108,7 +108,7 @@ func some(names []string, separator string) string {
 	return strings.Join(names, separator)
 }
 
-// cycle returns steps of which each needs the next, and the last is the first, or nil.
+// cycle returns a cycle of steps, in which each needs the next and the last repeats the first. It returns nil if there is none.
 func (d *Dag) cycle(steps map[string]*Step) []string {
 	entered, cleared := map[string]bool{}, map[string]bool{}
 	var visit func(path []string, name string) []string

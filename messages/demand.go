@@ -1,6 +1,6 @@
 package messages
 
-// Add counts the calls that another sender of the same function holds. Other may be nil.
+// Add adds another sender's demand for the same function. Other may be nil.
 func (d *Demand) Add(other *Demand) {
 	d.Queued += other.GetQueued()
 	d.Running += other.GetRunning()
@@ -8,13 +8,13 @@ func (d *Demand) Add(other *Demand) {
 	d.StoredAgeMicros = max(d.StoredAgeMicros, other.GetStoredAgeMicros())
 	if other.GetWaiting() {
 		if !d.Waiting {
-			d.Offered = 0 // It was of no waiting call.
+			d.Offered = 0 // It counts only for a sender that has a backlog.
 		}
 		d.Waiting, d.Offered = true, max(d.Offered, other.Offered)
 	}
 }
 
-// SumDemand adds up the calls that senders hold, by function.
+// SumDemand adds up the demand of all senders, by function.
 func SumDemand(all []*Demand) map[string]*Demand {
 	totals := map[string]*Demand{}
 	for _, d := range all {

@@ -8,13 +8,13 @@ import (
 )
 
 const (
-	// DefaultResultTTL is how long a job is kept once it has ended, and how long its key stands for it.
+	// DefaultResultTTL is how long a job is kept once it has ended, and how long its key refers to it.
 	DefaultResultTTL = 24 * time.Hour
 	// DefaultFailureTTL is how long a failed job is kept, so that it can be found and retried.
 	DefaultFailureTTL = 7 * DefaultResultTTL
 	// MaxResultWait is the longest that one GetResult waits.
 	MaxResultWait = time.Minute
-	// BatchSize is the size at which a message that gathers stored payloads takes no more.
+	// BatchSize is the size in bytes after which no more stored payloads are added to one message.
 	BatchSize = 16 << 20
 )
 
@@ -23,7 +23,7 @@ func (s *Submit) ResultTTLOrDefault() time.Duration {
 	return durationOr(s.GetResultTtl(), DefaultResultTTL)
 }
 
-// Settings returns what the job's attempts are made with, or nil if nothing is set.
+// Settings returns the routing key, store_as and timeout of the job's attempts, or nil if none is set.
 func (s *Submit) Settings() *Call {
 	if s.GetRoutingKey() == "" && s.GetStoreAs() == "" && s.GetTimeout() == nil {
 		return nil
@@ -51,10 +51,10 @@ const (
 	JobCancelled = "cancelled"
 )
 
-// JobStates are the five.
+// JobStates lists every state of a job.
 var JobStates = []string{JobWaiting, JobRunning, JobSucceeded, JobFailed, JobCancelled}
 
-// JobState is one of [JobStates].
+// JobState returns the job's state, which is one of [JobStates].
 func (c *DurableCall) JobState() string {
 	switch {
 	case c.GetState() != DurableEnded:

@@ -20,9 +20,9 @@ const (
 // Reference stands for a stored value. As an argument, it reaches the function as that value.
 type Reference struct {
 	Key string `json:"key"`
-	// Size, if known, weighs in the choice of a node.
+	// Size is the value's size in bytes, or zero if it is unknown. Calls prefer the node that has the most of their data.
 	Size int `json:"size,omitempty"`
-	// Holder is the address of the executor that has kept it. Without one it is in storage.
+	// Holder is the address of the executor that keeps the value. It is empty for a value in storage.
 	Holder string `json:"holder,omitempty"`
 }
 
@@ -37,7 +37,7 @@ func (v *Value) Reference() Reference {
 	if v.GetCodec() != Ref {
 		return Reference{}
 	}
-	var r Reference // Declared late, since it is allocated.
+	var r Reference // It escapes to the heap, so it is declared only after the common case has returned.
 	v.Use(func(data []byte) {
 		if json.Unmarshal(data, &r) != nil {
 			r = Reference{}

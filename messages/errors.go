@@ -45,7 +45,7 @@ func RetryElsewhere(failover Failover, format string, args ...any) *Error {
 	return err
 }
 
-// Deposed refuses a monitor that acts in an epoch that is over.
+// Deposed returns the error for a request from a monitor that is no longer the leader.
 func Deposed(epoch, current uint64) *Error {
 	return RetryElsewhere(FailoverSafe, "the monitor that led in epoch %d has been replaced in epoch %d; try again", epoch, current)
 }
@@ -56,7 +56,7 @@ func FailoverOf(err error) Failover {
 	return coded.GetFailover()
 }
 
-// Interrupt marks an error as the work of a planned stop or a pause, and returns it.
+// Interrupt marks an error as caused by a planned stop or a pause, and returns it.
 func (e *Error) Interrupt() *Error {
 	e.Interrupted = true
 	return e
@@ -101,7 +101,7 @@ func AsError(err error) *Error {
 	}
 }
 
-// OutOfRetries ends a call whose last attempt was cut off by cause.
+// OutOfRetries returns the error for a call that crashed on its last allowed attempt.
 func OutOfRetries(function string, attempts uint32, retries int, cause string) *Error {
 	return Errorf(ErrCrashed, "%s crashed on attempt %d of %[2]d (retries is %d): %s", function, attempts, retries, cause)
 }

@@ -34,11 +34,11 @@ const (
 	maxSlots   = 10_000
 	maxCPUs    = 8192
 	maxGPUs    = 64
-	// Less memory than this is a number that has lost its unit.
-	leastMemory, mostMemory = 1 << 20, 1 << 50
+	// A memory size below the minimum was probably written without its unit.
+	minMemory, maxMemory = 1 << 20, 1 << 50
 )
 
-// SmallestShare is the least of a GPU that a replica takes.
+// SmallestShare is the smallest share of a GPU that a replica can have.
 const SmallestShare = 0.01
 
 // The states of a [Gpu].
@@ -87,7 +87,7 @@ func (o *Options) PythonOrDefault() string { return cmp.Or(o.GetPython(), Defaul
 // UsesGPU reports whether a replica needs a GPU, or a share of one.
 func (o *Options) UsesGPU() bool { return o.GetGpus() > 0 || o.GetGpuMemory() > 0 }
 
-// ThreadKind is the kind of thread that its replica is on.
+// ThreadKind returns the kind of thread that a replica with this reservation needs.
 func (g *Grant) ThreadKind() ThreadKind {
 	if len(g.GetGpus()) > 0 {
 		return GPU
@@ -102,7 +102,7 @@ func durationOr(d *durationpb.Duration, fallback time.Duration) time.Duration {
 	return d.AsDuration()
 }
 
-// Public returns a copy without what may be secret, for all but the executors that run it.
+// Public returns a copy without the options that may hold secrets. Only executors get the original.
 func (f *Function) Public() *Function {
 	public := proto.CloneOf(f)
 	public.Previous = nil
@@ -190,8 +190,8 @@ func (o *Options) faults() (all faults) {
 		"gpus (%g) must be a whole number up to %d, or a share of one device from %g", o.Gpus, maxGPUs, SmallestShare)
 	all.require(o.Cpus <= maxCPUs, "cpus (%d) must be at most %d", o.Cpus, maxCPUs)
 	all.require(o.Cpus == 0 || !o.Opportunistic, "an opportunistic function borrows CPUs, so it cannot have cpus of its own; leave one out")
-	all.require(o.Memory == 0 || (o.Memory >= leastMemory && o.Memory <= mostMemory), "memory (%d bytes) must be from 1MiB to 1PiB; a size reads like 200MiB", o.Memory)
-	all.require(o.GpuMemory == 0 || (o.GpuMemory >= leastMemory && o.GpuMemory <= mostMemory), "gpu_memory (%d bytes) must be from 1MiB to 1PiB; a size reads like 8GiB", o.GpuMemory)
+	all.require(o.Memory == 0 || (o.Memory >= minMemory && o.Memory <= maxMemory), "memory (%d bytes) must be from 1MiB to 1PiB; a size reads like 200MiB", o.Memory)
+	all.require(o.GpuMemory == 0 || (o.GpuMemory >= minMemory && o.GpuMemory <= maxMemory), "gpu_memory (%d bytes) must be from 1MiB to 1PiB; a size reads like 8GiB", o.GpuMemory)
 	all.require(max(int(o.Concurrency), int(o.BatchSize), o.Slots()) <= maxSlots, "concurrency times batch_size must be at most %d", maxSlots)
 	all.require(o.BatchWait.AsDuration() >= 0, "batch_wait must not be negative")
 	all.require(o.BatchWait.AsDuration() == 0 || o.BatchSize > 0, "batch_wait needs a batch_size; set both, or neither")

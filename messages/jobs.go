@@ -16,7 +16,7 @@ func IsJobID(word string) bool {
 	return len(word) == jobIDDigits && strings.Trim(word, "0123456789abcdef") == ""
 }
 
-// Add counts in the answer for the next page of a retry, and takes its cursor.
+// Add adds the counts of the next page of a retry, and takes that page's cursor.
 func (c *JobsChanged) Add(page *JobsChanged) {
 	c.Changed += page.GetChanged()
 	c.Skipped += page.GetSkipped()

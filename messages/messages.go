@@ -1,8 +1,8 @@
 // Package messages is hotpin's protocol: the code generated from proto/, and
 // the few rules that every reader and writer of those messages shares.
 //
-// What this package exports stays compatible in every later release. The
-// packages beneath it make no such promise.
+// The error codes stay compatible in every later release, as do the names that package
+// client and the packages beneath it show. The rest is for hotpin's own members, and may change.
 package messages
 
 import (
@@ -57,7 +57,7 @@ const (
 	FailoverMayRepeat = Failover_FAILOVER_MAY_REPEAT
 )
 
-// Tiers are the four.
+// Tiers lists every tier.
 var Tiers = [...]Tier{Monitor, Scheduler, Executor, Storage}
 
 // Word is the tier as people read it, such as "executor".
@@ -82,9 +82,9 @@ func word(value interface{ String() string }, prefix string) string {
 	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
 }
 
-// Succeed returns the response that ends request id well.
+// Succeed returns a successful response to request id.
 func Succeed(id uint64, values ...*Value) *Message {
-	parts := &struct { // One allocation, since each call makes one.
+	parts := &struct { // This makes one allocation instead of three, on the path of every call.
 		message  Message
 		body     Message_Response
 		response GenericResponse
@@ -96,7 +96,7 @@ func Succeed(id uint64, values ...*Value) *Message {
 
 // NewCall returns a message that holds an empty call, for its sender to fill.
 func NewCall(id uint64, args []*Value) (*Message, *Call) {
-	parts := &struct { // Likewise.
+	parts := &struct { // This makes one allocation, as in Succeed.
 		message Message
 		body    Message_Call
 		call    Call
@@ -106,14 +106,14 @@ func NewCall(id uint64, args []*Value) (*Message, *Call) {
 	return &parts.message, &parts.call
 }
 
-// Answer returns the response that ends request id well, with a detail.
+// Answer returns a successful response to request id that carries a detail.
 func Answer(id uint64, detail isGenericResponse_Detail, values ...*Value) *Message {
 	m := Succeed(id, values...)
 	m.GetResponse().Detail = detail
 	return m
 }
 
-// Respond returns the response that ends request id with err, or well if err is nil.
+// Respond returns a response to request id that carries err, or a successful one if err is nil.
 func Respond(id uint64, err error) *Message {
 	if err == nil {
 		return Succeed(id)
@@ -131,7 +131,7 @@ func (m *Message) Err() error {
 
 // Pack encodes a message as one value, for a member that stores or forwards it unread.
 func Pack(m interface{ MarshalVT() ([]byte, error) }) *Value {
-	data, _ := m.MarshalVT() // It fails only for want of room, which it makes itself.
+	data, _ := m.MarshalVT() // It fails only if its buffer is too small, and it sizes the buffer itself.
 	return &Value{Codec: Bytes, Data: data}
 }
 

@@ -10,14 +10,14 @@ func (s *Status) Stores() (stores []*StoreSummary) {
 		}
 		if i := slices.IndexFunc(stores, func(known *StoreSummary) bool { return known.Location == m.Store.Location }); i < 0 {
 			stores = append(stores, m.Store)
-		} else if len(m.Store.Troubles()) > len(stores[i].Troubles()) { // Only one member may have met a trouble.
+		} else if len(m.Store.Troubles()) > len(stores[i].Troubles()) { // Only one member may have noticed a problem.
 			stores[i] = m.Store
 		}
 	}
 	return stores
 }
 
-// NearlyFull is true of a store that is not full, but has room for less than a tenth more data and a mebibyte.
+// NearlyFull reports whether a store is not yet full, but has less free space than a tenth of its data plus 1 MiB.
 func (s *StoreSummary) NearlyFull() bool {
 	return !s.Full && s.FreeBytes != nil && *s.FreeBytes < s.UsedBytes/10+1<<20
 }
