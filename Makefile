@@ -1,10 +1,14 @@
 TOOLS := bin/tools
+# Without this tag gRPC imports html/template, which makes the linker keep 20 MB of unused methods.
+TAGS := -tags grpcnotrace
+# The tests start hundreds of Python processes, which would each compile their imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-cpython test-install chaos soak fuzz bench bench-serving bench-jobs bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
-	go build -o bin/hotpin ./cmd/hotpin
+	go build $(TAGS) -o bin/hotpin ./cmd/hotpin
 
 help: ## List these targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -42,7 +46,7 @@ test-cpython: build ## Run CPython's own tests of its process pool against hotpi
 
 bin/race/hotpin:
 	@scripts/install-packages build
-	go build -race -o $@ ./cmd/hotpin
+	go build $(TAGS) -race -o $@ ./cmd/hotpin
 
 test-install: dist ## Install hotpin in each way, outside the checkout, and use it.
 	go test -count=1 -tags install ./e2e/install

@@ -12,7 +12,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN go build -trimpath -ldflags=-s -o /hotpin ./cmd/hotpin
+RUN go build -tags grpcnotrace -trimpath -ldflags=-s -o /hotpin ./cmd/hotpin
 
 FROM ${PYTHON_IMAGE}
 # An image of your own may have ended as another user.

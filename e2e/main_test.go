@@ -2,6 +2,7 @@
 package e2e
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,6 +19,9 @@ import (
 const systemPython = "/usr/bin/python3"
 
 func TestMain(m *testing.M) {
+	if flag.Parse(); testing.Short() { // Every test here starts processes.
+		return
+	}
 	if err := preparePath(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -31,7 +35,7 @@ func preparePath() error {
 	binary := os.Getenv("HOTPIN_BINARY")
 	if binary == "" {
 		binary = "../bin/hotpin"
-		build := exec.Command("go", "build")
+		build := exec.Command("go", "build", "-tags=grpcnotrace")
 		if self, _ := debug.ReadBuildInfo(); slices.Contains(self.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 			binary, build.Args = "../bin/race/hotpin", append(build.Args, "-race")
 		}

@@ -38,9 +38,9 @@ var layers = [][]string{
 
 // purePackages make decisions from their arguments alone, so tests and the simulator can run them in virtual time.
 var purePackages = []string{
-	"executor/cpu/allocate", "executor/cpu/lend", "executor/pipeline/credit",
-	"internal/cluster/resources",
-	"monitor/autoscale/policy", "monitor/nodepool", "monitor/placement",
+	"executor/cpu/allocate", "executor/cpu/lend", "executor/pipeline", "executor/pipeline/credit",
+	"internal/call/credits", "internal/call/dag", "internal/call/kept", "internal/call/retry", "internal/cluster/resources",
+	"monitor/autoscale", "monitor/autoscale/policy", "monitor/nodepool", "monitor/placement",
 }
 
 func TestImportsPointDown(t *testing.T) {
