@@ -68,6 +68,22 @@ func start(t *testing.T, flags ...string) *cluster {
 	return c
 }
 
+// subtest runs one of several checks that share a cluster. They run in order, so a check may use what an
+// earlier one left. A failure ends the whole test, since the cluster is then in an unknown state.
+func (c *cluster) subtest(name string, check func(*testing.T, *cluster)) {
+	if !c.runSubtest(name, check) {
+		c.t.FailNow()
+	}
+}
+
+func (c *cluster) runSubtest(name string, check func(*testing.T, *cluster)) (passed bool) {
+	return c.t.(*testing.T).Run(name, func(t *testing.T) {
+		shared := *c
+		shared.t = t
+		check(t, &shared)
+	})
+}
+
 func (c *cluster) up(flags ...string) (said string) {
 	c.t.Helper()
 	said = c.hotpin(append([]string{"up", "-d", "--port=0", "--threads=8"}, flags...)...)

@@ -14,13 +14,13 @@ import (
 func TestExecutorsDepart(t *testing.T) {
 	c := start(t, "--executors=2", "--schedulers=2")
 	const members = 6
-	c.runStep("a killed executor's calls and replicas move", killedExecutor)
+	c.subtest("a killed executor's calls and replicas move", killedExecutor)
 	c.awaitMembers(members)
-	c.runStep("a call with no retries is not run again after its executor dies", killedExecutorWithNoRetries)
+	c.subtest("a call with no retries is not run again after its executor dies", killedExecutorWithNoRetries)
 	c.awaitMembers(members)
-	c.runStep("a silent executor is declared lost and may return", silentExecutor)
-	c.runStep("a leaving executor finishes its calls and is not restarted", leavingExecutor)
-	c.runStep("a drain cuts calls at its deadline", drainPastDeadline)
+	c.subtest("a silent executor is declared lost and may return", silentExecutor)
+	c.subtest("a leaving executor finishes its calls and is not restarted", leavingExecutor)
+	c.subtest("a drain cuts calls at its deadline", drainPastDeadline)
 }
 
 // busyNode returns an executor that has a call held at a gate.

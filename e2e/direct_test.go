@@ -34,12 +34,12 @@ func (c *cluster) goDirect(through *client.Client, function string) {
 func TestTheDirectPath(t *testing.T) {
 	c := start(t, "--executors=2")
 	c.deploy("work", "--min-replicas=1", "--max-replicas=1")
-	c.inOrder(t, "the scheduler counts its calls", directCallsAreCounted)
-	c.inOrder(t, "a call ends with its timeout or its client", directCallEndsEarly)
-	c.inOrder(t, "it follows deploys and deletes", directCallsFollowDeploys)
-	c.inOrder(t, "calls leave a frozen executor", directCallsLeaveAFrozenExecutor)
-	c.inOrder(t, "a backlog is still reported when the scheduler dies", directBacklogSurvivesItsScheduler)
-	c.inOrder(t, "down lets its calls end", func(c *cluster) {
+	c.subtest("the scheduler counts its calls", directCallsAreCounted)
+	c.subtest("a call ends with its timeout or its client", directCallEndsEarly)
+	c.subtest("it follows deploys and deletes", directCallsFollowDeploys)
+	c.subtest("calls leave a frozen executor", directCallsLeaveAFrozenExecutor)
+	c.subtest("a backlog is still reported when the scheduler dies", directBacklogSurvivesItsScheduler)
+	c.subtest("down lets its calls end", func(_ *testing.T, c *cluster) {
 		c.deploy("echo")
 		c.goDirect(c.Client, "work")
 		g := c.gate()
@@ -47,14 +47,14 @@ func TestTheDirectPath(t *testing.T) {
 	})
 }
 
-func directCallsAreCounted(c *cluster) {
+func directCallsAreCounted(t *testing.T, c *cluster) {
 	c.goDirect(c.Client, "work")
 	counts := func() (traced, counted int) {
 		trace, err := c.Trace(c.ctx)
-		require.NoError(c.t, err)
+		require.NoError(t, err)
 		_, value, _ := strings.Cut(c.get("/metrics"), `hotpin_calls_total{function="work",member="scheduler-1",outcome="ok"}`)
 		_, err = fmt.Sscan(value, &counted)
-		require.NoError(c.t, err)
+		require.NoError(t, err)
 		return len(trace.Functions[0].RunMicros), counted
 	}
 	tracedBefore, countedBefore := counts()
@@ -62,12 +62,12 @@ func directCallsAreCounted(c *cluster) {
 	c.mapNumbers(c.Client, "work", 300)
 
 	traced, counted := counts()
-	assert.Equal(c.t, 300, traced-tracedBefore)
-	assert.Equal(c.t, 300, counted-countedBefore)
-	assert.Zero(c.t, c.function("work").Running)
+	assert.Equal(t, 300, traced-tracedBefore)
+	assert.Equal(t, 300, counted-countedBefore)
+	assert.Zero(t, c.function("work").Running)
 }
 
-func directCallsLeaveAFrozenExecutor(c *cluster) {
+func directCallsLeaveAFrozenExecutor(t *testing.T, c *cluster) {
 	c.goDirect(c.Client, "work")
 	g := c.gate()
 	wait := c.background(c.Client, "work", g)
@@ -80,46 +80,46 @@ func directCallsLeaveAFrozenExecutor(c *cluster) {
 	c.awaitStarted(g, 2)
 	c.open(g)
 	pid, err := wait()
-	require.NoError(c.t, err)
-	assert.Equal(c.t, g.started()[1], pid)
+	require.NoError(t, err)
+	assert.Equal(t, g.started()[1], pid)
 }
 
-func directCallEndsEarly(c *cluster) {
+func directCallEndsEarly(t *testing.T, c *cluster) {
 	other := c.connect(c.doors.Address)
 	c.goDirect(other, "work")
 
 	_, err := other.Do(c.ctx, client.Request{Function: "work", Timeout: 300 * time.Millisecond}, c.gate())
-	require.ErrorIs(c.t, err, pb.ErrTimedOut)
+	require.ErrorIs(t, err, pb.ErrTimedOut)
 
 	g := c.gate()
 	wait := c.background(other, "work", g)
 	c.awaitStarted(g, 1)
 	other.Close()
 	_, err = wait()
-	require.Error(c.t, err)
-	assert.Equal(c.t, 7, call[int](c, "work", 7), "the one replica is free again, though the gate never opened")
-	assert.Len(c.t, g.started(), 1)
+	require.Error(t, err)
+	assert.Equal(t, 7, call[int](c, "work", 7), "the one replica is free again, though the gate never opened")
+	assert.Len(t, g.started(), 1)
 }
 
-func directCallsFollowDeploys(c *cluster) {
+func directCallsFollowDeploys(t *testing.T, c *cluster) {
 	deploy := func(version int) {
 		file := c.source("def f(x):\n    return %d if x == 'version' else x\n", version)
 		_, err := c.Deploy(c.ctx, client.Deployment{File: file, Symbol: "f"})
-		require.NoError(c.t, err)
+		require.NoError(t, err)
 	}
 	for version := range 2 {
 		deploy(version)
-		assert.Equal(c.t, version, call[int](c, "f", "version"))
+		assert.Equal(t, version, call[int](c, "f", "version"))
 		c.goDirect(c.Client, "f")
 	}
 
-	require.NoError(c.t, c.Delete(c.ctx, "f"))
+	require.NoError(t, c.Delete(c.ctx, "f"))
 	_, err := c.Call(c.ctx, "f", 1)
-	require.ErrorIs(c.t, err, pb.ErrNotFound)
+	require.ErrorIs(t, err, pb.ErrNotFound)
 
 	deploy(9)
 	c.goDirect(c.Client, "f")
-	assert.Equal(c.t, 9, call[int](c, "f", "version"))
+	assert.Equal(t, 9, call[int](c, "f", "version"))
 }
 
 // queueDirect has one call wait at a gate, and another wait behind it.
@@ -131,7 +131,7 @@ func (c *cluster) queueDirect(function string, g gate) []func() (string, error) 
 	return []func() (string, error){running, queued}
 }
 
-func directBacklogSurvivesItsScheduler(c *cluster) {
+func directBacklogSurvivesItsScheduler(t *testing.T, c *cluster) {
 	c.goDirect(c.Client, "work")
 	g := c.gate()
 	waits := c.queueDirect("work", g)
@@ -146,6 +146,6 @@ func directBacklogSurvivesItsScheduler(c *cluster) {
 	c.open(g)
 	for _, wait := range waits {
 		_, err := wait()
-		require.NoError(c.t, err)
+		require.NoError(t, err)
 	}
 }

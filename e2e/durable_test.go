@@ -36,10 +36,10 @@ func (c *cluster) killEverything() {
 
 func TestJobsOnBbolt(t *testing.T) {
 	c := start(t)
-	c.inOrder(t, "over HTTP", jobsOverHTTP)
-	c.inOrder(t, "a scheduler's departure releases its claims", aDepartureReleasesClaims)
-	c.inOrder(t, "a backlog gets replicas", aBacklogOfJobsGetsReplicas)
-	c.inOrder(t, "they survive the kill of every process", func(c *cluster) { c.checkJobsSurviveAKill(func() {}) })
+	c.subtest("over HTTP", jobsOverHTTP)
+	c.subtest("a scheduler's departure releases its claims", aDepartureReleasesClaims)
+	c.subtest("a backlog gets replicas", aBacklogOfJobsGetsReplicas)
+	c.subtest("they survive the kill of every process", func(_ *testing.T, c *cluster) { c.checkJobsSurviveAKill(func() {}) })
 }
 
 func TestJobsOnRedisSurviveTheKillOfEveryProcess(t *testing.T) {
@@ -69,21 +69,21 @@ func (c *cluster) checkJobsSurviveAKill(restartStore func()) {
 	assert.Equal(c.t, c.hotpin("result", running), g.started()[1]+"\n")
 }
 
-func aDepartureReleasesClaims(c *cluster) {
+func aDepartureReleasesClaims(t *testing.T, c *cluster) {
 	c.deploy("work", "--name=again")
 	c.deploy("work", "--name=once", "--retries=0")
 	g := c.gate()
 	again, once := c.submit("again", string(g)), c.submit("once", string(g))
 	c.awaitStarted(g, 2)
 	c.signal(c.member("scheduler-1").Pid, syscall.SIGKILL)
-	assert.Contains(c.t, c.refused("result", once), "once crashed on attempt 1 of 1 (retries is 0): scheduler-1 departed")
+	assert.Contains(t, c.refused("result", once), "once crashed on attempt 1 of 1 (retries is 0): scheduler-1 departed")
 	c.awaitStarted(g, 3)
 	c.open(g)
 	c.hotpin("result", again)
-	assert.Len(c.t, g.started(), 3)
+	assert.Len(t, g.started(), 3)
 }
 
-func aBacklogOfJobsGetsReplicas(c *cluster) {
+func aBacklogOfJobsGetsReplicas(t *testing.T, c *cluster) {
 	c.deploy("nap")
 	c.hotpin("call", "nap", "0.2") // It shows that the function is not CPU-bound.
 	var ids []string
@@ -95,39 +95,39 @@ func aBacklogOfJobsGetsReplicas(c *cluster) {
 	c.await("no more replicas than that", func() bool { return len(c.function("nap").GetReplicas()) == 3 })
 	for _, id := range ids {
 		_, err := c.Cancel(c.ctx, id)
-		require.NoError(c.t, err)
+		require.NoError(t, err)
 	}
 }
 
-func jobsOverHTTP(c *cluster) {
+func jobsOverHTTP(t *testing.T, c *cluster) {
 	c.deploy("echo")
 	c.deploy("fail")
 	ask := func(method, path, body string, status int, header ...string) httpResponse {
-		c.t.Helper()
+		t.Helper()
 		response := c.http(method, path, c.doors.CallToken, "application/json", body, header...)
-		assert.Equal(c.t, status, response.status, response.body)
+		assert.Equal(t, status, response.status, response.body)
 		return response
 	}
 	submit := func(path, body string, header ...string) (id string) {
-		c.t.Helper()
+		t.Helper()
 		var call struct{ ID string }
 		response := ask(http.MethodPost, "/v1/submit/"+path, body, http.StatusAccepted, header...)
-		require.NoError(c.t, json.Unmarshal([]byte(response.body), &call))
-		assert.Equal(c.t, "/v1/result/"+call.ID, response.header.Get("Location"))
+		require.NoError(t, json.Unmarshal([]byte(response.body), &call))
+		assert.Equal(t, "/v1/result/"+call.ID, response.header.Get("Location"))
 		return call.ID
 	}
 
 	id := submit("echo", "[1]", "Idempotency-Key", "k")
-	assert.Equal(c.t, "[1]", ask(http.MethodGet, "/v1/result/"+id+"?wait=1m", "", http.StatusOK).body)
-	assert.Equal(c.t, id, submit("echo", "[1]", "Idempotency-Key", "k"))
+	assert.Equal(t, "[1]", ask(http.MethodGet, "/v1/result/"+id+"?wait=1m", "", http.StatusOK).body)
+	assert.Equal(t, id, submit("echo", "[1]", "Idempotency-Key", "k"))
 	ask(http.MethodPost, "/v1/submit/echo", "[2]", http.StatusConflict, "Idempotency-Key", "k")
 
 	raised := ask(http.MethodGet, "/v1/result/"+submit("fail", `"no"`)+"?wait=1m", "", http.StatusInternalServerError)
-	assert.Contains(c.t, raised.body, "ValueError")
-	assert.Equal(c.t, "ended", raised.header.Get("Hotpin-State"))
+	assert.Contains(t, raised.body, "ValueError")
+	assert.Equal(t, "ended", raised.header.Get("Hotpin-State"))
 
 	id = submit("echo?delay=1h", "1")
-	assert.Contains(c.t, ask(http.MethodGet, "/v1/result/"+id, "", http.StatusAccepted).body, `"state":"waiting"`)
+	assert.Contains(t, ask(http.MethodGet, "/v1/result/"+id, "", http.StatusAccepted).body, `"state":"waiting"`)
 	ask(http.MethodPost, "/v1/cancel/"+id, "", http.StatusOK)
 	ask(http.MethodGet, "/v1/result/"+id, "", http.StatusGone)
 
@@ -138,7 +138,7 @@ func jobsOverHTTP(c *cluster) {
 	for _, query := range []string{"dealy=1h", "delay=soon", "delay=-1s", "result_ttl=0s", "delay=1h;result_ttl=1h"} {
 		ask(http.MethodPost, "/v1/submit/echo?"+query, "", http.StatusBadRequest)
 	}
-	assert.Contains(c.t, ask(http.MethodPost, "/v1/submit/ecko", "", http.StatusNotFound).body, "did you mean")
+	assert.Contains(t, ask(http.MethodPost, "/v1/submit/ecko", "", http.StatusNotFound).body, "did you mean")
 }
 
 func TestABackupMovesAClusterBetweenEngines(t *testing.T) {

@@ -82,9 +82,9 @@ func TestLeadersAndMembersAreReplaced(t *testing.T) {
 	c.deploy("steady", "--min-replicas=2", "--max-replicas=2")
 	c.hotpin("deploy", c.source("print('loaded')\ndef chatty(): pass")+":chatty", "--min-replicas=1")
 	// The freeze comes first, because a monitor that has been killed and restarted has none of the earlier output.
-	c.runStep("a frozen leader's successor adopts the replicas and the history", replaceLeader(syscall.SIGSTOP))
-	c.runStep("so does a killed leader's", replaceLeader(syscall.SIGKILL))
-	c.runStep("any member drains under load and fails no call", drainUnderLoad)
+	c.subtest("a frozen leader's successor adopts the replicas and the history", replaceLeader(syscall.SIGSTOP))
+	c.subtest("so does a killed leader's", replaceLeader(syscall.SIGKILL))
+	c.subtest("any member drains under load and fails no call", drainUnderLoad)
 }
 
 func replaceLeader(signal syscall.Signal) func(*testing.T, *cluster) {
@@ -132,9 +132,9 @@ func drainUnderLoad(t *testing.T, c *cluster) {
 func TestCallsAndChangesMoveToAnotherScheduler(t *testing.T) {
 	c := start(t, "--schedulers=2")
 	c.deploy("steady", "--max-replicas=2", "--min-replicas=2")
-	c.runStep("a deploy outlives the killed scheduler that passed it on", killedScheduler)
+	c.subtest("a deploy outlives the killed scheduler that passed it on", killedScheduler)
 	c.findDoors()
-	c.runStep("what a frozen scheduler held does not undo later changes", frozenScheduler)
+	c.subtest("what a frozen scheduler held does not undo later changes", frozenScheduler)
 }
 
 // repeats counts the changes that have reached the leader more than once.

@@ -45,15 +45,6 @@ func (c *cluster) post(function, contentType, body string) httpResponse {
 	return c.http(http.MethodPost, "/v1/call/"+function, c.doors.Token, contentType, body)
 }
 
-// subtest runs one of several checks that share a cluster. They run in order, so a check may use what an earlier one deployed.
-func (c *cluster) subtest(name string, check func(*testing.T, *cluster)) {
-	c.t.(*testing.T).Run(name, func(t *testing.T) {
-		own := *c
-		own.t = t
-		check(t, &own)
-	})
-}
-
 // TestHTTP checks the API in front of real functions. Package httpapi tests the handlers alone.
 func TestHTTP(t *testing.T) {
 	t.Parallel()

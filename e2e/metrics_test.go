@@ -60,9 +60,9 @@ func TestAlertsFireOnlyWhenTheyShould(t *testing.T) {
 
 func TestMonitoring(t *testing.T) {
 	c := startBusy(t, "--heartbeat-timeout=5m")
-	c.runStep("one scrape has every tier", scrapeEveryTier)
-	c.runStep("a scrape outlasts a frozen member", scrapeFrozenMember)
-	c.runStep("activity outlives the leader", activityOutlivesLeader)
+	c.subtest("one scrape has every tier", scrapeEveryTier)
+	c.subtest("a scrape outlasts a frozen member", scrapeFrozenMember)
+	c.subtest("activity outlives the leader", activityOutlivesLeader)
 }
 
 func scrapeEveryTier(t *testing.T, c *cluster) {

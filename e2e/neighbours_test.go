@@ -19,26 +19,11 @@ import (
 
 const poisoned = "testdata/functions/poisoned.py"
 
-// inOrder runs a subtest on a cluster that earlier and later subtests share, unless an earlier one has failed.
-func (c *cluster) inOrder(t *testing.T, name string, subtest func(*cluster)) {
-	if !t.Failed() {
-		c.runShared(t, name, subtest)
-	}
-}
-
-func (c *cluster) runShared(t *testing.T, name string, subtest func(*cluster)) {
-	t.Run(name, func(t *testing.T) {
-		shared := *c
-		shared.t = t
-		subtest(&shared)
-	})
-}
-
 // inParallel runs subtests at once on one cluster. They do not count against -parallel, since they mostly wait.
-func (c *cluster) inParallel(t *testing.T, subtests map[string]func(*cluster)) {
+func (c *cluster) inParallel(subtests map[string]func(*testing.T, *cluster)) {
 	var running sync.WaitGroup
 	for name, subtest := range subtests {
-		running.Go(func() { c.runShared(t, name, subtest) })
+		running.Go(func() { c.runSubtest(name, subtest) })
 	}
 	running.Wait()
 }
@@ -106,24 +91,24 @@ func (c *cluster) runPoisoned(name string, numbers []int) {
 
 func TestOneCallsTroubleSparesTheOthers(t *testing.T) {
 	c := start(t)
-	subtests := map[string]func(*cluster){
+	subtests := map[string]func(*testing.T, *cluster){
 		"jobs wait for a function that does not load":       jobsWaitForALoad,
 		"jobs pass a hung call and one that must run alone": jobsPassACallThatMustRunAlone,
-		"a poison input that blocks the event loop": func(c *cluster) {
+		"a poison input that blocks the event loop": func(_ *testing.T, c *cluster) {
 			c.hotpin("deploy", poisoned+":blocking", "--concurrency=4", "--max-replicas=1", "--timeout=1s")
 			c.submitNumbers(client.Submission{Function: "blocking", Delay: time.Second}, []int{1, -1, 2}, pb.ErrTimedOut)()
 		},
 	}
 	for name, flag := range waysToRun {
-		subtests["a poison input to "+name] = func(c *cluster) {
+		subtests["a poison input to "+name] = func(_ *testing.T, c *cluster) {
 			c.hotpin("deploy", poisoned+":"+name, flag, "--max-replicas=1")
 			c.runPoisoned(name, numbersWithPoison(40, 20))
 		}
 	}
-	c.inParallel(t, subtests)
+	c.inParallel(subtests)
 }
 
-func jobsWaitForALoad(c *cluster) {
+func jobsWaitForALoad(t *testing.T, c *cluster) {
 	broken := c.gate()
 	c.hotpin("deploy", poisoned+":Fragile", "--name=fragile", "--retries=0", "--min-replicas=1", "--max-replicas=1", fmt.Sprintf(`--init={"broken": %q}`, broken))
 	c.open(broken)
@@ -131,25 +116,25 @@ func jobsWaitForALoad(c *cluster) {
 	c.await("it to fail", func() bool { return c.function("fragile").GetState() == "failed" })
 	check := c.submitNumbers(client.Submission{Function: "fragile"}, []int{0, 1, 2}, nil)
 	c.await("the jobs to be counted", func() bool { return c.function("fragile").GetQueued() == 3 })
-	assert.Regexp(c.t, `(?s)OLDEST JOB.*no weights.*3 jobs wait until fragile can run`, c.hotpin("status"))
-	assert.Regexp(c.t, `(?s)3 jobs are waiting, the oldest for.*no weights.*its jobs wait until it loads`, c.hotpin("explain", "fragile"))
-	require.NoError(c.t, os.Remove(string(broken)))
+	assert.Regexp(t, `(?s)OLDEST JOB.*no weights.*3 jobs wait until fragile can run`, c.hotpin("status"))
+	assert.Regexp(t, `(?s)3 jobs are waiting, the oldest for.*no weights.*its jobs wait until it loads`, c.hotpin("explain", "fragile"))
+	require.NoError(t, os.Remove(string(broken)))
 	check()
 }
 
-func jobsPassACallThatMustRunAlone(c *cluster) {
+func jobsPassACallThatMustRunAlone(t *testing.T, c *cluster) {
 	c.deploy("work", "--concurrency=4", "--max-replicas=1")
 	g := c.gate()
 	hung := c.background(c.Client, "work", string(g))
 	c.awaitStarted(g, 1)
 	alone, err := c.NewCall(c.ctx, client.Request{Function: "work"}, string(g))
-	require.NoError(c.t, err)
+	require.NoError(t, err)
 	alone.GetCall().Alone = true
 	network, err := transport.New(c.doors.Token, nil)
-	require.NoError(c.t, err)
+	require.NoError(t, err)
 	defer network.Close()
 	scheduler, err := network.Dial(c.ctx, c.doors.Address, transport.Handler{})
-	require.NoError(c.t, err)
+	require.NoError(t, err)
 	ended := make(chan error, 1)
 	go func() {
 		_, err := scheduler.Request(c.ctx, alone)
@@ -157,11 +142,11 @@ func jobsPassACallThatMustRunAlone(c *cluster) {
 	}()
 	c.await("it to be queued", func() bool { return c.function("work").GetQueued() == 1 })
 	c.submitNumbers(client.Submission{Function: "work"}, []int{0, 1, 2}, nil)()
-	assert.Len(c.t, g.started(), 1)
+	assert.Len(t, g.started(), 1)
 	c.open(g)
 	_, err = hung()
-	require.NoError(c.t, err)
-	require.NoError(c.t, <-ended)
+	require.NoError(t, err)
+	require.NoError(t, <-ended)
 }
 
 func TestAHungJobOnAnOldVersionLeavesTheOnlyThreadToTheNewOne(t *testing.T) {

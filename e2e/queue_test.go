@@ -19,12 +19,12 @@ import (
 
 func TestQueues(t *testing.T) {
 	c := start(t, "--schedulers=2")
-	c.inOrder(t, "short calls never wait behind a long one", shortCallsPassALongOne)
-	c.inOrder(t, "a full queue refuses calls, and cancelled calls leave it", aQueueFillsAndEmpties)
-	c.inOrder(t, "a slow reader loses nothing and harms nobody", aSlowReaderLosesNothing)
+	c.subtest("short calls never wait behind a long one", shortCallsPassALongOne)
+	c.subtest("a full queue refuses calls, and cancelled calls leave it", aQueueFillsAndEmpties)
+	c.subtest("a slow reader loses nothing and harms nobody", aSlowReaderLosesNothing)
 }
 
-func shortCallsPassALongOne(c *cluster) {
+func shortCallsPassALongOne(t *testing.T, c *cluster) {
 	c.deploy("work", "--name=mixed", "--min-replicas=2", "--max-replicas=2")
 	c.awaitReplicas("mixed", 2)
 	one, both := []*client.Client{c.Client}, []*client.Client{c.Client, c.connect(c.doors.Schedulers[1].Address)}
@@ -47,12 +47,12 @@ func shortCallsPassALongOne(c *cluster) {
 		shortCalls(200)
 		c.open(g)
 		_, err := wait()
-		require.NoError(c.t, err)
-		assert.Len(c.t, g.started(), 1)
+		require.NoError(t, err)
+		assert.Len(t, g.started(), 1)
 	}
 }
 
-func aQueueFillsAndEmpties(c *cluster) {
+func aQueueFillsAndEmpties(t *testing.T, c *cluster) {
 	c.deploy("work", "--max-replicas=1", "--max-queue=2")
 	g := c.gate()
 	running := c.background(c.Client, "work", g)
@@ -65,32 +65,32 @@ func aQueueFillsAndEmpties(c *cluster) {
 	c.await("a full queue", func() bool { return c.function("work").GetQueued() == 2 })
 
 	_, err := c.Call(c.ctx, "work", g) // No call can end, so the refusal cannot have waited for a place.
-	require.ErrorIs(c.t, err, pb.ErrQueueFull)
+	require.ErrorIs(t, err, pb.ErrQueueFull)
 	response := c.post("work", "application/json", "1")
-	assert.Equal(c.t, http.StatusTooManyRequests, response.status)
-	assert.Equal(c.t, "1", response.header.Get("Retry-After"))
+	assert.Equal(t, http.StatusTooManyRequests, response.status)
+	assert.Equal(t, "1", response.header.Get("Retry-After"))
 
 	cancel()
 	leaving.Close()
 	c.await("an empty queue", func() bool { return c.function("work").GetQueued() == 0 })
 	c.open(g)
 	_, err = running()
-	require.NoError(c.t, err)
+	require.NoError(t, err)
 	c.mapNumbers(c.Client, "work", 30) // Map holds back the calls that are refused.
-	assert.Len(c.t, g.started(), 1, "no refused or cancelled call ran")
+	assert.Len(t, g.started(), 1, "no refused or cancelled call ran")
 }
 
 // The slow reader has only a ZeroMQ socket and the generated messages.
-func aSlowReaderLosesNothing(c *cluster) {
+func aSlowReaderLosesNothing(t *testing.T, c *cluster) {
 	const calls = 50_000
 	c.deploy("echo")
 	context, err := zmq.NewContext()
-	require.NoError(c.t, err)
+	require.NoError(t, err)
 	defer context.Term() //nolint:errcheck // The test's outcome is settled by then.
 	socket, err := context.NewSocket(zmq.DEALER)
-	require.NoError(c.t, err)
+	require.NoError(t, err)
 	defer socket.Close()
-	require.NoError(c.t, errors.Join(
+	require.NoError(t, errors.Join(
 		socket.SetLinger(0), socket.SetRcvhwm(10), socket.SetRcvbuf(4096), socket.SetRcvtimeo(patience), socket.SetSndtimeo(patience),
 		socket.SetPlainUsername("hotpin"), socket.SetPlainPassword(c.doors.Token), socket.Connect(c.doors.Address),
 	))
@@ -101,29 +101,29 @@ func aSlowReaderLosesNothing(c *cluster) {
 			Values: []*pb.Value{{Codec: pb.Bytes, Data: argument(id)}},
 			Body:   &pb.Message_Call{Call: &pb.Call{Function: "echo"}},
 		}}})
-		require.NoError(c.t, err)
+		require.NoError(t, err)
 		_, err = socket.SendBytes(frame, 0)
-		require.NoError(c.t, err)
+		require.NoError(t, err)
 	}
 	c.mapNumbers(c.Client, "echo", 100) // Another client is served while nothing has been read.
 
 	answered, results := map[uint64]bool{}, 0
 	for len(answered) < calls {
 		frame, err := socket.RecvBytes(0)
-		require.NoError(c.t, err, "after %d answers", len(answered))
+		require.NoError(t, err, "after %d answers", len(answered))
 		var envelope pb.Envelope
-		require.NoError(c.t, proto.Unmarshal(frame, &envelope))
+		require.NoError(t, proto.Unmarshal(frame, &envelope))
 		for _, m := range envelope.Messages {
-			require.False(c.t, answered[m.Id], "call %d was answered twice", m.Id)
+			require.False(t, answered[m.Id], "call %d was answered twice", m.Id)
 			answered[m.Id] = true
 			if m.GetResponse().Success {
-				require.Equal(c.t, argument(m.Id), m.Values[0].Data)
+				require.Equal(t, argument(m.Id), m.Values[0].Data)
 				results++
 			} else {
-				require.ErrorIs(c.t, m.Err(), pb.ErrQueueFull)
+				require.ErrorIs(t, m.Err(), pb.ErrQueueFull)
 			}
 		}
 	}
-	assert.GreaterOrEqual(c.t, results, pb.DefaultMaxQueue)
-	assert.Empty(c.t, c.events("departure"))
+	assert.GreaterOrEqual(t, results, pb.DefaultMaxQueue)
+	assert.Empty(t, c.events("departure"))
 }

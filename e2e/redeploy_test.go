@@ -26,9 +26,9 @@ def steady(n):
 
 func TestDeploys(t *testing.T) {
 	c := start(t, "--gpus=0")
-	c.runStep("the old version finishes its calls", oldVersionFinishes)
-	c.runStep("the values of env are never shown", envIsNeverShown)
-	c.runStep("a redeploy with no room for both holds calls and can go back", redeployWithNoRoom)
+	c.subtest("the old version finishes its calls", oldVersionFinishes)
+	c.subtest("the values of env are never shown", envIsNeverShown)
+	c.subtest("a redeploy with no room for both holds calls and can go back", redeployWithNoRoom)
 }
 
 func oldVersionFinishes(t *testing.T, c *cluster) {

@@ -17,19 +17,6 @@ import (
 	"github.com/hotpin/hotpin/internal/simulate/trace"
 )
 
-// runStep runs a subtest on the cluster as the earlier steps have left it. A step that fails ends the test.
-func (c *cluster) runStep(name string, step func(*testing.T, *cluster)) {
-	c.t.Helper()
-	passed := c.t.(*testing.T).Run(name, func(t *testing.T) {
-		shared := *c
-		shared.t = t
-		step(t, &shared)
-	})
-	if !passed {
-		c.t.FailNow()
-	}
-}
-
 func (c *cluster) awaitExplanation(function, pattern string) {
 	c.t.Helper()
 	c.await("an explanation like "+pattern, func() bool {
@@ -41,10 +28,10 @@ func (c *cluster) awaitExplanation(function, pattern string) {
 // The monitor's own tests cover its decisions. These steps need real workers, and what the other tiers report of them.
 func TestScaling(t *testing.T) {
 	c := start(t, "--schedulers=2")
-	c.runStep("idle replicas go and a long call stays", idleReplicasGo)
-	c.runStep("calls around the removal of the last replica run once", callsMeetRemovals)
-	c.runStep("a cluster explains itself and exports its calls", explainAndTrace)
-	c.runStep("a function that is starved of CPU is not taken to wait", starvedOfCPU)
+	c.subtest("idle replicas go and a long call stays", idleReplicasGo)
+	c.subtest("calls around the removal of the last replica run once", callsMeetRemovals)
+	c.subtest("a cluster explains itself and exports its calls", explainAndTrace)
+	c.subtest("a function that is starved of CPU is not taken to wait", starvedOfCPU)
 }
 
 func idleReplicasGo(t *testing.T, c *cluster) {

@@ -167,7 +167,7 @@ func TestNothingNoticesAFreezeOfTheWholeCluster(t *testing.T) {
 	assert.Empty(t, c.events("departure"))
 	assert.Equal(t, 1, strings.Count(c.hotpin("events"), "holds the lease"))
 
-	c.inOrder(t, "afterwards the only executor, as it drains, starts what its last job needs", func(c *cluster) {
+	c.subtest("afterwards the only executor, as it drains, starts what its last job needs", func(_ *testing.T, c *cluster) {
 		id, g := c.startJob("needy")
 		c.signal(c.member("executor-1").Pid, syscall.SIGTERM)
 		c.awaitReplicas("echo", 0)
