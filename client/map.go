@@ -162,7 +162,7 @@ func (m *mapping) add(call *mapCall, ok bool) {
 // handleResponse ends a call that has been answered, or arranges to send it again.
 func (m *mapping) handleResponse(call *mapCall) {
 	switch {
-	case call.err != nil && failover.Resend(call.request, call.err, call.scheduler != nil && call.scheduler.Spent(), false):
+	case call.err != nil && failover.Resend(call.request, call.err, call.scheduler != nil && call.scheduler.LostOrLeaving(), false):
 		if call.scheduler == nil { // The direct path has handed the call back.
 			call.err = direct.MayHaveRun(call.request)
 		}

@@ -25,10 +25,10 @@ import (
 )
 
 const (
-	// patience bounds every wait. It says that something never came, not that it was slow.
-	patience = time.Minute
-	// longestTest bounds its calls and its commands, some of which are members. On a crowded machine, a test may take minutes.
-	longestTest = 10 * patience
+	// waitTimeout bounds every wait. It says that something never came, not that it was slow.
+	waitTimeout = time.Minute
+	// testTimeout bounds its calls and its commands, some of which are members. On a crowded machine, a test may take minutes.
+	testTimeout = 10 * waitTimeout
 	fixtures    = "testdata/functions/fixtures.py"
 	raceOptions = "GORACE=atexit_sleep_ms=0"
 	noGPUs      = "CUDA_VISIBLE_DEVICES="
@@ -40,7 +40,7 @@ type cluster struct {
 	t      testing.TB
 	ctx    context.Context
 	home   string
-	doors  home.Cluster
+	file   home.Cluster
 	env    []string // Added to that of its commands.
 	web    *http.Client
 	cgroup *syscall.SysProcAttr // Where its commands start, if not in the test's own.
@@ -48,7 +48,7 @@ type cluster struct {
 
 func newCluster(t testing.TB) *cluster {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), longestTest)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	c := &cluster{t: t, ctx: ctx, home: t.TempDir(), web: http.DefaultClient}
 	t.Cleanup(func() {
 		cancel()
@@ -87,18 +87,18 @@ func (c *cluster) runSubtest(name string, check func(*testing.T, *cluster)) (pas
 func (c *cluster) up(flags ...string) (said string) {
 	c.t.Helper()
 	said = c.hotpin(append([]string{"up", "-d", "--port=0", "--threads=8"}, flags...)...)
-	c.findDoors()
+	c.connectFromFile()
 	return said
 }
 
-// findDoors connects to the first scheduler in the cluster file, with the others to turn to.
-func (c *cluster) findDoors() {
+// connectFromFile connects to the first scheduler in the cluster file, with the others to turn to.
+func (c *cluster) connectFromFile() {
 	c.t.Helper()
 	var err error
-	c.doors, err = home.Dir(c.home).ReadCluster()
+	c.file, err = home.Dir(c.home).ReadCluster()
 	require.NoError(c.t, err)
 	var addresses []string
-	for _, door := range c.doors.Schedulers {
+	for _, door := range c.file.Schedulers {
 		addresses = append(addresses, door.Address)
 	}
 	c.await("the first scheduler to answer before another", func() bool {
@@ -109,14 +109,14 @@ func (c *cluster) findDoors() {
 
 func (c *cluster) connect(addresses ...string) *client.Client {
 	c.t.Helper()
-	connected, err := client.Connect(c.ctx, client.Config{Addresses: addresses, Token: c.doors.Token})
+	connected, err := client.Connect(c.ctx, client.Config{Addresses: addresses, Token: c.file.Token})
 	require.NoError(c.t, err)
 	c.t.Cleanup(connected.Close)
 	return connected
 }
 
 func (c *cluster) command(args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), longestTest)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	c.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "hotpin", args...)
 	cmd.Env = slices.Concat(os.Environ(), []string{"HOTPIN_HOME=" + c.home, "HOTPIN_ADDRESS=", "HOTPIN_TOKEN=", "HOTPIN_STORE=", noGPUs, raceOptions}, c.env)
@@ -203,7 +203,7 @@ func endless(input any) iter.Seq[any] {
 func (c *cluster) await(what string, happened func() bool) {
 	c.t.Helper()
 	for began := time.Now(); !happened(); time.Sleep(c.pollInterval(time.Since(began))) {
-		if time.Since(began) > patience {
+		if time.Since(began) > waitTimeout {
 			status, _ := c.command("status").CombinedOutput()
 			events, _ := c.command("events").CombinedOutput()
 			c.t.Fatalf("never happened: %s\n%s\n%s", what, status, events)

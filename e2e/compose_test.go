@@ -68,8 +68,8 @@ func TestComposeImageKeepsToItsContainersLimits(t *testing.T) {
 
 func TestComposeImageServesHTTPOnItsPublishedPort(t *testing.T) {
 	s, address := &stack{cluster: newCluster(t)}, "127.0.0.1:"+testkit.FreePort(t)
-	s.doors.HTTP, s.doors.Token = "http://"+address, "a-token-that-is-long-enough"
-	container := s.run("docker", "run", "--detach", "--env=HOTPIN_TOKEN="+s.doors.Token, "--publish="+address+":7471", os.Getenv("HOTPIN_IMAGE"))
+	s.file.HTTP, s.file.Token = "http://"+address, "a-token-that-is-long-enough"
+	container := s.run("docker", "run", "--detach", "--env=HOTPIN_TOKEN="+s.file.Token, "--publish="+address+":7471", os.Getenv("HOTPIN_IMAGE"))
 	defer s.run("docker", "rm", "--force", container)
 	s.await("the container to be healthy", func() bool {
 		return s.run("docker", "inspect", "--format={{.State.Health.Status}}", container) == "healthy"
@@ -81,11 +81,11 @@ func TestComposeKeepsPlainHTTPOnLoopbackWhereverZeroMQIs(t *testing.T) {
 	s := newStack(t)
 	s.env = append(s.env, "HOTPIN_BIND=127.0.0.2")
 	s.scale(1)
-	assert.Regexp(t, "^curve://127.0.0.2:.* http://127.0.0.1:", s.doors.Address+" "+s.doors.HTTP)
+	assert.Regexp(t, "^curve://127.0.0.2:.* http://127.0.0.1:", s.file.Address+" "+s.file.HTTP)
 	s.deploy("echo")
 	assert.Equal(t, "1", s.post("echo", "application/json", "1").body)
 	assert.Empty(t, s.member("scheduler-1").Warnings)
-	assert.Contains(t, s.hotpin("dashboard", "--no-open"), s.doors.HTTP+"/#pass=")
+	assert.Contains(t, s.hotpin("dashboard", "--no-open"), s.file.HTTP+"/#pass=")
 }
 
 // callersPath leads to the docker that built the image. The tests' own PATH may lead to another, which would miss its cache and compile hotpin again.
@@ -127,7 +127,7 @@ func (s *stack) scale(executors int) {
 	s.t.Helper()
 	s.compose("up", "--scale", "executor="+strconv.Itoa(executors))
 	if s.Client == nil { // Its ports stay the same, so one client outlives every container.
-		s.findDoors()
+		s.connectFromFile()
 	}
 	s.awaitMembers(5 + executors)
 }

@@ -130,7 +130,7 @@ func TestEverythingLeavesADedicatedCPU(t *testing.T) {
 	} else {
 		require.ErrorIs(t, err, syscall.EINVAL, "a cpuset lets nothing drift out of it")
 	}
-	assert.Contains(t, c.http(http.MethodGet, "/metrics", c.doors.Token, "", "").body,
+	assert.Contains(t, c.http(http.MethodGet, "/metrics", c.file.Token, "", "").body,
 		`hotpin_placement_events_total{action="assign",member="executor-1",stage="succeeded"} 1`)
 
 	c.hotpin("delete", "owner")

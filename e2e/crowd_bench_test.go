@@ -66,10 +66,10 @@ func BenchmarkRatioQueued(b *testing.B) {
 	c.deployFixed("same", identity, "same", 1)
 	c.deploy("work", "--min-replicas=1", "--max-replicas=1", fmt.Sprint("--max-queue=", most))
 	// A bare connection needs no goroutine for each call, which would burden the client that is being timed.
-	network, err := transport.New(c.doors.Token, logrus.New())
+	network, err := transport.New(c.file.Token, logrus.New())
 	require.NoError(b, err)
 	defer network.Close()
-	scheduler, err := network.Schedulers(nil, c.doors.Address).Peer(c.ctx)
+	scheduler, err := network.Schedulers(nil, c.file.Address).Peer(c.ctx)
 	require.NoError(b, err)
 
 	behind := func(queued int) func(func(*cluster) time.Duration) time.Duration {

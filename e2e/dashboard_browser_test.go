@@ -61,14 +61,14 @@ func (browser *chromium) newTab(c *cluster) *tab {
 	b := &tab{c: c}
 	require.NoError(c.t, chromedp.Listen(ctx, b.record))
 	var stop func()
-	b.ctx, stop = context.WithTimeout(ctx, longestTest)
+	b.ctx, stop = context.WithTimeout(ctx, testTimeout)
 	c.t.Cleanup(func() {
 		stop()
 		assert.NoError(c.t, chromedp.Cancel(ctx))
 		requests, errs := b.takeActivity()
 		assert.Empty(c.t, errs)
 		assert.NotEmpty(c.t, requests)
-		assert.Empty(c.t, slices.DeleteFunc(requests, func(url string) bool { return strings.HasPrefix(url, c.doors.HTTP+"/") }))
+		assert.Empty(c.t, slices.DeleteFunc(requests, func(url string) bool { return strings.HasPrefix(url, c.file.HTTP+"/") }))
 	})
 	return b
 }
@@ -136,7 +136,7 @@ func evaluate[T any](b *tab, format string, args ...any) T {
 func (b *tab) until(format string, args ...any) {
 	b.c.t.Helper()
 	expression := fmt.Sprintf(format, args...)
-	for deadline := time.Now().Add(patience); !evaluate[bool](b, "Boolean(%s)", expression); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !evaluate[bool](b, "Boolean(%s)", expression); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.c.t.Fatalf("never true: %s\n%s", expression, evaluate[string](b, "document.body.innerText"))
 		}

@@ -78,15 +78,15 @@ func TestDashboard(t *testing.T) {
 func checkDashboardCommand(t *testing.T, c *cluster, chromium *chromium) {
 	dir := t.TempDir()
 	testkit.WriteFiles(t, dir, map[string]string{"xdg-open": "#!/bin/sh\necho \"$*\" >\"${0%/*}/opened\""})
-	c.env = []string{"PATH=" + dir, "TMPDIR=" + dir, "HOTPIN_HOME=" + dir, "HOTPIN_ADDRESS=" + c.doors.Address, "HOTPIN_TOKEN=" + c.doors.Token}
+	c.env = []string{"PATH=" + dir, "TMPDIR=" + dir, "HOTPIN_HOME=" + dir, "HOTPIN_ADDRESS=" + c.file.Address, "HOTPIN_TOKEN=" + c.file.Token}
 	assert.Contains(t, c.hotpin("dashboard"), "No browser opened here")
 
 	require.NoError(t, os.Chmod(filepath.Join(dir, "xdg-open"), 0o700))
 	link := strings.TrimSpace(c.hotpin("dashboard"))
-	pass, ok := strings.CutPrefix(link, c.doors.HTTP+"/#pass=")
+	pass, ok := strings.CutPrefix(link, c.file.HTTP+"/#pass=")
 	require.True(t, ok, link)
-	assert.True(t, dashboard.IsPass(c.doors.Token, pass, time.Now().Add(11*time.Hour)))
-	assert.False(t, dashboard.IsPass(c.doors.Token, pass, time.Now().Add(12*time.Hour)))
+	assert.True(t, dashboard.IsPass(c.file.Token, pass, time.Now().Add(11*time.Hour)))
+	assert.False(t, dashboard.IsPass(c.file.Token, pass, time.Now().Add(12*time.Hour)))
 	opened, err := os.ReadFile(filepath.Join(dir, "opened"))
 	require.NoError(t, err)
 	assert.NotContains(t, string(opened), pass)
@@ -105,15 +105,15 @@ func checkDashboardCommand(t *testing.T, c *cluster, chromium *chromium) {
 
 func checkDashboardSignIn(t *testing.T, c *cluster, chromium *chromium) {
 	b := chromium.newTab(c)
-	b.do(chromedp.Navigate(c.doors.HTTP + "/#pass=" + dashboard.NewPass(c.doors.Token, time.Now())))
+	b.do(chromedp.Navigate(c.file.HTTP + "/#pass=" + dashboard.NewPass(c.file.Token, time.Now())))
 	b.sees(".sign-in", "has expired")
 	b.isLegible()
 	signIn := func(token string) { b.do(chromedp.KeyEvent(token + "\r")) } // The field has the focus each time.
 	signIn("wröng")
 	b.sees(".sign-in", "not this cluster's token")
-	signIn(c.doors.CallToken)
+	signIn(c.file.CallToken)
 	b.sees(".sign-in", "can only call")
-	signIn(c.doors.Token)
+	signIn(c.file.Token)
 	b.sees(".empty", "No function is deployed")
 	b.isLegible()
 	b.visit("view=jobs", "Jobs")
@@ -122,7 +122,7 @@ func checkDashboardSignIn(t *testing.T, c *cluster, chromium *chromium) {
 
 	b.activate("button", "Sign out")
 	b.sees("h1", "Sign in")
-	assert.NotContains(t, evaluate[string](b, "JSON.stringify(sessionStorage)"), c.doors.Token)
+	assert.NotContains(t, evaluate[string](b, "JSON.stringify(sessionStorage)"), c.file.Token)
 }
 
 // checkDashboardOutage stops the cluster.
@@ -341,7 +341,7 @@ func checkDashboardHidden(t *testing.T, c *cluster, chromium *chromium) {
 		return slices.Clone(b.requests)
 	}
 	assert.Empty(t, minuteOfRequests("minimized", "hidden"))
-	assert.Contains(t, minuteOfRequests("normal", "visible"), c.doors.HTTP+"/v1/status")
+	assert.Contains(t, minuteOfRequests("normal", "visible"), c.file.HTTP+"/v1/status")
 }
 
 func checkDashboardOtherOrigin(t *testing.T, c *cluster, chromium *chromium) {
@@ -355,10 +355,10 @@ func checkDashboardOtherOrigin(t *testing.T, c *cluster, chromium *chromium) {
 	b.do(chromedp.Navigate(other.URL))
 
 	attempt := func(path, options string) string {
-		return evaluate[string](b, "fetch(%q, %s).then((r) => r.text(), (e) => e.name)", c.doors.HTTP+path, options)
+		return evaluate[string](b, "fetch(%q, %s).then((r) => r.text(), (e) => e.name)", c.file.HTTP+path, options)
 	}
 	post := fmt.Sprintf(`method: "POST", credentials: "include", body: JSON.stringify(%q)`, g)
-	bearer := fmt.Sprintf(`headers: {Authorization: "Bearer %s", "Content-Type": "application/json"}`, dashboard.NewPass(c.doors.Token, time.Now().Add(time.Hour)))
+	bearer := fmt.Sprintf(`headers: {Authorization: "Bearer %s", "Content-Type": "application/json"}`, dashboard.NewPass(c.file.Token, time.Now().Add(time.Hour)))
 	assert.Equal(t, "TypeError", attempt("/", "{}"))
 	assert.Equal(t, "TypeError", attempt("/v1/status", `{credentials: "include"}`))
 	assert.Equal(t, "TypeError", attempt("/v1/status", "{"+bearer+"}"))
@@ -366,13 +366,13 @@ func checkDashboardOtherOrigin(t *testing.T, c *cluster, chromium *chromium) {
 	attempt("/v1/call/work", `{mode: "no-cors", `+post+"}") // It is sent, and the page is not told the answer.
 	assert.Empty(t, g.started())
 
-	evaluate[bool](b, `new Promise((done) => document.body.append(Object.assign(document.createElement("iframe"), {src: %q, onload: () => done(true)})))`, c.doors.HTTP)
+	evaluate[bool](b, `new Promise((done) => document.body.append(Object.assign(document.createElement("iframe"), {src: %q, onload: () => done(true)})))`, c.file.HTTP)
 	c.await("the browser to refuse the frame", func() bool {
 		_, errs := b.takeActivity()
 		return slices.ContainsFunc(errs, func(text string) bool { return strings.Contains(text, "frame-ancestors") })
 	})
 
-	b.do(chromedp.Navigate(c.doors.HTTP))
+	b.do(chromedp.Navigate(c.file.HTTP))
 	b.call("work", strconv.Quote(string(g))) // All the while, the tab was signed in.
 	c.awaitStarted(g, 1)
 }

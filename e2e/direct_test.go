@@ -85,7 +85,7 @@ func directCallsLeaveAFrozenExecutor(t *testing.T, c *cluster) {
 }
 
 func directCallEndsEarly(t *testing.T, c *cluster) {
-	other := c.connect(c.doors.Address)
+	other := c.connect(c.file.Address)
 	c.goDirect(other, "work")
 
 	_, err := other.Do(c.ctx, client.Request{Function: "work", Timeout: 300 * time.Millisecond}, c.gate())

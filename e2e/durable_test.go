@@ -104,7 +104,7 @@ func jobsOverHTTP(t *testing.T, c *cluster) {
 	c.deploy("fail")
 	ask := func(method, path, body string, status int, header ...string) httpResponse {
 		t.Helper()
-		response := c.http(method, path, c.doors.CallToken, "application/json", body, header...)
+		response := c.http(method, path, c.file.CallToken, "application/json", body, header...)
 		assert.Equal(t, status, response.status, response.body)
 		return response
 	}
@@ -133,7 +133,7 @@ func jobsOverHTTP(t *testing.T, c *cluster) {
 
 	id = submit("echo?result_ttl=1ms", "1")
 	c.await("the result to expire", func() bool {
-		return c.http(http.MethodGet, "/v1/result/"+id, c.doors.Token, "", "").status == http.StatusNotFound
+		return c.http(http.MethodGet, "/v1/result/"+id, c.file.Token, "", "").status == http.StatusNotFound
 	})
 	for _, query := range []string{"dealy=1h", "delay=soon", "delay=-1s", "result_ttl=0s", "delay=1h;result_ttl=1h"} {
 		ask(http.MethodPost, "/v1/submit/echo?"+query, "", http.StatusBadRequest)

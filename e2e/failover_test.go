@@ -133,7 +133,7 @@ func TestCallsAndChangesMoveToAnotherScheduler(t *testing.T) {
 	c := start(t, "--schedulers=2")
 	c.deploy("steady", "--max-replicas=2", "--min-replicas=2")
 	c.subtest("a deploy outlives the killed scheduler that passed it on", killedScheduler)
-	c.findDoors()
+	c.connectFromFile()
 	c.subtest("what a frozen scheduler held does not undo later changes", frozenScheduler)
 }
 
@@ -239,8 +239,8 @@ func TestPinnedFunctionsOutliveTheMonitorsAndStorage(t *testing.T) {
 	t.Parallel()
 	c, redis := newCluster(t), testkit.StartRedis(t)
 	monitorAt, schedulerAt := "curve://127.0.0.1:"+testkit.FreePort(t), "curve://127.0.0.1:"+testkit.FreePort(t)
-	c.doors.Token = "a token that is long enough"
-	c.env = []string{"HOTPIN_ADDRESS=" + schedulerAt, "HOTPIN_TOKEN=" + c.doors.Token, "HOTPIN_STORE=" + redis.URL()}
+	c.file.Token = "a token that is long enough"
+	c.env = []string{"HOTPIN_ADDRESS=" + schedulerAt, "HOTPIN_TOKEN=" + c.file.Token, "HOTPIN_STORE=" + redis.URL()}
 	run := func(tier, name string, flags ...string) *exec.Cmd {
 		return c.alone(append([]string{tier, "--name=" + name, "--join=" + monitorAt, "--listen=curve://127.0.0.1:0"}, flags...)...)
 	}

@@ -27,9 +27,9 @@ func BenchmarkRatioHTTP(b *testing.B) {
 	bare := startBareHTTP(b)
 	compare(b, 2,
 		func() time.Duration {
-			return postFromMany(b, strings.TrimPrefix(c.doors.HTTP, "http://"), c.doors.Token)
+			return postFromMany(b, strings.TrimPrefix(c.file.HTTP, "http://"), c.file.Token)
 		},
-		func() time.Duration { return postFromMany(b, bare, c.doors.Token) })
+		func() time.Duration { return postFromMany(b, bare, c.file.Token) })
 }
 
 func startBareHTTP(t testing.TB) (address string) {
@@ -57,7 +57,7 @@ func postFromMany(t testing.TB, address, token string) time.Duration {
 		connection, err := net.Dial("tcp", address)
 		require.NoError(t, err)
 		defer connection.Close()
-		require.NoError(t, connection.SetDeadline(time.Now().Add(patience)))
+		require.NoError(t, connection.SetDeadline(time.Now().Add(waitTimeout)))
 		open[i] = connection
 	}
 	var posters errgroup.Group

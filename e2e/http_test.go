@@ -24,7 +24,7 @@ type httpResponse struct {
 
 func (c *cluster) http(method, path, token, contentType, body string, header ...string) httpResponse {
 	c.t.Helper()
-	request, err := http.NewRequestWithContext(c.ctx, method, c.doors.HTTP+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(c.ctx, method, c.file.HTTP+path, strings.NewReader(body))
 	require.NoError(c.t, err)
 	request.Header.Set("Content-Type", contentType)
 	for pair := range slices.Chunk(header, 2) {
@@ -42,7 +42,7 @@ func (c *cluster) http(method, path, token, contentType, body string, header ...
 }
 
 func (c *cluster) post(function, contentType, body string) httpResponse {
-	return c.http(http.MethodPost, "/v1/call/"+function, c.doors.Token, contentType, body)
+	return c.http(http.MethodPost, "/v1/call/"+function, c.file.Token, contentType, body)
 }
 
 // TestHTTP checks the API in front of real functions. Package httpapi tests the handlers alone.
@@ -144,9 +144,9 @@ func checkHTTPStream(t *testing.T, c *cluster) {
 	assert.Equal(t, []string{`data: "a\nb"`, "event: bytes\ndata: /w=="}, events[:2])
 	assert.Regexp(t, `^event: error\ndata: \{.*"status":500.*at the end`, events[2])
 
-	request, err := http.NewRequestWithContext(c.ctx, http.MethodPost, c.doors.HTTP+"/v1/call/items", strings.NewReader("x"))
+	request, err := http.NewRequestWithContext(c.ctx, http.MethodPost, c.file.HTTP+"/v1/call/items", strings.NewReader("x"))
 	require.NoError(t, err)
-	request.Header.Set("Authorization", "Bearer "+c.doors.CallToken)
+	request.Header.Set("Authorization", "Bearer "+c.file.CallToken)
 	response, err := c.web.Do(request)
 	require.NoError(t, err)
 	first, err := bufio.NewReader(response.Body).ReadString('\n')
@@ -157,7 +157,7 @@ func checkHTTPStream(t *testing.T, c *cluster) {
 
 func checkHTTPStore(t *testing.T, c *cluster) {
 	kv := func(method, key, body string) httpResponse {
-		return c.http(method, "/v1/kv/"+key, c.doors.Token, "application/json", body)
+		return c.http(method, "/v1/kv/"+key, c.file.Token, "application/json", body)
 	}
 	assert.Equal(t, http.StatusNoContent, kv(http.MethodPut, "a/b%20c", "[1]").status)
 	assert.Equal(t, "[1]", c.awaitStored("a/b c"))

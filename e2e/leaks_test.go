@@ -64,7 +64,7 @@ func checkRedaction(t *testing.T, c *cluster, broken gate) {
 
 	compare := func(method, path, body, shown string) {
 		t.Helper()
-		full, redacted := c.http(method, path, c.doors.Token, "application/json", body), c.http(method, path, c.doors.CallToken, "application/json", body)
+		full, redacted := c.http(method, path, c.file.Token, "application/json", body), c.http(method, path, c.file.CallToken, "application/json", body)
 		assert.Contains(t, full.body, "hunter2", path, body)
 		assert.Equal(t, full.status, redacted.status, path, body)
 		assert.Contains(t, redacted.body, shown, path, body)
@@ -81,7 +81,7 @@ func checkRedaction(t *testing.T, c *cluster, broken gate) {
 	} {
 		compare(http.MethodPost, "/v1/call/"+row.function, row.how, row.shown)
 		var job struct{ ID string }
-		require.NoError(t, json.Unmarshal([]byte(c.http(http.MethodPost, "/v1/submit/"+row.function, c.doors.CallToken, "application/json", row.how).body), &job))
+		require.NoError(t, json.Unmarshal([]byte(c.http(http.MethodPost, "/v1/submit/"+row.function, c.file.CallToken, "application/json", row.how).body), &job))
 		compare(http.MethodGet, "/v1/result/"+job.ID+"?wait=1m", "", row.shown)
 	}
 
@@ -93,7 +93,7 @@ func checkRedaction(t *testing.T, c *cluster, broken gate) {
 	})
 	compare(http.MethodPost, "/v1/call/leak", `"crash"`, `"code":"load_failed","exception":{"type":"ImportError"}`)
 
-	scrape := c.http(http.MethodGet, "/metrics", c.doors.MetricsToken, "", "").body
+	scrape := c.http(http.MethodGet, "/metrics", c.file.MetricsToken, "", "").body
 	assert.Contains(t, scrape, `outcome="raised"`)
 	assert.NotRegexp(t, `hunter2|\.py`, scrape)
 }
@@ -114,7 +114,7 @@ func checkRequirementPassword(t *testing.T, c *cluster) {
 
 	seen := map[string]string{"the deploy": refusal}
 	for _, path := range []string{"/v1/status", "/v1/events", "/v1/logs/private", "/v1/explain/private", "/v1/activity/private", "/metrics"} {
-		seen[path] = c.http(http.MethodGet, path, c.doors.Token, "", "").body
+		seen[path] = c.http(http.MethodGet, path, c.file.Token, "", "").body
 	}
 	assert.Contains(t, seen["/v1/logs/private"], "****")
 	logs, _ := filepath.Glob(filepath.Join(home.Dir(c.home).Logs(), "*"))
@@ -150,10 +150,10 @@ func checkUnknownHolder(t *testing.T, c *cluster) {
 	_, err = c.Call(c.ctx, "fetch", ref.Key, ref.Holder)
 	require.ErrorContains(t, err, refusal, "from inside a function")
 
-	network, err := transport.New(c.doors.Token, nil)
+	network, err := transport.New(c.file.Token, nil)
 	require.NoError(t, err)
 	defer network.Close()
-	_, err = network.Schedulers(nil, c.doors.Address).Request(c.ctx, &pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: ref.Key, Holder: ref.Holder}}})
+	_, err = network.Schedulers(nil, c.file.Address).Request(c.ctx, &pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: ref.Key, Holder: ref.Holder}}})
 	require.ErrorContains(t, err, refusal, "at a scheduler")
 
 	stored, err := c.Store().Put(c.ctx, "spilled", 0)
@@ -167,9 +167,9 @@ func TestPlainHTTPStaysOnLoopbackUnlessAllowed(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	assert.Contains(t, c.up("--executors=0", "--bind=0.0.0.0", "--advertise=localhost"), "HTTP stays on loopback")
-	assert.Regexp(t, "^curve://localhost:.* http://127.0.0.1:", c.doors.Address+" "+c.doors.HTTP)
-	assert.Equal(t, c.doors.HTTP, c.member("scheduler-1").Http, "that is the address that it has bound")
-	assert.Contains(t, c.hotpin("dashboard", "--no-open"), c.doors.HTTP+"/#pass=")
+	assert.Regexp(t, "^curve://localhost:.* http://127.0.0.1:", c.file.Address+" "+c.file.HTTP)
+	assert.Equal(t, c.file.HTTP, c.member("scheduler-1").Http, "that is the address that it has bound")
+	assert.Contains(t, c.hotpin("dashboard", "--no-open"), c.file.HTTP+"/#pass=")
 	const remedy = "set --tls-cert and --tls-key, or set --allow-plain-http"
 	assert.Contains(t, c.refused("scheduler", "--listen=tcp://127.0.0.1:0", "--http=0.0.0.0:0"), remedy)
 	assert.Contains(t, c.refused("allocator", "--listen=0.0.0.0:0"), remedy)

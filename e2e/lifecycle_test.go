@@ -33,13 +33,13 @@ func TestTheLifeOfALocalCluster(t *testing.T) {
 
 	c.deploy("nap")
 	c.hotpin("delete", "nap")
-	token := c.doors.Token
+	token := c.file.Token
 	c.checkDownLetsCallsEnd()
 	assert.Empty(t, c.processes())
 	assert.NoFileExists(t, filepath.Join(c.home, "cluster.json"))
 
 	c.up("--drain-timeout=200ms")
-	assert.Equal(t, token, c.doors.Token)
+	assert.Equal(t, token, c.file.Token)
 	assert.Equal(t, 7, call[int](c, "echo", 7))
 	c.awaitReplicas("echo", 2)
 	assert.EqualValues(t, 2, c.function("echo").Version)

@@ -28,7 +28,7 @@ func TestBadInputHarmsOnlyItself(t *testing.T) {
 	c.up("--heartbeat-timeout=1m")
 	c.deploy("echo")
 	c.hotpin("deploy", "testdata/functions/unruly.py:unruly")
-	network, err := transport.New(c.doors.Token, nil)
+	network, err := transport.New(c.file.Token, nil)
 	require.NoError(t, err)
 	defer network.Close()
 	status, err := c.Status(c.ctx)
@@ -59,7 +59,7 @@ func (c *cluster) peakMemory(member *pb.MemberSummary) uint64 {
 }
 
 func (c *cluster) checkRefusals(network *transport.Network) {
-	scheduler, err := network.Dial(c.ctx, c.doors.Address, transport.Handler{})
+	scheduler, err := network.Dial(c.ctx, c.file.Address, transport.Handler{})
 	require.NoError(c.t, err)
 	long, one := strings.Repeat("x", 1<<20), []*pb.Value{{Codec: pb.Bytes}}
 	deploy := &pb.Message_Deploy{Deploy: &pb.Deploy{Functions: []*pb.Function{{Name: "f", File: "f.py", Symbol: "f"}}}}
@@ -110,8 +110,8 @@ func (c *cluster) checkTokenIsUnseen() {
 		seen["a command line"] += strings.Join(args, " ")
 	}
 	for place, text := range seen {
-		assert.NotContains(c.t, text, c.doors.Token, place)
-		assert.NotContains(c.t, text, c.doors.CallToken, place)
+		assert.NotContains(c.t, text, c.file.Token, place)
+		assert.NotContains(c.t, text, c.file.CallToken, place)
 	}
 }
 
@@ -138,7 +138,7 @@ func (c *cluster) sendNonsense(network *transport.Network, member *pb.MemberSumm
 			}
 		}
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, patience)
+	ctx, cancel := context.WithTimeout(c.ctx, waitTimeout)
 	defer cancel()
 	_, err = peer.Request(ctx, &pb.Message{Body: &pb.Message_GetMetrics{GetMetrics: &pb.GetMetrics{}}})
 	require.NoError(c.t, err, member.Name)

@@ -41,7 +41,7 @@ func (c *cluster) failJobs(g gate, argument any) (ids []string) {
 func checkFailedJobs(t *testing.T, c *cluster) {
 	g := c.gate()
 	ids := c.failJobs(g, "\x1b]0;owned\a")
-	pass := dashboard.NewPass(c.doors.Token, time.Now().Add(time.Hour))
+	pass := dashboard.NewPass(c.file.Token, time.Now().Add(time.Hour))
 	ask := func(method, path, token string, status int) string {
 		t.Helper()
 		response := c.http(method, path, token, "", "")
@@ -75,7 +75,7 @@ func checkFailedJobs(t *testing.T, c *cluster) {
 	}
 
 	for _, path := range []string{"/v1/jobs/retry", "/v1/jobs/purge", "/v1/jobs/retry?function=check&ids=" + ids[0]} {
-		ask(http.MethodPost, path, c.doors.Token, http.StatusBadRequest)
+		ask(http.MethodPost, path, c.file.Token, http.StatusBadRequest)
 	}
 	assert.Contains(t, ask(http.MethodGet, "/v1/jobs?function=chekc", pass, http.StatusNotFound), "did you mean")
 

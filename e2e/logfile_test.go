@@ -35,11 +35,11 @@ func (c *cluster) checkMembersRotateTheirLogsAndDrainAfterTheSupervisorIsKilled(
 	result := c.background(c.Client, "work", g)
 	c.awaitStarted(g, 1)
 
-	c.fillLogs(launcher.Name, "scheduler-1", "executor-1")
+	c.fillLogs(launcher.LogName, "scheduler-1", "executor-1")
 	supervisor, err := launcher.Supervisor(home.Dir(c.home))
 	require.NoError(c.t, err)
 	c.signal(uint32(supervisor), syscall.SIGTERM)
-	c.awaitFreshLog(launcher.Name, "stopping")
+	c.awaitFreshLog(launcher.LogName, "stopping")
 	c.signal(uint32(supervisor), syscall.SIGKILL)
 	c.awaitFreshLog("executor-1", "draining")
 	c.open(g)

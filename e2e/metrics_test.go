@@ -32,7 +32,7 @@ func startBusy(t *testing.T, flags ...string) *cluster {
 
 func (c *cluster) get(path string) string {
 	c.t.Helper()
-	response := c.http(http.MethodGet, path, c.doors.Token, "", "")
+	response := c.http(http.MethodGet, path, c.file.Token, "", "")
 	require.Equal(c.t, http.StatusOK, response.status, response.body)
 	return response.body
 }
@@ -66,11 +66,11 @@ func TestMonitoring(t *testing.T) {
 }
 
 func scrapeEveryTier(t *testing.T, c *cluster) {
-	_, err := c.connect(c.doors.Schedulers[1].Address).Call(c.ctx, "double", "no number")
+	_, err := c.connect(c.file.Schedulers[1].Address).Call(c.ctx, "double", "no number")
 	require.ErrorIs(t, err, pb.ErrRaised)
 	c.post("undeployed", "", "")
 
-	scrape := c.http(http.MethodGet, "/metrics", c.doors.MetricsToken, "", "").body
+	scrape := c.http(http.MethodGet, "/metrics", c.file.MetricsToken, "", "").body
 	promtool(t, scrape, "check", "metrics")
 	for _, line := range []string{
 		`hotpin_calls_total{function="pipeline",member="scheduler-1",outcome="ok"} 1`,
@@ -87,7 +87,7 @@ func scrapeEveryTier(t *testing.T, c *cluster) {
 	assert.Len(t, metricNames(`hotpin_leader{member="(\S+)"} 1`, scrape), 1)
 	assert.Len(t, metricNames(`process_resident_memory_bytes{member="(\S+)"}`, scrape), 6)
 	assert.NotContains(t, scrape, "undeployed", "a caller cannot make series")
-	assert.Equal(t, http.StatusForbidden, c.http(http.MethodPost, "/v1/call/echo", c.doors.MetricsToken, "", "").status)
+	assert.Equal(t, http.StatusForbidden, c.http(http.MethodPost, "/v1/call/echo", c.file.MetricsToken, "", "").status)
 
 	served := metricNames(`# TYPE (hotpin_\w+)`, scrape)
 	manual, err := os.ReadFile("../docs/monitoring.md")

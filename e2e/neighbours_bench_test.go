@@ -19,7 +19,7 @@ import (
 func BenchmarkPoison(b *testing.B) {
 	for name, flag := range waysToRun {
 		b.Run(name, func(b *testing.B) {
-			c := newLastingCluster(b, 20*patience)
+			c := newLastingCluster(b, 20*waitTimeout)
 			c.up()
 			c.hotpin("deploy", poisoned+":"+name, flag, "--max-replicas=2")
 			for b.Loop() {
@@ -34,7 +34,7 @@ func BenchmarkShareOfJobs(b *testing.B) {
 	for _, path := range []string{"scheduler", "direct"} {
 		for _, run := range []time.Duration{time.Millisecond, 20 * time.Millisecond} {
 			b.Run(fmt.Sprintf("%s/%s", path, run), func(b *testing.B) {
-				c := newLastingCluster(b, 20*patience)
+				c := newLastingCluster(b, 20*waitTimeout)
 				if c.up(); path == "scheduler" {
 					c.stayOnScheduler()
 				}

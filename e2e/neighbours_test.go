@@ -129,11 +129,11 @@ func jobsPassACallThatMustRunAlone(t *testing.T, c *cluster) {
 	c.awaitStarted(g, 1)
 	alone, err := c.NewCall(c.ctx, client.Request{Function: "work"}, string(g))
 	require.NoError(t, err)
-	alone.GetCall().Alone = true
-	network, err := transport.New(c.doors.Token, nil)
+	alone.GetCall().Exclusive = true
+	network, err := transport.New(c.file.Token, nil)
 	require.NoError(t, err)
 	defer network.Close()
-	scheduler, err := network.Dial(c.ctx, c.doors.Address, transport.Handler{})
+	scheduler, err := network.Dial(c.ctx, c.file.Address, transport.Handler{})
 	require.NoError(t, err)
 	ended := make(chan error, 1)
 	go func() {

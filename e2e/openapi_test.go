@@ -37,14 +37,14 @@ func TestEveryRouteAnswersAsOpenAPISays(t *testing.T) {
 		options := &openapi3filter.Options{AuthenticationFunc: openapi3filter.NoopAuthenticationFunc, IncludeResponseStatus: true}
 		asked := &openapi3filter.RequestValidationInput{Request: request, PathParams: parameters, Route: route, Options: options}
 		require.NoError(t, openapi3filter.ValidateRequest(c.ctx, asked), path)
-		response := c.http(method, path, c.doors.Token, contentType, body)
+		response := c.http(method, path, c.file.Token, contentType, body)
 		require.Equal(t, status, response.status, "%s: %s", path, response.body)
 		require.NoError(t, openapi3filter.ValidateResponse(c.ctx, &openapi3filter.ResponseValidationInput{
 			RequestValidationInput: asked, Status: status, Header: response.header, Body: io.NopCloser(strings.NewReader(response.body)), Options: options,
 		}), path)
 
 		if status < 300 && !tried[route.Operation] { // A route's refusal of an unknown parameter lists those that it has.
-			refusal := c.http(method, request.URL.Path+"?unknown=", c.doors.Token, contentType, body).body
+			refusal := c.http(method, request.URL.Path+"?unknown=", c.file.Token, contentType, body).body
 			var documented []string
 			for _, p := range route.Operation.Parameters {
 				if p.Value.In == openapi3.ParameterInQuery {

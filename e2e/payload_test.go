@@ -48,7 +48,7 @@ func TestNoHopHasASmallerLimit(t *testing.T) {
 	const tooLarge = "is 68,157,441 bytes, over the limit of 65 MiB"
 	_, err = c.Call(c.ctx, "echo", random)
 	require.ErrorContains(t, err, "the call "+tooLarge)
-	refused := c.http(http.MethodPost, "/v1/call/echo", c.doors.Token, "", text, "Expect", "100-continue")
+	refused := c.http(http.MethodPost, "/v1/call/echo", c.file.Token, "", text, "Expect", "100-continue")
 	assert.Equal(t, http.StatusRequestEntityTooLarge, refused.status)
 	assert.Contains(t, refused.body, tooLarge)
 	_, err = c.Call(c.ctx, "edge", []byte("pad"))

@@ -27,7 +27,7 @@ func TestQueues(t *testing.T) {
 func shortCallsPassALongOne(t *testing.T, c *cluster) {
 	c.deploy("work", "--name=mixed", "--min-replicas=2", "--max-replicas=2")
 	c.awaitReplicas("mixed", 2)
-	one, both := []*client.Client{c.Client}, []*client.Client{c.Client, c.connect(c.doors.Schedulers[1].Address)}
+	one, both := []*client.Client{c.Client}, []*client.Client{c.Client, c.connect(c.file.Schedulers[1].Address)}
 	for _, row := range []struct {
 		warmUp  int // Many quick calls make a replica's pipeline deep.
 		clients []*client.Client
@@ -60,7 +60,7 @@ func aQueueFillsAndEmpties(t *testing.T, c *cluster) {
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
 	go func() { _, _ = c.Call(ctx, "work", g) }()
-	leaving := c.connect(c.doors.Address)
+	leaving := c.connect(c.file.Address)
 	c.background(leaving, "work", g)
 	c.await("a full queue", func() bool { return c.function("work").GetQueued() == 2 })
 
@@ -91,8 +91,8 @@ func aSlowReaderLosesNothing(t *testing.T, c *cluster) {
 	require.NoError(t, err)
 	defer socket.Close()
 	require.NoError(t, errors.Join(
-		socket.SetLinger(0), socket.SetRcvhwm(10), socket.SetRcvbuf(4096), socket.SetRcvtimeo(patience), socket.SetSndtimeo(patience),
-		socket.SetPlainUsername("hotpin"), socket.SetPlainPassword(c.doors.Token), socket.Connect(c.doors.Address),
+		socket.SetLinger(0), socket.SetRcvhwm(10), socket.SetRcvbuf(4096), socket.SetRcvtimeo(waitTimeout), socket.SetSndtimeo(waitTimeout),
+		socket.SetPlainUsername("hotpin"), socket.SetPlainPassword(c.file.Token), socket.Connect(c.file.Address),
 	))
 	argument := func(id uint64) []byte { return fmt.Appendf(nil, "%0400d", id) }
 	for id := uint64(1); id <= calls; id++ {

@@ -32,14 +32,14 @@ func compare(b *testing.B, most float64, measure, baseline func() time.Duration)
 
 // upViaScheduler starts a cluster whose client never takes the direct path.
 func upViaScheduler(b *testing.B) *cluster {
-	c := newLastingCluster(b, 20*patience)
+	c := newLastingCluster(b, 20*waitTimeout)
 	c.up()
 	c.stayOnScheduler()
 	return c
 }
 
 func (c *cluster) stayOnScheduler() {
-	connected, err := client.Connect(c.ctx, client.Config{Addresses: []string{c.doors.Address}, Token: c.doors.Token, ViaScheduler: true})
+	connected, err := client.Connect(c.ctx, client.Config{Addresses: []string{c.file.Address}, Token: c.file.Token, ViaScheduler: true})
 	require.NoError(c.t, err)
 	c.t.Cleanup(connected.Close)
 	c.Client = connected

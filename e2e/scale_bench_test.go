@@ -23,7 +23,7 @@ var hold = flag.Duration("hold", 5*time.Minute, "how long BenchmarkScale keeps i
 // each iteration, and then hold them while calls go to every function.
 func BenchmarkScale(b *testing.B) {
 	const executors, threads, functions = 1000, 10_000, 1000
-	c := newLastingCluster(b, *hold+10*patience)
+	c := newLastingCluster(b, *hold+10*waitTimeout)
 	c.up("--executors=0")
 	c.stayOnScheduler()
 	members := map[string]uint32{"monitor": c.member("monitor-1").Pid, "scheduler": c.member("scheduler-1").Pid}

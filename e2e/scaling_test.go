@@ -99,7 +99,7 @@ Next: +replicas follow the load`)
 	c.open(g)
 
 	call[int](c, "nap", 0.2)
-	_, err := c.connect(c.doors.Schedulers[1].Address).Call(c.ctx, "nap", 0.2)
+	_, err := c.connect(c.file.Schedulers[1].Address).Call(c.ctx, "nap", 0.2)
 	require.NoError(t, err)
 	c.awaitExplanation("nap", `a call takes \d{3}ms`)
 	path := filepath.Join(t.TempDir(), "calls.csv")

@@ -49,7 +49,7 @@ func (c *cluster) checkEveryListenerIsOnLoopback() {
 		assert.Equal(t, "127.0.0.1", host)
 	}
 	assert.Contains(t, c.refused("monitor", "--listen=tcp://0.0.0.0:0"), "tcp:// does not encrypt the token; use curve://")
-	beyondLoopback := strings.Replace(c.doors.Monitors[0], "tcp://127.0.0.1", "curve://0.0.0.0", 1)
+	beyondLoopback := strings.Replace(c.file.Monitors[0], "tcp://127.0.0.1", "curve://0.0.0.0", 1)
 	assert.Contains(t, c.refused("executor", "--join="+beyondLoopback), "add --listen curve://")
 }
 
@@ -59,35 +59,35 @@ func TestBeyondLoopbackNobodyGetsInWithoutTheToken(t *testing.T) {
 	c.up("--bind=0.0.0.0", "--advertise=127.0.0.1", "--tls-cert="+certificate.File, "--tls-key="+certificate.KeyFile)
 	c.web = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: certificate.Pool}}}
 	assert.Contains(t, c.listeners(), "0.0.0.0")
-	assert.Regexp(t, "^curve://127.0.0.1:.* https://127.0.0.1:", c.doors.Address+" "+c.doors.HTTP)
+	assert.Regexp(t, "^curve://127.0.0.1:.* https://127.0.0.1:", c.file.Address+" "+c.file.HTTP)
 	c.deploy("echo")
 	assert.Equal(t, "1", c.post("echo", "application/json", "1").body)
 
 	status := func(method, path, token string) int { return c.http(method, path, token, "", "").status }
 	assert.Equal(t, http.StatusUnauthorized, status(http.MethodPost, "/v1/call/echo", "wrong"))
 	assert.Equal(t, http.StatusUnauthorized, status(http.MethodPost, "/v1/submit/echo", ""))
-	assert.Equal(t, http.StatusOK, status(http.MethodPost, "/v1/call/echo", c.doors.CallToken))
-	assert.Equal(t, http.StatusForbidden, status(http.MethodGet, "/v1/status", c.doors.CallToken))
-	assert.Equal(t, http.StatusForbidden, status(http.MethodGet, "/metrics", c.doors.CallToken))
+	assert.Equal(t, http.StatusOK, status(http.MethodPost, "/v1/call/echo", c.file.CallToken))
+	assert.Equal(t, http.StatusForbidden, status(http.MethodGet, "/v1/status", c.file.CallToken))
+	assert.Equal(t, http.StatusForbidden, status(http.MethodGet, "/metrics", c.file.CallToken))
 
-	for _, token := range []string{"wrong", c.doors.CallToken} {
+	for _, token := range []string{"wrong", c.file.CallToken} {
 		c.env = []string{"HOTPIN_TOKEN=" + token}
 		for _, args := range [][]string{{"call", "echo"}, {"deploy", fixtures + ":nap"}, {"executor", "--listen=curve://127.0.0.1:0"}} {
 			assert.Contains(t, c.refused(args...), "refused the token")
 		}
 	}
 	c.env = nil
-	assert.Contains(t, c.refused("ping", strings.Replace(c.doors.Address, "curve", "tcp", 1)), "write its address as curve://")
+	assert.Contains(t, c.refused("ping", strings.Replace(c.file.Address, "curve", "tcp", 1)), "write its address as curve://")
 	assert.Len(t, c.events("join"), 3)
 }
 
 func (c *cluster) checkAMemberOfAnotherProtocolIsToldSoAndExits() {
 	t := c.t
-	network, err := transport.New(c.doors.Token, nil)
+	network, err := transport.New(c.file.Token, nil)
 	require.NoError(t, err)
 	defer network.Close()
 	refusals := make(chan *pb.Message, 1)
-	monitor, err := network.Dial(c.ctx, c.doors.Monitors[0], transport.Handler{Message: func(_ *transport.Peer, m *pb.Message) { refusals <- m }})
+	monitor, err := network.Dial(c.ctx, c.file.Monitors[0], transport.Handler{Message: func(_ *transport.Peer, m *pb.Message) { refusals <- m }})
 	require.NoError(t, err)
 	monitor.Send(&pb.Message{Body: &pb.Message_Report{Report: &pb.Report{Member: &pb.Member{Name: "newer"}, Protocol: pb.Protocol + 1}}})
 	refusal := <-refusals

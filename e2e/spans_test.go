@@ -86,7 +86,7 @@ func TestSpansContinueTheCallersTrace(t *testing.T) {
 	spans.accepts.Store(true)
 
 	post := func(path, body, parent string) {
-		c.http(http.MethodPost, path, c.doors.Token, "application/json", body, "traceparent", parent)
+		c.http(http.MethodPost, path, c.file.Token, "application/json", body, "traceparent", parent)
 	}
 
 	post("/v1/call/pipeline", "1", inTrace(1))

@@ -62,7 +62,7 @@ func realResources(t testing.TB) (resources *pb.Resources) {
 func (c *cluster) joinStandIns(count, threads int) (all []*standIn, pinned *atomic.Int64) {
 	silent := logrus.New()
 	silent.SetOutput(io.Discard)
-	network, err := transport.New(c.doors.Token, silent)
+	network, err := transport.New(c.file.Token, silent)
 	require.NoError(c.t, err)
 	var running sync.WaitGroup
 	c.t.Cleanup(func() {
@@ -79,7 +79,7 @@ func (c *cluster) joinStandIns(count, threads int) (all []*standIn, pinned *atom
 		s := &standIn{model: model, pinned: pinned, threads: make([]*standInReplica, threads)}
 		s.link = member.NewLink(member.Config{
 			Name: fmt.Sprint("stand-in-", n), Network: network, Listener: listener, Mechanism: transport.Plain,
-			Advertise: func(m *pb.Member) { m.Address = address }, Monitors: c.doors.Monitors, Log: silent, Drain: stop,
+			Advertise: func(m *pb.Member) { m.Address = address }, Monitors: c.file.Monitors, Log: silent, Drain: stop,
 		}, member.Tier{Tier: pb.Executor, Report: s.report, Handle: s.handleControl})
 		require.NoError(c.t, s.link.Serve(transport.Handler{Message: s.handleCalls}), "each takes 13 files; see ulimit -Hn")
 		running.Go(func() { assert.NoError(c.t, s.link.Run(ctx, func() {})) })
@@ -112,7 +112,7 @@ func (s *standIn) report(report *pb.Report) {
 
 func (r *standInReplica) status() *pb.ReplicaStatus {
 	f := r.Function
-	status := &pb.ReplicaStatus{Id: r.Replica, Function: f.Name, Version: f.Version, DeployId: f.DeployId, State: r.state, Grant: r.Grant,
+	status := &pb.ReplicaStatus{Id: r.Replica, Function: f.Name, Version: f.Version, DeployId: f.DeployId, State: r.state, Reservation: r.Reservation,
 		Pid: 100_000 + r.Thread, StartWait: durationpb.New(0)}
 	if r.state == pb.ReplicaReady {
 		status.Idle, status.Memory = durationpb.New(time.Since(r.lastCall)), 10<<20
@@ -170,9 +170,9 @@ func (s *standIn) with(id uint64, change func(*standInReplica)) bool {
 
 func (s *standIn) handleCalls(scheduler *transport.Peer, m *pb.Message) {
 	switch body := m.Body.(type) {
-	case *pb.Message_Want:
-		if s.asked.Store(true); body.Want.Backlog {
-			scheduler.Send(&pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: body.Want.Replica, Window: 1}}})
+	case *pb.Message_CreditRequest:
+		if s.asked.Store(true); body.CreditRequest.Backlog {
+			scheduler.Send(&pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: body.CreditRequest.Replica, Window: 1}}})
 		}
 	case *pb.Message_Call:
 		if s.with(body.Call.Replica, func(r *standInReplica) { r.calls, r.lastCall = r.calls+1, time.Now() }) {

@@ -92,7 +92,7 @@ func TestARunningJobCanUseTheClusterWhileItStops(t *testing.T) {
 	assert.Contains(t, said, "Waiting for its members (executor-1, monitor-1, scheduler-1, storage-1)")
 	c.open(g)
 	require.NoError(t, up.Wait())
-	c.findDoors()
+	c.connectFromFile()
 	finishes(id, g)
 
 	c.startJob("needy")
@@ -163,7 +163,7 @@ func TestNothingNoticesAFreezeOfTheWholeCluster(t *testing.T) {
 		c.hotpin("result", id)
 	}
 	assert.Len(t, g.started(), 2)
-	c.findDoors()
+	c.connectFromFile()
 	assert.Empty(t, c.events("departure"))
 	assert.Equal(t, 1, strings.Count(c.hotpin("events"), "holds the lease"))
 

@@ -75,7 +75,7 @@ func (c *cluster) checkFullStore() {
 		}
 		require.ErrorContains(t, err, "it is full")
 	}
-	c.awaitStore("full", func(store *pb.StoreSummary) bool { return store.Troubles() != nil })
+	c.awaitStore("full", func(store *pb.StoreSummary) bool { return store.Problems() != nil })
 	assert.Regexp(t, `(?s)STORE +STATE +USED +FREE\n\S+ +(nearly )?full +\d.*Warning: the store \S+ is (nearly )?full`, c.hotpin("status"))
 	assert.Regexp(t, `store +fail .* full`, c.refused("doctor"))
 	purged, err := c.Jobs().Purge(c.ctx, "echo")
@@ -84,7 +84,7 @@ func (c *cluster) checkFullStore() {
 	for _, key := range keys {
 		require.NoError(t, c.Store().Delete(c.ctx, key))
 	}
-	c.awaitStore("well", func(store *pb.StoreSummary) bool { return store.Troubles() == nil })
+	c.awaitStore("well", func(store *pb.StoreSummary) bool { return store.Problems() == nil })
 }
 
 func (c *cluster) checkDamagedRecord(path string) {

@@ -72,7 +72,7 @@ func TestSystemdHearsOfReadinessAndHealthUntilTheClusterHasDrained(t *testing.T)
 	const moreThanWereWaiting = 15 // A socket holds 10 notices, or 11 with one being sent.
 	up := c.startUnit(t, "hotpin.service", "", "HOTPIN_PORT=0", "HOTPIN_DRAIN_TIMEOUT=5m", "HOTPIN_EXECUTORS=0")
 	require.Equal(t, []string{"READY=1", "WATCHDOG=1", "WATCHDOG=1"}, up.manager.Hear(3), "up speaks for its members")
-	c.findDoors()
+	c.connectFromFile()
 	c.signal(c.member("storage-1").Pid, syscall.SIGKILL)
 	c.awaitEvent("departure", "lost")
 	assert.Len(t, up.manager.Hear(moreThanWereWaiting), moreThanWereWaiting, "and goes on when it has restarted one")

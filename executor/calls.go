@@ -31,10 +31,10 @@ func (e *executor) handleSender(sender *transport.Peer, m *pb.Message) {
 		case !slices.Contains(e.unflushed, r):
 			e.unflushed = append(e.unflushed, r)
 		}
-	case *pb.Message_Want:
+	case *pb.Message_CreditRequest:
 		e.noteSender(sender)
-		if r := e.replica(body.Want.Replica); r == nil || !r.Want(sender, body.Want.Backlog) {
-			sender.Send(pipeline.ClosedCredit(body.Want.Replica))
+		if r := e.replica(body.CreditRequest.Replica); r == nil || !r.Want(sender, body.CreditRequest.Backlog) {
+			sender.Send(pipeline.ClosedCredit(body.CreditRequest.Replica))
 		}
 	case *pb.Message_Cancel:
 		if r := e.replica(body.Cancel.Replica); r != nil {

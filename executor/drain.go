@@ -19,7 +19,7 @@ func (e *executor) drain(ctx context.Context) {
 	if err := e.results.Spill(ctx); err != nil {
 		e.config.Log.WithError(err).Warn("the results that are kept here will be lost")
 	}
-	for moving := true; moving && e.link.Led() && !e.threads.allDeparted(); {
+	for moving := true; moving && e.link.HasLeader() && !e.threads.allDeparted(); {
 		select {
 		case <-time.After(drainPoll):
 		case <-e.config.Drain.Halfway():

@@ -59,8 +59,8 @@ type executor struct {
 	link        *member.Link
 	children    *reaper.Reaper
 	cpus        *cpu.Manager
-	gpus        *gpu.Fleet
-	forecasts   *forecast.Book
+	gpus        *gpu.Inventory
+	forecasts   *forecast.Forecaster
 	launcher    *launch.Launcher
 	cache       *objects.Cache
 	results     *objects.Results
@@ -76,18 +76,18 @@ type executor struct {
 // Run serves until the executor has drained or ctx ends. It leaves no process behind.
 func Run(ctx context.Context, config Config) (err error) {
 	defer config.Network.Close()
-	e := &executor{config: config, forecasts: forecast.NewBook()}
+	e := &executor{config: config, forecasts: forecast.New()}
 	if e.children, err = reaper.New(); err != nil {
 		return err
 	}
 	defer e.children.Close()
 	// The cgroups are set up before nvidia-smi runs. Another executor would otherwise find an unknown process in the cgroup that they share.
-	node := cpu.Node{Name: config.Name, Families: e.children.Families, Changed: func() { e.link.ReportSoon() }, Log: config.Log}
+	node := cpu.Executor{Name: config.Name, Descendants: e.children.Descendants, Changed: func() { e.link.ReportSoon() }, Log: config.Log}
 	if e.cpus, err = cpu.New(config.Cores, node); err != nil {
 		return err
 	}
 	e.gpus = gpu.Find(ctx, e.children.Output, config.GPUs)
-	defer e.gpus.Claim(config.GPULocks)()
+	defer e.gpus.Lock(config.GPULocks)()
 	config.Warnings = append(config.Warnings, e.gpus.Warnings...)
 	gpus := len(e.gpus.Status())
 	if config.Threads+gpus == 0 {
@@ -144,7 +144,7 @@ func (e *executor) startWatching(folders *workdir.Set) (stop func()) {
 	watching.Go(func() { e.watchReplicas(ctx) })
 	watching.Go(func() { folders.Run(ctx) })
 	if e.config.Predictions != nil {
-		watching.Go(func() { e.config.Predictions.Follow(ctx, e.forecasts.Override, e.config.Log) })
+		watching.Go(func() { e.config.Predictions.Follow(ctx, e.forecasts.SetPredictions, e.config.Log) })
 	}
 	return func() {
 		cancel()

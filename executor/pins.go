@@ -60,14 +60,14 @@ func (e *executor) newPinned(pin *pb.PinFunction, secrets *strings.Replacer) *pi
 	p.cpus = e.cpus.NewAllocation(cpu.Request{
 		ID:            strconv.FormatUint(pin.Replica, 16),
 		Function:      f.Name,
-		Size:          int(pin.Grant.GetCpus()),
-		Near:          e.numaNodeOf(pin.Grant),
+		CPUs:          int(pin.Reservation.GetCpus()),
+		GPUNode:       e.numaNodeOf(pin.Reservation),
 		Opportunistic: f.Options.GetOpportunistic(),
 		Memory:        f.Options.GetMemory(),
 		Forecast:      p.history.Forecast,
 		CallAge:       func() (time.Duration, bool) { return p.replica.CallAge() },
 	})
-	p.replica = replica.New(e.replicaNode, replica.Spec{Pin: pin, Allocation: p.cpus, Secrets: secrets, OnRun: p.history.Ran})
+	p.replica = replica.New(e.replicaNode, replica.Spec{Pin: pin, Allocation: p.cpus, Secrets: secrets, OnRun: p.history.RecordCall})
 	return p
 }
 
@@ -76,10 +76,10 @@ func (e *executor) runReplica(ctx context.Context, p *pinned, secrets *strings.R
 	f := p.pin.Function
 	log := e.config.Log.WithFields(logrus.Fields{"function": f.Name, "thread": p.pin.Thread})
 	l := e.launcher.NewLaunch(launch.Spec{
-		Pin: p.pin, Allocation: p.cpus, VisibleGPUs: e.gpus.Visible(p.pin.Grant.GetGpus()), Serial: pipeline.IsSerial(f.Options), Secrets: secrets,
+		Pin: p.pin, Allocation: p.cpus, VisibleGPUs: e.gpus.Visible(p.pin.Reservation.GetGpus()), Serial: pipeline.IsSerial(f.Options), Secrets: secrets,
 	})
 	start := func(ctx context.Context) (replica.Worker, launch.Timing, error) {
-		if err := p.cpus.Arrive(ctx); err != nil {
+		if err := p.cpus.Acquire(ctx); err != nil {
 			return nil, launch.Timing{}, cmp.Or[error](context.Cause(ctx), pb.Errorf(pb.ErrNoCapacity, "%s could not give the pin its CPUs: %v", e.config.Name, err))
 		}
 		return l.Start(ctx)
@@ -92,7 +92,7 @@ func (e *executor) runReplica(ctx context.Context, p *pinned, secrets *strings.R
 	})
 
 	l.Close(ctx) // The thread, and so its GPU, is given out again only when no process can be using it.
-	p.cpus.Leave()
+	p.cpus.Release()
 	log.WithField("reason", err).Info("replica ended")
 	if e.threads.free(p); loaded {
 		e.link.Report()
@@ -112,7 +112,7 @@ func (e *executor) unpin(p *pinned, end func(*replica.Replica), done func(error)
 }
 
 // numaNodeOf returns the NUMA node of a grant's first GPU, or nil if that is unknown.
-func (e *executor) numaNodeOf(grant *pb.Grant) *int {
+func (e *executor) numaNodeOf(grant *pb.Reservation) *int {
 	for _, device := range e.gpus.Status() {
 		if slices.Contains(grant.GetGpus(), device.Id) && device.Node != topology.Unknown {
 			return new(int(device.Node))
@@ -124,7 +124,7 @@ func (e *executor) numaNodeOf(grant *pb.Grant) *int {
 // gpuLost kills the replicas on a device that has vanished, since their calls might otherwise hang.
 func (e *executor) gpuLost(id string) {
 	for _, p := range e.threads.all() {
-		if slices.Contains(p.pin.Grant.GetGpus(), id) {
+		if slices.Contains(p.pin.Reservation.GetGpus(), id) {
 			p.replica.Kill(fmt.Sprintf("was killed because its GPU, %s, has vanished", id))
 		}
 	}

@@ -32,7 +32,7 @@ func (e *executor) report(report *pb.Report) {
 		status := &pb.ThreadStatus{Id: uint32(id), Kind: t.kind, Extra: t.kind == pb.CPU && id >= e.config.Threads}
 		if p := t.pinned; p != nil {
 			status.Replica, status.Utilization = p.replica.Status()
-			sharedCPUs -= p.cpus.Request.Size
+			sharedCPUs -= p.cpus.Request.CPUs
 			if name := p.pin.Function.Name; !hasForecast[name] {
 				resources.Forecasts, hasForecast[name] = append(resources.Forecasts, p.history.Forecast()), true
 			}

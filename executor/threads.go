@@ -61,8 +61,8 @@ func (t *threadTable) take(pin *pb.PinFunction, node *pb.Resources, draining boo
 	defer t.mu.Unlock()
 	// The monitor adds a thread for a share of a GPU, or in place of one that a hung replica
 	// holds. It already counts the new thread, so the thread is made even if the pin is refused.
-	id, kind := int(pin.Thread), pin.Grant.ThreadKind()
-	if id <= t.cpuThreads+t.gpus*resources.MostSharers+len(t.replicas) {
+	id, kind := int(pin.Thread), pin.Reservation.ThreadKind()
+	if id <= t.cpuThreads+t.gpus*resources.MaxReplicasPerGPU+len(t.replicas) {
 		t.grow(id+1, kind)
 	}
 	switch {
@@ -75,14 +75,14 @@ func (t *threadTable) take(pin *pb.PinFunction, node *pb.Resources, draining boo
 	case t.threads[id].kind != kind:
 		return fmt.Errorf("thread %d is not a %s thread", id, kind.Word())
 	}
-	free := resources.Of(t.cpuThreads, node)
+	free := resources.CapacityOf(t.cpuThreads, node)
 	for _, p := range t.replicas {
-		free.Take(p.pin.Grant)
-		if _, state := p.replica.Process(); p.pin.Grant.ThreadKind() == pb.CPU && state == pb.ReplicaDraining {
+		free.Reserve(p.pin.Reservation)
+		if _, state := p.replica.Process(); p.pin.Reservation.ThreadKind() == pb.CPU && state == pb.ReplicaDraining {
 			free.Threads++ // The monitor decides whether to wait for a draining replica.
 		}
 	}
-	if !free.Holds(pin.Grant) {
+	if !free.HasFree(pin.Reservation) {
 		return fmt.Errorf("it does not have %s free", resources.RequestOf(pin.GetFunction().GetOptions()))
 	}
 	p := create()

@@ -28,7 +28,7 @@ func (e *executor) watchReplicas(ctx context.Context) {
 	var listedAt time.Time
 	descendants := func(pid int) []int {
 		if time.Since(listedAt) >= descendantsInterval {
-			families, listedAt = e.children.Families(), time.Now()
+			families, listedAt = e.children.Descendants(), time.Now()
 		}
 		return families[pid]
 	}
@@ -45,13 +45,13 @@ func (e *executor) watchReplicas(ctx context.Context) {
 				continue
 			}
 			pids := []int{pid}
-			if p.cpus.Request.Size > 0 { // Listing descendants is slow, and a forecast matters only to a replica with dedicated CPUs.
+			if p.cpus.Request.CPUs > 0 { // Listing descendants is slow, and a forecast matters only to a replica with dedicated CPUs.
 				pids = append(pids, descendants(pid)...)
 			}
 			last := p.sample
 			p.sample = cpuSample{at: time.Now(), used: worker.TotalCPUTime(pids)}
 			if !last.at.IsZero() {
-				p.history.Used(max(0, p.sample.used-last.used).Seconds() / p.sample.at.Sub(last.at).Seconds())
+				p.history.RecordCPU(max(0, p.sample.used-last.used).Seconds() / p.sample.at.Sub(last.at).Seconds())
 			}
 		}
 		select {

@@ -22,16 +22,15 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Tally is how some calls of one function have ended.
-type Tally struct {
+// CallStats counts the outcomes and latencies of some calls of one function.
+type CallStats struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
 	Outcomes []*Outcome             `protobuf:"bytes,2,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
 	Retries  uint64                 `protobuf:"varint,3,opt,name=retries,proto3" json:"retries,omitempty"`
-	// How many took, from being accepted to being answered, up to each of these
-	// and more than the one before: 1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6 and 8 times
-	// 10 µs, 100 µs and so on to 10,000 s, and then for ever. Zeros at the end
-	// are left out, and so are calls that were refused.
+	// A histogram of the time from a call's acceptance to its answer. The buckets' upper bounds
+	// are 1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6 and 8 times 10 µs, 100 µs and so on up to 10,000 s,
+	// and the last bucket has no bound. Empty buckets at the end are left out. Refused calls are not counted.
 	Latencies []uint64 `protobuf:"varint,4,rep,packed,name=latencies,proto3" json:"latencies,omitempty"`
 	// The sum of those times.
 	Seconds float64 `protobuf:"fixed64,5,opt,name=seconds,proto3" json:"seconds,omitempty"`
@@ -41,20 +40,20 @@ type Tally struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Tally) Reset() {
-	*x = Tally{}
+func (x *CallStats) Reset() {
+	*x = CallStats{}
 	mi := &file_hotpin_v1_activity_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Tally) String() string {
+func (x *CallStats) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Tally) ProtoMessage() {}
+func (*CallStats) ProtoMessage() {}
 
-func (x *Tally) ProtoReflect() protoreflect.Message {
+func (x *CallStats) ProtoReflect() protoreflect.Message {
 	mi := &file_hotpin_v1_activity_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -66,54 +65,54 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
-func (*Tally) Descriptor() ([]byte, []int) {
+// Deprecated: Use CallStats.ProtoReflect.Descriptor instead.
+func (*CallStats) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_activity_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *Tally) GetFunction() string {
+func (x *CallStats) GetFunction() string {
 	if x != nil {
 		return x.Function
 	}
 	return ""
 }
 
-func (x *Tally) GetOutcomes() []*Outcome {
+func (x *CallStats) GetOutcomes() []*Outcome {
 	if x != nil {
 		return x.Outcomes
 	}
 	return nil
 }
 
-func (x *Tally) GetRetries() uint64 {
+func (x *CallStats) GetRetries() uint64 {
 	if x != nil {
 		return x.Retries
 	}
 	return 0
 }
 
-func (x *Tally) GetLatencies() []uint64 {
+func (x *CallStats) GetLatencies() []uint64 {
 	if x != nil {
 		return x.Latencies
 	}
 	return nil
 }
 
-func (x *Tally) GetSeconds() float64 {
+func (x *CallStats) GetSeconds() float64 {
 	if x != nil {
 		return x.Seconds
 	}
 	return 0
 }
 
-func (x *Tally) GetFailures() []*Failure {
+func (x *CallStats) GetFailures() []*Failure {
 	if x != nil {
 		return x.Failures
 	}
 	return nil
 }
 
-// Outcome is a number of calls that ended alike.
+// Outcome counts the calls that ended with one error code.
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unspecified for success.
@@ -281,7 +280,7 @@ type Activity struct {
 	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
 	// About 2 s apart, oldest first.
 	Samples []*Sample `protobuf:"bytes,2,rep,name=samples,proto3" json:"samples,omitempty"`
-	// The latest that differ, oldest first. They may be older than the samples.
+	// The latest distinct errors, oldest first. They may be older than the samples.
 	Failures []*Failure `protobuf:"bytes,3,rep,name=failures,proto3" json:"failures,omitempty"`
 	// Its steps, if it is a DAG. An input that is a constant has no source here.
 	Dag           *Dag `protobuf:"bytes,4,opt,name=dag,proto3" json:"dag,omitempty"`
@@ -347,9 +346,9 @@ func (x *Activity) GetDag() *Dag {
 	return nil
 }
 
-// Sample is the calls that have ended since the one before, at every scheduler,
-// and how things stood at its time. A cancelled call is not an error. One that
-// a full queue refused is not counted, since a map offers it again and again.
+// Sample is the calls that ended at all schedulers since the previous sample, and the
+// queues and replicas at its time. A cancelled call is not an error. A call that
+// a full queue refused is not counted, since a map sends it again and again.
 type Sample struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Time            *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
@@ -360,7 +359,7 @@ type Sample struct {
 	P99Seconds float32 `protobuf:"fixed32,5,opt,name=p99_seconds,json=p99Seconds,proto3" json:"p99_seconds,omitempty"`
 	Queued     uint32  `protobuf:"varint,6,opt,name=queued,proto3" json:"queued,omitempty"`
 	Running    uint32  `protobuf:"varint,7,opt,name=running,proto3" json:"running,omitempty"`
-	// Those that are ready.
+	// The replicas that are ready.
 	Replicas uint32 `protobuf:"varint,8,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	// How long the oldest of the queued jobs had been due; zero if none was.
 	OldestJobSeconds float32 `protobuf:"fixed32,9,opt,name=oldest_job_seconds,json=oldestJobSeconds,proto3" json:"oldest_job_seconds,omitempty"`
@@ -503,8 +502,8 @@ var File_hotpin_v1_activity_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_activity_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/activity.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\"\xd5\x01\n" +
-	"\x05Tally\x12\x1a\n" +
+	"\x18hotpin/v1/activity.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\"\xd9\x01\n" +
+	"\tCallStats\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12.\n" +
 	"\boutcomes\x18\x02 \x03(\v2\x12.hotpin.v1.OutcomeR\boutcomes\x12\x18\n" +
 	"\aretries\x18\x03 \x01(\x04R\aretries\x12\x1c\n" +
@@ -554,7 +553,7 @@ func file_hotpin_v1_activity_proto_rawDescGZIP() []byte {
 
 var file_hotpin_v1_activity_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_hotpin_v1_activity_proto_goTypes = []any{
-	(*Tally)(nil),                 // 0: hotpin.v1.Tally
+	(*CallStats)(nil),             // 0: hotpin.v1.CallStats
 	(*Outcome)(nil),               // 1: hotpin.v1.Outcome
 	(*Failure)(nil),               // 2: hotpin.v1.Failure
 	(*GetActivity)(nil),           // 3: hotpin.v1.GetActivity
@@ -566,8 +565,8 @@ var file_hotpin_v1_activity_proto_goTypes = []any{
 	(*Dag)(nil),                   // 9: hotpin.v1.Dag
 }
 var file_hotpin_v1_activity_proto_depIdxs = []int32{
-	1, // 0: hotpin.v1.Tally.outcomes:type_name -> hotpin.v1.Outcome
-	2, // 1: hotpin.v1.Tally.failures:type_name -> hotpin.v1.Failure
+	1, // 0: hotpin.v1.CallStats.outcomes:type_name -> hotpin.v1.Outcome
+	2, // 1: hotpin.v1.CallStats.failures:type_name -> hotpin.v1.Failure
 	7, // 2: hotpin.v1.Outcome.code:type_name -> hotpin.v1.ErrorCode
 	8, // 3: hotpin.v1.Failure.time:type_name -> google.protobuf.Timestamp
 	5, // 4: hotpin.v1.Activity.samples:type_name -> hotpin.v1.Sample

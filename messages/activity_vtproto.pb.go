@@ -22,7 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-func (m *Tally) MarshalVT() (dAtA []byte, err error) {
+func (m *CallStats) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -35,12 +35,12 @@ func (m *Tally) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Tally) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CallStats) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Tally) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CallStats) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -452,7 +452,7 @@ func (m *GetMetrics) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Tally) SizeVT() (n int) {
+func (m *CallStats) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -621,7 +621,7 @@ func (m *GetMetrics) SizeVT() (n int) {
 	return n
 }
 
-func (m *Tally) UnmarshalVT(dAtA []byte) error {
+func (m *CallStats) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -644,10 +644,10 @@ func (m *Tally) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Tally: wiretype end group for non-group")
+			return fmt.Errorf("proto: CallStats: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Tally: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CallStats: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:

@@ -22,7 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Codec says how to read a value. Only clients and workers do.
+// Codec says how a value is encoded. Only clients and workers decode values.
 type Codec int32
 
 const (
@@ -37,7 +37,7 @@ const (
 	Codec_CODEC_BUFFER Codec = 4
 	// The name of the next argument, in UTF-8.
 	Codec_CODEC_KEYWORD Codec = 5
-	// Stands for a value that is stored in the cluster. A function gets that value.
+	// A reference to a value that is stored in the cluster. The function receives the value itself.
 	// It is a JSON object: "key", and for a result that an executor has kept, that
 	// executor's address as "holder". "size" is optional, and guides routing.
 	Codec_CODEC_REFERENCE Codec = 6
@@ -96,13 +96,13 @@ func (Codec) EnumDescriptor() ([]byte, []int) {
 type Accept int32
 
 const (
-	// It must be JSON.
+	// The result must be JSON.
 	Accept_ACCEPT_UNSPECIFIED Accept = 0
-	// It is a pickle, if the function is Python.
+	// The result is a pickle if the function is Python.
 	Accept_ACCEPT_PICKLE Accept = 1
-	// It is a pickle only if JSON would change it.
+	// The result is a pickle only if JSON would change it.
 	Accept_ACCEPT_EITHER Accept = 2
-	// It is a pickle only if it cannot be JSON at all.
+	// The result is a pickle only if it cannot be JSON at all.
 	Accept_ACCEPT_PICKLE_AS_LAST_RESORT Accept = 3
 )
 
@@ -214,7 +214,7 @@ func (x *Value) GetFrame() uint32 {
 }
 
 // Call runs a function or a DAG on the message's values. A successful response
-// has one value, the result, after any buffers of it.
+// has the result as its last value, preceded by the result's buffers if it has any.
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From a client: the function's name.
@@ -222,8 +222,8 @@ type Call struct {
 	// To an executor: the replica whose credit the call uses.
 	Replica uint64 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
 	// How many earlier attempts may have started. A client that sends a call
-	// again after losing its scheduler raises it, and is refused once it is over
-	// the function's retries.
+	// again after losing its scheduler adds one. The call is refused once this number
+	// exceeds the function's retries.
 	Attempt uint32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Accept  Accept `protobuf:"varint,4,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
 	// A generator's items come as Chunks, and its response has no value. Without
@@ -238,7 +238,7 @@ type Call struct {
 	StoreAs string `protobuf:"bytes,8,opt,name=store_as,json=storeAs,proto3" json:"store_as,omitempty"`
 	// How long from now the caller waits, in the queue too; unset is no limit.
 	Timeout *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
-	// A function is making the call, and holds a thread meanwhile.
+	// True if a function is making the call. That function holds a thread while it waits.
 	Nested bool `protobuf:"varint,10,opt,name=nested,proto3" json:"nested,omitempty"`
 	// To an executor: the sender is the caller, so the call is cancelled if their
 	// connection is lost. To a scheduler: the client had it queued on the direct
@@ -246,14 +246,14 @@ type Call struct {
 	Direct bool `protobuf:"varint,11,opt,name=direct,proto3" json:"direct,omitempty"`
 	// The W3C trace context that the call's spans continue, if any.
 	Traceparent string `protobuf:"bytes,12,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
-	// How many calls it is made within. An executor sets it.
+	// How deeply the call is nested in other calls. An executor sets it.
 	Depth uint32 `protobuf:"varint,13,opt,name=depth,proto3" json:"depth,omitempty"`
 	// To an executor: a result that is kept is only for the later steps of a DAG,
-	// so it need not long outlast the sender's connection.
+	// so the executor may free it soon after the sender's connection ends.
 	Interim bool `protobuf:"varint,14,opt,name=interim,proto3" json:"interim,omitempty"`
-	// No other call may run on the replica while this one does, because a worker
-	// died with this one and others in it. Only the call at fault then dies again.
-	Alone         bool `protobuf:"varint,15,opt,name=alone,proto3" json:"alone,omitempty"`
+	// True if no other call may run on the replica while this one does. It is set after a worker
+	// died while running several calls, so that only the call at fault crashes again.
+	Exclusive     bool `protobuf:"varint,15,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,9 +386,9 @@ func (x *Call) GetInterim() bool {
 	return false
 }
 
-func (x *Call) GetAlone() bool {
+func (x *Call) GetExclusive() bool {
 	if x != nil {
-		return x.Alone
+		return x.Exclusive
 	}
 	return false
 }
@@ -552,8 +552,8 @@ func (x *Cancel) GetInterrupt() bool {
 	return false
 }
 
-// Want is a notice from a sender of calls to an executor.
-type Want struct {
+// CreditRequest is a notice that asks an executor for credit on a replica, or gives credit back.
+type CreditRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Replica uint64                 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
 	// True asks for credit, and is answered by a Credit at once and by another
@@ -564,20 +564,20 @@ type Want struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Want) Reset() {
-	*x = Want{}
+func (x *CreditRequest) Reset() {
+	*x = CreditRequest{}
 	mi := &file_hotpin_v1_call_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Want) String() string {
+func (x *CreditRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Want) ProtoMessage() {}
+func (*CreditRequest) ProtoMessage() {}
 
-func (x *Want) ProtoReflect() protoreflect.Message {
+func (x *CreditRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_hotpin_v1_call_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -589,19 +589,19 @@ func (x *Want) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Want.ProtoReflect.Descriptor instead.
-func (*Want) Descriptor() ([]byte, []int) {
+// Deprecated: Use CreditRequest.ProtoReflect.Descriptor instead.
+func (*CreditRequest) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Want) GetReplica() uint64 {
+func (x *CreditRequest) GetReplica() uint64 {
 	if x != nil {
 		return x.Replica
 	}
 	return 0
 }
 
-func (x *Want) GetBacklog() bool {
+func (x *CreditRequest) GetBacklog() bool {
 	if x != nil {
 		return x.Backlog
 	}
@@ -615,7 +615,7 @@ type Credit struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Replica uint64                 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
 	Window  uint32                 `protobuf:"varint,2,opt,name=window,proto3" json:"window,omitempty"`
-	// The replica will never take another call.
+	// True if the replica will never take another call.
 	Closed        bool `protobuf:"varint,3,opt,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -680,7 +680,7 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x05Value\x12&\n" +
 	"\x05codec\x18\x01 \x01(\x0e2\x10.hotpin.v1.CodecR\x05codec\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
-	"\x05frame\x18\x03 \x01(\rR\x05frame\"\xa7\x03\n" +
+	"\x05frame\x18\x03 \x01(\rR\x05frame\"\xaf\x03\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +
@@ -696,8 +696,8 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x06direct\x18\v \x01(\bR\x06direct\x12 \n" +
 	"\vtraceparent\x18\f \x01(\tR\vtraceparent\x12\x14\n" +
 	"\x05depth\x18\r \x01(\rR\x05depth\x12\x18\n" +
-	"\ainterim\x18\x0e \x01(\bR\ainterim\x12\x14\n" +
-	"\x05alone\x18\x0f \x01(\bR\x05alone\"\a\n" +
+	"\ainterim\x18\x0e \x01(\bR\ainterim\x12\x1c\n" +
+	"\texclusive\x18\x0f \x01(\bR\texclusive\"\a\n" +
 	"\x05Chunk\"4\n" +
 	"\x04More\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +
@@ -705,8 +705,8 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x06Cancel\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x1c\n" +
-	"\tinterrupt\x18\x03 \x01(\bR\tinterrupt\":\n" +
-	"\x04Want\x12\x18\n" +
+	"\tinterrupt\x18\x03 \x01(\bR\tinterrupt\"C\n" +
+	"\rCreditRequest\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\bR\abacklog\"R\n" +
 	"\x06Credit\x12\x18\n" +
@@ -750,7 +750,7 @@ var file_hotpin_v1_call_proto_goTypes = []any{
 	(*Chunk)(nil),               // 4: hotpin.v1.Chunk
 	(*More)(nil),                // 5: hotpin.v1.More
 	(*Cancel)(nil),              // 6: hotpin.v1.Cancel
-	(*Want)(nil),                // 7: hotpin.v1.Want
+	(*CreditRequest)(nil),       // 7: hotpin.v1.CreditRequest
 	(*Credit)(nil),              // 8: hotpin.v1.Credit
 	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
 }

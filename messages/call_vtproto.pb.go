@@ -101,9 +101,9 @@ func (m *Call) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Alone {
+	if m.Exclusive {
 		i--
-		if m.Alone {
+		if m.Exclusive {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -354,7 +354,7 @@ func (m *Cancel) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Want) MarshalVT() (dAtA []byte, err error) {
+func (m *CreditRequest) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -367,12 +367,12 @@ func (m *Want) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Want) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CreditRequest) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Want) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CreditRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -530,7 +530,7 @@ func (m *Call) SizeVT() (n int) {
 	if m.Interim {
 		n += 2
 	}
-	if m.Alone {
+	if m.Exclusive {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -582,7 +582,7 @@ func (m *Cancel) SizeVT() (n int) {
 	return n
 }
 
-func (m *Want) SizeVT() (n int) {
+func (m *CreditRequest) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -1102,7 +1102,7 @@ func (m *Call) UnmarshalVT(dAtA []byte) error {
 			m.Interim = bool(v != 0)
 		case 15:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Alone", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Exclusive", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -1119,7 +1119,7 @@ func (m *Call) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Alone = bool(v != 0)
+			m.Exclusive = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -1373,7 +1373,7 @@ func (m *Cancel) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Want) UnmarshalVT(dAtA []byte) error {
+func (m *CreditRequest) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -1396,10 +1396,10 @@ func (m *Want) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Want: wiretype end group for non-group")
+			return fmt.Errorf("proto: CreditRequest: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Want: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CreditRequest: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:

@@ -22,7 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Tier is the job of a member.
+// Tier is the role of a member.
 type Tier int32
 
 const (
@@ -78,7 +78,7 @@ func (Tier) EnumDescriptor() ([]byte, []int) {
 	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
-// MemberState is how far a member is in leaving.
+// MemberState says whether a member is working, draining or gone.
 type MemberState int32
 
 const (
@@ -133,7 +133,7 @@ func (MemberState) EnumDescriptor() ([]byte, []int) {
 	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{1}
 }
 
-// ThreadKind is what a thread offers its replica.
+// ThreadKind says whether a thread gives its replica a GPU.
 type ThreadKind int32
 
 const (
@@ -183,7 +183,7 @@ func (ThreadKind) EnumDescriptor() ([]byte, []int) {
 	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
-// ReplicaState is how far a replica is in its life.
+// ReplicaState is the stage of a replica's lifecycle.
 type ReplicaState int32
 
 const (
@@ -243,7 +243,7 @@ type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Tier  Tier                   `protobuf:"varint,2,opt,name=tier,proto3,enum=hotpin.v1.Tier" json:"tier,omitempty"`
-	// New at each start, and when a member that was declared lost comes back.
+	// A random id that changes each time the member starts, or rejoins after being declared lost.
 	Incarnation uint64 `protobuf:"fixed64,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	Pid         uint32 `protobuf:"varint,4,opt,name=pid,proto3" json:"pid,omitempty"`
 	// Where it listens for ZeroMQ.
@@ -327,29 +327,29 @@ func (x *Member) GetHttp() string {
 }
 
 // Report is a member's notice to every monitor, sent twice a second and when
-// something changes. The first one joins, and each is a heartbeat. Counts and
-// times "since" are since the previous report.
+// something changes. The first report joins the cluster, and each one is a heartbeat.
+// Counts and times cover the period since the previous report.
 type Report struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Member *Member                `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
 	State  MemberState            `protobuf:"varint,2,opt,name=state,proto3,enum=hotpin.v1.MemberState" json:"state,omitempty"`
 	// From an executor.
 	Node *NodeStatus `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
-	// From a scheduler: each function that has calls, or had some since.
+	// From a scheduler: the load of each function that has calls, or had some in this period.
 	Demand []*Demand `protobuf:"bytes,4,rep,name=demand,proto3" json:"demand,omitempty"`
 	// The version of the protocol between members. A monitor answers any but its
 	// own with an error that has no id.
 	Protocol uint32 `protobuf:"varint,5,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	// The highest epoch that the member has heard of.
 	Epoch uint64 `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// From a monitor: it leads in that epoch.
+	// From a monitor: true if it is the leader of that epoch.
 	Leading bool `protobuf:"varint,7,opt,name=leading,proto3" json:"leading,omitempty"`
-	// What is unsafe in how the member is set up.
+	// Warnings about unsafe settings of the member.
 	Warnings []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// From a scheduler: how calls have ended since.
-	Tallies []*Tally `protobuf:"bytes,9,rep,name=tallies,proto3" json:"tallies,omitempty"`
+	// From a scheduler: the outcomes of the calls that ended in this period.
+	CallStats []*CallStats `protobuf:"bytes,9,rep,name=call_stats,json=callStats,proto3" json:"call_stats,omitempty"`
 	// From a scheduler: the functions for which its clients have a Hold open.
-	Held []string `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
+	HeldFunctions []string `protobuf:"bytes,10,rep,name=held_functions,json=heldFunctions,proto3" json:"held_functions,omitempty"`
 	// From a storage member.
 	Store         *StoreSummary `protobuf:"bytes,11,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -442,16 +442,16 @@ func (x *Report) GetWarnings() []string {
 	return nil
 }
 
-func (x *Report) GetTallies() []*Tally {
+func (x *Report) GetCallStats() []*CallStats {
 	if x != nil {
-		return x.Tallies
+		return x.CallStats
 	}
 	return nil
 }
 
-func (x *Report) GetHeld() []string {
+func (x *Report) GetHeldFunctions() []string {
 	if x != nil {
-		return x.Held
+		return x.HeldFunctions
 	}
 	return nil
 }
@@ -463,7 +463,7 @@ func (x *Report) GetStore() *StoreSummary {
 	return nil
 }
 
-// NodeStatus is all that an executor holds.
+// NodeStatus is an executor's threads, replicas and resources.
 type NodeStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every thread, in order of id from 0.
@@ -472,9 +472,9 @@ type NodeStatus struct {
 	Cpus uint32 `protobuf:"varint,2,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	// The share of those CPUs' time in use by any process, from 0 to 1.
 	CpuUtilization float64 `protobuf:"fixed64,3,opt,name=cpu_utilization,json=cpuUtilization,proto3" json:"cpu_utilization,omitempty"`
-	// What its object cache holds.
+	// The size of its object cache.
 	CachedBytes uint64 `protobuf:"varint,4,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
-	// What its machine could give new processes without swapping; 0 is unknown.
+	// The bytes that its machine could give new processes without swapping; 0 is unknown.
 	AvailableMemory uint64     `protobuf:"varint,5,opt,name=available_memory,json=availableMemory,proto3" json:"available_memory,omitempty"`
 	Resources       *Resources `protobuf:"bytes,6,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -562,8 +562,8 @@ type ThreadStatus struct {
 	Utilization float64 `protobuf:"fixed64,4,opt,name=utilization,proto3" json:"utilization,omitempty"`
 	// Unset when the thread is free.
 	Replica *ReplicaStatus `protobuf:"bytes,5,opt,name=replica,proto3" json:"replica,omitempty"`
-	// It is a CPU thread that was added to stand in for one that a hung replica
-	// holds. It does not count toward the executor's threads.
+	// True for a CPU thread that was added because a hung replica holds another.
+	// It does not count toward the executor's threads.
 	Extra         bool `protobuf:"varint,6,opt,name=extra,proto3" json:"extra,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -649,34 +649,34 @@ type ReplicaStatus struct {
 	Idle *durationpb.Duration `protobuf:"bytes,8,opt,name=idle,proto3" json:"idle,omitempty"`
 	// How long its oldest call has run; zero when idle.
 	CallAge *durationpb.Duration `protobuf:"bytes,9,opt,name=call_age,json=callAge,proto3" json:"call_age,omitempty"`
-	// Calls that ended since, and their total run time. In this and in busy, a
-	// call counts for its share of the replica's concurrency and batch size.
+	// The calls that ended in this report's period, and their total run time. In run_time and
+	// busy, a call's time is divided by the replica's concurrency and batch size.
 	Completions uint64               `protobuf:"varint,10,opt,name=completions,proto3" json:"completions,omitempty"`
 	RunTime     *durationpb.Duration `protobuf:"bytes,11,opt,name=run_time,json=runTime,proto3" json:"run_time,omitempty"`
-	// Time since that was spent in calls, ended or not.
+	// The part of the period that was spent in calls, including calls that still run.
 	Busy *durationpb.Duration `protobuf:"bytes,12,opt,name=busy,proto3" json:"busy,omitempty"`
-	// Time since that was spent on a CPU, and waiting for one.
+	// The parts of the period that were spent on a CPU, and waiting for one.
 	Cpu     *durationpb.Duration `protobuf:"bytes,13,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	CpuWait *durationpb.Duration `protobuf:"bytes,14,opt,name=cpu_wait,json=cpuWait,proto3" json:"cpu_wait,omitempty"`
-	// Why it is draining though it is well, such as "has had its max_calls".
-	Spent string `protobuf:"bytes,15,opt,name=spent,proto3" json:"spent,omitempty"`
+	// Why a healthy replica is being replaced, such as "has had its max_calls".
+	RecycleReason string `protobuf:"bytes,15,opt,name=recycle_reason,json=recycleReason,proto3" json:"recycle_reason,omitempty"`
 	// The functions that its calls have called and are waiting for.
 	Awaits []string `protobuf:"bytes,16,rep,name=awaits,proto3" json:"awaits,omitempty"`
-	// It can begin no other call until one of those answers.
+	// True if it can begin no other call until one of those functions answers.
 	Blocked bool `protobuf:"varint,17,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	// Its worker's resident bytes, when it last worked.
 	Memory uint64 `protobuf:"varint,18,opt,name=memory,proto3" json:"memory,omitempty"`
-	// How long it waited to start while others loaded.
-	StartWait *durationpb.Duration `protobuf:"bytes,19,opt,name=start_wait,json=startWait,proto3" json:"start_wait,omitempty"`
-	Grant     *Grant               `protobuf:"bytes,20,opt,name=grant,proto3" json:"grant,omitempty"`
+	// How long it waited to start while other replicas loaded.
+	StartWait   *durationpb.Duration `protobuf:"bytes,19,opt,name=start_wait,json=startWait,proto3" json:"start_wait,omitempty"`
+	Reservation *Reservation         `protobuf:"bytes,20,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	// The CPUs that are dedicated to it just now.
 	Cpus []uint32 `protobuf:"varint,21,rep,packed,name=cpus,proto3" json:"cpus,omitempty"`
 	// A framework for GPUs that it uses, such as "torch".
 	Framework string `protobuf:"bytes,22,opt,name=framework,proto3" json:"framework,omitempty"`
 	// How much longer its start would have taken, had a template not done its imports.
 	StartSaved *durationpb.Duration `protobuf:"bytes,23,opt,name=start_saved,json=startSaved,proto3" json:"start_saved,omitempty"`
-	// Its worker has begun a call, which may be what killed it.
-	Called        bool `protobuf:"varint,24,opt,name=called,proto3" json:"called,omitempty"`
+	// True once its worker has begun a call. A crash may then be that call's fault.
+	HasBegunCall  bool `protobuf:"varint,24,opt,name=has_begun_call,json=hasBegunCall,proto3" json:"has_begun_call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -809,9 +809,9 @@ func (x *ReplicaStatus) GetCpuWait() *durationpb.Duration {
 	return nil
 }
 
-func (x *ReplicaStatus) GetSpent() string {
+func (x *ReplicaStatus) GetRecycleReason() string {
 	if x != nil {
-		return x.Spent
+		return x.RecycleReason
 	}
 	return ""
 }
@@ -844,9 +844,9 @@ func (x *ReplicaStatus) GetStartWait() *durationpb.Duration {
 	return nil
 }
 
-func (x *ReplicaStatus) GetGrant() *Grant {
+func (x *ReplicaStatus) GetReservation() *Reservation {
 	if x != nil {
-		return x.Grant
+		return x.Reservation
 	}
 	return nil
 }
@@ -872,40 +872,40 @@ func (x *ReplicaStatus) GetStartSaved() *durationpb.Duration {
 	return nil
 }
 
-func (x *ReplicaStatus) GetCalled() bool {
+func (x *ReplicaStatus) GetHasBegunCall() bool {
 	if x != nil {
-		return x.Called
+		return x.HasBegunCall
 	}
 	return false
 }
 
-// Grant is what a replica has to itself, besides its thread. One with no GPU is on a CPU thread.
-type Grant struct {
+// Reservation is the CPUs, memory and GPUs that are set aside for a replica. A replica with no GPU is on a CPU thread.
+type Reservation struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Cpus   uint32                 `protobuf:"varint,1,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	Memory uint64                 `protobuf:"varint,2,opt,name=memory,proto3" json:"memory,omitempty"`
 	// As CUDA_VISIBLE_DEVICES spells them.
 	Gpus []string `protobuf:"bytes,3,rep,name=gpus,proto3" json:"gpus,omitempty"`
-	// Its share of each, in millionths.
+	// The replica's share of each GPU, in millionths.
 	Share         uint32 `protobuf:"varint,4,opt,name=share,proto3" json:"share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Grant) Reset() {
-	*x = Grant{}
+func (x *Reservation) Reset() {
+	*x = Reservation{}
 	mi := &file_hotpin_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Grant) String() string {
+func (x *Reservation) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Grant) ProtoMessage() {}
+func (*Reservation) ProtoMessage() {}
 
-func (x *Grant) ProtoReflect() protoreflect.Message {
+func (x *Reservation) ProtoReflect() protoreflect.Message {
 	mi := &file_hotpin_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -917,33 +917,33 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
-func (*Grant) Descriptor() ([]byte, []int) {
+// Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
+func (*Reservation) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Grant) GetCpus() uint32 {
+func (x *Reservation) GetCpus() uint32 {
 	if x != nil {
 		return x.Cpus
 	}
 	return 0
 }
 
-func (x *Grant) GetMemory() uint64 {
+func (x *Reservation) GetMemory() uint64 {
 	if x != nil {
 		return x.Memory
 	}
 	return 0
 }
 
-func (x *Grant) GetGpus() []string {
+func (x *Reservation) GetGpus() []string {
 	if x != nil {
 		return x.Gpus
 	}
 	return nil
 }
 
-func (x *Grant) GetShare() uint32 {
+func (x *Reservation) GetShare() uint32 {
 	if x != nil {
 		return x.Share
 	}
@@ -954,26 +954,26 @@ func (x *Grant) GetShare() uint32 {
 type Demand struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	// Calls that came since, less those refused by a full queue.
+	// Calls that arrived in this report's period, not counting those that a full queue refused.
 	Arrivals uint64 `protobuf:"varint,2,opt,name=arrivals,proto3" json:"arrivals,omitempty"`
 	// Calls that wait for credit.
 	Queued uint32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
 	// Calls handed to executors and not yet answered.
 	Running uint32 `protobuf:"varint,4,opt,name=running,proto3" json:"running,omitempty"`
-	// The queue is more than a passing one: its oldest call has waited for some
+	// True if the queue is a real backlog: its oldest call has waited for some
 	// milliseconds, or there is no replica.
 	Waiting bool `protobuf:"varint,5,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	// How many replicas the queued calls have been offered to. With it, a report
-	// that is older than the newest replica does not ask for that replica twice.
-	Offered uint32 `protobuf:"varint,6,opt,name=offered,proto3" json:"offered,omitempty"`
+	// How many replicas the scheduler knew of. The monitor uses this to avoid adding
+	// a replica for a backlog that was measured before the newest replica was ready.
+	KnownReplicas uint32 `protobuf:"varint,6,opt,name=known_replicas,json=knownReplicas,proto3" json:"known_replicas,omitempty"`
 	// Jobs that are due and that no scheduler has room for. Every
 	// scheduler sees the same ones, so these are not summed.
-	Stored uint32 `protobuf:"varint,7,opt,name=stored,proto3" json:"stored,omitempty"`
-	// How long ago the first of the arrivals came, oldest first. If some are left
-	// out, the last of these is the latest arrival.
+	Jobs uint32 `protobuf:"varint,7,opt,name=jobs,proto3" json:"jobs,omitempty"`
+	// How long ago each of the earliest arrivals came, oldest first. If the list
+	// is cut short, its last element is the latest arrival.
 	ArrivalAgeMicros []int64 `protobuf:"varint,8,rep,packed,name=arrival_age_micros,json=arrivalAgeMicros,proto3" json:"arrival_age_micros,omitempty"`
-	// How long the oldest of the stored jobs has been due.
-	StoredAgeMicros int64 `protobuf:"varint,9,opt,name=stored_age_micros,json=storedAgeMicros,proto3" json:"stored_age_micros,omitempty"`
+	// How long the oldest of those jobs has been due.
+	OldestJobMicros int64 `protobuf:"varint,9,opt,name=oldest_job_micros,json=oldestJobMicros,proto3" json:"oldest_job_micros,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1043,16 +1043,16 @@ func (x *Demand) GetWaiting() bool {
 	return false
 }
 
-func (x *Demand) GetOffered() uint32 {
+func (x *Demand) GetKnownReplicas() uint32 {
 	if x != nil {
-		return x.Offered
+		return x.KnownReplicas
 	}
 	return 0
 }
 
-func (x *Demand) GetStored() uint32 {
+func (x *Demand) GetJobs() uint32 {
 	if x != nil {
-		return x.Stored
+		return x.Jobs
 	}
 	return 0
 }
@@ -1064,9 +1064,9 @@ func (x *Demand) GetArrivalAgeMicros() []int64 {
 	return nil
 }
 
-func (x *Demand) GetStoredAgeMicros() int64 {
+func (x *Demand) GetOldestJobMicros() int64 {
 	if x != nil {
-		return x.StoredAgeMicros
+		return x.OldestJobMicros
 	}
 	return 0
 }
@@ -1130,10 +1130,10 @@ type PinFunction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id that the new replica will have.
 	Replica uint64 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
-	// An executor begins with a GPU thread for each device. A pin past its last adds more, for replicas that share one.
-	Thread   uint32    `protobuf:"varint,2,opt,name=thread,proto3" json:"thread,omitempty"`
-	Function *Function `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
-	Grant    *Grant    `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
+	// An executor begins with one GPU thread for each device. A higher number adds GPU threads, for replicas that share a device.
+	Thread      uint32       `protobuf:"varint,2,opt,name=thread,proto3" json:"thread,omitempty"`
+	Function    *Function    `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
+	Reservation *Reservation `protobuf:"bytes,4,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	// To a draining executor: one of its calls waits for this function, and no other executor has room for it.
 	LastResort    bool `protobuf:"varint,5,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1191,9 +1191,9 @@ func (x *PinFunction) GetFunction() *Function {
 	return nil
 }
 
-func (x *PinFunction) GetGrant() *Grant {
+func (x *PinFunction) GetReservation() *Reservation {
 	if x != nil {
-		return x.Grant
+		return x.Reservation
 	}
 	return nil
 }
@@ -1356,7 +1356,7 @@ func (x *DepartThread) GetThread() uint32 {
 // Routes is the leader's notice to a scheduler of where calls go.
 type Routes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Functions that are not listed no longer exist.
+	// True if the routes are all that there are, so any function that is not listed no longer exists.
 	Complete      bool     `protobuf:"varint,1,opt,name=complete,proto3" json:"complete,omitempty"`
 	Routes        []*Route `protobuf:"bytes,2,rep,name=routes,proto3" json:"routes,omitempty"`
 	Deleted       []string `protobuf:"bytes,3,rep,name=deleted,proto3" json:"deleted,omitempty"`
@@ -1550,7 +1550,7 @@ func (x *ReplicaAddress) GetStartupMicros() int64 {
 }
 
 // Directory is the leader's notice of who is in the cluster. It is the first
-// that a member hears from a new leader.
+// message that a member gets from a new leader.
 type Directory struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The address of every storage member.
@@ -1560,9 +1560,9 @@ type Directory struct {
 	Joined []*Member `protobuf:"bytes,2,rep,name=joined,proto3" json:"joined,omitempty"`
 	// The address of every scheduler, for the requests that functions make.
 	Schedulers []string `protobuf:"bytes,3,rep,name=schedulers,proto3" json:"schedulers,omitempty"`
-	// Up if any scheduler is, draining if all are, and unset if there is none.
+	// The state of the routing tier: up if any scheduler is up, draining if all are draining, and unset if there is none.
 	Routing MemberState `protobuf:"varint,4,opt,name=routing,proto3,enum=hotpin.v1.MemberState" json:"routing,omitempty"`
-	// There is no storage member, and the last one left on purpose, so it is probably restarting.
+	// True if there is no storage member and the last one left on purpose, so it is probably restarting.
 	StorageExpected bool `protobuf:"varint,5,opt,name=storage_expected,json=storageExpected,proto3" json:"storage_expected,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -1670,7 +1670,7 @@ func (*GetMembership) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
-// ClusterMembership is every member that the sender takes to be there. Storage
+// ClusterMembership is every member that the sender believes to be in the cluster. Storage
 // includes those that hold claims on jobs.
 type ClusterMembership struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1716,12 +1716,12 @@ func (x *ClusterMembership) GetMembers() []*Member {
 	return nil
 }
 
-// History is the leader's notice to a standby of its events.
+// History is a notice that copies the leader's events to a standby.
 type History struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// These take the place of all that the standby has.
+	// True if these events replace all that the standby has.
 	Complete bool `protobuf:"varint,1,opt,name=complete,proto3" json:"complete,omitempty"`
-	// A departure comes again with each acknowledgement.
+	// A departure's event is sent again each time a member acknowledges the departure.
 	Events        []*Event `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1846,7 +1846,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\vincarnation\x18\x03 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03pid\x18\x04 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04http\x18\x06 \x01(\tR\x04http\"\x8e\x03\n" +
+	"\x04http\x18\x06 \x01(\tR\x04http\"\xaa\x03\n" +
 	"\x06Report\x12)\n" +
 	"\x06member\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\x06member\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.hotpin.v1.MemberStateR\x05state\x12)\n" +
@@ -1855,10 +1855,11 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\bprotocol\x18\x05 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\aleading\x18\a \x01(\bR\aleading\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\x12*\n" +
-	"\atallies\x18\t \x03(\v2\x10.hotpin.v1.TallyR\atallies\x12\x12\n" +
-	"\x04held\x18\n" +
-	" \x03(\tR\x04held\x12-\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\x123\n" +
+	"\n" +
+	"call_stats\x18\t \x03(\v2\x14.hotpin.v1.CallStatsR\tcallStats\x12%\n" +
+	"\x0eheld_functions\x18\n" +
+	" \x03(\tR\rheldFunctions\x12-\n" +
 	"\x05store\x18\v \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xfe\x01\n" +
 	"\n" +
 	"NodeStatus\x121\n" +
@@ -1873,7 +1874,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12 \n" +
 	"\vutilization\x18\x04 \x01(\x01R\vutilization\x122\n" +
 	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\x12\x14\n" +
-	"\x05extra\x18\x06 \x01(\bR\x05extraJ\x04\b\x03\x10\x04\"\xe0\x06\n" +
+	"\x05extra\x18\x06 \x01(\bR\x05extraJ\x04\b\x03\x10\x04\"\x91\a\n" +
 	"\rReplicaStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -1889,42 +1890,42 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\brun_time\x18\v \x01(\v2\x19.google.protobuf.DurationR\arunTime\x12-\n" +
 	"\x04busy\x18\f \x01(\v2\x19.google.protobuf.DurationR\x04busy\x12+\n" +
 	"\x03cpu\x18\r \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x124\n" +
-	"\bcpu_wait\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\acpuWait\x12\x14\n" +
-	"\x05spent\x18\x0f \x01(\tR\x05spent\x12\x16\n" +
+	"\bcpu_wait\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\acpuWait\x12%\n" +
+	"\x0erecycle_reason\x18\x0f \x01(\tR\rrecycleReason\x12\x16\n" +
 	"\x06awaits\x18\x10 \x03(\tR\x06awaits\x12\x18\n" +
 	"\ablocked\x18\x11 \x01(\bR\ablocked\x12\x16\n" +
 	"\x06memory\x18\x12 \x01(\x04R\x06memory\x128\n" +
 	"\n" +
-	"start_wait\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\tstartWait\x12&\n" +
-	"\x05grant\x18\x14 \x01(\v2\x10.hotpin.v1.GrantR\x05grant\x12\x12\n" +
+	"start_wait\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\tstartWait\x128\n" +
+	"\vreservation\x18\x14 \x01(\v2\x16.hotpin.v1.ReservationR\vreservation\x12\x12\n" +
 	"\x04cpus\x18\x15 \x03(\rR\x04cpus\x12\x1c\n" +
 	"\tframework\x18\x16 \x01(\tR\tframework\x12:\n" +
 	"\vstart_saved\x18\x17 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"startSaved\x12\x16\n" +
-	"\x06called\x18\x18 \x01(\bR\x06called\"]\n" +
-	"\x05Grant\x12\x12\n" +
+	"startSaved\x12$\n" +
+	"\x0ehas_begun_call\x18\x18 \x01(\bR\fhasBegunCall\"c\n" +
+	"\vReservation\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x04R\x06memory\x12\x12\n" +
 	"\x04gpus\x18\x03 \x03(\tR\x04gpus\x12\x14\n" +
-	"\x05share\x18\x04 \x01(\rR\x05share\"\x98\x02\n" +
+	"\x05share\x18\x04 \x01(\rR\x05share\"\xa1\x02\n" +
 	"\x06Demand\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\barrivals\x18\x02 \x01(\x04R\barrivals\x12\x16\n" +
 	"\x06queued\x18\x03 \x01(\rR\x06queued\x12\x18\n" +
 	"\arunning\x18\x04 \x01(\rR\arunning\x12\x18\n" +
-	"\awaiting\x18\x05 \x01(\bR\awaiting\x12\x18\n" +
-	"\aoffered\x18\x06 \x01(\rR\aoffered\x12\x16\n" +
-	"\x06stored\x18\a \x01(\rR\x06stored\x12,\n" +
+	"\awaiting\x18\x05 \x01(\bR\awaiting\x12%\n" +
+	"\x0eknown_replicas\x18\x06 \x01(\rR\rknownReplicas\x12\x12\n" +
+	"\x04jobs\x18\a \x01(\rR\x04jobs\x12,\n" +
 	"\x12arrival_age_micros\x18\b \x03(\x03R\x10arrivalAgeMicros\x12*\n" +
-	"\x11stored_age_micros\x18\t \x01(\x03R\x0fstoredAgeMicros\"N\n" +
+	"\x11oldest_job_micros\x18\t \x01(\x03R\x0foldestJobMicros\"N\n" +
 	"\x06Output\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12(\n" +
-	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"\xb9\x01\n" +
+	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"\xcb\x01\n" +
 	"\vPinFunction\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12/\n" +
-	"\bfunction\x18\x03 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x12&\n" +
-	"\x05grant\x18\x04 \x01(\v2\x10.hotpin.v1.GrantR\x05grant\x12\x1f\n" +
+	"\bfunction\x18\x03 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x128\n" +
+	"\vreservation\x18\x04 \x01(\v2\x16.hotpin.v1.ReservationR\vreservation\x12\x1f\n" +
 	"\vlast_resort\x18\x05 \x01(\bR\n" +
 	"lastResort\")\n" +
 	"\rUnpinFunction\x12\x18\n" +
@@ -2011,7 +2012,7 @@ var file_hotpin_v1_cluster_proto_goTypes = []any{
 	(*NodeStatus)(nil),          // 6: hotpin.v1.NodeStatus
 	(*ThreadStatus)(nil),        // 7: hotpin.v1.ThreadStatus
 	(*ReplicaStatus)(nil),       // 8: hotpin.v1.ReplicaStatus
-	(*Grant)(nil),               // 9: hotpin.v1.Grant
+	(*Reservation)(nil),         // 9: hotpin.v1.Reservation
 	(*Demand)(nil),              // 10: hotpin.v1.Demand
 	(*Output)(nil),              // 11: hotpin.v1.Output
 	(*PinFunction)(nil),         // 12: hotpin.v1.PinFunction
@@ -2026,7 +2027,7 @@ var file_hotpin_v1_cluster_proto_goTypes = []any{
 	(*ClusterMembership)(nil),   // 21: hotpin.v1.ClusterMembership
 	(*History)(nil),             // 22: hotpin.v1.History
 	(*Departure)(nil),           // 23: hotpin.v1.Departure
-	(*Tally)(nil),               // 24: hotpin.v1.Tally
+	(*CallStats)(nil),           // 24: hotpin.v1.CallStats
 	(*StoreSummary)(nil),        // 25: hotpin.v1.StoreSummary
 	(*Resources)(nil),           // 26: hotpin.v1.Resources
 	(*durationpb.Duration)(nil), // 27: google.protobuf.Duration
@@ -2041,7 +2042,7 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	1,  // 2: hotpin.v1.Report.state:type_name -> hotpin.v1.MemberState
 	6,  // 3: hotpin.v1.Report.node:type_name -> hotpin.v1.NodeStatus
 	10, // 4: hotpin.v1.Report.demand:type_name -> hotpin.v1.Demand
-	24, // 5: hotpin.v1.Report.tallies:type_name -> hotpin.v1.Tally
+	24, // 5: hotpin.v1.Report.call_stats:type_name -> hotpin.v1.CallStats
 	25, // 6: hotpin.v1.Report.store:type_name -> hotpin.v1.StoreSummary
 	7,  // 7: hotpin.v1.NodeStatus.threads:type_name -> hotpin.v1.ThreadStatus
 	26, // 8: hotpin.v1.NodeStatus.resources:type_name -> hotpin.v1.Resources
@@ -2055,11 +2056,11 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	27, // 16: hotpin.v1.ReplicaStatus.cpu:type_name -> google.protobuf.Duration
 	27, // 17: hotpin.v1.ReplicaStatus.cpu_wait:type_name -> google.protobuf.Duration
 	27, // 18: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
-	9,  // 19: hotpin.v1.ReplicaStatus.grant:type_name -> hotpin.v1.Grant
+	9,  // 19: hotpin.v1.ReplicaStatus.reservation:type_name -> hotpin.v1.Reservation
 	27, // 20: hotpin.v1.ReplicaStatus.start_saved:type_name -> google.protobuf.Duration
 	28, // 21: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
 	29, // 22: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
-	9,  // 23: hotpin.v1.PinFunction.grant:type_name -> hotpin.v1.Grant
+	9,  // 23: hotpin.v1.PinFunction.reservation:type_name -> hotpin.v1.Reservation
 	27, // 24: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
 	17, // 25: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
 	29, // 26: hotpin.v1.Route.function:type_name -> hotpin.v1.Function

@@ -132,18 +132,18 @@ func (m *Report) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x5a
 	}
-	if len(m.Held) > 0 {
-		for iNdEx := len(m.Held) - 1; iNdEx >= 0; iNdEx-- {
-			i -= len(m.Held[iNdEx])
-			copy(dAtA[i:], m.Held[iNdEx])
-			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Held[iNdEx])))
+	if len(m.HeldFunctions) > 0 {
+		for iNdEx := len(m.HeldFunctions) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.HeldFunctions[iNdEx])
+			copy(dAtA[i:], m.HeldFunctions[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.HeldFunctions[iNdEx])))
 			i--
 			dAtA[i] = 0x52
 		}
 	}
-	if len(m.Tallies) > 0 {
-		for iNdEx := len(m.Tallies) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Tallies[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.CallStats) > 0 {
+		for iNdEx := len(m.CallStats) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.CallStats[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -397,9 +397,9 @@ func (m *ReplicaStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Called {
+	if m.HasBegunCall {
 		i--
-		if m.Called {
+		if m.HasBegunCall {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -452,8 +452,8 @@ func (m *ReplicaStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xaa
 	}
-	if m.Grant != nil {
-		size, err := m.Grant.MarshalToSizedBufferVT(dAtA[:i])
+	if m.Reservation != nil {
+		size, err := m.Reservation.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -506,10 +506,10 @@ func (m *ReplicaStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x82
 		}
 	}
-	if len(m.Spent) > 0 {
-		i -= len(m.Spent)
-		copy(dAtA[i:], m.Spent)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Spent)))
+	if len(m.RecycleReason) > 0 {
+		i -= len(m.RecycleReason)
+		copy(dAtA[i:], m.RecycleReason)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.RecycleReason)))
 		i--
 		dAtA[i] = 0x7a
 	}
@@ -622,7 +622,7 @@ func (m *ReplicaStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Grant) MarshalVT() (dAtA []byte, err error) {
+func (m *Reservation) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -635,12 +635,12 @@ func (m *Grant) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Grant) MarshalToVT(dAtA []byte) (int, error) {
+func (m *Reservation) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Grant) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *Reservation) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -709,8 +709,8 @@ func (m *Demand) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.StoredAgeMicros != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.StoredAgeMicros))
+	if m.OldestJobMicros != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.OldestJobMicros))
 		i--
 		dAtA[i] = 0x48
 	}
@@ -735,13 +735,13 @@ func (m *Demand) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x42
 	}
-	if m.Stored != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Stored))
+	if m.Jobs != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Jobs))
 		i--
 		dAtA[i] = 0x38
 	}
-	if m.Offered != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Offered))
+	if m.KnownReplicas != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.KnownReplicas))
 		i--
 		dAtA[i] = 0x30
 	}
@@ -872,8 +872,8 @@ func (m *PinFunction) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x28
 	}
-	if m.Grant != nil {
-		size, err := m.Grant.MarshalToSizedBufferVT(dAtA[:i])
+	if m.Reservation != nil {
+		size, err := m.Reservation.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -1566,14 +1566,14 @@ func (m *Report) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Tallies) > 0 {
-		for _, e := range m.Tallies {
+	if len(m.CallStats) > 0 {
+		for _, e := range m.CallStats {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Held) > 0 {
-		for _, s := range m.Held {
+	if len(m.HeldFunctions) > 0 {
+		for _, s := range m.HeldFunctions {
 			l = len(s)
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -1700,7 +1700,7 @@ func (m *ReplicaStatus) SizeVT() (n int) {
 		l = (*durationpb.Duration)(m.CpuWait).SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	l = len(m.Spent)
+	l = len(m.RecycleReason)
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
@@ -1720,8 +1720,8 @@ func (m *ReplicaStatus) SizeVT() (n int) {
 		l = (*durationpb.Duration)(m.StartWait).SizeVT()
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Grant != nil {
-		l = m.Grant.SizeVT()
+	if m.Reservation != nil {
+		l = m.Reservation.SizeVT()
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	if len(m.Cpus) > 0 {
@@ -1739,14 +1739,14 @@ func (m *ReplicaStatus) SizeVT() (n int) {
 		l = (*durationpb.Duration)(m.StartSaved).SizeVT()
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Called {
+	if m.HasBegunCall {
 		n += 3
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Grant) SizeVT() (n int) {
+func (m *Reservation) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -1793,11 +1793,11 @@ func (m *Demand) SizeVT() (n int) {
 	if m.Waiting {
 		n += 2
 	}
-	if m.Offered != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Offered))
+	if m.KnownReplicas != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.KnownReplicas))
 	}
-	if m.Stored != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Stored))
+	if m.Jobs != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Jobs))
 	}
 	if len(m.ArrivalAgeMicros) > 0 {
 		l = 0
@@ -1806,8 +1806,8 @@ func (m *Demand) SizeVT() (n int) {
 		}
 		n += 1 + protohelpers.SizeOfVarint(uint64(l)) + l
 	}
-	if m.StoredAgeMicros != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.StoredAgeMicros))
+	if m.OldestJobMicros != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.OldestJobMicros))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1849,8 +1849,8 @@ func (m *PinFunction) SizeVT() (n int) {
 		l = m.Function.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Grant != nil {
-		l = m.Grant.SizeVT()
+	if m.Reservation != nil {
+		l = m.Reservation.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	if m.LastResort {
@@ -2518,7 +2518,7 @@ func (m *Report) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 9:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Tallies", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field CallStats", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2545,14 +2545,14 @@ func (m *Report) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Tallies = append(m.Tallies, &Tally{})
-			if err := m.Tallies[len(m.Tallies)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.CallStats = append(m.CallStats, &CallStats{})
+			if err := m.CallStats[len(m.CallStats)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 10:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Held", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field HeldFunctions", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -2580,7 +2580,7 @@ func (m *Report) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Held = append(m.Held, string(dAtA[iNdEx:postIndex]))
+			m.HeldFunctions = append(m.HeldFunctions, string(dAtA[iNdEx:postIndex]))
 			iNdEx = postIndex
 		case 11:
 			if wireType != 2 {
@@ -3392,7 +3392,7 @@ func (m *ReplicaStatus) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 15:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Spent", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RecycleReason", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -3420,7 +3420,7 @@ func (m *ReplicaStatus) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Spent = string(dAtA[iNdEx:postIndex])
+			m.RecycleReason = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		case 16:
 			if wireType != 2 {
@@ -3531,7 +3531,7 @@ func (m *ReplicaStatus) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 20:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Grant", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Reservation", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -3558,10 +3558,10 @@ func (m *ReplicaStatus) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Grant == nil {
-				m.Grant = &Grant{}
+			if m.Reservation == nil {
+				m.Reservation = &Reservation{}
 			}
-			if err := m.Grant.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.Reservation.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -3711,7 +3711,7 @@ func (m *ReplicaStatus) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 24:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Called", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field HasBegunCall", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -3728,7 +3728,7 @@ func (m *ReplicaStatus) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Called = bool(v != 0)
+			m.HasBegunCall = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3751,7 +3751,7 @@ func (m *ReplicaStatus) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Grant) UnmarshalVT(dAtA []byte) error {
+func (m *Reservation) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -3774,10 +3774,10 @@ func (m *Grant) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Grant: wiretype end group for non-group")
+			return fmt.Errorf("proto: Reservation: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Grant: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: Reservation: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -4031,9 +4031,9 @@ func (m *Demand) UnmarshalVT(dAtA []byte) error {
 			m.Waiting = bool(v != 0)
 		case 6:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Offered", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field KnownReplicas", wireType)
 			}
-			m.Offered = 0
+			m.KnownReplicas = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -4043,16 +4043,16 @@ func (m *Demand) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Offered |= uint32(b&0x7F) << shift
+				m.KnownReplicas |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 7:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Stored", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Jobs", wireType)
 			}
-			m.Stored = 0
+			m.Jobs = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -4062,7 +4062,7 @@ func (m *Demand) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Stored |= uint32(b&0x7F) << shift
+				m.Jobs |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4145,9 +4145,9 @@ func (m *Demand) UnmarshalVT(dAtA []byte) error {
 			}
 		case 9:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field StoredAgeMicros", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field OldestJobMicros", wireType)
 			}
-			m.StoredAgeMicros = 0
+			m.OldestJobMicros = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -4157,7 +4157,7 @@ func (m *Demand) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.StoredAgeMicros |= int64(b&0x7F) << shift
+				m.OldestJobMicros |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4397,7 +4397,7 @@ func (m *PinFunction) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Grant", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Reservation", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -4424,10 +4424,10 @@ func (m *PinFunction) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Grant == nil {
-				m.Grant = &Grant{}
+			if m.Reservation == nil {
+				m.Reservation = &Reservation{}
 			}
-			if err := m.Grant.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.Reservation.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

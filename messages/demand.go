@@ -4,13 +4,13 @@ package messages
 func (d *Demand) Add(other *Demand) {
 	d.Queued += other.GetQueued()
 	d.Running += other.GetRunning()
-	d.Stored = max(d.Stored, other.GetStored())
-	d.StoredAgeMicros = max(d.StoredAgeMicros, other.GetStoredAgeMicros())
+	d.Jobs = max(d.Jobs, other.GetJobs())
+	d.OldestJobMicros = max(d.OldestJobMicros, other.GetOldestJobMicros())
 	if other.GetWaiting() {
 		if !d.Waiting {
-			d.Offered = 0 // It counts only for a sender that has a backlog.
+			d.KnownReplicas = 0 // It counts only for a sender that has a backlog.
 		}
-		d.Waiting, d.Offered = true, max(d.Offered, other.Offered)
+		d.Waiting, d.KnownReplicas = true, max(d.KnownReplicas, other.KnownReplicas)
 	}
 }
 

@@ -21,8 +21,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Follow is a client's notice that it means to call a function's replicas
-// itself. While the connection lasts, the scheduler sends it Routes for that
+// Follow is a client's notice that it will call a function's replicas
+// directly. While the connection lasts, the scheduler sends it Routes for that
 // function, at once and at each change, and the Departure of each executor.
 type Follow struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -68,13 +68,13 @@ func (x *Follow) GetFunction() string {
 	return ""
 }
 
-// DirectReport is such a client's notice of those calls, which the scheduler
-// counts with its own. Counts are since the previous one, and queues are
-// forgotten if 2 s pass without another.
+// DirectReport tells a scheduler of the calls that a client made directly, and the scheduler
+// counts them with its own. Counts cover the period since the previous report. The
+// scheduler forgets the client's queues if 2 s pass without a report.
 type DirectReport struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Demand        []*Demand              `protobuf:"bytes,1,rep,name=demand,proto3" json:"demand,omitempty"`
-	Tallies       []*Tally               `protobuf:"bytes,2,rep,name=tallies,proto3" json:"tallies,omitempty"`
+	CallStats     []*CallStats           `protobuf:"bytes,2,rep,name=call_stats,json=callStats,proto3" json:"call_stats,omitempty"`
 	Trace         *Trace                 `protobuf:"bytes,3,opt,name=trace,proto3" json:"trace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -117,9 +117,9 @@ func (x *DirectReport) GetDemand() []*Demand {
 	return nil
 }
 
-func (x *DirectReport) GetTallies() []*Tally {
+func (x *DirectReport) GetCallStats() []*CallStats {
 	if x != nil {
-		return x.Tallies
+		return x.CallStats
 	}
 	return nil
 }
@@ -137,10 +137,11 @@ const file_hotpin_v1_direct_proto_rawDesc = "" +
 	"\n" +
 	"\x16hotpin/v1/direct.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/scaling.proto\"$\n" +
 	"\x06Follow\x12\x1a\n" +
-	"\bfunction\x18\x01 \x01(\tR\bfunction\"\x8d\x01\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\"\x96\x01\n" +
 	"\fDirectReport\x12)\n" +
-	"\x06demand\x18\x01 \x03(\v2\x11.hotpin.v1.DemandR\x06demand\x12*\n" +
-	"\atallies\x18\x02 \x03(\v2\x10.hotpin.v1.TallyR\atallies\x12&\n" +
+	"\x06demand\x18\x01 \x03(\v2\x11.hotpin.v1.DemandR\x06demand\x123\n" +
+	"\n" +
+	"call_stats\x18\x02 \x03(\v2\x14.hotpin.v1.CallStatsR\tcallStats\x12&\n" +
 	"\x05trace\x18\x03 \x01(\v2\x10.hotpin.v1.TraceR\x05traceB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
@@ -160,12 +161,12 @@ var file_hotpin_v1_direct_proto_goTypes = []any{
 	(*Follow)(nil),       // 0: hotpin.v1.Follow
 	(*DirectReport)(nil), // 1: hotpin.v1.DirectReport
 	(*Demand)(nil),       // 2: hotpin.v1.Demand
-	(*Tally)(nil),        // 3: hotpin.v1.Tally
+	(*CallStats)(nil),    // 3: hotpin.v1.CallStats
 	(*Trace)(nil),        // 4: hotpin.v1.Trace
 }
 var file_hotpin_v1_direct_proto_depIdxs = []int32{
 	2, // 0: hotpin.v1.DirectReport.demand:type_name -> hotpin.v1.Demand
-	3, // 1: hotpin.v1.DirectReport.tallies:type_name -> hotpin.v1.Tally
+	3, // 1: hotpin.v1.DirectReport.call_stats:type_name -> hotpin.v1.CallStats
 	4, // 2: hotpin.v1.DirectReport.trace:type_name -> hotpin.v1.Trace
 	3, // [3:3] is the sub-list for method output_type
 	3, // [3:3] is the sub-list for method input_type

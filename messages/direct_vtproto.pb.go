@@ -98,9 +98,9 @@ func (m *DirectReport) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x1a
 	}
-	if len(m.Tallies) > 0 {
-		for iNdEx := len(m.Tallies) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Tallies[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.CallStats) > 0 {
+		for iNdEx := len(m.CallStats) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.CallStats[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -151,8 +151,8 @@ func (m *DirectReport) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Tallies) > 0 {
-		for _, e := range m.Tallies {
+	if len(m.CallStats) > 0 {
+		for _, e := range m.CallStats {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -313,7 +313,7 @@ func (m *DirectReport) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Tallies", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field CallStats", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -340,8 +340,8 @@ func (m *DirectReport) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Tallies = append(m.Tallies, &Tally{})
-			if err := m.Tallies[len(m.Tallies)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.CallStats = append(m.CallStats, &CallStats{})
+			if err := m.CallStats[len(m.CallStats)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

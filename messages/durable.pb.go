@@ -23,7 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// DurableState is how far a job has come.
+// DurableState is the stage of a job's lifecycle.
 type DurableState int32
 
 const (
@@ -325,22 +325,22 @@ type DurableCall struct {
 	// When it was submitted, was last retried by hand, or ended, whichever is latest.
 	Changed *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=changed,proto3" json:"changed,omitempty"`
 	// How many of its attempts spent no retry: those that were interrupted, and those before a retry by hand.
-	Excused uint32 `protobuf:"varint,15,opt,name=excused,proto3" json:"excused,omitempty"`
+	ExcusedAttempts uint32 `protobuf:"varint,15,opt,name=excused_attempts,json=excusedAttempts,proto3" json:"excused_attempts,omitempty"`
 	// The queue that it was put in. A function gets a new queue after a purge or a delete.
 	Queue string `protobuf:"bytes,16,opt,name=queue,proto3" json:"queue,omitempty"`
-	// It is counted as not due yet.
+	// True while the counters count the job as not due yet.
 	Delayed bool `protobuf:"varint,17,opt,name=delayed,proto3" json:"delayed,omitempty"`
 	// As for a Call.
-	Accept Accept `protobuf:"varint,18,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
-	Alone  bool   `protobuf:"varint,19,opt,name=alone,proto3" json:"alone,omitempty"`
+	Accept    Accept `protobuf:"varint,18,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
+	Exclusive bool   `protobuf:"varint,19,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
 	// The code and the first line of the error that it ended with.
 	Error *Error `protobuf:"bytes,20,opt,name=error,proto3" json:"error,omitempty"`
-	// A cancel, a purge or a delete ended it.
+	// True if a cancel, a purge or a delete ended it.
 	Cancelled        bool `protobuf:"varint,21,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
 	ArgumentsDropped bool `protobuf:"varint,22,opt,name=arguments_dropped,json=argumentsDropped,proto3" json:"arguments_dropped,omitempty"`
-	// One of its records was found damaged, and nobody has retried or cancelled it since.
+	// True if one of its records was found damaged, and nobody has retried or cancelled it since.
 	Damaged bool `protobuf:"varint,23,opt,name=damaged,proto3" json:"damaged,omitempty"`
-	// The id that its key leads to, if an earlier job with that key still had that id.
+	// The id that is derived from the job's key. It is set only if an earlier job still had that id, so this job got another.
 	KeyId string `protobuf:"bytes,24,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
 	// The Sending.request of the last retry by hand, so that a repeat does not run it once more.
 	RetriedBy uint64 `protobuf:"fixed64,25,opt,name=retried_by,json=retriedBy,proto3" json:"retried_by,omitempty"`
@@ -482,9 +482,9 @@ func (x *DurableCall) GetChanged() *timestamppb.Timestamp {
 	return nil
 }
 
-func (x *DurableCall) GetExcused() uint32 {
+func (x *DurableCall) GetExcusedAttempts() uint32 {
 	if x != nil {
-		return x.Excused
+		return x.ExcusedAttempts
 	}
 	return 0
 }
@@ -510,9 +510,9 @@ func (x *DurableCall) GetAccept() Accept {
 	return Accept_ACCEPT_UNSPECIFIED
 }
 
-func (x *DurableCall) GetAlone() bool {
+func (x *DurableCall) GetExclusive() bool {
 	if x != nil {
-		return x.Alone
+		return x.Exclusive
 	}
 	return false
 }
@@ -585,7 +585,7 @@ func (x *DurableCall) GetStepRetries() map[string]uint32 {
 type Purge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// The function was deleted.
+	// True if the function was deleted.
 	Deleted       bool `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -635,39 +635,39 @@ func (x *Purge) GetDeleted() bool {
 	return false
 }
 
-// Claim is a scheduler's exchange with storage: outcomes for more jobs. It is
-// safe to repeat, and is answered with Claimed.
-type Claim struct {
+// ClaimJobs gives storage the outcomes of a scheduler's jobs, and asks for more jobs to run.
+// It is safe to repeat, and is answered with ClaimedJobs.
+type ClaimJobs struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Scheduler *Member                `protobuf:"bytes,1,opt,name=scheduler,proto3" json:"scheduler,omitempty"`
 	// The jobs whose attempts have ended. The message's values are their
 	// responses, as payloads, in the same order.
 	Ended []*Attempt `protobuf:"bytes,2,rep,name=ended,proto3" json:"ended,omitempty"`
-	// The other jobs that it has. Any claim of its that is in neither list was
-	// in an answer that it never got, and is given again.
-	Held []string `protobuf:"bytes,3,rep,name=held,proto3" json:"held,omitempty"`
-	// The functions whose queues are to be read, and how many more jobs of each it has room for.
-	Room map[string]uint32 `protobuf:"bytes,4,rep,name=room,proto3" json:"room,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// The answer is to have the backlog of every function, and not only of those in room.
-	Survey        bool `protobuf:"varint,5,opt,name=survey,proto3" json:"survey,omitempty"`
+	// The scheduler's other jobs. A job that it has claimed and that is in neither list
+	// was in an answer that the scheduler never got, so storage sends that job again.
+	Running []string `protobuf:"bytes,3,rep,name=running,proto3" json:"running,omitempty"`
+	// The functions whose queues are to be read, and how many more jobs of each the scheduler can start.
+	Capacity map[string]uint32 `protobuf:"bytes,4,rep,name=capacity,proto3" json:"capacity,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// True asks for the backlog of every function, and not only of those in capacity.
+	AllBacklogs   bool `protobuf:"varint,5,opt,name=all_backlogs,json=allBacklogs,proto3" json:"all_backlogs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Claim) Reset() {
-	*x = Claim{}
+func (x *ClaimJobs) Reset() {
+	*x = ClaimJobs{}
 	mi := &file_hotpin_v1_durable_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Claim) String() string {
+func (x *ClaimJobs) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Claim) ProtoMessage() {}
+func (*ClaimJobs) ProtoMessage() {}
 
-func (x *Claim) ProtoReflect() protoreflect.Message {
+func (x *ClaimJobs) ProtoReflect() protoreflect.Message {
 	mi := &file_hotpin_v1_durable_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -679,60 +679,60 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
-func (*Claim) Descriptor() ([]byte, []int) {
+// Deprecated: Use ClaimJobs.ProtoReflect.Descriptor instead.
+func (*ClaimJobs) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Claim) GetScheduler() *Member {
+func (x *ClaimJobs) GetScheduler() *Member {
 	if x != nil {
 		return x.Scheduler
 	}
 	return nil
 }
 
-func (x *Claim) GetEnded() []*Attempt {
+func (x *ClaimJobs) GetEnded() []*Attempt {
 	if x != nil {
 		return x.Ended
 	}
 	return nil
 }
 
-func (x *Claim) GetHeld() []string {
+func (x *ClaimJobs) GetRunning() []string {
 	if x != nil {
-		return x.Held
+		return x.Running
 	}
 	return nil
 }
 
-func (x *Claim) GetRoom() map[string]uint32 {
+func (x *ClaimJobs) GetCapacity() map[string]uint32 {
 	if x != nil {
-		return x.Room
+		return x.Capacity
 	}
 	return nil
 }
 
-func (x *Claim) GetSurvey() bool {
+func (x *ClaimJobs) GetAllBacklogs() bool {
 	if x != nil {
-		return x.Survey
+		return x.AllBacklogs
 	}
 	return false
 }
 
 // Attempt is one run of a job. Its fields are those of the DurableCall.
 type Attempt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Function      string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
-	Attempt       uint32                 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Traceparent   string                 `protobuf:"bytes,4,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
-	Excused       uint32                 `protobuf:"varint,5,opt,name=excused,proto3" json:"excused,omitempty"`
-	Accept        Accept                 `protobuf:"varint,6,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
-	Alone         bool                   `protobuf:"varint,7,opt,name=alone,proto3" json:"alone,omitempty"`
-	Claims        uint32                 `protobuf:"varint,8,opt,name=claims,proto3" json:"claims,omitempty"`
-	StepRetries   map[string]uint32      `protobuf:"bytes,9,rep,name=step_retries,json=stepRetries,proto3" json:"step_retries,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Id              string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Function        string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
+	Attempt         uint32                 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Traceparent     string                 `protobuf:"bytes,4,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	ExcusedAttempts uint32                 `protobuf:"varint,5,opt,name=excused_attempts,json=excusedAttempts,proto3" json:"excused_attempts,omitempty"`
+	Accept          Accept                 `protobuf:"varint,6,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
+	Exclusive       bool                   `protobuf:"varint,7,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
+	Claims          uint32                 `protobuf:"varint,8,opt,name=claims,proto3" json:"claims,omitempty"`
+	StepRetries     map[string]uint32      `protobuf:"bytes,9,rep,name=step_retries,json=stepRetries,proto3" json:"step_retries,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
@@ -793,9 +793,9 @@ func (x *Attempt) GetTraceparent() string {
 	return ""
 }
 
-func (x *Attempt) GetExcused() uint32 {
+func (x *Attempt) GetExcusedAttempts() uint32 {
 	if x != nil {
-		return x.Excused
+		return x.ExcusedAttempts
 	}
 	return 0
 }
@@ -807,9 +807,9 @@ func (x *Attempt) GetAccept() Accept {
 	return Accept_ACCEPT_UNSPECIFIED
 }
 
-func (x *Attempt) GetAlone() bool {
+func (x *Attempt) GetExclusive() bool {
 	if x != nil {
-		return x.Alone
+		return x.Exclusive
 	}
 	return false
 }
@@ -899,12 +899,12 @@ func (x *SpendRetry) GetSpent() uint32 {
 	return 0
 }
 
-// Claimed answers a Claim.
-type Claimed struct {
+// ClaimedJobs answers ClaimJobs.
+type ClaimedJobs struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Jobs to run. The message's values are their arguments, in the same order.
-	Calls []*Attempt `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
-	// Held jobs that are no longer this scheduler's to run.
+	Jobs []*Attempt `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	// Jobs that the scheduler has and must stop running.
 	Revoked []string `protobuf:"bytes,2,rep,name=revoked,proto3" json:"revoked,omitempty"`
 	// How many jobs of each function are due and unclaimed, if any are.
 	Backlog map[string]uint32 `protobuf:"bytes,3,rep,name=backlog,proto3" json:"backlog,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
@@ -912,26 +912,26 @@ type Claimed struct {
 	NextDue *durationpb.Duration `protobuf:"bytes,4,opt,name=next_due,json=nextDue,proto3" json:"next_due,omitempty"`
 	// How long the oldest job of each backlog has been due.
 	AgeMicros map[string]int64 `protobuf:"bytes,5,rep,name=age_micros,json=ageMicros,proto3" json:"age_micros,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// Ended jobs whose responses the store has no room for. They are still this scheduler's.
+	// Ended jobs whose responses did not fit in the store. The scheduler keeps them and reports them again.
 	Unstored      []string `protobuf:"bytes,6,rep,name=unstored,proto3" json:"unstored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Claimed) Reset() {
-	*x = Claimed{}
+func (x *ClaimedJobs) Reset() {
+	*x = ClaimedJobs{}
 	mi := &file_hotpin_v1_durable_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Claimed) String() string {
+func (x *ClaimedJobs) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Claimed) ProtoMessage() {}
+func (*ClaimedJobs) ProtoMessage() {}
 
-func (x *Claimed) ProtoReflect() protoreflect.Message {
+func (x *ClaimedJobs) ProtoReflect() protoreflect.Message {
 	mi := &file_hotpin_v1_durable_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -943,47 +943,47 @@ func (x *Claimed) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Claimed.ProtoReflect.Descriptor instead.
-func (*Claimed) Descriptor() ([]byte, []int) {
+// Deprecated: Use ClaimedJobs.ProtoReflect.Descriptor instead.
+func (*ClaimedJobs) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Claimed) GetCalls() []*Attempt {
+func (x *ClaimedJobs) GetJobs() []*Attempt {
 	if x != nil {
-		return x.Calls
+		return x.Jobs
 	}
 	return nil
 }
 
-func (x *Claimed) GetRevoked() []string {
+func (x *ClaimedJobs) GetRevoked() []string {
 	if x != nil {
 		return x.Revoked
 	}
 	return nil
 }
 
-func (x *Claimed) GetBacklog() map[string]uint32 {
+func (x *ClaimedJobs) GetBacklog() map[string]uint32 {
 	if x != nil {
 		return x.Backlog
 	}
 	return nil
 }
 
-func (x *Claimed) GetNextDue() *durationpb.Duration {
+func (x *ClaimedJobs) GetNextDue() *durationpb.Duration {
 	if x != nil {
 		return x.NextDue
 	}
 	return nil
 }
 
-func (x *Claimed) GetAgeMicros() map[string]int64 {
+func (x *ClaimedJobs) GetAgeMicros() map[string]int64 {
 	if x != nil {
 		return x.AgeMicros
 	}
 	return nil
 }
 
-func (x *Claimed) GetUnstored() []string {
+func (x *ClaimedJobs) GetUnstored() []string {
 	if x != nil {
 		return x.Unstored
 	}
@@ -1011,7 +1011,7 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"!\n" +
 	"\x0fCancelSubmitted\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xbe\b\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xd7\b\n" +
 	"\vDurableCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12-\n" +
@@ -1028,12 +1028,12 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x04size\x18\v \x01(\x04R\x04size\x12 \n" +
 	"\vtraceparent\x18\f \x01(\tR\vtraceparent\x128\n" +
 	"\tsubmitted\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tsubmitted\x124\n" +
-	"\achanged\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\achanged\x12\x18\n" +
-	"\aexcused\x18\x0f \x01(\rR\aexcused\x12\x14\n" +
+	"\achanged\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\achanged\x12)\n" +
+	"\x10excused_attempts\x18\x0f \x01(\rR\x0fexcusedAttempts\x12\x14\n" +
 	"\x05queue\x18\x10 \x01(\tR\x05queue\x12\x18\n" +
 	"\adelayed\x18\x11 \x01(\bR\adelayed\x12)\n" +
-	"\x06accept\x18\x12 \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x14\n" +
-	"\x05alone\x18\x13 \x01(\bR\x05alone\x12&\n" +
+	"\x06accept\x18\x12 \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x1c\n" +
+	"\texclusive\x18\x13 \x01(\bR\texclusive\x12&\n" +
 	"\x05error\x18\x14 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1c\n" +
 	"\tcancelled\x18\x15 \x01(\bR\tcancelled\x12+\n" +
 	"\x11arguments_dropped\x18\x16 \x01(\bR\x10argumentsDropped\x12\x18\n" +
@@ -1049,24 +1049,24 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"Q\n" +
 	"\x05Purge\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
-	"\adeleted\x18\x02 \x01(\bR\adeleted\"\xf7\x01\n" +
-	"\x05Claim\x12/\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\"\xa0\x02\n" +
+	"\tClaimJobs\x12/\n" +
 	"\tscheduler\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\tscheduler\x12(\n" +
-	"\x05ended\x18\x02 \x03(\v2\x12.hotpin.v1.AttemptR\x05ended\x12\x12\n" +
-	"\x04held\x18\x03 \x03(\tR\x04held\x12.\n" +
-	"\x04room\x18\x04 \x03(\v2\x1a.hotpin.v1.Claim.RoomEntryR\x04room\x12\x16\n" +
-	"\x06survey\x18\x05 \x01(\bR\x06survey\x1a7\n" +
-	"\tRoomEntry\x12\x10\n" +
+	"\x05ended\x18\x02 \x03(\v2\x12.hotpin.v1.AttemptR\x05ended\x12\x18\n" +
+	"\arunning\x18\x03 \x03(\tR\arunning\x12>\n" +
+	"\bcapacity\x18\x04 \x03(\v2\".hotpin.v1.ClaimJobs.CapacityEntryR\bcapacity\x12!\n" +
+	"\fall_backlogs\x18\x05 \x01(\bR\vallBacklogs\x1a;\n" +
+	"\rCapacityEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xec\x02\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\x85\x03\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
 	"\aattempt\x18\x03 \x01(\rR\aattempt\x12 \n" +
-	"\vtraceparent\x18\x04 \x01(\tR\vtraceparent\x12\x18\n" +
-	"\aexcused\x18\x05 \x01(\rR\aexcused\x12)\n" +
-	"\x06accept\x18\x06 \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x14\n" +
-	"\x05alone\x18\a \x01(\bR\x05alone\x12\x16\n" +
+	"\vtraceparent\x18\x04 \x01(\tR\vtraceparent\x12)\n" +
+	"\x10excused_attempts\x18\x05 \x01(\rR\x0fexcusedAttempts\x12)\n" +
+	"\x06accept\x18\x06 \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x1c\n" +
+	"\texclusive\x18\a \x01(\bR\texclusive\x12\x16\n" +
 	"\x06claims\x18\b \x01(\rR\x06claims\x12F\n" +
 	"\fstep_retries\x18\t \x03(\v2#.hotpin.v1.Attempt.StepRetriesEntryR\vstepRetries\x1a>\n" +
 	"\x10StepRetriesEntry\x12\x10\n" +
@@ -1077,14 +1077,14 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\tscheduler\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\tscheduler\x12,\n" +
 	"\aattempt\x18\x02 \x01(\v2\x12.hotpin.v1.AttemptR\aattempt\x12\x12\n" +
 	"\x04step\x18\x03 \x01(\tR\x04step\x12\x14\n" +
-	"\x05spent\x18\x04 \x01(\rR\x05spent\"\x96\x03\n" +
-	"\aClaimed\x12(\n" +
-	"\x05calls\x18\x01 \x03(\v2\x12.hotpin.v1.AttemptR\x05calls\x12\x18\n" +
-	"\arevoked\x18\x02 \x03(\tR\arevoked\x129\n" +
-	"\abacklog\x18\x03 \x03(\v2\x1f.hotpin.v1.Claimed.BacklogEntryR\abacklog\x124\n" +
-	"\bnext_due\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\anextDue\x12@\n" +
+	"\x05spent\x18\x04 \x01(\rR\x05spent\"\xa0\x03\n" +
+	"\vClaimedJobs\x12&\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x12.hotpin.v1.AttemptR\x04jobs\x12\x18\n" +
+	"\arevoked\x18\x02 \x03(\tR\arevoked\x12=\n" +
+	"\abacklog\x18\x03 \x03(\v2#.hotpin.v1.ClaimedJobs.BacklogEntryR\abacklog\x124\n" +
+	"\bnext_due\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\anextDue\x12D\n" +
 	"\n" +
-	"age_micros\x18\x05 \x03(\v2!.hotpin.v1.Claimed.AgeMicrosEntryR\tageMicros\x12\x1a\n" +
+	"age_micros\x18\x05 \x03(\v2%.hotpin.v1.ClaimedJobs.AgeMicrosEntryR\tageMicros\x12\x1a\n" +
 	"\bunstored\x18\x06 \x03(\tR\bunstored\x1a:\n" +
 	"\fBacklogEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1119,15 +1119,15 @@ var file_hotpin_v1_durable_proto_goTypes = []any{
 	(*CancelSubmitted)(nil),       // 3: hotpin.v1.CancelSubmitted
 	(*DurableCall)(nil),           // 4: hotpin.v1.DurableCall
 	(*Purge)(nil),                 // 5: hotpin.v1.Purge
-	(*Claim)(nil),                 // 6: hotpin.v1.Claim
+	(*ClaimJobs)(nil),             // 6: hotpin.v1.ClaimJobs
 	(*Attempt)(nil),               // 7: hotpin.v1.Attempt
 	(*SpendRetry)(nil),            // 8: hotpin.v1.SpendRetry
-	(*Claimed)(nil),               // 9: hotpin.v1.Claimed
+	(*ClaimedJobs)(nil),           // 9: hotpin.v1.ClaimedJobs
 	nil,                           // 10: hotpin.v1.DurableCall.StepRetriesEntry
-	nil,                           // 11: hotpin.v1.Claim.RoomEntry
+	nil,                           // 11: hotpin.v1.ClaimJobs.CapacityEntry
 	nil,                           // 12: hotpin.v1.Attempt.StepRetriesEntry
-	nil,                           // 13: hotpin.v1.Claimed.BacklogEntry
-	nil,                           // 14: hotpin.v1.Claimed.AgeMicrosEntry
+	nil,                           // 13: hotpin.v1.ClaimedJobs.BacklogEntry
+	nil,                           // 14: hotpin.v1.ClaimedJobs.AgeMicrosEntry
 	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
 	(Accept)(0),                   // 16: hotpin.v1.Accept
 	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
@@ -1151,17 +1151,17 @@ var file_hotpin_v1_durable_proto_depIdxs = []int32{
 	19, // 13: hotpin.v1.DurableCall.error:type_name -> hotpin.v1.Error
 	10, // 14: hotpin.v1.DurableCall.step_retries:type_name -> hotpin.v1.DurableCall.StepRetriesEntry
 	17, // 15: hotpin.v1.Purge.time:type_name -> google.protobuf.Timestamp
-	18, // 16: hotpin.v1.Claim.scheduler:type_name -> hotpin.v1.Member
-	7,  // 17: hotpin.v1.Claim.ended:type_name -> hotpin.v1.Attempt
-	11, // 18: hotpin.v1.Claim.room:type_name -> hotpin.v1.Claim.RoomEntry
+	18, // 16: hotpin.v1.ClaimJobs.scheduler:type_name -> hotpin.v1.Member
+	7,  // 17: hotpin.v1.ClaimJobs.ended:type_name -> hotpin.v1.Attempt
+	11, // 18: hotpin.v1.ClaimJobs.capacity:type_name -> hotpin.v1.ClaimJobs.CapacityEntry
 	16, // 19: hotpin.v1.Attempt.accept:type_name -> hotpin.v1.Accept
 	12, // 20: hotpin.v1.Attempt.step_retries:type_name -> hotpin.v1.Attempt.StepRetriesEntry
 	18, // 21: hotpin.v1.SpendRetry.scheduler:type_name -> hotpin.v1.Member
 	7,  // 22: hotpin.v1.SpendRetry.attempt:type_name -> hotpin.v1.Attempt
-	7,  // 23: hotpin.v1.Claimed.calls:type_name -> hotpin.v1.Attempt
-	13, // 24: hotpin.v1.Claimed.backlog:type_name -> hotpin.v1.Claimed.BacklogEntry
-	15, // 25: hotpin.v1.Claimed.next_due:type_name -> google.protobuf.Duration
-	14, // 26: hotpin.v1.Claimed.age_micros:type_name -> hotpin.v1.Claimed.AgeMicrosEntry
+	7,  // 23: hotpin.v1.ClaimedJobs.jobs:type_name -> hotpin.v1.Attempt
+	13, // 24: hotpin.v1.ClaimedJobs.backlog:type_name -> hotpin.v1.ClaimedJobs.BacklogEntry
+	15, // 25: hotpin.v1.ClaimedJobs.next_due:type_name -> google.protobuf.Duration
+	14, // 26: hotpin.v1.ClaimedJobs.age_micros:type_name -> hotpin.v1.ClaimedJobs.AgeMicrosEntry
 	27, // [27:27] is the sub-list for method output_type
 	27, // [27:27] is the sub-list for method input_type
 	27, // [27:27] is the sub-list for extension type_name

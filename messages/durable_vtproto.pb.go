@@ -344,9 +344,9 @@ func (m *DurableCall) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xa2
 	}
-	if m.Alone {
+	if m.Exclusive {
 		i--
-		if m.Alone {
+		if m.Exclusive {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -384,8 +384,8 @@ func (m *DurableCall) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x82
 	}
-	if m.Excused != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Excused))
+	if m.ExcusedAttempts != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ExcusedAttempts))
 		i--
 		dAtA[i] = 0x78
 	}
@@ -553,7 +553,7 @@ func (m *Purge) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Claim) MarshalVT() (dAtA []byte, err error) {
+func (m *ClaimJobs) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -566,12 +566,12 @@ func (m *Claim) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Claim) MarshalToVT(dAtA []byte) (int, error) {
+func (m *ClaimJobs) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Claim) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *ClaimJobs) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -583,9 +583,9 @@ func (m *Claim) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Survey {
+	if m.AllBacklogs {
 		i--
-		if m.Survey {
+		if m.AllBacklogs {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -593,9 +593,9 @@ func (m *Claim) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x28
 	}
-	if len(m.Room) > 0 {
-		for k := range m.Room {
-			v := m.Room[k]
+	if len(m.Capacity) > 0 {
+		for k := range m.Capacity {
+			v := m.Capacity[k]
 			baseI := i
 			i = protohelpers.EncodeVarint(dAtA, i, uint64(v))
 			i--
@@ -610,11 +610,11 @@ func (m *Claim) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x22
 		}
 	}
-	if len(m.Held) > 0 {
-		for iNdEx := len(m.Held) - 1; iNdEx >= 0; iNdEx-- {
-			i -= len(m.Held[iNdEx])
-			copy(dAtA[i:], m.Held[iNdEx])
-			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Held[iNdEx])))
+	if len(m.Running) > 0 {
+		for iNdEx := len(m.Running) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.Running[iNdEx])
+			copy(dAtA[i:], m.Running[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Running[iNdEx])))
 			i--
 			dAtA[i] = 0x1a
 		}
@@ -696,9 +696,9 @@ func (m *Attempt) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x40
 	}
-	if m.Alone {
+	if m.Exclusive {
 		i--
-		if m.Alone {
+		if m.Exclusive {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -711,8 +711,8 @@ func (m *Attempt) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x30
 	}
-	if m.Excused != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Excused))
+	if m.ExcusedAttempts != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ExcusedAttempts))
 		i--
 		dAtA[i] = 0x28
 	}
@@ -810,7 +810,7 @@ func (m *SpendRetry) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Claimed) MarshalVT() (dAtA []byte, err error) {
+func (m *ClaimedJobs) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -823,12 +823,12 @@ func (m *Claimed) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Claimed) MarshalToVT(dAtA []byte) (int, error) {
+func (m *ClaimedJobs) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Claimed) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *ClaimedJobs) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -902,9 +902,9 @@ func (m *Claimed) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x12
 		}
 	}
-	if len(m.Calls) > 0 {
-		for iNdEx := len(m.Calls) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Calls[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.Jobs) > 0 {
+		for iNdEx := len(m.Jobs) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Jobs[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -1052,8 +1052,8 @@ func (m *DurableCall) SizeVT() (n int) {
 		l = (*timestamppb.Timestamp)(m.Changed).SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Excused != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Excused))
+	if m.ExcusedAttempts != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.ExcusedAttempts))
 	}
 	l = len(m.Queue)
 	if l > 0 {
@@ -1065,7 +1065,7 @@ func (m *DurableCall) SizeVT() (n int) {
 	if m.Accept != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.Accept))
 	}
-	if m.Alone {
+	if m.Exclusive {
 		n += 3
 	}
 	if m.Error != nil {
@@ -1123,7 +1123,7 @@ func (m *Purge) SizeVT() (n int) {
 	return n
 }
 
-func (m *Claim) SizeVT() (n int) {
+func (m *ClaimJobs) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -1139,21 +1139,21 @@ func (m *Claim) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Held) > 0 {
-		for _, s := range m.Held {
+	if len(m.Running) > 0 {
+		for _, s := range m.Running {
 			l = len(s)
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Room) > 0 {
-		for k, v := range m.Room {
+	if len(m.Capacity) > 0 {
+		for k, v := range m.Capacity {
 			_ = k
 			_ = v
 			mapEntrySize := 1 + len(k) + protohelpers.SizeOfVarint(uint64(len(k))) + 1 + protohelpers.SizeOfVarint(uint64(v))
 			n += mapEntrySize + 1 + protohelpers.SizeOfVarint(uint64(mapEntrySize))
 		}
 	}
-	if m.Survey {
+	if m.AllBacklogs {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -1181,13 +1181,13 @@ func (m *Attempt) SizeVT() (n int) {
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Excused != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Excused))
+	if m.ExcusedAttempts != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.ExcusedAttempts))
 	}
 	if m.Accept != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Accept))
 	}
-	if m.Alone {
+	if m.Exclusive {
 		n += 2
 	}
 	if m.Claims != 0 {
@@ -1230,14 +1230,14 @@ func (m *SpendRetry) SizeVT() (n int) {
 	return n
 }
 
-func (m *Claimed) SizeVT() (n int) {
+func (m *ClaimedJobs) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if len(m.Calls) > 0 {
-		for _, e := range m.Calls {
+	if len(m.Jobs) > 0 {
+		for _, e := range m.Jobs {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2271,9 +2271,9 @@ func (m *DurableCall) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 15:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Excused", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ExcusedAttempts", wireType)
 			}
-			m.Excused = 0
+			m.ExcusedAttempts = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -2283,7 +2283,7 @@ func (m *DurableCall) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Excused |= uint32(b&0x7F) << shift
+				m.ExcusedAttempts |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -2361,7 +2361,7 @@ func (m *DurableCall) UnmarshalVT(dAtA []byte) error {
 			}
 		case 19:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Alone", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Exclusive", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -2378,7 +2378,7 @@ func (m *DurableCall) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Alone = bool(v != 0)
+			m.Exclusive = bool(v != 0)
 		case 20:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Error", wireType)
@@ -2797,7 +2797,7 @@ func (m *Purge) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Claim) UnmarshalVT(dAtA []byte) error {
+func (m *ClaimJobs) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -2820,10 +2820,10 @@ func (m *Claim) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Claim: wiretype end group for non-group")
+			return fmt.Errorf("proto: ClaimJobs: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Claim: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: ClaimJobs: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -2898,7 +2898,7 @@ func (m *Claim) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Held", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Running", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -2926,11 +2926,11 @@ func (m *Claim) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Held = append(m.Held, string(dAtA[iNdEx:postIndex]))
+			m.Running = append(m.Running, string(dAtA[iNdEx:postIndex]))
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Room", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Capacity", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2957,8 +2957,8 @@ func (m *Claim) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Room == nil {
-				m.Room = make(map[string]uint32)
+			if m.Capacity == nil {
+				m.Capacity = make(map[string]uint32)
 			}
 			var mapkey string
 			var mapvalue uint32
@@ -3039,11 +3039,11 @@ func (m *Claim) UnmarshalVT(dAtA []byte) error {
 					iNdEx += skippy
 				}
 			}
-			m.Room[mapkey] = mapvalue
+			m.Capacity[mapkey] = mapvalue
 			iNdEx = postIndex
 		case 5:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Survey", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AllBacklogs", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -3060,7 +3060,7 @@ func (m *Claim) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Survey = bool(v != 0)
+			m.AllBacklogs = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3229,9 +3229,9 @@ func (m *Attempt) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 5:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Excused", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ExcusedAttempts", wireType)
 			}
-			m.Excused = 0
+			m.ExcusedAttempts = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -3241,7 +3241,7 @@ func (m *Attempt) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Excused |= uint32(b&0x7F) << shift
+				m.ExcusedAttempts |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3267,7 +3267,7 @@ func (m *Attempt) UnmarshalVT(dAtA []byte) error {
 			}
 		case 7:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Alone", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Exclusive", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -3284,7 +3284,7 @@ func (m *Attempt) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Alone = bool(v != 0)
+			m.Exclusive = bool(v != 0)
 		case 8:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Claims", wireType)
@@ -3613,7 +3613,7 @@ func (m *SpendRetry) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Claimed) UnmarshalVT(dAtA []byte) error {
+func (m *ClaimedJobs) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -3636,15 +3636,15 @@ func (m *Claimed) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Claimed: wiretype end group for non-group")
+			return fmt.Errorf("proto: ClaimedJobs: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Claimed: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: ClaimedJobs: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Calls", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Jobs", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -3671,8 +3671,8 @@ func (m *Claimed) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Calls = append(m.Calls, &Attempt{})
-			if err := m.Calls[len(m.Calls)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.Jobs = append(m.Jobs, &Attempt{})
+			if err := m.Jobs[len(m.Jobs)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

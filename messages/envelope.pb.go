@@ -76,17 +76,17 @@ type Message struct {
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The payload: a call's arguments, its result, or a bundle.
 	Values []*Value `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
-	// On all that a leader sends of its own accord. A member refuses an epoch
-	// older than one that it has heard of.
+	// The leader's epoch, set on every message that the leader originates. A member refuses
+	// a message whose epoch is older than the highest that it has seen.
 	Epoch uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// On a request that changes something, and that may have to be sent again.
+	// The idempotency token of a request that changes something and may have to be sent again.
 	Sending *Sending `protobuf:"bytes,11,opt,name=sending,proto3" json:"sending,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Message_Response
 	//	*Message_Call
 	//	*Message_Cancel
-	//	*Message_Want
+	//	*Message_CreditRequest
 	//	*Message_Credit
 	//	*Message_Chunk
 	//	*Message_More
@@ -140,8 +140,8 @@ type Message struct {
 	//	*Message_PutFunctions
 	//	*Message_ListFunctions
 	//	*Message_TakeLease
-	//	*Message_Claim
-	//	*Message_PutExperiences
+	//	*Message_ClaimJobs
+	//	*Message_PutProfiles
 	//	*Message_GetRegistry
 	//	*Message_PutRegistry
 	//	*Message_SpendRetry
@@ -242,10 +242,10 @@ func (x *Message) GetCancel() *Cancel {
 	return nil
 }
 
-func (x *Message) GetWant() *Want {
+func (x *Message) GetCreditRequest() *CreditRequest {
 	if x != nil {
-		if x, ok := x.Body.(*Message_Want); ok {
-			return x.Want
+		if x, ok := x.Body.(*Message_CreditRequest); ok {
+			return x.CreditRequest
 		}
 	}
 	return nil
@@ -728,19 +728,19 @@ func (x *Message) GetTakeLease() *TakeLease {
 	return nil
 }
 
-func (x *Message) GetClaim() *Claim {
+func (x *Message) GetClaimJobs() *ClaimJobs {
 	if x != nil {
-		if x, ok := x.Body.(*Message_Claim); ok {
-			return x.Claim
+		if x, ok := x.Body.(*Message_ClaimJobs); ok {
+			return x.ClaimJobs
 		}
 	}
 	return nil
 }
 
-func (x *Message) GetPutExperiences() *PutExperiences {
+func (x *Message) GetPutProfiles() *PutProfiles {
 	if x != nil {
-		if x, ok := x.Body.(*Message_PutExperiences); ok {
-			return x.PutExperiences
+		if x, ok := x.Body.(*Message_PutProfiles); ok {
+			return x.PutProfiles
 		}
 	}
 	return nil
@@ -782,7 +782,7 @@ type Message_Response struct {
 }
 
 type Message_Call struct {
-	// The call path.
+	// These carry a call and its flow control.
 	Call *Call `protobuf:"bytes,4,opt,name=call,proto3,oneof"`
 }
 
@@ -790,8 +790,8 @@ type Message_Cancel struct {
 	Cancel *Cancel `protobuf:"bytes,5,opt,name=cancel,proto3,oneof"`
 }
 
-type Message_Want struct {
-	Want *Want `protobuf:"bytes,6,opt,name=want,proto3,oneof"`
+type Message_CreditRequest struct {
+	CreditRequest *CreditRequest `protobuf:"bytes,6,opt,name=credit_request,json=creditRequest,proto3,oneof"`
 }
 
 type Message_Credit struct {
@@ -1011,12 +1011,12 @@ type Message_TakeLease struct {
 	TakeLease *TakeLease `protobuf:"bytes,53,opt,name=take_lease,json=takeLease,proto3,oneof"`
 }
 
-type Message_Claim struct {
-	Claim *Claim `protobuf:"bytes,54,opt,name=claim,proto3,oneof"`
+type Message_ClaimJobs struct {
+	ClaimJobs *ClaimJobs `protobuf:"bytes,54,opt,name=claim_jobs,json=claimJobs,proto3,oneof"`
 }
 
-type Message_PutExperiences struct {
-	PutExperiences *PutExperiences `protobuf:"bytes,55,opt,name=put_experiences,json=putExperiences,proto3,oneof"`
+type Message_PutProfiles struct {
+	PutProfiles *PutProfiles `protobuf:"bytes,55,opt,name=put_profiles,json=putProfiles,proto3,oneof"`
 }
 
 type Message_GetRegistry struct {
@@ -1037,7 +1037,7 @@ func (*Message_Call) isMessage_Body() {}
 
 func (*Message_Cancel) isMessage_Body() {}
 
-func (*Message_Want) isMessage_Body() {}
+func (*Message_CreditRequest) isMessage_Body() {}
 
 func (*Message_Credit) isMessage_Body() {}
 
@@ -1145,9 +1145,9 @@ func (*Message_ListFunctions) isMessage_Body() {}
 
 func (*Message_TakeLease) isMessage_Body() {}
 
-func (*Message_Claim) isMessage_Body() {}
+func (*Message_ClaimJobs) isMessage_Body() {}
 
-func (*Message_PutExperiences) isMessage_Body() {}
+func (*Message_PutProfiles) isMessage_Body() {}
 
 func (*Message_GetRegistry) isMessage_Body() {}
 
@@ -1155,15 +1155,15 @@ func (*Message_PutRegistry) isMessage_Body() {}
 
 func (*Message_SpendRetry) isMessage_Body() {}
 
-// Sending keeps a request from taking effect after its sender has gone on to
-// later ones, as it could from a member that was given up as lost and was only
-// frozen. Once a repeat has taken effect, no sending of that request does for a day.
-// A leader gives every sending of a deploy or a delete the answer that the first to arrive got.
+// Sending is a request's idempotency token. A member that seemed lost may only have been
+// frozen, and may pass on its copy of a request long after the sender has repeated it elsewhere.
+// So once a repeat has taken effect, every other copy of that request is ignored for a day.
+// The leader gives all copies of a deploy or a delete the same answer.
 type Sending struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Random, not zero, and the same in each sending of one request.
+	// A random number that is not zero, and is the same in every copy of one request.
 	Request uint64 `protobuf:"fixed64,1,opt,name=request,proto3" json:"request,omitempty"`
-	// An earlier sending was not answered.
+	// True if the request was sent before and got no answer.
 	Repeat        bool `protobuf:"varint,2,opt,name=repeat,proto3" json:"repeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1234,7 +1234,7 @@ type GenericResponse struct {
 	//	*GenericResponse_Membership
 	//	*GenericResponse_Lease
 	//	*GenericResponse_DurableCall
-	//	*GenericResponse_Claimed
+	//	*GenericResponse_ClaimedJobs
 	//	*GenericResponse_Exported
 	//	*GenericResponse_Deployed
 	//	*GenericResponse_Entry
@@ -1393,10 +1393,10 @@ func (x *GenericResponse) GetDurableCall() *DurableCall {
 	return nil
 }
 
-func (x *GenericResponse) GetClaimed() *Claimed {
+func (x *GenericResponse) GetClaimedJobs() *ClaimedJobs {
 	if x != nil {
-		if x, ok := x.Detail.(*GenericResponse_Claimed); ok {
-			return x.Claimed
+		if x, ok := x.Detail.(*GenericResponse_ClaimedJobs); ok {
+			return x.ClaimedJobs
 		}
 	}
 	return nil
@@ -1568,8 +1568,8 @@ type GenericResponse_DurableCall struct {
 	DurableCall *DurableCall `protobuf:"bytes,11,opt,name=durable_call,json=durableCall,proto3,oneof"`
 }
 
-type GenericResponse_Claimed struct {
-	Claimed *Claimed `protobuf:"bytes,12,opt,name=claimed,proto3,oneof"`
+type GenericResponse_ClaimedJobs struct {
+	ClaimedJobs *ClaimedJobs `protobuf:"bytes,12,opt,name=claimed_jobs,json=claimedJobs,proto3,oneof"`
 }
 
 type GenericResponse_Exported struct {
@@ -1646,7 +1646,7 @@ func (*GenericResponse_Lease) isGenericResponse_Detail() {}
 
 func (*GenericResponse_DurableCall) isGenericResponse_Detail() {}
 
-func (*GenericResponse_Claimed) isGenericResponse_Detail() {}
+func (*GenericResponse_ClaimedJobs) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Exported) isGenericResponse_Detail() {}
 
@@ -1676,12 +1676,12 @@ func (*GenericResponse_JobsChanged) isGenericResponse_Detail() {}
 
 func (*GenericResponse_StoreChecked) isGenericResponse_Detail() {}
 
-// Hello asks a scheduler for a Welcome, and any member whether it is ready for
-// work. A client may skip it.
+// Hello asks a member whether it is ready for work. A scheduler answers with a Welcome.
+// A client may skip it.
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// From an executor that has found every scheduler draining. A draining
-	// scheduler then serves it, so that the calls that are running can end.
+	// An executor sets this when every scheduler is draining. A draining scheduler then
+	// serves the executor anyway, so that running functions can finish their own calls.
 	LastResort    bool `protobuf:"varint,1,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1767,8 +1767,8 @@ type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The most bytes that the values of one message may hold.
 	MaxPayload uint64 `protobuf:"varint,1,opt,name=max_payload,json=maxPayload,proto3" json:"max_payload,omitempty"`
-	// Names the scheduler's loopback network. The loopback addresses in its
-	// routes mean something else to a client on another.
+	// Identifies the scheduler's network namespace. A client in another namespace cannot
+	// reach the loopback addresses in this scheduler's routes.
 	Loopback      string `protobuf:"bytes,2,opt,name=loopback,proto3" json:"loopback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1824,7 +1824,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x8d\x1a\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xad\x1a\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1832,8 +1832,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\asending\x18\v \x01(\v2\x12.hotpin.v1.SendingR\asending\x128\n" +
 	"\bresponse\x18\x03 \x01(\v2\x1a.hotpin.v1.GenericResponseH\x00R\bresponse\x12%\n" +
 	"\x04call\x18\x04 \x01(\v2\x0f.hotpin.v1.CallH\x00R\x04call\x12+\n" +
-	"\x06cancel\x18\x05 \x01(\v2\x11.hotpin.v1.CancelH\x00R\x06cancel\x12%\n" +
-	"\x04want\x18\x06 \x01(\v2\x0f.hotpin.v1.WantH\x00R\x04want\x12+\n" +
+	"\x06cancel\x18\x05 \x01(\v2\x11.hotpin.v1.CancelH\x00R\x06cancel\x12A\n" +
+	"\x0ecredit_request\x18\x06 \x01(\v2\x18.hotpin.v1.CreditRequestH\x00R\rcreditRequest\x12+\n" +
 	"\x06credit\x18\a \x01(\v2\x11.hotpin.v1.CreditH\x00R\x06credit\x12(\n" +
 	"\x05chunk\x18\t \x01(\v2\x10.hotpin.v1.ChunkH\x00R\x05chunk\x12%\n" +
 	"\x04more\x18\n" +
@@ -1898,9 +1898,10 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\rput_functions\x183 \x01(\v2\x17.hotpin.v1.PutFunctionsH\x00R\fputFunctions\x12A\n" +
 	"\x0elist_functions\x184 \x01(\v2\x18.hotpin.v1.ListFunctionsH\x00R\rlistFunctions\x125\n" +
 	"\n" +
-	"take_lease\x185 \x01(\v2\x14.hotpin.v1.TakeLeaseH\x00R\ttakeLease\x12(\n" +
-	"\x05claim\x186 \x01(\v2\x10.hotpin.v1.ClaimH\x00R\x05claim\x12D\n" +
-	"\x0fput_experiences\x187 \x01(\v2\x19.hotpin.v1.PutExperiencesH\x00R\x0eputExperiences\x12;\n" +
+	"take_lease\x185 \x01(\v2\x14.hotpin.v1.TakeLeaseH\x00R\ttakeLease\x125\n" +
+	"\n" +
+	"claim_jobs\x186 \x01(\v2\x14.hotpin.v1.ClaimJobsH\x00R\tclaimJobs\x12;\n" +
+	"\fput_profiles\x187 \x01(\v2\x16.hotpin.v1.PutProfilesH\x00R\vputProfiles\x12;\n" +
 	"\fget_registry\x188 \x01(\v2\x16.hotpin.v1.GetRegistryH\x00R\vgetRegistry\x128\n" +
 	"\fput_registry\x189 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\vputRegistry\x128\n" +
 	"\vspend_retry\x18: \x01(\v2\x15.hotpin.v1.SpendRetryH\x00R\n" +
@@ -1908,7 +1909,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x04body\";\n" +
 	"\aSending\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
-	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xa8\n" +
+	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xb5\n" +
 	"\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
@@ -1926,8 +1927,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"membership\x12(\n" +
 	"\x05lease\x18\n" +
 	" \x01(\v2\x10.hotpin.v1.LeaseH\x00R\x05lease\x12;\n" +
-	"\fdurable_call\x18\v \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\vdurableCall\x12.\n" +
-	"\aclaimed\x18\f \x01(\v2\x12.hotpin.v1.ClaimedH\x00R\aclaimed\x121\n" +
+	"\fdurable_call\x18\v \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\vdurableCall\x12;\n" +
+	"\fclaimed_jobs\x18\f \x01(\v2\x16.hotpin.v1.ClaimedJobsH\x00R\vclaimedJobs\x121\n" +
 	"\bexported\x18\r \x01(\v2\x13.hotpin.v1.ExportedH\x00R\bexported\x121\n" +
 	"\bdeployed\x18\x0e \x01(\v2\x13.hotpin.v1.DeployedH\x00R\bdeployed\x12(\n" +
 	"\x05entry\x18\x0f \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x12(\n" +
@@ -1977,7 +1978,7 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Value)(nil),             // 7: hotpin.v1.Value
 	(*Call)(nil),              // 8: hotpin.v1.Call
 	(*Cancel)(nil),            // 9: hotpin.v1.Cancel
-	(*Want)(nil),              // 10: hotpin.v1.Want
+	(*CreditRequest)(nil),     // 10: hotpin.v1.CreditRequest
 	(*Credit)(nil),            // 11: hotpin.v1.Credit
 	(*Chunk)(nil),             // 12: hotpin.v1.Chunk
 	(*More)(nil),              // 13: hotpin.v1.More
@@ -2029,8 +2030,8 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*PutFunctions)(nil),      // 59: hotpin.v1.PutFunctions
 	(*ListFunctions)(nil),     // 60: hotpin.v1.ListFunctions
 	(*TakeLease)(nil),         // 61: hotpin.v1.TakeLease
-	(*Claim)(nil),             // 62: hotpin.v1.Claim
-	(*PutExperiences)(nil),    // 63: hotpin.v1.PutExperiences
+	(*ClaimJobs)(nil),         // 62: hotpin.v1.ClaimJobs
+	(*PutProfiles)(nil),       // 63: hotpin.v1.PutProfiles
 	(*GetRegistry)(nil),       // 64: hotpin.v1.GetRegistry
 	(*Registry)(nil),          // 65: hotpin.v1.Registry
 	(*SpendRetry)(nil),        // 66: hotpin.v1.SpendRetry
@@ -2043,7 +2044,7 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*ClusterMembership)(nil), // 73: hotpin.v1.ClusterMembership
 	(*Lease)(nil),             // 74: hotpin.v1.Lease
 	(*DurableCall)(nil),       // 75: hotpin.v1.DurableCall
-	(*Claimed)(nil),           // 76: hotpin.v1.Claimed
+	(*ClaimedJobs)(nil),       // 76: hotpin.v1.ClaimedJobs
 	(*Exported)(nil),          // 77: hotpin.v1.Exported
 	(*Deployed)(nil),          // 78: hotpin.v1.Deployed
 	(*Entry)(nil),             // 79: hotpin.v1.Entry
@@ -2065,7 +2066,7 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	3,  // 3: hotpin.v1.Message.response:type_name -> hotpin.v1.GenericResponse
 	8,  // 4: hotpin.v1.Message.call:type_name -> hotpin.v1.Call
 	9,  // 5: hotpin.v1.Message.cancel:type_name -> hotpin.v1.Cancel
-	10, // 6: hotpin.v1.Message.want:type_name -> hotpin.v1.Want
+	10, // 6: hotpin.v1.Message.credit_request:type_name -> hotpin.v1.CreditRequest
 	11, // 7: hotpin.v1.Message.credit:type_name -> hotpin.v1.Credit
 	12, // 8: hotpin.v1.Message.chunk:type_name -> hotpin.v1.Chunk
 	13, // 9: hotpin.v1.Message.more:type_name -> hotpin.v1.More
@@ -2119,8 +2120,8 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	59, // 57: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
 	60, // 58: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
 	61, // 59: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	62, // 60: hotpin.v1.Message.claim:type_name -> hotpin.v1.Claim
-	63, // 61: hotpin.v1.Message.put_experiences:type_name -> hotpin.v1.PutExperiences
+	62, // 60: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
+	63, // 61: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
 	64, // 62: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
 	65, // 63: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
 	66, // 64: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
@@ -2134,7 +2135,7 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	73, // 72: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
 	74, // 73: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
 	75, // 74: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	76, // 75: hotpin.v1.GenericResponse.claimed:type_name -> hotpin.v1.Claimed
+	76, // 75: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
 	77, // 76: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
 	78, // 77: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
 	79, // 78: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
@@ -2178,7 +2179,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Response)(nil),
 		(*Message_Call)(nil),
 		(*Message_Cancel)(nil),
-		(*Message_Want)(nil),
+		(*Message_CreditRequest)(nil),
 		(*Message_Credit)(nil),
 		(*Message_Chunk)(nil),
 		(*Message_More)(nil),
@@ -2232,8 +2233,8 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_PutFunctions)(nil),
 		(*Message_ListFunctions)(nil),
 		(*Message_TakeLease)(nil),
-		(*Message_Claim)(nil),
-		(*Message_PutExperiences)(nil),
+		(*Message_ClaimJobs)(nil),
+		(*Message_PutProfiles)(nil),
 		(*Message_GetRegistry)(nil),
 		(*Message_PutRegistry)(nil),
 		(*Message_SpendRetry)(nil),
@@ -2248,7 +2249,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_Membership)(nil),
 		(*GenericResponse_Lease)(nil),
 		(*GenericResponse_DurableCall)(nil),
-		(*GenericResponse_Claimed)(nil),
+		(*GenericResponse_ClaimedJobs)(nil),
 		(*GenericResponse_Exported)(nil),
 		(*GenericResponse_Deployed)(nil),
 		(*GenericResponse_Entry)(nil),

@@ -195,15 +195,15 @@ func (m *Message_Cancel) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	}
 	return len(dAtA) - i, nil
 }
-func (m *Message_Want) MarshalToVT(dAtA []byte) (int, error) {
+func (m *Message_CreditRequest) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Message_Want) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *Message_CreditRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	i := len(dAtA)
-	if m.Want != nil {
-		size, err := m.Want.MarshalToSizedBufferVT(dAtA[:i])
+	if m.CreditRequest != nil {
+		size, err := m.CreditRequest.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -943,15 +943,15 @@ func (m *Message_TakeLease) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	}
 	return len(dAtA) - i, nil
 }
-func (m *Message_Claim) MarshalToVT(dAtA []byte) (int, error) {
+func (m *Message_ClaimJobs) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Message_Claim) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *Message_ClaimJobs) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	i := len(dAtA)
-	if m.Claim != nil {
-		size, err := m.Claim.MarshalToSizedBufferVT(dAtA[:i])
+	if m.ClaimJobs != nil {
+		size, err := m.ClaimJobs.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -964,15 +964,15 @@ func (m *Message_Claim) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	}
 	return len(dAtA) - i, nil
 }
-func (m *Message_PutExperiences) MarshalToVT(dAtA []byte) (int, error) {
+func (m *Message_PutProfiles) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Message_PutExperiences) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *Message_PutProfiles) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	i := len(dAtA)
-	if m.PutExperiences != nil {
-		size, err := m.PutExperiences.MarshalToSizedBufferVT(dAtA[:i])
+	if m.PutProfiles != nil {
+		size, err := m.PutProfiles.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -1715,15 +1715,15 @@ func (m *GenericResponse_DurableCall) MarshalToSizedBufferVT(dAtA []byte) (int, 
 	}
 	return len(dAtA) - i, nil
 }
-func (m *GenericResponse_Claimed) MarshalToVT(dAtA []byte) (int, error) {
+func (m *GenericResponse_ClaimedJobs) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *GenericResponse_Claimed) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *GenericResponse_ClaimedJobs) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	i := len(dAtA)
-	if m.Claimed != nil {
-		size, err := m.Claimed.MarshalToSizedBufferVT(dAtA[:i])
+	if m.ClaimedJobs != nil {
+		size, err := m.ClaimedJobs.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -2224,14 +2224,14 @@ func (m *Message_Cancel) SizeVT() (n int) {
 	}
 	return n
 }
-func (m *Message_Want) SizeVT() (n int) {
+func (m *Message_CreditRequest) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Want != nil {
-		l = m.Want.SizeVT()
+	if m.CreditRequest != nil {
+		l = m.CreditRequest.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	return n
@@ -2656,26 +2656,26 @@ func (m *Message_TakeLease) SizeVT() (n int) {
 	}
 	return n
 }
-func (m *Message_Claim) SizeVT() (n int) {
+func (m *Message_ClaimJobs) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Claim != nil {
-		l = m.Claim.SizeVT()
+	if m.ClaimJobs != nil {
+		l = m.ClaimJobs.SizeVT()
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	return n
 }
-func (m *Message_PutExperiences) SizeVT() (n int) {
+func (m *Message_PutProfiles) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.PutExperiences != nil {
-		l = m.PutExperiences.SizeVT()
+	if m.PutProfiles != nil {
+		l = m.PutProfiles.SizeVT()
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	return n
@@ -3079,14 +3079,14 @@ func (m *GenericResponse_DurableCall) SizeVT() (n int) {
 	}
 	return n
 }
-func (m *GenericResponse_Claimed) SizeVT() (n int) {
+func (m *GenericResponse_ClaimedJobs) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Claimed != nil {
-		l = m.Claimed.SizeVT()
+	if m.ClaimedJobs != nil {
+		l = m.ClaimedJobs.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	return n
@@ -3591,7 +3591,7 @@ func (m *Message) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 6:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Want", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field CreditRequest", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -3618,16 +3618,16 @@ func (m *Message) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if oneof, ok := m.Body.(*Message_Want); ok {
-				if err := oneof.Want.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if oneof, ok := m.Body.(*Message_CreditRequest); ok {
+				if err := oneof.CreditRequest.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				v := &Want{}
+				v := &CreditRequest{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
-				m.Body = &Message_Want{Want: v}
+				m.Body = &Message_CreditRequest{CreditRequest: v}
 			}
 			iNdEx = postIndex
 		case 7:
@@ -5122,7 +5122,7 @@ func (m *Message) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 54:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Claim", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ClaimJobs", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -5149,21 +5149,21 @@ func (m *Message) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if oneof, ok := m.Body.(*Message_Claim); ok {
-				if err := oneof.Claim.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if oneof, ok := m.Body.(*Message_ClaimJobs); ok {
+				if err := oneof.ClaimJobs.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				v := &Claim{}
+				v := &ClaimJobs{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
-				m.Body = &Message_Claim{Claim: v}
+				m.Body = &Message_ClaimJobs{ClaimJobs: v}
 			}
 			iNdEx = postIndex
 		case 55:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field PutExperiences", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field PutProfiles", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -5190,16 +5190,16 @@ func (m *Message) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if oneof, ok := m.Body.(*Message_PutExperiences); ok {
-				if err := oneof.PutExperiences.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if oneof, ok := m.Body.(*Message_PutProfiles); ok {
+				if err := oneof.PutProfiles.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				v := &PutExperiences{}
+				v := &PutProfiles{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
-				m.Body = &Message_PutExperiences{PutExperiences: v}
+				m.Body = &Message_PutProfiles{PutProfiles: v}
 			}
 			iNdEx = postIndex
 		case 56:
@@ -6622,7 +6622,7 @@ func (m *GenericResponse) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 12:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Claimed", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ClaimedJobs", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -6649,16 +6649,16 @@ func (m *GenericResponse) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if oneof, ok := m.Detail.(*GenericResponse_Claimed); ok {
-				if err := oneof.Claimed.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if oneof, ok := m.Detail.(*GenericResponse_ClaimedJobs); ok {
+				if err := oneof.ClaimedJobs.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				v := &Claimed{}
+				v := &ClaimedJobs{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
-				m.Detail = &GenericResponse_Claimed{Claimed: v}
+				m.Detail = &GenericResponse_ClaimedJobs{ClaimedJobs: v}
 			}
 			iNdEx = postIndex
 		case 13:

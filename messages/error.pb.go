@@ -126,15 +126,15 @@ func (ErrorCode) EnumDescriptor() ([]byte, []int) {
 	return file_hotpin_v1_error_proto_rawDescGZIP(), []int{0}
 }
 
-// Failover says whether another member of the same tier might do better.
+// Failover says whether a failed request is worth sending to another member of the same tier.
 type Failover int32
 
 const (
-	// It would not.
+	// Another member would give the same answer.
 	Failover_FAILOVER_UNSPECIFIED Failover = 0
-	// It might, and the request was not carried out.
+	// Another member might succeed, and the request was not carried out.
 	Failover_FAILOVER_SAFE Failover = 1
-	// It might, but the request may have been carried out.
+	// Another member might succeed, but the request may have been carried out already.
 	Failover_FAILOVER_MAY_REPEAT Failover = 2
 )
 
@@ -190,7 +190,7 @@ type Error struct {
 	Failover  Failover   `protobuf:"varint,4,opt,name=failover,proto3,enum=hotpin.v1.Failover" json:"failover,omitempty"`
 	// The step of a DAG that failed.
 	Step string `protobuf:"bytes,5,opt,name=step,proto3" json:"step,omitempty"`
-	// With ERROR_CODE_LOST, the key of that value.
+	// With ERROR_CODE_LOST, the key of the value that is gone.
 	Key string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitempty"`
 	// The attempt was cut short by a planned stop or a pause, and not by a fault.
 	// It may have started, but it spends none of a job's retries.

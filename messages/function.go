@@ -38,8 +38,8 @@ const (
 	minMemory, maxMemory = 1 << 20, 1 << 50
 )
 
-// SmallestShare is the smallest share of a GPU that a replica can have.
-const SmallestShare = 0.01
+// MinGPUShare is the smallest share of a GPU that a replica can have.
+const MinGPUShare = 0.01
 
 // The states of a [Gpu].
 const (
@@ -88,7 +88,7 @@ func (o *Options) PythonOrDefault() string { return cmp.Or(o.GetPython(), Defaul
 func (o *Options) UsesGPU() bool { return o.GetGpus() > 0 || o.GetGpuMemory() > 0 }
 
 // ThreadKind returns the kind of thread that a replica with this reservation needs.
-func (g *Grant) ThreadKind() ThreadKind {
+func (g *Reservation) ThreadKind() ThreadKind {
 	if len(g.GetGpus()) > 0 {
 		return GPU
 	}
@@ -186,8 +186,8 @@ func (o *Options) faults() (all faults) {
 	all.require(o.StartupTimeoutOrDefault() > 0, "startup_timeout must be above zero")
 	all.require(o.GetRetries() <= maxRetries, "retries (%d) must be at most %d", o.GetRetries(), maxRetries)
 	all.require(o.MaxQueue == nil || *o.MaxQueue > 0, "max_queue must be at least 1, or no call could wait for a first replica")
-	all.require((o.Gpus >= SmallestShare && o.Gpus < 1) || (o.Gpus == math.Trunc(o.Gpus) && o.Gpus >= 0 && o.Gpus <= maxGPUs),
-		"gpus (%g) must be a whole number up to %d, or a share of one device from %g", o.Gpus, maxGPUs, SmallestShare)
+	all.require((o.Gpus >= MinGPUShare && o.Gpus < 1) || (o.Gpus == math.Trunc(o.Gpus) && o.Gpus >= 0 && o.Gpus <= maxGPUs),
+		"gpus (%g) must be a whole number up to %d, or a share of one device from %g", o.Gpus, maxGPUs, MinGPUShare)
 	all.require(o.Cpus <= maxCPUs, "cpus (%d) must be at most %d", o.Cpus, maxCPUs)
 	all.require(o.Cpus == 0 || !o.Opportunistic, "an opportunistic function borrows CPUs, so it cannot have cpus of its own; leave one out")
 	all.require(o.Memory == 0 || (o.Memory >= minMemory && o.Memory <= maxMemory), "memory (%d bytes) must be from 1MiB to 1PiB; a size reads like 200MiB", o.Memory)

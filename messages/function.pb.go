@@ -29,7 +29,7 @@ type Function struct {
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Counts the deploys of this name, from 1. The monitor sets it.
 	Version uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
-	// Tells this deploy from every other, even after a delete has reset the
+	// Distinguishes this deploy from every other, even after a delete has reset the
 	// version. The monitor sets it.
 	DeployId uint64 `protobuf:"fixed64,3,opt,name=deploy_id,json=deployId,proto3" json:"deploy_id,omitempty"`
 	// The bundle's SHA-256, in hexadecimal. A Deploy with one bundle may leave it out.
@@ -39,16 +39,16 @@ type Function struct {
 	// The function or class in that file. A program may need none.
 	Symbol  string   `protobuf:"bytes,6,opt,name=symbol,proto3" json:"symbol,omitempty"`
 	Options *Options `protobuf:"bytes,7,opt,name=options,proto3" json:"options,omitempty"`
-	// The file is an executable that speaks the worker protocol.
+	// True if the file is an executable that speaks the worker protocol.
 	Program bool `protobuf:"varint,8,opt,name=program,proto3" json:"program,omitempty"`
 	// Set for a DAG, which has no bundle, file or options.
 	Dag *Dag `protobuf:"bytes,9,opt,name=dag,proto3" json:"dag,omitempty"`
 	// The version that this one replaced, for Rollback. The monitor sets it.
 	Previous *Function `protobuf:"bytes,10,opt,name=previous,proto3" json:"previous,omitempty"`
-	// It is deleted once no client has had a Hold open for it for 5 s.
+	// If true, the function is deleted once no client has had a Hold open for it for 5 s.
 	Temporary bool `protobuf:"varint,11,opt,name=temporary,proto3" json:"temporary,omitempty"`
-	// It was deployed from files, and not by a running script, which may then
-	// replace it only by naming it.
+	// True if it was deployed from files and not by a running script. A script may then
+	// replace it only by giving its name explicitly.
 	FromFile      bool `protobuf:"varint,12,opt,name=from_file,json=fromFile,proto3" json:"from_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -172,7 +172,7 @@ func (x *Function) GetFromFile() bool {
 type Dag struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Steps []*Step                `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
-	// The step whose result is the DAG's. It may be left out if only one step is no other's input.
+	// The step whose result is the DAG's result. It may be left out if exactly one step's result is unused by the others.
 	Result string `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
 	// Steps that should run on one node.
 	Colocate []string `protobuf:"bytes,3,rep,name=colocate,proto3" json:"colocate,omitempty"`
@@ -447,7 +447,7 @@ type Options struct {
 	MaxReplicas uint32 `protobuf:"varint,2,opt,name=max_replicas,json=maxReplicas,proto3" json:"max_replicas,omitempty"`
 	// How long a replica may be idle before it goes; learned, or 60 s under the threshold policy.
 	IdleTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=idle_timeout,json=idleTimeout,proto3" json:"idle_timeout,omitempty"`
-	// How long a call may wait and not be late; 100 ms.
+	// The time that the autoscaler aims to keep a call's wait under; 100 ms.
 	TargetWait *durationpb.Duration `protobuf:"bytes,4,opt,name=target_wait,json=targetWait,proto3" json:"target_wait,omitempty"`
 	// How long a call may run once it has started; unset or 0 is no limit.
 	Timeout *durationpb.Duration `protobuf:"bytes,5,opt,name=timeout,proto3" json:"timeout,omitempty"`
@@ -482,7 +482,7 @@ type Options struct {
 	Opportunistic bool `protobuf:"varint,19,opt,name=opportunistic,proto3" json:"opportunistic,omitempty"`
 	// The most bytes that a replica's processes may hold; 0 is no limit.
 	Memory uint64 `protobuf:"varint,20,opt,name=memory,proto3" json:"memory,omitempty"`
-	// The bytes that a replica needs on each of its GPUs. Without gpus, it asks for a share of one that is as large.
+	// The bytes that a replica needs on each of its GPUs. Without gpus, it asks for the share of one GPU that has this much.
 	GpuMemory     uint64 `protobuf:"varint,21,opt,name=gpu_memory,json=gpuMemory,proto3" json:"gpu_memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -669,8 +669,8 @@ func (x *Options) GetGpuMemory() uint64 {
 type FunctionList struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Functions []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
-	// By name, if they were asked for.
-	Experiences   map[string]*Experience `protobuf:"bytes,2,rep,name=experiences,proto3" json:"experiences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Each function's learned profile by the function's name, if they were asked for.
+	Profiles      map[string]*LearnedProfile `protobuf:"bytes,2,rep,name=profiles,proto3" json:"profiles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -712,9 +712,9 @@ func (x *FunctionList) GetFunctions() []*Function {
 	return nil
 }
 
-func (x *FunctionList) GetExperiences() map[string]*Experience {
+func (x *FunctionList) GetProfiles() map[string]*LearnedProfile {
 	if x != nil {
-		return x.Experiences
+		return x.Profiles
 	}
 	return nil
 }
@@ -825,11 +825,11 @@ func (x *Rollback) GetVersion() uint32 {
 // Deployed is the outcome of a deploy.
 type Deployed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As a Lookup would give them, in the order sent.
+	// The functions as a Lookup would return them, in the order sent.
 	Functions []*Function `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
-	// What the deploy had to do that its author should know.
+	// Things that the deploy did and that its author should know of.
 	Notes []string `protobuf:"bytes,2,rep,name=notes,proto3" json:"notes,omitempty"`
-	// What is probably a mistake in it.
+	// Probable mistakes in the deploy.
 	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1101,13 +1101,13 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
 	"\b_retriesB\f\n" +
 	"\n" +
-	"_max_queue\"\xe4\x01\n" +
+	"_max_queue\"\xdc\x01\n" +
 	"\fFunctionList\x121\n" +
-	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\x12J\n" +
-	"\vexperiences\x18\x02 \x03(\v2(.hotpin.v1.FunctionList.ExperiencesEntryR\vexperiences\x1aU\n" +
-	"\x10ExperiencesEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.hotpin.v1.ExperienceR\x05value:\x028\x01\";\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\x12A\n" +
+	"\bprofiles\x18\x02 \x03(\v2%.hotpin.v1.FunctionList.ProfilesEntryR\bprofiles\x1aV\n" +
+	"\rProfilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.hotpin.v1.LearnedProfileR\x05value:\x028\x01\";\n" +
 	"\x06Deploy\x121\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\"8\n" +
 	"\bRollback\x12\x12\n" +
@@ -1152,9 +1152,9 @@ var file_hotpin_v1_function_proto_goTypes = []any{
 	(*Hold)(nil),                // 10: hotpin.v1.Hold
 	(*DeleteFunction)(nil),      // 11: hotpin.v1.DeleteFunction
 	nil,                         // 12: hotpin.v1.Options.EnvEntry
-	nil,                         // 13: hotpin.v1.FunctionList.ExperiencesEntry
+	nil,                         // 13: hotpin.v1.FunctionList.ProfilesEntry
 	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
-	(*Experience)(nil),          // 15: hotpin.v1.Experience
+	(*LearnedProfile)(nil),      // 15: hotpin.v1.LearnedProfile
 }
 var file_hotpin_v1_function_proto_depIdxs = []int32{
 	4,  // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
@@ -1169,10 +1169,10 @@ var file_hotpin_v1_function_proto_depIdxs = []int32{
 	14, // 9: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
 	12, // 10: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
 	0,  // 11: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
-	13, // 12: hotpin.v1.FunctionList.experiences:type_name -> hotpin.v1.FunctionList.ExperiencesEntry
+	13, // 12: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
 	0,  // 13: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
 	0,  // 14: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
-	15, // 15: hotpin.v1.FunctionList.ExperiencesEntry.value:type_name -> hotpin.v1.Experience
+	15, // 15: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
 	16, // [16:16] is the sub-list for method output_type
 	16, // [16:16] is the sub-list for method input_type
 	16, // [16:16] is the sub-list for extension type_name

@@ -622,9 +622,9 @@ func (m *FunctionList) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if len(m.Experiences) > 0 {
-		for k := range m.Experiences {
-			v := m.Experiences[k]
+	if len(m.Profiles) > 0 {
+		for k := range m.Profiles {
+			v := m.Profiles[k]
 			baseI := i
 			size, err := v.MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
@@ -1204,8 +1204,8 @@ func (m *FunctionList) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Experiences) > 0 {
-		for k, v := range m.Experiences {
+	if len(m.Profiles) > 0 {
+		for k, v := range m.Profiles {
 			_ = k
 			_ = v
 			l = 0
@@ -2994,7 +2994,7 @@ func (m *FunctionList) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Experiences", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Profiles", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -3021,11 +3021,11 @@ func (m *FunctionList) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Experiences == nil {
-				m.Experiences = make(map[string]*Experience)
+			if m.Profiles == nil {
+				m.Profiles = make(map[string]*LearnedProfile)
 			}
 			var mapkey string
-			var mapvalue *Experience
+			var mapvalue *LearnedProfile
 			for iNdEx < postIndex {
 				entryPreIndex := iNdEx
 				var wire uint64
@@ -3099,7 +3099,7 @@ func (m *FunctionList) UnmarshalVT(dAtA []byte) error {
 					if postmsgIndex > l {
 						return io.ErrUnexpectedEOF
 					}
-					mapvalue = &Experience{}
+					mapvalue = &LearnedProfile{}
 					if err := mapvalue.UnmarshalVT(dAtA[iNdEx:postmsgIndex]); err != nil {
 						return err
 					}
@@ -3119,7 +3119,7 @@ func (m *FunctionList) UnmarshalVT(dAtA []byte) error {
 					iNdEx += skippy
 				}
 			}
-			m.Experiences[mapkey] = mapvalue
+			m.Profiles[mapkey] = mapvalue
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

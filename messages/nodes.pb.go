@@ -126,12 +126,12 @@ type PoolSummary struct {
 	Pending  uint32 `protobuf:"varint,5,opt,name=pending,proto3" json:"pending,omitempty"`
 	MinNodes uint32 `protobuf:"varint,6,opt,name=min_nodes,json=minNodes,proto3" json:"min_nodes,omitempty"`
 	MaxNodes uint32 `protobuf:"varint,7,opt,name=max_nodes,json=maxNodes,proto3" json:"max_nodes,omitempty"`
-	// What those cost an hour, and the limit on that; 0 is none.
+	// The hourly cost of those machines, and the limit on it; a limit of 0 is none.
 	Spend    float64 `protobuf:"fixed64,8,opt,name=spend,proto3" json:"spend,omitempty"`
 	MaxSpend float64 `protobuf:"fixed64,9,opt,name=max_spend,json=maxSpend,proto3" json:"max_spend,omitempty"`
 	// How many machines it has ever been given.
 	Requests uint32 `protobuf:"varint,10,opt,name=requests,proto3" json:"requests,omitempty"`
-	// Why it has no more nodes, and no fewer.
+	// Why the pool has its present number of nodes.
 	Reason        string `protobuf:"bytes,11,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -248,10 +248,10 @@ func (x *PoolSummary) GetReason() string {
 // field's number and meaning never change.
 type NodeRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Also its executor's.
+	// The name of the machine and of its executor.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
-	// Empty for an orphan.
+	// Empty for a machine that the provider lists and the pool did not request.
 	Size string `protobuf:"bytes,3,opt,name=size,proto3" json:"size,omitempty"`
 	// "requested", "pending", "up", "draining", "down" or "failed".
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
@@ -259,17 +259,17 @@ type NodeRecord struct {
 	Reason    string                 `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	Since     *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
 	Requested *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=requested,proto3" json:"requested,omitempty"`
-	// When the pool chose to give it up, if it did.
+	// When the pool decided to remove it, if it did.
 	Removed *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=removed,proto3" json:"removed,omitempty"`
 	Price   float64                `protobuf:"fixed64,9,opt,name=price,proto3" json:"price,omitempty"`
 	Weight  float64                `protobuf:"fixed64,10,opt,name=weight,proto3" json:"weight,omitempty"`
-	// The pool never gives it up.
+	// If true, the pool never removes it.
 	Protected bool `protobuf:"varint,11,opt,name=protected,proto3" json:"protected,omitempty"`
-	// It is down because its executor vanished, which may yet come back.
+	// True if it is down because its executor vanished. The executor may yet come back.
 	Lost bool `protobuf:"varint,12,opt,name=lost,proto3" json:"lost,omitempty"`
-	// Its machine has been deleted, and the provider no longer lists it.
+	// True once its machine has been deleted and the provider no longer lists it.
 	Gone bool `protobuf:"varint,13,opt,name=gone,proto3" json:"gone,omitempty"`
-	// The provider has listed its machine at some time.
+	// True if the provider has ever listed its machine.
 	Listed        bool `protobuf:"varint,14,opt,name=listed,proto3" json:"listed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -494,8 +494,8 @@ func (*GetRegistry) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_nodes_proto_rawDescGZIP(), []int{5}
 }
 
-// Registry is all that the node manager keeps. Sent to storage, it takes the
-// place of any with a lower revision, and is kept in this encoding.
+// Registry is the node manager's stored state. When it is sent to storage, it replaces
+// any registry with a lower revision. Storage keeps it in this encoding.
 type Registry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The label on this cluster's machines.
@@ -565,16 +565,16 @@ func (x *Registry) GetNodes() []*NodeRecord {
 	return nil
 }
 
-// PoolRecord is what is kept of a pool.
+// PoolRecord is the stored state of a pool.
 type PoolRecord struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Paused   bool                   `protobuf:"varint,1,opt,name=paused,proto3" json:"paused,omitempty"`
 	Requests uint32                 `protobuf:"varint,2,opt,name=requests,proto3" json:"requests,omitempty"`
 	// When a node last came up, and when one was last lost.
-	Grew *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=grew,proto3" json:"grew,omitempty"`
-	Lost *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=lost,proto3" json:"lost,omitempty"`
-	// By the name of each size that does not declare it.
-	Offers        map[string]*Offer `protobuf:"bytes,5,rep,name=offers,proto3" json:"offers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	LastJoin *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=last_join,json=lastJoin,proto3" json:"last_join,omitempty"`
+	LastLoss *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_loss,json=lastLoss,proto3" json:"last_loss,omitempty"`
+	// The observed capacity of each size whose configuration does not declare one, by the size's name.
+	Capacities    map[string]*ObservedCapacity `protobuf:"bytes,5,rep,name=capacities,proto3" json:"capacities,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -623,29 +623,29 @@ func (x *PoolRecord) GetRequests() uint32 {
 	return 0
 }
 
-func (x *PoolRecord) GetGrew() *timestamppb.Timestamp {
+func (x *PoolRecord) GetLastJoin() *timestamppb.Timestamp {
 	if x != nil {
-		return x.Grew
+		return x.LastJoin
 	}
 	return nil
 }
 
-func (x *PoolRecord) GetLost() *timestamppb.Timestamp {
+func (x *PoolRecord) GetLastLoss() *timestamppb.Timestamp {
 	if x != nil {
-		return x.Lost
+		return x.LastLoss
 	}
 	return nil
 }
 
-func (x *PoolRecord) GetOffers() map[string]*Offer {
+func (x *PoolRecord) GetCapacities() map[string]*ObservedCapacity {
 	if x != nil {
-		return x.Offers
+		return x.Capacities
 	}
 	return nil
 }
 
-// Offer is what the latest node of a size had.
-type Offer struct {
+// ObservedCapacity is the threads and resources that the latest node of a size had.
+type ObservedCapacity struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Seen          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=seen,proto3" json:"seen,omitempty"`
 	Threads       uint32                 `protobuf:"varint,2,opt,name=threads,proto3" json:"threads,omitempty"`
@@ -654,20 +654,20 @@ type Offer struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Offer) Reset() {
-	*x = Offer{}
+func (x *ObservedCapacity) Reset() {
+	*x = ObservedCapacity{}
 	mi := &file_hotpin_v1_nodes_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Offer) String() string {
+func (x *ObservedCapacity) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Offer) ProtoMessage() {}
+func (*ObservedCapacity) ProtoMessage() {}
 
-func (x *Offer) ProtoReflect() protoreflect.Message {
+func (x *ObservedCapacity) ProtoReflect() protoreflect.Message {
 	mi := &file_hotpin_v1_nodes_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -679,26 +679,26 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Offer.ProtoReflect.Descriptor instead.
-func (*Offer) Descriptor() ([]byte, []int) {
+// Deprecated: Use ObservedCapacity.ProtoReflect.Descriptor instead.
+func (*ObservedCapacity) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_nodes_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Offer) GetSeen() *timestamppb.Timestamp {
+func (x *ObservedCapacity) GetSeen() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Seen
 	}
 	return nil
 }
 
-func (x *Offer) GetThreads() uint32 {
+func (x *ObservedCapacity) GetThreads() uint32 {
 	if x != nil {
 		return x.Threads
 	}
 	return 0
 }
 
-func (x *Offer) GetResources() *Resources {
+func (x *ObservedCapacity) GetResources() *Resources {
 	if x != nil {
 		return x.Resources
 	}
@@ -757,18 +757,20 @@ const file_hotpin_v1_nodes_proto_rawDesc = "" +
 	"\n" +
 	"PoolsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.hotpin.v1.PoolRecordR\x05value:\x028\x01\"\xa8\x02\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.hotpin.v1.PoolRecordR\x05value:\x028\x01\"\xd5\x02\n" +
 	"\n" +
 	"PoolRecord\x12\x16\n" +
 	"\x06paused\x18\x01 \x01(\bR\x06paused\x12\x1a\n" +
-	"\brequests\x18\x02 \x01(\rR\brequests\x12.\n" +
-	"\x04grew\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04grew\x12.\n" +
-	"\x04lost\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04lost\x129\n" +
-	"\x06offers\x18\x05 \x03(\v2!.hotpin.v1.PoolRecord.OffersEntryR\x06offers\x1aK\n" +
-	"\vOffersEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
-	"\x05value\x18\x02 \x01(\v2\x10.hotpin.v1.OfferR\x05value:\x028\x01\"\x85\x01\n" +
-	"\x05Offer\x12.\n" +
+	"\brequests\x18\x02 \x01(\rR\brequests\x127\n" +
+	"\tlast_join\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\blastJoin\x127\n" +
+	"\tlast_loss\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\blastLoss\x12E\n" +
+	"\n" +
+	"capacities\x18\x05 \x03(\v2%.hotpin.v1.PoolRecord.CapacitiesEntryR\n" +
+	"capacities\x1aZ\n" +
+	"\x0fCapacitiesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.hotpin.v1.ObservedCapacityR\x05value:\x028\x01\"\x90\x01\n" +
+	"\x10ObservedCapacity\x12.\n" +
 	"\x04seen\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04seen\x12\x18\n" +
 	"\athreads\x18\x02 \x01(\rR\athreads\x122\n" +
 	"\tresources\x18\x03 \x01(\v2\x14.hotpin.v1.ResourcesR\tresourcesB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
@@ -795,9 +797,9 @@ var file_hotpin_v1_nodes_proto_goTypes = []any{
 	(*GetRegistry)(nil),           // 5: hotpin.v1.GetRegistry
 	(*Registry)(nil),              // 6: hotpin.v1.Registry
 	(*PoolRecord)(nil),            // 7: hotpin.v1.PoolRecord
-	(*Offer)(nil),                 // 8: hotpin.v1.Offer
+	(*ObservedCapacity)(nil),      // 8: hotpin.v1.ObservedCapacity
 	nil,                           // 9: hotpin.v1.Registry.PoolsEntry
-	nil,                           // 10: hotpin.v1.PoolRecord.OffersEntry
+	nil,                           // 10: hotpin.v1.PoolRecord.CapacitiesEntry
 	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 	(*Resources)(nil),             // 12: hotpin.v1.Resources
 }
@@ -809,13 +811,13 @@ var file_hotpin_v1_nodes_proto_depIdxs = []int32{
 	11, // 4: hotpin.v1.NodeRecord.removed:type_name -> google.protobuf.Timestamp
 	9,  // 5: hotpin.v1.Registry.pools:type_name -> hotpin.v1.Registry.PoolsEntry
 	3,  // 6: hotpin.v1.Registry.nodes:type_name -> hotpin.v1.NodeRecord
-	11, // 7: hotpin.v1.PoolRecord.grew:type_name -> google.protobuf.Timestamp
-	11, // 8: hotpin.v1.PoolRecord.lost:type_name -> google.protobuf.Timestamp
-	10, // 9: hotpin.v1.PoolRecord.offers:type_name -> hotpin.v1.PoolRecord.OffersEntry
-	11, // 10: hotpin.v1.Offer.seen:type_name -> google.protobuf.Timestamp
-	12, // 11: hotpin.v1.Offer.resources:type_name -> hotpin.v1.Resources
+	11, // 7: hotpin.v1.PoolRecord.last_join:type_name -> google.protobuf.Timestamp
+	11, // 8: hotpin.v1.PoolRecord.last_loss:type_name -> google.protobuf.Timestamp
+	10, // 9: hotpin.v1.PoolRecord.capacities:type_name -> hotpin.v1.PoolRecord.CapacitiesEntry
+	11, // 10: hotpin.v1.ObservedCapacity.seen:type_name -> google.protobuf.Timestamp
+	12, // 11: hotpin.v1.ObservedCapacity.resources:type_name -> hotpin.v1.Resources
 	7,  // 12: hotpin.v1.Registry.PoolsEntry.value:type_name -> hotpin.v1.PoolRecord
-	8,  // 13: hotpin.v1.PoolRecord.OffersEntry.value:type_name -> hotpin.v1.Offer
+	8,  // 13: hotpin.v1.PoolRecord.CapacitiesEntry.value:type_name -> hotpin.v1.ObservedCapacity
 	14, // [14:14] is the sub-list for method output_type
 	14, // [14:14] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name

@@ -549,9 +549,9 @@ func (m *PoolRecord) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if len(m.Offers) > 0 {
-		for k := range m.Offers {
-			v := m.Offers[k]
+	if len(m.Capacities) > 0 {
+		for k := range m.Capacities {
+			v := m.Capacities[k]
 			baseI := i
 			size, err := v.MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
@@ -571,8 +571,8 @@ func (m *PoolRecord) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x2a
 		}
 	}
-	if m.Lost != nil {
-		size, err := (*timestamppb.Timestamp)(m.Lost).MarshalToSizedBufferVT(dAtA[:i])
+	if m.LastLoss != nil {
+		size, err := (*timestamppb.Timestamp)(m.LastLoss).MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -581,8 +581,8 @@ func (m *PoolRecord) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x22
 	}
-	if m.Grew != nil {
-		size, err := (*timestamppb.Timestamp)(m.Grew).MarshalToSizedBufferVT(dAtA[:i])
+	if m.LastJoin != nil {
+		size, err := (*timestamppb.Timestamp)(m.LastJoin).MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -609,7 +609,7 @@ func (m *PoolRecord) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Offer) MarshalVT() (dAtA []byte, err error) {
+func (m *ObservedCapacity) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -622,12 +622,12 @@ func (m *Offer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Offer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *ObservedCapacity) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Offer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *ObservedCapacity) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -882,16 +882,16 @@ func (m *PoolRecord) SizeVT() (n int) {
 	if m.Requests != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Requests))
 	}
-	if m.Grew != nil {
-		l = (*timestamppb.Timestamp)(m.Grew).SizeVT()
+	if m.LastJoin != nil {
+		l = (*timestamppb.Timestamp)(m.LastJoin).SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Lost != nil {
-		l = (*timestamppb.Timestamp)(m.Lost).SizeVT()
+	if m.LastLoss != nil {
+		l = (*timestamppb.Timestamp)(m.LastLoss).SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if len(m.Offers) > 0 {
-		for k, v := range m.Offers {
+	if len(m.Capacities) > 0 {
+		for k, v := range m.Capacities {
 			_ = k
 			_ = v
 			l = 0
@@ -907,7 +907,7 @@ func (m *PoolRecord) SizeVT() (n int) {
 	return n
 }
 
-func (m *Offer) SizeVT() (n int) {
+func (m *ObservedCapacity) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2316,7 +2316,7 @@ func (m *PoolRecord) UnmarshalVT(dAtA []byte) error {
 			}
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Grew", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field LastJoin", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2343,16 +2343,16 @@ func (m *PoolRecord) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Grew == nil {
-				m.Grew = &timestamppb1.Timestamp{}
+			if m.LastJoin == nil {
+				m.LastJoin = &timestamppb1.Timestamp{}
 			}
-			if err := (*timestamppb.Timestamp)(m.Grew).UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := (*timestamppb.Timestamp)(m.LastJoin).UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Lost", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field LastLoss", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2379,16 +2379,16 @@ func (m *PoolRecord) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Lost == nil {
-				m.Lost = &timestamppb1.Timestamp{}
+			if m.LastLoss == nil {
+				m.LastLoss = &timestamppb1.Timestamp{}
 			}
-			if err := (*timestamppb.Timestamp)(m.Lost).UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := (*timestamppb.Timestamp)(m.LastLoss).UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Offers", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Capacities", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2415,11 +2415,11 @@ func (m *PoolRecord) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Offers == nil {
-				m.Offers = make(map[string]*Offer)
+			if m.Capacities == nil {
+				m.Capacities = make(map[string]*ObservedCapacity)
 			}
 			var mapkey string
-			var mapvalue *Offer
+			var mapvalue *ObservedCapacity
 			for iNdEx < postIndex {
 				entryPreIndex := iNdEx
 				var wire uint64
@@ -2493,7 +2493,7 @@ func (m *PoolRecord) UnmarshalVT(dAtA []byte) error {
 					if postmsgIndex > l {
 						return io.ErrUnexpectedEOF
 					}
-					mapvalue = &Offer{}
+					mapvalue = &ObservedCapacity{}
 					if err := mapvalue.UnmarshalVT(dAtA[iNdEx:postmsgIndex]); err != nil {
 						return err
 					}
@@ -2513,7 +2513,7 @@ func (m *PoolRecord) UnmarshalVT(dAtA []byte) error {
 					iNdEx += skippy
 				}
 			}
-			m.Offers[mapkey] = mapvalue
+			m.Capacities[mapkey] = mapvalue
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -2537,7 +2537,7 @@ func (m *PoolRecord) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Offer) UnmarshalVT(dAtA []byte) error {
+func (m *ObservedCapacity) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -2560,10 +2560,10 @@ func (m *Offer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Offer: wiretype end group for non-group")
+			return fmt.Errorf("proto: ObservedCapacity: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Offer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: ObservedCapacity: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:

@@ -33,7 +33,7 @@ type Resources struct {
 	// What set those figures, such as "the machine" or "a cgroup v2 quota".
 	CpusFrom   string `protobuf:"bytes,4,opt,name=cpus_from,json=cpusFrom,proto3" json:"cpus_from,omitempty"`
 	MemoryFrom string `protobuf:"bytes,5,opt,name=memory_from,json=memoryFrom,proto3" json:"memory_from,omitempty"`
-	// What holds replicas to their CPUs and memory: "cgroup" or "affinity".
+	// What confines replicas to their CPUs and memory: "cgroup" or "affinity".
 	Isolation string `protobuf:"bytes,6,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	// Why that is not "cgroup".
 	IsolationReason string `protobuf:"bytes,7,opt,name=isolation_reason,json=isolationReason,proto3" json:"isolation_reason,omitempty"`
@@ -270,14 +270,14 @@ func (x *Gpu) GetUtilization() float64 {
 	return 0
 }
 
-// Window is a time for which dedicated CPUs are lent to opportunistic functions.
+// Window is a period in which dedicated CPUs are lent to opportunistic functions.
 type Window struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Start *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
 	End   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
-	// How many were offered.
+	// How many CPUs were offered.
 	Count uint32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
-	// Those that their owners have not taken back.
+	// The lent CPUs that their owners have not taken back.
 	Cpus          []uint32 `protobuf:"varint,4,rep,packed,name=cpus,proto3" json:"cpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -345,9 +345,9 @@ func (x *Window) GetCpus() []uint32 {
 type Forecast struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	// The 95th percentile of the CPUs that one keeps busy; unset if unknown.
+	// The 95th percentile of the number of CPUs that one replica keeps busy; unset if unknown.
 	Cpus *float64 `protobuf:"fixed64,2,opt,name=cpus,proto3,oneof" json:"cpus,omitempty"`
-	// Of its calls, the shortest first.
+	// Quantiles of its calls' run times, the shortest first.
 	Durations []*Quantile `protobuf:"bytes,3,rep,name=durations,proto3" json:"durations,omitempty"`
 	// "learned", or "predicted" if any of it is from the prediction URL.
 	Source        string `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
@@ -466,20 +466,20 @@ func (x *Quantile) GetSeconds() float64 {
 	return 0
 }
 
-// PlacementQueue is the work of the queue that every change of an executor's CPUs goes through.
+// PlacementQueue is the statistics of the queue that every change to an executor's CPU allocation goes through.
 type PlacementQueue struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "greedy", "optimal" or "remote".
 	Allocator string `protobuf:"bytes,1,opt,name=allocator,proto3" json:"allocator,omitempty"`
-	// Placements by who gave them: "primary", or else greedy because the primary
-	// "failed", was "slow", was "invalid", or had a "backlog".
+	// The number of placements by their source. It is "primary", or else the reason why the greedy
+	// allocator was used: the primary "failed", was "slow", was "invalid", or had a "backlog".
 	Answers map[string]float64 `protobuf:"bytes,2,rep,name=answers,proto3" json:"answers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// By action: "assign", "free", "rebalance", "reconcile" or "refresh".
 	Actions map[string]*ActionCounts `protobuf:"bytes,3,rep,name=actions,proto3" json:"actions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Depth   uint32                   `protobuf:"varint,4,opt,name=depth,proto3" json:"depth,omitempty"`
-	// How long the event in hand has taken so far.
+	// How long the current event has taken so far.
 	BusySeconds float64 `protobuf:"fixed64,5,opt,name=busy_seconds,json=busySeconds,proto3" json:"busy_seconds,omitempty"`
-	// OS threads whose affinity a reconcile has put right.
+	// How many OS threads a reconcile has moved back to their CPUs.
 	Repairs       float64 `protobuf:"fixed64,6,opt,name=repairs,proto3" json:"repairs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -557,7 +557,7 @@ func (x *PlacementQueue) GetRepairs() float64 {
 	return 0
 }
 
-// ActionCounts is the events of one action so far.
+// ActionCounts counts the events of one action since the executor started.
 type ActionCounts struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Enqueued  float64                `protobuf:"fixed64,1,opt,name=enqueued,proto3" json:"enqueued,omitempty"`

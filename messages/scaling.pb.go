@@ -72,14 +72,14 @@ type Explanation struct {
 	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
 	Policy   string                 `protobuf:"bytes,2,opt,name=policy,proto3" json:"policy,omitempty"`
 	Measured []string               `protobuf:"bytes,3,rep,name=measured,proto3" json:"measured,omitempty"`
-	// How many are ready or starting, and how many the policy wants.
+	// How many replicas are ready or starting, and how many the policy wants.
 	Replicas uint32 `protobuf:"varint,4,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	Wanted   uint32 `protobuf:"varint,5,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	Reason   string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	// What keeps it from having more; empty if nothing does.
 	Limit string `protobuf:"bytes,7,opt,name=limit,proto3" json:"limit,omitempty"`
 	Next  string `protobuf:"bytes,8,opt,name=next,proto3" json:"next,omitempty"`
-	// For a DAG, which has no replicas, those of its functions.
+	// For a DAG, which has no replicas, the explanations of its functions.
 	Steps         []*Explanation `protobuf:"bytes,9,rep,name=steps,proto3" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -181,7 +181,7 @@ func (x *Explanation) GetSteps() []*Explanation {
 // GetTrace asks for the Trace of the calls that have lately ended.
 type GetTrace struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only those of the scheduler that is asked, and not of all.
+	// True asks for the calls of this scheduler only, and not of every scheduler.
 	Alone         bool `protobuf:"varint,1,opt,name=alone,proto3" json:"alone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -269,7 +269,7 @@ func (x *Trace) GetFunctions() []*FunctionTrace {
 	return nil
 }
 
-// FunctionTrace is calls of one function, with an element of each list for each.
+// FunctionTrace is the calls of one function. Each call has one element in each list.
 type FunctionTrace struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
@@ -331,18 +331,18 @@ func (x *FunctionTrace) GetRunMicros() []int64 {
 	return nil
 }
 
-// Experience is what the adaptive policy has learned of a function. Times are in
+// LearnedProfile is what the adaptive policy has learned of a function. Times are in
 // seconds, and moments in seconds since 1970. Storage keeps it in this encoding,
 // so a field's number and meaning never change.
-type Experience struct {
+type LearnedProfile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The latest arrival; the latest arrival, end of a call, or deploy.
+	// Last is when the latest call arrived. Active is the latest arrival, end of a call, or deploy.
 	Last   float64 `protobuf:"fixed64,1,opt,name=last,proto3" json:"last,omitempty"`
 	Active float64 `protobuf:"fixed64,2,opt,name=active,proto3" json:"active,omitempty"`
-	// Counts of arrivals that fade quickly and slowly, as of the latest.
+	// Counts of arrivals that decay quickly and slowly, as they stood at the latest arrival.
 	Fast float64 `protobuf:"fixed64,3,opt,name=fast,proto3" json:"fast,omitempty"`
 	Slow float64 `protobuf:"fixed64,4,opt,name=slow,proto3" json:"slow,omitempty"`
-	// How many more calls an arrival finds just before it than the rate explains.
+	// A measure of burstiness: how many more calls come just before an arrival than the rate would predict.
 	Excess     *Mean `protobuf:"bytes,5,opt,name=excess,proto3" json:"excess,omitempty"`
 	Run        *Mean `protobuf:"bytes,6,opt,name=run,proto3" json:"run,omitempty"`
 	RunSquared *Mean `protobuf:"bytes,11,opt,name=run_squared,json=runSquared,proto3" json:"run_squared,omitempty"`
@@ -350,26 +350,26 @@ type Experience struct {
 	// The latest pauses between calls, and how many calls followed each at once. Oldest first.
 	Pauses []float32 `protobuf:"fixed32,8,rep,packed,name=pauses,proto3" json:"pauses,omitempty"`
 	Bursts []float32 `protobuf:"fixed32,9,rep,packed,name=bursts,proto3" json:"bursts,omitempty"`
-	// How many followed the last pause.
+	// How many calls have followed the last pause.
 	Burst         float64 `protobuf:"fixed64,10,opt,name=burst,proto3" json:"burst,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Experience) Reset() {
-	*x = Experience{}
+func (x *LearnedProfile) Reset() {
+	*x = LearnedProfile{}
 	mi := &file_hotpin_v1_scaling_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Experience) String() string {
+func (x *LearnedProfile) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Experience) ProtoMessage() {}
+func (*LearnedProfile) ProtoMessage() {}
 
-func (x *Experience) ProtoReflect() protoreflect.Message {
+func (x *LearnedProfile) ProtoReflect() protoreflect.Message {
 	mi := &file_hotpin_v1_scaling_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -381,82 +381,82 @@ func (x *Experience) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Experience.ProtoReflect.Descriptor instead.
-func (*Experience) Descriptor() ([]byte, []int) {
+// Deprecated: Use LearnedProfile.ProtoReflect.Descriptor instead.
+func (*LearnedProfile) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_scaling_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Experience) GetLast() float64 {
+func (x *LearnedProfile) GetLast() float64 {
 	if x != nil {
 		return x.Last
 	}
 	return 0
 }
 
-func (x *Experience) GetActive() float64 {
+func (x *LearnedProfile) GetActive() float64 {
 	if x != nil {
 		return x.Active
 	}
 	return 0
 }
 
-func (x *Experience) GetFast() float64 {
+func (x *LearnedProfile) GetFast() float64 {
 	if x != nil {
 		return x.Fast
 	}
 	return 0
 }
 
-func (x *Experience) GetSlow() float64 {
+func (x *LearnedProfile) GetSlow() float64 {
 	if x != nil {
 		return x.Slow
 	}
 	return 0
 }
 
-func (x *Experience) GetExcess() *Mean {
+func (x *LearnedProfile) GetExcess() *Mean {
 	if x != nil {
 		return x.Excess
 	}
 	return nil
 }
 
-func (x *Experience) GetRun() *Mean {
+func (x *LearnedProfile) GetRun() *Mean {
 	if x != nil {
 		return x.Run
 	}
 	return nil
 }
 
-func (x *Experience) GetRunSquared() *Mean {
+func (x *LearnedProfile) GetRunSquared() *Mean {
 	if x != nil {
 		return x.RunSquared
 	}
 	return nil
 }
 
-func (x *Experience) GetStartup() *Mean {
+func (x *LearnedProfile) GetStartup() *Mean {
 	if x != nil {
 		return x.Startup
 	}
 	return nil
 }
 
-func (x *Experience) GetPauses() []float32 {
+func (x *LearnedProfile) GetPauses() []float32 {
 	if x != nil {
 		return x.Pauses
 	}
 	return nil
 }
 
-func (x *Experience) GetBursts() []float32 {
+func (x *LearnedProfile) GetBursts() []float32 {
 	if x != nil {
 		return x.Bursts
 	}
 	return nil
 }
 
-func (x *Experience) GetBurst() float64 {
+func (x *LearnedProfile) GetBurst() float64 {
 	if x != nil {
 		return x.Burst
 	}
@@ -516,28 +516,28 @@ func (x *Mean) GetWeight() float64 {
 	return 0
 }
 
-// PutExperiences stores what has been learned of those functions that still exist, by name.
-type PutExperiences struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Experiences   map[string]*Experience `protobuf:"bytes,1,rep,name=experiences,proto3" json:"experiences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+// PutProfiles stores the learned profiles of those functions that still exist, by the function's name.
+type PutProfiles struct {
+	state         protoimpl.MessageState     `protogen:"open.v1"`
+	Profiles      map[string]*LearnedProfile `protobuf:"bytes,1,rep,name=profiles,proto3" json:"profiles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *PutExperiences) Reset() {
-	*x = PutExperiences{}
+func (x *PutProfiles) Reset() {
+	*x = PutProfiles{}
 	mi := &file_hotpin_v1_scaling_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *PutExperiences) String() string {
+func (x *PutProfiles) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*PutExperiences) ProtoMessage() {}
+func (*PutProfiles) ProtoMessage() {}
 
-func (x *PutExperiences) ProtoReflect() protoreflect.Message {
+func (x *PutProfiles) ProtoReflect() protoreflect.Message {
 	mi := &file_hotpin_v1_scaling_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -549,14 +549,14 @@ func (x *PutExperiences) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use PutExperiences.ProtoReflect.Descriptor instead.
-func (*PutExperiences) Descriptor() ([]byte, []int) {
+// Deprecated: Use PutProfiles.ProtoReflect.Descriptor instead.
+func (*PutProfiles) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_scaling_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *PutExperiences) GetExperiences() map[string]*Experience {
+func (x *PutProfiles) GetProfiles() map[string]*LearnedProfile {
 	if x != nil {
-		return x.Experiences
+		return x.Profiles
 	}
 	return nil
 }
@@ -586,9 +586,8 @@ const file_hotpin_v1_scaling_proto_rawDesc = "" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12%\n" +
 	"\x0earrival_micros\x18\x02 \x03(\x03R\rarrivalMicros\x12\x1d\n" +
 	"\n" +
-	"run_micros\x18\x03 \x03(\x03R\trunMicros\"\xcf\x02\n" +
-	"\n" +
-	"Experience\x12\x12\n" +
+	"run_micros\x18\x03 \x03(\x03R\trunMicros\"\xd3\x02\n" +
+	"\x0eLearnedProfile\x12\x12\n" +
 	"\x04last\x18\x01 \x01(\x01R\x04last\x12\x16\n" +
 	"\x06active\x18\x02 \x01(\x01R\x06active\x12\x12\n" +
 	"\x04fast\x18\x03 \x01(\x01R\x04fast\x12\x12\n" +
@@ -604,12 +603,12 @@ const file_hotpin_v1_scaling_proto_rawDesc = "" +
 	" \x01(\x01R\x05burst\"4\n" +
 	"\x04Mean\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x01R\x05value\x12\x16\n" +
-	"\x06weight\x18\x02 \x01(\x01R\x06weight\"\xb5\x01\n" +
-	"\x0ePutExperiences\x12L\n" +
-	"\vexperiences\x18\x01 \x03(\v2*.hotpin.v1.PutExperiences.ExperiencesEntryR\vexperiences\x1aU\n" +
-	"\x10ExperiencesEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.hotpin.v1.ExperienceR\x05value:\x028\x01B#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"\x06weight\x18\x02 \x01(\x01R\x06weight\"\xa7\x01\n" +
+	"\vPutProfiles\x12@\n" +
+	"\bprofiles\x18\x01 \x03(\v2$.hotpin.v1.PutProfiles.ProfilesEntryR\bprofiles\x1aV\n" +
+	"\rProfilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.hotpin.v1.LearnedProfileR\x05value:\x028\x01B#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_scaling_proto_rawDescOnce sync.Once
@@ -630,20 +629,20 @@ var file_hotpin_v1_scaling_proto_goTypes = []any{
 	(*GetTrace)(nil),       // 2: hotpin.v1.GetTrace
 	(*Trace)(nil),          // 3: hotpin.v1.Trace
 	(*FunctionTrace)(nil),  // 4: hotpin.v1.FunctionTrace
-	(*Experience)(nil),     // 5: hotpin.v1.Experience
+	(*LearnedProfile)(nil), // 5: hotpin.v1.LearnedProfile
 	(*Mean)(nil),           // 6: hotpin.v1.Mean
-	(*PutExperiences)(nil), // 7: hotpin.v1.PutExperiences
-	nil,                    // 8: hotpin.v1.PutExperiences.ExperiencesEntry
+	(*PutProfiles)(nil),    // 7: hotpin.v1.PutProfiles
+	nil,                    // 8: hotpin.v1.PutProfiles.ProfilesEntry
 }
 var file_hotpin_v1_scaling_proto_depIdxs = []int32{
 	1, // 0: hotpin.v1.Explanation.steps:type_name -> hotpin.v1.Explanation
 	4, // 1: hotpin.v1.Trace.functions:type_name -> hotpin.v1.FunctionTrace
-	6, // 2: hotpin.v1.Experience.excess:type_name -> hotpin.v1.Mean
-	6, // 3: hotpin.v1.Experience.run:type_name -> hotpin.v1.Mean
-	6, // 4: hotpin.v1.Experience.run_squared:type_name -> hotpin.v1.Mean
-	6, // 5: hotpin.v1.Experience.startup:type_name -> hotpin.v1.Mean
-	8, // 6: hotpin.v1.PutExperiences.experiences:type_name -> hotpin.v1.PutExperiences.ExperiencesEntry
-	5, // 7: hotpin.v1.PutExperiences.ExperiencesEntry.value:type_name -> hotpin.v1.Experience
+	6, // 2: hotpin.v1.LearnedProfile.excess:type_name -> hotpin.v1.Mean
+	6, // 3: hotpin.v1.LearnedProfile.run:type_name -> hotpin.v1.Mean
+	6, // 4: hotpin.v1.LearnedProfile.run_squared:type_name -> hotpin.v1.Mean
+	6, // 5: hotpin.v1.LearnedProfile.startup:type_name -> hotpin.v1.Mean
+	8, // 6: hotpin.v1.PutProfiles.profiles:type_name -> hotpin.v1.PutProfiles.ProfilesEntry
+	5, // 7: hotpin.v1.PutProfiles.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
 	8, // [8:8] is the sub-list for method output_type
 	8, // [8:8] is the sub-list for method input_type
 	8, // [8:8] is the sub-list for extension type_name

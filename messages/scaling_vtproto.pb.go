@@ -329,7 +329,7 @@ func (m *FunctionTrace) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Experience) MarshalVT() (dAtA []byte, err error) {
+func (m *LearnedProfile) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -342,12 +342,12 @@ func (m *Experience) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Experience) MarshalToVT(dAtA []byte) (int, error) {
+func (m *LearnedProfile) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Experience) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *LearnedProfile) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -497,7 +497,7 @@ func (m *Mean) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *PutExperiences) MarshalVT() (dAtA []byte, err error) {
+func (m *PutProfiles) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -510,12 +510,12 @@ func (m *PutExperiences) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *PutExperiences) MarshalToVT(dAtA []byte) (int, error) {
+func (m *PutProfiles) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *PutExperiences) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *PutProfiles) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -527,9 +527,9 @@ func (m *PutExperiences) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if len(m.Experiences) > 0 {
-		for k := range m.Experiences {
-			v := m.Experiences[k]
+	if len(m.Profiles) > 0 {
+		for k := range m.Profiles {
+			v := m.Profiles[k]
 			baseI := i
 			size, err := v.MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
@@ -671,7 +671,7 @@ func (m *FunctionTrace) SizeVT() (n int) {
 	return n
 }
 
-func (m *Experience) SizeVT() (n int) {
+func (m *LearnedProfile) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -734,14 +734,14 @@ func (m *Mean) SizeVT() (n int) {
 	return n
 }
 
-func (m *PutExperiences) SizeVT() (n int) {
+func (m *PutProfiles) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if len(m.Experiences) > 0 {
-		for k, v := range m.Experiences {
+	if len(m.Profiles) > 0 {
+		for k, v := range m.Profiles {
 			_ = k
 			_ = v
 			l = 0
@@ -1546,7 +1546,7 @@ func (m *FunctionTrace) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Experience) UnmarshalVT(dAtA []byte) error {
+func (m *LearnedProfile) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -1569,10 +1569,10 @@ func (m *Experience) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Experience: wiretype end group for non-group")
+			return fmt.Errorf("proto: LearnedProfile: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Experience: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: LearnedProfile: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -1977,7 +1977,7 @@ func (m *Mean) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *PutExperiences) UnmarshalVT(dAtA []byte) error {
+func (m *PutProfiles) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -2000,15 +2000,15 @@ func (m *PutExperiences) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: PutExperiences: wiretype end group for non-group")
+			return fmt.Errorf("proto: PutProfiles: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: PutExperiences: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: PutProfiles: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Experiences", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Profiles", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2035,11 +2035,11 @@ func (m *PutExperiences) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Experiences == nil {
-				m.Experiences = make(map[string]*Experience)
+			if m.Profiles == nil {
+				m.Profiles = make(map[string]*LearnedProfile)
 			}
 			var mapkey string
-			var mapvalue *Experience
+			var mapvalue *LearnedProfile
 			for iNdEx < postIndex {
 				entryPreIndex := iNdEx
 				var wire uint64
@@ -2113,7 +2113,7 @@ func (m *PutExperiences) UnmarshalVT(dAtA []byte) error {
 					if postmsgIndex > l {
 						return io.ErrUnexpectedEOF
 					}
-					mapvalue = &Experience{}
+					mapvalue = &LearnedProfile{}
 					if err := mapvalue.UnmarshalVT(dAtA[iNdEx:postmsgIndex]); err != nil {
 						return err
 					}
@@ -2133,7 +2133,7 @@ func (m *PutExperiences) UnmarshalVT(dAtA []byte) error {
 					iNdEx += skippy
 				}
 			}
-			m.Experiences[mapkey] = mapvalue
+			m.Profiles[mapkey] = mapvalue
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

@@ -121,18 +121,18 @@ type MemberSummary struct {
 	// "up" or "draining".
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	Pid   uint32 `protobuf:"varint,4,opt,name=pid,proto3" json:"pid,omitempty"`
-	// It is the monitor that decides.
+	// True for the leading monitor.
 	Leader  bool             `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
 	Address string           `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
 	Http    string           `protobuf:"bytes,7,opt,name=http,proto3" json:"http,omitempty"`
 	Threads []*ThreadSummary `protobuf:"bytes,8,rep,name=threads,proto3" json:"threads,omitempty"`
-	// What is unsafe in how it is set up, or is failing.
+	// Warnings about its unsafe settings and its failing parts.
 	Warnings []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// What an executor's object cache holds, in bytes.
 	CachedBytes float64 `protobuf:"fixed64,10,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
-	// An executor's.
+	// Set for an executor.
 	Resources *Resources `protobuf:"bytes,11,opt,name=resources,proto3" json:"resources,omitempty"`
-	// A storage member's.
+	// Set for a storage member.
 	Store         *StoreSummary `protobuf:"bytes,12,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -252,20 +252,20 @@ func (x *MemberSummary) GetStore() *StoreSummary {
 	return nil
 }
 
-// StoreSummary is how much room a store has, and whether it is whole.
+// StoreSummary says how much space a store has, and whether it is damaged.
 type StoreSummary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The file's path or the Redis URL, without its password.
 	Location string `protobuf:"bytes,1,opt,name=location,proto3" json:"location,omitempty"`
-	// What the stored data takes.
+	// The size of the stored data.
 	UsedBytes float64 `protobuf:"fixed64,2,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	// How much more the disk, or Redis's maxmemory, has room for; unset if the engine does not say.
 	FreeBytes *float64 `protobuf:"fixed64,3,opt,name=free_bytes,json=freeBytes,proto3,oneof" json:"free_bytes,omitempty"`
-	// It refuses new data for lack of room.
+	// True while it refuses new data for lack of space.
 	Full bool `protobuf:"varint,4,opt,name=full,proto3" json:"full,omitempty"`
 	// How many records are known to be damaged.
 	Damaged uint32 `protobuf:"varint,5,opt,name=damaged,proto3" json:"damaged,omitempty"`
-	// It refuses changes because no replica would keep them through a failover.
+	// True while it refuses changes because no Redis replica would keep them through a failover.
 	LacksReplica  bool `protobuf:"varint,6,opt,name=lacks_replica,json=lacksReplica,proto3" json:"lacks_replica,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -425,7 +425,7 @@ type FunctionSummary struct {
 	Unmet uint32 `protobuf:"varint,9,opt,name=unmet,proto3" json:"unmet,omitempty"`
 	// What keeps it from having more; empty if nothing does.
 	Limit string `protobuf:"bytes,10,opt,name=limit,proto3" json:"limit,omitempty"`
-	// The latest of its Activity.
+	// The latest sample of its Activity.
 	Recent *Sample `protobuf:"bytes,11,opt,name=recent,proto3" json:"recent,omitempty"`
 	// How long the oldest of its queued jobs has been due; zero if none is.
 	OldestJobSeconds float64 `protobuf:"fixed64,12,opt,name=oldest_job_seconds,json=oldestJobSeconds,proto3" json:"oldest_job_seconds,omitempty"`
@@ -768,7 +768,7 @@ type Event struct {
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	// "deploy", "delete", "pin", "pin_failed", "unpin", "crash", "recycle",
 	// "limit", "join", "drain", "departure", "leader", "gpu", "lend", "node" or
-	// "pool". For the last, member is the pool.
+	// "pool". In a "pool" event, member is the pool's name.
 	Kind     string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Function string `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
 	Member   string `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`

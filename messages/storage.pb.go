@@ -207,10 +207,10 @@ func (x *PutFunctions) GetReplaces() map[string]uint64 {
 
 // ListFunctions asks for a FunctionList of all that is stored.
 type ListFunctions struct {
-	state           protoimpl.MessageState `protogen:"open.v1"`
-	WithExperiences bool                   `protobuf:"varint,1,opt,name=with_experiences,json=withExperiences,proto3" json:"with_experiences,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	WithProfiles  bool                   `protobuf:"varint,1,opt,name=with_profiles,json=withProfiles,proto3" json:"with_profiles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListFunctions) Reset() {
@@ -243,23 +243,23 @@ func (*ListFunctions) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *ListFunctions) GetWithExperiences() bool {
+func (x *ListFunctions) GetWithProfiles() bool {
 	if x != nil {
-		return x.WithExperiences
+		return x.WithProfiles
 	}
 	return false
 }
 
-// TakeLease asks for the right to lead, or renews it. It is answered with the Lease.
+// TakeLease asks for the leader's lease, or renews it. It is answered with the Lease.
 type TakeLease struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Monitor *Member                `protobuf:"bytes,1,opt,name=monitor,proto3" json:"monitor,omitempty"`
-	// How long it lasts. Zero only asks who has it.
+	// How long the lease lasts. Zero only asks who has it.
 	Ttl *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	// The highest epoch that the monitor has heard of, other than its own. It gets a higher one.
-	Above uint64 `protobuf:"varint,3,opt,name=above,proto3" json:"above,omitempty"`
-	// An epoch whose leader is known to be gone, so that its lease need not run out.
-	Vacated       uint64 `protobuf:"varint,4,opt,name=vacated,proto3" json:"vacated,omitempty"`
+	// The highest epoch that the monitor has heard of, other than its own. A new lease has a higher epoch.
+	HighestOtherEpoch uint64 `protobuf:"varint,3,opt,name=highest_other_epoch,json=highestOtherEpoch,proto3" json:"highest_other_epoch,omitempty"`
+	// An epoch whose leader is known to be gone, so its lease may be taken before it expires.
+	VacatedEpoch  uint64 `protobuf:"varint,4,opt,name=vacated_epoch,json=vacatedEpoch,proto3" json:"vacated_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,16 +308,16 @@ func (x *TakeLease) GetTtl() *durationpb.Duration {
 	return nil
 }
 
-func (x *TakeLease) GetAbove() uint64 {
+func (x *TakeLease) GetHighestOtherEpoch() uint64 {
 	if x != nil {
-		return x.Above
+		return x.HighestOtherEpoch
 	}
 	return 0
 }
 
-func (x *TakeLease) GetVacated() uint64 {
+func (x *TakeLease) GetVacatedEpoch() uint64 {
 	if x != nil {
-		return x.Vacated
+		return x.VacatedEpoch
 	}
 	return 0
 }
@@ -328,12 +328,12 @@ type Lease struct {
 	// The latest leader, if there has been one.
 	Leader *Member `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
 	Epoch  uint64  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Its lease has not run out.
-	Held bool `protobuf:"varint,3,opt,name=held,proto3" json:"held,omitempty"`
-	// Changes whenever a stored function does.
-	Catalog       string `protobuf:"bytes,4,opt,name=catalog,proto3" json:"catalog,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// True if that leader's lease has not expired.
+	Live bool `protobuf:"varint,3,opt,name=live,proto3" json:"live,omitempty"`
+	// The revision of the stored functions. It changes whenever one of them does.
+	CatalogRevision string `protobuf:"bytes,4,opt,name=catalog_revision,json=catalogRevision,proto3" json:"catalog_revision,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
@@ -380,16 +380,16 @@ func (x *Lease) GetEpoch() uint64 {
 	return 0
 }
 
-func (x *Lease) GetHeld() bool {
+func (x *Lease) GetLive() bool {
 	if x != nil {
-		return x.Held
+		return x.Live
 	}
 	return false
 }
 
-func (x *Lease) GetCatalog() string {
+func (x *Lease) GetCatalogRevision() string {
 	if x != nil {
-		return x.Catalog
+		return x.CatalogRevision
 	}
 	return ""
 }
@@ -441,7 +441,7 @@ func (x *Export) GetCursor() string {
 	return ""
 }
 
-// Exported follows a part of a backup.
+// Exported answers Export.
 type Exported struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty after the last part.
@@ -534,7 +534,7 @@ func (x *Import) GetDryRun() bool {
 	return false
 }
 
-// CheckStore has the next part of the store read for damage. It is answered with StoreChecked.
+// CheckStore asks storage to check the next part of the store for damage. It is answered with StoreChecked.
 type CheckStore struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From the previous response; empty at first.
@@ -850,19 +850,19 @@ const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\breplaces\x18\x02 \x03(\v2%.hotpin.v1.PutFunctions.ReplacesEntryR\breplaces\x1a;\n" +
 	"\rReplacesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01\":\n" +
-	"\rListFunctions\x12)\n" +
-	"\x10with_experiences\x18\x01 \x01(\bR\x0fwithExperiences\"\x95\x01\n" +
+	"\x05value\x18\x02 \x01(\x06R\x05value:\x028\x01\"4\n" +
+	"\rListFunctions\x12#\n" +
+	"\rwith_profiles\x18\x01 \x01(\bR\fwithProfiles\"\xba\x01\n" +
 	"\tTakeLease\x12+\n" +
 	"\amonitor\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\amonitor\x12+\n" +
-	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x14\n" +
-	"\x05above\x18\x03 \x01(\x04R\x05above\x12\x18\n" +
-	"\avacated\x18\x04 \x01(\x04R\avacated\"v\n" +
+	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12.\n" +
+	"\x13highest_other_epoch\x18\x03 \x01(\x04R\x11highestOtherEpoch\x12#\n" +
+	"\rvacated_epoch\x18\x04 \x01(\x04R\fvacatedEpoch\"\x87\x01\n" +
 	"\x05Lease\x12)\n" +
 	"\x06leader\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\x06leader\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x12\n" +
-	"\x04held\x18\x03 \x01(\bR\x04held\x12\x18\n" +
-	"\acatalog\x18\x04 \x01(\tR\acatalog\" \n" +
+	"\x04live\x18\x03 \x01(\bR\x04live\x12)\n" +
+	"\x10catalog_revision\x18\x04 \x01(\tR\x0fcatalogRevision\" \n" +
 	"\x06Export\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\"\"\n" +
 	"\bExported\x12\x16\n" +

@@ -229,9 +229,9 @@ func (m *ListFunctions) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.WithExperiences {
+	if m.WithProfiles {
 		i--
-		if m.WithExperiences {
+		if m.WithProfiles {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -272,13 +272,13 @@ func (m *TakeLease) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Vacated != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Vacated))
+	if m.VacatedEpoch != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.VacatedEpoch))
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Above != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Above))
+	if m.HighestOtherEpoch != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.HighestOtherEpoch))
 		i--
 		dAtA[i] = 0x18
 	}
@@ -335,16 +335,16 @@ func (m *Lease) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if len(m.Catalog) > 0 {
-		i -= len(m.Catalog)
-		copy(dAtA[i:], m.Catalog)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Catalog)))
+	if len(m.CatalogRevision) > 0 {
+		i -= len(m.CatalogRevision)
+		copy(dAtA[i:], m.CatalogRevision)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.CatalogRevision)))
 		i--
 		dAtA[i] = 0x22
 	}
-	if m.Held {
+	if m.Live {
 		i--
-		if m.Held {
+		if m.Live {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -836,7 +836,7 @@ func (m *ListFunctions) SizeVT() (n int) {
 	}
 	var l int
 	_ = l
-	if m.WithExperiences {
+	if m.WithProfiles {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -857,11 +857,11 @@ func (m *TakeLease) SizeVT() (n int) {
 		l = (*durationpb.Duration)(m.Ttl).SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Above != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Above))
+	if m.HighestOtherEpoch != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.HighestOtherEpoch))
 	}
-	if m.Vacated != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Vacated))
+	if m.VacatedEpoch != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.VacatedEpoch))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -880,10 +880,10 @@ func (m *Lease) SizeVT() (n int) {
 	if m.Epoch != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Epoch))
 	}
-	if m.Held {
+	if m.Live {
 		n += 2
 	}
-	l = len(m.Catalog)
+	l = len(m.CatalogRevision)
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
@@ -1492,7 +1492,7 @@ func (m *ListFunctions) UnmarshalVT(dAtA []byte) error {
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field WithExperiences", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field WithProfiles", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -1509,7 +1509,7 @@ func (m *ListFunctions) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.WithExperiences = bool(v != 0)
+			m.WithProfiles = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -1635,9 +1635,9 @@ func (m *TakeLease) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Above", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field HighestOtherEpoch", wireType)
 			}
-			m.Above = 0
+			m.HighestOtherEpoch = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -1647,16 +1647,16 @@ func (m *TakeLease) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Above |= uint64(b&0x7F) << shift
+				m.HighestOtherEpoch |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Vacated", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field VacatedEpoch", wireType)
 			}
-			m.Vacated = 0
+			m.VacatedEpoch = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -1666,7 +1666,7 @@ func (m *TakeLease) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Vacated |= uint64(b&0x7F) << shift
+				m.VacatedEpoch |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -1779,7 +1779,7 @@ func (m *Lease) UnmarshalVT(dAtA []byte) error {
 			}
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Held", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Live", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -1796,10 +1796,10 @@ func (m *Lease) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Held = bool(v != 0)
+			m.Live = bool(v != 0)
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Catalog", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field CatalogRevision", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -1827,7 +1827,7 @@ func (m *Lease) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Catalog = string(dAtA[iNdEx:postIndex])
+			m.CatalogRevision = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

@@ -10,7 +10,7 @@ func (s *Status) Stores() (stores []*StoreSummary) {
 		}
 		if i := slices.IndexFunc(stores, func(known *StoreSummary) bool { return known.Location == m.Store.Location }); i < 0 {
 			stores = append(stores, m.Store)
-		} else if len(m.Store.Troubles()) > len(stores[i].Troubles()) { // Only one member may have noticed a problem.
+		} else if len(m.Store.Problems()) > len(stores[i].Problems()) { // Only one member may have noticed a problem.
 			stores[i] = m.Store
 		}
 	}
@@ -22,8 +22,8 @@ func (s *StoreSummary) NearlyFull() bool {
 	return !s.Full && s.FreeBytes != nil && *s.FreeBytes < s.UsedBytes/10+1<<20
 }
 
-// Troubles names each thing that is wrong with a store, in a word or two.
-func (s *StoreSummary) Troubles() (troubles []string) {
+// Problems names each thing that is wrong with a store, in a word or two.
+func (s *StoreSummary) Problems() (troubles []string) {
 	if s.Full {
 		troubles = append(troubles, "full")
 	} else if s.NearlyFull() {

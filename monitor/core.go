@@ -32,12 +32,12 @@ type core struct {
 	members  *membership.Table
 	election *election.Election
 	history  *history.History
-	pinTimes *pb.Tally // How long pins have taken, in all this monitor's terms as leader.
-	leader   *leader   // Nil on a standby.
+	pinTimes *pb.CallStats // How long pins have taken, in all this monitor's terms as leader.
+	leader   *leader       // Nil on a standby.
 }
 
 func newCore(self *pb.Member, s settings) *core {
-	c := &core{settings: s, members: membership.NewTable(self, s.heartbeatTimeout, s.now), pinTimes: &pb.Tally{}}
+	c := &core{settings: s, members: membership.NewTable(self, s.heartbeatTimeout, s.now), pinTimes: &pb.CallStats{}}
 	c.election = election.New(c.members, c, s.log)
 	c.history = history.New(s.log, s.now, func(m *pb.Message) {
 		for _, standby := range c.members.OfTier(pb.Monitor) {
@@ -97,7 +97,7 @@ func (c *core) takeReport(from membership.Peer, report *pb.Report) {
 		return
 	}
 	if m.Tier == pb.Scheduler { // Standbys keep the activity too, so that it outlives the leader.
-		for _, tally := range report.Tallies {
+		for _, tally := range report.CallStats {
 			if c.mayExist(tally.Function) {
 				c.history.Activity.Add(tally)
 			}

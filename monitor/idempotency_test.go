@@ -135,7 +135,7 @@ func TestAnAnswerThatAsksForAnotherTryIsNotRemembered(t *testing.T) {
 
 // elect gives the monitor a new term as leader of what storage holds.
 func (d *twoSchedulers) elect(stored ...*pb.Function) {
-	d.stored, d.lease.Held = stored, false
+	d.stored, d.lease.Live = stored, false
 	d.pass(time.Second)
 }
 

@@ -16,8 +16,8 @@ import (
 
 func TestAFailedLoadIsTriedAgainForAsLongAsJobsWait(t *testing.T) {
 	for name, demand := range map[string]*pb.Demand{
-		"in storage":            {Function: "f", Stored: 1, Waiting: true},
-		"in storage, for a DAG": {Function: "dag", Stored: 1, Waiting: true},
+		"in storage":            {Function: "f", Jobs: 1, Waiting: true},
+		"in storage, for a DAG": {Function: "dag", Jobs: 1, Waiting: true},
 		"as the step of a job":  {Function: "f", Queued: 1, Waiting: true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -47,7 +47,7 @@ func TestAWorkerThatACallKillsIsReplacedAtOnce(t *testing.T) {
 	w.pass(time.Second)
 	for range 30 {
 		r := node.load(only(node, (*pb.Message).GetPin))
-		r.Fault, r.Called = "exited with code 1", true
+		r.Fault, r.HasBegunCall = "exited with code 1", true
 		node.sendReport()
 		node.vacate()
 		require.Nil(t, w.route("f").Error)
@@ -69,7 +69,7 @@ func TestOnlyAHungReplicaThatBlocksItsOwnFunctionStopsCounting(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1, Concurrency: test.concurrency})
 			node := w.add("node", pb.Executor, 1)
-			hung := &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: test.deployID, State: pb.ReplicaDraining, Spent: test.spent, CallAge: durationpb.New(time.Second)}
+			hung := &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: test.deployID, State: pb.ReplicaDraining, RecycleReason: test.spent, CallAge: durationpb.New(time.Second)}
 			node.report.Node.Threads[0].Replica = hung
 			w.pass(time.Second)
 			require.Empty(t, node.pins())
@@ -87,7 +87,7 @@ func TestAMillionJobsAreShownAndAskForAsManyReplicasAsAThousand(t *testing.T) {
 		for _, jobs := range []uint32{1000, 1_000_000} {
 			w := newStandby(t, nil).takeOver(policy.Named(name, policy.DefaultPrice))
 			node := w.add("node", pb.Executor, 1)
-			w.add("scheduler", pb.Scheduler, 0).report.Demand = []*pb.Demand{{Function: "f", Stored: jobs, StoredAgeMicros: 90e6, Waiting: true, Offered: 1}}
+			w.add("scheduler", pb.Scheduler, 0).report.Demand = []*pb.Demand{{Function: "f", Jobs: jobs, OldestJobMicros: 90e6, Waiting: true, KnownReplicas: 1}}
 			w.pass(time.Second)
 			node.load(only(node, (*pb.Message).GetPin)).CallAge = durationpb.New(time.Minute)
 			w.pass(time.Second)

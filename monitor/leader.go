@@ -42,7 +42,7 @@ type leader struct {
 	unanswered  map[*pb.Message]func(*pb.Message) // Clients' requests, and the function that answers each.
 }
 
-func newLeader(s settings, members *membership.Table, h *history.History, pinTimes *pb.Tally, drop func(*membership.Member, *pb.Departure)) *leader {
+func newLeader(s settings, members *membership.Table, h *history.History, pinTimes *pb.CallStats, drop func(*membership.Member, *pb.Departure)) *leader {
 	l := &leader{members: members, history: h, drop: drop, log: s.log, now: s.now, began: s.now(), unanswered: map[*pb.Message]func(*pb.Message){}}
 	l.announcer = membership.NewAnnouncer(members, h)
 	l.drains = membership.NewDrains(members, h.Record, s.drainSelf)

@@ -57,7 +57,7 @@ func TestAStandbyDoesNothingUntilItTakesOverAndThenDoublesNothing(t *testing.T) 
 func TestAStandbyLeavesAFreedLeaseToALeaderThatItHears(t *testing.T) {
 	w := newStandby(t, nil)
 	w.addLeader()
-	w.lease.Held = false
+	w.lease.Live = false
 	for range 3 {
 		w.storage.sendReport()
 		assert.False(t, w.leading())
@@ -87,7 +87,7 @@ func TestALeaderGoesOnWithoutStorageUntilItHearsOfALaterEpoch(t *testing.T) {
 	w.pass(time.Minute)
 	assert.Empty(t, node.inbox)
 
-	w.lease.Held = false
+	w.lease.Live = false
 	w.add("storage", pb.Storage, 0)
 	assert.Greater(t, w.epoch(), node.report.Epoch, "a new epoch exceeds every one that a member reports")
 }
@@ -100,7 +100,7 @@ func TestTheMembershipCheckFindsWhoWentUnwatched(t *testing.T) {
 		id := only(scheduler, (*pb.Message).GetGetMembership).Id
 		scheduler.say(pb.Answer(id, &pb.GenericResponse_Membership{Membership: &pb.ClusterMembership{Members: members}}))
 	}
-	w.lease.Held = false
+	w.lease.Live = false
 	w.pass(tick)
 	list(ghost, slow, node.report.Member)
 	w.pass(2 * time.Second)
@@ -117,7 +117,7 @@ func TestTheMembershipCheckFindsWhoWentUnwatched(t *testing.T) {
 
 func TestARestoredFunctionIsServed(t *testing.T) {
 	w := newWorld(t, nil)
-	w.stored, w.lease.Catalog = append(w.stored, &pb.Function{Name: "g", DeployId: 2}), "changed"
+	w.stored, w.lease.CatalogRevision = append(w.stored, &pb.Function{Name: "g", DeployId: 2}), "changed"
 	w.pass(time.Second)
 	assert.NotNil(t, w.route("g"))
 }
@@ -160,13 +160,13 @@ func TestTheOnlyNodeServesItsQueueBeforeItLeaves(t *testing.T) {
 	w := newWorld(t, nil)
 	node, scheduler := w.add("node", pb.Executor, 1), w.add("scheduler", pb.Scheduler, 0)
 	node.reportReplica()
-	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 5, Waiting: true, Offered: 1}}
+	scheduler.report.Demand = []*pb.Demand{{Function: "f", Queued: 5, Waiting: true, KnownReplicas: 1}}
 	w.pass(time.Second)
 	node.report.State = pb.MemberDraining
 	w.pass(10 * time.Second)
 	assert.Empty(t, take(node, (*pb.Message).GetDepartThread))
 	assert.Nil(t, w.route("f").Error)
-	scheduler.report.Demand = []*pb.Demand{{Function: "f", Stored: 1000, Waiting: true}} // Jobs can wait for another node.
+	scheduler.report.Demand = []*pb.Demand{{Function: "f", Jobs: 1000, Waiting: true}} // Jobs can wait for another node.
 	w.pass(tick)
 	only(node, (*pb.Message).GetDepartThread)
 }

@@ -25,7 +25,7 @@ func TestANewLeaderKeepsAReplicaThatWasJustDeployed(t *testing.T) {
 	w := newStandby(t, nil)
 	deployed := new(policy.LearnedProfile)
 	deployed.MarkActive(w.now)
-	w.learned = map[string]*pb.Experience{"f": deployed.Stored()}
+	w.learned = map[string]*pb.LearnedProfile{"f": deployed.Stored()}
 	w.takeOver(adaptive)
 	node := w.add("node", pb.Executor, 1)
 	node.reportReplica()
@@ -39,12 +39,12 @@ func TestANewLeaderPreWarmsWhatTheLastHadLearned(t *testing.T) {
 	const period = 2 * time.Minute
 	first := newStandby(t, nil).takeOver(adaptive)
 	scheduler := first.add("scheduler", pb.Scheduler, 0)
-	var learned map[string]*pb.Experience
+	var learned map[string]*pb.LearnedProfile
 	for range 5 {
 		first.pass(period)
 		scheduler.call()
-		put := only(first.storage, (*pb.Message).GetPutExperiences)
-		learned = put.GetPutExperiences().Experiences
+		put := only(first.storage, (*pb.Message).GetPutProfiles)
+		learned = put.GetPutProfiles().Profiles
 		first.storage.say(pb.Succeed(put.Id))
 	}
 
@@ -95,7 +95,7 @@ func BenchmarkPlan(b *testing.B) {
 			for i := range active {
 				d := &pb.Demand{Function: w.stored[i*(functions/active)].Name, Arrivals: 3, ArrivalAgeMicros: []int64{400_000, 200_000, 0}, Running: 1}
 				if load.queued > 1 || i%10 == 0 {
-					d.Queued, d.Waiting, d.Offered = uint32(load.queued), true, 2
+					d.Queued, d.Waiting, d.KnownReplicas = uint32(load.queued), true, 2
 				}
 				scheduler.Demand = append(scheduler.Demand, d)
 			}

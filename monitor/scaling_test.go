@@ -56,7 +56,7 @@ func (tr *traffic) run(d time.Duration) {
 			queued := uint32(len(tr.queued[f.Name]))
 			tr.scheduler.report.Demand = append(tr.scheduler.report.Demand, &pb.Demand{
 				Function: f.Name, Arrivals: uint64(tr.arrivals[f.Name]), ArrivalAgeMicros: make([]int64, tr.arrivals[f.Name]),
-				Queued: queued, Waiting: queued > 0, Running: running[f.Name], Offered: uint32(len(tr.w.route(f.Name).GetReplicas())),
+				Queued: queued, Waiting: queued > 0, Running: running[f.Name], KnownReplicas: uint32(len(tr.w.route(f.Name).GetReplicas())),
 			})
 		}
 		tr.w.pass(tick)

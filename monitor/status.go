@@ -76,7 +76,7 @@ func summarizeReplica(r *replicas.Replica) *pb.ReplicaSummary {
 	s := r.Status
 	summary := &pb.ReplicaSummary{
 		Node: r.Thread.Node.Member.Name, Thread: r.Thread.Status.Id, State: s.State.Word(), Pid: s.Pid, Version: s.Version,
-		Cpus: s.Cpus, MemoryBytes: float64(s.Memory), Gpus: s.Grant.GetGpus(), GpuShare: float64(s.Grant.GetShare()) / resources.Whole,
+		Cpus: s.Cpus, MemoryBytes: float64(s.Memory), Gpus: s.Reservation.GetGpus(), GpuShare: float64(s.Reservation.GetShare()) / resources.WholeGPU,
 	}
 	if !r.Wanted() {
 		summary.State = pb.ReplicaDraining.Word()

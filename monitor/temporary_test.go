@@ -14,7 +14,7 @@ func TestATemporaryFunctionLastsWhileAClientHoldsIt(t *testing.T) {
 	w := newStandby(t, nil)
 	w.stored[0].Temporary = true
 	w.stored = append(w.stored, &pb.Function{Name: "lasting", Version: 1, DeployId: 2})
-	w.lease.Held = false
+	w.lease.Live = false
 	deleted := func(after time.Duration) (names []string) {
 		w.pass(after)
 		for _, m := range take(w.storage, (*pb.Message).GetDeleteFunction) {
@@ -26,15 +26,15 @@ func TestATemporaryFunctionLastsWhileAClientHoldsIt(t *testing.T) {
 	assert.Empty(t, deleted(3*holdTimeout), "with no scheduler, its client cannot hold it")
 
 	first, second := w.add("first", pb.Scheduler, 0), w.add("second", pb.Scheduler, 0)
-	first.report.Held = []string{"f"}
+	first.report.HeldFunctions = []string{"f"}
 	assert.Empty(t, deleted(3*holdTimeout))
 
-	first.report.Held = nil
+	first.report.HeldFunctions = nil
 	assert.Empty(t, deleted(holdTimeout/2))
-	second.report.Held = []string{"f"}
+	second.report.HeldFunctions = []string{"f"}
 	assert.Empty(t, deleted(3*holdTimeout), "its client has moved to another scheduler")
 
-	second.report.Held = nil
+	second.report.HeldFunctions = nil
 	assert.Equal(t, []string{"f"}, deleted(holdTimeout+holdCheckInterval))
 	assert.Empty(t, deleted(3*holdTimeout))
 }

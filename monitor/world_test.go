@@ -28,7 +28,7 @@ type world struct {
 	storage *fake
 	lease   *pb.Lease
 	stored  []*pb.Function
-	learned map[string]*pb.Experience
+	learned map[string]*pb.LearnedProfile
 	left    bool
 }
 
@@ -46,7 +46,7 @@ func (f *fake) Send(m *pb.Message) { f.inbox = append(f.inbox, proto.CloneOf(m))
 func newStandby(t testing.TB, options *pb.Options) *world {
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	w := &world{t: t, now: time.Unix(1000, 0), lease: &pb.Lease{Leader: &pb.Member{Incarnation: 999}, Epoch: 1, Held: true}}
+	w := &world{t: t, now: time.Unix(1000, 0), lease: &pb.Lease{Leader: &pb.Member{Incarnation: 999}, Epoch: 1, Live: true}}
 	w.core = newCore(&pb.Member{Name: "monitor", Tier: pb.Monitor, Incarnation: 1000}, settings{
 		heartbeatTimeout: 3 * time.Second, policy: policy.Threshold{}, drainSelf: func() { w.left = true }, log: log, now: func() time.Time { return w.now },
 	})
@@ -62,7 +62,7 @@ func newWorld(t testing.TB, options *pb.Options) *world {
 
 // takeOver frees the lease, so that the standby leads with a policy.
 func (w *world) takeOver(p policy.Policy) *world {
-	w.core.settings.policy, w.lease.Held = p, false
+	w.core.settings.policy, w.lease.Live = p, false
 	w.storage.sendReport()
 	require.True(w.t, w.leading())
 	return w
@@ -72,8 +72,8 @@ func (w *world) takeOver(p policy.Policy) *world {
 func (f *fake) playStorage() {
 	for _, m := range take(f, (*pb.Message).GetTakeLease) {
 		ask, lease := m.GetTakeLease(), f.w.lease
-		if ask.Ttl != nil && (!lease.Held || lease.Epoch == ask.Vacated) {
-			lease.Leader, lease.Epoch, lease.Held = ask.Monitor, max(lease.Epoch, ask.Above)+1, true
+		if ask.Ttl != nil && (!lease.Live || lease.Epoch == ask.VacatedEpoch) {
+			lease.Leader, lease.Epoch, lease.Live = ask.Monitor, max(lease.Epoch, ask.HighestOtherEpoch)+1, true
 		}
 		f.say(pb.Answer(m.Id, &pb.GenericResponse_Lease{Lease: lease}))
 	}
@@ -81,7 +81,7 @@ func (f *fake) playStorage() {
 		f.say(pb.Answer(m.Id, &pb.GenericResponse_Registry{}))
 	}
 	for _, m := range take(f, (*pb.Message).GetListFunctions) {
-		f.say(pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.w.stored, Experiences: f.w.learned}}))
+		f.say(pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.w.stored, Profiles: f.w.learned}}))
 	}
 }
 

@@ -68,7 +68,7 @@ func Run(ctx context.Context, config Config) error {
 		Measure:  s.measure,
 	})
 	s.values = refs.NewFetcher(config.Network, s.link.Storage, s.link.CheckExecutor)
-	s.dispatcher = dispatch.New(dispatch.Monitor{ReportSoon: s.link.ReportSoon, HasLeader: s.link.Led}, func(key string, result []*pb.Value) error {
+	s.dispatcher = dispatch.New(dispatch.Monitor{ReportSoon: s.link.ReportSoon, HasLeader: s.link.HasLeader}, func(key string, result []*pb.Value) error {
 		_, err := s.link.Storage.Request(serving, &pb.Message{Values: result, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
 		return err
 	})
@@ -103,8 +103,8 @@ func Run(ctx context.Context, config Config) error {
 }
 
 func (s *scheduler) report(report *pb.Report) {
-	report.Demand, report.Tallies = s.dispatcher.Demand(), s.dispatcher.Tallies()
-	report.Held = s.holds.functions()
+	report.Demand, report.CallStats = s.dispatcher.Demand(), s.dispatcher.Tallies()
+	report.HeldFunctions = s.holds.functions()
 	report.Warnings = slices.Concat(report.Warnings, s.spans.warnings(), s.jobs.Warnings())
 }
 

@@ -37,7 +37,7 @@ func (s *storage) measure() metrics.Readings {
 // meter times the store's requests, and counts its failures.
 type meter struct {
 	mu       sync.Mutex // Guards the fields below.
-	times    pb.Tally
+	times    pb.CallStats
 	failures int
 }
 

@@ -34,12 +34,12 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 	case *pb.Message_ListFunctions:
 		list := &pb.FunctionList{}
 		var err error
-		if list.Functions, err = store.Functions(ctx); err == nil && body.ListFunctions.WithExperiences {
-			list.Experiences, err = store.Experiences(ctx)
+		if list.Functions, err = store.Functions(ctx); err == nil && body.ListFunctions.WithProfiles {
+			list.Profiles, err = store.Experiences(ctx)
 		}
 		return pb.Answer(0, &pb.GenericResponse_Functions{Functions: list}), err
-	case *pb.Message_PutExperiences:
-		return done, store.PutExperiences(ctx, m.Epoch, body.PutExperiences)
+	case *pb.Message_PutProfiles:
+		return done, store.PutExperiences(ctx, m.Epoch, body.PutProfiles)
 	case *pb.Message_GetRegistry:
 		registry, err := store.Registry(ctx)
 		return pb.Answer(0, &pb.GenericResponse_Registry{Registry: registry}), err
@@ -85,9 +85,9 @@ func (s *storage) serveJobs(ctx context.Context, m *pb.Message) (*pb.Message, er
 	case *pb.Message_CancelSubmitted:
 		job, err := jobs.Cancel(ctx, m.Sending, body.CancelSubmitted.Id)
 		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: job}), err
-	case *pb.Message_Claim:
-		claimed, payloads, err := jobs.Claim(ctx, body.Claim, m.Values)
-		return pb.Answer(0, &pb.GenericResponse_Claimed{Claimed: claimed}, payloads...), err
+	case *pb.Message_ClaimJobs:
+		claimed, payloads, err := jobs.Claim(ctx, body.ClaimJobs, m.Values)
+		return pb.Answer(0, &pb.GenericResponse_ClaimedJobs{ClaimedJobs: claimed}, payloads...), err
 	case *pb.Message_SpendRetry:
 		return pb.Succeed(0), jobs.SpendRetry(ctx, body.SpendRetry)
 

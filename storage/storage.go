@@ -74,7 +74,7 @@ func Run(ctx context.Context, config Config) (err error) {
 
 // open returns neither a store nor an error if the member is asked to stop first. The next member to open the store goes on with its upgrade.
 func open(ctx context.Context, config Config) (*state.Store, error) {
-	opening, cancel := config.Drain.Until(ctx)
+	opening, cancel := config.Drain.UntilAsked(ctx)
 	defer cancel()
 	store, err := state.Open(opening, config.Store, config.Log)
 	switch {
@@ -117,7 +117,7 @@ func (s *storage) handle(from *transport.Peer, m *pb.Message) {
 func (s *storage) serveDespiteFreeze(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	frozen := awake.Frozen()
 	response, err := s.serve(ctx, m)
-	if err == nil || awake.Frozen() == frozen || m.GetClaim() != nil { // A scheduler claims again anyway, if it is still there.
+	if err == nil || awake.Frozen() == frozen || m.GetClaimJobs() != nil { // A scheduler claims again anyway, if it is still there.
 		return response, err
 	}
 	resend.Start(m).Again(resend.Unanswered) // This marks m as a repeat, since the attempt that failed may have taken effect.

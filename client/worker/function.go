@@ -146,10 +146,10 @@ func (f Function) check(settings workerproto.Settings) error {
 
 func (f Function) hooks() (flags workerproto.Flags) {
 	if f.CheckHealth != nil {
-		flags |= workerproto.ChecksHealth
+		flags |= workerproto.HasHealthHook
 	}
 	if f.Shutdown != nil {
-		flags |= workerproto.ShutsDown
+		flags |= workerproto.HasShutdownHook
 	}
 	return flags
 }

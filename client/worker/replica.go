@@ -65,7 +65,7 @@ func (r *replica) serve(ctx context.Context, calls io.Reader, f Function, oneAtA
 			r.send(frame)
 			continue
 		}
-		if batch = append(batch, r.begin(ctx, frame)); frame.Flags&workerproto.BatchGoesOn != 0 {
+		if batch = append(batch, r.begin(ctx, frame)); frame.Flags&workerproto.BatchContinues != 0 {
 			continue
 		}
 		if whole := batch; oneAtATime {
@@ -131,7 +131,7 @@ func (r *replica) begin(ctx context.Context, frame workerproto.Frame) *call {
 }
 
 func (c *call) arguments() ([]*pb.Value, error) {
-	if c.Flags&workerproto.Withheld == 0 {
+	if c.Flags&workerproto.ArgumentsOmitted == 0 {
 		return c.Values, c.ctx.Err()
 	}
 	c.replica.send(workerproto.Frame{Kind: workerproto.Fetch, ID: c.ID})

@@ -31,7 +31,7 @@ func (r *requests) Call(ctx context.Context, m *pb.Message, chunk func([]*pb.Val
 		chunk(answer.Values, func() { r.notify(&pb.Message{Body: &pb.Message_More{More: &pb.More{Call: id}}}) })
 	})
 	defer r.forget(id)
-	values, err := workerproto.Carry(m)
+	values, err := workerproto.EncodeMessage(m)
 	if err != nil {
 		return nil, pb.Errorf(pb.ErrInvalid, "the request cannot be sent: %v", err)
 	}
@@ -46,7 +46,7 @@ func (r *requests) Call(ctx context.Context, m *pb.Message, chunk func([]*pb.Val
 }
 
 func (r *requests) notify(m *pb.Message) {
-	values, _ := workerproto.Carry(m) // It cannot fail for a message that holds only a number.
+	values, _ := workerproto.EncodeMessage(m) // It cannot fail for a message that holds only a number.
 	r.send(workerproto.Frame{Kind: workerproto.Request, Values: values})
 }
 
@@ -66,7 +66,7 @@ func (r *requests) forget(id uint64) {
 }
 
 func (r *requests) deliver(frame workerproto.Frame) {
-	answer, err := frame.Carried()
+	answer, err := frame.DecodeMessage()
 	if err != nil {
 		answer = pb.Respond(0, err)
 	}

@@ -23,17 +23,17 @@ import (
 type load struct {
 	*cluster
 	*history
-	stopped   chan struct{}
-	callers   sync.WaitGroup
-	registers []*register
-	ledger    *ledger
+	stopped    chan struct{}
+	callers    sync.WaitGroup
+	registers  []*register
+	jobHistory *jobHistory
 }
 
 func startLoad(c *cluster) *load {
-	l := &load{cluster: c, history: newHistory(), stopped: make(chan struct{}), ledger: &ledger{}}
+	l := &load{cluster: c, history: newHistory(), stopped: make(chan struct{}), jobHistory: &jobHistory{}}
 	require.NoError(c.t, c.deploy(once, again, chain, gpu, stream, relay, timed, pooled, batched, parents, children, cutOnce, cutAgain, widen, narrow))
 
-	for _, function := range []*victim{once, again} {
+	for _, function := range []*testFunction{once, again} {
 		plain, direct := c.connect(true), c.connect(false)
 		c.connect(true).Close() // So that the other function's clients start at the other scheduler.
 		l.repeat(10*time.Millisecond, func(ctx context.Context) { l.call(ctx, plain, "plain", function) })
@@ -87,13 +87,13 @@ func (l *load) stop(limit time.Duration) {
 
 func answerTo(id int) string { return fmt.Sprintf(`"answer %d"`, id) }
 
-func (l *load) call(ctx context.Context, through *client.Client, kind string, function *victim) {
+func (l *load) call(ctx context.Context, through *client.Client, kind string, function *testFunction) {
 	id := l.begin(kind, function.retries())
 	result, err := through.Call(ctx, function.Name, id)
 	l.end(id, string(result.Data), answerTo(id), err)
 }
 
-func (l *load) mapCalls(ctx context.Context, through *client.Client, function *victim) {
+func (l *load) mapCalls(ctx context.Context, through *client.Client, function *testFunction) {
 	ids := make([]any, 400)
 	for i := range ids {
 		ids[i] = l.begin("map", function.retries())
@@ -135,7 +135,7 @@ func (l *load) bareCalls() func(context.Context) {
 	network, err := transport.New(token, quiet)
 	require.NoError(l.t, err)
 	l.closers = append(l.closers, network.Close)
-	doors, answered := slices.Clone(l.doors), make(chan struct{}, 1)
+	doors, answered := slices.Clone(l.schedulers), make(chan struct{}, 1)
 	var scheduler *transport.Peer
 	handler := transport.Handler{Message: func(_ *transport.Peer, m *pb.Message) {
 		if m.GetResponse() != nil {

@@ -26,14 +26,14 @@ func TestChaos(t *testing.T) {
 	l := startLoad(startCluster(t))
 	l.startJobs()
 	began := time.Now()
-	caused := l.torment(func(caused int) bool {
-		return caused >= *faults && l.count() >= *calls && l.ledger.countEnded() >= *jobs
+	caused := l.injectFaults(func(caused int) bool {
+		return caused >= *faults && l.count() >= *calls && l.jobHistory.countEnded() >= *jobs
 	})
-	t.Logf("seed %d on %s: %d faults, %d calls and %d jobs in %s", *seed, *store, caused, l.count(), l.ledger.countEnded(), time.Since(began).Round(time.Second))
-	l.audit(patience)
+	t.Logf("seed %d on %s: %d faults, %d calls and %d jobs in %s", *seed, *store, caused, l.count(), l.jobHistory.countEnded(), time.Since(began).Round(time.Second))
+	l.audit(waitTimeout)
 
 	outcomes := l.outcomes()
-	maps.Copy(outcomes, l.ledger.outcomes())
+	maps.Copy(outcomes, l.jobHistory.outcomes())
 	for _, kind := range slices.Sorted(maps.Keys(outcomes)) {
 		t.Logf("%18s %v", kind, outcomes[kind])
 		assert.Positive(t, outcomes[kind]["ok"], "with no success, the run shows nothing of: %s", kind)
@@ -42,7 +42,7 @@ func TestChaos(t *testing.T) {
 		t.Logf("%s: %d writes acknowledged, %d not", r.name, r.next-len(r.doubtful), len(r.doubtful))
 		assert.Positive(t, r.acknowledged)
 	}
-	if verdict := l.verdict(); verdict != "" {
+	if verdict := l.describeViolations(); verdict != "" {
 		t.Error(verdict)
 	}
 }
@@ -65,7 +65,7 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 		}
 	}
 	l := startLoad(c)
-	liar, silent := newVictim("liar", "Liar", 0, nil), newVictim("silent", "Silent", 0, nil)
+	liar, silent := newTestFunction("liar", "Liar", 0, nil), newTestFunction("silent", "Silent", 0, nil)
 	require.NoError(t, c.deploy(liar, silent))
 	planted := map[promise]string{oneOwner: "was given a GPU"}
 
@@ -81,18 +81,18 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 	l.end(twice, "", "", errors.New("something went wrong; a retry is safe"))
 	planted[withinRetry], planted[endsOnce], planted[statedError], planted[didNotRun] = "ran 2 times", "ended 2 times", "something", "is safe"
 
-	value, function := valueRegister(c.admin, "planted"), deployRegister(c.admin, newVictim("planted", "Answer", 0, nil))
+	value, function := valueRegister(c.admin, "planted"), deployRegister(c.admin, newTestFunction("planted", "Answer", 0, nil))
 	l.step(ctx, value)
 	l.step(ctx, function)
 	l.registers = append(l.registers, value, function)
-	behindItsBack := c.room.(memory).connect()
+	behindItsBack := c.space.(redisMemory).connect()
 	defer behindItsBack.Close()
 	require.NoError(t, behindItsBack.Del(ctx, "hotpin:key:entry/planted", "hotpin:key:function/planted").Err())
 	planted[keepsValues], planted[keepsDeploys] = "planted is 0", "planted is 0"
 
 	// One job is lost before it has run, and one after the test has seen its result.
 	lost, forgotten := l.submit(1, delayed(once))[0], l.submit(1, jobOf(once, answer))[0]
-	l.follow([]*job{forgotten})
+	l.awaitJobs([]*job{forgotten})
 	require.NoError(t, behindItsBack.Del(ctx, "hotpin:key:job/"+lost.id, "hotpin:key:job/"+forgotten.id).Err())
 	planted[keepsJobs], planted[listed] = lost.id, forgotten.id
 
@@ -102,11 +102,11 @@ func TestTheCheckerCatchesEachPlantedFault(t *testing.T) {
 	require.NoError(t, err)
 	crashed, executor := l.hang(cutOnce, hang)
 	send(syscall.SIGKILL, executor.workers()...)
-	l.follow([]*job{lost, cancelled, crashed})
+	l.awaitJobs([]*job{lost, cancelled, crashed})
 	planted[ownOutcome] = cancelled.id
 
 	// This call must never end, so it begins only after the workers have been killed.
-	bystander, err := client.Connect(ctx, client.Config{Addresses: c.doors, Token: token}) // The audit does not know to close it.
+	bystander, err := client.Connect(ctx, client.Config{Addresses: c.schedulers, Token: token}) // The audit does not know to close it.
 	require.NoError(t, err)
 	defer bystander.Close()
 	go l.call(ctx, bystander, "planted", silent)

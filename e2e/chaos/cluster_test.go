@@ -28,8 +28,8 @@ import (
 const (
 	token   = "a token for a cluster that is about to suffer"
 	threads = 12
-	// patience bounds every wait. It says that something never came, not that it was slow.
-	patience     = time.Minute
+	// waitTimeout bounds every wait. It says that something never came, not that it was slow.
+	waitTimeout  = time.Minute
 	drainTimeout = 5 * time.Second
 )
 
@@ -37,28 +37,28 @@ var itoa = strconv.Itoa
 
 // cluster has two of each tier and three executors, each on a host of its own. The last executor has two GPUs.
 type cluster struct {
-	t     *testing.T
-	dir   string
-	hosts []*host
-	doors []string
-	room  room
+	t          *testing.T
+	dir        string
+	hosts      []*host
+	schedulers []string
+	space      storeSpace
 	// starting is held to keep the members that have exited from being started again.
 	starting sync.Mutex
 	// admin, like the clients of the load, is only ever as connected as the network lets it be.
-	admin   *client.Client
-	closers []func() // Of the clients.
-	fresh   map[*host]descriptors
+	admin    *client.Client
+	closers  []func() // Of the clients.
+	baseline map[*host]descriptors
 }
 
 func startCluster(t *testing.T) *cluster {
-	c := &cluster{t: t, dir: t.TempDir(), fresh: map[*host]descriptors{}}
+	c := &cluster{t: t, dir: t.TempDir(), baseline: map[*host]descriptors{}}
 	clients.plugIn(t)
 	disk := c.mountDisk()
 	location, storages := filepath.Join(string(disk), "store.db"), 1
-	if c.room = disk; *store == "redis" {
+	if c.space = disk; *store == "redis" {
 		redis := c.add("redis", "redis-server", "--protected-mode", "no", "--dir", string(disk), "--appendonly", "yes", "--appendfsync", "always", "--save", "")
 		address := redis.ip() + ":6379"
-		c.room, location, storages = memory(address), "redis://"+address, 2
+		c.space, location, storages = redisMemory(address), "redis://"+address, 2
 	}
 	member := func(tier string, n int, flags ...string) (addresses []string) {
 		for range n {
@@ -71,7 +71,7 @@ func startCluster(t *testing.T) *cluster {
 	monitors := member("monitor", 2)
 	member("storage", storages, "--store="+location)
 	draining := "--drain-timeout=" + drainTimeout.String()
-	c.doors = member("scheduler", 2, "--http=0.0.0.0:7471", "--allow-plain-http", draining)
+	c.schedulers = member("scheduler", 2, "--http=0.0.0.0:7471", "--allow-plain-http", draining)
 	member("executor", 2, "--threads="+itoa(threads), draining, "--gpus=none")
 	member("executor", 1, "--threads="+itoa(threads), draining, "--gpus=0,1")
 	for _, h := range c.hosts {
@@ -87,9 +87,9 @@ func startCluster(t *testing.T) *cluster {
 		}
 	})
 	c.admin = c.connect(true)
-	require.NoError(t, c.await(c.isWhole))
+	require.NoError(t, c.await(c.hasEveryMember))
 	for _, h := range c.hosts {
-		c.fresh[h] = h.descriptors()
+		c.baseline[h] = h.descriptors()
 	}
 	return c
 }
@@ -113,9 +113,9 @@ func (c *cluster) host(name string) *host {
 
 // connect takes the schedulers in turn for its first choice.
 func (c *cluster) connect(viaScheduler bool) (connected *client.Client) {
-	c.doors = append(c.doors[1:], c.doors[0])
+	c.schedulers = append(c.schedulers[1:], c.schedulers[0])
 	require.NoError(c.t, c.await(func(ctx context.Context) (err error) {
-		connected, err = client.Connect(ctx, client.Config{Addresses: slices.Clone(c.doors), Token: token, ViaScheduler: viaScheduler})
+		connected, err = client.Connect(ctx, client.Config{Addresses: slices.Clone(c.schedulers), Token: token, ViaScheduler: viaScheduler})
 		return err
 	}))
 	c.closers = append(c.closers, connected.Close)
@@ -129,11 +129,13 @@ func (c *cluster) closeClients() {
 }
 
 // await returns nil once check does, or else its last error.
-func (c *cluster) await(check func(context.Context) error) error { return c.awaitFor(patience, check) }
+func (c *cluster) await(check func(context.Context) error) error {
+	return c.awaitFor(waitTimeout, check)
+}
 
 func (c *cluster) awaitFor(limit time.Duration, check func(context.Context) error) error {
 	for deadline := time.Now().Add(limit); ; time.Sleep(100 * time.Millisecond) {
-		ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+		ctx, cancel := context.WithTimeout(c.t.Context(), waitTimeout)
 		err := check(ctx)
 		if cancel(); err == nil || time.Now().After(deadline) {
 			return err
@@ -141,8 +143,8 @@ func (c *cluster) awaitFor(limit time.Duration, check func(context.Context) erro
 	}
 }
 
-// persist repeats try until it succeeds. If ctx ends first, it returns the last error.
-func persist(ctx context.Context, try func() error) error {
+// retryUntilDone repeats try until it succeeds. If ctx ends first, it returns the last error.
+func retryUntilDone(ctx context.Context, try func() error) error {
 	for {
 		err := try()
 		if err == nil {
@@ -156,7 +158,7 @@ func persist(ctx context.Context, try func() error) error {
 	}
 }
 
-func (c *cluster) isWhole(ctx context.Context) error {
+func (c *cluster) hasEveryMember(ctx context.Context) error {
 	status, err := c.admin.Status(ctx)
 	if want := len(c.hosts) - len(c.tier("redis")); err == nil && len(status.Members) != want {
 		return fmt.Errorf("%d of the %d members have joined", len(status.Members), want)

@@ -13,7 +13,7 @@ import (
 
 const (
 	// A member dials another at most twice: for requests, and to watch for silence.
-	mostDialled = 2
+	maxDialled = 2
 	// An outgoing ZeroMQ connection has, beside its socket, three mailboxes and our copies of two.
 	perDialled = 5
 )
@@ -61,14 +61,14 @@ func (c *cluster) descriptorsAreAccountedFor(context.Context) (err error) {
 			continue
 		}
 		held := h.descriptors()
-		tooMany := held.others > c.fresh[h].others || held.accepted[clients.ip()] > 0
+		tooMany := held.others > c.baseline[h].others || held.accepted[clients.ip()] > 0
 		for _, connections := range []map[string]int{held.dialled, held.accepted} {
 			for _, n := range connections {
-				tooMany = tooMany || n > mostDialled
+				tooMany = tooMany || n > maxDialled
 			}
 		}
 		if tooMany {
-			err = errors.Join(err, fmt.Errorf("%s has %+v, and had %+v", h.namespace, held, c.fresh[h]))
+			err = errors.Join(err, fmt.Errorf("%s has %+v, and had %+v", h.namespace, held, c.baseline[h]))
 		}
 	}
 	return err

@@ -17,18 +17,18 @@ type fault struct {
 	tiers  []string // Those whose hosts it can befall; none if it befalls no one host.
 	// lingers is true if the harm may go on for as long again as the fault, while TCP backs off and timeouts run out.
 	lingers bool
-	// alone is true if no other fault of a host or of the cluster may overlap it.
-	alone bool
-	cause func(*load, strike)
+	// exclusive is true if no other fault of a host or of the cluster may overlap it.
+	exclusive bool
+	cause     func(*load, injection)
 }
 
-// strike is one occurrence of a fault.
-type strike struct {
+// injection is one occurrence of a fault.
+type injection struct {
 	fault
-	serial int
-	host   *host
-	choice int
-	hold   time.Duration // About how long it is to last.
+	serial   int
+	host     *host
+	choice   int
+	duration time.Duration // About how long it is to last.
 }
 
 var (
@@ -38,29 +38,29 @@ var (
 )
 
 var unplannedFaults = []fault{
-	{name: "kill", effect: loss, tiers: everyTier, cause: func(l *load, s strike) {
+	{name: "kill", effect: loss, tiers: everyTier, cause: func(l *load, s injection) {
 		if s.host.tier == "redis" { // Its second process is a fork that rewrites its file, whose death ends nothing.
 			s.choice = 0
 		}
 		l.terminate(syscall.SIGKILL, s.choice, s.host)
 	}},
-	{name: "freeze", effect: loss, tiers: everyTier, lingers: true, cause: func(_ *load, s strike) {
-		freeze(s.hold, s.host.servers()...)
+	{name: "freeze", effect: loss, tiers: everyTier, lingers: true, cause: func(_ *load, s injection) {
+		freeze(s.duration, s.host.servers()...)
 	}},
-	{name: "isolate", effect: loss, tiers: everyTier, lingers: true, cause: func(l *load, s strike) {
-		l.partition(s.hold, s.host.site, l.others(s.host), true)
+	{name: "isolate", effect: loss, tiers: everyTier, lingers: true, cause: func(l *load, s injection) {
+		l.partition(s.duration, s.host.site, l.others(s.host), true)
 	}},
-	{name: "cut one link of", effect: loss, tiers: everyTier, lingers: true, cause: func(l *load, s strike) {
-		l.partition(s.hold, s.host.site, pick(l.others(s.host), s.choice), true)
+	{name: "cut one link of", effect: loss, tiers: everyTier, lingers: true, cause: func(l *load, s injection) {
+		l.partition(s.duration, s.host.site, pick(l.others(s.host), s.choice), true)
 	}},
-	{name: "mute", effect: loss, tiers: everyTier, lingers: true, cause: func(l *load, s strike) {
-		l.partition(s.hold, s.host.site, l.others(s.host), false)
+	{name: "mute", effect: loss, tiers: everyTier, lingers: true, cause: func(l *load, s injection) {
+		l.partition(s.duration, s.host.site, l.others(s.host), false)
 	}},
-	{name: "kill a worker of", effect: loss, tiers: executors, cause: func(_ *load, s strike) {
+	{name: "kill a worker of", effect: loss, tiers: executors, cause: func(_ *load, s injection) {
 		send(syscall.SIGKILL, pick(s.host.workers(), s.choice)...)
 	}},
-	{name: "freeze a worker of", effect: loss, tiers: executors, cause: func(_ *load, s strike) {
-		freeze(s.hold, pick(s.host.workers(), s.choice)...)
+	{name: "freeze a worker of", effect: loss, tiers: executors, cause: func(_ *load, s injection) {
+		freeze(s.duration, pick(s.host.workers(), s.choice)...)
 	}},
 	{name: "restart", effect: loss, tiers: []string{"redis"}, cause: (*load).restart}, // hotpin is not told of it.
 }
@@ -69,16 +69,16 @@ var unplannedFaults = []fault{
 var plannedFaults = []fault{
 	{name: "restart", effect: drain, tiers: members, cause: (*load).restart},
 	{name: "restart the executor of a job that hangs", cause: (*load).restartUnderHang},
-	{name: "restart the cluster", alone: true, cause: (*load).restartAll},
-	{name: "freeze the cluster", effect: pause, alone: true, cause: (*load).freezeAll},
+	{name: "restart the cluster", exclusive: true, cause: (*load).restartAll},
+	{name: "freeze the cluster", effect: pause, exclusive: true, cause: (*load).freezeAll},
 	{name: "fill the store", effect: shortage, cause: (*load).fillStore},
 }
 
 // event returns a strike as the checker is to see it, given when it ran.
-func (s strike) event(ran span) event {
+func (s injection) event(ran span) event {
 	e := event{ran, s.effect}
 	if s.lingers {
-		e.to = e.to.Add(min(s.hold, longestBackoff))
+		e.to = e.to.Add(min(s.duration, maxTCPBackoff))
 	}
 	if e.effect == loss {
 		e.to = e.to.Add(delivery)
@@ -119,11 +119,11 @@ func (c *cluster) others(h *host) []site {
 
 func (c *cluster) partition(hold time.Duration, one site, others []site, bothWays bool) {
 	one.cut(c.t, others...)
-	defer one.mend(c.t, others...)
+	defer one.heal(c.t, others...)
 	for _, other := range others {
 		if bothWays {
 			other.cut(c.t, one)
-			defer other.mend(c.t, one)
+			defer other.heal(c.t, one)
 		}
 	}
 	time.Sleep(hold)
@@ -145,19 +145,19 @@ func (l *load) terminate(signal syscall.Signal, choice int, hosts ...*host) {
 	}))
 }
 
-func (l *load) restart(s strike) { l.terminate(syscall.SIGTERM, 0, s.host) }
+func (l *load) restart(s injection) { l.terminate(syscall.SIGTERM, 0, s.host) }
 
 // cutOnItsLastRetry is the script of a job that ends as crashed if a planned stop costs it a retry.
 var cutOnItsLastRetry = []act{crash, hang, answer}
 
-func (l *load) restartUnderHang(strike) {
+func (l *load) restartUnderHang(injection) {
 	if _, executor := l.hang(cutAgain, cutOnItsLastRetry...); executor != nil {
 		l.drain(func() { l.terminate(syscall.SIGTERM, 0, executor) })
 	}
 }
 
 // restartAll signals the members tier by tier, as `hotpin down` does, or all at once, as a machine that shuts down does.
-func (l *load) restartAll(s strike) {
+func (l *load) restartAll(s injection) {
 	l.hang(cutOnce, hang, answer)
 	l.hang(cutAgain, cutOnItsLastRetry...)
 	l.starting.Lock()
@@ -173,16 +173,16 @@ func (l *load) restartAll(s strike) {
 func (l *load) drain(stop func()) {
 	began := time.Now()
 	stop()
-	l.ledger.noteEvent(event{span{began, time.Now()}, drain})
+	l.jobHistory.noteEvent(event{span{began, time.Now()}, drain})
 }
 
 // freezeAll stops every process, Redis and the workers too, for longer than a member may be silent.
-func (l *load) freezeAll(s strike) {
+func (l *load) freezeAll(s injection) {
 	l.starting.Lock()
 	defer l.starting.Unlock()
 	var pids []int
 	for _, h := range l.hosts {
 		pids = slices.Concat(pids, h.servers(), h.workers())
 	}
-	freeze(max(s.hold, 4*time.Second), pids...)
+	freeze(max(s.duration, 4*time.Second), pids...)
 }

@@ -148,12 +148,12 @@ func (h *history) outcomes() map[string]map[string]int {
 	defer h.mu.Unlock()
 	counts := map[string]map[string]int{}
 	for _, c := range h.calls {
-		tally(counts, c.kind+" calls", c.err)
+		countOutcome(counts, c.kind+" calls", c.err)
 	}
 	return counts
 }
 
-func tally(counts map[string]map[string]int, kind string, err error) {
+func countOutcome(counts map[string]map[string]int, kind string, err error) {
 	if counts[kind] == nil {
 		counts[kind] = map[string]int{}
 	}
@@ -164,7 +164,7 @@ func tally(counts map[string]map[string]int, kind string, err error) {
 	counts[kind][outcome]++
 }
 
-func (h *history) verdict() string {
+func (h *history) describeViolations() string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var text strings.Builder

@@ -76,7 +76,7 @@ func (h *host) workers() []int { return h.processes(true) }
 
 func (h *host) processes(python bool) (pids []int) {
 	namespace, _ := os.Stat("/run/netns/" + h.namespace)
-	for _, p := range strangers() {
+	for _, p := range otherProcesses() {
 		if its, err := os.Stat("/proc/" + itoa(p.PID) + "/ns/net"); err == nil && os.SameFile(namespace, its) {
 			if words, _ := p.CmdLine(); len(words) > 0 && slices.Contains(words, "-u") == python {
 				pids = append(pids, p.PID)
@@ -87,8 +87,8 @@ func (h *host) processes(python bool) (pids []int) {
 	return pids
 }
 
-// strangers are all the processes in the namespace but the test and its parent.
-func strangers() procfs.Procs {
+// otherProcesses are all the processes in the namespace but the test and its parent.
+func otherProcesses() procfs.Procs {
 	all, _ := procfs.AllProcs()
 	return slices.DeleteFunc(all, func(p procfs.Proc) bool {
 		stat, err := p.Stat()

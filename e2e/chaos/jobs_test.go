@@ -15,7 +15,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-func jobOf(v *victim, script ...act) job { return job{victim: v, script: script} }
+func jobOf(v *testFunction, script ...act) job { return job{testFunction: v, script: script} }
 
 // startJobs gives each function a burst of jobs while the last burst is still open. So the slower functions always have a backlog.
 func (l *load) startJobs() {
@@ -39,7 +39,7 @@ func (l *load) startJobs() {
 		var open []*job
 		through := l.connect(true)
 		l.loop(250*time.Millisecond, func(ctx context.Context) {
-			next := l.ledger.enter(feed.burst, feed.model)
+			next := l.jobHistory.add(feed.burst, feed.model)
 			_ = l.each(ctx, through, next, l.trySubmit) // What is left is tried again when the jobs are settled.
 			_ = l.each(ctx, through, open, l.tryReadBack)
 			open = next
@@ -56,7 +56,7 @@ func (l *load) each(ctx context.Context, through *client.Client, jobs []*job, tr
 	group.SetLimit(jobsAtOnce)
 	for _, j := range jobs {
 		group.Go(func() error {
-			if err := persist(ctx, func() error { return try(ctx, through, j) }); err != nil {
+			if err := retryUntilDone(ctx, func() error { return try(ctx, through, j) }); err != nil {
 				return fmt.Errorf("job %d of %s: %w", j.number, j.Name, err)
 			}
 			return nil
@@ -67,25 +67,25 @@ func (l *load) each(ctx context.Context, through *client.Client, jobs []*job, tr
 
 // trySubmit is safe to repeat, because each job has a key. So no job is left in doubt, and the listing can be checked exactly.
 func (l *load) trySubmit(ctx context.Context, through *client.Client, j *job) error {
-	if l.ledger.idOf(j) != "" {
+	if l.jobHistory.idOf(j) != "" {
 		return nil
 	}
 	id, err := through.Submit(ctx, client.Submission{Function: j.Name, Key: itoa(j.number), Delay: j.delay, Timeout: j.timeout}, j.argument())
 	if err == nil {
-		l.ledger.accept(j, id)
+		l.jobHistory.accept(j, id)
 	}
 	return err
 }
 
 // tryReadBack waits for a job to end. It first submits one that is in doubt, such as the child of a job that crashed.
 func (l *load) tryReadBack(ctx context.Context, through *client.Client, j *job) error {
-	if ended, _ := l.ledger.outcomeOf(j); ended {
+	if ended, _ := l.jobHistory.outcomeOf(j); ended {
 		return nil
 	}
 	if err := l.trySubmit(ctx, through, j); err != nil {
 		return err
 	}
-	id := l.ledger.idOf(j)
+	id := l.jobHistory.idOf(j)
 	result, err := through.Result(ctx, id)
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -97,31 +97,31 @@ func (l *load) tryReadBack(ctx context.Context, through *client.Client, j *job) 
 	}
 	var text string
 	_ = result.Decode(&text) // Any other result is wrong, as an empty one is.
-	l.ledger.see(j, text, err)
+	l.jobHistory.noteEnd(j, text, err)
 	return nil
 }
 
 // submit returns some new jobs, all like one model, once they are accepted.
 func (l *load) submit(n int, model job) []*job {
-	jobs := l.ledger.enter(n, model)
-	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+	jobs := l.jobHistory.add(n, model)
+	ctx, cancel := context.WithTimeout(l.t.Context(), waitTimeout)
 	defer cancel()
 	l.require(recovers, l.each(ctx, l.admin, jobs, l.trySubmit))
 	return jobs
 }
 
-// follow waits for some jobs to end.
-func (l *load) follow(groups ...[]*job) { l.followFor(patience, slices.Concat(groups...)) }
+// awaitJobs waits for some jobs to end.
+func (l *load) awaitJobs(groups ...[]*job) { l.awaitJobsFor(waitTimeout, slices.Concat(groups...)) }
 
-func (l *load) followFor(limit time.Duration, jobs []*job) {
+func (l *load) awaitJobsFor(limit time.Duration, jobs []*job) {
 	ctx, cancel := context.WithTimeout(l.t.Context(), limit)
 	defer cancel()
 	l.require(jobEnds, l.each(ctx, l.admin, jobs, l.tryReadBack))
 }
 
-// settle waits for every job that has been submitted so far to end.
-func (l *load) settle(limit time.Duration) {
+// awaitAllJobs waits for every job that has been submitted so far to end.
+func (l *load) awaitAllJobs(limit time.Duration) {
 	now := time.Now()
-	l.followFor(limit, l.ledger.unended(now))
-	l.followFor(limit, l.ledger.unended(now)) // These are their children.
+	l.awaitJobsFor(limit, l.jobHistory.unended(now))
+	l.awaitJobsFor(limit, l.jobHistory.unended(now)) // These are their children.
 }

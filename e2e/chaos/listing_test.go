@@ -17,13 +17,13 @@ import (
 
 // checkJobs judges every job, and then compares the cluster's listings and counts with what the test saw.
 func (l *load) checkJobs(limit time.Duration) {
-	l.settle(limit)
+	l.awaitAllJobs(limit)
 	runs, err := parseRuns(l.notes("jobs"))
 	require.NoError(l.t, err)
-	c := judgeJobs(l.history, l.ledger, runs)
+	c := checkJobHistories(l.history, l.jobHistory, runs)
 
 	latest := map[string]*job{}
-	for _, j := range l.ledger.jobs {
+	for _, j := range l.jobHistory.jobs {
 		latest[j.id] = j
 	}
 	for _, filter := range []client.JobFilter{{}, {State: pb.JobFailed}, {State: pb.JobCancelled}, {State: pb.JobWaiting}, {State: pb.JobRunning}, {Function: once.Name}} {
@@ -44,7 +44,7 @@ func (j *job) state() string {
 	}
 }
 
-func (l *load) checkListing(c *judge, filter client.JobFilter, all map[string]*job) {
+func (l *load) checkListing(c *jobChecker, filter client.JobFilter, all map[string]*job) {
 	missing := maps.Clone(all)
 	maps.DeleteFunc(missing, func(_ string, j *job) bool {
 		return (filter.State != "" && filter.State != j.state()) || (filter.Function != "" && filter.Function != j.Name)
@@ -57,17 +57,17 @@ func (l *load) checkListing(c *judge, filter client.JobFilter, all map[string]*j
 		if j := missing[shown.Id]; j == nil {
 			l.violate(listed, "%+v has {%v} twice, or should not have it", filter, shown)
 		} else if !c.fits(j, shown) {
-			c.accuse(listed, j, fmt.Sprintf("is listed as {%v}", shown))
+			c.report(listed, j, fmt.Sprintf("is listed as {%v}", shown))
 		}
 		delete(missing, shown.Id)
 	}
 	for _, j := range missing {
-		c.accuse(listed, j, fmt.Sprintf("is not in %+v", filter))
+		c.report(listed, j, fmt.Sprintf("is not in %+v", filter))
 	}
 }
 
 // fits reports whether a listing's line tells the truth about a job.
-func (c *judge) fits(j *job, shown *pb.Job) bool {
+func (c *jobChecker) fits(j *job, shown *pb.Job) bool {
 	code := ""
 	if j.err != nil {
 		code = codeOf(j.err).Word()

@@ -51,7 +51,7 @@ func (s site) cut(t *testing.T, others ...site) {
 	s.address(t, others, func(site) string { return site{number: 255}.mac() })
 }
 
-func (s site) mend(t *testing.T, others ...site) { s.address(t, others, site.mac) }
+func (s site) heal(t *testing.T, others ...site) { s.address(t, others, site.mac) }
 
 func (s site) address(t *testing.T, others []site, mac func(site) string) {
 	var lines []string

@@ -25,7 +25,7 @@ func TestTheCheckerJudgesEachPlantedHistory(t *testing.T) {
 
 	for _, c := range []struct {
 		name       string
-		victim     *victim
+		victim     *testFunction
 		runs       []run
 		beside     []run // Those of another job of the same function.
 		events     timeline
@@ -67,13 +67,13 @@ func TestTheCheckerJudgesEachPlantedHistory(t *testing.T) {
 		{name: "but not on the new code", victim: once, runs: []run{{act: answer, code: newCode, began: at(16), ended: at(16)}}, withdrawal: deleted, want: staysDeleted},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			j := &job{victim: c.victim, number: 1, submitted: at(10), seen: at(30), result: "answer 1"}
+			j := &job{testFunction: c.victim, number: 1, submitted: at(10), seen: at(30), result: "answer 1"}
 			if c.code != 0 {
 				j.err = pb.Errorf(c.code, "planted")
 			}
-			l := &ledger{jobs: []*job{j}, events: c.events}
+			l := &jobHistory{jobs: []*job{j}, events: c.events}
 			if c.beside != nil {
-				other := &job{victim: c.victim, number: 2, script: []act{crash}, submitted: at(10), seen: at(30), err: pb.Errorf(pb.ErrCancelled, "planted")}
+				other := &job{testFunction: c.victim, number: 2, script: []act{crash}, submitted: at(10), seen: at(30), err: pb.Errorf(pb.ErrCancelled, "planted")}
 				l.jobs = append(l.jobs, other)
 				l.noteWithdrawal(withdrawal{code: pb.ErrCancelled, jobs: []*job{other}, running: 1})
 			}
@@ -83,11 +83,11 @@ func TestTheCheckerJudgesEachPlantedHistory(t *testing.T) {
 				l.noteWithdrawal(w)
 			}
 			h := newHistory()
-			judgeJobs(h, l, map[int][]run{1: c.runs, 2: c.beside})
+			checkJobHistories(h, l, map[int][]run{1: c.runs, 2: c.beside})
 			if c.want == "" {
-				assert.Empty(t, h.verdict())
+				assert.Empty(t, h.describeViolations())
 			} else {
-				assert.Equal(t, []promise{c.want}, slices.Collect(maps.Keys(h.broken)), h.verdict())
+				assert.Equal(t, []promise{c.want}, slices.Collect(maps.Keys(h.broken)), h.describeViolations())
 			}
 		})
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// act is what a job's input makes its function do. The code is in testdata/victims.py.
+// act is what a job's input makes its function do. The code is in testdata/functions.py.
 type act string
 
 const (

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// flat is how much a member's figure may rise from the third quarter of a soak to the last. The first half is
+// allowedGrowth is how much a member's figure may rise from the third quarter of a soak to the last. The first half is
 // for bounded histories to fill. Each is compared at its lowest, since replicas, garbage and scrapes come and go.
-var flat = map[string]struct{ ratio, slack float64 }{
+var allowedGrowth = map[string]struct{ ratio, slack float64 }{
 	"process_resident_memory_bytes": {1.05, 2 << 20},
 	"go_goroutines":                 {1, 10},
 	"process_open_fds":              {1, 12},
@@ -30,7 +30,7 @@ func TestSoak(t *testing.T) {
 		for end := time.Now().Add(*soak / 4); time.Now().Before(end); time.Sleep(2 * time.Second) {
 			all, err := l.scrape(t.Context())
 			require.NoError(t, err)
-			for name := range flat {
+			for name := range allowedGrowth {
 				for member, earlier := range lowest[quarter][name] {
 					all[name][member] = min(earlier, all[name][member])
 				}
@@ -47,13 +47,13 @@ func TestSoak(t *testing.T) {
 	t.Logf("%d calls in %s, and the events %v", l.count(), *soak, kinds)
 	assert.Zero(t, kinds["departure"], "a member that restarts starts afresh")
 
-	for _, name := range slices.Sorted(maps.Keys(flat)) {
+	for _, name := range slices.Sorted(maps.Keys(allowedGrowth)) {
 		for _, member := range slices.Sorted(maps.Keys(lowest[0][name])) {
 			of := func(quarter int) float64 { return lowest[quarter][name][member] }
 			t.Logf("%s of %s: %.0f %.0f %.0f %.0f", name, member, of(0), of(1), of(2), of(3))
-			assert.LessOrEqual(t, of(3), of(2)*flat[name].ratio+flat[name].slack, "%s of %s", name, member)
+			assert.LessOrEqual(t, of(3), of(2)*allowedGrowth[name].ratio+allowedGrowth[name].slack, "%s of %s", name, member)
 		}
 	}
-	l.audit(patience)
-	assert.Empty(t, l.verdict())
+	l.audit(waitTimeout)
+	assert.Empty(t, l.describeViolations())
 }

@@ -50,7 +50,7 @@ func (l *load) startStoring() {
 	}
 	// A deploy of what is being called, so that calls cross versions, and of what is not, for a quicker pace.
 	l.keepWriting(3*time.Second, deployRegister(l.connect(true), again))
-	l.keepWriting(time.Second, deployRegister(l.connect(true), newVictim("uncalled", "Answer", 0, nil)))
+	l.keepWriting(time.Second, deployRegister(l.connect(true), newTestFunction("uncalled", "Answer", 0, nil)))
 }
 
 func (l *load) keepWriting(pause time.Duration, r *register) {
@@ -75,7 +75,7 @@ func valueRegister(through *client.Client, key string) *register {
 	}
 }
 
-func deployRegister(through *client.Client, v *victim) *register {
+func deployRegister(through *client.Client, v *testFunction) *register {
 	return &register{
 		name:    "the function " + v.Name,
 		promise: keepsDeploys,

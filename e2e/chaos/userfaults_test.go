@@ -30,30 +30,30 @@ var userFaults = []fault{
 	{name: "retries by hand", cause: (*load).retryByHand},
 }
 
-func (l *load) raiseErrors(strike) {
+func (l *load) raiseErrors(injection) {
 	var jobs []*job
-	for _, v := range []*victim{once, again, pooled, batched, relay} {
+	for _, v := range []*testFunction{once, again, pooled, batched, relay} {
 		jobs = append(jobs, l.submit(4, jobOf(v, raise))...)
 	}
-	l.follow(jobs)
+	l.awaitJobs(jobs)
 }
 
 // crashAlone kills more workers in a row than it takes to give up on a function that does not load.
-func (l *load) crashAlone(strike) {
-	l.follow(l.submit(8, jobOf(once, crash)), l.submit(2, jobOf(timed, crash)), l.submit(1, jobOf(timed, crash, answer)), l.submit(1, jobOf(relay, crash)))
+func (l *load) crashAlone(injection) {
+	l.awaitJobs(l.submit(8, jobOf(once, crash)), l.submit(2, jobOf(timed, crash)), l.submit(1, jobOf(timed, crash, answer)), l.submit(1, jobOf(relay, crash)))
 }
 
-func (l *load) crashBesideOthers(strike) {
-	l.follow(l.submit(3, jobOf(pooled, crash)), l.submit(3, jobOf(batched, crash)))
+func (l *load) crashBesideOthers(injection) {
+	l.awaitJobs(l.submit(3, jobOf(pooled, crash)), l.submit(3, jobOf(batched, crash)))
 }
 
-func (l *load) hangUntilTimeout(strike) {
+func (l *load) hangUntilTimeout(injection) {
 	limited := jobOf(again, hang)
 	limited.timeout = time.Second
-	l.follow(l.submit(1, jobOf(timed, hang)), l.submit(1, limited))
+	l.awaitJobs(l.submit(1, jobOf(timed, hang)), l.submit(1, limited))
 }
 
-func (l *load) redeployBesideHang(s strike) {
+func (l *load) redeployBesideHang(s injection) {
 	v := l.deployOwn(s, "hanging", "old")
 	hung, _ := l.hang(v, hang)
 	l.deployOwn(s, "hanging", newCode)
@@ -65,11 +65,11 @@ func (l *load) redeployBesideHang(s strike) {
 		return l.haveEnded(ctx, behind...)
 	}))
 	l.cancel(hung)
-	l.follow(behind, []*job{hung})
+	l.awaitJobs(behind, []*job{hung})
 }
 
 // failToLoad has an input kill a function's only replica, when no other can be built.
-func (l *load) failToLoad(s strike) {
+func (l *load) failToLoad(s injection) {
 	v := l.deployOwn(s, "fragile", "old")
 	dag := chainTo(v.Name+"-chain", v)
 	l.require(recovers, l.deploy(dag))
@@ -84,25 +84,25 @@ func (l *load) failToLoad(s strike) {
 		return l.haveEnded(ctx, jobs...)
 	}))
 	require.NoError(l.t, os.Remove(breakage))
-	l.follow(jobs)
+	l.awaitJobs(jobs)
 }
 
-func (l *load) cancelSome(strike) {
+func (l *load) cancelSome(injection) {
 	jobs := slices.Concat(l.submit(8, jobOf(once, answer)), l.submit(8, jobOf(pooled, answer)), l.submit(4, jobOf(relay, answer)), l.submit(4, delayed(again)))
 	for _, j := range jobs {
 		l.cancel(j)
 	}
-	l.follow(jobs)
+	l.awaitJobs(jobs)
 }
 
-func (l *load) purge(s strike) {
+func (l *load) purge(s injection) {
 	v := l.deployOwn(s, "purged", "old")
 	backlog := slices.Concat(l.submit(5, delayed(v)), l.submit(150, jobOf(v, answer)))
 	l.withdraw(pb.ErrCancelled, backlog, func(ctx context.Context) (*pb.JobsChanged, error) { return l.admin.Jobs().Purge(ctx, v.Name) })
-	l.follow(backlog, l.submit(4, jobOf(v, answer)))
+	l.awaitJobs(backlog, l.submit(4, jobOf(v, answer)))
 }
 
-func (l *load) deleteAndDeploy(s strike) {
+func (l *load) deleteAndDeploy(s injection) {
 	v := l.deployOwn(s, "deleted", "old")
 	backlog := slices.Concat(l.submit(5, delayed(v)), l.submit(150, jobOf(v, answer)))
 	l.withdraw(pb.ErrNotFound, backlog, func(ctx context.Context) (*pb.JobsChanged, error) {
@@ -110,36 +110,38 @@ func (l *load) deleteAndDeploy(s strike) {
 		return changed, unless(pb.ErrNotFound, err) // An earlier try has deleted it.
 	})
 	l.deployOwn(s, "deleted", newCode)
-	l.follow(backlog, l.submit(4, jobOf(v, answer)))
+	l.awaitJobs(backlog, l.submit(4, jobOf(v, answer)))
 }
 
 // retryByHand revives the jobs that failed, by their function's name, and one of two that were cancelled, by its id.
-func (l *load) retryByHand(s strike) {
+func (l *load) retryByHand(s injection) {
 	v := l.deployOwn(s, "retried", "old")
 	cancelled := l.submit(2, delayed(v))
 	for _, j := range cancelled {
 		l.cancel(j)
 	}
 	jobs := slices.Concat(l.submit(4, jobOf(v, raise, answer)), l.submit(1, jobOf(v, crash, crash, crash, answer)), l.submit(2, jobOf(v, answer)))
-	l.follow(cancelled, jobs)
+	l.awaitJobs(cancelled, jobs)
 
 	failed := slices.DeleteFunc(jobs, func(j *job) bool {
-		_, err := l.ledger.outcomeOf(j)
+		_, err := l.jobHistory.outcomeOf(j)
 		return err == nil
 	})
-	revived := l.ledger.revive(append(failed, cancelled[0])...)
+	revived := l.jobHistory.noteRetry(append(failed, cancelled[0])...)
 	l.require(recovers, l.await(func(ctx context.Context) error {
 		_, err := l.admin.Jobs().RetryFailed(ctx, v.Name)
 		return err
 	}))
 	l.require(recovers, l.await(func(ctx context.Context) error {
-		_, err := l.admin.Jobs().Retry(ctx, l.ledger.idOf(cancelled[0]))
+		_, err := l.admin.Jobs().Retry(ctx, l.jobHistory.idOf(cancelled[0]))
 		return unless(pb.ErrConflict, err) // An earlier try has revived it.
 	}))
-	l.follow(revived)
+	l.awaitJobs(revived)
 }
 
-func delayed(v *victim) job { return job{victim: v, script: []act{answer}, delay: time.Hour} }
+func delayed(v *testFunction) job {
+	return job{testFunction: v, script: []act{answer}, delay: time.Hour}
+}
 
 func unless(expected, err error) error {
 	if errors.Is(err, expected) {
@@ -149,9 +151,9 @@ func unless(expected, err error) error {
 }
 
 // deployOwn deploys a function with one replica, for one fault alone. So a request of that fault which lands late meets no other's jobs.
-func (l *load) deployOwn(s strike, name, code string) *victim {
+func (l *load) deployOwn(s injection, name, code string) *testFunction {
 	name = fmt.Sprint(name, "-", s.serial)
-	v := newVictim(name, "Steady", 1, &pb.Options{MaxReplicas: 1, Env: map[string]string{"CHAOS_FUNCTION": name, "CHAOS_CODE": code}})
+	v := newTestFunction(name, "Steady", 1, &pb.Options{MaxReplicas: 1, Env: map[string]string{"CHAOS_FUNCTION": name, "CHAOS_CODE": code}})
 	l.require(recovers, l.deploy(v))
 	return v
 }
@@ -164,19 +166,19 @@ func (l *load) withdraw(code pb.ErrorCode, jobs []*job, request func(context.Con
 		changed, err = request(ctx)
 		return err
 	}))
-	l.ledger.noteWithdrawal(withdrawal{span{sent, time.Now()}, code, jobs, int(changed.GetChanged()), int(changed.GetRunning())})
+	l.jobHistory.noteWithdrawal(withdrawal{span{sent, time.Now()}, code, jobs, int(changed.GetChanged()), int(changed.GetRunning())})
 }
 
 func (l *load) cancel(j *job) {
 	l.withdraw(pb.ErrCancelled, []*job{j}, func(ctx context.Context) (*pb.JobsChanged, error) {
-		before, err := l.admin.Cancel(ctx, l.ledger.idOf(j))
+		before, err := l.admin.Cancel(ctx, l.jobHistory.idOf(j))
 		return map[pb.DurableState]*pb.JobsChanged{pb.DurableWaiting: {Changed: 1}, pb.DurableRunning: {Running: 1}}[before], err
 	})
 }
 
 // hang submits a job whose script has a hang. It returns once the job hangs, with
 // the executor where it does, or with nil if other faults have ended the job first.
-func (l *load) hang(v *victim, script ...act) (j *job, executor *host) {
+func (l *load) hang(v *testFunction, script ...act) (j *job, executor *host) {
 	j = l.submit(1, jobOf(v, script...))[0]
 	l.require(jobEnds, l.await(func(ctx context.Context) error {
 		if turns, turn := l.turnsOf(j), slices.Index(script, hang); len(turns) > turn {
@@ -194,7 +196,7 @@ func (l *load) turnsOf(j *job) []string { return l.notes(fmt.Sprint("turns-", j.
 // haveEnded does not wait.
 func (l *load) haveEnded(ctx context.Context, jobs ...*job) error {
 	for _, j := range slices.Backward(jobs) {
-		if state, err := l.admin.State(ctx, l.ledger.idOf(j)); err != nil {
+		if state, err := l.admin.State(ctx, l.jobHistory.idOf(j)); err != nil {
 			return err
 		} else if state != pb.DurableEnded {
 			return fmt.Errorf("job %d of %s is still %s", j.number, j.Name, state)

@@ -167,7 +167,7 @@ func (b *Broker) resolve(ctx context.Context, args []*pb.Value) ([]*pb.Value, er
 
 // Serve acts on a Request frame. Depth and traceparent are those of the call that made the request.
 func (b *Broker) Serve(frame workerproto.Frame, depth uint32, traceparent string) {
-	m, err := frame.Carried()
+	m, err := frame.DecodeMessage()
 	if frame.Oversize > 0 {
 		err = pb.TooLarge("the request", frame.Oversize, b.node.MaxPayload)
 	}
@@ -201,7 +201,7 @@ func (b *Broker) Serve(frame workerproto.Frame, depth uint32, traceparent string
 }
 
 func (b *Broker) answer(id uint64, m *pb.Message) {
-	values, _ := workerproto.Carry(m) // The message came as protobuf, so it encodes.
+	values, _ := workerproto.EncodeMessage(m) // The message came as protobuf, so it encodes.
 	b.post(workerproto.Frame{Kind: workerproto.Answer, ID: id, Values: values})
 }
 

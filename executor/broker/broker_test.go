@@ -32,11 +32,11 @@ func serve(t *testing.T, m *pb.Message, depth uint32) (b *Broker, calls chan *pb
 		}
 	}}
 	b = New(node, "f", func(frame workerproto.Frame) {
-		answer, _ := frame.Carried()
+		answer, _ := frame.DecodeMessage()
 		answers <- answer.GetResponse().GetError()
 	}, func(uint64) {})
 	t.Cleanup(b.Close)
-	values, err := workerproto.Carry(m)
+	values, err := workerproto.EncodeMessage(m)
 	require.NoError(t, err)
 	b.Serve(workerproto.Frame{Kind: workerproto.Request, Extra: 1, Values: values}, depth, "span")
 	return b, calls, responses, answers
@@ -84,7 +84,7 @@ func TestAReplicasRequestsAreBounded(t *testing.T) {
 	require.Equal(t, 1, b.active)
 	b.active = limit.WorkerRequests
 	b.mu.Unlock()
-	values, err := workerproto.Carry(nestedCall)
+	values, err := workerproto.EncodeMessage(nestedCall)
 	require.NoError(t, err)
 	b.Serve(workerproto.Frame{Kind: workerproto.Request, ID: 1, Values: values}, 0, "")
 	require.ErrorContains(t, <-answers, "this replica has 20000 requests under way")

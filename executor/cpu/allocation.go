@@ -19,10 +19,10 @@ const sharedNice, opportunisticNice = 5, 19
 // Request is what a replica asks of the CPUs.
 type Request struct {
 	ID, Function string
-	// Size is how many CPUs to dedicate to the replica. With none, it runs on the shared CPUs.
-	Size int
-	// Near is the NUMA node of the replica's GPU, or nil.
-	Near          *int
+	// CPUs is how many CPUs to dedicate to the replica. With none, it runs on the shared CPUs.
+	CPUs int
+	// GPUNode is the NUMA node of the replica's GPU, or nil.
+	GPUNode       *int
 	Opportunistic bool
 	// Builder is true of pip and venv, which keep hotpin's nice value. They run once, and a deploy waits for them.
 	Builder  bool
@@ -32,7 +32,7 @@ type Request struct {
 	CallAge func() (age time.Duration, inCall bool)
 }
 
-// Allocation is one replica's share of the CPUs. Its user calls [Allocation.Arrive], [Allocation.Admit] and [Allocation.Leave], in that order.
+// Allocation is one replica's share of the CPUs. Its user calls [Allocation.Acquire], [Allocation.AddWorker] and [Allocation.Release], in that order.
 type Allocation struct {
 	Request   Request
 	manager   *Manager
@@ -57,15 +57,15 @@ func (m *Manager) NewAllocation(request Request) *Allocation {
 	return a
 }
 
-// Arrive returns once the requested CPUs are dedicated, and every other process has left them. [Allocation.Leave] must follow, even after an error.
-func (a *Allocation) Arrive(ctx context.Context) (err error) {
+// Acquire returns once the requested CPUs are dedicated, and every other process has left them. [Allocation.Release] must follow, even after an error.
+func (a *Allocation) Acquire(ctx context.Context) (err error) {
 	m, r, nice := a.manager, &a.Request, 0
 	if r.Opportunistic {
 		nice = opportunisticNice
-	} else if r.Size == 0 && !r.Builder {
+	} else if r.CPUs == 0 && !r.Builder {
 		nice = sharedNice
 	}
-	if a.group, err = m.newGroup(r.ID, r.Memory, nice); err != nil || r.Size == 0 {
+	if a.group, err = m.newGroup(r.ID, r.Memory, nice); err != nil || r.CPUs == 0 {
 		return err
 	}
 	assigned := make(chan error, 1)
@@ -82,8 +82,8 @@ func (a *Allocation) Arrive(ctx context.Context) (err error) {
 	}
 }
 
-// Admit confines the replica's worker, which must not have loaded any of the user's code yet.
-func (a *Allocation) Admit(pid int) error {
+// AddWorker confines the replica's worker, which must not have loaded any of the user's code yet.
+func (a *Allocation) AddWorker(pid int) error {
 	m := a.manager
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -93,8 +93,8 @@ func (a *Allocation) Admit(pid int) error {
 	return a.group.AddWorker(pid, a.worker.cpus)
 }
 
-// Leave gives back the replica's CPUs. Its processes must have exited.
-func (a *Allocation) Leave() {
+// Release gives back the replica's CPUs. Its processes must have exited.
+func (a *Allocation) Release() {
 	m := a.manager
 	m.mu.Lock()
 	delete(m.running, a)
@@ -102,7 +102,7 @@ func (a *Allocation) Leave() {
 	if a.group != nil {
 		a.group.Close()
 	}
-	if a.Request.Size > 0 {
+	if a.Request.CPUs > 0 {
 		m.queue.add(allocate.Free, func(ctx context.Context) error {
 			m.owners = slices.DeleteFunc(m.owners, func(other *Allocation) bool { return other == a })
 			return m.assign(ctx, allocate.Free, m.owners)
@@ -112,11 +112,11 @@ func (a *Allocation) Leave() {
 
 func (a *Allocation) dedicatedSet() cpuset.CPUSet { return *a.dedicated.Load() }
 
-// Dedicated lists the CPUs that are dedicated to the replica.
-func (a *Allocation) Dedicated() []uint32 { return cpuIDs(a.dedicatedSet()) }
+// DedicatedCPUs lists the CPUs that are dedicated to the replica.
+func (a *Allocation) DedicatedCPUs() []uint32 { return cpuIDs(a.dedicatedSet()) }
 
-// Enforced reports whether the kernel enforces the replica's memory limit.
-func (a *Allocation) Enforced() bool { return a.manager.cgroups.Unavailable == nil }
+// MemoryIsEnforced reports whether the kernel enforces the replica's memory limit.
+func (a *Allocation) MemoryIsEnforced() bool { return a.manager.cgroups.Unavailable == nil }
 
 // OutOfMemory reports whether the kernel has killed the replica for reaching its memory limit.
 func (a *Allocation) OutOfMemory() bool { return a.group.OutOfMemory() }
@@ -128,15 +128,15 @@ func (a *Allocation) isOutOfDateLocked() bool {
 // wantedCPUsLocked returns the CPUs on which the replica should run.
 func (a *Allocation) wantedCPUsLocked() cpuset.CPUSet {
 	m, r := a.manager, &a.Request
-	if r.Size > 0 {
+	if r.CPUs > 0 {
 		return a.dedicatedSet()
 	}
 	cpus := m.shared
 	if r.Opportunistic {
 		cpus = cpus.Union(m.lentLocked())
 	}
-	if r.Near != nil {
-		if near := topology.Select(m.settings.Machine.Only(cpus), func(cpu topology.CPU) bool { return cpu.Node == *r.Near }); !near.IsEmpty() {
+	if r.GPUNode != nil {
+		if near := topology.Select(m.settings.Machine.Only(cpus), func(cpu topology.CPU) bool { return cpu.Node == *r.GPUNode }); !near.IsEmpty() {
 			return near
 		}
 	}

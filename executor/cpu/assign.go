@@ -16,14 +16,14 @@ import (
 // dedicable returns how many CPUs this executor may dedicate, given those that other executors have.
 func (m *Manager) dedicable(foreign cpuset.CPUSet) int {
 	s := &m.settings
-	return max(0, min(s.MostDedicated, s.Dedicable.Difference(foreign).Size(), s.Machine.Limits.Usable-1-foreign.Size()))
+	return max(0, min(s.MaxDedicated, s.Dedicable.Difference(foreign).Size(), s.Machine.Limits.Usable-1-foreign.Size()))
 }
 
 func workloadsOf(owners []*Allocation) []allocate.Workload {
 	workloads := make([]allocate.Workload, len(owners))
 	for i, a := range owners {
 		r := &a.Request
-		workloads[i] = allocate.Workload{ID: r.ID, Function: r.Function, Size: r.Size, Present: a.dedicatedSet().List(), Forecast: r.Forecast().Cpus, Near: r.Near}
+		workloads[i] = allocate.Workload{ID: r.ID, Function: r.Function, Size: r.CPUs, Present: a.dedicatedSet().List(), Forecast: r.Forecast().Cpus, Near: r.GPUNode}
 	}
 	return workloads
 }
@@ -57,7 +57,7 @@ func (m *Manager) assign(ctx context.Context, action allocate.Action, owners []*
 func (m *Manager) askAllocator(ctx context.Context, action allocate.Action, owners []*Allocation) (allocate.Placement, error) {
 	s, foreign, total := &m.settings, m.foreignCPUs(), 0
 	for _, a := range owners {
-		total += a.Request.Size
+		total += a.Request.CPUs
 	}
 	if limit := m.dedicable(foreign); action == allocate.Assign && total > limit {
 		return nil, fmt.Errorf("it would have dedicated %d CPUs, and may dedicate %d", total, limit)
@@ -149,7 +149,7 @@ func (m *Manager) confineReplicas(selected func(*Allocation) bool) (moved int, e
 		if moved, err = moved+n, errors.Join(err, failed); failed != nil || pass == isolate.MaxPasses || (pass > 0 && n == 0) {
 			break
 		}
-		descendants = m.executor.Families()
+		descendants = m.executor.Descendants()
 	}
 	return moved, err
 }

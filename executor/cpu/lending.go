@@ -17,9 +17,9 @@ type loanWindow struct {
 	lenders    []*Allocation
 }
 
-// Called notes that a call has come, and takes back any loan. It bypasses the queue, which may be waiting for an allocator.
-func (a *Allocation) Called() {
-	if m := a.manager; m.settings.LendWindow > 0 && a.Request.Size > 0 {
+// HasBegunCall notes that a call has come, and takes back any loan. It bypasses the queue, which may be waiting for an allocator.
+func (a *Allocation) NoteCall() {
+	if m := a.manager; m.settings.LendWindow > 0 && a.Request.CPUs > 0 {
 		if a.lastCall.Store(int64(time.Since(m.started))); a.lending.Swap(false) {
 			go m.confineReplicas((*Allocation).isOutOfDateLocked) //nolint:errcheck // The next reconcile meets the same error, and reports it.
 		}
@@ -62,7 +62,7 @@ func (m *Manager) reviewLoans() (lenders []*Allocation) {
 }
 
 func (a *Allocation) canLend(window time.Duration) bool {
-	owner := lend.Owner{CPUs: a.Request.Size, Forecast: a.Request.Forecast()}
+	owner := lend.Owner{CPUs: a.Request.CPUs, Forecast: a.Request.Forecast()}
 	owner.CallAge, owner.InCall = a.Request.CallAge()
 	return owner.CanLend(window)
 }
@@ -73,7 +73,7 @@ func (w *loanWindow) status(lent cpuset.CPUSet) *pb.Window {
 	}
 	status := &pb.Window{Start: timestamppb.New(w.start), End: timestamppb.New(w.end), Cpus: cpuIDs(lent)}
 	for _, a := range w.lenders {
-		status.Count += uint32(a.Request.Size)
+		status.Count += uint32(a.Request.CPUs)
 	}
 	return status
 }

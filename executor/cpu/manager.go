@@ -32,22 +32,22 @@ type Settings struct {
 	Machine *topology.Machine
 	// Dedicable are the CPUs that may be dedicated, provided that one of the machine's CPUs is left.
 	Dedicable cpuset.CPUSet
-	// MostDedicated is how many of those may be dedicated at once.
-	MostDedicated int
+	// MaxDedicated is how many of those may be dedicated at once.
+	MaxDedicated  int
 	Allocator     allocate.Allocator
 	AllocatorName string
-	Sharing       allocate.Sharing
+	Sharing       allocate.SharingRule
 	// These say how often to place the owners afresh, how often to repair affinity, and how long a loan lasts. Zero turns each off.
-	Rebalance, Reconcile, LendWindow time.Duration
-	// ClaimsFile is the file of CPU locks that the members on this machine share.
-	ClaimsFile string
+	RebalanceInterval, ReconcileInterval, LendWindow time.Duration
+	// LockFile is the file of CPU locks that the members on this machine share.
+	LockFile string
 }
 
-// Node is what a [Manager] needs from its executor.
-type Node struct {
+// Executor is what a [Manager] needs from its executor.
+type Executor struct {
 	Name string
-	// Families returns the descendants of each worker, by the worker's pid.
-	Families func() map[int][]int
+	// Descendants returns the descendants of each worker, by the worker's pid.
+	Descendants func() map[int][]int
 	// Changed asks the executor to send a report soon.
 	Changed func()
 	Log     logrus.FieldLogger
@@ -65,7 +65,7 @@ type processGroup interface {
 // Manager manages the CPUs of one executor. It is safe for concurrent use.
 type Manager struct {
 	settings    Settings
-	executor    Node
+	executor    Executor
 	started     time.Time // The origin of a monotonic clock that fits in an atomic integer.
 	queue       *queue
 	locks       *isolate.CPULocks
@@ -90,15 +90,15 @@ type Manager struct {
 }
 
 // New returns a manager, which the caller must Run.
-func New(settings Settings, executor Node) (*Manager, error) {
-	locks, err := isolate.OpenCPULocks(settings.ClaimsFile)
+func New(settings Settings, executor Executor) (*Manager, error) {
+	locks, err := isolate.OpenCPULocks(settings.LockFile)
 	if err != nil {
 		return nil, err
 	}
 	return newManager(settings, executor, locks, isolate.NewParentCgroup(topology.Here.UnifiedCgroup(), executor.Name)), nil
 }
 
-func newManager(settings Settings, executor Node, locks *isolate.CPULocks, cgroups *isolate.ParentCgroup) *Manager {
+func newManager(settings Settings, executor Executor, locks *isolate.CPULocks, cgroups *isolate.ParentCgroup) *Manager {
 	m := &Manager{
 		settings: settings, executor: executor, started: time.Now(), queue: newQueue(settings.AllocatorName), locks: locks, cgroups: cgroups,
 		newGroup: func(name string, memory uint64, nice int) (processGroup, error) {
@@ -118,8 +118,8 @@ func (m *Manager) Run(ctx context.Context) {
 	var timers sync.WaitGroup
 	defer timers.Wait()
 	repeat := func(period time.Duration, do func()) { timers.Go(func() { every(ctx, period, do) }) }
-	repeat(withJitter(m.settings.Rebalance), func() { m.queue.add(allocate.Rebalance, m.rebalance) })
-	repeat(withJitter(m.settings.Reconcile), func() { m.queue.add(reconcile, m.reconcile) })
+	repeat(withJitter(m.settings.RebalanceInterval), func() { m.queue.add(allocate.Rebalance, m.rebalance) })
+	repeat(withJitter(m.settings.ReconcileInterval), func() { m.queue.add(reconcile, m.reconcile) })
 	repeat(pollInterval, func() {
 		if m.needsRefresh() {
 			m.queue.add(refresh, m.refresh)
@@ -198,8 +198,8 @@ func cpuIDs(cpus cpuset.CPUSet) (ids []uint32) {
 	return ids
 }
 
-// StandAside keeps a member that is not an executor off the dedicated CPUs, until ctx ends.
-func StandAside(ctx context.Context, lockFile string) {
+// AvoidDedicatedCPUs keeps a member that is not an executor off the dedicated CPUs, until ctx ends.
+func AvoidDedicatedCPUs(ctx context.Context, lockFile string) {
 	locks, err := isolate.OpenCPULocks(lockFile)
 	if err != nil {
 		return // No executor on this machine can dedicate a CPU either.

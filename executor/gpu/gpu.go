@@ -29,8 +29,8 @@ const (
 	maxMisses = 2
 )
 
-// Fleet is the GPUs that an executor offers.
-type Fleet struct {
+// Inventory is the GPUs that an executor offers.
+type Inventory struct {
 	// Warnings describe the devices that do not match the configuration.
 	Warnings []string
 
@@ -50,8 +50,8 @@ type device struct {
 
 // Find returns the named devices. If named is nil, it returns those in
 // CUDA_VISIBLE_DEVICES. If that is not set either, it returns all that nvidia-smi lists.
-func Find(ctx context.Context, run Runner, named []string) *Fleet {
-	inv := &Fleet{run: run}
+func Find(ctx context.Context, run Runner, named []string) *Inventory {
+	inv := &Inventory{run: run}
 	defer inv.publish()
 	overridden := named != nil
 	if visible, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && !overridden {
@@ -107,7 +107,7 @@ func (d listedDevice) matchesName(name string) bool {
 	return name == d.index || strings.HasPrefix(d.gpu.Id, name) || strings.HasPrefix(d.parent, name)
 }
 
-func (inv *Fleet) add(name string, d listedDevice) {
+func (inv *Inventory) add(name string, d listedDevice) {
 	uuid := d.gpu.Id
 	if d.gpu.Mig { // The name of a GPU in MIG mode stands for all its MIG devices.
 		name = uuid
@@ -121,8 +121,8 @@ func (inv *Fleet) add(name string, d listedDevice) {
 	inv.devices = append(inv.devices, device{status: offered, uuid: uuid})
 }
 
-// Claim locks a file in dir for each device, until release is called. It drops the devices that another executor has locked.
-func (inv *Fleet) Claim(dir string) (release func()) {
+// ClaimJobs locks a file in dir for each device, until release is called. It drops the devices that another executor has locked.
+func (inv *Inventory) Lock(dir string) (release func()) {
 	defer inv.publish()
 	var locks []*flock.Flock
 	inv.devices = slices.DeleteFunc(inv.devices, func(d device) bool {
@@ -145,7 +145,7 @@ func (inv *Fleet) Claim(dir string) (release func()) {
 
 // Visible returns the value of CUDA_VISIBLE_DEVICES for some devices. Once any
 // device has disappeared, indexes may have shifted, so it uses UUIDs.
-func (inv *Fleet) Visible(ids []string) string {
+func (inv *Inventory) Visible(ids []string) string {
 	names := slices.Clone(ids)
 	if uuids := inv.uuidsByID.Load(); uuids != nil {
 		for i, id := range ids {
@@ -155,11 +155,11 @@ func (inv *Fleet) Visible(ids []string) string {
 	return strings.Join(names, ",")
 }
 
-func (inv *Fleet) warn(format string, args ...any) {
+func (inv *Inventory) warn(format string, args ...any) {
 	inv.Warnings = append(inv.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (inv *Fleet) publish() {
+func (inv *Inventory) publish() {
 	var status []*pb.Gpu
 	for _, d := range inv.devices {
 		status = append(status, d.status)
@@ -168,13 +168,13 @@ func (inv *Fleet) publish() {
 }
 
 // Status returns the devices as last seen, always in the same order. The caller must not change them.
-func (inv *Fleet) Status() []*pb.Gpu { return *inv.status.Load() }
+func (inv *Inventory) Status() []*pb.Gpu { return *inv.status.Load() }
 
 // Fault returns why the devices are not being measured, or nil.
-func (inv *Fleet) Fault() error { return inv.fault.Load() }
+func (inv *Inventory) Fault() error { return inv.fault.Load() }
 
 // Watch measures the devices until ctx ends. After each measurement, it calls lost for every device that has disappeared.
-func (inv *Fleet) Watch(ctx context.Context, lost func(id string)) {
+func (inv *Inventory) Watch(ctx context.Context, lost func(id string)) {
 	for slices.ContainsFunc(inv.devices, func(d device) bool { return d.uuid != "" }) {
 		select {
 		case <-time.After(pollInterval):

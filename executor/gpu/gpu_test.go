@@ -161,8 +161,8 @@ func TestOnlyAListingTakesADeviceOutOfService(t *testing.T) {
 func TestExecutorsOnOneMachineNeverOfferOneDevice(t *testing.T) {
 	dir, run := t.TempDir(), smi(threeGPUs, threeRows, nil)
 	first, second := Find(t.Context(), run, []string{"0"}), Find(t.Context(), run, []string{"GPU-aa", "MIG-b0"})
-	defer first.Claim(dir)()
-	defer second.Claim(dir)()
+	defer first.Lock(dir)()
+	defer second.Lock(dir)()
 	assert.Len(t, first.Status(), 1)
 	require.Len(t, second.Status(), 1)
 	assert.Equal(t, "MIG-b0", second.Status()[0].Id)

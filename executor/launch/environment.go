@@ -52,9 +52,9 @@ func assignedVariables(spec Spec) map[string]string {
 	own, env := spec.Pin.Function.Options.GetEnv(), map[string]string{}
 	threads, _ := strconv.Atoi(own["OMP_NUM_THREADS"]) // Most of the libraries would follow this variable if their own were unset.
 	for _, name := range poolSizeVariables {
-		env[name] = strconv.Itoa(cmp.Or(max(threads, 0), int(spec.Pin.Grant.GetCpus()), 1))
+		env[name] = strconv.Itoa(cmp.Or(max(threads, 0), int(spec.Pin.Reservation.GetCpus()), 1))
 	}
-	if share := spec.Pin.Grant.GetShare(); share > 0 && share < resources.Whole { // JAX and TensorFlow would take most of the device at once.
+	if share := spec.Pin.Reservation.GetShare(); share > 0 && share < resources.WholeGPU { // JAX and TensorFlow would take most of the device at once.
 		env["XLA_PYTHON_CLIENT_PREALLOCATE"], env["TF_FORCE_GPU_ALLOW_GROWTH"] = "false", "true"
 	}
 	maps.Copy(env, own)

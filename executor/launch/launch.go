@@ -172,7 +172,7 @@ func (l *Launch) Start(ctx context.Context) (w *worker.Worker, timing Timing, er
 // pools of size one, the priority of a replica on shared CPUs, and memory that no limit counts.
 func (l *Launch) mayFork() bool {
 	threads, cpus := l.function.Options.GetEnv()["OMP_NUM_THREADS"], l.spec.Allocation
-	return !l.function.Program && l.spec.Pin.Grant.ThreadKind() == pb.CPU && cpus.Request.Size == 0 && cpus.Request.Memory == 0 && (threads == "" || threads == "1")
+	return !l.function.Program && l.spec.Pin.Reservation.ThreadKind() == pb.CPU && cpus.Request.CPUs == 0 && cpus.Request.Memory == 0 && (threads == "" || threads == "1")
 }
 
 // prepare gets the bundle, the working folder and any virtual environment ready.
@@ -238,7 +238,7 @@ func (l *Launch) workerSpec(cpus *cpu.Allocation) worker.Spec {
 		BatchSize:   int(f.Options.GetBatchSize()),
 		MaxPayload:  l.launcher.config.MaxPayload,
 	}
-	return worker.Spec{Command: command(l.dir, l.env, l.program), Settings: settings, Serial: l.spec.Serial, Output: l.output, Isolate: cpus.Admit}
+	return worker.Spec{Command: command(l.dir, l.env, l.program), Settings: settings, Serial: l.spec.Serial, Output: l.output, Isolate: cpus.AddWorker}
 }
 
 func command(dir string, env, args []string) *exec.Cmd {
@@ -251,11 +251,11 @@ func command(dir string, env, args []string) *exec.Cmd {
 func (l *Launch) runInstaller(ctx context.Context, dir string, args ...string) error {
 	config := l.launcher.config
 	cpus := config.CPUs.NewAllocation(cpu.Request{ID: l.spec.Allocation.Request.ID + "-builder", Builder: true})
-	defer cpus.Leave()
-	if err := cpus.Arrive(ctx); err != nil {
+	defer cpus.Release()
+	if err := cpus.Acquire(ctx); err != nil {
 		return err
 	}
-	output, err := worker.Run(ctx, config.Children, worker.Spec{Command: command(dir, venv.Isolate(l.env), args), Output: l.output, Isolate: cpus.Admit})
+	output, err := worker.Run(ctx, config.Children, worker.Spec{Command: command(dir, venv.Isolate(l.env), args), Output: l.output, Isolate: cpus.AddWorker})
 	if err != nil {
 		return fmt.Errorf("%s %w%s", args[2], err, worker.Quote(output))
 	}
@@ -266,7 +266,7 @@ func (l *Launch) runInstaller(ctx context.Context, dir string, args ...string) e
 func (l *Launch) runTemplate(ctx context.Context, imported func(imports), died func()) {
 	config := l.launcher.config
 	cpus := config.CPUs.NewAllocation(cpu.Request{ID: l.spec.Allocation.Request.ID + "-template"})
-	defer cpus.Leave()
+	defer cpus.Release()
 	defer l.release()
 	if l.prepare(ctx) != nil {
 		return
@@ -279,7 +279,7 @@ func (l *Launch) runTemplate(ctx context.Context, imported func(imports), died f
 	}
 	began := time.Now()
 	var process *worker.Template
-	if err = cpus.Arrive(loading); err == nil {
+	if err = cpus.Acquire(loading); err == nil {
 		process, err = worker.StartTemplate(config.Children, l.workerSpec(cpus))
 	}
 	if err != nil {

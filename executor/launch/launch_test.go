@@ -46,14 +46,14 @@ func TestAnIdleTemplateEndsOnceItIsNotWorthKeeping(t *testing.T) {
 }
 
 func TestOnlyAReplicaThatLosesNothingIsForked(t *testing.T) {
-	mayFork := func(f *pb.Function, grant *pb.Grant, cpus cpu.Request) bool {
-		return new(Launcher).NewLaunch(Spec{Pin: &pb.PinFunction{Function: f, Grant: grant}, Allocation: &cpu.Allocation{Request: cpus}}).mayFork()
+	mayFork := func(f *pb.Function, grant *pb.Reservation, cpus cpu.Request) bool {
+		return new(Launcher).NewLaunch(Spec{Pin: &pb.PinFunction{Function: f, Reservation: grant}, Allocation: &cpu.Allocation{Request: cpus}}).mayFork()
 	}
 	assert.True(t, mayFork(&pb.Function{}, nil, cpu.Request{}))
 	assert.False(t, mayFork(&pb.Function{Program: true}, nil, cpu.Request{}))
 	assert.False(t, mayFork(&pb.Function{Options: &pb.Options{Env: map[string]string{"OMP_NUM_THREADS": "2"}}}, nil, cpu.Request{}))
-	assert.False(t, mayFork(&pb.Function{}, &pb.Grant{Gpus: []string{"0"}}, cpu.Request{}))
-	assert.False(t, mayFork(&pb.Function{}, nil, cpu.Request{Size: 1}))
+	assert.False(t, mayFork(&pb.Function{}, &pb.Reservation{Gpus: []string{"0"}}, cpu.Request{}))
+	assert.False(t, mayFork(&pb.Function{}, nil, cpu.Request{CPUs: 1}))
 	assert.False(t, mayFork(&pb.Function{}, nil, cpu.Request{Memory: 1 << 30}))
 }
 

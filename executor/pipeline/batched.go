@@ -49,7 +49,7 @@ type batched struct {
 }
 
 func (b *batched) add(c *call) bool {
-	q, exclusive := b.queue, c.request.GetCall().Alone
+	q, exclusive := b.queue, c.request.GetCall().Exclusive
 	switch {
 	case len(q.calls) == 0 && exclusive:
 		b.emptyingFor, b.emptyingFailures = nil, 0

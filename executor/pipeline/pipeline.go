@@ -212,7 +212,7 @@ func (p *Pipeline) unwrittenFrame(i int) workerproto.Frame {
 	calls := p.queue.unwritten()
 	frame := calls[i].frame(p.config.Function)
 	if b := calls[i].batch; b != nil && i+1 < len(calls) && calls[i+1].batch == b {
-		frame.Flags |= workerproto.BatchGoesOn
+		frame.Flags |= workerproto.BatchContinues
 	}
 	return frame
 }

@@ -191,7 +191,7 @@ func TestABatchStartsWhenItIsFullHasWaitedOrCannotGrow(t *testing.T) {
 	run(t, &pb.Options{Concurrency: 3, BatchSize: 2, BatchWait: durationpb.New(time.Second)}, func(t *testing.T, f *fixture) {
 		f.worker.Capacity = 1
 		f.send(3, &pb.Call{})
-		assert.NotZero(t, f.worker.Socket[0].Flags&workerproto.BatchGoesOn)
+		assert.NotZero(t, f.worker.Socket[0].Flags&workerproto.BatchContinues)
 		f.worker.Begin(1)
 		f.sleep(time.Second - 1)
 		assert.Equal(t, []workerproto.Frame{{Kind: workerproto.Call, ID: 2}}, f.worker.Socket, "the rest of the first batch")
@@ -237,7 +237,7 @@ func TestAConcurrentCallThatTimesOutIsAskedToStopFirst(t *testing.T) {
 
 func TestAnExclusiveCallIsAdmittedOnlyToAnEmptyQueue(t *testing.T) {
 	run(t, &pb.Options{Concurrency: 4}, func(t *testing.T, f *fixture) {
-		exclusive := &pb.Call{Alone: true}
+		exclusive := &pb.Call{Exclusive: true}
 		refused := func() int {
 			require.False(t, f.Admit(f.sender, fake.Call(99, exclusive)))
 			return f.sender.Window
@@ -342,7 +342,7 @@ func TestRepliesBecomeResponses(t *testing.T) {
 func TestReferencesAreResolvedWhenTheWorkerAsks(t *testing.T) {
 	run(t, &pb.Options{Concurrency: 2}, func(t *testing.T, f *fixture) {
 		f.send(2, &pb.Call{}, &pb.Value{Codec: pb.Ref})
-		assert.Equal(t, workerproto.Frame{Kind: workerproto.Call, ID: 1, Flags: workerproto.Withheld}, f.worker.Socket[0])
+		assert.Equal(t, workerproto.Frame{Kind: workerproto.Call, ID: 1, Flags: workerproto.ArgumentsOmitted}, f.worker.Socket[0])
 		f.reply(workerproto.Frame{Kind: workerproto.Fetch, ID: 1})
 		go f.broker.resolved(nil, nil)
 		f.sleep(0)

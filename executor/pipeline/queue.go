@@ -45,7 +45,7 @@ func (c *call) frame(f *pb.Function) workerproto.Frame {
 		frame.Extra = workerproto.CallExtra(0, uint32(min(max(awake.Until(c.deadline).Milliseconds(), 1), math.MaxUint32)))
 	}
 	if frame.Size() > workerproto.MaxPacket || slices.ContainsFunc(frame.Values, func(v *pb.Value) bool { return v.Codec == pb.Ref }) {
-		frame.Flags, frame.Values = frame.Flags|workerproto.Withheld, nil
+		frame.Flags, frame.Values = frame.Flags|workerproto.ArgumentsOmitted, nil
 	}
 	return frame
 }
@@ -113,7 +113,7 @@ func (q *queue) hasCallOf(sender Sender) bool {
 func (q *queue) unwritten() []*call { return q.calls[q.written:q.released] }
 
 // isExclusive reports whether the queue holds a call that must run alone.
-func (q *queue) isExclusive() bool { return len(q.calls) > 0 && q.calls[0].request.GetCall().Alone }
+func (q *queue) isExclusive() bool { return len(q.calls) > 0 && q.calls[0].request.GetCall().Exclusive }
 
 // age is how long a running call has run.
 func (q *queue) age(c *call) time.Duration { return awake.Since(cmp.Or(c.began, q.since)) }

@@ -64,7 +64,7 @@ func (p *Pipeline) IsAwaited() bool {
 // It also revokes any contested credit that has gone unused in that time.
 func (p *Pipeline) Report(status *pb.ReplicaStatus) (work Work) {
 	running := p.strategy.running()
-	status.Called = p.meter.completions > 0 || len(running) > 0 || p.meter.lostCall
+	status.HasBegunCall = p.meter.completions > 0 || len(running) > 0 || p.meter.lostCall
 	if p.broker != nil {
 		status.Awaits, status.Blocked = p.waits(len(running))
 	}

@@ -55,7 +55,7 @@ func (r *Replica) CheckMemory(descendants uint64) {
 func (r *Replica) checkMemory() (size uint64, within bool) {
 	own, peak := r.life.worker.Resident()
 	size = own + r.memory.descendants
-	if peak = max(peak, size); peak <= r.memory.limit || r.spec.Allocation.Enforced() || r.life.state == exited {
+	if peak = max(peak, size); peak <= r.memory.limit || r.spec.Allocation.MemoryIsEnforced() || r.life.state == exited {
 		return size, true
 	}
 	r.memory.exceeded = true

@@ -36,12 +36,12 @@ type Node struct {
 
 // Allocation is a replica's share of the node's CPUs and memory.
 type Allocation interface {
-	// Called is told of each admitted call.
-	Called()
-	// Dedicated returns the CPUs that only this replica uses.
-	Dedicated() []uint32
-	// Enforced reports whether the kernel enforces the memory limit.
-	Enforced() bool
+	// HasBegunCall is told of each admitted call.
+	NoteCall()
+	// DedicatedCPUs returns the CPUs that only this replica uses.
+	DedicatedCPUs() []uint32
+	// MemoryIsEnforced reports whether the kernel enforces the memory limit.
+	MemoryIsEnforced() bool
 	// OutOfMemory reports whether the kernel has killed a process for reaching that limit.
 	OutOfMemory() bool
 }
@@ -118,7 +118,7 @@ func (r *Replica) Admit(sender pipeline.Sender, request *pb.Message) bool {
 	if !r.calls.Admit(sender, request) {
 		return false
 	}
-	r.spec.Allocation.Called()
+	r.spec.Allocation.NoteCall()
 	if limit := r.function.Options.GetMaxCalls(); limit > 0 && r.calls.Total() >= uint64(limit) {
 		r.life.recycle("has had its max_calls")
 	}
@@ -152,7 +152,7 @@ func (r *Replica) Kill(fault string) { r.locked(func() { r.life.kill(fault) }) }
 
 // onRaised replaces a worker whose exception shows that all its later calls would fail too.
 func (r *Replica) onRaised(frame workerproto.Frame) {
-	if r.spec.Pin.Grant.ThreadKind() != pb.GPU {
+	if r.spec.Pin.Reservation.ThreadKind() != pb.GPU {
 		return
 	}
 	e, _ := frame.Exception() // The traceback includes any exception that caused this one.

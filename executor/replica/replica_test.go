@@ -58,9 +58,9 @@ func (p *fakeProcess) Pid() int                               { return 7 }
 func (p *fakeProcess) Usage() (worker.CPUTime, uint64, error) { return worker.CPUTime{}, 0, nil }
 func (p *fakeProcess) Resident() (now, peak uint64)           { return p.resident, p.resident }
 func (p *fakeProcess) WantsCPU() bool                         { return false }
-func (p *fakeProcess) Called()                                {}
-func (p *fakeProcess) Dedicated() []uint32                    { return nil }
-func (p *fakeProcess) Enforced() bool                         { return false }
+func (p *fakeProcess) NoteCall()                              {}
+func (p *fakeProcess) DedicatedCPUs() []uint32                { return nil }
+func (p *fakeProcess) MemoryIsEnforced() bool                 { return false }
 func (p *fakeProcess) OutOfMemory() bool                      { return p.outOfMemory }
 
 // fixture is a replica on a GPU thread whose worker has started to load.
@@ -83,7 +83,7 @@ func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 		f.Replica = New(
 			Node{Name: "node", Drain: drain, Broker: broker.Node{Drain: drain, Request: unavailable}, Report: func() { f.reports++ }, ReportSoon: func() {}, Coalesce: func(f func()) { f() }},
 			Spec{
-				Pin:        &pb.PinFunction{Function: &pb.Function{Name: "f", Options: options}, Grant: &pb.Grant{Gpus: []string{"0"}}},
+				Pin:        &pb.PinFunction{Function: &pb.Function{Name: "f", Options: options}, Reservation: &pb.Reservation{Gpus: []string{"0"}}},
 				Allocation: f.process, Secrets: strings.NewReplacer("hunter2", "[$KEY]"), OnRun: func(time.Duration) {},
 			})
 		go func() {
@@ -131,7 +131,7 @@ func (f *fixture) expect(want state, why string) {
 	synctest.Wait()
 	status, _ := f.Status()
 	assert.Equal(f.t, want, f.life.state)
-	assert.Equal(f.t, why, status.Fault+status.Spent)
+	assert.Equal(f.t, why, status.Fault+status.RecycleReason)
 }
 
 func TestALoadThatFailsSaysWhy(t *testing.T) {
@@ -157,7 +157,7 @@ func TestALoadThatFailsSaysWhy(t *testing.T) {
 }
 
 func TestAnUnpinWaitsForTheRunningCallAndThenForTheExit(t *testing.T) {
-	for flags, timeout := range map[workerproto.Flags]time.Duration{0: exitTimeout, workerproto.ShutsDown: shutdownTimeout} {
+	for flags, timeout := range map[workerproto.Flags]time.Duration{0: exitTimeout, workerproto.HasShutdownHook: shutdownTimeout} {
 		run(t, &pb.Options{}, func(t *testing.T, f *fixture) {
 			f.load(flags)
 			f.expect(serving, "")
@@ -305,7 +305,7 @@ func TestAnUnhealthyWorkersCallsHaveALimitedTimeToEnd(t *testing.T) {
 		},
 	} {
 		run(t, &pb.Options{Concurrency: 2}, func(_ *testing.T, f *fixture) {
-			f.load(workerproto.ChecksHealth)
+			f.load(workerproto.HasHealthHook)
 			f.begin()
 			f.sleep(healthTimeout - time.Second)
 			f.reply(workerproto.Frame{Kind: workerproto.Health})
@@ -324,7 +324,7 @@ func TestACallWhoseRequestFailsInADrainIsInterruptedAndGoesElsewhere(t *testing.
 		f.load(0)
 		f.begin()
 		f.drain.Begin()
-		put, _ := workerproto.Carry(&pb.Message{Body: &pb.Message_Put{Put: &pb.Put{}}})
+		put, _ := workerproto.EncodeMessage(&pb.Message{Body: &pb.Message_Put{Put: &pb.Put{}}})
 		f.reply(workerproto.Frame{Kind: workerproto.Request, Values: put})
 		f.expect(draining, "")
 		f.reply(fake.Raised(1, "Unavailable", ""))

@@ -123,7 +123,7 @@ func (r *Replica) open(ready workerproto.Frame) bool {
 	r.mu.Lock()
 	defer r.unlock()
 	timeout := exitTimeout
-	if ready.Flags&workerproto.ShutsDown != 0 {
+	if ready.Flags&workerproto.HasShutdownHook != 0 {
 		timeout = shutdownTimeout
 	}
 	if !r.life.ready(timeout) {
@@ -131,7 +131,7 @@ func (r *Replica) open(ready workerproto.Frame) bool {
 	}
 	r.framework = ready.Framework()
 	r.usage.start(r.life.worker)
-	if ready.Flags&workerproto.ChecksHealth != 0 {
+	if ready.Flags&workerproto.HasHealthHook != 0 {
 		r.healthTimer = awake.AfterFunc(healthTimeout, func() {
 			r.locked(func() { r.life.failUnhealthy(fmt.Sprintf("did not finish its health check within %s", healthTimeout)) })
 		})

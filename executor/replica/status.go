@@ -21,8 +21,8 @@ func (r *Replica) Status() (status *pb.ReplicaStatus, utilization float64) {
 	f, pin, w := r.function, r.spec.Pin, r.life.worker
 	status = &pb.ReplicaStatus{
 		Id: pin.Replica, Function: f.Name, Version: f.Version, DeployId: f.DeployId,
-		State: r.life.state.reported(), Fault: r.life.fault, Spent: r.life.recycleReason,
-		Grant: pin.Grant, Cpus: r.spec.Allocation.Dedicated(), Framework: r.framework,
+		State: r.life.state.reported(), Fault: r.life.fault, RecycleReason: r.life.recycleReason,
+		Reservation: pin.Reservation, Cpus: r.spec.Allocation.DedicatedCPUs(), Framework: r.framework,
 	}
 	if w != nil {
 		status.Pid = uint32(w.Pid())

@@ -21,7 +21,7 @@ const forkTimeout = 5 * time.Second
 // Template is a Python process that imports a function's libraries, and then makes workers that have them loaded.
 //
 // The template is sent the function's file name, and answers "forks" if it is safe to fork or "once" if not.
-// Each later request is a [reaper.NewMark] with a worker's descriptors. A template that forks keeps
+// Each later request is a [reaper.NewMarker] with a worker's descriptors. A template that forks keeps
 // a fork ready, which answers with its pid. A template that said "once" becomes the worker itself.
 type Template struct {
 	Process
@@ -87,7 +87,7 @@ func (t *Template) newProcess(children *reaper.Reaper, files ...*os.File) (*reap
 	for i, file := range files {
 		fds[i] = int(file.Fd()) // Fd also makes the file blocking, as it is for a process that is spawned.
 	}
-	mark := reaper.NewMark()
+	mark := reaper.NewMarker()
 	_ = t.requests.SetDeadline(time.Time{}) // It fails only if the write will.
 	defer awake.AfterFunc(forkTimeout, func() { _ = t.requests.SetDeadline(time.Now()) }).Stop()
 	if _, _, err := t.requests.WriteMsgUnix([]byte(mark), syscall.UnixRights(fds...), nil); err != nil {

@@ -39,7 +39,7 @@ func (s Spec) start(children *reaper.Reaper, files ...*os.File) (process *reaper
 		process, err = s.Template.newProcess(children, append([]*os.File{pipe, pipe}, files...)...)
 	} else {
 		s.Command.Stdout, s.Command.Stderr, s.Command.ExtraFiles = pipe, pipe, files
-		process, err = children.Start(s.Command, reaper.Options{Orphaned: syscall.SIGKILL})
+		process, err = children.Start(s.Command, reaper.Options{ParentDeathSignal: syscall.SIGKILL})
 	}
 	if _ = pipe.Close(); err != nil {
 		output.close()

@@ -59,7 +59,7 @@ func newAllocator() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		server := &http.Server{Handler: remote.Handler(allocator, home.AllocatorToken(token)), ReadTimeout: allocate.Patience, IdleTimeout: time.Minute}
+		server := &http.Server{Handler: remote.Handler(allocator, home.AllocatorToken(token)), ReadTimeout: allocate.Timeout, IdleTimeout: time.Minute}
 		stopped, _ := shutdown.OnSignals(cmd.Context(), 0) // An executor whose request is cut short falls back on the greedy allocator.
 		defer context.AfterFunc(stopped, func() { _ = server.Close() })()
 		port := net.Listener(listener)

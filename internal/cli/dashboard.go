@@ -68,26 +68,26 @@ func newDashboard() *cobra.Command {
 }
 
 // dashboardEndpoint chooses the scheduler that serves the dashboard. It prefers one that the user named, since the others may be out of reach.
-func dashboardEndpoint(members []*pb.MemberSummary, named []string) (home.Door, error) {
-	var endpoints []home.Door
+func dashboardEndpoint(members []*pb.MemberSummary, named []string) (home.Endpoint, error) {
+	var endpoints []home.Endpoint
 	for _, m := range members {
 		if m.Tier == "scheduler" && m.State == "up" {
-			endpoints = append(endpoints, home.Door{Address: m.Address, HTTP: m.Http})
+			endpoints = append(endpoints, home.Endpoint{Address: m.Address, HTTP: m.Http})
 		}
 	}
 	if endpoints == nil {
-		return home.Door{}, errors.New("no scheduler is up to serve the dashboard; see `hotpin status`")
+		return home.Endpoint{}, errors.New("no scheduler is up to serve the dashboard; see `hotpin status`")
 	}
 	if dir, err := home.Find(); err == nil {
 		file, _ := dir.ReadCluster() // Under Compose, only the cluster file knows which ports are published.
 		endpoints = append(endpoints, file.Schedulers...)
 	}
-	i := slices.IndexFunc(endpoints, func(endpoint home.Door) bool { return slices.Contains(named, endpoint.Address) })
+	i := slices.IndexFunc(endpoints, func(endpoint home.Endpoint) bool { return slices.Contains(named, endpoint.Address) })
 	return endpoints[max(i, 0)], nil
 }
 
 // tunnelTo returns the command that forwards a scheduler's HTTP port, if that is on the loopback of another machine.
-func tunnelTo(ctx context.Context, endpoint home.Door) string {
+func tunnelTo(ctx context.Context, endpoint home.Endpoint) string {
 	scheduler, _ := transport.ParseAddress(endpoint.Address) // The scheduler has checked its own address.
 	web, err := url.Parse(endpoint.HTTP)
 	if err != nil || !transport.IsLoopback(web.Hostname()) || isThisMachine(ctx, scheduler.Host) {
@@ -113,8 +113,8 @@ func browse(link string) error {
 		return err
 	}
 	page := `<!doctype html><meta http-equiv="refresh" content="0; url=` + html.EscapeString(link) + `">`
-	if err := cmp.Or(dir.Make(), os.WriteFile(dir.Redirect(), []byte(page), 0o600)); err != nil {
+	if err := cmp.Or(dir.Make(), os.WriteFile(dir.DashboardRedirect(), []byte(page), 0o600)); err != nil {
 		return err
 	}
-	return browser.OpenFile(dir.Redirect())
+	return browser.OpenFile(dir.DashboardRedirect())
 }

@@ -11,9 +11,9 @@ import (
 )
 
 func TestTheDashboardOfComposeIsAtItsPublishedPort(t *testing.T) {
-	dir, published := t.TempDir(), home.Door{Address: "curve://127.0.0.1:7480", HTTP: "http://127.0.0.1:7481"}
+	dir, published := t.TempDir(), home.Endpoint{Address: "curve://127.0.0.1:7480", HTTP: "http://127.0.0.1:7481"}
 	t.Setenv("HOTPIN_HOME", dir)
-	require.NoError(t, home.Dir(dir).WriteCluster(home.Cluster{Schedulers: []home.Door{published}}))
+	require.NoError(t, home.Dir(dir).WriteCluster(home.Cluster{Schedulers: []home.Endpoint{published}}))
 	members := []*pb.MemberSummary{{Tier: "scheduler", State: "up", Address: "curve://0.0.0.0:7470", Http: "http://0.0.0.0:7471"}}
 
 	endpoint, err := dashboardEndpoint(members, []string{published.Address})
@@ -27,7 +27,7 @@ func TestTheDashboardOfComposeIsAtItsPublishedPort(t *testing.T) {
 
 func TestADashboardOnAnotherMachinesLoopbackNeedsATunnel(t *testing.T) {
 	tunnel := func(address, http string) string {
-		return tunnelTo(t.Context(), home.Door{Address: address, HTTP: http})
+		return tunnelTo(t.Context(), home.Endpoint{Address: address, HTTP: http})
 	}
 	assert.Equal(t, "ssh -L 7471:127.0.0.1:7471 0.0.0.0", tunnel("curve://0.0.0.0:7470", "http://127.0.0.1:7471"))
 	assert.Empty(t, tunnel("curve://0.0.0.0:7470", "https://0.0.0.0:7471"))

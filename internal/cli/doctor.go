@@ -39,7 +39,7 @@ is one. It changes nothing. The exit code is 1 if a check fails, and 0 if some o
 		}
 		done := console.Busy("checking")
 		defer done()
-		machine := doctor.Machine{Home: dir, Limits: config.Limits(), CgroupError: isolate.Refusal(topology.Here.UnifiedCgroup()), Variables: config.Variables()}
+		machine := doctor.Machine{Home: dir, Limits: config.Limits(), CgroupError: isolate.CheckDelegated(topology.Here.UnifiedCgroup()), Variables: config.Variables()}
 		machine.BadSettings = setting.WithOrigins(up.Load(note), up.Flags)
 		machine.Config, machine.GPUs = cmd.Flag(config.FileFlag).Value.String(), boot.FindGPUs(cmd.Context(), up.Shared.GPUs)
 		ofCluster, exists := doctor.Cluster(cmd.Context(), dir)

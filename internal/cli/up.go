@@ -43,7 +43,7 @@ restart any that dies. State and logs are in $HOTPIN_HOME (~/.local/state/hotpin
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			err := setting.WithOrigins(up.run(cmd.Context()), up.settings.Flags)
 			if up.detached && err != nil {
-				launcher.Tell(err)
+				launcher.ReportOutcome(err)
 			}
 			return err
 		},
@@ -84,7 +84,7 @@ func (up *upCommand) run(ctx context.Context) error {
 	launch.Ready = func(cluster home.Cluster) {
 		switch {
 		case up.detached:
-			launcher.Tell(nil)
+			launcher.ReportOutcome(nil)
 		case up.settings.Shared.Log.IsJSON(): // The members log their own warnings.
 			launch.Log.WithFields(logrus.Fields{"address": cluster.Address, "http": cluster.HTTP}).Info("hotpin is up")
 		default:
@@ -101,7 +101,7 @@ func (up *upCommand) run(ctx context.Context) error {
 
 func (up *upCommand) sayWaiting(log logrus.FieldLogger, progress string) {
 	if up.detached {
-		launcher.TellWaiting(progress)
+		launcher.ReportProgress(progress)
 	}
 	if up.detached || up.settings.Shared.Log.IsJSON() {
 		log.WithField("reason", progress).Info("the start is waiting")

@@ -15,11 +15,11 @@ import (
 	"github.com/hotpin/hotpin/internal/host/logfile"
 )
 
-// Name is the name of the launcher's own log file.
-const Name = "up"
+// LogName is the name of the launcher's own log file.
+const LogName = "up"
 
 const (
-	// DetachedFlag tells `hotpin up` that [Detach] started it, and waits for [Tell].
+	// DetachedFlag tells `hotpin up` that [Detach] started it, and waits for [ReportOutcome].
 	DetachedFlag = "detached"
 	readyText    = "ready"
 	// waitingPrefix begins each line of progress that comes before the outcome.
@@ -36,7 +36,7 @@ func Detach(dir home.Dir, waiting func(string), args ...string) error {
 	if err != nil {
 		return err
 	}
-	log, err := logfile.Attach(cmd, dir.Log(Name))
+	log, err := logfile.Attach(cmd, dir.Log(LogName))
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func Detach(dir home.Dir, waiting func(string), args ...string) error {
 		return nil
 	}
 	if exit := cmd.Wait(); outcome == "" {
-		return fmt.Errorf("the cluster did not start (%w): %s", exit, logfile.LastLine(dir.Log(Name)))
+		return fmt.Errorf("the cluster did not start (%w): %s", exit, logfile.LastLine(dir.Log(LogName)))
 	}
 	return errors.New(outcome)
 }
@@ -72,11 +72,11 @@ func awaitOutcome(output io.Reader, waiting func(string)) string {
 	}
 }
 
-// TellWaiting gives the [Detach] that started this process one line on what the start is waiting for.
-func TellWaiting(progress string) { _, _ = os.Stdout.WriteString(waitingPrefix + progress + "\n") }
+// ReportProgress gives the [Detach] that started this process one line on what the start is waiting for.
+func ReportProgress(progress string) { _, _ = os.Stdout.WriteString(waitingPrefix + progress + "\n") }
 
-// Tell gives the [Detach] that started this process its outcome. Only the first call has an effect.
-func Tell(outcome error) {
+// ReportOutcome gives the [Detach] that started this process its outcome. Only the first call has an effect.
+func ReportOutcome(outcome error) {
 	text := readyText
 	if outcome != nil {
 		text = outcome.Error()

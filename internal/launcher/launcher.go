@@ -124,7 +124,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return fmt.Errorf("write the cluster file: %w", err)
 	}
 	config.Ready(file)
-	go systemd.Attend(running, func() bool { return true }, func() time.Duration { return placementStuckFor(running, config, token, s.remaining()) })
+	go systemd.Notify(running, func() bool { return true }, func() time.Duration { return placementStuckFor(running, config, token, s.remaining()) })
 	select {
 	case <-config.Drain:
 	case <-ctx.Done():
@@ -207,7 +207,7 @@ func isReady(ctx context.Context, cluster home.Cluster, members int) bool {
 }
 
 // membersAt returns the members that a scheduler lists, or none if it does not answer.
-func membersAt(ctx context.Context, scheduler home.Door, token string) []*pb.MemberSummary {
+func membersAt(ctx context.Context, scheduler home.Endpoint, token string) []*pb.MemberSummary {
 	c, err := client.Connect(ctx, client.Config{Addresses: []string{scheduler.Address}, Token: token})
 	if err != nil {
 		return nil
@@ -222,7 +222,7 @@ func membersAt(ctx context.Context, scheduler home.Door, token string) []*pb.Mem
 func placementStuckFor(ctx context.Context, config Config, token string, members []*member) (longest time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	for _, listed := range membersAt(ctx, clusterFile(config, token, members).Door, token) {
+	for _, listed := range membersAt(ctx, clusterFile(config, token, members).Endpoint, token) {
 		if slices.ContainsFunc(members, func(m *member) bool { return m.name == listed.Name }) {
 			longest = max(longest, time.Duration(listed.Resources.GetPlacement().GetBusySeconds()*float64(time.Second)))
 		}

@@ -18,8 +18,8 @@ type member struct {
 	name      string
 	tier      pb.Tier
 	args, env []string
-	listeners []*os.File // The bound ports that its process inherits.
-	endpoint  home.Door  // Where others reach it, if the launcher binds its port.
+	listeners []*os.File    // The bound ports that its process inherits.
+	endpoint  home.Endpoint // Where others reach it, if the launcher binds its port.
 }
 
 func memberName(tier pb.Tier, n int) string { return fmt.Sprintf("%s-%d", tier.Word(), n+1) }
@@ -157,6 +157,6 @@ func clusterFile(config Config, token string, members []*member) home.Cluster {
 			file.Schedulers = append(file.Schedulers, m.endpoint)
 		}
 	}
-	file.Door = file.Schedulers[0]
+	file.Endpoint = file.Schedulers[0]
 	return file
 }

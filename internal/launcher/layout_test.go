@@ -55,7 +55,7 @@ func TestTheLayoutOfTheUsualCluster(t *testing.T) {
 		"executor --name=executor-2 --launched --listen=tcp://127.0.0.1:0 --supervised --threads=8 --threads=3" + join,
 	}, commandLines(members))
 	file := clusterFile(config, "token", members)
-	assert.Equal(t, home.Door{Address: "tcp://127.0.0.1:70", HTTP: "http://127.0.0.1:71"}, file.Door)
+	assert.Equal(t, home.Endpoint{Address: "tcp://127.0.0.1:70", HTTP: "http://127.0.0.1:71"}, file.Endpoint)
 	assert.False(t, file.Remote)
 }
 
@@ -68,7 +68,7 @@ func TestTheLayoutOfAClusterBeyondLoopback(t *testing.T) {
 			assert.Contains(t, line, "--join=curve://head:80,curve://head:81", "monitors join each other too")
 		}
 		file := clusterFile(config, "token", members)
-		assert.Equal(t, home.Door{Address: "curve://head:1", HTTP: want}, file.Schedulers[1], "only the first scheduler has the given ports")
+		assert.Equal(t, home.Endpoint{Address: "curve://head:1", HTTP: want}, file.Schedulers[1], "only the first scheduler has the given ports")
 		assert.True(t, file.Remote)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/hotpin/hotpin/internal/cluster/home"
 )
 
-// MemberFlag tells a member that `hotpin up` started it, and that it must call [Enlist].
+// MemberFlag tells a member that `hotpin up` started it, and that it must call [RegisterMember].
 const MemberFlag = "launched"
 
 // lock claims a file of a state folder for this process. It is a POSIX record lock, which
@@ -57,8 +57,10 @@ func lockHolder(dir home.Dir, path string) (int, error) {
 // Supervisor returns the pid of the `hotpin up` that runs in a state folder, or zero.
 func Supervisor(dir home.Dir) (int, error) { return lockHolder(dir, dir.Lock()) }
 
-// Enlist lets a member be found even if its `hotpin up` is killed, for as long as the result is open.
-func Enlist(dir home.Dir, name string) (*os.File, error) { return lock(dir, dir.MemberLock(name)) }
+// RegisterMember lets a member be found even if its `hotpin up` is killed, for as long as the result is open.
+func RegisterMember(dir home.Dir, name string) (*os.File, error) {
+	return lock(dir, dir.MemberLock(name))
+}
 
 // NoteStoreOpen tells `hotpin up` that its storage member has opened the store. The result must stay open.
 func NoteStoreOpen(dir home.Dir) (*os.File, error) { return lock(dir, dir.StoreOpenLock()) }

@@ -51,7 +51,7 @@ func (r processRunner) lastLogLine(m *member) string { return logfile.LastLine(r
 
 // runChild runs a member until it exits, and then ends whatever it left running. It stops the member as [stopWhen] says.
 func runChild(ctx context.Context, children *reaper.Reaper, cmd *exec.Cmd, drain <-chan struct{}) error {
-	child, err := children.Start(cmd, reaper.Options{Orphaned: syscall.SIGTERM, TimerSlack: timerSlack})
+	child, err := children.Start(cmd, reaper.Options{ParentDeathSignal: syscall.SIGTERM, TimerSlack: timerSlack})
 	if err != nil {
 		return fmt.Errorf("could not start: %w", err)
 	}
@@ -86,10 +86,10 @@ func stopWhen(ctx context.Context, drain <-chan struct{}, p process) {
 	<-p.Done()
 }
 
-// Keep runs an executor that has no `hotpin up` above it, as a child of this
+// SuperviseExecutor runs an executor that has no `hotpin up` above it, as a child of this
 // process. An executor killed with SIGKILL cannot end its workers' descendants,
 // so something has to outlive it; and if this process is killed, the executor drains.
-func Keep(ctx context.Context, drain <-chan struct{}, dir home.Dir, args []string) error {
+func SuperviseExecutor(ctx context.Context, drain <-chan struct{}, dir home.Dir, args []string) error {
 	children, err := reaper.New()
 	if err != nil {
 		return err

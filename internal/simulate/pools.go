@@ -71,7 +71,7 @@ func (p *pools) tick() {
 	for stored := true; stored; { // A save succeeds at once, so the manager can act on it in the same tick.
 		orders := p.manager.Step(p.cluster(), now)
 		for _, call := range orders.Calls {
-			p.answers = append(p.answers, call.Make(context.Background(), p.cloud))
+			p.answers = append(p.answers, call.Send(context.Background(), p.cloud))
 		}
 		for _, m := range p.cloud.machines {
 			if slices.Contains(orders.Drain, m.spec.Name) {
@@ -141,7 +141,7 @@ func (p *pools) cluster() (c nodepool.Cluster) {
 			c.Executors = append(c.Executors, executors[m])
 		}
 	}
-	c.Vanished = func(name string) bool {
+	c.WasLost = func(name string) bool {
 		return !slices.ContainsFunc(p.cloud.machines, func(m *machine) bool { return m.spec.Name == name && m.executor == executorLeft })
 	}
 	kept := recentCall

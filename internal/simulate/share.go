@@ -15,28 +15,28 @@ func (w *world) share() {
 	w.nextShare = never
 	// A trace does not say what its calls spend their time on, so CPUs are no limit.
 	node := &placement.Node{Capacity: resources.Capacity{Threads: w.threads}, CPUs: 2 * w.threads}
-	var versions []*placement.Claim
-	owners, replicas := map[*placement.Claim]*function{}, map[uint64]*replica{}
+	var versions []*placement.Version
+	owners, replicas := map[*placement.Version]*function{}, map[uint64]*replica{}
 	holders := map[uint64]*function{}
 	for _, f := range w.functions {
 		if f.want.Replicas == 0 && len(f.replicas) == 0 {
 			continue
 		}
-		planned := &placement.Claim{
-			Function: f.name, Want: f.want.Replicas, Hopeful: f.want.Replicas - f.want.Needed, Worth: f.want.Worth, Startup: w.settings.Startup,
+		planned := &placement.Version{
+			Function: f.name, Want: f.want.Replicas, Speculative: f.want.Replicas - f.want.Needed, Worth: f.want.Worth, Startup: w.settings.Startup,
 			Min: min(w.settings.MinReplicas, f.want.Needed), Queued: f.queued() > 0, LastPinned: epoch.Add(f.lastPinned),
 		}
 		for _, r := range f.replicas {
 			if r.isDraining() {
 				continue
 			} else if r.leaving {
-				node.Vacancies = append(node.Vacancies, placement.Vacancy{When: placement.Leaving(r.callAge(w.now))})
+				node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{When: placement.AvailableAfterUnpin(r.callAge(w.now))})
 				continue
 			}
 			replicas[r.id], holders[r.id] = r, f
 			planned.Replicas = append(planned.Replicas, placement.Replica{
 				ID: r.id, Node: node, Starting: r.state == starting, Idle: r.idleTime(w.now), CallAge: r.callAge(w.now),
-				TurnOver: w.now-r.pinnedAt-w.settings.Startup >= placement.Turn(w.settings.Startup),
+				TurnEnded: w.now-r.pinnedAt-w.settings.Startup >= placement.TurnLength(w.settings.Startup),
 			})
 		}
 		versions, owners[planned] = append(versions, planned), f
@@ -44,7 +44,7 @@ func (w *world) share() {
 
 	actions := placement.Plan(versions, []*placement.Node{node})
 	for _, pin := range actions.Pins {
-		f := owners[pin.Claim]
+		f := owners[pin.Version]
 		f.start()
 		w.schedule(f)
 	}

@@ -95,10 +95,10 @@ func (p payload) moveTo(v *pb.Value, zeroCopy bool) {
 	p.free()
 }
 
-// Borrow leaves the data of large values in ZeroMQ's memory from now on, so that
+// EnableZeroCopy leaves the data of large values in ZeroMQ's memory from now on, so that
 // forwarding one copies nothing. That memory is freed with its [pb.Value],
 // whatever slices of it remain, so the process must read it only through [pb.Value.Use].
-func (n *Network) Borrow() {
+func (n *Network) EnableZeroCopy() {
 	n.zeroCopy.Store(true)
 	// A collection frees many frames at once, and the system's fresh pages cost more than a copy would.
 	C.keep_freed(minCollectBytes)

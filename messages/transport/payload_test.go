@@ -18,7 +18,7 @@ func TestZeroCopyValuesSurviveCollectionsUntilTheyAreSent(t *testing.T) {
 		echo(from, m)
 		runtime.GC()
 	}})
-	server.Borrow()
+	server.EnableZeroCopy()
 	p, intact := dial(t, address), make(chan bool, 24)
 	for i := range cap(intact) {
 		data := bytes.Repeat([]byte{byte(i)}, largeValueBytes<<(i%6))
@@ -38,10 +38,10 @@ func TestForwardingAValueTakesNoGoMemoryAndLeaksNone(t *testing.T) {
 	const size, count = 8 << 20, 64
 	sunk := make(chan int)
 	sink, sinkAddress := serve(t, Handler{Message: func(_ *Peer, m *pb.Message) { sunk <- pb.PayloadSize(m.Values) }})
-	sink.Borrow()
+	sink.EnableZeroCopy()
 	onward := dial(t, sinkAddress)
 	relay, address := serve(t, Handler{Message: func(_ *Peer, m *pb.Message) { onward.Send(m) }})
-	relay.Borrow()
+	relay.EnableZeroCopy()
 	p, m := dial(t, address), hello(make([]byte, size))
 	resident := func() int {
 		self, err := procfs.Self()

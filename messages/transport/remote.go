@@ -71,7 +71,7 @@ func (r *Remote) Current() *Peer { return r.current.Load() }
 
 // Peer returns a connection that takes requests.
 func (r *Remote) Peer(ctx context.Context) (*Peer, error) {
-	if p := r.current.Load(); p != nil && !p.Spent() {
+	if p := r.current.Load(); p != nil && !p.LostOrLeaving() {
 		return p, nil
 	}
 	select {
@@ -105,7 +105,7 @@ func (r *Remote) Request(ctx context.Context, m *pb.Message) (*pb.Message, error
 // an attempt that was carried out, since the member may have passed the request on before it gave up.
 func outcomeAt(p *Peer, err error) resend.Outcome {
 	switch {
-	case pb.FailoverOf(err) == pb.NoFailover || !p.Spent(): // A member that stays would only get the next attempt too.
+	case pb.FailoverOf(err) == pb.NoFailover || !p.LostOrLeaving(): // A member that stays would only get the next attempt too.
 		return resend.Answered
 	case p.leaving.Load():
 		return resend.Unanswered
@@ -115,7 +115,7 @@ func outcomeAt(p *Peer, err error) resend.Outcome {
 
 func (r *Remote) connect() (*Peer, error) {
 	last := r.current.Load()
-	if last != nil && !last.Spent() {
+	if last != nil && !last.LostOrLeaving() {
 		return last, nil
 	}
 	r.outageStart = cmp.Or(r.outageStart, awake.Now())

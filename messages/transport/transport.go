@@ -53,7 +53,7 @@ type Network struct {
 	ctx         context.Context // It ends at Close.
 	cancel      func()
 
-	zeroCopy       atomic.Bool // It is true after [Network.Borrow].
+	zeroCopy       atomic.Bool // It is true after [Network.EnableZeroCopy].
 	silenceTimeout time.Duration
 
 	mu        sync.Mutex             // Guards endpoints and zap.

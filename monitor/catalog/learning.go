@@ -23,14 +23,14 @@ func (c *Catalog) NoteDemand(demand []*pb.Demand) {
 		if v == nil {
 			continue
 		}
-		if d.Stored > 0 || d.Queued > 0 {
+		if d.Jobs > 0 || d.Queued > 0 {
 			for _, name := range append(v.Spec.Dag.Functions(), d.Function) {
 				if needed := c.byName[name].Stored(); needed != nil {
 					needed.Scaler.NoteWaiting(c.now())
 				}
 			}
 		}
-		if (d.Arrivals > 0 || d.Stored > 0) && v.Spec.Dag == nil {
+		if (d.Arrivals > 0 || d.Jobs > 0) && v.Spec.Dag == nil {
 			v.Scaler.NoteArrivals(int(d.Arrivals), d.ArrivalAgeMicros, c.now())
 			v.function.MarkDirty()
 			c.markUnsaved(v.function)
@@ -45,7 +45,7 @@ func (c *Catalog) NoteReplica(v *Version, status *pb.ReplicaStatus) {
 		v.Scaler.NoteCompleted(policy.Calls{Count: int(status.Completions), RunTime: status.RunTime.AsDuration()}, c.now())
 		c.markUnsaved(v.function)
 	}
-	if status.Called {
+	if status.HasBegunCall {
 		v.Scaler.Starts.Called()
 	}
 	v.Usage.Memory, v.Usage.Framework = cmp.Or(status.Memory, v.Usage.Memory), cmp.Or(status.Framework, v.Usage.Framework)
@@ -62,8 +62,8 @@ func (c *Catalog) SaveProfiles() {
 	if len(c.unsaved) == 0 {
 		return
 	}
-	profiles := map[string]*pb.Experience{}
-	put := &pb.Message{Body: &pb.Message_PutExperiences{PutExperiences: &pb.PutExperiences{Experiences: profiles}}}
+	profiles := map[string]*pb.LearnedProfile{}
+	put := &pb.Message{Body: &pb.Message_PutProfiles{PutProfiles: &pb.PutProfiles{Profiles: profiles}}}
 	storage, now := c.members.Storage(), c.now()
 	if storage == nil || storage.Awaits(put) {
 		return

@@ -28,7 +28,7 @@ func (c *Catalog) Sync(storage *membership.Member, mark string) {
 	if (before.listed && before.mark == mark) || before.writesPending > 0 {
 		return
 	}
-	storage.Poll(&pb.Message{Body: &pb.Message_ListFunctions{ListFunctions: &pb.ListFunctions{WithExperiences: !before.listed}}}, func(response *pb.Message) {
+	storage.Poll(&pb.Message{Body: &pb.Message_ListFunctions{ListFunctions: &pb.ListFunctions{WithProfiles: !before.listed}}}, func(response *pb.Message) {
 		if err := response.Err(); err != nil {
 			c.log.WithError(err).Error("cannot list the deployed functions")
 		} else if c.sync == before { // Otherwise the list may be out of date, and the lease's next renewal brings another.
@@ -44,7 +44,7 @@ func (c *Catalog) replaceStored(list *pb.FunctionList) {
 		stored[spec.Name] = true
 		if f := c.getOrAdd(spec.Name); f.storedID() != spec.DeployId {
 			f.current = c.newVersion(f, spec, Serving)
-			if learned := list.Experiences[f.Name]; learned != nil {
+			if learned := list.Profiles[f.Name]; learned != nil {
 				f.learned = *policy.Restore(learned, c.now())
 			}
 		}

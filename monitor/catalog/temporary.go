@@ -23,7 +23,7 @@ func (d *Deployer) DeleteAbandoned() {
 	schedulers := d.catalog.members.OfTier(pb.Scheduler)
 	held := map[string]bool{}
 	for _, scheduler := range schedulers {
-		for _, name := range scheduler.Report.Held {
+		for _, name := range scheduler.Report.HeldFunctions {
 			held[name] = true
 		}
 	}

@@ -61,7 +61,7 @@ func (e *Election) leading() bool { return e.epoch != 0 }
 // A leader that gets no answer goes on leading. Nobody can take over without storage, and if somebody has, the members
 // refuse the old epoch and their reports show the new one.
 func (e *Election) RequestLease(storage *membership.Member) {
-	request := &pb.TakeLease{Monitor: e.members.Self, Above: e.highestOtherEpoch, Vacated: e.vacatedEpoch}
+	request := &pb.TakeLease{Monitor: e.members.Self, HighestOtherEpoch: e.highestOtherEpoch, VacatedEpoch: e.vacatedEpoch}
 	hearsLeader := slices.ContainsFunc(e.members.All(), func(m *membership.Member) bool { return m.LeaderEpoch() != 0 })
 	if e.leading() || !hearsLeader || e.timesFoundFree >= freeLeaseChecks {
 		request.Ttl = durationpb.New(e.members.HeartbeatTimeout)
@@ -82,7 +82,7 @@ func (e *Election) RequestLease(storage *membership.Member) {
 }
 
 func (e *Election) observeLease(storage *membership.Member, lease *pb.Lease) {
-	if !lease.GetHeld() {
+	if !lease.GetLive() {
 		e.timesFoundFree++
 		return
 	}
@@ -104,7 +104,7 @@ func (e *Election) observeLease(storage *membership.Member, lease *pb.Lease) {
 		e.candidate.TakeOver()
 	}
 	if e.leading() {
-		e.candidate.LeaseRenewed(storage, lease.Catalog)
+		e.candidate.LeaseRenewed(storage, lease.CatalogRevision)
 	}
 }
 

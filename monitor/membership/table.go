@@ -110,7 +110,7 @@ func (t *Table) Demand() map[string]*pb.Demand {
 	}
 	totals := pb.SumDemand(all)
 	for _, total := range totals {
-		total.Queued += total.Stored
+		total.Queued += total.Jobs
 	}
 	return totals
 }

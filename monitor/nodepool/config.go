@@ -15,8 +15,8 @@ import (
 type Pool struct {
 	Name, Provider string
 	Sizes          []provider.Size
-	// Dedicates is true if the pool's nodes may dedicate all their CPUs but one.
-	Dedicates bool
+	// DedicatesCPUs is true if the pool's nodes may dedicate all their CPUs but one.
+	DedicatesCPUs bool
 
 	MinNodes, MaxNodes, MaxPending int
 	// MaxRequests is how many machines the pool may ever be given.

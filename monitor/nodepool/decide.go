@@ -8,22 +8,22 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// Prospect says whether the pools will provide a node for a demand.
-type Prospect int
+// State says whether the pools will provide a node for a demand.
+type DemandState int
 
 const (
 	// Coming means that a node for the demand is booting, or soon will be.
-	Coming Prospect = iota
+	Coming DemandState = iota
 	// Blocked means that some size would fit the demand, but waiting will not bring a node of that size.
 	Blocked
 	// Impossible means that no size would fit the demand.
 	Impossible
 )
 
-// Verdict is the pools' answer to a demand.
-type Verdict struct {
-	Prospect Prospect
-	Reason   string
+// DemandStatus is the pools' answer to a demand.
+type DemandStatus struct {
+	State  DemandState
+	Reason string
 }
 
 // decision is the nodes that one step adds and removes, each with its reason.
@@ -33,7 +33,7 @@ type decision struct {
 	options  []*option
 	boots    []boot
 	removals []removal
-	demands  map[uint64]Verdict
+	demands  map[uint64]DemandStatus
 }
 
 type boot struct {
@@ -55,9 +55,9 @@ type obstacle struct {
 
 // decide chooses the nodes to add and remove. It changes nothing in the pools.
 func decide(pools []*pool, c Cluster, now time.Time) *decision {
-	d := &decision{now: now, demands: map[uint64]Verdict{}}
+	d := &decision{now: now, demands: map[uint64]DemandStatus{}}
 	for _, p := range pools {
-		plan := newPoolPlan(p, c.Frozen, now)
+		plan := newPoolPlan(p, c.ReadOnly, now)
 		d.plans = append(d.plans, plan)
 		for _, size := range p.config.Sizes {
 			empty, known := p.emptyBin(size, now)

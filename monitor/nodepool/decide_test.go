@@ -51,10 +51,10 @@ func TestHeadroomTarget(t *testing.T) {
 
 func TestSizes(t *testing.T) {
 	const mb = 1e6
-	boot := func(count int, shape Shape, sizes ...provider.Size) ([]string, Verdict) {
-		h := newHarness(t, func(p *Pool) { p.Sizes, p.Dedicates = sizes, true })
+	boot := func(count int, shape Shape, sizes ...provider.Size) ([]string, DemandStatus) {
+		h := newHarness(t, func(p *Pool) { p.Sizes, p.DedicatesCPUs = sizes, true })
 		h.demand(count, shape)
-		return h.sizes(), h.Verdict(1)
+		return h.sizes(), h.DemandStatus(1)
 	}
 	s := provider.Size{Name: "S", Threads: 1, CPUs: 2, Memory: 4000 * mb, Weight: 1, Price: 1}
 	l := provider.Size{Name: "L", Threads: 1, CPUs: 8, Memory: 16000 * mb, Weight: 1, Price: 4}
@@ -75,18 +75,18 @@ func TestSizes(t *testing.T) {
 		{"more memory for one price", 1, Shape{}, []provider.Size{s, roomier}, "[roomier]"},
 		{"small ones for a few", 8, Shape{}, []provider.Size{sixteen, four}, "[4 4]"},
 		{"large ones where they are cheaper", 35, Shape{}, []provider.Size{four, sixteen}, "[16 16 4]"},
-		{"a CPU for each that computes", 3, Shape{Computes: true}, []provider.Size{{Name: "2", Threads: 16, CPUs: 2, Weight: 1}}, "[2 2]"},
+		{"a CPU for each that computes", 3, Shape{CPUBound: true}, []provider.Size{{Name: "2", Threads: 16, CPUs: 2, Weight: 1}}, "[2 2]"},
 		{"shares of GPUs", 5, shapeOf(resources.Request{GPUs: 1, GPUMemory: 8 << 30}), []provider.Size{four, gpu}, "[gpu gpu]"},
 		{"each waiting replica counts once", 8, Shape{}, []provider.Size{small}, fmt.Sprint(slices.Repeat([]string{"small"}, 8))},
 	} {
 		got, verdict := boot(row.count, row.shape, row.sizes...)
 		assert.Equal(t, row.want, fmt.Sprint(got), row.name)
-		assert.Equal(t, Coming, verdict.Prospect, row.name)
+		assert.Equal(t, Coming, verdict.State, row.name)
 	}
-	for _, impossible := range []resources.Request{{CPUs: 9}, {GPUs: 1, Share: resources.Whole}, {Memory: 1 << 40}} {
+	for _, impossible := range []resources.Request{{CPUs: 9}, {GPUs: 1, Share: resources.WholeGPU}, {Memory: 1 << 40}} {
 		got, verdict := boot(1, shapeOf(impossible), s, l, four)
 		assert.Empty(t, got)
-		assert.Equal(t, Impossible, verdict.Prospect)
+		assert.Equal(t, Impossible, verdict.State)
 		assert.Contains(t, verdict.Reason, "p/L has 7 dedicable CPUs")
 	}
 }
@@ -212,7 +212,7 @@ func TestAPoolLearnsWhatItsNodesOffer(t *testing.T) {
 
 	h.created = nil
 	h.demand(1, shapeOf(resources.Request{GPUs: 1}))
-	assert.Equal(t, Impossible, h.Verdict(1).Prospect)
+	assert.Equal(t, Impossible, h.DemandStatus(1).State)
 	h.demand(12, Shape{})
 	assert.Len(t, h.created, 3)
 }
@@ -227,10 +227,10 @@ func TestASizeThatIsLessThanItSaysIsBootedOnce(t *testing.T) {
 	h.leave(e.Name)
 	h.advance(correctionTTL - 2*time.Minute)
 	assert.Len(t, h.created, 1)
-	assert.Equal(t, Impossible, h.Verdict(1).Prospect)
+	assert.Equal(t, Impossible, h.DemandStatus(1).State)
 }
 
-var oneGPU = shapeOf(resources.Request{GPUs: 1, Share: resources.Whole})
+var oneGPU = shapeOf(resources.Request{GPUs: 1, Share: resources.WholeGPU})
 
 func withGPUSize(p *Pool) {
 	p.Sizes = append(p.Sizes, provider.Size{Name: "gpu", Threads: 1, GPUs: 1, Weight: 1, Price: 9})
@@ -263,7 +263,7 @@ func TestAnIdleNodeMakesWayForASizeThatIsNeeded(t *testing.T) {
 	h.haveNodes(0, 0)
 	h.demand(1, oneGPU)
 	require.Len(t, h.drained, 1)
-	assert.Equal(t, Coming, h.Verdict(1).Prospect)
+	assert.Equal(t, Coming, h.DemandStatus(1).State)
 	h.leave(h.drained[0])
 	assert.Equal(t, []string{"gpu"}, h.sizes())
 }
@@ -363,7 +363,7 @@ func BenchmarkDecide(b *testing.B) {
 		return shapeOf(resources.RequestOf(&pb.Options{Cpus: uint32(random.IntN(4)), Memory: uint64(random.IntN(5)) << 30, Gpus: []float64{0, 0, 0, 0, 0.5, 1}[random.IntN(6)]}))
 	}
 	config := Defaults()
-	config.Name, config.MaxNodes, config.Dedicates, config.Setpoint, config.Sizes = "p", maxPoolNodes, true, 0.7, nil
+	config.Name, config.MaxNodes, config.DedicatesCPUs, config.Setpoint, config.Sizes = "p", maxPoolNodes, true, 0.7, nil
 	for i := range 6 {
 		cpus := 4 << (i % 3)
 		config.Sizes = append(config.Sizes, provider.Size{Name: fmt.Sprint(i), Threads: 2 * cpus, CPUs: cpus, Memory: int64(cpus) << 32, GPUs: i / 3 * cpus / 4, Weight: float64(cpus), Price: float64(cpus * (1 + i/3*4))})

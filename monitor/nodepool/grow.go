@@ -193,14 +193,14 @@ func (d *decision) tryUnknownSize(g *group) {
 	}
 }
 
-func (g *group) status(options []*option) Verdict {
+func (g *group) status(options []*option) DemandStatus {
 	switch {
 	case g.nodeComing:
-		return Verdict{Coming, "a node for it is booting"}
+		return DemandStatus{Coming, "a node for it is booting"}
 	case g.obstacle != nil && g.obstacle.lasting:
-		return Verdict{Blocked, g.obstacle.reason}
+		return DemandStatus{Blocked, g.obstacle.reason}
 	case g.obstacle != nil:
-		return Verdict{Coming, g.obstacle.reason}
+		return DemandStatus{Coming, g.obstacle.reason}
 	}
 	sizes := make([]string, len(options))
 	for i, o := range options {
@@ -208,7 +208,7 @@ func (g *group) status(options []*option) Verdict {
 			sizes[i] += ", and costs more than max_spend"
 		}
 	}
-	return Verdict{Impossible, fmt.Sprintf("no size of any pool offers %s (%s); ask for less, or add a size that declares it", g.shape.Request, english.OxfordWordSeries(sizes, "and"))}
+	return DemandStatus{Impossible, fmt.Sprintf("no size of any pool offers %s (%s); ask for less, or add a size that declares it", g.shape.Request, english.OxfordWordSeries(sizes, "and"))}
 }
 
 // bootFirst boots a node of the first of a pool's options, in the given order, that has no obstacle. It reports whether there was one.

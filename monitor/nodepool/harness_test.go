@@ -41,7 +41,7 @@ func newHarness(t testing.TB, change func(*Pool), others ...Pool) *harness {
 	change(&p)
 	require.Empty(t, p.Faults())
 	h := &harness{t: t, now: time.Unix(1000, 0), configs: append([]Pool{p}, others...)}
-	h.cluster.Vanished = func(name string) bool { return !slices.Contains(h.left, name) }
+	h.cluster.WasLost = func(name string) bool { return !slices.Contains(h.left, name) }
 	h.failOver()
 	return h
 }
@@ -103,7 +103,7 @@ func (h *harness) settle() {
 			h.Saved(orders.Save, h.saveErr, h.now)
 		}
 		for _, call := range orders.Calls {
-			call.Make(context.Background(), h)(h.now)
+			call.Send(context.Background(), h)(h.now)
 		}
 		for _, name := range orders.Drain {
 			h.drained, h.executor(name).Draining = append(h.drained, name), true

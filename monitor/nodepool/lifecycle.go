@@ -81,7 +81,7 @@ func (p *pool) learn(n *node, now time.Time) {
 	if p.size(n.size).Declared() {
 		offers = p.corrections
 	}
-	offers[n.size] = &pb.Offer{Seen: timestamp(now), Threads: uint32(n.executor.Threads), Resources: &pb.Resources{
+	offers[n.size] = &pb.ObservedCapacity{Seen: timestamp(now), Threads: uint32(n.executor.Threads), Resources: &pb.Resources{
 		Cpus: r.GetCpus(), DedicableCpus: r.GetDedicableCpus(), MemoryBytes: r.GetMemoryBytes(), Gpus: r.GetGpus(),
 	}}
 }

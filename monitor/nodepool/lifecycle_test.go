@@ -52,12 +52,12 @@ func TestANewLeaderNeitherDoublesNorForgetsABoot(t *testing.T) {
 func TestNothingIsDoneThatCannotBeStored(t *testing.T) {
 	h := newHarness(t, unchanged)
 	h.haveNodes(0)
-	h.cluster.Frozen = true
+	h.cluster.ReadOnly = true
 	h.advance(time.Hour)
 	h.demand(3, Shape{})
 	assert.Equal(t, []string{"up"}, h.states())
 
-	h.cluster.Frozen, h.saveErr = false, errDown
+	h.cluster.ReadOnly, h.saveErr = false, errDown
 	h.advance(time.Minute)
 	assert.Empty(t, h.created)
 	h.saveErr = nil
@@ -177,12 +177,12 @@ func TestFailuresBackOffAndSpendNoRequests(t *testing.T) {
 	h := newHarness(t, func(p *Pool) { p.MaxRequests = 3 })
 	h.createErr, h.cluster.Waiting = errDown, []Demand{{ID: 1, Count: 3}}
 	h.settle()
-	assert.Equal(t, Coming, h.Verdict(1).Prospect)
+	assert.Equal(t, Coming, h.DemandStatus(1).State)
 	h.now = h.now.Add(time.Second)
 	assert.Equal(t, []float64{2, 4, 8, 16, 32, 64, 128, 180, 180}, gaps(h.createTimes(11*time.Minute)))
 	assert.Len(t, h.created, 3+10, "after the first, they go one at a time")
-	assert.Equal(t, Blocked, h.Verdict(1).Prospect)
-	assert.Contains(t, h.Verdict(1).Reason, errDown.Error())
+	assert.Equal(t, Blocked, h.DemandStatus(1).State)
+	assert.Contains(t, h.DemandStatus(1).Reason, errDown.Error())
 	assert.Zero(t, h.Status(h.now).Pools[0].Requests)
 
 	h.createErr = &provider.Throttled{Err: errDown, RetryAfter: 7 * time.Second}
@@ -202,7 +202,7 @@ func TestAMachineThatEndsAtOnceBacksOffToo(t *testing.T) {
 		h.advance(time.Second)
 	}
 	assert.Len(t, h.created, 7)
-	assert.Contains(t, h.Verdict(1).Reason, "wrong token")
+	assert.Contains(t, h.DemandStatus(1).Reason, "wrong token")
 }
 
 func TestAQuotaIsKeptToAndTriedAgain(t *testing.T) {
@@ -231,7 +231,7 @@ func TestAPausedPoolIsLeftAloneByEveryLeader(t *testing.T) {
 	h.advance(time.Hour)
 	h.demand(3, Shape{})
 	assert.Equal(t, []string{"up"}, h.states())
-	assert.Equal(t, Blocked, h.Verdict(1).Prospect)
+	assert.Equal(t, Blocked, h.DemandStatus(1).State)
 	h.change("resume", "p")
 	assert.Len(t, h.created, 3)
 }
@@ -285,11 +285,11 @@ func TestAnOldQuotaErrorDoesNotFailANewCall(t *testing.T) {
 	h.createErr = provider.ErrQuota
 	h.demand(1, Shape{})
 	h.advance(time.Minute)
-	require.Equal(t, Blocked, h.Verdict(1).Prospect)
+	require.Equal(t, Blocked, h.DemandStatus(1).State)
 	h.demand(0, Shape{})
 	h.advance(time.Hour)
 	h.demand(1, Shape{})
-	assert.Equal(t, Coming, h.Verdict(1).Prospect)
+	assert.Equal(t, Coming, h.DemandStatus(1).State)
 }
 
 func TestAMachineThatWillNotGoIsNotWaitedFor(t *testing.T) {
@@ -298,7 +298,7 @@ func TestAMachineThatWillNotGoIsNotWaitedFor(t *testing.T) {
 	h.leave(h.haveNodes(0)[0].Name)
 	h.demand(1, Shape{})
 	h.advance(time.Minute)
-	assert.Equal(t, Blocked, h.Verdict(1).Prospect)
+	assert.Equal(t, Blocked, h.DemandStatus(1).State)
 }
 
 func TestANewLeaderSeesThatABootHasVanished(t *testing.T) {

@@ -28,10 +28,10 @@ type Cluster struct {
 	// Executors includes those that belong to no pool.
 	Executors []*Executor
 	Waiting   []Demand
-	// Vanished reports whether an absent executor was lost, as opposed to having left in good order.
-	Vanished func(name string) bool
-	// Frozen is true while nothing can be stored. No node is added or removed then.
-	Frozen bool
+	// WasLost reports whether an absent executor was lost, as opposed to having left in good order.
+	WasLost func(name string) bool
+	// ReadOnly is true while nothing can be stored. No node is added or removed then.
+	ReadOnly bool
 }
 
 // Executor describes an executor that has joined the cluster.
@@ -58,8 +58,8 @@ type Demand struct {
 	Count    int
 }
 
-// Orders are what the caller of [Manager.Step] must do.
-type Orders struct {
+// Actions are what the caller of [Manager.Step] must do.
+type Actions struct {
 	// Save is a registry to store, or nil. The caller passes the outcome to [Manager.Saved].
 	Save  *pb.Registry
 	Calls []Call
@@ -72,8 +72,8 @@ type Orders struct {
 type Call struct {
 	Pool    string
 	Timeout time.Duration
-	// Make sends the request, and may run on any goroutine. The function that it returns must run on the manager's.
-	Make func(context.Context, provider.Provider) (report func(now time.Time))
+	// Send sends the request, and may run on any goroutine. The function that it returns must run on the manager's.
+	Send func(context.Context, provider.Provider) (report func(now time.Time))
 }
 
 // Manager manages all the pools of a cluster.
@@ -87,8 +87,8 @@ type Manager struct {
 	saveInFlight            bool
 	saveRetry               retry
 
-	demands map[uint64]Verdict // As of the last step.
-	actions Orders             // What the next step will return.
+	demands map[uint64]DemandStatus // As of the last step.
+	actions Actions                 // What the next step will return.
 }
 
 // New returns a manager that carries on from a stored registry, which may be empty.
@@ -102,30 +102,30 @@ func New(pools []Pool, stored *pb.Registry, now, rejoinBy time.Time, random func
 }
 
 // Step updates the registry from the cluster, decides which nodes to add and remove, and returns what to do.
-func (m *Manager) Step(c Cluster, now time.Time) Orders {
+func (m *Manager) Step(c Cluster, now time.Time) Actions {
 	executors := make(map[string]*Executor, len(c.Executors))
 	for _, e := range c.Executors {
 		executors[e.Name] = e
 	}
 	for _, p := range m.pools {
 		if p.configured {
-			m.observe(p, executors, c.Vanished, now)
+			m.observe(p, executors, c.WasLost, now)
 		}
 	}
 	m.apply(decide(m.pools, c, now), now)
 	for _, p := range m.pools {
 		if p.configured {
 			m.list(p, now)
-			if !c.Frozen && !p.isStale(now) {
+			if !c.ReadOnly && !p.isStale(now) {
 				m.act(p, now)
 			}
 		}
 	}
-	if m.revision > m.savedRevision && !m.saveInFlight && !c.Frozen && m.saveRetry.isDue(now) {
+	if m.revision > m.savedRevision && !m.saveInFlight && !c.ReadOnly && m.saveRetry.isDue(now) {
 		m.actions.Save, m.saveInFlight = m.Registry(), true
 	}
 	actions := m.actions
-	m.actions = Orders{}
+	m.actions = Actions{}
 	return actions
 }
 
@@ -141,8 +141,8 @@ func (m *Manager) Saved(registry *pb.Registry, err error, now time.Time) {
 // IsSaved reports whether a revision of the registry has been stored.
 func (m *Manager) IsSaved(revision uint64) bool { return m.savedRevision >= revision }
 
-// Verdict returns the last step's answer to a demand. For a demand that no step has seen, it is [Coming] with no reason.
-func (m *Manager) Verdict(demand uint64) Verdict { return m.demands[demand] }
+// DemandStatus returns the last step's answer to a demand. For a demand that no step has seen, it is [Coming] with no reason.
+func (m *Manager) DemandStatus(demand uint64) DemandStatus { return m.demands[demand] }
 
 // apply records a decision in the registry.
 func (m *Manager) apply(d *decision, now time.Time) {

@@ -25,13 +25,13 @@ const (
 // Shape is what one replica uses of a node.
 type Shape struct {
 	Request resources.Request
-	// Computes is true if the replica keeps a shared CPU busy.
-	Computes bool
+	// CPUBound is true if the replica keeps a shared CPU busy.
+	CPUBound bool
 }
 
 func (s Shape) amounts() amounts {
 	r := s.Request
-	a := amounts{cpus: float64(s.cpus()), memory: float64(r.Memory), gpus: float64(r.GPUs*cmp.Or(r.Share, resources.Whole)) / resources.Whole}
+	a := amounts{cpus: float64(s.cpus()), memory: float64(r.Memory), gpus: float64(r.GPUs*cmp.Or(r.Share, resources.WholeGPU)) / resources.WholeGPU}
 	if r.GPUs == 0 {
 		a[threads] = 1
 	}
@@ -39,7 +39,7 @@ func (s Shape) amounts() amounts {
 }
 
 func (s Shape) cpus() int {
-	if s.Computes {
+	if s.CPUBound {
 		return 1
 	}
 	return s.Request.CPUs
@@ -58,7 +58,7 @@ type bin struct {
 }
 
 func newBin(threads int, r *pb.Resources) bin {
-	return bin{resources.Of(threads, r), cmp.Or(int(r.GetCpus()), threads)}
+	return bin{resources.CapacityOf(threads, r), cmp.Or(int(r.GetCpus()), threads)}
 }
 
 func (e *Executor) emptyBin() bin { return newBin(e.Threads, e.Resources) }
@@ -82,7 +82,7 @@ func (p *pool) emptyBin(size provider.Size, now time.Time) (b bin, known bool) {
 		return newBin(int(offer.Threads), offer.Resources), true
 	}
 	r := &pb.Resources{Cpus: uint32(size.CPUs)}
-	if p.config.Dedicates {
+	if p.config.DedicatesCPUs {
 		r.DedicableCpus = uint32(max(0, size.CPUs-1))
 	}
 	for i := range size.GPUs {
@@ -99,13 +99,13 @@ func (b bin) amounts() amounts {
 	return amounts{threads: float64(b.free.Threads), cpus: float64(b.idleCPUs), memory: float64(b.free.Memory), gpus: float64(len(b.free.GPUs))}
 }
 
-func (b *bin) fits(s Shape) bool { return (!s.Computes || b.idleCPUs > 0) && b.free.Fits(s.Request) }
+func (b *bin) fits(s Shape) bool { return (!s.CPUBound || b.idleCPUs > 0) && b.free.Fits(s.Request) }
 
 // add packs one replica into the bin, or reports false if the replica does not fit.
 func (b *bin) add(s Shape) bool {
 	grant, fits := b.free.Fit(s.Request)
-	if fits = fits && (!s.Computes || b.idleCPUs > 0); fits {
-		b.free.Take(grant)
+	if fits = fits && (!s.CPUBound || b.idleCPUs > 0); fits {
+		b.free.Reserve(grant)
 		b.idleCPUs -= s.cpus()
 	}
 	return fits

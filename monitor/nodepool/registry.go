@@ -21,14 +21,14 @@ type pool struct {
 	paused             bool
 	requests           int // How many machines the pool has ever been given.
 	lastJoin, lastLoss time.Time
-	learned            map[string]*pb.Offer // What a node turned out to have, for each size that declares nothing.
+	learned            map[string]*pb.ObservedCapacity // What a node turned out to have, for each size that declares nothing.
 
 	// The remaining fields are not stored.
 
 	listing     listing
-	boots       map[string]*bootHistory // By size.
-	corrections map[string]*pb.Offer    // What a node turned out to have, for each declared size.
-	reason      string                  // Why the pool has the number of nodes that it has.
+	boots       map[string]*bootHistory         // By size.
+	corrections map[string]*pb.ObservedCapacity // What a node turned out to have, for each declared size.
+	reason      string                          // Why the pool has the number of nodes that it has.
 }
 
 func (p *pool) bootHistory(size string) *bootHistory {
@@ -64,10 +64,10 @@ func restore(configs []Pool, stored *pb.Registry, now time.Time) (pools []*pool)
 		r := stored.GetPools()[config.Name]
 		p := &pool{
 			config: config, configured: configured, paused: r.GetPaused(), requests: int(r.GetRequests()),
-			lastJoin: timeOf(r.GetGrew(), now), lastLoss: timeOf(r.GetLost(), now),
-			learned: map[string]*pb.Offer{}, boots: map[string]*bootHistory{}, corrections: map[string]*pb.Offer{},
+			lastJoin: timeOf(r.GetLastJoin(), now), lastLoss: timeOf(r.GetLastLoss(), now),
+			learned: map[string]*pb.ObservedCapacity{}, boots: map[string]*bootHistory{}, corrections: map[string]*pb.ObservedCapacity{},
 		}
-		maps.Copy(p.learned, r.GetOffers())
+		maps.Copy(p.learned, r.GetCapacities())
 		pools, byName[config.Name] = append(pools, p), p
 	}
 	for _, config := range configs {
@@ -98,7 +98,7 @@ func (m *Manager) Registry() *pb.Registry {
 	registry := &pb.Registry{Cluster: m.clusterID, Revision: m.revision, Pools: map[string]*pb.PoolRecord{}}
 	for _, p := range m.pools {
 		registry.Pools[p.config.Name] = &pb.PoolRecord{
-			Paused: p.paused, Requests: uint32(p.requests), Grew: timestamp(p.lastJoin), Lost: timestamp(p.lastLoss), Offers: maps.Clone(p.learned),
+			Paused: p.paused, Requests: uint32(p.requests), LastJoin: timestamp(p.lastJoin), LastLoss: timestamp(p.lastLoss), Capacities: maps.Clone(p.learned),
 		}
 		for _, n := range p.nodes {
 			registry.Nodes = append(registry.Nodes, n.record(p))

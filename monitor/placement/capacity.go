@@ -24,7 +24,7 @@ type fitQuery struct {
 type nodePlan struct {
 	spec *Node
 	// free is the capacity that will be free by each availability. Each entry includes the one before it.
-	free   [Someday + 1]resources.Capacity
+	free   [AfterLongCall + 1]resources.Capacity
 	memory int64 // The measured free memory, less what starting replicas will take.
 	// busyCPUs counts the CPU-bound replicas that are in a call, or about to be. Unlike a measurement, it includes those yet to start.
 	busyCPUs int
@@ -34,7 +34,7 @@ type nodePlan struct {
 	awaited bool
 }
 
-func newFreeCapacity(nodes []*Node, versions []*Claim) freeCapacity {
+func newFreeCapacity(nodes []*Node, versions []*Version) freeCapacity {
 	c := freeCapacity{bySpec: make(map[*Node]*nodePlan, len(nodes)), candidates: map[fitQuery][]*nodePlan{}}
 	for _, spec := range nodes {
 		n := &nodePlan{spec: spec, memory: spec.FreeMemory}
@@ -43,17 +43,17 @@ func newFreeCapacity(nodes []*Node, versions []*Claim) freeCapacity {
 	}
 	for _, v := range versions {
 		for _, r := range v.Replicas {
-			c.of(r.Node).free[Now].Take(r.Grant)
+			c.of(r.Node).free[Now].Reserve(r.Grant)
 		}
 	}
 	for _, n := range c.nodes {
-		for _, pending := range n.spec.Vacancies {
-			n.free[Now].Take(pending.Grant)
+		for _, pending := range n.spec.PendingReleases {
+			n.free[Now].Reserve(pending.Grant)
 		}
-		for when := Soon; when <= Someday; when++ {
+		for when := AfterExit; when <= AfterLongCall; when++ {
 			n.free[when] = n.free[Now].Clone()
 		}
-		for _, pending := range n.spec.Vacancies {
+		for _, pending := range n.spec.PendingReleases {
 			n.release(pending.Grant, pending.When)
 		}
 	}
@@ -63,9 +63,9 @@ func newFreeCapacity(nodes []*Node, versions []*Claim) freeCapacity {
 func (c *freeCapacity) of(n *Node) *nodePlan { return c.bySpec[n] }
 
 // release makes a grant free from an availability onwards.
-func (n *nodePlan) release(grant *pb.Grant, when Availability) {
-	for ; when <= Someday; when++ {
-		n.free[when].Give(grant)
+func (n *nodePlan) release(grant *pb.Reservation, when Availability) {
+	for ; when <= AfterLongCall; when++ {
+		n.free[when].Release(grant)
 	}
 }
 
@@ -80,15 +80,15 @@ func (c *freeCapacity) fitting(q fitQuery) []*nodePlan {
 }
 
 // reserve gives a version one more replica, on a node where it is known to fit by an availability.
-func (c *freeCapacity) reserve(v *versionPlan, n *nodePlan, when Availability) *pb.Grant {
+func (c *freeCapacity) reserve(v *versionPlan, n *nodePlan, when Availability) *pb.Reservation {
 	r := Replica{Node: n.spec, Starting: true}
-	r.Grant, _ = n.free[when].Fit(v.spec.Needs)
-	for later := when; later <= Someday; later++ {
-		n.free[later].Take(r.Grant)
+	r.Grant, _ = n.free[when].Fit(v.spec.Request)
+	for later := when; later <= AfterLongCall; later++ {
+		n.free[later].Reserve(r.Grant)
 	}
 	// What is free earlier is held back too, as far as the grant needs it, so that small replicas cannot starve a large one.
 	for earlier := range when {
-		n.free[earlier].Limit(n.free[when])
+		n.free[earlier].Clamp(n.free[when])
 	}
 	v.coming = append(v.coming, r)
 	c.countLoad(v, r, 1)
@@ -108,7 +108,7 @@ func (c *freeCapacity) countLoad(v *versionPlan, r Replica, sign int) {
 
 // usesSharedCPU reports whether the version is CPU-bound, and has no dedicated CPU or GPU.
 func (v *versionPlan) usesSharedCPU() bool {
-	return v.spec.Needs.GPUs == 0 && v.spec.Needs.CPUs == 0 && v.spec.Profile.CPUBound()
+	return v.spec.Request.GPUs == 0 && v.spec.Request.CPUs == 0 && v.spec.Profile.CPUBound()
 }
 
 func (v *versionPlan) keepsCPUBusy(r Replica) bool {

@@ -15,13 +15,13 @@ func (v *versionPlan) nodes() (nodes []*Node) {
 
 // partnerNodes returns the nodes that run the function with which v should be colocated.
 func (p *planner) partnerNodes(v *versionPlan) (nodes []*Node) {
-	if v.spec.Beside != "" && p.byName == nil {
+	if v.spec.ColocateWith != "" && p.byName == nil {
 		p.byName = map[string][]*versionPlan{}
 		for _, other := range p.versions {
 			p.byName[other.spec.Function] = append(p.byName[other.spec.Function], other)
 		}
 	}
-	for _, other := range p.byName[v.spec.Beside] {
+	for _, other := range p.byName[v.spec.ColocateWith] {
 		nodes = append(nodes, other.nodes()...)
 	}
 	return nodes
@@ -34,7 +34,7 @@ func (p *planner) nodesToJoin(v *versionPlan) []*Node {
 
 // colocate moves an idle replica to one of the partner's nodes, if the two share no node and one has capacity free.
 func (p *planner) colocate(v *versionPlan) {
-	if v.spec.Beside == "" || v.spec.Deploying || v.spec.Queued || len(v.kept) == 0 {
+	if v.spec.ColocateWith == "" || v.spec.Deploying || v.spec.Queued || len(v.kept) == 0 {
 		return
 	}
 	wanted, r := p.partnerNodes(v), slices.MinFunc(v.kept, leastBusyFirst)
@@ -43,7 +43,7 @@ func (p *planner) colocate(v *versionPlan) {
 	}
 	s := p.newSearch(v)
 	if s.needsCPU = false; p.takeFree(s, Now, wanted, true) {
-		reason := fmt.Sprintf("moving it beside %s, with which a DAG colocates it", v.spec.Beside)
+		reason := fmt.Sprintf("moving it beside %s, with which a DAG colocates it", v.spec.ColocateWith)
 		p.actions.Pins[len(p.actions.Pins)-1].Reason = reason
 		p.unpin(v, r, reason, nil)
 	}

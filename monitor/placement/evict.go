@@ -104,7 +104,7 @@ func (v *versionPlan) replaces(old *versionPlan) bool {
 
 // yieldsTo reports whether v may lose a replica to another version, and that version could use the capacity.
 func (v *versionPlan) yieldsTo(other *versionPlan) bool {
-	return v != other && other.spec.Needs.Competes(v.spec.Needs) && v.spareFor(other) > 0
+	return v != other && other.spec.Request.Competes(v.spec.Request) && v.spareFor(other) > 0
 }
 
 // spareFor is how many replicas v may lose to another version.
@@ -128,7 +128,7 @@ func (p *planner) anyNodeHasCPU(s *search) bool {
 // evictIdle frees capacity by evicting cold replicas or, for an essential replica, any idle ones.
 func (p *planner) evictIdle(s *search) bool {
 	lists := p.victimLists()
-	e := &preemption{search: s, when: Soon, reason: func(v victim) string {
+	e := &preemption{search: s, when: AfterExit, reason: func(v victim) string {
 		return fmt.Sprintf("evicted for %s: there was no room, and this was the least valuable, idle for %s",
 			s.version.spec.Function, v.replica.Idle.Round(time.Millisecond))
 	}}
@@ -148,7 +148,7 @@ func (p *planner) evictFrom(e *preemption, idle *[]victim) bool {
 			break
 		}
 		// A version's last replica keeps its turn, unless it has been idle for as long as a swap would take.
-		mayEvict := v.replica.TurnOver || v.replica.Idle >= v.owner.spec.Startup || e.remaining(v) > 1 || asker.spec.Deploying
+		mayEvict := v.replica.TurnEnded || v.replica.Idle >= v.owner.spec.Startup || e.remaining(v) > 1 || asker.spec.Deploying
 		if mayEvict && v.owner.yieldsTo(asker) && v.isPinned() && p.preempt(e, v) {
 			return true
 		}
@@ -159,11 +159,11 @@ func (p *planner) evictFrom(e *preemption, idle *[]victim) bool {
 // evictBusy frees capacity by evicting from the version that has the most replicas. No call is cut: the capacity is free when the call ends.
 func (p *planner) evictBusy(s *search) bool {
 	lists, asker, essential := p.victimLists(), s.version, s.version.nextIsEssential()
-	kind := busySearch{asker.spec.Needs, essential}
+	kind := busySearch{asker.spec.Request, essential}
 	if (lists.failed[kind] && !asker.spec.Deploying) || !p.anyNodeHasCPU(s) {
 		return false
 	}
-	e := &preemption{search: s, when: Later, reason: func(v victim) string {
+	e := &preemption{search: s, when: AfterCall, reason: func(v victim) string {
 		return fmt.Sprintf("evicted for %s, which had %d replicas to this function's %d", asker.spec.Function, asker.size(), v.owner.size())
 	}}
 	var midTurn []victim
@@ -176,7 +176,7 @@ func (p *planner) evictBusy(s *search) bool {
 		}
 		for _, r := range slices.SortedStableFunc(slices.Values(owner.kept), leastBusyFirst) {
 			v := victim{owner: owner, replica: r}
-			if mayEvict := e.remaining(v) >= asker.size()+2 || asker.replaces(owner) || (essential && r.TurnOver); !mayEvict {
+			if mayEvict := e.remaining(v) >= asker.size()+2 || asker.replaces(owner) || (essential && r.TurnEnded); !mayEvict {
 				midTurn = append(midTurn, v)
 			} else if p.preempt(e, v) {
 				return true

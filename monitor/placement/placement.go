@@ -16,17 +16,17 @@ import (
 type Node struct {
 	Name string
 	// Capacity is what the node has when it is empty. Whatever no replica or pending release holds is free now.
-	Capacity  resources.Capacity
-	Vacancies []Vacancy
+	Capacity        resources.Capacity
+	PendingReleases []PendingRelease
 	// CPUs is how many CPUs the node's replicas share. Opportunistic replicas may also use the lent ones.
-	CPUs, Lent     int
+	CPUs, LentCPUs int
 	CPUUtilization float64
 	FreeMemory     int64
 }
 
-// Vacancy is capacity that is not free yet, and that no version's replica in the plan holds.
-type Vacancy struct {
-	Grant *pb.Grant
+// PendingRelease is capacity that is not free yet, and that no version's replica in the plan holds.
+type PendingRelease struct {
+	Grant *pb.Reservation
 	When  Availability
 }
 
@@ -35,32 +35,32 @@ type Availability int
 
 // The availabilities, from the earliest.
 const (
-	Now     Availability = iota
-	Soon                 // Its replica is idle, and only has to exit.
-	Later                // Its replica is finishing a call, or its thread has just refused a pin.
-	Someday              // Its replica is in a long call.
+	Now           Availability = iota
+	AfterExit                  // Its replica is idle, and only has to exit.
+	AfterCall                  // Its replica is finishing a call, or its thread has just refused a pin.
+	AfterLongCall              // Its replica is in a long call.
 )
 
-// Leaving returns when an unpinned replica's capacity will be free. callAge is how long its current call has run, or zero.
-func Leaving(callAge time.Duration) Availability {
+// AvailableAfterUnpin returns when an unpinned replica's capacity will be free. callAge is how long its current call has run, or zero.
+func AvailableAfterUnpin(callAge time.Duration) Availability {
 	const longCall = time.Second // From this age, there is no telling when a call will end.
 	switch {
 	case callAge >= longCall:
-		return Someday
+		return AfterLongCall
 	case callAge > 0:
-		return Later
+		return AfterCall
 	}
-	return Soon
+	return AfterExit
 }
 
-// Turn returns how long a replica keeps a thread that other functions are waiting for. Most of a turn then goes to calls, not start-up.
-func Turn(startup time.Duration) time.Duration { return max(time.Second, 5*startup) }
+// TurnLength returns how long a replica keeps a thread that other functions are waiting for. Most of a turn then goes to calls, not start-up.
+func TurnLength(startup time.Duration) time.Duration { return max(time.Second, 5*startup) }
 
 // Replica is a ready or starting replica.
 type Replica struct {
 	ID       uint64
 	Node     *Node
-	Grant    *pb.Grant
+	Grant    *pb.Reservation
 	Starting bool
 	// Idle is how long the replica has had no call. It is zero during a call, and while the replica starts.
 	Idle time.Duration
@@ -68,18 +68,18 @@ type Replica struct {
 	CallAge time.Duration
 	// Blocked is true while the replica waits for calls that it has made. It then uses no CPU, and can take no more calls.
 	Blocked bool
-	// TurnOver is true once the replica has been ready for a whole [Turn].
-	TurnOver bool
+	// TurnEnded is true once the replica has been ready for a whole [TurnLength].
+	TurnEnded bool
 }
 
-// Claim is a function version: the replicas that it has, and how many it wants.
-type Claim struct {
+// ClaimJobs is a function version: the replicas that it has, and how many it wants.
+type Version struct {
 	Function string
-	Needs    resources.Request
+	Request  resources.Request
 	Replicas []Replica
 	Want     int
-	// Hopeful is how many of Want are for calls that may come. Those take only capacity that is free, or worth much less.
-	Hopeful int
+	// Speculative is how many of Want are for calls that may come. Those take only capacity that is free, or worth much less.
+	Speculative int
 	// Worth is what the version's last replica is expected to save, divided by what it costs.
 	Worth float64
 	// Startup is how long a replica takes to start, which is the time that an eviction may waste.
@@ -91,9 +91,9 @@ type Claim struct {
 	// Deploying is true of a new version, which may displace the old one whatever that
 	// one's Min. After its first replica, it takes only free capacity.
 	Deploying bool
-	// Beside names a function with which the version should share a node, or is empty.
-	Beside  string
-	Profile Profile
+	// ColocateWith names a function with which the version should share a node, or is empty.
+	ColocateWith string
+	Profile      Profile
 	// Opportunistic is true if the version may use the CPUs that a node has lent.
 	Opportunistic bool
 	// Awaited is true if some replica is waiting for a call of this version, and holds capacity until that call ends.
@@ -108,10 +108,10 @@ type Claim struct {
 
 // Pin asks for a new replica.
 type Pin struct {
-	Claim  *Claim
-	Node   *Node
-	Grant  *pb.Grant
-	Reason string
+	Version *Version
+	Node    *Node
+	Grant   *pb.Reservation
+	Reason  string
 }
 
 // Unpin asks for a replica to be removed.
@@ -119,26 +119,26 @@ type Unpin struct {
 	Replica uint64
 	Reason  string
 	// For is the version for which the unpin frees capacity, or nil.
-	For *Claim
+	For *Version
 }
 
-// Limit says why a version gets fewer replicas than it wants.
-type Limit struct {
-	Claim  *Claim
-	Reason string
+// Clamp says why a version gets fewer replicas than it wants.
+type Shortfall struct {
+	Version *Version
+	Reason  string
 	// Unmet is how many of the missing replicas are not speculative.
 	Unmet int
 	// LacksMemory is true if no node has free the memory that a replica has been seen to use.
 	LacksMemory bool
-	// Unsure is true if the version is held back only as a precaution, which the next reports may lift.
-	Unsure bool
-	// Hopeless is true if the version has no replica, and waiting will not bring one.
-	Hopeless bool
+	// Provisional is true if the version is held back only as a precaution, which the next reports may lift.
+	Provisional bool
+	// Unschedulable is true if the version has no replica, and waiting will not bring one.
+	Unschedulable bool
 }
 
 // Actions is what to do now.
 type Actions struct {
-	Pins   []Pin
-	Unpins []Unpin
-	Limits []Limit
+	Pins       []Pin
+	Unpins     []Unpin
+	Shortfalls []Shortfall
 }

@@ -35,17 +35,17 @@ func on(n *Node, id int, idle time.Duration) Replica {
 }
 
 // planOnThreads is plan for nodes that have just the threads that the replicas and the given threads take.
-func planOnThreads(versions []Claim, threads []thread) []string {
+func planOnThreads(versions []Version, threads []thread) []string {
 	var nodes []*Node
 	addThread := func(n *Node) {
 		if !slices.Contains(nodes, n) {
-			nodes, n.Capacity, n.Vacancies = append(nodes, n), resources.Capacity{}, nil
+			nodes, n.Capacity, n.PendingReleases = append(nodes, n), resources.Capacity{}, nil
 		}
 		n.Capacity.Threads++
 	}
 	for _, v := range threads {
 		if addThread(v.node); v.when != Now {
-			v.node.Vacancies = append(v.node.Vacancies, Vacancy{When: v.when})
+			v.node.PendingReleases = append(v.node.PendingReleases, PendingRelease{When: v.when})
 		}
 	}
 	for _, c := range versions {
@@ -57,8 +57,8 @@ func planOnThreads(versions []Claim, threads []thread) []string {
 }
 
 // plan returns the actions of a plan, one a line.
-func plan(versions []Claim, nodes ...*Node) (lines []string) {
-	var pointers []*Claim
+func plan(versions []Version, nodes ...*Node) (lines []string) {
+	var pointers []*Version
 	for _, c := range versions {
 		c.Profile = cmp.Or(c.Profile, waits)
 		pointers = append(pointers, &c)
@@ -68,80 +68,80 @@ func plan(versions []Claim, nodes ...*Node) (lines []string) {
 		lines = append(lines, fmt.Sprint("unpin ", u.Replica))
 	}
 	for _, p := range actions.Pins {
-		lines = append(lines, strings.Join(append([]string{"pin", p.Claim.Function, p.Node.Name}, p.Grant.GetGpus()...), " "))
+		lines = append(lines, strings.Join(append([]string{"pin", p.Version.Function, p.Node.Name}, p.Grant.GetGpus()...), " "))
 	}
-	for _, l := range actions.Limits {
-		lines = append(lines, fmt.Sprintf("%s %s: %.15s", map[bool]string{false: "limit", true: "unschedulable"}[l.Hopeless], l.Claim.Function, l.Reason))
+	for _, l := range actions.Shortfalls {
+		lines = append(lines, fmt.Sprintf("%s %s: %.15s", map[bool]string{false: "limit", true: "unschedulable"}[l.Unschedulable], l.Version.Function, l.Reason))
 	}
 	return lines
 }
 
 func TestPlan(t *testing.T) {
 	turnOver := on(a, 0, 0)
-	turnOver.TurnOver = true
+	turnOver.TurnEnded = true
 	inLongCall := on(a, 0, 0)
 	inLongCall.CallAge = time.Hour
 	for _, row := range []struct {
 		name     string
-		versions []Claim
+		versions []Version
 		threads  []thread
 		want     []string
 	}{
-		{"spreads over nodes", []Claim{{Function: "f", Want: 3}}, append(free(a, 3), free(b, 1)...),
+		{"spreads over nodes", []Version{{Function: "f", Want: 3}}, append(free(a, 3), free(b, 1)...),
 			[]string{"pin f a", "pin f b", "pin f a"}},
-		{"removes the longest idle first", []Claim{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), on(a, 1, 0), on(a, 2, time.Hour)}}}, nil,
+		{"removes the longest idle first", []Version{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), on(a, 1, 0), on(a, 2, time.Hour)}}}, nil,
 			[]string{"unpin 2", "unpin 0"}},
 
-		{"stops a CPU-bound function at the CPUs", []Claim{{Function: "f", Want: 4, Profile: computes}}, free(a, 4),
+		{"stops a CPU-bound function at the CPUs", []Version{{Function: "f", Want: 4, Profile: computes}}, free(a, 4),
 			[]string{"pin f a", "pin f a", "limit f: it is CPU-bound"}},
-		{"passes over a saturated node", []Claim{{Function: "f", Want: 3, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}}, append(free(crowded, 1), free(a, 1)...),
+		{"passes over a saturated node", []Version{{Function: "f", Want: 3, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}}, append(free(crowded, 1), free(a, 1)...),
 			[]string{"pin f a", "limit f: it is CPU-bound"}},
-		{"counts other functions' busy replicas", []Claim{{Function: "f", Want: 2, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}, {Want: 1, Profile: computes, Replicas: []Replica{on(a, 1, 0)}}}, free(a, 1),
+		{"counts other functions' busy replicas", []Version{{Function: "f", Want: 2, Profile: computes, Replicas: []Replica{on(a, 0, 0)}}, {Want: 1, Profile: computes, Replicas: []Replica{on(a, 1, 0)}}}, free(a, 1),
 			[]string{"limit f: it is CPU-bound"}},
-		{"is as careful with one that it does not know", []Claim{{Function: "f", Want: 3, Profile: Profile{busy: 1}}}, free(a, 3),
+		{"is as careful with one that it does not know", []Version{{Function: "f", Want: 3, Profile: Profile{busy: 1}}}, free(a, 3),
 			[]string{"pin f a", "pin f a", "limit f: no CPU is spare"}},
-		{"still serves min_replicas there", []Claim{{Function: "f", Want: 3, Min: 2, Profile: computes}}, free(crowded, 3),
+		{"still serves min_replicas there", []Version{{Function: "f", Want: 3, Min: 2, Profile: computes}}, free(crowded, 3),
 			[]string{"pin f crowded", "pin f crowded", "limit f: it is CPU-bound"}},
-		{"lets one that waits grow there", []Claim{{Function: "f", Want: 3}}, free(crowded, 3),
+		{"lets one that waits grow there", []Version{{Function: "f", Want: 3}}, free(crowded, 3),
 			[]string{"pin f crowded", "pin f crowded", "pin f crowded"}},
 
-		{"serves min_replicas first", []Claim{{Function: "f", Want: 2}, {Function: "g", Want: 2, Min: 2}}, free(a, 2),
+		{"serves min_replicas first", []Version{{Function: "f", Want: 2}, {Function: "g", Want: 2, Min: 2}}, free(a, 2),
 			[]string{"pin g a", "pin g a", "unschedulable f: min_replicas of"}},
-		{"evicts the coldest", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Second)}}, {Want: 1, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
+		{"evicts the coldest", []Version{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Second)}}, {Want: 1, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
 			[]string{"unpin 1"}},
-		{"evicts the least valuable before the coldest", []Claim{{Function: "f", Want: 1}, {Want: 1, Worth: 2, Replicas: []Replica{on(a, 0, time.Second)}}, {Want: 1, Worth: 9, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
+		{"evicts the least valuable before the coldest", []Version{{Function: "f", Want: 1}, {Want: 1, Worth: 2, Replicas: []Replica{on(a, 0, time.Second)}}, {Want: 1, Worth: 9, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
 			[]string{"unpin 0"}},
-		{"lets a slow starter keep its turn between two calls", []Claim{{Function: "f", Want: 1}, {Want: 1, Startup: time.Minute, Replicas: []Replica{on(a, 0, 2*time.Second)}}}, nil,
+		{"lets a slow starter keep its turn between two calls", []Version{{Function: "f", Want: 1}, {Want: 1, Startup: time.Minute, Replicas: []Replica{on(a, 0, 2*time.Second)}}}, nil,
 			[]string{"limit f: every cpu threa"}},
-		{"gives up a starting replica before a ready one", []Claim{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), {ID: 1, Node: a, Starting: true}}}}, nil,
+		{"gives up a starting replica before a ready one", []Version{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), {ID: 1, Node: a, Starting: true}}}}, nil,
 			[]string{"unpin 1"}},
-		{"serves calls before speculation", []Claim{{Function: "maybe", Want: 1, Hopeful: 1, Worth: 99}, {Function: "f", Want: 1}}, free(a, 1),
+		{"serves calls before speculation", []Version{{Function: "maybe", Want: 1, Speculative: 1, Worth: 99}, {Function: "f", Want: 1}}, free(a, 1),
 			[]string{"pin f a", "limit maybe: every cpu threa"}},
-		{"evicts for a speculative replica only what is worth much less", []Claim{{Function: "f", Want: 1, Hopeful: 1, Worth: 9}, {Function: "g", Want: 1, Hopeful: 1, Worth: 3},
+		{"evicts for a speculative replica only what is worth much less", []Version{{Function: "f", Want: 1, Speculative: 1, Worth: 9}, {Function: "g", Want: 1, Speculative: 1, Worth: 3},
 			{Want: 1, Worth: 2, Replicas: []Replica{on(a, 0, time.Hour)}}, {Want: 1, Worth: 2, Replicas: []Replica{on(a, 1, time.Minute)}}}, nil,
 			[]string{"unpin 0", "limit g: every cpu threa"}},
-		{"stops at a node's memory", []Claim{{Function: "f", Want: 3, Memory: 40}}, free(&Node{Name: "small", FreeMemory: 100}, 3),
+		{"stops at a node's memory", []Version{{Function: "f", Want: 3, Memory: 40}}, free(&Node{Name: "small", FreeMemory: 100}, 3),
 			[]string{"pin f small", "pin f small", "limit f: no node has the"}},
-		{"frees memory before it tries a first replica without", []Claim{{Function: "f", Want: 1, Memory: 40}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, free(a, 1),
+		{"frees memory before it tries a first replica without", []Version{{Function: "f", Want: 1, Memory: 40}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, free(a, 1),
 			[]string{"unpin 0"}},
-		{"and then tries", []Claim{{Function: "f", Want: 1, Memory: 40}}, free(a, 1), []string{"pin f a"}},
-		{"waits for a thread that is being freed", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []thread{{a, Soon}},
+		{"and then tries", []Version{{Function: "f", Want: 1, Memory: 40}}, free(a, 1), []string{"pin f a"}},
+		{"waits for a thread that is being freed", []Version{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []thread{{a, AfterExit}},
 			nil},
-		{"does not wait for a long call if one is idle", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []thread{{a, Later}},
+		{"does not wait for a long call if one is idle", []Version{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, time.Hour)}}}, []thread{{a, AfterCall}},
 			[]string{"unpin 0"}},
-		{"evens out busy functions", []Claim{{Function: "f", Want: 9, Replicas: []Replica{on(a, 0, 0)}}, {Function: "g", Want: 3, Replicas: []Replica{on(a, 1, 0), on(a, 2, 0), on(a, 3, 0)}}}, nil,
+		{"evens out busy functions", []Version{{Function: "f", Want: 9, Replicas: []Replica{on(a, 0, 0)}}, {Function: "g", Want: 3, Replicas: []Replica{on(a, 1, 0), on(a, 2, 0), on(a, 3, 0)}}}, nil,
 			[]string{"unpin 1", "limit f: every cpu threa"}},
-		{"does not starve behind a long call", []Claim{{Function: "f", Want: 1}, {Want: 2, Replicas: []Replica{inLongCall, on(a, 1, 0)}}}, []thread{{a, Someday}},
+		{"does not starve behind a long call", []Version{{Function: "f", Want: 1}, {Want: 2, Replicas: []Replica{inLongCall, on(a, 1, 0)}}}, []thread{{a, AfterLongCall}},
 			[]string{"unpin 1"}},
-		{"lets a new replica have its turn", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, 0)}}}, nil,
+		{"lets a new replica have its turn", []Version{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{on(a, 0, 0)}}}, nil,
 			[]string{"limit f: every cpu threa"}},
-		{"then gives the thread to the starving", []Claim{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{turnOver}}}, nil,
+		{"then gives the thread to the starving", []Version{{Function: "f", Want: 1}, {Want: 1, Replicas: []Replica{turnOver}}}, nil,
 			[]string{"unpin 0"}},
-		{"and not back to its last holder", []Claim{{Function: "held", Want: 1, LastPinned: time.Unix(9, 0)}, {Function: "f", Want: 1}}, free(a, 1),
+		{"and not back to its last holder", []Version{{Function: "held", Want: 1, LastPinned: time.Unix(9, 0)}, {Function: "f", Want: 1}}, free(a, 1),
 			[]string{"pin f a", "limit held: every cpu threa"}},
-		{"lets a new version displace the old", []Claim{{Function: "f", Want: 1, Min: 1, Replicas: []Replica{on(a, 0, 0)}}, {Function: "f", Want: 1, Deploying: true}}, nil,
+		{"lets a new version displace the old", []Version{{Function: "f", Want: 1, Min: 1, Replicas: []Replica{on(a, 0, 0)}}, {Function: "f", Want: 1, Deploying: true}}, nil,
 			[]string{"unpin 0"}},
-		{"gives up on a deploy with no thread of its kind", []Claim{{Function: "f", Needs: resources.Request{GPUs: 1}, Want: 1, Deploying: true}}, free(a, 1),
+		{"gives up on a deploy with no thread of its kind", []Version{{Function: "f", Request: resources.Request{GPUs: 1}, Want: 1, Deploying: true}}, free(a, 1),
 			[]string{"unschedulable f: no executor tha"}},
 	} {
 		t.Run(row.name, func(t *testing.T) { assert.Equal(t, row.want, planOnThreads(row.versions, row.threads)) })
@@ -153,81 +153,81 @@ func gpuNode(threads, cpus int, memories ...float64) *Node {
 	for i, memory := range memories {
 		offered.Gpus = append(offered.Gpus, &pb.Gpu{Id: fmt.Sprint("gpu", i), MemoryBytes: memory})
 	}
-	return &Node{Name: "n", CPUs: 64, Capacity: resources.Of(threads, offered)}
+	return &Node{Name: "n", CPUs: 64, Capacity: resources.CapacityOf(threads, offered)}
 }
 
 func TestPlanWithResources(t *testing.T) {
 	n := gpuNode(4, 4, 80, 80)
-	whole, half := resources.Request{GPUs: 1, Share: resources.Whole}, resources.Request{GPUs: 1, Share: resources.Whole / 2}
-	holding := func(id, cpus int, idle time.Duration) Claim {
-		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Grant{Cpus: uint32(cpus)}}
-		return Claim{Want: 1, Needs: resources.Request{CPUs: cpus}, Replicas: []Replica{r}}
+	whole, half := resources.Request{GPUs: 1, Share: resources.WholeGPU}, resources.Request{GPUs: 1, Share: resources.WholeGPU / 2}
+	holding := func(id, cpus int, idle time.Duration) Version {
+		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Reservation{Cpus: uint32(cpus)}}
+		return Version{Want: 1, Request: resources.Request{CPUs: cpus}, Replicas: []Replica{r}}
 	}
-	sharing := func(id int, gpu string, idle time.Duration) Claim {
-		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Grant{Gpus: []string{gpu}, Share: resources.Whole / 2}}
-		return Claim{Want: 1, Needs: half, Replicas: []Replica{r}}
+	sharing := func(id int, gpu string, idle time.Duration) Version {
+		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Reservation{Gpus: []string{gpu}, Share: resources.WholeGPU / 2}}
+		return Version{Want: 1, Request: half, Replicas: []Replica{r}}
 	}
-	wants := func(replicas int, request resources.Request) Claim {
-		return Claim{Function: "f", Want: replicas, Needs: request}
+	wants := func(replicas int, request resources.Request) Version {
+		return Version{Function: "f", Want: replicas, Request: request}
 	}
 	kept := holding(1, 2, time.Hour)
 	kept.Min = 1
 	old, turnOver, inTurn := holding(1, 2, 0), sharing(1, "gpu0", 0), sharing(2, "gpu0", 0)
-	old.Function, old.Min, turnOver.Replicas[0].TurnOver = "f", 1, true
-	other := Claim{Want: 1, Min: 1, Needs: whole, Replicas: []Replica{{ID: 3, Node: n, Grant: &pb.Grant{Gpus: []string{"gpu1"}, Share: resources.Whole}}}}
+	old.Function, old.Min, turnOver.Replicas[0].TurnEnded = "f", 1, true
+	other := Version{Want: 1, Min: 1, Request: whole, Replicas: []Replica{{ID: 3, Node: n, Grant: &pb.Reservation{Gpus: []string{"gpu1"}, Share: resources.WholeGPU}}}}
 	for _, row := range []struct {
 		name     string
-		versions []Claim
-		pending  []Vacancy
+		versions []Version
+		pending  []PendingRelease
 		want     []string
 	}{
-		{"dedicates no more CPUs than there are", []Claim{wants(3, resources.Request{CPUs: 2})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 2 d"}},
-		{"reserves declared memory", []Claim{wants(3, resources.Request{Memory: 40})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 40 "}},
-		{"gives up on more than any node has", []Claim{wants(1, resources.Request{CPUs: 5})}, nil, []string{"unschedulable f: no executor has"}},
-		{"and on what min_replicas hold", []Claim{wants(1, resources.Request{CPUs: 3}), kept}, nil, []string{"unschedulable f: min_replicas of"}},
-		{"keeps GPUs apart from CPU threads", []Claim{wants(3, whole), {Function: "g", Want: 5}}, nil,
+		{"dedicates no more CPUs than there are", []Version{wants(3, resources.Request{CPUs: 2})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 2 d"}},
+		{"reserves declared memory", []Version{wants(3, resources.Request{Memory: 40})}, nil, []string{"pin f n", "pin f n", "limit f: no node has 40 "}},
+		{"gives up on more than any node has", []Version{wants(1, resources.Request{CPUs: 5})}, nil, []string{"unschedulable f: no executor has"}},
+		{"and on what min_replicas hold", []Version{wants(1, resources.Request{CPUs: 3}), kept}, nil, []string{"unschedulable f: min_replicas of"}},
+		{"keeps GPUs apart from CPU threads", []Version{wants(3, whole), {Function: "g", Want: 5}}, nil,
 			[]string{"pin f n gpu0", "pin g n", "pin f n gpu1", "pin g n", "pin g n", "pin g n", "limit f: every GPU (2) i", "limit g: every cpu threa"}},
-		{"fills one GPU before it opens another", []Claim{wants(3, half)}, nil, []string{"pin f n gpu0", "pin f n gpu0", "pin f n gpu1"}},
-		{"gives a replica several", []Claim{wants(1, resources.Request{GPUs: 2, Share: resources.Whole})}, nil, []string{"pin f n gpu0 gpu1"}},
-		{"evicts several for a large replica", []Claim{wants(1, resources.Request{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 1, time.Minute), holding(3, 1, time.Second)}, nil,
+		{"fills one GPU before it opens another", []Version{wants(3, half)}, nil, []string{"pin f n gpu0", "pin f n gpu0", "pin f n gpu1"}},
+		{"gives a replica several", []Version{wants(1, resources.Request{GPUs: 2, Share: resources.WholeGPU})}, nil, []string{"pin f n gpu0 gpu1"}},
+		{"evicts several for a large replica", []Version{wants(1, resources.Request{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 1, time.Minute), holding(3, 1, time.Second)}, nil,
 			[]string{"unpin 1", "unpin 2"}},
-		{"but none that is needless", []Claim{wants(1, resources.Request{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 3, time.Minute)}, nil, []string{"unpin 2"}},
-		{"and none while all would be too few", []Claim{wants(1, resources.Request{CPUs: 4}), holding(1, 1, time.Hour), holding(2, 3, 0)}, nil, []string{"limit f: no node has 4 d"}},
-		{"uses what an eviction leaves over", []Claim{wants(2, resources.Request{CPUs: 1}), holding(1, 2, time.Hour), holding(2, 2, time.Minute)}, nil, []string{"unpin 1"}},
-		{"clears one GPU and not halves of two", []Claim{wants(1, whole), sharing(1, "gpu0", time.Hour), sharing(2, "gpu1", time.Minute), sharing(3, "gpu0", time.Second), sharing(4, "gpu1", 0)}, nil,
+		{"but none that is needless", []Version{wants(1, resources.Request{CPUs: 3}), holding(1, 1, time.Hour), holding(2, 3, time.Minute)}, nil, []string{"unpin 2"}},
+		{"and none while all would be too few", []Version{wants(1, resources.Request{CPUs: 4}), holding(1, 1, time.Hour), holding(2, 3, 0)}, nil, []string{"limit f: no node has 4 d"}},
+		{"uses what an eviction leaves over", []Version{wants(2, resources.Request{CPUs: 1}), holding(1, 2, time.Hour), holding(2, 2, time.Minute)}, nil, []string{"unpin 1"}},
+		{"clears one GPU and not halves of two", []Version{wants(1, whole), sharing(1, "gpu0", time.Hour), sharing(2, "gpu1", time.Minute), sharing(3, "gpu0", time.Second), sharing(4, "gpu1", 0)}, nil,
 			[]string{"unpin 1", "unpin 3"}},
-		{"keeps what is free for a large replica that waits for the rest", []Claim{wants(1, resources.Request{CPUs: 4}), {Function: "g", Want: 1, Needs: resources.Request{CPUs: 1}}},
-			[]Vacancy{{&pb.Grant{Cpus: 2}, Soon}}, []string{"limit g: no node has 1 d"}},
-		{"unless the rest is held by a call that waits for the small one", []Claim{wants(1, resources.Request{CPUs: 4}), {Function: "g", Want: 1, Needs: resources.Request{CPUs: 1}, Awaited: true}},
-			[]Vacancy{{&pb.Grant{Cpus: 2}, Later}}, []string{"pin g n", "limit f: no node has 4 d"}},
-		{"starts no new turn where a large replica waits for the last to end", []Claim{wants(1, whole), {Function: "g", Want: 1, Needs: half}, turnOver, inTurn, other}, nil,
+		{"keeps what is free for a large replica that waits for the rest", []Version{wants(1, resources.Request{CPUs: 4}), {Function: "g", Want: 1, Request: resources.Request{CPUs: 1}}},
+			[]PendingRelease{{&pb.Reservation{Cpus: 2}, AfterExit}}, []string{"limit g: no node has 1 d"}},
+		{"unless the rest is held by a call that waits for the small one", []Version{wants(1, resources.Request{CPUs: 4}), {Function: "g", Want: 1, Request: resources.Request{CPUs: 1}, Awaited: true}},
+			[]PendingRelease{{&pb.Reservation{Cpus: 2}, AfterCall}}, []string{"pin g n", "limit f: no node has 4 d"}},
+		{"starts no new turn where a large replica waits for the last to end", []Version{wants(1, whole), {Function: "g", Want: 1, Request: half}, turnOver, inTurn, other}, nil,
 			[]string{"limit f: every GPU (2) i", "limit g: no node has 0.5"}},
-		{"lets a deploy wait for what its old version and a neighbour will free", []Claim{{Function: "f", Want: 1, Deploying: true, Needs: resources.Request{CPUs: 4}}, old, holding(2, 2, 0)}, nil,
+		{"lets a deploy wait for what its old version and a neighbour will free", []Version{{Function: "f", Want: 1, Deploying: true, Request: resources.Request{CPUs: 4}}, old, holding(2, 2, 0)}, nil,
 			[]string{"limit f: no node has 4 d"}},
-		{"does not give out a GPU whose user is leaving", []Claim{wants(2, whole)}, []Vacancy{{&pb.Grant{Gpus: []string{"gpu0"}, Share: resources.Whole}, Soon}}, []string{"pin f n gpu1"}},
+		{"does not give out a GPU whose user is leaving", []Version{wants(2, whole)}, []PendingRelease{{&pb.Reservation{Gpus: []string{"gpu0"}, Share: resources.WholeGPU}, AfterExit}}, []string{"pin f n gpu1"}},
 	} {
-		n.Vacancies = row.pending
+		n.PendingReleases = row.pending
 		assert.Equal(t, row.want, plan(row.versions, n), row.name)
 	}
 }
 
 func TestOnlyTheOpportunisticGrowOnLentCPUs(t *testing.T) {
-	n := &Node{Name: "n", CPUs: 1, Lent: 2, CPUUtilization: 1, Capacity: resources.Capacity{Threads: 8}}
-	version := Claim{Function: "f", Want: 4, Profile: computes}
-	assert.Equal(t, []string{"pin f n", "limit f: it is CPU-bound"}, plan([]Claim{version}, n))
+	n := &Node{Name: "n", CPUs: 1, LentCPUs: 2, CPUUtilization: 1, Capacity: resources.Capacity{Threads: 8}}
+	version := Version{Function: "f", Want: 4, Profile: computes}
+	assert.Equal(t, []string{"pin f n", "limit f: it is CPU-bound"}, plan([]Version{version}, n))
 	version.Opportunistic = true
-	assert.Equal(t, []string{"pin f n", "pin f n", "pin f n", "limit f: it is CPU-bound"}, plan([]Claim{version}, n))
+	assert.Equal(t, []string{"pin f n", "pin f n", "pin f n", "limit f: it is CPU-bound"}, plan([]Version{version}, n))
 }
 
 // settle acts on plans until one has nothing to do, and checks that each pin is of what is free.
-func settle(t *rapid.T, versions []*Claim, n *Node, turnOver bool) {
+func settle(t *rapid.T, versions []*Version, n *Node, turnOver bool) {
 	for round, lastID := 0, uint64(1000); ; round++ {
 		require.Less(t, round, 10, "it flaps")
 		left := n.Capacity.Clone()
 		for _, c := range versions {
 			for i, r := range c.Replicas {
-				c.Replicas[i].TurnOver = turnOver
-				left.Take(r.Grant)
+				c.Replicas[i].TurnEnded = turnOver
+				left.Reserve(r.Grant)
 			}
 		}
 		actions := Plan(versions, []*Node{n})
@@ -235,10 +235,10 @@ func settle(t *rapid.T, versions []*Claim, n *Node, turnOver bool) {
 			return
 		}
 		for _, p := range actions.Pins {
-			require.True(t, left.Holds(p.Grant))
-			left.Take(p.Grant)
+			require.True(t, left.HasFree(p.Grant))
+			left.Reserve(p.Grant)
 			lastID++
-			p.Claim.Replicas, p.Claim.LastPinned = append(p.Claim.Replicas, Replica{ID: lastID, Node: n, Grant: p.Grant}), time.Unix(int64(lastID), 0)
+			p.Version.Replicas, p.Version.LastPinned = append(p.Version.Replicas, Replica{ID: lastID, Node: n, Grant: p.Grant}), time.Unix(int64(lastID), 0)
 		}
 		for _, u := range actions.Unpins {
 			for _, c := range versions {
@@ -253,10 +253,10 @@ func TestPlansSettle(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		threads := rapid.IntRange(1, 12).Draw(t, "threads")
 		n := gpuNode(threads, 0)
-		versions := make([]*Claim, rapid.IntRange(1, 5).Draw(t, "functions"))
+		versions := make([]*Version, rapid.IntRange(1, 5).Draw(t, "functions"))
 		held, wanted, floors := 0, 0, 0
 		for i := range versions {
-			c := &Claim{Function: fmt.Sprint(i), Profile: waits, Want: rapid.IntRange(0, 8).Draw(t, "want")}
+			c := &Version{Function: fmt.Sprint(i), Profile: waits, Want: rapid.IntRange(0, 8).Draw(t, "want")}
 			c.Min = rapid.IntRange(0, min(c.Want, 2)).Draw(t, "min")
 			versions[i], wanted, floors = c, wanted+c.Want, floors+max(c.Min, min(c.Want, 1))
 		}
@@ -280,7 +280,7 @@ func TestPlansSettle(t *testing.T) {
 func TestPlansWithResourcesSettle(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := gpuNode(6, 7, 80, 40, 0)
-		var versions []*Claim
+		var versions []*Version
 		for i := range rapid.IntRange(1, 5).Draw(t, "functions") { // They come one by one, so the later find the node full.
 			request := resources.RequestOf(&pb.Options{
 				Cpus:      rapid.Uint32Range(0, 4).Draw(t, "cpus"),
@@ -288,7 +288,7 @@ func TestPlansWithResourcesSettle(t *testing.T) {
 				Gpus:      rapid.SampledFrom([]float64{0, 0, 0.25, 0.5, 1, 2}).Draw(t, "gpus"),
 				GpuMemory: rapid.SampledFrom([]uint64{0, 0, 0, 30}).Draw(t, "gpu_memory"),
 			})
-			versions = append(versions, &Claim{Function: fmt.Sprint(i), Profile: waits, Needs: request, Want: rapid.IntRange(1, 6).Draw(t, "want")})
+			versions = append(versions, &Version{Function: fmt.Sprint(i), Profile: waits, Request: request, Want: rapid.IntRange(1, 6).Draw(t, "want")})
 			for _, c := range versions {
 				for j := range c.Replicas {
 					c.Replicas[j].ID += 1000

@@ -10,7 +10,7 @@ import (
 
 // versionPlan is a function version as it would be after the actions planned so far.
 type versionPlan struct {
-	spec   *Claim
+	spec   *Version
 	index  int       // Its place in the input, which is the last tie-break.
 	kept   []Replica // The replicas that it has and keeps.
 	coming []Replica // The replicas that this plan pins, or frees capacity for.
@@ -19,7 +19,7 @@ type versionPlan struct {
 func (v *versionPlan) size() int { return len(v.kept) + len(v.coming) }
 
 // nextIsSpeculative reports whether the next replica is only for calls that may come.
-func (v *versionPlan) nextIsSpeculative() bool { return v.size() >= v.spec.Want-v.spec.Hopeful }
+func (v *versionPlan) nextIsSpeculative() bool { return v.size() >= v.spec.Want-v.spec.Speculative }
 
 // nextIsEssential reports whether the next replica is within the minimum, or would be the only one that can take a call.
 func (v *versionPlan) nextIsEssential() bool {
@@ -53,7 +53,7 @@ type planner struct {
 }
 
 // Plan returns the actions that bring the versions nearest to the numbers of replicas that they want.
-func Plan(versions []*Claim, nodes []*Node) Actions {
+func Plan(versions []*Version, nodes []*Node) Actions {
 	p := &planner{versions: make([]*versionPlan, len(versions)), capacity: newFreeCapacity(nodes, versions), shortages: map[resources.Request]shortage{}}
 	var growing byPriority
 	for i, spec := range versions {
@@ -129,15 +129,15 @@ func (p *planner) shrink(v *versionPlan) {
 		// A replica that is still starting goes first, so that a ready one is never given up for it.
 		r := slices.MinFunc(v.kept, func(a, b Replica) int { return cmp.Or(trueFirst(a.Starting, b.Starting), leastBusyFirst(a, b)) })
 		p.unpin(v, r, v.spec.Reason, nil)
-		when := Later
+		when := AfterCall
 		if r.Idle > 0 || r.Starting {
-			when = Soon
+			when = AfterExit
 		}
 		p.capacity.of(r.Node).release(r.Grant, when)
 	}
 }
 
-func (p *planner) unpin(v *versionPlan, r Replica, reason string, beneficiary *Claim) {
+func (p *planner) unpin(v *versionPlan, r Replica, reason string, beneficiary *Version) {
 	v.kept = slices.DeleteFunc(slices.Clone(v.kept), func(other Replica) bool { return other.ID == r.ID })
 	p.capacity.countLoad(v, r, -1)
 	p.actions.Unpins = append(p.actions.Unpins, Unpin{r.ID, reason, beneficiary})
@@ -151,16 +151,16 @@ func (p *planner) grow(v *versionPlan) bool {
 	switch {
 	case v.spec.Deploying && v.size() > 0:
 		return take(Now)
-	case take(Now), take(Soon), p.evictIdle(s), take(Later):
+	case take(Now), take(AfterExit), p.evictIdle(s), take(AfterCall):
 		return true
 	case v.nextIsSpeculative():
 	case v.nextIsEssential() && s.lackedMemory && takeIgnoringMemory(): // A node's free memory is only an estimate.
 		return true
 	case v.nextIsEssential() && p.evictBusy(s): // The version must not starve behind one long call.
 		return true
-	case take(Someday), !v.nextIsEssential() && p.evictBusy(s):
+	case take(AfterLongCall), !v.nextIsEssential() && p.evictBusy(s):
 		return true
 	}
-	p.actions.Limits = append(p.actions.Limits, p.explain(s))
+	p.actions.Shortfalls = append(p.actions.Shortfalls, p.explain(s))
 	return false
 }

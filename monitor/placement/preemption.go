@@ -28,7 +28,7 @@ func (e *preemption) remaining(v victim) int {
 // collect adds a victim on node n, if that could help. It reports whether the node's victims would now free enough.
 func (e *preemption) collect(v victim, n *nodePlan) bool {
 	asker := e.search.version
-	if n.awaited || v.owner.size()-e.remaining(v) >= v.owner.spareFor(asker) || !e.search.hasCPU(n) || !n.spec.Capacity.Fits(asker.spec.Needs) {
+	if n.awaited || v.owner.size()-e.remaining(v) >= v.owner.spareFor(asker) || !e.search.hasCPU(n) || !n.spec.Capacity.Fits(asker.spec.Request) {
 		return false
 	}
 	if e.victims == nil {
@@ -42,9 +42,9 @@ func (e *preemption) collect(v victim, n *nodePlan) bool {
 func (e *preemption) suffice(n *nodePlan, victims []victim) bool {
 	free := n.free[e.when].Clone()
 	for _, v := range victims {
-		free.Give(v.replica.Grant)
+		free.Release(v.replica.Grant)
 	}
-	return free.Fits(e.search.version.spec.Needs)
+	return free.Fits(e.search.version.spec.Request)
 }
 
 // preempt collects a victim. If its node's victims then suffice, preempt evicts them, reserves their capacity and reports true.
@@ -62,7 +62,7 @@ func (p *planner) preempt(e *preemption, last victim) bool {
 	for _, v := range victims {
 		p.unpin(v.owner, v.replica, e.reason(v), asker.spec)
 		n.release(v.replica.Grant, e.when)
-		if v.owner.spec.Needs != asker.spec.Needs { // What is left over may fit requests for which the node had been ruled out.
+		if v.owner.spec.Request != asker.spec.Request { // What is left over may fit requests for which the node had been ruled out.
 			maps.DeleteFunc(p.capacity.candidates, func(q fitQuery, _ []*nodePlan) bool { return n.free[q.when].Fits(q.request) })
 		}
 	}

@@ -52,7 +52,7 @@ func (s *search) spareCPUs(n *nodePlan) int {
 
 func (s *search) borrowableCPUs(n *nodePlan) int {
 	if s.version.spec.Opportunistic {
-		return n.spec.Lent
+		return n.spec.LentCPUs
 	}
 	return 0
 }
@@ -78,7 +78,7 @@ func (p *planner) takeFree(s *search, when Availability, preferred []*Node, only
 	var best *nodePlan
 	var bestIsPreferred bool
 	spec := s.version.spec
-	for _, n := range p.capacity.fitting(fitQuery{spec.Needs, when}) {
+	for _, n := range p.capacity.fitting(fitQuery{spec.Request, when}) {
 		isPreferred := slices.Contains(preferred, n.spec)
 		if (onlyPreferred && !isPreferred) || !s.hasCPU(n) || !s.hasMemory(n) {
 			continue

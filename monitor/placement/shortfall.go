@@ -18,34 +18,34 @@ type shortage struct {
 }
 
 // explain says why a search found no capacity.
-func (p *planner) explain(s *search) Limit {
+func (p *planner) explain(s *search) Shortfall {
 	v, spec := s.version, s.version.spec
-	shortfall := Limit{Claim: spec, Unmet: max(0, spec.Want-spec.Hopeful-v.size())}
+	shortfall := Shortfall{Version: spec, Unmet: max(0, spec.Want-spec.Speculative-v.size())}
 	switch {
 	case s.lackedCPU && spec.Profile.Known():
 		shortfall.Reason = "it is CPU-bound, and every node's CPUs are saturated"
 	case s.lackedCPU:
-		shortfall.Reason, shortfall.Unsure = "no CPU is spare, and it has yet to show that its calls wait more than they compute", true
+		shortfall.Reason, shortfall.Provisional = "no CPU is spare, and it has yet to show that its calls wait more than they compute", true
 	case s.lackedMemory:
 		shortfall.LacksMemory = true
 		shortfall.Reason = fmt.Sprintf("no node has the %s of memory that a replica holds", humanize.IBytes(uint64(spec.Memory)))
 	default:
-		short, known := p.shortages[spec.Needs]
+		short, known := p.shortages[spec.Request]
 		if spec.Deploying { // Only this version can count on the capacity of the one that it replaces.
 			short = p.shortageOf(v)
 		} else if !known { // The answer cannot change, since no such capacity is left once one version has been refused it.
 			short = p.shortageOf(v)
-			p.shortages[spec.Needs] = short
+			p.shortages[spec.Request] = short
 		}
 		if shortfall.Reason = short.reason; v.size() == 0 && short.lasting != "" {
-			shortfall.Reason, shortfall.Hopeless = short.lasting, true
+			shortfall.Reason, shortfall.Unschedulable = short.lasting, true
 		}
 	}
 	return shortfall
 }
 
 func (p *planner) shortageOf(asker *versionPlan) shortage {
-	request := asker.spec.Needs
+	request := asker.spec.Request
 	kind, advice, count := "cpu thread", "add threads with --threads", func(r resources.Capacity) int { return r.Threads }
 	if request.GPUs > 0 {
 		kind, advice, count = "GPU", "add a node that has one", func(r resources.Capacity) int { return len(r.GPUs) }
@@ -62,7 +62,7 @@ func (p *planner) shortageOf(asker *versionPlan) shortage {
 		s.reason = "no executor with a cpu thread is up; start one, or the cluster, with --threads"
 	case !slices.ContainsFunc(p.capacity.nodes, func(n *nodePlan) bool { return n.spec.Capacity.Fits(request) }):
 		s.reason = p.tooLarge(request)
-	case request == resources.Request{} || request == resources.Request{GPUs: 1, Share: resources.Whole}:
+	case request == resources.Request{} || request == resources.Request{GPUs: 1, Share: resources.WholeGPU}:
 		s.reason = fmt.Sprintf("every %s (%d) is in use; %s", kind, total, advice)
 		s.lasting = fmt.Sprintf("min_replicas of other functions hold every %s (%d); lower those, or %s", kind, total, advice)
 	default:
@@ -91,14 +91,14 @@ func (p *planner) tooLarge(request resources.Request) string {
 func (p *planner) mayComeFree(asker *versionPlan) bool {
 	free := map[*Node]*resources.Capacity{}
 	for _, n := range p.capacity.nodes {
-		free[n.spec] = new(n.free[Someday].Clone())
+		free[n.spec] = new(n.free[AfterLongCall].Clone())
 	}
 	given := map[*Node]int{}
 	for _, v := range p.versions {
 		clear(given)
 		for _, r := range slices.Concat(v.kept, v.coming) {
 			if given[r.Node]++; v.spec.Deploying || given[r.Node] <= v.spareFor(asker) {
-				if free[r.Node].Give(r.Grant); free[r.Node].Fits(asker.spec.Needs) {
+				if free[r.Node].Release(r.Grant); free[r.Node].Fits(asker.spec.Request) {
 					return true
 				}
 			}

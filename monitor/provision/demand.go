@@ -25,29 +25,29 @@ func (p *Provisioner) ClearDemand() { p.demand = nil }
 
 // AddDemand asks for nodes for the replicas that a plan found no room for.
 // It amends the plan's shortfall with what the pools last said of those replicas.
-func (p *Provisioner) AddDemand(v *catalog.Version, shortfall *placement.Limit, calls *pb.Demand) nodepool.Prospect {
-	planned, count := shortfall.Claim, shortfall.Unmet
+func (p *Provisioner) AddDemand(v *catalog.Version, shortfall *placement.Shortfall, calls *pb.Demand) nodepool.DemandState {
+	planned, count := shortfall.Version, shortfall.Unmet
 	if !planned.Deploying && calls.GetQueued()+calls.GetRunning() == 0 { // A replica that is only being kept warm is not worth a machine.
-		count = min(count, planned.Min-(planned.Want-planned.Hopeful-shortfall.Unmet))
+		count = min(count, planned.Min-(planned.Want-planned.Speculative-shortfall.Unmet))
 	}
-	if !p.Enabled() || count <= 0 || shortfall.Unsure {
+	if !p.Enabled() || count <= 0 || shortfall.Provisional {
 		return nodepool.Blocked
 	}
-	shape := nodepool.Shape{Request: planned.Needs, Computes: usesSharedCPU(v) && calls.GetQueued() > 0}
+	shape := nodepool.Shape{Request: planned.Request, CPUBound: usesSharedCPU(v) && calls.GetQueued() > 0}
 	if shortfall.LacksMemory {
 		shape.Request.Memory = footprint(v)
 	}
 	p.demand = append(p.demand, nodepool.Demand{ID: v.Spec.DeployId, Function: v.Spec.Name, Shape: shape, Count: count})
-	status := p.manager.Verdict(v.Spec.DeployId)
-	coming := status.Prospect == nodepool.Coming
+	status := p.manager.DemandStatus(v.Spec.DeployId)
+	coming := status.State == nodepool.Coming
 	if coming && status.Reason == "" { // The manager has yet to see this demand.
 		status.Reason = "the pools are being asked for a node"
 		if len(planned.Replicas) == 0 {
 			p.nextStep = p.config.Now()
 		}
 	}
-	shortfall.Hopeless, shortfall.Reason = shortfall.Hopeless && !coming, "no node has room, and "+status.Reason
-	return status.Prospect
+	shortfall.Unschedulable, shortfall.Reason = shortfall.Unschedulable && !coming, "no node has room, and "+status.Reason
+	return status.State
 }
 
 // footprint returns the memory that a version has declared, or else what one of its replicas has been seen to hold.
@@ -96,7 +96,7 @@ func (p *Provisioner) executors() (all []*nodepool.Executor) {
 		})
 		for i, r := range group {
 			if e := byNode[r.Thread.Node]; i < kept || r.Status.Idle.AsDuration() < keptFor {
-				shape := nodepool.Shape{Request: resources.RequestOf(v.Spec.Options), Computes: usesSharedCPU(v) && r.Thread.Status.Utilization > 0.5}
+				shape := nodepool.Shape{Request: resources.RequestOf(v.Spec.Options), CPUBound: usesSharedCPU(v) && r.Thread.Status.Utilization > 0.5}
 				shape.Request.Memory = footprint(v)
 				e.Work = append(e.Work, shape)
 			}

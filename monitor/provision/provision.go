@@ -105,11 +105,11 @@ func (p *Provisioner) Step() {
 	orders := p.manager.Step(nodepool.Cluster{
 		Executors: p.executors(),
 		Waiting:   p.demand,
-		Vanished: func(name string) bool {
+		WasLost: func(name string) bool {
 			departure := members.LastDeparture(name)
 			return departure == nil || departure.Lost
 		},
-		Frozen: storage == nil || storage.StoreFailing || members.Partitioned(),
+		ReadOnly: storage == nil || storage.StoreFailing || members.Partitioned(),
 	}, now)
 	for _, event := range orders.Events {
 		p.config.Record(event)
@@ -130,7 +130,7 @@ func (p *Provisioner) Step() {
 func (p *Provisioner) callProvider(call *nodepool.Call) {
 	to := p.config.Pools.Providers[call.Pool]
 	p.calls[call] = p.config.Spawn(call.Timeout, func(ctx context.Context) func() {
-		report := call.Make(ctx, to)
+		report := call.Send(ctx, to)
 		return func() {
 			if p.calls[call] != nil { // Otherwise the provisioner has been stopped.
 				delete(p.calls, call)

@@ -17,7 +17,7 @@ import (
 func (p *Planner) Explain(f *catalog.Function, now time.Time) *pb.Explanation {
 	v, demand := f.Shown(), p.members.Demand()[f.Name]
 	e := &pb.Explanation{Function: f.Name, Policy: v.Scaler.PolicyName()}
-	if jobs := int(demand.GetStored()); jobs > 0 {
+	if jobs := int(demand.GetJobs()); jobs > 0 {
 		e.Measured = []string{fmt.Sprintf("%s waiting, the oldest for %s", english.Plural(jobs, "job is", "jobs are"), policy.Round(OldestJob(demand)))}
 	}
 	if v.Spec.Dag != nil {
@@ -51,7 +51,7 @@ func (p *Planner) Explain(f *catalog.Function, now time.Time) *pb.Explanation {
 		e.Limit = v.Shortfall.Reason
 	case told.Replicas > len(wanted):
 		e.Limit = "it waits for a replica that is leaving to give up its place"
-	case unlimited > told.Replicas && demand.GetStored() > 0: // One decision provides for only part of a long backlog, so its number would mislead.
+	case unlimited > told.Replicas && demand.GetJobs() > 0: // One decision provides for only part of a long backlog, so its number would mislead.
 		e.Limit = fmt.Sprintf("max_replicas is %d, and its jobs could use more", limit)
 	case unlimited > told.Replicas:
 		e.Limit = fmt.Sprintf("max_replicas is %d, and it would take %d", limit, unlimited)
@@ -64,7 +64,7 @@ func (p *Planner) Explain(f *catalog.Function, now time.Time) *pb.Explanation {
 
 // OldestJob returns how long the oldest of a function's jobs in storage has been due.
 func OldestJob(demand *pb.Demand) time.Duration {
-	return time.Duration(demand.GetStoredAgeMicros()) * time.Microsecond
+	return time.Duration(demand.GetOldestJobMicros()) * time.Microsecond
 }
 
 // Warnings returns what is probably a mistake in a version that has loaded.
@@ -78,7 +78,7 @@ func (p *Planner) Warnings(v *catalog.Version) (warnings []string) {
 		left := n.Capacity()
 		gpus += len(left.GPUs)
 		for grant, fits := left.Fit(needs); fits && fit < minReplicas; grant, fits = left.Fit(needs) {
-			left.Take(grant)
+			left.Reserve(grant)
 			fit++
 		}
 	}

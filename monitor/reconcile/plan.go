@@ -64,11 +64,11 @@ func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
 			}
 			if decision.Replicas > 0 || wanted[v] != nil || v.Shortfall.Reason != "" {
 				planned := in.addVersion(v, wanted[v], decision)
-				planned.Queued, planned.Beside, planned.Awaited = demand[f.Name].GetQueued() > 0, beside[f.Name], slices.Contains(awaited, v)
+				planned.Queued, planned.ColocateWith, planned.Awaited = demand[f.Name].GetQueued() > 0, beside[f.Name], slices.Contains(awaited, v)
 			}
 		}
 		if v := f.Deploying(); v != nil && v.Spec.Dag == nil {
-			in.addRollout(v, wanted[v], wanted[f.Current()]).Beside = beside[f.Name]
+			in.addRollout(v, wanted[v], wanted[f.Current()]).ColocateWith = beside[f.Name]
 		}
 	}
 	p.apply(in, placement.Plan(in.versions, in.nodes), demand)
@@ -98,7 +98,7 @@ func snapshot(wanted []*replicas.Replica, recycling int, demand *pb.Demand, repo
 	s := autoscale.Snapshot{
 		Replicas:      make([]policy.Replica, len(wanted)),
 		Recycling:     recycling,
-		Queue:         policy.Queue{Calls: int(demand.GetQueued()), Stored: int(demand.GetStored()), Waiting: demand.GetWaiting(), Offered: int(demand.GetOffered())},
+		Queue:         policy.Queue{Calls: int(demand.GetQueued()), Stored: int(demand.GetJobs()), Waiting: demand.GetWaiting(), Offered: int(demand.GetKnownReplicas())},
 		Running:       int(demand.GetRunning()),
 		ReportOverdue: reportOverdue,
 	}
@@ -132,20 +132,20 @@ func (p *Planner) apply(in *input, actions placement.Actions, demand map[string]
 		p.replicas.Unpin(in.replicaOf[unpin.Replica], in.versionOf[unpin.For], unpin.Reason)
 	}
 	for _, pin := range actions.Pins {
-		p.replicas.Pin(in.versionOf[pin.Claim], in.nodeOf[pin.Node], pin.Grant, pin.Reason)
+		p.replicas.Pin(in.versionOf[pin.Version], in.nodeOf[pin.Node], pin.Grant, pin.Reason)
 	}
 	unschedulable := map[*catalog.Version]bool{}
 	p.pools.ClearDemand()
-	for _, shortfall := range actions.Limits {
-		v := in.versionOf[shortfall.Claim]
+	for _, shortfall := range actions.Shortfalls {
+		v := in.versionOf[shortfall.Version]
 		prospect := p.pools.AddDemand(v, &shortfall, demand[v.Spec.Name])
 		if v.Shortfall.Reason, v.Shortfall.Unmet = shortfall.Reason, shortfall.Unmet; shortfall.Unmet == 0 {
 			continue
 		}
 		if v.Shortfall.ShouldRecord(in.now) {
-			p.record(&pb.Event{Kind: "limit", Function: v.Spec.Name, Reason: fmt.Sprintf("wants %d (%s), but %s", shortfall.Claim.Want, shortfall.Claim.Reason, shortfall.Reason)})
+			p.record(&pb.Event{Kind: "limit", Function: v.Spec.Name, Reason: fmt.Sprintf("wants %d (%s), but %s", shortfall.Version.Want, shortfall.Version.Reason, shortfall.Reason)})
 		}
-		if unschedulable[v] = shortfall.Hopeless; !shortfall.Hopeless {
+		if unschedulable[v] = shortfall.Unschedulable; !shortfall.Unschedulable {
 			continue
 		}
 		v.Shortfall.SetUnschedulable(true, in.now)
@@ -170,11 +170,11 @@ func noCapacity(v *catalog.Version, cause string) *pb.Error {
 type input struct {
 	now      time.Time
 	nodes    []*placement.Node
-	versions []*placement.Claim
+	versions []*placement.Version
 
 	byMember  map[*membership.Member]*placement.Node
 	nodeOf    map[*placement.Node]*replicas.Node
-	versionOf map[*placement.Claim]*catalog.Version
+	versionOf map[*placement.Version]*catalog.Version
 	replicaOf map[uint64]*replicas.Replica
 }
 
@@ -184,7 +184,7 @@ func newInput(table *replicas.Table, versions int, now time.Time) *input {
 		now:       now,
 		byMember:  map[*membership.Member]*placement.Node{},
 		nodeOf:    map[*placement.Node]*replicas.Node{},
-		versionOf: make(map[*placement.Claim]*catalog.Version, versions),
+		versionOf: make(map[*placement.Version]*catalog.Version, versions),
 		replicaOf: make(map[uint64]*replicas.Replica, 2*versions),
 	}
 	for _, n := range table.Nodes() {
@@ -195,7 +195,7 @@ func newInput(table *replicas.Table, versions int, now time.Time) *input {
 			Name:           n.Member.Name,
 			Capacity:       n.Capacity(),
 			CPUs:           int(n.Status().GetCpus()),
-			Lent:           len(n.Status().GetResources().GetWindow().GetCpus()),
+			LentCPUs:       len(n.Status().GetResources().GetWindow().GetCpus()),
 			CPUUtilization: n.Status().GetCpuUtilization(),
 			FreeMemory:     int64(cmp.Or(n.Status().GetAvailableMemory(), math.MaxInt64/2)),
 		}
@@ -204,14 +204,14 @@ func newInput(table *replicas.Table, versions int, now time.Time) *input {
 			switch r := t.Replica(); {
 			case r == nil:
 				if refused, excluded := t.Excluded(now); excluded {
-					node.Vacancies = append(node.Vacancies, placement.Vacancy{Grant: refused, When: placement.Later})
+					node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{Grant: refused, When: placement.AfterCall})
 				}
 			case t.Status.Kind == pb.CPU && table.Hung(r):
 				node.Capacity.Threads++ // A hung replica's thread can be given twice, but its memory and its dedicated CPUs cannot.
-				node.Vacancies = append(node.Vacancies, placement.Vacancy{Grant: r.Status.Grant, When: placement.Someday})
+				node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{Grant: r.Status.Reservation, When: placement.AfterLongCall})
 			case !r.Wanted():
 				node.FreeMemory += int64(r.Status.Memory)
-				node.Vacancies = append(node.Vacancies, placement.Vacancy{Grant: r.Status.Grant, When: placement.Leaving(r.Status.CallAge.AsDuration())})
+				node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{Grant: r.Status.Reservation, When: placement.AvailableAfterUnpin(r.Status.CallAge.AsDuration())})
 			}
 		}
 	}
@@ -219,13 +219,13 @@ func newInput(table *replicas.Table, versions int, now time.Time) *input {
 }
 
 // addVersion asks for the replicas that a scaler has decided on. It clears the shortfall that the last plan left.
-func (in *input) addVersion(v *catalog.Version, wanted []*replicas.Replica, decision policy.Decision) *placement.Claim {
-	planned := &placement.Claim{
+func (in *input) addVersion(v *catalog.Version, wanted []*replicas.Replica, decision policy.Decision) *placement.Version {
+	planned := &placement.Version{
 		Function:      v.Spec.Name,
-		Needs:         resources.RequestOf(v.Spec.Options),
+		Request:       resources.RequestOf(v.Spec.Options),
 		Opportunistic: v.Spec.Options.GetOpportunistic(),
 		Want:          decision.Replicas,
-		Hopeful:       max(0, decision.Replicas-decision.Needed),
+		Speculative:   max(0, decision.Replicas-decision.Needed),
 		Worth:         decision.Worth,
 		Startup:       v.Usage.Startup,
 		Memory:        int64(v.Usage.Memory),
@@ -241,14 +241,14 @@ func (in *input) addVersion(v *catalog.Version, wanted []*replicas.Replica, deci
 	for _, r := range wanted {
 		in.replicaOf[r.Status.Id] = r
 		planned.Replicas = append(planned.Replicas, placement.Replica{
-			ID:       r.Status.Id,
-			Node:     in.byMember[r.Thread.Node.Member],
-			Grant:    r.Status.Grant,
-			Starting: !r.Ready(),
-			Idle:     r.Status.Idle.AsDuration(),
-			CallAge:  r.Status.CallAge.AsDuration(),
-			Blocked:  r.Status.Blocked,
-			TurnOver: r.Ready() && in.now.Sub(r.ReadyAt()) >= placement.Turn(v.Usage.Startup),
+			ID:        r.Status.Id,
+			Node:      in.byMember[r.Thread.Node.Member],
+			Grant:     r.Status.Reservation,
+			Starting:  !r.Ready(),
+			Idle:      r.Status.Idle.AsDuration(),
+			CallAge:   r.Status.CallAge.AsDuration(),
+			Blocked:   r.Status.Blocked,
+			TurnEnded: r.Ready() && in.now.Sub(r.ReadyAt()) >= placement.TurnLength(v.Usage.Startup),
 		})
 	}
 	v.Shortfall.Reason, v.Shortfall.Unmet = "", 0
@@ -257,7 +257,7 @@ func (in *input) addVersion(v *catalog.Version, wanted []*replicas.Replica, deci
 }
 
 // addRollout asks for the replicas that a new version needs in order to take over from those of the old one.
-func (in *input) addRollout(v *catalog.Version, wanted, old []*replicas.Replica) *placement.Claim {
+func (in *input) addRollout(v *catalog.Version, wanted, old []*replicas.Replica) *placement.Version {
 	atWork := 0
 	for _, r := range old {
 		if v.Spec.Previous != nil && r.Status.Idle.AsDuration() < time.Second {

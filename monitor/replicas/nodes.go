@@ -29,16 +29,16 @@ func (n *Node) Capacity() resources.Capacity {
 			threads++
 		}
 	}
-	return resources.Of(threads, n.Status().GetResources())
+	return resources.CapacityOf(threads, n.Status().GetResources())
 }
 
 // Fits reports whether the node has room for a request beside those of its replicas for which stays is true.
 // If so, it returns what the request would be granted.
-func (n *Node) Fits(request resources.Request, stays func(*Replica) bool) (*pb.Grant, bool) {
+func (n *Node) Fits(request resources.Request, stays func(*Replica) bool) (*pb.Reservation, bool) {
 	left := n.Capacity()
 	for _, t := range n.Threads {
 		if t.replica != nil && stays(t.replica) {
-			left.Take(t.replica.Status.Grant)
+			left.Reserve(t.replica.Status.Reservation)
 		}
 	}
 	return left.Fit(request)
@@ -91,15 +91,15 @@ type Thread struct {
 
 	replica       *Replica
 	state         threadState
-	refused       *pb.Grant // What the latest pin that the thread refused had asked for.
-	excludedUntil time.Time // When the thread may be given a pin again.
+	refused       *pb.Reservation // What the latest pin that the thread refused had asked for.
+	excludedUntil time.Time       // When the thread may be given a pin again.
 }
 
 // Replica returns the replica that the thread has reported, or else one whose pin is in flight, or nil.
 func (t *Thread) Replica() *Replica { return t.replica }
 
 // Excluded reports whether the thread has just refused a pin. If so, it returns what that pin asked for.
-func (t *Thread) Excluded(now time.Time) (*pb.Grant, bool) {
+func (t *Thread) Excluded(now time.Time) (*pb.Reservation, bool) {
 	return t.refused, now.Before(t.excludedUntil)
 }
 

@@ -31,7 +31,7 @@ type Table struct {
 	catalog  *catalog.Catalog
 	deployer *catalog.Deployer
 	record   func(*pb.Event)
-	pinTimes *pb.Tally
+	pinTimes *pb.CallStats
 	now      func() time.Time
 
 	nodes    []*Node // In the order in which they joined.
@@ -39,7 +39,7 @@ type Table struct {
 }
 
 // NewTable returns an empty table, which adds the time that each pin takes to pinTimes.
-func NewTable(c *catalog.Catalog, d *catalog.Deployer, record func(*pb.Event), pinTimes *pb.Tally, now func() time.Time) *Table {
+func NewTable(c *catalog.Catalog, d *catalog.Deployer, record func(*pb.Event), pinTimes *pb.CallStats, now func() time.Time) *Table {
 	return &Table{catalog: c, deployer: d, record: record, pinTimes: pinTimes, now: now, byMember: map[*membership.Member]*Node{}}
 }
 
@@ -120,12 +120,12 @@ func (t *Table) updateReplica(r *Replica, status *pb.ReplicaStatus) {
 	}
 	switch {
 	case !r.Wanted():
-	case status.Spent != "":
-		t.record(r.event("recycle", fmt.Sprintf("the worker on thread %d (pid %d) %s", r.Thread.Status.Id, status.Pid, status.Spent)))
-		t.lose(r, leaving, fmt.Sprintf("replacing the replica on %s, which %s", r.location(), status.Spent))
+	case status.RecycleReason != "":
+		t.record(r.event("recycle", fmt.Sprintf("the worker on thread %d (pid %d) %s", r.Thread.Status.Id, status.Pid, status.RecycleReason)))
+		t.lose(r, leaving, fmt.Sprintf("replacing the replica on %s, which %s", r.location(), status.RecycleReason))
 	case status.Fault != "":
 		t.record(r.event("crash", fmt.Sprintf("the worker on thread %d (pid %d) %s", r.Thread.Status.Id, status.Pid, status.Fault)))
-		if v != nil && !status.Called && t.now().Sub(r.readyAt) < minUptime {
+		if v != nil && !status.HasBegunCall && t.now().Sub(r.readyAt) < minUptime {
 			v.Scaler.Starts.DiedEarly(status.Fault, t.now())
 		}
 		t.lose(r, leaving, fmt.Sprintf("replacing the replica on %s, whose worker %s", r.location(), status.Fault))
@@ -164,7 +164,7 @@ func (t *Table) Hung(r *Replica) bool {
 		return false
 	}
 	v := t.VersionOf(r)
-	return v == nil || r.state == displaced || (r.Status.Spent != "" && v.Spec.Options.ConcurrencyOrDefault() > 1)
+	return v == nil || r.state == displaced || (r.Status.RecycleReason != "" && v.Spec.Options.ConcurrencyOrDefault() > 1)
 }
 
 // AwaitedBy returns the versions that a replica's calls wait for. A DAG is followed by its steps.
@@ -201,7 +201,7 @@ func (t *Table) Serving() ByVersion { return t.group((*Replica).Serving) }
 
 // Recycling returns the replicas that are being recycled. They count against max_replicas until they have gone or are hung.
 func (t *Table) Recycling() ByVersion {
-	return t.group(func(r *Replica) bool { return !r.Wanted() && r.Status.Spent != "" && !t.Hung(r) })
+	return t.group(func(r *Replica) bool { return !r.Wanted() && r.Status.RecycleReason != "" && !t.Hung(r) })
 }
 
 func (t *Table) group(match func(*Replica) bool) ByVersion {

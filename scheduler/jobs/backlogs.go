@@ -48,27 +48,27 @@ func (b *backlogs) untilSurvey(now time.Time) time.Duration {
 }
 
 // newClaim returns a claim on the queues that are worth reading, given how many jobs of each function could start.
-func (b *backlogs) newClaim(capacity map[string]uint32, now time.Time) *pb.Claim {
-	claim := &pb.Claim{Room: maps.Clone(capacity), Survey: b.untilSurvey(now) <= 0}
-	if claim.Survey {
+func (b *backlogs) newClaim(capacity map[string]uint32, now time.Time) *pb.ClaimJobs {
+	claim := &pb.ClaimJobs{Capacity: maps.Clone(capacity), AllBacklogs: b.untilSurvey(now) <= 0}
+	if claim.AllBacklogs {
 		b.surveyAt = now.Add(idleSurveyInterval)
 	} else {
-		maps.DeleteFunc(claim.Room, func(function string, slots uint32) bool { return slots == 0 || b.known[function].Jobs == 0 })
+		maps.DeleteFunc(claim.Capacity, func(function string, slots uint32) bool { return slots == 0 || b.known[function].Jobs == 0 })
 	}
 	for function := range b.stale {
-		claim.Room[function] = capacity[function]
+		claim.Capacity[function] = capacity[function]
 	}
 	clear(b.stale)
 	return claim
 }
 
 // update records the answer to a claim that was sent at some time.
-func (b *backlogs) update(claim *pb.Claim, claimed *pb.Claimed, sent, now time.Time) {
-	if claim.Survey {
+func (b *backlogs) update(claim *pb.ClaimJobs, claimed *pb.ClaimedJobs, sent, now time.Time) {
+	if claim.AllBacklogs {
 		clear(b.known)
 		b.cooldownUntil = now.Add(min(surveyCooldown*now.Sub(sent), idleSurveyInterval))
 	}
-	for function := range claim.Room {
+	for function := range claim.Capacity {
 		delete(b.known, function)
 	}
 	for function, jobs := range claimed.Backlog {

@@ -145,7 +145,7 @@ func (s *Service) Warnings() []string {
 func (s *Service) exchange(ctx context.Context) (pause time.Duration, err error) {
 	request, sent := s.newRequest(), time.Now()
 	response, err := s.config.Storage.Request(ctx, request)
-	claimed := response.GetResponse().GetClaimed()
+	claimed := response.GetResponse().GetClaimedJobs()
 
 	s.mu.Lock()
 	var revoked, given []*claim
@@ -153,8 +153,8 @@ func (s *Service) exchange(ctx context.Context) (pause time.Duration, err error)
 		s.backlogs.reset(time.Now())
 		pause = failureDelay
 	} else {
-		s.backlogs.update(request.GetClaim(), claimed, sent, time.Now())
-		revoked, given = s.reconcile(request.GetClaim().Ended, claimed)
+		s.backlogs.update(request.GetClaimJobs(), claimed, sent, time.Now())
+		revoked, given = s.reconcile(request.GetClaimJobs().Ended, claimed)
 		pause = s.backlogs.untilSurvey(time.Now())
 	}
 	known := maps.Clone(s.backlogs.known)
@@ -178,7 +178,7 @@ func (s *Service) start(c *claim, payload *pb.Value) {
 	}
 	call := cmp.Or(args.GetCall(), &pb.Call{}) // The payload has a Call only if the job has settings.
 	a := c.attempt
-	call.Function, call.Attempt, call.Accept, call.Alone, call.Traceparent = a.Function, a.Attempt, a.Accept, a.Alone, a.Traceparent
+	call.Function, call.Attempt, call.Accept, call.Exclusive, call.Traceparent = a.Function, a.Attempt, a.Accept, a.Exclusive, a.Traceparent
 	args.Body = &pb.Message_Call{Call: call}
 	s.config.Dispatcher.SubmitJob(c, &args, a)
 }
@@ -216,8 +216,8 @@ func (s *Service) newRequest() *pb.Message {
 	ask := s.backlogs.newClaim(capacity, time.Now())
 	s.mu.Unlock()
 
-	ask.Scheduler, ask.Ended, ask.Held = s.config.Self(), attempts, held
-	request := &pb.Message{Body: &pb.Message_Claim{Claim: ask}}
+	ask.Scheduler, ask.Ended, ask.Running = s.config.Self(), attempts, held
+	request := &pb.Message{Body: &pb.Message_ClaimJobs{ClaimJobs: ask}}
 	for _, response := range responses {
 		request.Values = append(request.Values, pb.Pack(response))
 	}
@@ -225,7 +225,7 @@ func (s *Service) newRequest() *pb.Message {
 }
 
 // reconcile brings the claims into line with storage's answer to the outcomes that were sent. A job may be both revoked and given again.
-func (s *Service) reconcile(sent []*pb.Attempt, claimed *pb.Claimed) (revoked, given []*claim) {
+func (s *Service) reconcile(sent []*pb.Attempt, claimed *pb.ClaimedJobs) (revoked, given []*claim) {
 	stored := map[string]bool{}
 	for _, attempt := range sent {
 		if c := s.claims[attempt.Id]; slices.Contains(claimed.Unstored, attempt.Id) {
@@ -244,7 +244,7 @@ func (s *Service) reconcile(sent []*pb.Attempt, claimed *pb.Claimed) (revoked, g
 		revoked = append(revoked, s.claims[id])
 		delete(s.claims, id)
 	}
-	for _, attempt := range claimed.Calls {
+	for _, attempt := range claimed.Jobs {
 		s.claims[attempt.Id] = &claim{service: s, attempt: attempt}
 		given = append(given, s.claims[attempt.Id])
 	}

@@ -101,10 +101,10 @@ func (w *world) Request(_ context.Context, m *pb.Message) (*pb.Message, error) {
 		}
 		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: job}), nil
 	}
-	claimed := &pb.Claimed{Revoked: w.revoked}
-	answer := pb.Answer(0, &pb.GenericResponse_Claimed{Claimed: claimed})
+	claimed := &pb.ClaimedJobs{Revoked: w.revoked}
+	answer := pb.Answer(0, &pb.GenericResponse_ClaimedJobs{ClaimedJobs: claimed})
 	w.revoked = nil
-	for i, attempt := range m.GetClaim().Ended {
+	for i, attempt := range m.GetClaimJobs().Ended {
 		response := &pb.Message{}
 		if err := pb.Unpack(m.Values[i:i+1], response); err != nil {
 			return nil, err
@@ -114,8 +114,8 @@ func (w *world) Request(_ context.Context, m *pb.Message) (*pb.Message, error) {
 			w.outcomes[attempt.Id] = response
 		}
 	}
-	for range min(int(m.GetClaim().Room["f"]), w.submitted-w.claimed) {
-		claimed.Calls, answer.Values = append(claimed.Calls, &pb.Attempt{Id: strconv.Itoa(w.claimed), Function: "f"}), append(answer.Values, pb.Pack(&pb.Message{}))
+	for range min(int(m.GetClaimJobs().Capacity["f"]), w.submitted-w.claimed) {
+		claimed.Jobs, answer.Values = append(claimed.Jobs, &pb.Attempt{Id: strconv.Itoa(w.claimed), Function: "f"}), append(answer.Values, pb.Pack(&pb.Message{}))
 		w.claimed++
 	}
 	if w.submitted > w.claimed {

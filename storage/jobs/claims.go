@@ -11,7 +11,7 @@ import (
 )
 
 // Claim records a scheduler's outcomes, and returns the jobs that it is to run, with their payloads.
-func (s *Store) Claim(ctx context.Context, claim *pb.Claim, responses []*pb.Value) (*pb.Claimed, []*pb.Value, error) {
+func (s *Store) Claim(ctx context.Context, claim *pb.ClaimJobs, responses []*pb.Value) (*pb.ClaimedJobs, []*pb.Value, error) {
 	unstored, err := s.recordOutcomes(ctx, claim, responses)
 	if err != nil {
 		return nil, nil, err
@@ -21,13 +21,13 @@ func (s *Store) Claim(ctx context.Context, claim *pb.Claim, responses []*pb.Valu
 	var b *claimBuilder
 	err = s.transact(ctx, func(t txn) error {
 		t.MarkUrgent()
-		b = &claimBuilder{txn: t, scheduler: claim.Scheduler, answer: &pb.Claimed{Unstored: unstored, Backlog: map[string]uint32{}, AgeMicros: map[string]int64{}}}
-		b.reconcile(claim.Held, unstored)
+		b = &claimBuilder{txn: t, scheduler: claim.Scheduler, answer: &pb.ClaimedJobs{Unstored: unstored, Backlog: map[string]uint32{}, AgeMicros: map[string]int64{}}}
+		b.reconcile(claim.Running, unstored)
 		slots := map[string]uint32{}
-		for function, free := range claim.Room {
+		for function, free := range claim.Capacity {
 			slots[function] = min(free, records.PageSize)
 		}
-		b.takeFrom(t.index.fronts(slots, claim.Survey), slots)
+		b.takeFrom(t.index.fronts(slots, claim.AllBacklogs), slots)
 		b.assign()
 		b.answer.NextDue = t.index.nextDue()
 		return nil
@@ -41,7 +41,7 @@ type claimBuilder struct {
 	scheduler *pb.Member
 	chosen    []*pb.DurableCall
 	size      uint64 // The bytes in the chosen jobs' arguments.
-	answer    *pb.Claimed
+	answer    *pb.ClaimedJobs
 	payloads  []*pb.Value
 }
 
@@ -157,9 +157,9 @@ func (b *claimBuilder) assign() {
 			b.txn.save(job)
 		}
 		b.payloads = append(b.payloads, &pb.Value{Codec: pb.Bytes, Data: payload})
-		b.answer.Calls = append(b.answer.Calls, &pb.Attempt{
-			Id: job.Id, Function: job.Function, Claims: job.Claims, Attempt: job.Attempt, Excused: job.Excused,
-			Accept: job.Accept, Alone: job.Alone, StepRetries: job.StepRetries, Traceparent: job.Traceparent,
+		b.answer.Jobs = append(b.answer.Jobs, &pb.Attempt{
+			Id: job.Id, Function: job.Function, Claims: job.Claims, Attempt: job.Attempt, ExcusedAttempts: job.ExcusedAttempts,
+			Accept: job.Accept, Exclusive: job.Exclusive, StepRetries: job.StepRetries, Traceparent: job.Traceparent,
 		})
 	}
 }

@@ -19,7 +19,7 @@ type outcome struct {
 }
 
 // recordOutcomes records the outcomes in a claim, and returns the ids of the jobs whose responses do not fit in the store.
-func (s *Store) recordOutcomes(ctx context.Context, claim *pb.Claim, responses []*pb.Value) (unstored []string, err error) {
+func (s *Store) recordOutcomes(ctx context.Context, claim *pb.ClaimJobs, responses []*pb.Value) (unstored []string, err error) {
 	if len(responses) != len(claim.Ended) {
 		return nil, pb.Errorf(pb.ErrInvalid, "%d jobs have ended, with %d responses", len(claim.Ended), len(responses))
 	}
@@ -117,7 +117,7 @@ func decide(job *pb.DurableCall, failure *pb.Error) retry.Decision {
 		Kind:     retry.StoredJob,
 		Function: job.Function,
 		Retries:  int(job.Retries),
-		Attempts: retry.Attempts{Started: job.Attempt, Excused: job.Excused},
+		Attempts: retry.Attempts{Started: job.Attempt, Excused: job.ExcusedAttempts},
 	}, failure)
 }
 
@@ -125,8 +125,8 @@ func decide(job *pb.DurableCall, failure *pb.Error) retry.Decision {
 func (t txn) apply(job *pb.DurableCall, response *pb.Message) {
 	failure := response.GetResponse().GetError()
 	decision := decide(job, failure)
-	job.Attempt, job.Excused = decision.Attempts.Started, decision.Attempts.Excused
-	job.Alone = job.Alone || failure.GetShared()
+	job.Attempt, job.ExcusedAttempts = decision.Attempts.Started, decision.Attempts.Excused
+	job.Exclusive = job.Exclusive || failure.GetShared()
 	switch decision.Verdict {
 	case retry.Final:
 		job.Attempt++ // An ended job shows all its attempts, and not only those that were cut short.

@@ -93,7 +93,7 @@ func (r retryRequest) alreadyRetried(job *pb.DurableCall) bool {
 
 func (r retryRequest) retry(job *pb.DurableCall) {
 	job.Error, job.Expires, job.ResponseSize, job.Cancelled, job.Damaged = nil, nil, 0, false, false
-	job.Excused, job.StepRetries, job.RetriedBy = job.Attempt, nil, r.request
+	job.ExcusedAttempts, job.StepRetries, job.RetriedBy = job.Attempt, nil, r.request
 	r.txn.enqueue(job, 0)
 	r.changed.Changed++
 }

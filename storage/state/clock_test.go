@@ -84,10 +84,10 @@ func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
 				require.NoError(t, s.PutBundle(t.Context(), []byte("upload")))
 				s.put(&pb.Put{Key: "value", Ttl: hour})
 				done := s.submit(&pb.Submit{ResultTtl: hour}, "1")
-				s.claim(1, 0, ended(s.claim(1, 1).Calls, pb.Succeed(0))...)
+				s.claim(1, 0, ended(s.claim(1, 1).Jobs, pb.Succeed(0))...)
 				due, delayed := s.submit(&pb.Submit{}, "2"), s.submit(&pb.Submit{Delay: hour}, "3")
 				check := func(scheduler uint64, runs string, kept bool) {
-					calls := s.claim(scheduler, 5).Calls
+					calls := s.claim(scheduler, 5).Jobs
 					require.Len(t, calls, 1)
 					assert.Equal(t, runs, calls[0].Id)
 					require.NoError(t, s.PruneBundles(t.Context(), nil, time.Minute))

@@ -41,7 +41,7 @@ func (s fixture) fillWithJobs(m *machine) (ids []string, running []*pb.Attempt) 
 	submit(0)
 	s.run(raised)
 	submit(0)
-	running = s.claim(1, 1).Calls
+	running = s.claim(1, 1).Jobs
 	submit(0)
 	_, err := s.PurgeJobs(s.t.Context(), nil, "f")
 	require.NoError(s.t, err)
@@ -61,7 +61,7 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 		s.deploy("g", "other code")
 		s.put(&pb.Put{Key: "key", Ttl: durationpb.New(time.Hour)})
 		s.takeLease(1, &pb.TakeLease{})
-		require.NoError(t, s.PutExperiences(t.Context(), 1, &pb.PutExperiences{Experiences: map[string]*pb.Experience{"f": {}}}))
+		require.NoError(t, s.PutExperiences(t.Context(), 1, &pb.PutProfiles{Profiles: map[string]*pb.LearnedProfile{"f": {}}}))
 		ids, running = s.fillWithJobs(m)
 		return s, ids, running
 	}
@@ -83,12 +83,12 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 			assert.Equal(t, needsAPerson, len(damage) > 0, "%s: %q", key, damage)
 			restored := s.restoredOn(m)
 			assert.Subset(t, restored.list(&pb.ListJobs{}), slices.DeleteFunc(slices.Clone(ids), isVictim), "the rest is backed up")
-			assert.True(t, s.takeLease(1, &pb.TakeLease{}).Held)
+			assert.True(t, s.takeLease(1, &pb.TakeLease{}).Live)
 
 			s.deploy("f", "code")
 			m.pass(time.Minute)
 			s.claim(1, 0, ended(running, pb.Succeed(0))...)
-			s.claim(1, 0, ended(s.claim(1, 9).Calls, pb.Succeed(0))...)
+			s.claim(1, 0, ended(s.claim(1, 9).Jobs, pb.Succeed(0))...)
 			s.runTasks()
 			s.runTasks()
 			want := []string{pb.JobSucceeded, pb.JobFailed, pb.JobSucceeded, pb.JobCancelled, pb.JobSucceeded, pb.JobSucceeded, pb.JobSucceeded}

@@ -180,7 +180,7 @@ func TestAFlippedBitIsNeverServed(t *testing.T) {
 		damaged := s.submit(&pb.Submit{}, "1")
 		s.submit(&pb.Submit{}, "2")
 		s.flipBit("payload/" + damaged)
-		assert.Len(t, s.claim(1, 5).Calls, 1, "it holds up no other call")
+		assert.Len(t, s.claim(1, 5).Jobs, 1, "it holds up no other call")
 		require.ErrorContains(t, s.result(damaged).Err(), "arguments were damaged")
 
 		s.flipBit(functionKeys + "f")
@@ -198,7 +198,7 @@ func TestRedisAtItsLimits(t *testing.T) {
 	require.NoError(t, s.tryPut("fits", 1<<20-100))
 	require.ErrorIs(t, s.tryPut("large", 1<<20), pb.ErrTooLarge)
 	id := s.submit(&pb.Submit{}, "1")
-	s.claim(1, 0, ended(s.claim(1, 1).Calls, pb.Succeed(0, &pb.Value{Data: make([]byte, 1<<20)}))...)
+	s.claim(1, 0, ended(s.claim(1, 1).Jobs, pb.Succeed(0, &pb.Value{Data: make([]byte, 1<<20)}))...)
 	require.ErrorContains(t, s.result(id).Err(), "raise Redis's proto-max-bulk-len")
 
 	server.Do("DEL", "hotpin:keys")

@@ -94,14 +94,14 @@ func checkSamples(t *testing.T, folder string, checkAdditions func(fixture)) {
 			s := openOn(t, location(t), m)
 			lease, err := s.TakeLease(t.Context(), &pb.TakeLease{})
 			require.NoError(t, err)
-			assert.NotEmpty(t, lease.Catalog)
-			assertSame(t, fromText[pb.Lease](t, `leader {incarnation: 9} epoch: 7 catalog: %q`, lease.Catalog), lease)
+			assert.NotEmpty(t, lease.CatalogRevision)
+			assertSame(t, fromText[pb.Lease](t, `leader {incarnation: 9} epoch: 7 catalog: %q`, lease.CatalogRevision), lease)
 			registry, err := s.Registry(t.Context())
 			require.NoError(t, err)
 			assertSame(t, fromText[pb.Registry](t, storedRegistry), registry)
 			learned, err := s.Experiences(t.Context())
 			require.NoError(t, err)
-			assertSame(t, fromText[pb.Experience](t, storedExperience), learned["f"])
+			assertSame(t, fromText[pb.LearnedProfile](t, storedExperience), learned["f"])
 			assert.Equal(t, m.wall.Add(time.Minute), s.now(), "it has a skew")
 			assert.Equal(t, 1, s.release(1))
 			checkAdditions(s)
@@ -147,10 +147,10 @@ func (s fixture) checkCommon(m *machine) {
 	assertSame(t, &pb.Value{Codec: pb.JSON, Data: []byte("42")}, s.result(ended).Values[0])
 	require.ErrorIs(t, s.result(id(`"cancelled"`)).Err(), pb.ErrCancelled)
 	claim := func(scheduler uint64) map[string]uint32 {
-		claimed, payloads, err := s.Jobs.Claim(ctx, &pb.Claim{Scheduler: &pb.Member{Incarnation: scheduler}, Room: map[string]uint32{"f": 9}}, nil)
+		claimed, payloads, err := s.Jobs.Claim(ctx, &pb.ClaimJobs{Scheduler: &pb.Member{Incarnation: scheduler}, Capacity: map[string]uint32{"f": 9}}, nil)
 		require.NoError(t, err)
 		attempts := map[string]uint32{}
-		for i, call := range claimed.Calls {
+		for i, call := range claimed.Jobs {
 			args := &pb.Message{}
 			require.NoError(t, pb.Unpack(payloads[i:i+1], args))
 			assert.Equal(t, id(string(args.Values[0].Data)), call.Id)

@@ -34,7 +34,7 @@ func recoversFromResults(t *testing.T, location string) {
 	large := pb.Succeed(0, &pb.Value{Codec: pb.Bytes, Data: make([]byte, 512<<10)})
 	var refused []outcome
 	for refused == nil {
-		outcomes := ended(s.claim(1, 1).Calls, large)
+		outcomes := ended(s.claim(1, 1).Jobs, large)
 		require.Len(t, outcomes, 1, "the store has not filled")
 		if claimed := s.claim(1, 0, outcomes...); claimed.Unstored != nil {
 			assert.Empty(t, claimed.Revoked)
@@ -44,7 +44,7 @@ func recoversFromResults(t *testing.T, location string) {
 	assert.Equal(t, pb.JobRunning, s.job(refused[0].Id).State)
 	assert.True(t, s.health().Summary.Full)
 
-	other := s.claim(1, 1, refused...).Calls
+	other := s.claim(1, 1, refused...).Jobs
 	require.Len(t, other, 1)
 	assert.Len(t, s.claim(1, 0, append(ended(other, cut), refused...)...).Unstored, 1)
 	assert.Equal(t, pb.JobWaiting, s.job(other[0].Id).State, "an attempt with no result is recorded all the same")
@@ -56,7 +56,7 @@ func recoversFromResults(t *testing.T, location string) {
 	s.runTasks()
 	assert.Empty(t, s.claim(1, 0, refused...).Unstored)
 	assert.Len(t, s.result(refused[0].Id).Values[0].Data, 512<<10)
-	assert.Empty(t, s.health().Summary.Troubles())
+	assert.Empty(t, s.health().Summary.Problems())
 }
 
 func (s fixture) health() Health {

@@ -46,7 +46,7 @@ func BenchmarkGrowth(b *testing.B) {
 // timeWork fills a store with functions, and ten times as many jobs and keys.
 func (s fixture) timeWork(functions int) timings {
 	ctx, took := s.t.Context(), timings{}
-	learned := &pb.PutExperiences{Experiences: map[string]*pb.Experience{}}
+	learned := &pb.PutProfiles{Profiles: map[string]*pb.LearnedProfile{}}
 	s.deploy("f", "code")
 	took.measure("restore", func() {
 		part := &pb.BackupPart{Format: format}
@@ -56,7 +56,7 @@ func (s fixture) timeWork(functions int) timings {
 				&pb.BackupEntry{Kind: &pb.BackupEntry_Entry{Entry: &pb.Entry{Key: name}}},
 				&pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: &pb.DurableCall{Id: name, Function: "f", State: pb.DurableWaiting}}})
 			if i < functions {
-				learned.Experiences[name] = &pb.Experience{}
+				learned.Profiles[name] = &pb.LearnedProfile{}
 				part.Entries = append(part.Entries, &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: function(name, name, 1)}, Data: []byte(name)})
 			}
 			if (i+1)%100 == 0 {
@@ -71,8 +71,8 @@ func (s fixture) timeWork(functions int) timings {
 	}
 	took.measure("backup", func() { s.export() })
 	took.measure("run", func() {
-		for held := s.claim(1, records.PageSize).Calls; held != nil; {
-			held = s.claim(1, records.PageSize, ended(held, pb.Succeed(0))...).Calls
+		for held := s.claim(1, records.PageSize).Jobs; held != nil; {
+			held = s.claim(1, records.PageSize, ended(held, pb.Succeed(0))...).Jobs
 		}
 	})
 	return took

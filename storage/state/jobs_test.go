@@ -39,19 +39,19 @@ func ended(attempts []*pb.Attempt, response *pb.Message) (outcomes []outcome) {
 }
 
 // claim reports outcomes as a scheduler does. One with no response is still held.
-func (s fixture) claim(scheduler uint64, room uint32, outcomes ...outcome) *pb.Claimed {
-	claim := &pb.Claim{Scheduler: &pb.Member{Name: "scheduler", Incarnation: scheduler}, Room: map[string]uint32{"f": room}}
+func (s fixture) claim(scheduler uint64, room uint32, outcomes ...outcome) *pb.ClaimedJobs {
+	claim := &pb.ClaimJobs{Scheduler: &pb.Member{Name: "scheduler", Incarnation: scheduler}, Capacity: map[string]uint32{"f": room}}
 	var values []*pb.Value
 	for _, o := range outcomes {
 		if o.response == nil {
-			claim.Held = append(claim.Held, o.Id)
+			claim.Running = append(claim.Running, o.Id)
 		} else {
 			claim.Ended, values = append(claim.Ended, o.Attempt), append(values, pb.Pack(o.response))
 		}
 	}
 	claimed, payloads, err := s.Jobs.Claim(s.t.Context(), claim, values)
 	if assert.NoError(s.t, err) {
-		assert.Len(s.t, payloads, len(claimed.Calls))
+		assert.Len(s.t, payloads, len(claimed.Jobs))
 	}
 	return claimed
 }
@@ -78,8 +78,8 @@ func TestAKeyStandsForOneJobUntilItsResultExpires(t *testing.T) {
 		require.ErrorIs(t, err, pb.ErrConflict)
 
 		claimed := s.claim(1, 5)
-		require.Len(t, claimed.Calls, 1)
-		s.claim(1, 0, ended(claimed.Calls, pb.Succeed(0))...)
+		require.Len(t, claimed.Jobs, 1)
+		s.claim(1, 0, ended(claimed.Jobs, pb.Succeed(0))...)
 		m.pass(time.Minute)
 		_, err = s.Jobs.Result(t.Context(), id)
 		require.ErrorIs(t, err, pb.ErrNotFound)
@@ -88,7 +88,7 @@ func TestAKeyStandsForOneJobUntilItsResultExpires(t *testing.T) {
 			assert.NotContains(t, key, id, "nothing of it is left")
 		}
 		s.submit(&pb.Submit{Key: "k"}, "2")
-		assert.Len(t, s.claim(1, 5).Calls, 1)
+		assert.Len(t, s.claim(1, 5).Jobs, 1)
 	})
 }
 
@@ -98,32 +98,32 @@ func TestJobsAreGivenWhenDueAndAsThereIsRoom(t *testing.T) {
 		first := s.submit(&pb.Submit{}, "1")
 		s.submit(&pb.Submit{}, "2")
 		claimed := s.claim(1, 1)
-		assert.Equal(t, first, claimed.Calls[0].Id)
+		assert.Equal(t, first, claimed.Jobs[0].Id)
 		assert.EqualValues(t, 1, claimed.Backlog["f"])
 		assert.InDelta(t, 60, claimed.NextDue.AsDuration().Minutes(), 1)
 
 		again := s.claim(1, 0)
-		assert.Equal(t, first, again.Calls[0].Id, "a claim whose answer was lost is given again")
-		assert.Zero(t, again.Calls[0].Attempt)
-		assert.Empty(t, s.claim(1, 0, ended(claimed.Calls, nil)...).Calls)
+		assert.Equal(t, first, again.Jobs[0].Id, "a claim whose answer was lost is given again")
+		assert.Zero(t, again.Jobs[0].Attempt)
+		assert.Empty(t, s.claim(1, 0, ended(claimed.Jobs, nil)...).Jobs)
 	})
 }
 
 func TestADepartureReleasesClaimsWithinTheRetries(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		id := s.submit(&pb.Submit{}, "1")
-		first := s.claim(1, 1).Calls
+		first := s.claim(1, 1).Jobs
 		claimants, err := s.Jobs.Claimants(t.Context())
 		require.NoError(t, err)
 		require.Len(t, claimants, 1)
 		assert.Equal(t, []int{0, 1, 0}, []int{s.release(2), s.release(1), s.release(1)})
 
-		second := s.claim(2, 1).Calls
+		second := s.claim(2, 1).Jobs
 		assert.EqualValues(t, 1, second[0].Attempt)
 		s.claim(1, 0, ended(first, pb.Succeed(0))...)
 		assert.Equal(t, pb.DurableRunning, s.result(id).GetResponse().GetDurableCall().State, "the departed's outcome no longer counts")
 		s.claim(2, 0, ended(second, pb.Respond(0, pb.RetryElsewhere(pb.FailoverSafe, "stopping")))...)
-		assert.EqualValues(t, 1, s.claim(3, 1).Calls[0].Attempt, "one that did not start spends no retry")
+		assert.EqualValues(t, 1, s.claim(3, 1).Jobs[0].Attempt, "one that did not start spends no retry")
 		s.release(3)
 		require.ErrorContains(t, s.result(id).Err(), "f crashed on attempt 2 of 2 (retries is 1): scheduler departed (lost)")
 	})
@@ -132,7 +132,7 @@ func TestADepartureReleasesClaimsWithinTheRetries(t *testing.T) {
 func TestACancelOrADeleteEndsAJob(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		running, waiting := s.submit(&pb.Submit{}, "1"), s.submit(&pb.Submit{}, "2")
-		held := s.claim(1, 1).Calls
+		held := s.claim(1, 1).Jobs
 		before, err := s.Jobs.Cancel(t.Context(), nil, running)
 		require.NoError(t, err)
 		assert.Equal(t, pb.DurableRunning, before.State)
@@ -158,7 +158,7 @@ func TestStorageMembersThatShareRedisGiveEachJobOnce(t *testing.T) {
 	for scheduler := range uint64(3) {
 		s := open(t, url)
 		claiming.Go(func() {
-			for held := s.claim(scheduler, 2).Calls; held != nil; held = s.claim(scheduler, 2, ended(held, pb.Succeed(0))...).Calls {
+			for held := s.claim(scheduler, 2).Jobs; held != nil; held = s.claim(scheduler, 2, ended(held, pb.Succeed(0))...).Jobs {
 				mu.Lock()
 				for _, call := range held {
 					given[call.Id]++
@@ -201,7 +201,7 @@ func (s fixture) counts() []uint32 {
 
 // run claims the next job and ends its attempt.
 func (s fixture) run(response *pb.Message) *pb.Attempt {
-	attempts := s.claim(1, 1).Calls
+	attempts := s.claim(1, 1).Jobs
 	require.Len(s.t, attempts, 1)
 	s.claim(1, 0, ended(attempts, response)...)
 	return attempts[0]
@@ -269,9 +269,9 @@ func TestOnlyAJobsOwnOutcomeOrItsLastCrashEndsIt(t *testing.T) {
 func TestAJobRunsAloneAfterACrashThatItShared(t *testing.T) {
 	s, _ := openWithF(t)
 	s.submit(&pb.Submit{}, "1")
-	assert.False(t, s.run(pb.Respond(0, &pb.Error{Code: pb.ErrCrashed, Shared: true})).Alone)
-	assert.True(t, s.run(cut).Alone)
-	assert.True(t, s.run(pb.Succeed(0)).Alone)
+	assert.False(t, s.run(pb.Respond(0, &pb.Error{Code: pb.ErrCrashed, Shared: true})).Exclusive)
+	assert.True(t, s.run(cut).Exclusive)
+	assert.True(t, s.run(pb.Succeed(0)).Exclusive)
 }
 
 func TestAnotherCallsCrashNeverSpendsAJobsLastAttempt(t *testing.T) {
@@ -279,15 +279,15 @@ func TestAnotherCallsCrashNeverSpendsAJobsLastAttempt(t *testing.T) {
 	id := s.submit(&pb.Submit{}, "1")
 	s.run(crash)
 	s.run(pb.Respond(0, &pb.Error{Code: pb.ErrCrashed, Shared: true}))
-	assert.True(t, s.run(crash).Alone)
+	assert.True(t, s.run(crash).Exclusive)
 	assert.Equal(t, pb.JobFailed, s.job(id).State)
 }
 
 func TestARepeatedOutcomeDoesNotTouchALaterClaim(t *testing.T) {
 	s, _ := openWithF(t)
 	s.submit(&pb.Submit{}, "1")
-	refused := ended(s.claim(1, 1).Calls, pb.Respond(0, pb.RetryElsewhere(pb.FailoverSafe, "not now")))
-	second := s.claim(1, 1, refused...).Calls
+	refused := ended(s.claim(1, 1).Jobs, pb.Respond(0, pb.RetryElsewhere(pb.FailoverSafe, "not now")))
+	second := s.claim(1, 1, refused...).Jobs
 	s.claim(1, 0, refused...) // As a storage member that was frozen would take it.
 	assert.Empty(t, s.claim(1, 1, ended(second, nil)...).Revoked)
 }
@@ -303,7 +303,7 @@ func TestADeleteEndsEveryWaitingJobAtOnce(t *testing.T) {
 		assertSame(t, &pb.JobsChanged{Changed: jobs - 1, Running: 2}, s.deleteF())
 		s.deploy("f", "code")
 		fresh := s.submit(&pb.Submit{}, "2")
-		later := s.claim(1, 5, outcome{claimed.Calls[0], pb.Succeed(0)}, outcome{claimed.Calls[1], crash}).Calls
+		later := s.claim(1, 5, outcome{claimed.Jobs[0], pb.Succeed(0)}, outcome{claimed.Jobs[1], crash}).Jobs
 		require.Len(t, later, 1, "no job of the deleted function runs on the new one")
 		assert.Equal(t, fresh, later[0].Id)
 
@@ -396,21 +396,21 @@ func TestAClaimReadsOnlyTheQueuesThatItAsksAbout(t *testing.T) {
 			s.submitMany(name, 1+3*i)
 			want[name] = uint32(1 + 3*i)
 		}
-		backlog := func(claim *pb.Claim) map[string]uint32 {
+		backlog := func(claim *pb.ClaimJobs) map[string]uint32 {
 			claimed, _, err := s.Jobs.Claim(t.Context(), claim, nil)
 			require.NoError(t, err)
 			assert.Len(t, claimed.AgeMicros, len(claimed.Backlog))
 			return claimed.Backlog
 		}
-		assert.Equal(t, map[string]uint32{"f1": 4}, backlog(&pb.Claim{Room: map[string]uint32{"f1": 0}}))
-		assert.Equal(t, want, backlog(&pb.Claim{Survey: true}))
+		assert.Equal(t, map[string]uint32{"f1": 4}, backlog(&pb.ClaimJobs{Capacity: map[string]uint32{"f1": 0}}))
+		assert.Equal(t, want, backlog(&pb.ClaimJobs{AllBacklogs: true}))
 	})
 }
 
 func TestAJobThatWasRunningAtAPurgeEndsAsCancelledIfItIsCutShort(t *testing.T) {
 	s, m := openWithF(t)
 	id := s.submit(&pb.Submit{}, "1")
-	running := s.claim(1, 1).Calls
+	running := s.claim(1, 1).Jobs
 	_, err := s.PurgeJobs(t.Context(), nil, "f")
 	require.NoError(t, err)
 	assert.Equal(t, pb.JobCancelled, s.restoredOn(m).job(id).State)
@@ -441,7 +441,7 @@ func TestASupersededAttemptNeitherSubmitsNorCancelsAJobAgain(t *testing.T) {
 func TestAStepsRetriesGoWithItsJobUntilThatIsRetriedByHand(t *testing.T) {
 	s, _ := openWithF(t)
 	s.submit(&pb.Submit{}, "1")
-	spend := &pb.SpendRetry{Scheduler: &pb.Member{Incarnation: 1}, Attempt: s.claim(1, 1).Calls[0], Step: "a", Spent: 2}
+	spend := &pb.SpendRetry{Scheduler: &pb.Member{Incarnation: 1}, Attempt: s.claim(1, 1).Jobs[0], Step: "a", Spent: 2}
 	require.NoError(t, s.Jobs.SpendRetry(t.Context(), spend))
 	s.release(1)
 	require.ErrorIs(t, s.Jobs.SpendRetry(t.Context(), spend), pb.ErrConflict)

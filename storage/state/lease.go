@@ -17,7 +17,7 @@ func (s *Store) TakeLease(ctx context.Context, ask *pb.TakeLease) (lease *pb.Lea
 		t.Fetch(leaseKey, catalogKey)
 		last, asker := records.Load[pb.Lease](t.Txn, leaseKey), incarnation(ask.Monitor)
 		var holder, evicted string
-		if last != nil && last.Epoch == ask.Vacated {
+		if last != nil && last.Epoch == ask.VacatedEpoch {
 			evicted = incarnation(last.Leader)
 		}
 		if !t.Failed() {
@@ -29,11 +29,11 @@ func (s *Store) TakeLease(ctx context.Context, ask *pb.TakeLease) (lease *pb.Lea
 			t.changeCatalog()
 		}
 		lease = &pb.Lease{Leader: last.GetLeader(), Epoch: last.GetEpoch()}
-		if holder == asker && (incarnation(lease.Leader) != asker || lease.Epoch <= ask.Above) {
-			lease.Leader, lease.Epoch = ask.Monitor, max(lease.Epoch, ask.Above)+1
+		if holder == asker && (incarnation(lease.Leader) != asker || lease.Epoch <= ask.HighestOtherEpoch) {
+			lease.Leader, lease.Epoch = ask.Monitor, max(lease.Epoch, ask.HighestOtherEpoch)+1
 			t.Put(leaseKey, lease)
 		}
-		lease.Held, lease.Catalog = holder == incarnation(lease.Leader), string(t.Get(catalogKey))
+		lease.Live, lease.CatalogRevision = holder == incarnation(lease.Leader), string(t.Get(catalogKey))
 		return nil
 	})
 	return lease, err

@@ -88,7 +88,7 @@ func (s fixture) timeRequests(functions, jobs int) timings {
 			require.NoError(s.t, err)
 		},
 		"survey": func() {
-			_, _, err := s.Jobs.Claim(ctx, &pb.Claim{Survey: true}, nil)
+			_, _, err := s.Jobs.Claim(ctx, &pb.ClaimJobs{AllBacklogs: true}, nil)
 			require.NoError(s.t, err)
 		},
 	} {

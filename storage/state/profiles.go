@@ -8,17 +8,17 @@ import (
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-// PutExperiences stores what has been learned of functions.
-func (s *Store) PutExperiences(ctx context.Context, epoch uint64, put *pb.PutExperiences) error {
+// PutProfiles stores what has been learned of functions.
+func (s *Store) PutExperiences(ctx context.Context, epoch uint64, put *pb.PutProfiles) error {
 	return s.transact(ctx, func(t txn) error {
 		t.Fetch(catalogKey) // The change depends on this one key in place of every function's, since Redis takes quadratic time to watch many keys.
 		var keys []string
-		for name := range put.Experiences {
+		for name := range put.Profiles {
 			keys = append(keys, functionKey(name))
 		}
 		for i, function := range t.Peek(keys...) {
 			if name := records.LastPart(keys[i]); function != nil {
-				t.Put(learnedKeys+name, put.Experiences[name])
+				t.Put(learnedKeys+name, put.Profiles[name])
 			}
 		}
 		return t.fence(epoch)
@@ -26,12 +26,12 @@ func (s *Store) PutExperiences(ctx context.Context, epoch uint64, put *pb.PutExp
 }
 
 // Experiences returns what has been learned of each function, by name. One that is damaged is left out, to be learned again.
-func (s *Store) Experiences(ctx context.Context) (all map[string]*pb.Experience, err error) {
+func (s *Store) Experiences(ctx context.Context) (all map[string]*pb.LearnedProfile, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		keys := slices.Collect(t.Under(learnedKeys))
-		all = map[string]*pb.Experience{}
+		all = map[string]*pb.LearnedProfile{}
 		for i, value := range t.Peek(keys...) {
-			if experience := records.Decode[pb.Experience](t.Txn, keys[i], value); experience != nil {
+			if experience := records.Decode[pb.LearnedProfile](t.Txn, keys[i], value); experience != nil {
 				all[records.LastPart(keys[i])] = experience
 			}
 		}

@@ -94,8 +94,8 @@ func TestEachLeaderGetsALaterEpochThatFencesTheLast(t *testing.T) {
 		assert.EqualValues(t, 1, s.takeLease(1, &pb.TakeLease{}).Epoch)
 		assert.EqualValues(t, 1, s.takeLease(1, &pb.TakeLease{}).Epoch)
 		assert.EqualValues(t, 1, s.takeLease(2, &pb.TakeLease{}).Leader.Incarnation)
-		assert.EqualValues(t, 8, s.takeLease(2, &pb.TakeLease{Vacated: 1, Above: 7}).Epoch)
-		lease := s.takeLease(3, &pb.TakeLease{Vacated: 1})
+		assert.EqualValues(t, 8, s.takeLease(2, &pb.TakeLease{VacatedEpoch: 1, HighestOtherEpoch: 7}).Epoch)
+		lease := s.takeLease(3, &pb.TakeLease{VacatedEpoch: 1})
 		assert.EqualValues(t, 2, lease.Leader.Incarnation, "one vacancy is filled once")
 
 		remove := &pb.DeleteFunction{Name: "f", DeployId: 1}
@@ -103,13 +103,13 @@ func TestEachLeaderGetsALaterEpochThatFencesTheLast(t *testing.T) {
 		require.ErrorContains(t, err, "replaced in epoch 8")
 		_, err = s.DeleteFunction(t.Context(), 8, nil, remove)
 		require.NoError(t, err)
-		assert.NotEqual(t, lease.Catalog, s.takeLease(2, &pb.TakeLease{}).Catalog)
+		assert.NotEqual(t, lease.CatalogRevision, s.takeLease(2, &pb.TakeLease{}).CatalogRevision)
 	})
 }
 
 func TestTheRegistryOnlyMovesForward(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
-		lease := s.takeLease(1, &pb.TakeLease{Above: 4})
+		lease := s.takeLease(1, &pb.TakeLease{HighestOtherEpoch: 4})
 		require.NoError(t, s.PutRegistry(t.Context(), lease.Epoch, &pb.Registry{Cluster: "latest", Revision: 2}))
 		require.NoError(t, s.PutRegistry(t.Context(), lease.Epoch, &pb.Registry{Cluster: "held up", Revision: 1}))
 		require.ErrorContains(t, s.PutRegistry(t.Context(), lease.Epoch-1, &pb.Registry{Cluster: "deposed", Revision: 3}), "has been replaced")
@@ -210,7 +210,7 @@ func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 	from.deploy("g", "other code")
 	from.submit(&pb.Submit{}, "1")
 	from.submitMany("f", records.PageSize+10)
-	from.claim(1, 0, ended(from.claim(1, 3).Calls, pb.Succeed(0, &pb.Value{Data: []byte("result")}))...)
+	from.claim(1, 0, ended(from.claim(1, 3).Jobs, pb.Succeed(0, &pb.Value{Data: []byte("result")}))...)
 
 	require.NoError(t, from.Put(t.Context(), nil, &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}))
 
@@ -229,7 +229,7 @@ func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 		}
 		from = to
 	}
-	assert.Len(t, from.claim(1, 1000).Calls, records.PageSize, "the queue is rebuilt")
+	assert.Len(t, from.claim(1, 1000).Jobs, records.PageSize, "the queue is rebuilt")
 
 	parts[0].Entries[0].GetFunction().DeployId++
 	require.ErrorIs(t, from.Import(t.Context(), parts[0], false), pb.ErrConflict)

@@ -86,7 +86,7 @@ func (w *walk) exchange(room uint32, outcomes ...outcome) {
 	for _, id := range claimed.Revoked {
 		delete(w.held, id)
 	}
-	for _, attempt := range claimed.Calls {
+	for _, attempt := range claimed.Jobs {
 		require.Equal(w.t, pb.JobWaiting, w.states[attempt.Id])
 		w.held[attempt.Id], w.states[attempt.Id], w.purged[attempt.Id] = attempt, pb.JobRunning, false
 	}

@@ -102,7 +102,7 @@ func isOnLoopback(replica *pb.ReplicaAddress) bool {
 
 // RecordSuccess counts a call that a scheduler has answered with a result. After enough, it asks that scheduler for the function's routes.
 func (p *Path) RecordSuccess(call *pb.Message, scheduler *transport.Peer) {
-	if p.disabled || scheduler.Spent() || !isPlain(call) {
+	if p.disabled || scheduler.LostOrLeaving() || !isPlain(call) {
 		return
 	}
 	p.mu.Lock()
@@ -153,7 +153,7 @@ func isPlain(m *pb.Message) bool {
 // scheduler. A call that later ends with [pb.ErrNotStarted] must then go through a scheduler too.
 func (p *Path) Offer(caller dispatch.Peer, call *pb.Message) bool {
 	p.mu.Lock()
-	routed := p.routed[call.GetCall().Function] && !p.scheduler.Spent()
+	routed := p.routed[call.GetCall().Function] && !p.scheduler.LostOrLeaving()
 	p.mu.Unlock()
 	if !routed || !isPlain(call) || !p.dispatcher.Offer(caller, call) {
 		return false

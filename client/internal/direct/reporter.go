@@ -61,7 +61,7 @@ func (r *reporter) report() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	report, wasBusy := r.dispatcher.Report(), r.busy
-	if r.busy = report.Demand != nil; r.busy || wasBusy || report.Tallies != nil {
+	if r.busy = report.Demand != nil; r.busy || wasBusy || report.CallStats != nil {
 		r.schedulers.Current().Send(&pb.Message{Body: &pb.Message_DirectReport{DirectReport: report}})
 	}
 	return r.busy

@@ -23,8 +23,8 @@ const (
 var Sources = []Source{Primary, Failed, Slow, Invalid, Backlog}
 
 const (
-	// Patience is how long the primary allocator has to answer.
-	Patience = 5 * time.Second
+	// Timeout is how long the primary allocator has to answer.
+	Timeout = 5 * time.Second
 	// maxBacklog is how many waiting events make the primary allocator not worth asking.
 	maxBacklog = 5
 )
@@ -46,12 +46,12 @@ func PlaceWithFallback(ctx context.Context, primary Allocator, p Problem, backlo
 	if backlog >= maxBacklog {
 		return Answer{fallback, Backlog, nil}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	placement, err := primary.Place(ctx, p.clone())
 	switch {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return Answer{fallback, Slow, fmt.Errorf("it did not answer within %s", Patience)}, nil
+		return Answer{fallback, Slow, fmt.Errorf("it did not answer within %s", Timeout)}, nil
 	case err != nil:
 		return Answer{fallback, Failed, err}, nil
 	}

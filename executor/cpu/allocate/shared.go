@@ -8,27 +8,27 @@ import (
 	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
-// Sharing is a rule for which CPUs the replicas without dedicated CPUs may use.
-type Sharing string
+// SharingRule is a rule for which CPUs the replicas without dedicated CPUs may use.
+type SharingRule string
 
 // The rules, from the strictest.
 const (
 	// EmptyCores shares the cores that have no dedicated CPU.
-	EmptyCores Sharing = "empty-cores"
+	EmptyCores SharingRule = "empty-cores"
 	// EmptyCPUs also shares the undedicated siblings of dedicated CPUs.
-	EmptyCPUs Sharing = "empty-cpus"
+	EmptyCPUs SharingRule = "empty-cpus"
 	// QuietCores shares the empty cores, and those whose owners are forecast to leave them almost idle.
-	QuietCores Sharing = "quiet-cores"
+	QuietCores SharingRule = "quiet-cores"
 )
 
-// Sharings lists the rules, the default first.
-var Sharings = []Sharing{EmptyCores, EmptyCPUs, QuietCores}
+// SharingRules lists the rules, the default first.
+var SharingRules = []SharingRule{EmptyCores, EmptyCPUs, QuietCores}
 
 // IdleLoad is the load up to which a CPU or a core counts as idle.
 const IdleLoad = 0.05
 
 // Shared returns the CPUs that the rule shares, given the workloads. If the rule would share none, it returns the undedicated CPUs.
-func (s Sharing) Shared(cpus []topology.CPU, workloads []Workload) cpuset.CPUSet {
+func (s SharingRule) Shared(cpus []topology.CPU, workloads []Workload) cpuset.CPUSet {
 	loads := map[int]float64{}
 	for _, w := range workloads {
 		for _, id := range w.Present {

@@ -27,22 +27,22 @@ const (
 
 var durationQuantiles = []float64{0.05, 0.25, 0.5, 0.75, 0.95}
 
-// Book holds the histories of one executor's function versions.
-type Book struct {
+// Forecaster holds the histories of one executor's function versions.
+type Forecaster struct {
 	histories   *lru.Cache[uint64, *History] // By deploy id.
 	predictions atomic.Pointer[map[string]*pb.Forecast]
 }
 
-// NewBook returns a forecaster with no history.
-func NewBook() *Book {
-	f := &Book{}
+// New returns a forecaster with no history.
+func New() *Forecaster {
+	f := &Forecaster{}
 	f.histories, _ = lru.New[uint64, *History](versionsKept) // Fails only for a size under 1.
-	f.Override(nil)
+	f.SetPredictions(nil)
 	return f
 }
 
 // History returns the history in which a version's replicas record what they do. A new version starts with an empty one.
-func (f *Book) History(function *pb.Function) *History {
+func (f *Forecaster) History(function *pb.Function) *History {
 	h, ok := f.histories.Get(function.DeployId)
 	if !ok {
 		h = &History{forecaster: f, function: function.Name}
@@ -51,12 +51,14 @@ func (f *Book) History(function *pb.Function) *History {
 	return h
 }
 
-// Override replaces the external predictions, which are by function name. They take precedence over what has been learned.
-func (f *Book) Override(predictions map[string]*pb.Forecast) { f.predictions.Store(&predictions) }
+// SetPredictions replaces the external predictions, which are by function name. They take precedence over what has been learned.
+func (f *Forecaster) SetPredictions(predictions map[string]*pb.Forecast) {
+	f.predictions.Store(&predictions)
+}
 
 // History is the recent CPU use and call durations of one function version.
 type History struct {
-	forecaster *Book
+	forecaster *Forecaster
 	function   string
 
 	mu              sync.Mutex // Guards the fields below.
@@ -65,15 +67,15 @@ type History struct {
 	learnedAt       time.Time
 }
 
-// Ran records how long a call took.
-func (h *History) Ran(d time.Duration) {
+// RecordCall records how long a call took.
+func (h *History) RecordCall(d time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.durations.add(d.Seconds(), durationsKept)
 }
 
-// Used records how many CPUs a replica kept busy for one [SampleTime].
-func (h *History) Used(cpus float64) {
+// RecordCPU records how many CPUs a replica kept busy for one [SampleTime].
+func (h *History) RecordCPU(cpus float64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.cpus.add(cpus, samplesKept)

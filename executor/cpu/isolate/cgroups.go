@@ -43,8 +43,8 @@ func NewParentCgroup(own, executor string) *ParentCgroup {
 	return p
 }
 
-// Refusal returns why [NewParentCgroup] would not take over this process's cgroup, or nil. It changes nothing.
-func Refusal(own string) error { return cgroupDir(own).checkDelegated() }
+// CheckDelegated returns why [NewParentCgroup] would not take over this process's cgroup, or nil. It changes nothing.
+func CheckDelegated(own string) error { return cgroupDir(own).checkDelegated() }
 
 // NewCgroup returns a group whose processes get hotpin's nice value plus nice. A memory of zero means no limit.
 func (p *ParentCgroup) NewCgroup(name string, memory uint64, nice int) (*Cgroup, error) {

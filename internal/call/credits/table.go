@@ -134,5 +134,5 @@ func (t *Table) Release(r *Replica, call Call, started bool) {
 }
 
 func want(replica uint64, backlog bool) *pb.Message {
-	return &pb.Message{Body: &pb.Message_Want{Want: &pb.Want{Replica: replica, Backlog: backlog}}}
+	return &pb.Message{Body: &pb.Message_CreditRequest{CreditRequest: &pb.CreditRequest{Replica: replica, Backlog: backlog}}}
 }

@@ -98,7 +98,9 @@ func (c *call) attempts() retry.Attempts {
 	return retry.Attempts{Started: c.request.Attempt, Excused: c.excused}
 }
 
-func (c *call) forCredits() credits.Call { return credits.Call{Job: c.isJob(), Alone: c.request.Alone} }
+func (c *call) forCredits() credits.Call {
+	return credits.Call{Job: c.isJob(), Alone: c.request.Exclusive}
+}
 
 func (c *call) forRetry() retry.Call {
 	kind := retry.Plain

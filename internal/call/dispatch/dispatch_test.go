@@ -26,7 +26,7 @@ func TestTheMonitorHearsOfAQueueOnlyWhenItWaits(t *testing.T) {
 		assert.Empty(t, r.answersAfter(briefWait))
 		assert.EqualValues(t, 1, r.reports.Load())
 		ages := []int64{(time.Second + briefWait).Microseconds(), briefWait.Microseconds()}
-		assert.True(t, proto.Equal(&pb.Demand{Function: "f", Arrivals: 2, ArrivalAgeMicros: ages, Queued: 1, Running: 1, Waiting: true, Offered: 1}, r.Demand()[0]))
+		assert.True(t, proto.Equal(&pb.Demand{Function: "f", Arrivals: 2, ArrivalAgeMicros: ages, Queued: 1, Running: 1, Waiting: true, KnownReplicas: 1}, r.Demand()[0]))
 
 		r.Update(&pb.Routes{Complete: true})
 		assert.Equal(t, pb.ErrNotFound, r.outcome().Code, "a delete ends the queued call")

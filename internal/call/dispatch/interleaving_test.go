@@ -36,9 +36,9 @@ type admitted struct {
 
 func (e *fakeExecutor) receive(w *wire) {
 	switch m := w.pop(); {
-	case m.GetWant() != nil && m.GetWant().Backlog:
+	case m.GetCreditRequest() != nil && m.GetCreditRequest().Backlog:
 		e.ledger.Ask(w)
-	case m.GetWant() != nil:
+	case m.GetCreditRequest() != nil:
 		e.ledger.Pass(w)
 	case e.ledger.Admit(w):
 		e.pipeline = append(e.pipeline, admitted{w, m})

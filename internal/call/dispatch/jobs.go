@@ -30,7 +30,7 @@ func (d *Dispatcher) SubmitJob(claim Claim, m *pb.Message, attempt *pb.Attempt) 
 	defer d.mu.Unlock()
 	c := newCall(claim, m)
 	c.job = &job{call: c, claim: claim, attempt: attempt, timeLeft: c.request.Timeout.AsDuration()}
-	c.excused = min(attempt.GetExcused(), c.request.Attempt)
+	c.excused = min(attempt.GetExcusedAttempts(), c.request.Attempt)
 	d.admit(c)
 }
 

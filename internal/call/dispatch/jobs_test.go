@@ -174,11 +174,11 @@ func TestACallThatDiedWithOthersRunsAloneAndHoldsNoneUp(t *testing.T) {
 		r.call()
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed, Shared: true})
 		again := r.next()
-		require.True(t, again.GetCall().Alone)
+		require.True(t, again.GetCall().Exclusive)
 
 		r.end(again, pb.Errorf(pb.ErrNotStarted, "the replica has other calls"))
 		r.call()
-		assert.False(t, r.next().GetCall().Alone)
+		assert.False(t, r.next().GetCall().Exclusive)
 		time.Sleep(briefWait)
 		assert.True(t, r.Demand()[0].Waiting, "another replica would help it")
 		r.serve(4, 1, 2)
@@ -204,7 +204,7 @@ func TestOnlyAJobWithRetriesRunsAgainAfterItWasStuckWithOthers(t *testing.T) {
 func TestExcusedAttemptsSpendNoRetryOfAStep(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r *rig) {
 		r.serve(1, 1)
-		r.SubmitJob(&r.caller, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: "dag", Attempt: 5}}}, &pb.Attempt{Excused: 5})
+		r.SubmitJob(&r.caller, &pb.Message{Body: &pb.Message_Call{Call: &pb.Call{Function: "dag", Attempt: 5}}}, &pb.Attempt{ExcusedAttempts: 5})
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed, Interrupted: true})
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
@@ -221,8 +221,8 @@ func TestABacklogThatChangesAtEveryClaimIsReportedAtIntervals(t *testing.T) {
 		}
 		synctest.Wait()
 		assert.InDelta(t, int(time.Second/reportInterval), r.reports.Load(), 1)
-		assert.EqualValues(t, 999_001, r.Demand()[0].Stored)
-		assert.Equal(t, (time.Hour + time.Millisecond).Microseconds(), r.Demand()[0].StoredAgeMicros)
+		assert.EqualValues(t, 999_001, r.Demand()[0].Jobs)
+		assert.Equal(t, (time.Hour + time.Millisecond).Microseconds(), r.Demand()[0].OldestJobMicros)
 	})
 }
 
@@ -232,7 +232,7 @@ func TestJobsThatMustRunAloneAreNotClaimedWithoutBound(t *testing.T) {
 		r.call() // It never ends, so the replica is never free for them.
 		claimed := 0
 		for ; r.JobCapacity()["f"] > 0 && claimed < 100; claimed++ {
-			r.job(&pb.Call{Function: "f", Alone: true})
+			r.job(&pb.Call{Function: "f", Exclusive: true})
 		}
 		assert.LessOrEqual(t, claimed, 9)
 	})
@@ -257,7 +257,7 @@ func TestAnotherCallsCrashNeverSpendsTheLastAttemptOfAJobsStep(t *testing.T) {
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed})
 		r.end(r.next(), &pb.Error{Code: pb.ErrCrashed, Shared: true})
 		last := r.next()
-		assert.True(t, last.GetCall().Alone)
+		assert.True(t, last.GetCall().Exclusive)
 		r.end(last, &pb.Error{Code: pb.ErrCrashed})
 		require.ErrorIs(t, r.take(&r.caller)[0].Err(), pb.ErrCrashed)
 	})

@@ -21,7 +21,7 @@ const (
 
 func (c *call) lane() lane {
 	switch {
-	case c.request.Alone:
+	case c.request.Exclusive:
 		return aloneLane
 	case c.job != nil:
 		return jobLane

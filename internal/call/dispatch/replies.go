@@ -70,7 +70,7 @@ func (r *router) retryOrFail(c *call, response *pb.Message) {
 	case retry.NotStarted:
 		r.enqueue(c)
 	case retry.Excuse, retry.Retry:
-		c.request.Alone = c.request.Alone || failure.Shared
+		c.request.Exclusive = c.request.Exclusive || failure.Shared
 		r.enqueueRetry(c, decision.Verdict == retry.Retry)
 	}
 }

@@ -14,7 +14,7 @@ func (d *Dispatcher) Demand() []*pb.Demand {
 }
 
 // Tallies returns how calls have ended since it was last called.
-func (d *Dispatcher) Tallies() []*pb.Tally {
+func (d *Dispatcher) Tallies() []*pb.CallStats {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.functions.takeTallies()
@@ -33,7 +33,7 @@ func (d *Dispatcher) Report() *pb.DirectReport {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	defer d.trace.Reset()
-	return &pb.DirectReport{Demand: d.functions.takeDemand(nil), Tallies: d.functions.takeTallies(), Trace: d.trace.Proto()}
+	return &pb.DirectReport{Demand: d.functions.takeDemand(nil), CallStats: d.functions.takeTallies(), Trace: d.trace.Proto()}
 }
 
 // AddReport counts a client's direct calls in this dispatcher's demand, statistics and trace.
@@ -50,7 +50,7 @@ func (d *Dispatcher) AddReport(client Peer, report *pb.DirectReport) {
 			f.meter.ArrivedAtClient(demand, now)
 		}
 	}
-	for _, tally := range report.Tallies {
+	for _, tally := range report.CallStats {
 		if f := d.functions[tally.Function]; f != nil {
 			f.meter.EndedAtClient(tally)
 		}
@@ -64,7 +64,7 @@ type Stats struct {
 	Queued, Running int
 	Stored          Backlog
 	// Ended counts all the calls that have ended so far.
-	Ended *pb.Tally
+	Ended *pb.CallStats
 }
 
 // Stats returns the figures of every function.
@@ -95,9 +95,9 @@ func (all functions) takeDemand(atClients map[string]*pb.Demand) (demands []*pb.
 			Queued:          uint32(f.queue.len()),
 			Running:         uint32(f.running),
 			Waiting:         f.needsReplicas() || f.backlog.jobs > 0,
-			Offered:         f.replicas.Offered(),
-			Stored:          f.backlog.jobs,
-			StoredAgeMicros: f.backlog.now().Age.Microseconds(),
+			KnownReplicas:   f.replicas.Offered(),
+			Jobs:            f.backlog.jobs,
+			OldestJobMicros: f.backlog.now().Age.Microseconds(),
 		}
 		demand.Arrivals, demand.ArrivalAgeMicros = f.meter.TakeArrivals(now)
 		demand.Add(atClients[name])
@@ -106,7 +106,7 @@ func (all functions) takeDemand(atClients map[string]*pb.Demand) (demands []*pb.
 	return demands
 }
 
-func (all functions) takeTallies() (tallies []*pb.Tally) {
+func (all functions) takeTallies() (tallies []*pb.CallStats) {
 	for name, f := range all {
 		if tally := f.meter.TakeTally(); tally != nil {
 			tally.Function = name

@@ -49,7 +49,7 @@ func (r *router) sendNext(f *function, free *credits.Replica, skipped *[lanes]in
 // choose returns the replica for a call, given one that is free. It returns nil if the call should wait for a better one.
 func (r *router) choose(c *call, free *credits.Replica) *credits.Replica {
 	pool := &c.function.replicas
-	if c.request.Alone { // A replica that has other calls hands this one back, and starts to empty itself for it.
+	if c.request.Exclusive { // A replica that has other calls hands this one back, and starts to empty itself for it.
 		return pool.FreeAmong((*credits.Replica).MayBeEmpty)
 	}
 	prefers, maxWait := r.affinity(c)
@@ -102,7 +102,7 @@ func (r *router) send(c *call, replica *credits.Replica) {
 	m, to := pb.NewCall(c.attempt.id, c.args)
 	to.Replica, to.Direct, to.Traceparent = replica.ID(), r.direct, c.spans.Traceparent()
 	to.Attempt, to.Accept, to.Stream, to.Keep = from.Attempt, from.Accept, from.Stream, from.Keep
-	to.Interim, to.Depth, to.Alone = from.Interim, from.Depth, from.Alone
+	to.Interim, to.Depth, to.Exclusive = from.Interim, from.Depth, from.Exclusive
 	if !c.deadline.IsZero() {
 		to.Timeout = durationpb.New(awake.Until(c.deadline))
 	}

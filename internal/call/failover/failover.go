@@ -28,8 +28,8 @@ type Scheduler interface {
 	comparable
 	Call(ctx context.Context, call *pb.Message, chunk func(*pb.Message)) (*pb.Message, error)
 	Send(*pb.Message)
-	// Spent reports whether the scheduler is lost, or has said that it is leaving.
-	Spent() bool
+	// RecycleReason reports whether the scheduler is lost, or has said that it is leaving.
+	LostOrLeaving() bool
 }
 
 // Tier finds a scheduler that takes calls, as a *transport.Remote does.
@@ -73,7 +73,7 @@ func Call[S Scheduler](ctx context.Context, schedulers Tier[S], m *pb.Message, c
 		})
 		switch {
 		case err == nil:
-		case answering.Err() == nil && Resend(m, err, scheduler.Spent(), streamed.Load()):
+		case answering.Err() == nil && Resend(m, err, scheduler.LostOrLeaving(), streamed.Load()):
 			lost = MoreSevere(lost, err)
 			continue
 		case errors.Is(err, errOverdue):

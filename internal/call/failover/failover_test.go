@@ -28,8 +28,8 @@ func (s *scheduler) Call(ctx context.Context, _ *pb.Message, _ func(*pb.Message)
 	}
 }
 
-func (s *scheduler) Send(*pb.Message) {}
-func (s *scheduler) Spent() bool      { return s.failure != nil }
+func (s *scheduler) Send(*pb.Message)    {}
+func (s *scheduler) LostOrLeaving() bool { return s.failure != nil }
 
 // tier hands out its schedulers in order, and then waits.
 type tier []*scheduler

@@ -16,10 +16,10 @@ const maxArrivalTimes = 64
 
 // Function counts the arrivals and outcomes of one function's calls.
 type Function struct {
-	arrivals     uint64      // Since the last TakeArrivals.
-	arrivalTimes []time.Time // Of the first of those arrivals, and of the last one.
-	recent       *pb.Tally   // Since the last TakeTally, or nil if nothing has been counted.
-	earlier      pb.Tally
+	arrivals     uint64        // Since the last TakeArrivals.
+	arrivalTimes []time.Time   // Of the first of those arrivals, and of the last one.
+	recent       *pb.CallStats // Since the last TakeTally, or nil if nothing has been counted.
+	earlier      pb.CallStats
 }
 
 // Arrived counts a call that was accepted.
@@ -54,9 +54,9 @@ func (f *Function) TakeArrivals(now time.Time) (count uint64, ageMicros []int64)
 	return count, ageMicros
 }
 
-func (f *Function) tally() *pb.Tally {
+func (f *Function) tally() *pb.CallStats {
 	if f.recent == nil {
-		f.recent = &pb.Tally{}
+		f.recent = &pb.CallStats{}
 	}
 	return f.recent
 }
@@ -74,10 +74,10 @@ func (f *Function) Ended(failure *pb.Error, took time.Duration) {
 }
 
 // EndedAtClient counts the outcomes in a client's report.
-func (f *Function) EndedAtClient(tally *pb.Tally) { callstats.Add(f.tally(), tally) }
+func (f *Function) EndedAtClient(tally *pb.CallStats) { callstats.Add(f.tally(), tally) }
 
 // TakeTally returns the outcomes since it was last called, or nil if there are none.
-func (f *Function) TakeTally() (tally *pb.Tally) {
+func (f *Function) TakeTally() (tally *pb.CallStats) {
 	if tally, f.recent = f.recent, nil; tally != nil {
 		callstats.Add(&f.earlier, tally)
 	}
@@ -85,8 +85,8 @@ func (f *Function) TakeTally() (tally *pb.Tally) {
 }
 
 // Total returns all the outcomes so far.
-func (f *Function) Total() *pb.Tally {
-	total := &pb.Tally{}
+func (f *Function) Total() *pb.CallStats {
+	total := &pb.CallStats{}
 	callstats.Add(total, &f.earlier)
 	callstats.Add(total, f.recent)
 	return total

@@ -36,7 +36,7 @@ type Parent struct {
 // Member runs one member until it has drained or ctx ends.
 func Member(ctx context.Context, m *config.Member, parent Parent) error {
 	if parent.Launcher {
-		lock, err := launcher.Enlist(m.Home, m.Name)
+		lock, err := launcher.RegisterMember(m.Home, m.Name)
 		if err != nil {
 			return err
 		}
@@ -45,7 +45,7 @@ func Member(ctx context.Context, m *config.Member, parent Parent) error {
 	defer awake.Watch()()
 	if m.Tier == pb.Executor && !parent.Keeper { // This process becomes the keeper, and runs the executor as its child.
 		ctx, stop := shutdown.OnSignals(ctx, m.Shared.DrainTimeout)
-		return launcher.Keep(ctx, stop.Begun(), m.Home, append(os.Args[1:], "--name="+m.Name))
+		return launcher.SuperviseExecutor(ctx, stop.Begun(), m.Home, append(os.Args[1:], "--name="+m.Name))
 	}
 
 	config.UnsetVariables()
@@ -56,7 +56,7 @@ func Member(ctx context.Context, m *config.Member, parent Parent) error {
 	tuneRuntime()
 	ctx, common.Drain = shutdown.OnSignals(ctx, m.Shared.DrainTimeout)
 	if m.Tier != pb.Executor {
-		go cpu.StandAside(ctx, m.Home.Claims())
+		go cpu.AvoidDedicatedCPUs(ctx, m.Home.CPULocks())
 	}
 	switch m.Tier {
 	case pb.Monitor:
@@ -86,7 +86,7 @@ func openNetwork(m *config.Member) (common member.Config, token string, err erro
 		return common, "", err
 	}
 	if m.Tier == pb.Scheduler || m.Tier == pb.Executor {
-		common.Network.Borrow()
+		common.Network.EnableZeroCopy()
 	}
 	return common, token, nil
 }

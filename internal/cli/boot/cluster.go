@@ -80,7 +80,7 @@ func divideMachine(ctx context.Context, s *config.Shared, executors int) (args [
 }
 
 // FindGPUs returns those of this machine's GPUs that a value of --gpus chooses.
-func FindGPUs(ctx context.Context, chosen []string) *gpu.Fleet {
+func FindGPUs(ctx context.Context, chosen []string) *gpu.Inventory {
 	return gpu.Find(ctx, func(ctx context.Context, name string, args ...string) ([]byte, error) {
 		cmd := exec.CommandContext(ctx, name, args...)
 		cmd.WaitDelay = time.Second

@@ -43,7 +43,7 @@ var cpuFlags = []string{
 func (s *CPU) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&s.dedicate, "dedicate", "all", "the `CPUs` that replicas may have to themselves: all, none, cpuset, or a list such as 2-7")
 	var sharings []string
-	for _, sharing := range allocate.Sharings {
+	for _, sharing := range allocate.SharingRules {
 		sharings = append(sharings, string(sharing))
 	}
 	setting.Choice(flags, &s.sharing, "sharing", "the `rule` for which CPUs other replicas share", sharings...)
@@ -117,21 +117,21 @@ func (s *CPU) Predictions() (*prediction.Service, error) {
 // An executor that shares its machine passes the number of CPUs that are its own as share, and any other passes zero.
 func (s *CPU) Manager(dir home.Dir, token string, share int) (settings cpu.Settings, err error) {
 	settings = cpu.Settings{
-		Allocator:     Allocators[s.allocator],
-		AllocatorName: s.allocator,
-		Sharing:       allocate.Sharing(s.sharing),
-		Rebalance:     s.rebalance,
-		Reconcile:     s.reconcile,
-		LendWindow:    s.lendWindow,
-		ClaimsFile:    dir.Claims(),
+		Allocator:         Allocators[s.allocator],
+		AllocatorName:     s.allocator,
+		Sharing:           allocate.SharingRule(s.sharing),
+		RebalanceInterval: s.rebalance,
+		ReconcileInterval: s.reconcile,
+		LendWindow:        s.lendWindow,
+		LockFile:          dir.CPULocks(),
 	}
 	if s.allocatorURL != "" {
 		settings.Allocator = remote.New(s.allocatorURL, home.AllocatorToken(token))
 	}
 	settings.Dedicable, _ = s.Dedicable()
-	settings.MostDedicated = settings.Dedicable.Size()
+	settings.MaxDedicated = settings.Dedicable.Size()
 	if share > 0 && s.dedicate == "all" {
-		settings.MostDedicated = share - 1
+		settings.MaxDedicated = share - 1
 	}
 	settings.Machine, err = topology.Here.Read()
 	return settings, err

@@ -38,7 +38,7 @@ type Machine struct {
 	Limits topology.Limits
 	// CgroupError is why replicas would not get cgroups, or nil.
 	CgroupError error
-	GPUs        *gpu.Fleet
+	GPUs        *gpu.Inventory
 	// Config is the configuration file, if there is one, and BadSettings what `up` would say of its settings.
 	Config      string
 	BadSettings error
@@ -143,7 +143,7 @@ func isolation(cgroupError error) Finding {
 	return found("isolation", "by cgroups")
 }
 
-func gpus(devices *gpu.Fleet) Finding {
+func gpus(devices *gpu.Inventory) Finding {
 	if len(devices.Warnings) > 0 {
 		return found("gpus", "%s", strings.Join(devices.Warnings, "; ")).flag(Warn, "compare with `nvidia-smi -L`, or do without them by --gpus none")
 	}

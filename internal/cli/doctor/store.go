@@ -62,7 +62,7 @@ func capacity(store *pb.StoreSummary) Finding {
 	if store.FreeBytes != nil {
 		facts = append(facts, humanize.IBytes(uint64(*store.FreeBytes))+" free")
 	}
-	return found("store", "%s: %s", store.Location, strings.Join(append(facts, store.Troubles()...), ", ")).
+	return found("store", "%s: %s", store.Location, strings.Join(append(facts, store.Problems()...), ", ")).
 		flagIf(Fail, store.Damaged > 0, "mend the damaged records, each as its own check says").
 		flagIf(Fail, store.LacksReplica, "start a replica of its Redis, or let one catch up").
 		flagIf(Fail, store.Full || store.NearlyFull(), "free some space on its disk or raise Redis's maxmemory, or purge jobs and delete stored values")

@@ -74,7 +74,7 @@ func storeRows(status *pb.Status) [][]string {
 		if store.FreeBytes != nil {
 			free = humanize.IBytes(uint64(*store.FreeBytes))
 		}
-		rows = append(rows, cells(store.Location, cmp.Or(strings.Join(store.Troubles(), ", "), "ok"), size(store.UsedBytes), free))
+		rows = append(rows, cells(store.Location, cmp.Or(strings.Join(store.Problems(), ", "), "ok"), size(store.UsedBytes), free))
 	}
 	return rows
 }

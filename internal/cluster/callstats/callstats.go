@@ -30,7 +30,7 @@ var bounds = func() (all []time.Duration) {
 }()
 
 // Count records a call's outcome. The failure is nil for a success.
-func Count(t *pb.Tally, failure *pb.Error) {
+func Count(t *pb.CallStats, failure *pb.Error) {
 	outcome(t, failure.GetCode()).Calls++
 	if failure.GetCode() == pb.ErrQueueFull && len(t.Failures) > 0 { // This error comes in floods, and must not crowd out the others.
 		return
@@ -41,7 +41,7 @@ func Count(t *pb.Tally, failure *pb.Error) {
 }
 
 // Time records how long a call took.
-func Time(t *pb.Tally, took time.Duration) {
+func Time(t *pb.CallStats, took time.Duration) {
 	bucket, _ := slices.BinarySearch(bounds, took)
 	extend(t, bucket+1)
 	t.Latencies[bucket]++
@@ -49,7 +49,7 @@ func Time(t *pb.Tally, took time.Duration) {
 }
 
 // Add adds other's calls to t. Other may be nil.
-func Add(t, other *pb.Tally) {
+func Add(t, other *pb.CallStats) {
 	for _, o := range other.GetOutcomes() {
 		outcome(t, o.Code).Calls += o.Calls
 	}
@@ -65,7 +65,7 @@ func Add(t, other *pb.Tally) {
 
 // Ended returns how many calls have ended, and how many of those in an error. It leaves
 // out the calls that a full queue refused, since they may be sent again.
-func Ended(t *pb.Tally) (calls, errors uint64) {
+func Ended(t *pb.CallStats) (calls, errors uint64) {
 	for _, o := range t.GetOutcomes() {
 		if o.Code == pb.ErrQueueFull {
 			continue
@@ -78,7 +78,7 @@ func Ended(t *pb.Tally) (calls, errors uint64) {
 }
 
 // Within returns how many calls took at most limit. The count is exact if limit is a bucket's bound.
-func Within(t *pb.Tally, limit time.Duration) (calls uint64) {
+func Within(t *pb.CallStats, limit time.Duration) (calls uint64) {
 	for bucket, count := range t.GetLatencies() {
 		if limit == math.MaxInt64 || (bucket < len(bounds) && bounds[bucket] <= limit) {
 			calls += count
@@ -88,10 +88,10 @@ func Within(t *pb.Tally, limit time.Duration) (calls uint64) {
 }
 
 // Timed returns how many calls were timed.
-func Timed(t *pb.Tally) uint64 { return Within(t, math.MaxInt64) }
+func Timed(t *pb.CallStats) uint64 { return Within(t, math.MaxInt64) }
 
 // Quantile estimates the time that a share of the calls took at most. It is zero if there were none.
-func Quantile(t *pb.Tally, share float64) time.Duration {
+func Quantile(t *pb.CallStats, share float64) time.Duration {
 	rank, lower := share*float64(Timed(t)), time.Duration(0)
 	for bucket, count := range t.GetLatencies() {
 		upper := bounds[min(bucket, len(bounds)-1)]
@@ -106,7 +106,7 @@ func Quantile(t *pb.Tally, share float64) time.Duration {
 // isError is false for a cancel, since the caller asked for that.
 func isError(code pb.ErrorCode) bool { return code != 0 && code != pb.ErrCancelled }
 
-func outcome(t *pb.Tally, code pb.ErrorCode) *pb.Outcome {
+func outcome(t *pb.CallStats, code pb.ErrorCode) *pb.Outcome {
 	for _, o := range t.Outcomes {
 		if o.Code == code {
 			return o
@@ -116,7 +116,7 @@ func outcome(t *pb.Tally, code pb.ErrorCode) *pb.Outcome {
 	return t.Outcomes[len(t.Outcomes)-1]
 }
 
-func extend(t *pb.Tally, buckets int) {
+func extend(t *pb.CallStats, buckets int) {
 	if missing := buckets - len(t.Latencies); missing > 0 {
 		t.Latencies = append(t.Latencies, make([]uint64, missing)...)
 	}

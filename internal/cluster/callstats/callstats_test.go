@@ -17,7 +17,7 @@ import (
 func TestAQuantileOfASumIsWithinABucketOfTheTruth(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		times := rapid.SliceOfN(rapid.Int64Range(int64(11*time.Microsecond), int64(20*time.Hour)), 1, 200).Draw(t, "times")
-		parts, sum := []*pb.Tally{{}, {}, {}}, &pb.Tally{}
+		parts, sum := []*pb.CallStats{{}, {}, {}}, &pb.CallStats{}
 		for i, took := range times {
 			Time(parts[i%len(parts)], time.Duration(took))
 		}
@@ -36,7 +36,7 @@ func TestAQuantileOfASumIsWithinABucketOfTheTruth(t *testing.T) {
 }
 
 func TestAFloodOfLongErrorsStaysSmall(t *testing.T) {
-	stats := &pb.Tally{}
+	stats := &pb.CallStats{}
 	Count(stats, nil)
 	Count(stats, pb.Errorf(pb.ErrCancelled, "cancelled"))
 	for range 100 {
@@ -45,7 +45,7 @@ func TestAFloodOfLongErrorsStaysSmall(t *testing.T) {
 	for range 100 {
 		Count(stats, pb.Errorf(pb.ErrRaised, "first%slast!", strings.Repeat("é", 1<<16)))
 	}
-	Add(stats, &pb.Tally{Failures: stats.Failures, Latencies: make([]uint64, 1000)})
+	Add(stats, &pb.CallStats{Failures: stats.Failures, Latencies: make([]uint64, 1000)})
 
 	calls, errors := Ended(stats)
 	assert.Equal(t, []uint64{102, 100}, []uint64{calls, errors})

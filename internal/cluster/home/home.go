@@ -76,8 +76,8 @@ func (d Dir) MemberLock(name string) string { return d.path("locks", name+".memb
 // StoreOpenLock is held by the storage member of `hotpin up` once it has opened the store.
 func (d Dir) StoreOpenLock() string { return d.path("locks", "store-open") }
 
-// Claims is the file whose locks tell the members on this machine which CPUs are dedicated.
-func (d Dir) Claims() string { return d.path("locks", "cpus") }
+// CPULocks is the file whose locks tell the members on this machine which CPUs are dedicated.
+func (d Dir) CPULocks() string { return d.path("locks", "cpus") }
 
 // NodesLock is held while the process provider starts an executor.
 func (d Dir) NodesLock() string { return d.path("locks", "nodes") }
@@ -85,8 +85,8 @@ func (d Dir) NodesLock() string { return d.path("locks", "nodes") }
 // MachinesLeft is a file that exists while some pool may still have machines. It says why they may be left.
 func (d Dir) MachinesLeft() string { return d.path("machines-left") }
 
-// Redirect is the page that sends a browser to the dashboard.
-func (d Dir) Redirect() string { return d.path("dashboard.html") }
+// DashboardRedirect is the page that sends a browser to the dashboard.
+func (d Dir) DashboardRedirect() string { return d.path("dashboard.html") }
 
 // ClusterFile tells clients how to reach the running cluster.
 func (d Dir) ClusterFile() string { return d.path("cluster.json") }
@@ -145,19 +145,19 @@ func createOnce(path, text string) error {
 
 // Cluster is the content of [Dir.ClusterFile].
 type Cluster struct {
-	// Door is the first scheduler's. It is embedded to put its keys at the top level of the JSON.
-	Door
-	Token        string   `json:"token"`
-	CallToken    string   `json:"call_token,omitempty"`
-	MetricsToken string   `json:"metrics_token,omitempty"`
-	Monitors     []string `json:"monitors,omitempty"`
-	Schedulers   []Door   `json:"schedulers,omitempty"`
+	// Endpoint is the first scheduler's. It is embedded to put its keys at the top level of the JSON.
+	Endpoint
+	Token        string     `json:"token"`
+	CallToken    string     `json:"call_token,omitempty"`
+	MetricsToken string     `json:"metrics_token,omitempty"`
+	Monitors     []string   `json:"monitors,omitempty"`
+	Schedulers   []Endpoint `json:"schedulers,omitempty"`
 	// Remote is true if executors may be on other machines, or in containers.
 	Remote bool `json:"remote,omitempty"`
 }
 
-// Door is where one scheduler listens.
-type Door struct {
+// Endpoint is where one scheduler listens.
+type Endpoint struct {
 	Address string `json:"address"`
 	HTTP    string `json:"http"`
 }

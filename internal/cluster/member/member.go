@@ -113,8 +113,8 @@ func (l *Link) newIncarnation(earlier *pb.Member) {
 	l.self.Store(self)
 }
 
-// Led reports whether a monitor leads, or a standby is about to.
-func (l *Link) Led() bool { return l.monitors.hasLeader() }
+// HasLeader reports whether a monitor leads, or a standby is about to.
+func (l *Link) HasLeader() bool { return l.monitors.hasLeader() }
 
 // Request asks the leader and waits for its answer. The request must be safe to
 // repeat: if the leader is replaced meanwhile, the new leader is asked.
@@ -168,7 +168,7 @@ func (l *Link) Run(ctx context.Context, finish func()) (err error) {
 		running.Go(func() { l.stayConnected(joined, address) })
 	}
 	running.Go(func() { l.keepReporting(joined) })
-	go systemd.Attend(joined, l.monitors.hasJoined, l.tier.StuckFor)
+	go systemd.Notify(joined, l.monitors.hasJoined, l.tier.StuckFor)
 
 	select {
 	case <-l.config.Drain.Begun():

@@ -135,12 +135,12 @@ func departure(id uint64, gone *pb.Member, lost bool) *pb.Message {
 }
 
 func TestAMemberReportsToEveryMonitor(t *testing.T) {
-	tier := Tier{Tier: pb.Executor, Report: func(r *pb.Report) { r.Held = []string{"f"} }}
+	tier := Tier{Tier: pb.Executor, Report: func(r *pb.Report) { r.HeldFunctions = []string{"f"} }}
 	inVirtualTime(t, tier, func(t *testing.T, f *fixture) {
 		for _, address := range []string{"a", "b"} {
 			monitor := f.start(address)
 			first := monitor.reports()[0]
-			assert.Equal(t, []any{"m", pb.Executor, pb.MemberUp, []string{"f"}}, []any{first.Member.Name, first.Member.Tier, first.State, first.Held})
+			assert.Equal(t, []any{"m", pb.Executor, pb.MemberUp, []string{"f"}}, []any{first.Member.Name, first.Member.Tier, first.State, first.HeldFunctions})
 			time.Sleep(10 * ReportInterval)
 			assert.Len(t, monitor.reports(), 10)
 			f.ReportSoon()
@@ -187,16 +187,16 @@ func TestALeadingMonitorReportsItsOwnEpoch(t *testing.T) {
 func TestALostLeaderIsExpectedToBeReplacedOnlyForATime(t *testing.T) {
 	inVirtualTime(t, Tier{Tier: pb.Executor}, func(t *testing.T, f *fixture) {
 		a, b := f.start("a"), f.start("b")
-		assert.False(t, f.Led())
+		assert.False(t, f.HasLeader())
 		f.lead(a, 1)
 		f.kill("a")
-		assert.True(t, f.Led())
+		assert.True(t, f.HasLeader())
 		time.Sleep(electionTimeout)
-		assert.False(t, f.Led())
+		assert.False(t, f.HasLeader())
 		f.lead(b, 2)
-		assert.True(t, f.Led())
+		assert.True(t, f.HasLeader())
 		f.kill("b")
-		assert.False(t, f.Led(), "no standby is left")
+		assert.False(t, f.HasLeader(), "no standby is left")
 	})
 }
 

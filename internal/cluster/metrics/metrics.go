@@ -52,7 +52,7 @@ func (r *Readings) AddFlag(m Metric, set bool, labels ...string) {
 }
 
 // AddTimes appends a histogram of the call times in t.
-func (r *Readings) AddTimes(m Metric, t *pb.Tally, labels ...string) {
+func (r *Readings) AddTimes(m Metric, t *pb.CallStats, labels ...string) {
 	buckets := make(map[float64]uint64, len(bounds))
 	for _, bound := range bounds {
 		buckets[bound] = callstats.Within(t, time.Duration(math.Round(bound*float64(time.Second))))

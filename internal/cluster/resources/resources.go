@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// Whole is the share that stands for all of a GPU. Shares are rounded down, so that three thirds fit.
-	Whole = 1_000_000
-	// MostSharers is how many replicas one GPU can have.
-	MostSharers = int(1 / pb.SmallestShare)
+	// WholeGPU is the share that stands for all of a GPU. Shares are rounded down, so that three thirds fit.
+	WholeGPU = 1_000_000
+	// MaxReplicasPerGPU is how many replicas one GPU can have.
+	MaxReplicasPerGPU = int(1 / pb.MinGPUShare)
 	// unlimited stands for an amount of memory that is unknown.
 	unlimited = math.MaxInt64 / 2
 )
@@ -29,7 +29,7 @@ type Request struct {
 	CPUs   int
 	Memory int64
 	GPUs   int
-	// Share is how much of each GPU the replica needs, out of [Whole]. If it is zero, GPUMemory decides the share.
+	// Share is how much of each GPU the replica needs, out of [WholeGPU]. If it is zero, GPUMemory decides the share.
 	Share     int
 	GPUMemory int64
 }
@@ -43,7 +43,7 @@ func RequestOf(o *pb.Options) Request {
 	return req
 }
 
-func shareOf(fraction float64) int { return int(fraction*Whole + 1e-6) }
+func shareOf(fraction float64) int { return int(fraction*WholeGPU + 1e-6) }
 
 // Competes reports whether a replica with the other request holds anything that this one could use.
 func (req Request) Competes(other Request) bool {
@@ -60,10 +60,10 @@ func (req Request) String() string {
 		parts = append(parts, humanize.IBytes(uint64(req.Memory))+" of memory")
 	}
 	switch {
-	case req.Share == Whole:
+	case req.Share == WholeGPU:
 		parts = append(parts, english.Plural(req.GPUs, "whole GPU", ""))
 	case req.Share > 0:
-		parts = append(parts, fmt.Sprintf("%.3g of a GPU", float64(req.Share)/Whole))
+		parts = append(parts, fmt.Sprintf("%.3g of a GPU", float64(req.Share)/WholeGPU))
 	}
 	if req.GPUMemory > 0 {
 		parts = append(parts, humanize.IBytes(uint64(req.GPUMemory))+" on a GPU")
@@ -86,12 +86,12 @@ type GPU struct {
 	Free   int
 }
 
-// Of returns the capacity of an executor that has no replicas.
-func Of(threads int, r *pb.Resources) Capacity {
+// CapacityOf returns the capacity of an executor that has no replicas.
+func CapacityOf(threads int, r *pb.Resources) Capacity {
 	c := Capacity{Threads: threads, CPUs: int(r.GetDedicableCpus()), Memory: cmp.Or(int64(r.GetMemoryBytes()), unlimited)}
 	for _, gpu := range r.GetGpus() {
 		if gpu.State != pb.GPULost {
-			c.GPUs = append(c.GPUs, GPU{gpu, Whole})
+			c.GPUs = append(c.GPUs, GPU{gpu, WholeGPU})
 		}
 	}
 	return c
@@ -104,7 +104,7 @@ func (c Capacity) Clone() Capacity {
 }
 
 // Fit returns what a replica would be granted, and changes nothing. The grant for just a CPU thread is nil.
-func (c *Capacity) Fit(req Request) (grant *pb.Grant, fits bool) {
+func (c *Capacity) Fit(req Request) (grant *pb.Reservation, fits bool) {
 	if !c.has(req.CPUs, req.Memory, req.GPUs) {
 		return nil, false
 	} else if req == (Request{}) {
@@ -114,7 +114,7 @@ func (c *Capacity) Fit(req Request) (grant *pb.Grant, fits bool) {
 	if len(gpus) < req.GPUs {
 		return nil, false
 	}
-	return &pb.Grant{Cpus: uint32(req.CPUs), Memory: uint64(req.Memory), Gpus: gpus, Share: uint32(share)}, true
+	return &pb.Reservation{Cpus: uint32(req.CPUs), Memory: uint64(req.Memory), Gpus: gpus, Share: uint32(share)}, true
 }
 
 // Fits reports whether a replica fits.
@@ -150,16 +150,16 @@ func (c *Capacity) chooseGPUs(req Request) (ids []string, share int) {
 	return ids, share
 }
 
-// share returns how much of the device a replica would take. That is more than [Whole] if the device is too small.
+// share returns how much of the device a replica would take. That is more than [WholeGPU] if the device is too small.
 func (g GPU) share(req Request) int {
 	if g.Device.MemoryBytes == 0 { // The size is unknown, so only the whole device is sure to be enough.
-		return cmp.Or(req.Share, Whole)
+		return cmp.Or(req.Share, WholeGPU)
 	}
-	return max(req.Share, Whole/MostSharers, shareOf(min(2, float64(req.GPUMemory)/g.Device.MemoryBytes)))
+	return max(req.Share, WholeGPU/MaxReplicasPerGPU, shareOf(min(2, float64(req.GPUMemory)/g.Device.MemoryBytes)))
 }
 
-// Holds reports whether everything in a grant is free.
-func (c *Capacity) Holds(grant *pb.Grant) bool {
+// HasFree reports whether everything in a grant is free.
+func (c *Capacity) HasFree(grant *pb.Reservation) bool {
 	free := 0
 	for _, g := range c.GPUs {
 		if slices.Contains(grant.GetGpus(), g.Device.Id) && g.Free >= int(grant.Share) {
@@ -169,13 +169,13 @@ func (c *Capacity) Holds(grant *pb.Grant) bool {
 	return free == len(grant.GetGpus()) && c.has(int(grant.GetCpus()), int64(grant.GetMemory()), free)
 }
 
-// Take subtracts a grant from the capacity.
-func (c *Capacity) Take(grant *pb.Grant) { c.add(grant, -1) }
+// Reserve subtracts a grant from the capacity.
+func (c *Capacity) Reserve(grant *pb.Reservation) { c.add(grant, -1) }
 
-// Give adds a grant back to the capacity.
-func (c *Capacity) Give(grant *pb.Grant) { c.add(grant, 1) }
+// Release adds a grant back to the capacity.
+func (c *Capacity) Release(grant *pb.Reservation) { c.add(grant, 1) }
 
-func (c *Capacity) add(grant *pb.Grant, sign int) {
+func (c *Capacity) add(grant *pb.Reservation, sign int) {
 	c.CPUs += sign * int(grant.GetCpus())
 	c.Memory += int64(sign) * int64(grant.GetMemory())
 	if len(grant.GetGpus()) == 0 {
@@ -189,8 +189,8 @@ func (c *Capacity) add(grant *pb.Grant, sign int) {
 	}
 }
 
-// Limit lowers each resource to what another capacity of the same node has.
-func (c *Capacity) Limit(to Capacity) {
+// Clamp lowers each resource to what another capacity of the same node has.
+func (c *Capacity) Clamp(to Capacity) {
 	c.Threads, c.CPUs, c.Memory = min(c.Threads, to.Threads), min(c.CPUs, to.CPUs), min(c.Memory, to.Memory)
 	for i := range c.GPUs {
 		c.GPUs[i].Free = min(c.GPUs[i].Free, to.GPUs[i].Free)

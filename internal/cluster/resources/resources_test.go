@@ -15,10 +15,10 @@ const gib = 1 << 30
 func fill(r Capacity, o *pb.Options) (grants []string) {
 	for {
 		grant, fits := r.Fit(RequestOf(o))
-		if !fits || !r.Holds(grant) {
+		if !fits || !r.HasFree(grant) {
 			return grants
 		}
-		r.Take(grant)
+		r.Reserve(grant)
 		grants = append(grants, fmt.Sprint(grant.GetGpus()))
 	}
 }
@@ -44,16 +44,16 @@ func TestGPUs(t *testing.T) {
 		{"never two MIG devices", []*pb.Gpu{{Id: "a", Mig: true}, {Id: "b", Mig: true}}, &pb.Options{Gpus: 2}, "[]"},
 		{"none that is lost", []*pb.Gpu{{Id: "a", State: pb.GPULost}, small}, &pb.Options{Gpus: 1}, "[[small]]"},
 	} {
-		assert.Equal(t, row.want, fmt.Sprint(fill(Of(0, &pb.Resources{Gpus: row.gpus}), row.options)), row.name)
+		assert.Equal(t, row.want, fmt.Sprint(fill(CapacityOf(0, &pb.Resources{Gpus: row.gpus}), row.options)), row.name)
 	}
-	assert.Len(t, fill(Of(0, &pb.Resources{Gpus: []*pb.Gpu{large}}), &pb.Options{GpuMemory: 1 << 20}), MostSharers)
+	assert.Len(t, fill(CapacityOf(0, &pb.Resources{Gpus: []*pb.Gpu{large}}), &pb.Options{GpuMemory: 1 << 20}), MaxReplicasPerGPU)
 }
 
 func TestTheScarcestResourceLimits(t *testing.T) {
 	node := &pb.Resources{DedicableCpus: 7, MemoryBytes: 16 * gib}
-	assert.Len(t, fill(Of(5, node), nil), 5)
-	assert.Len(t, fill(Of(5, node), &pb.Options{Cpus: 2}), 3)
-	assert.Len(t, fill(Of(5, node), &pb.Options{Cpus: 2, Memory: 6 * gib}), 2)
-	assert.Len(t, fill(Of(5, nil), &pb.Options{Memory: 600 * gib}), 5, "unknown memory is no limit")
+	assert.Len(t, fill(CapacityOf(5, node), nil), 5)
+	assert.Len(t, fill(CapacityOf(5, node), &pb.Options{Cpus: 2}), 3)
+	assert.Len(t, fill(CapacityOf(5, node), &pb.Options{Cpus: 2, Memory: 6 * gib}), 2)
+	assert.Len(t, fill(CapacityOf(5, nil), &pb.Options{Memory: 600 * gib}), 5, "unknown memory is no limit")
 	assert.Equal(t, "2 dedicated CPUs, 1.0 GiB of memory and 0.5 of a GPU", RequestOf(&pb.Options{Cpus: 2, Memory: gib, Gpus: 0.5}).String())
 }

@@ -82,15 +82,15 @@ func truncate(text string) string {
 	return strings.ToValidUTF8(fmt.Sprintf("%s [%d bytes left out] %s", text[:half], len(text)-2*half, text[len(text)-half:]), "")
 }
 
-// Carry returns the values of a Request or an Answer: a message's body as JSON,
+// EncodeMessage returns the values of a Request or an Answer: a message's body as JSON,
 // so that a worker needs no protobuf library, and then its payload.
-func Carry(m *pb.Message) ([]*pb.Value, error) {
+func EncodeMessage(m *pb.Message) ([]*pb.Value, error) {
 	body, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(&pb.Message{Body: m.Body})
 	return append([]*pb.Value{{Codec: pb.JSON, Data: body}}, m.Values...), err
 }
 
-// Carried returns the message that [Carry] made the frame's values from.
-func (f Frame) Carried() (*pb.Message, error) {
+// DecodeMessage returns the message that [EncodeMessage] made the frame's values from.
+func (f Frame) DecodeMessage() (*pb.Message, error) {
 	if len(f.Values) == 0 {
 		return nil, ErrGarbled
 	}

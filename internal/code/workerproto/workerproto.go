@@ -14,10 +14,10 @@ import (
 
 // The descriptors that a worker inherits.
 const (
-	CallsFD   = 3 + iota // Packets, to the worker. The worker reads one only when it can begin that call.
-	RepliesFD            // A stream, from the worker.
-	ControlFD            // A stream, to the worker, which reads it at all times.
-	ShelfFD              // Shared memory, for the results of calls that have the NoWakeup flag.
+	CallsFD       = 3 + iota // Packets, to the worker. The worker reads one only when it can begin that call.
+	RepliesFD                // A stream, from the worker.
+	ControlFD                // A stream, to the worker, which reads it at all times.
+	ResultSlotsFD            // Shared memory, for the results of calls that have the NoWakeup flag.
 )
 
 // Sizes, in bytes.
@@ -66,10 +66,10 @@ type Flags uint8
 
 // The flags of a call. Its lowest two bits are a [pb.Accept].
 const (
-	Stream      Flags = 4 << iota // A generator's items go as chunks.
-	NoWakeup                      // A small result may be left in shared memory, and not sent.
-	Withheld                      // The arguments are not in the packet, and the worker must send Fetch.
-	BatchGoesOn                   // The next call is in the same batch.
+	Stream           Flags = 4 << iota // A generator's items go as chunks.
+	NoWakeup                           // A small result may be left in shared memory, and not sent.
+	ArgumentsOmitted                   // The arguments are not in the packet, and the worker must send Fetch.
+	BatchContinues                     // The next call is in the same batch.
 )
 
 // AcceptFlags returns the flags that tell a worker what a caller accepts. Only the Python worker knows
@@ -84,8 +84,8 @@ func AcceptFlags(accept pb.Accept, program bool) Flags {
 
 // The flags of Ready.
 const (
-	ChecksHealth Flags = 1 << iota
-	ShutsDown
+	HasHealthHook Flags = 1 << iota
+	HasShutdownHook
 )
 
 // ErrGarbled is the error of a frame that breaks the protocol. Its text completes "its worker …".

@@ -19,7 +19,7 @@ import (
 // A frame that is read holds no more than the limit, and is written as the bytes that it came from.
 func FuzzReader(f *testing.F) {
 	const maxBytes = 200
-	request, _ := Carry(&pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: "k"}}})
+	request, _ := EncodeMessage(&pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: "k"}}})
 	f.Add(Frame{Kind: Request, ID: 1, Extra: 2, Values: request}.Append(nil))
 	f.Add(Frame{Kind: Raised, Values: JSON(Exception{Type: "E", Message: "é"})}.Append(nil))
 	f.Add(Frame{Kind: Result, Values: []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, maxBytes+1)}}}.Append(nil))
@@ -35,8 +35,8 @@ func FuzzReader(f *testing.F) {
 		if e, err := frame.Exception(); err == nil {
 			require.True(t, utf8.ValidString(e.Type+e.Message+e.Traceback))
 		}
-		if m, err := frame.Carried(); err == nil {
-			_, err = Carry(m)
+		if m, err := frame.DecodeMessage(); err == nil {
+			_, err = EncodeMessage(m)
 			require.NoError(t, err)
 		}
 	})

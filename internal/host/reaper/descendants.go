@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// Families returns the descendants of each running child, by the child's pid, however they have detached.
-func (r *Reaper) Families() map[int][]int {
+// Descendants returns the descendants of each running child, by the child's pid, however they have detached.
+func (r *Reaper) Descendants() map[int][]int {
 	r.mu.Lock()
 	children := maps.Clone(r.children)
 	r.mu.Unlock()
@@ -65,7 +65,7 @@ func (r *Reaper) Output(ctx context.Context, name string, args ...string) ([]byt
 	defer from.Close()
 	cmd := exec.Command(name, args...)
 	cmd.Stdout, cmd.Stderr = to, to
-	child, err := r.Start(cmd, Options{Orphaned: syscall.SIGKILL})
+	child, err := r.Start(cmd, Options{ParentDeathSignal: syscall.SIGKILL})
 	if _ = to.Close(); err != nil {
 		return nil, err
 	}

@@ -27,8 +27,8 @@ import (
 	"github.com/hotpin/hotpin/internal/base/backoff"
 )
 
-// Independent is an environment entry. A descendant that has it may outlive the child that started it.
-const Independent = "HOTPIN_LINEAGE=independent"
+// IndependentMarker is an environment entry. A descendant that has it may outlive the child that started it.
+const IndependentMarker = "HOTPIN_LINEAGE=independent"
 
 // Reaper owns the process's children.
 type Reaper struct {
@@ -74,8 +74,8 @@ func (r *Reaper) Close() {
 
 // Options are what a child gets besides its command.
 type Options struct {
-	// Orphaned is the signal that the child gets if this process dies.
-	Orphaned syscall.Signal
+	// ParentDeathSignal is the signal that the child gets if this process dies.
+	ParentDeathSignal syscall.Signal
 	// TimerSlack is how late the child's timers may fire. Zero means the kernel's default, whatever this process has.
 	TimerSlack time.Duration
 }
@@ -83,9 +83,9 @@ type Options struct {
 // Start runs cmd in a session of its own. Its standard streams must be files,
 // because cmd.Wait is never called.
 func (r *Reaper) Start(cmd *exec.Cmd, options Options) (*Child, error) {
-	child := &Child{reaper: r, marker: NewMark(), done: make(chan struct{})}
+	child := &Child{reaper: r, marker: NewMarker(), done: make(chan struct{})}
 	cmd.Env = append(cmd.Environ(), child.marker)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: options.Orphaned}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: options.ParentDeathSignal}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := withTimerSlack(cmp.Or(options.TimerSlack, defaultTimerSlack), cmd.Start); err != nil {
@@ -96,8 +96,8 @@ func (r *Reaper) Start(cmd *exec.Cmd, options Options) (*Child, error) {
 	return child, cmd.Process.Release()
 }
 
-// NewMark returns a unique environment entry, by which the daemons of a child are recognised. All markers have the same length.
-func NewMark() string { return "HOTPIN_LINEAGE=" + rand.Text() }
+// NewMarker returns a unique environment entry, by which the daemons of a child are recognised. All markers have the same length.
+func NewMarker() string { return "HOTPIN_LINEAGE=" + rand.Text() }
 
 // Adopt makes a Child of a descendant whose parent has exited. The process must
 // lead a session, and must put the marker in its environment.
@@ -166,7 +166,7 @@ func (r *Reaper) killOrphans() (found bool, err error) {
 
 func isIndependent(p procfs.Proc) bool {
 	environment, _ := p.Environ()
-	return slices.Contains(environment, Independent)
+	return slices.Contains(environment, IndependentMarker)
 }
 
 // Done is closed when the child has exited.

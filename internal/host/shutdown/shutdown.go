@@ -89,8 +89,8 @@ func (d *Drain) BeginWithin(timeout time.Duration) {
 // Asked is closed when the process is asked to stop, which may be before the drain begins.
 func (d *Drain) Asked() <-chan struct{} { return d.asked }
 
-// Until returns a context that ends when the process is asked to stop.
-func (d *Drain) Until(parent context.Context) (context.Context, context.CancelFunc) {
+// UntilAsked returns a context that ends when the process is asked to stop.
+func (d *Drain) UntilAsked(parent context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(parent)
 	go func() {
 		defer cancel()

@@ -15,10 +15,10 @@ const readyPoll = 20 * time.Millisecond
 // Children must not inherit them, or they could report for their parent.
 var Variables = []string{"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"}
 
-// Attend notifies systemd once ready returns true, and then pings the watchdog until ctx ends. It
+// Notify notifies systemd once ready returns true, and then pings the watchdog until ctx ends. It
 // skips a ping if stuckFor, which may be nil, shows that some work has been stuck since the last
 // one. It blocks while systemd does not read, so nothing should wait for it.
-func Attend(ctx context.Context, ready func() bool, stuckFor func() time.Duration) {
+func Notify(ctx context.Context, ready func() bool, stuckFor func() time.Duration) {
 	if os.Getenv("NOTIFY_SOCKET") == "" {
 		return
 	}

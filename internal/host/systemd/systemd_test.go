@@ -17,7 +17,7 @@ func TestTheWatchdogIsNotPingedWhileWorkIsStuck(t *testing.T) {
 	t.Setenv("WATCHDOG_USEC", "3000")
 	ctx, cancel := context.WithCancel(t.Context())
 	looks := []time.Duration{0, time.Millisecond, time.Hour, 0}
-	Attend(ctx, func() bool { return true }, func() (stuckFor time.Duration) {
+	Notify(ctx, func() bool { return true }, func() (stuckFor time.Duration) {
 		if len(looks) == 0 {
 			cancel()
 			return time.Hour

@@ -8,8 +8,8 @@ import (
 )
 
 // Stored returns what is worth keeping for another leader.
-func (p *LearnedProfile) Stored() *pb.Experience {
-	return &pb.Experience{
+func (p *LearnedProfile) Stored() *pb.LearnedProfile {
+	return &pb.LearnedProfile{
 		Last: p.last, Active: p.active, Fast: p.fast, Slow: p.slow,
 		Excess: p.excess.stored(), Run: p.run.stored(), RunSquared: p.runSquared.stored(), Startup: p.startup.stored(),
 		Pauses: slices.Clone(p.pauses.inOrder), Bursts: slices.Clone(p.bursts.inOrder), Burst: p.burst.peak,
@@ -17,7 +17,7 @@ func (p *LearnedProfile) Stored() *pb.Experience {
 }
 
 // Restore is the reverse of [LearnedProfile.Stored]. It allows for a leader whose clock was ahead.
-func Restore(s *pb.Experience, now time.Time) *LearnedProfile {
+func Restore(s *pb.LearnedProfile, now time.Time) *LearnedProfile {
 	p := &LearnedProfile{
 		last: min(s.GetLast(), seconds(now)), active: min(s.GetActive(), seconds(now)), fast: s.GetFast(), slow: s.GetSlow(),
 		excess: restoreMean(s.GetExcess()), run: restoreMean(s.GetRun()), runSquared: restoreMean(s.GetRunSquared()), startup: restoreMean(s.GetStartup()),

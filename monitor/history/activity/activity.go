@@ -34,7 +34,7 @@ type Level struct {
 }
 
 type series struct {
-	gathered *pb.Tally
+	gathered *pb.CallStats
 	points   []point // Samples that would be all zeros are left out.
 	failures []*pb.Failure
 }
@@ -51,13 +51,13 @@ func (r *Recorder) seriesOf(function string) *series {
 		r.functions = map[string]*series{}
 	}
 	if r.functions[function] == nil {
-		r.functions[function] = &series{gathered: &pb.Tally{}}
+		r.functions[function] = &series{gathered: &pb.CallStats{}}
 	}
 	return r.functions[function]
 }
 
 // Add counts calls that have ended.
-func (r *Recorder) Add(t *pb.Tally) {
+func (r *Recorder) Add(t *pb.CallStats) {
 	s := r.seriesOf(t.Function)
 	callstats.Add(s.gathered, t)
 	for _, failure := range t.Failures {

@@ -23,7 +23,7 @@ func (f *fixture) pass(d time.Duration, eachReport ...*pb.Error) {
 	for end := f.now.Add(d); f.now.Before(end); {
 		f.now = f.now.Add(time.Second / 2)
 		for _, outcome := range eachReport {
-			t := &pb.Tally{Function: "f"}
+			t := &pb.CallStats{Function: "f"}
 			callstats.Count(t, outcome)
 			callstats.Time(t, 90*time.Millisecond)
 			f.recorder.Add(t)

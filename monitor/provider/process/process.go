@@ -85,7 +85,7 @@ func (p *Provider) freeGPUs(ctx context.Context, spec provider.Spec, all []machi
 
 func (p *Provider) start(spec provider.Spec, gpus string) error {
 	cmd := exec.Command(p.Binary, p.Command(spec, "--gpus="+gpus, fmt.Sprint("--cpus=", spec.Size.CPUs), fmt.Sprint("--memory=", spec.Size.Memory))...)
-	cmd.Env = append(os.Environ(), reaper.Independent, nodeVariable+spec.Cluster+"/"+spec.Pool+"/"+spec.Name, gpusVariable+gpus,
+	cmd.Env = append(os.Environ(), reaper.IndependentMarker, nodeVariable+spec.Cluster+"/"+spec.Pool+"/"+spec.Name, gpusVariable+gpus,
 		"HOTPIN_HOME="+string(p.Home), "HOTPIN_TOKEN="+p.Token, "NOTIFY_SOCKET=")
 	log, err := logfile.Attach(cmd, p.Home.Log("pool-"+spec.Pool))
 	if err != nil {
@@ -182,7 +182,7 @@ func machines() (all []machine, err error) {
 }
 
 // machineOf returns the machine whose first process this is, if any.
-// That process's descendants inherit its variables, except for [reaper.Independent].
+// That process's descendants inherit its variables, except for [reaper.IndependentMarker].
 func machineOf(process procfs.Proc) (m machine, ok bool) {
 	environment, _ := process.Environ() // This fails for another user's process, which is no node of ours.
 	for _, entry := range environment {
@@ -194,5 +194,5 @@ func machineOf(process procfs.Proc) (m machine, ok bool) {
 		}
 	}
 	m.pid, m.State = process.PID, provider.Running
-	return m, m.Name != "" && slices.Contains(environment, reaper.Independent)
+	return m, m.Name != "" && slices.Contains(environment, reaper.IndependentMarker)
 }

@@ -16,7 +16,7 @@ from hotpin.v1 import cluster_pb2 as hotpin_dot_v1_dot_cluster__pb2
 from hotpin.v1 import scaling_pb2 as hotpin_dot_v1_dot_scaling__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hotpin/v1/direct.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/scaling.proto\"$\n\x06\x46ollow\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"\x8d\x01\n\x0c\x44irectReport\x12)\n\x06\x64\x65mand\x18\x01 \x03(\x0b\x32\x11.hotpin.v1.DemandR\x06\x64\x65mand\x12*\n\x07tallies\x18\x02 \x03(\x0b\x32\x10.hotpin.v1.TallyR\x07tallies\x12&\n\x05trace\x18\x03 \x01(\x0b\x32\x10.hotpin.v1.TraceR\x05traceB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hotpin/v1/direct.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/scaling.proto\"$\n\x06\x46ollow\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"\x96\x01\n\x0c\x44irectReport\x12)\n\x06\x64\x65mand\x18\x01 \x03(\x0b\x32\x11.hotpin.v1.DemandR\x06\x64\x65mand\x12\x33\n\ncall_stats\x18\x02 \x03(\x0b\x32\x14.hotpin.v1.CallStatsR\tcallStats\x12&\n\x05trace\x18\x03 \x01(\x0b\x32\x10.hotpin.v1.TraceR\x05traceB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.direct_pb2', globals())
@@ -27,5 +27,5 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _FOLLOW._serialized_start=113
   _FOLLOW._serialized_end=149
   _DIRECTREPORT._serialized_start=152
-  _DIRECTREPORT._serialized_end=293
+  _DIRECTREPORT._serialized_end=302
 # @@protoc_insertion_point(module_scope)

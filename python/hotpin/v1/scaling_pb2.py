@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hotpin/v1/scaling.proto\x12\thotpin.v1\"%\n\x07\x45xplain\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"\x81\x02\n\x0b\x45xplanation\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x16\n\x06policy\x18\x02 \x01(\tR\x06policy\x12\x1a\n\x08measured\x18\x03 \x03(\tR\x08measured\x12\x1a\n\x08replicas\x18\x04 \x01(\rR\x08replicas\x12\x16\n\x06wanted\x18\x05 \x01(\rR\x06wanted\x12\x16\n\x06reason\x18\x06 \x01(\tR\x06reason\x12\x14\n\x05limit\x18\x07 \x01(\tR\x05limit\x12\x12\n\x04next\x18\x08 \x01(\tR\x04next\x12,\n\x05steps\x18\t \x03(\x0b\x32\x16.hotpin.v1.ExplanationR\x05steps\" \n\x08GetTrace\x12\x14\n\x05\x61lone\x18\x01 \x01(\x08R\x05\x61lone\"?\n\x05Trace\x12\x36\n\tfunctions\x18\x01 \x03(\x0b\x32\x18.hotpin.v1.FunctionTraceR\tfunctions\"q\n\rFunctionTrace\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12%\n\x0e\x61rrival_micros\x18\x02 \x03(\x03R\rarrivalMicros\x12\x1d\n\nrun_micros\x18\x03 \x03(\x03R\trunMicros\"\xcf\x02\n\nExperience\x12\x12\n\x04last\x18\x01 \x01(\x01R\x04last\x12\x16\n\x06\x61\x63tive\x18\x02 \x01(\x01R\x06\x61\x63tive\x12\x12\n\x04\x66\x61st\x18\x03 \x01(\x01R\x04\x66\x61st\x12\x12\n\x04slow\x18\x04 \x01(\x01R\x04slow\x12\'\n\x06\x65xcess\x18\x05 \x01(\x0b\x32\x0f.hotpin.v1.MeanR\x06\x65xcess\x12!\n\x03run\x18\x06 \x01(\x0b\x32\x0f.hotpin.v1.MeanR\x03run\x12\x30\n\x0brun_squared\x18\x0b \x01(\x0b\x32\x0f.hotpin.v1.MeanR\nrunSquared\x12)\n\x07startup\x18\x07 \x01(\x0b\x32\x0f.hotpin.v1.MeanR\x07startup\x12\x16\n\x06pauses\x18\x08 \x03(\x02R\x06pauses\x12\x16\n\x06\x62ursts\x18\t \x03(\x02R\x06\x62ursts\x12\x14\n\x05\x62urst\x18\n \x01(\x01R\x05\x62urst\"4\n\x04Mean\x12\x14\n\x05value\x18\x01 \x01(\x01R\x05value\x12\x16\n\x06weight\x18\x02 \x01(\x01R\x06weight\"\xb5\x01\n\x0ePutExperiences\x12L\n\x0b\x65xperiences\x18\x01 \x03(\x0b\x32*.hotpin.v1.PutExperiences.ExperiencesEntryR\x0b\x65xperiences\x1aU\n\x10\x45xperiencesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x15.hotpin.v1.ExperienceR\x05value:\x02\x38\x01\x42#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hotpin/v1/scaling.proto\x12\thotpin.v1\"%\n\x07\x45xplain\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"\x81\x02\n\x0b\x45xplanation\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x16\n\x06policy\x18\x02 \x01(\tR\x06policy\x12\x1a\n\x08measured\x18\x03 \x03(\tR\x08measured\x12\x1a\n\x08replicas\x18\x04 \x01(\rR\x08replicas\x12\x16\n\x06wanted\x18\x05 \x01(\rR\x06wanted\x12\x16\n\x06reason\x18\x06 \x01(\tR\x06reason\x12\x14\n\x05limit\x18\x07 \x01(\tR\x05limit\x12\x12\n\x04next\x18\x08 \x01(\tR\x04next\x12,\n\x05steps\x18\t \x03(\x0b\x32\x16.hotpin.v1.ExplanationR\x05steps\" \n\x08GetTrace\x12\x14\n\x05\x61lone\x18\x01 \x01(\x08R\x05\x61lone\"?\n\x05Trace\x12\x36\n\tfunctions\x18\x01 \x03(\x0b\x32\x18.hotpin.v1.FunctionTraceR\tfunctions\"q\n\rFunctionTrace\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12%\n\x0e\x61rrival_micros\x18\x02 \x03(\x03R\rarrivalMicros\x12\x1d\n\nrun_micros\x18\x03 \x03(\x03R\trunMicros\"\xd3\x02\n\x0eLearnedProfile\x12\x12\n\x04last\x18\x01 \x01(\x01R\x04last\x12\x16\n\x06\x61\x63tive\x18\x02 \x01(\x01R\x06\x61\x63tive\x12\x12\n\x04\x66\x61st\x18\x03 \x01(\x01R\x04\x66\x61st\x12\x12\n\x04slow\x18\x04 \x01(\x01R\x04slow\x12\'\n\x06\x65xcess\x18\x05 \x01(\x0b\x32\x0f.hotpin.v1.MeanR\x06\x65xcess\x12!\n\x03run\x18\x06 \x01(\x0b\x32\x0f.hotpin.v1.MeanR\x03run\x12\x30\n\x0brun_squared\x18\x0b \x01(\x0b\x32\x0f.hotpin.v1.MeanR\nrunSquared\x12)\n\x07startup\x18\x07 \x01(\x0b\x32\x0f.hotpin.v1.MeanR\x07startup\x12\x16\n\x06pauses\x18\x08 \x03(\x02R\x06pauses\x12\x16\n\x06\x62ursts\x18\t \x03(\x02R\x06\x62ursts\x12\x14\n\x05\x62urst\x18\n \x01(\x01R\x05\x62urst\"4\n\x04Mean\x12\x14\n\x05value\x18\x01 \x01(\x01R\x05value\x12\x16\n\x06weight\x18\x02 \x01(\x01R\x06weight\"\xa7\x01\n\x0bPutProfiles\x12@\n\x08profiles\x18\x01 \x03(\x0b\x32$.hotpin.v1.PutProfiles.ProfilesEntryR\x08profiles\x1aV\n\rProfilesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12/\n\x05value\x18\x02 \x01(\x0b\x32\x19.hotpin.v1.LearnedProfileR\x05value:\x02\x38\x01\x42#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.scaling_pb2', globals())
@@ -21,8 +21,8 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'Z!github.com/hotpin/hotpin/messages'
-  _PUTEXPERIENCES_EXPERIENCESENTRY._options = None
-  _PUTEXPERIENCES_EXPERIENCESENTRY._serialized_options = b'8\001'
+  _PUTPROFILES_PROFILESENTRY._options = None
+  _PUTPROFILES_PROFILESENTRY._serialized_options = b'8\001'
   _EXPLAIN._serialized_start=38
   _EXPLAIN._serialized_end=75
   _EXPLANATION._serialized_start=78
@@ -33,12 +33,12 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _TRACE._serialized_end=434
   _FUNCTIONTRACE._serialized_start=436
   _FUNCTIONTRACE._serialized_end=549
-  _EXPERIENCE._serialized_start=552
-  _EXPERIENCE._serialized_end=887
-  _MEAN._serialized_start=889
-  _MEAN._serialized_end=941
-  _PUTEXPERIENCES._serialized_start=944
-  _PUTEXPERIENCES._serialized_end=1125
-  _PUTEXPERIENCES_EXPERIENCESENTRY._serialized_start=1040
-  _PUTEXPERIENCES_EXPERIENCESENTRY._serialized_end=1125
+  _LEARNEDPROFILE._serialized_start=552
+  _LEARNEDPROFILE._serialized_end=891
+  _MEAN._serialized_start=893
+  _MEAN._serialized_end=945
+  _PUTPROFILES._serialized_start=948
+  _PUTPROFILES._serialized_end=1115
+  _PUTPROFILES_PROFILESENTRY._serialized_start=1029
+  _PUTPROFILES_PROFILESENTRY._serialized_end=1115
 # @@protoc_insertion_point(module_scope)

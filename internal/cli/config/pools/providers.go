@@ -59,7 +59,7 @@ func factoryNames() (names []string) {
 }
 
 func declareProcess(r *reader) func() []string {
-	r.pool.Rules.Dedicates = true
+	r.pool.Rules.DedicatesCPUs = true
 	return func() []string { return nil }
 }
 
@@ -119,7 +119,7 @@ func declareKubernetes(r *reader) func() []string {
 	r.flags.StringVar(&k.Kubeconfig, "kubeconfig", "", "")
 	r.flags.StringVar(&k.TokenSecret, "token-secret", "hotpin", "")
 	template := r.flags.String("pod-template", "", "")
-	r.flags.BoolVar(&r.pool.Rules.Dedicates, "dedicates", false, "")
+	r.flags.BoolVar(&r.pool.Rules.DedicatesCPUs, "dedicates", false, "")
 	return func() (faults []string) {
 		k.Kubeconfig = r.file.Locate(k.Kubeconfig)
 		if *template != "" {
@@ -145,7 +145,7 @@ func openKubernetes(p *Pool, executor provider.Executor, _ Host) (provider.Provi
 
 func declareCommand(r *reader) func() []string {
 	c, rules := &r.pool.Command, &r.pool.Rules
-	rules.Dedicates = true
+	rules.DedicatesCPUs = true
 	rules.PollInterval, rules.ListingLag = 30*time.Second, 3*time.Second // A cloud limits how often it may be asked.
 	r.flags.StringArrayVar(&c.Create, "create", nil, "")
 	r.flags.StringArrayVar(&c.List, "list", nil, "")
@@ -171,6 +171,6 @@ func (r *reader) locateProgram(key string, program []string) (faults []string) {
 }
 
 func openCommand(p *Pool, executor provider.Executor, host Host) (provider.Provider, error) {
-	env := []string{"HOTPIN_HOME=" + string(host.Home), variable + "=", "NOTIFY_SOCKET=", reaper.Independent}
+	env := []string{"HOTPIN_HOME=" + string(host.Home), variable + "=", "NOTIFY_SOCKET=", reaper.IndependentMarker}
 	return &command.Provider{Programs: p.Command, Executor: executor, Env: env}, nil
 }

@@ -21,33 +21,33 @@ const (
 	userAtOnce = 5
 	// roughLength is how many of the cluster's faults a rough stretch has.
 	roughLength = 50
-	// longestBackoff is how long TCP may leave a link silent after it has been mended. A longer silence ends the connection.
-	longestBackoff = 7 * time.Second
+	// maxTCPBackoff is how long TCP may leave a link silent after it has been mended. A longer silence ends the connection.
+	maxTCPBackoff = 7 * time.Second
 )
 
-// tormentor causes the faults of a run.
-type tormentor struct {
+// injector causes the faults of a run.
+type injector struct {
 	*load
 	caused atomic.Int64
 }
 
-// torment causes faults until enough says to stop, and returns when all have ended. It alternates two kinds of stretch.
+// injectFaults causes faults until enough says to stop, and returns when all have ended. It alternates two kinds of stretch.
 //
 // A calm stretch has each planned fault and each of the user's. The jobs of that time are seen to end before
 // any unplanned fault begins, so nothing excuses them. A rough stretch has faults of every kind together.
-func (l *load) torment(enough func(faults int) bool) (caused int) {
-	t := &tormentor{load: l}
+func (l *load) injectFaults(enough func(faults int) bool) (caused int) {
+	t := &injector{load: l}
 	done := func() bool { return enough(int(t.caused.Load())) || l.hasStalled() }
 	// Each has its own source, so that the seed decides the faults whatever their timing.
 	ofCluster, ofUser := rand.New(rand.NewPCG(*seed, 0)), rand.New(rand.NewPCG(*seed, 1))
-	var rough []strike
+	var rough []injection
 	for {
 		fmt.Println(clock(time.Now()), "a calm stretch")
 		var calm sync.WaitGroup
-		calm.Go(func() { t.deal(slices.Values(oneOfEachTier(t.shuffle(ofCluster, plannedFaults))), atOnce, 0) })
-		calm.Go(func() { t.deal(slices.Values(t.shuffle(ofUser, userFaults)), userAtOnce, time.Second) })
+		calm.Go(func() { t.injectInOrder(slices.Values(oneOfEachTier(t.shuffle(ofCluster, plannedFaults))), atOnce, 0) })
+		calm.Go(func() { t.injectInOrder(slices.Values(t.shuffle(ofUser, userFaults)), userAtOnce, time.Second) })
 		calm.Wait()
-		if l.settle(patience); done() {
+		if l.awaitAllJobs(waitTimeout); done() {
 			break
 		}
 
@@ -56,22 +56,22 @@ func (l *load) torment(enough func(faults int) bool) (caused int) {
 			rough = append(rough, t.shuffle(ofCluster, slices.Concat(unplannedFaults, plannedFaults))...)
 		}
 		var both sync.WaitGroup
-		both.Go(func() { t.deal(until(done, rough[:roughLength]), atOnce, 2*time.Second) })
+		both.Go(func() { t.injectInOrder(until(done, rough[:roughLength]), atOnce, 2*time.Second) })
 		both.Go(func() {
-			t.deal(until(done, t.shuffle(ofUser, slices.Repeat(userFaults, 2))), userAtOnce, 5*time.Second)
+			t.injectInOrder(until(done, t.shuffle(ofUser, slices.Repeat(userFaults, 2))), userAtOnce, 5*time.Second)
 		})
 		both.Wait()
 		if rough = rough[roughLength:]; done() {
 			break
 		}
-		time.Sleep(longestBackoff + delivery)
-		l.require(recovers, l.await(l.isWhole))
+		time.Sleep(maxTCPBackoff + delivery)
+		l.require(recovers, l.await(l.hasEveryMember))
 	}
 	return int(t.caused.Load())
 }
 
 // shuffle returns a strike of each fault on each host that it can befall. So a short run has variety, and a long one everything.
-func (t *tormentor) shuffle(random *rand.Rand, faults []fault) (strikes []strike) {
+func (t *injector) shuffle(random *rand.Rand, faults []fault) (strikes []injection) {
 	for _, f := range faults {
 		hosts := t.tier(f.tiers...)
 		if f.tiers == nil {
@@ -83,7 +83,7 @@ func (t *tormentor) shuffle(random *rand.Rand, faults []fault) (strikes []strike
 			if random.IntN(25) == 0 {
 				hold += 15 * time.Second
 			}
-			strikes = append(strikes, strike{fault: f, host: h, choice: random.IntN(1000), hold: hold})
+			strikes = append(strikes, injection{fault: f, host: h, choice: random.IntN(1000), duration: hold})
 		}
 	}
 	random.Shuffle(len(strikes), func(i, j int) { strikes[i], strikes[j] = strikes[j], strikes[i] })
@@ -91,9 +91,9 @@ func (t *tormentor) shuffle(random *rand.Rand, faults []fault) (strikes []strike
 }
 
 // oneOfEachTier keeps only the first strike on each tier, and those that are on no host.
-func oneOfEachTier(strikes []strike) []strike {
+func oneOfEachTier(strikes []injection) []injection {
 	struck := map[string]bool{}
-	return slices.DeleteFunc(strikes, func(s strike) bool {
+	return slices.DeleteFunc(strikes, func(s injection) bool {
 		if s.host == nil {
 			return false
 		}
@@ -103,8 +103,8 @@ func oneOfEachTier(strikes []strike) []strike {
 	})
 }
 
-func until(done func() bool, strikes []strike) iter.Seq[strike] {
-	return func(yield func(strike) bool) {
+func until(done func() bool, strikes []injection) iter.Seq[injection] {
+	return func(yield func(injection) bool) {
 		for _, s := range strikes {
 			if done() || !yield(s) {
 				return
@@ -113,14 +113,14 @@ func until(done func() bool, strikes []strike) iter.Seq[strike] {
 	}
 }
 
-// deal causes some strikes in order, about interval apart, and returns when all have ended.
-func (t *tormentor) deal(strikes iter.Seq[strike], overlap int64, interval time.Duration) {
+// injectInOrder causes some strikes in order, about interval apart, and returns when all have ended.
+func (t *injector) injectInOrder(strikes iter.Seq[injection], overlap int64, interval time.Duration) {
 	var lasting sync.WaitGroup
 	defer lasting.Wait()
 	turns := semaphore.NewWeighted(overlap)
 	for s := range strikes {
 		weight := int64(1)
-		if s.alone {
+		if s.exclusive {
 			weight = overlap
 		}
 		if turns.Acquire(t.t.Context(), weight) != nil {
@@ -135,13 +135,13 @@ func (t *tormentor) deal(strikes iter.Seq[strike], overlap int64, interval time.
 	}
 }
 
-func (t *tormentor) cause(s strike) {
+func (t *injector) cause(s injection) {
 	name := s.name
 	if s.host != nil {
 		name += " " + s.host.namespace
 	}
 	began := time.Now()
-	fmt.Printf("%s %d: %s (%d, %s)\n", clock(began), s.serial, name, s.choice, s.hold)
+	fmt.Printf("%s %d: %s (%d, %s)\n", clock(began), s.serial, name, s.choice, s.duration)
 	s.cause(t.load, s)
-	t.ledger.noteEvent(s.event(span{began, time.Now()}))
+	t.jobHistory.noteEvent(s.event(span{began, time.Now()}))
 }

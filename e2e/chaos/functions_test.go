@@ -17,8 +17,8 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// victim is a function of testdata/victims.py, or a DAG of them.
-type victim struct {
+// testFunction is a function of testdata/functions.py, or a DAG of them.
+type testFunction struct {
 	*pb.Function
 	// rules are the function's options or, for a DAG, those of the step that notes the runs.
 	rules *pb.Options
@@ -26,48 +26,48 @@ type victim struct {
 
 var (
 	// These have plain calls. The first three have jobs too.
-	once   = newVictim("once", "Answer", 0, nil)
-	again  = newVictim("again", "Answer", 2, nil)
+	once   = newTestFunction("once", "Answer", 0, nil)
+	again  = newTestFunction("again", "Answer", 2, nil)
 	chain  = chainTo("chain", once)
-	gpu    = newVictim("gpu", "Answer", 0, &pb.Options{Gpus: 1})
-	stream = newVictim("stream", "Stream", 0, nil)
+	gpu    = newTestFunction("gpu", "Answer", 0, &pb.Options{Gpus: 1})
+	stream = newTestFunction("stream", "Stream", 0, nil)
 
 	// These have only jobs. One retry is the fewest with which a job must outlast a planned stop or another job's crash.
 	relay    = chainTo("relay", again)
-	timed    = newVictim("timed", "Steady", 1, &pb.Options{Timeout: durationpb.New(2 * time.Second)})
-	pooled   = newVictim("pooled", "Slow", 1, &pb.Options{Concurrency: 32})
-	batched  = newVictim("batched", "Batch", 1, &pb.Options{BatchSize: 32})
-	parents  = newVictim("parents", "Slow", 1, nil)
-	children = newVictim("children", "Answer", 1, &pb.Options{Concurrency: 8})
+	timed    = newTestFunction("timed", "Steady", 1, &pb.Options{Timeout: durationpb.New(2 * time.Second)})
+	pooled   = newTestFunction("pooled", "Slow", 1, &pb.Options{Concurrency: 32})
+	batched  = newTestFunction("batched", "Batch", 1, &pb.Options{BatchSize: 32})
+	parents  = newTestFunction("parents", "Slow", 1, nil)
+	children = newTestFunction("children", "Answer", 1, &pb.Options{Concurrency: 8})
 
 	// These have no backlog, so a job that is to be cut by a graceful stop starts at once.
-	cutOnce  = newVictim("cut-once", "Answer", 0, nil)
-	cutAgain = newVictim("cut-again", "Answer", 1, nil)
+	cutOnce  = newTestFunction("cut-once", "Answer", 0, nil)
+	cutAgain = newTestFunction("cut-again", "Answer", 1, nil)
 
-	widen  = newVictim("widen", "Widen", 2, nil)
-	narrow = newVictim("narrow", "Narrow", 2, nil)
+	widen  = newTestFunction("widen", "Widen", 2, nil)
+	narrow = newTestFunction("narrow", "Narrow", 2, nil)
 )
 
-func newVictim(name, class string, retries uint32, more *pb.Options) *victim {
+func newTestFunction(name, class string, retries uint32, more *pb.Options) *testFunction {
 	options := &pb.Options{Retries: &retries, MaxReplicas: 3, IdleTimeout: durationpb.New(2 * time.Second)}
 	proto.Merge(options, more)
-	return &victim{&pb.Function{Name: name, File: "victims.py", Symbol: class, Options: options}, options}
+	return &testFunction{&pb.Function{Name: name, File: "functions.py", Symbol: class, Options: options}, options}
 }
 
 // chainTo returns a DAG that passes its argument to a function, by way of a value that stays on its node.
-func chainTo(name string, last *victim) *victim {
+func chainTo(name string, last *testFunction) *testFunction {
 	from := func(step string) []*pb.Input { return []*pb.Input{{Source: &pb.Input_Step{Step: step}}} }
-	return &victim{&pb.Function{Name: name, Dag: &pb.Dag{Steps: []*pb.Step{
+	return &testFunction{&pb.Function{Name: name, Dag: &pb.Dag{Steps: []*pb.Step{
 		{Name: widen.Name, Function: widen.Name, Inputs: []*pb.Input{{Source: &pb.Input_Argument{Argument: 1}}}},
 		{Name: narrow.Name, Function: narrow.Name, Inputs: from(widen.Name)},
 		{Name: last.Name, Function: last.Name, Inputs: from(narrow.Name)},
 	}}}, last.rules}
 }
 
-func (v *victim) retries() int { return int(v.rules.GetRetries()) }
+func (v *testFunction) retries() int { return int(v.rules.GetRetries()) }
 
 // sharesWorker reports whether a worker runs several of its jobs at once, so that one's crash ends the others' runs.
-func (v *victim) sharesWorker() bool { return v.rules.Concurrency > 1 || v.rules.BatchSize > 1 }
+func (v *testFunction) sharesWorker() bool { return v.rules.Concurrency > 1 || v.rules.BatchSize > 1 }
 
 // tryDeploy makes the bundle itself, since [client.Client.Deploy] would start Python each time to read the file.
 func tryDeploy(ctx context.Context, through *client.Client, functions ...*pb.Function) error {
@@ -80,7 +80,7 @@ func tryDeploy(ctx context.Context, through *client.Client, functions ...*pb.Fun
 	return err
 }
 
-func (c *cluster) deploy(victims ...*victim) error {
+func (c *cluster) deploy(victims ...*testFunction) error {
 	var functions []*pb.Function
 	for _, v := range victims {
 		functions = append(functions, v.Function)

@@ -19,19 +19,19 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// room is what an engine keeps its data in.
-type room interface {
+// storeSpace is what an engine keeps its data in.
+type storeSpace interface {
 	// shrink leaves it no more than it uses now.
 	shrink(context.Context) error
 	restore(context.Context) error
 }
 
 // fillStore has the store refuse new data for a while. Even then it must take a delete.
-func (l *load) fillStore(s strike) {
-	defer func() { l.require(recovers, l.await(l.room.restore)) }()
+func (l *load) fillStore(s injection) {
+	defer func() { l.require(recovers, l.await(l.space.restore)) }()
 	var ballast []string
 	l.require(recovers, l.await(func(ctx context.Context) error {
-		err := l.room.shrink(ctx)
+		err := l.space.shrink(ctx)
 		for tries := 0; err == nil && tries < 32; tries++ { // bbolt may have free pages, and Redis forgets its limit if it restarts.
 			ballast = append(ballast, fmt.Sprint("ballast/", s.serial, "/", len(ballast)))
 			err = l.admin.Store().Set(ctx, ballast[len(ballast)-1], make([]byte, 64<<10), 0)
@@ -41,7 +41,7 @@ func (l *load) fillStore(s strike) {
 		}
 		return errors.Join(errors.New("the store has not said that it is full"), err)
 	}))
-	time.Sleep(s.hold)
+	time.Sleep(s.duration)
 	for _, key := range ballast {
 		l.require(recovers, l.await(func(ctx context.Context) error { return unless(pb.ErrNotFound, l.admin.Store().Delete(ctx, key)) }))
 	}
@@ -75,12 +75,12 @@ func (d disk) resize(size int64) error {
 	return syscall.Mount("tmpfs", string(d), "tmpfs", syscall.MS_REMOUNT, fmt.Sprint("size=", size))
 }
 
-// memory is the address of a Redis, whose room is its maxmemory.
-type memory string
+// redisMemory is the address of a Redis, whose room is its maxmemory.
+type redisMemory string
 
-func (m memory) connect() *redis.Client { return redis.NewClient(&redis.Options{Addr: string(m)}) }
+func (m redisMemory) connect() *redis.Client { return redis.NewClient(&redis.Options{Addr: string(m)}) }
 
-func (m memory) shrink(ctx context.Context) error {
+func (m redisMemory) shrink(ctx context.Context) error {
 	server := m.connect()
 	defer server.Close()
 	info := server.InfoMap(ctx, "memory")
@@ -91,7 +91,7 @@ func (m memory) shrink(ctx context.Context) error {
 	return server.ConfigSet(ctx, "maxmemory", itoa(used/2)).Err() // What it uses includes buffers that come and go.
 }
 
-func (m memory) restore(ctx context.Context) error {
+func (m redisMemory) restore(ctx context.Context) error {
 	server := m.connect()
 	defer server.Close()
 	return server.ConfigSet(ctx, "maxmemory", "0").Err()

@@ -16,23 +16,23 @@ import (
 // newCode labels a deploy that follows a delete of the same name.
 const newCode = "new"
 
-// judge checks each job against what the test did and what the functions noted.
+// jobChecker checks each job against what the test did and what the functions noted.
 // It takes nothing from hotpin but the outcome, so it needs no cluster.
-type judge struct {
+type jobChecker struct {
 	*history
 	events      timeline
 	runs        map[int][]run
-	crashes     map[*victim][]time.Time // When inputs killed each function's workers.
+	crashes     map[*testFunction][]time.Time // When inputs killed each function's workers.
 	withdrawals map[*job][]withdrawal
 }
 
-// judgeJobs must be given a ledger that no longer changes.
-func judgeJobs(h *history, l *ledger, runs map[int][]run) *judge {
-	c := &judge{h, l.events, runs, map[*victim][]time.Time{}, map[*job][]withdrawal{}}
+// checkJobHistories must be given a ledger that no longer changes.
+func checkJobHistories(h *history, l *jobHistory, runs map[int][]run) *jobChecker {
+	c := &jobChecker{h, l.events, runs, map[*testFunction][]time.Time{}, map[*job][]withdrawal{}}
 	for _, j := range l.jobs {
 		for _, r := range c.runsOf(j) {
 			if r.act == crash {
-				c.crashes[j.victim] = append(c.crashes[j.victim], r.began)
+				c.crashes[j.testFunction] = append(c.crashes[j.testFunction], r.began)
 			}
 		}
 	}
@@ -50,13 +50,13 @@ func judgeJobs(h *history, l *ledger, runs map[int][]run) *judge {
 }
 
 // runsOf leaves out the runs on the other side of a retry by hand.
-func (c *judge) runsOf(j *job) []run {
+func (c *jobChecker) runsOf(j *job) []run {
 	return slices.DeleteFunc(slices.Clone(c.runs[j.number]), func(r run) bool {
 		return (j.earlier != nil && r.began.Before(j.submitted)) || (!j.retried.IsZero() && !r.began.Before(j.retried))
 	})
 }
 
-func (c *judge) accuse(p promise, j *job, why string) {
+func (c *jobChecker) report(p promise, j *job, why string) {
 	var story strings.Builder
 	for _, r := range c.runsOf(j) {
 		fmt.Fprintf(&story, "; %s on %s from %s", r.act, r.process, clock(r.began))
@@ -68,17 +68,17 @@ func (c *judge) accuse(p promise, j *job, why string) {
 		j.number, j.Name, j.id, why, clock(j.submitted), &story, clock(j.seen), j.result, j.err)
 }
 
-func (c *judge) checkOutcome(j *job) {
+func (c *jobChecker) checkOutcome(j *job) {
 	code := codeOf(j.err)
 	withdrawn := slices.ContainsFunc(c.withdrawals[j], func(w withdrawal) bool { return w.code == code && w.from.Before(j.seen) })
 	switch {
 	case j.seen.IsZero():
-		c.accuse(jobEnds, j, "never ended")
+		c.report(jobEnds, j, "never ended")
 	case withdrawn:
 	case code == pb.ErrNotFound:
-		c.accuse(keepsJobs, j, "is gone")
+		c.report(keepsJobs, j, "is gone")
 	case !c.isOwnOutcome(j):
-		c.accuse(ownOutcome, j, "ended for no reason of its own")
+		c.report(ownOutcome, j, "ended for no reason of its own")
 	}
 }
 
@@ -87,7 +87,7 @@ func codeOf(err error) pb.ErrorCode {
 	return failure.GetCode()
 }
 
-func (c *judge) isOwnOutcome(j *job) bool {
+func (c *jobChecker) isOwnOutcome(j *job) bool {
 	ran := func(match func(run) bool) bool { return slices.ContainsFunc(c.runsOf(j), match) }
 	if j.err == nil {
 		return j.result == fmt.Sprint("answer ", j.number) && ran(func(r run) bool { return !r.ended.IsZero() && !r.raised })
@@ -113,7 +113,7 @@ func (c *judge) isOwnOutcome(j *job) bool {
 
 // ranOutOfRetries reports whether something accounts for every attempt that a job was allowed.
 // An unplanned fault may spend an attempt that never began, since nobody can then know that it did not.
-func (c *judge) ranOutOfRetries(j *job) bool {
+func (c *jobChecker) ranOutOfRetries(j *job) bool {
 	runs, retries := c.runsOf(j), j.retries()
 	last := run{began: j.submitted}
 	own := 0
@@ -136,8 +136,8 @@ func (c *judge) ranOutOfRetries(j *job) bool {
 }
 
 // sharedCrashes counts the times in a span that an input killed a worker which a job may have shared.
-func (c *judge) sharedCrashes(j *job, s span) (n int) {
-	for _, at := range c.crashes[j.victim] {
+func (c *jobChecker) sharedCrashes(j *job, s span) (n int) {
+	for _, at := range c.crashes[j.testFunction] {
 		if j.sharesWorker() && s.overlaps(span{at, at.Add(delivery)}) {
 			n++
 		}
@@ -146,7 +146,7 @@ func (c *judge) sharedCrashes(j *job, s span) (n int) {
 }
 
 // checkRepeats looks for the reason for each run but the first.
-func (c *judge) checkRepeats(j *job) {
+func (c *jobChecker) checkRepeats(j *job) {
 	runs, retries := c.runsOf(j), j.retries()
 	spent, alone := 0, false
 	for i := 1; i < len(runs); i++ {
@@ -161,23 +161,23 @@ func (c *judge) checkRepeats(j *job) {
 		case !alone && c.sharedCrashes(j, gap) > 0:
 			alone = true
 		default:
-			c.accuse(jobRepeats, j, "ran again for no reason")
+			c.report(jobRepeats, j, "ran again for no reason")
 			return
 		}
 		spent++
 	}
 	if spent > retries {
-		c.accuse(jobRepeats, j, fmt.Sprintf("ran %d times with retries %d", len(runs), retries))
+		c.report(jobRepeats, j, fmt.Sprintf("ran %d times with retries %d", len(runs), retries))
 	}
 }
 
 // checkWithdrawal holds a cancel, a purge or a delete to its answer: only the jobs that it found running may go on.
-func (c *judge) checkWithdrawal(w withdrawal) {
+func (c *jobChecker) checkWithdrawal(w withdrawal) {
 	ended, begun, whole := 0, 0, w.span
 	for _, j := range w.jobs {
 		runs := c.runsOf(j)
 		if w.code == pb.ErrNotFound && slices.ContainsFunc(runs, func(r run) bool { return r.code == newCode }) {
-			c.accuse(staysDeleted, j, "ran on the code that was deployed after the delete")
+			c.report(staysDeleted, j, "ran on the code that was deployed after the delete")
 		}
 		if slices.ContainsFunc(runs, func(r run) bool { return r.began.After(w.to) }) {
 			begun++

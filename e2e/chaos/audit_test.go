@@ -13,13 +13,13 @@ import (
 )
 
 var (
-	gauges = []string{"hotpin_queued_calls", "hotpin_running_calls", "hotpin_stored_calls", "hotpin_unmet_replicas", "hotpin_object_cache_bytes"}
-	misery = regexp.MustCompile(`(?m)^panic: .*|^fatal error: .*|DATA RACE|` + token)
+	gauges          = []string{"hotpin_queued_calls", "hotpin_running_calls", "hotpin_stored_calls", "hotpin_unmet_replicas", "hotpin_object_cache_bytes"}
+	forbiddenInLogs = regexp.MustCompile(`(?m)^panic: .*|^fatal error: .*|DATA RACE|` + token)
 )
 
 // audit ends the load and the cluster, and checks each promise on the way. What has yet to happen after limit never will.
 func (l *load) audit(limit time.Duration) {
-	l.require(recovers, l.await(l.isWhole))
+	l.require(recovers, l.await(l.hasEveryMember))
 	l.stop(limit)
 	l.checkStored()
 	l.checkJobs(limit)
@@ -27,7 +27,7 @@ func (l *load) audit(limit time.Duration) {
 	for _, note := range l.notes("doubled") {
 		l.violate(oneOwner, "%s", note)
 	}
-	for _, function := range []*victim{once, again, chain, gpu, stream} {
+	for _, function := range []*testFunction{once, again, chain, gpu, stream} {
 		l.require(recovers, l.awaitFor(limit, func(ctx context.Context) error {
 			_, err := l.admin.Call(ctx, function.Name, 0)
 			return err
@@ -46,12 +46,12 @@ func (l *load) audit(limit time.Duration) {
 				l.violate(recovers, "%s did not stop cleanly: %v", h.namespace, err)
 			}
 			log, err := os.ReadFile(h.log)
-			if found := misery.Find(log); found != nil || err != nil {
+			if found := forbiddenInLogs.Find(log); found != nil || err != nil {
 				l.violate(noPanic, "%s: %s %v", h.log, found, err)
 			}
 		}
 	}
-	for _, p := range strangers() {
+	for _, p := range otherProcesses() {
 		words, _ := p.CmdLine()
 		l.violate(noProcess, "%s", words)
 	}

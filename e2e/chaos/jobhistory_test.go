@@ -14,7 +14,7 @@ import (
 
 // job is a job from its submit until it ends. A retry by hand makes another, with the same number and id.
 type job struct {
-	*victim
+	*testFunction
 	// number is in its argument and its key. A child's is the negative of its parent's.
 	number int
 	// script is what each of its runs does. The last act repeats.
@@ -47,8 +47,8 @@ type withdrawal struct {
 	waiting, running int
 }
 
-// ledger is what the test did to jobs, and what it saw of them. Its methods are safe from any goroutine.
-type ledger struct {
+// jobHistory is what the test did to jobs, and what it saw of them. Its methods are safe from any goroutine.
+type jobHistory struct {
 	mu          sync.Mutex
 	jobs        []*job
 	withdrawals []withdrawal
@@ -56,8 +56,8 @@ type ledger struct {
 	ended       int // How many jobs have been seen to end, leaving out retries by hand.
 }
 
-// enter numbers some jobs that are about to be submitted, all like one model.
-func (l *ledger) enter(n int, model job) (jobs []*job) {
+// add numbers some jobs that are about to be submitted, all like one model.
+func (l *jobHistory) add(n int, model job) (jobs []*job) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for range n {
@@ -68,20 +68,20 @@ func (l *ledger) enter(n int, model job) (jobs []*job) {
 	return jobs
 }
 
-func (l *ledger) idOf(j *job) string {
+func (l *jobHistory) idOf(j *job) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return j.id
 }
 
-func (l *ledger) accept(j *job, id string) {
+func (l *jobHistory) accept(j *job, id string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	j.id = id
 }
 
-// see notes how a job ended. A job that nests has a child from then on, which is accepted if the result has its id.
-func (l *ledger) see(j *job, result string, err error) {
+// noteEnd notes how a job ended. A job that nests has a child from then on, which is accepted if the result has its id.
+func (l *jobHistory) noteEnd(j *job, result string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !j.seen.IsZero() {
@@ -93,62 +93,62 @@ func (l *ledger) see(j *job, result string, err error) {
 		l.ended++
 	}
 	if slices.Contains(j.script, nest) {
-		l.jobs = append(l.jobs, &job{victim: children, number: -j.number, script: []act{answer}, submitted: j.submitted, id: child})
+		l.jobs = append(l.jobs, &job{testFunction: children, number: -j.number, script: []act{answer}, submitted: j.submitted, id: child})
 	}
 }
 
 // outcomeOf reports whether a job has been seen to end, and with what error.
-func (l *ledger) outcomeOf(j *job) (ended bool, err error) {
+func (l *jobHistory) outcomeOf(j *job) (ended bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return !j.seen.IsZero(), j.err
 }
 
-// revive returns the jobs that some ended ones become, by a retry that is about to be sent.
-func (l *ledger) revive(ended ...*job) (revived []*job) {
+// noteRetry returns the jobs that some ended ones become, by a retry that is about to be sent.
+func (l *jobHistory) noteRetry(ended ...*job) (revived []*job) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, j := range ended {
 		j.retried = time.Now()
-		revived = append(revived, &job{victim: j.victim, number: j.number, script: j.script, submitted: j.retried, earlier: j, id: j.id})
+		revived = append(revived, &job{testFunction: j.testFunction, number: j.number, script: j.script, submitted: j.retried, earlier: j, id: j.id})
 	}
 	l.jobs = append(l.jobs, revived...)
 	return revived
 }
 
-func (l *ledger) noteWithdrawal(w withdrawal) {
+func (l *jobHistory) noteWithdrawal(w withdrawal) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.withdrawals = append(l.withdrawals, w)
 }
 
-func (l *ledger) noteEvent(e event) {
+func (l *jobHistory) noteEvent(e event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.events = append(l.events, e)
 }
 
 // unended returns the jobs that were submitted before a time, and have not been seen to end.
-func (l *ledger) unended(before time.Time) []*job {
+func (l *jobHistory) unended(before time.Time) []*job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(l.jobs), func(j *job) bool { return !j.seen.IsZero() || j.submitted.After(before) })
 }
 
-func (l *ledger) countEnded() int {
+func (l *jobHistory) countEnded() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.ended
 }
 
 // outcomes counts the jobs of each kind of function by how they ended.
-func (l *ledger) outcomes() map[string]map[string]int {
+func (l *jobHistory) outcomes() map[string]map[string]int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	counts := map[string]map[string]int{}
 	for _, j := range l.jobs {
 		kind, _, _ := strings.Cut(j.Name, "-")
-		tally(counts, "jobs of "+kind, j.err)
+		countOutcome(counts, "jobs of "+kind, j.err)
 	}
 	return counts
 }
