@@ -98,8 +98,8 @@ func (c *cluster) connectFromFile() {
 	c.file, err = home.Dir(c.home).ReadCluster()
 	require.NoError(c.t, err)
 	var addresses []string
-	for _, door := range c.file.Schedulers {
-		addresses = append(addresses, door.Address)
+	for _, endpoint := range c.file.Schedulers {
+		addresses = append(addresses, endpoint.Address)
 	}
 	c.await("the first scheduler to answer before another", func() bool {
 		c.Client = c.connect(addresses...)

@@ -33,7 +33,7 @@ func (e *executor) handleSender(sender *transport.Peer, m *pb.Message) {
 		}
 	case *pb.Message_CreditRequest:
 		e.noteSender(sender)
-		if r := e.replica(body.CreditRequest.Replica); r == nil || !r.Want(sender, body.CreditRequest.Backlog) {
+		if r := e.replica(body.CreditRequest.Replica); r == nil || !r.RequestCredit(sender, body.CreditRequest.Backlog) {
 			sender.Send(pipeline.ClosedCredit(body.CreditRequest.Replica))
 		}
 	case *pb.Message_Cancel:

@@ -111,10 +111,10 @@ func (e *executor) unpin(p *pinned, end func(*replica.Replica), done func(error)
 	e.threads.whenFree(p, func() { done(nil) })
 }
 
-// numaNodeOf returns the NUMA node of a grant's first GPU, or nil if that is unknown.
-func (e *executor) numaNodeOf(grant *pb.Reservation) *int {
+// numaNodeOf returns the NUMA node of a reservation's first GPU, or nil if that is unknown.
+func (e *executor) numaNodeOf(reservation *pb.Reservation) *int {
 	for _, device := range e.gpus.Status() {
-		if slices.Contains(grant.GetGpus(), device.Id) && device.Node != topology.Unknown {
+		if slices.Contains(reservation.GetGpus(), device.Id) && device.Node != topology.Unknown {
 			return new(int(device.Node))
 		}
 	}

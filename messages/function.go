@@ -118,15 +118,15 @@ func (f *Function) Public() *Function {
 // faults collects what is wrong with a request, to report it all together.
 type faults []string
 
-// mostFaults are named in one error.
-const mostFaults = 20
+// maxFaults are named in one error.
+const maxFaults = 20
 
 func (f *faults) require(ok bool, format string, args ...any) {
 	switch {
 	case ok:
-	case len(*f) < mostFaults:
+	case len(*f) < maxFaults:
 		*f = append(*f, fmt.Sprintf("%.2000s", fmt.Sprintf(format, args...)))
-	case len(*f) == mostFaults:
+	case len(*f) == maxFaults:
 		*f = append(*f, "and there are more faults")
 	}
 }

@@ -97,9 +97,9 @@ func (c *core) takeReport(from membership.Peer, report *pb.Report) {
 		return
 	}
 	if m.Tier == pb.Scheduler { // Standbys keep the activity too, so that it outlives the leader.
-		for _, tally := range report.CallStats {
-			if c.mayExist(tally.Function) {
-				c.history.Activity.Add(tally)
+		for _, stats := range report.CallStats {
+			if c.mayExist(stats.Function) {
+				c.history.Activity.Add(stats)
 			}
 		}
 		c.history.Activity.Sample(c.settings.now(), c.levels)

@@ -95,7 +95,7 @@ func (l *leader) releaseMember(m *membership.Member, departure *pb.Departure) {
 	if m.Tier == pb.Executor {
 		l.replicas.Remove(m)
 	}
-	l.catalog.RestartPeriods()
+	l.catalog.RestartPeriods() // Calls that were counted with this member are not comparable with those counted without it.
 	l.drains.Departed(m, departure)
 }
 

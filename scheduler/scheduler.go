@@ -103,7 +103,7 @@ func Run(ctx context.Context, config Config) error {
 }
 
 func (s *scheduler) report(report *pb.Report) {
-	report.Demand, report.CallStats = s.dispatcher.Demand(), s.dispatcher.Tallies()
+	report.Demand, report.CallStats = s.dispatcher.Demand(), s.dispatcher.TakeCallStats()
 	report.HeldFunctions = s.holds.functions()
 	report.Warnings = slices.Concat(report.Warnings, s.spans.warnings(), s.jobs.Warnings())
 }

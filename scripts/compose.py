@@ -71,12 +71,12 @@ def up(compose: list[str], options: list[str]) -> None:
     def published(service: str, port: str) -> str:
         return read(*compose, "port", service, port).replace("0.0.0.0", "127.0.0.1")
 
-    doors = [{"address": "curve://" + published(s, "7470"), "http": "http://" + published(s, "7471")}
+    endpoints = [{"address": "curve://" + published(s, "7470"), "http": "http://" + published(s, "7471")}
              for s in SCHEDULERS]
     token = read(*compose, "exec", "-T", SCHEDULERS[0], "printenv", "HOTPIN_TOKEN")
-    cluster = {**doors[0], "token": token, "schedulers": doors, "remote": True, "compose": True}
+    cluster = {**endpoints[0], "token": token, "schedulers": endpoints, "remote": True, "compose": True}
     write_private(CLUSTER_FILE, json.dumps(cluster, indent=2) + "\n")
-    print(f"hotpin is up at {doors[0]['address']} and {doors[0]['http']}\n"
+    print(f"hotpin is up at {endpoints[0]['address']} and {endpoints[0]['http']}\n"
           f"The hotpin command finds it, and its token, in {CLUSTER_FILE}", file=sys.stderr)
 
 

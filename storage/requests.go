@@ -35,11 +35,11 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		list := &pb.FunctionList{}
 		var err error
 		if list.Functions, err = store.Functions(ctx); err == nil && body.ListFunctions.WithProfiles {
-			list.Profiles, err = store.Experiences(ctx)
+			list.Profiles, err = store.Profiles(ctx)
 		}
 		return pb.Answer(0, &pb.GenericResponse_Functions{Functions: list}), err
 	case *pb.Message_PutProfiles:
-		return done, store.PutExperiences(ctx, m.Epoch, body.PutProfiles)
+		return done, store.PutProfiles(ctx, m.Epoch, body.PutProfiles)
 	case *pb.Message_GetRegistry:
 		registry, err := store.Registry(ctx)
 		return pb.Answer(0, &pb.GenericResponse_Registry{Registry: registry}), err

@@ -12,7 +12,7 @@ from typing import Iterator, Optional
 
 HOST = "127.0.0.1"
 #: The seconds after which a start or a call is taken to have hung.
-PATIENCE = 120
+TIMEOUT = 120
 
 
 def free_port() -> int:
@@ -28,7 +28,7 @@ def child(*command: str, port: Optional[int] = None, **variables: str) -> Iterat
         start_new_session=True,  # Ctrl-C must not stop a server before its clients have closed.
     ) as process:
         try:
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + TIMEOUT
             while port is not None and not _listening(port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"`{' '.join(command)}` did not start; run it by hand to see why")

@@ -17,7 +17,7 @@ var (
 	forbiddenInLogs = regexp.MustCompile(`(?m)^panic: .*|^fatal error: .*|DATA RACE|` + token)
 )
 
-// audit ends the load and the cluster, and checks each promise on the way. What has yet to happen after limit never will.
+// audit ends the load and the cluster, and checks each promise on the way. It gives up on each wait after limit.
 func (l *load) audit(limit time.Duration) {
 	l.require(recovers, l.await(l.hasEveryMember))
 	l.stop(limit)

@@ -19,7 +19,7 @@ import (
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
-// load is the clients. No call has a timeout, so each ends only if hotpin ends it.
+// load is the clients that keep the cluster busy. No call has a timeout, so each ends only if hotpin ends it.
 type load struct {
 	*cluster
 	*history
@@ -49,7 +49,7 @@ func startLoad(c *cluster) *load {
 	return l
 }
 
-// repeat is for all of the load but its jobs. In a run that is to get through many jobs, it leaves them most of the CPU.
+// repeat runs a part of the load other than jobs. In a run that is about jobs it pauses for longer, to leave them most of the CPU.
 func (l *load) repeat(pause time.Duration, act func(context.Context)) {
 	if isForJobs() {
 		pause *= 10
@@ -135,7 +135,7 @@ func (l *load) bareCalls() func(context.Context) {
 	network, err := transport.New(token, quiet)
 	require.NoError(l.t, err)
 	l.closers = append(l.closers, network.Close)
-	doors, answered := slices.Clone(l.schedulers), make(chan struct{}, 1)
+	endpoints, answered := slices.Clone(l.schedulers), make(chan struct{}, 1)
 	var scheduler *transport.Peer
 	handler := transport.Handler{Message: func(_ *transport.Peer, m *pb.Message) {
 		if m.GetResponse() != nil {
@@ -152,8 +152,8 @@ func (l *load) bareCalls() func(context.Context) {
 	}}
 	return func(ctx context.Context) {
 		if scheduler == nil || scheduler.Lost() {
-			doors = append(doors[1:], doors[0])
-			scheduler, _ = network.Dial(ctx, doors[0], handler)
+			endpoints = append(endpoints[1:], endpoints[0])
+			scheduler, _ = network.Dial(ctx, endpoints[0], handler)
 			return
 		}
 		id := l.begin("bare", again.retries())

@@ -42,11 +42,11 @@ type cluster struct {
 	hosts      []*host
 	schedulers []string
 	space      storeSpace
-	// starting is held to keep the members that have exited from being started again.
+	// While starting is locked, members that have exited are not started again.
 	starting sync.Mutex
-	// admin, like the clients of the load, is only ever as connected as the network lets it be.
+	// admin is the test's own client. Network faults affect it as they do the clients of the load.
 	admin    *client.Client
-	closers  []func() // Of the clients.
+	closers  []func() // These close the clients.
 	baseline map[*host]descriptors
 }
 
@@ -111,7 +111,7 @@ func (c *cluster) host(name string) *host {
 	return c.hosts[slices.IndexFunc(c.hosts, func(h *host) bool { return h.namespace == name })]
 }
 
-// connect takes the schedulers in turn for its first choice.
+// connect returns a new client. Successive clients prefer different schedulers.
 func (c *cluster) connect(viaScheduler bool) (connected *client.Client) {
 	c.schedulers = append(c.schedulers[1:], c.schedulers[0])
 	require.NoError(c.t, c.await(func(ctx context.Context) (err error) {

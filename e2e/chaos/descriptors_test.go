@@ -18,7 +18,7 @@ const (
 	perDialled = 5
 )
 
-// descriptors are a member's.
+// descriptors counts a member's open file descriptors.
 type descriptors struct {
 	// others are those that no connection explains.
 	others            int
@@ -53,8 +53,8 @@ func (h *host) descriptors() descriptors {
 	return d
 }
 
-// descriptorsAreAccountedFor holds members that have no replica and no client to what they had when they
-// were fresh, and their connections with each other.
+// descriptorsAreAccountedFor checks that members with no replica and no client have only the descriptors that
+// they had at the start, and those of their connections with each other.
 func (c *cluster) descriptorsAreAccountedFor(context.Context) (err error) {
 	for _, h := range c.hosts {
 		if h.tier == "redis" {

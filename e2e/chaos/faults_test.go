@@ -10,11 +10,11 @@ import (
 	"time"
 )
 
-// fault is something that can befall a host, the cluster or a user's jobs.
+// fault is something that can affect a host, the cluster or a user's jobs.
 type fault struct {
 	name   string
 	effect effect
-	tiers  []string // Those whose hosts it can befall; none if it befalls no one host.
+	tiers  []string // Those whose hosts it can affect; none if it affects no single host.
 	// lingers is true if the harm may go on for as long again as the fault, while TCP backs off and timeouts run out.
 	lingers bool
 	// exclusive is true if no other fault of a host or of the cluster may overlap it.
@@ -74,7 +74,7 @@ var plannedFaults = []fault{
 	{name: "fill the store", effect: shortage, cause: (*load).fillStore},
 }
 
-// event returns a strike as the checker is to see it, given when it ran.
+// event returns an injection as the checker is to see it, given when it ran.
 func (s injection) event(ran span) event {
 	e := event{ran, s.effect}
 	if s.lingers {

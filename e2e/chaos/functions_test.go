@@ -80,9 +80,9 @@ func tryDeploy(ctx context.Context, through *client.Client, functions ...*pb.Fun
 	return err
 }
 
-func (c *cluster) deploy(victims ...*testFunction) error {
+func (c *cluster) deploy(deployed ...*testFunction) error {
 	var functions []*pb.Function
-	for _, v := range victims {
+	for _, v := range deployed {
 		functions = append(functions, v.Function)
 	}
 	return c.await(func(ctx context.Context) error { return tryDeploy(ctx, c.admin, functions...) })

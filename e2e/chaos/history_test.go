@@ -16,7 +16,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// promise is one that a run may find broken.
+// promise is a guarantee of hotpin that a run may find broken.
 type promise string
 
 const (

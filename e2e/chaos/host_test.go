@@ -68,10 +68,10 @@ func (h *host) stop(signal syscall.Signal) error {
 	return h.exit
 }
 
-// servers are the host's processes but for its workers, oldest first.
+// servers returns the host's processes other than its workers, oldest first.
 func (h *host) servers() []int { return h.processes(false) }
 
-// workers include their templates.
+// workers returns the host's workers and their templates.
 func (h *host) workers() []int { return h.processes(true) }
 
 func (h *host) processes(python bool) (pids []int) {
@@ -87,7 +87,7 @@ func (h *host) processes(python bool) (pids []int) {
 	return pids
 }
 
-// otherProcesses are all the processes in the namespace but the test and its parent.
+// otherProcesses are all the processes in the namespace except the test and its parent.
 func otherProcesses() procfs.Procs {
 	all, _ := procfs.AllProcs()
 	return slices.DeleteFunc(all, func(p procfs.Proc) bool {

@@ -70,8 +70,8 @@ func (l *load) injectFaults(enough func(faults int) bool) (caused int) {
 	return int(t.caused.Load())
 }
 
-// shuffle returns a strike of each fault on each host that it can befall. So a short run has variety, and a long one everything.
-func (t *injector) shuffle(random *rand.Rand, faults []fault) (strikes []injection) {
+// shuffle returns an injection of each fault on each host that it can affect. So a short run has variety, and a long one everything.
+func (t *injector) shuffle(random *rand.Rand, faults []fault) (injections []injection) {
 	for _, f := range faults {
 		hosts := t.tier(f.tiers...)
 		if f.tiers == nil {
@@ -83,17 +83,17 @@ func (t *injector) shuffle(random *rand.Rand, faults []fault) (strikes []injecti
 			if random.IntN(25) == 0 {
 				hold += 15 * time.Second
 			}
-			strikes = append(strikes, injection{fault: f, host: h, choice: random.IntN(1000), duration: hold})
+			injections = append(injections, injection{fault: f, host: h, choice: random.IntN(1000), duration: hold})
 		}
 	}
-	random.Shuffle(len(strikes), func(i, j int) { strikes[i], strikes[j] = strikes[j], strikes[i] })
-	return strikes
+	random.Shuffle(len(injections), func(i, j int) { injections[i], injections[j] = injections[j], injections[i] })
+	return injections
 }
 
-// oneOfEachTier keeps only the first strike on each tier, and those that are on no host.
-func oneOfEachTier(strikes []injection) []injection {
+// oneOfEachTier keeps only the first injection on each tier, and those that are on no host.
+func oneOfEachTier(injections []injection) []injection {
 	struck := map[string]bool{}
-	return slices.DeleteFunc(strikes, func(s injection) bool {
+	return slices.DeleteFunc(injections, func(s injection) bool {
 		if s.host == nil {
 			return false
 		}
@@ -103,9 +103,9 @@ func oneOfEachTier(strikes []injection) []injection {
 	})
 }
 
-func until(done func() bool, strikes []injection) iter.Seq[injection] {
+func until(done func() bool, injections []injection) iter.Seq[injection] {
 	return func(yield func(injection) bool) {
-		for _, s := range strikes {
+		for _, s := range injections {
 			if done() || !yield(s) {
 				return
 			}
@@ -113,12 +113,12 @@ func until(done func() bool, strikes []injection) iter.Seq[injection] {
 	}
 }
 
-// injectInOrder causes some strikes in order, about interval apart, and returns when all have ended.
-func (t *injector) injectInOrder(strikes iter.Seq[injection], overlap int64, interval time.Duration) {
+// injectInOrder causes some injections in order, about interval apart, and returns when all have ended.
+func (t *injector) injectInOrder(injections iter.Seq[injection], overlap int64, interval time.Duration) {
 	var lasting sync.WaitGroup
 	defer lasting.Wait()
 	turns := semaphore.NewWeighted(overlap)
-	for s := range strikes {
+	for s := range injections {
 		weight := int64(1)
 		if s.exclusive {
 			weight = overlap

@@ -26,7 +26,7 @@ type jobChecker struct {
 	withdrawals map[*job][]withdrawal
 }
 
-// checkJobHistories must be given a ledger that no longer changes.
+// checkJobHistories must be given a job history that no longer changes.
 func checkJobHistories(h *history, l *jobHistory, runs map[int][]run) *jobChecker {
 	c := &jobChecker{h, l.events, runs, map[*testFunction][]time.Time{}, map[*job][]withdrawal{}}
 	for _, j := range l.jobs {

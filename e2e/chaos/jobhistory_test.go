@@ -23,7 +23,7 @@ type job struct {
 	submitted      time.Time
 	earlier        *job // What it was before a retry by hand.
 
-	// The ledger's lock guards the rest.
+	// The lock of jobHistory guards the rest.
 	id      string    // Empty until it is accepted.
 	seen    time.Time // When the test found that it had ended; zero until then.
 	result  string

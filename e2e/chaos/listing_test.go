@@ -15,7 +15,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// checkJobs judges every job, and then compares the cluster's listings and counts with what the test saw.
+// checkJobs checks every job, and then compares the cluster's listings and counts with what the test saw.
 func (l *load) checkJobs(limit time.Duration) {
 	l.awaitAllJobs(limit)
 	runs, err := parseRuns(l.notes("jobs"))

@@ -34,7 +34,7 @@ func (s site) run(t *testing.T, lines ...string) {
 	require.NoError(t, err, "%s", said)
 }
 
-// plugIn puts a site on the bridge, which the clients' must be the first to do.
+// plugIn connects a site to the bridge. The clients' site creates the bridge, so it must come first.
 func (s site) plugIn(t *testing.T) {
 	if s == clients {
 		s.run(t, "link add eth0 type bridge")

@@ -14,7 +14,7 @@ import (
 )
 
 // Each history is of one job, which is submitted at second 10 and is seen to have ended at second 30.
-func TestTheCheckerJudgesEachPlantedHistory(t *testing.T) {
+func TestTheCheckerDecidesEachPlantedHistory(t *testing.T) {
 	at := func(second int64) time.Time { return time.Unix(second, 0) }
 	fault := func(e effect, from, to int64) event { return event{span{at(from), at(to)}, e} }
 	began := func(a act, second int64) run { return run{act: a, began: at(second)} }

@@ -21,7 +21,7 @@ import (
 
 // storeSpace is what an engine keeps its data in.
 type storeSpace interface {
-	// shrink leaves it no more than it uses now.
+	// shrink limits the space to what is in use now.
 	shrink(context.Context) error
 	restore(context.Context) error
 }
@@ -75,7 +75,7 @@ func (d disk) resize(size int64) error {
 	return syscall.Mount("tmpfs", string(d), "tmpfs", syscall.MS_REMOUNT, fmt.Sprint("size=", size))
 }
 
-// redisMemory is the address of a Redis, whose room is its maxmemory.
+// redisMemory is the address of a Redis, whose space is its maxmemory.
 type redisMemory string
 
 func (m redisMemory) connect() *redis.Client { return redis.NewClient(&redis.Options{Addr: string(m)}) }

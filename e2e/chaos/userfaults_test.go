@@ -193,7 +193,7 @@ func (l *load) hang(v *testFunction, script ...act) (j *job, executor *host) {
 // turnsOf returns the host of each run so far of a job that is not a plain one.
 func (l *load) turnsOf(j *job) []string { return l.notes(fmt.Sprint("turns-", j.number)) }
 
-// haveEnded does not wait.
+// haveEnded returns an error if any of the jobs has not ended. It does not wait.
 func (l *load) haveEnded(ctx context.Context, jobs ...*job) error {
 	for _, j := range slices.Backward(jobs) {
 		if state, err := l.admin.State(ctx, l.jobHistory.idOf(j)); err != nil {

@@ -26,8 +26,8 @@ import (
 )
 
 const (
-	modulePath = "github.com/hotpin/hotpin"
-	patience   = 5 * time.Minute
+	modulePath     = "github.com/hotpin/hotpin"
+	commandTimeout = 5 * time.Minute
 
 	// mainJob takes the flags of `hotpin up`.
 	mainJob = `
@@ -142,7 +142,7 @@ func (u *user) run(name string, args ...string) string {
 
 func output(t *testing.T, dir string, env []string, name string, args ...string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), commandTimeout)
 	defer cancel()
 	var complaints strings.Builder
 	cmd := exec.CommandContext(ctx, name, args...)

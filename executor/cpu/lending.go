@@ -17,7 +17,7 @@ type loanWindow struct {
 	lenders    []*Allocation
 }
 
-// HasBegunCall notes that a call has come, and takes back any loan. It bypasses the queue, which may be waiting for an allocator.
+// NoteCall notes that a call has come, and takes back any loan. It bypasses the queue, which may be waiting for an allocator.
 func (a *Allocation) NoteCall() {
 	if m := a.manager; m.settings.LendWindow > 0 && a.Request.CPUs > 0 {
 		if a.lastCall.Store(int64(time.Since(m.started))); a.lending.Swap(false) {

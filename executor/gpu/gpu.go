@@ -121,7 +121,7 @@ func (inv *Inventory) add(name string, d listedDevice) {
 	inv.devices = append(inv.devices, device{status: offered, uuid: uuid})
 }
 
-// ClaimJobs locks a file in dir for each device, until release is called. It drops the devices that another executor has locked.
+// Lock locks a file in dir for each device, until release is called. It drops the devices that another executor has locked.
 func (inv *Inventory) Lock(dir string) (release func()) {
 	defer inv.publish()
 	var locks []*flock.Flock

@@ -46,8 +46,8 @@ func TestAnIdleTemplateEndsOnceItIsNotWorthKeeping(t *testing.T) {
 }
 
 func TestOnlyAReplicaThatLosesNothingIsForked(t *testing.T) {
-	mayFork := func(f *pb.Function, grant *pb.Reservation, cpus cpu.Request) bool {
-		return new(Launcher).NewLaunch(Spec{Pin: &pb.PinFunction{Function: f, Reservation: grant}, Allocation: &cpu.Allocation{Request: cpus}}).mayFork()
+	mayFork := func(f *pb.Function, reservation *pb.Reservation, cpus cpu.Request) bool {
+		return new(Launcher).NewLaunch(Spec{Pin: &pb.PinFunction{Function: f, Reservation: reservation}, Allocation: &cpu.Allocation{Request: cpus}}).mayFork()
 	}
 	assert.True(t, mayFork(&pb.Function{}, nil, cpu.Request{}))
 	assert.False(t, mayFork(&pb.Function{Program: true}, nil, cpu.Request{}))

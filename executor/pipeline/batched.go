@@ -21,7 +21,7 @@ const (
 // emptyingTimeout is how long other calls are held back for an exclusive call. It grows each time that it proves too short.
 var emptyingTimeout = backoff.Exponential{Min: time.Second, Max: time.Second << 16}
 
-// batch is calls that were released together. With no batch size, each call is a batch.
+// batch is calls that were scheduled together. With no batch size, each call is a batch.
 type batch struct{ unanswered int }
 
 // batched is the strategy for a worker with concurrency or a batch size. The worker is given only calls that it can begin.
@@ -114,8 +114,8 @@ func (b *batched) feedAfter(wait time.Duration) {
 func (b *batched) releaseBatches() {
 	q, options := b.queue, b.function.Options
 	size, concurrency := int(max(1, options.GetBatchSize())), options.ConcurrencyOrDefault()
-	for q.released < len(q.calls) && b.batches < concurrency {
-		members := q.calls[q.released:min(q.released+size, len(q.calls))]
+	for q.scheduled < len(q.calls) && b.batches < concurrency {
+		members := q.calls[q.scheduled:min(q.scheduled+size, len(q.calls))]
 		mayGrow := len(members) < size && q.open && !q.isExclusive()
 		if wait := options.GetBatchWait().AsDuration() - awake.Since(members[0].began); mayGrow && wait > 0 {
 			b.feedAfter(wait)
@@ -129,9 +129,9 @@ func (b *batched) releaseBatches() {
 			}
 		}
 		b.batches++
-		q.released += len(members)
+		q.scheduled += len(members)
 	}
-	if b.batches == concurrency && q.released < max(b.ledger.Slots(), len(q.calls)) {
+	if b.batches == concurrency && q.scheduled < max(b.ledger.Slots(), len(q.calls)) {
 		b.takeBackIfStalled()
 	}
 }
@@ -139,7 +139,7 @@ func (b *batched) releaseBatches() {
 // takeBackIfStalled keeps calls from waiting here for the next batch once the
 // running batches have proved slow, since another replica may be free.
 func (b *batched) takeBackIfStalled() {
-	if wait := stallTimeout - awake.Since(b.queue.calls[b.queue.released-1].began); wait > 0 {
+	if wait := stallTimeout - awake.Since(b.queue.calls[b.queue.scheduled-1].began); wait > 0 {
 		b.feedAfter(wait)
 		return
 	}
@@ -186,7 +186,7 @@ func (b *batched) removed(c *call) {
 	}
 }
 
-func (b *batched) running() []*call { return b.queue.calls[:b.queue.released] }
+func (b *batched) running() []*call { return b.queue.calls[:b.queue.scheduled] }
 
 func (b *batched) unfinished() []*call { return b.queue.calls }
 

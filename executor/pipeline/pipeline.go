@@ -136,7 +136,7 @@ func New(config Config) *Pipeline {
 	p.ledger = credit.NewLedger(p.grant)
 	p.ledger.Resize(options.Slots())
 	if IsSerial(options) {
-		// A mean of queuedWork gives one slot, until the calls prove quick.
+		// Each call is assumed to take as long as queuedWork, so the credit starts at 1 and grows if calls prove quick.
 		p.strategy = &serial{queue: &p.queue, ledger: p.ledger, pipeline: p, locked: config.Locked, timeout: options.GetTimeout().AsDuration(), meanRun: queuedWork}
 	} else {
 		p.strategy = &batched{queue: &p.queue, ledger: p.ledger, pipeline: p, locked: config.Locked, function: config.Function}
@@ -163,8 +163,8 @@ func ClosedCredit(replica uint64) *pb.Message {
 	return &pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: replica, Closed: true}}}
 }
 
-// Want records whether a sender has calls waiting. It reports false if the sender has some and the pipeline is not open.
-func (p *Pipeline) Want(sender Sender, backlog bool) bool {
+// RequestCredit records whether a sender has calls waiting. It reports false if the sender has some and the pipeline is not open.
+func (p *Pipeline) RequestCredit(sender Sender, backlog bool) bool {
 	switch {
 	case !p.queue.open:
 		return !backlog
@@ -179,7 +179,7 @@ func (p *Pipeline) Want(sender Sender, backlog bool) bool {
 func (p *Pipeline) grant(to Sender, window int) {
 	to.Send(&pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: p.config.Replica, Window: uint32(window)}}})
 	if window > 0 { // A frozen sender must not keep its turn from the others.
-		awake.AfterFunc(grantTimeout, func() { p.config.Locked(func() { p.Want(to, false) }) })
+		awake.AfterFunc(grantTimeout, func() { p.config.Locked(func() { p.RequestCredit(to, false) }) })
 	}
 }
 
@@ -203,7 +203,7 @@ func (p *Pipeline) Admit(sender Sender, request *pb.Message) bool {
 // Flush gives the worker the admitted calls that it should have by now.
 func (p *Pipeline) Flush() { p.strategy.feed() }
 
-// write sends the worker as many of the released calls as its socket has room for.
+// write sends the worker as many of the scheduled calls as its socket has room for.
 func (p *Pipeline) write() {
 	p.queue.written += p.worker.Send(len(p.queue.unwritten()), p.frameAt)
 }
@@ -238,7 +238,7 @@ func (p *Pipeline) fail(c *call, err *pb.Error) {
 func (p *Pipeline) TakeBack() { p.takeBack(p.strategy.canWithdraw()) }
 
 func (p *Pipeline) takeBack(fromSocket bool) {
-	begun := p.queue.released
+	begun := p.queue.scheduled
 	var withdrawn []uint64
 	if fromSocket && len(p.queue.calls) > 0 {
 		var results []workerproto.Frame
@@ -256,7 +256,7 @@ func (p *Pipeline) takeBack(fromSocket bool) {
 // stop ends a call with an error. If the worker has the call, the worker is told to
 // give it up, and the call keeps its slot until the worker replies.
 func (p *Pipeline) stop(c *call, err *pb.Error) {
-	if i, _ := p.queue.index(c.id); i >= p.queue.released {
+	if i, _ := p.queue.index(c.id); i >= p.queue.scheduled {
 		p.fail(c, err)
 	} else if c.forcedError == nil {
 		c.forcedError = err
@@ -298,7 +298,7 @@ func (p *Pipeline) Cancel(sender Sender, cancel *pb.Cancel) {
 }
 
 // SenderLost frees the credit of a sender that has gone. Its calls that have begun run to
-// their end, except for streams and for calls whose sender was the caller itself.
+// their end, except for streams and for calls that a client sent on the direct path.
 func (p *Pipeline) SenderLost(sender Sender) {
 	if p.queue.hasCallOf(sender) {
 		p.TakeBack()

@@ -58,9 +58,9 @@ func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.Attach(f.worker, f.broker)
-		require.False(t, f.Want(f.sender, true), "it is not open yet")
+		require.False(t, f.RequestCredit(f.sender, true), "it is not open yet")
 		f.Open()
-		require.True(t, f.Want(f.sender, true))
+		require.True(t, f.RequestCredit(f.sender, true))
 		test(t, f)
 	})
 }
@@ -118,7 +118,7 @@ func TestACallNeedsCredit(t *testing.T) {
 func TestASenderThatDoesNotUseItsTurnLosesIt(t *testing.T) {
 	run(t, &pb.Options{}, func(t *testing.T, f *fixture) {
 		other := &fake.Sender{}
-		f.Want(other, true)
+		f.RequestCredit(other, true)
 		assert.Zero(t, other.Window)
 		f.sleep(grantTimeout)
 		assert.Equal(t, []int{0, 1}, []int{f.sender.Window, other.Window})

@@ -29,7 +29,7 @@ type call struct {
 	forcedError *pb.Error
 
 	// Only the batched strategy sets these.
-	began awake.Time // When it was released or, until then, admitted.
+	began awake.Time // When it was scheduled or, until then, admitted.
 	batch *batch
 	timer *awake.Timer
 }
@@ -50,13 +50,13 @@ func (c *call) frame(f *pb.Function) workerproto.Frame {
 	return frame
 }
 
-// queue is the admitted calls, oldest first. A call is admitted, then released by the strategy,
-// then written to the worker's socket, so written <= released <= len(calls).
+// queue is the admitted calls, oldest first. A call is admitted, then scheduled by the strategy,
+// then written to the worker's socket, so written <= scheduled <= len(calls).
 type queue struct {
-	calls    []*call
-	released int
-	written  int
-	lastID   uint64
+	calls     []*call
+	scheduled int
+	written   int
+	lastID    uint64
 	// since is when a call last ended, or arrived at an empty queue. It is zero until the worker has loaded.
 	since awake.Time
 	// open is true while more calls may be admitted.
@@ -78,8 +78,8 @@ func (q *queue) remove(c *call) {
 	if i < q.written {
 		q.written--
 	}
-	if i < q.released {
-		q.released--
+	if i < q.scheduled {
+		q.scheduled--
 	}
 }
 
@@ -110,7 +110,7 @@ func (q *queue) hasCallOf(sender Sender) bool {
 	return slices.ContainsFunc(q.calls, func(c *call) bool { return c.sender == sender })
 }
 
-func (q *queue) unwritten() []*call { return q.calls[q.written:q.released] }
+func (q *queue) unwritten() []*call { return q.calls[q.written:q.scheduled] }
 
 // isExclusive reports whether the queue holds a call that must run alone.
 func (q *queue) isExclusive() bool { return len(q.calls) > 0 && q.calls[0].request.GetCall().Exclusive }

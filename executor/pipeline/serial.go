@@ -38,7 +38,7 @@ func (s *serial) add(c *call) bool {
 }
 
 func (s *serial) feed() {
-	s.queue.released = len(s.queue.calls)
+	s.queue.scheduled = len(s.queue.calls)
 	s.pipeline.write()
 	s.setWatchdog()
 }

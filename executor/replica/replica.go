@@ -36,7 +36,7 @@ type Node struct {
 
 // Allocation is a replica's share of the node's CPUs and memory.
 type Allocation interface {
-	// HasBegunCall is told of each admitted call.
+	// NoteCall is told of each admitted call.
 	NoteCall()
 	// DedicatedCPUs returns the CPUs that only this replica uses.
 	DedicatedCPUs() []uint32
@@ -104,11 +104,11 @@ func (r *Replica) locked(change func()) {
 	change()
 }
 
-// Want is [pipeline.Pipeline.Want].
-func (r *Replica) Want(sender pipeline.Sender, backlog bool) bool {
+// RequestCredit is [pipeline.Pipeline.RequestCredit].
+func (r *Replica) RequestCredit(sender pipeline.Sender, backlog bool) bool {
 	r.mu.Lock()
 	defer r.unlock()
-	return r.calls.Want(sender, backlog)
+	return r.calls.RequestCredit(sender, backlog)
 }
 
 // Admit is [pipeline.Pipeline.Admit]. A Flush must follow.

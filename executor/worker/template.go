@@ -21,7 +21,7 @@ const forkTimeout = 5 * time.Second
 // Template is a Python process that imports a function's libraries, and then makes workers that have them loaded.
 //
 // The template is sent the function's file name, and answers "forks" if it is safe to fork or "once" if not.
-// Each later request is a [reaper.NewMarker] with a worker's descriptors. A template that forks keeps
+// Each later request is a marker from [reaper.NewMarker] with a worker's descriptors. A template that forks keeps
 // a fork ready, which answers with its pid. A template that said "once" becomes the worker itself.
 type Template struct {
 	Process

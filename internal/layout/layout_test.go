@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -89,6 +90,17 @@ func TestNoTypeOwnsTooMuch(t *testing.T) {
 		for receiver, methods := range countMethods(t, p) {
 			assert.LessOrEqual(t, methods, maxMethods, "split %s.%s into types that have one job each", name, receiver)
 		}
+	}
+}
+
+func TestTheArchitecturePageNamesFilesThatExist(t *testing.T) {
+	page, err := os.ReadFile("../../docs/architecture.md")
+	require.NoError(t, err)
+	paths := regexp.MustCompile("`(\\w+/[\\w/.]*)`").FindAllSubmatch(page, -1)
+	require.NotEmpty(t, paths)
+	for _, path := range paths {
+		_, err := os.Stat("../../" + string(path[1]))
+		assert.NoError(t, err)
 	}
 }
 

@@ -91,7 +91,7 @@ func (p *Peer) Lost() bool {
 	}
 }
 
-// RecycleReason reports whether the connection is lost, or its member has said that it is leaving. A [Remote] then turns to another member.
+// LostOrLeaving reports whether the connection is lost, or its member has said that it is leaving. A [Remote] then turns to another member.
 func (p *Peer) LostOrLeaving() bool { return p.leaving.Load() || p.Lost() }
 
 // Close starts to end a connection made by [Network.Dial]. It does not wait, so a handler may call it.

@@ -8,7 +8,7 @@ import (
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 
-// State says whether the pools will provide a node for a demand.
+// DemandState says whether the pools will provide a node for a demand.
 type DemandState int
 
 const (

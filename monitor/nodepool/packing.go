@@ -103,9 +103,9 @@ func (b *bin) fits(s Shape) bool { return (!s.CPUBound || b.idleCPUs > 0) && b.f
 
 // add packs one replica into the bin, or reports false if the replica does not fit.
 func (b *bin) add(s Shape) bool {
-	grant, fits := b.free.Fit(s.Request)
+	reservation, fits := b.free.Fit(s.Request)
 	if fits = fits && (!s.CPUBound || b.idleCPUs > 0); fits {
-		b.free.Reserve(grant)
+		b.free.Reserve(reservation)
 		b.idleCPUs -= s.cpus()
 	}
 	return fits

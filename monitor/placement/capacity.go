@@ -43,18 +43,18 @@ func newFreeCapacity(nodes []*Node, versions []*Version) freeCapacity {
 	}
 	for _, v := range versions {
 		for _, r := range v.Replicas {
-			c.of(r.Node).free[Now].Reserve(r.Grant)
+			c.of(r.Node).free[Now].Reserve(r.Reservation)
 		}
 	}
 	for _, n := range c.nodes {
 		for _, pending := range n.spec.PendingReleases {
-			n.free[Now].Reserve(pending.Grant)
+			n.free[Now].Reserve(pending.Reservation)
 		}
 		for when := AfterExit; when <= AfterLongCall; when++ {
 			n.free[when] = n.free[Now].Clone()
 		}
 		for _, pending := range n.spec.PendingReleases {
-			n.release(pending.Grant, pending.When)
+			n.release(pending.Reservation, pending.When)
 		}
 	}
 	return c
@@ -62,10 +62,10 @@ func newFreeCapacity(nodes []*Node, versions []*Version) freeCapacity {
 
 func (c *freeCapacity) of(n *Node) *nodePlan { return c.bySpec[n] }
 
-// release makes a grant free from an availability onwards.
-func (n *nodePlan) release(grant *pb.Reservation, when Availability) {
+// release makes a reservation free from an availability onwards.
+func (n *nodePlan) release(reservation *pb.Reservation, when Availability) {
 	for ; when <= AfterLongCall; when++ {
-		n.free[when].Release(grant)
+		n.free[when].Release(reservation)
 	}
 }
 
@@ -82,17 +82,17 @@ func (c *freeCapacity) fitting(q fitQuery) []*nodePlan {
 // reserve gives a version one more replica, on a node where it is known to fit by an availability.
 func (c *freeCapacity) reserve(v *versionPlan, n *nodePlan, when Availability) *pb.Reservation {
 	r := Replica{Node: n.spec, Starting: true}
-	r.Grant, _ = n.free[when].Fit(v.spec.Request)
+	r.Reservation, _ = n.free[when].Fit(v.spec.Request)
 	for later := when; later <= AfterLongCall; later++ {
-		n.free[later].Reserve(r.Grant)
+		n.free[later].Reserve(r.Reservation)
 	}
-	// What is free earlier is held back too, as far as the grant needs it, so that small replicas cannot starve a large one.
+	// What is free earlier is held back too, as far as the reservation needs it, so that small replicas cannot starve a large one.
 	for earlier := range when {
 		n.free[earlier].Clamp(n.free[when])
 	}
 	v.coming = append(v.coming, r)
 	c.countLoad(v, r, 1)
-	return r.Grant
+	return r.Reservation
 }
 
 // countLoad adds a replica's use of shared CPUs and of memory to its node if sign is 1, and removes it if sign is -1.

@@ -26,8 +26,8 @@ type Node struct {
 
 // PendingRelease is capacity that is not free yet, and that no version's replica in the plan holds.
 type PendingRelease struct {
-	Grant *pb.Reservation
-	When  Availability
+	Reservation *pb.Reservation
+	When        Availability
 }
 
 // Availability is when capacity can take a pin.
@@ -58,10 +58,10 @@ func TurnLength(startup time.Duration) time.Duration { return max(time.Second, 5
 
 // Replica is a ready or starting replica.
 type Replica struct {
-	ID       uint64
-	Node     *Node
-	Grant    *pb.Reservation
-	Starting bool
+	ID          uint64
+	Node        *Node
+	Reservation *pb.Reservation
+	Starting    bool
 	// Idle is how long the replica has had no call. It is zero during a call, and while the replica starts.
 	Idle time.Duration
 	// CallAge is how long its current call has run.
@@ -72,7 +72,7 @@ type Replica struct {
 	TurnEnded bool
 }
 
-// ClaimJobs is a function version: the replicas that it has, and how many it wants.
+// Version is a function version: the replicas that it has, and how many it wants.
 type Version struct {
 	Function string
 	Request  resources.Request
@@ -108,10 +108,10 @@ type Version struct {
 
 // Pin asks for a new replica.
 type Pin struct {
-	Version *Version
-	Node    *Node
-	Grant   *pb.Reservation
-	Reason  string
+	Version     *Version
+	Node        *Node
+	Reservation *pb.Reservation
+	Reason      string
 }
 
 // Unpin asks for a replica to be removed.
@@ -122,7 +122,7 @@ type Unpin struct {
 	For *Version
 }
 
-// Clamp says why a version gets fewer replicas than it wants.
+// Shortfall says why a version gets fewer replicas than it wants.
 type Shortfall struct {
 	Version *Version
 	Reason  string

@@ -68,7 +68,7 @@ func plan(versions []Version, nodes ...*Node) (lines []string) {
 		lines = append(lines, fmt.Sprint("unpin ", u.Replica))
 	}
 	for _, p := range actions.Pins {
-		lines = append(lines, strings.Join(append([]string{"pin", p.Version.Function, p.Node.Name}, p.Grant.GetGpus()...), " "))
+		lines = append(lines, strings.Join(append([]string{"pin", p.Version.Function, p.Node.Name}, p.Reservation.GetGpus()...), " "))
 	}
 	for _, l := range actions.Shortfalls {
 		lines = append(lines, fmt.Sprintf("%s %s: %.15s", map[bool]string{false: "limit", true: "unschedulable"}[l.Unschedulable], l.Version.Function, l.Reason))
@@ -160,11 +160,11 @@ func TestPlanWithResources(t *testing.T) {
 	n := gpuNode(4, 4, 80, 80)
 	whole, half := resources.Request{GPUs: 1, Share: resources.WholeGPU}, resources.Request{GPUs: 1, Share: resources.WholeGPU / 2}
 	holding := func(id, cpus int, idle time.Duration) Version {
-		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Reservation{Cpus: uint32(cpus)}}
+		r := Replica{ID: uint64(id), Node: n, Idle: idle, Reservation: &pb.Reservation{Cpus: uint32(cpus)}}
 		return Version{Want: 1, Request: resources.Request{CPUs: cpus}, Replicas: []Replica{r}}
 	}
 	sharing := func(id int, gpu string, idle time.Duration) Version {
-		r := Replica{ID: uint64(id), Node: n, Idle: idle, Grant: &pb.Reservation{Gpus: []string{gpu}, Share: resources.WholeGPU / 2}}
+		r := Replica{ID: uint64(id), Node: n, Idle: idle, Reservation: &pb.Reservation{Gpus: []string{gpu}, Share: resources.WholeGPU / 2}}
 		return Version{Want: 1, Request: half, Replicas: []Replica{r}}
 	}
 	wants := func(replicas int, request resources.Request) Version {
@@ -174,7 +174,7 @@ func TestPlanWithResources(t *testing.T) {
 	kept.Min = 1
 	old, turnOver, inTurn := holding(1, 2, 0), sharing(1, "gpu0", 0), sharing(2, "gpu0", 0)
 	old.Function, old.Min, turnOver.Replicas[0].TurnEnded = "f", 1, true
-	other := Version{Want: 1, Min: 1, Request: whole, Replicas: []Replica{{ID: 3, Node: n, Grant: &pb.Reservation{Gpus: []string{"gpu1"}, Share: resources.WholeGPU}}}}
+	other := Version{Want: 1, Min: 1, Request: whole, Replicas: []Replica{{ID: 3, Node: n, Reservation: &pb.Reservation{Gpus: []string{"gpu1"}, Share: resources.WholeGPU}}}}
 	for _, row := range []struct {
 		name     string
 		versions []Version
@@ -227,7 +227,7 @@ func settle(t *rapid.T, versions []*Version, n *Node, turnOver bool) {
 		for _, c := range versions {
 			for i, r := range c.Replicas {
 				c.Replicas[i].TurnEnded = turnOver
-				left.Reserve(r.Grant)
+				left.Reserve(r.Reservation)
 			}
 		}
 		actions := Plan(versions, []*Node{n})
@@ -235,10 +235,10 @@ func settle(t *rapid.T, versions []*Version, n *Node, turnOver bool) {
 			return
 		}
 		for _, p := range actions.Pins {
-			require.True(t, left.HasFree(p.Grant))
-			left.Reserve(p.Grant)
+			require.True(t, left.HasFree(p.Reservation))
+			left.Reserve(p.Reservation)
 			lastID++
-			p.Version.Replicas, p.Version.LastPinned = append(p.Version.Replicas, Replica{ID: lastID, Node: n, Grant: p.Grant}), time.Unix(int64(lastID), 0)
+			p.Version.Replicas, p.Version.LastPinned = append(p.Version.Replicas, Replica{ID: lastID, Node: n, Reservation: p.Reservation}), time.Unix(int64(lastID), 0)
 		}
 		for _, u := range actions.Unpins {
 			for _, c := range versions {

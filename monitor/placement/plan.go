@@ -133,7 +133,7 @@ func (p *planner) shrink(v *versionPlan) {
 		if r.Idle > 0 || r.Starting {
 			when = AfterExit
 		}
-		p.capacity.of(r.Node).release(r.Grant, when)
+		p.capacity.of(r.Node).release(r.Reservation, when)
 	}
 }
 

@@ -42,7 +42,7 @@ func (e *preemption) collect(v victim, n *nodePlan) bool {
 func (e *preemption) suffice(n *nodePlan, victims []victim) bool {
 	free := n.free[e.when].Clone()
 	for _, v := range victims {
-		free.Release(v.replica.Grant)
+		free.Release(v.replica.Reservation)
 	}
 	return free.Fits(e.search.version.spec.Request)
 }
@@ -61,7 +61,7 @@ func (p *planner) preempt(e *preemption, last victim) bool {
 	}
 	for _, v := range victims {
 		p.unpin(v.owner, v.replica, e.reason(v), asker.spec)
-		n.release(v.replica.Grant, e.when)
+		n.release(v.replica.Reservation, e.when)
 		if v.owner.spec.Request != asker.spec.Request { // What is left over may fit requests for which the node had been ruled out.
 			maps.DeleteFunc(p.capacity.candidates, func(q fitQuery, _ []*nodePlan) bool { return n.free[q.when].Fits(q.request) })
 		}

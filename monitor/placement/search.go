@@ -90,8 +90,8 @@ func (p *planner) takeFree(s *search, when Availability, preferred []*Node, only
 	if best == nil {
 		return false
 	}
-	if grant := p.capacity.reserve(s.version, best, when); when == Now {
-		p.actions.Pins = append(p.actions.Pins, Pin{spec, best.spec, grant, spec.Reason})
+	if reservation := p.capacity.reserve(s.version, best, when); when == Now {
+		p.actions.Pins = append(p.actions.Pins, Pin{spec, best.spec, reservation, spec.Reason})
 	}
 	return true
 }

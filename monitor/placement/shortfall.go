@@ -98,7 +98,7 @@ func (p *planner) mayComeFree(asker *versionPlan) bool {
 		clear(given)
 		for _, r := range slices.Concat(v.kept, v.coming) {
 			if given[r.Node]++; v.spec.Deploying || given[r.Node] <= v.spareFor(asker) {
-				if free[r.Node].Release(r.Grant); free[r.Node].Fits(asker.spec.Request) {
+				if free[r.Node].Release(r.Reservation); free[r.Node].Fits(asker.spec.Request) {
 					return true
 				}
 			}

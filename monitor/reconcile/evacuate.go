@@ -68,8 +68,8 @@ func pinAwaited(table *replicas.Table, n *replicas.Node, now time.Time) {
 			if v.Spec.Dag != nil || now.Sub(v.Pins.Last) < lastResortInterval || canRunElsewhere(table, v) {
 				continue
 			}
-			if grant, fits := n.Fits(resources.RequestOf(v.Spec.Options), func(*replicas.Replica) bool { return true }); fits {
-				table.Pin(v, n, grant, fmt.Sprintf("a call on %s, which is leaving, waits for it", n.Member.Name))
+			if reservation, fits := n.Fits(resources.RequestOf(v.Spec.Options), func(*replicas.Replica) bool { return true }); fits {
+				table.Pin(v, n, reservation, fmt.Sprintf("a call on %s, which is leaving, waits for it", n.Member.Name))
 			}
 		}
 	}

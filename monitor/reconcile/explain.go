@@ -77,8 +77,8 @@ func (p *Planner) Warnings(v *catalog.Version) (warnings []string) {
 		}
 		left := n.Capacity()
 		gpus += len(left.GPUs)
-		for grant, fits := left.Fit(needs); fits && fit < minReplicas; grant, fits = left.Fit(needs) {
-			left.Reserve(grant)
+		for reservation, fits := left.Fit(needs); fits && fit < minReplicas; reservation, fits = left.Fit(needs) {
+			left.Reserve(reservation)
 			fit++
 		}
 	}

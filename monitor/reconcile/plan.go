@@ -132,13 +132,13 @@ func (p *Planner) apply(in *input, actions placement.Actions, demand map[string]
 		p.replicas.Unpin(in.replicaOf[unpin.Replica], in.versionOf[unpin.For], unpin.Reason)
 	}
 	for _, pin := range actions.Pins {
-		p.replicas.Pin(in.versionOf[pin.Version], in.nodeOf[pin.Node], pin.Grant, pin.Reason)
+		p.replicas.Pin(in.versionOf[pin.Version], in.nodeOf[pin.Node], pin.Reservation, pin.Reason)
 	}
 	unschedulable := map[*catalog.Version]bool{}
 	p.pools.ClearDemand()
 	for _, shortfall := range actions.Shortfalls {
 		v := in.versionOf[shortfall.Version]
-		prospect := p.pools.AddDemand(v, &shortfall, demand[v.Spec.Name])
+		demandState := p.pools.AddDemand(v, &shortfall, demand[v.Spec.Name])
 		if v.Shortfall.Reason, v.Shortfall.Unmet = shortfall.Reason, shortfall.Unmet; shortfall.Unmet == 0 {
 			continue
 		}
@@ -149,7 +149,7 @@ func (p *Planner) apply(in *input, actions placement.Actions, demand map[string]
 			continue
 		}
 		v.Shortfall.SetUnschedulable(true, in.now)
-		if prospect == nodepool.Impossible {
+		if demandState == nodepool.Impossible {
 			v.Shortfall.GiveUp(v.Scaler.Replacements.LostAt(), in.now)
 		}
 		// If there is no executor at all, one may be restarting, so even a deploy waits a little.
@@ -204,14 +204,14 @@ func newInput(table *replicas.Table, versions int, now time.Time) *input {
 			switch r := t.Replica(); {
 			case r == nil:
 				if refused, excluded := t.Excluded(now); excluded {
-					node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{Grant: refused, When: placement.AfterCall})
+					node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{Reservation: refused, When: placement.AfterCall})
 				}
 			case t.Status.Kind == pb.CPU && table.Hung(r):
 				node.Capacity.Threads++ // A hung replica's thread can be given twice, but its memory and its dedicated CPUs cannot.
-				node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{Grant: r.Status.Reservation, When: placement.AfterLongCall})
+				node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{Reservation: r.Status.Reservation, When: placement.AfterLongCall})
 			case !r.Wanted():
 				node.FreeMemory += int64(r.Status.Memory)
-				node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{Grant: r.Status.Reservation, When: placement.AvailableAfterUnpin(r.Status.CallAge.AsDuration())})
+				node.PendingReleases = append(node.PendingReleases, placement.PendingRelease{Reservation: r.Status.Reservation, When: placement.AvailableAfterUnpin(r.Status.CallAge.AsDuration())})
 			}
 		}
 	}
@@ -241,14 +241,14 @@ func (in *input) addVersion(v *catalog.Version, wanted []*replicas.Replica, deci
 	for _, r := range wanted {
 		in.replicaOf[r.Status.Id] = r
 		planned.Replicas = append(planned.Replicas, placement.Replica{
-			ID:        r.Status.Id,
-			Node:      in.byMember[r.Thread.Node.Member],
-			Grant:     r.Status.Reservation,
-			Starting:  !r.Ready(),
-			Idle:      r.Status.Idle.AsDuration(),
-			CallAge:   r.Status.CallAge.AsDuration(),
-			Blocked:   r.Status.Blocked,
-			TurnEnded: r.Ready() && in.now.Sub(r.ReadyAt()) >= placement.TurnLength(v.Usage.Startup),
+			ID:          r.Status.Id,
+			Node:        in.byMember[r.Thread.Node.Member],
+			Reservation: r.Status.Reservation,
+			Starting:    !r.Ready(),
+			Idle:        r.Status.Idle.AsDuration(),
+			CallAge:     r.Status.CallAge.AsDuration(),
+			Blocked:     r.Status.Blocked,
+			TurnEnded:   r.Ready() && in.now.Sub(r.ReadyAt()) >= placement.TurnLength(v.Usage.Startup),
 		})
 	}
 	v.Shortfall.Reason, v.Shortfall.Unmet = "", 0

@@ -33,7 +33,7 @@ func (n *Node) Capacity() resources.Capacity {
 }
 
 // Fits reports whether the node has room for a request beside those of its replicas for which stays is true.
-// If so, it returns what the request would be granted.
+// If so, it returns what the request would reserve.
 func (n *Node) Fits(request resources.Request, stays func(*Replica) bool) (*pb.Reservation, bool) {
 	left := n.Capacity()
 	for _, t := range n.Threads {

@@ -22,11 +22,11 @@ const (
 )
 
 // Pin asks a node for a replica of a version. The replica counts as capacity from now on, unless the node is draining.
-func (t *Table) Pin(v *catalog.Version, n *Node, grant *pb.Reservation, reason string) {
-	thread := n.vacantThread(grant.ThreadKind(), t.now())
+func (t *Table) Pin(v *catalog.Version, n *Node, reservation *pb.Reservation, reason string) {
+	thread := n.vacantThread(reservation.ThreadKind(), t.now())
 	r := &Replica{
 		Thread:      thread,
-		Status:      &pb.ReplicaStatus{Id: rand.Uint64(), Function: v.Spec.Name, Version: v.Spec.Version, DeployId: v.Spec.DeployId, State: pb.ReplicaStarting, Reservation: grant},
+		Status:      &pb.ReplicaStatus{Id: rand.Uint64(), Function: v.Spec.Name, Version: v.Spec.Version, DeployId: v.Spec.DeployId, State: pb.ReplicaStarting, Reservation: reservation},
 		pinnedAt:    t.now(),
 		awaitingAck: true,
 	}
@@ -36,7 +36,7 @@ func (t *Table) Pin(v *catalog.Version, n *Node, grant *pb.Reservation, reason s
 	} else {
 		r.state, thread.state = lastResort, inService
 	}
-	pin := &pb.PinFunction{Replica: r.Status.Id, Thread: thread.Status.Id, Function: v.Spec, Reservation: grant, LastResort: r.LastResort()}
+	pin := &pb.PinFunction{Replica: r.Status.Id, Thread: thread.Status.Id, Function: v.Spec, Reservation: reservation, LastResort: r.LastResort()}
 	n.Member.Request(&pb.Message{Body: &pb.Message_Pin{Pin: pin}}, func(response *pb.Message) {
 		r.awaitingAck = false
 		if err := response.Err(); err != nil {
@@ -64,7 +64,7 @@ func (t *Table) pinFailed(r *Replica, failure *pb.Error) {
 	t.record(r.event("pin_failed", failure.Headline()))
 	if !failedToStart(failure) {
 		thread.excludedUntil, thread.refused = t.now().Add(exclusionTime), r.Status.Reservation
-		t.lose(r, leaving, fmt.Sprintf("in place of the pin on %s, which failed", r.location()))
+		t.markForReplacement(r, leaving, fmt.Sprintf("in place of the pin on %s, which failed", r.location()))
 	} else if !t.deployer.TryReject(v, failure) {
 		v.Scaler.Starts.Failed(failure, t.now())
 		v.Pins.FailedOn = slices.DeleteFunc(v.Pins.FailedOn, func(m *membership.Member) bool { return m == thread.Node.Member || m.Gone() })

@@ -76,7 +76,7 @@ func (t *Table) Update(executor *membership.Member, previous *pb.Report) {
 			t.updateReplica(r, status.Replica)
 		}
 		if r := thread.replica; r != nil && r.Wanted() && !executor.Up() {
-			t.lose(r, evacuating, fmt.Sprintf("replacing the replica on %s, which is leaving", executor.Name))
+			t.markForReplacement(r, evacuating, fmt.Sprintf("replacing the replica on %s, which is leaving", executor.Name))
 		}
 	}
 }
@@ -88,7 +88,7 @@ func (t *Table) Remove(executor *membership.Member) {
 	t.nodes = slices.DeleteFunc(t.nodes, func(other *Node) bool { return other == n })
 	for _, thread := range n.Threads {
 		if r := thread.replica; r != nil && r.Wanted() {
-			t.lose(r, leaving, fmt.Sprintf("replacing the replica on %s, which departed", executor.Name))
+			t.markForReplacement(r, leaving, fmt.Sprintf("replacing the replica on %s, which departed", executor.Name))
 		}
 	}
 }
@@ -122,18 +122,18 @@ func (t *Table) updateReplica(r *Replica, status *pb.ReplicaStatus) {
 	case !r.Wanted():
 	case status.RecycleReason != "":
 		t.record(r.event("recycle", fmt.Sprintf("the worker on thread %d (pid %d) %s", r.Thread.Status.Id, status.Pid, status.RecycleReason)))
-		t.lose(r, leaving, fmt.Sprintf("replacing the replica on %s, which %s", r.location(), status.RecycleReason))
+		t.markForReplacement(r, leaving, fmt.Sprintf("replacing the replica on %s, which %s", r.location(), status.RecycleReason))
 	case status.Fault != "":
 		t.record(r.event("crash", fmt.Sprintf("the worker on thread %d (pid %d) %s", r.Thread.Status.Id, status.Pid, status.Fault)))
 		if v != nil && !status.HasBegunCall && t.now().Sub(r.readyAt) < minUptime {
 			v.Scaler.Starts.DiedEarly(status.Fault, t.now())
 		}
-		t.lose(r, leaving, fmt.Sprintf("replacing the replica on %s, whose worker %s", r.location(), status.Fault))
+		t.markForReplacement(r, leaving, fmt.Sprintf("replacing the replica on %s, whose worker %s", r.location(), status.Fault))
 	}
 }
 
-// lose moves a wanted replica to a state in which it no longer counts, and has its scaler replace it.
-func (t *Table) lose(r *Replica, next state, reason string) {
+// markForReplacement moves a wanted replica to a state in which it no longer counts, and has its scaler replace it.
+func (t *Table) markForReplacement(r *Replica, next state, reason string) {
 	r.state = next
 	if v := t.VersionOf(r); v != nil {
 		v.Scaler.Replacements.Add(reason, t.now())

@@ -61,7 +61,7 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 		s.deploy("g", "other code")
 		s.put(&pb.Put{Key: "key", Ttl: durationpb.New(time.Hour)})
 		s.takeLease(1, &pb.TakeLease{})
-		require.NoError(t, s.PutExperiences(t.Context(), 1, &pb.PutProfiles{Profiles: map[string]*pb.LearnedProfile{"f": {}}}))
+		require.NoError(t, s.PutProfiles(t.Context(), 1, &pb.PutProfiles{Profiles: map[string]*pb.LearnedProfile{"f": {}}}))
 		ids, running = s.fillWithJobs(m)
 		return s, ids, running
 	}

@@ -25,9 +25,9 @@ import (
 const (
 	storedFunction = `name: "f" version: 2 deploy_id: 2 bundle: %q file: "f.py" symbol: "f" options {min_replicas: 1 retries: 3 timeout {seconds: 9}}
 		previous {name: "f" version: 1 deploy_id: 1 bundle: %q file: "f.py" symbol: "old"}`
-	storedDag        = `name: "dag" version: 1 deploy_id: 3 dag {steps {name: "a" function: "f" inputs {argument: 1} inputs {keyword: "k" json: "2"}} result: "a" arguments: 1}`
-	storedExperience = `last: 1 active: 2 fast: 3 slow: 4 run {value: 5 weight: 6} startup {value: 7 weight: 8} pauses: [9, 10] bursts: [11, 12] burst: 13`
-	storedRegistry   = `cluster: "c" revision: 4 pools {key: "cpu" value {paused: true requests: 2}}
+	storedDag      = `name: "dag" version: 1 deploy_id: 3 dag {steps {name: "a" function: "f" inputs {argument: 1} inputs {keyword: "k" json: "2"}} result: "a" arguments: 1}`
+	storedProfile  = `last: 1 active: 2 fast: 3 slow: 4 run {value: 5 weight: 6} startup {value: 7 weight: 8} pauses: [9, 10] bursts: [11, 12] burst: 13`
+	storedRegistry = `cluster: "c" revision: 4 pools {key: "cpu" value {paused: true requests: 2}}
 		nodes {name: "cpu-1" pool: "cpu" size: "small" state: "up" since {seconds: 5} price: 1.5 protected: true}`
 	storedFailure = `id: %q function: "dag" state: "failed" attempts: 1 error: "f raised ValueError: bad\ninput" code: "raised" traceback: "line 3"
 		submitted {seconds: 1767323045} ended {seconds: 1767323045} expires {seconds: 1767927845} arguments_kept: true`
@@ -99,9 +99,9 @@ func checkSamples(t *testing.T, folder string, checkAdditions func(fixture)) {
 			registry, err := s.Registry(t.Context())
 			require.NoError(t, err)
 			assertSame(t, fromText[pb.Registry](t, storedRegistry), registry)
-			learned, err := s.Experiences(t.Context())
+			learned, err := s.Profiles(t.Context())
 			require.NoError(t, err)
-			assertSame(t, fromText[pb.LearnedProfile](t, storedExperience), learned["f"])
+			assertSame(t, fromText[pb.LearnedProfile](t, storedProfile), learned["f"])
 			assert.Equal(t, m.wall.Add(time.Minute), s.now(), "it has a skew")
 			assert.Equal(t, 1, s.release(1))
 			checkAdditions(s)

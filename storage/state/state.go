@@ -12,7 +12,7 @@
 //	function/NAME             a hotpin.v1.Function
 //	bundle/DIGEST             a ZIP archive
 //	upload/DIGEST             TIME, when that bundle was last put
-//	learned/NAME              a hotpin.v1.Experience
+//	learned/NAME              a hotpin.v1.LearnedProfile
 //	entry/KEY                 a hotpin.v1.Entry
 //	value/KEY                 its value, as a hotpin.v1.Message
 //	lapse/TIME/KEY            it expires then

@@ -13,7 +13,7 @@ import celery
 
 from .. import functions
 from ..functions import Task
-from ..processes import HOST, PATIENCE, child, free_port
+from ..processes import HOST, TIMEOUT, child, free_port
 from . import WORKERS, System
 
 app = celery.Celery("peers")
@@ -53,17 +53,17 @@ class Celery(System):
         self.call(functions.echo, None)
 
     def call(self, task: Task, argument: Any) -> Any:
-        return self._start(_TASKS[task], argument).get(PATIENCE)
+        return self._start(_TASKS[task], argument).get(TIMEOUT)
 
     def map(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
         # A group does the same more slowly.
         started = [self._start(_TASKS[task], argument) for argument in arguments]
-        return [result.get(PATIENCE) for result in started]
+        return [result.get(TIMEOUT) for result in started]
 
     def chain(self, number: int) -> Any:
         step = _TASKS[functions.increment]
         # Following the parents would ask Redis about each earlier step.
-        return self._start(step.s() | step.s() | step.s(), number).get(PATIENCE, follow_parents=False)
+        return self._start(step.s() | step.s() | step.s(), number).get(TIMEOUT, follow_parents=False)
 
     def tidy(self) -> None:
         while self._results:

@@ -11,7 +11,7 @@ from typing import Any, Sequence
 import distributed
 
 from ..functions import Task, increment
-from ..processes import HOST, PATIENCE, child, free_port
+from ..processes import HOST, TIMEOUT, child, free_port
 from . import WORKERS, System
 
 _SETTINGS = {
@@ -43,8 +43,8 @@ class Dask(System):
         stack.enter_context(child(*scheduler, port=port, TMPDIR=folder, **_SETTINGS))
         for _ in range(WORKERS):
             stack.enter_context(child(*worker, port=None, **_SETTINGS))
-        self._client = stack.enter_context(distributed.Client(address, timeout=PATIENCE))
-        self._client.wait_for_workers(WORKERS, timeout=PATIENCE)
+        self._client = stack.enter_context(distributed.Client(address, timeout=TIMEOUT))
+        self._client.wait_for_workers(WORKERS, timeout=TIMEOUT)
 
     def call(self, task: Task, argument: Any) -> Any:
         # A large value goes straight to a worker and back, and not through the scheduler.

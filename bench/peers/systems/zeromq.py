@@ -11,7 +11,7 @@ from typing import Any, Sequence
 import zmq
 
 from ..functions import Task
-from ..processes import HOST, PATIENCE, child, free_port
+from ..processes import HOST, TIMEOUT, child, free_port
 from . import WORKERS, System
 
 _WINDOW = 512
@@ -31,7 +31,7 @@ class ZeroMQ(System):
             port = free_port()
             address = f"tcp://{HOST}:{port}"
             stack.enter_context(child(sys.executable, "-m", __name__, address, port=port))
-            socket.rcvtimeo = PATIENCE * 1000
+            socket.rcvtimeo = TIMEOUT * 1000
             socket.connect(address)
             self._free.put(socket)
 

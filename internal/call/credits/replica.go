@@ -23,8 +23,8 @@ type Replica struct {
 	window       int  // How many calls this sender may have at the replica.
 	outstanding  int  // How many it has there.
 	jobs         int  // How many of the outstanding calls are jobs.
-	asked        bool // True while a Want waits in the executor's line.
-	heard        bool // True once the executor has answered a Want on this link.
+	asked        bool // True while a CreditRequest waits in the executor's line.
+	heard        bool // True once the executor has answered a CreditRequest on this link.
 	closed       bool // True if the executor has said that the replica takes no more calls.
 	crowdedUntil time.Time
 }
@@ -33,8 +33,8 @@ type Replica struct {
 type Call struct {
 	// Job is true for a job, and false for a step of one.
 	Job bool
-	// Alone is true if the call needs the replica to itself.
-	Alone bool
+	// Exclusive is true if the call needs the replica to itself.
+	Exclusive bool
 }
 
 // Acquire uses a credit for a call, and returns the link on which to send it. [Table.Release] frees the credit.

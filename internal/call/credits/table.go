@@ -4,7 +4,7 @@
 //
 // A sender's credit on one replica goes round this cycle:
 //
-//	none ──backlog: Want──▶ asked ──Credit of 1 or more──▶ granted ──Credit of 0──▶ none
+//	none ──CreditRequest──▶ asked ──Credit of 1 or more──▶ granted ──Credit of 0──▶ none
 //
 // The package has no lock and does not block. Its user must call it from one goroutine at a time.
 package credits
@@ -125,7 +125,7 @@ func (t *Table) Release(r *Replica, call Call, started bool) {
 	if call.Job {
 		r.jobs--
 	}
-	if call.Alone && !started {
+	if call.Exclusive && !started {
 		r.crowdedUntil = time.Now().Add(crowdedTime)
 	} else if started && r.outstanding == 0 {
 		r.crowdedUntil = time.Time{}

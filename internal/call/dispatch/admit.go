@@ -33,7 +33,7 @@ func (d *Dispatcher) admit(c *call) {
 	}
 }
 
-// refusal says why a call cannot be accepted, or returns nil. The function is the call's own, or that of one of its steps.
+// refusal says why a call cannot be accepted, or returns nil. f is the called function or, for a DAG, the function of one step.
 func (d *Dispatcher) refusal(c *call, f *function) *pb.Error {
 	fullest := f
 	if c.function.argumentBytes > f.argumentBytes { // A DAG keeps its arguments while any step waits.

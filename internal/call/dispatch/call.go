@@ -99,7 +99,7 @@ func (c *call) attempts() retry.Attempts {
 }
 
 func (c *call) forCredits() credits.Call {
-	return credits.Call{Job: c.isJob(), Alone: c.request.Exclusive}
+	return credits.Call{Job: c.isJob(), Exclusive: c.request.Exclusive}
 }
 
 func (c *call) forRetry() retry.Call {

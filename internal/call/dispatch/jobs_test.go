@@ -119,7 +119,7 @@ func TestJobsWhoseCapacityHasGoneGoBackToStorage(t *testing.T) {
 		time.Sleep(surplusTimeout + reportInterval)
 		assert.Equal(t, pb.ErrUnavailable, r.outcome().Code)
 		assert.NotContains(t, r.JobCapacity(), "f")
-		assert.Empty(t, r.Tallies(), "it has not ended")
+		assert.Empty(t, r.TakeCallStats(), "it has not ended")
 	})
 }
 

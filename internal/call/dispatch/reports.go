@@ -13,11 +13,11 @@ func (d *Dispatcher) Demand() []*pb.Demand {
 	return d.functions.takeDemand(d.clients.Demand())
 }
 
-// Tallies returns how calls have ended since it was last called.
-func (d *Dispatcher) Tallies() []*pb.CallStats {
+// TakeCallStats returns how calls have ended since it was last called.
+func (d *Dispatcher) TakeCallStats() []*pb.CallStats {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.functions.takeTallies()
+	return d.functions.takeCallStats()
 }
 
 // Trace returns the calls that have lately run.
@@ -33,7 +33,7 @@ func (d *Dispatcher) Report() *pb.DirectReport {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	defer d.trace.Reset()
-	return &pb.DirectReport{Demand: d.functions.takeDemand(nil), CallStats: d.functions.takeTallies(), Trace: d.trace.Proto()}
+	return &pb.DirectReport{Demand: d.functions.takeDemand(nil), CallStats: d.functions.takeCallStats(), Trace: d.trace.Proto()}
 }
 
 // AddReport counts a client's direct calls in this dispatcher's demand, statistics and trace.
@@ -50,9 +50,9 @@ func (d *Dispatcher) AddReport(client Peer, report *pb.DirectReport) {
 			f.meter.ArrivedAtClient(demand, now)
 		}
 	}
-	for _, tally := range report.CallStats {
-		if f := d.functions[tally.Function]; f != nil {
-			f.meter.EndedAtClient(tally)
+	for _, stats := range report.CallStats {
+		if f := d.functions[stats.Function]; f != nil {
+			f.meter.EndedAtClient(stats)
 		}
 	}
 	d.trace.Merge(report.Trace)
@@ -106,12 +106,12 @@ func (all functions) takeDemand(atClients map[string]*pb.Demand) (demands []*pb.
 	return demands
 }
 
-func (all functions) takeTallies() (tallies []*pb.CallStats) {
+func (all functions) takeCallStats() (taken []*pb.CallStats) {
 	for name, f := range all {
-		if tally := f.meter.TakeTally(); tally != nil {
-			tally.Function = name
-			tallies = append(tallies, tally)
+		if stats := f.meter.TakeStats(); stats != nil {
+			stats.Function = name
+			taken = append(taken, stats)
 		}
 	}
-	return tallies
+	return taken
 }

@@ -29,7 +29,7 @@ func (r *router) sendQueued(f *function) {
 }
 
 // sendNext sends the call whose turn it is, given a free replica. It reports false if every call would
-// rather wait for another replica. Skipped counts the calls at the front of each lane that are known to.
+// rather wait for another replica. Skipped counts the calls at the front of each lane that were already found to be waiting for one.
 func (r *router) sendNext(f *function, free *credits.Replica, skipped *[lanes]int) bool {
 	for _, l := range f.queue.inTurn() {
 		for ; skipped[l] < min(len(f.queue.calls[l]), maxSkipped); skipped[l]++ {

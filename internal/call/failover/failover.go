@@ -28,7 +28,7 @@ type Scheduler interface {
 	comparable
 	Call(ctx context.Context, call *pb.Message, chunk func(*pb.Message)) (*pb.Message, error)
 	Send(*pb.Message)
-	// RecycleReason reports whether the scheduler is lost, or has said that it is leaving.
+	// LostOrLeaving reports whether the scheduler is lost, or has said that it is leaving.
 	LostOrLeaving() bool
 }
 

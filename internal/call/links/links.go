@@ -76,7 +76,7 @@ func (l *Links) maintain(ctx context.Context, executor *pb.Member) {
 func (l *Links) serve(ctx context.Context, executor *pb.Member) error {
 	var leaving atomic.Bool // True once the executor has said that it was asked to stop.
 	handle := func(from *transport.Peer, m *pb.Message) {
-		if m.GetDeparture() != nil {
+		if m.GetDeparture() != nil { // This is the executor's own warning that it will stop, and not the leader's announcement.
 			leaving.Store(true)
 		}
 		l.dispatcher.Handle(from, m)

@@ -18,7 +18,7 @@ const maxArrivalTimes = 64
 type Function struct {
 	arrivals     uint64        // Since the last TakeArrivals.
 	arrivalTimes []time.Time   // Of the first of those arrivals, and of the last one.
-	recent       *pb.CallStats // Since the last TakeTally, or nil if nothing has been counted.
+	recent       *pb.CallStats // Since the last TakeStats, or nil if nothing has been counted.
 	earlier      pb.CallStats
 }
 
@@ -54,7 +54,7 @@ func (f *Function) TakeArrivals(now time.Time) (count uint64, ageMicros []int64)
 	return count, ageMicros
 }
 
-func (f *Function) tally() *pb.CallStats {
+func (f *Function) current() *pb.CallStats {
 	if f.recent == nil {
 		f.recent = &pb.CallStats{}
 	}
@@ -62,26 +62,26 @@ func (f *Function) tally() *pb.CallStats {
 }
 
 // Refused counts the outcome of a call that was not accepted.
-func (f *Function) Refused(refusal *pb.Error) { callstats.Count(f.tally(), refusal) }
+func (f *Function) Refused(refusal *pb.Error) { callstats.Count(f.current(), refusal) }
 
 // Retried counts a call that runs again.
-func (f *Function) Retried() { f.tally().Retries++ }
+func (f *Function) Retried() { f.current().Retries++ }
 
 // Ended counts the outcome of a call that was accepted. The failure is nil for a success.
 func (f *Function) Ended(failure *pb.Error, took time.Duration) {
-	callstats.Count(f.tally(), failure)
-	callstats.Time(f.tally(), took)
+	callstats.Count(f.current(), failure)
+	callstats.Time(f.current(), took)
 }
 
 // EndedAtClient counts the outcomes in a client's report.
-func (f *Function) EndedAtClient(tally *pb.CallStats) { callstats.Add(f.tally(), tally) }
+func (f *Function) EndedAtClient(stats *pb.CallStats) { callstats.Add(f.current(), stats) }
 
-// TakeTally returns the outcomes since it was last called, or nil if there are none.
-func (f *Function) TakeTally() (tally *pb.CallStats) {
-	if tally, f.recent = f.recent, nil; tally != nil {
-		callstats.Add(&f.earlier, tally)
+// TakeStats returns the outcomes since it was last called, or nil if there are none.
+func (f *Function) TakeStats() (stats *pb.CallStats) {
+	if stats, f.recent = f.recent, nil; stats != nil {
+		callstats.Add(&f.earlier, stats)
 	}
-	return tally
+	return stats
 }
 
 // Total returns all the outcomes so far.

@@ -19,7 +19,7 @@ const (
 	maxFailureBytes = 4 << 10
 )
 
-// bounds are the upper bounds of the buckets in [pb.Tally.Latencies].
+// bounds are the upper bounds of the buckets in [pb.CallStats.Latencies].
 var bounds = func() (all []time.Duration) {
 	for tenth := time.Microsecond; tenth <= 1000*time.Second; tenth *= 10 {
 		for _, step := range []time.Duration{10, 12, 15, 20, 25, 30, 40, 50, 60, 80} {

@@ -193,7 +193,7 @@ func (l *Link) enter(state pb.MemberState) {
 	l.config.Log.WithField("state", state.Word()).Info("state changed")
 }
 
-// awaitSchedulers keeps a member that was signalled at work while the scheduler tier drains, since its calls
+// awaitSchedulers delays a signalled member's drain while the schedulers are draining, since their calls
 // need all the other tiers. So a cluster stops in order even if all its members are signalled at once.
 func (l *Link) awaitSchedulers(ctx context.Context) {
 	l.config.Log.Info("signalled to stop; any draining schedulers go first")

@@ -103,8 +103,8 @@ func (c Capacity) Clone() Capacity {
 	return c
 }
 
-// Fit returns what a replica would be granted, and changes nothing. The grant for just a CPU thread is nil.
-func (c *Capacity) Fit(req Request) (grant *pb.Reservation, fits bool) {
+// Fit returns what a replica would reserve, and changes nothing. The reservation for just a CPU thread is nil.
+func (c *Capacity) Fit(req Request) (reservation *pb.Reservation, fits bool) {
 	if !c.has(req.CPUs, req.Memory, req.GPUs) {
 		return nil, false
 	} else if req == (Request{}) {
@@ -158,33 +158,33 @@ func (g GPU) share(req Request) int {
 	return max(req.Share, WholeGPU/MaxReplicasPerGPU, shareOf(min(2, float64(req.GPUMemory)/g.Device.MemoryBytes)))
 }
 
-// HasFree reports whether everything in a grant is free.
-func (c *Capacity) HasFree(grant *pb.Reservation) bool {
+// HasFree reports whether everything in a reservation is free.
+func (c *Capacity) HasFree(reservation *pb.Reservation) bool {
 	free := 0
 	for _, g := range c.GPUs {
-		if slices.Contains(grant.GetGpus(), g.Device.Id) && g.Free >= int(grant.Share) {
+		if slices.Contains(reservation.GetGpus(), g.Device.Id) && g.Free >= int(reservation.Share) {
 			free++
 		}
 	}
-	return free == len(grant.GetGpus()) && c.has(int(grant.GetCpus()), int64(grant.GetMemory()), free)
+	return free == len(reservation.GetGpus()) && c.has(int(reservation.GetCpus()), int64(reservation.GetMemory()), free)
 }
 
-// Reserve subtracts a grant from the capacity.
-func (c *Capacity) Reserve(grant *pb.Reservation) { c.add(grant, -1) }
+// Reserve subtracts a reservation from the capacity.
+func (c *Capacity) Reserve(reservation *pb.Reservation) { c.add(reservation, -1) }
 
-// Release adds a grant back to the capacity.
-func (c *Capacity) Release(grant *pb.Reservation) { c.add(grant, 1) }
+// Release adds a reservation back to the capacity.
+func (c *Capacity) Release(reservation *pb.Reservation) { c.add(reservation, 1) }
 
-func (c *Capacity) add(grant *pb.Reservation, sign int) {
-	c.CPUs += sign * int(grant.GetCpus())
-	c.Memory += int64(sign) * int64(grant.GetMemory())
-	if len(grant.GetGpus()) == 0 {
+func (c *Capacity) add(reservation *pb.Reservation, sign int) {
+	c.CPUs += sign * int(reservation.GetCpus())
+	c.Memory += int64(sign) * int64(reservation.GetMemory())
+	if len(reservation.GetGpus()) == 0 {
 		c.Threads += sign
 		return
 	}
 	for i, g := range c.GPUs {
-		if slices.Contains(grant.Gpus, g.Device.Id) {
-			c.GPUs[i].Free += sign * int(grant.Share)
+		if slices.Contains(reservation.Gpus, g.Device.Id) {
+			c.GPUs[i].Free += sign * int(reservation.Share)
 		}
 	}
 }

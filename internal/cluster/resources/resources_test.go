@@ -11,15 +11,15 @@ import (
 
 const gib = 1 << 30
 
-// fill grants replicas until none fits.
-func fill(r Capacity, o *pb.Options) (grants []string) {
+// fill reservations replicas until none fits.
+func fill(r Capacity, o *pb.Options) (reservations []string) {
 	for {
-		grant, fits := r.Fit(RequestOf(o))
-		if !fits || !r.HasFree(grant) {
-			return grants
+		reservation, fits := r.Fit(RequestOf(o))
+		if !fits || !r.HasFree(reservation) {
+			return reservations
 		}
-		r.Reserve(grant)
-		grants = append(grants, fmt.Sprint(grant.GetGpus()))
+		r.Reserve(reservation)
+		reservations = append(reservations, fmt.Sprint(reservation.GetGpus()))
 	}
 }
 

@@ -3,16 +3,16 @@
 /** @param {Status} status */
 function nodesView(status) {
   /** @type {Nodes | undefined} */
-  const fleet = read("v1/nodes");
+  const listing = read("v1/nodes");
   const nodes = executorsOf(status);
   const matches = filtered(nodes, (node) => [node.name, node.state, ...node.pins.map((pin) => pin.function)]);
   const others = filtered(status.members.filter((m) => m.tier !== "executor"), (m) => [m.name, m.state]);
-  const machines = filtered(fleet?.nodes ?? [], (machine) => [machine.name, machine.state]);
+  const machines = filtered(listing?.nodes ?? [], (machine) => [machine.name, machine.state]);
   return [
     heading("Nodes", h("span.aside", {}, whole(nodes.length)), filterBox("Filter by node or function")),
     warningsOf(status),
     nodes.length ? (matches.length > 0 || !others.length) && paged(matches, 12, nodeCards) : noNodes(),
-    fleet && fleet.pools.length > 0 && poolsCard(fleet.pools),
+    listing && listing.pools.length > 0 && poolsCard(listing.pools),
     machines.length > 0 && machinesCard(machines),
     others.length > 0 && membersCard(others),
   ];
