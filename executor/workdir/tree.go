@@ -159,7 +159,8 @@ func (t *tree) isUnchanged(name string) bool {
 // isCreated reports whether a path, if it exists, is one that the function made.
 func (t *tree) isCreated(name string) bool {
 	_, inBundle := t.manifest.Files[name]
-	return !inBundle && !t.dirs[name] && path.Base(name) != bytecodeDir
+	isBytecode := path.Base(name) == bytecodeDir || (path.Base(path.Dir(name)) == bytecodeDir && bytecode.MatchString(name))
+	return !inBundle && !t.dirs[name] && !isBytecode
 }
 
 // created yields what the function has made in the bundle's folders. It does not look inside a folder that the function made.
@@ -194,7 +195,8 @@ func (t *tree) isExactCopy() bool {
 	return !t.metadataChanged
 }
 
-// bytecodeIn returns the bytecode that is cached for a folder, and whether its bytecodeDir holds anything else.
+// bytecodeIn returns the bytecode that is cached for a folder, and whether its bytecodeDir holds anything else
+// that is not part of the bundle.
 func (t *tree) bytecodeIn(dir string) (names []string, others bool) {
 	dir = path.Join(dir, bytecodeDir)
 	if !t.isDir(dir) {
@@ -203,9 +205,10 @@ func (t *tree) bytecodeIn(dir string) (names []string, others bool) {
 	}
 	entries, _ := os.ReadDir(t.path(dir))
 	for _, entry := range entries {
-		if entry.Type().IsRegular() && bytecode.MatchString(entry.Name()) {
-			names = append(names, path.Join(dir, entry.Name()))
-		} else {
+		name := path.Join(dir, entry.Name())
+		if entry.Type().IsRegular() && bytecode.MatchString(name) {
+			names = append(names, name)
+		} else if _, inBundle := t.manifest.Files[name]; !inBundle {
 			others = true
 		}
 	}

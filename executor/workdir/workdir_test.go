@@ -20,7 +20,8 @@ import (
 // files has the text of each file by its path.
 type files map[string]string
 
-var deployed = files{"f.py": "code", "lib/util.py": "util", "lib/model.bin": "weights"}
+// A real bundle keeps hotpin's own notes in __pycache__, where Python also writes bytecode.
+var deployed = files{"f.py": "code", "__pycache__/hotpin-project.json": "{}", "lib/util.py": "util", "lib/model.bin": "weights"}
 
 // node is a Set, a bundle, and what has been reported.
 type node struct {
@@ -190,6 +191,18 @@ func TestNothingIsLeftOfAVersionThatWroteNothing(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, left)
 	assert.Empty(t, n.takeReports())
+}
+
+func TestBytecodeIsNotTakenForAFileThatTheFunctionWrote(t *testing.T) {
+	bothSizes(t, func(t *testing.T, n *node) {
+		dir, _ := n.get("f", 1)
+		write(t, dir, files{"__pycache__/f.cpython-311.pyc": "bytecode"})
+		n.get("f", 1)
+		assert.Empty(t, n.takeReports())
+		for _, f := range n.folders {
+			assert.True(t, f.tree.isExactCopy(), "so the next version may take the folder over")
+		}
+	})
 }
 
 func TestARunningNodesFoldersAreLeftAlone(t *testing.T) {

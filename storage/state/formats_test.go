@@ -95,7 +95,7 @@ func checkSamples(t *testing.T, folder string, checkAdditions func(fixture)) {
 			lease, err := s.TakeLease(t.Context(), &pb.TakeLease{})
 			require.NoError(t, err)
 			assert.NotEmpty(t, lease.CatalogRevision)
-			assertSame(t, fromText[pb.Lease](t, `leader {incarnation: 9} epoch: 7 catalog: %q`, lease.CatalogRevision), lease)
+			assertSame(t, fromText[pb.Lease](t, `leader {incarnation: 9} epoch: 7 catalog_revision: %q`, lease.CatalogRevision), lease)
 			registry, err := s.Registry(t.Context())
 			require.NoError(t, err)
 			assertSame(t, fromText[pb.Registry](t, storedRegistry), registry)
