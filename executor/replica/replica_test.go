@@ -87,7 +87,7 @@ func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 				Allocation: f.process, Secrets: strings.NewReplacer("hunter2", "[$KEY]"), OnRun: func(time.Duration) {},
 			})
 		go func() {
-			f.ended = f.Run(ctx, func(context.Context) (Worker, launch.Timing, error) { return f.process, launch.Timing{}, nil }, func() { f.Want(f.sender, true) })
+			f.ended = f.Run(ctx, func(context.Context) (Worker, launch.Timing, error) { return f.process, launch.Timing{}, nil }, func() { f.RequestCredit(f.sender, true) })
 		}()
 		synctest.Wait()
 		test(t, f)
