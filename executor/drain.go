@@ -42,13 +42,20 @@ func (e *executor) drain(ctx context.Context) {
 		p.replica.Evacuate()
 	}
 	e.running.Wait()
+	e.config.Network.AwaitReads(ctx)
 }
 
-// departThread ends a thread of a draining executor, and calls done once the thread is empty.
-func (e *executor) departThread(id uint32, done func(error)) {
+// departThread ends a thread of a draining executor, and calls done once the thread is empty and its
+// results have been read. The executor's last such answer makes its senders close their connections.
+func (e *executor) departThread(ctx context.Context, id uint32, done func(error)) {
 	if e.config.Drain.HasBegun() {
 		if p, exists := e.threads.depart(id); exists {
-			e.unpin(p, (*replica.Replica).Evacuate, done)
+			e.unpin(p, (*replica.Replica).Evacuate, func(err error) {
+				go func() {
+					e.config.Network.AwaitReads(ctx)
+					done(err)
+				}()
+			})
 			return
 		}
 	}

@@ -76,6 +76,7 @@ type executor struct {
 // Run serves until the executor has drained or ctx ends. It leaves no process behind.
 func Run(ctx context.Context, config Config) (err error) {
 	defer config.Network.Close()
+	config.Network.PassHandles()
 	e := &executor{config: config, forecasts: forecast.New()}
 	if e.children, err = reaper.New(); err != nil {
 		return err
@@ -104,14 +105,14 @@ func Run(ctx context.Context, config Config) (err error) {
 	e.cache = objects.NewCache(config.ObjectCache, refs.NewFetcher(config.Network, e.link.Storage, e.link.CheckExecutor).Get)
 	e.results = objects.NewResults(e.cache, e.link.Storage.Request)
 	e.replicaNode = replica.Node{
-		Name: config.Name, MaxPayload: config.MaxPayload, Drain: config.Drain,
+		Name: config.Name, Drain: config.Drain,
 		Keep: e.keep, Report: e.link.Report, ReportSoon: e.link.ReportSoon, Coalesce: config.Network.Coalesce,
 		Broker: broker.Node{
 			Request: e.link.Schedulers.Request,
 			Call: func(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
 				return failover.Call(ctx, e.link.Schedulers, m, chunk)
 			},
-			Values: e.results, Drain: config.Drain, MaxPayload: config.MaxPayload, ReportSoon: e.link.ReportSoon,
+			Values: e.results, Drain: config.Drain, ReportSoon: e.link.ReportSoon,
 		},
 	}
 	folders, err := workdir.Open(ctx, config.WorkDir, config.Name, config.Log)

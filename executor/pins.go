@@ -36,7 +36,7 @@ func (e *executor) handleMonitor(ctx context.Context, monitor *transport.Peer, m
 	case *pb.Message_DeleteFunction:
 		e.launcher.FunctionDeleted(body.DeleteFunction.Name)
 	case *pb.Message_DepartThread:
-		e.departThread(body.DepartThread.Thread, respond)
+		e.departThread(ctx, body.DepartThread.Thread, respond)
 	}
 }
 

@@ -41,6 +41,10 @@ const (
 	// It is a JSON object: "key", and for a result that an executor has kept, that
 	// executor's address as "holder". "size" is optional, and guides routing.
 	Codec_CODEC_REFERENCE Codec = 6
+	// A pickle and its large buffers as one value. It is the number of pieces and the size of each, as
+	// little-endian 64-bit numbers, and then the pieces, each at a multiple of 64 bytes. The last piece is the
+	// pickle. A client that does not accept handles gets the pieces as CODEC_BUFFER and CODEC_PICKLE.
+	Codec_CODEC_PACKED_PICKLE Codec = 7
 )
 
 // Enum value maps for Codec.
@@ -53,15 +57,17 @@ var (
 		4: "CODEC_BUFFER",
 		5: "CODEC_KEYWORD",
 		6: "CODEC_REFERENCE",
+		7: "CODEC_PACKED_PICKLE",
 	}
 	Codec_value = map[string]int32{
-		"CODEC_UNSPECIFIED": 0,
-		"CODEC_JSON":        1,
-		"CODEC_BYTES":       2,
-		"CODEC_PICKLE":      3,
-		"CODEC_BUFFER":      4,
-		"CODEC_KEYWORD":     5,
-		"CODEC_REFERENCE":   6,
+		"CODEC_UNSPECIFIED":   0,
+		"CODEC_JSON":          1,
+		"CODEC_BYTES":         2,
+		"CODEC_PICKLE":        3,
+		"CODEC_BUFFER":        4,
+		"CODEC_KEYWORD":       5,
+		"CODEC_REFERENCE":     6,
+		"CODEC_PACKED_PICKLE": 7,
 	}
 )
 
@@ -157,7 +163,9 @@ type Value struct {
 	// If not zero, the data is this frame of the ZeroMQ message, the envelope
 	// being frame 0. No two values name one frame. hotpin sends every value of
 	// 64 KiB or more that way.
-	Frame         uint32 `protobuf:"varint,3,opt,name=frame,proto3" json:"frame,omitempty"`
+	Frame uint32 `protobuf:"varint,3,opt,name=frame,proto3" json:"frame,omitempty"`
+	// If set, the value has no data, which its receiver reads through this handle.
+	Handle        *Handle `protobuf:"bytes,4,opt,name=handle,proto3" json:"handle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -211,6 +219,13 @@ func (x *Value) GetFrame() uint32 {
 		return x.Frame
 	}
 	return 0
+}
+
+func (x *Value) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
 }
 
 // Call runs a function or a DAG on the message's values. A successful response
@@ -676,11 +691,12 @@ var File_hotpin_v1_call_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x14hotpin/v1/call.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\"Y\n" +
+	"\x14hotpin/v1/call.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14hotpin/v1/bulk.proto\"\x84\x01\n" +
 	"\x05Value\x12&\n" +
 	"\x05codec\x18\x01 \x01(\x0e2\x10.hotpin.v1.CodecR\x05codec\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
-	"\x05frame\x18\x03 \x01(\rR\x05frame\"\xaf\x03\n" +
+	"\x05frame\x18\x03 \x01(\rR\x05frame\x12)\n" +
+	"\x06handle\x18\x04 \x01(\v2\x11.hotpin.v1.HandleR\x06handle\"\xaf\x03\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +
@@ -712,7 +728,7 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x06Credit\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x16\n" +
 	"\x06window\x18\x02 \x01(\rR\x06window\x12\x16\n" +
-	"\x06closed\x18\x03 \x01(\bR\x06closed*\x8b\x01\n" +
+	"\x06closed\x18\x03 \x01(\bR\x06closed*\xa4\x01\n" +
 	"\x05Codec\x12\x15\n" +
 	"\x11CODEC_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -721,7 +737,8 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\fCODEC_PICKLE\x10\x03\x12\x10\n" +
 	"\fCODEC_BUFFER\x10\x04\x12\x11\n" +
 	"\rCODEC_KEYWORD\x10\x05\x12\x13\n" +
-	"\x0fCODEC_REFERENCE\x10\x06*h\n" +
+	"\x0fCODEC_REFERENCE\x10\x06\x12\x17\n" +
+	"\x13CODEC_PACKED_PICKLE\x10\a*h\n" +
 	"\x06Accept\x12\x16\n" +
 	"\x12ACCEPT_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rACCEPT_PICKLE\x10\x01\x12\x11\n" +
@@ -752,17 +769,19 @@ var file_hotpin_v1_call_proto_goTypes = []any{
 	(*Cancel)(nil),              // 6: hotpin.v1.Cancel
 	(*CreditRequest)(nil),       // 7: hotpin.v1.CreditRequest
 	(*Credit)(nil),              // 8: hotpin.v1.Credit
-	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(*Handle)(nil),              // 9: hotpin.v1.Handle
+	(*durationpb.Duration)(nil), // 10: google.protobuf.Duration
 }
 var file_hotpin_v1_call_proto_depIdxs = []int32{
-	0, // 0: hotpin.v1.Value.codec:type_name -> hotpin.v1.Codec
-	1, // 1: hotpin.v1.Call.accept:type_name -> hotpin.v1.Accept
-	9, // 2: hotpin.v1.Call.timeout:type_name -> google.protobuf.Duration
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	0,  // 0: hotpin.v1.Value.codec:type_name -> hotpin.v1.Codec
+	9,  // 1: hotpin.v1.Value.handle:type_name -> hotpin.v1.Handle
+	1,  // 2: hotpin.v1.Call.accept:type_name -> hotpin.v1.Accept
+	10, // 3: hotpin.v1.Call.timeout:type_name -> google.protobuf.Duration
+	4,  // [4:4] is the sub-list for method output_type
+	4,  // [4:4] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_call_proto_init() }
@@ -770,6 +789,7 @@ func file_hotpin_v1_call_proto_init() {
 	if File_hotpin_v1_call_proto != nil {
 		return
 	}
+	file_hotpin_v1_bulk_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

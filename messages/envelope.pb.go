@@ -90,6 +90,10 @@ type Message struct {
 	//	*Message_Credit
 	//	*Message_Chunk
 	//	*Message_More
+	//	*Message_AcceptHandles
+	//	*Message_ReadPart
+	//	*Message_Part
+	//	*Message_ReleaseHandle
 	//	*Message_Hello
 	//	*Message_Deploy
 	//	*Message_DeleteFunction
@@ -273,6 +277,42 @@ func (x *Message) GetMore() *More {
 	if x != nil {
 		if x, ok := x.Body.(*Message_More); ok {
 			return x.More
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetAcceptHandles() *AcceptHandles {
+	if x != nil {
+		if x, ok := x.Body.(*Message_AcceptHandles); ok {
+			return x.AcceptHandles
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetReadPart() *ReadPart {
+	if x != nil {
+		if x, ok := x.Body.(*Message_ReadPart); ok {
+			return x.ReadPart
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetPart() *Part {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Part); ok {
+			return x.Part
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetReleaseHandle() *ReleaseHandle {
+	if x != nil {
+		if x, ok := x.Body.(*Message_ReleaseHandle); ok {
+			return x.ReleaseHandle
 		}
 	}
 	return nil
@@ -806,6 +846,23 @@ type Message_More struct {
 	More *More `protobuf:"bytes,10,opt,name=more,proto3,oneof"`
 }
 
+type Message_AcceptHandles struct {
+	// These carry large values, between any two peers.
+	AcceptHandles *AcceptHandles `protobuf:"bytes,12,opt,name=accept_handles,json=acceptHandles,proto3,oneof"`
+}
+
+type Message_ReadPart struct {
+	ReadPart *ReadPart `protobuf:"bytes,13,opt,name=read_part,json=readPart,proto3,oneof"`
+}
+
+type Message_Part struct {
+	Part *Part `protobuf:"bytes,14,opt,name=part,proto3,oneof"`
+}
+
+type Message_ReleaseHandle struct {
+	ReleaseHandle *ReleaseHandle `protobuf:"bytes,15,opt,name=release_handle,json=releaseHandle,proto3,oneof"`
+}
+
 type Message_Hello struct {
 	// From a client to a scheduler.
 	Hello *Hello `protobuf:"bytes,16,opt,name=hello,proto3,oneof"`
@@ -1044,6 +1101,14 @@ func (*Message_Credit) isMessage_Body() {}
 func (*Message_Chunk) isMessage_Body() {}
 
 func (*Message_More) isMessage_Body() {}
+
+func (*Message_AcceptHandles) isMessage_Body() {}
+
+func (*Message_ReadPart) isMessage_Body() {}
+
+func (*Message_Part) isMessage_Body() {}
+
+func (*Message_ReleaseHandle) isMessage_Body() {}
 
 func (*Message_Hello) isMessage_Body() {}
 
@@ -1769,9 +1834,11 @@ type Welcome struct {
 	MaxPayload uint64 `protobuf:"varint,1,opt,name=max_payload,json=maxPayload,proto3" json:"max_payload,omitempty"`
 	// Identifies the scheduler's network namespace. A client in another namespace cannot
 	// reach the loopback addresses in this scheduler's routes.
-	Loopback      string `protobuf:"bytes,2,opt,name=loopback,proto3" json:"loopback,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Loopback string `protobuf:"bytes,2,opt,name=loopback,proto3" json:"loopback,omitempty"`
+	// True if the scheduler can read values through handles.
+	AcceptsHandles bool `protobuf:"varint,3,opt,name=accepts_handles,json=acceptsHandles,proto3" json:"accepts_handles,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Welcome) Reset() {
@@ -1818,13 +1885,20 @@ func (x *Welcome) GetLoopback() string {
 	return ""
 }
 
+func (x *Welcome) GetAcceptsHandles() bool {
+	if x != nil {
+		return x.AcceptsHandles
+	}
+	return false
+}
+
 var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xad\x1a\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x8e\x1c\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1837,7 +1911,11 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x06credit\x18\a \x01(\v2\x11.hotpin.v1.CreditH\x00R\x06credit\x12(\n" +
 	"\x05chunk\x18\t \x01(\v2\x10.hotpin.v1.ChunkH\x00R\x05chunk\x12%\n" +
 	"\x04more\x18\n" +
-	" \x01(\v2\x0f.hotpin.v1.MoreH\x00R\x04more\x12(\n" +
+	" \x01(\v2\x0f.hotpin.v1.MoreH\x00R\x04more\x12A\n" +
+	"\x0eaccept_handles\x18\f \x01(\v2\x18.hotpin.v1.AcceptHandlesH\x00R\racceptHandles\x122\n" +
+	"\tread_part\x18\r \x01(\v2\x13.hotpin.v1.ReadPartH\x00R\breadPart\x12%\n" +
+	"\x04part\x18\x0e \x01(\v2\x0f.hotpin.v1.PartH\x00R\x04part\x12A\n" +
+	"\x0erelease_handle\x18\x0f \x01(\v2\x18.hotpin.v1.ReleaseHandleH\x00R\rreleaseHandle\x12(\n" +
 	"\x05hello\x18\x10 \x01(\v2\x10.hotpin.v1.HelloH\x00R\x05hello\x12+\n" +
 	"\x06deploy\x18\x11 \x01(\v2\x11.hotpin.v1.DeployH\x00R\x06deploy\x12D\n" +
 	"\x0fdelete_function\x18\x12 \x01(\v2\x19.hotpin.v1.DeleteFunctionH\x00R\x0edeleteFunction\x125\n" +
@@ -1948,11 +2026,12 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x05Hello\x12\x1f\n" +
 	"\vlast_resort\x18\x01 \x01(\bR\n" +
 	"lastResort\"\x06\n" +
-	"\x04Ping\"F\n" +
+	"\x04Ping\"o\n" +
 	"\aWelcome\x12\x1f\n" +
 	"\vmax_payload\x18\x01 \x01(\x04R\n" +
 	"maxPayload\x12\x1a\n" +
-	"\bloopback\x18\x02 \x01(\tR\bloopbackB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"\bloopback\x18\x02 \x01(\tR\bloopback\x12'\n" +
+	"\x0faccepts_handles\x18\x03 \x01(\bR\x0eacceptsHandlesB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_envelope_proto_rawDescOnce sync.Once
@@ -1982,82 +2061,86 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Credit)(nil),            // 11: hotpin.v1.Credit
 	(*Chunk)(nil),             // 12: hotpin.v1.Chunk
 	(*More)(nil),              // 13: hotpin.v1.More
-	(*Deploy)(nil),            // 14: hotpin.v1.Deploy
-	(*DeleteFunction)(nil),    // 15: hotpin.v1.DeleteFunction
-	(*GetStatus)(nil),         // 16: hotpin.v1.GetStatus
-	(*GetEvents)(nil),         // 17: hotpin.v1.GetEvents
-	(*GetLogs)(nil),           // 18: hotpin.v1.GetLogs
-	(*Drain)(nil),             // 19: hotpin.v1.Drain
-	(*Lookup)(nil),            // 20: hotpin.v1.Lookup
-	(*Rollback)(nil),          // 21: hotpin.v1.Rollback
-	(*Explain)(nil),           // 22: hotpin.v1.Explain
-	(*GetTrace)(nil),          // 23: hotpin.v1.GetTrace
-	(*GetNodes)(nil),          // 24: hotpin.v1.GetNodes
-	(*ChangeNodes)(nil),       // 25: hotpin.v1.ChangeNodes
-	(*Follow)(nil),            // 26: hotpin.v1.Follow
-	(*DirectReport)(nil),      // 27: hotpin.v1.DirectReport
-	(*GetActivity)(nil),       // 28: hotpin.v1.GetActivity
-	(*Hold)(nil),              // 29: hotpin.v1.Hold
-	(*GetMetrics)(nil),        // 30: hotpin.v1.GetMetrics
-	(*Submit)(nil),            // 31: hotpin.v1.Submit
-	(*GetResult)(nil),         // 32: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 33: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 34: hotpin.v1.Export
-	(*Import)(nil),            // 35: hotpin.v1.Import
-	(*Put)(nil),               // 36: hotpin.v1.Put
-	(*Get)(nil),               // 37: hotpin.v1.Get
-	(*Delete)(nil),            // 38: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 39: hotpin.v1.ListKeys
-	(*ListJobs)(nil),          // 40: hotpin.v1.ListJobs
-	(*GetJob)(nil),            // 41: hotpin.v1.GetJob
-	(*CountJobs)(nil),         // 42: hotpin.v1.CountJobs
-	(*RetryJobs)(nil),         // 43: hotpin.v1.RetryJobs
-	(*PurgeJobs)(nil),         // 44: hotpin.v1.PurgeJobs
-	(*CheckStore)(nil),        // 45: hotpin.v1.CheckStore
-	(*Report)(nil),            // 46: hotpin.v1.Report
-	(*Output)(nil),            // 47: hotpin.v1.Output
-	(*PinFunction)(nil),       // 48: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 49: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 50: hotpin.v1.Routes
-	(*Directory)(nil),         // 51: hotpin.v1.Directory
-	(*Departure)(nil),         // 52: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 53: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 54: hotpin.v1.GetMembership
-	(*History)(nil),           // 55: hotpin.v1.History
-	(*PutBundle)(nil),         // 56: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 57: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 58: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 59: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 60: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 61: hotpin.v1.TakeLease
-	(*ClaimJobs)(nil),         // 62: hotpin.v1.ClaimJobs
-	(*PutProfiles)(nil),       // 63: hotpin.v1.PutProfiles
-	(*GetRegistry)(nil),       // 64: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 65: hotpin.v1.Registry
-	(*SpendRetry)(nil),        // 66: hotpin.v1.SpendRetry
-	(*Error)(nil),             // 67: hotpin.v1.Error
-	(*Function)(nil),          // 68: hotpin.v1.Function
-	(*FunctionList)(nil),      // 69: hotpin.v1.FunctionList
-	(*Status)(nil),            // 70: hotpin.v1.Status
-	(*EventList)(nil),         // 71: hotpin.v1.EventList
-	(*LogPage)(nil),           // 72: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 73: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 74: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 75: hotpin.v1.DurableCall
-	(*ClaimedJobs)(nil),       // 76: hotpin.v1.ClaimedJobs
-	(*Exported)(nil),          // 77: hotpin.v1.Exported
-	(*Deployed)(nil),          // 78: hotpin.v1.Deployed
-	(*Entry)(nil),             // 79: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 80: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 81: hotpin.v1.Explanation
-	(*Trace)(nil),             // 82: hotpin.v1.Trace
-	(*Nodes)(nil),             // 83: hotpin.v1.Nodes
-	(*Activity)(nil),          // 84: hotpin.v1.Activity
-	(*JobPage)(nil),           // 85: hotpin.v1.JobPage
-	(*Job)(nil),               // 86: hotpin.v1.Job
-	(*JobCounts)(nil),         // 87: hotpin.v1.JobCounts
-	(*JobsChanged)(nil),       // 88: hotpin.v1.JobsChanged
-	(*StoreChecked)(nil),      // 89: hotpin.v1.StoreChecked
+	(*AcceptHandles)(nil),     // 14: hotpin.v1.AcceptHandles
+	(*ReadPart)(nil),          // 15: hotpin.v1.ReadPart
+	(*Part)(nil),              // 16: hotpin.v1.Part
+	(*ReleaseHandle)(nil),     // 17: hotpin.v1.ReleaseHandle
+	(*Deploy)(nil),            // 18: hotpin.v1.Deploy
+	(*DeleteFunction)(nil),    // 19: hotpin.v1.DeleteFunction
+	(*GetStatus)(nil),         // 20: hotpin.v1.GetStatus
+	(*GetEvents)(nil),         // 21: hotpin.v1.GetEvents
+	(*GetLogs)(nil),           // 22: hotpin.v1.GetLogs
+	(*Drain)(nil),             // 23: hotpin.v1.Drain
+	(*Lookup)(nil),            // 24: hotpin.v1.Lookup
+	(*Rollback)(nil),          // 25: hotpin.v1.Rollback
+	(*Explain)(nil),           // 26: hotpin.v1.Explain
+	(*GetTrace)(nil),          // 27: hotpin.v1.GetTrace
+	(*GetNodes)(nil),          // 28: hotpin.v1.GetNodes
+	(*ChangeNodes)(nil),       // 29: hotpin.v1.ChangeNodes
+	(*Follow)(nil),            // 30: hotpin.v1.Follow
+	(*DirectReport)(nil),      // 31: hotpin.v1.DirectReport
+	(*GetActivity)(nil),       // 32: hotpin.v1.GetActivity
+	(*Hold)(nil),              // 33: hotpin.v1.Hold
+	(*GetMetrics)(nil),        // 34: hotpin.v1.GetMetrics
+	(*Submit)(nil),            // 35: hotpin.v1.Submit
+	(*GetResult)(nil),         // 36: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 37: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 38: hotpin.v1.Export
+	(*Import)(nil),            // 39: hotpin.v1.Import
+	(*Put)(nil),               // 40: hotpin.v1.Put
+	(*Get)(nil),               // 41: hotpin.v1.Get
+	(*Delete)(nil),            // 42: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 43: hotpin.v1.ListKeys
+	(*ListJobs)(nil),          // 44: hotpin.v1.ListJobs
+	(*GetJob)(nil),            // 45: hotpin.v1.GetJob
+	(*CountJobs)(nil),         // 46: hotpin.v1.CountJobs
+	(*RetryJobs)(nil),         // 47: hotpin.v1.RetryJobs
+	(*PurgeJobs)(nil),         // 48: hotpin.v1.PurgeJobs
+	(*CheckStore)(nil),        // 49: hotpin.v1.CheckStore
+	(*Report)(nil),            // 50: hotpin.v1.Report
+	(*Output)(nil),            // 51: hotpin.v1.Output
+	(*PinFunction)(nil),       // 52: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 53: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 54: hotpin.v1.Routes
+	(*Directory)(nil),         // 55: hotpin.v1.Directory
+	(*Departure)(nil),         // 56: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 57: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 58: hotpin.v1.GetMembership
+	(*History)(nil),           // 59: hotpin.v1.History
+	(*PutBundle)(nil),         // 60: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 61: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 62: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 63: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 64: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 65: hotpin.v1.TakeLease
+	(*ClaimJobs)(nil),         // 66: hotpin.v1.ClaimJobs
+	(*PutProfiles)(nil),       // 67: hotpin.v1.PutProfiles
+	(*GetRegistry)(nil),       // 68: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 69: hotpin.v1.Registry
+	(*SpendRetry)(nil),        // 70: hotpin.v1.SpendRetry
+	(*Error)(nil),             // 71: hotpin.v1.Error
+	(*Function)(nil),          // 72: hotpin.v1.Function
+	(*FunctionList)(nil),      // 73: hotpin.v1.FunctionList
+	(*Status)(nil),            // 74: hotpin.v1.Status
+	(*EventList)(nil),         // 75: hotpin.v1.EventList
+	(*LogPage)(nil),           // 76: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 77: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 78: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 79: hotpin.v1.DurableCall
+	(*ClaimedJobs)(nil),       // 80: hotpin.v1.ClaimedJobs
+	(*Exported)(nil),          // 81: hotpin.v1.Exported
+	(*Deployed)(nil),          // 82: hotpin.v1.Deployed
+	(*Entry)(nil),             // 83: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 84: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 85: hotpin.v1.Explanation
+	(*Trace)(nil),             // 86: hotpin.v1.Trace
+	(*Nodes)(nil),             // 87: hotpin.v1.Nodes
+	(*Activity)(nil),          // 88: hotpin.v1.Activity
+	(*JobPage)(nil),           // 89: hotpin.v1.JobPage
+	(*Job)(nil),               // 90: hotpin.v1.Job
+	(*JobCounts)(nil),         // 91: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 92: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 93: hotpin.v1.StoreChecked
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -2070,91 +2153,95 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	11, // 7: hotpin.v1.Message.credit:type_name -> hotpin.v1.Credit
 	12, // 8: hotpin.v1.Message.chunk:type_name -> hotpin.v1.Chunk
 	13, // 9: hotpin.v1.Message.more:type_name -> hotpin.v1.More
-	4,  // 10: hotpin.v1.Message.hello:type_name -> hotpin.v1.Hello
-	14, // 11: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
-	15, // 12: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
-	16, // 13: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
-	17, // 14: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
-	18, // 15: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
-	19, // 16: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
-	20, // 17: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
-	21, // 18: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
-	22, // 19: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
-	23, // 20: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
-	24, // 21: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
-	25, // 22: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
-	26, // 23: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
-	27, // 24: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
-	28, // 25: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
-	29, // 26: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
-	30, // 27: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
-	5,  // 28: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
-	31, // 29: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	32, // 30: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	33, // 31: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	34, // 32: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	35, // 33: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	36, // 34: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	37, // 35: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	38, // 36: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	39, // 37: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	40, // 38: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
-	41, // 39: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
-	42, // 40: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
-	43, // 41: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
-	44, // 42: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
-	45, // 43: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
-	46, // 44: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	47, // 45: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	48, // 46: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	49, // 47: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	50, // 48: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	51, // 49: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	52, // 50: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	53, // 51: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	54, // 52: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	55, // 53: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	56, // 54: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	57, // 55: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	58, // 56: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	59, // 57: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	60, // 58: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	61, // 59: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	62, // 60: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
-	63, // 61: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
-	64, // 62: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	65, // 63: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	66, // 64: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
-	67, // 65: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	6,  // 66: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	68, // 67: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	69, // 68: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	70, // 69: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	71, // 70: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	72, // 71: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	73, // 72: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	74, // 73: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	75, // 74: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	76, // 75: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
-	77, // 76: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	78, // 77: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	79, // 78: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	80, // 79: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	81, // 80: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	82, // 81: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	83, // 82: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	65, // 83: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	84, // 84: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	85, // 85: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	86, // 86: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	87, // 87: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	88, // 88: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	89, // 89: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	90, // [90:90] is the sub-list for method output_type
-	90, // [90:90] is the sub-list for method input_type
-	90, // [90:90] is the sub-list for extension type_name
-	90, // [90:90] is the sub-list for extension extendee
-	0,  // [0:90] is the sub-list for field type_name
+	14, // 10: hotpin.v1.Message.accept_handles:type_name -> hotpin.v1.AcceptHandles
+	15, // 11: hotpin.v1.Message.read_part:type_name -> hotpin.v1.ReadPart
+	16, // 12: hotpin.v1.Message.part:type_name -> hotpin.v1.Part
+	17, // 13: hotpin.v1.Message.release_handle:type_name -> hotpin.v1.ReleaseHandle
+	4,  // 14: hotpin.v1.Message.hello:type_name -> hotpin.v1.Hello
+	18, // 15: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
+	19, // 16: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
+	20, // 17: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
+	21, // 18: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
+	22, // 19: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
+	23, // 20: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
+	24, // 21: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
+	25, // 22: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
+	26, // 23: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
+	27, // 24: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
+	28, // 25: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
+	29, // 26: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
+	30, // 27: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
+	31, // 28: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
+	32, // 29: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
+	33, // 30: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
+	34, // 31: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
+	5,  // 32: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
+	35, // 33: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	36, // 34: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	37, // 35: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	38, // 36: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	39, // 37: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	40, // 38: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	41, // 39: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	42, // 40: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	43, // 41: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	44, // 42: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
+	45, // 43: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
+	46, // 44: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
+	47, // 45: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
+	48, // 46: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
+	49, // 47: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
+	50, // 48: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	51, // 49: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	52, // 50: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	53, // 51: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	54, // 52: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	55, // 53: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	56, // 54: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	57, // 55: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	58, // 56: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	59, // 57: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	60, // 58: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	61, // 59: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	62, // 60: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	63, // 61: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	64, // 62: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	65, // 63: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	66, // 64: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
+	67, // 65: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
+	68, // 66: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	69, // 67: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	70, // 68: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
+	71, // 69: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,  // 70: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	72, // 71: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	73, // 72: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	74, // 73: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	75, // 74: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	76, // 75: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	77, // 76: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	78, // 77: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	79, // 78: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	80, // 79: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
+	81, // 80: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	82, // 81: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	83, // 82: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	84, // 83: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	85, // 84: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	86, // 85: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	87, // 86: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	69, // 87: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	88, // 88: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	89, // 89: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	90, // 90: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	91, // 91: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	92, // 92: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	93, // 93: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	94, // [94:94] is the sub-list for method output_type
+	94, // [94:94] is the sub-list for method input_type
+	94, // [94:94] is the sub-list for extension type_name
+	94, // [94:94] is the sub-list for extension extendee
+	0,  // [0:94] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2163,6 +2250,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		return
 	}
 	file_hotpin_v1_activity_proto_init()
+	file_hotpin_v1_bulk_proto_init()
 	file_hotpin_v1_call_proto_init()
 	file_hotpin_v1_cluster_proto_init()
 	file_hotpin_v1_direct_proto_init()
@@ -2183,6 +2271,10 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Credit)(nil),
 		(*Message_Chunk)(nil),
 		(*Message_More)(nil),
+		(*Message_AcceptHandles)(nil),
+		(*Message_ReadPart)(nil),
+		(*Message_Part)(nil),
+		(*Message_ReleaseHandle)(nil),
 		(*Message_Hello)(nil),
 		(*Message_Deploy)(nil),
 		(*Message_DeleteFunction)(nil),

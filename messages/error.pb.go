@@ -197,7 +197,10 @@ type Error struct {
 	Interrupted bool `protobuf:"varint,7,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
 	// With ERROR_CODE_CRASHED: the worker had begun other calls too, so any of them may have killed it.
 	// With ERROR_CODE_TIMED_OUT: all its calls were stuck, so any of them may have blocked it.
-	Shared        bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
+	Shared bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
+	// The transfer of a large value was cut off. The request is then worth sending again,
+	// as failover allows, even to the same member.
+	CutOff        bool `protobuf:"varint,9,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -288,6 +291,13 @@ func (x *Error) GetShared() bool {
 	return false
 }
 
+func (x *Error) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
+	}
+	return false
+}
+
 // Exception is what the user's code raised.
 type Exception struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -363,7 +373,7 @@ var File_hotpin_v1_error_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\x90\x02\n" +
+	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xa9\x02\n" +
 	"\x05Error\x12(\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x14.hotpin.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x122\n" +
@@ -372,7 +382,8 @@ const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\x04step\x18\x05 \x01(\tR\x04step\x12\x10\n" +
 	"\x03key\x18\x06 \x01(\tR\x03key\x12 \n" +
 	"\vinterrupted\x18\a \x01(\bR\vinterrupted\x12\x16\n" +
-	"\x06shared\x18\b \x01(\bR\x06shared\"o\n" +
+	"\x06shared\x18\b \x01(\bR\x06shared\x12\x17\n" +
+	"\acut_off\x18\t \x01(\bR\x06cutOff\"o\n" +
 	"\tException\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +

@@ -68,6 +68,23 @@ func Interrupted(err error) bool {
 	return coded.GetInterrupted()
 }
 
+// CutOff returns the error of a request whose large value could not be read because of err. If the fault
+// was the cluster's, the request may be sent again, and failover says whether it may have been carried out.
+func CutOff(err error, failover Failover) *Error {
+	cause := AsError(err)
+	failure := Errorf(cause.Code, "%s", cause.Message)
+	if cause.Code == ErrUnavailable {
+		failure.CutOff, failure.Failover = true, failover
+	}
+	return failure
+}
+
+// IsCutOff reports whether err, which may be nil, says that the transfer of a large value was cut off.
+func IsCutOff(err error) bool {
+	coded, _ := errors.AsType[*Error](err)
+	return coded.GetCutOff()
+}
+
 // Error returns the message, followed by the traceback if there is one.
 func (e *Error) Error() string {
 	if traceback := e.GetException().GetTraceback(); traceback != "" {
@@ -97,6 +114,7 @@ func AsError(err error) *Error {
 	default:
 		wrapped := Errorf(coded.Code, "%s", err.Error())
 		wrapped.Failover, wrapped.Step, wrapped.Key, wrapped.Interrupted = coded.Failover, coded.Step, coded.Key, coded.Interrupted
+		wrapped.CutOff = coded.CutOff
 		return wrapped
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 // Protocol is the version of the protocol between members. It rises only with a
 // change that older members cannot ignore.
-const Protocol = 2
+const Protocol = 3
 
 // Short names for the enums' values.
 const (
@@ -26,6 +26,8 @@ const (
 	Buffer  = Codec_CODEC_BUFFER
 	Keyword = Codec_CODEC_KEYWORD
 	Ref     = Codec_CODEC_REFERENCE
+	// PackedPickle holds a pickle together with its buffers.
+	PackedPickle = Codec_CODEC_PACKED_PICKLE
 
 	AcceptJSON       = Accept_ACCEPT_UNSPECIFIED
 	AcceptPickle     = Accept_ACCEPT_PICKLE

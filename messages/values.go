@@ -16,13 +16,20 @@ const StreamWindow = 16
 func PayloadSize(values []*Value) int {
 	size := 0
 	for _, v := range values {
-		size += len(v.GetData())
+		size += v.Len()
 	}
 	return size
 }
 
+// Len is the size of the value's data, whether the value holds it or has a handle to it.
+func (v *Value) Len() int { return len(v.GetData()) + int(v.GetHandle().GetSize()) }
+
+// IsKnown reports whether a value may have the codec.
+func (c Codec) IsKnown() bool { return c >= JSON && c <= PackedPickle }
+
 // Use passes the value's data to read, which must keep none of it. In a tier that
 // forwards values, the data may be memory that lasts only as long as the Value.
+// A value that has a handle has no data here; package bulk reads it.
 func (v *Value) Use(read func(data []byte)) {
 	read(v.GetData())
 	runtime.KeepAlive(v)
@@ -70,7 +77,7 @@ func (v *Value) Decode(target any) error {
 			return errors.New("the value is bytes and not JSON; decode it into a []byte")
 		}
 		return nil
-	case Pickle:
+	case Pickle, PackedPickle:
 		return errors.New("the value is a pickle, which only Python can read; have Python send or return JSON or bytes")
 	}
 	return errors.New("the value is one that only Python can read; send JSON or bytes, and no keyword arguments")
@@ -125,7 +132,7 @@ func ValidateArguments(values []*Value) error {
 	number, before := 1, JSON
 	for i, v := range values {
 		switch codec := v.Codec; {
-		case codec < JSON || codec > Ref:
+		case !codec.IsKnown():
 			return Errorf(ErrInvalid, "argument %d has the codec %s; use %s or %s", number, codec, JSON, Bytes)
 		case (before == Buffer && codec != Buffer && codec != Pickle) || (before == Keyword && codec == Keyword):
 			return Errorf(ErrInvalid, "in argument %d, %s cannot follow %s", number, codec, before)

@@ -52,7 +52,8 @@ func (s *scheduler) greet(client *transport.Peer, id uint64, hello *pb.Hello) *p
 	if err := s.gate.welcome(client, hello.GetLastResort()); err != nil {
 		return pb.Respond(id, err)
 	}
-	return pb.Answer(id, &pb.GenericResponse_Welcome{Welcome: &pb.Welcome{MaxPayload: uint64(s.config.MaxPayload), Loopback: transport.Loopback()}})
+	welcome := &pb.Welcome{MaxPayload: uint64(s.config.MaxPayload), Loopback: transport.Loopback(), AcceptsHandles: true}
+	return pb.Answer(id, &pb.GenericResponse_Welcome{Welcome: welcome})
 }
 
 // refuseUnread turns a request away if its client has stopped reading, and reports whether it did.

@@ -32,5 +32,6 @@ func (s *scheduler) drain(ctx context.Context, stopJobs func()) {
 	}
 	s.dispatcher.Abort()
 	stopJobs()
+	s.config.Network.AwaitReads(ctx)
 	time.Sleep(time.Until(lingerUntil))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hotpin/hotpin/internal/call/dispatch"
 	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
@@ -154,10 +155,14 @@ func (s *scheduler) deploy(ctx context.Context, m *pb.Message) (*pb.Message, err
 	if err := cmp.Or(deploy.Validate(), s.checkPayload("the code", m.Values)); err != nil {
 		return nil, err
 	}
-	if err := nameBundles(deploy, m.Values); err != nil {
+	archives, err := bulk.Load(ctx, m.Values)
+	if err != nil {
+		return nil, pb.CutOff(err, pb.FailoverSafe)
+	}
+	if err := nameBundles(deploy, archives); err != nil {
 		return nil, err
 	}
-	for _, archive := range m.Values {
+	for _, archive := range archives {
 		if _, err := s.link.Storage.Request(ctx, &pb.Message{Values: []*pb.Value{archive}, Body: &pb.Message_PutBundle{PutBundle: &pb.PutBundle{}}}); err != nil {
 			return nil, fmt.Errorf("%s was not deployed, because storage cannot take its code: %w", deploy.Functions[0].Name, err)
 		}

@@ -60,6 +60,7 @@ func Run(ctx context.Context, config Config) error {
 		s.relays.running.Wait()
 	}()
 
+	config.Network.PassHandles()
 	s.link = member.NewLink(config.Config, member.Tier{
 		Tier:     pb.Scheduler,
 		Report:   s.report,

@@ -43,7 +43,7 @@ func (r *replica) send(frame workerproto.Frame) {
 	if frame.Size() <= workerproto.MaxPacket {
 		_, _ = r.replies.Write(frame.Append(nil))
 	} else {
-		_, _ = frame.WriteTo(r.replies)
+		_ = frame.Write(r.replies, nil)
 	}
 }
 

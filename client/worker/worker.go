@@ -60,7 +60,7 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 		syscall.CloseOnExec(fd)
 		return os.NewFile(uintptr(fd), "hotpin")
 	}
-	_ = syscall.Close(workerproto.ResultSlotsFD) // Shared memory for results is optional, and this worker does not use it.
+	_ = errors.Join(syscall.Close(workerproto.ResultSlotsFD), syscall.Close(workerproto.DescriptorsFD)) // Shared memory is optional, and this worker does not use it.
 	calls, control := inherit(workerproto.CallsFD), &workerproto.Reader{From: bufio.NewReader(inherit(workerproto.ControlFD))}
 	r := newReplica(inherit(workerproto.RepliesFD))
 

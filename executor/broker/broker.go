@@ -21,6 +21,7 @@ import (
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	"github.com/hotpin/hotpin/internal/host/shutdown"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 const (
@@ -34,6 +35,7 @@ var errCancelled = pb.Errorf(pb.ErrCancelled, "the call was cancelled")
 
 // Values is the node's access to stored values and kept results.
 type Values interface {
+	// Get returns values that the caller must release.
 	Get(context.Context, pb.Reference) ([]*pb.Value, error)
 	Release(key string)
 }
@@ -46,7 +48,6 @@ type Node struct {
 	Call       func(ctx context.Context, m *pb.Message, chunk func(values []*pb.Value, taken func())) (*pb.Message, error)
 	Values     Values
 	Drain      *shutdown.Drain
-	MaxPayload int
 	// ReportSoon asks for a report to the monitors.
 	ReportSoon func()
 }
@@ -129,47 +130,74 @@ func (b *Broker) start(key requestKey, q *request, work func(context.Context)) {
 	}()
 }
 
-// Resolve replaces each reference among a call's arguments with its values, and calls done on another goroutine.
+// Resolve replaces each reference among a call's arguments with its values, and brings the large values into
+// shared memory. It calls done on another goroutine, and releases the values when that returns.
 func (b *Broker) Resolve(call uint64, args []*pb.Value, done func([]*pb.Value, error)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.start(requestKey{workerproto.Fetch, call}, &request{call: call}, func(ctx context.Context) { done(b.resolve(ctx, args)) })
+	b.start(requestKey{workerproto.Fetch, call}, &request{call: call}, func(ctx context.Context) {
+		resolved := make([][]*pb.Value, len(args))
+		if err := b.resolve(ctx, args, resolved); err != nil {
+			done(nil, err)
+		} else {
+			done(slices.Concat(resolved...), nil)
+		}
+		for _, values := range resolved {
+			bulk.Release(values)
+		}
+	})
 }
 
-func (b *Broker) resolve(ctx context.Context, args []*pb.Value) ([]*pb.Value, error) {
-	resolved := make([][]*pb.Value, len(args))
+// resolve fills resolved with the values of each argument.
+func (b *Broker) resolve(ctx context.Context, args []*pb.Value, resolved [][]*pb.Value) error {
 	fetches, ctx := errgroup.WithContext(ctx)
 	fetches.SetLimit(maxFetches)
 	for i, arg := range args {
-		if resolved[i] = args[i : i+1]; arg.Codec != pb.Ref {
+		if arg.Codec != pb.Ref && arg.Handle == nil {
+			resolved[i] = args[i : i+1]
 			continue
 		}
 		fetches.Go(func() (err error) {
-			ref := arg.Reference()
-			if resolved[i], err = b.node.Values.Get(ctx, ref); err == nil {
-				return nil
-			}
-			failure := pb.AsError(fmt.Errorf("%s did not run, because an argument could not be fetched: %w", b.function, err))
-			if failure.Failover = pb.NoFailover; errors.Is(err, pb.ErrNotFound) {
-				failure.Code, failure.Key = pb.ErrLost, ref.Key
-			}
-			return failure
+			resolved[i], err = b.fetch(ctx, arg)
+			return err
 		})
 	}
 	err, count := fetches.Wait(), 0
 	for _, values := range resolved {
 		if count += len(values); count > workerproto.MaxValues {
-			return nil, pb.Errorf(pb.ErrTooLarge, "%s did not run, because its arguments come to over %d values; pass fewer", b.function, workerproto.MaxValues)
+			return pb.Errorf(pb.ErrTooLarge, "%s did not run, because its arguments come to over %d values; pass fewer", b.function, workerproto.MaxValues)
 		}
 	}
-	return slices.Concat(resolved...), err
+	return err
+}
+
+// fetch returns the values that a reference or a handle stands for.
+func (b *Broker) fetch(ctx context.Context, arg *pb.Value) (values []*pb.Value, err error) {
+	ref := arg.Reference()
+	if arg.Codec == pb.Ref {
+		values, err = b.node.Values.Get(ctx, ref)
+	} else {
+		values, err = bulk.Share(ctx, []*pb.Value{arg})
+	}
+	if err == nil {
+		return values, nil
+	}
+	err = fmt.Errorf("%s did not run, because an argument could not be fetched: %w", b.function, err)
+	if arg.Codec != pb.Ref {
+		return nil, pb.CutOff(err, pb.FailoverSafe) // The caller still has the value, and can send it again.
+	}
+	failure := pb.AsError(err)
+	if failure.Failover, failure.CutOff = pb.NoFailover, false; errors.Is(err, pb.ErrNotFound) {
+		failure.Code, failure.Key = pb.ErrLost, ref.Key
+	}
+	return nil, failure
 }
 
 // Serve acts on a Request frame. Depth and traceparent are those of the call that made the request.
 func (b *Broker) Serve(frame workerproto.Frame, depth uint32, traceparent string) {
 	m, err := frame.DecodeMessage()
-	if frame.Oversize > 0 {
-		err = pb.TooLarge("the request", frame.Oversize, b.node.MaxPayload)
+	if frame.Refusal != nil {
+		err = frame.Refusal
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -196,13 +224,16 @@ func (b *Broker) Serve(frame workerproto.Frame, depth uint32, traceparent string
 			job.Traceparent = cmp.Or(job.Traceparent, traceparent)
 		}
 		q := &request{call: frame.Extra, function: fmt.Sprintf("%.*s", limit.NameBytes, m.GetCall().GetFunction())}
+		m.Values = bulk.Retain(m.Values)
 		b.start(requestKey{workerproto.Request, id}, q, func(ctx context.Context) { b.run(ctx, id, q, m) })
 	}
 }
 
+// answer sends the worker a chunk or a response, and releases its values.
 func (b *Broker) answer(id uint64, m *pb.Message) {
 	values, _ := workerproto.EncodeMessage(m) // The message came as protobuf, so it encodes.
 	b.post(workerproto.Frame{Kind: workerproto.Answer, ID: id, Values: values})
+	bulk.Release(m.Values)
 }
 
 // run carries out a request and answers it.
@@ -217,6 +248,7 @@ func (b *Broker) run(ctx context.Context, id uint64, q *request, m *pb.Message) 
 		q.taken = taken
 		b.answer(id, &pb.Message{Values: values, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
 	})
+	bulk.Release(m.Values)
 	unserved := errors.Is(err, pb.ErrUnavailable) || errors.Is(err, pb.ErrNoCapacity)
 	if pb.Interrupted(err) || (unserved && (awake.Frozen() != frozen || b.node.Drain.HasBegun())) {
 		b.onDisrupted(q.call)

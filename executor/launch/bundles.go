@@ -13,6 +13,7 @@ import (
 	"github.com/hotpin/hotpin/executor/workdir"
 	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 	"github.com/hotpin/hotpin/python"
 )
 
@@ -89,6 +90,9 @@ func (c *bundleCache) get(ctx context.Context, digest string) (unpacked *workdir
 
 func (c *bundleCache) unpack(ctx context.Context, digest string) (unpacked *workdir.Bundle, err error) {
 	response, err := c.storage(ctx, &pb.Message{Body: &pb.Message_GetBundle{GetBundle: &pb.GetBundle{Digest: digest}}})
+	if err == nil {
+		response.Values, err = bulk.Load(ctx, response.Values)
+	}
 	intact := false
 	if len(response.GetValues()) == 1 {
 		response.Values[0].Use(func(archive []byte) { intact = bundle.Digest(archive) == digest })

@@ -237,6 +237,7 @@ func (l *Launch) workerSpec(cpus *cpu.Allocation) worker.Spec {
 		Concurrency: f.Options.ConcurrencyOrDefault(),
 		BatchSize:   int(f.Options.GetBatchSize()),
 		MaxPayload:  l.launcher.config.MaxPayload,
+		SharedMemory: f.Options.GetMemory() == 0,
 	}
 	return worker.Spec{Command: command(l.dir, l.env, l.program), Settings: settings, Serial: l.spec.Serial, Output: l.output, Isolate: cpus.AddWorker}
 }

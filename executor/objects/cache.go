@@ -1,10 +1,12 @@
 // Package objects holds values in an executor's memory, within one limit in bytes. [Results] holds the results
 // that the executor keeps for their callers. [Cache] holds copies of what its functions have read, in the room that is left.
 //
-// Both are safe for concurrent use.
+// A large value is in a file that every replica on the node maps, so the node holds it once. Both types hold references
+// of their own, and return new ones that the caller must release with [bulk.Release]. Both are safe for concurrent use.
 package objects
 
 import (
+	"errors"
 	"context"
 	"math"
 	"strings"
@@ -12,9 +14,10 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
-	"golang.org/x/sync/singleflight"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/resend"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 const (
@@ -32,15 +35,23 @@ type Request func(context.Context, *pb.Message) (*pb.Message, error)
 
 // Cache holds copies of values, and evicts the least recently used.
 type Cache struct {
-	limit    int
-	fetch    Request
-	fetching singleflight.Group
+	limit int
+	fetch Request
 
 	mu       sync.Mutex // Guards the fields below.
 	copies   *simplelru.LRU[string, item]
 	size     int             // Of the copies.
 	reserved int             // The part of the limit that kept results take.
 	awaited  map[string]bool // The keys that are being fetched, and have not been dropped meanwhile.
+	flights  map[string]*flight // By the object's key.
+}
+
+// flight is one fetch of an object, which all the calls that want the object share.
+type flight struct {
+	done    chan struct{} // Closed once values and err are set.
+	values  []*pb.Value
+	err     error
+	holders int // The calls that wait, and the fetch itself. The last to leave releases the values.
 }
 
 type item struct {
@@ -58,8 +69,11 @@ func (i item) expired() bool { return !i.expiry.IsZero() && time.Now().After(i.e
 
 // NewCache returns an empty cache, which sends a Get to fetch for each value that it lacks.
 func NewCache(limit int, fetch Request) *Cache {
-	c := &Cache{limit: limit, fetch: fetch, awaited: map[string]bool{}}
-	c.copies, _ = simplelru.NewLRU(math.MaxInt, func(_ string, gone item) { c.size -= sizeOf(gone.values) }) // It fails only for a size under 1.
+	c := &Cache{limit: limit, fetch: fetch, awaited: map[string]bool{}, flights: map[string]*flight{}}
+	c.copies, _ = simplelru.NewLRU(math.MaxInt, func(_ string, gone item) { // It fails only for a size under 1.
+		c.size -= sizeOf(gone.values)
+		bulk.Release(gone.values)
+	})
 	return c
 }
 
@@ -80,58 +94,107 @@ func (c *Cache) get(ctx context.Context, ref pb.Reference) ([]*pb.Value, error) 
 	if !pb.IsObject(ref.Key) {
 		return c.refresh(ctx, ref)
 	}
-	// Calls that want the same object share one fetch, so the end of one call must not end the fetch.
+	f := c.join(ctx, ref)
+	defer c.leave(f)
 	select {
-	case outcome := <-c.fetching.DoChan(ref.Key, func() (any, error) { return c.refresh(context.WithoutCancel(ctx), ref) }):
-		return outcome.Val.([]*pb.Value), outcome.Err
+	case <-f.done:
+		return bulk.Retain(f.values), f.err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
 }
 
+// join returns the fetch of an object, and starts it if there is none. The end of one call does not end the fetch.
+func (c *Cache) join(ctx context.Context, ref pb.Reference) *flight {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f := c.flights[ref.Key]
+	if f == nil {
+		f = &flight{done: make(chan struct{}), holders: 1}
+		c.flights[ref.Key] = f
+		go func() {
+			defer c.leave(f)
+			f.values, f.err = c.refresh(context.WithoutCancel(ctx), ref)
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			delete(c.flights, ref.Key)
+			close(f.done)
+		}()
+	}
+	f.holders++
+	return f
+}
+
+func (c *Cache) leave(f *flight) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f.holders--; f.holders == 0 {
+		bulk.Release(f.values)
+	}
+}
+
 func (c *Cache) refresh(ctx context.Context, ref pb.Reference) ([]*pb.Value, error) {
 	known, _ := c.find(ref.Key)
+	defer bulk.Release(known.values)
 	c.mu.Lock()
 	c.awaited[ref.Key] = true
 	c.mu.Unlock()
-	response, err := c.fetch(ctx, &pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: ref.Key, Holder: ref.Holder, UnlessVersion: known.version}}})
+	entry, values, err := c.download(ctx, &pb.Get{Key: ref.Key, Holder: ref.Holder, UnlessVersion: known.version})
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	defer delete(c.awaited, ref.Key)
 	switch {
 	case err != nil:
 		return nil, err
-	case response.Values == nil:
-		return known.values, nil
+	case len(values) == 0:
+		return bulk.Retain(known.values), nil
 	case c.awaited[ref.Key]:
-		entry := response.GetResponse().GetEntry()
-		i := item{key: ref.Key, version: entry.GetVersion(), values: response.Values}
+		i := item{key: ref.Key, version: entry.GetVersion(), values: bulk.Retain(values)}
 		if expires := entry.GetExpires(); expires != nil {
 			i.expiry = time.Now().Add(time.Until(expires.AsTime()))
 		}
 		c.add(i)
 	}
-	return response.Values, nil
+	return values, nil
 }
 
+// download asks again if the member that has the value goes while it is being read, since storage or another of its members may have it too.
+func (c *Cache) download(ctx context.Context, get *pb.Get) (*pb.Entry, []*pb.Value, error) {
+	request := &pb.Message{Body: &pb.Message_Get{Get: get}}
+	for attempts := resend.Start(request); ; {
+		response, err := c.fetch(ctx, request)
+		if err != nil {
+			return nil, nil, err
+		}
+		values, err := bulk.Share(ctx, response.Values)
+		if !errors.Is(err, pb.ErrUnavailable) || !attempts.Again(resend.Lost) {
+			return response.GetResponse().GetEntry(), values, err
+		}
+	}
+}
+
+// find returns a copy whose values the caller must release.
 func (c *Cache) find(key string) (item, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if i, ok := c.copies.Get(key); ok && !i.expired() {
+		i.values = bulk.Retain(i.values)
 		return i, true
 	}
 	return item{}, false
 }
 
-// add caches a copy if it fits. The caller holds the lock.
+// add caches a copy if it fits, and otherwise releases it. The caller holds the lock.
 func (c *Cache) add(i item) {
 	if pb.IsObject(i.key) && strings.HasSuffix(i.key, interimSuffix) {
 		i.expiry = time.Now().Add(interimTTL)
 	}
-	if c.copies.Remove(i.key); c.makeRoom(sizeOf(i.values)) {
-		c.copies.Add(i.key, i)
-		c.size += sizeOf(i.values)
+	if c.copies.Remove(i.key); !c.makeRoom(sizeOf(i.values)) {
+		bulk.Release(i.values)
+		return
 	}
+	c.copies.Add(i.key, i)
+	c.size += sizeOf(i.values)
 }
 
 // makeRoom evicts copies until size more bytes fit, or reports false if they never could. The caller holds the lock.
@@ -180,7 +243,7 @@ func (c *Cache) orphans() map[string][]*pb.Value {
 	orphans := map[string][]*pb.Value{}
 	for _, i := range c.copies.Values() {
 		if i.orphaned {
-			orphans[i.key] = i.values
+			orphans[i.key] = bulk.Retain(i.values)
 		}
 	}
 	return orphans

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // Results holds each kept result until its owner releases it or departs. It decides nothing else about
@@ -40,7 +41,7 @@ func (r *Results) Keep(owner any, values []*pb.Value, interim bool) string {
 	if interim {
 		key += interimSuffix // The key carries this so that the nodes that copy the result know it too.
 	}
-	r.kept[key] = result{values, owner}
+	r.kept[key] = result{bulk.Retain(values), owner}
 	return key
 }
 
@@ -49,10 +50,12 @@ func (r *Results) Local(key string) ([]*pb.Value, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if kept, ok := r.kept[key]; ok {
-		return kept.values, nil
+		return bulk.Retain(kept.values), nil
 	}
-	if i, ok := r.cache.find(key); ok && pb.IsObject(key) {
-		return i.values, nil
+	if pb.IsObject(key) {
+		if i, ok := r.cache.find(key); ok {
+			return i.values, nil
+		}
 	}
 	return nil, pb.NoEntry(key)
 }
@@ -75,6 +78,7 @@ func (r *Results) Release(key string) {
 	reserved := 0
 	if kept, ok := r.kept[key]; ok {
 		reserved = sizeOf(kept.values)
+		bulk.Release(kept.values)
 		delete(r.kept, key)
 	}
 	if r.cache.drop(key, reserved); r.spilled[key] {
@@ -101,7 +105,7 @@ func (r *Results) Spill(ctx context.Context) error {
 	r.mu.Lock()
 	all := r.cache.orphans()
 	for key, kept := range r.kept {
-		all[key] = kept.values
+		all[key] = bulk.Retain(kept.values)
 	}
 	r.spilled = map[string]bool{}
 	r.mu.Unlock()
@@ -109,7 +113,8 @@ func (r *Results) Spill(ctx context.Context) error {
 		r.mu.Lock()
 		r.spilled[key] = true
 		r.mu.Unlock()
-		if _, err := r.storage(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}}); err != nil {
+		_, err := r.storage(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
+		if bulk.Release(values); err != nil {
 			return err
 		}
 	}

@@ -22,7 +22,10 @@ const (
 var emptyingTimeout = backoff.Exponential{Min: time.Second, Max: time.Second << 16}
 
 // batch is calls that were scheduled together. With no batch size, each call is a batch.
-type batch struct{ unanswered int }
+type batch struct {
+	unanswered int
+	fetches fetches
+}
 
 // batched is the strategy for a worker with concurrency or a batch size. The worker is given only calls that it can begin.
 //
@@ -121,7 +124,7 @@ func (b *batched) releaseBatches() {
 			b.feedAfter(wait)
 			return
 		}
-		started, now := &batch{len(members)}, awake.Now()
+		started, now := &batch{unanswered: len(members)}, awake.Now()
 		for _, c := range members {
 			c.batch, c.began = started, now
 			if timeout := options.GetTimeout().AsDuration(); timeout > 0 {
@@ -150,6 +153,10 @@ func (b *batched) takeBackIfStalled() {
 // cancelOverdue asks the worker to stop a call that is past its timeout. Killing the worker at once would end its other calls too.
 func (b *batched) cancelOverdue(c *call) {
 	if b.queue.find(c.id) == nil {
+		return
+	}
+	if left := b.function.Options.GetTimeout().AsDuration() - awake.Since(c.fetches().start(c.began)); left > 0 {
+		c.timer.Reset(left)
 		return
 	}
 	b.pipeline.stop(c, errTimedOut(b.function))

@@ -20,7 +20,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// grantTimeout is how long a sender has to use new credit. It is enough to send the largest payload.
+// grantTimeout is how long a sender has to use new credit.
 const grantTimeout = time.Second
 
 var (
@@ -53,7 +53,7 @@ type Worker interface {
 type Broker interface {
 	// Serve starts a worker's request. Depth and traceparent are those of the call that made it.
 	Serve(request workerproto.Frame, depth uint32, traceparent string)
-	// Resolve replaces the references among a call's arguments with their values, and calls done on another goroutine.
+	// Resolve fetches the values that a call's references and handles stand for, and calls done on another goroutine. The values last until done returns.
 	Resolve(call uint64, args []*pb.Value, done func([]*pb.Value, error))
 	// Cancel ends the work that is being done for a call.
 	Cancel(call uint64)
@@ -65,7 +65,6 @@ type Broker interface {
 type Config struct {
 	Replica    uint64
 	Function   *pb.Function
-	MaxPayload int
 	// Secrets removes the function's secrets from its exceptions.
 	Secrets *strings.Replacer
 	// Locked runs a function under the lock that guards the pipeline.

@@ -50,7 +50,7 @@ func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, sender: &fake.Sender{}, worker: &fake.Worker{}, broker: &fakeBroker{}}
 		f.Pipeline = New(Config{
-			Function: &pb.Function{Name: "f", Options: options}, MaxPayload: 1 << 20, Secrets: strings.NewReplacer("hunter2", "[$KEY]"),
+			Function: &pb.Function{Name: "f", Options: options}, Secrets: strings.NewReplacer("hunter2", "[$KEY]"),
 			Locked: func(change func()) { f.mu.Lock(); defer f.mu.Unlock(); change() },
 			Keep:   func(Sender, []*pb.Value, bool) *pb.Value { return &pb.Value{Codec: pb.Ref} },
 			OnRun:  func(time.Duration) {}, OnRaised: func(workerproto.Frame) {}, OnHung: func() { f.hung = true },
@@ -324,7 +324,7 @@ func TestRepliesBecomeResponses(t *testing.T) {
 		"unless it is wanted":        {call: &pb.Call{}, reply: workerproto.Frame{Kind: workerproto.Result, ID: 1, Values: large}, codec: pb.Bytes},
 		"an exception has no secret": {call: &pb.Call{}, reply: fake.Raised(1, "KeyError", "hunter2"), says: "f raised KeyError: [$KEY]"},
 		"unreadable arguments":       {call: &pb.Call{}, reply: invalid, says: "f cannot read its arguments: not JSON"},
-		"an oversize result":         {call: &pb.Call{}, reply: workerproto.Frame{Kind: workerproto.Result, ID: 1, Oversize: 2 << 20}, says: "over the limit of 1.0 MiB"},
+		"an oversize result":         {call: &pb.Call{}, reply: workerproto.Frame{Kind: workerproto.Result, ID: 1, Refusal: pb.TooLarge("the result", 2<<20, 1<<20)}, says: "over the limit of 1.0 MiB"},
 		"a result with no value":     {call: &pb.Call{}, reply: workerproto.Frame{Kind: workerproto.Result, ID: 1}, says: "the worker protocol does not allow"},
 	} {
 		run(t, &pb.Options{}, func(t *testing.T, f *fixture) {

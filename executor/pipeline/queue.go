@@ -23,6 +23,8 @@ type call struct {
 	streaming bool
 	// fetched is true once the worker has asked for the call's arguments.
 	fetched bool
+	// ownFetches is not used for a call in a batch.
+	ownFetches fetches
 	// disrupted is true once a request that the call made has failed because of a planned stop or a freeze.
 	disrupted bool
 	// forcedError is set when the worker is told to stop the call. It is the call's outcome, whatever the worker replies.
@@ -32,6 +34,33 @@ type call struct {
 	began awake.Time // When it was scheduled or, until then, admitted.
 	batch *batch
 	timer *awake.Timer
+}
+
+// fetches follows the fetching of a call's arguments, or a batch's. That takes as long as the network
+// does, so a function's timeout starts only when it has ended.
+type fetches struct {
+	pending int
+	ended   awake.Time
+}
+
+func (c *call) fetches() *fetches {
+	if c.batch != nil {
+		return &c.batch.fetches
+	}
+	return &c.ownFetches
+}
+
+func (f *fetches) end() { f.pending, f.ended = f.pending-1, awake.Now() }
+
+// start returns when the function could start, given when its worker began the call. While a fetch is pending, that is now.
+func (f *fetches) start(began awake.Time) awake.Time {
+	switch {
+	case f.pending > 0:
+		return awake.Now()
+	case !f.ended.IsZero() && began.Before(f.ended):
+		return f.ended
+	}
+	return began
 }
 
 // frame returns the call's packet. Arguments that are large or hold a reference are left out, for the worker to fetch.
@@ -44,7 +73,7 @@ func (c *call) frame(f *pb.Function) workerproto.Frame {
 	if !c.deadline.IsZero() {
 		frame.Extra = workerproto.CallExtra(0, uint32(min(max(awake.Until(c.deadline).Milliseconds(), 1), math.MaxUint32)))
 	}
-	if frame.Size() > workerproto.MaxPacket || slices.ContainsFunc(frame.Values, func(v *pb.Value) bool { return v.Codec == pb.Ref }) {
+	if frame.Size() > workerproto.MaxPacket || slices.ContainsFunc(frame.Values, func(v *pb.Value) bool { return v.Codec == pb.Ref || v.Handle != nil }) {
 		frame.Flags, frame.Values = frame.Flags|workerproto.ArgumentsOmitted, nil
 	}
 	return frame

@@ -64,8 +64,10 @@ func (p *Pipeline) sendArguments(c *call) {
 		return
 	}
 	c.fetched = true
+	c.fetches().pending++
 	p.broker.Resolve(c.id, c.request.Values, func(values []*pb.Value, err error) {
 		p.config.Locked(func() {
+			c.fetches().end()
 			switch {
 			case p.queue.find(c.id) == nil || c.forcedError != nil:
 			case err != nil:
@@ -83,8 +85,8 @@ func (p *Pipeline) forwardChunk(c *call, frame workerproto.Frame) {
 	case c.forcedError != nil:
 	case c.sender.Lost():
 		p.stop(c, errCancelled)
-	case frame.Oversize > 0:
-		p.stop(c, pb.TooLarge("an item of the stream", frame.Oversize, p.config.MaxPayload))
+	case frame.Refusal != nil:
+		p.stop(c, frame.Refusal)
 	case !c.request.GetCall().Stream || c.unacked > pb.StreamWindow || !pb.IsOneValue(frame.Values):
 		p.stop(c, errGarbled(p.config.Function))
 	default:
@@ -107,8 +109,8 @@ func (p *Pipeline) response(c *call, frame workerproto.Frame) *pb.Message {
 	switch {
 	case c.forcedError != nil:
 		return pb.Respond(0, c.forcedError)
-	case frame.Oversize > 0:
-		return pb.Respond(0, pb.TooLarge("the result", frame.Oversize, p.config.MaxPayload))
+	case frame.Refusal != nil:
+		return pb.Respond(0, frame.Refusal)
 	case frame.Kind != workerproto.Result:
 		failure := p.failure(frame)
 		failure.Interrupted = c.disrupted || (p.interrupted && frame.IsKeyboardInterrupt())

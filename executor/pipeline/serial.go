@@ -72,12 +72,14 @@ func (s *serial) setWatchdog() {
 	if len(s.queue.calls) == 0 {
 		return
 	}
-	limit := s.timeout
-	if s.mayDelayOthers() && (limit == 0 || limit > stallTimeout) {
-		limit = stallTimeout
+	var due awake.Time
+	if s.timeout > 0 {
+		due = s.timeoutDue()
 	}
-	due := s.queue.since.Add(limit)
-	if limit == 0 || (!s.watchdogDue.IsZero() && !due.Before(s.watchdogDue)) {
+	if stalled := s.queue.since.Add(stallTimeout); s.mayDelayOthers() && (due.IsZero() || stalled.Before(due)) {
+		due = stalled
+	}
+	if due.IsZero() || (!s.watchdogDue.IsZero() && !due.Before(s.watchdogDue)) {
 		return
 	}
 	if s.watchdogDue = due; s.watchdog == nil {
@@ -85,6 +87,11 @@ func (s *serial) setWatchdog() {
 	} else {
 		s.watchdog.Reset(awake.Until(due))
 	}
+}
+
+// timeoutDue returns when the first call passes its timeout.
+func (s *serial) timeoutDue() awake.Time {
+	return s.queue.calls[0].fetches().start(s.queue.since).Add(s.timeout)
 }
 
 // mayDelayOthers reports whether calls wait behind the running one, or more calls could be admitted and then would.
@@ -99,7 +106,7 @@ func (s *serial) checkRunning() {
 		return
 	}
 	// A take-back may find results, which restart the clock, so this is asked again after it.
-	overdue := func() bool { return s.timeout > 0 && awake.Since(q.since) >= s.timeout }
+	overdue := func() bool { return s.timeout > 0 && awake.Until(s.timeoutDue()) <= 0 }
 	if overdue() || (awake.Since(q.since) >= stallTimeout && s.mayDelayOthers()) {
 		s.ledger.Resize(1)
 		if len(q.calls) > 1 {

@@ -23,7 +23,6 @@ import (
 // Node is what the replicas of one executor share.
 type Node struct {
 	Name       string
-	MaxPayload int
 	Drain      *shutdown.Drain
 	Broker     broker.Node
 	// Keep is [pipeline.Config.Keep].
@@ -78,7 +77,6 @@ func New(node Node, spec Spec) *Replica {
 	r.calls = pipeline.New(pipeline.Config{
 		Replica:    spec.Pin.Replica,
 		Function:   r.function,
-		MaxPayload: node.MaxPayload,
 		Secrets:    spec.Secrets,
 		Locked:     r.locked,
 		Keep:       node.Keep,

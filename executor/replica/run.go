@@ -18,6 +18,7 @@ import (
 	"github.com/hotpin/hotpin/internal/host/reaper"
 	"github.com/hotpin/hotpin/internal/host/shutdown"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // Worker is a [worker.Worker], or a fake in tests.
@@ -166,10 +167,18 @@ func (r *Replica) serve(w Worker) (exit error) {
 func (r *Replica) receive(frames []workerproto.Frame) {
 	r.mu.Lock()
 	defer r.unlock()
+	defer releaseValues(frames)
 	if r.memory.limit > 0 && r.calls.Len() > 0 && slices.ContainsFunc(frames, workerproto.Frame.IsOutcome) && !r.checkMemoryAfterCall() {
 		return // The results are discarded, and the calls fail when the killed worker exits.
 	}
 	r.calls.Receive(frames)
+}
+
+// releaseValues frees the large values of frames that have been handled. Whatever has kept one has a reference of its own.
+func releaseValues(frames []workerproto.Frame) {
+	for i := range frames {
+		bulk.Release(frames[i].Values)
+	}
 }
 
 // wasSignalled reports whether a worker's frames or its exit show that it got SIGTERM or SIGINT.

@@ -1,16 +1,23 @@
 package worker
 
 import (
+	"sync/atomic"
+	"net"
 	"io"
 	"sync"
 
 	"github.com/hotpin/hotpin/internal/base/limit"
 	"github.com/hotpin/hotpin/internal/code/workerproto"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // control writes control frames in order, on a goroutine that runs only while some are queued.
 type control struct {
 	to io.Writer
+	// broken kills the worker. A write fails if the worker has gone, or a value's file cannot be read or sent. No frame can follow half of one.
+	broken func()
+	// descriptors is nil until the worker has said that it takes large values as descriptors.
+	descriptors atomic.Pointer[net.UnixConn]
 
 	mu      sync.Mutex // Guards the fields below.
 	queue   []workerproto.Frame
@@ -25,6 +32,7 @@ func frameBytes(frame workerproto.Frame) int { return frame.Size() + 256 }
 // Post sends the worker a control frame, whose values must not change afterwards.
 func (w *Worker) Post(frame workerproto.Frame) {
 	c := &w.control
+	frame.Values = bulk.Retain(frame.Values)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.unread += frameBytes(frame)
@@ -37,7 +45,10 @@ func (w *Worker) Post(frame workerproto.Frame) {
 func (c *control) write() {
 	for frames := c.next(); frames != nil; frames = c.next() {
 		for _, frame := range frames {
-			_, _ = frame.WriteTo(c.to) // It fails only if the worker has gone, which Receive reports.
+			if frame.Write(c.to, c.descriptors.Load()) != nil {
+				c.broken()
+			}
+			bulk.Release(frame.Values)
 			c.written(frame)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 )
 
-// Receive waits for frames, which are valid until the next call. Once the process has exited,
+// Receive waits for frames, which are valid until the next call, and whose values the caller must release. Once the process has exited,
 // it returns any last frames together with an error that says how the process ended.
 func (w *Worker) Receive() ([]workerproto.Frame, error) {
 	w.replies = slices.Delete(w.replies, 0, len(w.replies))
@@ -31,6 +31,9 @@ func (w *Worker) read() error {
 	frame, err := w.reader.Read()
 	if err != nil {
 		return err
+	}
+	if (frame.Kind == workerproto.Fetch || frame.Kind == workerproto.Request) && frame.Flags&workerproto.TakesDescriptors != 0 {
+		w.control.descriptors.Store(w.sockets.descriptors)
 	}
 	switch frame.Kind {
 	case workerproto.Ping:

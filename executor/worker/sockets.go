@@ -19,7 +19,7 @@ const (
 	readBuffer = 32 << 10
 )
 
-// sockets are both ends of a worker's three socket pairs. Each carries frames one
+// sockets are both ends of a worker's socket pairs. Each carries frames only one
 // way, since a thread that waits to read a socket is also woken when its writes are read.
 type sockets struct {
 	// Calls have a pair to themselves so that our end can stay out of Go's
@@ -27,6 +27,8 @@ type sockets struct {
 	calls                                     *os.File
 	replies, control                          *net.UnixConn
 	workerCalls, workerReplies, workerControl *os.File
+	descriptors                               *net.UnixConn
+	workerDescriptors                         *os.File
 	// These give raw access, for the system calls that must not wait.
 	rawCalls, rawWorkerCalls syscall.RawConn
 
@@ -36,10 +38,11 @@ type sockets struct {
 
 func newSockets() (*sockets, error) {
 	s := &sockets{}
-	var errs [3]error
+	var errs [4]error
 	s.calls, s.workerCalls, errs[0] = socketPair(syscall.SOCK_SEQPACKET)
 	s.replies, s.workerReplies, errs[1] = polled(socketPair(syscall.SOCK_STREAM))
 	s.control, s.workerControl, errs[2] = polled(socketPair(syscall.SOCK_STREAM))
+	s.descriptors, s.workerDescriptors, errs[3] = polled(socketPair(syscall.SOCK_SEQPACKET))
 	if err := errors.Join(errs[:]...); err != nil {
 		s.close()
 		return nil, fmt.Errorf("make a worker's sockets: %w", err)
@@ -97,12 +100,12 @@ func (s *sockets) endCalls() {
 
 // hangUp makes reads end once they have returned what was already sent.
 func (s *sockets) hangUp() {
-	_ = errors.Join(s.replies.CloseRead(), s.control.CloseWrite())
+	_ = errors.Join(s.replies.CloseRead(), s.control.CloseWrite(), s.descriptors.CloseRead(), s.descriptors.CloseWrite())
 }
 
 func (s *sockets) close() {
-	closeAll(s.calls, s.workerCalls, s.workerReplies, s.workerControl)
-	for _, conn := range []*net.UnixConn{s.replies, s.control} {
+	closeAll(s.calls, s.workerCalls, s.workerReplies, s.workerControl, s.workerDescriptors)
+	for _, conn := range []*net.UnixConn{s.replies, s.control, s.descriptors} {
 		if conn != nil {
 			closeAll(conn)
 		}

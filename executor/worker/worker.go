@@ -87,7 +87,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		sockets.close()
 		return nil, err
 	}
-	process, output, err := spec.start(children, sockets.workerCalls, sockets.workerReplies, sockets.workerControl, slots.file)
+	process, output, err := spec.start(children, sockets.workerCalls, sockets.workerReplies, sockets.workerControl, slots.file, sockets.workerDescriptors)
 	if err != nil {
 		sockets.close()
 		slots.close()
@@ -99,8 +99,8 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		sockets: sockets,
 		output:  output,
 		serial:  spec.Serial,
-		control: control{to: sockets.control, room: make(chan struct{}, 1)},
-		reader:  workerproto.Reader{From: sockets.unread, Limit: spec.Settings.MaxPayload},
+		control: control{to: sockets.control, broken: Process{process}.Kill, room: make(chan struct{}, 1)},
+		reader:  workerproto.Reader{From: sockets.unread, Descriptors: sockets.descriptors, Limit: spec.Settings.MaxPayload},
 		slots:   slots,
 	}
 	w.watching.Go(func() {

@@ -101,6 +101,7 @@ func (n *Network) connect(ctx context.Context, a Address, target netip.AddrPort,
 	}
 	d.endpoint, d.peer, d.outcome = e, newPeer(e, nil), make(chan error, 1)
 	d.peer.address = d.address
+	d.peer.values.accepted.Store(true) // Every member accepts handles.
 	go e.run(d.read, d.finish)
 
 	select {
@@ -112,6 +113,7 @@ func (n *Network) connect(ctx context.Context, a Address, target netip.AddrPort,
 		e.socket.stop()
 		return nil, err
 	}
+	d.peer.Send(&pb.Message{Body: &pb.Message_AcceptHandles{AcceptHandles: &pb.AcceptHandles{}}})
 	go beat(timeout, d.peer.done, d.ping)
 	return d.peer, nil
 }

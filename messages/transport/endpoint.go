@@ -20,6 +20,7 @@ type endpoint struct {
 	events    *socket
 	hasEvents atomic.Bool // It is true if there may be events to read.
 	network   *Network
+	handling  sync.Mutex // Is held while a function of the socket's Handler runs.
 }
 
 // open returns an endpoint that reports the given events. The caller must follow

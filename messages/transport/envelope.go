@@ -14,6 +14,8 @@ const (
 	largeValueBytes = 64 << 10
 	// fullEnvelopeBytes is the size at which an envelope takes no more messages.
 	fullEnvelopeBytes = 64 << 10
+	// maxHandleBytes keeps the total size of a message's values from overflowing.
+	maxHandleBytes = 1 << 46
 
 	messagesField          = 1    // A field of pb.Envelope.
 	idField, responseField = 1, 3 // Fields of pb.Message.
@@ -33,7 +35,7 @@ func (p *outgoing) size() int { return len(p.envelope) + pb.PayloadSize(p.payloa
 // elements one after another, so an envelope can grow a message at a time.
 func (p *outgoing) add(m *pb.Message) {
 	if slices.ContainsFunc(m.Values, isLarge) {
-		m = &pb.Message{Id: m.Id, Epoch: m.Epoch, Sending: m.Sending, Body: m.Body, Values: slices.Clone(m.Values)}
+		m = withValues(m, slices.Clone(m.Values))
 		for i, v := range m.Values {
 			if isLarge(v) {
 				p.payloads = append(p.payloads, v)
@@ -101,6 +103,8 @@ func decode(encoded []byte, validate bool) (*pb.Message, error) {
 func (d incoming) attach(values []*pb.Value, zeroCopy bool) error {
 	for _, v := range values {
 		switch i := int(v.Frame) - 1; {
+		case v.Handle != nil && (i >= 0 || len(v.Data) > 0 || v.Handle.Size > maxHandleBytes || v.Codec == pb.Keyword || v.Codec == pb.Ref):
+			return pb.Errorf(pb.ErrInvalid, "a value that has a handle must have no data, no frame and at most 64 TiB, and be no keyword or reference")
 		case i < 0:
 		case i >= len(d.payloads):
 			return pb.Errorf(pb.ErrInvalid, "a value names frame %d, but the last frame is %d", v.Frame, len(d.payloads))

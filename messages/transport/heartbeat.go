@@ -40,18 +40,24 @@ func beat(timeout time.Duration, done <-chan struct{}, f func()) {
 
 // ping sends a heartbeat. After too long a silence it only wakes the reader, since only that knows whether a message is waiting.
 func (d *dialer) ping() {
-	d.peer.Send(&pb.Message{Id: pingID, Body: &pb.Message_Ping{Ping: &pb.Ping{}}})
+	d.peer.outbox.post(&pb.Message{Id: pingID, Body: &pb.Message_Ping{Ping: &pb.Ping{}}})
 	if d.peer.silentBeats.Add(1) > maxSilentBeats {
 		d.endpoint.socket.wake()
 	}
 }
 
-// dropSilent ends the connections whose peers have stopped pinging. A peer that has never pinged may stay silent for any time.
+// dropSilent ends the connections whose peers have stopped pinging. A peer that has never pinged may stay silent
+// for any time, but a read of its values then fails, so that a suspended client does not hold up a replica.
 func (l *listener) dropSilent() {
 	for fd, peers := range l.connections {
 		for _, p := range peers {
-			if p.pings && p.silentBeats.Add(1) > maxSilentBeats {
+			switch {
+			case !p.pings && !p.values.imports.isReading(), p.silentBeats.Add(1) <= maxSilentBeats:
+			case p.pings:
 				l.hangUp(fd, p)
+			default:
+				p.silentBeats.Store(0)
+				p.values.imports.failReads(errStalled)
 			}
 		}
 	}

@@ -6,11 +6,13 @@ import (
 	"sync/atomic"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // Peer is the other end of one connection. It is safe from any goroutine.
 type Peer struct {
 	outbox  outbox
+	values  *handles
 	done    chan struct{}
 	address string      // Where it was dialled. It is empty if the connection was accepted.
 	leaving atomic.Bool // It is true once the member has told a [Remote] that it is leaving.
@@ -26,16 +28,19 @@ type Peer struct {
 }
 
 func newPeer(e *endpoint, identity []byte) *Peer {
-	return &Peer{
+	p := &Peer{
 		outbox:  outbox{endpoint: e, identity: identity},
 		done:    make(chan struct{}),
 		pending: map[uint64]func(*pb.Message){},
 	}
+	p.values = newHandles(p.outbox.post, e.network)
+	return p
 }
 
 // Send queues m, whose values must not change afterwards. If the connection is
 // lost first, m is dropped: the handler's Disconnect reports the loss.
-func (p *Peer) Send(m *pb.Message) { p.outbox.post(m) }
+// Sending a response or a chunk releases its values, as [bulk.Release] does. A request's values stay its sender's.
+func (p *Peer) Send(m *pb.Message) { p.values.send(m) }
 
 // Backlog is how many bytes wait to be sent because the peer has stopped reading and ZeroMQ's own queue for it is full.
 func (p *Peer) Backlog() int { return int(p.outbox.backlog.Load()) }
@@ -46,7 +51,7 @@ func (p *Peer) Backlog() int { return int(p.outbox.backlog.Load()) }
 func (p *Peer) Start(m *pb.Message, done func(response *pb.Message)) {
 	m.Id = p.lastID.Add(1)
 	if p.register(m.Id, done) {
-		p.outbox.post(m)
+		p.Send(m)
 	} else {
 		done(pb.Respond(m.Id, pb.RetryElsewhere(pb.FailoverSafe, "the connection was lost before the request was sent; a retry is safe")))
 	}
@@ -131,10 +136,17 @@ func (p *Peer) callback(id uint64, last bool) func(*pb.Message) {
 
 func (p *Peer) deliver(received incoming, handler Handler) {
 	p.silentBeats.Store(0)
+	p.inBatch(handler, func() { p.handle(received, handler) })
+}
+
+// inBatch runs work that calls the handler.
+func (p *Peer) inBatch(handler Handler, work func()) {
+	p.outbox.endpoint.handling.Lock()
+	defer p.outbox.endpoint.handling.Unlock()
 	if handler.Batch == nil {
-		p.handle(received, handler)
+		work()
 	} else {
-		handler.Batch(func() { p.handle(received, handler) })
+		handler.Batch(work)
 	}
 }
 
@@ -151,28 +163,57 @@ func (p *Peer) handle(received incoming, handler Handler) {
 		} else if err != nil {
 			m = pb.Respond(m.Id, err)
 		}
-		if m.GetPing() != nil {
+		switch {
+		case m.GetPing() != nil:
 			p.pings = true
-			p.Send(pb.Succeed(m.Id))
-			continue
+			p.outbox.post(pb.Succeed(m.Id))
+		case m.Id == pingID && !accepted, p.values.receive(m):
+		case p.values.incoming.isIdle() && (!bulk.HasHandle(m.Values) || p.loader(handler) == nil):
+			p.dispatch(m, handler)
+		default:
+			p.dispatchOnceLoaded(m, handler)
 		}
-		if m.Id == pingID && !accepted {
-			continue
+	}
+}
+
+// loader returns what reads the peer's large values before they are handled, or nil if they are handled as handles.
+func (p *Peer) loader(handler Handler) Loader {
+	if handler.Load != nil || p.outbox.endpoint.network.passesHandles.Load() {
+		return handler.Load
+	}
+	return bulk.Load
+}
+
+func (p *Peer) dispatchOnceLoaded(m *pb.Message, handler Handler) {
+	p.values.incoming.add(m, p.loader(handler), func(m *pb.Message, refusal error) {
+		switch {
+		case p.values.isClosed() && (refusal != nil || pb.IsCutOff(m.Err())): // The loss of the connection is reported next.
+		case refusal != nil:
+			p.Send(pb.Respond(m.Id, refusal))
+		default:
+			p.inBatch(handler, func() { p.dispatch(m, handler) })
 		}
-		if last := m.GetResponse() != nil; last || m.GetChunk() != nil {
-			if done := p.callback(m.Id, last); done != nil {
-				done(m)
-				continue
-			}
+	})
+}
+
+// dispatch passes a message to the request that awaits it, or else to the handler.
+func (p *Peer) dispatch(m *pb.Message, handler Handler) {
+	if last := m.GetResponse() != nil; last || m.GetChunk() != nil {
+		if done := p.callback(m.Id, last); done != nil {
+			done(m)
+			return
 		}
-		if handler.Message != nil {
-			handler.Message(p, m)
-		}
+	}
+	if handler.Message != nil {
+		handler.Message(p, m)
 	}
 }
 
 func (p *Peer) disconnect(handler Handler) {
 	p.outbox.discard()
+	p.values.close()
+	p.outbox.endpoint.handling.Lock()
+	defer p.outbox.endpoint.handling.Unlock()
 	close(p.done)
 	p.mu.Lock()
 	pending := p.pending

@@ -33,6 +33,7 @@ type Remote struct {
 	lastResort bool
 	// notice, if set, gets a scheduler's Welcome, and what the scheduler sends unasked.
 	notice func(from *Peer, m *pb.Message)
+	load   Loader // See [Handler.Load].
 
 	addresses atomic.Pointer[[]string]
 	current   atomic.Pointer[Peer]
@@ -105,6 +106,8 @@ func (r *Remote) Request(ctx context.Context, m *pb.Message) (*pb.Message, error
 // an attempt that was carried out, since the member may have passed the request on before it gave up.
 func outcomeAt(p *Peer, err error) resend.Outcome {
 	switch {
+	case pb.IsCutOff(err):
+		return resend.Lost
 	case pb.FailoverOf(err) == pb.NoFailover || !p.LostOrLeaving(): // A member that stays would only get the next attempt too.
 		return resend.Answered
 	case p.leaving.Load():
@@ -196,7 +199,7 @@ func (r *Remote) dialAny(last *Peer, lastResort bool) (*Peer, error) {
 }
 
 func (r *Remote) dial(ctx context.Context, address string, lastResort bool) (*Peer, error) {
-	p, err := r.network.Dial(ctx, address, Handler{Message: func(from *Peer, m *pb.Message) {
+	p, err := r.network.Dial(ctx, address, Handler{Load: r.load, Message: func(from *Peer, m *pb.Message) {
 		if departure := m.GetDeparture(); departure != nil && departure.Member.GetTier() != pb.Executor { // A scheduler also passes on executors' departures.
 			from.leaving.Store(true)
 		} else if r.notice != nil {

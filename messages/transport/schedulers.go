@@ -5,6 +5,7 @@ import (
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // schedulerTimeout is how long requests wait for a scheduler once theirs has gone.
@@ -17,10 +18,11 @@ func (n *Network) Schedulers(notice func(from *Peer, m *pb.Message), addresses .
 	return r
 }
 
-// SchedulersForFunctions returns the scheduler tier as running functions see it. A draining scheduler serves them if no other does.
+// SchedulersForFunctions returns the scheduler tier as running functions see it. A draining
+// scheduler serves them if no other does. Large values are read into shared memory, which workers can map.
 func (n *Network) SchedulersForFunctions() *Remote {
 	r := n.Schedulers(nil)
-	r.lastResort = true
+	r.lastResort, r.load = true, bulk.Share
 	return r
 }
 
@@ -32,7 +34,9 @@ func (r *Remote) greet(ctx context.Context, scheduler *Peer) error {
 		return err
 	case response.GetResponse().GetWelcome() == nil:
 		return pb.Errorf(pb.ErrInvalid, "that member is not a scheduler; clients connect to a scheduler, and members join a monitor")
-	case r.notice != nil:
+	}
+	scheduler.values.accepted.Store(response.GetResponse().GetWelcome().AcceptsHandles) // An older scheduler would take a handle for an empty value.
+	if r.notice != nil {
 		r.notice(scheduler, response)
 	}
 	return nil

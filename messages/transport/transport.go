@@ -7,7 +7,8 @@
 //
 // A [Remote] keeps a connection to any one member of a tier.
 //
-// Sending never blocks and is safe from any goroutine.
+// Sending never blocks and is safe from any goroutine. A value of [bulk.MinSize] or more is sent
+// as a handle, and its receiver then reads it in parts or, on the same machine, from a file descriptor.
 package transport
 
 import (
@@ -21,6 +22,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/samehost"
 )
 
 const (
@@ -31,8 +33,11 @@ const (
 	maxFrame = MaxPayload + 64<<20
 )
 
-// Handler receives what one socket reads. Its functions run one at a time on
-// the socket's goroutine, so they must not wait for a peer. Any may be nil.
+// Loader reads the data that the values' handles stand for, as [bulk.Load] and [bulk.Share] do.
+type Loader func(context.Context, []*pb.Value) ([]*pb.Value, error)
+
+// Handler receives what one socket reads. Its functions run one at a time, and
+// hold up the socket's other messages, so they must not wait for a peer. Any may be nil.
 type Handler struct {
 	// Message gets every message but the responses that [Peer.Start] awaits.
 	Message func(from *Peer, m *pb.Message)
@@ -41,6 +46,9 @@ type Handler struct {
 	Batch func(handle func())
 	// Disconnect is called once for each peer, after its last message.
 	Disconnect func(*Peer)
+	// Load reads a message's large values before the message is handled. If it is nil, they are
+	// read into memory, unless [Network.PassHandles] has been called. Unlike the others, it may wait.
+	Load Loader
 }
 
 // Network is a process's access to one cluster: a ZeroMQ context in which every
@@ -54,6 +62,9 @@ type Network struct {
 	cancel      func()
 
 	zeroCopy       atomic.Bool // It is true after [Network.EnableZeroCopy].
+	passesHandles  atomic.Bool // It is true after [Network.PassHandles].
+	sameHost       *samehost.Server
+	unread unreadValues
 	silenceTimeout time.Duration
 
 	mu        sync.Mutex             // Guards endpoints and zap.
@@ -76,9 +87,13 @@ func New(token string, log logrus.FieldLogger) (*Network, error) {
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
 	n := &Network{credentials: newCredentials(token), zmq: z, log: log, silenceTimeout: silenceTimeout, endpoints: map[*endpoint]struct{}{}}
+	n.sameHost = samehost.NewServer()
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n, nil
 }
+
+// PassHandles gives handlers large values as handles from now on, for them to pass on or to read with package bulk.
+func (n *Network) PassHandles() { n.passesHandles.Store(true) }
 
 // Close gives unsent messages a moment to leave, closes every socket, and waits
 // for their goroutines. A [Handler] must not call it.
@@ -98,6 +113,7 @@ func (n *Network) Close() {
 		n.zap.stop()
 	}
 	n.running.Wait()
+	n.sameHost.Close()
 	if err := n.zmq.Term(); err != nil {
 		n.log.WithError(err).Warn("ZeroMQ did not stop cleanly")
 	}

@@ -127,7 +127,7 @@ def get(session: Session, id: str) -> JobDetail:
     request = session.ask(Body("get_job", id=id))
     job = (request.response or {})["job"]
     # dataclasses.asdict copies each field, and a memoryview cannot be copied.
-    encoded: list[Value] = [(codec, bytearray(data)) for codec, data in request.result]
+    encoded: list[Value] = [(codec, bytearray(payloads.memory_of(data))) for codec, data in request.result]
     return JobDetail(**_fields(job), traceback=job.get("traceback"), _encoded=encoded)
 
 

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"io"
 	"bytes"
 	"cmp"
 	"encoding/base64"
@@ -13,6 +14,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/limit"
 	"github.com/hotpin/hotpin/internal/base/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // Caller receives the replies to one HTTP request's call. It buffers a full window of chunks and the final response.
@@ -41,20 +43,25 @@ func (a *api) call(w http.ResponseWriter, r *http.Request) {
 		a.writeRefusal(w, r, err)
 		return
 	}
+	ended := false
+	defer func() {
+		if !ended { // The caller has gone, or its response was aborted.
+			a.scheduler.Abandon(caller)
+		}
+	}()
 	for streaming := false; ; streaming = true {
 		select {
 		case reply := <-caller:
-			reply = a.visibleOutcome(r, reply)
-			if !streaming && reply.GetChunk() == nil && (reply.Err() != nil || reply.Values != nil) {
-				writeResult(w, reply)
+			reply, ended = a.visibleOutcome(r, reply), reply.GetChunk() == nil
+			if !streaming && ended && (reply.Err() != nil || reply.Values != nil) {
+				writeResult(w, r, reply)
 				return
 			}
-			if writeEvent(w, reply, !streaming); reply.GetChunk() == nil {
+			if writeEvent(w, r, reply, !streaming); ended {
 				return
 			}
 			a.scheduler.More(caller)
 		case <-r.Context().Done():
-			a.scheduler.Abandon(caller)
 			return
 		}
 	}
@@ -70,7 +77,7 @@ func (a *api) refuseStoreAs(w http.ResponseWriter, r *http.Request, key string) 
 }
 
 // writeEvent sends a chunk, or the error that ends a stream, as a server-sent event.
-func writeEvent(w http.ResponseWriter, reply *pb.Message, first bool) {
+func writeEvent(w http.ResponseWriter, r *http.Request, reply *pb.Message, first bool) {
 	if first {
 		w.Header().Set("Content-Type", "text/event-stream")
 		w.Header().Set("Cache-Control", "no-store")
@@ -80,34 +87,54 @@ func writeEvent(w http.ResponseWriter, reply *pb.Message, first bool) {
 		fmt.Fprintf(w, "event: error\ndata: %s\n\n", problemOf(statusOf(failure), failure))
 	case reply.Values == nil:
 	case reply.Values[0].Codec == pb.Bytes:
-		reply.Values[0].Use(func(data []byte) {
-			fmt.Fprint(w, "event: bytes\ndata: ")
-			text := base64.NewEncoder(base64.StdEncoding, w)
-			_, _ = text.Write(data)
-			_ = text.Close()
-			fmt.Fprint(w, "\n\n")
-		})
-	default: // Drop line breaks: in JSON they are only spacing, but here they would end the event.
-		reply.Values[0].Use(func(data []byte) {
-			fmt.Fprint(w, "data: ")
-			for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\n' || r == '\r' }) {
-				_, _ = w.Write(line)
-			}
-			fmt.Fprint(w, "\n\n")
-		})
+		fmt.Fprint(w, "event: bytes\ndata: ")
+		text := base64.NewEncoder(base64.StdEncoding, w)
+		copyValue(text, r, reply.Values[0])
+		_ = text.Close()
+		fmt.Fprint(w, "\n\n")
+	default:
+		fmt.Fprint(w, "data: ")
+		copyValue(withoutLineBreaks{w}, r, reply.Values[0])
+		fmt.Fprint(w, "\n\n")
 	}
 	_ = http.NewResponseController(w).Flush() // If the caller has gone, the request's context ends.
 }
 
-func writeResult(w http.ResponseWriter, response *pb.Message) {
-	switch err := response.Err(); {
-	case err != nil:
+// withoutLineBreaks drops line breaks. In JSON they are only spacing, but in an event they would end it.
+type withoutLineBreaks struct{ io.Writer }
+
+func (w withoutLineBreaks) Write(data []byte) (int, error) {
+	for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		if _, err := w.Writer.Write(line); err != nil {
+			return 0, err
+		}
+	}
+	return len(data), nil
+}
+
+// copyValue writes a value to a response that has begun, and releases it. If that
+// fails it aborts the response, so that the caller cannot take a part for the whole.
+func copyValue(w io.Writer, r *http.Request, v *pb.Value) {
+	defer bulk.Release([]*pb.Value{v})
+	if bulk.Copy(r.Context(), w, v) != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+func writeResult(w http.ResponseWriter, r *http.Request, response *pb.Message) {
+	if err := response.Err(); err != nil {
 		writeError(w, err)
-	case response.Values[0].Codec == pb.JSON:
-		response.Values[0].Use(func(data []byte) { write(w, http.StatusOK, jsonType, data) })
-	case response.Values[0].Codec == pb.Bytes:
-		response.Values[0].Use(func(data []byte) { write(w, http.StatusOK, bytesType, data) })
+		return
+	}
+	switch result := response.Values[0]; result.Codec {
+	case pb.JSON:
+		writeHeader(w, http.StatusOK, jsonType, result.Len())
+		copyValue(w, r, result)
+	case pb.Bytes:
+		writeHeader(w, http.StatusOK, bytesType, result.Len())
+		copyValue(w, r, result)
 	default:
+		bulk.Release(response.Values)
 		writeProblem(w, http.StatusNotAcceptable, pb.Errorf(pb.ErrInvalid, "the value is a pickle, which only Python can read; read it from Python, or have Python store or return JSON or bytes"))
 	}
 }

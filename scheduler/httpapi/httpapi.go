@@ -110,9 +110,13 @@ func writeOK(w http.ResponseWriter, _ *http.Request) {
 }
 
 func write(w http.ResponseWriter, status int, contentType string, body []byte) {
+	writeHeader(w, status, contentType, len(body))
+	_, _ = w.Write(body) // A write fails only if the caller has gone.
+}
+
+func writeHeader(w http.ResponseWriter, status int, contentType string, length int) {
 	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.Header().Set("Content-Length", strconv.Itoa(length))
 	w.Header().Set("X-Content-Type-Options", "nosniff") // A browser must never take a result for a page.
 	w.WriteHeader(status)
-	_, _ = w.Write(body) // A write fails only if the caller has gone.
 }

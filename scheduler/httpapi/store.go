@@ -28,7 +28,7 @@ func (a *api) putValue(w http.ResponseWriter, r *http.Request) {
 
 func (a *api) askStore(w http.ResponseWriter, r *http.Request, m *pb.Message, query parameters) {
 	if response := a.ask(r, m, query); response.Err() != nil || response.Values != nil {
-		writeResult(w, response)
+		writeResult(w, r, response)
 	} else {
 		w.WriteHeader(http.StatusNoContent)
 	}

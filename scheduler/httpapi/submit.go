@@ -42,7 +42,7 @@ func (a *api) result(w http.ResponseWriter, r *http.Request) {
 		a.writeRefusal(w, r, response.Err())
 	case job.State == pb.DurableEnded:
 		w.Header().Set(stateHeader, job.State.Word())
-		writeResult(w, a.visibleOutcome(r, response))
+		writeResult(w, r, a.visibleOutcome(r, response))
 	default:
 		writeJob(w, http.StatusAccepted, job)
 	}

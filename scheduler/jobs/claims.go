@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 const (
@@ -48,6 +49,16 @@ type claim struct {
 
 // Send takes the job's response.
 func (c *claim) Send(response *pb.Message) {
+	if bulk.HasHandle(response.Values) {
+		go func() {
+			var err error
+			if response.Values, err = bulk.Load(context.Background(), response.Values); err != nil {
+				response = pb.Respond(0, pb.CutOff(err, pb.FailoverMayRepeat))
+			}
+			c.Send(response)
+		}()
+		return
+	}
 	c.service.mu.Lock()
 	defer c.service.mu.Unlock()
 	c.state, c.response = ended, response
@@ -145,6 +156,9 @@ func (s *Service) Warnings() []string {
 func (s *Service) exchange(ctx context.Context) (pause time.Duration, err error) {
 	request, sent := s.newRequest(), time.Now()
 	response, err := s.config.Storage.Request(ctx, request)
+	if err == nil {
+		response.Values, err = bulk.Load(ctx, response.Values)
+	}
 	claimed := response.GetResponse().GetClaimedJobs()
 
 	s.mu.Lock()

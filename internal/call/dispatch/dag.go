@@ -73,6 +73,8 @@ func (d *dagCall) Finish(response *pb.Message) {
 	// The fault of the cluster is not the job's outcome, so the job waits again.
 	if failure := response.GetResponse().GetError(); d.parent.isJob() && retry.IsClusterFault(failure) {
 		failure.Step, failure.Interrupted = "", d.parent.job.mayHaveStarted()
+	} else if failure.GetCutOff() { // That step did not run, but others may have.
+		failure.Failover = pb.FailoverMayRepeat
 	}
 	d.release(response)
 	d.router.finish(d.parent, response)

@@ -133,7 +133,7 @@ func (r *router) write(c *call, put func() error, done func(error)) {
 	}
 	go func() {
 		err := put()
-		for failures := 0; c.job != nil && errors.Is(err, pb.ErrUnavailable); failures++ {
+		for failures := 0; c.job != nil && errors.Is(err, pb.ErrUnavailable) && !pb.IsCutOff(err); failures++ {
 			if time.Sleep(writeBackoff.Delay(failures)); isAnswered() {
 				break
 			}

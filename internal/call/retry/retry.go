@@ -130,7 +130,7 @@ func (c Call) didNotStart(failure *pb.Error) bool {
 	case StoredJob:
 		return IsClusterFault(failure) && !c.wasCutShort(failure)
 	case AtClient: // A client's own dispatcher gives ErrNotStarted for a call that should go through a scheduler.
-		return failure.Code == pb.ErrNotStarted || c.canFailOver() && failure.Failover == pb.FailoverSafe
+		return failure.Code == pb.ErrNotStarted || c.canResend(failure) && failure.Failover == pb.FailoverSafe
 	default:
 		return failure.Code == pb.ErrNotStarted
 	}
@@ -138,7 +138,7 @@ func (c Call) didNotStart(failure *pb.Error) bool {
 
 // wasCutShort reports whether the attempt may have started, and was ended by something other than its own code.
 func (c Call) wasCutShort(failure *pb.Error) bool {
-	crashed := failure.Code == pb.ErrCrashed
+	crashed := failure.Code == pb.ErrCrashed || (failure.CutOff && failure.Failover == pb.FailoverMayRepeat)
 	switch c.Kind {
 	case Plain:
 		return crashed
@@ -150,13 +150,15 @@ func (c Call) wasCutShort(failure *pb.Error) bool {
 		}
 		return crashed || failure.Interrupted || failure.Failover == pb.FailoverMayRepeat
 	case AtClient:
-		return c.canFailOver() && failure.Failover == pb.FailoverMayRepeat
+		return c.canResend(failure) && failure.Failover == pb.FailoverMayRepeat
 	default:
 		return false
 	}
 }
 
-func (c Call) canFailOver() bool { return c.SchedulerGone && !c.Streamed }
+func (c Call) canResend(failure *pb.Error) bool {
+	return (c.SchedulerGone || failure.CutOff) && !c.Streamed
+}
 
 // IsClusterFault reports whether a failure is about the cluster or a whole function, and so is never one job's outcome.
 // A dispatcher must mark such a failure as Interrupted if part of the job may have run, or storage takes the job as not started.

@@ -12,6 +12,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/version"
 	"github.com/hotpin/hotpin/internal/cluster/metrics"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
@@ -54,7 +55,7 @@ func (l *Link) answerMetrics(id uint64) *pb.Message {
 
 // MetricsOf asks another member for its metrics. It closes the connection afterwards, since a scheduler needs none to most members.
 func (l *Link) MetricsOf(ctx context.Context, other *pb.Member) (families []*dto.MetricFamily, err error) {
-	peer, err := l.config.Network.Dial(ctx, other.Address, transport.Handler{})
+	peer, err := l.config.Network.Dial(ctx, other.Address, transport.Handler{Load: bulk.Load})
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,9 @@ type Settings struct {
 	Concurrency int             `json:"concurrency"`
 	BatchSize   int             `json:"batch_size"`
 	MaxPayload  int             `json:"max_payload"`
+	// SharedMemory is false if the worker should keep large values in memory of its own. Shared memory would count against
+	// its memory limit for as long as any other process held a value that it had made.
+	SharedMemory bool `json:"shared_memory"`
 }
 
 // Exception is the first value of a frame that reports a failure. A pickle of it may follow.

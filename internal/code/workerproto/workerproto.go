@@ -3,6 +3,8 @@
 package workerproto
 
 import (
+	"math"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -10,6 +12,8 @@ import (
 	"runtime"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/samehost"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // The descriptors that a worker inherits.
@@ -18,6 +22,7 @@ const (
 	RepliesFD                // A stream, from the worker.
 	ControlFD                // A stream, to the worker, which reads it at all times.
 	ResultSlotsFD            // Shared memory, for the results of calls that have the NoWakeup flag.
+	DescriptorsFD            // Packets, both ways. Each has the file descriptor of one large value.
 )
 
 // Sizes, in bytes.
@@ -26,6 +31,13 @@ const (
 	ValueHeaderSize = 5
 	// MaxPacket is the size of the largest call whose arguments travel in its packet.
 	MaxPacket = HeaderSize + 16<<10
+)
+
+const (
+	// inFile is added to a value's codec if its data is not in the frame, but in a file whose descriptor is sent on DescriptorsFD.
+	inFile = 0x80
+	// longSize in place of a value's size says that the size follows, in 64 bits.
+	longSize = math.MaxUint32
 )
 
 // MaxValues is how many values a frame may have. A call has far fewer, until its references are replaced or a DAG repeats them.
@@ -88,8 +100,11 @@ const (
 	HasShutdownHook
 )
 
+// TakesDescriptors is the flag of Fetch and Request. From then on the worker is sent large values as file descriptors.
+const TakesDescriptors Flags = 1
+
 // ErrGarbled is the error of a frame that breaks the protocol. Its text completes "its worker …".
-var ErrGarbled = errors.New("broke the worker protocol; the function must leave file descriptors 3 to 6 alone")
+var ErrGarbled = errors.New("broke the worker protocol; the function must leave file descriptors 3 to 7 alone")
 
 // Frame is one message.
 type Frame struct {
@@ -101,8 +116,8 @@ type Frame struct {
 	// Extra is [CallExtra] in a call, the run time in nanoseconds in a reply, and the id of the requesting call in a Request.
 	Extra  uint64
 	Values []*pb.Value
-	// Oversize is the size of values that were read and discarded for being over the limit.
-	Oversize int
+	// Refusal is set if the values were read and discarded, for being over the limit or having no room.
+	Refusal *pb.Error
 }
 
 // CallExtra packs the offset of a call's result slot with the milliseconds until its deadline. Either may be zero.
@@ -127,27 +142,50 @@ func (f Frame) appendHeader(b []byte) []byte {
 	return binary.LittleEndian.AppendUint64(b, f.Extra)
 }
 
-func appendValueHeader(b []byte, v *pb.Value) []byte {
-	return binary.LittleEndian.AppendUint32(append(b, byte(v.Codec)), uint32(len(v.Data)))
-}
-
-// Append appends the frame's encoding.
-func (f Frame) Append(b []byte) []byte {
-	b = f.appendHeader(b)
-	for _, v := range f.Values {
-		v.Use(func(data []byte) { b = append(appendValueHeader(b, v), data...) })
+func appendValueHeader(b []byte, codec pb.Codec, size int) []byte {
+	b = binary.LittleEndian.AppendUint32(append(b, byte(codec)), uint32(min(size, longSize)))
+	if size >= longSize {
+		b = binary.LittleEndian.AppendUint64(b, uint64(size))
 	}
 	return b
 }
 
-// WriteTo writes the frame without copying its values.
-func (f Frame) WriteTo(w io.Writer) (int64, error) {
+// Append appends the encoding of a frame whose values hold their data.
+func (f Frame) Append(b []byte) []byte {
+	b = f.appendHeader(b)
+	for _, v := range f.Values {
+		v.Use(func(data []byte) { b = append(appendValueHeader(b, v.Codec, len(data)), data...) })
+	}
+	return b
+}
+
+// Write writes the frame without copying its values. If descriptors is not nil, each value that is in a file is sent as that file's descriptor.
+func (f Frame) Write(w io.Writer, descriptors *net.UnixConn) error {
 	defer runtime.KeepAlive(f.Values) // As in [pb.Value.Use].
 	parts := net.Buffers{f.appendHeader(nil)}
 	for _, v := range f.Values {
-		parts = append(parts, appendValueHeader(nil, v), v.Data)
+		if v.Handle == nil {
+			parts = append(parts, appendValueHeader(nil, v.Codec, v.Len()), v.Data)
+			continue
+		}
+		file, codec := bulk.File(v), v.Codec
+		if file != nil && descriptors != nil {
+			codec |= inFile
+		}
+		// The header goes first, since the reader looks for a descriptor only once it has read that.
+		parts = append(parts, appendValueHeader(nil, codec, v.Len()))
+		_, err := parts.WriteTo(w)
+		if err == nil && codec&inFile != 0 {
+			err = samehost.Send(descriptors, file)
+		} else if err == nil {
+			err = bulk.Copy(context.Background(), w, v)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return parts.WriteTo(w)
+	_, err := parts.WriteTo(w)
+	return err
 }
 
 // ParseHeader returns a frame without its values, and how many it has. b must hold a header.
@@ -159,47 +197,4 @@ func ParseHeader(b []byte) (f Frame, values int) {
 		ID:      binary.LittleEndian.Uint64(b[8:]),
 		Extra:   binary.LittleEndian.Uint64(b[16:]),
 	}, int(binary.LittleEndian.Uint32(b[4:]))
-}
-
-// Reader reads frames.
-type Reader struct {
-	From io.Reader
-	// Limit is the most bytes that a frame's values may hold, or zero for no limit.
-	Limit   int
-	scratch [HeaderSize]byte
-}
-
-// Read returns the next frame.
-func (r *Reader) Read() (Frame, error) {
-	if _, err := io.ReadFull(r.From, r.scratch[:]); err != nil {
-		return Frame{}, err
-	}
-	f, count := ParseHeader(r.scratch[:])
-	if f.Kind == 0 || f.Kind > Answer || count > MaxValues {
-		return f, ErrGarbled
-	}
-	total := 0
-	for range count {
-		head := r.scratch[:ValueHeaderSize]
-		if _, err := io.ReadFull(r.From, head); err != nil {
-			return f, err
-		}
-		codec, size := pb.Codec(head[0]), int(binary.LittleEndian.Uint32(head[1:]))
-		if codec < pb.JSON || codec > pb.Ref {
-			return f, ErrGarbled
-		}
-		if total += size; r.Limit > 0 && total > r.Limit {
-			if _, err := io.CopyN(io.Discard, r.From, int64(size)); err != nil {
-				return f, err
-			}
-			f.Values, f.Oversize = nil, total
-			continue
-		}
-		v := &pb.Value{Codec: codec, Data: make([]byte, size)}
-		if _, err := io.ReadFull(r.From, v.Data); err != nil {
-			return f, err
-		}
-		f.Values = append(f.Values, v)
-	}
-	return f, nil
 }

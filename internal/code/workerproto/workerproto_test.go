@@ -28,7 +28,7 @@ func FuzzReader(f *testing.F) {
 		from := bytes.NewReader(stream)
 		frame, err := (&Reader{From: from, Limit: maxBytes}).Read()
 		require.LessOrEqual(t, pb.PayloadSize(frame.Values), maxBytes)
-		if err != nil || frame.Oversize > 0 {
+		if err != nil || frame.Refusal != nil {
 			return
 		}
 		require.Equal(t, stream[:len(stream)-from.Len()], frame.Append(nil))

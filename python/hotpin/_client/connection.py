@@ -7,6 +7,7 @@ import hashlib
 import hmac
 import itertools
 import os
+from collections import deque
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Optional
 
 import zmq
@@ -14,11 +15,14 @@ from google.protobuf import json_format
 from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
-from .._core.payloads import LARGE
-from .._core.request import Body, Request, Response
+from .._core.payloads import BYTES, LARGE, is_bulk, memory_of
+from .._core.request import CANCELLED, Body, Request, Response, failure
 from .._errors import Error, Unauthorized, Unavailable
 from ..v1 import envelope_pb2
 from .address import Address
+from .downloads import Downloads, Reply
+from .same_host import SameHost
+from .uploads import Uploads
 
 if TYPE_CHECKING:
     from .._core.payloads import Data, Value
@@ -27,7 +31,7 @@ Envelope: Any = envelope_pb2.Envelope
 Message: Any = envelope_pb2.Message
 
 # These time-outs are in milliseconds.
-_HEARTBEAT_TIMEOUT = 15_000  # It is long, because a ping waits behind the payload that is being sent.
+_HEARTBEAT_TIMEOUT = 15_000  # It is long, because a ping waits behind the frame that is being sent.
 _PROBE_TIMEOUT = 3_000  # It is for the second socket, which carries only pings.
 _CONNECT_TIMEOUT, _HANDSHAKE_TIMEOUT = 2_000, 5_000
 _END_EVENTS = (
@@ -52,11 +56,16 @@ def encode_body(body: Body) -> bytes:
 
 
 class Connection:
-    def __init__(self, context: zmq.Context[Any], address: Address, token: str, has_alternatives: bool) -> None:
+    def __init__(
+        self, context: zmq.Context[Any], address: Address, token: str, same_host: SameHost, has_alternatives: bool
+    ) -> None:
         self.address = address
         self.open: dict[int, Request] = {}
         self.is_leaving = False  # It is true once the scheduler takes no more requests. It may still answer.
+        self.accepts_handles = False  # It is true once the scheduler has said so.
         self._ids = itertools.count(1)
+        self._uploads, self._downloads = Uploads(same_host), Downloads(same_host, self._add_message)
+        self._held: dict[int, deque[Reply]] = {}  # By request, the replies from the first that is still being read.
         self._envelope, self._size = Envelope(), 0
         self._frames: list[Data] = []
         self._descriptors: dict[int, os.stat_result] = {}  # Its TCP sockets, with what each was opened as.
@@ -68,6 +77,7 @@ class Connection:
             dealer.connect("tcp://" + address.host_port)
         self.socket = self._dealers[0]
         self.sockets = [self.socket, *self.monitors]
+        self._add_message(accept_handles={})
 
     def add(self, request: Request) -> None:
         """Puts a request in the next envelope."""
@@ -84,18 +94,27 @@ class Connection:
         if request.deadline is not None:
             message.call.timeout.FromNanoseconds(int((request.time_left() or 0) * 1e9))
         for codec, data in request.values:
-            self._size += len(data)
-            if len(data) >= LARGE:
-                self._frames.append(data)
-                message.values.add(codec=codec, frame=len(self._frames))
+            if len(data) >= LARGE and self.accepts_handles and is_bulk((codec, data)):
+                message.values.add(codec=codec, handle=self._uploads.add(request.id, data))
             else:
-                message.values.add(codec=codec, data=bytes(data))
+                self._add_value(message, codec, data)
         if self._size >= LARGE:
             self.flush()
 
     def notify(self, kind: str, request: Request) -> None:
         if self.open.get(request.id) is request:
-            self._envelope.messages.add(**{kind: {"call": request.id}})
+            self._add_message(**{kind: {"call": request.id}})
+
+    def _add_message(self, **body: object) -> Any:
+        return self._envelope.messages.add(**body)
+
+    def _add_value(self, message: Any, codec: int, data: Data) -> None:
+        self._size += len(data)
+        if len(data) >= LARGE:
+            self._frames.append(memory_of(data))
+            message.values.add(codec=codec, frame=len(self._frames))
+        else:
+            message.values.add(codec=codec, data=bytes(data))
 
     def flush(self) -> None:
         if self._envelope.messages:
@@ -113,17 +132,66 @@ class Connection:
             for message in Envelope.FromString(frames[0].bytes).messages:
                 values = [(v.codec, frames[v.frame].buffer if v.frame else v.data) for v in message.values]
                 response = message.response
-                if response.success and response.WhichOneof("detail") is None:
-                    yield self.open.pop(message.id), _SUCCESS, values
-                elif message.HasField("departure"):
-                    self.is_leaving = True
-                elif not (request := self.open.get(message.id)):
-                    pass
-                elif message.HasField("response"):
-                    yield self.open.pop(message.id), _to_json(response), values
-                elif request.on_chunk:
-                    request.streamed = True
-                    request.on_chunk(values)
+                if response.success and response.WhichOneof("detail") is None and not self._held and (
+                    not values or (len(values) == 1 and values[0][1])  # A value that has a handle has no data.
+                ) and (request := self.open.pop(message.id, None)):
+                    self._uploads.end(message.id)
+                    yield request, _SUCCESS, values
+                else:
+                    yield from self._handle(message, values)
+
+    def _handle(self, message: Any, values: list[Value]) -> Iterator[tuple[Request, Response, list[Value]]]:
+        kind = message.WhichOneof("body")
+        if kind == "departure":
+            self.is_leaving = True
+        elif kind == "read_part":
+            self._send_part(message.read_part)
+        elif kind == "part":
+            error = json_format.MessageToDict(message.part.error) if message.part.HasField("error") else None
+            self._downloads.receive(message.part.read, values[0][1] if values else None, error)
+            for id in list(self._held):
+                yield from self._pass_on(id)
+        elif kind in ("response", "chunk"):
+            reply = Reply(_to_json(message.response) if kind == "response" else None, values)
+            handles = [(index, v.handle) for index, v in enumerate(message.values) if v.HasField("handle")]
+            if reply.response:
+                self._uploads.end(message.id)
+            if message.id in self.open:
+                self._held.setdefault(message.id, deque()).append(reply)
+                self._downloads.start(reply, handles)
+                yield from self._pass_on(message.id)
+            else:
+                for _, handle in handles:
+                    self._add_message(release_handle={"handle": handle.id})
+
+    def _send_part(self, read: Any) -> None:
+        message = self._add_message(part={"read": read.read})
+        if (data := self._uploads.part(read.handle, read.offset)) is None:
+            json_format.ParseDict(failure("UNAVAILABLE", "the request of a large value has ended"), message.part)
+        else:
+            self._add_value(message, BYTES, data)
+            self.flush()
+
+    def _pass_on(self, id: int) -> Iterator[tuple[Request, Response, list[Value]]]:
+        """Passes on a request's replies in order, as far as their values have been read."""
+        replies, request = self._held[id], self.open[id]
+        if request.cancelled and replies[0].unread:
+            self._downloads.abandon(replies[0], CANCELLED)
+        while replies and not replies[0].unread:
+            reply = replies.popleft()
+            if response := reply.failure or reply.response:
+                if not reply.response:  # The stream has lost an item.
+                    self.notify("cancel", request)
+                while replies:
+                    self._downloads.abandon(replies.pop(), response)
+                del self._held[id], self.open[id]
+                yield request, response, reply.values
+                return
+            if request.on_chunk:
+                request.streamed = True
+                request.on_chunk(reply.values)
+        if not replies:
+            del self._held[id]
 
     def disconnect_reason(self) -> Optional[Error]:
         """Returns why the connection has ended, if it has."""
@@ -152,6 +220,7 @@ class Connection:
                     os.close(fd)
 
     def close(self, linger: int = 0) -> None:
+        self._uploads.close()
         for dealer, monitor in zip(self._dealers, self.monitors):
             dealer.disable_monitor()
             monitor.close(0)

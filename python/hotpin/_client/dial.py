@@ -9,11 +9,14 @@ from .._core.request import Body, Request
 from .._errors import Error, Invalid, Unavailable, from_report
 from .address import Address
 from .connection import Connection, encode_body
+from .same_host import SameHost
 
 _STAGGER, _TIMEOUT = 0.25, 10  # Seconds.
 
 
-def dial(context: zmq.Context[Any], addresses: list[Address], token: str) -> tuple[Connection, int]:
+def dial(
+    context: zmq.Context[Any], addresses: list[Address], token: str, same_host: SameHost
+) -> tuple[Connection, int]:
     """Dials the addresses a short time apart. Returns the first connection to be welcomed, and its payload limit."""
     untried, failures = list(addresses), []
     trying: list[Connection] = []
@@ -21,7 +24,7 @@ def dial(context: zmq.Context[Any], addresses: list[Address], token: str) -> tup
     try:
         while (untried or trying) and time.monotonic() < deadline:
             if untried:
-                trying.append(_open(context, untried.pop(0), token, has_alternatives=len(addresses) > 1))
+                trying.append(_open(context, untried.pop(0), token, same_host, has_alternatives=len(addresses) > 1))
                 _send_hello(trying[-1])
             zmq.select([each for connection in trying for each in connection.sockets], [], [], _STAGGER)
             for connection in trying.copy():
@@ -39,9 +42,11 @@ def dial(context: zmq.Context[Any], addresses: list[Address], token: str) -> tup
             connection.close()
 
 
-def _open(context: zmq.Context[Any], address: Address, token: str, has_alternatives: bool) -> Connection:
+def _open(
+    context: zmq.Context[Any], address: Address, token: str, same_host: SameHost, has_alternatives: bool
+) -> Connection:
     try:
-        return Connection(context, address, token, has_alternatives)
+        return Connection(context, address, token, same_host, has_alternatives)
     except zmq.ZMQError as error:
         cause = str(error)  # The error is not chained, since its traceback would keep sockets and the context open.
     raise Unavailable(f"cannot open a socket to {address}: {cause}")
@@ -58,6 +63,7 @@ def _outcome(connection: Connection) -> Union[int, Error, None]:
     """Returns the payload limit of a scheduler that has answered, or why it will not, or None while it still may."""
     for _, response, _ in connection.receive():
         if "welcome" in response:
+            connection.accepts_handles = response["welcome"].get("accepts_handles", False)
             return int(response["welcome"]["max_payload"])
         if "error" in response:
             return from_report(response["error"])

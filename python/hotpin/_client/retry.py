@@ -28,8 +28,9 @@ def decide(response: Response, kind: str, sends: int, scheduler_gone: bool, stre
     scheduler_gone: the connection is lost, or its scheduler has said that it is leaving.
     streamed: the caller has received a chunk, which another attempt would repeat.
     """
-    failover = response["error"].get("failover") if "error" in response else None
-    if not failover or not scheduler_gone or streamed or sends >= MAX_SENDS:
+    error = response.get("error", {})
+    failover = error.get("failover")
+    if not failover or not (scheduler_gone or error.get("cut_off")) or streamed or sends >= MAX_SENDS:
         return Verdict.FINAL
     if failover != MAY_REPEAT:
         return Verdict.NOT_STARTED

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Callable, Optional
 import zmq
 from google.protobuf import json_format
 
-from .._core.request import CLOSED, TIMED_OUT, Request, Response, failure
+from .._core.request import CANCELLED, CLOSED, TIMED_OUT, Request, Response, failure
 from .._errors import Error, Invalid, Unauthorized, Unavailable
 from .address import Address
 from .connection import Connection, encode_body
 from .dial import dial
 from .retry import MAY_REPEAT, Verdict, decide
+from .same_host import SameHost
 
 if TYPE_CHECKING:
     from .._core.payloads import Value
@@ -28,7 +29,6 @@ _LOST = {"error": {
     "code": "ERROR_CODE_UNAVAILABLE", "failover": MAY_REPEAT,
     "message": "the connection was lost before the answer came; the request may or may not have been carried out",
 }}
-_CANCELLED = failure("CANCELLED", "the request was cancelled")
 
 
 class SocketLink:
@@ -40,9 +40,11 @@ class SocketLink:
         self._context = zmq.Context()
         self._poller = zmq.Poller()
         self._connections: list[Connection] = []  # All but the last are leaving.
+        self._same_host = SameHost()
         try:
             self._dial()
         except BaseException as error:
+            self._same_host.close()
             self._context.destroy(0)
             if isinstance(error, Unavailable):
                 raise Unavailable(f"{error}; start the cluster with `hotpin up -d`, or check its address") from None
@@ -57,6 +59,8 @@ class SocketLink:
         self._ended = False  # It is true once the thread reads no more commands.
         self._wakeup_recv, self._wakeup_send = socket.socketpair()
         self._poller.register(self._wakeup_recv, zmq.POLLIN)
+        if self._same_host.socket:
+            self._poller.register(self._same_host.socket, zmq.POLLIN)
         self._thread = threading.Thread(target=self._run, name="hotpin-link", daemon=True)
         self._thread.start()
 
@@ -81,6 +85,7 @@ class SocketLink:
         self._thread.join()
 
     def detach_after_fork(self) -> None:
+        self._same_host.close()
         for connection in self._connections:
             connection.detach_after_fork()
 
@@ -116,6 +121,7 @@ class SocketLink:
                 connection.close(linger=200)
             self._fail_unsent(CLOSED)
             self._context.term()
+            self._same_host.close()
             self._wakeup_recv.close()
             self._wakeup_send.close()
 
@@ -123,6 +129,8 @@ class SocketLink:
         ready = dict(self._poller.poll(_REDIAL_INTERVAL if self._unsent else None))
         if self._wakeup_recv.fileno() in ready:
             self._wakeup_recv.recv(4096)
+        if self._same_host.socket and self._same_host.socket.fileno() in ready:
+            self._same_host.serve()
         for connection in self._connections.copy():
             has_ended = not ready.keys().isdisjoint(connection.monitors) and connection.disconnect_reason()
             for request, response, values in connection.receive():
@@ -181,7 +189,7 @@ class SocketLink:
         unsent, self._unsent = self._unsent, []
         for request in unsent:
             if request.cancelled:
-                request.end(_CANCELLED, [])
+                request.end(CANCELLED, [])
             else:
                 self._connections[-1].add(request)
 
@@ -195,7 +203,7 @@ class SocketLink:
             request.end({"error": response["error"] | {"message": caveat + response["error"]["message"]}}, [])
 
     def _dial(self) -> None:
-        connection, self.max_payload = dial(self._context, list(self._addresses), self._token)
+        connection, self.max_payload = dial(self._context, list(self._addresses), self._token, self._same_host)
         self._addresses.rotate(-self._addresses.index(connection.address) - 1)  # The next dial tries this one last.
         self._connections.append(connection)
         for each in connection.sockets:

@@ -7,14 +7,17 @@ import pickle
 import re
 import sys
 
+from . import packed, shared
+from .shared import Shared
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Union
 
-    Data = Union[bytes, bytearray, memoryview]
+    Data = Union[bytes, bytearray, memoryview, Shared]
     Value = tuple[int, Data]
 
-JSON, BYTES, PICKLE, BUFFER, KEYWORD, REFERENCE = range(1, 7)
+JSON, BYTES, PICKLE, BUFFER, KEYWORD, REFERENCE, PACKED_PICKLE = range(1, 8)
 AS_JSON, AS_PICKLE, AS_EITHER, AS_JSON_IF_POSSIBLE = range(4)  # The encodings that a reader can accept.
 
 LARGE = 64 * 1024  # Data of this size travels on its own, outside its message.
@@ -73,25 +76,40 @@ def encode(value: object, accept: int, borrow: bool = False) -> list[Value]:
 def _pickle_with_buffers(value: object, borrow: bool) -> list[Value]:
     from .._pickles import dumps
 
-    buffers: list[Value] = []
+    buffers: list[memoryview] = []
 
     def in_band(buffer: pickle.PickleBuffer) -> bool:
         memory = buffer.raw()
         # A long double must be aligned to 16 bytes, and ZeroMQ aligns a frame to only 8.
         if memory.nbytes < LARGE or memoryview(buffer).format.endswith("g"):
             return True
-        buffers.append((BUFFER, memory if borrow else bytes(memory)))
+        buffers.append(memory)
         return False
 
     data = dumps(value, in_band)
-    return [*buffers, (PICKLE, data)]
+    if buffers and sum(map(len, buffers)) >= shared.MIN_SIZE and (whole := shared.write(packed.pack(buffers, data))):
+        return [(PACKED_PICKLE, whole)]
+    return [*((BUFFER, memory if borrow else bytes(memory)) for memory in buffers), (PICKLE, data)]
+
+
+def is_bulk(value: Value) -> bool:
+    """Reports whether a value travels as a file descriptor or in parts. Members read the other codecs themselves."""
+    return len(value[1]) >= shared.MIN_SIZE and value[0] not in (KEYWORD, REFERENCE)
+
+
+def memory_of(data: Data) -> bytes | bytearray | memoryview:
+    """Returns data as memory. That of a shared value is writable, and nobody else sees what is written to it."""
+    return data.view() if isinstance(data, Shared) else data
 
 
 def decode(values: list[Value]) -> Any:
     """Decodes one argument or result. It is the last in the list, and any values before it are its large buffers."""
     codec, data = values[-1]
     if codec == PICKLE:
-        return pickle.loads(data, buffers=[buffer for _, buffer in values[:-1]])
+        return pickle.loads(memory_of(data), buffers=[memory_of(buffer) for _, buffer in values[:-1]])
+    if codec == PACKED_PICKLE:
+        *buffers, pickled = packed.unpack(memoryview(memory_of(data)))
+        return pickle.loads(pickled, buffers=buffers)
     return json.loads(bytes(data)) if codec == JSON else bytes(data)
 
 
@@ -102,7 +120,7 @@ def decode_arguments(
     keyword, start = None, 0
     for end, (codec, data) in enumerate(values, 1):
         if codec == KEYWORD:
-            keyword, start = str(data, "utf-8"), end
+            keyword, start = bytes(data).decode(), end
         elif codec != BUFFER:
             if keyword is None:
                 args.append(decode(values[start:end]))

@@ -20,6 +20,7 @@ def failure(code: str, message: str) -> Response:
 
 
 TIMED_OUT = failure("TIMED_OUT", "the call's timeout passed while it waited to be sent; give it a longer one")
+CANCELLED = failure("CANCELLED", "the request was cancelled")
 CLOSED = failure("UNAVAILABLE", "the connection to the cluster is closed; wait for results before closing it")
 
 

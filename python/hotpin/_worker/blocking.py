@@ -204,7 +204,7 @@ def _fetch(call: Call) -> list[Value] | None:
     if not call.flags & wire.WITHHELD:
         return call.values()
     inbox = _inbox(call)
-    wire.send(wire.frame(wire.FETCH, call.id))
+    wire.fetch(call.id)
     return inbox.get()
 
 

@@ -167,7 +167,7 @@ async def _fetch(call: Call) -> Optional[list[Value]]:
     if not call.flags & wire.WITHHELD:
         return call.values()
     inbox = _inbox(call)
-    wire.send(wire.frame(wire.FETCH, call.id))
+    wire.fetch(call.id)
     return await inbox.get()
 
 

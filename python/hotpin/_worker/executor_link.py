@@ -55,7 +55,8 @@ class ExecutorLink:
         """Does nothing: the worker keeps its sockets from its children."""
 
     def _send(self, id: int, body: object, values: list[Value], call: int) -> None:
-        parts = wire.frame(wire.REQUEST, id, [(payloads.JSON, payloads.to_json(body)), *values], call)
+        values = [(payloads.JSON, payloads.to_json(body)), *values]
+        parts = wire.frame(wire.REQUEST, id, values, call, wire.TAKES_DESCRIPTORS)
         self._writer.add(lambda: wire.send(parts))
 
     def _handle_answer(self, id: int, values: list[Value]) -> None:

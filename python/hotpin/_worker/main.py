@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import _socket
 import faulthandler
 import mmap
 import os
 import threading
 
-from .._core import payloads
+from .._core import payloads, shared
 from . import blocking, calls, child_tracking, kinds, wire
 from .load import load
 from .replica import exit_on_error, report_load_failure
@@ -26,6 +27,7 @@ def main() -> None:
     if not (frame := wire.read_frame(calls.control)):
         return
     settings = calls.settings = payloads.decode(frame[2])
+    shared.enabled &= settings["shared_memory"]
     calls.one_at_a_time = settings["concurrency"] == 1
     if not calls.one_at_a_time:
         child_tracking.watch_thread_pools()
@@ -50,9 +52,11 @@ def main() -> None:
 
 def _take_descriptors() -> mmap.mmap:
     """Maps the result slots, and hides our descriptors from the function's children, so none of those answers calls."""
-    sockets = [wire.CALLS, wire.REPLIES, wire.CONTROL]
+    sockets = [wire.CALLS, wire.REPLIES, wire.CONTROL, wire.DESCRIPTORS]
     for socket in sockets:
         os.set_inheritable(socket, False)
+    wire.descriptor_socket = _socket.socket(fileno=wire.DESCRIPTORS)
+    wire.descriptor_socket.setblocking(True)  # A library that a template imported may have set a default time-out.
     result_slots = mmap.mmap(wire.RESULT_SLOTS, 0)
     os.close(wire.RESULT_SLOTS)
 

@@ -20,7 +20,7 @@ from . import fork_safety, load, preload, wire
 from .import_profiler import ImportProfiler
 
 _REQUESTS = wire.CALLS
-_DESCRIPTORS = range(1, wire.RESULT_SLOTS + 1)  # A worker's descriptors, from its standard output on.
+_DESCRIPTORS = range(1, wire.DESCRIPTORS + 1)  # A worker's descriptors, from its standard output on.
 _FDS = struct.Struct(f"{len(_DESCRIPTORS)}i")
 _FORK_DELAY = 50  # Milliseconds that a fork has to load before the next is made, unless that is asked for.
 _PR_SET_PDEATHSIG = _POLLIN = 1
@@ -30,7 +30,7 @@ _libc.getenv.restype = ctypes.c_void_p
 
 def serve() -> None:
     """Returns only in a process that is to be a replica, and has a worker's descriptors."""
-    for reserved in range(_REQUESTS + 1, wire.RESULT_SLOTS + 1):  # A library must not get these descriptors.
+    for reserved in range(_REQUESTS + 1, wire.DESCRIPTORS + 1):  # A library must not get these descriptors.
         os.dup2(_REQUESTS, reserved, inheritable=False)
     os.set_inheritable(_REQUESTS, False)
     requests = _socket.socket(fileno=os.dup(_REQUESTS))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import _socket
 import io
-import mmap
 import os
 import struct
 import threading
 
-from .._core.payloads import BUFFER, LARGE
+from .._core import descriptors, shared
+from .._core.payloads import BUFFER, LARGE, PACKED_PICKLE, is_bulk
+from .._core.shared import Shared
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 
     from .._core.payloads import Data, Value
 
-CALLS, REPLIES, CONTROL, RESULT_SLOTS = range(3, 7)  # File descriptors.
+CALLS, REPLIES, CONTROL, RESULT_SLOTS, DESCRIPTORS = range(3, 8)  # File descriptors.
 
 CALL, PING = range(1, 3)
 READY, RESULT, RAISED, INVALID, CHUNK, FETCH, REQUEST, HEALTH = range(16, 24)
@@ -24,28 +26,45 @@ LOAD, ARGUMENTS, CANCEL, MORE, ANSWER = range(32, 37)
 
 ACCEPT, STREAM, NO_WAKEUP, WITHHELD, BATCH_CONTINUES = 3, 4, 8, 16, 32  # A call's flags.
 CHECKS_HEALTH, SHUTS_DOWN = 1, 2  # The flags of READY.
+TAKES_DESCRIPTORS = 1  # The flag of FETCH and REQUEST.
 
 HEADER = struct.Struct("<BBHIQQ")  # kind, flags, attempt, count of values, id, extra
 VALUE = struct.Struct("<BI")  # codec, size
+LONG_VALUE = struct.Struct("<BIQ")  # codec, LONG, size
+LONG = 0xFFFFFFFF  # In place of a size, it says that a 64-bit size follows.
+IN_FILE = 128  # In a codec, it says that the data is in a file, whose descriptor is sent on DESCRIPTORS.
 MAX_PACKET = HEADER.size + 16 * 1024
 SLOT_SIZE = 512
 STREAM_WINDOW = 16
-_MIN_MAPPED_SIZE = 32 << 20  # From this size on, malloc reuses no memory, so mapping it ourselves loses nothing.
 
 sending = threading.Lock()  # It keeps the frames of different threads from mixing.
+descriptor_socket: _socket.socket  # It is set as the worker starts.
 
 
 def frame(kind: int, id: int = 0, values: Sequence[Value] = (), extra: int = 0, flags: int = 0) -> list[Data]:
     parts: list[Data] = [HEADER.pack(kind, flags, 0, len(values), id, extra)]
-    for codec, data in values:
-        parts += VALUE.pack(codec, len(data)), data
+    for index, (codec, data) in enumerate(values):
+        if (size := len(data)) >= shared.MIN_SIZE:
+            is_payload = kind in (RESULT, CHUNK) or (kind == REQUEST and index > 0)
+            if is_payload and is_bulk((codec, data)) and not isinstance(data, Shared):
+                data = shared.write([data]) or data
+            codec |= IN_FILE * isinstance(data, Shared)
+        parts += VALUE.pack(codec, size) if size < LONG else LONG_VALUE.pack(codec, LONG, size), data
     return parts
+
+
+def fetch(call: int) -> None:
+    """Asks for the arguments that were left out of a call's packet."""
+    send(frame(FETCH, call, flags=TAKES_DESCRIPTORS))
 
 
 def send(parts: list[Data]) -> None:
     """Writes whole frames."""
     with sending:
-        for part in [b"".join(parts)] if sum(map(len, parts)) < LARGE else parts:
+        for part in [b"".join(parts)] if sum(map(len, parts)) < LARGE else parts:  # type: ignore[arg-type]
+            if isinstance(part, Shared):
+                descriptor_socket.sendmsg([b"\0"], descriptors.rights(part.fd))
+                continue
             unsent = memoryview(part)
             while unsent:
                 unsent = unsent[os.write(REPLIES, unsent):]
@@ -55,23 +74,24 @@ def read_values(source: io.BufferedIOBase, count: int) -> list[Value]:
     values: list[Value] = []
     for _ in range(count):
         codec, size = VALUE.unpack(source.read(VALUE.size))
-        if codec == BUFFER:  # It becomes an array's memory, which must be writable.
-            source.readinto(memory := _allocate(size))
+        if size == LONG:
+            size = int.from_bytes(source.read(8), "little")
+        if codec & IN_FILE:
+            values.append((codec - IN_FILE, _receive_file(size)))
+        elif codec in (BUFFER, PACKED_PICKLE):  # It becomes an array's memory, which must be writable.
+            source.readinto(memory := shared.allocate(size))
             values.append((codec, memory))
         else:
             values.append((codec, source.read(size)))
     return values
 
 
-def _allocate(size: int) -> bytearray | memoryview:
-    if size < _MIN_MAPPED_SIZE:
-        return bytearray(size)
-    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    try:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    except (AttributeError, OSError):  # This interpreter or kernel has no huge pages.
-        pass
-    return memoryview(memory)
+def _receive_file(size: int) -> Data:
+    _, fd = descriptors.receive(descriptor_socket, 1)
+    if fd is None:
+        os.write(2, b"the worker cannot receive a large value, since the function has too many files open\n")
+        os._exit(1)
+    return shared.received(fd, size)
 
 
 def read_frame(source: io.BufferedIOBase) -> tuple[int, int, list[Value]] | None:

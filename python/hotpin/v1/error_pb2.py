@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hotpin/v1/error.proto\x12\thotpin.v1\"\x90\x02\n\x05\x45rror\x12(\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x14.hotpin.v1.ErrorCodeR\x04\x63ode\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12\x32\n\texception\x18\x03 \x01(\x0b\x32\x14.hotpin.v1.ExceptionR\texception\x12/\n\x08\x66\x61ilover\x18\x04 \x01(\x0e\x32\x13.hotpin.v1.FailoverR\x08\x66\x61ilover\x12\x12\n\x04step\x18\x05 \x01(\tR\x04step\x12\x10\n\x03key\x18\x06 \x01(\tR\x03key\x12 \n\x0binterrupted\x18\x07 \x01(\x08R\x0binterrupted\x12\x16\n\x06shared\x18\x08 \x01(\x08R\x06shared\"o\n\tException\x12\x12\n\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12\x1c\n\ttraceback\x18\x03 \x01(\tR\ttraceback\x12\x16\n\x06pickle\x18\x04 \x01(\x0cR\x06pickle*\xac\x03\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45RROR_CODE_INVALID\x10\x01\x12\x1b\n\x17\x45RROR_CODE_UNAUTHORIZED\x10\x02\x12\x18\n\x14\x45RROR_CODE_NOT_FOUND\x10\x03\x12\x18\n\x14\x45RROR_CODE_TOO_LARGE\x10\x04\x12\x19\n\x15\x45RROR_CODE_QUEUE_FULL\x10\x05\x12\x15\n\x11\x45RROR_CODE_RAISED\x10\x06\x12\x16\n\x12\x45RROR_CODE_CRASHED\x10\x07\x12\x1a\n\x16\x45RROR_CODE_NO_CAPACITY\x10\x08\x12\x18\n\x14\x45RROR_CODE_TIMED_OUT\x10\t\x12\x1a\n\x16\x45RROR_CODE_LOAD_FAILED\x10\n\x12\x1a\n\x16\x45RROR_CODE_UNAVAILABLE\x10\x0b\x12\x18\n\x14\x45RROR_CODE_CANCELLED\x10\x0c\x12\x1a\n\x16\x45RROR_CODE_NOT_STARTED\x10\r\x12\x17\n\x13\x45RROR_CODE_CONFLICT\x10\x0e\x12\x13\n\x0f\x45RROR_CODE_LOST\x10\x0f*P\n\x08\x46\x61ilover\x12\x18\n\x14\x46\x41ILOVER_UNSPECIFIED\x10\x00\x12\x11\n\rFAILOVER_SAFE\x10\x01\x12\x17\n\x13\x46\x41ILOVER_MAY_REPEAT\x10\x02\x42#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xa9\x02\n\x05\x45rror\x12(\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x14.hotpin.v1.ErrorCodeR\x04\x63ode\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12\x32\n\texception\x18\x03 \x01(\x0b\x32\x14.hotpin.v1.ExceptionR\texception\x12/\n\x08\x66\x61ilover\x18\x04 \x01(\x0e\x32\x13.hotpin.v1.FailoverR\x08\x66\x61ilover\x12\x12\n\x04step\x18\x05 \x01(\tR\x04step\x12\x10\n\x03key\x18\x06 \x01(\tR\x03key\x12 \n\x0binterrupted\x18\x07 \x01(\x08R\x0binterrupted\x12\x16\n\x06shared\x18\x08 \x01(\x08R\x06shared\x12\x17\n\x07\x63ut_off\x18\t \x01(\x08R\x06\x63utOff\"o\n\tException\x12\x12\n\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12\x1c\n\ttraceback\x18\x03 \x01(\tR\ttraceback\x12\x16\n\x06pickle\x18\x04 \x01(\x0cR\x06pickle*\xac\x03\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45RROR_CODE_INVALID\x10\x01\x12\x1b\n\x17\x45RROR_CODE_UNAUTHORIZED\x10\x02\x12\x18\n\x14\x45RROR_CODE_NOT_FOUND\x10\x03\x12\x18\n\x14\x45RROR_CODE_TOO_LARGE\x10\x04\x12\x19\n\x15\x45RROR_CODE_QUEUE_FULL\x10\x05\x12\x15\n\x11\x45RROR_CODE_RAISED\x10\x06\x12\x16\n\x12\x45RROR_CODE_CRASHED\x10\x07\x12\x1a\n\x16\x45RROR_CODE_NO_CAPACITY\x10\x08\x12\x18\n\x14\x45RROR_CODE_TIMED_OUT\x10\t\x12\x1a\n\x16\x45RROR_CODE_LOAD_FAILED\x10\n\x12\x1a\n\x16\x45RROR_CODE_UNAVAILABLE\x10\x0b\x12\x18\n\x14\x45RROR_CODE_CANCELLED\x10\x0c\x12\x1a\n\x16\x45RROR_CODE_NOT_STARTED\x10\r\x12\x17\n\x13\x45RROR_CODE_CONFLICT\x10\x0e\x12\x13\n\x0f\x45RROR_CODE_LOST\x10\x0f*P\n\x08\x46\x61ilover\x12\x18\n\x14\x46\x41ILOVER_UNSPECIFIED\x10\x00\x12\x11\n\rFAILOVER_SAFE\x10\x01\x12\x17\n\x13\x46\x41ILOVER_MAY_REPEAT\x10\x02\x42#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.error_pb2', globals())
@@ -21,12 +21,12 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'Z!github.com/hotpin/hotpin/messages'
-  _ERRORCODE._serialized_start=425
-  _ERRORCODE._serialized_end=853
-  _FAILOVER._serialized_start=855
-  _FAILOVER._serialized_end=935
+  _ERRORCODE._serialized_start=450
+  _ERRORCODE._serialized_end=878
+  _FAILOVER._serialized_start=880
+  _FAILOVER._serialized_end=960
   _ERROR._serialized_start=37
-  _ERROR._serialized_end=309
-  _EXCEPTION._serialized_start=311
-  _EXCEPTION._serialized_end=422
+  _ERROR._serialized_end=334
+  _EXCEPTION._serialized_start=336
+  _EXCEPTION._serialized_end=447
 # @@protoc_insertion_point(module_scope)

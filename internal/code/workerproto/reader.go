@@ -1,0 +1,128 @@
+package workerproto
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
+	"github.com/hotpin/hotpin/messages/samehost"
+)
+
+// maxValueBytes keeps the total size of a frame's values from overflowing.
+const maxValueBytes = 1 << 42
+
+// Reader reads frames.
+type Reader struct {
+	From io.Reader
+	// Descriptors, if set, is where the files of large values arrive. A large value that comes in its frame is then put
+	// in a file too, in shared memory. The caller must release a frame's values, with [bulk.Release].
+	Descriptors *net.UnixConn
+	// Limit is the most bytes that a frame's values may hold, or zero for no limit.
+	Limit   int
+	scratch [HeaderSize]byte
+}
+
+// Read returns the next frame.
+func (r *Reader) Read() (Frame, error) {
+	if _, err := io.ReadFull(r.From, r.scratch[:]); err != nil {
+		return Frame{}, err
+	}
+	f, count := ParseHeader(r.scratch[:])
+	if f.Kind == 0 || f.Kind > Answer || count > MaxValues {
+		return f, ErrGarbled
+	}
+	total := 0
+	for i := range count {
+		codec, size, err := r.readValueHeader()
+		if total += size; r.Limit > 0 && total > r.Limit {
+			f.Refusal = pb.TooLarge(f.payloadName(), total, r.Limit)
+		}
+		// Only a user's data may be left in a file. The executor reads the rest of a frame itself.
+		mayShare := r.Descriptors != nil && (f.Kind == Result || f.Kind == Chunk || (f.Kind == Request && i > 0)) && codec&^inFile != pb.Keyword && codec&^inFile != pb.Ref
+		var v *pb.Value
+		switch {
+		case err != nil:
+		case codec&inFile != 0 && !mayShare:
+			err = ErrGarbled
+		case codec&inFile != 0:
+			v, err = r.readDescriptor(codec&^inFile, size)
+		case f.Refusal != nil:
+			_, err = io.CopyN(io.Discard, r.From, int64(size))
+		case mayShare && size >= bulk.MinSize:
+			v, f.Refusal, err = r.readIntoSharedMemory(codec, size)
+		default:
+			v = &pb.Value{Codec: codec, Data: make([]byte, size)}
+			_, err = io.ReadFull(r.From, v.Data)
+		}
+		if v != nil {
+			f.Values = append(f.Values, v)
+		}
+		if err != nil || f.Refusal != nil {
+			bulk.Release(f.Values)
+			f.Values = nil
+		}
+		if err != nil {
+			return f, err
+		}
+	}
+	return f, nil
+}
+
+// payloadName names the frame's values in an error.
+func (f Frame) payloadName() string {
+	switch f.Kind {
+	case Chunk:
+		return "an item of the stream"
+	case Request:
+		return "the request"
+	default:
+		return "the result"
+	}
+}
+
+func (r *Reader) readValueHeader() (pb.Codec, int, error) {
+	if _, err := io.ReadFull(r.From, r.scratch[:ValueHeaderSize]); err != nil {
+		return 0, 0, err
+	}
+	codec, size := pb.Codec(r.scratch[0]), uint64(binary.LittleEndian.Uint32(r.scratch[1:]))
+	if size == longSize {
+		if _, err := io.ReadFull(r.From, r.scratch[:8]); err != nil {
+			return 0, 0, err
+		}
+		size = binary.LittleEndian.Uint64(r.scratch[:])
+	}
+	if !(codec &^ inFile).IsKnown() || size > maxValueBytes {
+		return 0, 0, ErrGarbled
+	}
+	return codec, int(size), nil
+}
+
+func (r *Reader) readDescriptor(codec pb.Codec, size int) (*pb.Value, error) {
+	file, err := samehost.Receive(r.Descriptors, r.scratch[:1])
+	if err != nil {
+		return nil, err
+	} else if file == nil {
+		return nil, ErrGarbled
+	}
+	if info, err := file.Stat(); err != nil || info.Size() < int64(size) || size < bulk.MinSize {
+		return nil, errors.Join(ErrGarbled, file.Close())
+	}
+	return bulk.New(codec, file, int64(size)), nil
+}
+
+// readIntoSharedMemory reads all of a value's data, even if it has to refuse the value.
+func (r *Reader) readIntoSharedMemory(codec pb.Codec, size int) (_ *pb.Value, refusal *pb.Error, _ error) {
+	data := &io.LimitedReader{R: r.From, N: int64(size)}
+	v, err := bulk.InMemory(codec, size, func(w io.Writer) error {
+		_, err := io.CopyN(w, data, int64(size))
+		return err
+	})
+	if err == nil {
+		return v, nil, nil
+	}
+	_, unread := io.CopyN(io.Discard, data, data.N)
+	return nil, pb.Errorf(pb.ErrTooLarge, "%v", err), unread
+}

@@ -1,0 +1,168 @@
+package bulk
+
+import (
+	"hash"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"os"
+	"sync"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/samehost"
+)
+
+// window is how many parts of a value a reader asks for ahead of the one that it is using.
+const window = 8
+
+// ErrDamaged is the error of a value whose data does not have the SHA-256 that its handle names.
+var ErrDamaged = pb.Errorf(pb.ErrLost, "a large value does not have its recorded SHA-256, so it is damaged or was changed while it was read; store it again")
+
+// ReadPart returns the part of a value that starts at an offset.
+func ReadPart(ctx context.Context, v *pb.Value, offset int64) (part *pb.Value, err error) {
+	if offset < 0 || offset >= int64(v.Len()) {
+		return nil, pb.Errorf(pb.ErrInvalid, "a part cannot start at byte %d of a value that has %d", offset, v.Len())
+	}
+	size := min(PartSize, v.Len()-int(offset))
+	if v.Handle == nil {
+		v.Use(func(data []byte) { part = &pb.Value{Codec: pb.Bytes, Data: bytes.Clone(data[offset:][:size])} })
+		return part, nil
+	}
+	c, err := acquire(v.Handle)
+	if err != nil {
+		return nil, err
+	}
+	defer c.release()
+	if part, err = c.source.ReadPart(ctx, offset, size); err == nil && len(part.GetData()) != size {
+		return nil, pb.Errorf(pb.ErrInvalid, "the part at byte %d of a large value has %d bytes, and must have %d", offset, len(part.GetData()), size)
+	}
+	return part, err
+}
+
+// Copy writes a value's data to w, and holds only a few parts of it at a time. If the data
+// is damaged, it returns [ErrDamaged] and leaves out the end, so that w never gets a whole wrong value.
+func Copy(ctx context.Context, w io.Writer, v *pb.Value) (err error) {
+	if v.Handle == nil {
+		v.Use(func(data []byte) { _, err = w.Write(data) })
+		return err
+	}
+	file, done := openFile(ctx, v)
+	defer done()
+	return copyChecked(ctx, w, v, file)
+}
+
+// openFile returns a file that starts with the data of a value that has a handle, or nil if this machine has none.
+func openFile(ctx context.Context, v *pb.Value) (_ *os.File, done func()) {
+	own := Retain([]*pb.Value{v})
+	if file := File(own[0]); file != nil {
+		return file, func() { Release(own) }
+	}
+	defer Release(own)
+	if file := samehost.Fetch(ctx, v.Handle); file != nil {
+		return file, func() { _ = file.Close() }
+	}
+	return nil, func() {}
+}
+
+// copyChecked reads a value from a file or, if that is nil, from its source.
+func copyChecked(ctx context.Context, w io.Writer, v *pb.Value, file *os.File) error {
+	if v.Handle.Sha256 != "" {
+		w = &checker{to: w, hash: sha256.New(), left: v.Len(), want: v.Handle.Sha256}
+	}
+	if file != nil {
+		return copyFile(ctx, w, file, int64(v.Len()))
+	}
+	return copyParts(ctx, w, v)
+}
+
+// checker passes data on, and refuses the last write unless the whole has the wanted SHA-256.
+type checker struct {
+	to   io.Writer
+	hash hash.Hash
+	left int
+	want string
+}
+
+func (c *checker) Write(data []byte) (int, error) {
+	c.hash.Write(data)
+	if c.left -= len(data); c.left == 0 && hex.EncodeToString(c.hash.Sum(nil)) != c.want {
+		return 0, ErrDamaged
+	}
+	return c.to.Write(data)
+}
+
+func copyFile(ctx context.Context, w io.Writer, file *os.File, size int64) error {
+	buffer := make([]byte, min(PartSize, size))
+	for offset := int64(0); offset < size; offset += PartSize {
+		part := buffer[:min(PartSize, size-offset)]
+		if _, err := file.ReadAt(part, offset); err == io.EOF {
+			return ErrDamaged
+		} else if err != nil {
+			return err
+		}
+		if _, err := w.Write(part); err != nil {
+			return err
+		}
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func copyParts(ctx context.Context, w io.Writer, v *pb.Value) (err error) {
+	type outcome struct {
+		part *pb.Value
+		err  error
+	}
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var ahead []chan outcome
+	for next, size := int64(0), int64(v.Len()); err == nil && (next < size || len(ahead) > 0); ahead = ahead[1:] {
+		for ; next < size && len(ahead) < window; next += PartSize {
+			offset, done := next, make(chan outcome, 1)
+			ahead = append(ahead, done)
+			reading.Go(func() {
+				part, err := ReadPart(ctx, v, offset)
+				done <- outcome{part, err}
+			})
+		}
+		first := <-ahead[0]
+		if err = first.err; err == nil {
+			first.part.Use(func(data []byte) { _, err = w.Write(data) })
+		}
+	}
+	return err
+}
+
+// Load returns the values with their data in memory, and each packed pickle as its pieces. It releases the values that it is given.
+func Load(ctx context.Context, values []*pb.Value) ([]*pb.Value, error) {
+	defer Release(values)
+	var loaded []*pb.Value
+	for _, v := range values {
+		if v.Handle != nil {
+			if err := checkRoom(v.Len()); err != nil {
+				return nil, err
+			}
+			data := bytes.NewBuffer(make([]byte, 0, v.Len()))
+			if err := Copy(ctx, data, v); err != nil {
+				return nil, err
+			}
+			v = &pb.Value{Codec: v.Codec, Data: data.Bytes()}
+			if v.Codec == pb.PackedPickle {
+				pieces, err := unpack(v.Data)
+				if err != nil {
+					return nil, err
+				}
+				loaded = append(loaded, pieces...)
+				continue
+			}
+		}
+		loaded = append(loaded, v)
+	}
+	return loaded, nil
+}

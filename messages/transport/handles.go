@@ -1,0 +1,122 @@
+package transport
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
+)
+
+var (
+	errTransferLost = pb.Errorf(pb.ErrUnavailable, "a connection was lost while a large value was being read from it")
+	errStalled      = pb.Errorf(pb.ErrUnavailable, "a client stopped sending a large value; it may be suspended")
+)
+
+// handles carries the large values of one connection, in both directions.
+type handles struct {
+	post   func(*pb.Message)
+	ctx    context.Context // It ends with the connection.
+	cancel context.CancelCauseFunc
+	// accepted is true if the peer can read values through handles.
+	accepted atomic.Bool
+
+	exports exports
+	imports imports
+	// incoming holds the peer's messages while their values are read. Outgoing does so for a peer that accepts no handles.
+	incoming, outgoing loadQueue
+}
+
+func newHandles(post func(*pb.Message), n *Network) *handles {
+	h := &handles{post: post}
+	h.ctx, h.cancel = context.WithCancelCause(context.Background())
+	h.exports.sameHost, h.exports.unread = n.sameHost, &n.unread
+	h.imports.post, h.imports.ctx = post, h.ctx
+	h.incoming.ctx, h.outgoing.ctx = h.ctx, h.ctx
+	h.incoming.abandon = func(call uint64) { post(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: call}}}) }
+	return h
+}
+
+func isRequest(m *pb.Message) bool { return m.Id != 0 && m.GetResponse() == nil && m.GetChunk() == nil }
+
+// withValues returns a copy of m that has other values.
+func withValues(m *pb.Message, values []*pb.Value) *pb.Message {
+	return &pb.Message{Id: m.Id, Epoch: m.Epoch, Sending: m.Sending, Body: m.Body, Values: values}
+}
+
+func (h *handles) send(m *pb.Message) {
+	switch accepted := h.accepted.Load(); {
+	case accepted && slices.ContainsFunc(m.Values, needsHandle):
+		h.post(h.exports.add(m))
+	case accepted, h.outgoing.isIdle() && !bulk.HasHandle(m.Values):
+		h.post(m)
+		return
+	default:
+		h.outgoing.add(withValues(m, bulk.Retain(m.Values)), loadFrames, func(m *pb.Message, refusal error) {
+			if refusal == nil { // Such a peer is a client, and is sent no requests.
+				h.post(m)
+			}
+		})
+		h.outgoing.then(h.exports.unread.add())
+	}
+	if !isRequest(m) {
+		bulk.Release(m.Values)
+	}
+}
+
+// loadFrames reads values for a peer that can take them only as frames.
+func loadFrames(ctx context.Context, values []*pb.Value) ([]*pb.Value, error) {
+	if size := pb.PayloadSize(values); size > MaxPayload {
+		bulk.Release(values)
+		return nil, pb.Errorf(pb.ErrTooLarge, "the value is %d bytes, and a client that has not sent accept_handles can take 1 GiB at most", size)
+	}
+	return bulk.Load(ctx, values)
+}
+
+// receive reports true for a message that only serves the transfer of values. It makes the handles of any other message readable.
+func (h *handles) receive(m *pb.Message) (consumed bool) {
+	switch body := m.Body.(type) {
+	case *pb.Message_AcceptHandles:
+		h.accepted.Store(true)
+	case *pb.Message_ReadPart:
+		go h.sendPart(h.exports.find(body.ReadPart.Handle), body.ReadPart)
+	case *pb.Message_Part:
+		h.imports.deliver(body.Part, m.Values)
+	case *pb.Message_ReleaseHandle:
+		h.exports.remove(body.ReleaseHandle.Handle)
+	default:
+		if m.GetResponse() != nil {
+			h.exports.endRequest(m.Id)
+		}
+		for _, v := range m.Values {
+			if v.Handle != nil {
+				h.imports.add(v, !isRequest(m))
+			}
+		}
+		return false
+	}
+	return true
+}
+
+func (h *handles) sendPart(v *pb.Value, read *pb.ReadPart) {
+	part := &pb.Part{Read: read.Read}
+	m := &pb.Message{Body: &pb.Message_Part{Part: part}}
+	if v == nil {
+		part.Error = pb.Errorf(pb.ErrUnavailable, "the handle %d of a large value has ended", read.Handle)
+	} else if data, err := bulk.ReadPart(h.ctx, v, int64(read.Offset)); err != nil {
+		part.Error = pb.AsError(err)
+	} else {
+		m.Values = []*pb.Value{data}
+	}
+	h.post(m)
+}
+
+func (h *handles) isClosed() bool { return h.ctx.Err() != nil }
+
+// close ends every transfer, and returns once the messages that were held back have been handled.
+func (h *handles) close() {
+	h.cancel(errTransferLost)
+	h.exports.close()
+	h.incoming.wait()
+}

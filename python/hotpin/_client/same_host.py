@@ -1,0 +1,97 @@
+"""Passes the descriptors of large values to and from members on this machine, as hotpin.v1.SameHost describes.
+
+A value that cannot pass this way goes over the network, so no failure here is an error.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+from typing import TYPE_CHECKING, Any, Optional
+
+from .._core import descriptors, shared
+from .._core.shared import Shared
+
+if TYPE_CHECKING:
+    from .._core.payloads import Data
+
+_PREFIX = "hotpin-values-"
+_SECRET_SIZE = 16
+# A reader waits _TIMEOUT seconds for a descriptor, and as long again as a slow copy into shared memory takes.
+_TIMEOUT, _SLOW_COPY_RATE = 2, 256 << 20
+_RETRY_DELAY = 60  # Seconds for which a member that did not answer is not asked again.
+
+
+class SameHost:
+    """Belongs to the thread of one link."""
+
+    def __init__(self) -> None:
+        self._name = _PREFIX + os.urandom(16).hex()
+        self._offers: dict[bytes, tuple[bytes, Data]] = {}  # The proof and the data, by key.
+        self._silent: dict[str, float] = {}  # When each socket that did not answer may be asked again.
+        #: It is readable when a member asks for a descriptor. It is None if this process shares no memory.
+        self.socket: Optional[socket.socket] = None
+        if os.environ.get("HOTPIN_SAME_HOST") != "0":
+            with contextlib.suppress(OSError, AttributeError):  # Only Linux has abstract sockets.
+                self.socket = _bound(self._name)
+                self.socket.setblocking(False)
+
+    def offer(self, data: Data) -> Optional[dict[str, Any]]:
+        """Returns the fields of a SameHost by which a member can get the data until `withdraw`, or None."""
+        if not self.socket:
+            return None
+        key, proof = os.urandom(_SECRET_SIZE), os.urandom(_SECRET_SIZE)
+        self._offers[key] = proof, data
+        return {"socket": self._name, "key": key, "proof": proof}
+
+    def withdraw(self, key: bytes) -> None:
+        self._offers.pop(key, None)
+
+    def serve(self) -> None:
+        """Answers one member. Any user of the machine can send to the socket, so this never waits."""
+        assert self.socket
+        with contextlib.suppress(OSError, TypeError):  # The asker has gone, or has no address.
+            key, reader = self.socket.recvfrom(_SECRET_SIZE)
+            proof, data = self._offers.get(key, (b"", b""))
+            file = data if isinstance(data, Shared) else data and shared.write([data])
+            rights = descriptors.rights(file.fd) if isinstance(file, Shared) else []
+            self.socket.sendmsg([proof], rights, 0, reader)
+
+    def fetch(self, handle: Any) -> Optional[Data]:
+        """Returns the data of a hotpin.v1.Handle, or None if this machine does not have it."""
+        name = handle.same_host.socket
+        if not self.socket or not name.startswith(_PREFIX) or self._silent.get(name, 0) > time.monotonic():
+            return None
+        try:
+            with _bound("") as asking:
+                asking.settimeout(_TIMEOUT + handle.size / _SLOW_COPY_RATE)
+                asking.connect("\0" + name)
+                asking.send(handle.same_host.key)
+                proof, fd = descriptors.receive(asking, _SECRET_SIZE)
+        except socket.timeout:  # The member is frozen, and each of its values would hold the link up as long.
+            self._silent = {other: until for other, until in self._silent.items() if until > time.monotonic()}
+            self._silent[name] = time.monotonic() + _RETRY_DELAY
+            return None
+        except OSError:
+            return None
+        if fd is not None and proof != handle.same_host.proof:
+            os.close(fd)
+            return None
+        return None if fd is None else shared.received(fd, handle.size)
+
+    def close(self) -> None:
+        if self.socket:
+            self.socket.close()
+
+
+def _bound(name: str) -> socket.socket:
+    """Returns a socket with a name in the abstract namespace. The kernel chooses one if the name is empty."""
+    bound = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    try:
+        bound.bind(name and "\0" + name)
+    except OSError:
+        bound.close()
+        raise
+    return bound
