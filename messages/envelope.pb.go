@@ -128,6 +128,9 @@ type Message struct {
 	//	*Message_RetryJobs
 	//	*Message_PurgeJobs
 	//	*Message_CheckStore
+	//	*Message_FindBlobs
+	//	*Message_PutBlobs
+	//	*Message_GetBlobs
 	//	*Message_Report
 	//	*Message_Output
 	//	*Message_Pin
@@ -624,6 +627,33 @@ func (x *Message) GetCheckStore() *CheckStore {
 	return nil
 }
 
+func (x *Message) GetFindBlobs() *FindBlobs {
+	if x != nil {
+		if x, ok := x.Body.(*Message_FindBlobs); ok {
+			return x.FindBlobs
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetPutBlobs() *PutBlobs {
+	if x != nil {
+		if x, ok := x.Body.(*Message_PutBlobs); ok {
+			return x.PutBlobs
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetGetBlobs() *GetBlobs {
+	if x != nil {
+		if x, ok := x.Body.(*Message_GetBlobs); ok {
+			return x.GetBlobs
+		}
+	}
+	return nil
+}
+
 func (x *Message) GetReport() *Report {
 	if x != nil {
 		if x, ok := x.Body.(*Message_Report); ok {
@@ -1002,6 +1032,18 @@ type Message_CheckStore struct {
 	CheckStore *CheckStore `protobuf:"bytes,86,opt,name=check_store,json=checkStore,proto3,oneof"`
 }
 
+type Message_FindBlobs struct {
+	FindBlobs *FindBlobs `protobuf:"bytes,87,opt,name=find_blobs,json=findBlobs,proto3,oneof"`
+}
+
+type Message_PutBlobs struct {
+	PutBlobs *PutBlobs `protobuf:"bytes,88,opt,name=put_blobs,json=putBlobs,proto3,oneof"`
+}
+
+type Message_GetBlobs struct {
+	GetBlobs *GetBlobs `protobuf:"bytes,89,opt,name=get_blobs,json=getBlobs,proto3,oneof"`
+}
+
 type Message_Report struct {
 	// Between a member and a monitor.
 	Report *Report `protobuf:"bytes,32,opt,name=report,proto3,oneof"`
@@ -1178,6 +1220,12 @@ func (*Message_PurgeJobs) isMessage_Body() {}
 
 func (*Message_CheckStore) isMessage_Body() {}
 
+func (*Message_FindBlobs) isMessage_Body() {}
+
+func (*Message_PutBlobs) isMessage_Body() {}
+
+func (*Message_GetBlobs) isMessage_Body() {}
+
 func (*Message_Report) isMessage_Body() {}
 
 func (*Message_Output) isMessage_Body() {}
@@ -1314,6 +1362,7 @@ type GenericResponse struct {
 	//	*GenericResponse_JobCounts
 	//	*GenericResponse_JobsChanged
 	//	*GenericResponse_StoreChecked
+	//	*GenericResponse_MissingBlobs
 	Detail        isGenericResponse_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1593,6 +1642,15 @@ func (x *GenericResponse) GetStoreChecked() *StoreChecked {
 	return nil
 }
 
+func (x *GenericResponse) GetMissingBlobs() *MissingBlobs {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_MissingBlobs); ok {
+			return x.MissingBlobs
+		}
+	}
+	return nil
+}
+
 type isGenericResponse_Detail interface {
 	isGenericResponse_Detail()
 }
@@ -1693,6 +1751,10 @@ type GenericResponse_StoreChecked struct {
 	StoreChecked *StoreChecked `protobuf:"bytes,27,opt,name=store_checked,json=storeChecked,proto3,oneof"`
 }
 
+type GenericResponse_MissingBlobs struct {
+	MissingBlobs *MissingBlobs `protobuf:"bytes,28,opt,name=missing_blobs,json=missingBlobs,proto3,oneof"`
+}
+
 func (*GenericResponse_Welcome) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Function) isGenericResponse_Detail() {}
@@ -1740,6 +1802,8 @@ func (*GenericResponse_JobCounts) isGenericResponse_Detail() {}
 func (*GenericResponse_JobsChanged) isGenericResponse_Detail() {}
 
 func (*GenericResponse_StoreChecked) isGenericResponse_Detail() {}
+
+func (*GenericResponse_MissingBlobs) isGenericResponse_Detail() {}
 
 // Hello asks a member whether it is ready for work. A scheduler answers with a Welcome.
 // A client may skip it.
@@ -1896,9 +1960,9 @@ var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x8e\x1c\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xad\x1d\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -1957,7 +2021,11 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"purge_jobs\x18U \x01(\v2\x14.hotpin.v1.PurgeJobsH\x00R\tpurgeJobs\x128\n" +
 	"\vcheck_store\x18V \x01(\v2\x15.hotpin.v1.CheckStoreH\x00R\n" +
-	"checkStore\x12+\n" +
+	"checkStore\x125\n" +
+	"\n" +
+	"find_blobs\x18W \x01(\v2\x14.hotpin.v1.FindBlobsH\x00R\tfindBlobs\x122\n" +
+	"\tput_blobs\x18X \x01(\v2\x13.hotpin.v1.PutBlobsH\x00R\bputBlobs\x122\n" +
+	"\tget_blobs\x18Y \x01(\v2\x13.hotpin.v1.GetBlobsH\x00R\bgetBlobs\x12+\n" +
 	"\x06report\x18  \x01(\v2\x11.hotpin.v1.ReportH\x00R\x06report\x12+\n" +
 	"\x06output\x18! \x01(\v2\x11.hotpin.v1.OutputH\x00R\x06output\x12*\n" +
 	"\x03pin\x18\" \x01(\v2\x16.hotpin.v1.PinFunctionH\x00R\x03pin\x120\n" +
@@ -1987,7 +2055,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x04body\";\n" +
 	"\aSending\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
-	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xb5\n" +
+	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xf5\n" +
 	"\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
@@ -2021,7 +2089,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"job_counts\x18\x19 \x01(\v2\x14.hotpin.v1.JobCountsH\x00R\tjobCounts\x12;\n" +
 	"\fjobs_changed\x18\x1a \x01(\v2\x16.hotpin.v1.JobsChangedH\x00R\vjobsChanged\x12>\n" +
-	"\rstore_checked\x18\x1b \x01(\v2\x17.hotpin.v1.StoreCheckedH\x00R\fstoreCheckedB\b\n" +
+	"\rstore_checked\x18\x1b \x01(\v2\x17.hotpin.v1.StoreCheckedH\x00R\fstoreChecked\x12>\n" +
+	"\rmissing_blobs\x18\x1c \x01(\v2\x17.hotpin.v1.MissingBlobsH\x00R\fmissingBlobsB\b\n" +
 	"\x06detail\"(\n" +
 	"\x05Hello\x12\x1f\n" +
 	"\vlast_resort\x18\x01 \x01(\bR\n" +
@@ -2097,50 +2166,54 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*RetryJobs)(nil),         // 47: hotpin.v1.RetryJobs
 	(*PurgeJobs)(nil),         // 48: hotpin.v1.PurgeJobs
 	(*CheckStore)(nil),        // 49: hotpin.v1.CheckStore
-	(*Report)(nil),            // 50: hotpin.v1.Report
-	(*Output)(nil),            // 51: hotpin.v1.Output
-	(*PinFunction)(nil),       // 52: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 53: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 54: hotpin.v1.Routes
-	(*Directory)(nil),         // 55: hotpin.v1.Directory
-	(*Departure)(nil),         // 56: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 57: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 58: hotpin.v1.GetMembership
-	(*History)(nil),           // 59: hotpin.v1.History
-	(*PutBundle)(nil),         // 60: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 61: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 62: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 63: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 64: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 65: hotpin.v1.TakeLease
-	(*ClaimJobs)(nil),         // 66: hotpin.v1.ClaimJobs
-	(*PutProfiles)(nil),       // 67: hotpin.v1.PutProfiles
-	(*GetRegistry)(nil),       // 68: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 69: hotpin.v1.Registry
-	(*SpendRetry)(nil),        // 70: hotpin.v1.SpendRetry
-	(*Error)(nil),             // 71: hotpin.v1.Error
-	(*Function)(nil),          // 72: hotpin.v1.Function
-	(*FunctionList)(nil),      // 73: hotpin.v1.FunctionList
-	(*Status)(nil),            // 74: hotpin.v1.Status
-	(*EventList)(nil),         // 75: hotpin.v1.EventList
-	(*LogPage)(nil),           // 76: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 77: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 78: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 79: hotpin.v1.DurableCall
-	(*ClaimedJobs)(nil),       // 80: hotpin.v1.ClaimedJobs
-	(*Exported)(nil),          // 81: hotpin.v1.Exported
-	(*Deployed)(nil),          // 82: hotpin.v1.Deployed
-	(*Entry)(nil),             // 83: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 84: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 85: hotpin.v1.Explanation
-	(*Trace)(nil),             // 86: hotpin.v1.Trace
-	(*Nodes)(nil),             // 87: hotpin.v1.Nodes
-	(*Activity)(nil),          // 88: hotpin.v1.Activity
-	(*JobPage)(nil),           // 89: hotpin.v1.JobPage
-	(*Job)(nil),               // 90: hotpin.v1.Job
-	(*JobCounts)(nil),         // 91: hotpin.v1.JobCounts
-	(*JobsChanged)(nil),       // 92: hotpin.v1.JobsChanged
-	(*StoreChecked)(nil),      // 93: hotpin.v1.StoreChecked
+	(*FindBlobs)(nil),         // 50: hotpin.v1.FindBlobs
+	(*PutBlobs)(nil),          // 51: hotpin.v1.PutBlobs
+	(*GetBlobs)(nil),          // 52: hotpin.v1.GetBlobs
+	(*Report)(nil),            // 53: hotpin.v1.Report
+	(*Output)(nil),            // 54: hotpin.v1.Output
+	(*PinFunction)(nil),       // 55: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 56: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 57: hotpin.v1.Routes
+	(*Directory)(nil),         // 58: hotpin.v1.Directory
+	(*Departure)(nil),         // 59: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 60: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 61: hotpin.v1.GetMembership
+	(*History)(nil),           // 62: hotpin.v1.History
+	(*PutBundle)(nil),         // 63: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 64: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 65: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 66: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 67: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 68: hotpin.v1.TakeLease
+	(*ClaimJobs)(nil),         // 69: hotpin.v1.ClaimJobs
+	(*PutProfiles)(nil),       // 70: hotpin.v1.PutProfiles
+	(*GetRegistry)(nil),       // 71: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 72: hotpin.v1.Registry
+	(*SpendRetry)(nil),        // 73: hotpin.v1.SpendRetry
+	(*Error)(nil),             // 74: hotpin.v1.Error
+	(*Function)(nil),          // 75: hotpin.v1.Function
+	(*FunctionList)(nil),      // 76: hotpin.v1.FunctionList
+	(*Status)(nil),            // 77: hotpin.v1.Status
+	(*EventList)(nil),         // 78: hotpin.v1.EventList
+	(*LogPage)(nil),           // 79: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 80: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 81: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 82: hotpin.v1.DurableCall
+	(*ClaimedJobs)(nil),       // 83: hotpin.v1.ClaimedJobs
+	(*Exported)(nil),          // 84: hotpin.v1.Exported
+	(*Deployed)(nil),          // 85: hotpin.v1.Deployed
+	(*Entry)(nil),             // 86: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 87: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 88: hotpin.v1.Explanation
+	(*Trace)(nil),             // 89: hotpin.v1.Trace
+	(*Nodes)(nil),             // 90: hotpin.v1.Nodes
+	(*Activity)(nil),          // 91: hotpin.v1.Activity
+	(*JobPage)(nil),           // 92: hotpin.v1.JobPage
+	(*Job)(nil),               // 93: hotpin.v1.Job
+	(*JobCounts)(nil),         // 94: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 95: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 96: hotpin.v1.StoreChecked
+	(*MissingBlobs)(nil),      // 97: hotpin.v1.MissingBlobs
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -2191,57 +2264,61 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	47, // 45: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
 	48, // 46: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
 	49, // 47: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
-	50, // 48: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	51, // 49: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	52, // 50: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	53, // 51: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	54, // 52: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	55, // 53: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	56, // 54: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	57, // 55: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	58, // 56: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	59, // 57: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	60, // 58: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	61, // 59: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	62, // 60: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	63, // 61: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	64, // 62: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	65, // 63: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	66, // 64: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
-	67, // 65: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
-	68, // 66: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	69, // 67: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	70, // 68: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
-	71, // 69: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	6,  // 70: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	72, // 71: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	73, // 72: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	74, // 73: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	75, // 74: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	76, // 75: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	77, // 76: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	78, // 77: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	79, // 78: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	80, // 79: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
-	81, // 80: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	82, // 81: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	83, // 82: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	84, // 83: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	85, // 84: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	86, // 85: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	87, // 86: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	69, // 87: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	88, // 88: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	89, // 89: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	90, // 90: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	91, // 91: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	92, // 92: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	93, // 93: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	94, // [94:94] is the sub-list for method output_type
-	94, // [94:94] is the sub-list for method input_type
-	94, // [94:94] is the sub-list for extension type_name
-	94, // [94:94] is the sub-list for extension extendee
-	0,  // [0:94] is the sub-list for field type_name
+	50, // 48: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
+	51, // 49: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
+	52, // 50: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
+	53, // 51: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	54, // 52: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	55, // 53: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	56, // 54: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	57, // 55: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	58, // 56: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	59, // 57: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	60, // 58: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	61, // 59: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	62, // 60: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	63, // 61: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	64, // 62: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	65, // 63: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	66, // 64: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	67, // 65: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	68, // 66: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	69, // 67: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
+	70, // 68: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
+	71, // 69: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	72, // 70: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	73, // 71: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
+	74, // 72: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,  // 73: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	75, // 74: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	76, // 75: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	77, // 76: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	78, // 77: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	79, // 78: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	80, // 79: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	81, // 80: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	82, // 81: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	83, // 82: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
+	84, // 83: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	85, // 84: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	86, // 85: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	87, // 86: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	88, // 87: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	89, // 88: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	90, // 89: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	72, // 90: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	91, // 91: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	92, // 92: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	93, // 93: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	94, // 94: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	95, // 95: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	96, // 96: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	97, // 97: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
+	98, // [98:98] is the sub-list for method output_type
+	98, // [98:98] is the sub-list for method input_type
+	98, // [98:98] is the sub-list for extension type_name
+	98, // [98:98] is the sub-list for extension extendee
+	0,  // [0:98] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2250,6 +2327,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		return
 	}
 	file_hotpin_v1_activity_proto_init()
+	file_hotpin_v1_blobs_proto_init()
 	file_hotpin_v1_bulk_proto_init()
 	file_hotpin_v1_call_proto_init()
 	file_hotpin_v1_cluster_proto_init()
@@ -2309,6 +2387,9 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_RetryJobs)(nil),
 		(*Message_PurgeJobs)(nil),
 		(*Message_CheckStore)(nil),
+		(*Message_FindBlobs)(nil),
+		(*Message_PutBlobs)(nil),
+		(*Message_GetBlobs)(nil),
 		(*Message_Report)(nil),
 		(*Message_Output)(nil),
 		(*Message_Pin)(nil),
@@ -2356,6 +2437,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_JobCounts)(nil),
 		(*GenericResponse_JobsChanged)(nil),
 		(*GenericResponse_StoreChecked)(nil),
+		(*GenericResponse_MissingBlobs)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

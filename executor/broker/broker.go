@@ -45,9 +45,9 @@ type Node struct {
 	// Request sends a request to a scheduler, and waits for the response.
 	Request func(context.Context, *pb.Message) (*pb.Message, error)
 	// Call is Request for a call. It passes each chunk of a stream to a function, which calls taken to make room for another.
-	Call       func(ctx context.Context, m *pb.Message, chunk func(values []*pb.Value, taken func())) (*pb.Message, error)
-	Values     Values
-	Drain      *shutdown.Drain
+	Call   func(ctx context.Context, m *pb.Message, chunk func(values []*pb.Value, taken func())) (*pb.Message, error)
+	Values Values
+	Drain  *shutdown.Drain
 	// ReportSoon asks for a report to the monitors.
 	ReportSoon func()
 }

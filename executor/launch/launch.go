@@ -230,13 +230,13 @@ func (l *Launch) startProcess(ctx context.Context, template *worker.Template) (*
 func (l *Launch) workerSpec(cpus *cpu.Allocation) worker.Spec {
 	f := l.function
 	settings := workerproto.Settings{
-		Name:        f.Name,
-		File:        f.File,
-		Symbol:      f.Symbol,
-		Init:        json.RawMessage(f.Options.GetInit()),
-		Concurrency: f.Options.ConcurrencyOrDefault(),
-		BatchSize:   int(f.Options.GetBatchSize()),
-		MaxPayload:  l.launcher.config.MaxPayload,
+		Name:         f.Name,
+		File:         f.File,
+		Symbol:       f.Symbol,
+		Init:         json.RawMessage(f.Options.GetInit()),
+		Concurrency:  f.Options.ConcurrencyOrDefault(),
+		BatchSize:    int(f.Options.GetBatchSize()),
+		MaxPayload:   l.launcher.config.MaxPayload,
 		SharedMemory: f.Options.GetMemory() == 0,
 	}
 	return worker.Spec{Command: command(l.dir, l.env, l.program), Settings: settings, Serial: l.spec.Serial, Output: l.output, Isolate: cpus.AddWorker}

@@ -6,8 +6,8 @@
 package objects
 
 import (
-	"errors"
 	"context"
+	"errors"
 	"math"
 	"strings"
 	"sync"
@@ -16,8 +16,8 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/messages/resend"
 	"github.com/hotpin/hotpin/messages/bulk"
+	"github.com/hotpin/hotpin/messages/resend"
 )
 
 const (
@@ -40,9 +40,9 @@ type Cache struct {
 
 	mu       sync.Mutex // Guards the fields below.
 	copies   *simplelru.LRU[string, item]
-	size     int             // Of the copies.
-	reserved int             // The part of the limit that kept results take.
-	awaited  map[string]bool // The keys that are being fetched, and have not been dropped meanwhile.
+	size     int                // Of the copies.
+	reserved int                // The part of the limit that kept results take.
+	awaited  map[string]bool    // The keys that are being fetched, and have not been dropped meanwhile.
 	flights  map[string]*flight // By the object's key.
 }
 

@@ -24,7 +24,7 @@ var emptyingTimeout = backoff.Exponential{Min: time.Second, Max: time.Second << 
 // batch is calls that were scheduled together. With no batch size, each call is a batch.
 type batch struct {
 	unanswered int
-	fetches fetches
+	fetches    fetches
 }
 
 // batched is the strategy for a worker with concurrency or a batch size. The worker is given only calls that it can begin.

@@ -63,8 +63,8 @@ type Broker interface {
 
 // Config is what a pipeline needs from its replica. Every function but Locked is called with the lock held.
 type Config struct {
-	Replica    uint64
-	Function   *pb.Function
+	Replica  uint64
+	Function *pb.Function
 	// Secrets removes the function's secrets from its exceptions.
 	Secrets *strings.Replacer
 	// Locked runs a function under the lock that guards the pipeline.

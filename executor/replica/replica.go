@@ -22,9 +22,9 @@ import (
 
 // Node is what the replicas of one executor share.
 type Node struct {
-	Name       string
-	Drain      *shutdown.Drain
-	Broker     broker.Node
+	Name   string
+	Drain  *shutdown.Drain
+	Broker broker.Node
 	// Keep is [pipeline.Config.Keep].
 	Keep func(owner pipeline.Sender, values []*pb.Value, interim bool) *pb.Value
 	// Report sends the monitors a report, and takes each replica's lock to do so. ReportSoon asks for one and is safe under any lock.
@@ -75,15 +75,15 @@ type Replica struct {
 func New(node Node, spec Spec) *Replica {
 	r := &Replica{node: node, spec: spec, function: spec.Pin.Function}
 	r.calls = pipeline.New(pipeline.Config{
-		Replica:    spec.Pin.Replica,
-		Function:   r.function,
-		Secrets:    spec.Secrets,
-		Locked:     r.locked,
-		Keep:       node.Keep,
-		OnRun:      spec.OnRun,
-		OnRaised:   r.onRaised,
-		OnHealth:   r.onHealth,
-		OnHung:     r.onHung,
+		Replica:  spec.Pin.Replica,
+		Function: r.function,
+		Secrets:  spec.Secrets,
+		Locked:   r.locked,
+		Keep:     node.Keep,
+		OnRun:    spec.OnRun,
+		OnRaised: r.onRaised,
+		OnHealth: r.onHealth,
+		OnHung:   r.onHung,
 	})
 	r.life = lifecycle{calls: r.calls, reportSoon: node.ReportSoon, abortLoad: func(error) {}, exitTimeout: exitTimeout}
 	r.memory.limit = r.function.Options.GetMemory()

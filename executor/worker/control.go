@@ -1,10 +1,10 @@
 package worker
 
 import (
-	"sync/atomic"
-	"net"
 	"io"
+	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hotpin/hotpin/internal/base/limit"
 	"github.com/hotpin/hotpin/internal/code/workerproto"

@@ -1,11 +1,11 @@
 package bulk
 
 import (
-	"hash"
 	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"hash"
 	"io"
 	"os"
 	"sync"

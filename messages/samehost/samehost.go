@@ -3,10 +3,10 @@
 package samehost
 
 import (
-	"errors"
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"net"
 	"os"
 	"strings"

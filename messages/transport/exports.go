@@ -17,7 +17,7 @@ import (
 // exports holds the values whose handles a peer has been sent, for as long as it may read them.
 type exports struct {
 	sameHost *samehost.Server
-	unread *unreadValues
+	unread   *unreadValues
 	count    atomic.Int32 // The length of byID. It spares the usual response the lock.
 
 	mu        sync.Mutex // Guards the fields below.
@@ -28,8 +28,8 @@ type exports struct {
 }
 
 type export struct {
-	value *pb.Value // A reference of its own.
-	offer *pb.SameHost
+	value    *pb.Value // A reference of its own.
+	offer    *pb.SameHost
 	released func() // It is nil for a request's value.
 }
 

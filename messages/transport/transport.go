@@ -64,7 +64,7 @@ type Network struct {
 	zeroCopy       atomic.Bool // It is true after [Network.EnableZeroCopy].
 	passesHandles  atomic.Bool // It is true after [Network.PassHandles].
 	sameHost       *samehost.Server
-	unread unreadValues
+	unread         unreadValues
 	silenceTimeout time.Duration
 
 	mu        sync.Mutex             // Guards endpoints and zap.

@@ -1,12 +1,12 @@
 package httpapi
 
 import (
-	"io"
 	"bytes"
 	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"mime"
 	"net/http"
 	"strings"

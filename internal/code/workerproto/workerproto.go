@@ -3,17 +3,17 @@
 package workerproto
 
 import (
-	"math"
 	"context"
 	"encoding/binary"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"runtime"
 
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/messages/samehost"
 	"github.com/hotpin/hotpin/messages/bulk"
+	"github.com/hotpin/hotpin/messages/samehost"
 )
 
 // The descriptors that a worker inherits.
