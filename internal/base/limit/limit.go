@@ -29,6 +29,8 @@ const (
 	StepInputs    = 100_000
 	BundleFiles   = 50_000
 	PathBytes     = 1024
+	BundleBytes   = 1 << 40
+	// UnpackedBytes limits the files of a bundle that is sent as a ZIP archive.
 	UnpackedBytes = 4 << 30
 )
 
