@@ -355,6 +355,23 @@ func TestReferencesAreResolvedWhenTheWorkerAsks(t *testing.T) {
 	})
 }
 
+func TestATimeoutStartsOnceTheArgumentsHaveCome(t *testing.T) {
+	for _, concurrency := range []uint32{1, 2} {
+		run(t, &pb.Options{Concurrency: concurrency, Timeout: durationpb.New(time.Minute)}, func(t *testing.T, f *fixture) {
+			isStopped := func() bool { return f.hung || len(f.broker.cancelled) > 0 }
+			f.send(1, &pb.Call{}, &pb.Value{Codec: pb.Bytes, Handle: &pb.Handle{Size: 1}})
+			require.Equal(t, workerproto.ArgumentsOmitted, f.worker.Socket[0].Flags)
+			f.reply(workerproto.Frame{Kind: workerproto.Fetch, ID: f.worker.Begin(1)[0]})
+			f.sleep(150 * time.Second)
+			go f.broker.resolved(nil, nil)
+			f.sleep(time.Minute - 1)
+			require.False(t, isStopped(), "concurrency %d", concurrency)
+			f.sleep(1)
+			assert.True(t, isStopped(), "concurrency %d", concurrency)
+		})
+	}
+}
+
 func TestAReportCountsARunningCallOnceAndNamesWhatItWaitsFor(t *testing.T) {
 	run(t, &pb.Options{}, func(t *testing.T, f *fixture) {
 		f.send(1, &pb.Call{Depth: 3, Traceparent: "span"})

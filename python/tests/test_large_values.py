@@ -1,6 +1,7 @@
 """Values of 1 MiB and more, which pass in shared memory on one machine and in parts between machines."""
 
 import os
+import resource
 import signal
 import time
 from pathlib import Path
@@ -112,13 +113,20 @@ def test_streams_nested_calls_and_jobs_carry_them(client, run):
     assert np.array_equal(client.result(client.enqueue(run, np.invert, filled(0))), filled(255))
 
 
-def test_more_values_can_be_held_than_files_can_be_open(run):
-    before = len(os.listdir("/proc/self/fd"))
-    held = run(lambda *arrays: [int(array[0]) for array in arrays], *(filled(n % 256, MIB) for n in range(300)))
-    assert held == [n % 256 for n in range(300)]
-    results = list(run.map([filled] * 80, range(80)))
-    assert [int(result[0]) for result in results] == list(range(80))
-    assert len(os.listdir("/proc/self/fd")) < before + 40
+def test_more_values_can_be_held_than_files_can_be_open(client):
+    def first_of_each(*arrays):
+        return [int(array[0]) for array in arrays]
+
+    run = client.function(lambda f, *args: f(*args), name="few-files", max_replicas=1)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    run(resource.setrlimit, resource.RLIMIT_NOFILE, (40, limits[1]))
+    assert run(first_of_each, *(filled(n, MIB) for n in range(60))) == list(range(60))
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 50, limits[1]))
+        futures = [run.submit(filled, n, MIB) for n in range(60)]
+        assert first_of_each(*(future.result() for future in futures)) == list(range(60))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_a_function_with_a_memory_limit_is_not_charged_for_results_that_its_caller_holds(client):
@@ -166,7 +174,7 @@ def test_nothing_is_left_after_calls_that_end_in_every_way(home):
         next(run.stream(lambda: (filled(n) for n in range(99))))
         worker = run(os.getpid)
         del kept
-        for name in ("run", "other", "outer", "limited"):  # The other tests' functions would keep what they hold.
+        for name in ("run", "other", "outer", "limited", "few-files"):  # The other tests' functions would keep what they hold.
             home.hotpin("delete", name, check=False)
         members = [member["pid"] for member in home.status()["members"]]
         until(lambda: not any(map(segments_of, [worker, *members])))

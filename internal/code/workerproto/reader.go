@@ -92,7 +92,9 @@ func (r *Reader) readValueHeader() (pb.Codec, int, error) {
 		if _, err := io.ReadFull(r.From, r.scratch[:8]); err != nil {
 			return 0, 0, err
 		}
-		size = binary.LittleEndian.Uint64(r.scratch[:])
+		if size = binary.LittleEndian.Uint64(r.scratch[:]); size < longSize {
+			return 0, 0, ErrGarbled
+		}
 	}
 	if !(codec &^ inFile).IsKnown() || size > maxValueBytes {
 		return 0, 0, ErrGarbled

@@ -42,6 +42,14 @@ func FuzzReader(f *testing.F) {
 	})
 }
 
+func TestASizeMayNeedMoreThan32Bits(t *testing.T) {
+	for _, size := range []int{longSize - 1, longSize, 5 << 30} {
+		codec, got, err := (&Reader{From: bytes.NewReader(appendValueHeader(nil, pb.Bytes, size))}).readValueHeader()
+		require.NoError(t, err)
+		assert.Equal(t, []int{int(pb.Bytes), size}, []int{int(codec), got})
+	}
+}
+
 func TestALongExceptionKeepsItsEnds(t *testing.T) {
 	values := JSON(Exception{Message: "first" + strings.Repeat("é", limit.ExceptionTextBytes) + "final"})
 	e, err := Frame{Values: append(values, &pb.Value{Data: make([]byte, limit.ExceptionPickleBytes+1)})}.Exception()
