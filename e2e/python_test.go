@@ -83,7 +83,7 @@ func outputIsHarmless(t *testing.T, c *cluster) {
 	assert.Empty(t, c.events("departure"))
 }
 
-func forkedChildCannotAnswer(t *testing.T, c *cluster) {
+func forkedChildCannotAnswer(_ *testing.T, c *cluster) {
 	c.deploy("fork_and_return", "--max-replicas=1")
 	c.mapNumbers(c.Client, "fork_and_return", 50)
 }

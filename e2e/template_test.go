@@ -91,7 +91,7 @@ func failedImportIsReported(t *testing.T, c *cluster) {
 	assert.Contains(t, c.refused("deploy", c.source("import no_such_library\ndef f(): pass\n")+":f"), "No module named 'no_such_library'")
 }
 
-func replacedTemplateEnds(t *testing.T, c *cluster) {
+func replacedTemplateEnds(_ *testing.T, c *cluster) {
 	c.deployWithLibrary("", "")
 	old := call[origin](c, "f").Importer
 
@@ -100,7 +100,7 @@ func replacedTemplateEnds(t *testing.T, c *cluster) {
 	c.await(fmt.Sprintf("the end of process %d", old), func() bool { return !alive(old) })
 }
 
-func daemonEndsWithItsFork(t *testing.T, c *cluster) {
+func daemonEndsWithItsFork(_ *testing.T, c *cluster) {
 	c.hotpin("deploy", c.source(`import os, time
 def spawn():
     told, tell = os.pipe()

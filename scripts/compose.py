@@ -72,7 +72,7 @@ def up(compose: list[str], options: list[str]) -> None:
         return read(*compose, "port", service, port).replace("0.0.0.0", "127.0.0.1")
 
     endpoints = [{"address": "curve://" + published(s, "7470"), "http": "http://" + published(s, "7471")}
-             for s in SCHEDULERS]
+                 for s in SCHEDULERS]
     token = read(*compose, "exec", "-T", SCHEDULERS[0], "printenv", "HOTPIN_TOKEN")
     cluster = {**endpoints[0], "token": token, "schedulers": endpoints, "remote": True, "compose": True}
     write_private(CLUSTER_FILE, json.dumps(cluster, indent=2) + "\n")

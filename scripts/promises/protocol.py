@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 # These fields of Message and GenericResponse serve the Go client's direct path, its backups and its restores.
-GO_CLIENT = {"follow", "direct_report", "routes", "want", "credit", "export", "import", "exported"}
+# A field that has been renamed since the release is listed under both its names.
+GO_CLIENT = {"follow", "direct_report", "routes", "want", "credit_request", "credit", "export", "import", "exported"}
 
 # Each stored message is listed with every name that it has had since the release, the oldest first.
 STORED = [
