@@ -12,6 +12,8 @@ type RequestKind struct {
 	Cached bool
 	// HasPayload is true if the request's values are the user's data, which the limit on a request's size leaves out.
 	HasPayload bool
+	// ListsBlobs is true if the request names any number of blobs. Storage limits that number, and not the request's size.
+	ListsBlobs bool
 }
 
 var requestKinds = map[reflect.Type]RequestKind{
@@ -45,6 +47,9 @@ var requestKinds = map[reflect.Type]RequestKind{
 	reflect.TypeFor[*Message_CountJobs]():       {Tier: Storage, FromFunction: true},
 	reflect.TypeFor[*Message_RetryJobs]():       {Tier: Storage, FromFunction: true},
 	reflect.TypeFor[*Message_PurgeJobs]():       {Tier: Storage, FromFunction: true},
+	reflect.TypeFor[*Message_FindBlobs]():       {Tier: Storage, ListsBlobs: true},
+	reflect.TypeFor[*Message_PutBlobs]():        {Tier: Storage, ListsBlobs: true, HasPayload: true},
+	reflect.TypeFor[*Message_GetBlobs]():        {Tier: Storage, ListsBlobs: true},
 	reflect.TypeFor[*Message_Export]():          {Tier: Storage},
 	reflect.TypeFor[*Message_Import]():          {Tier: Storage, HasPayload: true},
 	reflect.TypeFor[*Message_CheckStore]():      {Tier: Storage},

@@ -723,7 +723,9 @@ type BackupEntry struct {
 	// The bundle of a function's previous version.
 	PreviousData []byte `protobuf:"bytes,5,opt,name=previous_data,json=previousData,proto3" json:"previous_data,omitempty"`
 	// The response of a job that has ended.
-	Response      []byte `protobuf:"bytes,6,opt,name=response,proto3" json:"response,omitempty"`
+	Response []byte `protobuf:"bytes,6,opt,name=response,proto3" json:"response,omitempty"`
+	// The blobs that the function, the job or the entry uses. A backup file has their data before this entry.
+	Blobs         []*Blob `protobuf:"bytes,7,rep,name=blobs,proto3" json:"blobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -813,6 +815,13 @@ func (x *BackupEntry) GetResponse() []byte {
 	return nil
 }
 
+func (x *BackupEntry) GetBlobs() []*Blob {
+	if x != nil {
+		return x.Blobs
+	}
+	return nil
+}
+
 type isBackupEntry_Kind interface {
 	isBackupEntry_Kind()
 }
@@ -835,11 +844,137 @@ func (*BackupEntry_Call) isBackupEntry_Kind() {}
 
 func (*BackupEntry_Entry) isBackupEntry_Kind() {}
 
+// StoredBlob says where a blob's data is. Storage keeps it in this encoding, so a field's number and meaning never change.
+type StoredBlob struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Size  uint64                 `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	// The name of the object that has the data. It is empty for a blob that is small enough for one record.
+	Object string `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
+	// True if the object is in a folder or a bucket, and false if it is in the engine.
+	External bool `protobuf:"varint,3,opt,name=external,proto3" json:"external,omitempty"`
+	// The store's time, in microseconds since 1970, before which it is not collected.
+	KeptUntil int64 `protobuf:"varint,4,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"`
+	// True if a check found that the data does not have the blob's SHA-256.
+	Damaged       bool `protobuf:"varint,5,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoredBlob) Reset() {
+	*x = StoredBlob{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoredBlob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoredBlob) ProtoMessage() {}
+
+func (x *StoredBlob) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoredBlob.ProtoReflect.Descriptor instead.
+func (*StoredBlob) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *StoredBlob) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *StoredBlob) GetObject() string {
+	if x != nil {
+		return x.Object
+	}
+	return ""
+}
+
+func (x *StoredBlob) GetExternal() bool {
+	if x != nil {
+		return x.External
+	}
+	return false
+}
+
+func (x *StoredBlob) GetKeptUntil() int64 {
+	if x != nil {
+		return x.KeptUntil
+	}
+	return 0
+}
+
+func (x *StoredBlob) GetDamaged() bool {
+	if x != nil {
+		return x.Damaged
+	}
+	return false
+}
+
+// HeldBlobs lists the blobs that one holder uses. Storage keeps it in this encoding.
+type HeldBlobs struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sha256        []string               `protobuf:"bytes,1,rep,name=sha256,proto3" json:"sha256,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeldBlobs) Reset() {
+	*x = HeldBlobs{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeldBlobs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeldBlobs) ProtoMessage() {}
+
+func (x *HeldBlobs) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeldBlobs.ProtoReflect.Descriptor instead.
+func (*HeldBlobs) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *HeldBlobs) GetSha256() []string {
+	if x != nil {
+		return x.Sha256
+	}
+	return nil
+}
+
 var File_hotpin_v1_storage_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"\v\n" +
+	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"\v\n" +
 	"\tPutBundle\"#\n" +
 	"\tGetBundle\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\"\"\n" +
@@ -880,15 +1015,26 @@ const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"BackupPart\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x120\n" +
 	"\aentries\x18\x02 \x03(\v2\x16.hotpin.v1.BackupEntryR\aentries\x12\x19\n" +
-	"\bleft_out\x18\x03 \x03(\tR\aleftOut\"\xf5\x01\n" +
+	"\bleft_out\x18\x03 \x03(\tR\aleftOut\"\x9c\x02\n" +
 	"\vBackupEntry\x121\n" +
 	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionH\x00R\bfunction\x12,\n" +
 	"\x04call\x18\x02 \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\x04call\x12(\n" +
 	"\x05entry\x18\x04 \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12#\n" +
 	"\rprevious_data\x18\x05 \x01(\fR\fpreviousData\x12\x1a\n" +
-	"\bresponse\x18\x06 \x01(\fR\bresponseB\x06\n" +
-	"\x04kindB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
+	"\bresponse\x18\x06 \x01(\fR\bresponse\x12%\n" +
+	"\x05blobs\x18\a \x03(\v2\x0f.hotpin.v1.BlobR\x05blobsB\x06\n" +
+	"\x04kind\"\x8d\x01\n" +
+	"\n" +
+	"StoredBlob\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x04R\x04size\x12\x16\n" +
+	"\x06object\x18\x02 \x01(\tR\x06object\x12\x1a\n" +
+	"\bexternal\x18\x03 \x01(\bR\bexternal\x12\x1d\n" +
+	"\n" +
+	"kept_until\x18\x04 \x01(\x03R\tkeptUntil\x12\x18\n" +
+	"\adamaged\x18\x05 \x01(\bR\adamaged\"#\n" +
+	"\tHeldBlobs\x12\x16\n" +
+	"\x06sha256\x18\x01 \x03(\tR\x06sha256B#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
 var (
 	file_hotpin_v1_storage_proto_rawDescOnce sync.Once
@@ -902,7 +1048,7 @@ func file_hotpin_v1_storage_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_storage_proto_rawDescData
 }
 
-var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*PutBundle)(nil),           // 0: hotpin.v1.PutBundle
 	(*GetBundle)(nil),           // 1: hotpin.v1.GetBundle
@@ -918,28 +1064,32 @@ var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*StoreChecked)(nil),        // 11: hotpin.v1.StoreChecked
 	(*BackupPart)(nil),          // 12: hotpin.v1.BackupPart
 	(*BackupEntry)(nil),         // 13: hotpin.v1.BackupEntry
-	nil,                         // 14: hotpin.v1.PutFunctions.ReplacesEntry
-	(*Function)(nil),            // 15: hotpin.v1.Function
-	(*Member)(nil),              // 16: hotpin.v1.Member
-	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
-	(*DurableCall)(nil),         // 18: hotpin.v1.DurableCall
-	(*Entry)(nil),               // 19: hotpin.v1.Entry
+	(*StoredBlob)(nil),          // 14: hotpin.v1.StoredBlob
+	(*HeldBlobs)(nil),           // 15: hotpin.v1.HeldBlobs
+	nil,                         // 16: hotpin.v1.PutFunctions.ReplacesEntry
+	(*Function)(nil),            // 17: hotpin.v1.Function
+	(*Member)(nil),              // 18: hotpin.v1.Member
+	(*durationpb.Duration)(nil), // 19: google.protobuf.Duration
+	(*DurableCall)(nil),         // 20: hotpin.v1.DurableCall
+	(*Entry)(nil),               // 21: hotpin.v1.Entry
+	(*Blob)(nil),                // 22: hotpin.v1.Blob
 }
 var file_hotpin_v1_storage_proto_depIdxs = []int32{
-	15, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
-	14, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
-	16, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
-	17, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
-	16, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
+	17, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
+	16, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
+	18, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
+	19, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
+	18, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
 	13, // 5: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
-	15, // 6: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
-	18, // 7: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
-	19, // 8: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	17, // 6: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
+	20, // 7: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
+	21, // 8: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
+	22, // 9: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_storage_proto_init() }
@@ -947,6 +1097,7 @@ func file_hotpin_v1_storage_proto_init() {
 	if File_hotpin_v1_storage_proto != nil {
 		return
 	}
+	file_hotpin_v1_blobs_proto_init()
 	file_hotpin_v1_cluster_proto_init()
 	file_hotpin_v1_durable_proto_init()
 	file_hotpin_v1_entry_proto_init()
@@ -962,7 +1113,7 @@ func file_hotpin_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_storage_proto_rawDesc), len(file_hotpin_v1_storage_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

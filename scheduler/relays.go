@@ -104,7 +104,7 @@ func (r *relays) count(client dispatch.Peer, change int) int {
 // checkSize keeps large requests off the connections that carry heartbeats, and keeps long names out of storage's keys.
 func checkSize(m *pb.Message) error {
 	size := m.SizeVT()
-	if m.GetDeploy() != nil { // A deploy has limits of its own.
+	if m.GetDeploy() != nil || pb.KindOf(m).ListsBlobs { // These have limits of their own.
 		return nil
 	} else if pb.KindOf(m).HasPayload {
 		size = (&pb.Message{Body: m.Body}).SizeVT()

@@ -17,6 +17,15 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		claimants, err := store.Jobs.Claimants(ctx)
 		return s.link.Membership(0, claimants...), err
 
+	case *pb.Message_FindBlobs:
+		missing, err := store.Blobs.Find(ctx, body.FindBlobs.Blobs)
+		return pb.Answer(0, &pb.GenericResponse_MissingBlobs{MissingBlobs: &pb.MissingBlobs{Blobs: missing}}), err
+	case *pb.Message_PutBlobs:
+		return done, store.Blobs.Put(ctx, body.PutBlobs.Blobs, m.Values)
+	case *pb.Message_GetBlobs:
+		values, err := store.Blobs.Get(ctx, body.GetBlobs.Blobs)
+		return pb.Succeed(0, values...), err
+
 	case *pb.Message_PutBundle:
 		if len(m.Values) != 1 {
 			return nil, pb.Errorf(pb.ErrInvalid, "a bundle is one value, not %d", len(m.Values))

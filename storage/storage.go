@@ -14,13 +14,14 @@ import (
 	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/cluster/member"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 	"github.com/hotpin/hotpin/messages/resend"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/storage/state"
 )
 
 const (
-	// requestTimeout is how long the engine has for a request, with the largest payload.
+	// requestTimeout is how long the engine has for a request.
 	requestTimeout = 30 * time.Second
 	// quickTimeout is for a request that has no payload, and that its sender repeats soon anyway.
 	quickTimeout = 3 * time.Second
@@ -49,7 +50,10 @@ type storage struct {
 
 // Run serves until the member has drained or ctx ends.
 func Run(ctx context.Context, config Config) (err error) {
-	s := &storage{log: config.Log, ctx: ctx}
+	config.Network.PassHandles()
+	requests, cutOff := context.WithCancel(ctx)
+	defer cutOff()
+	s := &storage{log: config.Log, ctx: requests}
 	if s.store, err = open(ctx, config); s.store == nil {
 		config.Network.Close()
 		return err
@@ -60,6 +64,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	defer func() {
 		stop()
 		config.Network.Close() // The requests that this cuts off are safe to repeat, and their senders will repeat them.
+		cutOff()
 		s.serving.Wait()
 		err = errors.Join(err, s.store.Close())
 	}()
@@ -91,15 +96,10 @@ func open(ctx context.Context, config Config) (*state.Store, error) {
 
 // handle serves requests side by side, so that a large bundle never holds up the lease.
 func (s *storage) handle(from *transport.Peer, m *pb.Message) {
-	timeout := requestTimeout
-	if m.GetTakeLease() != nil || m.GetGetMembership() != nil {
-		timeout = quickTimeout
-	}
 	s.serving.Go(func() {
-		ctx, cancel := context.WithTimeout(s.ctx, timeout)
-		defer cancel()
+		defer bulk.Release(m.Values)
 		began := time.Now()
-		response, err := s.serveDespiteFreeze(ctx, m)
+		response, err := s.serveOnceLoaded(m)
 		s.meter.note(time.Since(began), err)
 		switch {
 		case err != nil:
@@ -113,17 +113,43 @@ func (s *storage) handle(from *transport.Peer, m *pb.Message) {
 	})
 }
 
+// serveOnceLoaded reads a request's large values into memory, unless they are streamed into the blob store, and then serves it.
+func (s *storage) serveOnceLoaded(m *pb.Message) (*pb.Message, error) {
+	if !streamsValues(m) && bulk.HasHandle(m.Values) {
+		values, err := bulk.Load(s.ctx, m.Values)
+		if err != nil {
+			return nil, pb.CutOff(err, pb.FailoverSafe)
+		}
+		m.Values = values
+	}
+	return s.serveDespiteFreeze(m)
+}
+
+func streamsValues(m *pb.Message) bool { return m.GetPutBlobs() != nil }
+
+// contextOf bounds a request's time. One that moves blobs has no deadline: each of its
+// transactions has one, and a transfer ends when its connection falls silent.
+func (s *storage) contextOf(m *pb.Message) (context.Context, context.CancelFunc) {
+	switch {
+	case m.GetTakeLease() != nil, m.GetGetMembership() != nil:
+		return context.WithTimeout(s.ctx, quickTimeout)
+	case streamsValues(m), pb.KindOf(m).ListsBlobs:
+		return context.WithCancel(s.ctx)
+	}
+	return context.WithTimeout(s.ctx, requestTimeout)
+}
+
 // serveDespiteFreeze repeats a request that failed while the process was frozen, since an engine's timeouts count that time.
-func (s *storage) serveDespiteFreeze(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+func (s *storage) serveDespiteFreeze(m *pb.Message) (*pb.Message, error) {
+	ctx, cancel := s.contextOf(m)
+	defer cancel()
 	frozen := awake.Frozen()
 	response, err := s.serve(ctx, m)
 	if err == nil || awake.Frozen() == frozen || m.GetClaimJobs() != nil { // A scheduler claims again anyway, if it is still there.
 		return response, err
 	}
 	resend.Start(m).Again(resend.Unanswered) // This marks m as a repeat, since the attempt that failed may have taken effect.
-	ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
-	defer cancel()
-	return s.serveDespiteFreeze(ctx, m)
+	return s.serveDespiteFreeze(m)
 }
 
 // departed acknowledges a scheduler's departure only once its claims are released, so a failure is tried again.

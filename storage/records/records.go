@@ -21,6 +21,9 @@ import (
 // PageSize is how many records one transaction takes on, where there may be any number.
 const PageSize = 256
 
+// Timeout is how long a transaction may take if its context has no deadline, as that of a long transfer has not.
+const Timeout = 30 * time.Second
+
 // DB is an open database. It is safe from any goroutine, and any number may share an engine's data.
 type DB struct {
 	engine engine.Engine
@@ -35,6 +38,11 @@ func New(e engine.Engine, uptime func() time.Duration) *DB {
 
 // Transact runs change until no other writer gets in its way. If change fails, nothing is written.
 func (db *DB) Transact(ctx context.Context, change func(*Txn) error) error {
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, Timeout)
+		defer cancel()
+	}
 	for {
 		t := db.begin(ctx)
 		err := change(t)
@@ -73,8 +81,15 @@ func (db *DB) CouldHold(ctx context.Context, size int) bool {
 	if size < small {
 		return true
 	}
-	space, err := db.engine.Space(ctx)
+	space, err := db.Space(ctx)
 	return err != nil || space.Free < 0 || int64(size) <= space.Used+space.Free
+}
+
+// Space says how much room the engine has.
+func (db *DB) Space(ctx context.Context) (engine.Space, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	return db.engine.Space(ctx)
 }
 
 // Explain adds the remedy to a failure of the engine.

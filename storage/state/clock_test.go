@@ -13,6 +13,7 @@ import (
 	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"
+	"github.com/hotpin/hotpin/storage/records"
 )
 
 const year = 365 * 24 * time.Hour
@@ -46,7 +47,7 @@ func (e onMachine) Commit(ctx context.Context, change engine.Change) error {
 
 // on returns a member that has just started on a machine, with the same database.
 func (s fixture) on(m *machine) fixture {
-	return fixture{newStore(onMachine{s.engine, m}, func() time.Duration { return m.up }), s.t}
+	return fixture{newStore(onMachine{s.engine, m}, s.Blobs.Backend(), func() time.Duration { return m.up }), s.t}
 }
 
 // openOn is open for a member on a machine.
@@ -54,7 +55,7 @@ func openOn(t *testing.T, location string, m *machine) fixture {
 	e, err := openEngine(t.Context(), location)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = e.Close() })
-	s := fixture{&Store{engine: e}, t}.on(m)
+	s := fixture{newStore(e, nil, records.Uptime), t}.on(m)
 	require.NoError(t, s.migrate(t.Context(), quiet, migrationPage))
 	return s
 }

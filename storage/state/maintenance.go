@@ -31,6 +31,7 @@ func (s *Store) Maintain(ctx context.Context, log logrus.FieldLogger) {
 
 func (s *Store) tasks() map[string]task {
 	return map[string]task{
+		"collect blobs":     s.Blobs.Collect,
 		"expire jobs":       s.Jobs.RemoveExpired,
 		"expire values":     s.removeExpired,
 		"count due jobs":    s.Jobs.CountDue,

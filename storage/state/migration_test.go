@@ -75,7 +75,7 @@ func TestAMigrationMayBeInterruptedAtEveryStep(t *testing.T) {
 		s.storeInFormat1(jobs...)
 
 		openings := 1
-		for newStore(&diesAfterOneCommit{Engine: s.engine}, records.Uptime).migrate(t.Context(), quiet, each) != nil {
+		for newStore(&diesAfterOneCommit{Engine: s.engine}, nil, records.Uptime).migrate(t.Context(), quiet, each) != nil {
 			openings++
 			require.Less(t, openings, 100)
 		}

@@ -1,7 +1,7 @@
 // Package state is a cluster's durable state, on any engine. A [Store] keeps
 // none of it in memory, so any number of them may share one database.
 //
-// Format 2 has the keys of package jobs, and these. TIME is a [records.Stamp], and
+// Format 2 has the keys of packages jobs and blobs, and these. TIME is a [records.Stamp], and
 // every value but the format's has the checksum that package records describes.
 //
 //	format                    the format's number, in decimal
@@ -31,6 +31,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/bolt"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/jobs"
@@ -57,6 +58,8 @@ const (
 type Store struct {
 	// Jobs is the part of the store that keeps jobs.
 	Jobs *jobs.Store
+	// Blobs is the part of the store that keeps bundles' files and large values.
+	Blobs *blobs.Store
 
 	engine engine.Engine
 	db     *records.DB
@@ -69,7 +72,11 @@ func Open(ctx context.Context, location string, log logrus.FieldLogger) (*Store,
 	if err != nil {
 		return nil, err
 	}
-	s := newStore(e, records.Uptime)
+	var external blobs.Backend
+	if _, embedded := e.(*bolt.Engine); embedded {
+		external = blobs.Folder(location + ".blobs")
+	}
+	s := newStore(e, external, records.Uptime)
 	if err := s.migrate(ctx, log, migrationPage); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -87,9 +94,11 @@ func openEngine(ctx context.Context, location string) (engine.Engine, error) {
 	}
 }
 
-func newStore(e engine.Engine, uptime func() time.Duration) *Store {
+func newStore(e engine.Engine, external blobs.Backend, uptime func() time.Duration) *Store {
 	db := records.New(e, uptime)
-	return &Store{Jobs: jobs.New(db, jobs.Host{FunctionKey: functionKey, Function: deployed, AlreadyApplied: alreadyApplied}), engine: e, db: db}
+	s := &Store{Blobs: blobs.New(db, external), engine: e, db: db}
+	s.Jobs = jobs.New(db, jobs.Host{FunctionKey: functionKey, Function: deployed, AlreadyApplied: alreadyApplied})
+	return s
 }
 
 // String names the store, without its password.
@@ -99,7 +108,10 @@ func (s *Store) String() string { return s.engine.String() }
 func (s *Store) Risks(ctx context.Context) []string { return s.engine.Risks(ctx) }
 
 // Close releases the database.
-func (s *Store) Close() error { return s.engine.Close() }
+func (s *Store) Close() error {
+	s.Blobs.Close()
+	return s.engine.Close()
+}
 
 // txn is a transaction that reads and writes all but jobs.
 type txn struct{ *records.Txn }
