@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/utils/cpuset"
 
-	"github.com/hotpin/hotpin/internal/host/topology"
+	"github.com/hotpin/hotpin/internal/base/topology"
 )
 
 // BenchmarkNoisyNeighbours times calls that compute for 20 ms beside eight functions that never stop, on two CPUs.

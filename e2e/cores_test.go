@@ -19,7 +19,7 @@ import (
 	"github.com/hotpin/hotpin/executor/cpu/allocate"
 	"github.com/hotpin/hotpin/executor/cpu/allocate/remote"
 	"github.com/hotpin/hotpin/executor/cpu/isolate"
-	"github.com/hotpin/hotpin/internal/host/topology"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 )

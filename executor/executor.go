@@ -19,11 +19,11 @@ import (
 	"github.com/hotpin/hotpin/executor/objects"
 	"github.com/hotpin/hotpin/executor/replica"
 	"github.com/hotpin/hotpin/executor/workdir"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/call/failover"
 	"github.com/hotpin/hotpin/internal/call/refs"
 	"github.com/hotpin/hotpin/internal/cluster/member"
 	"github.com/hotpin/hotpin/internal/host/reaper"
-	"github.com/hotpin/hotpin/internal/host/topology"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -51,7 +51,8 @@ type Config struct {
 	VenvDir string
 	// ObjectCache is how many bytes of stored values and kept results it may hold.
 	ObjectCache int
-	MaxPayload  int
+	// MaxPayload limits the values of a result. MaxBuffered limits those that are too small to have handles.
+	MaxPayload, MaxBuffered int
 }
 
 type executor struct {
@@ -121,7 +122,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer folders.Close()
 	e.launcher, err = launch.New(launch.Config{
-		Node: config.Name, MaxPayload: config.MaxPayload, CacheDir: config.CacheDir, VenvDir: config.VenvDir, Share: config.Share,
+		Node: config.Name, MaxPayload: config.MaxPayload, MaxBuffered: config.MaxBuffered, CacheDir: config.CacheDir, VenvDir: config.VenvDir, Share: config.Share,
 		Children: e.children, CPUs: e.cpus, Folders: folders, Storage: e.link.Storage.Request, Notify: e.link.Notify, Log: config.Log,
 	})
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/hotpin/hotpin/executor/launch"
 	"github.com/hotpin/hotpin/executor/pipeline"
 	"github.com/hotpin/hotpin/executor/replica"
-	"github.com/hotpin/hotpin/internal/host/topology"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )

@@ -140,3 +140,9 @@ func TooLarge(what string, size, most int) *Error {
 	return Errorf(ErrTooLarge, "%s is %s bytes, over the limit of %s; send less, or raise --max-payload",
 		what, humanize.Comma(int64(size)), humanize.IBytes(uint64(most)))
 }
+
+// TooMuchBuffered says that the part of a payload that has no handles is over its limit.
+func TooMuchBuffered(what string, size, most int) *Error {
+	return Errorf(ErrTooLarge, "%s has %s bytes in values that are under 1 MiB each or were sent without handles, over the limit of %s; "+
+		"join them into larger values, or raise --max-payload", what, humanize.Comma(int64(size)), humanize.IBytes(uint64(most)))
+}

@@ -9,14 +9,27 @@ import (
 	"github.com/hotpin/hotpin/internal/base/limit"
 )
 
-// StreamWindow is how many chunks may be sent beyond those that the caller has taken.
-const StreamWindow = 16
+const (
+	// StreamWindow is how many chunks may be sent beyond those that the caller has taken.
+	StreamWindow = 16
+	// StreamWindowBytes is how large those chunks may be together. A larger chunk is sent alone.
+	StreamWindowBytes = 64 << 20
+)
 
 // PayloadSize is the size that payload limits apply to.
 func PayloadSize(values []*Value) int {
 	size := 0
 	for _, v := range values {
 		size += v.Len()
+	}
+	return size
+}
+
+// BufferedSize is how much data the values hold themselves. It leaves out what their handles stand for.
+func BufferedSize(values []*Value) int {
+	size := 0
+	for _, v := range values {
+		size += len(v.GetData())
 	}
 	return size
 }

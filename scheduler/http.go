@@ -9,7 +9,7 @@ import (
 
 // serveHTTP starts the HTTP front end, and returns the function that stops it.
 func (s *scheduler) serveHTTP() (stop func()) {
-	config := httpapi.Config{Token: s.config.Token, CallToken: s.config.CallToken, MetricsToken: s.config.MetricsToken, MaxPayload: s.config.MaxPayload, Metrics: s.httpMetrics}
+	config := httpapi.Config{Token: s.config.Token, CallToken: s.config.CallToken, MetricsToken: s.config.MetricsToken, MaxPayload: s.config.MaxBuffered, Metrics: s.httpMetrics}
 	return httpapi.Serve(s.config.HTTP, s.config.TLS, httpapi.NewHandler(httpBackend{s}, config), s.config.Log)
 }
 

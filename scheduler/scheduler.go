@@ -28,7 +28,8 @@ type Config struct {
 	TLS *tls.Config
 	// Token admits an HTTP caller to every route, CallToken to those that call functions, and MetricsToken to a scrape.
 	Token, CallToken, MetricsToken string
-	MaxPayload                     int
+	// MaxPayload limits the values of a request. MaxBuffered limits those that it holds whole, and an HTTP body.
+	MaxPayload, MaxBuffered int
 	// OTLPEndpoint is the collector that gets spans, if any.
 	OTLPEndpoint string
 }
@@ -143,6 +144,9 @@ func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) error {
 func (s *scheduler) checkPayload(what string, values []*pb.Value) error {
 	if size := pb.PayloadSize(values); size > s.config.MaxPayload {
 		return pb.TooLarge(what, size, s.config.MaxPayload)
+	}
+	if size := pb.BufferedSize(values); size > s.config.MaxBuffered {
+		return pb.TooMuchBuffered(what, size, s.config.MaxBuffered)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"iter"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/base/traceparent"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // Link carries requests to a cluster. A failure may come with a response.
@@ -169,9 +171,20 @@ func (c *Caller) encode(what string, args ...any) ([]*pb.Value, error) {
 		return nil, pb.TooLarge(what, size, limit)
 	}
 	for _, v := range values {
-		if v.Codec == pb.Bytes { // The caller may reuse its bytes after a cancel, while they are still being sent.
-			v.Data = bytes.Clone(v.Data)
+		if v.Codec == pb.Bytes && err == nil { // The caller may reuse its bytes after a cancel, while they are still being sent.
+			v.Data, err = clone(v.Data)
 		}
 	}
 	return values, err
+}
+
+// clone fails if the data is large and this machine has no room for a copy.
+func clone(data []byte) ([]byte, error) {
+	if len(data) < bulk.MinSize {
+		return bytes.Clone(data), nil
+	}
+	return bulk.OnHeap(len(data), func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 }

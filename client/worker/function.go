@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -8,6 +9,8 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
@@ -42,6 +45,7 @@ func Func[In, Out any](f func(context.Context, In) (Out, error)) Function {
 }
 
 // Stream serves a generator. Send waits while the caller is behind, and fails once the call is cancelled.
+// If the caller wants all the items as one result, send also fails once they are over the limit on its size.
 func Stream[In, Out any](f func(ctx context.Context, in In, send func(Out) error) error) Function {
 	return single(func(c *call, in In) ([]*pb.Value, error) {
 		if c.Flags&workerproto.Stream != 0 {
@@ -53,9 +57,9 @@ func Stream[In, Out any](f func(ctx context.Context, in In, send func(Out) error
 				return c.sendChunk(values)
 			})
 		}
-		var all collection[Out]
+		all := collection[Out]{limit: c.replica.maxBuffered}
 		if err := f(c.ctx, in, func(out Out) error { return cmp.Or(all.add(out), c.ctx.Err()) }); err != nil {
-			return nil, err
+			return nil, cmp.Or(all.err, err)
 		}
 		return all.encode()
 	})
@@ -64,20 +68,31 @@ func Stream[In, Out any](f func(ctx context.Context, in In, send func(Out) error
 // collection is a generator's items for a caller that wants one result: joined if they are
 // bytes, and otherwise a JSON array. It copies each as it comes, since the generator may reuse it.
 type collection[Item any] struct {
-	joined []byte
-	items  []json.RawMessage
-	err    error // Why an item could not be added. It fails the call even if the generator goes on.
+	limit int
+	data  []byte // The bytes, or each item's JSON after a comma.
+	err   error  // Why an item could not be added. It fails the call even if the generator goes on.
 }
 
 func (c *collection[Item]) add(item Item) error {
 	if piece, ok := any(&item).(*[]byte); ok {
-		c.joined = append(c.joined, *piece...)
+		c.append(*piece)
 	} else if text, err := json.Marshal(&item); err == nil {
-		c.items = append(c.items, text)
+		c.append([]byte{','})
+		c.append(text)
 	} else {
 		c.err = fmt.Errorf("the function sent a %T that is not JSON: %w", item, err)
 	}
 	return c.err
+}
+
+func (c *collection[Item]) append(piece []byte) {
+	if c.err == nil && len(c.data)+len(piece) > c.limit {
+		c.err = oversize{fmt.Errorf("the generator's items come to over %s, which is the most that is gathered into one result; "+
+			"stream the call, or raise --max-payload", humanize.IBytes(uint64(c.limit)))}
+	}
+	if c.err == nil {
+		c.data = append(c.data, piece...)
+	}
 }
 
 func (c *collection[Item]) encode() ([]*pb.Value, error) {
@@ -85,9 +100,9 @@ func (c *collection[Item]) encode() ([]*pb.Value, error) {
 		return nil, c.err
 	}
 	if _, ok := any(c).(*collection[[]byte]); ok {
-		return encode(c.joined)
+		return encode(c.data)
 	}
-	return encode(append([]json.RawMessage{}, c.items...)) // With no item, it is an empty array and not null.
+	return []*pb.Value{{Codec: pb.JSON, Data: slices.Concat([]byte("["), bytes.TrimPrefix(c.data, []byte(",")), []byte("]"))}}, nil
 }
 
 func single[In any](run func(*call, In) ([]*pb.Value, error)) Function {
@@ -176,6 +191,9 @@ func encode(out any) ([]*pb.Value, error) {
 // invalidArguments says that the function did not run, because of its arguments.
 type invalidArguments struct{ error }
 
+// oversize says that a call's arguments or its result are over a limit, or have no room.
+type oversize struct{ error }
+
 type panicked struct {
 	value any
 	stack []byte
@@ -199,6 +217,8 @@ func failure(id uint64, err error) workerproto.Frame {
 		exception.Type, exception.Traceback = "panic", string(p.stack)
 	} else if _, ok := errors.AsType[invalidArguments](err); ok {
 		kind = workerproto.Invalid
+	} else if _, ok := errors.AsType[oversize](err); ok {
+		kind = workerproto.Oversize
 	}
 	return workerproto.Frame{Kind: kind, ID: id, Values: workerproto.JSON(exception)}
 }

@@ -3,13 +3,28 @@ package worker
 import (
 	"bytes"
 	"context"
+	"errors"
+	"io"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotpin/hotpin/internal/code/workerproto"
+	pb "github.com/hotpin/hotpin/messages"
 )
+
+// answer returns the reply to a call that does not stream.
+func answer(t *testing.T, f Function) workerproto.Frame {
+	var replies bytes.Buffer
+	r := newReplica(&replies)
+	r.maxBuffered = 1 << 10
+	f.answer([]*call{r.begin(t.Context(), workerproto.Frame{ID: 1})})
+	reply, err := (&workerproto.Reader{From: &replies}).Read()
+	require.NoError(t, err)
+	return reply
+}
 
 // collected returns what a caller that does not stream gets from a generator that sends one buffer again and again.
 func collected[T any](t *testing.T, refills ...T) string {
@@ -22,10 +37,7 @@ func collected[T any](t *testing.T, refills ...T) string {
 		}
 		return nil
 	})
-	var replies bytes.Buffer
-	f.answer([]*call{newReplica(&replies).begin(t.Context(), workerproto.Frame{ID: 1})})
-	reply, err := (&workerproto.Reader{From: &replies}).Read()
-	require.NoError(t, err)
+	reply := answer(t, f)
 	require.Equal(t, workerproto.Result, reply.Kind)
 	return string(reply.Values[0].Data)
 }
@@ -34,4 +46,48 @@ func TestAGeneratorMayReuseItsBufferWhenItsItemsAreCollected(t *testing.T) {
 	assert.Equal(t, "abc", collected[byte](t, 'a', 'b', 'c'))
 	assert.Equal(t, "[[1],[2],[3]]", collected(t, 1, 2, 3))
 	assert.Equal(t, "[]", collected[int](t))
+}
+
+func endless[T any](item T, sent *int) Function {
+	return Stream(func(_ context.Context, _ any, send func(T) error) error {
+		for ; send(item) == nil; *sent++ {
+		}
+		return errors.New("the generator's own words")
+	})
+}
+
+func TestAnEndlessGeneratorThatIsNotStreamedEndsAsOversize(t *testing.T) {
+	var sent int
+	for _, f := range []Function{endless([]byte("item"), &sent), endless(123, &sent)} {
+		sent = 0
+		reply := answer(t, f)
+		assert.Equal(t, workerproto.Oversize, reply.Kind)
+		assert.Contains(t, string(reply.Values[0].Data), "over 1.0 KiB")
+		assert.Equal(t, 256, sent)
+	}
+}
+
+func TestAStreamRunsAheadBySixteenItemsOrByItsWindowOfBytes(t *testing.T) {
+	for size, ahead := range map[int]int{1: 16, 30 << 20: 2, 65 << 20: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			r, sent := newReplica(io.Discard), 0
+			c := r.begin(t.Context(), workerproto.Frame{ID: 1, Flags: workerproto.Stream})
+			go endless(make([]byte, size), &sent).answer([]*call{c})
+			synctest.Wait()
+			assert.Equal(t, ahead, sent)
+			r.handleControl(workerproto.Frame{Kind: workerproto.More, ID: 1})
+			synctest.Wait()
+			assert.Equal(t, ahead+1, sent)
+		})
+	}
+}
+
+func TestArgumentsWithNoRoomDoNotReachTheFunction(t *testing.T) {
+	var replies bytes.Buffer
+	r := newReplica(&replies)
+	c := r.begin(t.Context(), workerproto.Frame{ID: 1, Flags: workerproto.ArgumentsOmitted})
+	r.handleControl(workerproto.Frame{Kind: workerproto.Arguments, ID: 1, Refusal: pb.Errorf(pb.ErrTooLarge, "no room")})
+	Func(func(context.Context, []byte) (int, error) { return 0, nil }).answer([]*call{c})
+	reply, _ := workerproto.ParseHeader(replies.Bytes()[workerproto.HeaderSize:]) // The first frame is the fetch.
+	assert.Equal(t, workerproto.Oversize, reply.Kind)
 }

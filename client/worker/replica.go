@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
@@ -20,7 +22,8 @@ const deadlineGrace = 10 * time.Millisecond
 
 // replica is the worker's end of the protocol in docs/workers.md.
 type replica struct {
-	requests *requests
+	requests    *requests
+	maxBuffered int
 
 	sending sync.Mutex // Guards replies.
 	replies io.Writer
@@ -97,9 +100,9 @@ func (r *replica) handleControl(frame workerproto.Frame) {
 	case frame.Kind == workerproto.Cancel:
 		c.cancel()
 	case frame.Kind == workerproto.Arguments:
-		c.fetched <- frame.Values
+		c.fetched <- frame
 	case frame.Kind == workerproto.More:
-		<-c.unacked
+		c.window.Release(<-c.unacked)
 	}
 }
 
@@ -109,12 +112,16 @@ type call struct {
 	began   time.Time
 	ctx     context.Context
 	cancel  func()
-	fetched chan []*pb.Value
-	unacked chan struct{} // Holds a token for each chunk that the caller has yet to take.
+	fetched chan workerproto.Frame
+	window  *semaphore.Weighted
+	unacked chan int64 // How much of the window each chunk has that the caller has yet to take.
 }
 
 func (r *replica) begin(ctx context.Context, frame workerproto.Frame) *call {
-	c := &call{Frame: frame, replica: r, began: time.Now(), fetched: make(chan []*pb.Value, 1), unacked: make(chan struct{}, pb.StreamWindow)}
+	c := &call{Frame: frame, replica: r, began: time.Now(), fetched: make(chan workerproto.Frame, 1)}
+	if frame.Flags&workerproto.Stream != 0 {
+		c.window, c.unacked = semaphore.NewWeighted(pb.StreamWindowBytes), make(chan int64, pb.StreamWindow)
+	}
 	ctx = context.WithValue(ctx, callKey{}, frame)
 	if left := time.Duration(frame.Milliseconds()) * time.Millisecond; left > 0 {
 		c.ctx, c.cancel = awake.WithTimeout(ctx, left+deadlineGrace, context.DeadlineExceeded)
@@ -136,18 +143,22 @@ func (c *call) arguments() ([]*pb.Value, error) {
 	}
 	c.replica.send(workerproto.Frame{Kind: workerproto.Fetch, ID: c.ID})
 	select {
-	case values := <-c.fetched:
-		return values, nil
+	case frame := <-c.fetched:
+		if frame.Refusal != nil {
+			return nil, oversize{frame.Refusal}
+		}
+		return frame.Values, nil
 	case <-c.ctx.Done():
 		return nil, c.ctx.Err()
 	}
 }
 
 func (c *call) sendChunk(values []*pb.Value) error {
-	select {
-	case c.unacked <- struct{}{}:
+	// A small chunk counts as a whole share of the window, which thus limits the number of chunks too.
+	share := int64(min(max(pb.PayloadSize(values), pb.StreamWindowBytes/pb.StreamWindow), pb.StreamWindowBytes))
+	if c.window.Acquire(c.ctx, share) == nil {
+		c.unacked <- share
 		c.replica.send(workerproto.Frame{Kind: workerproto.Chunk, ID: c.ID, Values: values})
-	case <-c.ctx.Done():
 	}
 	return c.ctx.Err()
 }

@@ -67,6 +67,9 @@ func (r *requests) forget(id uint64) {
 
 func (r *requests) deliver(frame workerproto.Frame) {
 	answer, err := frame.DecodeMessage()
+	if frame.Refusal != nil {
+		err = frame.Refusal
+	}
 	if err != nil {
 		answer = pb.Respond(0, err)
 	}

@@ -68,6 +68,7 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 	if first, err := control.Read(); err != nil || len(first.Values) == 0 || first.Values[0].Decode(&settings) != nil {
 		return errors.Join(errors.New("the executor did not send the function's settings"), err)
 	}
+	r.maxBuffered = settings.MaxBuffered
 	go r.readControl(control)
 	cluster := caller.New(r.requests, func() int { return settings.MaxPayload })
 	ctx := context.WithValue(context.Background(), clusterKey{}, cluster)

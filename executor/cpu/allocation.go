@@ -9,7 +9,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/hotpin/hotpin/executor/cpu/allocate"
-	"github.com/hotpin/hotpin/internal/host/topology"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

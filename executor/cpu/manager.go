@@ -20,7 +20,7 @@ import (
 
 	"github.com/hotpin/hotpin/executor/cpu/allocate"
 	"github.com/hotpin/hotpin/executor/cpu/isolate"
-	"github.com/hotpin/hotpin/internal/host/topology"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

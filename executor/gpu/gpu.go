@@ -19,7 +19,7 @@ import (
 	uberatomic "go.uber.org/atomic"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hotpin/hotpin/internal/host/topology"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/hotpin/hotpin/internal/base/awake"
-	"github.com/hotpin/hotpin/internal/host/topology"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 

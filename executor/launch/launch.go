@@ -25,9 +25,9 @@ import (
 	"github.com/hotpin/hotpin/executor/launch/venv"
 	"github.com/hotpin/hotpin/executor/workdir"
 	"github.com/hotpin/hotpin/executor/worker"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	"github.com/hotpin/hotpin/internal/host/reaper"
-	"github.com/hotpin/hotpin/internal/host/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -36,8 +36,8 @@ const orphanTimeout = 2 * time.Second
 
 // Config is what a launcher needs from its executor.
 type Config struct {
-	Node       string
-	MaxPayload int
+	Node                    string
+	MaxPayload, MaxBuffered int
 	// CacheDir is where bundles are unpacked, and VenvDir where virtual environments are built.
 	CacheDir, VenvDir string
 	// Share is the executor's part of the machine.
@@ -230,14 +230,15 @@ func (l *Launch) startProcess(ctx context.Context, template *worker.Template) (*
 func (l *Launch) workerSpec(cpus *cpu.Allocation) worker.Spec {
 	f := l.function
 	settings := workerproto.Settings{
-		Name:         f.Name,
-		File:         f.File,
-		Symbol:       f.Symbol,
-		Init:         json.RawMessage(f.Options.GetInit()),
-		Concurrency:  f.Options.ConcurrencyOrDefault(),
-		BatchSize:    int(f.Options.GetBatchSize()),
-		MaxPayload:   l.launcher.config.MaxPayload,
-		SharedMemory: f.Options.GetMemory() == 0,
+		Name:        f.Name,
+		File:        f.File,
+		Symbol:      f.Symbol,
+		Init:        json.RawMessage(f.Options.GetInit()),
+		Concurrency: f.Options.ConcurrencyOrDefault(),
+		BatchSize:   int(f.Options.GetBatchSize()),
+		MaxPayload:  l.launcher.config.MaxPayload,
+		MaxBuffered: l.launcher.config.MaxBuffered,
+		Memory:      f.Options.GetMemory(),
 	}
 	return worker.Spec{Command: command(l.dir, l.env, l.program), Settings: settings, Serial: l.spec.Serial, Output: l.output, Isolate: cpus.AddWorker}
 }

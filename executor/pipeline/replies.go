@@ -136,10 +136,14 @@ func (p *Pipeline) failure(frame workerproto.Frame) *pb.Error {
 	}
 	// The monitors keep the exception, and show it to anyone who has the dashboard.
 	exception.Message, exception.Traceback = secrets.Replace(exception.Message), secrets.Replace(exception.Traceback)
-	if frame.Kind == workerproto.Invalid {
+	switch frame.Kind {
+	case workerproto.Invalid:
 		return pb.Errorf(pb.ErrInvalid, "%s cannot read its arguments: %s", f.Name, exception.Message)
+	case workerproto.Oversize:
+		return pb.Errorf(pb.ErrTooLarge, "in %s, %s", f.Name, exception.Message)
+	default:
+		return &pb.Error{Code: pb.ErrRaised, Message: f.Name + " raised " + workerproto.Summary(exception), Exception: exception}
 	}
-	return &pb.Error{Code: pb.ErrRaised, Message: f.Name + " raised " + workerproto.Summary(exception), Exception: exception}
 }
 
 func errGarbled(f *pb.Function) *pb.Error {

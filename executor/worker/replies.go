@@ -39,7 +39,7 @@ func (w *Worker) read() error {
 	case workerproto.Ping:
 		w.collectThrough(frame.ID)
 		return nil
-	case workerproto.Result, workerproto.Raised, workerproto.Invalid:
+	case workerproto.Result, workerproto.Raised, workerproto.Invalid, workerproto.Oversize:
 		w.collectThrough(frame.ID)
 	case workerproto.Request:
 		w.control.awaitRoom(w.exited)

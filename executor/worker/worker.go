@@ -100,7 +100,7 @@ func Start(children *reaper.Reaper, spec Spec) (*Worker, error) {
 		output:  output,
 		serial:  spec.Serial,
 		control: control{to: sockets.control, broken: Process{process}.Kill, room: make(chan struct{}, 1)},
-		reader:  workerproto.Reader{From: sockets.unread, Descriptors: sockets.descriptors, Limit: spec.Settings.MaxPayload},
+		reader:  workerproto.Reader{From: sockets.unread, Descriptors: sockets.descriptors, Limit: spec.Settings.MaxPayload, BufferLimit: spec.Settings.MaxBuffered},
 		slots:   slots,
 	}
 	w.watching.Go(func() {

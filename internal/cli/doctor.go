@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/executor/cpu/isolate"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cli/boot"
 	"github.com/hotpin/hotpin/internal/cli/config"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
@@ -17,7 +18,6 @@ import (
 	"github.com/hotpin/hotpin/internal/cli/terminal"
 	"github.com/hotpin/hotpin/internal/cli/view"
 	"github.com/hotpin/hotpin/internal/cluster/home"
-	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 func newDoctor() *cobra.Command {

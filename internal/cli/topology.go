@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/executor/cpu/allocate"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
 	"github.com/hotpin/hotpin/internal/cli/view"
-	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 // topologyReport is what `hotpin topology` prints.

@@ -1,6 +1,7 @@
 package bulk
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -54,18 +55,32 @@ func share(ctx context.Context, v *pb.Value) (*pb.Value, error) {
 	return shared, nil
 }
 
+// OnHeap returns the size bytes that fill must write, or an error if this machine has no room for them.
+func OnHeap(size int, fill func(io.Writer) error) ([]byte, error) {
+	room, err := memory().reserve(size)
+	if err != nil {
+		return nil, err
+	}
+	defer room.end()
+	data := bytes.NewBuffer(make([]byte, 0, size))
+	err = fill(room.writer(data))
+	return data.Bytes(), err
+}
+
 // InMemory returns a value in shared memory, whose size bytes fill must write. The memory has no
 // name, so it takes nothing from /dev/shm, and the kernel frees it with the last process that has it.
 func InMemory(codec pb.Codec, size int, fill func(io.Writer) error) (*pb.Value, error) {
-	if err := checkRoom(size); err != nil {
+	room, err := memory().reserve(size)
+	if err != nil {
 		return nil, err
 	}
+	defer room.end()
 	fd, err := unix.MemfdCreate("hotpin-value", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, fmt.Errorf("make shared memory for a large value: %w", err)
 	}
 	file := os.NewFile(uintptr(fd), "shared memory")
-	if err = fill(file); err == nil {
+	if err = fill(room.writer(file)); err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW)
 	}
 	if err != nil {

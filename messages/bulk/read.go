@@ -145,14 +145,11 @@ func Load(ctx context.Context, values []*pb.Value) ([]*pb.Value, error) {
 	var loaded []*pb.Value
 	for _, v := range values {
 		if v.Handle != nil {
-			if err := checkRoom(v.Len()); err != nil {
+			data, err := OnHeap(v.Len(), func(w io.Writer) error { return Copy(ctx, w, v) })
+			if err != nil {
 				return nil, err
 			}
-			data := bytes.NewBuffer(make([]byte, 0, v.Len()))
-			if err := Copy(ctx, data, v); err != nil {
-				return nil, err
-			}
-			v = &pb.Value{Codec: v.Codec, Data: data.Bytes()}
+			v = &pb.Value{Codec: v.Codec, Data: data}
 			if v.Codec == pb.PackedPickle {
 				pieces, err := unpack(v.Data)
 				if err != nil {

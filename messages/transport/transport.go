@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// MaxPayload is the highest that a payload limit may be.
+	// MaxPayload is the most data that a message can carry without handles.
 	MaxPayload = 1 << 30
 	// maxFrame has room for a payload that is packed for storage. ZeroMQ answers
 	// a larger frame by disconnecting, with no error for its sender.

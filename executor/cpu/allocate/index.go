@@ -3,7 +3,7 @@ package allocate
 import (
 	"slices"
 
-	"github.com/hotpin/hotpin/internal/host/topology"
+	"github.com/hotpin/hotpin/internal/base/topology"
 )
 
 const vacant = -1

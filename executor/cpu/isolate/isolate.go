@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/utils/cpuset"
 
-	"github.com/hotpin/hotpin/internal/host/topology"
+	"github.com/hotpin/hotpin/internal/base/topology"
 )
 
 // Cgroup confines one replica's processes, by affinity alone if cgroups are unavailable. It belongs to one goroutine at a time.

@@ -1,4 +1,4 @@
-// Package limit holds the bounds on input that no setting changes. A test checks that docs/limits.md states them.
+// Package limit holds the fixed bounds on input. A test checks that docs/limits.md states them.
 package limit
 
 import "time"
@@ -34,7 +34,16 @@ const (
 	UnpackedBytes = 4 << 30
 )
 
-// QueueBytes limits the total size of the arguments of one function's open calls at a sender, once any call has to wait.
+// Limits on payloads, which --max-payload changes.
+const (
+	// PayloadBytes is the most that --max-payload may be. It is a scheduler's default, since a large value only passes through as a handle.
+	PayloadBytes = 1 << 40
+	// BufferedBytes is the default for data that must be held whole where no handle can stand
+	// for it: an HTTP body, the values within a message, and the items of a generator that is not streamed.
+	BufferedBytes = 256 << 20
+)
+
+// QueueBytes limits the data that the arguments of one function's open calls hold at a sender, once any call has to wait. A handle holds none.
 const QueueBytes = 4 << 30
 
 // Limits on a worker.

@@ -34,6 +34,7 @@ func TestTheManualStatesEachLimit(t *testing.T) {
 		"Files in":                count(BundleFiles),
 		"A path":                  count(PathBytes) + " bytes",
 		"unpacked":                size(UnpackedBytes),
+		"An HTTP request's body":  size(BufferedBytes),
 		"open calls":              size(QueueBytes),
 		"within calls":            count(CallDepth) + " deep",
 		"replica's own":           count(WorkerRequests),

@@ -50,7 +50,7 @@ func (d *Dispatcher) refusal(c *call, f *function) *pb.Error {
 	case f.isDAG():
 		return d.refusalOfDAG(c)
 	case c.isJob(): // Storage has the queue of jobs, and counts their retries.
-	case queued > 0 && fullest.argumentBytes+pb.PayloadSize(c.args) > limit.QueueBytes:
+	case queued > 0 && !fullest.hasRoomFor(c.args):
 		return pb.Errorf(pb.ErrQueueFull, "the calls of %s that have yet to end hold %s, and may hold %s; this call did not run, so a retry is safe",
 			fullest.spec.Name, humanize.IBytes(uint64(fullest.argumentBytes)), humanize.IBytes(limit.QueueBytes))
 	case c.request.Direct && queued < maxQueue*(1+d.clients.Len()): // The call already had a place in its client's own queue.
@@ -59,6 +59,10 @@ func (d *Dispatcher) refusal(c *call, f *function) *pb.Error {
 			"%s has %d calls waiting, which is its max_queue; this call did not run, so a retry is safe", f.spec.Name, maxQueue)
 	}
 	return nil
+}
+
+func (f *function) hasRoomFor(args []*pb.Value) bool {
+	return f.argumentBytes+pb.BufferedSize(args) <= limit.QueueBytes
 }
 
 // refusalOfDAG refuses a DAG's call if any of its steps would be refused, so that no run is refused halfway.

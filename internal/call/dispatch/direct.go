@@ -25,7 +25,7 @@ func (d *Dispatcher) Offer(caller Peer, m *pb.Message) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	f := d.functions[m.GetCall().Function]
-	if f == nil || !f.suitsDirectCalls() {
+	if f == nil || !f.suitsDirectCalls() || !f.hasRoomFor(m.Values) { // At a scheduler, large values are only handles.
 		return false
 	}
 	d.admit(newCall(caller, m))

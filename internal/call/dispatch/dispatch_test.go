@@ -113,6 +113,17 @@ func TestAQueueIsBoundedInBytes(t *testing.T) {
 	})
 }
 
+func TestAHandleTakesNoneOfAQueuesBytes(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(0)
+		for range 3 {
+			r.submit(&pb.Call{Function: "f"}, &pb.Value{Codec: pb.Bytes, Handle: &pb.Handle{Size: 2 * limit.QueueBytes}})
+		}
+		assert.Empty(t, r.answersAfter(0))
+		assert.Equal(t, 3, r.stats("f").Queued)
+	})
+}
+
 func TestADagIsBoundedInBytesThoughTheStepThatWaitsIsGivenFew(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r *rig) {
 		half := shareOfQueue(2)

@@ -31,7 +31,7 @@ type function struct {
 	meter    meter.Function
 
 	running       int // How many of its calls are at replicas, or are running their steps.
-	argumentBytes int // The size of the arguments of its open calls.
+	argumentBytes int // The data that the arguments of its open calls hold.
 	jobs          int // How many of its open calls are jobs.
 	storing       int // How many of those jobs have run, and wait for their results to be stored.
 

@@ -62,7 +62,7 @@ func (r *router) accept(c *call) {
 	f, request := c.function, c.request
 	c.arrived, r.open[callID{c.caller, c.id}] = time.Now(), c
 	f.meter.Arrived(c.arrived)
-	f.argumentBytes += pb.PayloadSize(c.args)
+	f.argumentBytes += pb.BufferedSize(c.args)
 	if c.isJob() {
 		f.jobs++
 	} else if c.job == nil {
@@ -166,7 +166,7 @@ func (r *router) answer(c *call, response *pb.Message) {
 	c.state = answered
 	delete(r.open, callID{c.caller, c.id})
 	c.timer.Stop()
-	c.function.argumentBytes -= pb.PayloadSize(c.args)
+	c.function.argumentBytes -= pb.BufferedSize(c.args)
 	if c.isJob() {
 		c.function.jobs--
 	}

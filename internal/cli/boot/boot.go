@@ -107,12 +107,14 @@ func runMonitor(ctx context.Context, m *config.Member, common member.Config, tok
 }
 
 func runScheduler(ctx context.Context, m *config.Member, common member.Config, token string) error {
+	sizes := m.Sizes(config.Limits().Memory)
 	c := scheduler.Config{
 		Config:       common,
 		Token:        token,
 		CallToken:    home.CallToken(token),
 		MetricsToken: home.MetricsToken(token),
-		MaxPayload:   int(m.Shared.MaxPayload),
+		MaxPayload:   sizes.MaxPayload,
+		MaxBuffered:  sizes.MaxBuffered,
 		OTLPEndpoint: m.Shared.OTLPEndpoint,
 	}
 	if err := openHTTP(m, &c); err != nil {
@@ -122,6 +124,7 @@ func runScheduler(ctx context.Context, m *config.Member, common member.Config, t
 }
 
 func runExecutor(ctx context.Context, m *config.Member, common member.Config, token string) (err error) {
+	sizes := m.Sizes(config.Limits().Memory)
 	c := executor.Config{
 		Config:      common,
 		Threads:     m.Shared.Threads,
@@ -131,8 +134,9 @@ func runExecutor(ctx context.Context, m *config.Member, common member.Config, to
 		CacheDir:    m.Home.Cache(m.Name),
 		WorkDir:     m.Home.Work(),
 		VenvDir:     m.Home.Venvs(),
-		ObjectCache: int(m.Shared.ObjectCache),
-		MaxPayload:  int(m.Shared.MaxPayload),
+		ObjectCache: sizes.ObjectCache,
+		MaxPayload:  sizes.MaxPayload,
+		MaxBuffered: sizes.MaxBuffered,
 	}
 	if m.CPUs > 0 {
 		c.Share.Usable, c.Share.CPUsFrom = int(m.CPUs), "its share"

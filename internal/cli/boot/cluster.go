@@ -13,10 +13,10 @@ import (
 
 	"github.com/hotpin/hotpin/executor/cpu/allocate"
 	"github.com/hotpin/hotpin/executor/gpu"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cli/config"
 	"github.com/hotpin/hotpin/internal/cli/config/pools"
 	"github.com/hotpin/hotpin/internal/cluster/home"
-	"github.com/hotpin/hotpin/internal/host/topology"
 	"github.com/hotpin/hotpin/internal/launcher"
 	"github.com/hotpin/hotpin/monitor"
 	"github.com/hotpin/hotpin/monitor/nodepool"

@@ -73,8 +73,8 @@ func TestEveryFaultOfTheSettingsIsReportedWithItsOrigin(t *testing.T) {
 		name, command, env, file string
 		want                     []string
 	}{
-		{name: "values out of range", command: "up --port 70000 --schedulers 0 --gpus 0,0 --max-payload 2GiB", want: []string{
-			`--port \(70000\)`, `--schedulers \(0\)`, `--gpus must name each device once`, `--max-payload .* must be from 1KiB to 1GiB`,
+		{name: "values out of range", command: "up --port 70000 --schedulers 0 --gpus 0,0 --max-payload 2TiB", want: []string{
+			`--port \(70000\)`, `--schedulers \(0\)`, `--gpus must name each device once`, `--max-payload .* must be from 1KiB to 1TiB`,
 		}},
 		{name: "settings of CPUs", command: "up --dedicate 9999 --allocator remote --sharing most --prediction-url http://localhost", want: []string{
 			`--dedicate names CPUs 9999, and hotpin may use only`, `--allocator remote and --allocator-url go together`,
@@ -99,9 +99,9 @@ func TestEveryFaultOfTheSettingsIsReportedWithItsOrigin(t *testing.T) {
 		{name: "a missing file", command: "monitor", env: "HOTPIN_CONFIG=gone.yaml", want: []string{`\(--config is set by HOTPIN_CONFIG\)$`}},
 		{
 			name: "the origins of a tier's own settings, and no other tier's faults", command: "scheduler",
-			env: "HOTPIN_LOG_LEVEL=loud OTEL_EXPORTER_OTLP_ENDPOINT=localhost:4318", file: "policy: only a monitor reads this\nmax_payload: 2GiB\n",
+			env: "HOTPIN_LOG_LEVEL=loud OTEL_EXPORTER_OTLP_ENDPOINT=localhost:4318", file: "policy: only a monitor reads this\nmax_payload: 2TiB\n",
 			want: []string{`\A--log-level \(loud\) must be info, debug, warn or error \(--log-level is set by HOTPIN_LOG_LEVEL\)\n` +
-				`--max-payload \(2GiB\) must be from .*\(--max-payload is set by .*cluster.yaml:2\)\n` +
+				`--max-payload \(2TiB\) must be from .*\(--max-payload is set by .*cluster.yaml:2\)\n` +
 				`--otlp-endpoint .*\(--otlp-endpoint is set by OTEL_EXPORTER_OTLP_ENDPOINT\)\z`},
 		},
 	} {

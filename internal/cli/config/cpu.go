@@ -14,10 +14,10 @@ import (
 	"github.com/hotpin/hotpin/executor/cpu/allocate/remote"
 	"github.com/hotpin/hotpin/executor/cpu/forecast/prediction"
 	"github.com/hotpin/hotpin/internal/base/textfile"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cli/config/https"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cluster/home"
-	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 // minInterval keeps an executor's periodic work from being all that it does.

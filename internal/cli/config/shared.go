@@ -9,13 +9,13 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cli/config/https"
 	"github.com/hotpin/hotpin/internal/cli/config/pools"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cluster/member"
-	"github.com/hotpin/hotpin/internal/host/topology"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
@@ -31,9 +31,9 @@ var Limits = sync.OnceValue(topology.Here.Limits)
 type Shared struct {
 	DrainTimeout     time.Duration
 	HeartbeatTimeout time.Duration
-	MaxPayload       setting.Size
-	ObjectCache      setting.Size
-	Threads          int
+	// MaxPayload and ObjectCache are zero unless they were set. [Member.Sizes] has their defaults.
+	MaxPayload, ObjectCache setting.Size
+	Threads                 int
 	// GPUs is nil for all the GPUs that are found, and empty for none.
 	GPUs         []string
 	Policy       string
@@ -72,10 +72,8 @@ func (s *Shared) declare() *pflag.FlagSet {
 	flags.IntVar(&s.Threads, "threads", setting.DefaultThreads(Limits().Usable), "CPU threads of an executor, each holding one replica (default 8 for each usable CPU)")
 	flags.Lookup("threads").DefValue = "0" // Help does not show a default of 0.
 	flags.StringSliceVar(&s.GPUs, "gpus", nil, "the GPUs to offer, as a `list` like CUDA_VISIBLE_DEVICES, or none (default $CUDA_VISIBLE_DEVICES, or all that nvidia-smi lists)")
-	s.MaxPayload = 256 << 20
-	flags.Var(&s.MaxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be, up to 1GiB")
-	s.ObjectCache = 1 << 30
-	flags.Var(&s.ObjectCache, "object-cache", "the memory that each executor may fill with stored values and large results")
+	flags.Var(&s.MaxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be (default half of an executor's memory for a result, and 256MiB for an HTTP body)")
+	flags.Var(&s.ObjectCache, "object-cache", "the memory that each executor may fill with stored values and large results (default a quarter of its memory)")
 	setting.Choice(flags, &s.Policy, "policy", "the `rule` that decides how many replicas", policy.Names...)
 	DeclareLatePrice(flags, &s.LatePrice)
 	flags.DurationVar(&s.HeartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost; at least 1s")
@@ -103,7 +101,7 @@ func (s *Shared) check() error {
 		s.GPUs[i] = strings.TrimSpace(gpu)
 		f.Require(s.GPUs[i] != "" && !slices.Contains(s.GPUs[:i], s.GPUs[i]), "--gpus must name each device once, such as 0,1, and %q is empty or repeated", gpu)
 	}
-	f.Require(s.MaxPayload >= 1<<10 && s.MaxPayload <= transport.MaxPayload, "--max-payload (%s) must be from 1KiB to 1GiB", &s.MaxPayload)
+	f.Require(!s.flags.Changed("max-payload") || s.MaxPayload >= 1<<10 && s.MaxPayload <= limit.PayloadBytes, "--max-payload (%s) must be from 1KiB to 1TiB", &s.MaxPayload)
 	f.Require(s.HeartbeatTimeout >= 2*member.ReportInterval,
 		"--heartbeat-timeout (%s) must be at least %s, twice the time between reports", s.HeartbeatTimeout, 2*member.ReportInterval)
 	f.Require(s.ObjectCache <= math.MaxInt, "--object-cache (%s) is more than any machine has", &s.ObjectCache)

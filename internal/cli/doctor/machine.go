@@ -19,9 +19,9 @@ import (
 
 	"github.com/hotpin/hotpin/executor/gpu"
 	"github.com/hotpin/hotpin/internal/base/spelling"
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/code/interpreter"
-	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 const (

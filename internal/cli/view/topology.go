@@ -9,8 +9,8 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"k8s.io/utils/cpuset"
 
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cli/terminal"
-	"github.com/hotpin/hotpin/internal/host/topology"
 )
 
 // Topology draws a machine's CPUs. placements has the CPUs of each replica, and shared those that are left to the rest.

@@ -20,9 +20,11 @@ type Settings struct {
 	Concurrency int             `json:"concurrency"`
 	BatchSize   int             `json:"batch_size"`
 	MaxPayload  int             `json:"max_payload"`
-	// SharedMemory is false if the worker should keep large values in memory of its own. Shared memory would count against
-	// its memory limit for as long as any other process held a value that it had made.
-	SharedMemory bool `json:"shared_memory"`
+	// MaxBuffered limits the values of a frame that are under 1 MiB each, and the items that a generator gathers into one result.
+	MaxBuffered int `json:"max_buffered"`
+	// Memory is the worker's limit in bytes, or zero. A worker that has one should keep large values in memory of
+	// its own. Shared memory would count against the limit for as long as any other process held a value that it had made.
+	Memory uint64 `json:"memory"`
 }
 
 // Exception is the first value of a frame that reports a failure. A pickle of it may follow.

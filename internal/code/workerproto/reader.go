@@ -21,8 +21,10 @@ type Reader struct {
 	// in a file too, in shared memory. The caller must release a frame's values, with [bulk.Release].
 	Descriptors *net.UnixConn
 	// Limit is the most bytes that a frame's values may hold, or zero for no limit.
-	Limit   int
-	scratch [HeaderSize]byte
+	Limit int
+	// BufferLimit is the same for the values that are not put in files.
+	BufferLimit int
+	scratch     [HeaderSize]byte
 }
 
 // Read returns the next frame.
@@ -34,7 +36,7 @@ func (r *Reader) Read() (Frame, error) {
 	if f.Kind == 0 || f.Kind > Answer || count > MaxValues {
 		return f, ErrGarbled
 	}
-	total := 0
+	total, buffered := 0, 0
 	for i := range count {
 		codec, size, err := r.readValueHeader()
 		if total += size; r.Limit > 0 && total > r.Limit {
@@ -42,6 +44,11 @@ func (r *Reader) Read() (Frame, error) {
 		}
 		// Only a user's data may be left in a file. The executor reads the rest of a frame itself.
 		mayShare := r.Descriptors != nil && (f.Kind == Result || f.Kind == Chunk || (f.Kind == Request && i > 0)) && codec&^inFile != pb.Keyword && codec&^inFile != pb.Ref
+		if !mayShare || size < bulk.MinSize {
+			if buffered += size; f.Refusal == nil && r.BufferLimit > 0 && buffered > r.BufferLimit {
+				f.Refusal = pb.TooMuchBuffered(f.payloadName(), buffered, r.BufferLimit)
+			}
+		}
 		var v *pb.Value
 		switch {
 		case err != nil:
@@ -51,8 +58,8 @@ func (r *Reader) Read() (Frame, error) {
 			v, err = r.readDescriptor(codec&^inFile, size)
 		case f.Refusal != nil:
 			_, err = io.CopyN(io.Discard, r.From, int64(size))
-		case mayShare && size >= bulk.MinSize:
-			v, f.Refusal, err = r.readIntoSharedMemory(codec, size)
+		case size >= bulk.MinSize:
+			v, f.Refusal, err = r.readLarge(codec, size, mayShare)
 		default:
 			v = &pb.Value{Codec: codec, Data: make([]byte, size)}
 			_, err = io.ReadFull(r.From, v.Data)
@@ -115,13 +122,19 @@ func (r *Reader) readDescriptor(codec pb.Codec, size int) (*pb.Value, error) {
 	return bulk.New(codec, file, int64(size)), nil
 }
 
-// readIntoSharedMemory reads all of a value's data, even if it has to refuse the value.
-func (r *Reader) readIntoSharedMemory(codec pb.Codec, size int) (_ *pb.Value, refusal *pb.Error, _ error) {
+// readLarge reads all of a value's data, even if it has to refuse the value for lack of room.
+func (r *Reader) readLarge(codec pb.Codec, size int, shared bool) (v *pb.Value, refusal *pb.Error, err error) {
 	data := &io.LimitedReader{R: r.From, N: int64(size)}
-	v, err := bulk.InMemory(codec, size, func(w io.Writer) error {
+	fill := func(w io.Writer) error {
 		_, err := io.CopyN(w, data, int64(size))
 		return err
-	})
+	}
+	if shared {
+		v, err = bulk.InMemory(codec, size, fill)
+	} else {
+		v = &pb.Value{Codec: codec}
+		v.Data, err = bulk.OnHeap(size, fill)
+	}
 	if err == nil {
 		return v, nil, nil
 	}

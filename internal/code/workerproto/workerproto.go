@@ -62,6 +62,7 @@ const (
 	Fetch
 	Request
 	Health
+	Oversize
 )
 
 // The kinds of frame on ControlFD.

@@ -50,6 +50,19 @@ func TestASizeMayNeedMoreThan32Bits(t *testing.T) {
 	}
 }
 
+func TestManySmallValuesAreRefusedAndTheNextFrameIsRead(t *testing.T) {
+	small := &pb.Value{Codec: pb.Buffer, Data: make([]byte, 40)}
+	stream := Frame{Kind: Result, Values: []*pb.Value{small, small, small}}.Append(nil)
+	reader := &Reader{From: bytes.NewReader(Frame{Kind: Result, Values: []*pb.Value{small, small}}.Append(stream)), BufferLimit: 100}
+	frame, err := reader.Read()
+	require.NoError(t, err)
+	assert.Regexp(t, "the result has 120 bytes in values that are under 1 MiB", frame.Refusal.GetMessage())
+	assert.Empty(t, frame.Values)
+	frame, err = reader.Read()
+	require.NoError(t, err)
+	assert.Len(t, frame.Values, 2)
+}
+
 func TestALongExceptionKeepsItsEnds(t *testing.T) {
 	values := JSON(Exception{Message: "first" + strings.Repeat("é", limit.ExceptionTextBytes) + "final"})
 	e, err := Frame{Values: append(values, &pb.Value{Data: make([]byte, limit.ExceptionPickleBytes+1)})}.Exception()
@@ -71,7 +84,7 @@ func TestTheDocsListEachKindOfFrame(t *testing.T) {
 	var want []string
 	for descriptor, kinds := range map[string]map[string]Kind{
 		"calls":   {"call": Call, "ping": Ping},
-		"replies": {"ready": Ready, "result": Result, "raised": Raised, "invalid": Invalid, "chunk": Chunk, "fetch": Fetch, "request": Request, "health": Health},
+		"replies": {"ready": Ready, "result": Result, "raised": Raised, "invalid": Invalid, "chunk": Chunk, "fetch": Fetch, "request": Request, "health": Health, "oversize": Oversize},
 		"control": {"load": Load, "arguments": Arguments, "cancel": Cancel, "more": More, "answer": Answer},
 	} {
 		for name, kind := range kinds {

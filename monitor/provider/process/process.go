@@ -18,10 +18,10 @@ import (
 	"github.com/prometheus/procfs"
 	"k8s.io/utils/cpuset"
 
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/host/logfile"
 	"github.com/hotpin/hotpin/internal/host/reaper"
-	"github.com/hotpin/hotpin/internal/host/topology"
 	"github.com/hotpin/hotpin/monitor/provider"
 )
 

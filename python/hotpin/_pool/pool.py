@@ -22,7 +22,6 @@ from .snapshot import Initializer, Outdated, Snapshot
 from .window import Window
 
 _FOR_EVER = "87600h"
-_PRIVATE_PAYLOAD = "1GiB"  # It is the most that a cluster allows.
 
 
 class Pool:
@@ -35,7 +34,7 @@ class Pool:
         self._options: dict[str, Any] = {"max_replicas": max_workers, "idle_timeout": _FOR_EVER}
         if cluster is None and not open_sessions and not is_configured():
             threads = {"threads": 2 * max_workers} if max_workers and max_workers > 4 else {}
-            cluster = self._closing.enter_context(start_private({"max_payload": _PRIVATE_PAYLOAD, **threads}))
+            cluster = self._closing.enter_context(start_private(threads))
             self._options["min_replicas"] = max_workers
         self._cluster = cluster or current()
         self._options |= options

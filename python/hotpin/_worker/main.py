@@ -27,7 +27,7 @@ def main() -> None:
     if not (frame := wire.read_frame(calls.control)):
         return
     settings = calls.settings = payloads.decode(frame[2])
-    shared.enabled &= settings["shared_memory"]
+    shared.enabled &= not settings["memory"]
     calls.one_at_a_time = settings["concurrency"] == 1
     if not calls.one_at_a_time:
         child_tracking.watch_thread_pools()

@@ -11,9 +11,9 @@ import (
 	"os"
 	"slices"
 
+	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cluster/home"
-	"github.com/hotpin/hotpin/internal/host/topology"
 	"github.com/hotpin/hotpin/monitor"
 	"github.com/hotpin/hotpin/monitor/nodepool"
 	"github.com/hotpin/hotpin/monitor/provider"

@@ -144,6 +144,10 @@ func TestLimits(t *testing.T) {
 			"proc/self/cgroup": "0::/", "sys/fs/cgroup/cpu.max": "200000 100000", "sys/fs/cgroup/memory.max": "1073741824",
 			"sys/fs/cgroup/memory.current": "805306368", "sys/fs/cgroup/memory.stat": "anon 1\ninactive_file 268435456",
 		}, "2 of 0-15 (a cgroup v2 quota), 512 of 1024 MiB (a cgroup v2 limit)"},
+		{"a parent whose other children have left less than this group's own limit", map[string]string{
+			"proc/self/cgroup": "0::/pod/c", "sys/fs/cgroup/pod/c/memory.max": "1073741824", "sys/fs/cgroup/pod/memory.max": "2147483648",
+			"sys/fs/cgroup/pod/memory.current": "2147483648", "sys/fs/cgroup/pod/memory.stat": "active_file 268435456",
+		}, "16 of 0-15 (the machine), 256 of 1024 MiB (a cgroup v2 limit)"},
 		{"the tightest of the ancestors", map[string]string{
 			"proc/self/cgroup": "0::/a/b:c", "sys/fs/cgroup/a/cpu.max": "150000 100000", "sys/fs/cgroup/a/b:c/cpu.max": "max 100000",
 			"sys/fs/cgroup/a/b:c/cpuset.cpus.effective": "4-7", "sys/fs/cgroup/a/b:c/memory.max": "max", "sys/fs/cgroup/other/memory.max": "1",
@@ -168,6 +172,12 @@ func TestLimits(t *testing.T) {
 		got := fmt.Sprintf("%d of %s (%s), %d of %d MiB (%s)", l.Usable, l.Allowed, l.CPUsFrom, l.AvailableMemory()>>20, l.Memory>>20, l.MemoryFrom)
 		assert.Equal(t, row.want, got, row.name)
 	}
+}
+
+func TestSwapIsRoomButIsNotAvailable(t *testing.T) {
+	l := host(t, map[string]string{"proc/meminfo": "MemTotal: 8 kB\nMemAvailable: 1 kB\nSwapFree: 2 kB"}).Limits()
+	assert.EqualValues(t, 1<<10, l.AvailableMemory())
+	assert.EqualValues(t, 3<<10, l.Room())
 }
 
 func TestThisMachine(t *testing.T) {

@@ -26,8 +26,8 @@ type Limits struct {
 	// These say what set Usable and Memory, such as "the affinity mask".
 	CPUsFrom, MemoryFrom string
 
-	root        Root
-	memoryGroup cgroup // The cgroup that set Memory, if one did.
+	root         Root
+	memoryGroups []cgroup // The cgroups whose limits are below the machine's memory.
 }
 
 // Limits returns this process's limits. It reads only a few files, whereas [Root.Read] reads several for each CPU.
@@ -51,10 +51,13 @@ func (r Root) Limits() Limits {
 	if l.Memory = r.meminfo("MemTotal:"); l.Memory > 0 {
 		l.MemoryFrom = wholeMachine
 	}
+	const unlimited = 1 << 62 // Version 1 writes a number just under 2⁶³.
+	machine := cmp.Or(l.Memory, unlimited)
 	for _, g := range r.cgroups("memory") {
-		const unlimited = 1 << 62 // Version 1 writes a number just under 2⁶³.
-		if limit, ok := r.number(g.dir, g.byVersion("memory.limit_in_bytes", "memory.max")); ok && limit > 0 && limit < cmp.Or(l.Memory, unlimited) {
-			l.Memory, l.MemoryFrom, l.memoryGroup = limit, g.name("limit"), g
+		if limit := r.memoryLimit(g); limit > 0 && limit < machine {
+			if l.memoryGroups = append(l.memoryGroups, g); limit < cmp.Or(l.Memory, unlimited) {
+				l.Memory, l.MemoryFrom = limit, g.name("limit")
+			}
 		}
 	}
 	return l
@@ -71,14 +74,30 @@ func (l *Limits) narrow(to cpuset.CPUSet, from string) {
 }
 
 // AvailableMemory is what new processes could have now without swapping, or zero if that is unknown.
-func (l Limits) AvailableMemory() int64 {
-	available := l.root.meminfo("MemAvailable:")
-	if g := l.memoryGroup; g.dir != "" {
+func (l Limits) AvailableMemory() int64 { return l.withinCgroups(l.root.meminfo("MemAvailable:")) }
+
+// Room is what this process could take now before the kernel had to kill something, or zero if that is unknown.
+func (l Limits) Room() int64 {
+	return l.withinCgroups(l.root.meminfo("MemAvailable:") + l.root.meminfo("SwapFree:"))
+}
+
+// withinCgroups lowers what the machine has available to what each cgroup has. Cached files count as available, since the kernel can drop them.
+func (l Limits) withinCgroups(available int64) int64 {
+	for _, g := range l.memoryGroups {
 		used, _ := l.root.number(g.dir, g.byVersion("memory.usage_in_bytes", "memory.current"))
-		reclaimable, _ := strconv.ParseInt(l.root.field(g.dir, "memory.stat", g.byVersion("total_inactive_file", "inactive_file")), 10, 64)
-		available = max(1, min(cmp.Or(available, l.Memory), l.Memory-used+reclaimable))
+		for _, list := range []string{"active_file", "inactive_file"} {
+			cached, _ := strconv.ParseInt(l.root.field(g.dir, "memory.stat", g.byVersion("total_", "")+list), 10, 64)
+			used -= cached
+		}
+		available = max(1, min(cmp.Or(available, l.Memory), l.root.memoryLimit(g)-used))
 	}
 	return available
+}
+
+// memoryLimit returns zero for a cgroup that names none.
+func (r Root) memoryLimit(g cgroup) int64 {
+	limit, _ := r.number(g.dir, g.byVersion("memory.limit_in_bytes", "memory.max"))
+	return limit
 }
 
 func (r Root) meminfo(key string) int64 {
