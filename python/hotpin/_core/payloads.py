@@ -54,15 +54,18 @@ def survives_json(value: Any, depth: int = 32) -> bool:
     return kind in SCALARS
 
 
-def encode(value: object, accept: int, borrow: bool = False) -> list[Value]:
+def encode(value: object, accept: int, borrow: bool = False, contended: bool = False) -> list[Value]:
     """Encodes a copy of the value, so that later changes to the value are not sent.
 
     With borrow, large buffers are not copied. The caller must then send them before the user's code can run again.
+    With contended, each is copied as soon as it is met. Other threads run during a write to shared memory.
     """
     if type(value) is bytes:
         return [(BYTES, value)]
     if accept == AS_PICKLE or (accept == AS_EITHER and not survives_json(value)):
-        return [(PICKLE, pickle.dumps(value, 5))] if type(value) in SCALARS else _pickle_with_buffers(value, borrow)
+        if type(value) in SCALARS:
+            return [(PICKLE, pickle.dumps(value, 5))]
+        return _pickle_with_buffers(value, borrow, contended)
     if isinstance(value, (bytes, bytearray, memoryview)):
         return [(BYTES, bytes(value))]
     try:
@@ -70,10 +73,10 @@ def encode(value: object, accept: int, borrow: bool = False) -> list[Value]:
     except Exception:  # A conversion runs the value's own methods, so it can raise anything.
         if accept != AS_JSON_IF_POSSIBLE:
             raise
-    return _pickle_with_buffers(value, borrow)
+    return _pickle_with_buffers(value, borrow, contended)
 
 
-def _pickle_with_buffers(value: object, borrow: bool) -> list[Value]:
+def _pickle_with_buffers(value: object, borrow: bool, contended: bool) -> list[Value]:
     from .._pickles import dumps
 
     buffers: list[memoryview] = []
@@ -83,13 +86,13 @@ def _pickle_with_buffers(value: object, borrow: bool) -> list[Value]:
         # A long double must be aligned to 16 bytes, and ZeroMQ aligns a frame to only 8.
         if memory.nbytes < LARGE or memoryview(buffer).format.endswith("g"):
             return True
-        buffers.append(memory)
+        buffers.append(memoryview(bytes(memory)) if contended else memory)
         return False
 
     data = dumps(value, in_band)
     if buffers and sum(map(len, buffers)) >= shared.MIN_SIZE and (whole := shared.write(packed.pack(buffers, data))):
         return [(PACKED_PICKLE, whole)]
-    return [*((BUFFER, memory if borrow else bytes(memory)) for memory in buffers), (PICKLE, data)]
+    return [*((BUFFER, memory if borrow or contended else bytes(memory)) for memory in buffers), (PICKLE, data)]
 
 
 def is_bulk(value: Value) -> bool:

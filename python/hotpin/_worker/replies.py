@@ -8,7 +8,7 @@ import pickle
 from time import perf_counter_ns
 
 from .._core import payloads
-from . import project, wire
+from . import calls, project, wire
 from .calls import Call, running
 
 TYPE_CHECKING = False
@@ -56,7 +56,7 @@ def _unreadable(error: Exception) -> Unreadable:
 def encode(call: Call, result: object, borrow: bool = False) -> list[Value]:
     accept = call.flags & wire.ACCEPT
     try:
-        return payloads.encode(result, accept, borrow)
+        return payloads.encode(result, accept, borrow, contended=not calls.one_at_a_time)
     except Exception as error:
         raise UnsendableResult(f"the function returned a {type(result).__name__} that " + (
             f"is not JSON ({error}); return bytes, arrays, or None, booleans, finite numbers, strings, lists and dicts"
