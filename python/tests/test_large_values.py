@@ -55,7 +55,7 @@ def test_each_kind_of_value_comes_back_the_same(run, size):
     frozen.flags.writeable = False
     for value in (noise.tobytes(), "é" * (size // 2), bytearray(noise)):
         assert run(lambda x: x, value) == value
-    sent = {"many": np.array_split(noise, 9), "columns": np.asfortranarray(np.ones((size // 800, 100))), "frozen": frozen}
+    sent = {"many": np.array_split(noise, 9), "columns": np.ones((size // 800, 100), order="F"), "frozen": frozen}
     back = run(lambda x: x, sent)
     assert np.array_equal(np.concatenate(back["many"]), noise) and back["many"][0].flags.writeable
     assert np.array_equal(back["columns"], sent["columns"]) and back["columns"].flags.f_contiguous
@@ -174,7 +174,5 @@ def test_nothing_is_left_after_calls_that_end_in_every_way(home):
         next(run.stream(lambda: (filled(n) for n in range(99))))
         worker = run(os.getpid)
         del kept
-        for name in ("run", "other", "outer", "limited", "few-files"):  # The other tests' functions would keep what they hold.
-            home.hotpin("delete", name, check=False)
         members = [member["pid"] for member in home.status()["members"]]
         until(lambda: not any(map(segments_of, [worker, *members])))

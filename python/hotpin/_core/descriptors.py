@@ -6,6 +6,7 @@ import _socket
 import struct
 
 _DESCRIPTOR = struct.Struct("i")
+_CLOSE_ON_EXEC = 0x40000000  # MSG_CMSG_CLOEXEC, which PyPy does not name.
 
 
 def rights(fd: int) -> list[tuple[int, int, bytes]]:
@@ -15,5 +16,5 @@ def rights(fd: int) -> list[tuple[int, int, bytes]]:
 
 def receive(socket: _socket.socket, size: int) -> tuple[bytes, int | None]:
     """Returns the next message, and the descriptor that came with it, if any did."""
-    data, ancillary, _, _ = socket.recvmsg(size, _socket.CMSG_LEN(_DESCRIPTOR.size), _socket.MSG_CMSG_CLOEXEC)
+    data, ancillary, _, _ = socket.recvmsg(size, _socket.CMSG_LEN(_DESCRIPTOR.size), _CLOSE_ON_EXEC)
     return data, _DESCRIPTOR.unpack(ancillary[0][2])[0] if ancillary and ancillary[0][2] else None

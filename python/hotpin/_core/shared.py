@@ -22,9 +22,10 @@ MIN_SIZE = 1 << 20  # Data of this size travels as a file descriptor or in parts
 _MAX_READ = 1 << 30  # One system call reads less than 2 GiB.
 _MIN_MAPPED_SIZE = 32 << 20  # From this size on, malloc reuses no memory, so mapping it ourselves loses nothing.
 
-#: If this is false, the process copies what it receives and makes no segments. Other interpreters than CPython free
-#: an object long after its last use, and so would hold segments for too long.
-enabled = sys.implementation.name == "cpython" and hasattr(os, "memfd_create")
+# Other interpreters than CPython free an object long after its last use, and so would hold files for too long.
+_FREES_AT_ONCE = sys.implementation.name == "cpython"
+#: If this is false, the process copies what it receives and makes no segments.
+enabled = _FREES_AT_ONCE and hasattr(os, "memfd_create")
 
 _open_files: set[int] = set()
 _spare_segments = Spares()
@@ -64,21 +65,24 @@ class Shared:
                 return view(self.fd, self._size)
             except (ImportError, OSError):  # The interpreter has no ctypes, or the system has no /proc.
                 pass
-        return self.copy()
+        return _copy(self.fd, self._size)
 
-    def copy(self) -> memoryview:
-        memory, done = memoryview(allocate(self._size)), 0
-        while done < self._size:
-            if not (count := os.preadv(self.fd, [memory[done:]], done)):
-                raise EOFError("the file of a large value is shorter than the value")
-            done += count
-        return memory
+
+def _copy(fd: int, size: int) -> memoryview:
+    memory = memoryview(allocate(size))
+    for start in range(0, size, MIN_SIZE):
+        memory[start:start + MIN_SIZE] = os.pread(fd, min(MIN_SIZE, size - start), start)
+    return memory
 
 
 def received(fd: int, size: int) -> Shared | memoryview:
     """Takes over a descriptor that another process has sent. If too many are open, it returns a copy of the data."""
-    data = Shared(fd, size)
-    return data if _has_files_to_spare() else data.copy()
+    if _FREES_AT_ONCE and _has_files_to_spare():
+        return Shared(fd, size)
+    try:
+        return _copy(fd, size)
+    finally:
+        os.close(fd)
 
 
 def _has_files_to_spare() -> bool:

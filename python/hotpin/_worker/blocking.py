@@ -12,8 +12,8 @@ from queue import SimpleQueue
 
 from .._core.payloads import BYTES
 from . import batches, calls, kinds, mainloop, replies, wire
-from .calls import Call, Interrupted
-from .replica import HEALTH_INTERVAL, Replica, exit_on_error, report_health
+from .calls import Call, Interrupted, exit_on_error
+from .replica import HEALTH_INTERVAL, Replica, report_health
 from .wire import CALLS, MAX_PACKET, PING, NO_WAKEUP, RESULT
 
 TYPE_CHECKING = False

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import os
+import signal
+import sys
 import threading
 from contextvars import ContextVar
 from time import perf_counter_ns
@@ -118,9 +120,12 @@ def listen() -> None:
 
 
 def _listen() -> None:
-    while frame := wire.read_frame(control):
-        _handle(*frame)
-        del frame  # An idle replica should not hold its last payloads.
+    try:
+        while frame := wire.read_frame(control):
+            _handle(*frame)
+            del frame  # An idle replica should not hold its last payloads.
+    except BaseException as error:  # Without this thread, a call would wait for its arguments for ever.
+        exit_on_error(error)
 
 
 def _handle(kind: int, id: int, values: list[Value]) -> None:
@@ -132,3 +137,14 @@ def _handle(kind: int, id: int, values: list[Value]) -> None:
             call.cancel()
     elif kind in (wire.ARGUMENTS, wire.MORE) and (call := running.get(id)) and call.deliver:
         call.deliver(values)
+
+
+def exit_on_error(error: BaseException | None) -> None:
+    """Ends the process at once if the worker's own code has failed. A plain exit would wait for threads."""
+    if error is not None:
+        if os.getpid() == pid:  # A forked child that has returned into the worker's code stays silent.
+            sys.excepthook(type(error), error, error.__traceback__)
+        if isinstance(error, KeyboardInterrupt):  # As Python does, so that the executor can tell Ctrl-C from a crash.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
+        os._exit(1)

@@ -9,8 +9,8 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, AsyncIterator, Awaitable, Callable, Iterator, Optional
 
 from . import batches, calls, kinds, replies, wire
-from .calls import Call, Interrupted
-from .replica import HEALTH_INTERVAL, Replica, exit_on_error, report_health
+from .calls import Call, Interrupted, exit_on_error
+from .replica import HEALTH_INTERVAL, Replica, report_health
 
 if TYPE_CHECKING:
     from .._core.payloads import Value

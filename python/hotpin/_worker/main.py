@@ -11,7 +11,7 @@ import threading
 from .._core import payloads, shared
 from . import blocking, calls, child_tracking, kinds, wire
 from .load import load
-from .replica import exit_on_error, report_load_failure
+from .replica import report_load_failure
 
 
 def main() -> None:
@@ -47,7 +47,7 @@ def main() -> None:
         else:
             blocking.serve(target, settings, result_slots)
     except BaseException as error:  # A signal handler may raise one between calls.
-        exit_on_error(error)
+        calls.exit_on_error(error)
 
 
 def _take_descriptors() -> mmap.mmap:

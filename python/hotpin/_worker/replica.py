@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
-import sys
 
 from .._core import payloads
 from .._core.targets import build
@@ -53,14 +51,3 @@ def report_health(outcome: object) -> bool:
     fault = RuntimeError("check_health returned False") if is_false else outcome
     wire.send(wire.frame(wire.HEALTH, values=replies.describe(fault) if isinstance(fault, BaseException) else ()))
     return not isinstance(fault, BaseException)
-
-
-def exit_on_error(error: BaseException | None) -> None:
-    """Ends the process at once if the worker's own code has failed. A plain exit would wait for threads."""
-    if error is not None:
-        if os.getpid() == calls.pid:  # A forked child that has returned into the worker's code stays silent.
-            sys.excepthook(type(error), error, error.__traceback__)
-        if isinstance(error, KeyboardInterrupt):  # As Python does, so that the executor can tell Ctrl-C from a crash.
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGINT)
-        os._exit(1)

@@ -89,8 +89,7 @@ def read_values(source: io.BufferedIOBase, count: int) -> list[Value]:
 def _receive_file(size: int) -> Data:
     _, fd = descriptors.receive(descriptor_socket, 1)
     if fd is None:
-        os.write(2, b"the worker cannot receive a large value, since the function has too many files open\n")
-        os._exit(1)
+        raise OSError("the worker cannot receive a large value, since the function has too many files open")
     return shared.received(fd, size)
 
 
