@@ -102,6 +102,7 @@ type Client struct {
 	*caller.Caller
 	network    *transport.Network
 	scheduler  *transport.Remote
+	streaming  *transport.Remote // It connects only when blobs are read.
 	direct     *direct.Path
 	local      bool
 	maxPayload atomic.Int64
@@ -117,6 +118,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	}
 	c := &Client{network: network, local: config.Local}
 	c.scheduler = network.Schedulers(c.handleNotice, config.Addresses...)
+	c.streaming = network.SchedulersForStreaming(config.Addresses...)
 	c.direct = direct.New(network, c.scheduler, config.ViaScheduler, silent)
 	c.Caller = caller.New(c.direct, func() int { return int(c.maxPayload.Load()) })
 	if _, err := c.scheduler.Peer(ctx); err != nil {
@@ -220,27 +222,5 @@ func (c *Client) Nodes(ctx context.Context) (*pb.Nodes, error) {
 // ChangeNodes does "pause" or "resume" to a pool, or "protect" or "unprotect" to a node.
 func (c *Client) ChangeNodes(ctx context.Context, action, name string) error {
 	_, err := c.request(ctx, &pb.Message{Body: &pb.Message_ChangeNodes{ChangeNodes: &pb.ChangeNodes{Action: action, Name: name}}})
-	return err
-}
-
-// Export returns the part of a backup that follows a cursor, and the next cursor. Both ends are the empty one.
-func (c *Client) Export(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
-	response, err := c.scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Export{Export: &pb.Export{Cursor: cursor}}})
-	if err != nil {
-		return nil, "", err
-	}
-	part = &pb.BackupPart{}
-	return part, response.GetResponse().GetExported().GetCursor(), pb.Unpack(response.Values, part)
-}
-
-// CheckStore reads the part of the store that follows a cursor, and says what is damaged there. Both ends are the empty cursor.
-func (c *Client) CheckStore(ctx context.Context, cursor string) (*pb.StoreChecked, error) {
-	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_CheckStore{CheckStore: &pb.CheckStore{Cursor: cursor}}})
-	return response.GetStoreChecked(), err
-}
-
-// Import stores what a part of a backup has and the cluster lacks. A dry run only finds out whether it could.
-func (c *Client) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) error {
-	_, err := c.request(ctx, &pb.Message{Values: []*pb.Value{pb.Pack(part)}, Body: &pb.Message_Import{Import: &pb.Import{DryRun: dryRun}}})
 	return err
 }

@@ -78,8 +78,10 @@ func (x *Blob) GetSize() uint64 {
 // FindBlobs asks which of some blobs the store lacks, and is answered with MissingBlobs.
 // The others are then kept for as long as a blob that has just been put.
 type FindBlobs struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Blobs         []*Blob                `protobuf:"bytes,1,rep,name=blobs,proto3" json:"blobs,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Blobs []*Blob                `protobuf:"bytes,1,rep,name=blobs,proto3" json:"blobs,omitempty"`
+	// True has storage read all of each blob. One that does not have its SHA-256 counts as missing from then on.
+	Verify        bool `protobuf:"varint,2,opt,name=verify,proto3" json:"verify,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -119,6 +121,13 @@ func (x *FindBlobs) GetBlobs() []*Blob {
 		return x.Blobs
 	}
 	return nil
+}
+
+func (x *FindBlobs) GetVerify() bool {
+	if x != nil {
+		return x.Verify
+	}
+	return false
 }
 
 // MissingBlobs answers FindBlobs.
@@ -382,9 +391,10 @@ const file_hotpin_v1_blobs_proto_rawDesc = "" +
 	"\x15hotpin/v1/blobs.proto\x12\thotpin.v1\"2\n" +
 	"\x04Blob\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\x04R\x04size\"2\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\"J\n" +
 	"\tFindBlobs\x12%\n" +
-	"\x05blobs\x18\x01 \x03(\v2\x0f.hotpin.v1.BlobR\x05blobs\"5\n" +
+	"\x05blobs\x18\x01 \x03(\v2\x0f.hotpin.v1.BlobR\x05blobs\x12\x16\n" +
+	"\x06verify\x18\x02 \x01(\bR\x06verify\"5\n" +
 	"\fMissingBlobs\x12%\n" +
 	"\x05blobs\x18\x01 \x03(\v2\x0f.hotpin.v1.BlobR\x05blobs\"1\n" +
 	"\bPutBlobs\x12%\n" +

@@ -165,7 +165,9 @@ type Value struct {
 	// 64 KiB or more that way.
 	Frame uint32 `protobuf:"varint,3,opt,name=frame,proto3" json:"frame,omitempty"`
 	// If set, the value has no data, which its receiver reads through this handle.
-	Handle        *Handle `protobuf:"bytes,4,opt,name=handle,proto3" json:"handle,omitempty"`
+	Handle *Handle `protobuf:"bytes,4,opt,name=handle,proto3" json:"handle,omitempty"`
+	// In the answer to a brief GetJob: how many bytes were left out at the end of the data.
+	OmittedSize   uint64 `protobuf:"varint,5,opt,name=omitted_size,json=omittedSize,proto3" json:"omitted_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,6 +228,13 @@ func (x *Value) GetHandle() *Handle {
 		return x.Handle
 	}
 	return nil
+}
+
+func (x *Value) GetOmittedSize() uint64 {
+	if x != nil {
+		return x.OmittedSize
+	}
+	return 0
 }
 
 // Call runs a function or a DAG on the message's values. A successful response
@@ -691,12 +700,13 @@ var File_hotpin_v1_call_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x14hotpin/v1/call.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14hotpin/v1/bulk.proto\"\x84\x01\n" +
+	"\x14hotpin/v1/call.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14hotpin/v1/bulk.proto\"\xa7\x01\n" +
 	"\x05Value\x12&\n" +
 	"\x05codec\x18\x01 \x01(\x0e2\x10.hotpin.v1.CodecR\x05codec\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
 	"\x05frame\x18\x03 \x01(\rR\x05frame\x12)\n" +
-	"\x06handle\x18\x04 \x01(\v2\x11.hotpin.v1.HandleR\x06handle\"\xaf\x03\n" +
+	"\x06handle\x18\x04 \x01(\v2\x11.hotpin.v1.HandleR\x06handle\x12!\n" +
+	"\fomitted_size\x18\x05 \x01(\x04R\vomittedSize\"\xaf\x03\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +

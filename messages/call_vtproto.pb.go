@@ -51,6 +51,11 @@ func (m *Value) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.OmittedSize != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.OmittedSize))
+		i--
+		dAtA[i] = 0x28
+	}
 	if m.Handle != nil {
 		size, err := m.Handle.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -487,6 +492,9 @@ func (m *Value) SizeVT() (n int) {
 		l = m.Handle.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	if m.OmittedSize != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.OmittedSize))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -768,6 +776,25 @@ func (m *Value) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OmittedSize", wireType)
+			}
+			m.OmittedSize = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.OmittedSize |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -349,9 +349,13 @@ type DurableCall struct {
 	// The size of its encoded response; zero if error is all of it.
 	ResponseSize uint64 `protobuf:"varint,27,opt,name=response_size,json=responseSize,proto3" json:"response_size,omitempty"`
 	// For a DAG: how many retries each step has spent on crashes of its own.
-	StepRetries   map[string]uint32 `protobuf:"bytes,28,rep,name=step_retries,json=stepRetries,proto3" json:"step_retries,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	StepRetries map[string]uint32 `protobuf:"bytes,28,rep,name=step_retries,json=stepRetries,proto3" json:"step_retries,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// How many bytes of its arguments, and of its result, are in blobs. The other sizes leave these out. In the encoded
+	// messages, such a value has a handle that names its blob by size and SHA-256.
+	ArgumentBlobSize uint64 `protobuf:"varint,29,opt,name=argument_blob_size,json=argumentBlobSize,proto3" json:"argument_blob_size,omitempty"`
+	ResultBlobSize   uint64 `protobuf:"varint,30,opt,name=result_blob_size,json=resultBlobSize,proto3" json:"result_blob_size,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *DurableCall) Reset() {
@@ -580,6 +584,20 @@ func (x *DurableCall) GetStepRetries() map[string]uint32 {
 	return nil
 }
 
+func (x *DurableCall) GetArgumentBlobSize() uint64 {
+	if x != nil {
+		return x.ArgumentBlobSize
+	}
+	return 0
+}
+
+func (x *DurableCall) GetResultBlobSize() uint64 {
+	if x != nil {
+		return x.ResultBlobSize
+	}
+	return 0
+}
+
 // Purge says that the waiting jobs of a queue are cancelled. Storage keeps it in
 // this encoding until it has rewritten each of their records.
 type Purge struct {
@@ -719,6 +737,60 @@ func (x *ClaimJobs) GetAllBacklogs() bool {
 	return false
 }
 
+// EndJob gives storage the outcome of a job whose result is large. The first value is the response as a payload, without its
+// values, and those follow. It is safe to repeat, and is answered with a ClaimedJobs that may list the job as unstored.
+type EndJob struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Scheduler     *Member                `protobuf:"bytes,1,opt,name=scheduler,proto3" json:"scheduler,omitempty"`
+	Attempt       *Attempt               `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndJob) Reset() {
+	*x = EndJob{}
+	mi := &file_hotpin_v1_durable_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndJob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndJob) ProtoMessage() {}
+
+func (x *EndJob) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_durable_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndJob.ProtoReflect.Descriptor instead.
+func (*EndJob) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *EndJob) GetScheduler() *Member {
+	if x != nil {
+		return x.Scheduler
+	}
+	return nil
+}
+
+func (x *EndJob) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
 // Attempt is one run of a job. Its fields are those of the DurableCall.
 type Attempt struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
@@ -737,7 +809,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_hotpin_v1_durable_proto_msgTypes[6]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +821,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_durable_proto_msgTypes[6]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +834,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{6}
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Attempt) GetId() string {
@@ -843,7 +915,7 @@ type SpendRetry struct {
 
 func (x *SpendRetry) Reset() {
 	*x = SpendRetry{}
-	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +927,7 @@ func (x *SpendRetry) String() string {
 func (*SpendRetry) ProtoMessage() {}
 
 func (x *SpendRetry) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_durable_proto_msgTypes[7]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +940,7 @@ func (x *SpendRetry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpendRetry.ProtoReflect.Descriptor instead.
 func (*SpendRetry) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{7}
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SpendRetry) GetScheduler() *Member {
@@ -902,7 +974,8 @@ func (x *SpendRetry) GetSpent() uint32 {
 // ClaimedJobs answers ClaimJobs.
 type ClaimedJobs struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Jobs to run. The message's values are their arguments, in the same order.
+	// Jobs to run. The message's values are their arguments as payloads, in the same order.
+	// After those come the large values, one for each handle in the payloads.
 	Jobs []*Attempt `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	// Jobs that the scheduler has and must stop running.
 	Revoked []string `protobuf:"bytes,2,rep,name=revoked,proto3" json:"revoked,omitempty"`
@@ -920,7 +993,7 @@ type ClaimedJobs struct {
 
 func (x *ClaimedJobs) Reset() {
 	*x = ClaimedJobs{}
-	mi := &file_hotpin_v1_durable_proto_msgTypes[8]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1005,7 @@ func (x *ClaimedJobs) String() string {
 func (*ClaimedJobs) ProtoMessage() {}
 
 func (x *ClaimedJobs) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_durable_proto_msgTypes[8]
+	mi := &file_hotpin_v1_durable_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1018,7 @@ func (x *ClaimedJobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimedJobs.ProtoReflect.Descriptor instead.
 func (*ClaimedJobs) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{8}
+	return file_hotpin_v1_durable_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ClaimedJobs) GetJobs() []*Attempt {
@@ -1011,7 +1084,7 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"!\n" +
 	"\x0fCancelSubmitted\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xd7\b\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xaf\t\n" +
 	"\vDurableCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12-\n" +
@@ -1043,7 +1116,9 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"retried_by\x18\x19 \x01(\x06R\tretriedBy\x12\x16\n" +
 	"\x06claims\x18\x1a \x01(\rR\x06claims\x12#\n" +
 	"\rresponse_size\x18\x1b \x01(\x04R\fresponseSize\x12J\n" +
-	"\fstep_retries\x18\x1c \x03(\v2'.hotpin.v1.DurableCall.StepRetriesEntryR\vstepRetries\x1a>\n" +
+	"\fstep_retries\x18\x1c \x03(\v2'.hotpin.v1.DurableCall.StepRetriesEntryR\vstepRetries\x12,\n" +
+	"\x12argument_blob_size\x18\x1d \x01(\x04R\x10argumentBlobSize\x12(\n" +
+	"\x10result_blob_size\x18\x1e \x01(\x04R\x0eresultBlobSize\x1a>\n" +
 	"\x10StepRetriesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"Q\n" +
@@ -1058,7 +1133,10 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\fall_backlogs\x18\x05 \x01(\bR\vallBacklogs\x1a;\n" +
 	"\rCapacityEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\x85\x03\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"g\n" +
+	"\x06EndJob\x12/\n" +
+	"\tscheduler\x18\x01 \x01(\v2\x11.hotpin.v1.MemberR\tscheduler\x12,\n" +
+	"\aattempt\x18\x02 \x01(\v2\x12.hotpin.v1.AttemptR\aattempt\"\x85\x03\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
@@ -1111,7 +1189,7 @@ func file_hotpin_v1_durable_proto_rawDescGZIP() []byte {
 }
 
 var file_hotpin_v1_durable_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_hotpin_v1_durable_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_hotpin_v1_durable_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_hotpin_v1_durable_proto_goTypes = []any{
 	(DurableState)(0),             // 0: hotpin.v1.DurableState
 	(*Submit)(nil),                // 1: hotpin.v1.Submit
@@ -1120,53 +1198,56 @@ var file_hotpin_v1_durable_proto_goTypes = []any{
 	(*DurableCall)(nil),           // 4: hotpin.v1.DurableCall
 	(*Purge)(nil),                 // 5: hotpin.v1.Purge
 	(*ClaimJobs)(nil),             // 6: hotpin.v1.ClaimJobs
-	(*Attempt)(nil),               // 7: hotpin.v1.Attempt
-	(*SpendRetry)(nil),            // 8: hotpin.v1.SpendRetry
-	(*ClaimedJobs)(nil),           // 9: hotpin.v1.ClaimedJobs
-	nil,                           // 10: hotpin.v1.DurableCall.StepRetriesEntry
-	nil,                           // 11: hotpin.v1.ClaimJobs.CapacityEntry
-	nil,                           // 12: hotpin.v1.Attempt.StepRetriesEntry
-	nil,                           // 13: hotpin.v1.ClaimedJobs.BacklogEntry
-	nil,                           // 14: hotpin.v1.ClaimedJobs.AgeMicrosEntry
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
-	(Accept)(0),                   // 16: hotpin.v1.Accept
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*Member)(nil),                // 18: hotpin.v1.Member
-	(*Error)(nil),                 // 19: hotpin.v1.Error
+	(*EndJob)(nil),                // 7: hotpin.v1.EndJob
+	(*Attempt)(nil),               // 8: hotpin.v1.Attempt
+	(*SpendRetry)(nil),            // 9: hotpin.v1.SpendRetry
+	(*ClaimedJobs)(nil),           // 10: hotpin.v1.ClaimedJobs
+	nil,                           // 11: hotpin.v1.DurableCall.StepRetriesEntry
+	nil,                           // 12: hotpin.v1.ClaimJobs.CapacityEntry
+	nil,                           // 13: hotpin.v1.Attempt.StepRetriesEntry
+	nil,                           // 14: hotpin.v1.ClaimedJobs.BacklogEntry
+	nil,                           // 15: hotpin.v1.ClaimedJobs.AgeMicrosEntry
+	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
+	(Accept)(0),                   // 17: hotpin.v1.Accept
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*Member)(nil),                // 19: hotpin.v1.Member
+	(*Error)(nil),                 // 20: hotpin.v1.Error
 }
 var file_hotpin_v1_durable_proto_depIdxs = []int32{
-	15, // 0: hotpin.v1.Submit.delay:type_name -> google.protobuf.Duration
-	15, // 1: hotpin.v1.Submit.result_ttl:type_name -> google.protobuf.Duration
-	15, // 2: hotpin.v1.Submit.timeout:type_name -> google.protobuf.Duration
-	16, // 3: hotpin.v1.Submit.accept:type_name -> hotpin.v1.Accept
-	15, // 4: hotpin.v1.GetResult.wait:type_name -> google.protobuf.Duration
+	16, // 0: hotpin.v1.Submit.delay:type_name -> google.protobuf.Duration
+	16, // 1: hotpin.v1.Submit.result_ttl:type_name -> google.protobuf.Duration
+	16, // 2: hotpin.v1.Submit.timeout:type_name -> google.protobuf.Duration
+	17, // 3: hotpin.v1.Submit.accept:type_name -> hotpin.v1.Accept
+	16, // 4: hotpin.v1.GetResult.wait:type_name -> google.protobuf.Duration
 	0,  // 5: hotpin.v1.DurableCall.state:type_name -> hotpin.v1.DurableState
-	17, // 6: hotpin.v1.DurableCall.due:type_name -> google.protobuf.Timestamp
-	15, // 7: hotpin.v1.DurableCall.result_ttl:type_name -> google.protobuf.Duration
-	17, // 8: hotpin.v1.DurableCall.expires:type_name -> google.protobuf.Timestamp
-	18, // 9: hotpin.v1.DurableCall.claimant:type_name -> hotpin.v1.Member
-	17, // 10: hotpin.v1.DurableCall.submitted:type_name -> google.protobuf.Timestamp
-	17, // 11: hotpin.v1.DurableCall.changed:type_name -> google.protobuf.Timestamp
-	16, // 12: hotpin.v1.DurableCall.accept:type_name -> hotpin.v1.Accept
-	19, // 13: hotpin.v1.DurableCall.error:type_name -> hotpin.v1.Error
-	10, // 14: hotpin.v1.DurableCall.step_retries:type_name -> hotpin.v1.DurableCall.StepRetriesEntry
-	17, // 15: hotpin.v1.Purge.time:type_name -> google.protobuf.Timestamp
-	18, // 16: hotpin.v1.ClaimJobs.scheduler:type_name -> hotpin.v1.Member
-	7,  // 17: hotpin.v1.ClaimJobs.ended:type_name -> hotpin.v1.Attempt
-	11, // 18: hotpin.v1.ClaimJobs.capacity:type_name -> hotpin.v1.ClaimJobs.CapacityEntry
-	16, // 19: hotpin.v1.Attempt.accept:type_name -> hotpin.v1.Accept
-	12, // 20: hotpin.v1.Attempt.step_retries:type_name -> hotpin.v1.Attempt.StepRetriesEntry
-	18, // 21: hotpin.v1.SpendRetry.scheduler:type_name -> hotpin.v1.Member
-	7,  // 22: hotpin.v1.SpendRetry.attempt:type_name -> hotpin.v1.Attempt
-	7,  // 23: hotpin.v1.ClaimedJobs.jobs:type_name -> hotpin.v1.Attempt
-	13, // 24: hotpin.v1.ClaimedJobs.backlog:type_name -> hotpin.v1.ClaimedJobs.BacklogEntry
-	15, // 25: hotpin.v1.ClaimedJobs.next_due:type_name -> google.protobuf.Duration
-	14, // 26: hotpin.v1.ClaimedJobs.age_micros:type_name -> hotpin.v1.ClaimedJobs.AgeMicrosEntry
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	18, // 6: hotpin.v1.DurableCall.due:type_name -> google.protobuf.Timestamp
+	16, // 7: hotpin.v1.DurableCall.result_ttl:type_name -> google.protobuf.Duration
+	18, // 8: hotpin.v1.DurableCall.expires:type_name -> google.protobuf.Timestamp
+	19, // 9: hotpin.v1.DurableCall.claimant:type_name -> hotpin.v1.Member
+	18, // 10: hotpin.v1.DurableCall.submitted:type_name -> google.protobuf.Timestamp
+	18, // 11: hotpin.v1.DurableCall.changed:type_name -> google.protobuf.Timestamp
+	17, // 12: hotpin.v1.DurableCall.accept:type_name -> hotpin.v1.Accept
+	20, // 13: hotpin.v1.DurableCall.error:type_name -> hotpin.v1.Error
+	11, // 14: hotpin.v1.DurableCall.step_retries:type_name -> hotpin.v1.DurableCall.StepRetriesEntry
+	18, // 15: hotpin.v1.Purge.time:type_name -> google.protobuf.Timestamp
+	19, // 16: hotpin.v1.ClaimJobs.scheduler:type_name -> hotpin.v1.Member
+	8,  // 17: hotpin.v1.ClaimJobs.ended:type_name -> hotpin.v1.Attempt
+	12, // 18: hotpin.v1.ClaimJobs.capacity:type_name -> hotpin.v1.ClaimJobs.CapacityEntry
+	19, // 19: hotpin.v1.EndJob.scheduler:type_name -> hotpin.v1.Member
+	8,  // 20: hotpin.v1.EndJob.attempt:type_name -> hotpin.v1.Attempt
+	17, // 21: hotpin.v1.Attempt.accept:type_name -> hotpin.v1.Accept
+	13, // 22: hotpin.v1.Attempt.step_retries:type_name -> hotpin.v1.Attempt.StepRetriesEntry
+	19, // 23: hotpin.v1.SpendRetry.scheduler:type_name -> hotpin.v1.Member
+	8,  // 24: hotpin.v1.SpendRetry.attempt:type_name -> hotpin.v1.Attempt
+	8,  // 25: hotpin.v1.ClaimedJobs.jobs:type_name -> hotpin.v1.Attempt
+	14, // 26: hotpin.v1.ClaimedJobs.backlog:type_name -> hotpin.v1.ClaimedJobs.BacklogEntry
+	16, // 27: hotpin.v1.ClaimedJobs.next_due:type_name -> google.protobuf.Duration
+	15, // 28: hotpin.v1.ClaimedJobs.age_micros:type_name -> hotpin.v1.ClaimedJobs.AgeMicrosEntry
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_durable_proto_init() }
@@ -1183,7 +1264,7 @@ func file_hotpin_v1_durable_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_durable_proto_rawDesc), len(file_hotpin_v1_durable_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

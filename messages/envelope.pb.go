@@ -152,6 +152,7 @@ type Message struct {
 	//	*Message_GetRegistry
 	//	*Message_PutRegistry
 	//	*Message_SpendRetry
+	//	*Message_EndJob
 	Body          isMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -843,6 +844,15 @@ func (x *Message) GetSpendRetry() *SpendRetry {
 	return nil
 }
 
+func (x *Message) GetEndJob() *EndJob {
+	if x != nil {
+		if x, ok := x.Body.(*Message_EndJob); ok {
+			return x.EndJob
+		}
+	}
+	return nil
+}
+
 type isMessage_Body interface {
 	isMessage_Body()
 }
@@ -1130,6 +1140,10 @@ type Message_SpendRetry struct {
 	SpendRetry *SpendRetry `protobuf:"bytes,58,opt,name=spend_retry,json=spendRetry,proto3,oneof"`
 }
 
+type Message_EndJob struct {
+	EndJob *EndJob `protobuf:"bytes,97,opt,name=end_job,json=endJob,proto3,oneof"`
+}
+
 func (*Message_Response) isMessage_Body() {}
 
 func (*Message_Call) isMessage_Body() {}
@@ -1267,6 +1281,8 @@ func (*Message_GetRegistry) isMessage_Body() {}
 func (*Message_PutRegistry) isMessage_Body() {}
 
 func (*Message_SpendRetry) isMessage_Body() {}
+
+func (*Message_EndJob) isMessage_Body() {}
 
 // Sending is a request's idempotency token. A member that seemed lost may only have been
 // frozen, and may pass on its copy of a request long after the sender has repeated it elsewhere.
@@ -1962,7 +1978,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xad\x1d\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xdb\x1d\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -2051,7 +2067,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\fget_registry\x188 \x01(\v2\x16.hotpin.v1.GetRegistryH\x00R\vgetRegistry\x128\n" +
 	"\fput_registry\x189 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\vputRegistry\x128\n" +
 	"\vspend_retry\x18: \x01(\v2\x15.hotpin.v1.SpendRetryH\x00R\n" +
-	"spendRetryB\x06\n" +
+	"spendRetry\x12,\n" +
+	"\aend_job\x18a \x01(\v2\x11.hotpin.v1.EndJobH\x00R\x06endJobB\x06\n" +
 	"\x04body\";\n" +
 	"\aSending\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
@@ -2190,30 +2207,31 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*GetRegistry)(nil),       // 71: hotpin.v1.GetRegistry
 	(*Registry)(nil),          // 72: hotpin.v1.Registry
 	(*SpendRetry)(nil),        // 73: hotpin.v1.SpendRetry
-	(*Error)(nil),             // 74: hotpin.v1.Error
-	(*Function)(nil),          // 75: hotpin.v1.Function
-	(*FunctionList)(nil),      // 76: hotpin.v1.FunctionList
-	(*Status)(nil),            // 77: hotpin.v1.Status
-	(*EventList)(nil),         // 78: hotpin.v1.EventList
-	(*LogPage)(nil),           // 79: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 80: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 81: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 82: hotpin.v1.DurableCall
-	(*ClaimedJobs)(nil),       // 83: hotpin.v1.ClaimedJobs
-	(*Exported)(nil),          // 84: hotpin.v1.Exported
-	(*Deployed)(nil),          // 85: hotpin.v1.Deployed
-	(*Entry)(nil),             // 86: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 87: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 88: hotpin.v1.Explanation
-	(*Trace)(nil),             // 89: hotpin.v1.Trace
-	(*Nodes)(nil),             // 90: hotpin.v1.Nodes
-	(*Activity)(nil),          // 91: hotpin.v1.Activity
-	(*JobPage)(nil),           // 92: hotpin.v1.JobPage
-	(*Job)(nil),               // 93: hotpin.v1.Job
-	(*JobCounts)(nil),         // 94: hotpin.v1.JobCounts
-	(*JobsChanged)(nil),       // 95: hotpin.v1.JobsChanged
-	(*StoreChecked)(nil),      // 96: hotpin.v1.StoreChecked
-	(*MissingBlobs)(nil),      // 97: hotpin.v1.MissingBlobs
+	(*EndJob)(nil),            // 74: hotpin.v1.EndJob
+	(*Error)(nil),             // 75: hotpin.v1.Error
+	(*Function)(nil),          // 76: hotpin.v1.Function
+	(*FunctionList)(nil),      // 77: hotpin.v1.FunctionList
+	(*Status)(nil),            // 78: hotpin.v1.Status
+	(*EventList)(nil),         // 79: hotpin.v1.EventList
+	(*LogPage)(nil),           // 80: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 81: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 82: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 83: hotpin.v1.DurableCall
+	(*ClaimedJobs)(nil),       // 84: hotpin.v1.ClaimedJobs
+	(*Exported)(nil),          // 85: hotpin.v1.Exported
+	(*Deployed)(nil),          // 86: hotpin.v1.Deployed
+	(*Entry)(nil),             // 87: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 88: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 89: hotpin.v1.Explanation
+	(*Trace)(nil),             // 90: hotpin.v1.Trace
+	(*Nodes)(nil),             // 91: hotpin.v1.Nodes
+	(*Activity)(nil),          // 92: hotpin.v1.Activity
+	(*JobPage)(nil),           // 93: hotpin.v1.JobPage
+	(*Job)(nil),               // 94: hotpin.v1.Job
+	(*JobCounts)(nil),         // 95: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 96: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 97: hotpin.v1.StoreChecked
+	(*MissingBlobs)(nil),      // 98: hotpin.v1.MissingBlobs
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -2288,37 +2306,38 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	71, // 69: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
 	72, // 70: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
 	73, // 71: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
-	74, // 72: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	6,  // 73: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	75, // 74: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	76, // 75: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	77, // 76: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	78, // 77: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	79, // 78: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	80, // 79: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	81, // 80: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	82, // 81: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	83, // 82: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
-	84, // 83: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	85, // 84: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	86, // 85: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	87, // 86: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	88, // 87: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	89, // 88: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	90, // 89: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	72, // 90: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	91, // 91: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	92, // 92: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	93, // 93: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	94, // 94: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	95, // 95: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	96, // 96: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	97, // 97: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
-	98, // [98:98] is the sub-list for method output_type
-	98, // [98:98] is the sub-list for method input_type
-	98, // [98:98] is the sub-list for extension type_name
-	98, // [98:98] is the sub-list for extension extendee
-	0,  // [0:98] is the sub-list for field type_name
+	74, // 72: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
+	75, // 73: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,  // 74: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	76, // 75: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	77, // 76: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	78, // 77: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	79, // 78: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	80, // 79: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	81, // 80: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	82, // 81: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	83, // 82: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	84, // 83: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
+	85, // 84: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	86, // 85: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	87, // 86: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	88, // 87: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	89, // 88: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	90, // 89: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	91, // 90: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	72, // 91: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	92, // 92: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	93, // 93: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	94, // 94: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	95, // 95: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	96, // 96: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	97, // 97: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	98, // 98: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
+	99, // [99:99] is the sub-list for method output_type
+	99, // [99:99] is the sub-list for method input_type
+	99, // [99:99] is the sub-list for extension type_name
+	99, // [99:99] is the sub-list for extension extendee
+	0,  // [0:99] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2411,6 +2430,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_GetRegistry)(nil),
 		(*Message_PutRegistry)(nil),
 		(*Message_SpendRetry)(nil),
+		(*Message_EndJob)(nil),
 	}
 	file_hotpin_v1_envelope_proto_msgTypes[3].OneofWrappers = []any{
 		(*GenericResponse_Welcome)(nil),

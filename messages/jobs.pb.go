@@ -163,8 +163,10 @@ func (x *JobPage) GetCursor() string {
 // GetJob asks for a Job with its traceback. The response's values are the
 // job's arguments, as in a Call.
 type GetJob struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// True asks only for enough to describe each value of 1 MiB or more: its first 4 KiB, and its omitted_size.
+	Brief         bool `protobuf:"varint,2,opt,name=brief,proto3" json:"brief,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -204,6 +206,13 @@ func (x *GetJob) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *GetJob) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
 }
 
 // Job is a durable call as people see it.
@@ -730,9 +739,10 @@ const file_hotpin_v1_jobs_proto_rawDesc = "" +
 	"\x05limit\x18\x05 \x01(\rR\x05limit\"E\n" +
 	"\aJobPage\x12\"\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0e.hotpin.v1.JobR\x04jobs\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\x18\n" +
+	"\x06cursor\x18\x02 \x01(\tR\x06cursor\".\n" +
 	"\x06GetJob\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xc0\x03\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05brief\x18\x02 \x01(\bR\x05brief\"\xc0\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x14\n" +

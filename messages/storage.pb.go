@@ -652,7 +652,11 @@ type BackupPart struct {
 	Format  uint32         `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	Entries []*BackupEntry `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
 	// For people: each names a record that was left out because it is damaged.
-	LeftOut       []string `protobuf:"bytes,3,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	LeftOut []string `protobuf:"bytes,3,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	// The data of blobs that later entries use. A part that has these has no entries, and is a gzip member of its own.
+	Pieces []*BlobPiece `protobuf:"bytes,4,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	// True of every part of a file but the last, so that a file which is cut between two gzip members is not taken for whole.
+	More          bool `protobuf:"varint,5,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -708,6 +712,81 @@ func (x *BackupPart) GetLeftOut() []string {
 	return nil
 }
 
+func (x *BackupPart) GetPieces() []*BlobPiece {
+	if x != nil {
+		return x.Pieces
+	}
+	return nil
+}
+
+func (x *BackupPart) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+// BlobPiece is 1 MiB of a blob, or all that is left. A blob's pieces follow each other. A blob that lacks some is ignored.
+type BlobPiece struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Blob          *Blob                  `protobuf:"bytes,1,opt,name=blob,proto3" json:"blob,omitempty"`
+	Offset        uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data          []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BlobPiece) Reset() {
+	*x = BlobPiece{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BlobPiece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BlobPiece) ProtoMessage() {}
+
+func (x *BlobPiece) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BlobPiece.ProtoReflect.Descriptor instead.
+func (*BlobPiece) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *BlobPiece) GetBlob() *Blob {
+	if x != nil {
+		return x.Blob
+	}
+	return nil
+}
+
+func (x *BlobPiece) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *BlobPiece) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // BackupEntry is one thing that was stored, whole.
 type BackupEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -732,7 +811,7 @@ type BackupEntry struct {
 
 func (x *BackupEntry) Reset() {
 	*x = BackupEntry{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +823,7 @@ func (x *BackupEntry) String() string {
 func (*BackupEntry) ProtoMessage() {}
 
 func (x *BackupEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +836,7 @@ func (x *BackupEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupEntry.ProtoReflect.Descriptor instead.
 func (*BackupEntry) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{13}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BackupEntry) GetKind() isBackupEntry_Kind {
@@ -862,7 +941,7 @@ type StoredBlob struct {
 
 func (x *StoredBlob) Reset() {
 	*x = StoredBlob{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +953,7 @@ func (x *StoredBlob) String() string {
 func (*StoredBlob) ProtoMessage() {}
 
 func (x *StoredBlob) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,7 +966,7 @@ func (x *StoredBlob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredBlob.ProtoReflect.Descriptor instead.
 func (*StoredBlob) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{14}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StoredBlob) GetSize() uint64 {
@@ -935,7 +1014,7 @@ type HeldBlobs struct {
 
 func (x *HeldBlobs) Reset() {
 	*x = HeldBlobs{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -947,7 +1026,7 @@ func (x *HeldBlobs) String() string {
 func (*HeldBlobs) ProtoMessage() {}
 
 func (x *HeldBlobs) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -960,7 +1039,7 @@ func (x *HeldBlobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldBlobs.ProtoReflect.Descriptor instead.
 func (*HeldBlobs) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{15}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HeldBlobs) GetSha256() []string {
@@ -1010,12 +1089,18 @@ const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\fStoreChecked\x12\x18\n" +
 	"\adamaged\x18\x01 \x03(\tR\adamaged\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\rR\arecords\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"q\n" +
+	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"\xb3\x01\n" +
 	"\n" +
 	"BackupPart\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x120\n" +
 	"\aentries\x18\x02 \x03(\v2\x16.hotpin.v1.BackupEntryR\aentries\x12\x19\n" +
-	"\bleft_out\x18\x03 \x03(\tR\aleftOut\"\x9c\x02\n" +
+	"\bleft_out\x18\x03 \x03(\tR\aleftOut\x12,\n" +
+	"\x06pieces\x18\x04 \x03(\v2\x14.hotpin.v1.BlobPieceR\x06pieces\x12\x12\n" +
+	"\x04more\x18\x05 \x01(\bR\x04more\"\\\n" +
+	"\tBlobPiece\x12#\n" +
+	"\x04blob\x18\x01 \x01(\v2\x0f.hotpin.v1.BlobR\x04blob\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\x9c\x02\n" +
 	"\vBackupEntry\x121\n" +
 	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionH\x00R\bfunction\x12,\n" +
 	"\x04call\x18\x02 \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\x04call\x12(\n" +
@@ -1048,7 +1133,7 @@ func file_hotpin_v1_storage_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_storage_proto_rawDescData
 }
 
-var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*PutBundle)(nil),           // 0: hotpin.v1.PutBundle
 	(*GetBundle)(nil),           // 1: hotpin.v1.GetBundle
@@ -1063,33 +1148,36 @@ var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*CheckStore)(nil),          // 10: hotpin.v1.CheckStore
 	(*StoreChecked)(nil),        // 11: hotpin.v1.StoreChecked
 	(*BackupPart)(nil),          // 12: hotpin.v1.BackupPart
-	(*BackupEntry)(nil),         // 13: hotpin.v1.BackupEntry
-	(*StoredBlob)(nil),          // 14: hotpin.v1.StoredBlob
-	(*HeldBlobs)(nil),           // 15: hotpin.v1.HeldBlobs
-	nil,                         // 16: hotpin.v1.PutFunctions.ReplacesEntry
-	(*Function)(nil),            // 17: hotpin.v1.Function
-	(*Member)(nil),              // 18: hotpin.v1.Member
-	(*durationpb.Duration)(nil), // 19: google.protobuf.Duration
-	(*DurableCall)(nil),         // 20: hotpin.v1.DurableCall
-	(*Entry)(nil),               // 21: hotpin.v1.Entry
-	(*Blob)(nil),                // 22: hotpin.v1.Blob
+	(*BlobPiece)(nil),           // 13: hotpin.v1.BlobPiece
+	(*BackupEntry)(nil),         // 14: hotpin.v1.BackupEntry
+	(*StoredBlob)(nil),          // 15: hotpin.v1.StoredBlob
+	(*HeldBlobs)(nil),           // 16: hotpin.v1.HeldBlobs
+	nil,                         // 17: hotpin.v1.PutFunctions.ReplacesEntry
+	(*Function)(nil),            // 18: hotpin.v1.Function
+	(*Member)(nil),              // 19: hotpin.v1.Member
+	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
+	(*Blob)(nil),                // 21: hotpin.v1.Blob
+	(*DurableCall)(nil),         // 22: hotpin.v1.DurableCall
+	(*Entry)(nil),               // 23: hotpin.v1.Entry
 }
 var file_hotpin_v1_storage_proto_depIdxs = []int32{
-	17, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
-	16, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
-	18, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
-	19, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
-	18, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
-	13, // 5: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
-	17, // 6: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
-	20, // 7: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
-	21, // 8: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
-	22, // 9: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	18, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
+	17, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
+	19, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
+	20, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
+	19, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
+	14, // 5: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
+	13, // 6: hotpin.v1.BackupPart.pieces:type_name -> hotpin.v1.BlobPiece
+	21, // 7: hotpin.v1.BlobPiece.blob:type_name -> hotpin.v1.Blob
+	18, // 8: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
+	22, // 9: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
+	23, // 10: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
+	21, // 11: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_storage_proto_init() }
@@ -1102,7 +1190,7 @@ func file_hotpin_v1_storage_proto_init() {
 	file_hotpin_v1_durable_proto_init()
 	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_function_proto_init()
-	file_hotpin_v1_storage_proto_msgTypes[13].OneofWrappers = []any{
+	file_hotpin_v1_storage_proto_msgTypes[14].OneofWrappers = []any{
 		(*BackupEntry_Function)(nil),
 		(*BackupEntry_Call)(nil),
 		(*BackupEntry_Entry)(nil),
@@ -1113,7 +1201,7 @@ func file_hotpin_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_storage_proto_rawDesc), len(file_hotpin_v1_storage_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

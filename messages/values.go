@@ -131,7 +131,9 @@ func ArgumentsOf(values []*Value) []Argument {
 			parts[0].Use(func(name []byte) { argument.Keyword = string(name) })
 			parts = parts[1:]
 		}
-		argument.Size = PayloadSize(parts)
+		for _, v := range parts {
+			argument.Size += v.Len() + int(v.OmittedSize)
+		}
 		all = append(all, argument)
 	}
 	return all

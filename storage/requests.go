@@ -18,12 +18,12 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		return s.link.Membership(0, claimants...), err
 
 	case *pb.Message_FindBlobs:
-		missing, err := store.Blobs.Find(ctx, body.FindBlobs.Blobs)
+		missing, err := store.FindBlobs(ctx, body.FindBlobs)
 		return pb.Answer(0, &pb.GenericResponse_MissingBlobs{MissingBlobs: &pb.MissingBlobs{Blobs: missing}}), err
 	case *pb.Message_PutBlobs:
-		return done, store.Blobs.Put(ctx, body.PutBlobs.Blobs, m.Values)
+		return done, store.PutBlobs(ctx, body.PutBlobs.Blobs, m.Values)
 	case *pb.Message_GetBlobs:
-		values, err := store.Blobs.Get(ctx, body.GetBlobs.Blobs)
+		values, err := store.GetBlobs(ctx, body.GetBlobs.Blobs)
 		return pb.Succeed(0, values...), err
 
 	case *pb.Message_PutBundle:
@@ -97,6 +97,13 @@ func (s *storage) serveJobs(ctx context.Context, m *pb.Message) (*pb.Message, er
 	case *pb.Message_ClaimJobs:
 		claimed, payloads, err := jobs.Claim(ctx, body.ClaimJobs, m.Values)
 		return pb.Answer(0, &pb.GenericResponse_ClaimedJobs{ClaimedJobs: claimed}, payloads...), err
+	case *pb.Message_EndJob:
+		answer := &pb.ClaimedJobs{}
+		stored, err := jobs.End(ctx, body.EndJob, m.Values)
+		if !stored {
+			answer.Unstored = []string{body.EndJob.Attempt.GetId()}
+		}
+		return pb.Answer(0, &pb.GenericResponse_ClaimedJobs{ClaimedJobs: answer}), err
 	case *pb.Message_SpendRetry:
 		return pb.Succeed(0), jobs.SpendRetry(ctx, body.SpendRetry)
 
@@ -104,7 +111,11 @@ func (s *storage) serveJobs(ctx context.Context, m *pb.Message) (*pb.Message, er
 		page, err := jobs.List(ctx, body.ListJobs)
 		return pb.Answer(0, &pb.GenericResponse_Jobs{Jobs: page}), err
 	case *pb.Message_GetJob:
-		job, args, err := jobs.Get(ctx, body.GetJob.Id)
+		get := jobs.Get
+		if body.GetJob.Brief {
+			get = jobs.Describe
+		}
+		job, args, err := get(ctx, body.GetJob.Id)
 		return pb.Answer(0, &pb.GenericResponse_Job{Job: job}, args...), err
 	case *pb.Message_CountJobs:
 		counts, err := jobs.Count(ctx, body.CountJobs.Function)

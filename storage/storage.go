@@ -125,7 +125,9 @@ func (s *storage) serveOnceLoaded(m *pb.Message) (*pb.Message, error) {
 	return s.serveDespiteFreeze(m)
 }
 
-func streamsValues(m *pb.Message) bool { return m.GetPutBlobs() != nil }
+func streamsValues(m *pb.Message) bool {
+	return m.GetPutBlobs() != nil || m.GetPut() != nil || m.GetSubmit() != nil || m.GetEndJob() != nil
+}
 
 // contextOf bounds a request's time. One that moves blobs has no deadline: each of its
 // transactions has one, and a transfer ends when its connection falls silent.
@@ -133,7 +135,7 @@ func (s *storage) contextOf(m *pb.Message) (context.Context, context.CancelFunc)
 	switch {
 	case m.GetTakeLease() != nil, m.GetGetMembership() != nil:
 		return context.WithTimeout(s.ctx, quickTimeout)
-	case streamsValues(m), pb.KindOf(m).ListsBlobs:
+	case streamsValues(m), pb.KindOf(m).ListsBlobs, m.GetExport() != nil, m.GetImport() != nil, m.GetCheckStore() != nil:
 		return context.WithCancel(s.ctx)
 	}
 	return context.WithTimeout(s.ctx, requestTimeout)

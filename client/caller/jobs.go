@@ -60,7 +60,16 @@ func (j Jobs) Page(ctx context.Context, filter JobFilter, cursor string, limit i
 
 // Get returns a job with its whole error and its traceback, and its arguments if those are still stored.
 func (j Jobs) Get(ctx context.Context, id string) (*pb.Job, []pb.Argument, error) {
-	response, err := j.c.link.Request(ctx, &pb.Message{Body: &pb.Message_GetJob{GetJob: &pb.GetJob{Id: id}}})
+	return j.get(ctx, &pb.GetJob{Id: id})
+}
+
+// Describe is Get for showing a job to a person. It returns only the first 4 KiB of an argument of 1 MiB or more, and the whole size.
+func (j Jobs) Describe(ctx context.Context, id string) (*pb.Job, []pb.Argument, error) {
+	return j.get(ctx, &pb.GetJob{Id: id, Brief: true})
+}
+
+func (j Jobs) get(ctx context.Context, get *pb.GetJob) (*pb.Job, []pb.Argument, error) {
+	response, err := j.c.link.Request(ctx, &pb.Message{Body: &pb.Message_GetJob{GetJob: get}})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -151,7 +151,7 @@ func newShowJob() *cobra.Command {
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print JSON, with each JSON argument whole")
 	cmd.RunE = connected(func(ctx context.Context, c *client.Client, args []string) error {
-		job, arguments, err := c.Jobs().Get(ctx, args[0])
+		job, arguments, err := c.Jobs().Describe(ctx, args[0])
 		if err != nil {
 			return err
 		}

@@ -56,7 +56,7 @@ put -- before any that starts with a dash.`,
 // warnIfCancelled warns if a submit's key matched an earlier job that was cancelled.
 // It ignores a failure to read the job, since the submit has already succeeded.
 func warnIfCancelled(ctx context.Context, c *client.Client, id string) {
-	if job, _, _ := c.Jobs().Get(ctx, id); job.GetState() == pb.JobCancelled {
+	if job, _, _ := c.Jobs().Describe(ctx, id); job.GetState() == pb.JobCancelled {
 		warn([]string{"that key stands for a job that was cancelled, so nothing will run; use `hotpin jobs retry " + id + "`, or another key"})
 	}
 }

@@ -98,6 +98,11 @@ func New(codec pb.Codec, r io.ReaderAt, size int64) *pb.Value {
 	return Attach(&pb.Value{Codec: codec, Handle: &pb.Handle{Size: uint64(size)}}, readerSource{r})
 }
 
+// NeedsHandle reports whether a value travels as a handle. It is false for the codecs that members read as they route a call.
+func NeedsHandle(v *pb.Value) bool {
+	return v.Handle != nil || (v.Len() >= MinSize && v.Codec != pb.Keyword && v.Codec != pb.Ref)
+}
+
 // HasHandle reports whether any of the values has a handle.
 func HasHandle(values []*pb.Value) bool {
 	return slices.ContainsFunc(values, func(v *pb.Value) bool { return v.Handle != nil })

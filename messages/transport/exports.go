@@ -33,11 +33,6 @@ type export struct {
 	released func() // It is nil for a request's value.
 }
 
-// needsHandle is false for the codecs that members read as they route a call.
-func needsHandle(v *pb.Value) bool {
-	return v.Handle != nil || (v.Len() >= bulk.MinSize && v.Codec != pb.Keyword && v.Codec != pb.Ref)
-}
-
 // add returns a copy of m in which each large value has a handle of this connection.
 func (e *exports) add(m *pb.Message) *pb.Message {
 	sent := slices.Clone(m.Values)
@@ -49,7 +44,7 @@ func (e *exports) add(m *pb.Message) *pb.Message {
 		e.byID, e.byRequest = map[uint64]export{}, map[uint64][]uint64{}
 	}
 	for i, v := range m.Values {
-		if !needsHandle(v) {
+		if !bulk.NeedsHandle(v) {
 			continue
 		}
 		x := export{value: bulk.Retain(m.Values[i : i+1])[0]}

@@ -47,7 +47,7 @@ func withValues(m *pb.Message, values []*pb.Value) *pb.Message {
 
 func (h *handles) send(m *pb.Message) {
 	switch accepted := h.accepted.Load(); {
-	case accepted && slices.ContainsFunc(m.Values, needsHandle):
+	case accepted && slices.ContainsFunc(m.Values, bulk.NeedsHandle):
 		h.post(h.exports.add(m))
 	case accepted, h.outgoing.isIdle() && !bulk.HasHandle(m.Values):
 		h.post(m)

@@ -26,6 +26,13 @@ func (n *Network) SchedulersForFunctions() *Remote {
 	return r
 }
 
+// SchedulersForStreaming returns the scheduler tier for a client that reads large values itself, from their handles.
+func (n *Network) SchedulersForStreaming(addresses ...string) *Remote {
+	r := n.Schedulers(nil, addresses...)
+	r.load = func(_ context.Context, values []*pb.Value) ([]*pb.Value, error) { return values, nil }
+	return r
+}
+
 // greet must succeed before a connection to a scheduler is used.
 func (r *Remote) greet(ctx context.Context, scheduler *Peer) error {
 	response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Hello{Hello: &pb.Hello{LastResort: scheduler.lastResort}}})

@@ -6,7 +6,6 @@ import (
 
 	"github.com/hotpin/hotpin/internal/call/jobview"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // maxRetryTime is how long one HTTP request goes on retrying pages of failed jobs, so that most callers need no cursor.
@@ -25,13 +24,9 @@ func (a *api) countJobs(w http.ResponseWriter, r *http.Request) {
 }
 
 func (a *api) getJob(w http.ResponseWriter, r *http.Request) {
-	response := a.ask(r, &pb.Message{Body: &pb.Message_GetJob{GetJob: &pb.GetJob{Id: r.PathValue("id")}}}, nil)
+	response := a.ask(r, &pb.Message{Body: &pb.Message_GetJob{GetJob: &pb.GetJob{Id: r.PathValue("id"), Brief: true}}}, nil)
 	writeRendered(w, response, func() ([]byte, error) {
-		args, err := bulk.Load(r.Context(), response.Values)
-		if err != nil {
-			return nil, err
-		}
-		return jobview.JSON(response.GetResponse().GetJob(), pb.ArgumentsOf(args))
+		return jobview.JSON(response.GetResponse().GetJob(), pb.ArgumentsOf(response.Values))
 	})
 }
 

@@ -23,7 +23,9 @@ const (
 	// maxUnstored is how many of a function's results may wait for space in the store before no more of its
 	// jobs are claimed. It is more than one, since a single result may be too large where the others fit.
 	maxUnstored = 4
-	// flushTimeout is how long a scheduler that stops tries to store its last outcomes.
+	// maxUploads is how many of a function's large results may be on their way to storage before no more of its jobs are claimed.
+	maxUploads = 4
+	// flushTimeout is how long a scheduler that stops tries to store its last outcomes, besides the time for large results.
 	flushTimeout = 10 * time.Second
 )
 
@@ -33,9 +35,10 @@ var errStoreFull = &pb.Error{Code: pb.ErrUnavailable, Interrupted: true, Message
 type claimState int
 
 const (
-	running  claimState = iota // The dispatcher has the job.
-	ended                      // The response goes to storage in the next exchange.
-	unstored                   // The response did not fit in the store, and is offered again at intervals.
+	running   claimState = iota // The dispatcher has the job.
+	ended                       // The response goes to storage in the next exchange.
+	unstored                    // The response did not fit in the store, and is offered again at intervals.
+	uploading                   // The result is large, and goes to storage in a request of its own.
 )
 
 // claim is an attempt of a job that storage has given this scheduler. It is the caller that the dispatcher answers.
@@ -43,27 +46,50 @@ type claim struct {
 	service   *Service
 	attempt   *pb.Attempt
 	state     claimState
+	args      []*pb.Value // They are released when the attempt ends.
 	response  *pb.Message // Nil while it is running.
-	refusedAt time.Time   // When the response last did not fit in the store.
+	refusedAt time.Time   // When the response last did not fit in the store, or zero if it never has.
+	// stopUpload is set once the result is being uploaded.
+	stopUpload func()
 }
 
 // Send takes the job's response.
 func (c *claim) Send(response *pb.Message) {
-	if bulk.HasHandle(response.Values) {
-		go func() {
-			var err error
-			if response.Values, err = bulk.Load(context.Background(), response.Values); err != nil {
-				response = pb.Respond(0, pb.CutOff(err, pb.FailoverMayRepeat))
-			}
-			c.Send(response)
-		}()
-		return
+	s := c.service
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	bulk.Release(c.args)
+	switch {
+	case s.claims[c.attempt.Id] != c: // It has been revoked.
+		bulk.Release(response.Values)
+	case slices.ContainsFunc(response.Values, bulk.NeedsHandle):
+		ctx, cancel := context.WithCancel(context.Background())
+		c.state, c.response, c.stopUpload = uploading, response, cancel
+		s.uploads.Go(func() {
+			defer cancel()
+			s.upload(ctx, c, response)
+		})
+	default:
+		c.end(response)
 	}
-	c.service.mu.Lock()
-	defer c.service.mu.Unlock()
-	c.state, c.response = ended, response
-	c.service.Wake()
+	s.Wake()
 }
+
+// end gives the claim the response that the next exchange carries, in place of any other.
+func (c *claim) end(response *pb.Message) {
+	c.release()
+	c.state, c.response, c.refusedAt = ended, response, time.Time{}
+}
+
+// release lets go of the claim's large values.
+func (c *claim) release() {
+	if bulk.Release(c.args); c.stopUpload != nil {
+		c.stopUpload()
+	}
+}
+
+// waitsForRoom reports whether the claim's response did not fit in the store.
+func (c *claim) waitsForRoom() bool { return !c.refusedAt.IsZero() }
 
 // RecordRetry implements [dispatch.Claim].
 func (c *claim) RecordRetry(step string, spent uint32) error {
@@ -85,10 +111,11 @@ func (s *Service) Start() (stop func()) {
 			_, _ = s.exchange(ctx) // Storage may have handed out jobs in an answer that was lost. It repeats them, and the dispatcher refuses them.
 		}
 		s.flush(ctx)
+		s.stopUploads()
 	})
 	return func() {
 		defer cancel()
-		defer time.AfterFunc(flushTimeout, cancel).Stop()
+		defer time.AfterFunc(flushTimeout+s.uploadTime(), cancel).Stop()
 		close(stopping)
 		loop.Wait()
 	}
@@ -117,7 +144,7 @@ func (s *Service) flush(ctx context.Context) {
 		if _, err := s.exchange(ctx); ctx.Err() != nil {
 			s.config.Log.WithError(err).Warn("the last outcomes of jobs were not stored, so those jobs count as interrupted")
 			return
-		} else if err != nil {
+		} else if err != nil || s.uploadTime() > 0 {
 			time.Sleep(failureDelay)
 		}
 	}
@@ -128,8 +155,8 @@ func (s *Service) discardUnstored() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.claims {
-		if c.state == unstored {
-			c.state, c.response = ended, pb.Respond(0, errStoreFull)
+		if c.waitsForRoom() {
+			c.end(pb.Respond(0, errStoreFull))
 		}
 	}
 	return len(s.claims)
@@ -141,7 +168,7 @@ func (s *Service) Warnings() []string {
 	defer s.mu.Unlock()
 	var largest *claim
 	for _, c := range s.claims {
-		if c.state == unstored && (largest == nil || cmp.Or(c.resultSize()-largest.resultSize(), cmp.Compare(c.attempt.Id, largest.attempt.Id)) > 0) {
+		if c.waitsForRoom() && (largest == nil || cmp.Or(c.resultSize()-largest.resultSize(), cmp.Compare(c.attempt.Id, largest.attempt.Id)) > 0) {
 			largest = c
 		}
 	}
@@ -156,10 +183,11 @@ func (s *Service) Warnings() []string {
 func (s *Service) exchange(ctx context.Context) (pause time.Duration, err error) {
 	request, sent := s.newRequest(), time.Now()
 	response, err := s.config.Storage.Request(ctx, request)
-	if err == nil {
-		response.Values, err = bulk.Load(ctx, response.Values)
-	}
 	claimed := response.GetResponse().GetClaimedJobs()
+	var payloads []*pb.Message
+	if err == nil {
+		payloads, err = unpackPayloads(ctx, response.Values, len(claimed.GetJobs()))
+	}
 
 	s.mu.Lock()
 	var revoked, given []*claim
@@ -168,7 +196,7 @@ func (s *Service) exchange(ctx context.Context) (pause time.Duration, err error)
 		pause = failureDelay
 	} else {
 		s.backlogs.update(request.GetClaimJobs(), claimed, sent, time.Now())
-		revoked, given = s.reconcile(request.GetClaimJobs().Ended, claimed)
+		revoked, given = s.reconcile(request.GetClaimJobs().Ended, claimed, payloads)
 		pause = s.backlogs.untilSurvey(time.Now())
 	}
 	known := maps.Clone(s.backlogs.known)
@@ -179,22 +207,45 @@ func (s *Service) exchange(ctx context.Context) (pause time.Duration, err error)
 		s.config.Dispatcher.Cancel(c, 0)
 	}
 	for i, c := range given {
-		s.start(c, response.Values[i])
+		s.start(c, payloads[i])
 	}
 	return pause, err
 }
 
-func (s *Service) start(c *claim, payload *pb.Value) {
-	var args pb.Message
-	if err := pb.Unpack([]*pb.Value{payload}, &args); err != nil {
-		c.Send(pb.Respond(0, err))
+// unpackPayloads decodes the payloads of some claimed jobs. It gives each its large values, which stay in storage until an executor reads them.
+func unpackPayloads(ctx context.Context, values []*pb.Value, jobs int) ([]*pb.Message, error) {
+	large := values[jobs:]
+	packed, err := bulk.Load(ctx, values[:jobs])
+	if err != nil {
+		bulk.Release(large)
+		return nil, err
+	}
+	payloads := make([]*pb.Message, jobs)
+	for i := range payloads {
+		payloads[i] = &pb.Message{}
+		if err := pb.Unpack(packed[i:i+1], payloads[i]); err != nil {
+			payloads[i] = pb.Respond(0, err)
+		}
+		for j, v := range payloads[i].Values {
+			if v.Handle != nil && len(large) > 0 {
+				large[0].Codec = v.Codec
+				payloads[i].Values[j], large = large[0], large[1:]
+			}
+		}
+	}
+	return payloads, nil
+}
+
+func (s *Service) start(c *claim, args *pb.Message) {
+	if args.Err() != nil { // Its payload did not decode.
+		c.Send(args)
 		return
 	}
 	call := cmp.Or(args.GetCall(), &pb.Call{}) // The payload has a Call only if the job has settings.
 	a := c.attempt
 	call.Function, call.Attempt, call.Accept, call.Exclusive, call.Traceparent = a.Function, a.Attempt, a.Accept, a.Exclusive, a.Traceparent
 	args.Body = &pb.Message_Call{Call: call}
-	s.config.Dispatcher.SubmitJob(c, &args, a)
+	s.config.Dispatcher.SubmitJob(c, args, a)
 }
 
 // newRequest returns a Claim that carries the outcomes so far, and asks for as many jobs as could start.
@@ -203,7 +254,7 @@ func (s *Service) newRequest() *pb.Message {
 	var attempts []*pb.Attempt
 	var responses []*pb.Message
 	var held []string
-	size, unstoredOf := 0, map[string]int{}
+	size, unstoredOf, uploadsOf := 0, map[string]int{}, map[string]int{}
 
 	s.mu.Lock()
 	if s.isDraining() {
@@ -211,13 +262,16 @@ func (s *Service) newRequest() *pb.Message {
 	}
 	for id, c := range s.claims {
 		function := c.attempt.Function
-		if c.state == unstored {
-			if unstoredOf[function]++; unstoredOf[function] >= maxUnstored {
-				delete(capacity, function)
-			}
+		if c.waitsForRoom() {
+			unstoredOf[function]++
+		} else if c.state == uploading {
+			uploadsOf[function]++
+		}
+		if unstoredOf[function] >= maxUnstored || uploadsOf[function] >= maxUploads {
+			delete(capacity, function)
 		}
 		switch {
-		case c.state == running, c.state == unstored && time.Since(c.refusedAt) < fullStoreDelay:
+		case c.state == running, c.state == uploading, c.state == unstored && time.Since(c.refusedAt) < fullStoreDelay:
 			held = append(held, id)
 		case size >= pb.BatchSize:
 			held = append(held, id)
@@ -239,28 +293,37 @@ func (s *Service) newRequest() *pb.Message {
 }
 
 // reconcile brings the claims into line with storage's answer to the outcomes that were sent. A job may be both revoked and given again.
-func (s *Service) reconcile(sent []*pb.Attempt, claimed *pb.ClaimedJobs) (revoked, given []*claim) {
-	stored := map[string]bool{}
+func (s *Service) reconcile(sent []*pb.Attempt, claimed *pb.ClaimedJobs, payloads []*pb.Message) (revoked, given []*claim) {
 	for _, attempt := range sent {
-		if c := s.claims[attempt.Id]; slices.Contains(claimed.Unstored, attempt.Id) {
+		switch c := s.claims[attempt.Id]; {
+		case c == nil: // An upload that was being stopped has stored its result after all.
+		case slices.Contains(claimed.Unstored, attempt.Id):
 			c.state, c.refusedAt = unstored, time.Now()
-		} else {
-			stored[attempt.Id] = true
-			delete(s.claims, attempt.Id)
-		}
-	}
-	for waiter, id := range s.waiters {
-		if stored[id] {
-			signal(waiter)
+		default:
+			s.forget(c)
 		}
 	}
 	for _, id := range claimed.Revoked {
-		revoked = append(revoked, s.claims[id])
-		delete(s.claims, id)
+		if c := s.claims[id]; c != nil { // Storage also revokes a job whose upload it has just taken.
+			revoked = append(revoked, c)
+			s.forget(c)
+		}
 	}
-	for _, attempt := range claimed.Jobs {
-		s.claims[attempt.Id] = &claim{service: s, attempt: attempt}
+	for i, attempt := range claimed.Jobs {
+		s.claims[attempt.Id] = &claim{service: s, attempt: attempt, args: payloads[i].Values}
 		given = append(given, s.claims[attempt.Id])
 	}
 	return revoked, given
+}
+
+// forget forgets a claim that storage has ended, and wakes those who wait for its job.
+func (s *Service) forget(c *claim) {
+	if c.release(); s.claims[c.attempt.Id] == c {
+		delete(s.claims, c.attempt.Id)
+	}
+	for waiter, id := range s.waiters {
+		if id == c.attempt.Id {
+			signal(waiter)
+		}
+	}
 }

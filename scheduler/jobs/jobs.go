@@ -51,8 +51,9 @@ type Config struct {
 
 // Service answers clients' requests about jobs, and runs the jobs that it claims.
 type Service struct {
-	config Config
-	wake   chan struct{}
+	config  Config
+	wake    chan struct{}
+	uploads sync.WaitGroup
 
 	mu       sync.Mutex        // Guards the fields below and the claims. The dispatcher's lock may be held around it.
 	claims   map[string]*claim // By the job's id.

@@ -48,6 +48,9 @@ func (s *Store) Missing(ctx context.Context, blobs []*pb.Blob) ([]*pb.Blob, erro
 
 // Verify reads all of some blobs, and marks those that do not have their SHA-256 as damaged.
 func (s *Store) Verify(ctx context.Context, blobs []*pb.Blob) error {
+	if err := validate(blobs); err != nil {
+		return err
+	}
 	_, err := s.failing(ctx, blobs, func(ctx context.Context, sum string, record *pb.StoredBlob) error {
 		v, err := s.open(ctx, sum, record)
 		if err != nil {

@@ -166,10 +166,8 @@ type source struct {
 func (s *source) ReadPart(ctx context.Context, offset int64, size int) (*pb.Value, error) {
 	part := make([]byte, size)
 	record, err := s.store.readAt(ctx, s.sum, s.record.Load(), part, offset)
-	if errors.Is(err, pb.ErrNotFound) { // For a call, that code would mean that its function is missing.
-		return nil, pb.Errorf(pb.ErrLost, "%v", err)
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, asLost(err)
 	}
 	s.record.Store(record)
 	return &pb.Value{Codec: pb.Bytes, Data: part}, nil

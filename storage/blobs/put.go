@@ -20,7 +20,7 @@ import (
 // smallAtOnce is about how many bytes of small blobs one transaction writes.
 const smallAtOnce = 4 << 20
 
-var errDraftLost = pb.CutOff(errors.New("storage was held up for too long while it stored a large value; try again"), pb.FailoverSafe)
+var errHeldUp = pb.CutOff(errors.New("storage was held up for too long while it stored a large value; try again"), pb.FailoverSafe)
 
 // upload is a value on its way into the store.
 type upload struct {
@@ -85,7 +85,7 @@ func (s *Store) store(ctx context.Context, uploads []*upload, period time.Durati
 	if err = writes.Wait(); err == nil {
 		err = s.commit(ctx, uploads, period)
 	}
-	if errors.Is(err, errDraftLost) { // The collector may have removed an object before this member had written it.
+	if errors.Is(err, errHeldUp) { // The collector may have removed an object before this member had written it.
 		for _, draft := range drafts {
 			if backend, err := s.backendOf(ctx, draft); err == nil {
 				_ = backend.Remove(ctx, draft.Object)
@@ -179,7 +179,7 @@ func (s *Store) commit(ctx context.Context, uploads []*upload, period time.Durat
 			} else if t.Has(draftKeys + u.record.Object) {
 				t.Remove(draftKeys + u.record.Object)
 			} else {
-				return errDraftLost
+				return errHeldUp
 			}
 			earlier := load(t, blobKeys+u.sum)
 			discard(t, earlier)

@@ -1,13 +1,16 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
@@ -44,7 +47,11 @@ func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart,
 			}
 			job.Queue = "" // It joins the queue of the store that it is restored into.
 			t.toWall(job)
-			part.Entries = append(part.Entries, &pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: job}, Data: values[payloadKeys+job.Id], Response: values[responseKeys+job.Id]})
+			entry := &pb.BackupEntry{Kind: &pb.BackupEntry_Call{Call: job}, Data: values[payloadKeys+job.Id], Response: values[responseKeys+job.Id]}
+			if job.ArgumentBlobSize+job.ResultBlobSize > 0 {
+				entry.Blobs = slices.Concat(blobs.UsedByMessage(entry.Data), blobs.UsedByMessage(entry.Response))
+			}
+			part.Entries = append(part.Entries, entry)
 		}
 		return nil
 	})
@@ -66,7 +73,7 @@ func (t txn) pageFrom(cursor string, part *pb.BackupPart) (page []*pb.DurableCal
 			job.State, job.Claimant, job.Attempt = pb.DurableWaiting, nil, job.Attempt+1
 		}
 		if job = t.visible(job); job != nil {
-			page, size = append(page, job), size+job.Size+job.ResponseSize
+			page, size = append(page, job), size+job.Size+job.ResponseSize+job.ArgumentBlobSize+job.ResultBlobSize
 		} else if t.Damaged(key) {
 			part.LeftOut = append(part.LeftOut, describeDamage(id))
 		}
@@ -74,8 +81,8 @@ func (t txn) pageFrom(cursor string, part *pb.BackupPart) (page []*pb.DurableCal
 	return page, ""
 }
 
-// Import stores the jobs in a part of a backup that the store lacks, as part of another transaction.
-func (s *Store) Import(within *records.Txn, part *pb.BackupPart) {
+// Import stores the jobs in a part of a backup that the store lacks, as part of another transaction. Their blobs must be there.
+func (s *Store) Import(within *records.Txn, part *pb.BackupPart) error {
 	t := s.within(within)
 	var ids []string
 	for _, entry := range part.Entries {
@@ -96,10 +103,17 @@ func (s *Store) Import(within *records.Txn, part *pb.BackupPart) {
 		if !job.ArgumentsDropped {
 			t.Put(payloadKeys+job.Id, records.Raw(entry.Data))
 		}
+		if entry.Blobs != nil {
+			arguments, result := blobs.UsedByMessage(entry.Data), blobs.UsedByMessage(response)
+			if err := cmp.Or(blobs.Hold(t.Txn, payloadKeys+job.Id, arguments), blobs.Hold(t.Txn, responseKeys+job.Id, result)); err != nil {
+				return err
+			}
+		}
 		if t.insert(job, response); job.State == pb.DurableRunning {
 			t.interrupt(job, "it was running when its backup was made")
 		}
 	}
+	return nil
 }
 
 // insert adds a job from a backup or from an older format. Its payload must already be stored.

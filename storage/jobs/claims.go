@@ -2,15 +2,19 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"math"
 	"slices"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-// Claim records a scheduler's outcomes, and returns the jobs that it is to run, with their payloads.
+// Claim records a scheduler's outcomes, and returns the jobs that it is to run, with their payloads and then the large values that those name.
+// The caller must release the values.
 func (s *Store) Claim(ctx context.Context, claim *pb.ClaimJobs, responses []*pb.Value) (*pb.ClaimedJobs, []*pb.Value, error) {
 	unstored, err := s.recordOutcomes(ctx, claim, responses)
 	if err != nil {
@@ -18,9 +22,10 @@ func (s *Store) Claim(ctx context.Context, claim *pb.ClaimJobs, responses []*pb.
 	}
 	s.claiming.Lock()
 	defer s.claiming.Unlock()
-	var b *claimBuilder
+	b := &claimBuilder{}
 	err = s.transact(ctx, func(t txn) error {
 		t.MarkUrgent()
+		bulk.Release(b.large) // They are those of an earlier try.
 		b = &claimBuilder{txn: t, scheduler: claim.Scheduler, answer: &pb.ClaimedJobs{Unstored: unstored, Backlog: map[string]uint32{}, AgeMicros: map[string]int64{}}}
 		b.reconcile(claim.Running, unstored)
 		slots := map[string]uint32{}
@@ -28,11 +33,15 @@ func (s *Store) Claim(ctx context.Context, claim *pb.ClaimJobs, responses []*pb.
 			slots[function] = min(free, records.PageSize)
 		}
 		b.takeFrom(t.index.fronts(slots, claim.AllBacklogs), slots)
-		b.assign()
+		b.assign(func(used []*pb.Blob) ([]*pb.Value, error) { return s.blobs.Get(ctx, used) })
 		b.answer.NextDue = t.index.nextDue()
 		return nil
 	})
-	return b.answer, b.payloads, err
+	if err != nil {
+		bulk.Release(b.large)
+		return nil, nil, err
+	}
+	return b.answer, append(b.payloads, b.large...), nil
 }
 
 // claimBuilder builds the answer to a Claim.
@@ -40,9 +49,10 @@ type claimBuilder struct {
 	txn       txn
 	scheduler *pb.Member
 	chosen    []*pb.DurableCall
-	size      uint64 // The bytes in the chosen jobs' arguments.
+	size      uint64 // The bytes in the chosen jobs' payloads.
 	answer    *pb.ClaimedJobs
 	payloads  []*pb.Value
+	large     []*pb.Value
 }
 
 // reconcile compares the jobs that the scheduler says it has with those that the store has given it.
@@ -140,7 +150,8 @@ func (b *claimBuilder) choose(job *pb.DurableCall) bool {
 }
 
 // assign marks the chosen jobs as running on the scheduler. A job whose arguments are damaged fails instead.
-func (b *claimBuilder) assign() {
+// One whose large arguments cannot be opened just now is left for a later claim.
+func (b *claimBuilder) assign(open func([]*pb.Blob) ([]*pb.Value, error)) {
 	ids, keys := make([]string, len(b.chosen)), make([]string, len(b.chosen))
 	for i, job := range b.chosen {
 		ids[i], keys[i] = job.Id, payloadKeys+job.Id
@@ -150,6 +161,16 @@ func (b *claimBuilder) assign() {
 		if payload == nil {
 			b.txn.failWithoutArguments(job)
 			continue
+		}
+		if job.ArgumentBlobSize > 0 {
+			large, err := open(blobs.UsedByMessage(payload))
+			if errors.Is(err, pb.ErrNotFound) {
+				b.txn.failWithoutArguments(job)
+			}
+			if err != nil {
+				continue
+			}
+			b.large = append(b.large, large...)
 		}
 		if b.txn.Confirm(); job.State == pb.DurableWaiting {
 			job.State, job.Claimant, job.Delayed = pb.DurableRunning, b.scheduler, false

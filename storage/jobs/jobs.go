@@ -6,6 +6,8 @@
 //	payload/ID     its arguments and settings, as a hotpin.v1.Message
 //	response/ID    how it ended, as a hotpin.v1.Message, unless the job's error says it all
 //
+// The last two hold the blobs that their large values name.
+//
 // These keys find jobs, and have no values. They change in the same transaction as the job.
 //
 //	waiting/FUNCTION/QUEUE/TIME/ID     it waits, and is due then
@@ -29,6 +31,7 @@ import (
 	"sync"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
@@ -45,12 +48,15 @@ type Host struct {
 // Store is the jobs in a database. It is safe from any goroutine.
 type Store struct {
 	db       *records.DB
+	blobs    *blobs.Store
 	host     Host
 	claiming sync.Mutex // Is held for each claim. Claims want the same jobs, so side by side they would only conflict and start again.
 }
 
 // New returns the jobs in a database.
-func New(db *records.DB, host Host) *Store { return &Store{db: db, host: host} }
+func New(db *records.DB, blobs *blobs.Store, host Host) *Store {
+	return &Store{db: db, blobs: blobs, host: host}
+}
 
 // txn is a transaction that reads and writes jobs.
 type txn struct {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
@@ -65,6 +66,8 @@ func (t txn) end(job *pb.DurableCall, response *pb.Message) {
 	if failure == nil || !proto.Equal(failure, job.Error) {
 		job.ResponseSize = uint64(response.SizeVT())
 		t.Put(responseKeys+job.Id, response)
+		job.ResultBlobSize = blobs.TotalSize(blobs.UsedBy(response.Values))
+		t.Fail(blobs.HoldValues(t.Txn, responseKeys+job.Id, response.Values))
 	}
 	t.save(job)
 }
@@ -72,14 +75,14 @@ func (t txn) end(job *pb.DurableCall, response *pb.Message) {
 // markEnded changes a job's record to say that it has ended, with a failure or with nil.
 func markEnded(job *pb.DurableCall, at time.Time, failure *pb.Error) {
 	job.State, job.Claimant, job.Delayed = pb.DurableEnded, nil, false
-	job.Error, job.ResponseSize = nil, 0
+	job.Error, job.ResponseSize, job.ResultBlobSize = nil, 0, 0
 	if failure != nil {
 		job.Error = pb.Errorf(failure.Code, "%.*s", maxSummaryLength, failure.Headline())
 	}
 	kept := pb.DefaultResultTTL
 	if job.JobState() == pb.JobFailed {
 		kept = pb.DefaultFailureTTL
-	} else if job.Size > maxKeptArgumentBytes {
+	} else if job.Size+job.ArgumentBlobSize > maxKeptArgumentBytes {
 		job.ArgumentsDropped = true
 	}
 	job.Damaged = job.Damaged && failure != nil // A job that has succeeded has no more need of its arguments.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/call/retry"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/records"
 )
@@ -53,6 +54,30 @@ func (s *Store) recordOutcomes(ctx context.Context, claim *pb.ClaimJobs, respons
 	return append(unstored, idsOf(outcomes)...), nil
 }
 
+// End records the outcome of a job whose result is large, and reports false if it does not fit in the store.
+// It reads the result in parts, and does not release it.
+func (s *Store) End(ctx context.Context, end *pb.EndJob, values []*pb.Value) (stored bool, err error) {
+	response := &pb.Message{}
+	if err := pb.Unpack(values[:min(1, len(values))], response); err != nil {
+		return false, err
+	}
+	var wanted bool
+	err = s.transact(ctx, func(t txn) error {
+		t.Confirm()
+		wanted = t.claimed(end.Scheduler, end.Attempt) != nil
+		return nil
+	})
+	if err == nil && wanted {
+		if response.Values, err = s.blobs.PutValues(ctx, values[1:]); err == nil {
+			err = s.record(ctx, end.Scheduler, []outcome{{end.Attempt, response}})
+		}
+	}
+	if errors.Is(err, engine.ErrFull) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 func idsOf(outcomes []outcome) (ids []string) {
 	for _, o := range outcomes {
 		ids = append(ids, o.attempt.Id)
@@ -88,7 +113,7 @@ func (s *Store) recordInFullStore(ctx context.Context, scheduler *pb.Member, out
 			case job == nil:
 			case decide(job, failure).Verdict != retry.Final:
 				t.apply(job, o.response)
-			case failure == nil && uint64(o.response.SizeVT()) <= job.Size:
+			case failure == nil && uint64(o.response.SizeVT()) <= job.Size+job.ArgumentBlobSize && !bulk.HasHandle(o.response.Values):
 				job.ArgumentsDropped = true
 				t.apply(job, o.response)
 			default:

@@ -1,15 +1,65 @@
 package jobs
 
 import (
+	"bytes"
 	"context"
+	"errors"
+	"fmt"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-// Get returns a job with its whole error and its traceback, and its arguments if they are kept.
+// briefSize is how much of a large value [Store.Describe] returns.
+const briefSize = 4 << 10
+
+// Get returns a job with its whole error and its traceback, and its arguments if they are kept. The caller must release those.
 func (s *Store) Get(ctx context.Context, id string) (shown *pb.Job, args []*pb.Value, err error) {
+	if shown, args, err = s.getStored(ctx, id); err != nil {
+		return nil, nil, err
+	}
+	if args, err = s.blobs.GetValues(ctx, args); errors.Is(err, pb.ErrLost) {
+		shown.ArgumentsKept = false
+	} else if err != nil {
+		return nil, nil, fmt.Errorf("the arguments of the job %s cannot be read: %w", id, err)
+	}
+	return shown, args, nil
+}
+
+// Describe is Get with only the beginning of each large value.
+func (s *Store) Describe(ctx context.Context, id string) (shown *pb.Job, args []*pb.Value, err error) {
+	if shown, args, err = s.getStored(ctx, id); err != nil {
+		return nil, nil, err
+	}
+	for i, v := range args {
+		if bulk.NeedsHandle(v) {
+			start := s.beginningOf(ctx, v)
+			args[i] = &pb.Value{Codec: v.Codec, Data: start, OmittedSize: uint64(v.Len() - len(start))}
+		}
+	}
+	return shown, args, nil
+}
+
+// beginningOf returns the first bytes of a stored value that is JSON, if it can be read. No other kind is shown to people.
+func (s *Store) beginningOf(ctx context.Context, stored *pb.Value) (start []byte) {
+	if stored.Codec != pb.JSON {
+		return nil
+	}
+	values, err := s.blobs.GetValues(ctx, []*pb.Value{stored})
+	if err != nil {
+		return nil
+	}
+	defer bulk.Release(values)
+	if part, err := bulk.ReadPart(ctx, values[0], 0); err == nil {
+		start = bytes.Clone(part.Data[:min(len(part.Data), briefSize)])
+	}
+	return start
+}
+
+// getStored is Get with large arguments in the form that is stored.
+func (s *Store) getStored(ctx context.Context, id string) (shown *pb.Job, args []*pb.Value, err error) {
 	err = s.transactRepairing(ctx, func(t txn) error {
 		job, err := t.require(id)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
@@ -58,6 +59,10 @@ func (t txn) save(job *pb.DurableCall) {
 	t.Put(jobKeys+job.Id, job)
 	if job.ArgumentsDropped && !before.GetArgumentsDropped() {
 		t.Remove(payloadKeys + job.Id)
+		t.releaseBlobs(payloadKeys+job.Id, before.GetArgumentBlobSize())
+	}
+	if job.ResultBlobSize == 0 {
+		t.releaseBlobs(responseKeys+job.Id, before.GetResultBlobSize())
 	}
 	if job.ResponseSize == 0 && before.GetResponseSize() > 0 {
 		t.Remove(responseKeys + job.Id)
@@ -68,8 +73,17 @@ func (t txn) save(job *pb.DurableCall) {
 func (t txn) erase(record *pb.DurableCall) {
 	t.move(record, nil)
 	t.Remove(jobKeys+record.Id, payloadKeys+record.Id, responseKeys+record.Id)
+	t.releaseBlobs(payloadKeys+record.Id, record.ArgumentBlobSize)
+	t.releaseBlobs(responseKeys+record.Id, record.ResultBlobSize)
 	if record.KeyId != "" && string(t.Get(successorKeys+record.KeyId)) == record.Id {
 		t.Remove(successorKeys + record.KeyId)
+	}
+}
+
+// releaseBlobs releases the blobs of a payload or a response. Their size spares the usual job, which has none, a read.
+func (t txn) releaseBlobs(key string, size uint64) {
+	if size > 0 {
+		blobs.Release(t.Txn, key)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
@@ -158,6 +159,10 @@ func (t txn) unknownJob(id string) *pb.DurableCall {
 func (t txn) failWithoutRecord(job *pb.DurableCall, group string) {
 	payload := t.Peek(payloadKeys + job.Id)[0]
 	job.Damaged, job.Size, job.ArgumentsDropped = true, uint64(len(payload)), payload == nil || group == pb.JobSucceeded || group == ""
+	if job.ArgumentBlobSize = blobs.TotalSize(blobs.UsedByMessage(payload)); job.ArgumentsDropped {
+		blobs.Release(t.Txn, payloadKeys+job.Id)
+	}
+	blobs.Release(t.Txn, responseKeys+job.Id)
 	when := ""
 	if group == groupOpen {
 		when = " before it ended"

@@ -7,21 +7,57 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
+	"fmt"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-// Submit stores a job, or returns the one that its key already stands for.
-func (s *Store) Submit(ctx context.Context, token *pb.Sending, submit *pb.Submit, args []*pb.Value) (job *pb.DurableCall, err error) {
+// maxInlineArguments is the most that a job's arguments could be before large ones were blobs.
+const maxInlineArguments = 1 << 30
+
+// Submit stores a job, or returns the one that its key already stands for. It reads large arguments in parts, and does not release them.
+func (s *Store) Submit(ctx context.Context, token *pb.Sending, submit *pb.Submit, args []*pb.Value) (*pb.DurableCall, error) {
+	stored, err := s.blobs.PutValues(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+	job, err := s.submit(ctx, token, submit, stored)
+	if !errors.Is(err, pb.ErrConflict) || !bulk.HasHandle(stored) || !mayHaveInlineArguments(job) || pb.PayloadSize(args) > maxInlineArguments {
+		return job, err
+	}
+	// The key may stand for the same job, submitted in format 1. Its digest then covers the data itself.
+	inline, unread := bulk.Load(ctx, bulk.Retain(args))
+	if unread != nil {
+		return nil, pb.CutOff(unread, pb.FailoverSafe)
+	} else if digest := sha256.Sum256(payloadOf(submit, inline)); !bytes.Equal(job.Digest, digest[:]) {
+		return nil, err
+	}
+	return job, nil
+}
+
+// mayHaveInlineArguments reports whether a job may have large arguments that are not blobs. Format 1 did not keep their size once a job had ended.
+func mayHaveInlineArguments(job *pb.DurableCall) bool {
+	return job != nil && job.ArgumentBlobSize == 0 && (job.Size >= bulk.MinSize || job.Size == 0 && job.ArgumentsDropped)
+}
+
+func payloadOf(submit *pb.Submit, args []*pb.Value) []byte {
 	message := &pb.Message{Values: args}
 	if settings := submit.Settings(); settings != nil {
 		message.Body = &pb.Message_Call{Call: settings}
 	}
-	payload := pb.Pack(message).Data
+	return pb.Pack(message).Data
+}
+
+// submit is Submit for arguments in the form that is stored. If the key stands for a job with other arguments, it returns that job with the error.
+func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit, args []*pb.Value) (job *pb.DurableCall, err error) {
+	payload := payloadOf(submit, args)
 	digest, keyID := sha256.Sum256(payload), idFor(submit.Function, submit.Key)
 
 	err = s.transactRepairing(ctx, func(t txn) error {
@@ -30,10 +66,10 @@ func (s *Store) Submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 		switch job = t.job(id); {
 		case t.Damaged(jobKeys + id):
 			return errDamaged
-		case job != nil && t.holdsKey(job) && !bytes.Equal(job.Digest, digest[:]):
-			return pb.Errorf(pb.ErrConflict, "that key stands for the job %s of %s, which has other arguments or settings; use another key", id, job.Function)
 		case job != nil && t.holdsKey(job):
-			t.toWall(job)
+			if t.toWall(job); !bytes.Equal(job.Digest, digest[:]) {
+				return pb.Errorf(pb.ErrConflict, "that key stands for the job %s of %s, which has other arguments or settings; use another key", id, job.Function)
+			}
 			return nil
 		case applied:
 			return pb.Errorf(pb.ErrConflict, "this request was sent more than once, and has already stored the job %s, which has since ended", id)
@@ -52,6 +88,8 @@ func (s *Store) Submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 			Size:        uint64(len(payload)),
 			Accept:      submit.Accept,
 			Traceparent: submit.Traceparent,
+
+			ArgumentBlobSize: blobs.TotalSize(blobs.UsedBy(args)),
 		}
 		if id != keyID {
 			job.KeyId = keyID
@@ -60,7 +98,7 @@ func (s *Store) Submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 		t.Put(payloadKeys+id, records.Raw(payload))
 		t.enqueue(job, submit.Delay.AsDuration())
 		t.toWall(job)
-		return nil
+		return blobs.HoldValues(t.Txn, payloadKeys+id, args)
 	})
 	return job, err
 }
@@ -75,7 +113,7 @@ func (t txn) holdsKey(job *pb.DurableCall) bool {
 	return job.State != pb.DurableEnded || job.ResultTtl != nil || t.Now().Sub(job.Changed.AsTime()) < pb.DefaultResultTTL
 }
 
-// Result returns the response to a GetResult that does not wait.
+// Result returns the response to a GetResult that does not wait. The caller must release its values.
 func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, err error) {
 	err = s.transactRepairing(ctx, func(t txn) error {
 		job, err := t.require(id)
@@ -89,7 +127,13 @@ func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, er
 		response.GetResponse().Detail = &pb.GenericResponse_DurableCall{DurableCall: job}
 		return nil
 	})
-	return response, err
+	if err != nil {
+		return nil, err
+	}
+	if response.Values, err = s.blobs.GetValues(ctx, response.Values); err != nil {
+		return nil, fmt.Errorf("the result of the job %s cannot be read: %w", id, err)
+	}
+	return response, nil
 }
 
 // Cancel ends a job unless it has ended, and returns it as it was before. A job that is marked as damaged can be cancelled in any state.

@@ -96,7 +96,7 @@ func (db *DB) Space(ctx context.Context) (engine.Space, error) {
 func (db *DB) Explain(err error) error {
 	remedy := "try again once it is back"
 	switch {
-	case errors.Is(err, pb.ErrTooLarge):
+	case errors.Is(err, pb.ErrTooLarge), pb.IsCutOff(err):
 		return err
 	case errors.Is(err, engine.ErrDamaged):
 		remedy = "restore a backup into a new store"

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/jobs"
 	"github.com/hotpin/hotpin/storage/records"
@@ -17,7 +19,53 @@ import (
 
 // Export returns the part of a backup that follows a cursor, and the next cursor, which
 // is empty at the end. Functions come first, then jobs, then entries. What is damaged is left out, and named.
-func (s *Store) Export(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
+func (s *Store) Export(ctx context.Context, cursor string) (*pb.BackupPart, string, error) {
+	for lost := map[string]bool{}; ; {
+		part, next, err := s.exportRecords(ctx, cursor)
+		if err != nil {
+			return nil, "", err
+		}
+		var used []*pb.Blob
+		for _, entry := range part.Entries {
+			used = append(used, entry.Blobs...)
+		}
+		missing, err := s.Blobs.Missing(ctx, used)
+		if err != nil {
+			return nil, "", err
+		} else if !slices.ContainsFunc(missing, func(blob *pb.Blob) bool { return !lost[blob.Sha256] }) {
+			leaveOutUsersOf(missing, part)
+			return part, next, nil
+		}
+		for _, blob := range missing { // Its record may just have changed, so the blob is lost only if the part still uses it.
+			lost[blob.Sha256] = true
+		}
+	}
+}
+
+// leaveOutUsersOf removes from a part the entries that use a missing blob, and names them.
+func leaveOutUsersOf(missing []*pb.Blob, part *pb.BackupPart) {
+	lost := map[string]bool{}
+	for _, blob := range missing {
+		lost[blob.Sha256] = true
+	}
+	part.Entries = slices.DeleteFunc(part.Entries, func(entry *pb.BackupEntry) bool {
+		if !slices.ContainsFunc(entry.Blobs, func(blob *pb.Blob) bool { return lost[blob.Sha256] }) {
+			return false
+		}
+		switch kind := entry.Kind.(type) {
+		case *pb.BackupEntry_Function:
+			part.LeftOut = append(part.LeftOut, fmt.Sprintf("the code of the function %s is missing or damaged; deploy it again, or delete it", kind.Function.Name))
+		case *pb.BackupEntry_Call:
+			part.LeftOut = append(part.LeftOut, fmt.Sprintf("a large argument or the result of the job %s is missing from the blob store or damaged; submit it again, with another key if it had one", kind.Call.Id))
+		case *pb.BackupEntry_Entry:
+			part.LeftOut = append(part.LeftOut, describeDamage(entryKeys+kind.Entry.Key))
+		}
+		return true
+	})
+}
+
+// exportRecords is Export without the check of the blobs.
+func (s *Store) exportRecords(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
 	var following string
 	switch {
 	case strings.HasPrefix(cursor, entryKeys):
@@ -48,7 +96,7 @@ func (s *Store) exportPage(ctx context.Context, prefix, cursor string, backUp fu
 			}
 			entry, damage := backUp(t, strings.TrimPrefix(key, prefix))
 			if entry != nil {
-				part.Entries, size = append(part.Entries, entry), size+entry.SizeVT()
+				part.Entries, size = append(part.Entries, entry), size+entry.SizeVT()+int(blobs.TotalSize(entry.Blobs))
 			}
 			if damage != "" {
 				part.LeftOut = append(part.LeftOut, damage)
@@ -90,7 +138,7 @@ func (t txn) backUpEntry(key string) (_ *pb.BackupEntry, damage string) {
 		return nil, ""
 	}
 	t.ToWall(entry.Expires)
-	return &pb.BackupEntry{Kind: &pb.BackupEntry_Entry{Entry: entry}, Data: payload}, ""
+	return &pb.BackupEntry{Kind: &pb.BackupEntry_Entry{Entry: entry}, Data: payload, Blobs: blobs.UsedByMessage(payload)}, ""
 }
 
 // Import stores what a part of a backup has and the store lacks. A dry run only finds out whether it could.
@@ -104,7 +152,9 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 			case *pb.BackupEntry_Function:
 				err = t.importFunction(kind.Function, entry.Data, entry.PreviousData)
 			case *pb.BackupEntry_Entry:
-				t.importEntry(kind.Entry, entry.Data)
+				if !dryRun { // An entry never conflicts, and its blobs are not there yet.
+					err = t.importEntry(kind.Entry, entry.Data)
+				}
 			case *pb.BackupEntry_Call: // The jobs are imported together, below.
 			default:
 				err = pb.Errorf(pb.ErrInvalid, "the backup holds something that this hotpin does not know; use the hotpin that wrote it")
@@ -115,10 +165,9 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 		}
 		if dryRun {
 			t.Discard()
-		} else {
-			s.Jobs.Import(t.Txn, part)
+			return nil
 		}
-		return nil
+		return s.Jobs.Import(t.Txn, part)
 	})
 }
 
@@ -140,9 +189,12 @@ func (t txn) importFunction(f *pb.Function, archives ...[]byte) error {
 	return nil
 }
 
-func (t txn) importEntry(backedUp *pb.Entry, payload []byte) {
-	if entry := proto.CloneOf(backedUp); !t.isLive(t.entry(entry.Key)) {
-		t.FromWall(entry.Expires)
-		t.putEntry(entry, records.Raw(payload))
+func (t txn) importEntry(backedUp *pb.Entry, payload []byte) error {
+	entry := proto.CloneOf(backedUp)
+	if t.isLive(t.entry(entry.Key)) {
+		return nil
 	}
+	t.FromWall(entry.Expires)
+	t.putEntry(entry, records.Raw(payload))
+	return blobs.Hold(t.Txn, valueKeys+entry.Key, blobs.UsedByMessage(payload))
 }

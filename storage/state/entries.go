@@ -3,17 +3,23 @@ package state
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-// Put stores a value under a key.
+// Put stores a value under a key. It reads a large value in parts, and does not release it.
 func (s *Store) Put(ctx context.Context, token *pb.Sending, put *pb.Put, values []*pb.Value) error {
 	if err := put.Validate(values); err != nil {
+		return err
+	}
+	stored, err := s.Blobs.PutValues(ctx, values)
+	if err != nil {
 		return err
 	}
 	return s.transact(ctx, func(t txn) error {
@@ -24,16 +30,33 @@ func (s *Store) Put(ctx context.Context, token *pb.Sending, put *pb.Put, values 
 		if ttl := put.TTLOrDefault(); ttl > 0 {
 			entry.Expires = timestamppb.New(t.Now().Add(ttl))
 		}
-		t.putEntry(entry, &pb.Message{Values: values})
-		return nil
+		t.putEntry(entry, &pb.Message{Values: stored})
+		return blobs.HoldValues(t.Txn, valueKeys+put.Key, stored)
 	})
 }
 
-// Get returns an entry and, unless the caller has that version, its value.
-func (s *Store) Get(ctx context.Context, get *pb.Get) (entry *pb.Entry, values []*pb.Value, err error) {
+// Get returns an entry and, unless the caller has that version, its value. The caller must release the value.
+func (s *Store) Get(ctx context.Context, get *pb.Get) (*pb.Entry, []*pb.Value, error) {
 	if err := pb.ValidateKey(get.Key); err != nil {
 		return nil, nil, err
 	}
+	for lostVersion := ""; ; {
+		entry, stored, err := s.getStored(ctx, get)
+		if err != nil {
+			return nil, nil, err
+		}
+		values, err := s.Blobs.GetValues(ctx, stored)
+		if !errors.Is(err, pb.ErrLost) {
+			return entry, values, err
+		} else if entry.Version == lostVersion {
+			return nil, nil, pb.Errorf(pb.ErrLost, "%s", describeDamage(entryKeys+get.Key))
+		}
+		lostVersion = entry.Version // It may just have been replaced, and its blob collected.
+	}
+}
+
+// getStored is Get with large values in the form that is stored.
+func (s *Store) getStored(ctx context.Context, get *pb.Get) (entry *pb.Entry, values []*pb.Value, err error) {
 	err = s.transact(ctx, func(t txn) error {
 		if entry = t.entry(get.Key); entry != nil && entry.Version != get.UnlessVersion {
 			var payload []byte
@@ -112,6 +135,8 @@ func (t txn) putEntry(entry *pb.Entry, payload records.Encoder) {
 }
 
 func (t txn) removeEntry(key string) {
+	t.Fetch(entryKeys+key, blobs.HolderKey(valueKeys+key))
+	blobs.Release(t.Txn, valueKeys+key)
 	if entry := t.entry(key); entry.GetExpires() != nil {
 		t.Remove(expiryKey(entry))
 	}

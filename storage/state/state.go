@@ -14,7 +14,7 @@
 //	upload/DIGEST             TIME, when that bundle was last put
 //	learned/NAME              a hotpin.v1.LearnedProfile
 //	entry/KEY                 a hotpin.v1.Entry
-//	value/KEY                 its value, as a hotpin.v1.Message
+//	value/KEY                 its value, as a hotpin.v1.Message, which may name and hold blobs
 //	lapse/TIME/KEY            it expires then
 //
 // An object named "repeat-" and a request's number in hex has no value. It says that a repeat of that request has taken effect.
@@ -97,7 +97,7 @@ func openEngine(ctx context.Context, location string) (engine.Engine, error) {
 func newStore(e engine.Engine, external blobs.Backend, uptime func() time.Duration) *Store {
 	db := records.New(e, uptime)
 	s := &Store{Blobs: blobs.New(db, external), engine: e, db: db}
-	s.Jobs = jobs.New(db, jobs.Host{FunctionKey: functionKey, Function: deployed, AlreadyApplied: alreadyApplied})
+	s.Jobs = jobs.New(db, s.Blobs, jobs.Host{FunctionKey: functionKey, Function: deployed, AlreadyApplied: alreadyApplied})
 	return s
 }
 

@@ -30,9 +30,12 @@ func JSON(job *pb.Job, arguments []pb.Argument) ([]byte, error) {
 	rendered := make([]argument, len(arguments))
 	for i, a := range arguments {
 		codec := strings.ToLower(strings.TrimPrefix(a.Value.Codec.String(), "CODEC_"))
+		if a.Value.Codec == pb.PackedPickle {
+			codec = "pickle"
+		}
 		rendered[i] = argument{Keyword: a.Keyword, Codec: codec, Size: a.Size, Text: Describe(a)}
 		a.Value.Use(func(data []byte) {
-			if a.Value.Codec == pb.JSON && utf8.Valid(data) && json.Valid(data) { // Only the worker checks what was submitted.
+			if a.Value.Codec == pb.JSON && a.Value.OmittedSize == 0 && utf8.Valid(data) && json.Valid(data) { // Only the worker checks what was submitted.
 				rendered[i].Value = bytes.Clone(data)
 			}
 		})
@@ -57,7 +60,7 @@ func Describe(a pb.Argument) (text string) {
 		return text
 	case pb.Ref:
 		return fmt.Sprintf("(the stored value %q)", a.Value.Reference().Key)
-	case pb.Pickle:
+	case pb.Pickle, pb.PackedPickle:
 		return fmt.Sprintf("(a pickle, %s)", size)
 	default:
 		return fmt.Sprintf("(bytes, %s)", size)

@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hotpin/v1/blobs.proto\x12\thotpin.v1\"2\n\x04\x42lob\x12\x16\n\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x12\n\x04size\x18\x02 \x01(\x04R\x04size\"2\n\tFindBlobs\x12%\n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobs\"5\n\x0cMissingBlobs\x12%\n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobs\"1\n\x08PutBlobs\x12%\n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobs\"1\n\x08GetBlobs\x12%\n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobs\"\\\n\x08Manifest\x12+\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x15.hotpin.v1.BundleFileR\x05\x66iles\x12#\n\rempty_folders\x18\x02 \x03(\tR\x0c\x65mptyFolders\"e\n\nBundleFile\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12#\n\x04\x62lob\x18\x02 \x01(\x0b\x32\x0f.hotpin.v1.BlobR\x04\x62lob\x12\x1e\n\nexecutable\x18\x03 \x01(\x08R\nexecutableB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hotpin/v1/blobs.proto\x12\thotpin.v1\"2\n\x04\x42lob\x12\x16\n\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x12\n\x04size\x18\x02 \x01(\x04R\x04size\"J\n\tFindBlobs\x12%\n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobs\x12\x16\n\x06verify\x18\x02 \x01(\x08R\x06verify\"5\n\x0cMissingBlobs\x12%\n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobs\"1\n\x08PutBlobs\x12%\n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobs\"1\n\x08GetBlobs\x12%\n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobs\"\\\n\x08Manifest\x12+\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x15.hotpin.v1.BundleFileR\x05\x66iles\x12#\n\rempty_folders\x18\x02 \x03(\tR\x0c\x65mptyFolders\"e\n\nBundleFile\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12#\n\x04\x62lob\x18\x02 \x01(\x0b\x32\x0f.hotpin.v1.BlobR\x04\x62lob\x12\x1e\n\nexecutable\x18\x03 \x01(\x08R\nexecutableB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.blobs_pb2', globals())
@@ -24,15 +24,15 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _BLOB._serialized_start=36
   _BLOB._serialized_end=86
   _FINDBLOBS._serialized_start=88
-  _FINDBLOBS._serialized_end=138
-  _MISSINGBLOBS._serialized_start=140
-  _MISSINGBLOBS._serialized_end=193
-  _PUTBLOBS._serialized_start=195
-  _PUTBLOBS._serialized_end=244
-  _GETBLOBS._serialized_start=246
-  _GETBLOBS._serialized_end=295
-  _MANIFEST._serialized_start=297
-  _MANIFEST._serialized_end=389
-  _BUNDLEFILE._serialized_start=391
-  _BUNDLEFILE._serialized_end=492
+  _FINDBLOBS._serialized_end=162
+  _MISSINGBLOBS._serialized_start=164
+  _MISSINGBLOBS._serialized_end=217
+  _PUTBLOBS._serialized_start=219
+  _PUTBLOBS._serialized_end=268
+  _GETBLOBS._serialized_start=270
+  _GETBLOBS._serialized_end=319
+  _MANIFEST._serialized_start=321
+  _MANIFEST._serialized_end=413
+  _BUNDLEFILE._serialized_start=415
+  _BUNDLEFILE._serialized_end=516
 # @@protoc_insertion_point(module_scope)

@@ -15,7 +15,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14hotpin/v1/jobs.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x01\n\x08ListJobs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x14\n\x05state\x18\x02 \x01(\tR\x05state\x12/\n\x05since\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05since\x12\x16\n\x06\x63ursor\x18\x04 \x01(\tR\x06\x63ursor\x12\x14\n\x05limit\x18\x05 \x01(\rR\x05limit\"E\n\x07JobPage\x12\"\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.hotpin.v1.JobR\x04jobs\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\"\x18\n\x06GetJob\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\"\xc0\x03\n\x03Job\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x1a\n\x08\x61ttempts\x18\x04 \x01(\rR\x08\x61ttempts\x12\x14\n\x05\x65rror\x18\x05 \x01(\tR\x05\x65rror\x12\x12\n\x04\x63ode\x18\x06 \x01(\tR\x04\x63ode\x12\x38\n\tsubmitted\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tsubmitted\x12,\n\x03\x64ue\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x03\x64ue\x12\x30\n\x05\x65nded\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x05\x65nded\x12\x34\n\x07\x65xpires\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x07\x65xpires\x12\x1c\n\tscheduler\x18\x0b \x01(\tR\tscheduler\x12%\n\x0e\x61rguments_kept\x18\x0c \x01(\x08R\rargumentsKept\x12\x1c\n\ttraceback\x18\r \x01(\tR\ttraceback\"\'\n\tCountJobs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\">\n\tJobCounts\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.JobCountR\tfunctions\"\xae\x01\n\x08JobCount\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x18\n\x07waiting\x18\x02 \x01(\rR\x07waiting\x12\x18\n\x07running\x18\x03 \x01(\rR\x07running\x12\x1c\n\tsucceeded\x18\x04 \x01(\rR\tsucceeded\x12\x16\n\x06\x66\x61iled\x18\x05 \x01(\rR\x06\x66\x61iled\x12\x1c\n\tcancelled\x18\x06 \x01(\rR\tcancelled\"Q\n\tRetryJobs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12\x10\n\x03ids\x18\x03 \x03(\tR\x03ids\"\'\n\tPurgeJobs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"s\n\x0bJobsChanged\x12\x18\n\x07\x63hanged\x18\x01 \x01(\rR\x07\x63hanged\x12\x18\n\x07skipped\x18\x02 \x01(\rR\x07skipped\x12\x18\n\x07running\x18\x03 \x01(\rR\x07running\x12\x16\n\x06\x63ursor\x18\x04 \x01(\tR\x06\x63ursorB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14hotpin/v1/jobs.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x01\n\x08ListJobs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x14\n\x05state\x18\x02 \x01(\tR\x05state\x12/\n\x05since\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05since\x12\x16\n\x06\x63ursor\x18\x04 \x01(\tR\x06\x63ursor\x12\x14\n\x05limit\x18\x05 \x01(\rR\x05limit\"E\n\x07JobPage\x12\"\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.hotpin.v1.JobR\x04jobs\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\".\n\x06GetJob\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n\x05\x62rief\x18\x02 \x01(\x08R\x05\x62rief\"\xc0\x03\n\x03Job\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x1a\n\x08\x61ttempts\x18\x04 \x01(\rR\x08\x61ttempts\x12\x14\n\x05\x65rror\x18\x05 \x01(\tR\x05\x65rror\x12\x12\n\x04\x63ode\x18\x06 \x01(\tR\x04\x63ode\x12\x38\n\tsubmitted\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tsubmitted\x12,\n\x03\x64ue\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x03\x64ue\x12\x30\n\x05\x65nded\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x05\x65nded\x12\x34\n\x07\x65xpires\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x07\x65xpires\x12\x1c\n\tscheduler\x18\x0b \x01(\tR\tscheduler\x12%\n\x0e\x61rguments_kept\x18\x0c \x01(\x08R\rargumentsKept\x12\x1c\n\ttraceback\x18\r \x01(\tR\ttraceback\"\'\n\tCountJobs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\">\n\tJobCounts\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.JobCountR\tfunctions\"\xae\x01\n\x08JobCount\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x18\n\x07waiting\x18\x02 \x01(\rR\x07waiting\x12\x18\n\x07running\x18\x03 \x01(\rR\x07running\x12\x1c\n\tsucceeded\x18\x04 \x01(\rR\tsucceeded\x12\x16\n\x06\x66\x61iled\x18\x05 \x01(\rR\x06\x66\x61iled\x12\x1c\n\tcancelled\x18\x06 \x01(\rR\tcancelled\"Q\n\tRetryJobs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12\x10\n\x03ids\x18\x03 \x03(\tR\x03ids\"\'\n\tPurgeJobs\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"s\n\x0bJobsChanged\x12\x18\n\x07\x63hanged\x18\x01 \x01(\rR\x07\x63hanged\x12\x18\n\x07skipped\x18\x02 \x01(\rR\x07skipped\x12\x18\n\x07running\x18\x03 \x01(\rR\x07running\x12\x16\n\x06\x63ursor\x18\x04 \x01(\tR\x06\x63ursorB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.jobs_pb2', globals())
@@ -28,19 +28,19 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _JOBPAGE._serialized_start=258
   _JOBPAGE._serialized_end=327
   _GETJOB._serialized_start=329
-  _GETJOB._serialized_end=353
-  _JOB._serialized_start=356
-  _JOB._serialized_end=804
-  _COUNTJOBS._serialized_start=806
-  _COUNTJOBS._serialized_end=845
-  _JOBCOUNTS._serialized_start=847
-  _JOBCOUNTS._serialized_end=909
-  _JOBCOUNT._serialized_start=912
-  _JOBCOUNT._serialized_end=1086
-  _RETRYJOBS._serialized_start=1088
-  _RETRYJOBS._serialized_end=1169
-  _PURGEJOBS._serialized_start=1171
-  _PURGEJOBS._serialized_end=1210
-  _JOBSCHANGED._serialized_start=1212
-  _JOBSCHANGED._serialized_end=1327
+  _GETJOB._serialized_end=375
+  _JOB._serialized_start=378
+  _JOB._serialized_end=826
+  _COUNTJOBS._serialized_start=828
+  _COUNTJOBS._serialized_end=867
+  _JOBCOUNTS._serialized_start=869
+  _JOBCOUNTS._serialized_end=931
+  _JOBCOUNT._serialized_start=934
+  _JOBCOUNT._serialized_end=1108
+  _RETRYJOBS._serialized_start=1110
+  _RETRYJOBS._serialized_end=1191
+  _PURGEJOBS._serialized_start=1193
+  _PURGEJOBS._serialized_end=1232
+  _JOBSCHANGED._serialized_start=1234
+  _JOBSCHANGED._serialized_end=1349
 # @@protoc_insertion_point(module_scope)
