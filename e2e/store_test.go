@@ -115,7 +115,7 @@ func TestAFileWithABadPageCanBeBackedUp(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	path, file := filepath.Join(c.home, "store.db"), filepath.Join(t.TempDir(), "backup")
-	store, err := state.Open(c.ctx, path, logrus.New())
+	store, err := state.Open(c.ctx, state.Location{Store: path}, logrus.New())
 	require.NoError(t, err)
 	for key, value := range map[string]string{"kept": "1", "lost": `"` + strings.Repeat("lost", 2000) + `"`} {
 		require.NoError(t, store.Put(c.ctx, nil, &pb.Put{Key: key}, []*pb.Value{{Codec: pb.JSON, Data: []byte(value)}}))

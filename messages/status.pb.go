@@ -266,7 +266,13 @@ type StoreSummary struct {
 	// How many records are known to be damaged.
 	Damaged uint32 `protobuf:"varint,5,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	// True while it refuses changes because no Redis replica would keep them through a failover.
-	LacksReplica  bool `protobuf:"varint,6,opt,name=lacks_replica,json=lacksReplica,proto3" json:"lacks_replica,omitempty"`
+	LacksReplica bool `protobuf:"varint,6,opt,name=lacks_replica,json=lacksReplica,proto3" json:"lacks_replica,omitempty"`
+	// The folder or the bucket that has the blobs. It is empty if they are with the other data.
+	BlobsLocation string `protobuf:"bytes,7,opt,name=blobs_location,json=blobsLocation,proto3" json:"blobs_location,omitempty"`
+	// The size of the blobs there.
+	BlobsUsedBytes float64 `protobuf:"fixed64,8,opt,name=blobs_used_bytes,json=blobsUsedBytes,proto3" json:"blobs_used_bytes,omitempty"`
+	// True for a while after that place has refused a blob for lack of space.
+	BlobsFull     bool `protobuf:"varint,9,opt,name=blobs_full,json=blobsFull,proto3" json:"blobs_full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -339,6 +345,27 @@ func (x *StoreSummary) GetDamaged() uint32 {
 func (x *StoreSummary) GetLacksReplica() bool {
 	if x != nil {
 		return x.LacksReplica
+	}
+	return false
+}
+
+func (x *StoreSummary) GetBlobsLocation() string {
+	if x != nil {
+		return x.BlobsLocation
+	}
+	return ""
+}
+
+func (x *StoreSummary) GetBlobsUsedBytes() float64 {
+	if x != nil {
+		return x.BlobsUsedBytes
+	}
+	return 0
+}
+
+func (x *StoreSummary) GetBlobsFull() bool {
+	if x != nil {
+		return x.BlobsFull
 	}
 	return false
 }
@@ -1066,7 +1093,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\fcached_bytes\x18\n" +
 	" \x01(\x01R\vcachedBytes\x122\n" +
 	"\tresources\x18\v \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\x12-\n" +
-	"\x05store\x18\f \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xcf\x01\n" +
+	"\x05store\x18\f \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xbf\x02\n" +
 	"\fStoreSummary\x12\x1a\n" +
 	"\blocation\x18\x01 \x01(\tR\blocation\x12\x1d\n" +
 	"\n" +
@@ -1075,7 +1102,11 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"free_bytes\x18\x03 \x01(\x01H\x00R\tfreeBytes\x88\x01\x01\x12\x12\n" +
 	"\x04full\x18\x04 \x01(\bR\x04full\x12\x18\n" +
 	"\adamaged\x18\x05 \x01(\rR\adamaged\x12#\n" +
-	"\rlacks_replica\x18\x06 \x01(\bR\flacksReplicaB\r\n" +
+	"\rlacks_replica\x18\x06 \x01(\bR\flacksReplica\x12%\n" +
+	"\x0eblobs_location\x18\a \x01(\tR\rblobsLocation\x12(\n" +
+	"\x10blobs_used_bytes\x18\b \x01(\x01R\x0eblobsUsedBytes\x12\x1d\n" +
+	"\n" +
+	"blobs_full\x18\t \x01(\bR\tblobsFullB\r\n" +
 	"\v_free_bytes\"U\n" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +

@@ -272,6 +272,29 @@ func (m *StoreSummary) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.BlobsFull {
+		i--
+		if m.BlobsFull {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x48
+	}
+	if m.BlobsUsedBytes != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(math.Float64bits(float64(m.BlobsUsedBytes))))
+		i--
+		dAtA[i] = 0x41
+	}
+	if len(m.BlobsLocation) > 0 {
+		i -= len(m.BlobsLocation)
+		copy(dAtA[i:], m.BlobsLocation)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.BlobsLocation)))
+		i--
+		dAtA[i] = 0x3a
+	}
 	if m.LacksReplica {
 		i--
 		if m.LacksReplica {
@@ -1042,6 +1065,16 @@ func (m *StoreSummary) SizeVT() (n int) {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Damaged))
 	}
 	if m.LacksReplica {
+		n += 2
+	}
+	l = len(m.BlobsLocation)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.BlobsUsedBytes != 0 {
+		n += 9
+	}
+	if m.BlobsFull {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -2019,6 +2052,69 @@ func (m *StoreSummary) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.LacksReplica = bool(v != 0)
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field BlobsLocation", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.BlobsLocation = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
+		case 8:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field BlobsUsedBytes", wireType)
+			}
+			var v uint64
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			v = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
+			m.BlobsUsedBytes = float64(math.Float64frombits(v))
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field BlobsFull", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.BlobsFull = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -29,6 +29,9 @@ func (s *StoreSummary) Problems() (troubles []string) {
 	} else if s.NearlyFull() {
 		troubles = append(troubles, "nearly full")
 	}
+	if s.BlobsFull {
+		troubles = append(troubles, "blob store full")
+	}
 	if s.Damaged > 0 {
 		troubles = append(troubles, "damaged")
 	}

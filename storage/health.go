@@ -56,6 +56,10 @@ func warningsOf(health *state.Health) (warnings []string) {
 	} else if health.Summary.NearlyFull() {
 		warnings = append(warnings, fmt.Sprintf("the store %s is nearly full; free some space for it, purge jobs or delete stored values", health.Summary.Location))
 	}
+	if health.Summary.BlobsFull {
+		warnings = append(warnings, fmt.Sprintf("the blob store %s has no room for a large value or file, so it refuses that and jobs may wait; "+
+			"free some space for it, purge jobs or delete stored values", health.Summary.BlobsLocation))
+	}
 	if health.Summary.LacksReplica {
 		warnings = append(warnings, fmt.Sprintf("the store %s has no replica that is up to date, so it refuses changes and jobs wait; "+
 			"start a Redis replica, or let it catch up", health.Summary.Location))

@@ -13,6 +13,7 @@ var (
 	requestDuration = metrics.Histogram("hotpin_storage_request_duration_seconds", "Time that the store took for a request.")
 	storeFailures   = metrics.Counter("hotpin_storage_failures_total", "Requests that failed because the store did.")
 	usedBytes       = metrics.Gauge("hotpin_storage_used_bytes", "What the stored data takes.")
+	blobBytes       = metrics.Gauge("hotpin_storage_blob_bytes", "What the blobs in a folder or a bucket take.")
 	freeBytes       = metrics.Gauge("hotpin_storage_free_bytes", "How much more data the store has room for, if its engine says.")
 	isFull          = metrics.Gauge("hotpin_storage_full", "1 while the store refuses new data for lack of room.")
 	lacksReplica    = metrics.Gauge("hotpin_storage_lacks_replica", "1 while the store refuses changes for lack of a Redis replica.")
@@ -24,10 +25,11 @@ func (s *storage) measure() metrics.Readings {
 	if health := s.health.Load(); health != nil {
 		store := health.Summary
 		r.Add(usedBytes, store.UsedBytes)
+		r.Add(blobBytes, store.BlobsUsedBytes)
 		if store.FreeBytes != nil {
 			r.Add(freeBytes, *store.FreeBytes)
 		}
-		r.AddFlag(isFull, store.Full)
+		r.AddFlag(isFull, store.Full || store.BlobsFull)
 		r.AddFlag(lacksReplica, store.LacksReplica)
 		r.Add(damagedRecords, float64(store.Damaged))
 	}

@@ -32,8 +32,7 @@ const (
 // Config is a storage member's settings.
 type Config struct {
 	member.Config
-	// Store is a file's path or a Redis URL.
-	Store string
+	Store state.Location
 	// Opened, if set, is called once the store is open. An upgrade of its format can put that off for minutes.
 	Opened func() error
 }

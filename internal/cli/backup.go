@@ -23,8 +23,8 @@ import (
 	"github.com/hotpin/hotpin/storage/state"
 )
 
-const whichStore = `It goes through the running cluster. With --store, or if none is running, it opens
-the store itself.`
+const whichStore = `It goes through the running cluster. With --store or --blobs, or if none is running,
+it opens the store itself.`
 
 func newBackup() *cobra.Command {
 	return onStore(&cobra.Command{
@@ -79,7 +79,7 @@ func onStore(cmd *cobra.Command, mayCreate bool, run storeAction) *cobra.Command
 	cmd.Flags().AddFlagSet(settings.Flags)
 	cmd.Args = takes(1, 1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if _, err := client.Discover(); !cmd.Flags().Changed("store") && !errors.Is(err, pb.ErrUnavailable) {
+		if _, err := client.Discover(); !cmd.Flags().Changed("store") && !cmd.Flags().Changed("blobs") && !errors.Is(err, pb.ErrUnavailable) {
 			return connected(func(ctx context.Context, c *client.Client, args []string) error {
 				return run(ctx, c, "the cluster", args[0])
 			})(cmd, args)
@@ -94,8 +94,8 @@ func onStore(cmd *cobra.Command, mayCreate bool, run storeAction) *cobra.Command
 		location := settings.Store.Location(dir)
 		if mayCreate {
 			err = dir.Make()
-		} else if _, missing := os.Stat(location); missing != nil && !strings.Contains(location, "://") {
-			err = fmt.Errorf("there is no store at %s; start the cluster, or name its store with --store", location)
+		} else if _, missing := os.Stat(location.Store); missing != nil && !strings.Contains(location.Store, "://") {
+			err = fmt.Errorf("there is no store at %s; start the cluster, or name its store with --store", location.Store)
 		}
 		if err != nil {
 			return err
@@ -115,7 +115,8 @@ func onStore(cmd *cobra.Command, mayCreate bool, run storeAction) *cobra.Command
 }
 
 // onSalvaged runs an action on a copy of the readable parts of a damaged store. The copy is made beside the backup.
-func onSalvaged(ctx context.Context, damaged, path string, run storeAction) error {
+func onSalvaged(ctx context.Context, location state.Location, path string, run storeAction) error {
+	damaged := location.Store
 	dir, err := os.MkdirTemp(filepath.Dir(path), ".hotpin-salvage-")
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
@@ -127,7 +128,7 @@ func onSalvaged(ctx context.Context, damaged, path string, run storeAction) erro
 		return err
 	}
 	warn(lost)
-	store, err := state.Open(ctx, salvaged, config.Log{}.Logger())
+	store, err := state.Open(ctx, state.Location{Store: salvaged, Blobs: location.BlobsOrDefault()}, config.Log{}.Logger())
 	if err != nil {
 		return err
 	}

@@ -46,6 +46,8 @@ type Config struct {
 	Monitors, Schedulers, Executors int
 	// Store is the location of the store, or empty for the embedded one.
 	Store string
+	// Blobs is the location of the blob store, or empty for the default.
+	Blobs string
 	// Flags are passed to every member of a tier, and then Shares to each executor.
 	Flags  map[pb.Tier][]string
 	Shares [][]string

@@ -60,7 +60,7 @@ func layOut(config Config, bind bindFunc) (_ []*member, err error) {
 		}
 	}
 	anyPort := "--listen=" + l.address(config.Bind, 0).String()
-	l.add(pb.Storage, 0, anyPort).env = []string{"HOTPIN_STORE=" + config.Store} // Any user can read a command line, and this may hold a password.
+	l.add(pb.Storage, 0, anyPort).env = []string{"HOTPIN_STORE=" + config.Store, "HOTPIN_BLOBS=" + config.Blobs} // Any user can read a command line, and this may hold a password.
 	for n := range config.Executors {
 		executor := l.add(pb.Executor, n, anyPort, "--supervised")
 		executor.args = append(executor.args, config.Shares[n]...)

@@ -1,4 +1,4 @@
-// Package testkit starts the real parts that tests in several packages need: Redis, a small disk, a certificate and systemd's socket.
+// Package testkit starts the real parts that tests in several packages need: Redis, S3, a small disk, a certificate and systemd's socket.
 package testkit
 
 import (

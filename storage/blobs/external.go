@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -17,7 +18,13 @@ import (
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-const markerText = "This file shows a hotpin store that its blobs are here. Do not remove it.\n"
+const (
+	markerText = "This file shows a hotpin store that its blobs are here. Do not remove it.\n"
+	// checkTimeout is how long a member that starts waits for its backend.
+	checkTimeout = 5 * time.Second
+	// refusalTTL is how long a backend counts as full once it has refused an object.
+	refusalTTL = 10 * time.Second
+)
 
 // errElsewhere is in the error of a member whose backend is not the one that has the store's objects.
 var errElsewhere = errors.New("give every storage member the same --blobs")
@@ -29,30 +36,40 @@ type external struct {
 	backend Backend // It is nil if this member has none.
 	// found is the value under backendKey whose marker this member last found in its backend.
 	found atomic.Pointer[string]
+	// refusedAt is when the backend last had no room for an object.
+	refusedAt atomic.Pointer[time.Time]
 }
 
-// Connect returns an error if the store's objects are in another backend than this member's.
-// If claim is true, it also makes sure that new ones can be written to that backend.
-func (s *Store) Connect(ctx context.Context, claim bool) error {
+// CheckBackend returns an error if the store's objects are in another backend than this member's. It changes nothing.
+// It accepts a backend that is down, which stops only the requests that need it.
+func (s *Store) CheckBackend(ctx context.Context) error {
 	binding, used, err := s.external.read(ctx)
-	if err != nil {
+	if err != nil || used == 0 {
 		return err
 	}
-	if used > 0 {
-		if err = s.external.check(ctx, binding); errors.Is(err, errElsewhere) {
-			return err
-		}
-		return nil // A backend that is down stops only the requests that need it.
-	} else if claim {
-		_, err = s.external.claim(ctx)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if err := s.external.check(ctx, binding); errors.Is(err, errElsewhere) {
+		return err
 	}
+	return nil
+}
+
+// TryBackend makes sure that this member's backend can be written to, unless the store is known to have worked with a backend of that name.
+func (s *Store) TryBackend(ctx context.Context) error {
+	binding, used, err := s.external.read(ctx)
+	if _, location, _ := strings.Cut(binding, " "); err != nil || used > 0 || location == s.external.backend.String() {
+		return err
+	}
+	_, err = s.external.claim(ctx)
 	return err
 }
 
-// ExternalSize returns about how many bytes the objects outside the engine take.
-func (s *Store) ExternalSize(ctx context.Context) (int64, error) {
-	_, used, err := s.external.read(ctx)
-	return used, err
+// Space says how much the objects outside the engine take, and whether their backend has just refused one for want of room.
+func (s *Store) Space(ctx context.Context) (used int64, full bool, err error) {
+	_, used, err = s.external.read(ctx)
+	refusedAt := s.external.refusedAt.Load()
+	return used, refusedAt != nil && time.Since(*refusedAt) < refusalTTL, err
 }
 
 func externalKibibytes(record *pb.StoredBlob) int64 {
@@ -157,7 +174,7 @@ func explain(backend Backend, err error) error {
 	} else if errors.Is(err, engine.ErrFull) {
 		return fmt.Errorf("the blob store %s failed: %w; free some space for it, or wait until results expire, and try again", backend, err)
 	}
-	return fmt.Errorf("the blob store %s failed: %w; try again once it is back", backend, err)
+	return fmt.Errorf("the blob store %s failed: %w; check that it is up and that --blobs names it, then try again", backend, err)
 }
 
 func errNoRoom(size, free int64) error {

@@ -94,12 +94,9 @@ func (s *Store) readSmall(ctx context.Context, sums []string) (data map[string][
 }
 
 // open returns a value with a handle to a blob. One in a folder is that very file, which a reader on this machine can map.
+// Any other is not touched until it is read, so a slow backend holds up no claim of jobs.
 func (s *Store) open(ctx context.Context, sum string, record *pb.StoredBlob) (*pb.Value, error) {
-	backend, err := s.backendOf(ctx, record)
-	if err != nil {
-		return nil, err
-	}
-	if folder, ok := backend.(Folder); ok {
+	if folder, ok := s.external.backend.(Folder); ok && record.External {
 		file, err := folder.open(record.Object, int64(record.Size))
 		if err == nil {
 			v := bulk.New(pb.Bytes, file, int64(record.Size))

@@ -14,6 +14,7 @@ import (
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/bulk"
+	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
@@ -145,6 +146,8 @@ func (s *Store) write(ctx context.Context, u *upload) error {
 	})
 	if unread != nil {
 		return unread
+	} else if u.record.External && errors.Is(err, engine.ErrFull) {
+		s.external.refusedAt.Store(new(time.Now()))
 	}
 	return explain(backend, err)
 }

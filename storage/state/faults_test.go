@@ -33,7 +33,7 @@ func TestAFullDiskUnderBboltRefusesWritesUntilThereIsRoom(t *testing.T) {
 	testkit.OnSmallDisk(t, "4m", func(disk testkit.Disk) {
 		path := filepath.Join(disk.Dir, "store.db")
 		free := disk.Fill()
-		_, err := Open(t.Context(), path, quiet)
+		_, err := Open(t.Context(), Location{Store: path}, quiet)
 		require.ErrorContains(t, err, "no space left")
 		free()
 
@@ -106,7 +106,7 @@ func TestAFileThatCannotBeUsedIsRefusedUntouched(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := newFile(t)
 			require.NoError(t, os.WriteFile(path, c.content, 0o600))
-			_, err := Open(t.Context(), path, quiet)
+			_, err := Open(t.Context(), Location{Store: path}, quiet)
 			require.ErrorContains(t, err, c.want)
 			after, err := os.ReadFile(path)
 			require.NoError(t, err)
@@ -122,7 +122,7 @@ func TestNoLostPageGoesUnnoticed(t *testing.T) {
 		path, content := newFile(t), bytes.Clone(good)
 		copy(content[page*os.Getpagesize():], bytes.Repeat([]byte{0xa5}, os.Getpagesize()))
 		require.NoError(t, os.WriteFile(path, content, 0o600))
-		s, err := Open(t.Context(), path, quiet)
+		s, err := Open(t.Context(), Location{Store: path}, quiet)
 		if err != nil {
 			require.ErrorContains(t, err, "restore a backup")
 			noticed++

@@ -30,6 +30,11 @@ func (s *Store) Health(ctx context.Context) (Health, error) {
 		summary.FreeBytes = new(float64(space.Free))
 	}
 	summary.LacksReplica = errors.Is(s.engine.Commit(ctx, engine.Change{}), engine.ErrNoReplica)
+	if backend := s.Blobs.Backend(); backend != nil && err == nil {
+		var used int64
+		used, summary.BlobsFull, err = s.Blobs.Space(ctx)
+		summary.BlobsLocation, summary.BlobsUsedBytes = backend.String(), float64(used)
+	}
 	return Health{summary, damage}, err
 }
 

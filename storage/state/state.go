@@ -32,6 +32,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/storage/blobs"
+	"github.com/hotpin/hotpin/storage/blobs/s3"
 	"github.com/hotpin/hotpin/storage/bolt"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/jobs"
@@ -65,22 +66,57 @@ type Store struct {
 	db     *records.DB
 }
 
-// Open opens a Redis URL, or else opens or makes a file. It migrates a store of an
-// older format, and logs its progress. It leaves a store of a newer format untouched.
-func Open(ctx context.Context, location string, log logrus.FieldLogger) (*Store, error) {
-	e, err := openEngine(ctx, location)
+// Location says where a store is.
+type Location struct {
+	// Store is a file's path or a Redis URL.
+	Store string
+	// Blobs is a folder's path or an S3 URL. If it is empty, a file's blobs are in a folder beside it, and Redis keeps its own.
+	Blobs string
+}
+
+// BlobsOrDefault returns where the blobs are, or "" if they are in the engine.
+func (l Location) BlobsOrDefault() string {
+	if l.Blobs == "" && !strings.Contains(l.Store, "://") {
+		return l.Store + ".blobs"
+	}
+	return l.Blobs
+}
+
+// Open opens a store, or makes its file. It migrates a store of an older format, and
+// logs its progress. It leaves untouched a store of a newer format, or one whose blobs are elsewhere.
+func Open(ctx context.Context, location Location, log logrus.FieldLogger) (*Store, error) {
+	backend, err := openBackend(location.BlobsOrDefault())
 	if err != nil {
 		return nil, err
 	}
-	var external blobs.Backend
-	if _, embedded := e.(*bolt.Engine); embedded {
-		external = blobs.Folder(location + ".blobs")
+	e, err := openEngine(ctx, location.Store)
+	if err != nil {
+		return nil, err
 	}
-	s := newStore(e, external, records.Uptime)
-	if err := s.migrate(ctx, log, migrationPage); err != nil {
+	s := newStore(e, backend, records.Uptime)
+	if err = s.Blobs.CheckBackend(ctx); err == nil {
+		err = s.migrate(ctx, log, migrationPage)
+	}
+	if err == nil && location.Blobs != "" { // A wrong setting should show now, and not at the first large value.
+		err = s.Blobs.TryBackend(ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+func openBackend(location string) (blobs.Backend, error) {
+	switch scheme, _, isURL := strings.Cut(location, "://"); {
+	case location == "":
+		return nil, nil
+	case !isURL:
+		return blobs.Folder(location), nil
+	case scheme == "s3":
+		return s3.Open(location)
+	default:
+		return nil, fmt.Errorf("a blob store is a folder's path or an s3:// URL, and not %s://", scheme)
+	}
 }
 
 func openEngine(ctx context.Context, location string) (engine.Engine, error) {

@@ -29,7 +29,7 @@ type fixture struct {
 var quiet, _ = test.NewNullLogger()
 
 func open(t testing.TB, location string) fixture {
-	s, err := Open(t.Context(), location, quiet)
+	s, err := Open(t.Context(), Location{Store: location}, quiet)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return fixture{s, t}

@@ -34,12 +34,13 @@ func Cluster(ctx context.Context, up *config.Up, dir home.Dir) (c launcher.Confi
 		return c, warnings, err
 	}
 	config.UnsetVariables()
-	c.Home, c.Store = dir, up.Store.Location(dir)
+	store := up.Store.Location(dir)
+	c.Home, c.Store, c.Blobs = dir, store.Store, store.Blobs
 	c.Flags, c.Log = up.MemberArgs(), up.Shared.Log.Logger()
 	c.HTTPS, c.HTTPBind = up.Shared.HTTPS.Cert != "", up.HTTPBind()
 	if up.Pools.Pools != nil {
 		c.Remote = up.Pools.HasRemote()
-		c.Release = func() error { return releaseMachines(up.Pools, dir, c.Store) }
+		c.Release = func() error { return releaseMachines(up.Pools, dir, store) }
 		c.MonitorEnv, err = up.Pools.Environment()
 	}
 	return c, warnings, err
@@ -100,7 +101,7 @@ func openPools(set pools.Set, dir home.Dir, token string, monitors []string) (mo
 
 // releaseMachines deletes the machines of a cluster whose members have all stopped.
 // It opens the store itself, so that a stop never depends on there being a leader.
-func releaseMachines(set pools.Set, dir home.Dir, location string) error {
+func releaseMachines(set pools.Set, dir home.Dir, location state.Location) error {
 	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 	defer cancel()
 	token, noToken := dir.Token()

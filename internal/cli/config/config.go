@@ -16,13 +16,14 @@ import (
 	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cli/config/yamlfile"
 	"github.com/hotpin/hotpin/internal/cluster/home"
+	"github.com/hotpin/hotpin/storage/state"
 )
 
 // FileFlag is the name of the flag that names the configuration file.
 const FileFlag = "config"
 
 // pathKeys are the settings that name a file. A relative path in the configuration file starts at that file's folder.
-var pathKeys = []string{"store", "tls_cert", "tls_key", "prediction_cert", "prediction_key", "prediction_ca"}
+var pathKeys = []string{"store", "blobs", "tls_cert", "tls_key", "prediction_cert", "prediction_key", "prediction_ca"}
 
 // newFlags returns a set that has only [FileFlag].
 func newFlags() *pflag.FlagSet {
@@ -100,15 +101,18 @@ func readFile(path string, flags *pflag.FlagSet, purpose pools.Purpose, note fun
 	return declared, file.Err()
 }
 
-// Store is the setting --store.
-type Store string
+// Store is the settings --store and --blobs.
+type Store struct{ store, blobs string }
 
 func (s *Store) declare(flags *pflag.FlagSet) {
-	flags.StringVar((*string)(s), "store", "", "a file, or a redis:// or rediss:// `URL` (default store.db in $HOTPIN_HOME)")
+	flags.StringVar(&s.store, "store", "", "a file, or a redis:// or rediss:// `URL` (default store.db in $HOTPIN_HOME)")
+	flags.StringVar(&s.blobs, "blobs", "", "a folder or an s3://BUCKET/PREFIX `URL`, for code and large values (default a folder beside the store's file, or Redis itself)")
 }
 
-// Location returns the store's path or URL, for a cluster whose home is dir.
-func (s *Store) Location(dir home.Dir) string { return cmp.Or(string(*s), dir.Store()) }
+// Location returns where the store is, for a cluster whose home is dir.
+func (s *Store) Location(dir home.Dir) state.Location {
+	return state.Location{Store: cmp.Or(s.store, dir.Store()), Blobs: s.blobs}
+}
 
 // Backup is the settings of `backup` and `restore`, which may open the store themselves.
 type Backup struct {
