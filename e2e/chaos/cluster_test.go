@@ -23,6 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotpin/hotpin/client"
+	"github.com/hotpin/hotpin/internal/testkit"
 )
 
 const (
@@ -70,6 +71,9 @@ func startCluster(t *testing.T) *cluster {
 	}
 	monitors := member("monitor", 2)
 	member("storage", storages, "--store="+location)
+	if *blobs == "s3" {
+		c.useS3()
+	}
 	draining := "--drain-timeout=" + drainTimeout.String()
 	c.schedulers = member("scheduler", 2, "--http=0.0.0.0:7471", "--allow-plain-http", draining)
 	member("executor", 2, "--threads="+itoa(threads), draining, "--gpus=none")
@@ -92,6 +96,17 @@ func startCluster(t *testing.T) *cluster {
 		c.baseline[h] = h.descriptors()
 	}
 	return c
+}
+
+// useS3 starts an S3 server for the storage members. A fault that cuts one off from the clients cuts it off from S3 too.
+func (c *cluster) useS3() {
+	server := testkit.StartS3(c.t, clients.ip())
+	for _, h := range c.tier("storage") {
+		h.command = append(h.command, "--blobs="+server.URL("chaos"))
+		for name, value := range testkit.S3Environment {
+			h.env = append(h.env, name+"="+value)
+		}
+	}
 }
 
 func (c *cluster) add(tier string, command ...string) *host {

@@ -20,8 +20,10 @@ type job struct {
 	// script is what each of its runs does. The last act repeats.
 	script         []act
 	delay, timeout time.Duration
-	submitted      time.Time
-	earlier        *job // What it was before a retry by hand.
+	// padding follows its argument, and then its result, to make them large.
+	padding   string
+	submitted time.Time
+	earlier   *job // What it was before a retry by hand.
 
 	// The lock of jobHistory guards the rest.
 	id      string    // Empty until it is accepted.
@@ -32,7 +34,7 @@ type job struct {
 }
 
 func (j *job) argument() string {
-	return fmt.Sprint(j.number, " ", strings.Trim(fmt.Sprint(j.script), "[]"))
+	return fmt.Sprint(j.number, " ", strings.Trim(fmt.Sprint(j.script), "[]"), j.padding)
 }
 
 // life is the time in which all that happened to the job must have happened.

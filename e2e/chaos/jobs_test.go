@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -36,15 +37,22 @@ func (l *load) startJobs() {
 		{jobOf(batched, answer), bulk},
 		{jobOf(parents, nest), 4},
 	} {
-		var open []*job
-		through := l.connect(true)
-		l.loop(250*time.Millisecond, func(ctx context.Context) {
-			next := l.jobHistory.add(feed.burst, feed.model)
-			_ = l.each(ctx, through, next, l.trySubmit) // What is left is tried again when the jobs are settled.
-			_ = l.each(ctx, through, open, l.tryReadBack)
-			open = next
-		})
+		l.feedJobs(250*time.Millisecond, feed.burst, feed.model)
 	}
+	for _, v := range []*testFunction{once, again} {
+		l.feedJobs(3*time.Second, 1, job{testFunction: v, script: []act{answer}, padding: padding})
+	}
+}
+
+func (l *load) feedJobs(pause time.Duration, burst int, model job) {
+	var open []*job
+	through := l.connect(true)
+	l.loop(pause, func(ctx context.Context) {
+		next := l.jobHistory.add(burst, model)
+		_ = l.each(ctx, through, next, l.trySubmit) // What is left is tried again when the jobs are settled.
+		_ = l.each(ctx, through, open, l.tryReadBack)
+		open = next
+	})
 }
 
 // jobsAtOnce is how many of a list of jobs are submitted or read back at a time.
@@ -97,7 +105,11 @@ func (l *load) tryReadBack(ctx context.Context, through *client.Client, j *job) 
 	}
 	var text string
 	_ = result.Decode(&text) // Any other result is wrong, as an empty one is.
-	l.jobHistory.noteEnd(j, text, err)
+	if text, padded := strings.CutSuffix(text, j.padding); padded || err != nil {
+		l.jobHistory.noteEnd(j, text, err)
+	} else {
+		l.jobHistory.noteEnd(j, "a result that lacks its padding", nil)
+	}
 	return nil
 }
 

@@ -21,6 +21,7 @@ var (
 	calls  = flag.Int("calls", 0, "and at least this many calls")
 	jobs   = flag.Int("jobs", 0, "and until at least this many jobs have ended")
 	store  = flag.String("store", "redis", "redis, with two storage members, or bolt, with one")
+	blobs  = flag.String("blobs", "", "s3, for an S3 server on the test's own network; otherwise they are in Redis, or beside bolt's file")
 	soak   = flag.Duration("soak", 20*time.Minute, "how long the soak lasts")
 	keep   = flag.String("logs", "", "a folder in which to leave the members' logs")
 )

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -15,6 +16,9 @@ import (
 	"github.com/hotpin/hotpin/client"
 	pb "github.com/hotpin/hotpin/messages"
 )
+
+// padding makes a value large, so that it is a blob of several parts.
+var padding = strings.Repeat(" ", 3<<19)
 
 // register is something with one writer, which gives it the numbers 1, 2, 3 and so on.
 type register struct {
@@ -48,6 +52,7 @@ func (l *load) startStoring() {
 	for _, key := range []string{"left", "right"} {
 		l.keepWriting(20*time.Millisecond, valueRegister(l.connect(true), key))
 	}
+	l.keepWriting(time.Second, largeRegister(l.connect(true), "large"))
 	// A deploy of what is being called, so that calls cross versions, and of what is not, for a quicker pace.
 	l.keepWriting(3*time.Second, deployRegister(l.connect(true), again))
 	l.keepWriting(time.Second, deployRegister(l.connect(true), newTestFunction("uncalled", "Answer", 0, nil)))
@@ -71,6 +76,27 @@ func valueRegister(through *client.Client, key string) *register {
 				err = value.Decode(&n)
 			}
 			return n, err
+		},
+	}
+}
+
+// largeRegister is a value that is a blob. Each write leaves the last one to be collected.
+func largeRegister(through *client.Client, key string) *register {
+	return &register{
+		name:    "the value " + key,
+		promise: keepsValues,
+		write:   func(ctx context.Context, n int) error { return through.Store().Set(ctx, key, itoa(n)+padding, 0) },
+		read: func(ctx context.Context) (int, error) {
+			var text string
+			value, err := through.Store().Get(ctx, key)
+			if errors.Is(err, pb.ErrNotFound) || errors.Is(err, pb.ErrLost) {
+				return 0, nil
+			} else if err != nil {
+				return 0, err
+			}
+			_ = value.Decode(&text)
+			n, _ := strconv.Atoi(strings.TrimSuffix(text, padding)) // Anything else reads as missing.
+			return n, nil
 		},
 	}
 }

@@ -99,8 +99,9 @@ def test_a_write_reaches_no_other_call_and_not_the_caller(client, run):
     assert not array.any() and not stored.get().any()
 
 
-def test_a_stored_value_is_one_file_for_all_the_replicas_of_a_node(client, run):
-    stored = client.put([filled(1) for _ in range(8)])
+@pytest.mark.parametrize("count, size", [(8, 2 * MIB), (200, MIB // 16)])
+def test_a_stored_value_is_one_file_for_all_the_replicas_of_a_node(client, run, count, size):
+    stored = client.put([filled(n, size) for n in range(count)])
     other = client.function(lambda arrays: backing_file(arrays[3]), name="other")
     assert other(stored) == run(lambda arrays: backing_file(arrays[3]), stored) != (0, "")
 

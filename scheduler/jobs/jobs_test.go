@@ -85,7 +85,10 @@ func (w *world) result(t *testing.T, id string) <-chan pb.DurableState {
 	return state
 }
 
-func (w *world) Request(_ context.Context, m *pb.Message) (*pb.Message, error) {
+func (w *world) Request(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	if m.GetEndJob() != nil {
+		return w.endJob(ctx, m)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {

@@ -17,7 +17,7 @@ const slowUploadRate = 8 << 20
 // so that the exchanges for other jobs go on meanwhile. It returns when the result is stored, is lost, or is no longer wanted.
 func (s *Service) upload(ctx context.Context, c *claim, response *pb.Message) {
 	defer bulk.Release(response.Values)
-	for refused := false; ; {
+	for delayed := false; ; delayed = true {
 		answer, err := s.config.Storage.Request(ctx, &pb.Message{
 			Body:   &pb.Message_EndJob{EndJob: &pb.EndJob{Scheduler: s.config.Self(), Attempt: c.attempt}},
 			Values: slices.Concat([]*pb.Value{pb.Pack(&pb.Message{Body: response.Body})}, response.Values),
@@ -28,7 +28,7 @@ func (s *Service) upload(ctx context.Context, c *claim, response *pb.Message) {
 			s.endUpload(c, nil)
 			return
 		case err == nil:
-			refused, pause = true, fullStoreDelay
+			pause = fullStoreDelay
 			s.noteRefusal(c)
 		case !errors.Is(err, pb.ErrUnavailable) && ctx.Err() == nil: // No later attempt would do better.
 			s.endUpload(c, err)
@@ -39,8 +39,8 @@ func (s *Service) upload(ctx context.Context, c *claim, response *pb.Message) {
 		if err := checkReadable(ctx, response.Values); ctx.Err() != nil {
 			return
 		} else if err != nil {
-			// The job spends no retry if its result would have been safe, had the store had room.
-			s.endUpload(c, &pb.Error{Code: pb.ErrCrashed, Interrupted: refused, Message: "its executor went away before its result was stored"})
+			// The job spends no retry if its result would have been safe, had storage been able to take it.
+			s.endUpload(c, &pb.Error{Code: pb.ErrCrashed, Interrupted: delayed, Message: "its executor went away before its result was stored"})
 			return
 		}
 		select {

@@ -196,7 +196,7 @@ func TestRedisAtItsLimits(t *testing.T) {
 	s.deploy("f", "code")
 
 	require.NoError(t, s.tryPut("fits", 1<<20-100))
-	require.ErrorIs(t, s.tryPut("large", 1<<20), pb.ErrTooLarge)
+	require.ErrorIs(t, s.tryPut("between", 1<<20-1), pb.ErrTooLarge, "it is too small for a blob")
 	id := s.submit(&pb.Submit{}, "1")
 	s.claim(1, 0, ended(s.claim(1, 1).Jobs, pb.Succeed(0, &pb.Value{Data: make([]byte, 1<<20)}))...)
 	require.ErrorContains(t, s.result(id).Err(), "raise Redis's proto-max-bulk-len")

@@ -47,6 +47,7 @@ class Run:
 
     def __init__(self, argument):
         self.number, *script = argument.split()
+        self.padding = argument[len(argument.rstrip()):]
         self.act = script[0] if script in (["answer"], ["nest"]) else self.take_turn(script)
         self.note(self.act)
 
@@ -67,7 +68,7 @@ class Run:
             self.note("raised")
             raise
         self.note("returned")
-        return result
+        return result + self.padding
 
     def perform(self, seconds):
         if self.act == "crash":
