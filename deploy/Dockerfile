@@ -20,7 +20,7 @@ USER root
 RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends libzmq5 >/dev/null \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 7470 --create-home --home-dir /var/lib/hotpin hotpin \
- && install -d -o hotpin -m 700 /var/lib/hotpin/work
+ && install -d -o hotpin -m 700 /var/lib/hotpin/work /var/lib/hotpin/blobs
 COPY --from=build /hotpin /usr/local/bin/hotpin
 # A number, so that Kubernetes can tell that it is not root.
 USER 7470

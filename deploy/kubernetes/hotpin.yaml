@@ -71,7 +71,8 @@ spec:
           volumeMounts: [{name: config, mountPath: /etc/hotpin}]
       volumes: [{name: config, configMap: {name: hotpin}}]
 ---
-# For more than one, set HOTPIN_STORE to a Redis URL and drop the volume.
+# Its volume also holds the blobs, so size it for your models. For more than one member, set
+# HOTPIN_STORE to a Redis URL and HOTPIN_BLOBS to an s3:// URL, and drop --store and the volume.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: hotpin-storage}

@@ -112,7 +112,7 @@ func (l *jobHistory) noteRetry(ended ...*job) (revived []*job) {
 	defer l.mu.Unlock()
 	for _, j := range ended {
 		j.retried = time.Now()
-		revived = append(revived, &job{testFunction: j.testFunction, number: j.number, script: j.script, submitted: j.retried, earlier: j, id: j.id})
+		revived = append(revived, &job{testFunction: j.testFunction, number: j.number, script: j.script, padding: j.padding, submitted: j.retried, earlier: j, id: j.id})
 	}
 	l.jobs = append(l.jobs, revived...)
 	return revived

@@ -352,7 +352,7 @@ components:
         codec: {type: string, enum: [json, bytes, pickle, reference]}
         size: {type: integer, description: In bytes.}
         text: {type: string, description: "For people: the first 4 KiB of JSON, or a description of anything else."}
-        value: {$ref: "#/components/schemas/Any"}
+        value: {$ref: "#/components/schemas/Any"} # It is there for JSON of under 1 MiB.
 
     # The rest is made from proto/, which describes each field, by `make generate`.
     ErrorCode:

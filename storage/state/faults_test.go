@@ -15,6 +15,7 @@ import (
 	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
@@ -25,6 +26,8 @@ func (s fixture) tryPut(key string, size int) error {
 // value returns what is stored under a key.
 func (s fixture) value(key string) string {
 	_, values, err := s.Get(s.t.Context(), &pb.Get{Key: key})
+	require.NoError(s.t, err)
+	values, err = bulk.Load(s.t.Context(), values)
 	require.NoError(s.t, err)
 	return string(values[0].Data)
 }

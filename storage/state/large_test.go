@@ -201,7 +201,7 @@ func TestALostBlobHarmsOnlyWhatUsesItAndIsNamed(t *testing.T) {
 	folder := s.Blobs.Backend().String()
 	require.NoError(t, os.Rename(folder, folder+".away"))
 	assert.Equal(t, whole, s.claim(2, 2).Jobs[0].Id)
-	assert.Equal(t, pb.JobWaiting, s.job(lost).State, "it waits while the whole folder is away")
+	assert.Equal(t, pb.DurableWaiting, s.result(lost).GetResponse().GetDurableCall().State, "it waits while the whole folder is away")
 	require.NoError(t, os.Rename(folder+".away", folder))
 
 	require.NoError(t, os.Remove(s.fileOf("missing")))
