@@ -271,10 +271,8 @@ type StoreSummary struct {
 	BlobsLocation string `protobuf:"bytes,7,opt,name=blobs_location,json=blobsLocation,proto3" json:"blobs_location,omitempty"`
 	// The size of the blobs there.
 	BlobsUsedBytes float64 `protobuf:"fixed64,8,opt,name=blobs_used_bytes,json=blobsUsedBytes,proto3" json:"blobs_used_bytes,omitempty"`
-	// True for a while after that place has refused a blob for lack of space.
-	BlobsFull     bool `protobuf:"varint,9,opt,name=blobs_full,json=blobsFull,proto3" json:"blobs_full,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StoreSummary) Reset() {
@@ -361,13 +359,6 @@ func (x *StoreSummary) GetBlobsUsedBytes() float64 {
 		return x.BlobsUsedBytes
 	}
 	return 0
-}
-
-func (x *StoreSummary) GetBlobsFull() bool {
-	if x != nil {
-		return x.BlobsFull
-	}
-	return false
 }
 
 // ThreadSummary is one slot of an executor.
@@ -1093,7 +1084,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\fcached_bytes\x18\n" +
 	" \x01(\x01R\vcachedBytes\x122\n" +
 	"\tresources\x18\v \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\x12-\n" +
-	"\x05store\x18\f \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xbf\x02\n" +
+	"\x05store\x18\f \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xa0\x02\n" +
 	"\fStoreSummary\x12\x1a\n" +
 	"\blocation\x18\x01 \x01(\tR\blocation\x12\x1d\n" +
 	"\n" +
@@ -1104,9 +1095,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\adamaged\x18\x05 \x01(\rR\adamaged\x12#\n" +
 	"\rlacks_replica\x18\x06 \x01(\bR\flacksReplica\x12%\n" +
 	"\x0eblobs_location\x18\a \x01(\tR\rblobsLocation\x12(\n" +
-	"\x10blobs_used_bytes\x18\b \x01(\x01R\x0eblobsUsedBytes\x12\x1d\n" +
-	"\n" +
-	"blobs_full\x18\t \x01(\bR\tblobsFullB\r\n" +
+	"\x10blobs_used_bytes\x18\b \x01(\x01R\x0eblobsUsedBytesB\r\n" +
 	"\v_free_bytes\"U\n" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +

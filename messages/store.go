@@ -29,9 +29,6 @@ func (s *StoreSummary) Problems() (troubles []string) {
 	} else if s.NearlyFull() {
 		troubles = append(troubles, "nearly full")
 	}
-	if s.BlobsFull {
-		troubles = append(troubles, "blob store full")
-	}
 	if s.Damaged > 0 {
 		troubles = append(troubles, "damaged")
 	}

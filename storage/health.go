@@ -50,15 +50,14 @@ func warningsOf(health *state.Health) (warnings []string) {
 	if health == nil {
 		return nil
 	}
-	if health.Summary.Full {
+	if health.BlobsFull {
+		warnings = append(warnings, fmt.Sprintf("the store %s is full, as a large value or file did not fit in its blob store %s, so jobs may wait; "+
+			"free some space there, purge jobs or delete stored values, or wait until results expire", health.Summary.Location, health.Summary.BlobsLocation))
+	} else if health.Summary.Full {
 		warnings = append(warnings, fmt.Sprintf("the store %s is full, so it refuses new data and jobs wait; free some space for it, "+
 			"purge jobs or delete stored values, or wait until results expire", health.Summary.Location))
 	} else if health.Summary.NearlyFull() {
 		warnings = append(warnings, fmt.Sprintf("the store %s is nearly full; free some space for it, purge jobs or delete stored values", health.Summary.Location))
-	}
-	if health.Summary.BlobsFull {
-		warnings = append(warnings, fmt.Sprintf("the blob store %s has no room for a large value or file, so it refuses that and jobs may wait; "+
-			"free some space for it, purge jobs or delete stored values", health.Summary.BlobsLocation))
 	}
 	if health.Summary.LacksReplica {
 		warnings = append(warnings, fmt.Sprintf("the store %s has no replica that is up to date, so it refuses changes and jobs wait; "+

@@ -29,7 +29,7 @@ func (s *storage) measure() metrics.Readings {
 		if store.FreeBytes != nil {
 			r.Add(freeBytes, *store.FreeBytes)
 		}
-		r.AddFlag(isFull, store.Full || store.BlobsFull)
+		r.AddFlag(isFull, store.Full)
 		r.AddFlag(lacksReplica, store.LacksReplica)
 		r.Add(damagedRecords, float64(store.Damaged))
 	}

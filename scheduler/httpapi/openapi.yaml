@@ -587,7 +587,7 @@ components:
         placement: {$ref: "#/components/schemas/PlacementQueue"}
     StoreSummary:
       type: object
-      required: [location, used_bytes, full, damaged, lacks_replica, blobs_location, blobs_used_bytes, blobs_full]
+      required: [location, used_bytes, full, damaged, lacks_replica, blobs_location, blobs_used_bytes]
       properties:
         location: {type: string}
         used_bytes: {type: number}
@@ -597,7 +597,6 @@ components:
         lacks_replica: {type: boolean}
         blobs_location: {type: string}
         blobs_used_bytes: {type: number}
-        blobs_full: {type: boolean}
     ReplicaSummary:
       type: object
       required: [node, thread, state, pid, version, cpus, gpus, gpu_share, memory_bytes]

@@ -17,6 +17,9 @@ import (
 // maxSparedBytes is how much of its disk a folder leaves to the embedded store, to logs and to bundles.
 const maxSparedBytes = 128 << 20
 
+// errOverCapacity marks the refusal of an object that could never fit, which does not show that its backend is short of room.
+var errOverCapacity = errors.New("nor on the whole disk")
+
 // Folder is a [Backend] that has a file for each object. It is made when it is first written to.
 type Folder string
 
@@ -37,8 +40,8 @@ func (f Folder) write(name string, size int64, fill func(io.Writer) error) error
 	if err := makeFolder(string(f)); err != nil {
 		return err
 	}
-	if free, known := f.free(); known && size > free {
-		return errNoRoom(size, free)
+	if err := f.checkRoom(size); err != nil {
+		return err
 	}
 	file, err := os.OpenFile(f.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o400)
 	if err != nil {
@@ -58,13 +61,20 @@ func (f Folder) write(name string, size int64, fill func(io.Writer) error) error
 	return syncFolder(string(f))
 }
 
-// free returns how many bytes the folder may still take, if its file system says.
-func (f Folder) free() (bytes int64, known bool) {
+// checkRoom refuses an object that does not fit, if the file system says how much room it has.
+func (f Folder) checkRoom(size int64) error {
 	var disk unix.Statfs_t
 	if unix.Statfs(string(f), &disk) != nil || disk.Blocks == 0 {
-		return 0, false
+		return nil
 	}
-	return int64(disk.Bavail)*disk.Bsize - min(int64(disk.Blocks)*disk.Bsize/8, maxSparedBytes), true
+	total := int64(disk.Blocks) * disk.Bsize
+	switch free := int64(disk.Bavail)*disk.Bsize - min(total/8, maxSparedBytes); {
+	case size > total:
+		return fmt.Errorf("%w, %w", errNoRoom(size, free), errOverCapacity)
+	case size > free:
+		return errNoRoom(size, free)
+	}
+	return nil
 }
 
 // makeFolder makes a folder and its parents, so that they outlast a loss of power.

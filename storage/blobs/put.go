@@ -146,7 +146,7 @@ func (s *Store) write(ctx context.Context, u *upload) error {
 	})
 	if unread != nil {
 		return unread
-	} else if u.record.External && errors.Is(err, engine.ErrFull) {
+	} else if u.record.External && errors.Is(err, engine.ErrFull) && !errors.Is(err, errOverCapacity) {
 		s.external.refusedAt.Store(new(time.Now()))
 	}
 	return explain(backend, err)

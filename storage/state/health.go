@@ -16,6 +16,8 @@ type Health struct {
 	Summary *pb.StoreSummary
 	// Damage describes each damaged record that needs a person, with the remedy.
 	Damage []string
+	// BlobsFull is true if the summary says full because of the folder or the bucket.
+	BlobsFull bool
 }
 
 // Health reports the damage that requests have met. [Store.Check] looks for more.
@@ -30,12 +32,13 @@ func (s *Store) Health(ctx context.Context) (Health, error) {
 		summary.FreeBytes = new(float64(space.Free))
 	}
 	summary.LacksReplica = errors.Is(s.engine.Commit(ctx, engine.Change{}), engine.ErrNoReplica)
+	health := Health{Summary: summary, Damage: damage}
 	if backend := s.Blobs.Backend(); backend != nil && err == nil {
 		var used int64
-		used, summary.BlobsFull, err = s.Blobs.Space(ctx)
-		summary.BlobsLocation, summary.BlobsUsedBytes = backend.String(), float64(used)
+		used, health.BlobsFull, err = s.Blobs.Space(ctx)
+		summary.BlobsLocation, summary.BlobsUsedBytes, summary.Full = backend.String(), float64(used), summary.Full || health.BlobsFull
 	}
-	return Health{summary, damage}, err
+	return health, err
 }
 
 func (s *Store) knownDamage(ctx context.Context) ([]string, error) {

@@ -68,7 +68,6 @@ func capacity(store *pb.StoreSummary) Finding {
 	return found("store", "%s: %s", store.Location, strings.Join(append(facts, store.Problems()...), ", ")).
 		flagIf(Fail, store.Damaged > 0, "mend the damaged records, each as its own check says").
 		flagIf(Fail, store.LacksReplica, "start a replica of its Redis, or let one catch up").
-		flagIf(Fail, store.BlobsFull, "free some space for its blobs, or purge jobs and delete stored values").
 		flagIf(Fail, store.Full || store.NearlyFull(), "free some space on its disk or raise Redis's maxmemory, or purge jobs and delete stored values")
 }
 

@@ -75,6 +75,9 @@ func storeRows(status *pb.Status) [][]string {
 			free = humanize.IBytes(uint64(*store.FreeBytes))
 		}
 		rows = append(rows, cells(store.Location, cmp.Or(strings.Join(store.Problems(), ", "), "ok"), size(store.UsedBytes), free))
+		if store.BlobsUsedBytes > 0 {
+			rows = append(rows, cells(store.BlobsLocation, "", size(store.BlobsUsedBytes), ""))
+		}
 	}
 	return rows
 }
