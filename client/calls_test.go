@@ -5,6 +5,9 @@ import (
 	"iter"
 	"net"
 	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -134,4 +137,36 @@ func TestAStreamSendsItsArgumentsAsTheyWereWhenItWasMade(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{"a", "a"}, got)
+}
+
+func TestAMapSendsPausedCallsAgainOnlyAsItsResultsAreRead(t *testing.T) {
+	const inputs = 40
+	var paused sync.Map
+	var ran atomic.Int32
+	c := connectTo(t, func(call *pb.Message) *pb.Message {
+		if call.GetCall().MapId == 0 {
+			return echo(call)
+		}
+		if _, again := paused.LoadOrStore(string(call.Values[0].Data), true); !again {
+			return pb.Respond(call.Id, &pb.Error{Code: pb.ErrQueueFull, MapPaused: true})
+		}
+		ran.Add(1)
+		return echo(call)
+	})
+	read := 0
+	for result, err := range c.Map(t.Context(), "f", slices.Values(numbers(inputs))) {
+		require.NoError(t, err)
+		assert.Equal(t, strconv.Itoa(read), string(result.Data))
+		_, _ = c.Call(t.Context(), "f", 0) // Whatever the Map has sent is answered before this is.
+		assert.LessOrEqual(t, int(ran.Load()), 3*read+1)
+		read++
+	}
+	assert.Equal(t, inputs, read)
+}
+
+func numbers(count int) (all []any) {
+	for i := range count {
+		all = append(all, i)
+	}
+	return all
 }

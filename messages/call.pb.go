@@ -277,7 +277,11 @@ type Call struct {
 	Interim bool `protobuf:"varint,14,opt,name=interim,proto3" json:"interim,omitempty"`
 	// True if no other call may run on the replica while this one does. It is set after a worker
 	// died while running several calls, so that only the call at fault crashes again.
-	Exclusive     bool `protobuf:"varint,15,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
+	Exclusive bool `protobuf:"varint,15,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
+	// A random number that the calls of one map share, or zero. If the map's results since this call
+	// arrived come to over map_bytes before the call starts, it is refused with map_paused set.
+	MapId         uint64 `protobuf:"fixed64,16,opt,name=map_id,json=mapId,proto3" json:"map_id,omitempty"`
+	MapBytes      uint64 `protobuf:"varint,17,opt,name=map_bytes,json=mapBytes,proto3" json:"map_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -415,6 +419,20 @@ func (x *Call) GetExclusive() bool {
 		return x.Exclusive
 	}
 	return false
+}
+
+func (x *Call) GetMapId() uint64 {
+	if x != nil {
+		return x.MapId
+	}
+	return 0
+}
+
+func (x *Call) GetMapBytes() uint64 {
+	if x != nil {
+		return x.MapBytes
+	}
+	return 0
 }
 
 // Chunk is one item of a stream. It has the call's Message.id, and comes before
@@ -706,7 +724,7 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
 	"\x05frame\x18\x03 \x01(\rR\x05frame\x12)\n" +
 	"\x06handle\x18\x04 \x01(\v2\x11.hotpin.v1.HandleR\x06handle\x12!\n" +
-	"\fomitted_size\x18\x05 \x01(\x04R\vomittedSize\"\xaf\x03\n" +
+	"\fomitted_size\x18\x05 \x01(\x04R\vomittedSize\"\xe3\x03\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +
@@ -723,7 +741,9 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\vtraceparent\x18\f \x01(\tR\vtraceparent\x12\x14\n" +
 	"\x05depth\x18\r \x01(\rR\x05depth\x12\x18\n" +
 	"\ainterim\x18\x0e \x01(\bR\ainterim\x12\x1c\n" +
-	"\texclusive\x18\x0f \x01(\bR\texclusive\"\a\n" +
+	"\texclusive\x18\x0f \x01(\bR\texclusive\x12\x15\n" +
+	"\x06map_id\x18\x10 \x01(\x06R\x05mapId\x12\x1b\n" +
+	"\tmap_bytes\x18\x11 \x01(\x04R\bmapBytes\"\a\n" +
 	"\x05Chunk\"4\n" +
 	"\x04More\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +

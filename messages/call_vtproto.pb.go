@@ -116,6 +116,21 @@ func (m *Call) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.MapBytes != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.MapBytes))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x88
+	}
+	if m.MapId != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.MapId))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x81
+	}
 	if m.Exclusive {
 		i--
 		if m.Exclusive {
@@ -554,6 +569,12 @@ func (m *Call) SizeVT() (n int) {
 	}
 	if m.Exclusive {
 		n += 2
+	}
+	if m.MapId != 0 {
+		n += 10
+	}
+	if m.MapBytes != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.MapBytes))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1197,6 +1218,35 @@ func (m *Call) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Exclusive = bool(v != 0)
+		case 16:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MapId", wireType)
+			}
+			m.MapId = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.MapId = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
+		case 17:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MapBytes", wireType)
+			}
+			m.MapBytes = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.MapBytes |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -200,7 +200,10 @@ type Error struct {
 	Shared bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
 	// The transfer of a large value was cut off. The request is then worth sending again,
 	// as failover allows, even to the same member.
-	CutOff        bool `protobuf:"varint,9,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	CutOff bool `protobuf:"varint,9,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// With ERROR_CODE_QUEUE_FULL: the results of the call's map are over its map_bytes.
+	// The call did not run. It is worth sending again once those results have been read.
+	MapPaused     bool `protobuf:"varint,10,opt,name=map_paused,json=mapPaused,proto3" json:"map_paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,6 +301,13 @@ func (x *Error) GetCutOff() bool {
 	return false
 }
 
+func (x *Error) GetMapPaused() bool {
+	if x != nil {
+		return x.MapPaused
+	}
+	return false
+}
+
 // Exception is what the user's code raised.
 type Exception struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -373,7 +383,7 @@ var File_hotpin_v1_error_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xa9\x02\n" +
+	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xc8\x02\n" +
 	"\x05Error\x12(\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x14.hotpin.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x122\n" +
@@ -383,7 +393,10 @@ const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\x03key\x18\x06 \x01(\tR\x03key\x12 \n" +
 	"\vinterrupted\x18\a \x01(\bR\vinterrupted\x12\x16\n" +
 	"\x06shared\x18\b \x01(\bR\x06shared\x12\x17\n" +
-	"\acut_off\x18\t \x01(\bR\x06cutOff\"o\n" +
+	"\acut_off\x18\t \x01(\bR\x06cutOff\x12\x1d\n" +
+	"\n" +
+	"map_paused\x18\n" +
+	" \x01(\bR\tmapPaused\"o\n" +
 	"\tException\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +

@@ -48,6 +48,16 @@ func (m *Error) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.MapPaused {
+		i--
+		if m.MapPaused {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x50
+	}
 	if m.CutOff {
 		i--
 		if m.CutOff {
@@ -218,6 +228,9 @@ func (m *Error) SizeVT() (n int) {
 		n += 2
 	}
 	if m.CutOff {
+		n += 2
+	}
+	if m.MapPaused {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -509,6 +522,26 @@ func (m *Error) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.CutOff = bool(v != 0)
+		case 10:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MapPaused", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.MapPaused = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

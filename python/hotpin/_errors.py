@@ -39,7 +39,7 @@ class KeyNotFound(NotFound, KeyError):
 
 
 class TooLarge(Error):
-    """A payload is over the cluster's limit."""
+    """A payload is over the cluster's limit, or there is no memory for it."""
 
 
 class QueueFull(Error):

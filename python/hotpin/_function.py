@@ -7,7 +7,6 @@ import copy
 import functools
 import sys
 import time
-from collections import deque
 from contextvars import ContextVar
 from typing import (
     TYPE_CHECKING, Any, Callable, Generic, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, overload,
@@ -16,8 +15,9 @@ from typing import (
 from ._core import payloads, targets
 from ._core.options import Duration, check_names, duration, seconds
 from ._core.request import TIMED_OUT, Body, Request
-from ._errors import FunctionNotFound, Invalid, from_report
+from ._errors import FunctionNotFound, Invalid, TooLarge, from_report
 from ._future import Future, decode_result
+from ._map import Map, call_fields
 from ._session.current import current_session
 from ._session.session import Session
 from ._store import Ref, pickled_refs, refuse_nested
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 _MAP_WINDOW = 512
-_MAX_MAP_BYTES = 256 << 20
 
 #: While a DAG's body runs, this function is called in place of each Function that the body calls.
 interceptor: ContextVar[Optional[Callable[[Function[Any], Sequence[Any], Mapping[str, Any]], Any]]]
@@ -82,8 +81,8 @@ class Function(Generic[R]):
     def map(self, *iterables: Iterable[Any], window: int = _MAP_WINDOW, return_exceptions: bool = False) -> Iterator[R]:
         """Yields what the built-in map would, with up to `window` calls under way.
 
-        Inputs are read as results are taken. The first error is raised in its turn and cancels the rest, unless
-        `return_exceptions` has errors yielded.
+        Inputs are read as results are taken, and calls pause while 128 MiB of results wait. The first error is
+        raised in its turn and cancels the rest, unless `return_exceptions` has errors yielded.
         """
         if not iterables or window < 1:
             raise Invalid(f"map needs an iterable and a window of at least 1, as in {self.name}.map(range(10))")
@@ -161,8 +160,8 @@ class Function(Generic[R]):
             raise Invalid(f"a DAG's steps are plain calls, and run in parallel where they can; write {self.name}(...)")
         return self._session or current_session()
 
-    def _body(self, **flags: bool) -> Body:
-        return Body("call", function=self.name, accept=payloads.AS_PICKLE, **self._routing, **flags)
+    def _body(self, **fields: int) -> Body:
+        return Body("call", function=self.name, accept=payloads.AS_PICKLE, **self._routing, **fields)
 
     def _job_settings(self) -> dict[str, Optional[str]]:
         """Returns the fields of a hotpin.v1.Submit that `options` has set."""
@@ -174,18 +173,27 @@ class Function(Generic[R]):
         return args, kwargs
 
     def _request(self, session: Session, body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
-        args, kwargs = self._bind(args, kwargs)
-        deadline = None if self._timeout is None else time.monotonic() + self._timeout
-        values = encode_arguments(self.name, self._accept, args, kwargs, deadline)
-        request = Request(body, session.check_size("the call", values), keep_alive=(args, kwargs))
+        deadline = self._deadline()
+        request = Request(body, *self._encode(session, args, kwargs, deadline))
         request.deadline = deadline
         return request
 
+    def _deadline(self) -> Optional[float]:
+        return None if self._timeout is None else time.monotonic() + self._timeout
+
+    def _encode(
+        self, session: Session, args: Sequence[Any], kwargs: Mapping[str, Any], deadline: Optional[float]
+    ) -> tuple[list[Value], object]:
+        """Returns a call's values, and what must live as long as the call."""
+        args, kwargs = self._bind(args, kwargs)
+        values = encode_arguments(self.name, self._accept, session.link.max_payload, args, kwargs, deadline)
+        return session.check_size("the call", values), (args, kwargs)
+
     def _submit_later(self, future: Future[R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Starts a call once the futures among its arguments are done. Its timeout runs from now."""
-        args = [_capture(self.name, self._accept, argument) for argument in args]
-        kwargs = {keyword: _capture(self.name, self._accept, argument) for keyword, argument in kwargs.items()}
-        deadline = None if self._timeout is None else time.monotonic() + self._timeout
+        capture = functools.partial(_capture, self.name, self._accept, future._session.link.max_payload)
+        args, kwargs = list(map(capture, args)), {keyword: capture(argument) for keyword, argument in kwargs.items()}
+        deadline = self._deadline()
 
         def start() -> None:
             request = self._request(future._session, self._body(keep=True), args, kwargs)
@@ -203,14 +211,7 @@ class Function(Generic[R]):
     def _map(
         self, session: Session, inputs: Iterator[Sequence[Any]], window: int, return_exceptions: bool
     ) -> Iterator[R]:
-        body, start = self._body(), session.backlog(self.name).start
-        calls: deque[tuple[Request, int]] = deque()
-        size = 0
-
-        def take() -> Any:
-            nonlocal size
-            request, request_size = calls.popleft()
-            size -= request_size
+        def outcome(request: Request) -> Any:
             try:
                 return self._result(session, request)
             except Exception as error:
@@ -218,45 +219,39 @@ class Function(Generic[R]):
                     return error
                 raise
 
-        try:
-            for args in inputs:
-                request = self._request(session, body, args, {})
-                calls.append((request, payloads.size(request.values)))
-                size += calls[-1][1]
-                start(request)
-                while calls and (calls[0][0].response is not None or len(calls) >= window or size > _MAX_MAP_BYTES):
-                    yield take()
-            while calls:
-                yield take()
-        finally:
-            for request, _ in reversed(calls):  # Cancelling an older call first would let a newer one start.
-                session.link.cancel(request)
+        calls = Map(session, self._body(**call_fields()), self._deadline, window)
+        return calls.run(inputs, functools.partial(self._encode, session), outcome)
 
 
 class _Captured:
     """An argument as it was when its call was made, for a call that starts later."""
 
-    def __init__(self, function: str, accept: int, argument: object) -> None:
-        self.values = _encode_argument(function, accept, argument, None)
+    def __init__(self, values: list[Value]) -> None:
+        self.values = values
 
 
-def _capture(function: str, accept: int, argument: object) -> object:
-    return argument if isinstance(argument, (Future, Ref)) else _Captured(function, accept, argument)
+def _capture(function: str, accept: int, limit: int, argument: object) -> object:
+    if isinstance(argument, (Future, Ref)):
+        return argument
+    return _Captured(_encode_argument(function, accept, limit, argument, None))
 
 
 def encode_arguments(
-    function: str, accept: int, args: Sequence[Any], kwargs: Mapping[str, Any], deadline: Optional[float] = None
+    function: str, accept: int, limit: int, args: Sequence[Any], kwargs: Mapping[str, Any],
+    deadline: Optional[float] = None,
 ) -> list[Value]:
     """Returns the values that carry a call's arguments. It waits for those that are futures, until the deadline."""
     values: list[Value] = []
     for argument in args:
-        values += _encode_argument(function, accept, argument, deadline)
+        values += _encode_argument(function, accept, limit, argument, deadline)
     for keyword, argument in kwargs.items():
-        values += [(payloads.KEYWORD, keyword.encode()), *_encode_argument(function, accept, argument, deadline)]
+        values += [(payloads.KEYWORD, keyword.encode()), *_encode_argument(function, accept, limit, argument, deadline)]
     return values
 
 
-def _encode_argument(function: str, accept: int, argument: object, deadline: Optional[float]) -> list[Value]:
+def _encode_argument(
+    function: str, accept: int, limit: int, argument: object, deadline: Optional[float]
+) -> list[Value]:
     if type(argument) is bytes or (type(argument) in payloads.SCALARS and accept == payloads.AS_PICKLE):
         return payloads.encode(argument, accept)
     if isinstance(argument, Future):
@@ -269,7 +264,9 @@ def _encode_argument(function: str, accept: int, argument: object, deadline: Opt
         return argument.values
     with pickled_refs() as refs:
         try:
-            values = payloads.encode(argument, accept)
+            values = payloads.encode(argument, accept, limit=limit)
+        except TooLarge:
+            raise
         except Exception as cause:
             raise Invalid(f"a {type(argument).__name__} cannot be sent to {function}: {cause}") from cause
         if refs:  # Searching the argument is slow, and needless if no Ref was pickled.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Callable, Generator, Optional, TypeVar, c
 
 from ._core import payloads
 from ._core.request import TIMED_OUT, Request
-from ._errors import Error, FunctionNotFound, Lost, NotFound, from_report
+from ._errors import Error, FunctionNotFound, Lost, NotFound, TooLarge, from_report
 from ._session.session import Session
 from ._store import Ref
 
@@ -199,6 +199,8 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
 def decode_result(function: str, values: list[Value]) -> Any:
     try:
         return payloads.decode(values)
+    except TooLarge as error:
+        raise TooLarge(f"{function} ran, but its result has no room here: {error}") from None
     except Exception as cause:
         raise Error(
             f"{function} ran, but its result cannot be rebuilt here ({type(cause).__name__}: {cause}); "

@@ -199,12 +199,12 @@ def _unfilled_parameters(code: Any, positional: int, named: Collection[str]) -> 
     ]
 
 
-def encode_job(function: Function[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Value]:
+def encode_job(function: Function[Any], args: Sequence[Any], kwargs: Mapping[str, Any], limit: int) -> list[Value]:
     """Returns values that outlast this process. They are JSON where that changes nothing, so any tool can show them."""
     args, kwargs = function._bind(args, kwargs)
     accept = payloads.AS_JSON if function._accept == payloads.AS_JSON else payloads.AS_EITHER
     args, kwargs = [_make_durable(each) for each in args], {name: _make_durable(each) for name, each in kwargs.items()}
-    return encode_arguments(function.name, accept, args, kwargs)
+    return encode_arguments(function.name, accept, limit, args, kwargs)
 
 
 def _make_durable(argument: object) -> object:

@@ -30,9 +30,9 @@ class SamePython:
 
 def dumps(
     value: object, in_band: Optional[Callable[[pickle.PickleBuffer], bool]] = None,
-    strategy: Optional[Strategy] = None, protocol: int = 5,
+    strategy: Optional[Strategy] = None, protocol: int = 5, file: Optional[io.BytesIO] = None,
 ) -> bytes:
     """Pickles a value. By default, the functions and classes that its reader cannot import go with it."""
-    file = io.BytesIO()
+    file = file or io.BytesIO()
     dump(value, file, strategy or ByValue(), protocol, in_band)
     return file.getvalue()

@@ -114,7 +114,7 @@ def refuse_nested(function: str, argument: object) -> None:
 
 
 def _put(session: Session, key: str, value: object, ttl: Optional[Duration]) -> int:
-    values = session.check_size("the value", payloads.encode(value, payloads.AS_EITHER))
+    values = session.check_size("the value", payloads.encode(value, payloads.AS_EITHER, limit=session.link.max_payload))
     session.ask(Body("put", key=key, ttl=duration("ttl", ttl)), values)
     return payloads.size(values)
 

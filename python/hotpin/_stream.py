@@ -57,7 +57,7 @@ class _Inbox:
 class Stream:
     """The items of a generator as they come, for `for` or `async for`.
 
-    The generator runs at most 16 items ahead of its reader, and is cancelled when this is closed or dropped.
+    The generator runs at most 16 items or 64 MiB ahead of its reader. It is cancelled when this is closed or dropped.
     """
 
     def __init__(self, link: Link, function: str, request: Request) -> None:

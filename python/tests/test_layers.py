@@ -22,7 +22,7 @@ LAYERS = [
     ["_context", "_session"],
     ["_store"],
     ["_future"],
-    ["_stream"],
+    ["_map", "_stream"],
     ["_function"],
     ["_dag", "_jobs"],
     ["_analysis"],

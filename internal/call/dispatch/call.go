@@ -45,6 +45,8 @@ type call struct {
 	job      *job     // Nil unless the call is a job, or a step of one.
 	dag      *dagCall // Nil unless the call is a DAG's.
 
+	inMap mapPlace
+
 	state    callState
 	streamed bool   // True once the caller has had a chunk.
 	excused  uint32 // How many of the earlier attempts spent no retry.
@@ -119,9 +121,9 @@ func (c *call) survives(failure *pb.Error) bool {
 }
 
 // continuesElsewhere reports whether a failure only moves the call, from a client to
-// a scheduler or from a scheduler back to storage. It is then not counted as an outcome.
+// a scheduler, or from a scheduler back to storage or to its map. It is then not counted as an outcome.
 func (c *call) continuesElsewhere(failure *pb.Error) bool {
-	return failure == errHandedBack || c.isJob() && retry.IsClusterFault(failure) && failure.Failover != pb.FailoverMayRepeat
+	return failure == errHandedBack || failure.GetMapPaused() || c.isJob() && retry.IsClusterFault(failure) && failure.Failover != pb.FailoverMayRepeat
 }
 
 // qualify keeps an error from saying that the call did not run, when that is known only of its last attempt.

@@ -67,6 +67,7 @@ func New(monitor Monitor, store Store) *Dispatcher {
 		trace:    &d.trace,
 		shutdown: &d.shutdown,
 		open:     map[callID]*call{},
+		maps:     mapTotals{},
 		running:  map[uint64]*call{},
 	}
 	return d

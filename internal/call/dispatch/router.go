@@ -39,6 +39,7 @@ type router struct {
 
 	open        map[callID]*call // The calls that are accepted and not yet answered.
 	running     map[uint64]*call // By the id of the attempt. A withdrawn call stays here until its executor replies.
+	maps        mapTotals
 	lastAttempt uint64
 	postponed   *[]func() // Nil except within endTogether.
 }
@@ -62,6 +63,7 @@ func (r *router) accept(c *call) {
 	f, request := c.function, c.request
 	c.arrived, r.open[callID{c.caller, c.id}] = time.Now(), c
 	f.meter.Arrived(c.arrived)
+	r.maps.add(c)
 	f.argumentBytes += pb.BufferedSize(c.args)
 	if c.isJob() {
 		f.jobs++
@@ -166,6 +168,7 @@ func (r *router) answer(c *call, response *pb.Message) {
 	c.state = answered
 	delete(r.open, callID{c.caller, c.id})
 	c.timer.Stop()
+	r.maps.remove(c, response.Values)
 	c.function.argumentBytes -= pb.BufferedSize(c.args)
 	if c.isJob() {
 		c.function.jobs--

@@ -28,12 +28,17 @@ func (r *router) sendQueued(f *function) {
 	}
 }
 
-// sendNext sends the call whose turn it is, given a free replica. It reports false if every call would
+// sendNext sends the call whose turn it is to a replica, or back to its map. It reports false if every call would
 // rather wait for another replica. Skipped counts the calls at the front of each lane that were already found to be waiting for one.
 func (r *router) sendNext(f *function, free *credits.Replica, skipped *[lanes]int) bool {
 	for _, l := range f.queue.inTurn() {
 		for ; skipped[l] < min(len(f.queue.calls[l]), maxSkipped); skipped[l]++ {
 			c := f.queue.calls[l][skipped[l]]
+			if c.isPaused() {
+				f.queue.remove(c)
+				r.answer(c, pb.Respond(0, errMapPaused))
+				return true
+			}
 			if replica := r.choose(c, free); replica != nil {
 				f.queue.charge(l)
 				f.queue.remove(c)

@@ -157,6 +157,8 @@ class Connection:
             if reply.response:
                 self._uploads.end(message.id)
             if message.id in self.open:
+                if reply.response:
+                    self.open[message.id].expect(sum(handle.size for _, handle in handles))
                 self._held.setdefault(message.id, deque()).append(reply)
                 self._downloads.start(reply, handles)
                 yield from self._pass_on(message.id)

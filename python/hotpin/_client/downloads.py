@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 from collections import deque
 from typing import TYPE_CHECKING, Any, Callable, Optional
 
-from .._core import payloads, shared
+from .._core import payloads, room, shared
 from .._core.request import Response, failure
 from .retry import MAY_REPEAT
 from .same_host import SameHost
@@ -93,9 +94,10 @@ class Downloads:
             self._waiting.popleft()
 
     def _write(self, download: _Download, offset: int, part: bytes | bytearray | memoryview) -> None:
-        try:
-            download.memory = download.memory or memoryview(shared.allocate(download.size))
-        except (MemoryError, OSError):
+        if download.memory is None and room.fits(download.size):
+            with contextlib.suppress(MemoryError, OSError):
+                download.memory = memoryview(shared.allocate(download.size))
+        if download.memory is None:
             self.abandon(download.reply, failure(
                 "TOO_LARGE", f"a value of {download.size:,} bytes does not fit in this process's memory; return less"
             ))

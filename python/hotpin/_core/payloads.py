@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import json
 import pickle
 import re
 import sys
 
-from . import packed, shared
+from . import packed, room, shared
 from .shared import Shared
 
 TYPE_CHECKING = False
@@ -54,45 +55,72 @@ def survives_json(value: Any, depth: int = 32) -> bool:
     return kind in SCALARS
 
 
-def encode(value: object, accept: int, borrow: bool = False, contended: bool = False) -> list[Value]:
+def encode(
+    value: object, accept: int, borrow: bool = False, contended: bool = False, limit: int = room.UNLIMITED
+) -> list[Value]:
     """Encodes a copy of the value, so that later changes to the value are not sent.
 
     With borrow, large buffers are not copied. The caller must then send them before the user's code can run again.
     With contended, each is copied as soon as it is met. Other threads run during a write to shared memory.
+    It raises TooLarge in place of making a large copy that is over the limit, or that has no room.
     """
     if type(value) is bytes:
         return [(BYTES, value)]
     if accept == AS_PICKLE or (accept == AS_EITHER and not survives_json(value)):
         if type(value) in SCALARS:
             return [(PICKLE, pickle.dumps(value, 5))]
-        return _pickle_with_buffers(value, borrow, contended)
+        return _pickle_with_buffers(value, borrow, contended, limit)
     if isinstance(value, (bytes, bytearray, memoryview)):
+        room.Copies(limit).add(memoryview(value).nbytes)
         return [(BYTES, bytes(value))]
     try:
         return [(JSON, to_json(value))]
     except Exception:  # A conversion runs the value's own methods, so it can raise anything.
         if accept != AS_JSON_IF_POSSIBLE:
             raise
-    return _pickle_with_buffers(value, borrow, contended)
+    return _pickle_with_buffers(value, borrow, contended, limit)
 
 
-def _pickle_with_buffers(value: object, borrow: bool, contended: bool) -> list[Value]:
+class _PickleFile(io.BytesIO):
+    """Counts each write before it is made."""
+
+    copies: room.Copies
+
+    def write(self, data: Any) -> int:
+        self.copies.add(memoryview(data).nbytes)
+        return super().write(data)
+
+
+def _pickle_with_buffers(value: object, borrow: bool, contended: bool, limit: int) -> list[Value]:
     from .._pickles import dumps
 
     buffers: list[memoryview] = []
+    file = _PickleFile()
+    file.copies = room.Copies(limit)
 
     def in_band(buffer: pickle.PickleBuffer) -> bool:
         memory = buffer.raw()
         # A long double must be aligned to 16 bytes, and ZeroMQ aligns a frame to only 8.
         if memory.nbytes < LARGE or memoryview(buffer).format.endswith("g"):
             return True
-        buffers.append(memoryview(bytes(memory)) if contended else memory)
+        if contended:
+            file.copies.add(len(memory))
+            memory = memoryview(bytes(memory))
+        buffers.append(memory)
         return False
 
-    data = dumps(value, in_band)
-    if buffers and sum(map(len, buffers)) >= shared.MIN_SIZE and (whole := shared.write(packed.pack(buffers, data))):
-        return [(PACKED_PICKLE, whole)]
-    return [*((BUFFER, memory if borrow or contended else bytes(memory)) for memory in buffers), (PICKLE, data)]
+    data = dumps(value, in_band, file=file)
+    is_stable = borrow or contended  # It is true if the buffers will not change before they are sent.
+    if buffers and (size := sum(map(len, buffers))) >= shared.MIN_SIZE:
+        room.require_within(limit, "a value", size + len(data))
+        parts = packed.pack(buffers, data)
+        if whole := shared.write(parts):
+            return [(PACKED_PICKLE, whole)]
+        # Members would hold a small buffer whole, so a value that has many is packed even at the price of a copy.
+        if not is_stable or sum(len(each) for each in buffers if len(each) < shared.MIN_SIZE) >= room.MIN_SIZE:
+            room.require(size + len(data))
+            return [(PACKED_PICKLE, bytearray().join(parts))]
+    return [*((BUFFER, memory if is_stable else bytes(memory)) for memory in buffers), (PICKLE, data)]
 
 
 def is_bulk(value: Value) -> bool:
@@ -108,12 +136,23 @@ def memory_of(data: Data) -> bytes | bytearray | memoryview:
 def decode(values: list[Value]) -> Any:
     """Decodes one argument or result. It is the last in the list, and any values before it are its large buffers."""
     codec, data = values[-1]
+    if len(values) > 1 or len(data) >= room.MIN_SIZE:
+        room.require(sum(map(_memory_to_decode, values)))
     if codec == PICKLE:
         return pickle.loads(memory_of(data), buffers=[memory_of(buffer) for _, buffer in values[:-1]])
     if codec == PACKED_PICKLE:
         *buffers, pickled = packed.unpack(memoryview(memory_of(data)))
         return pickle.loads(pickled, buffers=buffers)
     return json.loads(bytes(data)) if codec == JSON else bytes(data)
+
+
+def _memory_to_decode(value: Value) -> int:
+    """Returns the least that decoding takes. The buffers of a pickle take nothing if they can be used in place."""
+    codec, data = value
+    if codec in (BYTES, JSON):
+        return 0 if codec == BYTES and type(data) is bytes else len(data)
+    is_copied = isinstance(data, Shared) and not shared.enabled
+    return len(data) * (is_copied + (codec == PICKLE))
 
 
 def decode_arguments(

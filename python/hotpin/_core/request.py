@@ -65,6 +65,9 @@ class Request:
     def is_expired(self) -> bool:
         return self.deadline is not None and self.deadline <= time.monotonic()
 
+    def expect(self, size: int) -> None:
+        """Is told the size of a result that has yet to be read from the cluster."""
+
     def end(self, response: Response, result: list[Value]) -> None:
         if self.intercept is None or not self.intercept(self, response):
             self.values, self.keep_alive, self.result, self.response = [], None, result, response
@@ -76,14 +79,19 @@ class Request:
     def error(self, missing: type[NotFound] = NotFound) -> Optional[Error]:
         return from_report(self.response["error"], missing) if self.response and "error" in self.response else None
 
+    def join(self) -> None:
+        """Waits until the request has ended."""
+        while self.response is None:
+            self._running.acquire()
+
     def wait(self, link: Link, missing: type[NotFound] = NotFound) -> Response:
         """Returns the response or raises its error. If the wait is interrupted, the request is cancelled."""
         try:
-            while self.response is None:
-                self._running.acquire()
+            self.join()
         except BaseException:
             link.cancel(self)
             raise
+        assert self.response is not None
         if "error" in self.response:
             raise from_report(self.response["error"], missing)
         return self.response

@@ -12,6 +12,7 @@ import mmap
 import os
 import sys
 
+from . import room
 from .spares import Spares
 
 TYPE_CHECKING = False
@@ -133,10 +134,13 @@ def write(parts: Sequence[bytes | bytearray | memoryview]) -> Shared | None:
     """Copies the parts into shared memory, one after another. It returns None if it cannot."""
     if not enabled or not _has_files_to_spare():
         return None
-    size = sum(map(len, parts))
-    size += -size % (1 << size.bit_length() - 4)  # Values of nearly one size can then use the same segment.
+    used = sum(map(len, parts))
+    size = used + -used % (1 << used.bit_length() - 4)  # Values of nearly one size can then use the same segment.
     try:
-        segment = _spare_segments.take(lambda spare: spare.size == size and spare.is_free()) or _Segment(size)
+        if not (segment := _spare_segments.take(lambda spare: spare.size == size and spare.is_free())):
+            if not room.fits(used):
+                return None
+            segment = _Segment(size)
         value = segment.write(parts)
     except OSError:  # The process may have a limit on its files' size, or the system no /proc.
         return None

@@ -14,6 +14,13 @@ _MAX_COUNT = 32
 _MAX_BYTES = 512 << 20
 _LIFETIME = 2  # Seconds. A spare goes after one to two times this.
 
+_all: list[Spares] = []
+
+
+def drop_all() -> None:
+    for spares in _all:
+        spares._drop_older_than(float("inf"))
+
 
 class Spares:
     """Holds objects that have a size, and that free their memory when they are dropped.
@@ -24,6 +31,7 @@ class Spares:
     def __init__(self) -> None:
         self._added: dict[Any, float] = {}  # When each spare was added, the oldest first.
         self._sweeping = _thread.allocate_lock()  # It is held while the thread that drops old spares runs.
+        _all.append(self)
         os.register_at_fork(after_in_child=self._forget)
 
     def add(self, spare: Any) -> None:

@@ -10,10 +10,10 @@ import weakref
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Optional, Protocol
 
-from .._core import payloads
+from .._core import payloads, room
 from .._core.callback_thread import CallbackThread
 from .._core.request import CLOSED, Body, Link, Request
-from .._errors import Error, Invalid, NotFound, TooLarge
+from .._errors import Error, Invalid, NotFound
 from .._worker import calls
 from .backlog import Backlog
 from .timers import Timers
@@ -88,11 +88,7 @@ class Session:
         return self._backlogs.get(function) or self._backlogs.setdefault(function, Backlog(self.link, self.timers))
 
     def check_size(self, what: str, values: list[Value]) -> list[Value]:
-        if (size := payloads.size(values)) > self.link.max_payload:
-            raise TooLarge(
-                f"{what} is {size:,} bytes, over the limit of {self.link.max_payload:,}; "
-                "send less, or raise --max-payload"
-            )
+        room.require_within(self.link.max_payload, what, payloads.size(values))
         return values
 
     def ask(self, body: Body, values: Optional[list[Value]] = None, missing: type[NotFound] = NotFound) -> Request:

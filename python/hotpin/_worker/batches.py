@@ -56,7 +56,7 @@ def group(calls: list[Call], values: list[list[Value] | None]) -> tuple[list[Bat
             if not its_values:
                 raise replies.Unreadable("it has a batch_size, so each call needs an argument")
             args, kwargs = replies.arguments(its_values)
-        except (Interrupted, replies.Unreadable) as error:
+        except (Interrupted, replies.Unreadable, replies.Oversize) as error:
             refusals += replies.raised(call, error)
             continue
         shape = len(args), frozenset(kwargs)

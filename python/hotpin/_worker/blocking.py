@@ -10,8 +10,8 @@ import threading
 import time
 from queue import SimpleQueue
 
-from .._core.payloads import BYTES
-from . import batches, calls, kinds, mainloop, replies, wire
+from .._core.payloads import BYTES, LARGE
+from . import batches, calls, generators, kinds, mainloop, replies, wire
 from .calls import Call, Interrupted, exit_on_error
 from .replica import HEALTH_INTERVAL, Replica, report_health
 from .wire import CALLS, MAX_PACKET, PING, NO_WAKEUP, RESULT
@@ -92,7 +92,8 @@ def _serve_serially(function: Callable[..., Any], result_slots: mmap.mmap) -> No
                 result = function(argument)
             finally:
                 call.interrupt = None
-            values = [(BYTES, result)] if type(result) is bytes else _encode(call, result, interrupt)
+            is_small = type(result) is bytes and len(result) < LARGE
+            values = [(BYTES, result)] if is_small else _encode(call, result, interrupt)
         except BaseException as error:  # Even sys.exit ends only the call.
             wire.send(replies.raised(call, error))
             result = None  # It may be an iterator over a generator, which closes only when it is dropped.
@@ -171,7 +172,10 @@ def _encode(call: Call, result: Any, interrupt: Callable[[], None] | None) -> li
         if call.flags & wire.STREAM:
             _stream(call, result, interrupt)
             return []
-        return replies.encode(call, replies.gathered(call, list(_items(call, result, interrupt))))
+        gatherer = generators.Gatherer(call)
+        for item in _items(call, result, interrupt):
+            gatherer.add(item)
+        return gatherer.encode()
     finally:
         if close := getattr(result, "close", None):
             close()
@@ -209,12 +213,11 @@ def _fetch(call: Call) -> list[Value] | None:
 
 
 def _stream(call: Call, generator: Iterator[Any], interrupt: Callable[[], None] | None) -> None:
-    credits = _inbox(call)
-    for _ in range(wire.STREAM_WINDOW - 1):
-        credits.put([])
+    credits, window = _inbox(call), generators.Window(call)
     for item in _items(call, generator, interrupt):
-        wire.send(wire.frame(wire.CHUNK, call.id, replies.encode(call, item)))
-        credits.get()
+        window.send(item)
+        while window.is_full():
+            window.record_credit(credits.get())
 
 
 def _resolve(outcome: object) -> Any:

@@ -8,7 +8,7 @@ import socket
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, AsyncIterator, Awaitable, Callable, Iterator, Optional
 
-from . import batches, calls, kinds, replies, wire
+from . import batches, calls, generators, kinds, replies, wire
 from .calls import Call, Interrupted, exit_on_error
 from .replica import HEALTH_INTERVAL, Replica, report_health
 
@@ -137,7 +137,10 @@ async def _encode(call: Call, outcome: object) -> list[Value]:
         if call.flags & wire.STREAM:
             await _stream(call, result)
             return []
-        return replies.encode(call, replies.gathered(call, [item async for item in result]))
+        gatherer = generators.Gatherer(call)
+        async for item in result:
+            gatherer.add(item)
+        return gatherer.encode()
     finally:
         if close := getattr(result, "aclose", None):
             await close()
@@ -172,10 +175,8 @@ async def _fetch(call: Call) -> Optional[list[Value]]:
 
 
 async def _stream(call: Call, items: AsyncIterator[Any]) -> None:
-    credits = _inbox(call)
-    for _ in range(wire.STREAM_WINDOW - 1):
-        credits.put_nowait([])
+    credits, window = _inbox(call), generators.Window(call)
     async for item in items:
-        wire.send(wire.frame(wire.CHUNK, call.id, replies.encode(call, item)))
-        if await credits.get() is None:
-            raise Interrupted
+        window.send(item)
+        while window.is_full():
+            window.record_credit(await credits.get())

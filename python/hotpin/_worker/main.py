@@ -8,7 +8,7 @@ import mmap
 import os
 import threading
 
-from .._core import payloads, shared
+from .._core import payloads, room, shared
 from . import blocking, calls, child_tracking, kinds, wire
 from .load import load
 from .replica import report_load_failure
@@ -28,6 +28,7 @@ def main() -> None:
         return
     settings = calls.settings = payloads.decode(frame[2])
     shared.enabled &= not settings["memory"]
+    room.memory_limit = settings["memory"]
     calls.one_at_a_time = settings["concurrency"] == 1
     if not calls.one_at_a_time:
         child_tracking.watch_thread_pools()

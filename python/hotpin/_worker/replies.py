@@ -7,7 +7,7 @@ import os
 import pickle
 from time import perf_counter_ns
 
-from .._core import payloads
+from .._core import payloads, room, shared
 from . import calls, project, wire
 from .calls import Call, running
 
@@ -26,11 +26,16 @@ class Unreadable(Exception):
     """A call's arguments cannot be used, so the function did not run."""
 
 
+class Oversize(Exception):
+    """A call's arguments or its result are over a limit, or have no room."""
+
+
 class UnsendableResult(TypeError):
     """A function returned something that its caller cannot be given."""
 
 
 UnsendableResult.__module__ = "builtins"  # It is then reported by its bare name, and cannot be pickled.
+_REFUSALS: dict[type, int] = {Unreadable: wire.INVALID, Oversize: wire.OVERSIZE}
 
 
 def arguments(values: list[Value]) -> tuple[list[Any], dict[str, Any]]:
@@ -47,17 +52,32 @@ def argument(codec: int, data: bytes) -> Any:
         raise _unreadable(error) from None
 
 
-def _unreadable(error: Exception) -> Unreadable:
+def _is_too_large(error: Exception) -> bool:
+    from .._errors import TooLarge
+
+    return isinstance(error, TooLarge)
+
+
+def _unreadable(error: Exception) -> Exception:
+    if _is_too_large(error):
+        return Oversize(f"the arguments have no room, so the function did not run: {error}")
     if isinstance(error, json.JSONDecodeError):
         return Unreadable(f"one is marked as JSON but is not ({error})")
     return Unreadable(f"{type(error).__name__}: {error}")
 
 
 def encode(call: Call, result: object, borrow: bool = False) -> list[Value]:
-    accept = call.flags & wire.ACCEPT
+    accept, limit = call.flags & wire.ACCEPT, calls.settings["max_payload"]
     try:
-        return payloads.encode(result, accept, borrow, contended=not calls.one_at_a_time)
+        values = payloads.encode(result, accept, borrow, contended=not calls.one_at_a_time, limit=limit)
+        if (size := payloads.size(values)) >= shared.MIN_SIZE:  # The executor is as quick to refuse a smaller one.
+            room.require_within(limit, "a value", size)
+            if shared.enabled:  # What is not yet in shared memory is about to be copied there.
+                room.require(sum(len(data) for _, data in values if not isinstance(data, shared.Shared)))
+        return values
     except Exception as error:
+        if _is_too_large(error):
+            raise Oversize(f"the result cannot be sent: {error}") from None
         raise UnsendableResult(f"the function returned a {type(result).__name__} that " + (
             f"is not JSON ({error}); return bytes, arrays, or None, booleans, finite numbers, strings, lists and dicts"
             if accept == payloads.AS_JSON else f"cannot be pickled ({error}); return its data instead"
@@ -68,22 +88,15 @@ def prefers_json(call: Call) -> bool:
     return call.flags & wire.ACCEPT in (payloads.AS_JSON, payloads.AS_JSON_IF_POSSIBLE)
 
 
-def gathered(call: Call, items: list[object]) -> object:
-    """Returns a generator's items as the one result of a call that does not stream."""
-    if prefers_json(call) and items and all(isinstance(item, bytes) for item in items):
-        return b"".join(items)  # type: ignore[arg-type]
-    return items
-
-
 def returned(call: Call, result: object) -> list[Data]:
     try:
         return ended(call, wire.RESULT, encode(call, result))
-    except UnsendableResult as error:
+    except (UnsendableResult, Oversize) as error:
         return raised(call, error)
 
 
 def raised(call: Call, error: BaseException) -> list[Data]:
-    kind = wire.INVALID if isinstance(error, Unreadable) else wire.RAISED
+    kind = _REFUSALS.get(type(error), wire.RAISED)
     return ended(call, kind, describe(error, pickled=call.flags & wire.ACCEPT != payloads.AS_JSON))
 
 

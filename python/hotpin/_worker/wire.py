@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 CALLS, REPLIES, CONTROL, RESULT_SLOTS, DESCRIPTORS = range(3, 8)  # File descriptors.
 
 CALL, PING = range(1, 3)
-READY, RESULT, RAISED, INVALID, CHUNK, FETCH, REQUEST, HEALTH = range(16, 24)
+READY, RESULT, RAISED, INVALID, CHUNK, FETCH, REQUEST, HEALTH, OVERSIZE = range(16, 25)
 LOAD, ARGUMENTS, CANCEL, MORE, ANSWER = range(32, 37)
 
 ACCEPT, STREAM, NO_WAKEUP, WITHHELD, BATCH_CONTINUES = 3, 4, 8, 16, 32  # A call's flags.
@@ -35,7 +35,6 @@ LONG = 0xFFFFFFFF  # In place of a size, it says that a 64-bit size follows.
 IN_FILE = 128  # In a codec, it says that the data is in a file, whose descriptor is sent on DESCRIPTORS.
 MAX_PACKET = HEADER.size + 16 * 1024
 SLOT_SIZE = 512
-STREAM_WINDOW = 16
 
 sending = threading.Lock()  # It keeps the frames of different threads from mixing.
 descriptor_socket: _socket.socket  # It is set as the worker starts.
