@@ -4,7 +4,7 @@ TAGS := -tags grpcnotrace
 # The tests start hundreds of Python processes, which would each compile their imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-cpython test-install chaos soak fuzz bench bench-serving bench-jobs bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate clean
+.PHONY: build help dist demo test test-race bin/race/hotpin test-go test-python test-cpython test-install chaos soak fuzz bench bench-serving bench-jobs bench-recovery bench-scaling bench-cores bench-nodes bench-calls bench-peers bench-large bench-ratios bench-scale bench-growth test-vm check-gpu image compose-up compose-down test-compose lint generate clean
 
 build: ## Leave bin/hotpin.
 	@scripts/install-packages build
@@ -74,7 +74,7 @@ check-gpu: build ## Check discovery, sharing, reuse and recovery on this machine
 	scripts/check_gpu.py bin/hotpin
 
 bench: ## Measure calls beside peers, a bare socket and other baselines, and fail on a missed target.
-	$(MAKE) --keep-going bench-peers bench-calls bench-ratios
+	$(MAKE) --keep-going bench-peers bench-calls bench-ratios bench-large
 
 bench-calls: build ## Time the Go client beside a bare ZeroMQ echo, and fail on a missed target.
 	bin/hotpin bench --json | python3 bench/targets.py
@@ -87,6 +87,19 @@ bench-peers: build ## Compare with Dask, Celery and others, rewrite the docs' ta
 	@scripts/install-packages bench
 	HOTPIN_BINARY=bin/hotpin PYTHONPATH=python:bench:examples/digits OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 		/usr/bin/python3 -m peers.compare $(PEERS)
+
+# ROWS chooses some, as in ROWS='sum network'. Only the row echo-1 needs the release.
+bench-large: build $(if $(filter echo-1,$(or $(ROWS),echo-1)),bin/release/hotpin) ## Measure large arrays and weights beside their baselines, and fail on a missed target.
+	@scripts/install-packages bench
+	HOTPIN_BINARY=bin/hotpin HOTPIN_RELEASE=bin/release PYTHONPATH=python:bench OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
+		/usr/bin/python3 -m large $(ROWS)
+
+# The release that large values are measured against, with its Python package.
+bin/release/hotpin:
+	rm -rf $(@D) && mkdir -p $(@D)/source
+	git archive 9ae048d | tar -xC $(@D)/source
+	go build -C $(@D)/source -buildvcs=false $(TAGS) -o ../hotpin ./cmd/hotpin
+	mkdir $(@D)/python && mv $(@D)/source/python/hotpin $(@D)/python && rm -rf $(@D)/source
 
 bench-jobs: ## Run jobs beside poison inputs and plain calls, time requests with a million stored, and fail on a missed target.
 	@scripts/install-packages test

@@ -10,7 +10,8 @@ import matplotlib
 import matplotlib.figure
 import matplotlib.ticker
 
-from .figures import Figure, Figures, rounded
+from .figures import Figure, Figures
+from .verdict import rounded
 from .workloads import Workload
 
 # The background is the page's own, so both colours are mid-tones that stand out from white and from black.

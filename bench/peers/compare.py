@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from . import chart, page
-from .figures import Figure, Figures, rounded, summarize
+from .figures import Figure, Figures, summarize
 from .systems import System
 from .systems.celery import Celery
 from .systems.dask import Dask
 from .systems.hotpin import Hotpin
 from .systems.pool import Pool
 from .systems.zeromq import ZeroMQ
-from .verdict import report
+from .verdict import report, rounded
 from .workloads import MAP, NO_OP, SMALL_ARRAY, WORKLOADS, Workload, WrongResult
 
 #: hotpin's median over the peer's: the most for a time, and the least for a rate.

@@ -21,9 +21,3 @@ Figures = dict[Workload, dict[str, Figure]]
 
 def summarize(samples: Sequence[float]) -> Figure:
     return Figure(statistics.median(samples), sorted(samples)[math.ceil(len(samples) * 99 / 100) - 1])
-
-
-def rounded(value: float) -> str:
-    """Three significant digits, with no exponent."""
-    value = float(f"{value:.3g}")
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}"

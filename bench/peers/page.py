@@ -8,8 +8,9 @@ import textwrap
 from pathlib import Path
 from typing import Iterable, Sequence
 
-from .figures import Figures, rounded
+from .figures import Figures
 from .systems import WORKERS, System
+from .verdict import rounded
 from .workloads import ARRIVALS_A_SECOND, LONG_SECONDS, LONG_SHARE
 
 _OPEN, _CLOSE = "<!-- peers -->", "<!-- /peers -->"

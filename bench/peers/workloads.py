@@ -74,7 +74,12 @@ def _fan_out(system: System, seconds: float) -> list[float]:
 
 def _array(mebibytes: int, system: System, seconds: float) -> list[float]:
     array = numpy.random.default_rng(0).random((mebibytes << 20) // 8)  # Random, so that compression gains nothing.
-    return _repeat(seconds, lambda _: system.call(echo, array), lambda _, result: numpy.array_equal(result, array))
+
+    def echo_and_read(_: int) -> Any:
+        (result := system.call(echo, array)).sum()  # A result that is only mapped has yet to pay for its pages.
+        return result
+
+    return _repeat(seconds, echo_and_read, lambda _, result: numpy.array_equal(result, array))
 
 
 def _rate(system: System, seconds: float, task: Task, arguments: Sequence[Any], results: Sequence[Any]) -> list[float]:

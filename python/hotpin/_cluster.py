@@ -118,7 +118,8 @@ class Cluster:
             delay=duration("delay", delay), result_ttl=duration("result_ttl", result_ttl),
             key=key or os.urandom(16).hex(),  # With a key, resending the request makes no second job.
         )
-        values = self._session.check_size("the job", encode_job(function, args, keywords, self._session.link.max_payload))
+        values = encode_job(function, args, keywords, self._session.link.max_payload)
+        self._session.check_size("the job", values)
         job = self._session.ask_for("durable_call", body, values, FunctionNotFound)
         if job.get("cancelled"):  # The message has no job id, so that Python shows it only once in a loop.
             warnings.warn(

@@ -6,7 +6,7 @@ import contextlib
 import sys
 import tempfile
 import time
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import distributed
 
@@ -54,6 +54,13 @@ class Dask(System):
 
     def map(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
         return list(self._client.gather(self._client.map(task, arguments, pure=False)))
+
+    def store(self, values: list[Any]) -> list[Any]:
+        """Gives every worker a copy of each value."""
+        return list(self._client.scatter(values, broadcast=True, direct=True, hash=False))
+
+    def call_on_stored(self, task: Callable[..., Any], stored: list[Any]) -> Any:
+        return self._client.gather(self._client.submit(task, *stored, pure=False))
 
     def chain(self, number: int) -> Any:
         for _ in range(3):

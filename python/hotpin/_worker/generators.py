@@ -100,7 +100,7 @@ class _Scale:
         self._written = _Counter()
         self._visited: list[object] = []
         self._pickler = _CodelessPickler(self._written, 5)
-        self._pickler.persistent_id = self._visited.append  # type: ignore[method-assign, assignment]
+        self._pickler.persistent_id = self._visited.append  # type: ignore[assignment]
 
     def weigh(self, item: object) -> int:
         self._written.size = 0
