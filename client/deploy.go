@@ -9,7 +9,9 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/code/project"
+	"github.com/hotpin/hotpin/internal/code/upload"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -36,7 +38,8 @@ type Deployment struct {
 }
 
 // Deploy makes a new version of each function and DAG, or of none, and returns
-// once all are ready and on disk. If it fails, earlier versions go on serving.
+// once all are ready and on disk. If it fails, earlier versions go on serving. Only the
+// files that the cluster lacks are sent, and their hashes are remembered in $HOTPIN_HOME/hashes.
 func (c *Client) Deploy(ctx context.Context, deployments ...Deployment) (*pb.Deployed, error) {
 	var reader project.Reader
 	var functions []*project.Function
@@ -54,8 +57,10 @@ func (c *Client) Deploy(ctx context.Context, deployments ...Deployment) (*pb.Dep
 	if err != nil {
 		return nil, err
 	}
-	bundles, err := plan.Pack(c.MaxPayload())
-	if err != nil {
+	if err := plan.List(); err != nil {
+		return nil, err
+	}
+	if err := plan.Upload(ctx, &upload.Uploader{Store: c, CacheDir: home.Hashes()}); err != nil {
 		return nil, err
 	}
 	for name, output := range outputs {
@@ -63,7 +68,7 @@ func (c *Client) Deploy(ctx context.Context, deployments ...Deployment) (*pb.Dep
 			defer c.FollowNextVersion(ctx, name, output)()
 		}
 	}
-	return c.DeployBundles(ctx, plan.Deploy, bundles)
+	return c.DeployBundles(ctx, plan.Deploy, nil)
 }
 
 // read returns the deployment's function. If that is a DAG in a file, its steps come before it.
@@ -95,18 +100,19 @@ func (d Deployment) read(ctx context.Context, reader *project.Reader) ([]*projec
 	return all, nil
 }
 
-// DeployBundles is like [Client.Deploy], for functions whose bundles are made already. Each
-// bundle is a ZIP archive of at most [Client.MaxPayload] bytes, which functions name by its SHA-256.
-func (c *Client) DeployBundles(ctx context.Context, deploy *pb.Deploy, bundles [][]byte) (*pb.Deployed, error) {
+// DeployBundles is like [Client.Deploy], for functions whose bundles are made already. A function names
+// its bundle by a SHA-256: that of one of the ZIP archives, which may have [Client.MaxPayload] bytes in all,
+// or that of a [pb.Manifest] which has been stored, with its files, by [Client.PutBlobs].
+func (c *Client) DeployBundles(ctx context.Context, deploy *pb.Deploy, archives [][]byte) (*pb.Deployed, error) {
 	request := &pb.Message{Body: &pb.Message_Deploy{Deploy: deploy}}
-	for _, archive := range bundles {
+	for _, archive := range archives {
 		request.Values = append(request.Values, &pb.Value{Codec: pb.Bytes, Data: archive})
 	}
 	response, err := c.request(ctx, request)
 	return response.GetDeployed(), err
 }
 
-// MaxPayload is the most bytes that the cluster takes in a call or a bundle.
+// MaxPayload is the most bytes that the cluster takes in a call, or in the ZIP archives of a deploy.
 func (c *Client) MaxPayload() int { return int(c.maxPayload.Load()) }
 
 // Rollback deploys the version that a function's present one replaced, under a new number.

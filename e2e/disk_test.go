@@ -26,15 +26,15 @@ func TestAClusterOutlivesAFullDiskAndADamagedBundle(t *testing.T) {
 		assert.Equal(t, "1\n", c.hotpin("result", id))
 
 		free := disk.Fill()
-		large := c.source("def g():\n    return 2  # %s\n", strings.Repeat("x", 1<<20))
+		large := c.source("def g():\n    return 2  # %s\n", strings.Repeat("x", 2560<<10))
 		assert.Contains(t, c.refused("deploy", large+":g"), "free some space")
 		assert.Equal(t, 3, call[int](c, "f", 3))
 		assert.Equal(t, "1\n", c.hotpin("result", id))
 		free()
 
-		// With room in the store for its bundle, and for the reserve that grows with it, it is the executor that has none.
+		// With room in the blob store for its file, and for the margin that the store leaves, it is the executor that has none.
 		spare := filepath.Join(disk.Dir, "spare")
-		require.NoError(t, os.WriteFile(spare, make([]byte, 3500<<10), 0o600))
+		require.NoError(t, os.WriteFile(spare, make([]byte, 4800<<10), 0o600))
 		free = disk.Fill()
 		require.NoError(t, os.Remove(spare))
 		assert.Contains(t, c.refused("deploy", large+":g"), "the executor has no room")

@@ -74,7 +74,7 @@ type Message struct {
 	// The sender of a request chooses a non-zero id, and the response repeats it.
 	// A notice has none and is not answered.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The payload: a call's arguments, its result, or a bundle.
+	// The payload: a call's arguments, its result, or some files.
 	Values []*Value `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
 	// The leader's epoch, set on every message that the leader originates. A member refuses
 	// a message whose epoch is older than the highest that it has seen.
@@ -1379,6 +1379,7 @@ type GenericResponse struct {
 	//	*GenericResponse_JobsChanged
 	//	*GenericResponse_StoreChecked
 	//	*GenericResponse_MissingBlobs
+	//	*GenericResponse_StoredBundle
 	Detail        isGenericResponse_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1667,6 +1668,15 @@ func (x *GenericResponse) GetMissingBlobs() *MissingBlobs {
 	return nil
 }
 
+func (x *GenericResponse) GetStoredBundle() *StoredBundle {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_StoredBundle); ok {
+			return x.StoredBundle
+		}
+	}
+	return nil
+}
+
 type isGenericResponse_Detail interface {
 	isGenericResponse_Detail()
 }
@@ -1771,6 +1781,10 @@ type GenericResponse_MissingBlobs struct {
 	MissingBlobs *MissingBlobs `protobuf:"bytes,28,opt,name=missing_blobs,json=missingBlobs,proto3,oneof"`
 }
 
+type GenericResponse_StoredBundle struct {
+	StoredBundle *StoredBundle `protobuf:"bytes,29,opt,name=stored_bundle,json=storedBundle,proto3,oneof"`
+}
+
 func (*GenericResponse_Welcome) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Function) isGenericResponse_Detail() {}
@@ -1820,6 +1834,8 @@ func (*GenericResponse_JobsChanged) isGenericResponse_Detail() {}
 func (*GenericResponse_StoreChecked) isGenericResponse_Detail() {}
 
 func (*GenericResponse_MissingBlobs) isGenericResponse_Detail() {}
+
+func (*GenericResponse_StoredBundle) isGenericResponse_Detail() {}
 
 // Hello asks a member whether it is ready for work. A scheduler answers with a Welcome.
 // A client may skip it.
@@ -2072,8 +2088,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x04body\";\n" +
 	"\aSending\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
-	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xf5\n" +
-	"\n" +
+	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xb5\v\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1d\n" +
@@ -2107,7 +2122,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"job_counts\x18\x19 \x01(\v2\x14.hotpin.v1.JobCountsH\x00R\tjobCounts\x12;\n" +
 	"\fjobs_changed\x18\x1a \x01(\v2\x16.hotpin.v1.JobsChangedH\x00R\vjobsChanged\x12>\n" +
 	"\rstore_checked\x18\x1b \x01(\v2\x17.hotpin.v1.StoreCheckedH\x00R\fstoreChecked\x12>\n" +
-	"\rmissing_blobs\x18\x1c \x01(\v2\x17.hotpin.v1.MissingBlobsH\x00R\fmissingBlobsB\b\n" +
+	"\rmissing_blobs\x18\x1c \x01(\v2\x17.hotpin.v1.MissingBlobsH\x00R\fmissingBlobs\x12>\n" +
+	"\rstored_bundle\x18\x1d \x01(\v2\x17.hotpin.v1.StoredBundleH\x00R\fstoredBundleB\b\n" +
 	"\x06detail\"(\n" +
 	"\x05Hello\x12\x1f\n" +
 	"\vlast_resort\x18\x01 \x01(\bR\n" +
@@ -2232,112 +2248,114 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*JobsChanged)(nil),       // 96: hotpin.v1.JobsChanged
 	(*StoreChecked)(nil),      // 97: hotpin.v1.StoreChecked
 	(*MissingBlobs)(nil),      // 98: hotpin.v1.MissingBlobs
+	(*StoredBundle)(nil),      // 99: hotpin.v1.StoredBundle
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
-	1,  // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
-	7,  // 1: hotpin.v1.Message.values:type_name -> hotpin.v1.Value
-	2,  // 2: hotpin.v1.Message.sending:type_name -> hotpin.v1.Sending
-	3,  // 3: hotpin.v1.Message.response:type_name -> hotpin.v1.GenericResponse
-	8,  // 4: hotpin.v1.Message.call:type_name -> hotpin.v1.Call
-	9,  // 5: hotpin.v1.Message.cancel:type_name -> hotpin.v1.Cancel
-	10, // 6: hotpin.v1.Message.credit_request:type_name -> hotpin.v1.CreditRequest
-	11, // 7: hotpin.v1.Message.credit:type_name -> hotpin.v1.Credit
-	12, // 8: hotpin.v1.Message.chunk:type_name -> hotpin.v1.Chunk
-	13, // 9: hotpin.v1.Message.more:type_name -> hotpin.v1.More
-	14, // 10: hotpin.v1.Message.accept_handles:type_name -> hotpin.v1.AcceptHandles
-	15, // 11: hotpin.v1.Message.read_part:type_name -> hotpin.v1.ReadPart
-	16, // 12: hotpin.v1.Message.part:type_name -> hotpin.v1.Part
-	17, // 13: hotpin.v1.Message.release_handle:type_name -> hotpin.v1.ReleaseHandle
-	4,  // 14: hotpin.v1.Message.hello:type_name -> hotpin.v1.Hello
-	18, // 15: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
-	19, // 16: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
-	20, // 17: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
-	21, // 18: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
-	22, // 19: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
-	23, // 20: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
-	24, // 21: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
-	25, // 22: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
-	26, // 23: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
-	27, // 24: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
-	28, // 25: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
-	29, // 26: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
-	30, // 27: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
-	31, // 28: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
-	32, // 29: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
-	33, // 30: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
-	34, // 31: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
-	5,  // 32: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
-	35, // 33: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	36, // 34: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	37, // 35: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	38, // 36: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	39, // 37: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	40, // 38: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	41, // 39: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	42, // 40: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	43, // 41: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	44, // 42: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
-	45, // 43: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
-	46, // 44: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
-	47, // 45: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
-	48, // 46: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
-	49, // 47: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
-	50, // 48: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
-	51, // 49: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
-	52, // 50: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
-	53, // 51: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	54, // 52: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	55, // 53: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	56, // 54: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	57, // 55: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	58, // 56: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	59, // 57: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	60, // 58: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	61, // 59: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	62, // 60: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	63, // 61: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	64, // 62: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	65, // 63: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	66, // 64: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	67, // 65: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	68, // 66: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	69, // 67: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
-	70, // 68: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
-	71, // 69: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	72, // 70: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	73, // 71: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
-	74, // 72: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
-	75, // 73: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	6,  // 74: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	76, // 75: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	77, // 76: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	78, // 77: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	79, // 78: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	80, // 79: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	81, // 80: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	82, // 81: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	83, // 82: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	84, // 83: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
-	85, // 84: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	86, // 85: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	87, // 86: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	88, // 87: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	89, // 88: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	90, // 89: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	91, // 90: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	72, // 91: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	92, // 92: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	93, // 93: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	94, // 94: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	95, // 95: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	96, // 96: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	97, // 97: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	98, // 98: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
-	99, // [99:99] is the sub-list for method output_type
-	99, // [99:99] is the sub-list for method input_type
-	99, // [99:99] is the sub-list for extension type_name
-	99, // [99:99] is the sub-list for extension extendee
-	0,  // [0:99] is the sub-list for field type_name
+	1,   // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
+	7,   // 1: hotpin.v1.Message.values:type_name -> hotpin.v1.Value
+	2,   // 2: hotpin.v1.Message.sending:type_name -> hotpin.v1.Sending
+	3,   // 3: hotpin.v1.Message.response:type_name -> hotpin.v1.GenericResponse
+	8,   // 4: hotpin.v1.Message.call:type_name -> hotpin.v1.Call
+	9,   // 5: hotpin.v1.Message.cancel:type_name -> hotpin.v1.Cancel
+	10,  // 6: hotpin.v1.Message.credit_request:type_name -> hotpin.v1.CreditRequest
+	11,  // 7: hotpin.v1.Message.credit:type_name -> hotpin.v1.Credit
+	12,  // 8: hotpin.v1.Message.chunk:type_name -> hotpin.v1.Chunk
+	13,  // 9: hotpin.v1.Message.more:type_name -> hotpin.v1.More
+	14,  // 10: hotpin.v1.Message.accept_handles:type_name -> hotpin.v1.AcceptHandles
+	15,  // 11: hotpin.v1.Message.read_part:type_name -> hotpin.v1.ReadPart
+	16,  // 12: hotpin.v1.Message.part:type_name -> hotpin.v1.Part
+	17,  // 13: hotpin.v1.Message.release_handle:type_name -> hotpin.v1.ReleaseHandle
+	4,   // 14: hotpin.v1.Message.hello:type_name -> hotpin.v1.Hello
+	18,  // 15: hotpin.v1.Message.deploy:type_name -> hotpin.v1.Deploy
+	19,  // 16: hotpin.v1.Message.delete_function:type_name -> hotpin.v1.DeleteFunction
+	20,  // 17: hotpin.v1.Message.get_status:type_name -> hotpin.v1.GetStatus
+	21,  // 18: hotpin.v1.Message.get_events:type_name -> hotpin.v1.GetEvents
+	22,  // 19: hotpin.v1.Message.get_logs:type_name -> hotpin.v1.GetLogs
+	23,  // 20: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
+	24,  // 21: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
+	25,  // 22: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
+	26,  // 23: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
+	27,  // 24: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
+	28,  // 25: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
+	29,  // 26: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
+	30,  // 27: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
+	31,  // 28: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
+	32,  // 29: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
+	33,  // 30: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
+	34,  // 31: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
+	5,   // 32: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
+	35,  // 33: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	36,  // 34: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	37,  // 35: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	38,  // 36: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	39,  // 37: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	40,  // 38: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	41,  // 39: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	42,  // 40: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	43,  // 41: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	44,  // 42: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
+	45,  // 43: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
+	46,  // 44: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
+	47,  // 45: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
+	48,  // 46: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
+	49,  // 47: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
+	50,  // 48: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
+	51,  // 49: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
+	52,  // 50: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
+	53,  // 51: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	54,  // 52: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	55,  // 53: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	56,  // 54: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	57,  // 55: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	58,  // 56: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	59,  // 57: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	60,  // 58: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	61,  // 59: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	62,  // 60: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	63,  // 61: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	64,  // 62: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	65,  // 63: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	66,  // 64: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	67,  // 65: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	68,  // 66: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	69,  // 67: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
+	70,  // 68: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
+	71,  // 69: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	72,  // 70: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	73,  // 71: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
+	74,  // 72: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
+	75,  // 73: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,   // 74: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	76,  // 75: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	77,  // 76: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	78,  // 77: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	79,  // 78: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	80,  // 79: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	81,  // 80: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	82,  // 81: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	83,  // 82: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	84,  // 83: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
+	85,  // 84: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	86,  // 85: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	87,  // 86: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	88,  // 87: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	89,  // 88: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	90,  // 89: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	91,  // 90: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	72,  // 91: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	92,  // 92: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	93,  // 93: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	94,  // 94: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	95,  // 95: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	96,  // 96: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	97,  // 97: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	98,  // 98: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
+	99,  // 99: hotpin.v1.GenericResponse.stored_bundle:type_name -> hotpin.v1.StoredBundle
+	100, // [100:100] is the sub-list for method output_type
+	100, // [100:100] is the sub-list for method input_type
+	100, // [100:100] is the sub-list for extension type_name
+	100, // [100:100] is the sub-list for extension extendee
+	0,   // [0:100] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2458,6 +2476,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_JobsChanged)(nil),
 		(*GenericResponse_StoreChecked)(nil),
 		(*GenericResponse_MissingBlobs)(nil),
+		(*GenericResponse_StoredBundle)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -32,7 +32,8 @@ type Function struct {
 	// Distinguishes this deploy from every other, even after a delete has reset the
 	// version. The monitor sets it.
 	DeployId uint64 `protobuf:"fixed64,3,opt,name=deploy_id,json=deployId,proto3" json:"deploy_id,omitempty"`
-	// The bundle's SHA-256, in hexadecimal. A Deploy with one bundle may leave it out.
+	// The SHA-256 of the bundle's Manifest, in hexadecimal. In a Deploy that has ZIP archives,
+	// it is the SHA-256 of one of those instead, and may be left out if there is only one.
 	Bundle string `protobuf:"bytes,4,opt,name=bundle,proto3" json:"bundle,omitempty"`
 	// The Python file or the program, relative to the bundle's root.
 	File string `protobuf:"bytes,5,opt,name=file,proto3" json:"file,omitempty"`
@@ -719,9 +720,9 @@ func (x *FunctionList) GetProfiles() map[string]*LearnedProfile {
 	return nil
 }
 
-// Deploy makes a new version of each function and DAG, or of none. The message's
-// values are the bundles, ZIP archives. The response holds Deployed, and comes
-// once each has loaded in a replica and all are on disk.
+// Deploy makes a new version of each function and DAG, or of none. The bundles are
+// either in the blob store already, or are the message's values, as ZIP archives. The
+// response holds Deployed, and comes once each has loaded in a replica and all are on disk.
 type Deploy struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Functions     []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`

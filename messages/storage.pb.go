@@ -22,9 +22,12 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// PutBundle stores the message's one value under its SHA-256.
+// PutBundle makes a bundle that functions may name, and that holds its blobs until it is pruned. It
+// has either a digest, or a ZIP archive as the message's one value. It is answered with StoredBundle.
 type PutBundle struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The SHA-256 of a Manifest that is in the blob store, with all its files.
+	Digest        string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -59,7 +62,69 @@ func (*PutBundle) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{0}
 }
 
-// GetBundle is answered with one value, the bundle.
+func (x *PutBundle) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+// StoredBundle answers PutBundle.
+type StoredBundle struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The SHA-256 of the bundle's Manifest.
+	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	// The SHA-256 of the ZIP archive, if there was one.
+	Archive       string `protobuf:"bytes,2,opt,name=archive,proto3" json:"archive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoredBundle) Reset() {
+	*x = StoredBundle{}
+	mi := &file_hotpin_v1_storage_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoredBundle) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoredBundle) ProtoMessage() {}
+
+func (x *StoredBundle) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_storage_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoredBundle.ProtoReflect.Descriptor instead.
+func (*StoredBundle) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *StoredBundle) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *StoredBundle) GetArchive() string {
+	if x != nil {
+		return x.Archive
+	}
+	return ""
+}
+
+// GetBundle is answered with one value, the bundle's encoded Manifest.
 type GetBundle struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Digest        string                 `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
@@ -69,7 +134,7 @@ type GetBundle struct {
 
 func (x *GetBundle) Reset() {
 	*x = GetBundle{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[1]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -81,7 +146,7 @@ func (x *GetBundle) String() string {
 func (*GetBundle) ProtoMessage() {}
 
 func (x *GetBundle) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[1]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -94,7 +159,7 @@ func (x *GetBundle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBundle.ProtoReflect.Descriptor instead.
 func (*GetBundle) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{1}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *GetBundle) GetDigest() string {
@@ -115,7 +180,7 @@ type PruneBundles struct {
 
 func (x *PruneBundles) Reset() {
 	*x = PruneBundles{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[2]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -127,7 +192,7 @@ func (x *PruneBundles) String() string {
 func (*PruneBundles) ProtoMessage() {}
 
 func (x *PruneBundles) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[2]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -140,7 +205,7 @@ func (x *PruneBundles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneBundles.ProtoReflect.Descriptor instead.
 func (*PruneBundles) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{2}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *PruneBundles) GetKeep() []string {
@@ -163,7 +228,7 @@ type PutFunctions struct {
 
 func (x *PutFunctions) Reset() {
 	*x = PutFunctions{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[3]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -175,7 +240,7 @@ func (x *PutFunctions) String() string {
 func (*PutFunctions) ProtoMessage() {}
 
 func (x *PutFunctions) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[3]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -188,7 +253,7 @@ func (x *PutFunctions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutFunctions.ProtoReflect.Descriptor instead.
 func (*PutFunctions) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{3}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *PutFunctions) GetFunctions() []*Function {
@@ -215,7 +280,7 @@ type ListFunctions struct {
 
 func (x *ListFunctions) Reset() {
 	*x = ListFunctions{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[4]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -227,7 +292,7 @@ func (x *ListFunctions) String() string {
 func (*ListFunctions) ProtoMessage() {}
 
 func (x *ListFunctions) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[4]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -240,7 +305,7 @@ func (x *ListFunctions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctions.ProtoReflect.Descriptor instead.
 func (*ListFunctions) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{4}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListFunctions) GetWithProfiles() bool {
@@ -266,7 +331,7 @@ type TakeLease struct {
 
 func (x *TakeLease) Reset() {
 	*x = TakeLease{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[5]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -278,7 +343,7 @@ func (x *TakeLease) String() string {
 func (*TakeLease) ProtoMessage() {}
 
 func (x *TakeLease) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[5]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -291,7 +356,7 @@ func (x *TakeLease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeLease.ProtoReflect.Descriptor instead.
 func (*TakeLease) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{5}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TakeLease) GetMonitor() *Member {
@@ -338,7 +403,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[6]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -350,7 +415,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[6]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -363,7 +428,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{6}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Lease) GetLeader() *Member {
@@ -406,7 +471,7 @@ type Export struct {
 
 func (x *Export) Reset() {
 	*x = Export{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[7]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +483,7 @@ func (x *Export) String() string {
 func (*Export) ProtoMessage() {}
 
 func (x *Export) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[7]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +496,7 @@ func (x *Export) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Export.ProtoReflect.Descriptor instead.
 func (*Export) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{7}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Export) GetCursor() string {
@@ -452,7 +517,7 @@ type Exported struct {
 
 func (x *Exported) Reset() {
 	*x = Exported{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[8]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -464,7 +529,7 @@ func (x *Exported) String() string {
 func (*Exported) ProtoMessage() {}
 
 func (x *Exported) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[8]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -477,7 +542,7 @@ func (x *Exported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exported.ProtoReflect.Descriptor instead.
 func (*Exported) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{8}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Exported) GetCursor() string {
@@ -499,7 +564,7 @@ type Import struct {
 
 func (x *Import) Reset() {
 	*x = Import{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[9]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +576,7 @@ func (x *Import) String() string {
 func (*Import) ProtoMessage() {}
 
 func (x *Import) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[9]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +589,7 @@ func (x *Import) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Import.ProtoReflect.Descriptor instead.
 func (*Import) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{9}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Import) GetDryRun() bool {
@@ -545,7 +610,7 @@ type CheckStore struct {
 
 func (x *CheckStore) Reset() {
 	*x = CheckStore{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +622,7 @@ func (x *CheckStore) String() string {
 func (*CheckStore) ProtoMessage() {}
 
 func (x *CheckStore) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[10]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +635,7 @@ func (x *CheckStore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStore.ProtoReflect.Descriptor instead.
 func (*CheckStore) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CheckStore) GetCursor() string {
@@ -595,7 +660,7 @@ type StoreChecked struct {
 
 func (x *StoreChecked) Reset() {
 	*x = StoreChecked{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -607,7 +672,7 @@ func (x *StoreChecked) String() string {
 func (*StoreChecked) ProtoMessage() {}
 
 func (x *StoreChecked) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[11]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -620,7 +685,7 @@ func (x *StoreChecked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreChecked.ProtoReflect.Descriptor instead.
 func (*StoreChecked) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{11}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StoreChecked) GetDamaged() []string {
@@ -663,7 +728,7 @@ type BackupPart struct {
 
 func (x *BackupPart) Reset() {
 	*x = BackupPart{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[12]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +740,7 @@ func (x *BackupPart) String() string {
 func (*BackupPart) ProtoMessage() {}
 
 func (x *BackupPart) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[12]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +753,7 @@ func (x *BackupPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupPart.ProtoReflect.Descriptor instead.
 func (*BackupPart) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{12}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BackupPart) GetFormat() uint32 {
@@ -738,7 +803,7 @@ type BlobPiece struct {
 
 func (x *BlobPiece) Reset() {
 	*x = BlobPiece{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +815,7 @@ func (x *BlobPiece) String() string {
 func (*BlobPiece) ProtoMessage() {}
 
 func (x *BlobPiece) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[13]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +828,7 @@ func (x *BlobPiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlobPiece.ProtoReflect.Descriptor instead.
 func (*BlobPiece) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{13}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BlobPiece) GetBlob() *Blob {
@@ -796,10 +861,10 @@ type BackupEntry struct {
 	//	*BackupEntry_Call
 	//	*BackupEntry_Entry
 	Kind isBackupEntry_Kind `protobuf_oneof:"kind"`
-	// A function's bundle, a job's arguments or an entry's value. In format 1, a
-	// job that has ended has its response here instead.
+	// A job's arguments or an entry's value. In format 1, a function has its bundle
+	// here, as a ZIP archive, and a job that has ended has its response.
 	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
-	// The bundle of a function's previous version.
+	// In format 1, the bundle of a function's previous version.
 	PreviousData []byte `protobuf:"bytes,5,opt,name=previous_data,json=previousData,proto3" json:"previous_data,omitempty"`
 	// The response of a job that has ended.
 	Response []byte `protobuf:"bytes,6,opt,name=response,proto3" json:"response,omitempty"`
@@ -811,7 +876,7 @@ type BackupEntry struct {
 
 func (x *BackupEntry) Reset() {
 	*x = BackupEntry{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +888,7 @@ func (x *BackupEntry) String() string {
 func (*BackupEntry) ProtoMessage() {}
 
 func (x *BackupEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[14]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +901,7 @@ func (x *BackupEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupEntry.ProtoReflect.Descriptor instead.
 func (*BackupEntry) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{14}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *BackupEntry) GetKind() isBackupEntry_Kind {
@@ -941,7 +1006,7 @@ type StoredBlob struct {
 
 func (x *StoredBlob) Reset() {
 	*x = StoredBlob{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1018,7 @@ func (x *StoredBlob) String() string {
 func (*StoredBlob) ProtoMessage() {}
 
 func (x *StoredBlob) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[15]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1031,7 @@ func (x *StoredBlob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredBlob.ProtoReflect.Descriptor instead.
 func (*StoredBlob) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{15}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StoredBlob) GetSize() uint64 {
@@ -1014,7 +1079,7 @@ type HeldBlobs struct {
 
 func (x *HeldBlobs) Reset() {
 	*x = HeldBlobs{}
-	mi := &file_hotpin_v1_storage_proto_msgTypes[16]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1091,7 @@ func (x *HeldBlobs) String() string {
 func (*HeldBlobs) ProtoMessage() {}
 
 func (x *HeldBlobs) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_storage_proto_msgTypes[16]
+	mi := &file_hotpin_v1_storage_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1104,7 @@ func (x *HeldBlobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldBlobs.ProtoReflect.Descriptor instead.
 func (*HeldBlobs) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{16}
+	return file_hotpin_v1_storage_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *HeldBlobs) GetSha256() []string {
@@ -1053,8 +1118,12 @@ var File_hotpin_v1_storage_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"\v\n" +
-	"\tPutBundle\"#\n" +
+	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"#\n" +
+	"\tPutBundle\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\tR\x06digest\"@\n" +
+	"\fStoredBundle\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x18\n" +
+	"\aarchive\x18\x02 \x01(\tR\aarchive\"#\n" +
 	"\tGetBundle\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\"\"\n" +
 	"\fPruneBundles\x12\x12\n" +
@@ -1133,46 +1202,47 @@ func file_hotpin_v1_storage_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_storage_proto_rawDescData
 }
 
-var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_hotpin_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*PutBundle)(nil),           // 0: hotpin.v1.PutBundle
-	(*GetBundle)(nil),           // 1: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),        // 2: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),        // 3: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),       // 4: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),           // 5: hotpin.v1.TakeLease
-	(*Lease)(nil),               // 6: hotpin.v1.Lease
-	(*Export)(nil),              // 7: hotpin.v1.Export
-	(*Exported)(nil),            // 8: hotpin.v1.Exported
-	(*Import)(nil),              // 9: hotpin.v1.Import
-	(*CheckStore)(nil),          // 10: hotpin.v1.CheckStore
-	(*StoreChecked)(nil),        // 11: hotpin.v1.StoreChecked
-	(*BackupPart)(nil),          // 12: hotpin.v1.BackupPart
-	(*BlobPiece)(nil),           // 13: hotpin.v1.BlobPiece
-	(*BackupEntry)(nil),         // 14: hotpin.v1.BackupEntry
-	(*StoredBlob)(nil),          // 15: hotpin.v1.StoredBlob
-	(*HeldBlobs)(nil),           // 16: hotpin.v1.HeldBlobs
-	nil,                         // 17: hotpin.v1.PutFunctions.ReplacesEntry
-	(*Function)(nil),            // 18: hotpin.v1.Function
-	(*Member)(nil),              // 19: hotpin.v1.Member
-	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
-	(*Blob)(nil),                // 21: hotpin.v1.Blob
-	(*DurableCall)(nil),         // 22: hotpin.v1.DurableCall
-	(*Entry)(nil),               // 23: hotpin.v1.Entry
+	(*StoredBundle)(nil),        // 1: hotpin.v1.StoredBundle
+	(*GetBundle)(nil),           // 2: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),        // 3: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),        // 4: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),       // 5: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),           // 6: hotpin.v1.TakeLease
+	(*Lease)(nil),               // 7: hotpin.v1.Lease
+	(*Export)(nil),              // 8: hotpin.v1.Export
+	(*Exported)(nil),            // 9: hotpin.v1.Exported
+	(*Import)(nil),              // 10: hotpin.v1.Import
+	(*CheckStore)(nil),          // 11: hotpin.v1.CheckStore
+	(*StoreChecked)(nil),        // 12: hotpin.v1.StoreChecked
+	(*BackupPart)(nil),          // 13: hotpin.v1.BackupPart
+	(*BlobPiece)(nil),           // 14: hotpin.v1.BlobPiece
+	(*BackupEntry)(nil),         // 15: hotpin.v1.BackupEntry
+	(*StoredBlob)(nil),          // 16: hotpin.v1.StoredBlob
+	(*HeldBlobs)(nil),           // 17: hotpin.v1.HeldBlobs
+	nil,                         // 18: hotpin.v1.PutFunctions.ReplacesEntry
+	(*Function)(nil),            // 19: hotpin.v1.Function
+	(*Member)(nil),              // 20: hotpin.v1.Member
+	(*durationpb.Duration)(nil), // 21: google.protobuf.Duration
+	(*Blob)(nil),                // 22: hotpin.v1.Blob
+	(*DurableCall)(nil),         // 23: hotpin.v1.DurableCall
+	(*Entry)(nil),               // 24: hotpin.v1.Entry
 }
 var file_hotpin_v1_storage_proto_depIdxs = []int32{
-	18, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
-	17, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
-	19, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
-	20, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
-	19, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
-	14, // 5: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
-	13, // 6: hotpin.v1.BackupPart.pieces:type_name -> hotpin.v1.BlobPiece
-	21, // 7: hotpin.v1.BlobPiece.blob:type_name -> hotpin.v1.Blob
-	18, // 8: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
-	22, // 9: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
-	23, // 10: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
-	21, // 11: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
+	19, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
+	18, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
+	20, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
+	21, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
+	20, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
+	15, // 5: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
+	14, // 6: hotpin.v1.BackupPart.pieces:type_name -> hotpin.v1.BlobPiece
+	22, // 7: hotpin.v1.BlobPiece.blob:type_name -> hotpin.v1.Blob
+	19, // 8: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
+	23, // 9: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
+	24, // 10: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
+	22, // 11: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
 	12, // [12:12] is the sub-list for method output_type
 	12, // [12:12] is the sub-list for method input_type
 	12, // [12:12] is the sub-list for extension type_name
@@ -1190,7 +1260,7 @@ func file_hotpin_v1_storage_proto_init() {
 	file_hotpin_v1_durable_proto_init()
 	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_function_proto_init()
-	file_hotpin_v1_storage_proto_msgTypes[14].OneofWrappers = []any{
+	file_hotpin_v1_storage_proto_msgTypes[15].OneofWrappers = []any{
 		(*BackupEntry_Function)(nil),
 		(*BackupEntry_Call)(nil),
 		(*BackupEntry_Entry)(nil),
@@ -1201,7 +1271,7 @@ func file_hotpin_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_storage_proto_rawDesc), len(file_hotpin_v1_storage_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

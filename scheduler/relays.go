@@ -3,7 +3,6 @@ package scheduler
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -11,9 +10,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/spelling"
 	"github.com/hotpin/hotpin/internal/base/traceparent"
 	"github.com/hotpin/hotpin/internal/call/dispatch"
-	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
-	"github.com/hotpin/hotpin/messages/bulk"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
@@ -147,49 +144,6 @@ func (s *scheduler) rollback(ctx context.Context, m *pb.Message) (*pb.Message, e
 	present, _ := s.dispatcher.Lookup(rollback.Name) // If there is no such function, the leader says so.
 	rollback.Version = cmp.Or(rollback.Version, present.GetFunction().GetVersion())
 	return s.link.Request(ctx, m)
-}
-
-// deploy sends the bundles straight to storage, so that the monitor's connection never carries a payload.
-func (s *scheduler) deploy(ctx context.Context, m *pb.Message) (*pb.Message, error) {
-	deploy := m.GetDeploy()
-	if err := cmp.Or(deploy.Validate(), s.checkPayload("the code", m.Values)); err != nil {
-		return nil, err
-	}
-	archives, err := bulk.Load(ctx, m.Values)
-	if err != nil {
-		return nil, pb.CutOff(err, pb.FailoverSafe)
-	}
-	if err := nameBundles(deploy, archives); err != nil {
-		return nil, err
-	}
-	for _, archive := range archives {
-		if _, err := s.link.Storage.Request(ctx, &pb.Message{Values: []*pb.Value{archive}, Body: &pb.Message_PutBundle{PutBundle: &pb.PutBundle{}}}); err != nil {
-			return nil, fmt.Errorf("%s was not deployed, because storage cannot take its code: %w", deploy.Functions[0].Name, err)
-		}
-	}
-	return s.link.Request(ctx, &pb.Message{Body: m.Body, Sending: m.Sending})
-}
-
-// nameBundles checks the archives, and that each function names one. If there is only one archive, a function need not name it.
-func nameBundles(deploy *pb.Deploy, archives []*pb.Value) (err error) {
-	if len(archives) > len(deploy.Functions) {
-		return pb.Errorf(pb.ErrInvalid, "the deploy has more bundles than functions; send only those that are used")
-	}
-	var digests []string
-	for _, archive := range archives {
-		archive.Use(func(data []byte) { digests, err = append(digests, bundle.Digest(data)), bundle.Check(data) })
-		if err != nil {
-			return err
-		}
-	}
-	for _, f := range deploy.Functions {
-		if f.Dag == nil && f.Bundle == "" && len(digests) == 1 {
-			f.Bundle = digests[0]
-		} else if f.Dag == nil && !slices.Contains(digests, f.Bundle) {
-			return pb.Errorf(pb.ErrInvalid, "%s needs a bundle: send a ZIP archive as the one value, or set bundle to the SHA-256 of one of several", f.Name)
-		}
-	}
-	return nil
 }
 
 func (s *scheduler) submit(ctx context.Context, m *pb.Message) (*pb.Message, error) {

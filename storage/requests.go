@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -27,13 +28,11 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		return pb.Succeed(0, values...), err
 
 	case *pb.Message_PutBundle:
-		if len(m.Values) != 1 {
-			return nil, pb.Errorf(pb.ErrInvalid, "a bundle is one value, not %d", len(m.Values))
-		}
-		return done, store.PutBundle(ctx, m.Values[0].Data)
+		stored, err := s.putBundle(ctx, body.PutBundle, m.Values)
+		return pb.Answer(0, &pb.GenericResponse_StoredBundle{StoredBundle: stored}), err
 	case *pb.Message_GetBundle:
-		archive, err := store.Bundle(ctx, body.GetBundle.Digest)
-		return pb.Succeed(0, &pb.Value{Codec: pb.Bytes, Data: archive}), err
+		manifest, err := store.Bundle(ctx, body.GetBundle.Digest)
+		return pb.Succeed(0, &pb.Value{Codec: pb.Bytes, Data: manifest}), err
 	case *pb.Message_PruneBundles:
 		return done, store.PruneBundles(ctx, body.PruneBundles.Keep, uploadGrace)
 	case *pb.Message_PutFunctions:
@@ -80,6 +79,14 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		return pb.Answer(0, &pb.GenericResponse_StoreChecked{StoreChecked: checked}), err
 	}
 	return s.serveJobs(ctx, m)
+}
+
+func (s *storage) putBundle(ctx context.Context, put *pb.PutBundle, values []*pb.Value) (*pb.StoredBundle, error) {
+	if len(values) == 0 {
+		return &pb.StoredBundle{Digest: put.Digest}, s.store.PutBundle(ctx, put.Digest)
+	}
+	digest, err := s.store.PutZIP(ctx, values[0].Data)
+	return &pb.StoredBundle{Digest: digest, Archive: bundle.Digest(values[0].Data)}, err
 }
 
 // serveJobs is serve for the requests about jobs.

@@ -134,7 +134,7 @@ func (s *storage) contextOf(m *pb.Message) (context.Context, context.CancelFunc)
 	switch {
 	case m.GetTakeLease() != nil, m.GetGetMembership() != nil:
 		return context.WithTimeout(s.ctx, quickTimeout)
-	case streamsValues(m), pb.KindOf(m).ListsBlobs, m.GetExport() != nil, m.GetImport() != nil, m.GetCheckStore() != nil:
+	case streamsValues(m), pb.KindOf(m).ListsBlobs, m.GetPutBundle() != nil, m.GetExport() != nil, m.GetImport() != nil, m.GetCheckStore() != nil:
 		return context.WithCancel(s.ctx)
 	}
 	return context.WithTimeout(s.ctx, requestTimeout)

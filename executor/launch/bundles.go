@@ -93,17 +93,27 @@ func (c *bundleCache) unpack(ctx context.Context, digest string) (unpacked *work
 	if err == nil {
 		response.Values, err = bulk.Load(ctx, response.Values)
 	}
-	intact := false
-	if len(response.GetValues()) == 1 {
-		response.Values[0].Use(func(archive []byte) { intact = bundle.Digest(archive) == digest })
+	var manifest *pb.Manifest
+	var files []*pb.Value
+	if err == nil {
+		response.Values[0].Use(func(encoded []byte) { manifest, err = bundle.Parse(encoded) })
 	}
-	if errors.Is(err, pb.ErrNotFound) || (err == nil && !intact) {
+	if err == nil {
+		get := &pb.GetBlobs{}
+		for _, f := range manifest.Files {
+			get.Blobs = append(get.Blobs, f.Blob)
+		}
+		response, err = c.storage(ctx, &pb.Message{Body: &pb.Message_GetBlobs{GetBlobs: get}})
+		files = response.GetValues()
+		defer bulk.Release(files)
+	}
+	if errors.Is(err, pb.ErrNotFound) {
 		return nil, pb.Errorf(pb.ErrLoadFailed, "the function's bundle is missing from storage or damaged; deploy it again")
 	} else if err != nil {
 		return nil, pb.Errorf(pb.ErrUnavailable, "no replica can start, because its code cannot be fetched from storage: %v", err)
 	}
 	err = c.retryIfFull(c.dir, func() (err error) {
-		unpacked, err = c.write(digest, response.Values[0])
+		unpacked, err = c.write(ctx, digest, manifest, files)
 		return err
 	})
 	return unpacked, err
@@ -126,11 +136,14 @@ func (c *bundleCache) retryIfFull(dir string, write func() error) error {
 	return nil
 }
 
-// write unpacks an archive into a new folder, or leaves nothing.
-func (c *bundleCache) write(digest string, archive *pb.Value) (unpacked *workdir.Bundle, err error) {
+// write puts a bundle's files into a new folder, or leaves nothing.
+func (c *bundleCache) write(ctx context.Context, digest string, manifest *pb.Manifest, files []*pb.Value) (unpacked *workdir.Bundle, err error) {
 	dir, err := os.MkdirTemp(c.dir, "")
-	if err == nil {
-		archive.Use(func(data []byte) { err = bundle.Unpack(data, dir) })
+	for i := 0; i < len(manifest.EmptyFolders) && err == nil; i++ {
+		err = os.MkdirAll(filepath.Join(dir, manifest.EmptyFolders[i]), 0o777)
+	}
+	for i := 0; i < len(files) && err == nil; i++ {
+		err = writeFile(ctx, filepath.Join(dir, manifest.Files[i].Path), manifest.Files[i].Executable, files[i])
 	}
 	if err == nil {
 		unpacked, err = workdir.Index(digest, dir)
@@ -139,6 +152,21 @@ func (c *bundleCache) write(digest string, archive *pb.Value) (unpacked *workdir
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	return unpacked, nil
+}
+
+func writeFile(ctx context.Context, path string, executable bool, content *pb.Value) error {
+	mode := os.FileMode(0o666)
+	if executable {
+		mode = 0o777
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	return errors.Join(bulk.Copy(ctx, file, content), file.Close())
 }
 
 func (c *bundleCache) use(digest string) *cachedBundle {

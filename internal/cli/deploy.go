@@ -14,7 +14,10 @@ import (
 	"github.com/hotpin/hotpin/internal/cli/config/application"
 	"github.com/hotpin/hotpin/internal/cli/view"
 	"github.com/hotpin/hotpin/internal/cli/watch"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
+	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/code/project"
+	"github.com/hotpin/hotpin/internal/code/upload"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -28,8 +31,8 @@ application.
 
 A Python file's folder goes with it, and so does the whole project of a module in a
 package. That copy is the working directory. It lacks hidden files, virtual environments
-and what .gitignore and .hotpinignore name. Flags apply to each function, and override
-its own options.
+and what .gitignore and .hotpinignore name. Only files that the cluster lacks are sent.
+Flags apply to each function, and override its own options.
 
 The command returns once each function has a ready replica. If one does not load, none
 is deployed and earlier versions go on serving. With no earlier version, that one is
@@ -96,7 +99,7 @@ func dryRun(ctx context.Context, target application.Target) error {
 }
 
 func deploy(ctx context.Context, c *client.Client, target application.Target, plan *project.Plan, start time.Time) error {
-	bundles, err := busy("bundling "+target.Path, func() ([][]byte, error) { return plan.Pack(c.MaxPayload()) })
+	_, err := busy("listing the files of "+target.Path, func() (any, error) { return nil, plan.List() })
 	if err != nil {
 		return err
 	}
@@ -104,18 +107,30 @@ func deploy(ctx context.Context, c *client.Client, target application.Target, pl
 		say("%s", view.SummarizeBundle(b))
 		warn(b.Warnings())
 	}
+	if err := uploadBundles(ctx, c, plan); err != nil {
+		return err
+	}
 	deployed, err := busy("deploying "+target.Path, func() (*pb.Deployed, error) {
 		for _, f := range plan.Deploy.Functions {
 			if f.Dag == nil {
 				defer c.FollowNextVersion(ctx, f.Name, func(line *pb.LogLine) { say("%s", line.Text) })()
 			}
 		}
-		return c.DeployBundles(ctx, plan.Deploy, bundles)
+		return c.DeployBundles(ctx, plan.Deploy, nil)
 	})
 	if err == nil {
 		announceDeployed(deployed, time.Since(start))
 	}
 	return err
+}
+
+func uploadBundles(ctx context.Context, c *client.Client, plan *project.Plan) error {
+	uploader := &upload.Uploader{Store: c, CacheDir: home.Hashes()}
+	if terminal.Of(os.Stderr).Redraws {
+		uploader.Progress = &upload.Progress{}
+		defer console.Follow(func() string { return view.UploadBar(uploader.Progress.Now()) })()
+	}
+	return plan.Upload(ctx, uploader)
 }
 
 // deployOnChange deploys at each change. It abandons a version that is still loading, since the change may be what lets it load.

@@ -120,16 +120,17 @@ type Catalog struct {
 	log     logrus.FieldLogger
 	now     func() time.Time
 
-	byName  map[string]*Function
-	sorted  []*Function // By name.
-	removed []string    // Since the last [Catalog.TakeRemoved].
-	unsaved []*Function // Those of which more has been learned than is stored, longest unsaved first.
-	sync    syncState
+	byName   map[string]*Function
+	sorted   []*Function // By name.
+	removed  []string    // Since the last [Catalog.TakeRemoved].
+	unsaved  []*Function // Those of which more has been learned than is stored, longest unsaved first.
+	sync     syncState
+	prunedAt time.Time
 }
 
 // New returns an empty catalog, whose functions are scaled by a policy. [Catalog.Sync] fills it.
 func New(members *membership.Table, p policy.Policy, log logrus.FieldLogger, now func() time.Time) *Catalog {
-	return &Catalog{members: members, policy: p, log: log, now: now, byName: map[string]*Function{}}
+	return &Catalog{members: members, policy: p, log: log, now: now, prunedAt: now(), byName: map[string]*Function{}}
 }
 
 // Get returns the function with a name, or nil.

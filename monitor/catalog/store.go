@@ -2,12 +2,16 @@ package catalog
 
 import (
 	"slices"
+	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/resend"
 	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 	"github.com/hotpin/hotpin/monitor/membership"
 )
+
+// pruneInterval is the longest time between prunings. The one that follows a change spares a bundle that was put just before it.
+const pruneInterval = 2 * time.Minute
 
 var errNoStorage = pb.Errorf(pb.ErrUnavailable, "no storage member is up, so functions cannot be changed; try again when `hotpin status` lists one")
 
@@ -22,8 +26,11 @@ type syncState struct {
 // Listed reports whether the catalog has had the list of stored functions.
 func (c *Catalog) Listed() bool { return c.sync.listed }
 
-// Sync lists the stored functions again if the store's mark shows that they have changed.
+// Sync lists the stored functions again if the store's mark shows that they have changed. Now and then, it also prunes the bundles.
 func (c *Catalog) Sync(storage *membership.Member, mark string) {
+	if c.now().Sub(c.prunedAt) >= pruneInterval {
+		c.pruneBundles()
+	}
 	before := c.sync
 	if (before.listed && before.mark == mark) || before.writesPending > 0 {
 		return
@@ -100,6 +107,7 @@ func (c *Catalog) pruneBundles() {
 	if storage == nil {
 		return
 	}
+	c.prunedAt = c.now()
 	prune := &pb.PruneBundles{}
 	for _, f := range c.sorted {
 		if f.deploying != nil {
@@ -108,7 +116,7 @@ func (c *Catalog) pruneBundles() {
 	}
 	storage.Request(&pb.Message{Body: &pb.Message_PruneBundles{PruneBundles: prune}}, func(response *pb.Message) {
 		if err := response.Err(); err != nil {
-			c.log.WithError(err).Warn("unused bundles stay until the next deploy")
+			c.log.WithError(err).Warn("cannot prune the unused bundles yet")
 		}
 	})
 }

@@ -1,8 +1,5 @@
 """The local packages among the requirements of a function that a script deploys."""
 
-import io
-import zipfile
-
 import pytest
 
 from hotpin._deploy.requirements import add_if_local
@@ -25,6 +22,6 @@ def test_a_local_package_is_sent_and_the_line_points_at_the_copy(tmp_path, monke
         (root / name).touch()
     (root / ".gitignore").write_text("dist/\nnumpy/\n")
     monkeypatch.chdir(root)
-    with zipfile.ZipFile(io.BytesIO(), "w") as bundle:
-        assert [add_if_local(bundle, line.format(root=root)) for _ in range(2)] == [sent_as, sent_as]
-        assert bundle.namelist() == files
+    bundle = {}
+    assert [add_if_local(bundle, line.format(root=root)) for _ in range(2)] == [sent_as, sent_as]
+    assert list(bundle) == files

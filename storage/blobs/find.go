@@ -34,8 +34,13 @@ func (s *Store) Find(ctx context.Context, blobs []*pb.Blob) (missing []*pb.Blob,
 	return s.Missing(ctx, blobs)
 }
 
-// Missing returns the blobs that the store lacks, or knows to be damaged. It reads only the last byte of each object.
+// Missing returns the blobs that the store lacks, or knows to be damaged. It reads all of each small blob, and only the last byte of each object.
 func (s *Store) Missing(ctx context.Context, blobs []*pb.Blob) ([]*pb.Blob, error) {
+	for page := range slices.Chunk(blobs, records.PageSize) {
+		if err := s.checkSmall(ctx, page); err != nil {
+			return nil, err
+		}
+	}
 	return s.failing(ctx, blobs, func(ctx context.Context, sum string, record *pb.StoredBlob) (err error) {
 		if record.Damaged {
 			return errMissing(sum)
@@ -44,6 +49,24 @@ func (s *Store) Missing(ctx context.Context, blobs []*pb.Blob) ([]*pb.Blob, erro
 		}
 		return err
 	})
+}
+
+// checkSmall marks those of some blobs as damaged that are small, and whose data fails the engine's checksum.
+func (s *Store) checkSmall(ctx context.Context, blobs []*pb.Blob) error {
+	found, err := s.lookUp(ctx, blobs)
+	if err != nil {
+		return err
+	}
+	var sums []string
+	for i, record := range found {
+		if record != nil && record.Object == "" && !record.Damaged {
+			sums = append(sums, blobs[i].Sha256)
+		}
+	}
+	if _, err := s.readSmall(ctx, sums); !errors.Is(err, pb.ErrNotFound) {
+		return err
+	}
+	return nil
 }
 
 // Verify reads all of some blobs, and marks those that do not have their SHA-256 as damaged.

@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -74,7 +75,7 @@ func (s *Store) exportRecords(ctx context.Context, cursor string) (part *pb.Back
 		part, next, err = s.Jobs.Export(ctx, cursor)
 		following = entryKeys
 	default:
-		part, next, err = s.exportPage(ctx, functionKeys, cursor, txn.backUpFunction)
+		part, next, err = s.exportPage(ctx, functionKeys, cursor, func(t txn, name string) (*pb.BackupEntry, string) { return s.backUpFunction(ctx, t, name) })
 		following = jobs.FirstCursor
 	}
 	if err != nil {
@@ -107,7 +108,7 @@ func (s *Store) exportPage(ctx context.Context, prefix, cursor string, backUp fu
 	return part, next, err
 }
 
-func (t txn) backUpFunction(name string) (entry *pb.BackupEntry, damage string) {
+func (s *Store) backUpFunction(ctx context.Context, t txn, name string) (entry *pb.BackupEntry, damage string) {
 	key := functionKey(name)
 	f := records.Load[pb.Function](t.Txn, key)
 	if t.Damaged(key) {
@@ -115,16 +116,24 @@ func (t txn) backUpFunction(name string) (entry *pb.BackupEntry, damage string) 
 	} else if f == nil {
 		return nil, ""
 	}
-	entry = &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}, Data: t.bundle(f.Bundle)}
-	if f.Dag == nil && entry.Data == nil {
-		if string(t.Peek(key)[0]) != string(t.Get(key)) { // It has just been replaced, and its bundle pruned.
+	entry = &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}}
+	listed := map[string]bool{}
+	for _, version := range versionsWithCode(f) {
+		used, err := s.blobsOf(ctx, version.Bundle)
+		switch {
+		case !errors.Is(err, pb.ErrNotFound):
+			t.Fail(err)
+		case string(t.Peek(key)[0]) != string(t.Get(key)): // It has just been replaced, and its bundle pruned.
 			t.Fail(engine.ErrChanged)
-		}
-		return nil, fmt.Sprintf("the code of the function %s is missing or damaged; deploy it again, or delete it", name)
-	}
-	if previous := f.Previous.GetBundle(); previous != f.Bundle {
-		if entry.PreviousData = t.bundle(previous); t.Damaged(bundleKeys + previous) {
+		case version == f:
+			return nil, fmt.Sprintf("the code of the function %s is missing or damaged; deploy it again, or delete it", name)
+		default:
 			damage = fmt.Sprintf("the code that a rollback of %s would return to is damaged; the next deploy of it drops that code", name)
+		}
+		for _, blob := range used {
+			if !listed[blob.Sha256] {
+				entry.Blobs, listed[blob.Sha256] = append(entry.Blobs, blob), true
+			}
 		}
 	}
 	return entry, damage
@@ -146,11 +155,20 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 	if part.Format < 1 || part.Format > format {
 		return pb.Errorf(pb.ErrInvalid, "the backup has format %d, and this hotpin reads formats up to %d; use the hotpin that wrote it", part.Format, format)
 	}
+	functions := map[*pb.BackupEntry]*pb.Function{}
+	for _, entry := range part.Entries {
+		if entry.GetFunction() != nil {
+			var err error
+			if functions[entry], err = s.importBundles(ctx, entry, dryRun); err != nil {
+				return err
+			}
+		}
+	}
 	return s.transact(ctx, func(t txn) (err error) {
 		for _, entry := range part.Entries {
 			switch kind := entry.Kind.(type) {
 			case *pb.BackupEntry_Function:
-				err = t.importFunction(kind.Function, entry.Data, entry.PreviousData)
+				err = t.importFunction(functions[entry], dryRun)
 			case *pb.BackupEntry_Entry:
 				if !dryRun { // An entry never conflicts, and its blobs are not there yet.
 					err = t.importEntry(kind.Entry, entry.Data)
@@ -171,17 +189,33 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 	})
 }
 
-func (t txn) importFunction(f *pb.Function, archives ...[]byte) error {
-	if f.Validate() != nil || (f.Dag == nil && bundle.Digest(archives[0]) != f.Bundle) {
-		return pb.Errorf(pb.ErrInvalid, "the function %q in the backup is damaged; use another backup", f.Name)
+// importBundles puts the bundles of a function in a backup, unless this is a dry run. It returns the function as it is to be stored.
+func (s *Store) importBundles(ctx context.Context, entry *pb.BackupEntry, dryRun bool) (f *pb.Function, err error) {
+	f = proto.CloneOf(entry.GetFunction())
+	if f.Validate() != nil || (f.Dag == nil && entry.Blobs == nil && bundle.Digest(entry.Data) != f.Bundle) {
+		return nil, pb.Errorf(pb.ErrInvalid, "the function %q in the backup is damaged; use another backup", f.Name)
+	} else if dryRun {
+		return f, nil
 	}
-	switch stored := records.Load[pb.Function](t.Txn, functionKey(f.Name)); {
-	case stored == nil:
-		for _, archive := range archives {
-			if len(archive) > 0 {
-				t.putBundle(archive)
-			}
+	archives := map[string][]byte{bundle.Digest(entry.Data): entry.Data, bundle.Digest(entry.PreviousData): entry.PreviousData}
+	for _, version := range versionsWithCode(f) {
+		if archive := archives[version.Bundle]; archive != nil {
+			version.Bundle, err = s.putArchive(ctx, archive, s.unzipStored)
+		} else {
+			err = s.PutBundle(ctx, version.Bundle)
 		}
+		if err != nil && (version == f || !errors.Is(err, pb.ErrNotFound)) { // A backup leaves out a previous version's code if that is damaged.
+			return nil, fmt.Errorf("restore the code of %s: %w", f.Name, err)
+		}
+	}
+	return f, nil
+}
+
+func (t txn) importFunction(f *pb.Function, dryRun bool) error {
+	switch stored := records.Load[pb.Function](t.Txn, functionKey(f.Name)); {
+	case stored == nil && f.Dag == nil && !dryRun && !t.Has(uploadKeys+f.Bundle):
+		return errNoBundle
+	case stored == nil:
 		t.putFunction(f)
 	case stored.DeployId != f.DeployId:
 		return pb.Errorf(pb.ErrConflict, "%s is deployed, and is not the deploy that the backup has; remove it with `hotpin delete %[1]s`, or restore into an empty store", f.Name)

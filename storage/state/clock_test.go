@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"
 	"github.com/hotpin/hotpin/storage/records"
@@ -82,7 +81,7 @@ func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
 			onEachEngine(t, func(t *testing.T, s fixture) {
 				m, hour := newMachine(), durationpb.New(time.Hour)
 				s = s.on(m)
-				require.NoError(t, s.PutBundle(t.Context(), []byte("upload")))
+				s.putCode("upload")
 				s.put(&pb.Put{Key: "value", Ttl: hour})
 				done := s.submit(&pb.Submit{ResultTtl: hour}, "1")
 				s.claim(1, 0, ended(s.claim(1, 1).Jobs, pb.Succeed(0))...)
@@ -92,10 +91,9 @@ func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
 					require.Len(t, calls, 1)
 					assert.Equal(t, runs, calls[0].Id)
 					require.NoError(t, s.PruneBundles(t.Context(), nil, time.Minute))
-					_, upload := s.Bundle(t.Context(), bundle.Digest([]byte("upload")))
 					_, _, value := s.Get(t.Context(), &pb.Get{Key: "value"})
 					_, result := s.Jobs.Result(t.Context(), done)
-					assert.Equal(t, []bool{kept, kept, kept}, []bool{upload == nil, value == nil, result == nil})
+					assert.Equal(t, []bool{kept, kept, kept}, []bool{s.keys(uploadKeys+digestOf("upload")) != nil, value == nil, result == nil})
 				}
 
 				m.jump(jump)

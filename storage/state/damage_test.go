@@ -78,7 +78,7 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 			isJobs := slices.Contains([]string{"job", "payload", "response"}, kind)
 			isVictim := func(id string) bool { return isJobs && strings.HasSuffix(key, id) }
 
-			needsAPerson := isJobs || slices.Contains([]string{"function", "bundle", "entry", "value"}, kind)
+			needsAPerson := isJobs || slices.Contains([]string{"function", "blob", "small", "entry", "value"}, kind)
 			damage := s.check()
 			assert.Equal(t, needsAPerson, len(damage) > 0, "%s: %q", key, damage)
 			restored := s.restoredOn(m)

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/bbolt"
 
-	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/bulk"
@@ -172,13 +171,11 @@ func TestAFlippedBitIsNeverServed(t *testing.T) {
 		s.put(&pb.Put{Key: "key"})
 		assert.Equal(t, "key", s.value("key"))
 
-		digest := bundle.Digest([]byte("code"))
-		s.flipBit(bundleKeys + digest)
-		_, err = s.Bundle(t.Context(), digest)
+		s.flipBit("small/" + digestOf("code"))
+		_, err = s.Bundle(t.Context(), digestOf("code"))
 		require.ErrorContains(t, err, "damaged; deploy again")
 		s.deploy("f", "code")
-		_, err = s.Bundle(t.Context(), digest)
-		require.NoError(t, err)
+		assert.Equal(t, map[string]string{"f.py": "code"}, s.filesOf(digestOf("code")))
 
 		damaged := s.submit(&pb.Submit{}, "1")
 		s.submit(&pb.Submit{}, "2")

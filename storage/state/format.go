@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
 
+	"github.com/hotpin/hotpin/storage/bolt"
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
@@ -29,20 +30,29 @@ func (s *Store) migrate(ctx context.Context, log logrus.FieldLogger, pageSize in
 		return err
 	}
 	progress, total := rate.Sometimes{Interval: progressInterval}, 0
+	bundles, err := s.migrateBundles(ctx, func(converted int) {
+		progress.Do(func() { log.WithField("bundles_so_far", converted).Info("upgrading the store") })
+	})
+	if err != nil {
+		return errUpgradeStopped(err)
+	}
 	for more := true; more; {
 		var converted int
-		var err error
 		if converted, more, err = s.Jobs.Migrate(ctx, pageSize); err != nil {
-			return fmt.Errorf("the upgrade to format %d stopped, and goes on when the store is next opened: %w", format, err)
+			return errUpgradeStopped(err)
 		}
 		if total += converted; converted > 0 {
 			progress.Do(func() { log.WithField("jobs_so_far", total).Info("upgrading the store") })
 		}
 	}
-	if total > 0 {
-		log.WithFields(logrus.Fields{"jobs": total, "format": format}).Info("store upgraded")
+	if total+bundles > 0 {
+		log.WithFields(logrus.Fields{"jobs": total, "bundles": bundles, "format": format}).Info("store upgraded")
 	}
 	return nil
+}
+
+func errUpgradeStopped(cause error) error {
+	return fmt.Errorf("the upgrade to format %d stopped, and goes on when the store is next opened: %w", format, cause)
 }
 
 // checkRoomToMigrate refuses a store that would fill up halfway, when no hotpin could open it to make room.
@@ -50,6 +60,14 @@ func (s *Store) checkRoomToMigrate(ctx context.Context) error {
 	needed, err := s.Jobs.PrepareMigration(ctx)
 	if err != nil {
 		return err
+	}
+	total, largest, err := s.oldBundleSizes(ctx)
+	if err != nil {
+		return err
+	} else if _, embedded := s.engine.(*bolt.Engine); embedded { // Its file never gives room back.
+		needed += total
+	} else {
+		needed += largest
 	}
 	space, err := s.engine.Space(ctx)
 	if err != nil {

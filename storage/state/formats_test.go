@@ -16,7 +16,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hotpin/hotpin/internal/cli/backup"
-	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -125,13 +124,13 @@ func (s fixture) checkCommon(m *machine) {
 	require.NoError(t, err)
 	require.Len(t, functions, 2)
 	assertSame(t, fromText[pb.Function](t, storedDag), functions[0])
-	assertSame(t, fromText[pb.Function](t, storedFunction, bundle.Digest([]byte(storedCode)), bundle.Digest([]byte("old code"))), functions[1])
+	present, previous := functions[1].Bundle, functions[1].Previous.GetBundle()
+	assertSame(t, fromText[pb.Function](t, storedFunction, present, previous), functions[1])
 	require.NoError(t, s.PruneBundles(ctx, nil, 0))
-	for _, code := range []string{storedCode, "old code"} {
-		archive, err := s.Bundle(ctx, bundle.Digest([]byte(code)))
-		require.NoError(t, err)
-		assert.Equal(t, code, string(archive))
-	}
+	defer func() { // By then a year has passed. The samples' bundles are text, and not ZIP archives.
+		assert.Equal(t, map[string]string{unconvertedFile: storedCode}, s.filesOf(present))
+		assert.Equal(t, map[string]string{unconvertedFile: "old code"}, s.filesOf(previous))
+	}()
 	for key, ttl := range map[string]time.Duration{"lasting": 0, "brief": time.Hour, storedObject: 24 * time.Hour} {
 		entry, values, err := s.Get(ctx, &pb.Get{Key: key})
 		require.NoError(t, err)

@@ -5,17 +5,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"slices"
-	"time"
 
-	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/jobs"
 	"github.com/hotpin/hotpin/storage/records"
 )
 
-var errNoBundle = pb.Errorf(pb.ErrNotFound, "the bundle is missing from storage or damaged; deploy again")
-
-// PutFunctions stores functions in place of their earlier versions, all or none. Their bundles must be there.
+// PutFunctions stores functions in place of their earlier versions, all or none. Their bundles must have been put.
 func (s *Store) PutFunctions(ctx context.Context, epoch uint64, token *pb.Sending, put *pb.PutFunctions) error {
 	return s.transact(ctx, func(t txn) error {
 		applied := alreadyApplied(t.Txn, token)
@@ -127,55 +123,4 @@ func (t txn) functions() (all []*pb.Function) {
 		}
 	}
 	return all
-}
-
-// PutBundle stores an archive under its digest.
-func (s *Store) PutBundle(ctx context.Context, archive []byte) error {
-	return s.transact(ctx, func(t txn) error {
-		t.putBundle(archive)
-		return nil
-	})
-}
-
-// putBundle writes even an archive that is there, so that deploying again repairs a damaged one.
-func (t txn) putBundle(archive []byte) {
-	digest := bundle.Digest(archive)
-	t.Put(bundleKeys+digest, records.Raw(archive))
-	t.Put(uploadKeys+digest, records.Raw(records.Stamp(t.Now())))
-}
-
-// Bundle returns an archive, or an error that is [pb.ErrNotFound].
-func (s *Store) Bundle(ctx context.Context, digest string) (archive []byte, err error) {
-	err = s.transact(ctx, func(t txn) error {
-		if archive = t.bundle(digest); archive == nil {
-			return errNoBundle
-		}
-		return nil
-	})
-	return archive, err
-}
-
-// bundle returns an archive, or nil if it is missing or damaged, since the remedy is the same.
-func (t txn) bundle(digest string) []byte { return t.Peek(bundleKeys + digest)[0] }
-
-// PruneBundles drops the bundles that no function uses, that keep does not name, and that were last put over grace ago.
-func (s *Store) PruneBundles(ctx context.Context, keep []string, grace time.Duration) error {
-	return s.transact(ctx, func(t txn) error {
-		t.MarkUrgent()
-		t.Fetch(catalogKey) // So that a function stored meanwhile makes this start again.
-		used := map[string]bool{}
-		for _, digest := range keep {
-			used[digest] = true
-		}
-		for _, f := range t.functions() {
-			used[f.GetBundle()], used[f.GetPrevious().GetBundle()] = true, true
-		}
-		for key := range t.Under(uploadKeys) {
-			if digest := records.LastPart(key); !used[digest] && string(t.Get(key)) < records.Stamp(t.Now().Add(-grace)) {
-				t.Remove(key)
-				t.Remove(bundleKeys + digest)
-			}
-		}
-		return nil
-	})
 }

@@ -75,8 +75,6 @@ func describeDamage(key string) string {
 	switch kind, name, _ := strings.Cut(key, "/"); {
 	case kind+"/" == functionKeys:
 		return fmt.Sprintf("the record of the function %s is damaged; deploy it again, and its jobs will run", name)
-	case kind+"/" == bundleKeys:
-		return fmt.Sprintf("the code with the SHA-256 %.12s… is damaged; `hotpin doctor` names its function", name)
 	case kind+"/" == entryKeys, kind+"/" == valueKeys:
 		return fmt.Sprintf("the stored value %q is damaged; set it again, or delete it", name)
 	case key == registryKey:

@@ -254,7 +254,7 @@ func TestOnlyAJobsOwnOutcomeOrItsLastCrashEndsIt(t *testing.T) {
 			s := open(t, newFile(t))
 			f := function("f", "code", 1)
 			f.Options = &pb.Options{Retries: &c.retries}
-			require.NoError(t, s.PutBundle(t.Context(), []byte("code")))
+			s.putCode("code")
 			require.NoError(t, s.PutFunctions(t.Context(), 0, nil, &pb.PutFunctions{Functions: []*pb.Function{f}}))
 			id := s.submit(&pb.Submit{}, "1")
 			for range c.times {

@@ -46,17 +46,16 @@ func (s fixture) storeInFormat1(jobs ...oldJob) {
 	s.overwrite(formatKey, []byte("1"))
 }
 
-// diesAfterOneCommit is the engine of a member that is killed when it has made one change.
-type diesAfterOneCommit struct {
+// diesAfter is the engine of a member that is killed when it has made some changes.
+type diesAfter struct {
 	engine.Engine
-	dead bool
+	commits int
 }
 
-func (e *diesAfterOneCommit) Commit(ctx context.Context, change engine.Change) error {
-	if e.dead {
+func (e *diesAfter) Commit(ctx context.Context, change engine.Change) error {
+	if e.commits--; e.commits < 0 {
 		return errors.New("killed")
 	}
-	e.dead = true
 	return e.Engine.Commit(ctx, change)
 }
 
@@ -75,7 +74,7 @@ func TestAMigrationMayBeInterruptedAtEveryStep(t *testing.T) {
 		s.storeInFormat1(jobs...)
 
 		openings := 1
-		for newStore(&diesAfterOneCommit{Engine: s.engine}, nil, records.Uptime).migrate(t.Context(), quiet, each) != nil {
+		for newStore(&diesAfter{Engine: s.engine, commits: 1}, nil, records.Uptime).migrate(t.Context(), quiet, each) != nil {
 			openings++
 			require.Less(t, openings, 100)
 		}

@@ -10,8 +10,7 @@
 //	catalog                   text that changes whenever a function does
 //	registry                  a hotpin.v1.Registry
 //	function/NAME             a hotpin.v1.Function
-//	bundle/DIGEST             a ZIP archive
-//	upload/DIGEST             TIME, when that bundle was last put
+//	upload/DIGEST             TIME, when that bundle was last put. It holds the blobs of the bundle's manifest and files
 //	learned/NAME              a hotpin.v1.LearnedProfile
 //	entry/KEY                 a hotpin.v1.Entry
 //	value/KEY                 its value, as a hotpin.v1.Message, which may name and hold blobs
@@ -19,7 +18,7 @@
 //
 // An object named "repeat-" and a request's number in hex has no value. It says that a repeat of that request has taken effect.
 //
-// Format 1 differs only in its jobs.
+// Format 1 differs in its jobs, has no blobs, and keeps each bundle as a ZIP archive under bundle/DIGEST.
 package state
 
 import (
@@ -48,7 +47,6 @@ const (
 
 	functionKeys = "function/"
 	learnedKeys  = "learned/"
-	bundleKeys   = "bundle/"
 	uploadKeys   = "upload/"
 	entryKeys    = "entry/"
 	valueKeys    = "value/"

@@ -15,7 +15,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/records"
@@ -74,11 +73,11 @@ func (s fixture) runTasks() {
 }
 
 func function(name, code string, deploy uint64) *pb.Function {
-	return &pb.Function{Name: name, File: "f.py", Symbol: "f", DeployId: deploy, Bundle: bundle.Digest([]byte(code))}
+	return &pb.Function{Name: name, File: "f.py", Symbol: "f", DeployId: deploy, Bundle: digestOf(code)}
 }
 
 func (s fixture) deploy(name, code string) {
-	require.NoError(s.t, s.PutBundle(s.t.Context(), []byte(code)))
+	s.putCode(code)
 	require.NoError(s.t, s.PutFunctions(s.t.Context(), math.MaxUint64, nil, &pb.PutFunctions{Functions: []*pb.Function{function(name, code, 1)}}))
 }
 
@@ -156,21 +155,6 @@ func TestNoAttemptChangesAFunctionAfterARepeatHas(t *testing.T) {
 	})
 }
 
-func TestOnlyUnusedBundlesArePruned(t *testing.T) {
-	onEachEngine(t, func(t *testing.T, s fixture) {
-		has := func(code string) bool {
-			_, err := s.Bundle(t.Context(), bundle.Digest([]byte(code)))
-			return err == nil
-		}
-		require.NoError(t, s.PutBundle(t.Context(), []byte("unused")))
-		require.NoError(t, s.PutBundle(t.Context(), []byte("loading")))
-		require.NoError(t, s.PruneBundles(t.Context(), nil, time.Hour))
-		assert.True(t, has("unused"))
-		require.NoError(t, s.PruneBundles(t.Context(), []string{bundle.Digest([]byte("loading"))}, 0))
-		assert.Equal(t, []bool{true, true, false}, []bool{has("code"), has("loading"), has("unused")})
-	})
-}
-
 func (s fixture) export() (parts []*pb.BackupPart) {
 	for cursor := ""; len(parts) == 0 || cursor != ""; {
 		part, next, err := s.Export(s.t.Context(), cursor)
@@ -184,9 +168,19 @@ func (s fixture) export() (parts []*pb.BackupPart) {
 func (s fixture) restoredOn(m *machine) fixture {
 	restored := open(s.t, newFile(s.t)).on(m)
 	for _, part := range s.export() {
-		require.NoError(s.t, restored.Import(s.t.Context(), part, false))
+		restored.importFrom(s, part)
 	}
 	return restored
+}
+
+// importFrom imports a part that another store has exported, with its blobs.
+func (s fixture) importFrom(other fixture, part *pb.BackupPart) {
+	for _, entry := range part.Entries {
+		values, err := other.GetBlobs(s.t.Context(), entry.Blobs)
+		require.NoError(s.t, err)
+		require.NoError(s.t, s.PutBlobs(s.t.Context(), entry.Blobs, values))
+	}
+	require.NoError(s.t, s.Import(s.t.Context(), part, false))
 }
 
 func (s fixture) keys(prefix string) []string {
@@ -222,7 +216,7 @@ func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 		require.NoError(t, to.Import(t.Context(), parts[0], true))
 		assert.Empty(t, to.export()[0].Entries, "a dry run writes nothing")
 		for _, part := range append(from.export(), parts...) {
-			require.NoError(t, to.Import(t.Context(), part, false))
+			to.importFrom(from, part)
 		}
 		for i, part := range to.export() {
 			assert.True(t, proto.Equal(parts[i], part))

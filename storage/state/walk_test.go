@@ -54,7 +54,7 @@ func TestListingsAndCountsFollowEveryChange(t *testing.T) {
 		m.pass(year)
 		s.runTasks()
 		s.runTasks() // The first round leaves the purge, with no jobs.
-		assert.Equal(t, []string{"bundle", "catalog", "clock", "format", "upload"}, s.kindsOfKey(), "nothing of a job outlasts it")
+		assert.Equal(t, []string{"blob", "catalog", "clock", "format", "hold", "holder", "small", "upload"}, s.kindsOfKey(), "nothing of a job outlasts it")
 	})
 }
 

@@ -30,6 +30,8 @@ const (
 	BundleFiles   = 50_000
 	PathBytes     = 1024
 	BundleBytes   = 1 << 40
+	// HomeBundleBytes limits the bundle of a home folder that has no .hotpinignore, which is usually a mistake.
+	HomeBundleBytes = 256 << 20
 	// UnpackedBytes limits the files of a bundle that is sent as a ZIP archive.
 	UnpackedBytes = 4 << 30
 )

@@ -33,6 +33,8 @@ func TestTheManualStatesEachLimit(t *testing.T) {
 		"Inputs of":               count(StepInputs),
 		"Files in":                count(BundleFiles),
 		"A path":                  count(PathBytes) + " bytes",
+		"The files of a bundle":   size(BundleBytes),
+		"of a home folder":        size(HomeBundleBytes),
 		"unpacked":                size(UnpackedBytes),
 		"An HTTP request's body":  size(BufferedBytes),
 		"open calls":              size(QueueBytes),

@@ -72,7 +72,7 @@ func (s *Shared) declare() *pflag.FlagSet {
 	flags.IntVar(&s.Threads, "threads", setting.DefaultThreads(Limits().Usable), "CPU threads of an executor, each holding one replica (default 8 for each usable CPU)")
 	flags.Lookup("threads").DefValue = "0" // Help does not show a default of 0.
 	flags.StringSliceVar(&s.GPUs, "gpus", nil, "the GPUs to offer, as a `list` like CUDA_VISIBLE_DEVICES, or none (default $CUDA_VISIBLE_DEVICES, or all that nvidia-smi lists)")
-	flags.Var(&s.MaxPayload, "max-payload", "the most that a call's arguments, a result or a bundle may be (default half of an executor's memory for a result, and 256MiB for an HTTP body)")
+	flags.Var(&s.MaxPayload, "max-payload", "the most that a call's arguments, a result or a stored value may be (default half of an executor's memory for a result, and 256MiB for an HTTP body)")
 	flags.Var(&s.ObjectCache, "object-cache", "the memory that each executor may fill with stored values and large results (default a quarter of its memory)")
 	setting.Choice(flags, &s.Policy, "policy", "the `rule` that decides how many replicas", policy.Names...)
 	DeclareLatePrice(flags, &s.LatePrice)

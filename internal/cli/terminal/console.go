@@ -26,7 +26,10 @@ type Console struct {
 func (c *Console) Say(message string) { c.replace(Of(os.Stderr).Safe(message)+"\n", false) }
 
 // Busy shows what is being done and for how long, until done is called. It shows nothing unless standard error is a terminal.
-func (c *Console) Busy(what string) (done func()) {
+func (c *Console) Busy(what string) (done func()) { return c.Follow(func() string { return what }) }
+
+// Follow is like [Console.Busy], and asks for the text each time that it draws.
+func (c *Console) Follow(what func() string) (done func()) {
 	if !Of(os.Stderr).Redraws {
 		return func() {}
 	}
@@ -36,7 +39,7 @@ func (c *Console) Busy(what string) (done func()) {
 		for turn, pause := 0, spinnerDelay; ; turn, pause = turn+1, frameInterval {
 			select {
 			case <-time.After(pause):
-				line := fmt.Sprintf("%c %s  %s", spinner[turn%len(spinner)], time.Since(start).Truncate(time.Second), escape(what, ""))
+				line := fmt.Sprintf("%c %s  %s", spinner[turn%len(spinner)], time.Since(start).Truncate(time.Second), escape(what(), ""))
 				c.replace(text.Snip(line, Of(os.Stderr).Width-1, "…"), true)
 			case <-stop:
 				c.replace("", false)

@@ -12,10 +12,16 @@ import (
 
 	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/code/project"
+	"github.com/hotpin/hotpin/internal/code/upload"
 )
 
-// maxPathsInSummary is how many paths of one kind a summary names.
-const maxPathsInSummary = 5
+const (
+	// maxPathsInSummary is how many paths of one kind a summary names.
+	maxPathsInSummary = 5
+	// notableSize is the size from which a summary names a file, so that one that goes by mistake is seen before it is sent.
+	notableSize = 100 << 20
+	barWidth    = 30
+)
 
 // SummarizeBundle says how much a bundle holds, what it leaves out, and what it takes from outside its folder.
 func SummarizeBundle(b *project.Bundle) string {
@@ -24,6 +30,8 @@ func SummarizeBundle(b *project.Bundle) string {
 	left := slices.SortedStableFunc(slices.Values(b.Listing.LeftOut), func(a, b bundle.LeftOut) int {
 		return strings.Count(path.Base(a.Path)[:1], ".") - strings.Count(path.Base(b.Path)[:1], ".")
 	})
+	large := slices.DeleteFunc(b.Listing.BySize(), func(f bundle.File) bool { return f.Size < notableSize })
+	lines = appendSome(lines, "large files", large, func(f bundle.File) string { return fmt.Sprintf("%s (%s)", f.Path, humanize.IBytes(uint64(f.Size))) })
 	lines = appendSome(lines, "left out", left, func(l bundle.LeftOut) string { return l.Path })
 	lines = appendSome(lines, "with local code from", b.Source.Extras, func(e bundle.Extra) string { return e.Origin })
 	lines = appendSome(lines, "with links that lead outside the folder", b.Listing.Links, func(l bundle.Link) string { return l.Path + " -> " + l.Target })
@@ -46,11 +54,17 @@ func appendSome[T any](lines []string, title string, items []T, name func(T) str
 }
 
 func bundleSize(l *bundle.Listing) string {
-	var size int64
-	for _, file := range l.Files {
-		size += file.Size
+	return fmt.Sprintf("%s (%s) from %s", english.Plural(len(l.Files), "file", ""), humanize.IBytes(uint64(l.Size())), l.Root)
+}
+
+// UploadBar draws how far an upload is.
+func UploadBar(stage upload.Stage, done, total int64) string {
+	if total == 0 {
+		return "looking for changed files"
 	}
-	return fmt.Sprintf("%s (%s) from %s", english.Plural(len(l.Files), "file", ""), humanize.IBytes(uint64(size)), l.Root)
+	filled := int(barWidth * done / total)
+	return fmt.Sprintf("%s [%s%s] %3d%%  %s of %s", stage, strings.Repeat("#", filled), strings.Repeat("-", barWidth-filled),
+		100*done/total, humanize.IBytes(uint64(done)), humanize.IBytes(uint64(total)))
 }
 
 // ListBundle writes a line for every path that [SummarizeBundle] counts.

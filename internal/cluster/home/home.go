@@ -36,6 +36,15 @@ func Find() (Dir, error) {
 	return Dir(path), err
 }
 
+// Hashes returns the folder in which deploys remember the hashes of files, or "" if [Find] fails.
+func Hashes() string {
+	dir, err := Find()
+	if err != nil {
+		return ""
+	}
+	return dir.path("hashes")
+}
+
 // Make creates the folder, which only its owner may use.
 func (d Dir) Make() error {
 	if err := cmp.Or(os.MkdirAll(d.Logs(), 0o700), os.MkdirAll(d.Locks(), 0o700)); err != nil {

@@ -1,16 +1,16 @@
 package bundle
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/hotpin/hotpin/internal/base/limit"
 )
 
 func folder(t *testing.T, names ...string) string {
@@ -21,26 +21,10 @@ func folder(t *testing.T, names ...string) string {
 	return dir
 }
 
-func pack(t *testing.T, entry string) []byte {
+func list(t *testing.T, entry string) *Listing {
 	listing, err := (&Source{Root: filepath.Dir(entry), Entries: []string{filepath.Base(entry)}}).List()
 	require.NoError(t, err)
-	archive, err := listing.Pack(1 << 20)
-	require.NoError(t, err)
-	return archive
-}
-
-// roundTrip returns the folder that a worker would get, and the user's files in it.
-func roundTrip(t *testing.T, entry string) (dir string, names []string) {
-	archive := pack(t, entry)
-	dir = t.TempDir()
-	require.NoError(t, Unpack(archive, dir))
-	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, d fs.DirEntry, err error) error {
-		if err == nil && !d.IsDir() && path != recordFile {
-			names = append(names, path)
-		}
-		return err
-	}))
-	return dir, names
+	return listing
 }
 
 func TestWhatIsLeftOut(t *testing.T) {
@@ -57,8 +41,7 @@ func TestWhatIsLeftOut(t *testing.T) {
 			".env", ".git/HEAD", "lib/__pycache__/x.pyc", "env/pyvenv.cfg", "env/bin/python", "conda/conda-meta/history", "state/hotpin.lock", "state/token",
 			"data/big", "lib/run.log", "notes.txt", "old")
 		require.NoError(t, os.WriteFile(filepath.Join(dir, IgnoreFile), []byte(text), 0o600))
-		_, names := roundTrip(t, filepath.Join(dir, "main.py"))
-		assert.Equal(t, []string{".config", "keep.log", "lib/notes.txt", "lib/é ü.py", "main.py"}, names, saved)
+		assert.Equal(t, []string{".config", "keep.log", "lib/notes.txt", "lib/é ü.py", "main.py"}, paths(list(t, filepath.Join(dir, "main.py"))), saved)
 	}
 }
 
@@ -68,16 +51,25 @@ func TestLinksAreFollowedAndProgramsStayExecutable(t *testing.T) {
 	for name, target := range map[string]string{"model": cache, "loop": dir, "dangling": "nowhere", "self": "self"} {
 		require.NoError(t, os.Symlink(target, filepath.Join(dir, name)))
 	}
-	unpacked, names := roundTrip(t, filepath.Join(dir, "main.py"))
-	assert.Equal(t, []string{"main.py", "model/weights", "tool"}, names)
-	info, err := os.Stat(filepath.Join(unpacked, "tool"))
-	require.NoError(t, err)
-	assert.NotZero(t, info.Mode()&0o100)
+	listing := list(t, filepath.Join(dir, "main.py"))
+	require.Equal(t, []string{"main.py", "model/weights", "tool"}, paths(listing))
+	assert.False(t, listing.Files[0].Executable)
+	assert.True(t, listing.Files[2].Executable)
 }
 
-func TestTheSameFilesGiveTheSameDigest(t *testing.T) {
-	one, two := filepath.Join(folder(t, "main.py"), "main.py"), filepath.Join(folder(t, "main.py"), "main.py")
-	require.NoError(t, os.Chtimes(two, time.Time{}, time.Unix(1e9, 0)))
-	require.NoError(t, os.Mkdir(filepath.Join(filepath.Dir(two), pycache), 0o700))
-	assert.Equal(t, Digest(pack(t, one)), Digest(pack(t, two)))
+func TestALargeHomeFolderIsRefusedUntilItHasAnIgnoreFile(t *testing.T) {
+	top := folder(t, "main.py", "me/main.py", "me/model/main.py", "me/model/weights")
+	t.Setenv("HOME", filepath.Join(top, "me"))
+	check := func(entry string) error { return list(t, filepath.Join(top, entry)).CheckSize() }
+	require.NoError(t, check("me/main.py"))
+
+	require.NoError(t, os.Truncate(filepath.Join(top, "me/model/weights"), 8<<30))
+	require.ErrorContains(t, check("me/main.py"), "256 MiB for a home folder that has no .hotpinignore. Its biggest files are:\n     8.0 GiB  model/weights\n")
+	require.ErrorContains(t, check("main.py"), "for a home folder")
+	require.NoError(t, check("me/model/main.py"))
+	appendTo(t, filepath.Join(top, "me", IgnoreFile), "")
+	require.NoError(t, check("me/main.py"))
+
+	require.NoError(t, os.Truncate(filepath.Join(top, "me/model/weights"), limit.BundleBytes))
+	require.ErrorContains(t, check("me/model/main.py"), "over the limit of 1.0 TiB")
 }

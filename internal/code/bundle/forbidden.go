@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 const (
@@ -17,14 +18,16 @@ const (
 	stateRule = "the rule on hotpin's own state and backups"
 	// backupHeader begins each backup: the header of a gzip stream with no name or time, compressed for speed.
 	backupHeader = "\x1f\x8b\x08\x00\x00\x00\x00\x00\x04\xff"
-	boltMagic    = "\xed\xda\x0c\xed"
+	// backupPartTags are those of entries, left_out, pieces and more.
+	backupPartTags = "\x12\x1a\x22\x28"
+	boltMagic      = "\xed\xda\x0c\xed"
 )
 
 // clusterFileStart matches cluster.json, which has the cluster's tokens.
 var clusterFileStart = regexp.MustCompile(`^\{\s*"address":\s*"[^"]*",\s*"http":\s*"[^"]*",\s*"token":`)
 
 // stateNames are what a cluster keeps in its state folder. They matter only when a function is deployed from that very folder.
-var stateNames = []string{stateLock, "token", "cluster.json", "dashboard.html", "cache", "locks", "logs", "venvs"}
+var stateNames = []string{stateLock, "token", "cluster.json", "dashboard.html", "cache", "hashes", "locks", "logs", "venvs"}
 
 // forbiddenBy names the rule that keeps a path out of every bundle, whatever the ignore files say. It returns "" if there is none.
 func forbiddenBy(path string, info fs.FileInfo) string {
@@ -44,7 +47,7 @@ func forbiddenBy(path string, info fs.FileInfo) string {
 func isState(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
-		return false // Packing the file reports this.
+		return false // Hashing the file reports this.
 	}
 	defer file.Close()
 	head := readAt(file, 0, 28)
@@ -59,14 +62,14 @@ func isState(path string) bool {
 	return false
 }
 
-// isBackup looks for the start of a BackupPart: its length, a format of any number, and then its entries, its left_out or its end.
+// isBackup looks for the start of a BackupPart: its length, a format of any number, and then another of its fields or its end.
 func isBackup(file io.Reader) bool {
 	start := make([]byte, 16)
 	if unpacked, err := gzip.NewReader(file); err == nil {
 		_, _ = io.ReadFull(unpacked, start) // An empty backup is shorter.
 	}
 	size, n := binary.Uvarint(start)
-	return n > 0 && start[n] == 0x08 && (size == 2 || start[n+2] == 0x12 || start[n+2] == 0x1a)
+	return n > 0 && start[n] == 0x08 && (size == 2 || strings.IndexByte(backupPartTags, start[n+2]) >= 0)
 }
 
 // isStore looks for hotpin's bucket in the root pages that a bbolt file's two meta pages name.

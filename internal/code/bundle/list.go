@@ -21,8 +21,8 @@ import (
 const (
 	pycache = "__pycache__"
 	// These two are for the worker. They are in a folder that Python makes anyway, so a function that lists its files finds only its own.
-	recordFile   = pycache + "/hotpin-left-out.json"
-	manifestFile = pycache + "/hotpin-project.json"
+	recordFile  = pycache + "/hotpin-left-out.json"
+	projectFile = pycache + "/hotpin-project.json"
 	// recordedPerRule keeps the record small when one rule leaves out thousands of files.
 	recordedPerRule = 50
 )
@@ -33,18 +33,20 @@ type Listing struct {
 	Files   []File
 	LeftOut []LeftOut
 	// Links are the symbolic links that were followed out of Root.
-	Links    []Link
-	manifest []byte
+	Links []Link
+
+	project        []byte
+	takesWholeRoot bool // It is true if the bundle has all of Root that no rule leaves out.
 }
 
 // File is a file in a bundle.
 type File struct {
 	Path string
-	// Origin is the path from which the file is read.
-	Origin  string
-	Size    int64
-	mode    fs.FileMode
-	content []byte // Set for a file that hotpin generates, which has no Origin.
+	// Origin is the path from which the file is read. A file that hotpin generates has Content instead.
+	Origin     string
+	Content    []byte
+	Size       int64
+	Executable bool
 }
 
 // LeftOut is a file, or a whole folder, that a rule keeps out of a bundle.
@@ -73,12 +75,12 @@ type lister struct {
 func (l *lister) list(root string, scope Scope) (*Listing, error) {
 	root, err := filepath.Abs(root)
 	if err != nil {
-		return nil, unreadable(err)
+		return nil, Unreadable(err)
 	}
 	l.out.Root, l.top = root, rulesTop(root)
 	info, err := os.Stat(root)
 	if err != nil {
-		return nil, unreadable(err)
+		return nil, Unreadable(err)
 	}
 	l.realRoot, _ = filepath.EvalSymlinks(root) // Stat has just followed the same links.
 	var inForce rules
@@ -98,7 +100,7 @@ func (l *lister) list(root string, scope Scope) (*Listing, error) {
 func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.FileInfo) error {
 	entries, err := os.ReadDir(filepath.Join(l.out.Root, dir))
 	if err != nil {
-		return unreadable(err)
+		return Unreadable(err)
 	}
 	if inForce, err = inForce.read(l.top, l.rulePath(dir)); err != nil {
 		return err
@@ -125,9 +127,9 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ELOOP): // A broken link, which nothing can be reading.
 			continue
 		case err != nil:
-			return unreadable(err)
+			return Unreadable(err)
 		case !utf8.ValidString(name):
-			return unreadable(fmt.Errorf("the name %q is not UTF-8", name))
+			return Unreadable(fmt.Errorf("the name %q is not UTF-8", name))
 		}
 		if !wanted && (underLink || entry.Type()&fs.ModeSymlink != 0) {
 			if by, err := l.excludingTarget(name, isDir, inForce); err != nil {
@@ -142,7 +144,7 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 			l.out.LeftOut = append(l.out.LeftOut, LeftOut{Path: name, Rule: rule})
 		case info.Mode().IsRegular():
 			l.noteLink(name, entry)
-			err = l.add(File{Path: name, Origin: origin, Size: info.Size(), mode: info.Mode()})
+			err = l.add(File{Path: name, Origin: origin, Size: info.Size(), Executable: isExecutable(info)})
 		case isDir && !slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
 			l.noteLink(name, entry)
 			inside := inForce
@@ -161,7 +163,7 @@ func (l *lister) walk(dir string, inForce rules, inherited *rule, above []fs.Fil
 func (l *lister) rulePath(name string) string { return strings.TrimSuffix(l.base+"/"+name, "/") }
 
 func (l *lister) add(f File) error {
-	if l.out.Files = append(l.out.Files, f); len(l.out.Files) > limit.BundleFiles-2 { // The record and the manifest take the last places.
+	if l.out.Files = append(l.out.Files, f); len(l.out.Files) > limit.BundleFiles-2 { // The generated files take the last places.
 		return pb.Errorf(pb.ErrTooLarge, "%s holds over %d files (the count passed that in %s); name what the function does not need in %s, or move it to a folder of its own",
 			l.out.Root, limit.BundleFiles-2, path.Dir(f.Path), IgnoreFile)
 	}
@@ -220,6 +222,7 @@ func (l *Listing) record() []byte {
 	return text
 }
 
-func unreadable(err error) error {
+// Unreadable adds the remedy to a failure to read a file that is to go in a bundle.
+func Unreadable(err error) error {
 	return fmt.Errorf("bundle the function's folder: %w; if the function does not need it, name it in %s", err, IgnoreFile)
 }

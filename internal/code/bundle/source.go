@@ -14,8 +14,8 @@ type Source struct {
 	Entries []string
 	Scope   Scope
 	Extras  []Extra
-	// Manifest, if there is one, tells a worker how to import from the bundle.
-	Manifest []byte
+	// Project, if it is set, is a file that tells a worker how to import from the bundle.
+	Project []byte
 }
 
 // Extra is a file or a folder from outside a source's root. The rules of its own project apply to it.
@@ -56,7 +56,7 @@ func (s *Source) List() (*Listing, error) {
 			return nil, err
 		}
 	}
-	listing.manifest = s.Manifest
+	listing.project, listing.takesWholeRoot = s.Project, s.Scope == Folder
 	return listing, nil
 }
 

@@ -17,7 +17,7 @@ type importScan struct {
 	Warnings []string
 	// Modules has the names of local modules, by their files or folders.
 	Modules map[string]string
-	// Withheld has the folders and import hooks of editable installs, for the manifest.
+	// Withheld has the folders and import hooks of editable installs, for the project file.
 	Withheld []string
 	// Imports has, for each local file, the local files that it imports. All the paths are absolute.
 	Imports map[string][]string

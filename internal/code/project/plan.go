@@ -12,6 +12,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/code/interpreter"
+	"github.com/hotpin/hotpin/internal/code/upload"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -31,14 +32,14 @@ type Plan struct {
 // Bundle is shared by the functions that have the same root and the same Python environment.
 type Bundle struct {
 	Source bundle.Source
-	// Listing is set by [Plan.List] and [Plan.Pack].
+	// Listing is set by [Plan.List].
 	Listing   *bundle.Listing
 	Functions []*Function
 	imports   importScan
 }
 
-// manifest is read by hotpin/_worker/project.py.
-type manifest struct {
+// projectFile is read by hotpin/_worker/project.py.
+type projectFile struct {
 	// Path has the bundle's folders that go first on sys.path.
 	Path []string `json:"path"`
 	// Withheld has the folders and import hooks of this machine's editable installs, which a worker must not use.
@@ -131,7 +132,7 @@ func (b *Bundle) addExtra(folder string, extra bundle.Extra) string {
 	return folder
 }
 
-// addImports adds the local modules that the functions import, and the manifest. Python is "" if this machine has none.
+// addImports adds the local modules that the functions import, and the project file. Python is "" if this machine has none.
 func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 	first := b.Functions[0]
 	found := &b.imports
@@ -151,7 +152,7 @@ func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 			return pb.Errorf(pb.ErrInvalid, "%s", found.Error)
 		}
 	}
-	m := manifest{Path: first.layout.importPath(), Withheld: found.Withheld, Checks: map[string]*optionsCheck{}}
+	m := projectFile{Path: first.layout.importPath(), Withheld: found.Withheld, Checks: map[string]*optionsCheck{}}
 	for _, origin := range slices.Sorted(maps.Keys(found.Modules)) {
 		if folder := b.addModule(found.Modules[origin], origin); !slices.Contains(m.Path, folder) {
 			m.Path = append(m.Path, folder)
@@ -162,7 +163,7 @@ func (b *Bundle) addImports(ctx context.Context, python string) (err error) {
 			m.Checks[f.Definition.Name] = f.check
 		}
 	}
-	b.Source.Manifest, err = json.Marshal(m)
+	b.Source.Project, err = json.Marshal(m)
 	return err
 }
 
@@ -204,22 +205,16 @@ func (p *Plan) List() (err error) {
 	return nil
 }
 
-// Pack returns the archives, and sets each function's Bundle to the digest of its own.
-func (p *Plan) Pack(limit int) ([][]byte, error) {
-	if err := p.List(); err != nil {
-		return nil, err
-	}
-	archives := map[string][]byte{}
+// Upload stores the bundles, which must have been listed, and makes each function name its own.
+func (p *Plan) Upload(ctx context.Context, uploader *upload.Uploader) error {
 	for _, b := range p.Bundles {
-		archive, err := b.Listing.Pack(limit)
+		digest, err := uploader.Upload(ctx, b.Listing)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		digest := bundle.Digest(archive)
-		archives[digest] = archive
 		for _, f := range b.Functions {
 			f.Definition.Bundle = digest
 		}
 	}
-	return slices.Collect(maps.Values(archives)), nil
+	return nil
 }

@@ -18,8 +18,12 @@ class ClusterInfo(NamedTuple):
     is_local: bool
 
 
+def state_folder() -> Path:
+    return Path(os.environ.get("HOTPIN_HOME") or Path.home() / ".local/state/hotpin")
+
+
 def _cluster_file(home: Optional[str] = None) -> Path:
-    return Path(home or os.environ.get("HOTPIN_HOME") or Path.home() / ".local/state/hotpin", "cluster.json")
+    return Path(home or state_folder(), "cluster.json")
 
 
 def is_configured() -> bool:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import json
 import pickle
 import pickletools
 import sys
-import zipfile
 from pathlib import Path
 from types import CodeType
 from typing import Any, Iterable, Optional, Sequence
@@ -15,7 +13,7 @@ from typing import Any, Iterable, Optional, Sequence
 import cloudpickle
 
 from .._core.options import encode_options
-from .._errors import Invalid, TooLarge
+from .._errors import Invalid
 from .._function import Function
 from .._pickles import SamePython, dumps
 from .._pickling.sending import SCRIPT_ID, ByValue
@@ -23,6 +21,7 @@ from . import ignore
 from .process_state import portable_settings
 from .requirements import add_if_local
 from .sources import Sources
+from .upload import Files
 
 #: A function, or a DAG with its JSON form.
 Deployed = tuple[Function[Any], Optional[dict[str, Any]]]
@@ -44,28 +43,25 @@ class Bundle:
         self._pickles = {function: self._pickle(function) for function, dag in deployed if not dag}
         self.sources = Sources(self._code) if self._pickles else None
 
-    def pack(
-        self, python: Optional[str], handoff: Optional[dict[str, str]], limit: int
-    ) -> tuple[list[dict[str, Any]], Optional[bytes]]:
-        """Returns the JSON form of a hotpin.v1.Function for each function, and the archive if there is any code."""
+    def contents(self, python: Optional[str], handoff: Optional[dict[str, str]]) -> tuple[list[dict[str, Any]], Files]:
+        """Returns the JSON form of a hotpin.v1.Function for each function, and the files, of which DAGs have none."""
         specs: list[dict[str, Any]] = []
-        archive, settings = io.BytesIO(), pickle.dumps(portable_settings())
-        script = json.dumps(_describe_script() | {"handoff": handoff})
-        with zipfile.ZipFile(archive, "w", strict_timestamps=False) as bundle:
-            for function, dag in self._deployed:
-                if dag:
-                    specs.append({"name": function.name, "dag": dag})
-                    continue
-                file, options = f"function-{len(specs)}.pickle", encode_options({"python": python, **function._options})
-                bundle.writestr(file, self._pickles[function] + settings)
-                bundle.writestr(file + ".imports", _imports(self._pickles[function]) + self._later_imports)
-                bundle.writestr(file + ".script", script)
-                if "requirements" in options:
-                    options["requirements"] = [add_if_local(bundle, line) for line in options["requirements"]]
-                specs.append({"name": function.name, "file": file, "symbol": function.name, "options": options})
-            if self.sources:
-                _add_sources(bundle, self.sources, limit)
-        return specs, archive.getvalue() if self.sources else None
+        files: Files = {}
+        settings, script = pickle.dumps(portable_settings()), json.dumps(_describe_script() | {"handoff": handoff})
+        for function, dag in self._deployed:
+            if dag:
+                specs.append({"name": function.name, "dag": dag})
+                continue
+            file, options = f"function-{len(specs)}.pickle", encode_options({"python": python, **function._options})
+            files[file] = self._pickles[function] + settings
+            files[file + ".imports"] = (_imports(self._pickles[function]) + self._later_imports).encode()
+            files[file + ".script"] = script.encode()
+            if "requirements" in options:
+                options["requirements"] = [add_if_local(files, line) for line in options["requirements"]]
+            specs.append({"name": function.name, "file": file, "symbol": function.name, "options": options})
+        if self.sources:
+            _add_sources(files, self.sources)
+        return specs, files
 
     def _pickle(self, function: Function[Any]) -> bytes:
         if function._target is None:
@@ -92,24 +88,11 @@ def _describe_script() -> dict[str, object]:
     return {"id": SCRIPT_ID, "file": file, "package": getattr(main, "__package__", None), "guarded": guarded}
 
 
-def _add_sources(bundle: zipfile.ZipFile, sources: Sources, limit: int) -> None:
-    library = Path(cloudpickle.__file__).parent.glob("*.py")
-    files = sources.files | {f"cloudpickle/{path.name}": path for path in library}
-    _check_size(files.values(), limit)
-    for name, path in files.items():
-        bundle.write(path, name)
+def _add_sources(files: Files, sources: Sources) -> None:
+    files |= sources.files
+    files |= {f"cloudpickle/{path.name}": path for path in Path(cloudpickle.__file__).parent.glob("*.py")}
     if sources.exclusions:
-        bundle.writestr(ignore.RECORD, ignore.record(sources.exclusions))
-
-
-def _check_size(files: Iterable[Path], limit: int) -> None:
-    sizes = {path: path.stat().st_size for path in files}
-    if sum(sizes.values()) > limit:
-        biggest = max(sizes, key=sizes.__getitem__)
-        raise TooLarge(
-            f"the modules that go with the function are {sum(sizes.values()):,} bytes, over the limit of {limit:,}; "
-            f"name what it does not need, such as {biggest}, in {ignore.IGNORE_FILE}, or raise --max-payload"
-        )
+        files[ignore.RECORD] = ignore.record(sources.exclusions)
 
 
 def _imports(pickled: bytes) -> str:

@@ -6,7 +6,6 @@ import logging
 import os
 from typing import Any, Iterable, Optional, Sequence
 
-from .._core import payloads
 from .._core.request import Body
 from .._dag import with_steps
 from .._errors import FunctionNotFound
@@ -17,6 +16,7 @@ from . import process_state
 from .bundle import Bundle
 from .handoff_server import HandoffServer
 from .names import Names
+from .upload import upload
 
 _log = logging.getLogger("hotpin")
 
@@ -52,7 +52,7 @@ class Deployer:
         function._session = self._session
 
     def rollback(self, name: str) -> None:
-        self._ask(Body("rollback", name=name), None)
+        self._ask(Body("rollback", name=name))
 
     def forget(self, name: str) -> None:
         """Drops what is remembered of a function that has been deleted."""
@@ -77,15 +77,17 @@ class Deployer:
             key = server.publish(bundle.names, process_state.capture(bundle.sources, settings))
             handoff = {"address": server.address, "key": key}
         try:
-            specs, archive = bundle.pack(self._session.default_python, handoff, self._session.link.max_payload)
-            self._ask(Body("deploy", functions=[spec | {"temporary": temporary} for spec in specs]), archive)
+            specs, files = bundle.contents(self._session.default_python, handoff)
+            digest = upload(self._session, files) if files else None
+            for spec in specs:
+                spec.update(temporary=temporary, bundle=None if "dag" in spec else digest)
+            self._ask(Body("deploy", functions=specs))
             deployed = bundle.names
         finally:
             if server and handoff:
                 server.commit(handoff["key"], deployed)
 
-    def _ask(self, body: Body, archive: Optional[bytes]) -> None:
-        values = self._session.check_size("the code", [(payloads.BYTES, archive)] if archive else [])
-        deployed = self._session.ask_for("deployed", body, values, FunctionNotFound)
+    def _ask(self, body: Body) -> None:
+        deployed = self._session.ask_for("deployed", body, missing=FunctionNotFound)
         for note in (*deployed.get("notes", ()), *deployed.get("warnings", ())):
             _log.warning("%s", note)

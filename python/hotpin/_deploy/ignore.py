@@ -24,10 +24,10 @@ RECORD = hints.RECORD
 _GIT, _BUILT_IN, _HOTPIN = range(3)  # A rule of a later rank overrides one of an earlier rank.
 _RECORDED_PER_RULE = 50
 _STATE_LOCK = "hotpin.lock"
-_STATE_NAMES = (_STATE_LOCK, "token", "cluster.json", "dashboard.html", "cache", "locks", "logs", "venvs")
+_STATE_NAMES = (_STATE_LOCK, "token", "cluster.json", "dashboard.html", "cache", "hashes", "locks", "logs", "venvs")
 _BACKUP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x04\xff"  # It begins a gzip stream with no name or time.
-# A backup begins with the size of a BackupPart, its format, and then its entries, its left_out or its end.
-_BACKUP_START = re.compile(rb"\x02\x08.|[\x80-\xff]*[\x00-\x7f]\x08.[\x12\x1a]", re.DOTALL)
+# A backup begins with the size of a BackupPart, its format, and then its entries, left_out, pieces, more or end.
+_BACKUP_START = re.compile(rb"\x02\x08.|[\x80-\xff]*[\x00-\x7f]\x08.[\x12\x1a\x22\x28]", re.DOTALL)
 _CLUSTER_FILE_START = re.compile(rb'\{\s*"address":\s*"[^"]*",\s*"http":\s*"[^"]*",\s*"token":')
 _BOLT_MAGIC = b"\xed\xda\x0c\xed"
 

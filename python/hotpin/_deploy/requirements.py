@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import zipfile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from . import ignore
+from .upload import Files
 
 _FOLDER = ".hotpin-packages"
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -18,7 +18,7 @@ _LINE = re.compile(
 )
 
 
-def add_if_local(bundle: zipfile.ZipFile, requirement: str) -> str:
+def add_if_local(bundle: Files, requirement: str) -> str:
     """Returns a line as an executor should read it. The bundle gets a copy of a local archive or project."""
     if not (line := _LINE.fullmatch(requirement.strip())):
         return requirement
@@ -29,12 +29,10 @@ def add_if_local(bundle: zipfile.ZipFile, requirement: str) -> str:
     # As for pip, a bare word is a name in the index even if there is a folder of that name.
     may_be_folder = line["editable"] or place.startswith(".") or "/" in place
     if path.name.endswith(_ARCHIVES) and os.path.isfile(path):
-        files = {name: path}
+        bundle[name] = path
     elif may_be_folder and ignore.project_root(path) == path:
-        files = ignore.walk(path, name + "/").files
+        bundle |= ignore.walk(path, name + "/").files
     else:
         return requirement
-    for missing in sorted(files.keys() - bundle.namelist()):
-        bundle.write(files[missing], missing)
     # The copy never changes, so it need not be editable.
     return "./" + name + "".join(line[part] or "" for part in ("named_extras", "extras", "markers"))
