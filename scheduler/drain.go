@@ -11,7 +11,7 @@ const drainLinger = 200 * time.Millisecond
 
 // drain sends every client elsewhere and lets the accepted calls end, or aborts them if ctx ends.
 // An executor that finds no other scheduler comes back, and is served for as long as any call is open here.
-func (s *scheduler) drain(ctx context.Context, stopJobs func()) {
+func (s *scheduler) drain(ctx context.Context, stopJobs func(context.Context)) {
 	await := func(ended <-chan struct{}) {
 		select {
 		case <-ended:
@@ -31,7 +31,7 @@ func (s *scheduler) drain(ctx context.Context, stopJobs func()) {
 		await(s.dispatcher.Close())
 	}
 	s.dispatcher.Abort()
-	stopJobs()
+	stopJobs(ctx)
 	s.config.Network.AwaitReads(ctx)
 	time.Sleep(time.Until(lingerUntil))
 }

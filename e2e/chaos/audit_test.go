@@ -51,6 +51,9 @@ func (l *load) audit(limit time.Duration) {
 			}
 		}
 	}
+	if l.s3 != nil {
+		l.s3.Stop()
+	}
 	for _, p := range otherProcesses() {
 		words, _ := p.CmdLine()
 		l.violate(noProcess, "%s", words)

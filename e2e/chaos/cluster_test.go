@@ -43,6 +43,7 @@ type cluster struct {
 	hosts      []*host
 	schedulers []string
 	space      storeSpace
+	s3         *testkit.S3 // It is nil unless the blobs are there.
 	// While starting is locked, members that have exited are not started again.
 	starting sync.Mutex
 	// admin is the test's own client. Network faults affect it as they do the clients of the load.
@@ -100,9 +101,9 @@ func startCluster(t *testing.T) *cluster {
 
 // useS3 starts an S3 server for the storage members. A fault that cuts one off from the clients cuts it off from S3 too.
 func (c *cluster) useS3() {
-	server := testkit.StartS3(c.t, clients.ip())
+	c.s3 = testkit.StartS3(c.t, clients.ip())
 	for _, h := range c.tier("storage") {
-		h.command = append(h.command, "--blobs="+server.URL("chaos"))
+		h.command = append(h.command, "--blobs="+c.s3.URL("chaos"))
 		for name, value := range testkit.S3Environment {
 			h.env = append(h.env, name+"="+value)
 		}

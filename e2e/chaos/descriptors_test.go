@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/prometheus/procfs"
 )
@@ -40,7 +41,7 @@ func (h *host) descriptors() descriptors {
 	for _, s := range sockets {
 		switch {
 		case s.RemPort == 0 || !slices.Contains(targets, fmt.Sprintf("socket:[%d]", s.Inode)):
-		case s.RemPort == 6379: // A pool, which its library bounds.
+		case s.RemPort == 6379, h.tier == "storage" && s.RemAddr.String() == clients.ip(): // The pools for Redis and for S3, which their libraries bound.
 			d.others--
 		case s.RemPort == 7470:
 			d.dialled[s.RemAddr.String()]++
@@ -49,6 +50,11 @@ func (h *host) descriptors() descriptors {
 			d.accepted[s.RemAddr.String()]++
 			d.others--
 		}
+	}
+	if unix, err := network.NetUNIX(); err == nil && slices.ContainsFunc(unix.Rows, func(s *procfs.NetUNIXLine) bool {
+		return strings.HasPrefix(s.Path, "@hotpin-values-") && slices.Contains(targets, fmt.Sprintf("socket:[%d]", s.Inode))
+	}) {
+		d.others-- // A member opens this one socket when it first sends a large value.
 	}
 	return d
 }

@@ -41,7 +41,7 @@ func commandLines(members []*member) (lines []string) {
 
 func TestTheLayoutOfTheUsualCluster(t *testing.T) {
 	config := Config{
-		Bind: "127.0.0.1", HTTPBind: "127.0.0.1", Port: 70, HTTPPort: 71, Monitors: 1, Schedulers: 1, Executors: 2, Store: "redis://:secret@host",
+		Bind: "127.0.0.1", HTTPBind: "127.0.0.1", Port: 70, HTTPPort: 71, Monitors: 1, Schedulers: 1, Executors: 2, Store: "redis://:secret@host", Blobs: "s3://bucket",
 		MonitorEnv: []string{"A=b"}, Flags: map[pb.Tier][]string{pb.Executor: {"--threads=8"}}, Shares: [][]string{{"--threads=5"}, {"--threads=3"}},
 	}
 	members, err := layOut(config, fakePorts())
@@ -50,7 +50,7 @@ func TestTheLayoutOfTheUsualCluster(t *testing.T) {
 	assert.Equal(t, []string{
 		"A=b monitor --name=monitor-1 --launched --listen=fd://3 --advertise=127.0.0.1",
 		"scheduler --name=scheduler-1 --launched --listen=fd://3 --http=fd://4" + join,
-		"HOTPIN_STORE=redis://:secret@host storage --name=storage-1 --launched --listen=tcp://127.0.0.1:0" + join,
+		"HOTPIN_STORE=redis://:secret@host HOTPIN_BLOBS=s3://bucket storage --name=storage-1 --launched --listen=tcp://127.0.0.1:0" + join,
 		"executor --name=executor-1 --launched --listen=tcp://127.0.0.1:0 --supervised --threads=8 --threads=5" + join,
 		"executor --name=executor-2 --launched --listen=tcp://127.0.0.1:0 --supervised --threads=8 --threads=3" + join,
 	}, commandLines(members))

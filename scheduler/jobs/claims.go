@@ -25,7 +25,7 @@ const (
 	maxUnstored = 4
 	// maxUploads is how many of a function's large results may be on their way to storage before no more of its jobs are claimed.
 	maxUploads = 4
-	// flushTimeout is how long a scheduler that stops tries to store its last outcomes, besides the time for large results.
+	// flushTimeout is how long a scheduler that stops tries to store its last outcomes.
 	flushTimeout = 10 * time.Second
 )
 
@@ -102,7 +102,8 @@ func (c *claim) RecordRetry(step string, spent uint32) error {
 func (c *claim) resultSize() int { return pb.PayloadSize(c.response.Values) }
 
 // Start begins to claim and run jobs. Call stop once the dispatcher has answered every job. It stores the outcomes that it can.
-func (s *Service) Start() (stop func()) {
+// It first waits for the large results that are on their way to storage, until its context ends.
+func (s *Service) Start() (stop func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stopping := make(chan struct{})
 	var loop sync.WaitGroup
@@ -113,9 +114,12 @@ func (s *Service) Start() (stop func()) {
 		s.flush(ctx)
 		s.stopUploads()
 	})
-	return func() {
+	return func(draining context.Context) {
 		defer cancel()
-		defer time.AfterFunc(flushTimeout+s.uploadTime(), cancel).Stop()
+		for draining.Err() == nil && s.isUploading() {
+			time.Sleep(failureDelay)
+		}
+		defer time.AfterFunc(flushTimeout, cancel).Stop()
 		close(stopping)
 		loop.Wait()
 	}
@@ -144,7 +148,7 @@ func (s *Service) flush(ctx context.Context) {
 		if _, err := s.exchange(ctx); ctx.Err() != nil {
 			s.config.Log.WithError(err).Warn("the last outcomes of jobs were not stored, so those jobs count as interrupted")
 			return
-		} else if err != nil || s.uploadTime() > 0 {
+		} else if err != nil || s.isUploading() {
 			time.Sleep(failureDelay)
 		}
 	}

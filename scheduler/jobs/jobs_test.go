@@ -43,7 +43,8 @@ func withWorld(t *testing.T, slots int, run func(*testing.T, *world)) {
 		w := &world{draining: make(chan struct{}), slots: slots, outcomes: map[string]*pb.Message{}, running: map[string]dispatch.Claim{}}
 		log, _ := test.NewNullLogger()
 		w.service = New(Config{Self: func() *pb.Member { return nil }, Storage: w, Dispatcher: w, Draining: w.draining, Log: log})
-		w.stop = sync.OnceFunc(w.service.Start())
+		stop := w.service.Start()
+		w.stop = sync.OnceFunc(func() { stop(t.Context()) })
 		defer w.stop()
 		run(t, w)
 	})

@@ -10,9 +10,6 @@ import (
 	"github.com/hotpin/hotpin/messages/bulk"
 )
 
-// slowUploadRate is the rate, in bytes a second, that a scheduler which stops allows its last large results.
-const slowUploadRate = 8 << 20
-
 // upload has storage read a large result from the executor that holds it. That takes a request of its own,
 // so that the exchanges for other jobs go on meanwhile. It returns when the result is stored, is lost, or is no longer wanted.
 func (s *Service) upload(ctx context.Context, c *claim, response *pb.Message) {
@@ -83,16 +80,16 @@ func (s *Service) endUpload(c *claim, failure error) {
 	s.Wake()
 }
 
-// uploadTime returns how long the uploads that are under way may take.
-func (s *Service) uploadTime() (total time.Duration) {
+// isUploading reports whether a result is on its way to storage, and not waiting for room there.
+func (s *Service) isUploading() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.claims {
-		if c.state == uploading {
-			total += time.Duration(1+c.resultSize()/slowUploadRate) * time.Second
+		if c.state == uploading && !c.waitsForRoom() {
+			return true
 		}
 	}
-	return total
+	return false
 }
 
 // stopUploads gives up the results that are still on their way, and waits for their goroutines.
