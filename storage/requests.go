@@ -31,10 +31,10 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		stored, err := s.putBundle(ctx, body.PutBundle, m.Values)
 		return pb.Answer(0, &pb.GenericResponse_StoredBundle{StoredBundle: stored}), err
 	case *pb.Message_GetBundle:
-		manifest, err := store.Bundle(ctx, body.GetBundle.Digest)
+		manifest, err := store.Bundles.Manifest(ctx, body.GetBundle.Digest)
 		return pb.Succeed(0, &pb.Value{Codec: pb.Bytes, Data: manifest}), err
 	case *pb.Message_PruneBundles:
-		return done, store.PruneBundles(ctx, body.PruneBundles.Keep, uploadGrace)
+		return done, store.Bundles.Prune(ctx, body.PruneBundles.Keep, uploadGrace)
 	case *pb.Message_PutFunctions:
 		return done, store.PutFunctions(ctx, m.Epoch, m.Sending, body.PutFunctions)
 	case *pb.Message_DeleteFunction:
@@ -83,9 +83,9 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 
 func (s *storage) putBundle(ctx context.Context, put *pb.PutBundle, values []*pb.Value) (*pb.StoredBundle, error) {
 	if len(values) == 0 {
-		return &pb.StoredBundle{Digest: put.Digest}, s.store.PutBundle(ctx, put.Digest)
+		return &pb.StoredBundle{Digest: put.Digest}, s.store.Bundles.Put(ctx, put.Digest)
 	}
-	digest, err := s.store.PutZIP(ctx, values[0].Data)
+	digest, err := s.store.Bundles.PutZIP(ctx, values[0].Data)
 	return &pb.StoredBundle{Digest: digest, Archive: bundle.Digest(values[0].Data)}, err
 }
 

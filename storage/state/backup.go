@@ -119,7 +119,7 @@ func (s *Store) backUpFunction(ctx context.Context, t txn, name string) (entry *
 	entry = &pb.BackupEntry{Kind: &pb.BackupEntry_Function{Function: f}}
 	listed := map[string]bool{}
 	for _, version := range versionsWithCode(f) {
-		used, err := s.blobsOf(ctx, version.Bundle)
+		used, err := s.Bundles.blobsOf(ctx, version.Bundle)
 		switch {
 		case !errors.Is(err, pb.ErrNotFound):
 			t.Fail(err)
@@ -200,9 +200,9 @@ func (s *Store) importBundles(ctx context.Context, entry *pb.BackupEntry, dryRun
 	archives := map[string][]byte{bundle.Digest(entry.Data): entry.Data, bundle.Digest(entry.PreviousData): entry.PreviousData}
 	for _, version := range versionsWithCode(f) {
 		if archive := archives[version.Bundle]; archive != nil {
-			version.Bundle, err = s.putArchive(ctx, archive, s.unzipStored)
+			version.Bundle, err = s.Bundles.restoreZIP(ctx, archive)
 		} else {
-			err = s.PutBundle(ctx, version.Bundle)
+			err = s.Bundles.Put(ctx, version.Bundle)
 		}
 		if err != nil && (version == f || !errors.Is(err, pb.ErrNotFound)) { // A backup leaves out a previous version's code if that is damaged.
 			return nil, fmt.Errorf("restore the code of %s: %w", f.Name, err)

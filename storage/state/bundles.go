@@ -14,14 +14,28 @@ import (
 
 var errNoBundle = pb.Errorf(pb.ErrNotFound, "the bundle is missing from storage or damaged; deploy again")
 
-// PutBundle makes a bundle of a manifest, which must be in the blob store with all its files. The bundle
+// Bundles is the part of a store that keeps functions' files. A bundle is named by the SHA-256 of its manifest.
+type Bundles struct {
+	db    *records.DB
+	blobs *blobs.Store
+}
+
+func (b *Bundles) transact(ctx context.Context, change func(txn) error) error {
+	return b.db.Transact(ctx, func(t *records.Txn) error { return change(txn{t}) })
+}
+
+// Put makes a bundle of a manifest, which must be in the blob store with all its files. The bundle
 // holds those blobs until it is pruned. If one is missing or damaged, the error is [pb.ErrNotFound].
-func (s *Store) PutBundle(ctx context.Context, digest string) error {
-	used, err := s.blobsOf(ctx, digest)
+func (b *Bundles) Put(ctx context.Context, digest string) error {
+	used, err := b.blobsOf(ctx, digest)
 	if err != nil {
 		return err
 	}
-	return s.transact(ctx, func(t txn) error { return t.putBundle(digest, used) })
+	return b.hold(ctx, digest, used)
+}
+
+func (b *Bundles) hold(ctx context.Context, digest string, used []*pb.Blob) error {
+	return b.transact(ctx, func(t txn) error { return t.putBundle(digest, used) })
 }
 
 func (t txn) putBundle(digest string, used []*pb.Blob) error {
@@ -30,8 +44,8 @@ func (t txn) putBundle(digest string, used []*pb.Blob) error {
 }
 
 // blobsOf returns the blobs of a bundle's manifest and files. If the store lacks any, the error is [pb.ErrNotFound].
-func (s *Store) blobsOf(ctx context.Context, digest string) ([]*pb.Blob, error) {
-	encoded, err := s.Bundle(ctx, digest)
+func (b *Bundles) blobsOf(ctx context.Context, digest string) ([]*pb.Blob, error) {
+	encoded, err := b.Manifest(ctx, digest)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +54,7 @@ func (s *Store) blobsOf(ctx context.Context, digest string) ([]*pb.Blob, error) 
 		return nil, err
 	}
 	files := bundle.Blobs(manifest)
-	missing, err := s.Blobs.Missing(ctx, files)
+	missing, err := b.blobs.Missing(ctx, files)
 	if err != nil {
 		return nil, err
 	}
@@ -52,9 +66,9 @@ func (s *Store) blobsOf(ctx context.Context, digest string) ([]*pb.Blob, error) 
 	return append(files, &pb.Blob{Sha256: digest, Size: uint64(len(encoded))}), nil
 }
 
-// Bundle returns a bundle's encoded manifest, or an error that is [pb.ErrNotFound].
-func (s *Store) Bundle(ctx context.Context, digest string) ([]byte, error) {
-	values, err := s.Blobs.Get(ctx, []*pb.Blob{{Sha256: digest}})
+// Manifest returns a bundle's encoded manifest, or an error that is [pb.ErrNotFound].
+func (b *Bundles) Manifest(ctx context.Context, digest string) ([]byte, error) {
+	values, err := b.blobs.Get(ctx, []*pb.Blob{{Sha256: digest}})
 	if errors.Is(err, pb.ErrNotFound) || errors.Is(err, pb.ErrInvalid) {
 		return nil, errNoBundle
 	} else if err != nil {
@@ -66,18 +80,18 @@ func (s *Store) Bundle(ctx context.Context, digest string) ([]byte, error) {
 		return nil, pb.Errorf(pb.ErrInvalid, "the blob that is named as a bundle is too large to be a hotpin.v1.Manifest")
 	}
 	if values, err = bulk.Load(ctx, values); errors.Is(err, pb.ErrLost) {
-		return nil, errors.Join(errNoBundle, s.Blobs.Verify(ctx, []*pb.Blob{blob})) // The next deploy then sends it again.
+		return nil, errors.Join(errNoBundle, b.blobs.Verify(ctx, []*pb.Blob{blob})) // The next deploy then sends it again.
 	} else if err != nil {
 		return nil, err
 	}
 	return values[0].Data, nil
 }
 
-// PruneBundles drops the bundles that no function uses, that keep does not name, and that were last put over grace ago.
+// Prune drops the bundles that no function uses, that keep does not name, and that were last put over grace ago.
 // Their blobs are then collected, unless something else holds them.
-func (s *Store) PruneBundles(ctx context.Context, keep []string, grace time.Duration) (err error) {
+func (b *Bundles) Prune(ctx context.Context, keep []string, grace time.Duration) (err error) {
 	for more := true; more; {
-		more, err = s.db.Clean(ctx, func(t *records.Txn, limit int) int { return txn{t}.pruneBundles(keep, grace, limit) })
+		more, err = b.db.Clean(ctx, func(t *records.Txn, limit int) int { return txn{t}.pruneBundles(keep, grace, limit) })
 	}
 	return err
 }

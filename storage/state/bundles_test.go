@@ -73,7 +73,7 @@ func (s fixture) send(contents ...string) {
 func (s fixture) putFiles(files map[string]string) (digest string) {
 	manifest := manifestOf(files)
 	s.send(append(slices.Collect(maps.Values(files)), manifest)...)
-	require.NoError(s.t, s.PutBundle(s.t.Context(), blobOf(manifest).Sha256))
+	require.NoError(s.t, s.Bundles.Put(s.t.Context(), blobOf(manifest).Sha256))
 	return blobOf(manifest).Sha256
 }
 
@@ -81,7 +81,7 @@ func (s fixture) putCode(code string) { s.putFiles(map[string]string{"f.py": cod
 
 // filesOf reads a bundle as an executor does.
 func (s fixture) filesOf(digest string) map[string]string {
-	encoded, err := s.Bundle(s.t.Context(), digest)
+	encoded, err := s.Bundles.Manifest(s.t.Context(), digest)
 	require.NoError(s.t, err)
 	manifest, err := bundle.Parse(encoded)
 	require.NoError(s.t, err)
@@ -115,7 +115,7 @@ func (s fixture) checkVersions(name string, present, previous map[string]string)
 func (s fixture) collectAfterADay(m *machine, keep ...string) {
 	for range 2 {
 		m.pass(12 * time.Hour)
-		require.NoError(s.t, s.PruneBundles(s.t.Context(), keep, time.Minute))
+		require.NoError(s.t, s.Bundles.Prune(s.t.Context(), keep, time.Minute))
 		s.runTasks()
 	}
 }
@@ -133,15 +133,15 @@ func TestABundleNeedsItsManifestAndAllItsFiles(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		manifest := manifestOf(map[string]string{"f.py": "code", "weights": weights})
 		digest := blobOf(manifest).Sha256
-		require.ErrorIs(t, s.PutBundle(t.Context(), digest), pb.ErrNotFound)
-		require.ErrorIs(t, s.PutBundle(t.Context(), "no digest"), pb.ErrNotFound)
-		require.ErrorContains(t, s.PutBundle(t.Context(), blobOf("code").Sha256), "not a hotpin.v1.Manifest")
+		require.ErrorIs(t, s.Bundles.Put(t.Context(), digest), pb.ErrNotFound)
+		require.ErrorIs(t, s.Bundles.Put(t.Context(), "no digest"), pb.ErrNotFound)
+		require.ErrorContains(t, s.Bundles.Put(t.Context(), blobOf("code").Sha256), "not a hotpin.v1.Manifest")
 		s.send(manifest)
-		require.ErrorContains(t, s.PutBundle(t.Context(), digest), `file "weights" is missing`)
+		require.ErrorContains(t, s.Bundles.Put(t.Context(), digest), `file "weights" is missing`)
 		put := &pb.PutFunctions{Functions: []*pb.Function{{Name: "g", Bundle: digest}}}
 		require.ErrorIs(t, s.PutFunctions(t.Context(), 0, nil, put), pb.ErrNotFound)
 		s.send(weights)
-		require.NoError(t, s.PutBundle(t.Context(), digest))
+		require.NoError(t, s.Bundles.Put(t.Context(), digest))
 		require.NoError(t, s.PutFunctions(t.Context(), 0, nil, put))
 	})
 }
@@ -157,7 +157,7 @@ func TestOnlyTheFilesOfUnusedBundlesAreCollected(t *testing.T) {
 		loading := with("loading")
 
 		m.pass(2 * time.Hour)
-		require.NoError(t, s.PruneBundles(t.Context(), nil, 3*time.Hour))
+		require.NoError(t, s.Bundles.Prune(t.Context(), nil, 3*time.Hour))
 		m.pass(time.Minute)
 		s.runTasks()
 		assert.Equal(t, []bool{true}, s.has("unused"), "its deploy may be on the way to the leader")
@@ -195,11 +195,11 @@ func TestDeployingAgainRepairsALostFile(t *testing.T) {
 func TestAZIPArchiveBecomesTheSameBundleAsItsFiles(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		files := map[string]string{"f.py": "code", "a/weights": weights, "b/weights": weights, "empty": ""}
-		digest, err := s.PutZIP(t.Context(), zipOf(t, files))
+		digest, err := s.Bundles.PutZIP(t.Context(), zipOf(t, files))
 		require.NoError(t, err)
 		assert.Equal(t, blobOf(manifestOf(files)).Sha256, digest)
 		assert.True(t, maps.Equal(files, s.filesOf(digest)))
-		_, err = s.PutZIP(t.Context(), []byte("text"))
+		_, err = s.Bundles.PutZIP(t.Context(), []byte("text"))
 		require.ErrorContains(t, err, "not a ZIP archive")
 	})
 }

@@ -90,7 +90,7 @@ func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
 					calls := s.claim(scheduler, 5).Jobs
 					require.Len(t, calls, 1)
 					assert.Equal(t, runs, calls[0].Id)
-					require.NoError(t, s.PruneBundles(t.Context(), nil, time.Minute))
+					require.NoError(t, s.Bundles.Prune(t.Context(), nil, time.Minute))
 					_, _, value := s.Get(t.Context(), &pb.Get{Key: "value"})
 					_, result := s.Jobs.Result(t.Context(), done)
 					assert.Equal(t, []bool{kept, kept, kept}, []bool{s.keys(uploadKeys+digestOf("upload")) != nil, value == nil, result == nil})

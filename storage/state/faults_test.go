@@ -172,7 +172,7 @@ func TestAFlippedBitIsNeverServed(t *testing.T) {
 		assert.Equal(t, "key", s.value("key"))
 
 		s.flipBit("small/" + digestOf("code"))
-		_, err = s.Bundle(t.Context(), digestOf("code"))
+		_, err = s.Bundles.Manifest(t.Context(), digestOf("code"))
 		require.ErrorContains(t, err, "damaged; deploy again")
 		s.deploy("f", "code")
 		assert.Equal(t, map[string]string{"f.py": "code"}, s.filesOf(digestOf("code")))

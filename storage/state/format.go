@@ -30,7 +30,7 @@ func (s *Store) migrate(ctx context.Context, log logrus.FieldLogger, pageSize in
 		return err
 	}
 	progress, total := rate.Sometimes{Interval: progressInterval}, 0
-	bundles, err := s.migrateBundles(ctx, func(converted int) {
+	bundles, err := s.Bundles.migrate(ctx, func(converted int) {
 		progress.Do(func() { log.WithField("bundles_so_far", converted).Info("upgrading the store") })
 	})
 	if err != nil {
@@ -61,7 +61,7 @@ func (s *Store) checkRoomToMigrate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	total, largest, err := s.oldBundleSizes(ctx)
+	total, largest, err := s.Bundles.oldSizes(ctx)
 	if err != nil {
 		return err
 	} else if _, embedded := s.engine.(*bolt.Engine); embedded { // Its file never gives room back.

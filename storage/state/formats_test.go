@@ -126,7 +126,7 @@ func (s fixture) checkCommon(m *machine) {
 	assertSame(t, fromText[pb.Function](t, storedDag), functions[0])
 	present, previous := functions[1].Bundle, functions[1].Previous.GetBundle()
 	assertSame(t, fromText[pb.Function](t, storedFunction, present, previous), functions[1])
-	require.NoError(t, s.PruneBundles(ctx, nil, 0))
+	require.NoError(t, s.Bundles.Prune(ctx, nil, 0))
 	defer func() { // By then a year has passed. The samples' bundles are text, and not ZIP archives.
 		assert.Equal(t, map[string]string{unconvertedFile: storedCode}, s.filesOf(present))
 		assert.Equal(t, map[string]string{unconvertedFile: "old code"}, s.filesOf(previous))

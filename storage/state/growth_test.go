@@ -66,7 +66,7 @@ func (s fixture) timeWork(functions int) timings {
 		}
 	})
 	for range 3 { // These are so short that one slow sync would decide them.
-		took.measure("prune", func() { require.NoError(s.t, s.PruneBundles(ctx, nil, 0)) })
+		took.measure("prune", func() { require.NoError(s.t, s.Bundles.Prune(ctx, nil, 0)) })
 		took.measure("learn", func() { require.NoError(s.t, s.PutProfiles(ctx, 0, learned)) })
 	}
 	took.measure("backup", func() { s.export() })

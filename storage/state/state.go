@@ -59,6 +59,8 @@ type Store struct {
 	Jobs *jobs.Store
 	// Blobs is the part of the store that keeps bundles' files and large values.
 	Blobs *blobs.Store
+	// Bundles is the part of the store that says which blobs are a function's files.
+	Bundles *Bundles
 
 	engine engine.Engine
 	db     *records.DB
@@ -131,6 +133,7 @@ func openEngine(ctx context.Context, location string) (engine.Engine, error) {
 func newStore(e engine.Engine, external blobs.Backend, uptime func() time.Duration) *Store {
 	db := records.New(e, uptime)
 	s := &Store{Blobs: blobs.New(db, external), engine: e, db: db}
+	s.Bundles = &Bundles{db: db, blobs: s.Blobs}
 	s.Jobs = jobs.New(db, s.Blobs, jobs.Host{FunctionKey: functionKey, Function: deployed, AlreadyApplied: alreadyApplied})
 	return s
 }
