@@ -26,6 +26,9 @@ const (
 // clusterFileStart matches cluster.json, which has the cluster's tokens.
 var clusterFileStart = regexp.MustCompile(`^\{\s*"address":\s*"[^"]*",\s*"http":\s*"[^"]*",\s*"token":`)
 
+// blobStoreMarker matches the name of the file that marks a folder of blobs.
+var blobStoreMarker = regexp.MustCompile(`^hotpin-store-[A-Z2-7]{26}$`)
+
 // stateNames are what a cluster keeps in its state folder. They matter only when a function is deployed from that very folder.
 var stateNames = []string{stateLock, "token", "cluster.json", "dashboard.html", "cache", "hashes", "locks", "logs", "venvs"}
 
@@ -35,12 +38,17 @@ func forbiddenBy(path string, info fs.FileInfo) string {
 	switch {
 	case holds("pyvenv.cfg") || holds("conda-meta"):
 		return "the rule on virtual environments"
-	case holds(stateLock),
+	case holds(stateLock), info.IsDir() && isBlobStore(path),
 		slices.Contains(stateNames, info.Name()) && exists(filepath.Join(filepath.Dir(path), stateLock)),
 		info.Mode().IsRegular() && isState(path):
 		return stateRule
 	}
 	return ""
+}
+
+func isBlobStore(dir string) bool {
+	entries, _ := os.ReadDir(dir) // Listing the folder reports a failure.
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return blobStoreMarker.MatchString(entry.Name()) })
 }
 
 // isState recognises a store, a backup or a cluster file by its content, since users choose their names.

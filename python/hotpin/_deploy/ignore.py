@@ -29,6 +29,7 @@ _BACKUP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x04\xff"  # It begins a gzip
 # A backup begins with the size of a BackupPart, its format, and then its entries, left_out, pieces, more or end.
 _BACKUP_START = re.compile(rb"\x02\x08.|[\x80-\xff]*[\x00-\x7f]\x08.[\x12\x1a\x22\x28]", re.DOTALL)
 _CLUSTER_FILE_START = re.compile(rb'\{\s*"address":\s*"[^"]*",\s*"http":\s*"[^"]*",\s*"token":')
+_BLOB_STORE_MARKER = re.compile("hotpin-store-[A-Z2-7]{26}")
 _BOLT_MAGIC = b"\xed\xda\x0c\xed"
 
 
@@ -208,9 +209,17 @@ def _unconditional_rule(path: Path) -> Optional[str]:
     if os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta"):
         return "the rule on virtual environments"
     in_state_folder = path.name in _STATE_NAMES and os.path.exists(path.parent / _STATE_LOCK)
-    if in_state_folder or os.path.exists(path / _STATE_LOCK) or (os.path.isfile(path) and _is_state(path)):
+    if in_state_folder or (_is_state(path) if os.path.isfile(path) else _holds_state(path)):
         return "the rule on hotpin's own state and backups"
     return None
+
+
+def _holds_state(folder: Path) -> bool:
+    """Recognises a state folder, or a folder of blobs."""
+    try:
+        return any(name == _STATE_LOCK or _BLOB_STORE_MARKER.fullmatch(name) for name in os.listdir(folder))
+    except OSError:
+        return False
 
 
 def _is_state(path: Path) -> bool:
