@@ -1,4 +1,4 @@
-"""Puts a bundle's files in the cluster's blob store, as internal/code/upload does. Only what the store lacks is sent."""
+"""Puts a bundle's files in the blob store, as internal/code/upload does. Only what the store lacks is sent."""
 
 from __future__ import annotations
 
