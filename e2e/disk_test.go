@@ -49,6 +49,7 @@ func TestAClusterOutlivesAFullDiskAndADamagedBundle(t *testing.T) {
 		store, err := os.ReadFile(path)
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(path, bytes.ReplaceAll(store, []byte(mark), []byte(strings.ToUpper(mark))), 0o600))
+		require.NoError(t, os.RemoveAll(filepath.Join(c.home, "cache"))) // Otherwise the executor would not need the store's copy.
 		c.up("--threads=1")
 		assert.Equal(t, "1\n", c.hotpin("result", id))
 		assert.Contains(t, c.refused("call", "f", "4"), "damaged; deploy it again")

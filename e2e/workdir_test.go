@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -79,4 +81,46 @@ func TestWhatAFunctionWritesIsKeptAndSeenByNoOtherVersion(t *testing.T) {
 		return err
 	}))
 	assert.Equal(t, map[string]string{first + "/result.txt": "42", first + "/function.py": edited, first + ".2/result.txt": "43"}, left)
+}
+
+// counter adds to a number in a large database of its bundle. It returns the number.
+const counter = `import sqlite3
+def count(step):
+    if step is not None:
+        with sqlite3.connect("count.db") as db:
+            db.execute("update counts set n = n + ?", [step])
+    [n] = sqlite3.connect("file:count.db?mode=ro", uri=True).execute("select n from counts").fetchone()
+    return n
+# %s
+`
+
+func TestAReplicaGoesWhereItsLargeFilesAreAndMayWriteToThem(t *testing.T) {
+	c := start(t, "--executors=2", "--threads=3")
+	source := c.source(counter, "first")
+	create := exec.Command("python3", "-c", `import sqlite3
+sqlite3.connect("count.db").executescript("create table counts as select 0 as n; create table padding as select zeroblob(5 << 20)")`)
+	create.Dir = filepath.Dir(source)
+	require.NoError(t, create.Run())
+	deploy := func(name string) (node string) {
+		c.hotpin("deploy", source+":count", "--name="+name, "--min-replicas=1", "--max-replicas=1")
+		return c.awaitReplicas(name, 1)[0].Node
+	}
+
+	// The first node is full, so the files go to the one that would otherwise come second.
+	var fillers []string
+	for _, name := range []string{"a", "b", "c"} {
+		c.deploy("work", "--name="+name, "--min-replicas=1", "--max-replicas=1")
+		fillers = append(fillers, c.awaitReplicas(name, 1)[0].Node)
+	}
+	node := deploy("f")
+	require.NotContains(t, fillers, node)
+	c.hotpin("delete", "a")
+	c.awaitEvent("unpin", "deleted")
+	require.NoError(t, os.WriteFile(source, fmt.Appendf(nil, counter, "edited"), 0o600))
+	require.Equal(t, node, deploy("g"))
+	assert.InDelta(t, 5<<20, c.member(node).FileCacheBytes, 1<<20)
+
+	assert.Equal(t, 7, call[int](c, "g", 7))
+	assert.Equal(t, 0, call[int](c, "f", nil))
+	assert.Equal(t, 1, call[int](c, "f", 1))
 }

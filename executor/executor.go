@@ -8,12 +8,14 @@ package executor
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"sync"
 
 	"github.com/hotpin/hotpin/executor/broker"
 	"github.com/hotpin/hotpin/executor/cpu"
 	"github.com/hotpin/hotpin/executor/cpu/forecast"
 	"github.com/hotpin/hotpin/executor/cpu/forecast/prediction"
+	"github.com/hotpin/hotpin/executor/filecache"
 	"github.com/hotpin/hotpin/executor/gpu"
 	"github.com/hotpin/hotpin/executor/launch"
 	"github.com/hotpin/hotpin/executor/objects"
@@ -43,8 +45,10 @@ type Config struct {
 	Share topology.Limits
 	// Predictions, if set, override the forecasts that the executor learns.
 	Predictions *prediction.Service
-	// CacheDir is where bundles are unpacked. No other executor may use it.
+	// CacheDir holds the bundles' files and the Python worker. No other executor may use it.
 	CacheDir string
+	// FileCache is how many bytes of bundles' files it keeps, unless more are in use. Zero follows the disk.
+	FileCache int64
 	// WorkDir holds the functions' working folders, and keeps what they write. Executors may share it.
 	WorkDir string
 	// VenvDir is where virtual environments are built. Executors may share it.
@@ -63,6 +67,7 @@ type executor struct {
 	gpus        *gpu.Inventory
 	forecasts   *forecast.Forecaster
 	launcher    *launch.Launcher
+	files       *filecache.Cache
 	cache       *objects.Cache
 	results     *objects.Results
 	threads     *threadTable
@@ -116,14 +121,18 @@ func Run(ctx context.Context, config Config) (err error) {
 			Values: e.results, Drain: config.Drain, ReportSoon: e.link.ReportSoon,
 		},
 	}
-	folders, err := workdir.Open(ctx, config.WorkDir, config.Name, config.Log)
+	filesDir := workdir.CacheDir(config.WorkDir, config.Name, filepath.Join(config.CacheDir, "bundles"))
+	if e.files, err = filecache.Open(filecache.Config{Dir: filesDir, Limit: config.FileCache, Storage: e.link.Storage.Request}); err != nil {
+		return err
+	}
+	folders, err := workdir.Open(ctx, workdir.Config{Root: config.WorkDir, Node: config.Name, Cache: e.files, Descendants: e.children.Descendants, Log: config.Log})
 	if err != nil {
 		return err
 	}
 	defer folders.Close()
 	e.launcher, err = launch.New(launch.Config{
 		Node: config.Name, MaxPayload: config.MaxPayload, MaxBuffered: config.MaxBuffered, CacheDir: config.CacheDir, VenvDir: config.VenvDir, Share: config.Share,
-		Children: e.children, CPUs: e.cpus, Folders: folders, Storage: e.link.Storage.Request, Notify: e.link.Notify, Log: config.Log,
+		Children: e.children, CPUs: e.cpus, Files: e.files, Folders: folders, Notify: e.link.Notify, Log: config.Log,
 	})
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ var (
 	busyReplicas     = metrics.Gauge("hotpin_busy_replicas", "The sum of the replicas' shares of recent time in calls.", "function")
 	replicaMemory    = metrics.Gauge("hotpin_replica_memory_bytes", "The sum of the replicas' resident memory, when each last worked.", "function")
 	cachedBytes      = metrics.Gauge("hotpin_object_cache_bytes", "Stored values and kept results that are in memory.")
+	fileCacheBytes   = metrics.Gauge("hotpin_file_cache_bytes", "The files of bundles that are in the executor's cache on disk.")
 	lentCPUs         = metrics.Gauge("hotpin_lent_cpus", "Dedicated CPUs that are lent to opportunistic functions.")
 	placementAnswers = metrics.Counter("hotpin_placement_answers_total", `Placements of CPUs, from the "primary" allocator or by why greedy answered.`, "source")
 	placementEvents  = metrics.Counter("hotpin_placement_events_total", "Events of the placement queue that have reached a stage.", "action", "stage")
@@ -27,6 +28,7 @@ func (e *executor) measure() (r metrics.Readings) {
 	resources := e.resources()
 	measurePlacement(&r, resources.Placement)
 	r.Add(cachedBytes, float64(e.cache.Sweep()))
+	r.Add(fileCacheBytes, float64(e.files.Size()))
 	r.Add(lentCPUs, float64(len(resources.Window.GetCpus())))
 	for _, g := range resources.Gpus {
 		if g.Utilization != nil {

@@ -76,7 +76,7 @@ func (e *executor) runReplica(ctx context.Context, p *pinned, secrets *strings.R
 	f := p.pin.Function
 	log := e.config.Log.WithFields(logrus.Fields{"function": f.Name, "thread": p.pin.Thread})
 	l := e.launcher.NewLaunch(launch.Spec{
-		Pin: p.pin, Allocation: p.cpus, VisibleGPUs: e.gpus.Visible(p.pin.Reservation.GetGpus()), Serial: pipeline.IsSerial(f.Options), Secrets: secrets,
+		Pin: p.pin, Replica: p.replica, Allocation: p.cpus, VisibleGPUs: e.gpus.Visible(p.pin.Reservation.GetGpus()), Serial: pipeline.IsSerial(f.Options), Secrets: secrets,
 	})
 	start := func(ctx context.Context) (replica.Worker, launch.Timing, error) {
 		if err := p.cpus.Acquire(ctx); err != nil {
@@ -85,7 +85,7 @@ func (e *executor) runReplica(ctx context.Context, p *pinned, secrets *strings.R
 		return l.Start(ctx)
 	}
 	loaded := false
-	err := p.replica.Run(ctx, start, func() {
+	err := p.replica.Run(ctx, replica.Launch{Fetch: l.Fetch, Start: start}, func() {
 		loaded = true
 		log.Info("replica pinned")
 		done(nil)

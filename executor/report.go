@@ -10,6 +10,9 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
+// maxReportedFiles is how many of the file cache's largest files a report names, at 8 bytes each.
+const maxReportedFiles = 256
+
 // report adds the node's status to a report for the monitors. It also frees the cached values and templates that have expired.
 func (e *executor) report(report *pb.Report) {
 	resources := e.resources()
@@ -20,6 +23,8 @@ func (e *executor) report(report *pb.Report) {
 		CpuUtilization:  e.machine.utilization,
 		AvailableMemory: uint64(e.machine.availableMemory),
 		CachedBytes:     uint64(e.cache.Sweep()),
+		FileCacheBytes:  uint64(e.files.Size()),
+		LargestFiles:    e.files.Largest(maxReportedFiles),
 	}
 	report.Warnings = slices.Clone(report.Warnings)
 	for _, err := range []error{e.cpus.Fault(), e.gpus.Fault(), e.config.Predictions.Fault()} {

@@ -477,8 +477,12 @@ type NodeStatus struct {
 	// The bytes that its machine could give new processes without swapping; 0 is unknown.
 	AvailableMemory uint64     `protobuf:"varint,5,opt,name=available_memory,json=availableMemory,proto3" json:"available_memory,omitempty"`
 	Resources       *Resources `protobuf:"bytes,6,opt,name=resources,proto3" json:"resources,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The size of its cache of bundles' files.
+	FileCacheBytes uint64 `protobuf:"varint,7,opt,name=file_cache_bytes,json=fileCacheBytes,proto3" json:"file_cache_bytes,omitempty"`
+	// The first 8 bytes of the SHA-256 of each of that cache's largest files, in ascending order.
+	LargestFiles  []uint64 `protobuf:"fixed64,8,rep,packed,name=largest_files,json=largestFiles,proto3" json:"largest_files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
@@ -549,6 +553,20 @@ func (x *NodeStatus) GetAvailableMemory() uint64 {
 func (x *NodeStatus) GetResources() *Resources {
 	if x != nil {
 		return x.Resources
+	}
+	return nil
+}
+
+func (x *NodeStatus) GetFileCacheBytes() uint64 {
+	if x != nil {
+		return x.FileCacheBytes
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetLargestFiles() []uint64 {
+	if x != nil {
+		return x.LargestFiles
 	}
 	return nil
 }
@@ -1860,7 +1878,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"call_stats\x18\t \x03(\v2\x14.hotpin.v1.CallStatsR\tcallStats\x12%\n" +
 	"\x0eheld_functions\x18\n" +
 	" \x03(\tR\rheldFunctions\x12-\n" +
-	"\x05store\x18\v \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xfe\x01\n" +
+	"\x05store\x18\v \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xcd\x02\n" +
 	"\n" +
 	"NodeStatus\x121\n" +
 	"\athreads\x18\x01 \x03(\v2\x17.hotpin.v1.ThreadStatusR\athreads\x12\x12\n" +
@@ -1868,7 +1886,9 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x0fcpu_utilization\x18\x03 \x01(\x01R\x0ecpuUtilization\x12!\n" +
 	"\fcached_bytes\x18\x04 \x01(\x04R\vcachedBytes\x12)\n" +
 	"\x10available_memory\x18\x05 \x01(\x04R\x0favailableMemory\x122\n" +
-	"\tresources\x18\x06 \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\"\xbb\x01\n" +
+	"\tresources\x18\x06 \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\x12(\n" +
+	"\x10file_cache_bytes\x18\a \x01(\x04R\x0efileCacheBytes\x12#\n" +
+	"\rlargest_files\x18\b \x03(\x06R\flargestFiles\"\xbb\x01\n" +
 	"\fThreadStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12 \n" +

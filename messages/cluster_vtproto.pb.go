@@ -252,6 +252,20 @@ func (m *NodeStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.LargestFiles) > 0 {
+		for iNdEx := len(m.LargestFiles) - 1; iNdEx >= 0; iNdEx-- {
+			i -= 8
+			binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.LargestFiles[iNdEx]))
+		}
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.LargestFiles)*8))
+		i--
+		dAtA[i] = 0x42
+	}
+	if m.FileCacheBytes != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FileCacheBytes))
+		i--
+		dAtA[i] = 0x38
+	}
 	if m.Resources != nil {
 		size, err := m.Resources.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -1614,6 +1628,12 @@ func (m *NodeStatus) SizeVT() (n int) {
 		l = m.Resources.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	if m.FileCacheBytes != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.FileCacheBytes))
+	}
+	if len(m.LargestFiles) > 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(len(m.LargestFiles)*8)) + len(m.LargestFiles)*8
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -2807,6 +2827,77 @@ func (m *NodeStatus) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FileCacheBytes", wireType)
+			}
+			m.FileCacheBytes = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FileCacheBytes |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 8:
+			if wireType == 1 {
+				var v uint64
+				if (iNdEx + 8) > l {
+					return io.ErrUnexpectedEOF
+				}
+				v = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+				iNdEx += 8
+				m.LargestFiles = append(m.LargestFiles, v)
+			} else if wireType == 2 {
+				var packedLen int
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return protohelpers.ErrIntOverflow
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					packedLen |= int(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				if packedLen < 0 {
+					return protohelpers.ErrInvalidLength
+				}
+				postIndex := iNdEx + packedLen
+				if postIndex < 0 {
+					return protohelpers.ErrInvalidLength
+				}
+				if postIndex > l {
+					return io.ErrUnexpectedEOF
+				}
+				var elementCount int
+				elementCount = packedLen / 8
+				if elementCount != 0 && len(m.LargestFiles) == 0 {
+					m.LargestFiles = make([]uint64, 0, elementCount)
+				}
+				for iNdEx < postIndex {
+					var v uint64
+					if (iNdEx + 8) > l {
+						return io.ErrUnexpectedEOF
+					}
+					v = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+					iNdEx += 8
+					m.LargestFiles = append(m.LargestFiles, v)
+				}
+			} else {
+				return fmt.Errorf("proto: wrong wireType = %d for field LargestFiles", wireType)
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

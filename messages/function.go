@@ -105,7 +105,7 @@ func durationOr(d *durationpb.Duration, fallback time.Duration) time.Duration {
 // Public returns a copy without the options that may hold secrets. Only executors get the original.
 func (f *Function) Public() *Function {
 	public := proto.CloneOf(f)
-	public.Previous = nil
+	public.Previous, public.LargestFiles = nil, nil
 	if o := public.Options; o != nil {
 		o.Init, o.Requirements = "", nil // An index's URL may hold a password.
 		for name := range o.Env {

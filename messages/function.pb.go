@@ -50,7 +50,9 @@ type Function struct {
 	Temporary bool `protobuf:"varint,11,opt,name=temporary,proto3" json:"temporary,omitempty"`
 	// True if it was deployed from files and not by a running script. A script may then
 	// replace it only by giving its name explicitly.
-	FromFile      bool `protobuf:"varint,12,opt,name=from_file,json=fromFile,proto3" json:"from_file,omitempty"`
+	FromFile bool `protobuf:"varint,12,opt,name=from_file,json=fromFile,proto3" json:"from_file,omitempty"`
+	// A few of the bundle's largest files, so that replicas can be placed on nodes that have them. The scheduler sets it.
+	LargestFiles  []*Blob `protobuf:"bytes,13,rep,name=largest_files,json=largestFiles,proto3" json:"largest_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +169,13 @@ func (x *Function) GetFromFile() bool {
 		return x.FromFile
 	}
 	return false
+}
+
+func (x *Function) GetLargestFiles() []*Blob {
+	if x != nil {
+		return x.LargestFiles
+	}
+	return nil
 }
 
 // Dag is functions that are called as one, each when its inputs are ready.
@@ -1037,7 +1046,7 @@ var File_hotpin_v1_function_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17hotpin/v1/scaling.proto\"\xef\x02\n" +
+	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\"\xa5\x03\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1b\n" +
@@ -1051,7 +1060,8 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\bprevious\x18\n" +
 	" \x01(\v2\x13.hotpin.v1.FunctionR\bprevious\x12\x1c\n" +
 	"\ttemporary\x18\v \x01(\bR\ttemporary\x12\x1b\n" +
-	"\tfrom_file\x18\f \x01(\bR\bfromFile\"\x99\x01\n" +
+	"\tfrom_file\x18\f \x01(\bR\bfromFile\x124\n" +
+	"\rlargest_files\x18\r \x03(\v2\x0f.hotpin.v1.BlobR\flargestFiles\"\x99\x01\n" +
 	"\x03Dag\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.hotpin.v1.StepR\x05steps\x12\x16\n" +
 	"\x06result\x18\x02 \x01(\tR\x06result\x12\x1a\n" +
@@ -1154,31 +1164,33 @@ var file_hotpin_v1_function_proto_goTypes = []any{
 	(*DeleteFunction)(nil),      // 11: hotpin.v1.DeleteFunction
 	nil,                         // 12: hotpin.v1.Options.EnvEntry
 	nil,                         // 13: hotpin.v1.FunctionList.ProfilesEntry
-	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
-	(*LearnedProfile)(nil),      // 15: hotpin.v1.LearnedProfile
+	(*Blob)(nil),                // 14: hotpin.v1.Blob
+	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
+	(*LearnedProfile)(nil),      // 16: hotpin.v1.LearnedProfile
 }
 var file_hotpin_v1_function_proto_depIdxs = []int32{
 	4,  // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
 	1,  // 1: hotpin.v1.Function.dag:type_name -> hotpin.v1.Dag
 	0,  // 2: hotpin.v1.Function.previous:type_name -> hotpin.v1.Function
-	2,  // 3: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
-	3,  // 4: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
-	14, // 5: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
-	14, // 6: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
-	14, // 7: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
-	14, // 8: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
-	14, // 9: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
-	12, // 10: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
-	0,  // 11: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
-	13, // 12: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
-	0,  // 13: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
-	0,  // 14: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
-	15, // 15: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	14, // 3: hotpin.v1.Function.largest_files:type_name -> hotpin.v1.Blob
+	2,  // 4: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
+	3,  // 5: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
+	15, // 6: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
+	15, // 7: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
+	15, // 8: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
+	15, // 9: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
+	15, // 10: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
+	12, // 11: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
+	0,  // 12: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
+	13, // 13: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
+	0,  // 14: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
+	0,  // 15: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
+	16, // 16: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_function_proto_init() }
@@ -1186,6 +1198,7 @@ func file_hotpin_v1_function_proto_init() {
 	if File_hotpin_v1_function_proto != nil {
 		return
 	}
+	file_hotpin_v1_blobs_proto_init()
 	file_hotpin_v1_scaling_proto_init()
 	file_hotpin_v1_function_proto_msgTypes[3].OneofWrappers = []any{
 		(*Input_Step)(nil),

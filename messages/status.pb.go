@@ -133,9 +133,11 @@ type MemberSummary struct {
 	// Set for an executor.
 	Resources *Resources `protobuf:"bytes,11,opt,name=resources,proto3" json:"resources,omitempty"`
 	// Set for a storage member.
-	Store         *StoreSummary `protobuf:"bytes,12,opt,name=store,proto3" json:"store,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Store *StoreSummary `protobuf:"bytes,12,opt,name=store,proto3" json:"store,omitempty"`
+	// What an executor's cache of bundles' files holds on disk, in bytes.
+	FileCacheBytes float64 `protobuf:"fixed64,13,opt,name=file_cache_bytes,json=fileCacheBytes,proto3" json:"file_cache_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *MemberSummary) Reset() {
@@ -250,6 +252,13 @@ func (x *MemberSummary) GetStore() *StoreSummary {
 		return x.Store
 	}
 	return nil
+}
+
+func (x *MemberSummary) GetFileCacheBytes() float64 {
+	if x != nil {
+		return x.FileCacheBytes
+	}
+	return 0
 }
 
 // StoreSummary says how much space a store has, and whether it is damaged.
@@ -1070,7 +1079,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\tGetStatus\"v\n" +
 	"\x06Status\x122\n" +
 	"\amembers\x18\x01 \x03(\v2\x18.hotpin.v1.MemberSummaryR\amembers\x128\n" +
-	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xfb\x02\n" +
+	"\tfunctions\x18\x02 \x03(\v2\x1a.hotpin.v1.FunctionSummaryR\tfunctions\"\xa5\x03\n" +
 	"\rMemberSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04tier\x18\x02 \x01(\tR\x04tier\x12\x14\n" +
@@ -1084,7 +1093,8 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\fcached_bytes\x18\n" +
 	" \x01(\x01R\vcachedBytes\x122\n" +
 	"\tresources\x18\v \x01(\v2\x14.hotpin.v1.ResourcesR\tresources\x12-\n" +
-	"\x05store\x18\f \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\"\xa0\x02\n" +
+	"\x05store\x18\f \x01(\v2\x17.hotpin.v1.StoreSummaryR\x05store\x12(\n" +
+	"\x10file_cache_bytes\x18\r \x01(\x01R\x0efileCacheBytes\"\xa0\x02\n" +
 	"\fStoreSummary\x12\x1a\n" +
 	"\blocation\x18\x01 \x01(\tR\blocation\x12\x1d\n" +
 	"\n" +

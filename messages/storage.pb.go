@@ -75,7 +75,9 @@ type StoredBundle struct {
 	// The SHA-256 of the bundle's Manifest.
 	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
 	// The SHA-256 of the ZIP archive, if there was one.
-	Archive       string `protobuf:"bytes,2,opt,name=archive,proto3" json:"archive,omitempty"`
+	Archive string `protobuf:"bytes,2,opt,name=archive,proto3" json:"archive,omitempty"`
+	// The value for Function.largest_files.
+	LargestFiles  []*Blob `protobuf:"bytes,3,rep,name=largest_files,json=largestFiles,proto3" json:"largest_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -122,6 +124,13 @@ func (x *StoredBundle) GetArchive() string {
 		return x.Archive
 	}
 	return ""
+}
+
+func (x *StoredBundle) GetLargestFiles() []*Blob {
+	if x != nil {
+		return x.LargestFiles
+	}
+	return nil
 }
 
 // GetBundle is answered with one value, the bundle's encoded Manifest.
@@ -1120,10 +1129,11 @@ const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\n" +
 	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"#\n" +
 	"\tPutBundle\x12\x16\n" +
-	"\x06digest\x18\x01 \x01(\tR\x06digest\"@\n" +
+	"\x06digest\x18\x01 \x01(\tR\x06digest\"v\n" +
 	"\fStoredBundle\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x18\n" +
-	"\aarchive\x18\x02 \x01(\tR\aarchive\"#\n" +
+	"\aarchive\x18\x02 \x01(\tR\aarchive\x124\n" +
+	"\rlargest_files\x18\x03 \x03(\v2\x0f.hotpin.v1.BlobR\flargestFiles\"#\n" +
 	"\tGetBundle\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\"\"\n" +
 	"\fPruneBundles\x12\x12\n" +
@@ -1223,31 +1233,32 @@ var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*StoredBlob)(nil),          // 16: hotpin.v1.StoredBlob
 	(*HeldBlobs)(nil),           // 17: hotpin.v1.HeldBlobs
 	nil,                         // 18: hotpin.v1.PutFunctions.ReplacesEntry
-	(*Function)(nil),            // 19: hotpin.v1.Function
-	(*Member)(nil),              // 20: hotpin.v1.Member
-	(*durationpb.Duration)(nil), // 21: google.protobuf.Duration
-	(*Blob)(nil),                // 22: hotpin.v1.Blob
+	(*Blob)(nil),                // 19: hotpin.v1.Blob
+	(*Function)(nil),            // 20: hotpin.v1.Function
+	(*Member)(nil),              // 21: hotpin.v1.Member
+	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
 	(*DurableCall)(nil),         // 23: hotpin.v1.DurableCall
 	(*Entry)(nil),               // 24: hotpin.v1.Entry
 }
 var file_hotpin_v1_storage_proto_depIdxs = []int32{
-	19, // 0: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
-	18, // 1: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
-	20, // 2: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
-	21, // 3: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
-	20, // 4: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
-	15, // 5: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
-	14, // 6: hotpin.v1.BackupPart.pieces:type_name -> hotpin.v1.BlobPiece
-	22, // 7: hotpin.v1.BlobPiece.blob:type_name -> hotpin.v1.Blob
-	19, // 8: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
-	23, // 9: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
-	24, // 10: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
-	22, // 11: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	19, // 0: hotpin.v1.StoredBundle.largest_files:type_name -> hotpin.v1.Blob
+	20, // 1: hotpin.v1.PutFunctions.functions:type_name -> hotpin.v1.Function
+	18, // 2: hotpin.v1.PutFunctions.replaces:type_name -> hotpin.v1.PutFunctions.ReplacesEntry
+	21, // 3: hotpin.v1.TakeLease.monitor:type_name -> hotpin.v1.Member
+	22, // 4: hotpin.v1.TakeLease.ttl:type_name -> google.protobuf.Duration
+	21, // 5: hotpin.v1.Lease.leader:type_name -> hotpin.v1.Member
+	15, // 6: hotpin.v1.BackupPart.entries:type_name -> hotpin.v1.BackupEntry
+	14, // 7: hotpin.v1.BackupPart.pieces:type_name -> hotpin.v1.BlobPiece
+	19, // 8: hotpin.v1.BlobPiece.blob:type_name -> hotpin.v1.Blob
+	20, // 9: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
+	23, // 10: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
+	24, // 11: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
+	19, // 12: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_storage_proto_init() }

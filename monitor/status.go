@@ -65,6 +65,7 @@ func (l *leader) summarizeMember(m *membership.Member) *pb.MemberSummary {
 	}
 	if n := l.replicas.NodeOf(m); n != nil {
 		summary.CachedBytes, summary.Resources = float64(n.Status().GetCachedBytes()), n.Status().GetResources()
+		summary.FileCacheBytes = float64(n.Status().GetFileCacheBytes())
 		for _, t := range n.Threads {
 			summary.Threads = append(summary.Threads, &pb.ThreadSummary{Id: t.Status.Id, Kind: t.Status.Kind.Word(), Utilization: math.Round(1000*t.Status.Utilization) / 1000})
 		}

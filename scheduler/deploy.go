@@ -26,29 +26,32 @@ func (s *scheduler) putBundles(ctx context.Context, functions []*pb.Function, ar
 	if len(archives) > len(functions) {
 		return pb.Errorf(pb.ErrInvalid, "the deploy has more bundles than functions; send only those that are used")
 	}
-	digests := map[string]string{} // By the name that a function may give.
+	bundles := map[string]*pb.StoredBundle{} // By the name that a function may give.
 	for _, archive := range archives {
 		stored, err := s.putBundle(ctx, functions[0], "", archive)
 		if err != nil {
 			return err
 		}
-		if digests[stored.Archive] = stored.Digest; len(archives) == 1 {
-			digests[""] = stored.Digest
+		if bundles[stored.Archive] = stored; len(archives) == 1 {
+			bundles[""] = stored
 		}
 	}
 	for _, f := range functions {
 		switch {
 		case f.Dag != nil:
-		case digests[f.Bundle] != "":
-			f.Bundle = digests[f.Bundle]
+			continue
+		case bundles[f.Bundle] != nil:
 		case f.Bundle == "" || len(archives) > 0:
 			return pb.Errorf(pb.ErrInvalid, "%s needs a bundle: send a ZIP archive as the one value, or set bundle to the SHA-256 of one of several, or of a stored manifest", f.Name)
 		default:
-			if _, err := s.putBundle(ctx, f, f.Bundle); err != nil {
+			stored, err := s.putBundle(ctx, f, f.Bundle)
+			if err != nil {
 				return err
 			}
-			digests[f.Bundle] = f.Bundle
+			bundles[f.Bundle] = stored
 		}
+		stored := bundles[f.Bundle]
+		f.Bundle, f.LargestFiles = stored.Digest, stored.LargestFiles
 	}
 	return nil
 }

@@ -81,12 +81,30 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 	return s.serveJobs(ctx, m)
 }
 
-func (s *storage) putBundle(ctx context.Context, put *pb.PutBundle, values []*pb.Value) (*pb.StoredBundle, error) {
+func (s *storage) putBundle(ctx context.Context, put *pb.PutBundle, values []*pb.Value) (_ *pb.StoredBundle, err error) {
+	stored := &pb.StoredBundle{Digest: put.Digest}
 	if len(values) == 0 {
-		return &pb.StoredBundle{Digest: put.Digest}, s.store.Bundles.Put(ctx, put.Digest)
+		err = s.store.Bundles.Put(ctx, put.Digest)
+	} else {
+		stored.Archive = bundle.Digest(values[0].Data)
+		stored.Digest, err = s.store.Bundles.PutZIP(ctx, values[0].Data)
 	}
-	digest, err := s.store.Bundles.PutZIP(ctx, values[0].Data)
-	return &pb.StoredBundle{Digest: digest, Archive: bundle.Digest(values[0].Data)}, err
+	if err == nil {
+		stored.LargestFiles, err = s.largestFiles(ctx, stored.Digest)
+	}
+	return stored, err
+}
+
+func (s *storage) largestFiles(ctx context.Context, digest string) ([]*pb.Blob, error) {
+	encoded, err := s.store.Bundles.Manifest(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := bundle.Parse(encoded)
+	if err != nil {
+		return nil, err
+	}
+	return bundle.LargestFiles(manifest), nil
 }
 
 // serveJobs is serve for the requests about jobs.

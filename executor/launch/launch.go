@@ -1,4 +1,4 @@
-// Package launch starts workers. It owns all that a worker needs first: its unpacked bundle, its working
+// Package launch starts workers. It owns all that a worker needs first: its bundle, its working
 // folder, its virtual environment and variables, the template that it is forked from, and its turn on the CPUs.
 //
 // A [Launcher] is safe for concurrent use. A [Launch] belongs to one goroutine.
@@ -22,6 +22,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/executor/cpu"
+	"github.com/hotpin/hotpin/executor/filecache"
 	"github.com/hotpin/hotpin/executor/launch/venv"
 	"github.com/hotpin/hotpin/executor/workdir"
 	"github.com/hotpin/hotpin/executor/worker"
@@ -38,35 +39,34 @@ const orphanTimeout = 2 * time.Second
 type Config struct {
 	Node                    string
 	MaxPayload, MaxBuffered int
-	// CacheDir is where bundles are unpacked, and VenvDir where virtual environments are built.
+	// CacheDir is where the Python worker's source is written, and VenvDir where virtual environments are built.
 	CacheDir, VenvDir string
 	// Share is the executor's part of the machine.
 	Share    topology.Limits
 	Children *reaper.Reaper
 	CPUs     *cpu.Manager
+	Files    *filecache.Cache
 	Folders  *workdir.Set
-	// Storage sends a request to the storage tier, and Notify sends a notice to the monitors.
-	Storage func(context.Context, *pb.Message) (*pb.Message, error)
-	Notify  func(*pb.Message)
-	Log     logrus.FieldLogger
+	// Notify sends a notice to the monitors.
+	Notify func(*pb.Message)
+	Log    logrus.FieldLogger
 }
 
 // Launcher holds what the launches on one executor share.
 type Launcher struct {
-	config    Config
-	bundles   *bundleCache
-	templates *templatePool
-	slots     startSlots
+	config     Config
+	workerFile string
+	templates  *templatePool
+	slots      startSlots
 }
 
-// New returns a launcher with an empty cache. The caller must Close it after the last launch.
+// New returns a launcher. The caller must Close it after the last launch.
 func New(config Config) (*Launcher, error) {
-	templates := &templatePool{nodeMemory: config.Share.Memory}
-	bundles, err := openBundleCache(config, templates.endIdle)
+	workerFile, err := writeWorker(config.CacheDir)
 	if err != nil {
 		return nil, err
 	}
-	return &Launcher{config: config, bundles: bundles, templates: templates, slots: make(startSlots, max(1, config.Share.Usable))}, nil
+	return &Launcher{config: config, workerFile: workerFile, templates: &templatePool{nodeMemory: config.Share.Memory}, slots: make(startSlots, max(1, config.Share.Usable))}, nil
 }
 
 // Sweep ends the templates that are no longer worth keeping.
@@ -81,6 +81,7 @@ func (l *Launcher) Close() { l.templates.close() }
 // Spec describes the worker of one replica.
 type Spec struct {
 	Pin        *pb.PinFunction
+	Replica    workdir.Replica
 	Allocation *cpu.Allocation
 	// VisibleGPUs is the value for CUDA_VISIBLE_DEVICES.
 	VisibleGPUs string
@@ -92,7 +93,7 @@ type Spec struct {
 
 // Timing is how a start differed from a cold one on an idle node. The monitor learns start times from it.
 type Timing struct {
-	// Waited is the time spent waiting for a start slot. Saved is the time that a template saved.
+	// Waited is the time spent waiting for the function's files and for a start slot. Saved is the time that a template saved.
 	Waited, Saved time.Duration
 }
 
@@ -103,8 +104,11 @@ type Launch struct {
 	function *pb.Function
 	releases []func()
 
+	// Fetch sets these.
+	folder    workdir.Folder
+	fetchTime time.Duration
+
 	// prepare sets these.
-	dir     string // The working folder.
 	env     []string
 	program []string // The worker's command line.
 	output  worker.Output
@@ -136,7 +140,7 @@ func (l *Launcher) killOrphans(ctx context.Context) {
 	}
 }
 
-// Start starts the worker, from a template where that is safe. The context must end when the worker's loading does.
+// Start starts the worker, from a template where that is safe. [Launch.Fetch] must have succeeded. The context must end when the worker's loading does.
 func (l *Launch) Start(ctx context.Context) (w *worker.Worker, timing Timing, err error) {
 	defer borrowProcessor()()
 	if err := l.prepare(ctx); err != nil {
@@ -146,7 +150,9 @@ func (l *Launch) Start(ctx context.Context) (w *worker.Worker, timing Timing, er
 	var source *worker.Template
 	if l.mayFork() {
 		var release func()
-		t, release = l.launcher.templates.use(l.function, l.dir, l.launcher.NewLaunch(l.spec).runTemplate)
+		spec := l.spec
+		spec.Replica = nil // The template may outlast it.
+		t, release = l.launcher.templates.use(l.function, l.folder.Dir, l.launcher.NewLaunch(spec).runTemplate)
 		l.releases = append(l.releases, release)
 		if source, timing, err = t.await(ctx); err != nil {
 			return nil, timing, err
@@ -164,7 +170,7 @@ func (l *Launch) Start(ctx context.Context) (w *worker.Worker, timing Timing, er
 	if source != nil && source.Process == w.Process {
 		t.end() // The template could not fork, and has become the worker.
 	}
-	timing.Waited += waited
+	timing.Waited += waited + l.fetchTime
 	return w, timing, nil
 }
 
@@ -175,32 +181,20 @@ func (l *Launch) mayFork() bool {
 	return !l.function.Program && l.spec.Pin.Reservation.ThreadKind() == pb.CPU && cpus.Request.CPUs == 0 && cpus.Request.Memory == 0 && (threads == "" || threads == "1")
 }
 
-// prepare gets the bundle, the working folder and any virtual environment ready.
+// prepare gets the variables and any virtual environment ready.
 func (l *Launch) prepare(ctx context.Context) error {
 	f, config, secrets := l.function, l.launcher.config, l.spec.Secrets
-	bundle, release, err := l.launcher.bundles.get(ctx, f.Bundle)
-	if err != nil {
-		return err
-	}
-	l.releases = append(l.releases, release)
-	notices := newOutputRelay(l.spec.Pin, config.Node, config.Notify)
-	l.dir, release, err = l.launcher.bundles.workingFolder(f, bundle, func(wrote string) {
-		notices.send([]string{"[hotpin: " + f.Name + " " + secrets.Replace(wrote) + "]"})
-	})
-	if err != nil {
-		return err
-	}
-	l.env, l.releases = environment(l.spec, l.dir), append(l.releases, release)
+	l.env = environment(l.spec, l.folder.Dir)
 	l.output = worker.Output{Emit: newOutputRelay(l.spec.Pin, config.Node, config.Notify).send, Secrets: secrets}
 	if f.Program {
-		l.program = []string{filepath.Join(l.dir, f.File)}
+		l.program = []string{filepath.Join(l.folder.Dir, f.File)}
 		return nil
 	}
-	l.program = []string{f.Options.PythonOrDefault(), "-u", l.launcher.bundles.workerFile}
+	l.program = []string{f.Options.PythonOrDefault(), "-u", l.launcher.workerFile}
 	if len(f.Options.GetRequirements()) == 0 {
 		return nil
 	}
-	dir, release, err := venv.Get(ctx, config.VenvDir, venv.Spec{Python: l.program[0], Requirements: f.Options.Requirements, Bundle: bundle.Dir, Run: l.runInstaller})
+	dir, release, err := venv.Get(ctx, config.VenvDir, venv.Spec{Python: l.program[0], Requirements: f.Options.Requirements, Bundle: l.folder.Bundle, Run: l.runInstaller})
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), l.explain("could not install its requirements", err))
 	}
@@ -220,7 +214,7 @@ func (l *Launch) startProcess(ctx context.Context, template *worker.Template) (*
 	}
 	for ; ; time.Sleep(time.Millisecond) {
 		w, err := worker.Start(children, l.workerSpec(l.spec.Allocation))
-		// A process that was forked while the program was being unpacked holds the file open until its own exec.
+		// A process that was forked while the program was being copied holds the file open until its own exec.
 		if !errors.Is(err, syscall.ETXTBSY) || ctx.Err() != nil {
 			return w, err
 		}
@@ -240,7 +234,7 @@ func (l *Launch) workerSpec(cpus *cpu.Allocation) worker.Spec {
 		MaxBuffered: l.launcher.config.MaxBuffered,
 		Memory:      f.Options.GetMemory(),
 	}
-	return worker.Spec{Command: command(l.dir, l.env, l.program), Settings: settings, Serial: l.spec.Serial, Output: l.output, Isolate: cpus.AddWorker}
+	return worker.Spec{Command: command(l.folder.Dir, l.env, l.program), Settings: settings, Serial: l.spec.Serial, Output: l.output, Isolate: cpus.AddWorker}
 }
 
 func command(dir string, env, args []string) *exec.Cmd {
@@ -270,7 +264,7 @@ func (l *Launch) runTemplate(ctx context.Context, imported func(imports), died f
 	cpus := config.CPUs.NewAllocation(cpu.Request{ID: l.spec.Allocation.Request.ID + "-template"})
 	defer cpus.Release()
 	defer l.release()
-	if l.prepare(ctx) != nil {
+	if l.Fetch(ctx) != nil || l.prepare(ctx) != nil {
 		return
 	}
 	loading, endLoad := context.WithCancel(ctx)

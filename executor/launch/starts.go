@@ -59,7 +59,7 @@ var spareProcessor struct {
 }
 
 // borrowProcessor gives the Go runtime one more processor until giveBack is called.
-// Unpacking a bundle and starting a process each occupy a processor for milliseconds,
+// Copying a bundle and starting a process each occupy a processor for milliseconds,
 // and on a small machine the executor has no other with which to serve calls.
 func borrowProcessor() (giveBack func()) {
 	count := func(change int) {

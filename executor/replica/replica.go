@@ -146,7 +146,12 @@ func (r *Replica) Unpin() { r.locked(func() { r.life.unpin(draining) }) }
 func (r *Replica) Evacuate() { r.locked(func() { r.life.unpin(evacuating) }) }
 
 // Kill ends the worker now, for a fault that completes "its worker …".
-func (r *Replica) Kill(fault string) { r.locked(func() { r.life.kill(fault) }) }
+func (r *Replica) Kill(fault string) {
+	r.locked(func() {
+		r.life.abortLoad(errLoad(r.function, fault))
+		r.life.kill(fault)
+	})
+}
 
 // onRaised replaces a worker whose exception shows that all its later calls would fail too.
 func (r *Replica) onRaised(frame workerproto.Frame) {

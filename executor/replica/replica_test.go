@@ -73,12 +73,22 @@ type fixture struct {
 	calls   uint64
 	ended   error // What Run has returned.
 	reports int
+	fetched chan struct{} // Closing it ends the fetch of the function's files.
 }
 
 func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
+	runFromFetch(t, options, func(t *testing.T, f *fixture) {
+		close(f.fetched)
+		synctest.Wait()
+		test(t, f)
+	})
+}
+
+// runFromFetch is run for a replica whose files have yet to arrive.
+func runFromFetch(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, drain := shutdown.New(t.Context(), time.Hour)
-		f := &fixture{t: t, drain: drain, sender: &fake.Sender{}, process: &fakeProcess{frames: make(chan []workerproto.Frame), exited: make(chan struct{})}}
+		f := &fixture{t: t, drain: drain, fetched: make(chan struct{}), sender: &fake.Sender{}, process: &fakeProcess{frames: make(chan []workerproto.Frame), exited: make(chan struct{})}}
 		unavailable := func(context.Context, *pb.Message) (*pb.Message, error) { return nil, pb.Errorf(pb.ErrUnavailable, "") }
 		f.Replica = New(
 			Node{Name: "node", Drain: drain, Broker: broker.Node{Drain: drain, Request: unavailable}, Report: func() { f.reports++ }, ReportSoon: func() {}, Coalesce: func(f func()) { f() }},
@@ -86,8 +96,16 @@ func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 				Pin:        &pb.PinFunction{Function: &pb.Function{Name: "f", Options: options}, Reservation: &pb.Reservation{Gpus: []string{"0"}}},
 				Allocation: f.process, Secrets: strings.NewReplacer("hunter2", "[$KEY]"), OnRun: func(time.Duration) {},
 			})
+		fetch := func(ctx context.Context) error {
+			select {
+			case <-f.fetched:
+			case <-ctx.Done():
+			}
+			return context.Cause(ctx)
+		}
+		start := func(context.Context) (Worker, launch.Timing, error) { return f.process, launch.Timing{}, nil }
 		go func() {
-			f.ended = f.Run(ctx, func(context.Context) (Worker, launch.Timing, error) { return f.process, launch.Timing{}, nil }, func() { f.RequestCredit(f.sender, true) })
+			f.ended = f.Run(ctx, Launch{fetch, start}, func() { f.RequestCredit(f.sender, true) })
 		}()
 		synctest.Wait()
 		test(t, f)
@@ -139,6 +157,7 @@ func TestALoadThatFailsSaysWhy(t *testing.T) {
 		"f failed to load: KeyError: [$KEY]":                                      func(f *fixture) { f.reply(fake.Raised(0, "KeyError", "hunter2")) },
 		"its worker (python3) exited with code 3\nIts last output:\n  last words": func(f *fixture) { f.exit(errors.New("exited with code 3")) },
 		"did not load within its startup_timeout of 1m0s":                         func(f *fixture) { f.sleep(time.Minute) },
+		"failed to load: its worker was killed for a fault":                       func(f *fixture) { f.Kill("was killed for a fault") },
 		"was unpinned before it had loaded":                                       func(f *fixture) { f.Unpin() },
 		"was killed for reaching its memory limit of 64 MiB":                      func(f *fixture) { f.process.outOfMemory = true; f.process.Kill() },
 		"was killed for holding 65 MiB, over its memory limit":                    func(f *fixture) { f.process.resident = 65 * mib; f.load(0) },
@@ -154,6 +173,24 @@ func TestALoadThatFailsSaysWhy(t *testing.T) {
 			assert.Zero(t, f.sender.Window, "it was never ready")
 		})
 	}
+}
+
+func TestTheStartupTimeoutBeginsOnceTheFilesHaveArrived(t *testing.T) {
+	runFromFetch(t, &pb.Options{StartupTimeout: durationpb.New(time.Minute)}, func(t *testing.T, f *fixture) {
+		f.sleep(time.Hour)
+		close(f.fetched)
+		f.sleep(time.Minute - 1)
+		f.load(0)
+		f.expect(serving, "")
+	})
+}
+
+func TestAnUnpinEndsTheFetchOfTheFiles(t *testing.T) {
+	runFromFetch(t, &pb.Options{}, func(t *testing.T, f *fixture) {
+		f.Unpin()
+		synctest.Wait()
+		assert.ErrorIs(t, f.ended, errUnpinned)
+	})
 }
 
 func TestAnUnpinWaitsForTheRunningCallAndThenForTheExit(t *testing.T) {

@@ -37,22 +37,33 @@ type Worker interface {
 	Close()
 }
 
-// Run starts the worker, calls ready once it has loaded, and serves its calls until it exits. It always returns why
-// the replica ended. The context that start gets ends when loading does. If ctx ends, the worker is killed.
-func (r *Replica) Run(ctx context.Context, start func(context.Context) (Worker, launch.Timing, error), ready func()) error {
-	timeout := r.function.Options.StartupTimeoutOrDefault()
-	loadCtx, endLoad := awake.WithTimeout(ctx, timeout, pb.Errorf(pb.ErrLoadFailed,
-		"%s did not load within its startup_timeout of %s; raise it with --startup-timeout", r.function.Name, timeout))
-	defer endLoad()
-	loadCtx, abortLoad := context.WithCancelCause(loadCtx)
+// Launch gets a replica's worker going.
+type Launch struct {
+	// Fetch gets the function's files. It takes as long as it needs, which does not count against the startup_timeout.
+	Fetch func(context.Context) error
+	// Start starts the worker. Its context ends when loading does.
+	Start func(context.Context) (Worker, launch.Timing, error)
+}
+
+// Run starts the worker, calls ready once it has loaded, and serves its calls until it
+// exits. It always returns why the replica ended. If ctx ends, the worker is killed.
+func (r *Replica) Run(ctx context.Context, l Launch, ready func()) error {
+	loadCtx, abortLoad := context.WithCancelCause(ctx)
 	defer abortLoad(nil)
 	r.locked(func() {
 		if r.life.abortLoad = abortLoad; r.life.state != loading {
 			abortLoad(errUnpinned)
 		}
 	})
+	if err := l.Fetch(loadCtx); err != nil {
+		return err
+	}
+	timeout := r.function.Options.StartupTimeoutOrDefault()
+	loadCtx, endLoad := awake.WithTimeout(loadCtx, timeout, pb.Errorf(pb.ErrLoadFailed,
+		"%s did not load within its startup_timeout of %s; raise it with --startup-timeout", r.function.Name, timeout))
+	defer endLoad()
 
-	w, timing, err := start(loadCtx)
+	w, timing, err := l.Start(loadCtx)
 	if err != nil {
 		return err
 	}

@@ -37,17 +37,18 @@ func (s *Set) createAt(dir string, v Version, b *Bundle) (*folder, error) {
 		f.tree = s.reuse(v.Function, b, dir)
 	}
 	if f.tree == nil {
-		f.tree = newTree(dir, b.manifest)
-		err := f.tree.fill(b)
+		f.tree = newTree(dir, b.manifest, b.cache)
+		err := f.tree.fill(b, &s.sharing)
 		if !isNew && (err == nil || errors.Is(err, errOccupied)) {
 			f.inspect(nil) // An executor that was killed may not have reported what is there.
 		}
 		if err != nil {
 			f.tree.clean()
+			s.sharing.release(f.tree)
 			return nil, err
 		}
 	}
-	f.watch = s.watcher.add(f.tree)
+	f.watch, f.releaseBundle = s.watcher.add(f.tree), b.Hold()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.folders = append(s.folders, f)
@@ -72,7 +73,7 @@ func lastGeneration(first string) int {
 func (s *Set) reuse(function string, b *Bundle, dir string) *tree {
 	s.mu.Lock()
 	i := slices.IndexFunc(s.folders, func(f *folder) bool {
-		return f.bundle.digest == b.digest && f.users == 0 && (f.version.Function == function || !s.busy[f.version.Function])
+		return f.bundle.listing.Sha256 == b.listing.Sha256 && len(f.users) == 0 && (f.version.Function == function || !s.busy[f.version.Function])
 	})
 	if i < 0 {
 		s.mu.Unlock()

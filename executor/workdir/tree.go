@@ -12,6 +12,9 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/hotpin/hotpin/executor/filecache"
+	"github.com/hotpin/hotpin/internal/code/bundle"
 )
 
 const (
@@ -20,8 +23,6 @@ const (
 	manifestSuffix, draftSuffix = ".manifest", ".draft"
 
 	bytecodeDir = "__pycache__"
-	// timeResolution is the coarsest step in which a file system keeps modification times.
-	timeResolution = 2 * time.Second
 )
 
 // bytecode matches what Python and Numba put in a bytecodeDir, and the temporary files from which they rename it.
@@ -33,9 +34,12 @@ var errOccupied = errors.New("a function's own file is in the place of one of th
 type tree struct {
 	dir      string
 	manifest manifest
+	cache    *filecache.Cache
 	dirs     map[string]bool // The manifest's Dirs, as a set.
 	// stamps has the stamp of each file when it was known to hold the bundle's bytes, so that it need not be read again.
 	stamps map[string]stamp
+	// differing has the files that have been found to hold other bytes. They too are not read again.
+	differing map[string]bool
 	// metadataChanged is true if a file's stamp has changed though its bytes have not, as after a chmod.
 	metadataChanged bool
 }
@@ -52,8 +56,8 @@ func stampOf(info fs.FileInfo) stamp {
 	return stamp{stat.Ino, stat.Size, stat.Mtim, stat.Ctim}
 }
 
-func newTree(dir string, m manifest) *tree {
-	t := &tree{dir: dir, manifest: m, dirs: map[string]bool{}, stamps: map[string]stamp{}}
+func newTree(dir string, m manifest, cache *filecache.Cache) *tree {
+	t := &tree{dir: dir, manifest: m, cache: cache, dirs: map[string]bool{}, stamps: map[string]stamp{}, differing: map[string]bool{}}
 	for _, name := range m.Dirs {
 		t.dirs[name] = true
 	}
@@ -61,12 +65,12 @@ func newTree(dir string, m manifest) *tree {
 }
 
 // readTree returns the tree that an earlier executor left. If the manifest cannot be read, no file counts as the bundle's.
-func readTree(dir string) *tree {
+func readTree(dir string, cache *filecache.Cache) *tree {
 	var m manifest
 	if text, err := os.ReadFile(dir + manifestSuffix); err != nil || json.Unmarshal(text, &m) != nil {
 		m = manifest{}
 	}
-	return newTree(dir, m)
+	return newTree(dir, m, cache)
 }
 
 func (t *tree) path(name string) string { return filepath.Join(t.dir, name) }
@@ -81,7 +85,7 @@ func (t *tree) writeManifest() error {
 
 // fill copies the bundle in beside what the folder already holds. It overwrites nothing: if a
 // changed file is in the way, it copies the others and returns errOccupied.
-func (t *tree) fill(b *Bundle) (occupied error) {
+func (t *tree) fill(b *Bundle, large *sharing) (occupied error) {
 	if err := t.writeManifest(); err != nil {
 		return err
 	}
@@ -93,15 +97,21 @@ func (t *tree) fill(b *Bundle) (occupied error) {
 			return errOccupied
 		}
 	}
-	for name := range t.manifest.Files {
-		if _, err := os.Lstat(t.path(name)); err == nil {
+	for name, file := range t.manifest.Files {
+		if info, err := os.Lstat(t.path(name)); err == nil {
 			if !t.isUnchanged(name) {
 				occupied = errOccupied
+				continue
+			} else if file.Size < bundle.LargeFileSize || linkCount(info) == 1 {
+				continue
 			}
-			continue
+			// This is a link that an earlier executor made, and that nothing guards.
+			if err := os.Remove(t.path(name)); err != nil {
+				return err
+			}
 		}
 		// Copy and then rename. Otherwise a crash would leave part of a file, which would be kept as the function's own.
-		if err := b.copyFile(name, t.dir+draftSuffix); err != nil {
+		if err := large.place(t, b, file, t.dir+draftSuffix); err != nil {
 			return err
 		}
 		if err := os.Rename(t.dir+draftSuffix, t.path(name)); err != nil {
@@ -138,16 +148,19 @@ func (t *tree) isDir(name string) bool {
 
 // isUnchanged reports whether one of the bundle's files is there with the bytes that were deployed.
 func (t *tree) isUnchanged(name string) bool {
+	file := t.manifest.Files[name]
 	info, err := os.Lstat(t.path(name))
-	if err != nil || !info.Mode().IsRegular() || info.Size() != t.manifest.Files[name].Size {
+	if err != nil || !info.Mode().IsRegular() || info.Size() != file.Size || t.differing[name] {
 		return false
 	}
-	if t.stamps[name] == stampOf(info) {
+	// The stamp of a link to the cache's file changes whenever another link is made.
+	if t.stamps[name] == stampOf(info) || t.cache.IsIntact(file.SHA256, info) {
 		return true
 	}
 	t.metadataChanged = true
-	settled := time.Since(info.ModTime()) >= timeResolution // Until then, another write might leave the stamp as it is.
-	if now, err := readContent(t.path(name)); err != nil || now != t.manifest.Files[name] {
+	settled := time.Since(info.ModTime()) >= filecache.TimeResolution // Until then, another write might leave the stamp as it is.
+	if !filecache.HasHash(t.path(name), file.SHA256) {
+		t.differing[name] = true
 		return false
 	}
 	if settled {

@@ -5,6 +5,8 @@
 // folder. Whatever the function created or changed stays at the path where it was
 // written, and is reported. Once a function has changed one of the bundle's own
 // files, its later replicas get a fresh folder, whose name ends in ".2", ".3" and so on.
+//
+// Large files are shared on disk with the file cache, until a process opens one for writing.
 package workdir
 
 import (
@@ -18,6 +20,8 @@ import (
 	"github.com/gofrs/flock"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/sirupsen/logrus"
+
+	"github.com/hotpin/hotpin/executor/filecache"
 )
 
 const (
@@ -40,15 +44,35 @@ type Version struct {
 	Report func(string)
 }
 
+// Config is what a node's folders need.
+type Config struct {
+	// Root holds a folder for each node. Several nodes may share it.
+	Root, Node string
+	// Cache should be in the folder that [CacheDir] returns.
+	Cache *filecache.Cache
+	// Descendants returns the descendants of each worker, by the worker's pid.
+	Descendants func() map[int][]int
+	Log         logrus.FieldLogger
+}
+
+// Folder is one use of a working folder. The bundle's files stay, and the bundle is held, until Release is called.
+type Folder struct {
+	Dir     string
+	Bundle  *Bundle
+	Release func()
+}
+
 // Set is one node's working folders. It is safe for any number of goroutines.
 type Set struct {
-	node      string
-	dir       string
-	nodeLock  *flock.Flock
-	leftovers []string // The folders that still held a bundle's files when this executor started.
-	log       logrus.FieldLogger
-	watcher   watcher
-	reported  *lru.Cache[string, reported] // By the folder's path.
+	node        string
+	dir         string
+	nodeLock    *flock.Flock
+	leftovers   []string // The folders that still held a bundle's files when this executor started.
+	log         logrus.FieldLogger
+	descendants func() map[int][]int
+	sharing     sharing
+	watcher     watcher
+	reported    *lru.Cache[string, reported] // By the folder's path.
 
 	mu      sync.Mutex // Guards the fields below.
 	folders []*folder  // The folders that hold a bundle's files, the most recently released last.
@@ -59,10 +83,11 @@ type Set struct {
 
 // folder is a working folder that holds a bundle's files.
 type folder struct {
-	node    string
-	version Version
-	bundle  *Bundle
-	users   int // Guarded by Set.mu.
+	node          string
+	version       Version
+	bundle        *Bundle
+	releaseBundle func()
+	users         []*user // Guarded by Set.mu.
 
 	// These belong to the goroutine that has made the function busy.
 	tree          *tree
@@ -71,12 +96,17 @@ type folder struct {
 	bundleChanged bool // True once the function has changed or removed one of the bundle's files.
 }
 
-// Open returns a node's folders beneath root, which several nodes may share. The caller must Close the result.
-func Open(ctx context.Context, root, node string, log logrus.FieldLogger) (s *Set, err error) {
-	if root, err = filepath.Abs(root); err != nil {
+// user is a replica or, if that is nil, a process that runs none of the function's code.
+type user struct{ replica Replica }
+
+// Open returns a node's folders. The caller must Close the result.
+func Open(ctx context.Context, config Config) (*Set, error) {
+	root, err := filepath.Abs(config.Root)
+	if err != nil {
 		return nil, err
 	}
-	s = &Set{node: node, dir: filepath.Join(root, node), log: log, busy: map[string]bool{}}
+	s := &Set{node: config.Node, dir: filepath.Join(root, config.Node), log: config.Log, descendants: config.Descendants, busy: map[string]bool{}}
+	s.sharing.cache, s.sharing.broken = config.Cache, s.onWrite
 	s.freed.L = &s.mu
 	s.reported, _ = lru.New[string, reported](maxRemembered) // It fails only for a size below one.
 	if lock := lockIfUnused(s.dir); lock != nil {
@@ -98,29 +128,44 @@ func (s *Set) Close() {
 	defer cancel()
 	for _, f := range s.matching(func(*folder) bool { return true }) {
 		if ctx.Err() == nil {
-			s.remove(f)
+			s.withFolder(f, func() { s.remove(f) })
 		}
 	}
+	s.sharing.close()
 	s.watcher.close()
 	_ = s.nodeLock.Close()
 	s.cleanNode(ctx, s.dir)
 }
 
-// Get returns a version's working folder, in which the bundle's files are as they
-// were deployed. Those files stay until release is called.
-func (s *Set) Get(v Version, b *Bundle) (dir string, release func(), err error) {
+// Find returns a version's working folder, if it has one in which the bundle's files are as they were deployed. The replica may be nil.
+func (s *Set) Find(v Version, r Replica) (_ Folder, found bool) {
+	s.lock(v.Function)
+	defer s.unlock(v.Function)
+	if f := s.current(v); f != nil {
+		return s.use(f, r), true
+	}
+	return Folder{}, false
+}
+
+// Get is [Set.Find], but makes the folder if there is none. If the cache lacks one of the bundle's files, the error is [fs.ErrNotExist].
+func (s *Set) Get(v Version, b *Bundle, r Replica) (_ Folder, err error) {
 	s.lock(v.Function)
 	defer s.unlock(v.Function)
 	f := s.current(v)
 	if f == nil {
 		if f, err = s.create(v, b); err != nil {
-			return "", nil, err
+			return Folder{}, err
 		}
 	}
+	return s.use(f, r), nil
+}
+
+func (s *Set) use(f *folder, r Replica) Folder {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f.users++
-	return f.tree.dir, func() { s.release(f) }, nil
+	u := &user{r}
+	f.users = append(f.users, u)
+	return Folder{f.tree.dir, f.bundle, func() { s.release(f, u) }}
 }
 
 // current returns the version's folder, or nil if it has none that is fit for a new replica.
@@ -136,13 +181,13 @@ func (s *Set) current(v Version) *folder {
 	return nil
 }
 
-func (s *Set) release(f *folder) {
+func (s *Set) release(f *folder, u *user) {
 	defer s.trim(maxIdleFolders, maxIdleBytes)
 	s.lock(f.version.Function)
 	defer s.unlock(f.version.Function)
 	s.inspect(f)
 	s.mu.Lock()
-	f.users--
+	f.users = slices.DeleteFunc(f.users, func(other *user) bool { return other == u })
 	s.folders = append(slices.DeleteFunc(s.folders, func(other *folder) bool { return other == f }), f)
 	s.mu.Unlock()
 	if f.bundleChanged { // No later replica can use the folder.
@@ -162,7 +207,7 @@ func (s *Set) Run(ctx context.Context) {
 			return
 		}
 		var spent time.Duration
-		for _, f := range s.matching(func(f *folder) bool { return f.users > 0 }) {
+		for _, f := range s.matching(func(f *folder) bool { return len(f.users) > 0 }) {
 			s.withFolder(f, func() {
 				began := time.Now()
 				s.inspect(f)

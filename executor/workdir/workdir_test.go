@@ -15,6 +15,9 @@ import (
 	"github.com/sirupsen/logrus/hooks/test"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/executor/filecache"
+	"github.com/hotpin/hotpin/executor/filecache/filecachetest"
 )
 
 // files has the text of each file by its path.
@@ -26,9 +29,12 @@ var deployed = files{"f.py": "code", "__pycache__/hotpin-project.json": "{}", "l
 // node is a Set, a bundle, and what has been reported.
 type node struct {
 	*Set
-	t      *testing.T
-	root   string
-	bundle *Bundle
+	t        *testing.T
+	root     string
+	cacheDir string
+	storage  *filecachetest.Storage
+	digest   string // The bundle's.
+	workers  workers
 
 	mu      sync.Mutex
 	reports []string
@@ -41,21 +47,26 @@ func bothSizes(t *testing.T, run func(*testing.T, *node)) {
 }
 
 func newNode(t *testing.T, padding int) *node {
-	dir := t.TempDir()
-	write(t, dir, deployed)
+	padded := maps.Clone(deployed)
 	for i := range padding {
-		write(t, dir, files{fmt.Sprint("padding/", i): ""})
+		padded[fmt.Sprint("padding/", i)] = ""
 	}
-	b, err := Index("digest", dir)
-	require.NoError(t, err)
-	n := &node{t: t, root: t.TempDir(), bundle: b}
+	return newNodeWith(t, t.TempDir(), padded)
+}
+
+// newNodeWith returns a node whose folders and cache are beneath dir.
+func newNodeWith(t *testing.T, dir string, bundle files) *node {
+	n := &node{t: t, root: filepath.Join(dir, "work"), cacheDir: filepath.Join(dir, "cache"), storage: &filecachetest.Storage{}}
+	n.digest = n.storage.AddBundle(t, bundle)
 	n.Set = n.open("node")
 	return n
 }
 
 func (n *node) open(name string) *Set {
 	log, _ := test.NewNullLogger()
-	s, err := Open(n.t.Context(), n.root, name, log)
+	cache, err := filecache.Open(filecache.Config{Dir: filepath.Join(n.cacheDir, name), Storage: n.storage.Request})
+	require.NoError(n.t, err)
+	s, err := Open(n.t.Context(), Config{Root: n.root, Node: name, Cache: cache, Descendants: n.workers.descendants, Log: log})
 	require.NoError(n.t, err)
 	n.t.Cleanup(func() { kill(s) })
 	return s
@@ -72,18 +83,34 @@ func (n *node) run(s *Set, duration time.Duration) {
 
 // kill does to a Set what the death of its process would.
 func kill(s *Set) {
+	s.sharing.close()
 	s.watcher.close()
 	_ = s.nodeLock.Close()
 }
 
 func (n *node) get(function string, version uint32) (dir string, release func()) {
-	dir, release, err := n.Get(Version{Function: function, Number: version, DeployID: uint64(version), Report: func(news string) {
+	return n.getFor(nil, function, version)
+}
+
+// fetch returns the bundle, whose files stay in the cache until release is called.
+func (n *node) fetch() (_ *Bundle, release func()) {
+	b, err := LoadBundle(n.t.Context(), n.sharing.cache, n.digest)
+	require.NoError(n.t, err)
+	release = b.Hold()
+	require.NoError(n.t, b.Fetch(n.t.Context()))
+	return b, release
+}
+
+func (n *node) getFor(r Replica, function string, version uint32) (dir string, release func()) {
+	b, releaseBundle := n.fetch()
+	defer releaseBundle()
+	f, err := n.Get(Version{Function: function, Number: version, DeployID: uint64(version), Report: func(news string) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		n.reports = append(n.reports, news)
-	}}, n.bundle)
+	}}, b, r)
 	require.NoError(n.t, err)
-	return dir, release
+	return f.Dir, f.Release
 }
 
 func (n *node) takeReports() string {
@@ -141,7 +168,7 @@ func TestOnlyAVersionsOwnReplicasSeeWhatItWrites(t *testing.T) {
 		other, _ := n.get(function, version)
 		assert.Equal(t, deployed, read(t, other))
 	}
-	assert.Equal(t, deployed, read(t, n.bundle.Dir))
+	assert.Equal(t, len(deployed), n.storage.FilesSent(), "each file is fetched once")
 }
 
 func TestWrittenFilesStayWhereTheyAreWhenTheBundleGoes(t *testing.T) {
@@ -377,15 +404,20 @@ func TestFunctionsOfOneBundleThatRunInTurnShareOneCopy(t *testing.T) {
 
 func TestWhatPipLeavesInTheBundleIsNotCopied(t *testing.T) {
 	n := newNode(t, 0)
-	write(t, n.bundle.Dir, files{"build/lib/f.py": "", "f.egg-info/PKG-INFO": ""})
+	source := filepath.Join(t.TempDir(), "source")
+	b, _ := n.fetch()
+	require.NoError(t, b.CopyTo(t.Context(), source))
+	assert.Equal(t, deployed, read(t, source))
+	write(t, source, files{"f.py": "CODE", "build/lib/f.py": "", "f.egg-info/PKG-INFO": ""})
 	dir, _ := n.get("f", 1)
 	assert.Equal(t, deployed, read(t, dir))
 }
 
 func TestAFailedCopyLeavesNothing(t *testing.T) {
 	n := newNode(t, 0)
-	require.NoError(t, os.Remove(n.bundle.Dir+"/lib/util.py"))
-	_, _, err := n.Get(Version{Function: "f"}, n.bundle)
+	b, _ := n.fetch()
+	n.sharing.cache.Discard(b.manifest.Files["lib/util.py"].SHA256)
+	_, err := n.Get(Version{Function: "f"}, b, nil)
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	assert.Equal(t, files{"node/" + lockFile: ""}, read(t, n.root))
 }

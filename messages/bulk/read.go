@@ -53,6 +53,20 @@ func Copy(ctx context.Context, w io.Writer, v *pb.Value) (err error) {
 	return copyChecked(ctx, w, v, file)
 }
 
+// CopyFrom is [Copy] for the data from an offset on, with which a copy that was cut off can be resumed. The caller must check the data.
+func CopyFrom(ctx context.Context, w io.Writer, v *pb.Value, offset int64) (err error) {
+	if v.Handle == nil {
+		v.Use(func(data []byte) { _, err = w.Write(data[offset:]) })
+		return err
+	}
+	file, done := openFile(ctx, v)
+	defer done()
+	if file != nil {
+		return copyFile(ctx, w, file, offset, int64(v.Len()))
+	}
+	return copyParts(ctx, w, v, offset)
+}
+
 // openFile returns a file that starts with the data of a value that has a handle, or nil if this machine has none.
 func openFile(ctx context.Context, v *pb.Value) (_ *os.File, done func()) {
 	own := Retain([]*pb.Value{v})
@@ -72,9 +86,9 @@ func copyChecked(ctx context.Context, w io.Writer, v *pb.Value, file *os.File) e
 		w = &checker{to: w, hash: sha256.New(), left: v.Len(), want: v.Handle.Sha256}
 	}
 	if file != nil {
-		return copyFile(ctx, w, file, int64(v.Len()))
+		return copyFile(ctx, w, file, 0, int64(v.Len()))
 	}
-	return copyParts(ctx, w, v)
+	return copyParts(ctx, w, v, 0)
 }
 
 // checker passes data on, and refuses the last write unless the whole has the wanted SHA-256.
@@ -93,9 +107,9 @@ func (c *checker) Write(data []byte) (int, error) {
 	return c.to.Write(data)
 }
 
-func copyFile(ctx context.Context, w io.Writer, file *os.File, size int64) error {
+func copyFile(ctx context.Context, w io.Writer, file *os.File, from, size int64) error {
 	buffer := make([]byte, min(PartSize, size))
-	for offset := int64(0); offset < size; offset += PartSize {
+	for offset := from; offset < size; offset += PartSize {
 		part := buffer[:min(PartSize, size-offset)]
 		if _, err := file.ReadAt(part, offset); err == io.EOF {
 			return ErrDamaged
@@ -112,7 +126,7 @@ func copyFile(ctx context.Context, w io.Writer, file *os.File, size int64) error
 	return nil
 }
 
-func copyParts(ctx context.Context, w io.Writer, v *pb.Value) (err error) {
+func copyParts(ctx context.Context, w io.Writer, v *pb.Value, from int64) (err error) {
 	type outcome struct {
 		part *pb.Value
 		err  error
@@ -122,7 +136,7 @@ func copyParts(ctx context.Context, w io.Writer, v *pb.Value) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var ahead []chan outcome
-	for next, size := int64(0), int64(v.Len()); err == nil && (next < size || len(ahead) > 0); ahead = ahead[1:] {
+	for next, size := from, int64(v.Len()); err == nil && (next < size || len(ahead) > 0); ahead = ahead[1:] {
 		for ; next < size && len(ahead) < window; next += PartSize {
 			offset, done := next, make(chan outcome, 1)
 			ahead = append(ahead, done)

@@ -22,6 +22,8 @@ type Node struct {
 	CPUs, LentCPUs int
 	CPUUtilization float64
 	FreeMemory     int64
+	// Files has the fingerprints of the largest files in the node's cache, in ascending order.
+	Files []uint64
 }
 
 // PendingRelease is capacity that is not free yet, and that no version's replica in the plan holds.
@@ -94,6 +96,8 @@ type Version struct {
 	// ColocateWith names a function with which the version should share a node, or is empty.
 	ColocateWith string
 	Profile      Profile
+	// Files are the largest files of its bundle.
+	Files []*pb.Blob
 	// Opportunistic is true if the version may use the CPUs that a node has lent.
 	Opportunistic bool
 	// Awaited is true if some replica is waiting for a call of this version, and holds capacity until that call ends.

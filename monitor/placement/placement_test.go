@@ -81,6 +81,9 @@ func TestPlan(t *testing.T) {
 	turnOver.TurnEnded = true
 	inLongCall := on(a, 0, 0)
 	inLongCall.CallAge = time.Hour
+	weights := []*pb.Blob{{Sha256: "0a", Size: 5}, {Sha256: "0b", Size: 2}, {Sha256: "0c", Size: 2}}
+	warm, lukewarm := &Node{Name: "warm", CPUs: 1, Files: []uint64{1, 0x0a}}, &Node{Name: "lukewarm", CPUs: 1, Files: []uint64{0x0b, 0x0c}}
+	roomy := &Node{Name: "roomy", CPUs: 2, Files: warm.Files}
 	for _, row := range []struct {
 		name     string
 		versions []Version
@@ -91,6 +94,17 @@ func TestPlan(t *testing.T) {
 			[]string{"pin f a", "pin f b", "pin f a"}},
 		{"removes the longest idle first", []Version{{Want: 1, Replicas: []Replica{on(a, 0, time.Second), on(a, 1, 0), on(a, 2, time.Hour)}}}, nil,
 			[]string{"unpin 2", "unpin 0"}},
+
+		{"prefers a node that has most of a function's bytes", []Version{{Function: "f", Want: 1, Files: weights}}, slices.Concat(free(a, 1), free(lukewarm, 1), free(warm, 1)),
+			[]string{"pin f warm"}},
+		{"still spreads that function", []Version{{Function: "f", Want: 2, Files: weights}}, append(free(a, 2), free(roomy, 2)...),
+			[]string{"pin f roomy", "pin f a"}},
+		{"fetches rather than share a CPU", []Version{{Function: "f", Want: 1, Files: weights}, {Want: 1, Profile: computes, Replicas: []Replica{on(warm, 0, 0)}}},
+			append(free(warm, 1), free(a, 1)...), []string{"pin f a"}},
+		{"fetches rather than return to where it failed", []Version{{Function: "f", Want: 1, Files: weights, FailedOn: []*Node{warm}}}, append(free(warm, 1), free(a, 1)...),
+			[]string{"pin f a"}},
+		{"fetches in order to be colocated", []Version{{Function: "f", Want: 1, Files: weights, ColocateWith: "g"}, {Function: "g", Want: 1, Replicas: []Replica{on(a, 0, 0)}}}, append(free(warm, 1), free(a, 1)...),
+			[]string{"pin f a"}},
 
 		{"stops a CPU-bound function at the CPUs", []Version{{Function: "f", Want: 4, Profile: computes}}, free(a, 4),
 			[]string{"pin f a", "pin f a", "limit f: it is CPU-bound"}},

@@ -72,19 +72,36 @@ func (s *search) hasMemory(n *nodePlan) bool {
 	return !lacks
 }
 
-// takeFree reserves capacity that is free by an availability, and pins the replica if that is now. It takes a preferred
-// node, or else the one with the most spare CPUs, which spreads a version's replicas. It reports whether any node would do.
+// savesFetch reports whether a node has most of the bytes of the version's largest files. That counts only on a node that has
+// a CPU to spare and none of the version's replicas, since a fetch is paid for once, and crowding replicas costs for as long as they run.
+func (s *search) savesFetch(n *nodePlan) bool {
+	var present, absent uint64
+	for _, file := range s.version.spec.Files {
+		if _, found := slices.BinarySearch(n.spec.Files, file.Fingerprint()); found {
+			present += file.Size
+		} else {
+			absent += file.Size
+		}
+	}
+	return present > absent && s.spareCPUs(n) > 0 && !slices.Contains(s.version.nodes(), n.spec)
+}
+
+// takeFree reserves capacity that is free by an availability, and pins the replica if that is now. It takes a preferred node, or else one that
+// has the version's files, or else the one with the most spare CPUs, which spreads a version's replicas. It reports whether any node would do.
 func (p *planner) takeFree(s *search, when Availability, preferred []*Node, onlyPreferred bool) bool {
 	var best *nodePlan
-	var bestIsPreferred bool
+	var bestIsPreferred, bestSavesFetch bool
 	spec := s.version.spec
 	for _, n := range p.capacity.fitting(fitQuery{spec.Request, when}) {
 		isPreferred := slices.Contains(preferred, n.spec)
 		if (onlyPreferred && !isPreferred) || !s.hasCPU(n) || !s.hasMemory(n) {
 			continue
 		}
-		if best == nil || cmp.Or(s.lastFailure(n)-s.lastFailure(best), trueFirst(isPreferred, bestIsPreferred), s.spareCPUs(best)-s.spareCPUs(n)) < 0 {
-			best, bestIsPreferred = n, isPreferred
+		savesFetch := s.savesFetch(n)
+		if best == nil || cmp.Or(
+			s.lastFailure(n)-s.lastFailure(best), trueFirst(isPreferred, bestIsPreferred), trueFirst(savesFetch, bestSavesFetch), s.spareCPUs(best)-s.spareCPUs(n),
+		) < 0 {
+			best, bestIsPreferred, bestSavesFetch = n, isPreferred, savesFetch
 		}
 	}
 	if best == nil {

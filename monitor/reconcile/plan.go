@@ -198,6 +198,7 @@ func newInput(table *replicas.Table, versions int, now time.Time) *input {
 			LentCPUs:       len(n.Status().GetResources().GetWindow().GetCpus()),
 			CPUUtilization: n.Status().GetCpuUtilization(),
 			FreeMemory:     int64(cmp.Or(n.Status().GetAvailableMemory(), math.MaxInt64/2)),
+			Files:          n.Status().GetLargestFiles(),
 		}
 		in.nodes, in.byMember[n.Member], in.nodeOf[node] = append(in.nodes, node), node, n
 		for _, t := range n.Threads {
@@ -233,6 +234,7 @@ func (in *input) addVersion(v *catalog.Version, wanted []*replicas.Replica, deci
 		Reason:        decision.Reason,
 		Min:           int(v.Spec.Options.GetMinReplicas()),
 		Profile:       v.Usage.CPU,
+		Files:         v.Spec.LargestFiles,
 		LastPinned:    v.Pins.Last,
 	}
 	for _, m := range v.Pins.FailedOn {

@@ -424,7 +424,7 @@ components:
         cursor: {type: string}
     MemberSummary:
       type: object
-      required: [name, tier, state, pid, leader, address, http, threads, warnings, cached_bytes]
+      required: [name, tier, state, pid, leader, address, http, threads, warnings, cached_bytes, file_cache_bytes]
       properties:
         name: {type: string}
         tier: {type: string}
@@ -438,6 +438,7 @@ components:
         cached_bytes: {type: number}
         resources: {$ref: "#/components/schemas/Resources"}
         store: {$ref: "#/components/schemas/StoreSummary"}
+        file_cache_bytes: {type: number}
     FunctionSummary:
       type: object
       required: [name, version, state, error, queued, running, replicas, steps, unmet, limit, oldest_job_seconds]

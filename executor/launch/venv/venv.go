@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,19 +37,29 @@ var (
 	spacedPath = regexp.MustCompile(`\./[^"\[;]*[^"\[;\s]`) // A path from the bundle's root, which may have spaces.
 )
 
+// Bundle is a function's files.
+type Bundle interface {
+	// Hashes returns the SHA-256 of each file, by its path.
+	Hashes() map[string]string
+	// Path returns a file that has the content of one of them, or "" if none has that name.
+	Path(ctx context.Context, name string) (string, error)
+	// CopyTo writes the files to a new folder.
+	CopyTo(ctx context.Context, dir string) error
+}
+
 // Spec says what to build.
 type Spec struct {
 	Python string
 	// Requirements are the lines of a requirements file, whose paths are relative to Bundle.
 	Requirements []string
-	Bundle       string
+	Bundle       Bundle
 	// Run runs a command in a folder, to its end. The command must not get PYTHONPATH or the like: see [Isolate].
 	Run func(ctx context.Context, dir string, args ...string) error
 }
 
 // Get returns the folder of an environment, which stays until release is called.
 func Get(ctx context.Context, root string, spec Spec) (dir string, release func(), err error) {
-	name, err := spec.digest()
+	name, err := spec.digest(ctx)
 	if err = errors.Join(err, os.MkdirAll(root, 0o700)); err != nil {
 		return "", nil, err
 	}
@@ -66,7 +77,7 @@ func Get(ctx context.Context, root string, spec Spec) (dir string, release func(
 }
 
 // digest changes with the interpreter, the requirements, and any local file or folder that they name.
-func (s Spec) digest() (string, error) {
+func (s Spec) digest(ctx context.Context) (string, error) {
 	python, err := exec.LookPath(s.Python)
 	if err != nil {
 		return "", err
@@ -77,27 +88,56 @@ func (s Spec) digest() (string, error) {
 	}
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q %d %q\n", python, binary.ModTime().Unix(), s.Requirements)
-	for _, line := range s.allLines() {
+	lines, err := s.allLines(ctx)
+	if err != nil {
+		return "", err
+	}
+	files := s.Bundle.Hashes()
+	names := slices.Sorted(maps.Keys(files))
+	for _, line := range lines {
 		line, _, _ = strings.Cut(line, "#")
 		paths := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t=[;", r) })
 		for _, path := range slices.Compact(append(paths, spacedPath.FindString(line))) {
-			if path = strings.TrimPrefix(path, "file://"); path != "" {
-				hashFiles(hash, s.locate(path))
+			if path = strings.TrimPrefix(path, "file://"); filepath.IsAbs(path) {
+				hashFiles(hash, path)
+			} else if path != "" {
+				for _, name := range sourcesAt(names, filepath.Clean(path)) {
+					fmt.Fprintf(hash, "%q %s\n", name, files[name])
+				}
 			}
 		}
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:16]), nil
 }
 
-func (s Spec) locate(path string) string {
-	if filepath.IsAbs(path) {
-		return path
+// sourcesAt returns those of some sorted names that are at a path or beneath it, apart from what a build leaves there.
+func sourcesAt(names []string, path string) (sources []string) {
+	if _, isFile := slices.BinarySearch(names, path); isFile {
+		return []string{path}
 	}
-	return filepath.Join(s.Bundle, path)
+	prefix := strings.TrimPrefix(path+"/", "./")
+	first, _ := slices.BinarySearch(names, prefix)
+	for _, name := range names[first:] {
+		inner, isBeneath := strings.CutPrefix(name, prefix)
+		if !isBeneath {
+			break
+		}
+		if !slices.ContainsFunc(strings.Split(filepath.Dir(inner), "/"), isBuildOutput) {
+			sources = append(sources, name)
+		}
+	}
+	return sources
+}
+
+func (s Spec) locate(ctx context.Context, path string) (string, error) {
+	if filepath.IsAbs(path) {
+		return path, nil
+	}
+	return s.Bundle.Path(ctx, path)
 }
 
 // allLines returns the requirements, and the lines of the files that they include with -r.
-func (s Spec) allLines() []string {
+func (s Spec) allLines(ctx context.Context) ([]string, error) {
 	lines, read := slices.Clone(s.Requirements), map[string]bool{}
 	folders := make([]string, len(lines)) // The folder of the file that each line is from.
 	for i := 0; i < len(lines); i++ {
@@ -107,12 +147,16 @@ func (s Spec) allLines() []string {
 		}
 		file := filepath.Join(folders[i], match[1])
 		read[file] = true
-		text, _ := textfile.Read(s.locate(file)) // If the file is missing, pip reports it.
+		path, err := s.locate(ctx, file)
+		if err != nil {
+			return nil, err
+		}
+		text, _ := textfile.Read(path) // If the file is missing, pip reports it.
 		for line := range strings.Lines(string(text)) {
 			lines, folders = append(lines, strings.TrimSpace(line)), append(folders, filepath.Dir(file))
 		}
 	}
-	return lines
+	return lines, nil
 }
 
 // hashFiles hashes a file or a folder. It skips what it cannot read, since most words of a requirement are not paths and pip reports a wrong path.
@@ -163,7 +207,7 @@ func (s Spec) build(ctx context.Context, dir string) error {
 	if err := s.Run(ctx, filepath.Dir(dir), s.Python, "-m", "venv", "--clear", dir); err != nil {
 		return err
 	}
-	if err := os.CopyFS(source, os.DirFS(s.Bundle)); err != nil {
+	if err := s.Bundle.CopyTo(ctx, source); err != nil {
 		return err
 	}
 	if err := os.WriteFile(filepath.Join(source, list), []byte(strings.Join(s.Requirements, "\n")+"\n"), 0o600); err != nil {
@@ -173,8 +217,8 @@ func (s Spec) build(ctx context.Context, dir string) error {
 	if err := s.Run(ctx, source, Python(dir), "-Im", "pip", "install", "--disable-pip-version-check", "--no-input", "--progress-bar=off", "-r", list); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(s.allLines(), editable.MatchString) {
-		return nil
+	if lines, err := s.allLines(ctx); err != nil || slices.ContainsFunc(lines, editable.MatchString) {
+		return err
 	}
 	return os.RemoveAll(source)
 }

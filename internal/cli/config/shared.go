@@ -33,7 +33,9 @@ type Shared struct {
 	HeartbeatTimeout time.Duration
 	// MaxPayload and ObjectCache are zero unless they were set. [Member.Sizes] has their defaults.
 	MaxPayload, ObjectCache setting.Size
-	Threads                 int
+	// FileCache is zero if it follows the disk.
+	FileCache setting.Size
+	Threads   int
 	// GPUs is nil for all the GPUs that are found, and empty for none.
 	GPUs         []string
 	Policy       string
@@ -53,7 +55,7 @@ var callFlags = []string{"drain-timeout", "max-payload"}
 var tierFlags = map[pb.Tier][]string{
 	pb.Monitor:   slices.Concat([]string{"heartbeat-timeout", "policy", "late-price", https.AllowPlain}, logFlags),
 	pb.Scheduler: slices.Concat([]string{"tls-cert", "tls-key", https.AllowPlain, "otlp-endpoint"}, callFlags, logFlags),
-	pb.Executor:  slices.Concat([]string{"threads", "gpus", "object-cache", https.AllowPlain}, callFlags, cpuFlags, logFlags),
+	pb.Executor:  slices.Concat([]string{"threads", "gpus", "object-cache", "file-cache", https.AllowPlain}, callFlags, cpuFlags, logFlags),
 	pb.Storage:   logFlags,
 }
 
@@ -61,7 +63,7 @@ var tierFlags = map[pb.Tier][]string{
 // The settings about this machine's CPUs and files go only to executors that run on it.
 func passToPools(flags *pflag.FlagSet, set pools.Set) {
 	set.PrependArgs(
-		setting.Arguments(flags, slices.Concat([]string{"object-cache"}, callFlags, logFlags)...),
+		setting.Arguments(flags, slices.Concat([]string{"object-cache", "file-cache"}, callFlags, logFlags)...),
 		setting.Arguments(flags, slices.Concat(cpuFlags, []string{https.AllowPlain})...),
 	)
 }
@@ -74,6 +76,7 @@ func (s *Shared) declare() *pflag.FlagSet {
 	flags.StringSliceVar(&s.GPUs, "gpus", nil, "the GPUs to offer, as a `list` like CUDA_VISIBLE_DEVICES, or none (default $CUDA_VISIBLE_DEVICES, or all that nvidia-smi lists)")
 	flags.Var(&s.MaxPayload, "max-payload", "the most that a call's arguments, a result or a stored value may be (default half of an executor's memory for a result, and 256MiB for an HTTP body)")
 	flags.Var(&s.ObjectCache, "object-cache", "the memory that each executor may fill with stored values and large results (default a quarter of its memory)")
+	flags.Var(&s.FileCache, "file-cache", "the disk that each executor may fill with bundles' files, unless more are in use (default a quarter of the free space)")
 	setting.Choice(flags, &s.Policy, "policy", "the `rule` that decides how many replicas", policy.Names...)
 	DeclareLatePrice(flags, &s.LatePrice)
 	flags.DurationVar(&s.HeartbeatTimeout, "heartbeat-timeout", 3*time.Second, "how long a member may be silent before it is declared lost; at least 1s")

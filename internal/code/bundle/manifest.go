@@ -17,6 +17,9 @@ import (
 // MaxManifestSize is more than the encoding of any manifest that is within the limits.
 const MaxManifestSize = 2 * limit.BundleFiles * (limit.PathBytes + 128)
 
+// LargeFileSize is the size from which a file is worth sharing between working folders, and worth placing a replica beside.
+const LargeFileSize = 4 << 20
+
 var (
 	validDigest = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
@@ -60,6 +63,12 @@ func Blobs(m *pb.Manifest) []*pb.Blob {
 		}
 	}
 	return blobs
+}
+
+// LargestFiles returns the blobs of a manifest's few largest files, of those that are large.
+func LargestFiles(m *pb.Manifest) []*pb.Blob {
+	const count = 8
+	return pb.LargestBlobs(slices.DeleteFunc(Blobs(m), func(b *pb.Blob) bool { return b.Size < LargeFileSize }), count)
 }
 
 func byPath(a, b *pb.BundleFile) int { return strings.Compare(a.Path, b.Path) }

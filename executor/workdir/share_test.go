@@ -1,0 +1,242 @@
+package workdir
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotpin/hotpin/internal/code/bundle"
+	"github.com/hotpin/hotpin/internal/testkit"
+	pb "github.com/hotpin/hotpin/messages"
+)
+
+var weights = strings.Repeat("w", bundle.LargeFileSize)
+
+// shell is a replica whose worker is a shell.
+type shell struct {
+	dir     string
+	release func()
+	cmd     *exec.Cmd
+	in      io.Writer
+	out     *bufio.Scanner
+
+	mu    sync.Mutex
+	fault string
+}
+
+func (s *shell) Process() (int, pb.ReplicaState) { return s.cmd.Process.Pid, pb.ReplicaReady }
+
+func (s *shell) Kill(fault string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fault = fault
+	_ = s.cmd.Process.Kill()
+}
+
+// run runs a command in the working folder. It returns the one line that the command prints, or why the shell was killed.
+func (s *shell) run(command string) string {
+	fmt.Fprintf(s.in, "cd %s; %s; echo\n", s.dir, command)
+	if s.out.Scan() {
+		return s.out.Text()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.fault
+}
+
+// workers has the pid of each shell.
+type workers struct{ sync.Map }
+
+func (w *workers) descendants() map[int][]int {
+	children := map[int][]int{}
+	for pid := range w.Range {
+		list, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+		for field := range strings.FieldsSeq(string(list)) {
+			var child int
+			_, _ = fmt.Sscan(field, &child)
+			children[pid.(int)] = append(children[pid.(int)], child)
+		}
+	}
+	return children
+}
+
+func (n *node) start(function string, version uint32) *shell {
+	s := &shell{cmd: exec.CommandContext(n.t.Context(), "sh")}
+	s.in, _ = s.cmd.StdinPipe()
+	out, _ := s.cmd.StdoutPipe()
+	s.cmd.Stderr, s.out = s.cmd.Stdout, bufio.NewScanner(out)
+	require.NoError(n.t, s.cmd.Start())
+	n.t.Cleanup(func() { _ = s.cmd.Wait() })
+	n.workers.Store(s.cmd.Process.Pid, nil)
+	s.dir, s.release = n.getFor(s, function, version)
+	return s
+}
+
+// newNodeWithWeights skips the test on a file system that has reflinks, where no file is linked.
+func newNodeWithWeights(t *testing.T, dir string) *node {
+	write(t, dir, files{"probe": "x"})
+	if writeCopy(dir+"/probe", dir+"/clone", 0o600, time.Now(), reflink) == nil {
+		t.Skip("the file system has reflinks")
+	}
+	return newNodeWith(t, dir, files{"f.py": "code", "model.bin": weights})
+}
+
+// tail returns how a file differs from the deployed weights.
+func tail(t *testing.T, path string) string {
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	changed, _ := strings.CutPrefix(string(content), weights)
+	return changed[:min(len(changed), 80)]
+}
+
+func (s *shell) inode(t *testing.T) uint64 { return identity(t, s.dir+"/model.bin").inode }
+
+func TestVersionsAndFunctionsShareALargeFile(t *testing.T) {
+	n := newNodeWithWeights(t, t.TempDir())
+	old := n.start("f", 1)
+	n.digest = n.storage.AddBundle(t, files{"f.py": "edited", "model.bin": weights})
+	edited, other := n.start("f", 2), n.start("g", 1)
+	assert.Equal(t, []uint64{old.inode(t), old.inode(t)}, []uint64{edited.inode(t), other.inode(t)})
+	assert.Equal(t, 3, n.storage.FilesSent())
+	assert.Equal(t, old.dir, n.start("f", 1).dir)
+	assert.Empty(t, n.takeReports())
+}
+
+func TestAWriteToASharedFileIsSeenOnlyInItsFolder(t *testing.T) {
+	for name, row := range map[string]struct{ command, file, want string }{
+		"it is appended to":            {"printf new >> model.bin", "model.bin", "new"},
+		"it is overwritten":            {"printf new > model.bin", "model.bin", "new"},
+		"a child process writes it":    {"printf new | tee -a model.bin > /dev/null", "model.bin", "new"},
+		"it is renamed, then written":  {"mv model.bin old.bin; printf new >> old.bin", "old.bin", "new"},
+		"several processes write it":   {"for i in 1 2 3 4; do printf x >> model.bin & done; wait", "model.bin", "xxxx"},
+		"it is replaced with a rename": {"printf new > draft; mv draft model.bin", "model.bin", "new"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNodeWithWeights(t, t.TempDir())
+			writer, reader, other := n.start("f", 1), n.start("f", 2), n.start("g", 1)
+			reader.run("exec 3< model.bin")
+			assert.Empty(t, writer.run(row.command))
+			assert.Equal(t, row.want, tail(t, filepath.Join(writer.dir, row.file)))
+			assert.Equal(t, fmt.Sprint(len(weights)), reader.run(`printf %s $(wc -c <&3)`), "through a descriptor that was open already")
+
+			assert.Empty(t, other.run("printf other >> model.bin"), "the file is guarded again")
+			later := n.start("f", 1)
+			assert.Equal(t, writer.dir+".2", later.dir)
+			assert.Empty(t, tail(t, later.dir+"/model.bin"))
+			assert.Equal(t, 2, n.storage.FilesSent())
+
+			writer.release()
+			assert.Contains(t, n.takeReports(), `changed or removed "model.bin"`)
+			assert.Equal(t, row.want, tail(t, filepath.Join(writer.dir, row.file)), "it is kept")
+		})
+	}
+}
+
+func TestOnlyTheWritersFolderGetsACopy(t *testing.T) {
+	n := newNodeWithWeights(t, t.TempDir())
+	writer, reader := n.start("f", 1), n.start("g", 1)
+	shared := reader.inode(t)
+	assert.Empty(t, writer.run("exec 3<> model.bin"))
+	assert.NotEqual(t, shared, writer.inode(t))
+	assert.Equal(t, shared, reader.inode(t))
+	assert.Equal(t, writer.dir, n.start("f", 1).dir, "nothing has changed yet")
+}
+
+func TestFunctionsThatWriteAtOnceEachChangeTheirOwnFile(t *testing.T) {
+	n := newNodeWithWeights(t, t.TempDir())
+	reader := n.start("reader", 1)
+	var shells []*shell
+	for i := range 8 {
+		shells = append(shells, n.start(fmt.Sprint("f", i/2), 1))
+	}
+	var writing sync.WaitGroup
+	for i, s := range shells {
+		writing.Go(func() { assert.Empty(t, s.run(fmt.Sprintf("printf %d >> model.bin", i/2))) })
+	}
+	writing.Wait()
+	for i, s := range shells {
+		assert.Equal(t, fmt.Sprintf("%d%[1]d", i/2), tail(t, s.dir+"/model.bin"))
+	}
+	assert.Empty(t, tail(t, reader.dir+"/model.bin"))
+}
+
+func TestTheOnlyFolderThatHasAFileWritesItInPlace(t *testing.T) {
+	n := newNodeWithWeights(t, t.TempDir())
+	writer := n.start("f", 1)
+	assert.Equal(t, "new", writer.run("exec 3< model.bin; printf new >> model.bin; tail -c 3 <&3"))
+	assert.Empty(t, tail(t, n.start("g", 1).dir+"/model.bin"))
+}
+
+func TestTwoFilesOfABundleWithTheSameBytesAreWrittenApart(t *testing.T) {
+	n := newNodeWith(t, t.TempDir(), files{"best.pt": weights, "last.pt": weights})
+	writer := n.start("f", 1)
+	assert.Empty(t, writer.run("printf new >> last.pt"))
+	assert.Equal(t, []string{"", "new"}, []string{tail(t, writer.dir+"/best.pt"), tail(t, writer.dir+"/last.pt")})
+}
+
+func TestAUserMayEditASharedFileByHand(t *testing.T) {
+	n := newNodeWithWeights(t, t.TempDir())
+	edited, other := n.start("f", 1), n.start("g", 1)
+	require.NoError(t, exec.Command("sh", "-c", "printf new >> $0/model.bin", edited.dir).Run())
+	assert.Equal(t, []string{"new", ""}, []string{tail(t, edited.dir+"/model.bin"), tail(t, other.dir+"/model.bin")})
+}
+
+func TestAWriteThroughALinkOutsideTheFolderIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	n := newNodeWithWeights(t, dir)
+	writer, reader := n.start("f", 1), n.start("g", 1)
+	assert.Contains(t, writer.run(fmt.Sprintf("mv model.bin %s; printf new >> %[1]s/model.bin", dir)), "by a path outside its working folder")
+	assert.Empty(t, tail(t, dir+"/model.bin"))
+	assert.Empty(t, tail(t, reader.dir+"/model.bin"))
+}
+
+func TestAWriterIsToldIfThereIsNoRoomForItsCopy(t *testing.T) {
+	testkit.OnSmallDisk(t, "16m", func(disk testkit.Disk) {
+		n := newNodeWithWeights(t, disk.Dir)
+		writer, reader := n.start("f", 1), n.start("g", 1)
+		defer disk.Fill()()
+		assert.Contains(t, writer.run("printf new > model.bin"), "no space left on device); free some space")
+		assert.Empty(t, tail(t, reader.dir+"/model.bin"))
+		kill(n.Set)
+	})
+}
+
+func TestLinksThatAKilledExecutorLeftAreGuardedAgain(t *testing.T) {
+	n := newNodeWithWeights(t, t.TempDir())
+	n.start("f", 1)
+	n.start("g", 1)
+	kill(n.Set)
+	n.Set = n.open("node")
+	writer := n.start("f", 1)
+	assert.Empty(t, writer.run("printf new >> model.bin"))
+	assert.Equal(t, "new", tail(t, writer.dir+"/model.bin"))
+	assert.Empty(t, tail(t, n.start("g", 1).dir+"/model.bin"))
+	assert.Equal(t, 2, n.storage.FilesSent())
+}
+
+func TestTheCacheIsKeptOnTheMountOfTheWorkingFolders(t *testing.T) {
+	testkit.OnSmallDisk(t, "1m", func(volume testkit.Disk) {
+		home := t.TempDir()
+		assert.Equal(t, home+"/cache", CacheDir(home+"/work", "node", home+"/cache"))
+
+		n := newNodeWith(t, volume.Dir, deployed)
+		dir := CacheDir(n.root, "node", home+"/cache")
+		require.Equal(t, filepath.Join(n.Dir(), cacheDir), dir)
+		write(t, dir, files{"cached": ""})
+		n.run(n.Set, 0)
+		n.Close()
+		assert.FileExists(t, dir+"/cached", "for the node's next executor")
+		n.run(n.open("other"), 2*abandonedAfter)
+		assert.NoDirExists(t, n.Dir(), "once none has come")
+	})
+}
