@@ -119,6 +119,7 @@ type mapCall struct {
 	request   *pb.Message
 	scheduler *transport.Peer // Where it was last sent, or nil for the direct path.
 	answered  chan<- *mapCall
+	resends   failover.Resends
 	result    Result
 	err       error
 	ended     bool
@@ -222,7 +223,7 @@ func (m *mapping) add(call *mapCall, ok bool) {
 // handleResponse ends a call that has been answered, or arranges to send it again.
 func (m *mapping) handleResponse(call *mapCall) {
 	switch {
-	case call.err != nil && failover.Resend(call.request, call.err, call.scheduler != nil && call.scheduler.LostOrLeaving(), false):
+	case call.err != nil && call.resends.Again(call.request, call.err, call.scheduler != nil && call.scheduler.LostOrLeaving(), false):
 		if call.scheduler == nil { // The direct path has handed the call back.
 			call.err = direct.MayHaveRun(call.request)
 		}

@@ -184,7 +184,7 @@ func (p *Path) Call(ctx context.Context, call *pb.Message, chunk func([]*pb.Valu
 	if answered := make(waiter, 1); p.Offer(answered, call) {
 		select {
 		case response := <-answered:
-			if err := response.Err(); err == nil || !failover.Resend(call, err, false, false) {
+			if err := response.Err(); err == nil || !new(failover.Resends).Again(call, err, false, false) {
 				return response, err
 			}
 			mayHaveRun = MayHaveRun(call)

@@ -20,6 +20,9 @@ import (
 // scheduler's own error. Only the scheduler knows whether the call had started.
 const timeoutGrace = time.Second
 
+// maxCutOffs ends a call whose large values can never be read. It would otherwise be sent for ever, since it never starts.
+const maxCutOffs = 4
+
 // errOverdue ends a wait on behalf of a call whose timeout has passed.
 var errOverdue = errors.New("the call's timeout has passed")
 
@@ -55,6 +58,7 @@ func Call[S Scheduler](ctx context.Context, schedulers Tier[S], m *pb.Message, c
 		answering, stopAnswering = awake.WithTimeout(ctx, min(timeout, math.MaxInt64-timeoutGrace)+timeoutGrace, errOverdue)
 		defer stopAnswering()
 	}
+	var resends Resends
 	for lost := error(nil); ; {
 		last := schedulers.Current()
 		scheduler, err := schedulers.Peer(connecting)
@@ -73,7 +77,7 @@ func Call[S Scheduler](ctx context.Context, schedulers Tier[S], m *pb.Message, c
 		})
 		switch {
 		case err == nil:
-		case answering.Err() == nil && Resend(m, err, scheduler.LostOrLeaving(), streamed.Load()):
+		case answering.Err() == nil && resends.Again(m, err, scheduler.LostOrLeaving(), streamed.Load()):
 			lost = MoreSevere(lost, err)
 			continue
 		case errors.Is(err, errOverdue):
@@ -85,9 +89,17 @@ func Call[S Scheduler](ctx context.Context, schedulers Tier[S], m *pb.Message, c
 	}
 }
 
-// Resend reports whether a call that ended with err should be sent to a scheduler again.
-// If the call may have started, Resend counts the attempt in its message, so that the next scheduler spends a retry.
-func Resend(m *pb.Message, err error, schedulerGone, streamed bool) bool {
+// Resends follows the times that one call is sent again. Its zero value is ready for use.
+type Resends struct{ cutOffs int }
+
+// Again reports whether a call that ended with err should be sent to a scheduler again.
+// If the call may have started, Again counts the attempt in its message, so that the next scheduler spends a retry.
+func (r *Resends) Again(m *pb.Message, err error, schedulerGone, streamed bool) bool {
+	if pb.IsCutOff(err) {
+		if r.cutOffs++; r.cutOffs >= maxCutOffs {
+			return false
+		}
+	}
 	call := m.GetCall()
 	failure, _ := errors.AsType[*pb.Error](err)
 	decision := retry.Decide(retry.Call{

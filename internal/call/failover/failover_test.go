@@ -2,6 +2,8 @@ package failover
 
 import (
 	"context"
+	"io"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -78,4 +80,14 @@ func TestACallThatNoSchedulerAnswersTimesOut(t *testing.T) {
 			require.ErrorContains(t, err, row.want, name)
 		})
 	}
+}
+
+func TestACallWhoseArgumentsAreAlwaysCutOffEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cuttingOff := &scheduler{failure: pb.CutOff(io.ErrUnexpectedEOF, pb.FailoverSafe)}
+		_, err := callWithin(t.Context(), time.Minute, append(slices.Repeat([]*scheduler{cuttingOff}, maxCutOffs-1), &scheduler{})...)
+		require.NoError(t, err)
+		_, err = callWithin(t.Context(), time.Minute, append(slices.Repeat([]*scheduler{cuttingOff}, maxCutOffs), &scheduler{})...)
+		assert.True(t, pb.IsCutOff(err), err)
+	})
 }
