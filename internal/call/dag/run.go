@@ -6,6 +6,7 @@ import (
 	"github.com/hotpin/hotpin/internal/call/kept"
 	"github.com/hotpin/hotpin/internal/call/retry"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // Dispatcher makes the calls of one Run. It answers each with [Run.StepEnded], which it may do before Submit or Cancel returns.
@@ -83,6 +84,7 @@ func (r *Run) Start(spent map[string]uint32) {
 // StepEnded takes the response to a step, and the attempts that the step has made. Those count if it has to run again.
 func (r *Run) StepEnded(i int, response *pb.Message, attempts retry.Attempts) {
 	if r.stopped {
+		bulk.Release(response.Values)
 		return
 	}
 	r.steps[i] = step{state: pending, attempts: attempts}
@@ -104,6 +106,17 @@ func (r *Run) Stop() {
 			r.dispatcher.Cancel(i)
 		}
 	}
+	r.releaseResults(nil)
+}
+
+// releaseResults releases the steps' results, except one that is passed on.
+// An executor holds a large result that it could not keep, and does not leave, until it is released.
+func (r *Run) releaseResults(passedOn *pb.Message) {
+	for _, s := range r.steps {
+		if s.response != passedOn {
+			bulk.Release(s.response.GetValues())
+		}
+	}
 }
 
 func (r *Run) succeed(i int, response *pb.Message) {
@@ -119,7 +132,9 @@ func (r *Run) succeed(i int, response *pb.Message) {
 		return
 	}
 	r.stopped = true
-	r.dispatcher.Finish(r.steps[r.plan.Result].response)
+	result := r.steps[r.plan.Result].response
+	r.releaseResults(result)
+	r.dispatcher.Finish(result)
 }
 
 func (r *Run) fail(i int, failure *pb.Error) {

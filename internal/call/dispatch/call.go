@@ -10,6 +10,7 @@ import (
 	"github.com/hotpin/hotpin/internal/call/retry"
 	"github.com/hotpin/hotpin/internal/call/spans"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // callState is where an accepted call is. A call can be answered in any state, and then stays answered.
@@ -49,6 +50,7 @@ type call struct {
 
 	state    callState
 	streamed bool   // True once the caller has had a chunk.
+	retried  bool   // True once this dispatcher has run the call again after an attempt that may have started.
 	excused  uint32 // How many of the earlier attempts spent no retry.
 	attempt  attempt
 	arrived  time.Time
@@ -138,10 +140,12 @@ func (c *call) qualify(failure *pb.Error) *pb.Error {
 
 // forwardChunk passes an item of the call's stream on to its caller.
 func (c *call) forwardChunk(chunk *pb.Message) {
-	if c.state != answered {
-		c.streamed, chunk.Id = true, c.id
-		c.caller.Send(chunk)
+	if c.state == answered {
+		bulk.Release(chunk.Values)
+		return
 	}
+	c.streamed, chunk.Id = true, c.id
+	c.caller.Send(chunk)
 }
 
 // requestMore lets the call's worker send another chunk. The call may be nil.

@@ -8,6 +8,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/backoff"
 	"github.com/hotpin/hotpin/internal/call/retry"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // writeBackoff spaces a job's attempts to write to a store that is full or unreachable.
@@ -17,6 +18,7 @@ var writeBackoff = backoff.Exponential{Min: 50 * time.Millisecond, Max: time.Sec
 func (r *router) receive(m *pb.Message) {
 	switch c := r.running[m.Id]; {
 	case c == nil:
+		bulk.Release(m.Values)
 	case m.GetChunk() != nil:
 		c.forwardChunk(m)
 	case m.GetResponse() != nil:
@@ -43,6 +45,7 @@ func (r *router) endAttempt(c *call, response *pb.Message) {
 	switch {
 	case c.state == answered:
 		r.kept.Discarded(response)
+		bulk.Release(response.Values)
 	case outcome.Error == nil:
 		r.finish(c, response)
 	default:
@@ -64,13 +67,17 @@ func (r *router) retryOrFail(c *call, response *pb.Message) {
 	c.request.Attempt, c.excused = decision.Attempts.Started, decision.Attempts.Excused
 	switch decision.Verdict {
 	case retry.Final:
+		// The client will send the call again, and knows nothing of the earlier attempt. A direct client has counted it already.
+		if failure.CutOff && c.retried && c.job == nil && !r.direct {
+			failure.Failover = pb.FailoverMayRepeat
+		}
 		r.finish(c, response)
 	case retry.Fail:
 		r.answer(c, pb.Respond(0, decision.Failure))
 	case retry.NotStarted:
 		r.enqueue(c)
 	case retry.Excuse, retry.Retry:
-		c.request.Exclusive = c.request.Exclusive || failure.Shared
+		c.retried, c.request.Exclusive = true, c.request.Exclusive || failure.Shared
 		r.enqueueRetry(c, decision.Verdict == retry.Retry)
 	}
 }
@@ -114,6 +121,7 @@ func (r *router) finish(c *call, response *pb.Message) {
 			r.answer(c, response)
 			return
 		}
+		bulk.Release(result)
 		failure := pb.AsError(fmt.Errorf("%s ran, but its result was not stored as %q: %w", c.request.Function, key, err))
 		if !c.isJob() || retry.IsClusterFault(failure) { // Running a job again would not make its result fit.
 			failure.Failover = pb.FailoverMayRepeat

@@ -13,6 +13,7 @@ import (
 	"github.com/hotpin/hotpin/internal/call/meter"
 	"github.com/hotpin/hotpin/internal/call/spans"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 var (
@@ -163,6 +164,7 @@ func (r *router) withdraw(c *call, ifQueued, ifStarted *pb.Error) {
 // answer gives the caller its response, unless it has had one.
 func (r *router) answer(c *call, response *pb.Message) {
 	if c.state == answered {
+		bulk.Release(response.Values)
 		return
 	}
 	c.state = answered
