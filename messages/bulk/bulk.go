@@ -139,7 +139,7 @@ type readerSource struct{ io.ReaderAt }
 
 func (s readerSource) ReadPart(_ context.Context, offset int64, size int) (*pb.Value, error) {
 	part := make([]byte, size)
-	if n, err := s.ReadAt(part, offset); n < size {
+	if err := readFull(s, part, offset); err != nil {
 		return nil, err
 	}
 	return &pb.Value{Codec: pb.Bytes, Data: part}, nil

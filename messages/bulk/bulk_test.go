@@ -60,6 +60,9 @@ func TestDamagedDataIsNeverDeliveredWhole(t *testing.T) {
 		assert.Less(t, partial.Len(), len(data), name)
 		_, err := Share(t.Context(), []*pb.Value{checked(damaged)})
 		require.ErrorIs(t, err, ErrDamaged, name)
+
+		_, err = ReadPart(t.Context(), New(pb.Bytes, source(data[:5]), 6), 0)
+		require.ErrorIs(t, err, ErrDamaged, "%s that is too short", name)
 	}
 }
 

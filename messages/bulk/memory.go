@@ -32,7 +32,7 @@ func Share(ctx context.Context, values []*pb.Value) ([]*pb.Value, error) {
 
 func share(ctx context.Context, v *pb.Value) (*pb.Value, error) {
 	switch {
-	case v.Handle == nil && v.Len() < MinSize:
+	case !NeedsHandle(v):
 		return v, nil
 	case v.Handle == nil:
 		return InMemory(v.Codec, v.Len(), func(w io.Writer) error { return Copy(ctx, w, v) })

@@ -111,9 +111,7 @@ func copyFile(ctx context.Context, w io.Writer, file *os.File, from, size int64)
 	buffer := make([]byte, min(PartSize, size))
 	for offset := from; offset < size; offset += PartSize {
 		part := buffer[:min(PartSize, size-offset)]
-		if _, err := file.ReadAt(part, offset); err == io.EOF {
-			return ErrDamaged
-		} else if err != nil {
+		if err := readFull(file, part, offset); err != nil {
 			return err
 		}
 		if _, err := w.Write(part); err != nil {
@@ -124,6 +122,18 @@ func copyFile(ctx context.Context, w io.Writer, file *os.File, from, size int64)
 		}
 	}
 	return nil
+}
+
+// readFull fills part. Data that ends too soon is damaged, and reading it again would not help.
+func readFull(r io.ReaderAt, part []byte, offset int64) error {
+	switch n, err := r.ReadAt(part, offset); {
+	case n == len(part):
+		return nil
+	case err == io.EOF:
+		return ErrDamaged
+	default:
+		return err
+	}
 }
 
 func copyParts(ctx context.Context, w io.Writer, v *pb.Value, from int64) (err error) {
