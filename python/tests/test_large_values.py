@@ -3,14 +3,20 @@
 import os
 import resource
 import signal
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import hotpin
+from hotpin._client.same_host import SameHost
 from hotpin._core import payloads, shared
+from hotpin._core.spares import Spares
+from hotpin._worker import kinds
+from hotpin.v1.bulk_pb2 import Handle
 from waiting import until
 
 MIB = 1 << 20
@@ -161,6 +167,40 @@ def test_a_segment_is_used_again_only_once_nothing_refers_to_it():
     assert inode(second) != used and view == b"1"
     del view
     assert inode(shared.write([b"3" * 5 * MIB])) == used
+
+
+def test_the_oldest_spare_goes_first_though_all_have_been_tried():
+    class Spare:
+        size = 200 * MIB
+
+    spares, (oldest, middle, newest) = Spares(), (Spare(), Spare(), Spare())
+    spares.add(oldest)
+    spares.add(middle)
+    assert not spares.take(lambda spare: False)
+    spares.add(newest)
+    assert [spares.take(bool) for _ in range(3)] == [newest, middle, None]
+
+
+@pytest.mark.parametrize("fault", ["the file is too short", "there is no memory for a copy"])
+def test_a_descriptor_that_cannot_be_used_is_left_for_the_network(monkeypatch, fault):
+    monkeypatch.setenv("HOTPIN_SAME_HOST", "1")
+    sender, reader = SameHost(), SameHost()
+    handle = Handle(size=MIB + (fault == "the file is too short"), same_host=sender.offer(shared.write([bytes(MIB)])))
+    if fault == "there is no memory for a copy":
+        monkeypatch.setattr(shared, "_has_files_to_spare", lambda: False)
+        monkeypatch.setattr(shared, "allocate", lambda size: bytearray(1 << 60))
+    sender.socket.setblocking(True)
+    (serving := threading.Thread(target=sender.serve)).start()
+    assert reader.fetch(handle) is None
+    serving.join()
+    sender.close()
+    reader.close()
+
+
+@pytest.mark.parametrize("size", [8, 2 * MIB])
+def test_an_iterator_is_read_for_a_caller_that_prefers_json_whatever_its_size(monkeypatch, size):
+    monkeypatch.setattr("hotpin._worker.calls.settings", {"max_payload": 8 * MIB, "max_buffered": 8 * MIB})
+    assert kinds.encode_whole(SimpleNamespace(flags=payloads.AS_JSON_IF_POSSIBLE), iter([filled(1, size)])) is None
 
 
 def test_nothing_is_left_after_calls_that_end_in_every_way(home):

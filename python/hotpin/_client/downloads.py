@@ -12,7 +12,7 @@ from .._core import payloads, room, shared
 from .._core.request import Response, failure
 from .retry import MAY_REPEAT
 from .same_host import SameHost
-from .uploads import PART_SIZE
+from .uploads import PART_SIZE, part_of
 
 if TYPE_CHECKING:
     from .._core.payloads import Data, Value
@@ -90,8 +90,6 @@ class Downloads:
             self._reads[read := next(self._ids)] = download, download.asked
             self._notify(read_part={"read": read, "handle": download.handle, "offset": download.asked})
             download.asked += PART_SIZE
-        while self._waiting and self._waiting[0].asked >= self._waiting[0].size:
-            self._waiting.popleft()
 
     def _write(self, download: _Download, offset: int, part: bytes | bytearray | memoryview) -> None:
         if download.memory is None and room.fits(download.size):
@@ -109,9 +107,17 @@ class Downloads:
 
     def _finish(self, download: _Download, data: Data) -> None:
         reply = download.reply
-        if download.sha256 and hashlib.sha256(payloads.memory_of(data)).hexdigest() != download.sha256:
+        if download.sha256 and _sha256(data) != download.sha256:
             self.abandon(reply, _DAMAGED)
             return
         reply.values[download.index] = reply.values[download.index][0], data
         reply.unread.remove(download)
         self._notify(release_handle={"handle": download.handle})
+
+
+def _sha256(data: Data) -> str:
+    """Reads a part at a time, since a view of a whole file may need more memory than the process can have."""
+    digest = hashlib.sha256()
+    for offset in range(0, len(data), PART_SIZE):
+        digest.update(part_of(data, offset))
+    return digest.hexdigest()

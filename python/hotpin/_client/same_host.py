@@ -76,10 +76,15 @@ class SameHost:
             return None
         except OSError:
             return None
-        if fd is not None and proof != handle.same_host.proof:
+        if fd is None:
+            return None
+        if proof != handle.same_host.proof or os.fstat(fd).st_size < handle.size:
             os.close(fd)
             return None
-        return None if fd is None else shared.received(fd, handle.size)
+        try:
+            return shared.received(fd, handle.size)
+        except (MemoryError, OSError):  # It had to be copied. The read over the network reports the failure.
+            return None
 
     def close(self) -> None:
         if self.socket:

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 PART_SIZE = 1 << 20
 
 
+def part_of(data: Data, offset: int) -> bytes | memoryview:
+    return data.read(offset, PART_SIZE) if isinstance(data, Shared) else memoryview(data)[offset:][:PART_SIZE]
+
+
 class Uploads:
     def __init__(self, same_host: SameHost) -> None:
         self._same_host = same_host
@@ -30,9 +34,8 @@ class Uploads:
 
     def part(self, handle: int, offset: int) -> Optional[bytes | memoryview]:
         """Returns None if the handle has ended."""
-        if (data := self._data.get(handle)) is None:
-            return None
-        return data.read(offset, PART_SIZE) if isinstance(data, Shared) else memoryview(data)[offset:][:PART_SIZE]
+        data = self._data.get(handle)
+        return None if data is None else part_of(data, offset)
 
     def end(self, request: int) -> None:
         for handle, key in self._of_request.pop(request, ()):

@@ -29,14 +29,14 @@ class Spares:
     """
 
     def __init__(self) -> None:
-        self._added: dict[Any, float] = {}  # When each spare was added, the oldest first.
+        self._added: dict[Any, float] = {}  # When each spare was added.
         self._sweeping = _thread.allocate_lock()  # It is held while the thread that drops old spares runs.
         _all.append(self)
         os.register_at_fork(after_in_child=self._forget)
 
     def add(self, spare: Any) -> None:
         """Keeps a spare, however large, and drops the oldest of the others until they are within the limits."""
-        older = list(self._added.copy())
+        older = self._oldest_first()
         self._added[spare] = time.monotonic()
         while older and (len(older) >= _MAX_COUNT or spare.size + sum(each.size for each in older) > _MAX_BYTES):
             self._added.pop(older.pop(0), None)
@@ -44,13 +44,17 @@ class Spares:
 
     def take(self, fits: Callable[[Any], bool]) -> Any:
         """Removes and returns the newest spare that fits, or returns None. Only one thread at a time tests a spare."""
-        for spare in reversed(self._added.copy()):
+        for spare in reversed(self._oldest_first()):
             if (added := self._added.pop(spare, None)) is not None:
                 if fits(spare):
                     return spare
                 self._added[spare] = added
                 self._start_sweeping()
         return None
+
+    def _oldest_first(self) -> list[Any]:
+        added = self._added.copy()
+        return sorted(added, key=added.__getitem__)
 
     def _start_sweeping(self) -> None:
         if self._added and self._sweeping.acquire(blocking=False):
