@@ -34,8 +34,12 @@ func newHandles(post func(*pb.Message), n *Network) *handles {
 	h.exports.sameHost, h.exports.unread = n.sameHost, &n.unread
 	h.imports.post, h.imports.ctx = post, h.ctx
 	h.incoming.ctx, h.outgoing.ctx = h.ctx, h.ctx
-	h.incoming.abandon = func(call uint64) { post(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: call}}}) }
+	h.incoming.abandon = func(call uint64) { post(cancelOf(call)) }
 	return h
+}
+
+func cancelOf(call uint64) *pb.Message {
+	return &pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: call}}}
 }
 
 func isRequest(m *pb.Message) bool { return m.Id != 0 && m.GetResponse() == nil && m.GetChunk() == nil }

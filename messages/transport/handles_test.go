@@ -213,6 +213,23 @@ func TestAClientThatAcceptsNoHandlesGetsFrames(t *testing.T) {
 	assert.True(t, bytes.Equal(buffer, frames[1]))
 }
 
+func TestAStreamIsCancelledWhenAnItemCannotBeSentAsAFrame(t *testing.T) {
+	cancelled := make(chan uint64, 1)
+	_, address := serve(t, Handler{Message: func(from *Peer, m *pb.Message) {
+		if m.GetCancel() != nil {
+			cancelled <- m.GetCancel().Call
+			return
+		}
+		item := bulk.New(pb.Bytes, unreadable{}, MaxPayload+1)
+		from.Send(&pb.Message{Id: m.Id, Values: []*pb.Value{item}, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
+	}})
+	request := hello()
+	request.Id = 7
+	_, err := rawDealer(t, address, plain("user", token)).SendBytes(pb.Pack(&pb.Envelope{Messages: []*pb.Message{request}}).Data, 0)
+	require.NoError(t, err)
+	assert.Equal(t, request.Id, <-cancelled)
+}
+
 func TestAReadFromASuspendedClientFails(t *testing.T) {
 	failed := make(chan error, 1)
 	n := newNetwork(t, token)

@@ -145,6 +145,7 @@ func (l *listener) admit(identity []byte, fd int) *Peer {
 	// announced before it was closed, so reading the events now settles that.
 	l.readEvents()
 	p := newPeer(l.endpoint, identity)
+	p.values.outgoing.abandon = func(call uint64) { p.cancelOnBehalf(call, l.handler) }
 	l.peers[string(identity)] = p
 	if others, open := l.connections[fd]; open {
 		l.connections[fd] = append(others, p)

@@ -196,6 +196,15 @@ func (p *Peer) dispatchOnceLoaded(m *pb.Message, handler Handler) {
 	})
 }
 
+// cancelOnBehalf cancels a stream as if the peer had. The peer is told that the stream has failed, so it will ask for no more of it.
+func (p *Peer) cancelOnBehalf(call uint64, handler Handler) {
+	p.inBatch(handler, func() {
+		if !p.Lost() {
+			p.dispatch(cancelOf(call), handler)
+		}
+	})
+}
+
 // dispatch passes a message to the request that awaits it, or else to the handler.
 func (p *Peer) dispatch(m *pb.Message, handler Handler) {
 	if last := m.GetResponse() != nil; last || m.GetChunk() != nil {

@@ -60,6 +60,4 @@ func (p *Peer) Call(ctx context.Context, call *pb.Message, chunk func(*pb.Messag
 }
 
 // Cancel withdraws a call that was sent to the peer.
-func (p *Peer) Cancel(call *pb.Message) {
-	p.Send(&pb.Message{Body: &pb.Message_Cancel{Cancel: &pb.Cancel{Call: call.Id}}})
-}
+func (p *Peer) Cancel(call *pb.Message) { p.Send(cancelOf(call.Id)) }
