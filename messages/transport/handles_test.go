@@ -177,7 +177,8 @@ func TestAStreamKeepsItsOrderAndStopsAtALostItem(t *testing.T) {
 			close(cancelled)
 			return
 		}
-		items := append(hello(randomBytes(2*bulk.MinSize), []byte("a")).Values, bulk.New(pb.Bytes, unreadable{}, bulk.MinSize), hello([]byte("bc")).Values[0])
+		items := hello(randomBytes(2*bulk.MinSize), []byte("a"), nil, []byte("bc")).Values
+		items[2] = bulk.New(pb.Bytes, unreadable{}, bulk.MinSize)
 		for _, item := range items {
 			from.Send(&pb.Message{Id: m.Id, Values: []*pb.Value{item}, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
 		}

@@ -47,9 +47,9 @@ func (t *tier) Peer(ctx context.Context) (next *scheduler, err error) {
 	return next, nil
 }
 
-func callWithin(ctx context.Context, timeout time.Duration, schedulers ...*scheduler) (*pb.Call, error) {
+func callWithinAMinute(ctx context.Context, schedulers ...*scheduler) (*pb.Call, error) {
 	m, call := pb.NewCall(0, nil)
-	call.Timeout = durationpb.New(timeout)
+	call.Timeout = durationpb.New(time.Minute)
 	_, err := Call(ctx, (*tier)(&schedulers), m, nil)
 	return call, err
 }
@@ -58,7 +58,7 @@ var dying = &scheduler{time.Second, pb.RetryElsewhere(pb.FailoverMayRepeat, "the
 
 func TestAFailoverDoesNotRestartACallsTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		call, err := callWithin(t.Context(), time.Minute, dying, &scheduler{})
+		call, err := callWithinAMinute(t.Context(), dying, &scheduler{})
 		require.NoError(t, err)
 		assert.EqualValues(t, 1, call.Attempt)
 		assert.InDelta(t, 59, call.Timeout.AsDuration().Seconds(), 0.01)
@@ -75,7 +75,7 @@ func TestACallThatNoSchedulerAnswersTimesOut(t *testing.T) {
 		"the only one is silent": {[]*scheduler{{holds: time.Hour}}, "it may have started"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			_, err := callWithin(t.Context(), time.Minute, row.schedulers...)
+			_, err := callWithinAMinute(t.Context(), row.schedulers...)
 			require.ErrorIs(t, err, pb.ErrTimedOut, name)
 			require.ErrorContains(t, err, row.want, name)
 		})
@@ -85,9 +85,9 @@ func TestACallThatNoSchedulerAnswersTimesOut(t *testing.T) {
 func TestACallWhoseArgumentsAreAlwaysCutOffEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cuttingOff := &scheduler{failure: pb.CutOff(io.ErrUnexpectedEOF, pb.FailoverSafe)}
-		_, err := callWithin(t.Context(), time.Minute, append(slices.Repeat([]*scheduler{cuttingOff}, maxCutOffs-1), &scheduler{})...)
+		_, err := callWithinAMinute(t.Context(), append(slices.Repeat([]*scheduler{cuttingOff}, maxCutOffs-1), &scheduler{})...)
 		require.NoError(t, err)
-		_, err = callWithin(t.Context(), time.Minute, append(slices.Repeat([]*scheduler{cuttingOff}, maxCutOffs), &scheduler{})...)
+		_, err = callWithinAMinute(t.Context(), append(slices.Repeat([]*scheduler{cuttingOff}, maxCutOffs), &scheduler{})...)
 		assert.True(t, pb.IsCutOff(err), err)
 	})
 }

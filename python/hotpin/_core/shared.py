@@ -141,7 +141,7 @@ def write(parts: Sequence[bytes | bytearray | memoryview]) -> Shared | None:
             if not room.fits(used):
                 return None
             segment = _Segment(size)
-        value = segment.write(parts)
+        value: Shared = segment.write(parts)
     except OSError:  # The process may have a limit on its files' size, or the system no /proc.
         return None
     _spare_segments.add(segment)

@@ -42,7 +42,7 @@ class Spares:
             self._added.pop(older.pop(0), None)
         self._start_sweeping()
 
-    def take(self, fits: Callable[[Any], bool]) -> Any:
+    def take(self, fits: Callable[[Any], object]) -> Any:
         """Removes and returns the newest spare that fits, or returns None. Only one thread at a time tests a spare."""
         for spare in reversed(self._oldest_first()):
             if (added := self._added.pop(spare, None)) is not None:

@@ -59,8 +59,10 @@ def fetch(call: int) -> None:
 
 def send(parts: list[Data]) -> None:
     """Writes whole frames."""
+    if sum(map(len, parts)) < LARGE:
+        parts = [b"".join(parts)]  # type: ignore[arg-type]  # A Shared is never this small.
     with sending:
-        for part in [b"".join(parts)] if sum(map(len, parts)) < LARGE else parts:  # type: ignore[arg-type]
+        for part in parts:
             if isinstance(part, Shared):
                 descriptor_socket.sendmsg([b"\0"], descriptors.rights(part.fd))
                 continue
