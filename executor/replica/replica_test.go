@@ -103,9 +103,9 @@ func runFromFetch(t *testing.T, options *pb.Options, test func(*testing.T, *fixt
 			}
 			return context.Cause(ctx)
 		}
-		start := func(context.Context) (Worker, launch.Timing, error) { return f.process, launch.Timing{}, nil }
+		steps := Launch{fetch, func(context.Context) (Worker, launch.Timing, error) { return f.process, launch.Timing{}, nil }}
 		go func() {
-			f.ended = f.Run(ctx, Launch{fetch, start}, func() { f.RequestCredit(f.sender, true) })
+			f.ended = f.Run(ctx, steps, func() { f.RequestCredit(f.sender, true) })
 		}()
 		synctest.Wait()
 		test(t, f)
@@ -176,7 +176,7 @@ func TestALoadThatFailsSaysWhy(t *testing.T) {
 }
 
 func TestTheStartupTimeoutBeginsOnceTheFilesHaveArrived(t *testing.T) {
-	runFromFetch(t, &pb.Options{StartupTimeout: durationpb.New(time.Minute)}, func(t *testing.T, f *fixture) {
+	runFromFetch(t, &pb.Options{StartupTimeout: durationpb.New(time.Minute)}, func(_ *testing.T, f *fixture) {
 		f.sleep(time.Hour)
 		close(f.fetched)
 		f.sleep(time.Minute - 1)

@@ -81,7 +81,7 @@ func (o opening) renewLease() (err error) {
 		if err = o.file.lease.Renew(); err == nil {
 			break
 		}
-		defer lease.Pause(o.file.lease.Writers())() //nolint:gocritic // They stay paused for the next attempt.
+		defer lease.Pause(o.file.lease.Writers())() // They stay paused for the next attempt.
 	}
 	return err
 }

@@ -3,7 +3,6 @@ package lease
 import (
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -44,6 +43,6 @@ func isStopped(pid int) bool {
 	threads, _ := procfs.AllThreads(pid)
 	return !slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
 		stat, err := thread.Stat()
-		return err == nil && !strings.Contains("TtZX", stat.State)
+		return err == nil && !slices.Contains([]string{"T", "t", "Z", "X"}, stat.State)
 	})
 }
