@@ -8,7 +8,6 @@ package executor
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"sync"
 
 	"github.com/hotpin/hotpin/executor/broker"
@@ -45,8 +44,10 @@ type Config struct {
 	Share topology.Limits
 	// Predictions, if set, override the forecasts that the executor learns.
 	Predictions *prediction.Service
-	// CacheDir holds the bundles' files and the Python worker. No other executor may use it.
+	// CacheDir holds the Python worker. No other executor may use it.
 	CacheDir string
+	// FilesDir holds the caches of bundles' files. Executors may share it.
+	FilesDir string
 	// FileCache is how many bytes of bundles' files it keeps, unless more are in use. Zero follows the disk.
 	FileCache int64
 	// WorkDir holds the functions' working folders, and keeps what they write. Executors may share it.
@@ -121,10 +122,11 @@ func Run(ctx context.Context, config Config) (err error) {
 			Values: e.results, Drain: config.Drain, ReportSoon: e.link.ReportSoon,
 		},
 	}
-	filesDir := workdir.CacheDir(config.WorkDir, config.Name, filepath.Join(config.CacheDir, "bundles"))
-	if e.files, err = filecache.Open(filecache.Config{Dir: filesDir, Limit: config.FileCache, Storage: e.link.Storage.Request}); err != nil {
+	filesRoot := workdir.CacheRoot(config.WorkDir, config.FilesDir)
+	if e.files, err = filecache.Open(filecache.Config{Root: filesRoot, Limit: config.FileCache, Storage: e.link.Storage.Request}); err != nil {
 		return err
 	}
+	defer e.files.Close()
 	folders, err := workdir.Open(ctx, workdir.Config{Root: config.WorkDir, Node: config.Name, Cache: e.files, Descendants: e.children.Descendants, Log: config.Log})
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gofrs/flock"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/hotpin/hotpin/internal/code/bundle"
@@ -24,8 +25,8 @@ import (
 
 // Config is a cache's settings.
 type Config struct {
-	// Dir is the cache's folder. No other cache may use it.
-	Dir string
+	// Root holds a folder for each cache that is open at once.
+	Root string
 	// Limit is how many bytes the cache keeps, unless more are held. If it is zero, the limit follows the disk's free space.
 	Limit int64
 	// Storage sends a request to the storage tier.
@@ -35,6 +36,8 @@ type Config struct {
 // Cache is safe for any number of goroutines.
 type Cache struct {
 	config    Config
+	dir       string
+	lock      *flock.Flock
 	manifests singleflight.Group
 
 	mu      sync.Mutex        // Guards the fields below, and those of each entry.
@@ -62,16 +65,21 @@ type entry struct {
 	partial *download
 }
 
-// Open returns a cache that has the files that an earlier one left in its folder.
-func Open(config Config) (*Cache, error) {
-	c := &Cache{config: config, entries: map[string]*entry{}, large: map[*entry]*pb.Blob{}}
-	found, err := readFolder(config.Dir)
+// Open returns a cache that has the files that an earlier one left in its folder. The caller must Close it.
+func Open(config Config) (c *Cache, err error) {
+	c = &Cache{config: config, entries: map[string]*entry{}, large: map[*entry]*pb.Blob{}}
+	if c.dir, c.lock, err = lockFolder(config.Root); err != nil {
+		return nil, fmt.Errorf("open the executor's file cache: %w", err)
+	}
+	removeAbandoned(config.Root)
+	found, err := readFolder(c.dir)
 	if err != nil {
+		c.Close()
 		return nil, fmt.Errorf("open the executor's file cache: %w", err)
 	}
 	for _, file := range found {
 		if c.entries[file.sha256] != nil {
-			_ = os.Remove(filepath.Join(config.Dir, file.name))
+			_ = os.Remove(filepath.Join(c.dir, file.name))
 			continue
 		}
 		e := &entry{sha256: file.sha256}
@@ -82,8 +90,11 @@ func Open(config Config) (*Cache, error) {
 	return c, nil
 }
 
+// Close leaves the cache's folder to the next cache that is opened.
+func (c *Cache) Close() { _ = c.lock.Close() }
+
 // Dir returns the cache's folder.
-func (c *Cache) Dir() string { return c.config.Dir }
+func (c *Cache) Dir() string { return c.dir }
 
 // Size returns how many bytes the cache has on disk.
 func (c *Cache) Size() int64 {
@@ -150,7 +161,7 @@ func (c *Cache) Path(sha256 string) (string, error) {
 	if stored.name == "" {
 		return "", fmt.Errorf("%s in the executor's file cache: %w", sha256, fs.ErrNotExist)
 	}
-	return filepath.Join(c.config.Dir, stored.name), nil
+	return filepath.Join(c.dir, stored.name), nil
 }
 
 // IsIntact reports whether a file is the cache's own, perhaps under another name, and is known to have a SHA-256. It does not read the file.
@@ -175,7 +186,7 @@ func (c *Cache) Discard(sha256 string) {
 
 func (c *Cache) remove(e *entry) {
 	if e.stored.name != "" {
-		_ = os.Remove(filepath.Join(c.config.Dir, e.stored.name)) // If it stays, the next Open finds it.
+		_ = os.Remove(filepath.Join(c.dir, e.stored.name)) // If it stays, the next Open finds it.
 		c.setStored(e, storedFile{})
 	}
 	if e.holders == 0 {
@@ -201,7 +212,7 @@ func (c *Cache) check(e *entry) (ok bool) {
 	if was.name == "" {
 		return false
 	}
-	path := filepath.Join(c.config.Dir, was.name)
+	path := filepath.Join(c.dir, was.name)
 	info, err := os.Stat(path)
 	if err == nil && was.matches(info) {
 		return true

@@ -35,15 +35,20 @@ type fixture struct {
 
 func newFixture(t *testing.T, dir string, limit int64) *fixture {
 	f := &fixture{t: t, storage: &filecachetest.Storage{}}
-	f.Cache = &Cache{config: Config{Dir: dir, Limit: limit, Storage: f.storage.Request}}
-	f.restart()
+	f.open(Config{Root: dir, Limit: limit, Storage: f.storage.Request})
 	return f
 }
 
-func (f *fixture) restart() {
+func (f *fixture) open(config Config) {
 	var err error
-	f.Cache, err = Open(f.config)
+	f.Cache, err = Open(config)
 	require.NoError(f.t, err)
+	f.t.Cleanup(f.Close)
+}
+
+func (f *fixture) restart() {
+	f.Close()
+	f.open(f.config)
 }
 
 // get fetches some contents, and holds them until release is called.
@@ -92,6 +97,20 @@ func TestAFileIsFetchedOnceHoweverManyWantIt(t *testing.T) {
 	assert.Equal(t, len(contents), f.storage.FilesSent())
 	assert.EqualValues(t, len(strings.Join(contents, "")), f.Size())
 	assert.Equal(t, []uint64{f.storage.Add(large).Fingerprint()}, f.Largest(9))
+}
+
+func TestCachesThatAreOpenAtOnceHaveTheirOwnFolders(t *testing.T) {
+	root := t.TempDir()
+	first, second, third := newFixture(t, root, 0), newFixture(t, root, 0), newFixture(t, root, 0)
+	first.get("first")
+	second.get("second")
+	third.get("third")
+	for _, f := range []*fixture{second, third} {
+		require.NoError(t, os.Chtimes(f.Dir(), time.Time{}, time.Now().Add(-2*abandonedAfter)))
+	}
+	third.Close()
+	first.restart()
+	assert.Equal(t, []bool{true, false, true, false}, []bool{first.has("first"), first.has("second"), second.has("second"), third.has("third")})
 }
 
 func TestTheLeastRecentlyUsedFilesGoFirstAndHeldOnesNever(t *testing.T) {
@@ -220,9 +239,8 @@ func TestAWaiterTakesOverAFetchThatIsGivenUp(t *testing.T) {
 		replicas.Go(func() { f.get(large) })
 		synctest.Wait()
 
-		killed, err := Open(Config{Dir: copyOf(t, f.Dir())})
-		require.NoError(t, err)
-		assert.Zero(t, (&fixture{Cache: killed, t: t}).filesOnDisk(), "a kill now would leave no part of a file")
+		assert.Equal(t, 1, f.filesOnDisk())
+		assert.Zero(t, newFixture(t, copyOf(t, f.config.Root), 0).filesOnDisk(), "a kill now would leave no part of a file")
 
 		giveUp()
 		replicas.Wait()

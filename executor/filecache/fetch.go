@@ -241,7 +241,7 @@ func (t *transfer) fetchBatch(ctx context.Context) (err error) {
 // receive writes the part of a file that has not yet been written.
 func (t *transfer) receive(ctx context.Context, file claim, value *pb.Value) (err error) {
 	if file.partial == nil {
-		if file.partial, err = newDownload(t.cache.config.Dir, file.blob); err != nil {
+		if file.partial, err = newDownload(t.cache.dir, file.blob); err != nil {
 			return err
 		}
 	}

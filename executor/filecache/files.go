@@ -96,10 +96,9 @@ type download struct {
 }
 
 func newDownload(dir string, blob *pb.Blob) (*download, error) {
-	path := filepath.Join(dir, blob.Sha256+".partial")
-	file, err := os.Create(path)
+	file, err := os.CreateTemp(dir, "*.partial")
 	if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(dir, 0o700) == nil { // A user may empty a cache at any time.
-		file, err = os.Create(path)
+		file, err = os.CreateTemp(dir, "*.partial")
 	}
 	if err != nil {
 		return nil, err

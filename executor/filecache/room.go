@@ -86,7 +86,7 @@ func (c *Cache) unusedSize() (size int64) {
 // freeSpace returns how many bytes the disk has room for. If the file system does not say, only a write can tell.
 func (c *Cache) freeSpace() int64 {
 	var disk unix.Statfs_t
-	if unix.Statfs(c.config.Dir, &disk) != nil || disk.Blocks == 0 {
+	if unix.Statfs(c.dir, &disk) != nil || disk.Blocks == 0 {
 		return math.MaxInt64 / 2
 	}
 	return int64(disk.Bavail) * disk.Bsize

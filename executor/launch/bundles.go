@@ -20,10 +20,10 @@ import (
 // maxFetches bounds the fetches for one working folder. There is more than one if a file leaves the cache before the folder has it.
 const maxFetches = 4
 
-// writeWorker writes the source of the Python worker beneath dir, and returns the file to run.
+// writeWorker empties dir, writes the source of the Python worker there, and returns the file to run.
 func writeWorker(dir string) (string, error) {
 	sources, err := filepath.Abs(filepath.Join(dir, "python"))
-	if err = errors.Join(err, os.RemoveAll(sources), os.CopyFS(sources, python.Files)); err != nil {
+	if err = errors.Join(err, os.RemoveAll(dir), os.CopyFS(sources, python.Files)); err != nil {
 		return "", fmt.Errorf("prepare the executor's cache: %w", err)
 	}
 	return filepath.Join(sources, python.WorkerFile), nil

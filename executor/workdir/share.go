@@ -1,6 +1,7 @@
 package workdir
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -42,15 +43,16 @@ type sharedFile struct {
 	vainPauses map[int]int
 }
 
-// CacheDir returns the folder for a node's file cache. That is the preferred one, unless
-// it is on another mount than the working folders, which could then not link to its files.
-func CacheDir(root, node, preferred string) string {
-	probe, link := filepath.Join(preferred, "probe"), filepath.Join(root, ".probe-"+node)
+// CacheRoot returns the folder for the file caches of the nodes whose working folders are beneath root. That is the preferred
+// one, unless root is a local file system on another mount, since a hard link cannot lead from one mount to another.
+func CacheRoot(root, preferred string) string {
+	name := ".probe-" + rand.Text()
+	probe, link := filepath.Join(preferred, name), filepath.Join(root, name)
 	defer os.Remove(probe)
 	defer os.Remove(link)
 	_ = errors.Join(os.MkdirAll(root, 0o700), os.MkdirAll(preferred, 0o700), os.WriteFile(probe, nil, 0o600)) // Opening the folders reports any fault.
-	if errors.Is(os.Link(probe, link), syscall.EXDEV) {
-		return filepath.Join(root, node, cacheDir)
+	if errors.Is(os.Link(probe, link), syscall.EXDEV) && lease.WorksIn(root) {
+		return filepath.Join(root, ".files")
 	}
 	return preferred
 }

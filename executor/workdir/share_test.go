@@ -227,16 +227,7 @@ func TestLinksThatAKilledExecutorLeftAreGuardedAgain(t *testing.T) {
 func TestTheCacheIsKeptOnTheMountOfTheWorkingFolders(t *testing.T) {
 	testkit.OnSmallDisk(t, "1m", func(volume testkit.Disk) {
 		home := t.TempDir()
-		assert.Equal(t, home+"/cache", CacheDir(home+"/work", "node", home+"/cache"))
-
-		n := newNodeWith(t, volume.Dir, deployed)
-		dir := CacheDir(n.root, "node", home+"/cache")
-		require.Equal(t, filepath.Join(n.Dir(), cacheDir), dir)
-		write(t, dir, files{"cached": ""})
-		n.run(n.Set, 0)
-		n.Close()
-		assert.FileExists(t, dir+"/cached", "for the node's next executor")
-		n.run(n.open("other"), 2*abandonedAfter)
-		assert.NoDirExists(t, n.Dir(), "once none has come")
+		assert.Equal(t, home+"/cache", CacheRoot(home+"/work", home+"/cache"))
+		assert.Equal(t, volume.Dir+"/.files", CacheRoot(volume.Dir, home+"/cache"))
 	})
 }

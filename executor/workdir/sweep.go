@@ -57,7 +57,6 @@ func (s *Set) cleanLeftover(dir string) {
 }
 
 // cleanNode removes the bundles' files from a node's folders, unless that node's executor is running. It stops early if ctx ends.
-// It also removes any file cache that another node has there. This node's own stays for its next executor.
 func (s *Set) cleanNode(ctx context.Context, dir string) {
 	lock := lockIfUnused(dir)
 	if lock == nil {
@@ -69,11 +68,6 @@ func (s *Set) cleanNode(ctx context.Context, dir string) {
 			return
 		}
 		s.clean(readTree(folder, s.sharing.cache))
-	}
-	if dir != s.dir {
-		_ = os.RemoveAll(filepath.Join(dir, cacheDir))
-	} else if _, err := os.Stat(filepath.Join(dir, cacheDir)); err == nil {
-		return // If no executor follows, other nodes find the cache by its lock file.
 	}
 	_ = os.Remove(lock.Path())
 	_ = syscall.Rmdir(dir)
@@ -99,8 +93,6 @@ const (
 	// Whoever cleans up after that executor holds an exclusive one.
 	lockFile  = ".lock"
 	lockRetry = 20 * time.Millisecond
-	// cacheDir is in a node's folder if the file cache has to be there. See [CacheDir].
-	cacheDir = ".cache"
 )
 
 // lockNode makes a node's folder, and takes the shared lock that keeps other executors from cleaning it.

@@ -48,7 +48,7 @@ type Version struct {
 type Config struct {
 	// Root holds a folder for each node. Several nodes may share it.
 	Root, Node string
-	// Cache should be in the folder that [CacheDir] returns.
+	// Cache should be in the folder that [CacheRoot] returns.
 	Cache *filecache.Cache
 	// Descendants returns the descendants of each worker, by the worker's pid.
 	Descendants func() map[int][]int

@@ -64,7 +64,7 @@ func newNodeWith(t *testing.T, dir string, bundle files) *node {
 
 func (n *node) open(name string) *Set {
 	log, _ := test.NewNullLogger()
-	cache, err := filecache.Open(filecache.Config{Dir: filepath.Join(n.cacheDir, name), Storage: n.storage.Request})
+	cache, err := filecache.Open(filecache.Config{Root: n.cacheDir, Storage: n.storage.Request})
 	require.NoError(n.t, err)
 	s, err := Open(n.t.Context(), Config{Root: n.root, Node: name, Cache: cache, Descendants: n.workers.descendants, Log: log})
 	require.NoError(n.t, err)
@@ -84,6 +84,7 @@ func (n *node) run(s *Set, duration time.Duration) {
 // kill does to a Set what the death of its process would.
 func kill(s *Set) {
 	s.sharing.close()
+	s.sharing.cache.Close()
 	s.watcher.close()
 	_ = s.nodeLock.Close()
 }

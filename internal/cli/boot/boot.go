@@ -132,6 +132,7 @@ func runExecutor(ctx context.Context, m *config.Member, common member.Config, to
 		GPULocks:    m.Home.Locks(),
 		Share:       config.Limits(),
 		CacheDir:    m.Home.Cache(m.Name),
+		FilesDir:    m.Home.Files(),
 		FileCache:   int64(min(m.Shared.FileCache, 1<<60)),
 		WorkDir:     m.Home.Work(),
 		VenvDir:     m.Home.Venvs(),

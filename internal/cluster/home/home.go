@@ -64,6 +64,9 @@ func (d Dir) Log(name string) string { return d.path("logs", name+".log") }
 // Cache is an executor's own folder.
 func (d Dir) Cache(name string) string { return d.path("cache", name) }
 
+// Files holds the executors' caches of bundles' files.
+func (d Dir) Files() string { return d.path("cache", ".files") }
+
 // Work holds the functions' working folders, with the files that they have written.
 func (d Dir) Work() string { return d.path("work") }
 

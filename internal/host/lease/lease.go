@@ -6,11 +6,13 @@
 package lease
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -43,6 +45,18 @@ func Take(path string) (*Lease, error) {
 			return nil, errors.Join(err, file.Close())
 		}
 	}
+}
+
+// WorksIn reports whether a folder's files can be leased. Those of a network file system usually cannot.
+func WorksIn(dir string) bool {
+	probe, err := os.OpenFile(filepath.Join(dir, ".probe-"+rand.Text()), os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return true // Nothing is known against it, and a full disk must not change the answer.
+	}
+	defer os.Remove(probe.Name())
+	l := &Lease{probe}
+	defer l.Close()
+	return l.set(unix.F_RDLCK) == nil
 }
 
 func (l *Lease) set(kind int) error {
