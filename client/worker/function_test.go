@@ -50,7 +50,8 @@ func TestAGeneratorMayReuseItsBufferWhenItsItemsAreCollected(t *testing.T) {
 
 func endless[T any](item T, sent *int) Function {
 	return Stream(func(_ context.Context, _ any, send func(T) error) error {
-		for ; send(item) == nil; *sent++ {
+		for send(item) == nil {
+			*sent++
 		}
 		return errors.New("the generator's own words")
 	})

@@ -17,7 +17,7 @@ func TestTransfersUnderWayShareTheRoomAndAreCountedOnce(t *testing.T) {
 	require.NoError(t, err)
 	_, err = l.reserve(41)
 	require.ErrorIs(t, err, pb.ErrTooLarge)
-	assert.ErrorContains(t, err, "41 B does not fit in the 40 B")
+	require.ErrorContains(t, err, "41 B does not fit in the 40 B")
 
 	_, _ = first.writer(io.Discard).Write(make([]byte, 50))
 	room -= 50

@@ -159,3 +159,13 @@ def test_a_map_that_is_not_read_stops_running_calls(cluster, tmp_path, monkeypat
             function.options(timeout=30)(0)  # It is queued behind every call that the map has sent.
             assert times(log) < number + 20
     assert times(log) == 60 + 3
+
+
+def test_a_functions_own_map_is_paused_and_goes_on(cluster, run):
+    def total():
+        from hotpin import _map
+        _map._MAX_UNREAD = 10_000
+        return sum(map(len, hotpin.current().lookup("zeros").map(range(500, 900))))
+
+    cluster.deploy(cluster.function(lambda size: bytes(size), name="zeros", max_replicas=1))
+    assert run(total) == sum(range(500, 900))
