@@ -96,8 +96,10 @@ func (b *Bundles) Prune(ctx context.Context, keep []string, grace time.Duration)
 	return err
 }
 
-// pruneBundles drops at most limit bundles, and returns how many it dropped.
+// pruneBundles drops at most limit bundles, and returns how many it dropped. A bundle of many
+// files counts as several, since the engine serves nobody else while it releases their blobs.
 func (t txn) pruneBundles(keep []string, grace time.Duration, limit int) (dropped int) {
+	const heldBytesPerBundle = 4 << 10 // The list of about 60 blobs.
 	t.Fetch(catalogKey) // So that a function stored meanwhile makes this start again.
 	used := t.usersOfBundles()
 	for _, digest := range keep {
@@ -107,10 +109,10 @@ func (t txn) pruneBundles(keep []string, grace time.Duration, limit int) (droppe
 		if _, isUsed := used[records.LastPart(key)]; isUsed || string(t.Get(key)) >= records.Stamp(t.Now().Add(-grace)) {
 			continue
 		}
+		dropped += 1 + len(t.Get(blobs.HolderKey(key)))/heldBytesPerBundle
 		t.Remove(key)
-		blobs.Release(t.Txn, key)
-		if dropped++; dropped == limit {
-			break
+		if blobs.Release(t.Txn, key); dropped >= limit {
+			return limit
 		}
 	}
 	return dropped

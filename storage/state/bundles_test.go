@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -171,6 +172,23 @@ func TestOnlyTheFilesOfUnusedBundlesAreCollected(t *testing.T) {
 		assert.Equal(t, []bool{false, false, false, false, true}, s.has(weights, "present", "previous", "loading", "code"))
 		assert.Len(t, s.keys("blob/"), 2, "the manifest and the file of f")
 	})
+}
+
+func TestBundlesOfManyFilesArePrunedInSteps(t *testing.T) {
+	s, files := open(t, newFile(t)), map[string]string{}
+	for i := range 100 {
+		files[strconv.Itoa(i)] = strconv.Itoa(i)
+	}
+	for _, code := range []string{"a", "b", "c"} {
+		files["f.py"] = code
+		_, err := s.Bundles.PutZIP(t.Context(), zipOf(t, files))
+		require.NoError(t, err)
+	}
+	require.NoError(t, s.transact(t.Context(), func(tx txn) error {
+		assert.Equal(t, 2, tx.pruneBundles(nil, 0, 2), "there may be more")
+		return nil
+	}))
+	assert.Len(t, s.keys(uploadKeys), 2)
 }
 
 func TestDeployingAgainRepairsALostFile(t *testing.T) {
