@@ -7,14 +7,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
 	"github.com/hotpin/hotpin/internal/cli/config/application"
+	"github.com/hotpin/hotpin/internal/cli/terminal"
 	"github.com/hotpin/hotpin/internal/cli/view"
 	"github.com/hotpin/hotpin/internal/cli/watch"
-	"github.com/hotpin/hotpin/internal/cli/terminal"
 	"github.com/hotpin/hotpin/internal/cluster/home"
 	"github.com/hotpin/hotpin/internal/code/project"
 	"github.com/hotpin/hotpin/internal/code/upload"
@@ -130,7 +131,11 @@ func uploadBundles(ctx context.Context, c *client.Client, plan *project.Plan) er
 		uploader.Progress = &upload.Progress{}
 		defer console.Follow(func() string { return view.UploadBar(uploader.Progress.Now()) })()
 	}
-	return plan.Upload(ctx, uploader)
+	err := plan.Upload(ctx, uploader)
+	if err == nil && uploader.Spared >= 1<<20 {
+		say("  the cluster already had %s of that", humanize.IBytes(uint64(uploader.Spared)))
+	}
+	return err
 }
 
 // deployOnChange deploys at each change. It abandons a version that is still loading, since the change may be what lets it load.

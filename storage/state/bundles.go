@@ -100,7 +100,7 @@ func (b *Bundles) Prune(ctx context.Context, keep []string, grace time.Duration)
 // files counts as several, since the engine serves nobody else while it releases their blobs.
 func (t txn) pruneBundles(keep []string, grace time.Duration, limit int) (dropped int) {
 	const heldBytesPerBundle = 4 << 10 // The list of about 60 blobs.
-	t.Fetch(catalogKey) // So that a function stored meanwhile makes this start again.
+	t.Fetch(catalogKey)                // So that a function stored meanwhile makes this start again.
 	used := t.usersOfBundles()
 	for _, digest := range keep {
 		used[digest] = nil

@@ -75,7 +75,7 @@ func TestAManifestIsRefused(t *testing.T) {
 		{withBlobs(&pb.Blob{Sha256: one, Size: 1}, &pb.Blob{Sha256: two, Size: math.MaxUint64}), "over 1.0 TiB"},
 	} {
 		_, err := Parse(pb.Pack(c.manifest).Data)
-		assert.ErrorContains(t, err, c.says)
+		require.ErrorContains(t, err, c.says)
 	}
 	_, err := Parse(bytes.Repeat([]byte{0x0a, 0}, 2*limit.BundleFiles+1))
 	require.ErrorIs(t, err, pb.ErrTooLarge)

@@ -41,6 +41,8 @@ type Uploader struct {
 	CacheDir string
 	// Progress, if set, follows the work.
 	Progress *Progress
+	// Spared counts the bytes that have not been sent, because the store had them.
+	Spared int64
 }
 
 // Upload stores a bundle's files and its manifest, and returns the digest that names the bundle.
@@ -113,6 +115,7 @@ func (u *Uploader) sendMissing(ctx context.Context, files []*file) error {
 	for _, blob := range lacking {
 		missing = append(missing, byDigest[blob.Sha256])
 	}
+	u.Spared += totalSize(files) - totalSize(missing)
 	defer u.keep(ctx, find)()
 	u.Progress.begin(Sending, totalSize(missing))
 	return inParallel(ctx, batches(missing), u.sendBatch)
