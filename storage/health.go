@@ -50,13 +50,14 @@ func warningsOf(health *state.Health) (warnings []string) {
 	if health == nil {
 		return nil
 	}
-	if health.BlobsFull {
+	switch {
+	case health.BlobsFull:
 		warnings = append(warnings, fmt.Sprintf("the store %s is full, as a large value or file did not fit in its blob store %s, so jobs may wait; "+
 			"free some space there, purge jobs or delete stored values, or wait until results expire", health.Summary.Location, health.Summary.BlobsLocation))
-	} else if health.Summary.Full {
+	case health.Summary.Full:
 		warnings = append(warnings, fmt.Sprintf("the store %s is full, so it refuses new data and jobs wait; free some space for it, "+
 			"purge jobs or delete stored values, or wait until results expire", health.Summary.Location))
-	} else if health.Summary.NearlyFull() {
+	case health.Summary.NearlyFull():
 		warnings = append(warnings, fmt.Sprintf("the store %s is nearly full; free some space for it, purge jobs or delete stored values", health.Summary.Location))
 	}
 	if health.Summary.LacksReplica {

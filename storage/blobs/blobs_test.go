@@ -249,7 +249,7 @@ func TestAnUploadThatFailsLeavesNothing(t *testing.T) {
 		}), large)
 		err := m.Put(t.Context(), blobs, values)
 		assert.True(t, pb.IsCutOff(err), "%v", err)
-		assert.EqualError(t, err, "the sender has gone", "the blob store is not blamed")
+		require.EqualError(t, err, "the sender has gone", "the blob store is not blamed")
 		m.assertEmpty(object.Load().(string))
 	})
 }

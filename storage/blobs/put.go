@@ -177,11 +177,12 @@ func (s *Store) commit(ctx context.Context, uploads []*upload, period time.Durat
 	return s.db.Transact(ctx, func(t *records.Txn) error {
 		t.Fetch(keys...)
 		for _, u := range uploads {
-			if u.record.Object == "" {
+			switch {
+			case u.record.Object == "":
 				t.Put(smallKeys+u.sum, records.Raw(u.data))
-			} else if t.Has(draftKeys + u.record.Object) {
+			case t.Has(draftKeys + u.record.Object):
 				t.Remove(draftKeys + u.record.Object)
-			} else {
+			default:
 				return errHeldUp
 			}
 			earlier := load(t, blobKeys+u.sum)

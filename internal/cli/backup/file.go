@@ -68,7 +68,7 @@ func (r *partReader) next() (*pb.BackupPart, error) {
 }
 
 func (r *partReader) damaged(cause error) error {
-	return fmt.Errorf("%s is not a whole file as `hotpin backup` wrote it (%v); copy it again, unchanged, or use another", r.path, cause)
+	return fmt.Errorf("%s is not a whole file as `hotpin backup` wrote it (%w); copy it again, unchanged, or use another", r.path, cause)
 }
 
 func (r *partReader) decode() (*pb.BackupPart, error) {

@@ -56,11 +56,12 @@ func (a *archive) index() error {
 	var offsets []int64 // Those of the latest blob.
 	for r, more := newPartReader(a.path, a.file, 0), true; ; {
 		part, err := r.next()
-		if errors.Is(err, io.EOF) && more {
+		switch {
+		case errors.Is(err, io.EOF) && more:
 			return r.damaged(io.ErrUnexpectedEOF)
-		} else if errors.Is(err, io.EOF) {
+		case errors.Is(err, io.EOF):
 			return nil
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
 		if more = part.More; part.Pieces == nil && (a.records == nil || a.records[len(a.records)-1] != r.offset) {

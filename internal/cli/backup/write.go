@@ -70,7 +70,8 @@ func (w writer) export(ctx context.Context, cursor string) (part *pb.BackupPart,
 		if err = w.writeBlobsOf(ctx, part); len(w.written) > before {
 			attempts = 0
 		}
-		if attempts == maxAttempts || !(errors.Is(err, pb.ErrNotFound) || errors.Is(err, pb.ErrLost) || pb.IsCutOff(err)) {
+		mayPass := errors.Is(err, pb.ErrNotFound) || errors.Is(err, pb.ErrLost) || pb.IsCutOff(err)
+		if !mayPass || attempts == maxAttempts {
 			return part, next, err
 		}
 	}
