@@ -93,7 +93,7 @@ func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
 					require.NoError(t, s.Bundles.Prune(t.Context(), nil, time.Minute))
 					_, _, value := s.Get(t.Context(), &pb.Get{Key: "value"})
 					_, result := s.Jobs.Result(t.Context(), done)
-					assert.Equal(t, []bool{kept, kept, kept}, []bool{s.keys(uploadKeys+digestOf("upload")) != nil, value == nil, result == nil})
+					assert.Equal(t, []bool{kept, kept, kept}, []bool{len(s.keys(uploadKeys+digestOf("upload"))) > 0, value == nil, result == nil})
 				}
 
 				m.jump(jump)
