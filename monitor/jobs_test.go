@@ -81,6 +81,17 @@ func TestOnlyAHungReplicaThatBlocksItsOwnFunctionStopsCounting(t *testing.T) {
 	}
 }
 
+func TestANodeMayDrainBeforeItReportsTheThreadThatStandsInForAHungOne(t *testing.T) {
+	w := newWorld(t, &pb.Options{MinReplicas: 1, MaxReplicas: 1})
+	node := w.add("node", pb.Executor, 1)
+	node.report.Node.Threads[0].Replica = &pb.ReplicaStatus{Id: 7, Function: "f", DeployId: 99, State: pb.ReplicaDraining, CallAge: durationpb.New(replicas.HungAfter)}
+	w.pass(time.Second)
+	require.Len(t, node.pins(), 1)
+	node.report.State = pb.MemberDraining
+	w.pass(time.Second)
+	assert.Empty(t, w.core.leader.replicas.Wanted())
+}
+
 func TestAMillionJobsAreShownAndAskForAsManyReplicasAsAThousand(t *testing.T) {
 	for _, name := range policy.Names {
 		var unmet []uint32

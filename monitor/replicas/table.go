@@ -75,6 +75,8 @@ func (t *Table) Update(executor *membership.Member, previous *pb.Report) {
 		default:
 			t.updateReplica(r, status.Replica)
 		}
+	}
+	for _, thread := range n.Threads { // A pin may have added a thread that is in no report yet.
 		if r := thread.replica; r != nil && r.Wanted() && !executor.Up() {
 			t.markForReplacement(r, evacuating, fmt.Sprintf("replacing the replica on %s, which is leaving", executor.Name))
 		}
