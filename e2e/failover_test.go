@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"archive/zip"
+	"bytes"
 	"errors"
 	"os"
 	"os/exec"
@@ -8,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -175,19 +178,31 @@ def f(n): return -n`, g)
 	c.mapNumbers(c.connect(killed.Address), "steady", 10)
 }
 
+func zipOf(t *testing.T, name, content string) []byte {
+	var archive bytes.Buffer
+	w := zip.NewWriter(&archive)
+	require.NoError(t, errors.Join(w.AddFS(fstest.MapFS{name: {Data: []byte(content)}}), w.Close()))
+	return archive.Bytes()
+}
+
 func frozenScheduler(t *testing.T, c *cluster) {
 	deploy := func(name, symbol string) error {
 		_, err := c.Deploy(c.ctx, client.Deployment{Name: name, File: fixtures, Symbol: symbol})
 		return err
 	}
 	require.NoError(t, deploy("revived", "echo"))
+	archive := zipOf(t, "f.py", "def f(x): return 'old'")
 	load, repeats := c.startLoad(), c.repeats()
 	lastHeard, frozen := time.Now(), c.member("scheduler-1")
 	c.signal(frozen.Pid, syscall.SIGSTOP)
 	var held errgroup.Group // Each change is sent to the frozen scheduler, and then to the other.
 	held.Go(func() error { return c.Store().Set(c.ctx, "overwritten", "old", 0) })
 	held.Go(func() error { return c.Store().Delete(c.ctx, "restored") })
-	held.Go(func() error { return deploy("replaced", "fail") })
+	held.Go(func() error { // A deploy of an archive is one request. Any other would first wait to hear which files are missing.
+		f := &pb.Function{Name: "replaced", File: "f.py", Symbol: "f"}
+		_, err := c.DeployBundles(c.ctx, &pb.Deploy{Functions: []*pb.Function{f}}, [][]byte{archive})
+		return err
+	})
 	held.Go(func() error { return c.Delete(c.ctx, "revived") })
 	require.NoError(t, held.Wait())
 	c.await("its departure", func() bool {
@@ -271,7 +286,7 @@ func TestPinnedFunctionsOutliveTheMonitorsAndStorage(t *testing.T) {
 	kill(storageA)
 	c.deploy("echo")
 	redis.Kill()
-	assert.Regexp(t, "storage cannot take its code: the store redis://127.0.0.1:\\d+ failed", c.refused("deploy", fixtures+":nap"))
+	assert.Regexp(t, "cannot take its code: the store redis://127.0.0.1:\\d+ failed", c.refused("deploy", fixtures+":nap"))
 	redis.Start()
 	c.await("a deploy to work", func() bool { return c.command("deploy", fixtures+":echo").Run() == nil })
 	kill(storageB)

@@ -53,7 +53,7 @@ func TestNoHopHasASmallerLimit(t *testing.T) {
 	assert.Contains(t, refused.body, tooLarge)
 	_, err = c.Call(c.ctx, "edge", []byte("pad"))
 	require.ErrorIs(t, err, pb.ErrTooLarge)
-	require.ErrorContains(t, err, `edge failed at step "a": the result `+tooLarge)
+	require.ErrorContains(t, err, `edge failed at step "a": in pad, the result cannot be sent: a value is 68,157,441 bytes, over the limit of 68,157,440`)
 	assert.Equal(t, "next", string(call[[]byte](c, "edge", []byte("next"))))
 }
 

@@ -43,23 +43,31 @@ func (e *executor) drain(ctx context.Context) {
 	}
 	e.running.Wait()
 	e.config.Network.AwaitReads(ctx)
+	for e.departingThreads.Load() > 0 {
+		time.Sleep(drainPoll)
+	}
 }
 
 // departThread ends a thread of a draining executor, and calls done once the thread is empty and its
 // results have been read. The executor's last such answer makes its senders close their connections.
 func (e *executor) departThread(ctx context.Context, id uint32, done func(error)) {
+	e.departingThreads.Add(1)
+	answer := func(err error) {
+		done(err)
+		e.departingThreads.Add(-1)
+	}
 	if e.config.Drain.HasBegun() {
 		if p, exists := e.threads.depart(id); exists {
 			e.unpin(p, (*replica.Replica).Evacuate, func(err error) {
 				go func() {
 					e.config.Network.AwaitReads(ctx)
-					done(err)
+					answer(err)
 				}()
 			})
 			return
 		}
 	}
-	done(pb.Errorf(pb.ErrInvalid, "%s has no thread %d that is draining", e.config.Name, id))
+	answer(pb.Errorf(pb.ErrInvalid, "%s has no thread %d that is draining", e.config.Name, id))
 }
 
 // noteSender makes sure that a sender hears when the executor is asked to stop. The sender then knows that a lost connection is no crash.

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hotpin/hotpin/executor/broker"
 	"github.com/hotpin/hotpin/executor/cpu"
@@ -76,6 +77,8 @@ type executor struct {
 	machine     machineMeter
 	running     sync.WaitGroup // Counts the calls of runReplica.
 	senders     sync.Map       // Its keys are the senders that have asked for credit and have not been told of a stop.
+	// departingThreads counts the calls of departThread that have yet to answer.
+	departingThreads atomic.Int32
 	// unflushed are the replicas that have admitted calls from the current envelope. Only the listener's goroutine uses it.
 	unflushed []*replica.Replica
 }

@@ -6,6 +6,7 @@ package upload
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -65,6 +66,8 @@ func (u *Uploader) Upload(ctx context.Context, listing *bundle.Listing) (digest 
 	err = u.sendMissing(ctx, append(files, manifest))
 	if _, changed := errors.AsType[changedError](err); changed {
 		cache.remove() // A write through a memory mapping can leave a file's times as they were.
+	} else if errors.Is(err, pb.ErrUnavailable) {
+		err = fmt.Errorf("nothing was deployed, because the cluster cannot take its code: %w", err)
 	}
 	return manifest.blob.Sha256, err
 }
