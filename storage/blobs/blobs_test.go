@@ -408,6 +408,8 @@ func TestMembersThatDisagreeOnTheBackendLoseNothing(t *testing.T) {
 
 	moved := Folder(filepath.Join(t.TempDir(), "moved"))
 	require.NoError(t, os.Rename(string(first), string(moved)))
+	_, err = right.PutValues(t.Context(), []*pb.Value{{Codec: pb.Bytes, Data: random(large + 1)}})
+	require.ErrorIs(t, err, errElsewhere, "what is written in the place of a disk would be gone once that is mounted again")
 	_, err = right.read(blobs[0])
 	require.ErrorIs(t, err, errElsewhere, "a disk that is not mounted is no reason to call a blob lost")
 	right = none.another(moved)

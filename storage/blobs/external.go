@@ -131,10 +131,11 @@ func (e *external) check(ctx context.Context, binding string) error {
 }
 
 // claim makes this member's backend the store's, unless another has objects. It returns the value under backendKey.
+// It looks for the marker every time, since an object that is written where a disk should be mounted is gone once that is back.
 func (e *external) claim(ctx context.Context) (binding string, err error) {
 	before, used, err := e.read(ctx)
-	if err != nil || e.hasFound(before) && used > 0 {
-		return before, err
+	if err != nil {
+		return "", err
 	}
 	if before != "" {
 		if err := e.check(ctx, before); used > 0 || !errors.Is(err, errElsewhere) {
