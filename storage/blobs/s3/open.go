@@ -29,7 +29,7 @@ func Open(location string) (*Bucket, error) {
 	parsed, err := url.Parse(location)
 	if err != nil || parsed.Host == "" {
 		return nil, errors.New("the URL of a blob store must have the form s3://BUCKET/PREFIX")
-	} else if parsed.User != nil {
+	} else if parsed.User != nil || strings.Contains(parsed.Host, ":") { // A slash in the secret can make the key look like a host.
 		return nil, errors.New("the URL of a blob store must not have a key in it; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
 	query := parsed.Query()

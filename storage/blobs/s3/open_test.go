@@ -25,6 +25,7 @@ func TestAURLThatCannotWorkIsRefusedWithoutItsSecret(t *testing.T) {
 	for location, want := range map[string]string{
 		"s3:///prefix":                                    "s3://BUCKET/PREFIX",
 		"s3://key:hunter2@bucket":                         "must not have a key",
+		"s3://key:/hunter2@bucket":                        "must not have a key",
 		"s3://bucket?regoin=x":                            `no parameter "regoin"`,
 		"s3://bucket?endpoint=localhost:9000":             "https://HOST[:PORT]",
 		"s3://bucket?endpoint=http://k:hunter2@[::1]":     "https://HOST[:PORT]",
