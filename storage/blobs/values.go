@@ -15,19 +15,21 @@ import (
 
 // PutValues makes blobs of the large values, and returns the values in the form that is stored. The caller must then hold them at once, with [HoldValues].
 func (s *Store) PutValues(ctx context.Context, values []*pb.Value) (stored []*pb.Value, err error) {
+	stored = slices.Clone(values)
 	var uploads []*upload
-	for _, v := range values {
-		if bulk.NeedsHandle(v) {
+	for i, v := range values {
+		if v.Handle != nil && v.Len() == 0 { // A job knows that it has blobs by their total size, so none may be empty.
+			stored[i] = &pb.Value{Codec: v.Codec}
+		} else if bulk.NeedsHandle(v) {
 			uploads = append(uploads, &upload{value: v})
 		}
 	}
 	if uploads == nil {
-		return values, nil
+		return stored, nil
 	} else if err := s.store(ctx, uploads, shortGrace); err != nil {
 		return nil, err
 	}
-	stored = slices.Clone(values)
-	for i, v := range values {
+	for i, v := range stored {
 		if bulk.NeedsHandle(v) {
 			stored[i] = &pb.Value{Codec: v.Codec, Handle: &pb.Handle{Size: uploads[0].record.Size, Sha256: uploads[0].sum}}
 			uploads = uploads[1:]

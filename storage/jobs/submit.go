@@ -95,6 +95,7 @@ func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 			job.KeyId = keyID
 			t.Put(successorKeys+keyID, records.Raw(id))
 		}
+		t.releaseBlobs(payloadKeys+id, t.record(id).GetArgumentBlobSize()) // An expired job may still be stored under this id.
 		t.Put(payloadKeys+id, records.Raw(payload))
 		t.enqueue(job, submit.Delay.AsDuration())
 		t.toWall(job)

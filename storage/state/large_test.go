@@ -152,6 +152,29 @@ func TestTheBlobsOfAPurgedOrDamagedJobAreCollected(t *testing.T) {
 	assert.Zero(t, s.largeBlobsAfter(m, pb.DefaultFailureTTL))
 }
 
+func TestAJobThatReplacesAnExpiredOneReleasesItsBlobs(t *testing.T) {
+	s, m := openWithF(t)
+	expired, err := s.submitFilled("k", 1)
+	require.NoError(t, err)
+	claimed, values := s.claimOne()
+	bulk.Release(values)
+	s.claim(1, 0, outcome{claimed.Jobs[0], pb.Respond(0, pb.Errorf(pb.ErrRaised, "it failed"))})
+	m.pass(pb.DefaultFailureTTL + time.Minute)
+	require.Equal(t, expired, s.submit(&pb.Submit{Key: "k"}, "1"))
+	assert.Zero(t, s.largeBlobsAfter(m, 0))
+}
+
+func TestAnEmptyValueWithAHandleIsStoredWithoutOne(t *testing.T) {
+	s, _ := openWithF(t)
+	_, err := s.Jobs.Submit(t.Context(), nil, &pb.Submit{Function: "f"}, []*pb.Value{bulk.New(pb.Bytes, strings.NewReader(""), 0)})
+	require.NoError(t, err)
+	_, values := s.claimOne()
+	var payload pb.Message
+	require.NoError(t, pb.Unpack(values, &payload))
+	require.Len(t, payload.Values, 1)
+	assert.Nil(t, payload.Values[0].Handle, "the scheduler would put the next job's large argument in its place")
+}
+
 func TestAKeyStillStandsForAJobWhoseLargeArgumentIsNotABlob(t *testing.T) {
 	s, _ := openWithF(t)
 	id := s.submit(&pb.Submit{Key: "k"}, "1")
