@@ -102,7 +102,9 @@ func (c *cluster) checkDamagedRecord(path string) {
 	assert.Regexp(t, `records +fail .*`+damaged, said)
 	assert.Regexp(t, `records +fail .*"bad" is damaged`, said)
 	assert.Equal(t, "3\n", c.hotpin("result", c.submit("echo", "3")))
-	assert.Regexp(t, `Warning: .*"bad" is damaged`, c.hotpin("backup", filepath.Join(t.TempDir(), "backup")))
+	file := filepath.Join(t.TempDir(), "backup")
+	assert.Regexp(t, `Warning: .*"bad" is damaged`, c.hotpin("backup", file))
+	assert.Regexp(t, `Warning: .*"bad" is damaged`, c.hotpin("restore", file))
 
 	c.hotpin("cancel", damaged)
 	c.hotpin("cancel", whole)

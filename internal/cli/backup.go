@@ -56,6 +56,9 @@ func newRestore() *cobra.Command {
 		if c, running := store.(*client.Client); running {
 			awaitFunctions(ctx, c, contents.Functions)
 		}
+		for _, damage := range contents.LeftOut {
+			warn([]string{"when the backup was made: " + damage})
+		}
 		say("%s has the backup's %s", name, describeBackup(contents))
 		return nil
 	})
