@@ -3,6 +3,7 @@ package workdir
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -129,12 +130,20 @@ func (b *Bundle) CopyTo(ctx context.Context, dir string) error {
 	return nil
 }
 
+// copyFile fails with [fs.ErrNotExist] if the file leaves the cache meanwhile, since a function may then be writing to it.
 func (b *Bundle) copyFile(file content, to string) error {
 	from, err := b.cache.Path(file.SHA256)
 	if err != nil {
 		return err
 	}
-	return writeCopy(from, to, file.mode(), b.modified, copyBytes)
+	if err := writeCopy(from, to, file.mode(), b.modified, copyBytes); err != nil {
+		return err
+	}
+	if now, _ := b.cache.Path(file.SHA256); now != from {
+		_ = os.Remove(to)
+		return fmt.Errorf("copy %s: %w", from, fs.ErrNotExist)
+	}
+	return nil
 }
 
 // writeCopy makes a new file from another, by a given means, or leaves nothing.

@@ -39,6 +39,8 @@ type sharedFile struct {
 	lease  *lease.Lease
 	// links has a tree for each link that was made. A tree stays here after it has got its own copy, since its processes may still be reading this file.
 	links []*tree
+	// copied is true once a copy has been begun for a writer. From then on any link may be replaced while a writer is opening it.
+	copied bool
 	// vainPauses counts, by pid, the times that a writer was paused and no link was found to replace.
 	vainPauses map[int]int
 }

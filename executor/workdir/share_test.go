@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -175,6 +176,49 @@ func TestTheOnlyFolderThatHasAFileWritesItInPlace(t *testing.T) {
 	writer := n.start("f", 1)
 	assert.Equal(t, "new", writer.run("exec 3< model.bin; printf new >> model.bin; tail -c 3 <&3"))
 	assert.Empty(t, tail(t, n.start("g", 1).dir+"/model.bin"))
+}
+
+func TestAWriteIsKeptIfTheOtherFolderGoesDuringTheCopy(t *testing.T) {
+	n := newNodeWithWeights(t, t.TempDir())
+	first, second, other := n.start("f", 1), n.start("f", 1), n.start("g", 1)
+	beginToOpen := func(s *shell) {
+		fmt.Fprintf(s.in, "exec 3>> %s/model.bin\n", s.dir)
+		require.Eventually(t, func() bool {
+			stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.cmd.Process.Pid))
+			_, err := os.Stat(fmt.Sprintf("/proc/%d/fd/3", s.cmd.Process.Pid))
+			return err == nil || strings.Contains(string(stat), ") T ")
+		}, time.Minute, time.Millisecond, "it has the file, or is paused")
+	}
+	n.lock("f") // This holds up the copy.
+	beginToOpen(first)
+	other.release()
+	n.RemoveIdle()
+	beginToOpen(second)
+	n.unlock("f")
+	assert.Empty(t, first.run("printf 1 >&3"))
+	assert.Empty(t, second.run("printf 2 >&3"))
+	assert.Equal(t, "12", tail(t, first.dir+"/model.bin"))
+}
+
+func TestACopyIsDroppedIfTheCachesFileGoesToAWriterMeanwhile(t *testing.T) {
+	dir := t.TempDir()
+	b, release := newNodeWithWeights(t, dir).fetch()
+	defer release()
+	file := b.manifest.Files["model.bin"]
+	cached, err := b.cache.Path(file.SHA256)
+	require.NoError(t, err)
+	require.NoError(t, os.Remove(cached))
+	require.NoError(t, syscall.Mkfifo(cached, 0o600)) // The copy then lasts until the writer has finished.
+	copied := make(chan error)
+	go func() { copied <- b.copyFile(file, dir+"/copy") }()
+
+	writer, err := os.OpenFile(cached, os.O_WRONLY, 0)
+	require.NoError(t, err)
+	b.cache.Discard(file.SHA256)
+	fmt.Fprint(writer, "new")
+	require.NoError(t, writer.Close())
+	require.ErrorIs(t, <-copied, os.ErrNotExist)
+	assert.NoFileExists(t, dir+"/copy")
 }
 
 func TestTwoFilesOfABundleWithTheSameBytesAreWrittenApart(t *testing.T) {

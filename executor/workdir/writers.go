@@ -47,11 +47,12 @@ type opening struct {
 // If no other folder has the file, they get the file itself. Otherwise they are paused while their folder's link is
 // replaced with a copy, which they open when they are resumed. The caller has locked s.sharing.mu.
 func (s *Set) onWrite(file *sharedFile) {
-	if file.hasOneLink() {
+	if !file.copied && file.hasOneLink() {
 		s.sharing.withdraw(file)
 		file.lease.Close()
 		return
 	}
+	file.copied = true
 	o := opening{file: file, folders: s.matching(func(f *folder) bool { return slices.Contains(file.links, f.tree) })}
 	o.processes, o.writers = s.processesIn(o.folders), file.lease.Writers()
 	targets, resume := o.foldersOfWriters(), lease.Pause(o.writers)
