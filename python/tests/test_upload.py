@@ -1,7 +1,9 @@
 """How a script's files reach the blob store."""
 
 import hashlib
+import mmap
 import os
+import subprocess
 import sys
 
 import pytest
@@ -79,6 +81,16 @@ def test_only_what_changed_is_hashed_and_sent(store, folder):
     os.utime(folder / "main.py", ns=(times.st_atime_ns, times.st_mtime_ns))
     assert store.upload(folder) != first
     assert store.hashed == ["main.py"] and [len(put) for put in store.puts] == [2]
+
+
+def test_a_write_through_a_memory_mapping_is_deployed(store, folder):
+    if subprocess.check_output(["stat", "-fc%T", folder]).strip() == b"tmpfs":
+        pytest.skip("tmpfs does not record such a write")
+    with open(folder / "weights", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[0] = 1
+        first = store.upload(folder)
+        mapped[0] = 2
+        assert store.upload(folder) != first
 
 
 @pytest.mark.parametrize("name, size", [("main.py", 8), ("main.py", 0), ("weights", SIZE), ("weights", 1)])

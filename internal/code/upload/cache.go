@@ -3,6 +3,7 @@ package upload
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -90,6 +91,16 @@ func (c *cache) awaitTick() {
 	if c != nil {
 		time.Sleep(fineTick)
 		c.readingFrom = time.Now()
+	}
+}
+
+// flushMappings must come before a file is read. A write through a memory mapping changes the stamp only if its page
+// is clean, so a file that is open for writing is synced. Only such a file refuses a read lease in this way.
+func flushMappings(file *os.File) {
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK); err == nil {
+		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+	} else if errors.Is(err, unix.EAGAIN) {
+		_ = file.Sync()
 	}
 }
 

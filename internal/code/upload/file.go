@@ -68,6 +68,7 @@ func (f *file) hash(ctx context.Context, progress *Progress) error {
 		return f.explain(err)
 	}
 	defer source.Close()
+	flushMappings(source)
 	hash := sha256.New()
 	for f.Size = 0; err == nil; {
 		var n int64

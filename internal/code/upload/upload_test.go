@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
@@ -124,6 +125,24 @@ func TestOnlyWhatChangedIsHashedAndSent(t *testing.T) {
 	assert.Equal(t, "edit", files["main.py"])
 	assert.EqualValues(t, 4, hashed)
 	assert.Len(t, slices.Concat(p.puts...), 2)
+}
+
+func TestAWriteThroughAMemoryMappingIsDeployed(t *testing.T) {
+	p := newProject(t)
+	if disk := (unix.Statfs_t{}); unix.Statfs(p.dir, &disk) == nil && disk.Type == unix.TMPFS_MAGIC {
+		t.Skip("tmpfs does not record such a write")
+	}
+	file, err := os.OpenFile(filepath.Join(p.dir, "weights"), os.O_RDWR, 0)
+	require.NoError(t, err)
+	defer file.Close()
+	mapped, err := unix.Mmap(int(file.Fd()), 0, 1, unix.PROT_WRITE, unix.MAP_SHARED)
+	require.NoError(t, err)
+	for _, first := range []string{"1", "2"} {
+		copy(mapped, first)
+		files, _ := p.mustUpload()
+		assert.Equal(t, first, files["weights"][:1])
+	}
+	require.NoError(t, unix.Munmap(mapped))
 }
 
 func TestTheSameFilesGiveTheSameDigest(t *testing.T) {

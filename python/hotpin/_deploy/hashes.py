@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import hashlib
 import itertools
 import os
+import signal
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -87,6 +90,22 @@ class HashCache:
     def _is_racy(self, stamp: Stamp) -> bool:
         """Reports whether a file could be written again and keep its stamp, since its tick is too long to wait for."""
         return stamp.ctime % 10**9 == 0 and self._reading_from - stamp.ctime / 1e9 < _COARSE_TICK + _FINE_TICK
+
+
+def flush_mappings(fd: int) -> None:
+    """Must come before a file is read. A write through a memory mapping changes the stamp only if its page is clean.
+
+    So a file that is open for writing is synced. Only such a file refuses a read lease in this way.
+    """
+    if sys.platform != "linux":
+        return
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # A writer would otherwise end this process with SIGIO.
+        try:
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except BlockingIOError:
+            os.fsync(fd)
 
 
 def _digest(data: bytes) -> str:

@@ -64,6 +64,7 @@ class _OnDisk:
     def hash(self) -> None:
         sha256, size = hashlib.sha256(), 0
         with open(self.path, "rb", buffering=0) as file:
+            hashes.flush_mappings(file.fileno())
             while part := file.read(_HASH_STEP):
                 sha256.update(part)
                 size += len(part)
