@@ -3,7 +3,9 @@
 import hashlib
 import mmap
 import os
-import subprocess
+import shutil
+import tempfile
+from pathlib import Path
 import sys
 
 import pytest
@@ -84,13 +86,13 @@ def test_only_what_changed_is_hashed_and_sent(store, folder):
 
 
 def test_a_write_through_a_memory_mapping_is_deployed(store, folder):
-    if subprocess.check_output(["stat", "-fc%T", folder]).strip() == b"tmpfs":
-        pytest.skip("tmpfs does not record such a write")
-    with open(folder / "weights", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
-        mapped[0] = 1
-        first = store.upload(folder)
-        mapped[0] = 2
-        assert store.upload(folder) != first
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as on_tmpfs:
+        for app in (folder, Path(shutil.copytree(folder, on_tmpfs + "/app"))):
+            with open(app / "weights", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+                mapped[0] = 1
+                first = store.upload(app)
+                mapped[0] = 2
+                assert store.upload(app) != first, app
 
 
 @pytest.mark.parametrize("name, size", [("main.py", 8), ("main.py", 0), ("weights", SIZE), ("weights", 1)])

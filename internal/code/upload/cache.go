@@ -3,7 +3,6 @@ package upload
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -95,13 +94,19 @@ func (c *cache) awaitTick() {
 }
 
 // flushMappings must come before a file is read. A write through a memory mapping changes the stamp only if its page
-// is clean, so a file that is open for writing is synced. Only such a file refuses a read lease in this way.
+// is clean, so a file is synced unless a read lease shows that nobody has it open for writing.
 func flushMappings(file *os.File) {
 	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK); err == nil {
 		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
-	} else if errors.Is(err, unix.EAGAIN) {
+	} else {
 		_ = file.Sync()
 	}
+}
+
+// isOnTmpfs reports whether a file is in memory, where a write through a memory mapping may leave its stamp as it was.
+func isOnTmpfs(path string) bool {
+	var system unix.Statfs_t
+	return unix.Statfs(path, &system) == nil && system.Type == unix.TMPFS_MAGIC
 }
 
 // isRacy reports whether a file could be written again and keep its stamp, since its tick is too long to wait for.
@@ -125,7 +130,7 @@ func (c *cache) save(files []*file) {
 		}
 	}
 	for _, f := range files {
-		if f.Origin != "" && f.blob != nil && !c.isRacy(f.stamp) {
+		if f.Origin != "" && f.blob != nil && !c.isRacy(f.stamp) && !isOnTmpfs(f.Origin) {
 			add(f.stamp.String(), f.blob.Sha256)
 		}
 	}

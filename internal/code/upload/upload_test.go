@@ -128,21 +128,26 @@ func TestOnlyWhatChangedIsHashedAndSent(t *testing.T) {
 }
 
 func TestAWriteThroughAMemoryMappingIsDeployed(t *testing.T) {
-	p := newProject(t)
-	if disk := (unix.Statfs_t{}); unix.Statfs(p.dir, &disk) == nil && disk.Type == unix.TMPFS_MAGIC {
-		t.Skip("tmpfs does not record such a write")
-	}
-	file, err := os.OpenFile(filepath.Join(p.dir, "weights"), os.O_RDWR, 0)
+	onTmpfs, err := os.MkdirTemp("/dev/shm", "project") //nolint:usetesting // t.TempDir cannot choose its file system.
 	require.NoError(t, err)
-	defer file.Close()
-	mapped, err := unix.Mmap(int(file.Fd()), 0, 1, unix.PROT_WRITE, unix.MAP_SHARED)
-	require.NoError(t, err)
-	for _, first := range []string{"1", "2"} {
-		copy(mapped, first)
-		files, _ := p.mustUpload()
-		assert.Equal(t, first, files["weights"][:1])
+	defer os.RemoveAll(onTmpfs)
+	for _, dir := range []string{t.TempDir(), onTmpfs} {
+		p := newProject(t)
+		p.dir = dir
+		p.write("main.py", "code")
+		p.write("weights", weights)
+		file, err := os.OpenFile(filepath.Join(p.dir, "weights"), os.O_RDWR, 0)
+		require.NoError(t, err)
+		mapped, err := unix.Mmap(int(file.Fd()), 0, 1, unix.PROT_WRITE, unix.MAP_SHARED)
+		require.NoError(t, err)
+		for _, first := range []string{"1", "2"} {
+			copy(mapped, first)
+			files, _ := p.mustUpload()
+			assert.Equal(t, first, files["weights"][:1], dir)
+		}
+		require.NoError(t, unix.Munmap(mapped))
+		require.NoError(t, file.Close())
 	}
-	require.NoError(t, unix.Munmap(mapped))
 }
 
 func TestTheSameFilesGiveTheSameDigest(t *testing.T) {

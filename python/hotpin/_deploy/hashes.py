@@ -74,7 +74,11 @@ class HashCache:
         """Remembers some hashes. It keeps some earlier ones too, since a folder may have several bundles."""
         if not self._index:
             return
-        present = {str(stamp): digest for stamp, digest in hashes.items() if not self._is_racy(stamp)}
+        in_memory = _tmpfs_devices()
+        present = {
+            str(stamp): digest for stamp, digest in hashes.items()
+            if not self._is_racy(stamp) and stamp.device not in in_memory
+        }
         lines: dict[str, str] = {}  # By device and inode, so that a file's new hash replaces its old one.
         for stamp, digest in (*present.items(), *self._hashes.items()):
             lines.setdefault(stamp.rsplit(":", 3)[0], f"{stamp} {digest}\n")
@@ -95,7 +99,7 @@ class HashCache:
 def flush_mappings(fd: int) -> None:
     """Must come before a file is read. A write through a memory mapping changes the stamp only if its page is clean.
 
-    So a file that is open for writing is synced. Only such a file refuses a read lease in this way.
+    So a file is synced unless a read lease shows that nobody has it open for writing.
     """
     if sys.platform != "linux":
         return
@@ -104,8 +108,17 @@ def flush_mappings(fd: int) -> None:
         try:
             fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-        except BlockingIOError:
+        except OSError:
             os.fsync(fd)
+
+
+def _tmpfs_devices() -> set[int]:
+    """Returns the devices of tmpfs, where a write through a memory mapping may leave a file's stamp as it was."""
+    try:
+        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    except OSError:  # Only Linux has that file.
+        return set()
+    return {os.makedev(*map(int, mount.split()[2].split(b":"))) for mount in mounts if b" - tmpfs " in mount}
 
 
 def _digest(data: bytes) -> str:
