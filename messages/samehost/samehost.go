@@ -1,4 +1,4 @@
-// Package samehost passes the file descriptors of large values between processes on one machine, as [pb.SameHost] describes.
+// Package samehost passes the file descriptors of large values and of leases between processes on one machine, as [pb.SameHost] describes.
 // A process that cannot get a descriptor reads the value over the network, so no failure here is an error.
 package samehost
 
@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io/fs"
 	"net"
 	"os"
 	"strings"
@@ -21,6 +22,8 @@ import (
 const (
 	namePrefix = "hotpin-values-"
 	secretSize = 16
+
+	regularFile fs.FileMode = 0 // Its type has no bit of its own.
 
 	// A reader waits fetchTimeout for a descriptor, and as long again as a copy into shared memory takes at slowCopyRate.
 	fetchTimeout = 2 * time.Second
@@ -129,7 +132,15 @@ func reply(socket *net.UnixConn, reader *net.UnixAddr, proof, rights []byte) {
 
 // Fetch returns a file that starts with a handle's data, or nil if it cannot get one.
 func Fetch(ctx context.Context, h *pb.Handle) *os.File {
-	offered := h.GetSameHost()
+	return fetch(ctx, h.GetSameHost(), regularFile, fetchTimeout+time.Duration(h.GetSize()/slowCopyRate)*time.Second)
+}
+
+// FetchSocket returns a socket that has been offered, or nil if it cannot get it.
+func FetchSocket(ctx context.Context, offered *pb.SameHost) *os.File {
+	return fetch(ctx, offered, fs.ModeSocket, fetchTimeout)
+}
+
+func fetch(ctx context.Context, offered *pb.SameHost, kind fs.FileMode, timeout time.Duration) *os.File {
 	if !strings.HasPrefix(offered.GetSocket(), namePrefix) || !Enabled() {
 		return nil
 	}
@@ -139,12 +150,12 @@ func Fetch(ctx context.Context, h *pb.Handle) *os.File {
 	}
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
-	_ = socket.SetDeadline(time.Now().Add(fetchTimeout + time.Duration(h.Size/slowCopyRate)*time.Second))
+	_ = socket.SetDeadline(time.Now().Add(timeout))
 	if _, err := socket.Write(offered.Key); err != nil {
 		return nil
 	}
 	proof := make([]byte, secretSize)
-	file, _ := Receive(socket, proof)
+	file, _ := receive(socket, proof, kind)
 	if file != nil && !bytes.Equal(proof, offered.Proof) {
 		_ = file.Close()
 		return nil
@@ -169,6 +180,15 @@ func withRights(file *os.File, send func(rights []byte)) error {
 
 // Receive reads one message into data, and returns the regular file that came with it, or nil if none did.
 func Receive(socket *net.UnixConn, data []byte) (*os.File, error) {
+	return receive(socket, data, regularFile)
+}
+
+// ReceiveSocket reads a message of one byte, and returns the socket that came with it, or nil if none did.
+func ReceiveSocket(socket *net.UnixConn) (*os.File, error) {
+	return receive(socket, make([]byte, 1), fs.ModeSocket)
+}
+
+func receive(socket *net.UnixConn, data []byte, kind fs.FileMode) (*os.File, error) {
 	control := make([]byte, unix.CmsgLen(4)) // It has room for one descriptor, so the kernel closes any others.
 	_, n, _, _, err := socket.ReadMsgUnix(data, control)
 	if err != nil {
@@ -183,7 +203,7 @@ func Receive(socket *net.UnixConn, data []byte) (*os.File, error) {
 		return nil, err
 	}
 	file := os.NewFile(uintptr(fds[0]), "a large value")
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+	if info, err := file.Stat(); err != nil || info.Mode().Type() != kind {
 		return nil, file.Close()
 	}
 	return file, nil
