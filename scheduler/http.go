@@ -22,7 +22,7 @@ func (b httpBackend) Ask(ctx context.Context, m *pb.Message) *pb.Message {
 
 func (b httpBackend) Call(caller httpapi.Caller, m *pb.Message) error { return b.s.call(caller, m) }
 func (b httpBackend) More(caller httpapi.Caller)                      { b.s.dispatcher.More(caller, 0) }
-func (b httpBackend) Abandon(caller httpapi.Caller)                   { b.s.dispatcher.Abandon(caller) }
+func (b httpBackend) Cancel(caller httpapi.Caller)                    { b.s.dispatcher.Cancel(caller, 0) }
 
 // Ready does not say where the monitors are, because /readyz needs no token.
 func (b httpBackend) Ready() error {

@@ -46,7 +46,7 @@ func (a *api) call(w http.ResponseWriter, r *http.Request) {
 	ended := false
 	defer func() {
 		if !ended { // The caller has gone, or its response was aborted.
-			a.scheduler.Abandon(caller)
+			a.scheduler.Cancel(caller)
 		}
 	}()
 	for streaming := false; ; streaming = true {

@@ -38,8 +38,8 @@ type Scheduler interface {
 	Call(caller Caller, call *pb.Message) error
 	// More lets the caller's stream send one more chunk.
 	More(caller Caller)
-	// Abandon cancels the call of a caller that has disconnected.
-	Abandon(caller Caller)
+	// Cancel ends the call of a caller that has disconnected.
+	Cancel(caller Caller)
 	// Ready returns nil if the scheduler takes new requests. Anyone may read the error, even without a token.
 	Ready() error
 }

@@ -21,7 +21,7 @@ type fakeScheduler struct {
 	replies   []*pb.Message
 	requests  []*pb.Message
 	more      int
-	abandoned bool
+	cancelled bool
 }
 
 func (s *fakeScheduler) Ask(_ context.Context, m *pb.Message) *pb.Message {
@@ -37,9 +37,9 @@ func (s *fakeScheduler) Call(caller Caller, m *pb.Message) error {
 	return nil
 }
 
-func (s *fakeScheduler) More(Caller)    { s.more++ }
-func (s *fakeScheduler) Abandon(Caller) { s.abandoned = true }
-func (s *fakeScheduler) Ready() error   { return nil }
+func (s *fakeScheduler) More(Caller)   { s.more++ }
+func (s *fakeScheduler) Cancel(Caller) { s.cancelled = true }
+func (s *fakeScheduler) Ready() error  { return nil }
 
 func replying(replies ...*pb.Message) *fakeScheduler { return &fakeScheduler{replies: replies} }
 
@@ -123,12 +123,12 @@ func TestAStreamIsOneEventForEachChunk(t *testing.T) {
 	assert.Equal(t, 2, s.more, "each chunk that is written makes room for another")
 }
 
-func TestACallIsAbandonedWhenItsCallerDisconnects(t *testing.T) {
+func TestACallIsCancelledWhenItsCallerDisconnects(t *testing.T) {
 	ctx, disconnect := context.WithCancel(t.Context())
 	disconnect()
 	s := replying()
 	s.serve(ctx, "POST /v1/call/f", "all", "")
-	assert.True(t, s.abandoned)
+	assert.True(t, s.cancelled)
 }
 
 func TestARetryGoesThroughEveryPageOfFailedJobs(t *testing.T) {

@@ -39,7 +39,7 @@ func (d *Dispatcher) refusal(c *call, f *function) *pb.Error {
 	if c.function.argumentBytes > f.argumentBytes { // A DAG keeps its arguments while any step waits.
 		fullest = c.function
 	}
-	queued := len(f.queue.calls[plainLane])
+	queued := f.queue.calls[plainLane].len
 	switch retries, maxQueue := f.retries(), f.spec.Options.MaxQueueOrDefault(); {
 	case !f.isDAG() && !c.isJob() && c.attempts().Exceed(retries):
 		return pb.OutOfRetries(f.spec.Name, c.request.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")

@@ -46,7 +46,8 @@ type call struct {
 	job      *job     // Nil unless the call is a job, or a step of one.
 	dag      *dagCall // Nil unless the call is a DAG's.
 
-	inMap mapPlace
+	inMap  mapPlace
+	inLine neighbours
 
 	state    callState
 	streamed bool   // True once the caller has had a chunk.

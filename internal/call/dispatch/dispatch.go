@@ -120,6 +120,7 @@ func (d *Dispatcher) Drop(caller Peer, key string) {
 }
 
 // Abandon cancels the calls of a caller that has gone, and frees the results that were kept for it.
+// It looks at every open call, so a caller that makes just one should use [Dispatcher.Cancel].
 func (d *Dispatcher) Abandon(caller Peer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"cmp"
-	"slices"
 	"time"
 )
 
@@ -32,55 +31,45 @@ func (c *call) lane() lane {
 // queue is the calls of one function that wait for a replica. While plain calls
 // and jobs both wait, each kind gets half of the replicas' time.
 type queue struct {
-	calls   [lanes][]*call // Oldest first.
-	jobs    [lanes]int     // How many of those calls are jobs, and not steps.
+	calls   [lanes]line
+	jobs    [lanes]int // How many of those calls are jobs, and not steps.
 	meanRun [lanes]time.Duration
 	// jobsLead is how much more time jobs have been given than plain calls. It is negative if they have had less.
 	jobsLead time.Duration
 }
 
 func (q *queue) len() int {
-	return len(q.calls[plainLane]) + len(q.calls[jobLane]) + len(q.calls[aloneLane])
+	return q.calls[plainLane].len + q.calls[jobLane].len + q.calls[aloneLane].len
 }
 
 // wait returns how long the oldest call of a lane has waited, or zero if the lane is empty.
 func (q *queue) wait(l lane) time.Duration {
-	if len(q.calls[l]) == 0 {
-		return 0
+	if oldest := q.calls[l].oldest; oldest != nil {
+		return time.Since(oldest.arrived)
 	}
-	return time.Since(q.calls[l][0].arrived)
+	return 0
 }
 
 // add puts a call in its place by age.
 func (q *queue) add(c *call) {
-	calls := &q.calls[c.lane()]
-	place := len(*calls)
-	if place > 0 && c.arrived.Before((*calls)[place-1].arrived) {
-		place, _ = slices.BinarySearchFunc(*calls, c.arrived, func(other *call, t time.Time) int { return other.arrived.Compare(t) })
-	}
-	*calls = slices.Insert(*calls, place, c)
+	q.calls[c.lane()].add(c)
 	q.count(c, 1)
 }
 
 // remove takes out a call that is in the queue.
 func (q *queue) remove(c *call) {
-	calls := &q.calls[c.lane()]
-	i := slices.Index(*calls, c)
-	copy((*calls)[1:], (*calls)[:i]) // The call is nearly always the first, so it is cheapest to move the front up.
-	(*calls)[0], *calls = nil, (*calls)[1:]
+	q.calls[c.lane()].remove(c)
 	q.count(c, -1)
 }
 
 // removeFunc removes the calls that match.
 func (q *queue) removeFunc(match func(*call) bool) {
 	for l := range lanes {
-		q.calls[l] = slices.DeleteFunc(q.calls[l], func(c *call) bool {
-			if !match(c) {
-				return false
+		for _, c := range q.calls[l].all {
+			if match(c) {
+				q.remove(c)
 			}
-			q.count(c, -1)
-			return true
-		})
+		}
 	}
 }
 
@@ -103,7 +92,7 @@ func (q *queue) inTurn() [lanes]lane {
 func (q *queue) charge(l lane) {
 	// A lane may catch up at any time, but gets ahead only of one that is waiting.
 	minLead, maxLead := min(q.jobsLead, 0), max(q.jobsLead, 0)
-	if len(q.calls[plainLane]) > 0 && len(q.calls[jobLane]) > 0 {
+	if q.calls[plainLane].len > 0 && q.calls[jobLane].len > 0 {
 		minLead, maxLead = -maxCharge, maxCharge
 	}
 	switch cost := cmp.Or(q.usualRunTime(l), time.Microsecond); l {

@@ -32,8 +32,12 @@ func (r *router) sendQueued(f *function) {
 // rather wait for another replica. Skipped counts the calls at the front of each lane that were already found to be waiting for one.
 func (r *router) sendNext(f *function, free *credits.Replica, skipped *[lanes]int) bool {
 	for _, l := range f.queue.inTurn() {
-		for ; skipped[l] < min(len(f.queue.calls[l]), maxSkipped); skipped[l]++ {
-			c := f.queue.calls[l][skipped[l]]
+		for position, c := range f.queue.calls[l].all {
+			if position == maxSkipped {
+				break
+			} else if position < skipped[l] {
+				continue
+			}
 			if c.isPaused() {
 				f.queue.remove(c)
 				r.answer(c, pb.Respond(0, errMapPaused))
@@ -46,6 +50,7 @@ func (r *router) sendNext(f *function, free *credits.Replica, skipped *[lanes]in
 				return true
 			}
 			f.replicas.AskForCredit()
+			skipped[l]++
 		}
 	}
 	return false
