@@ -242,6 +242,7 @@ func TestARestartedSchedulerIsRejoinedAndEndsEveryCall(t *testing.T) {
 	_, err := once()
 	require.ErrorIs(t, err, pb.ErrCrashed)
 	require.ErrorContains(t, err, "its scheduler was lost")
+	c.awaitStarted(g, 3) // The retry needs the only replica, so the first attempt must have been cancelled.
 	c.open(g)
 	_, err = again()
 	require.NoError(t, err)

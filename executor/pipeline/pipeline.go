@@ -296,14 +296,14 @@ func (p *Pipeline) Cancel(sender Sender, cancel *pb.Cancel) {
 	}
 }
 
-// SenderLost frees the credit of a sender that has gone. Its calls that have begun run to
-// their end, except for streams and for calls that a client sent on the direct path.
+// SenderLost frees the credit of a sender that has gone, and cancels its calls.
+// Nobody could receive their results, or cancel them later.
 func (p *Pipeline) SenderLost(sender Sender) {
 	if p.queue.hasCallOf(sender) {
 		p.TakeBack()
 	}
 	for _, c := range p.queue.calls {
-		if c.sender == sender && (c.streaming || c.request.GetCall().Direct) {
+		if c.sender == sender {
 			p.stop(c, errCancelled)
 		}
 	}

@@ -287,13 +287,13 @@ func TestAStoppingSenderInterruptsOnlyTheCallThatHasBegun(t *testing.T) {
 	})
 }
 
-func TestAStreamKeepsToItsWindowAndEndsWithItsSender(t *testing.T) {
+func TestAStreamKeepsToItsWindowAndEveryCallEndsWithItsSender(t *testing.T) {
 	run(t, &pb.Options{Concurrency: 4}, func(t *testing.T, f *fixture) {
 		chunk := func(id uint64) {
 			f.reply(workerproto.Frame{Kind: workerproto.Chunk, ID: id, Values: fake.Result(0, 0).Values})
 		}
 		f.send(3, &pb.Call{Stream: true})
-		f.send(1, &pb.Call{Direct: true})
+		f.send(1, &pb.Call{})
 		chunk(1)
 		f.AllowChunk(f.sender, 1)
 		f.AllowChunk(f.sender, 1) // No chunk is waiting to be taken.
@@ -304,7 +304,7 @@ func TestAStreamKeepsToItsWindowAndEndsWithItsSender(t *testing.T) {
 		chunk(2)
 		f.sender.Gone = true
 		f.SenderLost(f.sender)
-		assert.Equal(t, []workerproto.Frame{{Kind: workerproto.More, ID: 1}, cancelOf(1), cancelOf(2), cancelOf(4)}, f.worker.Control, "call 3 runs on")
+		assert.Equal(t, []workerproto.Frame{{Kind: workerproto.More, ID: 1}, cancelOf(1), cancelOf(2), cancelOf(3), cancelOf(4)}, f.worker.Control)
 		assert.False(t, f.IsAwaited())
 	})
 }

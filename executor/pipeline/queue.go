@@ -19,8 +19,6 @@ type call struct {
 	deadline awake.Time
 	counted  time.Duration // How much of its run time the meter has counted.
 	unacked  int           // How many chunks of its stream the caller has yet to take.
-	// streaming is true once a chunk has gone to the sender.
-	streaming bool
 	// fetched is true once the worker has asked for the call's arguments.
 	fetched bool
 	// ownFetches is not used for a call in a batch.

@@ -90,7 +90,6 @@ func (p *Pipeline) forwardChunk(c *call, frame workerproto.Frame) {
 	case !c.request.GetCall().Stream || c.unacked > pb.StreamWindow || !pb.IsOneValue(frame.Values):
 		p.stop(c, errGarbled(p.config.Function))
 	default:
-		c.streaming = true
 		c.sender.Send(&pb.Message{Id: c.request.Id, Values: frame.Values, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
 	}
 }
