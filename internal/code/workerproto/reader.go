@@ -1,6 +1,7 @@
 package workerproto
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -20,6 +21,8 @@ type Reader struct {
 	// Descriptors, if set, is where the files of large values arrive. A large value that comes in its frame is then put
 	// in a file too, in shared memory. The caller must release a frame's values, with [bulk.Release].
 	Descriptors *net.UnixConn
+	// InWorker is true at the worker's end. Every value is then copied to the heap, and none has to be released.
+	InWorker bool
 	// Limit is the most bytes that a frame's values may hold, or zero for no limit.
 	Limit int
 	// BufferLimit is the same for the values that are not put in files.
@@ -43,7 +46,7 @@ func (r *Reader) Read() (Frame, error) {
 			f.Refusal = pb.TooLarge(f.payloadName(), total, r.Limit)
 		}
 		// Only a user's data may be left in a file. The executor reads the rest of a frame itself.
-		mayShare := r.Descriptors != nil && (f.Kind == Result || f.Kind == Chunk || (f.Kind == Request && i > 0)) && codec&^inFile != pb.Keyword && codec&^inFile != pb.Ref
+		mayShare := r.Descriptors != nil && f.IsPayload(i) && codec&^inFile != pb.Keyword && codec&^inFile != pb.Ref
 		if !mayShare || size < bulk.MinSize {
 			if buffered += size; f.Refusal == nil && r.BufferLimit > 0 && buffered > r.BufferLimit {
 				f.Refusal = pb.TooMuchBuffered(f.payloadName(), buffered, r.BufferLimit)
@@ -55,11 +58,13 @@ func (r *Reader) Read() (Frame, error) {
 		case codec&inFile != 0 && !mayShare:
 			err = ErrGarbled
 		case codec&inFile != 0:
-			v, err = r.readDescriptor(codec&^inFile, size)
+			if v, err = r.readDescriptor(codec&^inFile, size); err == nil && r.InWorker {
+				v, f.Refusal = moveToHeap(v, f.Refusal)
+			}
 		case f.Refusal != nil:
 			_, err = io.CopyN(io.Discard, r.From, int64(size))
 		case size >= bulk.MinSize:
-			v, f.Refusal, err = r.readLarge(codec, size, mayShare)
+			v, f.Refusal, err = r.readLarge(codec, size, mayShare && !r.InWorker)
 		default:
 			v = &pb.Value{Codec: codec, Data: make([]byte, size)}
 			_, err = io.ReadFull(r.From, v.Data)
@@ -116,10 +121,23 @@ func (r *Reader) readDescriptor(codec pb.Codec, size int) (*pb.Value, error) {
 	} else if file == nil {
 		return nil, ErrGarbled
 	}
-	if info, err := file.Stat(); err != nil || info.Size() < int64(size) || size < bulk.MinSize {
+	if info, err := file.Stat(); err != nil || info.Size() < int64(size) || (size < bulk.MinSize && !r.InWorker) {
 		return nil, errors.Join(ErrGarbled, file.Close())
 	}
 	return bulk.New(codec, file, int64(size)), nil
+}
+
+// moveToHeap releases a value that is in a file. It returns a copy, unless the frame has been refused or has to be.
+func moveToHeap(v *pb.Value, refusal *pb.Error) (*pb.Value, *pb.Error) {
+	defer bulk.Release([]*pb.Value{v})
+	if refusal != nil {
+		return nil, refusal
+	}
+	data, err := bulk.OnHeap(v.Len(), func(w io.Writer) error { return bulk.Copy(context.Background(), w, v) })
+	if err != nil {
+		return nil, pb.AsError(err)
+	}
+	return &pb.Value{Codec: v.Codec, Data: data}, nil
 }
 
 // readLarge reads all of a value's data, even if it has to refuse the value for lack of room.

@@ -130,6 +130,11 @@ func (f Frame) Milliseconds() uint32 { return uint32(f.Extra >> 32) }
 // IsOutcome reports whether the frame says that the function returned or raised.
 func (f Frame) IsOutcome() bool { return f.Kind == Result || f.Kind == Raised }
 
+// IsPayload reports whether the frame's value at an index is a user's data, and not part of the protocol.
+func (f Frame) IsPayload(index int) bool {
+	return f.Kind == Result || f.Kind == Chunk || f.Kind == Arguments || (index > 0 && (f.Kind == Request || f.Kind == Answer))
+}
+
 // Size is the length of the frame's encoding.
 func (f Frame) Size() int {
 	return HeaderSize + len(f.Values)*ValueHeaderSize + pb.PayloadSize(f.Values)
