@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -65,8 +66,22 @@ func TestAGoProgramIsAFunction(t *testing.T) {
 	assert.Equal(t, 4950, call[int](c, "nested", "sum", 100))
 	assert.Equal(t, "4950", c.awaitStored("sum"))
 
+	deploy("large", "--max-replicas=1")
+	small, large := bytes.Repeat([]byte{1}, 64<<10), bytes.Repeat([]byte{5}, 2<<20)
+	stored, err := c.Store().Put(c.ctx, small, 0)
+	require.NoError(t, err)
+	var kept []byte
+	for _, arg := range []any{stored, large, stored, large} {
+		data, ok := arg.([]byte)
+		if !ok {
+			data = small
+		}
+		kept = slices.Concat(kept, []byte{data[0] + 1}, data[1:])
+		require.True(t, bytes.Equal(kept, call[[]byte](c, "large", arg)), "what it was given stays as it left it, and reaches no other call")
+	}
+
 	deploy("wait")
-	_, err := c.Do(c.ctx, client.Request{Function: "wait", Timeout: time.Second}, "had a deadline")
+	_, err = c.Do(c.ctx, client.Request{Function: "wait", Timeout: time.Second}, "had a deadline")
 	require.ErrorIs(t, err, pb.ErrTimedOut)
 	assert.Equal(t, "true", c.awaitStored("had a deadline"))
 

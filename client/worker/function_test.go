@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
+	"os"
+	"syscall"
 	"testing"
 	"testing/synctest"
 
@@ -13,6 +16,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // answer returns the reply to a call that does not stream.
@@ -91,4 +95,36 @@ func TestArgumentsWithNoRoomDoNotReachTheFunction(t *testing.T) {
 	Func(func(context.Context, []byte) (int, error) { return 0, nil }).answer([]*call{c})
 	reply, _ := workerproto.ParseHeader(replies.Bytes()[workerproto.HeaderSize:]) // The first frame is the fetch.
 	assert.Equal(t, workerproto.Oversize, reply.Kind)
+}
+
+func TestALargeValueCrossesNoSocket(t *testing.T) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_SEQPACKET, 0)
+	require.NoError(t, err)
+	var ends [2]*net.UnixConn
+	for i, fd := range fds {
+		ends[i], err = asSocket(os.NewFile(uintptr(fd), "socket"))
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = ends[i].Close() })
+	}
+	var control, replies bytes.Buffer
+	r, data := newReplica(&replies), bytes.Repeat([]byte("data"), bulk.MinSize)
+	r.descriptors = ends[0]
+	args, err := bulk.Share(t.Context(), []*pb.Value{{Codec: pb.Bytes, Data: data}})
+	require.NoError(t, err)
+	require.NoError(t, workerproto.Frame{Kind: workerproto.Arguments, ID: 1, Values: args}.Write(&control, ends[1]))
+
+	c := r.begin(t.Context(), workerproto.Frame{ID: 1, Flags: workerproto.ArgumentsOmitted})
+	r.readControl(&workerproto.Reader{From: &control, Descriptors: ends[0], InWorker: true})
+	Func(func(_ context.Context, in []byte) ([]byte, error) { return in, nil }).answer([]*call{c})
+
+	assert.Less(t, replies.Len(), 100)
+	executor := &workerproto.Reader{From: &replies, Descriptors: ends[1]}
+	fetch, err := executor.Read()
+	require.NoError(t, err)
+	assert.Equal(t, workerproto.TakesDescriptors, fetch.Flags)
+	result, err := executor.Read()
+	require.NoError(t, err)
+	loaded, err := bulk.Load(t.Context(), result.Values)
+	require.NoError(t, err)
+	assert.True(t, bytes.Equal(data, loaded[0].Data))
 }

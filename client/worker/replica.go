@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +17,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 // deadlineGrace lets the scheduler's timer fire first, so that the caller is told of a timeout and not of an error.
@@ -25,8 +28,10 @@ type replica struct {
 	requests    *requests
 	maxBuffered int
 
-	sending sync.Mutex // Guards replies.
+	sending sync.Mutex // It is held while a frame is written.
 	replies io.Writer
+	// descriptors is nil if large values are to be sent in their frames.
+	descriptors *net.UnixConn
 
 	mu        sync.Mutex // Guards the fields below.
 	running   map[uint64]*call
@@ -40,14 +45,32 @@ func newReplica(replies io.Writer) *replica {
 }
 
 func (r *replica) send(frame workerproto.Frame) {
+	if r.descriptors != nil && frame.Size() >= bulk.MinSize {
+		frame.Values = share(frame)
+		defer bulk.Release(frame.Values)
+	}
 	r.sending.Lock()
 	defer r.sending.Unlock()
-	// A write fails only if the executor has gone, and this process goes with it.
 	if frame.Size() <= workerproto.MaxPacket {
-		_, _ = r.replies.Write(frame.Append(nil))
-	} else {
-		_ = frame.Write(r.replies, nil)
+		_, _ = r.replies.Write(frame.Append(nil)) // It fails only if the executor has gone, and this process goes with it.
+	} else if frame.Write(r.replies, r.descriptors) != nil && r.descriptors != nil {
+		_ = r.descriptors.CloseWrite() // Otherwise the executor would wait for ever for a descriptor that could not be sent.
 	}
+}
+
+// share returns a frame's values with the large ones copied to shared memory. One that
+// has no room there stays in the frame, and the executor refuses it if it has none either.
+func share(frame workerproto.Frame) []*pb.Value {
+	values := slices.Clone(frame.Values)
+	for i := range values {
+		if !frame.IsPayload(i) {
+			continue
+		}
+		if shared, err := bulk.Share(context.Background(), values[i:i+1]); err == nil {
+			values[i] = shared[0]
+		}
+	}
+	return values
 }
 
 // serve reads a call only when it can begin, so that the executor can take back whatever is left in the socket.
@@ -141,7 +164,7 @@ func (c *call) arguments() ([]*pb.Value, error) {
 	if c.Flags&workerproto.ArgumentsOmitted == 0 {
 		return c.Values, c.ctx.Err()
 	}
-	c.replica.send(workerproto.Frame{Kind: workerproto.Fetch, ID: c.ID})
+	c.replica.send(workerproto.Frame{Kind: workerproto.Fetch, Flags: workerproto.TakesDescriptors, ID: c.ID})
 	select {
 	case frame := <-c.fetched:
 		if frame.Refusal != nil {

@@ -35,7 +35,7 @@ func (r *requests) Call(ctx context.Context, m *pb.Message, chunk func([]*pb.Val
 	if err != nil {
 		return nil, pb.Errorf(pb.ErrInvalid, "the request cannot be sent: %v", err)
 	}
-	r.send(workerproto.Frame{Kind: workerproto.Request, ID: id, Extra: callOf(ctx).ID, Values: values})
+	r.send(workerproto.Frame{Kind: workerproto.Request, Flags: workerproto.TakesDescriptors, ID: id, Extra: callOf(ctx).ID, Values: values})
 	select {
 	case response := <-responded:
 		return response, response.Err()

@@ -9,6 +9,8 @@
 // It needs neither cgo nor libzmq. Each replica is one run of the program, and the
 // options concurrency and batch_size decide how many calls it has at once.
 //
+// A large value comes and goes in shared memory. The function is given a copy, which it may change and keep.
+//
 // What this package exports stays compatible in every later release.
 package worker
 
@@ -18,6 +20,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -60,15 +63,22 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 		syscall.CloseOnExec(fd)
 		return os.NewFile(uintptr(fd), "hotpin")
 	}
-	_ = errors.Join(syscall.Close(workerproto.ResultSlotsFD), syscall.Close(workerproto.DescriptorsFD)) // Shared memory is optional, and this worker does not use it.
-	calls, control := inherit(workerproto.CallsFD), &workerproto.Reader{From: bufio.NewReader(inherit(workerproto.ControlFD))}
+	_ = syscall.Close(workerproto.ResultSlotsFD) // The slots are optional, and this worker does not use them.
+	descriptors, err := asSocket(inherit(workerproto.DescriptorsFD))
+	if err != nil {
+		return fmt.Errorf("the executor passed no socket for large values, so it may be older than this program; upgrade it: %w", err)
+	}
+	calls := inherit(workerproto.CallsFD)
+	control := &workerproto.Reader{From: bufio.NewReader(inherit(workerproto.ControlFD)), Descriptors: descriptors, InWorker: true}
 	r := newReplica(inherit(workerproto.RepliesFD))
 
 	var settings workerproto.Settings
 	if first, err := control.Read(); err != nil || len(first.Values) == 0 || first.Values[0].Decode(&settings) != nil {
 		return errors.Join(errors.New("the executor did not send the function's settings"), err)
 	}
-	r.maxBuffered = settings.MaxBuffered
+	if r.maxBuffered = settings.MaxBuffered; settings.Memory == 0 {
+		r.descriptors = descriptors
+	}
 	go r.readControl(control)
 	cluster := caller.New(r.requests, func() int { return settings.MaxPayload })
 	ctx := context.WithValue(context.Background(), clusterKey{}, cluster)
@@ -90,6 +100,14 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 		f.Shutdown(ctx)
 	}
 	return err
+}
+
+// asSocket takes over the file of a Unix socket.
+func asSocket(file *os.File) (*net.UnixConn, error) {
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	socket, _ := conn.(*net.UnixConn)
+	return socket, err
 }
 
 func (r *replica) watchHealth(ctx context.Context, check func(context.Context) error) {

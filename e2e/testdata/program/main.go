@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"slices"
 	"sync/atomic"
 
 	"github.com/hotpin/hotpin/client/caller"
@@ -41,6 +43,8 @@ func load(_ context.Context, s worker.Settings) (worker.Function, error) {
 		return worker.Func(wait), nil
 	case "nested":
 		return worker.Func(nested), nil
+	case "large":
+		return worker.Func(large), nil
 	case "mortal":
 		return mortal(s), nil
 	}
@@ -69,6 +73,22 @@ func nested(ctx context.Context, args worker.Args) (sum int, _ error) {
 		sum += n
 	}
 	return sum, cluster.Store().Set(ctx, key, sum, 0)
+}
+
+// kept has every argument that large has been given.
+var kept [][]byte
+
+// large adds one to the first byte of its argument, and keeps it. It returns all that it has kept, by way of the store.
+func large(ctx context.Context, in []byte) ([]byte, error) {
+	in[0]++
+	kept = append(kept, in)
+	runtime.GC()
+	store := worker.Cluster(ctx).Store()
+	if err := store.Set(ctx, "kept", slices.Concat(kept...), 0); err != nil {
+		return nil, err
+	}
+	stored, err := store.Get(ctx, "kept")
+	return stored.Data, err
 }
 
 // mortal is unwell once it has been called, and stores its init as it shuts down.
