@@ -1,19 +1,23 @@
 // Package objects holds values in an executor's memory, within one limit in bytes. [Results] holds the results
 // that the executor keeps for their callers. [Cache] holds copies of what its functions have read, in the room that is left.
 //
-// A large value is in a file that every replica on the node maps, so the node holds it once. Both types hold references
+// A large value is in a file that every replica on the node maps, so the node holds it once. So is a copy of 64 KiB or more, while
+// there are files to spare. Together they take at most half of the files that the process may have open. Both types hold references
 // of their own, and return new ones that the caller must release with [bulk.Release]. Both are safe for concurrent use.
 package objects
 
 import (
 	"context"
 	"errors"
+	"io"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"golang.org/x/sys/unix"
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/bulk"
@@ -23,6 +27,8 @@ import (
 const (
 	// overhead is about how many bytes a value costs besides its data.
 	overhead = 512
+	// minSharedSize is the size from which a worker maps a copy sooner than it reads it from a socket.
+	minSharedSize = 64 << 10
 
 	// An interim result passes between a DAG's steps. The DAG's scheduler releases it, but may die or be cut off first.
 	// So a cached copy expires after interimTTL, which is long enough for the scheduler to connect again.
@@ -35,13 +41,13 @@ type Request func(context.Context, *pb.Message) (*pb.Message, error)
 
 // Cache holds copies of values, and evicts the least recently used.
 type Cache struct {
-	limit int
+	limit cost
 	fetch Request
 
 	mu       sync.Mutex // Guards the fields below.
 	copies   *simplelru.LRU[string, item]
-	size     int                // Of the copies.
-	reserved int                // The part of the limit that kept results take.
+	size     cost               // Of the copies.
+	reserved cost               // The part of the limit that kept results take.
 	awaited  map[string]bool    // The keys that are being fetched, and have not been dropped meanwhile.
 	flights  map[string]*flight // By the object's key.
 }
@@ -63,15 +69,37 @@ type item struct {
 	orphaned bool
 }
 
-func sizeOf(values []*pb.Value) int { return overhead + pb.PayloadSize(values) }
+// cost is what some values take of the executor's memory and of its open files.
+type cost struct{ bytes, files int }
+
+func costOf(values []*pb.Value) cost {
+	c := cost{bytes: overhead + pb.PayloadSize(values)}
+	for _, v := range values {
+		if v.Handle != nil {
+			c.files++
+		}
+	}
+	return c
+}
+
+func (c cost) plus(other cost) cost    { return cost{c.bytes + other.bytes, c.files + other.files} }
+func (c cost) minus(other cost) cost   { return cost{c.bytes - other.bytes, c.files - other.files} }
+func (c cost) exceeds(limit cost) bool { return c.bytes > limit.bytes || c.files > limit.files }
+
+// maxOpenFiles returns how many files this process may have open.
+func maxOpenFiles() int {
+	limit := unix.Rlimit{Cur: 1024}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // If it fails, the usual limit stands.
+	return int(min(limit.Cur, math.MaxInt32))
+}
 
 func (i item) expired() bool { return !i.expiry.IsZero() && time.Now().After(i.expiry) }
 
 // NewCache returns an empty cache, which sends a Get to fetch for each value that it lacks.
 func NewCache(limit int, fetch Request) *Cache {
-	c := &Cache{limit: limit, fetch: fetch, awaited: map[string]bool{}, flights: map[string]*flight{}}
+	c := &Cache{limit: cost{limit, maxOpenFiles() / 2}, fetch: fetch, awaited: map[string]bool{}, flights: map[string]*flight{}}
 	c.copies, _ = simplelru.NewLRU(math.MaxInt, func(_ string, gone item) { // It fails only for a size under 1.
-		c.size -= sizeOf(gone.values)
+		c.size = c.size.minus(costOf(gone.values))
 		bulk.Release(gone.values)
 	})
 	return c
@@ -86,7 +114,7 @@ func (c *Cache) Sweep() int {
 			c.copies.Remove(i.key)
 		}
 	}
-	return c.reserved + c.size
+	return c.reserved.plus(c.size).bytes
 }
 
 // get returns a value. A copy of a value that can change is used only once storage has said that it is current.
@@ -168,9 +196,27 @@ func (c *Cache) download(ctx context.Context, get *pb.Get) (*pb.Entry, []*pb.Val
 		}
 		values, err := bulk.Share(ctx, response.Values)
 		if !errors.Is(err, pb.ErrUnavailable) || !attempts.Again(resend.Lost) {
-			return response.GetResponse().GetEntry(), values, err
+			return response.GetResponse().GetEntry(), c.shareSmaller(ctx, values), err
 		}
 	}
+}
+
+// shareSmaller returns the values with those of minSharedSize or more in shared memory.
+// It leaves half of the cache's files for the large values, which cannot do without.
+func (c *Cache) shareSmaller(ctx context.Context, values []*pb.Value) []*pb.Value {
+	c.mu.Lock()
+	spare := c.limit.files/2 - c.reserved.plus(c.size).files
+	c.mu.Unlock()
+	values = slices.Clone(values)
+	for i, v := range values {
+		if v.Handle != nil || v.Len() < minSharedSize || spare <= 0 {
+			continue
+		}
+		if shared, err := bulk.InMemory(v.Codec, v.Len(), func(w io.Writer) error { return bulk.Copy(ctx, w, v) }); err == nil {
+			values[i], spare = shared, spare-1
+		}
+	}
+	return values
 }
 
 // find returns a copy whose values the caller must release.
@@ -189,41 +235,41 @@ func (c *Cache) add(i item) {
 	if pb.IsObject(i.key) && strings.HasSuffix(i.key, interimSuffix) {
 		i.expiry = time.Now().Add(interimTTL)
 	}
-	if c.copies.Remove(i.key); !c.makeRoom(sizeOf(i.values)) {
+	if c.copies.Remove(i.key); !c.makeRoom(costOf(i.values)) {
 		bulk.Release(i.values)
 		return
 	}
 	c.copies.Add(i.key, i)
-	c.size += sizeOf(i.values)
+	c.size = c.size.plus(costOf(i.values))
 }
 
-// makeRoom evicts copies until size more bytes fit, or reports false if they never could. The caller holds the lock.
-func (c *Cache) makeRoom(size int) bool {
-	if c.reserved+size > c.limit {
+// makeRoom evicts copies until a value of some size fits, or reports false if it never could. The caller holds the lock.
+func (c *Cache) makeRoom(size cost) bool {
+	if c.reserved.plus(size).exceeds(c.limit) {
 		return false
 	}
-	for c.reserved+c.size+size > c.limit {
+	for c.reserved.plus(c.size).plus(size).exceeds(c.limit) {
 		c.copies.RemoveOldest()
 	}
 	return true
 }
 
 // reserve takes room for a kept result, or reports false if other kept results leave too little.
-func (c *Cache) reserve(size int) bool {
+func (c *Cache) reserve(size cost) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.makeRoom(size) {
 		return false
 	}
-	c.reserved += size
+	c.reserved = c.reserved.plus(size)
 	return true
 }
 
 // drop frees a key's copy, and the room that was reserved for it.
-func (c *Cache) drop(key string, reserved int) {
+func (c *Cache) drop(key string, reserved cost) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.reserved -= reserved
+	c.reserved = c.reserved.minus(reserved)
 	c.copies.Remove(key)
 	delete(c.awaited, key)
 }
@@ -232,7 +278,7 @@ func (c *Cache) drop(key string, reserved int) {
 func (c *Cache) adopt(key string, values []*pb.Value) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.reserved -= sizeOf(values)
+	c.reserved = c.reserved.minus(costOf(values))
 	c.add(item{key: key, values: values, orphaned: true})
 }
 

@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"bytes"
 	"context"
 	"testing"
 	"testing/synctest"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/bulk"
 )
 
 var kibibyte = []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, 1024)}}
@@ -37,7 +39,7 @@ func (s *storage) request(_ context.Context, m *pb.Message) (*pb.Message, error)
 
 func newResults(t *testing.T, items int) (r *Results, s *storage, get func(keys ...string)) {
 	s = &storage{version: "1", stored: map[string]bool{}}
-	r = NewResults(NewCache(items*sizeOf(kibibyte), s.request), s.request)
+	r = NewResults(NewCache(items*costOf(kibibyte).bytes, s.request), s.request)
 	return r, s, func(keys ...string) {
 		for _, key := range keys {
 			values, err := r.Get(t.Context(), pb.Reference{Key: key})
@@ -79,7 +81,7 @@ func TestASpillSavesEveryResultUntilItIsReleased(t *testing.T) {
 		r.Release(owned)
 		synctest.Wait()
 		assert.Equal(t, map[string]bool{orphaned: true}, s.stored)
-		assert.Equal(t, 2*sizeOf(kibibyte), r.cache.Sweep())
+		assert.Equal(t, 2*costOf(kibibyte).bytes, r.cache.Sweep())
 	})
 }
 
@@ -99,4 +101,28 @@ func TestAnInterimResultExpiresWhereItHasNoOwner(t *testing.T) {
 		maker.cache.Sweep()
 		assert.Equal(t, map[string][]*pb.Value{final: kibibyte}, maker.cache.orphans())
 	})
+}
+
+func TestCopiesAreInFilesWithinTheLimitOnThose(t *testing.T) {
+	sizes := map[string]int{"small": minSharedSize - 1, "a": minSharedSize, "b": minSharedSize, "x": bulk.MinSize, "y": bulk.MinSize}
+	data := func(key string) []byte { return bytes.Repeat([]byte(key[:1]), sizes[key]) }
+	c := NewCache(1<<30, func(_ context.Context, m *pb.Message) (*pb.Message, error) {
+		return pb.Succeed(0, &pb.Value{Codec: pb.Buffer, Data: data(m.GetGet().Key)}), nil
+	})
+	c.limit.files = 2
+	isInFile := func(key string) bool {
+		values, err := c.get(t.Context(), pb.Reference{Key: key})
+		require.NoError(t, err)
+		defer bulk.Release(values)
+		var got bytes.Buffer
+		require.NoError(t, bulk.Copy(t.Context(), &got, values[0]))
+		require.True(t, values[0].Codec == pb.Buffer && bytes.Equal(data(key), got.Bytes()))
+		return bulk.File(values[0]) != nil
+	}
+	assert.False(t, isInFile("small"))
+	assert.True(t, isInFile("a"))
+	assert.False(t, isInFile("b"), "the other file is for a large value")
+	assert.True(t, isInFile("x"))
+	assert.True(t, isInFile("y"))
+	assert.Equal(t, []string{"b", "x", "y"}, c.copies.Keys())
 }

@@ -34,7 +34,7 @@ func NewResults(cache *Cache, storage Request) *Results {
 func (r *Results) Keep(owner any, values []*pb.Value, interim bool) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.spilled != nil || !r.cache.reserve(sizeOf(values)) {
+	if r.spilled != nil || !r.cache.reserve(costOf(values)) {
 		return ""
 	}
 	key := pb.NewObjectKey()
@@ -75,9 +75,9 @@ func (r *Results) Get(ctx context.Context, ref pb.Reference) ([]*pb.Value, error
 func (r *Results) Release(key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	reserved := 0
+	var reserved cost
 	if kept, ok := r.kept[key]; ok {
-		reserved = sizeOf(kept.values)
+		reserved = costOf(kept.values)
 		bulk.Release(kept.values)
 		delete(r.kept, key)
 	}

@@ -13,7 +13,7 @@ import pytest
 
 import hotpin
 from hotpin._client.same_host import SameHost
-from hotpin._core import payloads, shared
+from hotpin._core import mappings, payloads, shared
 from hotpin._core.spares import Spares
 from hotpin._worker import kinds
 from hotpin.v1.bulk_pb2 import Handle
@@ -92,20 +92,21 @@ def test_a_value_that_is_held_never_changes(run):
     assert kept == [int(result[-1]) for result in results] == list(range(8))
 
 
-def test_a_write_reaches_no_other_call_and_not_the_caller(client, run):
+@pytest.mark.parametrize("size", [MIB // 16, 2 * MIB])
+def test_a_write_reaches_no_other_call_and_not_the_caller(client, run, size):
     def scribble(array):
         before = int(array.sum())
         array[len(array) // 2] = 7
         return before
 
-    array = filled(0)
+    array = filled(0, size)
     stored = client.put(array)
     for argument in (array, stored):
         assert [run(scribble, argument) for _ in range(5)] == [0] * 5
     assert not array.any() and not stored.get().any()
 
 
-@pytest.mark.parametrize("count, size", [(8, 2 * MIB), (200, MIB // 16)])
+@pytest.mark.parametrize("count, size", [(8, 2 * MIB), (200, MIB // 16), (4, MIB // 16)])
 def test_a_stored_value_is_one_file_for_all_the_replicas_of_a_node(client, run, count, size):
     stored = client.put([filled(n, size) for n in range(count)])
     other = client.function(lambda arrays: backing_file(arrays[3]), name="other")
@@ -154,6 +155,13 @@ def test_a_forked_child_keeps_its_value_when_the_parent_drops_it():
     os.close(writer)
     os.close(reader)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1 and later
+
+
+def test_values_are_copied_once_too_many_are_mapped(monkeypatch):
+    monkeypatch.setattr(mappings, "_MAX_MAPPINGS", len(mappings._addresses) + 4)
+    held = [payloads.decode(payloads.encode(filled(n), payloads.AS_PICKLE)) for n in range(8)]
+    assert [int(array[-1]) for array in held] == list(range(8))
+    assert "hotpin-value" in backing_file(held[0])[1] and "hotpin-value" not in backing_file(held[-1])[1]
 
 
 def test_a_segment_is_used_again_only_once_nothing_refers_to_it():
