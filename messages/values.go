@@ -165,6 +165,27 @@ func ValidateArguments(values []*Value) error {
 	return nil
 }
 
+// hasTwoForms reports whether a result is JSON and then a pickle of the same value, as [AcceptLastResort] allows.
+func hasTwoForms(result []*Value) bool {
+	return len(result) > 1 && result[0].Codec == JSON && (result[len(result)-1].Codec == Pickle || result[len(result)-1].Codec == PackedPickle)
+}
+
+// PlainForm returns the JSON of a result that has two forms, and any other result as it is.
+func PlainForm(result []*Value) []*Value {
+	if hasTwoForms(result) {
+		return result[:1]
+	}
+	return result
+}
+
+// ExactForm returns the pickle of a result that has two forms, and any other result as it is.
+func ExactForm(result []*Value) []*Value {
+	if hasTwoForms(result) {
+		return result[1:]
+	}
+	return result
+}
+
 // IsOneValue reports whether values are what a result or a stored entry is: one value, after any buffers of it.
 func IsOneValue(values []*Value) bool {
 	for argument := range Arguments(values) {

@@ -87,7 +87,7 @@ func (p *Pipeline) forwardChunk(c *call, frame workerproto.Frame) {
 		p.stop(c, errCancelled)
 	case frame.Refusal != nil:
 		p.stop(c, frame.Refusal)
-	case !c.request.GetCall().Stream || c.unacked > pb.StreamWindow || !pb.IsOneValue(frame.Values):
+	case !c.request.GetCall().Stream || c.unacked > pb.StreamWindow || !pb.IsOneValue(pb.ExactForm(frame.Values)):
 		p.stop(c, errGarbled(p.config.Function))
 	default:
 		c.sender.Send(&pb.Message{Id: c.request.Id, Values: frame.Values, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
@@ -116,11 +116,11 @@ func (p *Pipeline) response(c *call, frame workerproto.Frame) *pb.Message {
 		return pb.Respond(0, failure)
 	case request.Stream && frame.Values == nil:
 		return pb.Succeed(0)
-	case !pb.IsOneValue(frame.Values):
+	case !pb.IsOneValue(pb.ExactForm(frame.Values)):
 		return pb.Respond(0, errGarbled(p.config.Function))
 	}
 	if request.Keep && pb.PayloadSize(frame.Values) > maxSentResult && !c.sender.Lost() {
-		if reference := p.config.Keep(c.sender, frame.Values, request.Interim); reference != nil {
+		if reference := p.config.Keep(c.sender, pb.ExactForm(frame.Values), request.Interim); reference != nil {
 			return pb.Succeed(0, reference)
 		}
 	}

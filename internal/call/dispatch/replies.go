@@ -113,7 +113,7 @@ func (r *router) finish(c *call, response *pb.Message) {
 	if c.isJob() {
 		c.function.storing++
 	}
-	r.write(c, func() error { return r.store(key, result) }, func(err error) {
+	r.write(c, func() error { return r.store(key, pb.ExactForm(result)) }, func(err error) {
 		if c.isJob() {
 			c.function.storing--
 		}
