@@ -108,7 +108,8 @@ const (
 	Accept_ACCEPT_PICKLE Accept = 1
 	// The result is a pickle only if JSON would change it.
 	Accept_ACCEPT_EITHER Accept = 2
-	// The result is a pickle only if it cannot be JSON at all.
+	// For a job, whose reader is not known. The result is a pickle if it cannot be JSON at all, or if it has arrays or
+	// tables. If those are small, its JSON comes before the pickle's values, and a GetResult is given one of the two forms.
 	Accept_ACCEPT_PICKLE_AS_LAST_RESORT Accept = 3
 )
 

@@ -202,7 +202,9 @@ type GetResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// How long to wait for it to end; at most a minute.
-	Wait          *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	// True asks for the pickle of a result that is stored both as a pickle and as JSON.
+	PreferPickle  bool `protobuf:"varint,3,opt,name=prefer_pickle,json=preferPickle,proto3" json:"prefer_pickle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +251,13 @@ func (x *GetResult) GetWait() *durationpb.Duration {
 		return x.Wait
 	}
 	return nil
+}
+
+func (x *GetResult) GetPreferPickle() bool {
+	if x != nil {
+		return x.PreferPickle
+	}
+	return false
 }
 
 // CancelSubmitted ends a job with ERROR_CODE_CANCELLED, unless it has ended.
@@ -354,8 +363,10 @@ type DurableCall struct {
 	// messages, such a value has a handle that names its blob by size and SHA-256.
 	ArgumentBlobSize uint64 `protobuf:"varint,29,opt,name=argument_blob_size,json=argumentBlobSize,proto3" json:"argument_blob_size,omitempty"`
 	ResultBlobSize   uint64 `protobuf:"varint,30,opt,name=result_blob_size,json=resultBlobSize,proto3" json:"result_blob_size,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The keys of the stored objects among its arguments, in order. They last while it waits or runs, or has failed and can be retried.
+	Objects       []string `protobuf:"bytes,31,rep,name=objects,proto3" json:"objects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DurableCall) Reset() {
@@ -596,6 +607,13 @@ func (x *DurableCall) GetResultBlobSize() uint64 {
 		return x.ResultBlobSize
 	}
 	return 0
+}
+
+func (x *DurableCall) GetObjects() []string {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
 }
 
 // Purge says that the waiting jobs of a queue are cancelled. Storage keeps it in
@@ -1079,12 +1097,13 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"routingKey\x12\x19\n" +
 	"\bstore_as\x18\a \x01(\tR\astoreAs\x123\n" +
 	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12)\n" +
-	"\x06accept\x18\t \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\"J\n" +
+	"\x06accept\x18\t \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\"o\n" +
 	"\tGetResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
-	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"!\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12#\n" +
+	"\rprefer_pickle\x18\x03 \x01(\bR\fpreferPickle\"!\n" +
 	"\x0fCancelSubmitted\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xaf\t\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xc9\t\n" +
 	"\vDurableCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12-\n" +
@@ -1118,7 +1137,8 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\rresponse_size\x18\x1b \x01(\x04R\fresponseSize\x12J\n" +
 	"\fstep_retries\x18\x1c \x03(\v2'.hotpin.v1.DurableCall.StepRetriesEntryR\vstepRetries\x12,\n" +
 	"\x12argument_blob_size\x18\x1d \x01(\x04R\x10argumentBlobSize\x12(\n" +
-	"\x10result_blob_size\x18\x1e \x01(\x04R\x0eresultBlobSize\x1a>\n" +
+	"\x10result_blob_size\x18\x1e \x01(\x04R\x0eresultBlobSize\x12\x18\n" +
+	"\aobjects\x18\x1f \x03(\tR\aobjects\x1a>\n" +
 	"\x10StepRetriesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"Q\n" +

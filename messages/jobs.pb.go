@@ -240,7 +240,9 @@ type Job struct {
 	// job keeps its arguments. Any other that has ended keeps them only up to 64 KiB.
 	ArgumentsKept bool `protobuf:"varint,12,opt,name=arguments_kept,json=argumentsKept,proto3" json:"arguments_kept,omitempty"`
 	// Only in the answer to GetJob.
-	Traceback     string `protobuf:"bytes,13,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	Traceback string `protobuf:"bytes,13,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	// Only in the answer to a brief GetJob, and only if part of an argument was left out.
+	ArgumentsCut  *bool `protobuf:"varint,14,opt,name=arguments_cut,json=argumentsCut,proto3,oneof" json:"arguments_cut,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -364,6 +366,13 @@ func (x *Job) GetTraceback() string {
 		return x.Traceback
 	}
 	return ""
+}
+
+func (x *Job) GetArgumentsCut() bool {
+	if x != nil && x.ArgumentsCut != nil {
+		return *x.ArgumentsCut
+	}
+	return false
 }
 
 // CountJobs asks for JobCounts.
@@ -742,7 +751,7 @@ const file_hotpin_v1_jobs_proto_rawDesc = "" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\".\n" +
 	"\x06GetJob\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05brief\x18\x02 \x01(\bR\x05brief\"\xc0\x03\n" +
+	"\x05brief\x18\x02 \x01(\bR\x05brief\"\xfc\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x14\n" +
@@ -757,7 +766,9 @@ const file_hotpin_v1_jobs_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x1c\n" +
 	"\tscheduler\x18\v \x01(\tR\tscheduler\x12%\n" +
 	"\x0earguments_kept\x18\f \x01(\bR\rargumentsKept\x12\x1c\n" +
-	"\ttraceback\x18\r \x01(\tR\ttraceback\"'\n" +
+	"\ttraceback\x18\r \x01(\tR\ttraceback\x12(\n" +
+	"\rarguments_cut\x18\x0e \x01(\bH\x00R\fargumentsCut\x88\x01\x01B\x10\n" +
+	"\x0e_arguments_cut\"'\n" +
 	"\tCountJobs\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\">\n" +
 	"\tJobCounts\x121\n" +
@@ -828,6 +839,7 @@ func file_hotpin_v1_jobs_proto_init() {
 	if File_hotpin_v1_jobs_proto != nil {
 		return
 	}
+	file_hotpin_v1_jobs_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

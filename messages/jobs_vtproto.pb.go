@@ -223,6 +223,16 @@ func (m *Job) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.ArgumentsCut != nil {
+		i--
+		if *m.ArgumentsCut {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x70
+	}
 	if len(m.Traceback) > 0 {
 		i -= len(m.Traceback)
 		copy(dAtA[i:], m.Traceback)
@@ -752,6 +762,9 @@ func (m *Job) SizeVT() (n int) {
 	l = len(m.Traceback)
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.ArgumentsCut != nil {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1735,6 +1748,27 @@ func (m *Job) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Traceback = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ArgumentsCut", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			b := bool(v != 0)
+			m.ArgumentsCut = &b
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -115,7 +115,7 @@ func (s *storage) serveJobs(ctx context.Context, m *pb.Message) (*pb.Message, er
 		job, err := jobs.Submit(ctx, m.Sending, body.Submit, m.Values)
 		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: job}), err
 	case *pb.Message_GetResult:
-		return jobs.Result(ctx, body.GetResult.Id)
+		return jobs.Result(ctx, body.GetResult)
 	case *pb.Message_CancelSubmitted:
 		job, err := jobs.Cancel(ctx, m.Sending, body.CancelSubmitted.Id)
 		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: job}), err

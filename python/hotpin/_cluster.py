@@ -20,7 +20,6 @@ from ._core.request import Body
 from ._dag import dag
 from ._errors import FunctionNotFound, Invalid, RemoteError, as_plain_remote_error
 from ._function import Function, function
-from ._future import decode_result
 from ._jobs import Job, JobCounts, JobDetail, JobsChanged, State, check_settings, encode_job, id_of, merge_keywords
 from ._session.current import current_session, make_current, open_session
 from ._session.session import Session, in_worker, require_client
@@ -141,8 +140,9 @@ class Cluster:
         while True:
             wait = min(max(deadline - time.monotonic(), 0), _MAX_WAIT)
             try:
-                if values := self._session.ask(Body("get_result", id=id, wait=duration("timeout", wait))).result:
-                    return decode_result("the job", values)
+                ask = Body("get_result", id=id, wait=duration("timeout", wait), prefer_pickle=True)
+                if values := self._session.ask(ask).result:
+                    return _jobs.decode_outcome(self._session, id, values)
             except RemoteError as error:
                 if isinstance(error, concurrent.futures.TimeoutError):  # The caller would think that the job goes on.
                     raise (plain := as_plain_remote_error(error)) from plain.__cause__

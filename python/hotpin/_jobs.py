@@ -14,9 +14,10 @@ from typing import (
 from ._core import payloads
 from ._core.options import Duration, duration
 from ._core.request import Body
-from ._errors import Error, FunctionNotFound, Invalid, NotFound
+from ._errors import Error, FunctionNotFound, Invalid, NotFound, TooLarge
 from ._function import Function, encode_arguments
-from ._future import Future
+from ._future import Future, decode_result
+from ._session.current import current_session
 from ._session.session import Session
 from ._store import Ref
 
@@ -61,12 +62,13 @@ class Job:
 class JobDetail(Job):
     """A job with its whole error, its traceback and its arguments.
 
-    The arguments are decoded when they are first read, so one that cannot be rebuilt here hides nothing else.
+    The arguments are decoded when they are first read, so one that cannot be rebuilt here hides nothing else. If any
+    is large, they are also downloaded only then.
     """
 
     #: Where the function raised, if it did.
     traceback: Optional[str]
-    _encoded: list[Value] = dataclasses.field(compare=False)
+    _encoded: Union[list[Value], _LargeArguments] = dataclasses.field(compare=False)
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -82,13 +84,32 @@ class JobDetail(Job):
     def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
         if not self.arguments_kept:
             raise NotFound(f"the arguments of the job {self.id} are no longer stored; check arguments_kept first")
+        encoded = self._encoded.fetch() if isinstance(self._encoded, _LargeArguments) else self._encoded
         try:
-            return payloads.decode_arguments(self._encoded, _decode_argument)
+            return payloads.decode_arguments(encoded, _decode_argument)
+        except TooLarge:
+            raise
         except Exception as cause:
             raise Error(
                 f"an argument of the job {self.id} cannot be rebuilt here ({type(cause).__name__}: {cause}); "
                 "make its class importable by this program"
             ) from cause
+
+
+class _LargeArguments:
+    """Stands for the arguments of a job, which are still in the cluster."""
+
+    def __init__(self, id: str, session: Optional[Session] = None) -> None:
+        self._id, self._session = id, session
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LargeArguments, (self._id,)
+
+    def fetch(self) -> list[Value]:
+        request = (self._session or current_session()).ask(Body("get_job", id=self._id))
+        if not (request.response or {})["job"].get("arguments_kept"):
+            raise NotFound(f"the job {self._id} has ended since it was read, and its arguments are no longer stored")
+        return request.result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,11 +145,27 @@ def find(session: Session, function: str, state: Optional[State], since: Optiona
 
 
 def get(session: Session, id: str) -> JobDetail:
-    request = session.ask(Body("get_job", id=id))
+    request = session.ask(Body("get_job", id=id, brief=True))
     job = (request.response or {})["job"]
-    # dataclasses.asdict copies each field, and a memoryview cannot be copied.
-    encoded: list[Value] = [(codec, bytearray(payloads.memory_of(data))) for codec, data in request.result]
+    encoded: Union[list[Value], _LargeArguments] = _LargeArguments(id, session)
+    if not job.get("arguments_cut"):  # dataclasses.asdict copies each field, and a memoryview cannot be copied.
+        encoded = [(codec, bytearray(payloads.memory_of(data))) for codec, data in request.result]
     return JobDetail(**_fields(job), traceback=job.get("traceback"), _encoded=encoded)
+
+
+def decode_outcome(session: Session, id: str, values: list[Value]) -> Any:
+    """Decodes a job's result. For a pickle that cannot be rebuilt here, it returns any JSON that the job has."""
+    try:
+        return decode_result("the job", values)
+    except TooLarge:
+        raise
+    except Error as error:
+        plain = session.ask(Body("get_result", id=id)).result
+        if plain[0][0] != payloads.JSON:
+            raise
+        result = decode_result("the job", plain)
+        warnings.warn(f"this is the JSON of a job's result, with lists in place of its arrays: {error}", stacklevel=3)
+        return result
 
 
 def count(session: Session, function: str) -> dict[str, JobCounts]:

@@ -11,7 +11,7 @@ import pytest
 import hotpin
 from conftest import write_files
 from hotpin import _map
-from hotpin._core import room
+from hotpin._core import payloads, room
 from waiting import until
 
 MIB = 1 << 20
@@ -93,6 +93,31 @@ def test_a_worker_with_little_memory_refuses_what_would_kill_it(cluster):
     with pytest.raises(hotpin.TooLarge, match="no memory for more; stream the call"):
         small(lambda: (b"x" * MIB for _ in itertools.count()))
     assert small(os.getpid) == worker
+
+
+@pytest.mark.parametrize("make", [
+    lambda: untouched(40 * MIB), lambda: {"rows": [untouched(MIB // 8)] * 320}, lambda: [[0.5] * 1000] * 20_000,
+    lambda: [[["text" * 100] * 100] * 100] * 10, lambda: "x" * 40 * MIB, lambda: range(10 ** 7),
+], ids=["an array", "small arrays", "numbers", "repeated parts", "text", "a range"])
+def test_json_that_has_no_room_is_refused_before_it_is_made(monkeypatch, make):
+    value = make()
+    monkeypatch.setattr(room, "measure", lambda: 40 * MIB - tracemalloc.get_traced_memory()[0])
+    tracemalloc.start()
+    try:
+        with pytest.raises(hotpin.TooLarge, match="are free"):
+            payloads.encode(value, payloads.AS_JSON)
+        assert tracemalloc.get_traced_memory()[1] < 24 * MIB
+    finally:
+        tracemalloc.stop()
+
+
+def test_long_text_and_json_are_checked_against_the_limit_and_the_room(monkeypatch):
+    for value, accept in [(untouched(MIB), payloads.AS_JSON), ([0.5] * MIB, payloads.AS_JSON_IF_POSSIBLE)]:
+        with pytest.raises(hotpin.TooLarge, match="the least that .* raise --max-payload"):
+            payloads.encode(value, accept, limit=MIB)
+    monkeypatch.setattr(room, "measure", lambda: MIB)
+    with pytest.raises(hotpin.TooLarge, match="are free"):
+        payloads.encode("x" * 20 * MIB, payloads.AS_PICKLE)
 
 
 def test_an_endless_generator_that_is_not_streamed_is_stopped_and_closed(run, tmp_path):

@@ -3,7 +3,9 @@
 import concurrent.futures
 import dataclasses
 import datetime
+import json
 import math
+import pickle
 import threading
 import time
 import warnings
@@ -75,7 +77,7 @@ def items(*each):
 @pytest.mark.parametrize("make, result", [
     (lambda: (1, {2}), [1, [2]]),
     (lambda: {1: datetime.date(2020, 1, 2)}, {"1": "2020-01-02"}),
-    (lambda: np.arange(2), [0, 1]),
+    (lambda: (np.int64(1), np.float32(2)), [1, 2]),
     (lambda: bytearray(b"a"), b"a"),
     (lambda: iter((1, 2)), [1, 2]),
     (lambda: items(b"a", b"b"), b"ab"),
@@ -97,6 +99,54 @@ def test_a_pickled_result_can_be_large_stored_or_one_of_a_batch(cluster, run, ou
     assert [cluster.result(id, TIMEOUT) for id in ids] == [[2], (pytest.approx(2j),)]
     with pytest.raises(hotpin.RemoteError, match="returned a lock that cannot be pickled"):
         outcome(run, lambda: threading.Lock())
+
+
+def test_python_gets_a_jobs_arrays_back_and_other_readers_get_small_ones_as_json(home):
+    with home.connect() as cluster:
+        run = cluster.function(lambda f, *args: f(*args), name="run")
+        small = cluster.enqueue(run.options(store_as="small"), lambda: {"rows": (np.arange(2, dtype=np.int8),)})
+        medium, large = (cluster.enqueue(run, np.ones, size) for size in (300_000, 1_000_001))
+        for result in (cluster.result(small, TIMEOUT), cluster.kv["small"]):
+            assert repr(result) == "{'rows': (array([0, 1], dtype=int8),)}"
+        assert [cluster.result(id, TIMEOUT).sum() for id in (medium, large)] == [300_000, 1_000_001]
+        assert json.loads(home.hotpin("result", small).stdout) == {"rows": [[0, 1]]}
+        assert json.loads(home.hotpin("result", medium).stdout) == [1] * 300_000
+        assert "pickle" in home.refused("result", large)
+
+
+def test_a_result_with_arrays_is_json_if_its_pickle_cannot_be_made_or_rebuilt(run, outcome):
+    class Unbuildable:
+        def __init__(self, held):
+            self.held = held
+
+        def to_dict(self):
+            return {"array": np.arange(2)}
+
+        def __reduce__(self):
+            return int, (self.held,)
+
+    assert outcome(run, lambda: Unbuildable(threading.Lock())) == {"array": [0, 1]}
+    with pytest.warns(UserWarning, match="lists in place of its arrays.*cannot be rebuilt"):
+        assert outcome(run, Unbuildable, "no number") == {"array": [0, 1]}
+
+
+def test_a_job_keeps_its_objects_though_they_are_dropped(cluster, run):
+    dropped = cluster.put(-2)
+    id = cluster.enqueue(run, abs, dropped, delay=0.2)
+    dropped.drop()
+    assert cluster.result(id, TIMEOUT) == 2
+    with pytest.raises(hotpin.Error, match="was dropped or has expired; put it again"):
+        cluster.enqueue(run, abs, dropped)
+
+
+def test_large_arguments_are_downloaded_only_when_they_are_read(cluster, run):
+    id = cluster.enqueue(run, len, np.ones(1 << 18), delay=600)
+    read, unread = cluster.job(id), cluster.job(id)
+    assert len(pickle.dumps(read)) < 1000 and dataclasses.asdict(read)["id"] == id
+    assert read.args[1].sum() == 1 << 18
+    cluster.cancel(id)
+    with pytest.raises(hotpin.NotFound, match="has ended since it was read"):
+        unread.args
 
 
 def test_a_failed_job_raises_what_a_call_would(run, outcome):

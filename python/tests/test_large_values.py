@@ -158,7 +158,7 @@ def test_a_forked_child_keeps_its_value_when_the_parent_drops_it():
 
 
 def test_values_are_copied_once_too_many_are_mapped(monkeypatch):
-    monkeypatch.setattr(mappings, "_MAX_MAPPINGS", len(mappings._addresses) + 4)
+    monkeypatch.setattr(mappings, "_MAX_MAPPINGS", len(mappings._Mapping.addresses) + 4)
     held = [payloads.decode(payloads.encode(filled(n), payloads.AS_PICKLE)) for n in range(8)]
     assert [int(array[-1]) for array in held] == list(range(8))
     assert "hotpin-value" in backing_file(held[0])[1] and "hotpin-value" not in backing_file(held[-1])[1]

@@ -83,7 +83,7 @@ func (t txn) removeOldExpired(limit int) int {
 // convertPage converts some jobs, and returns how many.
 func (t txn) convertPage(limit int) int {
 	keys := t.First(oldJobKeys, limit)
-	var ids, endedPayloads []string
+	var ids, payloadsOf []string
 	var page []*pb.DurableCall
 	var size uint64
 	t.Fetch(keys...)
@@ -92,19 +92,14 @@ func (t txn) convertPage(limit int) int {
 			break
 		}
 		job := records.Load[pb.DurableCall](t.Txn, key)
-		if ids, page = append(ids, idIn(key)), append(page, job); job.GetState() == pb.DurableEnded {
-			endedPayloads, size = append(endedPayloads, payloadKeys+job.Id), size+job.Size
-		}
+		ids, page = append(ids, idIn(key)), append(page, job)
+		payloadsOf, size = append(payloadsOf, payloadKeys+idIn(key)), size+job.GetSize()
 	}
 	t.fetch(ids)
-	responses := t.Peek(endedPayloads...)
+	payloads := t.Peek(payloadsOf...)
 	for i, job := range page {
-		var payload []byte
-		if job.GetState() == pb.DurableEnded {
-			payload, responses = responses[0], responses[1:]
-		}
 		if job != nil {
-			t.insert(job, t.upgrade(job, payload))
+			t.insert(job, t.upgrade(job, payloads[i]))
 		} else if t.Damaged(keys[i]) {
 			t.salvageOld(ids[i])
 		}
@@ -113,7 +108,7 @@ func (t txn) convertPage(limit int) int {
 	return len(page)
 }
 
-// upgrade fills in what a record of format 1 lacks. Given the payload of a job that has ended, it returns the job's response.
+// upgrade fills in what a record of format 1 lacks. If the job has ended, it returns the job's response, which was its payload.
 func (t txn) upgrade(job *pb.DurableCall, payload []byte) (response []byte) {
 	submitted := job.Due.AsTime() // Format 1 did not keep the time of the submit, and this is the nearest.
 	if submitted.After(t.Now()) {
@@ -125,7 +120,7 @@ func (t txn) upgrade(job *pb.DurableCall, payload []byte) (response []byte) {
 		job.ResultTtl = nil
 	}
 	if job.State != pb.DurableEnded {
-		job.Delayed = job.Due.AsTime().After(t.Now())
+		job.Delayed, job.Objects = job.Due.AsTime().After(t.Now()), objectsIn(payload)
 		if _, err := t.function(job.Function); errors.Is(err, pb.ErrNotFound) {
 			job.Cancelled = true
 			markEnded(job, t.Now(), &pb.Error{Code: pb.ErrNotFound})

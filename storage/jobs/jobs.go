@@ -15,6 +15,7 @@
 //	running/INCARNATION/ID             that scheduler is running it
 //	ended/TIME/ID                      it is removed then
 //	damaged/ID                         one of its records was damaged
+//	uses/OBJECT/ID                     it needs the object with that key
 //	list/FUNCTION/GROUP/ORDER/ID/TIME  it last changed then; see [listKey]
 //
 // These are about a function's jobs as a whole.
@@ -43,6 +44,10 @@ type Host struct {
 	Function func(t *records.Txn, name string) (*pb.Function, error)
 	// AlreadyApplied reports whether another attempt at a request has taken effect, so that this attempt must change nothing.
 	AlreadyApplied func(t *records.Txn, token *pb.Sending) bool
+	// ClaimObjects returns an error if an object is gone. Otherwise it makes sure that none is removed before the transaction has ended.
+	ClaimObjects func(t *records.Txn, keys []string) error
+	// ReleaseObject has an object removed if it was being kept only for jobs, and [UsesObject] then finds none.
+	ReleaseObject func(t *records.Txn, key string)
 }
 
 // Store is the jobs in a database. It is safe from any goroutine.

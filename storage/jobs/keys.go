@@ -20,6 +20,7 @@ const (
 	runningKeys   = "running/"
 	endedKeys     = "ended/"
 	damagedKeys   = "damaged/"
+	useKeys       = "uses/"
 	listKeys      = "list/"
 	currentKeys   = "current/"
 	purgeKeys     = "purge/"

@@ -37,6 +37,7 @@ func (s *Store) Describe(ctx context.Context, id string) (shown *pb.Job, args []
 		if bulk.NeedsHandle(v) {
 			start := s.beginningOf(ctx, v)
 			args[i] = &pb.Value{Codec: v.Codec, Data: start, OmittedSize: uint64(v.Len() - len(start))}
+			shown.ArgumentsCut = new(true)
 		}
 	}
 	return shown, args, nil

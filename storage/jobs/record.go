@@ -100,6 +100,7 @@ func (t txn) move(before, after *pb.DurableCall) {
 			t.Put(key, records.Raw{})
 		}
 	}
+	t.moveUses(before, after)
 	if before != nil {
 		t.Add(counterOf(t.afterPurge(before)), -1)
 	}

@@ -94,7 +94,7 @@ func (s *Store) findIndexKeys(ctx context.Context, ids []string) (found map[stri
 		for _, id := range ids {
 			found[id] = nil
 		}
-		for _, prefix := range []string{listKeys, waitingKeys, delayedKeys, runningKeys, endedKeys, damagedKeys} {
+		for _, prefix := range []string{listKeys, waitingKeys, delayedKeys, runningKeys, endedKeys, damagedKeys, useKeys} {
 			for key := range t.Under(prefix) {
 				if keys, wanted := found[idIn(key)]; wanted {
 					found[idIn(key)] = append(keys, key)
@@ -114,6 +114,11 @@ func (t txn) salvage(id string, keys []string) {
 	}
 	job, group := t.infer(id, keys)
 	t.Remove(keys...)
+	for _, key := range keys {
+		if strings.HasPrefix(key, useKeys) {
+			t.endUse(key)
+		}
+	}
 	if group != "" {
 		t.Add(counterOf(job), -1)
 	}
@@ -159,6 +164,7 @@ func (t txn) unknownJob(id string) *pb.DurableCall {
 func (t txn) failWithoutRecord(job *pb.DurableCall, group string) {
 	payload := t.Peek(payloadKeys + job.Id)[0]
 	job.Damaged, job.Size, job.ArgumentsDropped = true, uint64(len(payload)), payload == nil || group == pb.JobSucceeded || group == ""
+	job.Objects = objectsIn(payload)
 	if job.ArgumentBlobSize = blobs.TotalSize(blobs.UsedByMessage(payload)); job.ArgumentsDropped {
 		blobs.Release(t.Txn, payloadKeys+job.Id)
 	}

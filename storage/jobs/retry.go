@@ -81,6 +81,11 @@ func (r retryRequest) mayRetry(job *pb.DurableCall) error {
 	if job.ArgumentsDropped {
 		return pb.Errorf(pb.ErrConflict, "the arguments of the job %s are no longer stored, so it cannot be retried; submit it again, with another key if it had one", job.Id)
 	}
+	if job.Cancelled { // A failed job has kept its objects.
+		if err := r.txn.host.ClaimObjects(r.txn.Txn, job.Objects); err != nil {
+			return pb.Errorf(pb.ErrConflict, "the job %s cannot be retried, because of an argument: %v", job.Id, err)
+		}
+	}
 	_, err := r.txn.function(job.Function)
 	return err
 }

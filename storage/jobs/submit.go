@@ -88,8 +88,12 @@ func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 			Size:        uint64(len(payload)),
 			Accept:      submit.Accept,
 			Traceparent: submit.Traceparent,
+			Objects:     objectsAmong(args),
 
 			ArgumentBlobSize: blobs.TotalSize(blobs.UsedBy(args)),
+		}
+		if err := t.host.ClaimObjects(t.Txn, job.Objects); err != nil {
+			return fmt.Errorf("the job was not stored, because of an argument: %w", err)
 		}
 		if id != keyID {
 			job.KeyId = keyID
@@ -115,9 +119,9 @@ func (t txn) holdsKey(job *pb.DurableCall) bool {
 }
 
 // Result returns the response to a GetResult that does not wait. The caller must release its values.
-func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, err error) {
+func (s *Store) Result(ctx context.Context, ask *pb.GetResult) (response *pb.Message, err error) {
 	err = s.transactRepairing(ctx, func(t txn) error {
-		job, err := t.require(id)
+		job, err := t.require(ask.Id)
 		if err != nil {
 			return err
 		}
@@ -131,8 +135,12 @@ func (s *Store) Result(ctx context.Context, id string) (response *pb.Message, er
 	if err != nil {
 		return nil, err
 	}
-	if response.Values, err = s.blobs.GetValues(ctx, response.Values); err != nil {
-		return nil, fmt.Errorf("the result of the job %s cannot be read: %w", id, err)
+	form := pb.PlainForm
+	if ask.PreferPickle {
+		form = pb.ExactForm
+	}
+	if response.Values, err = s.blobs.GetValues(ctx, form(response.Values)); err != nil {
+		return nil, fmt.Errorf("the result of the job %s cannot be read: %w", ask.Id, err)
 	}
 	return response, nil
 }

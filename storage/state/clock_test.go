@@ -92,7 +92,7 @@ func TestAJumpOfTheWallClockHasNoEffect(t *testing.T) {
 					assert.Equal(t, runs, calls[0].Id)
 					require.NoError(t, s.Bundles.Prune(t.Context(), nil, time.Minute))
 					_, _, value := s.Get(t.Context(), &pb.Get{Key: "value"})
-					_, result := s.Jobs.Result(t.Context(), done)
+					_, result := s.Jobs.Result(t.Context(), &pb.GetResult{Id: done})
 					assert.Equal(t, []bool{kept, kept, kept}, []bool{len(s.keys(uploadKeys+digestOf("upload"))) > 0, value == nil, result == nil})
 				}
 

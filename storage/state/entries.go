@@ -67,6 +67,8 @@ func (s *Store) getStored(ctx context.Context, get *pb.Get) (entry *pb.Entry, va
 			return pb.Errorf(pb.ErrLost, "%s", describeDamage(entryKeys+get.Key))
 		} else if !t.isLive(entry) {
 			return pb.NoEntry(get.Key)
+		} else if t.hasExpired(entry) {
+			entry.Expires = timestamppb.New(t.Now().Add(overdueCopyTTL))
 		}
 		t.ToWall(entry.Expires)
 		return nil
@@ -74,13 +76,18 @@ func (s *Store) getStored(ctx context.Context, get *pb.Get) (entry *pb.Entry, va
 	return entry, values, err
 }
 
-// Delete removes an entry, if it is there.
+// Delete removes an entry, if it is there. An object that a job needs is removed once none does.
 func (s *Store) Delete(ctx context.Context, token *pb.Sending, key string) error {
 	if err := pb.ValidateKey(key); err != nil {
 		return err
 	}
 	return s.transact(ctx, func(t txn) error {
-		if t.MarkUrgent(); !alreadyApplied(t.Txn, token) {
+		t.MarkUrgent()
+		switch {
+		case alreadyApplied(t.Txn, token):
+		case t.neededByJob(key) && t.entry(key) != nil:
+			t.expire(t.entry(key))
+		default:
 			t.removeEntry(key)
 		}
 		return nil
@@ -97,7 +104,7 @@ func (s *Store) ListKeys(ctx context.Context, list *pb.ListKeys) (page *pb.KeyPa
 		}
 		t.Fetch(keys...)
 		for _, key := range keys {
-			if name := strings.TrimPrefix(key, entryKeys); (t.isLive(t.entry(name)) || t.Damaged(key)) && !pb.IsObject(name) {
+			if name := strings.TrimPrefix(key, entryKeys); !pb.IsObject(name) && (t.isLive(t.entry(name)) || t.Damaged(key)) {
 				page.Keys = append(page.Keys, name)
 			}
 		}
@@ -118,7 +125,11 @@ func (t txn) entryWithValue(key string) (*pb.Entry, []byte) {
 }
 
 func (t txn) isLive(entry *pb.Entry) bool {
-	return entry != nil && (entry.Expires == nil || t.Now().Before(entry.Expires.AsTime()))
+	return entry != nil && (!t.hasExpired(entry) || t.neededByJob(entry.Key))
+}
+
+func (t txn) hasExpired(entry *pb.Entry) bool {
+	return entry.Expires != nil && !t.Now().Before(entry.Expires.AsTime())
 }
 
 func expiryKey(entry *pb.Entry) string {
@@ -141,7 +152,7 @@ func (t txn) removeEntry(key string) {
 		t.Remove(expiryKey(entry))
 	}
 	if t.Has(entryKeys + key) {
-		t.Remove(entryKeys+key, valueKeys+key)
+		t.Remove(entryKeys+key, valueKeys+key, claimedKeys+key)
 	}
 }
 
@@ -154,7 +165,7 @@ func (s *Store) removeExpired(ctx context.Context) (more bool, err error) {
 			if _, key, _ := strings.Cut(strings.TrimPrefix(expiry, expiryKeys), "/"); !t.isLive(t.entry(key)) {
 				t.removeEntry(key)
 			}
-			t.Remove(expiry) // This key is left behind when a damaged entry is replaced.
+			t.Remove(expiry) // The entry may be live, or a damaged one may have left this key behind.
 		}
 		return len(keys)
 	})

@@ -57,7 +57,7 @@ func (s fixture) claim(scheduler uint64, room uint32, outcomes ...outcome) *pb.C
 }
 
 func (s fixture) result(id string) *pb.Message {
-	response, err := s.Jobs.Result(s.t.Context(), id)
+	response, err := s.Jobs.Result(s.t.Context(), &pb.GetResult{Id: id})
 	require.NoError(s.t, err)
 	return response
 }
@@ -81,7 +81,7 @@ func TestAKeyStandsForOneJobUntilItsResultExpires(t *testing.T) {
 		require.Len(t, claimed.Jobs, 1)
 		s.claim(1, 0, ended(claimed.Jobs, pb.Succeed(0))...)
 		m.pass(time.Minute)
-		_, err = s.Jobs.Result(t.Context(), id)
+		_, err = s.Jobs.Result(t.Context(), &pb.GetResult{Id: id})
 		require.ErrorIs(t, err, pb.ErrNotFound)
 		s.runTasks()
 		for _, key := range s.keys("") {

@@ -33,6 +33,6 @@ func TestWithNoReplicaARepeatIsNotAcknowledged(t *testing.T) {
 	require.ErrorIs(t, err, engine.ErrNoReplica)
 	require.ErrorIs(t, s.Delete(t.Context(), nil, "absent"), engine.ErrNoReplica)
 
-	_, err = s.Jobs.Result(t.Context(), job.Id)
+	_, err = s.Jobs.Result(t.Context(), &pb.GetResult{Id: job.Id})
 	assert.NoError(t, err, "reads go on")
 }

@@ -14,7 +14,8 @@
 //	learned/NAME              a hotpin.v1.LearnedProfile
 //	entry/KEY                 a hotpin.v1.Entry
 //	value/KEY                 its value, as a hotpin.v1.Message, which may name and hold blobs
-//	lapse/TIME/KEY            it expires then
+//	lapse/TIME/KEY            it is removed then, if it has expired and no job needs it
+//	claimed/KEY               text that changes whenever a job begins to need that object
 //
 // An object named "repeat-" and a request's number in hex has no value. It says that a repeat of that request has taken effect.
 //
@@ -51,6 +52,7 @@ const (
 	entryKeys    = "entry/"
 	valueKeys    = "value/"
 	expiryKeys   = "lapse/"
+	claimedKeys  = "claimed/"
 )
 
 // Store is an open database. It is safe from any goroutine.
@@ -134,7 +136,9 @@ func newStore(e engine.Engine, external blobs.Backend, uptime func() time.Durati
 	db := records.New(e, uptime)
 	s := &Store{Blobs: blobs.New(db, external), engine: e, db: db}
 	s.Bundles = &Bundles{db: db, blobs: s.Blobs}
-	s.Jobs = jobs.New(db, s.Blobs, jobs.Host{FunctionKey: functionKey, Function: deployed, AlreadyApplied: alreadyApplied})
+	s.Jobs = jobs.New(db, s.Blobs, jobs.Host{
+		FunctionKey: functionKey, Function: deployed, AlreadyApplied: alreadyApplied, ClaimObjects: claimObjects, ReleaseObject: releaseObject,
+	})
 	return s
 }
 

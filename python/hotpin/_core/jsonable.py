@@ -6,6 +6,7 @@ converts: if a value is of such a type, the library has been imported already.
 
 from __future__ import annotations
 
+import array
 import dataclasses
 import datetime
 import enum
@@ -14,7 +15,10 @@ import math
 import sys
 from collections import deque
 from collections.abc import Iterable, Mapping, MappingView, Set
+from contextvars import ContextVar
 from typing import Any
+
+from .json_room import Budget
 
 # The classes whose str() is their usual and complete form as text, by module.
 _WRITTEN_AS_TEXT = {
@@ -32,6 +36,8 @@ _SECONDS_IN = {
     "ms": (1, 3), "us": (1, 6), "ns": (1, 9), "ps": (1, 12), "fs": (1, 15), "as": (1, 18),
 }
 
+_budget: ContextVar[Budget] = ContextVar("budget")  # That of the conversion that is under way.
+
 
 class NotJSON(ValueError):
     """A part of a value has no form in JSON."""
@@ -44,12 +50,15 @@ class NotJSON(ValueError):
         return f"at {self.place}, {self.args[0]}" if self.place else str(self.args[0])
 
 
-def convert(value: object) -> object:
+def convert(value: object, budget: Budget) -> object:
     """Returns a copy of value that has only None, booleans, finite numbers, strings, lists and dicts."""
+    token = _budget.set(budget)
     try:
         return _convert(value)
     except RecursionError:
         raise NotJSON("it contains itself, or is nested too deeply") from None
+    finally:
+        _budget.reset(token)
 
 
 def _convert(value: Any) -> Any:
@@ -63,9 +72,20 @@ def _convert(value: Any) -> Any:
         return _object(value.items())
     if isinstance(value, (list, tuple)):
         return [_convert_at(index, item) for index, item in enumerate(value)]
+    _count_items(value)
     if _is_instance(value, "numpy", "ndarray", "generic"):
         return _from_numpy(value)
     return _convert(_simplify(value))
+
+
+def _count_items(value: Any) -> None:
+    """Tells the budget of a value whose items are far smaller than the objects that they are about to become."""
+    if hasattr(type(value), "__array__") and len(shape := getattr(value, "shape", ())) > 0:
+        _budget.get().add_array(math.prod(shape), is_table=hasattr(value, "to_dict"))
+    elif isinstance(value, array.array):
+        _budget.get().add_array(len(value), is_table=False)
+    elif isinstance(value, range):
+        _budget.get().add_items(len(value))
 
 
 def _convert_at(subscript: object, value: object) -> Any:

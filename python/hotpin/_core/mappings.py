@@ -25,26 +25,26 @@ _COPIED = bytes(bool(flags & 192) and not flags & 32 for flags in range(256))
 # A process may have about 65,000 mappings, and needs some for its heap and its threads. Further values are copied.
 _MAX_MAPPINGS = 32_000
 
-_addresses: set[int] = set()
 _spare_mappings = Spares()
 _recent_files: deque[tuple[int, int]] = deque(maxlen=256)
 
 
 class _Mapping:
-    _unmap, _forget = _libc.munmap, _addresses.discard  # The module's names may be gone when the interpreter exits.
+    _unmap = _libc.munmap  # The module's names may be gone when the interpreter exits.
+    addresses: set[int] = set()  # Those of all the mappings.
     address = 0
 
     def __init__(self, fd: int, size: int, protection: int) -> None:
-        if len(_addresses) >= _MAX_MAPPINGS:
+        if len(self.addresses) >= _MAX_MAPPINGS:
             raise OSError("too many values are mapped")
         if (address := _libc.mmap(None, size, protection, mmap.MAP_PRIVATE, fd, 0)) == _MAP_FAILED:
             raise OSError(ctypes.get_errno(), "a large value cannot be mapped")
         self.address, self.size = address, size
-        _addresses.add(address)
+        self.addresses.add(address)
 
     def __del__(self) -> None:
         if self.address:
-            self._forget(self.address)
+            self.addresses.discard(self.address)
             self._unmap(self.address, self.size)
 
 

@@ -9,6 +9,7 @@ import re
 import sys
 
 from . import packed, room, shared
+from .json_room import Budget
 from .shared import Shared
 
 TYPE_CHECKING = False
@@ -22,6 +23,7 @@ JSON, BYTES, PICKLE, BUFFER, KEYWORD, REFERENCE, PACKED_PICKLE = range(1, 8)
 AS_JSON, AS_PICKLE, AS_EITHER, AS_JSON_IF_POSSIBLE = range(4)  # The encodings that a reader can accept.
 
 LARGE = 64 * 1024  # Data of this size travels on its own, outside its message.
+MAX_JSON_ITEMS = 1_000_000  # A job's result has a JSON form too if its arrays have no more items than this.
 SCALARS = frozenset({int, float, str, bool, type(None)})
 
 # Raises TypeError for a value that is not made of JSON's own types.
@@ -30,8 +32,10 @@ plain_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=("
 _may_repeat_a_key = re.compile(r'"(?:-?[0-9][-+.e0-9]*|true|false|null)":').search
 
 
-def to_json(value: object) -> bytes:
-    """Raises ValueError if JSON cannot carry the whole value."""
+def to_json(value: object, budget: Budget | None = None) -> bytes:
+    """Raises ValueError if JSON cannot carry the whole value, and TooLarge if it is over the budget or has no room."""
+    budget = budget or Budget()
+    budget.check_text(value)
     try:
         text = plain_json(value)
     except (TypeError, ValueError):
@@ -39,7 +43,8 @@ def to_json(value: object) -> bytes:
     if not text or _may_repeat_a_key(text):
         from .jsonable import convert
 
-        text = plain_json(convert(value))
+        budget.check_text(value := convert(value, budget))
+        text = plain_json(value)
     return text.encode("utf-8", "backslashreplace")  # A lone surrogate comes out as the escape that JSON has for it.
 
 
@@ -67,18 +72,40 @@ def encode(
     if type(value) is bytes:
         return [(BYTES, value)]
     if accept == AS_PICKLE or (accept == AS_EITHER and not survives_json(value)):
+        if type(value) is str and len(value) >= shared.MIN_SIZE:
+            room.require_within(limit, "a value", len(value))
+            room.require(len(value) * (1 if value.isascii() else 6))  # Other text is first copied as UTF-8.
         if type(value) in SCALARS:
             return [(PICKLE, pickle.dumps(value, 5))]
         return _pickle_with_buffers(value, borrow, contended, limit)
     if isinstance(value, (bytes, bytearray, memoryview)):
         room.Copies(limit).add(memoryview(value).nbytes)
         return [(BYTES, bytes(value))]
+    if accept == AS_JSON_IF_POSSIBLE:
+        return _for_any_reader(value, lambda: _pickle_with_buffers(value, borrow, contended, limit), limit)
+    return [(JSON, to_json(value, Budget(limit)))]
+
+
+def _for_any_reader(value: object, pickled: Callable[[], list[Value]], limit: int) -> list[Value]:
+    """Returns JSON if possible, and otherwise a pickle. A value that has arrays gets both, if those are small."""
+    budget = Budget(limit, MAX_JSON_ITEMS)
     try:
-        return [(JSON, to_json(value))]
-    except Exception:  # A conversion runs the value's own methods, so it can raise anything.
-        if accept != AS_JSON_IF_POSSIBLE:
+        plain: list[Value] = [(JSON, to_json(value, budget))]
+    except Exception as error:  # A conversion runs the value's own methods, so it can raise anything.
+        if room.is_too_large(error) and not budget.has_arrays:
+            raise  # Python would have been given its JSON, and its size must not change that.
+        plain = []
+    if not plain:
+        return pickled()
+    if not budget.has_arrays:
+        return plain
+    try:
+        exact = pickled()
+    except Exception as error:
+        if room.is_too_large(error):
             raise
-    return _pickle_with_buffers(value, borrow, contended, limit)
+        return plain
+    return plain + exact if size(plain + exact) <= limit else exact
 
 
 class _PickleFile(io.BytesIO):

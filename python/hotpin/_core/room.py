@@ -29,6 +29,12 @@ def too_large(message: str) -> Exception:
     return TooLarge(message)
 
 
+def is_too_large(error: Exception) -> bool:
+    from .._errors import TooLarge
+
+    return isinstance(error, TooLarge)
+
+
 def require_within(limit: int, what: str, size: int) -> None:
     """Raises TooLarge if a size is over the cluster's limit."""
     if size > limit:

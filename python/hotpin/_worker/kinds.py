@@ -10,7 +10,7 @@ import functools
 import io
 from types import FunctionType, GeneratorType, MethodType
 
-from .._core.payloads import PACKED_PICKLE, PICKLE
+from .._core.payloads import BYTES, JSON
 from . import replies
 
 TYPE_CHECKING = False
@@ -45,7 +45,7 @@ def encode_whole(call: Call, iterator: object) -> list[Value] | None:
         values = None if type(iterator) is GeneratorType else replies.encode(call, iterator)
     except replies.UnsendableResult:
         return None
-    if values and values[-1][0] in (PICKLE, PACKED_PICKLE) and replies.prefers_json(call):
+    if values and values[0][0] not in (JSON, BYTES) and replies.prefers_json(call):
         return None  # A list of its items may be JSON.
     return values
 

@@ -52,14 +52,8 @@ def argument(codec: int, data: bytes) -> Any:
         raise _unreadable(error) from None
 
 
-def _is_too_large(error: Exception) -> bool:
-    from .._errors import TooLarge
-
-    return isinstance(error, TooLarge)
-
-
 def _unreadable(error: Exception) -> Exception:
-    if _is_too_large(error):
+    if room.is_too_large(error):
         return Oversize(f"the arguments have no room, so the function did not run: {error}")
     if isinstance(error, json.JSONDecodeError):
         return Unreadable(f"one is marked as JSON but is not ({error})")
@@ -76,7 +70,7 @@ def encode(call: Call, result: object, borrow: bool = False) -> list[Value]:
                 room.require(sum(len(data) for _, data in values if not isinstance(data, shared.Shared)))
         return values
     except Exception as error:
-        if _is_too_large(error):
+        if room.is_too_large(error):
             raise Oversize(f"the result cannot be sent: {error}") from None
         raise UnsendableResult(f"the function returned a {type(result).__name__} that " + (
             f"is not JSON ({error}); return bytes, arrays, or None, booleans, finite numbers, strings, lists and dicts"
