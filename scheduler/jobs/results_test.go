@@ -18,10 +18,13 @@ import (
 const transferTime = 20 * time.Second
 
 // heldResult is a large result on an executor.
-type heldResult struct{ lost, released atomic.Bool }
+type heldResult struct {
+	lost, released atomic.Bool
+	badStart       atomic.Bool // It is true if only the end can be read.
+}
 
-func (r *heldResult) ReadAt(buffer []byte, _ int64) (int, error) {
-	if r.lost.Load() {
+func (r *heldResult) ReadAt(buffer []byte, offset int64) (int, error) {
+	if r.lost.Load() || (r.badStart.Load() && offset == 0) {
 		return 0, errors.New("the executor has gone")
 	}
 	return len(buffer), nil
@@ -110,6 +113,20 @@ func TestAResultThatIsLostSpendsARetryUnlessStorageKeptItWaiting(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAResultThatCanNeverBeReadWholeSpendsARetry(t *testing.T) {
+	withWorld(t, 1, func(t *testing.T, w *world) {
+		w.submit(t, 1)
+		result := w.succeedLarge()
+		result.badStart.Store(true)
+		w.after(3*transferTime, func() { assert.Empty(t, w.outcomes) })
+		w.after(maxCutOffs*transferTime, func() {
+			require.ErrorIs(t, w.outcomes["0"].Err(), pb.ErrCrashed)
+			assert.False(t, pb.Interrupted(w.outcomes["0"].Err()))
+		})
+		assert.True(t, result.released.Load())
+	})
 }
 
 func TestTheResultOfACancelledJobIsLetGo(t *testing.T) {
