@@ -384,6 +384,20 @@ func TestADamagedSmallBlobIsMissingOnceItHasBeenRead(t *testing.T) {
 	assert.Empty(t, m.missing(m.put([]byte("code"))))
 }
 
+func TestAHolderWhoseRecordIsDamagedStillReleasesItsBlobs(t *testing.T) {
+	m := onBolt(t, nil)
+	blobs := m.put(random(1), random(2), random(3))
+	require.NoError(t, m.hold("value/a", blobs[:2]...))
+	require.NoError(t, m.hold("value/b/value/a", blobs[2]))
+	require.NoError(t, m.engine.Commit(t.Context(), engine.Change{Writes: engine.Values{HolderKey("value/a"): []byte("flipped")}}))
+	require.NoError(t, m.db.Transact(t.Context(), func(tx *records.Txn) error {
+		Release(tx, "value/a")
+		return Hold(tx, "value/a", blobs[1:2])
+	}))
+	m.collectAfter(2 * uploadGrace)
+	assert.Equal(t, blobs[:1], m.missing(blobs))
+}
+
 func TestMembersThatDisagreeOnTheBackendLoseNothing(t *testing.T) {
 	t.Parallel()
 	first, second := Folder(filepath.Join(t.TempDir(), "first")), Folder(filepath.Join(t.TempDir(), "second"))

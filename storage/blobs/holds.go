@@ -2,6 +2,7 @@ package blobs
 
 import (
 	"slices"
+	"strings"
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/records"
@@ -11,7 +12,7 @@ import (
 // differs. Its error is [pb.ErrNotFound] if the store lacks one that is new, and the transaction must then fail.
 func Hold(t *records.Txn, holder string, blobs []*pb.Blob) error {
 	wanted := slices.Compact(slices.Sorted(slices.Values(sumsOf(blobs))))
-	held := records.Load[pb.HeldBlobs](t, holderKeys+holder).GetSha256()
+	held := heldBy(t, holder)
 	added, dropped := without(wanted, held), without(held, wanted)
 	t.Fetch(prefixed(blobKeys, slices.Concat(added, dropped))...)
 	for _, sum := range added {
@@ -35,6 +36,19 @@ func Hold(t *records.Txn, holder string, blobs []*pb.Blob) error {
 		t.Remove(holderKeys + holder)
 	}
 	return nil
+}
+
+// heldBy returns the SHA-256 of each blob that a holder uses, in order. If the holder's record is damaged, it reads every hold to find them.
+func heldBy(t *records.Txn, holder string) (sums []string) {
+	if record := records.Load[pb.HeldBlobs](t, holderKeys+holder); record != nil || !t.Has(holderKeys+holder) {
+		return record.GetSha256()
+	}
+	for key := range t.Under(holdKeys) {
+		if sum, name, _ := strings.Cut(strings.TrimPrefix(key, holdKeys), "/"); name == holder {
+			sums = append(sums, sum)
+		}
+	}
+	return sums
 }
 
 // Release ends a holder's use of its blobs, if it has any.
