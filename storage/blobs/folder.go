@@ -14,8 +14,12 @@ import (
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
-// maxSparedBytes is how much of its disk a folder leaves to the embedded store, to logs and to bundles.
-const maxSparedBytes = 128 << 20
+const (
+	// maxSparedBytes is how much of its disk a folder leaves to the embedded store, to logs and to bundles.
+	maxSparedBytes = 128 << 20
+	// blockSize is what a file's size is usually rounded up to.
+	blockSize = 4 << 10
+)
 
 // errOverCapacity marks the refusal of an object that could never fit, which does not show that its backend is short of room.
 var errOverCapacity = errors.New("nor on the whole disk")
@@ -75,6 +79,12 @@ func (f Folder) checkRoom(size int64) error {
 		return errNoRoom(size, free)
 	}
 	return nil
+}
+
+// SharesDiskWith reports whether the folder is on the file system that has a path. It is false if either does not exist.
+func (f Folder) SharesDiskWith(path string) bool {
+	var ours, theirs unix.Stat_t
+	return unix.Stat(string(f), &ours) == nil && unix.Stat(path, &theirs) == nil && ours.Dev == theirs.Dev
 }
 
 // makeFolder makes a folder and its parents, so that they outlast a loss of power.

@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
 
+	"github.com/hotpin/hotpin/storage/blobs"
 	"github.com/hotpin/hotpin/storage/bolt"
 	"github.com/hotpin/hotpin/storage/engine"
 )
@@ -19,6 +20,8 @@ const (
 	format = 2
 	// migrationPage is how many jobs one step converts. It is larger than other pages, since the cluster waits for the migration.
 	migrationPage = 2048
+	// maxBytesUnderWay is about how much of a bundle is being written at once. Redis holds two more copies of that as it receives it.
+	maxBytesUnderWay = 8 << 20
 	// progressInterval is the time between a migration's lines in the log.
 	progressInterval = 5 * time.Second
 )
@@ -52,29 +55,38 @@ func (s *Store) migrate(ctx context.Context, log logrus.FieldLogger, pageSize in
 }
 
 func errUpgradeStopped(cause error) error {
-	return fmt.Errorf("the upgrade to format %d stopped, and goes on when the store is next opened: %w", format, cause)
+	return fmt.Errorf("the upgrade to format %d stopped: %w. Nothing is lost, but the older hotpin can no longer open the store. "+
+		"Remove the cause and start this hotpin again, which goes on from there, or restore a backup into a new store", format, cause)
 }
 
-// checkRoomToMigrate refuses a store that would fill up halfway, when no hotpin could open it to make room.
-func (s *Store) checkRoomToMigrate(ctx context.Context) error {
-	needed, err := s.Jobs.PrepareMigration(ctx)
+// checkMigration refuses a store whose upgrade would stop halfway, when no hotpin could open it to make room.
+func (s *Store) checkMigration(ctx context.Context) error {
+	ofJobs, err := s.Jobs.PrepareMigration(ctx)
 	if err != nil {
 		return err
 	}
-	total, largest, err := s.Bundles.oldSizes(ctx)
+	ofBundles, err := s.Bundles.oldGrowth(ctx)
 	if err != nil {
 		return err
-	} else if _, embedded := s.engine.(*bolt.Engine); embedded { // Its file never gives room back.
-		needed += total
-	} else {
-		needed += largest
+	}
+	if err := s.Blobs.CheckRoom(ctx, ofBundles.outside); err != nil {
+		return err
+	}
+	needed := ofJobs + ofBundles.inEngine
+	if _, embedded := s.engine.(*bolt.Engine); !embedded {
+		needed += 2 * min(ofBundles.inEngine, maxBytesUnderWay)
+	} else if folder, ok := s.Blobs.Backend().(blobs.Folder); ok && ofBundles.outside > 0 && folder.SharesDiskWith(s.engine.String()) {
+		// The folder and the file take each other's room.
+		if err := s.Blobs.CheckRoom(ctx, ofBundles.outside+ofBundles.inEngine); err != nil {
+			return err
+		}
+		needed += ofBundles.outside
 	}
 	space, err := s.engine.Space(ctx)
 	if err != nil {
 		return s.db.Explain(err)
 	} else if space.Free >= 0 && space.Free < needed {
-		return fmt.Errorf("the store %s needs about %s more room to be upgraded to format %d; free that much on its disk, or raise Redis's maxmemory. "+
-			"The older hotpin can still open it", s, humanize.IBytes(uint64(needed-space.Free)), format)
+		return fmt.Errorf("it needs about %s more room; free that much on its disk, or raise Redis's maxmemory", humanize.IBytes(uint64(needed-space.Free)))
 	}
 	return nil
 }
@@ -89,8 +101,8 @@ func (s *Store) markFormat(ctx context.Context) error {
 	case present:
 		return nil
 	case "1":
-		if err := s.checkRoomToMigrate(ctx); err != nil {
-			return err
+		if err := s.checkMigration(ctx); err != nil {
+			return fmt.Errorf("the store %s was not upgraded to format %d: %w. The older hotpin can still open it", s, format, err)
 		}
 		fallthrough
 	case "":

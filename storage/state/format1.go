@@ -2,8 +2,10 @@ package state
 
 import (
 	"context"
+	"maps"
 	"slices"
 
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/records"
 )
@@ -14,20 +16,24 @@ const oldBundleKeys = "bundle/"
 // migrate converts the bundles of format 1, and returns how many it converted. Each is replaced
 // in one transaction, along with the functions that name it, so any storage member can go on after an interruption.
 func (b *Bundles) migrate(ctx context.Context, progress func(converted int)) (converted int, err error) {
-	var keys []string
-	var users map[string][]string
-	err = b.transact(ctx, func(t txn) error {
-		if keys = slices.Collect(t.Under(oldBundleKeys)); keys != nil {
-			users = t.usersOfBundles()
-		}
-		return nil
-	})
+	keys, users, err := b.listOld(ctx)
 	for ; converted < len(keys) && err == nil; converted++ {
 		progress(converted)
 		old := records.LastPart(keys[converted])
 		err = b.migrateOne(ctx, old, users[old])
 	}
 	return converted, err
+}
+
+// listOld returns the keys of the bundles of format 1, and by each bundle's digest the functions that use it.
+func (b *Bundles) listOld(ctx context.Context) (keys []string, users map[string][]string, err error) {
+	err = b.transact(ctx, func(t txn) error {
+		if keys = slices.Collect(t.Under(oldBundleKeys)); keys != nil {
+			users = t.usersOfBundles()
+		}
+		return nil
+	})
+	return keys, users, err
 }
 
 // migrateOne converts a bundle that some functions use. It only removes one that is unused or damaged.
@@ -70,17 +76,48 @@ func (b *Bundles) oldArchive(ctx context.Context, digest string) (archive []byte
 	return archive, err
 }
 
-// oldSizes returns the total size of the bundles of format 1, and the size of the largest.
-func (b *Bundles) oldSizes(ctx context.Context) (total, largest int64, err error) {
-	var keys []string
-	err = b.transact(ctx, func(t txn) error {
-		keys = slices.Collect(t.Under(oldBundleKeys))
-		return nil
-	})
-	for i := 0; i < len(keys) && err == nil; i++ {
-		var archive []byte
-		archive, err = b.oldArchive(ctx, records.LastPart(keys[i]))
-		total, largest = total+int64(len(archive)), max(largest, int64(len(archive)))
+// growth is about how many more bytes something takes in format 2.
+type growth struct {
+	// inEngine is the most by which the engine grows at any step. Each archive makes room for the next as it is removed.
+	inEngine int64
+	// outside is what goes to the folder or the bucket.
+	outside int64
+}
+
+// oldGrowth measures the bundles of format 1 as they will be unpacked. It changes nothing.
+func (b *Bundles) oldGrowth(ctx context.Context) (g growth, err error) {
+	keys, users, err := b.listOld(ctx)
+	if err != nil {
+		return g, err
 	}
-	return total, largest, err
+	var inEngine int64
+	for _, key := range keys {
+		old := records.LastPart(key)
+		archive, err := b.oldArchive(ctx, old)
+		if err != nil {
+			return g, err
+		}
+		if archive != nil && users[old] != nil {
+			for _, blob := range blobsOfArchive(archive) { // A file that two bundles share is written twice, and the first copy is collected later.
+				inside, outside := b.blobs.Needs(blob)
+				inEngine, g.outside = inEngine+inside, g.outside+outside
+			}
+		}
+		g.inEngine = max(g.inEngine, inEngine)
+		inEngine -= int64(len(archive))
+	}
+	return g, nil
+}
+
+// blobsOfArchive returns the blobs that [Bundles.unzipStored] would put. That of the manifest has only its size.
+func blobsOfArchive(archive []byte) []*pb.Blob {
+	manifest, _, err := bundle.ReadZIP(archive)
+	if err != nil {
+		return []*pb.Blob{{Size: uint64(len(archive))}}
+	}
+	bySum := map[string]*pb.Blob{"": {Size: uint64(manifest.SizeVT())}}
+	for _, f := range manifest.Files {
+		bySum[f.Blob.Sha256] = f.Blob
+	}
+	return slices.Collect(maps.Values(bySum))
 }

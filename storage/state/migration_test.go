@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/hotpin/hotpin/internal/code/bundle"
 	"github.com/hotpin/hotpin/internal/testkit"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/engine"
@@ -129,4 +133,82 @@ func TestAStoreWithNoRoomToMigrateIsLeftInItsFormat(t *testing.T) {
 	server.Do("CONFIG", "SET", "maxmemory", "0")
 	require.NoError(t, s.migrate(t.Context(), quiet, migrationPage))
 	assert.Equal(t, "waiting", s.run(pb.Succeed(0)).Id)
+}
+
+// storeOldBundle makes a store of format 1 that has the function f, whose archive is far smaller than its files.
+func (s fixture) storeOldBundle(t *testing.T, count, size int) (files map[string]string) {
+	files = map[string]string{}
+	for i := range count {
+		files[fmt.Sprint(i, ".txt")] = fmt.Sprint(i, strings.Repeat(" ", size))
+	}
+	archive := zipOf(t, files)
+	require.NoError(t, s.transact(t.Context(), func(tx txn) error {
+		tx.Put(oldBundleKeys+bundle.Digest(archive), records.Raw(archive))
+		tx.putFunction(&pb.Function{Name: "f", File: "f.py", Symbol: "f", DeployId: 1, Bundle: bundle.Digest(archive)})
+		return nil
+	}))
+	s.overwrite(formatKey, []byte("1"))
+	require.NoError(t, s.Close())
+	return files
+}
+
+// upgrade opens a store of format 1. It reports false if the store was refused, and fails if the upgrade stopped halfway.
+func upgrade(t *testing.T, location Location, files map[string]string) bool {
+	s, err := Open(t.Context(), location, quiet)
+	if err != nil {
+		require.ErrorContains(t, err, "The older hotpin can still open it")
+		e, err := openEngine(t.Context(), location.Store)
+		require.NoError(t, err)
+		defer e.Close()
+		found, err := e.Get(t.Context(), formatKey)
+		require.NoError(t, err)
+		require.Equal(t, "1", string(found[0]))
+		return false
+	}
+	defer s.Close()
+	functions, err := s.Functions(t.Context())
+	require.NoError(t, err)
+	require.Len(t, fixture{s, t}.filesOf(functions[0].Bundle), len(files))
+	return true
+}
+
+func TestAStoreWhoseBlobsCannotBeWrittenIsLeftInItsFormat(t *testing.T) {
+	path := newFile(t)
+	files := open(t, path).storeOldBundle(t, 1, 100<<10)
+	assert.False(t, upgrade(t, Location{Store: path, Blobs: filepath.Join(path, "beneath a file")}, files))
+	assert.True(t, upgrade(t, Location{Store: path}, files))
+}
+
+func TestAnUpgradeOnADiskIsRefusedUntilItFits(t *testing.T) {
+	testkit.OnSmallDisk(t, "24m", func(disk testkit.Disk) {
+		for _, size := range []int{10 << 10, 300 << 10} { // The smaller files go in the engine, and the others in the folder.
+			folder, err := os.MkdirTemp(disk.Dir, "")
+			require.NoError(t, err)
+			location := Location{Store: filepath.Join(folder, "store.db")}
+			files := open(t, location.Store).storeOldBundle(t, 4<<20/size, size)
+			free, filler := disk.Fill(), filepath.Join(disk.Dir, "filler")
+			for !upgrade(t, location, files) {
+				info, err := os.Stat(filler)
+				require.NoError(t, err)
+				require.NoError(t, os.Truncate(filler, info.Size()-512<<10))
+			}
+			free()
+			require.NoError(t, os.RemoveAll(folder))
+		}
+	})
+}
+
+func TestAnUpgradeInRedisIsRefusedUntilItFits(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{10 << 10, 300 << 10} {
+		server := testkit.StartRedis(t, "--appendonly", "no")
+		files := open(t, server.URL()).storeOldBundle(t, 2<<20/size, size)
+		for room := 2 << 20; ; room += 512 << 10 {
+			server.Do("CONFIG", "SET", "maxmemory", fmt.Sprint(room))
+			if upgrade(t, Location{Store: server.URL()}, files) {
+				break
+			}
+			require.Less(t, room, 24<<20)
+		}
+	}
 }
