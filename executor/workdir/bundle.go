@@ -130,7 +130,7 @@ func (b *Bundle) CopyTo(ctx context.Context, dir string) error {
 	return nil
 }
 
-// copyFile fails with [fs.ErrNotExist] if the file leaves the cache meanwhile, since a function may then be writing to it.
+// copyFile fails with [fs.ErrNotExist] if the file changes or leaves the cache meanwhile, since a process may be writing to it through a link.
 func (b *Bundle) copyFile(file content, to string) error {
 	from, err := b.cache.Path(file.SHA256)
 	if err != nil {
@@ -139,7 +139,7 @@ func (b *Bundle) copyFile(file content, to string) error {
 	if err := writeCopy(from, to, file.mode(), b.modified, copyBytes); err != nil {
 		return err
 	}
-	if now, _ := b.cache.Path(file.SHA256); now != from {
+	if info, err := os.Stat(from); err != nil || (linkCount(info) > 1 && !b.cache.IsIntact(file.SHA256, info)) {
 		_ = os.Remove(to)
 		return fmt.Errorf("copy %s: %w", from, fs.ErrNotExist)
 	}

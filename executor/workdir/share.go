@@ -36,6 +36,7 @@ type sharing struct {
 type sharedFile struct {
 	sha256 string
 	info   fs.FileInfo
+	mode   fs.FileMode
 	lease  *lease.Lease
 	// links has a tree for each link that was made. A tree stays here after it has got its own copy, since its processes may still be reading this file.
 	links []*tree
@@ -107,7 +108,7 @@ func (s *sharing) guard(file content, path string) *sharedFile {
 	if err != nil {
 		return nil
 	}
-	shared := &sharedFile{sha256: file.SHA256, info: info, lease: held, vainPauses: map[int]int{}}
+	shared := &sharedFile{sha256: file.SHA256, info: info, mode: file.mode(), lease: held, vainPauses: map[int]int{}}
 	s.files[stampOf(info).inode] = shared
 	return shared
 }
@@ -202,11 +203,12 @@ func (t *tree) unshare(shared fs.FileInfo) (count int, err error) {
 	return count, err
 }
 
-// replaceLink puts a copy in the place of a link, unless another process has removed or replaced the link while the copy was made.
+// replaceLink puts a copy in the place of a link, unless another process has removed or replaced the link
+// while the copy was made, or has been let in to write to it.
 func replaceLink(path string, shared fs.FileInfo, draft string) error {
 	isLink := func(path string) bool {
 		info, err := os.Lstat(path)
-		return err == nil && os.SameFile(info, shared)
+		return err == nil && os.SameFile(info, shared) && !isSurrendered(info)
 	}
 	exchange := func() error { return unix.Renameat2(unix.AT_FDCWD, draft, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE) }
 	switch {

@@ -92,6 +92,9 @@ func newNodeWithWeights(t *testing.T, dir string) *node {
 	return newNodeWith(t, dir, files{"f.py": "code", "model.bin": weights})
 }
 
+// wasKilled reports whether the shell has been killed because a writer was given a shared file.
+func (s *shell) wasKilled() bool { return s.run("true") == surrenderFault }
+
 // tail returns how a file differs from the deployed weights.
 func tail(t *testing.T, path string) string {
 	content, err := os.ReadFile(path)
@@ -221,6 +224,18 @@ func TestACopyIsDroppedIfTheCachesFileGoesToAWriterMeanwhile(t *testing.T) {
 	assert.NoFileExists(t, dir+"/copy")
 }
 
+func TestACopyIsDroppedIfTheCachesFileIsWrittenThroughAnUnguardedLink(t *testing.T) {
+	dir := t.TempDir()
+	b, release := newNodeWithWeights(t, dir).fetch()
+	defer release()
+	file := b.manifest.Files["model.bin"]
+	cached, err := b.cache.Path(file.SHA256)
+	require.NoError(t, err)
+	require.NoError(t, os.Link(cached, dir+"/link"))
+	write(t, dir, files{"link": strings.ToUpper(weights)})
+	assert.ErrorIs(t, b.copyFile(file, dir+"/copy"), os.ErrNotExist)
+}
+
 func TestTwoFilesOfABundleWithTheSameBytesAreWrittenApart(t *testing.T) {
 	n := newNodeWith(t, t.TempDir(), files{"best.pt": weights, "last.pt": weights})
 	writer := n.start("f", 1)
@@ -233,6 +248,59 @@ func TestAUserMayEditASharedFileByHand(t *testing.T) {
 	edited, other := n.start("f", 1), n.start("g", 1)
 	require.NoError(t, exec.Command("sh", "-c", "printf new >> $0/model.bin", edited.dir).Run())
 	assert.Equal(t, []string{"new", ""}, []string{tail(t, edited.dir+"/model.bin"), tail(t, other.dir+"/model.bin")})
+}
+
+// No process pauses itself, so the test stands for a writer in another pid namespace, or of another user.
+func TestAWriterThatCannotBePausedKeepsItsWriteFromEveryVersion(t *testing.T) {
+	for _, padding := range []int{0, minWatchedFiles} {
+		n := newNodeWithWeights(t, t.TempDir())
+		padded := files{"model.bin": weights}
+		for i := range padding {
+			padded[fmt.Sprint("padding/", i)] = ""
+		}
+		n.digest = n.storage.AddBundle(t, padded)
+		edited, other := n.start("f", 1), n.start("g", 1)
+		file, err := os.OpenFile(edited.dir+"/model.bin", os.O_WRONLY|os.O_APPEND, 0)
+		require.NoError(t, err)
+		assert.True(t, edited.wasKilled() && other.wasKilled(), "they may be reading the file")
+		later := n.start("g", 1)
+		edited.release()
+		other.release()
+		n.RemoveIdle()
+
+		fmt.Fprint(file, "new")
+		require.NoError(t, file.Close())
+		assert.Equal(t, "new", tail(t, edited.dir+"/model.bin"))
+		assert.Contains(t, n.takeReports(), `"model.bin" of its bundle in `+edited.dir)
+		assert.Empty(t, tail(t, later.dir+"/model.bin"))
+		assert.False(t, later.wasKilled())
+	}
+}
+
+func TestNoReplicaSeesAWriteThroughALinkThatAKilledExecutorLeft(t *testing.T) {
+	n := newNodeWithWeights(t, t.TempDir())
+	left := n.start("f", 1)
+	kill(n.Set)
+	n.Set = n.open("successor")
+	reader := n.start("g", 1)
+	require.Equal(t, left.inode(t), reader.inode(t))
+	reader.run("exec 3< model.bin")
+	require.NoError(t, exec.Command("sh", "-c", "printf new >> $0/model.bin", left.dir).Run())
+	assert.True(t, reader.wasKilled())
+	assert.Equal(t, []string{"new", ""}, []string{tail(t, left.dir+"/model.bin"), tail(t, n.start("g", 1).dir+"/model.bin")})
+}
+
+func TestAWriteWhileNoExecutorRunsIsKeptFromEveryVersion(t *testing.T) {
+	n := newNodeWithWeights(t, t.TempDir())
+	writer := n.start("f", 1)
+	n.start("g", 1)
+	kill(n.Set)
+	assert.Empty(t, writer.run("printf new 1<> model.bin")) // The size stays the same.
+	n.Set = n.open("node")
+	for _, function := range []string{"f", "g", "h"} {
+		assert.Empty(t, tail(t, n.start(function, 1).dir+"/model.bin"))
+	}
+	assert.Equal(t, "new", writer.run("head -c 3 model.bin"))
 }
 
 func TestAWriteThroughALinkOutsideTheFolderIsRefused(t *testing.T) {

@@ -36,6 +36,7 @@ type tree struct {
 	manifest manifest
 	cache    *filecache.Cache
 	dirs     map[string]bool // The manifest's Dirs, as a set.
+	large    []string        // The manifest's files that may be links to the cache's.
 	// stamps has the stamp of each file when it was known to hold the bundle's bytes, so that it need not be read again.
 	stamps map[string]stamp
 	// differing has the files that have been found to hold other bytes. They too are not read again.
@@ -60,6 +61,11 @@ func newTree(dir string, m manifest, cache *filecache.Cache) *tree {
 	t := &tree{dir: dir, manifest: m, cache: cache, dirs: map[string]bool{}, stamps: map[string]stamp{}, differing: map[string]bool{}}
 	for _, name := range m.Dirs {
 		t.dirs[name] = true
+	}
+	for name, file := range m.Files {
+		if file.Size >= bundle.LargeFileSize {
+			t.large = append(t.large, name)
+		}
 	}
 	return t
 }
@@ -150,7 +156,7 @@ func (t *tree) isDir(name string) bool {
 func (t *tree) isUnchanged(name string) bool {
 	file := t.manifest.Files[name]
 	info, err := os.Lstat(t.path(name))
-	if err != nil || !info.Mode().IsRegular() || info.Size() != file.Size || t.differing[name] {
+	if err != nil || !info.Mode().IsRegular() || info.Size() != file.Size || t.differing[name] || isSurrendered(info) {
 		return false
 	}
 	// The stamp of a link to the cache's file changes whenever another link is made.
@@ -167,6 +173,14 @@ func (t *tree) isUnchanged(name string) bool {
 		t.stamps[name] = stampOf(info)
 	}
 	return true
+}
+
+// hasSurrenderedFile reports whether a writer has been let in to one of the tree's shared files.
+func (t *tree) hasSurrenderedFile() bool {
+	return slices.ContainsFunc(t.large, func(name string) bool {
+		info, err := os.Lstat(t.path(name))
+		return err == nil && isSurrendered(info)
+	})
 }
 
 // isCreated reports whether a path, if it exists, is one that the function made.

@@ -161,10 +161,13 @@ func (s *Set) Get(v Version, b *Bundle, r Replica) (_ Folder, err error) {
 }
 
 func (s *Set) use(f *folder, r Replica) Folder {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	u := &user{r}
+	s.mu.Lock()
 	f.users = append(f.users, u)
+	s.mu.Unlock()
+	if r != nil && f.tree.hasSurrenderedFile() { // The surrender came just now, and did not know of this replica.
+		r.Kill(surrenderFault)
+	}
 	return Folder{f.tree.dir, f.bundle, func() { s.release(f, u) }}
 }
 
@@ -218,7 +221,15 @@ func (s *Set) Run(ctx context.Context) {
 	}
 }
 
-func (s *Set) inspect(f *folder) { f.inspect(s.watcher.touched(f.watch)) }
+func (s *Set) inspect(f *folder) {
+	touched := s.watcher.touched(f.watch)
+	if touched != nil {
+		for _, name := range f.tree.large { // The watcher does not hear of a write through a link in another folder.
+			touched[name] = true
+		}
+	}
+	f.inspect(touched)
+}
 
 // hasFolder reports whether one of a function's folders is at a path.
 func (s *Set) hasFolder(function, dir string) bool {

@@ -1,9 +1,10 @@
 package workdir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"io/fs"
 	"slices"
 	"syscall"
 
@@ -19,7 +20,16 @@ const (
 	maxVainPauses = 3
 	// maxRenewals bounds the attempts to renew a lease. One fails if a new process has begun to wait for the lease.
 	maxRenewals = 20
+
+	// surrendered is the bit of a file's mode that shows that [Set.surrender] has given it up. Linux has no use
+	// for the sticky bit of a file. Every link shows the bit at once, and a later executor sees it too.
+	surrendered = fs.ModeSticky
+	// surrenderFault completes "its worker …".
+	surrenderFault = "was killed because a process has opened for writing a large file that working folders share, and could not be given a copy; " +
+		"replace such a file with a rename, or write it from the function's own processes"
 )
+
+var errForeignLink = errors.New("it has opened a link that is in none of this executor's working folders")
 
 // Replica is what runs in a working folder.
 type Replica interface {
@@ -53,33 +63,48 @@ func (s *Set) onWrite(file *sharedFile) {
 		return
 	}
 	file.copied = true
-	o := opening{file: file, folders: s.matching(func(f *folder) bool { return slices.Contains(file.links, f.tree) })}
+	o := opening{file: file, folders: s.foldersWith(file)}
 	o.processes, o.writers = s.processesIn(o.folders), file.lease.Writers()
 	targets, resume := o.foldersOfWriters(), lease.Pause(o.writers)
-	lost := o.renewLease()
-	if lost != nil {
-		s.log.WithError(lost).Warn("a process that cannot be paused has opened a shared file for writing, so each working folder gets a copy, which will not have its changes")
-		targets = o.folders
-		s.sharing.withdraw(file)
+	if err := s.renewLease(o); err != nil {
+		s.surrender(file, err)
+		resume()
+		return
 	}
 	s.sharing.running.Go(func() {
 		count, failure := s.unshare(file, targets)
 		s.sharing.mu.Lock() // The writers must not be resumed in the midst of another renewal.
 		defer s.sharing.mu.Unlock()
 		defer resume()
-		if lost != nil {
-			file.lease.Close()
-		} else if count == 0 || failure != nil {
+		if count == 0 || failure != nil {
 			s.refuse(o, failure)
 		}
 	})
 }
 
-// renewLease renews the file's lease. For that moment it pauses every other process that could open the file.
-func (o opening) renewLease() (err error) {
-	defer lease.Pause(slices.Collect(maps.Keys(o.processes)))()
+// foldersWith returns the folders that have been given a link to a file.
+func (s *Set) foldersWith(file *sharedFile) []*folder {
+	return s.matching(func(f *folder) bool { return slices.Contains(file.links, f.tree) })
+}
+
+// renewLease renews a file's lease. For that moment it pauses every other process that could open the file.
+func (s *Set) renewLease(o opening) (err error) {
+	paused := map[int]bool{}
+	for range maxRenewals { // A process may start another before it has been paused.
+		var running []int
+		for pid := range o.processes {
+			if !paused[pid] {
+				running, paused[pid] = append(running, pid), true
+			}
+		}
+		if running == nil {
+			break
+		}
+		defer lease.Pause(running)()
+		o.processes = s.processesIn(o.folders)
+	}
 	for range maxRenewals {
-		if err = o.file.lease.Renew(); err == nil {
+		if err = o.file.lease.Renew(); err == nil || errors.Is(err, lease.ErrLapsed) {
 			break
 		}
 		defer lease.Pause(o.file.lease.Writers())() // They stay paused for the next attempt.
@@ -90,21 +115,26 @@ func (o opening) renewLease() (err error) {
 func (s *Set) processesIn(folders []*folder) map[int]process {
 	processes, descendants := map[int]process{}, s.descendants()
 	for _, f := range folders {
-		s.mu.Lock()
-		users := slices.Clone(f.users)
-		s.mu.Unlock()
-		for _, u := range users {
-			if u.replica == nil {
-				continue
-			}
-			if worker, _ := u.replica.Process(); worker != 0 {
+		for _, replica := range s.replicasIn(f) {
+			if worker, _ := replica.Process(); worker != 0 {
 				for _, pid := range append(descendants[worker], worker) {
-					processes[pid] = process{f, u.replica}
+					processes[pid] = process{f, replica}
 				}
 			}
 		}
 	}
 	return processes
+}
+
+func (s *Set) replicasIn(f *folder) (replicas []Replica) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, u := range f.users {
+		if u.replica != nil {
+			replicas = append(replicas, u.replica)
+		}
+	}
+	return replicas
 }
 
 // foldersOfWriters returns the folders whose links the writers may be opening.
@@ -136,7 +166,7 @@ func (s *Set) unshare(file *sharedFile, folders []*folder) (total int, failure e
 }
 
 // refuse deals with writers that would come back to the shared file for ever, because a copy has failed or they are opening
-// a link outside their folder. An open cannot be made to fail, so a replica is killed. Any other process is let through.
+// a link outside their folder. An open cannot be made to fail, so a replica is killed. Any other process gets the file.
 func (s *Set) refuse(o opening, failure error) {
 	what := fmt.Sprintf("was killed as it opened for writing a file of %s that other working folders share", humanize.IBytes(uint64(o.file.info.Size())))
 	for _, pid := range o.writers {
@@ -148,8 +178,23 @@ func (s *Set) refuse(o opening, failure error) {
 		case known:
 			p.replica.Kill(what + ", by a path outside its working folder; copy a file of the bundle there, instead of moving or linking it")
 		default:
-			s.sharing.withdraw(o.file)
-			o.file.lease.Close()
+			s.surrender(o.file, cmp.Or(failure, errForeignLink))
 		}
 	}
 }
+
+// surrender lets a writer have a shared file, because it cannot be sent to a copy. Nothing shows which link it is opening,
+// so each folder keeps its link, as a file that has been changed. Their replicas may be reading the file, so they are killed first.
+func (s *Set) surrender(file *sharedFile, cause error) {
+	s.log.WithError(cause).Warn("a process has opened a shared file for writing and cannot be given a copy, so the replicas that have the file are replaced")
+	s.sharing.withdraw(file)
+	_ = file.lease.Chmod(file.mode | surrendered) // If it fails, the file's hash shows a write once that has been made.
+	for _, f := range s.foldersWith(file) {
+		for _, replica := range s.replicasIn(f) {
+			replica.Kill(surrenderFault)
+		}
+	}
+	file.lease.Close()
+}
+
+func isSurrendered(info fs.FileInfo) bool { return info.Mode()&surrendered != 0 }

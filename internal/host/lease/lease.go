@@ -25,6 +25,9 @@ import (
 // was forked while this process was writing the file holds it open until its own exec.
 const maxTakeWait = 200 * time.Millisecond
 
+// ErrLapsed says that a writer may have opened the file while no lease guarded it.
+var ErrLapsed = errors.New("the lease has lapsed")
+
 // Lease is a read lease on one file.
 type Lease struct{ file *os.File }
 
@@ -69,6 +72,9 @@ func (l *Lease) set(kind int) error {
 // Stat describes the file.
 func (l *Lease) Stat() (fs.FileInfo, error) { return l.file.Stat() }
 
+// Chmod changes the file's mode.
+func (l *Lease) Chmod(mode fs.FileMode) error { return l.file.Chmod(mode) }
+
 // Broken reports whether a process has tried to open the file for writing since the lease was taken or renewed.
 func (l *Lease) Broken() bool {
 	kind, err := unix.FcntlInt(l.file.Fd(), unix.F_GETLEASE, 0)
@@ -105,14 +111,31 @@ func waitersIn(locks string, holder int, inode uint64) (pids []int) {
 	return pids
 }
 
-// Renew makes a broken lease whole. The file is unguarded for a moment, so every process that might open it for
-// writing must be paused. If a writer is still waiting, Renew fails, and the writer goes on waiting.
+// Renew makes a broken lease whole. If a writer is still waiting, Renew fails, and the writer goes on waiting.
+// The file is unguarded for a moment, so every process that might open it for writing should be paused.
+// The error is [ErrLapsed] if one has got in then, or earlier because the lease ran out.
 func (l *Lease) Renew() error {
+	before, err := l.Stat()
+	if err != nil || !l.isHeld() {
+		return ErrLapsed
+	}
 	if err := l.set(unix.F_RDLCK); err != nil {
 		return err
 	}
 	_ = l.set(unix.F_UNLCK) // Only this stops the kernel's countdown.
-	return l.set(unix.F_RDLCK)
+	if l.set(unix.F_RDLCK) != nil {
+		return ErrLapsed
+	}
+	if after, err := l.Stat(); err != nil || !after.ModTime().Equal(before.ModTime()) {
+		return ErrLapsed
+	}
+	return nil
+}
+
+// isHeld tells a lease that is being broken from one that has ended, which F_GETLEASE does not.
+func (l *Lease) isHeld() bool {
+	info, _ := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", l.file.Fd()))
+	return strings.Contains(string(info), " LEASE ")
 }
 
 // Close ends the lease, which lets the waiting writers open the file.
