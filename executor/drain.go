@@ -16,9 +16,7 @@ const drainPoll = 5 * time.Millisecond
 // drain goes on serving while the leader moves the replicas, and then waits for their calls. If there is no leader,
 // or half of the drain's time has gone, it ends the replicas itself. They are killed if ctx ends.
 func (e *executor) drain(ctx context.Context) {
-	if err := e.results.Spill(ctx); err != nil {
-		e.config.Log.WithError(err).Warn("the results that are kept here will be lost")
-	}
+	_ = e.results.Spill(ctx) // This is an early start. If it fails, so does handOverResults.
 	for moving := true; moving && e.link.HasLeader() && !e.threads.allDeparted(); {
 		select {
 		case <-time.After(drainPoll):
@@ -42,32 +40,35 @@ func (e *executor) drain(ctx context.Context) {
 		p.replica.Evacuate()
 	}
 	e.running.Wait()
-	e.config.Network.AwaitReads(ctx)
-	for e.departingThreads.Load() > 0 {
-		time.Sleep(drainPoll)
+	if err := e.handOverResults(ctx); err != nil {
+		e.config.Log.WithError(err).Warn("the results that are kept here will be lost")
 	}
 }
 
+// handOverResults returns once the results that have been made so far are in storage or have been read.
+// If storage does not take them, it waits for the DAGs that need them, and returns that error.
+func (e *executor) handOverResults(ctx context.Context) error {
+	err := e.results.Spill(ctx)
+	if err != nil {
+		e.results.AwaitDAGs(ctx)
+	}
+	e.config.Network.AwaitReads(ctx)
+	return err
+}
+
 // departThread ends a thread of a draining executor, and calls done once the thread is empty and its
-// results have been read. The executor's last such answer makes its senders close their connections.
+// results have been handed over. The executor's last such answer makes its senders close their connections.
 func (e *executor) departThread(ctx context.Context, id uint32, done func(error)) {
-	e.departingThreads.Add(1)
-	answer := func(err error) {
-		done(err)
-		e.departingThreads.Add(-1)
+	depart := func(p *pinned) {
+		freed := make(chan struct{})
+		e.unpin(p, (*replica.Replica).Evacuate, func(error) { close(freed) })
+		<-freed
+		_ = e.handOverResults(ctx) // The drain reports a failure.
+		done(nil)
 	}
-	if e.config.Drain.HasBegun() {
-		if p, exists := e.threads.depart(id); exists {
-			e.unpin(p, (*replica.Replica).Evacuate, func(err error) {
-				go func() {
-					e.config.Network.AwaitReads(ctx)
-					answer(err)
-				}()
-			})
-			return
-		}
+	if !e.config.Drain.HasBegun() || !e.threads.depart(id, &e.running, depart) {
+		done(pb.Errorf(pb.ErrInvalid, "%s has no thread %d that is draining", e.config.Name, id))
 	}
-	answer(pb.Errorf(pb.ErrInvalid, "%s has no thread %d that is draining", e.config.Name, id))
 }
 
 // noteSender makes sure that a sender hears when the executor is asked to stop. The sender then knows that a lost connection is no crash.

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 
 	"github.com/hotpin/hotpin/executor/broker"
 	"github.com/hotpin/hotpin/executor/cpu"
@@ -75,10 +74,8 @@ type executor struct {
 	threads     *threadTable
 	replicaNode replica.Node
 	machine     machineMeter
-	running     sync.WaitGroup // Counts the calls of runReplica.
+	running     sync.WaitGroup // Counts the calls of runReplica, and the departing threads that have yet to answer.
 	senders     sync.Map       // Its keys are the senders that have asked for credit and have not been told of a stop.
-	// departingThreads counts the calls of departThread that have yet to answer.
-	departingThreads atomic.Int32
 	// unflushed are the replicas that have admitted calls from the current envelope. Only the listener's goroutine uses it.
 	unflushed []*replica.Replica
 }

@@ -140,15 +140,21 @@ func (t *threadTable) all() (all []*pinned) {
 	return all
 }
 
-// depart marks a thread as departed, and returns its replica if it has one.
-func (t *threadTable) depart(id uint32) (p *pinned, exists bool) {
+// depart marks a thread as departed, and calls end on a new goroutine with the thread's replica, which may be nil. It reports false if there
+// is no such thread. The goroutine joins a group unless the table has been closed, since a drain may then be waiting for that group.
+func (t *threadTable) depart(id uint32, group *sync.WaitGroup, end func(*pinned)) (exists bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if int(id) >= len(t.threads) {
-		return nil, false
+		return false
 	}
 	t.threads[id].departed = true
-	return t.threads[id].pinned, true
+	if p := t.threads[id].pinned; t.closed {
+		go end(p)
+	} else {
+		group.Go(func() { end(p) })
+	}
+	return true
 }
 
 func (t *threadTable) allDeparted() bool {

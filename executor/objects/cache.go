@@ -274,11 +274,11 @@ func (c *Cache) drop(key string, reserved cost) {
 	delete(c.awaited, key)
 }
 
-// adopt turns a kept result, whose room was reserved, into a copy that may be evicted.
-func (c *Cache) adopt(key string, values []*pb.Value) {
+// adopt turns a kept result into a copy that may be evicted, and frees the room that was reserved for it.
+func (c *Cache) adopt(key string, values []*pb.Value, reserved cost) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.reserved = c.reserved.minus(costOf(values))
+	c.reserved = c.reserved.minus(reserved)
 	c.add(item{key: key, values: values, orphaned: true})
 }
 

@@ -16,17 +16,22 @@ import (
 
 var kibibyte = []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, 1024)}}
 
+var large = []*pb.Value{{Codec: pb.Bytes, Data: make([]byte, bulk.MinSize)}}
+
 // storage has every key, at one version. It records the values that it has sent, and its other requests.
 type storage struct {
 	version string
 	sent    []string
 	stored  map[string]bool
+	putErr  error
 }
 
 func (s *storage) request(_ context.Context, m *pb.Message) (*pb.Message, error) {
 	get := m.GetGet()
 	response := pb.Answer(0, &pb.GenericResponse_Entry{Entry: &pb.Entry{Key: get.GetKey(), Version: s.version}})
 	switch {
+	case m.GetPut() != nil && s.putErr != nil:
+		return nil, s.putErr
 	case m.GetPut() != nil:
 		s.stored[m.GetPut().Key] = true
 	case m.GetDelete() != nil:
@@ -82,6 +87,37 @@ func TestASpillSavesEveryResultUntilItIsReleased(t *testing.T) {
 		synctest.Wait()
 		assert.Equal(t, map[string]bool{orphaned: true}, s.stored)
 		assert.Equal(t, 2*costOf(kibibyte).bytes, r.cache.Sweep())
+	})
+}
+
+func TestALargeInterimResultIsKeptAndSpilledWithNoRoomAndDuringADrain(t *testing.T) {
+	r, s, _ := newResults(t, 1)
+	assert.Empty(t, r.Keep("owner", large, false))
+	early := r.Keep("owner", large, true)
+	require.NoError(t, r.Spill(t.Context()))
+	assert.Equal(t, map[string]bool{early: true}, s.stored)
+
+	clear(s.stored)
+	assert.Empty(t, r.Keep("owner", kibibyte, true), "a small one travels in its response")
+	late := r.Keep("owner", large, true)
+	require.NoError(t, r.Spill(t.Context()))
+	assert.Equal(t, map[string]bool{late: true}, s.stored)
+	r.OwnerDeparted("owner")
+	assert.Zero(t, r.cache.Sweep())
+}
+
+func TestAResultThatCannotBeSpilledIsAwaitedUntilItsDAGEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, s, _ := newResults(t, 1)
+		s.putErr = pb.ErrUnavailable
+		r.Keep("owner", kibibyte, false)
+		interim, began := r.Keep("owner", large, true), time.Now()
+		for range 2 {
+			require.ErrorIs(t, r.Spill(t.Context()), pb.ErrUnavailable)
+		}
+		time.AfterFunc(time.Minute, func() { r.Release(interim) })
+		r.AwaitDAGs(t.Context())
+		assert.Equal(t, time.Minute, time.Since(began))
 	})
 }
 

@@ -2,6 +2,9 @@ package objects
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 
 	pb "github.com/hotpin/hotpin/messages"
@@ -14,15 +17,20 @@ type Results struct {
 	cache   *Cache
 	storage Request
 
+	spilling sync.Mutex // Held throughout a Spill. It guards spillErr.
+	spillErr error
+
 	mu   sync.Mutex // Guards the fields below. It is taken before the cache's lock.
 	kept map[string]result
-	// spilled has the keys that Spill has copied to storage. It is nil until Spill is called.
+	// spilled has the keys that Spill has taken, and that have not been released. It is nil until Spill is called.
 	spilled map[string]bool
 }
 
 type result struct {
-	values []*pb.Value
-	owner  any
+	values   []*pb.Value
+	owner    any
+	reserved cost          // How much of the cache's limit it takes.
+	dropped  chan struct{} // Closed when it is released or its owner departs.
 }
 
 // NewResults returns an empty set, which takes its room from the cache's limit.
@@ -31,17 +39,23 @@ func NewResults(cache *Cache, storage Request) *Results {
 }
 
 // Keep holds a result and returns its key. It returns "" if there is no room, or once Spill has been called.
+//
+// A large result that passes between a DAG's steps is kept even then. If it were sent, it would take the same
+// memory here until its DAG ended, and the node could not leave before that.
 func (r *Results) Keep(owner any, values []*pb.Value, interim bool) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.spilled != nil || !r.cache.reserve(costOf(values)) {
+	var reserved cost
+	if r.spilled == nil && r.cache.reserve(costOf(values)) {
+		reserved = costOf(values)
+	} else if !interim || !slices.ContainsFunc(values, bulk.NeedsHandle) {
 		return ""
 	}
 	key := pb.NewObjectKey()
 	if interim {
 		key += interimSuffix // The key carries this so that the nodes that copy the result know it too.
 	}
-	r.kept[key] = result{bulk.Retain(values), owner}
+	r.kept[key] = result{bulk.Retain(values), owner, reserved, make(chan struct{})}
 	return key
 }
 
@@ -75,16 +89,24 @@ func (r *Results) Get(ctx context.Context, ref pb.Reference) ([]*pb.Value, error
 func (r *Results) Release(key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var reserved cost
-	if kept, ok := r.kept[key]; ok {
-		reserved = costOf(kept.values)
+	kept, ok := r.kept[key]
+	if ok {
 		bulk.Release(kept.values)
-		delete(r.kept, key)
+		r.drop(key)
 	}
-	if r.cache.drop(key, reserved); r.spilled[key] {
+	if r.cache.drop(key, kept.reserved); r.spilled[key] {
 		delete(r.spilled, key)
-		go r.storage(context.Background(), &pb.Message{Body: &pb.Message_Delete{Delete: &pb.Delete{Key: key}}}) //nolint:errcheck // The copy expires.
+		go r.deleteSpilled(key)
 	}
+}
+
+func (r *Results) drop(key string) {
+	close(r.kept[key].dropped)
+	delete(r.kept, key)
+}
+
+func (r *Results) deleteSpilled(key string) {
+	_, _ = r.storage(context.Background(), &pb.Message{Body: &pb.Message_Delete{Delete: &pb.Delete{Key: key}}}) // If it fails, the copy expires.
 }
 
 // OwnerDeparted moves an owner's results to the cache. They stay there until
@@ -94,29 +116,67 @@ func (r *Results) OwnerDeparted(owner any) {
 	defer r.mu.Unlock()
 	for key, kept := range r.kept {
 		if kept.owner == owner {
-			delete(r.kept, key)
-			r.cache.adopt(key, kept.values)
+			r.drop(key)
+			r.cache.adopt(key, kept.values, kept.reserved)
 		}
 	}
 }
 
 // Spill copies to storage every result that was made on this node and is still here, so that the node can leave.
+// It may be called again for the results that have been kept since. Once a copy has failed, every call returns that error.
 func (r *Results) Spill(ctx context.Context) error {
+	r.spilling.Lock()
+	defer r.spilling.Unlock()
+	for key, values := range r.takeUnspilled() {
+		if r.spillErr == nil && r.isSpilled(key) {
+			_, r.spillErr = r.storage(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
+			if !r.isSpilled(key) { // It was released meanwhile, and that delete may have come first.
+				go r.deleteSpilled(key)
+			}
+		}
+		bulk.Release(values)
+	}
+	return r.spillErr
+}
+
+// takeUnspilled marks as spilled the results that are not, and returns them. The caller must release them.
+func (r *Results) takeUnspilled() map[string][]*pb.Value {
 	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.spilled == nil {
+		r.spilled = map[string]bool{}
+	}
 	all := r.cache.orphans()
 	for key, kept := range r.kept {
 		all[key] = bulk.Retain(kept.values)
 	}
-	r.spilled = map[string]bool{}
-	r.mu.Unlock()
 	for key, values := range all {
-		r.mu.Lock()
+		if r.spilled[key] {
+			bulk.Release(values)
+			delete(all, key)
+		}
 		r.spilled[key] = true
-		r.mu.Unlock()
-		_, err := r.storage(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
-		if bulk.Release(values); err != nil {
-			return err
+	}
+	return all
+}
+
+func (r *Results) isSpilled(key string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.spilled[key]
+}
+
+// AwaitDAGs waits until no DAG needs any of the results that are kept now, or ctx ends.
+func (r *Results) AwaitDAGs(ctx context.Context) {
+	r.mu.Lock()
+	all := maps.Clone(r.kept)
+	r.mu.Unlock()
+	for key, kept := range all {
+		if strings.HasSuffix(key, interimSuffix) {
+			select {
+			case <-kept.dropped:
+			case <-ctx.Done():
+			}
 		}
 	}
-	return nil
 }

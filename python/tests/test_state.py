@@ -103,6 +103,40 @@ def test_a_finished_result_outlives_a_rolling_restart(up):
         assert len(future.result()) == 100_000
 
 
+def test_a_drain_does_not_wait_for_the_rest_of_a_dag_that_has_its_large_result(up, tmp_path):
+    def pass_gate(name):
+        (tmp_path / f"at {name}").touch()
+        while not (tmp_path / name).exists():
+            time.sleep(0.01)
+
+    def nodes(function):
+        return {replica["node"] for replica in summary(cluster, function).get("replicas", [])}
+
+    home = up("--executors=2", "--drain-timeout=10m")
+    with home.connect() as cluster, concurrent.futures.ThreadPoolExecutor() as background:
+        make = cluster.function(lambda: pass_gate("make") or b"x" * 2**21, name="make", retries=0)
+        linger = cluster.function(lambda data: pass_gate("linger"), name="linger", min_replicas=1)
+        measure = cluster.function(lambda data, _: len(data), name="measure")
+
+        @cluster.dag
+        def slow():
+            data = make()
+            return measure(data, linger(data))
+
+        future = slow.submit()
+        until((tmp_path / "at make").exists)
+        (maker,) = nodes("make")
+        drain = background.submit(home.hotpin, "drain", maker)
+        try:
+            until(lambda: any(m["name"] == maker and m["state"] == "draining" for m in home.status()["members"]))
+            until(lambda: maker not in nodes("linger"))
+            (tmp_path / "make").touch()
+            drain.result(TIMEOUT)
+        finally:
+            (tmp_path / "linger").touch()
+        assert future.result(TIMEOUT) == 2**21
+
+
 @pytest.fixture(scope="module")
 def two_threads():
     with hotpin.local(threads=2) as cluster:
