@@ -6,7 +6,8 @@ import (
 	"syscall"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sys/unix"
+
+	"github.com/hotpin/hotpin/internal/base/disk"
 )
 
 const (
@@ -85,9 +86,8 @@ func (c *Cache) unusedSize() (size int64) {
 
 // freeSpace returns how many bytes the disk has room for. If the file system does not say, only a write can tell.
 func (c *Cache) freeSpace() int64 {
-	var disk unix.Statfs_t
-	if unix.Statfs(c.dir, &disk) != nil || disk.Blocks == 0 {
-		return math.MaxInt64 / 2
+	if space, known := disk.At(c.dir); known {
+		return space.Free
 	}
-	return int64(disk.Bavail) * disk.Bsize
+	return math.MaxInt64 / 2
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hotpin/hotpin/internal/base/disk"
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
@@ -67,13 +68,12 @@ func (f Folder) write(name string, size int64, fill func(io.Writer) error) error
 
 // checkRoom refuses an object that does not fit, if the file system says how much room it has.
 func (f Folder) checkRoom(size int64) error {
-	var disk unix.Statfs_t
-	if unix.Statfs(string(f), &disk) != nil || disk.Blocks == 0 {
+	space, known := disk.At(string(f))
+	if !known {
 		return nil
 	}
-	total := int64(disk.Blocks) * disk.Bsize
-	switch free := int64(disk.Bavail)*disk.Bsize - min(total/8, maxSparedBytes); {
-	case size > total:
+	switch free := space.Free - min(space.Total/8, maxSparedBytes); {
+	case size > space.Total:
 		return fmt.Errorf("%w, %w", errNoRoom(size, free), errOverCapacity)
 	case size > free:
 		return errNoRoom(size, free)

@@ -7,6 +7,7 @@ import (
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
+	"github.com/hotpin/hotpin/internal/base/disk"
 	"github.com/hotpin/hotpin/storage/engine"
 )
 
@@ -42,20 +43,20 @@ type usage struct {
 
 func (e *Engine) measure(tx *bbolt.Tx) (usage, error) {
 	var file unix.Stat_t
-	var disk unix.Statfs_t
 	if err := unix.Fstat(int(e.file.Fd()), &file); err != nil {
 		return usage{}, err
 	}
 	stats := e.db.Stats()
+	space, known := disk.Of(e.file)
 	u := usage{
 		used:      tx.Size() - int64(stats.FreePageN+stats.PendingPageN)*int64(e.db.Info().PageSize),
 		end:       tx.Size(),
 		allocated: max(tx.Size(), min(file.Size, file.Blocks*512)), // A write that failed may have left a hole at the end.
 		available: 1 << 50,
-		bounded:   unix.Fstatfs(int(e.file.Fd()), &disk) == nil && disk.Blocks > 0,
+		bounded:   known,
 	}
 	if u.bounded {
-		u.available = max(0, int64(disk.Bavail)*disk.Bsize-min(int64(disk.Blocks)*disk.Bsize/16, maxSparedBytes))
+		u.available = max(0, space.Free-min(space.Total/16, maxSparedBytes))
 	}
 	return u, nil
 }

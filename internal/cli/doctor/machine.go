@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hotpin/hotpin/executor/gpu"
+	"github.com/hotpin/hotpin/internal/base/disk"
 	"github.com/hotpin/hotpin/internal/base/spelling"
 	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/cluster/home"
@@ -53,7 +54,7 @@ func (m Machine) Check(ctx context.Context) []Finding {
 	var descriptors unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors) // This fails only for an unknown resource.
 	findings := []Finding{
-		python(ctx), stateFolder(m.Home), secrets(m.Home), disk(freeSpace(nearestExisting(string(m.Home)))), openFiles(descriptors.Cur),
+		python(ctx), stateFolder(m.Home), secrets(m.Home), diskSpace(freeSpace(nearestExisting(string(m.Home)))), openFiles(descriptors.Cur),
 		sharedMemory(freeSpace("/dev/shm")), cpus(m.Limits), isolation(m.CgroupError), gpus(m.GPUs), m.settings(),
 	}
 	findings = append(findings, misspelt(os.Environ(), m.Variables)...)
@@ -108,14 +109,11 @@ func secrets(dir home.Dir) Finding {
 
 // freeSpace returns the free bytes of the file system at path, or zero if it cannot tell.
 func freeSpace(path string) uint64 {
-	var stat unix.Statfs_t
-	if unix.Statfs(path, &stat) != nil {
-		return 0
-	}
-	return stat.Bavail * uint64(stat.Bsize)
+	space, _ := disk.At(path)
+	return uint64(space.Free)
 }
 
-func disk(free uint64) Finding {
+func diskSpace(free uint64) Finding {
 	const remedy = "free some for the store, bundles and environments, or set HOTPIN_HOME to another disk"
 	return found("disk", "%s free", humanize.IBytes(free)).flagIf(Warn, free < ampleDisk, remedy).flagIf(Fail, free < minDisk, remedy)
 }

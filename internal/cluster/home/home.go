@@ -140,16 +140,16 @@ func derivedToken(token, purpose string) string {
 
 // createOnce writes a file atomically, unless it exists. Members that start together thus agree on its content.
 func createOnce(path, text string) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), ".draft")
+	draft, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o600))
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
+	defer draft.Cleanup() //nolint:errcheck // A draft that stays does no harm.
 	_, err = draft.WriteString(text)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+	if err = errors.Join(err, draft.Sync()); err != nil {
 		return err
 	}
-	if err := os.Link(draft.Name(), path); !errors.Is(err, fs.ErrExist) {
+	if err := os.Link(draft.Name(), path); !errors.Is(err, fs.ErrExist) { // Unlike a rename, a link replaces nothing.
 		return err
 	}
 	return nil

@@ -2,7 +2,6 @@ package upload
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/hotpin/hotpin/internal/base/limit"
@@ -138,8 +138,8 @@ func (c *cache) save(files []*file) {
 		add(stamp, hash)
 	}
 	lines.WriteString(bundle.Digest(lines.Bytes()))
-	if replaceFile(c.index, lines.Bytes()) == nil {
-		trim(filepath.Dir(c.index))
+	if dir := filepath.Dir(c.index); os.MkdirAll(dir, 0o700) == nil && renameio.WriteFile(c.index, lines.Bytes(), 0o600, renameio.WithTempDir(dir)) == nil {
+		trim(dir)
 	}
 }
 
@@ -147,23 +147,6 @@ func (c *cache) remove() {
 	if c != nil {
 		_ = os.Remove(c.index)
 	}
-}
-
-// replaceFile does not wait for the disk. If a crash leaves part of an index, its checksum shows that.
-func replaceFile(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(filepath.Dir(path), "draft")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(data)
-	if err = cmp.Or(err, draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
 }
 
 // trim keeps the cache's folder within its bounds.
