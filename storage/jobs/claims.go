@@ -85,7 +85,7 @@ func (b *claimBuilder) takeFrom(fronts []front, slots map[string]uint32) {
 	for _, f := range fronts {
 		counters = append(counters, f.queue.counter(countReady))
 		if slots[f.queue.function] > 0 {
-			wanted = append(wanted, f.queue.purgeKey(), b.txn.host.FunctionKey(f.queue.function))
+			wanted = append(wanted, f.queue.purgeKey(), b.txn.host.FunctionKey(f.queue.function), departedKey(b.scheduler))
 		}
 		for _, key := range f.keys[:min(len(f.keys), int(slots[f.queue.function]))] {
 			wanted = append(wanted, jobKeys+idIn(key))
@@ -105,7 +105,7 @@ func (b *claimBuilder) takeFrom(fronts []front, slots map[string]uint32) {
 
 // take chooses as many jobs from the front of a queue as there are slots. It returns how many, and the keys of the rest.
 func (b *claimBuilder) take(f front, slots int) (taken int, left []string) {
-	if slots == 0 {
+	if slots == 0 || b.txn.hasDeparted(departedKey(b.scheduler)) {
 		return 0, f.keys
 	}
 	retries, err := b.retriesOf(f.queue.function)

@@ -25,6 +25,10 @@
 //	count/FUNCTION/KIND/QUEUE    a counter of the jobs that are ready, delayed or running
 //	count/FUNCTION/STATE         a counter of the jobs that have ended in that state
 //	successor/ID                 the id of a later job with the same key as that one
+//
+// This is about a scheduler.
+//
+//	departed/INCARNATION  the TIME at which its claims were released; see [departedFor]
 package jobs
 
 import (

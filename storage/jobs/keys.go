@@ -18,6 +18,7 @@ const (
 	waitingKeys   = "waiting/"
 	delayedKeys   = "delayed/"
 	runningKeys   = "running/"
+	departedKeys  = "departed/"
 	endedKeys     = "ended/"
 	damagedKeys   = "damaged/"
 	useKeys       = "uses/"
@@ -71,6 +72,10 @@ func counterOf(job *pb.DurableCall) string {
 
 func claimsOf(scheduler *pb.Member) string {
 	return runningKeys + strconv.FormatUint(scheduler.GetIncarnation(), 16) + "/"
+}
+
+func departedKey(scheduler *pb.Member) string {
+	return departedKeys + strconv.FormatUint(scheduler.GetIncarnation(), 16)
 }
 
 // indexKeys returns all the index keys that a job has in its present state. A nil job has none.

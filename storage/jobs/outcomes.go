@@ -10,7 +10,6 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/bulk"
 	"github.com/hotpin/hotpin/storage/engine"
-	"github.com/hotpin/hotpin/storage/records"
 )
 
 // outcome is the response to an attempt.
@@ -183,41 +182,4 @@ func (s *Store) SpendRetry(ctx context.Context, spend *pb.SpendRetry) error {
 		t.save(job)
 		return nil
 	})
-}
-
-// Release takes back the claims of a scheduler that has departed, and returns how many it had.
-// Each of those jobs may have started. It spends a retry only if the scheduler was lost.
-func (s *Store) Release(ctx context.Context, departure *pb.Departure) (released int, err error) {
-	for more := true; more; {
-		var page []*pb.DurableCall
-		more, err = s.clean(ctx, func(t txn, limit int) int {
-			keys := t.First(claimsOf(departure.Member), limit)
-			page = t.records(keys)
-			for _, job := range page {
-				failure := pb.Errorf(pb.ErrCrashed, "%s departed (%s)", job.Claimant.Name, departure.Reason)
-				failure.Interrupted = !departure.Lost
-				t.apply(job, pb.Respond(0, failure))
-			}
-			return len(keys)
-		})
-		released += len(page)
-	}
-	return released, err
-}
-
-// Claimants returns the schedulers that hold claims.
-func (s *Store) Claimants(ctx context.Context) (schedulers []*pb.Member, err error) {
-	err = s.transact(ctx, func(t txn) error {
-		for from := runningKeys; ; {
-			first := t.Between(from, records.PastAll(runningKeys), 1)
-			if len(first) == 0 {
-				return nil
-			}
-			for _, job := range t.records(first) {
-				schedulers = append(schedulers, job.Claimant)
-			}
-			from = records.PastAll(runningKeys + part(first[0], 1) + "/")
-		}
-	})
-	return schedulers, err
 }

@@ -116,7 +116,8 @@ func TestADepartureReleasesClaimsWithinTheRetries(t *testing.T) {
 		claimants, err := s.Jobs.Claimants(t.Context())
 		require.NoError(t, err)
 		require.Len(t, claimants, 1)
-		assert.Equal(t, []int{0, 1, 0}, []int{s.release(2), s.release(1), s.release(1)})
+		assert.Equal(t, []int{0, 1, 0}, []int{s.release(9), s.release(1), s.release(1)})
+		assert.Empty(t, s.claim(1, 1).Jobs, "a claim that was on its way would spend a second retry for the one loss")
 
 		second := s.claim(2, 1).Jobs
 		assert.EqualValues(t, 1, second[0].Attempt)
@@ -127,6 +128,16 @@ func TestADepartureReleasesClaimsWithinTheRetries(t *testing.T) {
 		s.release(3)
 		require.ErrorContains(t, s.result(id).Err(), "f crashed on attempt 2 of 2 (retries is 1): scheduler departed (lost)")
 	})
+}
+
+func TestADepartureIsForgottenInTime(t *testing.T) {
+	s, m := openWithF(t)
+	s.submit(&pb.Submit{}, "1")
+	s.release(1)
+	m.pass(time.Minute)
+	assert.Len(t, s.claim(1, 1).Jobs, 1, "a new leader may have taken it back")
+	s.release(2)
+	assert.Equal(t, []string{"departed/2"}, s.keys("departed/"))
 }
 
 func TestACancelOrADeleteEndsAJob(t *testing.T) {
@@ -441,9 +452,9 @@ func TestASupersededAttemptNeitherSubmitsNorCancelsAJobAgain(t *testing.T) {
 func TestAStepsRetriesGoWithItsJobUntilThatIsRetriedByHand(t *testing.T) {
 	s, _ := openWithF(t)
 	s.submit(&pb.Submit{}, "1")
-	spend := &pb.SpendRetry{Scheduler: &pb.Member{Incarnation: 1}, Attempt: s.claim(1, 1).Jobs[0], Step: "a", Spent: 2}
+	spend := &pb.SpendRetry{Scheduler: &pb.Member{Incarnation: 2}, Attempt: s.claim(2, 1).Jobs[0], Step: "a", Spent: 2}
 	require.NoError(t, s.Jobs.SpendRetry(t.Context(), spend))
-	s.release(1)
+	s.release(2)
 	require.ErrorIs(t, s.Jobs.SpendRetry(t.Context(), spend), pb.ErrConflict)
 	assert.Equal(t, map[string]uint32{"a": 2}, s.run(raised).StepRetries)
 	_, err := s.Jobs.Retry(t.Context(), nil, &pb.RetryJobs{Function: "f"})
