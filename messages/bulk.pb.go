@@ -202,9 +202,14 @@ func (x *SameHost) GetProof() []byte {
 type ReadPart struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The reader's number for this read.
-	Read          uint64 `protobuf:"varint,1,opt,name=read,proto3" json:"read,omitempty"`
-	Handle        uint64 `protobuf:"varint,2,opt,name=handle,proto3" json:"handle,omitempty"`
-	Offset        uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Read   uint64 `protobuf:"varint,1,opt,name=read,proto3" json:"read,omitempty"`
+	Handle uint64 `protobuf:"varint,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	Offset uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// If true, the reader would rather have all the data from the offset on, straight from the process that has it. Members
+	// pass such a read on to that process, and its answer back. That process may ignore this, and answer with the one part.
+	Straight bool `protobuf:"varint,4,opt,name=straight,proto3" json:"straight,omitempty"`
+	// In a straight read, a ticket to the reader's data port, if it has one. It lasts until the read is answered.
+	Ticket        *Ticket `protobuf:"bytes,5,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,12 +265,30 @@ func (x *ReadPart) GetOffset() uint64 {
 	return 0
 }
 
-// Part is a notice that answers ReadPart. Unless there is an error, its
-// one value has the 1 MiB of data from the offset on, or all that is left.
+func (x *ReadPart) GetStraight() bool {
+	if x != nil {
+		return x.Straight
+	}
+	return false
+}
+
+func (x *ReadPart) GetTicket() *Ticket {
+	if x != nil {
+		return x.Ticket
+	}
+	return nil
+}
+
+// Part is a notice that answers ReadPart. Unless it has an error, a ticket or `connected`,
+// its one value has the 1 MiB of data from the offset on, or all that is left.
 type Part struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Read          uint64                 `protobuf:"varint,1,opt,name=read,proto3" json:"read,omitempty"`
-	Error         *Error                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Read  uint64                 `protobuf:"varint,1,opt,name=read,proto3" json:"read,omitempty"`
+	Error *Error                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// In answer to a straight read, a ticket to the data port of the member that has the data. It lasts for 5 s.
+	Ticket *Ticket `protobuf:"bytes,3,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// In answer to a straight read, true if the process that has the data has connected with the reader's ticket.
+	Connected     bool `protobuf:"varint,4,opt,name=connected,proto3" json:"connected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -314,6 +337,111 @@ func (x *Part) GetError() *Error {
 	return nil
 }
 
+func (x *Part) GetTicket() *Ticket {
+	if x != nil {
+		return x.Ticket
+	}
+	return nil
+}
+
+func (x *Part) GetConnected() bool {
+	if x != nil {
+		return x.Connected
+	}
+	return false
+}
+
+// Ticket admits one TCP connection to a member's data port. Whoever connects sends the key, and the answer is the proof.
+// The end that has the data then sends it in parts of 1 MiB, of which the last may be shorter. Each is encrypted with
+// AES-128-GCM and followed by its 16-byte tag. Its nonce is its number on this connection, from 0, in 12 big-endian bytes.
+//
+// The reader closes the connection. If it has not had all the data by then, for any reason, it reads the rest in parts.
+type Ticket struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Port  uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	// As in Welcome. A host that leads to loopback must be dialled only by a process that has the same.
+	Loopback string `protobuf:"bytes,3,opt,name=loopback,proto3" json:"loopback,omitempty"`
+	// Each is 16 random bytes. The cipher key crosses no network but inside an encrypted message.
+	Key           []byte `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	Proof         []byte `protobuf:"bytes,5,opt,name=proof,proto3" json:"proof,omitempty"`
+	CipherKey     []byte `protobuf:"bytes,6,opt,name=cipher_key,json=cipherKey,proto3" json:"cipher_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ticket) Reset() {
+	*x = Ticket{}
+	mi := &file_hotpin_v1_bulk_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ticket) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ticket) ProtoMessage() {}
+
+func (x *Ticket) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_bulk_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ticket.ProtoReflect.Descriptor instead.
+func (*Ticket) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_bulk_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Ticket) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Ticket) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Ticket) GetLoopback() string {
+	if x != nil {
+		return x.Loopback
+	}
+	return ""
+}
+
+func (x *Ticket) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Ticket) GetProof() []byte {
+	if x != nil {
+		return x.Proof
+	}
+	return nil
+}
+
+func (x *Ticket) GetCipherKey() []byte {
+	if x != nil {
+		return x.CipherKey
+	}
+	return nil
+}
+
 // ReleaseHandle is a notice that the receiver of a handle will read no more from it.
 type ReleaseHandle struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -324,7 +452,7 @@ type ReleaseHandle struct {
 
 func (x *ReleaseHandle) Reset() {
 	*x = ReleaseHandle{}
-	mi := &file_hotpin_v1_bulk_proto_msgTypes[5]
+	mi := &file_hotpin_v1_bulk_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +464,7 @@ func (x *ReleaseHandle) String() string {
 func (*ReleaseHandle) ProtoMessage() {}
 
 func (x *ReleaseHandle) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_bulk_proto_msgTypes[5]
+	mi := &file_hotpin_v1_bulk_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +477,7 @@ func (x *ReleaseHandle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseHandle.ProtoReflect.Descriptor instead.
 func (*ReleaseHandle) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_bulk_proto_rawDescGZIP(), []int{5}
+	return file_hotpin_v1_bulk_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReleaseHandle) GetHandle() uint64 {
@@ -373,14 +501,26 @@ const file_hotpin_v1_bulk_proto_rawDesc = "" +
 	"\bSameHost\x12\x16\n" +
 	"\x06socket\x18\x01 \x01(\tR\x06socket\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
-	"\x05proof\x18\x03 \x01(\fR\x05proof\"N\n" +
+	"\x05proof\x18\x03 \x01(\fR\x05proof\"\x95\x01\n" +
 	"\bReadPart\x12\x12\n" +
 	"\x04read\x18\x01 \x01(\x04R\x04read\x12\x16\n" +
 	"\x06handle\x18\x02 \x01(\x04R\x06handle\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x04R\x06offset\"B\n" +
+	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x1a\n" +
+	"\bstraight\x18\x04 \x01(\bR\bstraight\x12)\n" +
+	"\x06ticket\x18\x05 \x01(\v2\x11.hotpin.v1.TicketR\x06ticket\"\x8b\x01\n" +
 	"\x04Part\x12\x12\n" +
 	"\x04read\x18\x01 \x01(\x04R\x04read\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\"'\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12)\n" +
+	"\x06ticket\x18\x03 \x01(\v2\x11.hotpin.v1.TicketR\x06ticket\x12\x1c\n" +
+	"\tconnected\x18\x04 \x01(\bR\tconnected\"\x93\x01\n" +
+	"\x06Ticket\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1a\n" +
+	"\bloopback\x18\x03 \x01(\tR\bloopback\x12\x10\n" +
+	"\x03key\x18\x04 \x01(\fR\x03key\x12\x14\n" +
+	"\x05proof\x18\x05 \x01(\fR\x05proof\x12\x1d\n" +
+	"\n" +
+	"cipher_key\x18\x06 \x01(\fR\tcipherKey\"'\n" +
 	"\rReleaseHandle\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x04R\x06handleB#Z!github.com/hotpin/hotpin/messagesb\x06proto3"
 
@@ -396,24 +536,27 @@ func file_hotpin_v1_bulk_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_bulk_proto_rawDescData
 }
 
-var file_hotpin_v1_bulk_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_hotpin_v1_bulk_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_hotpin_v1_bulk_proto_goTypes = []any{
 	(*AcceptHandles)(nil), // 0: hotpin.v1.AcceptHandles
 	(*Handle)(nil),        // 1: hotpin.v1.Handle
 	(*SameHost)(nil),      // 2: hotpin.v1.SameHost
 	(*ReadPart)(nil),      // 3: hotpin.v1.ReadPart
 	(*Part)(nil),          // 4: hotpin.v1.Part
-	(*ReleaseHandle)(nil), // 5: hotpin.v1.ReleaseHandle
-	(*Error)(nil),         // 6: hotpin.v1.Error
+	(*Ticket)(nil),        // 5: hotpin.v1.Ticket
+	(*ReleaseHandle)(nil), // 6: hotpin.v1.ReleaseHandle
+	(*Error)(nil),         // 7: hotpin.v1.Error
 }
 var file_hotpin_v1_bulk_proto_depIdxs = []int32{
 	2, // 0: hotpin.v1.Handle.same_host:type_name -> hotpin.v1.SameHost
-	6, // 1: hotpin.v1.Part.error:type_name -> hotpin.v1.Error
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	5, // 1: hotpin.v1.ReadPart.ticket:type_name -> hotpin.v1.Ticket
+	7, // 2: hotpin.v1.Part.error:type_name -> hotpin.v1.Error
+	5, // 3: hotpin.v1.Part.ticket:type_name -> hotpin.v1.Ticket
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_bulk_proto_init() }
@@ -428,7 +571,7 @@ func file_hotpin_v1_bulk_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_bulk_proto_rawDesc), len(file_hotpin_v1_bulk_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

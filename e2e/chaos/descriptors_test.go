@@ -17,6 +17,8 @@ const (
 	maxDialled = 2
 	// An outgoing ZeroMQ connection has, beside its socket, three mailboxes and our copies of two.
 	perDialled = 5
+	// Every port of a member but its data port is fixed, and is below this.
+	firstEphemeralPort = 32768
 )
 
 // descriptors counts a member's open file descriptors.
@@ -38,9 +40,12 @@ func (h *host) descriptors() descriptors {
 	network, _ := procfs.NewFS("/proc/" + itoa(pid))
 	sockets, _ := network.NetTCP() //nolint:staticcheck // Its successor is a netlink library, which is a lot for one test.
 	d.others = len(targets)
+	hasDataPort := false
 	for _, s := range sockets {
 		switch {
-		case s.RemPort == 0 || !slices.Contains(targets, fmt.Sprintf("socket:[%d]", s.Inode)):
+		case !slices.Contains(targets, fmt.Sprintf("socket:[%d]", s.Inode)):
+		case s.RemPort == 0:
+			hasDataPort = hasDataPort || s.LocalPort >= firstEphemeralPort
 		case s.RemPort == 6379, h.tier == "storage" && s.RemAddr.String() == clients.ip(): // The pools for Redis and for S3, which their libraries bound.
 			d.others--
 		case s.RemPort == 7470:
@@ -50,6 +55,9 @@ func (h *host) descriptors() descriptors {
 			d.accepted[s.RemAddr.String()]++
 			d.others--
 		}
+	}
+	if hasDataPort {
+		d.others-- // A member opens this one port when it first needs it.
 	}
 	if unix, err := network.NetUNIX(); err == nil && slices.ContainsFunc(unix.Rows, func(s *procfs.NetUNIXLine) bool {
 		return strings.HasPrefix(s.Path, "@hotpin-values-") && slices.Contains(targets, fmt.Sprintf("socket:[%d]", s.Inode))

@@ -37,6 +37,12 @@ type Source interface {
 	Close() error
 }
 
+// Streamer is a [Source] that may be able to give its data in one run, which is quicker than part by part.
+type Streamer interface {
+	// Stream writes up to size bytes from an offset to w, and returns how many. The caller reads the rest in parts.
+	Stream(ctx context.Context, w io.Writer, offset, size int64) (written int64, err error)
+}
+
 // content is the data that some references share.
 type content struct {
 	source     Source
@@ -152,8 +158,8 @@ func (s readerSource) Close() error {
 	return nil
 }
 
-// File returns the file of a value that [New] made from one, or nil. It is open until the value is released.
-func File(v *pb.Value) *os.File {
+// SourceOf returns where a value's data is, or nil if the value holds its own data or has been released.
+func SourceOf(v *pb.Value) Source {
 	if v.Handle == nil {
 		return nil
 	}
@@ -162,7 +168,12 @@ func File(v *pb.Value) *os.File {
 		return nil
 	}
 	defer c.release()
-	source, _ := c.source.(readerSource)
+	return c.source
+}
+
+// File returns the file of a value that [New] made from one, or nil. It is open until the value is released.
+func File(v *pb.Value) *os.File {
+	source, _ := SourceOf(v).(readerSource)
 	file, _ := source.ReaderAt.(*os.File)
 	return file
 }

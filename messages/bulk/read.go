@@ -64,7 +64,7 @@ func CopyFrom(ctx context.Context, w io.Writer, v *pb.Value, offset int64) (err 
 	if file != nil {
 		return copyFile(ctx, w, file, offset, int64(v.Len()))
 	}
-	return copyParts(ctx, w, v, offset)
+	return copySource(ctx, w, v, offset)
 }
 
 // openFile returns a file that starts with the data of a value that has a handle, or nil if this machine has none.
@@ -88,7 +88,7 @@ func copyChecked(ctx context.Context, w io.Writer, v *pb.Value, file *os.File) e
 	if file != nil {
 		return copyFile(ctx, w, file, 0, int64(v.Len()))
 	}
-	return copyParts(ctx, w, v, 0)
+	return copySource(ctx, w, v, 0)
 }
 
 // checker passes data on, and refuses the last write unless the whole has the wanted SHA-256.
@@ -134,6 +134,18 @@ func readFull(r io.ReaderAt, part []byte, offset int64) error {
 	default:
 		return err
 	}
+}
+
+// copySource streams as much of a value as its source can, and reads the rest in parts.
+func copySource(ctx context.Context, w io.Writer, v *pb.Value, from int64) error {
+	if streamer, ok := SourceOf(v).(Streamer); ok && from < int64(v.Len()) {
+		written, err := streamer.Stream(ctx, w, from, int64(v.Len())-from)
+		if err != nil {
+			return err
+		}
+		from += written
+	}
+	return copyParts(ctx, w, v, from)
 }
 
 func copyParts(ctx context.Context, w io.Writer, v *pb.Value, from int64) (err error) {

@@ -16,6 +16,7 @@ import (
 
 // exports holds the values whose handles a peer has been sent, for as long as it may read them.
 type exports struct {
+	ctx      context.Context // It ends with the connection.
 	sameHost *samehost.Server
 	unread   *unreadValues
 	count    atomic.Int32 // The length of byID. It spares the usual response the lock.
@@ -30,7 +31,9 @@ type exports struct {
 type export struct {
 	value    *pb.Value // A reference of its own.
 	offer    *pb.SameHost
-	released func() // It is nil for a request's value.
+	released func()          // It is nil for a request's value.
+	ctx      context.Context // It ends with the handle.
+	cancel   func()
 }
 
 // add returns a copy of m in which each large value has a handle of this connection.
@@ -48,6 +51,7 @@ func (e *exports) add(m *pb.Message) *pb.Message {
 			continue
 		}
 		x := export{value: bulk.Retain(m.Values[i : i+1])[0]}
+		x.ctx, x.cancel = context.WithCancel(e.ctx)
 		x.offer = e.offer(x.value)
 		if e.lastID++; isRequest(m) {
 			e.byRequest[m.Id] = append(e.byRequest[m.Id], e.lastID)
@@ -80,11 +84,12 @@ func (e *exports) offer(v *pb.Value) *pb.SameHost {
 	})
 }
 
-// find returns nil if the handle has ended.
-func (e *exports) find(id uint64) *pb.Value {
+// find reports false if the handle has ended.
+func (e *exports) find(id uint64) (export, bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.byID[id].value
+	x, ok := e.byID[id]
+	return x, ok
 }
 
 func (e *exports) remove(ids ...uint64) {
@@ -99,6 +104,7 @@ func (e *exports) remove(ids ...uint64) {
 	e.count.Store(int32(len(e.byID)))
 	e.mu.Unlock()
 	for _, x := range removed { // A release may send to another peer, so the lock is not held.
+		x.cancel()
 		e.sameHost.Withdraw(x.offer)
 		if bulk.Release([]*pb.Value{x.value}); x.released != nil {
 			x.released()

@@ -20,7 +20,8 @@ type handles struct {
 	ctx    context.Context // It ends with the connection.
 	cancel context.CancelCauseFunc
 	// accepted is true if the peer can read values through handles.
-	accepted atomic.Bool
+	accepted  atomic.Bool
+	dataPorts *dataPorts
 
 	exports exports
 	imports imports
@@ -29,10 +30,10 @@ type handles struct {
 }
 
 func newHandles(post func(*pb.Message), n *Network) *handles {
-	h := &handles{post: post}
+	h := &handles{post: post, dataPorts: &n.dataPorts}
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
-	h.exports.sameHost, h.exports.unread = n.sameHost, &n.unread
-	h.imports.post, h.imports.ctx = post, h.ctx
+	h.exports.ctx, h.exports.sameHost, h.exports.unread = h.ctx, n.sameHost, &n.unread
+	h.imports.post, h.imports.ctx, h.imports.dataPorts = post, h.ctx, h.dataPorts
 	h.incoming.ctx, h.outgoing.ctx = h.ctx, h.ctx
 	h.incoming.abandon = func(call uint64) { post(cancelOf(call)) }
 	return h
@@ -84,7 +85,7 @@ func (h *handles) receive(m *pb.Message) (consumed bool) {
 	case *pb.Message_AcceptHandles:
 		h.accepted.Store(true)
 	case *pb.Message_ReadPart:
-		go h.sendPart(h.exports.find(body.ReadPart.Handle), body.ReadPart)
+		go h.serveRead(body.ReadPart)
 	case *pb.Message_Part:
 		h.imports.deliver(body.Part, m.Values)
 	case *pb.Message_ReleaseHandle:
@@ -103,17 +104,18 @@ func (h *handles) receive(m *pb.Message) (consumed bool) {
 	return true
 }
 
-func (h *handles) sendPart(v *pb.Value, read *pb.ReadPart) {
-	part := &pb.Part{Read: read.Read}
-	m := &pb.Message{Body: &pb.Message_Part{Part: part}}
-	if v == nil {
-		part.Error = pb.Errorf(pb.ErrUnavailable, "the handle %d of a large value has ended", read.Handle)
-	} else if data, err := bulk.ReadPart(h.ctx, v, int64(read.Offset)); err != nil {
-		part.Error = pb.AsError(err)
-	} else {
-		m.Values = []*pb.Value{data}
+// serveRead answers a ReadPart.
+func (h *handles) serveRead(read *pb.ReadPart) {
+	answer := func(o partOutcome) { h.post(o.message(read.Read)) }
+	x, ok := h.exports.find(read.Handle)
+	switch {
+	case !ok:
+		answer(partOutcome{err: pb.Errorf(pb.ErrUnavailable, "the handle %d of a large value has ended", read.Handle)})
+	case read.Straight && read.Offset < uint64(x.value.Len()) && h.serveStraight(x, read, answer):
+	default:
+		data, err := bulk.ReadPart(h.ctx, x.value, int64(read.Offset))
+		answer(partOutcome{data: data, err: err})
 	}
-	h.post(m)
 }
 
 func (h *handles) isClosed() bool { return h.ctx.Err() != nil }

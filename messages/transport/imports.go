@@ -12,17 +12,32 @@ import (
 
 // imports reads the values whose handles a peer has sent.
 type imports struct {
-	post func(*pb.Message)
-	ctx  context.Context // It ends with the connection.
+	post      func(*pb.Message)
+	ctx       context.Context // It ends with the connection.
+	dataPorts *dataPorts
 
 	mu       sync.Mutex // Guards the fields below.
 	lastRead uint64
 	reads    map[uint64]chan<- partOutcome
 }
 
+// partOutcome is the answer to a read. One of its fields is set, as in a [pb.Part].
 type partOutcome struct {
-	data *pb.Value
-	err  error
+	data      *pb.Value
+	ticket    *pb.Ticket
+	connected bool
+	err       error
+}
+
+func (o partOutcome) message(read uint64) *pb.Message {
+	part := &pb.Part{Read: read, Ticket: o.ticket, Connected: o.connected}
+	m := &pb.Message{Body: &pb.Message_Part{Part: part}}
+	if o.err != nil {
+		part.Error = pb.AsError(o.err)
+	} else if o.data != nil {
+		m.Values = []*pb.Value{o.data}
+	}
+	return m
 }
 
 // add makes a value's handle readable. If the peer awaits the handle's release, it is told when the last reference ends.
@@ -41,19 +56,24 @@ type importedValue struct {
 }
 
 func (v importedValue) ReadPart(ctx context.Context, offset int64, _ int) (*pb.Value, error) {
+	o := v.ask(ctx, &pb.ReadPart{Offset: uint64(offset)})
+	return o.data, o.err
+}
+
+// ask gives a read its number and its handle, sends it, and waits for the answer.
+func (v importedValue) ask(ctx context.Context, read *pb.ReadPart) partOutcome {
 	i, outcome := v.imports, make(chan partOutcome, 1)
-	id := i.startRead(outcome)
-	i.post(&pb.Message{Body: &pb.Message_ReadPart{ReadPart: &pb.ReadPart{Read: id, Handle: v.handle, Offset: uint64(offset)}}})
+	read.Read, read.Handle = i.startRead(outcome), v.handle
+	i.post(&pb.Message{Body: &pb.Message_ReadPart{ReadPart: read}})
 	select {
 	case o := <-outcome:
-		return o.data, o.err
+		return o
 	case <-i.ctx.Done():
-		i.endRead(id, partOutcome{err: errTransferLost})
+		i.endRead(read.Read, partOutcome{err: errTransferLost})
 	case <-ctx.Done():
-		i.endRead(id, partOutcome{err: context.Cause(ctx)})
+		i.endRead(read.Read, partOutcome{err: context.Cause(ctx)})
 	}
-	o := <-outcome
-	return o.data, o.err
+	return <-outcome
 }
 
 func (v importedValue) Close() error {
@@ -89,6 +109,8 @@ func (i *imports) deliver(part *pb.Part, values []*pb.Value) {
 	switch {
 	case part.Error != nil:
 		i.endRead(part.Read, partOutcome{err: part.Error})
+	case part.Ticket != nil || part.Connected:
+		i.endRead(part.Read, partOutcome{ticket: part.Ticket, connected: part.Connected})
 	case len(values) != 1 || values[0].Handle != nil:
 		i.endRead(part.Read, partOutcome{err: pb.Errorf(pb.ErrInvalid, "a part of a large value must be one value that holds its data")})
 	default:

@@ -8,7 +8,7 @@
 // A [Remote] keeps a connection to any one member of a tier.
 //
 // Sending never blocks and is safe from any goroutine. A value of [bulk.MinSize] or more is sent
-// as a handle, and its receiver then reads it in parts or, on the same machine, from a file descriptor.
+// as a handle, and its receiver then reads it from a file descriptor, from a data port or, failing those, in parts.
 package transport
 
 import (
@@ -22,6 +22,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/dataport"
 	"github.com/hotpin/hotpin/messages/samehost"
 )
 
@@ -64,6 +65,7 @@ type Network struct {
 	zeroCopy       atomic.Bool // It is true after [Network.EnableZeroCopy].
 	passesHandles  atomic.Bool // It is true after [Network.PassHandles].
 	sameHost       *samehost.Server
+	dataPorts      dataPorts
 	unread         unreadValues
 	silenceTimeout time.Duration
 
@@ -87,7 +89,7 @@ func New(token string, log logrus.FieldLogger) (*Network, error) {
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
 	n := &Network{credentials: newCredentials(token), zmq: z, log: log, silenceTimeout: silenceTimeout, endpoints: map[*endpoint]struct{}{}}
-	n.sameHost = samehost.NewServer()
+	n.sameHost, n.dataPorts.dialer = samehost.NewServer(), dataport.NewDialer(Loopback(), log)
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n, nil
 }
@@ -114,6 +116,7 @@ func (n *Network) Close() {
 	}
 	n.running.Wait()
 	n.sameHost.Close()
+	n.dataPorts.close()
 	if err := n.zmq.Term(); err != nil {
 		n.log.WithError(err).Warn("ZeroMQ did not stop cleanly")
 	}

@@ -142,6 +142,7 @@ func (l *Link) Serve(handler transport.Handler) error {
 		l.config.Log.Warn(warning)
 	}
 	l.config.Log.WithField("address", l.Self().Address).Info("listening")
+	l.config.Network.OfferDataPort(l.config.Listener.Addr().(*net.TCPAddr), func() string { return l.Self().Address })
 	return l.config.Network.Serve(l.config.Listener, l.config.Mechanism, handler)
 }
 

@@ -16,12 +16,13 @@ from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
 from .._core.payloads import BYTES, LARGE, is_bulk, memory_of
-from .._core.request import CANCELLED, Body, Request, Response, failure
+from .._core.request import CANCELLED, Body, Request, Response
 from .._errors import Error, Unauthorized, Unavailable
-from ..v1 import envelope_pb2
+from ..v1 import bulk_pb2, envelope_pb2
 from .address import Address
 from .downloads import Downloads, Reply
 from .same_host import SameHost
+from .transfers import Transfers
 from .uploads import Uploads
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 Envelope: Any = envelope_pb2.Envelope
 Message: Any = envelope_pb2.Message
+Part: Any = bulk_pb2.Part
 
 # These time-outs are in milliseconds.
 _HEARTBEAT_TIMEOUT = 15_000  # It is long, because a ping waits behind the frame that is being sent.
@@ -64,7 +66,9 @@ class Connection:
         self.is_leaving = False  # It is true once the scheduler takes no more requests. It may still answer.
         self.accepts_handles = False  # It is true once the scheduler has said so.
         self._ids = itertools.count(1)
-        self._uploads, self._downloads = Uploads(same_host), Downloads(same_host, self._add_message)
+        self._transfers = Transfers()
+        self._uploads = Uploads(same_host, self._transfers, self._send_part)
+        self._downloads = Downloads(same_host, self._transfers, self._add_message)
         self._held: dict[int, deque[Reply]] = {}  # By request, the replies from the first that is still being read.
         self._envelope, self._size = Envelope(), 0
         self._frames: list[Data] = []
@@ -76,7 +80,7 @@ class Connection:
         for dealer in self._dealers:
             dealer.connect("tcp://" + address.host_port)
         self.socket = self._dealers[0]
-        self.sockets = [self.socket, *self.monitors]
+        self.sockets: list[Any] = [self.socket, self._transfers.socket, *self.monitors]
         self._add_message(accept_handles={})
 
     def add(self, request: Request) -> None:
@@ -104,6 +108,8 @@ class Connection:
     def notify(self, kind: str, request: Request) -> None:
         if self.open.get(request.id) is request:
             self._add_message(**{kind: {"call": request.id}})
+            if request.cancelled and request.id in self._held:
+                self._transfers.post(lambda: None)  # The next `receive` then gives up the request's downloads.
 
     def _add_message(self, **body: object) -> Any:
         return self._envelope.messages.add(**body)
@@ -127,6 +133,9 @@ class Connection:
 
     def receive(self) -> Iterator[tuple[Request, Response, list[Value]]]:
         """Yields the responses that have come."""
+        if self._transfers.posted:
+            self._transfers.run_posted()
+            yield from self._pass_on_all()
         while self.socket.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
             frames = self.socket.recv_multipart(copy=False)
             for message in Envelope.FromString(frames[0].bytes).messages:
@@ -145,12 +154,10 @@ class Connection:
         if kind == "departure":
             self.is_leaving = True
         elif kind == "read_part":
-            self._send_part(message.read_part)
+            self._uploads.serve(message.read_part)
         elif kind == "part":
-            error = json_format.MessageToDict(message.part.error) if message.part.HasField("error") else None
-            self._downloads.receive(message.part.read, values[0][1] if values else None, error)
-            for id in list(self._held):
-                yield from self._pass_on(id)
+            self._downloads.receive(message.part, values[0][1] if values else None)
+            yield from self._pass_on_all()
         elif kind in ("response", "chunk"):
             reply = Reply(_to_json(message.response) if kind == "response" else None, values)
             handles = [(index, v.handle) for index, v in enumerate(message.values) if v.HasField("handle")]
@@ -166,13 +173,15 @@ class Connection:
                 for _, handle in handles:
                     self._add_message(release_handle={"handle": handle.id})
 
-    def _send_part(self, read: Any) -> None:
-        message = self._add_message(part={"read": read.read})
-        if (data := self._uploads.part(read.handle, read.offset)) is None:
-            json_format.ParseDict(failure("UNAVAILABLE", "the request of a large value has ended"), message.part)
-        else:
+    def _send_part(self, fields: dict[str, Any], data: Optional[Data] = None) -> None:
+        message = self._add_message(part=json_format.ParseDict(fields, Part()))
+        if data is not None:
             self._add_value(message, BYTES, data)
             self.flush()
+
+    def _pass_on_all(self) -> Iterator[tuple[Request, Response, list[Value]]]:
+        for id in list(self._held):
+            yield from self._pass_on(id)
 
     def _pass_on(self, id: int) -> Iterator[tuple[Request, Response, list[Value]]]:
         """Passes on a request's replies in order, as far as their values have been read."""
@@ -223,6 +232,7 @@ class Connection:
 
     def close(self, linger: int = 0) -> None:
         self._uploads.close()
+        self._transfers.close()
         for dealer, monitor in zip(self._dealers, self.monitors):
             dealer.disable_monitor()
             monitor.close(0)

@@ -47,7 +47,7 @@ def _open(
 ) -> Connection:
     try:
         return Connection(context, address, token, same_host, has_alternatives)
-    except zmq.ZMQError as error:
+    except (zmq.ZMQError, OSError) as error:
         cause = str(error)  # The error is not chained, since its traceback would keep sockets and the context open.
     raise Unavailable(f"cannot open a socket to {address}: {cause}")
 

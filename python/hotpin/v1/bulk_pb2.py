@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from hotpin.v1 import error_pb2 as hotpin_dot_v1_dot_error__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14hotpin/v1/bulk.proto\x12\thotpin.v1\x1a\x15hotpin/v1/error.proto\"\x0f\n\rAcceptHandles\"v\n\x06Handle\x12\x0e\n\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n\x04size\x18\x02 \x01(\x04R\x04size\x12\x16\n\x06sha256\x18\x03 \x01(\tR\x06sha256\x12\x30\n\tsame_host\x18\x04 \x01(\x0b\x32\x13.hotpin.v1.SameHostR\x08sameHost\"J\n\x08SameHost\x12\x16\n\x06socket\x18\x01 \x01(\tR\x06socket\x12\x10\n\x03key\x18\x02 \x01(\x0cR\x03key\x12\x14\n\x05proof\x18\x03 \x01(\x0cR\x05proof\"N\n\x08ReadPart\x12\x12\n\x04read\x18\x01 \x01(\x04R\x04read\x12\x16\n\x06handle\x18\x02 \x01(\x04R\x06handle\x12\x16\n\x06offset\x18\x03 \x01(\x04R\x06offset\"B\n\x04Part\x12\x12\n\x04read\x18\x01 \x01(\x04R\x04read\x12&\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.hotpin.v1.ErrorR\x05\x65rror\"\'\n\rReleaseHandle\x12\x16\n\x06handle\x18\x01 \x01(\x04R\x06handleB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14hotpin/v1/bulk.proto\x12\thotpin.v1\x1a\x15hotpin/v1/error.proto\"\x0f\n\rAcceptHandles\"v\n\x06Handle\x12\x0e\n\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n\x04size\x18\x02 \x01(\x04R\x04size\x12\x16\n\x06sha256\x18\x03 \x01(\tR\x06sha256\x12\x30\n\tsame_host\x18\x04 \x01(\x0b\x32\x13.hotpin.v1.SameHostR\x08sameHost\"J\n\x08SameHost\x12\x16\n\x06socket\x18\x01 \x01(\tR\x06socket\x12\x10\n\x03key\x18\x02 \x01(\x0cR\x03key\x12\x14\n\x05proof\x18\x03 \x01(\x0cR\x05proof\"\x95\x01\n\x08ReadPart\x12\x12\n\x04read\x18\x01 \x01(\x04R\x04read\x12\x16\n\x06handle\x18\x02 \x01(\x04R\x06handle\x12\x16\n\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x1a\n\x08straight\x18\x04 \x01(\x08R\x08straight\x12)\n\x06ticket\x18\x05 \x01(\x0b\x32\x11.hotpin.v1.TicketR\x06ticket\"\x8b\x01\n\x04Part\x12\x12\n\x04read\x18\x01 \x01(\x04R\x04read\x12&\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.hotpin.v1.ErrorR\x05\x65rror\x12)\n\x06ticket\x18\x03 \x01(\x0b\x32\x11.hotpin.v1.TicketR\x06ticket\x12\x1c\n\tconnected\x18\x04 \x01(\x08R\tconnected\"\x93\x01\n\x06Ticket\x12\x12\n\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n\x04port\x18\x02 \x01(\rR\x04port\x12\x1a\n\x08loopback\x18\x03 \x01(\tR\x08loopback\x12\x10\n\x03key\x18\x04 \x01(\x0cR\x03key\x12\x14\n\x05proof\x18\x05 \x01(\x0cR\x05proof\x12\x1d\n\ncipher_key\x18\x06 \x01(\x0cR\tcipherKey\"\'\n\rReleaseHandle\x12\x16\n\x06handle\x18\x01 \x01(\x04R\x06handleB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.bulk_pb2', globals())
@@ -28,10 +28,12 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _HANDLE._serialized_end=193
   _SAMEHOST._serialized_start=195
   _SAMEHOST._serialized_end=269
-  _READPART._serialized_start=271
-  _READPART._serialized_end=349
-  _PART._serialized_start=351
-  _PART._serialized_end=417
-  _RELEASEHANDLE._serialized_start=419
-  _RELEASEHANDLE._serialized_end=458
+  _READPART._serialized_start=272
+  _READPART._serialized_end=421
+  _PART._serialized_start=424
+  _PART._serialized_end=563
+  _TICKET._serialized_start=566
+  _TICKET._serialized_end=713
+  _RELEASEHANDLE._serialized_start=715
+  _RELEASEHANDLE._serialized_end=754
 # @@protoc_insertion_point(module_scope)
