@@ -26,7 +26,7 @@ type handles struct {
 	exports exports
 	imports imports
 	// incoming holds the peer's messages while their values are read. Outgoing does so for a peer that accepts no handles.
-	incoming, outgoing loadQueue
+	incoming, outgoing *loadQueue
 }
 
 func newHandles(post func(*pb.Message), n *Network) *handles {
@@ -34,7 +34,7 @@ func newHandles(post func(*pb.Message), n *Network) *handles {
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
 	h.exports.ctx, h.exports.sameHost, h.exports.unread = h.ctx, n.sameHost, &n.unread
 	h.imports.post, h.imports.ctx, h.imports.dataPorts = post, h.ctx, h.dataPorts
-	h.incoming.ctx, h.outgoing.ctx = h.ctx, h.ctx
+	h.incoming, h.outgoing = newLoadQueue(h.ctx), newLoadQueue(h.ctx)
 	h.incoming.abandon = func(call uint64) { post(cancelOf(call)) }
 	return h
 }
@@ -54,7 +54,7 @@ func (h *handles) send(m *pb.Message) {
 	switch accepted := h.accepted.Load(); {
 	case accepted && slices.ContainsFunc(m.Values, bulk.NeedsHandle):
 		h.post(h.exports.add(m))
-	case accepted, h.outgoing.isIdle() && !bulk.HasHandle(m.Values):
+	case accepted, !h.outgoing.holdsUp(m) && !bulk.HasHandle(m.Values):
 		h.post(m)
 		return
 	default:
@@ -63,7 +63,7 @@ func (h *handles) send(m *pb.Message) {
 				h.post(m)
 			}
 		})
-		h.outgoing.then(h.exports.unread.add())
+		h.outgoing.after(m, h.exports.unread.add())
 	}
 	if !isRequest(m) {
 		bulk.Release(m.Values)

@@ -191,6 +191,33 @@ func TestAStreamKeepsItsOrderAndStopsAtALostItem(t *testing.T) {
 	<-cancelled
 }
 
+// heldData is data that cannot be read until the channel is closed.
+type heldData chan struct{}
+
+func (d heldData) ReadAt(p []byte, _ int64) (int, error) {
+	<-d
+	return len(p), nil
+}
+
+func TestAHugeResultHoldsUpNoOtherRequest(t *testing.T) {
+	held := make(heldData)
+	_, address := serve(t, Handler{Message: func(from *Peer, m *pb.Message) {
+		if len(m.Values) == 0 {
+			m.Values = []*pb.Value{bulk.New(pb.Bytes, held, hugeBytes)}
+		}
+		echo(from, m)
+	}})
+	p, huge := dial(t, address), make(chan *pb.Message, 1)
+	p.Start(hello(), func(response *pb.Message) { huge <- response })
+	for _, size := range []int{1, bulk.MinSize} {
+		response, err := p.Request(t.Context(), hello(randomBytes(size)))
+		require.NoError(t, err)
+		assert.Len(t, response.Values[0].Data, size)
+	}
+	close(held)
+	assert.Equal(t, hugeBytes, pb.PayloadSize((<-huge).Values))
+}
+
 func TestAClientThatAcceptsNoHandlesGetsFrames(t *testing.T) {
 	buffer := randomBytes(bulk.MinSize + 1)
 	var packed []byte

@@ -9,88 +9,124 @@ import (
 	"github.com/hotpin/hotpin/messages/bulk"
 )
 
-// loadQueue passes messages on in order, each once its large values have been read. A goroutine runs only while some are queued.
+// A connection reads the values of one huge message at a time, since each may need most of the
+// memory. Beside it, it reads those of several others, which then do not wait for the huge one.
+const (
+	hugeBytes     = 16 << 20
+	maxOtherLoads = 8
+)
+
+// loadQueue passes messages on, each once its large values have been read. The replies to one request
+// stay in order, and so do all requests and notices. Otherwise a message does not wait for an earlier one.
 type loadQueue struct {
 	ctx context.Context
 	// abandon, if set, is given the id of each stream that has lost an item.
 	abandon func(call uint64)
-	// holding is true while a message is queued or a stream is broken, so that every message must join the queue.
-	holding atomic.Bool
-	running sync.WaitGroup
-	broken  map[uint64]bool // The streams that have lost an item, and not yet ended. Only the goroutine touches it.
+	// hugeLoads and otherLoads have an element for each message that is being read.
+	hugeLoads, otherLoads chan struct{}
+	running               sync.WaitGroup
+	count                 atomic.Int32 // The length of lanes. It spares the usual message the lock.
 
-	mu        sync.Mutex // Guards the fields below, and is held to change holding.
-	queue     []func()
-	isRunning bool
+	mu    sync.Mutex // Guards lanes, and their steps and isRunning.
+	lanes map[uint64]*lane
 }
 
-// isIdle reports whether a message may skip the queue without overtaking another.
-func (q *loadQueue) isIdle() bool { return !q.holding.Load() }
+// lane holds the messages that must stay in order. It has a goroutine while it has any.
+type lane struct {
+	steps     []func(*lane)
+	isRunning bool
+	broken    bool // It is true if the lane's stream has lost an item, and not yet ended. Only its goroutine touches it.
+}
+
+func newLoadQueue(ctx context.Context) *loadQueue {
+	return &loadQueue{ctx: ctx, hugeLoads: make(chan struct{}, 1), otherLoads: make(chan struct{}, maxOtherLoads), lanes: map[uint64]*lane{}}
+}
+
+// laneOf returns the id of the request that m replies to, or zero if it is no reply.
+func laneOf(m *pb.Message) uint64 {
+	if isRequest(m) {
+		return 0
+	}
+	return m.Id
+}
+
+// holdsUp reports whether m must join the queue even if it has nothing to be read.
+func (q *loadQueue) holdsUp(m *pb.Message) bool {
+	if q.count.Load() == 0 {
+		return false
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.lanes[laneOf(m)] != nil
+}
 
 // add queues m, and releases its values once they have been read. If they cannot be, a request
 // is passed on with the reason to refuse it, and a response or a chunk is replaced by an error.
 func (q *loadQueue) add(m *pb.Message, load Loader, pass func(m *pb.Message, refusal error)) {
-	q.then(func() { q.load(m, load, pass) })
+	q.addStep(laneOf(m), func(l *lane) { q.load(l, m, load, pass) })
 }
 
-// then runs a step after all that is queued.
-func (q *loadQueue) then(step func()) {
+// after calls f once the messages that m would wait for have been passed on.
+func (q *loadQueue) after(m *pb.Message, f func()) { q.addStep(laneOf(m), func(*lane) { f() }) }
+
+func (q *loadQueue) addStep(id uint64, step func(*lane)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.queue = append(q.queue, step)
-	if q.holding.Store(true); !q.isRunning {
-		q.isRunning = true
+	l := q.lanes[id]
+	if l == nil {
+		l = &lane{}
+		q.lanes[id] = l
+		q.count.Add(1)
+	}
+	if l.steps = append(l.steps, step); !l.isRunning {
+		l.isRunning = true
 		q.running.Go(func() {
-			for step := q.next(); step != nil; step = q.next() {
-				step()
+			for step := q.next(id, l); step != nil; step = q.next(id, l) {
+				step(l)
 			}
 		})
 	}
 }
 
-func (q *loadQueue) next() (step func()) {
+func (q *loadQueue) next(id uint64, l *lane) (step func(*lane)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.queue) > 0 {
-		step, q.queue[0], q.queue = q.queue[0], nil, q.queue[1:]
-	} else {
-		q.isRunning = false
-		q.holding.Store(len(q.broken) > 0)
+	if len(l.steps) > 0 {
+		step, l.steps[0], l.steps = l.steps[0], nil, l.steps[1:]
+	} else if l.isRunning = false; !l.broken {
+		delete(q.lanes, id)
+		q.count.Add(-1)
 	}
 	return step
 }
 
-func (q *loadQueue) load(m *pb.Message, load Loader, pass func(*pb.Message, error)) {
-	if !isRequest(m) && q.broken[m.Id] {
-		if bulk.Release(m.Values); m.GetResponse() != nil {
-			delete(q.broken, m.Id)
-		}
+func (q *loadQueue) load(l *lane, m *pb.Message, load Loader, pass func(*pb.Message, error)) {
+	if l.broken {
+		bulk.Release(m.Values)
+		l.broken = m.GetResponse() == nil
 		return
 	}
 	if load == nil || !bulk.HasHandle(m.Values) {
 		pass(m, nil)
 		return
 	}
+	loads := q.otherLoads
+	if pb.PayloadSize(m.Values) >= hugeBytes {
+		loads = q.hugeLoads
+	}
+	loads <- struct{}{}
 	values, err := load(q.ctx, m.Values)
+	<-loads
 	switch {
 	case err == nil:
 		pass(withValues(m, values), nil)
 	case isRequest(m) || m.Id == 0:
 		pass(m, pb.CutOff(err, pb.FailoverSafe))
 	default:
-		if m.GetChunk() != nil {
-			q.breakStream(m.Id)
+		if l.broken = m.GetChunk() != nil; l.broken && q.abandon != nil {
+			q.abandon(m.Id)
 		}
 		pass(pb.Respond(m.Id, pb.CutOff(err, pb.FailoverMayRepeat)), nil)
-	}
-}
-
-func (q *loadQueue) breakStream(call uint64) {
-	if q.broken == nil {
-		q.broken = map[uint64]bool{}
-	}
-	if q.broken[call] = true; q.abandon != nil {
-		q.abandon(call)
 	}
 }
 

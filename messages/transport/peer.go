@@ -168,7 +168,7 @@ func (p *Peer) handle(received incoming, handler Handler) {
 			p.pings = true
 			p.outbox.post(pb.Succeed(m.Id))
 		case m.Id == pingID && !accepted, p.values.receive(m):
-		case p.values.incoming.isIdle() && (!bulk.HasHandle(m.Values) || p.loader(handler) == nil):
+		case !p.values.incoming.holdsUp(m) && (!bulk.HasHandle(m.Values) || p.loader(handler) == nil):
 			p.dispatch(m, handler)
 		default:
 			p.dispatchOnceLoaded(m, handler)

@@ -9,6 +9,7 @@
 //
 // Sending never blocks and is safe from any goroutine. A value of [bulk.MinSize] or more is sent
 // as a handle, and its receiver then reads it from a file descriptor, from a data port or, failing those, in parts.
+// While the values of a reply are being read, any message but a later reply to the same request may overtake it.
 package transport
 
 import (
