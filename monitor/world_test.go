@@ -21,15 +21,16 @@ var adaptive = policy.Adaptive{Price: policy.DefaultPrice}
 
 // world drives the core in virtual time, with the test playing every member.
 type world struct {
-	core    *core
-	now     time.Time
-	t       testing.TB
-	fakes   []*fake
-	storage *fake
-	lease   *pb.Lease
-	stored  []*pb.Function
-	learned map[string]*pb.LearnedProfile
-	left    bool
+	core     *core
+	now      time.Time
+	t        testing.TB
+	fakes    []*fake
+	storage  *fake
+	lease    *pb.Lease
+	stored   []*pb.Function
+	learned  map[string]*pb.LearnedProfile
+	left     bool
+	listings int // How often storage has been asked for its functions.
 }
 
 // fake is a member that the test plays.
@@ -81,6 +82,7 @@ func (f *fake) playStorage() {
 		f.say(pb.Answer(m.Id, &pb.GenericResponse_Registry{}))
 	}
 	for _, m := range take(f, (*pb.Message).GetListFunctions) {
+		f.w.listings++
 		f.say(pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.w.stored, Profiles: f.w.learned}}))
 	}
 }

@@ -15,8 +15,12 @@ import (
 	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 )
 
-// untimedGroups is how many groups the arrivals that a report gives no times for are spread over.
-const untimedGroups = 8
+const (
+	// untimedGroups is how many groups the arrivals that a report gives no times for are spread over.
+	untimedGroups = 8
+	// spareRetry is how long a version waits before it asks again for a replica that no call needs, and that found no room.
+	spareRetry = 500 * time.Millisecond
+)
 
 // Snapshot is the state of a version's replicas and calls at one moment.
 type Snapshot struct {
@@ -41,8 +45,7 @@ type Scaler struct {
 	learned     *policy.LearnedProfile
 	meter       meter
 	lastArrival time.Time
-	wantsAny    bool      // True if the policy's latest decision was for at least one replica.
-	review      time.Time // When that decision asked to be made again.
+	latest      policy.Decision // The policy's own, before any allowance.
 }
 
 // NewScaler returns the scaler of a version. All the versions of a function share what has been learned of it.
@@ -70,7 +73,7 @@ func (s *Scaler) Decide(in Snapshot, now time.Time) (d policy.Decision, newPerio
 		newPeriod = true
 	}
 	s.learned.NoteDecision(d, now)
-	s.wantsAny, s.review = d.Replicas > 0, d.Review
+	s.latest = d
 	if d.Replicas <= have {
 		s.Replacements.count = 0
 	}
@@ -99,8 +102,15 @@ func ForRollout(spec *pb.Function, have, oldAtWork int, loaded bool) policy.Deci
 
 // IdleUntil reports whether a version with no replica and no calls can do without decisions for a while.
 // If so, it returns when the next decision is due. The zero time means that only a call can change the answer.
-func (s *Scaler) IdleUntil() (due time.Time, idle bool) {
-	return s.review, !s.wantsAny && s.Starts.Err() == nil && s.Replacements.count == 0
+// noRoom is true if there was no room for the replicas that the latest decision wanted.
+func (s *Scaler) IdleUntil(noRoom bool, now time.Time) (due time.Time, idle bool) {
+	switch {
+	case s.Starts.Err() != nil || s.Replacements.count > 0:
+		return now, false
+	case s.latest.Replicas == 0:
+		return s.latest.Review, true
+	}
+	return now.Add(spareRetry), noRoom && s.latest.Needed == 0
 }
 
 // Explain puts the policy's decision into words. It also returns how many replicas the policy would want with no max_replicas.

@@ -102,11 +102,11 @@ func (f *Function) MarkDirty() {
 
 // MarkIdle leaves the function out of plans for as long as its scaler allows, or until it is marked dirty.
 func (f *Function) MarkIdle(now time.Time) {
-	v := f.current
-	if f.deploying != nil || v == nil || v.Spec.Dag.GetColocate() != nil || v.Shortfall.suspectsDeadlock() {
+	v := f.Shown()
+	if v == nil || (f.deploying != nil && f.deploying.phase == Loading) || v.Spec.Dag.GetColocate() != nil || v.Shortfall.suspectsDeadlock() {
 		return
 	}
-	if due, idle := v.Scaler.IdleUntil(); v.phase == Rejected || (idle && due.IsZero()) {
+	if due, idle := v.Scaler.IdleUntil(v.Shortfall.Reason != "", now); v.phase != Serving || (idle && due.IsZero()) {
 		f.idleUntil = now.Add(maxIdle)
 	} else if idle {
 		f.idleUntil = due
@@ -120,17 +120,17 @@ type Catalog struct {
 	log     logrus.FieldLogger
 	now     func() time.Time
 
-	byName   map[string]*Function
-	sorted   []*Function // By name.
-	removed  []string    // Since the last [Catalog.TakeRemoved].
-	unsaved  []*Function // Those of which more has been learned than is stored, longest unsaved first.
-	sync     syncState
-	prunedAt time.Time
+	byName  map[string]*Function
+	sorted  []*Function // By name.
+	removed []string    // Since the last [Catalog.TakeRemoved].
+	unsaved []*Function // Those of which more has been learned than is stored, longest unsaved first.
+	sync    syncState
+	pace    pace
 }
 
 // New returns an empty catalog, whose functions are scaled by a policy. [Catalog.Sync] fills it.
 func New(members *membership.Table, p policy.Policy, log logrus.FieldLogger, now func() time.Time) *Catalog {
-	return &Catalog{members: members, policy: p, log: log, now: now, prunedAt: now(), byName: map[string]*Function{}}
+	return &Catalog{members: members, policy: p, log: log, now: now, pace: pace{prunedAt: now()}, byName: map[string]*Function{}}
 }
 
 // Get returns the function with a name, or nil.

@@ -10,6 +10,9 @@ import (
 
 // checkSteps returns an error unless every step of every DAG would call a plain function once specs were deployed.
 func (c *Catalog) checkSteps(specs []*pb.Function) error {
+	if !slices.ContainsFunc(specs, func(spec *pb.Function) bool { return spec.Dag != nil }) { // A plain function can be any DAG's step.
+		return nil
+	}
 	after := map[string]*pb.Function{}
 	for name, f := range c.byName {
 		if v := f.Stored(); v != nil {

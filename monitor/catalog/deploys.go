@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -12,6 +11,9 @@ import (
 	"github.com/hotpin/hotpin/internal/cluster/idempotency"
 	pb "github.com/hotpin/hotpin/messages"
 )
+
+// spareLoads is how many versions of a deployment may ask for threads that the cluster does not have. Pools can then add nodes for them.
+const spareLoads = 16
 
 // Cluster is what a deployer needs from the rest of the leader.
 type Cluster interface {
@@ -37,15 +39,24 @@ func NewDeployer(c *Catalog, cluster Cluster, record func(*pb.Event)) *Deployer 
 // deployment is a set of new versions that take over together once each has loaded, or not at all.
 type deployment struct {
 	versions []*Version
+	waiting  []*Version // Those that are [Waiting], in the order in which they will load.
+	loading  int        // How many are [Loading].
 	token    *pb.Sending
 	reply    func(*pb.Message)
 }
 
-func (d *deployment) loaded() bool {
-	return !slices.ContainsFunc(d.versions, func(v *Version) bool { return v.phase != Loaded })
+func (d *deployment) loaded() bool { return d.loading == 0 && len(d.waiting) == 0 }
+
+// beginLoads lets versions load, until so many are loading.
+func (d *deployment) beginLoads(most int) {
+	for ; d.loading < most && len(d.waiting) > 0; d.waiting = d.waiting[1:] {
+		d.waiting[0].phase = Loading
+		d.waiting[0].function.MarkDirty()
+		d.loading++
+	}
 }
 
-// Deploy adds new versions. The next plan pins them, and they take over in [Deployer.CommitLoaded].
+// Deploy adds new versions. Plans pin them, and they take over in [Deployer.Advance].
 func (d *Deployer) Deploy(request *pb.Deploy, token *pb.Sending, reply func(*pb.Message)) {
 	if err := d.checkDeploy(request); err != nil {
 		reply(pb.Respond(0, err))
@@ -60,10 +71,12 @@ func (d *Deployer) Deploy(request *pb.Deploy, token *pb.Sending, reply func(*pb.
 	for _, spec := range request.Functions {
 		f := d.catalog.getOrAdd(spec.Name)
 		spec.Version, spec.DeployId, spec.Previous = f.lastVersion+1, rand.Uint64(), rollbackTarget(f.Stored(), spec, token)
-		f.deploying = d.catalog.newVersion(f, spec, Loading)
+		f.deploying = d.catalog.newVersion(f, spec, Waiting)
 		f.deploying.deployment, rollout.versions = rollout, append(rollout.versions, f.deploying)
 		if spec.Dag != nil { // A DAG has no replicas to wait for.
-			f.deploying.MarkLoaded()
+			f.deploying.phase = Loaded
+		} else {
+			rollout.waiting = append(rollout.waiting, f.deploying)
 		}
 	}
 }
@@ -132,11 +145,17 @@ func (d *Deployer) checkChange(name string) error {
 	return nil
 }
 
-// CommitLoaded stores each deployment of these functions whose versions have all loaded. Those versions then take the calls.
-func (d *Deployer) CommitLoaded(functions []*Function) {
+// Advance moves the deployments of these functions on. It stores each whose versions have all loaded, and those
+// versions then take the calls. Of any other it lets a few more versions load than the cluster has threads.
+// The rest could only wait for a thread, and every plan would have to look at them.
+func (d *Deployer) Advance(functions []*Function, threads int) {
 	for _, f := range functions {
-		if v := f.deploying; v != nil && !f.writing && v.deployment.loaded() {
+		switch v := f.deploying; {
+		case v == nil || f.writing:
+		case v.deployment.loaded():
 			d.commit(v.deployment)
+		default:
+			v.deployment.beginLoads(threads + spareLoads)
 		}
 	}
 }
@@ -212,7 +231,7 @@ func (d *Deployer) reject(culprit *Version, failure *pb.Error) {
 func (d *Deployer) finish(reply func(*pb.Message), response *pb.Message) {
 	d.cluster.PublishRoutes()
 	reply(response)
-	d.catalog.pruneBundles()
+	d.catalog.pace.changed = true
 }
 
 // Delete removes a function, for a reason that goes in the event.

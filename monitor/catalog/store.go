@@ -10,8 +10,12 @@ import (
 	"github.com/hotpin/hotpin/monitor/membership"
 )
 
-// pruneInterval is the longest time between prunings. The one that follows a change spares a bundle that was put just before it.
-const pruneInterval = 2 * time.Minute
+const (
+	// pruneInterval is the longest time between prunings. The one that follows a change spares a bundle that was put just before it.
+	pruneInterval = 2 * time.Minute
+	// busyInterval spaces listings and prunings while changes keep coming, since each reads every stored function.
+	busyInterval = 5 * time.Second
+)
 
 var errNoStorage = pb.Errorf(pb.ErrUnavailable, "no storage member is up, so functions cannot be changed; try again when `hotpin status` lists one")
 
@@ -23,18 +27,28 @@ type syncState struct {
 	writesPending int
 }
 
+// pace tells when [Catalog.Sync] last did its work.
+type pace struct {
+	listedAt, prunedAt time.Time
+	writesSeen         int  // How many writes had begun at the last Sync.
+	changed            bool // True if a deploy or a delete has ended since the last pruning.
+}
+
 // Listed reports whether the catalog has had the list of stored functions.
 func (c *Catalog) Listed() bool { return c.sync.listed }
 
-// Sync lists the stored functions again if the store's mark shows that they have changed. Now and then, it also prunes the bundles.
+// Sync lists the stored functions again if the store's mark shows that they have changed. It also prunes the bundles after a change, and now and then.
 func (c *Catalog) Sync(storage *membership.Member, mark string) {
-	if c.now().Sub(c.prunedAt) >= pruneInterval {
+	now, before := c.now(), c.sync
+	busy := before.writesBegun != c.pace.writesSeen
+	c.pace.writesSeen = before.writesBegun
+	if age := now.Sub(c.pace.prunedAt); age >= pruneInterval || (c.pace.changed && (!busy || age >= busyInterval)) {
 		c.pruneBundles()
 	}
-	before := c.sync
-	if (before.listed && before.mark == mark) || before.writesPending > 0 {
+	if (before.listed && before.mark == mark) || before.writesPending > 0 || (busy && now.Sub(c.pace.listedAt) < busyInterval) {
 		return
 	}
+	c.pace.listedAt = now
 	storage.Poll(&pb.Message{Body: &pb.Message_ListFunctions{ListFunctions: &pb.ListFunctions{WithProfiles: !before.listed}}}, func(response *pb.Message) {
 		if err := response.Err(); err != nil {
 			c.log.WithError(err).Error("cannot list the deployed functions")
@@ -90,7 +104,9 @@ func (c *Catalog) write(functions []*Function, change *pb.Message, done func(res
 		for _, f := range functions {
 			f.writing = false
 		}
-		c.sync.writesPending--
+		if c.sync.writesPending--; response.Err() != nil { // The store may differ from the catalog, so the next listing is not put off.
+			c.pace.listedAt = time.Time{}
+		}
 		done(response)
 	}
 	storage.Request(change, answered)
@@ -107,7 +123,7 @@ func (c *Catalog) pruneBundles() {
 	if storage == nil {
 		return
 	}
-	c.prunedAt = c.now()
+	c.pace.prunedAt, c.pace.changed = c.now(), false
 	prune := &pb.PruneBundles{}
 	for _, f := range c.sorted {
 		if f.deploying != nil {

@@ -10,12 +10,14 @@ import (
 	"github.com/hotpin/hotpin/monitor/placement"
 )
 
-// Phase is how far a version's rollout has come. It goes from Loading to Loaded to Serving, unless it is Rejected first.
+// Phase is how far a version's rollout has come. It goes through Waiting, Loading, Loaded and Serving, unless it is Rejected first.
 type Phase int
 
 const (
+	// Waiting is a new version that has yet to ask for a replica, because enough others of its deployment are loading.
+	Waiting Phase = iota
 	// Loading is a new version whose first replicas are starting.
-	Loading Phase = iota
+	Loading
 	// Loaded is a new version that is ready to take over. It waits for the others of its deployment, and for storage.
 	Loaded
 	// Serving is a version that is stored and takes the calls.
@@ -40,7 +42,7 @@ type Version struct {
 
 	function   *Function
 	phase      Phase
-	deployment *deployment // Nil unless the phase is Loading or Loaded.
+	deployment *deployment // Nil once the phase is Serving or Rejected.
 	rejection  *pb.Error   // Nil unless the phase is Rejected.
 	heldAt     time.Time   // When a client was last seen to hold a temporary function.
 }
@@ -58,6 +60,7 @@ func (v *Version) WaitsForOthers() bool { return v.phase == Loaded && !v.deploym
 func (v *Version) MarkLoaded() {
 	if v.phase == Loading {
 		v.phase = Loaded
+		v.deployment.loading--
 	}
 }
 
@@ -67,11 +70,13 @@ func (v *Version) Failure() *pb.Error { return cmp.Or(v.rejection, v.Scaler.Star
 func (v *Version) takeOver() {
 	v.phase, v.deployment = Serving, nil
 	v.function.current, v.function.deploying = v, nil
+	v.function.MarkDirty()
 }
 
 func (v *Version) reject(err *pb.Error) {
 	v.phase, v.deployment, v.rejection = Rejected, nil, err
 	v.function.deploying = nil
+	v.function.MarkDirty()
 }
 
 // Usage is what a version's replicas have been measured to use.

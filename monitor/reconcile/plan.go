@@ -42,7 +42,7 @@ func NewPlanner(members *membership.Table, d *catalog.Deployer, table *replicas.
 func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
 	wanted, recycling, demand := p.replicas.Wanted(), p.replicas.Recycling(), p.members.Demand()
 	markLoaded(wanted)
-	p.deployer.CommitLoaded(active)
+	p.deployer.Advance(active, p.replicas.Threads())
 	for v, group := range wanted {
 		if v == nil || v.Phase() == catalog.Rejected { // With no storage member, the commit has just rejected its versions.
 			for _, r := range group {
@@ -67,7 +67,7 @@ func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
 				planned.Queued, planned.ColocateWith, planned.Awaited = demand[f.Name].GetQueued() > 0, beside[f.Name], slices.Contains(awaited, v)
 			}
 		}
-		if v := f.Deploying(); v != nil && v.Spec.Dag == nil {
+		if v := f.Deploying(); v != nil && v.Spec.Dag == nil && v.Phase() != catalog.Waiting {
 			in.addRollout(v, wanted[v], wanted[f.Current()]).ColocateWith = beside[f.Name]
 		}
 	}

@@ -46,6 +46,14 @@ func NewTable(c *catalog.Catalog, d *catalog.Deployer, record func(*pb.Event), p
 // Nodes returns the nodes, in the order in which they joined. The caller must not change the slice.
 func (t *Table) Nodes() []*Node { return t.nodes }
 
+// Threads counts the threads of all the nodes.
+func (t *Table) Threads() (threads int) {
+	for _, n := range t.nodes {
+		threads += len(n.Threads)
+	}
+	return threads
+}
+
 // NodeOf returns an executor's node, or nil for any other member.
 func (t *Table) NodeOf(m *membership.Member) *Node { return t.byMember[m] }
 
