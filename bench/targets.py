@@ -27,7 +27,7 @@ def main() -> int:
         *beside_echo(report, "scheduler", 2.5, 0.3),
         (report["start_seconds"] < 1, f"ready in {report['start_seconds']} s (under 1)"),
         (idle["pss_mib"] < 100, f"idle at {idle['pss_mib']} MiB (under 100)"),
-        (idle["cpu_percent"] < 1, f"idle at {idle['cpu_percent']}% of a core (under 1)"),
+        (idle["cpu_percent"] < 0.5, f"idle at {idle['cpu_percent']}% of a core (under 0.5)"),
     ]
     for met, figure in checks:
         print("met   " if met else "MISSED", figure)

@@ -65,7 +65,11 @@ func Run(ctx context.Context, calls int, step func(what string)) (report Report,
 	report.StartSeconds = math.Round(1000*cluster.startTime.Seconds()) / 1000
 
 	step("watching it idle")
-	if report.Idle, err = cluster.idleCost(ctx); err != nil {
+	sampleTime := idleSampleTime
+	if calls < DefaultCalls { // A quicker and rougher run was asked for.
+		sampleTime /= 5
+	}
+	if report.Idle, err = cluster.idleCost(ctx, sampleTime); err != nil {
 		return report, err
 	}
 	bare, stopEcho, err := startEcho(ctx)

@@ -22,7 +22,8 @@ import (
 const (
 	noopSource     = "def noop(payload):\n    return payload\n"
 	replicaTimeout = 30 * time.Second
-	idleSampleTime = 3 * time.Second
+	// idleSampleTime covers whole rounds of an idle member's periodic work, of which the rarest comes every 10 s.
+	idleSampleTime = 10 * time.Second
 )
 
 // Cost is what an idle cluster uses: its supervisor, its members, and their replicas and templates.
@@ -143,16 +144,22 @@ func callNoop(ctx context.Context, through *client.Client) exchange {
 	}
 }
 
-func (c *cluster) idleCost(ctx context.Context) (Cost, error) {
+// idleCost watches the cluster for a time. It first waits a fifth as long, for the work that follows a deploy to end.
+func (c *cluster) idleCost(ctx context.Context, sampleTime time.Duration) (Cost, error) {
+	wait := func(d time.Duration) {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	wait(sampleTime / 5)
 	pids, err := c.processes()
 	if err != nil {
 		return Cost{}, err
 	}
 	start := time.Now()
 	_, before := usage(pids)
-	select {
-	case <-time.After(idleSampleTime):
-	case <-ctx.Done():
+	if wait(sampleTime); ctx.Err() != nil {
 		return Cost{}, context.Cause(ctx)
 	}
 	pss, after := usage(pids)
