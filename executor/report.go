@@ -17,14 +17,11 @@ const maxReportedFiles = 256
 func (e *executor) report(report *pb.Report) {
 	resources := e.resources()
 	e.launcher.Sweep()
-	e.machine.sample(e.config.Cores.Machine.Limits, resources.SharedCpus)
 	report.Node = &pb.NodeStatus{
-		Resources:       resources,
-		CpuUtilization:  e.machine.utilization,
-		AvailableMemory: uint64(e.machine.availableMemory),
-		CachedBytes:     uint64(e.cache.Sweep()),
-		FileCacheBytes:  uint64(e.files.Size()),
-		LargestFiles:    e.files.Largest(maxReportedFiles),
+		Resources:      resources,
+		CachedBytes:    uint64(e.cache.Sweep()),
+		FileCacheBytes: uint64(e.files.Size()),
+		LargestFiles:   e.files.Largest(maxReportedFiles),
 	}
 	report.Warnings = slices.Clone(report.Warnings)
 	for _, err := range []error{e.cpus.Fault(), e.gpus.Fault(), e.config.Predictions.Fault()} {
@@ -44,6 +41,8 @@ func (e *executor) report(report *pb.Report) {
 		}
 		report.Node.Threads = append(report.Node.Threads, status)
 	})
+	e.machine.sample(e.config.Cores.Machine.Limits, resources.SharedCpus, report.Node.Threads)
+	report.Node.CpuUtilization, report.Node.AvailableMemory = e.machine.utilization, uint64(e.machine.availableMemory)
 	report.Node.Cpus = uint32(max(1, min(sharedCPUs, len(resources.SharedCpus))))
 }
 
@@ -54,24 +53,35 @@ func (e *executor) resources() *pb.Resources {
 	return resources
 }
 
-// minSampleInterval keeps a run of reports cheap. The kernel counts CPU time in
-// hundredths of a second, so a shorter sample would be mostly rounding.
-const minSampleInterval = 200 * time.Millisecond
+const (
+	// minSampleInterval keeps a run of reports cheap. The kernel counts CPU time in
+	// hundredths of a second, so a shorter sample would be mostly rounding.
+	minSampleInterval = 200 * time.Millisecond
+	// restingSampleInterval replaces it while no replica comes, goes or works. Sampling is then the largest part of a report's cost.
+	restingSampleInterval = 2 * time.Second
+)
 
 // machineMeter measures what the machine has to spare.
 type machineMeter struct {
-	sampled time.Time
-	times   map[int64]procfs.CPUStat
+	sampled  time.Time
+	replicas int // How many the node had at that time.
+	times    map[int64]procfs.CPUStat
 	// utilization is how busy the shared CPUs are, from 0 to 1.
 	utilization     float64
 	availableMemory int64
 }
 
-func (m *machineMeter) sample(limits topology.Limits, shared []uint32) {
-	if time.Since(m.sampled) < minSampleInterval {
+func (m *machineMeter) sample(limits topology.Limits, shared []uint32, threads []*pb.ThreadStatus) {
+	age, replicas, resting := time.Since(m.sampled), 0, true
+	for _, t := range threads {
+		if t.Replica != nil {
+			replicas, resting = replicas+1, resting && t.Replica.Idle.AsDuration() > age
+		}
+	}
+	if age < minSampleInterval || (resting && replicas == m.replicas && age < restingSampleInterval) {
 		return
 	}
-	m.sampled, m.availableMemory = time.Now(), limits.AvailableMemory()
+	m.sampled, m.replicas, m.availableMemory = time.Now(), replicas, limits.AvailableMemory()
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return

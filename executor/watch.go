@@ -6,6 +6,7 @@ import (
 
 	"github.com/hotpin/hotpin/executor/cpu/forecast"
 	"github.com/hotpin/hotpin/executor/worker"
+	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -14,6 +15,8 @@ const (
 	memoryInterval = 100 * time.Millisecond
 	// descendantsInterval is how often the workers' descendants are listed.
 	descendantsInterval = 500 * time.Millisecond
+	// minCPUSample allows for a sample that began a little late, which would otherwise last until the next wake-up.
+	minCPUSample = forecast.SampleTime - memoryInterval/2
 )
 
 // cpuSample is the CPU time that a replica's processes had used at some moment.
@@ -41,7 +44,7 @@ func (e *executor) watchReplicas(ctx context.Context) {
 					p.replica.CheckMemory(worker.DescendantBytes(pid, descendants(pid), limit))
 				}
 			}
-			if state != pb.ReplicaReady || time.Since(p.sample.at) < forecast.SampleTime {
+			if state != pb.ReplicaReady || time.Since(p.sample.at) < minCPUSample {
 				continue
 			}
 			pids := []int{pid}
@@ -55,7 +58,7 @@ func (e *executor) watchReplicas(ctx context.Context) {
 			}
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(awake.Align(pause)):
 		case <-ctx.Done():
 			return
 		}

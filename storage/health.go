@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/storage/state"
 )
@@ -18,14 +19,14 @@ const (
 
 // watchHealth keeps a copy of the store's health, since a report must not wait for the store.
 func (s *storage) watchHealth(ctx context.Context) {
-	for ticks := time.Tick(healthInterval); ; {
+	for {
 		bounded, cancel := context.WithTimeout(ctx, quickTimeout)
 		if health, err := s.store.Health(bounded); err == nil { // Requests meet the same failure, and report it.
 			s.logNewWarnings(s.health.Swap(&health), health)
 		}
 		cancel()
 		select {
-		case <-ticks:
+		case <-time.After(awake.Align(healthInterval)):
 		case <-ctx.Done():
 			return
 		}

@@ -20,12 +20,17 @@ import (
 
 	"github.com/hotpin/hotpin/executor/cpu/allocate"
 	"github.com/hotpin/hotpin/executor/cpu/isolate"
+	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/base/topology"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// pollInterval is how often the manager checks for what no event announces: other executors' locks, and owners falling idle.
-const pollInterval = 250 * time.Millisecond
+const (
+	// locksInterval is how often the manager looks at other executors' locks, since no event announces a change.
+	locksInterval = 500 * time.Millisecond
+	// pollInterval is how often the manager checks for owners falling idle, and for processes that have yet to settle.
+	pollInterval = 250 * time.Millisecond
+)
 
 // Settings are what the user has configured.
 type Settings struct {
@@ -120,11 +125,7 @@ func (m *Manager) Run(ctx context.Context) {
 	repeat := func(period time.Duration, do func()) { timers.Go(func() { every(ctx, period, do) }) }
 	repeat(withJitter(m.settings.RebalanceInterval), func() { m.queue.add(allocate.Rebalance, m.rebalance) })
 	repeat(withJitter(m.settings.ReconcileInterval), func() { m.queue.add(reconcile, m.reconcile) })
-	repeat(pollInterval, func() {
-		if m.needsRefresh() {
-			m.queue.add(refresh, m.refresh)
-		}
-	})
+	timers.Go(func() { m.poll(ctx) })
 	m.queue.add(refresh, m.refresh) // Other executors may have dedicated CPUs already.
 	m.queue.run(ctx, m.executor.Log)
 }
@@ -139,11 +140,27 @@ func every(ctx context.Context, period time.Duration, do func()) {
 	if period == 0 {
 		return
 	}
-	for ticks := time.Tick(period); ; do() {
+	for ; ; do() {
 		select {
-		case <-ticks:
+		case <-time.After(awake.Align(period)):
 		case <-ctx.Done():
 			return
+		}
+	}
+}
+
+// poll queues a refresh whenever one may be needed, until ctx ends.
+func (m *Manager) poll(ctx context.Context) {
+	for pause := pollInterval; ; {
+		select {
+		case <-time.After(awake.Align(pause)):
+		case <-ctx.Done():
+			return
+		}
+		pause = locksInterval
+		if m.needsRefresh() {
+			pause = pollInterval
+			m.queue.add(refresh, m.refresh)
 		}
 	}
 }
@@ -206,7 +223,7 @@ func AvoidDedicatedCPUs(ctx context.Context, lockFile string) {
 	}
 	defer locks.Close()
 	allowed, machine, dedicated := topology.Here.Limits().Allowed, sync.OnceValues(topology.Here.Read), cpuset.New()
-	every(ctx, time.Second, func() { // A shorter period would show in what an idle cluster costs.
+	every(ctx, time.Second, func() {
 		if now := locks.HeldByOthers(allowed); !now.Equals(dedicated) {
 			if m, err := machine(); err == nil {
 				// If no CPU is left, this fails and the process stays where it is.

@@ -22,10 +22,11 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/hotpin/hotpin/executor/filecache"
+	"github.com/hotpin/hotpin/internal/base/awake"
 )
 
 const (
-	// inspectInterval is the least time between two looks for written files.
+	// inspectInterval is the time between two looks for written files, unless they are slow.
 	inspectInterval = time.Second
 	// inspectShare keeps those looks to one part in this many of a CPU's time.
 	inspectShare = 50
@@ -205,7 +206,7 @@ func (s *Set) Run(ctx context.Context) {
 	sweeping.Go(func() { s.sweep(ctx) })
 	for pause := inspectInterval; ; {
 		select {
-		case <-time.After(pause):
+		case <-time.After(awake.Align(pause)):
 		case <-ctx.Done():
 			return
 		}

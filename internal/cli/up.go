@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hotpin/hotpin/client"
-	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/cli/boot"
 	"github.com/hotpin/hotpin/internal/cli/config"
 	"github.com/hotpin/hotpin/internal/cli/config/https"
@@ -93,7 +92,6 @@ func (up *upCommand) run(ctx context.Context) error {
 	}
 	// With SIGPIPE caught, a write to a reader that has gone, such as an interrupted `up -d`, fails and does not kill this process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	defer awake.Watch()()
 	ctx, stop := shutdown.OnSignals(ctx, up.settings.Shared.DrainTimeout)
 	launch.Drain = stop.Begun()
 	return launcher.Run(ctx, launch)

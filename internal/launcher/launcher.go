@@ -68,6 +68,8 @@ type Config struct {
 
 // Run starts the cluster and supervises it until it has been stopped. It leaves no process.
 func Run(ctx context.Context, config Config) (err error) {
+	stopWatching := awake.Watch()
+	defer func() { stopWatching() }()
 	held, err := lock(config.Home, config.Home.Lock())
 	if err != nil {
 		return err
@@ -127,10 +129,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	config.Ready(file)
 	go systemd.Notify(running, func() bool { return true }, func() time.Duration { return placementStuckFor(running, config, token, s.remaining()) })
+	stopWatching() // Only the start and the stop have timeouts, so in between the supervisor need never wake.
 	select {
 	case <-config.Drain:
 	case <-ctx.Done():
 	}
+	stopWatching = awake.Watch()
 	config.Log.Info("stopping")
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hotpin/hotpin/internal/base/awake"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -26,11 +27,9 @@ const (
 
 // beat calls f at each heartbeat, maxSilentBeats times in each timeout, until done is closed.
 func beat(timeout time.Duration, done <-chan struct{}, f func()) {
-	ticker := time.NewTicker(timeout / maxSilentBeats)
-	defer ticker.Stop()
 	for {
 		select {
-		case <-ticker.C:
+		case <-time.After(awake.Align(timeout / maxSilentBeats)):
 			f()
 		case <-done:
 			return

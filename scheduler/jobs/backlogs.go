@@ -4,6 +4,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/call/dispatch"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -51,7 +52,7 @@ func (b *backlogs) untilSurvey(now time.Time) time.Duration {
 func (b *backlogs) newClaim(capacity map[string]uint32, now time.Time) *pb.ClaimJobs {
 	claim := &pb.ClaimJobs{Capacity: maps.Clone(capacity), AllBacklogs: b.untilSurvey(now) <= 0}
 	if claim.AllBacklogs {
-		b.surveyAt = now.Add(idleSurveyInterval)
+		b.surveyAt = now.Add(awake.Align(idleSurveyInterval))
 	} else {
 		maps.DeleteFunc(claim.Capacity, func(function string, slots uint32) bool { return slots == 0 || b.known[function].Jobs == 0 })
 	}

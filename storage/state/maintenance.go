@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+
+	"github.com/hotpin/hotpin/internal/base/awake"
 )
 
 const (
@@ -50,7 +52,7 @@ func repeat(ctx context.Context, step task, log logrus.FieldLogger) {
 		}
 		if failing = err != nil; !more {
 			select {
-			case <-time.After(taskInterval):
+			case <-time.After(awake.Align(taskInterval)):
 			case <-ctx.Done():
 			}
 		}

@@ -4,6 +4,8 @@
 //
 // Go's own clock already stands still while the machine is suspended. Until
 // [Watch] is called, this clock is the same as Go's.
+//
+// To notice a freeze, a watched process wakes on a regular beat. [Align] puts other periodic work on that beat.
 package awake
 
 import (
@@ -15,10 +17,12 @@ import (
 )
 
 const (
-	// tick is how often a watched process notes that it is running.
+	// tick is how much of a freeze counts as running time. A reader of the clock notes this often that the process is running.
 	tick = 250 * time.Millisecond
-	// maxTickGap is the longest gap between two ticks that is put down to a busy machine.
-	maxTickGap = 3 * tick
+	// beat is how often a watched process notes that, if nothing reads the clock.
+	beat = 2 * tick
+	// maxTickGap is the longest gap between two such notes that is put down to a busy machine.
+	maxTickGap = beat + tick
 )
 
 // checkpoint is the last moment at which the process was known to be running.
@@ -30,15 +34,15 @@ type checkpoint struct {
 // latest is nil unless the process is watched.
 var latest atomic.Pointer[checkpoint]
 
-// Watch looks for freezes until stop is called. A process calls it once, before it reads the clock.
+// Watch looks for freezes until stop is called. A process calls it before it reads the clock, and does not compare a time from before stop with one from after.
 func Watch() (stop func()) {
 	latest.Store(&checkpoint{at: time.Now()})
 	done := make(chan struct{})
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		for ticks := time.Tick(tick); ; {
+		for {
 			select {
-			case <-ticks:
+			case <-time.After(Align(beat)):
 				read(0)
 			case <-done:
 				return

@@ -43,3 +43,16 @@ func TestAWatchedProcessThatRunsIsNeverFrozen(t *testing.T) {
 		assert.Equal(t, time.Hour, Since(began))
 	})
 }
+
+func TestAPauseEndsOnTheLastBeatWithinIt(t *testing.T) {
+	const ms = time.Millisecond
+	for name, row := range map[string]struct{ now, pause, want time.Duration }{
+		"from a beat":           {now: 1000 * ms, pause: 500 * ms, want: 500 * ms},
+		"after some work":       {now: 1003 * ms, pause: 500 * ms, want: 497 * ms},
+		"over several beats":    {now: 1300 * ms, pause: 3000 * ms, want: 2700 * ms},
+		"a short one on a beat": {now: 1450 * ms, pause: 100 * ms, want: 50 * ms},
+		"between two beats":     {now: 1000 * ms, pause: 100 * ms, want: 100 * ms},
+	} {
+		assert.Equal(t, row.want, align(row.pause, row.now), name)
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/base/backoff"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
@@ -56,9 +57,10 @@ func (l *Link) reportTo(ctx context.Context, monitor connection) {
 }
 
 func (l *Link) keepReporting(ctx context.Context) {
-	for heartbeat := time.Tick(ReportInterval); ; {
+	for heartbeat := time.NewTimer(awake.Align(ReportInterval)); ; {
 		select {
-		case <-heartbeat:
+		case <-heartbeat.C:
+			heartbeat.Reset(awake.Align(ReportInterval))
 		case <-l.reportWanted:
 		case <-ctx.Done():
 			return
