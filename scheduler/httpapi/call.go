@@ -13,6 +13,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/base/limit"
 	"github.com/hotpin/hotpin/internal/base/traceparent"
+	"github.com/hotpin/hotpin/internal/call/failover"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/bulk"
 )
@@ -38,8 +39,8 @@ func (a *api) call(w http.ResponseWriter, r *http.Request) {
 	if a.refuseStoreAs(w, r, call.StoreAs) {
 		return
 	}
-	caller := make(Caller, pb.StreamWindow+1)
-	if err := a.scheduler.Call(caller, &pb.Message{Values: args, Body: &pb.Message_Call{Call: call}}); err != nil {
+	caller, repeater := make(Caller, pb.StreamWindow+1), failover.NewRepeater(&pb.Message{Values: args, Body: &pb.Message_Call{Call: call}})
+	if err := a.scheduler.Call(caller, repeater.Request); err != nil {
 		a.writeRefusal(w, r, err)
 		return
 	}
@@ -54,7 +55,7 @@ func (a *api) call(w http.ResponseWriter, r *http.Request) {
 		case reply := <-caller:
 			reply, ended = a.visibleOutcome(r, reply), reply.GetChunk() == nil
 			if !streaming && ended && (reply.Err() != nil || reply.Values != nil) {
-				writeResult(w, r, reply)
+				a.writeCallResult(w, r, repeater, reply)
 				return
 			}
 			if writeEvent(w, r, reply, !streaming); ended {
@@ -127,11 +128,8 @@ func writeResult(w http.ResponseWriter, r *http.Request, response *pb.Message) {
 		return
 	}
 	switch result := response.Values[0]; result.Codec {
-	case pb.JSON:
-		writeHeader(w, http.StatusOK, jsonType, result.Len())
-		copyValue(w, r, result)
-	case pb.Bytes:
-		writeHeader(w, http.StatusOK, bytesType, result.Len())
+	case pb.JSON, pb.Bytes:
+		writeHeader(w, http.StatusOK, mediaTypes[result.Codec], result.Len())
 		copyValue(w, r, result)
 	default:
 		bulk.Release(response.Values)
