@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/hotpin/hotpin/internal/base/limit"
+	"github.com/hotpin/hotpin/internal/call/failover"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
@@ -19,6 +20,10 @@ func (s *scheduler) handleClient(ctx context.Context, client *transport.Peer, m 
 	}
 	switch body := m.Body.(type) {
 	case *pb.Message_Call:
+		if !client.AcceptsHandles() {
+			repeater := failover.NewRepeater(m)
+			client.RepeatIfResultIsLost(m, func(err error) bool { return !s.gate.isDraining() && repeater.Again(err) })
+		}
 		if err := s.call(client, m); err != nil {
 			client.Send(pb.Respond(m.Id, err))
 		}

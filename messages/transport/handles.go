@@ -25,8 +25,9 @@ type handles struct {
 
 	exports exports
 	imports imports
-	// incoming holds the peer's messages while their values are read. Outgoing does so for a peer that accepts no handles.
-	incoming, outgoing *loadQueue
+	// incoming holds the peer's messages while their values are read.
+	incoming *loadQueue
+	framer   framer
 }
 
 func newHandles(post func(*pb.Message), n *Network) *handles {
@@ -34,8 +35,8 @@ func newHandles(post func(*pb.Message), n *Network) *handles {
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
 	h.exports.ctx, h.exports.sameHost, h.exports.unread = h.ctx, n.sameHost, &n.unread
 	h.imports.post, h.imports.ctx, h.imports.dataPorts = post, h.ctx, h.dataPorts
-	h.incoming, h.outgoing = newLoadQueue(h.ctx), newLoadQueue(h.ctx)
-	h.incoming.abandon = func(call uint64) { post(cancelOf(call)) }
+	h.incoming = newLoadQueue(h.ctx, func(call uint64) { post(cancelOf(call)) })
+	h.framer.post, h.framer.unread, h.framer.queue = post, &n.unread, newLoadQueue(h.ctx, h.framer.cancelStream)
 	return h
 }
 
@@ -51,32 +52,18 @@ func withValues(m *pb.Message, values []*pb.Value) *pb.Message {
 }
 
 func (h *handles) send(m *pb.Message) {
-	switch accepted := h.accepted.Load(); {
-	case accepted && slices.ContainsFunc(m.Values, bulk.NeedsHandle):
+	switch {
+	case !h.accepted.Load():
+		h.framer.send(m)
+	case slices.ContainsFunc(m.Values, bulk.NeedsHandle):
 		h.post(h.exports.add(m))
-	case accepted, !h.outgoing.holdsUp(m) && !bulk.HasHandle(m.Values):
+	default:
 		h.post(m)
 		return
-	default:
-		h.outgoing.add(withValues(m, bulk.Retain(m.Values)), loadFrames, func(m *pb.Message, refusal error) {
-			if refusal == nil { // Such a peer is a client, and is sent no requests.
-				h.post(m)
-			}
-		})
-		h.outgoing.after(m, h.exports.unread.add())
 	}
 	if !isRequest(m) {
 		bulk.Release(m.Values)
 	}
-}
-
-// loadFrames reads values for a peer that can take them only as frames.
-func loadFrames(ctx context.Context, values []*pb.Value) ([]*pb.Value, error) {
-	if size := pb.PayloadSize(values); size > MaxPayload {
-		bulk.Release(values)
-		return nil, pb.Errorf(pb.ErrTooLarge, "the value is %d bytes, and a client that has not sent accept_handles can take 1 GiB at most", size)
-	}
-	return bulk.Load(ctx, values)
 }
 
 // receive reports true for a message that only serves the transfer of values. It makes the handles of any other message readable.
@@ -90,6 +77,9 @@ func (h *handles) receive(m *pb.Message) (consumed bool) {
 		h.imports.deliver(body.Part, m.Values)
 	case *pb.Message_ReleaseHandle:
 		h.exports.remove(body.ReleaseHandle.Handle)
+	case *pb.Message_Cancel:
+		h.framer.repeats.Delete(body.Cancel.Call)
+		return false
 	default:
 		if m.GetResponse() != nil {
 			h.exports.endRequest(m.Id)

@@ -10,6 +10,8 @@ import (
 
 	zmq "github.com/pebbe/zmq4"
 	"golang.org/x/sys/unix"
+
+	pb "github.com/hotpin/hotpin/messages"
 )
 
 // readsPerRound is how many messages are read between looks at connection events,
@@ -145,7 +147,7 @@ func (l *listener) admit(identity []byte, fd int) *Peer {
 	// announced before it was closed, so reading the events now settles that.
 	l.readEvents()
 	p := newPeer(l.endpoint, identity)
-	p.values.outgoing.abandon = func(call uint64) { p.cancelOnBehalf(call, l.handler) }
+	p.values.framer.actOnBehalf = func(m *pb.Message, wanted func() bool) bool { return p.actOnBehalf(m, wanted, l.handler) }
 	l.peers[string(identity)] = p
 	if others, open := l.connections[fd]; open {
 		l.connections[fd] = append(others, p)

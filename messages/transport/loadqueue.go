@@ -20,7 +20,7 @@ const (
 // stay in order, and so do all requests and notices. Otherwise a message does not wait for an earlier one.
 type loadQueue struct {
 	ctx context.Context
-	// abandon, if set, is given the id of each stream that has lost an item.
+	// abandon is given the id of each stream that has lost an item.
 	abandon func(call uint64)
 	// hugeLoads and otherLoads have an element for each message that is being read.
 	hugeLoads, otherLoads chan struct{}
@@ -38,8 +38,11 @@ type lane struct {
 	broken    bool // It is true if the lane's stream has lost an item, and not yet ended. Only its goroutine touches it.
 }
 
-func newLoadQueue(ctx context.Context) *loadQueue {
-	return &loadQueue{ctx: ctx, hugeLoads: make(chan struct{}, 1), otherLoads: make(chan struct{}, maxOtherLoads), lanes: map[uint64]*lane{}}
+func newLoadQueue(ctx context.Context, abandon func(call uint64)) *loadQueue {
+	return &loadQueue{
+		ctx: ctx, abandon: abandon, lanes: map[uint64]*lane{},
+		hugeLoads: make(chan struct{}, 1), otherLoads: make(chan struct{}, maxOtherLoads),
+	}
 }
 
 // laneOf returns the id of the request that m replies to, or zero if it is no reply.
@@ -123,7 +126,7 @@ func (q *loadQueue) load(l *lane, m *pb.Message, load Loader, pass func(*pb.Mess
 	case isRequest(m) || m.Id == 0:
 		pass(m, pb.CutOff(err, pb.FailoverSafe))
 	default:
-		if l.broken = m.GetChunk() != nil; l.broken && q.abandon != nil {
+		if l.broken = m.GetChunk() != nil; l.broken {
 			q.abandon(m.Id)
 		}
 		pass(pb.Respond(m.Id, pb.CutOff(err, pb.FailoverMayRepeat)), nil)

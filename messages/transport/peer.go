@@ -196,13 +196,14 @@ func (p *Peer) dispatchOnceLoaded(m *pb.Message, handler Handler) {
 	})
 }
 
-// cancelOnBehalf cancels a stream as if the peer had. The peer is told that the stream has failed, so it will ask for no more of it.
-func (p *Peer) cancelOnBehalf(call uint64, handler Handler) {
+// actOnBehalf handles a message as if the peer had sent it, unless the peer is lost or wanted reports false.
+func (p *Peer) actOnBehalf(m *pb.Message, wanted func() bool, handler Handler) (acted bool) {
 	p.inBatch(handler, func() {
-		if !p.Lost() {
-			p.dispatch(cancelOf(call), handler)
+		if acted = !p.Lost() && wanted(); acted {
+			p.dispatch(m, handler)
 		}
 	})
+	return acted
 }
 
 // dispatch passes a message to the request that awaits it, or else to the handler.
