@@ -12,10 +12,9 @@ from types import FunctionType
 from typing import Any, Callable, Iterable, Iterator, Optional, TypeVar
 
 from ._cluster import Cluster
-from ._core.options import check_names, encode_options
 from ._errors import Invalid
 from ._pool.runner import run_chunk
-from ._pool.snapshot import Pickled
+from ._pool.snapshot import Pickled, Snapshot
 from ._session.session import require_client
 
 R = TypeVar("R")
@@ -45,13 +44,9 @@ class Executor(concurrent.futures.Executor):
                 raise TypeError("max_tasks_per_child must be an integer")
             if max_tasks_per_child <= 0:
                 raise Invalid("max_tasks_per_child must be >= 1")
-        if options.get("batch_size") or "init" in options:
-            raise Invalid("a pool's tasks are separate calls of any function, so it takes no batch_size or init")
-        known = {name: value for name, value in options.items() if name != "name"}
-        check_names(known)
-        encode_options(known)  # A wrong option is raised here, where it would otherwise fail every task.
         preparation = None if initializer is None else (initializer, tuple(initargs))
-        self._pool = Pool(cluster, max_workers, preparation, {"max_calls": max_tasks_per_child, **options})
+        take_snapshot = functools.partial(Snapshot, preparation)
+        self._pool = Pool(cluster, max_workers, take_snapshot, {"max_calls": max_tasks_per_child, **options})
         weakref.finalize(self, self._pool.close_when_idle).atexit = False
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[R]:

@@ -29,7 +29,7 @@ LAYERS = [
     ["_deploy"],
     ["_cluster"],
     ["_pool"],
-    ["_executor"],
+    ["_executor", "joblib"],
     ["__init__"],
 ]
 LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names}

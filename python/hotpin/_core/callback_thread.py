@@ -25,8 +25,8 @@ class CallbackThread:
                 traceback.print_exc()
             del callback  # An idle thread must not keep alive what the callback refers to.
 
-    def finish(self) -> None:
+    def finish(self, wait: bool = True) -> None:
         """Ends the thread once it has run the waiting callbacks, and any that those add."""
         self.add(lambda: self._queue.put(None) if self._queue.empty() else self.finish())
-        if threading.current_thread() is not self._thread:
+        if wait and threading.current_thread() is not self._thread:
             self._thread.join()

@@ -1,1 +1,1 @@
-"""The parts of `Executor`: the queue of its tasks, the function that runs them, and the pickles between the two."""
+"""The pool behind `Executor` and joblib's backend: a queue of tasks, the function that runs them, and their pickles."""

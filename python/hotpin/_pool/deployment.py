@@ -12,8 +12,6 @@ from .._core.request import Body, Request
 from .._deploy.bundle import Bundle
 from .._errors import Error, LoadFailed
 from .._function import function
-from .._script.settings import seeded_generators
-from .runner import Worker
 from .snapshot import Snapshot
 
 
@@ -29,7 +27,7 @@ class Deployment:
 
     def __init__(self, cluster: Cluster, options: Mapping[str, Any], snapshot: Snapshot, first_task: bytes) -> None:
         self.snapshot, self.session = snapshot, cluster._session
-        self.function = function(Worker, **options)
+        self.function = function(snapshot.worker, **options)
         #: How many of its tasks have not ended.
         self.open_tasks = 0
         #: How many of the snapshot's parts some replica is known to have.
@@ -37,7 +35,7 @@ class Deployment:
         #: This is set if the deployment can run no task, and says why.
         self.failure: Optional[BaseException] = None
         self.is_closed = False
-        self._cluster, self._settings = cluster, list(seeded_generators())
+        self._cluster, self._settings = cluster, snapshot.settings()
         self._bundle = Bundle([(self.function, None)], snapshot.code, [*snapshot.parts, first_task])
         self._hold: Optional[Request] = None
         self._hold_was_lost = False  # It is true once a Hold request has ended and been replaced.

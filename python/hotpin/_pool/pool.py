@@ -8,17 +8,18 @@ import contextlib
 import os
 import threading
 from functools import partial
-from typing import Any, Callable, Mapping, Optional, Union
+from typing import Any, Callable, Mapping, Optional, Sequence
 
 from .._client.discover import is_configured
 from .._cluster import Cluster, current, start_private
-from .._errors import Error
+from .._core.options import check_names, encode_options
+from .._errors import Error, Invalid
 from .._session.session import open_sessions
 from .._store import Ref, pickled_refs, refuse_nested
 from .deployment import Deployment
 from .interrupts import InterruptWatch
 from .queue import Task, TaskQueue
-from .snapshot import Initializer, Outdated, Snapshot
+from .snapshot import Attached, Outdated, Snapshot
 from .window import Window
 
 _FOR_EVER = "87600h"
@@ -26,19 +27,22 @@ _FOR_EVER = "87600h"
 
 class Pool:
     def __init__(
-        self, cluster: Optional[Cluster], max_workers: Optional[int], initializer: Initializer,
+        self, cluster: Optional[Cluster], max_workers: Optional[int], take_snapshot: Callable[[], Snapshot],
         options: Mapping[str, Any],
     ) -> None:
+        _check(options)
+        #: It is true if closing the pool waits for its workers to exit.
+        self.awaits_exit = True
         self._closing = contextlib.ExitStack()
         # Replicas are not removed for being idle, because a pool's workers keep their state.
         self._options: dict[str, Any] = {"max_replicas": max_workers, "idle_timeout": _FOR_EVER}
-        if cluster is None and not open_sessions and not is_configured():
+        if cluster is None and not has_cluster():
             threads = {"threads": 2 * max_workers} if max_workers and max_workers > 4 else {}
             cluster = self._closing.enter_context(start_private(threads))
             self._options["min_replicas"] = max_workers
         self._cluster = cluster or current()
         self._options |= options
-        self._initializer, self._pid = initializer, os.getpid()
+        self._take_snapshot, self._pid = take_snapshot, os.getpid()
         self._lock = threading.RLock()  # It guards the deployments, and _is_shut_down.
         self._deployments: list[Deployment] = []  # The last takes new tasks.
         self._is_shut_down = False
@@ -57,26 +61,33 @@ class Pool:
         """Queues a task. original is the caller's own function, and function is that or a wrapper of it."""
         if os.getpid() != self._pid:
             raise RuntimeError("a pool does not survive a fork; make another Executor in the child")
-        positional, stored, places = list(args), [], []
-        for holder, place in _argument_slots(positional, kwargs):
-            if isinstance(holder[place], concurrent.futures.Future):
-                holder[place] = holder[place].result()
-            elif isinstance(holder[place], Ref):
-                stored.append(holder[place])
-                places.append(place)
-                holder[place] = None
+        refs: list[Ref] = []
+
+        def as_sent(argument: object) -> object:
+            if isinstance(argument, Ref):
+                refs.append(argument)
+                return Attached(len(refs) - 1)
+            return argument.result() if isinstance(argument, concurrent.futures.Future) else argument
+
+        sent = list(map(as_sent, args)), {keyword: as_sent(argument) for keyword, argument in kwargs.items()}
+        return self.add(partial(_pickle, function, *sent), refs, original, keep_alive=(function, args, kwargs))
+
+    def add(
+        self, pickle_task: Callable[[Snapshot], bytes], attachments: Sequence[object], kind: object, keep_alive: object
+    ) -> concurrent.futures.Future[Any]:
+        """Queues the task that pickle_task returns. Tasks of one kind are expected to take about equally long."""
         with self._lock:
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if self._deployments and self._deployments[-1].failure and not self._deployments[-1].is_outdated():
                 raise self._deployments[-1].failure
             try:
-                deployment, pickled = self._prepare(partial(_pickle, function, positional, kwargs, places))
+                deployment, pickled = self._prepare(pickle_task)
             except Exception as error:
-                return _failed(error)
+                return failed(error)
             if deployment.failure:
-                return _failed(deployment.failure)
-            task: Task[Any] = Task(deployment, original, pickled, stored, keep_alive=(function, args, kwargs))
+                return failed(deployment.failure)
+            task: Task[Any] = Task(deployment, kind, pickled, attachments, keep_alive)
             self._was_interrupted = False
             self._queue.add(task)
         return task
@@ -112,7 +123,7 @@ class Pool:
         if self._deployments and not self._deployments[-1].is_outdated():
             with contextlib.suppress(Outdated):
                 return self._deployments[-1], pickle_task(self._deployments[-1].snapshot)
-        snapshot = Snapshot(self._initializer)
+        snapshot = self._take_snapshot()
         pickled = pickle_task(snapshot)
         options = {"name": "executor", **self._options}
         if "name" not in self._options or self._deployments:
@@ -145,7 +156,8 @@ class Pool:
 
     def _finish(self) -> None:
         with self._closing:
-            self._close_all(wait=not self._was_interrupted)  # A task that Ctrl-C cancelled may be slow to stop.
+            # A task that Ctrl-C cancelled may be slow to stop.
+            self._close_all(wait=self.awaits_exit and not self._was_interrupted)
 
     def _close_all(self, wait: bool = False) -> None:
         if os.getpid() == self._pid:
@@ -154,21 +166,29 @@ class Pool:
                     self._deployments.pop().close(wait)
 
 
-def _pickle(
-    function: object, args: list[Any], kwargs: dict[str, Any], places: list[Union[int, str]], snapshot: Snapshot
-) -> bytes:
+def has_cluster() -> bool:
+    """Reports whether `current` has a cluster to return."""
+    return bool(open_sessions) or is_configured()
+
+
+def _check(options: Mapping[str, Any]) -> None:
+    """Raises the error of a wrong option now, where it would otherwise fail every task."""
+    if options.get("batch_size") or "init" in options:
+        raise Invalid("a pool's tasks are separate calls of any function, so it takes no batch_size or init")
+    known = {name: value for name, value in options.items() if name != "name"}
+    check_names(known)
+    encode_options(known)
+
+
+def _pickle(function: object, args: list[Any], kwargs: dict[str, Any], snapshot: Snapshot) -> bytes:
     with pickled_refs() as refs:
-        pickled = snapshot.pickle_task(function, args, kwargs, places)
+        pickled = snapshot.pickle_task(function, args, kwargs)
         if refs:
             refuse_nested("a task", (args, kwargs))
     return pickled
 
 
-def _argument_slots(args: list[Any], kwargs: dict[str, Any]) -> list[tuple[Any, Union[int, str]]]:
-    return [*((args, index) for index in range(len(args))), *((kwargs, keyword) for keyword in kwargs)]
-
-
-def _failed(error: BaseException) -> concurrent.futures.Future[Any]:
+def failed(error: BaseException) -> concurrent.futures.Future[Any]:
     future: concurrent.futures.Future[Any] = concurrent.futures.Future()
     future.set_exception(error)
     return future

@@ -32,10 +32,11 @@ class Task(concurrent.futures.Future[R]):
     """The standard library's future, except that it can be awaited, and that Ctrl-C during `result` stops it."""
 
     def __init__(
-        self, deployment: Deployment, function: object, pickled: bytes, stored: Sequence[object], keep_alive: object
+        self, deployment: Deployment, function: object, pickled: bytes, attachments: Sequence[object],
+        keep_alive: object,
     ) -> None:
         super().__init__()
-        self._deployment, self._pickled, self._stored = deployment, pickled, stored
+        self._deployment, self._pickled, self._attachments = deployment, pickled, attachments
         self._part_count = len(deployment.snapshot.parts)
         self._keep_alive = keep_alive  # An argument such as a manager's proxy works only while the original lives.
         self._code = getattr(function, "__code__", function)  # Its window treats tasks with the same code alike.
@@ -45,7 +46,7 @@ class Task(concurrent.futures.Future[R]):
         try:
             return super().result(timeout)
         except KeyboardInterrupt:
-            self._interrupt()
+            self.interrupt()
             raise
 
     def __await__(self) -> Generator[Any, None, R]:
@@ -53,12 +54,13 @@ class Task(concurrent.futures.Future[R]):
 
         return asyncio.wrap_future(self).__await__()
 
-    def _release(self) -> None:
-        self._request, self._pickled, self._stored, self._keep_alive, self._code = None, b"", (), None, None
-
-    def _interrupt(self) -> None:
+    def interrupt(self) -> None:
+        """Cancels the task even if it is running."""
         if not self.cancel() and (request := self._request):
             self._deployment.session.link.cancel(request)
+
+    def _release(self) -> None:
+        self._request, self._pickled, self._attachments, self._keep_alive, self._code = None, b"", (), None, None
 
 
 class TaskQueue:
@@ -98,7 +100,7 @@ class TaskQueue:
         with self._sending, self._lock:
             running = list(self._running)
         for task in running:
-            task._interrupt()
+            task.interrupt()
 
     def close(self) -> None:
         """Ends the queue's thread after the last task. It takes no lock, since a finalizer may call it."""
@@ -135,7 +137,7 @@ class TaskQueue:
         function, parts = task._deployment.function, task._deployment.parts(task._part_count, all_parts)
         try:
             request = function._request(
-                self._session, function._body(), (task._pickled, len(parts), *parts, *task._stored), {}
+                self._session, function._body(), (task._pickled, len(parts), *parts, *task._attachments), {}
             )
         except TooLarge as error:
             request = task._request = Request(function._body(), [])

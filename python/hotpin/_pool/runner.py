@@ -2,6 +2,8 @@
 
 The script's functions and classes come as *parts*: pickles that one pickler made in turn, and that one unpickler must
 read in the same order. A later part can then refer to the very objects of an earlier one.
+
+A task's *attachments* are values that travel beside its pickle, as arguments of the call, such as a stored value.
 """
 
 from __future__ import annotations
@@ -13,16 +15,19 @@ import pickle
 import sys
 import threading
 import traceback
+from contextvars import ContextVar
 from typing import Any, Callable, NamedTuple, Optional
 
 from .._pickles import dumps
 from .._pickling.lookups import script_name
-from .._pickling.pickler import Reducer
+from .._pickling.pickler import Reducer, Strategy
 from .._pickling.sending import ByValue
 from .._worker.replies import MAX_PICKLE
 
 #: A process pool uses this protocol. Under protocol 5, a read-only array would stay read-only.
 PROTOCOL = pickle.DEFAULT_PROTOCOL
+
+_attachments: ContextVar[tuple[object, ...]] = ContextVar("attachments")  # Those of the task that is being unpickled.
 
 
 class PartsMissing:
@@ -49,9 +54,9 @@ class Worker:
         self._parts = _Parts()
 
     def __call__(self, task: bytes, part_count: int, *more: Any) -> bytes:
-        """Runs a task. more has the parts that it needs, any of which may be None, and then its stored arguments."""
+        """Runs a task. more has the parts that it needs, any of which may be None, and then its attachments."""
         try:
-            return dumps(self._outcome(task, more[:part_count], more[part_count:]), None, _ByName(), PROTOCOL)
+            return dumps(self._outcome(task, more[:part_count], more[part_count:]), None, self._strategy(), PROTOCOL)
         finally:
             for stream in (sys.stdout, sys.stderr):
                 if not getattr(stream, "closed", True):
@@ -60,16 +65,27 @@ class Worker:
     def shutdown(self) -> None:
         """Does nothing. A replica that has this hook gets longer for its threads and exit handlers to finish."""
 
-    def _outcome(self, task: bytes, parts: tuple[Optional[bytes], ...], stored: tuple[object, ...]) -> object:
+    def _strategy(self) -> Strategy:
+        """Returns how to pickle one result."""
+        return _ByName()
+
+    def _outcome(self, task: bytes, parts: tuple[Optional[bytes], ...], attachments: tuple[object, ...]) -> object:
         if unready := self._parts.load(parts):
             return unready
         try:
-            return _run_task(task, *stored)
+            return _run_task(task, attachments)
         except Exception as error:
             with contextlib.suppress(Exception):
                 if len(dumps(error)) > MAX_PICKLE:
                     return Raised(error, traceback.format_exc())
             raise
+
+
+class LiveWorker(Worker):
+    """Outlives the script's definitions, so a name here may not mean what it now means there."""
+
+    def _strategy(self) -> Strategy:
+        return ByValue()
 
 
 class _Parts:
@@ -110,16 +126,22 @@ class _Parts:
             value[0](*value[1])
 
 
-def _run_task(task: bytes, /, *stored: object) -> object:
+def _run_task(task: bytes, attachments: tuple[object, ...]) -> object:
+    token = _attachments.set(attachments)
     try:
-        function, args, kwargs, places = pickle.loads(task)
+        function, args, kwargs = pickle.loads(task)
     except BaseException as cause:
         from concurrent.futures.process import BrokenProcessPool
 
         raise BrokenProcessPool(f"a task cannot be unpickled in its worker: {cause!r}") from cause
-    for place, value in zip(places, stored):
-        (args if isinstance(place, int) else kwargs)[place] = value
+    finally:
+        _attachments.reset(token)
     return function(*args, **kwargs)
+
+
+def attachment(index: int) -> object:
+    """Returns one of the attachments of the task that is being unpickled."""
+    return _attachments.get()[index]
 
 
 def run_chunk(function: Callable[..., object], chunk: list[tuple[Any, ...]]) -> list[object]:

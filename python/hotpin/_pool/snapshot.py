@@ -7,13 +7,14 @@ import io
 import pickle
 import sys
 from types import FunctionType
-from typing import Any, Callable, Mapping, Optional, Union
+from typing import Any, Callable, Mapping, Optional
 
 from .._pickles import dumps
 from .._pickling.lookups import script_name
 from .._pickling.pickler import Reducer, goes_by_value, make_pickler
 from .._pickling.sending import ByValue
-from .runner import PROTOCOL, definition
+from .._script.settings import Setting, seeded_generators
+from .runner import PROTOCOL, LiveWorker, Worker, attachment, definition
 
 Initializer = Optional[tuple[Callable[..., object], tuple[Any, ...]]]
 
@@ -28,7 +29,10 @@ class Snapshot:
     It is the strategy for tasks. Each of the script's functions and classes is pickled when a task first needs it.
     """
 
-    def __init__(self, initializer: Initializer) -> None:
+    #: The class that runs the tasks.
+    worker = Worker
+
+    def __init__(self, initializer: Initializer = None) -> None:
         self.parts: list[bytes] = []
         self._globals = dict(vars(sys.modules["__main__"]))
         self._definitions = {name: value for name, value in self._globals.items() if script_name(value) == name}
@@ -44,15 +48,17 @@ class Snapshot:
         members = (each for value in self._definitions.values() for each in (value, *vars(value).values()))
         return [*self._strategy.code, *(each.__code__ for each in members if isinstance(each, FunctionType))]
 
+    def settings(self) -> list[Setting]:
+        """Returns what a worker inherits beyond the state that every replica of the script gets."""
+        return list(seeded_generators())
+
     def is_outdated(self) -> bool:
         """Reports whether the script has defined a function or a class again, as when a notebook's cell is edited."""
         main = vars(sys.modules["__main__"])
         return any(main.get(name, value) is not value for name, value in self._definitions.items())
 
-    def pickle_task(
-        self, function: object, args: list[Any], kwargs: Mapping[str, Any], places: list[Union[int, str]]
-    ) -> bytes:
-        return dumps((function, args, kwargs, places), None, self, PROTOCOL)
+    def pickle_task(self, function: object, args: list[Any], kwargs: Mapping[str, Any]) -> bytes:
+        return dumps((function, args, kwargs), None, self, PROTOCOL)
 
     def reduce(self, value: Any, default: Reducer) -> Any:
         if name := script_name(value):
@@ -82,6 +88,32 @@ class Snapshot:
         finally:
             self._file.seek(0)
             self._file.truncate()
+
+
+class LiveScript(Snapshot):
+    """Takes the place of a snapshot for tasks that bring the script's code and globals with them, as joblib's do."""
+
+    worker = LiveWorker
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._globals.clear()  # The workers may last as long as the script, and must not keep its old data alive.
+
+    def settings(self) -> list[Setting]:
+        return []  # joblib's own workers are not forks, so each draws different random numbers.
+
+    def is_outdated(self) -> bool:
+        return False
+
+
+class Attached:
+    """Stands in a task's pickle for one of its attachments."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return attachment, (self._index,)
 
 
 class Pickled:
