@@ -83,9 +83,9 @@ bench-serving: build ## Time redeploys, batching and the Python client, and fail
 	@scripts/install-packages test
 	HOTPIN_BINARY=bin/hotpin PYTHONPATH=python /usr/bin/python3 bench/serving.py
 
-bench-peers: build ## Compare with Dask, Celery and others, rewrite the docs' table and chart, and fail on a missed target.
+bench-peers: build bin/release/hotpin ## Compare with Dask, Celery and others, rewrite the docs' table and chart, and fail on a missed target.
 	@scripts/install-packages bench
-	HOTPIN_BINARY=bin/hotpin PYTHONPATH=python:bench:examples/digits OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
+	HOTPIN_BINARY=bin/hotpin HOTPIN_RELEASE=bin/release PYTHONPATH=python:bench:examples/digits OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 		/usr/bin/python3 -m peers.compare $(PEERS)
 
 # ROWS chooses some, as in ROWS='sum network'. Only the row echo-1 needs the release.
@@ -94,7 +94,7 @@ bench-large: build $(if $(filter echo-1,$(or $(ROWS),echo-1)),bin/release/hotpin
 	HOTPIN_BINARY=bin/hotpin HOTPIN_RELEASE=bin/release PYTHONPATH=python:bench OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 		/usr/bin/python3 -m large $(ROWS)
 
-# The release that large values are measured against, with its Python package.
+# The release that maps and large values are measured against, with its Python package.
 bin/release/hotpin:
 	rm -rf $(@D) && mkdir -p $(@D)/source
 	git archive 9ae048d | tar -xC $(@D)/source

@@ -23,7 +23,7 @@ def main() -> int:
     report = json.load(sys.stdin)
     idle = report["idle"]
     checks = [
-        *beside_echo(report, "direct", 1.25, 0.6),
+        *beside_echo(report, "direct", 1, 1),
         *beside_echo(report, "scheduler", 2.5, 0.3),
         (report["start_seconds"] < 1, f"ready in {report['start_seconds']} s (under 1)"),
         (idle["pss_mib"] < 100, f"idle at {idle['pss_mib']} MiB (under 100)"),

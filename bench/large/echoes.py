@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 from typing import Any, Callable
 
+from peers import apart
 from peers.functions import echo
 from peers.systems import WORKERS
 
@@ -48,35 +44,17 @@ def beside_zeromq_and_the_release(stack: contextlib.ExitStack) -> bool:
     from peers.systems.zeromq import ZeroMQ
 
     zeromq = functools.partial(ZeroMQ(stack).call, echo)
-    ours, bare, released = medians(echoing(_hotpin(stack), MIB), echoing(zeromq, MIB), _release(stack))
+    release = apart.start(stack, __name__, apart.release_variables())
+    ours, bare, released = medians(echoing(_hotpin(stack), MIB), echoing(zeromq, MIB), release)
     return all([
         at_most(2, "1 MiB echo", ours, "bare ZeroMQ", bare),
-        at_most(0.5, "1 MiB echo", ours, "release 0.1.0", released),
+        at_most(0.5, "1 MiB echo", ours, apart.RELEASE, released),
     ])
-
-
-def _release(stack: contextlib.ExitStack) -> Turn:
-    """Returns the turn of a process that runs this module with the release's binary and its Python package."""
-    tree = Path(os.environ["HOTPIN_RELEASE"]).absolute()
-    variables = {"HOTPIN_BINARY": str(tree / "hotpin"), "PYTHONPATH": f"{tree}/python:{Path(__file__).parents[1]}"}
-    process = stack.enter_context(subprocess.Popen(
-        [sys.executable, "-m", __name__], env=os.environ | variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-        bufsize=0,
-    ))
-
-    def turn() -> list[float]:
-        assert process.stdin and process.stdout
-        process.stdin.write(b"\n")
-        return list(json.loads(process.stdout.readline()))
-
-    return turn
 
 
 def _take_turns() -> None:
     with contextlib.ExitStack() as stack:
-        turn = echoing(_hotpin(stack), MIB)
-        for _ in sys.stdin:
-            print(json.dumps(turn()), flush=True)
+        apart.serve(echoing(_hotpin(stack), MIB))
 
 
 if __name__ == "__main__":

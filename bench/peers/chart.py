@@ -1,4 +1,4 @@
-"""The chart: a panel for each workload, with dots, since a bar has no zero on a log scale."""
+"""The chart: a panel for each row, with dots, since a bar has no zero on a log scale."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import matplotlib.figure
 import matplotlib.ticker
 
 from .figures import Figure, Figures
+from .rows import Row
 from .verdict import rounded
-from .workloads import Workload
 
 # The background is the page's own, so both colours are mid-tones that stand out from white and from black.
 _GREY, _BLUE = "#777f89", "#2f7de1"
@@ -28,33 +28,30 @@ def draw(figures: Figures, ours: str, path: Path) -> None:
     rows = math.ceil(len(figures) / 2)
     with matplotlib.rc_context(_STYLE):
         chart = matplotlib.figure.Figure(figsize=(10, 2.1 * rows), constrained_layout=True)
-        for place, (workload, row) in enumerate(figures.items(), 1):
-            _panel(chart.add_subplot(rows, 2, place), workload, row, ours)
-        chart.supxlabel(
-            "Log scales. A dot and its number are the median, and its line ends at the p99. "
-            f"Only {ours} batches the classifier.", fontsize=10,
-        )
+        for place, (row, results) in enumerate(figures.items(), 1):
+            _panel(chart.add_subplot(rows, 2, place), row, results, ours)
+        chart.supxlabel("Log scales. A dot and its number are the median, and its line ends at the p99.", fontsize=10)
         chart.savefig(path, transparent=True, metadata={"Date": None, "Creator": None})
 
 
-def _panel(axes: Any, workload: Workload, row: dict[str, Figure], ours: str) -> None:
-    unit = "calls a second, more is better" if workload.is_rate else "ms, less is better"
-    axes.set_title(workload.title, loc="left", fontsize=10, fontweight="bold")
+def _panel(axes: Any, row: Row, results: dict[str, Figure], ours: str) -> None:
+    unit = "calls a second, more is better" if row.is_rate else "ms, less is better"
+    axes.set_title(row.title, loc="left", fontsize=10, fontweight="bold")
     axes.set_xlabel(unit, color=_GREY, fontsize=9, labelpad=1)
-    for place, (name, figure) in enumerate(row.items()):
+    for place, (name, figure) in enumerate(results.items()):
         colour = _BLUE if name == ours else _GREY
         axes.plot(figure.median, place, "o", color=colour)
-        if not workload.is_rate:
+        if not row.is_rate:
             axes.plot(figure, (place, place), color=colour)
         axes.annotate(
             rounded(figure.median), (figure.median, place), (-7, 0), textcoords="offset points",
             ha="right", va="center", color=colour,
         )
-    low, high = min(figure.median for figure in row.values()), max(figure.p99 for figure in row.values())
+    low, high = min(each.median for each in results.values()), max(each.p99 for each in results.values())
     margin = max(high / low, 30)  # Room for the leftmost number, and for at least one power of ten.
-    axes.set(xscale="log", xlim=(low / margin ** 0.3, high * margin ** 0.1), ylim=(len(row) - 0.4, -0.6))
+    axes.set(xscale="log", xlim=(low / margin ** 0.3, high * margin ** 0.1), ylim=(len(results) - 0.4, -0.6))
     axes.xaxis.set_major_formatter(matplotlib.ticker.StrMethodFormatter("{x:,.10g}"))
     axes.xaxis.set_minor_formatter(matplotlib.ticker.NullFormatter())
-    axes.set_yticks(range(len(row)), list(row))
+    axes.set_yticks(range(len(results)), list(results))
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x", color=_GREY, alpha=0.2)

@@ -12,57 +12,54 @@ from typing import Any
 
 from . import chart, page
 from .figures import Figure, Figures, summarize
+from .rows import ROWS, Row, Target
 from .systems import System
 from .systems.celery import Celery
 from .systems.dask import Dask
 from .systems.hotpin import Hotpin
 from .systems.pool import Pool
 from .systems.zeromq import ZeroMQ
+from .timing import WrongResult
 from .verdict import report, rounded
-from .workloads import MAP, NO_OP, SMALL_ARRAY, WORKLOADS, Workload, WrongResult
 
-#: hotpin's median over the peer's: the most for a time, and the least for a rate.
-TARGETS = (
-    (NO_OP, Celery.name, 0.4),
-    (NO_OP, Dask.name, 0.1),
-    (MAP, Pool.name, 5),
-    (MAP, Dask.name, 30),
-    (MAP, Celery.name, 30),
-    (SMALL_ARRAY, Dask.name, 0.25),
-)
 _SHORT_TURN = 0.25  # Of a full one, for warming up and for --quick.
 
 
-def measure(workload: Workload, systems: list[System], quick: bool) -> dict[str, Figure]:
-    """Gives each system a turn in each round, so that a change in the machine's speed falls on all alike."""
+def measure(row: Row, systems: list[System], quick: bool) -> dict[str, Figure]:
+    """Gives each entrant a turn in each round, so that a change in the machine's speed falls on all alike."""
 
-    def turn(system: System, share: float) -> list[float]:
+    def take_turn(name: str, share: float) -> list[float]:
         try:
-            samples = workload.turn(system, workload.seconds * share)
+            samples = turns[name](row.seconds * share)
         except WrongResult:
-            sys.exit(f"{workload.title}: {system.name} returned a wrong result")
-        system.tidy()
+            sys.exit(f"{row.title}: {name} returned a wrong result")
         gc.collect()  # The clients share this process, and none should pay for another's garbage.
         return samples
 
-    print(f"Measuring: {workload.title}", file=sys.stderr)
-    if workload.warm_up:
-        for system in systems:
-            turn(system, _SHORT_TURN)
-    samples: dict[str, list[float]] = {system.name: [] for system in systems}
-    for first in range(1 if quick else workload.rounds):
-        for system in systems[first:] + systems[:first]:
-            samples[system.name] += turn(system, _SHORT_TURN if quick else 1)
+    print(f"Measuring: {row.title}", file=sys.stderr)
+    with contextlib.ExitStack() as stack:
+        turns = row.entrants(systems, stack)
+        names = list(turns)
+        for name in names if row.warm_up else ():
+            take_turn(name, _SHORT_TURN)
+        samples: dict[str, list[float]] = {name: [] for name in names}
+        for number in range(1 if quick else row.rounds):
+            first = number % len(names)
+            for name in names[first:] + names[:first]:
+                samples[name] += take_turn(name, _SHORT_TURN if quick else 1)
     return {name: summarize(taken) for name, taken in samples.items()}
 
 
-def judge(figures: Figures, workload: Workload, peer: str, limit: float) -> bool:
-    ours, theirs = figures[workload][Hotpin.name].median, figures[workload][peer].median
-    ratio, unit = ours / theirs, "calls a second" if workload.is_rate else "ms"
-    finding = f"{workload.title}: {rounded(ours)} {unit}, {rounded(ratio)} times {peer}'s {rounded(theirs)}"
-    if workload.is_rate:
-        return report(finding, f"at least {limit}", ratio >= limit)
-    return report(finding, f"at most {limit}", ratio <= limit)
+def judge(row: Row, results: dict[str, Figure], target: Target) -> bool:
+    ours, theirs = (getattr(results[name], target.statistic) for name in (Hotpin.name, target.peer))
+    ratio = ours / theirs
+    finding = (
+        f"{row.title}, {target.statistic}: {rounded(ours)} {row.unit}, "
+        f"{rounded(ratio)} times the {rounded(theirs)} of {target.peer}"
+    )
+    if row.is_rate:
+        return report(finding, f"at least {target.limit}", ratio >= target.limit)
+    return report(finding, f"at most {target.limit}", ratio <= target.limit)
 
 
 def on_stop(handler: Any) -> None:
@@ -86,18 +83,18 @@ def main() -> int:
         try:
             systems: list[System] = [Hotpin(stack), Dask(stack), Celery(stack), pool, ZeroMQ(stack)]
             gc.freeze()  # Or each collection would walk every library that the five have imported.
-            figures: Figures = {workload: measure(workload, systems, options.quick) for workload in WORKLOADS}
+            figures: Figures = {row: measure(row, systems, options.quick) for row in ROWS}
         finally:
             on_stop(signal.SIG_IGN)  # A second Ctrl-C must not leave a system running.
 
-    table = page.table(figures, systems)
+    table = page.tables(figures, systems)
     if options.quick:
         table += "\n\nThese figures are from `--quick`, and are too few to compare."
     print(table, end="\n\n")
     picture = options.page.with_name("peers.svg")
     chart.draw(figures, Hotpin.name, picture)
     page.write(options.page, f"{table}\n\n![The table's figures, on log scales]({picture.name})")
-    return 0 if all([judge(figures, *target) for target in TARGETS]) else 1
+    return 0 if all([judge(row, figures[row], target) for row in ROWS for target in row.targets]) else 1
 
 
 if __name__ == "__main__":

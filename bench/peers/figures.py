@@ -6,7 +6,7 @@ import math
 import statistics
 from typing import NamedTuple, Sequence
 
-from .workloads import Workload
+from .rows import Row
 
 
 class Figure(NamedTuple):
@@ -15,8 +15,8 @@ class Figure(NamedTuple):
     p99: float
 
 
-#: By workload, and then by the system's name.
-Figures = dict[Workload, dict[str, Figure]]
+#: By row, and then by the entrant's name.
+Figures = dict[Row, dict[str, Figure]]
 
 
 def summarize(samples: Sequence[float]) -> Figure:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 Task = Callable[[Any], Any]
 
@@ -23,11 +23,19 @@ def pause(seconds: float) -> float:
     return seconds
 
 
-def classify(image: list[float]) -> Any:
+def classify(images: list[list[float]]) -> Any:
     # Imported here so that hotpin's replicas of the other functions do not each load scikit-learn.
     from digits import Classifier
 
-    return Classifier.local([image])[0]  # type: ignore[attr-defined]  # mypy ignores a class's decorator.
+    return Classifier.local(images)  # type: ignore[attr-defined]  # mypy ignores a class's decorator.
 
 
-ALL: tuple[Task, ...] = (echo, increment, pause, classify)
+def each(task: Task, arguments: Sequence[Any]) -> list[Any]:
+    return [task(argument) for argument in arguments]
+
+
+def run(work: Callable[[], Any]) -> Any:
+    return work()
+
+
+ALL: tuple[Task, ...] = (echo, increment, pause, run)

@@ -30,9 +30,11 @@ const (
 
 // Report is what was measured.
 type Report struct {
-	BareEcho  Speed `json:"bare_echo"`
+	BareEcho Speed `json:"bare_echo"`
+	// Scheduler is the speed of a Go client that sends every call through a scheduler.
 	Scheduler Speed `json:"scheduler"`
-	Direct    Speed `json:"direct"`
+	// Direct is the speed of a Go client with its default settings, which takes the shortest path that it can.
+	Direct Speed `json:"direct"`
 	// StartSeconds is how long `up -d` took.
 	StartSeconds float64 `json:"start_seconds"`
 	Idle         Cost    `json:"idle"`

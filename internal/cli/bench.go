@@ -19,8 +19,10 @@ func newBench() *cobra.Command {
 		Use:   "bench",
 		Short: "Measure calls on this machine, beside a bare ZeroMQ echo",
 		Long: fmt.Sprintf(`Start a cluster of its own, and call a no-op Python function on %d replicas with
-%d bytes: one call at a time, then %d in flight. A bare ZeroMQ echo between two
-processes gets the same. The figures are medians of %d interleaved rounds.`, bench.Replicas, bench.PayloadSize, bench.InFlight, bench.Rounds),
+%d bytes: one call at a time, then %d in flight. The Go client does so with its
+default settings, which is the direct path, and again through a scheduler. A bare
+ZeroMQ echo between two processes gets the same calls. The figures are medians of
+%d interleaved rounds.`, bench.Replicas, bench.PayloadSize, bench.InFlight, bench.Rounds),
 		Example: "  hotpin bench\n  hotpin bench --calls 20000 --json",
 		Args:    takes(0, 0),
 	}

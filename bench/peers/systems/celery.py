@@ -55,8 +55,8 @@ class Celery(System):
     def call(self, task: Task, argument: Any) -> Any:
         return self._start(_TASKS[task], argument).get(TIMEOUT)
 
-    def map(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
-        # A group does the same more slowly.
+    def call_each(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
+        # A group does the same more slowly, and Celery's own `chunks` makes a group.
         started = [self._start(_TASKS[task], argument) for argument in arguments]
         return [result.get(TIMEOUT) for result in started]
 

@@ -52,7 +52,7 @@ class Dask(System):
             argument = self._client.scatter(argument, direct=True, hash=False)
         return self._client.gather(self._client.submit(task, argument, pure=False), direct=large)
 
-    def map(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
+    def call_each(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
         return list(self._client.gather(self._client.map(task, arguments, pure=False)))
 
     def store(self, values: list[Any]) -> list[Any]:

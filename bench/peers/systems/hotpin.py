@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Sequence
+import functools
+from typing import Any, Awaitable, Sequence
 
 from digits import Classifier
 
@@ -11,7 +12,7 @@ import hotpin
 
 from .. import functions
 from ..functions import Task
-from . import WORKERS, System
+from . import BATCH, WORKERS, System
 
 
 class Hotpin(System):
@@ -20,18 +21,27 @@ class Hotpin(System):
 
     def __init__(self, stack: contextlib.ExitStack) -> None:
         cluster = stack.enter_context(hotpin.local())
-        self._remote: dict[Task, hotpin.Function[Any]] = {}
-        for task in functions.ALL:
-            target: Any = Classifier if task is functions.classify else task  # The example itself, which batches.
-            self._remote[task] = cluster.function(target, min_replicas=WORKERS, max_replicas=WORKERS)
+        deploy = functools.partial(cluster.function, min_replicas=WORKERS, max_replicas=WORKERS)
+        self._remote: dict[Task, hotpin.Function[Any]] = {
+            task: deploy(task) for task in (functions.echo, functions.increment, functions.pause)
+        }
+        self._classifier: hotpin.Function[Any] = deploy(Classifier, batch_size=BATCH)
         step = self._remote[functions.increment]
         self._chain = cluster.dag(lambda number: step(step(step(number))), name="chain")
 
     def call(self, task: Task, argument: Any) -> Any:
         return self._remote[task](argument)
 
-    def map(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
+    def submit(self, task: Task, argument: Any) -> Awaitable[Any]:
+        return self._remote[task].submit(argument)
+
+    def call_each(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
         return list(self._remote[task].map(arguments))
+
+    map = call_each  # hotpin forms runs of calls by itself.
+
+    def classify(self, images: Sequence[list[float]]) -> list[Any]:
+        return list(self._classifier.map(images))
 
     def chain(self, number: int) -> Any:
         return self._chain(number)

@@ -1,15 +1,16 @@
-"""The standard library's pool. Its map keeps the default chunk of one, since elsewhere too each item is a call."""
+"""The standard library's pool."""
 
 from __future__ import annotations
 
+import asyncio
 import concurrent.futures
 import contextlib
 import multiprocessing
 import signal
-from typing import Any, Sequence
+from typing import Any, Awaitable, Sequence
 
 from ..functions import Task, echo
-from . import WORKERS, System
+from . import WORKERS, System, chunk_size
 
 
 class Pool(System):
@@ -29,5 +30,11 @@ class Pool(System):
     def call(self, task: Task, argument: Any) -> Any:
         return self._pool.submit(task, argument).result()
 
-    def map(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
+    def submit(self, task: Task, argument: Any) -> Awaitable[Any]:
+        return asyncio.get_running_loop().run_in_executor(self._pool, task, argument)
+
+    def call_each(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
         return list(self._pool.map(task, arguments))
+
+    def map(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
+        return list(self._pool.map(task, arguments, chunksize=chunk_size(len(arguments))))

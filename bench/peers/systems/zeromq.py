@@ -43,7 +43,7 @@ class ZeroMQ(System):
         finally:
             self._free.put(socket)
 
-    def map(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
+    def call_each(self, task: Task, arguments: Sequence[Any]) -> list[Any]:
         """Deals the calls in turn. Each worker answers in order, so reading in the same turns keeps the order."""
         results = []
         for turn in range(len(arguments) + _WINDOW):
@@ -52,6 +52,8 @@ class ZeroMQ(System):
             if turn >= _WINDOW:
                 results.append(_receive(self._sockets[(turn - _WINDOW) % WORKERS]))
         return results
+
+    map = call_each  # With chunks it would no longer be an echo of each call.
 
 
 def _send(socket: Any, value: object) -> None:
