@@ -27,8 +27,9 @@ const (
 
 // checkpoint is the last moment at which the process was known to be running.
 type checkpoint struct {
-	at     time.Time
-	frozen time.Duration // The total of the freezes before then.
+	at        time.Time
+	frozen    time.Duration // The total of the freezes before then.
+	firstBeat time.Time
 }
 
 // latest is nil unless the process is watched.
@@ -36,7 +37,7 @@ var latest atomic.Pointer[checkpoint]
 
 // Watch looks for freezes until stop is called. A process calls it before it reads the clock, and does not compare a time from before stop with one from after.
 func Watch() (stop func()) {
-	latest.Store(&checkpoint{at: time.Now()})
+	latest.Store(&checkpoint{at: time.Now(), firstBeat: machineStart()})
 	done := make(chan struct{})
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -68,7 +69,7 @@ func read(maxAge time.Duration) (now time.Time, frozen time.Duration) {
 		if frozen = last.frozen; gap > maxTickGap {
 			frozen += gap - tick // No reader has seen a later time, so the clock never goes back.
 		}
-		if gap <= maxAge || latest.CompareAndSwap(last, &checkpoint{now, frozen}) {
+		if gap <= maxAge || latest.CompareAndSwap(last, &checkpoint{now, frozen, last.firstBeat}) {
 			return now, frozen
 		}
 	}
