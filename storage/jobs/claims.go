@@ -105,7 +105,7 @@ func (b *claimBuilder) takeFrom(fronts []front, slots map[string]uint32) {
 
 // take chooses as many jobs from the front of a queue as there are slots. It returns how many, and the keys of the rest.
 func (b *claimBuilder) take(f front, slots int) (taken int, left []string) {
-	if slots == 0 || b.txn.hasDeparted(departedKey(b.scheduler)) {
+	if slots == 0 || hasDeparted(b.txn.Txn, departedKey(b.scheduler)) {
 		return 0, f.keys
 	}
 	retries, err := b.retriesOf(f.queue.function)

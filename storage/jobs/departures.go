@@ -18,7 +18,7 @@ const departedFor = 30 * time.Second
 func (s *Store) Release(ctx context.Context, departure *pb.Departure) (released int, err error) {
 	_ = s.transact(ctx, func(t txn) error { // The claims must be released even if the store has no room for this.
 		t.MarkUrgent()
-		t.markDeparted(departure.Member)
+		markDeparted(t.Txn, departure.Member)
 		return nil
 	})
 	for more := true; more; {
@@ -39,11 +39,11 @@ func (s *Store) Release(ctx context.Context, departure *pb.Departure) (released 
 }
 
 // markDeparted records that a scheduler departs now, and removes the records of departures that no longer count.
-func (t txn) markDeparted(scheduler *pb.Member) {
+func markDeparted(t *records.Txn, scheduler *pb.Member) {
 	earlier := t.First(departedKeys, records.PageSize)
 	t.Fetch(earlier...)
 	for _, key := range earlier {
-		if !t.hasDeparted(key) {
+		if !hasDeparted(t, key) {
 			t.Remove(key)
 		}
 	}
@@ -51,7 +51,7 @@ func (t txn) markDeparted(scheduler *pb.Member) {
 }
 
 // hasDeparted reports whether the scheduler that has a [departedKey] has departed lately.
-func (t txn) hasDeparted(key string) bool {
+func hasDeparted(t *records.Txn, key string) bool {
 	stamp := t.Get(key)
 	return stamp != nil && t.Now().Sub(records.ParseStamp(string(stamp))) < departedFor
 }
