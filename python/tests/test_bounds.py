@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import resource
 import time
 import tracemalloc
 
@@ -118,6 +119,16 @@ def test_long_text_and_json_are_checked_against_the_limit_and_the_room(monkeypat
     monkeypatch.setattr(room, "measure", lambda: MIB)
     with pytest.raises(hotpin.TooLarge, match="are free"):
         payloads.encode("x" * 20 * MIB, payloads.AS_PICKLE)
+
+
+def test_a_worker_uses_the_memory_of_one_call_for_the_next(cluster):
+    @cluster.function(max_replicas=1)
+    def page_faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        [bytearray(MIB) for _ in range(8)]
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    assert min(page_faults() for _ in range(5)) < 100
 
 
 def test_an_endless_generator_that_is_not_streamed_is_stopped_and_closed(run, tmp_path):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 MIN_SIZE = 16 << 20  # Less than this is copied without a look, which would cost too much beside the copy.
 UNLIMITED = sys.maxsize
+_KEPT_BLOCK = 16 << 20
 
 #: In a worker, the function's limit on its memory, or zero. The executor enforces it if no cgroup does.
 memory_limit = 0
@@ -21,6 +22,16 @@ memory_limit = 0
 # For each version of cgroups: where it is mounted, its files of the limit and the use, and the prefix of its totals.
 _CGROUP_V1 = "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
 _CGROUP_V2 = "sys/fs/cgroup", "memory.max", "memory.current", ""
+
+
+def keep_freed_memory() -> None:
+    """Has malloc keep up to 32 MiB that has been freed, so that each call does not pay for the same page faults again.
+
+    glibc keeps twice the largest block that it has unmapped so far. A script soon frees a large one, but a worker that
+    only sees small calls never does. This block is never touched, and a user's own settings for malloc still hold.
+    """
+    if not memory_limit and sys.implementation.name == "cpython":
+        bytes(_KEPT_BLOCK)
 
 
 def too_large(message: str) -> Exception:

@@ -29,6 +29,7 @@ def main() -> None:
     settings = calls.settings = payloads.decode(frame[2])
     shared.enabled &= not settings["memory"]
     room.memory_limit = settings["memory"]
+    room.keep_freed_memory()
     calls.one_at_a_time = settings["concurrency"] == 1
     if not calls.one_at_a_time:
         child_tracking.watch_thread_pools()
