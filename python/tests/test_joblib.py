@@ -92,12 +92,17 @@ def test_an_array_of_one_task_is_neither_stored_nor_taken_for_another(puts):
     assert puts == [LARGE]  # The first batch cannot tell.
 
 
-def test_a_task_may_write_to_its_array_and_no_other_batch_sees_that():
+@pytest.mark.parametrize("size", [LARGE, LARGE // 2])
+def test_a_task_may_write_to_its_array_and_no_other_batch_sees_that(size, puts):
     def increment(array):
         array += 1
         return array.max()
 
-    assert each(increment, [numpy.zeros(LARGE)] * 6, batch_size=1) == [1] * 6
+    array = numpy.zeros(size)
+    assert each(increment, [array] * 8, batch_size=1) == [1] * 8
+    array[0], array.flags.writeable = 5, False
+    assert each(increment, [array] * 8, batch_size=1) == [6] * 8
+    assert puts == [size] * 2
 
 
 def test_tasks_write_to_a_mapped_file(tmp_path):

@@ -1,4 +1,4 @@
-"""Pickles the batches of one call of joblib's Parallel, and stores the large arrays that they share."""
+"""Pickles the batches of one call of joblib's Parallel, and stores the arrays that they share."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import os
 import sys
 import time
 import weakref
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Optional
 
 from .._cluster import Cluster
+from .._core.payloads import LARGE
 from .._core.shared import MIN_SIZE
 from .._pickles import dumps
 from .._pickling.pickler import Reducer
 from .._pickling.sending import ByValue
+from .._pickling.standard import Reduced
 from .._store import Ref
 from .runner import PROTOCOL, attachment
 
@@ -25,7 +28,7 @@ class Batches:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._is_first = True  # It is true until a batch has been pickled.
-        self._arrays: dict[int, _Seen] = {}  # The large arrays of earlier batches that still exist, by id.
+        self._arrays: dict[int, _Seen] = {}  # The arrays of earlier batches that still exist, by id.
         self._globals: dict[str, Any] = {}  # The script's globals, as they were bound when _by_value was made.
         self._by_value = ByValue()
         self._arguments: set[int] = set()  # The ids of the present batch's arguments.
@@ -45,28 +48,37 @@ class Batches:
         if isinstance(value, Ref) and id(value) in self._arguments:
             return self._attach(value)
         if (numpy := sys.modules.get("numpy")) and type(value) in (numpy.ndarray, numpy.memmap):
-            if mapped := _reduce_mapped(numpy, value, is_local=bool(self._cluster._session.default_python)):
-                return mapped
-            if value.nbytes >= MIN_SIZE and not value.dtype.hasobject:
-                return self._attach(self._stored(value) or _contiguous(value))
+            is_local = bool(self._cluster._session.default_python)
+            if reduced := _reduce_mapped(numpy, value, is_local) or self._reduce_array(value):
+                return reduced
         return self._by_value.reduce(value, default)
 
-    def _attach(self, value: object) -> tuple[Any, ...]:
+    def _reduce_array(self, array: Any) -> Reduced:
+        if array.nbytes < LARGE or array.dtype.hasobject:
+            return None
+        if ref := self._stored(array):
+            return self._attach(ref)
+        return self._attach(_mappable(array)) if array.nbytes >= MIN_SIZE else None
+
+    def _attach(self, value: object) -> Reduced:
         self._attachments.append(value)
         return attachment, (len(self._attachments) - 1,)
 
     def _stored(self, array: Any) -> Optional[Ref]:
-        """Returns the array's copy in the cluster, or None if it probably belongs to this batch alone.
-
-        Arrays that all tasks share are in the first batch. Any other is stored only once a second batch has it.
-        """
+        """Returns the array's copy in the cluster, or None if it is to travel with this batch."""
         key, arrays = id(array), self._arrays
-        seen = arrays.get(key)
-        if seen and seen.ref and time.time() < seen.stored_at + _TTL / 2:
-            return seen.ref
-        ref = self._cluster.put(_contiguous(array), ttl=_TTL) if seen or self._is_first else None
-        arrays[key] = _Seen(weakref.ref(array, lambda _: arrays.pop(key, None)), ref, time.time())
-        return ref
+        if key not in arrays:
+            arrays[key] = _Seen(weakref.ref(array, lambda _: arrays.pop(key, None)))
+        seen = arrays[key]
+        needs_copy = time.time() > seen.stored_at + _TTL / 2  # A call may last longer than a stored value.
+        if needs_copy and self._is_worth_storing(array.nbytes, seen.sent):
+            seen.ref, seen.stored_at = self._cluster.put(_mappable(array), ttl=_TTL), time.time()
+        seen.sent += array.nbytes
+        return seen.ref
+
+    def _is_worth_storing(self, size: int, sent: int) -> bool:
+        """Weighs a write to disk against sending an array again, when so many bytes have been spent on it already."""
+        return sent >= MIN_SIZE or (size >= MIN_SIZE and self._is_first)  # The first batch has what all tasks share.
 
     def _follow_globals(self) -> None:
         """Keeps one strategy while no global is bound anew, because each strategy hashes the globals that it sends."""
@@ -80,20 +92,23 @@ class Batches:
         self._arrays.clear()
 
 
-class _Seen(NamedTuple):
+@dataclass
+class _Seen:
     #: Its callback removes this entry, before another array can get the same id.
     array: weakref.ref[Any]
-    ref: Optional[Ref]
-    stored_at: float
+    #: The array's size, times the number of batches that have had it.
+    sent: int = 0
+    ref: Optional[Ref] = None
+    stored_at: float = 0
 
 
-def _contiguous(array: Any) -> Any:
-    """Returns the data in a form that a worker can map. It would have to unpickle a copy of any other."""
+def _mappable(array: Any) -> Any:
+    """Returns the data as an array that a worker can map, and write to."""
     plain = sys.modules["numpy"].asarray(array)
-    return plain if plain.flags.forc else plain.copy()
+    return plain if plain.flags.forc and plain.flags.writeable else plain.copy("A")
 
 
-def _reduce_mapped(numpy: Any, array: Any, is_local: bool) -> Optional[tuple[Any, ...]]:
+def _reduce_mapped(numpy: Any, array: Any, is_local: bool) -> Reduced:
     """Has the worker map the same file as a numpy.memmap does, since joblib's users collect their output that way.
 
     A read-only file is copied instead, unless the cluster is on this machine.
