@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import queue
 import signal
+import sys
 import threading
 import time
 
@@ -127,6 +128,17 @@ def test_a_failure_reaches_the_caller_and_the_next_call_works():
             each(id, [0] * sound + [threading.Lock()] * 5000)
     with pytest.raises(hotpin.Invalid, match="did you mean 'retries'"), joblib.parallel_backend("hotpin", retrys=1):
         each(abs, [0])
+
+
+def test_workers_that_did_not_start_are_tried_again_by_the_next_call(tmp_path):
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\nexit 1\n")
+    python.chmod(0o755)
+    with joblib.parallel_backend("hotpin", n_jobs=2, python=python):
+        with pytest.raises(hotpin.LoadFailed):
+            each(abs, [-1])
+        python.write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+        assert each(abs, [-1]) == [1]
 
 
 def test_a_timeout_stops_the_tasks_and_one_that_will_not_stop_holds_up_nothing(tmp_path):

@@ -7,7 +7,7 @@ import sys
 import time
 import weakref
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Optional
+from typing import Any, Optional
 
 from .._cluster import Cluster
 from .._core.payloads import LARGE

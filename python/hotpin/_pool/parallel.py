@@ -10,6 +10,7 @@ from typing import Any, Callable, Mapping, Optional
 
 from .._cluster import Cluster
 from .._core.callback_thread import CallbackThread
+from .._errors import LoadFailed
 from . import warm
 from .batches import Batches
 from .pool import failed
@@ -37,6 +38,8 @@ class ParallelCall:
             future = self._workers.pool.add(lambda _: pickled, attachments, type(batch), keep_alive=batch)
         except Exception as error:  # joblib submits from callbacks, where an exception would be lost.
             future = failed(error)
+        if future.done() and isinstance(future.exception(), LoadFailed):
+            warm.abandon(self._workers)  # The next call tries again, since the cause may have been put right.
         with self._lock:
             self._open.add(future)
         future.add_done_callback(lambda done: self._callbacks.add(partial(self._end, done, callback)))
