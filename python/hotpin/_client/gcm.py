@@ -6,40 +6,43 @@ The ssl module would move only 16 KiB in a call, and wait for the interpreter's 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import importlib
-from typing import Any
+from typing import Any, Optional
 
 TAG_SIZE = 16
 _KEY_SIZE, _NONCE_SIZE = 16, 12
 _GET_TAG, _SET_TAG = 0x10, 0x11  # They are EVP_CTRL_GCM_GET_TAG and EVP_CTRL_GCM_SET_TAG.
 
-_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
-_SIGNATURES: dict[str, list[Any]] = {  # Each is the type of the result, and then those of the arguments.
-    "EVP_aes_128_gcm": [_POINTER],
-    "EVP_CIPHER_CTX_new": [_POINTER],
-    "EVP_CIPHER_CTX_free": [None, _POINTER],
-    "EVP_CIPHER_CTX_ctrl": [_INT, _POINTER, _INT, _INT, _POINTER],
-    "EVP_CipherInit_ex": [_INT, _POINTER, _POINTER, _POINTER, _POINTER, _POINTER, _INT],
-    "EVP_CipherUpdate": [_INT, _POINTER, _POINTER, _POINTER, _POINTER, _INT],
-    "EVP_CipherFinal_ex": [_INT, _POINTER, _POINTER, _POINTER],
-}
-
 
 @functools.cache
 def _openssl() -> Any:
     """Returns the library, or None. Its calls keep the interpreter's lock, which would take longer to get back."""
-    with contextlib.suppress(ImportError):
-        # An interpreter that has OpenSSL built in may hide its functions, so the system's library is tried too.
+    with contextlib.suppress(ImportError):  # An interpreter may have been built without ctypes or OpenSSL.
+        # One that has OpenSSL built in may hide its functions, so the system's library is tried too.
         for name in getattr(importlib.import_module("_hashlib"), "__file__", None), "libcrypto.so.3":
             with contextlib.suppress(OSError, AttributeError):
-                library = ctypes.PyDLL(name)
-                for function, (result, *arguments) in _SIGNATURES.items():
-                    getattr(library, function).restype = result
-                    getattr(library, function).argtypes = arguments
-                return library
+                return _load(name)
     return None
+
+
+def _load(name: Optional[str]) -> Any:
+    from ctypes import PyDLL, c_int, c_void_p as pointer
+
+    signatures: dict[str, list[Any]] = {  # Each is the type of the result, and then those of the arguments.
+        "EVP_aes_128_gcm": [pointer],
+        "EVP_CIPHER_CTX_new": [pointer],
+        "EVP_CIPHER_CTX_free": [None, pointer],
+        "EVP_CIPHER_CTX_ctrl": [c_int, pointer, c_int, c_int, pointer],
+        "EVP_CipherInit_ex": [c_int, pointer, pointer, pointer, pointer, pointer, c_int],
+        "EVP_CipherUpdate": [c_int, pointer, pointer, pointer, pointer, c_int],
+        "EVP_CipherFinal_ex": [c_int, pointer, pointer, pointer],
+    }
+    library = PyDLL(name)
+    for function, (result, *arguments) in signatures.items():
+        getattr(library, function).restype = result
+        getattr(library, function).argtypes = arguments
+    return library
 
 
 def is_available() -> bool:
@@ -51,6 +54,7 @@ class Cipher:
 
     def __init__(self, key: bytes) -> None:
         self._library, self._key, self._parts = _openssl(), key, 0
+        self._unused = memoryview(bytearray(TAG_SIZE))  # It takes the outputs that tell nothing with GCM.
         self._context = self._library.EVP_CIPHER_CTX_new()
         _require(self._context and len(key) == _KEY_SIZE)
 
@@ -73,14 +77,16 @@ class Cipher:
         library, nonce, start = self._library, self._parts.to_bytes(_NONCE_SIZE, "big"), _start_of(part)
         self._parts += 1
         _require(library.EVP_CipherInit_ex(self._context, library.EVP_aes_128_gcm(), None, self._key, nonce, encrypt))
-        _require(library.EVP_CipherUpdate(self._context, start, ctypes.byref(_INT()), start, len(part)))
+        _require(library.EVP_CipherUpdate(self._context, start, _start_of(self._unused), start, len(part)))
 
     def _finish(self) -> None:
-        _require(self._library.EVP_CipherFinal_ex(self._context, None, ctypes.byref(_INT())))  # It writes no data.
+        _require(self._library.EVP_CipherFinal_ex(self._context, _start_of(self._unused), _start_of(self._unused)))
 
 
 def _start_of(memory: memoryview) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    from ctypes import addressof, c_char
+
+    return addressof(c_char.from_buffer(memory))
 
 
 def _require(outcome: int) -> None:
