@@ -265,9 +265,7 @@ type Call struct {
 	Timeout *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// True if a function is making the call. That function holds a thread while it waits.
 	Nested bool `protobuf:"varint,10,opt,name=nested,proto3" json:"nested,omitempty"`
-	// To an executor: the sender is the caller, so the call is cancelled if their
-	// connection is lost. To a scheduler: the client had it queued on the direct
-	// path, so it counts against that client's max_queue.
+	// True if the client had it queued on the direct path, so it counts against that client's max_queue.
 	Direct bool `protobuf:"varint,11,opt,name=direct,proto3" json:"direct,omitempty"`
 	// The W3C trace context that the call's spans continue, if any.
 	Traceparent string `protobuf:"bytes,12,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
@@ -281,8 +279,15 @@ type Call struct {
 	Exclusive bool `protobuf:"varint,15,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
 	// A random number that the calls of one map share, or zero. If the map's results since this call
 	// arrived come to over map_bytes before the call starts, it is refused with map_paused set.
-	MapId         uint64 `protobuf:"fixed64,16,opt,name=map_id,json=mapId,proto3" json:"map_id,omitempty"`
-	MapBytes      uint64 `protobuf:"varint,17,opt,name=map_bytes,json=mapBytes,proto3" json:"map_bytes,omitempty"`
+	MapId    uint64 `protobuf:"fixed64,16,opt,name=map_id,json=mapId,proto3" json:"map_id,omitempty"`
+	MapBytes uint64 `protobuf:"varint,17,opt,name=map_bytes,json=mapBytes,proto3" json:"map_bytes,omitempty"`
+	// If not zero, the message is a run of this many calls of a map. Its one value lists their arguments,
+	// and its chunks list their results. docs/protocol.md describes runs and leases.
+	Run uint32 `protobuf:"varint,18,opt,name=run,proto3" json:"run,omitempty"`
+	// If set, the message asks for a lease, and has no arguments. It is the caller's loopback network, named as in Welcome.
+	Lease string `protobuf:"bytes,19,opt,name=lease,proto3" json:"lease,omitempty"`
+	// Why the last attempt failed, if that was in a run or on a lease. The error of a call that has no retry left repeats it.
+	LastFailure   string `protobuf:"bytes,20,opt,name=last_failure,json=lastFailure,proto3" json:"last_failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,10 +441,37 @@ func (x *Call) GetMapBytes() uint64 {
 	return 0
 }
 
+func (x *Call) GetRun() uint32 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *Call) GetLease() string {
+	if x != nil {
+		return x.Lease
+	}
+	return ""
+}
+
+func (x *Call) GetLastFailure() string {
+	if x != nil {
+		return x.LastFailure
+	}
+	return ""
+}
+
 // Chunk is one item of a stream. It has the call's Message.id, and comes before
 // the response. At most 16 are sent beyond those that More has acknowledged.
+// A run and a lease have chunks too, which are not acknowledged.
 type Chunk struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In a run: how many results the chunk has, and how long those calls ran in all.
+	Finished  uint32 `protobuf:"varint,1,opt,name=finished,proto3" json:"finished,omitempty"`
+	RunMicros int64  `protobuf:"varint,2,opt,name=run_micros,json=runMicros,proto3" json:"run_micros,omitempty"`
+	// From an executor, about a lease.
+	LeaseUsage    *LeaseUsage `protobuf:"bytes,3,opt,name=lease_usage,json=leaseUsage,proto3" json:"lease_usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,6 +506,90 @@ func (*Chunk) Descriptor() ([]byte, []int) {
 	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{2}
 }
 
+func (x *Chunk) GetFinished() uint32 {
+	if x != nil {
+		return x.Finished
+	}
+	return 0
+}
+
+func (x *Chunk) GetRunMicros() int64 {
+	if x != nil {
+		return x.RunMicros
+	}
+	return 0
+}
+
+func (x *Chunk) GetLeaseUsage() *LeaseUsage {
+	if x != nil {
+		return x.LeaseUsage
+	}
+	return nil
+}
+
+// LeaseUsage tells a scheduler of the calls that have succeeded on a lease since the last one.
+type LeaseUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each call: how long ago it began, and how long it ran.
+	AgeMicros []int64 `protobuf:"varint,1,rep,packed,name=age_micros,json=ageMicros,proto3" json:"age_micros,omitempty"`
+	RunMicros []int64 `protobuf:"varint,2,rep,packed,name=run_micros,json=runMicros,proto3" json:"run_micros,omitempty"`
+	// True once, when the lease stops taking calls.
+	Recalled      bool `protobuf:"varint,3,opt,name=recalled,proto3" json:"recalled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseUsage) Reset() {
+	*x = LeaseUsage{}
+	mi := &file_hotpin_v1_call_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseUsage) ProtoMessage() {}
+
+func (x *LeaseUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_call_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseUsage.ProtoReflect.Descriptor instead.
+func (*LeaseUsage) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LeaseUsage) GetAgeMicros() []int64 {
+	if x != nil {
+		return x.AgeMicros
+	}
+	return nil
+}
+
+func (x *LeaseUsage) GetRunMicros() []int64 {
+	if x != nil {
+		return x.RunMicros
+	}
+	return nil
+}
+
+func (x *LeaseUsage) GetRecalled() bool {
+	if x != nil {
+		return x.Recalled
+	}
+	return false
+}
+
 // More is a notice that the caller has taken one chunk.
 type More struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -487,7 +603,7 @@ type More struct {
 
 func (x *More) Reset() {
 	*x = More{}
-	mi := &file_hotpin_v1_call_proto_msgTypes[3]
+	mi := &file_hotpin_v1_call_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +615,7 @@ func (x *More) String() string {
 func (*More) ProtoMessage() {}
 
 func (x *More) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_call_proto_msgTypes[3]
+	mi := &file_hotpin_v1_call_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +628,7 @@ func (x *More) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use More.ProtoReflect.Descriptor instead.
 func (*More) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{3}
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *More) GetCall() uint64 {
@@ -539,14 +655,16 @@ type Cancel struct {
 	Replica uint64 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
 	// To an executor: the sender is stopping. The call ends as interrupted or, if
 	// its worker has not begun it, with ERROR_CODE_NOT_STARTED.
-	Interrupt     bool `protobuf:"varint,3,opt,name=interrupt,proto3" json:"interrupt,omitempty"`
+	Interrupt bool `protobuf:"varint,3,opt,name=interrupt,proto3" json:"interrupt,omitempty"`
+	// To an executor, about a lease: it must take no more calls, but one that was sent on it runs to its end.
+	Recall        bool `protobuf:"varint,4,opt,name=recall,proto3" json:"recall,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_hotpin_v1_call_proto_msgTypes[4]
+	mi := &file_hotpin_v1_call_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -558,7 +676,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_call_proto_msgTypes[4]
+	mi := &file_hotpin_v1_call_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -571,7 +689,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{4}
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Cancel) GetCall() uint64 {
@@ -595,6 +713,13 @@ func (x *Cancel) GetInterrupt() bool {
 	return false
 }
 
+func (x *Cancel) GetRecall() bool {
+	if x != nil {
+		return x.Recall
+	}
+	return false
+}
+
 // CreditRequest is a notice that asks an executor for credit on a replica, or gives credit back.
 type CreditRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -609,7 +734,7 @@ type CreditRequest struct {
 
 func (x *CreditRequest) Reset() {
 	*x = CreditRequest{}
-	mi := &file_hotpin_v1_call_proto_msgTypes[5]
+	mi := &file_hotpin_v1_call_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +746,7 @@ func (x *CreditRequest) String() string {
 func (*CreditRequest) ProtoMessage() {}
 
 func (x *CreditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_call_proto_msgTypes[5]
+	mi := &file_hotpin_v1_call_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +759,7 @@ func (x *CreditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreditRequest.ProtoReflect.Descriptor instead.
 func (*CreditRequest) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{5}
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreditRequest) GetReplica() uint64 {
@@ -659,14 +784,16 @@ type Credit struct {
 	Replica uint64                 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
 	Window  uint32                 `protobuf:"varint,2,opt,name=window,proto3" json:"window,omitempty"`
 	// True if the replica will never take another call.
-	Closed        bool `protobuf:"varint,3,opt,name=closed,proto3" json:"closed,omitempty"`
+	Closed bool `protobuf:"varint,3,opt,name=closed,proto3" json:"closed,omitempty"`
+	// If the replica gives leases, a hash of the name of its loopback network.
+	LeaseHost     uint64 `protobuf:"fixed64,4,opt,name=lease_host,json=leaseHost,proto3" json:"lease_host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_hotpin_v1_call_proto_msgTypes[6]
+	mi := &file_hotpin_v1_call_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +805,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_call_proto_msgTypes[6]
+	mi := &file_hotpin_v1_call_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +818,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{6}
+	return file_hotpin_v1_call_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Credit) GetReplica() uint64 {
@@ -715,6 +842,13 @@ func (x *Credit) GetClosed() bool {
 	return false
 }
 
+func (x *Credit) GetLeaseHost() uint64 {
+	if x != nil {
+		return x.LeaseHost
+	}
+	return 0
+}
+
 var File_hotpin_v1_call_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_call_proto_rawDesc = "" +
@@ -725,7 +859,7 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
 	"\x05frame\x18\x03 \x01(\rR\x05frame\x12)\n" +
 	"\x06handle\x18\x04 \x01(\v2\x11.hotpin.v1.HandleR\x06handle\x12!\n" +
-	"\fomitted_size\x18\x05 \x01(\x04R\vomittedSize\"\xe3\x03\n" +
+	"\fomitted_size\x18\x05 \x01(\x04R\vomittedSize\"\xae\x04\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +
@@ -744,22 +878,40 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\ainterim\x18\x0e \x01(\bR\ainterim\x12\x1c\n" +
 	"\texclusive\x18\x0f \x01(\bR\texclusive\x12\x15\n" +
 	"\x06map_id\x18\x10 \x01(\x06R\x05mapId\x12\x1b\n" +
-	"\tmap_bytes\x18\x11 \x01(\x04R\bmapBytes\"\a\n" +
-	"\x05Chunk\"4\n" +
+	"\tmap_bytes\x18\x11 \x01(\x04R\bmapBytes\x12\x10\n" +
+	"\x03run\x18\x12 \x01(\rR\x03run\x12\x14\n" +
+	"\x05lease\x18\x13 \x01(\tR\x05lease\x12!\n" +
+	"\flast_failure\x18\x14 \x01(\tR\vlastFailure\"z\n" +
+	"\x05Chunk\x12\x1a\n" +
+	"\bfinished\x18\x01 \x01(\rR\bfinished\x12\x1d\n" +
+	"\n" +
+	"run_micros\x18\x02 \x01(\x03R\trunMicros\x126\n" +
+	"\vlease_usage\x18\x03 \x01(\v2\x15.hotpin.v1.LeaseUsageR\n" +
+	"leaseUsage\"f\n" +
+	"\n" +
+	"LeaseUsage\x12\x1d\n" +
+	"\n" +
+	"age_micros\x18\x01 \x03(\x03R\tageMicros\x12\x1d\n" +
+	"\n" +
+	"run_micros\x18\x02 \x03(\x03R\trunMicros\x12\x1a\n" +
+	"\brecalled\x18\x03 \x01(\bR\brecalled\"4\n" +
 	"\x04More\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +
-	"\areplica\x18\x02 \x01(\x06R\areplica\"T\n" +
+	"\areplica\x18\x02 \x01(\x06R\areplica\"l\n" +
 	"\x06Cancel\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x1c\n" +
-	"\tinterrupt\x18\x03 \x01(\bR\tinterrupt\"C\n" +
+	"\tinterrupt\x18\x03 \x01(\bR\tinterrupt\x12\x16\n" +
+	"\x06recall\x18\x04 \x01(\bR\x06recall\"C\n" +
 	"\rCreditRequest\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x18\n" +
-	"\abacklog\x18\x02 \x01(\bR\abacklog\"R\n" +
+	"\abacklog\x18\x02 \x01(\bR\abacklog\"q\n" +
 	"\x06Credit\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x16\n" +
 	"\x06window\x18\x02 \x01(\rR\x06window\x12\x16\n" +
-	"\x06closed\x18\x03 \x01(\bR\x06closed*\xa4\x01\n" +
+	"\x06closed\x18\x03 \x01(\bR\x06closed\x12\x1d\n" +
+	"\n" +
+	"lease_host\x18\x04 \x01(\x06R\tleaseHost*\xa4\x01\n" +
 	"\x05Codec\x12\x15\n" +
 	"\x11CODEC_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -789,30 +941,32 @@ func file_hotpin_v1_call_proto_rawDescGZIP() []byte {
 }
 
 var file_hotpin_v1_call_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_hotpin_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_hotpin_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_hotpin_v1_call_proto_goTypes = []any{
 	(Codec)(0),                  // 0: hotpin.v1.Codec
 	(Accept)(0),                 // 1: hotpin.v1.Accept
 	(*Value)(nil),               // 2: hotpin.v1.Value
 	(*Call)(nil),                // 3: hotpin.v1.Call
 	(*Chunk)(nil),               // 4: hotpin.v1.Chunk
-	(*More)(nil),                // 5: hotpin.v1.More
-	(*Cancel)(nil),              // 6: hotpin.v1.Cancel
-	(*CreditRequest)(nil),       // 7: hotpin.v1.CreditRequest
-	(*Credit)(nil),              // 8: hotpin.v1.Credit
-	(*Handle)(nil),              // 9: hotpin.v1.Handle
-	(*durationpb.Duration)(nil), // 10: google.protobuf.Duration
+	(*LeaseUsage)(nil),          // 5: hotpin.v1.LeaseUsage
+	(*More)(nil),                // 6: hotpin.v1.More
+	(*Cancel)(nil),              // 7: hotpin.v1.Cancel
+	(*CreditRequest)(nil),       // 8: hotpin.v1.CreditRequest
+	(*Credit)(nil),              // 9: hotpin.v1.Credit
+	(*Handle)(nil),              // 10: hotpin.v1.Handle
+	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
 }
 var file_hotpin_v1_call_proto_depIdxs = []int32{
 	0,  // 0: hotpin.v1.Value.codec:type_name -> hotpin.v1.Codec
-	9,  // 1: hotpin.v1.Value.handle:type_name -> hotpin.v1.Handle
+	10, // 1: hotpin.v1.Value.handle:type_name -> hotpin.v1.Handle
 	1,  // 2: hotpin.v1.Call.accept:type_name -> hotpin.v1.Accept
-	10, // 3: hotpin.v1.Call.timeout:type_name -> google.protobuf.Duration
-	4,  // [4:4] is the sub-list for method output_type
-	4,  // [4:4] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	11, // 3: hotpin.v1.Call.timeout:type_name -> google.protobuf.Duration
+	5,  // 4: hotpin.v1.Chunk.lease_usage:type_name -> hotpin.v1.LeaseUsage
+	5,  // [5:5] is the sub-list for method output_type
+	5,  // [5:5] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_call_proto_init() }
@@ -827,7 +981,7 @@ func file_hotpin_v1_call_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_call_proto_rawDesc), len(file_hotpin_v1_call_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1674,6 +1674,13 @@ func (m *GenericResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		}
 		i -= size
 	}
+	if m.RunLength != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RunLength))
+		i--
+		dAtA[i] = 0x2
+		i--
+		dAtA[i] = 0xc0
+	}
 	if m.RunMicros != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RunMicros))
 		i--
@@ -3274,6 +3281,9 @@ func (m *GenericResponse) SizeVT() (n int) {
 	}
 	if m.RunMicros != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.RunMicros))
+	}
+	if m.RunLength != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.RunLength))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -7999,6 +8009,25 @@ func (m *GenericResponse) UnmarshalVT(dAtA []byte) error {
 				m.Detail = &GenericResponse_StoredBundle{StoredBundle: v}
 			}
 			iNdEx = postIndex
+		case 40:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RunLength", wireType)
+			}
+			m.RunLength = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.RunLength |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -33,6 +33,16 @@ const (
 // Enabled reports whether this process may share memory with others. HOTPIN_SAME_HOST=0 makes it use the network.
 func Enabled() bool { return os.Getenv("HOTPIN_SAME_HOST") != "0" }
 
+// Loopback names this process's loopback network, which is one namespace of one running kernel. It is "" if it cannot be told.
+var Loopback = sync.OnceValue(func() string {
+	kernel, unread := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, err := os.Readlink("/proc/self/ns/net")
+	if unread != nil || err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(kernel)) + " " + namespace
+})
+
 // Opener passes an offer's file to use. It may fail to, and it may take time.
 type Opener func(use func(*os.File))
 

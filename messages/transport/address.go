@@ -3,12 +3,11 @@ package transport
 import (
 	"net"
 	"net/netip"
-	"os"
 	"strconv"
 	"strings"
-	"sync"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/samehost"
 )
 
 // Mechanism is how a connection proves that it has the token. It is the scheme of an address.
@@ -53,15 +52,8 @@ func IsLoopback(host string) bool {
 	return host == "localhost" || ip.IsLoopback()
 }
 
-// Loopback names this process's loopback network, which is one namespace of one running kernel. It is "" if it cannot be told.
-var Loopback = sync.OnceValue(func() string {
-	kernel, unread := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	namespace, err := os.Readlink("/proc/self/ns/net")
-	if unread != nil || err != nil {
-		return ""
-	}
-	return strings.TrimSpace(string(kernel)) + " " + namespace
-})
+// Loopback is [samehost.Loopback].
+var Loopback = samehost.Loopback
 
 // BoundAddress is the address of a listening socket.
 func BoundAddress(mechanism Mechanism, l net.Listener) Address {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"math"
 	"net"
+	"os"
 	"runtime"
 
 	pb "github.com/hotpin/hotpin/messages"
@@ -21,7 +22,7 @@ const (
 	CallsFD       = 3 + iota // Packets, to the worker. The worker reads one only when it can begin that call.
 	RepliesFD                // A stream, from the worker.
 	ControlFD                // A stream, to the worker, which reads it at all times.
-	ResultSlotsFD            // Shared memory, for the results of calls that have the NoWakeup flag.
+	ResultSlotsFD            // Shared memory. It has the results of calls that have the NoWakeup flag, and then the [Board].
 	DescriptorsFD            // Packets, both ways. Each has the file descriptor of one large value.
 )
 
@@ -31,6 +32,8 @@ const (
 	ValueHeaderSize = 5
 	// MaxPacket is the size of the largest call whose arguments travel in its packet.
 	MaxPacket = HeaderSize + 16<<10
+	// MaxLeasePacket is the size of the largest frame on a lease's socket.
+	MaxLeasePacket = 80 << 10
 )
 
 const (
@@ -50,6 +53,8 @@ type Kind uint8
 const (
 	Call Kind = iota + 1
 	Ping      // The worker sends it back on RepliesFD.
+	Run       // Several calls, whose arguments are listed in its one value.
+	Lease     // The worker serves one caller over a socket of their own, until that socket ends.
 )
 
 // The kinds of frame on RepliesFD.
@@ -63,6 +68,7 @@ const (
 	Request
 	Health
 	Oversize
+	Leased // The caller's end of the lease's socket follows on DescriptorsFD.
 )
 
 // The kinds of frame on ControlFD.
@@ -99,9 +105,11 @@ func AcceptFlags(accept pb.Accept, program bool) Flags {
 const (
 	HasHealthHook Flags = 1 << iota
 	HasShutdownHook
+	TakesSeries // It takes Run and Lease.
 )
 
 // TakesDescriptors is the flag of Fetch and Request. From then on the worker is sent large values as file descriptors.
+// In Leased, it says that the lease's caller may send them.
 const TakesDescriptors Flags = 1
 
 // ErrGarbled is the error of a frame that breaks the protocol. Its text completes "its worker …".
@@ -119,6 +127,8 @@ type Frame struct {
 	Values []*pb.Value
 	// Refusal is set if the values were read and discarded, for being over the limit or having no room.
 	Refusal *pb.Error
+	// Socket is the descriptor that came with a Leased frame. Its receiver must close it.
+	Socket *os.File
 }
 
 // CallExtra packs the offset of a call's result slot with the milliseconds until its deadline. Either may be zero.
