@@ -8,6 +8,7 @@ package executor
 import (
 	"context"
 	"errors"
+	"os"
 	"sync"
 
 	"github.com/hotpin/hotpin/executor/broker"
@@ -18,14 +19,17 @@ import (
 	"github.com/hotpin/hotpin/executor/gpu"
 	"github.com/hotpin/hotpin/executor/launch"
 	"github.com/hotpin/hotpin/executor/objects"
+	"github.com/hotpin/hotpin/executor/pipeline"
 	"github.com/hotpin/hotpin/executor/replica"
 	"github.com/hotpin/hotpin/executor/workdir"
+	"github.com/hotpin/hotpin/executor/worker"
 	"github.com/hotpin/hotpin/internal/base/topology"
 	"github.com/hotpin/hotpin/internal/call/failover"
 	"github.com/hotpin/hotpin/internal/call/refs"
 	"github.com/hotpin/hotpin/internal/cluster/member"
 	"github.com/hotpin/hotpin/internal/host/reaper"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/samehost"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
@@ -111,8 +115,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	})
 	e.cache = objects.NewCache(config.ObjectCache, refs.NewFetcher(config.Network, e.link.Storage, e.link.CheckExecutor).Get)
 	e.results = objects.NewResults(e.cache, e.link.Storage.Request)
+	leaseSockets := samehost.NewServer()
+	defer leaseSockets.Close()
 	e.replicaNode = replica.Node{
 		Name: config.Name, Drain: config.Drain,
+		Host: pb.LeaseHost(samehost.Loopback()),
+		Lend: func(socket *os.File) pipeline.LeaseSocket { return worker.NewLeaseSocket(socket, leaseSockets) },
 		Keep: e.keep, Report: e.link.Report, ReportSoon: e.link.ReportSoon, Coalesce: config.Network.Coalesce,
 		Broker: broker.Node{
 			Request: e.link.Schedulers.Request,

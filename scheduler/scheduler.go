@@ -16,6 +16,7 @@ import (
 	"github.com/hotpin/hotpin/internal/call/refs"
 	"github.com/hotpin/hotpin/internal/cluster/member"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/runs"
 	"github.com/hotpin/hotpin/messages/transport"
 	"github.com/hotpin/hotpin/scheduler/jobs"
 )
@@ -131,7 +132,7 @@ func (s *scheduler) departed(departure *pb.Departure, acknowledge func()) {
 // call starts a call that came over ZeroMQ or HTTP, or says why the request is refused.
 func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) error {
 	call := m.GetCall()
-	err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), call.ValidateSettings(), s.gate.awaitRoutes())
+	err := cmp.Or(s.checkPayload("the call", m.Values), pb.ValidateArguments(m.Values), call.ValidateSettings(), validateSeries(m), s.gate.awaitRoutes())
 	if len(call.Traceparent) > limit.KeyBytes { // As the standard asks, a malformed traceparent is ignored.
 		call.Traceparent = ""
 	}
@@ -139,6 +140,19 @@ func (s *scheduler) call(caller dispatch.Peer, m *pb.Message) error {
 		s.dispatcher.Submit(caller, m)
 	}
 	return err
+}
+
+func validateSeries(m *pb.Message) error {
+	switch call := m.GetCall(); {
+	case !call.IsSeries():
+	case call.Stream || (call.Run > 0 && call.Lease != ""):
+		return pb.Errorf(pb.ErrInvalid, "a call may have only one of stream, run and lease")
+	case call.Lease != "" && len(m.Values) > 0:
+		return pb.Errorf(pb.ErrInvalid, "a request for a lease has no values; send the calls on the lease")
+	case call.Run > 0:
+		return runs.Validate(m.Values, int(call.Run))
+	}
+	return nil
 }
 
 func (s *scheduler) checkPayload(what string, values []*pb.Value) error {

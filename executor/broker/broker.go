@@ -29,6 +29,9 @@ const (
 	longWait = 100 * time.Millisecond
 	// maxFetches is how many of one call's arguments are fetched at once.
 	maxFetches = 16
+	// maxLeaseDepth is how deeply nested a call may be that asks for a lease. Every call on the
+	// lease counts as being that deep, so functions that call each other could otherwise creep up to the limit.
+	maxLeaseDepth = 8
 )
 
 var errCancelled = pb.Errorf(pb.ErrCancelled, "the call was cancelled")
@@ -75,6 +78,7 @@ type requestKey struct {
 type request struct {
 	call     uint64 // The call that made it, or 0 if the worker did not say.
 	function string // The function that it waits for, if any.
+	isLease  bool   // True for a lease until it is recalled. Nothing need be waiting for it until then.
 	began    time.Time
 	cancel   context.CancelCauseFunc
 	taken    func() // Makes room for another chunk of its stream.
@@ -107,7 +111,7 @@ func (b *Broker) Waits() iter.Seq2[uint64, string] {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		for _, q := range b.requests {
-			if q.function != "" && time.Since(q.began) >= longWait && !yield(q.call, q.function) {
+			if q.function != "" && !q.isLease && time.Since(q.began) >= longWait && !yield(q.call, q.function) {
 				return
 			}
 		}
@@ -216,6 +220,8 @@ func (b *Broker) Serve(frame workerproto.Frame, depth uint32, traceparent string
 		b.answer(id, pb.Respond(0, pb.Errorf(pb.ErrQueueFull, "this replica has %d requests under way; wait for some, then a retry is safe", limit.WorkerRequests)))
 	case m.GetCall() != nil && depth >= limit.CallDepth:
 		b.answer(id, pb.Respond(0, pb.Errorf(pb.ErrInvalid, "calls are nested %d deep, which is the limit; look for a function that calls itself without end", limit.CallDepth)))
+	case m.GetCall().GetLease() != "" && depth >= maxLeaseDepth:
+		b.answer(id, pb.Succeed(0))
 	default:
 		if nested := m.GetCall(); nested != nil {
 			nested.Depth, nested.Traceparent = depth+1, cmp.Or(nested.Traceparent, traceparent)
@@ -224,6 +230,7 @@ func (b *Broker) Serve(frame workerproto.Frame, depth uint32, traceparent string
 			job.Traceparent = cmp.Or(job.Traceparent, traceparent)
 		}
 		q := &request{call: frame.Extra, function: fmt.Sprintf("%.*s", limit.NameBytes, m.GetCall().GetFunction())}
+		q.isLease = m.GetCall().GetLease() != ""
 		m.Values = bulk.Retain(m.Values)
 		b.start(requestKey{workerproto.Request, id}, q, func(ctx context.Context) { b.run(ctx, id, q, m) })
 	}
@@ -245,6 +252,10 @@ func (b *Broker) run(ctx context.Context, id uint64, q *request, m *pb.Message) 
 	response, err := b.forward(ctx, m, func(values []*pb.Value, taken func()) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
+		if q.isLease && len(values) == 0 { // A long call recalls its lease, so no wait goes unreported.
+			q.isLease = false
+			return
+		}
 		q.taken = taken
 		b.answer(id, &pb.Message{Values: values, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}})
 	})

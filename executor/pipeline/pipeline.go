@@ -1,6 +1,7 @@
 // Package pipeline carries a replica's calls from their senders to its worker, and the replies back.
 // It owns the admitted calls and the senders' credit, and it answers every admitted call exactly once.
 // A call that the worker has not begun may be taken back: it is answered with [ErrNotStarted], and its sender sends it elsewhere.
+// One admitted call may stand for many, as a run of a map's calls or a lease does: see series.go.
 //
 // The package does no I/O: it reaches the outside through [Sender], [Worker] and [Broker].
 // A [Pipeline] is not safe for concurrent use. Its owner calls it under a lock, which the
@@ -10,6 +11,7 @@ package pipeline
 import (
 	"cmp"
 	"iter"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +20,7 @@ import (
 	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/runs"
 )
 
 // grantTimeout is how long a sender has to use new credit.
@@ -47,6 +50,9 @@ type Worker interface {
 	TakeBack() (withdrawn []uint64, results []workerproto.Frame)
 	// Post sends a control frame.
 	Post(workerproto.Frame)
+	// RunProgress and LeaseProgress read the worker's [workerproto.Board].
+	RunProgress(id uint64) (results runs.List, isPastDeadline bool)
+	LeaseProgress(id, known uint64) workerproto.LeaseProgress
 }
 
 // Broker does the work that a worker asks for. Calls are named by the ids that the worker knows.
@@ -71,7 +77,12 @@ type Config struct {
 	Locked func(func())
 	// Keep holds a result on this node and returns a reference to it, or returns nil if it cannot.
 	Keep func(owner Sender, values []*pb.Value, interim bool) *pb.Value
-	// OnRun gets the run time of each call that the worker has answered.
+	// Host identifies this machine to those who ask for a lease, and Lend takes over the socket of one.
+	Host uint64
+	Lend func(socket *os.File) LeaseSocket
+	// OnLeased is called at short intervals while a lease has the replica.
+	OnLeased func()
+	// OnRun gets the run time of each call that the worker has answered, or the mean of several in a series.
 	OnRun func(time.Duration)
 	// OnRaised gets each exception before its call is answered, since the answer would bring the next call.
 	OnRaised func(workerproto.Frame)
@@ -120,6 +131,9 @@ type Pipeline struct {
 	broker   Broker
 	// frameAt is unwrittenFrame, bound once so that a write allocates no closure.
 	frameAt func(i int) workerproto.Frame
+	// takesSeries is true if both the worker and the function's options allow runs and leases.
+	takesSeries bool
+	runLength   runLength
 	// interrupted is true once a planned stop of the node has reached the worker.
 	interrupted bool
 }
@@ -146,12 +160,16 @@ func New(config Config) *Pipeline {
 // Attach gives the pipeline its worker, which may make requests while it loads.
 func (p *Pipeline) Attach(worker Worker, broker Broker) { p.worker, p.broker = worker, broker }
 
-// Open lets senders ask for credit.
-func (p *Pipeline) Open() { p.queue.open, p.queue.since = true, awake.Now() }
+// Open lets senders ask for credit, once the worker has sent a Ready frame with these flags.
+func (p *Pipeline) Open(ready workerproto.Flags) {
+	p.queue.open, p.queue.since = true, awake.Now()
+	p.takesSeries = ready&workerproto.TakesSeries != 0 && allowsSeries(p.config.Function.Options)
+}
 
 // Close ends every sender's credit. The calls that were admitted still run.
 func (p *Pipeline) Close() {
 	p.queue.open = false
+	p.queue.recall()
 	for _, sender := range p.ledger.Close() {
 		sender.Send(ClosedCredit(p.config.Replica))
 	}
@@ -168,6 +186,7 @@ func (p *Pipeline) RequestCredit(sender Sender, backlog bool) bool {
 	case !p.queue.open:
 		return !backlog
 	case backlog:
+		p.queue.recall()
 		p.ledger.Ask(sender)
 	default:
 		p.ledger.Pass(sender)
@@ -176,7 +195,11 @@ func (p *Pipeline) RequestCredit(sender Sender, backlog bool) bool {
 }
 
 func (p *Pipeline) grant(to Sender, window int) {
-	to.Send(&pb.Message{Body: &pb.Message_Credit{Credit: &pb.Credit{Replica: p.config.Replica, Window: uint32(window)}}})
+	granted := &pb.Credit{Replica: p.config.Replica, Window: uint32(window)}
+	if p.takesSeries {
+		granted.LeaseHost = p.config.Host
+	}
+	to.Send(&pb.Message{Body: &pb.Message_Credit{Credit: granted}})
 	if window > 0 { // A frozen sender must not keep its turn from the others.
 		awake.AfterFunc(grantTimeout, func() { p.config.Locked(func() { p.RequestCredit(to, false) }) })
 	}
@@ -191,6 +214,14 @@ func (p *Pipeline) Admit(sender Sender, request *pb.Message) bool {
 	c := &call{request: request, sender: sender}
 	if timeout := request.GetCall().Timeout; timeout != nil {
 		c.deadline = awake.Now().Add(timeout.AsDuration())
+	}
+	p.queue.recall()
+	if request.GetCall().IsSeries() {
+		if c.series = p.newSeries(c); c.series == nil {
+			p.ledger.Release(sender)
+			sender.Send(pb.Succeed(request.Id))
+			return true
+		}
 	}
 	if !p.strategy.add(c) {
 		p.ledger.Release(sender)
@@ -233,6 +264,16 @@ func (p *Pipeline) fail(c *call, err *pb.Error) {
 	p.answer(c, pb.Respond(0, cmp.Or(c.forcedError, err)))
 }
 
+// failBegun answers a call whose worker has died or will be killed. The calls of a series that had succeeded keep their results.
+func (p *Pipeline) failBegun(c *call, err *pb.Error) {
+	if c.series != nil && !c.series.end() {
+		p.answer(c, pb.Succeed(0))
+		return
+	}
+	p.meter.lostCall = true
+	p.fail(c, err)
+}
+
 // TakeBack returns the calls that the worker has not begun to their senders.
 func (p *Pipeline) TakeBack() { p.takeBack(p.strategy.canWithdraw()) }
 
@@ -263,6 +304,7 @@ func (p *Pipeline) stop(c *call, err *pb.Error) {
 		if c.batch == nil || c.batch.unanswered == 1 { // Otherwise its requests also serve the rest of its batch.
 			p.broker.Cancel(c.id)
 		}
+		p.queue.recall()
 	}
 }
 
@@ -272,7 +314,7 @@ func (p *Pipeline) timeOut(c *call) {
 	p.Close()
 	p.TakeBack()
 	if p.queue.find(c.id) != nil { // It was taken back if the worker is frozen and never began it.
-		p.fail(c, errTimedOut(p.config.Function))
+		p.failBegun(c, errTimedOut(p.config.Function))
 	}
 	p.config.OnHung()
 }
@@ -287,6 +329,8 @@ func errTimedOut(f *pb.Function) *pb.Error {
 func (p *Pipeline) Cancel(sender Sender, cancel *pb.Cancel) {
 	switch c := p.queue.findRequest(sender, cancel.Call); {
 	case c == nil:
+	case cancel.Recall:
+		p.queue.recall()
 	case !cancel.Interrupt:
 		p.stop(c, errCancelled)
 	default:
@@ -322,10 +366,9 @@ func (p *Pipeline) WorkerExited(reason string) {
 	p.Close()
 	p.takeBack(true)
 	for shared := len(p.queue.calls) > 1; len(p.queue.calls) > 0; {
-		p.meter.lostCall = true
 		failure := pb.Errorf(pb.ErrCrashed, "its worker %s", reason)
 		failure.Shared, failure.Interrupted = shared && !p.interrupted, p.interrupted
-		p.fail(p.queue.calls[0], failure)
+		p.failBegun(p.queue.calls[0], failure)
 	}
 	p.strategy.stopTimers()
 }

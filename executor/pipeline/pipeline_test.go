@@ -59,7 +59,7 @@ func run(t *testing.T, options *pb.Options, test func(*testing.T, *fixture)) {
 		defer f.mu.Unlock()
 		f.Attach(f.worker, f.broker)
 		require.False(t, f.RequestCredit(f.sender, true), "it is not open yet")
-		f.Open()
+		f.Open(workerproto.TakesSeries)
 		require.True(t, f.RequestCredit(f.sender, true))
 		test(t, f)
 	})
@@ -300,7 +300,7 @@ func TestAStreamKeepsToItsWindowAndEveryCallEndsWithItsSender(t *testing.T) {
 		for range pb.StreamWindow + 1 {
 			chunk(1)
 		}
-		assert.Equal(t, pb.StreamWindow+1, f.sender.Chunks)
+		assert.Len(t, f.sender.Chunks, pb.StreamWindow+1)
 		chunk(2)
 		f.sender.Gone = true
 		f.SenderLost(f.sender)

@@ -19,6 +19,7 @@ type call struct {
 	deadline awake.Time
 	counted  time.Duration // How much of its run time the meter has counted.
 	unacked  int           // How many chunks of its stream the caller has yet to take.
+	series   series        // Nil unless it is a run or a lease.
 	// fetched is true once the worker has asked for the call's arguments.
 	fetched bool
 	// ownFetches is not used for a call in a batch.
@@ -65,6 +66,11 @@ func (f *fetches) start(began awake.Time) awake.Time {
 func (c *call) frame(f *pb.Function) workerproto.Frame {
 	request := c.request.GetCall()
 	frame := workerproto.Frame{Kind: workerproto.Call, Flags: workerproto.AcceptFlags(request.Accept, f.Program), Attempt: uint16(request.Attempt), ID: c.id, Values: c.request.Values}
+	if request.Run > 0 {
+		frame.Kind = workerproto.Run
+	} else if request.Lease != "" {
+		frame.Kind = workerproto.Lease
+	}
 	if request.Stream {
 		frame.Flags |= workerproto.Stream
 	}

@@ -29,21 +29,42 @@ func (p *Pipeline) handle(frames []workerproto.Frame) {
 		case c == nil: // The call has timed out.
 		case frame.Kind == workerproto.Fetch:
 			p.sendArguments(c)
+		case c.series != nil && (frame.Kind == workerproto.Chunk || frame.Kind == workerproto.Leased):
+			c.series.receive(frame)
 		case frame.Kind == workerproto.Chunk:
 			p.forwardChunk(c, frame)
 		default:
-			if frame.Kind == workerproto.Raised {
-				p.config.OnRaised(frame)
+			response := p.conclude(c, frame)
+			if c.request.GetCall().MapId != 0 && p.takesSeries {
+				response.GetResponse().RunLength = uint32(max(1, p.runLength))
 			}
-			run := time.Duration(frame.Extra)
 			p.queue.since = now
-			p.meter.completed(c, run)
-			p.config.OnRun(run)
-			response := p.response(c, frame)
-			response.GetResponse().RunMicros = max(1, run.Microseconds())
 			p.answer(c, response)
 		}
 	}
+}
+
+// conclude counts a call that the worker has ended with a frame, and returns its response.
+func (p *Pipeline) conclude(c *call, frame workerproto.Frame) *pb.Message {
+	if c.series != nil {
+		if c.series.end(); frame.Kind == workerproto.Result && frame.Values == nil && frame.Refusal == nil && (c.forcedError == nil || c.forcedError == errCancelled) {
+			return pb.Succeed(0)
+		}
+	}
+	if frame.Kind == workerproto.Raised {
+		p.config.OnRaised(frame)
+	}
+	run := time.Duration(frame.Extra)
+	p.meter.completed(c, 1, run)
+	p.config.OnRun(run)
+	if c.series == nil && frame.Kind == workerproto.Result && pb.PayloadSize(frame.Values) < workerproto.MaxSeriesResult {
+		p.runLength.observe(1, run)
+	} else {
+		p.runLength.failed()
+	}
+	response := p.response(c, frame)
+	response.GetResponse().RunMicros = max(1, run.Microseconds())
+	return response
 }
 
 // serveRequest passes a worker's request to the broker, with the depth and the traceparent of the call that made it.

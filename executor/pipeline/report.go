@@ -28,9 +28,10 @@ type meter struct {
 	lostCall bool
 }
 
-func (m *meter) completed(c *call, run time.Duration) {
-	m.completions++
-	m.unreported.Completions++
+// completed counts a call, or some calls of a series, that ran for so long in all.
+func (m *meter) completed(c *call, calls int, run time.Duration) {
+	m.completions += uint64(calls)
+	m.unreported.Completions += uint64(calls)
 	m.unreported.RunTime += run / m.slots
 	m.count(c, run)
 }
@@ -49,7 +50,7 @@ func (p *Pipeline) Total() uint64 { return p.meter.completions + uint64(len(p.qu
 
 // CallAge returns how long the oldest call has run, if there is one.
 func (p *Pipeline) CallAge() (age time.Duration, inCall bool) {
-	if len(p.queue.calls) == 0 {
+	if len(p.queue.calls) == 0 || p.queue.isLent() {
 		return 0, false
 	}
 	return p.queue.age(p.queue.calls[0]), true
@@ -64,6 +65,9 @@ func (p *Pipeline) IsAwaited() bool {
 // It also revokes any contested credit that has gone unused in that time.
 func (p *Pipeline) Report(status *pb.ReplicaStatus) (work Work) {
 	running := p.strategy.running()
+	if p.queue.isLent() { // The lease counts its own calls.
+		running = nil
+	}
 	status.HasBegunCall = p.meter.completions > 0 || len(running) > 0 || p.meter.lostCall
 	if p.broker != nil {
 		status.Awaits, status.Blocked = p.waits(len(running))

@@ -38,7 +38,9 @@ func (s *serial) add(c *call) bool {
 }
 
 func (s *serial) feed() {
-	s.queue.scheduled = len(s.queue.calls)
+	if s.queue.scheduled = len(s.queue.calls); s.queue.lease() != nil {
+		s.queue.scheduled = 1 // A later call could overwrite the board before the lease's last calls have been counted.
+	}
 	s.pipeline.write()
 	s.setWatchdog()
 }
@@ -46,10 +48,16 @@ func (s *serial) feed() {
 // observe offers as many slots as make up queuedWork: one for a slow function, and many for a quick one.
 func (s *serial) observe(frames []workerproto.Frame) {
 	for _, frame := range frames {
-		if frame.IsOutcome() {
-			run := min(time.Duration(frame.Extra), stallTimeout) // The cap lets one slow call be forgotten soon.
+		run := min(time.Duration(frame.Extra), stallTimeout) // The cap lets one slow call be forgotten soon.
+		if frame.Kind == workerproto.Chunk && run < runBudget {
+			run /= 2 // Only a run's chunk has a time. A second run must fit, to hide the round trip.
+		}
+		if run > 0 && (frame.IsOutcome() || frame.Kind == workerproto.Chunk) {
 			s.meanRun += (run - s.meanRun) / 16
 		}
+	}
+	if s.queue.isLent() {
+		return
 	}
 	slots := min(max(queuedWork/max(s.meanRun, 1), 1), maxSlots)
 	s.ledger.Resize(1 << (bits.Len(uint(slots)) - 1)) // Rounding to a power of two keeps the number from changing with each call.
@@ -69,14 +77,14 @@ func (s *serial) stopTimers() { s.watchdog.Stop() }
 // setWatchdog makes checkRunning run no later than it has something to do.
 // A timer that is due sooner is left alone, so most calls touch no timer.
 func (s *serial) setWatchdog() {
-	if len(s.queue.calls) == 0 {
+	if len(s.queue.calls) == 0 || s.queue.isLent() {
 		return
 	}
 	var due awake.Time
 	if s.timeout > 0 {
 		due = s.timeoutDue()
 	}
-	if stalled := s.queue.since.Add(stallTimeout); s.mayDelayOthers() && (due.IsZero() || stalled.Before(due)) {
+	if stalled := s.stallDue(); s.mayDelayOthers() && (due.IsZero() || stalled.Before(due)) {
 		due = stalled
 	}
 	if due.IsZero() || (!s.watchdogDue.IsZero() && !due.Before(s.watchdogDue)) {
@@ -94,15 +102,24 @@ func (s *serial) timeoutDue() awake.Time {
 	return s.queue.calls[0].fetches().start(s.queue.since).Add(s.timeout)
 }
 
+// stallDue returns when the first call will have held up the others for too long.
+func (s *serial) stallDue() awake.Time {
+	due := s.queue.since.Add(stallTimeout)
+	if s.queue.calls[0].isOpen() && awake.Until(due) <= 0 { // The worker began the run late, so it could not be closed.
+		return awake.Now().Add(runBudget)
+	}
+	return due
+}
+
 // mayDelayOthers reports whether calls wait behind the running one, or more calls could be admitted and then would.
 func (s *serial) mayDelayOthers() bool {
-	return (s.queue.open && s.ledger.Slots() > 1) || len(s.queue.calls) > 1
+	return (s.queue.open && s.ledger.Slots() > 1) || len(s.queue.calls) > 1 || s.queue.calls[0].isOpen()
 }
 
 // checkRunning acts on a call that is past its timeout, or has run long enough to delay others.
 func (s *serial) checkRunning() {
 	q := s.queue
-	if s.watchdogDue = (awake.Time{}); len(q.calls) == 0 {
+	if s.watchdogDue = (awake.Time{}); len(q.calls) == 0 || q.isLent() {
 		return
 	}
 	// A take-back may find results, which restart the clock, so this is asked again after it.
@@ -114,6 +131,9 @@ func (s *serial) checkRunning() {
 		}
 		if len(q.calls) > 1 {
 			return // The worker has begun them all, so replies are on their way and will set the watchdog.
+		}
+		if len(q.calls) == 1 && q.calls[0].isOpen() {
+			q.calls[0].series.tryClose()
 		}
 	}
 	if len(q.calls) == 1 && overdue() {

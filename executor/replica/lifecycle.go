@@ -6,6 +6,7 @@ import (
 
 	"github.com/hotpin/hotpin/executor/pipeline"
 	"github.com/hotpin/hotpin/internal/base/awake"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -66,12 +67,14 @@ type lifecycle struct {
 }
 
 // ready moves from loading to serving. It reports false if the replica was told to end while it loaded.
-func (l *lifecycle) ready(exitTimeout time.Duration) bool {
+func (l *lifecycle) ready(flags workerproto.Flags) bool {
 	if l.state != loading {
 		return false
 	}
-	l.state, l.exitTimeout = serving, exitTimeout
-	l.calls.Open()
+	if l.state = serving; flags&workerproto.HasShutdownHook != 0 {
+		l.exitTimeout = shutdownTimeout
+	}
+	l.calls.Open(flags)
 	return true
 }
 

@@ -6,6 +6,7 @@ package replica
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -27,6 +28,9 @@ type Node struct {
 	Broker broker.Node
 	// Keep is [pipeline.Config.Keep].
 	Keep func(owner pipeline.Sender, values []*pb.Value, interim bool) *pb.Value
+	// Host and Lend are those of [pipeline.Config].
+	Host uint64
+	Lend func(socket *os.File) pipeline.LeaseSocket
 	// Report sends the monitors a report, and takes each replica's lock to do so. ReportSoon asks for one and is safe under any lock.
 	Report, ReportSoon func()
 	// Coalesce runs a function, and then sends each sender what was sent to it meanwhile, all at once.
@@ -80,6 +84,9 @@ func New(node Node, spec Spec) *Replica {
 		Secrets:  spec.Secrets,
 		Locked:   r.locked,
 		Keep:     node.Keep,
+		Host:     node.Host,
+		Lend:     node.Lend,
+		OnLeased: spec.Allocation.NoteCall,
 		OnRun:    spec.OnRun,
 		OnRaised: r.onRaised,
 		OnHealth: r.onHealth,

@@ -134,11 +134,7 @@ func errLoad(f *pb.Function, fault string) error {
 func (r *Replica) open(ready workerproto.Frame) bool {
 	r.mu.Lock()
 	defer r.unlock()
-	timeout := exitTimeout
-	if ready.Flags&workerproto.HasShutdownHook != 0 {
-		timeout = shutdownTimeout
-	}
-	if !r.life.ready(timeout) {
+	if !r.life.ready(ready.Flags) {
 		return false
 	}
 	r.framework = ready.Framework()

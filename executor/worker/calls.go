@@ -43,8 +43,8 @@ func (w *Worker) appendCall(packet []byte, call workerproto.Frame, anotherFollow
 		return call.Append(packet)
 	}
 	sent := sentCall{id: call.ID, slot: noSlot}
-	// Only a small call gets a slot. A whole run of them fits the socket, so the last call of the run, whose reply wakes Receive, is sure to be sent too.
-	if anotherFollows && call.Size() <= slotSize {
+	// Only a small call gets a slot. A whole burst of them fits the socket, so the last call of the burst, whose reply wakes Receive, is sure to be sent too.
+	if anotherFollows && call.Kind == workerproto.Call && call.Size() <= slotSize {
 		if sent.slot = w.slots.reserve(); sent.slot != noSlot {
 			call.Flags, call.Extra = call.Flags|workerproto.NoWakeup, workerproto.CallExtra(uint32(sent.slot), call.Milliseconds())
 		}
@@ -68,7 +68,7 @@ func (w *Worker) TakeBack() (withdrawn []uint64, results []workerproto.Frame) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for start := make([]byte, workerproto.HeaderSize); w.sockets.tryWithdraw(start); {
-		if frame, _ := workerproto.ParseHeader(start); frame.Kind == workerproto.Call {
+		if frame, _ := workerproto.ParseHeader(start); frame.Kind != workerproto.Ping {
 			withdrawn = append(withdrawn, frame.ID)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/hotpin/hotpin/internal/code/workerproto"
+	"github.com/hotpin/hotpin/messages/samehost"
 )
 
 // Receive waits for frames, which are valid until the next call, and whose values the caller must release. Once the process has exited,
@@ -43,6 +44,10 @@ func (w *Worker) read() error {
 		w.collectThrough(frame.ID)
 	case workerproto.Request:
 		w.control.awaitRoom(w.exited)
+	case workerproto.Leased:
+		if frame.Socket, err = samehost.ReceiveSocket(w.sockets.descriptors); err != nil || frame.Socket == nil {
+			return workerproto.ErrGarbled
+		}
 	case workerproto.Ready, workerproto.Chunk, workerproto.Fetch, workerproto.Health:
 	default:
 		return workerproto.ErrGarbled

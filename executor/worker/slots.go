@@ -11,13 +11,15 @@ import (
 )
 
 const (
-	slotCount = 256
+	slotCount = workerproto.BoardOffset / slotSize
 	slotSize  = 512
 	noSlot    = -1
+	// memorySize is that of the slots, and of the board that follows them.
+	memorySize = workerproto.BoardOffset + workerproto.BoardSize
 )
 
 // resultSlots is memory shared with the worker, where it leaves small results. Unlike the worker's own
-// memory, it can be read while the worker is blocked and after it has died. A run of quick calls then
+// memory, it can be read while the worker is blocked and after it has died. A burst of quick calls then
 // costs one system call and one wake-up in all. The worker takes no lock, because a slot is read only
 // once the sockets have shown that the worker has finished with it.
 type resultSlots struct {
@@ -34,12 +36,12 @@ func newResultSlots() (*resultSlots, error) {
 		return nil, fmt.Errorf("make a worker's shared memory: %w", err)
 	}
 	s := &resultSlots{file: os.NewFile(uintptr(fd), "results")}
-	if err = s.file.Truncate(slotCount * slotSize); err == nil {
+	if err = s.file.Truncate(memorySize); err == nil {
 		// If the worker could shrink the file, a read of the memory could crash the executor.
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
 	}
 	if err == nil {
-		s.memory, err = unix.Mmap(fd, 0, slotCount*slotSize, unix.PROT_READ, unix.MAP_SHARED)
+		s.memory, err = unix.Mmap(fd, 0, memorySize, unix.PROT_READ, unix.MAP_SHARED)
 	}
 	if err != nil {
 		closeAll(s.file)

@@ -95,6 +95,11 @@ func (l *Ledger[Sender]) DropIdle() {
 	l.rebalance()
 }
 
+// IsAwaited reports whether any sender is waiting for credit, or has yet to use what it was granted.
+func (l *Ledger[Sender]) IsAwaited() bool {
+	return slices.ContainsFunc(l.line, func(a *account[Sender]) bool { return a.window == 0 || a.reserved })
+}
+
 // Forget closes the account of a sender that has gone. Its calls must have been released.
 func (l *Ledger[Sender]) Forget(sender Sender) {
 	l.line = slices.DeleteFunc(l.line, func(a *account[Sender]) bool { return a.sender == sender })

@@ -8,16 +8,17 @@ import (
 
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/messages/runs"
 )
 
 // Sender records what it is sent.
 type Sender struct {
-	Window, Chunks int
+	Window int
 	// Closed is true once the replica has said that it takes no calls.
 	Closed bool
 	// Gone is what Lost returns.
-	Gone      bool
-	Responses []*pb.Message
+	Gone              bool
+	Chunks, Responses []*pb.Message
 }
 
 // Lost reports whether the test has ended the connection.
@@ -29,7 +30,7 @@ func (s *Sender) Send(m *pb.Message) {
 	case credit != nil:
 		s.Window, s.Closed = int(credit.Window), credit.Closed
 	case m.GetChunk() != nil:
-		s.Chunks++
+		s.Chunks = append(s.Chunks, m)
 	default:
 		s.Responses = append(s.Responses, m)
 	}
@@ -69,6 +70,20 @@ type Worker struct {
 	Capacity int
 	// Socket has the calls that have been written and not begun, and Control the control frames.
 	Socket, Control []workerproto.Frame
+	// Results, IsPastDeadline and Leased are what its board shows.
+	Results        runs.List
+	IsPastDeadline bool
+	Leased         workerproto.LeaseProgress
+}
+
+// RunProgress returns what the test has put on the board.
+func (w *Worker) RunProgress(uint64) (runs.List, bool) { return w.Results, w.IsPastDeadline }
+
+// LeaseProgress returns what the test has put on the board, whose Recent must have every call.
+func (w *Worker) LeaseProgress(_, known uint64) workerproto.LeaseProgress {
+	progress := w.Leased
+	progress.Succeeded, progress.Recent = uint64(len(progress.Recent)), progress.Recent[known:]
+	return progress
 }
 
 // Send writes as many calls as fit.
@@ -101,8 +116,8 @@ func Call(id uint64, call *pb.Call, args ...*pb.Value) *pb.Message {
 }
 
 // Result returns the frame of a call that has returned after running for a time.
-func Result(id uint64, run time.Duration) workerproto.Frame {
-	return workerproto.Frame{Kind: workerproto.Result, ID: id, Extra: uint64(run), Values: []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}}
+func Result(id uint64, took time.Duration) workerproto.Frame {
+	return workerproto.Frame{Kind: workerproto.Result, ID: id, Extra: uint64(took), Values: []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}}
 }
 
 // Raised returns the frame of a call that has raised an exception.

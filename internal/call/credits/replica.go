@@ -26,6 +26,8 @@ type Replica struct {
 	asked        bool // True while a CreditRequest waits in the executor's line.
 	heard        bool // True once the executor has answered a CreditRequest on this link.
 	closed       bool // True if the executor has said that the replica takes no more calls.
+	lent         bool // True while this sender has a lease there.
+	leaseHost    uint64
 	crowdedUntil time.Time
 }
 
@@ -35,11 +37,14 @@ type Call struct {
 	Job bool
 	// Exclusive is true if the call needs the replica to itself.
 	Exclusive bool
+	// Lease is true for a lease, which takes all the credit while it lasts.
+	Lease bool
 }
 
 // Acquire uses a credit for a call, and returns the link on which to send it. [Table.Release] frees the credit.
 func (r *Replica) Acquire(call Call) Link {
 	r.outstanding++
+	r.lent = r.lent || call.Lease
 	if call.Job {
 		r.jobs++
 	}
@@ -58,6 +63,9 @@ func (r *Replica) Startup() (took time.Duration, ready time.Time) { return r.sta
 // IsIdle reports whether the replica has no call from this sender.
 func (r *Replica) IsIdle() bool { return r.outstanding == 0 }
 
+// LendsTo reports whether the replica gives leases to the callers on a host.
+func (r *Replica) LendsTo(host uint64) bool { return host != 0 && r.leaseHost == host }
+
 // IsLeaving reports whether the replica will take no more calls.
 func (r *Replica) IsLeaving() bool { return !r.routed || r.closed }
 
@@ -66,7 +74,7 @@ func (r *Replica) MayBeEmpty() bool { return !time.Now().Before(r.crowdedUntil) 
 
 func (r *Replica) isReachable() bool { return r.link != nil && !r.closed }
 
-func (r *Replica) hasCredit() bool { return r.outstanding < r.window }
+func (r *Replica) hasCredit() bool { return r.outstanding < r.window && !r.lent }
 
 // capacity is how many jobs the replica could have from this sender. It is
 // at least one, since credit is asked for only once there is a job to use it.

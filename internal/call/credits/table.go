@@ -110,6 +110,7 @@ func (t *Table) Grant(from Link, credit *pb.Credit, use func(function string)) {
 	}
 	isNew := r.window == 0 && credit.Window > 0
 	r.window, r.closed, r.heard = int(credit.Window), credit.Closed, true
+	r.leaseHost = credit.LeaseHost
 	if isNew {
 		r.asked, r.crowdedUntil = false, time.Time{}
 	}
@@ -122,6 +123,7 @@ func (t *Table) Grant(from Link, credit *pb.Credit, use func(function string)) {
 // Release frees the credit of a call that its replica has answered.
 func (t *Table) Release(r *Replica, call Call, started bool) {
 	r.outstanding--
+	r.lent = r.lent && !call.Lease
 	if call.Job {
 		r.jobs--
 	}

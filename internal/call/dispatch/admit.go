@@ -1,6 +1,8 @@
 package dispatch
 
 import (
+	"cmp"
+
 	"github.com/dustin/go-humanize"
 
 	"github.com/hotpin/hotpin/internal/base/limit"
@@ -16,11 +18,19 @@ func (d *Dispatcher) admit(c *call) {
 		return
 	}
 	c.function = f
-	refusal := d.refusal(c, f)
 	if d.router.find(c.caller, c.id) != nil {
-		refusal = pb.Errorf(pb.ErrInvalid, "a call with the id %d has yet to be answered; give each its own", c.id)
+		d.router.refuse(c, pb.Errorf(pb.ErrInvalid, "a call with the id %d has yet to be answered; give each its own", c.id))
+		return
 	}
-	if refusal != nil {
+	if c.request.IsSeries() && !d.router.allowsSeries(c) {
+		c.caller.Send(pb.Succeed(c.id))
+		return
+	}
+	if c.request.Lease != "" {
+		d.router.lend(c)
+		return
+	}
+	if refusal := d.refusal(c, f); refusal != nil {
 		d.router.refuse(c, refusal)
 		return
 	}
@@ -42,7 +52,7 @@ func (d *Dispatcher) refusal(c *call, f *function) *pb.Error {
 	queued := f.queue.calls[plainLane].len
 	switch retries, maxQueue := f.retries(), f.spec.Options.MaxQueueOrDefault(); {
 	case !f.isDAG() && !c.isJob() && c.attempts().Exceed(retries):
-		return pb.OutOfRetries(f.spec.Name, c.request.Attempt, retries, "its scheduler was lost, or stopped, when the call may have started")
+		return pb.OutOfRetries(f.spec.Name, c.request.Attempt, retries, cmp.Or(c.request.LastFailure, "its scheduler was lost, or stopped, when the call may have started"))
 	case d.shutdown.refuses(c):
 		return errStopping
 	case f.failure != nil:

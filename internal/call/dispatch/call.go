@@ -45,6 +45,7 @@ type call struct {
 	function *function
 	job      *job     // Nil unless the call is a job, or a step of one.
 	dag      *dagCall // Nil unless the call is a DAG's.
+	lease    *lease   // Nil unless the call is a lease.
 
 	inMap  mapPlace
 	inLine neighbours
@@ -104,7 +105,7 @@ func (c *call) attempts() retry.Attempts {
 }
 
 func (c *call) forCredits() credits.Call {
-	return credits.Call{Job: c.isJob(), Exclusive: c.request.Exclusive}
+	return credits.Call{Job: c.isJob(), Exclusive: c.request.Exclusive, Lease: c.lease != nil}
 }
 
 func (c *call) forRetry() retry.Call {
@@ -113,6 +114,8 @@ func (c *call) forRetry() retry.Call {
 		kind = retry.ClaimedJob
 	} else if c.isJobStep() {
 		kind = retry.JobStep
+	} else if c.request.IsSeries() {
+		kind = retry.Series
 	}
 	return retry.Call{Kind: kind, Function: c.request.Function, Retries: c.function.retries(), Attempts: c.attempts(), Streamed: c.streamed}
 }
@@ -124,8 +127,11 @@ func (c *call) survives(failure *pb.Error) bool {
 }
 
 // continuesElsewhere reports whether a failure only moves the call, from a client to
-// a scheduler, or from a scheduler back to storage or to its map. It is then not counted as an outcome.
+// a scheduler, or from a scheduler back to storage or to its client. It is then not counted as an outcome.
 func (c *call) continuesElsewhere(failure *pb.Error) bool {
+	if c.request.IsSeries() && retry.IsCrash(failure) { // The client sends that call again.
+		return true
+	}
 	return failure == errHandedBack || failure.GetMapPaused() || c.isJob() && retry.IsClusterFault(failure) && failure.Failover != pb.FailoverMayRepeat
 }
 

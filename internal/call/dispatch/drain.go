@@ -62,6 +62,9 @@ func (d *Dispatcher) Drain() <-chan struct{} {
 			d.router.withdraw(c, errStopping, errStopping)
 		}
 	}
+	for _, f := range d.functions {
+		f.recallLeases(anyReplica)
+	}
 	return d.shutdown.enter(draining, d.isDrained)
 }
 

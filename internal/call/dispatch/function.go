@@ -29,6 +29,7 @@ type function struct {
 	queue    queue
 	watch    *time.Timer // Nil unless the queue is being watched.
 	meter    meter.Function
+	leases   []*call // Those that may still take calls. They count as running, although they may be idle.
 
 	running       int // How many of its calls are at replicas, or are running their steps.
 	argumentBytes int // The data that the arguments of its open calls hold.

@@ -33,6 +33,7 @@ func (c *call) lane() lane {
 type queue struct {
 	calls   [lanes]line
 	jobs    [lanes]int // How many of those calls are jobs, and not steps.
+	weight  int        // How many calls they stand for, since a run is many.
 	meanRun [lanes]time.Duration
 	// jobsLead is how much more time jobs have been given than plain calls. It is negative if they have had less.
 	jobsLead time.Duration
@@ -74,6 +75,7 @@ func (q *queue) removeFunc(match func(*call) bool) {
 }
 
 func (q *queue) count(c *call, change int) {
+	q.weight += change * int(max(1, c.request.Run))
 	if c.isJob() {
 		q.jobs[c.lane()] += change
 	}

@@ -19,6 +19,8 @@ func (r *router) receive(m *pb.Message) {
 	switch c := r.running[m.Id]; {
 	case c == nil:
 		bulk.Release(m.Values)
+	case m.GetChunk() != nil && c.request.IsSeries():
+		r.receiveOfSeries(c, m)
 	case m.GetChunk() != nil:
 		c.forwardChunk(m)
 	case m.GetResponse() != nil:
@@ -38,6 +40,10 @@ func (r *router) endAttempt(c *call, response *pb.Message) {
 	if outcome.RunMicros > 0 { // Otherwise the response is not a worker's.
 		r.trace.Add(f.spec.Name, c.arrived.UnixMicro(), outcome.RunMicros)
 		f.queue.observe(c.lane(), time.Duration(outcome.RunMicros)*time.Microsecond)
+	}
+	if c.lease != nil {
+		response = c.endLease(response)
+		outcome = response.GetResponse()
 	}
 	if c.job != nil {
 		c.job.stopClock(started && !lackedArguments(outcome.Error))

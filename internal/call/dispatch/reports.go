@@ -75,8 +75,8 @@ func (d *Dispatcher) Stats() []Stats {
 	for name, f := range d.functions {
 		all = append(all, Stats{
 			Function: name,
-			Queued:   f.queue.len() + int(atClients[name].GetQueued()),
-			Running:  f.running + int(atClients[name].GetRunning()),
+			Queued:   f.queue.weight + int(atClients[name].GetQueued()),
+			Running:  f.busy() + int(atClients[name].GetRunning()),
 			Stored:   f.backlog.now(),
 			Ended:    f.meter.Total(),
 		})
@@ -87,13 +87,13 @@ func (d *Dispatcher) Stats() []Stats {
 func (all functions) takeDemand(atClients map[string]*pb.Demand) (demands []*pb.Demand) {
 	now := time.Now()
 	for name, f := range all {
-		if !f.meter.HasArrivals() && f.running == 0 && f.backlog.jobs == 0 && f.queue.len() == 0 && atClients[name] == nil {
+		if !f.meter.HasArrivals() && f.busy() == 0 && f.backlog.jobs == 0 && f.queue.len() == 0 && atClients[name] == nil {
 			continue
 		}
 		demand := &pb.Demand{
 			Function:        name,
-			Queued:          uint32(f.queue.len()),
-			Running:         uint32(f.running),
+			Queued:          uint32(f.queue.weight),
+			Running:         uint32(f.busy()),
 			Waiting:         f.needsReplicas() || f.backlog.jobs > 0,
 			KnownReplicas:   f.replicas.Offered(),
 			Jobs:            f.backlog.jobs,

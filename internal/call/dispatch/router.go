@@ -64,6 +64,10 @@ func (r *router) accept(c *call) {
 	f, request := c.function, c.request
 	c.arrived, r.open[callID{c.caller, c.id}] = time.Now(), c
 	f.meter.Arrived(c.arrived)
+	if request.LastFailure != "" {
+		f.meter.Retried()
+		request.LastFailure = "" // A client's dispatcher may pass the call on to a scheduler's.
+	}
 	r.maps.add(c)
 	f.argumentBytes += pb.BufferedSize(c.args)
 	if c.isJob() {
@@ -180,8 +184,8 @@ func (r *router) answer(c *call, response *pb.Message) {
 		failure = c.qualify(failure)
 		response.GetResponse().Error = failure
 	}
-	if !c.continuesElsewhere(failure) {
-		c.function.meter.Ended(failure, time.Since(c.arrived))
+	if calls := c.outcomes(response); calls > 0 && !c.continuesElsewhere(failure) {
+		c.function.meter.Ended(failure, calls, time.Since(c.arrived))
 	}
 	c.spans.End(failure)
 	r.kept.Delivered(c.caller, response)

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/hotpin/hotpin/internal/call/credits"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -38,6 +39,7 @@ func (d *Dispatcher) Update(routes *pb.Routes) {
 
 func (d *Dispatcher) reroute(f *function, replicas []*pb.ReplicaAddress, failure *pb.Error) {
 	d.replicas.Route(f.spec.Name, &f.replicas, replicas)
+	f.recallLeases((*credits.Replica).IsLeaving)
 	if f.failure = failure; failure != nil || f.route.Deadlock != nil || f.isDAG() {
 		d.router.failQueued(f, f.cannotQueue)
 	}

@@ -19,7 +19,7 @@ func (r *router) sendQueued(f *function) {
 	for f.queue.len() > 0 && r.shutdown.stage != aborting {
 		free := f.replicas.Free()
 		if free == nil || !free.IsIdle() {
-			f.replicas.AskForCredit() // One of the other replicas may be idle.
+			f.seekCredit() // One of the other replicas may be idle.
 		}
 		if free == nil || !r.sendNext(f, free, &skipped) {
 			r.watch(f)
@@ -49,7 +49,7 @@ func (r *router) sendNext(f *function, free *credits.Replica, skipped *[lanes]in
 				r.send(c, replica)
 				return true
 			}
-			f.replicas.AskForCredit()
+			f.seekCredit()
 			skipped[l]++
 		}
 	}
@@ -110,9 +110,12 @@ func (r *router) send(c *call, replica *credits.Replica) {
 
 	from := c.request
 	m, to := pb.NewCall(c.attempt.id, c.args)
-	to.Replica, to.Direct, to.Traceparent = replica.ID(), r.direct, c.spans.Traceparent()
+	to.Replica, to.Traceparent = replica.ID(), c.spans.Traceparent()
 	to.Attempt, to.Accept, to.Stream, to.Keep = from.Attempt, from.Accept, from.Stream, from.Keep
 	to.Interim, to.Depth, to.Exclusive = from.Interim, from.Depth, from.Exclusive
+	if r.tracer == nil { // Otherwise the map is not told to send runs, whose calls have no spans.
+		to.MapId, to.Run, to.Lease = from.MapId, from.Run, from.Lease
+	}
 	if !c.deadline.IsZero() {
 		to.Timeout = durationpb.New(awake.Until(c.deadline))
 	}

@@ -63,7 +63,7 @@ func Call[S Scheduler](ctx context.Context, schedulers Tier[S], m *pb.Message, c
 		last := schedulers.Current()
 		scheduler, err := schedulers.Peer(connecting)
 		if timeout > 0 && err == nil && (lost != nil || scheduler != last) { // The call has waited for a scheduler, or been at another.
-			call.Timeout, err = TimeoutAt(time.Now().Add(awake.Until(deadline))), context.Cause(connecting)
+			call.Timeout, err = TimeoutIn(awake.Until(deadline)), context.Cause(connecting)
 		}
 		if errors.Is(err, errOverdue) {
 			return nil, errUnanswered(call, timeout, call.Attempt > 0)
@@ -95,6 +95,18 @@ type Resends struct{ cutOffs int }
 // Again reports whether a call that ended with err should be sent to a scheduler again.
 // If the call may have started, Again counts the attempt in its message, so that the next scheduler spends a retry.
 func (r *Resends) Again(m *pb.Message, err error, schedulerGone, streamed bool) bool {
+	return r.again(m, err, retry.Call{Kind: retry.AtClient, Streamed: streamed, SchedulerGone: schedulerGone})
+}
+
+// AgainAfterSeries is Again for a call that was in a run or on a lease, which ended with err. No scheduler has retried such a call.
+func (r *Resends) AgainAfterSeries(m *pb.Message, err error, schedulerGone bool) bool {
+	if errors.Is(err, pb.ErrCrashed) {
+		m.GetCall().LastFailure = pb.AsError(err).Message
+	}
+	return r.again(m, err, retry.Call{Kind: retry.InSeries, SchedulerGone: schedulerGone})
+}
+
+func (r *Resends) again(m *pb.Message, err error, ended retry.Call) bool {
 	if pb.IsCutOff(err) {
 		if r.cutOffs++; r.cutOffs >= maxCutOffs {
 			return false
@@ -102,12 +114,8 @@ func (r *Resends) Again(m *pb.Message, err error, schedulerGone, streamed bool) 
 	}
 	call := m.GetCall()
 	failure, _ := errors.AsType[*pb.Error](err)
-	decision := retry.Decide(retry.Call{
-		Kind:          retry.AtClient,
-		Attempts:      retry.Attempts{Started: call.Attempt},
-		Streamed:      streamed,
-		SchedulerGone: schedulerGone,
-	}, failure)
+	ended.Attempts.Started = call.Attempt
+	decision := retry.Decide(ended, failure)
 	call.Attempt = decision.Attempts.Started
 	return decision.Verdict.RunsAgain()
 }
@@ -122,8 +130,11 @@ func MoreSevere(earlier, later error) error {
 
 // TimeoutAt returns the timeout for a call that is sent now and must end at a deadline. It is
 // rounded up to a millisecond, so that a context with that deadline gives its own error first.
-func TimeoutAt(deadline time.Time) *durationpb.Duration {
-	return durationpb.New(max(time.Until(deadline), 0).Truncate(time.Millisecond) + time.Millisecond)
+func TimeoutAt(deadline time.Time) *durationpb.Duration { return TimeoutIn(time.Until(deadline)) }
+
+// TimeoutIn is [TimeoutAt] for a call that has so much time left.
+func TimeoutIn(left time.Duration) *durationpb.Duration {
+	return durationpb.New(max(left, 0).Truncate(time.Millisecond) + time.Millisecond)
 }
 
 func errUnanswered(call *pb.Call, timeout time.Duration, mayHaveStarted bool) error {

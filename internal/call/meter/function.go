@@ -28,6 +28,9 @@ func (f *Function) Arrived(at time.Time) {
 	f.arrivalTimes = append(f.arrivalTimes[:min(len(f.arrivalTimes), maxArrivalTimes-1)], at)
 }
 
+// ArrivedInRun counts more calls that came with one whose time has been noted.
+func (f *Function) ArrivedInRun(calls uint64) { f.arrivals += calls }
+
 // Wanted counts a call that was refused as an arrival, since an arrival is what makes the monitor try a failed function again.
 func (f *Function) Wanted() { f.arrivals++ }
 
@@ -67,10 +70,10 @@ func (f *Function) Refused(refusal *pb.Error) { callstats.Count(f.current(), ref
 // Retried counts a call that runs again.
 func (f *Function) Retried() { f.current().Retries++ }
 
-// Ended counts the outcome of a call that was accepted. The failure is nil for a success.
-func (f *Function) Ended(failure *pb.Error, took time.Duration) {
-	callstats.Count(f.current(), failure)
-	callstats.Time(f.current(), took)
+// Ended counts some calls that were accepted, had one outcome, and each took so long. The failure is nil for a success.
+func (f *Function) Ended(failure *pb.Error, calls uint64, took time.Duration) {
+	callstats.CountMany(f.current(), failure, calls)
+	callstats.TimeMany(f.current(), took, calls)
 }
 
 // EndedAtClient counts the outcomes in a client's report.

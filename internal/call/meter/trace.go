@@ -28,6 +28,13 @@ func (t *Trace) Add(function string, arrivalMicros, runMicros int64) {
 	t.calls[t.next], t.next = tracedCall{function, arrivalMicros, runMicros}, (t.next+1)%maxTraced
 }
 
+// AddMany records the calls of a run, which arrived together, and of which only the mean run time is known.
+func (t *Trace) AddMany(function string, calls int, arrivalMicros, runMicros int64) {
+	for range calls {
+		t.Add(function, arrivalMicros, runMicros)
+	}
+}
+
 // Merge records the calls of a client's trace.
 func (t *Trace) Merge(other *pb.Trace) {
 	for _, calls := range other.GetFunctions() {

@@ -26,6 +26,11 @@ const (
 	// AtClient is a call at the client that made it. A client does not know the function's retries.
 	// It only counts attempts, and the next scheduler refuses a call whose attempts [Attempts.Exceed] them.
 	AtClient
+	// Series is a run or a lease at a dispatcher, which repeats only one that did not start.
+	// Its client knows which of its calls a failure is about.
+	Series
+	// InSeries is such a call at its client, which counts the attempt as it does for AtClient.
+	InSeries
 )
 
 // Attempts counts the attempts of a call that have ended and may have started.
@@ -116,7 +121,7 @@ func Decide(c Call, failure *pb.Error) Decision {
 	case excusable && c.Kind == StoredJob:
 		return Decision{Fail, after, pb.Errorf(pb.ErrCrashed,
 			"%s was cut short when it may have started, and is not run again since its retries is 0: %s", c.Function, failure.Message)}
-	case c.Kind != AtClient && after.Exceed(c.Retries):
+	case c.Kind != AtClient && c.Kind != InSeries && after.Exceed(c.Retries):
 		last := pb.OutOfRetries(c.Function, after.Spent(), c.Retries, failure.Message)
 		last.Interrupted = failure.Interrupted
 		return Decision{Fail, after, last}
@@ -129,7 +134,7 @@ func (c Call) didNotStart(failure *pb.Error) bool {
 	switch c.Kind {
 	case StoredJob:
 		return IsClusterFault(failure) && !c.wasCutShort(failure)
-	case AtClient: // A client's own dispatcher gives ErrNotStarted for a call that should go through a scheduler.
+	case AtClient, InSeries: // A client's own dispatcher gives ErrNotStarted for a call that should go through a scheduler.
 		return failure.Code == pb.ErrNotStarted || c.canResend(failure) && failure.Failover == pb.FailoverSafe
 	default:
 		return failure.Code == pb.ErrNotStarted
@@ -138,7 +143,7 @@ func (c Call) didNotStart(failure *pb.Error) bool {
 
 // wasCutShort reports whether the attempt may have started, and was ended by something other than its own code.
 func (c Call) wasCutShort(failure *pb.Error) bool {
-	crashed := failure.Code == pb.ErrCrashed || (failure.CutOff && failure.Failover == pb.FailoverMayRepeat)
+	crashed := IsCrash(failure)
 	switch c.Kind {
 	case Plain:
 		return crashed
@@ -151,6 +156,8 @@ func (c Call) wasCutShort(failure *pb.Error) bool {
 		return crashed || failure.Interrupted || failure.Failover == pb.FailoverMayRepeat
 	case AtClient:
 		return c.canResend(failure) && failure.Failover == pb.FailoverMayRepeat
+	case InSeries:
+		return crashed || c.canResend(failure) && failure.Failover == pb.FailoverMayRepeat
 	default:
 		return false
 	}
@@ -158,6 +165,11 @@ func (c Call) wasCutShort(failure *pb.Error) bool {
 
 func (c Call) canResend(failure *pb.Error) bool {
 	return (c.SchedulerGone || failure.CutOff) && !c.Streamed
+}
+
+// IsCrash reports whether a failure, which may be nil, says that an attempt's worker or its node was lost.
+func IsCrash(failure *pb.Error) bool {
+	return failure.GetCode() == pb.ErrCrashed || (failure.GetCutOff() && failure.Failover == pb.FailoverMayRepeat)
 }
 
 // IsClusterFault reports whether a failure is about the cluster or a whole function, and so is never one job's outcome.

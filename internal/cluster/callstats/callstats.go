@@ -30,8 +30,11 @@ var bounds = func() (all []time.Duration) {
 }()
 
 // Count records a call's outcome. The failure is nil for a success.
-func Count(t *pb.CallStats, failure *pb.Error) {
-	outcome(t, failure.GetCode()).Calls++
+func Count(t *pb.CallStats, failure *pb.Error) { CountMany(t, failure, 1) }
+
+// CountMany records that some calls had the same outcome.
+func CountMany(t *pb.CallStats, failure *pb.Error, calls uint64) {
+	outcome(t, failure.GetCode()).Calls += calls
 	if failure.GetCode() == pb.ErrQueueFull && len(t.Failures) > 0 { // This error comes in floods, and must not crowd out the others.
 		return
 	}
@@ -41,11 +44,14 @@ func Count(t *pb.CallStats, failure *pb.Error) {
 }
 
 // Time records how long a call took.
-func Time(t *pb.CallStats, took time.Duration) {
+func Time(t *pb.CallStats, took time.Duration) { TimeMany(t, took, 1) }
+
+// TimeMany records that some calls each took as long.
+func TimeMany(t *pb.CallStats, took time.Duration, calls uint64) {
 	bucket, _ := slices.BinarySearch(bounds, took)
 	extend(t, bucket+1)
-	t.Latencies[bucket]++
-	t.Seconds += took.Seconds()
+	t.Latencies[bucket] += calls
+	t.Seconds += took.Seconds() * float64(calls)
 }
 
 // Add adds other's calls to t. Other may be nil.
