@@ -17,7 +17,8 @@ from ._core.options import Duration, check_names, duration, seconds
 from ._core.request import TIMED_OUT, Body, Request
 from ._errors import FunctionNotFound, Invalid, TooLarge, from_report
 from ._future import Future, decode_result
-from ._map import Map, call_fields
+from ._map import Map
+from ._map_sender import Sender, call_fields
 from ._session.current import current_session
 from ._session.session import Session
 from ._store import Ref, pickled_refs, refuse_nested
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from ._core.payloads import Value
 
 R = TypeVar("R")
-
-_MAP_WINDOW = 512
 
 #: While a DAG's body runs, this function is called in place of each Function that the body calls.
 interceptor: ContextVar[Optional[Callable[[Function[Any], Sequence[Any], Mapping[str, Any]], Any]]]
@@ -61,7 +60,10 @@ class Function(Generic[R]):
             raise Invalid(f"{self.name} would wait for itself, since its own file calls it; {self._explain_call()}")
         session = self._find_session()
         request = self._request(session, self._body(), args, kwargs)
-        session.link.start(request)
+        if self._routing:
+            session.link.start(request)
+        else:
+            session.leases(self.name).call(request)
         try:
             return self._result(session, request)
         except FunctionNotFound as error:
@@ -75,18 +77,23 @@ class Function(Generic[R]):
         if any(isinstance(argument, Future) for argument in (*args, *kwargs.values())):
             self._submit_later(future, args, kwargs)
         else:
-            future._start(self._request(future._session, self._body(keep=True), args, kwargs))
+            future._start(self._request(future._session, self._body(keep=True), args, kwargs), not self._routing)
         return future
 
-    def map(self, *iterables: Iterable[Any], window: int = _MAP_WINDOW, return_exceptions: bool = False) -> Iterator[R]:
-        """Yields what the built-in map would, with up to `window` calls under way.
+    def map(
+        self, *iterables: Iterable[Any], window: Optional[int] = None, return_exceptions: bool = False
+    ) -> Iterator[R]:
+        """Yields what the built-in map would, with up to `window` calls under way: by default 512, or more if quick.
 
         Inputs are read as results are taken, and calls pause while 128 MiB of results wait. The first error is
         raised in its turn and cancels the rest, unless `return_exceptions` has errors yielded.
         """
-        if not iterables or window < 1:
+        if not iterables or (window is not None and window < 1):
             raise Invalid(f"map needs an iterable and a window of at least 1, as in {self.name}.map(range(10))")
-        return self._map(self._find_session(), zip(*iterables), window, return_exceptions)
+        session = self._find_session()
+        sender = Sender(session, Body("call", **self._body().fields, **call_fields()), self._deadline)
+        calls = Map(sender, functools.partial(self._encode, session), self._accept, window, return_exceptions)
+        return calls.run(iter(iterables[0]), False) if len(iterables) == 1 else calls.run(zip(*iterables), True)
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
         """Calls a generator, and returns its items as they come."""
@@ -161,7 +168,7 @@ class Function(Generic[R]):
         return self._session or current_session()
 
     def _body(self, **fields: int) -> Body:
-        return Body("call", function=self.name, accept=payloads.AS_PICKLE, **self._routing, **fields)
+        return _call_body(self.name, **self._routing, **fields)
 
     def _job_settings(self) -> dict[str, Optional[str]]:
         """Returns the fields of a hotpin.v1.Submit that `options` has set."""
@@ -198,7 +205,7 @@ class Function(Generic[R]):
         def start() -> None:
             request = self._request(future._session, self._body(keep=True), args, kwargs)
             request.deadline = deadline
-            future._start(request)
+            future._start(request, may_lease=False)  # Asking for a lease would hold up the thread's other work.
 
         future._start_after([each for each in (*args, *kwargs.values()) if isinstance(each, Future)], start)
         if deadline is not None:
@@ -208,19 +215,10 @@ class Function(Generic[R]):
         request.wait(session.link, FunctionNotFound)
         return decode_result(self.name, request.result)  # type: ignore[no-any-return]
 
-    def _map(
-        self, session: Session, inputs: Iterator[Sequence[Any]], window: int, return_exceptions: bool
-    ) -> Iterator[R]:
-        def outcome(request: Request) -> Any:
-            try:
-                return self._result(session, request)
-            except Exception as error:
-                if return_exceptions:
-                    return error
-                raise
 
-        calls = Map(session, self._body(**call_fields()), self._deadline, window)
-        return calls.run(inputs, functools.partial(self._encode, session), outcome)
+@functools.lru_cache(maxsize=1024)  # A link then encodes a body once, and not for each call.
+def _call_body(function: str, **fields: object) -> Body:
+    return Body("call", function=function, accept=payloads.AS_PICKLE, **fields)
 
 
 class _Captured:

@@ -73,7 +73,7 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
             super().cancel()
             self.set_running_or_notify_cancel()  # Otherwise wait() and as_completed() would not see the cancel.
         if self._request:
-            self._session.link.cancel(self._request)
+            self._request.cancel(self._session.link)
         return True
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[R]], object]) -> None:
@@ -138,11 +138,13 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
 
         self._session.timers.at(deadline, expire)
 
-    def _start(self, request: Request) -> None:
+    def _start(self, request: Request, may_lease: bool) -> None:
         request.on_end, self._request = self._end, request
-        if self.done():
-            self._session.link.cancel(request)
-        self._session.backlog(self._function).start(request)
+        request.cancelled = request.cancelled or self.done()
+        if may_lease:
+            self._session.leases(self._function).submit(request)
+        else:
+            self._session.backlog(self._function).start(request)
 
     def _wait_for_success(self, timeout: Optional[float] = None) -> None:
         if (error := self.exception(timeout)) is not None:

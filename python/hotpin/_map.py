@@ -1,16 +1,16 @@
-"""The calls of one `Function.map`, which hold a bounded number of bytes however slowly their results are read."""
+"""The reading side of `Function.map`, which holds a bounded number of bytes however slowly its results are read."""
 
 from __future__ import annotations
 
 import functools
-import itertools
-import os
-from collections import deque
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Optional, Sequence
+import heapq
+import threading
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Optional, Sequence, Union
 
-from ._core import payloads, room
-from ._core.request import Body, Request, Response
-from ._session.session import Session
+from ._core import payloads, room, runs
+from ._errors import FunctionNotFound
+from ._future import decode_result
+from ._map_sender import Call, Origin, Part, Sender
 
 if TYPE_CHECKING:
     from ._core.payloads import Value
@@ -18,82 +18,117 @@ if TYPE_CHECKING:
     #: Given a call's arguments and its deadline, returns its values and what must live as long as the call.
     Encoder = Callable[[Sequence[Any], Mapping[str, Any], Optional[float]], tuple[list[Value], object]]
 
-_MAX_UNREAD = 128 << 20  # While the results that wait for the reader come to more bytes, no call is sent.
 _MIN_ARGUMENT_LIMIT = 256 << 20
+_MAX_ITEM = runs.MAX_ARGUMENT_BYTES // 4  # A call whose arguments are larger is sent by itself.
+_WINDOW, _MAX_WINDOW = 512, 16384  # By default, the window has so many calls or runs, and at most so many calls.
+_MIN_RUNS = 4  # A window has at least so many runs, so that the replicas need not wait for the reader.
 
 
-def call_fields() -> dict[str, int]:
-    """Returns the fields of a hotpin.v1.Call that make it one of a new map's.
+class _NextRun:
+    """The calls that have been read and not yet sent.
 
-    The calls are sent before the size of any result is known. If the results prove large, the cluster
-    refuses those that have not started, and the map sends them again as its reader catches up.
+    The reader adds them with no lock, and sends them when the run is full. If the reader blocks before then, as on a
+    slow generator, another thread gets the interpreter and sends what there is.
     """
-    return {"map_id": int.from_bytes(os.urandom(8), "big"), "map_bytes": _MAX_UNREAD}
 
+    def __init__(self, sender: Sender) -> None:
+        self._sender = sender
+        self.items: list[Any] = []
+        self.keep_alive: list[object] = []
+        self.is_watched = False  # It is true if the other thread is going to look at the items.
+        self._lock = threading.Lock()  # It is held to send, and guards the index.
+        self._index = 0  # That of the first item's input.
 
-class _Arrivals:
-    """Totals to which only the link's thread adds."""
+    def watch(self) -> None:
+        self.is_watched = True
+        self._sender.session.background.add(self._send_late)
 
-    result_bytes = 0
-    paused_calls = 0
+    def _send_late(self) -> None:
+        self.is_watched = False
+        self.send()
 
-
-class _Call(Request):
-    result_size = 0
-    #: If the cluster paused this call, the call to send in its place.
-    successor: Optional[_Call] = None
-
-    def __init__(self, body: Body, values: list[Value], keep_alive: object, arrivals: _Arrivals) -> None:
-        super().__init__(body, values, keep_alive)
-        self.argument_size, self._arrivals = payloads.size(values), arrivals
-
-    def expect(self, size: int) -> None:
-        if size != self.result_size:
-            self._arrivals.result_bytes += size - self.result_size
-            self.result_size = size
-
-    def end(self, response: Response, result: list[Value]) -> None:
-        self.expect(payloads.size(result))
-        if "error" in response and response["error"].get("map_paused"):
-            self.successor, self.intercept = _Call(self.body, self.values, self.keep_alive, self._arrivals), None
-            self._arrivals.paused_calls += 1
-        super().end(response, result)
+    def send(self, then_skip: int = 0) -> None:
+        """Sends the items. then_skip is the number of inputs that follow them, and that are sent in another way."""
+        with self._lock:
+            # The reader adds to keep_alive first, so the last object there may be for an item that is yet to come.
+            items, kept = self.items[:], self.keep_alive[:]
+            del self.items[:len(items)], self.keep_alive[:max(0, len(kept) - 1)]
+            index, self._index = self._index, self._index + len(items) + then_skip
+            if items:
+                self._sender.send_items(index, items, len(items), Origin(self._sender.deadline(), kept))
 
 
 class Map:
     """Belongs to the thread that reads the results."""
 
-    def __init__(self, session: Session, body: Body, deadline: Callable[[], Optional[float]], window: int) -> None:
-        """deadline returns that of a call that is made now."""
-        self._link, self._start = session.link, session.backlog(str(body.fields["function"])).start
-        self._body, self._deadline, self._window = body, deadline, window
-        self._calls: deque[_Call] = deque()  # Those whose results have not been taken, in order.
-        self._arrivals = _Arrivals()
-        self._argument_bytes = self._taken_bytes = self._resumed_calls = 0
+    def __init__(
+        self, sender: Sender, encode: Encoder, accept: int, window: Optional[int], return_exceptions: bool
+    ) -> None:
+        """accept is the encodings in which the function can read its arguments."""
+        self._sender, self._encode, self._accept = sender, encode, accept
+        self._window, self._return_exceptions = window, return_exceptions
+        self._next_run = _NextRun(sender)
+        self._ended: dict[int, Union[Call, bytes]] = {}  # By the index of the first input.
+        self._paused: list[tuple[int, Part]] = []  # A heap.
+        self._taken = self._argument_bytes = 0
 
-    def run(self, inputs: Iterable[Sequence[Any]], encode: Encoder, outcome: Callable[[Request], Any]) -> Iterator[Any]:
-        """Yields the outcome of a call for each input."""
-        calls = self._calls
+    def run(self, inputs: Iterator[Any], is_zipped: bool) -> Iterator[Any]:
+        """Yields the outcome of a call for each input, which is the call's one argument unless is_zipped is true."""
+        next_run, add, has_no_event = self._next_run, self._next_run.items.append, self._sender.events.empty
+        numbers = runs.NUMBERS if self._accept == payloads.AS_PICKLE else frozenset()
+        read, run_end = 0, 0
+        length = self._run_length()
         try:
-            for args in inputs:
-                deadline = self._deadline()
-                calls.append(call := _Call(self._body, *encode(args, {}, deadline), self._arrivals))
-                call.deadline = deadline
-                self._argument_bytes += call.argument_size
-                self._start(call)
-                while calls and (calls[0].response is not None or self._is_full()):
-                    yield outcome(self._take())
-            while calls:
-                yield outcome(self._take())
+            for read, item in enumerate(inputs, 1):
+                if length > 1 and (type(item) in numbers or runs.is_bare(item, self._accept, _MAX_ITEM)):
+                    add(item)
+                else:
+                    self._capture(read - 1, item if is_zipped else (item,), may_join_run=length > 1)
+                if read - run_end >= length:
+                    next_run.send()
+                    run_end, length = read, self._run_length()
+                else:
+                    if not next_run.is_watched:
+                        next_run.watch()
+                    if has_no_event() and not self._argument_bytes:
+                        continue
+                while self._taken < read and (self._has_next() or self._is_full(read, length)):
+                    yield from self._take()
+            next_run.send()
+            while self._taken < read:
+                yield from self._take()
         finally:
-            for call in reversed(calls):  # Cancelling an older call first would let a newer one start.
-                self._link.cancel(call)
+            self._sender.cancel()
 
-    def _is_full(self) -> bool:
+    def _run_length(self) -> int:
+        length = self._sender.run_length
+        return max(1, min(length, self._window // _MIN_RUNS) if self._window else length)
+
+    def _capture(self, index: int, args: Sequence[Any], may_join_run: bool) -> None:
+        """Encodes a call's arguments as they are now. It adds the call to the next run, or else sends it."""
+        deadline = self._sender.deadline()
+        values, keep_alive = self._encode(args, {}, deadline)
+        size = payloads.size(values)
+        if may_join_run and size <= _MAX_ITEM and all(codec != payloads.REFERENCE for codec, _ in values):
+            self._next_run.keep_alive.append(keep_alive)
+            self._next_run.items.append(runs.item_of(values))
+            return
+        self._next_run.send(then_skip=1)
+        call = Call(self._sender, index, values, Origin(deadline, keep_alive))
+        call.argument_size = size
+        self._argument_bytes += size
+        self._sender.start(call)
+
+    def _has_next(self) -> bool:
+        while not self._sender.events.empty():
+            self._await_event()
+        return self._taken in self._ended
+
+    def _is_full(self, read: int, length: int) -> bool:
+        """Reports whether the map may not read the inputs of another run."""
+        window = self._window or min(_WINDOW * length, _MAX_WINDOW)
         return (
-            len(self._calls) >= self._window
-            or self._arrivals.paused_calls > self._resumed_calls
-            or self._arrivals.result_bytes - self._taken_bytes > _MAX_UNREAD
+            read - self._taken + length > window or bool(self._paused) or self._sender.is_reader_behind()
             or (self._argument_bytes > _MIN_ARGUMENT_LIMIT and self._argument_bytes > self._argument_limit)
         )
 
@@ -103,26 +138,48 @@ class Map:
         free = room.measure()
         return 0 if free == room.UNLIMITED else free // 4
 
-    def _take(self) -> _Call:
-        """Waits for the oldest call to end, and removes it."""
-        while True:
-            if self._arrivals.paused_calls > self._resumed_calls:
+    def _await_event(self) -> None:
+        index, event = self._sender.events.get()
+        if isinstance(event, Part) and event.response is None:
+            heapq.heappush(self._paused, (index, event))
+        else:
+            self._ended[index] = event  # type: ignore[assignment]
+
+    def _take(self) -> Iterable[Any]:
+        """Waits for the oldest call or run to end, and returns its outcomes."""
+        # Two paused calls are sent for each result that is taken, so that the pace rises until the reader is behind.
+        for _ in range(0 if self._sender.is_reader_behind() else min(2, len(self._paused))):
+            self._resume()
+        while self._taken not in self._ended:
+            if self._paused and self._paused[0][0] == self._taken:
                 self._resume()
-            (call := self._calls[0]).join()
-            if not call.successor:
-                break
-        self._calls.popleft()
-        self._argument_bytes -= call.argument_size
-        self._taken_bytes += call.result_size
-        return call
+            self._await_event()
+        ended = self._ended.pop(self._taken)
+        if isinstance(ended, Call):
+            self._taken += 1
+            self._argument_bytes -= ended.argument_size
+            self._sender.taken_bytes += ended.result_size
+            return [self._outcome(ended.result, ended.error(FunctionNotFound))]
+        items = runs.decode(ended)
+        self._taken += len(items)
+        self._sender.taken_bytes += len(ended)
+        if tuple not in set(map(type, items)):
+            return items
+        return (self._outcome(runs.values_of(item)) if type(item) is tuple else item for item in items)
 
     def _resume(self) -> None:
-        """Sends two paused calls for each result that is taken, so that the pace rises until the reader is behind."""
-        is_behind = self._arrivals.result_bytes - self._taken_bytes > _MAX_UNREAD
-        candidates = itertools.islice(self._calls, 1 if is_behind else None)  # The reader needs the oldest anyway.
-        paused = ((index, call.successor) for index, call in enumerate(candidates) if call.successor)
-        for index, successor in list(itertools.islice(paused, 2)):
-            self._calls[index] = successor
-            self._resumed_calls += 1
-            successor.deadline = self._deadline()  # The time that a slow reader took is not the call's.
-            self._start(successor)
+        _, part = heapq.heappop(self._paused)
+        part.deadline = self._sender.deadline()  # The time that a slow reader took is not the call's.
+        self._sender.start(part)
+
+    def _outcome(self, result: list[Value], error: Optional[Exception] = None) -> Any:
+        try:
+            if error:
+                raise error
+            return decode_result(self._sender.function, result)
+        except Exception as raised:
+            if self._return_exceptions:
+                return raised
+            raise
+        finally:
+            del error  # The error's traceback holds this frame, which must not hold the error.

@@ -1,9 +1,11 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
+import urllib.request
 from pathlib import Path
 
 import cloudpickle
@@ -87,6 +89,15 @@ class Home:
 
     def cluster_file(self):
         return json.loads((self.path / "cluster.json").read_text())
+
+    def calls(self, function, outcome):
+        """Returns how many of a function's calls the metrics count with an outcome."""
+        details = self.cluster_file()
+        request = urllib.request.Request(details["http"] + "/metrics")
+        request.add_header("Authorization", "Bearer " + details["token"])
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as metrics:
+            pattern = rf'hotpin_calls_total{{function="{function}",.*outcome="{outcome}"}} (\S+)'
+            return sum(map(float, re.findall(pattern, metrics.read().decode())))
 
     def python(self, *args, **options):
         env = self.env | {"PYTHONPATH": str(ROOT / "python")}

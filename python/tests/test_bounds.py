@@ -11,7 +11,7 @@ import pytest
 
 import hotpin
 from conftest import write_files
-from hotpin import _map
+from hotpin import _map_sender
 from hotpin._core import payloads, room
 from waiting import until
 
@@ -180,7 +180,7 @@ def test_a_stream_of_large_items_runs_less_far_ahead(run, tmp_path, is_async):
 
 @pytest.mark.parametrize("size", [MIB // 4, MIB], ids=["in messages", "as handles"])
 def test_a_map_that_is_not_read_stops_running_calls(cluster, tmp_path, monkeypatch, size):
-    monkeypatch.setattr(_map, "_MAX_UNREAD", 4 * size)
+    monkeypatch.setattr(_map_sender, "_MAX_UNREAD", 4 * size)
     log = tmp_path / "ran"
 
     def make(number):
@@ -199,8 +199,8 @@ def test_a_map_that_is_not_read_stops_running_calls(cluster, tmp_path, monkeypat
 
 def test_a_functions_own_map_is_paused_and_goes_on(cluster, run):
     def total():
-        from hotpin import _map
-        _map._MAX_UNREAD = 10_000
+        from hotpin import _map_sender
+        _map_sender._MAX_UNREAD = 10_000
         return sum(map(len, hotpin.current().lookup("zeros").map(range(500, 900))))
 
     cluster.deploy(cluster.function(lambda size: bytes(size), name="zeros", max_replicas=1))

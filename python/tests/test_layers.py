@@ -22,6 +22,7 @@ LAYERS = [
     ["_context", "_session"],
     ["_store"],
     ["_future"],
+    ["_map_sender"],
     ["_map", "_stream"],
     ["_function"],
     ["_dag", "_jobs"],

@@ -16,7 +16,7 @@ from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
 from .._core.payloads import BYTES, LARGE, is_bulk, memory_of
-from .._core.request import CANCELLED, Body, Request, Response
+from .._core.request import CANCELLED, SUCCESS, Body, Request, Response
 from .._errors import Error, Unauthorized, Unavailable
 from ..v1 import bulk_pb2, envelope_pb2
 from .address import Address
@@ -41,7 +41,6 @@ _END_EVENTS = (
     | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED
 )
 _z85: Callable[[bytes], bytes] = z85.encode
-_SUCCESS: Response = {"success": True}
 
 
 def derive(token: str, purpose: str) -> bytes:
@@ -94,7 +93,7 @@ class Connection:
             message.sending.request = request.idempotency_token
             message.sending.repeat = request.sends > 1
         if request.attempt:
-            message.call.attempt = request.attempt
+            message.call.attempt, message.call.last_failure = request.attempt, request.last_failure
         if request.deadline is not None:
             message.call.timeout.FromNanoseconds(int((request.time_left() or 0) * 1e9))
         for codec, data in request.values:
@@ -145,7 +144,8 @@ class Connection:
                     not values or (len(values) == 1 and values[0][1])  # A value that has a handle has no data.
                 ) and (request := self.open.pop(message.id, None)):
                     self._uploads.end(message.id)
-                    yield request, _SUCCESS, values
+                    length = response.run_length
+                    yield request, {**SUCCESS, "run_length": length} if length else SUCCESS, values
                 else:
                     yield from self._handle(message, values)
 

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any, Callable, Optional
 from google.protobuf import json_format
 
 from .._core import payloads, room, shared
-from .._core.request import Response, failure
+from .._core.request import MAY_REPEAT, Response, failure
 from . import gcm
 from .data_port import PART_SIZE, DataConnection
-from .retry import MAY_REPEAT
 from .same_host import SameHost
 from .transfers import Transfers
 from .uploads import part_of

@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import enum
 
-from .._core.request import Response
+from .._core.request import MAY_REPEAT, Response
 
 MAX_SENDS = 4  # It bounds the harm of a request that crashes each scheduler that it is sent to.
-MAY_REPEAT = "FAILOVER_MAY_REPEAT"
 
 
 class Verdict(enum.Enum):

@@ -17,7 +17,6 @@ from .._core.shared import Shared
 if TYPE_CHECKING:
     from .._core.payloads import Data
 
-_PREFIX = "hotpin-values-"
 _SECRET_SIZE = 16
 # A reader waits _TIMEOUT seconds for a descriptor, and as long again as a slow copy into shared memory takes.
 _TIMEOUT, _SLOW_COPY_RATE = 2, 256 << 20
@@ -28,7 +27,7 @@ class SameHost:
     """Belongs to the thread of one link."""
 
     def __init__(self) -> None:
-        self._name = _PREFIX + os.urandom(16).hex()
+        self._name = descriptors.OFFER_PREFIX + os.urandom(16).hex()
         self._offers: dict[bytes, tuple[bytes, Data]] = {}  # The proof and the data, by key.
         self._silent: dict[str, float] = {}  # When each socket that did not answer may be asked again.
         #: It is readable when a member asks for a descriptor. It is None if this process shares no memory.
@@ -61,15 +60,11 @@ class SameHost:
 
     def fetch(self, handle: Any) -> Optional[Data]:
         """Returns the data of a hotpin.v1.Handle, or None if this machine does not have it."""
-        name = handle.same_host.socket
-        if not self.socket or not name.startswith(_PREFIX) or self._silent.get(name, 0) > time.monotonic():
+        name, key, proof = handle.same_host.socket, handle.same_host.key, handle.same_host.proof
+        if not self.socket or self._silent.get(name, 0) > time.monotonic():
             return None
         try:
-            with _bound("") as asking:
-                asking.settimeout(_TIMEOUT + handle.size / _SLOW_COPY_RATE)
-                asking.connect("\0" + name)
-                asking.send(handle.same_host.key)
-                proof, fd = descriptors.receive(asking, _SECRET_SIZE)
+            fd = descriptors.fetch(name, key, proof, _TIMEOUT + handle.size / _SLOW_COPY_RATE)
         except socket.timeout:  # The member is frozen, and each of its values would hold the link up as long.
             self._silent = {other: until for other, until in self._silent.items() if until > time.monotonic()}
             self._silent[name] = time.monotonic() + _RETRY_DELAY
@@ -78,7 +73,7 @@ class SameHost:
             return None
         if fd is None:
             return None
-        if proof != handle.same_host.proof or os.fstat(fd).st_size < handle.size:
+        if os.fstat(fd).st_size < handle.size:
             os.close(fd)
             return None
         try:
@@ -92,10 +87,10 @@ class SameHost:
 
 
 def _bound(name: str) -> socket.socket:
-    """Returns a socket with a name in the abstract namespace. The kernel chooses one if the name is empty."""
+    """Returns a socket with a name in the abstract namespace."""
     bound = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     try:
-        bound.bind(name and "\0" + name)
+        bound.bind("\0" + name)
     except OSError:
         bound.close()
         raise

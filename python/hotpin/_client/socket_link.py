@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Callable, Optional
 import zmq
 from google.protobuf import json_format
 
-from .._core.request import CANCELLED, CLOSED, TIMED_OUT, Request, Response, failure
+from .._core.request import CANCELLED, CLOSED, MAY_REPEAT, TIMED_OUT, Request, Response, failure
 from .._errors import Error, Invalid, Unauthorized, Unavailable
 from .address import Address
 from .connection import Connection, encode_body
 from .dial import dial
-from .retry import MAY_REPEAT, Verdict, decide
+from .retry import Verdict, decide
 from .same_host import SameHost
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class SocketLink:
     def __init__(self, addresses: list[Address], token: str) -> None:
         if not 0 < len(token.encode()) <= 255:
             raise Unauthorized("the token must be 1 to 255 bytes; use the one in cluster.json")
-        self.max_payload = 0
+        self.max_payload, self.gives_leases = 0, False
         self._addresses, self._token = deque(addresses), token
         self._context = zmq.Context()
         self._poller = zmq.Poller()
@@ -205,6 +205,7 @@ class SocketLink:
     def _dial(self) -> None:
         connection, self.max_payload = dial(self._context, list(self._addresses), self._token, self._same_host)
         self._addresses.rotate(-self._addresses.index(connection.address) - 1)  # The next dial tries this one last.
+        self.gives_leases = connection.accepts_handles
         self._connections.append(connection)
         for each in connection.sockets:
             self._poller.register(each, zmq.POLLIN)

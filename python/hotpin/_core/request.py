@@ -19,6 +19,9 @@ def failure(code: str, message: str) -> Response:
     return {"error": {"code": "ERROR_CODE_" + code, "message": message}}
 
 
+MAY_REPEAT = "FAILOVER_MAY_REPEAT"
+
+SUCCESS: Response = {"success": True}
 TIMED_OUT = failure("TIMED_OUT", "the call's timeout passed while it waited to be sent; give it a longer one")
 CANCELLED = failure("CANCELLED", "the request was cancelled")
 CLOSED = failure("UNAVAILABLE", "the connection to the cluster is closed; wait for results before closing it")
@@ -40,6 +43,7 @@ class Request:
     sends = 1  # How many times it has been sent, counting the present time.
     idempotency_token = 0  # It is the same each time that the request is sent. A call has none.
     attempt = 0  # For a call, how many earlier attempts may have started.
+    last_failure = ""  # Why the last attempt crashed, if that was in a run or on a lease.
     may_have_run: Optional[Response] = None  # The error that said that an earlier attempt may have been carried out.
     parent_call: Optional[int] = None  # In a worker, the id of the call that made the request.
     streamed = False  # It is true once a chunk has been received.
@@ -50,6 +54,8 @@ class Request:
     result: list[Value]
     on_chunk: Optional[Callable[[list[Value]], None]] = None
     on_end: Optional[Callable[[Request], None]] = None
+    #: While a call is on a lease, this cancels it there.
+    withdraw: Optional[Callable[[Request], None]] = None
     #: This hook sees each response first. If it returns True, it will send the request again, which does not end.
     intercept: Optional[Callable[[Request, Response], bool]] = None
 
@@ -76,6 +82,28 @@ class Request:
                 self.on_end = None  # The hook usually refers to the request's owner, which makes a reference cycle.
                 on_end(self)
 
+    def continues_after(self, response: Response, result: list[Value]) -> bool:
+        """Reports whether a call must be sent again, given the response of the run or the lease that it was in.
+
+        If the call may have started, this counts the attempt. The scheduler then spends a retry, or refuses the call.
+        """
+        if (error := response.get("error")) is None:
+            return not result
+        is_crash = error["code"] == "ERROR_CODE_CRASHED"
+        if not is_crash and error.get("failover") != MAY_REPEAT:
+            return False
+        self.attempt, self.may_have_run = self.attempt + 1, response
+        self.last_failure = error["message"] if is_crash else ""
+        return True
+
+    def cancel(self, link: Link) -> None:
+        """Cancels the request, whether it is on a lease or with the link."""
+        if self.response is None:
+            self.cancelled = True  # A call that is moving from one to the other sees this.
+            if withdraw := self.withdraw:
+                withdraw(self)
+            link.cancel(self)
+
     def error(self, missing: type[NotFound] = NotFound) -> Optional[Error]:
         return from_report(self.response["error"], missing) if self.response and "error" in self.response else None
 
@@ -89,7 +117,7 @@ class Request:
         try:
             self.join()
         except BaseException:
-            link.cancel(self)
+            self.cancel(link)
             raise
         assert self.response is not None
         if "error" in self.response:
@@ -101,6 +129,8 @@ class Link(Protocol):
     """Carries requests to a cluster, from any thread. Only `close` waits. Every request that is started ends."""
 
     max_payload: int
+    #: It is false if the scheduler is of a release that would take the request for a lease as a call.
+    gives_leases: bool
 
     def start(self, request: Request) -> None: ...
 

@@ -76,9 +76,9 @@ def _copy(fd: int, size: int) -> memoryview:
     return memory
 
 
-def received(fd: int, size: int) -> Shared | memoryview:
-    """Takes over a descriptor that another process has sent. If too many are open, it returns a copy of the data."""
-    if _FREES_AT_ONCE and _has_files_to_spare():
+def received(fd: int, size: int, copy: bool = False) -> Shared | memoryview:
+    """Takes over a descriptor that another process has sent. It copies the data if told to, or if too many are open."""
+    if not copy and _FREES_AT_ONCE and _has_files_to_spare():
         return Shared(fd, size)
     try:
         return _copy(fd, size)

@@ -2,8 +2,10 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections import OrderedDict
 from functools import partial
+from typing import Callable, Optional
 
 from .._core.request import TIMED_OUT, Link, Request, Response, failure
 from .timers import Timers
@@ -25,9 +27,15 @@ class Backlog:
         self._lock = threading.Lock()  # It guards the fields below.
         self._waiting: OrderedDict[Request, None] = OrderedDict()
         self._probe_size = 0  # How many calls the next probe sends. It is zero while no probe is scheduled.
+        self._newest: Callable[[], Optional[Request]] = lambda: None  # A weak reference to the last call to start.
+
+    def is_busy(self) -> bool:
+        """Reports whether the newest call has yet to end."""
+        newest = self._newest()
+        return newest is not None and newest.response is None
 
     def start(self, request: Request) -> None:
-        request.intercept = self._intercept
+        request.intercept, self._newest = self._intercept, weakref.ref(request)
         with self._lock:
             if self._waiting:
                 self._enqueue(request)

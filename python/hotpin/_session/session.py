@@ -16,6 +16,7 @@ from .._core.request import CLOSED, Body, Link, Request
 from .._errors import Error, Invalid, NotFound
 from .._worker import calls
 from .backlog import Backlog
+from .leases import Leases
 from .timers import Timers
 
 if TYPE_CHECKING:
@@ -59,6 +60,9 @@ class Session:
         self.timers = Timers()
         self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
         self._backlogs: dict[str, Backlog] = {}
+        self._leases: dict[str, Leases] = {}
+        #: How many calls a run of each function should have, as its replicas last said.
+        self.run_lengths: dict[str, int] = {}
         self._opening = threading.Lock()  # It keeps two threads of a forked child from each opening a link.
 
     def _open(self) -> None:
@@ -86,6 +90,11 @@ class Session:
 
     def backlog(self, function: str) -> Backlog:
         return self._backlogs.get(function) or self._backlogs.setdefault(function, Backlog(self.link, self.timers))
+
+    def leases(self, function: str) -> Leases:
+        return self._leases.get(function) or self._leases.setdefault(
+            function, Leases(self.link, self.backlog(function), function)
+        )
 
     def check_size(self, what: str, values: list[Value]) -> list[Value]:
         room.require_within(self.link.max_payload, what, payloads.size(values))

@@ -25,8 +25,9 @@ class Interrupted(BaseException):
 
 
 class Call:
-    """A call that has begun. Its header is parsed only on demand, since the usual call does not need it."""
+    """A call that has begun. Most of its header is parsed only on demand, since the usual call does not need it."""
 
+    id: int
     packet: bytes
     began: int  # A time of perf_counter_ns.
     cancelled = False
@@ -44,10 +45,6 @@ class Call:
     @property
     def attempt(self) -> int:
         return int(wire.HEADER.unpack_from(self.packet)[2])
-
-    @property
-    def id(self) -> int:
-        return int(wire.HEADER.unpack_from(self.packet)[4])
 
     @property
     def deadline(self) -> int | None:
@@ -80,6 +77,8 @@ serving: ContextVar[Collection[Call]] = ContextVar("serving")
 one_at_a_time = False
 #: This receives the answers to the worker's own requests.
 on_answer: Callable[[int, list[Value]], None] | None = None
+#: This is called after a running call has been cancelled.
+on_cancel: Callable[[], None] | None = None
 #: It guards the programs of every call, so that no cancel comes between starting a program and recording it.
 spawning = threading.RLock()
 
@@ -94,7 +93,7 @@ settings: dict[str, Any] = {}
 def begin(packet: bytes) -> Call:
     """Registers a packet's call as running. Packets must be passed in the order that they came."""
     call = Call()
-    call.packet, call.began = packet, perf_counter_ns()
+    call.id, call.packet, call.began = wire.HEADER.unpack_from(packet)[4], packet, perf_counter_ns()
     running[call.id] = call
     if early_cancels:
         apply_early_cancel(call)
@@ -111,6 +110,11 @@ def apply_early_cancel(call: Call) -> bool:
 
 def served() -> list[Call]:
     return list(running.copy().values()) if one_at_a_time else list(serving.get(()))
+
+
+def parent_id() -> int:
+    """Returns the id of the call that a request of this thread or task is for, or zero."""
+    return next((call.id for call in served()), 0)
 
 
 def listen() -> None:
@@ -135,6 +139,8 @@ def _handle(kind: int, id: int, values: list[Value]) -> None:
         early_cancels.add(id)  # This comes first, so that a call which begins before the next line sees it.
         if call := running.get(id):
             call.cancel()
+            if on_cancel:
+                on_cancel()
     elif kind in (wire.ARGUMENTS, wire.MORE) and (call := running.get(id)) and call.deliver:
         call.deliver(values)
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class ExecutorLink:
+    gives_leases = True
+
     def __init__(self) -> None:
         self.max_payload: int = calls.settings["max_payload"]
         self._ids = itertools.count(1)
@@ -32,13 +34,17 @@ class ExecutorLink:
                 "a process that a function has forked cannot reach the cluster; make the request in the parent"
             )
         if request.parent_call is None:  # A backlog may start the request again, on another thread.
-            request.parent_call = next((call.id for call in calls.served()), 0)
+            request.parent_call = calls.parent_id()
         fields = request.body.fields
+        if request.attempt:
+            fields = fields | {"attempt": request.attempt, "last_failure": request.last_failure}
         if (time_left := request.time_left()) is not None:
             fields = fields | {"timeout": f"{time_left:.9f}s"}
         request.id = next(self._ids)
         self._open[request.id] = request
         self._send(request.id, {request.body.kind: fields}, request.values, request.parent_call)
+        if request.cancelled:
+            self.cancel(request)
 
     def cancel(self, request: Request) -> None:
         request.cancelled = True

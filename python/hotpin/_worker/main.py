@@ -10,6 +10,7 @@ import threading
 
 from .._core import payloads, room, shared
 from . import blocking, calls, child_tracking, kinds, wire
+from .board import Board
 from .load import load
 from .replica import report_load_failure
 
@@ -21,7 +22,7 @@ def main() -> None:
 
         template.serve()
         calls.pid = os.getpid()
-    result_slots = _take_descriptors()
+    board = _take_descriptors()
     faulthandler.enable(all_threads=False)  # Idle threads' stacks would crowd out the function's last output.
     calls.control = open(wire.CONTROL, "rb", closefd=False)
     if not (frame := wire.read_frame(calls.control)):
@@ -47,24 +48,24 @@ def main() -> None:
 
             asyncio.run(eventloop.serve(target, settings))
         else:
-            blocking.serve(target, settings, result_slots)
+            blocking.serve(target, settings, board)
     except BaseException as error:  # A signal handler may raise one between calls.
         calls.exit_on_error(error)
 
 
-def _take_descriptors() -> mmap.mmap:
-    """Maps the result slots, and hides our descriptors from the function's children, so none of those answers calls."""
+def _take_descriptors() -> Board:
+    """Maps the shared memory, and hides our descriptors from the function's children, so that none answers calls."""
     sockets = [wire.CALLS, wire.REPLIES, wire.CONTROL, wire.DESCRIPTORS]
     for socket in sockets:
         os.set_inheritable(socket, False)
     wire.descriptor_socket = _socket.socket(fileno=wire.DESCRIPTORS)
     wire.descriptor_socket.setblocking(True)  # A library that a template imported may have set a default time-out.
-    result_slots = mmap.mmap(wire.RESULT_SLOTS, 0)
+    board = Board(mmap.mmap(wire.RESULT_SLOTS, 0))
     os.close(wire.RESULT_SLOTS)
 
     def close_in_child() -> None:
         if sockets:
-            result_slots.close()
+            board.close()
             wire.sending = threading.Lock()  # Another thread may have held it.
             nothing = os.open(os.devnull, os.O_RDWR)
             while sockets:
@@ -72,4 +73,4 @@ def _take_descriptors() -> mmap.mmap:
             os.close(nothing)
 
     os.register_at_fork(after_in_child=close_in_child)
-    return result_slots
+    return board

@@ -32,9 +32,10 @@ class Replica:
     def _hook(self, name: str) -> Callable[[], Any] | None:
         return getattr(self.function, name) if hasattr(type(self.function), name) else None
 
-    def report_ready(self) -> None:
+    def report_ready(self, takes_series: bool = False) -> None:
         calls.listen()
         flags = (wire.CHECKS_HEALTH if self.check_health else 0) | (wire.SHUTS_DOWN if self.shutdown else 0)
+        flags |= wire.TAKES_SERIES if takes_series else 0
         framework = gpu_framework(self.function)
         values = [(payloads.JSON, payloads.to_json({"framework": framework}))] if framework else []
         wire.send(wire.frame(wire.READY, values=values, flags=flags))

@@ -7,7 +7,7 @@ import os
 import pickle
 from time import perf_counter_ns
 
-from .._core import payloads, room, shared
+from .._core import payloads, room, runs, shared
 from . import calls, project, wire
 from .calls import Call, running
 
@@ -48,6 +48,13 @@ def arguments(values: list[Value]) -> tuple[list[Any], dict[str, Any]]:
 def argument(codec: int, data: bytes) -> Any:
     try:
         return pickle.loads(data) if codec == payloads.PICKLE else json.loads(data)
+    except Exception as error:
+        raise _unreadable(error) from None
+
+
+def items_of_run(data: Data) -> list[Any]:
+    try:
+        return runs.decode(data)
     except Exception as error:
         raise _unreadable(error) from None
 

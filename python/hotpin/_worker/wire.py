@@ -14,22 +14,23 @@ from .._core.shared import Shared
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Sequence
+    from typing import Callable, Sequence
 
     from .._core.payloads import Data, Value
 
 CALLS, REPLIES, CONTROL, RESULT_SLOTS, DESCRIPTORS = range(3, 8)  # File descriptors.
 
-CALL, PING = range(1, 3)
-READY, RESULT, RAISED, INVALID, CHUNK, FETCH, REQUEST, HEALTH, OVERSIZE = range(16, 25)
+CALL, PING, RUN, LEASE = range(1, 5)
+READY, RESULT, RAISED, INVALID, CHUNK, FETCH, REQUEST, HEALTH, OVERSIZE, LEASED = range(16, 26)
 LOAD, ARGUMENTS, CANCEL, MORE, ANSWER = range(32, 37)
 
 ACCEPT, STREAM, NO_WAKEUP, WITHHELD, BATCH_CONTINUES = 3, 4, 8, 16, 32  # A call's flags.
-CHECKS_HEALTH, SHUTS_DOWN = 1, 2  # The flags of READY.
-TAKES_DESCRIPTORS = 1  # The flag of FETCH and REQUEST.
+CHECKS_HEALTH, SHUTS_DOWN, TAKES_SERIES = 1, 2, 4  # The flags of READY.
+TAKES_DESCRIPTORS = 1  # The flag of FETCH, REQUEST and LEASED.
 
 HEADER = struct.Struct("<BBHIQQ")  # kind, flags, attempt, count of values, id, extra
 VALUE = struct.Struct("<BI")  # codec, size
+SINGLE = struct.Struct("<BBHIQQBI")  # A frame's header, and that of its first value.
 LONG_VALUE = struct.Struct("<BIQ")  # codec, LONG, size
 LONG = 0xFFFFFFFF  # In place of a size, it says that a 64-bit size follows.
 IN_FILE = 128  # In a codec, it says that the data is in a file, whose descriptor is sent on DESCRIPTORS.
@@ -48,8 +49,12 @@ def frame(kind: int, id: int = 0, values: Sequence[Value] = (), extra: int = 0, 
             if is_payload and is_bulk((codec, data)) and not isinstance(data, Shared):
                 data = shared.write([data]) or data
             codec |= IN_FILE * isinstance(data, Shared)
-        parts += VALUE.pack(codec, size) if size < LONG else LONG_VALUE.pack(codec, LONG, size), data
+        parts += value_header(codec, size), data
     return parts
+
+
+def value_header(codec: int, size: int) -> bytes:
+    return VALUE.pack(codec, size) if size < LONG else LONG_VALUE.pack(codec, LONG, size)
 
 
 def fetch(call: int) -> None:
@@ -71,14 +76,22 @@ def send(parts: list[Data]) -> None:
                 unsent = unsent[os.write(REPLIES, unsent):]
 
 
-def read_values(source: io.BufferedIOBase, count: int) -> list[Value]:
+def send_socket(lease: int, fd: int) -> None:
+    """Gives the executor the caller's end of a lease's socket."""
+    with sending:
+        os.write(REPLIES, HEADER.pack(LEASED, TAKES_DESCRIPTORS, 0, 0, lease, 0))
+        descriptor_socket.sendmsg([b"\0"], descriptors.rights(fd))
+
+
+def read_values(source: io.BufferedIOBase, count: int, next_file: Callable[[int], Data] | None = None) -> list[Value]:
+    """next_file is given the size of a value that is in a file. By default, that file comes from the executor."""
     values: list[Value] = []
     for _ in range(count):
         codec, size = VALUE.unpack(source.read(VALUE.size))
         if size == LONG:
             size = int.from_bytes(source.read(8), "little")
         if codec & IN_FILE:
-            values.append((codec - IN_FILE, _receive_file(size)))
+            values.append((codec - IN_FILE, (next_file or _receive_file)(size)))
         elif codec in (BUFFER, PACKED_PICKLE):  # It becomes an array's memory, which must be writable.
             source.readinto(memory := shared.allocate(size))
             values.append((codec, memory))

@@ -1,0 +1,294 @@
+"""Calls that go straight to a worker on this machine, while a scheduler lends this process a replica's credit.
+
+A lease is a request to the scheduler that stays open. Its one chunk says how to get a socket to the worker. Results
+come back on that socket. Any other outcome of a call ends the lease, and comes as the response to its request.
+"""
+
+from __future__ import annotations
+
+import binascii
+import contextlib
+import functools
+import json
+import os
+import queue
+import select
+import threading
+import weakref
+from _socket import SHUT_RDWR
+from typing import TYPE_CHECKING, Any, Callable, Optional
+
+from .._core import descriptors, payloads
+from .._core.callback_thread import CallbackThread
+from .._core.request import SUCCESS, Body, Link, Request, failure
+from .._worker import calls, wire
+from .._worker.lease_socket import TAKES_FILES, LeaseSocket, values_of
+from .backlog import Backlog
+
+if TYPE_CHECKING:
+    from .._core.payloads import Value
+
+    #: Sends a call through a scheduler.
+    Start = Callable[[Request], None]
+
+_GRANT_TIMEOUT = 0.1  # Seconds for which a call waits for a lease.
+_MIN_DELAY, _MAX_DELAY = 8, 1024  # In calls.
+_MAX_MILLISECONDS = 0xFFFFFFFF
+
+
+class Leases:
+    """Chooses the path of each plain call of one function. Any thread may use it.
+
+    Asking for a lease costs about as much as a call through a scheduler, and so does losing it. So each request for one
+    doubles the number of calls that must go through a scheduler before the next, and each leased call takes one off.
+    The counts are only a guide, and have no lock.
+    """
+
+    def __init__(self, link: Link, backlog: Backlog, function: str) -> None:
+        self._link, self._backlog, self._function = link, backlog, function
+        self._idle: list[_Lease] = []  # The last is used first, so that a surplus one expires.
+        self._calls_until_asking, self._delay = _MIN_DELAY, 0
+
+    def call(self, call: Request) -> None:
+        """Starts a call for a caller that is about to wait. On a lease, this thread also waits for the result."""
+        if lease := self._send(call):
+            lease.receive(call, self._link.start)
+        else:
+            self._link.start(call)
+
+    def submit(self, call: Request) -> None:
+        """Starts a call, which is held back if the function's queue is full."""
+        if lease := self._send(call):
+            lease.receive_in_background(call, self._backlog.start)
+        else:
+            self._backlog.start(call)
+
+    def _send(self, call: Request) -> Optional[_Lease]:
+        """Returns the lease on which the call has been sent, or None if it must go through a scheduler."""
+        if self._backlog.is_busy() or not _needs_only_a_worker(call):  # It must not overtake earlier calls.
+            return None
+        while lease := self._take_idle():
+            if lease.send(call):
+                self._delay -= self._delay > 0
+                return lease
+            if not lease.is_over:
+                return None
+        if self._calls_until_asking > 0:
+            self._calls_until_asking -= 1
+            return None
+        self._calls_until_asking, self._delay = self._delay, min(2 * self._delay + _MIN_DELAY, _MAX_DELAY)
+        lease = self._ask(min(_GRANT_TIMEOUT, call.time_left() or _GRANT_TIMEOUT))
+        return lease if lease and lease.send(call) else None
+
+    def _take_idle(self) -> Optional[_Lease]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _ask(self, timeout: float) -> Optional[_Lease]:
+        if not self._link.gives_leases or not (loopback := _loopback()):
+            return None
+        lease = _Lease(self._link, self._function, loopback, self._idle.append)
+        return lease if lease.open(timeout) else None
+
+
+def _needs_only_a_worker(call: Request) -> bool:
+    for codec, _ in call.values:
+        if codec == payloads.REFERENCE:
+            return False
+    return True
+
+
+def _loopback() -> str:
+    """Names this process's loopback network, as a Welcome does. It is empty if the process may not use leases."""
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as kernel:
+        if os.environ.get("HOTPIN_SAME_HOST") != "0":
+            return f"{kernel.read().strip()} {os.readlink('/proc/self/ns/net')}"
+    return ""
+
+
+class _Lease:
+    """Carries one call at a time. The thread that has taken it from the idle ones owns it until that call ends."""
+
+    def __init__(self, link: Link, function: str, loopback: str, release: Callable[[_Lease], None]) -> None:
+        self._link, self._function, self._release = link, function, release
+        self._request = Request(Body("call", function=function, accept=payloads.AS_PICKLE, lease=loopback), [])
+        self._request.parent_call = 0  # In a worker, the lease outlasts the call that asked for it.
+        self._lock = threading.Lock()  # It guards the fields below.
+        self.is_over = False  # It is true once no more calls may be sent.
+        self._socket: Optional[LeaseSocket] = None
+        self._takes_files = False  # It is true if the worker takes large values as descriptors.
+        self._call: Optional[Request] = None  # The call whose result is awaited on the socket.
+        self._callers: list[calls.Call] = []  # In a worker, the calls that this call was made for.
+        self._unanswered: Optional[tuple[Request, Start]] = None  # A call that awaits the lease's response.
+        self._reader: Optional[CallbackThread] = None
+
+    def open(self, timeout: float) -> bool:
+        """Asks for the lease, and reports whether it was given."""
+        offers: queue.SimpleQueue[list[Value]] = queue.SimpleQueue()
+
+        def on_end(_: Request) -> None:
+            offers.put([])
+            self._on_end()
+
+        self._request.on_chunk, self._request.on_end = offers.put, on_end
+        try:
+            self._link.start(self._request)
+            with contextlib.suppress(queue.Empty, OSError):
+                if offer := offers.get(timeout=timeout):
+                    self._connect(json.loads(bytes(offer[0][1])), timeout)
+        finally:
+            if not self._socket:
+                self._link.cancel(self._request)
+        return self._socket is not None
+
+    def _connect(self, offer: dict[str, Any], timeout: float) -> None:
+        key, proof = binascii.a2b_base64(offer["key"]), binascii.a2b_base64(offer["proof"])
+        if (fd := descriptors.fetch(offer["socket"], key, proof, timeout)) is None:
+            return
+        with self._lock:
+            if self.is_over:
+                os.close(fd)
+            else:
+                self._socket, self._takes_files = LeaseSocket(fd), offer["takes_files"]
+                _open_leases.add(self)
+
+    def send(self, call: Request) -> bool:
+        """Reports false if the call was not sent. Otherwise its result must be received."""
+        with self._lock:
+            if self.is_over or not self._socket:
+                return False
+            self._call, call.withdraw, socket = call, self._cancel, self._socket
+        if calls.settings:
+            self._callers, call.parent_call = calls.served(), calls.parent_id()
+        extra = TAKES_FILES
+        if call.deadline is not None:
+            extra |= min(max(int((call.time_left() or 0) * 1000), 1), _MAX_MILLISECONDS) << 32
+        try:
+            if not call.cancelled and socket.send_frame(
+                wire.CALL, payloads.AS_PICKLE, extra, call.values, self._takes_files
+            ):
+                return True
+        except OSError:  # The lease has been recalled.
+            self.is_over = True
+        except BaseException:
+            self._abandon(call)
+            raise
+        self._let_go(call)
+        return False
+
+    def receive(self, call: Request, start: Start) -> None:
+        """Waits until the call has its result, or has been left to the lease's response or to a scheduler."""
+        assert self._socket
+        try:
+            if call.deadline is not None and not self._await_packet(call):
+                self._abandon(call)
+                call.end(failure("TIMED_OUT", (
+                    f"{self._function} did not end within the call's timeout, and was cancelled; allow more"
+                )), [])
+                return
+            packet, fds = self._socket.receive_packet()
+            values = values_of(packet, fds) if packet else None
+        except ConnectionResetError:  # The worker's end was closed with the call still unread.
+            self.is_over = True
+            self._let_go(call)
+            start(call)
+            return
+        except (MemoryError, OSError) as error:
+            self._abandon(call)
+            call.end(failure("TOO_LARGE", f"{self._function} ran, but its result has no room here: {error}"), [])
+            return
+        except BaseException:
+            self._abandon(call)
+            raise
+        if values is None:
+            self._await_response(call, start)
+        else:
+            self._let_go(call)
+            call.end(SUCCESS, values)
+
+    def receive_in_background(self, call: Request, start: Start) -> None:
+        with self._lock:
+            if self._request.response is None:
+                self._reader = self._reader or CallbackThread("hotpin-lease")
+                self._reader.add(functools.partial(self.receive, call, start))
+                return
+        self.receive(call, start)  # The socket has been shut down, so this does not wait.
+
+    def _await_packet(self, call: Request) -> bool:
+        """Reports false if the call's deadline comes first."""
+        assert self._socket
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        while not poll.poll(min(call.time_left() or 0, 3600) * 1000):
+            if call.is_expired():
+                return False
+        return True
+
+    def _let_go(self, call: Request) -> None:
+        """Frees the lease of a call, for the next one or for good."""
+        with self._lock:
+            self._call = call.withdraw = None
+            if not self.is_over:
+                self._release(self)
+            elif self._socket:
+                self._socket.close()
+
+    def _cancel(self, call: Request) -> None:
+        """Cancels the lease, and with it the call, unless that has ended."""
+        with self._lock:
+            if call is not self._call and not (self._unanswered and call is self._unanswered[0]):
+                return
+            self.is_over = True
+        self._link.cancel(self._request)
+
+    def _abandon(self, call: Request) -> None:
+        self._cancel(call)
+        self._let_go(call)
+
+    def _await_response(self, call: Request, start: Start) -> None:
+        """Leaves a call to the lease's response, since the socket has ended without its result."""
+        assert self._socket
+        with self._lock:
+            self.is_over, self._call, self._unanswered = True, None, (call, start)
+            self._socket.close()
+        self._settle()
+
+    def _on_end(self) -> None:
+        with self._lock:
+            self.is_over, reader = True, self._reader
+            if self._socket and self._call:
+                self._socket.shutdown(SHUT_RDWR)  # A result that has come can still be read.
+            elif self._socket:
+                self._socket.close()
+        if reader:
+            reader.finish()
+        self._settle()
+
+    def _settle(self) -> None:
+        """Ends the unanswered call with the lease's response, or sends it again, once there are both."""
+        with self._lock:
+            if not self._unanswered or not (response := self._request.response):
+                return
+            (call, start), self._unanswered = self._unanswered, None
+        call.withdraw = None
+        if call.continues_after(response, self._request.result):
+            start(call)
+        else:
+            call.end(response, self._request.result)
+
+    def cancel_if_unwanted(self) -> None:
+        if (call := self._call) and self._callers and all(caller.cancelled for caller in self._callers):
+            call.cancelled = True
+            self._cancel(call)
+
+
+def _cancel_unwanted() -> None:
+    """Cancels the leased calls of a worker's cancelled calls. The executor does so for their other requests."""
+    for lease in list(_open_leases):
+        lease.cancel_if_unwanted()
+
+
+_open_leases: weakref.WeakSet[_Lease] = weakref.WeakSet()
+calls.on_cancel = _cancel_unwanted
