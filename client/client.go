@@ -53,7 +53,7 @@ type Config struct {
 	// Local says that the cluster runs on this machine, and so can use its interpreters.
 	Local bool
 	// ViaScheduler sends every call through a scheduler. Otherwise the calls of a
-	// function that keeps being called go straight to its executors, if they can be reached.
+	// function that keeps being called go straight to its workers on this machine, or to its executors if they can be reached.
 	ViaScheduler bool
 }
 

@@ -46,6 +46,11 @@ func TestAGoProgramIsAFunction(t *testing.T) {
 		require.ErrorIs(t, err, pb.ErrInvalid)
 	}
 
+	deploy("obey", "--min-replicas=2", "--max-replicas=2", "--retries=1")
+	c.subtestsOfSeries()
+	deploy("relay", "--max-replicas=1")
+	c.await("a nested call on a lease", func() bool { return call[string](c, "relay", order{Do: "path"}) == "lease" })
+
 	deploy("sizes", "--batch-size=3", "--batch-wait=1m", "--max-replicas=1")
 	var outcomes []string
 	for result, err := range c.Map(c.ctx, "sizes", slices.Values([]any{1, "two", 3})) {

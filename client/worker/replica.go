@@ -26,6 +26,7 @@ const deadlineGrace = 10 * time.Millisecond
 // replica is the worker's end of the protocol in docs/workers.md.
 type replica struct {
 	requests    *requests
+	series      *series // Nil unless the worker takes runs and leases.
 	maxBuffered int
 
 	sending sync.Mutex // It is held while a frame is written.
@@ -87,8 +88,8 @@ func (r *replica) serve(ctx context.Context, calls io.Reader, f Function, oneAtA
 		if err = errors.Join(err, malformed); err != nil {
 			return fmt.Errorf("read a call: %w", err)
 		}
-		if frame.Kind == workerproto.Ping {
-			r.send(frame)
+		if frame.Kind != workerproto.Call {
+			r.serveOther(ctx, f, frame)
 			continue
 		}
 		if batch = append(batch, r.begin(ctx, frame)); frame.Flags&workerproto.BatchContinues != 0 {
@@ -100,6 +101,18 @@ func (r *replica) serve(ctx context.Context, calls io.Reader, f Function, oneAtA
 			answering.Go(func() { f.answer(whole) })
 		}
 		batch = nil
+	}
+}
+
+// serveOther serves a packet that is not a single call.
+func (r *replica) serveOther(ctx context.Context, f Function, frame workerproto.Frame) {
+	switch frame.Kind {
+	case workerproto.Run:
+		r.series.serveRun(ctx, f, frame)
+	case workerproto.Lease:
+		r.series.serveLease(ctx, f, frame.ID)
+	default:
+		r.send(frame)
 	}
 }
 
@@ -132,6 +145,7 @@ func (r *replica) handleControl(frame workerproto.Frame) {
 type call struct {
 	workerproto.Frame
 	replica *replica
+	reply   func(workerproto.Frame)
 	began   time.Time
 	ctx     context.Context
 	cancel  func()
@@ -141,7 +155,7 @@ type call struct {
 }
 
 func (r *replica) begin(ctx context.Context, frame workerproto.Frame) *call {
-	c := &call{Frame: frame, replica: r, began: time.Now(), fetched: make(chan workerproto.Frame, 1)}
+	c := &call{Frame: frame, replica: r, reply: r.send, began: time.Now(), fetched: make(chan workerproto.Frame, 1)}
 	if frame.Flags&workerproto.Stream != 0 {
 		c.window, c.unacked = semaphore.NewWeighted(pb.StreamWindowBytes), make(chan int64, pb.StreamWindow)
 	}
@@ -192,7 +206,7 @@ func (c *call) end(values []*pb.Value, err error) {
 		reply = failure(c.ID, err)
 	}
 	reply.Extra = uint64(time.Since(c.began))
-	c.replica.send(reply)
+	c.reply(reply)
 	c.cancel()
 	c.replica.mu.Lock()
 	defer c.replica.mu.Unlock()

@@ -2,13 +2,34 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"sync"
 
+	"github.com/hotpin/hotpin/client/internal/leases"
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// requests is a function's link to its cluster. The executor carries them out, since a worker has no token.
+// link is a function's way to its cluster. It sends a call on a lease if it can.
+type link struct {
+	*requests
+	leases *leases.Leases
+}
+
+func newLink(r *requests) link {
+	l := link{r, leases.New(r.Call)}
+	l.leases.Allow(true)
+	return l
+}
+
+func (l link) Call(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
+	if response, err := l.leases.Call(ctx, m); !errors.Is(err, leases.ErrSendElsewhere) {
+		return response, err
+	}
+	return l.requests.Call(ctx, m, chunk)
+}
+
+// requests is a function's requests to its cluster. The executor carries them out, since a worker has no token.
 type requests struct {
 	send func(workerproto.Frame)
 

@@ -63,7 +63,6 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 		syscall.CloseOnExec(fd)
 		return os.NewFile(uintptr(fd), "hotpin")
 	}
-	_ = syscall.Close(workerproto.ResultSlotsFD) // The slots are optional, and this worker does not use them.
 	descriptors, err := asSocket(inherit(workerproto.DescriptorsFD))
 	if err != nil {
 		return fmt.Errorf("the executor passed no socket for large values, so it may be older than this program; upgrade it: %w", err)
@@ -79,8 +78,12 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 	if r.maxBuffered = settings.MaxBuffered; settings.Memory == 0 {
 		r.descriptors = descriptors
 	}
+	flags := workerproto.Flags(0)
+	if series, ok := newSeries(r, descriptors, inherit(workerproto.ResultSlotsFD), settings); ok {
+		r.series, flags = series, workerproto.TakesSeries
+	}
 	go r.readControl(control)
-	cluster := caller.New(r.requests, func() int { return settings.MaxPayload })
+	cluster := caller.New(newLink(r.requests), func() int { return settings.MaxPayload })
 	ctx := context.WithValue(context.Background(), clusterKey{}, cluster)
 
 	f, err := catchPanic(func() (Function, error) { return load(ctx, Settings{settings.Name, settings.Symbol, settings.Init}) })
@@ -91,7 +94,7 @@ func run(load func(context.Context, Settings) (Function, error)) error {
 		r.send(failure(0, err))
 		return nil
 	}
-	r.send(workerproto.Frame{Kind: workerproto.Ready, Flags: f.hooks()})
+	r.send(workerproto.Frame{Kind: workerproto.Ready, Flags: flags | f.hooks()})
 	if f.CheckHealth != nil {
 		go r.watchHealth(ctx, f.CheckHealth)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/hotpin/hotpin/client/internal/leases"
 	"github.com/hotpin/hotpin/internal/call/dispatch"
 	"github.com/hotpin/hotpin/internal/call/failover"
 	"github.com/hotpin/hotpin/internal/call/links"
@@ -33,6 +34,7 @@ type Path struct {
 	dispatcher *dispatch.Dispatcher
 	executors  *links.Links
 	reporter   *reporter
+	leases     *leases.Leases
 	disabled   bool
 	stop       context.CancelCauseFunc
 	running    sync.WaitGroup
@@ -49,6 +51,9 @@ type Path struct {
 func New(network *transport.Network, schedulers *transport.Remote, disabled bool, log logrus.FieldLogger) *Path {
 	ctx, stop := context.WithCancelCause(context.Background())
 	p := &Path{schedulers: schedulers, disabled: disabled, stop: stop}
+	p.leases = leases.New(func(ctx context.Context, m *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
+		return failover.Call(ctx, schedulers, m, chunk)
+	})
 	p.reporter = &reporter{schedulers: schedulers, wake: make(chan struct{}, 1)}
 	p.dispatcher = dispatch.NewDirect(p.reporter.soon)
 	p.reporter.dispatcher = p.dispatcher
@@ -74,6 +79,7 @@ func (p *Path) HandleNotice(scheduler *transport.Peer, m *pb.Message) {
 	switch welcome := m.GetResponse().GetWelcome(); {
 	case welcome != nil:
 		p.sameLoopback = welcome.Loopback != "" && welcome.Loopback == transport.Loopback()
+		p.leases.Allow(welcome.AcceptsHandles && !p.disabled) // An older scheduler would take the request for a lease as a call.
 	case m.GetDeparture() != nil:
 		p.executors.Departed(m.GetDeparture())
 	case m.GetRoutes() != nil && scheduler == p.scheduler:
@@ -102,7 +108,7 @@ func isOnLoopback(replica *pb.ReplicaAddress) bool {
 
 // RecordSuccess counts a call that a scheduler has answered with a result. After enough, it asks that scheduler for the function's routes.
 func (p *Path) RecordSuccess(call *pb.Message, scheduler *transport.Peer) {
-	if p.disabled || scheduler.LostOrLeaving() || !isPlain(call) {
+	if p.disabled || scheduler.LostOrLeaving() || !call.IsPlainCall() {
 		return
 	}
 	p.mu.Lock()
@@ -142,20 +148,13 @@ func (p *Path) forget() {
 	p.served, p.routed = map[string]int{}, map[string]bool{}
 }
 
-// isPlain reports whether a call needs nothing that only a scheduler has: storage, or what other callers have done.
-func isPlain(m *pb.Message) bool {
-	call := m.GetCall()
-	return !call.Stream && call.Key == "" && call.StoreAs == "" && (call.Timeout == nil || call.Timeout.AsDuration() > 0) &&
-		!slices.ContainsFunc(m.Values, func(v *pb.Value) bool { return v.Codec == pb.Ref })
-}
-
 // Offer starts a call on the direct path, or reports false if it must go through a
 // scheduler. A call that later ends with [pb.ErrNotStarted] must then go through a scheduler too.
 func (p *Path) Offer(caller dispatch.Peer, call *pb.Message) bool {
 	p.mu.Lock()
 	routed := p.routed[call.GetCall().Function] && !p.scheduler.LostOrLeaving()
 	p.mu.Unlock()
-	if !routed || !isPlain(call) || !p.dispatcher.Offer(caller, call) {
+	if !routed || !call.IsPlainCall() || !p.dispatcher.Offer(caller, call) {
 		return false
 	}
 	p.reporter.called()
@@ -178,9 +177,12 @@ type waiter chan *pb.Message
 
 func (w waiter) Send(response *pb.Message) { w <- response }
 
-// Call is [failover.Call], but takes the direct path if it can.
+// Call is [failover.Call], but takes a lease or else the direct path if it can.
 func (p *Path) Call(ctx context.Context, call *pb.Message, chunk func([]*pb.Value, func())) (*pb.Message, error) {
-	var mayHaveRun error
+	if response, err := p.leases.Call(ctx, call); !errors.Is(err, leases.ErrSendElsewhere) {
+		return response, err
+	}
+	mayHaveRun := MayHaveRun(call)
 	if answered := make(waiter, 1); p.Offer(answered, call) {
 		select {
 		case response := <-answered:

@@ -75,6 +75,25 @@ def die_on(task):
     return task
 
 
+def obey(order):
+    import hotpin
+
+    do, gate = order["do"], order["gate"]
+    if gate:
+        with open(f"{gate}.started", "a") as notes:
+            notes.write(f"{order['n']}\n")
+    if do == "path":
+        caller = os.path.basename(sys._getframe(1).f_code.co_filename)
+        return {"runs.py": "run", "leases.py": "lease"}.get(caller, "single")
+    if do == "raise":
+        raise ValueError("as asked")
+    if do == "crash" or (do == "crash once" and not hotpin.context().attempt):
+        os._exit(9)
+    while do == "wait" and not os.path.exists(gate):
+        time.sleep(0.02)
+    return order["n"]
+
+
 def environment(name):
     return os.environ.get(name)
 

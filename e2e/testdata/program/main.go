@@ -3,12 +3,15 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/hotpin/hotpin/client/caller"
 	"github.com/hotpin/hotpin/client/worker"
@@ -45,6 +48,10 @@ func load(_ context.Context, s worker.Settings) (worker.Function, error) {
 		return worker.Func(nested), nil
 	case "large":
 		return worker.Func(large), nil
+	case "obey":
+		return worker.Func(obey), nil
+	case "relay":
+		return worker.Func(relay), nil
 	case "mortal":
 		return mortal(s), nil
 	}
@@ -73,6 +80,52 @@ func nested(ctx context.Context, args worker.Args) (sum int, _ error) {
 		sum += n
 	}
 	return sum, cluster.Store().Set(ctx, key, sum, 0)
+}
+
+type order struct {
+	Do, Gate string
+	N        int
+}
+
+// obey does what the Python function of that name does.
+func obey(ctx context.Context, o order) (any, error) {
+	if o.Gate != "" {
+		notes, err := os.OpenFile(o.Gate+".started", os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+		if _, unwritten := fmt.Fprintln(notes, o.N); errors.Join(err, unwritten, notes.Close()) != nil {
+			return nil, errors.New("the call cannot be noted")
+		}
+	}
+	switch {
+	case o.Do == "path":
+		return path(), nil
+	case o.Do == "raise":
+		return nil, errors.New("as asked")
+	case o.Do == "crash" || (o.Do == "crash once" && worker.Attempt(ctx) == 0):
+		os.Exit(9)
+	}
+	for ; o.Do == "wait" && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		if _, err := os.Stat(o.Gate); err == nil {
+			break
+		}
+	}
+	return o.N, ctx.Err()
+}
+
+// path says how the worker got the call that it is serving.
+func path() string {
+	callers := make([]uintptr, 32)
+	for _, pc := range callers[:runtime.Callers(0, callers)] {
+		if _, kind, found := strings.Cut(runtime.FuncForPC(pc).Name(), "(*series).serve"); found {
+			return map[byte]string{'R': "run", 'L': "lease"}[kind[0]]
+		}
+	}
+	return "single"
+}
+
+// relay passes an order on to obey.
+func relay(ctx context.Context, o json.RawMessage) (json.RawMessage, error) {
+	result, err := worker.Cluster(ctx).Call(ctx, "obey", o)
+	return result.Data, err
 }
 
 // kept has every argument that large has been given.
