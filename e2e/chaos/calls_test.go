@@ -31,7 +31,7 @@ type load struct {
 
 func startLoad(c *cluster) *load {
 	l := &load{cluster: c, history: newHistory(), stopped: make(chan struct{}), jobHistory: &jobHistory{}}
-	require.NoError(c.t, c.deploy(once, again, chain, gpu, stream, relay, timed, pooled, batched, parents, children, cutOnce, cutAgain, widen, narrow))
+	require.NoError(c.t, c.deploy(once, again, chain, gpu, stream, relay, timed, pooled, batched, parents, children, cutOnce, cutAgain, widen, narrow, nearOnce, nearAgain, courier))
 
 	for _, function := range []*testFunction{once, again} {
 		plain, direct := c.connect(true), c.connect(false)
@@ -45,6 +45,9 @@ func startLoad(c *cluster) *load {
 	l.repeat(50*time.Millisecond, func(ctx context.Context) { l.call(ctx, others, "DAG", chain) })
 	l.repeat(50*time.Millisecond, func(ctx context.Context) { l.stream(ctx, others) })
 	l.repeat(50*time.Millisecond, l.bareCalls())
+	for _, function := range []*testFunction{nearOnce, nearAgain} {
+		l.repeat(50*time.Millisecond, func(ctx context.Context) { l.leasedCalls(ctx, others, function) })
+	}
 	l.startStoring()
 	return l
 }
@@ -109,6 +112,29 @@ func (l *load) mapCalls(ctx context.Context, through *client.Client, function *t
 		}
 	}
 }
+
+// leasedCalls has the courier make some calls. If the courier's own call fails, its error stands for theirs.
+func (l *load) leasedCalls(ctx context.Context, through *client.Client, function *testFunction) {
+	ids := make([]int, 50)
+	for i := range ids {
+		ids[i] = l.begin("leased", function.retries())
+	}
+	outcomes := make([]struct{ Result, Code, Message string }, len(ids))
+	result, err := through.Call(ctx, courier.Name, function.Name, ids)
+	if err == nil {
+		err = result.Decode(&outcomes)
+	}
+	for i, id := range ids {
+		failure := err
+		if o := outcomes[i]; o.Code != "" {
+			failure = pb.Errorf(codesOfPython[o.Code], "%s", o.Message)
+		}
+		l.end(id, outcomes[i].Result, answerTo(id), failure)
+	}
+}
+
+// codesOfPython has the code of each Python error that a fault can explain.
+var codesOfPython = map[string]pb.ErrorCode{"Crashed": pb.ErrCrashed, "Unavailable": pb.ErrUnavailable, "NoCapacity": pb.ErrNoCapacity, "QueueFull": pb.ErrQueueFull}
 
 func (l *load) stream(ctx context.Context, through *client.Client) {
 	id := l.begin("stream", stream.retries())

@@ -38,6 +38,7 @@ func TestChaos(t *testing.T) {
 		t.Logf("%18s %v", kind, outcomes[kind])
 		assert.Positive(t, outcomes[kind]["ok"], "with no success, the run shows nothing of: %s", kind)
 	}
+	assert.Subset(t, l.notes("paths"), []string{"leases", "runs"}, "some calls must have taken each of these paths")
 	for _, r := range l.registers {
 		t.Logf("%s: %d writes acknowledged, %d not", r.name, r.next-len(r.doubtful), len(r.doubtful))
 		assert.Positive(t, r.acknowledged)

@@ -32,6 +32,11 @@ var (
 	gpu    = newTestFunction("gpu", "Answer", 0, &pb.Options{Gpus: 1})
 	stream = newTestFunction("stream", "Stream", 0, nil)
 
+	// Only the courier calls these two, so their replicas are often leased.
+	nearOnce  = newTestFunction("near-once", "Answer", 0, nil)
+	nearAgain = newTestFunction("near-again", "Answer", 2, nil)
+	courier   = newTestFunction("courier", "Courier", 0, nil)
+
 	// These have only jobs. One retry is the fewest with which a job must outlast a planned stop or another job's crash.
 	relay    = chainTo("relay", again)
 	timed    = newTestFunction("timed", "Steady", 1, &pb.Options{Timeout: durationpb.New(2 * time.Second)})

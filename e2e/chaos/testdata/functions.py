@@ -1,9 +1,11 @@
 """The functions that chaos calls. Each notes its runs in $CHAOS_DIR, and takes locks there that show who owns what."""
 
 import fcntl
+import functools
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -17,6 +19,12 @@ def note(name, text):
     file = os.open(f"{DIR}/{name}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     os.write(file, f"{text}\n".encode())
     os.close(file)
+
+
+@functools.cache
+def note_path(module):
+    """Notes the worker's module that has made a call, which tells whether that was in a run or on a lease."""
+    note("paths", module)
 
 
 def take_one(what, names):
@@ -116,9 +124,24 @@ class Answer(Replica):
         if isinstance(call, str):
             return Run(call).finish()
         note("runs", call)
+        note_path(Path(sys._getframe(1).f_code.co_filename).stem)
         if call % 500 == 0:
             time.sleep(0.2)  # So that faults find calls under way, and queues ask for replicas.
         return f"answer {call}"
+
+
+class Courier(Replica):
+    """Makes calls one after another, which are leased while their function has a replica on this node."""
+
+    def __call__(self, function, calls):
+        return [self.outcome(hotpin.Function(function), call) for call in calls]
+
+    @staticmethod
+    def outcome(function, call):
+        try:
+            return {"result": json.dumps(function(call))}
+        except hotpin.Error as error:
+            return {"code": type(error).__name__, "message": str(error)}
 
 
 class Steady(Replica):
