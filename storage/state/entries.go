@@ -63,11 +63,12 @@ func (s *Store) getStored(ctx context.Context, get *pb.Get) (entry *pb.Entry, va
 			entry, payload = t.entryWithValue(get.Key)
 			values = records.Decode[pb.Message](t.Txn, valueKeys+get.Key, payload).GetValues()
 		}
-		if t.Damaged(entryKeys+get.Key, valueKeys+get.Key) {
+		switch {
+		case t.Damaged(entryKeys+get.Key, valueKeys+get.Key):
 			return pb.Errorf(pb.ErrLost, "%s", describeDamage(entryKeys+get.Key))
-		} else if !t.isLive(entry) {
+		case !t.isLive(entry):
 			return pb.NoEntry(get.Key)
-		} else if t.hasExpired(entry) {
+		case t.hasExpired(entry):
 			entry.Expires = timestamppb.New(t.Now().Add(overdueCopyTTL))
 		}
 		t.ToWall(entry.Expires)

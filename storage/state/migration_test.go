@@ -182,8 +182,8 @@ func TestAStoreWhoseBlobsCannotBeWrittenIsLeftInItsFormat(t *testing.T) {
 func TestAnUpgradeOnADiskIsRefusedUntilItFits(t *testing.T) {
 	testkit.OnSmallDisk(t, "24m", func(disk testkit.Disk) {
 		for _, size := range []int{10 << 10, 300 << 10} { // The smaller files go in the engine, and the others in the folder.
-			folder, err := os.MkdirTemp(disk.Dir, "")
-			require.NoError(t, err)
+			folder := filepath.Join(disk.Dir, "store")
+			require.NoError(t, os.Mkdir(folder, 0o700))
 			location := Location{Store: filepath.Join(folder, "store.db")}
 			files := open(t, location.Store).storeOldBundle(t, 4<<20/size, size)
 			free, filler := disk.Fill(), filepath.Join(disk.Dir, "filler")

@@ -93,6 +93,25 @@ func TestAnObjectLastsWhileAJobMayRunWithIt(t *testing.T) {
 	})
 }
 
+func TestAJobOfFormat1KeepsItsObjectsOnceItIsConverted(t *testing.T) {
+	m := newMachine()
+	s := openOn(t, newFile(t), m)
+	s.deploy("f", "code")
+	s.put(&pb.Put{Key: storedObject})
+	s.storeInFormat1(oldJob{id: "waiting", function: "f"})
+	args, err := pb.EncodeAll([]any{pb.Reference{Key: storedObject}})
+	require.NoError(t, err)
+	require.NoError(t, s.transact(t.Context(), func(tx txn) error {
+		tx.Put("payload/waiting", &pb.Message{Values: args})
+		return nil
+	}))
+	require.NoError(t, s.migrate(t.Context(), quiet, migrationPage))
+	m.pass(year)
+	assert.True(t, s.hasObject(m))
+	s.run(pb.Succeed(0))
+	assert.False(t, s.hasObject(m))
+}
+
 // overtaken is an engine whose first commit waits for something else to happen.
 type overtaken struct {
 	engine.Engine
