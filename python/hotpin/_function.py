@@ -92,8 +92,8 @@ class Function(Generic[R]):
             raise Invalid(f"map needs an iterable and a window of at least 1, as in {self.name}.map(range(10))")
         session = self._find_session()
         sender = Sender(session, Body("call", **self._body().fields, **call_fields()), self._deadline)
-        calls = Map(sender, functools.partial(self._encode, session), self._accept, window, return_exceptions)
-        return calls.run(iter(iterables[0]), False) if len(iterables) == 1 else calls.run(zip(*iterables), True)
+        encode = functools.partial(self._encode, session)
+        return Map(sender, encode, self._accept, window, return_exceptions).run(iterables)
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
         """Calls a generator, and returns its items as they come."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import heapq
+import itertools
 import threading
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Optional, Sequence, Union
 
@@ -72,29 +73,37 @@ class Map:
         self._paused: list[tuple[int, Part]] = []  # A heap.
         self._taken = self._argument_bytes = 0
 
-    def run(self, inputs: Iterator[Any], is_zipped: bool) -> Iterator[Any]:
-        """Yields the outcome of a call for each input, which is the call's one argument unless is_zipped is true."""
+    def run(self, iterables: Sequence[Iterable[Any]]) -> Iterator[Any]:
+        """Returns an iterator of the outcome of a call for each input."""
+        if len(iterables) > 1:
+            return self._run(zip(*iterables), is_zipped=True, never_blocks=False)
+        return self._run(iter(iterables[0]), is_zipped=False, never_blocks=type(iterables[0]) in (list, tuple, range))
+
+    def _run(self, inputs: Iterator[Any], is_zipped: bool, never_blocks: bool) -> Iterator[Any]:
         next_run, add, has_no_event = self._next_run, self._next_run.items.append, self._sender.events.empty
         numbers = runs.NUMBERS if self._accept == payloads.AS_PICKLE else frozenset()
-        read, run_end = 0, 0
-        length = self._run_length()
+        read = run_end = 0  # Counts of inputs.
         try:
-            for read, item in enumerate(inputs, 1):
-                if length > 1 and (type(item) in numbers or runs.is_bare(item, self._accept, _MAX_ITEM)):
-                    add(item)
-                else:
-                    self._capture(read - 1, item if is_zipped else (item,), may_join_run=length > 1)
-                if read - run_end >= length:
-                    next_run.send()
-                    run_end, length = read, self._run_length()
-                else:
-                    if not next_run.is_watched:
-                        next_run.watch()
-                    if has_no_event() and not self._argument_bytes:
-                        continue
-                while self._taken < read and (self._has_next() or self._is_full(read, length)):
+            while read == run_end:
+                length = self._run_length()
+                while self._must_take(read, length):
                     yield from self._take()
-            next_run.send()
+                run_end += length
+                some: Iterable[Any] = itertools.islice(inputs, length)
+                if never_blocks and length > 1 and numbers.issuperset(map(type, some := list(some))):
+                    next_run.items += some
+                    read, some = read + len(some), ()
+                for read, item in enumerate(some, read + 1):
+                    if length > 1 and (type(item) in numbers or runs.is_bare(item, self._accept, _MAX_ITEM)):
+                        add(item)
+                    else:
+                        self._capture(read - 1, item if is_zipped else (item,), may_join_run=length > 1)
+                    if not next_run.is_watched and read < run_end:
+                        next_run.watch()
+                    if self._argument_bytes or not has_no_event():
+                        while self._must_take(read, 0):
+                            yield from self._take()
+                next_run.send()
             while self._taken < read:
                 yield from self._take()
         finally:
@@ -119,16 +128,14 @@ class Map:
         self._argument_bytes += size
         self._sender.start(call)
 
-    def _has_next(self) -> bool:
+    def _must_take(self, read: int, wanted: int) -> bool:
+        """Reports whether an outcome is to be yielded before the map, which has read some inputs, reads more."""
         while not self._sender.events.empty():
             self._await_event()
-        return self._taken in self._ended
-
-    def _is_full(self, read: int, length: int) -> bool:
-        """Reports whether the map may not read the inputs of another run."""
-        window = self._window or min(_WINDOW * length, _MAX_WINDOW)
-        return (
-            read - self._taken + length > window or bool(self._paused) or self._sender.is_reader_behind()
+        window = self._window or min(_WINDOW * max(wanted, self._sender.run_length, 1), _MAX_WINDOW)
+        return self._taken < read and (
+            self._taken in self._ended or read + wanted - self._taken > window
+            or bool(self._paused) or self._sender.is_reader_behind()
             or (self._argument_bytes > _MIN_ARGUMENT_LIMIT and self._argument_bytes > self._argument_limit)
         )
 

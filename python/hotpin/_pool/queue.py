@@ -57,7 +57,7 @@ class Task(concurrent.futures.Future[R]):
     def interrupt(self) -> None:
         """Cancels the task even if it is running."""
         if not self.cancel() and (request := self._request):
-            self._deployment.session.link.cancel(request)
+            request.cancel(self._deployment.session.link)
 
     def _release(self) -> None:
         self._request, self._pickled, self._attachments, self._keep_alive, self._code = None, b"", (), None, None
@@ -145,7 +145,7 @@ class TaskQueue:
             self._ended.put(task)
             return
         task._request, request.on_end = request, lambda _: self._ended.put(task)
-        self._session.backlog(function.name).start(request)
+        self._session.leases(function.name).submit(request)
 
     def _run(self) -> None:
         next_maintenance = time.monotonic() + _MAINTENANCE_INTERVAL
