@@ -14,6 +14,9 @@ import (
 	"github.com/hotpin/hotpin/messages/runs"
 )
 
+// fewCalls is how many calls a run must finish before it is cut short, for its others not to be taken as slow too.
+const fewCalls = 8
+
 // mapCall is the call for one input of a Map.
 type mapCall struct {
 	index   int
@@ -161,7 +164,9 @@ func (m *mapping) handleResults(r *mapRequest, chunk []*pb.Value) {
 		for _, call := range r.unsettled[1:] {
 			call.sentIn, m.unsent = nil, append(m.unsent, call)
 		}
-		r.unsettled, m.runLength = r.unsettled[:1], max(1, results.Count)
+		if r.unsettled = r.unsettled[:1]; results.Count < fewCalls {
+			m.runLength = max(1, results.Count)
+		}
 	}
 }
 

@@ -71,13 +71,14 @@ func (r *mapRun) send(results runs.List, took time.Duration) {
 }
 
 // runLength is how many calls a map should put in a run, so that the run takes about runWork.
-// It needs no smoothing, since a worker itself cuts short a run that proves too long.
+// It need not be exact, since a worker itself cuts short a run that proves too long.
 type runLength int
 
-// observe follows calls that have succeeded. The length at most doubles each time, since a few quick calls say little of the rest.
+// observe follows calls that have succeeded. The length at most doubles or halves each time, since
+// a few quick calls say little of the rest, and a slow one may only have waited for a CPU.
 func (l *runLength) observe(calls int, took time.Duration) {
 	fitting := runLength(runWork * time.Duration(calls) / max(took, 1))
-	*l = max(1, min(fitting, 2**l, maxRunLength))
+	*l = max(1, *l/2, min(fitting, 2**l, maxRunLength))
 }
 
 // failed follows a call that has cut its run short, or would have. The calls after such a one must be sent again.

@@ -76,8 +76,9 @@ func TestTheLengthOfRunsFollowsTheTimeOfCalls(t *testing.T) {
 			return f.sender.Responses[len(f.sender.Responses)-1].GetResponse().RunLength
 		}
 		assert.EqualValues(t, maxRunLength, lengthAfter(20, time.Nanosecond))
-		assert.EqualValues(t, 10, lengthAfter(1, runWork/10))
-		assert.EqualValues(t, 1, lengthAfter(1, time.Second))
+		assert.EqualValues(t, maxRunLength/2, lengthAfter(1, time.Second))
+		assert.EqualValues(t, 10, lengthAfter(20, runWork/10))
+		assert.EqualValues(t, 1, lengthAfter(3, time.Second))
 		assert.EqualValues(t, 2, lengthAfter(1, time.Nanosecond))
 	})
 }

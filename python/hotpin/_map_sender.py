@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ._core.payloads import Value
 
 _MAX_UNREAD = 128 << 20  # While the results that wait for the reader come to more bytes, no call is sent.
+_FEW_CALLS, _PIECES = 8, 4  # They decide how the rest of a run that was cut short is split.
 
 
 def call_fields() -> dict[str, int]:
@@ -143,7 +144,9 @@ class _Run(Part):
             sender.events.put((self.index, results))
         self.index += count
         self._unsettled, not_started = self._unsettled[count:count + 1], self._unsettled[count + 1:]
-        sender.send_items(self.index + 1, not_started, max(count, 1), self._origin())
+        # If few calls finished, all may be slow, and each needs a replica. Otherwise one was, or the worker was held up.
+        length = max(count, 1) if count < _FEW_CALLS else max(count, math.ceil(len(not_started) / _PIECES))
+        sender.send_items(self.index + 1, not_started, length, self._origin())
 
     def _on_end(self) -> None:
         sender, response, self.on_chunk = self._sender, self.response or SUCCESS, None
