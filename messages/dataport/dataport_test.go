@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/sirupsen/logrus/hooks/test"
 	"github.com/stretchr/testify/assert"
@@ -104,6 +105,25 @@ func TestATicketAdmitsOneConnectionUntilItIsWithdrawn(t *testing.T) {
 	withdrawn := i.port.Invite()
 	withdrawn.Withdraw()
 	assert.Nil(t, d.Dial(t.Context(), withdrawn.Ticket))
+}
+
+func TestSilentConnectionsAreBoundedAndKeepNoTicketOut(t *testing.T) {
+	i := invite(t)
+	var silent []net.Conn
+	for range 2 * maxUnknown {
+		conn, err := net.Dial("tcp", net.JoinHostPort(i.Ticket.Host, strconv.Itoa(int(i.Ticket.Port))))
+		require.NoError(t, err)
+		defer conn.Close()
+		silent = append(silent, conn)
+	}
+	conn := newDialer(here).Dial(t.Context(), i.Ticket)
+	require.NotNil(t, conn)
+	conn.close()
+	for _, conn := range silent[:maxUnknown-1] {
+		require.NoError(t, conn.SetReadDeadline(time.Now().Add(silenceTimeout/2)))
+		_, err := conn.Read(make([]byte, 1))
+		require.ErrorIs(t, err, io.EOF)
+	}
 }
 
 func TestAnotherHostsLoopbackIsNotDialled(t *testing.T) {

@@ -5,35 +5,38 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// acceptPause is the pause after a failure to accept, as when the process has too many open files.
-const acceptPause = 100 * time.Millisecond
+const (
+	// acceptPause is the pause after a failure to accept, as when the process has too many open files.
+	acceptPause = 100 * time.Millisecond
+	// maxUnknown is how many connections may have yet to send a key, besides one for each open ticket.
+	maxUnknown = 64
+)
 
 // Port is a member's data port. It takes any free port number when it gives out its first ticket. It is safe from any goroutine.
 type Port struct {
 	ip       net.IP
 	host     func() string
 	loopback string
-	ctx      context.Context // It ends at Close.
-	cancel   func()
 	serving  sync.WaitGroup
 
 	mu       sync.Mutex // Guards the fields below.
 	listener *net.TCPListener
 	awaited  map[string]*Invitation // By the keys of their tickets.
+	unknown  []*net.TCPConn         // The connections that have yet to send a key, oldest first.
+	closed   bool
 }
 
 // NewPort returns a Port on an IP address, which the caller must close. Host returns the name
 // by which others reach that address, and loopback names this process's loopback network.
 func NewPort(ip net.IP, host func() string, loopback string) *Port {
-	p := &Port{ip: ip, host: host, loopback: loopback, awaited: map[string]*Invitation{}}
-	p.ctx, p.cancel = context.WithCancel(context.Background())
-	return p
+	return &Port{ip: ip, host: host, loopback: loopback, awaited: map[string]*Invitation{}}
 }
 
 // Invitation awaits the connection of one ticket.
@@ -47,7 +50,7 @@ type Invitation struct {
 func (p *Port) Invite() *Invitation {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.ctx.Err() != nil || (p.listener == nil && p.listen() != nil) {
+	if p.closed || (p.listener == nil && p.listen() != nil) {
 		return nil
 	}
 	ticket := &pb.Ticket{
@@ -91,9 +94,11 @@ func (i *Invitation) Withdraw() {
 // Close stops listening. The connections that have been accepted go on.
 func (p *Port) Close() {
 	p.mu.Lock()
-	if p.cancel(); p.listener != nil {
+	p.closed = true
+	if p.listener != nil {
 		_ = p.listener.Close()
 	}
+	p.trimUnknown()
 	p.mu.Unlock()
 	p.serving.Wait()
 }
@@ -117,6 +122,7 @@ func (p *Port) serve() {
 		case err != nil:
 			time.Sleep(acceptPause)
 		default:
+			p.addUnknown(tcp)
 			p.serving.Go(func() {
 				if !p.admit(tcp) {
 					_ = tcp.Close()
@@ -126,12 +132,28 @@ func (p *Port) serve() {
 	}
 }
 
+func (p *Port) addUnknown(tcp *net.TCPConn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unknown = append(p.unknown, tcp)
+	p.trimUnknown()
+}
+
+// trimUnknown closes the oldest connections that have sent no key, so that strangers cannot use up the process's open files.
+// Whoever has a ticket sends its key at once, and so is not among the oldest. The caller holds the lock.
+func (p *Port) trimUnknown() {
+	for len(p.unknown) > 0 && (p.closed || len(p.unknown) > len(p.awaited)+maxUnknown) {
+		_ = p.unknown[0].Close()
+		p.unknown = p.unknown[1:]
+	}
+}
+
 // admit passes a connection to the invitation whose key it begins with, and reports whether there was one.
 func (p *Port) admit(tcp *net.TCPConn) bool {
-	defer context.AfterFunc(p.ctx, func() { _ = tcp.Close() })()
 	key, err := readSecret(tcp)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.unknown = slices.DeleteFunc(p.unknown, func(other *net.TCPConn) bool { return other == tcp })
 	i := p.awaited[string(key)]
 	if err != nil || i == nil {
 		return false
