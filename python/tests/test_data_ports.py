@@ -1,6 +1,7 @@
 """Large values between machines, which go straight to and from a member's data port if that can be reached."""
 
 import os
+import signal
 import socket
 import threading
 from unittest import mock
@@ -12,6 +13,7 @@ from hotpin._client.data_port import PART_SIZE, DataConnection
 from hotpin._client.downloads import Downloads
 from hotpin._client.uploads import Uploads
 from hotpin._core.request import CANCELLED
+from hotpin.v1 import bulk_pb2
 from waiting import until
 
 DATA = os.urandom(3 * PART_SIZE + 1)
@@ -95,3 +97,18 @@ def test_a_cancel_ends_a_download(echo, monkeypatch):
     assert began.wait(30)
     link.cancel(request)
     assert ended.wait(30) and until(lambda: request.response) == CANCELLED
+
+
+def test_an_upload_that_is_cut_off_raises_no_sigpipe():
+    """Many scripts restore that signal's default action, which ends the process."""
+    connection = DataConnection(bulk_pb2.Ticket(cipher_key=bytes(16)))
+    connection._socket, reader = socket.socketpair()
+    connection.abort()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # A blocked signal stays pending.
+    try:
+        connection.send(DATA, 0)
+        assert signal.SIGPIPE not in signal.sigpending()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        connection.close()
+        reader.close()

@@ -25,6 +25,7 @@ PART_SIZE = 1 << 20
 # These are in seconds. A firewall that drops packets costs _CONNECT_TIMEOUT, once in each _RETRY_DELAY.
 _CONNECT_TIMEOUT, _RETRY_DELAY = 1, 60
 _SILENCE_TIMEOUT = 5  # It is the wait for the next byte, so a slow link never reaches it.
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # A program may have restored that signal's default, which ends it.
 
 _unreachable: dict[tuple[str, int], float] = {}  # When each port that could not be reached may be tried again.
 
@@ -75,7 +76,7 @@ class DataConnection:
             # With a time-out of the kernel's, unlike one of Python's, a single call can wait for a whole part.
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _SILENCE_TIMEOUT, 0))
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection.sendall(self._ticket.key)
+            connection.sendall(self._ticket.key, _NO_SIGPIPE)
             self._fill(proof := memoryview(bytearray(len(self._ticket.proof))))
             if proof == self._ticket.proof:
                 return True
@@ -96,7 +97,7 @@ class DataConnection:
                 size = min(PART_SIZE, len(data) - start)
                 _copy(buffer[:size], data, start)
                 cipher.seal(buffer[:size], buffer[size:])
-                self._socket.sendall(buffer[:size + TAG_SIZE])
+                self._socket.sendall(buffer[:size + TAG_SIZE], _NO_SIGPIPE)
             while True:  # Closing sooner would discard the data that is still on its way.
                 with contextlib.suppress(BlockingIOError):
                     self._socket.recv(1)

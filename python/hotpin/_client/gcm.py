@@ -18,7 +18,7 @@ _GET_TAG, _SET_TAG = 0x10, 0x11  # They are EVP_CTRL_GCM_GET_TAG and EVP_CTRL_GC
 @functools.cache
 def _openssl() -> Any:
     """Returns the library, or None. Its calls keep the interpreter's lock, which would take longer to get back."""
-    with contextlib.suppress(ImportError):  # An interpreter may have been built without ctypes or OpenSSL.
+    with contextlib.suppress(ImportError):  # An interpreter may lack ctypes or OpenSSL, and PyPy has no PyDLL.
         # One that has OpenSSL built in may hide its functions, so the system's library is tried too.
         for name in getattr(importlib.import_module("_hashlib"), "__file__", None), "libcrypto.so.3":
             with contextlib.suppress(OSError, AttributeError):
