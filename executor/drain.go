@@ -16,7 +16,7 @@ const drainPoll = 5 * time.Millisecond
 // drain goes on serving while the leader moves the replicas, and then waits for their calls. If there is no leader,
 // or half of the drain's time has gone, it ends the replicas itself. They are killed if ctx ends.
 func (e *executor) drain(ctx context.Context) {
-	_ = e.results.Spill(ctx) // This is an early start. If it fails, so does handOverResults.
+	_ = e.results.Spill(ctx) // This is an early start. If it fails, handOverResults tries again.
 	for moving := true; moving && e.link.HasLeader() && !e.threads.allDeparted(); {
 		select {
 		case <-time.After(drainPoll):

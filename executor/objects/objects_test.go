@@ -24,6 +24,7 @@ type storage struct {
 	sent    []string
 	stored  map[string]bool
 	putErr  error
+	maxSize int // If it is not zero, a larger value is refused.
 }
 
 func (s *storage) request(_ context.Context, m *pb.Message) (*pb.Message, error) {
@@ -32,6 +33,8 @@ func (s *storage) request(_ context.Context, m *pb.Message) (*pb.Message, error)
 	switch {
 	case m.GetPut() != nil && s.putErr != nil:
 		return nil, s.putErr
+	case m.GetPut() != nil && s.maxSize > 0 && pb.PayloadSize(m.Values) > s.maxSize:
+		return nil, pb.TooLarge("the value", pb.PayloadSize(m.Values), s.maxSize)
 	case m.GetPut() != nil:
 		s.stored[m.GetPut().Key] = true
 	case m.GetDelete() != nil:
@@ -104,6 +107,29 @@ func TestALargeInterimResultIsKeptAndSpilledWithNoRoomAndDuringADrain(t *testing
 	assert.Equal(t, map[string]bool{late: true}, s.stored)
 	r.OwnerDeparted("owner")
 	assert.Zero(t, r.cache.Sweep())
+}
+
+func TestAResultThatStorageRefusesDoesNotStopTheSpill(t *testing.T) {
+	r, s, _ := newResults(t, 1)
+	s.maxSize = pb.PayloadSize(kibibyte)
+	small := r.Keep("owner", kibibyte, false)
+	for range 100 { // The results are spilled in any order.
+		r.Keep("owner", large, true)
+	}
+	for range 2 {
+		require.ErrorIs(t, r.Spill(t.Context()), pb.ErrTooLarge)
+	}
+	assert.Equal(t, map[string]bool{small: true}, s.stored)
+}
+
+func TestASpillThatFailedIsMadeGoodOnceStorageIsBack(t *testing.T) {
+	r, s, _ := newResults(t, 2)
+	first, second := r.Keep("owner", kibibyte, false), r.Keep("owner", kibibyte, false)
+	s.putErr = pb.ErrUnavailable
+	require.ErrorIs(t, r.Spill(t.Context()), pb.ErrUnavailable)
+	s.putErr = nil
+	require.NoError(t, r.Spill(t.Context()))
+	assert.Equal(t, map[string]bool{first: true, second: true}, s.stored)
 }
 
 func TestAResultThatCannotBeSpilledIsAwaitedUntilItsDAGEnds(t *testing.T) {

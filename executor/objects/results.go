@@ -1,7 +1,9 @@
 package objects
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -17,14 +19,21 @@ type Results struct {
 	cache   *Cache
 	storage Request
 
-	spilling sync.Mutex // Held throughout a Spill. It guards spillErr.
-	spillErr error
+	spilling sync.Mutex // Held throughout a Spill.
 
 	mu   sync.Mutex // Guards the fields below. It is taken before the cache's lock.
 	kept map[string]result
 	// spilled has the keys that Spill has taken, and that have not been released. It is nil until Spill is called.
-	spilled map[string]bool
+	spilled map[string]spillState
 }
+
+// spillState is how far a result's copy to storage has come. It is zero for a result that Spill has not taken.
+type spillState int
+
+const (
+	taken  spillState = iota + 1 // Storage may or may not have the result.
+	stored                       // Storage has acknowledged it.
+)
 
 type result struct {
 	values   []*pb.Value
@@ -94,7 +103,7 @@ func (r *Results) Release(key string) {
 		bulk.Release(kept.values)
 		r.drop(key)
 	}
-	if r.cache.drop(key, kept.reserved); r.spilled[key] {
+	if r.cache.drop(key, kept.reserved); r.spilled[key] != 0 {
 		delete(r.spilled, key)
 		go r.deleteSpilled(key)
 	}
@@ -123,47 +132,59 @@ func (r *Results) OwnerDeparted(owner any) {
 }
 
 // Spill copies to storage every result that was made on this node and is still here, so that the node can leave.
-// It may be called again for the results that have been kept since. Once a copy has failed, every call returns that error.
-func (r *Results) Spill(ctx context.Context) error {
+// A result that storage refuses does not hold up the others. Spill may be called again,
+// for the results that have been kept since and for those that it could not copy.
+func (r *Results) Spill(ctx context.Context) (err error) {
 	r.spilling.Lock()
 	defer r.spilling.Unlock()
-	for key, values := range r.takeUnspilled() {
-		if r.spillErr == nil && r.isSpilled(key) {
-			_, r.spillErr = r.storage(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
-			if !r.isSpilled(key) { // It was released meanwhile, and that delete may have come first.
-				go r.deleteSpilled(key)
-			}
+	for key, values := range r.takeUnstored() {
+		if !errors.Is(err, pb.ErrUnavailable) { // Otherwise each result would wait for storage in vain.
+			err = cmp.Or(r.store(ctx, key, values), err)
 		}
 		bulk.Release(values)
 	}
-	return r.spillErr
+	return err
 }
 
-// takeUnspilled marks as spilled the results that are not, and returns them. The caller must release them.
-func (r *Results) takeUnspilled() map[string][]*pb.Value {
+// takeUnstored adds every result to r.spilled, and returns those that storage lacks. The caller must release them.
+func (r *Results) takeUnstored() map[string][]*pb.Value {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.spilled == nil {
-		r.spilled = map[string]bool{}
+		r.spilled = map[string]spillState{}
 	}
 	all := r.cache.orphans()
 	for key, kept := range r.kept {
 		all[key] = bulk.Retain(kept.values)
 	}
 	for key, values := range all {
-		if r.spilled[key] {
+		if r.spilled[key] == stored {
 			bulk.Release(values)
 			delete(all, key)
+		} else {
+			r.spilled[key] = taken
 		}
-		r.spilled[key] = true
 	}
 	return all
 }
 
-func (r *Results) isSpilled(key string) bool {
+// store copies a result to storage, unless it has been released.
+func (r *Results) store(ctx context.Context, key string, values []*pb.Value) error {
+	r.mu.Lock()
+	state := r.spilled[key]
+	r.mu.Unlock()
+	if state != taken {
+		return nil
+	}
+	_, err := r.storage(ctx, &pb.Message{Values: values, Body: &pb.Message_Put{Put: &pb.Put{Key: key}}})
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.spilled[key]
+	if r.spilled[key] != taken { // It was released meanwhile, and that delete may have come first.
+		go r.deleteSpilled(key)
+	} else if err == nil {
+		r.spilled[key] = stored
+	}
+	return err
 }
 
 // AwaitDAGs waits until no DAG needs any of the results that are kept now, or ctx ends.
