@@ -1352,6 +1352,9 @@ type GenericResponse struct {
 	RunMicros int64 `protobuf:"varint,19,opt,name=run_micros,json=runMicros,proto3" json:"run_micros,omitempty"`
 	// For a call or a run of a map: how many calls the map's next runs should have. It is zero if the function takes no runs.
 	RunLength uint32 `protobuf:"varint,40,opt,name=run_length,json=runLength,proto3" json:"run_length,omitempty"`
+	// For a call that succeeded after a retry: the attempt that gave the result, counted as in Call.
+	// If a large result then cannot be read, send the call again with an attempt that is one higher.
+	Attempt uint32 `protobuf:"varint,41,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Each request says which of these it gets, if any.
 	//
 	// Types that are valid to be assigned to Detail:
@@ -1441,6 +1444,13 @@ func (x *GenericResponse) GetRunMicros() int64 {
 func (x *GenericResponse) GetRunLength() uint32 {
 	if x != nil {
 		return x.RunLength
+	}
+	return 0
+}
+
+func (x *GenericResponse) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
 	}
 	return 0
 }
@@ -2097,14 +2107,15 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x04body\";\n" +
 	"\aSending\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
-	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xd4\v\n" +
+	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xee\v\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1d\n" +
 	"\n" +
 	"run_micros\x18\x13 \x01(\x03R\trunMicros\x12\x1d\n" +
 	"\n" +
-	"run_length\x18( \x01(\rR\trunLength\x12.\n" +
+	"run_length\x18( \x01(\rR\trunLength\x12\x18\n" +
+	"\aattempt\x18) \x01(\rR\aattempt\x12.\n" +
 	"\awelcome\x18\x03 \x01(\v2\x12.hotpin.v1.WelcomeH\x00R\awelcome\x121\n" +
 	"\bfunction\x18\x04 \x01(\v2\x13.hotpin.v1.FunctionH\x00R\bfunction\x127\n" +
 	"\tfunctions\x18\x05 \x01(\v2\x17.hotpin.v1.FunctionListH\x00R\tfunctions\x12+\n" +

@@ -203,7 +203,9 @@ type Error struct {
 	CutOff bool `protobuf:"varint,9,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	// With ERROR_CODE_QUEUE_FULL: the results of the call's map are over its map_bytes.
 	// The call did not run. It is worth sending again once those results have been read.
-	MapPaused     bool `protobuf:"varint,10,opt,name=map_paused,json=mapPaused,proto3" json:"map_paused,omitempty"`
+	MapPaused bool `protobuf:"varint,10,opt,name=map_paused,json=mapPaused,proto3" json:"map_paused,omitempty"`
+	// With cut_off: the attempt of the response whose result could not be read.
+	Attempt       uint32 `protobuf:"varint,11,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,6 +310,13 @@ func (x *Error) GetMapPaused() bool {
 	return false
 }
 
+func (x *Error) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
 // Exception is what the user's code raised.
 type Exception struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -383,7 +392,7 @@ var File_hotpin_v1_error_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xc8\x02\n" +
+	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xe2\x02\n" +
 	"\x05Error\x12(\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x14.hotpin.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x122\n" +
@@ -396,7 +405,8 @@ const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\acut_off\x18\t \x01(\bR\x06cutOff\x12\x1d\n" +
 	"\n" +
 	"map_paused\x18\n" +
-	" \x01(\bR\tmapPaused\"o\n" +
+	" \x01(\bR\tmapPaused\x12\x18\n" +
+	"\aattempt\x18\v \x01(\rR\aattempt\"o\n" +
 	"\tException\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +

@@ -170,6 +170,16 @@ func TestAValueThatCannotBeReadEndsItsRequestAsCutOff(t *testing.T) {
 	assert.Equal(t, pb.FailoverSafe, pb.FailoverOf(err))
 }
 
+func TestTheErrorOfALostResultNamesItsAttempt(t *testing.T) {
+	_, address := serve(t, Handler{Message: func(from *Peer, m *pb.Message) {
+		response := pb.Succeed(m.Id, bulk.New(pb.Bytes, unreadable{}, bulk.MinSize))
+		response.GetResponse().Attempt = 2
+		from.Send(response)
+	}})
+	_, err := dial(t, address).Request(t.Context(), hello())
+	assert.EqualValues(t, 2, pb.AsError(err).Attempt)
+}
+
 func TestAStreamKeepsItsOrderAndStopsAtALostItem(t *testing.T) {
 	cancelled := make(chan struct{})
 	_, address := serve(t, Handler{Message: func(from *Peer, m *pb.Message) {

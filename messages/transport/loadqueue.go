@@ -129,7 +129,9 @@ func (q *loadQueue) load(l *lane, m *pb.Message, load Loader, pass func(*pb.Mess
 		if l.broken = m.GetChunk() != nil; l.broken {
 			q.abandon(m.Id)
 		}
-		pass(pb.Respond(m.Id, pb.CutOff(err, pb.FailoverMayRepeat)), nil)
+		failure := pb.CutOff(err, pb.FailoverMayRepeat)
+		failure.Attempt = m.GetResponse().GetAttempt()
+		pass(pb.Respond(m.Id, failure), nil)
 	}
 }
 

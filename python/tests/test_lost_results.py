@@ -8,9 +8,12 @@ import urllib.request
 
 import pytest
 
+import hotpin
 from hotpin._client import socket_link
 from hotpin._client.connection import Connection
+from hotpin._client.downloads import Downloads
 from hotpin._client.retry import Verdict
+from hotpin.v1 import error_pb2
 from waiting import TIMEOUT, until
 
 SIZE = 2 << 20
@@ -58,3 +61,22 @@ def test_the_scheduler_makes_the_call_again(home, tmp_path, call):
             os.kill(pids["scheduler"], signal.SIGCONT)
         assert result.result() == bytes(SIZE)
     assert began.read_text() == "xx"
+
+
+def test_a_client_counts_the_retry_that_its_scheduler_has_spent(home, tmp_path, monkeypatch):
+    runs, receive = tmp_path / "runs", Downloads.receive
+
+    def crash_once():
+        with runs.open("a") as file:
+            file.write("x")
+        return bytes(SIZE) if runs.read_text() != "x" else os._exit(1)
+
+    def lose(downloads, part, data):
+        part.error.code = error_pb2.ERROR_CODE_UNAVAILABLE
+        receive(downloads, part, data)
+
+    monkeypatch.setenv("HOTPIN_SAME_HOST", "0")
+    monkeypatch.setattr(Downloads, "receive", lose)
+    with home.connect() as client, pytest.raises(hotpin.Crashed):
+        client.function(crash_once, retries=1, max_replicas=1)()
+    assert runs.read_text() == "xx"

@@ -55,3 +55,13 @@ func TestACallThatIsCutOffIsSafeToResendOnlyIfNoAttemptStarted(t *testing.T) {
 		assert.Equal(t, pb.FailoverMayRepeat, r.outcome().Failover)
 	})
 }
+
+func TestAResultNamesTheAttemptThatGaveIt(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.serve(1, 1)
+		r.call()
+		r.end(r.next(), pb.Errorf(pb.ErrCrashed, "it was killed"))
+		r.end(r.next(), nil, withHandle())
+		assert.EqualValues(t, 1, r.answersAfter(0)[0].GetResponse().Attempt)
+	})
+}

@@ -53,6 +53,9 @@ func (r *router) endAttempt(c *call, response *pb.Message) {
 		r.kept.Discarded(response)
 		bulk.Release(response.Values)
 	case outcome.Error == nil:
+		if c.retried && c.job == nil { // The client sends the call again if it cannot read a large result.
+			outcome.Attempt = c.request.Attempt
+		}
 		r.finish(c, response)
 	default:
 		r.retryOrFail(c, response)

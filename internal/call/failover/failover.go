@@ -114,7 +114,7 @@ func (r *Resends) again(m *pb.Message, err error, ended retry.Call) bool {
 	}
 	call := m.GetCall()
 	failure, _ := errors.AsType[*pb.Error](err)
-	ended.Attempts.Started = call.Attempt
+	ended.Attempts.Started = max(call.Attempt, failure.GetAttempt())
 	decision := retry.Decide(ended, failure)
 	call.Attempt = decision.Attempts.Started
 	return decision.Verdict.RunsAgain()

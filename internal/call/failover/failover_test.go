@@ -65,6 +65,14 @@ func TestAFailoverDoesNotRestartACallsTimeout(t *testing.T) {
 	})
 }
 
+func TestALostResultCountsTheRetriesThatItsSchedulerHadSpent(t *testing.T) {
+	lost := pb.CutOff(io.ErrUnexpectedEOF, pb.FailoverMayRepeat)
+	lost.Attempt = 2
+	call, err := callWithinAMinute(t.Context(), &scheduler{failure: lost}, &scheduler{})
+	require.NoError(t, err)
+	assert.EqualValues(t, 3, call.Attempt)
+}
+
 func TestACallThatNoSchedulerAnswersTimesOut(t *testing.T) {
 	for name, row := range map[string]struct {
 		schedulers []*scheduler

@@ -98,7 +98,8 @@ class Downloads:
         elif part.HasField("error"):
             error = json_format.MessageToDict(part.error)
             if error["code"] == "ERROR_CODE_UNAVAILABLE":
-                error |= {"cut_off": True, "failover": MAY_REPEAT}
+                attempt = (download.reply.response or {}).get("attempt", 0)
+                error |= {"cut_off": True, "failover": MAY_REPEAT, "attempt": attempt}
             self.abandon(download.reply, {"error": error})
         elif (memory := self._memory_for(download)) is None:
             self.abandon(download.reply, failure(

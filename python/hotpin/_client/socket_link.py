@@ -160,7 +160,8 @@ class SocketLink:
         request.sends += 1
         if verdict is Verdict.RETRY:
             request.may_have_run = response
-            request.attempt += request.body.kind == "call"  # The next scheduler then spends one of the call's retries.
+            if request.body.kind == "call":  # The next scheduler then spends one of the call's retries.
+                request.attempt = max(request.attempt, response["error"].get("attempt", 0)) + 1
         self._unsent.append(request)
 
     def _drop(self, connection: Connection) -> None:
