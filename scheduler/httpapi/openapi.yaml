@@ -553,6 +553,7 @@ components:
         scheduler: {type: string}
         arguments_kept: {type: boolean}
         traceback: {type: string}
+        arguments_cut: {type: boolean}
     JobCount:
       type: object
       required: [function, waiting, running, succeeded, failed, cancelled]
