@@ -90,9 +90,11 @@ class Map:
                     yield from self._take()
                 run_end += length
                 some: Iterable[Any] = itertools.islice(inputs, length)
-                if never_blocks and length > 1 and numbers.issuperset(map(type, some := list(some))):
-                    next_run.items += some
-                    read, some = read + len(some), ()
+                if never_blocks and length > 1:
+                    some = listed = list(some)
+                    if numbers.issuperset(map(type, listed)):
+                        next_run.items += listed
+                        read, some = read + len(listed), ()
                 for read, item in enumerate(some, read + 1):
                     if length > 1 and (type(item) in numbers or runs.is_bare(item, self._accept, _MAX_ITEM)):
                         add(item)

@@ -110,11 +110,12 @@ func (c *call) forCredits() credits.Call {
 
 func (c *call) forRetry() retry.Call {
 	kind := retry.Plain
-	if c.isJob() {
+	switch {
+	case c.isJob():
 		kind = retry.ClaimedJob
-	} else if c.isJobStep() {
+	case c.isJobStep():
 		kind = retry.JobStep
-	} else if c.request.IsSeries() {
+	case c.request.IsSeries():
 		kind = retry.Series
 	}
 	return retry.Call{Kind: kind, Function: c.request.Function, Retries: c.function.retries(), Attempts: c.attempts(), Streamed: c.streamed}
