@@ -14,8 +14,12 @@ import (
 	"github.com/hotpin/hotpin/messages/runs"
 )
 
-// fewCalls is how many calls a run must finish before it is cut short, for its others not to be taken as slow too.
-const fewCalls = 8
+const (
+	// maxRuns is how many whole runs a Map may have open, if that is more than MapCalls calls.
+	maxRuns = 32
+	// fewCalls is how many calls a run must finish before it is cut short, for its others not to be taken as slow too.
+	fewCalls = 8
+)
 
 // mapCall is the call for one input of a Map.
 type mapCall struct {
@@ -105,7 +109,7 @@ func (m *mapping) resume() {
 
 // readableInputs returns the channel of inputs, or nil if the Map may not take another now.
 func (m *mapping) readableInputs() <-chan *mapCall {
-	hasRoom := m.open < MapCalls*m.runLength && m.requests < MapCalls && len(m.ordered) < maxMapLead
+	hasRoom := m.open < max(MapCalls, maxRuns*m.runLength) && m.requests < MapCalls && len(m.ordered) < maxMapLead
 	if hasRoom && m.refused == nil && m.paused == 0 && m.unread <= maxMapUnread {
 		return m.inputs
 	}
@@ -213,7 +217,7 @@ func (m *mapping) send(ctx context.Context) error {
 	deadline, hasDeadline := ctx.Deadline()
 	unsent := m.unsent
 	m.client.network.Coalesce(func() {
-		for ; len(unsent) > 0 && m.requests < MapCalls; m.requests++ {
+		for ; len(unsent) > 0 && m.maySend(unsent[0]); m.requests++ {
 			r := newMapRequest(unsent[:min(len(unsent), m.runLength)], int(m.client.maxPayload.Load()), m.replies)
 			if unsent = unsent[len(r.unsettled):]; hasDeadline { // The calls may have been held back since they were read.
 				r.message.GetCall().Timeout = failover.TimeoutAt(deadline)
@@ -226,6 +230,11 @@ func (m *mapping) send(ctx context.Context) error {
 	})
 	m.unsent = slices.Delete(m.unsent, 0, len(m.unsent)-len(unsent))
 	return nil
+}
+
+// maySend reports whether there is room for a request that starts with a call. While the reader is behind, there is only for the one that it needs next.
+func (m *mapping) maySend(call *mapCall) bool {
+	return m.requests < MapCalls && (m.unread <= maxMapUnread || call == m.ordered[0])
 }
 
 // cancelAll cancels the calls of a Map that ends early, the newest first, since the oldest are the next to start.

@@ -301,7 +301,8 @@ func (p *Pipeline) stop(c *call, err *pb.Error) {
 	} else if c.forcedError == nil {
 		c.forcedError = err
 		p.worker.Post(workerproto.Frame{Kind: workerproto.Cancel, ID: c.id})
-		if c.batch == nil || c.batch.unanswered == 1 { // Otherwise its requests also serve the rest of its batch.
+		// Other calls may have made the requests of a series or a batch. The worker of a series cancels the right ones.
+		if c.series == nil && (c.batch == nil || c.batch.unanswered == 1) {
 			p.broker.Cancel(c.id)
 		}
 		p.queue.recall()

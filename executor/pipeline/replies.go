@@ -47,7 +47,9 @@ func (p *Pipeline) handle(frames []workerproto.Frame) {
 // conclude counts a call that the worker has ended with a frame, and returns its response.
 func (p *Pipeline) conclude(c *call, frame workerproto.Frame) *pb.Message {
 	if c.series != nil {
-		if c.series.end(); frame.Kind == workerproto.Result && frame.Values == nil && frame.Refusal == nil && (c.forcedError == nil || c.forcedError == errCancelled) {
+		c.series.end()
+		isOfNoCall := frame.Kind == workerproto.Result && frame.Values == nil && frame.Refusal == nil
+		if isOfNoCall && (c.forcedError == nil || c.forcedError == errCancelled) {
 			return pb.Succeed(0)
 		}
 	}

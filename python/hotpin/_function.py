@@ -182,7 +182,7 @@ class Function(Generic[R]):
     def _request(self, session: Session, body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
         deadline = self._deadline()
         request = Request(body, *self._encode(session, args, kwargs, deadline))
-        request.deadline = deadline
+        request.deadline, request.timeout = deadline, self._timeout
         return request
 
     def _deadline(self) -> Optional[float]:

@@ -59,7 +59,7 @@ class Future(concurrent.futures.Future[R]):  # type: ignore[type-var]
         encoded = self._encoded_result()
         with self._read_lock:
             if self._decoded is _UNREAD:
-                self._decoded = decode_result(self._function, encoded)
+                self._decoded = decode_result(self._function, encoded if self._kept else payloads.unshared(encoded))
         return self._decoded
 
     @_result.setter

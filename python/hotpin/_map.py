@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Op
 from ._core import payloads, room, runs
 from ._errors import FunctionNotFound
 from ._future import decode_result
-from ._map_sender import Call, Origin, Part, Sender
+from ._map_sender import MAX_REQUESTS, Call, Origin, Part, Sender
 
 if TYPE_CHECKING:
     from ._core.payloads import Value
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _MIN_ARGUMENT_LIMIT = 256 << 20
 _MAX_ITEM = runs.MAX_ARGUMENT_BYTES // 4  # A call whose arguments are larger is sent by itself.
-_WINDOW, _MAX_WINDOW = 512, 16384  # By default, the window has so many calls or runs, and at most so many calls.
+_MAX_RUNS, _MAX_WINDOW = 32, 16384  # The default window grows to so many runs, and at most so many calls.
 _MIN_RUNS = 4  # A window has at least so many runs, so that the replicas need not wait for the reader.
 
 
@@ -111,9 +111,14 @@ class Map:
         finally:
             self._sender.cancel()
 
+    def _current_window(self) -> int:
+        """By default it grows as this map's calls prove quick, unless each has a timeout that runs while it waits."""
+        if self._window or self._sender.deadline():
+            return self._window or MAX_REQUESTS
+        return max(MAX_REQUESTS, min(_MAX_RUNS * self._sender.run_length, 2 * self._taken, _MAX_WINDOW))
+
     def _run_length(self) -> int:
-        length = self._sender.run_length
-        return max(1, min(length, self._window // _MIN_RUNS) if self._window else length)
+        return max(1, min(self._sender.run_length, self._current_window() // _MIN_RUNS))
 
     def _capture(self, index: int, args: Sequence[Any], may_join_run: bool) -> None:
         """Encodes a call's arguments as they are now. It adds the call to the next run, or else sends it."""
@@ -134,10 +139,9 @@ class Map:
         """Reports whether an outcome is to be yielded before the map, which has read some inputs, reads more."""
         while not self._sender.events.empty():
             self._await_event()
-        window = self._window or min(_WINDOW * max(wanted, self._sender.run_length, 1), _MAX_WINDOW)
         return self._taken < read and (
-            self._taken in self._ended or read + wanted - self._taken > window
-            or bool(self._paused) or self._sender.is_reader_behind()
+            self._taken in self._ended or read + wanted - self._taken > self._current_window()
+            or bool(self._paused or self._sender.returned) or self._sender.is_reader_behind()
             or (self._argument_bytes > _MIN_ARGUMENT_LIMIT and self._argument_bytes > self._argument_limit)
         )
 
@@ -151,7 +155,7 @@ class Map:
         index, event = self._sender.events.get()
         if isinstance(event, Part) and event.response is None:
             heapq.heappush(self._paused, (index, event))
-        else:
+        elif event is not None:
             self._ended[index] = event  # type: ignore[assignment]
 
     def _take(self) -> Iterable[Any]:
@@ -159,7 +163,9 @@ class Map:
         # Two paused calls are sent for each result that is taken, so that the pace rises until the reader is behind.
         for _ in range(0 if self._sender.is_reader_behind() else min(2, len(self._paused))):
             self._resume()
+        self._sender.send_returned()
         while self._taken not in self._ended:
+            self._sender.send_returned(self._taken)
             if self._paused and self._paused[0][0] == self._taken:
                 self._resume()
             self._await_event()

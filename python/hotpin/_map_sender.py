@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 import os
 import queue
+import threading
 from typing import TYPE_CHECKING, Any, Callable, Optional, Union
 
 from ._core import payloads, runs
-from ._core.request import SUCCESS, Body, Request, Response, failure
+from ._core.request import CLOSED, SUCCESS, Body, Request, Response, failure
 from ._errors import Invalid
 from ._session.session import Session
 from ._worker import calls
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from ._core.payloads import Value
 
 _MAX_UNREAD = 128 << 20  # While the results that wait for the reader come to more bytes, no call is sent.
+MAX_REQUESTS = 512  # It is under a function's usual max_queue, so a map leaves room for other callers.
 _FEW_CALLS, _PIECES = 8, 4  # They decide how the rest of a run that was cut short is split.
 
 
@@ -37,13 +40,17 @@ class Sender:
         self.session, self.body, self.deadline = session, body, deadline
         self.function = str(body.fields["function"])
         #: It has a call that has ended, a part that the cluster has paused, or the encoded results of a run.
-        self.events: queue.SimpleQueue[tuple[int, Union[Part, bytes]]] = queue.SimpleQueue()
+        #: None says that calls have been returned.
+        self.events: queue.SimpleQueue[tuple[int, Union[Part, bytes, None]]] = queue.SimpleQueue()
         self.result_bytes = 0  # The total of the results that have come. Only the link's thread adds to it.
         self.taken_bytes = 0  # The total of those that have been read. Only the reader adds to it.
         self._backlog = session.backlog(self.function)
-        self._parent_call = calls.parent_id()
+        self._callers = calls.served()
         self._open: set[Part] = set()
         self._is_cancelled = False
+        self._lock = threading.Lock()  # It guards returned.
+        #: A heap of the calls that runs did not get to: the first's index, their items, the runs' length, their origin.
+        self.returned: list[tuple[int, list[Any], int, Origin]] = []
 
     @property
     def run_length(self) -> int:
@@ -54,7 +61,7 @@ class Sender:
 
     def start(self, part: Part) -> None:
         self._open.add(part)
-        part.cancelled, part.parent_call = self._is_cancelled, self._parent_call
+        part.cancelled, part.callers = self._is_cancelled, self._callers
         try:
             self._backlog.start(part)
         except Invalid as error:  # This may not be the reader's thread.
@@ -71,10 +78,30 @@ class Sender:
                 pieces = len(data) // runs.MAX_ARGUMENT_BYTES + 1
                 self.send_items(index + start, some, math.ceil(len(some) / pieces), origin)
 
+    def take_back(self, index: int, items: list[Any], length: int, origin: Origin) -> None:
+        """Keeps consecutive calls that did not start, to be sent again in runs of some length."""
+        if items:
+            with self._lock:
+                heapq.heappush(self.returned, (index, items, length, origin))
+
+    def send_returned(self, awaited: int = -1) -> None:
+        """Sends such calls again, the oldest first, while there is room. The one that the reader awaits always goes."""
+        while self.returned and not self._is_cancelled:
+            with self._lock:
+                has_room = len(self._open) < MAX_REQUESTS and not self.is_reader_behind()
+                if not self.returned or not (has_room or self.returned[0][0] == awaited):
+                    return
+                index, items, length, origin = heapq.heappop(self.returned)
+                if len(items) > length:
+                    heapq.heappush(self.returned, (index + length, items[length:], length, origin))
+            self.send_items(index, items[:length], length, origin)
+
     def note_end(self, part: Part, response: Response) -> None:
         self._open.discard(part)
         if "error" not in response or "run_length" in response:
             self.session.run_lengths[self.function] = response.get("run_length", 0)
+        if response is not CLOSED:  # A closed link would end each call at once, and so on.
+            self.send_returned()
 
     def cancel(self) -> None:
         self._is_cancelled = True
@@ -144,12 +171,19 @@ class _Run(Part):
             sender.events.put((self.index, results))
         self.index += count
         self._unsettled, not_started = self._unsettled[count:count + 1], self._unsettled[count + 1:]
-        # If few calls finished, all may be slow, and each needs a replica. Otherwise one was, or the worker was held up.
+        # If few calls finished, all may be slow and need a replica each. Otherwise one was, or the worker was held up.
         length = max(count, 1) if count < _FEW_CALLS else max(count, math.ceil(len(not_started) / _PIECES))
-        sender.send_items(self.index + 1, not_started, length, self._origin())
+        sender.take_back(self.index + 1, not_started, length, self._origin())
+        sender.send_returned()
+        if sender.returned:
+            sender.events.put((self.index, None))
 
     def _on_end(self) -> None:
         sender, response, self.on_chunk = self._sender, self.response or SUCCESS, None
+        if "error" not in response and not self.result:
+            sender.take_back(self.index, self._unsettled, 1, self._origin())
+            sender.events.put((self.index, None))
+            self._unsettled = []
         sender.note_end(self, response)
         for index, item in enumerate(self._unsettled, self.index):
             call = Call(sender, index, runs.values_of(item), self._origin())

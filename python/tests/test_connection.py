@@ -155,3 +155,11 @@ def test_ctrl_c_cancels_and_the_connection_carries_on(home, tmp_path):
                 (tmp_path / mark).unlink()
             print(file=notebook.stdin, flush=True)
     assert notebook.returncode == 0
+
+
+def test_closing_ends_every_call_that_a_full_queue_has_held_back():
+    with hotpin.local() as cluster:
+        f = cluster.function(time.sleep, name="sleep", max_replicas=1, max_queue=1)
+        futures = [f.submit(TIMEOUT) for _ in range(3000)]
+        until(lambda: len(f._find_session().backlog("sleep")._waiting) > 2000)
+    assert all(isinstance(future.exception(TIMEOUT), hotpin.Unavailable) for future in futures)

@@ -102,6 +102,52 @@ def test_an_array_is_writable_and_a_result_never_changes(f, length):
         assert was_leased and (result == 2 * (array + n) + 1).all()
 
 
+def test_a_write_to_a_futures_result_does_not_reach_a_call_that_is_given_the_future(f):
+    future = leased(f).submit(numpy.zeros, 20_000)
+    future.result()[:] = 1
+    assert f(numpy.sum, future) == 0
+
+
+def test_a_function_may_close_its_descriptors(deploy):
+    assert leased(deploy(retries=0))(lambda: os.closerange(8, 256) or is_leased())
+
+
+def test_a_signal_handlers_exception_reaches_the_caller_and_cancels_the_call(f, tmp_path):
+    def alarm(*_):
+        raise TimeoutError("the caller's own")
+
+    def interrupt():
+        until(lambda: runs(tmp_path / "runs"))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    before = signal.signal(signal.SIGUSR1, alarm)
+    try:
+        threading.Thread(target=interrupt).start()
+        with pytest.raises(TimeoutError, match="the caller's own"):
+            leased(f)(hang_and_note_end, tmp_path / "runs")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    until(lambda: runs(tmp_path / "runs") == [True, True])
+
+
+def test_a_cancel_reaches_only_the_requests_of_its_own_call(deploy, f, tmp_path):
+    inner, gate = deploy(concurrency=2).options(key="not leased"), tmp_path / "gate"
+
+    def wait_at_gate():
+        until(gate.exists)
+        (tmp_path / "finished").write_text(str(hotpin.context().cancelled))
+
+    assert leased(f)(lambda: inner.submit(wait_at_gate) and is_leased())
+    future = f.submit(lambda: inner(note, tmp_path / "cancelled", lambda: (
+        until(lambda: hotpin.context().cancelled), note(tmp_path / "cancelled")
+    )))
+    until(lambda: runs(tmp_path / "cancelled"))
+    future.cancel()
+    until(lambda: len(runs(tmp_path / "cancelled")) == 2)
+    gate.touch()
+    assert until(lambda: runs(tmp_path / "finished")) == [False]
+
+
 def test_values_that_do_not_fit_a_packet_go_through_the_scheduler(f):
     pieces = [bytes([n]) * 60_000 for n in range(4)]
     assert leased(f)(echo, *pieces) == (False, tuple(pieces), {})
@@ -168,7 +214,7 @@ def test_the_functions_timeout_ends_a_call_and_not_a_busy_lease(deploy, tmp_path
 
 def test_a_calls_timeout_is_told_to_the_function_and_cancels_it(f, tmp_path):
     assert 50 < leased(f).options(timeout=60)(lambda: is_leased() and hotpin.context().time_left) <= 60
-    with pytest.raises(hotpin.TimedOut):
+    with pytest.raises(hotpin.TimedOut, match="timeout of 0.5s"):
         leased(f).options(timeout=0.5)(hang_and_note_end, tmp_path / "runs")
     until(lambda: runs(tmp_path / "runs") == [True, True])
 

@@ -11,7 +11,8 @@ import numpy
 import pytest
 
 import hotpin
-from waiting import until
+from hotpin import _map_sender
+from waiting import summary, until
 
 
 def is_in_run():
@@ -53,7 +54,7 @@ def act(order, *more):
             until(lambda: os.path.exists(f"{path}.gate"))
         finally:
             note(f"{path}.ends", name)
-    return name
+    return bytes(60_000) if what == "make and note" else name
 
 
 def quick(function):
@@ -160,6 +161,36 @@ def test_closing_a_map_cancels_the_call_that_is_running(f, tmp_path):
     until(lambda: notes(tmp_path / "runs.waits"))
     results.close()
     until(lambda: notes(tmp_path / "runs.ends"))
+
+
+def test_a_cancel_spares_the_requests_of_the_runs_finished_calls(cluster, tmp_path):
+    def wait_at_gate():
+        until((tmp_path / "gate").exists)
+        note(tmp_path / "cancelled", hotpin.context().cancelled)
+
+    inner = cluster.function(lambda action: action(), name="inner", concurrency=2)
+
+    def outer(order):
+        return inner.submit(wait_at_gate) and is_in_run() if order == "start" else act(order)
+
+    f = cluster.function(outer, min_replicas=1, max_replicas=1)
+    results = quick(f).map(["start", ("wait", str(tmp_path / "runs"), 1)])
+    assert next(results)
+    until(lambda: notes(tmp_path / "runs.waits"))
+    results.close()
+    until(lambda: notes(tmp_path / "runs.ends"))
+    (tmp_path / "gate").touch()
+    assert until(lambda: notes(tmp_path / "cancelled")) == {"False": 1}
+
+
+def test_a_map_whose_results_turn_large_stops_while_it_is_not_read(cluster, f, tmp_path, monkeypatch):
+    monkeypatch.setattr(_map_sender, "_MAX_UNREAD", 1 << 20)
+    quick_calls, path = 20_000, tmp_path / "runs"
+    results = quick(f).map([0] * quick_calls + [("make and note", str(path), n) for n in range(10_000)])
+    assert len(list(itertools.islice(results, quick_calls + 1))) == quick_calls + 1
+    until(lambda: not summary(cluster, "act")["running"] and not summary(cluster, "act")["queued"])
+    assert len(notes(path)) < 1000
+    results.close()
 
 
 def test_a_window_bounds_the_inputs_that_are_read(f):

@@ -44,9 +44,16 @@ func (m mapTotals) remove(c *call, result []*pb.Value) {
 	if total == nil {
 		return
 	}
-	total.resultBytes += uint64(pb.PayloadSize(result))
+	c.inMap.addResults(result)
 	if total.openCalls--; total.openCalls == 0 {
 		delete(m, c.request.MapId)
+	}
+}
+
+// addResults records a response's result, or those in a chunk of a run.
+func (p mapPlace) addResults(results []*pb.Value) {
+	if p.total != nil {
+		p.total.resultBytes += uint64(pb.PayloadSize(results))
 	}
 }
 

@@ -91,6 +91,7 @@ func (c *call) markRecalled() {
 func (r *router) receiveOfSeries(c *call, m *pb.Message) {
 	f, chunk, now := c.function, m.GetChunk(), time.Now()
 	if calls := uint64(chunk.Finished); calls > 0 {
+		c.inMap.addResults(m.Values)
 		f.meter.ArrivedInRun(calls - 1)
 		f.meter.Ended(nil, calls, now.Sub(c.arrived))
 		f.queue.observe(c.lane(), time.Duration(chunk.RunMicros)*time.Microsecond)

@@ -51,10 +51,10 @@ type Kind uint8
 
 // The kinds of frame on CallsFD.
 const (
-	Call Kind = iota + 1
-	Ping      // The worker sends it back on RepliesFD.
-	Run       // Several calls, whose arguments are listed in its one value.
-	Lease     // The worker serves one caller over a socket of their own, until that socket ends.
+	Call  Kind = iota + 1
+	Ping       // The worker sends it back on RepliesFD.
+	Run        // Several calls, whose arguments are listed in its one value.
+	Lease      // The worker serves one caller over a socket of their own, until that socket ends.
 )
 
 // The kinds of frame on RepliesFD.

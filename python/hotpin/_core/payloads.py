@@ -160,6 +160,13 @@ def memory_of(data: Data) -> bytes | bytearray | memoryview:
     return data.view() if isinstance(data, Shared) else data
 
 
+def unshared(values: list[Value]) -> list[Value]:
+    """Returns values to decode if they may also be sent on. A write to a decoded array then cannot reach them."""
+    is_written_to = [codec in (BUFFER, PACKED_PICKLE) and not isinstance(data, Shared) for codec, data in values]
+    room.require(sum(len(data) for (_, data), copy in zip(values, is_written_to) if copy))
+    return [(codec, bytearray(memory_of(data)) if copy else data) for (codec, data), copy in zip(values, is_written_to)]
+
+
 def decode(values: list[Value]) -> Any:
     """Decodes one argument or result. It is the last in the list, and any values before it are its large buffers."""
     codec, data = values[-1]

@@ -45,10 +45,11 @@ class Request:
     attempt = 0  # For a call, how many earlier attempts may have started.
     last_failure = ""  # Why the last attempt crashed, if that was in a run or on a lease.
     may_have_run: Optional[Response] = None  # The error that said that an earlier attempt may have been carried out.
-    parent_call: Optional[int] = None  # In a worker, the id of the call that made the request.
+    callers: Optional[list[Any]] = None  # In a worker, the calls that the request was made for.
     streamed = False  # It is true once a chunk has been received.
     cancelled = False
     deadline: Optional[float] = None  # A time of time.monotonic.
+    timeout: Optional[float] = None  # The seconds that the deadline allowed.
     has_timer = False  # It is true while a backlog has a timer set for the deadline.
     response: Optional[Response] = None  # It is None until the request ends.
     result: list[Value]

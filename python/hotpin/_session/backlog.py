@@ -7,7 +7,7 @@ from collections import OrderedDict
 from functools import partial
 from typing import Callable, Optional
 
-from .._core.request import TIMED_OUT, Link, Request, Response, failure
+from .._core.request import CLOSED, TIMED_OUT, Link, Request, Response, failure
 from .timers import Timers
 
 _PROBE_INTERVAL = 0.02  # Seconds.
@@ -51,7 +51,7 @@ class Backlog:
                     self._probe_later()
                 self._probe_size = 1
             return True
-        if self._waiting:
+        if self._waiting and response is not CLOSED:  # A closed link would end the next call at once, and so on.
             self._release(1)
         return False
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     Start = Callable[[Request], None]
 
 _GRANT_TIMEOUT = 0.1  # Seconds for which a call waits for a lease.
-_MIN_DELAY, _MAX_DELAY = 8, 1024  # In calls.
+_MIN_PENALTY, _MAX_PENALTY = 8, 1024  # In calls.
 _MAX_MILLISECONDS = 0xFFFFFFFF
 
 
@@ -47,7 +47,7 @@ class Leases:
     def __init__(self, link: Link, backlog: Backlog, function: str) -> None:
         self._link, self._backlog, self._function = link, backlog, function
         self._idle: list[_Lease] = []  # The last is used first, so that a surplus one expires.
-        self._calls_until_asking, self._delay = _MIN_DELAY, 0
+        self._calls_until_asking, self._penalty = _MIN_PENALTY, 0
 
     def call(self, call: Request) -> None:
         """Starts a call for a caller that is about to wait. On a lease, this thread also waits for the result."""
@@ -69,14 +69,15 @@ class Leases:
             return None
         while lease := self._take_idle():
             if lease.send(call):
-                self._delay -= self._delay > 0
+                self._penalty -= self._penalty > 0
                 return lease
             if not lease.is_over:
                 return None
         if self._calls_until_asking > 0:
             self._calls_until_asking -= 1
             return None
-        self._calls_until_asking, self._delay = self._delay, min(2 * self._delay + _MIN_DELAY, _MAX_DELAY)
+        self._calls_until_asking = self._penalty
+        self._penalty = min(2 * self._penalty + _MIN_PENALTY, _MAX_PENALTY)
         lease = self._ask(min(_GRANT_TIMEOUT, call.time_left() or _GRANT_TIMEOUT))
         return lease if lease and lease.send(call) else None
 
@@ -114,13 +115,12 @@ class _Lease:
     def __init__(self, link: Link, function: str, loopback: str, release: Callable[[_Lease], None]) -> None:
         self._link, self._function, self._release = link, function, release
         self._request = Request(Body("call", function=function, accept=payloads.AS_PICKLE, lease=loopback), [])
-        self._request.parent_call = 0  # In a worker, the lease outlasts the call that asked for it.
+        self._request.callers = []  # In a worker, the lease outlasts the call that asked for it.
         self._lock = threading.Lock()  # It guards the fields below.
         self.is_over = False  # It is true once no more calls may be sent.
         self._socket: Optional[LeaseSocket] = None
         self._takes_files = False  # It is true if the worker takes large values as descriptors.
         self._call: Optional[Request] = None  # The call whose result is awaited on the socket.
-        self._callers: list[calls.Call] = []  # In a worker, the calls that this call was made for.
         self._unanswered: Optional[tuple[Request, Start]] = None  # A call that awaits the lease's response.
         self._reader: Optional[CallbackThread] = None
 
@@ -135,7 +135,7 @@ class _Lease:
         self._request.on_chunk, self._request.on_end = offers.put, on_end
         try:
             self._link.start(self._request)
-            with contextlib.suppress(queue.Empty, OSError):
+            with contextlib.suppress(queue.Empty):
                 if offer := offers.get(timeout=timeout):
                     self._connect(json.loads(bytes(offer[0][1])), timeout)
         finally:
@@ -145,7 +145,10 @@ class _Lease:
 
     def _connect(self, offer: dict[str, Any], timeout: float) -> None:
         key, proof = binascii.a2b_base64(offer["key"]), binascii.a2b_base64(offer["proof"])
-        if (fd := descriptors.fetch(offer["socket"], key, proof, timeout)) is None:
+        fd = None
+        with contextlib.suppress(OSError):  # The executor has gone, or is frozen.
+            fd = descriptors.fetch(offer["socket"], key, proof, timeout)
+        if fd is None:
             return
         with self._lock:
             if self.is_over:
@@ -161,7 +164,7 @@ class _Lease:
                 return False
             self._call, call.withdraw, socket = call, self._cancel, self._socket
         if calls.settings:
-            self._callers, call.parent_call = calls.served(), calls.parent_id()
+            call.callers = calls.served()
         extra = TAKES_FILES
         if call.deadline is not None:
             extra |= min(max(int((call.time_left() or 0) * 1000), 1), _MAX_MILLISECONDS) << 32
@@ -170,11 +173,11 @@ class _Lease:
                 wire.CALL, payloads.AS_PICKLE, extra, call.values, self._takes_files
             ):
                 return True
-        except OSError:  # The lease has been recalled.
-            self.is_over = True
-        except BaseException:
-            self._abandon(call)
-            raise
+        except BaseException as error:
+            if getattr(error, "errno", None) is None:  # It is a signal handler's, and the call may have been sent.
+                self._abandon(call)
+                raise
+            self.is_over = True  # The lease has been recalled.
         self._let_go(call)
         return False
 
@@ -182,30 +185,33 @@ class _Lease:
         """Waits until the call has its result, or has been left to the lease's response or to a scheduler."""
         assert self._socket
         try:
-            if call.deadline is not None and not self._await_packet(call):
-                self._abandon(call)
-                call.end(failure("TIMED_OUT", (
-                    f"{self._function} did not end within the call's timeout, and was cancelled; allow more"
-                )), [])
+            if call.deadline is None or self._await_packet(call):
+                self._take(call, start, *self._socket.receive_packet())
                 return
-            packet, fds = self._socket.receive_packet()
-            values = values_of(packet, fds) if packet else None
         except ConnectionResetError:  # The worker's end was closed with the call still unread.
             self.is_over = True
             self._let_go(call)
             start(call)
             return
-        except (MemoryError, OSError) as error:
-            self._abandon(call)
-            call.end(failure("TOO_LARGE", f"{self._function} ran, but its result has no room here: {error}"), [])
-            return
         except BaseException:
             self._abandon(call)
             raise
-        if values is None:
+        self._abandon(call)
+        call.end(failure("TIMED_OUT", (
+            f"{self._function} did not end within the call's timeout of {call.timeout:g}s, and was cancelled; "
+            "allow more"
+        )), [])
+
+    def _take(self, call: Request, start: Start, packet: bytes, fds: list[int]) -> None:
+        if not packet:
             self._await_response(call, start)
+            return
+        self._let_go(call)
+        try:
+            values = values_of(packet, fds)
+        except (MemoryError, OSError) as error:
+            call.end(failure("TOO_LARGE", f"{self._function} ran, but its result has no room here: {error}"), [])
         else:
-            self._let_go(call)
             call.end(SUCCESS, values)
 
     def receive_in_background(self, call: Request, start: Start) -> None:
@@ -229,6 +235,8 @@ class _Lease:
     def _let_go(self, call: Request) -> None:
         """Frees the lease of a call, for the next one or for good."""
         with self._lock:
+            if self._call is not call:
+                return
             self._call = call.withdraw = None
             if not self.is_over:
                 self._release(self)
@@ -279,16 +287,16 @@ class _Lease:
             call.end(response, self._request.result)
 
     def cancel_if_unwanted(self) -> None:
-        if (call := self._call) and self._callers and all(caller.cancelled for caller in self._callers):
+        if (call := self._call) and calls.are_cancelled(call.callers):
             call.cancelled = True
             self._cancel(call)
 
 
 def _cancel_unwanted() -> None:
-    """Cancels the leased calls of a worker's cancelled calls. The executor does so for their other requests."""
+    """Cancels the leased calls of a worker's cancelled calls."""
     for lease in list(_open_leases):
         lease.cancel_if_unwanted()
 
 
 _open_leases: weakref.WeakSet[_Lease] = weakref.WeakSet()
-calls.on_cancel = _cancel_unwanted
+calls.on_cancel.append(_cancel_unwanted)

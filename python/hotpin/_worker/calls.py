@@ -15,7 +15,7 @@ from .child_processes import Program, end_programs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Collection
+    from typing import Any, Callable, Collection, Iterable
 
     from .._core.payloads import Value
 
@@ -31,6 +31,8 @@ class Call:
     packet: bytes
     began: int  # A time of perf_counter_ns.
     cancelled = False
+    #: It is true once anything may refer to the call, such as a request or a thread that it has started.
+    is_noticed = False
     #: This receives the fetched arguments, an empty list for each credit of a stream, and None at a cancel.
     deliver: Callable[[list[Value] | None], object] | None = None
     #: The control thread calls this to stop the function.
@@ -77,8 +79,8 @@ serving: ContextVar[Collection[Call]] = ContextVar("serving")
 one_at_a_time = False
 #: This receives the answers to the worker's own requests.
 on_answer: Callable[[int, list[Value]], None] | None = None
-#: This is called after a running call has been cancelled.
-on_cancel: Callable[[], None] | None = None
+#: These are called after a running call has been cancelled.
+on_cancel: list[Callable[[], None]] = []
 #: It guards the programs of every call, so that no cancel comes between starting a program and recording it.
 spawning = threading.RLock()
 
@@ -109,12 +111,28 @@ def apply_early_cancel(call: Call) -> bool:
 
 
 def served() -> list[Call]:
-    return list(running.copy().values()) if one_at_a_time else list(serving.get(()))
+    return noticed(running.copy().values() if one_at_a_time else serving.get(()))
 
 
-def parent_id() -> int:
-    """Returns the id of the call that a request of this thread or task is for, or zero."""
-    return next((call.id for call in served()), 0)
+def noticed(calls: Iterable[Call]) -> list[Call]:
+    """Returns the calls as a list that may be kept."""
+    for call in (kept := list(calls)):
+        call.is_noticed = True
+    return kept
+
+
+def are_cancelled(calls: Collection[Call] | None) -> bool:
+    return bool(calls) and all(call.cancelled for call in calls or ())
+
+
+def begin_next(finished: Call) -> Call:
+    """Returns the next call of a run, so that its cancel cannot reach what the finished one has started."""
+    call = Call()
+    call.id, call.packet, call.began, call.interrupt = finished.id, finished.packet, finished.began, finished.interrupt
+    running[call.id], finished.interrupt = call, None
+    if call.id in early_cancels:
+        raise Interrupted
+    return call
 
 
 def listen() -> None:
@@ -139,8 +157,8 @@ def _handle(kind: int, id: int, values: list[Value]) -> None:
         early_cancels.add(id)  # This comes first, so that a call which begins before the next line sees it.
         if call := running.get(id):
             call.cancel()
-            if on_cancel:
-                on_cancel()
+            for hook in on_cancel:
+                hook()
     elif kind in (wire.ARGUMENTS, wire.MORE) and (call := running.get(id)) and call.deliver:
         call.deliver(values)
 

@@ -20,14 +20,16 @@ from .child_processes import Program
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
-    from typing import Any, Callable, Iterator
+    from typing import Any, Callable, Iterator, Optional
+
+    Tag = list[Callable[[], Optional[calls.Call]]]
 
 #: These modules start processes on demand and keep them, so such a process does not belong to the call that needed it.
 _POOLS = (
     "concurrent.futures.process", "multiprocessing.pool", "multiprocessing.forkserver", "multiprocessing.managers",
     "multiprocessing.resource_tracker", "joblib.externals.loky", "loky.", "torch.utils.data",
 )
-_CALL_IDS = "_hotpin_call_ids"  # The attribute of a thread that says which calls it works for.
+_CALLS = "_hotpin_calls"  # The attribute of a thread that says which calls it works for.
 
 
 def watch() -> None:
@@ -52,13 +54,13 @@ def watch_thread_pools() -> None:
 
     @functools.wraps(real)
     def submit(self: ThreadPoolExecutor, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return real(self, _run_for, _current_call_ids(), fn, *args, **kwargs)
+        return real(self, _run_for, _current_tag(), fn, *args, **kwargs)
 
     setattr(ThreadPoolExecutor, "submit", submit)
 
 
-def _run_for(call_ids: list[int], task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    setattr(threading.current_thread(), _CALL_IDS, call_ids)
+def _run_for(tag: Tag, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    setattr(threading.current_thread(), _CALLS, tag)
     return task(*args, **kwargs)
 
 
@@ -102,7 +104,7 @@ def _interruptible(real: Callable[[Any], int]) -> Callable[..., int]:
 def _passing_calls_on(real: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
     @functools.wraps(real)
     def start(self: threading.Thread) -> None:
-        setattr(self, _CALL_IDS, _current_call_ids())
+        setattr(self, _CALLS, _current_tag())
         real(self)
 
     return start
@@ -111,15 +113,16 @@ def _passing_calls_on(real: Callable[[threading.Thread], None]) -> Callable[[thr
 def _current_calls() -> list[calls.Call]:
     """Returns the calls that this code works for. The constructor's threads and tasks work for none."""
     if (served := calls.serving.get(None)) is not None:
-        return list(served)
+        return calls.noticed(served)
     if calls.one_at_a_time and any(_module(frame) == "concurrent.futures.thread" for frame in _stack()):
         return calls.served()  # A pool's thread outlives the call that started it, and works for later ones.
-    return [call for id in getattr(threading.current_thread(), _CALL_IDS, ()) if (call := calls.running.get(id))]
+    tag: Tag = getattr(threading.current_thread(), _CALLS, [])
+    return [call for weak in tag if (call := weak()) and calls.running.get(call.id) is call]
 
 
-def _current_call_ids() -> list[int]:
-    """Returns what a thread is tagged with. Unlike calls, ids keep no arguments alive."""
-    return [call.id for call in _current_calls()]
+def _current_tag() -> Tag:
+    """Returns what a thread is tagged with. The references are weak, so that they keep no arguments alive."""
+    return [_weakref.ref(call) for call in _current_calls()]
 
 
 def _is_kept() -> Callable[[], bool]:

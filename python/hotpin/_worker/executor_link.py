@@ -26,6 +26,8 @@ class ExecutorLink:
         # Frames are written on another thread, since a cancel could interrupt the function's halfway through one.
         self._writer = CallbackThread("hotpin-requests")
         calls.on_answer = self._handle_answer
+        if calls.one_at_a_time:
+            calls.on_cancel.append(self._cancel_unwanted)
         calls.listen()
 
     def start(self, request: Request) -> None:
@@ -33,8 +35,8 @@ class ExecutorLink:
             raise Invalid(
                 "a process that a function has forked cannot reach the cluster; make the request in the parent"
             )
-        if request.parent_call is None:  # A backlog may start the request again, on another thread.
-            request.parent_call = calls.parent_id()
+        if request.callers is None:  # A backlog may start the request again, on another thread.
+            request.callers = calls.served()
         fields = request.body.fields
         if request.attempt:
             fields = fields | {"attempt": request.attempt, "last_failure": request.last_failure}
@@ -42,7 +44,7 @@ class ExecutorLink:
             fields = fields | {"timeout": f"{time_left:.9f}s"}
         request.id = next(self._ids)
         self._open[request.id] = request
-        self._send(request.id, {request.body.kind: fields}, request.values, request.parent_call)
+        self._send(request.id, {request.body.kind: fields}, request.values, next((c.id for c in request.callers), 0))
         if request.cancelled:
             self.cancel(request)
 
@@ -59,6 +61,12 @@ class ExecutorLink:
 
     def detach_after_fork(self) -> None:
         """Does nothing: the worker keeps its sockets from its children."""
+
+    def _cancel_unwanted(self) -> None:
+        """The executor cannot do this in a run or a lease, whose calls all have one id."""
+        for request in self._open.copy().values():
+            if calls.are_cancelled(request.callers):
+                self.cancel(request)
 
     def _send(self, id: int, body: object, values: list[Value], call: int) -> None:
         values = [(payloads.JSON, payloads.to_json(body)), *values]

@@ -6,6 +6,7 @@ A result goes straight back on that socket. Any other outcome goes to the execut
 from __future__ import annotations
 
 import _socket
+import os
 from time import monotonic_ns, perf_counter_ns
 
 from .._core.payloads import BYTES
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from .._core.payloads import Data
 
 _RING_SIZE = 8192  # The board has the times of so many calls.
+_SOCKET_FD = wire.RESULT_SLOTS  # That file is not needed once mapped, and functions must leave its number alone.
 
 
 def serve(function: Callable[..., Any], packet: bytes, board: Board) -> None:
@@ -33,7 +35,8 @@ def serve(function: Callable[..., Any], packet: bytes, board: Board) -> None:
         try:
             last_reply = _answer_calls(function, id, socket, board.words)
         finally:
-            socket.close()
+            socket.detach()
+            os.dup2(wire.CALLS, _SOCKET_FD, inheritable=False)  # This closes the socket, and keeps its number taken.
     wire.send(last_reply or wire.frame(RESULT, id))
 
 
@@ -48,7 +51,9 @@ def _open(id: int) -> LeaseSocket | None:
     theirs.setblocking(True)
     wire.send_socket(id, theirs.fileno())
     theirs.close()
-    return LeaseSocket(ours.detach())
+    os.dup2(ours.fileno(), _SOCKET_FD, inheritable=False)
+    ours.close()
+    return LeaseSocket(_SOCKET_FD)
 
 
 def _answer_calls(function: Callable[..., Any], id: int, socket: LeaseSocket, words: memoryview) -> list[Data] | None:

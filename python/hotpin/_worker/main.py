@@ -55,13 +55,12 @@ def main() -> None:
 
 def _take_descriptors() -> Board:
     """Maps the shared memory, and hides our descriptors from the function's children, so that none answers calls."""
-    sockets = [wire.CALLS, wire.REPLIES, wire.CONTROL, wire.DESCRIPTORS]
+    sockets = [wire.CALLS, wire.REPLIES, wire.CONTROL, wire.RESULT_SLOTS, wire.DESCRIPTORS]
     for socket in sockets:
         os.set_inheritable(socket, False)
     wire.descriptor_socket = _socket.socket(fileno=wire.DESCRIPTORS)
     wire.descriptor_socket.setblocking(True)  # A library that a template imported may have set a default time-out.
     board = Board(mmap.mmap(wire.RESULT_SLOTS, 0))
-    os.close(wire.RESULT_SLOTS)
 
     def close_in_child() -> None:
         if sockets:

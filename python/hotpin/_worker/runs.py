@@ -27,16 +27,17 @@ _ONE_RESULT = 1 << 32  # The progress has the count of results in its high half,
 
 
 def serve(function: Callable[..., Any], packet: bytes, board: Board) -> None:
-    call = calls.begin(packet)
-    began = monotonic_ns()
-    board.begin(call.id, began + _BUDGET)
+    first = calls.begin(packet)
+    id, began = first.id, first.began
+    board.begin(id, deadline := monotonic_ns() + _BUDGET)
     try:
-        last_reply = replies.ended(call, wire.RESULT, _run(function, call, board, began + _BUDGET))
+        values = _run(function, first, board, deadline)
+        last_reply = replies.ended(last := calls.running[id], wire.RESULT, values)
     except BaseException as error:
-        last_reply = replies.raised(call, error)
+        last_reply = replies.raised(last := calls.running[id], error)
     count, size = divmod(board.words[PROGRESS], _ONE_RESULT)
-    took = max(monotonic_ns() - began - (perf_counter_ns() - call.began), 1)
-    wire.send(wire.frame(wire.CHUNK, call.id, [(BYTES, runs.join(count, board.body(size)))], took) + last_reply)
+    results_took = max(last.began - began, 1)
+    wire.send(wire.frame(wire.CHUNK, id, [(BYTES, runs.join(count, board.body(size)))], results_took) + last_reply)
 
 
 def _run(function: Callable[..., Any], call: Call, board: Board, deadline: int) -> list[Value]:
@@ -68,11 +69,12 @@ def _run(function: Callable[..., Any], call: Call, board: Board, deadline: int) 
             words[PROGRESS] = progress
             if (began := now()) > deadline:
                 break
-            call.programs = None
+            if call.is_noticed:  # Otherwise the same object can stand for the next call, which is cheaper.
+                call = calls.begin_next(call)
         return []
     finally:
-        call.interrupt = None
-        call.began = perf_counter_ns() - (now() - began)
+        last = calls.running[call.id]
+        last.interrupt, last.began = None, perf_counter_ns() - (now() - began)  # A call has its start by another clock.
 
 
 def _apply(function: Callable[..., Any], item: tuple[Any, ...]) -> Any:
