@@ -93,7 +93,7 @@ def test_an_array_of_one_task_is_neither_stored_nor_taken_for_another(puts):
     assert puts == [LARGE]  # The first batch cannot tell.
 
 
-@pytest.mark.parametrize("size", [LARGE, LARGE // 2])
+@pytest.mark.parametrize("size", [LARGE, LARGE // 4])
 def test_a_task_may_write_to_its_array_and_no_other_batch_sees_that(size, puts):
     def increment(array):
         array += 1

@@ -20,6 +20,7 @@ from .._store import Ref
 from .runner import PROTOCOL, attachment
 
 _TTL = 24 * 3600  # The seconds for which a script that is killed leaves its arrays behind.
+_STORED_AT_ONCE = 512 << 10  # A shared array of this size is stored without waiting to see it again.
 
 
 class Batches:
@@ -78,7 +79,8 @@ class Batches:
 
     def _is_worth_storing(self, size: int, sent: int) -> bool:
         """Weighs a write to disk against sending an array again, when so many bytes have been spent on it already."""
-        return sent >= MIN_SIZE or (size >= MIN_SIZE and self._is_first)  # The first batch has what all tasks share.
+        # The first batch has the arrays that all tasks share.
+        return sent >= MIN_SIZE or (self._is_first and size >= _STORED_AT_ONCE)
 
     def _follow_globals(self) -> None:
         """Keeps one strategy while no global is bound anew, because each strategy hashes the globals that it sends."""
