@@ -115,12 +115,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	})
 	e.cache = objects.NewCache(config.ObjectCache, refs.NewFetcher(config.Network, e.link.Storage, e.link.CheckExecutor).Get)
 	e.results = objects.NewResults(e.cache, e.link.Storage.Request)
-	leaseSockets := samehost.NewServer()
-	defer leaseSockets.Close()
 	e.replicaNode = replica.Node{
 		Name: config.Name, Drain: config.Drain,
 		Host: pb.LeaseHost(samehost.Loopback()),
-		Lend: func(socket *os.File) pipeline.LeaseSocket { return worker.NewLeaseSocket(socket, leaseSockets) },
+		Lend: func(socket *os.File) pipeline.LeaseSocket {
+			return worker.NewLeaseSocket(socket, config.Network.SameHost())
+		},
 		Keep: e.keep, Report: e.link.Report, ReportSoon: e.link.ReportSoon, Coalesce: config.Network.Coalesce,
 		Broker: broker.Node{
 			Request: e.link.Schedulers.Request,

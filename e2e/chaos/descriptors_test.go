@@ -62,7 +62,7 @@ func (h *host) descriptors() descriptors {
 	if unix, err := network.NetUNIX(); err == nil && slices.ContainsFunc(unix.Rows, func(s *procfs.NetUNIXLine) bool {
 		return strings.HasPrefix(s.Path, "@hotpin-values-") && slices.Contains(targets, fmt.Sprintf("socket:[%d]", s.Inode))
 	}) {
-		d.others-- // A member opens this one socket when it first sends a large value.
+		d.others-- // A member opens this one socket when it first offers a large value or a lease.
 	}
 	return d
 }

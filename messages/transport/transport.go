@@ -95,6 +95,9 @@ func New(token string, log logrus.FieldLogger) (*Network, error) {
 	return n, nil
 }
 
+// SameHost returns the server on which the process offers descriptors to others on its machine.
+func (n *Network) SameHost() *samehost.Server { return n.sameHost }
+
 // PassHandles gives handlers large values as handles from now on, for them to pass on or to read with package bulk.
 func (n *Network) PassHandles() { n.passesHandles.Store(true) }
 
