@@ -2,12 +2,10 @@ package httpapi
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
-	"mime"
 	"net/http"
 	"strings"
 
@@ -17,6 +15,9 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/bulk"
 )
+
+// traceparentHeader is in the form that net/http looks up without a copy.
+var traceparentHeader = http.CanonicalHeaderKey(traceparent.Header)
 
 // Caller receives the replies to one HTTP request's call. It buffers a full window of chunks and the final response.
 type Caller chan *pb.Message
@@ -30,9 +31,12 @@ func (c Caller) Send(m *pb.Message) {
 }
 
 func (a *api) call(w http.ResponseWriter, r *http.Request) {
-	call := &pb.Call{Function: r.PathValue("name"), Stream: true, Traceparent: r.Header.Get(traceparent.Header)}
+	call := &pb.Call{Function: r.PathValue("name"), Stream: true, Traceparent: r.Header.Get(traceparentHeader)}
 	args, err := a.readArguments(w, r)
-	if err = cmp.Or(err, readQuery(r, parameters{"key": &call.Key, "timeout": &call.Timeout, "store_as": &call.StoreAs})); err != nil {
+	if err == nil && r.URL.RawQuery != "" {
+		err = readQuery(r, parameters{"key": &call.Key, "timeout": &call.Timeout, "store_as": &call.StoreAs})
+	}
+	if err != nil {
 		writeError(w, err)
 		return
 	}
@@ -152,8 +156,14 @@ func (a *api) readArguments(w http.ResponseWriter, r *http.Request) ([]*pb.Value
 		return nil, nil
 	}
 	codec := pb.Bytes
-	if media, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); media == jsonType || strings.HasSuffix(media, "+json") {
+	if isJSON(r.Header.Get("Content-Type")) {
 		codec = pb.JSON
 	}
 	return []*pb.Value{{Codec: codec, Data: body}}, nil
+}
+
+func isJSON(contentType string) bool {
+	media, _, _ := strings.Cut(contentType, ";")
+	media = strings.ToLower(strings.TrimSpace(media))
+	return media == jsonType || strings.HasSuffix(media, "+json")
 }

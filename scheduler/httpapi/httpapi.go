@@ -115,8 +115,9 @@ func write(w http.ResponseWriter, status int, contentType string, body []byte) {
 }
 
 func writeHeader(w http.ResponseWriter, status int, contentType string, length int) {
-	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Content-Length", strconv.Itoa(length))
-	w.Header().Set("X-Content-Type-Options", "nosniff") // A browser must never take a result for a page.
+	header := w.Header() // The keys are canonical already, which Set would check again.
+	header["Content-Type"] = []string{contentType}
+	header["Content-Length"] = []string{strconv.Itoa(length)}
+	header["X-Content-Type-Options"] = []string{"nosniff"} // A browser must never take a result for a page.
 	w.WriteHeader(status)
 }

@@ -54,12 +54,21 @@ func (b stallBody) Read(data []byte) (int, error) {
 	return b.ReadCloser.Read(data)
 }
 
-// readBody allocates memory as the body arrives, since Content-Length cannot be trusted.
+// smallBody is the largest Content-Length that is taken on trust. A connection's own buffers are twice as large.
+const smallBody = 4 << 10
+
+// readBody allocates memory for any but a small body as it arrives.
 func readBody(w http.ResponseWriter, r *http.Request, maxBytes int, stall time.Duration) ([]byte, error) {
 	if r.ContentLength == 0 { // With no body, the server would never clear the read deadline.
 		return nil, nil
 	}
-	return io.ReadAll(http.MaxBytesReader(w, stallBody{r.Body, http.NewResponseController(w), stall}, int64(maxBytes)))
+	body := stallBody{r.Body, http.NewResponseController(w), stall}
+	if size := int(r.ContentLength); 0 < size && size <= min(smallBody, maxBytes) {
+		data := make([]byte, size)
+		_, err := io.ReadFull(body, data)
+		return data, err
+	}
+	return io.ReadAll(http.MaxBytesReader(w, body, int64(maxBytes)))
 }
 
 // limitConnections returns a server's ConnState hook, which closes each new connection while maxOpen are open.
