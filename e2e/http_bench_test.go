@@ -25,7 +25,7 @@ func BenchmarkRatioHTTP(b *testing.B) {
 	c := upViaScheduler(b)
 	c.deployFixed("same", identity, "same", 2)
 	bare := startBareHTTP(b)
-	compare(b, 2,
+	compare(b, 1/0.6,
 		func() time.Duration {
 			return postFromMany(b, strings.TrimPrefix(c.file.HTTP, "http://"), c.file.Token)
 		},
