@@ -115,17 +115,6 @@ func (c *Client) DeployBundles(ctx context.Context, deploy *pb.Deploy, archives 
 // MaxPayload is the most bytes that the cluster takes in a call, or in the ZIP archives of a deploy.
 func (c *Client) MaxPayload() int { return int(c.maxPayload.Load()) }
 
-// Rollback deploys the version that a function's present one replaced, under a new number.
-func (c *Client) Rollback(ctx context.Context, function string) (*pb.Deployed, error) {
-	scheduler, err := c.scheduler.Peer(ctx)
-	if err != nil {
-		return nil, err
-	}
-	// The request is never sent to a second scheduler, since two rollbacks would undo each other.
-	response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Rollback{Rollback: &pb.Rollback{Name: function}}})
-	return response.GetResponse().GetDeployed(), err
-}
-
 // IsPython reports whether a file is deployed as Python, and not as a program.
 func IsPython(file string) bool { return project.IsPython(file) }
 

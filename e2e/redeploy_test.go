@@ -92,4 +92,9 @@ func redeployWithNoRoom(t *testing.T, c *cluster) {
 	c.up("--gpus=0")
 	assert.Contains(t, c.hotpin("rollback", "steady"), "version 4 of steady is version 1 again")
 	assert.Equal(t, 1, call[int](c, "steady", "version"))
+
+	assert.Contains(t, c.refused("rollback", "steady", "--to=2"), "no version 2 to return to; choose 1 or 3")
+	assert.Contains(t, c.hotpin("rollback", "steady", "--to=3"), "version 5 of steady is version 3 again")
+	assert.Equal(t, 2, call[int](c, "steady", "version"))
+	assert.Regexp(t, `\n5 +100% .* function.py:steady +\w{12} +3\n4 +- .* 1\n3 .*\n1 .*\n$`, c.hotpin("versions", "steady"))
 }

@@ -103,6 +103,7 @@ type Message struct {
 	//	*Message_Drain
 	//	*Message_Lookup
 	//	*Message_Rollback
+	//	*Message_ListVersions
 	//	*Message_Explain
 	//	*Message_GetTrace
 	//	*Message_GetNodes
@@ -398,6 +399,15 @@ func (x *Message) GetRollback() *Rollback {
 	if x != nil {
 		if x, ok := x.Body.(*Message_Rollback); ok {
 			return x.Rollback
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetListVersions() *ListVersions {
+	if x != nil {
+		if x, ok := x.Body.(*Message_ListVersions); ok {
+			return x.ListVersions
 		}
 	}
 	return nil
@@ -940,6 +950,10 @@ type Message_Rollback struct {
 	Rollback *Rollback `protobuf:"bytes,29,opt,name=rollback,proto3,oneof"`
 }
 
+type Message_ListVersions struct {
+	ListVersions *ListVersions `protobuf:"bytes,130,opt,name=list_versions,json=listVersions,proto3,oneof"`
+}
+
 type Message_Explain struct {
 	Explain *Explain `protobuf:"bytes,30,opt,name=explain,proto3,oneof"`
 }
@@ -1183,6 +1197,8 @@ func (*Message_Drain) isMessage_Body() {}
 func (*Message_Lookup) isMessage_Body() {}
 
 func (*Message_Rollback) isMessage_Body() {}
+
+func (*Message_ListVersions) isMessage_Body() {}
 
 func (*Message_Explain) isMessage_Body() {}
 
@@ -2013,7 +2029,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xdb\x1d\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x9c\x1e\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -2041,7 +2057,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\bget_logs\x18\x15 \x01(\v2\x12.hotpin.v1.GetLogsH\x00R\agetLogs\x12(\n" +
 	"\x05drain\x18\x16 \x01(\v2\x10.hotpin.v1.DrainH\x00R\x05drain\x12+\n" +
 	"\x06lookup\x18\x1c \x01(\v2\x11.hotpin.v1.LookupH\x00R\x06lookup\x121\n" +
-	"\brollback\x18\x1d \x01(\v2\x13.hotpin.v1.RollbackH\x00R\brollback\x12.\n" +
+	"\brollback\x18\x1d \x01(\v2\x13.hotpin.v1.RollbackH\x00R\brollback\x12?\n" +
+	"\rlist_versions\x18\x82\x01 \x01(\v2\x17.hotpin.v1.ListVersionsH\x00R\flistVersions\x12.\n" +
 	"\aexplain\x18\x1e \x01(\v2\x12.hotpin.v1.ExplainH\x00R\aexplain\x122\n" +
 	"\tget_trace\x18\x1f \x01(\v2\x13.hotpin.v1.GetTraceH\x00R\bgetTrace\x122\n" +
 	"\tget_nodes\x18D \x01(\v2\x13.hotpin.v1.GetNodesH\x00R\bgetNodes\x12;\n" +
@@ -2197,80 +2214,81 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Drain)(nil),             // 23: hotpin.v1.Drain
 	(*Lookup)(nil),            // 24: hotpin.v1.Lookup
 	(*Rollback)(nil),          // 25: hotpin.v1.Rollback
-	(*Explain)(nil),           // 26: hotpin.v1.Explain
-	(*GetTrace)(nil),          // 27: hotpin.v1.GetTrace
-	(*GetNodes)(nil),          // 28: hotpin.v1.GetNodes
-	(*ChangeNodes)(nil),       // 29: hotpin.v1.ChangeNodes
-	(*Follow)(nil),            // 30: hotpin.v1.Follow
-	(*DirectReport)(nil),      // 31: hotpin.v1.DirectReport
-	(*GetActivity)(nil),       // 32: hotpin.v1.GetActivity
-	(*Hold)(nil),              // 33: hotpin.v1.Hold
-	(*GetMetrics)(nil),        // 34: hotpin.v1.GetMetrics
-	(*Submit)(nil),            // 35: hotpin.v1.Submit
-	(*GetResult)(nil),         // 36: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 37: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 38: hotpin.v1.Export
-	(*Import)(nil),            // 39: hotpin.v1.Import
-	(*Put)(nil),               // 40: hotpin.v1.Put
-	(*Get)(nil),               // 41: hotpin.v1.Get
-	(*Delete)(nil),            // 42: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 43: hotpin.v1.ListKeys
-	(*ListJobs)(nil),          // 44: hotpin.v1.ListJobs
-	(*GetJob)(nil),            // 45: hotpin.v1.GetJob
-	(*CountJobs)(nil),         // 46: hotpin.v1.CountJobs
-	(*RetryJobs)(nil),         // 47: hotpin.v1.RetryJobs
-	(*PurgeJobs)(nil),         // 48: hotpin.v1.PurgeJobs
-	(*CheckStore)(nil),        // 49: hotpin.v1.CheckStore
-	(*FindBlobs)(nil),         // 50: hotpin.v1.FindBlobs
-	(*PutBlobs)(nil),          // 51: hotpin.v1.PutBlobs
-	(*GetBlobs)(nil),          // 52: hotpin.v1.GetBlobs
-	(*Report)(nil),            // 53: hotpin.v1.Report
-	(*Output)(nil),            // 54: hotpin.v1.Output
-	(*PinFunction)(nil),       // 55: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 56: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 57: hotpin.v1.Routes
-	(*Directory)(nil),         // 58: hotpin.v1.Directory
-	(*Departure)(nil),         // 59: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 60: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 61: hotpin.v1.GetMembership
-	(*History)(nil),           // 62: hotpin.v1.History
-	(*PutBundle)(nil),         // 63: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 64: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 65: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 66: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 67: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 68: hotpin.v1.TakeLease
-	(*ClaimJobs)(nil),         // 69: hotpin.v1.ClaimJobs
-	(*PutProfiles)(nil),       // 70: hotpin.v1.PutProfiles
-	(*GetRegistry)(nil),       // 71: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 72: hotpin.v1.Registry
-	(*SpendRetry)(nil),        // 73: hotpin.v1.SpendRetry
-	(*EndJob)(nil),            // 74: hotpin.v1.EndJob
-	(*Error)(nil),             // 75: hotpin.v1.Error
-	(*Function)(nil),          // 76: hotpin.v1.Function
-	(*FunctionList)(nil),      // 77: hotpin.v1.FunctionList
-	(*Status)(nil),            // 78: hotpin.v1.Status
-	(*EventList)(nil),         // 79: hotpin.v1.EventList
-	(*LogPage)(nil),           // 80: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 81: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 82: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 83: hotpin.v1.DurableCall
-	(*ClaimedJobs)(nil),       // 84: hotpin.v1.ClaimedJobs
-	(*Exported)(nil),          // 85: hotpin.v1.Exported
-	(*Deployed)(nil),          // 86: hotpin.v1.Deployed
-	(*Entry)(nil),             // 87: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 88: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 89: hotpin.v1.Explanation
-	(*Trace)(nil),             // 90: hotpin.v1.Trace
-	(*Nodes)(nil),             // 91: hotpin.v1.Nodes
-	(*Activity)(nil),          // 92: hotpin.v1.Activity
-	(*JobPage)(nil),           // 93: hotpin.v1.JobPage
-	(*Job)(nil),               // 94: hotpin.v1.Job
-	(*JobCounts)(nil),         // 95: hotpin.v1.JobCounts
-	(*JobsChanged)(nil),       // 96: hotpin.v1.JobsChanged
-	(*StoreChecked)(nil),      // 97: hotpin.v1.StoreChecked
-	(*MissingBlobs)(nil),      // 98: hotpin.v1.MissingBlobs
-	(*StoredBundle)(nil),      // 99: hotpin.v1.StoredBundle
+	(*ListVersions)(nil),      // 26: hotpin.v1.ListVersions
+	(*Explain)(nil),           // 27: hotpin.v1.Explain
+	(*GetTrace)(nil),          // 28: hotpin.v1.GetTrace
+	(*GetNodes)(nil),          // 29: hotpin.v1.GetNodes
+	(*ChangeNodes)(nil),       // 30: hotpin.v1.ChangeNodes
+	(*Follow)(nil),            // 31: hotpin.v1.Follow
+	(*DirectReport)(nil),      // 32: hotpin.v1.DirectReport
+	(*GetActivity)(nil),       // 33: hotpin.v1.GetActivity
+	(*Hold)(nil),              // 34: hotpin.v1.Hold
+	(*GetMetrics)(nil),        // 35: hotpin.v1.GetMetrics
+	(*Submit)(nil),            // 36: hotpin.v1.Submit
+	(*GetResult)(nil),         // 37: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 38: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 39: hotpin.v1.Export
+	(*Import)(nil),            // 40: hotpin.v1.Import
+	(*Put)(nil),               // 41: hotpin.v1.Put
+	(*Get)(nil),               // 42: hotpin.v1.Get
+	(*Delete)(nil),            // 43: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 44: hotpin.v1.ListKeys
+	(*ListJobs)(nil),          // 45: hotpin.v1.ListJobs
+	(*GetJob)(nil),            // 46: hotpin.v1.GetJob
+	(*CountJobs)(nil),         // 47: hotpin.v1.CountJobs
+	(*RetryJobs)(nil),         // 48: hotpin.v1.RetryJobs
+	(*PurgeJobs)(nil),         // 49: hotpin.v1.PurgeJobs
+	(*CheckStore)(nil),        // 50: hotpin.v1.CheckStore
+	(*FindBlobs)(nil),         // 51: hotpin.v1.FindBlobs
+	(*PutBlobs)(nil),          // 52: hotpin.v1.PutBlobs
+	(*GetBlobs)(nil),          // 53: hotpin.v1.GetBlobs
+	(*Report)(nil),            // 54: hotpin.v1.Report
+	(*Output)(nil),            // 55: hotpin.v1.Output
+	(*PinFunction)(nil),       // 56: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 57: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 58: hotpin.v1.Routes
+	(*Directory)(nil),         // 59: hotpin.v1.Directory
+	(*Departure)(nil),         // 60: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 61: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 62: hotpin.v1.GetMembership
+	(*History)(nil),           // 63: hotpin.v1.History
+	(*PutBundle)(nil),         // 64: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 65: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 66: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 67: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 68: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 69: hotpin.v1.TakeLease
+	(*ClaimJobs)(nil),         // 70: hotpin.v1.ClaimJobs
+	(*PutProfiles)(nil),       // 71: hotpin.v1.PutProfiles
+	(*GetRegistry)(nil),       // 72: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 73: hotpin.v1.Registry
+	(*SpendRetry)(nil),        // 74: hotpin.v1.SpendRetry
+	(*EndJob)(nil),            // 75: hotpin.v1.EndJob
+	(*Error)(nil),             // 76: hotpin.v1.Error
+	(*Function)(nil),          // 77: hotpin.v1.Function
+	(*FunctionList)(nil),      // 78: hotpin.v1.FunctionList
+	(*Status)(nil),            // 79: hotpin.v1.Status
+	(*EventList)(nil),         // 80: hotpin.v1.EventList
+	(*LogPage)(nil),           // 81: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 82: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 83: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 84: hotpin.v1.DurableCall
+	(*ClaimedJobs)(nil),       // 85: hotpin.v1.ClaimedJobs
+	(*Exported)(nil),          // 86: hotpin.v1.Exported
+	(*Deployed)(nil),          // 87: hotpin.v1.Deployed
+	(*Entry)(nil),             // 88: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 89: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 90: hotpin.v1.Explanation
+	(*Trace)(nil),             // 91: hotpin.v1.Trace
+	(*Nodes)(nil),             // 92: hotpin.v1.Nodes
+	(*Activity)(nil),          // 93: hotpin.v1.Activity
+	(*JobPage)(nil),           // 94: hotpin.v1.JobPage
+	(*Job)(nil),               // 95: hotpin.v1.Job
+	(*JobCounts)(nil),         // 96: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 97: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 98: hotpin.v1.StoreChecked
+	(*MissingBlobs)(nil),      // 99: hotpin.v1.MissingBlobs
+	(*StoredBundle)(nil),      // 100: hotpin.v1.StoredBundle
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,   // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -2296,88 +2314,89 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	23,  // 20: hotpin.v1.Message.drain:type_name -> hotpin.v1.Drain
 	24,  // 21: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
 	25,  // 22: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
-	26,  // 23: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
-	27,  // 24: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
-	28,  // 25: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
-	29,  // 26: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
-	30,  // 27: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
-	31,  // 28: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
-	32,  // 29: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
-	33,  // 30: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
-	34,  // 31: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
-	5,   // 32: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
-	35,  // 33: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	36,  // 34: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	37,  // 35: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	38,  // 36: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	39,  // 37: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	40,  // 38: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	41,  // 39: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	42,  // 40: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	43,  // 41: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	44,  // 42: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
-	45,  // 43: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
-	46,  // 44: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
-	47,  // 45: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
-	48,  // 46: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
-	49,  // 47: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
-	50,  // 48: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
-	51,  // 49: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
-	52,  // 50: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
-	53,  // 51: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	54,  // 52: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	55,  // 53: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	56,  // 54: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	57,  // 55: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	58,  // 56: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	59,  // 57: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	60,  // 58: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	61,  // 59: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	62,  // 60: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	63,  // 61: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	64,  // 62: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	65,  // 63: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	66,  // 64: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	67,  // 65: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	68,  // 66: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	69,  // 67: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
-	70,  // 68: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
-	71,  // 69: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	72,  // 70: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	73,  // 71: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
-	74,  // 72: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
-	75,  // 73: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	6,   // 74: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	76,  // 75: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	77,  // 76: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	78,  // 77: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	79,  // 78: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	80,  // 79: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	81,  // 80: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	82,  // 81: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	83,  // 82: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	84,  // 83: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
-	85,  // 84: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	86,  // 85: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	87,  // 86: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	88,  // 87: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	89,  // 88: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	90,  // 89: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	91,  // 90: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	72,  // 91: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	92,  // 92: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	93,  // 93: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	94,  // 94: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	95,  // 95: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	96,  // 96: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	97,  // 97: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	98,  // 98: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
-	99,  // 99: hotpin.v1.GenericResponse.stored_bundle:type_name -> hotpin.v1.StoredBundle
-	100, // [100:100] is the sub-list for method output_type
-	100, // [100:100] is the sub-list for method input_type
-	100, // [100:100] is the sub-list for extension type_name
-	100, // [100:100] is the sub-list for extension extendee
-	0,   // [0:100] is the sub-list for field type_name
+	26,  // 23: hotpin.v1.Message.list_versions:type_name -> hotpin.v1.ListVersions
+	27,  // 24: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
+	28,  // 25: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
+	29,  // 26: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
+	30,  // 27: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
+	31,  // 28: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
+	32,  // 29: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
+	33,  // 30: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
+	34,  // 31: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
+	35,  // 32: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
+	5,   // 33: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
+	36,  // 34: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	37,  // 35: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	38,  // 36: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	39,  // 37: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	40,  // 38: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	41,  // 39: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	42,  // 40: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	43,  // 41: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	44,  // 42: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	45,  // 43: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
+	46,  // 44: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
+	47,  // 45: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
+	48,  // 46: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
+	49,  // 47: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
+	50,  // 48: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
+	51,  // 49: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
+	52,  // 50: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
+	53,  // 51: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
+	54,  // 52: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	55,  // 53: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	56,  // 54: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	57,  // 55: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	58,  // 56: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	59,  // 57: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	60,  // 58: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	61,  // 59: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	62,  // 60: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	63,  // 61: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	64,  // 62: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	65,  // 63: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	66,  // 64: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	67,  // 65: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	68,  // 66: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	69,  // 67: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	70,  // 68: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
+	71,  // 69: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
+	72,  // 70: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	73,  // 71: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	74,  // 72: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
+	75,  // 73: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
+	76,  // 74: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,   // 75: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	77,  // 76: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	78,  // 77: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	79,  // 78: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	80,  // 79: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	81,  // 80: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	82,  // 81: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	83,  // 82: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	84,  // 83: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	85,  // 84: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
+	86,  // 85: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	87,  // 86: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	88,  // 87: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	89,  // 88: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	90,  // 89: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	91,  // 90: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	92,  // 91: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	73,  // 92: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	93,  // 93: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	94,  // 94: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	95,  // 95: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	96,  // 96: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	97,  // 97: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	98,  // 98: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	99,  // 99: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
+	100, // 100: hotpin.v1.GenericResponse.stored_bundle:type_name -> hotpin.v1.StoredBundle
+	101, // [101:101] is the sub-list for method output_type
+	101, // [101:101] is the sub-list for method input_type
+	101, // [101:101] is the sub-list for extension type_name
+	101, // [101:101] is the sub-list for extension extendee
+	0,   // [0:101] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2421,6 +2440,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Drain)(nil),
 		(*Message_Lookup)(nil),
 		(*Message_Rollback)(nil),
+		(*Message_ListVersions)(nil),
 		(*Message_Explain)(nil),
 		(*Message_GetTrace)(nil),
 		(*Message_GetNodes)(nil),

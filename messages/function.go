@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hotpin/hotpin/internal/base/limit"
@@ -104,8 +103,8 @@ func durationOr(d *durationpb.Duration, fallback time.Duration) time.Duration {
 
 // Public returns a copy without the options that may hold secrets. Only executors get the original.
 func (f *Function) Public() *Function {
-	public := proto.CloneOf(f)
-	public.Previous, public.LargestFiles = nil, nil
+	public := f.Alone()
+	public.LargestFiles = nil
 	if o := public.Options; o != nil {
 		o.Init, o.Requirements = "", nil // An index's URL may hold a password.
 		for name := range o.Env {

@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -46,6 +47,13 @@ type Function struct {
 	Dag *Dag `protobuf:"bytes,9,opt,name=dag,proto3" json:"dag,omitempty"`
 	// The version that this one replaced, for Rollback. The monitor sets it.
 	Previous *Function `protobuf:"bytes,10,opt,name=previous,proto3" json:"previous,omitempty"`
+	// The versions that are kept from before previous, newest first, as an encoded FunctionList. The monitor
+	// sets it. They are encoded so that their lists do not count toward the limit on a message's items.
+	Older []byte `protobuf:"bytes,132,opt,name=older,proto3" json:"older,omitempty"`
+	// When it was deployed. The monitor sets it. It is unset in a version from a store of format 1.
+	Deployed *timestamppb.Timestamp `protobuf:"bytes,130,opt,name=deployed,proto3" json:"deployed,omitempty"`
+	// If a Rollback made this version, the one that it is a copy of. The monitor sets it.
+	CopyOf uint32 `protobuf:"varint,131,opt,name=copy_of,json=copyOf,proto3" json:"copy_of,omitempty"`
 	// If true, the function is deleted once no client has had a Hold open for it for 5 s.
 	Temporary bool `protobuf:"varint,11,opt,name=temporary,proto3" json:"temporary,omitempty"`
 	// True if it was deployed from files and not by a running script. A script may then
@@ -155,6 +163,27 @@ func (x *Function) GetPrevious() *Function {
 		return x.Previous
 	}
 	return nil
+}
+
+func (x *Function) GetOlder() []byte {
+	if x != nil {
+		return x.Older
+	}
+	return nil
+}
+
+func (x *Function) GetDeployed() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deployed
+	}
+	return nil
+}
+
+func (x *Function) GetCopyOf() uint32 {
+	if x != nil {
+		return x.CopyOf
+	}
+	return 0
 }
 
 func (x *Function) GetTemporary() bool {
@@ -675,7 +704,7 @@ func (x *Options) GetGpuMemory() uint64 {
 	return 0
 }
 
-// FunctionList answers ListFunctions.
+// FunctionList answers ListFunctions and ListVersions.
 type FunctionList struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Functions []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
@@ -776,14 +805,15 @@ func (x *Deploy) GetFunctions() []*Function {
 	return nil
 }
 
-// Rollback deploys the version that the present one replaced, under a new
-// number. It is answered as a Deploy is.
+// Rollback deploys an earlier version again, under a new number. It is answered as a Deploy is.
 type Rollback struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The present version; any other is a conflict. With it, a rollback that is
 	// sent twice does not undo itself. A scheduler sets it if it is zero.
-	Version       uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The version to return to. Zero is the one that the present one replaced.
+	To            uint32 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -832,6 +862,58 @@ func (x *Rollback) GetVersion() uint32 {
 	return 0
 }
 
+func (x *Rollback) GetTo() uint32 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
+// ListVersions asks for a FunctionList of the versions of one function that are kept, newest first. Each is as a Lookup would return it.
+type ListVersions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListVersions) Reset() {
+	*x = ListVersions{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListVersions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListVersions) ProtoMessage() {}
+
+func (x *ListVersions) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListVersions.ProtoReflect.Descriptor instead.
+func (*ListVersions) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListVersions) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // Deployed is the outcome of a deploy.
 type Deployed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -847,7 +929,7 @@ type Deployed struct {
 
 func (x *Deployed) Reset() {
 	*x = Deployed{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[8]
+	mi := &file_hotpin_v1_function_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +941,7 @@ func (x *Deployed) String() string {
 func (*Deployed) ProtoMessage() {}
 
 func (x *Deployed) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[8]
+	mi := &file_hotpin_v1_function_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +954,7 @@ func (x *Deployed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deployed.ProtoReflect.Descriptor instead.
 func (*Deployed) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{8}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Deployed) GetFunctions() []*Function {
@@ -906,7 +988,7 @@ type Lookup struct {
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1000,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1013,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{9}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Lookup) GetName() string {
@@ -953,7 +1035,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	mi := &file_hotpin_v1_function_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1047,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	mi := &file_hotpin_v1_function_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +1060,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Hold) GetFunction() string {
@@ -1000,7 +1082,7 @@ type DeleteFunction struct {
 
 func (x *DeleteFunction) Reset() {
 	*x = DeleteFunction{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[11]
+	mi := &file_hotpin_v1_function_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1094,7 @@ func (x *DeleteFunction) String() string {
 func (*DeleteFunction) ProtoMessage() {}
 
 func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[11]
+	mi := &file_hotpin_v1_function_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1107,7 @@ func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunction.ProtoReflect.Descriptor instead.
 func (*DeleteFunction) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{11}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteFunction) GetName() string {
@@ -1046,7 +1128,7 @@ var File_hotpin_v1_function_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\"\xa5\x03\n" +
+	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\"\x8f\x04\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1b\n" +
@@ -1058,7 +1140,10 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\aprogram\x18\b \x01(\bR\aprogram\x12 \n" +
 	"\x03dag\x18\t \x01(\v2\x0e.hotpin.v1.DagR\x03dag\x12/\n" +
 	"\bprevious\x18\n" +
-	" \x01(\v2\x13.hotpin.v1.FunctionR\bprevious\x12\x1c\n" +
+	" \x01(\v2\x13.hotpin.v1.FunctionR\bprevious\x12\x15\n" +
+	"\x05older\x18\x84\x01 \x01(\fR\x05older\x127\n" +
+	"\bdeployed\x18\x82\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeployed\x12\x18\n" +
+	"\acopy_of\x18\x83\x01 \x01(\rR\x06copyOf\x12\x1c\n" +
 	"\ttemporary\x18\v \x01(\bR\ttemporary\x12\x1b\n" +
 	"\tfrom_file\x18\f \x01(\bR\bfromFile\x124\n" +
 	"\rlargest_files\x18\r \x03(\v2\x0f.hotpin.v1.BlobR\flargestFiles\"\x99\x01\n" +
@@ -1120,10 +1205,13 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
 	"\x05value\x18\x02 \x01(\v2\x19.hotpin.v1.LearnedProfileR\x05value:\x028\x01\";\n" +
 	"\x06Deploy\x121\n" +
-	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\"8\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\"H\n" +
 	"\bRollback\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\rR\aversion\"o\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\rR\x02to\"\"\n" +
+	"\fListVersions\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"o\n" +
 	"\bDeployed\x121\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x1a\n" +
@@ -1148,49 +1236,52 @@ func file_hotpin_v1_function_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_function_proto_rawDescData
 }
 
-var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_hotpin_v1_function_proto_goTypes = []any{
-	(*Function)(nil),            // 0: hotpin.v1.Function
-	(*Dag)(nil),                 // 1: hotpin.v1.Dag
-	(*Step)(nil),                // 2: hotpin.v1.Step
-	(*Input)(nil),               // 3: hotpin.v1.Input
-	(*Options)(nil),             // 4: hotpin.v1.Options
-	(*FunctionList)(nil),        // 5: hotpin.v1.FunctionList
-	(*Deploy)(nil),              // 6: hotpin.v1.Deploy
-	(*Rollback)(nil),            // 7: hotpin.v1.Rollback
-	(*Deployed)(nil),            // 8: hotpin.v1.Deployed
-	(*Lookup)(nil),              // 9: hotpin.v1.Lookup
-	(*Hold)(nil),                // 10: hotpin.v1.Hold
-	(*DeleteFunction)(nil),      // 11: hotpin.v1.DeleteFunction
-	nil,                         // 12: hotpin.v1.Options.EnvEntry
-	nil,                         // 13: hotpin.v1.FunctionList.ProfilesEntry
-	(*Blob)(nil),                // 14: hotpin.v1.Blob
-	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
-	(*LearnedProfile)(nil),      // 16: hotpin.v1.LearnedProfile
+	(*Function)(nil),              // 0: hotpin.v1.Function
+	(*Dag)(nil),                   // 1: hotpin.v1.Dag
+	(*Step)(nil),                  // 2: hotpin.v1.Step
+	(*Input)(nil),                 // 3: hotpin.v1.Input
+	(*Options)(nil),               // 4: hotpin.v1.Options
+	(*FunctionList)(nil),          // 5: hotpin.v1.FunctionList
+	(*Deploy)(nil),                // 6: hotpin.v1.Deploy
+	(*Rollback)(nil),              // 7: hotpin.v1.Rollback
+	(*ListVersions)(nil),          // 8: hotpin.v1.ListVersions
+	(*Deployed)(nil),              // 9: hotpin.v1.Deployed
+	(*Lookup)(nil),                // 10: hotpin.v1.Lookup
+	(*Hold)(nil),                  // 11: hotpin.v1.Hold
+	(*DeleteFunction)(nil),        // 12: hotpin.v1.DeleteFunction
+	nil,                           // 13: hotpin.v1.Options.EnvEntry
+	nil,                           // 14: hotpin.v1.FunctionList.ProfilesEntry
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*Blob)(nil),                  // 16: hotpin.v1.Blob
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*LearnedProfile)(nil),        // 18: hotpin.v1.LearnedProfile
 }
 var file_hotpin_v1_function_proto_depIdxs = []int32{
 	4,  // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
 	1,  // 1: hotpin.v1.Function.dag:type_name -> hotpin.v1.Dag
 	0,  // 2: hotpin.v1.Function.previous:type_name -> hotpin.v1.Function
-	14, // 3: hotpin.v1.Function.largest_files:type_name -> hotpin.v1.Blob
-	2,  // 4: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
-	3,  // 5: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
-	15, // 6: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
-	15, // 7: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
-	15, // 8: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
-	15, // 9: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
-	15, // 10: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
-	12, // 11: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
-	0,  // 12: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
-	13, // 13: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
-	0,  // 14: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
-	0,  // 15: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
-	16, // 16: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	15, // 3: hotpin.v1.Function.deployed:type_name -> google.protobuf.Timestamp
+	16, // 4: hotpin.v1.Function.largest_files:type_name -> hotpin.v1.Blob
+	2,  // 5: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
+	3,  // 6: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
+	17, // 7: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
+	17, // 8: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
+	17, // 9: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
+	17, // 10: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
+	17, // 11: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
+	13, // 12: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
+	0,  // 13: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
+	14, // 14: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
+	0,  // 15: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
+	0,  // 16: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
+	18, // 17: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_function_proto_init() }
@@ -1213,7 +1304,7 @@ func file_hotpin_v1_function_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_function_proto_rawDesc), len(file_hotpin_v1_function_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -29,6 +29,7 @@ var requestKinds = map[reflect.Type]RequestKind{
 	reflect.TypeFor[*Message_Drain]():          {Tier: Monitor, Cached: true},
 	reflect.TypeFor[*Message_ChangeNodes]():    {Tier: Monitor, Cached: true},
 	reflect.TypeFor[*Message_GetStatus]():      {Tier: Monitor},
+	reflect.TypeFor[*Message_ListVersions]():   {Tier: Monitor},
 	reflect.TypeFor[*Message_Explain]():        {Tier: Monitor},
 	reflect.TypeFor[*Message_GetActivity]():    {Tier: Monitor},
 	reflect.TypeFor[*Message_GetEvents]():      {Tier: Monitor},

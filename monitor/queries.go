@@ -26,6 +26,10 @@ func (l *leader) query(request *pb.Message) *pb.Message {
 		return pb.Answer(0, &pb.GenericResponse_Nodes{Nodes: l.pools.Status()})
 	case *pb.Message_Explain:
 		return about(body.Explain.Function, l.explain)
+	case *pb.Message_ListVersions:
+		return about(body.ListVersions.Name, func(f *catalog.Function) *pb.Message {
+			return pb.Answer(0, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.Versions()}})
+		})
 	case *pb.Message_GetActivity:
 		return about(body.GetActivity.Function, l.activity)
 	case *pb.Message_GetLogs:

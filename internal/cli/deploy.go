@@ -183,24 +183,6 @@ func announceDeployed(deployed *pb.Deployed, took time.Duration) {
 	}
 }
 
-func newRollback() *cobra.Command {
-	return &cobra.Command{
-		Use:     "rollback NAME",
-		Short:   "Return a function to the version before its present one",
-		Long:    "Deploy again the code and options that the present version replaced, under a new number. A second rollback undoes the first.",
-		Example: "  hotpin rollback greet",
-		Args:    takes(1, 1),
-		RunE: connected(func(ctx context.Context, c *client.Client, args []string) error {
-			start := time.Now()
-			deployed, err := busy("rolling back "+args[0], func() (*pb.Deployed, error) { return c.Rollback(ctx, args[0]) })
-			if err == nil {
-				announceDeployed(deployed, time.Since(start))
-			}
-			return err
-		}),
-	}
-}
-
 func newDelete() *cobra.Command {
 	return &cobra.Command{
 		Use:     "delete NAME",

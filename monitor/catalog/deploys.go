@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/hotpin/hotpin/internal/cluster/idempotency"
 	pb "github.com/hotpin/hotpin/messages"
@@ -58,6 +59,13 @@ func (d *deployment) beginLoads(most int) {
 
 // Deploy adds new versions. Plans pin them, and they take over in [Deployer.Advance].
 func (d *Deployer) Deploy(request *pb.Deploy, token *pb.Sending, reply func(*pb.Message)) {
+	for _, spec := range request.Functions {
+		clearMonitorFields(spec)
+	}
+	d.deploy(request, token, reply)
+}
+
+func (d *Deployer) deploy(request *pb.Deploy, token *pb.Sending, reply func(*pb.Message)) {
 	if err := d.checkDeploy(request); err != nil {
 		reply(pb.Respond(0, err))
 		return
@@ -70,7 +78,8 @@ func (d *Deployer) Deploy(request *pb.Deploy, token *pb.Sending, reply func(*pb.
 	rollout := &deployment{token: token, reply: reply}
 	for _, spec := range request.Functions {
 		f := d.catalog.getOrAdd(spec.Name)
-		spec.Version, spec.DeployId, spec.Previous = f.lastVersion+1, rand.Uint64(), rollbackTarget(f.Stored(), spec, token)
+		spec.SetEarlier(historyOf(spec, f.Stored(), token))
+		spec.Version, spec.DeployId, spec.Deployed = f.lastVersion+1, rand.Uint64(), timestamppb.New(d.catalog.now())
 		f.deploying = d.catalog.newVersion(f, spec, Waiting)
 		f.deploying.deployment, rollout.versions = rollout, append(rollout.versions, f.deploying)
 		if spec.Dag != nil { // A DAG has no replicas to wait for.
@@ -78,48 +87,6 @@ func (d *Deployer) Deploy(request *pb.Deploy, token *pb.Sending, reply func(*pb.
 		} else {
 			rollout.waiting = append(rollout.waiting, f.deploying)
 		}
-	}
-}
-
-// rollbackTarget returns the version that a rollback of next would return to, if any.
-func rollbackTarget(stored *Version, next *pb.Function, token *pb.Sending) *pb.Function {
-	switch {
-	case stored == nil:
-		return nil
-	case idempotency.MayBeDone(token) && proto.Equal(asSent(stored.Spec), asSent(next)): // An earlier leader stored this very deploy.
-		return stored.Spec.Previous
-	}
-	previous := proto.CloneOf(stored.Spec)
-	previous.Previous = nil
-	return previous
-}
-
-// asSent returns a version without what the monitor adds to it.
-func asSent(spec *pb.Function) *pb.Function {
-	sent := proto.CloneOf(spec)
-	sent.Version, sent.DeployId, sent.Previous = 0, 0, nil
-	return sent
-}
-
-// Rollback deploys the version before a function's current one again.
-func (d *Deployer) Rollback(request *pb.Rollback, reply func(*pb.Message)) {
-	name := request.Name
-	f := d.catalog.Get(name)
-	switch v := f.Stored(); {
-	case f == nil:
-		reply(pb.Respond(0, d.catalog.NotFound(name)))
-	case v == nil || v.Spec.Previous == nil:
-		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "%s has no earlier version to return to; deploy the code that you want", name)))
-	case v.Spec.Version != request.Version:
-		reply(pb.Respond(0, pb.Errorf(pb.ErrConflict, "%s went from version %d to %d meanwhile, perhaps by this rollback; see `hotpin events`", name, request.Version, v.Spec.Version)))
-	default:
-		previous := v.Spec.Previous
-		d.Deploy(&pb.Deploy{Functions: []*pb.Function{proto.CloneOf(previous)}}, nil, func(response *pb.Message) {
-			if deployed := response.GetResponse().GetDeployed(); deployed != nil {
-				deployed.Notes = append(deployed.Notes, fmt.Sprintf("version %d of %s is version %d again", deployed.Functions[0].Version, name, previous.Version))
-			}
-			reply(response)
-		})
 	}
 }
 
@@ -180,6 +147,9 @@ func (d *Deployer) commit(rollout *deployment) {
 					"there was no room for both versions of %s, so a replica of version %d was unpinned first, and calls that it would have taken were held", f.Name, f.current.Spec.Version))
 			}
 			deployed.Notes = append(deployed.Notes, optionChanges(v.Spec)...)
+			if v.Spec.CopyOf != 0 {
+				deployed.Notes = append(deployed.Notes, fmt.Sprintf("version %d of %s is version %d again", v.Spec.Version, f.Name, v.Spec.CopyOf))
+			}
 			deployed.Warnings = append(deployed.Warnings, d.cluster.Warnings(v)...)
 			deployed.Functions = append(deployed.Functions, v.Public)
 			v.takeOver()

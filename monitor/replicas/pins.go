@@ -36,7 +36,7 @@ func (t *Table) Pin(v *catalog.Version, n *Node, reservation *pb.Reservation, re
 	} else {
 		r.state, thread.state = lastResort, inService
 	}
-	pin := &pb.PinFunction{Replica: r.Status.Id, Thread: thread.Status.Id, Function: v.Spec, Reservation: reservation, LastResort: r.LastResort()}
+	pin := &pb.PinFunction{Replica: r.Status.Id, Thread: thread.Status.Id, Function: v.Spec.Alone(), Reservation: reservation, LastResort: r.LastResort()}
 	n.Member.Request(&pb.Message{Body: &pb.Message_Pin{Pin: pin}}, func(response *pb.Message) {
 		r.awaitingAck = false
 		if err := response.Err(); err != nil {

@@ -68,9 +68,13 @@ class Cluster:
             )
         self._deployer.deploy(functions)
 
-    def rollback(self, name: str) -> None:
-        """Deploys the version that the present one replaced."""
-        self._deployer.rollback(name)
+    def versions(self, name: str) -> list[dict[str, Any]]:
+        """Returns the versions of a function that are kept, newest first. Each has its number under "version"."""
+        return self._deployer.versions(name)
+
+    def rollback(self, name: str, *, to: Optional[int] = None) -> None:
+        """Deploys an earlier version again, under a new number. By default it is the one that the present replaced."""
+        self._deployer.rollback(name, to)
 
     def delete(self, name: str) -> int:
         """Removes a function, and returns how many waiting jobs that cancels. Calls that have started run on."""

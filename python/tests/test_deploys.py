@@ -86,6 +86,12 @@ def test_rollback(cluster):
     assert version() == 2
     cluster.rollback("version")
     assert version() == 1
+    cluster.rollback("version", to=2)
+    assert version() == 2
+    kept = [(each["version"], each.get("copy_of")) for each in cluster.versions("version")]
+    assert kept == [(4, 2), (3, 1), (2, None), (1, None)]
+    with pytest.raises(hotpin.Invalid, match="to must be the number of a version"):
+        cluster.rollback("version", to=0)
 
 
 ORDINARY = """

@@ -128,7 +128,7 @@ func (s *Store) backUpFunction(ctx context.Context, t txn, name string) (entry *
 		case version == f:
 			return nil, fmt.Sprintf("the code of the function %s is missing or damaged; deploy it again, or delete it", name)
 		default:
-			damage = fmt.Sprintf("the code that a rollback of %s would return to is damaged; the next deploy of it drops that code", name)
+			damage = fmt.Sprintf("the code of version %d of %s is damaged, so no rollback can return to it; deploy those files again to repair it, or leave it until later deploys drop it", version.Version, name)
 		}
 		for _, blob := range used {
 			if !listed[blob.Sha256] {
@@ -204,7 +204,7 @@ func (s *Store) importBundles(ctx context.Context, entry *pb.BackupEntry, dryRun
 		} else {
 			err = s.Bundles.Put(ctx, version.Bundle)
 		}
-		if err != nil && (version == f || !errors.Is(err, pb.ErrNotFound)) { // A backup leaves out a previous version's code if that is damaged.
+		if err != nil && (version == f || !errors.Is(err, pb.ErrNotFound)) { // A backup leaves out an earlier version's code if that is damaged.
 			return nil, fmt.Errorf("restore the code of %s: %w", f.Name, err)
 		}
 	}

@@ -118,7 +118,7 @@ func (t txn) pruneBundles(keep []string, grace time.Duration, limit int) (droppe
 	return dropped
 }
 
-// usersOfBundles returns, by a bundle's digest, the names of the functions whose present or previous version has it.
+// usersOfBundles returns, by a bundle's digest, the names of the functions that keep a version with it.
 func (t txn) usersOfBundles() map[string][]string {
 	users := map[string][]string{}
 	for _, f := range t.functions() {
@@ -129,9 +129,9 @@ func (t txn) usersOfBundles() map[string][]string {
 	return users
 }
 
-// versionsWithCode returns those of a function's present and previous versions that have a bundle.
+// versionsWithCode returns those of a function's stored versions that have a bundle.
 func versionsWithCode(f *pb.Function) (versions []*pb.Function) {
-	for _, version := range []*pb.Function{f, f.GetPrevious()} {
+	for _, version := range f.Versions() {
 		if version.GetBundle() != "" {
 			versions = append(versions, version)
 		}

@@ -99,7 +99,7 @@ func (s fixture) filesOf(digest string) map[string]string {
 
 // storeVersions stores a function that has two bundles.
 func (s fixture) storeVersions(name, present, previous string) {
-	f := &pb.Function{Name: name, File: "f.py", Symbol: "f", DeployId: 2, Bundle: present, Previous: &pb.Function{Name: name, Bundle: previous}}
+	f := &pb.Function{Name: name, File: "f.py", Symbol: "f", DeployId: 2, Bundle: present, Previous: &pb.Function{Name: name, Version: 1, Bundle: previous}}
 	require.NoError(s.t, s.PutFunctions(s.t.Context(), math.MaxUint64, nil, &pb.PutFunctions{Functions: []*pb.Function{f}}))
 }
 
@@ -204,7 +204,7 @@ func TestDeployingAgainRepairsALostFile(t *testing.T) {
 	assert.Empty(t, s.check())
 
 	s.flipBit("small/" + blobOf("old code").Sha256)
-	assert.Contains(t, strings.Join(s.check(), "\n"), "the code that a rollback of f would return to is damaged")
+	assert.Contains(t, strings.Join(s.check(), "\n"), "the code of version 1 of f is damaged")
 	restored := s.restoredOn(newMachine())
 	assert.Equal(t, []bool{true, false}, restored.has(weights, "old code"))
 	assert.Len(t, restored.keys(functionKeys), 1)
@@ -234,6 +234,27 @@ func TestABackupHasTheFilesOfBothVersions(t *testing.T) {
 		require.NoError(t, err)
 		restored.collectAfterADay(m)
 		restored.checkVersions("g", present, previous)
+	})
+}
+
+func TestEveryKeptVersionHasItsFilesInTheStoreAndInABackup(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, s fixture) {
+		var versions []*pb.Function
+		for code := range strings.SplitSeq("abcdefghij", "") {
+			versions = append(versions, &pb.Function{Name: "f", File: "f.py", Symbol: code, DeployId: 1, Bundle: s.putFiles(map[string]string{"f.py": code})})
+		}
+		versions[0].SetEarlier(versions[1:])
+		require.NoError(t, s.PutFunctions(t.Context(), math.MaxUint64, nil, &pb.PutFunctions{Functions: versions[:1]}))
+		require.NoError(t, s.Bundles.Prune(t.Context(), nil, -time.Hour))
+		m := newMachine()
+		restored := s.restoredOn(m)
+		restored.collectAfterADay(m)
+		functions, err := restored.Functions(t.Context())
+		require.NoError(t, err)
+		require.Len(t, functions[0].Versions(), 10)
+		for _, version := range functions[0].Versions() {
+			assert.Equal(t, map[string]string{"f.py": version.Symbol}, restored.filesOf(version.Bundle))
+		}
 	})
 }
 

@@ -36,6 +36,14 @@ const (
 	UnpackedBytes = 4 << 30
 )
 
+// Limits on what is kept of a function for rollbacks.
+const (
+	// Versions counts the present version too.
+	Versions = 10
+	// HistoryBytes limits the definitions of the earlier versions. The latest of them is kept whatever its size.
+	HistoryBytes = 1 << 20
+)
+
 // Limits on payloads, which --max-payload changes.
 const (
 	// PayloadBytes is the most that --max-payload may be. It is a scheduler's default, since a large value only passes through as a handle.

@@ -28,6 +28,8 @@ func TestTheManualStatesEachLimit(t *testing.T) {
 		"constants of a function": size(DefinitionBytes),
 		"`env`":                   size(EnvBytes),
 		"A function's name":       count(NameBytes) + " bytes",
+		"Versions kept":           count(Versions),
+		"earlier versions":        size(HistoryBytes),
 		"Steps of":                count(Steps),
 		"A step's name":           count(StepNameBytes) + " bytes",
 		"Inputs of":               count(StepInputs),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 from typing import Any, Iterable, Optional, Sequence
 
 from .._core.request import Body
 from .._dag import with_steps
-from .._errors import FunctionNotFound
+from .._errors import Error, FunctionNotFound, Invalid
 from .._function import Function
 from .._script.settings import Setting
 from .._session.session import Session
@@ -19,6 +20,8 @@ from .names import Names
 from .upload import upload
 
 _log = logging.getLogger("hotpin")
+
+_VERSIONS_KEPT = 10  # The cluster keeps so many versions of a function.
 
 
 class Deployer:
@@ -51,8 +54,14 @@ class Deployer:
         self._send(bundle, settings, temporary=True)
         function._session = self._session
 
-    def rollback(self, name: str) -> None:
-        self._ask(Body("rollback", name=name))
+    def versions(self, name: str) -> list[dict[str, Any]]:
+        kept = self._session.ask_for("functions", Body("list_versions", name=name), missing=FunctionNotFound)
+        return list(kept.get("functions", ()))
+
+    def rollback(self, name: str, to: Optional[int]) -> None:
+        if to is not None and not (type(to) is int and 0 < to < 2**32):
+            raise Invalid(f"to must be the number of a version, not {to!r}; cluster.versions({name!r}) lists them")
+        self._ask(Body("rollback", name=name, to=to))
 
     def forget(self, name: str) -> None:
         """Drops what is remembered of a function that has been deleted."""
@@ -71,7 +80,7 @@ class Deployer:
 
     def _send(self, bundle: Bundle, settings: Optional[Iterable[Setting]], temporary: bool = False) -> None:
         """Deploys a bundle. If settings is None, its replicas cannot ask for this process's state."""
-        server, handoff, deployed = None, None, []
+        server, handoff, digest, deployed = None, None, None, []
         if settings is not None and bundle.sources:
             server = self._servers.get(os.getpid()) or self._servers.setdefault(os.getpid(), HandoffServer())
             key = server.publish(bundle.names, process_state.capture(bundle.sources, settings))
@@ -85,7 +94,11 @@ class Deployer:
             deployed = bundle.names
         finally:
             if server and handoff:
-                server.commit(handoff["key"], deployed)
+                server.commit(handoff["key"], digest or "", deployed)
+        for name in deployed:
+            if server and server.count_states(name) > _VERSIONS_KEPT:
+                with contextlib.suppress(Error):  # This deploy has succeeded, and the next one asks again.
+                    server.forget(name, but={version.get("bundle", "") for version in self.versions(name)})
 
     def _ask(self, body: Body) -> None:
         deployed = self._session.ask_for("deployed", body, missing=FunctionNotFound)

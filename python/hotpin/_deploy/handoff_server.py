@@ -10,11 +10,11 @@ import socket
 import sys
 import threading
 from functools import partial
+from typing import Container
 
 from .._script import handoff
 
 _STREAMS = ("stdout", "stderr")
-_VERSIONS_KEPT = 2  # A rollback goes back by one.
 _REPLICA_TIMEOUT = 30
 
 
@@ -24,7 +24,7 @@ class HandoffServer:
     def __init__(self) -> None:
         self.address = "hotpin-" + os.urandom(16).hex()
         self._states: dict[str, tuple[list[str], dict[str, bytes]]] = {}  # Each state and its functions, by its key.
-        self._keys: dict[str, list[str]] = {}  # The keys of each function's versions, oldest first.
+        self._keys: dict[str, dict[str, str]] = {}  # Each function's keys, by the digest of the bundle that has each.
         self._pipes: dict[str, tuple[int, int]] = {}
         self._exits = threading.Condition()  # It guards the next field.
         self._replicas: dict[socket.socket, list[str]] = {}  # The functions that each connected replica may serve.
@@ -46,16 +46,21 @@ class HandoffServer:
                 getattr(sys, name).flush()
         return key
 
-    def commit(self, key: str, deployed: list[str]) -> None:
-        """Records which functions were deployed with a key, and drops the states that no version can ask for."""
-        replaced = {key}
+    def commit(self, key: str, digest: str, deployed: list[str]) -> None:
+        """Records which functions were deployed with a key, and in which bundle. With none, it drops the state."""
         for name in deployed:
-            replaced.update(self._keys.get(name, ()))
-            self._keys[name] = [*self._keys.get(name, ()), key][-_VERSIONS_KEPT:]
-        self._drop_unused(replaced)
+            self._keys.setdefault(name, {})[digest] = key
+        self._drop_unused({key})
 
-    def forget(self, function: str) -> None:
-        self._drop_unused(set(self._keys.pop(function, ())))
+    def count_states(self, function: str) -> int:
+        return len(self._keys.get(function, ()))
+
+    def forget(self, function: str, but: Container[str] = ()) -> None:
+        """Drops the states of a function's versions, except those in some bundles."""
+        keys = self._keys.pop(function, {})
+        if kept := {digest: key for digest, key in keys.items() if digest in but}:
+            self._keys[function] = kept
+        self._drop_unused(set(keys.values()))
 
     def await_exit(self, function: str) -> None:
         with self._exits:
@@ -75,7 +80,7 @@ class HandoffServer:
                 os.close(end)
 
     def _drop_unused(self, keys: set[str]) -> None:
-        for key in keys.difference(*list(self._keys.values())):
+        for key in keys.difference(*(list(each.values()) for each in list(self._keys.values()))):
             self._states.pop(key, None)
 
     def _run(self) -> None:

@@ -12,11 +12,12 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from hotpin.v1 import blobs_pb2 as hotpin_dot_v1_dot_blobs__pb2
 from hotpin.v1 import scaling_pb2 as hotpin_dot_v1_dot_scaling__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\"\xa5\x03\n\x08\x46unction\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\x12\x1b\n\tdeploy_id\x18\x03 \x01(\x06R\x08\x64\x65ployId\x12\x16\n\x06\x62undle\x18\x04 \x01(\tR\x06\x62undle\x12\x12\n\x04\x66ile\x18\x05 \x01(\tR\x04\x66ile\x12\x16\n\x06symbol\x18\x06 \x01(\tR\x06symbol\x12,\n\x07options\x18\x07 \x01(\x0b\x32\x12.hotpin.v1.OptionsR\x07options\x12\x18\n\x07program\x18\x08 \x01(\x08R\x07program\x12 \n\x03\x64\x61g\x18\t \x01(\x0b\x32\x0e.hotpin.v1.DagR\x03\x64\x61g\x12/\n\x08previous\x18\n \x01(\x0b\x32\x13.hotpin.v1.FunctionR\x08previous\x12\x1c\n\ttemporary\x18\x0b \x01(\x08R\ttemporary\x12\x1b\n\tfrom_file\x18\x0c \x01(\x08R\x08\x66romFile\x12\x34\n\rlargest_files\x18\r \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x0clargestFiles\"\x99\x01\n\x03\x44\x61g\x12%\n\x05steps\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.StepR\x05steps\x12\x16\n\x06result\x18\x02 \x01(\tR\x06result\x12\x1a\n\x08\x63olocate\x18\x03 \x03(\tR\x08\x63olocate\x12\x19\n\x08store_as\x18\x04 \x01(\tR\x07storeAs\x12\x1c\n\targuments\x18\x05 \x01(\rR\targuments\"`\n\x04Step\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12(\n\x06inputs\x18\x03 \x03(\x0b\x32\x10.hotpin.v1.InputR\x06inputs\"\x8f\x01\n\x05Input\x12\x18\n\x07keyword\x18\x01 \x01(\tR\x07keyword\x12\x14\n\x04step\x18\x02 \x01(\tH\x00R\x04step\x12\x1c\n\x08\x61rgument\x18\x03 \x01(\rH\x00R\x08\x61rgument\x12\x14\n\x04json\x18\x04 \x01(\tH\x00R\x04json\x12\x18\n\x06pickle\x18\x05 \x01(\x0cH\x00R\x06pickleB\x08\n\x06source\"\xf1\x06\n\x07Options\x12!\n\x0cmin_replicas\x18\x01 \x01(\rR\x0bminReplicas\x12!\n\x0cmax_replicas\x18\x02 \x01(\rR\x0bmaxReplicas\x12<\n\x0cidle_timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\x0bidleTimeout\x12:\n\x0btarget_wait\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\ntargetWait\x12\x33\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x07timeout\x12\x42\n\x0fstartup_timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.DurationR\x0estartupTimeout\x12\x1d\n\x07retries\x18\x07 \x01(\rH\x00R\x07retries\x88\x01\x01\x12 \n\tmax_queue\x18\x08 \x01(\rH\x01R\x08maxQueue\x88\x01\x01\x12\x12\n\x04gpus\x18\t \x01(\x01R\x04gpus\x12\x16\n\x06python\x18\n \x01(\tR\x06python\x12 \n\x0b\x63oncurrency\x18\x0b \x01(\rR\x0b\x63oncurrency\x12\x1d\n\nbatch_size\x18\x0c \x01(\rR\tbatchSize\x12\x38\n\nbatch_wait\x18\r \x01(\x0b\x32\x19.google.protobuf.DurationR\tbatchWait\x12\x1b\n\tmax_calls\x18\x0e \x01(\rR\x08maxCalls\x12\x12\n\x04init\x18\x0f \x01(\tR\x04init\x12-\n\x03\x65nv\x18\x10 \x03(\x0b\x32\x1b.hotpin.v1.Options.EnvEntryR\x03\x65nv\x12\"\n\x0crequirements\x18\x11 \x03(\tR\x0crequirements\x12\x12\n\x04\x63pus\x18\x12 \x01(\rR\x04\x63pus\x12$\n\ropportunistic\x18\x13 \x01(\x08R\ropportunistic\x12\x16\n\x06memory\x18\x14 \x01(\x04R\x06memory\x12\x1d\n\ngpu_memory\x18\x15 \x01(\x04R\tgpuMemory\x1a\x36\n\x08\x45nvEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x42\n\n\x08_retriesB\x0c\n\n_max_queue\"\xdc\x01\n\x0c\x46unctionList\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x41\n\x08profiles\x18\x02 \x03(\x0b\x32%.hotpin.v1.FunctionList.ProfilesEntryR\x08profiles\x1aV\n\rProfilesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12/\n\x05value\x18\x02 \x01(\x0b\x32\x19.hotpin.v1.LearnedProfileR\x05value:\x02\x38\x01\";\n\x06\x44\x65ploy\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\"8\n\x08Rollback\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\"o\n\x08\x44\x65ployed\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x14\n\x05notes\x18\x02 \x03(\tR\x05notes\x12\x1a\n\x08warnings\x18\x03 \x03(\tR\x08warnings\"\x1c\n\x06Lookup\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\"\"\n\x04Hold\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"A\n\x0e\x44\x65leteFunction\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n\tdeploy_id\x18\x02 \x01(\x06R\x08\x64\x65ployIdB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\"\x8f\x04\n\x08\x46unction\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\x12\x1b\n\tdeploy_id\x18\x03 \x01(\x06R\x08\x64\x65ployId\x12\x16\n\x06\x62undle\x18\x04 \x01(\tR\x06\x62undle\x12\x12\n\x04\x66ile\x18\x05 \x01(\tR\x04\x66ile\x12\x16\n\x06symbol\x18\x06 \x01(\tR\x06symbol\x12,\n\x07options\x18\x07 \x01(\x0b\x32\x12.hotpin.v1.OptionsR\x07options\x12\x18\n\x07program\x18\x08 \x01(\x08R\x07program\x12 \n\x03\x64\x61g\x18\t \x01(\x0b\x32\x0e.hotpin.v1.DagR\x03\x64\x61g\x12/\n\x08previous\x18\n \x01(\x0b\x32\x13.hotpin.v1.FunctionR\x08previous\x12\x15\n\x05older\x18\x84\x01 \x01(\x0cR\x05older\x12\x37\n\x08\x64\x65ployed\x18\x82\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x08\x64\x65ployed\x12\x18\n\x07\x63opy_of\x18\x83\x01 \x01(\rR\x06\x63opyOf\x12\x1c\n\ttemporary\x18\x0b \x01(\x08R\ttemporary\x12\x1b\n\tfrom_file\x18\x0c \x01(\x08R\x08\x66romFile\x12\x34\n\rlargest_files\x18\r \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x0clargestFiles\"\x99\x01\n\x03\x44\x61g\x12%\n\x05steps\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.StepR\x05steps\x12\x16\n\x06result\x18\x02 \x01(\tR\x06result\x12\x1a\n\x08\x63olocate\x18\x03 \x03(\tR\x08\x63olocate\x12\x19\n\x08store_as\x18\x04 \x01(\tR\x07storeAs\x12\x1c\n\targuments\x18\x05 \x01(\rR\targuments\"`\n\x04Step\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12(\n\x06inputs\x18\x03 \x03(\x0b\x32\x10.hotpin.v1.InputR\x06inputs\"\x8f\x01\n\x05Input\x12\x18\n\x07keyword\x18\x01 \x01(\tR\x07keyword\x12\x14\n\x04step\x18\x02 \x01(\tH\x00R\x04step\x12\x1c\n\x08\x61rgument\x18\x03 \x01(\rH\x00R\x08\x61rgument\x12\x14\n\x04json\x18\x04 \x01(\tH\x00R\x04json\x12\x18\n\x06pickle\x18\x05 \x01(\x0cH\x00R\x06pickleB\x08\n\x06source\"\xf1\x06\n\x07Options\x12!\n\x0cmin_replicas\x18\x01 \x01(\rR\x0bminReplicas\x12!\n\x0cmax_replicas\x18\x02 \x01(\rR\x0bmaxReplicas\x12<\n\x0cidle_timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\x0bidleTimeout\x12:\n\x0btarget_wait\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\ntargetWait\x12\x33\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x07timeout\x12\x42\n\x0fstartup_timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.DurationR\x0estartupTimeout\x12\x1d\n\x07retries\x18\x07 \x01(\rH\x00R\x07retries\x88\x01\x01\x12 \n\tmax_queue\x18\x08 \x01(\rH\x01R\x08maxQueue\x88\x01\x01\x12\x12\n\x04gpus\x18\t \x01(\x01R\x04gpus\x12\x16\n\x06python\x18\n \x01(\tR\x06python\x12 \n\x0b\x63oncurrency\x18\x0b \x01(\rR\x0b\x63oncurrency\x12\x1d\n\nbatch_size\x18\x0c \x01(\rR\tbatchSize\x12\x38\n\nbatch_wait\x18\r \x01(\x0b\x32\x19.google.protobuf.DurationR\tbatchWait\x12\x1b\n\tmax_calls\x18\x0e \x01(\rR\x08maxCalls\x12\x12\n\x04init\x18\x0f \x01(\tR\x04init\x12-\n\x03\x65nv\x18\x10 \x03(\x0b\x32\x1b.hotpin.v1.Options.EnvEntryR\x03\x65nv\x12\"\n\x0crequirements\x18\x11 \x03(\tR\x0crequirements\x12\x12\n\x04\x63pus\x18\x12 \x01(\rR\x04\x63pus\x12$\n\ropportunistic\x18\x13 \x01(\x08R\ropportunistic\x12\x16\n\x06memory\x18\x14 \x01(\x04R\x06memory\x12\x1d\n\ngpu_memory\x18\x15 \x01(\x04R\tgpuMemory\x1a\x36\n\x08\x45nvEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x42\n\n\x08_retriesB\x0c\n\n_max_queue\"\xdc\x01\n\x0c\x46unctionList\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x41\n\x08profiles\x18\x02 \x03(\x0b\x32%.hotpin.v1.FunctionList.ProfilesEntryR\x08profiles\x1aV\n\rProfilesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12/\n\x05value\x18\x02 \x01(\x0b\x32\x19.hotpin.v1.LearnedProfileR\x05value:\x02\x38\x01\";\n\x06\x44\x65ploy\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\"H\n\x08Rollback\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\x12\x0e\n\x02to\x18\x03 \x01(\rR\x02to\"\"\n\x0cListVersions\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\"o\n\x08\x44\x65ployed\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x14\n\x05notes\x18\x02 \x03(\tR\x05notes\x12\x1a\n\x08warnings\x18\x03 \x03(\tR\x08warnings\"\x1c\n\x06Lookup\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\"\"\n\x04Hold\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"A\n\x0e\x44\x65leteFunction\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n\tdeploy_id\x18\x02 \x01(\x06R\x08\x64\x65ployIdB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.function_pb2', globals())
@@ -28,32 +29,34 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _OPTIONS_ENVENTRY._serialized_options = b'8\001'
   _FUNCTIONLIST_PROFILESENTRY._options = None
   _FUNCTIONLIST_PROFILESENTRY._serialized_options = b'8\001'
-  _FUNCTION._serialized_start=120
-  _FUNCTION._serialized_end=541
-  _DAG._serialized_start=544
-  _DAG._serialized_end=697
-  _STEP._serialized_start=699
-  _STEP._serialized_end=795
-  _INPUT._serialized_start=798
-  _INPUT._serialized_end=941
-  _OPTIONS._serialized_start=944
-  _OPTIONS._serialized_end=1825
-  _OPTIONS_ENVENTRY._serialized_start=1745
-  _OPTIONS_ENVENTRY._serialized_end=1799
-  _FUNCTIONLIST._serialized_start=1828
-  _FUNCTIONLIST._serialized_end=2048
-  _FUNCTIONLIST_PROFILESENTRY._serialized_start=1962
-  _FUNCTIONLIST_PROFILESENTRY._serialized_end=2048
-  _DEPLOY._serialized_start=2050
-  _DEPLOY._serialized_end=2109
-  _ROLLBACK._serialized_start=2111
-  _ROLLBACK._serialized_end=2167
-  _DEPLOYED._serialized_start=2169
-  _DEPLOYED._serialized_end=2280
-  _LOOKUP._serialized_start=2282
-  _LOOKUP._serialized_end=2310
-  _HOLD._serialized_start=2312
-  _HOLD._serialized_end=2346
-  _DELETEFUNCTION._serialized_start=2348
-  _DELETEFUNCTION._serialized_end=2413
+  _FUNCTION._serialized_start=153
+  _FUNCTION._serialized_end=680
+  _DAG._serialized_start=683
+  _DAG._serialized_end=836
+  _STEP._serialized_start=838
+  _STEP._serialized_end=934
+  _INPUT._serialized_start=937
+  _INPUT._serialized_end=1080
+  _OPTIONS._serialized_start=1083
+  _OPTIONS._serialized_end=1964
+  _OPTIONS_ENVENTRY._serialized_start=1884
+  _OPTIONS_ENVENTRY._serialized_end=1938
+  _FUNCTIONLIST._serialized_start=1967
+  _FUNCTIONLIST._serialized_end=2187
+  _FUNCTIONLIST_PROFILESENTRY._serialized_start=2101
+  _FUNCTIONLIST_PROFILESENTRY._serialized_end=2187
+  _DEPLOY._serialized_start=2189
+  _DEPLOY._serialized_end=2248
+  _ROLLBACK._serialized_start=2250
+  _ROLLBACK._serialized_end=2322
+  _LISTVERSIONS._serialized_start=2324
+  _LISTVERSIONS._serialized_end=2358
+  _DEPLOYED._serialized_start=2360
+  _DEPLOYED._serialized_end=2471
+  _LOOKUP._serialized_start=2473
+  _LOOKUP._serialized_end=2501
+  _HOLD._serialized_start=2503
+  _HOLD._serialized_end=2537
+  _DELETEFUNCTION._serialized_start=2539
+  _DELETEFUNCTION._serialized_end=2604
 # @@protoc_insertion_point(module_scope)
