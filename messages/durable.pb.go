@@ -97,7 +97,9 @@ type Submit struct {
 	// How long each attempt may run.
 	Timeout *durationpb.Duration `protobuf:"bytes,8,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// As for a Call.
-	Accept        Accept `protobuf:"varint,9,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
+	Accept Accept `protobuf:"varint,9,opt,name=accept,proto3,enum=hotpin.v1.Accept" json:"accept,omitempty"`
+	// The SHA-256 of the access key that submits it, if one does. Each owner has keys of its own.
+	Owner         string `protobuf:"bytes,110,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,6 +197,13 @@ func (x *Submit) GetAccept() Accept {
 	return Accept_ACCEPT_UNSPECIFIED
 }
 
+func (x *Submit) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
 // GetResult asks how a job ended. If it has, the response is the job's own, a
 // value or an error, with the DurableCall added. If not, it succeeds with the
 // DurableCall alone.
@@ -204,7 +213,9 @@ type GetResult struct {
 	// How long to wait for it to end; at most a minute.
 	Wait *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
 	// True asks for the pickle of a result that is stored both as a pickle and as JSON.
-	PreferPickle  bool `protobuf:"varint,3,opt,name=prefer_pickle,json=preferPickle,proto3" json:"prefer_pickle,omitempty"`
+	PreferPickle bool `protobuf:"varint,3,opt,name=prefer_pickle,json=preferPickle,proto3" json:"prefer_pickle,omitempty"`
+	// If set, a job that has another owner, or none, is not found.
+	Owner         string `protobuf:"bytes,110,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,11 +271,20 @@ func (x *GetResult) GetPreferPickle() bool {
 	return false
 }
 
+func (x *GetResult) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
 // CancelSubmitted ends a job with ERROR_CODE_CANCELLED, unless it has ended.
 // The response holds the DurableCall as it was before.
 type CancelSubmitted struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in GetResult.
+	Owner         string `protobuf:"bytes,110,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -302,6 +322,13 @@ func (*CancelSubmitted) Descriptor() ([]byte, []int) {
 func (x *CancelSubmitted) GetId() string {
 	if x != nil {
 		return x.Id
+	}
+	return ""
+}
+
+func (x *CancelSubmitted) GetOwner() string {
+	if x != nil {
+		return x.Owner
 	}
 	return ""
 }
@@ -364,7 +391,9 @@ type DurableCall struct {
 	ArgumentBlobSize uint64 `protobuf:"varint,29,opt,name=argument_blob_size,json=argumentBlobSize,proto3" json:"argument_blob_size,omitempty"`
 	ResultBlobSize   uint64 `protobuf:"varint,30,opt,name=result_blob_size,json=resultBlobSize,proto3" json:"result_blob_size,omitempty"`
 	// The keys of the stored objects among its arguments, in order. They last while it waits or runs, or has failed and can be retried.
-	Objects       []string `protobuf:"bytes,31,rep,name=objects,proto3" json:"objects,omitempty"`
+	Objects []string `protobuf:"bytes,31,rep,name=objects,proto3" json:"objects,omitempty"`
+	// As it was submitted.
+	Owner         string `protobuf:"bytes,110,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -614,6 +643,13 @@ func (x *DurableCall) GetObjects() []string {
 		return x.Objects
 	}
 	return nil
+}
+
+func (x *DurableCall) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
 }
 
 // Purge says that the waiting jobs of a queue are cancelled. Storage keeps it in
@@ -1085,7 +1121,7 @@ var File_hotpin_v1_durable_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x15hotpin/v1/error.proto\"\xdf\x02\n" +
+	"\x17hotpin/v1/durable.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x15hotpin/v1/error.proto\"\xf5\x02\n" +
 	"\x06Submit\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12/\n" +
@@ -1097,13 +1133,16 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"routingKey\x12\x19\n" +
 	"\bstore_as\x18\a \x01(\tR\astoreAs\x123\n" +
 	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12)\n" +
-	"\x06accept\x18\t \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\"o\n" +
+	"\x06accept\x18\t \x01(\x0e2\x11.hotpin.v1.AcceptR\x06accept\x12\x14\n" +
+	"\x05owner\x18n \x01(\tR\x05owner\"\x85\x01\n" +
 	"\tGetResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12#\n" +
-	"\rprefer_pickle\x18\x03 \x01(\bR\fpreferPickle\"!\n" +
+	"\rprefer_pickle\x18\x03 \x01(\bR\fpreferPickle\x12\x14\n" +
+	"\x05owner\x18n \x01(\tR\x05owner\"7\n" +
 	"\x0fCancelSubmitted\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xc9\t\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05owner\x18n \x01(\tR\x05owner\"\xdf\t\n" +
 	"\vDurableCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12-\n" +
@@ -1138,7 +1177,8 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\fstep_retries\x18\x1c \x03(\v2'.hotpin.v1.DurableCall.StepRetriesEntryR\vstepRetries\x12,\n" +
 	"\x12argument_blob_size\x18\x1d \x01(\x04R\x10argumentBlobSize\x12(\n" +
 	"\x10result_blob_size\x18\x1e \x01(\x04R\x0eresultBlobSize\x12\x18\n" +
-	"\aobjects\x18\x1f \x03(\tR\aobjects\x1a>\n" +
+	"\aobjects\x18\x1f \x03(\tR\aobjects\x12\x14\n" +
+	"\x05owner\x18n \x01(\tR\x05owner\x1a>\n" +
 	"\x10StepRetriesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"Q\n" +

@@ -123,6 +123,9 @@ type Message struct {
 	//	*Message_Get
 	//	*Message_Delete
 	//	*Message_ListKeys
+	//	*Message_CreateAccessKey
+	//	*Message_RevokeAccessKey
+	//	*Message_ListAccessKeys
 	//	*Message_ListJobs
 	//	*Message_GetJob
 	//	*Message_CountJobs
@@ -584,6 +587,33 @@ func (x *Message) GetListKeys() *ListKeys {
 	return nil
 }
 
+func (x *Message) GetCreateAccessKey() *CreateAccessKey {
+	if x != nil {
+		if x, ok := x.Body.(*Message_CreateAccessKey); ok {
+			return x.CreateAccessKey
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetRevokeAccessKey() *RevokeAccessKey {
+	if x != nil {
+		if x, ok := x.Body.(*Message_RevokeAccessKey); ok {
+			return x.RevokeAccessKey
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetListAccessKeys() *ListAccessKeys {
+	if x != nil {
+		if x, ok := x.Body.(*Message_ListAccessKeys); ok {
+			return x.ListAccessKeys
+		}
+	}
+	return nil
+}
+
 func (x *Message) GetListJobs() *ListJobs {
 	if x != nil {
 		if x, ok := x.Body.(*Message_ListJobs); ok {
@@ -1032,6 +1062,18 @@ type Message_ListKeys struct {
 	ListKeys *ListKeys `protobuf:"bytes,67,opt,name=list_keys,json=listKeys,proto3,oneof"`
 }
 
+type Message_CreateAccessKey struct {
+	CreateAccessKey *CreateAccessKey `protobuf:"bytes,110,opt,name=create_access_key,json=createAccessKey,proto3,oneof"`
+}
+
+type Message_RevokeAccessKey struct {
+	RevokeAccessKey *RevokeAccessKey `protobuf:"bytes,111,opt,name=revoke_access_key,json=revokeAccessKey,proto3,oneof"`
+}
+
+type Message_ListAccessKeys struct {
+	ListAccessKeys *ListAccessKeys `protobuf:"bytes,112,opt,name=list_access_keys,json=listAccessKeys,proto3,oneof"`
+}
+
 type Message_ListJobs struct {
 	ListJobs *ListJobs `protobuf:"bytes,81,opt,name=list_jobs,json=listJobs,proto3,oneof"`
 }
@@ -1238,6 +1280,12 @@ func (*Message_Delete) isMessage_Body() {}
 
 func (*Message_ListKeys) isMessage_Body() {}
 
+func (*Message_CreateAccessKey) isMessage_Body() {}
+
+func (*Message_RevokeAccessKey) isMessage_Body() {}
+
+func (*Message_ListAccessKeys) isMessage_Body() {}
+
 func (*Message_ListJobs) isMessage_Body() {}
 
 func (*Message_GetJob) isMessage_Body() {}
@@ -1394,6 +1442,7 @@ type GenericResponse struct {
 	//	*GenericResponse_Nodes
 	//	*GenericResponse_Registry
 	//	*GenericResponse_Activity
+	//	*GenericResponse_AccessKeys
 	//	*GenericResponse_Jobs
 	//	*GenericResponse_Job
 	//	*GenericResponse_JobCounts
@@ -1649,6 +1698,15 @@ func (x *GenericResponse) GetActivity() *Activity {
 	return nil
 }
 
+func (x *GenericResponse) GetAccessKeys() *AccessKeyList {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_AccessKeys); ok {
+			return x.AccessKeys
+		}
+	}
+	return nil
+}
+
 func (x *GenericResponse) GetJobs() *JobPage {
 	if x != nil {
 		if x, ok := x.Detail.(*GenericResponse_Jobs); ok {
@@ -1792,6 +1850,10 @@ type GenericResponse_Activity struct {
 	Activity *Activity `protobuf:"bytes,22,opt,name=activity,proto3,oneof"`
 }
 
+type GenericResponse_AccessKeys struct {
+	AccessKeys *AccessKeyList `protobuf:"bytes,110,opt,name=access_keys,json=accessKeys,proto3,oneof"`
+}
+
 type GenericResponse_Jobs struct {
 	Jobs *JobPage `protobuf:"bytes,23,opt,name=jobs,proto3,oneof"`
 }
@@ -1857,6 +1919,8 @@ func (*GenericResponse_Nodes) isGenericResponse_Detail() {}
 func (*GenericResponse_Registry) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Activity) isGenericResponse_Detail() {}
+
+func (*GenericResponse_AccessKeys) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Jobs) isGenericResponse_Detail() {}
 
@@ -2027,9 +2091,9 @@ var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x18hotpin/v1/activity.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x16hotpin/v1/access.proto\x1a\x18hotpin/v1/activity.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x9c\x1e\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xf7\x1f\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -2079,7 +2143,10 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x03put\x18@ \x01(\v2\x0e.hotpin.v1.PutH\x00R\x03put\x12\"\n" +
 	"\x03get\x18A \x01(\v2\x0e.hotpin.v1.GetH\x00R\x03get\x12+\n" +
 	"\x06delete\x18B \x01(\v2\x11.hotpin.v1.DeleteH\x00R\x06delete\x122\n" +
-	"\tlist_keys\x18C \x01(\v2\x13.hotpin.v1.ListKeysH\x00R\blistKeys\x122\n" +
+	"\tlist_keys\x18C \x01(\v2\x13.hotpin.v1.ListKeysH\x00R\blistKeys\x12H\n" +
+	"\x11create_access_key\x18n \x01(\v2\x1a.hotpin.v1.CreateAccessKeyH\x00R\x0fcreateAccessKey\x12H\n" +
+	"\x11revoke_access_key\x18o \x01(\v2\x1a.hotpin.v1.RevokeAccessKeyH\x00R\x0frevokeAccessKey\x12E\n" +
+	"\x10list_access_keys\x18p \x01(\v2\x19.hotpin.v1.ListAccessKeysH\x00R\x0elistAccessKeys\x122\n" +
 	"\tlist_jobs\x18Q \x01(\v2\x13.hotpin.v1.ListJobsH\x00R\blistJobs\x12,\n" +
 	"\aget_job\x18R \x01(\v2\x11.hotpin.v1.GetJobH\x00R\x06getJob\x125\n" +
 	"\n" +
@@ -2124,7 +2191,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x04body\";\n" +
 	"\aSending\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
-	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xee\v\n" +
+	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xab\f\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1d\n" +
@@ -2154,7 +2221,9 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x05trace\x18\x12 \x01(\v2\x10.hotpin.v1.TraceH\x00R\x05trace\x12(\n" +
 	"\x05nodes\x18\x14 \x01(\v2\x10.hotpin.v1.NodesH\x00R\x05nodes\x121\n" +
 	"\bregistry\x18\x15 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\bregistry\x121\n" +
-	"\bactivity\x18\x16 \x01(\v2\x13.hotpin.v1.ActivityH\x00R\bactivity\x12(\n" +
+	"\bactivity\x18\x16 \x01(\v2\x13.hotpin.v1.ActivityH\x00R\bactivity\x12;\n" +
+	"\vaccess_keys\x18n \x01(\v2\x18.hotpin.v1.AccessKeyListH\x00R\n" +
+	"accessKeys\x12(\n" +
 	"\x04jobs\x18\x17 \x01(\v2\x12.hotpin.v1.JobPageH\x00R\x04jobs\x12\"\n" +
 	"\x03job\x18\x18 \x01(\v2\x0e.hotpin.v1.JobH\x00R\x03job\x125\n" +
 	"\n" +
@@ -2233,62 +2302,66 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Get)(nil),               // 42: hotpin.v1.Get
 	(*Delete)(nil),            // 43: hotpin.v1.Delete
 	(*ListKeys)(nil),          // 44: hotpin.v1.ListKeys
-	(*ListJobs)(nil),          // 45: hotpin.v1.ListJobs
-	(*GetJob)(nil),            // 46: hotpin.v1.GetJob
-	(*CountJobs)(nil),         // 47: hotpin.v1.CountJobs
-	(*RetryJobs)(nil),         // 48: hotpin.v1.RetryJobs
-	(*PurgeJobs)(nil),         // 49: hotpin.v1.PurgeJobs
-	(*CheckStore)(nil),        // 50: hotpin.v1.CheckStore
-	(*FindBlobs)(nil),         // 51: hotpin.v1.FindBlobs
-	(*PutBlobs)(nil),          // 52: hotpin.v1.PutBlobs
-	(*GetBlobs)(nil),          // 53: hotpin.v1.GetBlobs
-	(*Report)(nil),            // 54: hotpin.v1.Report
-	(*Output)(nil),            // 55: hotpin.v1.Output
-	(*PinFunction)(nil),       // 56: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 57: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 58: hotpin.v1.Routes
-	(*Directory)(nil),         // 59: hotpin.v1.Directory
-	(*Departure)(nil),         // 60: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 61: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 62: hotpin.v1.GetMembership
-	(*History)(nil),           // 63: hotpin.v1.History
-	(*PutBundle)(nil),         // 64: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 65: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 66: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 67: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 68: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 69: hotpin.v1.TakeLease
-	(*ClaimJobs)(nil),         // 70: hotpin.v1.ClaimJobs
-	(*PutProfiles)(nil),       // 71: hotpin.v1.PutProfiles
-	(*GetRegistry)(nil),       // 72: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 73: hotpin.v1.Registry
-	(*SpendRetry)(nil),        // 74: hotpin.v1.SpendRetry
-	(*EndJob)(nil),            // 75: hotpin.v1.EndJob
-	(*Error)(nil),             // 76: hotpin.v1.Error
-	(*Function)(nil),          // 77: hotpin.v1.Function
-	(*FunctionList)(nil),      // 78: hotpin.v1.FunctionList
-	(*Status)(nil),            // 79: hotpin.v1.Status
-	(*EventList)(nil),         // 80: hotpin.v1.EventList
-	(*LogPage)(nil),           // 81: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 82: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 83: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 84: hotpin.v1.DurableCall
-	(*ClaimedJobs)(nil),       // 85: hotpin.v1.ClaimedJobs
-	(*Exported)(nil),          // 86: hotpin.v1.Exported
-	(*Deployed)(nil),          // 87: hotpin.v1.Deployed
-	(*Entry)(nil),             // 88: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 89: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 90: hotpin.v1.Explanation
-	(*Trace)(nil),             // 91: hotpin.v1.Trace
-	(*Nodes)(nil),             // 92: hotpin.v1.Nodes
-	(*Activity)(nil),          // 93: hotpin.v1.Activity
-	(*JobPage)(nil),           // 94: hotpin.v1.JobPage
-	(*Job)(nil),               // 95: hotpin.v1.Job
-	(*JobCounts)(nil),         // 96: hotpin.v1.JobCounts
-	(*JobsChanged)(nil),       // 97: hotpin.v1.JobsChanged
-	(*StoreChecked)(nil),      // 98: hotpin.v1.StoreChecked
-	(*MissingBlobs)(nil),      // 99: hotpin.v1.MissingBlobs
-	(*StoredBundle)(nil),      // 100: hotpin.v1.StoredBundle
+	(*CreateAccessKey)(nil),   // 45: hotpin.v1.CreateAccessKey
+	(*RevokeAccessKey)(nil),   // 46: hotpin.v1.RevokeAccessKey
+	(*ListAccessKeys)(nil),    // 47: hotpin.v1.ListAccessKeys
+	(*ListJobs)(nil),          // 48: hotpin.v1.ListJobs
+	(*GetJob)(nil),            // 49: hotpin.v1.GetJob
+	(*CountJobs)(nil),         // 50: hotpin.v1.CountJobs
+	(*RetryJobs)(nil),         // 51: hotpin.v1.RetryJobs
+	(*PurgeJobs)(nil),         // 52: hotpin.v1.PurgeJobs
+	(*CheckStore)(nil),        // 53: hotpin.v1.CheckStore
+	(*FindBlobs)(nil),         // 54: hotpin.v1.FindBlobs
+	(*PutBlobs)(nil),          // 55: hotpin.v1.PutBlobs
+	(*GetBlobs)(nil),          // 56: hotpin.v1.GetBlobs
+	(*Report)(nil),            // 57: hotpin.v1.Report
+	(*Output)(nil),            // 58: hotpin.v1.Output
+	(*PinFunction)(nil),       // 59: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 60: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 61: hotpin.v1.Routes
+	(*Directory)(nil),         // 62: hotpin.v1.Directory
+	(*Departure)(nil),         // 63: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 64: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 65: hotpin.v1.GetMembership
+	(*History)(nil),           // 66: hotpin.v1.History
+	(*PutBundle)(nil),         // 67: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 68: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 69: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 70: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 71: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 72: hotpin.v1.TakeLease
+	(*ClaimJobs)(nil),         // 73: hotpin.v1.ClaimJobs
+	(*PutProfiles)(nil),       // 74: hotpin.v1.PutProfiles
+	(*GetRegistry)(nil),       // 75: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 76: hotpin.v1.Registry
+	(*SpendRetry)(nil),        // 77: hotpin.v1.SpendRetry
+	(*EndJob)(nil),            // 78: hotpin.v1.EndJob
+	(*Error)(nil),             // 79: hotpin.v1.Error
+	(*Function)(nil),          // 80: hotpin.v1.Function
+	(*FunctionList)(nil),      // 81: hotpin.v1.FunctionList
+	(*Status)(nil),            // 82: hotpin.v1.Status
+	(*EventList)(nil),         // 83: hotpin.v1.EventList
+	(*LogPage)(nil),           // 84: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 85: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 86: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 87: hotpin.v1.DurableCall
+	(*ClaimedJobs)(nil),       // 88: hotpin.v1.ClaimedJobs
+	(*Exported)(nil),          // 89: hotpin.v1.Exported
+	(*Deployed)(nil),          // 90: hotpin.v1.Deployed
+	(*Entry)(nil),             // 91: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 92: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 93: hotpin.v1.Explanation
+	(*Trace)(nil),             // 94: hotpin.v1.Trace
+	(*Nodes)(nil),             // 95: hotpin.v1.Nodes
+	(*Activity)(nil),          // 96: hotpin.v1.Activity
+	(*AccessKeyList)(nil),     // 97: hotpin.v1.AccessKeyList
+	(*JobPage)(nil),           // 98: hotpin.v1.JobPage
+	(*Job)(nil),               // 99: hotpin.v1.Job
+	(*JobCounts)(nil),         // 100: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 101: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 102: hotpin.v1.StoreChecked
+	(*MissingBlobs)(nil),      // 103: hotpin.v1.MissingBlobs
+	(*StoredBundle)(nil),      // 104: hotpin.v1.StoredBundle
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,   // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -2334,69 +2407,73 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	42,  // 40: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
 	43,  // 41: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
 	44,  // 42: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	45,  // 43: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
-	46,  // 44: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
-	47,  // 45: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
-	48,  // 46: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
-	49,  // 47: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
-	50,  // 48: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
-	51,  // 49: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
-	52,  // 50: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
-	53,  // 51: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
-	54,  // 52: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	55,  // 53: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	56,  // 54: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	57,  // 55: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	58,  // 56: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	59,  // 57: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	60,  // 58: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	61,  // 59: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	62,  // 60: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	63,  // 61: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	64,  // 62: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	65,  // 63: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	66,  // 64: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	67,  // 65: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	68,  // 66: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	69,  // 67: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	70,  // 68: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
-	71,  // 69: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
-	72,  // 70: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	73,  // 71: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	74,  // 72: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
-	75,  // 73: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
-	76,  // 74: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	6,   // 75: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	77,  // 76: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	78,  // 77: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	79,  // 78: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	80,  // 79: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	81,  // 80: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	82,  // 81: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	83,  // 82: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	84,  // 83: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	85,  // 84: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
-	86,  // 85: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	87,  // 86: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	88,  // 87: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	89,  // 88: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	90,  // 89: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	91,  // 90: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	92,  // 91: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	73,  // 92: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	93,  // 93: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	94,  // 94: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	95,  // 95: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	96,  // 96: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	97,  // 97: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	98,  // 98: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	99,  // 99: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
-	100, // 100: hotpin.v1.GenericResponse.stored_bundle:type_name -> hotpin.v1.StoredBundle
-	101, // [101:101] is the sub-list for method output_type
-	101, // [101:101] is the sub-list for method input_type
-	101, // [101:101] is the sub-list for extension type_name
-	101, // [101:101] is the sub-list for extension extendee
-	0,   // [0:101] is the sub-list for field type_name
+	45,  // 43: hotpin.v1.Message.create_access_key:type_name -> hotpin.v1.CreateAccessKey
+	46,  // 44: hotpin.v1.Message.revoke_access_key:type_name -> hotpin.v1.RevokeAccessKey
+	47,  // 45: hotpin.v1.Message.list_access_keys:type_name -> hotpin.v1.ListAccessKeys
+	48,  // 46: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
+	49,  // 47: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
+	50,  // 48: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
+	51,  // 49: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
+	52,  // 50: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
+	53,  // 51: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
+	54,  // 52: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
+	55,  // 53: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
+	56,  // 54: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
+	57,  // 55: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	58,  // 56: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	59,  // 57: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	60,  // 58: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	61,  // 59: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	62,  // 60: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	63,  // 61: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	64,  // 62: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	65,  // 63: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	66,  // 64: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	67,  // 65: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	68,  // 66: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	69,  // 67: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	70,  // 68: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	71,  // 69: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	72,  // 70: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	73,  // 71: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
+	74,  // 72: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
+	75,  // 73: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	76,  // 74: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	77,  // 75: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
+	78,  // 76: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
+	79,  // 77: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,   // 78: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	80,  // 79: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	81,  // 80: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	82,  // 81: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	83,  // 82: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	84,  // 83: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	85,  // 84: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	86,  // 85: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	87,  // 86: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	88,  // 87: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
+	89,  // 88: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	90,  // 89: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	91,  // 90: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	92,  // 91: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	93,  // 92: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	94,  // 93: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	95,  // 94: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	76,  // 95: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	96,  // 96: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	97,  // 97: hotpin.v1.GenericResponse.access_keys:type_name -> hotpin.v1.AccessKeyList
+	98,  // 98: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	99,  // 99: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	100, // 100: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	101, // 101: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	102, // 102: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	103, // 103: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
+	104, // 104: hotpin.v1.GenericResponse.stored_bundle:type_name -> hotpin.v1.StoredBundle
+	105, // [105:105] is the sub-list for method output_type
+	105, // [105:105] is the sub-list for method input_type
+	105, // [105:105] is the sub-list for extension type_name
+	105, // [105:105] is the sub-list for extension extendee
+	0,   // [0:105] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2404,6 +2481,7 @@ func file_hotpin_v1_envelope_proto_init() {
 	if File_hotpin_v1_envelope_proto != nil {
 		return
 	}
+	file_hotpin_v1_access_proto_init()
 	file_hotpin_v1_activity_proto_init()
 	file_hotpin_v1_blobs_proto_init()
 	file_hotpin_v1_bulk_proto_init()
@@ -2460,6 +2538,9 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Get)(nil),
 		(*Message_Delete)(nil),
 		(*Message_ListKeys)(nil),
+		(*Message_CreateAccessKey)(nil),
+		(*Message_RevokeAccessKey)(nil),
+		(*Message_ListAccessKeys)(nil),
 		(*Message_ListJobs)(nil),
 		(*Message_GetJob)(nil),
 		(*Message_CountJobs)(nil),
@@ -2512,6 +2593,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_Nodes)(nil),
 		(*GenericResponse_Registry)(nil),
 		(*GenericResponse_Activity)(nil),
+		(*GenericResponse_AccessKeys)(nil),
 		(*GenericResponse_Jobs)(nil),
 		(*GenericResponse_Job)(nil),
 		(*GenericResponse_JobCounts)(nil),

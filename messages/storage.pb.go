@@ -869,6 +869,7 @@ type BackupEntry struct {
 	//	*BackupEntry_Function
 	//	*BackupEntry_Call
 	//	*BackupEntry_Entry
+	//	*BackupEntry_AccessKey
 	Kind isBackupEntry_Kind `protobuf_oneof:"kind"`
 	// A job's arguments or an entry's value. In format 1, a function has its bundle
 	// here, as a ZIP archive, and a job that has ended has its response.
@@ -947,6 +948,15 @@ func (x *BackupEntry) GetEntry() *Entry {
 	return nil
 }
 
+func (x *BackupEntry) GetAccessKey() *AccessKey {
+	if x != nil {
+		if x, ok := x.Kind.(*BackupEntry_AccessKey); ok {
+			return x.AccessKey
+		}
+	}
+	return nil
+}
+
 func (x *BackupEntry) GetData() []byte {
 	if x != nil {
 		return x.Data
@@ -991,11 +1001,17 @@ type BackupEntry_Entry struct {
 	Entry *Entry `protobuf:"bytes,4,opt,name=entry,proto3,oneof"`
 }
 
+type BackupEntry_AccessKey struct {
+	AccessKey *AccessKey `protobuf:"bytes,110,opt,name=access_key,json=accessKey,proto3,oneof"`
+}
+
 func (*BackupEntry_Function) isBackupEntry_Kind() {}
 
 func (*BackupEntry_Call) isBackupEntry_Kind() {}
 
 func (*BackupEntry_Entry) isBackupEntry_Kind() {}
+
+func (*BackupEntry_AccessKey) isBackupEntry_Kind() {}
 
 // StoredBlob says where a blob's data is. Storage keeps it in this encoding, so a field's number and meaning never change.
 type StoredBlob struct {
@@ -1127,7 +1143,7 @@ var File_hotpin_v1_storage_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"#\n" +
+	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16hotpin/v1/access.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"#\n" +
 	"\tPutBundle\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\"v\n" +
 	"\fStoredBundle\x12\x16\n" +
@@ -1179,11 +1195,13 @@ const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\tBlobPiece\x12#\n" +
 	"\x04blob\x18\x01 \x01(\v2\x0f.hotpin.v1.BlobR\x04blob\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\x9c\x02\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xd3\x02\n" +
 	"\vBackupEntry\x121\n" +
 	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionH\x00R\bfunction\x12,\n" +
 	"\x04call\x18\x02 \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\x04call\x12(\n" +
-	"\x05entry\x18\x04 \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x12\x12\n" +
+	"\x05entry\x18\x04 \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x125\n" +
+	"\n" +
+	"access_key\x18n \x01(\v2\x14.hotpin.v1.AccessKeyH\x00R\taccessKey\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12#\n" +
 	"\rprevious_data\x18\x05 \x01(\fR\fpreviousData\x12\x1a\n" +
 	"\bresponse\x18\x06 \x01(\fR\bresponse\x12%\n" +
@@ -1239,6 +1257,7 @@ var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
 	(*DurableCall)(nil),         // 23: hotpin.v1.DurableCall
 	(*Entry)(nil),               // 24: hotpin.v1.Entry
+	(*AccessKey)(nil),           // 25: hotpin.v1.AccessKey
 }
 var file_hotpin_v1_storage_proto_depIdxs = []int32{
 	19, // 0: hotpin.v1.StoredBundle.largest_files:type_name -> hotpin.v1.Blob
@@ -1253,12 +1272,13 @@ var file_hotpin_v1_storage_proto_depIdxs = []int32{
 	20, // 9: hotpin.v1.BackupEntry.function:type_name -> hotpin.v1.Function
 	23, // 10: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
 	24, // 11: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
-	19, // 12: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	25, // 12: hotpin.v1.BackupEntry.access_key:type_name -> hotpin.v1.AccessKey
+	19, // 13: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_storage_proto_init() }
@@ -1266,6 +1286,7 @@ func file_hotpin_v1_storage_proto_init() {
 	if File_hotpin_v1_storage_proto != nil {
 		return
 	}
+	file_hotpin_v1_access_proto_init()
 	file_hotpin_v1_blobs_proto_init()
 	file_hotpin_v1_cluster_proto_init()
 	file_hotpin_v1_durable_proto_init()
@@ -1275,6 +1296,7 @@ func file_hotpin_v1_storage_proto_init() {
 		(*BackupEntry_Function)(nil),
 		(*BackupEntry_Call)(nil),
 		(*BackupEntry_Entry)(nil),
+		(*BackupEntry_AccessKey)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync/atomic"
@@ -22,6 +23,10 @@ type httpBackend struct {
 }
 
 func (b *httpBackend) Ask(ctx context.Context, m *pb.Message) *pb.Message {
+	if m.GetListAccessKeys() != nil && b.s.gate.hasRoutes() { // A drain must not refuse this, since requests under way must hear of a revocation.
+		response, err := b.s.link.Storage.Request(ctx, m)
+		return cmp.Or(response, pb.Respond(0, err))
+	}
 	return b.s.answer(ctx, nil, m, b.s.relayed(nil, m))
 }
 

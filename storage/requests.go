@@ -65,6 +65,14 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		page, err := store.ListKeys(ctx, body.ListKeys)
 		return pb.Answer(0, &pb.GenericResponse_Keys{Keys: page}), err
 
+	case *pb.Message_CreateAccessKey:
+		return done, store.CreateAccessKey(ctx, body.CreateAccessKey.Key)
+	case *pb.Message_RevokeAccessKey:
+		return done, store.RevokeAccessKey(ctx, m.Sending, body.RevokeAccessKey.Name)
+	case *pb.Message_ListAccessKeys:
+		list, err := store.AccessKeys(ctx, body.ListAccessKeys)
+		return pb.Answer(0, &pb.GenericResponse_AccessKeys{AccessKeys: list}), err
+
 	case *pb.Message_Export:
 		part, next, err := store.Export(ctx, body.Export.Cursor)
 		return pb.Answer(0, &pb.GenericResponse_Exported{Exported: &pb.Exported{Cursor: next}}, pb.Pack(part)), err
@@ -117,7 +125,7 @@ func (s *storage) serveJobs(ctx context.Context, m *pb.Message) (*pb.Message, er
 	case *pb.Message_GetResult:
 		return jobs.Result(ctx, body.GetResult)
 	case *pb.Message_CancelSubmitted:
-		job, err := jobs.Cancel(ctx, m.Sending, body.CancelSubmitted.Id)
+		job, err := jobs.Cancel(ctx, m.Sending, body.CancelSubmitted)
 		return pb.Answer(0, &pb.GenericResponse_DurableCall{DurableCall: job}), err
 	case *pb.Message_ClaimJobs:
 		claimed, payloads, err := jobs.Claim(ctx, body.ClaimJobs, m.Values)

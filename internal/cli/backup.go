@@ -66,6 +66,9 @@ func newRestore() *cobra.Command {
 
 func describeBackup(c backup.Contents) string {
 	parts := []string{english.Plural(len(c.Functions), "function", ""), english.Plural(c.Calls, "job", "")}
+	if c.AccessKeys > 0 {
+		parts = append(parts, english.Plural(c.AccessKeys, "key", ""))
+	}
 	if c.Entries > 0 {
 		parts = append(parts, english.Plural(c.Entries, "stored value", ""))
 	}

@@ -57,7 +57,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run a cluster", newUp(), newDown(), newStatus(), newDashboard(), newEvents(), newNodes(), newDrain(), newBackup(), newRestore(), newBench())
+	group("Run a cluster", newUp(), newDown(), newStatus(), newDashboard(), newEvents(), newNodes(), newDrain(), newKeys(), newBackup(), newRestore(), newBench())
 	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newVersions(), newRollback(), newDelete(), newKV())
 	group("Understand scaling", newExplain(), newTrace(), newSimulate(), newTopology())
 	group("Run jobs", newSubmit(), newResult(), newCancel(), newJobs())

@@ -46,6 +46,10 @@ var liveNames = map[string]func(ctx context.Context, c *client.Client, prefix st
 		nodes, _ := c.Nodes(ctx)
 		return namesOf(nodes.GetNodes())
 	},
+	"KEYNAME": func(ctx context.Context, c *client.Client, _ string) []string {
+		keys, _ := c.AccessKeys().List(ctx)
+		return namesOf(keys)
+	},
 	"KEY": func(ctx context.Context, c *client.Client, prefix string) (keys []string) {
 		for key, err := range c.Store().Keys(ctx, prefix) {
 			if err != nil || len(keys) == maxKeysOffered {

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -55,20 +56,23 @@ func (a *api) call(w http.ResponseWriter, r *http.Request) {
 		}
 	}()
 	for streaming := false; ; streaming = true {
+		var reply *pb.Message
 		select {
-		case reply := <-caller:
-			reply, ended = a.visibleOutcome(r, reply), reply.GetChunk() == nil
-			if !streaming && ended && (reply.Err() != nil || reply.Values != nil) {
-				a.writeCallResult(w, r, repeater, reply)
-				return
-			}
-			if writeEvent(w, r, reply, !streaming); ended {
-				return
-			}
-			a.scheduler.More(caller)
-		case <-r.Context().Done():
+		case reply = <-caller:
+			ended = reply.GetChunk() == nil
+		case <-r.Context().Done(): // The caller has gone, or its key has been revoked.
+			reply = pb.Respond(0, context.Cause(r.Context()))
+		}
+		reply = a.visibleOutcome(r, reply)
+		isLast := reply.GetChunk() == nil
+		if !streaming && isLast && (reply.Err() != nil || reply.Values != nil) {
+			a.writeCallResult(w, r, repeater, reply)
 			return
 		}
+		if writeEvent(w, r, reply, !streaming); isLast {
+			return
+		}
+		a.scheduler.More(caller)
 	}
 }
 
@@ -152,8 +156,8 @@ func (a *api) readArguments(w http.ResponseWriter, r *http.Request) ([]*pb.Value
 	} else if err != nil {
 		return nil, pb.Errorf(pb.ErrInvalid, "read the body: %v", err)
 	}
-	if len(body) == 0 {
-		return nil, nil
+	if err := revocation(r); err != nil || len(body) == 0 { // A caller may take any time over its body.
+		return nil, err
 	}
 	codec := pb.Bytes
 	if isJSON(r.Header.Get("Content-Type")) {

@@ -1,5 +1,5 @@
 // Package httpapi is a scheduler's HTTP front end. It checks each request's credential, turns the request
-// into the message that a ZeroMQ client would send, and renders the response. It keeps no state of its own.
+// into the message that a ZeroMQ client would send, and renders the response. Its only state is a copy of the access keys.
 //
 // routes.go lists the routes, and openapi.yaml describes them for users.
 package httpapi
@@ -18,6 +18,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/base/limit"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/scheduler/keyring"
 )
 
 const (
@@ -57,6 +58,7 @@ type Config struct {
 type api struct {
 	Config
 	scheduler Scheduler
+	keys      *keyring.Ring
 }
 
 // Serve serves handler on port, over TLS unless tlsConfig is nil. It returns the function that stops the server and waits for it.

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +18,9 @@ import (
 	"github.com/hotpin/hotpin/scheduler/dashboard"
 )
 
+// keyForF is the one access key that a fakeScheduler knows. It allows the function f.
+const keyForF = pb.AccessKeyPrefix + "f"
+
 // fakeScheduler answers every call with replies, and each other request with the next of replies.
 type fakeScheduler struct {
 	replies   []*pb.Message
@@ -25,6 +30,10 @@ type fakeScheduler struct {
 }
 
 func (s *fakeScheduler) Ask(_ context.Context, m *pb.Message) *pb.Message {
+	if m.GetListAccessKeys() != nil {
+		keys := []*pb.AccessKey{{Name: "only-f", Sha256: pb.HashAccessKey(keyForF), Allow: []string{"f"}}}
+		return pb.Answer(0, &pb.GenericResponse_AccessKeys{AccessKeys: &pb.AccessKeyList{Keys: keys}})
+	}
 	s.requests = append(s.requests, m)
 	return s.replies[len(s.requests)-1]
 }
@@ -82,6 +91,25 @@ func TestARouteRefusesEveryCredentialThatItDoesNotAdmit(t *testing.T) {
 	for _, request := range []string{"GET /healthz", "GET /readyz"} {
 		assert.Equal(t, http.StatusOK, replying().serve(t.Context(), request, "", "").Code, request)
 	}
+}
+
+func TestAKeyOpensOnlyTheRoutesOfItsFunctions(t *testing.T) {
+	open := []string{"/v1/result/{id}", "/v1/cancel/{id}", "/openapi.yaml"}
+	refused := []string{"POST /v1/call/ff", "POST /v1/call/g%2Ff", "POST /v1/call/f?store_as=k", "POST /v1/submit/f?store_as=k"}
+	for _, route := range (&api{}).routes() {
+		if route.admits != anyone && !slices.Contains(open, route.path) {
+			refused = append(refused, route.method+" "+regexp.MustCompile(`{.*?}`).ReplaceAllString(route.path, "g"))
+		}
+	}
+	s := replying()
+	for _, request := range refused {
+		assert.Equal(t, http.StatusForbidden, s.serve(t.Context(), request, keyForF, "").Code, request)
+	}
+	for _, request := range []string{"POST /v1/call/f", "POST /v1/submit/f", "GET /v1/result/id", "POST /v1/cancel/id", "GET /openapi.yaml"} {
+		assert.Equal(t, http.StatusUnauthorized, s.serve(t.Context(), request, keyForF+"x", "").Code, request)
+	}
+	assert.Empty(t, s.requests)
+	assert.Equal(t, "1", replying(pb.Succeed(0, &pb.Value{Codec: pb.JSON, Data: []byte("1")})).serve(t.Context(), "POST /v1/call/f", keyForF, "").Body.String())
 }
 
 func TestEveryErrorIsAProblemDocument(t *testing.T) {

@@ -11,7 +11,7 @@ paths:
     post:
       operationId: call
       summary: Call a function or a DAG
-      security: [token: [], callToken: [], pass: []]
+      security: [token: [], callToken: [], accessKey: [], pass: []]
       parameters:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/traceparent"
@@ -34,7 +34,7 @@ paths:
     post:
       operationId: submit
       summary: Store a job, which runs whether or not anybody waits
-      security: [token: [], callToken: []]
+      security: [token: [], callToken: [], accessKey: []]
       parameters:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/traceparent"
@@ -54,7 +54,7 @@ paths:
       operationId: getResult
       summary: Get a job's result
       description: "The header `Hotpin-State: ended` tells the job's own error from a failure to look it up."
-      security: [token: [], callToken: []]
+      security: [token: [], callToken: [], accessKey: []]
       parameters:
         - $ref: "#/components/parameters/id"
         - {name: wait, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: How long to wait for it to end; at most 1m.}
@@ -67,7 +67,7 @@ paths:
     post:
       operationId: cancel
       summary: Cancel a job, and get the state that it was in
-      security: [token: [], callToken: []]
+      security: [token: [], callToken: [], accessKey: []]
       parameters: [$ref: "#/components/parameters/id"]
       responses:
         "200": {$ref: "#/components/responses/durableCall"}
@@ -253,7 +253,7 @@ paths:
     get:
       operationId: getOpenAPI
       summary: Get this document
-      security: [token: [], callToken: [], pass: []]
+      security: [token: [], callToken: [], accessKey: [], pass: []]
       responses:
         "200": {description: This document., content: {application/yaml: {}}}
         default: {$ref: "#/components/responses/problem"}
@@ -279,6 +279,7 @@ components:
   securitySchemes:
     token: {type: http, scheme: bearer, description: The cluster's token.}
     callToken: {type: http, scheme: bearer, description: "The call-only token. Of an exception, it is shown only the type."}
+    accessKey: {type: http, scheme: bearer, description: "What `hotpin keys create` prints. It is like the call-only token, but only for its own functions and jobs."}
     metricsToken: {type: http, scheme: bearer, description: The token for Prometheus.}
     pass: {type: http, scheme: bearer, description: "What `hotpin dashboard` gives a browser. It expires."}
 
@@ -315,7 +316,7 @@ components:
               state: {type: string, enum: [waiting, running, ended]}
     problem:
       description: >-
-        400 malformed, 401 no token, 403 a token that this route does not admit, 404 unknown name, 406 the value is a pickle,
+        400 malformed, 401 no token, 403 a credential that does not allow this, 404 unknown name, 406 the value is a pickle,
         409 conflict, 410 cancelled or lost, 413 too large, 429 queue full, 500 raised, 502 crashed, 503 no capacity, failed
         to load or unavailable, 504 timed out.
       content:

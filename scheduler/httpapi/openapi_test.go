@@ -29,7 +29,7 @@ func TestOpenAPIHasEveryRouteAndWhomItAdmits(t *testing.T) {
 	for _, r := range (&api{}).routes() {
 		served[r.method+" "+strings.NewReplacer("{$}", "", "...", "").Replace(r.path)] = r.admits
 	}
-	schemes := map[string]credential{"token": clusterToken, "callToken": callToken, "metricsToken": metricsToken, "pass": dashboardPass}
+	schemes := map[string]credential{"token": clusterToken, "callToken": callToken, "accessKey": accessKey, "metricsToken": metricsToken, "pass": dashboardPass}
 	for path, item := range document.Paths.Map() {
 		for method, operation := range item.Operations() {
 			for _, requirement := range *operation.Security {

@@ -36,8 +36,11 @@ type problem struct {
 
 func writeError(w http.ResponseWriter, err error) {
 	failure := pb.AsError(err)
-	if failure.Code == pb.ErrQueueFull {
+	switch failure.Code {
+	case pb.ErrQueueFull:
 		w.Header().Set("Retry-After", "1")
+	case pb.ErrUnauthorized:
+		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	writeProblem(w, statusOf(failure), failure)
 }

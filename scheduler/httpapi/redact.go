@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/scheduler/keyring"
 )
 
 // publicCodes are the errors whose messages hold only hotpin's own words, limits and the names of functions.
@@ -23,9 +24,9 @@ var summaries = map[pb.ErrorCode]string{
 	pb.ErrUnavailable: "a part of the cluster is unreachable or stopping; the request may or may not have been carried out",
 }
 
-// redact returns what the call-only token may learn of a failure: its code, its step and its exception's type.
+// redact returns what the call-only token or an access key may learn of a failure: its code, its step and its exception's type.
 func redact(failure *pb.Error) *pb.Error {
-	if slices.Contains(publicCodes, failure.Code) && failure.Exception == nil {
+	if failure == keyring.ErrUnknown || slices.Contains(publicCodes, failure.Code) && failure.Exception == nil {
 		return failure
 	}
 	summary := cmp.Or(summaries[failure.Code], "the call failed")
@@ -37,22 +38,22 @@ func redact(failure *pb.Error) *pb.Error {
 		summary += " (" + kind + ")"
 		redacted.Exception = &pb.Exception{Type: kind}
 	}
-	redacted.Message = summary + "; the call-only token is not shown the details"
+	redacted.Message = summary + "; this credential is not shown the details"
 	return redacted
 }
 
 // visibleOutcome returns a call's reply as the request's credential may see it.
 func (a *api) visibleOutcome(r *http.Request, reply *pb.Message) *pb.Message {
-	if failure := reply.GetResponse().GetError(); failure != nil && a.credentialOf(r) == callToken {
+	if failure := reply.GetResponse().GetError(); failure != nil && a.credentialOf(r)&outsiders != 0 {
 		return pb.Respond(0, redact(failure))
 	}
 	return reply
 }
 
-// writeRefusal answers with an error that is not a call's outcome, redacted for the call-only token.
+// writeRefusal answers with an error that is not a call's outcome, redacted for outsiders.
 // ErrInvalid is never redacted here, because it describes only the request.
 func (a *api) writeRefusal(w http.ResponseWriter, r *http.Request, err error) {
-	if a.credentialOf(r) == callToken && !errors.Is(err, pb.ErrInvalid) {
+	if a.credentialOf(r)&outsiders != 0 && !errors.Is(err, pb.ErrInvalid) {
 		err = redact(pb.AsError(err))
 	}
 	writeError(w, err)

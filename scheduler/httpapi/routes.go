@@ -9,6 +9,7 @@ import (
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/scheduler/dashboard"
+	"github.com/hotpin/hotpin/scheduler/keyring"
 )
 
 // credential is the kind of token that a request carries. A route admits a set of them, with one bit for each.
@@ -20,16 +21,21 @@ const (
 	callToken
 	metricsToken
 	dashboardPass
+	// accessKey says only that the bearer looks like one. [api.guard] checks it.
+	accessKey
 
-	callers = clusterToken | callToken
-	viewers = clusterToken | dashboardPass
-	bearers = callers | viewers | metricsToken
-	anyone  = bearers | noToken
+	// outsiders are not shown the details of an error.
+	outsiders = callToken | accessKey
+	callers   = clusterToken | outsiders
+	viewers   = clusterToken | dashboardPass
+	bearers   = callers | viewers | metricsToken
+	anyone    = bearers | noToken
 )
 
 // scopeOf says what each lesser credential may do, for the message of a 403.
 var scopeOf = map[credential]string{
 	callToken:     "the call-only token can only call functions",
+	accessKey:     "a key can only call its functions",
 	metricsToken:  "the metrics token can only scrape",
 	dashboardPass: "a dashboard's pass can only look, call and retry jobs",
 }
@@ -83,7 +89,7 @@ func (a *api) routes() []route {
 
 // NewHandler returns the whole API. Even a wrong method or path is answered with a problem document.
 func NewHandler(scheduler Scheduler, config Config) http.Handler {
-	a := &api{config, scheduler}
+	a := &api{config, scheduler, keyring.New(scheduler.Ask)}
 	mux, byPath := http.NewServeMux(), map[string][]route{}
 	for _, route := range a.routes() {
 		byPath[route.path] = append(byPath[route.path], route)
@@ -122,28 +128,39 @@ func (a *api) byMethod(routes []route) http.HandlerFunc {
 func (a *api) guard(admits credential, serve http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch carried := a.credentialOf(r); {
-		case admits&carried != 0:
-			serve(w, r)
-		case carried != noToken:
+		case admits&carried == 0 && carried == noToken:
+			writeError(w, pb.Errorf(pb.ErrUnauthorized, `send the token from the cluster's cluster.json, or a key, as "Authorization: Bearer TOKEN"`))
+		case admits&carried == 0:
 			writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "%s; this route needs the cluster's token", scopeOf[carried]))
+		case carried == accessKey && admits != anyone:
+			a.withAccessKey(w, r, serve)
 		default:
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			writeError(w, pb.Errorf(pb.ErrUnauthorized, `send the token from the cluster's cluster.json as "Authorization: Bearer TOKEN"`))
+			serve(w, r)
 		}
 	}
 }
 
+// bearerOf returns the request's token or key, or "" if it has none.
+func bearerOf(r *http.Request) string {
+	if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return bearer
+	}
+	return ""
+}
+
 func (a *api) credentialOf(r *http.Request) credential {
-	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	bearer := bearerOf(r)
 	is := func(token string) bool { return subtle.ConstantTimeCompare([]byte(bearer), []byte(token)) == 1 }
 	switch {
-	case !strings.EqualFold(scheme, "Bearer") || bearer == "":
+	case bearer == "":
 	case is(a.Token):
 		return clusterToken
 	case is(a.CallToken):
 		return callToken
 	case is(a.MetricsToken):
 		return metricsToken
+	case strings.HasPrefix(bearer, pb.AccessKeyPrefix):
+		return accessKey
 	case dashboard.IsPass(a.Token, bearer, time.Now()):
 		return dashboardPass
 	}

@@ -14,6 +14,7 @@ const stateHeader = "Hotpin-State"
 
 func (a *api) submit(w http.ResponseWriter, r *http.Request) {
 	submit := &pb.Submit{Function: r.PathValue("name"), Key: r.Header.Get("Idempotency-Key"), Traceparent: r.Header.Get(traceparent.Header)}
+	submit.Owner = ownerOf(r)
 	query := parameters{
 		"delay": &submit.Delay, "result_ttl": &submit.ResultTtl, "timeout": &submit.Timeout, "routing_key": &submit.RoutingKey, "store_as": &submit.StoreAs,
 	}
@@ -35,7 +36,7 @@ func (a *api) submit(w http.ResponseWriter, r *http.Request) {
 }
 
 func (a *api) result(w http.ResponseWriter, r *http.Request) {
-	ask := &pb.GetResult{Id: r.PathValue("id")}
+	ask := &pb.GetResult{Id: r.PathValue("id"), Owner: ownerOf(r)}
 	response := a.ask(r, &pb.Message{Body: &pb.Message_GetResult{GetResult: ask}}, parameters{"wait": &ask.Wait})
 	switch job := response.GetResponse().GetDurableCall(); {
 	case job == nil:
@@ -49,7 +50,7 @@ func (a *api) result(w http.ResponseWriter, r *http.Request) {
 }
 
 func (a *api) cancel(w http.ResponseWriter, r *http.Request) {
-	cancel := &pb.CancelSubmitted{Id: r.PathValue("id")}
+	cancel := &pb.CancelSubmitted{Id: r.PathValue("id"), Owner: ownerOf(r)}
 	response := a.ask(r, &pb.Message{Body: &pb.Message_CancelSubmitted{CancelSubmitted: cancel}}, nil)
 	if job := response.GetResponse().GetDurableCall(); job != nil {
 		writeJob(w, http.StatusOK, job)

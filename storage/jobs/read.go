@@ -104,9 +104,12 @@ func (t txn) summarize(job *pb.DurableCall) *pb.Job {
 }
 
 // require returns the job with an id, or an error that says why there is none.
-func (t txn) require(id string) (*pb.DurableCall, error) {
+func (t txn) require(id string) (*pb.DurableCall, error) { return t.requireOwned(id, "") }
+
+// requireOwned is require for an access key, which cannot tell another's job from none. An empty owner sees every job.
+func (t txn) requireOwned(id, owner string) (*pb.DurableCall, error) {
 	switch job := t.job(id); {
-	case job != nil:
+	case job != nil && (owner == "" || owner == job.Owner):
 		return job, nil
 	case t.Damaged(jobKeys + id):
 		return nil, errDamaged

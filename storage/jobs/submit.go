@@ -58,7 +58,7 @@ func payloadOf(submit *pb.Submit, args []*pb.Value) []byte {
 // submit is Submit for arguments in the form that is stored. If the key stands for a job with other arguments, it returns that job with the error.
 func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit, args []*pb.Value) (job *pb.DurableCall, err error) {
 	payload := payloadOf(submit, args)
-	digest, keyID := sha256.Sum256(payload), idFor(submit.Function, submit.Key)
+	digest, keyID := sha256.Sum256(payload), idFor(submit, submit.Key)
 
 	err = s.transactRepairing(ctx, func(t txn) error {
 		t.Fetch(jobKeys+keyID, successorKeys+keyID, currentKeys+submit.Function)
@@ -74,7 +74,7 @@ func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 		case applied:
 			return pb.Errorf(pb.ErrConflict, "this request was sent more than once, and has already stored the job %s, which has since ended", id)
 		case job != nil: // It failed, and stays listed under its id after its key is free.
-			id = idFor(submit.Function, rand.Text())
+			id = idFor(submit, rand.Text())
 		}
 		if _, err := t.function(submit.Function); err != nil {
 			return err
@@ -82,6 +82,7 @@ func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 		job = &pb.DurableCall{
 			Id:          id,
 			Function:    submit.Function,
+			Owner:       submit.Owner,
 			Submitted:   timestamppb.New(t.Now()),
 			ResultTtl:   submit.ResultTtl,
 			Digest:      digest[:],
@@ -108,8 +109,13 @@ func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 	return job, err
 }
 
-func idFor(function, key string) string {
-	sum := sha256.Sum256([]byte(function + "/" + key))
+// idFor returns the id that a key stands for. An owner's keys are apart from all others, since no name or key, being UTF-8, has the byte 0xff.
+func idFor(submit *pb.Submit, key string) string {
+	name := submit.Function + "/" + key
+	if submit.Owner != "" {
+		name = submit.Owner + "\xff" + name
+	}
+	sum := sha256.Sum256([]byte(name))
 	return hex.EncodeToString(sum[:16])
 }
 
@@ -121,7 +127,7 @@ func (t txn) holdsKey(job *pb.DurableCall) bool {
 // Result returns the response to a GetResult that does not wait. The caller must release its values.
 func (s *Store) Result(ctx context.Context, ask *pb.GetResult) (response *pb.Message, err error) {
 	err = s.transactRepairing(ctx, func(t txn) error {
-		job, err := t.require(ask.Id)
+		job, err := t.requireOwned(ask.Id, ask.Owner)
 		if err != nil {
 			return err
 		}
@@ -146,9 +152,9 @@ func (s *Store) Result(ctx context.Context, ask *pb.GetResult) (response *pb.Mes
 }
 
 // Cancel ends a job unless it has ended, and returns it as it was before. A job that is marked as damaged can be cancelled in any state.
-func (s *Store) Cancel(ctx context.Context, token *pb.Sending, id string) (before *pb.DurableCall, err error) {
+func (s *Store) Cancel(ctx context.Context, token *pb.Sending, ask *pb.CancelSubmitted) (before *pb.DurableCall, err error) {
 	err = s.transactRepairing(ctx, func(t txn) (err error) {
-		if before, err = t.require(id); err != nil {
+		if before, err = t.requireOwned(ask.Id, ask.Owner); err != nil {
 			return err
 		}
 		t.MarkUrgent()

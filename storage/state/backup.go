@@ -19,7 +19,7 @@ import (
 )
 
 // Export returns the part of a backup that follows a cursor, and the next cursor, which
-// is empty at the end. Functions come first, then jobs, then entries. What is damaged is left out, and named.
+// is empty at the end. Functions come first, then jobs, entries and access keys. What is damaged is left out, and named.
 func (s *Store) Export(ctx context.Context, cursor string) (*pb.BackupPart, string, error) {
 	for lost := map[string]bool{}; ; {
 		part, next, err := s.exportRecords(ctx, cursor)
@@ -69,8 +69,11 @@ func leaveOutUsersOf(missing []*pb.Blob, part *pb.BackupPart) {
 func (s *Store) exportRecords(ctx context.Context, cursor string) (part *pb.BackupPart, next string, err error) {
 	var following string
 	switch {
+	case strings.HasPrefix(cursor, accessKeys):
+		part, next, err = s.exportPage(ctx, accessKeys, cursor, txn.backUpAccessKey)
 	case strings.HasPrefix(cursor, entryKeys):
 		part, next, err = s.exportPage(ctx, entryKeys, cursor, txn.backUpEntry)
+		following = accessKeys
 	case strings.HasPrefix(cursor, jobs.FirstCursor):
 		part, next, err = s.Jobs.Export(ctx, cursor)
 		following = entryKeys
@@ -173,6 +176,8 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 				if !dryRun { // An entry never conflicts, and its blobs are not there yet.
 					err = t.importEntry(kind.Entry, entry.Data)
 				}
+			case *pb.BackupEntry_AccessKey:
+				err = t.importAccessKey(kind.AccessKey)
 			case *pb.BackupEntry_Call: // The jobs are imported together, below.
 			default:
 				err = pb.Errorf(pb.ErrInvalid, "the backup holds something that this hotpin does not know; use the hotpin that wrote it")

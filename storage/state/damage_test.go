@@ -100,7 +100,7 @@ func TestADamagedRecordHarmsOnlyItself(t *testing.T) {
 				damage = s.check()
 				require.Len(t, damage, 1, "it is reported until somebody deals with it")
 				assert.Contains(t, damage[0], id)
-				_, err := s.Jobs.Cancel(t.Context(), nil, id)
+				_, err := s.Jobs.Cancel(t.Context(), nil, &pb.CancelSubmitted{Id: id})
 				require.NoError(t, err)
 				assert.Empty(t, s.check())
 			}

@@ -77,6 +77,8 @@ func describeDamage(key string) string {
 		return fmt.Sprintf("the record of the function %s is damaged; deploy it again, and its jobs will run", name)
 	case kind+"/" == entryKeys, kind+"/" == valueKeys:
 		return fmt.Sprintf("the stored value %q is damaged; set it again, or delete it", name)
+	case kind+"/" == accessKeys:
+		return fmt.Sprintf("the record of the access key %s is damaged; revoke it, and create another", name)
 	case key == registryKey:
 		return "the registry of the pools' machines is damaged; end those machines by hand, and restore a backup into a new store"
 	}

@@ -144,7 +144,7 @@ func TestACancelOrADeleteEndsAJob(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		running, waiting := s.submit(&pb.Submit{}, "1"), s.submit(&pb.Submit{}, "2")
 		held := s.claim(1, 1).Jobs
-		before, err := s.Jobs.Cancel(t.Context(), nil, running)
+		before, err := s.Jobs.Cancel(t.Context(), nil, &pb.CancelSubmitted{Id: running})
 		require.NoError(t, err)
 		assert.Equal(t, pb.DurableRunning, before.State)
 		s.deleteF()
@@ -436,12 +436,12 @@ func TestASupersededAttemptNeitherSubmitsNorCancelsAJobAgain(t *testing.T) {
 	submit := &pb.Submit{Function: "f", Key: "k", ResultTtl: durationpb.New(time.Second)}
 	job, err := s.Jobs.Submit(t.Context(), &pb.Sending{Request: 1, Repeat: true}, submit, nil)
 	require.NoError(t, err)
-	_, err = s.Jobs.Cancel(t.Context(), &pb.Sending{Request: 2, Repeat: true}, job.Id)
+	_, err = s.Jobs.Cancel(t.Context(), &pb.Sending{Request: 2, Repeat: true}, &pb.CancelSubmitted{Id: job.Id})
 	require.NoError(t, err)
 	_, err = s.Jobs.Retry(t.Context(), nil, &pb.RetryJobs{Ids: []string{job.Id}})
 	require.NoError(t, err)
 
-	_, err = s.Jobs.Cancel(t.Context(), &pb.Sending{Request: 2}, job.Id)
+	_, err = s.Jobs.Cancel(t.Context(), &pb.Sending{Request: 2}, &pb.CancelSubmitted{Id: job.Id})
 	require.NoError(t, err)
 	s.run(pb.Succeed(0))
 	m.pass(time.Minute)

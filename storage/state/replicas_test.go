@@ -22,14 +22,14 @@ func TestWithNoReplicaARepeatIsNotAcknowledged(t *testing.T) {
 	}
 	job, err := submit()
 	require.NoError(t, err)
-	_, err = s.Jobs.Cancel(t.Context(), nil, job.Id)
+	_, err = s.Jobs.Cancel(t.Context(), nil, &pb.CancelSubmitted{Id: job.Id})
 	require.NoError(t, err)
 	primary.Replicas[0].Kill()
 
 	_, err = submit()
 	require.ErrorIs(t, err, engine.ErrNoReplica)
 	require.ErrorContains(t, err, "start a Redis replica")
-	_, err = s.Jobs.Cancel(t.Context(), nil, job.Id)
+	_, err = s.Jobs.Cancel(t.Context(), nil, &pb.CancelSubmitted{Id: job.Id})
 	require.ErrorIs(t, err, engine.ErrNoReplica)
 	require.ErrorIs(t, s.Delete(t.Context(), nil, "absent"), engine.ErrNoReplica)
 

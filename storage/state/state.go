@@ -9,6 +9,9 @@
 //	lease                     a hotpin.v1.Lease
 //	catalog                   text that changes whenever a function does
 //	registry                  a hotpin.v1.Registry
+//	access                    text that changes whenever an access key is created or revoked
+//	accesskey/NAME            a hotpin.v1.AccessKey
+//	revoked/SHA256            nothing; the access key with that hash was revoked
 //	function/NAME             a hotpin.v1.Function
 //	upload/DIGEST             TIME, when that bundle was last put. It holds the blobs of the bundle's manifest and files
 //	learned/NAME              a hotpin.v1.LearnedProfile
@@ -45,6 +48,10 @@ const (
 	leaseKey    = "lease"
 	catalogKey  = "catalog"
 	registryKey = "registry"
+
+	accessRevisionKey = "access"
+	accessKeys        = "accesskey/"
+	revokedKeys       = "revoked/"
 
 	functionKeys = "function/"
 	learnedKeys  = "learned/"

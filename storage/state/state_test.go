@@ -209,7 +209,7 @@ func TestStateMovesBetweenEnginesWhole(t *testing.T) {
 	require.NoError(t, from.Put(t.Context(), nil, &pb.Put{Key: "key"}, []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}))
 
 	parts := from.export()
-	require.Len(t, parts, 4)
+	require.Len(t, parts, 5)
 	require.Len(t, parts[3].Entries, 1)
 	for _, location := range []string{newRedis(t), newFile(t)} {
 		to := open(t, location)

@@ -123,7 +123,7 @@ func (w *walk) cancelOne() {
 		return
 	}
 	id := w.ids[w.random.IntN(len(w.ids))]
-	_, err := w.Jobs.Cancel(w.t.Context(), nil, id)
+	_, err := w.Jobs.Cancel(w.t.Context(), nil, &pb.CancelSubmitted{Id: id})
 	require.NoError(w.t, err)
 	if w.states[id] == pb.JobWaiting || w.states[id] == pb.JobRunning {
 		w.states[id] = pb.JobCancelled

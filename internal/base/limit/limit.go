@@ -56,6 +56,12 @@ const (
 // QueueBytes limits the data that the arguments of one function's open calls hold at a sender, once any call has to wait. A handle holds none.
 const QueueBytes = 4 << 30
 
+// Limits on access keys. Every scheduler holds them all, and reads them in one message.
+const (
+	AccessKeys       = 5000
+	AllowedFunctions = 100
+)
+
 // Limits on a worker.
 const (
 	CallDepth            = 100

@@ -40,6 +40,8 @@ func TestTheManualStatesEachLimit(t *testing.T) {
 		"unpacked":                size(UnpackedBytes),
 		"An HTTP request's body":  size(BufferedBytes),
 		"open calls":              size(QueueBytes),
+		"Access keys":             count(AccessKeys),
+		"access key allows":       count(AllowedFunctions),
 		"within calls":            count(CallDepth) + " deep",
 		"replica's own":           count(WorkerRequests),
 		"its traceback":           size(ExceptionTextBytes),

@@ -23,6 +23,8 @@ type Contents struct {
 	Functions []string
 	Calls     int
 	Entries   int
+	// AccessKeys counts the keys, of which it has only hashes.
+	AccessKeys int
 	// LeftOut describes the damaged records that the backup lacks.
 	LeftOut []string
 }
@@ -33,6 +35,8 @@ func (c *Contents) add(part *pb.BackupPart) {
 		switch kind := entry.Kind.(type) {
 		case *pb.BackupEntry_Function:
 			c.Functions = append(c.Functions, kind.Function.Name)
+		case *pb.BackupEntry_AccessKey:
+			c.AccessKeys++
 		case *pb.BackupEntry_Call:
 			c.Calls++
 		case *pb.BackupEntry_Entry:
