@@ -76,7 +76,7 @@ groups:
 
       - alert: HotpinCallsFailing
         expr: >-
-          sum by (job, function) (rate(hotpin_calls_total{outcome!~"ok|cancelled|queue_full"}[5m]))
+          sum by (job, function) (rate(hotpin_calls_total{outcome!~"ok|rejected|cancelled|queue_full"}[5m]))
           / sum by (job, function) (rate(hotpin_calls_total{outcome!~"cancelled|queue_full"}[5m])) > 0.05
         for: 5m
         labels: {severity: warning}

@@ -163,6 +163,8 @@ func checkHTTPStore(t *testing.T, c *cluster) {
 	assert.Equal(t, "[1]", c.awaitStored("a/b c"))
 	assert.Equal(t, http.StatusNoContent, kv(http.MethodDelete, "a/b%20c", "").status)
 	assert.Equal(t, http.StatusNotFound, kv(http.MethodGet, "a/b%20c", "").status)
+	assert.Equal(t, http.StatusNoContent, kv(http.MethodPut, "s3://a//b", "2").status)
+	assert.Equal(t, "2", c.awaitStored("s3://a//b"))
 	assert.Equal(t, http.StatusNoContent, kv(http.MethodPut, "brief?ttl=10ms", "1").status)
 	c.await("the entry to expire", func() bool { return kv(http.MethodGet, "brief", "").status == http.StatusNotFound })
 

@@ -42,6 +42,7 @@ func TestAGoProgramIsAFunction(t *testing.T) {
 		_, err := c.Call(c.ctx, "echo", "panic")
 		require.ErrorContains(t, err, "echo raised panic: as asked")
 		require.ErrorContains(t, err, "program/main.go")
+		assert.Contains(t, c.post("echo", "application/json", `"reject"`).body, `"status":422,"detail":"as asked"`)
 		_, err = c.Call(c.ctx, "echo", 1, 2)
 		require.ErrorIs(t, err, pb.ErrInvalid)
 	}

@@ -26,7 +26,7 @@ type ErrorCode int32
 
 const (
 	ErrorCode_ERROR_CODE_UNSPECIFIED ErrorCode = 0
-	// The request is malformed, or an option is out of range.
+	// The request is malformed, an option is out of range, or the arguments do not fit the function.
 	ErrorCode_ERROR_CODE_INVALID ErrorCode = 1
 	// The token is missing or wrong.
 	ErrorCode_ERROR_CODE_UNAUTHORIZED ErrorCode = 2
@@ -57,6 +57,8 @@ const (
 	ErrorCode_ERROR_CODE_CONFLICT ErrorCode = 14
 	// An argument refers to a value that is gone.
 	ErrorCode_ERROR_CODE_LOST ErrorCode = 15
+	// The function refused the call. The message is its own words, which any caller may read.
+	ErrorCode_ERROR_CODE_REJECTED ErrorCode = 16
 )
 
 // Enum value maps for ErrorCode.
@@ -78,6 +80,7 @@ var (
 		13: "ERROR_CODE_NOT_STARTED",
 		14: "ERROR_CODE_CONFLICT",
 		15: "ERROR_CODE_LOST",
+		16: "ERROR_CODE_REJECTED",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED":  0,
@@ -96,6 +99,7 @@ var (
 		"ERROR_CODE_NOT_STARTED":  13,
 		"ERROR_CODE_CONFLICT":     14,
 		"ERROR_CODE_LOST":         15,
+		"ERROR_CODE_REJECTED":     16,
 	}
 )
 
@@ -185,7 +189,7 @@ type Error struct {
 	Code  ErrorCode              `protobuf:"varint,1,opt,name=code,proto3,enum=hotpin.v1.ErrorCode" json:"code,omitempty"`
 	// For people: the cause and, where there is one, the remedy.
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	// Set when the user's code raised.
+	// Set when the user's code raised, or Python did because the arguments did not fit.
 	Exception *Exception `protobuf:"bytes,3,opt,name=exception,proto3" json:"exception,omitempty"`
 	Failover  Failover   `protobuf:"varint,4,opt,name=failover,proto3,enum=hotpin.v1.Failover" json:"failover,omitempty"`
 	// The step of a DAG that failed.
@@ -411,7 +415,7 @@ const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
 	"\ttraceback\x18\x03 \x01(\tR\ttraceback\x12\x16\n" +
-	"\x06pickle\x18\x04 \x01(\fR\x06pickle*\xac\x03\n" +
+	"\x06pickle\x18\x04 \x01(\fR\x06pickle*\xc5\x03\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_CODE_INVALID\x10\x01\x12\x1b\n" +
@@ -429,7 +433,8 @@ const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\x14ERROR_CODE_CANCELLED\x10\f\x12\x1a\n" +
 	"\x16ERROR_CODE_NOT_STARTED\x10\r\x12\x17\n" +
 	"\x13ERROR_CODE_CONFLICT\x10\x0e\x12\x13\n" +
-	"\x0fERROR_CODE_LOST\x10\x0f*P\n" +
+	"\x0fERROR_CODE_LOST\x10\x0f\x12\x17\n" +
+	"\x13ERROR_CODE_REJECTED\x10\x10*P\n" +
 	"\bFailover\x12\x18\n" +
 	"\x14FAILOVER_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rFAILOVER_SAFE\x10\x01\x12\x17\n" +

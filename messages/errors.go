@@ -28,6 +28,7 @@ const (
 	ErrNotStarted   = ErrorCode_ERROR_CODE_NOT_STARTED
 	ErrConflict     = ErrorCode_ERROR_CODE_CONFLICT
 	ErrLost         = ErrorCode_ERROR_CODE_LOST
+	ErrRejected     = ErrorCode_ERROR_CODE_REJECTED
 )
 
 func (c ErrorCode) Error() string { return c.Word() }

@@ -188,6 +188,10 @@ func encode(out any) ([]*pb.Value, error) {
 	return []*pb.Value{value}, nil
 }
 
+// Reject returns an error with which a function refuses a call. Any caller is shown why, over HTTP with status 422, and it
+// does not count as a fault of the function. It may be wrapped, and the caller is then shown none of the added text.
+func Reject(why string) error { return pb.Errorf(pb.ErrRejected, "%s", why) }
+
 // invalidArguments says that the function did not run, because of its arguments.
 type invalidArguments struct{ error }
 
@@ -219,6 +223,8 @@ func failure(id uint64, err error) workerproto.Frame {
 		kind = workerproto.Invalid
 	} else if _, ok := errors.AsType[oversize](err); ok {
 		kind = workerproto.Oversize
+	} else if refusal, _ := errors.AsType[*pb.Error](err); refusal.GetCode() == pb.ErrRejected && id != 0 { // Only a call can be refused.
+		kind, exception.Message = workerproto.Rejected, refusal.Message
 	}
 	return workerproto.Frame{Kind: kind, ID: id, Values: workerproto.JSON(exception)}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -127,4 +128,13 @@ func TestALargeValueCrossesNoSocket(t *testing.T) {
 	loaded, err := bulk.Load(t.Context(), result.Values)
 	require.NoError(t, err)
 	assert.True(t, bytes.Equal(data, loaded[0].Data))
+}
+
+func TestARefusalShowsOnlyItsOwnText(t *testing.T) {
+	refusal := fmt.Errorf("read the private file: %w", Reject("the age is negative"))
+	reply := answer(t, Func(func(context.Context, any) (any, error) { return nil, refusal }))
+	exception, err := reply.Exception()
+	require.NoError(t, err)
+	assert.Equal(t, []any{workerproto.Rejected, "the age is negative"}, []any{reply.Kind, exception.Message})
+	assert.Equal(t, workerproto.Raised, failure(0, refusal).Kind, "a refusal to load is a failure to load")
 }

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/hotpin/hotpin/internal/base/awake"
@@ -159,7 +160,16 @@ func (p *Pipeline) failure(frame workerproto.Frame) *pb.Error {
 	// The monitors keep the exception, and show it to anyone who has the dashboard.
 	exception.Message, exception.Traceback = secrets.Replace(exception.Message), secrets.Replace(exception.Traceback)
 	switch frame.Kind {
+	case workerproto.Rejected:
+		refusal := pb.Errorf(pb.ErrRejected, "%s", cmp.Or(exception.Message, f.Name+" rejected the call"))
+		if exception.Pickle != nil { // With that, a Python caller gets the class that was raised.
+			refusal.Exception = &pb.Exception{Type: exception.Type, Pickle: exception.Pickle}
+		}
+		return refusal
 	case workerproto.Invalid:
+		if exception.Type == "TypeError" { // A Python caller gets that, as it would from a local call.
+			return &pb.Error{Code: pb.ErrInvalid, Message: f.Name + " cannot take these arguments: " + exception.Message, Exception: exception}
+		}
 		return pb.Errorf(pb.ErrInvalid, "%s cannot read its arguments: %s", f.Name, exception.Message)
 	case workerproto.Oversize:
 		return pb.Errorf(pb.ErrTooLarge, "in %s, %s", f.Name, exception.Message)

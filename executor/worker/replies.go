@@ -40,7 +40,7 @@ func (w *Worker) read() error {
 	case workerproto.Ping:
 		w.collectThrough(frame.ID)
 		return nil
-	case workerproto.Result, workerproto.Raised, workerproto.Invalid, workerproto.Oversize:
+	case workerproto.Result, workerproto.Raised, workerproto.Invalid, workerproto.Oversize, workerproto.Rejected:
 		w.collectThrough(frame.ID)
 	case workerproto.Request:
 		w.control.awaitRoom(w.exited)

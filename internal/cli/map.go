@@ -102,7 +102,7 @@ func mapLines(ctx context.Context, c *client.Client, function string, lines []ma
 // isAboutOneCall reports whether another input might avoid an error. If not, every remaining call would get it too.
 func isAboutOneCall(err error) bool {
 	switch pb.AsError(err).Code {
-	case pb.ErrRaised, pb.ErrCrashed, pb.ErrTimedOut, pb.ErrTooLarge, pb.ErrInvalid:
+	case pb.ErrRaised, pb.ErrRejected, pb.ErrCrashed, pb.ErrTimedOut, pb.ErrTooLarge, pb.ErrInvalid:
 		return true
 	default:
 		return false

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ._errors import (
         Cancelled as Cancelled, Conflict as Conflict, Crashed as Crashed, Error as Error,
         FunctionNotFound as FunctionNotFound, Invalid as Invalid, KeyNotFound as KeyNotFound, LoadFailed as LoadFailed,
-        Lost as Lost, NoCapacity as NoCapacity, NotFound as NotFound, QueueFull as QueueFull,
+        Lost as Lost, NoCapacity as NoCapacity, NotFound as NotFound, QueueFull as QueueFull, Reject as Reject,
         RemoteError as RemoteError, TimedOut as TimedOut, TooLarge as TooLarge, Unauthorized as Unauthorized,
         Unavailable as Unavailable,
     )
@@ -38,7 +38,7 @@ else:
         "_context": "Context context",
         "_dag": "dag",
         "_errors": "Cancelled Conflict Crashed Error FunctionNotFound Invalid KeyNotFound LoadFailed Lost NoCapacity "
-                   "NotFound QueueFull RemoteError TimedOut TooLarge Unauthorized Unavailable",
+                   "NotFound QueueFull Reject RemoteError TimedOut TooLarge Unauthorized Unavailable",
         "_executor": "Executor",
         "_function": "Function function",
         "_future": "Future",

@@ -78,6 +78,10 @@ class Lost(Error):
     """An argument refers to a value that is gone."""
 
 
+class Reject(Error):
+    """A function raises this to refuse a call. Any caller is shown its text, and it is no fault of the function."""
+
+
 class RemoteError(Error):
     """The function raised an exception. If that can be rebuilt here, this is an instance of its class too."""
 
@@ -100,7 +104,7 @@ _CLASSES: dict[str, type[Error]] = {
     "INVALID": Invalid, "UNAUTHORIZED": Unauthorized, "NOT_FOUND": NotFound, "TOO_LARGE": TooLarge,
     "QUEUE_FULL": QueueFull, "RAISED": RemoteError, "CRASHED": Crashed, "NO_CAPACITY": NoCapacity,
     "TIMED_OUT": TimedOut, "LOAD_FAILED": LoadFailed, "UNAVAILABLE": Unavailable, "CANCELLED": Cancelled,
-    "CONFLICT": Conflict, "LOST": Lost,
+    "CONFLICT": Conflict, "LOST": Lost, "REJECTED": Reject,
 }
 
 for _class in (Error, RemoteTraceback, FunctionNotFound, KeyNotFound, *_CLASSES.values()):
@@ -110,7 +114,13 @@ for _class in (Error, RemoteTraceback, FunctionNotFound, KeyNotFound, *_CLASSES.
 def from_report(report: dict[str, Any], missing: type[NotFound] = NotFound) -> Error:
     """Returns the exception for the JSON form of a hotpin.v1.Error. NOT_FOUND becomes the class missing."""
     kind = _CLASSES.get(report["code"].removeprefix("ERROR_CODE_"), Error)
-    error = _remote(report) if kind is RemoteError else (missing if kind is NotFound else kind)(report["message"])
+    error: Error
+    if kind is RemoteError or (kind is Invalid and "exception" in report):  # The arguments did not fit: a TypeError.
+        error = _remote(report)
+    elif kind is Reject:
+        error = _refusal(report)
+    else:
+        error = (missing if kind is NotFound else kind)(report["message"])
     if "step" in report:
         error.step = report["step"]
     if traceback := report.get("exception", {}).get("traceback"):
@@ -123,6 +133,14 @@ def as_plain_remote_error(error: RemoteError) -> Error:
     plain: Any = from_report(error._report | {"exception": error._report["exception"] | {"pickle": ""}})
     plain.original = error.original
     return plain  # type: ignore[no-any-return]
+
+
+def _refusal(report: dict[str, Any]) -> Reject:
+    """Returns the Reject as it was raised, which may be of a subclass, or else one with the same text."""
+    with contextlib.suppress(Exception):
+        if isinstance(original := pickle.loads(base64.b64decode(report["exception"]["pickle"])), Reject):
+            return original
+    return Reject(report["message"])
 
 
 def _remote(report: dict[str, Any]) -> RemoteError:

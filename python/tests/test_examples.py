@@ -55,7 +55,8 @@ def test_images(home):
 def test_stream(home):
     home.deploy(EXAMPLES / "stream/words.py")
     events = post(home, "words", "one two")
-    assert (events.headers["Content-Type"], events.read()) == ("text/event-stream", b'data: "one"\n\ndata: "two"\n\n')
+    assert events.headers["Content-Type"] == "text/event-stream"
+    assert events.read() == b'data: "one"\n\ndata: "two"\n\nevent: end\n\n'
 
 
 @pytest.mark.slow

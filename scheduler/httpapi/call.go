@@ -1,11 +1,8 @@
 package httpapi
 
 import (
-	"bytes"
 	"context"
-	"encoding/base64"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -33,9 +30,10 @@ func (c Caller) Send(m *pb.Message) {
 
 func (a *api) call(w http.ResponseWriter, r *http.Request) {
 	call := &pb.Call{Function: r.PathValue("name"), Stream: true, Traceparent: r.Header.Get(traceparentHeader)}
+	events := eventStream{w: w, r: r}
 	args, err := a.readArguments(w, r)
 	if err == nil && r.URL.RawQuery != "" {
-		err = readQuery(r, parameters{"key": &call.Key, "timeout": &call.Timeout, "store_as": &call.StoreAs})
+		err = readQuery(r, parameters{"key": &call.Key, "timeout": &call.Timeout, "store_as": &call.StoreAs, "end": &events.endData})
 	}
 	if err != nil {
 		writeError(w, err)
@@ -55,21 +53,24 @@ func (a *api) call(w http.ResponseWriter, r *http.Request) {
 			a.scheduler.Cancel(caller)
 		}
 	}()
-	for streaming := false; ; streaming = true {
+	for {
 		var reply *pb.Message
 		select {
 		case reply = <-caller:
 			ended = reply.GetChunk() == nil
+		case <-events.keepAlives:
+			events.keepAlive()
+			continue
 		case <-r.Context().Done(): // The caller has gone, or its key has been revoked.
 			reply = pb.Respond(0, context.Cause(r.Context()))
 		}
 		reply = a.visibleOutcome(r, reply)
 		isLast := reply.GetChunk() == nil
-		if !streaming && isLast && (reply.Err() != nil || reply.Values != nil) {
+		if !events.hasBegun() && isLast && (reply.Err() != nil || reply.Values != nil) {
 			a.writeCallResult(w, r, repeater, reply)
 			return
 		}
-		if writeEvent(w, r, reply, !streaming); isLast {
+		if events.send(reply); isLast {
 			return
 		}
 		a.scheduler.More(caller)
@@ -83,42 +84,6 @@ func (a *api) refuseStoreAs(w http.ResponseWriter, r *http.Request, key string) 
 	}
 	writeProblem(w, http.StatusForbidden, pb.Errorf(pb.ErrUnauthorized, "store_as chooses where a result is stored, so it needs the cluster's token"))
 	return true
-}
-
-// writeEvent sends a chunk, or the error that ends a stream, as a server-sent event.
-func writeEvent(w http.ResponseWriter, r *http.Request, reply *pb.Message, first bool) {
-	if first {
-		w.Header().Set("Content-Type", "text/event-stream")
-		w.Header().Set("Cache-Control", "no-store")
-	}
-	switch failure := reply.GetResponse().GetError(); {
-	case failure != nil:
-		fmt.Fprintf(w, "event: error\ndata: %s\n\n", problemOf(statusOf(failure), failure))
-	case reply.Values == nil:
-	case reply.Values[0].Codec == pb.Bytes:
-		fmt.Fprint(w, "event: bytes\ndata: ")
-		text := base64.NewEncoder(base64.StdEncoding, w)
-		copyValue(text, r, reply.Values[0])
-		_ = text.Close()
-		fmt.Fprint(w, "\n\n")
-	default:
-		fmt.Fprint(w, "data: ")
-		copyValue(withoutLineBreaks{w}, r, reply.Values[0])
-		fmt.Fprint(w, "\n\n")
-	}
-	_ = http.NewResponseController(w).Flush() // If the caller has gone, the request's context ends.
-}
-
-// withoutLineBreaks drops line breaks. In JSON they are only spacing, but in an event they would end it.
-type withoutLineBreaks struct{ io.Writer }
-
-func (w withoutLineBreaks) Write(data []byte) (int, error) {
-	for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		if _, err := w.Writer.Write(line); err != nil {
-			return 0, err
-		}
-	}
-	return len(data), nil
 }
 
 // copyValue writes a value to a response that has begun, and releases it. If that

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -119,13 +120,14 @@ func TestEveryErrorIsAProblemDocument(t *testing.T) {
 		failure              pb.ErrorCode
 		detail               string
 	}{
-		{status: 400, request: "POST /v1/call/f?timout=1s", token: "all", detail: "it takes key, store_as, timeout"},
+		{status: 400, request: "POST /v1/call/f?timout=1s", token: "all", detail: "it takes end, key, store_as, timeout"},
 		{status: 400, request: "POST /v1/call/f?timeout=soon", token: "all", detail: "must be one duration"},
 		{status: 401, request: "POST /v1/call/f", detail: "Authorization: Bearer"},
 		{status: 404, request: "GET /v2", token: "all", detail: "no route"},
 		{status: 405, request: "GET /v1/call/f", token: "all", detail: "takes POST"},
 		{status: 405, request: "GET /v1/jobs/retry?function=f", token: "all", detail: "takes POST"},
 		{status: 413, request: "POST /v1/call/f", token: "all", body: strings.Repeat("x", 65537), detail: "65,537 bytes, over the limit of 64 KiB"},
+		{status: 422, request: "POST /v1/call/f", token: "calls", failure: pb.ErrRejected, detail: "the cause"},
 		{status: 429, request: "POST /v1/call/f", token: "all", failure: pb.ErrQueueFull, detail: "the cause"},
 		{status: 503, request: "POST /v1/call/f", token: "all", failure: pb.ErrNoCapacity, detail: "the cause"},
 	} {
@@ -147,8 +149,37 @@ func TestAStreamIsOneEventForEachChunk(t *testing.T) {
 	s := replying(chunk(&pb.Value{Codec: pb.JSON, Data: []byte("[1,\r\n2]")}), chunk(&pb.Value{Codec: pb.Bytes, Data: []byte{0xff}}), pb.Succeed(0))
 	w := s.serve(t.Context(), "POST /v1/call/f", "all", "")
 	assert.Equal(t, "text/event-stream", w.Header().Get("Content-Type"))
-	assert.Equal(t, "data: [1,2]\n\nevent: bytes\ndata: /w==\n\n", w.Body.String())
+	assert.Equal(t, "data: [1,2]\n\nevent: bytes\ndata: /w==\n\nevent: end\n\n", w.Body.String())
 	assert.Equal(t, 2, s.more, "each chunk that is written makes room for another")
+}
+
+// slowScheduler sends each of its replies 20 s after the one before.
+type slowScheduler struct{ *fakeScheduler }
+
+func (s slowScheduler) Call(caller Caller, _ *pb.Message) error {
+	for i, reply := range s.replies {
+		time.AfterFunc(time.Duration(i+1)*20*time.Second, func() { caller.Send(reply) })
+	}
+	return nil
+}
+
+func TestAStreamIsKeptAliveOnceItHasBegun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		item := &pb.Message{Values: []*pb.Value{{Codec: pb.JSON, Data: []byte("1")}}, Body: &pb.Message_Chunk{Chunk: &pb.Chunk{}}}
+		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/v1/call/f?end=[DONE]", nil)
+		r.Header.Set("Authorization", "Bearer all")
+		NewHandler(slowScheduler{replying(item, pb.Succeed(0))}, Config{Token: "all"}).ServeHTTP(w, r)
+		assert.Equal(t, "data: 1\n\n: keep-alive\n\nevent: end\ndata: [DONE]\n\n", w.Body.String())
+	})
+}
+
+func TestAKeyOfTheStoreIsTakenAsItIs(t *testing.T) {
+	for path, key := range map[string]string{"s3://bucket//a": "s3://bucket//a", "/a/": "/a/", "a/../../status": "a/../../status", "./a%2F%2Fb%25": "./a//b%"} {
+		s := replying(pb.Succeed(0))
+		assert.Equal(t, http.StatusForbidden, s.serve(t.Context(), "PUT /v1/kv/"+path, "calls", "").Code, path)
+		require.Equal(t, http.StatusNoContent, s.serve(t.Context(), "PUT /v1/kv/"+path, "all", "").Code, path)
+		assert.Equal(t, key, s.requests[0].GetPut().Key)
+	}
 }
 
 func TestACallIsCancelledWhenItsCallerDisconnects(t *testing.T) {

@@ -18,12 +18,13 @@ paths:
         - {name: timeout, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: "How long the call may take, in the queue too."}
         - {name: key, in: query, schema: {type: string}, description: Calls with one routing key go to one replica unless it is overloaded.}
         - {name: store_as, in: query, schema: {type: string}, description: A key of the store that also gets the result. It needs the cluster's token.}
+        - {name: end, in: query, schema: {type: string}, description: "The data of a stream's end event, which otherwise has none."}
       requestBody: {$ref: "#/components/requestBodies/value"}
       responses:
         "200":
           description: >-
             The result. A generator's items are server-sent events: JSON, or base64 in an event named `bytes`.
-            A failure after the first is an event named `error`, with a Problem.
+            The last event is named `end` or, for a failure after the first item, `error`, with a Problem.
           content:
             application/json: {schema: {$ref: "#/components/schemas/Any"}}
             application/octet-stream: {schema: {type: string, format: binary}}
@@ -316,8 +317,8 @@ components:
               state: {type: string, enum: [waiting, running, ended]}
     problem:
       description: >-
-        400 malformed, 401 no token, 403 a credential that does not allow this, 404 unknown name, 406 the value is a pickle,
-        409 conflict, 410 cancelled or lost, 413 too large, 429 queue full, 500 raised, 502 crashed, 503 no capacity, failed
+        400 malformed or does not fit the signature, 401 no token, 403 a credential that does not allow this, 404 unknown name, 406 the value is a pickle,
+        409 conflict, 410 cancelled or lost, 413 too large, 422 rejected by the function, 429 queue full, 500 raised, 502 crashed, 503 no capacity, failed
         to load or unavailable, 504 timed out.
       content:
         application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
@@ -358,7 +359,7 @@ components:
     # The rest is made from proto/, which describes each field, by `make generate`.
     ErrorCode:
       type: string
-      enum: [invalid, unauthorized, not_found, too_large, queue_full, raised, crashed, no_capacity, timed_out, load_failed, unavailable, cancelled, conflict, lost]
+      enum: [invalid, unauthorized, not_found, too_large, queue_full, raised, crashed, no_capacity, timed_out, load_failed, unavailable, cancelled, conflict, lost, rejected]
     Status:
       type: object
       required: [members, functions]

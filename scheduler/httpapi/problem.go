@@ -19,6 +19,7 @@ var statuses = map[pb.ErrorCode]int{
 	pb.ErrConflict:     http.StatusConflict,
 	pb.ErrLost:         http.StatusGone,
 	pb.ErrCancelled:    http.StatusGone,
+	pb.ErrRejected:     http.StatusUnprocessableEntity,
 	pb.ErrRaised:       http.StatusInternalServerError,
 	pb.ErrCrashed:      http.StatusBadGateway,
 	pb.ErrTimedOut:     http.StatusGatewayTimeout,

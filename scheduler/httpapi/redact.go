@@ -19,13 +19,17 @@ var summaries = map[pb.ErrorCode]string{
 	pb.ErrRaised:      "the function raised an exception",
 	pb.ErrCrashed:     "the function crashed",
 	pb.ErrLoadFailed:  "the function failed to load",
-	pb.ErrInvalid:     "the function cannot read its arguments; check that the body is what it takes, and matches its Content-Type",
+	pb.ErrInvalid:     "the function cannot take these arguments; check that the body is what it takes, and matches its Content-Type",
 	pb.ErrNoCapacity:  "the function has nowhere to run",
 	pb.ErrUnavailable: "a part of the cluster is unreachable or stopping; the request may or may not have been carried out",
 }
 
 // redact returns what the call-only token or an access key may learn of a failure: its code, its step and its exception's type.
+// The text of a refusal is meant for them.
 func redact(failure *pb.Error) *pb.Error {
+	if failure.Code == pb.ErrRejected {
+		return &pb.Error{Code: failure.Code, Message: failure.Message, Step: failure.Step}
+	}
 	if failure == keyring.ErrUnknown || slices.Contains(publicCodes, failure.Code) && failure.Exception == nil {
 		return failure
 	}

@@ -14,6 +14,10 @@ func TestNoErrorShowsMoreOfAnExceptionThanItsType(t *testing.T) {
 	for number := range pb.ErrorCode_name {
 		code := pb.ErrorCode(number)
 		exception := &pb.Exception{Type: "KeyError", Message: "secret", Traceback: "secret", Pickle: []byte("secret")}
+		if code == pb.ErrRejected {
+			assert.Equal(t, pb.Errorf(code, "why").String(), redact(&pb.Error{Code: code, Message: "why", Exception: exception}).String())
+			continue
+		}
 		redacted := redact(&pb.Error{Code: code, Message: "secret", Key: "secret", Step: "fit", Exception: exception})
 		assert.NotContains(t, redacted.String(), "secret", code)
 		assert.Equal(t, []any{code, "fit", "KeyError"}, []any{redacted.Code, redacted.Step, redacted.Exception.Type})

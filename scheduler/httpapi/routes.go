@@ -100,7 +100,16 @@ func NewHandler(scheduler Scheduler, config Config) http.Handler {
 	mux.Handle("/", a.guard(bearers, func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, pb.Errorf(pb.ErrNotFound, "no route %q; call a function with POST /v1/call/NAME", r.URL.Path))
 	}))
-	return mux
+	store := a.byMethod(byPath[storePrefix+"{key...}"])
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The mux would redirect a key that has "//", "." or ".." in it to another key.
+		if key, ok := strings.CutPrefix(r.URL.Path, storePrefix); ok {
+			r.SetPathValue("key", key)
+			store(w, r)
+		} else {
+			mux.ServeHTTP(w, r)
+		}
+	})
 }
 
 // byMethod serves the routes of one path.

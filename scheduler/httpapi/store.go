@@ -6,6 +6,9 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
+// storePrefix begins the path of every key of the store.
+const storePrefix = "/v1/kv/"
+
 func (a *api) getValue(w http.ResponseWriter, r *http.Request) {
 	a.askStore(w, r, &pb.Message{Body: &pb.Message_Get{Get: &pb.Get{Key: r.PathValue("key")}}}, nil)
 }

@@ -25,6 +25,8 @@ func load(_ context.Context, s worker.Settings) (worker.Function, error) {
 		return worker.Func(func(_ context.Context, in any) (any, error) {
 			if in == "panic" {
 				panic("as asked")
+			} else if in == "reject" {
+				return nil, worker.Reject("as asked")
 			}
 			return in, nil
 		}), nil

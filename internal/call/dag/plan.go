@@ -82,6 +82,8 @@ func (p *Plan) CheckArguments(name string, args []*pb.Value) *pb.Error {
 // StepError returns a copy of a step's failure as the failure of its DAG.
 func StepError(dag, step string, failure *pb.Error) *pb.Error {
 	failure = proto.CloneOf(failure)
-	failure.Step, failure.Message = step, fmt.Sprintf("%s failed at step %q: %s", dag, step, failure.Message)
+	if failure.Step = step; failure.Code != pb.ErrRejected { // A refusal's text is the function's own, and may be shown to people or parsed.
+		failure.Message = fmt.Sprintf("%s failed at step %q: %s", dag, step, failure.Message)
+	}
 	return failure
 }

@@ -138,7 +138,7 @@ func (c *call) continuesElsewhere(failure *pb.Error) bool {
 
 // qualify keeps an error from saying that the call did not run, when that is known only of its last attempt.
 func (c *call) qualify(failure *pb.Error) *pb.Error {
-	if c.request.Attempt == 0 || failure.Code == pb.ErrRaised || failure.Code == pb.ErrCrashed || failure.Code == pb.ErrNotStarted {
+	if c.request.Attempt == 0 || failure.Code == pb.ErrRaised || failure.Code == pb.ErrRejected || failure.Code == pb.ErrCrashed || failure.Code == pb.ErrNotStarted {
 		return failure
 	}
 	failure = proto.CloneOf(failure)

@@ -96,7 +96,7 @@ func (c *Call) End(failure *pb.Error) {
 func end(span trace.Span, failure *pb.Error) {
 	if failure != nil {
 		span.SetAttributes(attribute.String("error.type", failure.Code.Word()))
-		if failure.Code != pb.ErrCancelled && failure.Code != pb.ErrNotStarted && !failure.MapPaused {
+		if failure.Code != pb.ErrCancelled && failure.Code != pb.ErrRejected && failure.Code != pb.ErrNotStarted && !failure.MapPaused {
 			span.SetStatus(codes.Error, failure.GetException().GetType())
 		}
 	}

@@ -109,8 +109,10 @@ func Quantile(t *pb.CallStats, share float64) time.Duration {
 	return 0
 }
 
-// isError is false for a cancel, since the caller asked for that.
-func isError(code pb.ErrorCode) bool { return code != 0 && code != pb.ErrCancelled }
+// isError is false for a cancel, since the caller asked for that, and for a refusal, since the function did its work.
+func isError(code pb.ErrorCode) bool {
+	return code != 0 && code != pb.ErrCancelled && code != pb.ErrRejected
+}
 
 func outcome(t *pb.CallStats, code pb.ErrorCode) *pb.Outcome {
 	for _, o := range t.Outcomes {

@@ -56,3 +56,11 @@ func TestAFloodOfLongErrorsStaysSmall(t *testing.T) {
 	assert.True(t, utf8.ValidString(message))
 	assert.Less(t, len(message), maxFailureBytes+10)
 }
+
+func TestARefusalIsACallAndNoError(t *testing.T) {
+	stats := &pb.CallStats{}
+	Count(stats, pb.Errorf(pb.ErrRejected, "the age is negative"))
+	calls, failed := Ended(stats)
+	assert.Equal(t, []uint64{1, 0}, []uint64{calls, failed})
+	assert.Empty(t, stats.Failures)
+}

@@ -69,6 +69,7 @@ const (
 	Health
 	Oversize
 	Leased // The caller's end of the lease's socket follows on DescriptorsFD.
+	Rejected
 )
 
 // The kinds of frame on ControlFD.
@@ -137,8 +138,8 @@ func CallExtra(slot, milliseconds uint32) uint64 { return uint64(milliseconds)<<
 // Milliseconds returns the time until a call's deadline, or zero if it has none.
 func (f Frame) Milliseconds() uint32 { return uint32(f.Extra >> 32) }
 
-// IsOutcome reports whether the frame says that the function returned or raised.
-func (f Frame) IsOutcome() bool { return f.Kind == Result || f.Kind == Raised }
+// IsOutcome reports whether the frame says that the function returned, raised or refused the call.
+func (f Frame) IsOutcome() bool { return f.Kind == Result || f.Kind == Raised || f.Kind == Rejected }
 
 // IsPayload reports whether the frame's value at an index is a user's data, and not part of the protocol.
 func (f Frame) IsPayload(index int) bool {

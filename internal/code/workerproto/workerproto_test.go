@@ -84,7 +84,7 @@ func TestTheDocsListEachKindOfFrame(t *testing.T) {
 	var want []string
 	for descriptor, kinds := range map[string]map[string]Kind{
 		"calls":   {"call": Call, "ping": Ping},
-		"replies": {"ready": Ready, "result": Result, "raised": Raised, "invalid": Invalid, "chunk": Chunk, "fetch": Fetch, "request": Request, "health": Health, "oversize": Oversize},
+		"replies": {"ready": Ready, "result": Result, "raised": Raised, "invalid": Invalid, "chunk": Chunk, "fetch": Fetch, "request": Request, "health": Health, "oversize": Oversize, "rejected": Rejected},
 		"control": {"load": Load, "arguments": Arguments, "cancel": Cancel, "more": More, "answer": Answer},
 	} {
 		for name, kind := range kinds {

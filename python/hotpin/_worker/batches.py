@@ -41,8 +41,8 @@ class Batch:
             parts += replies.raised(call, result) if isinstance(result, Exception) else replies.returned(call, result)
         return parts
 
-    def raised(self, error: BaseException) -> list[Data]:
-        return [part for call in self.calls for part in replies.raised(call, error)]
+    def raised(self, error: BaseException, is_misfit: bool = False) -> list[Data]:
+        return [part for call in self.calls for part in replies.raised(call, error, is_misfit)]
 
 
 def group(calls: list[Call], values: list[list[Value] | None]) -> tuple[list[Batch], list[Data]]:

@@ -12,6 +12,7 @@ from . import batches, calls, interrupts, kinds, mainloop, replies, results, wir
 from .board import Board
 from .calls import Call, Interrupted, exit_on_error
 from .replica import HEALTH_INTERVAL, Replica, report_health
+from .signatures import is_misfit
 from .wire import CALL, CALLS, MAX_PACKET, NO_WAKEUP, RESULT, SINGLE
 
 TYPE_CHECKING = False
@@ -92,7 +93,7 @@ def _serve_serially(function: Callable[..., Any], board: Board) -> None:
                 call.interrupt = None
             values = results.encode(call, result, interrupt)
         except BaseException as error:  # Even sys.exit ends only the call.
-            wire.send(replies.raised(call, error))
+            wire.send(replies.raised(call, error, is_misfit(function, error)))
             result = None  # It may be an iterator over a generator, which closes only when it is dropped.
             continue
         if flags & NO_WAKEUP and len(values) == 1 and (size := len(values[0][1])) <= MAX_SLOT_RESULT:
@@ -140,7 +141,7 @@ def _answer_one(function: Callable[..., Any], batch: list[Call], interrupt: Call
             call.interrupt = None
         reply = replies.ended(call, RESULT, results.encode(call, result, interrupt))
     except BaseException as error:
-        reply = replies.raised(call, error)
+        reply = replies.raised(call, error, is_misfit(function, error))
     wire.send(reply)
 
 
@@ -151,7 +152,7 @@ def _answer_batch(function: Callable[..., Any], members: list[Call]) -> None:
         try:
             outcomes = _resolve(function(*batch.args, **batch.kwargs))
         except BaseException as error:
-            reply += batch.raised(error)
+            reply += batch.raised(error, is_misfit(function, error))
         else:
             reply += batch.returned(outcomes)
     wire.send(reply)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, AsyncIterator, Awaitable, Callable, Itera
 from . import batches, calls, generators, kinds, replies, wire
 from .calls import Call, Interrupted, exit_on_error
 from .replica import HEALTH_INTERVAL, Replica, report_health
+from .signatures import is_misfit
 
 if TYPE_CHECKING:
     from .._core.payloads import Value
@@ -88,7 +89,7 @@ async def _answer_one(function: Callable[..., Any], batch: list[Call]) -> None:
     try:
         reply = replies.ended(call, wire.RESULT, await _interruptibly(call, _run(function, call)))
     except BaseException as error:  # Even sys.exit ends only the call.
-        reply = replies.raised(call, error)
+        reply = replies.raised(call, error, is_misfit(function, error))
     wire.send(reply)
 
 
@@ -99,7 +100,7 @@ async def _answer_batch(function: Callable[..., Any], members: list[Call]) -> No
         try:
             results = await resolve(function(*batch.args, **batch.kwargs))
         except BaseException as error:
-            reply += batch.raised(error)
+            reply += batch.raised(error, is_misfit(function, error))
         else:
             reply += batch.returned(results)
     wire.send(reply)

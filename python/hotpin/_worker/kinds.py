@@ -52,21 +52,21 @@ def encode_whole(call: Call, iterator: object) -> list[Value] | None:
 
 def is_generator(target: object) -> bool:
     """Reports whether the outermost function is a generator, async or not."""
-    return any(layer.__code__.co_flags & (_CO_GENERATOR | _CO_ASYNC_GENERATOR) for layer in _layers(target)[:1])
+    return any(layer.__code__.co_flags & (_CO_GENERATOR | _CO_ASYNC_GENERATOR) for layer in layers_of(target)[:1])
 
 
 def needs_loop(target: object) -> bool:
     """Reports whether a target needs a running event loop: it is async, or it returns a task or a future."""
-    layers = _layers(target)
+    layers = layers_of(target)
     return any(map(_is_async, layers[:1])) or any(map(_uses_running_loop, _passing_on(layers)))
 
 
 def wraps_async(target: object) -> bool:
     """Reports whether a target seems to be an async function whose plain wrappers return what it returns."""
-    return any(map(_is_async, _passing_on(_layers(target))))
+    return any(map(_is_async, _passing_on(layers_of(target))))
 
 
-def _layers(target: Any) -> list[FunctionType]:
+def layers_of(target: Any) -> list[FunctionType]:
     """Returns the Python functions that a call goes through, the outermost first."""
     layers: list[FunctionType] = []
     pending = [target.__call__ if isinstance(target, type) else target]

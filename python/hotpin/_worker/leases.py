@@ -15,6 +15,7 @@ from .board import BODY, PROGRESS, Board
 from .calls import Call, Interrupted
 from .interrupts import interrupt_main_thread
 from .lease_socket import TAKES_FILES, LeaseSocket, values_of
+from .signatures import is_misfit
 from .wire import IN_FILE, RESULT, SINGLE
 
 TYPE_CHECKING = False
@@ -99,7 +100,7 @@ def _answer(function: Callable[..., Any], call: Call, fds: list[int], socket: Le
             call.interrupt = None
         values = results.encode(call, result, interrupt_main_thread)
     except BaseException as error:
-        return replies.raised(call, error)
+        return replies.raised(call, error, is_misfit(function, error))
     try:
         if not call.cancelled and socket.send_frame(RESULT, 0, 0, values, takes_files=bool(extra & TAKES_FILES)):
             return None

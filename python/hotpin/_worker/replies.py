@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import pickle
+import sys
 from time import perf_counter_ns
 
 from .._core import payloads, room, runs, shared
@@ -96,9 +97,17 @@ def returned(call: Call, result: object) -> list[Data]:
         return raised(call, error)
 
 
-def raised(call: Call, error: BaseException) -> list[Data]:
-    kind = _REFUSALS.get(type(error), wire.RAISED)
+def raised(call: Call, error: BaseException, is_misfit: bool = False) -> list[Data]:
+    """is_misfit is true if the error says that the call's arguments do not fit the function's signature."""
+    kind = wire.REJECTED if _is_reject(error) else _REFUSALS.get(type(error), wire.RAISED)
+    if is_misfit:
+        kind = wire.INVALID
     return ended(call, kind, describe(error, pickled=call.flags & wire.ACCEPT != payloads.AS_JSON))
+
+
+def _is_reject(error: BaseException) -> bool:
+    # A function that raises Reject has imported its module. To import that here would slow every replica's start.
+    return isinstance(error, getattr(sys.modules.get("hotpin._errors"), "Reject", ()))
 
 
 def ended(call: Call, kind: int, values: list[Value]) -> list[Data]:
@@ -118,7 +127,7 @@ def describe(error: BaseException, pickled: bool = False) -> list[Value]:
         trace = f"(Python's traceback module could not be used: {cause!r})"
     description = {
         "type": ("" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}.") + kind.__qualname__,
-        "message": _clip(message) + _hint(error),
+        "message": _clip(message) + ("" if _is_reject(error) else _hint(error)),  # Anyone may read a refusal.
         "traceback": _clip(trace.replace(project.ROOT + os.sep, "")),  # The reader has no use for this node's paths.
     }
     return [(payloads.JSON, payloads.to_json(description)), *(_pickle(error) if pickled else ())]

@@ -15,6 +15,7 @@ from . import calls, replies, results, wire
 from .board import PROGRESS, Board
 from .calls import Call, Interrupted
 from .interrupts import interrupt_main_thread
+from .signatures import is_misfit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def serve(function: Callable[..., Any], packet: bytes, board: Board) -> None:
         values = _run(function, first, board, deadline)
         last_reply = replies.ended(last := calls.running[id], wire.RESULT, values)
     except BaseException as error:
-        last_reply = replies.raised(last := calls.running[id], error)
+        last_reply = replies.raised(last := calls.running[id], error, is_misfit(function, error))
     count, size = divmod(board.words[PROGRESS], _ONE_RESULT)
     results_took = max(last.began - began, 1)
     wire.send(wire.frame(wire.CHUNK, id, [(BYTES, runs.join(count, board.body(size)))], results_took) + last_reply)

@@ -99,6 +99,7 @@ async function readStream(call, body) {
     unfinished = events.pop() ?? "";
     for (const event of events) {
       const [, kind, data] = event.match(/^(?:event: (\w+)\n)?data: (.*)$/s) ?? [];
+      if (data === undefined) continue; // A keep-alive, or the end.
       if (kind === "error") call.problem = JSON.parse(data);
       else addItem(call, kind === "bytes" ? bytesItem(new Blob([Uint8Array.from(atob(data), (byte) => byte.charCodeAt(0))])) : textItem(data));
     }
