@@ -62,7 +62,7 @@ func (s *Store) beginningOf(ctx context.Context, stored *pb.Value) (start []byte
 // getStored is Get with large arguments in the form that is stored.
 func (s *Store) getStored(ctx context.Context, id string) (shown *pb.Job, args []*pb.Value, err error) {
 	err = s.transactRepairing(ctx, func(t txn) error {
-		job, err := t.require(id)
+		job, err := t.require(id, anyOwner)
 		if err != nil {
 			return err
 		}
@@ -103,13 +103,14 @@ func (t txn) summarize(job *pb.DurableCall) *pb.Job {
 	return shown
 }
 
-// require returns the job with an id, or an error that says why there is none.
-func (t txn) require(id string) (*pb.DurableCall, error) { return t.requireOwned(id, "") }
+// anyOwner stands for a token, which sees every job.
+const anyOwner = ""
 
-// requireOwned is require for an access key, which cannot tell another's job from none. An empty owner sees every job.
-func (t txn) requireOwned(id, owner string) (*pb.DurableCall, error) {
+// require returns the job with an id, or an error that says why there is none.
+// An access key, which is given as the owner, cannot tell another's job from none.
+func (t txn) require(id, owner string) (*pb.DurableCall, error) {
 	switch job := t.job(id); {
-	case job != nil && (owner == "" || owner == job.Owner):
+	case job != nil && (owner == anyOwner || owner == job.Owner):
 		return job, nil
 	case t.Damaged(jobKeys + id):
 		return nil, errDamaged

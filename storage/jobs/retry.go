@@ -58,7 +58,7 @@ func (r retryRequest) retryFailed(function, cursor string) error {
 func (r retryRequest) retryChosen(ids []string) error {
 	r.txn.fetch(ids)
 	for _, id := range ids {
-		job, err := r.txn.require(id)
+		job, err := r.txn.require(id, anyOwner)
 		if err != nil {
 			return err
 		}

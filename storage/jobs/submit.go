@@ -127,7 +127,7 @@ func (t txn) holdsKey(job *pb.DurableCall) bool {
 // Result returns the response to a GetResult that does not wait. The caller must release its values.
 func (s *Store) Result(ctx context.Context, ask *pb.GetResult) (response *pb.Message, err error) {
 	err = s.transactRepairing(ctx, func(t txn) error {
-		job, err := t.requireOwned(ask.Id, ask.Owner)
+		job, err := t.require(ask.Id, ask.Owner)
 		if err != nil {
 			return err
 		}
@@ -154,7 +154,7 @@ func (s *Store) Result(ctx context.Context, ask *pb.GetResult) (response *pb.Mes
 // Cancel ends a job unless it has ended, and returns it as it was before. A job that is marked as damaged can be cancelled in any state.
 func (s *Store) Cancel(ctx context.Context, token *pb.Sending, ask *pb.CancelSubmitted) (before *pb.DurableCall, err error) {
 	err = s.transactRepairing(ctx, func(t txn) (err error) {
-		if before, err = t.requireOwned(ask.Id, ask.Owner); err != nil {
+		if before, err = t.require(ask.Id, ask.Owner); err != nil {
 			return err
 		}
 		t.MarkUrgent()
