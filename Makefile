@@ -79,7 +79,7 @@ bench: ## Measure calls beside peers, a bare socket and other baselines, and fai
 bench-calls: build ## Time the Go client beside a bare ZeroMQ echo, and fail on a missed target.
 	bin/hotpin bench --json | python3 bench/targets.py
 
-bench-serving: build ## Time redeploys, batching and the Python client, and fail on a missed target.
+bench-serving: build ## Time redeploys, batching, methods and the Python client, and fail on a missed target.
 	@scripts/install-packages test
 	HOTPIN_BINARY=bin/hotpin PYTHONPATH=python /usr/bin/python3 bench/serving.py
 

@@ -1,4 +1,4 @@
-"""Measures redeploys and batching, and fails on a missed target."""
+"""Measures redeploys, batching and methods, and fails on a missed target."""
 
 from __future__ import annotations
 
@@ -25,11 +25,13 @@ def rate(results: Callable[[], Iterable[object]], expected: list[Any]) -> float:
     return len(expected) / (time.perf_counter() - start)
 
 
-def compare(what: str, target: float, ours: Callable[[], float], theirs: Callable[[], float]) -> bool:
+def compare(
+    what: str, target: float, ours: Callable[[], float], theirs: Callable[[], float], rounds: int = ROUNDS
+) -> bool:
     """Takes the medians of interleaved rounds, after one of each to warm up."""
-    rounds = [(ours(), theirs()) for _ in range(ROUNDS + 1)][1:]
-    fast, slow = (statistics.median(side) for side in zip(*rounds))
-    finding = f"{what}: {fast:,.0f} against {slow:,.0f} calls a second, {fast / slow:.1f} times"
+    rates = [(ours(), theirs()) for _ in range(rounds + 1)][1:]
+    fast, slow = (statistics.median(side) for side in zip(*rates))
+    finding = f"{what}: {fast:,.0f} against {slow:,.0f} calls a second, {fast / slow:.2f} times"
     return report(finding, f"at least {target}", fast >= target * slow)
 
 
@@ -50,6 +52,33 @@ def batching(cluster: hotpin.Cluster) -> bool:
         lambda: rate(lambda: batched.map(images * 2000), labels * 2000),
         lambda: rate(lambda: single.map(images * 200), labels * 200),
     )
+
+
+def methods(cluster: hotpin.Cluster) -> bool:
+    """One replica serves both sides, since two would differ by more than the target in where they happen to run."""
+
+    @cluster.function(min_replicas=1, max_replicas=1)
+    class Model:
+        def __call__(self, x: int) -> int:
+            return x
+
+        @hotpin.method
+        def echo(self, x: int) -> int:
+            return x
+
+    few, many = list(range(2000)), list(range(100_000))
+    return all([
+        compare(
+            "a method, one call at a time, against a plain call", 0.95,
+            lambda: rate(lambda: (Model.echo(x) for x in few), few),
+            lambda: rate(lambda: (Model(x) for x in few), few), rounds=41,
+        ),
+        compare(
+            "a method's map, against a plain map", 0.95,
+            lambda: rate(lambda: Model.echo.map(many), many),
+            lambda: rate(lambda: Model.map(many), many), rounds=41,
+        ),
+    ])
 
 
 def redeploying(cluster: hotpin.Cluster) -> bool:
@@ -95,7 +124,7 @@ def redeploying(cluster: hotpin.Cluster) -> bool:
 
 def main() -> None:
     outcomes = []
-    for measure in (batching, redeploying):
+    for measure in (batching, methods, redeploying):
         with hotpin.local() as cluster:
             outcomes.append(measure(cluster))
     sys.exit(not all(outcomes))

@@ -66,6 +66,9 @@ func TestEveryRouteAnswersAsOpenAPISays(t *testing.T) {
 	try(200, http.MethodPost, "/v1/call/count", asJSON, "2")
 	try(500, http.MethodPost, "/v1/call/pipeline", asJSON, `"no number"`)
 	try(404, http.MethodPost, "/v1/call/nothing", "", "")
+	c.deployModel()
+	try(200, http.MethodPost, "/v1/call/model/explain", asJSON, "1")
+	try(202, http.MethodPost, "/v1/submit/model/explain", asJSON, "1")
 	var now, later struct{ ID string }
 	require.NoError(t, json.Unmarshal([]byte(try(202, http.MethodPost, "/v1/submit/echo?result_ttl=7d&timeout=1m&routing_key=a&store_as=c", asJSON, "1")), &now))
 	require.NoError(t, json.Unmarshal([]byte(try(202, http.MethodPost, "/v1/submit/echo?delay=1h", asJSON, "1")), &later))

@@ -66,6 +66,15 @@ func (c *cluster) roundTrip(function string, adds int) time.Duration {
 	return median(times)
 }
 
+// BenchmarkRatioMethod compares a call of a method with a plain call of the same replica.
+func BenchmarkRatioMethod(b *testing.B) {
+	c := upViaScheduler(b)
+	c.deployModel()
+	compare(b, 1.05,
+		func() time.Duration { return c.roundTrip("model/explain", 10) },
+		func() time.Duration { return c.roundTrip("model", 1) })
+}
+
 // BenchmarkRatioChain compares a DAG of three functions in a row with one call of the first.
 func BenchmarkRatioChain(b *testing.B) {
 	c := upViaScheduler(b)

@@ -242,7 +242,7 @@ func (x *Value) GetOmittedSize() uint64 {
 // has the result as its last value, preceded by the result's buffers if it has any.
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// From a client: the function's name.
+	// From a client: the function's name, or FUNCTION/METHOD.
 	Function string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
 	// To an executor: the replica whose credit the call uses.
 	Replica uint64 `protobuf:"fixed64,2,opt,name=replica,proto3" json:"replica,omitempty"`
@@ -287,7 +287,9 @@ type Call struct {
 	// If set, the message asks for a lease, and has no arguments. It is the caller's loopback network, named as in Welcome.
 	Lease string `protobuf:"bytes,19,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Why the last attempt failed, if that was in a run or on a lease. The error of a call that has no retry left repeats it.
-	LastFailure   string `protobuf:"bytes,20,opt,name=last_failure,json=lastFailure,proto3" json:"last_failure,omitempty"`
+	LastFailure string `protobuf:"bytes,20,opt,name=last_failure,json=lastFailure,proto3" json:"last_failure,omitempty"`
+	// To an executor, and with a job's stored arguments: the method that is called, or empty for the function itself.
+	Method        string `protobuf:"bytes,100,opt,name=method,proto3" json:"method,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -458,6 +460,13 @@ func (x *Call) GetLease() string {
 func (x *Call) GetLastFailure() string {
 	if x != nil {
 		return x.LastFailure
+	}
+	return ""
+}
+
+func (x *Call) GetMethod() string {
+	if x != nil {
+		return x.Method
 	}
 	return ""
 }
@@ -859,7 +868,7 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
 	"\x05frame\x18\x03 \x01(\rR\x05frame\x12)\n" +
 	"\x06handle\x18\x04 \x01(\v2\x11.hotpin.v1.HandleR\x06handle\x12!\n" +
-	"\fomitted_size\x18\x05 \x01(\x04R\vomittedSize\"\xae\x04\n" +
+	"\fomitted_size\x18\x05 \x01(\x04R\vomittedSize\"\xc6\x04\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x06R\areplica\x12\x18\n" +
@@ -881,7 +890,8 @@ const file_hotpin_v1_call_proto_rawDesc = "" +
 	"\tmap_bytes\x18\x11 \x01(\x04R\bmapBytes\x12\x10\n" +
 	"\x03run\x18\x12 \x01(\rR\x03run\x12\x14\n" +
 	"\x05lease\x18\x13 \x01(\tR\x05lease\x12!\n" +
-	"\flast_failure\x18\x14 \x01(\tR\vlastFailure\"z\n" +
+	"\flast_failure\x18\x14 \x01(\tR\vlastFailure\x12\x16\n" +
+	"\x06method\x18d \x01(\tR\x06method\"z\n" +
 	"\x05Chunk\x12\x1a\n" +
 	"\bfinished\x18\x01 \x01(\rR\bfinished\x12\x1d\n" +
 	"\n" +

@@ -19,8 +19,8 @@ func (d *Dag) Index(name string) int {
 func (d *Dag) Functions() (names []string) {
 	seen := map[string]bool{}
 	for _, step := range d.GetSteps() {
-		if !seen[step.Function] {
-			names, seen[step.Function] = append(names, step.Function), true
+		if name := FunctionOf(step.Function); !seen[name] {
+			names, seen[name] = append(names, name), true
 		}
 	}
 	return names

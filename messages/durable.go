@@ -23,12 +23,13 @@ func (s *Submit) ResultTTLOrDefault() time.Duration {
 	return durationOr(s.GetResultTtl(), DefaultResultTTL)
 }
 
-// Settings returns the routing key, store_as and timeout of the job's attempts, or nil if none is set.
+// Settings returns the method, routing key, store_as and timeout of the job's attempts, or nil if none is set.
 func (s *Submit) Settings() *Call {
-	if s.GetRoutingKey() == "" && s.GetStoreAs() == "" && s.GetTimeout() == nil {
+	_, method := SplitTarget(s.GetFunction())
+	if method == "" && s.GetRoutingKey() == "" && s.GetStoreAs() == "" && s.GetTimeout() == nil {
 		return nil
 	}
-	return &Call{Key: s.RoutingKey, StoreAs: s.StoreAs, Timeout: s.Timeout}
+	return &Call{Method: method, Key: s.RoutingKey, StoreAs: s.StoreAs, Timeout: s.Timeout}
 }
 
 // Validate reports what is wrong with a job about to be submitted.

@@ -80,9 +80,10 @@ func (DurableState) EnumDescriptor() ([]byte, []int) {
 // Submit stores a job: a call on the message's values, which runs whether or not
 // anybody waits. The response holds the DurableCall, and comes once it is on disk.
 type Submit struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	// Submits of one function with one key are one job, until result_ttl after
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A function's name, or FUNCTION/METHOD.
+	Function string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// Submits of one function or method with one key are one job, until result_ttl after
 	// it ends. Other arguments under the same key are a conflict.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// How long it waits before it may run.
@@ -392,6 +393,8 @@ type DurableCall struct {
 	ResultBlobSize   uint64 `protobuf:"varint,30,opt,name=result_blob_size,json=resultBlobSize,proto3" json:"result_blob_size,omitempty"`
 	// The keys of the stored objects among its arguments, in order. They last while it waits or runs, or has failed and can be retried.
 	Objects []string `protobuf:"bytes,31,rep,name=objects,proto3" json:"objects,omitempty"`
+	// The method of the function that it calls, if any. This is for listings: an attempt takes it from the job's arguments.
+	Method string `protobuf:"bytes,100,opt,name=method,proto3" json:"method,omitempty"`
 	// As it was submitted.
 	Owner         string `protobuf:"bytes,110,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -643,6 +646,13 @@ func (x *DurableCall) GetObjects() []string {
 		return x.Objects
 	}
 	return nil
+}
+
+func (x *DurableCall) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
 }
 
 func (x *DurableCall) GetOwner() string {
@@ -1142,7 +1152,7 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\x05owner\x18n \x01(\tR\x05owner\"7\n" +
 	"\x0fCancelSubmitted\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05owner\x18n \x01(\tR\x05owner\"\xdf\t\n" +
+	"\x05owner\x18n \x01(\tR\x05owner\"\xf7\t\n" +
 	"\vDurableCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12-\n" +
@@ -1177,7 +1187,8 @@ const file_hotpin_v1_durable_proto_rawDesc = "" +
 	"\fstep_retries\x18\x1c \x03(\v2'.hotpin.v1.DurableCall.StepRetriesEntryR\vstepRetries\x12,\n" +
 	"\x12argument_blob_size\x18\x1d \x01(\x04R\x10argumentBlobSize\x12(\n" +
 	"\x10result_blob_size\x18\x1e \x01(\x04R\x0eresultBlobSize\x12\x18\n" +
-	"\aobjects\x18\x1f \x03(\tR\aobjects\x12\x14\n" +
+	"\aobjects\x18\x1f \x03(\tR\aobjects\x12\x16\n" +
+	"\x06method\x18d \x01(\tR\x06method\x12\x14\n" +
 	"\x05owner\x18n \x01(\tR\x05owner\x1a>\n" +
 	"\x10StepRetriesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

@@ -209,7 +209,9 @@ type Error struct {
 	// The call did not run. It is worth sending again once those results have been read.
 	MapPaused bool `protobuf:"varint,10,opt,name=map_paused,json=mapPaused,proto3" json:"map_paused,omitempty"`
 	// With cut_off: the attempt of the response whose result could not be read.
-	Attempt       uint32 `protobuf:"varint,11,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Attempt uint32 `protobuf:"varint,11,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// With ERROR_CODE_NOT_FOUND: the function is deployed, but lacks the method. This ends a job, as the lack of a function does not.
+	NoMethod      bool `protobuf:"varint,100,opt,name=no_method,json=noMethod,proto3" json:"no_method,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +323,13 @@ func (x *Error) GetAttempt() uint32 {
 	return 0
 }
 
+func (x *Error) GetNoMethod() bool {
+	if x != nil {
+		return x.NoMethod
+	}
+	return false
+}
+
 // Exception is what the user's code raised.
 type Exception struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -396,7 +405,7 @@ var File_hotpin_v1_error_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xe2\x02\n" +
+	"\x15hotpin/v1/error.proto\x12\thotpin.v1\"\xff\x02\n" +
 	"\x05Error\x12(\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x14.hotpin.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x122\n" +
@@ -410,7 +419,8 @@ const file_hotpin_v1_error_proto_rawDesc = "" +
 	"\n" +
 	"map_paused\x18\n" +
 	" \x01(\bR\tmapPaused\x12\x18\n" +
-	"\aattempt\x18\v \x01(\rR\aattempt\"o\n" +
+	"\aattempt\x18\v \x01(\rR\aattempt\x12\x1b\n" +
+	"\tno_method\x18d \x01(\bR\bnoMethod\"o\n" +
 	"\tException\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +

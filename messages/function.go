@@ -77,8 +77,8 @@ func (o *Options) MaxQueueOrDefault() int { return int(cmp.Or(o.GetMaxQueue(), D
 // ConcurrencyOrDefault is how many calls, or batches, a replica runs at once.
 func (o *Options) ConcurrencyOrDefault() int { return int(max(1, o.GetConcurrency())) }
 
-// Slots is how many calls a replica runs at once.
-func (o *Options) Slots() int { return o.ConcurrencyOrDefault() * int(max(1, o.GetBatchSize())) }
+// Slots is how many calls a replica runs at once. If several methods take batches, it leaves room for a batch of each to fill.
+func (o *Options) Slots() int { return o.ConcurrencyOrDefault() * max(1, o.TotalBatchSize()) }
 
 // PythonOrDefault is the interpreter that replicas run.
 func (o *Options) PythonOrDefault() string { return cmp.Or(o.GetPython(), DefaultPython) }
@@ -173,7 +173,8 @@ func (f *Function) faults() (all faults) {
 	all.require(filepath.IsLocal(f.GetFile()), "file %q must be a path inside the bundle", f.GetFile())
 	all.require(f.GetProgram() || f.GetSymbol() != "", "symbol must name a function or class in the file")
 	all.require(!f.GetProgram() || (o.Python == "" && o.Requirements == nil), "python and requirements are for Python files, and %s is a program", f.GetFile())
-	return append(all, o.faults()...)
+	all.require(!f.GetProgram() || o.Methods == nil, "methods are for Python classes, and %s is a program", f.GetFile())
+	return slices.Concat(all, o.faults(), o.methodFaults())
 }
 
 func (o *Options) faults() (all faults) {
@@ -191,7 +192,7 @@ func (o *Options) faults() (all faults) {
 	all.require(o.Cpus == 0 || !o.Opportunistic, "an opportunistic function borrows CPUs, so it cannot have cpus of its own; leave one out")
 	all.require(o.Memory == 0 || (o.Memory >= minMemory && o.Memory <= maxMemory), "memory (%d bytes) must be from 1MiB to 1PiB; a size reads like 200MiB", o.Memory)
 	all.require(o.GpuMemory == 0 || (o.GpuMemory >= minMemory && o.GpuMemory <= maxMemory), "gpu_memory (%d bytes) must be from 1MiB to 1PiB; a size reads like 8GiB", o.GpuMemory)
-	all.require(max(int(o.Concurrency), int(o.BatchSize), o.Slots()) <= maxSlots, "concurrency times batch_size must be at most %d", maxSlots)
+	all.require(max(int(o.Concurrency), o.TotalBatchSize(), o.Slots()) <= maxSlots, "concurrency times batch_size must be at most %d", maxSlots)
 	all.require(o.BatchWait.AsDuration() >= 0, "batch_wait must not be negative")
 	all.require(o.BatchWait.AsDuration() == 0 || o.BatchSize > 0, "batch_wait needs a batch_size; set both, or neither")
 	all.require(o.Init == "" || json.Valid([]byte(o.Init)), `init must be JSON, such as {"path": "model.bin"}`)

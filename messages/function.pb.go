@@ -290,9 +290,10 @@ func (x *Dag) GetArguments() uint32 {
 
 // Step is one call in a DAG.
 type Step struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Function string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A function's name, or FUNCTION/METHOD.
+	Function string `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
 	// Its arguments, in order.
 	Inputs        []*Input `protobuf:"bytes,3,rep,name=inputs,proto3" json:"inputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -522,7 +523,9 @@ type Options struct {
 	// The most bytes that a replica's processes may hold; 0 is no limit.
 	Memory uint64 `protobuf:"varint,20,opt,name=memory,proto3" json:"memory,omitempty"`
 	// The bytes that a replica needs on each of its GPUs. Without gpus, it asks for the share of one GPU that has this much.
-	GpuMemory     uint64 `protobuf:"varint,21,opt,name=gpu_memory,json=gpuMemory,proto3" json:"gpu_memory,omitempty"`
+	GpuMemory uint64 `protobuf:"varint,21,opt,name=gpu_memory,json=gpuMemory,proto3" json:"gpu_memory,omitempty"`
+	// The methods that a Python class has marked. A deploy reads them from the class.
+	Methods       []*Method `protobuf:"bytes,100,rep,name=methods,proto3" json:"methods,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -704,6 +707,75 @@ func (x *Options) GetGpuMemory() uint64 {
 	return 0
 }
 
+func (x *Options) GetMethods() []*Method {
+	if x != nil {
+		return x.Methods
+	}
+	return nil
+}
+
+// Method is one of a class's methods that can be called. All of them share the function's replicas, queue and other options.
+type Method struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in Options, where they apply only to calls of the function itself.
+	BatchSize     uint32               `protobuf:"varint,2,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
+	BatchWait     *durationpb.Duration `protobuf:"bytes,3,opt,name=batch_wait,json=batchWait,proto3" json:"batch_wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Method) Reset() {
+	*x = Method{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Method) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Method) ProtoMessage() {}
+
+func (x *Method) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Method.ProtoReflect.Descriptor instead.
+func (*Method) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Method) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Method) GetBatchSize() uint32 {
+	if x != nil {
+		return x.BatchSize
+	}
+	return 0
+}
+
+func (x *Method) GetBatchWait() *durationpb.Duration {
+	if x != nil {
+		return x.BatchWait
+	}
+	return nil
+}
+
 // FunctionList answers ListFunctions and ListVersions.
 type FunctionList struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -716,7 +788,7 @@ type FunctionList struct {
 
 func (x *FunctionList) Reset() {
 	*x = FunctionList{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[5]
+	mi := &file_hotpin_v1_function_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +800,7 @@ func (x *FunctionList) String() string {
 func (*FunctionList) ProtoMessage() {}
 
 func (x *FunctionList) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[5]
+	mi := &file_hotpin_v1_function_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +813,7 @@ func (x *FunctionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FunctionList.ProtoReflect.Descriptor instead.
 func (*FunctionList) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{5}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FunctionList) GetFunctions() []*Function {
@@ -770,7 +842,7 @@ type Deploy struct {
 
 func (x *Deploy) Reset() {
 	*x = Deploy{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[6]
+	mi := &file_hotpin_v1_function_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -782,7 +854,7 @@ func (x *Deploy) String() string {
 func (*Deploy) ProtoMessage() {}
 
 func (x *Deploy) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[6]
+	mi := &file_hotpin_v1_function_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -795,7 +867,7 @@ func (x *Deploy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deploy.ProtoReflect.Descriptor instead.
 func (*Deploy) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{6}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Deploy) GetFunctions() []*Function {
@@ -820,7 +892,7 @@ type Rollback struct {
 
 func (x *Rollback) Reset() {
 	*x = Rollback{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[7]
+	mi := &file_hotpin_v1_function_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +904,7 @@ func (x *Rollback) String() string {
 func (*Rollback) ProtoMessage() {}
 
 func (x *Rollback) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[7]
+	mi := &file_hotpin_v1_function_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +917,7 @@ func (x *Rollback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
 func (*Rollback) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{7}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Rollback) GetName() string {
@@ -879,7 +951,7 @@ type ListVersions struct {
 
 func (x *ListVersions) Reset() {
 	*x = ListVersions{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[8]
+	mi := &file_hotpin_v1_function_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +963,7 @@ func (x *ListVersions) String() string {
 func (*ListVersions) ProtoMessage() {}
 
 func (x *ListVersions) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[8]
+	mi := &file_hotpin_v1_function_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +976,7 @@ func (x *ListVersions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVersions.ProtoReflect.Descriptor instead.
 func (*ListVersions) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{8}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListVersions) GetName() string {
@@ -929,7 +1001,7 @@ type Deployed struct {
 
 func (x *Deployed) Reset() {
 	*x = Deployed{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1013,7 @@ func (x *Deployed) String() string {
 func (*Deployed) ProtoMessage() {}
 
 func (x *Deployed) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1026,7 @@ func (x *Deployed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deployed.ProtoReflect.Descriptor instead.
 func (*Deployed) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{9}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Deployed) GetFunctions() []*Function {
@@ -988,7 +1060,7 @@ type Lookup struct {
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	mi := &file_hotpin_v1_function_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1000,7 +1072,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	mi := &file_hotpin_v1_function_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1013,7 +1085,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Lookup) GetName() string {
@@ -1035,7 +1107,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[11]
+	mi := &file_hotpin_v1_function_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1119,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[11]
+	mi := &file_hotpin_v1_function_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1132,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{11}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Hold) GetFunction() string {
@@ -1082,7 +1154,7 @@ type DeleteFunction struct {
 
 func (x *DeleteFunction) Reset() {
 	*x = DeleteFunction{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[12]
+	mi := &file_hotpin_v1_function_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1166,7 @@ func (x *DeleteFunction) String() string {
 func (*DeleteFunction) ProtoMessage() {}
 
 func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[12]
+	mi := &file_hotpin_v1_function_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1179,7 @@ func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunction.ProtoReflect.Descriptor instead.
 func (*DeleteFunction) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{12}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeleteFunction) GetName() string {
@@ -1163,7 +1235,7 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\bargument\x18\x03 \x01(\rH\x00R\bargument\x12\x14\n" +
 	"\x04json\x18\x04 \x01(\tH\x00R\x04json\x12\x18\n" +
 	"\x06pickle\x18\x05 \x01(\fH\x00R\x06pickleB\b\n" +
-	"\x06source\"\xf1\x06\n" +
+	"\x06source\"\x9e\a\n" +
 	"\aOptions\x12!\n" +
 	"\fmin_replicas\x18\x01 \x01(\rR\vminReplicas\x12!\n" +
 	"\fmax_replicas\x18\x02 \x01(\rR\vmaxReplicas\x12<\n" +
@@ -1190,14 +1262,21 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\ropportunistic\x18\x13 \x01(\bR\ropportunistic\x12\x16\n" +
 	"\x06memory\x18\x14 \x01(\x04R\x06memory\x12\x1d\n" +
 	"\n" +
-	"gpu_memory\x18\x15 \x01(\x04R\tgpuMemory\x1a6\n" +
+	"gpu_memory\x18\x15 \x01(\x04R\tgpuMemory\x12+\n" +
+	"\amethods\x18d \x03(\v2\x11.hotpin.v1.MethodR\amethods\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
 	"\b_retriesB\f\n" +
 	"\n" +
-	"_max_queue\"\xdc\x01\n" +
+	"_max_queue\"u\n" +
+	"\x06Method\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"batch_size\x18\x02 \x01(\rR\tbatchSize\x128\n" +
+	"\n" +
+	"batch_wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\tbatchWait\"\xdc\x01\n" +
 	"\fFunctionList\x121\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\x12A\n" +
 	"\bprofiles\x18\x02 \x03(\v2%.hotpin.v1.FunctionList.ProfilesEntryR\bprofiles\x1aV\n" +
@@ -1236,52 +1315,55 @@ func file_hotpin_v1_function_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_function_proto_rawDescData
 }
 
-var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_hotpin_v1_function_proto_goTypes = []any{
 	(*Function)(nil),              // 0: hotpin.v1.Function
 	(*Dag)(nil),                   // 1: hotpin.v1.Dag
 	(*Step)(nil),                  // 2: hotpin.v1.Step
 	(*Input)(nil),                 // 3: hotpin.v1.Input
 	(*Options)(nil),               // 4: hotpin.v1.Options
-	(*FunctionList)(nil),          // 5: hotpin.v1.FunctionList
-	(*Deploy)(nil),                // 6: hotpin.v1.Deploy
-	(*Rollback)(nil),              // 7: hotpin.v1.Rollback
-	(*ListVersions)(nil),          // 8: hotpin.v1.ListVersions
-	(*Deployed)(nil),              // 9: hotpin.v1.Deployed
-	(*Lookup)(nil),                // 10: hotpin.v1.Lookup
-	(*Hold)(nil),                  // 11: hotpin.v1.Hold
-	(*DeleteFunction)(nil),        // 12: hotpin.v1.DeleteFunction
-	nil,                           // 13: hotpin.v1.Options.EnvEntry
-	nil,                           // 14: hotpin.v1.FunctionList.ProfilesEntry
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*Blob)(nil),                  // 16: hotpin.v1.Blob
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*LearnedProfile)(nil),        // 18: hotpin.v1.LearnedProfile
+	(*Method)(nil),                // 5: hotpin.v1.Method
+	(*FunctionList)(nil),          // 6: hotpin.v1.FunctionList
+	(*Deploy)(nil),                // 7: hotpin.v1.Deploy
+	(*Rollback)(nil),              // 8: hotpin.v1.Rollback
+	(*ListVersions)(nil),          // 9: hotpin.v1.ListVersions
+	(*Deployed)(nil),              // 10: hotpin.v1.Deployed
+	(*Lookup)(nil),                // 11: hotpin.v1.Lookup
+	(*Hold)(nil),                  // 12: hotpin.v1.Hold
+	(*DeleteFunction)(nil),        // 13: hotpin.v1.DeleteFunction
+	nil,                           // 14: hotpin.v1.Options.EnvEntry
+	nil,                           // 15: hotpin.v1.FunctionList.ProfilesEntry
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*Blob)(nil),                  // 17: hotpin.v1.Blob
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*LearnedProfile)(nil),        // 19: hotpin.v1.LearnedProfile
 }
 var file_hotpin_v1_function_proto_depIdxs = []int32{
 	4,  // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
 	1,  // 1: hotpin.v1.Function.dag:type_name -> hotpin.v1.Dag
 	0,  // 2: hotpin.v1.Function.previous:type_name -> hotpin.v1.Function
-	15, // 3: hotpin.v1.Function.deployed:type_name -> google.protobuf.Timestamp
-	16, // 4: hotpin.v1.Function.largest_files:type_name -> hotpin.v1.Blob
+	16, // 3: hotpin.v1.Function.deployed:type_name -> google.protobuf.Timestamp
+	17, // 4: hotpin.v1.Function.largest_files:type_name -> hotpin.v1.Blob
 	2,  // 5: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
 	3,  // 6: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
-	17, // 7: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
-	17, // 8: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
-	17, // 9: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
-	17, // 10: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
-	17, // 11: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
-	13, // 12: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
-	0,  // 13: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
-	14, // 14: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
-	0,  // 15: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
-	0,  // 16: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
-	18, // 17: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	18, // 7: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
+	18, // 8: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
+	18, // 9: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
+	18, // 10: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
+	18, // 11: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
+	14, // 12: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
+	5,  // 13: hotpin.v1.Options.methods:type_name -> hotpin.v1.Method
+	18, // 14: hotpin.v1.Method.batch_wait:type_name -> google.protobuf.Duration
+	0,  // 15: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
+	15, // 16: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
+	0,  // 17: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
+	0,  // 18: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
+	19, // 19: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_function_proto_init() }
@@ -1304,7 +1386,7 @@ func file_hotpin_v1_function_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_function_proto_rawDesc), len(file_hotpin_v1_function_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

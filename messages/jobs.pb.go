@@ -242,7 +242,9 @@ type Job struct {
 	// Only in the answer to GetJob.
 	Traceback string `protobuf:"bytes,13,opt,name=traceback,proto3" json:"traceback,omitempty"`
 	// Only in the answer to a brief GetJob, and only if part of an argument was left out.
-	ArgumentsCut  *bool `protobuf:"varint,14,opt,name=arguments_cut,json=argumentsCut,proto3,oneof" json:"arguments_cut,omitempty"`
+	ArgumentsCut *bool `protobuf:"varint,14,opt,name=arguments_cut,json=argumentsCut,proto3,oneof" json:"arguments_cut,omitempty"`
+	// The method of the function that it calls, if any.
+	Method        *string `protobuf:"bytes,100,opt,name=method,proto3,oneof" json:"method,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -373,6 +375,13 @@ func (x *Job) GetArgumentsCut() bool {
 		return *x.ArgumentsCut
 	}
 	return false
+}
+
+func (x *Job) GetMethod() string {
+	if x != nil && x.Method != nil {
+		return *x.Method
+	}
+	return ""
 }
 
 // CountJobs asks for JobCounts.
@@ -751,7 +760,7 @@ const file_hotpin_v1_jobs_proto_rawDesc = "" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\".\n" +
 	"\x06GetJob\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05brief\x18\x02 \x01(\bR\x05brief\"\xfc\x03\n" +
+	"\x05brief\x18\x02 \x01(\bR\x05brief\"\xa4\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x14\n" +
@@ -767,8 +776,10 @@ const file_hotpin_v1_jobs_proto_rawDesc = "" +
 	"\tscheduler\x18\v \x01(\tR\tscheduler\x12%\n" +
 	"\x0earguments_kept\x18\f \x01(\bR\rargumentsKept\x12\x1c\n" +
 	"\ttraceback\x18\r \x01(\tR\ttraceback\x12(\n" +
-	"\rarguments_cut\x18\x0e \x01(\bH\x00R\fargumentsCut\x88\x01\x01B\x10\n" +
-	"\x0e_arguments_cut\"'\n" +
+	"\rarguments_cut\x18\x0e \x01(\bH\x00R\fargumentsCut\x88\x01\x01\x12\x1b\n" +
+	"\x06method\x18d \x01(\tH\x01R\x06method\x88\x01\x01B\x10\n" +
+	"\x0e_arguments_cutB\t\n" +
+	"\a_method\"'\n" +
 	"\tCountJobs\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\">\n" +
 	"\tJobCounts\x121\n" +

@@ -61,6 +61,7 @@ func ResultOf(response *pb.Message, err error) (Result, error) {
 
 // Request describes a call of a function or a DAG.
 type Request struct {
+	// Function is a name such as "model", or "model/explain" for a method.
 	Function string
 	// Key, if set, sends calls that share it to one replica, unless that is overloaded.
 	Key string

@@ -14,6 +14,7 @@ import (
 
 // Submission describes a job: a call that is stored, and runs whether or not anybody waits for it.
 type Submission struct {
+	// Function is as in a [Request].
 	Function string
 	// Key, if set, makes submits of one function with the same key one job, until
 	// ResultTTL after it has ended, or [pb.DefaultResultTTL] if that is zero.

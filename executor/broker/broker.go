@@ -229,7 +229,7 @@ func (b *Broker) Serve(frame workerproto.Frame, depth uint32, traceparent string
 		} else if job := m.GetSubmit(); job != nil {
 			job.Traceparent = cmp.Or(job.Traceparent, traceparent)
 		}
-		q := &request{call: frame.Extra, function: fmt.Sprintf("%.*s", limit.NameBytes, m.GetCall().GetFunction())}
+		q := &request{call: frame.Extra, function: fmt.Sprintf("%.*s", limit.NameBytes, pb.FunctionOf(m.GetCall().GetFunction()))}
 		q.isLease = m.GetCall().GetLease() != ""
 		m.Values = bulk.Retain(m.Values)
 		b.start(requestKey{workerproto.Request, id}, q, func(ctx context.Context) { b.run(ctx, id, q, m) })

@@ -230,6 +230,7 @@ func (l *Launch) workerSpec(cpus *cpu.Allocation) worker.Spec {
 		Init:        json.RawMessage(f.Options.GetInit()),
 		Concurrency: f.Options.ConcurrencyOrDefault(),
 		BatchSize:   int(f.Options.GetBatchSize()),
+		Methods:     workerproto.MethodsOf(f),
 		MaxPayload:  l.launcher.config.MaxPayload,
 		MaxBuffered: l.launcher.config.MaxBuffered,
 		Memory:      f.Options.GetMemory(),

@@ -1,12 +1,14 @@
 package pipeline
 
 import (
+	"math"
 	"slices"
 	"time"
 
 	"github.com/hotpin/hotpin/executor/pipeline/credit"
 	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/base/backoff"
+	"github.com/hotpin/hotpin/internal/base/limit"
 	"github.com/hotpin/hotpin/internal/code/workerproto"
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -21,7 +23,7 @@ const (
 // emptyingTimeout is how long other calls are held back for an exclusive call. It grows each time that it proves too short.
 var emptyingTimeout = backoff.Exponential{Min: time.Second, Max: time.Second << 16}
 
-// batch is calls that were scheduled together. With no batch size, each call is a batch.
+// batch is calls of one method that were scheduled together. With no batch size, each call is a batch.
 type batch struct {
 	unanswered int
 	fetches    fetches
@@ -113,17 +115,21 @@ func (b *batched) feedAfter(wait time.Duration) {
 	}
 }
 
-// releaseBatches starts each batch that the worker has room for, once it is full, has waited long enough or cannot grow.
+// releaseBatches starts each batch that is due and that the worker has room for.
 func (b *batched) releaseBatches() {
 	q, options := b.queue, b.function.Options
-	size, concurrency := int(max(1, options.GetBatchSize())), options.ConcurrencyOrDefault()
+	concurrency := options.ConcurrencyOrDefault()
 	for q.scheduled < len(q.calls) && b.batches < concurrency {
-		members := q.calls[q.scheduled:min(q.scheduled+size, len(q.calls))]
-		mayGrow := len(members) < size && q.open && !q.isExclusive()
-		if wait := options.GetBatchWait().AsDuration() - awake.Since(members[0].began); mayGrow && wait > 0 {
+		method, wait := b.nextDue()
+		if wait > 0 {
 			b.feedAfter(wait)
 			return
 		}
+		if b.batches == concurrency-1 { // The last place goes to the oldest call, or other methods could overtake it for ever.
+			method = q.calls[q.scheduled].method
+		}
+		size, _ := options.Batching(method)
+		members := q.gather(method, size)
 		started, now := &batch{unanswered: len(members)}, awake.Now()
 		for _, c := range members {
 			c.batch, c.began = started, now
@@ -137,6 +143,23 @@ func (b *batched) releaseBatches() {
 	if b.batches == concurrency && q.scheduled < max(b.ledger.Slots(), len(q.calls)) {
 		b.takeBackIfStalled()
 	}
+}
+
+// nextDue returns a method whose batch is due: it is full, has waited long enough or cannot grow.
+// If there is none, it returns how long it will be until there is one. Some call must be waiting.
+func (b *batched) nextDue() (pb.MethodNumber, time.Duration) {
+	q, soonest := b.queue, time.Duration(math.MaxInt64)
+	var counts [limit.Methods + 1]uint16
+	for _, c := range q.calls[q.scheduled:] {
+		size, wait := b.function.Options.Batching(c.method)
+		if counts[c.method]++; counts[c.method] == 1 { // It is the oldest of its batch.
+			soonest = min(soonest, wait-awake.Since(c.began))
+		}
+		if int(counts[c.method]) == size || soonest <= 0 || !q.open || q.isExclusive() {
+			return c.method, 0
+		}
+	}
+	return 0, soonest
 }
 
 // takeBackIfStalled keeps calls from waiting here for the next batch once the

@@ -48,10 +48,9 @@ func (l *lease) receive(frame workerproto.Frame) {
 		l.tryClose()
 		return
 	}
-	offer, _ := pb.Encode(struct { // These fields always encode.
-		*pb.SameHost
-		TakesFiles bool `json:"takes_files"`
-	}{l.socket.Offer(), frame.Flags&workerproto.TakesDescriptors != 0})
+	offer, _ := pb.Encode(workerproto.LeaseOffer{ // These fields always encode.
+		SameHost: l.socket.Offer(), TakesFiles: frame.Flags&workerproto.TakesDescriptors != 0, Targets: l.pipeline.targets(),
+	})
 	l.call.sender.Send(chunkOf(l.call, &pb.Chunk{}, []*pb.Value{offer}))
 	l.timer = awake.AfterFunc(leaseReviewInterval, func() { l.pipeline.config.Locked(l.review) })
 }

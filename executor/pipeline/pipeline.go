@@ -134,17 +134,19 @@ type Pipeline struct {
 	// takesSeries is true if both the worker and the function's options allow runs and leases.
 	takesSeries bool
 	runLength   runLength
+	// hasOnlyMethods is true if the worker has said that the function itself cannot be called.
+	hasOnlyMethods bool
 	// interrupted is true once a planned stop of the node has reached the worker.
 	interrupted bool
 }
 
 // IsSerial reports whether a function's worker runs one call at a time.
-func IsSerial(options *pb.Options) bool { return options.Slots() == 1 && options.GetBatchSize() == 0 }
+func IsSerial(options *pb.Options) bool { return options.Slots() == 1 && options.TotalBatchSize() == 0 }
 
 // New returns a pipeline that gives no credit until [Pipeline.Open].
 func New(config Config) *Pipeline {
 	options := config.Function.Options
-	p := &Pipeline{config: config, meter: meter{slots: time.Duration(options.Slots())}}
+	p := &Pipeline{config: config, meter: meter{options: options}}
 	p.frameAt = p.unwrittenFrame
 	p.ledger = credit.NewLedger(p.grant)
 	p.ledger.Resize(options.Slots())
@@ -164,6 +166,7 @@ func (p *Pipeline) Attach(worker Worker, broker Broker) { p.worker, p.broker = w
 func (p *Pipeline) Open(ready workerproto.Flags) {
 	p.queue.open, p.queue.since = true, awake.Now()
 	p.takesSeries = ready&workerproto.TakesSeries != 0 && allowsSeries(p.config.Function.Options)
+	p.hasOnlyMethods = ready&workerproto.HasOnlyMethods != 0
 }
 
 // Close ends every sender's credit. The calls that were admitted still run.
@@ -211,7 +214,13 @@ func (p *Pipeline) Admit(sender Sender, request *pb.Message) bool {
 	if !p.ledger.Admit(sender) {
 		return false
 	}
-	c := &call{request: request, sender: sender}
+	method, unknown := p.findMethod(request.GetCall())
+	if unknown != nil {
+		p.ledger.Release(sender)
+		sender.Send(pb.Respond(request.Id, unknown))
+		return true
+	}
+	c := &call{request: request, sender: sender, method: method}
 	if timeout := request.GetCall().Timeout; timeout != nil {
 		c.deadline = awake.Now().Add(timeout.AsDuration())
 	}

@@ -16,6 +16,7 @@ type call struct {
 	id       uint64 // The id that the worker knows. Senders' own ids may collide.
 	request  *pb.Message
 	sender   Sender
+	method   pb.MethodNumber
 	deadline awake.Time
 	counted  time.Duration // How much of its run time the meter has counted.
 	unacked  int           // How many chunks of its stream the caller has yet to take.
@@ -65,7 +66,7 @@ func (f *fetches) start(began awake.Time) awake.Time {
 // frame returns the call's packet. Arguments that are large or hold a reference are left out, for the worker to fetch.
 func (c *call) frame(f *pb.Function) workerproto.Frame {
 	request := c.request.GetCall()
-	frame := workerproto.Frame{Kind: workerproto.Call, Flags: workerproto.AcceptFlags(request.Accept, f.Program), Attempt: uint16(request.Attempt), ID: c.id, Values: c.request.Values}
+	frame := workerproto.Frame{Kind: workerproto.Call, Flags: workerproto.AcceptFlags(request.Accept, f.Program), Attempt: uint16(request.Attempt), Method: c.method, ID: c.id, Values: c.request.Values}
 	if request.Run > 0 {
 		frame.Kind = workerproto.Run
 	} else if request.Lease != "" {

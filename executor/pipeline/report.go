@@ -10,7 +10,7 @@ import (
 	pb "github.com/hotpin/hotpin/messages"
 )
 
-// Work is what a replica has done between two reports. Each call's time is divided by the replica's slots.
+// Work is what a replica has done between two reports. Each call's time is divided by the number of such calls that the replica can run at once.
 type Work struct {
 	Completions uint64
 	// RunTime is the whole run time of the completed calls.
@@ -21,7 +21,7 @@ type Work struct {
 
 // meter adds up a replica's work.
 type meter struct {
-	slots       time.Duration
+	options     *pb.Options
 	unreported  Work
 	completions uint64 // Since the replica started.
 	// lostCall is true once the worker has hung or exited in a call.
@@ -32,13 +32,19 @@ type meter struct {
 func (m *meter) completed(c *call, calls int, run time.Duration) {
 	m.completions += uint64(calls)
 	m.unreported.Completions += uint64(calls)
-	m.unreported.RunTime += run / m.slots
+	m.unreported.RunTime += m.share(c, run)
 	m.count(c, run)
+}
+
+// share returns how much of the replica's time a call takes up by running for so long.
+func (m *meter) share(c *call, run time.Duration) time.Duration {
+	size, _ := m.options.Batching(c.method)
+	return run / time.Duration(size*m.options.ConcurrencyOrDefault())
 }
 
 // count adds the part of a call's run time that has not been counted yet.
 func (m *meter) count(c *call, age time.Duration) {
-	m.unreported.Busy += max(0, age-c.counted) / m.slots
+	m.unreported.Busy += m.share(c, max(0, age-c.counted))
 	c.counted = age
 }
 

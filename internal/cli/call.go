@@ -22,7 +22,7 @@ func newCall() *cobra.Command {
 		Use:   "call [flags] NAME [ARG...]",
 		Short: "Call a function and print its result",
 		Long: `Call a function or a DAG, and print its result as JSON, or as it is if it is bytes.
-A generator's items are printed as they come.
+A generator's items are printed as they come. For a class's method, NAME is FUNCTION/METHOD.
 
 An argument is JSON, or else a string. @FILE sends a file's bytes, and @- those
 of standard input. Flags go before NAME.`,

@@ -178,6 +178,8 @@ func announceDeployed(deployed *pb.Deployed, took time.Duration) {
 			what = "a DAG of " + english.Plural(len(f.Dag.Steps), "step", "")
 		} else if f.Program {
 			what = "the program " + f.File
+		} else if methods := f.Options.MethodNames(); methods != nil {
+			what += ", with " + english.PluralWord(len(methods), "the method ", "the methods ") + english.WordSeries(methods, "and")
 		}
 		say("%s is ready: version %d, %s, in %s", f.Name, f.Version, what, took.Round(time.Millisecond))
 	}

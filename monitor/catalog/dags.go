@@ -1,9 +1,11 @@
 package catalog
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -25,11 +27,15 @@ func (c *Catalog) checkSteps(specs []*pb.Function) error {
 	callers := c.callingDags(specs)
 	for _, spec := range specs {
 		for _, step := range spec.Dag.GetSteps() {
-			switch target := after[step.Function]; {
+			name, method := pb.SplitTarget(step.Function)
+			switch target := after[name]; {
 			case target == nil:
-				return fmt.Errorf("%s was not deployed, because of its step %q: %w", spec.Name, step.Name, pb.NotFound(step.Function, slices.Collect(maps.Keys(after))))
+				return fmt.Errorf("%s was not deployed, because of its step %q: %w", spec.Name, step.Name, pb.NotFound(name, slices.Collect(maps.Keys(after))))
 			case target.Dag != nil:
-				return pb.Errorf(pb.ErrInvalid, "%s was not deployed, because its step %q calls %s, which is a DAG; list that one's steps in it instead", spec.Name, step.Name, step.Function)
+				return pb.Errorf(pb.ErrInvalid, "%s was not deployed, because its step %q calls %s, which is a DAG; list that one's steps in it instead", spec.Name, step.Name, name)
+			}
+			if _, unknown := after[name].FindMethod(method); unknown != nil {
+				return fmt.Errorf("%s was not deployed, because of its step %q: %w", spec.Name, step.Name, unknown)
 			}
 		}
 		if dag := callers[spec.Name]; spec.Dag != nil && dag != "" {
@@ -39,7 +45,26 @@ func (c *Catalog) checkSteps(specs []*pb.Function) error {
 	return nil
 }
 
-// callingDags maps each function that is a step of a DAG to the first such DAG. It leaves out the DAGs that are about to be replaced.
+// checkMethodsStay returns an error if specs would remove a method that is a step of another DAG.
+func (c *Catalog) checkMethodsStay(specs []*pb.Function) error {
+	callers := sync.OnceValue(func() map[string]string { return c.callingDags(specs) })
+	for _, spec := range specs {
+		v := c.Get(spec.Name).Stored()
+		if v == nil {
+			continue
+		}
+		for _, method := range v.Spec.Options.MethodNames() {
+			target := pb.JoinTarget(spec.Name, method)
+			if _, removed := spec.FindMethod(method); removed != nil && callers()[target] != "" {
+				return pb.Errorf(pb.ErrConflict, "%s is a step of %s, and the new version lacks that method; keep it, or deploy the DAG without this step", target, callers()[target])
+			}
+		}
+	}
+	return nil
+}
+
+// callingDags maps each function or method that is a step of a DAG, and the function of each such method, to the first such DAG.
+// It leaves out the DAGs that are about to be replaced.
 func (c *Catalog) callingDags(replacements []*pb.Function) map[string]string {
 	replaced, callers := map[string]bool{}, map[string]string{}
 	for _, spec := range replacements {
@@ -51,8 +76,8 @@ func (c *Catalog) callingDags(replacements []*pb.Function) map[string]string {
 				continue
 			}
 			for _, step := range v.Spec.Dag.GetSteps() {
-				if callers[step.Function] == "" {
-					callers[step.Function] = f.Name
+				for _, name := range [...]string{step.Function, pb.FunctionOf(step.Function)} {
+					callers[name] = cmp.Or(callers[name], f.Name)
 				}
 			}
 		}

@@ -26,7 +26,7 @@ func optionChanges(next *pb.Function) []string {
 		case before.Has(field) == after.Has(field) && before.Get(field).Equal(after.Get(field)):
 		case field.IsMap():
 			changes = append(changes, envChanges(next.Previous.Options.GetEnv(), next.Options.GetEnv())...)
-		case field.Name() == "init" || field.Name() == "requirements":
+		case field.Name() == "init" || field.IsList():
 			changes = append(changes, fmt.Sprint(field.Name(), " ", howChanged(before.Has(field), after.Has(field))))
 		default:
 			changes = append(changes, fmt.Sprintf("%s %s -> %s", field.Name(), optionText(before, field), optionText(after, field)))

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ._function import Function as Function, function as function
     from ._future import Future as Future
     from ._jobs import Job as Job, JobCounts as JobCounts, JobDetail as JobDetail, JobsChanged as JobsChanged
+    from ._method import method as method
     from ._store import Ref as Ref, Store as Store
     from ._stream import Stream as Stream
 else:
@@ -43,6 +44,7 @@ else:
         "_function": "Function function",
         "_future": "Future",
         "_jobs": "Job JobCounts JobDetail JobsChanged",
+        "_method": "method",
         "_store": "Ref Store",
         "_stream": "Stream",
     }.items() for name in names.split()}

@@ -19,8 +19,9 @@ from ._core.options import Duration, duration, seconds
 from ._core.request import Body
 from ._dag import dag
 from ._errors import FunctionNotFound, Invalid, RemoteError, as_plain_remote_error
-from ._function import Function, function
+from ._function import Function, Method, function
 from ._jobs import Job, JobCounts, JobDetail, JobsChanged, State, check_settings, encode_job, id_of, merge_keywords
+from ._method import no_method
 from ._session.current import current_session, make_current, open_session
 from ._session.session import Session, in_worker, require_client
 from ._store import Ref, Store, put_object
@@ -84,13 +85,17 @@ class Cluster:
         return int(jobs.get("changed", 0))
 
     def lookup(self, name: str) -> Function[Any]:
-        """Returns a function or a DAG that is deployed, in any language."""
+        """Returns a function or a DAG that is deployed, in any language, or with "FUNCTION/METHOD" a method."""
+        name, _, method = name.partition("/")
         spec = self._session.ask_for("function", Body("lookup", name=name), missing=FunctionNotFound)
         found: Function[Any] = Function(name)
         found._session = self._session
         if "program" in spec or "dag" in spec:
             found._accept = payloads.AS_JSON if "program" in spec else payloads.AS_EITHER
-        return found
+        found._methods = methods = [each["name"] for each in spec.get("options", {}).get("methods", ())]
+        if method and method not in methods:
+            raise no_method(name, method, methods)
+        return Method(found, method) if method else found
 
     def put(self, value: object, *, ttl: Optional[Duration] = None) -> Ref:
         """Stores a value that many calls will take, for at most ttl, or 24 hours."""
@@ -110,7 +115,7 @@ class Cluster:
         result_ttl: how long it is kept once it has ended. The default is 24 hours, or 7 days if it fails.
         kwargs: more keyword arguments for the function, such as its own `key`, `delay`, `result_ttl` or `kwargs`.
         """
-        function: Function[Any] = target if isinstance(target, Function) else Function(_name_of(target))
+        function: Function[Any] = target if isinstance(target, Function) else Function(_target_of(target))
         keywords = merge_keywords(keywords, kwargs)
         settings = {"key": key, "delay": delay, "result_ttl": result_ttl, "kwargs": kwargs}
         check_settings(function, [name for name, value in settings.items() if value is not None], args, keywords)
@@ -257,6 +262,14 @@ def _cluster_of(session: Session) -> Cluster:
 
 
 def _name_of(function: Union[str, Function[Any]]) -> str:
+    """Returns the name of a function whose jobs are meant."""
+    name, _, method = _target_of(function).partition("/")
+    if method:
+        raise Invalid(f"the jobs of all the methods of {name} are in one queue; pass {name}, and not {name}/{method}")
+    return name
+
+
+def _target_of(function: Union[str, Function[Any]]) -> str:
     name = function.name if isinstance(function, Function) else function
     if not isinstance(name, str) or not name:
         raise Invalid(f"{function!r} is neither a deployed function nor the name of one; pass one of those")

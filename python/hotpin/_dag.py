@@ -73,8 +73,10 @@ class Dag(Function[Any]):
                 f"the DAG {self.name} must return the result of one step; to return several, add a step that takes them"
             )
         together = functions if self._colocate is True else self._colocate or ()
-        colocate = [name for name, step in steps.items() if any(f.name == step["function"] for f in together)]
-        colocate += [f.name for f in together if f.name not in steps]  # The cluster refuses these, which are not steps.
+        called = {name: (f.name, f._deployed.name) for name, f in zip(steps, functions)}
+        colocate = [name for name in steps if any(f.name in called[name] for f in together)]
+        # The cluster refuses these, which are not steps.
+        colocate += [f.name for f in together if not any(f.name in names for names in called.values())]
         dag = {"steps": list(steps.values()), "result": result["step"], "colocate": colocate}
         return dag | {"store_as": self._store_as or "", "arguments": len(parameters)}, functions
 
@@ -86,8 +88,9 @@ def with_steps(
     found: dict[Function[Any], Optional[dict[str, Any]]] = {}
     for function in functions:
         definition, steps = function._trace() if isinstance(function, Dag) else (None, [])
-        found.update((step, None) for step in steps if step._target is not None and wanted(step))
-        found[function] = definition
+        deployed = (step._deployed for step in steps)
+        found.update((each, None) for each in deployed if each._target is not None and wanted(each))
+        found[function._deployed] = definition
     return list(found.items())
 
 

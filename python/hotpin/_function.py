@@ -19,6 +19,7 @@ from ._errors import FunctionNotFound, Invalid, TooLarge, from_report
 from ._future import Future, decode_result
 from ._map import Map
 from ._map_sender import Sender, call_fields
+from ._method import no_method
 from ._session.current import current_session
 from ._session.session import Session
 from ._store import Ref, pickled_refs, refuse_nested
@@ -37,7 +38,8 @@ interceptor = ContextVar("interceptor", default=None)
 class Function(Generic[R]):
     """A function or a DAG in a cluster. Calling it runs it there, and waits.
 
-    An argument that is a `Future` or a `Ref` reaches the function as its value.
+    An argument that is a `Future` or a `Ref` reaches the function as its value. Each method that a class has marked
+    is an attribute, and a Function too.
     """
 
     def __init__(
@@ -56,7 +58,7 @@ class Function(Generic[R]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         if intercept := interceptor.get():
             return intercept(self, args, kwargs)  # type: ignore[no-any-return]
-        if self.name == targets.loading:
+        if targets.loading and self._deployed.name == targets.loading:
             raise Invalid(f"{self.name} would wait for itself, since its own file calls it; {self._explain_call()}")
         session = self._find_session()
         request = self._request(session, self._body(), args, kwargs)
@@ -124,12 +126,19 @@ class Function(Generic[R]):
     def __repr__(self) -> str:
         return f"<hotpin.Function {self.name}>"
 
-    if not TYPE_CHECKING:  # A marked class still has its constants, and can be a base or be tested for.
-        def __getattr__(self, name):
-            if isinstance(target := vars(self).get("_target"), type) and not name.startswith("__"):
-                return getattr(target, name)
-            raise AttributeError(f"a hotpin.Function has no attribute {name!r}")
+    def __getattr__(self, name: str) -> Any:
+        """Returns a method. A marked class also still has its constants."""
+        target = vars(self).get("_target")
+        methods = [] if name.startswith("_") else self._methods
+        if name in methods:
+            return vars(self).setdefault(name, Method(self, name))
+        if isinstance(target, type) and not name.startswith("__") and (not methods or hasattr(target, name)):
+            return getattr(target, name)
+        if methods:
+            raise no_method(self.name, name, methods)
+        raise AttributeError(f"a hotpin.Function has no attribute {name!r}")
 
+    if not TYPE_CHECKING:  # A marked class can still be a base, or be tested for.
         def __mro_entries__(self, bases):
             return (self._target,)
 
@@ -138,14 +147,29 @@ class Function(Generic[R]):
 
     def __copy__(self) -> Function[R]:
         copied = object.__new__(type(self))
-        vars(copied).update(vars(self))
+        vars(copied).update(each for each in vars(self).items() if not isinstance(each[1], Method))
         return copied
 
     def __reduce__(self) -> Any:
         module, symbol = getattr(self._target, "__module__", "__main__"), getattr(self._target, "__name__", "")
         if self._importable and module != "__main__" and getattr(sys.modules.get(module), symbol, None) is self:
             return symbol
-        return revive, (self.name, self._target, self._options.get("init"), self._accept, self._timeout, self._routing)
+        arguments = self.name, self._target, self._options.get("init"), self._accept, self._timeout, self._routing
+        return revive, arguments, {"_methods": self._methods} if self._target is None and self._methods else None
+
+    @functools.cached_property
+    def _methods(self) -> list[str]:
+        """The names of its methods. A lookup sets this, since it has no code to read them from."""
+        return list(targets.methods_of(self._target))
+
+    @property
+    def _deployed(self) -> Function[Any]:
+        """What must be deployed for this to be called."""
+        return self
+
+    def _code(self) -> tuple[Any, int]:
+        """Returns the code that a call runs, if that is here, and how many parameters come before the call's."""
+        return (self._target.__call__, 1) if isinstance(self._target, type) else (self._target, 0)
 
     @functools.cached_property
     def _built(self) -> Callable[..., R]:
@@ -214,6 +238,35 @@ class Function(Generic[R]):
     def _result(self, session: Session, request: Request) -> R:
         request.wait(session.link, FunctionNotFound)
         return decode_result(self.name, request.result)  # type: ignore[no-any-return]
+
+
+class Method(Function[Any]):
+    """A marked method of a deployed class. It starts with the settings that `options` gave the class's Function."""
+
+    def __init__(self, owner: Function[Any], method: str) -> None:
+        super().__init__(f"{owner.name}/{method}")
+        self._owner, self._method, self._timeout, self._routing = owner, method, owner._timeout, owner._routing
+
+    def __reduce__(self) -> Any:
+        return Method, (self._owner, self._method), {"_timeout": self._timeout, "_routing": self._routing}
+
+    @property
+    def _deployed(self) -> Function[Any]:
+        return self._owner
+
+    def _code(self) -> tuple[Any, int]:
+        import inspect
+
+        code = getattr(target := self._owner._target, self._method, None)
+        is_unbound = isinstance(target, type) and inspect.getattr_static(target, self._method) is code
+        return code, int(is_unbound)
+
+    @functools.cached_property
+    def _built(self) -> Callable[..., Any]:
+        return getattr(self._owner._built, self._method)  # type: ignore[no-any-return]
+
+    def _find_session(self) -> Session:
+        return self._owner._find_session()
 
 
 @functools.lru_cache(maxsize=1024)  # A link then encodes a body once, and not for each call.

@@ -36,6 +36,8 @@ class Job:
 
     id: str
     function: str
+    #: The method of the function that it calls, if any.
+    method: Optional[str]
     state: State
     #: How many times it may have started, including a run that is under way.
     attempts: int
@@ -55,7 +57,8 @@ class Job:
     def __repr__(self) -> str:
         tries = f" after {self.attempts} attempts" if self.attempts > 1 and self.ended else ""
         error = f": {self.error!r}" if self.error else ""
-        return f"<hotpin.{type(self).__name__} {self.id} of {self.function}, {self.state}{tries}{error}>"
+        target = f"{self.function}/{self.method}" if self.method else self.function
+        return f"<hotpin.{type(self).__name__} {self.id} of {target}, {self.state}{tries}{error}>"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -208,10 +211,8 @@ def check_settings(
     If the job could only fail without that argument, this is an error. If the parameter has a default, or a decorator
     may supply it, the caller may well have meant the job's setting, so this is a warning.
     """
-    code: Any = function._target
-    if isinstance(code, type):  # An instance is called, so the first parameter is self.
-        code, args = code.__call__, [None, *args]
-    for parameter in _unfilled_parameters(code, len(args), kwargs) if settings else ():
+    code, implicit = function._code()
+    for parameter in _unfilled_parameters(code, implicit + len(args), kwargs) if settings else ():
         if (name := parameter.name) not in settings:
             continue
         message = (
@@ -262,7 +263,7 @@ def _fields(job: dict[str, Any]) -> dict[str, Any]:
     """Returns the fields of a `Job`, from the JSON form of a hotpin.v1.Job."""
     return {
         **{name: job.get(name, "") for name in ("id", "function", "state")},
-        **{name: job.get(name) for name in ("error", "code")},
+        **{name: job.get(name) for name in ("method", "error", "code")},
         **{name: _time(job[name]) if name in job else None for name in ("submitted", "due", "ended", "expires")},
         "attempts": job.get("attempts", 0),
         "arguments_kept": job.get("arguments_kept", False),

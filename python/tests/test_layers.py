@@ -19,7 +19,7 @@ LAYERS = [
     ["_core"],
     ["_client", "_script", "_tracing"],
     ["_worker"],
-    ["_context", "_session"],
+    ["_context", "_method", "_session"],
     ["_store"],
     ["_future"],
     ["_map_sender"],

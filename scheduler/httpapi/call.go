@@ -28,8 +28,13 @@ func (c Caller) Send(m *pb.Message) {
 	}
 }
 
+// targetOf returns the function or the method that a request's path names.
+func targetOf(r *http.Request) string {
+	return pb.JoinTarget(r.PathValue("name"), r.PathValue("method"))
+}
+
 func (a *api) call(w http.ResponseWriter, r *http.Request) {
-	call := &pb.Call{Function: r.PathValue("name"), Stream: true, Traceparent: r.Header.Get(traceparentHeader)}
+	call := &pb.Call{Function: targetOf(r), Stream: true, Traceparent: r.Header.Get(traceparentHeader)}
 	events := eventStream{w: w, r: r}
 	args, err := a.readArguments(w, r)
 	if err == nil && r.URL.RawQuery != "" {

@@ -31,6 +31,31 @@ paths:
             text/event-stream: {}
         default: {$ref: "#/components/responses/problem"}
 
+  /v1/call/{name}/{method}:
+    post:
+      operationId: callMethod
+      summary: Call a method of a class
+      security: [token: [], callToken: [], accessKey: [], pass: []]
+      parameters:
+        - $ref: "#/components/parameters/name"
+        - $ref: "#/components/parameters/method"
+        - $ref: "#/components/parameters/traceparent"
+        - {name: timeout, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: "How long the call may take, in the queue too."}
+        - {name: key, in: query, schema: {type: string}, description: Calls with one routing key go to one replica unless it is overloaded.}
+        - {name: store_as, in: query, schema: {type: string}, description: A key of the store that also gets the result. It needs the cluster's token.}
+        - {name: end, in: query, schema: {type: string}, description: "The data of a stream's end event, which otherwise has none."}
+      requestBody: {$ref: "#/components/requestBodies/value"}
+      responses:
+        "200":
+          description: >-
+            The result. A generator's items are server-sent events: JSON, or base64 in an event named `bytes`.
+            The last event is named `end` or, for a failure after the first item, `error`, with a Problem.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Any"}}
+            application/octet-stream: {schema: {type: string, format: binary}}
+            text/event-stream: {}
+        default: {$ref: "#/components/responses/problem"}
+
   /v1/submit/{name}:
     post:
       operationId: submit
@@ -40,6 +65,26 @@ paths:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/traceparent"
         - {name: Idempotency-Key, in: header, schema: {type: string}, description: "Submits of a function with one key are one job, until result_ttl or else 24h after it ends."}
+        - {name: delay, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: How long it waits before it may run.}
+        - {name: result_ttl, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: "How long it is kept once it has ended; 24h, or 7d if it failed."}
+        - {name: timeout, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: How long each attempt may run.}
+        - {name: routing_key, in: query, schema: {type: string}, description: As a call's key.}
+        - {name: store_as, in: query, schema: {type: string}, description: A key of the store that also gets the result. It needs the cluster's token.}
+      requestBody: {$ref: "#/components/requestBodies/value"}
+      responses:
+        "202": {$ref: "#/components/responses/durableCall"}
+        default: {$ref: "#/components/responses/problem"}
+
+  /v1/submit/{name}/{method}:
+    post:
+      operationId: submitMethod
+      summary: Store a job that calls a method of a class
+      security: [token: [], callToken: [], accessKey: []]
+      parameters:
+        - $ref: "#/components/parameters/name"
+        - $ref: "#/components/parameters/method"
+        - $ref: "#/components/parameters/traceparent"
+        - {name: Idempotency-Key, in: header, schema: {type: string}, description: "Submits of a method with one key are one job, until result_ttl or else 24h after it ends."}
         - {name: delay, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: How long it waits before it may run.}
         - {name: result_ttl, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: "How long it is kept once it has ended; 24h, or 7d if it failed."}
         - {name: timeout, in: query, schema: {$ref: "#/components/schemas/Duration"}, description: How long each attempt may run.}
@@ -286,6 +331,7 @@ components:
 
   parameters:
     name: {name: name, in: path, required: true, schema: {type: string}, description: A function or a DAG.}
+    method: {name: method, in: path, required: true, schema: {type: string}, description: A method that the function's class has marked.}
     id: {name: id, in: path, required: true, schema: {type: string}, description: As a submit returned it.}
     traceparent: {name: traceparent, in: header, schema: {type: string}, description: The W3C trace context that the call's spans continue.}
 
@@ -556,6 +602,7 @@ components:
         arguments_kept: {type: boolean}
         traceback: {type: string}
         arguments_cut: {type: boolean}
+        method: {type: string}
     JobCount:
       type: object
       required: [function, waiting, running, succeeded, failed, cancelled]

@@ -58,7 +58,9 @@ type route struct {
 func (a *api) routes() []route {
 	return []route{
 		{http.MethodPost, "/v1/call/{name}", callers | viewers, a.call},
+		{http.MethodPost, "/v1/call/{name}/{method}", callers | viewers, a.call},
 		{http.MethodPost, "/v1/submit/{name}", callers, a.submit},
+		{http.MethodPost, "/v1/submit/{name}/{method}", callers, a.submit},
 		{http.MethodGet, "/v1/result/{id}", callers, a.result},
 		{http.MethodPost, "/v1/cancel/{id}", callers, a.cancel},
 

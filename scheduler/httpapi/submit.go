@@ -13,7 +13,7 @@ import (
 const stateHeader = "Hotpin-State"
 
 func (a *api) submit(w http.ResponseWriter, r *http.Request) {
-	submit := &pb.Submit{Function: r.PathValue("name"), Key: r.Header.Get("Idempotency-Key"), Traceparent: r.Header.Get(traceparent.Header)}
+	submit := &pb.Submit{Function: targetOf(r), Key: r.Header.Get("Idempotency-Key"), Traceparent: r.Header.Get(traceparent.Header)}
 	submit.Owner = ownerOf(r)
 	query := parameters{
 		"delay": &submit.Delay, "result_ttl": &submit.ResultTtl, "timeout": &submit.Timeout, "routing_key": &submit.RoutingKey, "store_as": &submit.StoreAs,

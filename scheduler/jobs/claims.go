@@ -247,7 +247,8 @@ func (s *Service) start(c *claim, args *pb.Message) {
 	}
 	call := cmp.Or(args.GetCall(), &pb.Call{}) // The payload has a Call only if the job has settings.
 	a := c.attempt
-	call.Function, call.Attempt, call.Accept, call.Exclusive, call.Traceparent = a.Function, a.Attempt, a.Accept, a.Exclusive, a.Traceparent
+	call.Function = pb.JoinTarget(a.Function, call.Method)
+	call.Attempt, call.Accept, call.Exclusive, call.Traceparent = a.Attempt, a.Accept, a.Exclusive, a.Traceparent
 	args.Body = &pb.Message_Call{Call: call}
 	s.config.Dispatcher.SubmitJob(c, args, a)
 }

@@ -94,7 +94,7 @@ func (s *Service) Submit(ctx context.Context, m *pb.Message) (*pb.Message, error
 	if errors.Is(err, pb.ErrUnavailable) {
 		return nil, fmt.Errorf("storage did not confirm the job; submit it again, with the same key if it must not run twice: %w", err)
 	} else if err == nil {
-		s.queueChanged(submit.Function)
+		s.queueChanged(pb.FunctionOf(submit.Function))
 	}
 	return response, err
 }

@@ -89,6 +89,9 @@ func (s *Store) getStored(ctx context.Context, id string) (shown *pb.Job, args [
 func (t txn) summarize(job *pb.DurableCall) *pb.Job {
 	t.toWall(job)
 	shown := &pb.Job{Id: job.Id, Function: job.Function, State: job.JobState(), Attempts: job.Attempt, Submitted: job.Submitted, ArgumentsKept: !job.ArgumentsDropped}
+	if job.Method != "" {
+		shown.Method = &job.Method
+	}
 	switch job.State {
 	case pb.DurableWaiting:
 		shown.Due = job.Due

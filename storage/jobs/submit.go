@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -58,10 +59,11 @@ func payloadOf(submit *pb.Submit, args []*pb.Value) []byte {
 // submit is Submit for arguments in the form that is stored. If the key stands for a job with other arguments, it returns that job with the error.
 func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit, args []*pb.Value) (job *pb.DurableCall, err error) {
 	payload := payloadOf(submit, args)
+	function, method := pb.SplitTarget(submit.Function)
 	digest, keyID := sha256.Sum256(payload), idFor(submit, submit.Key)
 
 	err = s.transactRepairing(ctx, func(t txn) error {
-		t.Fetch(jobKeys+keyID, successorKeys+keyID, currentKeys+submit.Function)
+		t.Fetch(jobKeys+keyID, successorKeys+keyID, currentKeys+function)
 		id, applied := cmp.Or(string(t.Get(successorKeys+keyID)), keyID), t.host.AlreadyApplied(t.Txn, token)
 		switch job = t.job(id); {
 		case t.Damaged(jobKeys + id):
@@ -76,12 +78,15 @@ func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 		case job != nil: // It failed, and stays listed under its id after its key is free.
 			id = idFor(submit, rand.Text())
 		}
-		if _, err := t.function(submit.Function); err != nil {
+		if f, err := t.function(function); err != nil {
 			return err
+		} else if _, unknown := f.FindMethod(method); unknown != nil {
+			return unknown
 		}
 		job = &pb.DurableCall{
 			Id:          id,
-			Function:    submit.Function,
+			Function:    function,
+			Method:      method,
 			Owner:       submit.Owner,
 			Submitted:   timestamppb.New(t.Now()),
 			ResultTtl:   submit.ResultTtl,
@@ -111,7 +116,7 @@ func (s *Store) submit(ctx context.Context, token *pb.Sending, submit *pb.Submit
 
 // idFor returns the id that a key stands for. An owner's keys are apart from all others, since no name or key, being UTF-8, has the byte 0xff.
 func idFor(submit *pb.Submit, key string) string {
-	name := submit.Function + "/" + key
+	name := strings.Replace(submit.Function, "/", ":", 1) + "/" + key // No name has a colon, so each method has keys of its own.
 	if submit.Owner != "" {
 		name = submit.Owner + "\xff" + name
 	}

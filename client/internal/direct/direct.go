@@ -121,7 +121,7 @@ func (p *Path) RecordSuccess(call *pb.Message, scheduler *transport.Peer) {
 		p.scheduler = scheduler
 		p.running.Go(func() { p.forgetWhenLost(scheduler) })
 	}
-	function := call.GetCall().Function
+	function := pb.FunctionOf(call.GetCall().Function)
 	if p.served[function]++; p.served[function] == followAfter {
 		scheduler.Send(&pb.Message{Body: &pb.Message_Follow{Follow: &pb.Follow{Function: function}}})
 	}
@@ -152,7 +152,7 @@ func (p *Path) forget() {
 // scheduler. A call that later ends with [pb.ErrNotStarted] must then go through a scheduler too.
 func (p *Path) Offer(caller dispatch.Peer, call *pb.Message) bool {
 	p.mu.Lock()
-	routed := p.routed[call.GetCall().Function] && !p.scheduler.LostOrLeaving()
+	routed := p.routed[pb.FunctionOf(call.GetCall().Function)] && !p.scheduler.LostOrLeaving()
 	p.mu.Unlock()
 	if !routed || !call.IsPlainCall() || !p.dispatcher.Offer(caller, call) {
 		return false

@@ -27,6 +27,9 @@ type lease struct {
 	err      error
 	isOver   atomic.Bool // True once no more calls may be sent.
 
+	// targets has the method number of each name that may be called.
+	targets map[string]pb.MethodNumber
+
 	socket *os.File // It blocks, which wakes the caller sooner than Go's netpoller would.
 	packet []byte
 	unread bytes.Reader
@@ -57,8 +60,8 @@ func ask(ctx context.Context, request Request, function string) *lease {
 	}()
 	select {
 	case values := <-offers:
-		if offer := new(pb.SameHost); len(values) == 1 && values[0].Decode(offer) == nil {
-			l.socket = samehost.FetchSocket(ctx, offer)
+		if offer := (workerproto.LeaseOffer{SameHost: &pb.SameHost{}}); len(values) == 1 && values[0].Decode(&offer) == nil {
+			l.socket, l.targets = samehost.FetchSocket(ctx, offer.SameHost), offer.Targets
 		}
 	case <-ended.Done():
 	case <-ctx.Done():
@@ -89,11 +92,15 @@ func (l *lease) cancel() {
 
 // call sends a call, and waits for its outcome.
 func (l *lease) call(ctx context.Context, m *pb.Message) (*pb.Message, error) {
+	method, isKnown := l.targets[m.GetCall().Function]
+	if !isKnown {
+		return nil, ErrSendElsewhere
+	}
 	stayed := func() bool { return true }
 	if ctx.Done() != nil {
 		stayed = context.AfterFunc(ctx, l.shutDown)
 	}
-	result, mayHaveStarted := l.exchange(m)
+	result, mayHaveStarted := l.exchange(m, method)
 	if !stayed() {
 		l.cancel()
 		return nil, context.Cause(ctx)
@@ -116,8 +123,8 @@ func (l *lease) call(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 }
 
 // exchange returns a call's result, or nil if the socket ends without one.
-func (l *lease) exchange(m *pb.Message) (result []*pb.Value, mayHaveStarted bool) {
-	call := workerproto.Frame{Kind: workerproto.Call, Values: m.Values}
+func (l *lease) exchange(m *pb.Message, method pb.MethodNumber) (result []*pb.Value, mayHaveStarted bool) {
+	call := workerproto.Frame{Kind: workerproto.Call, Method: method, Values: m.Values}
 	if timeout := m.GetCall().Timeout; timeout != nil {
 		call.Extra = workerproto.CallExtra(0, uint32(min(max(timeout.AsDuration().Milliseconds(), 1), math.MaxUint32)))
 	}

@@ -62,7 +62,8 @@ func (l *Leases) Call(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 		return nil, ErrSendElsewhere
 	}
 	call := m.GetCall()
-	held, shouldAsk := l.take(call.Function)
+	function := pb.FunctionOf(call.Function) // All its methods share its leases.
+	held, shouldAsk := l.take(function)
 	if held == nil && !shouldAsk {
 		return nil, ErrSendElsewhere
 	}
@@ -75,7 +76,7 @@ func (l *Leases) Call(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 		defer func() { call.Timeout = failover.TimeoutIn(awake.Until(deadline)) }()
 	}
 	if held == nil {
-		if held = ask(ctx, l.request, call.Function); held == nil {
+		if held = ask(ctx, l.request, function); held == nil {
 			return nil, ErrSendElsewhere
 		}
 	}
@@ -83,7 +84,7 @@ func (l *Leases) Call(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	if errors.Is(err, errOverdue) {
 		return nil, pb.Errorf(pb.ErrTimedOut, "%s did not end within the call's timeout of %s, and was cancelled; allow more", call.Function, timeout)
 	}
-	l.release(call.Function, held)
+	l.release(function, held)
 	return response, err
 }
 

@@ -24,6 +24,7 @@ const (
 	// EnvBytes is less than Linux allows for one variable.
 	EnvBytes      = 120 << 10
 	NameBytes     = 128
+	Methods       = 255
 	Steps         = 1000
 	StepNameBytes = 256
 	StepInputs    = 100_000

@@ -30,6 +30,7 @@ func TestTheManualStatesEachLimit(t *testing.T) {
 		"A function's name":       count(NameBytes) + " bytes",
 		"Versions kept":           count(Versions),
 		"earlier versions":        size(HistoryBytes),
+		"Methods of":              count(Methods),
 		"Steps of":                count(Steps),
 		"A step's name":           count(StepNameBytes) + " bytes",
 		"Inputs of":               count(StepInputs),

@@ -11,7 +11,7 @@ import (
 
 // Dispatcher makes the calls of one Run. It answers each with [Run.StepEnded], which it may do before Submit or Cancel returns.
 type Dispatcher interface {
-	// Function returns the present version of a function, or nil if it was deleted.
+	// Function returns the present version of the function that a step names, or nil if it was deleted.
 	Function(name string) *pb.Function
 	Submit(step int, call Call)
 	Cancel(step int)

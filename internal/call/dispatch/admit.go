@@ -12,9 +12,14 @@ import (
 
 // admit starts a new call, or answers it with a refusal.
 func (d *Dispatcher) admit(c *call) {
-	f := d.functions[c.request.Function]
+	name, method := pb.SplitTarget(c.request.Function)
+	f := d.functions[name]
 	if f == nil {
-		c.caller.Send(pb.Respond(c.id, d.functions.notFound(c.request.Function)))
+		c.caller.Send(pb.Respond(c.id, d.functions.notFound(name)))
+		return
+	}
+	if _, unknown := f.spec.FindMethod(method); unknown != nil { // An executor would say so too, but a replica might first have to start.
+		c.caller.Send(pb.Respond(c.id, unknown))
 		return
 	}
 	c.function = f
@@ -80,7 +85,7 @@ func (d *Dispatcher) refusalOfDAG(c *call) *pb.Error {
 	plan := c.function.plan()
 	for _, step := range plan.Steps {
 		var refusal *pb.Error
-		if f := d.functions[step.Function]; f == nil || f.isDAG() {
+		if f := d.functions.of(step.Function); f == nil || f.isDAG() {
 			refusal = pb.NotFound(step.Function, nil)
 		} else if refusal = d.refusal(c, f); refusal != nil {
 			f.countWanted(refusal)

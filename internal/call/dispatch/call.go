@@ -100,6 +100,14 @@ func (c *call) colocatedIn() *dagCall {
 	return nil
 }
 
+// batchWait returns how long the call may wait at a replica for its batch to fill.
+func (c *call) batchWait() time.Duration {
+	_, name := pb.SplitTarget(c.request.Function)
+	method, _ := c.function.spec.FindMethod(name) // If a deploy has removed it, the executor refuses the call at once.
+	_, wait := c.function.spec.Options.Batching(method)
+	return wait
+}
+
 func (c *call) attempts() retry.Attempts {
 	return retry.Attempts{Started: c.request.Attempt, Excused: c.excused}
 }

@@ -75,7 +75,7 @@ func (all functions) maxJobsOfDAG(dag *function) (jobs int) {
 		return 0
 	}
 	for _, step := range dag.spec.Dag.Steps {
-		f := all[step.Function]
+		f := all.of(step.Function)
 		if f == nil || f.isDAG() || f.failure != nil {
 			return 0
 		}

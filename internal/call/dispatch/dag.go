@@ -34,7 +34,7 @@ func (d *Dispatcher) startDAG(c *call) {
 }
 
 func (d *dagCall) Function(name string) *pb.Function {
-	if f := d.functions[name]; f != nil {
+	if f := d.functions.of(name); f != nil {
 		return f.spec
 	}
 	return nil
@@ -44,7 +44,7 @@ func (d *dagCall) Function(name string) *pb.Function {
 func (d *dagCall) Submit(i int, step dag.Call) {
 	step.Request.Traceparent = d.parent.spans.Traceparent()
 	c := &call{caller: d, id: uint64(i), request: step.Request, args: step.Args, excused: step.Excused}
-	c.function, c.job, c.deadline = d.functions[step.Request.Function], d.parent.job, d.parent.deadline
+	c.function, c.job, c.deadline = d.functions.of(step.Request.Function), d.parent.job, d.parent.deadline
 	d.steps[i] = c
 	d.router.accept(c)
 	if step.SpendsRetry {
@@ -100,7 +100,7 @@ func (d *dagCall) keepsTogether(replica *credits.Replica) bool {
 		return node == d.node
 	}
 	for i, step := range d.plan.Steps {
-		if f := d.functions[step.Function]; d.plan.Colocated[i] && (f == nil || !f.replicas.HasReplicaOn(node)) {
+		if f := d.functions.of(step.Function); d.plan.Colocated[i] && (f == nil || !f.replicas.HasReplicaOn(node)) {
 			return false
 		}
 	}

@@ -24,7 +24,7 @@ func NewDirect(reportSoon func()) *Dispatcher {
 func (d *Dispatcher) Offer(caller Peer, m *pb.Message) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	f := d.functions[m.GetCall().Function]
+	f := d.functions.of(m.GetCall().Function)
 	if f == nil || !f.suitsDirectCalls() || !f.hasRoomFor(m.Values) { // At a scheduler, large values are only handles.
 		return false
 	}

@@ -14,6 +14,9 @@ import (
 // functions holds every deployed function by its name.
 type functions map[string]*function
 
+// of returns the function that a call or a step names, with or without a method. It is nil if there is none.
+func (all functions) of(target string) *function { return all[pb.FunctionOf(target)] }
+
 func (all functions) notFound(name string) *pb.Error {
 	return pb.NotFound(name, slices.Collect(maps.Keys(all)))
 }

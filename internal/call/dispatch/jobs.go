@@ -42,7 +42,7 @@ func (j *job) mayHaveStarted() bool { return j.hasRun || j.running > 0 }
 func (r *router) startJobClock(c *call) {
 	j, whole := c.job, c.job.call
 	if j.running++; j.running == 1 && whole.request.Timeout != nil {
-		timeLeft := j.timeLeft + c.function.spec.Options.GetBatchWait().AsDuration()
+		timeLeft := j.timeLeft + c.batchWait()
 		whole.deadline = awake.Now().Add(timeLeft)
 		whole.timer = awake.AfterFunc(timeLeft, func() {
 			r.lock.Lock()

@@ -111,6 +111,7 @@ func (r *router) send(c *call, replica *credits.Replica) {
 	from := c.request
 	m, to := pb.NewCall(c.attempt.id, c.args)
 	to.Replica, to.Traceparent = replica.ID(), c.spans.Traceparent()
+	_, to.Method = pb.SplitTarget(from.Function)
 	to.Attempt, to.Accept, to.Stream, to.Keep = from.Attempt, from.Accept, from.Stream, from.Keep
 	to.Interim, to.Depth, to.Exclusive = from.Interim, from.Depth, from.Exclusive
 	if r.tracer == nil { // Otherwise the map is not told to send runs, whose calls have no spans.

@@ -176,8 +176,10 @@ func IsCrash(failure *pb.Error) bool {
 // A dispatcher must mark such a failure as Interrupted if part of the job may have run, or storage takes the job as not started.
 func IsClusterFault(failure *pb.Error) bool {
 	switch failure.GetCode() {
-	case pb.ErrUnavailable, pb.ErrNoCapacity, pb.ErrLoadFailed, pb.ErrQueueFull, pb.ErrNotFound:
+	case pb.ErrUnavailable, pb.ErrNoCapacity, pb.ErrLoadFailed, pb.ErrQueueFull:
 		return true
+	case pb.ErrNotFound:
+		return !failure.NoMethod
 	default:
 		return false
 	}

@@ -20,7 +20,7 @@ func Jobs(page *terminal.Page, table *terminal.Table, jobs []*pb.Job) {
 	rows := [][]string{{"ID", "FUNCTION", "STATE", "ATTEMPTS", "AGE", "ERROR"}}
 	for _, job := range jobs {
 		age := period.Brief(time.Since(job.Submitted.AsTime()))
-		rows = append(rows, append(cells(job.Id, job.Function, job.State, job.Attempts, age), job.Error))
+		rows = append(rows, append(cells(job.Id, pb.JoinTarget(job.Function, job.GetMethod()), job.State, job.Attempts, age), job.Error))
 	}
 	if len(jobs) > 0 {
 		page.ContinueWithNotes(table, rows)
@@ -68,7 +68,7 @@ func Job(page *terminal.Page, job *pb.Job, arguments []pb.Argument, now time.Tim
 	if job.Code != "" && job.Code != job.State {
 		state += " (" + job.Code + ")"
 	}
-	facts := [][]string{{"Job", job.Id}, {"Function", job.Function}, {"State", state}, cells("Attempts", job.Attempts)}
+	facts := [][]string{{"Job", job.Id}, {"Function", pb.JoinTarget(job.Function, job.GetMethod())}, {"State", state}, cells("Attempts", job.Attempts)}
 	if job.Scheduler != "" {
 		facts = append(facts, []string{"Scheduler", job.Scheduler})
 	}

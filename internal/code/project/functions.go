@@ -80,6 +80,7 @@ func (r *Reader) Read(ctx context.Context, l Layout, symbol string, env map[stri
 	}
 	if all == nil && symbol != "" {
 		cause = cmp.Or(cause, "hotpin.function is applied where the file does not show it")
+		plain.Options.Methods = found.unmarked.GetMethods()
 		all = []*Function{{Definition: plain, layout: l, check: &optionsCheck{Cause: cause}}}
 	}
 	return all, nil
@@ -91,7 +92,9 @@ type description struct {
 	Deploy     json.RawMessage              `json:"deploy"`
 	Read       map[string]map[string]string `json:"read"`
 	PassedOver string                       `json:"passed_over"`
+	Unmarked   json.RawMessage              `json:"unmarked"`
 	functions  []*pb.Function
+	unmarked   *pb.Options // It has the methods of a symbol that is not marked as a function.
 }
 
 func (r *Reader) describe(ctx context.Context, l Layout, symbol string, env map[string]string) (found description, err error) {
@@ -118,16 +121,18 @@ func (r *Reader) describe(ctx context.Context, l Layout, symbol string, env map[
 	if found.Error != "" {
 		err = pb.Errorf(pb.ErrInvalid, "%s", found.Error)
 	} else if found.Deploy != nil {
-		err = protojson.Unmarshal(found.Deploy, &declared)
+		found.unmarked = &pb.Options{}
+		err = cmp.Or(protojson.Unmarshal(found.Deploy, &declared), protojson.Unmarshal(found.Unmarked, found.unmarked))
 	}
 	found.functions = declared.Functions
 	return found, err
 }
 
 // definesPlainly reports whether Python source defines a symbol, never assigns to it, and has no decorator at all.
+// A class must have no base, since that may have marked methods.
 func definesPlainly(source []byte, symbol string) bool {
 	name := regexp.QuoteMeta(strings.ToValidUTF8(symbol, "?"))
-	defined := regexp.MustCompile(`(?m)^(?:async def|def|class) ` + name + `[(:]`)
+	defined := regexp.MustCompile(`(?m)^(?:(?:async )?def ` + name + `\(|class ` + name + `:)`)
 	assigned := regexp.MustCompile(`\b` + name + `\s*=`)
 	return defined.Match(source) && !assigned.Match(source) && !decorator.Match(source)
 }

@@ -25,6 +25,30 @@ type Settings struct {
 	// Memory is the worker's limit in bytes, or zero. A worker that has one should keep large values in memory of
 	// its own. Shared memory would count against the limit for as long as any other process held a value that it had made.
 	Memory uint64 `json:"memory"`
+	// Methods are in the order of their numbers.
+	Methods []Method `json:"methods,omitempty"`
+}
+
+// Method is a [pb.Method], as far as its worker needs to know it.
+type Method struct {
+	Name      string `json:"name"`
+	BatchSize int    `json:"batch_size"`
+}
+
+// MethodsOf returns the [Settings.Methods] of a function.
+func MethodsOf(f *pb.Function) (methods []Method) {
+	for _, m := range f.Options.GetMethods() {
+		methods = append(methods, Method{m.Name, int(m.BatchSize)})
+	}
+	return methods
+}
+
+// LeaseOffer is the value of a lease's first chunk. It tells the caller how to get the worker's socket, and what to send on it.
+type LeaseOffer struct {
+	*pb.SameHost
+	TakesFiles bool `json:"takes_files"`
+	// Targets has the method number of each name that may be called, such as "model" and "model/explain".
+	Targets map[string]pb.MethodNumber `json:"targets"`
 }
 
 // Exception is the first value of a frame that reports a failure. A pickle of it may follow.

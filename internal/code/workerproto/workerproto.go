@@ -106,7 +106,8 @@ func AcceptFlags(accept pb.Accept, program bool) Flags {
 const (
 	HasHealthHook Flags = 1 << iota
 	HasShutdownHook
-	TakesSeries // It takes Run and Lease.
+	TakesSeries    // It takes Run and Lease.
+	HasOnlyMethods // The function itself cannot be called.
 )
 
 // TakesDescriptors is the flag of Fetch and Request. From then on the worker is sent large values as file descriptors.
@@ -121,6 +122,8 @@ type Frame struct {
 	Kind    Kind
 	Flags   Flags
 	Attempt uint16
+	// Method is what a Call or a Run calls. It is written in bits 24 to 31 of Extra, which no slot's offset reaches, and is not parsed.
+	Method pb.MethodNumber
 	// ID is the call's id or, in Request and Answer, the request's.
 	ID uint64
 	// Extra is [CallExtra] in a call, the run time in nanoseconds in a reply, and the id of the requesting call in a Request.
@@ -156,7 +159,7 @@ func (f Frame) appendHeader(b []byte) []byte {
 	b = binary.LittleEndian.AppendUint16(b, f.Attempt)
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(f.Values)))
 	b = binary.LittleEndian.AppendUint64(b, f.ID)
-	return binary.LittleEndian.AppendUint64(b, f.Extra)
+	return binary.LittleEndian.AppendUint64(b, f.Extra|uint64(f.Method)<<24)
 }
 
 func appendValueHeader(b []byte, codec pb.Codec, size int) []byte {

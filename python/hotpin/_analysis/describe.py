@@ -14,7 +14,7 @@ import os
 import sys
 import types
 
-from .._core import shadowing
+from .._core import shadowing, targets
 from .._worker import load, option_checks, project
 from .survey import Search
 
@@ -37,16 +37,19 @@ def describe(file: str, symbol: str, path: list[str], fallback: list[str]) -> di
     try:
         if not _may_be_marked(file, symbol, Search(path, fallback)):
             return {}
+        from .._method import encode_methods
+
         project.add_to_path(path, file)
         sys.path += fallback
-        marked = _marked_in(reader.read(file))
+        marked = _marked_in(module := reader.read(file))
         specs, read = _specs(file, marked, symbol)
+        unmarked = {} if symbol in marked else encode_methods(vars(module).get(symbol))
     except (Exception, SystemExit, MarkFailed) as error:
         cause = error.__cause__ if isinstance(error, MarkFailed) and error.__cause__ else error
         causes = reader.skipped_errors[:1] if isinstance(cause, (NameError, ImportError, AttributeError)) else []
         return {"error": "\nperhaps because of ".join(reader.explain(each, file) for each in (cause, *causes))}
     skipped = reader.explain(reader.skipped_errors[0], file) if reader.skipped_errors else ""
-    return {"deploy": {"functions": specs}, "read": read, "passed_over": skipped}
+    return {"deploy": {"functions": specs}, "unmarked": unmarked, "read": read, "passed_over": skipped}
 
 
 def _may_be_marked(file: str, symbol: str, search: Search) -> bool:
@@ -73,11 +76,11 @@ def _may_be_marked(file: str, symbol: str, search: Search) -> bool:
 
 
 def _decorator_names(tree: ast.Module) -> set[str]:
-    """Returns how a file would write hotpin's two decorators."""
+    """Returns how a file would write hotpin's decorators."""
     found = set()
     for node in ast.walk(tree):
         for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
-            for mark in ("function", "dag"):
+            for mark in ("function", "dag", "method"):
                 if isinstance(node, ast.Import) and alias.name == "hotpin":
                     found.add(f"{alias.asname or alias.name}.{mark}")
                 elif getattr(node, "module", None) == "hotpin" and alias.name in (mark, "*"):
@@ -136,12 +139,11 @@ class _StatementLoader(importlib.machinery.SourceFileLoader):
         for statement in tree.body:
             if not isinstance(statement, _DEFINITIONS):
                 self._run(statement, module, needed=_uses_any(statement, decorators))
-            elif not self._run(statement, module, needed=False) and statement.decorator_list:
+            elif not self._run(statement, module, needed=False):
                 # The definition needs something missing, such as a base class, so its decorators get an empty one.
-                stub: Any = ast.parse(f"def {statement.name}(): pass").body[0]
-                ours = [decorator for decorator in statement.decorator_list if _uses_any(decorator, decorators)]
-                stub.decorator_list = ours or statement.decorator_list
-                self._run(stub, module, needed=bool(ours))
+                stub = _stub_of(statement, decorators, module)
+                if stub.decorator_list or isinstance(stub, ast.ClassDef):
+                    self._run(stub, module, needed=_uses_any(stub, decorators))
 
     def _run(self, statement: ast.stmt, module: types.ModuleType, needed: bool) -> bool:
         from .._errors import Invalid
@@ -155,6 +157,28 @@ class _StatementLoader(importlib.machinery.SourceFileLoader):
             self._skipped_errors.append(error)
             return False
         return True
+
+
+def _stub_of(definition: Any, decorators: set[str], module: types.ModuleType) -> Any:
+    """Returns a definition with no code. It is a function, unless it stands for a class that has marked methods."""
+    stub: Any = ast.parse(f"def {definition.name}(): pass").body[0]
+    if isinstance(definition, ast.ClassDef):
+        bases = [base for base in definition.bases if _has_methods(base, module)]
+        members = [_stub_of(each, decorators, module) for each in definition.body if isinstance(each, _DEFINITIONS)]
+        if (methods := [member for member in members if _uses_any(member, decorators)]) or bases:
+            stub = ast.parse(f"class {definition.name}: pass").body[0]
+            stub.bases, stub.body = bases, methods or stub.body
+    ours = [decorator for decorator in definition.decorator_list if _uses_any(decorator, decorators)]
+    stub.decorator_list = ours or definition.decorator_list
+    return stub
+
+
+def _has_methods(base: ast.expr, module: types.ModuleType) -> bool:
+    try:
+        found = eval(ast.unparse(base), vars(module))
+    except Exception:
+        return False
+    return any(map(targets.methods_of, types.resolve_bases((found,))))
 
 
 def _marked_in(module: types.ModuleType) -> dict[str, Function[Any]]:
@@ -176,6 +200,7 @@ def _specs(
     """Returns the JSON form of each hotpin.v1.Function, and by their names the fingerprints of their options."""
     from .._core.options import encode_options
     from .._dag import Dag, with_steps
+    from .._method import encode_methods
 
     specs: list[dict[str, Any]] = []
     read = {}
@@ -185,7 +210,7 @@ def _specs(
             continue
         symbols = [(file, symbol) for symbol, other in marked.items() if other is function]
         path, symbol = symbols[0] if symbols else _defining_file(function)
-        encoded = encode_options(function._options)
+        encoded = encode_options(function._options) | encode_methods(function._target)
         specs.append({"name": function.name, "file": path, "symbol": symbol, "options": encoded})
         read[function.name] = option_checks.fingerprints(function._options)
     return specs, read

@@ -15,6 +15,7 @@ import cloudpickle
 from .._core.options import encode_options
 from .._errors import Invalid
 from .._function import Function
+from .._method import encode_methods
 from .._pickles import SamePython, dumps
 from .._pickling.sending import SCRIPT_ID, ByValue
 from . import ignore
@@ -53,6 +54,7 @@ class Bundle:
                 specs.append({"name": function.name, "dag": dag})
                 continue
             file, options = f"function-{len(specs)}.pickle", encode_options({"python": python, **function._options})
+            options |= encode_methods(function._target)
             files[file] = self._pickles[function] + settings
             files[file + ".imports"] = (_imports(self._pickles[function]) + self._later_imports).encode()
             files[file + ".script"] = script.encode()

@@ -37,7 +37,7 @@ _MAX_MILLISECONDS = 0xFFFFFFFF
 
 
 class Leases:
-    """Chooses the path of each plain call of one function. Any thread may use it.
+    """Chooses the path of each plain call of one function and its methods. Any thread may use it.
 
     Asking for a lease costs about as much as a call through a scheduler, and so does losing it. So each request for one
     doubles the number of calls that must go through a scheduler before the next, and each leased call takes one off.
@@ -120,6 +120,7 @@ class _Lease:
         self.is_over = False  # It is true once no more calls may be sent.
         self._socket: Optional[LeaseSocket] = None
         self._takes_files = False  # It is true if the worker takes large values as descriptors.
+        self._targets: dict[object, int] = {}  # The method number of each name that may be called.
         self._call: Optional[Request] = None  # The call whose result is awaited on the socket.
         self._unanswered: Optional[tuple[Request, Start]] = None  # A call that awaits the lease's response.
         self._reader: Optional[CallbackThread] = None
@@ -154,7 +155,7 @@ class _Lease:
             if self.is_over:
                 os.close(fd)
             else:
-                self._socket, self._takes_files = LeaseSocket(fd), offer["takes_files"]
+                self._socket, self._takes_files, self._targets = LeaseSocket(fd), offer["takes_files"], offer["targets"]
                 _open_leases.add(self)
 
     def send(self, call: Request) -> bool:
@@ -165,11 +166,12 @@ class _Lease:
             self._call, call.withdraw, socket = call, self._cancel, self._socket
         if calls.settings:
             call.callers = calls.served()
-        extra = TAKES_FILES
+        method = self._targets.get(call.body.fields["function"])  # If there is none, a scheduler explains that.
+        extra = TAKES_FILES | (method or 0) << wire.METHOD_SHIFT
         if call.deadline is not None:
             extra |= min(max(int((call.time_left() or 0) * 1000), 1), _MAX_MILLISECONDS) << 32
         try:
-            if not call.cancelled and socket.send_frame(
+            if method is not None and not call.cancelled and socket.send_frame(
                 wire.CALL, payloads.AS_PICKLE, extra, call.values, self._takes_files
             ):
                 return True
@@ -198,8 +200,8 @@ class _Lease:
             raise
         self._abandon(call)
         call.end(failure("TIMED_OUT", (
-            f"{self._function} did not end within the call's timeout of {call.timeout:g}s, and was cancelled; "
-            "allow more"
+            f"{call.body.fields['function']} did not end within the call's timeout of {call.timeout:g}s, "
+            "and was cancelled; allow more"
         )), [])
 
     def _take(self, call: Request, start: Start, packet: bytes, fds: list[int]) -> None:

@@ -88,10 +88,12 @@ class Session:
                     self._open()
             return vars(self)[name]
 
-    def backlog(self, function: str) -> Backlog:
+    def backlog(self, target: str) -> Backlog:
+        function = target.partition("/")[0]  # Its methods share its queue.
         return self._backlogs.get(function) or self._backlogs.setdefault(function, Backlog(self.link, self.timers))
 
-    def leases(self, function: str) -> Leases:
+    def leases(self, target: str) -> Leases:
+        function = target.partition("/")[0]  # Its methods share its leases.
         return self._leases.get(function) or self._leases.setdefault(
             function, Leases(self.link, self.backlog(function), function)
         )

@@ -1,4 +1,4 @@
-"""Serves a function that is not async: on the main thread, or with concurrency on a pool."""
+"""Serves a function that is not wholly async: on the main thread, or with concurrency on a pool."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ import time
 
 from .._core import shared
 from .._core.payloads import BYTES
-from . import batches, calls, interrupts, kinds, mainloop, replies, results, wire
+from . import batches, calls, interrupts, kinds, mainloop, methods, replies, results, wire
 from .board import Board
 from .calls import Call, Interrupted, exit_on_error
 from .replica import HEALTH_INTERVAL, Replica, report_health
 from .signatures import is_misfit
-from .wire import CALL, CALLS, MAX_PACKET, NO_WAKEUP, RESULT, SINGLE
+from .wire import CALL, CALLS, MAX_PACKET, METHOD_BYTE, NO_WAKEUP, RESULT, SINGLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +26,8 @@ MAX_SLOT_RESULT = wire.SLOT_SIZE - SINGLE.size
 
 def serve(target: object, settings: dict[str, Any], board: Board) -> None:
     """Answers calls until the executor closes the socket."""
-    if isinstance(target, type) and kinds.wraps_async(target):
+    code = methods.code_of(target, settings).values()
+    if isinstance(target, type) and any(kinds.wraps_async(each) or kinds.needs_loop(each) for each in code):
         from . import eventloop
 
         replica = mainloop.complete(eventloop.build(target, settings))
@@ -38,31 +39,43 @@ def serve(target: object, settings: dict[str, Any], board: Board) -> None:
         mainloop.start(eventloop.watch_health(replica.check_health))
     elif replica.check_health:
         threading.Thread(target=_watch_health, args=[replica.check_health], name="hotpin-health", daemon=True).start()
-    answer: Callable[..., None] = _answer_one
-    if replica.batching:
-        answer = _answer_batch
+    if len(code) > 1:  # Some of them may be async.
+        replica.methods = list(map(_for_any_thread, replica.methods))
     if replica.concurrency > 1:
-        mainloop.run_with_reader_thread(lambda: _serve_on_threads(replica, answer))
-    elif replica.batching:
+        mainloop.run_with_reader_thread(lambda: _serve_on_threads(replica))
+    elif any(replica.batching):
+        interrupts.enable()
         while batch := _read_batch(mainloop.read_packet):
-            answer(replica.function, batch)
+            _answer(replica, batch, interrupts.interrupt_main_thread)
     else:
-        _serve_serially(replica.function, board)
+        _serve_serially(replica.methods, board)
     if replica.shutdown:
         _resolve(replica.shutdown())
     mainloop.close()
 
 
-def _serve_on_threads(replica: Replica, answer: Callable[..., None]) -> None:
+def _for_any_thread(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a function that may be called outside the event loop, even if the given one needs that to be running."""
+    if not kinds.needs_loop(function):
+        return function
+    from . import eventloop
+
+    async def on_loop(*args: Any, **kwargs: Any) -> Any:
+        return await eventloop.resolve(function(*args, **kwargs))
+
+    return on_loop
+
+
+def _serve_on_threads(replica: Replica) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(replica.concurrency, "hotpin-call") as pool:
         while batch := _read_batch(lambda: os.read(CALLS, MAX_PACKET)):
-            answered = pool.submit(answer, replica.function, batch)
+            answered = pool.submit(_answer, replica, batch)
             answered.add_done_callback(lambda done: exit_on_error(done.exception()))
 
 
-def _serve_serially(function: Callable[..., Any], board: Board) -> None:
+def _serve_serially(functions: list[Callable[..., Any]], board: Board) -> None:
     """Reads one packet at a time, so whatever is still in the socket has not begun and can be taken back."""
     interrupts.enable()
     # This loop is a third of a no-op call's cost. So for the usual call, which has one small argument and result,
@@ -74,8 +87,9 @@ def _serve_serially(function: Callable[..., Any], board: Board) -> None:
     while packet := read():
         kind, flags, _, count, id, extra, codec, _ = unpack(packet.ljust(start))
         if kind != CALL:
-            _serve_other(function, packet, board)
+            _serve_other(functions, packet, board)
             continue
+        function = functions[packet[METHOD_BYTE]]
         if count != 1:
             _answer_one(function, [calls.begin(packet)], interrupt)
             calls.serving.set(running.values())
@@ -97,7 +111,7 @@ def _serve_serially(function: Callable[..., Any], board: Board) -> None:
             result = None  # It may be an iterator over a generator, which closes only when it is dropped.
             continue
         if flags & NO_WAKEUP and len(values) == 1 and (size := len(values[0][1])) <= MAX_SLOT_RESULT:
-            (codec, data), slot = values[0], extra & 0xFFFFFFFF
+            (codec, data), slot = values[0], extra & 0xFFFFFF
             header = pack(RESULT, 0, 0, 1, id, now() - call.began, codec, size)
             result_slots[slot:slot + start + size] = header + bytes(data)
             del running[id]
@@ -106,16 +120,16 @@ def _serve_serially(function: Callable[..., Any], board: Board) -> None:
             del result, values  # An idle replica should not hold its last payloads.
 
 
-def _serve_other(function: Callable[..., Any], packet: bytes, board: Board) -> None:
+def _serve_other(functions: list[Callable[..., Any]], packet: bytes, board: Board) -> None:
     """Serves a packet that is not a single call. Most replicas never get a series, and so never import its module."""
     if packet[0] == wire.RUN:
         from . import runs
 
-        runs.serve(function, packet, board)
+        runs.serve(functions[packet[METHOD_BYTE]], packet, board)
     elif packet[0] == wire.LEASE:
         from . import leases
 
-        leases.serve(function, packet, board)
+        leases.serve(functions, packet, board)
     else:
         wire.send([packet])
 
@@ -125,6 +139,13 @@ def _read_batch(read: Callable[[], bytes]) -> list[Call]:
     while (not batch or batch[-1].flags & wire.BATCH_CONTINUES) and (packet := read()):
         batch.append(calls.begin(packet))
     return batch
+
+
+def _answer(replica: Replica, batch: list[Call], interrupt: Callable[[], None] | None = None) -> None:
+    if replica.batching[method := batch[0].method]:
+        _answer_batch(replica.methods[method], batch)
+    else:
+        _answer_one(replica.methods[method], batch, interrupt)
 
 
 def _answer_one(function: Callable[..., Any], batch: list[Call], interrupt: Callable[[], None] | None = None) -> None:

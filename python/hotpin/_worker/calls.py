@@ -45,6 +45,10 @@ class Call:
         return self.packet[1]
 
     @property
+    def method(self) -> int:
+        return self.packet[wire.METHOD_BYTE]
+
+    @property
     def attempt(self) -> int:
         return int(wire.HEADER.unpack_from(self.packet)[2])
 

@@ -22,7 +22,6 @@ async def serve(target: object, settings: dict[str, Any]) -> None:
     replica = await build(target, settings)
     replica.report_ready()
     health = replica.check_health and asyncio.create_task(watch_health(replica.check_health))
-    answer = _answer_batch if replica.batching else _answer_one
     tasks: set[asyncio.Task[None]] = set()
     batch: list[Call] = []
     while packet := await read_packet():
@@ -31,7 +30,8 @@ async def serve(target: object, settings: dict[str, Any]) -> None:
             continue
         batch.append(calls.begin(packet))
         if not batch[-1].flags & wire.BATCH_CONTINUES:
-            task, batch = asyncio.create_task(answer(replica.function, batch)), []
+            answer = _answer_batch if replica.batching[method := batch[0].method] else _answer_one
+            task, batch = asyncio.create_task(answer(replica.methods[method], batch)), []
             tasks.add(task)
             task.add_done_callback(tasks.discard)
             task.add_done_callback(lambda done: exit_on_error(done.exception()))

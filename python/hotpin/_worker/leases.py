@@ -16,7 +16,7 @@ from .calls import Call, Interrupted
 from .interrupts import interrupt_main_thread
 from .lease_socket import TAKES_FILES, LeaseSocket, values_of
 from .signatures import is_misfit
-from .wire import IN_FILE, RESULT, SINGLE
+from .wire import IN_FILE, METHOD_BYTE, RESULT, SINGLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,17 +24,19 @@ if TYPE_CHECKING:
 
     from .._core.payloads import Data
 
+    Functions = list[Callable[..., Any]]  # By method number.
+
 _RING_SIZE = 8192  # The board has the times of so many calls.
 _SOCKET_FD = wire.RESULT_SLOTS  # That file is not needed once mapped, and functions must leave its number alone.
 
 
-def serve(function: Callable[..., Any], packet: bytes, board: Board) -> None:
+def serve(functions: Functions, packet: bytes, board: Board) -> None:
     id = wire.HEADER.unpack_from(packet)[4]
     board.begin(id)
     last_reply = None
     if socket := _open(id):
         try:
-            last_reply = _answer_calls(function, id, socket, board.words)
+            last_reply = _answer_calls(functions, id, socket, board.words)
         finally:
             socket.detach()
             os.dup2(wire.CALLS, _SOCKET_FD, inheritable=False)  # This closes the socket, and keeps its number taken.
@@ -57,7 +59,7 @@ def _open(id: int) -> LeaseSocket | None:
     return LeaseSocket(_SOCKET_FD)
 
 
-def _answer_calls(function: Callable[..., Any], id: int, socket: LeaseSocket, words: memoryview) -> list[Data] | None:
+def _answer_calls(functions: Functions, id: int, socket: LeaseSocket, words: memoryview) -> list[Data] | None:
     """Answers calls until the lease is over. Returns the reply to the last call, if that could not go on the socket."""
     running, succeeded = calls.running, 0
     while not mainloop.is_open():
@@ -72,7 +74,7 @@ def _answer_calls(function: Callable[..., Any], id: int, socket: LeaseSocket, wo
         words[PROGRESS] = 2 * succeeded + 1
         call = running[id] = Call()
         call.id, call.packet, call.began = id, packet, perf_counter_ns()
-        if reply := _answer(function, call, fds, socket):
+        if reply := _answer(functions, call, fds, socket):
             return reply
         del running[id]
         succeeded += 1
@@ -81,10 +83,11 @@ def _answer_calls(function: Callable[..., Any], id: int, socket: LeaseSocket, wo
     return None
 
 
-def _answer(function: Callable[..., Any], call: Call, fds: list[int], socket: LeaseSocket) -> list[Data] | None:
+def _answer(functions: Functions, call: Call, fds: list[int], socket: LeaseSocket) -> list[Data] | None:
     """Makes a call. Returns None if its result has gone to the caller, and otherwise its reply for the executor."""
-    packet = call.packet
+    packet, function = call.packet, functions[0]
     try:
+        function = functions[packet[METHOD_BYTE]]
         _, _, _, count, _, extra, codec, _ = SINGLE.unpack_from(packet.ljust(SINGLE.size))
         kwargs: dict[str, Any] = {}
         if count == 1 and codec < IN_FILE:

@@ -9,7 +9,7 @@ import os
 import threading
 
 from .._core import payloads, room, shared
-from . import blocking, calls, child_tracking, kinds, wire
+from . import blocking, calls, child_tracking, kinds, methods, wire
 from .board import Board
 from .load import load
 from .replica import report_load_failure
@@ -36,12 +36,11 @@ def main() -> None:
         child_tracking.watch_thread_pools()
     try:
         target = load(settings["file"], settings["symbol"])
-        if settings["batch_size"] and kinds.is_generator(target):
-            raise TypeError("a generator cannot have a batch_size; return a list, with one result for each call")
+        methods.check(target, settings)
     except BaseException as error:
         report_load_failure(error)
     try:
-        if kinds.needs_loop(target):
+        if all(map(kinds.needs_loop, methods.code_of(target, settings).values())):
             import asyncio
 
             from . import eventloop

@@ -6,7 +6,7 @@ import os
 
 from .._core import payloads
 from .._core.targets import build
-from . import calls, replies, wire
+from . import calls, methods, replies, wire
 from .load import gpu_framework
 
 TYPE_CHECKING = False
@@ -25,7 +25,10 @@ class Replica:
         except BaseException as error:
             report_load_failure(error)
         self.concurrency: int = settings["concurrency"]
-        self.batching: bool = settings["batch_size"] > 0
+        sizes = methods.batch_sizes(settings)
+        #: What each method's number stands for, and whether that takes batches.
+        self.methods = [getattr(self.function, name) if name else self.function for name in sizes]
+        self.batching = [size > 0 for size in sizes.values()]
         # Hooks are looked for on the class, since an instance's __getattr__ might claim to have anything.
         self.check_health, self.shutdown = (self._hook(name) for name in ("check_health", "shutdown"))
 
@@ -36,7 +39,8 @@ class Replica:
         calls.listen()
         flags = (wire.CHECKS_HEALTH if self.check_health else 0) | (wire.SHUTS_DOWN if self.shutdown else 0)
         flags |= wire.TAKES_SERIES if takes_series else 0
-        framework = gpu_framework(self.function)
+        flags |= 0 if callable(self.function) else wire.HAS_ONLY_METHODS
+        framework = next(filter(None, map(gpu_framework, self.methods)), None)
         values = [(payloads.JSON, payloads.to_json({"framework": framework}))] if framework else []
         wire.send(wire.frame(wire.READY, values=values, flags=flags))
 

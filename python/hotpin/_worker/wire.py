@@ -25,12 +25,13 @@ READY, RESULT, RAISED, INVALID, CHUNK, FETCH, REQUEST, HEALTH, OVERSIZE, LEASED,
 LOAD, ARGUMENTS, CANCEL, MORE, ANSWER = range(32, 37)
 
 ACCEPT, STREAM, NO_WAKEUP, WITHHELD, BATCH_CONTINUES = 3, 4, 8, 16, 32  # A call's flags.
-CHECKS_HEALTH, SHUTS_DOWN, TAKES_SERIES = 1, 2, 4  # The flags of READY.
+CHECKS_HEALTH, SHUTS_DOWN, TAKES_SERIES, HAS_ONLY_METHODS = 1, 2, 4, 8  # The flags of READY.
 TAKES_DESCRIPTORS = 1  # The flag of FETCH, REQUEST and LEASED.
 
 HEADER = struct.Struct("<BBHIQQ")  # kind, flags, attempt, count of values, id, extra
 VALUE = struct.Struct("<BI")  # codec, size
 SINGLE = struct.Struct("<BBHIQQBI")  # A frame's header, and that of its first value.
+METHOD_SHIFT, METHOD_BYTE = 24, 19  # Where the number of a call's method is: in its extra, and so in its packet.
 LONG_VALUE = struct.Struct("<BIQ")  # codec, LONG, size
 LONG = 0xFFFFFFFF  # In place of a size, it says that a 64-bit size follows.
 IN_FILE = 128  # In a codec, it says that the data is in a file, whose descriptor is sent on DESCRIPTORS.

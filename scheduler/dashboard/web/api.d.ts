@@ -55,7 +55,7 @@ type JobState = "waiting" | "running" | "succeeded" | "failed" | "cancelled";
 
 interface Job {
   id: string; function: string; state: JobState; attempts: number; error: string; code: string; scheduler: string;
-  submitted?: string; due?: string; ended?: string; expires?: string; arguments_kept: boolean;
+  method?: string; submitted?: string; due?: string; ended?: string; expires?: string; arguments_kept: boolean;
 }
 
 interface JobDetail extends Job { traceback: string; arguments: { keyword: string; size: number; text: string }[] }

@@ -65,10 +65,11 @@ function graphView(dag, functions) {
     vertices.map(({ step, inputs, column, row }) => {
       const transform = `translate(${flow.point(column * flow.column, row * flow.row)})`;
       if (!step) return h("g.source", { transform }, box("call", "its arguments"));
-      const f = named.get(step.function);
+      const [name] = step.function.split("/");
+      const f = named.get(name);
       const load = `${plural(f?.replicas.length ?? 0, "replica")} · ${amount(f?.recent?.calls_per_second ?? 0)}/s`;
       const after = inputs.map((input) => input.step?.name ?? "the call").join(", ");
-      return h("a.step", { transform, href: linkTo({ function: step.function }), "data-tone": TONES[f?.state ?? ""] },
+      return h("a.step", { transform, href: linkTo({ function: name }), "data-tone": TONES[f?.state ?? ""] },
         h("title", {}, `${step.name} runs ${step.function}${after && ` after ${after}`}${step.name === dag.result ? ", and gives the result" : ""}`),
         box(step.name === step.function ? step.name : `${step.name}: ${step.function}`, f?.state === "failed" ? "failed" : load));
     })));

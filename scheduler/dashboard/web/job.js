@@ -20,7 +20,7 @@ function jobView(id) {
     h("div.halves", {},
       card("Details", false, facts([
         ["Id", h("code", {}, job.id)],
-        ["Function", functionLink(job.function)],
+        ["Function", [functionLink(job.function), job.method && `/${job.method}`]],
         ["Attempts", whole(job.attempts) + (job.scheduler && `, now on ${job.scheduler}`)],
         ...times.flatMap(([term, time]) => (time ? [/** @type {[string, View]} */ ([term, moment(time)])] : [])),
       ])),

@@ -73,7 +73,7 @@ function jobList(name, state) {
   /** @type {Column<Job>[]} */
   const columns = [
     { title: "Job", style: "unbroken", cell: (job) => h("a", { href: linkToJobs({ job: job.id }) }, h("code", {}, job.id.slice(0, 8), h("span.extra", {}, job.id.slice(8)))) },
-    { title: "Function", cell: (job) => functionLink(job.function) },
+    { title: "Function", cell: (job) => [functionLink(job.function), job.method && `/${job.method}`] },
     { title: "State", cell: (job) => badge(job.state) },
     { title: "Attempts", style: "figure extra", cell: (job) => whole(job.attempts) },
     { title: "Submitted", style: "extra", cell: (job) => (job.submitted ? moment(job.submitted) : NONE) },
