@@ -52,7 +52,7 @@ func checkKeyCommands(t *testing.T, c *cluster) {
 
 func checkKeyScope(t *testing.T, c *cluster, shop, other string) {
 	const asJSON, reference = "application/json", `{"key":"private"}`
-	assert.Equal(t, reference, c.http(http.MethodPost, "/v1/call/echo", shop, asJSON, reference).body)
+	assert.JSONEq(t, reference, c.http(http.MethodPost, "/v1/call/echo", shop, asJSON, reference).body)
 	assert.Equal(t, "\x80\x05K\x01.", c.http(http.MethodPost, "/v1/call/echo", shop, "application/python-pickle", "\x80\x05K\x01.").body)
 
 	failed := c.http(http.MethodPost, "/v1/call/fail", shop, asJSON, `"private"`)
