@@ -57,7 +57,6 @@ def batching(cluster: hotpin.Cluster) -> bool:
 def methods(cluster: hotpin.Cluster) -> bool:
     """One replica serves both sides, since two would differ by more than the target in where they happen to run."""
 
-    @cluster.function(min_replicas=1, max_replicas=1)
     class Model:
         def __call__(self, x: int) -> int:
             return x
@@ -66,17 +65,18 @@ def methods(cluster: hotpin.Cluster) -> bool:
         def echo(self, x: int) -> int:
             return x
 
+    model = cluster.function(Model, min_replicas=1, max_replicas=1)
     few, many = list(range(2000)), list(range(100_000))
     return all([
         compare(
             "a method, one call at a time, against a plain call", 0.95,
-            lambda: rate(lambda: (Model.echo(x) for x in few), few),
-            lambda: rate(lambda: (Model(x) for x in few), few), rounds=41,
+            lambda: rate(lambda: (model.echo(x) for x in few), few),
+            lambda: rate(lambda: (model(x) for x in few), few), rounds=41,
         ),
         compare(
             "a method's map, against a plain map", 0.95,
-            lambda: rate(lambda: Model.echo.map(many), many),
-            lambda: rate(lambda: Model.map(many), many), rounds=41,
+            lambda: rate(lambda: model.echo.map(many), many),
+            lambda: rate(lambda: model.map(many), many), rounds=41,
         ),
     ])
 

@@ -169,7 +169,8 @@ class Function(Generic[R]):
 
     def _code(self) -> tuple[Any, int]:
         """Returns the code that a call runs, if that is here, and how many parameters come before the call's."""
-        return (self._target.__call__, 1) if isinstance(self._target, type) else (self._target, 0)
+        target: Any = self._target
+        return (target.__call__, 1) if isinstance(target, type) else (target, 0)
 
     @functools.cached_property
     def _built(self) -> Callable[..., R]:
