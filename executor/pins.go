@@ -35,6 +35,8 @@ func (e *executor) handleMonitor(ctx context.Context, monitor *transport.Peer, m
 		e.unpin(e.threads.find(body.Unpin.Replica), (*replica.Replica).Unpin, acknowledge)
 	case *pb.Message_DeleteFunction:
 		e.launcher.FunctionDeleted(body.DeleteFunction.Name)
+	case *pb.Message_DeleteSecret:
+		e.launcher.SecretChanged(body.DeleteSecret.Name)
 	case *pb.Message_DepartThread:
 		e.departThread(ctx, body.DepartThread.Thread, respond)
 	}
@@ -43,7 +45,7 @@ func (e *executor) handleMonitor(ctx context.Context, monitor *transport.Peer, m
 // pin takes a thread and starts a replica on it. It calls done once: when the
 // pin is refused, when the replica is ready, or when it has failed and its thread is free.
 func (e *executor) pin(ctx context.Context, pin *pb.PinFunction, done func(error)) {
-	secrets := launch.NewRedactor(pin.GetFunction().GetOptions().GetEnv())
+	secrets := launch.NewRedactor(pin.GetFunction().GetOptions())
 	err := e.threads.take(pin, e.resources(), e.config.Drain.HasBegun(), func() *pinned {
 		p := e.newPinned(pin, secrets)
 		e.running.Go(func() { e.runReplica(ctx, p, secrets, done) }) // This is under the table's lock, so a drain cannot miss it.

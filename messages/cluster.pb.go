@@ -659,8 +659,10 @@ type ReplicaStatus struct {
 	Function string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
 	Version  uint32                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
 	DeployId uint64                 `protobuf:"fixed64,4,opt,name=deploy_id,json=deployId,proto3" json:"deploy_id,omitempty"`
-	State    ReplicaState           `protobuf:"varint,5,opt,name=state,proto3,enum=hotpin.v1.ReplicaState" json:"state,omitempty"`
-	Pid      uint32                 `protobuf:"varint,6,opt,name=pid,proto3" json:"pid,omitempty"`
+	// As in its pin.
+	SecretsRevision uint64       `protobuf:"fixed64,120,opt,name=secrets_revision,json=secretsRevision,proto3" json:"secrets_revision,omitempty"`
+	State           ReplicaState `protobuf:"varint,5,opt,name=state,proto3,enum=hotpin.v1.ReplicaState" json:"state,omitempty"`
+	Pid             uint32       `protobuf:"varint,6,opt,name=pid,proto3" json:"pid,omitempty"`
 	// Why it is draining without an unpin, such as "was killed by SIGKILL".
 	Fault string `protobuf:"bytes,7,opt,name=fault,proto3" json:"fault,omitempty"`
 	// How long it has had no call; zero during one.
@@ -753,6 +755,13 @@ func (x *ReplicaStatus) GetVersion() uint32 {
 func (x *ReplicaStatus) GetDeployId() uint64 {
 	if x != nil {
 		return x.DeployId
+	}
+	return 0
+}
+
+func (x *ReplicaStatus) GetSecretsRevision() uint64 {
+	if x != nil {
+		return x.SecretsRevision
 	}
 	return 0
 }
@@ -1149,9 +1158,12 @@ type PinFunction struct {
 	// The id that the new replica will have.
 	Replica uint64 `protobuf:"fixed64,1,opt,name=replica,proto3" json:"replica,omitempty"`
 	// An executor begins with one GPU thread for each device. A higher number adds GPU threads, for replicas that share a device.
-	Thread      uint32       `protobuf:"varint,2,opt,name=thread,proto3" json:"thread,omitempty"`
-	Function    *Function    `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
-	Reservation *Reservation `protobuf:"bytes,4,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	Thread uint32 `protobuf:"varint,2,opt,name=thread,proto3" json:"thread,omitempty"`
+	// Its env also has the values of those of its secrets that are set.
+	Function *Function `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
+	// It changes whenever one of those secrets does, and is zero if there is none.
+	SecretsRevision uint64       `protobuf:"fixed64,120,opt,name=secrets_revision,json=secretsRevision,proto3" json:"secrets_revision,omitempty"`
+	Reservation     *Reservation `protobuf:"bytes,4,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	// To a draining executor: one of its calls waits for this function, and no other executor has room for it.
 	LastResort    bool `protobuf:"varint,5,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1207,6 +1219,13 @@ func (x *PinFunction) GetFunction() *Function {
 		return x.Function
 	}
 	return nil
+}
+
+func (x *PinFunction) GetSecretsRevision() uint64 {
+	if x != nil {
+		return x.SecretsRevision
+	}
+	return 0
 }
 
 func (x *PinFunction) GetReservation() *Reservation {
@@ -1894,12 +1913,13 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.hotpin.v1.ThreadKindR\x04kind\x12 \n" +
 	"\vutilization\x18\x04 \x01(\x01R\vutilization\x122\n" +
 	"\areplica\x18\x05 \x01(\v2\x18.hotpin.v1.ReplicaStatusR\areplica\x12\x14\n" +
-	"\x05extra\x18\x06 \x01(\bR\x05extraJ\x04\b\x03\x10\x04\"\x91\a\n" +
+	"\x05extra\x18\x06 \x01(\bR\x05extraJ\x04\b\x03\x10\x04\"\xbc\a\n" +
 	"\rReplicaStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\rR\aversion\x12\x1b\n" +
-	"\tdeploy_id\x18\x04 \x01(\x06R\bdeployId\x12-\n" +
+	"\tdeploy_id\x18\x04 \x01(\x06R\bdeployId\x12)\n" +
+	"\x10secrets_revision\x18x \x01(\x06R\x0fsecretsRevision\x12-\n" +
 	"\x05state\x18\x05 \x01(\x0e2\x17.hotpin.v1.ReplicaStateR\x05state\x12\x10\n" +
 	"\x03pid\x18\x06 \x01(\rR\x03pid\x12\x14\n" +
 	"\x05fault\x18\a \x01(\tR\x05fault\x12-\n" +
@@ -1940,11 +1960,12 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x11oldest_job_micros\x18\t \x01(\x03R\x0foldestJobMicros\"N\n" +
 	"\x06Output\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12(\n" +
-	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"\xcb\x01\n" +
+	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"\xf6\x01\n" +
 	"\vPinFunction\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\x06R\areplica\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12/\n" +
-	"\bfunction\x18\x03 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x128\n" +
+	"\bfunction\x18\x03 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x12)\n" +
+	"\x10secrets_revision\x18x \x01(\x06R\x0fsecretsRevision\x128\n" +
 	"\vreservation\x18\x04 \x01(\v2\x16.hotpin.v1.ReservationR\vreservation\x12\x1f\n" +
 	"\vlast_resort\x18\x05 \x01(\bR\n" +
 	"lastResort\")\n" +

@@ -411,6 +411,14 @@ func (m *ReplicaStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.SecretsRevision != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.SecretsRevision))
+		i--
+		dAtA[i] = 0x7
+		i--
+		dAtA[i] = 0xc1
+	}
 	if m.HasBegunCall {
 		i--
 		if m.HasBegunCall {
@@ -875,6 +883,14 @@ func (m *PinFunction) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.SecretsRevision != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.SecretsRevision))
+		i--
+		dAtA[i] = 0x7
+		i--
+		dAtA[i] = 0xc1
 	}
 	if m.LastResort {
 		i--
@@ -1762,6 +1778,9 @@ func (m *ReplicaStatus) SizeVT() (n int) {
 	if m.HasBegunCall {
 		n += 3
 	}
+	if m.SecretsRevision != 0 {
+		n += 10
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1875,6 +1894,9 @@ func (m *PinFunction) SizeVT() (n int) {
 	}
 	if m.LastResort {
 		n += 2
+	}
+	if m.SecretsRevision != 0 {
+		n += 10
 	}
 	n += len(m.unknownFields)
 	return n
@@ -3820,6 +3842,16 @@ func (m *ReplicaStatus) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.HasBegunCall = bool(v != 0)
+		case 120:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SecretsRevision", wireType)
+			}
+			m.SecretsRevision = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.SecretsRevision = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -4542,6 +4574,16 @@ func (m *PinFunction) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.LastResort = bool(v != 0)
+		case 120:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SecretsRevision", wireType)
+			}
+			m.SecretsRevision = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.SecretsRevision = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

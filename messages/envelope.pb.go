@@ -110,6 +110,9 @@ type Message struct {
 	//	*Message_ChangeNodes
 	//	*Message_Follow
 	//	*Message_DirectReport
+	//	*Message_SetSecret
+	//	*Message_DeleteSecret
+	//	*Message_ListSecrets
 	//	*Message_GetActivity
 	//	*Message_Hold
 	//	*Message_GetMetrics
@@ -152,6 +155,7 @@ type Message struct {
 	//	*Message_ListFunctions
 	//	*Message_TakeLease
 	//	*Message_ClaimJobs
+	//	*Message_PutSecret
 	//	*Message_PutProfiles
 	//	*Message_GetRegistry
 	//	*Message_PutRegistry
@@ -465,6 +469,33 @@ func (x *Message) GetDirectReport() *DirectReport {
 	if x != nil {
 		if x, ok := x.Body.(*Message_DirectReport); ok {
 			return x.DirectReport
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetSetSecret() *SetSecret {
+	if x != nil {
+		if x, ok := x.Body.(*Message_SetSecret); ok {
+			return x.SetSecret
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetDeleteSecret() *DeleteSecret {
+	if x != nil {
+		if x, ok := x.Body.(*Message_DeleteSecret); ok {
+			return x.DeleteSecret
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetListSecrets() *ListSecrets {
+	if x != nil {
+		if x, ok := x.Body.(*Message_ListSecrets); ok {
+			return x.ListSecrets
 		}
 	}
 	return nil
@@ -848,6 +879,15 @@ func (x *Message) GetClaimJobs() *ClaimJobs {
 	return nil
 }
 
+func (x *Message) GetPutSecret() *PutSecret {
+	if x != nil {
+		if x, ok := x.Body.(*Message_PutSecret); ok {
+			return x.PutSecret
+		}
+	}
+	return nil
+}
+
 func (x *Message) GetPutProfiles() *PutProfiles {
 	if x != nil {
 		if x, ok := x.Body.(*Message_PutProfiles); ok {
@@ -1006,6 +1046,18 @@ type Message_Follow struct {
 
 type Message_DirectReport struct {
 	DirectReport *DirectReport `protobuf:"bytes,71,opt,name=direct_report,json=directReport,proto3,oneof"`
+}
+
+type Message_SetSecret struct {
+	SetSecret *SetSecret `protobuf:"bytes,120,opt,name=set_secret,json=setSecret,proto3,oneof"`
+}
+
+type Message_DeleteSecret struct {
+	DeleteSecret *DeleteSecret `protobuf:"bytes,121,opt,name=delete_secret,json=deleteSecret,proto3,oneof"`
+}
+
+type Message_ListSecrets struct {
+	ListSecrets *ListSecrets `protobuf:"bytes,122,opt,name=list_secrets,json=listSecrets,proto3,oneof"`
 }
 
 type Message_GetActivity struct {
@@ -1180,6 +1232,10 @@ type Message_ClaimJobs struct {
 	ClaimJobs *ClaimJobs `protobuf:"bytes,54,opt,name=claim_jobs,json=claimJobs,proto3,oneof"`
 }
 
+type Message_PutSecret struct {
+	PutSecret *PutSecret `protobuf:"bytes,123,opt,name=put_secret,json=putSecret,proto3,oneof"`
+}
+
 type Message_PutProfiles struct {
 	PutProfiles *PutProfiles `protobuf:"bytes,55,opt,name=put_profiles,json=putProfiles,proto3,oneof"`
 }
@@ -1253,6 +1309,12 @@ func (*Message_ChangeNodes) isMessage_Body() {}
 func (*Message_Follow) isMessage_Body() {}
 
 func (*Message_DirectReport) isMessage_Body() {}
+
+func (*Message_SetSecret) isMessage_Body() {}
+
+func (*Message_DeleteSecret) isMessage_Body() {}
+
+func (*Message_ListSecrets) isMessage_Body() {}
 
 func (*Message_GetActivity) isMessage_Body() {}
 
@@ -1337,6 +1399,8 @@ func (*Message_ListFunctions) isMessage_Body() {}
 func (*Message_TakeLease) isMessage_Body() {}
 
 func (*Message_ClaimJobs) isMessage_Body() {}
+
+func (*Message_PutSecret) isMessage_Body() {}
 
 func (*Message_PutProfiles) isMessage_Body() {}
 
@@ -1441,6 +1505,7 @@ type GenericResponse struct {
 	//	*GenericResponse_Trace
 	//	*GenericResponse_Nodes
 	//	*GenericResponse_Registry
+	//	*GenericResponse_Secrets
 	//	*GenericResponse_Activity
 	//	*GenericResponse_AccessKeys
 	//	*GenericResponse_Jobs
@@ -1689,6 +1754,15 @@ func (x *GenericResponse) GetRegistry() *Registry {
 	return nil
 }
 
+func (x *GenericResponse) GetSecrets() *SecretList {
+	if x != nil {
+		if x, ok := x.Detail.(*GenericResponse_Secrets); ok {
+			return x.Secrets
+		}
+	}
+	return nil
+}
+
 func (x *GenericResponse) GetActivity() *Activity {
 	if x != nil {
 		if x, ok := x.Detail.(*GenericResponse_Activity); ok {
@@ -1846,6 +1920,10 @@ type GenericResponse_Registry struct {
 	Registry *Registry `protobuf:"bytes,21,opt,name=registry,proto3,oneof"`
 }
 
+type GenericResponse_Secrets struct {
+	Secrets *SecretList `protobuf:"bytes,120,opt,name=secrets,proto3,oneof"`
+}
+
 type GenericResponse_Activity struct {
 	Activity *Activity `protobuf:"bytes,22,opt,name=activity,proto3,oneof"`
 }
@@ -1917,6 +1995,8 @@ func (*GenericResponse_Trace) isGenericResponse_Detail() {}
 func (*GenericResponse_Nodes) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Registry) isGenericResponse_Detail() {}
+
+func (*GenericResponse_Secrets) isGenericResponse_Detail() {}
 
 func (*GenericResponse_Activity) isGenericResponse_Detail() {}
 
@@ -2091,9 +2171,9 @@ var File_hotpin_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x16hotpin/v1/access.proto\x1a\x18hotpin/v1/activity.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
+	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x16hotpin/v1/access.proto\x1a\x18hotpin/v1/activity.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x17hotpin/v1/secrets.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xf7\x1f\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xe2!\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -2128,7 +2208,11 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\tget_nodes\x18D \x01(\v2\x13.hotpin.v1.GetNodesH\x00R\bgetNodes\x12;\n" +
 	"\fchange_nodes\x18E \x01(\v2\x16.hotpin.v1.ChangeNodesH\x00R\vchangeNodes\x12+\n" +
 	"\x06follow\x18F \x01(\v2\x11.hotpin.v1.FollowH\x00R\x06follow\x12>\n" +
-	"\rdirect_report\x18G \x01(\v2\x17.hotpin.v1.DirectReportH\x00R\fdirectReport\x12;\n" +
+	"\rdirect_report\x18G \x01(\v2\x17.hotpin.v1.DirectReportH\x00R\fdirectReport\x125\n" +
+	"\n" +
+	"set_secret\x18x \x01(\v2\x14.hotpin.v1.SetSecretH\x00R\tsetSecret\x12>\n" +
+	"\rdelete_secret\x18y \x01(\v2\x17.hotpin.v1.DeleteSecretH\x00R\fdeleteSecret\x12;\n" +
+	"\flist_secrets\x18z \x01(\v2\x16.hotpin.v1.ListSecretsH\x00R\vlistSecrets\x12;\n" +
 	"\fget_activity\x18H \x01(\v2\x16.hotpin.v1.GetActivityH\x00R\vgetActivity\x12%\n" +
 	"\x04hold\x18P \x01(\v2\x0f.hotpin.v1.HoldH\x00R\x04hold\x128\n" +
 	"\vget_metrics\x18I \x01(\v2\x15.hotpin.v1.GetMetricsH\x00R\n" +
@@ -2181,7 +2265,9 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"take_lease\x185 \x01(\v2\x14.hotpin.v1.TakeLeaseH\x00R\ttakeLease\x125\n" +
 	"\n" +
-	"claim_jobs\x186 \x01(\v2\x14.hotpin.v1.ClaimJobsH\x00R\tclaimJobs\x12;\n" +
+	"claim_jobs\x186 \x01(\v2\x14.hotpin.v1.ClaimJobsH\x00R\tclaimJobs\x125\n" +
+	"\n" +
+	"put_secret\x18{ \x01(\v2\x14.hotpin.v1.PutSecretH\x00R\tputSecret\x12;\n" +
 	"\fput_profiles\x187 \x01(\v2\x16.hotpin.v1.PutProfilesH\x00R\vputProfiles\x12;\n" +
 	"\fget_registry\x188 \x01(\v2\x16.hotpin.v1.GetRegistryH\x00R\vgetRegistry\x128\n" +
 	"\fput_registry\x189 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\vputRegistry\x128\n" +
@@ -2191,7 +2277,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x04body\";\n" +
 	"\aSending\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x06R\arequest\x12\x16\n" +
-	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xab\f\n" +
+	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"\xde\f\n" +
 	"\x0fGenericResponse\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12\x1d\n" +
@@ -2221,6 +2307,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x05trace\x18\x12 \x01(\v2\x10.hotpin.v1.TraceH\x00R\x05trace\x12(\n" +
 	"\x05nodes\x18\x14 \x01(\v2\x10.hotpin.v1.NodesH\x00R\x05nodes\x121\n" +
 	"\bregistry\x18\x15 \x01(\v2\x13.hotpin.v1.RegistryH\x00R\bregistry\x121\n" +
+	"\asecrets\x18x \x01(\v2\x15.hotpin.v1.SecretListH\x00R\asecrets\x121\n" +
 	"\bactivity\x18\x16 \x01(\v2\x13.hotpin.v1.ActivityH\x00R\bactivity\x12;\n" +
 	"\vaccess_keys\x18n \x01(\v2\x18.hotpin.v1.AccessKeyListH\x00R\n" +
 	"accessKeys\x12(\n" +
@@ -2290,78 +2377,83 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*ChangeNodes)(nil),       // 30: hotpin.v1.ChangeNodes
 	(*Follow)(nil),            // 31: hotpin.v1.Follow
 	(*DirectReport)(nil),      // 32: hotpin.v1.DirectReport
-	(*GetActivity)(nil),       // 33: hotpin.v1.GetActivity
-	(*Hold)(nil),              // 34: hotpin.v1.Hold
-	(*GetMetrics)(nil),        // 35: hotpin.v1.GetMetrics
-	(*Submit)(nil),            // 36: hotpin.v1.Submit
-	(*GetResult)(nil),         // 37: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 38: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 39: hotpin.v1.Export
-	(*Import)(nil),            // 40: hotpin.v1.Import
-	(*Put)(nil),               // 41: hotpin.v1.Put
-	(*Get)(nil),               // 42: hotpin.v1.Get
-	(*Delete)(nil),            // 43: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 44: hotpin.v1.ListKeys
-	(*CreateAccessKey)(nil),   // 45: hotpin.v1.CreateAccessKey
-	(*RevokeAccessKey)(nil),   // 46: hotpin.v1.RevokeAccessKey
-	(*ListAccessKeys)(nil),    // 47: hotpin.v1.ListAccessKeys
-	(*ListJobs)(nil),          // 48: hotpin.v1.ListJobs
-	(*GetJob)(nil),            // 49: hotpin.v1.GetJob
-	(*CountJobs)(nil),         // 50: hotpin.v1.CountJobs
-	(*RetryJobs)(nil),         // 51: hotpin.v1.RetryJobs
-	(*PurgeJobs)(nil),         // 52: hotpin.v1.PurgeJobs
-	(*CheckStore)(nil),        // 53: hotpin.v1.CheckStore
-	(*FindBlobs)(nil),         // 54: hotpin.v1.FindBlobs
-	(*PutBlobs)(nil),          // 55: hotpin.v1.PutBlobs
-	(*GetBlobs)(nil),          // 56: hotpin.v1.GetBlobs
-	(*Report)(nil),            // 57: hotpin.v1.Report
-	(*Output)(nil),            // 58: hotpin.v1.Output
-	(*PinFunction)(nil),       // 59: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 60: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 61: hotpin.v1.Routes
-	(*Directory)(nil),         // 62: hotpin.v1.Directory
-	(*Departure)(nil),         // 63: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 64: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 65: hotpin.v1.GetMembership
-	(*History)(nil),           // 66: hotpin.v1.History
-	(*PutBundle)(nil),         // 67: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 68: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 69: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 70: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 71: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 72: hotpin.v1.TakeLease
-	(*ClaimJobs)(nil),         // 73: hotpin.v1.ClaimJobs
-	(*PutProfiles)(nil),       // 74: hotpin.v1.PutProfiles
-	(*GetRegistry)(nil),       // 75: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 76: hotpin.v1.Registry
-	(*SpendRetry)(nil),        // 77: hotpin.v1.SpendRetry
-	(*EndJob)(nil),            // 78: hotpin.v1.EndJob
-	(*Error)(nil),             // 79: hotpin.v1.Error
-	(*Function)(nil),          // 80: hotpin.v1.Function
-	(*FunctionList)(nil),      // 81: hotpin.v1.FunctionList
-	(*Status)(nil),            // 82: hotpin.v1.Status
-	(*EventList)(nil),         // 83: hotpin.v1.EventList
-	(*LogPage)(nil),           // 84: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 85: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 86: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 87: hotpin.v1.DurableCall
-	(*ClaimedJobs)(nil),       // 88: hotpin.v1.ClaimedJobs
-	(*Exported)(nil),          // 89: hotpin.v1.Exported
-	(*Deployed)(nil),          // 90: hotpin.v1.Deployed
-	(*Entry)(nil),             // 91: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 92: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 93: hotpin.v1.Explanation
-	(*Trace)(nil),             // 94: hotpin.v1.Trace
-	(*Nodes)(nil),             // 95: hotpin.v1.Nodes
-	(*Activity)(nil),          // 96: hotpin.v1.Activity
-	(*AccessKeyList)(nil),     // 97: hotpin.v1.AccessKeyList
-	(*JobPage)(nil),           // 98: hotpin.v1.JobPage
-	(*Job)(nil),               // 99: hotpin.v1.Job
-	(*JobCounts)(nil),         // 100: hotpin.v1.JobCounts
-	(*JobsChanged)(nil),       // 101: hotpin.v1.JobsChanged
-	(*StoreChecked)(nil),      // 102: hotpin.v1.StoreChecked
-	(*MissingBlobs)(nil),      // 103: hotpin.v1.MissingBlobs
-	(*StoredBundle)(nil),      // 104: hotpin.v1.StoredBundle
+	(*SetSecret)(nil),         // 33: hotpin.v1.SetSecret
+	(*DeleteSecret)(nil),      // 34: hotpin.v1.DeleteSecret
+	(*ListSecrets)(nil),       // 35: hotpin.v1.ListSecrets
+	(*GetActivity)(nil),       // 36: hotpin.v1.GetActivity
+	(*Hold)(nil),              // 37: hotpin.v1.Hold
+	(*GetMetrics)(nil),        // 38: hotpin.v1.GetMetrics
+	(*Submit)(nil),            // 39: hotpin.v1.Submit
+	(*GetResult)(nil),         // 40: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 41: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 42: hotpin.v1.Export
+	(*Import)(nil),            // 43: hotpin.v1.Import
+	(*Put)(nil),               // 44: hotpin.v1.Put
+	(*Get)(nil),               // 45: hotpin.v1.Get
+	(*Delete)(nil),            // 46: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 47: hotpin.v1.ListKeys
+	(*CreateAccessKey)(nil),   // 48: hotpin.v1.CreateAccessKey
+	(*RevokeAccessKey)(nil),   // 49: hotpin.v1.RevokeAccessKey
+	(*ListAccessKeys)(nil),    // 50: hotpin.v1.ListAccessKeys
+	(*ListJobs)(nil),          // 51: hotpin.v1.ListJobs
+	(*GetJob)(nil),            // 52: hotpin.v1.GetJob
+	(*CountJobs)(nil),         // 53: hotpin.v1.CountJobs
+	(*RetryJobs)(nil),         // 54: hotpin.v1.RetryJobs
+	(*PurgeJobs)(nil),         // 55: hotpin.v1.PurgeJobs
+	(*CheckStore)(nil),        // 56: hotpin.v1.CheckStore
+	(*FindBlobs)(nil),         // 57: hotpin.v1.FindBlobs
+	(*PutBlobs)(nil),          // 58: hotpin.v1.PutBlobs
+	(*GetBlobs)(nil),          // 59: hotpin.v1.GetBlobs
+	(*Report)(nil),            // 60: hotpin.v1.Report
+	(*Output)(nil),            // 61: hotpin.v1.Output
+	(*PinFunction)(nil),       // 62: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 63: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 64: hotpin.v1.Routes
+	(*Directory)(nil),         // 65: hotpin.v1.Directory
+	(*Departure)(nil),         // 66: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 67: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 68: hotpin.v1.GetMembership
+	(*History)(nil),           // 69: hotpin.v1.History
+	(*PutBundle)(nil),         // 70: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 71: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 72: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 73: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 74: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 75: hotpin.v1.TakeLease
+	(*ClaimJobs)(nil),         // 76: hotpin.v1.ClaimJobs
+	(*PutSecret)(nil),         // 77: hotpin.v1.PutSecret
+	(*PutProfiles)(nil),       // 78: hotpin.v1.PutProfiles
+	(*GetRegistry)(nil),       // 79: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 80: hotpin.v1.Registry
+	(*SpendRetry)(nil),        // 81: hotpin.v1.SpendRetry
+	(*EndJob)(nil),            // 82: hotpin.v1.EndJob
+	(*Error)(nil),             // 83: hotpin.v1.Error
+	(*Function)(nil),          // 84: hotpin.v1.Function
+	(*FunctionList)(nil),      // 85: hotpin.v1.FunctionList
+	(*Status)(nil),            // 86: hotpin.v1.Status
+	(*EventList)(nil),         // 87: hotpin.v1.EventList
+	(*LogPage)(nil),           // 88: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 89: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 90: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 91: hotpin.v1.DurableCall
+	(*ClaimedJobs)(nil),       // 92: hotpin.v1.ClaimedJobs
+	(*Exported)(nil),          // 93: hotpin.v1.Exported
+	(*Deployed)(nil),          // 94: hotpin.v1.Deployed
+	(*Entry)(nil),             // 95: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 96: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 97: hotpin.v1.Explanation
+	(*Trace)(nil),             // 98: hotpin.v1.Trace
+	(*Nodes)(nil),             // 99: hotpin.v1.Nodes
+	(*SecretList)(nil),        // 100: hotpin.v1.SecretList
+	(*Activity)(nil),          // 101: hotpin.v1.Activity
+	(*AccessKeyList)(nil),     // 102: hotpin.v1.AccessKeyList
+	(*JobPage)(nil),           // 103: hotpin.v1.JobPage
+	(*Job)(nil),               // 104: hotpin.v1.Job
+	(*JobCounts)(nil),         // 105: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 106: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 107: hotpin.v1.StoreChecked
+	(*MissingBlobs)(nil),      // 108: hotpin.v1.MissingBlobs
+	(*StoredBundle)(nil),      // 109: hotpin.v1.StoredBundle
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,   // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -2394,86 +2486,91 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	30,  // 27: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
 	31,  // 28: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
 	32,  // 29: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
-	33,  // 30: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
-	34,  // 31: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
-	35,  // 32: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
-	5,   // 33: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
-	36,  // 34: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	37,  // 35: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	38,  // 36: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	39,  // 37: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	40,  // 38: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	41,  // 39: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	42,  // 40: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	43,  // 41: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	44,  // 42: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	45,  // 43: hotpin.v1.Message.create_access_key:type_name -> hotpin.v1.CreateAccessKey
-	46,  // 44: hotpin.v1.Message.revoke_access_key:type_name -> hotpin.v1.RevokeAccessKey
-	47,  // 45: hotpin.v1.Message.list_access_keys:type_name -> hotpin.v1.ListAccessKeys
-	48,  // 46: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
-	49,  // 47: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
-	50,  // 48: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
-	51,  // 49: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
-	52,  // 50: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
-	53,  // 51: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
-	54,  // 52: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
-	55,  // 53: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
-	56,  // 54: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
-	57,  // 55: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	58,  // 56: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	59,  // 57: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	60,  // 58: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	61,  // 59: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	62,  // 60: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	63,  // 61: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	64,  // 62: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	65,  // 63: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	66,  // 64: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	67,  // 65: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	68,  // 66: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	69,  // 67: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	70,  // 68: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	71,  // 69: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	72,  // 70: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	73,  // 71: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
-	74,  // 72: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
-	75,  // 73: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	76,  // 74: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	77,  // 75: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
-	78,  // 76: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
-	79,  // 77: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	6,   // 78: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	80,  // 79: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	81,  // 80: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	82,  // 81: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	83,  // 82: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	84,  // 83: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	85,  // 84: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	86,  // 85: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	87,  // 86: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	88,  // 87: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
-	89,  // 88: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	90,  // 89: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	91,  // 90: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	92,  // 91: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	93,  // 92: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	94,  // 93: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	95,  // 94: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	76,  // 95: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	96,  // 96: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	97,  // 97: hotpin.v1.GenericResponse.access_keys:type_name -> hotpin.v1.AccessKeyList
-	98,  // 98: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	99,  // 99: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	100, // 100: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	101, // 101: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	102, // 102: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	103, // 103: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
-	104, // 104: hotpin.v1.GenericResponse.stored_bundle:type_name -> hotpin.v1.StoredBundle
-	105, // [105:105] is the sub-list for method output_type
-	105, // [105:105] is the sub-list for method input_type
-	105, // [105:105] is the sub-list for extension type_name
-	105, // [105:105] is the sub-list for extension extendee
-	0,   // [0:105] is the sub-list for field type_name
+	33,  // 30: hotpin.v1.Message.set_secret:type_name -> hotpin.v1.SetSecret
+	34,  // 31: hotpin.v1.Message.delete_secret:type_name -> hotpin.v1.DeleteSecret
+	35,  // 32: hotpin.v1.Message.list_secrets:type_name -> hotpin.v1.ListSecrets
+	36,  // 33: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
+	37,  // 34: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
+	38,  // 35: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
+	5,   // 36: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
+	39,  // 37: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	40,  // 38: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	41,  // 39: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	42,  // 40: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	43,  // 41: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	44,  // 42: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	45,  // 43: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	46,  // 44: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	47,  // 45: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	48,  // 46: hotpin.v1.Message.create_access_key:type_name -> hotpin.v1.CreateAccessKey
+	49,  // 47: hotpin.v1.Message.revoke_access_key:type_name -> hotpin.v1.RevokeAccessKey
+	50,  // 48: hotpin.v1.Message.list_access_keys:type_name -> hotpin.v1.ListAccessKeys
+	51,  // 49: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
+	52,  // 50: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
+	53,  // 51: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
+	54,  // 52: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
+	55,  // 53: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
+	56,  // 54: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
+	57,  // 55: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
+	58,  // 56: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
+	59,  // 57: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
+	60,  // 58: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	61,  // 59: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	62,  // 60: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	63,  // 61: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	64,  // 62: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	65,  // 63: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	66,  // 64: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	67,  // 65: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	68,  // 66: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	69,  // 67: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	70,  // 68: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	71,  // 69: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	72,  // 70: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	73,  // 71: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	74,  // 72: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	75,  // 73: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	76,  // 74: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
+	77,  // 75: hotpin.v1.Message.put_secret:type_name -> hotpin.v1.PutSecret
+	78,  // 76: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
+	79,  // 77: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	80,  // 78: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	81,  // 79: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
+	82,  // 80: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
+	83,  // 81: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,   // 82: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	84,  // 83: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	85,  // 84: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	86,  // 85: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	87,  // 86: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	88,  // 87: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	89,  // 88: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	90,  // 89: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	91,  // 90: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	92,  // 91: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
+	93,  // 92: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	94,  // 93: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	95,  // 94: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	96,  // 95: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	97,  // 96: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	98,  // 97: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	99,  // 98: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	80,  // 99: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	100, // 100: hotpin.v1.GenericResponse.secrets:type_name -> hotpin.v1.SecretList
+	101, // 101: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	102, // 102: hotpin.v1.GenericResponse.access_keys:type_name -> hotpin.v1.AccessKeyList
+	103, // 103: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	104, // 104: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	105, // 105: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	106, // 106: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	107, // 107: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	108, // 108: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
+	109, // 109: hotpin.v1.GenericResponse.stored_bundle:type_name -> hotpin.v1.StoredBundle
+	110, // [110:110] is the sub-list for method output_type
+	110, // [110:110] is the sub-list for method input_type
+	110, // [110:110] is the sub-list for extension type_name
+	110, // [110:110] is the sub-list for extension extendee
+	0,   // [0:110] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2495,6 +2592,7 @@ func file_hotpin_v1_envelope_proto_init() {
 	file_hotpin_v1_jobs_proto_init()
 	file_hotpin_v1_nodes_proto_init()
 	file_hotpin_v1_scaling_proto_init()
+	file_hotpin_v1_secrets_proto_init()
 	file_hotpin_v1_status_proto_init()
 	file_hotpin_v1_storage_proto_init()
 	file_hotpin_v1_envelope_proto_msgTypes[1].OneofWrappers = []any{
@@ -2525,6 +2623,9 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_ChangeNodes)(nil),
 		(*Message_Follow)(nil),
 		(*Message_DirectReport)(nil),
+		(*Message_SetSecret)(nil),
+		(*Message_DeleteSecret)(nil),
+		(*Message_ListSecrets)(nil),
 		(*Message_GetActivity)(nil),
 		(*Message_Hold)(nil),
 		(*Message_GetMetrics)(nil),
@@ -2567,6 +2668,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_ListFunctions)(nil),
 		(*Message_TakeLease)(nil),
 		(*Message_ClaimJobs)(nil),
+		(*Message_PutSecret)(nil),
 		(*Message_PutProfiles)(nil),
 		(*Message_GetRegistry)(nil),
 		(*Message_PutRegistry)(nil),
@@ -2592,6 +2694,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*GenericResponse_Trace)(nil),
 		(*GenericResponse_Nodes)(nil),
 		(*GenericResponse_Registry)(nil),
+		(*GenericResponse_Secrets)(nil),
 		(*GenericResponse_Activity)(nil),
 		(*GenericResponse_AccessKeys)(nil),
 		(*GenericResponse_Jobs)(nil),

@@ -174,7 +174,7 @@ func (f *Function) faults() (all faults) {
 	all.require(f.GetProgram() || f.GetSymbol() != "", "symbol must name a function or class in the file")
 	all.require(!f.GetProgram() || (o.Python == "" && o.Requirements == nil), "python and requirements are for Python files, and %s is a program", f.GetFile())
 	all.require(!f.GetProgram() || o.Methods == nil, "methods are for Python classes, and %s is a program", f.GetFile())
-	return slices.Concat(all, o.faults(), o.methodFaults())
+	return slices.Concat(all, o.faults(), o.methodFaults(), o.secretFaults())
 }
 
 func (o *Options) faults() (all faults) {

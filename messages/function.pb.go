@@ -514,6 +514,8 @@ type Options struct {
 	Init string `protobuf:"bytes,15,opt,name=init,proto3" json:"init,omitempty"`
 	// Added to each worker's environment.
 	Env map[string]string `protobuf:"bytes,16,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The names of the secrets that each worker gets as variables.
+	Secrets []string `protobuf:"bytes,120,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// The lines of a pip requirements file, with paths from the bundle's root.
 	Requirements []string `protobuf:"bytes,17,rep,name=requirements,proto3" json:"requirements,omitempty"`
 	// CPUs that each replica has to itself; with 0 it shares those that are left.
@@ -672,6 +674,13 @@ func (x *Options) GetEnv() map[string]string {
 	return nil
 }
 
+func (x *Options) GetSecrets() []string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
 func (x *Options) GetRequirements() []string {
 	if x != nil {
 		return x.Requirements
@@ -781,7 +790,9 @@ type FunctionList struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Functions []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
 	// Each function's learned profile by the function's name, if they were asked for.
-	Profiles      map[string]*LearnedProfile `protobuf:"bytes,2,rep,name=profiles,proto3" json:"profiles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Profiles map[string]*LearnedProfile `protobuf:"bytes,2,rep,name=profiles,proto3" json:"profiles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Every secret, with its value. Only the leader lists functions.
+	Secrets       []*Secret `protobuf:"bytes,120,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -826,6 +837,13 @@ func (x *FunctionList) GetFunctions() []*Function {
 func (x *FunctionList) GetProfiles() map[string]*LearnedProfile {
 	if x != nil {
 		return x.Profiles
+	}
+	return nil
+}
+
+func (x *FunctionList) GetSecrets() []*Secret {
+	if x != nil {
+		return x.Secrets
 	}
 	return nil
 }
@@ -1200,7 +1218,7 @@ var File_hotpin_v1_function_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\"\x8f\x04\n" +
+	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x17hotpin/v1/secrets.proto\"\x8f\x04\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1b\n" +
@@ -1235,7 +1253,7 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\bargument\x18\x03 \x01(\rH\x00R\bargument\x12\x14\n" +
 	"\x04json\x18\x04 \x01(\tH\x00R\x04json\x12\x18\n" +
 	"\x06pickle\x18\x05 \x01(\fH\x00R\x06pickleB\b\n" +
-	"\x06source\"\x9e\a\n" +
+	"\x06source\"\xb8\a\n" +
 	"\aOptions\x12!\n" +
 	"\fmin_replicas\x18\x01 \x01(\rR\vminReplicas\x12!\n" +
 	"\fmax_replicas\x18\x02 \x01(\rR\vmaxReplicas\x12<\n" +
@@ -1256,7 +1274,8 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"batch_wait\x18\r \x01(\v2\x19.google.protobuf.DurationR\tbatchWait\x12\x1b\n" +
 	"\tmax_calls\x18\x0e \x01(\rR\bmaxCalls\x12\x12\n" +
 	"\x04init\x18\x0f \x01(\tR\x04init\x12-\n" +
-	"\x03env\x18\x10 \x03(\v2\x1b.hotpin.v1.Options.EnvEntryR\x03env\x12\"\n" +
+	"\x03env\x18\x10 \x03(\v2\x1b.hotpin.v1.Options.EnvEntryR\x03env\x12\x18\n" +
+	"\asecrets\x18x \x03(\tR\asecrets\x12\"\n" +
 	"\frequirements\x18\x11 \x03(\tR\frequirements\x12\x12\n" +
 	"\x04cpus\x18\x12 \x01(\rR\x04cpus\x12$\n" +
 	"\ropportunistic\x18\x13 \x01(\bR\ropportunistic\x12\x16\n" +
@@ -1276,10 +1295,11 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
 	"batch_size\x18\x02 \x01(\rR\tbatchSize\x128\n" +
 	"\n" +
-	"batch_wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\tbatchWait\"\xdc\x01\n" +
+	"batch_wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\tbatchWait\"\x89\x02\n" +
 	"\fFunctionList\x121\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x13.hotpin.v1.FunctionR\tfunctions\x12A\n" +
-	"\bprofiles\x18\x02 \x03(\v2%.hotpin.v1.FunctionList.ProfilesEntryR\bprofiles\x1aV\n" +
+	"\bprofiles\x18\x02 \x03(\v2%.hotpin.v1.FunctionList.ProfilesEntryR\bprofiles\x12+\n" +
+	"\asecrets\x18x \x03(\v2\x11.hotpin.v1.SecretR\asecrets\x1aV\n" +
 	"\rProfilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
 	"\x05value\x18\x02 \x01(\v2\x19.hotpin.v1.LearnedProfileR\x05value:\x028\x01\";\n" +
@@ -1336,7 +1356,8 @@ var file_hotpin_v1_function_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
 	(*Blob)(nil),                  // 17: hotpin.v1.Blob
 	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*LearnedProfile)(nil),        // 19: hotpin.v1.LearnedProfile
+	(*Secret)(nil),                // 19: hotpin.v1.Secret
+	(*LearnedProfile)(nil),        // 20: hotpin.v1.LearnedProfile
 }
 var file_hotpin_v1_function_proto_depIdxs = []int32{
 	4,  // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
@@ -1356,14 +1377,15 @@ var file_hotpin_v1_function_proto_depIdxs = []int32{
 	18, // 14: hotpin.v1.Method.batch_wait:type_name -> google.protobuf.Duration
 	0,  // 15: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
 	15, // 16: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
-	0,  // 17: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
-	0,  // 18: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
-	19, // 19: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	19, // 17: hotpin.v1.FunctionList.secrets:type_name -> hotpin.v1.Secret
+	0,  // 18: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
+	0,  // 19: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
+	20, // 20: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_function_proto_init() }
@@ -1373,6 +1395,7 @@ func file_hotpin_v1_function_proto_init() {
 	}
 	file_hotpin_v1_blobs_proto_init()
 	file_hotpin_v1_scaling_proto_init()
+	file_hotpin_v1_secrets_proto_init()
 	file_hotpin_v1_function_proto_msgTypes[3].OneofWrappers = []any{
 		(*Input_Step)(nil),
 		(*Input_Argument)(nil),

@@ -36,6 +36,10 @@ var requestKinds = map[reflect.Type]RequestKind{
 	reflect.TypeFor[*Message_GetLogs]():        {Tier: Monitor},
 	reflect.TypeFor[*Message_GetNodes]():       {Tier: Monitor},
 
+	reflect.TypeFor[*Message_SetSecret]():    {Tier: Monitor, Cached: true},
+	reflect.TypeFor[*Message_DeleteSecret](): {Tier: Monitor, Cached: true},
+	reflect.TypeFor[*Message_ListSecrets]():  {Tier: Monitor},
+
 	reflect.TypeFor[*Message_Put]():             {Tier: Storage, FromFunction: true, HasPayload: true},
 	reflect.TypeFor[*Message_Get]():             {Tier: Storage, FromFunction: true},
 	reflect.TypeFor[*Message_Delete]():          {Tier: Storage, FromFunction: true},

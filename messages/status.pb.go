@@ -793,7 +793,7 @@ func (x *EventList) GetEvents() []*Event {
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// "deploy", "delete", "pin", "pin_failed", "unpin", "crash", "recycle",
+	// "deploy", "delete", "secret", "pin", "pin_failed", "unpin", "crash", "recycle",
 	// "limit", "join", "drain", "departure", "leader", "gpu", "lend", "node" or
 	// "pool". In a "pool" event, member is the pool's name.
 	Kind     string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`

@@ -472,7 +472,7 @@ func (x *Lease) GetCatalogRevision() string {
 // one value, a BackupPart.
 type Export struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// From the previous response; empty at first.
+	// From the previous response. At first it is empty, or "secret/" for a backup that has the secrets too.
 	Cursor        string `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -870,6 +870,7 @@ type BackupEntry struct {
 	//	*BackupEntry_Call
 	//	*BackupEntry_Entry
 	//	*BackupEntry_AccessKey
+	//	*BackupEntry_Secret
 	Kind isBackupEntry_Kind `protobuf_oneof:"kind"`
 	// A job's arguments or an entry's value. In format 1, a function has its bundle
 	// here, as a ZIP archive, and a job that has ended has its response.
@@ -957,6 +958,15 @@ func (x *BackupEntry) GetAccessKey() *AccessKey {
 	return nil
 }
 
+func (x *BackupEntry) GetSecret() *Secret {
+	if x != nil {
+		if x, ok := x.Kind.(*BackupEntry_Secret); ok {
+			return x.Secret
+		}
+	}
+	return nil
+}
+
 func (x *BackupEntry) GetData() []byte {
 	if x != nil {
 		return x.Data
@@ -1005,6 +1015,10 @@ type BackupEntry_AccessKey struct {
 	AccessKey *AccessKey `protobuf:"bytes,110,opt,name=access_key,json=accessKey,proto3,oneof"`
 }
 
+type BackupEntry_Secret struct {
+	Secret *Secret `protobuf:"bytes,120,opt,name=secret,proto3,oneof"`
+}
+
 func (*BackupEntry_Function) isBackupEntry_Kind() {}
 
 func (*BackupEntry_Call) isBackupEntry_Kind() {}
@@ -1012,6 +1026,8 @@ func (*BackupEntry_Call) isBackupEntry_Kind() {}
 func (*BackupEntry_Entry) isBackupEntry_Kind() {}
 
 func (*BackupEntry_AccessKey) isBackupEntry_Kind() {}
+
+func (*BackupEntry_Secret) isBackupEntry_Kind() {}
 
 // StoredBlob says where a blob's data is. Storage keeps it in this encoding, so a field's number and meaning never change.
 type StoredBlob struct {
@@ -1143,7 +1159,7 @@ var File_hotpin_v1_storage_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\n" +
-	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16hotpin/v1/access.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"#\n" +
+	"\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16hotpin/v1/access.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\x1a\x17hotpin/v1/secrets.proto\"#\n" +
 	"\tPutBundle\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\"v\n" +
 	"\fStoredBundle\x12\x16\n" +
@@ -1195,13 +1211,14 @@ const file_hotpin_v1_storage_proto_rawDesc = "" +
 	"\tBlobPiece\x12#\n" +
 	"\x04blob\x18\x01 \x01(\v2\x0f.hotpin.v1.BlobR\x04blob\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xd3\x02\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\x80\x03\n" +
 	"\vBackupEntry\x121\n" +
 	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionH\x00R\bfunction\x12,\n" +
 	"\x04call\x18\x02 \x01(\v2\x16.hotpin.v1.DurableCallH\x00R\x04call\x12(\n" +
 	"\x05entry\x18\x04 \x01(\v2\x10.hotpin.v1.EntryH\x00R\x05entry\x125\n" +
 	"\n" +
-	"access_key\x18n \x01(\v2\x14.hotpin.v1.AccessKeyH\x00R\taccessKey\x12\x12\n" +
+	"access_key\x18n \x01(\v2\x14.hotpin.v1.AccessKeyH\x00R\taccessKey\x12+\n" +
+	"\x06secret\x18x \x01(\v2\x11.hotpin.v1.SecretH\x00R\x06secret\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12#\n" +
 	"\rprevious_data\x18\x05 \x01(\fR\fpreviousData\x12\x1a\n" +
 	"\bresponse\x18\x06 \x01(\fR\bresponse\x12%\n" +
@@ -1258,6 +1275,7 @@ var file_hotpin_v1_storage_proto_goTypes = []any{
 	(*DurableCall)(nil),         // 23: hotpin.v1.DurableCall
 	(*Entry)(nil),               // 24: hotpin.v1.Entry
 	(*AccessKey)(nil),           // 25: hotpin.v1.AccessKey
+	(*Secret)(nil),              // 26: hotpin.v1.Secret
 }
 var file_hotpin_v1_storage_proto_depIdxs = []int32{
 	19, // 0: hotpin.v1.StoredBundle.largest_files:type_name -> hotpin.v1.Blob
@@ -1273,12 +1291,13 @@ var file_hotpin_v1_storage_proto_depIdxs = []int32{
 	23, // 10: hotpin.v1.BackupEntry.call:type_name -> hotpin.v1.DurableCall
 	24, // 11: hotpin.v1.BackupEntry.entry:type_name -> hotpin.v1.Entry
 	25, // 12: hotpin.v1.BackupEntry.access_key:type_name -> hotpin.v1.AccessKey
-	19, // 13: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	26, // 13: hotpin.v1.BackupEntry.secret:type_name -> hotpin.v1.Secret
+	19, // 14: hotpin.v1.BackupEntry.blobs:type_name -> hotpin.v1.Blob
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_storage_proto_init() }
@@ -1292,11 +1311,13 @@ func file_hotpin_v1_storage_proto_init() {
 	file_hotpin_v1_durable_proto_init()
 	file_hotpin_v1_entry_proto_init()
 	file_hotpin_v1_function_proto_init()
+	file_hotpin_v1_secrets_proto_init()
 	file_hotpin_v1_storage_proto_msgTypes[15].OneofWrappers = []any{
 		(*BackupEntry_Function)(nil),
 		(*BackupEntry_Call)(nil),
 		(*BackupEntry_Entry)(nil),
 		(*BackupEntry_AccessKey)(nil),
+		(*BackupEntry_Secret)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -39,6 +39,7 @@ type leader struct {
 	ready       bool      // True once the leader knows of every function, node and replica.
 	pausedUntil time.Time // When a leader that was frozen acts again.
 	responses   idempotency.Cache
+	rotations   []rotation
 	unanswered  map[*pb.Message]func(*pb.Message) // Clients' requests, and the function that answers each.
 }
 
@@ -129,6 +130,7 @@ func (l *leader) step() {
 	l.pools.Step()
 	reconcile.Evacuate(l.members, l.replicas, l.drop, now)
 	l.router.Publish(active, now)
+	l.finishRotations()
 	for _, f := range active {
 		f.MarkIdle(now)
 	}
@@ -202,6 +204,10 @@ func (l *leader) change(request *pb.Message, reply func(*pb.Message)) {
 		l.deployer.Rollback(body.Rollback, reply)
 	case *pb.Message_DeleteFunction:
 		l.deployer.Delete(body.DeleteFunction.Name, "a client asked", request.Sending, reply)
+	case *pb.Message_SetSecret:
+		l.setSecret(body.SetSecret, request.Sending, reply)
+	case *pb.Message_DeleteSecret:
+		l.deployer.DeleteSecret(body.DeleteSecret.Name, request.Sending, reply)
 	case *pb.Message_Drain:
 		l.drains.Serve(body.Drain, reply)
 	case *pb.Message_ChangeNodes:

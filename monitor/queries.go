@@ -24,6 +24,8 @@ func (l *leader) query(request *pb.Message) *pb.Message {
 		return pb.Answer(0, &pb.GenericResponse_Events{Events: l.history.List(body.GetEvents)})
 	case *pb.Message_GetNodes:
 		return pb.Answer(0, &pb.GenericResponse_Nodes{Nodes: l.pools.Status()})
+	case *pb.Message_ListSecrets:
+		return pb.Answer(0, &pb.GenericResponse_Secrets{Secrets: l.listSecrets()})
 	case *pb.Message_Explain:
 		return about(body.Explain.Function, l.explain)
 	case *pb.Message_ListVersions:

@@ -28,6 +28,7 @@ type world struct {
 	storage  *fake
 	lease    *pb.Lease
 	stored   []*pb.Function
+	secrets  []*pb.Secret
 	learned  map[string]*pb.LearnedProfile
 	left     bool
 	listings int // How often storage has been asked for its functions.
@@ -83,7 +84,7 @@ func (f *fake) playStorage() {
 	}
 	for _, m := range take(f, (*pb.Message).GetListFunctions) {
 		f.w.listings++
-		f.say(pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.w.stored, Profiles: f.w.learned}}))
+		f.say(pb.Answer(m.Id, &pb.GenericResponse_Functions{Functions: &pb.FunctionList{Functions: f.w.stored, Profiles: f.w.learned, Secrets: f.w.secrets}}))
 	}
 }
 
@@ -167,7 +168,7 @@ func (f *fake) vacate() {
 // show has an executor report the replica of a pin.
 func (f *fake) show(m *pb.Message, state pb.ReplicaState) *pb.ReplicaStatus {
 	pin := m.GetPin()
-	r := &pb.ReplicaStatus{Id: pin.Replica, Function: pin.Function.Name, DeployId: pin.Function.DeployId, State: state}
+	r := &pb.ReplicaStatus{Id: pin.Replica, Function: pin.Function.Name, DeployId: pin.Function.DeployId, SecretsRevision: pin.SecretsRevision, State: state}
 	f.report.Node.Threads[pin.Thread].Replica = r
 	f.sendReport()
 	return r

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hotpin/hotpin/internal/cluster/resources"
 	"github.com/hotpin/hotpin/internal/host/systemd"
+	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/transport"
 )
 
@@ -69,12 +70,22 @@ func isWithheld(entry string) bool {
 
 // NewRedactor returns a replacer that puts the names of variables in place of their values.
 // Each line of a value is replaced by itself, because output is redacted line by line.
-func NewRedactor(env map[string]string) *strings.Replacer {
+// A secret is hidden however short it is, but not each short line of a longer one, such as a brace.
+func NewRedactor(options *pb.Options) *strings.Replacer {
 	names := map[string]string{}
-	for name, value := range env {
+	hide := func(text, name string) {
+		escaped := strings.ReplaceAll(text, `\`, `\\`) // An exception's message or a line of JSON has it in quotes.
+		for _, form := range []string{text, escaped, strings.ReplaceAll(escaped, `'`, `\'`), strings.ReplaceAll(escaped, `"`, `\"`)} {
+			names[form] = name
+		}
+	}
+	for name, value := range options.GetEnv() {
+		if whole := strings.TrimSpace(value); whole != "" && slices.Contains(options.Secrets, name) {
+			hide(whole, name)
+		}
 		for line := range strings.Lines(value) {
 			if line = strings.TrimSpace(line); len(line) >= minSecretLength {
-				names[line] = name
+				hide(line, name)
 			}
 		}
 	}

@@ -73,7 +73,14 @@ func New(config Config) (*Launcher, error) {
 func (l *Launcher) Sweep() { l.templates.sweep() }
 
 // FunctionDeleted makes a function's templates end once no replica uses them.
-func (l *Launcher) FunctionDeleted(name string) { l.templates.markDeleted(name) }
+func (l *Launcher) FunctionDeleted(name string) {
+	l.templates.markObsolete(func(f *pb.Function) bool { return f.Name == name })
+}
+
+// SecretChanged makes the templates that have a secret's old value end once no replica uses them.
+func (l *Launcher) SecretChanged(name string) {
+	l.templates.markObsolete(func(f *pb.Function) bool { return slices.Contains(f.Options.GetSecrets(), name) })
+}
 
 // Close ends every template, and waits for them.
 func (l *Launcher) Close() { l.templates.close() }
@@ -184,6 +191,11 @@ func (l *Launch) mayFork() bool {
 // prepare gets the variables and any virtual environment ready.
 func (l *Launch) prepare(ctx context.Context) error {
 	f, config, secrets := l.function, l.launcher.config, l.spec.Secrets
+	for _, name := range f.Options.GetSecrets() {
+		if _, isSet := f.Options.Env[name]; !isSet {
+			return pb.Errorf(pb.ErrLoadFailed, "%s needs the secret %s, which is not set; set it with `hotpin secret set %[2]s`", f.Name, name)
+		}
+	}
 	l.env = environment(l.spec, l.folder.Dir)
 	l.output = worker.Output{Emit: newOutputRelay(l.spec.Pin, config.Node, config.Notify).send, Secrets: secrets}
 	if f.Program {

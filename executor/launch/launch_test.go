@@ -38,7 +38,7 @@ func TestAnIdleTemplateEndsOnceItIsNotWorthKeeping(t *testing.T) {
 			}
 		}
 		old, large, deleted, latest := idle("f", 1), idle("large", 101), idle("deleted", 1), idle("f", 1)
-		pool.markDeleted("deleted")
+		(&Launcher{templates: pool}).FunctionDeleted("deleted")
 		assert.Equal(t, []bool{false, false, false, true}, []bool{old(), large(), deleted(), latest()})
 		time.Sleep(idleTemplateTimeout + 1)
 		assert.False(t, latest())
@@ -55,6 +55,14 @@ func TestOnlyAReplicaThatLosesNothingIsForked(t *testing.T) {
 	assert.False(t, mayFork(&pb.Function{}, &pb.Reservation{Gpus: []string{"0"}}, cpu.Request{}))
 	assert.False(t, mayFork(&pb.Function{}, nil, cpu.Request{CPUs: 1}))
 	assert.False(t, mayFork(&pb.Function{}, nil, cpu.Request{Memory: 1 << 30}))
+}
+
+func TestASecretIsHiddenEvenIfItIsShortOrQuoted(t *testing.T) {
+	redactor := NewRedactor(&pb.Options{
+		Env:     map[string]string{"DEBUG": "true", "PIN": "4711", "ODD": `a\b'c"d`, "FILE": "{\n  private\n}\n"},
+		Secrets: []string{"PIN", "ODD", "FILE"},
+	})
+	assert.Equal(t, `true [$PIN] '[$ODD]' "[$ODD]" {[$FILE]}`, redactor.Replace(`true 4711 'a\\b\'c"d' "a\\b'c\"d" {private}`))
 }
 
 func TestOutputOverItsRateIsSkippedAndCounted(t *testing.T) {

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -17,12 +18,12 @@ const (
 	maxIdleMemory       = 0.1 // A fraction of the node's memory.
 )
 
-// templatePool decides which templates run. It has at most one for each working folder of a deploy.
+// templatePool decides which templates run. It has at most one for each working folder of a deploy, and each set of values of its secrets.
 type templatePool struct {
 	nodeMemory int64
 	running    sync.WaitGroup
 
-	mu  sync.Mutex  // Guards all, and each template's users, releasedAt and deleted.
+	mu  sync.Mutex  // Guards all, and each template's users, releasedAt and obsolete.
 	all []*template // The most recently released is first.
 }
 
@@ -37,8 +38,8 @@ type template struct {
 
 	users      int
 	releasedAt time.Time
-	// deleted is true once its function has been deleted.
-	deleted bool
+	// obsolete is true once its function has been deleted, or one of its secrets has changed.
+	obsolete bool
 }
 
 // imports is the outcome of a template's start.
@@ -57,7 +58,10 @@ type runFunc func(ctx context.Context, imported func(imports), died func())
 func (p *templatePool) use(f *pb.Function, dir string, run runFunc) (t *template, release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if i := slices.IndexFunc(p.all, func(t *template) bool { return t.function.DeployId == f.DeployId && t.dir == dir }); i >= 0 {
+	suits := func(t *template) bool {
+		return t.function.DeployId == f.DeployId && t.dir == dir && maps.Equal(t.function.Options.GetEnv(), f.Options.GetEnv())
+	}
+	if i := slices.IndexFunc(p.all, suits); i >= 0 {
 		t = p.all[i]
 	} else {
 		t = p.start(f, dir, run)
@@ -129,11 +133,11 @@ func (p *templatePool) endIdle() {
 	}
 }
 
-func (p *templatePool) markDeleted(function string) {
+func (p *templatePool) markObsolete(match func(*pb.Function) bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, t := range p.all {
-		t.deleted = t.deleted || t.function.Name == function
+		t.obsolete = t.obsolete || match(t.function)
 	}
 }
 
@@ -154,7 +158,7 @@ func (p *templatePool) sweep() {
 			return true // Its replicas gave up waiting.
 		}
 		memory := float64(t.imports.memory)
-		if t.deleted || hasTemplate[t.function.Name] || kept == maxIdleTemplates || memory > freeMemory || time.Since(t.releasedAt) > idleTemplateTimeout {
+		if t.obsolete || hasTemplate[t.function.Name] || kept == maxIdleTemplates || memory > freeMemory || time.Since(t.releasedAt) > idleTemplateTimeout {
 			return true
 		}
 		hasTemplate[t.function.Name], kept, freeMemory = true, kept+1, freeMemory-memory

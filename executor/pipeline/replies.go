@@ -159,6 +159,9 @@ func (p *Pipeline) failure(frame workerproto.Frame) *pb.Error {
 	}
 	// The monitors keep the exception, and show it to anyone who has the dashboard.
 	exception.Message, exception.Traceback = secrets.Replace(exception.Message), secrets.Replace(exception.Traceback)
+	if pickle := string(exception.Pickle); len(f.Options.GetSecrets()) > 0 && secrets.Replace(pickle) != pickle {
+		exception.Pickle = nil // A caller would raise the original, and print the secret.
+	}
 	switch frame.Kind {
 	case workerproto.Rejected:
 		refusal := pb.Errorf(pb.ErrRejected, "%s", cmp.Or(exception.Message, f.Name+" rejected the call"))

@@ -20,7 +20,7 @@ func (r *Replica) Status() (status *pb.ReplicaStatus, utilization float64) {
 	defer r.mu.Unlock()
 	f, pin, w := r.function, r.spec.Pin, r.life.worker
 	status = &pb.ReplicaStatus{
-		Id: pin.Replica, Function: f.Name, Version: f.Version, DeployId: f.DeployId,
+		Id: pin.Replica, Function: f.Name, Version: f.Version, DeployId: f.DeployId, SecretsRevision: pin.SecretsRevision,
 		State: r.life.state.reported(), Fault: r.life.fault, RecycleReason: r.life.recycleReason,
 		Reservation: pin.Reservation, Cpus: r.spec.Allocation.DedicatedCPUs(), Framework: r.framework,
 	}

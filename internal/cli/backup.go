@@ -27,15 +27,24 @@ const whichStore = `It goes through the running cluster. With --store or --blobs
 it opens the store itself.`
 
 func newBackup() *cobra.Command {
-	return onStore(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:     "backup FILE",
 		Short:   "Write the functions, jobs and stored values to a file",
 		Long:    "Write every function, with its code, every job and every stored value to a file.\nWhat is damaged is left out, with a warning.\n\n" + whichStore,
 		Example: "  hotpin backup state.hotpin",
-	}, false, func(ctx context.Context, store backup.Store, name, path string) error {
-		contents, err := busy("writing "+path, func() (backup.Contents, error) { return backup.Write(ctx, store, path) })
+	}
+	withSecrets := cmd.Flags().Bool("secrets", false, "write the secrets too, unencrypted")
+	return onStore(cmd, false, func(ctx context.Context, store backup.Store, name, path string) error {
+		write := backup.Write
+		if *withSecrets {
+			write = backup.WriteWithSecrets
+		}
+		contents, err := busy("writing "+path, func() (backup.Contents, error) { return write(ctx, store, path) })
 		if err == nil {
 			warn(contents.LeftOut)
+			if contents.MissingSecrets != nil && !*withSecrets {
+				note("secrets are left out unless you give --secrets, and the functions need " + english.WordSeries(contents.MissingSecrets, "and"))
+			}
 			say("%s has %s, from %s", path, describeBackup(contents), name)
 		}
 		return err
@@ -59,6 +68,9 @@ func newRestore() *cobra.Command {
 		for _, damage := range contents.LeftOut {
 			warn([]string{"when the backup was made: " + damage})
 		}
+		for _, secret := range contents.MissingSecrets {
+			warn([]string{fmt.Sprintf("the backup does not have the secret %s; unless it is set already, its functions cannot start until you run `hotpin secret set %[1]s`", secret)})
+		}
 		say("%s has the backup's %s", name, describeBackup(contents))
 		return nil
 	})
@@ -71,6 +83,9 @@ func describeBackup(c backup.Contents) string {
 	}
 	if c.Entries > 0 {
 		parts = append(parts, english.Plural(c.Entries, "stored value", ""))
+	}
+	if c.Secrets != nil {
+		parts = append(parts, english.Plural(len(c.Secrets), "secret", ""))
 	}
 	return english.WordSeries(parts, "and")
 }

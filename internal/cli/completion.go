@@ -38,6 +38,10 @@ var liveNames = map[string]func(ctx context.Context, c *client.Client, prefix st
 		status, _ := c.Status(ctx)
 		return namesOf(status.GetMembers())
 	},
+	"SECRET": func(ctx context.Context, c *client.Client, _ string) []string {
+		list, _ := c.Secrets(ctx)
+		return namesOf(list.GetSecrets())
+	},
 	"POOL": func(ctx context.Context, c *client.Client, _ string) []string {
 		nodes, _ := c.Nodes(ctx)
 		return namesOf(nodes.GetPools())

@@ -60,9 +60,12 @@ func (s *Starts) Called() { s.earlyDeaths = 0 }
 // StorageReturned lets a version start at once if it had failed because its code could not be fetched.
 func (s *Starts) StorageReturned() {
 	if s.err.GetCode() == pb.ErrUnavailable {
-		s.err, s.failures, s.retryAt = nil, 0, time.Time{}
+		s.Forget()
 	}
 }
+
+// Forget lets a version start at once, because what made it fail may have been put right.
+func (s *Starts) Forget() { s.err, s.failures, s.retryAt = nil, 0, time.Time{} }
 
 // backOff counts a failure, and reports whether it did. Replicas that started together fail together, and that counts once.
 func (s *Starts) backOff(now time.Time) bool {

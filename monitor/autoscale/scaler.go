@@ -100,6 +100,17 @@ func ForRollout(spec *pb.Function, have, oldAtWork int, loaded bool) policy.Deci
 	return policy.Decision{Replicas: want, Needed: want, Reason: fmt.Sprintf("deploying version %d", spec.Version)}
 }
 
+// Successors returns how many replicas should run with the version's new secrets, in order to take over from some that have the old ones.
+func (s *Scaler) Successors(have, outdated int, now time.Time) int {
+	switch {
+	case !s.Starts.allowed(now, s.lastArrival, false):
+		return have
+	case s.Starts.Err() != nil: // One replica at a time finds out whether the version loads again.
+		return max(have, 1)
+	}
+	return max(have, outdated)
+}
+
 // IdleUntil reports whether a version with no replica and no calls can do without decisions for a while.
 // If so, it returns when the next decision is due. The zero time means that only a call can change the answer.
 // noRoom is true if there was no room for the replicas that the latest decision wanted.

@@ -124,6 +124,7 @@ type Catalog struct {
 	sorted  []*Function // By name.
 	removed []string    // Since the last [Catalog.TakeRemoved].
 	unsaved []*Function // Those of which more has been learned than is stored, longest unsaved first.
+	secrets secrets
 	sync    syncState
 	pace    pace
 }

@@ -99,7 +99,7 @@ func (d *Deployer) checkDeploy(request *pb.Deploy) error {
 			return err
 		}
 	}
-	return cmp.Or(d.catalog.checkSteps(request.Functions), d.catalog.checkMethodsStay(request.Functions))
+	return cmp.Or(d.catalog.checkSteps(request.Functions), d.catalog.checkMethodsStay(request.Functions), d.catalog.checkSecrets(request.Functions))
 }
 
 func (d *Deployer) checkChange(name string) error {

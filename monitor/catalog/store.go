@@ -54,6 +54,7 @@ func (c *Catalog) Sync(storage *membership.Member, mark string) {
 			c.log.WithError(err).Error("cannot list the deployed functions")
 		} else if c.sync == before { // Otherwise the list may be out of date, and the lease's next renewal brings another.
 			c.replaceStored(response.GetResponse().GetFunctions())
+			c.replaceSecrets(response.GetResponse().GetFunctions().GetSecrets())
 			c.sync.listed, c.sync.mark = true, mark
 		}
 	})

@@ -40,6 +40,7 @@ func NewPlanner(members *membership.Table, d *catalog.Deployer, table *replicas.
 
 // Plan makes one plan for the functions that are active, and carries it out.
 func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
+	anyOutdated := p.retireOutdated(now)
 	wanted, recycling, demand := p.replicas.Wanted(), p.replicas.Recycling(), p.members.Demand()
 	markLoaded(wanted)
 	p.deployer.Advance(active, p.replicas.Threads())
@@ -71,6 +72,9 @@ func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
 			in.addRollout(v, wanted[v], wanted[f.Current()]).ColocateWith = beside[f.Name]
 		}
 	}
+	if anyOutdated {
+		in.addSuccessors()
+	}
 	p.apply(in, placement.Plan(in.versions, in.nodes), demand)
 	markDeadlocks(p.replicas, active, counted{wanted, recycling}, demand, now)
 }
@@ -78,7 +82,7 @@ func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
 // markLoaded notes each version that has a ready replica. It goes by reports and not by acks, because an adopted replica has no ack.
 func markLoaded(wanted replicas.ByVersion) {
 	for v, group := range wanted {
-		if v == nil || !slices.ContainsFunc(group, func(r *replicas.Replica) bool { return r.Ready() && !r.AwaitingAck() }) {
+		if v == nil || !slices.ContainsFunc(group, func(r *replicas.Replica) bool { return r.Ready() && !r.AwaitingAck() && !r.Outdated() }) {
 			continue
 		}
 		v.Scaler.Starts.Succeeded()

@@ -36,7 +36,9 @@ func (t *Table) Pin(v *catalog.Version, n *Node, reservation *pb.Reservation, re
 	} else {
 		r.state, thread.state = lastResort, inService
 	}
-	pin := &pb.PinFunction{Replica: r.Status.Id, Thread: thread.Status.Id, Function: v.Spec.Alone(), Reservation: reservation, LastResort: r.LastResort()}
+	pin := &pb.PinFunction{Replica: r.Status.Id, Thread: thread.Status.Id, Function: t.catalog.WithSecrets(v.Spec.Alone()), Reservation: reservation, LastResort: r.LastResort()}
+	pin.SecretsRevision = t.catalog.SecretsRevision(v.Spec)
+	r.Status.SecretsRevision = pin.SecretsRevision
 	n.Member.Request(&pb.Message{Body: &pb.Message_Pin{Pin: pin}}, func(response *pb.Message) {
 		r.awaitingAck = false
 		if err := response.Err(); err != nil {
@@ -102,6 +104,8 @@ func (t *Table) Unpin(r *Replica, inFavourOf *catalog.Version, reason string) {
 	if v := inFavourOf; v != nil && v.Spec.Name == r.Status.Function && v.RollingOut() {
 		r.state = displaced
 		v.Displaced++
+	} else if r.outdated && v != nil && v == t.VersionOf(r) {
+		v.Scaler.Replacements.Add(Renewing, t.now())
 	}
 	r.Thread.Node.Member.Request(&pb.Message{Body: &pb.Message_Unpin{Unpin: &pb.UnpinFunction{Replica: r.Status.Id}}}, func(response *pb.Message) {
 		if response.Err() == nil { // Otherwise the node has departed, which has its own event.

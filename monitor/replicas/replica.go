@@ -31,6 +31,7 @@ type Replica struct {
 	function    *catalog.Function // As last looked up.
 	reported    bool              // True once a report has shown the replica.
 	awaitingAck bool              // True while its pin is unanswered.
+	outdated    bool              // True if one of its secrets had changed when the latest plan began.
 	pinnedAt    time.Time
 	readyAt     time.Time
 }

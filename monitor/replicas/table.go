@@ -174,7 +174,7 @@ func (t *Table) Hung(r *Replica) bool {
 		return false
 	}
 	v := t.VersionOf(r)
-	return v == nil || r.state == displaced || (r.Status.RecycleReason != "" && v.Spec.Options.ConcurrencyOrDefault() > 1)
+	return v == nil || r.state == displaced || r.outdated || (r.Status.RecycleReason != "" && v.Spec.Options.ConcurrencyOrDefault() > 1)
 }
 
 // AwaitedBy returns the versions that a replica's calls wait for. A DAG is followed by its steps.

@@ -210,6 +210,20 @@ class Cluster:
         """Cancels all the waiting jobs of a function at once. One that is running may finish its present attempt."""
         return _jobs.purge(self._session, _name_of(function))
 
+    def set_secret(self, name: str, value: str) -> None:
+        """Stores a secret, and returns once no replica takes calls with its old value."""
+        if not isinstance(value, str) or value != value.encode(errors="replace").decode():
+            raise Invalid(f"the value of {name} must be a str that UTF-8 can hold; encode binary data with base64")
+        self._session.ask(Body("set_secret", name=name, value=value))
+
+    def delete_secret(self, name: str) -> None:
+        """Removes a secret that no function lists."""
+        self._session.ask(Body("delete_secret", name=name))
+
+    def secrets(self) -> list[dict[str, Any]]:
+        """Returns the name of each secret, when it was set and the functions that list it, but no value."""
+        return list(self._session.ask_for("secrets", Body("list_secrets")).get("secrets", ()))
+
     def status(self) -> dict[str, Any]:
         """Returns what `hotpin status --json` prints."""
         return self._session.ask_for("status", Body("get_status"))

@@ -20,6 +20,7 @@ import (
 
 // Export returns the part of a backup that follows a cursor, and the next cursor, which
 // is empty at the end. Functions come first, then jobs, entries and access keys. What is damaged is left out, and named.
+// Only a backup that starts at [pb.SecretsCursor] has the secrets, and they come before all else.
 func (s *Store) Export(ctx context.Context, cursor string) (*pb.BackupPart, string, error) {
 	for lost := map[string]bool{}; ; {
 		part, next, err := s.exportRecords(ctx, cursor)
@@ -71,6 +72,9 @@ func (s *Store) exportRecords(ctx context.Context, cursor string) (part *pb.Back
 	switch {
 	case strings.HasPrefix(cursor, accessKeys):
 		part, next, err = s.exportPage(ctx, accessKeys, cursor, txn.backUpAccessKey)
+	case strings.HasPrefix(cursor, secretKeys):
+		part, next, err = s.exportPage(ctx, secretKeys, cursor, txn.backUpSecret)
+		following = functionKeys
 	case strings.HasPrefix(cursor, entryKeys):
 		part, next, err = s.exportPage(ctx, entryKeys, cursor, txn.backUpEntry)
 		following = accessKeys
@@ -172,6 +176,8 @@ func (s *Store) Import(ctx context.Context, part *pb.BackupPart, dryRun bool) er
 			switch kind := entry.Kind.(type) {
 			case *pb.BackupEntry_Function:
 				err = t.importFunction(functions[entry], dryRun)
+			case *pb.BackupEntry_Secret:
+				err = t.importSecret(kind.Secret)
 			case *pb.BackupEntry_Entry:
 				if !dryRun { // An entry never conflicts, and its blobs are not there yet.
 					err = t.importEntry(kind.Entry, entry.Data)

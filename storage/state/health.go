@@ -65,6 +65,7 @@ func (s *Store) Check(ctx context.Context, cursor string) (*pb.StoreChecked, err
 	}
 	_, _ = s.Registry(ctx) // A backup leaves these out, and to read them is enough to note any damage.
 	_, _ = s.Jobs.Count(ctx, "")
+	_, _ = s.Secrets(ctx)
 	known, err := s.knownDamage(ctx)
 	checked.Damaged = slices.Compact(slices.Sorted(slices.Values(append(known, checked.Damaged...))))
 	return checked, err
@@ -75,6 +76,8 @@ func describeDamage(key string) string {
 	switch kind, name, _ := strings.Cut(key, "/"); {
 	case kind+"/" == functionKeys:
 		return fmt.Sprintf("the record of the function %s is damaged; deploy it again, and its jobs will run", name)
+	case kind+"/" == secretKeys:
+		return fmt.Sprintf("the secret %s is damaged; set it again with `hotpin secret set %[1]s`", name)
 	case kind+"/" == entryKeys, kind+"/" == valueKeys:
 		return fmt.Sprintf("the stored value %q is damaged; set it again, or delete it", name)
 	case kind+"/" == accessKeys:

@@ -7,7 +7,7 @@
 //	format                    the format's number, in decimal
 //	clock                     TIME, and the microseconds that the store's clock then led the engine's by
 //	lease                     a hotpin.v1.Lease
-//	catalog                   text that changes whenever a function does
+//	catalog                   text that changes whenever a function or a secret does
 //	registry                  a hotpin.v1.Registry
 //	access                    text that changes whenever an access key is created or revoked
 //	accesskey/NAME            a hotpin.v1.AccessKey
@@ -15,6 +15,7 @@
 //	function/NAME             a hotpin.v1.Function
 //	upload/DIGEST             TIME, when that bundle was last put. It holds the blobs of the bundle's manifest and files
 //	learned/NAME              a hotpin.v1.LearnedProfile
+//	secret/NAME               a hotpin.v1.Secret
 //	entry/KEY                 a hotpin.v1.Entry
 //	value/KEY                 its value, as a hotpin.v1.Message, which may name and hold blobs
 //	lapse/TIME/KEY            it is removed then, if it has expired and no job needs it

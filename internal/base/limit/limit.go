@@ -45,6 +45,12 @@ const (
 	HistoryBytes = 1 << 20
 )
 
+// Limits on secrets, which also travel on the connections that carry heartbeats.
+const (
+	Secrets     = 1000
+	SecretBytes = 32 << 10
+)
+
 // Limits on payloads, which --max-payload changes.
 const (
 	// PayloadBytes is the most that --max-payload may be. It is a scheduler's default, since a large value only passes through as a handle.

@@ -27,6 +27,8 @@ func TestTheManualStatesEachLimit(t *testing.T) {
 		"constants of a deploy":   size(DeployBytes),
 		"constants of a function": size(DefinitionBytes),
 		"`env`":                   size(EnvBytes),
+		"A secret's value":        size(SecretBytes),
+		"Secrets of":              count(Secrets),
 		"A function's name":       count(NameBytes) + " bytes",
 		"Versions kept":           count(Versions),
 		"earlier versions":        size(HistoryBytes),

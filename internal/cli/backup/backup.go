@@ -4,6 +4,7 @@ package backup
 
 import (
 	"context"
+	"slices"
 
 	pb "github.com/hotpin/hotpin/messages"
 )
@@ -23,6 +24,9 @@ type Contents struct {
 	Functions []string
 	Calls     int
 	Entries   int
+	Secrets   []string
+	// MissingSecrets are those that its functions list, and that it does not have.
+	MissingSecrets []string
 	// AccessKeys counts the keys, of which it has only hashes.
 	AccessKeys int
 	// LeftOut describes the damaged records that the backup lacks.
@@ -35,6 +39,13 @@ func (c *Contents) add(part *pb.BackupPart) {
 		switch kind := entry.Kind.(type) {
 		case *pb.BackupEntry_Function:
 			c.Functions = append(c.Functions, kind.Function.Name)
+			for _, name := range kind.Function.Options.GetSecrets() {
+				if !slices.Contains(c.Secrets, name) && !slices.Contains(c.MissingSecrets, name) { // The secrets come before the functions.
+					c.MissingSecrets = append(c.MissingSecrets, name)
+				}
+			}
+		case *pb.BackupEntry_Secret:
+			c.Secrets = append(c.Secrets, kind.Secret.Name)
 		case *pb.BackupEntry_AccessKey:
 			c.AccessKeys++
 		case *pb.BackupEntry_Call:

@@ -18,7 +18,16 @@ import (
 const maxAttempts = 5
 
 // Write makes a backup that only its owner can read. It replaces an earlier file only once the new one is complete.
-func Write(ctx context.Context, from Store, path string) (contents Contents, err error) {
+func Write(ctx context.Context, from Store, path string) (Contents, error) {
+	return write(ctx, from, path, "")
+}
+
+// WriteWithSecrets is [Write] for a backup that has the secrets too.
+func WriteWithSecrets(ctx context.Context, from Store, path string) (Contents, error) {
+	return write(ctx, from, path, pb.SecretsCursor)
+}
+
+func write(ctx context.Context, from Store, path, cursor string) (contents Contents, err error) {
 	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || (info.Size() > 0 && !isBackup(path))) {
 		return contents, fmt.Errorf("%s is there already, and is not a backup; name another file", path)
 	}
@@ -28,7 +37,7 @@ func Write(ctx context.Context, from Store, path string) (contents Contents, err
 	}
 	defer file.Cleanup() //nolint:errcheck // It only removes the temporary file.
 	w := writer{store: from, parts: newPartWriter(path, file), written: map[string]bool{}}
-	for cursor, first := "", true; first || cursor != ""; first = false {
+	for first := true; first || cursor != ""; first = false {
 		var part *pb.BackupPart
 		if part, cursor, err = w.export(ctx, cursor); err != nil {
 			return contents, err

@@ -77,6 +77,12 @@ def _environment(name: str, value: object) -> dict[str, str]:
     return dict(value)
 
 
+def _names(name: str, value: object) -> list[str]:
+    if not isinstance(value, (list, tuple)) or not all(isinstance(item, str) for item in value):
+        raise Invalid(f"{name} must be a list of names, such as ['API_KEY']; set each with `hotpin secret set NAME`")
+    return list(value)
+
+
 def _requirements(name: str, value: Any) -> list[str]:
     if isinstance(value, (list, tuple)):
         return [os.fspath(line) for line in value]
@@ -108,6 +114,7 @@ _OPTIONS: dict[str, Callable[[str, Any], object]] = {
     "max_calls": _count,
     "init": _json,
     "env": _environment,
+    "secrets": _names,
     "python": lambda _, path: os.fspath(path),
     "requirements": _requirements,
 }

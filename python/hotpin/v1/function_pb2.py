@@ -15,9 +15,10 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from hotpin.v1 import blobs_pb2 as hotpin_dot_v1_dot_blobs__pb2
 from hotpin.v1 import scaling_pb2 as hotpin_dot_v1_dot_scaling__pb2
+from hotpin.v1 import secrets_pb2 as hotpin_dot_v1_dot_secrets__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\"\x8f\x04\n\x08\x46unction\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\x12\x1b\n\tdeploy_id\x18\x03 \x01(\x06R\x08\x64\x65ployId\x12\x16\n\x06\x62undle\x18\x04 \x01(\tR\x06\x62undle\x12\x12\n\x04\x66ile\x18\x05 \x01(\tR\x04\x66ile\x12\x16\n\x06symbol\x18\x06 \x01(\tR\x06symbol\x12,\n\x07options\x18\x07 \x01(\x0b\x32\x12.hotpin.v1.OptionsR\x07options\x12\x18\n\x07program\x18\x08 \x01(\x08R\x07program\x12 \n\x03\x64\x61g\x18\t \x01(\x0b\x32\x0e.hotpin.v1.DagR\x03\x64\x61g\x12/\n\x08previous\x18\n \x01(\x0b\x32\x13.hotpin.v1.FunctionR\x08previous\x12\x15\n\x05older\x18\x84\x01 \x01(\x0cR\x05older\x12\x37\n\x08\x64\x65ployed\x18\x82\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x08\x64\x65ployed\x12\x18\n\x07\x63opy_of\x18\x83\x01 \x01(\rR\x06\x63opyOf\x12\x1c\n\ttemporary\x18\x0b \x01(\x08R\ttemporary\x12\x1b\n\tfrom_file\x18\x0c \x01(\x08R\x08\x66romFile\x12\x34\n\rlargest_files\x18\r \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x0clargestFiles\"\x99\x01\n\x03\x44\x61g\x12%\n\x05steps\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.StepR\x05steps\x12\x16\n\x06result\x18\x02 \x01(\tR\x06result\x12\x1a\n\x08\x63olocate\x18\x03 \x03(\tR\x08\x63olocate\x12\x19\n\x08store_as\x18\x04 \x01(\tR\x07storeAs\x12\x1c\n\targuments\x18\x05 \x01(\rR\targuments\"`\n\x04Step\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12(\n\x06inputs\x18\x03 \x03(\x0b\x32\x10.hotpin.v1.InputR\x06inputs\"\x8f\x01\n\x05Input\x12\x18\n\x07keyword\x18\x01 \x01(\tR\x07keyword\x12\x14\n\x04step\x18\x02 \x01(\tH\x00R\x04step\x12\x1c\n\x08\x61rgument\x18\x03 \x01(\rH\x00R\x08\x61rgument\x12\x14\n\x04json\x18\x04 \x01(\tH\x00R\x04json\x12\x18\n\x06pickle\x18\x05 \x01(\x0cH\x00R\x06pickleB\x08\n\x06source\"\x9e\x07\n\x07Options\x12!\n\x0cmin_replicas\x18\x01 \x01(\rR\x0bminReplicas\x12!\n\x0cmax_replicas\x18\x02 \x01(\rR\x0bmaxReplicas\x12<\n\x0cidle_timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\x0bidleTimeout\x12:\n\x0btarget_wait\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\ntargetWait\x12\x33\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x07timeout\x12\x42\n\x0fstartup_timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.DurationR\x0estartupTimeout\x12\x1d\n\x07retries\x18\x07 \x01(\rH\x00R\x07retries\x88\x01\x01\x12 \n\tmax_queue\x18\x08 \x01(\rH\x01R\x08maxQueue\x88\x01\x01\x12\x12\n\x04gpus\x18\t \x01(\x01R\x04gpus\x12\x16\n\x06python\x18\n \x01(\tR\x06python\x12 \n\x0b\x63oncurrency\x18\x0b \x01(\rR\x0b\x63oncurrency\x12\x1d\n\nbatch_size\x18\x0c \x01(\rR\tbatchSize\x12\x38\n\nbatch_wait\x18\r \x01(\x0b\x32\x19.google.protobuf.DurationR\tbatchWait\x12\x1b\n\tmax_calls\x18\x0e \x01(\rR\x08maxCalls\x12\x12\n\x04init\x18\x0f \x01(\tR\x04init\x12-\n\x03\x65nv\x18\x10 \x03(\x0b\x32\x1b.hotpin.v1.Options.EnvEntryR\x03\x65nv\x12\"\n\x0crequirements\x18\x11 \x03(\tR\x0crequirements\x12\x12\n\x04\x63pus\x18\x12 \x01(\rR\x04\x63pus\x12$\n\ropportunistic\x18\x13 \x01(\x08R\ropportunistic\x12\x16\n\x06memory\x18\x14 \x01(\x04R\x06memory\x12\x1d\n\ngpu_memory\x18\x15 \x01(\x04R\tgpuMemory\x12+\n\x07methods\x18\x64 \x03(\x0b\x32\x11.hotpin.v1.MethodR\x07methods\x1a\x36\n\x08\x45nvEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x42\n\n\x08_retriesB\x0c\n\n_max_queue\"u\n\x06Method\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n\nbatch_size\x18\x02 \x01(\rR\tbatchSize\x12\x38\n\nbatch_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\tbatchWait\"\xdc\x01\n\x0c\x46unctionList\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x41\n\x08profiles\x18\x02 \x03(\x0b\x32%.hotpin.v1.FunctionList.ProfilesEntryR\x08profiles\x1aV\n\rProfilesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12/\n\x05value\x18\x02 \x01(\x0b\x32\x19.hotpin.v1.LearnedProfileR\x05value:\x02\x38\x01\";\n\x06\x44\x65ploy\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\"H\n\x08Rollback\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\x12\x0e\n\x02to\x18\x03 \x01(\rR\x02to\"\"\n\x0cListVersions\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\"o\n\x08\x44\x65ployed\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x14\n\x05notes\x18\x02 \x03(\tR\x05notes\x12\x1a\n\x08warnings\x18\x03 \x03(\tR\x08warnings\"\x1c\n\x06Lookup\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\"\"\n\x04Hold\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"A\n\x0e\x44\x65leteFunction\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n\tdeploy_id\x18\x02 \x01(\x06R\x08\x64\x65ployIdB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x17hotpin/v1/secrets.proto\"\x8f\x04\n\x08\x46unction\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\x12\x1b\n\tdeploy_id\x18\x03 \x01(\x06R\x08\x64\x65ployId\x12\x16\n\x06\x62undle\x18\x04 \x01(\tR\x06\x62undle\x12\x12\n\x04\x66ile\x18\x05 \x01(\tR\x04\x66ile\x12\x16\n\x06symbol\x18\x06 \x01(\tR\x06symbol\x12,\n\x07options\x18\x07 \x01(\x0b\x32\x12.hotpin.v1.OptionsR\x07options\x12\x18\n\x07program\x18\x08 \x01(\x08R\x07program\x12 \n\x03\x64\x61g\x18\t \x01(\x0b\x32\x0e.hotpin.v1.DagR\x03\x64\x61g\x12/\n\x08previous\x18\n \x01(\x0b\x32\x13.hotpin.v1.FunctionR\x08previous\x12\x15\n\x05older\x18\x84\x01 \x01(\x0cR\x05older\x12\x37\n\x08\x64\x65ployed\x18\x82\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x08\x64\x65ployed\x12\x18\n\x07\x63opy_of\x18\x83\x01 \x01(\rR\x06\x63opyOf\x12\x1c\n\ttemporary\x18\x0b \x01(\x08R\ttemporary\x12\x1b\n\tfrom_file\x18\x0c \x01(\x08R\x08\x66romFile\x12\x34\n\rlargest_files\x18\r \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x0clargestFiles\"\x99\x01\n\x03\x44\x61g\x12%\n\x05steps\x18\x01 \x03(\x0b\x32\x0f.hotpin.v1.StepR\x05steps\x12\x16\n\x06result\x18\x02 \x01(\tR\x06result\x12\x1a\n\x08\x63olocate\x18\x03 \x03(\tR\x08\x63olocate\x12\x19\n\x08store_as\x18\x04 \x01(\tR\x07storeAs\x12\x1c\n\targuments\x18\x05 \x01(\rR\targuments\"`\n\x04Step\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n\x08\x66unction\x18\x02 \x01(\tR\x08\x66unction\x12(\n\x06inputs\x18\x03 \x03(\x0b\x32\x10.hotpin.v1.InputR\x06inputs\"\x8f\x01\n\x05Input\x12\x18\n\x07keyword\x18\x01 \x01(\tR\x07keyword\x12\x14\n\x04step\x18\x02 \x01(\tH\x00R\x04step\x12\x1c\n\x08\x61rgument\x18\x03 \x01(\rH\x00R\x08\x61rgument\x12\x14\n\x04json\x18\x04 \x01(\tH\x00R\x04json\x12\x18\n\x06pickle\x18\x05 \x01(\x0cH\x00R\x06pickleB\x08\n\x06source\"\xb8\x07\n\x07Options\x12!\n\x0cmin_replicas\x18\x01 \x01(\rR\x0bminReplicas\x12!\n\x0cmax_replicas\x18\x02 \x01(\rR\x0bmaxReplicas\x12<\n\x0cidle_timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\x0bidleTimeout\x12:\n\x0btarget_wait\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\ntargetWait\x12\x33\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x07timeout\x12\x42\n\x0fstartup_timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.DurationR\x0estartupTimeout\x12\x1d\n\x07retries\x18\x07 \x01(\rH\x00R\x07retries\x88\x01\x01\x12 \n\tmax_queue\x18\x08 \x01(\rH\x01R\x08maxQueue\x88\x01\x01\x12\x12\n\x04gpus\x18\t \x01(\x01R\x04gpus\x12\x16\n\x06python\x18\n \x01(\tR\x06python\x12 \n\x0b\x63oncurrency\x18\x0b \x01(\rR\x0b\x63oncurrency\x12\x1d\n\nbatch_size\x18\x0c \x01(\rR\tbatchSize\x12\x38\n\nbatch_wait\x18\r \x01(\x0b\x32\x19.google.protobuf.DurationR\tbatchWait\x12\x1b\n\tmax_calls\x18\x0e \x01(\rR\x08maxCalls\x12\x12\n\x04init\x18\x0f \x01(\tR\x04init\x12-\n\x03\x65nv\x18\x10 \x03(\x0b\x32\x1b.hotpin.v1.Options.EnvEntryR\x03\x65nv\x12\x18\n\x07secrets\x18x \x03(\tR\x07secrets\x12\"\n\x0crequirements\x18\x11 \x03(\tR\x0crequirements\x12\x12\n\x04\x63pus\x18\x12 \x01(\rR\x04\x63pus\x12$\n\ropportunistic\x18\x13 \x01(\x08R\ropportunistic\x12\x16\n\x06memory\x18\x14 \x01(\x04R\x06memory\x12\x1d\n\ngpu_memory\x18\x15 \x01(\x04R\tgpuMemory\x12+\n\x07methods\x18\x64 \x03(\x0b\x32\x11.hotpin.v1.MethodR\x07methods\x1a\x36\n\x08\x45nvEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x42\n\n\x08_retriesB\x0c\n\n_max_queue\"u\n\x06Method\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n\nbatch_size\x18\x02 \x01(\rR\tbatchSize\x12\x38\n\nbatch_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.DurationR\tbatchWait\"\x89\x02\n\x0c\x46unctionList\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x41\n\x08profiles\x18\x02 \x03(\x0b\x32%.hotpin.v1.FunctionList.ProfilesEntryR\x08profiles\x12+\n\x07secrets\x18x \x03(\x0b\x32\x11.hotpin.v1.SecretR\x07secrets\x1aV\n\rProfilesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12/\n\x05value\x18\x02 \x01(\x0b\x32\x19.hotpin.v1.LearnedProfileR\x05value:\x02\x38\x01\";\n\x06\x44\x65ploy\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\"H\n\x08Rollback\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\rR\x07version\x12\x0e\n\x02to\x18\x03 \x01(\rR\x02to\"\"\n\x0cListVersions\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\"o\n\x08\x44\x65ployed\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x14\n\x05notes\x18\x02 \x03(\tR\x05notes\x12\x1a\n\x08warnings\x18\x03 \x03(\tR\x08warnings\"\x1c\n\x06Lookup\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\"\"\n\x04Hold\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"A\n\x0e\x44\x65leteFunction\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n\tdeploy_id\x18\x02 \x01(\x06R\x08\x64\x65ployIdB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.function_pb2', globals())
@@ -29,36 +30,36 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _OPTIONS_ENVENTRY._serialized_options = b'8\001'
   _FUNCTIONLIST_PROFILESENTRY._options = None
   _FUNCTIONLIST_PROFILESENTRY._serialized_options = b'8\001'
-  _FUNCTION._serialized_start=153
-  _FUNCTION._serialized_end=680
-  _DAG._serialized_start=683
-  _DAG._serialized_end=836
-  _STEP._serialized_start=838
-  _STEP._serialized_end=934
-  _INPUT._serialized_start=937
-  _INPUT._serialized_end=1080
-  _OPTIONS._serialized_start=1083
-  _OPTIONS._serialized_end=2009
-  _OPTIONS_ENVENTRY._serialized_start=1929
-  _OPTIONS_ENVENTRY._serialized_end=1983
-  _METHOD._serialized_start=2011
-  _METHOD._serialized_end=2128
-  _FUNCTIONLIST._serialized_start=2131
-  _FUNCTIONLIST._serialized_end=2351
-  _FUNCTIONLIST_PROFILESENTRY._serialized_start=2265
-  _FUNCTIONLIST_PROFILESENTRY._serialized_end=2351
-  _DEPLOY._serialized_start=2353
-  _DEPLOY._serialized_end=2412
-  _ROLLBACK._serialized_start=2414
-  _ROLLBACK._serialized_end=2486
-  _LISTVERSIONS._serialized_start=2488
-  _LISTVERSIONS._serialized_end=2522
-  _DEPLOYED._serialized_start=2524
-  _DEPLOYED._serialized_end=2635
-  _LOOKUP._serialized_start=2637
-  _LOOKUP._serialized_end=2665
-  _HOLD._serialized_start=2667
-  _HOLD._serialized_end=2701
-  _DELETEFUNCTION._serialized_start=2703
-  _DELETEFUNCTION._serialized_end=2768
+  _FUNCTION._serialized_start=178
+  _FUNCTION._serialized_end=705
+  _DAG._serialized_start=708
+  _DAG._serialized_end=861
+  _STEP._serialized_start=863
+  _STEP._serialized_end=959
+  _INPUT._serialized_start=962
+  _INPUT._serialized_end=1105
+  _OPTIONS._serialized_start=1108
+  _OPTIONS._serialized_end=2060
+  _OPTIONS_ENVENTRY._serialized_start=1980
+  _OPTIONS_ENVENTRY._serialized_end=2034
+  _METHOD._serialized_start=2062
+  _METHOD._serialized_end=2179
+  _FUNCTIONLIST._serialized_start=2182
+  _FUNCTIONLIST._serialized_end=2447
+  _FUNCTIONLIST_PROFILESENTRY._serialized_start=2361
+  _FUNCTIONLIST_PROFILESENTRY._serialized_end=2447
+  _DEPLOY._serialized_start=2449
+  _DEPLOY._serialized_end=2508
+  _ROLLBACK._serialized_start=2510
+  _ROLLBACK._serialized_end=2582
+  _LISTVERSIONS._serialized_start=2584
+  _LISTVERSIONS._serialized_end=2618
+  _DEPLOYED._serialized_start=2620
+  _DEPLOYED._serialized_end=2731
+  _LOOKUP._serialized_start=2733
+  _LOOKUP._serialized_end=2761
+  _HOLD._serialized_start=2763
+  _HOLD._serialized_end=2797
+  _DELETEFUNCTION._serialized_start=2799
+  _DELETEFUNCTION._serialized_end=2864
 # @@protoc_insertion_point(module_scope)

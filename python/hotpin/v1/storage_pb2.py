@@ -18,9 +18,10 @@ from hotpin.v1 import cluster_pb2 as hotpin_dot_v1_dot_cluster__pb2
 from hotpin.v1 import durable_pb2 as hotpin_dot_v1_dot_durable__pb2
 from hotpin.v1 import entry_pb2 as hotpin_dot_v1_dot_entry__pb2
 from hotpin.v1 import function_pb2 as hotpin_dot_v1_dot_function__pb2
+from hotpin.v1 import secrets_pb2 as hotpin_dot_v1_dot_secrets__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16hotpin/v1/access.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\"#\n\tPutBundle\x12\x16\n\x06\x64igest\x18\x01 \x01(\tR\x06\x64igest\"v\n\x0cStoredBundle\x12\x16\n\x06\x64igest\x18\x01 \x01(\tR\x06\x64igest\x12\x18\n\x07\x61rchive\x18\x02 \x01(\tR\x07\x61rchive\x12\x34\n\rlargest_files\x18\x03 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x0clargestFiles\"#\n\tGetBundle\x12\x16\n\x06\x64igest\x18\x01 \x01(\tR\x06\x64igest\"\"\n\x0cPruneBundles\x12\x12\n\x04keep\x18\x01 \x03(\tR\x04keep\"\xc1\x01\n\x0cPutFunctions\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x41\n\x08replaces\x18\x02 \x03(\x0b\x32%.hotpin.v1.PutFunctions.ReplacesEntryR\x08replaces\x1a;\n\rReplacesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x06R\x05value:\x02\x38\x01\"4\n\rListFunctions\x12#\n\rwith_profiles\x18\x01 \x01(\x08R\x0cwithProfiles\"\xba\x01\n\tTakeLease\x12+\n\x07monitor\x18\x01 \x01(\x0b\x32\x11.hotpin.v1.MemberR\x07monitor\x12+\n\x03ttl\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationR\x03ttl\x12.\n\x13highest_other_epoch\x18\x03 \x01(\x04R\x11highestOtherEpoch\x12#\n\rvacated_epoch\x18\x04 \x01(\x04R\x0cvacatedEpoch\"\x87\x01\n\x05Lease\x12)\n\x06leader\x18\x01 \x01(\x0b\x32\x11.hotpin.v1.MemberR\x06leader\x12\x14\n\x05\x65poch\x18\x02 \x01(\x04R\x05\x65poch\x12\x12\n\x04live\x18\x03 \x01(\x08R\x04live\x12)\n\x10\x63\x61talog_revision\x18\x04 \x01(\tR\x0f\x63\x61talogRevision\" \n\x06\x45xport\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\"\"\n\x08\x45xported\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\"!\n\x06Import\x12\x17\n\x07\x64ry_run\x18\x01 \x01(\x08R\x06\x64ryRun\"$\n\nCheckStore\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\"Z\n\x0cStoreChecked\x12\x18\n\x07\x64\x61maged\x18\x01 \x03(\tR\x07\x64\x61maged\x12\x18\n\x07records\x18\x02 \x01(\rR\x07records\x12\x16\n\x06\x63ursor\x18\x03 \x01(\tR\x06\x63ursor\"\xb3\x01\n\nBackupPart\x12\x16\n\x06\x66ormat\x18\x01 \x01(\rR\x06\x66ormat\x12\x30\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x16.hotpin.v1.BackupEntryR\x07\x65ntries\x12\x19\n\x08left_out\x18\x03 \x03(\tR\x07leftOut\x12,\n\x06pieces\x18\x04 \x03(\x0b\x32\x14.hotpin.v1.BlobPieceR\x06pieces\x12\x12\n\x04more\x18\x05 \x01(\x08R\x04more\"\\\n\tBlobPiece\x12#\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x0f.hotpin.v1.BlobR\x04\x62lob\x12\x16\n\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x12\n\x04\x64\x61ta\x18\x03 \x01(\x0cR\x04\x64\x61ta\"\xd3\x02\n\x0b\x42\x61\x63kupEntry\x12\x31\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x13.hotpin.v1.FunctionH\x00R\x08\x66unction\x12,\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x16.hotpin.v1.DurableCallH\x00R\x04\x63\x61ll\x12(\n\x05\x65ntry\x18\x04 \x01(\x0b\x32\x10.hotpin.v1.EntryH\x00R\x05\x65ntry\x12\x35\n\naccess_key\x18n \x01(\x0b\x32\x14.hotpin.v1.AccessKeyH\x00R\taccessKey\x12\x12\n\x04\x64\x61ta\x18\x03 \x01(\x0cR\x04\x64\x61ta\x12#\n\rprevious_data\x18\x05 \x01(\x0cR\x0cpreviousData\x12\x1a\n\x08response\x18\x06 \x01(\x0cR\x08response\x12%\n\x05\x62lobs\x18\x07 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobsB\x06\n\x04kind\"\x8d\x01\n\nStoredBlob\x12\x12\n\x04size\x18\x01 \x01(\x04R\x04size\x12\x16\n\x06object\x18\x02 \x01(\tR\x06object\x12\x1a\n\x08\x65xternal\x18\x03 \x01(\x08R\x08\x65xternal\x12\x1d\n\nkept_until\x18\x04 \x01(\x03R\tkeptUntil\x12\x18\n\x07\x64\x61maged\x18\x05 \x01(\x08R\x07\x64\x61maged\"#\n\tHeldBlobs\x12\x16\n\x06sha256\x18\x01 \x03(\tR\x06sha256B#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hotpin/v1/storage.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16hotpin/v1/access.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x18hotpin/v1/function.proto\x1a\x17hotpin/v1/secrets.proto\"#\n\tPutBundle\x12\x16\n\x06\x64igest\x18\x01 \x01(\tR\x06\x64igest\"v\n\x0cStoredBundle\x12\x16\n\x06\x64igest\x18\x01 \x01(\tR\x06\x64igest\x12\x18\n\x07\x61rchive\x18\x02 \x01(\tR\x07\x61rchive\x12\x34\n\rlargest_files\x18\x03 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x0clargestFiles\"#\n\tGetBundle\x12\x16\n\x06\x64igest\x18\x01 \x01(\tR\x06\x64igest\"\"\n\x0cPruneBundles\x12\x12\n\x04keep\x18\x01 \x03(\tR\x04keep\"\xc1\x01\n\x0cPutFunctions\x12\x31\n\tfunctions\x18\x01 \x03(\x0b\x32\x13.hotpin.v1.FunctionR\tfunctions\x12\x41\n\x08replaces\x18\x02 \x03(\x0b\x32%.hotpin.v1.PutFunctions.ReplacesEntryR\x08replaces\x1a;\n\rReplacesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x06R\x05value:\x02\x38\x01\"4\n\rListFunctions\x12#\n\rwith_profiles\x18\x01 \x01(\x08R\x0cwithProfiles\"\xba\x01\n\tTakeLease\x12+\n\x07monitor\x18\x01 \x01(\x0b\x32\x11.hotpin.v1.MemberR\x07monitor\x12+\n\x03ttl\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationR\x03ttl\x12.\n\x13highest_other_epoch\x18\x03 \x01(\x04R\x11highestOtherEpoch\x12#\n\rvacated_epoch\x18\x04 \x01(\x04R\x0cvacatedEpoch\"\x87\x01\n\x05Lease\x12)\n\x06leader\x18\x01 \x01(\x0b\x32\x11.hotpin.v1.MemberR\x06leader\x12\x14\n\x05\x65poch\x18\x02 \x01(\x04R\x05\x65poch\x12\x12\n\x04live\x18\x03 \x01(\x08R\x04live\x12)\n\x10\x63\x61talog_revision\x18\x04 \x01(\tR\x0f\x63\x61talogRevision\" \n\x06\x45xport\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\"\"\n\x08\x45xported\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\"!\n\x06Import\x12\x17\n\x07\x64ry_run\x18\x01 \x01(\x08R\x06\x64ryRun\"$\n\nCheckStore\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\"Z\n\x0cStoreChecked\x12\x18\n\x07\x64\x61maged\x18\x01 \x03(\tR\x07\x64\x61maged\x12\x18\n\x07records\x18\x02 \x01(\rR\x07records\x12\x16\n\x06\x63ursor\x18\x03 \x01(\tR\x06\x63ursor\"\xb3\x01\n\nBackupPart\x12\x16\n\x06\x66ormat\x18\x01 \x01(\rR\x06\x66ormat\x12\x30\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x16.hotpin.v1.BackupEntryR\x07\x65ntries\x12\x19\n\x08left_out\x18\x03 \x03(\tR\x07leftOut\x12,\n\x06pieces\x18\x04 \x03(\x0b\x32\x14.hotpin.v1.BlobPieceR\x06pieces\x12\x12\n\x04more\x18\x05 \x01(\x08R\x04more\"\\\n\tBlobPiece\x12#\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x0f.hotpin.v1.BlobR\x04\x62lob\x12\x16\n\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x12\n\x04\x64\x61ta\x18\x03 \x01(\x0cR\x04\x64\x61ta\"\x80\x03\n\x0b\x42\x61\x63kupEntry\x12\x31\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x13.hotpin.v1.FunctionH\x00R\x08\x66unction\x12,\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x16.hotpin.v1.DurableCallH\x00R\x04\x63\x61ll\x12(\n\x05\x65ntry\x18\x04 \x01(\x0b\x32\x10.hotpin.v1.EntryH\x00R\x05\x65ntry\x12\x35\n\naccess_key\x18n \x01(\x0b\x32\x14.hotpin.v1.AccessKeyH\x00R\taccessKey\x12+\n\x06secret\x18x \x01(\x0b\x32\x11.hotpin.v1.SecretH\x00R\x06secret\x12\x12\n\x04\x64\x61ta\x18\x03 \x01(\x0cR\x04\x64\x61ta\x12#\n\rprevious_data\x18\x05 \x01(\x0cR\x0cpreviousData\x12\x1a\n\x08response\x18\x06 \x01(\x0cR\x08response\x12%\n\x05\x62lobs\x18\x07 \x03(\x0b\x32\x0f.hotpin.v1.BlobR\x05\x62lobsB\x06\n\x04kind\"\x8d\x01\n\nStoredBlob\x12\x12\n\x04size\x18\x01 \x01(\x04R\x04size\x12\x16\n\x06object\x18\x02 \x01(\tR\x06object\x12\x1a\n\x08\x65xternal\x18\x03 \x01(\x08R\x08\x65xternal\x12\x1d\n\nkept_until\x18\x04 \x01(\x03R\tkeptUntil\x12\x18\n\x07\x64\x61maged\x18\x05 \x01(\x08R\x07\x64\x61maged\"#\n\tHeldBlobs\x12\x16\n\x06sha256\x18\x01 \x03(\tR\x06sha256B#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.storage_pb2', globals())
@@ -30,42 +31,42 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._serialized_options = b'Z!github.com/hotpin/hotpin/messages'
   _PUTFUNCTIONS_REPLACESENTRY._options = None
   _PUTFUNCTIONS_REPLACESENTRY._serialized_options = b'8\001'
-  _PUTBUNDLE._serialized_start=216
-  _PUTBUNDLE._serialized_end=251
-  _STOREDBUNDLE._serialized_start=253
-  _STOREDBUNDLE._serialized_end=371
-  _GETBUNDLE._serialized_start=373
-  _GETBUNDLE._serialized_end=408
-  _PRUNEBUNDLES._serialized_start=410
-  _PRUNEBUNDLES._serialized_end=444
-  _PUTFUNCTIONS._serialized_start=447
-  _PUTFUNCTIONS._serialized_end=640
-  _PUTFUNCTIONS_REPLACESENTRY._serialized_start=581
-  _PUTFUNCTIONS_REPLACESENTRY._serialized_end=640
-  _LISTFUNCTIONS._serialized_start=642
-  _LISTFUNCTIONS._serialized_end=694
-  _TAKELEASE._serialized_start=697
-  _TAKELEASE._serialized_end=883
-  _LEASE._serialized_start=886
-  _LEASE._serialized_end=1021
-  _EXPORT._serialized_start=1023
-  _EXPORT._serialized_end=1055
-  _EXPORTED._serialized_start=1057
-  _EXPORTED._serialized_end=1091
-  _IMPORT._serialized_start=1093
-  _IMPORT._serialized_end=1126
-  _CHECKSTORE._serialized_start=1128
-  _CHECKSTORE._serialized_end=1164
-  _STORECHECKED._serialized_start=1166
-  _STORECHECKED._serialized_end=1256
-  _BACKUPPART._serialized_start=1259
-  _BACKUPPART._serialized_end=1438
-  _BLOBPIECE._serialized_start=1440
-  _BLOBPIECE._serialized_end=1532
-  _BACKUPENTRY._serialized_start=1535
-  _BACKUPENTRY._serialized_end=1874
-  _STOREDBLOB._serialized_start=1877
-  _STOREDBLOB._serialized_end=2018
-  _HELDBLOBS._serialized_start=2020
-  _HELDBLOBS._serialized_end=2055
+  _PUTBUNDLE._serialized_start=241
+  _PUTBUNDLE._serialized_end=276
+  _STOREDBUNDLE._serialized_start=278
+  _STOREDBUNDLE._serialized_end=396
+  _GETBUNDLE._serialized_start=398
+  _GETBUNDLE._serialized_end=433
+  _PRUNEBUNDLES._serialized_start=435
+  _PRUNEBUNDLES._serialized_end=469
+  _PUTFUNCTIONS._serialized_start=472
+  _PUTFUNCTIONS._serialized_end=665
+  _PUTFUNCTIONS_REPLACESENTRY._serialized_start=606
+  _PUTFUNCTIONS_REPLACESENTRY._serialized_end=665
+  _LISTFUNCTIONS._serialized_start=667
+  _LISTFUNCTIONS._serialized_end=719
+  _TAKELEASE._serialized_start=722
+  _TAKELEASE._serialized_end=908
+  _LEASE._serialized_start=911
+  _LEASE._serialized_end=1046
+  _EXPORT._serialized_start=1048
+  _EXPORT._serialized_end=1080
+  _EXPORTED._serialized_start=1082
+  _EXPORTED._serialized_end=1116
+  _IMPORT._serialized_start=1118
+  _IMPORT._serialized_end=1151
+  _CHECKSTORE._serialized_start=1153
+  _CHECKSTORE._serialized_end=1189
+  _STORECHECKED._serialized_start=1191
+  _STORECHECKED._serialized_end=1281
+  _BACKUPPART._serialized_start=1284
+  _BACKUPPART._serialized_end=1463
+  _BLOBPIECE._serialized_start=1465
+  _BLOBPIECE._serialized_end=1557
+  _BACKUPENTRY._serialized_start=1560
+  _BACKUPENTRY._serialized_end=1944
+  _STOREDBLOB._serialized_start=1947
+  _STOREDBLOB._serialized_end=2088
+  _HELDBLOBS._serialized_start=2090
+  _HELDBLOBS._serialized_end=2125
 # @@protoc_insertion_point(module_scope)

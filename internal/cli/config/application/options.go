@@ -56,6 +56,7 @@ func NewOptions(dir string) *Options {
 	f.Var((*setting.Size)(&o.GpuMemory), "gpu-memory", "what a replica needs on a GPU; without --gpus, it gets a share that large (default none)")
 	f.StringVar(&o.Init, "init", "", "a class's constructor arguments, as `JSON`: an object by name, an array in order, or one value")
 	f.StringArrayVar(&options.env, "env", nil, "set `NAME=VALUE` for the function, or with NAME alone pass on its value here; repeatable")
+	f.StringSliceVar(&o.Secrets, "secrets", nil, "give the function the secrets with these `names` as variables; repeatable")
 	f.StringVar(&o.Python, "python", "", "the `interpreter` that runs it (default the active one on a local cluster, otherwise python3)")
 	f.StringArrayVar(&options.requirements, "requirements", nil, "a requirements `file` ending in .txt, or one requirement; repeatable")
 	return options
