@@ -68,7 +68,7 @@ def cluster(home):
 @pytest.fixture(scope="module")
 def http(home, cluster):
     """Makes a request with a key, which is shown the least, and returns the status and the JSON of the answer."""
-    key = home.hotpin("keys", "create", "all", "--allow", ",".join(KINDS)).stdout.decode().strip()
+    key = home.hotpin("keys", "create", "all", "--allow", ",".join([*KINDS, "desk"])).stdout.decode().strip()
     url = home.cluster_file()["http"]
 
     def request(path, body=None, method="POST"):
@@ -102,6 +102,23 @@ def test_a_misfit_is_a_400_and_a_type_error_inside_is_a_500(cluster, http, name)
     with pytest.raises(TypeError, match=f"{name} cannot take these arguments: .* 2 were given") as caught:
         cluster.lookup(name)(1, 2)
     assert isinstance(caught.value, hotpin.RemoteError)
+
+
+def test_a_key_reaches_methods_and_they_refuse_alike(cluster, http):
+    @cluster.function(name="desk")
+    class Desk:
+        @hotpin.method
+        def plain(self, age):
+            return check(age)
+
+        @hotpin.method
+        async def awaiting(self, age):
+            return check(age)
+
+    for method in ("plain", "awaiting"):
+        assert [http(f"/v1/call/desk/{method}", body)[0] for body in (1, -1, None, "text")] == [200, 422, 400, 500]
+        _, job = http(f"/v1/submit/desk/{method}", 7)
+        assert http(f"/v1/result/{job['id']}?wait=1m", method="GET") == (200, 7)
 
 
 def test_a_python_caller_gets_the_class_that_was_raised(cluster):
