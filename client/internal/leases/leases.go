@@ -16,11 +16,14 @@ import (
 	"github.com/hotpin/hotpin/messages/samehost"
 )
 
-// Asking for a lease costs about as much as a call through a scheduler, and so does losing it. So each request for one
-// doubles the number of calls that must do without before the next, within these bounds, and each leased call takes one off.
+// A request for a lease is paid for from a balance, which the function's calls add to. Asking for a lease and losing it cost a few
+// calls through a scheduler. So a caller whose leases last can afford to ask at once, and one who is refused or soon recalled asks rarely.
 const (
-	minDelay = 8
-	maxDelay = 1024
+	price           = 128
+	earnedOnLease   = 32
+	earnedElsewhere = 1
+	firstBalance    = price - 8*earnedElsewhere
+	maxBalance      = 2048
 )
 
 // ErrSendElsewhere says that a call has no outcome yet, and must go through a dispatcher. If it may have started, its attempt has been counted.
@@ -41,9 +44,9 @@ type Leases struct {
 }
 
 type function struct {
-	idle []*lease // The last is used first, so that a surplus one expires.
-	// callsUntilAsking is how many more calls must do without a lease, and delay is what it will be after the next request for one.
-	callsUntilAsking, delay int
+	idle    []*lease // The last is used first, so that a surplus one expires.
+	balance int
+	asking  bool // True while a call asks for a lease. Callers that came together would otherwise all pay for a refusal.
 }
 
 // New returns a set that asks for no lease until it is allowed to.
@@ -75,7 +78,8 @@ func (l *Leases) Call(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 		defer func() { call.Timeout = failover.TimeoutIn(awake.Until(deadline)) }()
 	}
 	if held == nil {
-		if held = ask(ctx, l.request, call.Function); held == nil {
+		held = ask(ctx, l.request, call.Function)
+		if l.endAsking(call.Function); held == nil {
 			return nil, ErrSendElsewhere
 		}
 	}
@@ -93,22 +97,28 @@ func (l *Leases) take(name string) (_ *lease, shouldAsk bool) {
 	defer l.mu.Unlock()
 	f := l.functions[name]
 	if f == nil {
-		f = &function{callsUntilAsking: minDelay}
+		f = &function{balance: firstBalance}
 		l.functions[name] = f
 	}
 	for len(f.idle) > 0 {
 		last := f.idle[len(f.idle)-1]
 		if f.idle = f.idle[:len(f.idle)-1]; !last.isOver.Load() {
-			f.delay = max(0, f.delay-1)
+			f.balance = min(f.balance+earnedOnLease, maxBalance)
 			return last, false
 		}
 	}
-	if f.callsUntilAsking > 0 {
-		f.callsUntilAsking--
+	if f.balance < price || f.asking {
+		f.balance = min(f.balance+earnedElsewhere, maxBalance)
 		return nil, false
 	}
-	f.callsUntilAsking, f.delay = f.delay, min(2*f.delay+minDelay, maxDelay)
+	f.balance, f.asking = f.balance-price, true
 	return nil, true
+}
+
+func (l *Leases) endAsking(name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.functions[name].asking = false
 }
 
 func (l *Leases) release(name string, held *lease) {

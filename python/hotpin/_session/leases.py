@@ -32,22 +32,25 @@ if TYPE_CHECKING:
     Start = Callable[[Request], None]
 
 _GRANT_TIMEOUT = 0.1  # Seconds for which a call waits for a lease.
-_MIN_PENALTY, _MAX_PENALTY = 8, 1024  # In calls.
+# A request for a lease is paid for from a balance, which the function's calls add to. These are in the same points.
+_PRICE, _MAX_BALANCE = 128, 2048
+_EARNED_ON_LEASE, _EARNED_ELSEWHERE = 32, 1
+_FIRST_CALLS = 8  # So many calls are made before the first request.
 _MAX_MILLISECONDS = 0xFFFFFFFF
 
 
 class Leases:
     """Chooses the path of each plain call of one function. Any thread may use it.
 
-    Asking for a lease costs about as much as a call through a scheduler, and so does losing it. So each request for one
-    doubles the number of calls that must go through a scheduler before the next, and each leased call takes one off.
-    The counts are only a guide, and have no lock.
+    Asking for a lease and losing it cost a few calls through a scheduler. So a caller whose leases last can afford to
+    ask at once, and one who is refused or soon recalled asks rarely. The balance is only a guide, and has no lock.
     """
 
     def __init__(self, link: Link, backlog: Backlog, function: str) -> None:
         self._link, self._backlog, self._function = link, backlog, function
         self._idle: list[_Lease] = []  # The last is used first, so that a surplus one expires.
-        self._calls_until_asking, self._penalty = _MIN_PENALTY, 0
+        self._balance = _PRICE - _FIRST_CALLS * _EARNED_ELSEWHERE
+        self._asker: Callable[[], Optional[Request]] = _nothing  # The last call to ask, unless it got its lease.
 
     def call(self, call: Request) -> None:
         """Starts a call for a caller that is about to wait. On a lease, this thread also waits for the result."""
@@ -69,17 +72,20 @@ class Leases:
             return None
         while lease := self._take_idle():
             if lease.send(call):
-                self._penalty -= self._penalty > 0
+                self._balance = min(self._balance + _EARNED_ON_LEASE, _MAX_BALANCE)
                 return lease
             if not lease.is_over:
                 return None
-        if self._calls_until_asking > 0:
-            self._calls_until_asking -= 1
+        if self._balance < _PRICE:
+            self._balance += _EARNED_ELSEWHERE
             return None
-        self._calls_until_asking = self._penalty
-        self._penalty = min(2 * self._penalty + _MIN_PENALTY, _MAX_PENALTY)
-        lease = self._ask(min(_GRANT_TIMEOUT, call.time_left() or _GRANT_TIMEOUT))
-        return lease if lease and lease.send(call) else None
+        if (asker := self._asker()) and asker.response is None:  # If it was refused, every replica is still busy.
+            return None
+        self._balance, self._asker = self._balance - _PRICE, weakref.ref(call)
+        if (lease := self._ask(min(_GRANT_TIMEOUT, call.time_left() or _GRANT_TIMEOUT))) and lease.send(call):
+            self._asker = _nothing
+            return lease
+        return None
 
     def _take_idle(self) -> Optional[_Lease]:
         try:
@@ -92,6 +98,10 @@ class Leases:
             return None
         lease = _Lease(self._link, self._function, loopback, self._idle.append)
         return lease if lease.open(timeout) else None
+
+
+def _nothing() -> None:
+    """Stands for a weak reference to no call."""
 
 
 def _needs_only_a_worker(call: Request) -> bool:
