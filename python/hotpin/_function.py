@@ -12,7 +12,7 @@ from typing import (
     TYPE_CHECKING, Any, Callable, Generic, Iterable, Iterator, Mapping, Optional, Sequence, TypeVar, overload,
 )
 
-from ._core import payloads, targets
+from ._core import payloads, plain_data, targets
 from ._core.options import Duration, check_names, duration, seconds
 from ._core.request import TIMED_OUT, Body, Request
 from ._errors import FunctionNotFound, Invalid, TooLarge, from_report
@@ -252,6 +252,8 @@ def _encode_argument(
 ) -> list[Value]:
     if type(argument) is bytes or (type(argument) in payloads.SCALARS and accept == payloads.AS_PICKLE):
         return payloads.encode(argument, accept)
+    if accept == payloads.AS_PICKLE and (data := plain_data.dumps(argument)):
+        return [(payloads.PICKLE, data)]
     if isinstance(argument, Future):
         if deadline is not None and concurrent.futures.wait([argument], deadline - time.monotonic()).not_done:
             raise from_report(TIMED_OUT["error"])

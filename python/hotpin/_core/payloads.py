@@ -8,7 +8,7 @@ import pickle
 import re
 import sys
 
-from . import packed, room, shared
+from . import packed, plain_data, room, shared
 from .json_room import Budget
 from .shared import Shared
 
@@ -77,6 +77,8 @@ def encode(
             room.require(len(value) * (1 if value.isascii() else 6))  # Other text is first copied as UTF-8.
         if type(value) in SCALARS:
             return [(PICKLE, pickle.dumps(value, 5))]
+        if data := plain_data.dumps(value):
+            return [(PICKLE, data)]
         return _pickle_with_buffers(value, borrow, contended, limit)
     if isinstance(value, (bytes, bytearray, memoryview)):
         room.Copies(limit).add(memoryview(value).nbytes)
