@@ -8,7 +8,6 @@ package executor
 import (
 	"context"
 	"errors"
-	"os"
 	"sync"
 
 	"github.com/hotpin/hotpin/executor/broker"
@@ -27,6 +26,7 @@ import (
 	"github.com/hotpin/hotpin/internal/call/failover"
 	"github.com/hotpin/hotpin/internal/call/refs"
 	"github.com/hotpin/hotpin/internal/cluster/member"
+	"github.com/hotpin/hotpin/internal/code/workerproto"
 	"github.com/hotpin/hotpin/internal/host/reaper"
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/messages/samehost"
@@ -118,8 +118,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	e.replicaNode = replica.Node{
 		Name: config.Name, Drain: config.Drain,
 		Host: pb.LeaseHost(samehost.Loopback()),
-		Lend: func(socket *os.File) pipeline.LeaseSocket {
-			return worker.NewLeaseSocket(socket, config.Network.SameHost())
+		Lend: func(leased workerproto.Frame) pipeline.LeaseSocket {
+			return worker.NewLeaseSocket(leased.Socket, config.Network.SameHost())
 		},
 		Keep: e.keep, Report: e.link.Report, ReportSoon: e.link.ReportSoon, Coalesce: config.Network.Coalesce,
 		Broker: broker.Node{

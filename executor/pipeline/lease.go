@@ -43,7 +43,7 @@ func (l *lease) receive(frame workerproto.Frame) {
 		l.pipeline.stop(l.call, errGarbled(l.pipeline.config.Function))
 		return
 	}
-	l.socket = l.pipeline.config.Lend(frame.Socket)
+	l.socket = l.pipeline.config.Lend(frame)
 	if l.recalled || l.socket.Offer() == nil {
 		l.tryClose()
 		return

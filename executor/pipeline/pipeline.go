@@ -11,7 +11,6 @@ package pipeline
 import (
 	"cmp"
 	"iter"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -77,9 +76,9 @@ type Config struct {
 	Locked func(func())
 	// Keep holds a result on this node and returns a reference to it, or returns nil if it cannot.
 	Keep func(owner Sender, values []*pb.Value, interim bool) *pb.Value
-	// Host identifies this machine to those who ask for a lease, and Lend takes over the socket of one.
+	// Host identifies this machine to those who ask for a lease, and Lend takes over the socket of a Leased frame.
 	Host uint64
-	Lend func(socket *os.File) LeaseSocket
+	Lend func(leased workerproto.Frame) LeaseSocket
 	// OnLeased is called at short intervals while a lease has the replica.
 	OnLeased func()
 	// OnRun gets the run time of each call that the worker has answered, or the mean of several in a series.

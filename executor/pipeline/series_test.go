@@ -102,7 +102,7 @@ func (s *fakeSocket) Close()              { s.closed = true }
 // lend gives the sender a lease, which has the id 1.
 func (f *fixture) lend() *fakeSocket {
 	socket := &fakeSocket{}
-	f.config.Lend, f.config.OnLeased = func(*os.File) LeaseSocket { return socket }, func() {}
+	f.config.Lend, f.config.OnLeased = func(workerproto.Frame) LeaseSocket { return socket }, func() {}
 	f.send(1, &pb.Call{Lease: "here"})
 	f.worker.Begin(1)
 	f.reply(workerproto.Frame{Kind: workerproto.Leased, ID: 1, Socket: os.Stdin})

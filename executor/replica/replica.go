@@ -6,7 +6,6 @@ package replica
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"time"
@@ -30,7 +29,7 @@ type Node struct {
 	Keep func(owner pipeline.Sender, values []*pb.Value, interim bool) *pb.Value
 	// Host and Lend are those of [pipeline.Config].
 	Host uint64
-	Lend func(socket *os.File) pipeline.LeaseSocket
+	Lend func(leased workerproto.Frame) pipeline.LeaseSocket
 	// Report sends the monitors a report, and takes each replica's lock to do so. ReportSoon asks for one and is safe under any lock.
 	Report, ReportSoon func()
 	// Coalesce runs a function, and then sends each sender what was sent to it meanwhile, all at once.
@@ -86,7 +85,7 @@ func New(node Node, spec Spec) *Replica {
 		Keep:     node.Keep,
 		Host:     node.Host,
 		Lend:     node.Lend,
-		OnLeased: spec.Allocation.NoteCall,
+		OnLeased: func() { spec.Allocation.NoteCall() },
 		OnRun:    spec.OnRun,
 		OnRaised: r.onRaised,
 		OnHealth: r.onHealth,

@@ -71,10 +71,11 @@ func New(db *records.DB, blobs *blobs.Store, host Host) *Store {
 type txn struct {
 	*records.Txn
 	index index
+	uses  uses
 	host  Host
 }
 
-func (s *Store) within(t *records.Txn) txn { return txn{t, index{t}, s.host} }
+func (s *Store) within(t *records.Txn) txn { return txn{t, index{t}, uses{t, s.host}, s.host} }
 
 func (s *Store) transact(ctx context.Context, change func(txn) error) error {
 	return s.db.Transact(ctx, func(t *records.Txn) error { return change(s.within(t)) })

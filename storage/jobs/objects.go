@@ -44,24 +44,30 @@ func objectsUsedBy(job *pb.DurableCall) []string {
 	return job.Objects
 }
 
-// moveUses is the part of [txn.move] that is about objects.
-func (t txn) moveUses(before, after *pb.DurableCall) {
+// uses keeps the keys that say which jobs use which objects.
+type uses struct {
+	*records.Txn
+	host Host
+}
+
+// move is the part of [txn.move] that is about objects.
+func (u uses) move(before, after *pb.DurableCall) {
 	had, has := objectsUsedBy(before), objectsUsedBy(after)
 	if slices.Equal(had, has) {
 		return
 	}
 	for _, object := range had {
-		t.endUse(usersOf(object) + before.Id)
+		u.end(usersOf(object) + before.Id)
 	}
 	for _, object := range has {
-		t.Put(usersOf(object)+after.Id, records.Raw{})
+		u.Put(usersOf(object)+after.Id, records.Raw{})
 	}
 }
 
-// endUse removes a key that says that a job uses an object.
-func (t txn) endUse(key string) {
-	t.Remove(key)
+// end removes a key that says that a job uses an object.
+func (u uses) end(key string) {
+	u.Remove(key)
 	if object, err := url.PathUnescape(part(key, 1)); err == nil {
-		t.host.ReleaseObject(t.Txn, object)
+		u.host.ReleaseObject(u.Txn, object)
 	}
 }

@@ -100,7 +100,7 @@ func (t txn) move(before, after *pb.DurableCall) {
 			t.Put(key, records.Raw{})
 		}
 	}
-	t.moveUses(before, after)
+	t.uses.move(before, after)
 	if before != nil {
 		t.Add(counterOf(t.afterPurge(before)), -1)
 	}

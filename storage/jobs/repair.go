@@ -116,7 +116,7 @@ func (t txn) salvage(id string, keys []string) {
 	t.Remove(keys...)
 	for _, key := range keys {
 		if strings.HasPrefix(key, useKeys) {
-			t.endUse(key)
+			t.uses.end(key)
 		}
 	}
 	if group != "" {

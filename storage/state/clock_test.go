@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,6 +20,7 @@ const year = 365 * 24 * time.Hour
 
 // machine has the clocks that a test moves.
 type machine struct {
+	mu       sync.Mutex // Guards changes to the clocks, and their reads by the store, which renews leases in the background.
 	wall     time.Time
 	up       time.Duration
 	diskFull bool
@@ -26,16 +28,34 @@ type machine struct {
 
 func newMachine() *machine { return &machine{wall: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)} }
 
-func (m *machine) pass(d time.Duration) { m.wall, m.up = m.wall.Add(d), m.up+d }
+func (m *machine) pass(d time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wall, m.up = m.wall.Add(d), m.up+d
+}
 
-func (m *machine) jump(d time.Duration) { m.wall = m.wall.Add(d) }
+func (m *machine) jump(d time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wall = m.wall.Add(d)
+}
+
+func (m *machine) uptime() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.up
+}
 
 type onMachine struct {
 	engine.Engine
 	*machine
 }
 
-func (e onMachine) Now(context.Context) (time.Time, error) { return e.wall, nil }
+func (e onMachine) Now(context.Context) (time.Time, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.wall, nil
+}
 
 func (e onMachine) Commit(ctx context.Context, change engine.Change) error {
 	if e.diskFull {
@@ -46,7 +66,7 @@ func (e onMachine) Commit(ctx context.Context, change engine.Change) error {
 
 // on returns a member that has just started on a machine, with the same database.
 func (s fixture) on(m *machine) fixture {
-	return fixture{newStore(onMachine{s.engine, m}, s.Blobs.Backend(), func() time.Duration { return m.up }), s.t}
+	return fixture{newStore(onMachine{s.engine, m}, s.Blobs.Backend(), m.uptime), s.t}
 }
 
 // openOn is open for a member on a machine.
