@@ -43,14 +43,14 @@ func (s *storage) serve(ctx context.Context, m *pb.Message) (*pb.Message, error)
 		list := &pb.FunctionList{}
 		var err error
 		if list.Functions, err = store.Functions(ctx); err == nil {
-			list.Secrets, err = store.Secrets(ctx)
+			list.Secrets, err = store.Secrets.All(ctx)
 		}
 		if err == nil && body.ListFunctions.WithProfiles {
 			list.Profiles, err = store.Profiles(ctx)
 		}
 		return pb.Answer(0, &pb.GenericResponse_Functions{Functions: list}), err
 	case *pb.Message_PutSecret:
-		return done, store.PutSecret(ctx, m.Epoch, m.Sending, body.PutSecret)
+		return done, store.Secrets.Put(ctx, m.Epoch, m.Sending, body.PutSecret)
 	case *pb.Message_PutProfiles:
 		return done, store.PutProfiles(ctx, m.Epoch, body.PutProfiles)
 	case *pb.Message_GetRegistry:

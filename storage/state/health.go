@@ -65,7 +65,7 @@ func (s *Store) Check(ctx context.Context, cursor string) (*pb.StoreChecked, err
 	}
 	_, _ = s.Registry(ctx) // A backup leaves these out, and to read them is enough to note any damage.
 	_, _ = s.Jobs.Count(ctx, "")
-	_, _ = s.Secrets(ctx)
+	_, _ = s.Secrets.All(ctx)
 	known, err := s.knownDamage(ctx)
 	checked.Damaged = slices.Compact(slices.Sorted(slices.Values(append(known, checked.Damaged...))))
 	return checked, err

@@ -11,10 +11,13 @@ import (
 // secretKeys are apart from the entries, so no key of the key-value store names a secret.
 const secretKeys = pb.SecretsCursor
 
-// PutSecret stores a secret in place of its earlier value, or removes it.
-func (s *Store) PutSecret(ctx context.Context, epoch uint64, token *pb.Sending, put *pb.PutSecret) error {
+// Secrets keeps the values that functions get as variables.
+type Secrets struct{ store *Store }
+
+// Put stores a secret in place of its earlier value, or removes it.
+func (s Secrets) Put(ctx context.Context, epoch uint64, token *pb.Sending, put *pb.PutSecret) error {
 	name, revision := put.Secret.GetName(), put.Secret.GetRevision()
-	return s.transact(ctx, func(t txn) error {
+	return s.store.transact(ctx, func(t txn) error {
 		t.MarkUrgent() // A password that has leaked must be replaced even in a full store.
 		applied := alreadyApplied(t.Txn, token)
 		switch stored := records.Load[pb.Secret](t.Txn, secretKeys+name).GetRevision(); {
@@ -33,9 +36,9 @@ func (s *Store) PutSecret(ctx context.Context, epoch uint64, token *pb.Sending, 
 	})
 }
 
-// Secrets returns every secret with its value, in order of name, except any whose record is damaged.
-func (s *Store) Secrets(ctx context.Context) (all []*pb.Secret, err error) {
-	err = s.transact(ctx, func(t txn) error {
+// All returns every secret with its value, in order of name, except any whose record is damaged.
+func (s Secrets) All(ctx context.Context) (all []*pb.Secret, err error) {
+	err = s.store.transact(ctx, func(t txn) error {
 		all = nil
 		keys := slices.Collect(t.Under(secretKeys))
 		for i, value := range t.Peek(keys...) {

@@ -12,11 +12,11 @@ import (
 )
 
 func (s fixture) putSecret(token *pb.Sending, value string, revision, replaces uint64) error {
-	return s.PutSecret(s.t.Context(), 1, token, &pb.PutSecret{Secret: &pb.Secret{Name: "KEY", Value: value, Revision: revision}, Replaces: replaces})
+	return s.Secrets.Put(s.t.Context(), 1, token, &pb.PutSecret{Secret: &pb.Secret{Name: "KEY", Value: value, Revision: revision}, Replaces: replaces})
 }
 
 func (s fixture) secretValues() (values []string) {
-	secrets, err := s.Secrets(s.t.Context())
+	secrets, err := s.Secrets.All(s.t.Context())
 	require.NoError(s.t, err)
 	for _, secret := range secrets {
 		values = append(values, secret.Value)

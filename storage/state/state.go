@@ -71,6 +71,8 @@ type Store struct {
 	Blobs *blobs.Store
 	// Bundles is the part of the store that says which blobs are a function's files.
 	Bundles *Bundles
+	// Secrets is the part of the store that keeps secrets.
+	Secrets Secrets
 
 	engine engine.Engine
 	db     *records.DB
@@ -144,6 +146,7 @@ func newStore(e engine.Engine, external blobs.Backend, uptime func() time.Durati
 	db := records.New(e, uptime)
 	s := &Store{Blobs: blobs.New(db, external), engine: e, db: db}
 	s.Bundles = &Bundles{db: db, blobs: s.Blobs}
+	s.Secrets = Secrets{s}
 	s.Jobs = jobs.New(db, s.Blobs, jobs.Host{
 		FunctionKey: functionKey, Function: deployed, AlreadyApplied: alreadyApplied, ClaimObjects: claimObjects, ReleaseObject: releaseObject,
 	})
