@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -86,8 +87,9 @@ func readSecret(input io.Reader) (string, error) {
 	if decoded, guessed := textfile.Decode(bytes.NewReader(data)); !guessed { // A guess could corrupt a binary key, so that is left to be refused.
 		data, err = io.ReadAll(decoded)
 	}
-	if line := bytes.Trim(data, "\r\n"); !bytes.ContainsAny(line, "\r\n") {
-		data = line
+	lines := bytes.FieldsFunc(data, func(r rune) bool { return r == '\r' || r == '\n' })
+	if lines = slices.DeleteFunc(lines, func(line []byte) bool { return len(bytes.TrimSpace(line)) == 0 }); len(lines) <= 1 {
+		data = bytes.Join(lines, nil)
 	}
 	return string(data), err
 }

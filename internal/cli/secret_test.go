@@ -15,7 +15,7 @@ func TestASecretIsReadAsItsOwnerMeantIt(t *testing.T) {
 	for claim, row := range map[string]struct{ input, want, refusal string }{
 		"one line loses its ending":        {input: "pä ss\n", want: "pä ss"},
 		"it may have none":                 {input: "pass", want: "pass"},
-		"empty lines go too":               {input: "\r\npass\r\n\r\n", want: "pass"},
+		"blank lines go too":               {input: "\r\npass\r\n  \r\n", want: "pass"},
 		"spaces stay":                      {input: " pass \n", want: " pass "},
 		"several lines keep their endings": {input: "BEGIN\r\nkey\nEND\n", want: "BEGIN\r\nkey\nEND\n"},
 		"a byte-order mark goes":           {input: "\xef\xbb\xbfpass\r\n", want: "pass"},
