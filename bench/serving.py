@@ -66,6 +66,7 @@ def methods(cluster: hotpin.Cluster) -> bool:
             return x
 
     model = cluster.function(Model, min_replicas=1, max_replicas=1)
+    echo: hotpin.Function[int] = model.echo
     few, many = list(range(2000)), list(range(100_000))
     return all([
         compare(
@@ -75,7 +76,7 @@ def methods(cluster: hotpin.Cluster) -> bool:
         ),
         compare(
             "a method's map, against a plain map", 0.95,
-            lambda: rate(lambda: model.echo.map(many), many),
+            lambda: rate(lambda: echo.map(many), many),
             lambda: rate(lambda: model.map(many), many), rounds=41,
         ),
     ])
