@@ -33,6 +33,8 @@ type Deployment struct {
 	Options *pb.Options
 	// Dag, if set, is deployed in place of a File.
 	Dag *pb.Dag
+	// Canary, if above 0, is the share of the calls that the new version takes beside the present one, until [Client.Promote].
+	Canary float64
 	// Output, if set, gets what the first replica prints as it loads. It is called on a goroutine of its own.
 	Output func(*pb.LogLine)
 }
@@ -50,6 +52,7 @@ func (c *Client) Deploy(ctx context.Context, deployments ...Deployment) (*pb.Dep
 			return nil, err
 		}
 		for _, f := range read {
+			f.Definition.CanaryShare = d.Canary
 			functions, outputs[f.Definition.Name] = append(functions, f), d.Output
 		}
 	}

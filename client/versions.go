@@ -12,7 +12,7 @@ func (c *Client) Versions(ctx context.Context, function string) ([]*pb.Function,
 	return response.GetFunctions().GetFunctions(), err
 }
 
-// Rollback deploys the version that a function's present one replaced, under a new number.
+// Rollback deploys the version that a function's present one replaced, under a new number. If the function has a canary, it withdraws that instead.
 func (c *Client) Rollback(ctx context.Context, function string) (*pb.Deployed, error) {
 	return c.RollbackTo(ctx, function, 0)
 }
@@ -26,4 +26,10 @@ func (c *Client) RollbackTo(ctx context.Context, function string, version uint32
 	// The request is never sent to a second scheduler, since two rollbacks would undo each other.
 	response, err := scheduler.Request(ctx, &pb.Message{Body: &pb.Message_Rollback{Rollback: &pb.Rollback{Name: function, To: version}}})
 	return response.GetResponse().GetDeployed(), err
+}
+
+// Promote gives a function's canary all the calls, once it has enough replicas for them.
+func (c *Client) Promote(ctx context.Context, function string) (*pb.Deployed, error) {
+	response, err := c.request(ctx, &pb.Message{Body: &pb.Message_Promote{Promote: &pb.Promote{Name: function}}})
+	return response.GetDeployed(), err
 }

@@ -58,6 +58,7 @@ func TestDashboard(t *testing.T) {
 	check(healthy, "another origin can do nothing through it", checkDashboardOtherOrigin)
 	healthy.deploy("echo")
 	check(healthy, "calls functions and keeps their text as text", checkDashboardCalls)
+	check(healthy, "compares a canary", checkDashboardCanary)
 	check(healthy, "draws a DAG", checkDashboardDag)
 	check(healthy, "lists and retries jobs", checkDashboardJobs)
 	check(healthy, "shows a departure and says when it is not live", checkDashboardOutage)
@@ -123,6 +124,17 @@ func checkDashboardSignIn(t *testing.T, c *cluster, chromium *chromium) {
 	b.activate("button", "Sign out")
 	b.sees("h1", "Sign in")
 	assert.NotContains(t, evaluate[string](b, "JSON.stringify(sessionStorage)"), c.file.Token)
+}
+
+func checkDashboardCanary(t *testing.T, c *cluster, chromium *chromium) {
+	c.deploy("echo", "--name=tried")
+	c.deploy("echo", "--name=tried", "--canary=25%")
+	c.mapNumbers(c.Client, "tried", 100)
+	b := chromium.openDashboard(c, "function=tried")
+	b.sees("[aria-label=Canary] tr:last-child td", "0 (0%)")
+	assert.Equal(t, []string{"75%", "25%"}, b.texts("[aria-label=Canary] td:nth-child(2)"))
+	b.isLegible()
+	c.hotpin("delete", "tried")
 }
 
 // checkDashboardOutage stops the cluster.

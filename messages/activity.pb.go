@@ -35,7 +35,9 @@ type CallStats struct {
 	// The sum of those times.
 	Seconds float64 `protobuf:"fixed64,5,opt,name=seconds,proto3" json:"seconds,omitempty"`
 	// A few of the errors.
-	Failures      []*Failure `protobuf:"bytes,6,rep,name=failures,proto3" json:"failures,omitempty"`
+	Failures []*Failure `protobuf:"bytes,6,rep,name=failures,proto3" json:"failures,omitempty"`
+	// In a report, the version that the calls went to. A function with a canary has two of these messages.
+	DeployId      uint64 `protobuf:"fixed64,7,opt,name=deploy_id,json=deployId,proto3" json:"deploy_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -110,6 +112,13 @@ func (x *CallStats) GetFailures() []*Failure {
 		return x.Failures
 	}
 	return nil
+}
+
+func (x *CallStats) GetDeployId() uint64 {
+	if x != nil {
+		return x.DeployId
+	}
+	return 0
 }
 
 // Outcome counts the calls that ended with one error code.
@@ -502,14 +511,15 @@ var File_hotpin_v1_activity_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_activity_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/activity.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\"\xd9\x01\n" +
+	"\x18hotpin/v1/activity.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\"\xf6\x01\n" +
 	"\tCallStats\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12.\n" +
 	"\boutcomes\x18\x02 \x03(\v2\x12.hotpin.v1.OutcomeR\boutcomes\x12\x18\n" +
 	"\aretries\x18\x03 \x01(\x04R\aretries\x12\x1c\n" +
 	"\tlatencies\x18\x04 \x03(\x04R\tlatencies\x12\x18\n" +
 	"\aseconds\x18\x05 \x01(\x01R\aseconds\x12.\n" +
-	"\bfailures\x18\x06 \x03(\v2\x12.hotpin.v1.FailureR\bfailures\"I\n" +
+	"\bfailures\x18\x06 \x03(\v2\x12.hotpin.v1.FailureR\bfailures\x12\x1b\n" +
+	"\tdeploy_id\x18\a \x01(\x06R\bdeployId\"I\n" +
 	"\aOutcome\x12(\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x14.hotpin.v1.ErrorCodeR\x04code\x12\x14\n" +
 	"\x05calls\x18\x02 \x01(\x04R\x05calls\"g\n" +

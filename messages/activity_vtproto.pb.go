@@ -52,6 +52,12 @@ func (m *CallStats) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.DeployId != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.DeployId))
+		i--
+		dAtA[i] = 0x39
+	}
 	if len(m.Failures) > 0 {
 		for iNdEx := len(m.Failures) - 1; iNdEx >= 0; iNdEx-- {
 			size, err := m.Failures[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
@@ -487,6 +493,9 @@ func (m *CallStats) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
+	if m.DeployId != 0 {
+		n += 9
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -856,6 +865,16 @@ func (m *CallStats) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 7:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field DeployId", wireType)
+			}
+			m.DeployId = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.DeployId = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -1001,8 +1001,10 @@ type Demand struct {
 	ArrivalAgeMicros []int64 `protobuf:"varint,8,rep,packed,name=arrival_age_micros,json=arrivalAgeMicros,proto3" json:"arrival_age_micros,omitempty"`
 	// How long the oldest of those jobs has been due.
 	OldestJobMicros int64 `protobuf:"varint,9,opt,name=oldest_job_micros,json=oldestJobMicros,proto3" json:"oldest_job_micros,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The load on the function's canary, which the other fields leave out.
+	Canary        *Demand `protobuf:"bytes,10,opt,name=canary,proto3" json:"canary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Demand) Reset() {
@@ -1096,6 +1098,13 @@ func (x *Demand) GetOldestJobMicros() int64 {
 		return x.OldestJobMicros
 	}
 	return 0
+}
+
+func (x *Demand) GetCanary() *Demand {
+	if x != nil {
+		return x.Canary
+	}
+	return nil
 }
 
 // Output is an executor's notice of what a replica printed.
@@ -1461,7 +1470,9 @@ type Route struct {
 	// If set, calls end with this error instead of waiting for a replica.
 	Error *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	// If set, nested calls end with this error instead of waiting.
-	Deadlock      *Error `protobuf:"bytes,4,opt,name=deadlock,proto3" json:"deadlock,omitempty"`
+	Deadlock *Error `protobuf:"bytes,4,opt,name=deadlock,proto3" json:"deadlock,omitempty"`
+	// The route of the function's canary, if it has one that can run.
+	Canary        *Route `protobuf:"bytes,5,opt,name=canary,proto3" json:"canary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1520,6 +1531,13 @@ func (x *Route) GetError() *Error {
 func (x *Route) GetDeadlock() *Error {
 	if x != nil {
 		return x.Deadlock
+	}
+	return nil
+}
+
+func (x *Route) GetCanary() *Route {
+	if x != nil {
+		return x.Canary
 	}
 	return nil
 }
@@ -1947,7 +1965,7 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x04R\x06memory\x12\x12\n" +
 	"\x04gpus\x18\x03 \x03(\tR\x04gpus\x12\x14\n" +
-	"\x05share\x18\x04 \x01(\rR\x05share\"\xa1\x02\n" +
+	"\x05share\x18\x04 \x01(\rR\x05share\"\xcc\x02\n" +
 	"\x06Demand\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\barrivals\x18\x02 \x01(\x04R\barrivals\x12\x16\n" +
@@ -1957,7 +1975,9 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x0eknown_replicas\x18\x06 \x01(\rR\rknownReplicas\x12\x12\n" +
 	"\x04jobs\x18\a \x01(\rR\x04jobs\x12,\n" +
 	"\x12arrival_age_micros\x18\b \x03(\x03R\x10arrivalAgeMicros\x12*\n" +
-	"\x11oldest_job_micros\x18\t \x01(\x03R\x0foldestJobMicros\"N\n" +
+	"\x11oldest_job_micros\x18\t \x01(\x03R\x0foldestJobMicros\x12)\n" +
+	"\x06canary\x18\n" +
+	" \x01(\v2\x11.hotpin.v1.DemandR\x06canary\"N\n" +
 	"\x06Output\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12(\n" +
 	"\x05lines\x18\x02 \x03(\v2\x12.hotpin.v1.LogLineR\x05lines\"\xf6\x01\n" +
@@ -1979,12 +1999,13 @@ const file_hotpin_v1_cluster_proto_rawDesc = "" +
 	"\x06Routes\x12\x1a\n" +
 	"\bcomplete\x18\x01 \x01(\bR\bcomplete\x12(\n" +
 	"\x06routes\x18\x02 \x03(\v2\x10.hotpin.v1.RouteR\x06routes\x12\x18\n" +
-	"\adeleted\x18\x03 \x03(\tR\adeleted\"\xc5\x01\n" +
+	"\adeleted\x18\x03 \x03(\tR\adeleted\"\xef\x01\n" +
 	"\x05Route\x12/\n" +
 	"\bfunction\x18\x01 \x01(\v2\x13.hotpin.v1.FunctionR\bfunction\x125\n" +
 	"\breplicas\x18\x02 \x03(\v2\x19.hotpin.v1.ReplicaAddressR\breplicas\x12&\n" +
 	"\x05error\x18\x03 \x01(\v2\x10.hotpin.v1.ErrorR\x05error\x12,\n" +
-	"\bdeadlock\x18\x04 \x01(\v2\x10.hotpin.v1.ErrorR\bdeadlock\"v\n" +
+	"\bdeadlock\x18\x04 \x01(\v2\x10.hotpin.v1.ErrorR\bdeadlock\x12(\n" +
+	"\x06canary\x18\x05 \x01(\v2\x10.hotpin.v1.RouteR\x06canary\"v\n" +
 	"\x0eReplicaAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12-\n" +
 	"\bexecutor\x18\x02 \x01(\v2\x11.hotpin.v1.MemberR\bexecutor\x12%\n" +
@@ -2099,26 +2120,28 @@ var file_hotpin_v1_cluster_proto_depIdxs = []int32{
 	27, // 18: hotpin.v1.ReplicaStatus.start_wait:type_name -> google.protobuf.Duration
 	9,  // 19: hotpin.v1.ReplicaStatus.reservation:type_name -> hotpin.v1.Reservation
 	27, // 20: hotpin.v1.ReplicaStatus.start_saved:type_name -> google.protobuf.Duration
-	28, // 21: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
-	29, // 22: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
-	9,  // 23: hotpin.v1.PinFunction.reservation:type_name -> hotpin.v1.Reservation
-	27, // 24: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
-	17, // 25: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
-	29, // 26: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
-	18, // 27: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
-	30, // 28: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
-	30, // 29: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
-	4,  // 30: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
-	4,  // 31: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
-	1,  // 32: hotpin.v1.Directory.routing:type_name -> hotpin.v1.MemberState
-	4,  // 33: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
-	31, // 34: hotpin.v1.History.events:type_name -> hotpin.v1.Event
-	4,  // 35: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	10, // 21: hotpin.v1.Demand.canary:type_name -> hotpin.v1.Demand
+	28, // 22: hotpin.v1.Output.lines:type_name -> hotpin.v1.LogLine
+	29, // 23: hotpin.v1.PinFunction.function:type_name -> hotpin.v1.Function
+	9,  // 24: hotpin.v1.PinFunction.reservation:type_name -> hotpin.v1.Reservation
+	27, // 25: hotpin.v1.Drain.timeout:type_name -> google.protobuf.Duration
+	17, // 26: hotpin.v1.Routes.routes:type_name -> hotpin.v1.Route
+	29, // 27: hotpin.v1.Route.function:type_name -> hotpin.v1.Function
+	18, // 28: hotpin.v1.Route.replicas:type_name -> hotpin.v1.ReplicaAddress
+	30, // 29: hotpin.v1.Route.error:type_name -> hotpin.v1.Error
+	30, // 30: hotpin.v1.Route.deadlock:type_name -> hotpin.v1.Error
+	17, // 31: hotpin.v1.Route.canary:type_name -> hotpin.v1.Route
+	4,  // 32: hotpin.v1.ReplicaAddress.executor:type_name -> hotpin.v1.Member
+	4,  // 33: hotpin.v1.Directory.joined:type_name -> hotpin.v1.Member
+	1,  // 34: hotpin.v1.Directory.routing:type_name -> hotpin.v1.MemberState
+	4,  // 35: hotpin.v1.ClusterMembership.members:type_name -> hotpin.v1.Member
+	31, // 36: hotpin.v1.History.events:type_name -> hotpin.v1.Event
+	4,  // 37: hotpin.v1.Departure.member:type_name -> hotpin.v1.Member
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_cluster_proto_init() }

@@ -1,5 +1,7 @@
 package messages
 
+import "cmp"
+
 // Add adds another sender's demand for the same function. Other may be nil.
 func (d *Demand) Add(other *Demand) {
 	d.Queued += other.GetQueued()
@@ -12,6 +14,15 @@ func (d *Demand) Add(other *Demand) {
 		}
 		d.Waiting, d.KnownReplicas = true, max(d.KnownReplicas, other.KnownReplicas)
 	}
+	if other.GetCanary() != nil {
+		d.Canary = cmp.Or(d.Canary, &Demand{})
+		d.Canary.Add(other.Canary)
+	}
+}
+
+// Calls returns how many calls are queued and running, for the function's present version and its canary together. The demand may be nil.
+func (d *Demand) Calls() (queued, running uint32) {
+	return d.GetQueued() + d.GetCanary().GetQueued(), d.GetRunning() + d.GetCanary().GetRunning()
 }
 
 // SumDemand adds up the demand of all senders, by function.

@@ -104,6 +104,7 @@ type Message struct {
 	//	*Message_Lookup
 	//	*Message_Rollback
 	//	*Message_ListVersions
+	//	*Message_Promote
 	//	*Message_Explain
 	//	*Message_GetTrace
 	//	*Message_GetNodes
@@ -415,6 +416,15 @@ func (x *Message) GetListVersions() *ListVersions {
 	if x != nil {
 		if x, ok := x.Body.(*Message_ListVersions); ok {
 			return x.ListVersions
+		}
+	}
+	return nil
+}
+
+func (x *Message) GetPromote() *Promote {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Promote); ok {
+			return x.Promote
 		}
 	}
 	return nil
@@ -1024,6 +1034,10 @@ type Message_ListVersions struct {
 	ListVersions *ListVersions `protobuf:"bytes,130,opt,name=list_versions,json=listVersions,proto3,oneof"`
 }
 
+type Message_Promote struct {
+	Promote *Promote `protobuf:"bytes,131,opt,name=promote,proto3,oneof"`
+}
+
 type Message_Explain struct {
 	Explain *Explain `protobuf:"bytes,30,opt,name=explain,proto3,oneof"`
 }
@@ -1297,6 +1311,8 @@ func (*Message_Lookup) isMessage_Body() {}
 func (*Message_Rollback) isMessage_Body() {}
 
 func (*Message_ListVersions) isMessage_Body() {}
+
+func (*Message_Promote) isMessage_Body() {}
 
 func (*Message_Explain) isMessage_Body() {}
 
@@ -2173,7 +2189,7 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"\x18hotpin/v1/envelope.proto\x12\thotpin.v1\x1a\x16hotpin/v1/access.proto\x1a\x18hotpin/v1/activity.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x14hotpin/v1/bulk.proto\x1a\x14hotpin/v1/call.proto\x1a\x17hotpin/v1/cluster.proto\x1a\x16hotpin/v1/direct.proto\x1a\x17hotpin/v1/durable.proto\x1a\x15hotpin/v1/entry.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\x1a\x14hotpin/v1/jobs.proto\x1a\x15hotpin/v1/nodes.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x17hotpin/v1/secrets.proto\x1a\x16hotpin/v1/status.proto\x1a\x17hotpin/v1/storage.proto\":\n" +
 	"\bEnvelope\x12.\n" +
-	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\xe2!\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.hotpin.v1.MessageR\bmessages\"\x93\"\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06values\x18\x02 \x03(\v2\x10.hotpin.v1.ValueR\x06values\x12\x14\n" +
@@ -2202,7 +2218,8 @@ const file_hotpin_v1_envelope_proto_rawDesc = "" +
 	"\x05drain\x18\x16 \x01(\v2\x10.hotpin.v1.DrainH\x00R\x05drain\x12+\n" +
 	"\x06lookup\x18\x1c \x01(\v2\x11.hotpin.v1.LookupH\x00R\x06lookup\x121\n" +
 	"\brollback\x18\x1d \x01(\v2\x13.hotpin.v1.RollbackH\x00R\brollback\x12?\n" +
-	"\rlist_versions\x18\x82\x01 \x01(\v2\x17.hotpin.v1.ListVersionsH\x00R\flistVersions\x12.\n" +
+	"\rlist_versions\x18\x82\x01 \x01(\v2\x17.hotpin.v1.ListVersionsH\x00R\flistVersions\x12/\n" +
+	"\apromote\x18\x83\x01 \x01(\v2\x12.hotpin.v1.PromoteH\x00R\apromote\x12.\n" +
 	"\aexplain\x18\x1e \x01(\v2\x12.hotpin.v1.ExplainH\x00R\aexplain\x122\n" +
 	"\tget_trace\x18\x1f \x01(\v2\x13.hotpin.v1.GetTraceH\x00R\bgetTrace\x122\n" +
 	"\tget_nodes\x18D \x01(\v2\x13.hotpin.v1.GetNodesH\x00R\bgetNodes\x12;\n" +
@@ -2371,89 +2388,90 @@ var file_hotpin_v1_envelope_proto_goTypes = []any{
 	(*Lookup)(nil),            // 24: hotpin.v1.Lookup
 	(*Rollback)(nil),          // 25: hotpin.v1.Rollback
 	(*ListVersions)(nil),      // 26: hotpin.v1.ListVersions
-	(*Explain)(nil),           // 27: hotpin.v1.Explain
-	(*GetTrace)(nil),          // 28: hotpin.v1.GetTrace
-	(*GetNodes)(nil),          // 29: hotpin.v1.GetNodes
-	(*ChangeNodes)(nil),       // 30: hotpin.v1.ChangeNodes
-	(*Follow)(nil),            // 31: hotpin.v1.Follow
-	(*DirectReport)(nil),      // 32: hotpin.v1.DirectReport
-	(*SetSecret)(nil),         // 33: hotpin.v1.SetSecret
-	(*DeleteSecret)(nil),      // 34: hotpin.v1.DeleteSecret
-	(*ListSecrets)(nil),       // 35: hotpin.v1.ListSecrets
-	(*GetActivity)(nil),       // 36: hotpin.v1.GetActivity
-	(*Hold)(nil),              // 37: hotpin.v1.Hold
-	(*GetMetrics)(nil),        // 38: hotpin.v1.GetMetrics
-	(*Submit)(nil),            // 39: hotpin.v1.Submit
-	(*GetResult)(nil),         // 40: hotpin.v1.GetResult
-	(*CancelSubmitted)(nil),   // 41: hotpin.v1.CancelSubmitted
-	(*Export)(nil),            // 42: hotpin.v1.Export
-	(*Import)(nil),            // 43: hotpin.v1.Import
-	(*Put)(nil),               // 44: hotpin.v1.Put
-	(*Get)(nil),               // 45: hotpin.v1.Get
-	(*Delete)(nil),            // 46: hotpin.v1.Delete
-	(*ListKeys)(nil),          // 47: hotpin.v1.ListKeys
-	(*CreateAccessKey)(nil),   // 48: hotpin.v1.CreateAccessKey
-	(*RevokeAccessKey)(nil),   // 49: hotpin.v1.RevokeAccessKey
-	(*ListAccessKeys)(nil),    // 50: hotpin.v1.ListAccessKeys
-	(*ListJobs)(nil),          // 51: hotpin.v1.ListJobs
-	(*GetJob)(nil),            // 52: hotpin.v1.GetJob
-	(*CountJobs)(nil),         // 53: hotpin.v1.CountJobs
-	(*RetryJobs)(nil),         // 54: hotpin.v1.RetryJobs
-	(*PurgeJobs)(nil),         // 55: hotpin.v1.PurgeJobs
-	(*CheckStore)(nil),        // 56: hotpin.v1.CheckStore
-	(*FindBlobs)(nil),         // 57: hotpin.v1.FindBlobs
-	(*PutBlobs)(nil),          // 58: hotpin.v1.PutBlobs
-	(*GetBlobs)(nil),          // 59: hotpin.v1.GetBlobs
-	(*Report)(nil),            // 60: hotpin.v1.Report
-	(*Output)(nil),            // 61: hotpin.v1.Output
-	(*PinFunction)(nil),       // 62: hotpin.v1.PinFunction
-	(*UnpinFunction)(nil),     // 63: hotpin.v1.UnpinFunction
-	(*Routes)(nil),            // 64: hotpin.v1.Routes
-	(*Directory)(nil),         // 65: hotpin.v1.Directory
-	(*Departure)(nil),         // 66: hotpin.v1.Departure
-	(*DepartThread)(nil),      // 67: hotpin.v1.DepartThread
-	(*GetMembership)(nil),     // 68: hotpin.v1.GetMembership
-	(*History)(nil),           // 69: hotpin.v1.History
-	(*PutBundle)(nil),         // 70: hotpin.v1.PutBundle
-	(*GetBundle)(nil),         // 71: hotpin.v1.GetBundle
-	(*PruneBundles)(nil),      // 72: hotpin.v1.PruneBundles
-	(*PutFunctions)(nil),      // 73: hotpin.v1.PutFunctions
-	(*ListFunctions)(nil),     // 74: hotpin.v1.ListFunctions
-	(*TakeLease)(nil),         // 75: hotpin.v1.TakeLease
-	(*ClaimJobs)(nil),         // 76: hotpin.v1.ClaimJobs
-	(*PutSecret)(nil),         // 77: hotpin.v1.PutSecret
-	(*PutProfiles)(nil),       // 78: hotpin.v1.PutProfiles
-	(*GetRegistry)(nil),       // 79: hotpin.v1.GetRegistry
-	(*Registry)(nil),          // 80: hotpin.v1.Registry
-	(*SpendRetry)(nil),        // 81: hotpin.v1.SpendRetry
-	(*EndJob)(nil),            // 82: hotpin.v1.EndJob
-	(*Error)(nil),             // 83: hotpin.v1.Error
-	(*Function)(nil),          // 84: hotpin.v1.Function
-	(*FunctionList)(nil),      // 85: hotpin.v1.FunctionList
-	(*Status)(nil),            // 86: hotpin.v1.Status
-	(*EventList)(nil),         // 87: hotpin.v1.EventList
-	(*LogPage)(nil),           // 88: hotpin.v1.LogPage
-	(*ClusterMembership)(nil), // 89: hotpin.v1.ClusterMembership
-	(*Lease)(nil),             // 90: hotpin.v1.Lease
-	(*DurableCall)(nil),       // 91: hotpin.v1.DurableCall
-	(*ClaimedJobs)(nil),       // 92: hotpin.v1.ClaimedJobs
-	(*Exported)(nil),          // 93: hotpin.v1.Exported
-	(*Deployed)(nil),          // 94: hotpin.v1.Deployed
-	(*Entry)(nil),             // 95: hotpin.v1.Entry
-	(*KeyPage)(nil),           // 96: hotpin.v1.KeyPage
-	(*Explanation)(nil),       // 97: hotpin.v1.Explanation
-	(*Trace)(nil),             // 98: hotpin.v1.Trace
-	(*Nodes)(nil),             // 99: hotpin.v1.Nodes
-	(*SecretList)(nil),        // 100: hotpin.v1.SecretList
-	(*Activity)(nil),          // 101: hotpin.v1.Activity
-	(*AccessKeyList)(nil),     // 102: hotpin.v1.AccessKeyList
-	(*JobPage)(nil),           // 103: hotpin.v1.JobPage
-	(*Job)(nil),               // 104: hotpin.v1.Job
-	(*JobCounts)(nil),         // 105: hotpin.v1.JobCounts
-	(*JobsChanged)(nil),       // 106: hotpin.v1.JobsChanged
-	(*StoreChecked)(nil),      // 107: hotpin.v1.StoreChecked
-	(*MissingBlobs)(nil),      // 108: hotpin.v1.MissingBlobs
-	(*StoredBundle)(nil),      // 109: hotpin.v1.StoredBundle
+	(*Promote)(nil),           // 27: hotpin.v1.Promote
+	(*Explain)(nil),           // 28: hotpin.v1.Explain
+	(*GetTrace)(nil),          // 29: hotpin.v1.GetTrace
+	(*GetNodes)(nil),          // 30: hotpin.v1.GetNodes
+	(*ChangeNodes)(nil),       // 31: hotpin.v1.ChangeNodes
+	(*Follow)(nil),            // 32: hotpin.v1.Follow
+	(*DirectReport)(nil),      // 33: hotpin.v1.DirectReport
+	(*SetSecret)(nil),         // 34: hotpin.v1.SetSecret
+	(*DeleteSecret)(nil),      // 35: hotpin.v1.DeleteSecret
+	(*ListSecrets)(nil),       // 36: hotpin.v1.ListSecrets
+	(*GetActivity)(nil),       // 37: hotpin.v1.GetActivity
+	(*Hold)(nil),              // 38: hotpin.v1.Hold
+	(*GetMetrics)(nil),        // 39: hotpin.v1.GetMetrics
+	(*Submit)(nil),            // 40: hotpin.v1.Submit
+	(*GetResult)(nil),         // 41: hotpin.v1.GetResult
+	(*CancelSubmitted)(nil),   // 42: hotpin.v1.CancelSubmitted
+	(*Export)(nil),            // 43: hotpin.v1.Export
+	(*Import)(nil),            // 44: hotpin.v1.Import
+	(*Put)(nil),               // 45: hotpin.v1.Put
+	(*Get)(nil),               // 46: hotpin.v1.Get
+	(*Delete)(nil),            // 47: hotpin.v1.Delete
+	(*ListKeys)(nil),          // 48: hotpin.v1.ListKeys
+	(*CreateAccessKey)(nil),   // 49: hotpin.v1.CreateAccessKey
+	(*RevokeAccessKey)(nil),   // 50: hotpin.v1.RevokeAccessKey
+	(*ListAccessKeys)(nil),    // 51: hotpin.v1.ListAccessKeys
+	(*ListJobs)(nil),          // 52: hotpin.v1.ListJobs
+	(*GetJob)(nil),            // 53: hotpin.v1.GetJob
+	(*CountJobs)(nil),         // 54: hotpin.v1.CountJobs
+	(*RetryJobs)(nil),         // 55: hotpin.v1.RetryJobs
+	(*PurgeJobs)(nil),         // 56: hotpin.v1.PurgeJobs
+	(*CheckStore)(nil),        // 57: hotpin.v1.CheckStore
+	(*FindBlobs)(nil),         // 58: hotpin.v1.FindBlobs
+	(*PutBlobs)(nil),          // 59: hotpin.v1.PutBlobs
+	(*GetBlobs)(nil),          // 60: hotpin.v1.GetBlobs
+	(*Report)(nil),            // 61: hotpin.v1.Report
+	(*Output)(nil),            // 62: hotpin.v1.Output
+	(*PinFunction)(nil),       // 63: hotpin.v1.PinFunction
+	(*UnpinFunction)(nil),     // 64: hotpin.v1.UnpinFunction
+	(*Routes)(nil),            // 65: hotpin.v1.Routes
+	(*Directory)(nil),         // 66: hotpin.v1.Directory
+	(*Departure)(nil),         // 67: hotpin.v1.Departure
+	(*DepartThread)(nil),      // 68: hotpin.v1.DepartThread
+	(*GetMembership)(nil),     // 69: hotpin.v1.GetMembership
+	(*History)(nil),           // 70: hotpin.v1.History
+	(*PutBundle)(nil),         // 71: hotpin.v1.PutBundle
+	(*GetBundle)(nil),         // 72: hotpin.v1.GetBundle
+	(*PruneBundles)(nil),      // 73: hotpin.v1.PruneBundles
+	(*PutFunctions)(nil),      // 74: hotpin.v1.PutFunctions
+	(*ListFunctions)(nil),     // 75: hotpin.v1.ListFunctions
+	(*TakeLease)(nil),         // 76: hotpin.v1.TakeLease
+	(*ClaimJobs)(nil),         // 77: hotpin.v1.ClaimJobs
+	(*PutSecret)(nil),         // 78: hotpin.v1.PutSecret
+	(*PutProfiles)(nil),       // 79: hotpin.v1.PutProfiles
+	(*GetRegistry)(nil),       // 80: hotpin.v1.GetRegistry
+	(*Registry)(nil),          // 81: hotpin.v1.Registry
+	(*SpendRetry)(nil),        // 82: hotpin.v1.SpendRetry
+	(*EndJob)(nil),            // 83: hotpin.v1.EndJob
+	(*Error)(nil),             // 84: hotpin.v1.Error
+	(*Function)(nil),          // 85: hotpin.v1.Function
+	(*FunctionList)(nil),      // 86: hotpin.v1.FunctionList
+	(*Status)(nil),            // 87: hotpin.v1.Status
+	(*EventList)(nil),         // 88: hotpin.v1.EventList
+	(*LogPage)(nil),           // 89: hotpin.v1.LogPage
+	(*ClusterMembership)(nil), // 90: hotpin.v1.ClusterMembership
+	(*Lease)(nil),             // 91: hotpin.v1.Lease
+	(*DurableCall)(nil),       // 92: hotpin.v1.DurableCall
+	(*ClaimedJobs)(nil),       // 93: hotpin.v1.ClaimedJobs
+	(*Exported)(nil),          // 94: hotpin.v1.Exported
+	(*Deployed)(nil),          // 95: hotpin.v1.Deployed
+	(*Entry)(nil),             // 96: hotpin.v1.Entry
+	(*KeyPage)(nil),           // 97: hotpin.v1.KeyPage
+	(*Explanation)(nil),       // 98: hotpin.v1.Explanation
+	(*Trace)(nil),             // 99: hotpin.v1.Trace
+	(*Nodes)(nil),             // 100: hotpin.v1.Nodes
+	(*SecretList)(nil),        // 101: hotpin.v1.SecretList
+	(*Activity)(nil),          // 102: hotpin.v1.Activity
+	(*AccessKeyList)(nil),     // 103: hotpin.v1.AccessKeyList
+	(*JobPage)(nil),           // 104: hotpin.v1.JobPage
+	(*Job)(nil),               // 105: hotpin.v1.Job
+	(*JobCounts)(nil),         // 106: hotpin.v1.JobCounts
+	(*JobsChanged)(nil),       // 107: hotpin.v1.JobsChanged
+	(*StoreChecked)(nil),      // 108: hotpin.v1.StoreChecked
+	(*MissingBlobs)(nil),      // 109: hotpin.v1.MissingBlobs
+	(*StoredBundle)(nil),      // 110: hotpin.v1.StoredBundle
 }
 var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	1,   // 0: hotpin.v1.Envelope.messages:type_name -> hotpin.v1.Message
@@ -2480,97 +2498,98 @@ var file_hotpin_v1_envelope_proto_depIdxs = []int32{
 	24,  // 21: hotpin.v1.Message.lookup:type_name -> hotpin.v1.Lookup
 	25,  // 22: hotpin.v1.Message.rollback:type_name -> hotpin.v1.Rollback
 	26,  // 23: hotpin.v1.Message.list_versions:type_name -> hotpin.v1.ListVersions
-	27,  // 24: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
-	28,  // 25: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
-	29,  // 26: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
-	30,  // 27: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
-	31,  // 28: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
-	32,  // 29: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
-	33,  // 30: hotpin.v1.Message.set_secret:type_name -> hotpin.v1.SetSecret
-	34,  // 31: hotpin.v1.Message.delete_secret:type_name -> hotpin.v1.DeleteSecret
-	35,  // 32: hotpin.v1.Message.list_secrets:type_name -> hotpin.v1.ListSecrets
-	36,  // 33: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
-	37,  // 34: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
-	38,  // 35: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
-	5,   // 36: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
-	39,  // 37: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
-	40,  // 38: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
-	41,  // 39: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
-	42,  // 40: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
-	43,  // 41: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
-	44,  // 42: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
-	45,  // 43: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
-	46,  // 44: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
-	47,  // 45: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
-	48,  // 46: hotpin.v1.Message.create_access_key:type_name -> hotpin.v1.CreateAccessKey
-	49,  // 47: hotpin.v1.Message.revoke_access_key:type_name -> hotpin.v1.RevokeAccessKey
-	50,  // 48: hotpin.v1.Message.list_access_keys:type_name -> hotpin.v1.ListAccessKeys
-	51,  // 49: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
-	52,  // 50: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
-	53,  // 51: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
-	54,  // 52: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
-	55,  // 53: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
-	56,  // 54: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
-	57,  // 55: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
-	58,  // 56: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
-	59,  // 57: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
-	60,  // 58: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
-	61,  // 59: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
-	62,  // 60: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
-	63,  // 61: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
-	64,  // 62: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
-	65,  // 63: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
-	66,  // 64: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
-	67,  // 65: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
-	68,  // 66: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
-	69,  // 67: hotpin.v1.Message.history:type_name -> hotpin.v1.History
-	70,  // 68: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
-	71,  // 69: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
-	72,  // 70: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
-	73,  // 71: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
-	74,  // 72: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
-	75,  // 73: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
-	76,  // 74: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
-	77,  // 75: hotpin.v1.Message.put_secret:type_name -> hotpin.v1.PutSecret
-	78,  // 76: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
-	79,  // 77: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
-	80,  // 78: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
-	81,  // 79: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
-	82,  // 80: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
-	83,  // 81: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
-	6,   // 82: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
-	84,  // 83: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
-	85,  // 84: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
-	86,  // 85: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
-	87,  // 86: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
-	88,  // 87: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
-	89,  // 88: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
-	90,  // 89: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
-	91,  // 90: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
-	92,  // 91: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
-	93,  // 92: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
-	94,  // 93: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
-	95,  // 94: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
-	96,  // 95: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
-	97,  // 96: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
-	98,  // 97: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
-	99,  // 98: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
-	80,  // 99: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
-	100, // 100: hotpin.v1.GenericResponse.secrets:type_name -> hotpin.v1.SecretList
-	101, // 101: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
-	102, // 102: hotpin.v1.GenericResponse.access_keys:type_name -> hotpin.v1.AccessKeyList
-	103, // 103: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
-	104, // 104: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
-	105, // 105: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
-	106, // 106: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
-	107, // 107: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
-	108, // 108: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
-	109, // 109: hotpin.v1.GenericResponse.stored_bundle:type_name -> hotpin.v1.StoredBundle
-	110, // [110:110] is the sub-list for method output_type
-	110, // [110:110] is the sub-list for method input_type
-	110, // [110:110] is the sub-list for extension type_name
-	110, // [110:110] is the sub-list for extension extendee
-	0,   // [0:110] is the sub-list for field type_name
+	27,  // 24: hotpin.v1.Message.promote:type_name -> hotpin.v1.Promote
+	28,  // 25: hotpin.v1.Message.explain:type_name -> hotpin.v1.Explain
+	29,  // 26: hotpin.v1.Message.get_trace:type_name -> hotpin.v1.GetTrace
+	30,  // 27: hotpin.v1.Message.get_nodes:type_name -> hotpin.v1.GetNodes
+	31,  // 28: hotpin.v1.Message.change_nodes:type_name -> hotpin.v1.ChangeNodes
+	32,  // 29: hotpin.v1.Message.follow:type_name -> hotpin.v1.Follow
+	33,  // 30: hotpin.v1.Message.direct_report:type_name -> hotpin.v1.DirectReport
+	34,  // 31: hotpin.v1.Message.set_secret:type_name -> hotpin.v1.SetSecret
+	35,  // 32: hotpin.v1.Message.delete_secret:type_name -> hotpin.v1.DeleteSecret
+	36,  // 33: hotpin.v1.Message.list_secrets:type_name -> hotpin.v1.ListSecrets
+	37,  // 34: hotpin.v1.Message.get_activity:type_name -> hotpin.v1.GetActivity
+	38,  // 35: hotpin.v1.Message.hold:type_name -> hotpin.v1.Hold
+	39,  // 36: hotpin.v1.Message.get_metrics:type_name -> hotpin.v1.GetMetrics
+	5,   // 37: hotpin.v1.Message.ping:type_name -> hotpin.v1.Ping
+	40,  // 38: hotpin.v1.Message.submit:type_name -> hotpin.v1.Submit
+	41,  // 39: hotpin.v1.Message.get_result:type_name -> hotpin.v1.GetResult
+	42,  // 40: hotpin.v1.Message.cancel_submitted:type_name -> hotpin.v1.CancelSubmitted
+	43,  // 41: hotpin.v1.Message.export:type_name -> hotpin.v1.Export
+	44,  // 42: hotpin.v1.Message.import:type_name -> hotpin.v1.Import
+	45,  // 43: hotpin.v1.Message.put:type_name -> hotpin.v1.Put
+	46,  // 44: hotpin.v1.Message.get:type_name -> hotpin.v1.Get
+	47,  // 45: hotpin.v1.Message.delete:type_name -> hotpin.v1.Delete
+	48,  // 46: hotpin.v1.Message.list_keys:type_name -> hotpin.v1.ListKeys
+	49,  // 47: hotpin.v1.Message.create_access_key:type_name -> hotpin.v1.CreateAccessKey
+	50,  // 48: hotpin.v1.Message.revoke_access_key:type_name -> hotpin.v1.RevokeAccessKey
+	51,  // 49: hotpin.v1.Message.list_access_keys:type_name -> hotpin.v1.ListAccessKeys
+	52,  // 50: hotpin.v1.Message.list_jobs:type_name -> hotpin.v1.ListJobs
+	53,  // 51: hotpin.v1.Message.get_job:type_name -> hotpin.v1.GetJob
+	54,  // 52: hotpin.v1.Message.count_jobs:type_name -> hotpin.v1.CountJobs
+	55,  // 53: hotpin.v1.Message.retry_jobs:type_name -> hotpin.v1.RetryJobs
+	56,  // 54: hotpin.v1.Message.purge_jobs:type_name -> hotpin.v1.PurgeJobs
+	57,  // 55: hotpin.v1.Message.check_store:type_name -> hotpin.v1.CheckStore
+	58,  // 56: hotpin.v1.Message.find_blobs:type_name -> hotpin.v1.FindBlobs
+	59,  // 57: hotpin.v1.Message.put_blobs:type_name -> hotpin.v1.PutBlobs
+	60,  // 58: hotpin.v1.Message.get_blobs:type_name -> hotpin.v1.GetBlobs
+	61,  // 59: hotpin.v1.Message.report:type_name -> hotpin.v1.Report
+	62,  // 60: hotpin.v1.Message.output:type_name -> hotpin.v1.Output
+	63,  // 61: hotpin.v1.Message.pin:type_name -> hotpin.v1.PinFunction
+	64,  // 62: hotpin.v1.Message.unpin:type_name -> hotpin.v1.UnpinFunction
+	65,  // 63: hotpin.v1.Message.routes:type_name -> hotpin.v1.Routes
+	66,  // 64: hotpin.v1.Message.directory:type_name -> hotpin.v1.Directory
+	67,  // 65: hotpin.v1.Message.departure:type_name -> hotpin.v1.Departure
+	68,  // 66: hotpin.v1.Message.depart_thread:type_name -> hotpin.v1.DepartThread
+	69,  // 67: hotpin.v1.Message.get_membership:type_name -> hotpin.v1.GetMembership
+	70,  // 68: hotpin.v1.Message.history:type_name -> hotpin.v1.History
+	71,  // 69: hotpin.v1.Message.put_bundle:type_name -> hotpin.v1.PutBundle
+	72,  // 70: hotpin.v1.Message.get_bundle:type_name -> hotpin.v1.GetBundle
+	73,  // 71: hotpin.v1.Message.prune_bundles:type_name -> hotpin.v1.PruneBundles
+	74,  // 72: hotpin.v1.Message.put_functions:type_name -> hotpin.v1.PutFunctions
+	75,  // 73: hotpin.v1.Message.list_functions:type_name -> hotpin.v1.ListFunctions
+	76,  // 74: hotpin.v1.Message.take_lease:type_name -> hotpin.v1.TakeLease
+	77,  // 75: hotpin.v1.Message.claim_jobs:type_name -> hotpin.v1.ClaimJobs
+	78,  // 76: hotpin.v1.Message.put_secret:type_name -> hotpin.v1.PutSecret
+	79,  // 77: hotpin.v1.Message.put_profiles:type_name -> hotpin.v1.PutProfiles
+	80,  // 78: hotpin.v1.Message.get_registry:type_name -> hotpin.v1.GetRegistry
+	81,  // 79: hotpin.v1.Message.put_registry:type_name -> hotpin.v1.Registry
+	82,  // 80: hotpin.v1.Message.spend_retry:type_name -> hotpin.v1.SpendRetry
+	83,  // 81: hotpin.v1.Message.end_job:type_name -> hotpin.v1.EndJob
+	84,  // 82: hotpin.v1.GenericResponse.error:type_name -> hotpin.v1.Error
+	6,   // 83: hotpin.v1.GenericResponse.welcome:type_name -> hotpin.v1.Welcome
+	85,  // 84: hotpin.v1.GenericResponse.function:type_name -> hotpin.v1.Function
+	86,  // 85: hotpin.v1.GenericResponse.functions:type_name -> hotpin.v1.FunctionList
+	87,  // 86: hotpin.v1.GenericResponse.status:type_name -> hotpin.v1.Status
+	88,  // 87: hotpin.v1.GenericResponse.events:type_name -> hotpin.v1.EventList
+	89,  // 88: hotpin.v1.GenericResponse.logs:type_name -> hotpin.v1.LogPage
+	90,  // 89: hotpin.v1.GenericResponse.membership:type_name -> hotpin.v1.ClusterMembership
+	91,  // 90: hotpin.v1.GenericResponse.lease:type_name -> hotpin.v1.Lease
+	92,  // 91: hotpin.v1.GenericResponse.durable_call:type_name -> hotpin.v1.DurableCall
+	93,  // 92: hotpin.v1.GenericResponse.claimed_jobs:type_name -> hotpin.v1.ClaimedJobs
+	94,  // 93: hotpin.v1.GenericResponse.exported:type_name -> hotpin.v1.Exported
+	95,  // 94: hotpin.v1.GenericResponse.deployed:type_name -> hotpin.v1.Deployed
+	96,  // 95: hotpin.v1.GenericResponse.entry:type_name -> hotpin.v1.Entry
+	97,  // 96: hotpin.v1.GenericResponse.keys:type_name -> hotpin.v1.KeyPage
+	98,  // 97: hotpin.v1.GenericResponse.explanation:type_name -> hotpin.v1.Explanation
+	99,  // 98: hotpin.v1.GenericResponse.trace:type_name -> hotpin.v1.Trace
+	100, // 99: hotpin.v1.GenericResponse.nodes:type_name -> hotpin.v1.Nodes
+	81,  // 100: hotpin.v1.GenericResponse.registry:type_name -> hotpin.v1.Registry
+	101, // 101: hotpin.v1.GenericResponse.secrets:type_name -> hotpin.v1.SecretList
+	102, // 102: hotpin.v1.GenericResponse.activity:type_name -> hotpin.v1.Activity
+	103, // 103: hotpin.v1.GenericResponse.access_keys:type_name -> hotpin.v1.AccessKeyList
+	104, // 104: hotpin.v1.GenericResponse.jobs:type_name -> hotpin.v1.JobPage
+	105, // 105: hotpin.v1.GenericResponse.job:type_name -> hotpin.v1.Job
+	106, // 106: hotpin.v1.GenericResponse.job_counts:type_name -> hotpin.v1.JobCounts
+	107, // 107: hotpin.v1.GenericResponse.jobs_changed:type_name -> hotpin.v1.JobsChanged
+	108, // 108: hotpin.v1.GenericResponse.store_checked:type_name -> hotpin.v1.StoreChecked
+	109, // 109: hotpin.v1.GenericResponse.missing_blobs:type_name -> hotpin.v1.MissingBlobs
+	110, // 110: hotpin.v1.GenericResponse.stored_bundle:type_name -> hotpin.v1.StoredBundle
+	111, // [111:111] is the sub-list for method output_type
+	111, // [111:111] is the sub-list for method input_type
+	111, // [111:111] is the sub-list for extension type_name
+	111, // [111:111] is the sub-list for extension extendee
+	0,   // [0:111] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_envelope_proto_init() }
@@ -2617,6 +2636,7 @@ func file_hotpin_v1_envelope_proto_init() {
 		(*Message_Lookup)(nil),
 		(*Message_Rollback)(nil),
 		(*Message_ListVersions)(nil),
+		(*Message_Promote)(nil),
 		(*Message_Explain)(nil),
 		(*Message_GetTrace)(nil),
 		(*Message_GetNodes)(nil),

@@ -166,7 +166,9 @@ func (f *Function) faults() (all faults) {
 	size := o.SizeVT() + f.GetDag().SizeVT() + len(f.GetFile()) + len(f.GetSymbol())
 	all.require(size <= limit.DefinitionBytes, "its options and constants are %d bytes, over the limit of %d MiB; keep large data in the store or the bundle",
 		size, limit.DefinitionBytes>>20)
+	all.require(f.GetCanaryShare() >= 0 && f.GetCanaryShare() < 1, "a canary's share of the calls (%g) must be above 0 and below 1", f.GetCanaryShare())
 	if f.GetDag() != nil {
+		all.require(!f.IsCanary(), "a DAG cannot be a canary; deploy the functions of its steps as canaries, each by its name")
 		all.require(f.File == "" && f.Bundle == "" && o.SizeVT() == 0, "a DAG has no code and no options; set those on its functions")
 		return append(all, f.Dag.faults()...)
 	}

@@ -54,6 +54,13 @@ type Function struct {
 	Deployed *timestamppb.Timestamp `protobuf:"bytes,130,opt,name=deployed,proto3" json:"deployed,omitempty"`
 	// If a Rollback made this version, the one that it is a copy of. The monitor sets it.
 	CopyOf uint32 `protobuf:"varint,131,opt,name=copy_of,json=copyOf,proto3" json:"copy_of,omitempty"`
+	// If it is above 0, this version is a canary: it takes this share of the calls, which is
+	// below 1, and the present version keeps the rest. A Deploy may set it.
+	CanaryShare float64 `protobuf:"fixed64,133,opt,name=canary_share,json=canaryShare,proto3" json:"canary_share,omitempty"`
+	// In storage, the canary that runs beside this version.
+	Canary *Function `protobuf:"bytes,134,opt,name=canary,proto3" json:"canary,omitempty"`
+	// In storage, the highest number that a version has had, so that a withdrawn canary's is not used again.
+	LastVersion uint32 `protobuf:"varint,135,opt,name=last_version,json=lastVersion,proto3" json:"last_version,omitempty"`
 	// If true, the function is deleted once no client has had a Hold open for it for 5 s.
 	Temporary bool `protobuf:"varint,11,opt,name=temporary,proto3" json:"temporary,omitempty"`
 	// True if it was deployed from files and not by a running script. A script may then
@@ -182,6 +189,27 @@ func (x *Function) GetDeployed() *timestamppb.Timestamp {
 func (x *Function) GetCopyOf() uint32 {
 	if x != nil {
 		return x.CopyOf
+	}
+	return 0
+}
+
+func (x *Function) GetCanaryShare() float64 {
+	if x != nil {
+		return x.CanaryShare
+	}
+	return 0
+}
+
+func (x *Function) GetCanary() *Function {
+	if x != nil {
+		return x.Canary
+	}
+	return nil
+}
+
+func (x *Function) GetLastVersion() uint32 {
+	if x != nil {
+		return x.LastVersion
 	}
 	return 0
 }
@@ -895,11 +923,12 @@ func (x *Deploy) GetFunctions() []*Function {
 	return nil
 }
 
-// Rollback deploys an earlier version again, under a new number. It is answered as a Deploy is.
+// Rollback deploys an earlier version again, under a new number. If the function has a canary, and
+// no earlier version is named, it withdraws the canary instead. It is answered as a Deploy is.
 type Rollback struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The present version; any other is a conflict. With it, a rollback that is
+	// The present version or its canary; any other is a conflict. With it, a rollback that is
 	// sent twice does not undo itself. A scheduler sets it if it is zero.
 	Version uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The version to return to. Zero is the one that the present one replaced.
@@ -959,6 +988,51 @@ func (x *Rollback) GetTo() uint32 {
 	return 0
 }
 
+// Promote gives a function's canary all the calls. It is answered as a Deploy is.
+type Promote struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Promote) Reset() {
+	*x = Promote{}
+	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Promote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Promote) ProtoMessage() {}
+
+func (x *Promote) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Promote.ProtoReflect.Descriptor instead.
+func (*Promote) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Promote) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // ListVersions asks for a FunctionList of the versions of one function that are kept, newest first. Each is as a Lookup would return it.
 type ListVersions struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -969,7 +1043,7 @@ type ListVersions struct {
 
 func (x *ListVersions) Reset() {
 	*x = ListVersions{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -981,7 +1055,7 @@ func (x *ListVersions) String() string {
 func (*ListVersions) ProtoMessage() {}
 
 func (x *ListVersions) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[9]
+	mi := &file_hotpin_v1_function_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -994,7 +1068,7 @@ func (x *ListVersions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVersions.ProtoReflect.Descriptor instead.
 func (*ListVersions) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{9}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListVersions) GetName() string {
@@ -1019,7 +1093,7 @@ type Deployed struct {
 
 func (x *Deployed) Reset() {
 	*x = Deployed{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	mi := &file_hotpin_v1_function_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1105,7 @@ func (x *Deployed) String() string {
 func (*Deployed) ProtoMessage() {}
 
 func (x *Deployed) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[10]
+	mi := &file_hotpin_v1_function_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1118,7 @@ func (x *Deployed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deployed.ProtoReflect.Descriptor instead.
 func (*Deployed) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Deployed) GetFunctions() []*Function {
@@ -1078,7 +1152,7 @@ type Lookup struct {
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[11]
+	mi := &file_hotpin_v1_function_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1090,7 +1164,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[11]
+	mi := &file_hotpin_v1_function_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1177,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{11}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Lookup) GetName() string {
@@ -1125,7 +1199,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[12]
+	mi := &file_hotpin_v1_function_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1211,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[12]
+	mi := &file_hotpin_v1_function_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1224,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{12}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Hold) GetFunction() string {
@@ -1164,7 +1238,7 @@ func (x *Hold) GetFunction() string {
 type DeleteFunction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// To storage: the deploy that is meant. Any other is a conflict.
+	// To storage: the deploy that is meant, as in PutFunctions.replaces. Any other is a conflict.
 	DeployId      uint64 `protobuf:"fixed64,2,opt,name=deploy_id,json=deployId,proto3" json:"deploy_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1172,7 +1246,7 @@ type DeleteFunction struct {
 
 func (x *DeleteFunction) Reset() {
 	*x = DeleteFunction{}
-	mi := &file_hotpin_v1_function_proto_msgTypes[13]
+	mi := &file_hotpin_v1_function_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1258,7 @@ func (x *DeleteFunction) String() string {
 func (*DeleteFunction) ProtoMessage() {}
 
 func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_function_proto_msgTypes[13]
+	mi := &file_hotpin_v1_function_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1271,7 @@ func (x *DeleteFunction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunction.ProtoReflect.Descriptor instead.
 func (*DeleteFunction) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{13}
+	return file_hotpin_v1_function_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteFunction) GetName() string {
@@ -1218,7 +1292,7 @@ var File_hotpin_v1_function_proto protoreflect.FileDescriptor
 
 const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\n" +
-	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x17hotpin/v1/secrets.proto\"\x8f\x04\n" +
+	"\x18hotpin/v1/function.proto\x12\thotpin.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/blobs.proto\x1a\x17hotpin/v1/scaling.proto\x1a\x17hotpin/v1/secrets.proto\"\x85\x05\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1b\n" +
@@ -1233,7 +1307,10 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	" \x01(\v2\x13.hotpin.v1.FunctionR\bprevious\x12\x15\n" +
 	"\x05older\x18\x84\x01 \x01(\fR\x05older\x127\n" +
 	"\bdeployed\x18\x82\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeployed\x12\x18\n" +
-	"\acopy_of\x18\x83\x01 \x01(\rR\x06copyOf\x12\x1c\n" +
+	"\acopy_of\x18\x83\x01 \x01(\rR\x06copyOf\x12\"\n" +
+	"\fcanary_share\x18\x85\x01 \x01(\x01R\vcanaryShare\x12,\n" +
+	"\x06canary\x18\x86\x01 \x01(\v2\x13.hotpin.v1.FunctionR\x06canary\x12\"\n" +
+	"\flast_version\x18\x87\x01 \x01(\rR\vlastVersion\x12\x1c\n" +
 	"\ttemporary\x18\v \x01(\bR\ttemporary\x12\x1b\n" +
 	"\tfrom_file\x18\f \x01(\bR\bfromFile\x124\n" +
 	"\rlargest_files\x18\r \x03(\v2\x0f.hotpin.v1.BlobR\flargestFiles\"\x99\x01\n" +
@@ -1308,7 +1385,9 @@ const file_hotpin_v1_function_proto_rawDesc = "" +
 	"\bRollback\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x0e\n" +
-	"\x02to\x18\x03 \x01(\rR\x02to\"\"\n" +
+	"\x02to\x18\x03 \x01(\rR\x02to\"\x1d\n" +
+	"\aPromote\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\"\n" +
 	"\fListVersions\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"o\n" +
 	"\bDeployed\x121\n" +
@@ -1335,7 +1414,7 @@ func file_hotpin_v1_function_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_function_proto_rawDescData
 }
 
-var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_hotpin_v1_function_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_hotpin_v1_function_proto_goTypes = []any{
 	(*Function)(nil),              // 0: hotpin.v1.Function
 	(*Dag)(nil),                   // 1: hotpin.v1.Dag
@@ -1346,46 +1425,48 @@ var file_hotpin_v1_function_proto_goTypes = []any{
 	(*FunctionList)(nil),          // 6: hotpin.v1.FunctionList
 	(*Deploy)(nil),                // 7: hotpin.v1.Deploy
 	(*Rollback)(nil),              // 8: hotpin.v1.Rollback
-	(*ListVersions)(nil),          // 9: hotpin.v1.ListVersions
-	(*Deployed)(nil),              // 10: hotpin.v1.Deployed
-	(*Lookup)(nil),                // 11: hotpin.v1.Lookup
-	(*Hold)(nil),                  // 12: hotpin.v1.Hold
-	(*DeleteFunction)(nil),        // 13: hotpin.v1.DeleteFunction
-	nil,                           // 14: hotpin.v1.Options.EnvEntry
-	nil,                           // 15: hotpin.v1.FunctionList.ProfilesEntry
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*Blob)(nil),                  // 17: hotpin.v1.Blob
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*Secret)(nil),                // 19: hotpin.v1.Secret
-	(*LearnedProfile)(nil),        // 20: hotpin.v1.LearnedProfile
+	(*Promote)(nil),               // 9: hotpin.v1.Promote
+	(*ListVersions)(nil),          // 10: hotpin.v1.ListVersions
+	(*Deployed)(nil),              // 11: hotpin.v1.Deployed
+	(*Lookup)(nil),                // 12: hotpin.v1.Lookup
+	(*Hold)(nil),                  // 13: hotpin.v1.Hold
+	(*DeleteFunction)(nil),        // 14: hotpin.v1.DeleteFunction
+	nil,                           // 15: hotpin.v1.Options.EnvEntry
+	nil,                           // 16: hotpin.v1.FunctionList.ProfilesEntry
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Blob)(nil),                  // 18: hotpin.v1.Blob
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*Secret)(nil),                // 20: hotpin.v1.Secret
+	(*LearnedProfile)(nil),        // 21: hotpin.v1.LearnedProfile
 }
 var file_hotpin_v1_function_proto_depIdxs = []int32{
 	4,  // 0: hotpin.v1.Function.options:type_name -> hotpin.v1.Options
 	1,  // 1: hotpin.v1.Function.dag:type_name -> hotpin.v1.Dag
 	0,  // 2: hotpin.v1.Function.previous:type_name -> hotpin.v1.Function
-	16, // 3: hotpin.v1.Function.deployed:type_name -> google.protobuf.Timestamp
-	17, // 4: hotpin.v1.Function.largest_files:type_name -> hotpin.v1.Blob
-	2,  // 5: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
-	3,  // 6: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
-	18, // 7: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
-	18, // 8: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
-	18, // 9: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
-	18, // 10: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
-	18, // 11: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
-	14, // 12: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
-	5,  // 13: hotpin.v1.Options.methods:type_name -> hotpin.v1.Method
-	18, // 14: hotpin.v1.Method.batch_wait:type_name -> google.protobuf.Duration
-	0,  // 15: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
-	15, // 16: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
-	19, // 17: hotpin.v1.FunctionList.secrets:type_name -> hotpin.v1.Secret
-	0,  // 18: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
-	0,  // 19: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
-	20, // 20: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	17, // 3: hotpin.v1.Function.deployed:type_name -> google.protobuf.Timestamp
+	0,  // 4: hotpin.v1.Function.canary:type_name -> hotpin.v1.Function
+	18, // 5: hotpin.v1.Function.largest_files:type_name -> hotpin.v1.Blob
+	2,  // 6: hotpin.v1.Dag.steps:type_name -> hotpin.v1.Step
+	3,  // 7: hotpin.v1.Step.inputs:type_name -> hotpin.v1.Input
+	19, // 8: hotpin.v1.Options.idle_timeout:type_name -> google.protobuf.Duration
+	19, // 9: hotpin.v1.Options.target_wait:type_name -> google.protobuf.Duration
+	19, // 10: hotpin.v1.Options.timeout:type_name -> google.protobuf.Duration
+	19, // 11: hotpin.v1.Options.startup_timeout:type_name -> google.protobuf.Duration
+	19, // 12: hotpin.v1.Options.batch_wait:type_name -> google.protobuf.Duration
+	15, // 13: hotpin.v1.Options.env:type_name -> hotpin.v1.Options.EnvEntry
+	5,  // 14: hotpin.v1.Options.methods:type_name -> hotpin.v1.Method
+	19, // 15: hotpin.v1.Method.batch_wait:type_name -> google.protobuf.Duration
+	0,  // 16: hotpin.v1.FunctionList.functions:type_name -> hotpin.v1.Function
+	16, // 17: hotpin.v1.FunctionList.profiles:type_name -> hotpin.v1.FunctionList.ProfilesEntry
+	20, // 18: hotpin.v1.FunctionList.secrets:type_name -> hotpin.v1.Secret
+	0,  // 19: hotpin.v1.Deploy.functions:type_name -> hotpin.v1.Function
+	0,  // 20: hotpin.v1.Deployed.functions:type_name -> hotpin.v1.Function
+	21, // 21: hotpin.v1.FunctionList.ProfilesEntry.value:type_name -> hotpin.v1.LearnedProfile
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_function_proto_init() }
@@ -1409,7 +1490,7 @@ func file_hotpin_v1_function_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_function_proto_rawDesc), len(file_hotpin_v1_function_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -25,6 +25,7 @@ var requestKinds = map[reflect.Type]RequestKind{
 
 	reflect.TypeFor[*Message_Deploy]():         {Tier: Monitor, Cached: true, HasPayload: true},
 	reflect.TypeFor[*Message_Rollback]():       {Tier: Monitor, Cached: true},
+	reflect.TypeFor[*Message_Promote]():        {Tier: Monitor, Cached: true},
 	reflect.TypeFor[*Message_DeleteFunction](): {Tier: Monitor, Cached: true},
 	reflect.TypeFor[*Message_Drain]():          {Tier: Monitor, Cached: true},
 	reflect.TypeFor[*Message_ChangeNodes]():    {Tier: Monitor, Cached: true},

@@ -456,8 +456,10 @@ type FunctionSummary struct {
 	Recent *Sample `protobuf:"bytes,11,opt,name=recent,proto3" json:"recent,omitempty"`
 	// How long the oldest of its queued jobs has been due; zero if none is.
 	OldestJobSeconds float64 `protobuf:"fixed64,12,opt,name=oldest_job_seconds,json=oldestJobSeconds,proto3" json:"oldest_job_seconds,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// While it has a canary, the present version and then the canary.
+	Split         []*VersionSummary `protobuf:"bytes,13,rep,name=split,proto3" json:"split,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FunctionSummary) Reset() {
@@ -574,6 +576,110 @@ func (x *FunctionSummary) GetOldestJobSeconds() float64 {
 	return 0
 }
 
+func (x *FunctionSummary) GetSplit() []*VersionSummary {
+	if x != nil {
+		return x.Split
+	}
+	return nil
+}
+
+// VersionSummary is how one version has fared since a canary began, or since the leader last changed.
+type VersionSummary struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Its share of the calls, from 0 to 1.
+	Share float64 `protobuf:"fixed64,2,opt,name=share,proto3" json:"share,omitempty"`
+	// The replicas that take calls.
+	Replicas uint32 `protobuf:"varint,3,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// The calls that have ended, and how many of those failed.
+	Calls  float64 `protobuf:"fixed64,4,opt,name=calls,proto3" json:"calls,omitempty"`
+	Errors float64 `protobuf:"fixed64,5,opt,name=errors,proto3" json:"errors,omitempty"`
+	// Zero if no call has ended.
+	P50Seconds    float64 `protobuf:"fixed64,6,opt,name=p50_seconds,json=p50Seconds,proto3" json:"p50_seconds,omitempty"`
+	P99Seconds    float64 `protobuf:"fixed64,7,opt,name=p99_seconds,json=p99Seconds,proto3" json:"p99_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VersionSummary) Reset() {
+	*x = VersionSummary{}
+	mi := &file_hotpin_v1_status_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VersionSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VersionSummary) ProtoMessage() {}
+
+func (x *VersionSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_hotpin_v1_status_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VersionSummary.ProtoReflect.Descriptor instead.
+func (*VersionSummary) Descriptor() ([]byte, []int) {
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *VersionSummary) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *VersionSummary) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *VersionSummary) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *VersionSummary) GetCalls() float64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *VersionSummary) GetErrors() float64 {
+	if x != nil {
+		return x.Errors
+	}
+	return 0
+}
+
+func (x *VersionSummary) GetP50Seconds() float64 {
+	if x != nil {
+		return x.P50Seconds
+	}
+	return 0
+}
+
+func (x *VersionSummary) GetP99Seconds() float64 {
+	if x != nil {
+		return x.P99Seconds
+	}
+	return 0
+}
+
 // ReplicaSummary is one worker process.
 type ReplicaSummary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -598,7 +704,7 @@ type ReplicaSummary struct {
 
 func (x *ReplicaSummary) Reset() {
 	*x = ReplicaSummary{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[6]
+	mi := &file_hotpin_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -610,7 +716,7 @@ func (x *ReplicaSummary) String() string {
 func (*ReplicaSummary) ProtoMessage() {}
 
 func (x *ReplicaSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[6]
+	mi := &file_hotpin_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -623,7 +729,7 @@ func (x *ReplicaSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaSummary.ProtoReflect.Descriptor instead.
 func (*ReplicaSummary) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReplicaSummary) GetNode() string {
@@ -702,7 +808,7 @@ type GetEvents struct {
 
 func (x *GetEvents) Reset() {
 	*x = GetEvents{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[7]
+	mi := &file_hotpin_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +820,7 @@ func (x *GetEvents) String() string {
 func (*GetEvents) ProtoMessage() {}
 
 func (x *GetEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[7]
+	mi := &file_hotpin_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +833,7 @@ func (x *GetEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEvents.ProtoReflect.Descriptor instead.
 func (*GetEvents) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetEvents) GetFunction() string {
@@ -754,7 +860,7 @@ type EventList struct {
 
 func (x *EventList) Reset() {
 	*x = EventList{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[8]
+	mi := &file_hotpin_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -766,7 +872,7 @@ func (x *EventList) String() string {
 func (*EventList) ProtoMessage() {}
 
 func (x *EventList) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[8]
+	mi := &file_hotpin_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -779,7 +885,7 @@ func (x *EventList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventList.ProtoReflect.Descriptor instead.
 func (*EventList) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *EventList) GetEvents() []*Event {
@@ -793,7 +899,7 @@ func (x *EventList) GetEvents() []*Event {
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// "deploy", "delete", "secret", "pin", "pin_failed", "unpin", "crash", "recycle",
+	// "deploy", "withdrawal", "delete", "secret", "pin", "pin_failed", "unpin", "crash", "recycle",
 	// "limit", "join", "drain", "departure", "leader", "gpu", "lend", "node" or
 	// "pool". In a "pool" event, member is the pool's name.
 	Kind     string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
@@ -808,7 +914,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[9]
+	mi := &file_hotpin_v1_status_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +926,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[9]
+	mi := &file_hotpin_v1_status_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +939,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -890,7 +996,7 @@ type GetLogs struct {
 
 func (x *GetLogs) Reset() {
 	*x = GetLogs{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[10]
+	mi := &file_hotpin_v1_status_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1008,7 @@ func (x *GetLogs) String() string {
 func (*GetLogs) ProtoMessage() {}
 
 func (x *GetLogs) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[10]
+	mi := &file_hotpin_v1_status_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1021,7 @@ func (x *GetLogs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogs.ProtoReflect.Descriptor instead.
 func (*GetLogs) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetLogs) GetFunction() string {
@@ -945,7 +1051,7 @@ type LogPage struct {
 
 func (x *LogPage) Reset() {
 	*x = LogPage{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[11]
+	mi := &file_hotpin_v1_status_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1063,7 @@ func (x *LogPage) String() string {
 func (*LogPage) ProtoMessage() {}
 
 func (x *LogPage) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[11]
+	mi := &file_hotpin_v1_status_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1076,7 @@ func (x *LogPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPage.ProtoReflect.Descriptor instead.
 func (*LogPage) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LogPage) GetLines() []*LogLine {
@@ -1008,7 +1114,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_hotpin_v1_status_proto_msgTypes[12]
+	mi := &file_hotpin_v1_status_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1126,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_hotpin_v1_status_proto_msgTypes[12]
+	mi := &file_hotpin_v1_status_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1139,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{12}
+	return file_hotpin_v1_status_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LogLine) GetTime() *timestamppb.Timestamp {
@@ -1110,7 +1216,7 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\rThreadSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12 \n" +
-	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\xef\x02\n" +
+	"\vutilization\x18\x03 \x01(\x01R\vutilization\"\xa0\x03\n" +
 	"\x0fFunctionSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x14\n" +
@@ -1124,7 +1230,18 @@ const file_hotpin_v1_status_proto_rawDesc = "" +
 	"\x05limit\x18\n" +
 	" \x01(\tR\x05limit\x12)\n" +
 	"\x06recent\x18\v \x01(\v2\x11.hotpin.v1.SampleR\x06recent\x12,\n" +
-	"\x12oldest_job_seconds\x18\f \x01(\x01R\x10oldestJobSeconds\"\xe6\x01\n" +
+	"\x12oldest_job_seconds\x18\f \x01(\x01R\x10oldestJobSeconds\x12/\n" +
+	"\x05split\x18\r \x03(\v2\x19.hotpin.v1.VersionSummaryR\x05split\"\xcc\x01\n" +
+	"\x0eVersionSummary\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
+	"\x05share\x18\x02 \x01(\x01R\x05share\x12\x1a\n" +
+	"\breplicas\x18\x03 \x01(\rR\breplicas\x12\x14\n" +
+	"\x05calls\x18\x04 \x01(\x01R\x05calls\x12\x16\n" +
+	"\x06errors\x18\x05 \x01(\x01R\x06errors\x12\x1f\n" +
+	"\vp50_seconds\x18\x06 \x01(\x01R\n" +
+	"p50Seconds\x12\x1f\n" +
+	"\vp99_seconds\x18\a \x01(\x01R\n" +
+	"p99Seconds\"\xe6\x01\n" +
 	"\x0eReplicaSummary\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06thread\x18\x02 \x01(\rR\x06thread\x12\x14\n" +
@@ -1173,7 +1290,7 @@ func file_hotpin_v1_status_proto_rawDescGZIP() []byte {
 	return file_hotpin_v1_status_proto_rawDescData
 }
 
-var file_hotpin_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_hotpin_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_hotpin_v1_status_proto_goTypes = []any{
 	(*GetStatus)(nil),             // 0: hotpin.v1.GetStatus
 	(*Status)(nil),                // 1: hotpin.v1.Status
@@ -1181,34 +1298,36 @@ var file_hotpin_v1_status_proto_goTypes = []any{
 	(*StoreSummary)(nil),          // 3: hotpin.v1.StoreSummary
 	(*ThreadSummary)(nil),         // 4: hotpin.v1.ThreadSummary
 	(*FunctionSummary)(nil),       // 5: hotpin.v1.FunctionSummary
-	(*ReplicaSummary)(nil),        // 6: hotpin.v1.ReplicaSummary
-	(*GetEvents)(nil),             // 7: hotpin.v1.GetEvents
-	(*EventList)(nil),             // 8: hotpin.v1.EventList
-	(*Event)(nil),                 // 9: hotpin.v1.Event
-	(*GetLogs)(nil),               // 10: hotpin.v1.GetLogs
-	(*LogPage)(nil),               // 11: hotpin.v1.LogPage
-	(*LogLine)(nil),               // 12: hotpin.v1.LogLine
-	(*Resources)(nil),             // 13: hotpin.v1.Resources
-	(*Sample)(nil),                // 14: hotpin.v1.Sample
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*VersionSummary)(nil),        // 6: hotpin.v1.VersionSummary
+	(*ReplicaSummary)(nil),        // 7: hotpin.v1.ReplicaSummary
+	(*GetEvents)(nil),             // 8: hotpin.v1.GetEvents
+	(*EventList)(nil),             // 9: hotpin.v1.EventList
+	(*Event)(nil),                 // 10: hotpin.v1.Event
+	(*GetLogs)(nil),               // 11: hotpin.v1.GetLogs
+	(*LogPage)(nil),               // 12: hotpin.v1.LogPage
+	(*LogLine)(nil),               // 13: hotpin.v1.LogLine
+	(*Resources)(nil),             // 14: hotpin.v1.Resources
+	(*Sample)(nil),                // 15: hotpin.v1.Sample
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
 }
 var file_hotpin_v1_status_proto_depIdxs = []int32{
 	2,  // 0: hotpin.v1.Status.members:type_name -> hotpin.v1.MemberSummary
 	5,  // 1: hotpin.v1.Status.functions:type_name -> hotpin.v1.FunctionSummary
 	4,  // 2: hotpin.v1.MemberSummary.threads:type_name -> hotpin.v1.ThreadSummary
-	13, // 3: hotpin.v1.MemberSummary.resources:type_name -> hotpin.v1.Resources
+	14, // 3: hotpin.v1.MemberSummary.resources:type_name -> hotpin.v1.Resources
 	3,  // 4: hotpin.v1.MemberSummary.store:type_name -> hotpin.v1.StoreSummary
-	6,  // 5: hotpin.v1.FunctionSummary.replicas:type_name -> hotpin.v1.ReplicaSummary
-	14, // 6: hotpin.v1.FunctionSummary.recent:type_name -> hotpin.v1.Sample
-	9,  // 7: hotpin.v1.EventList.events:type_name -> hotpin.v1.Event
-	15, // 8: hotpin.v1.Event.time:type_name -> google.protobuf.Timestamp
-	12, // 9: hotpin.v1.LogPage.lines:type_name -> hotpin.v1.LogLine
-	15, // 10: hotpin.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	7,  // 5: hotpin.v1.FunctionSummary.replicas:type_name -> hotpin.v1.ReplicaSummary
+	15, // 6: hotpin.v1.FunctionSummary.recent:type_name -> hotpin.v1.Sample
+	6,  // 7: hotpin.v1.FunctionSummary.split:type_name -> hotpin.v1.VersionSummary
+	10, // 8: hotpin.v1.EventList.events:type_name -> hotpin.v1.Event
+	16, // 9: hotpin.v1.Event.time:type_name -> google.protobuf.Timestamp
+	13, // 10: hotpin.v1.LogPage.lines:type_name -> hotpin.v1.LogLine
+	16, // 11: hotpin.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_hotpin_v1_status_proto_init() }
@@ -1225,7 +1344,7 @@ func file_hotpin_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hotpin_v1_status_proto_rawDesc), len(file_hotpin_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -228,7 +228,7 @@ func (x *PruneBundles) GetKeep() []string {
 type PutFunctions struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Functions []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
-	// The deploy_id of each earlier version, by name. Any other is a conflict, so
+	// The deploy_id of each earlier version, XORed with that of its canary, by name. Any other is a conflict, so
 	// a write that was held up cannot undo a later one.
 	Replaces      map[string]uint64 `protobuf:"bytes,2,rep,name=replaces,proto3" json:"replaces,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields

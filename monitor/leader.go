@@ -85,6 +85,7 @@ func (l *leader) takeReport(m *membership.Member, previous *pb.Report) {
 		l.replicas.Update(m, previous)
 	case m.Tier == pb.Scheduler:
 		l.catalog.NoteDemand(m.Report.Demand)
+		l.catalog.NoteOutcomes(m.Report.CallStats)
 	case m.Tier == pb.Storage && previous == nil:
 		l.catalog.StorageReturned()
 	}
@@ -200,6 +201,8 @@ func (l *leader) change(request *pb.Message, reply func(*pb.Message)) {
 	switch body := request.Body.(type) {
 	case *pb.Message_Deploy:
 		l.deployer.Deploy(body.Deploy, request.Sending, reply)
+	case *pb.Message_Promote:
+		l.deployer.Promote(body.Promote.Name, request.Sending, reply)
 	case *pb.Message_Rollback:
 		l.deployer.Rollback(body.Rollback, reply)
 	case *pb.Message_DeleteFunction:

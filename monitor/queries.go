@@ -71,7 +71,8 @@ func (l *leader) activity(f *catalog.Function) *pb.Message {
 func (c *core) levels() map[string]activity.Level {
 	levels := map[string]activity.Level{}
 	for function, demand := range c.members.Demand() {
-		levels[function] = activity.Level{Queued: demand.Queued, Running: demand.Running, OldestJobSeconds: float32(reconcile.OldestJob(demand).Seconds())}
+		queued, running := demand.Calls()
+		levels[function] = activity.Level{Queued: queued, Running: running, OldestJobSeconds: float32(reconcile.OldestJob(demand).Seconds())}
 	}
 	for _, m := range c.members.All() {
 		for _, t := range m.Report.Node.GetThreads() {

@@ -7,8 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hotpin/hotpin/internal/cluster/callstats"
 	"github.com/hotpin/hotpin/internal/cluster/resources"
 	pb "github.com/hotpin/hotpin/messages"
+	"github.com/hotpin/hotpin/monitor/catalog"
 	"github.com/hotpin/hotpin/monitor/membership"
 	"github.com/hotpin/hotpin/monitor/reconcile"
 	"github.com/hotpin/hotpin/monitor/replicas"
@@ -33,17 +35,19 @@ func (l *leader) status() *pb.Status {
 	serving, demand := l.replicas.Serving(), l.members.Demand()
 	for _, f := range l.catalog.All() {
 		v := f.Shown()
+		queued, running := demand[f.Name].Calls()
 		summary := &pb.FunctionSummary{
 			Name:     f.Name,
 			Version:  v.Spec.Version,
 			State:    "idle",
-			Queued:   demand[f.Name].GetQueued(),
-			Running:  demand[f.Name].GetRunning(),
+			Queued:   queued,
+			Running:  running,
 			Replicas: summaries[f.Name],
 			Unmet:    uint32(v.Shortfall.Unmet),
 			Limit:    v.Shortfall.Reason,
 			Steps:    v.Spec.Dag.Functions(),
 			Recent:   l.history.Activity.Latest(f.Name),
+			Split:    summarizeSplit(f, serving),
 
 			OldestJobSeconds: reconcile.OldestJob(demand[f.Name]).Round(time.Millisecond).Seconds(),
 		}
@@ -71,6 +75,23 @@ func (l *leader) summarizeMember(m *membership.Member) *pb.MemberSummary {
 		}
 	}
 	return summary
+}
+
+// summarizeSplit compares a function's stored version with its canary. It returns nil if there is no canary.
+func summarizeSplit(f *catalog.Function, serving replicas.ByVersion) []*pb.VersionSummary {
+	canary := f.Canary()
+	if canary == nil {
+		return nil
+	}
+	summarize := func(v *catalog.Version, share float64, ended *pb.CallStats) *pb.VersionSummary {
+		calls, errors := callstats.Ended(ended)
+		return &pb.VersionSummary{
+			Version: v.Spec.Version, Share: share, Replicas: uint32(len(serving[f.Version(v.Spec.DeployId)])), Calls: float64(calls), Errors: float64(errors),
+			P50Seconds: callstats.Quantile(ended, 0.5).Seconds(), P99Seconds: callstats.Quantile(ended, 0.99).Seconds(),
+		}
+	}
+	ofStable, ofCanary := canary.Outcomes()
+	return []*pb.VersionSummary{summarize(f.Stored(), 1-canary.Spec.CanaryShare, ofStable), summarize(canary, canary.Spec.CanaryShare, ofCanary)}
 }
 
 func summarizeReplica(r *replicas.Replica) *pb.ReplicaSummary {

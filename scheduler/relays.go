@@ -119,7 +119,7 @@ func (s *scheduler) answer(ctx context.Context, client *transport.Peer, m *pb.Me
 	}
 	m.Epoch = 0 // Only the leader's own messages may carry an epoch.
 	response, err := ask(ctx, m)
-	if m.GetDeploy() != nil || m.GetRollback() != nil || m.GetDeleteFunction() != nil {
+	if m.GetDeploy() != nil || m.GetRollback() != nil || m.GetPromote() != nil || m.GetDeleteFunction() != nil {
 		s.dispatcher.AwaitRecalls(ctx) // The caller's next call must not reach the old version on a lease.
 	}
 	if response == nil {
@@ -145,7 +145,7 @@ func (s *scheduler) lookup(_ context.Context, m *pb.Message) (*pb.Message, error
 func (s *scheduler) rollback(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	rollback := m.GetRollback()
 	present, _ := s.dispatcher.Lookup(rollback.Name) // If there is no such function, the leader says so.
-	rollback.Version = cmp.Or(rollback.Version, present.GetFunction().GetVersion())
+	rollback.Version = cmp.Or(rollback.Version, present.GetCanary().GetFunction().GetVersion(), present.GetFunction().GetVersion())
 	return s.link.Request(ctx, m)
 }
 

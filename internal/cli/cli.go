@@ -58,7 +58,7 @@ func newRoot() *cobra.Command {
 		}
 	}
 	group("Run a cluster", newUp(), newDown(), newStatus(), newDashboard(), newEvents(), newNodes(), newDrain(), newKeys(), newBackup(), newRestore(), newBench())
-	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newVersions(), newRollback(), newDelete(), newKV(), newSecret())
+	group("Use functions", newDeploy(), newCall(), newMap(), newLogs(), newVersions(), newPromote(), newRollback(), newDelete(), newKV(), newSecret())
 	group("Understand scaling", newExplain(), newTrace(), newSimulate(), newTopology())
 	group("Run jobs", newSubmit(), newResult(), newCancel(), newJobs())
 	var members []*cobra.Command

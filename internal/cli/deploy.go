@@ -40,6 +40,7 @@ is deployed and earlier versions go on serving. With no earlier version, that on
 listed as failed and its calls get the error. Either way its version number is spent.`,
 		Example: `  hotpin deploy examples/hello.py:greet
   hotpin deploy shop.model:Classifier --name classify --gpus 1 --min-replicas 1
+  hotpin deploy --canary 10% examples/hello.py:greet
   hotpin deploy --dry-run src/shop/model.py
   hotpin deploy --watch hotpin.yaml`,
 		Args: takes(1, 1),
@@ -50,6 +51,7 @@ listed as failed and its calls get the error. Either way its version number is s
 	isDryRun := cmd.Flags().Bool("dry-run", false, "list the files that would be sent and those left out, and deploy nothing")
 	cmd.MarkFlagsMutuallyExclusive("watch", "dry-run")
 	cmd.Flags().StringVar(&target.Name, "name", "", "what callers call it (default NAME)")
+	cmd.Flags().Var(&target.Canary, "canary", "give the new version only this share of the calls, such as 10%, until it is promoted")
 	cmd.Flags().AddFlagSet(target.Options.Flags)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		target.Path = args[0]
@@ -182,6 +184,9 @@ func announceDeployed(deployed *pb.Deployed, took time.Duration) {
 			what += ", with " + english.PluralWord(len(methods), "the method ", "the methods ") + english.WordSeries(methods, "and")
 		}
 		say("%s is ready: version %d, %s, in %s", f.Name, f.Version, what, took.Round(time.Millisecond))
+		if f.IsCanary() {
+			say("It is a canary, with %s of the calls. `hotpin status` compares it; `hotpin promote %s` gives it all, and `hotpin rollback %[2]s` withdraws it.", pb.FormatShare(f.CanaryShare), f.Name)
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ var layers = [][]string{
 // purePackages make decisions from their arguments alone, so tests and the simulator can run them in virtual time.
 var purePackages = []string{
 	"executor/cpu/allocate", "executor/cpu/lend", "executor/pipeline", "executor/pipeline/credit",
-	"internal/call/credits", "internal/call/dag", "internal/call/kept", "internal/call/retry", "internal/cluster/resources",
+	"internal/call/credits", "internal/call/dag", "internal/call/kept", "internal/call/retry", "internal/cluster/canary", "internal/cluster/resources",
 	"monitor/autoscale", "monitor/autoscale/policy", "monitor/nodepool", "monitor/placement",
 }
 

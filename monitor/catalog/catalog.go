@@ -1,6 +1,6 @@
 // Package catalog owns the deployed functions and their versions. Only a leader has a catalog.
 //
-// A [Catalog] holds the functions and keeps them in step with storage. A [Deployer] changes them: it deploys, rolls back
+// A [Catalog] holds the functions and keeps them in step with storage. A [Deployer] changes them: it deploys, promotes, rolls back
 // and deletes. Both belong to the monitor's event loop. Neither knows of replicas, which package reconcile starts.
 package catalog
 
@@ -22,11 +22,12 @@ import (
 const maxIdle = 1000 * time.Hour
 
 // Function is a name, and those of the versions deployed under it that still matter.
-// Current, Stored and MarkDirty may be called on nil, which stands for a name that is not deployed.
+// Current, Stored, Canary, Serving and MarkDirty may be called on nil, which stands for a name that is not deployed.
 type Function struct {
 	Name string
 
 	current     *Version
+	canary      *Version // Nil unless current is stored.
 	deploying   *Version
 	lastVersion uint32
 	writing     bool // True while storage has yet to answer a change to the function.
@@ -68,7 +69,7 @@ func (f *Function) Shown() *Version {
 
 // Version returns the version that a deploy made, or nil if that has been replaced or rejected.
 func (f *Function) Version(deployID uint64) *Version {
-	for _, v := range [...]*Version{f.Stored(), f.deploying} {
+	for _, v := range [...]*Version{f.Stored(), f.deploying, f.canary} { // A promotion has the id of its canary.
 		if v != nil && v.Spec.DeployId == deployID {
 			return v
 		}
@@ -76,12 +77,14 @@ func (f *Function) Version(deployID uint64) *Version {
 	return nil
 }
 
-// storedID returns the id of the deploy that storage has, or zero.
-func (f *Function) storedID() uint64 {
-	if v := f.Stored(); v != nil {
-		return v.Spec.DeployId
+// storedID returns the [pb.Function.RecordID] of what storage has, or zero.
+func (f *Function) storedID() (id uint64) {
+	for _, v := range [...]*Version{f.Stored(), f.canary} {
+		if v != nil {
+			id ^= v.Spec.DeployId
+		}
 	}
-	return 0
+	return id
 }
 
 // LastVersion returns the highest version number that has been given out, whether or not its deploy succeeded.
@@ -103,7 +106,7 @@ func (f *Function) MarkDirty() {
 // MarkIdle leaves the function out of plans for as long as its scaler allows, or until it is marked dirty.
 func (f *Function) MarkIdle(now time.Time) {
 	v := f.Shown()
-	if v == nil || (f.deploying != nil && f.deploying.phase == Loading) || v.Spec.Dag.GetColocate() != nil || v.Shortfall.suspectsDeadlock() {
+	if v == nil || f.canary != nil || (f.deploying != nil && f.deploying.phase == Loading) || v.Spec.Dag.GetColocate() != nil || v.Shortfall.suspectsDeadlock() {
 		return
 	}
 	if due, idle := v.Scaler.IdleUntil(v.Shortfall.Reason != "", now); v.phase != Serving || (idle && due.IsZero()) {
@@ -165,8 +168,8 @@ func (c *Catalog) TakeRemoved() (names []string) {
 // RestartPeriods has every scaler count calls afresh, because the set of members that report them has changed.
 func (c *Catalog) RestartPeriods() {
 	for _, f := range c.sorted {
-		if f.current != nil {
-			f.current.Scaler.RestartPeriod()
+		for v := range f.Serving {
+			v.Scaler.RestartPeriod()
 		}
 	}
 }
@@ -174,8 +177,8 @@ func (c *Catalog) RestartPeriods() {
 // StorageReturned lets the versions whose code could not be fetched start again at once.
 func (c *Catalog) StorageReturned() {
 	for _, f := range c.sorted {
-		if f.current != nil {
-			f.current.Scaler.Starts.StorageReturned()
+		for v := range f.Serving {
+			v.Scaler.Starts.StorageReturned()
 		}
 	}
 }
@@ -206,5 +209,10 @@ func (c *Catalog) indexOf(name string) int {
 func (c *Catalog) newVersion(f *Function, spec *pb.Function, phase Phase) *Version {
 	f.lastVersion = max(f.lastVersion, spec.Version)
 	f.MarkDirty()
-	return &Version{Spec: spec, Public: spec.Public(), Scaler: autoscale.NewScaler(c.policy, spec, &f.learned), function: f, phase: phase}
+	v := &Version{Spec: spec, Public: spec.Public(), function: f, learned: &f.learned, phase: phase}
+	if spec.IsCanary() { // It learns from its own calls, or it would be scaled for all the function's.
+		spec, v.learned, v.trial = scaledToShare(spec), &policy.LearnedProfile{}, &trial{}
+	}
+	v.Scaler = autoscale.NewScaler(c.policy, spec, v.learned)
+	return v
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -24,7 +25,7 @@ type Cluster interface {
 	Warnings(*Version) []string
 }
 
-// Deployer deploys, rolls back and deletes the functions of a catalog.
+// Deployer deploys, promotes, rolls back and deletes the functions of a catalog.
 type Deployer struct {
 	catalog        *Catalog
 	cluster        Cluster
@@ -47,6 +48,11 @@ type deployment struct {
 }
 
 func (d *deployment) loaded() bool { return d.loading == 0 && len(d.waiting) == 0 }
+
+// awaitsStorage reports whether a change to one of the functions is being stored, such as the withdrawal of a canary.
+func (d *deployment) awaitsStorage() bool {
+	return slices.ContainsFunc(d.versions, func(v *Version) bool { return v.function.writing })
+}
 
 // beginLoads lets versions load, until so many are loading.
 func (d *deployment) beginLoads(most int) {
@@ -95,7 +101,7 @@ func (d *Deployer) checkDeploy(request *pb.Deploy) error {
 		return err
 	}
 	for _, spec := range request.Functions {
-		if err := d.checkChange(spec.Name); err != nil {
+		if err := cmp.Or(d.checkChange(spec.Name), d.catalog.checkCanary(spec)); err != nil {
 			return err
 		}
 	}
@@ -119,10 +125,10 @@ func (d *Deployer) Advance(functions []*Function, threads int) {
 	for _, f := range functions {
 		switch v := f.deploying; {
 		case v == nil || f.writing:
-		case v.deployment.loaded():
-			d.commit(v.deployment)
-		default:
+		case !v.deployment.loaded():
 			v.deployment.beginLoads(threads + spareLoads)
+		case !v.deployment.awaitsStorage():
+			d.commit(v.deployment)
 		}
 	}
 }
@@ -131,8 +137,12 @@ func (d *Deployer) commit(rollout *deployment) {
 	put := &pb.PutFunctions{Replaces: map[string]uint64{}}
 	var functions []*Function
 	for _, v := range rollout.versions {
+		if err := d.catalog.checkCanary(v.Spec); err != nil { // The store may have been replaced meanwhile.
+			d.reject(v, pb.AsError(err))
+			return
+		}
 		f := v.function
-		functions, put.Functions, put.Replaces[f.Name] = append(functions, f), append(put.Functions, v.Spec), f.storedID()
+		functions, put.Functions, put.Replaces[f.Name] = append(functions, f), append(put.Functions, v.record()), f.storedID()
 	}
 	d.catalog.write(functions, &pb.Message{Sending: rollout.token, Body: &pb.Message_PutFunctions{PutFunctions: put}}, func(stored *pb.Message) {
 		if err := stored.Err(); err != nil {
@@ -152,10 +162,17 @@ func (d *Deployer) commit(rollout *deployment) {
 			}
 			deployed.Warnings = append(deployed.Warnings, d.cluster.Warnings(v)...)
 			deployed.Functions = append(deployed.Functions, v.Public)
+			if f.canary != nil && !f.promoting() {
+				deployed.Notes = append(deployed.Notes, fmt.Sprintf("version %d of %s was a canary, and has been replaced", f.canary.Spec.Version, f.Name))
+			}
 			v.takeOver()
-			f.learned.MarkActive(d.catalog.now())
+			v.learned.MarkActive(d.catalog.now())
 			d.catalog.markUnsaved(f)
-			d.record(&pb.Event{Kind: "deploy", Function: f.Name, Reason: fmt.Sprintf("version %d is stored and takes the calls", v.Spec.Version)})
+			takes := "the calls"
+			if v.Spec.IsCanary() {
+				takes = pb.FormatShare(v.Spec.CanaryShare) + " of the calls, as a canary"
+			}
+			d.record(&pb.Event{Kind: "deploy", Function: f.Name, Reason: fmt.Sprintf("version %d is stored and takes %s", v.Spec.Version, takes)})
 		}
 		d.finish(rollout.reply, pb.Answer(0, &pb.GenericResponse_Deployed{Deployed: deployed}))
 	})

@@ -25,16 +25,23 @@ func (c *Catalog) NoteDemand(demand []*pb.Demand) {
 		}
 		if d.Jobs > 0 || d.Queued > 0 {
 			for _, name := range append(v.Spec.Dag.Functions(), d.Function) {
-				if needed := c.byName[name].Stored(); needed != nil {
+				for needed := range c.byName[name].Serving {
 					needed.Scaler.NoteWaiting(c.now())
 				}
 			}
 		}
-		if (d.Arrivals > 0 || d.Jobs > 0) && v.Spec.Dag == nil {
-			v.Scaler.NoteArrivals(int(d.Arrivals), d.ArrivalAgeMicros, c.now())
-			v.function.MarkDirty()
-			c.markUnsaved(v.function)
+		c.noteArrivals(v, d)
+		if canary := v.function.canary; canary != nil {
+			c.noteArrivals(canary, d.Canary)
 		}
+	}
+}
+
+func (c *Catalog) noteArrivals(v *Version, d *pb.Demand) {
+	if (d.GetArrivals() > 0 || d.GetJobs() > 0) && v.Spec.Dag == nil {
+		v.Scaler.NoteArrivals(int(d.Arrivals), d.ArrivalAgeMicros, c.now())
+		v.function.MarkDirty()
+		c.markUnsaved(v.function)
 	}
 }
 

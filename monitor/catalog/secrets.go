@@ -67,7 +67,7 @@ func (c *Catalog) Secrets() map[string]*pb.SecretSummary {
 func (c *Catalog) secretUses() iter.Seq2[string, *Version] {
 	return func(yield func(string, *Version) bool) {
 		for _, f := range c.sorted {
-			for _, v := range [...]*Version{f.Stored(), f.deploying} {
+			for _, v := range [...]*Version{f.Stored(), f.canary, f.deploying} {
 				if v == nil {
 					continue
 				}

@@ -64,8 +64,8 @@ func (c *Catalog) replaceStored(list *pb.FunctionList) {
 	stored := map[string]bool{}
 	for _, spec := range list.GetFunctions() {
 		stored[spec.Name] = true
-		if f := c.getOrAdd(spec.Name); f.storedID() != spec.DeployId {
-			f.current = c.newVersion(f, spec, Serving)
+		if f := c.getOrAdd(spec.Name); f.storedID() != spec.RecordID() {
+			c.adopt(f, spec)
 			if learned := list.Profiles[f.Name]; learned != nil {
 				f.learned = *policy.Restore(learned, c.now())
 			}
@@ -75,11 +75,26 @@ func (c *Catalog) replaceStored(list *pb.FunctionList) {
 		switch {
 		case stored[f.Name] || f.Stored() == nil:
 		case f.deploying != nil:
-			f.current = nil
+			f.current, f.canary = nil, nil
 		default:
 			c.remove(f)
 		}
 	}
+}
+
+// adopt gives a function the versions in its stored record.
+func (c *Catalog) adopt(f *Function, record *pb.Function) {
+	canary := record.Canary
+	f.lastVersion = max(f.lastVersion, record.LastVersion)
+	record.Canary, record.LastVersion = nil, 0
+	if stored := f.Stored(); stored == nil || stored.Spec.DeployId != record.DeployId {
+		f.current = c.newVersion(f, record, Serving)
+	}
+	if f.canary = nil; canary != nil {
+		f.canary = c.newVersion(f, canary, Serving)
+		f.canary.learned.MarkActive(c.now()) // What an earlier leader learned of it is not stored.
+	}
+	f.MarkDirty()
 }
 
 // write sends storage a change to some functions. Other changes to them are refused until done is called.

@@ -6,6 +6,7 @@ import (
 
 	pb "github.com/hotpin/hotpin/messages"
 	"github.com/hotpin/hotpin/monitor/autoscale"
+	"github.com/hotpin/hotpin/monitor/autoscale/policy"
 	"github.com/hotpin/hotpin/monitor/membership"
 	"github.com/hotpin/hotpin/monitor/placement"
 )
@@ -41,6 +42,8 @@ type Version struct {
 	Displaced int
 
 	function   *Function
+	learned    *policy.LearnedProfile
+	trial      *trial // Nil unless the version is a canary.
 	phase      Phase
 	deployment *deployment // Nil once the phase is Serving or Rejected.
 	rejection  *pb.Error   // Nil unless the phase is Rejected.
@@ -67,10 +70,24 @@ func (v *Version) MarkLoaded() {
 // Failure returns why the version's deploy or its latest start failed, or nil.
 func (v *Version) Failure() *pb.Error { return cmp.Or(v.rejection, v.Scaler.Starts.Err()) }
 
+// record returns what storage is to keep of the function once the version has taken over.
+func (v *Version) record() *pb.Function {
+	if v.Spec.IsCanary() {
+		return v.function.recordWith(v.Spec.Alone())
+	}
+	return v.Spec
+}
+
+// takeOver gives the version its calls. Any canary that the function had ends.
 func (v *Version) takeOver() {
-	v.phase, v.deployment = Serving, nil
-	v.function.current, v.function.deploying = v, nil
-	v.function.MarkDirty()
+	f := v.function
+	v.phase, v.deployment, f.deploying = Serving, nil, nil
+	if v.Spec.IsCanary() {
+		f.canary = v
+	} else {
+		f.current, f.canary = v, nil
+	}
+	f.MarkDirty()
 }
 
 func (v *Version) reject(err *pb.Error) {

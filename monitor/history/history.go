@@ -38,7 +38,7 @@ type History struct {
 func New(log logrus.FieldLogger, now func() time.Time, tellStandbys func(*pb.Message)) *History {
 	outputs, _ := lru.New[string, *journal[*pb.LogLine]](maxOutputs) // New fails only for a size under 1.
 	// An alert on a counter's increase misses the first event, unless it has seen the counter at zero.
-	counts := map[string]int{"crash": 0, "pin_failed": 0}
+	counts := map[string]int{"crash": 0, "pin_failed": 0, "withdrawal": 0}
 	return &History{log: log, now: now, tellStandbys: tellStandbys, events: newEvents(), eventCounts: counts, outputs: outputs}
 }
 

@@ -111,6 +111,9 @@ func (t *Table) Demand() map[string]*pb.Demand {
 	totals := pb.SumDemand(all)
 	for _, total := range totals {
 		total.Queued += total.Jobs
+		if canary := total.Canary; canary != nil {
+			canary.Queued += canary.Jobs
+		}
 	}
 	return totals
 }

@@ -28,7 +28,7 @@ func (c counted) atMax(v *catalog.Version) bool {
 // markDeadlocks finds the functions whose queued calls can never start, because each thread that could run them is held
 // by a call that waits for such a call. It suspects every awaited function, and clears suspects until it can clear no more.
 func markDeadlocks(table *replicas.Table, active []*catalog.Function, c counted, demand map[string]*pb.Demand, now time.Time) {
-	suspects := slices.DeleteFunc(awaitedVersions(table), func(v *catalog.Version) bool { return demand[v.Spec.Name].GetQueued() == 0 })
+	suspects := slices.DeleteFunc(awaitedVersions(table), func(v *catalog.Version) bool { return v.Demand(demand).GetQueued() == 0 })
 	stuck := func(r *replicas.Replica) bool {
 		return slices.ContainsFunc(table.AwaitedBy(r), func(v *catalog.Version) bool { return slices.Contains(suspects, v) })
 	}
@@ -40,7 +40,7 @@ func markDeadlocks(table *replicas.Table, active []*catalog.Function, c counted,
 		suspects = slices.Delete(suspects, i, i+1)
 	}
 	for _, f := range active {
-		if v := f.Current(); v != nil {
+		for v := range f.Serving {
 			v.Shortfall.SetDeadlocked(slices.Contains(suspects, v), now)
 		}
 	}

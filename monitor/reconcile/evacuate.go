@@ -55,7 +55,7 @@ func canSpare(v *catalog.Version, wanted replicas.ByVersion, demand map[string]*
 	}
 	// With nowhere else to run, the replica serves the calls that are waiting. The jobs in storage can wait for another node.
 	noReplacement := v.Shortfall.Unschedulable() || (v.Shortfall.Reason != "" && v.Shortfall.Unmet == 0)
-	return noReplacement && demand[v.Spec.Name].GetQueued() == demand[v.Spec.Name].GetJobs()
+	return noReplacement && v.Demand(demand).GetQueued() == v.Demand(demand).GetJobs()
 }
 
 // pinAwaited starts on a draining node the functions that its calls wait for, if those can run nowhere else.

@@ -56,7 +56,12 @@ func (p *Planner) Explain(f *catalog.Function, now time.Time) *pb.Explanation {
 	case unlimited > told.Replicas:
 		e.Limit = fmt.Sprintf("max_replicas is %d, and it would take %d", limit, unlimited)
 	}
-	if next := f.Deploying(); next != nil {
+	if canary := f.Canary(); canary != nil {
+		e.Measured = append(e.Measured, fmt.Sprintf("version %d is a canary, and scales by itself on %s of the calls", canary.Spec.Version, pb.FormatShare(canary.Spec.CanaryShare)))
+	}
+	if next := f.Deploying(); next != nil && next.Spec.IsCanary() {
+		e.Next = fmt.Sprintf("version %d takes %s of the calls once it has loaded", next.Spec.Version, pb.FormatShare(next.Spec.CanaryShare))
+	} else if next != nil {
 		e.Next = fmt.Sprintf("version %d takes the calls once it has loaded", next.Spec.Version)
 	}
 	return e

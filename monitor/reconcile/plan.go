@@ -40,9 +40,11 @@ func NewPlanner(members *membership.Table, d *catalog.Deployer, table *replicas.
 
 // Plan makes one plan for the functions that are active, and carries it out.
 func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
+	p.deployer.WithdrawCondemned(active)
 	anyOutdated := p.retireOutdated(now)
 	wanted, recycling, demand := p.replicas.Wanted(), p.replicas.Recycling(), p.members.Demand()
 	markLoaded(wanted)
+	p.checkCanaries(active, wanted, now)
 	p.deployer.Advance(active, p.replicas.Threads())
 	for v, group := range wanted {
 		if v == nil || v.Phase() == catalog.Rejected { // With no storage member, the commit has just rejected its versions.
@@ -56,8 +58,11 @@ func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
 	in := newInput(p.replicas, len(wanted), now)
 	beside, awaited, overdue := colocations(active), awaitedVersions(p.replicas), p.members.ReportOverdue()
 	for _, f := range active {
-		if v := f.Stored(); v != nil && v.Spec.Dag == nil {
-			decision, newPeriod := v.Scaler.Decide(snapshot(wanted[v], len(recycling[v]), demand[f.Name], overdue), now)
+		for v := range f.Serving {
+			if v.Spec.Dag != nil {
+				continue
+			}
+			decision, newPeriod := v.Scaler.Decide(snapshot(wanted[v], len(recycling[v]), v.Demand(demand), overdue), now)
 			if newPeriod {
 				for _, r := range wanted[v] {
 					r.Busy = 0
@@ -65,7 +70,7 @@ func (p *Planner) Plan(active []*catalog.Function, now time.Time) {
 			}
 			if decision.Replicas > 0 || wanted[v] != nil || v.Shortfall.Reason != "" {
 				planned := in.addVersion(v, wanted[v], decision)
-				planned.Queued, planned.ColocateWith, planned.Awaited = demand[f.Name].GetQueued() > 0, beside[f.Name], slices.Contains(awaited, v)
+				planned.Queued, planned.ColocateWith, planned.Awaited = v.Demand(demand).GetQueued() > 0, beside[f.Name], slices.Contains(awaited, v)
 			}
 		}
 		if v := f.Deploying(); v != nil && v.Spec.Dag == nil && v.Phase() != catalog.Waiting {
@@ -142,7 +147,7 @@ func (p *Planner) apply(in *input, actions placement.Actions, demand map[string]
 	p.pools.ClearDemand()
 	for _, shortfall := range actions.Shortfalls {
 		v := in.versionOf[shortfall.Version]
-		demandState := p.pools.AddDemand(v, &shortfall, demand[v.Spec.Name])
+		demandState := p.pools.AddDemand(v, &shortfall, v.Demand(demand))
 		if v.Shortfall.Reason, v.Shortfall.Unmet = shortfall.Reason, shortfall.Unmet; shortfall.Unmet == 0 {
 			continue
 		}
@@ -241,6 +246,9 @@ func (in *input) addVersion(v *catalog.Version, wanted []*replicas.Replica, deci
 		Files:         v.Spec.LargestFiles,
 		LastPinned:    v.Pins.Last,
 	}
+	if v.Spec.IsCanary() { // It must never hold the room that the stable version needs.
+		planned.Min = 0
+	}
 	for _, m := range v.Pins.FailedOn {
 		planned.FailedOn = append(planned.FailedOn, in.byMember[m])
 	}
@@ -269,6 +277,9 @@ func (in *input) addRollout(v *catalog.Version, wanted, old []*replicas.Replica)
 		if v.Spec.Previous != nil && r.Status.Idle.AsDuration() < time.Second {
 			atWork++
 		}
+	}
+	if v.Spec.IsCanary() {
+		atWork = int(math.Ceil(float64(atWork) * v.Spec.CanaryShare))
 	}
 	planned := in.addVersion(v, wanted, autoscale.ForRollout(v.Spec, len(wanted), atWork, v.Phase() == catalog.Loaded))
 	// A version that has shown that it loads may give way to the others of its deployment.

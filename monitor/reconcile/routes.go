@@ -33,24 +33,41 @@ func (r *Router) Published(function string) *pb.Route { return r.published[funct
 // Route says where a function's calls should go now, or why they cannot be served.
 func (r *Router) Route(f *catalog.Function, serving replicas.ByVersion, now time.Time) *pb.Route {
 	v := f.Shown()
+	var ready []*replicas.Replica
+	if v == f.Current() {
+		ready = serving[v]
+	}
+	route := r.routeOf(v, ready, now)
+	if canary := f.Canary(); canary != nil && !canary.Condemned() {
+		// The stable version takes the calls of a canary that cannot run.
+		if own := r.routeOf(canary, serving[f.Version(canary.Spec.DeployId)], now); own.Error == nil {
+			route.Canary = own
+		}
+	}
+	return route
+}
+
+func (r *Router) routeOf(v *catalog.Version, ready []*replicas.Replica, now time.Time) *pb.Route {
 	route := &pb.Route{Function: v.Public}
 	if v.Shortfall.Deadlocked(now) {
 		route.Deadlock = deadlockError(r.replicas, v)
 	}
-	if v == f.Current() {
-		slices.SortStableFunc(serving[v], func(a, b *replicas.Replica) int { return a.ReadyAt().Compare(b.ReadyAt()) })
-		for _, replica := range serving[v] {
-			route.Replicas = append(route.Replicas, replica.Address())
-		}
+	slices.SortStableFunc(ready, func(a, b *replicas.Replica) int { return a.ReadyAt().Compare(b.ReadyAt()) })
+	for _, replica := range ready {
+		route.Replicas = append(route.Replicas, replica.Address())
 	}
-	switch {
-	case route.Replicas != nil:
-	case v.Failure() != nil:
-		route.Error = v.Failure()
-	case v.Shortfall.TimedOut(now):
-		route.Error = noCapacity(v, v.Shortfall.Recorded())
+	if route.Replicas == nil {
+		route.Error = whyUnserved(v, now)
 	}
 	return route
+}
+
+// whyUnserved says why the calls of a version that has no replica should not wait for one, or returns nil.
+func whyUnserved(v *catalog.Version, now time.Time) *pb.Error {
+	if v.Failure() == nil && v.Shortfall.TimedOut(now) {
+		return noCapacity(v, v.Shortfall.Recorded())
+	}
+	return v.Failure()
 }
 
 // Publish sends each scheduler those routes of the active functions that have changed. A new scheduler gets every route.
@@ -87,7 +104,11 @@ func (r *Router) Publish(active []*catalog.Function, now time.Time) {
 // sameRoute is proto.Equal without reflection, which would take most of a plan's time.
 // It can compare pointers, because the messages that routes share are never changed.
 func sameRoute(a, b *pb.Route) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
 	sameReplica := func(a, b *pb.ReplicaAddress) bool { return a.Id == b.Id && a.Executor == b.Executor }
 	sameError := func(a, b *pb.Error) bool { return a == b || proto.Equal(a, b) }
-	return a.Function == b.GetFunction() && slices.EqualFunc(a.Replicas, b.Replicas, sameReplica) && sameError(a.Error, b.Error) && sameError(a.Deadlock, b.Deadlock)
+	return a.Function == b.Function && slices.EqualFunc(a.Replicas, b.Replicas, sameReplica) &&
+		sameError(a.Error, b.Error) && sameError(a.Deadlock, b.Deadlock) && sameRoute(a.Canary, b.Canary)
 }

@@ -181,7 +181,7 @@ func (t *Table) Hung(r *Replica) bool {
 func (t *Table) AwaitedBy(r *Replica) (awaited []*catalog.Version) {
 	names := slices.Clone(r.Status.Awaits)
 	for i := 0; i < len(names); i++ {
-		if v := t.catalog.Get(names[i]).Stored(); v != nil {
+		for v := range t.catalog.Get(names[i]).Serving {
 			if awaited = append(awaited, v); i < len(r.Status.Awaits) {
 				names = append(names, v.Spec.Dag.Functions()...)
 			}

@@ -15,7 +15,7 @@ from typing import (
 
 from . import _jobs
 from ._core import payloads
-from ._core.options import Duration, duration, seconds
+from ._core.options import Duration, duration, seconds, share
 from ._core.request import Body
 from ._dag import dag
 from ._errors import FunctionNotFound, Invalid, RemoteError, as_plain_remote_error
@@ -58,23 +58,32 @@ class Cluster:
         """Marks a DAG as `hotpin.dag` does, and deploys it."""
         return self._declare(dag, options, body)
 
-    def deploy(self, *functions: Function[Any]) -> None:
+    def deploy(self, *functions: Function[Any], canary: Union[float, str, None] = None) -> None:
         """Makes a new version of each function and DAG, and returns when all are ready. If one fails, none changes.
 
         A DAG's functions go with it, unless they were deployed through this connection.
+
+        canary: the share of the calls, such as "10%" or 0.1, that each new version takes until `promote`.
         """
         if not all(isinstance(f, Function) for f in functions):
             raise Invalid(
                 "deploy takes what @hotpin.function or @hotpin.dag has marked; for a plain f, use cluster.function(f)"
             )
-        self._deployer.deploy(functions)
+        self._deployer.deploy(functions, None if canary is None else share("canary", canary))
+
+    def promote(self, name: str) -> None:
+        """Gives a function's canary all the calls."""
+        self._deployer.promote(name)
 
     def versions(self, name: str) -> list[dict[str, Any]]:
         """Returns the versions of a function that are kept, newest first. Each has its number under "version"."""
         return self._deployer.versions(name)
 
     def rollback(self, name: str, *, to: Optional[int] = None) -> None:
-        """Deploys an earlier version again, under a new number. By default it is the one that the present replaced."""
+        """Deploys an earlier version again, under a new number. By default it is the one that the present replaced.
+
+        If the function has a canary, and no earlier version is named, this only withdraws the canary.
+        """
         self._deployer.rollback(name, to)
 
     def delete(self, name: str) -> int:

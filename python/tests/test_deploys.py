@@ -94,6 +94,21 @@ def test_rollback(cluster):
         cluster.rollback("version", to=0)
 
 
+def test_a_canary_takes_its_share_of_calls_maps_and_jobs(cluster):
+    tried = cluster.function(lambda _: 1, name="tried")
+    assert {tried(n) for n in range(50)} == set(tried.map(range(500))) == {1}  # These take a lease, and runs.
+    with pytest.raises(hotpin.Invalid, match="canary must be above 0% and below 100%"):
+        cluster.deploy(tried, canary=10)
+    cluster.deploy(hotpin.function(lambda _: 2, name="tried"), canary="50%")
+    assert 50 < [tried(n) for n in range(200)].count(2) < 150
+    assert 400 < list(tried.map(range(1000))).count(2) < 600
+    assert {cluster.result(id) for id in [cluster.enqueue("tried", n) for n in range(30)]} == {1, 2}
+    for key in "abcd":
+        assert len({tried.options(key=key)(n) for n in range(10)}) == 1
+    cluster.promote("tried")
+    assert set(tried.map(range(100))) == {2}
+
+
 ORDINARY = """
 import dataclasses, functools, multiprocessing, os, pickle, hotpin
 

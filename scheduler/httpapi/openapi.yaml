@@ -489,7 +489,7 @@ components:
         file_cache_bytes: {type: number}
     FunctionSummary:
       type: object
-      required: [name, version, state, error, queued, running, replicas, steps, unmet, limit, oldest_job_seconds]
+      required: [name, version, state, error, queued, running, replicas, steps, unmet, limit, oldest_job_seconds, split]
       properties:
         name: {type: string}
         version: {type: integer}
@@ -503,6 +503,7 @@ components:
         limit: {type: string}
         recent: {$ref: "#/components/schemas/Sample"}
         oldest_job_seconds: {type: number}
+        split: {type: array, items: {$ref: "#/components/schemas/VersionSummary"}}
     Event:
       type: object
       required: [kind, function, member, reason, acked_by]
@@ -661,6 +662,17 @@ components:
         gpus: {type: array, items: {type: string}}
         gpu_share: {type: number}
         memory_bytes: {type: number}
+    VersionSummary:
+      type: object
+      required: [version, share, replicas, calls, errors, p50_seconds, p99_seconds]
+      properties:
+        version: {type: integer}
+        share: {type: number}
+        replicas: {type: integer}
+        calls: {type: number}
+        errors: {type: number}
+        p50_seconds: {type: number}
+        p99_seconds: {type: number}
     Step:
       type: object
       required: [name, function, inputs]

@@ -241,10 +241,11 @@ func TestEveryKeptVersionHasItsFilesInTheStoreAndInABackup(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, s fixture) {
 		var versions []*pb.Function
 		for code := range strings.SplitSeq("abcdefghij", "") {
-			versions = append(versions, &pb.Function{Name: "f", File: "f.py", Symbol: code, DeployId: 1, Bundle: s.putFiles(map[string]string{"f.py": code})})
+			versions = append(versions, &pb.Function{Name: "a", File: "f.py", Symbol: code, DeployId: 1, Bundle: s.putFiles(map[string]string{"f.py": code})})
 		}
-		versions[0].SetEarlier(versions[1:])
-		require.NoError(t, s.PutFunctions(t.Context(), math.MaxUint64, nil, &pb.PutFunctions{Functions: versions[:1]}))
+		versions[1].SetEarlier(versions[2:])
+		versions[1].Canary, versions[0].DeployId = versions[0], 2
+		require.NoError(t, s.PutFunctions(t.Context(), math.MaxUint64, nil, &pb.PutFunctions{Functions: versions[1:2]}))
 		require.NoError(t, s.Bundles.Prune(t.Context(), nil, -time.Hour))
 		m := newMachine()
 		restored := s.restoredOn(m)
@@ -256,6 +257,19 @@ func TestEveryKeptVersionHasItsFilesInTheStoreAndInABackup(t *testing.T) {
 			assert.Equal(t, map[string]string{"f.py": version.Symbol}, restored.filesOf(version.Bundle))
 		}
 	})
+}
+
+func TestAWriteThatKnowsNothingOfACanaryIsAConflict(t *testing.T) {
+	s := open(t, newFile(t))
+	code := s.putFiles(map[string]string{"f.py": "code"})
+	put := func(replaces, id uint64, canary *pb.Function) error {
+		f := &pb.Function{Name: "f", DeployId: id, Bundle: code, Canary: canary}
+		return s.PutFunctions(t.Context(), math.MaxUint64, nil, &pb.PutFunctions{Functions: []*pb.Function{f}, Replaces: map[string]uint64{"f": replaces}})
+	}
+	require.NoError(t, put(0, 1, nil))
+	require.NoError(t, put(1, 1, &pb.Function{DeployId: 2, Bundle: code}))
+	require.ErrorIs(t, put(1, 4, nil), pb.ErrConflict)
+	require.NoError(t, put(1^2, 2, nil))
 }
 
 // oldFunction returns a function of format 1, with the ZIP archives of its present and previous versions.

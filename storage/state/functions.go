@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -16,10 +17,10 @@ func (s *Store) PutFunctions(ctx context.Context, epoch uint64, token *pb.Sendin
 	return s.transact(ctx, func(t txn) error {
 		applied := alreadyApplied(t.Txn, token)
 		for _, f := range put.Functions {
-			if err := t.mayChange(epoch, applied, f.Name, put.Replaces[f.Name], f.DeployId); err != nil {
+			if err := t.mayChange(epoch, applied, f.Name, put.Replaces[f.Name], f.RecordID()); err != nil {
 				return err
 			}
-			if f.Dag == nil && !t.Has(uploadKeys+f.Bundle) {
+			if newest := cmp.Or(f.Canary, f); f.Dag == nil && !t.Has(uploadKeys+newest.Bundle) {
 				return errNoBundle
 			}
 			t.putFunction(f)
@@ -82,13 +83,13 @@ func deployed(t *records.Txn, name string) (*pb.Function, error) {
 	return nil, pb.NotFound(name, known)
 }
 
-// mayChange checks that the stored function has the deploy id from. It may also have the id to, since
+// mayChange checks that the stored function has the record id from. It may also have the id to, since
 // an earlier attempt may have made this change. applied is true if the store has a record of such an attempt.
 func (t txn) mayChange(epoch uint64, applied bool, name string, from, to uint64) error {
 	if err := t.fence(epoch); err != nil {
 		return err
 	}
-	switch stored := records.Load[pb.Function](t.Txn, functionKey(name)).GetDeployId(); {
+	switch stored := records.Load[pb.Function](t.Txn, functionKey(name)).RecordID(); {
 	case stored == to, t.Damaged(functionKey(name)):
 	case applied:
 		return pb.Errorf(pb.ErrConflict, "this request was sent more than once, and has already changed %s; `hotpin events` shows how", name)

@@ -94,8 +94,8 @@ func (p *Path) route(routes *pb.Routes) {
 	}
 	for _, route := range routes.Routes {
 		p.routed[route.GetFunction().GetName()] = true
-		if !p.sameLoopback && slices.ContainsFunc(route.Replicas, isOnLoopback) { // Whatever listens there would be sent the token.
-			route.Replicas = nil
+		if !p.sameLoopback && slices.ContainsFunc(route.AllReplicas(), isOnLoopback) { // Whatever listens there would be sent the token.
+			route.Replicas, route.Canary = nil, nil
 		}
 	}
 	p.executors.Route(routes)

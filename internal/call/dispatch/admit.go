@@ -18,6 +18,7 @@ func (d *Dispatcher) admit(c *call) {
 		c.caller.Send(pb.Respond(c.id, d.functions.notFound(name)))
 		return
 	}
+	f = f.versionFor(c.request, c.job)
 	if _, unknown := f.spec.FindMethod(method); unknown != nil { // An executor would say so too, but a replica might first have to start.
 		c.caller.Send(pb.Respond(c.id, unknown))
 		return
@@ -89,6 +90,8 @@ func (d *Dispatcher) refusalOfDAG(c *call) *pb.Error {
 			refusal = pb.NotFound(step.Function, nil)
 		} else if refusal = d.refusal(c, f); refusal != nil {
 			f.countWanted(refusal)
+		} else if f.canary() != nil { // Either version may get the step.
+			refusal = d.refusal(c, f.canary())
 		}
 		switch {
 		case refusal == nil:

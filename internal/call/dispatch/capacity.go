@@ -39,6 +39,8 @@ func (d *Dispatcher) JobCapacity() map[string]uint32 {
 		spare := f.spareJobCapacity()
 		if f.isDAG() {
 			spare = d.functions.maxJobsOfDAG(f) - f.jobs + lingering[f]
+		} else if f.canary() != nil && f.failure == nil { // Otherwise most of the jobs would only go back to storage.
+			spare += f.canary().spareJobCapacity()
 		}
 		if spare > 0 {
 			all[name] = uint32(spare)
@@ -127,6 +129,10 @@ func (d *Dispatcher) SetBacklogs(backlogs map[string]Backlog) {
 	now, changed := time.Now(), false
 	for name, f := range d.functions {
 		backlog := backlogs[name]
+		if next := f.canary(); next != nil {
+			next.backlog = storedBacklog{uint32(float64(backlog.Jobs) * next.spec.CanaryShare), now.Add(-backlog.Age)}
+			backlog.Jobs -= next.backlog.jobs
+		}
 		changed = changed || backlog.Jobs != f.backlog.jobs
 		f.backlog = storedBacklog{backlog.Jobs, now.Add(-backlog.Age)}
 	}

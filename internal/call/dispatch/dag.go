@@ -44,7 +44,7 @@ func (d *dagCall) Function(name string) *pb.Function {
 func (d *dagCall) Submit(i int, step dag.Call) {
 	step.Request.Traceparent = d.parent.spans.Traceparent()
 	c := &call{caller: d, id: uint64(i), request: step.Request, args: step.Args, excused: step.Excused}
-	c.function, c.job, c.deadline = d.functions.of(step.Request.Function), d.parent.job, d.parent.deadline
+	c.function, c.job, c.deadline = d.functions.of(step.Request.Function).versionFor(step.Request, d.parent.job), d.parent.job, d.parent.deadline
 	d.steps[i] = c
 	d.router.accept(c)
 	if step.SpendsRetry {

@@ -28,6 +28,9 @@ func (d *Dispatcher) Offer(caller Peer, m *pb.Message) bool {
 	if f == nil || !f.suitsDirectCalls() || !f.hasRoomFor(m.Values) { // At a scheduler, large values are only handles.
 		return false
 	}
+	if next := f.canary(); next != nil && !next.suitsDirectCalls() { // A scheduler would split the canary's calls a second time.
+		return false
+	}
 	d.admit(newCall(caller, m))
 	return true
 }

@@ -92,7 +92,9 @@ func (d *Dispatcher) Handle(from Peer, m *pb.Message) {
 	} else {
 		d.replicas.Grant(from, credit, func(function string) {
 			if f := d.functions[function]; f != nil {
-				d.router.sendQueued(f)
+				for version := range f.versions {
+					d.router.sendQueued(version)
+				}
 			}
 		})
 	}

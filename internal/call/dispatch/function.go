@@ -33,6 +33,7 @@ type function struct {
 	watch    *time.Timer // Nil unless the queue is being watched.
 	meter    meter.Function
 	leases   []*call // Those that may still take calls. They count as running, although they may be idle.
+	split    *split  // Nil unless the function has a canary, or is one.
 
 	running       int // How many of its calls are at replicas, or are running their steps.
 	argumentBytes int // The data that the arguments of its open calls hold.

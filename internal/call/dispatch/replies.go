@@ -114,17 +114,17 @@ func (r *router) enqueueRetry(c *call, spendsRetry bool) {
 
 // finish answers a call that has run. If the call has a store_as, its result is stored first.
 func (r *router) finish(c *call, response *pb.Message) {
-	key, result := c.request.StoreAs, response.Values
+	f, key, result := c.function, c.request.StoreAs, response.Values
 	if key == "" || response.Err() != nil {
 		r.answer(c, response)
 		return
 	}
 	if c.isJob() {
-		c.function.storing++
+		f.storing++
 	}
 	r.write(c, func() error { return r.store(key, pb.ExactForm(result)) }, func(err error) {
 		if c.isJob() {
-			c.function.storing--
+			f.storing--
 		}
 		if err == nil {
 			r.answer(c, response)

@@ -3,6 +3,8 @@ package dispatch
 import (
 	"time"
 
+	"github.com/hotpin/hotpin/internal/cluster/callstats"
+	"github.com/hotpin/hotpin/internal/cluster/canary"
 	pb "github.com/hotpin/hotpin/messages"
 )
 
@@ -48,11 +50,20 @@ func (d *Dispatcher) AddReport(client Peer, report *pb.DirectReport) {
 		if f := d.functions[demand.Function]; f != nil {
 			f.lastPlainCall = now
 			f.meter.ArrivedAtClient(demand, now)
+			if next := f.canary(); next != nil && demand.Canary != nil {
+				next.lastPlainCall = now
+				next.meter.ArrivedAtClient(demand.Canary, now)
+			}
 		}
 	}
 	for _, stats := range report.CallStats {
 		if f := d.functions[stats.Function]; f != nil {
+			if next := f.canary(); next != nil && next.spec.DeployId == stats.DeployId {
+				f = next
+			}
 			f.meter.EndedAtClient(stats)
+			calls, errors := callstats.Ended(stats)
+			d.router.judge(f, canary.Tally{Calls: calls, Errors: errors})
 		}
 	}
 	d.trace.Merge(report.Trace)
@@ -73,13 +84,15 @@ func (d *Dispatcher) Stats() []Stats {
 	defer d.mu.Unlock()
 	all, atClients := make([]Stats, 0, len(d.functions)), d.clients.Demand()
 	for name, f := range d.functions {
-		all = append(all, Stats{
-			Function: name,
-			Queued:   f.queue.weight + int(atClients[name].GetQueued()),
-			Running:  f.busy() + int(atClients[name].GetRunning()),
-			Stored:   f.backlog.now(),
-			Ended:    f.meter.Total(),
-		})
+		queued, running := atClients[name].Calls()
+		stats := Stats{Function: name, Queued: int(queued), Running: int(running), Stored: Backlog{Age: f.backlog.now().Age}, Ended: &pb.CallStats{}}
+		for version := range f.versions {
+			stats.Queued += version.queue.weight
+			stats.Running += version.busy()
+			stats.Stored.Jobs += version.backlog.jobs
+			version.meter.AddTotal(stats.Ended)
+		}
+		all = append(all, stats)
 	}
 	return all
 }
@@ -87,30 +100,45 @@ func (d *Dispatcher) Stats() []Stats {
 func (all functions) takeDemand(atClients map[string]*pb.Demand) (demands []*pb.Demand) {
 	now := time.Now()
 	for name, f := range all {
-		if !f.meter.HasArrivals() && f.busy() == 0 && f.backlog.jobs == 0 && f.queue.len() == 0 && atClients[name] == nil {
+		next := f.canary()
+		if !f.hasLoad() && atClients[name] == nil && (next == nil || !next.hasLoad()) {
 			continue
 		}
-		demand := &pb.Demand{
-			Function:        name,
-			Queued:          uint32(f.queue.weight),
-			Running:         uint32(f.busy()),
-			Waiting:         f.needsReplicas() || f.backlog.jobs > 0,
-			KnownReplicas:   f.replicas.Offered(),
-			Jobs:            f.backlog.jobs,
-			OldestJobMicros: f.backlog.now().Age.Microseconds(),
+		demand := f.takeDemand(now)
+		if next != nil {
+			demand.Canary = next.takeDemand(now)
 		}
-		demand.Arrivals, demand.ArrivalAgeMicros = f.meter.TakeArrivals(now)
 		demand.Add(atClients[name])
 		demands = append(demands, demand)
 	}
 	return demands
 }
 
+func (f *function) hasLoad() bool {
+	return f.meter.HasArrivals() || f.busy() > 0 || f.backlog.jobs > 0 || f.queue.len() > 0
+}
+
+func (f *function) takeDemand(now time.Time) *pb.Demand {
+	demand := &pb.Demand{
+		Function:        f.spec.Name,
+		Queued:          uint32(f.queue.weight),
+		Running:         uint32(f.busy()),
+		Waiting:         f.needsReplicas() || f.backlog.jobs > 0,
+		KnownReplicas:   f.replicas.Offered(),
+		Jobs:            f.backlog.jobs,
+		OldestJobMicros: f.backlog.now().Age.Microseconds(),
+	}
+	demand.Arrivals, demand.ArrivalAgeMicros = f.meter.TakeArrivals(now)
+	return demand
+}
+
 func (all functions) takeCallStats() (taken []*pb.CallStats) {
 	for name, f := range all {
-		if stats := f.meter.TakeStats(); stats != nil {
-			stats.Function = name
-			taken = append(taken, stats)
+		for version := range f.versions {
+			if stats := version.meter.TakeStats(); stats != nil {
+				stats.Function, stats.DeployId = name, version.spec.DeployId
+				taken = append(taken, stats)
+			}
 		}
 	}
 	return taken

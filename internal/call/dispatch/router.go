@@ -186,6 +186,7 @@ func (r *router) answer(c *call, response *pb.Message) {
 	}
 	if calls := c.outcomes(response); calls > 0 && !c.continuesElsewhere(failure) {
 		c.function.meter.Ended(failure, calls, time.Since(c.arrived))
+		r.judge(c.function, tallyOf(calls, failure))
 	}
 	c.spans.End(failure)
 	r.kept.Delivered(c.caller, response)

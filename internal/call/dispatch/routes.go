@@ -22,6 +22,7 @@ func (d *Dispatcher) Update(routes *pb.Routes) {
 	}
 	for _, name := range deleted {
 		if f := d.functions[name]; f != nil {
+			d.endCanary(f, nil)
 			d.reroute(f, nil, pb.Errorf(pb.ErrNotFound, "%s was deleted before this call could run", name))
 			delete(d.functions, name)
 		}
@@ -32,8 +33,10 @@ func (d *Dispatcher) Update(routes *pb.Routes) {
 			f = &function{}
 			d.functions[route.GetFunction().GetName()] = f
 		}
+		d.endCanary(f, route)
 		f.route, f.spec, f.dagPlan = route, route.Function, nil
 		d.reroute(f, route.Replicas, route.Error)
+		d.routeCanary(f, route.Canary)
 	}
 }
 
@@ -91,6 +94,8 @@ func (d *Dispatcher) Disconnect(executor uint64, cause string, planned bool) {
 
 func (d *Dispatcher) sendAllQueued() {
 	for _, f := range d.functions {
-		d.router.sendQueued(f)
+		for version := range f.versions {
+			d.router.sendQueued(version)
+		}
 	}
 }

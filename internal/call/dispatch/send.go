@@ -17,6 +17,10 @@ const maxSkipped = 32
 func (r *router) sendQueued(f *function) {
 	var skipped [lanes]int
 	for f.queue.len() > 0 && r.shutdown.stage != aborting {
+		if f.isHeldBack() {
+			r.divertQueued(f)
+			return
+		}
 		free := f.replicas.Free()
 		if free == nil || !free.IsIdle() {
 			f.seekCredit() // One of the other replicas may be idle.
@@ -114,7 +118,7 @@ func (r *router) send(c *call, replica *credits.Replica) {
 	_, to.Method = pb.SplitTarget(from.Function)
 	to.Attempt, to.Accept, to.Stream, to.Keep = from.Attempt, from.Accept, from.Stream, from.Keep
 	to.Interim, to.Depth, to.Exclusive = from.Interim, from.Depth, from.Exclusive
-	if r.tracer == nil { // Otherwise the map is not told to send runs, whose calls have no spans.
+	if r.tracer == nil && (c.function.split == nil || from.IsSeries()) { // Otherwise the map is not told to send runs: see allowsSeries.
 		to.MapId, to.Run, to.Lease = from.MapId, from.Run, from.Lease
 	}
 	if !c.deadline.IsZero() {

@@ -20,9 +20,9 @@ type lease struct {
 	recalled  chan struct{} // Closed once it can take no more calls.
 }
 
-// allowsSeries reports whether the dispatcher has nothing to do for the single calls of a series.
+// allowsSeries reports whether the dispatcher has nothing to do for the single calls of a series, such as to trace them or to split them with a canary.
 func (r *router) allowsSeries(c *call) bool {
-	return !c.function.isDAG() && c.request.StoreAs == "" && r.tracer == nil
+	return !c.function.isDAG() && c.request.StoreAs == "" && r.tracer == nil && c.function.split == nil
 }
 
 // lend sends a request for a lease to an idle replica on its client's machine, or else ends it at once.
@@ -58,12 +58,12 @@ func (f *function) recallLeases(wanted func(*credits.Replica) bool) {
 	}
 }
 
-// AwaitRecalls returns once no lease can take a call to a replica that has left the routes, or ctx has ended.
+// AwaitRecalls returns once no lease can take a call to a replica that has left the routes, or past a canary, or ctx has ended.
 func (d *Dispatcher) AwaitRecalls(ctx context.Context) {
 	var awaited []*lease
 	d.mu.Lock()
 	for _, c := range d.router.running {
-		if c.lease != nil && c.attempt.replica.IsLeaving() {
+		if c.lease != nil && (c.attempt.replica.IsLeaving() || c.function.split != nil) {
 			awaited = append(awaited, c.lease)
 		}
 	}

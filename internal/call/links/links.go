@@ -44,7 +44,7 @@ func (l *Links) Route(routes *pb.Routes) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, route := range routes.Routes {
-		for _, replica := range route.Replicas {
+		for _, replica := range route.AllReplicas() {
 			if executor := replica.Executor; l.links[executor.Incarnation] == nil {
 				ctx, cancel := context.WithCancelCause(l.ctx)
 				l.links[executor.Incarnation] = cancel

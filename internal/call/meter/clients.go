@@ -24,7 +24,7 @@ func (c *Clients[Client]) Update(client Client, demand []*pb.Demand) (waiting bo
 	if c.reports == nil {
 		c.reports = map[Client]report{}
 	}
-	waiting = slices.ContainsFunc(slices.Concat(c.reports[client].demand, demand), (*pb.Demand).GetWaiting)
+	waiting = slices.ContainsFunc(slices.Concat(c.reports[client].demand, demand), func(d *pb.Demand) bool { return d.Waiting || d.Canary.GetWaiting() })
 	c.reports[client] = report{demand, awake.Now()}
 	return waiting
 }

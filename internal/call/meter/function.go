@@ -87,10 +87,16 @@ func (f *Function) TakeStats() (stats *pb.CallStats) {
 	return stats
 }
 
-// Total returns all the outcomes so far.
-func (f *Function) Total() *pb.CallStats {
-	total := &pb.CallStats{}
+// AddTotal adds all the outcomes so far to total.
+func (f *Function) AddTotal(total *pb.CallStats) {
 	callstats.Add(total, &f.earlier)
 	callstats.Add(total, f.recent)
-	return total
+}
+
+// Absorb takes over the outcomes of a meter that will count no more.
+func (f *Function) Absorb(other *Function) {
+	callstats.Add(&f.earlier, &other.earlier)
+	if other.recent != nil {
+		callstats.Add(f.current(), other.recent)
+	}
 }

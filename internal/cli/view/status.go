@@ -17,7 +17,7 @@ import (
 // Status draws what runs where.
 func Status(page *terminal.Page, status *pb.Status) {
 	page.Table(memberRows(status))
-	for _, rows := range [][][]string{storeRows(status), executorRows(status), gpuRows(status), functionRows(status), replicaRows(status)} {
+	for _, rows := range [][][]string{storeRows(status), executorRows(status), gpuRows(status), functionRows(status), splitRows(status), replicaRows(status)} {
 		addTable(page, rows)
 	}
 	if len(status.Functions) == 0 {

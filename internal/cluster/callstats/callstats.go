@@ -83,6 +83,11 @@ func Ended(t *pb.CallStats) (calls, errors uint64) {
 	return calls, errors
 }
 
+// Failed reports whether [Ended] counts a call as an error. The failure is nil for a success.
+func Failed(failure *pb.Error) bool {
+	return failure.GetCode() != pb.ErrQueueFull && isError(failure.GetCode())
+}
+
 // Within returns how many calls took at most limit. The count is exact if limit is a bucket's bound.
 func Within(t *pb.CallStats, limit time.Duration) (calls uint64) {
 	for bucket, count := range t.GetLatencies() {

@@ -130,3 +130,14 @@ def check_names(options: Mapping[str, object]) -> None:
 
 def encode_options(options: Mapping[str, object]) -> dict[str, Any]:
     return {name: _OPTIONS[name](name, value) for name, value in options.items() if value is not None}
+
+
+def share(name: str, value: Union[float, str]) -> float:
+    """Reads a part of a whole, such as "10%" or 0.1."""
+    try:
+        part = float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else float(value)
+    except (TypeError, ValueError):
+        part = 0
+    if not 0 < part < 1:
+        raise Invalid(f'{name} must be above 0% and below 100%, such as "10%" or 0.1, not {value!r}')
+    return part

@@ -34,7 +34,7 @@ class Deployer:
         self._session = session
         self._servers: dict[int, HandoffServer] = {}  # By pid, since a forked child needs its own.
 
-    def deploy(self, functions: Sequence[Function[Any]]) -> None:
+    def deploy(self, functions: Sequence[Function[Any]], canary: Optional[float] = None) -> None:
         deployed = with_steps(functions, lambda step: step._session is not self._session)
         for function, _ in deployed:
             self.names.check(function)
@@ -44,7 +44,7 @@ class Deployer:
                 "the script imports %s, which its functions cannot, since %s leaves it out; to send it, add the line "
                 "`%s` to %s", missing.path, missing.rule, missing.line, missing.ignore_file,
             )
-        self._send(bundle, [] if self.shares_process_state else None)
+        self._send(bundle, [] if self.shares_process_state else None, canary_share=canary)
         for function, _ in deployed:
             function._session = self._session
             self.names.record(function)
@@ -57,6 +57,9 @@ class Deployer:
     def versions(self, name: str) -> list[dict[str, Any]]:
         kept = self._session.ask_for("functions", Body("list_versions", name=name), missing=FunctionNotFound)
         return list(kept.get("functions", ()))
+
+    def promote(self, name: str) -> None:
+        self._ask(Body("promote", name=name))
 
     def rollback(self, name: str, to: Optional[int]) -> None:
         if to is not None and not (type(to) is int and 0 < to < 2**32):
@@ -78,8 +81,11 @@ class Deployer:
         if server := self._servers.pop(os.getpid(), None):
             server.close()
 
-    def _send(self, bundle: Bundle, settings: Optional[Iterable[Setting]], temporary: bool = False) -> None:
-        """Deploys a bundle. If settings is None, its replicas cannot ask for this process's state."""
+    def _send(self, bundle: Bundle, settings: Optional[Iterable[Setting]], **fields: Any) -> None:
+        """Deploys a bundle, with some more fields in each function.
+
+        If settings is None, its replicas cannot ask for this process's state.
+        """
         server, handoff, digest, deployed = None, None, None, []
         if settings is not None and bundle.sources:
             server = self._servers.get(os.getpid()) or self._servers.setdefault(os.getpid(), HandoffServer())
@@ -89,7 +95,7 @@ class Deployer:
             specs, files = bundle.contents(self._session.default_python, handoff)
             digest = upload(self._session, files) if files else None
             for spec in specs:
-                spec.update(temporary=temporary, bundle=None if "dag" in spec else digest)
+                spec.update(fields, bundle=None if "dag" in spec else digest)
             self._ask(Body("deploy", functions=specs))
             deployed = bundle.names
         finally:

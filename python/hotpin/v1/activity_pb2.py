@@ -16,7 +16,7 @@ from hotpin.v1 import error_pb2 as hotpin_dot_v1_dot_error__pb2
 from hotpin.v1 import function_pb2 as hotpin_dot_v1_dot_function__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hotpin/v1/activity.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\"\xd9\x01\n\tCallStats\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12.\n\x08outcomes\x18\x02 \x03(\x0b\x32\x12.hotpin.v1.OutcomeR\x08outcomes\x12\x18\n\x07retries\x18\x03 \x01(\x04R\x07retries\x12\x1c\n\tlatencies\x18\x04 \x03(\x04R\tlatencies\x12\x18\n\x07seconds\x18\x05 \x01(\x01R\x07seconds\x12.\n\x08\x66\x61ilures\x18\x06 \x03(\x0b\x32\x12.hotpin.v1.FailureR\x08\x66\x61ilures\"I\n\x07Outcome\x12(\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x14.hotpin.v1.ErrorCodeR\x04\x63ode\x12\x14\n\x05\x63\x61lls\x18\x02 \x01(\x04R\x05\x63\x61lls\"g\n\x07\x46\x61ilure\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x12\n\x04\x63ode\x18\x02 \x01(\tR\x04\x63ode\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\")\n\x0bGetActivity\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"\xa5\x01\n\x08\x41\x63tivity\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12+\n\x07samples\x18\x02 \x03(\x0b\x32\x11.hotpin.v1.SampleR\x07samples\x12.\n\x08\x66\x61ilures\x18\x03 \x03(\x0b\x32\x12.hotpin.v1.FailureR\x08\x66\x61ilures\x12 \n\x03\x64\x61g\x18\x04 \x01(\x0b\x32\x0e.hotpin.v1.DagR\x03\x64\x61g\"\xcc\x02\n\x06Sample\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12(\n\x10\x63\x61lls_per_second\x18\x02 \x01(\x02R\x0e\x63\x61llsPerSecond\x12*\n\x11\x65rrors_per_second\x18\x03 \x01(\x02R\x0f\x65rrorsPerSecond\x12\x1f\n\x0bp50_seconds\x18\x04 \x01(\x02R\np50Seconds\x12\x1f\n\x0bp99_seconds\x18\x05 \x01(\x02R\np99Seconds\x12\x16\n\x06queued\x18\x06 \x01(\rR\x06queued\x12\x18\n\x07running\x18\x07 \x01(\rR\x07running\x12\x1a\n\x08replicas\x18\x08 \x01(\rR\x08replicas\x12,\n\x12oldest_job_seconds\x18\t \x01(\x02R\x10oldestJobSeconds\"\x0c\n\nGetMetricsB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hotpin/v1/activity.proto\x12\thotpin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hotpin/v1/error.proto\x1a\x18hotpin/v1/function.proto\"\xf6\x01\n\tCallStats\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12.\n\x08outcomes\x18\x02 \x03(\x0b\x32\x12.hotpin.v1.OutcomeR\x08outcomes\x12\x18\n\x07retries\x18\x03 \x01(\x04R\x07retries\x12\x1c\n\tlatencies\x18\x04 \x03(\x04R\tlatencies\x12\x18\n\x07seconds\x18\x05 \x01(\x01R\x07seconds\x12.\n\x08\x66\x61ilures\x18\x06 \x03(\x0b\x32\x12.hotpin.v1.FailureR\x08\x66\x61ilures\x12\x1b\n\tdeploy_id\x18\x07 \x01(\x06R\x08\x64\x65ployId\"I\n\x07Outcome\x12(\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x14.hotpin.v1.ErrorCodeR\x04\x63ode\x12\x14\n\x05\x63\x61lls\x18\x02 \x01(\x04R\x05\x63\x61lls\"g\n\x07\x46\x61ilure\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x12\n\x04\x63ode\x18\x02 \x01(\tR\x04\x63ode\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\")\n\x0bGetActivity\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\"\xa5\x01\n\x08\x41\x63tivity\x12\x1a\n\x08\x66unction\x18\x01 \x01(\tR\x08\x66unction\x12+\n\x07samples\x18\x02 \x03(\x0b\x32\x11.hotpin.v1.SampleR\x07samples\x12.\n\x08\x66\x61ilures\x18\x03 \x03(\x0b\x32\x12.hotpin.v1.FailureR\x08\x66\x61ilures\x12 \n\x03\x64\x61g\x18\x04 \x01(\x0b\x32\x0e.hotpin.v1.DagR\x03\x64\x61g\"\xcc\x02\n\x06Sample\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12(\n\x10\x63\x61lls_per_second\x18\x02 \x01(\x02R\x0e\x63\x61llsPerSecond\x12*\n\x11\x65rrors_per_second\x18\x03 \x01(\x02R\x0f\x65rrorsPerSecond\x12\x1f\n\x0bp50_seconds\x18\x04 \x01(\x02R\np50Seconds\x12\x1f\n\x0bp99_seconds\x18\x05 \x01(\x02R\np99Seconds\x12\x16\n\x06queued\x18\x06 \x01(\rR\x06queued\x12\x18\n\x07running\x18\x07 \x01(\rR\x07running\x12\x1a\n\x08replicas\x18\x08 \x01(\rR\x08replicas\x12,\n\x12oldest_job_seconds\x18\t \x01(\x02R\x10oldestJobSeconds\"\x0c\n\nGetMetricsB#Z!github.com/hotpin/hotpin/messagesb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hotpin.v1.activity_pb2', globals())
@@ -25,17 +25,17 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'Z!github.com/hotpin/hotpin/messages'
   _CALLSTATS._serialized_start=122
-  _CALLSTATS._serialized_end=339
-  _OUTCOME._serialized_start=341
-  _OUTCOME._serialized_end=414
-  _FAILURE._serialized_start=416
-  _FAILURE._serialized_end=519
-  _GETACTIVITY._serialized_start=521
-  _GETACTIVITY._serialized_end=562
-  _ACTIVITY._serialized_start=565
-  _ACTIVITY._serialized_end=730
-  _SAMPLE._serialized_start=733
-  _SAMPLE._serialized_end=1065
-  _GETMETRICS._serialized_start=1067
-  _GETMETRICS._serialized_end=1079
+  _CALLSTATS._serialized_end=368
+  _OUTCOME._serialized_start=370
+  _OUTCOME._serialized_end=443
+  _FAILURE._serialized_start=445
+  _FAILURE._serialized_end=548
+  _GETACTIVITY._serialized_start=550
+  _GETACTIVITY._serialized_end=591
+  _ACTIVITY._serialized_start=594
+  _ACTIVITY._serialized_end=759
+  _SAMPLE._serialized_start=762
+  _SAMPLE._serialized_end=1094
+  _GETMETRICS._serialized_start=1096
+  _GETMETRICS._serialized_end=1108
 # @@protoc_insertion_point(module_scope)

@@ -16,7 +16,10 @@ interface Gpu { id: string; model: string; state: string; memory_bytes: number; 
 interface Fn {
   name: string; version: number; state: string; error: string; queued: number; running: number;
   replicas: Replica[]; steps: string[]; unmet: number; limit: string; recent?: Sample; oldest_job_seconds: number;
+  split: VersionSummary[];
 }
+
+interface VersionSummary { version: number; share: number; replicas: number; calls: number; errors: number; p50_seconds: number; p99_seconds: number }
 
 interface Replica {
   node: string; thread: number; state: string; pid: number; version: number;

@@ -35,6 +35,7 @@ function functionView({ functions }, name) {
       h("a.aside", { href: linkToJobs({ of: name }) }, oldestJob([f]) ? `Jobs (${oldestJob([f])})` : "Jobs"),
       dags.length > 0 && h("span.aside.related", {}, "A step of ", dags.slice(0, 5).map((dag) => functionLink(dag.name)))),
     errorOf(f),
+    f.split.length > 0 && canaryCard(f),
     activity?.dag ? card("Steps", false, graphView(activity.dag, functions)) : false,
     h("div.charts", {}, CHARTS.slice(0, isDag(f) ? -1 : undefined).map((chart) => chartView(chart, activity?.samples ?? []))),
     h("div.halves", {}, callCard(name), isDag(f) ? failuresCard(activity) : explanationCard(name)),
@@ -60,6 +61,21 @@ function explanationCard(name) {
     ["Limit", why.limit || "none"],
     ["Next", why.next],
   ]));
+}
+
+/** @param {Fn} f */
+function canaryCard(f) {
+  /** @type {Column<VersionSummary>[]} */
+  const columns = [
+    { title: "Version", cell: (v) => [String(v.version), v.version !== f.version && h("span.kind", {}, "canary")] },
+    { title: "Share", style: "figure", cell: (v) => `${amount(100 * v.share)}%` },
+    { title: "Replicas", style: "figure extra", cell: (v) => whole(v.replicas) },
+    { title: "Calls", style: "figure extra", cell: (v) => whole(v.calls) },
+    { title: "Errors", style: "figure", cell: (v) => (v.calls ? `${whole(v.errors)} (${amount((100 * v.errors) / v.calls)}%)` : NONE) },
+    { title: "p50", style: "figure", cell: (v) => (v.calls ? duration(v.p50_seconds) : NONE) },
+    { title: "p99", style: "figure", cell: (v) => (v.calls ? duration(v.p99_seconds) : NONE) },
+  ];
+  return card("Canary", false, table(columns, f.split, (v) => String(v.version)));
 }
 
 /** @param {Fn} f */

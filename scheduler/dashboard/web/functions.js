@@ -21,7 +21,7 @@ function functionColumns() {
     title, sort, rank, style: `figure ${style}`, cell: (f) => (rank(f) ? format(rank(f), f) : h("span.faint", {}, NONE)),
   });
   return [
-    { title: "Function", sort: "name", cell: (f) => [functionLink(f.name), isDag(f) && h("span.kind", {}, "DAG")] },
+    { title: "Function", sort: "name", cell: (f) => [functionLink(f.name), isDag(f) && h("span.kind", {}, "DAG"), f.split.length > 0 && h("span.kind", {}, "canary")] },
     { title: "State", sort: "state", rank: (f) => ["idle", "ready", "failed"].indexOf(f.state), cell: (f) => badge(f.state) },
     figure("Calls/s", "calls", "", rateOf, amount),
     figure("Errors/s", "errors", "extra", (f) => f.recent?.errors_per_second ?? 0, (rate) => h("span.alarm", {}, amount(rate))),

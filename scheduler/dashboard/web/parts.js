@@ -4,7 +4,7 @@
 const TONES = {
   ready: "good", up: "good", active: "good", pin: "good", join: "good", succeeded: "good", deploy: "info", leader: "info",
   starting: "info", requested: "info", pending: "info", running: "info",
-  draining: "warn", paused: "warn", stale: "warn", unconfigured: "warn", limit: "warn", drain: "warn", departure: "warn", gpu: "warn",
+  draining: "warn", paused: "warn", stale: "warn", unconfigured: "warn", limit: "warn", drain: "warn", departure: "warn", gpu: "warn", withdrawal: "warn",
   failed: "bad", lost: "bad", crash: "bad", pin_failed: "bad",
 };
 

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hotpin/hotpin/internal/cli/config/setting"
 	"github.com/hotpin/hotpin/internal/cli/watch"
 	"github.com/hotpin/hotpin/internal/code/project"
 )
@@ -24,6 +25,8 @@ type Target struct {
 	Name string
 	// Options override those of every function.
 	Options *Options
+	// Canary, if above 0, makes every function a canary with that share of its calls.
+	Canary setting.Share
 }
 
 // Plan returns the functions and bundles to deploy. local is true if the cluster is on this machine.
@@ -47,6 +50,9 @@ func (t Target) Plan(ctx context.Context, local bool, watched *watch.Files, note
 		return nil, errors.New("--name is for one function; name it as FILE.py:NAME, or set each one's name in the file")
 	case t.Name != "":
 		main.Definition.Name = t.Name
+	}
+	for _, f := range all {
+		f.Definition.CanaryShare = float64(t.Canary)
 	}
 	if err := t.Options.override(all, watched); err != nil {
 		return nil, err

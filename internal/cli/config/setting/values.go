@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -30,6 +31,7 @@ func Expectation(flag *pflag.Flag) string {
 		"float64":       "a number",
 		"duration":      "a duration, such as 30s",
 		"size":          "a size, such as 200MiB",
+		"share":         "a share above 0% and below 100%, such as 10%",
 		"string":        "one value",
 		"intSlice":      "a list of whole numbers, such as 4,2,1",
 		"durationSlice": "a list of durations, such as [54m, 5m, 1m]",
@@ -83,5 +85,28 @@ func (b *Size) Set(text string) error {
 		return errors.New("a size reads like 200MiB")
 	}
 	*b = Size(size)
+	return nil
+}
+
+// Share is a part of a whole as a flag's value, such as 10% or 0.1.
+type Share float64
+
+// Type implements [pflag.Value].
+func (s *Share) Type() string { return "share" }
+
+// String implements [pflag.Value].
+func (s *Share) String() string { return fmt.Sprint(float64(*s)) }
+
+// Set implements [pflag.Value].
+func (s *Share) Set(text string) error {
+	number, isPercentage := strings.CutSuffix(text, "%")
+	share, err := strconv.ParseFloat(number, 64)
+	if isPercentage {
+		share /= 100
+	}
+	if isPart := share > 0 && share < 1; err != nil || !isPart {
+		return errors.New("a share reads like 10%, and is above 0% and below 100%")
+	}
+	*s = Share(share)
 	return nil
 }
