@@ -8,6 +8,7 @@ package caller
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -88,7 +89,12 @@ func (c *Caller) Do(ctx context.Context, r Request, args ...any) (Result, error)
 	if err != nil {
 		return Result{}, err
 	}
-	return ResultOf(c.link.Call(ctx, call, func([]*pb.Value, func()) {}))
+	response, err := c.link.Call(ctx, call, func([]*pb.Value, func()) {})
+	// The call's timeout is only a moment after the context's deadline, so on a busy machine its timer may fire first.
+	if deadline, ok := ctx.Deadline(); ok && errors.Is(err, pb.ErrTimedOut) && !time.Now().Before(deadline) {
+		err = context.DeadlineExceeded
+	}
+	return ResultOf(response, err)
 }
 
 // Stream yields a generator's items as they come, or another function's result.

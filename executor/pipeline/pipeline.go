@@ -216,7 +216,7 @@ func (p *Pipeline) Admit(sender Sender, request *pb.Message) bool {
 	}
 	p.queue.recall()
 	if request.GetCall().IsSeries() {
-		if c.series = p.newSeries(c); c.series == nil {
+		if c.series = newSeries(p, c); c.series == nil {
 			p.ledger.Release(sender)
 			sender.Send(pb.Succeed(request.Id))
 			return true

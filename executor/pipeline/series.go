@@ -33,7 +33,7 @@ func allowsSeries(options *pb.Options) bool {
 }
 
 // newSeries returns the series of a call that asks for one, or nil if the pipeline cannot give it now.
-func (p *Pipeline) newSeries(c *call) series {
+func newSeries(p *Pipeline, c *call) series {
 	switch request := c.request.GetCall(); {
 	case !p.takesSeries:
 	case request.Run > 0:

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hotpin/hotpin/internal/base/awake"
 	"github.com/hotpin/hotpin/internal/call/failover"
@@ -72,14 +71,11 @@ func (l *Leases) Call(ctx context.Context, m *pb.Message) (*pb.Message, error) {
 	}
 	timeout := call.Timeout.AsDuration()
 	if timeout > 0 {
-		deadline := awake.Now().Add(timeout)
-		defer func() { call.Timeout = failover.TimeoutIn(awake.Until(deadline)) }()
-	}
-	// If the context ends first, a second timer could only replace its error.
-	if ends, ok := ctx.Deadline(); timeout > 0 && (!ok || time.Until(ends) > timeout) {
 		var stop func()
+		deadline := awake.Now().Add(timeout)
 		ctx, stop = awake.WithTimeout(ctx, timeout, errOverdue)
 		defer stop()
+		defer func() { call.Timeout = failover.TimeoutIn(awake.Until(deadline)) }()
 	}
 	if held == nil {
 		held = ask(ctx, l.request, call.Function)
