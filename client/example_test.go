@@ -81,7 +81,7 @@ func Example_jobs() {
 	id, err := c.Submit(ctx, client.Submission{Function: "greet"}, "too", "many")
 	check(err)
 	_, err = c.Result(ctx, id)
-	fmt.Println(errors.Is(err, pb.ErrRaised))
+	fmt.Println(errors.Is(err, pb.ErrInvalid))
 
 	for job, err := range c.Jobs().List(ctx, client.JobFilter{Function: "greet", State: pb.JobFailed}) {
 		check(err)
@@ -92,7 +92,7 @@ func Example_jobs() {
 	fmt.Println(retried.Changed)
 	// Output:
 	// true
-	// true raised 1
+	// true invalid 1
 	// 1
 }
 

@@ -54,7 +54,7 @@ func TestMethods(t *testing.T) {
 		})
 		_, err := c.Call(c.ctx, "model/explian", 1)
 		require.ErrorIs(t, err, pb.ErrNotFound)
-		assert.EqualError(t, err, `model has no method "explian"; did you mean "explain"?`)
+		require.EqualError(t, err, `model has no method "explian"; did you mean "explain"?`)
 		for result, err := range c.Map(c.ctx, "model/caller", endless(0)) {
 			if require.NoError(t, err); string(result.Data) == `"hotpin._worker.runs"` {
 				break

@@ -119,8 +119,8 @@ func (s *scheduler) answer(ctx context.Context, client *transport.Peer, m *pb.Me
 	}
 	m.Epoch = 0 // Only the leader's own messages may carry an epoch.
 	response, err := ask(ctx, m)
-	if m.GetDeploy() != nil || m.GetRollback() != nil || m.GetPromote() != nil || m.GetDeleteFunction() != nil {
-		s.dispatcher.AwaitRecalls(ctx) // The caller's next call must not reach the old version on a lease.
+	if m.GetDeploy() != nil || m.GetRollback() != nil || m.GetPromote() != nil || m.GetDeleteFunction() != nil || m.GetSetSecret() != nil {
+		s.dispatcher.AwaitRecalls(ctx) // The caller's next call must not reach an old replica on a lease.
 	}
 	if response == nil {
 		return pb.Respond(0, err)
